@@ -1,0 +1,174 @@
+# Errors and warnings. Each names the cause, then the remedy.
+
+## Parameters
+
+param-unknown = There is no parameter “{ $name }”. The nearest name is { $nearest }.
+param-required = { $name } is required. Give it a value.
+param-given-twice = { $name } is given twice, under two of its names, with different values. Keep one.
+param-no-effect = { $name } has no effect in this job. It applies when { $condition }.
+value-not-single = This takes one value, not a list or an object.
+value-not-a-choice = “{ $value }” is not allowed here. Choose from: { $choices }.
+value-not-number = “{ $value }” is not a number. Write one such as 16, 0.05 or 2e-4.
+value-not-whole = { $value } is not a whole number. Leave out the fraction.
+value-not-bool = “{ $value }” is neither true nor false. Use one of those.
+value-out-of-range = { $value } is out of range. Use a number in { $range }.
+value-too-long = This is too long. Use at most { $limit } characters.
+quant-pair = { $method } cannot quantize to { $bits } bits. Set quant_method and quant_bits to one of these pairs: { $valid }. For no quantization, leave both out.
+quant-use-bnb = Nibble has no method “{ $value }”. The nearest is bnb.
+module-unknown = This model has no linear layer “{ $name }”. Use all-linear, or choose from: { $known }.
+
+## Devices
+
+device-no-gpu = { $device } was asked for, but this machine has no NVIDIA GPU that Nibble can see. Set device to cpu or auto.
+device-no-such-gpu = There is no { $device }. Choose from cuda:0 to cuda:{ $last }.
+device-contradicts-use-cpu = use_cpu is true, but device names a GPU. Keep one of them.
+device-cpu-libtorch = This machine has an NVIDIA card, but Nibble was built with a libtorch that has no CUDA. Run scripts/build again to get the right one, or set device to cpu.
+device-driver = This machine has an NVIDIA card that libtorch cannot use; its driver may be too old (it supports CUDA { $driver }). Update the driver to 580 or later, or run scripts/build again to get a libtorch that suits it. To train on the CPU, set device to cpu.
+
+## Models
+
+hub-unreachable = Cannot reach { $endpoint } ({ $detail }). Check the network, set HF_ENDPOINT to a mirror before starting Nibble, or give a local folder as the model.
+hub-offline = This model is not all in the cache, and HF_HUB_OFFLINE forbids downloads. Unset it, or give a local folder as the model.
+hub-gated = { $id } is gated. Accept its licence at { $endpoint }/{ $id }, then start Nibble with HF_TOKEN set to that account's token.
+hub-no-model = { $id } is not a folder here, and { $endpoint } has no such model that you may read. Check the spelling. For a private model, start Nibble with HF_TOKEN set.
+hub-no-revision = { $id } has no revision “{ $revision }”. Give a branch, a tag or a commit, or leave the revision empty.
+hub-corrupt = The download of { $url } did not match its checksum and was discarded. Try again, or use another HF_ENDPOINT.
+model-not-found = “{ $model }” is neither a folder nor a Hub id. Give a folder that holds config.json, or an id such as Qwen/Qwen3-0.6B.
+model-file-missing = { $model } has no { $file }. Choose a complete model in the transformers layout, or download the missing file into its folder.
+model-no-safetensors = { $model } has no safetensors weights. Choose a version that has them; .bin and GGUF files are not read.
+model-family-unsupported = The architecture “{ $found }” is not supported. Choose a model of one of these: { $supported }.
+model-setting-unsupported = The model's config.json has { $name } = { $value }, which Nibble cannot run. Choose another model, or correct the file.
+model-already-quantized = This model is already quantized with { $method }, which Nibble cannot train on. Choose its unquantized original.
+tensor-file-damaged = { $path } is damaged or incomplete ({ $detail }). Delete it and download or copy it again.
+tensor-missing = The weights lack { $name }. Check that they and config.json belong to the same model.
+tensor-shape = { $name } has the shape { $found }, where { $expected } is needed. Check that the weights and their configuration belong together.
+tensor-dtype = { $name } is stored as { $dtype }, which Nibble does not read. Choose a model in float32, float16 or bfloat16.
+tokenizer-failed = The tokenizer failed ({ $detail }). Check the model's tokenizer.json.
+tokenizer-no-end = { $model } names no end token, so it could never learn to stop. Set eos_token in its tokenizer_config.json.
+template-failed = The chat template failed ({ $detail }). Correct the chat or give another chat_template.
+template-no-end = The chat template does not close a reply with a special token, so the model could never learn to stop. Give a chat_template that puts { $token } after each reply.
+template-fallback = This model has no chat template. Nibble uses a plain one, with “### User:” and “### Assistant:” lines and { $token } after each reply, and saves it with the result. To use another, set chat_template.
+
+## Data
+
+data-missing = Cannot find { $path }. Give the path of a file on the machine that runs Nibble, or upload one on the form.
+data-not-a-file = { $path } is not a file. Give a JSON, JSONL or CSV file.
+data-not-text = { $path } is not text in UTF-8, UTF-16 or GBK. Save it as JSON, JSONL or CSV in UTF-8.
+data-read-failed = Reading the data failed ({ $detail }). Check the file and its disk.
+data-empty = { $path } has no rows. Add some, or choose another file.
+data-at-line = Line { $line }: { $reason }
+data-cut-off = The file ends before its brackets close. Copy it again, or close them.
+data-open-quote = A quotation mark is not closed. Close it; in JSON, write a line break inside a text as \n.
+data-column-twice = The column “{ $column }” appears twice. Rename one of them.
+data-no-such-column = There is no column “{ $column }”. The file has: { $columns }.
+data-columns-unclear = Cannot tell which columns to train on. The file has: { $columns }. Name the question in prompt_text_column and the reply in text_column.
+data-columns-guessed = The column names are unfamiliar, so “{ $prompt }” is taken as the question and “{ $reply }” as the reply. If that is wrong, set prompt_text_column and text_column.
+data-none-usable = No row of { $path } can be trained on ({ $count } skipped). { $first }
+data-rows-skipped =
+    { $count ->
+        [one] 1 row of { $path } is skipped:
+       *[other] { $count } rows of { $path } are skipped, among them:
+    }
+data-rows-truncated =
+    { $count ->
+        [one] 1 row of { $path } is
+       *[other] { $count } rows of { $path } are
+    } cut to { $limit } tokens. Raise max_length to keep everything.
+data-drop-last-leaves-none = A step takes { $batch } rows and there are only { $rows }, so drop_last would leave none. Turn it off, or lower train_batch_size.
+row-not-object = This is not a JSON object. Make each row an object with named fields.
+row-not-utf8 = This row is not valid UTF-8. Save the whole file as UTF-8.
+row-cut-off = This row is cut off. Complete it or remove it.
+row-bad-json = This is not valid JSON ({ $detail }, at line { $line }). Correct it or remove it.
+row-too-many-cells = This row has { $found } cells and the header { $expected }. Put quotation marks around a cell that holds the separator.
+row-field-missing = { $field } is missing. Add it or remove the row.
+row-field-not-text = { $field } must be text, but is { $value }. Write it as a string.
+row-field-not-list = { $field } must be a list, but is { $value }. Write it as a JSON array.
+row-bad-history = Each entry of history must be a pair [question, reply], but one is { $value }.
+row-bad-message = { $field } is not a message. Give it role and content, or from and value.
+row-bad-role = { $field } is “{ $value }”. Use one of: { $allowed }.
+row-bad-tool-call = The tool call in { $field } has no name. Write it as a JSON object with name and arguments.
+row-no-reply = There is no reply to train on. Fill it in or remove the row.
+row-no-text = The text is empty. Fill it in or remove the row.
+row-too-long = This row has { $length } tokens and max_length is { $limit }. Raise max_length, or change truncation.
+row-reply-cut = This row has { $length } tokens, and none of its reply is within max_length { $limit }. Raise max_length, or change truncation.
+row-token-unknown = Token { $id } is outside the model's vocabulary. Use the tokenizer that belongs to the model.
+
+## Files and runs
+
+file-unreadable = Cannot read { $path }: { $detail }. Check the file and its permissions.
+file-unwritable = Cannot write to { $path }: { $detail }. Check the permissions, or choose another folder.
+disk-full = The disk that holds { $path } is full. Free some space and resume; saved checkpoints are safe.
+format-too-new = { $path } has format_version { $found }, and this Nibble reads up to { $known }. Upgrade Nibble.
+run-not-found = { $path } has no job.json. Give the folder of a run.
+run-busy = A trainer is already at work in { $path }. Wait for it, or choose another --output-dir.
+run-stopped = Stopped on request.
+resume-settings-changed = This run was made with other settings ({ $changes }). Put them back to resume it, or start a new run in another folder.
+resume-model-changed = The weights of model have changed since the checkpoint. Put the old ones back (on the Hub, set model_revision to { $version }), or start a new run.
+resume-data-changed = The data in { $name } has changed since the checkpoint. Put the old data back, or start a new run.
+checkpoint-damaged = The checkpoint { $path } is damaged, so training goes on from the state before it.
+steps-skipped = Steps skipped because the loss or a gradient was not finite: { $count }. If they are many, lower learning_rate.
+loss-diverged = Training diverged: the loss was not finite at step { $step } ({ $count } in a row). Start again with a lower learning_rate, with max_grad_norm on, or in bfloat16 or float32 rather than float16. The last good checkpoint is kept.
+out-of-memory = Out of memory. Lower max_length or train_batch_size, use fewer bits, or choose a smaller model.
+trainer-error = The trainer failed: { $detail }. Run “nibble doctor” to check this machine; train.log has the details.
+trainer-killed = The trainer was killed, most often a sign that the machine ran out of memory. Resume to go on from the last checkpoint; if it happens again, lower max_length or choose a smaller model.
+trainer-cannot-start = Cannot run nibble-trainer ({ $detail }). Put it beside nibble or on PATH. If libtorch has moved, point LD_LIBRARY_PATH at its lib folder.
+
+## Jobs and HTTP
+
+job-not-found = There is no such job. It may have been deleted; see the list of jobs.
+job-no-such-file = This job has no file “{ $name }”. Check the name, or wait until the job has written it.
+job-no-model = This job has no result yet. Download it once the job has succeeded.
+job-key-reused = This Idempotency-Key made job { $id }, with other parameters. Use a new key for a new job.
+job-not-stoppable = This job has already ended, so there is nothing to stop.
+job-not-resumable = Only a stopped or failed job can be resumed. To train again, submit a copy.
+job-not-waiting = Only a queued job can be moved.
+job-not-deletable = This job is running. Stop it first.
+upload-too-large = The file is larger than { $limit }. Copy it to the server and give its path instead.
+upload-broken = The upload did not arrive whole. Send it again.
+http-invalid =
+    { $count ->
+        [one] One field needs
+       *[other] { $count } fields need
+    } correcting. Nothing was queued.
+http-foreign-host = Nibble answers only to localhost, not to “{ $host }”. Open it as localhost or 127.0.0.1; from another machine, use an SSH tunnel.
+http-cross-site = This request came from another site and was refused. Use Nibble's own page.
+http-bad-json = The body is not a JSON object ({ $detail }). Send one flat object of parameters.
+http-bad-request = The request could not be read. Compare it with /api/v1/openapi.json.
+http-not-found = There is nothing at this address. Check it for a typing mistake.
+http-wrong-method = This address does not take that method. The routes are in /api/v1/openapi.json.
+http-too-large = The request is too large. Upload data to /api/v1/datasets and give its path.
+http-disk-full = The server's disk is full, so nothing was stored. Free some space and try again.
+http-internal = Something went wrong in the server. Its log has the cause.
+
+## The command line
+
+cli-error = error:{" "}
+cli-warning = warning: { $message }
+cli-device = Training on { $device }.
+cli-bad-update = “{ $item }” in --update has no value. Write name=value, with spaces only between items.
+cli-job-not-object = { $path } does not hold parameters. Write it as one object of names and values.
+cli-folder-in-use = { $path } holds results that are not from a Nibble run. Choose another --output-dir.
+cli-already-finished = The run in { $path } has already finished. To train again, choose another --output-dir.
+cli-finished = Done. The result is in { $path }.
+cli-stopping = Saving a checkpoint and stopping. Press Ctrl-C again to quit at once.
+cli-stopped = Stopped before the end. Run the same command again to resume.
+cli-sample =
+    Prompt: { $prompt }
+    Before: { $before }
+    After:  { $after }
+serve-ready = Nibble keeps its data in { $path }. Open:
+serve-stopping = Running jobs are saving a checkpoint and will resume at the next start. Press Ctrl-C again to quit without waiting.
+serve-bad-address = “{ $address }” is not an address. Write one such as 127.0.0.1:7860.
+serve-loopback-only = Nibble has no accounts, so it will not listen on { $address }. Use a loopback address such as 127.0.0.1:7860; from another machine, use “ssh -L 7860:localhost:7860”.
+serve-cannot-listen = Cannot listen on { $address } ({ $detail }). Choose another port with --addr.
+serve-already-running = Another Nibble server is using { $path }. Use that one, or choose another --data-dir.
+doctor-libtorch = Nibble { $nibble }, libtorch { $version } ({ $build } build)
+doctor-driver = NVIDIA driver: supports CUDA { $cuda }
+doctor-no-driver = NVIDIA driver: none
+doctor-cpu = cpu: { $threads } threads, { $memory }
+doctor-chosen = Jobs will run on { $device }.
+doctor-ok = ok
+doctor-failed = FAILED: { $reason }
+doctor-no-learning = the loss did not fall
+doctor-differs = the losses differ from the CPU's
+doctor-total = Checks passed: { $passed }. Failed: { $failed }.

@@ -1,0 +1,162 @@
+# 报错与警告：先说原因，再说怎么办。
+
+## 参数
+
+param-unknown = 没有名为“{ $name }”的参数，最接近的是 { $nearest }。
+param-required = { $name } 是必填项，请填写。
+param-given-twice = { $name } 用不同的别名传了两次，且取值不一致，请只保留一个。
+param-no-effect = { $name } 在本任务中不生效，仅当 { $condition } 时才起作用。
+value-not-single = 这里只能填一个值，不能是列表或对象。
+value-not-a-choice = 不支持“{ $value }”，可选值：{ $choices }。
+value-not-number = “{ $value }”不是数字，请按 16、0.05 或 2e-4 的格式填写。
+value-not-whole = { $value } 不是整数，请去掉小数部分。
+value-not-bool = “{ $value }”不是布尔值，请填 true 或 false。
+value-out-of-range = { $value } 超出范围，取值应在 { $range } 内。
+value-too-long = 内容过长，请控制在 { $limit } 个字符以内。
+quant-pair = { $method } 不支持 { $bits } bit 量化。quant_method 与 quant_bits 的可用组合：{ $valid }。不量化时两项都不要填。
+quant-use-bnb = Nibble 没有“{ $value }”这种量化方式，最接近的是 bnb。
+module-unknown = 该模型没有名为“{ $name }”的线性层。请填 all-linear，或从这些层中选择：{ $known }。
+
+## 设备
+
+device-no-gpu = 指定了 { $device }，但本机没有检测到 NVIDIA GPU。请把 device 改为 cpu 或 auto。
+device-no-such-gpu = 没有 { $device } 这张卡，可选范围是 cuda:0 到 cuda:{ $last }。
+device-contradicts-use-cpu = use_cpu 为 true，device 却指定了 GPU，请只保留一项。
+device-cpu-libtorch = 本机有 NVIDIA 显卡，但 Nibble 编译时用的 libtorch 不带 CUDA。请重新运行 scripts/build 获取合适的版本，或把 device 设为 cpu。
+device-driver = 本机有 NVIDIA 显卡，但 libtorch 用不了，可能是驱动太旧（当前驱动支持 CUDA { $driver }）。请把驱动升级到 580 及以上，或重新运行 scripts/build 获取匹配的 libtorch。确实要用 CPU 训练，请把 device 设为 cpu。
+
+## 模型
+
+hub-unreachable = 连不上 { $endpoint }（{ $detail }）。请检查网络，或在启动 Nibble 前把 HF_ENDPOINT 设为镜像站，也可以直接填本地模型目录。
+hub-offline = 缓存里的模型文件不全，而 HF_HUB_OFFLINE 禁止了下载。请取消该环境变量，或改填本地模型目录。
+hub-gated = { $id } 需要申请授权。请先到 { $endpoint }/{ $id } 同意许可协议，再把 HF_TOKEN 设为该账号的 token 并重启 Nibble。
+hub-no-model = 本地没有 { $id } 这个目录，{ $endpoint } 上也找不到该模型或无权访问。请检查拼写；私有模型需在启动 Nibble 前设置 HF_TOKEN。
+hub-no-revision = { $id } 没有“{ $revision }”这个版本。请填分支、标签或 commit，或者留空。
+hub-corrupt = { $url } 下载后校验不通过，已丢弃。请重试，或换一个 HF_ENDPOINT。
+model-not-found = “{ $model }”既不是目录，也不是 Hub 模型 ID。请填包含 config.json 的目录，或 Qwen/Qwen3-0.6B 这样的 ID。
+model-file-missing = { $model } 缺少 { $file }。请选择完整的 transformers 格式模型，或把缺的文件下载到模型目录。
+model-no-safetensors = { $model } 没有 safetensors 权重。请换用提供该格式的版本；不支持 .bin 和 GGUF。
+model-family-unsupported = 暂不支持“{ $found }”架构，请从这些架构中选择模型：{ $supported }。
+model-setting-unsupported = 模型的 config.json 中 { $name } = { $value }，Nibble 不支持。请换一个模型，或修正该文件。
+model-already-quantized = 该模型已用 { $method } 量化，Nibble 无法在其上训练。请改用未量化的原始模型。
+tensor-file-damaged = { $path } 已损坏或不完整（{ $detail }），请删除后重新下载或拷贝。
+tensor-missing = 权重中缺少 { $name }，请确认权重与 config.json 属于同一个模型。
+tensor-shape = { $name } 的形状是 { $found }，应为 { $expected }。请确认权重与配置是配套的。
+tensor-dtype = { $name } 的数据类型是 { $dtype }，Nibble 无法读取。请选择 float32、float16 或 bfloat16 的模型。
+tokenizer-failed = 分词失败（{ $detail }），请检查模型的 tokenizer.json。
+tokenizer-no-end = { $model } 没有定义结束符，模型学不会停止。请在它的 tokenizer_config.json 中设置 eos_token。
+template-failed = 对话模板渲染失败（{ $detail }）。请修正这条对话，或换一个 chat_template。
+template-no-end = 对话模板没有用特殊 token 结束回复，模型学不会停止。请提供在每条回复后加上 { $token } 的 chat_template。
+template-fallback = 该模型没有对话模板。Nibble 将使用纯文本模板（以“### User:”“### Assistant:”分隔，回复以 { $token } 结尾），并随结果一起保存。如需其他模板，请设置 chat_template。
+
+## 数据
+
+data-missing = 找不到 { $path }。请填写运行 Nibble 的机器上的文件路径，或在页面上传文件。
+data-not-a-file = { $path } 不是文件，请指定 JSON、JSONL 或 CSV 文件。
+data-not-text = { $path } 不是 UTF-8、UTF-16 或 GBK 编码的文本，请另存为 UTF-8 的 JSON、JSONL 或 CSV。
+data-read-failed = 读取数据失败（{ $detail }），请检查文件和磁盘。
+data-empty = { $path } 里没有数据，请补充内容或换一个文件。
+data-at-line = 第 { $line } 行：{ $reason }
+data-cut-off = 括号还没闭合，文件就结束了。请重新拷贝文件，或补全括号。
+data-open-quote = 引号没有闭合，请补上；JSON 字符串里的换行要写成 \n。
+data-column-twice = 列名“{ $column }”重复了，请给其中一列改名。
+data-no-such-column = 没有“{ $column }”这一列。文件中的列：{ $columns }。
+data-columns-unclear = 无法判断该用哪些列训练。文件中的列：{ $columns }。请用 prompt_text_column 指定问题列，用 text_column 指定回复列。
+data-columns-guessed = 列名不是常见格式，已把“{ $prompt }”当作问题、“{ $reply }”当作回复。如果不对，请设置 prompt_text_column 和 text_column。
+data-none-usable = { $path } 中没有可用于训练的样本（跳过了 { $count } 条）。{ $first }
+data-rows-skipped = { $path } 中有 { $count } 条样本被跳过，其中：
+data-rows-truncated = { $path } 中有 { $count } 条样本被截断到 { $limit } 个 token。如需完整保留，请调大 max_length。
+data-drop-last-leaves-none = 每步需要 { $batch } 条样本，但总共只有 { $rows } 条，开启 drop_last 后一条也不剩。请关闭它，或调小 train_batch_size。
+row-not-object = 这不是 JSON 对象，每条样本都应是带字段名的对象。
+row-not-utf8 = 这一行不是合法的 UTF-8，请把整个文件另存为 UTF-8。
+row-cut-off = 这一行不完整，请补全或删除。
+row-bad-json = JSON 格式有误（第 { $line } 行：{ $detail }），请修正或删除。
+row-too-many-cells = 这一行有 { $found } 列，而表头只有 { $expected } 列。含分隔符的单元格请用引号括起来。
+row-field-missing = 缺少 { $field }，请补上或删除这条样本。
+row-field-not-text = { $field } 应为文本，实际是 { $value }，请改成字符串。
+row-field-not-list = { $field } 应为列表，实际是 { $value }，请改成 JSON 数组。
+row-bad-history = history 的每一项都应是 [问题, 回复]，但有一项是 { $value }。
+row-bad-message = { $field } 不是一条消息，需要包含 role 和 content，或 from 和 value。
+row-bad-role = { $field } 的值是“{ $value }”，可选值：{ $allowed }。
+row-bad-tool-call = { $field } 中的工具调用没有名称，请写成包含 name 和 arguments 的 JSON 对象。
+row-no-reply = 没有可供训练的回复，请补上或删除这条样本。
+row-no-text = 文本为空，请补上或删除这条样本。
+row-too-long = 这条样本有 { $length } 个 token，超过了 max_length（{ $limit }）。请调大 max_length，或修改 truncation。
+row-reply-cut = 这条样本有 { $length } 个 token，按 max_length（{ $limit }）截断后回复一点不剩。请调大 max_length，或修改 truncation。
+row-token-unknown = token { $id } 超出了模型的词表，请使用与模型配套的分词器。
+
+## 文件与训练
+
+file-unreadable = 无法读取 { $path }：{ $detail }。请检查文件及其权限。
+file-unwritable = 无法写入 { $path }：{ $detail }。请检查权限，或换一个目录。
+disk-full = { $path } 所在的磁盘已满。清理出空间后即可继续训练，已保存的检查点不受影响。
+format-too-new = { $path } 的 format_version 是 { $found }，当前 Nibble 最高支持 { $known }，请升级 Nibble。
+run-not-found = { $path } 中没有 job.json，请指定一次训练的输出目录。
+run-busy = { $path } 中已有训练在进行。请等它结束，或换一个 --output-dir。
+run-stopped = 已按要求停止。
+resume-settings-changed = 参数与这次训练原先的不一致（{ $changes }）。要继续训练请改回原值，否则请换一个目录重新开始。
+resume-model-changed = model 的权重与保存检查点时不一致。请恢复原来的权重（Hub 模型可把 model_revision 设为 { $version }），或重新开始训练。
+resume-data-changed = { $name } 的数据与保存检查点时不一致。请恢复原来的数据，或重新开始训练。
+checkpoint-damaged = 检查点 { $path } 已损坏，将从它之前的状态继续训练。
+steps-skipped = 有 { $count } 步因 loss 或梯度为 NaN/Inf 被跳过。如果次数较多，请调小 learning_rate。
+loss-diverged = 训练发散：第 { $step } 步的 loss 为 NaN/Inf（已连续 { $count } 步）。请调小 learning_rate、开启 max_grad_norm，或把 float16 换成 bfloat16、float32 后重新训练。最近一个正常的检查点已保留。
+out-of-memory = 显存或内存不足。请调小 max_length 或 train_batch_size，降低量化 bit 数，或换用更小的模型。
+trainer-error = 训练进程出错：{ $detail }。可运行“nibble doctor”检查本机环境，详情见 train.log。
+trainer-killed = 训练进程被强制结束，多半是内存不足。可以从最近的检查点继续训练；如果再次出现，请调小 max_length 或换用更小的模型。
+trainer-cannot-start = 无法运行 nibble-trainer（{ $detail }）。请把它放在 nibble 旁边或加入 PATH；如果 libtorch 挪了位置，请把 LD_LIBRARY_PATH 指向它的 lib 目录。
+
+## 任务与 HTTP
+
+job-not-found = 任务不存在，可能已被删除，请查看任务列表。
+job-no-such-file = 该任务没有“{ $name }”这个文件。请检查文件名，或等任务写出后再试。
+job-no-model = 该任务还没有产出模型，请在训练完成后下载。
+job-key-reused = 这个 Idempotency-Key 已用于任务 { $id }，且参数不同。新任务请换一个 key。
+job-not-stoppable = 该任务已经结束，无需停止。
+job-not-resumable = 只有已停止或失败的任务才能继续。想再训练一次，请复制该任务。
+job-not-waiting = 只有排队中的任务才能调整顺序。
+job-not-deletable = 该任务正在运行，请先停止。
+upload-too-large = 文件超过 { $limit }。请直接拷贝到服务器，再填写路径。
+upload-broken = 文件没有完整上传，请重试。
+http-invalid = 有 { $count } 处需要修改，任务尚未提交。
+http-foreign-host = Nibble 只接受通过 localhost 的访问，不接受“{ $host }”。请用 localhost 或 127.0.0.1 打开；从其他机器访问请用 SSH 隧道。
+http-cross-site = 请求来自其他网站，已拒绝。请在 Nibble 自己的页面上操作。
+http-bad-json = 请求体不是 JSON 对象（{ $detail }），请发送一个不嵌套的参数对象。
+http-bad-request = 无法解析请求，请对照 /api/v1/openapi.json 检查。
+http-not-found = 这个地址不存在，请检查是否输错。
+http-wrong-method = 这个地址不支持该请求方法，接口列表见 /api/v1/openapi.json。
+http-too-large = 请求过大。请先把数据上传到 /api/v1/datasets，再填写返回的路径。
+http-disk-full = 服务器磁盘已满，未能保存。请清理出空间后重试。
+http-internal = 服务器内部出错，原因见服务器日志。
+
+## 命令行
+
+cli-error = 错误：
+cli-warning = 警告：{ $message }
+cli-device = 训练设备：{ $device }
+cli-bad-update = --update 中的“{ $item }”没有取值。请写成 name=value，各项之间用空格分隔。
+cli-job-not-object = { $path } 的内容不是参数，请写成一个由参数名和取值组成的对象。
+cli-folder-in-use = { $path } 中已有不属于 Nibble 的训练结果，请换一个 --output-dir。
+cli-already-finished = { $path } 中的训练已经完成。想再训练一次，请换一个 --output-dir。
+cli-finished = 训练完成，结果保存在 { $path }。
+cli-stopping = 正在保存检查点并停止。再按一次 Ctrl-C 可立即退出。
+cli-stopped = 训练已中途停止，再次运行同一条命令即可继续。
+cli-sample =
+    提问：{ $prompt }
+    训练前：{ $before }
+    训练后：{ $after }
+serve-ready = Nibble 的数据保存在 { $path }。请打开：
+serve-stopping = 运行中的任务正在保存检查点，下次启动时会自动继续。再按一次 Ctrl-C 可直接退出。
+serve-bad-address = “{ $address }”不是合法的地址，请按 127.0.0.1:7860 的格式填写。
+serve-loopback-only = Nibble 没有账号体系，不能监听 { $address }。请使用 127.0.0.1:7860 这样的回环地址；从其他机器访问请用“ssh -L 7860:localhost:7860”。
+serve-cannot-listen = 无法监听 { $address }（{ $detail }），请用 --addr 换一个端口。
+serve-already-running = 已有另一个 Nibble 服务在使用 { $path }。请直接使用它，或换一个 --data-dir。
+doctor-libtorch = Nibble { $nibble }，libtorch { $version }（{ $build } 版）
+doctor-driver = NVIDIA 驱动：支持 CUDA { $cuda }
+doctor-no-driver = NVIDIA 驱动：未安装
+doctor-cpu = cpu：{ $threads } 线程，{ $memory }
+doctor-chosen = 任务将在 { $device } 上运行。
+doctor-ok = 通过
+doctor-failed = 未通过：{ $reason }
+doctor-no-learning = loss 没有下降
+doctor-differs = loss 与 CPU 上的结果不一致
+doctor-total = 通过 { $passed } 项，未通过 { $failed } 项。

@@ -1,0 +1,102 @@
+## 框架
+
+language-name = 中文
+nav-new = 新建任务
+nav-jobs = 任务列表
+offline = 暂时连不上服务器，恢复后页面会自动更新。
+error-back = 返回任务列表
+
+## 表单
+
+form-lead = 选好模型和数据即可开始，其余参数都有默认值。
+form-lead-sample = 已填好入门示例：用 CPU 花几分钟，教会一个小模型说自己叫 Nibble。
+form-busy = 正在检查模型和数据，需要几秒钟…
+form-essentials = 模型与数据
+form-check = 仅检查
+form-start = 开始训练
+form-upload = 上传文件…
+form-uploading = 正在上传
+form-sample = 内置示例
+form-changed = 已修改
+form-verdict = 检查通过：共 { $steps } 步，训练样本 { $train } 条，验证样本 { $valid } 条。
+
+## 列表
+
+list-all = 全部
+list-job = 任务
+list-status = 状态
+list-progress = 进度
+list-quantization = 量化
+list-created = 创建时间
+list-older = 更早的任务
+list-empty = 还没有任务
+list-empty-filter = 没有这个状态的任务
+list-empty-next = 新建任务页已填好示例，点一下就能开始训练。
+status-queued = 排队中
+status-running = 运行中
+status-stopping = 停止中
+status-stopped = 已停止
+status-succeeded = 已完成
+status-failed = 失败
+
+## 任务详情
+
+job-clone = 复制为新任务
+job-first = 移到队首
+job-stop = 停止
+job-resume = 继续训练
+job-delete = 删除
+job-delete-confirm = 确定删除该任务吗？检查点和训练结果会一并删除。
+job-download = 下载训练结果
+job-unquantized = 未量化
+job-waiting = 排在第 { $place } 位，等待正在运行的任务结束
+job-stopping = 正在保存检查点，随后停止
+job-took = 训练完成，用时 { $time }
+job-has-checkpoint = 可从第 { $step } 步继续
+job-has-no-checkpoint = 还没有检查点，继续训练会从头开始
+job-saved-in = · 保存在
+job-loss = Loss 曲线
+job-log = 日志
+job-whole-log = 完整日志
+job-no-log = 任务开始后这里会显示日志。
+job-settings = 训练参数
+chart-step = 步数
+chart-train = 训练
+chart-valid = 验证
+chart-empty = 训练开始后这里会显示曲线。
+sample-title = 训练前后对比
+sample-prompt = 提问
+sample-before = 训练前
+sample-after = 训练后
+sample-pending = 训练结束后会再问一次。
+sample-others = 其他采样结果
+sample-reference = 数据中的参考答案
+sample-nothing = （没有输出）
+figure-steps = 步数
+figure-loss = 训练 loss
+figure-valid-loss = 验证 loss
+figure-valid-accuracy = token 准确率
+figure-speed = 速度
+figure-device = 设备
+figure-memory = 内存峰值
+figure-size = 模型大小
+figure-skipped = 跳过的步数
+phase-start = 正在启动训练进程
+phase-data = 正在读取数据
+phase-download = 正在下载模型
+phase-load = 正在加载模型
+phase-evaluate = 正在验证
+phase-sample = 正在生成回答
+phase-train = 正在训练
+phase-save = 正在保存结果
+
+## 时间
+
+time-left = 预计还需 { $time }
+time-seconds = { $seconds } 秒
+time-minutes = { $minutes } 分 { $seconds } 秒
+time-hours = { $hours } 小时 { $minutes } 分
+ago-now = 刚刚
+ago-minutes = { $count } 分钟前
+ago-hours = { $count } 小时前
+ago-days = { $count } 天前

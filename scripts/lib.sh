@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What the scripts share. They speak on standard error, so that standard output carries only results.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+data_home=${XDG_DATA_HOME:-$HOME/.local/share}/nibble
+# shellcheck disable=SC2034
+target=${CARGO_TARGET_DIR:-$root/target}
+
+say() { printf '==> %s\n' "$*" >&2; }
+fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+# install_command DEBIAN_PACKAGES FEDORA_PACKAGES
+install_command() {
+  if has dnf; then echo "sudo dnf install $2"; else echo "sudo apt-get install $1"; fi
+}
+
+# need PROGRAM DEBIAN_PACKAGES FEDORA_PACKAGES
+need() {
+  has "$1" || fail "$1 is missing. Install it with: $(install_command "$2" "$3")"
+}
+
+need_python() {
+  need python3 python3 python3
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    fail "Python 3.10 or later is needed to fetch libtorch; python3 is $(python3 --version)."
+  python3 -m pip --version >/dev/null 2>&1 ||
+    fail "pip is missing. Install it with: $(install_command python3-pip python3-pip)"
+}
+
+# pip_install FOLDER ARGUMENTS...: the folder appears only once it is complete.
+pip_install() {
+  local folder=$1
+  shift
+  need_python
+  mkdir -p "$data_home"
+  rm -rf "$folder.partial" "$folder.tmp"
+  mkdir "$folder.tmp"
+  # /tmp is often too small for these wheels.
+  local status=0
+  TMPDIR=$folder.tmp PIP_ROOT_USER_ACTION=ignore python3 -m pip install --target "$folder.partial" \
+    --no-compile --no-warn-conflicts --disable-pip-version-check "$@" >&2 || status=$?
+  rm -rf "$folder.tmp"
+  [ "$status" = 0 ] && mv -T "$folder.partial" "$folder"
+}
+
+# Checks for the compilers and exports LIBTORCH.
+prepare_build() {
+  has cargo || fail "Rust is missing. Install it with: curl --proto '=https' -sSf https://sh.rustup.rs | sh"
+  need c++ g++ gcc-c++
+  LIBTORCH=$("$root/scripts/libtorch")
+  export LIBTORCH
+  say "Using libtorch in $LIBTORCH"
+}

@@ -1,0 +1,16 @@
+//! What `nibble` and `nibble-trainer` agree on. It only joins the two programs and offers no API.
+#![doc(hidden)]
+
+pub mod catalog;
+pub mod corpus;
+pub mod dataset;
+pub mod fault;
+pub mod files;
+pub mod hub;
+pub mod i18n;
+pub mod model;
+pub mod params;
+pub mod preflight;
+pub mod random;
+pub mod run;
+pub mod tokenizer;

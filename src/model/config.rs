@@ -1,0 +1,210 @@
+//! `config.json` of the decoder families, as transformers 4 and 5 write it.
+
+use serde_json::Value;
+
+use super::ModelSource;
+use crate::i18n::{Message, list};
+use crate::msg;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Llama,
+    Mistral,
+    Qwen2,
+    Qwen3,
+}
+
+const FAMILIES: &[(&str, Family)] =
+    &[("llama", Family::Llama), ("mistral", Family::Mistral), ("qwen2", Family::Qwen2), ("qwen3", Family::Qwen3)];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RopeScaling {
+    None,
+    Linear { factor: f64 },
+    Llama3 { factor: f64, low_frequency_factor: f64, high_frequency_factor: f64, original_positions: f64 },
+}
+
+#[derive(Clone, Debug)]
+pub struct DecoderConfig {
+    pub family: Family,
+    pub vocab: i64,
+    pub hidden: i64,
+    pub intermediate: i64,
+    pub heads: i64,
+    pub kv_heads: i64,
+    pub head_dim: i64,
+    pub max_positions: i64,
+    pub norm_eps: f64,
+    pub rope_theta: f64,
+    pub rope_scaling: RopeScaling,
+    pub qkv_bias: bool,
+    pub attention_output_bias: bool,
+    pub mlp_bias: bool,
+    pub tied_head: bool,
+    /// One entry a layer: how far back it attends, if that is limited.
+    pub windows: Vec<Option<i64>>,
+    /// The tokens that the model's makers end generation on.
+    pub stop_ids: Vec<u32>,
+}
+
+fn unsupported(name: &str, value: &Value) -> Message {
+    msg!("model-setting-unsupported", name = name, value = crate::i18n::excerpt(&value.to_string()))
+}
+
+/// A dimension: positive, and small enough that products of two cannot overflow.
+fn size(config: &Value, name: &str) -> Result<i64, Message> {
+    config[name].as_i64().filter(|size| (1..1 << 31).contains(size)).ok_or_else(|| unsupported(name, &config[name]))
+}
+
+fn size_or(config: &Value, name: &str, default: i64) -> Result<i64, Message> {
+    if config[name].is_null() { Ok(default) } else { size(config, name) }
+}
+
+impl DecoderConfig {
+    pub fn load(source: &ModelSource) -> Result<DecoderConfig, Message> {
+        source.require("config.json", &mut |_, _| Ok(()))?;
+        DecoderConfig::parse(&source.json("config.json")?, &source.json("generation_config.json")?)
+    }
+
+    /// Roughly what a training pass keeps of each token until its backward pass.
+    pub fn activation_bytes_per_token(&self) -> u64 {
+        let floats_per_block = 6 * self.hidden + 5 * self.heads * self.head_dim + 4 * self.intermediate;
+        4 * floats_per_block as u64 * self.windows.len() as u64
+    }
+
+    /// The linear layers of one block.
+    pub fn linear_names(&self) -> &'static [&'static str] {
+        &[
+            "self_attn.q_proj",
+            "self_attn.k_proj",
+            "self_attn.v_proj",
+            "self_attn.o_proj",
+            "mlp.gate_proj",
+            "mlp.up_proj",
+            "mlp.down_proj",
+        ]
+    }
+
+    /// The path of every linear layer but the output head.
+    pub fn linear_paths(&self) -> Vec<String> {
+        let of_block = |block| self.linear_names().iter().map(move |name| format!("model.layers.{block}.{name}"));
+        (0..self.windows.len()).flat_map(of_block).collect()
+    }
+
+    fn parse(config: &Value, generation: &Value) -> Result<DecoderConfig, Message> {
+        let model_type = config["model_type"].as_str().unwrap_or("?");
+        let Some(&(_, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
+            let supported = list(FAMILIES.iter().map(|(name, _)| name));
+            return Err(msg!("model-family-unsupported", found = model_type, supported = supported));
+        };
+        if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
+            return Err(unsupported("hidden_act", &config["hidden_act"]));
+        }
+        if !config["quantization_config"].is_null() {
+            let method = config["quantization_config"]["quant_method"].as_str().unwrap_or("?");
+            return Err(msg!("model-already-quantized", method = method));
+        }
+        let (hidden, heads) = (size(config, "hidden_size")?, size(config, "num_attention_heads")?);
+        let kv_heads = size_or(config, "num_key_value_heads", heads)?;
+        if heads % kv_heads != 0 {
+            return Err(unsupported("num_key_value_heads", &config["num_key_value_heads"]));
+        }
+        let rope =
+            if config["rope_scaling"].is_object() { &config["rope_scaling"] } else { &config["rope_parameters"] };
+        let attention_bias = config["attention_bias"] == true && matches!(family, Family::Llama | Family::Qwen3);
+        Ok(DecoderConfig {
+            family,
+            vocab: size(config, "vocab_size")?,
+            hidden,
+            intermediate: size(config, "intermediate_size")?,
+            heads,
+            kv_heads,
+            head_dim: size_or(config, "head_dim", if family == Family::Qwen3 { 128 } else { hidden / heads })?,
+            max_positions: size_or(config, "max_position_embeddings", 2048)?,
+            norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6),
+            rope_theta: rope["rope_theta"].as_f64().or(config["rope_theta"].as_f64()).unwrap_or(10_000.0),
+            rope_scaling: rope_scaling(rope)?,
+            qkv_bias: attention_bias || family == Family::Qwen2,
+            attention_output_bias: attention_bias,
+            mlp_bias: config["mlp_bias"] == true && family == Family::Llama,
+            tied_head: config["tie_word_embeddings"] == true,
+            windows: windows(config, family)?,
+            stop_ids: [config, generation].iter().flat_map(|file| ids(&file["eos_token_id"])).collect(),
+        })
+    }
+}
+
+fn ids(one_or_many: &Value) -> Vec<u32> {
+    let items = one_or_many.as_array().map_or(std::slice::from_ref(one_or_many), Vec::as_slice);
+    items.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+}
+
+fn rope_scaling(rope: &Value) -> Result<RopeScaling, Message> {
+    let number = |name: &str| rope[name].as_f64().ok_or_else(|| unsupported("rope_scaling", rope));
+    match rope["rope_type"].as_str().or(rope["type"].as_str()) {
+        None | Some("default") => Ok(RopeScaling::None),
+        Some("linear") => Ok(RopeScaling::Linear { factor: number("factor")? }),
+        Some("llama3") => Ok(RopeScaling::Llama3 {
+            factor: number("factor")?,
+            low_frequency_factor: number("low_freq_factor")?,
+            high_frequency_factor: number("high_freq_factor")?,
+            original_positions: number("original_max_position_embeddings")?,
+        }),
+        Some(other) => Err(unsupported("rope_scaling", &other.into())),
+    }
+}
+
+fn windows(config: &Value, family: Family) -> Result<Vec<Option<i64>>, Message> {
+    let layers = size(config, "num_hidden_layers")?;
+    if layers > 4096 {
+        return Err(unsupported("num_hidden_layers", &layers.into()));
+    }
+    // Null means no window; only a missing key means the default.
+    let window = config.get("sliding_window").map_or(Some(4096), Value::as_i64);
+    let slides = |layer: i64| match family {
+        Family::Llama => false,
+        Family::Mistral => true,
+        Family::Qwen2 | Family::Qwen3 if config["use_sliding_window"] != true => false,
+        Family::Qwen2 | Family::Qwen3 => match config["layer_types"][layer as usize].as_str() {
+            Some(kind) => kind == "sliding_attention",
+            None => layer >= config["max_window_layers"].as_i64().unwrap_or(28),
+        },
+    };
+    Ok((0..layers).map(|layer| window.filter(|_| slides(layer))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(extra: Value) -> Result<DecoderConfig, Message> {
+        let mut config = json!({"model_type": "llama", "vocab_size": 8, "hidden_size": 8, "intermediate_size": 8,
+            "num_attention_heads": 2, "num_hidden_layers": 2, "eos_token_id": 1});
+        config.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        DecoderConfig::parse(&config, &json!({"eos_token_id": [2, 3]}))
+    }
+
+    #[test]
+    fn reads_the_layout_of_transformers_4() {
+        let config = parse(json!({"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2.0}})).unwrap();
+        assert_eq!((config.rope_theta, config.rope_scaling), (5e5, RopeScaling::Linear { factor: 2.0 }));
+        assert_eq!(config.stop_ids, [1, 2, 3]);
+        let unused_window = json!({"model_type": "qwen2", "sliding_window": 4, "max_window_layers": 0});
+        assert_eq!(parse(unused_window).unwrap().windows, [None, None]);
+    }
+
+    #[test]
+    fn refuses_by_name_what_it_would_compute_wrongly() {
+        for (extra, named) in [
+            (json!({"model_type": "gemma3"}), "gemma3"),
+            (json!({"rope_scaling": {"rope_type": "yarn"}}), "yarn"),
+            (json!({"hidden_act": "relu"}), "relu"),
+            (json!({"num_attention_heads": 0}), "num_attention_heads"),
+            (json!({"quantization_config": {"quant_method": "gptq"}}), "gptq"),
+        ] {
+            assert!(parse(extra).unwrap_err().to_string().contains(named), "{named}");
+        }
+    }
+}

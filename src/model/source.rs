@@ -1,0 +1,102 @@
+//! Where a model's files come from: a folder or the Hub.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::files::{absolute, unreadable};
+use crate::hub::{self, OnProgress, Repo};
+use crate::i18n::Message;
+use crate::msg;
+
+const SINGLE_FILE: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+#[derive(Clone)]
+pub struct ModelSource {
+    /// The Hub id, or the folder's absolute path.
+    pub name: String,
+    repo: Option<Repo>,
+}
+
+impl ModelSource {
+    /// `anchor` is a file that must be there.
+    pub fn open(typed: &str, revision: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
+        let folder = absolute(typed);
+        if folder.is_dir() {
+            Ok(ModelSource { name: folder.components().collect::<PathBuf>().display().to_string(), repo: None })
+        } else if hub::is_repo_id(typed) {
+            Ok(ModelSource {
+                name: typed.to_owned(),
+                repo: Some(Repo::open(typed, revision.unwrap_or("main"), anchor)?),
+            })
+        } else {
+            Err(msg!("model-not-found", model = typed))
+        }
+    }
+
+    /// The Hub commit; `None` for a folder.
+    pub fn commit(&self) -> Option<&str> {
+        self.repo.as_ref().map(Repo::commit)
+    }
+
+    /// A file that needs no download.
+    pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
+        match &self.repo {
+            Some(repo) => repo.cached(name),
+            None => Some(Path::new(&self.name).join(name)).filter(|path| path.is_file()),
+        }
+    }
+
+    pub fn optional(&self, name: &str) -> Result<Option<PathBuf>, Message> {
+        self.fetch(name, &mut |_, _| Ok(()))
+    }
+
+    pub fn require(&self, name: &str, on_progress: OnProgress) -> Result<PathBuf, Message> {
+        self.fetch(name, on_progress)?
+            .ok_or_else(|| self.lacks(msg!("model-file-missing", model = &self.name, file = name)))
+    }
+
+    /// A JSON file's content; null if there is no such file.
+    pub fn json(&self, name: &str) -> Result<Value, Message> {
+        let Some(path) = self.optional(name)? else { return Ok(Value::Null) };
+        let text = fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?;
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&path, error))
+    }
+
+    /// The names of the safetensors files, found without downloading them.
+    pub fn weight_files(&self) -> Result<Vec<String>, Message> {
+        if self.has(SINGLE_FILE)? {
+            return Ok(vec![SINGLE_FILE.to_owned()]);
+        }
+        let index = self.json(SHARD_INDEX)?;
+        let shards: BTreeSet<&str> =
+            index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, file)| file.as_str()).collect();
+        if shards.is_empty() {
+            return Err(self.lacks(msg!("model-no-safetensors", model = &self.name)));
+        }
+        let can_download = self.repo.as_ref().is_some_and(|repo| repo.unreachable().is_none());
+        for shard in &shards {
+            let inside = Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
+            if !inside || !(can_download || self.on_disk(shard).is_some()) {
+                return Err(self.lacks(msg!("model-file-missing", model = &self.name, file = *shard)));
+            }
+        }
+        Ok(shards.into_iter().map(str::to_owned).collect())
+    }
+
+    fn has(&self, name: &str) -> Result<bool, Message> {
+        self.repo.as_ref().map_or_else(|| Ok(self.on_disk(name).is_some()), |repo| repo.has(name))
+    }
+
+    fn fetch(&self, name: &str, on_progress: OnProgress) -> Result<Option<PathBuf>, Message> {
+        self.repo.as_ref().map_or_else(|| Ok(self.on_disk(name)), |repo| repo.fetch(name, on_progress))
+    }
+
+    /// With the Hub out of reach, that is the cause, and not the file.
+    fn lacks(&self, otherwise: Message) -> Message {
+        self.repo.as_ref().and_then(Repo::unreachable).cloned().unwrap_or(otherwise)
+    }
+}

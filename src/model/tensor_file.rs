@@ -1,0 +1,68 @@
+//! A safetensors file, read one tensor at a time. It is not mapped: mapped pages would count as memory in use.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use crate::i18n::Message;
+use crate::msg;
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+pub struct TensorFile {
+    path: PathBuf,
+    file: File,
+    header: Metadata,
+    data_start: u64,
+}
+
+fn damaged(path: &Path, error: io::Error) -> Message {
+    msg!("tensor-file-damaged", path = path, detail = error.to_string())
+}
+
+impl TensorFile {
+    pub fn open(path: &Path) -> Result<TensorFile, Message> {
+        TensorFile::read_header(path).map_err(|error| damaged(path, error))
+    }
+
+    fn read_header(path: &Path) -> io::Result<TensorFile> {
+        let file = File::open(path)?;
+        let mut prefix = [0; 8];
+        file.read_exact_at(&mut prefix, 0)?;
+        let header_bytes = u64::from_le_bytes(prefix);
+        if header_bytes > MAX_HEADER_BYTES {
+            return Err(io::Error::other("no safetensors header"));
+        }
+        let mut json = vec![0; header_bytes as usize];
+        file.read_exact_at(&mut json, 8)?;
+        let header: Metadata = serde_json::from_slice(&json)?;
+        let data_start = 8 + header_bytes;
+        let (expected, found) = (data_start + header.data_len() as u64, file.metadata()?.len());
+        if found != expected {
+            return Err(io::Error::other(format!("{found} of {expected} bytes")));
+        }
+        Ok(TensorFile { path: path.to_owned(), file, header, data_start })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    pub fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.header.info(name)
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Fills `bytes` from a tensor's data, starting `offset` bytes in.
+    pub fn read_into(&self, tensor: &TensorInfo, offset: usize, bytes: &mut [u8]) -> Result<(), Message> {
+        let start = self.data_start + (tensor.data_offsets.0 + offset) as u64;
+        self.file.read_exact_at(bytes, start).map_err(|error| damaged(&self.path, error))
+    }
+}

@@ -1,0 +1,28 @@
+choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
+
+group! {
+    Data {
+        // The files may move: a resumed run compares their tokens.
+        #[schemars(length(max = 4096), extend("x-required" = true, "x-may-change-on-resume" = true))]
+        data_path: String = String::new(),
+        #[schemars(length(max = 4096), extend("x-may-change-on-resume" = true))]
+        valid_path: Option<String> = None,
+        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
+        valid_ratio: f64 = 0.05,
+        #[schemars(range(min = 1))]
+        max_train_rows: Option<u32> = None,
+        #[schemars(range(min = 2, max = 1_048_576))]
+        max_length: u32 = 1024,
+        truncation: Truncation = Truncation::Right,
+        #[schemars(length(max = 200))]
+        prompt_text_column: Option<String> = None,
+        #[schemars(length(max = 200))]
+        text_column: Option<String> = None,
+        shuffle: bool = true,
+        drop_last: bool = false,
+        #[schemars(length(max = 100_000), extend("x-multiline" = true))]
+        system_prompt: Option<String> = None,
+        #[schemars(length(max = 100_000), extend("x-multiline" = true))]
+        chat_template: Option<String> = None,
+    }
+}

@@ -1,0 +1,44 @@
+use crate::fault::Findings;
+use crate::i18n::excerpt;
+use crate::msg;
+
+group! {
+    Device {
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        device: String = "auto".to_owned(),
+        #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
+        use_cpu: bool = false,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceChoice {
+    Auto,
+    Cpu,
+    Cuda(usize),
+}
+
+impl Device {
+    /// `None` for a name that is no device.
+    pub fn choice(&self) -> Option<DeviceChoice> {
+        match self.device.as_str() {
+            "auto" => Some(DeviceChoice::Auto),
+            "cpu" => Some(DeviceChoice::Cpu),
+            "cuda" => Some(DeviceChoice::Cuda(0)),
+            other => other.strip_prefix("cuda:")?.parse().ok().map(DeviceChoice::Cuda),
+        }
+    }
+
+    pub(super) fn settle(&mut self, findings: &mut Findings) {
+        self.device.make_ascii_lowercase();
+        match self.choice() {
+            None => {
+                let (value, choices) = (excerpt(&self.device), "auto, cpu, cuda, cuda:N");
+                findings.error("device", msg!("value-not-a-choice", value = value, choices = choices));
+            }
+            Some(DeviceChoice::Cuda(_)) if self.use_cpu => findings.error("device", msg!("device-contradicts-use-cpu")),
+            Some(_) if self.use_cpu => self.device = "cpu".to_owned(),
+            Some(_) => {}
+        }
+    }
+}

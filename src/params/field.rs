@@ -1,0 +1,184 @@
+//! One parameter's declaration, read back from its JSON Schema, and the check of a value against it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Values;
+use crate::i18n::{Lang, Message, excerpt, list};
+use crate::msg;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FieldKind {
+    Bool,
+    Integer,
+    Number,
+    #[default]
+    Text,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Field {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub group: &'static str,
+    #[serde(skip)]
+    pub kind: FieldKind,
+    #[serde(skip)]
+    pub schema: Value,
+    pub default: Value,
+    #[serde(rename = "enum")]
+    pub choices: Vec<Value>,
+    pub minimum: Option<f64>,
+    pub maximum: Option<f64>,
+    pub exclusive_minimum: Option<f64>,
+    pub exclusive_maximum: Option<f64>,
+    pub max_length: Option<usize>,
+    #[serde(rename = "x-aliases")]
+    pub aliases: Vec<String>,
+    /// It has an effect only while each parameter named here holds one of the listed values.
+    #[serde(rename = "x-when")]
+    pub when: BTreeMap<String, Vec<Value>>,
+    /// Values known from other tools, each with the key of the message that says why it is refused.
+    #[serde(rename = "x-refused")]
+    pub refused: BTreeMap<String, String>,
+    #[serde(rename = "x-required")]
+    pub required: bool,
+    /// Free text, kept exactly as typed.
+    #[serde(rename = "x-multiline")]
+    pub multiline: bool,
+    /// Comma-separated; an array is accepted too.
+    #[serde(rename = "x-list")]
+    pub is_list: bool,
+    /// Accepted for scripts, but of no use on the form.
+    #[serde(rename = "x-scripts-only")]
+    pub scripts_only: bool,
+    #[serde(rename = "x-may-change-on-resume")]
+    pub may_change_on_resume: bool,
+}
+
+/// A value as a person would type it.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
+}
+
+impl Field {
+    pub(super) fn of_group<Group: JsonSchema>(group: &'static str) -> Vec<Field> {
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let schema = settings.into_generator().into_root_schema_for::<Group>().to_value();
+        let properties = schema["properties"].as_object().expect("a group is a struct");
+        properties.iter().map(|(name, schema)| Field::from_schema(group, name, schema)).collect()
+    }
+
+    fn from_schema(group: &'static str, name: &str, schema: &Value) -> Field {
+        let mut field = Field::deserialize(schema).expect("a well-formed declaration");
+        field.choices.retain(|choice| !choice.is_null());
+        // An optional field's type is `[type, "null"]`.
+        let kind = match schema["type"].get(0).unwrap_or(&schema["type"]).as_str() {
+            Some("boolean") => FieldKind::Bool,
+            Some("integer") => FieldKind::Integer,
+            Some("number") => FieldKind::Number,
+            _ => FieldKind::Text,
+        };
+        if kind == FieldKind::Integer {
+            field.maximum.get_or_insert(f64::from(u32::MAX));
+        }
+        Field { name: name.to_owned(), group, kind, schema: schema.clone(), ..field }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.name).chain(&self.aliases)
+    }
+
+    pub fn label(&self, lang: Lang) -> String {
+        lang.text(&format!("param-{}", self.name))
+    }
+
+    /// A line of the locale entry: `help`, `absent` (what no value means) or `choice-VALUE`.
+    pub fn wording(&self, lang: Lang, attribute: &str) -> Option<String> {
+        lang.attribute(&format!("param-{}", self.name), attribute)
+    }
+
+    pub fn applies(&self, job: &Values) -> bool {
+        self.when.iter().all(|(name, allowed)| job.get(name).is_some_and(|value| allowed.contains(value)))
+    }
+
+    /// `quant_bits = 4, …`: the condition under which it applies.
+    pub fn condition(&self) -> String {
+        let alternatives = |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
+        list(self.when.iter().map(|(name, values)| format!("{name} = {}", alternatives(values))))
+    }
+
+    /// The allowed numbers, as an interval.
+    pub fn range(&self) -> Option<String> {
+        let low = self.minimum.map(|low| format!("[{low}")).or(self.exclusive_minimum.map(|low| format!("({low}")))?;
+        let high =
+            self.maximum.map(|high| format!("{high}]")).or(self.exclusive_maximum.map(|high| format!("{high})")));
+        Some(format!("{low}, {}", high.as_deref().unwrap_or("∞)")))
+    }
+
+    /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was given.
+    pub fn read(&self, given: &Value) -> Result<Value, Message> {
+        let typed = match given {
+            Value::Array(items) if self.is_list => items.iter().map(plain).collect::<Vec<_>>().join(","),
+            Value::Array(_) | Value::Object(_) => return Err(msg!("value-not-single")),
+            single => plain(single),
+        };
+        let text = typed.trim();
+        if text.is_empty() {
+            return Ok(Value::Null);
+        }
+        let value = match self.kind {
+            FieldKind::Bool => Value::Bool(read_bool(text)?),
+            FieldKind::Integer | FieldKind::Number => self.read_number(text)?,
+            FieldKind::Text if self.multiline => Value::from(typed.replace("\r\n", "\n")),
+            FieldKind::Text if self.choices.is_empty() => Value::from(text),
+            FieldKind::Text => Value::from(text.to_lowercase()),
+        };
+        if let Some(key) = self.refused.get(&plain(&value)) {
+            return Err(msg!(key, value = text));
+        }
+        if !self.choices.is_empty() && !self.choices.contains(&value) {
+            let choices = list(self.choices.iter().map(plain));
+            return Err(msg!("value-not-a-choice", value = excerpt(text), choices = choices));
+        }
+        match self.max_length {
+            Some(limit) if text.chars().count() > limit => Err(msg!("value-too-long", limit = limit)),
+            _ => Ok(value),
+        }
+    }
+
+    fn read_number(&self, text: &str) -> Result<Value, Message> {
+        let number = text.parse::<f64>().ok().filter(|number| number.is_finite());
+        let number = number.ok_or_else(|| msg!("value-not-number", value = excerpt(text)))?;
+        if self.kind == FieldKind::Integer && number.fract() != 0.0 {
+            return Err(msg!("value-not-whole", value = excerpt(text)));
+        }
+        let outside = self.minimum.is_some_and(|low| number < low)
+            || self.maximum.is_some_and(|high| number > high)
+            || self.exclusive_minimum.is_some_and(|low| number <= low)
+            || self.exclusive_maximum.is_some_and(|high| number >= high);
+        if outside && self.choices.is_empty() {
+            return Err(msg!("value-out-of-range", value = excerpt(text), range = self.range().unwrap_or_default()));
+        }
+        Ok(if self.kind == FieldKind::Integer { Value::from(number as i64) } else { Value::from(number) })
+    }
+}
+
+fn read_bool(text: &str) -> Result<bool, Message> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(msg!("value-not-bool", value = excerpt(text))),
+    }
+}

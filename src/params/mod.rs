@@ -1,0 +1,149 @@
+//! Every parameter, declared once. The form, flags, validation, OpenAPI and the reference derive from the groups here.
+//!
+//! Beside JSON Schema's own keywords, a declaration may carry the `x-` keys that [`Field`] reads.
+
+/// Declares one group of the form: `name: Type = default`.
+macro_rules! group {
+    ($name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty = $default:expr,)* }) => {
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $kind,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+    };
+}
+
+/// Declares the values that a parameter can take.
+macro_rules! choice {
+    ($name:ident { $($variant:ident = $text:literal),* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                formatter.write_str(match self { $(Self::$variant => $text,)* })
+            }
+        }
+    };
+}
+
+mod data;
+mod device;
+mod evaluation;
+mod field;
+mod job;
+mod logging;
+mod quantization;
+mod request;
+mod training;
+mod tuning;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use data::{Data, Truncation};
+pub use device::{Device, DeviceChoice};
+pub use evaluation::Evaluation;
+pub use field::{Field, FieldKind, plain};
+pub use job::{Job, Task};
+pub use logging::Logging;
+pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
+pub use request::{Request, unknown_parameter};
+pub use training::{Scheduler, Training};
+pub use tuning::Tuning;
+
+/// Parameters by their flat names.
+pub type Values = Map<String, Value>;
+
+macro_rules! params {
+    ($($group:ident: $kind:ty,)*) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        pub struct Params {
+            $(#[serde(flatten)] pub $group: $kind,)*
+        }
+
+        /// The groups, in the form's order.
+        pub const GROUPS: &[&str] = &[$(stringify!($group)),*];
+
+        /// Every parameter, in the form's order.
+        pub fn fields() -> &'static [Field] {
+            static FIELDS: std::sync::LazyLock<Vec<Field>> =
+                std::sync::LazyLock::new(|| [$(Field::of_group::<$kind>(stringify!($group))),*].concat());
+            &FIELDS
+        }
+    };
+}
+
+params! {
+    job: Job,
+    quantization: Quantization,
+    data: Data,
+    tuning: Tuning,
+    training: Training,
+    device: Device,
+    evaluation: Evaluation,
+    logging: Logging,
+}
+
+/// The parameter with this name or alias.
+pub fn field(name: &str) -> Option<&'static Field> {
+    fields().iter().find(|field| field.names().any(|known| known == name))
+}
+
+/// The entries of a comma-separated parameter.
+pub fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', '，', ' ']).filter(|entry| !entry.is_empty())
+}
+
+/// Whether an entry of a module list, such as `q_proj`, means the linear layer at `path`. PEFT's rule.
+pub fn names_module(entry: &str, path: &str) -> bool {
+    entry == "all-linear" || path.strip_suffix(entry).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+}
+
+impl Params {
+    pub fn values(&self) -> Values {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(values)) => values,
+            _ => unreachable!("parameters are a flat object"),
+        }
+    }
+
+    pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {
+        let per_step = self.training.rows_per_step();
+        (if self.data.drop_last { train_rows / per_step } else { train_rows.div_ceil(per_step) }) as u64
+    }
+
+    /// `max_steps` replaces `epochs`, as it does in transformers.
+    pub fn total_steps(&self, train_rows: usize) -> u64 {
+        let by_epochs = self.steps_per_epoch(train_rows) * u64::from(self.training.epochs);
+        self.training.max_steps.map_or(by_epochs, u64::from)
+    }
+
+    /// The differences that would make a resumed run another run.
+    pub fn changes_since(&self, earlier: &Params) -> Vec<String> {
+        self.differences(earlier, |field| !field.may_change_on_resume)
+    }
+
+    /// `name: old → new` for each of the chosen parameters that differs and has an effect.
+    pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<String> {
+        let (old, new) = (earlier.values(), self.values());
+        let show = |value: &Value| if value.is_null() { "–".to_owned() } else { crate::i18n::excerpt(&plain(value)) };
+        fields()
+            .iter()
+            .filter(|field| chosen(field) && field.applies(&new) && old[&field.name] != new[&field.name])
+            .map(|field| format!("{}: {} → {}", field.name, show(&old[&field.name]), show(&new[&field.name])))
+            .collect()
+    }
+}

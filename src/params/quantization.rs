@@ -1,0 +1,39 @@
+use crate::catalog::{QUANTIZERS, valid_quantizers};
+use crate::fault::Findings;
+use crate::msg;
+
+choice!(QuantMethod { Bnb = "bnb" });
+choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
+choice!(ComputeDtype { Float32 = "float32", Bfloat16 = "bfloat16", Float16 = "float16" });
+
+group! {
+    Quantization {
+        #[schemars(extend("enum" = [0, 1, 2, 3, 4, 8], "x-aliases" = ["quantization_bit"]))]
+        quant_bits: u8 = 0,
+        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8]}, "x-refused" = {
+            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-bnb", "bitsandbytes": "quant-use-bnb",
+        }))]
+        quant_method: Option<QuantMethod> = None,
+        #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
+        bnb_4bit_compute_dtype: Option<ComputeDtype> = None,
+        #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
+        bnb_4bit_quant_type: QuantType = QuantType::Nf4,
+        #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
+        bnb_4bit_use_double_quant: bool = true,
+    }
+}
+
+impl Quantization {
+    /// Bits without a method mean `bnb`. A method without bits is an error, never a float run.
+    pub(super) fn settle(&mut self, findings: &mut Findings) {
+        let unquantized = self.quant_bits == 0 && self.quant_method.is_none();
+        if unquantized || findings.has_error("quant_method") {
+            return;
+        }
+        let method = *self.quant_method.get_or_insert(QuantMethod::Bnb);
+        if !QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&self.quant_bits)) {
+            let (method, bits) = (method.to_string(), u32::from(self.quant_bits));
+            findings.error("quant_bits", msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Turns names and values as people give them into checked parameters.
+
+use serde_json::Value;
+
+use super::{GROUPS, Params, Values, field, fields};
+use crate::fault::Findings;
+use crate::i18n::{Message, excerpt};
+use crate::msg;
+
+/// Parameters gathered from layers, such as a job file and then flags.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    given: Values,
+    /// Those that a resolved job brought along. It holds every parameter, so the idle ones earn no warning.
+    inherited: Vec<String>,
+    findings: Findings,
+}
+
+impl Request {
+    pub fn new(values: impl IntoIterator<Item = (String, Value)>) -> Request {
+        Request::default().with(values)
+    }
+
+    /// Starts from the parameters of an earlier job.
+    pub fn inheriting(values: impl IntoIterator<Item = (String, Value)>) -> Request {
+        let request = Request::new(values);
+        Request { inherited: request.given.keys().cloned().collect(), ..request }
+    }
+
+    /// Lays values over the earlier ones. Null or an empty text brings back the default.
+    pub fn with(mut self, values: impl IntoIterator<Item = (String, Value)>) -> Request {
+        let mut layer = Values::new();
+        for (typed_name, given) in values {
+            let Some(field) = field(&canonical(&typed_name)) else {
+                self.findings.error(&excerpt(&typed_name), unknown_parameter(&typed_name));
+                continue;
+            };
+            if layer.insert(field.name.clone(), given.clone()).is_some_and(|other| other != given) {
+                self.findings.error(&field.name, msg!("param-given-twice", name = &field.name));
+            }
+        }
+        self.inherited.retain(|name| !layer.contains_key(name));
+        self.given.extend(layer);
+        self
+    }
+
+    /// The parameters and all that is wrong with them. A faulty value is left at its default.
+    pub fn resolve(self) -> (Params, Findings) {
+        let Request { given, inherited, mut findings } = self;
+        let (mut values, mut chosen) = (Values::new(), Vec::new());
+        for field in fields() {
+            match given.get(&field.name).map(|value| field.read(value)) {
+                None | Some(Ok(Value::Null)) => {}
+                Some(Ok(value)) => {
+                    values.insert(field.name.clone(), value);
+                    chosen.extend((!inherited.contains(&field.name)).then_some(field));
+                }
+                Some(Err(message)) => findings.error(&field.name, message),
+            }
+            if field.required && !values.contains_key(&field.name) {
+                findings.error(&field.name, msg!("param-required", name = &field.name));
+            }
+        }
+        let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
+        params.quantization.settle(&mut findings);
+        params.device.settle(&mut findings);
+
+        let resolved = params.values();
+        for field in chosen.into_iter().filter(|field| !field.applies(&resolved)) {
+            findings.warn(&field.name, msg!("param-no-effect", name = &field.name, condition = field.condition()));
+        }
+        (params, findings)
+    }
+}
+
+/// `Training.Learning-Rate` is `learning_rate`.
+fn canonical(typed: &str) -> String {
+    let name = typed.trim().to_lowercase().replace('-', "_");
+    match name.split_once('.') {
+        Some((group, rest)) if GROUPS.contains(&group) => rest.to_owned(),
+        _ => name,
+    }
+}
+
+pub fn unknown_parameter(typed: &str) -> Message {
+    let name = excerpt(&canonical(typed));
+    let likeness = |known: &str| strsim::jaro_winkler(&name, known) + strsim::sorensen_dice(&name, known);
+    let nearest = fields()
+        .iter()
+        .flat_map(|field| field.names().map(move |known| (likeness(known), field)))
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, field)| field.name.clone());
+    msg!("param-unknown", name = excerpt(typed), nearest = nearest.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::params::QuantMethod;
+
+    fn values(json: Value) -> Values {
+        serde_json::from_value(json).unwrap()
+    }
+
+    fn request(json: Value) -> Request {
+        Request::new(values(json!({"model": "a/b", "data_path": "d.json"}))).with(values(json))
+    }
+
+    #[test]
+    fn text_aliases_and_groups_name_the_same_parameters() {
+        let (params, findings) =
+            request(json!({"lr": "1e-3", "tuning.lora-r": 8.0, "shuffle": "No", "quantization_bit": "4"})).resolve();
+        assert_eq!(findings.errors, []);
+        assert_eq!((params.training.learning_rate, params.tuning.lora_rank, params.data.shuffle), (1e-3, 8, false));
+        assert_eq!(params.quantization.quant_method, Some(QuantMethod::Bnb));
+    }
+
+    #[test]
+    fn every_fault_is_reported_at_once() {
+        let given = json!({"lerning_rate": 1, "epochs": 0, "lora_rank": 1.5, "model": "", "truncation": "middle"});
+        let (_, findings) = request(given).resolve();
+        let found: Vec<_> = findings.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
+        let expected = [
+            ("lerning_rate", "param-unknown"),
+            ("model", "param-required"),
+            ("truncation", "value-not-a-choice"),
+            ("lora_rank", "value-not-whole"),
+            ("epochs", "value-out-of-range"),
+        ];
+        assert_eq!(found, expected);
+        assert!(findings.errors[0].message.to_string().contains("learning_rate"));
+    }
+
+    #[test]
+    fn a_later_layer_wins_but_one_layer_may_not_contradict_itself() {
+        let (params, _) =
+            request(json!({"lr": 0.1, "epochs": 7})).with(values(json!({"learning_rate": 0.2}))).resolve();
+        assert_eq!((params.training.learning_rate, params.training.epochs), (0.2, 7));
+        let (_, findings) = request(json!({"lr": 0.1, "learning_rate": 0.2})).resolve();
+        assert_eq!(findings.errors[0].message.key, "param-given-twice");
+    }
+
+    #[test]
+    fn a_parameter_without_effect_earns_a_warning() {
+        let (_, findings) = request(json!({"bnb_4bit_quant_type": "nf4"})).resolve();
+        assert_eq!(findings.warnings[0].field, "bnb_4bit_quant_type");
+        let (params, findings) = request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
+        assert_eq!(findings.warnings, []);
+        let (again, findings) =
+            Request::inheriting(params.values()).with(values(json!({"quant_bits": 0, "quant_method": null}))).resolve();
+        assert_eq!((again.training, findings.warnings), (params.training, vec![]));
+    }
+
+    #[test]
+    fn no_value_makes_resolving_panic() {
+        let odd = [json!(-1), json!(1e300), json!("nan"), json!(4294967296_u64), json!([]), json!({}), json!("💥")];
+        for field in fields().iter().filter(|field| field.kind != crate::params::FieldKind::Text) {
+            let refused = |value: &&Value| request(json!({&field.name: value})).resolve().1.has_error(&field.name);
+            assert!(odd.iter().filter(refused).count() >= 4, "{}", field.name);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What passes between `nibble` and a trainer. The run folder is the whole protocol of training.
+
+mod events;
+mod folder;
+mod hardware;
+mod state;
+mod summary;
+
+pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history};
+pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format};
+pub use hardware::{DoctorCheck, Gpu, Hardware};
+pub use state::{Outcome, Progress, RunState};
+pub use summary::{Metrics, Summary};
+
+/// The trainer's exit codes besides 0 and 1.
+pub mod exit {
+    pub const USER_MISTAKE: u8 = 2;
+    /// The one failure that the trainer cannot count on writing down.
+    pub const DISK_FULL: u8 = 74;
+    /// Another trainer holds the folder; nothing was written.
+    pub const BUSY: u8 = 75;
+
+    /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
+    pub fn is_users_mistake(message: &crate::i18n::Message) -> bool {
+        let others = ["disk-full", "out-of-memory", "loss-diverged", "cli-stopped"];
+        !message.key.starts_with("trainer-") && !others.contains(&message.key.as_str())
+    }
+}

@@ -1,0 +1,29 @@
+//! `summary.json`: the result of a finished run.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Figures by name, such as `loss`. One that was not finite is left out.
+pub type Metrics = BTreeMap<String, f64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    pub format_version: u64,
+    pub steps: u64,
+    pub skipped_steps: u64,
+    /// Steps only: no loading, evaluation or saving.
+    pub train_seconds: f64,
+    pub tokens: u64,
+    pub target_tokens: u64,
+    pub tokens_per_second: f64,
+    /// The trainer's peak resident set; on a GPU, its peak allocation there.
+    pub peak_memory_mib: u64,
+    pub device: String,
+    /// What running the result needs: the base as quantized, plus the adapter.
+    pub model_bytes: u64,
+    pub eval_before: Option<Metrics>,
+    pub eval: Option<Metrics>,
+}

@@ -1,0 +1,127 @@
+//! One flag for each declared parameter, job files, and `--update`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use nibble::files::unreadable;
+use nibble::i18n::{Lang, Message};
+use nibble::msg;
+use nibble::params::{self, Field, FieldKind, Request, Values, plain};
+use nibble::run::check_format;
+use serde_json::Value;
+
+/// Single-dash forms, which clap has no place for.
+const SHORT_FORMS: &[(&str, &str)] = &[
+    ("-cpu", "--use-cpu"),
+    ("-tbz", "--train-batch-size"),
+    ("-vbz", "--valid-batch-size"),
+    ("-wd", "--weight-decay"),
+    ("-ts", "--total-samples"),
+    ("-ns", "--num-samples"),
+    ("-update", "--update"),
+];
+
+pub fn expand_short_form(argument: OsString) -> OsString {
+    let text = argument.to_str().unwrap_or_default();
+    let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+    let long = SHORT_FORMS.iter().find(|(short, _)| *short == flag).map(|(_, long)| format!("{long}{value}"));
+    long.map_or(argument, OsString::from)
+}
+
+/// Only the flags that were really given, so that no default overrides a job file.
+pub struct ParameterFlags {
+    given: Values,
+    updates: Vec<String>,
+}
+
+impl ParameterFlags {
+    pub fn is_empty(&self) -> bool {
+        self.given.is_empty() && self.updates.is_empty()
+    }
+
+    /// Flags go over what the request holds, and `--update` over the flags.
+    pub fn apply_to(self, request: Request) -> Result<Request, Message> {
+        let mut request = request.with(self.given);
+        for item in self.updates.iter().flat_map(|update| update.split_whitespace()) {
+            let (name, typed) = item.split_once('=').ok_or_else(|| msg!("cli-bad-update", item = item))?;
+            let value = match typed {
+                "null" | "~" => Value::Null,
+                list if list.starts_with('[') => serde_saphyr::from_str(list).unwrap_or_else(|_| list.into()),
+                single => single.trim_matches(['"', '\'']).into(),
+            };
+            request = request.with([(name.to_owned(), value)]);
+        }
+        Ok(request)
+    }
+}
+
+fn flag(field: &Field, lang: Lang) -> Arg {
+    let long = field.name.replace('_', "-");
+    let mut aliases: Vec<String> = field.names().flat_map(|name| [name.clone(), name.replace('_', "-")]).collect();
+    aliases.dedup();
+    aliases.retain(|alias| *alias != long);
+
+    let mut help = field.wording(lang, "help").unwrap_or_default();
+    if !plain(&field.default).is_empty() {
+        help += &format!(" [{}]", plain(&field.default));
+    }
+    let choices: Vec<String> = field.choices.iter().map(plain).collect();
+    let flag = Arg::new(field.name.clone())
+        .long(long)
+        .aliases(aliases)
+        .help(help)
+        .help_heading(lang.text(&format!("group-{}", field.group)))
+        .value_name(if choices.is_empty() { format!("{:?}", field.kind).to_uppercase() } else { choices.join("|") });
+    match field.kind {
+        FieldKind::Bool => flag.num_args(0..=1).default_missing_value("true"),
+        _ => flag.allow_negative_numbers(true),
+    }
+}
+
+impl clap::Args for ParameterFlags {
+    fn augment_args(command: Command) -> Command {
+        let update = Arg::new("update").long("update").value_name("\"a=1 b=2\"").action(ArgAction::Append);
+        let lang = Lang::from_env();
+        command
+            .arg(update.help("Overrides the file and the flags"))
+            .args(params::fields().iter().map(|field| flag(field, lang)))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for ParameterFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |field: &Field| Some((field.name.clone(), matches.get_one::<String>(&field.name)?.as_str().into()));
+        Ok(ParameterFlags {
+            given: params::fields().iter().filter_map(given).collect(),
+            updates: matches.get_many("update").into_iter().flatten().cloned().collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+/// A flat object of parameters, or one with an object for each group. A run's own `job.json` is one too.
+pub fn read_job_file(path: &Path) -> Result<Request, Message> {
+    let text = nibble::dataset::read_text(path)?;
+    let parsed = match serde_json::from_str(&text) {
+        Err(_) if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) => {
+            serde_saphyr::from_str(&text).map_err(|error| unreadable(path, error))
+        }
+        json => json.map_err(|error| unreadable(path, error)),
+    };
+    let Value::Object(mut values) = parsed? else { return Err(msg!("cli-job-not-object", path = path)) };
+    let version = values.remove("format_version");
+    check_format(path, version.as_ref().unwrap_or(&Value::Null))?;
+    let flat = values.into_iter().flat_map(|(name, value)| match value {
+        Value::Object(group) if params::GROUPS.contains(&name.as_str()) => group.into_iter().collect(),
+        single => vec![(name, single)],
+    });
+    Ok(if version.is_some() { Request::inheriting(flat) } else { Request::new(flat) })
+}

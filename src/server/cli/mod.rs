@@ -1,0 +1,132 @@
+//! The command line. Results go to standard output, progress to standard error.
+
+mod doctor;
+mod flags;
+mod inspect;
+mod progress;
+mod train;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Parser, Subcommand};
+use nibble::fault::{Fault, Findings};
+use nibble::files::{absolute, xdg_folder};
+use nibble::i18n::{Lang, Message};
+use nibble::params::unknown_parameter;
+use nibble::run::exit;
+
+use flags::ParameterFlags;
+
+/// Quantized training from a page, an API or the command line.
+#[derive(Parser)]
+#[command(name = "nibble", version, args_override_self = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serves the pages and the API, and trains the queued jobs
+    Serve {
+        /// A loopback address and port
+        #[arg(long, default_value = "127.0.0.1:7860")]
+        addr: String,
+        /// Holds the queue, the runs and the uploads [default: ~/.local/share/nibble/data]
+        #[arg(long, alias = "data_dir")]
+        data_dir: Option<String>,
+        /// How many jobs train at once
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+        slots: u16,
+    },
+    /// Trains one job in the foreground. Run again on the same folder, it resumes
+    Train {
+        /// Parameters as JSON or YAML; flags override them
+        job: Option<PathBuf>,
+        /// The run's folder
+        #[arg(long, alias = "output_dir", value_name = "RUN")]
+        output_dir: String,
+        #[command(flatten)]
+        flags: ParameterFlags,
+    },
+    /// Looks at data without training on it
+    #[command(subcommand)]
+    Data(DataCommand),
+    /// Reports libtorch and the devices, then trains a tiny model on each and compares with the CPU
+    Doctor,
+}
+
+#[derive(Subcommand)]
+enum DataCommand {
+    /// Prints a file's rows as the task will see them, as JSON
+    Inspect {
+        path: String,
+        #[command(flatten)]
+        flags: ParameterFlags,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let lang = Lang::from_env();
+    ExitCode::from(parse().and_then(|command| run(command, lang)).unwrap_or_else(|error| report(&error, lang)))
+}
+
+fn parse() -> Result<Command> {
+    let typed: Vec<_> = std::env::args_os().map(flags::expand_short_form).collect();
+    let takes_parameters = typed.get(1).is_some_and(|command| command == "train" || command == "data");
+    Arguments::try_parse_from(typed).map(|arguments| arguments.command).map_err(|error| {
+        match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
+            Some(flag) if takes_parameters && error.kind() == ErrorKind::UnknownArgument && flag.starts_with("--") => {
+                unknown_parameter(&flag[2..]).into()
+            }
+            _ => error.exit(),
+        }
+    })
+}
+
+fn run(command: Command, lang: Lang) -> Result<u8> {
+    match command {
+        Command::Serve { addr, data_dir, slots } => {
+            let default = || xdg_folder("XDG_DATA_HOME", ".local/share").join("nibble/data");
+            let data_dir = data_dir.map_or_else(default, |typed| absolute(&typed));
+            let runtime = tokio::runtime::Runtime::new()?;
+            let served = runtime.block_on(crate::serve::serve(&addr, &data_dir, slots.into(), lang));
+            // A check that is waiting on the network must not hold up the exit.
+            runtime.shutdown_background();
+            served.map(|()| 0)
+        }
+        Command::Train { job, output_dir, flags } => train::run(job.as_deref(), &absolute(&output_dir), flags, lang),
+        Command::Data(DataCommand::Inspect { path, flags }) => inspect::run(&path, flags, lang).map(|()| 0),
+        Command::Doctor => doctor::run(lang),
+    }
+}
+
+fn print_error(text: &str, lang: Lang) {
+    eprintln!("{}{text}", lang.text("cli-error"));
+}
+
+/// Prints the error and gives its exit code.
+fn report(error: &anyhow::Error, lang: Lang) -> u8 {
+    let print_fault = |fault: &Fault| print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang);
+    if let Some(findings) = error.downcast_ref::<Findings>() {
+        findings.errors.iter().for_each(print_fault);
+    } else if let Some(fault) = error.downcast_ref::<Fault>() {
+        print_fault(fault);
+    } else if let Some(message) = error.downcast_ref::<Message>() {
+        print_error(&message.render(lang), lang);
+        return if exit::is_users_mistake(message) { exit::USER_MISTAKE } else { 1 };
+    } else {
+        print_error(&format!("{error:#}"), lang);
+        return 1;
+    }
+    exit::USER_MISTAKE
+}
+
+/// A closed pipe is an error here, where `println!` would panic.
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    use std::io::Write;
+    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}

@@ -1,0 +1,79 @@
+//! A run's progress on standard error: a bar on a terminal, and now and then a line in a log.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nibble::i18n::{Lang, Message};
+use nibble::msg;
+use nibble::run::{Phase, RunState};
+
+use crate::wording;
+
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Display {
+    lang: Lang,
+    bar: ProgressBar,
+    /// What is said only once.
+    said: Vec<Message>,
+    last_line: Option<(Option<Phase>, Instant)>,
+}
+
+impl Display {
+    pub fn new(lang: Lang) -> Display {
+        let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("a valid template");
+        Display { lang, bar: ProgressBar::new(1).with_style(style), said: Vec::new(), last_line: None }
+    }
+
+    pub fn say(&mut self, message: &Message) {
+        if !self.said.contains(message) {
+            self.said.push(message.clone());
+            self.print(&message.render(self.lang));
+        }
+    }
+
+    pub fn warn(&mut self, message: &Message) {
+        self.say(&msg!("cli-warning", message = message.clone()));
+    }
+
+    pub fn show(&mut self, state: &RunState) {
+        self.say_news(state);
+        let progress = &state.progress;
+        let line = wording::activity(progress, self.lang).join(" · ");
+        if !self.bar.is_hidden() {
+            self.bar.set_length(progress.phase_total.max(1));
+            self.bar.set_position(progress.phase_done);
+            self.bar.set_message(line);
+        } else if !line.is_empty()
+            && self.last_line.is_none_or(|(phase, at)| phase != progress.phase || at.elapsed() > LINE_INTERVAL)
+        {
+            self.last_line = Some((progress.phase, Instant::now()));
+            self.print(&line);
+        }
+    }
+
+    pub fn finish(&mut self, state: &RunState) {
+        self.say_news(state);
+        self.bar.finish_and_clear();
+        if let (Some(before), Some(after)) = (&state.sample_before, &state.sample_after) {
+            // Generated text may hold control characters, which a terminal would obey.
+            let safe = |text: Option<&String>| text.map(|text| text.replace(char::is_control, " ")).unwrap_or_default();
+            let (prompt, before, after) =
+                (safe(Some(&after.prompt)), safe(before.outputs.first()), safe(after.outputs.first()));
+            self.say(&msg!("cli-sample", prompt = prompt, before = before, after = after));
+        }
+    }
+
+    fn say_news(&mut self, state: &RunState) {
+        if let Some(device) = &state.progress.device {
+            self.say(&msg!("cli-device", device = device));
+        }
+        state.warnings.iter().for_each(|warning| self.warn(warning));
+    }
+
+    /// A closed terminal must not end the run.
+    fn print(&self, line: &str) {
+        self.bar.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
+    }
+}

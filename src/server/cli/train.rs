@@ -1,0 +1,102 @@
+//! `nibble train`: one job in the foreground, with no server.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use nibble::i18n::{Lang, Message, list};
+use nibble::msg;
+use nibble::params::{Params, Request};
+use nibble::preflight;
+use nibble::run::{Outcome, RunFolder, RunState};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::flags::{ParameterFlags, read_job_file};
+use super::progress::Display;
+use crate::trainer::{Attempt, Poll};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, lang: Lang) -> Result<u8> {
+    let folder = RunFolder::new(output_dir);
+    let earlier = folder.read_job()?;
+    let request = match (job_file, &earlier) {
+        (Some(path), _) => read_job_file(path)?,
+        (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => Request::inheriting(earlier.values()),
+        (None, _) => Request::default(),
+    };
+    let checked = preflight::check(flags.apply_to(request)?, None)?;
+    let mut display = Display::new(lang);
+    checked.warnings.iter().for_each(|warning| display.warn(&warning.message));
+    claim(&folder, &checked.params, earlier.as_ref())?;
+
+    if folder.read_summary()?.is_some() {
+        eprintln!("{}", msg!("cli-already-finished", path = output_dir).render(lang));
+    } else {
+        let (outcome, state) = train(&folder, &mut display)?;
+        display.finish(&state);
+        match outcome {
+            Outcome::Finished => eprintln!("{}", msg!("cli-finished", path = folder.model().as_path()).render(lang)),
+            Outcome::Stopped => return Err(msg!("cli-stopped").into()),
+            Outcome::Failed(message) => return Err(message.into()),
+        }
+    }
+    super::print_json(&folder.read_summary()?).map(|()| 0)
+}
+
+fn has_progress(folder: &RunFolder) -> bool {
+    !folder.checkpoint_steps().is_empty() || folder.model().exists()
+}
+
+/// Writes `job.json`, unless that would spoil what the folder holds.
+fn claim(folder: &RunFolder, params: &Params, earlier: Option<&Params>) -> Result<()> {
+    let finished = folder.read_summary()?.is_some();
+    match earlier {
+        // The trainer would replace `model/`.
+        None if has_progress(folder) || finished => return Err(msg!("cli-folder-in-use", path = folder.path()).into()),
+        Some(earlier) if has_progress(folder) => refuse_changes(params, earlier, finished)?,
+        _ => {}
+    }
+    if earlier.is_some() && folder.lock()?.is_none() {
+        return Err(msg!("run-busy", path = folder.path()).into());
+    }
+    if !finished {
+        folder.write_job(params)?;
+        folder.clear_stop()?;
+    }
+    Ok(())
+}
+
+fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(), Message> {
+    // No trainer will look at a finished run's data again, so there even a harmless change means another job.
+    let changes = if finished { params.differences(earlier, |_| true) } else { params.changes_since(earlier) };
+    if changes.is_empty() { Ok(()) } else { Err(msg!("resume-settings-changed", changes = list(changes))) }
+}
+
+fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState)> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    // A second Ctrl-C ends this process at once, and the trainer with it.
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&interrupted))?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
+    let mut attempt = Attempt::start(folder, |command| {
+        command.args(["--parent", &std::process::id().to_string()]);
+    })?;
+    let mut stopping = false;
+    loop {
+        match attempt.poll() {
+            Poll::Unchanged => {}
+            Poll::Changed => display.show(&attempt.state),
+            Poll::Ended(outcome) => return Ok((outcome, attempt.state)),
+            Poll::Died => return Ok((Outcome::Failed(msg!("trainer-killed")), attempt.state)),
+        }
+        if interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut stopping, true) {
+            folder.request_stop()?;
+            display.say(&msg!("cli-stopping"));
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}

@@ -1,0 +1,84 @@
+//! A job as it is stored.
+
+use nibble::i18n::{Lang, Message};
+use nibble::params::Params;
+use nibble::run::{RunState, Summary};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub type JobId = i64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, sqlx::Type)]
+#[serde(rename_all = "lowercase")]
+#[sqlx(rename_all = "lowercase")]
+pub enum Status {
+    Queued,
+    Running,
+    Stopping,
+    Stopped,
+    Succeeded,
+    Failed,
+}
+
+impl Status {
+    pub const ALL: [Status; 6] =
+        [Status::Queued, Status::Running, Status::Stopping, Status::Stopped, Status::Succeeded, Status::Failed];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn label(self, lang: Lang) -> String {
+        lang.text(&format!("status-{}", self.name()))
+    }
+
+    /// Whether it will change without anyone's doing.
+    pub fn is_active(self) -> bool {
+        matches!(self, Status::Queued | Status::Running | Status::Stopping)
+    }
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Job {
+    pub id: JobId,
+    pub status: Status,
+    /// Among the waiting jobs, from 1.
+    pub queue_position: Option<u32>,
+    #[sqlx(json)]
+    pub params: Params,
+    /// Those of the check at submission, by field.
+    #[sqlx(json)]
+    pub warnings: Vec<nibble::fault::Fault>,
+    #[sqlx(json)]
+    pub state: RunState,
+    #[sqlx(json(nullable))]
+    pub summary: Option<Summary>,
+    #[sqlx(json(nullable))]
+    pub error: Option<Message>,
+    pub request_hash: Option<String>,
+    pub created_at: i64,
+    pub started_at: Option<i64>,
+    pub finished_at: Option<i64>,
+}
+
+/// Makes a repeated request give the job that the first one made.
+pub struct Idempotency {
+    pub key: String,
+    pub request_hash: String,
+}
+
+impl Job {
+    /// The trainer has seen all of the data, so its notes on it replace those of the quick check.
+    pub fn current_warnings(&self) -> Vec<(Option<&str>, &Message)> {
+        let trainer_has_read = self.state.plan.is_some();
+        let at_submission =
+            self.warnings.iter().filter(|fault| !(trainer_has_read && fault.message.key.starts_with("data-")));
+        let mut warnings: Vec<_> = at_submission.map(|fault| (Some(&*fault.field), &fault.message)).collect();
+        for message in &self.state.warnings {
+            if !warnings.iter().any(|(_, known)| *known == message) {
+                warnings.push((None, message));
+            }
+        }
+        warnings
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting `nibble-trainer` and following it. The command line and the queue both do it this way.
+
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nibble::files::unwritable;
+use nibble::i18n::Message;
+use nibble::msg;
+use nibble::run::{EventReader, Hardware, Outcome, RunFolder, RunState, exit};
+
+const PROGRAM: &str = "nibble-trainer";
+
+/// The trainer beside this program, or else the one on `PATH`.
+pub fn command() -> Command {
+    let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
+    let mut command = Command::new(beside.unwrap_or_else(|| PROGRAM.into()));
+    command.stdin(Stdio::null());
+    command
+}
+
+pub fn cannot_start(detail: impl ToString) -> Message {
+    msg!("trainer-cannot-start", detail = detail.to_string().trim())
+}
+
+pub fn hardware() -> Result<Hardware, Message> {
+    let output = command().arg("hardware").output().map_err(cannot_start)?;
+    serde_json::from_slice(&output.stdout).map_err(|_| cannot_start(String::from_utf8_lossy(&output.stderr)))
+}
+
+/// The last whole lines of a file, within `bytes`.
+pub fn tail(path: &Path, bytes: u64) -> String {
+    let read = || -> std::io::Result<String> {
+        let mut file = File::open(path)?;
+        let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+        let mut end = Vec::new();
+        file.take(bytes).read_to_end(&mut end)?;
+        let text = String::from_utf8_lossy(&end);
+        let whole_lines = text.split_once('\n').filter(|(_, rest)| start > 0 && !rest.is_empty());
+        Ok(whole_lines.map_or(&*text, |(_, rest)| rest).to_owned())
+    };
+    read().unwrap_or_default()
+}
+
+/// One trainer's time on a run folder.
+pub struct Attempt {
+    pub state: RunState,
+    folder: RunFolder,
+    events: EventReader,
+    child: Option<Child>,
+    exit: Option<ExitStatus>,
+}
+
+pub enum Poll {
+    Unchanged,
+    Changed,
+    Ended(Outcome),
+    /// It was killed before it could say how it ended.
+    Died,
+}
+
+impl Attempt {
+    /// Follows whichever trainer holds the folder.
+    pub fn attach(folder: &RunFolder) -> Attempt {
+        let events = EventReader::new(folder.events(), 0);
+        let mut attempt =
+            Attempt { state: RunState::default(), folder: folder.clone(), events, child: None, exit: None };
+        attempt.read_events();
+        attempt
+    }
+
+    /// `adjust` may add arguments and variables to the trainer's command.
+    pub fn start(folder: &RunFolder, adjust: impl FnOnce(&mut Command)) -> Result<Attempt, Message> {
+        let mut attempt = Attempt::attach(folder);
+        attempt.state.outcome = None;
+        let log = || {
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(folder.log())
+                .map_err(|error| unwritable(&folder.log(), error))
+        };
+        let mut command = command();
+        // In a group of its own, so that Ctrl-C reaches only this program, which then asks for a clean stop.
+        command.arg("run").arg(folder.path()).stdout(log()?).stderr(log()?).process_group(0);
+        adjust(&mut command);
+        attempt.child = Some(command.spawn().map_err(cannot_start)?);
+        Ok(attempt)
+    }
+
+    pub fn exit_code(&self) -> Option<u8> {
+        self.exit?.code()?.try_into().ok()
+    }
+
+    pub fn poll(&mut self) -> Poll {
+        if let Some(Ok(Some(status))) = self.child.as_mut().map(Child::try_wait) {
+            (self.child, self.exit) = (None, Some(status));
+        }
+        // Looked at before the events, so that a trainer's last words are never missed.
+        let alive = self.child.is_some() || self.folder.is_live();
+        let changed = self.read_events();
+        match (&self.state.outcome, self.exit_code()) {
+            _ if alive && changed => Poll::Changed,
+            _ if alive => Poll::Unchanged,
+            (Some(outcome), _) => Poll::Ended(outcome.clone()),
+            (None, Some(exit::DISK_FULL)) => Poll::Ended(Outcome::Failed(msg!("disk-full", path = self.folder.path()))),
+            (None, Some(exit::BUSY)) => Poll::Died,
+            (None, _) if self.exit.is_none_or(|status| status.signal().is_some()) => Poll::Died,
+            (None, _) => Poll::Ended(Outcome::Failed(cannot_start(tail(&self.folder.log(), 400)))),
+        }
+    }
+
+    fn read_events(&mut self) -> bool {
+        self.events.drain().map(|record| self.state.apply(record)).count() > 0
+    }
+}

@@ -1,0 +1,43 @@
+//! A flat object, sent as JSON or as either kind of form.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Multipart, Request};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use nibble::msg;
+use nibble::params::Values;
+
+use crate::web::{Problem, form_values};
+
+pub struct Flat(pub Values);
+
+impl<S: Send + Sync> FromRequest<S> for Flat {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Flat, Response> {
+        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let says_json = kind.contains("json");
+        if kind.starts_with("multipart/") {
+            let form = Multipart::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+            return read_multipart(form).await.map(Flat).map_err(IntoResponse::into_response);
+        }
+        let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        // `curl -d` calls JSON a form.
+        if !says_json && !bytes.starts_with(b"{") {
+            return Ok(Flat(form_values(bytes)));
+        }
+        serde_json::from_slice(bytes).map(Flat).map_err(|error| {
+            let detail = nibble::i18n::excerpt(&error.to_string());
+            Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail)).into_response()
+        })
+    }
+}
+
+async fn read_multipart(mut form: Multipart) -> Result<Values, axum::extract::multipart::MultipartError> {
+    let mut values = Values::new();
+    while let Some(field) = form.next_field().await? {
+        values.insert(field.name().unwrap_or_default().to_owned(), field.text().await?.into());
+    }
+    Ok(values)
+}

@@ -1,0 +1,89 @@
+//! What a run's folder holds.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::Component;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use nibble::msg;
+use nibble::run::{self, Event, RunFolder};
+use tokio::task::spawn_blocking;
+use tokio_util::io::ReaderStream;
+use tower_http::services::ServeFile;
+use zip::write::SimpleFileOptions;
+
+use crate::store::{Job, Status};
+use crate::web::{Problem, Shared};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<Json<Vec<Event>>, Problem> {
+    let path = app.queue.folder(job.id).events();
+    let mut events = spawn_blocking(|| run::history(path)).await?;
+    events.retain(|event| matches!(event, Event::Step(_)));
+    Ok(Json(events))
+}
+
+pub async fn log(State(app): State<Shared>, job: Job, request: Request) -> Result<Response, Problem> {
+    let path = app.queue.folder(job.id).log();
+    if path.exists() { send(&path, request).await } else { Ok(([(header::CONTENT_TYPE, TEXT)], "").into_response()) }
+}
+
+pub async fn file(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+    request: Request,
+) -> Result<Response, Problem> {
+    let inside = std::path::Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+    let path = app.queue.folder(job.id).path().join(&name);
+    if !inside || !path.is_file() {
+        return Err(Problem::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = nibble::i18n::excerpt(&name))));
+    }
+    send(&path, request).await
+}
+
+/// With ranges, and never as a type that a browser would run.
+async fn send(path: &std::path::Path, request: Request) -> Result<Response, Problem> {
+    let kind = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json") => "application/json",
+        Some("jsonl" | "log" | "md") => TEXT,
+        _ => "application/octet-stream",
+    };
+    let mut response = ServeFile::new(path).try_call(request).await?.into_response();
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    Ok(response)
+}
+
+pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoResponse, Problem> {
+    if job.status != Status::Succeeded {
+        return Err(Problem::new(StatusCode::CONFLICT, msg!("job-no-model")));
+    }
+    let (folder, name) = (app.queue.folder(job.id), format!("nibble-job-{}", job.id));
+    let disposition = format!("attachment; filename=\"{name}.zip\"");
+    let archive = spawn_blocking(move || zip_model(&folder, &name)).await??;
+    let headers = [
+        (header::CONTENT_TYPE, "application/zip".to_owned()),
+        (header::CONTENT_DISPOSITION, disposition),
+        (header::CONTENT_LENGTH, archive.metadata()?.len().to_string()),
+    ];
+    Ok((headers, Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(archive), 1 << 16))))
+}
+
+/// Into a nameless file: an archive that is streamed as it is made has no sizes up front, which some unzippers need.
+fn zip_model(folder: &RunFolder, name: &str) -> io::Result<File> {
+    let mut archive = zip::ZipWriter::new(tempfile::tempfile_in(folder.path())?);
+    for entry in std::fs::read_dir(folder.model())? {
+        let entry = entry?;
+        let options = SimpleFileOptions::default().large_file(entry.metadata()?.len() >= u32::MAX.into());
+        archive.start_file(format!("{name}/{}", entry.file_name().display()), options)?;
+        io::copy(&mut File::open(entry.path())?, &mut archive)?;
+    }
+    let mut file = archive.finish()?;
+    file.rewind()?;
+    Ok(file)
+}

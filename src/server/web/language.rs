@@ -1,0 +1,42 @@
+//! Each visitor's language: `?lang=`, then the cookie, then `Accept-Language`.
+
+use std::convert::Infallible;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri, header};
+use nibble::i18n::Lang;
+
+pub struct Language(pub Lang);
+
+impl<S: Sync> FromRequestParts<S> for Language {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Language, Infallible> {
+        Ok(Language(of(&parts.uri, &parts.headers)))
+    }
+}
+
+pub fn of(uri: &Uri, headers: &HeaderMap) -> Lang {
+    let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
+    let remembered =
+        || header(header::COOKIE).split(';').find_map(|cookie| Lang::parse(cookie.trim().strip_prefix("lang=")?));
+    asked_for(uri).or_else(remembered).or_else(|| preferred(&header(header::ACCEPT_LANGUAGE))).unwrap_or(Lang::En)
+}
+
+pub fn asked_for(uri: &Uri) -> Option<Lang> {
+    Lang::parse(super::form_values(uri.query()?.as_bytes()).get("lang")?.as_str()?)
+}
+
+pub fn cookie(lang: Lang) -> String {
+    format!("lang={}; Path=/; Max-Age=31536000; SameSite=Lax", lang.tag())
+}
+
+fn preferred(accept_language: &str) -> Option<Lang> {
+    let weighted = accept_language.split(',').filter_map(|entry| {
+        let (tag, weight) = entry.split_once(';').unwrap_or((entry, "q=1"));
+        Some((Lang::parse(tag)?, weight.trim().strip_prefix("q=")?.parse::<f32>().ok()?))
+    });
+    // Reversed, because the last of equal maxima wins.
+    weighted.rev().filter(|(_, weight)| *weight > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(lang, _)| lang)
+}

@@ -1,0 +1,102 @@
+//! One parameter as the form shows it.
+
+use askama::Template;
+use nibble::catalog::QUANTIZERS;
+use nibble::fault::Findings;
+use nibble::i18n::Lang;
+use nibble::params::{Field, FieldKind, Values, plain};
+use serde_json::Value;
+
+#[derive(Template)]
+#[template(path = "control.html")]
+pub struct Control {
+    pub field: &'static Field,
+    label: String,
+    help: String,
+    value: String,
+    /// What an empty value means.
+    placeholder: String,
+    options: Vec<Choice>,
+    applies: bool,
+    /// The value that counts as unchanged; `None` for a field that every job fills in anew.
+    usual: Option<String>,
+    pub changed: bool,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+struct Choice {
+    value: String,
+    label: String,
+    /// For a quantizer, the widths that it takes.
+    bits: String,
+}
+
+fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
+    let is_offered =
+        |bits: &Value| *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width);
+    let offered = field.choices.iter().filter(|choice| field.name != "quant_bits" || is_offered(choice));
+    let mut choices: Vec<Choice> = offered
+        .map(plain)
+        .map(|value| {
+            let widths = QUANTIZERS.iter().find(|(method, _)| method.to_string() == value);
+            Choice {
+                label: field.wording(lang, &format!("choice-{value}")).unwrap_or_else(|| value.clone()),
+                bits: widths.map(|(_, widths)| Value::from(*widths).to_string()).unwrap_or_default(),
+                value,
+            }
+        })
+        .collect();
+    if let Some(label) = field.wording(lang, "absent").filter(|_| !choices.is_empty()) {
+        choices.insert(0, Choice { value: String::new(), label, bits: String::new() });
+    }
+    choices
+}
+
+impl Control {
+    /// `typed` is what the form holds, `usual` what it holds by default, and `resolved` the job that `typed` makes.
+    pub fn new(
+        field: &'static Field,
+        [typed, usual, resolved]: [&Values; 3],
+        findings: &Findings,
+        lang: Lang,
+    ) -> Control {
+        let value = typed.get(&field.name).unwrap_or(&field.default);
+        let notes = |faults: &[nibble::fault::Fault]| -> Vec<String> {
+            faults.iter().filter(|fault| fault.field == field.name).map(|fault| fault.message.render(lang)).collect()
+        };
+        let errors = notes(&findings.errors);
+        let read = field.read(value);
+        let usual = (!field.required && field.name != "name").then(|| plain(&usual[&field.name]));
+        let differs = |usual: &String| read.as_ref().map_or(true, |read| !read.is_null() && plain(read) != *usual);
+        Control {
+            field,
+            label: field.label(lang),
+            help: field.wording(lang, "help").unwrap_or_default(),
+            // Numbers and text stay as typed.
+            value: match &read {
+                Ok(read) if field.kind == FieldKind::Bool || !field.choices.is_empty() => plain(read),
+                _ => plain(value),
+            },
+            placeholder: field.wording(lang, "absent").unwrap_or_else(|| plain(&field.default)),
+            options: choices(field, lang),
+            applies: field.applies(resolved) || !errors.is_empty(),
+            changed: usual.as_ref().is_some_and(differs),
+            usual,
+            errors,
+            warnings: notes(&findings.warnings),
+        }
+    }
+
+    fn is_checkbox(&self) -> bool {
+        self.field.kind == FieldKind::Bool
+    }
+
+    fn is_number(&self) -> bool {
+        matches!(self.field.kind, FieldKind::Integer | FieldKind::Number)
+    }
+
+    fn when(&self) -> String {
+        serde_json::to_string(&self.field.when).unwrap_or_default()
+    }
+}

@@ -1,0 +1,179 @@
+//! The form for a new job. Whatever happens to a submission, what was typed comes back.
+
+use askama::Template;
+use axum::body::Bytes;
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::catalog::{FEATURED_MODELS, QUICK_START_MODEL, SUGGESTED_MODELS};
+use nibble::dataset::SAMPLE;
+use nibble::fault::Findings;
+use nibble::msg;
+use nibble::params::{self, FieldKind, GROUPS, Params, Request, Values};
+use serde_json::{Value, json};
+
+use super::Page;
+use super::control::Control;
+use crate::queue::request_hash;
+use crate::store::Job;
+use crate::uploads::Upload;
+use crate::web::{App, Problem, Shared, form_values};
+
+/// A hidden input that differs each time the form is shown, so that a double click queues one job.
+const TOKEN: &str = "form_token";
+
+/// The few choices that a first job needs, in the order shown.
+const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
+
+#[derive(Template)]
+#[template(path = "form.html")]
+struct FormPage<'a> {
+    page: &'a Page,
+    token: String,
+    essentials: Vec<Control>,
+    quantization: Vec<Control>,
+    groups: Vec<Group>,
+    /// Faults that stand at no field.
+    banners: Vec<String>,
+    verdict: Option<String>,
+    is_quick_start: bool,
+    featured_models: &'a [&'a str],
+    uploads: Vec<Upload>,
+}
+
+struct Group {
+    title: String,
+    controls: Vec<Control>,
+}
+
+impl Group {
+    fn changes(&self) -> usize {
+        self.controls.iter().filter(|control| control.changed).count()
+    }
+
+    fn has_notes(&self) -> bool {
+        self.controls.iter().any(|control| !control.errors.is_empty() || !control.warnings.is_empty())
+    }
+}
+
+/// What the form says about the values in it.
+#[derive(Default)]
+struct Feedback {
+    findings: Findings,
+    banner: Option<String>,
+    verdict: Option<String>,
+}
+
+fn object(json: Value) -> Values {
+    serde_json::from_value(json).expect("an object")
+}
+
+/// Unlike a script, the form starts at 4 bits.
+fn usual() -> Values {
+    let mut values = Params::default().values();
+    values.extend(object(json!({"quant_bits": 4, "quant_method": "bnb"})));
+    values
+}
+
+fn quick_start() -> Values {
+    let mut values = usual();
+    values.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE, "train_batch_size": 2})));
+    values
+}
+
+/// The submitted values, and the form's token if it came from the page.
+fn submitted(body: &[u8]) -> (Values, Option<Value>) {
+    let mut typed = form_values(body);
+    let token = typed.remove(TOKEN);
+    // A browser sends nothing for a box that is not ticked.
+    for field in
+        params::fields().iter().filter(|field| token.is_some() && field.kind == FieldKind::Bool && !field.scripts_only)
+    {
+        typed.entry(&field.name).or_insert(false.into());
+    }
+    (typed, token)
+}
+
+fn resolved(typed: &Values) -> Values {
+    Request::new(typed.clone()).resolve().0.values()
+}
+
+/// Leaves out the fields that the page had hidden.
+fn visible(typed: &Values) -> Values {
+    let job = resolved(typed);
+    let shown = typed.iter().filter(|(name, _)| params::field(name).is_none_or(|field| field.applies(&job)));
+    shown.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+fn render(app: &App, page: &Page, typed: &Values, feedback: Feedback) -> Response {
+    let Feedback { findings, banner, verdict } = feedback;
+    let (usual, job) = (usual(), resolved(&visible(typed)));
+    let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
+    let controls_of = |group: &str| -> Vec<Control> {
+        let fields = params::fields().iter().filter(|field| field.group == group && !field.scripts_only);
+        fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
+    };
+    // What is left of the first group matters least.
+    let folded = GROUPS[1..].iter().chain(&GROUPS[..1]).filter(|&&group| group != "quantization");
+    let homeless =
+        findings.errors.iter().filter(|fault| params::field(&fault.field).is_none_or(|field| field.scripts_only));
+    page.render(&FormPage {
+        page,
+        token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
+        essentials: ESSENTIALS.iter().filter_map(|name| params::field(name)).map(control).collect(),
+        quantization: controls_of("quantization"),
+        groups: folded
+            .map(|group| Group { title: page.t(&format!("group-{group}")), controls: controls_of(group) })
+            .collect(),
+        banners: banner.into_iter().chain(homeless.map(|fault| fault.message.render(page.lang))).collect(),
+        verdict,
+        is_quick_start: job["data_path"] == SAMPLE,
+        featured_models: &SUGGESTED_MODELS[..FEATURED_MODELS],
+        uploads: tokio::task::block_in_place(|| app.uploads.list()),
+    })
+}
+
+fn render_refused(app: &App, page: &Page, typed: &Values, problem: Problem) -> Response {
+    let findings = Findings { errors: problem.faults, warnings: Vec::new() };
+    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), verdict: None };
+    (problem.status, render(app, page, typed, feedback)).into_response()
+}
+
+/// Filled in with the quick start, under any parameters in the query.
+pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Response {
+    let mut typed = quick_start();
+    let given = form_values(query.unwrap_or_default().as_bytes());
+    typed.extend(given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))));
+    render(&app, &page, &typed, Feedback::default())
+}
+
+/// The language switch submits here.
+pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
+    render(&app, &page, &submitted(&body).0, Feedback::default())
+}
+
+pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {
+    render(&app, &page, &job.params.values(), Feedback::default())
+}
+
+pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
+    let (typed, _) = submitted(&body);
+    match app.queue.check(visible(&typed)).await {
+        Ok(checked) => {
+            let steps = checked.params.total_steps(checked.train_rows);
+            let verdict = msg!("form-verdict", steps = steps, train = checked.train_rows, valid = checked.valid_rows);
+            let findings = Findings { errors: Vec::new(), warnings: checked.warnings };
+            render(&app, &page, &typed, Feedback { findings, banner: None, verdict: Some(verdict.render(page.lang)) })
+        }
+        Err(refusal) => render_refused(&app, &page, &typed, refusal.into()),
+    }
+}
+
+pub async fn submit(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
+    let (typed, token) = submitted(&body);
+    // With the values in it, going back and changing one makes another job.
+    let key = token.map(|token| format!("form {token} {}", request_hash(&typed)));
+    match app.queue.submit(visible(&typed), key).await {
+        Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
+        Err(refusal) => render_refused(&app, &page, &typed, refusal.into()),
+    }
+}

@@ -1,0 +1,198 @@
+//! One job's page, and the words for a job that the list shares.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::i18n::Lang;
+use nibble::msg;
+use nibble::params::{self, GROUPS, plain};
+use nibble::run::Metrics;
+
+use super::Page;
+use crate::store::{Job, Status};
+use crate::web::{Problem, Shared};
+use crate::{trainer, wording};
+
+const LOG_TAIL_BYTES: u64 = 24 << 10;
+
+#[derive(Template)]
+#[template(path = "job.html")]
+struct JobPage<'a> {
+    page: &'a Page,
+    view: JobView,
+    folder: String,
+    log: String,
+}
+
+pub struct JobView {
+    pub job: Job,
+    pub lang: Lang,
+}
+
+struct Setting {
+    label: String,
+    name: &'static str,
+    value: String,
+    changed: bool,
+}
+
+fn last_part(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
+impl JobView {
+    pub fn title(&self) -> &str {
+        self.job.params.job.name.as_deref().unwrap_or(self.model())
+    }
+
+    fn model(&self) -> &str {
+        last_part(&self.job.params.job.model)
+    }
+
+    /// The data, and the model where the title does not give it.
+    pub fn subtitle(&self) -> String {
+        let data = last_part(&self.job.params.data.data_path);
+        if self.job.params.job.name.is_some() { format!("{} · {data}", self.model()) } else { data.to_owned() }
+    }
+
+    pub fn status(&self) -> String {
+        self.job.status.label(self.lang)
+    }
+
+    pub fn quantization(&self) -> String {
+        let settings = &self.job.params.quantization;
+        match settings.quant_method {
+            Some(method) => format!("{} bit · {method}", settings.quant_bits),
+            None => self.lang.text("job-unquantized"),
+        }
+    }
+
+    pub fn created(&self) -> String {
+        wording::ago(jiff::Timestamp::now().as_second() - self.job.created_at, self.lang)
+    }
+
+    /// What is happening to it, or what last did.
+    pub fn activity(&self) -> String {
+        let Job { status, state, queue_position, started_at, finished_at, .. } = &self.job;
+        let message = match (status, state.checkpoint_step) {
+            (Status::Running, _) if state.progress.phase.is_some() => {
+                return wording::activity(&state.progress, self.lang).join(" · ");
+            }
+            (Status::Running, _) => msg!("phase-start"),
+            (Status::Queued, _) => msg!("job-waiting", place = queue_position.unwrap_or(1)),
+            (Status::Stopping, _) => msg!("job-stopping"),
+            (Status::Succeeded, _) => {
+                let seconds = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
+                msg!("job-took", time = wording::duration(seconds as f64, self.lang))
+            }
+            (Status::Stopped | Status::Failed, Some(step)) => msg!("job-has-checkpoint", step = step),
+            (Status::Stopped | Status::Failed, None) => msg!("job-has-no-checkpoint"),
+        };
+        message.render(self.lang)
+    }
+
+    /// Done and in all: of the steps once they are known, and before that of the phase.
+    pub fn bar(&self) -> (u64, u64) {
+        let progress = &self.job.state.progress;
+        match progress.total_steps {
+            0 => (progress.phase_done, progress.phase_total),
+            steps => (progress.step, steps),
+        }
+    }
+
+    /// `before → after`, as far as they are known.
+    pub fn validation(&self, metric: &str) -> Option<String> {
+        let (before, after) = match &self.job.summary {
+            Some(summary) => (&summary.eval_before, &summary.eval),
+            None => (&self.job.state.eval_before, &self.job.state.eval),
+        };
+        let show =
+            |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
+        let figures: Vec<String> =
+            [before, after].into_iter().flatten().filter_map(|all: &Metrics| all.get(metric)).map(show).collect();
+        (!figures.is_empty()).then(|| figures.join(" → "))
+    }
+
+    /// The figures known so far, each with its label.
+    fn figures(&self) -> Vec<(String, String)> {
+        let Job { state, summary, .. } = &self.job;
+        let (progress, summary) = (&state.progress, summary.as_ref());
+        let speed = summary.map(|summary| summary.tokens_per_second).or(progress.tokens_per_second);
+        let figures = [
+            (
+                "figure-steps",
+                (progress.total_steps > 0).then(|| format!("{} / {}", progress.step, progress.total_steps)),
+            ),
+            ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
+            ("figure-valid-loss", self.validation("loss")),
+            ("figure-valid-accuracy", self.validation("accuracy")),
+            ("figure-speed", speed.map(|speed| format!("{} token/s", wording::count(speed.round() as u64)))),
+            ("figure-device", progress.device.clone()),
+            ("figure-memory", summary.map(|summary| wording::bytes(summary.peak_memory_mib << 20))),
+            ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
+            ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
+        ];
+        figures.into_iter().filter_map(|(key, value)| Some((self.lang.text(key), value?))).collect()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
+    }
+
+    /// By group: the parameters that are set and have an effect.
+    fn settings(&self) -> Vec<(String, Vec<Setting>)> {
+        let values = self.job.params.values();
+        let of_group = |group: &&str| {
+            let fields = params::fields().iter().filter(|field| field.group == *group && !field.scripts_only);
+            let settings =
+                fields.filter(|field| field.applies(&values) && !values[&field.name].is_null()).map(|field| Setting {
+                    label: field.label(self.lang),
+                    name: &field.name,
+                    value: plain(&values[&field.name]),
+                    changed: values[&field.name] != field.default,
+                });
+            (self.lang.text(&format!("group-{group}")), settings.collect::<Vec<_>>())
+        };
+        GROUPS.iter().map(of_group).filter(|(_, settings)| !settings.is_empty()).collect()
+    }
+}
+
+pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
+    if page.is_poll && !job.status.is_active() {
+        // The reloaded page no longer polls.
+        return [("hx-refresh", "true")].into_response();
+    }
+    let folder = app.queue.folder(job.id);
+    let log = trainer::tail(&folder.log(), LOG_TAIL_BYTES);
+    page.render(&JobPage {
+        page: &page,
+        view: JobView { job, lang: page.lang },
+        folder: folder.model().display().to_string(),
+        log,
+    })
+}
+
+fn back_to(job: &Job) -> Redirect {
+    Redirect::to(&format!("/jobs/{}", job.id))
+}
+
+pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+    // It may have ended since the page was drawn.
+    if job.status.is_active() {
+        app.queue.stop(job.id).await?;
+    }
+    Ok(back_to(&job))
+}
+
+pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+    Ok(back_to(&app.queue.resume(job.id).await?))
+}
+
+pub async fn move_to_front(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+    Ok(back_to(&app.queue.move_to(job.id, 1).await?))
+}
+
+pub async fn delete(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+    app.queue.delete(job.id).await?;
+    Ok(Redirect::to("/jobs"))
+}

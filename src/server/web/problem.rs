@@ -1,0 +1,132 @@
+//! The one error type. It is put into words last, as problem+json for the API and as a page for people.
+
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use nibble::fault::Fault;
+use nibble::i18n::{Lang, Message};
+use nibble::msg;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::pages::{self, Page};
+use crate::queue::Refusal;
+
+#[derive(Clone)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub message: Message,
+    pub faults: Vec<Fault>,
+}
+
+/// RFC 9457.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub struct ProblemBody {
+    title: String,
+    status: u16,
+    detail: String,
+    /// A name for the cause that is the same in every language.
+    code: String,
+    /// With status 422, every fault at once.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    errors: Vec<Note>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Note {
+    pub field: Option<String>,
+    pub message: String,
+}
+
+impl Note {
+    pub fn of(fault: &Fault, lang: Lang) -> Note {
+        Note { field: Some(fault.field.clone()), message: fault.message.render(lang) }
+    }
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, message: Message) -> Problem {
+        Problem { status, message, faults: Vec::new() }
+    }
+
+    pub fn invalid(faults: Vec<Fault>) -> Problem {
+        Problem {
+            status: StatusCode::UNPROCESSABLE_ENTITY,
+            message: msg!("http-invalid", count = faults.len()),
+            faults,
+        }
+    }
+
+    /// For the answers that axum and tower make by themselves.
+    fn from_status(status: StatusCode) -> Problem {
+        let message = match status {
+            StatusCode::NOT_FOUND => msg!("http-not-found"),
+            StatusCode::METHOD_NOT_ALLOWED => msg!("http-wrong-method"),
+            StatusCode::PAYLOAD_TOO_LARGE => msg!("http-too-large"),
+            _ if status.is_server_error() => msg!("http-internal"),
+            _ => msg!("http-bad-request"),
+        };
+        Problem::new(status, message)
+    }
+
+    fn json(&self, lang: Lang) -> Response {
+        let body = ProblemBody {
+            title: self.status.canonical_reason().unwrap_or_default().to_owned(),
+            status: self.status.as_u16(),
+            detail: self.message.render(lang),
+            code: self.message.key.clone(),
+            errors: self.faults.iter().map(|fault| Note::of(fault, lang)).collect(),
+        };
+        ([(header::CONTENT_TYPE, "application/problem+json")], axum::Json(body)).into_response()
+    }
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    const SQLITE_FULL: &str = "13";
+    let database = error.downcast_ref().and_then(sqlx::Error::as_database_error);
+    database.is_some_and(|error| error.code().as_deref() == Some(SQLITE_FULL))
+        || error.downcast_ref().is_some_and(nibble::files::is_disk_full)
+}
+
+impl<E: Into<Refusal>> From<E> for Problem {
+    fn from(refusal: E) -> Problem {
+        match refusal.into() {
+            Refusal::NoSuchJob => Problem::new(StatusCode::NOT_FOUND, msg!("job-not-found")),
+            Refusal::Invalid(findings) => Problem::invalid(findings.errors),
+            Refusal::Conflict(message) => Problem::new(StatusCode::CONFLICT, message),
+            Refusal::Unavailable(message) => Problem::new(StatusCode::SERVICE_UNAVAILABLE, message),
+            Refusal::Internal(error) if is_disk_full(&error) => {
+                Problem::new(StatusCode::INSUFFICIENT_STORAGE, msg!("http-disk-full"))
+            }
+            Refusal::Internal(error) => {
+                tracing::error!("{error:#}");
+                Problem::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+            }
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, axum::Extension(self)).into_response()
+    }
+}
+
+/// Gives every error its body, except a page that already shows its own.
+pub async fn render(page: Page, request: Request, next: Next) -> Response {
+    let for_script = request.uri().path().starts_with("/api/");
+    let mut response = next.run(request).await;
+    let status = response.status();
+    let is_page =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    if status.as_u16() < 400 || is_page {
+        return response;
+    }
+    let problem = response.extensions_mut().remove().unwrap_or_else(|| Problem::from_status(status));
+    let mut worded = if for_script { problem.json(page.lang) } else { pages::error(page, status, &problem.message) };
+    *worded.status_mut() = status;
+    worded.headers_mut().extend(response.headers_mut().remove(header::ALLOW).map(|allow| (header::ALLOW, allow)));
+    worded
+}

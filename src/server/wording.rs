@@ -1,0 +1,61 @@
+//! Figures in words, the same on the pages and in the terminal.
+
+use nibble::i18n::Lang;
+use nibble::msg;
+use nibble::run::{Phase, Progress};
+
+pub fn bytes(count: u64) -> String {
+    match count as f64 / f64::from(1 << 20) {
+        mib if mib >= 1024.0 => format!("{:.1} GiB", mib / 1024.0),
+        mib if mib >= 1.0 => format!("{mib:.0} MiB"),
+        _ => format!("{} KiB", count.div_ceil(1024)),
+    }
+}
+
+/// `12,345`
+pub fn count(value: u64) -> String {
+    match value {
+        0..1000 => value.to_string(),
+        _ => format!("{},{:03}", count(value / 1000), value % 1000),
+    }
+}
+
+pub fn duration(seconds: f64, lang: Lang) -> String {
+    let seconds = seconds.round() as u64;
+    let message = match seconds {
+        0..60 => msg!("time-seconds", seconds = seconds),
+        60..3600 => msg!("time-minutes", minutes = seconds / 60, seconds = seconds % 60),
+        _ => msg!("time-hours", hours = seconds / 3600, minutes = seconds % 3600 / 60),
+    };
+    message.render(lang)
+}
+
+pub fn ago(seconds: i64, lang: Lang) -> String {
+    let seconds = seconds.max(0) as u64;
+    let message = match seconds {
+        0..60 => msg!("ago-now"),
+        60..3600 => msg!("ago-minutes", count = seconds / 60),
+        3600..86_400 => msg!("ago-hours", count = seconds / 3600),
+        _ => msg!("ago-days", count = seconds / 86_400),
+    };
+    message.render(lang)
+}
+
+/// What the trainer is doing, how far it is and how long is left; nothing if none is at work.
+pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
+    let Some(phase) = progress.phase else { return Vec::new() };
+    let (done, total) = (progress.phase_done, progress.phase_total);
+    let mut parts = vec![lang.text(&phase.text_key())];
+    match phase {
+        Phase::Download | Phase::Load if total > 0 => parts.push(format!("{} / {}", bytes(done), bytes(total))),
+        _ if total > 0 => parts.push(format!("{} / {}", count(done), count(total))),
+        _ if done > 0 => parts.push(count(done)),
+        _ => {}
+    }
+    if let (Phase::Train, Some(loss)) = (phase, progress.loss) {
+        parts.push(format!("loss {loss:.4}"));
+    }
+    parts
+        .extend(progress.seconds_left.map(|left| msg!("time-left", time = duration(left.max(1.0), lang)).render(lang)));
+    parts
+}

@@ -1,0 +1,117 @@
+//! Operations with a backward pass of our own.
+
+use std::ffi::{c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+type BackwardFn = unsafe extern "C" fn(*mut c_void, *mut C_tensor, *const *mut C_tensor) -> *mut c_char;
+
+unsafe extern "C" {
+    fn nibble_attach_backward(
+        output: *const C_tensor,
+        inputs: *const *const C_tensor,
+        count: usize,
+        closure: *mut c_void,
+        backward: BackwardFn,
+        release: unsafe extern "C" fn(*mut c_void),
+    ) -> *mut C_tensor;
+    fn nibble_assign(slot: *mut C_tensor, value: *const C_tensor);
+    fn nibble_copy_text(text: *const u8, length: usize) -> *mut c_char;
+    safe fn nibble_grad_enabled() -> bool;
+}
+
+struct Closure {
+    inputs: usize,
+    backward: Box<dyn FnOnce(Tensor) -> Vec<Tensor>>,
+}
+
+pub fn grad_enabled() -> bool {
+    nibble_grad_enabled()
+}
+
+/// Runs `forward` unrecorded. `backward` later maps the result's gradient to one gradient for each of `inputs`, so
+/// only what it captures is kept alive in between.
+///
+/// On a GPU, libtorch calls `backward` on its one thread for that device while the thread that built the graph waits.
+/// The two never run at once, which is why the closure need not be `Send`.
+pub fn with_backward(
+    inputs: &[&Tensor],
+    forward: impl FnOnce() -> Tensor,
+    backward: impl FnOnce(Tensor) -> Vec<Tensor> + 'static,
+) -> Tensor {
+    let output = tch::no_grad(forward);
+    if !grad_enabled() || !inputs.iter().any(|input| input.requires_grad()) {
+        return output;
+    }
+    let pointers: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
+    let closure = Box::into_raw(Box::new(Closure { inputs: inputs.len(), backward: Box::new(backward) }));
+    // SAFETY: the tensors outlive the call. The node owns `closure`, and gives it to exactly one of the two callbacks.
+    let attached = unsafe {
+        nibble_attach_backward(output.as_ptr(), pointers.as_ptr(), pointers.len(), closure.cast(), run, release)
+    };
+    assert!(!attached.is_null(), "libtorch refused a custom backward for a {:?} tensor", output.kind());
+    // SAFETY: the bridge made it with `new`, as tch expects of a tensor that it will free.
+    unsafe { Tensor::from_ptr(attached) }
+}
+
+unsafe extern "C" fn run(closure: *mut c_void, gradient: *mut C_tensor, slots: *const *mut C_tensor) -> *mut c_char {
+    // SAFETY: this is the box from `with_backward`, and the node has given up its pointer.
+    let Closure { inputs, backward } = *unsafe { Box::from_raw(closure.cast::<Closure>()) };
+    // tch reports errors by panicking, and a panic must not unwind through C++.
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        // SAFETY: the engine keeps `gradient` alive throughout this call.
+        let gradients = backward(unsafe { Tensor::clone_from_ptr(gradient) });
+        assert_eq!(gradients.len(), inputs, "one gradient for each input");
+        for (index, gradient) in gradients.iter().enumerate() {
+            // SAFETY: there is one live slot for each input, and the count was just checked.
+            unsafe { nibble_assign(*slots.add(index), gradient.as_ptr()) };
+        }
+    }));
+    outcome.err().map_or(std::ptr::null_mut(), |payload| {
+        let text = super::panic_text(&*payload);
+        // SAFETY: reads at most `len` bytes of a live string.
+        unsafe { nibble_copy_text(text.as_ptr(), text.len()) }
+    })
+}
+
+unsafe extern "C" fn release(closure: *mut c_void) {
+    // SAFETY: this is the box from `with_backward`, and the node has given up its pointer.
+    drop(unsafe { Box::from_raw(closure.cast::<Closure>()) });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+
+    fn input() -> Tensor {
+        Tensor::from_slice(&[1.0_f32, 2.0]).set_requires_grad(true)
+    }
+
+    #[test]
+    fn the_given_backward_is_the_one_that_runs() {
+        let x = input();
+        (with_backward(&[&x], || &x * 2.0, |gradient| vec![gradient * 7.0]) * 3.0).sum(None).backward();
+        assert_eq!(Vec::<f32>::try_from(x.grad()).unwrap(), [21.0, 21.0]);
+    }
+
+    #[test]
+    fn a_panic_in_backward_comes_back_as_an_error() {
+        let x = input();
+        let error = with_backward(&[&x], || &x * 2.0, |_| panic!("no room")).sum(None).f_backward().unwrap_err();
+        assert!(error.to_string().contains("no room"));
+    }
+
+    #[test]
+    fn an_abandoned_graph_frees_its_closure() {
+        let (x, captured) = (input(), Rc::new(1.0));
+        let held = Rc::clone(&captured);
+        let output = with_backward(&[&x], || &x * 2.0, move |gradient| vec![gradient * *held]);
+        assert_eq!(Rc::strong_count(&captured), 2);
+        drop(output);
+        assert_eq!(Rc::strong_count(&captured), 1);
+    }
+}

@@ -1,0 +1,135 @@
+// What libtorch offers and tch does not expose. No exception leaves a function here.
+
+#include <ATen/DeviceAccelerator.h>
+#include <ATen/Parallel.h>
+#include <dlfcn.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/headeronly/version.h>
+
+#include <cstring>
+#include <utility>
+
+using torch::autograd::variable_list;
+
+extern "C" {
+// Consumes `closure` and fills `gradients`, or returns an error text from malloc.
+typedef char* (*Backward)(void* closure, const at::Tensor* gradient, at::Tensor** gradients);
+typedef void (*Release)(void* closure);
+typedef void (*Task)(const void* closure, int64_t begin, int64_t end);
+
+// From the OpenMP runtime that libtorch itself loads.
+void GOMP_parallel(void (*run)(void*), void* data, unsigned threads, unsigned flags);
+int omp_get_thread_num();
+int omp_get_num_threads();
+}
+
+namespace {
+
+struct RustBackward : torch::autograd::Node {
+  void* closure = nullptr;
+  Backward backward = nullptr;
+  Release release = nullptr;
+
+  ~RustBackward() override { release_variables(); }
+
+  void release_variables() override {
+    if (closure) release(std::exchange(closure, nullptr));
+  }
+
+  variable_list apply(variable_list&& incoming) override {
+    TORCH_CHECK(closure, "a custom backward can run only once");
+    variable_list gradients(num_outputs());
+    if (!incoming[0].defined()) return gradients;
+    std::vector<at::Tensor*> slots;
+    for (auto& gradient : gradients) slots.push_back(&gradient);
+    if (char* error = backward(std::exchange(closure, nullptr), &incoming[0], slots.data())) {
+      std::string text(error);
+      free(error);
+      TORCH_CHECK(false, text);
+    }
+    return gradients;
+  }
+};
+
+template <typename Function>
+Function* driver_function(const char* name) {
+  static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  return driver ? reinterpret_cast<Function*>(dlsym(driver, name)) : nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+// Returns `output` joined to the graph of `inputs`, or null. Owns `closure` either way.
+at::Tensor* nibble_attach_backward(const at::Tensor* output, const at::Tensor* const* inputs, size_t count,
+                                   void* closure, Backward backward, Release release) noexcept {
+  try {
+    std::shared_ptr<RustBackward> node(new RustBackward(), torch::autograd::deleteNode);
+    node->closure = closure;
+    node->backward = backward;
+    node->release = release;
+    variable_list variables;
+    for (size_t index = 0; index < count; ++index) variables.push_back(*inputs[index]);
+    node->set_next_edges(torch::autograd::collect_next_edges(variables));
+    at::Tensor result = output->variable_data();
+    torch::autograd::set_history(result, node);
+    return new at::Tensor(std::move(result));
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }
+
+char* nibble_copy_text(const char* text, size_t length) noexcept { return strndup(text, length); }
+
+bool nibble_grad_enabled() noexcept { return at::GradMode::is_enabled(); }
+
+// Runs on libtorch's threads. A second pool would compete with them while they spin between operations.
+void nibble_parallel_for(int64_t count, const void* closure, Task task) noexcept {
+  struct Work {
+    int64_t count;
+    const void* closure;
+    Task task;
+  } work{count, closure, task};
+  auto run = [](void* data) {
+    auto& work = *static_cast<Work*>(data);
+    int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
+    work.task(work.closure, work.count * thread / threads, work.count * (thread + 1) / threads);
+  };
+  GOMP_parallel(run, &work, at::get_num_threads(), 0);
+}
+
+const char* nibble_libtorch_version() noexcept { return TORCH_VERSION; }
+
+// 0 before the device's first allocation.
+int64_t nibble_gpu_peak_bytes(int index) noexcept {
+  try {
+    return at::accelerator::getDeviceStats(index).allocated_bytes[0].peak;
+  } catch (...) {
+    return 0;
+  }
+}
+
+// The driver's own interface needs no CUDA headers, and answers even where libtorch cannot use the card.
+int nibble_driver_cuda_version() noexcept {
+  int version = 0;
+  if (auto get = driver_function<int(int*)>("cuDriverGetVersion")) get(&version);
+  return version;
+}
+
+bool nibble_describe_gpu(int index, char* name, int name_capacity, size_t* bytes, int* compute_major) noexcept {
+  constexpr int kComputeCapabilityMajor = 75;
+  auto init = driver_function<int(unsigned)>("cuInit");
+  auto get = driver_function<int(int*, int)>("cuDeviceGet");
+  auto get_name = driver_function<int(char*, int, int)>("cuDeviceGetName");
+  auto get_bytes = driver_function<int(size_t*, int)>("cuDeviceTotalMem_v2");
+  auto get_attribute = driver_function<int(int*, int, int)>("cuDeviceGetAttribute");
+  int device = 0;
+  return init && get && get_name && get_bytes && get_attribute && init(0) == 0 && get(&device, index) == 0 &&
+         get_name(name, name_capacity, device) == 0 && get_bytes(bytes, device) == 0 &&
+         get_attribute(compute_major, kComputeCapabilityMajor, device) == 0;
+}
+}

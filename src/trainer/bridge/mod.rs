@@ -1,0 +1,20 @@
+//! Safe doors to `bridge.cpp` and to tensors' memory.
+#![allow(unsafe_code)]
+
+mod autograd;
+mod memory;
+mod system;
+
+pub use autograd::{grad_enabled, with_backward};
+pub use memory::{filled, filled_in_parallel, values};
+pub use system::{describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_version};
+
+#[link(name = "nibble_bridge", kind = "static")]
+#[link(name = "libgomp.so.1", modifiers = "+verbatim")]
+unsafe extern "C" {}
+
+/// The text that a caught panic carried.
+pub fn panic_text(payload: &(dyn std::any::Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    text.unwrap_or("panic").to_owned()
+}

@@ -1,0 +1,34 @@
+//! Facts about libtorch and the NVIDIA driver.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use nibble::run::Gpu;
+
+unsafe extern "C" {
+    safe fn nibble_libtorch_version() -> *const c_char;
+    safe fn nibble_gpu_peak_bytes(index: c_int) -> i64;
+    safe fn nibble_driver_cuda_version() -> c_int;
+    fn nibble_describe_gpu(index: c_int, name: *mut u8, capacity: c_int, bytes: &mut usize, major: &mut c_int) -> bool;
+}
+
+pub fn libtorch_version() -> String {
+    // SAFETY: the bridge returns a string literal.
+    unsafe { CStr::from_ptr(nibble_libtorch_version()) }.to_string_lossy().into_owned()
+}
+
+pub fn gpu_peak_bytes(index: usize) -> u64 {
+    nibble_gpu_peak_bytes(index as c_int) as u64
+}
+
+pub fn driver_cuda_version() -> Option<String> {
+    let version = nibble_driver_cuda_version();
+    (version > 0).then(|| format!("{}.{}", version / 1000, version % 1000 / 10))
+}
+
+pub fn describe_gpu(index: usize) -> Option<Gpu> {
+    let (mut name, mut bytes, mut major) = ([0; 256], 0, 0);
+    // SAFETY: the driver writes at most `capacity` bytes, which leaves the last zero in place.
+    let found = unsafe { nibble_describe_gpu(index as c_int, name.as_mut_ptr(), 255, &mut bytes, &mut major) };
+    let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned();
+    found.then_some(Gpu { name, memory_mib: bytes as u64 >> 20, compute_major: major as u32 })
+}

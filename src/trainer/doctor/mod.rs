@@ -1,0 +1,109 @@
+//! Trains a tiny generated model with each task and quantizer on each device, and compares with the CPU.
+
+mod tiny_model;
+
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::catalog::QUANTIZERS;
+use nibble::dataset::SAMPLE;
+use nibble::msg;
+use nibble::params::{ComputeDtype, Params, QuantMethod, QuantType, Request, Task, Values};
+use nibble::run::{self, DoctorCheck, Event, RunFolder};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::kernels::Kernels;
+use crate::reporter::Reporter;
+use crate::{failure, hardware, job};
+
+struct Case {
+    name: String,
+    settings: Value,
+    /// How far, relatively, another device's losses may be from the CPU's.
+    tolerance: f64,
+}
+
+const FULL_PRECISION: f64 = 2e-3;
+const HALF_PRECISION: f64 = 2e-2;
+
+fn cases() -> Vec<Case> {
+    let case = |name: String, settings: Value| Case { name, settings, tolerance: FULL_PRECISION };
+    let mut cases: Vec<Case> =
+        Task::ALL.iter().map(|task| case(format!("{task}, unquantized"), json!({"task": task}))).collect();
+    for &(method, widths) in QUANTIZERS {
+        for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
+            cases.push(case(format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
+        }
+    }
+    for kind in QuantType::ALL {
+        cases.push(case(format!("bnb 4-bit {kind}"), json!({"quant_bits": 4, "bnb_4bit_quant_type": kind})));
+    }
+    for dtype in [ComputeDtype::Bfloat16, ComputeDtype::Float16] {
+        let settings = json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype});
+        cases.push(Case { name: format!("bnb 4-bit in {dtype}"), settings, tolerance: HALF_PRECISION });
+    }
+    cases
+}
+
+pub fn run() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let model = scratch.path().join("model");
+    tiny_model::write(&model)?;
+
+    let hardware = hardware::probe();
+    let cpu = Context::new(&hardware, None);
+    let mut portable = cpu;
+    portable.kernels = Kernels::Portable;
+    let mut devices = vec![("cpu".to_owned(), cpu), ("cpu, portable kernels".to_owned(), portable)];
+    devices
+        .extend((0..hardware.gpus.len()).map(|index| (format!("cuda:{index}"), Context::new(&hardware, Some(index)))));
+
+    for case in cases() {
+        let params = params(&model, &case)?;
+        let mut on_cpu: Option<Vec<f64>> = None;
+        for (device, context) in &devices {
+            let trained = failure::catching_panics(|| train(&params, *context, scratch.path()));
+            let losses = trained.as_deref().unwrap_or_default();
+            let difference = on_cpu.as_deref().map(|expected| largest_difference(losses, expected));
+            let (loss_before, loss_after) = (*losses.first().unwrap_or(&0.0), *losses.last().unwrap_or(&0.0));
+            let failure = match &trained {
+                Err(error) => Some(failure::explain(error, scratch.path())),
+                Ok(_) if loss_after >= loss_before => Some(msg!("doctor-no-learning")),
+                Ok(_) => difference.filter(|&difference| difference > case.tolerance).map(|_| msg!("doctor-differs")),
+            };
+            on_cpu.get_or_insert_with(|| losses.to_vec());
+            let (name, device) = (case.name.clone(), device.clone());
+            crate::print_json(&DoctorCheck { name, device, loss_before, loss_after, difference, failure })?;
+        }
+    }
+    Ok(())
+}
+
+fn params(model: &Path, case: &Case) -> Result<Params> {
+    let common = json!({
+        "model": model, "data_path": SAMPLE, "max_steps": 4, "train_batch_size": 2, "learning_rate": 1e-3,
+        "bnb_4bit_compute_dtype": "float32", "num_samples": 2, "max_new_tokens": 3,
+    });
+    let [common, settings] = [common, case.settings.clone()].map(serde_json::from_value::<Values>);
+    let (params, findings) = Request::new(common?).with(settings?).resolve();
+    if findings.errors.is_empty() { Ok(params) } else { Err(findings.into()) }
+}
+
+/// The validation loss before, each step's loss, and the validation loss after.
+fn train(params: &Params, context: Context, scratch: &Path) -> Result<Vec<f64>> {
+    let folder = tempfile::tempdir_in(scratch)?;
+    let reporter = Reporter::open(RunFolder::new(folder.path()))?;
+    job::run(params, context, String::new(), &reporter)?;
+    let losses = run::history(reporter.folder.events()).into_iter().filter_map(|event| match event {
+        Event::Step(step) => step.loss,
+        Event::Eval { metrics, .. } => metrics.get("loss").copied(),
+        _ => None,
+    });
+    Ok(losses.collect())
+}
+
+fn largest_difference(losses: &[f64], expected: &[f64]) -> f64 {
+    let differences = losses.iter().zip(expected).map(|(loss, expected)| (loss / expected - 1.0).abs());
+    if losses.len() == expected.len() { differences.fold(0.0, f64::max) } else { 1.0 }
+}

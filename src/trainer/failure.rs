@@ -1,0 +1,53 @@
+//! Puts whatever ended a run into the user's words.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use anyhow::{Error, Result, anyhow};
+use nibble::fault::Fault;
+use nibble::i18n::Message;
+use nibble::run::exit;
+use nibble::{files, msg};
+
+use crate::bridge::panic_text;
+use crate::reporter::stop_request;
+
+/// How libtorch's CPU and CUDA allocators, and cuBLAS, say so.
+const OUT_OF_MEMORY: &[&str] = &["can't allocate memory", "out of memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED"];
+
+/// tch reports libtorch's errors by panicking.
+pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(anyhow!(panic_text(&*payload))))
+}
+
+fn message_in(error: &Error) -> Option<&Message> {
+    error.downcast_ref().or_else(|| error.downcast_ref::<Fault>().map(|fault| &fault.message))
+}
+
+pub fn is_stop_request(error: &Error) -> bool {
+    message_in(error) == Some(&stop_request())
+}
+
+pub fn explain(error: &Error, folder: &Path) -> Message {
+    let detail = format!("{error:#}");
+    if let Some(message) = message_in(error) {
+        message.clone()
+    } else if error.downcast_ref::<io::Error>().is_some_and(files::is_disk_full) {
+        msg!("disk-full", path = folder)
+    } else if OUT_OF_MEMORY.iter().any(|sign| detail.contains(sign)) {
+        msg!("out-of-memory")
+    } else {
+        // libtorch appends a C++ stack trace, which the log keeps.
+        let cause = detail.split("Exception raised from").next().unwrap_or_default();
+        msg!("trainer-error", detail = cause.trim_end_matches("\\n").trim().chars().take(400).collect::<String>())
+    }
+}
+
+pub fn exit_code(message: &Message) -> u8 {
+    match message.key.as_str() {
+        "disk-full" => exit::DISK_FULL,
+        _ if exit::is_users_mistake(message) => exit::USER_MISTAKE,
+        _ => 1,
+    }
+}

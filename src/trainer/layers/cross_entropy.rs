@@ -1,0 +1,62 @@
+//! The output head and its loss in one, a chunk of positions at a time, so that the logits never exist whole.
+
+use tch::{Kind, Reduction, Tensor};
+
+use super::Weight;
+use crate::bridge::{grad_enabled, with_backward};
+
+const POSITIONS_PER_CHUNK: i64 = 160;
+
+/// Sums over targets. They stay on the device.
+pub struct Score {
+    pub loss: Tensor,
+    /// Counted only when no gradient is taken.
+    pub correct: Tensor,
+}
+
+/// `hidden` holds the target positions only. Each chunk's gradient is taken while its logits are at hand.
+pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor) -> Score {
+    let training = grad_enabled() && hidden.requires_grad();
+    let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
+    let mut correct = loss.zeros_like();
+    let mut gradients = Vec::new();
+    let chunks = hidden.detach().split(POSITIONS_PER_CHUNK, 0).into_iter().zip(labels.split(POSITIONS_PER_CHUNK, 0));
+    for (chunk, labels) in chunks {
+        let chunk = chunk.detach().set_requires_grad(training);
+        let logits = head.multiply(&chunk);
+        if !training {
+            correct += logits.argmax(1, false).eq_tensor(&labels).sum(Kind::Float);
+        }
+        let chunk_loss = logits.cross_entropy_loss::<Tensor>(&labels, None, Reduction::Sum, -100, 0.0);
+        drop(logits);
+        if training {
+            gradients.extend(Tensor::run_backward(&[&chunk_loss], &[&chunk], false, false));
+        }
+        loss += chunk_loss.detach();
+    }
+    let loss = with_backward(&[hidden], || loss, move |upstream| vec![Tensor::cat(&gradients, 0) * upstream]);
+    Score { loss, correct }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::context::Compute;
+    use crate::quant::Dense;
+    use crate::testing::{assert_close, random};
+
+    #[test]
+    fn chunks_give_the_loss_and_gradient_of_the_whole() {
+        let positions = 2 * POSITIONS_PER_CHUNK + 7;
+        let (weight, labels) = (random(&[11, 8], 0), Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11));
+        let [ours, plain] = [(); 2].map(|()| random(&[positions, 8], 1).set_requires_grad(true));
+        let expected = plain.matmul(&weight.tr()).cross_entropy_for_logits(&labels);
+        let head = Weight::Frozen(Rc::new(Dense { weight, compute: Compute::F32 }));
+        let loss = cross_entropy(&ours, &head, &labels).loss / positions as f64;
+        (&loss + &expected).backward();
+        assert_close(&loss, &expected, 1e-6, "loss");
+        assert_close(&ours.grad(), &plain.grad(), 1e-5, "gradient");
+    }
+}

@@ -1,0 +1,27 @@
+//! The blocks that models are built from. Activations are `[tokens, features]`: rows lie end to end, with no padding.
+
+mod attention;
+mod block;
+mod cross_entropy;
+mod linear;
+mod lora;
+mod norm;
+mod rope;
+
+pub use attention::{Attention, KeyValues, Rows};
+pub use block::{Block, Mlp};
+pub use cross_entropy::{Score, cross_entropy};
+pub use linear::{Linear, Weight};
+pub use lora::Lora;
+pub use norm::Norm;
+pub use rope::Rope;
+
+/// What a forward pass is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pass {
+    /// Dropout draws from `seed`, so that the same pass can be run again.
+    Train {
+        seed: i64,
+    },
+    Eval,
+}

@@ -1,0 +1,52 @@
+//! Rotary position embedding, in transformers' layout: feature `i` turns with feature `i + half`.
+
+use std::f64::consts::TAU;
+
+use nibble::model::{DecoderConfig, RopeScaling};
+use tch::{Device, Kind, Tensor};
+
+pub struct Rope {
+    radians_per_position: Tensor,
+}
+
+/// The turn at each token's position, `[tokens, 1, head_dim]`.
+pub struct Rotation {
+    cos: Tensor,
+    signed_sin: Tensor,
+}
+
+fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
+    match scaling {
+        RopeScaling::None => frequency,
+        RopeScaling::Linear { factor } => frequency / factor,
+        RopeScaling::Llama3 { factor, low_frequency_factor, high_frequency_factor, original_positions } => {
+            let turns = original_positions * frequency / TAU;
+            let kept =
+                ((turns - low_frequency_factor) / (high_frequency_factor - low_frequency_factor)).clamp(0.0, 1.0);
+            frequency * (kept + (1.0 - kept) / factor)
+        }
+    }
+}
+
+impl Rope {
+    pub fn new(config: &DecoderConfig, device: Device) -> Rope {
+        let frequency = |pair: i64| config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64);
+        let pairs = 0..config.head_dim / 2;
+        let frequencies: Vec<f32> = pairs.map(|pair| scaled(frequency(pair), config.rope_scaling) as f32).collect();
+        Rope { radians_per_position: Tensor::from_slice(&frequencies).to(device) }
+    }
+
+    pub fn at(&self, positions: &Tensor) -> Rotation {
+        let angles = positions.to_kind(Kind::Float).outer(&self.radians_per_position).unsqueeze(1);
+        let (cos, sin) = (angles.cos(), angles.sin());
+        Rotation { cos: Tensor::cat(&[&cos, &cos], 2), signed_sin: Tensor::cat(&[-&sin, sin], 2) }
+    }
+}
+
+impl Rotation {
+    /// `heads` is `[tokens, heads, head_dim]`.
+    pub fn apply(&self, heads: &Tensor) -> Tensor {
+        let partners = heads.roll([heads.size()[2] / 2], [2]);
+        (heads * &self.cos).addcmul(&partners, &self.signed_sin)
+    }
+}

@@ -1,0 +1,107 @@
+//! `nibble-trainer`: the only program that loads libtorch. `nibble` starts it; people rarely need to.
+
+mod bridge;
+mod context;
+mod doctor;
+mod export;
+mod failure;
+mod hardware;
+mod job;
+mod kernels;
+mod layers;
+mod models;
+mod quant;
+mod reporter;
+mod tasks;
+mod tensor_io;
+#[cfg(test)]
+mod testing;
+mod train;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use nibble::msg;
+use nibble::run::{Event, RunFolder, exit};
+use rustix::process::{Signal, getppid, set_parent_process_death_signal};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use context::Context;
+use reporter::Reporter;
+
+/// The part of Nibble that uses libtorch. `nibble` starts it.
+#[derive(Parser)]
+#[command(name = "nibble-trainer", version)]
+enum Command {
+    /// Trains the job in a run folder, from its newest checkpoint if it has one
+    Run {
+        folder: PathBuf,
+        /// End when this parent process ends
+        #[arg(long)]
+        parent: Option<i32>,
+    },
+    /// Prints libtorch's version and the devices, as JSON
+    Hardware,
+    /// Trains a tiny model in every way on every device, and prints one JSON line for each
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    let (outcome, folder) = match Command::parse() {
+        Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
+        Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
+        Command::Doctor => (doctor::run().map(|()| 0), std::env::temp_dir()),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        let message = failure::explain(&error, &folder);
+        // Unlike `eprintln!`, this does not panic when the log's disk is full.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("{message}\n").as_bytes()).ok();
+        failure::exit_code(&message)
+    }))
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    println!("{}", serde_json::to_string(value)?);
+    Ok(())
+}
+
+fn run(folder: RunFolder, parent: Option<i32>) -> Result<u8> {
+    if let Some(parent) = parent {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // It may have ended while libtorch was loading.
+        anyhow::ensure!(getppid().is_some_and(|pid| pid.as_raw_pid() == parent), "the parent process has ended");
+    }
+    let params = folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
+    let Some(_lock) = folder.lock()? else { return Ok(exit::BUSY) };
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
+    log.log_internal_errors(false).init();
+    let reporter = Reporter::open(folder)?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&reporter.stop))?;
+    }
+    reporter.emit(Event::Started { pid: std::process::id() })?;
+
+    let outcome = failure::catching_panics(|| {
+        if reporter.folder.read_summary()?.is_some() {
+            return Ok(());
+        }
+        let hardware = hardware::probe();
+        let gpu = hardware.choose(&params.device)?;
+        job::run(&params, Context::new(&hardware, gpu), hardware.describe(gpu), &reporter)
+    });
+    let (event, code) = match outcome {
+        Ok(()) => (Event::Finished, 0),
+        Err(error) if failure::is_stop_request(&error) => (Event::Stopped, 0),
+        Err(error) => {
+            let message = failure::explain(&error, reporter.folder.path());
+            let code = failure::exit_code(&message);
+            (Event::Failed { message }, code)
+        }
+    };
+    reporter.emit(event)?;
+    reporter.sync()?;
+    Ok(code)
+}

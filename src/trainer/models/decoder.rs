@@ -1,0 +1,65 @@
+//! A decoder-only language model.
+
+use tch::{Kind, Tensor};
+
+use crate::context::Context;
+use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Weight};
+
+pub struct Decoder {
+    pub embedding: Tensor,
+    pub rope: Rope,
+    pub blocks: Vec<Block>,
+    pub norm: Norm,
+    pub head: Weight,
+    pub context: Context,
+}
+
+/// What generation keeps between tokens. All of its rows are equally long.
+pub struct Cache {
+    tokens_per_row: i64,
+    /// By block, then by row.
+    blocks: Vec<Vec<KeyValues>>,
+}
+
+impl Cache {
+    pub fn for_one_row(decoder: &Decoder) -> Cache {
+        Cache { tokens_per_row: 0, blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()] }
+    }
+
+    /// Continues one prompt in several ways without reading it again.
+    pub fn fork(&mut self, rows: usize) {
+        for block in &mut self.blocks {
+            block.resize(rows, block[0].clone());
+        }
+    }
+}
+
+impl Decoder {
+    /// The states at `wanted`, ready for the head. `ids` holds rows of `lengths` tokens, end to end.
+    pub fn hidden(
+        &self,
+        ids: &[i64],
+        lengths: &[i64],
+        wanted: &[i64],
+        mut cache: Option<&mut Cache>,
+        pass: Pass,
+    ) -> Tensor {
+        let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
+        let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
+        let rows = Rows { lengths: lengths.to_vec(), rotation: self.rope.at(&self.context.indices(&positions)) };
+
+        let mut hidden = self.embedding.index_select(0, &self.context.indices(ids)).to_kind(Kind::Float);
+        for (index, block) in self.blocks.iter().enumerate() {
+            let pass = match pass {
+                Pass::Train { seed } => Pass::Train { seed: seed.wrapping_add(index as i64) },
+                Pass::Eval => Pass::Eval,
+            };
+            let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
+            hidden = block.forward(&hidden, &rows, cache, pass);
+        }
+        if let Some(cache) = cache {
+            cache.tokens_per_row += lengths[0];
+        }
+        self.norm.forward(&hidden.index_select(0, &self.context.indices(wanted)))
+    }
+}

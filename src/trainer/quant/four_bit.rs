@@ -1,0 +1,166 @@
+//! bitsandbytes' NF4 and FP4, with the scales optionally quantized too.
+
+use nibble::params::{QuantType, Quantization};
+use tch::{Kind, Tensor};
+
+use super::dynamic_map::DynamicMap;
+use super::{Frozen, bytes_of};
+use crate::context::{Compute, Context};
+use crate::kernels::Kernels;
+use crate::kernels::four_bit::Codebook;
+
+const NF4: [f32; 16] = [
+    -1.0,
+    -0.696_192_8,
+    -0.525_073_05,
+    -0.394_917_5,
+    -0.284_441_38,
+    -0.184_773_43,
+    -0.091_050_036,
+    0.0,
+    0.079_580_3,
+    0.160_930_2,
+    0.246_112_3,
+    0.337_915_24,
+    0.440_709_83,
+    0.562_617,
+    0.722_956_84,
+    1.0,
+];
+
+/// In twelfths. Bit 3 is the sign.
+const FP4: [f32; 16] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
+
+enum Scales {
+    Exact(Tensor),
+    /// Quantized around their mean.
+    Nested {
+        indices: Tensor,
+        scales: Tensor,
+        mean: f64,
+        map: DynamicMap,
+    },
+}
+
+pub struct FourBit {
+    codes: Tensor,
+    scales: Scales,
+    codebook: Codebook,
+    shape: Vec<i64>,
+    compute: Compute,
+    kernels: Kernels,
+}
+
+fn codebook(kind: QuantType) -> Codebook {
+    Codebook::new(match kind {
+        QuantType::Nf4 => NF4,
+        QuantType::Fp4 => FP4.map(|twelfths| twelfths / 12.0),
+    })
+}
+
+impl FourBit {
+    pub fn quantize(weight: &Tensor, settings: &Quantization, context: Context) -> FourBit {
+        let codebook = codebook(settings.bnb_4bit_quant_type);
+        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), context.kernels);
+        let scales = if settings.bnb_4bit_use_double_quant {
+            let (mean, map) = (exact.mean(None), DynamicMap::signed(context.device));
+            let (indices, scales) = map.quantize(&(exact - &mean));
+            Scales::Nested { indices, scales, mean: mean.double_value(&[]), map }
+        } else {
+            Scales::Exact(exact)
+        };
+        let compute = context.compute(settings.bnb_4bit_compute_dtype);
+        FourBit { codes, scales, codebook, shape: weight.size(), compute, kernels: context.kernels }
+    }
+
+    fn scales(&self) -> Tensor {
+        match &self.scales {
+            Scales::Exact(scales) => scales.shallow_clone(),
+            Scales::Nested { indices, scales, mean, map } => map.dequantize(indices, scales) + *mean,
+        }
+    }
+}
+
+impl Frozen for FourBit {
+    fn dequantize(&self) -> Tensor {
+        let count = self.shape.iter().product::<i64>() as usize;
+        self.codebook.dequantize(&self.codes, &self.scales(), count, self.kernels).view(&self.shape[..])
+    }
+
+    fn compute(&self) -> Compute {
+        self.compute
+    }
+
+    fn bytes(&self) -> usize {
+        bytes_of(&self.codes)
+            + match &self.scales {
+                Scales::Exact(scales) => bytes_of(scales),
+                Scales::Nested { indices, scales, .. } => bytes_of(indices) + bytes_of(scales),
+            }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{cpu, fixture, random};
+
+    const SHAPES: [&str; 5] = ["1x1", "7x19", "6x50", "4x64", "129x131"];
+
+    fn quantize(weight: &Tensor, kind: QuantType, double: bool, kernels: Kernels) -> FourBit {
+        let settings =
+            Quantization { bnb_4bit_quant_type: kind, bnb_4bit_use_double_quant: double, ..Quantization::default() };
+        let mut context = cpu();
+        context.kernels = kernels;
+        FourBit::quantize(weight, &settings, context)
+    }
+
+    #[test]
+    fn codes_and_scales_equal_bitsandbytes() {
+        let expected = fixture("four-bit");
+        for shape in SHAPES {
+            for (&kind, kernels) in
+                QuantType::ALL.iter().flat_map(|kind| [(kind, Kernels::FusedCpu), (kind, Kernels::Portable)])
+            {
+                let ours = quantize(&expected[&format!("{shape}.weight")], kind, false, kernels);
+                assert!(ours.codes.equal(&expected[&format!("{shape}.{kind}.codes")]), "{shape} {kind} {kernels:?}");
+                assert!(
+                    ours.scales().equal(&expected[&format!("{shape}.{kind}.absmax")]),
+                    "{shape} {kind} {kernels:?}"
+                );
+            }
+        }
+    }
+
+    /// bitsandbytes' CPU code finds the nearest entry through a coarser table, so a few may be one entry apart.
+    #[test]
+    fn doubly_quantized_scales_are_bitsandbytes_or_nearer() {
+        let expected = fixture("four-bit");
+        for shape in SHAPES {
+            let ours =
+                quantize(&expected[&format!("{shape}.weight")], QuantType::Nf4, true, Kernels::FusedCpu).scales();
+            let (theirs, exact) =
+                (&expected[&format!("{shape}.double.absmax")], &expected[&format!("{shape}.nf4.absmax")]);
+            let differing = (&ours - theirs).abs().gt(1e-6).sum(None).int64_value(&[]) as usize;
+            assert!(differing * 50 <= ours.numel(), "{shape}: {differing} differ");
+            assert!(((&ours - exact).abs() - (theirs - exact).abs()).max().double_value(&[]) < 1e-6, "{shape}");
+        }
+    }
+
+    #[test]
+    fn the_fused_kernels_equal_their_portable_twins() {
+        for (seed, shape) in [[1, 3], [5, 13], [2, 64], [301, 257]].iter().enumerate() {
+            let weight = random(shape, seed as u64);
+            let _ = weight.get(0).zero_();
+            for &kind in QuantType::ALL {
+                let [fused, portable] =
+                    [Kernels::FusedCpu, Kernels::Portable].map(|kernels| quantize(&weight, kind, true, kernels));
+                assert!(
+                    fused.codes.equal(&portable.codes) && fused.dequantize().equal(&portable.dequantize()),
+                    "{shape:?}"
+                );
+                assert!((fused.dequantize() - &weight).abs().max().double_value(&[]) < 0.2, "{shape:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The trainer's side of the run folder: it writes events and the log, and notices a request to stop.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nibble::files::unwritable;
+use nibble::i18n::Message;
+use nibble::msg;
+use nibble::run::{Event, EventWriter, Phase, RunFolder};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Reporter {
+    pub folder: RunFolder,
+    /// Set by a signal; a stop file in the folder does the same.
+    pub stop: Arc<AtomicBool>,
+    events: EventWriter,
+    last_progress: Cell<Option<(Phase, Instant)>>,
+}
+
+/// The error that unwinds a run which was asked to stop.
+pub fn stop_request() -> Message {
+    msg!("run-stopped")
+}
+
+impl Reporter {
+    pub fn open(folder: RunFolder) -> Result<Reporter, Message> {
+        let events = EventWriter::open(&folder.events()).map_err(|error| unwritable(&folder.events(), error))?;
+        Ok(Reporter { folder, stop: Arc::default(), events, last_progress: Cell::new(None) })
+    }
+
+    pub fn emit(&self, event: Event) -> Result<(), Message> {
+        if let Some(line) = log_line(&event) {
+            tracing::info!("{line}");
+        }
+        self.events.append(event).map_err(|error| unwritable(&self.folder.events(), error))
+    }
+
+    pub fn warn(&self, message: Message) -> Result<(), Message> {
+        self.emit(Event::Warning { message })
+    }
+
+    /// Makes the events so far survive a power cut.
+    pub fn sync(&self) -> Result<(), Message> {
+        self.events.sync().map_err(|error| unwritable(&self.folder.events(), error))
+    }
+
+    pub fn check_stop(&self) -> Result<(), Message> {
+        if self.stop.load(Ordering::Relaxed) || self.folder.stop_requested() { Err(stop_request()) } else { Ok(()) }
+    }
+
+    /// Cheap enough to call for each row. It is also where long work ends when asked to stop.
+    pub fn progress(&self, phase: Phase, done: u64, total: u64) -> Result<(), Message> {
+        if self.last_progress.get().is_some_and(|(last, at)| last == phase && at.elapsed() < PROGRESS_INTERVAL) {
+            return Ok(());
+        }
+        self.last_progress.set(Some((phase, Instant::now())));
+        self.check_stop()?;
+        self.emit(Event::Phase { phase, done, total })
+    }
+}
+
+fn log_line(event: &Event) -> Option<String> {
+    let figure = |value: Option<f64>| value.map_or("not finite".to_owned(), |value| format!("{value:.4}"));
+    Some(match event {
+        Event::Phase { .. } => return None,
+        Event::Started { pid } => format!("nibble-trainer {} started as process {pid}", env!("CARGO_PKG_VERSION")),
+        Event::Device { device } => format!("device: {device}"),
+        Event::Plan(plan) => format!(
+            "{} steps over {} rows, {} validation rows, {} trainable parameters",
+            plan.steps, plan.train_rows, plan.valid_rows, plan.trainable_parameters
+        ),
+        Event::Resumed { step } => format!("resumed after step {step}"),
+        Event::Step(step) => format!(
+            "step {}  loss {}  lr {:.2e}  gradient norm {}  {:.0} tokens/s",
+            step.step,
+            figure(step.loss),
+            step.lr,
+            figure(step.grad_norm),
+            step.tokens_per_second
+        ),
+        Event::Eval { step, metrics } => {
+            let figures = metrics.iter().map(|(name, value)| format!("  {name} {value:.4}"));
+            format!("validation at step {step}{}", figures.collect::<String>())
+        }
+        Event::Sample(sample) => format!("sample at step {}: {:?}", sample.step, sample.outputs.first()?),
+        Event::Checkpoint { step } => format!("saved a checkpoint at step {step}"),
+        Event::Warning { message } => format!("warning: {message}"),
+        Event::Stopped => "stopped".to_owned(),
+        Event::Failed { message } => format!("failed: {message}"),
+        Event::Finished => "finished".to_owned(),
+    })
+}

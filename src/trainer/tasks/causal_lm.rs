@@ -1,0 +1,146 @@
+//! Predicting the next token, at the positions that the data marks as targets.
+
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::dataset::{Chat, Example, Role};
+use nibble::params::Params;
+use nibble::preflight::Base;
+use nibble::run::{Sample, Summary};
+use nibble::tokenizer::{ChatTokenizer, Tokenized};
+use tch::Tensor;
+
+use super::generate::{Generation, generate};
+use super::{Batch, Limits, Task};
+use crate::export;
+use crate::layers::{Pass, Score, cross_entropy};
+use crate::models::Model;
+use crate::reporter::Reporter;
+
+/// A plain text's opening, which the model is asked to continue.
+const TEXT_PROMPT_TOKENS: usize = 32;
+
+pub struct CausalLm<'a> {
+    pub model: Model,
+    pub base: &'a Base,
+    pub tokenizer: &'a ChatTokenizer,
+    pub params: &'a Params,
+    /// The row that samples are drawn for.
+    pub shown: Example,
+}
+
+/// Rows end to end, with no padding.
+#[derive(Default)]
+pub struct Packed {
+    ids: Vec<i64>,
+    lengths: Vec<i64>,
+    /// The position before each target.
+    predicting: Vec<i64>,
+    labels: Vec<i64>,
+}
+
+impl Batch for Packed {
+    type Row = Tokenized;
+
+    fn collate(rows: &[&Tokenized], limits: Limits) -> Vec<Packed> {
+        let mut batches: Vec<Packed> = Vec::new();
+        for row in rows {
+            let has_room =
+                |batch: &Packed| batch.lengths.len() < limits.rows && batch.ids.len() + row.ids.len() <= limits.tokens;
+            if !batches.last().is_some_and(has_room) {
+                batches.push(Packed::default());
+            }
+            let batch = batches.last_mut().expect("just made sure of");
+            for target in row.targets.iter().cloned().flatten() {
+                batch.predicting.push(batch.ids.len() as i64 + i64::from(target) - 1);
+                batch.labels.push(row.ids[target as usize].into());
+            }
+            batch.ids.extend(row.ids.iter().copied().map(i64::from));
+            batch.lengths.push(row.ids.len() as i64);
+        }
+        batches
+    }
+
+    fn tokens(&self) -> u64 {
+        self.ids.len() as u64
+    }
+
+    fn targets(&self) -> u64 {
+        self.labels.len() as u64
+    }
+}
+
+impl CausalLm<'_> {
+    /// The prompt's tokens, its text, and the answer that the data gives.
+    fn question(&self) -> Result<(Vec<u32>, String, String)> {
+        match &self.shown {
+            Example::Chat(Chat { turns, tools }) => {
+                let asked_at = turns.iter().position(|turn| turn.role == Role::User).unwrap_or(0);
+                let reply_at = (asked_at..turns.len()).find(|&at| turns[at].is_reply()).unwrap_or(turns.len());
+                let ids =
+                    self.tokenizer.encode_prompt(&Chat { turns: turns[..reply_at].to_vec(), tools: tools.clone() })?;
+                let content = |at: Option<usize>| at.and_then(|at| turns.get(at)).map(|turn| turn.content.clone());
+                Ok((
+                    ids,
+                    content(reply_at.checked_sub(1)).unwrap_or_default(),
+                    content(Some(reply_at)).unwrap_or_default(),
+                ))
+            }
+            Example::Text { .. } => {
+                let ids = self.tokenizer.encode(&self.shown)?.ids;
+                let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
+                let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
+                Ok((opening.to_vec(), self.tokenizer.decode(opening)?, self.tokenizer.decode(rest)?))
+            }
+        }
+    }
+}
+
+impl Task for CausalLm<'_> {
+    type Batch = Packed;
+
+    fn parameters(&self) -> &[(String, Tensor)] {
+        &self.model.parameters
+    }
+
+    fn model_bytes(&self) -> u64 {
+        self.model.bytes
+    }
+
+    fn token_budget(&self) -> usize {
+        self.model.decoder.context.token_budget(self.model.bytes, self.base.config.activation_bytes_per_token())
+    }
+
+    fn score(&self, batch: &Packed, pass: Pass) -> Score {
+        let decoder = &self.model.decoder;
+        let hidden = decoder.hidden(&batch.ids, &batch.lengths, &batch.predicting, None, pass);
+        cross_entropy(&hidden, &decoder.head, &decoder.context.indices(&batch.labels))
+    }
+
+    fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
+        let Params { evaluation, data, job, .. } = self.params;
+        if evaluation.num_samples == 0 {
+            return Ok(None);
+        }
+        let (ids, prompt, reference) = self.question()?;
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let request = Generation {
+            prompt: &ids[ids.len().saturating_sub(data.max_length as usize)..],
+            outputs: evaluation.num_samples as usize,
+            max_new_tokens: evaluation.max_new_tokens as usize,
+            stop_ids: self.tokenizer.stop_ids(),
+            seed: job.seed.into(),
+        };
+        let outputs = generate(&self.model.decoder, &request, reporter)?;
+        let outputs = outputs.iter().map(|ids| self.tokenizer.decode(ids)).collect::<Result<_, _>>()?;
+        Ok(Some(Sample { step, prompt, reference, outputs }))
+    }
+
+    fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        export::adapter(folder, &self.model.parameters, self.params)?;
+        export::tokenizer(folder, self.tokenizer)?;
+        Ok(export::model_card(folder, self.params, summary)?)
+    }
+}

@@ -1,0 +1,51 @@
+//! What the trainer's unit tests share.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use nibble::model::TensorFile;
+use nibble::params::{Request, Values};
+use nibble::preflight::Base;
+use nibble::run::Hardware;
+use serde_json::Value;
+use tch::Tensor;
+
+use crate::context::Context;
+use crate::models::{self, Model};
+use crate::tensor_io;
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+pub fn cpu() -> Context {
+    Context::new(&Hardware::default(), None)
+}
+
+pub fn random(shape: &[i64], seed: u64) -> Tensor {
+    tensor_io::uniform(shape, 1.0, nibble::random::stream(seed, "test", 0))
+}
+
+pub fn fixture(name: &str) -> HashMap<String, Tensor> {
+    let file = TensorFile::open(&fixtures().join(name).with_extension("safetensors")).unwrap();
+    file.names().into_iter().map(|name| (name.clone(), tensor_io::read(&file, &name).unwrap().unwrap())).collect()
+}
+
+pub fn load_fixture_model(name: &str, settings: Value) -> Model {
+    let mut settings: Values = serde_json::from_value(settings).unwrap();
+    settings.insert("model".into(), fixtures().join(name).to_str().into());
+    settings.insert("data_path".into(), "unused".into());
+    let (params, findings) = Request::new(settings).resolve();
+    assert_eq!(findings.errors, []);
+    let base = Base::open(&params).unwrap();
+    let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
+    models::load(&base.config, &files, &params, cpu(), &|_, _| Ok(())).unwrap()
+}
+
+/// By the norm of the difference, relative to the norm of `expected`.
+#[track_caller]
+pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
+    assert_eq!(actual.size(), expected.size(), "{what}");
+    let error = ((actual - expected).norm() / expected.norm()).double_value(&[]);
+    assert!(error < tolerance, "{what}: relative error {error:e}");
+}

@@ -1,0 +1,125 @@
+//! Saving and resuming. A checkpoint is one file, so that it is either whole or not there.
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use nibble::files::{self, unreadable, unwritable};
+use nibble::i18n::{Message, list};
+use nibble::model::TensorFile;
+use nibble::msg;
+use nibble::params::Params;
+use nibble::run::{self, Event, EventReader, FORMAT_VERSION};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tch::Tensor;
+
+use super::{Identity, Setup, State, Training};
+use crate::hardware::peak_memory_mib;
+use crate::tasks::Task;
+use crate::tensor_io::{self, Named};
+
+const METADATA_KEY: &str = "nibble";
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format_version: u64,
+    params: Params,
+    identity: Identity,
+    state: State,
+}
+
+impl<T: Task> Training<'_, T> {
+    fn tensors(&self) -> Named {
+        let weights =
+            self.setup.task.parameters().iter().map(|(name, tensor)| (format!("weights.{name}"), tensor.detach()));
+        weights.chain(self.optimizer.state()).collect()
+    }
+
+    /// Does nothing if there is nothing new, or while the loss is not finite: the last good checkpoint must stay.
+    pub(super) fn save(&mut self) -> Result<()> {
+        let Setup { params, reporter, context, .. } = *self.setup;
+        let step = self.state.step;
+        if step == self.saved.0 || self.state.bad_streak > 0 {
+            return Ok(());
+        }
+        self.state.peak_memory_mib = self.state.peak_memory_mib.max(peak_memory_mib(context.device));
+        let header = serde_json::to_string(&Header {
+            format_version: FORMAT_VERSION,
+            params: params.clone(),
+            identity: self.setup.identity.clone(),
+            state: self.state.clone(),
+        })?;
+        // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
+        reporter.sync()?;
+        let path = reporter.folder.checkpoint(step);
+        fs::create_dir_all(reporter.folder.checkpoints())
+            .and_then(|()| {
+                files::replace(&path, |draft| tensor_io::write(draft, &self.tensors(), (METADATA_KEY, &header)))
+            })
+            .map_err(|error| unwritable(&path, error))?;
+        self.saved = (step, Instant::now());
+        Ok(reporter.emit(Event::Checkpoint { step })?)
+    }
+
+    /// Only once the newest has proved good, by giving a finite loss or by being the last.
+    pub(super) fn prune_checkpoints(&self) -> Result<()> {
+        let Setup { params, reporter, .. } = *self.setup;
+        for step in reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize) {
+            files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
+        }
+        Ok(())
+    }
+
+    /// Takes up the newest checkpoint that is whole.
+    pub(super) fn resume(&mut self) -> Result<()> {
+        let reporter = self.setup.reporter;
+        for step in reporter.folder.checkpoint_steps() {
+            let path = reporter.folder.checkpoint(step);
+            let Ok((file, header)) = open(&path) else {
+                reporter.warn(msg!("checkpoint-damaged", path = path.as_path()))?;
+                // Kept for inspection, under a name that no longer counts towards the limit.
+                fs::rename(&path, path.with_added_extension("damaged"))?;
+                continue;
+            };
+            run::check_format(&path, &header["format_version"])?;
+            let header: Header = serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
+            self.check_same_run(&header)?;
+            restore(&file, self.tensors())?;
+            (self.state, self.saved.0) = (header.state, step);
+            break;
+        }
+        let mut earlier = EventReader::new(reporter.folder.events(), 0);
+        let attempts = earlier.drain().filter(|record| matches!(record.event, Event::Plan(_))).take(2).count();
+        if self.state.step > 0 || attempts > 1 {
+            reporter.emit(Event::Resumed { step: self.state.step })?;
+        }
+        Ok(())
+    }
+
+    fn check_same_run(&self, saved: &Header) -> Result<(), Message> {
+        let changes = self.setup.params.changes_since(&saved.params);
+        let (now, then) = (&self.setup.identity, &saved.identity);
+        match () {
+            () if !changes.is_empty() => Err(msg!("resume-settings-changed", changes = list(changes))),
+            () if now.model != then.model => Err(msg!("resume-model-changed", version = &then.model)),
+            () if now.train_data != then.train_data => Err(msg!("resume-data-changed", name = "data_path")),
+            () if now.valid_data != then.valid_data => Err(msg!("resume-data-changed", name = "valid_path")),
+            () => Ok(()),
+        }
+    }
+}
+
+fn open(path: &Path) -> Result<(TensorFile, Value)> {
+    let file = TensorFile::open(path)?;
+    let header = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;
+    Ok((file, header))
+}
+
+fn restore(file: &TensorFile, live: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
+    for (name, mut tensor) in live {
+        tensor.f_copy_(&tensor_io::read(file, &name)?.ok_or_else(|| msg!("tensor-missing", name = name))?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! From the last step to `model/` and `summary.json`.
+
+use std::fs;
+
+use anyhow::Result;
+use nibble::files::ignore_missing;
+use nibble::msg;
+use nibble::run::{FORMAT_VERSION, Phase, Summary};
+
+use super::{Setup, Training};
+use crate::hardware::peak_memory_mib;
+use crate::tasks::Task;
+
+impl<T: Task> Training<'_, T> {
+    pub(super) fn finish(&mut self) -> Result<()> {
+        let Setup { task, reporter, .. } = *self.setup;
+        let state = &self.state;
+        if state.updates == 0 || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss")) {
+            return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step).into());
+        }
+        if state.updates < state.step {
+            reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;
+        }
+        self.prune_checkpoints()?;
+        self.sample()?;
+
+        reporter.progress(Phase::Save, 0, 0)?;
+        let summary = self.summary();
+        let (model, draft) = (reporter.folder.model(), reporter.folder.model().with_extension("tmp"));
+        ignore_missing(fs::remove_dir_all(&draft))?;
+        fs::create_dir(&draft)?;
+        task.export(&draft, &summary)?;
+        for entry in fs::read_dir(&draft)? {
+            fs::File::open(entry?.path())?.sync_all()?;
+        }
+        ignore_missing(fs::remove_dir_all(&model))?;
+        fs::rename(draft, model)?;
+        // Last, because it marks the run as finished.
+        Ok(reporter.folder.write_summary(&summary)?)
+    }
+
+    fn summary(&self) -> Summary {
+        let (setup, state) = (self.setup, &self.state);
+        Summary {
+            format_version: FORMAT_VERSION,
+            steps: state.step,
+            skipped_steps: state.step - state.updates,
+            train_seconds: state.totals.seconds,
+            tokens: state.totals.tokens,
+            target_tokens: state.totals.targets,
+            tokens_per_second: state.totals.tokens as f64 / state.totals.seconds,
+            peak_memory_mib: state.peak_memory_mib.max(peak_memory_mib(setup.context.device)),
+            device: setup.device_name.clone(),
+            model_bytes: setup.task.model_bytes(),
+            eval_before: state.eval_before.clone(),
+            eval: state.eval.clone(),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The one training loop. It knows no task, model or quantizer.
+
+mod checkpoint;
+mod evaluate;
+mod finish;
+mod optimizer;
+mod order;
+mod scaler;
+mod schedule;
+mod state;
+mod step;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nibble::params::Params;
+use nibble::run::{Event, Phase, Plan};
+
+use crate::context::Context;
+use crate::failure;
+use crate::reporter::Reporter;
+use crate::tasks::{Limits, Row, Task};
+use optimizer::Optimizer;
+use order::Order;
+pub use state::Identity;
+use state::State;
+
+/// With no `save_step`, the most work that a crash can cost.
+const SAVE_INTERVAL: Duration = Duration::from_secs(600);
+
+/// What a run is made of. None of it changes while it trains.
+pub struct Setup<'a, T: Task> {
+    pub task: &'a T,
+    pub train: &'a [Row<T>],
+    pub valid: &'a [Row<T>],
+    pub params: &'a Params,
+    pub identity: Identity,
+    pub context: Context,
+    pub device_name: String,
+    pub reporter: &'a Reporter,
+}
+
+struct Training<'a, T: Task> {
+    setup: &'a Setup<'a, T>,
+    optimizer: Optimizer,
+    state: State,
+    total_steps: u64,
+    steps_per_epoch: u64,
+    /// The step of the newest checkpoint, and when it was written or read.
+    saved: (u64, Instant),
+}
+
+/// Trains from the newest checkpoint, or from the start, and writes the result.
+pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
+    let Setup { task, params, train, valid, reporter, .. } = *setup;
+    let mut training = Training {
+        setup,
+        optimizer: Optimizer::new(task.parameters(), &params.training),
+        state: State::new(params, setup.context),
+        total_steps: params.total_steps(train.len()),
+        steps_per_epoch: params.steps_per_epoch(train.len()),
+        saved: (0, Instant::now()),
+    };
+    reporter.emit(Event::Plan(Plan {
+        steps: training.total_steps,
+        train_rows: train.len(),
+        valid_rows: valid.len(),
+        trainable_parameters: task.parameters().iter().map(|(_, tensor)| tensor.numel()).sum(),
+    }))?;
+    training.resume()?;
+    let outcome = training.train().and_then(|()| training.finish());
+    if outcome.as_ref().is_err_and(failure::is_stop_request) {
+        training.save()?;
+    }
+    outcome
+}
+
+impl<T: Task> Training<'_, T> {
+    fn train(&mut self) -> Result<()> {
+        let Setup { params, train, reporter, .. } = *self.setup;
+        if self.state.step == 0 {
+            self.state.eval_before = self.validate()?;
+            self.sample()?;
+        }
+        let mut order = Order::<T::Batch>::new(train, params, self.limits(params.training.train_batch_size));
+        loop {
+            // Also after a resume: a stop may have come between a step and its evaluation.
+            if self.falls_on(params.logging.eval_step) && self.state.evaluated_step < self.state.step {
+                self.state.eval = self.validate()?;
+            }
+            let overdue = params.logging.save_step.is_none() && self.saved.1.elapsed() > SAVE_INTERVAL;
+            if self.falls_on(params.logging.save_step) || overdue {
+                self.save()?;
+            }
+            if self.state.step == self.total_steps {
+                return Ok(());
+            }
+            reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
+            self.step(&order.batches(self.state.step))?;
+        }
+    }
+
+    /// Whether the step just taken is the last, or a multiple of the cadence, which by default is an epoch.
+    fn falls_on(&self, cadence: Option<u32>) -> bool {
+        let step = self.state.step;
+        step > 0 && (step == self.total_steps || step.is_multiple_of(cadence.map_or(self.steps_per_epoch, u64::from)))
+    }
+
+    fn limits(&self, rows: u32) -> Limits {
+        Limits { rows: rows as usize, tokens: self.setup.task.token_budget() }
+    }
+
+    fn sample(&self) -> Result<()> {
+        let Setup { task, reporter, .. } = *self.setup;
+        if let Some(sample) = task.sample(self.state.step, reporter)? {
+            reporter.emit(Event::Sample(sample))?;
+        }
+        Ok(())
+    }
+}

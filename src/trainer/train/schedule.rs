@@ -1,0 +1,38 @@
+//! The learning rate at each update.
+
+use std::f64::consts::PI;
+
+use nibble::params::{Scheduler, Training};
+
+/// `update` counts from 0. As in transformers, except that warm-up starts above 0 and so wastes no step.
+pub fn learning_rate(settings: &Training, update: u64, total_steps: u64) -> f64 {
+    let (update, total) = (update as f64, total_steps as f64);
+    let warmup = (total * settings.warmup_ratio).ceil();
+    let progress = (update - warmup) / (total - warmup).max(1.0);
+    let share = match settings.lr_scheduler {
+        _ if update < warmup => (update + 1.0) / (warmup + 1.0),
+        Scheduler::Constant => 1.0,
+        Scheduler::Linear => 1.0 - progress,
+        Scheduler::Cosine => 0.5 * (1.0 + (PI * progress).cos()),
+    };
+    settings.learning_rate * share
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warms_up_and_then_decays() {
+        for (lr_scheduler, expected) in [
+            (Scheduler::Constant, [0.5, 1.0, 1.0, 1.0]),
+            (Scheduler::Linear, [0.5, 1.0, 2.0 / 3.0, 1.0 / 3.0]),
+            (Scheduler::Cosine, [0.5, 1.0, 0.75, 0.25]),
+        ] {
+            let settings = Training { lr_scheduler, learning_rate: 1.0, warmup_ratio: 0.25, ..Training::default() };
+            for (update, expected) in (0..).zip(expected) {
+                assert!((learning_rate(&settings, update, 4) - expected).abs() < 1e-12, "{lr_scheduler} {update}");
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! One optimizer step.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use nibble::run::{Event, Step};
+use nibble::{msg, random};
+use rand::RngExt;
+use tch::{Kind, Tensor};
+
+use super::state::Totals;
+use super::{Setup, Training, schedule};
+use crate::layers::Pass;
+use crate::tasks::{Batch, Task};
+
+/// This many bad steps in a row are divergence, and no longer bad luck.
+const DIVERGED_AFTER: u64 = 5;
+
+impl<T: Task> Training<'_, T> {
+    pub(super) fn step(&mut self, batches: &[T::Batch]) -> Result<()> {
+        let Setup { task, params, reporter, context, .. } = *self.setup;
+        let started = Instant::now();
+        let mut seeds = random::stream(params.job.seed.into(), "dropout", self.state.step);
+        let scale = self.state.scaler.as_ref().map_or(1.0, |scaler| scaler.scale);
+
+        // Dividing by the whole step's targets makes the result independent of how the step is split.
+        let targets: u64 = batches.iter().map(Batch::targets).sum();
+        let mut loss = Tensor::zeros([], (Kind::Float, context.device));
+        self.optimizer.clear_gradients();
+        for batch in batches {
+            reporter.check_stop()?;
+            let share = task.score(batch, Pass::Train { seed: seeds.random() }).loss / targets as f64;
+            (&share * scale).backward();
+            loss += share.detach();
+        }
+        let figures = Vec::<f64>::try_from(Tensor::stack(&[loss, self.optimizer.gradient_norm() / scale], 0))?;
+        let (loss, norm) = (figures[0], figures[1]);
+
+        let sound = loss.is_finite() && norm.is_finite();
+        let learning_rate = schedule::learning_rate(&params.training, self.state.updates, self.total_steps);
+        if sound {
+            let limit = params.training.max_grad_norm;
+            let clip = if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 };
+            self.state.updates += 1;
+            self.optimizer.update(learning_rate, clip / scale, self.state.updates);
+        }
+        // A scaled gradient that overflows is the scaler at work, not divergence.
+        let diverging = !loss.is_finite() || (!sound && scale <= 1.0);
+        self.state.bad_streak = if diverging { self.state.bad_streak + 1 } else { 0 };
+        if let Some(scaler) = &mut self.state.scaler {
+            scaler.update(sound);
+        }
+
+        let tokens = batches.iter().map(Batch::tokens).sum();
+        self.state.record(Totals { steps: 1, tokens, targets, seconds: started.elapsed().as_secs_f64() }, loss);
+        self.report(learning_rate, norm)?;
+        if self.state.bad_streak >= DIVERGED_AFTER {
+            return Err(msg!("loss-diverged", count = self.state.bad_streak, step = self.state.step).into());
+        }
+        if sound && self.state.step == self.saved.0 + 1 {
+            self.prune_checkpoints()?;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, lr: f64, grad_norm: f64) -> Result<()> {
+        if !self.falls_on(Some(self.setup.params.logging.log_step)) {
+            return Ok(());
+        }
+        let state = &mut self.state;
+        let window = std::mem::take(&mut state.window);
+        Ok(self.setup.reporter.emit(Event::Step(Step {
+            step: state.step,
+            loss: (window.scored_targets > 0).then(|| window.loss_sum / window.scored_targets as f64),
+            lr,
+            grad_norm: grad_norm.is_finite().then_some(grad_norm),
+            epoch: state.step as f64 / self.steps_per_epoch as f64,
+            tokens_per_second: window.totals.tokens as f64 / window.totals.seconds,
+            seconds_per_step: window.totals.seconds / window.totals.steps as f64,
+            skipped_steps: state.step - state.updates,
+        }))?)
+    }
+}

@@ -1,0 +1,95 @@
+// Conveniences on the form. It submits without them.
+
+const form = document.getElementById("job");
+
+function valueOf(control) {
+  return control.type === "checkbox" ? String(control.checked) : control.value.trim();
+}
+
+function hideIdleFields() {
+  for (const field of form.querySelectorAll("[data-when]")) {
+    const conditions = Object.entries(JSON.parse(field.dataset.when));
+    const applies = conditions.every(([name, allowed]) => allowed.map(String).includes(valueOf(form.elements[name])));
+    field.classList.toggle("idle", !applies);
+  }
+}
+
+function markChanges() {
+  for (const field of form.querySelectorAll("[data-usual]")) {
+    const value = valueOf(field.querySelector("[name]"));
+    const { usual } = field.dataset;
+    const same = value === "" || value === usual || (usual !== "" && Number(value) === Number(usual));
+    field.classList.toggle("changed", !same);
+  }
+  for (const badge of form.querySelectorAll(".changes")) {
+    const count = badge.closest("details").querySelectorAll(".changed:not(.idle)").length;
+    badge.hidden = count === 0;
+    badge.querySelector("b").textContent = count;
+  }
+}
+
+function offerMethodsForBits() {
+  const { quant_bits: bits, quant_method: method } = form.elements;
+  for (const option of method.options) {
+    option.disabled = bits.value !== "0" && !JSON.parse(option.dataset.bits).includes(Number(bits.value));
+  }
+  if (method.selectedOptions[0].disabled) method.value = [...method.options].find((option) => !option.disabled).value;
+}
+
+function refresh() {
+  hideIdleFields();
+  markChanges();
+  for (const chip of form.querySelectorAll("[data-fill]")) {
+    chip.setAttribute("aria-pressed", form.elements[chip.dataset.fill].value === chip.value);
+  }
+}
+
+function fill(name, value) {
+  form.elements[name].value = value;
+  refresh();
+}
+
+function upload(file) {
+  const status = document.getElementById("upload-status");
+  const start = document.getElementById("start");
+  const say = (text, className = "muted") => Object.assign(status, { textContent: text, className });
+  // fetch() cannot report an upload's progress.
+  const request = new XMLHttpRequest();
+  request.open("POST", `/api/v1/datasets?lang=${document.documentElement.lang}`);
+  request.responseType = "json";
+  request.upload.onprogress = ({ loaded, total }) => say(`${status.dataset.sending} ${Math.floor((100 * loaded) / total)}%`);
+  request.onloadend = () => {
+    start.disabled = false;
+    if (request.status !== 201) return say(request.response?.detail ?? status.dataset.failed, "fault");
+    say(`✓ ${request.response.name}`);
+    fill("data_path", request.response.data_path);
+  };
+  const body = new FormData();
+  body.append("file", file);
+  start.disabled = true;
+  request.send(body);
+}
+
+form.elements.quant_bits.addEventListener("input", offerMethodsForBits);
+form.addEventListener("input", refresh);
+form.addEventListener("click", ({ target }) => target.dataset.fill && fill(target.dataset.fill, target.value));
+
+const picker = document.getElementById("file");
+document.getElementById("upload").addEventListener("click", () => picker.click());
+picker.addEventListener("change", () => {
+  if (picker.files.length) upload(picker.files[0]);
+  picker.value = "";
+});
+
+const lead = document.getElementById("lead");
+const restingLead = lead.textContent;
+form.addEventListener("submit", ({ submitter }) => {
+  if (!submitter?.classList.contains("language")) lead.textContent = form.dataset.busy;
+});
+
+// Also after going back, when the browser has put the old values in.
+addEventListener("pageshow", () => {
+  lead.textContent = restingLead;
+  refresh();
+});
+form.querySelector("[aria-invalid]")?.focus();
