@@ -70,8 +70,9 @@ function upload(file) {
   request.send(body);
 }
 
-form.elements.quant_bits.addEventListener("input", offerMethodsForBits);
+form.elements.quant_bits.addEventListener("change", offerMethodsForBits);
 form.addEventListener("input", refresh);
+form.addEventListener("change", refresh);
 form.addEventListener("click", ({ target }) => target.dataset.fill && fill(target.dataset.fill, target.value));
 
 const picker = document.getElementById("file");

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use tokenizers::Tokenizer;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use crate::dataset::{Chat, Example, Role, Turn};
 use crate::fault::{AtField, Fault};
@@ -40,8 +41,8 @@ fn failed(error: impl ToString) -> Message {
 
 impl ChatTokenizer {
     pub fn load(source: ModelSource, model: &DecoderConfig, params: &Params) -> Result<ChatTokenizer, Fault> {
-        let (inner, start_ids) = read_tokenizer(&source).at("model")?;
         let settings = settings(&source).at("model")?;
+        let (inner, start_ids) = read_tokenizer(&source, &settings).at("model")?;
         let named_end = settings["eos_token"].as_str().and_then(|token| inner.token_to_id(token));
         let end_of_text = named_end.or(model.stop_ids.first().copied());
         let end = end_of_text.and_then(|id| Some((id, inner.id_to_token(id)?)));
@@ -121,10 +122,15 @@ impl ChatTokenizer {
     }
 }
 
-fn read_tokenizer(source: &ModelSource) -> Result<(Tokenizer, Vec<u32>), Message> {
+fn read_tokenizer(source: &ModelSource, settings: &Value) -> Result<(Tokenizer, Vec<u32>), Message> {
     let path = source.require("tokenizer.json", &mut |_, _| Ok(()))?;
     let mut tokenizer = Tokenizer::from_file(&path).map_err(|error| unreadable(&path, error))?;
     tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
+    // transformers 5 splits text by the tokenizer's class, whatever tokenizer.json says, and it is what will run the
+    // result. For SmolLM2 that drops a split at digits.
+    if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("GPT2Tokenizer")) {
+        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(settings["add_prefix_space"] == true, true, true)));
+    }
     let probe = tokenizer.encode("a", true).map_err(failed)?;
     let added = probe.get_special_tokens_mask().iter().take_while(|&&special| special == 1).count();
     let start_ids = probe.get_ids()[..added].to_vec();

@@ -82,7 +82,7 @@ fn log_line(event: &Event) -> Option<String> {
             step.tokens_per_second
         ),
         Event::Eval { step, metrics } => {
-            let figures = metrics.iter().map(|(name, value)| format!("  {name} {value:.4}"));
+            let figures = metrics.iter().map(|(name, value)| format!("  {name} {}", (value * 1e4).round() / 1e4));
             format!("validation at step {step}{}", figures.collect::<String>())
         }
         Event::Sample(sample) => format!("sample at step {}: {:?}", sample.step, sample.outputs.first()?),

@@ -76,7 +76,7 @@ fn usual() -> Values {
 
 fn quick_start() -> Values {
     let mut values = usual();
-    values.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE, "train_batch_size": 2})));
+    values.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE, "epochs": 2, "train_batch_size": 2, "learning_rate": 1e-3})));
     values
 }
 

@@ -1,0 +1,137 @@
+//! The pages in headless Chromium.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use fantoccini::elements::Element;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Browser {
+    client: Client,
+    _driver: Driver,
+}
+
+/// Takes the browser with it, also when a test fails.
+struct Driver(Child);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        kill_process_group(Pid::from_child(&self.0), Signal::KILL).ok();
+        self.0.wait().ok();
+    }
+}
+
+impl Browser {
+    async fn open(sandbox: &Sandbox, language: &str) -> Browser {
+        let mut command = Command::new("chromedriver");
+        command
+            .arg("--port=0")
+            .env("TMPDIR", sandbox.path(""))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0);
+        let mut driver = Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
+        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+
+        let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+            --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
+        let mut arguments: Vec<String> = quiet.split(' ').map(str::to_owned).collect();
+        arguments.push(format!("--accept-lang={language}"));
+        arguments.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
+        let capabilities = serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
+        let client = ClientBuilder::new(HttpConnector::new())
+            .capabilities(capabilities)
+            .connect(&format!("http://127.0.0.1:{port}"))
+            .await;
+        Browser { client: client.unwrap(), _driver: driver }
+    }
+
+    async fn find(&self, selector: &str) -> Element {
+        let wait = || self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector));
+        // The page may reload itself during a look.
+        let found = match wait().await {
+            Err(_) => wait().await,
+            found => found,
+        };
+        found.unwrap_or_else(|error| panic!("{selector}: {error}"))
+    }
+
+    async fn click(&self, selector: &str) {
+        self.find(selector).await.click().await.unwrap();
+    }
+
+    async fn fill(&self, name: &str, value: &str) {
+        let input = self.find(&format!("[name={name}]")).await;
+        self.client
+            .execute("arguments[0].closest('details')?.setAttribute('open', '')", vec![json!(input)])
+            .await
+            .unwrap();
+        input.clear().await.unwrap();
+        input.send_keys(value).await.unwrap();
+    }
+
+    async fn evaluate(&self, expression: &str) -> Value {
+        self.client.execute(&format!("return {expression}"), Vec::new()).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_job_goes_from_the_form_to_its_download_in_each_language() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    for (language, start, done) in [("en-US", "Start training", "Succeeded"), ("zh-CN", "开始训练", "已完成")] {
+        let browser = Browser::open(&sandbox, language).await;
+        browser.client.goto(&server.url).await.unwrap();
+        assert_eq!(browser.find("#start").await.text().await.unwrap(), start);
+        assert_eq!(
+            browser.evaluate("document.getElementById('start').getBoundingClientRect().bottom < innerHeight").await,
+            true
+        );
+
+        browser.fill("model", tiny_model().to_str().unwrap()).await;
+        browser.click("#start").await;
+        assert_eq!(browser.find("#status.succeeded").await.text().await.unwrap(), done);
+        browser.find("#chart canvas").await;
+        browser.find("#after:not(.pending)").await;
+        let download = browser.find("#download").await.attr("href").await.unwrap().unwrap();
+        assert!(server.get(&download).body.starts_with(b"PK"));
+    }
+}
+
+#[tokio::test]
+async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let browser = Browser::open(&sandbox, "en").await;
+    browser.client.goto(&server.url).await.unwrap();
+    browser.find("#quant_bits").await.select_by_value("0").await.unwrap();
+    assert!(!browser.find("#bnb_4bit_quant_type").await.is_displayed().await.unwrap());
+    browser.find("#file").await.send_keys(sandbox.path("data.jsonl").to_str().unwrap()).await.unwrap();
+    browser.find("[data-fill=data_path][aria-pressed=false]").await;
+    browser.fill("model", tiny_model().to_str().unwrap()).await;
+    browser.fill("epochs", "many").await;
+    browser.find(".changed #epochs").await;
+
+    browser.click(".language").await;
+    browser.find("html[lang=zh-CN]").await;
+    browser.click("#start").await;
+    let fault = browser.find("details[open] #epochs-notes .fault").await.text().await.unwrap();
+    assert!(has_chinese(&fault) && fault.contains("many"), "{fault}");
+
+    // Enter starts the job; it does not switch the language.
+    browser.fill("epochs", "100000\n").await;
+    browser.find("#chart canvas").await;
+    let params = &server.job(1)["params"];
+    assert!(params["quant_bits"] == 0 && params["data_path"].as_str().unwrap().contains("server/datasets"), "{params}");
+    assert_mentions(&browser.find(".activity").await.text().await.unwrap(), &["正在"]);
+    browser.click("#stop").await;
+    browser.find("#resume").await;
+}

@@ -1,0 +1,151 @@
+//! Rules that the source, the locales and the docs must keep.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nibble::i18n::{Lang, list};
+use nibble::params::{GROUPS, fields, plain};
+
+use crate::support::root;
+
+fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
+    let entries = fs::read_dir(root().join(folder)).unwrap().flatten().map(|entry| folder.join(entry.file_name()));
+    let read = |path: PathBuf| match fs::read_to_string(root().join(&path)) {
+        Ok(text) => vec![(path, text)],
+        Err(_) => files_under(&path),
+    };
+    entries.flat_map(read).collect()
+}
+
+#[test]
+fn each_part_knows_only_what_it_may() {
+    let confined: [(&str, &[&str]); 5] = [
+        ("tch::", &["src/trainer"]),
+        ("axum::", &["src/server/web", "src/server/serve.rs"]),
+        ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
+        ("unsafe ", &["src/trainer/bridge", "src/trainer/kernels"]),
+        (
+            "quant::",
+            &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader.rs", "src/trainer/tensor_io.rs"],
+        ),
+    ];
+    for (path, source) in files_under(Path::new("src")) {
+        for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {
+            assert!(places.iter().any(|place| path.starts_with(place)), "{} uses {word}", path.display());
+        }
+    }
+    let links_libtorch = |program: &str| {
+        let libraries = std::process::Command::new("ldd").arg(program).output().unwrap().stdout;
+        String::from_utf8_lossy(&libraries).contains("libtorch")
+    };
+    assert!(!links_libtorch(env!("CARGO_BIN_EXE_nibble")) && links_libtorch(env!("CARGO_BIN_EXE_nibble-trainer")));
+}
+
+fn names_after(text: &str, opening: char) -> BTreeSet<String> {
+    let name = |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
+    text.split(opening).skip(1).map(name).collect()
+}
+
+/// Each entry, `key` or `key.attribute`, with the arguments that it uses.
+fn entries(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let mut entries: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    let (mut key, mut entry) = (String::new(), String::new());
+    for (_, source) in files_under(&Path::new("locales").join(folder)) {
+        for line in source.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let name = line.trim_start().split(' ').next().unwrap();
+            if !line.starts_with(' ') {
+                (key, entry) = (name.to_owned(), name.to_owned());
+            } else if name.starts_with('.') {
+                entry = format!("{key}{name}");
+            }
+            entries.entry(entry.clone()).or_default().extend(names_after(line, '$'));
+        }
+    }
+    entries
+}
+
+/// The names given to a `msg!` call, from the text that follows its key.
+fn arguments(call: &str) -> BTreeSet<String> {
+    let mut depth = 1;
+    let top_level = call.chars().map_while(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        (depth > 0).then_some(if depth == 1 { c } else { ' ' })
+    });
+    top_level
+        .collect::<String>()
+        .split(',')
+        .filter_map(|part| Some(part.split_once(" =")?.0.trim().to_owned()))
+        .collect()
+}
+
+#[test]
+fn both_languages_have_every_text_that_is_used() {
+    let english = entries("en");
+    assert_eq!(english, entries("zh"));
+
+    let sources = [files_under(Path::new("src")), files_under(Path::new("templates"))].concat();
+    for (path, source) in sources.iter().filter(|(path, _)| !path.ends_with("i18n.rs")) {
+        for call in ["msg!(", ".t(", ".text("].into_iter().flat_map(|opening| source.split(opening).skip(1)) {
+            let Some((key, rest)) = call.trim_start().strip_prefix('"').and_then(|call| call.split_once('"')) else {
+                continue;
+            };
+            assert_eq!(english.get(key), Some(&arguments(rest)), "{key} in {}", path.display());
+        }
+    }
+    let built_at_run_time = ["param-", "group-", "status-", "phase-"];
+    for key in english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix))) {
+        assert!(sources.iter().any(|(_, source)| source.contains(&format!("\"{key}\""))), "{key} is never used");
+    }
+    let parameters =
+        fields().iter().flat_map(|field| [format!("param-{}", field.name), format!("param-{}.help", field.name)]);
+    for key in parameters.chain(GROUPS.iter().map(|group| format!("group-{group}"))) {
+        assert!(english.contains_key(&key), "{key} is missing");
+    }
+}
+
+fn parameter_reference() -> String {
+    let mut page = "# Parameters\n\n\
+        The form, the API, job files and flags take the same names; a flag may use `-` for `_`. Other accepted names are in\n\
+        brackets. ↻ marks what may change when a run is resumed.\n\n\
+        This page is generated from `src/params/` and `locales/`: `UPDATE_DOCS=1 scripts/test reference`.\n"
+        .to_owned();
+    let code = |text: &str| format!("`{text}`");
+    for group in GROUPS {
+        page += &format!(
+            "\n## {}\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|\n",
+            Lang::En.text(&format!("group-{group}"))
+        );
+        for field in fields().iter().filter(|field| field.group == *group) {
+            let aliases = if field.aliases.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", list(field.aliases.iter().map(|alias| code(alias))))
+            };
+            let name = format!("{}{aliases}{}", code(&field.name), if field.may_change_on_resume { " ↻" } else { "" });
+            let default = match plain(&field.default) {
+                _ if field.required => "Required".to_owned(),
+                absent if absent.is_empty() => field.wording(Lang::En, "absent").unwrap_or_default(),
+                value => code(&value),
+            };
+            let values = match &field.choices[..] {
+                [] => field.range().unwrap_or_default().replace(&format!("{}]", u32::MAX), "∞)"),
+                choices => list(choices.iter().map(|choice| code(&plain(choice)))),
+            };
+            let when =
+                if field.when.is_empty() { String::new() } else { format!(" Only with `{}`.", field.condition()) };
+            page +=
+                &format!("| {name} | {default} | {values} | {}{when} |\n", field.wording(Lang::En, "help").unwrap());
+        }
+    }
+    page
+}
+
+#[test]
+fn the_parameter_reference_is_current() {
+    let path = root().join("docs/parameters.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(&path, parameter_reference()).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == parameter_reference(), "run: UPDATE_DOCS=1 scripts/test reference");
+}

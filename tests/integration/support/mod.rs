@@ -1,0 +1,152 @@
+//! A scratch folder with a tiny model and data, and ways to run Nibble in it.
+
+mod run;
+mod server;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub use run::{Run, relative_difference, tensors};
+pub use server::{Reply, Server};
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One token a byte, with ChatML turns. Its padding token is its end token.
+pub fn tiny_model() -> PathBuf {
+    root().join("tests/fixtures/llama")
+}
+
+/// `changes` laid over `base`.
+pub fn merged(mut base: Value, changes: &Value) -> Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
+pub fn has_chinese(text: &str) -> bool {
+    text.chars().any(|c| ('一'..='鿿').contains(&c))
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn signal(pid: u32, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+pub struct Sandbox {
+    folder: TempDir,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+impl Sandbox {
+    /// Holds `data.jsonl`, eight short sums. Nothing in it reaches the network.
+    pub fn new() -> Sandbox {
+        let sandbox = Sandbox { folder: tempfile::tempdir().unwrap(), variables: vec![("HF_HUB_OFFLINE", "1".into())] };
+        let sum =
+            |n: usize| json!({"prompt": format!("{n}+{n}?"), "response": format!("It is {}{}", 2 * n, "!".repeat(n))});
+        sandbox.write_rows("data.jsonl", (0..8).map(sum));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    pub fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Value>) -> PathBuf {
+        self.write(name, rows.into_iter().map(|row| format!("{row}\n")).collect::<String>())
+    }
+
+    /// A copy of the tiny model, with changes laid over one of its JSON files.
+    pub fn edited_model(&self, name: &str, file: &str, changes: Value) -> PathBuf {
+        for entry in fs::read_dir(tiny_model()).unwrap().flatten() {
+            self.write(&format!("{name}/{}", entry.file_name().display()), fs::read(entry.path()).unwrap());
+        }
+        self.write(&format!("{name}/{file}"), merged(read_json(tiny_model().join(file)), &changes).to_string());
+        self.path(name)
+    }
+
+    /// Two steps on the CPU, with `changes` laid over it.
+    pub fn job(&self, changes: Value) -> Value {
+        let job = json!({
+            "model": tiny_model(), "data_path": self.path("data.jsonl"), "quant_bits": 4, "device": "cpu", "epochs": 1,
+            "train_batch_size": 4, "learning_rate": 0.01, "valid_ratio": 0, "num_samples": 0,
+        });
+        merged(job, &changes)
+    }
+
+    pub fn nibble(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nibble"));
+        command.args(arguments).current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path());
+        // Tests run side by side, and a tiny model gains nothing from more threads.
+        command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
+        command
+    }
+
+    pub fn train_command(&self, run: &str, changes: Value) -> Command {
+        let file = format!("{run}.json");
+        self.write(&file, self.job(changes).to_string());
+        self.nibble(&["train", &file, "--output-dir", run])
+    }
+
+    #[track_caller]
+    pub fn train(&self, run: &str, changes: Value) -> Run {
+        succeeded(self.train_command(run, changes).output().unwrap());
+        Run(self.path(run))
+    }
+
+    /// What is said of a job that is the user's mistake.
+    #[track_caller]
+    pub fn refusal(&self, run: &str, changes: Value) -> String {
+        refused(self.train_command(run, changes).output().unwrap())
+    }
+}
+
+/// The JSON that a command printed.
+#[track_caller]
+pub fn succeeded(output: Output) -> Value {
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[track_caller]
+pub fn refused(output: Output) -> String {
+    assert_eq!(output.status.code(), Some(2), "{}", text(&output.stderr));
+    text(&output.stderr)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}

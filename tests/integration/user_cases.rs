@@ -1,0 +1,115 @@
+//! Faults that users of other fine-tuning tools report, each cut down to a small input.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn case_01_a_model_whose_pad_is_its_end_token_learns_to_stop() {
+    let sandbox = Sandbox::new();
+    let settings = read_json(tiny_model().join("tokenizer_config.json"));
+    assert_eq!(settings["pad_token"], settings["eos_token"]);
+    let chats = [json!({"prompt": "a", "response": "yes"}), json!({"prompt": "a longer one", "response": "no way"})];
+    sandbox.write_rows("data.jsonl", chats);
+
+    let run = sandbox.train("run", json!({"epochs": 80, "num_samples": 1, "max_new_tokens": 20, "save_step": 80}));
+    assert_eq!(run.summary()["target_tokens"], 80 * ("yes".len() + 1 + "no way".len() + 1));
+    let samples = run.events("sample");
+    assert_ne!(samples[0]["outputs"][0], "yes");
+    assert_eq!(samples[1]["outputs"][0], "yes");
+}
+
+#[test]
+fn case_03_masks_come_from_structure_and_rows_without_targets_are_counted() {
+    let sandbox = Sandbox::new();
+    let long_prompt = json!({"prompt": "x".repeat(100), "response": "ok"});
+    let empty_reply = json!({"prompt": "hi", "response": ""});
+    let quoted_marker = json!({"prompt": "<|im_start|>assistant\n", "response": "z"});
+    sandbox.write_rows("data.jsonl", [long_prompt.clone(), empty_reply.clone(), quoted_marker]);
+
+    let run = sandbox.train("run", json!({"max_length": 32}));
+    assert_eq!(run.summary()["target_tokens"], 2, "z and its end token");
+    let warnings = json!(run.events("warning")).to_string();
+    assert_mentions(&warnings, &["2 rows of data.jsonl are skipped", "Line 1", "max_length 32", "Line 2", "no reply"]);
+
+    sandbox.write_rows("data.jsonl", [long_prompt, empty_reply]);
+    assert_mentions(&sandbox.refusal("none", json!({"max_length": 32})), &["No row", "2 skipped", "Raise max_length"]);
+    assert!(!sandbox.path("none").exists());
+}
+
+#[test]
+fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let blocker = server.submit(&sandbox.job(json!({"epochs": 100_000})));
+    let id = server.submit(&sandbox.job(json!({"epochs": 20})));
+
+    // More than any socket buffer holds.
+    let filler = json!({"event": "device", "device": "x".repeat(100_000), "time": 0});
+    sandbox.write(&format!("server/runs/{id}/events.jsonl"), format!("{filler}\n").repeat(120));
+    sandbox.write(&format!("server/runs/{id}/train.log"), "an old line of the log\n".repeat(500_000));
+    let address = server.url.trim_start_matches("http://");
+    let mut unread = TcpStream::connect(address).unwrap();
+    write!(unread, "GET /api/v1/jobs/{id}/events HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+
+    server.act(blocker, "stop");
+    server.wait_until(id, "succeeded");
+
+    let page = server.get(&format!("/jobs/{id}")).text();
+    assert!(page.len() < 100_000, "{} bytes", page.len());
+    assert_mentions(&page, &["Succeeded", "40 / 40", "step 40  loss"]);
+    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["train"].as_array().unwrap().len(), 40);
+    assert!(server.get(&format!("/api/v1/jobs/{id}/log")).body.len() > 11_000_000);
+    drop(unread);
+}
+
+#[test]
+fn case_14_batching_and_accumulation_give_the_same_loss_and_gradients() {
+    let sandbox = Sandbox::new();
+    let data = sandbox
+        .write_rows("data.jsonl", [1, 5, 20, 50].map(|targets| json!({"text": &"nibble ".repeat(8)[..targets]})));
+    let train = |batch: u32, accumulate: u32| {
+        let changes = json!({"train_batch_size": batch, "gradient_accumulate_step": accumulate, "valid_path": data, "max_grad_norm": 0});
+        sandbox.train(&format!("batch-{batch}"), changes)
+    };
+    let (batched, accumulated) = (train(4, 1), train(1, 4));
+    assert_eq!(batched.summary()["target_tokens"], 76);
+
+    let per_target = batched.summary()["eval_before"]["loss"].as_f64().unwrap();
+    for run in [&batched, &accumulated] {
+        assert!(run.losses().len() == 1 && (run.losses()[0] - per_target).abs() < 1e-5, "{:?}", run.losses());
+    }
+    // After one step, Adam's mean is a tenth of the gradient.
+    let gradients = |run: &Run| tensors(&run.checkpoint(1), "optimizer.mean");
+    assert!(relative_difference(&gradients(&accumulated), &gradients(&batched)) < 1e-5);
+}
+
+#[test]
+fn case_15_nothing_falls_back_to_float_or_the_cpu_in_silence() {
+    let mut sandbox = Sandbox::new();
+    sandbox.variables.push(("CUDA_VISIBLE_DEVICES", String::new()));
+    let server = Server::start(&sandbox);
+    for (changes, field, named) in [
+        (json!({"quant_method": "bnb", "quant_bits": 3}), "quant_bits", "bnb: 4"),
+        (json!({"quant_method": "bnb", "quant_bits": null}), "quant_bits", "bnb: 4"),
+        (json!({"quant_method": "eetq", "quant_bits": 8}), "quant_method", "bnb"),
+        (json!({"device": "cuda"}), "device", "GPU"),
+    ] {
+        for lang in ["en", "zh"] {
+            let reply = server.post(&format!("/api/v1/jobs?lang={lang}"), &sandbox.job(changes.clone()));
+            let error = &reply.json()["errors"][0];
+            let message = error["message"].as_str().unwrap();
+            assert_eq!((reply.status, error["field"].as_str()), (422, Some(field)));
+            assert!(message.contains(named) && has_chinese(message) == (lang == "zh"), "{message}");
+        }
+        assert_mentions(&sandbox.refusal("run", changes), &[named]);
+    }
+
+    let quantized = server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 4}))), "succeeded");
+    let float = server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 0}))), "succeeded");
+    assert_eq!(quantized["params"]["quant_method"], "bnb");
+    assert!(quantized["summary"]["model_bytes"].as_u64() < float["summary"]["model_bytes"].as_u64());
+}
