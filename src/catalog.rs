@@ -8,15 +8,15 @@ pub const QUANTIZERS: &[(QuantMethod, &[u8])] = &[(QuantMethod::Bnb, &[4])];
 pub const QUICK_START_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// The first few of the suggestions get a button each.
-pub const FEATURED_MODELS: usize = 5;
+pub const FEATURED_MODELS: usize = 4;
 
 pub const SUGGESTED_MODELS: &[&str] = &[
     QUICK_START_MODEL,
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "Qwen/Qwen3-0.6B",
     "Qwen/Qwen3-8B",
     "meta-llama/Llama-3.2-3B-Instruct",
     "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "Qwen/Qwen3-1.7B",
     "Qwen/Qwen3-4B",
     "Qwen/Qwen2.5-7B-Instruct",

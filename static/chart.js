@@ -2,7 +2,7 @@
 
 const box = document.getElementById("chart");
 const token = (name) => () => getComputedStyle(box).getPropertyValue(name);
-const size = () => ({ width: box.clientWidth, height: 260 });
+const size = () => ({ width: box.clientWidth, height: 310 });
 let plot;
 let drawnFor;
 let loading = false;

@@ -1,6 +1,9 @@
 // Conveniences on the form. It submits without them.
 
 const form = document.getElementById("job");
+const lead = document.getElementById("lead");
+const hasSample = () => form.elements.data_path.value.trim() === form.dataset.sample;
+let hadSample = hasSample();
 
 function valueOf(control) {
   return control.type === "checkbox" ? String(control.checked) : control.value.trim();
@@ -36,7 +39,21 @@ function offerMethodsForBits() {
   if (method.selectedOptions[0].disabled) method.value = [...method.options].find((option) => !option.disabled).value;
 }
 
+// The sample's settings come and go with the sample, unless they were edited.
+function followSample() {
+  lead.textContent = hasSample() ? lead.dataset.sample : lead.dataset.own;
+  if (hasSample() === hadSample) return;
+  for (const [name, forSample] of Object.entries(JSON.parse(form.dataset.sampleSettings))) {
+    const input = form.elements[name];
+    const { usual } = input.closest(".field").dataset;
+    const [from, to] = hadSample ? [forSample, usual] : [usual, forSample];
+    if (Number(input.value) === Number(from)) input.value = to;
+  }
+  hadSample = hasSample();
+}
+
 function refresh() {
+  followSample();
   hideIdleFields();
   markChanges();
   for (const chip of form.querySelectorAll("[data-fill]")) {
@@ -82,15 +99,13 @@ picker.addEventListener("change", () => {
   picker.value = "";
 });
 
-const lead = document.getElementById("lead");
-const restingLead = lead.textContent;
 form.addEventListener("submit", ({ submitter }) => {
-  if (!submitter?.classList.contains("language")) lead.textContent = form.dataset.busy;
+  if (!submitter?.classList.contains("language")) lead.textContent = lead.dataset.busy;
 });
 
 // Also after going back, when the browser has put the old values in.
 addEventListener("pageshow", () => {
-  lead.textContent = restingLead;
+  hadSample = hasSample();
   refresh();
 });
 form.querySelector("[aria-invalid]")?.focus();

@@ -2,7 +2,7 @@
 
 ## Groups
 
-group-job = Model version and seed
+group-job = General
 group-quantization = Quantization
 group-data = Data
 group-tuning = Tuning

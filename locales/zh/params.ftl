@@ -2,7 +2,7 @@
 
 ## 分组
 
-group-job = 模型版本与随机种子
+group-job = 常规设置
 group-quantization = 量化参数设置
 group-data = 数据设置
 group-tuning = 微调设置

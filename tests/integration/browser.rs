@@ -131,6 +131,7 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     browser.find("#chart canvas").await;
     let params = &server.job(1)["params"];
     assert!(params["quant_bits"] == 0 && params["data_path"].as_str().unwrap().contains("server/datasets"), "{params}");
+    assert_eq!(params["learning_rate"], 2e-4, "the sample's settings left with the sample");
     assert_mentions(&browser.find(".activity").await.text().await.unwrap(), &["正在"]);
     browser.click("#stop").await;
     browser.find("#resume").await;

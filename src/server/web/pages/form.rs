@@ -74,10 +74,9 @@ fn usual() -> Values {
     values
 }
 
-fn quick_start() -> Values {
-    let mut values = usual();
-    values.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE, "epochs": 2, "train_batch_size": 2, "learning_rate": 1e-3})));
-    values
+/// What lets sixteen rows change a model in sixteen steps. It would be too much for real data.
+fn sample_settings() -> Value {
+    json!({"epochs": 2, "train_batch_size": 2, "learning_rate": 1e-3})
 }
 
 /// The submitted values, and the form's token if it came from the page.
@@ -140,9 +139,16 @@ fn render_refused(app: &App, page: &Page, typed: &Values, problem: Problem) -> R
 
 /// Filled in with the quick start, under any parameters in the query.
 pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Response {
-    let mut typed = quick_start();
+    let mut typed = usual();
+    typed.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE})));
     let given = form_values(query.unwrap_or_default().as_bytes());
     typed.extend(given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))));
+    if typed["data_path"] == SAMPLE {
+        let defaults = usual();
+        let untouched = |(name, _): &(String, Value)| typed[name] == defaults[name];
+        let settings: Values = object(sample_settings()).into_iter().filter(untouched).collect();
+        typed.extend(settings);
+    }
     render(&app, &page, &typed, Feedback::default())
 }
 
