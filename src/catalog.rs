@@ -3,7 +3,7 @@
 use crate::params::QuantMethod;
 
 /// Each quantizer with the widths that it takes.
-pub const QUANTIZERS: &[(QuantMethod, &[u8])] = &[(QuantMethod::Bnb, &[4])];
+pub const QUANTIZERS: &[(QuantMethod, &[u8])] = &[(QuantMethod::Bnb, &[4, 8]), (QuantMethod::Hqq, &[1, 2, 3, 4, 8])];
 
 pub const QUICK_START_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 

@@ -6,6 +6,7 @@ pub mod corpus;
 pub mod dataset;
 pub mod fault;
 pub mod files;
+pub mod http;
 pub mod hub;
 pub mod i18n;
 pub mod model;

@@ -3,9 +3,15 @@
 ## Parameters
 
 param-unknown = There is no parameter “{ $name }”. The nearest name is { $nearest }.
+param-unknown-far = There is no parameter “{ $name }”, or any like it. Remove it; “nibble train --help” lists them all.
 param-required = { $name } is required. Give it a value.
 param-given-twice = { $name } is given twice, under two of its names, with different values. Keep one.
 param-no-effect = { $name } has no effect in this job. It applies when { $condition }.
+param-idle = { $name } has no effect in this job: { $reason }
+idle-without-folder = data_path is one file, not a folder of parts.
+idle-with-valid-path = valid_path gives the validation rows.
+idle-without-hub = a local folder has no revisions.
+idle-ema = its { $steps } steps end before the average starts, so the result is a copy of recent weights. Lower ema_update_after_step.
 value-not-single = This takes one value, not a list or an object.
 value-not-a-choice = “{ $value }” is not allowed here. Choose from: { $choices }.
 value-not-number = “{ $value }” is not a number. Write one such as 16, 0.05 or 2e-4.
@@ -13,9 +19,18 @@ value-not-whole = { $value } is not a whole number. Leave out the fraction.
 value-not-bool = “{ $value }” is neither true nor false. Use one of those.
 value-out-of-range = { $value } is out of range. Use a number in { $range }.
 value-too-long = This is too long. Use at most { $limit } characters.
+value-has-control = This holds a line break or another control character. Write it on one line.
 quant-pair = { $method } cannot quantize to { $bits } bits. Set quant_method and quant_bits to one of these pairs: { $valid }. For no quantization, leave both out.
 quant-use-bnb = Nibble has no method “{ $value }”. The nearest is bnb.
-module-unknown = This model has no linear layer “{ $name }”. Use all-linear, or choose from: { $known }.
+quant-use-hqq = Nibble has no method “{ $value }”. The nearest is hqq.
+quant-stored-differs = This model is stored as bnb at { $bits } bits and cannot be quantized again. Use bnb with { $bits } bits, or choose its unquantized original.
+quant-stored-used = This model is stored as bnb at { $bits } bits. It trains as it is stored, and the quantization settings follow it.
+tuner-full-quantized = Full tuning cannot train quantized weights. Set tuner to lora, or use an unquantized model with quant_bits 0.
+no-remote-python = “{ $value }” would run Python from the model's repository, which Nibble never does. Leave this parameter out, and use a model that has a tokenizer.json.
+early-stopping-needs-validation = Early stopping needs validation rows. Give valid_path, or a valid_ratio above 0.
+length-limited = This model has only { $limit } positions, so max_length is lowered to that.
+length-beyond-training = This model was trained on up to { $limit } tokens, and does badly on longer rows. Lower max_length unless you mean to extend it.
+module-unknown = This model has no linear layer “{ $name }”. Each block has: { $known }.
 
 ## Devices
 
@@ -43,26 +58,42 @@ tensor-file-damaged = { $path } is damaged or incomplete ({ $detail }). Delete i
 tensor-missing = The weights lack { $name }. Check that they and config.json belong to the same model.
 tensor-shape = { $name } has the shape { $found }, where { $expected } is needed. Check that the weights and their configuration belong together.
 tensor-dtype = { $name } is stored as { $dtype }, which Nibble does not read. Choose a model in float32, float16 or bfloat16.
+tensor-quant-state = { $name } is quantized in a way that Nibble does not read ({ $state }). Use a checkpoint with blocks of 64, or the unquantized original.
 tokenizer-failed = The tokenizer failed ({ $detail }). Check the model's tokenizer.json.
 tokenizer-no-end = { $model } names no end token, so it could never learn to stop. Set eos_token in its tokenizer_config.json.
 template-failed = The chat template failed ({ $detail }). Correct the chat or give another chat_template.
 template-no-end = The chat template does not close a reply with a special token, so the model could never learn to stop. Give a chat_template that puts { $token } after each reply.
+template-drops-reply = The chat template leaves out part of the reply (“{ $text }”). Give a chat_template that keeps it, or remove it from the data.
 template-fallback = This model has no chat template. Nibble uses a plain one, with “### User:” and “### Assistant:” lines and { $token } after each reply, and saves it with the result. To use another, set chat_template.
+template-untrained = This model has not learnt { $untrained }, which its chat template ends replies with, and an adapter cannot teach it. Nibble uses a plain template that ends them with { $token }, and saves it with the result. To keep the template, choose the model's Instruct version or tuner=full.
+end-token-untrained = This model has not learnt { $token } or any other special token, so an adapter could never teach it to stop. Use tuner=full, or another model.
+init-no-result = { $path } holds no finished run or adapter. Wait for that run to succeed, or give another.
+init-replaces-model = init_from is a fully tuned model, so { $path } takes the place of model.
+adapter-unsupported = This adapter's { $name } setting is one that Nibble cannot follow. Start from a plain LoRA or DoRA adapter.
+adapter-other-model = This adapter changes { $name }, which is not a block's linear layer in this model. Set model to the one that it was trained on.
+adapter-other-base = This adapter was trained on { $model }. If that is not the same weights as model, it will start badly.
+adapter-settings-differ = This adapter was made with other settings. To start from it, set { $needed }.
+adapter-no-tokenizer = This adapter has no tokenizer of its own, so the model's is used.
 
 ## Data
 
 data-missing = Cannot find { $path }. Give the path of a file on the machine that runs Nibble, or upload one on the form.
 data-not-a-file = { $path } is not a file. Give a JSON, JSONL or CSV file.
+data-no-such-part = { $path } has no file for the part “{ $name }”. It has: { $files }. Name one in train_split or valid_split, or give the file itself.
+data-part-ambiguous = Several files could be the part “{ $name }”: { $files }. Give the file itself, or move the others away.
 data-not-text = { $path } is not text in UTF-8, UTF-16 or GBK. Save it as JSON, JSONL or CSV in UTF-8.
 data-read-failed = Reading the data failed ({ $detail }). Check the file and its disk.
 data-empty = { $path } has no rows. Add some, or choose another file.
 data-at-line = Line { $line }: { $reason }
 data-cut-off = The file ends before its brackets close. Copy it again, or close them.
 data-open-quote = A quotation mark is not closed. Close it; in JSON, write a line break inside a text as \n.
+data-stray-quote = A cell opens with a quotation mark that does not close at the end of the cell, so the rows after it cannot be told apart. Wrap the whole cell in quotation marks and double those inside it.
 data-column-twice = The column “{ $column }” appears twice. Rename one of them.
 data-no-such-column = There is no column “{ $column }”. The file has: { $columns }.
 data-columns-unclear = Cannot tell which columns to train on. The file has: { $columns }. Name the question in prompt_text_column and the reply in text_column.
+data-no-text-column = Cannot tell which column holds the text. The file has: { $columns }. Name it in text_column, or give a .txt file.
 data-columns-guessed = The column names are unfamiliar, so “{ $prompt }” is taken as the question and “{ $reply }” as the reply. If that is wrong, set prompt_text_column and text_column.
+data-columns-unused = These columns are not trained on: { $columns }. If one should be, name it in prompt_text_column or text_column.
 data-none-usable = No row of { $path } can be trained on ({ $count } skipped). { $first }
 data-rows-skipped =
     { $count ->
@@ -90,6 +121,7 @@ row-bad-tool-call = The tool call in { $field } has no name. Write it as a JSON 
 row-no-reply = There is no reply to train on. Fill it in or remove the row.
 row-no-text = The text is empty. Fill it in or remove the row.
 row-too-long = This row has { $length } tokens and max_length is { $limit }. Raise max_length, or change truncation.
+row-over-input-length = This row has { $length } tokens and max_input_length is { $limit }. Shorten the row, or raise the limit.
 row-reply-cut = This row has { $length } tokens, and none of its reply is within max_length { $limit }. Raise max_length, or change truncation.
 row-token-unknown = Token { $id } is outside the model's vocabulary. Use the tokenizer that belongs to the model.
 
@@ -100,15 +132,22 @@ file-unwritable = Cannot write to { $path }: { $detail }. Check the permissions,
 disk-full = The disk that holds { $path } is full. Free some space and resume; saved checkpoints are safe.
 format-too-new = { $path } has format_version { $found }, and this Nibble reads up to { $known }. Upgrade Nibble.
 run-not-found = { $path } has no job.json. Give the folder of a run.
+run-foreign-file = { $path } was not written by a Nibble run, which would overwrite it. Give the run a folder of its own.
 run-busy = A trainer is already at work in { $path }. Wait for it, or choose another --output-dir.
 run-stopped = Stopped on request.
 resume-settings-changed = This run was made with other settings ({ $changes }). Put them back to resume it, or start a new run in another folder.
 resume-model-changed = The weights of model have changed since the checkpoint. Put the old ones back (on the Hub, set model_revision to { $version }), or start a new run.
 resume-data-changed = The data in { $name } has changed since the checkpoint. Put the old data back, or start a new run.
 checkpoint-damaged = The checkpoint { $path } is damaged, so training goes on from the state before it.
+best-step-used = Validation was best at step { $best } and had not improved by step { $last }, so the result has the weights of step { $best }.
+best-checkpoint-lost = The best checkpoint, { $path }, is missing or damaged, so the result has the last weights.
+tracker-failed = { $name } may be missing figures ({ $detail }). Training is not affected, and events.jsonl has them all. Check that tracker's settings and connection.
+wandb-no-key = Nothing is sent to Weights & Biases, because WANDB_API_KEY is not set. Set it before starting Nibble.
+wandb-switched-off = Nothing is sent to Weights & Biases, because WANDB_MODE is { $mode }. Unset it to send.
 steps-skipped = Steps skipped because the loss or a gradient was not finite: { $count }. If they are many, lower learning_rate.
 loss-diverged = Training diverged: the loss was not finite at step { $step } ({ $count } in a row). Start again with a lower learning_rate, with max_grad_norm on, or in bfloat16 or float32 rather than float16. The last good checkpoint is kept.
-out-of-memory = Out of memory. Lower max_length or train_batch_size, use fewer bits, or choose a smaller model.
+every-step-overflowed = Nothing was learnt: the scaled gradients overflowed float16 in every step ({ $count }). Train for more steps so that the scale can settle, use bfloat16 or float32, or set mixed_precision to fp16 with a lower init_scale.
+out-of-memory = Out of memory. Set gradient_checkpointing to on, lower max_length, train_batch_size or quant_bits, or choose a smaller model.
 trainer-error = The trainer failed: { $detail }. Run “nibble doctor” to check this machine; train.log has the details.
 trainer-killed = The trainer was killed, most often a sign that the machine ran out of memory. Resume to go on from the last checkpoint; if it happens again, lower max_length or choose a smaller model.
 trainer-cannot-start = Cannot run nibble-trainer ({ $detail }). Put it beside nibble or on PATH. If libtorch has moved, point LD_LIBRARY_PATH at its lib folder.
@@ -146,7 +185,7 @@ cli-error = error:{" "}
 cli-warning = warning: { $message }
 cli-device = Training on { $device }.
 cli-bad-update = “{ $item }” in --update has no value. Write name=value, with spaces only between items.
-cli-job-not-object = { $path } does not hold parameters. Write it as one object of names and values.
+cli-job-malformed = { $path } is not one JSON or YAML object of parameters ({ $detail }). Correct it there.
 cli-folder-in-use = { $path } holds results that are not from a Nibble run. Choose another --output-dir.
 cli-already-finished = The run in { $path } has already finished. To train again, choose another --output-dir.
 cli-finished = Done. The result is in { $path }.

@@ -81,6 +81,7 @@ figure-device = Device
 figure-memory = Peak memory
 figure-size = Model size
 figure-skipped = Skipped steps
+figure-split-loss = Loss on { $split }
 phase-start = Starting the trainer
 phase-data = Reading the data
 phase-download = Downloading the model

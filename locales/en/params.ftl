@@ -8,8 +8,10 @@ group-data = Data
 group-tuning = Tuning
 group-training = Training
 group-device = Device and precision
+group-ema = Weight averaging (EMA)
 group-evaluation = Evaluation and sampling
 group-logging = Logging and checkpoints
+group-tokenizer = Tokenizer
 
 ## Job
 
@@ -19,13 +21,16 @@ param-name = Name
 param-task = Task
     .help = What the model is to learn.
     .choice-llm-sft = Chat and instruction tuning (SFT)
+    .choice-llm-pretrain = Continued pretraining on plain text
 param-model = Model
-    .help = Any Hub id or local folder of the Llama, Mistral, Qwen2 or Qwen3 family.
+    .help = Any Hub id or local folder of the Llama, Mistral, Qwen2, Qwen3 or GPT-2 family.
 param-model_revision = Model revision
     .help = A branch, tag or commit on the Hub.
     .absent = main
 param-seed = Random seed
     .help = Fixes the order of rows, the adapter's start, dropout and sampling.
+param-backend = Backend
+    .help = Where the job runs.
 
 ## Quantization
 
@@ -38,8 +43,9 @@ param-quant_bits = Bits
     .choice-4 = 4 bits
     .choice-8 = 8 bits
 param-quant_method = Method
-    .help = Bits without a method mean bnb, the format of bitsandbytes and QLoRA.
+    .help = bnb takes 4 or 8 bits, and is the default; hqq takes every width.
     .choice-bnb = bnb (bitsandbytes)
+    .choice-hqq = hqq (half-quadratic)
 param-bnb_4bit_compute_dtype = Compute dtype
     .help = The precision that 4-bit weights are multiplied in.
     .absent = The fastest on the device
@@ -49,16 +55,33 @@ param-bnb_4bit_quant_type = Quant type
     .choice-fp4 = FP4
 param-bnb_4bit_use_double_quant = Double quantization
     .help = Quantizes the scales too, saving 0.37 bits a weight.
+param-llm_int8_threshold = Outlier threshold
+    .help = Input features that reach this size stay in float; 0 for none.
+param-hqq_group_size = Group size
+    .help = Weights that share a scale. Smaller groups are more exact and take more memory.
+param-quant_skip_modules = Layers left in float
+    .help = Names such as down_proj or model.layers.0. Keep lm_head in the list to spare the output head.
 
 ## Data
 
 param-data_path = Data
-    .help = A JSON, JSONL or CSV file: Alpaca, ShareGPT, messages or two columns.
+    .help = JSON, JSONL, CSV or text; or a folder with train, valid and test files.
 param-valid_path = Validation data
     .help = Rows that are scored but never trained on.
     .absent = Taken from the data
 param-valid_ratio = Validation share
     .help = Held out when there is no validation data; 0 for none.
+param-train_split = Training part
+    .help = In a data folder, the name of the file to train on.
+param-valid_split = Validation part
+    .help = In a data folder, the name of the file to validate on.
+    .absent = valid, validation, val or dev
+param-split = Final evaluation
+    .help = The part scored before and after training.
+    .choice-train = Training rows
+    .choice-val = Validation rows
+    .choice-test = Test rows, or else validation
+    .choice-all = All rows
 param-max_train_rows = Row limit
     .help = Uses only the first rows of the data.
     .absent = All
@@ -72,9 +95,11 @@ param-truncation = Longer rows
 param-prompt_text_column = Prompt column
     .help = The column with the user's turn.
     .absent = Detected
-param-text_column = Reply column
+param-text_column = Reply or text column
     .help = The reply; on its own, a list of messages or a whole text.
     .absent = Detected
+param-num_workers = Prefetch threads
+    .help = Threads that prepare batches ahead. The order does not depend on it.
 param-shuffle = Shuffle
     .help = A new order of rows in each epoch.
 param-drop_last = Drop the last batch
@@ -88,6 +113,10 @@ param-chat_template = Chat template
 
 ## Tuning
 
+param-tuner = Tuning method
+    .help = Full tuning trains every weight, and takes no quantization.
+    .choice-lora = LoRA adapter
+    .choice-full = Full
 param-lora_rank = LoRA rank
     .help = A higher rank can learn more and makes a larger adapter.
 param-lora_alpha = LoRA alpha
@@ -96,6 +125,13 @@ param-lora_dropout = LoRA dropout
     .help = The share of the adapter's inputs zeroed in training.
 param-target_modules = Target modules
     .help = all-linear, or layer names such as q_proj, v_proj.
+param-init_from = Start from
+    .help = An earlier run's folder or a PEFT adapter; on a server, also a job's number.
+    .absent = The model alone
+param-use_rslora = rsLoRA
+    .help = Scales by alpha over the rank's square root, which suits high ranks.
+param-use_dora = DoRA
+    .help = Also learns each weight row's length. Slower, and often better at low ranks.
 
 ## Training
 
@@ -117,10 +153,25 @@ param-lr_scheduler = Schedule
     .choice-constant = Constant
 param-warmup_ratio = Warm-up share
     .help = The share of the steps over which the learning rate rises.
+param-optimizer = Optimizer
+    .help = 8-bit AdamW keeps its state in a quarter of the memory.
+    .choice-adamw = AdamW
+    .choice-adamw-8bit = 8-bit AdamW
+    .choice-sgd = SGD
+param-momentum = Momentum
+    .help = How much of its velocity SGD keeps from step to step.
 param-weight_decay = Weight decay
     .help = Pulls the trained matrices towards zero.
 param-max_grad_norm = Gradient clipping
     .help = The largest gradient norm; 0 or less turns it off.
+param-gradient_checkpointing = Recomputation
+    .help = Saves most activation memory for one more forward pass.
+    .choice-auto = When memory is tight
+    .choice-on = On
+    .choice-off = Off
+param-early_stopping_patience = Early stopping
+    .help = Stops after this many validations with no lower loss, and keeps the best weights.
+    .absent = Off
 
 ## Device
 
@@ -128,6 +179,28 @@ param-device = Device
     .help = auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.
 param-use_cpu = Use the CPU
     .help = The same as device=cpu.
+param-mixed_precision = Mixed precision
+    .help = Multiplies in 16 bits and keeps what trains in 32. Faster on a GPU only.
+    .choice-no = Off
+param-init_scale = Initial loss scale
+    .help = The loss is multiplied by it, so that small gradients survive in fp16.
+param-growth_factor = Scale growth
+    .help = Multiplies the scale after a stretch with no overflow.
+param-backoff_factor = Scale back-off
+    .help = Multiplies the scale after an overflow, whose step is skipped.
+param-growth_interval = Growth interval
+    .help = Steps with no overflow before the scale grows.
+
+## EMA
+
+param-ema = Average the weights
+    .help = Evaluates and saves a moving average of the trained weights.
+param-ema_decay = Decay
+    .help = The most that the average keeps of itself. It starts lower and rises to this.
+param-ema_update_after_step = Start after
+    .help = Until this step the average is a copy of the weights.
+param-ema_update_every = Update every
+    .help = Steps between updates of the average.
 
 ## Evaluation
 
@@ -153,3 +226,30 @@ param-save_step = Save every
     .absent = Each epoch, and every ten minutes
 param-save_total_limit = Checkpoints kept
     .help = Older ones are deleted.
+param-tensorboard = TensorBoard
+    .help = Writes event files to tensorboard/ in the run's folder.
+param-use_wandb = Weights & Biases
+    .help = Sends settings and figures there. The key comes from WANDB_API_KEY.
+param-project_name = W&B project
+    .help = The project that the run goes into.
+param-entity = W&B entity
+    .help = The user or team that owns the project.
+    .absent = The key's own
+
+## Tokenizer
+
+param-tokenizer = Tokenizer
+    .help = A Hub id or a folder with a tokenizer.json.
+    .absent = The model's own
+param-tokenizer_revision = Tokenizer revision
+    .help = A branch, tag or commit, apart from the model's.
+    .absent = The model's, or main
+param-tokenizer_pool_size = Tokenizer threads
+    .help = 0 tokenizes on the caller's thread. The tokens are the same.
+param-max_input_length = Input limit
+    .help = A row with more tokens is an error, and is not cut.
+    .absent = None
+param-tokenizer_mode = Tokenizer mode
+    .help = slow is refused: it would run Python.
+param-trust_remote_code = Trust remote code
+    .help = true is refused: no code from a model's repository is ever run.

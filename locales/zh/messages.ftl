@@ -3,9 +3,15 @@
 ## 参数
 
 param-unknown = 没有名为“{ $name }”的参数，最接近的是 { $nearest }。
+param-unknown-far = 没有名为“{ $name }”的参数，也没有相近的。请删除它；全部参数见“nibble train --help”。
 param-required = { $name } 是必填项，请填写。
 param-given-twice = { $name } 用不同的别名传了两次，且取值不一致，请只保留一个。
 param-no-effect = { $name } 在本任务中不生效，仅当 { $condition } 时才起作用。
+param-idle = { $name } 在本任务中不生效：{ $reason }
+idle-without-folder = data_path 是单个文件，不是分好数据集的目录。
+idle-with-valid-path = 验证数据已由 valid_path 指定。
+idle-without-hub = 本地目录没有版本的概念。
+idle-ema = 总共只有 { $steps } 步，还没开始平均就结束了，结果只是较近一步权重的副本。请调小 ema_update_after_step。
 value-not-single = 这里只能填一个值，不能是列表或对象。
 value-not-a-choice = 不支持“{ $value }”，可选值：{ $choices }。
 value-not-number = “{ $value }”不是数字，请按 16、0.05 或 2e-4 的格式填写。
@@ -13,9 +19,18 @@ value-not-whole = { $value } 不是整数，请去掉小数部分。
 value-not-bool = “{ $value }”不是布尔值，请填 true 或 false。
 value-out-of-range = { $value } 超出范围，取值应在 { $range } 内。
 value-too-long = 内容过长，请控制在 { $limit } 个字符以内。
+value-has-control = 内容里有换行或其他控制字符，请写成一行。
 quant-pair = { $method } 不支持 { $bits } bit 量化。quant_method 与 quant_bits 的可用组合：{ $valid }。不量化时两项都不要填。
 quant-use-bnb = Nibble 没有“{ $value }”这种量化方式，最接近的是 bnb。
-module-unknown = 该模型没有名为“{ $name }”的线性层。请填 all-linear，或从这些层中选择：{ $known }。
+quant-use-hqq = Nibble 没有“{ $value }”这种量化方式，最接近的是 hqq。
+quant-stored-differs = 该模型已是 bnb { $bits } bit 格式，不能再次量化。请选择 bnb 和 { $bits } bit，或改用未量化的原始模型。
+quant-stored-used = 该模型已是 bnb { $bits } bit 格式，将按原样训练，量化参数以模型文件为准。
+tuner-full-quantized = 全参数微调无法训练量化后的权重。请把 tuner 改为 lora，或使用未量化的模型并把 quant_bits 设为 0。
+no-remote-python = “{ $value }”需要运行模型仓库里的 Python 代码，Nibble 从不这样做。请去掉该参数，并使用带 tokenizer.json 的模型。
+early-stopping-needs-validation = 早停需要验证数据。请填写 valid_path，或把 valid_ratio 设为大于 0。
+length-limited = 该模型最多支持 { $limit } 个位置，max_length 已相应调低。
+length-beyond-training = 该模型训练时的上下文只有 { $limit } 个 token，更长的样本效果会很差。除非有意扩展上下文，否则请调小 max_length。
+module-unknown = 该模型没有名为“{ $name }”的线性层。每个 block 包含：{ $known }。
 
 ## 设备
 
@@ -43,26 +58,42 @@ tensor-file-damaged = { $path } 已损坏或不完整（{ $detail }），请删�
 tensor-missing = 权重中缺少 { $name }，请确认权重与 config.json 属于同一个模型。
 tensor-shape = { $name } 的形状是 { $found }，应为 { $expected }。请确认权重与配置是配套的。
 tensor-dtype = { $name } 的数据类型是 { $dtype }，Nibble 无法读取。请选择 float32、float16 或 bfloat16 的模型。
+tensor-quant-state = { $name } 的量化格式 Nibble 无法读取（{ $state }）。请使用 block 大小为 64 的权重，或未量化的原始模型。
 tokenizer-failed = 分词失败（{ $detail }），请检查模型的 tokenizer.json。
 tokenizer-no-end = { $model } 没有定义结束符，模型学不会停止。请在它的 tokenizer_config.json 中设置 eos_token。
 template-failed = 对话模板渲染失败（{ $detail }）。请修正这条对话，或换一个 chat_template。
 template-no-end = 对话模板没有用特殊 token 结束回复，模型学不会停止。请提供在每条回复后加上 { $token } 的 chat_template。
+template-drops-reply = 对话模板丢掉了回复中的部分内容（“{ $text }”）。请提供能保留它的 chat_template，或从数据中删去。
 template-fallback = 该模型没有对话模板。Nibble 将使用纯文本模板（以“### User:”“### Assistant:”分隔，回复以 { $token } 结尾），并随结果一起保存。如需其他模板，请设置 chat_template。
+template-untrained = 对话模板用 { $untrained } 结束回复，但该模型没有训练过这个 token，适配器也教不会。Nibble 将改用以 { $token } 结尾的纯文本模板，并随结果一起保存。想保留原模板，请选用该模型的 Instruct 版本，或设置 tuner=full。
+end-token-untrained = 该模型没有训练过 { $token } 及其他特殊 token，适配器教不会它停止。请设置 tuner=full，或换一个模型。
+init-no-result = { $path } 中没有已完成的训练结果或适配器。请等那次训练完成，或换一个。
+init-replaces-model = init_from 是全参数微调的结果，将用 { $path } 代替 model。
+adapter-unsupported = 该适配器的 { $name } 设置 Nibble 不支持，请使用普通的 LoRA 或 DoRA 适配器。
+adapter-other-model = 该适配器作用于 { $name }，而当前模型的 block 里没有这个线性层。请把 model 改为它原来的基座模型。
+adapter-other-base = 该适配器的基座模型是 { $model }。如果与 model 不是同一份权重，初始效果会很差。
+adapter-settings-differ = 该适配器的参数与当前不一致。要从它继续训练，请设置 { $needed }。
+adapter-no-tokenizer = 该适配器没有自带分词器，将使用基座模型的。
 
 ## 数据
 
 data-missing = 找不到 { $path }。请填写运行 Nibble 的机器上的文件路径，或在页面上传文件。
 data-not-a-file = { $path } 不是文件，请指定 JSON、JSONL 或 CSV 文件。
+data-no-such-part = { $path } 中没有“{ $name }”对应的文件。目录中有：{ $files }。请用 train_split 或 valid_split 指定，或直接填文件路径。
+data-part-ambiguous = 有多个文件都像“{ $name }”：{ $files }。请直接填文件路径，或把其余文件移走。
 data-not-text = { $path } 不是 UTF-8、UTF-16 或 GBK 编码的文本，请另存为 UTF-8 的 JSON、JSONL 或 CSV。
 data-read-failed = 读取数据失败（{ $detail }），请检查文件和磁盘。
 data-empty = { $path } 里没有数据，请补充内容或换一个文件。
 data-at-line = 第 { $line } 行：{ $reason }
 data-cut-off = 括号还没闭合，文件就结束了。请重新拷贝文件，或补全括号。
 data-open-quote = 引号没有闭合，请补上；JSON 字符串里的换行要写成 \n。
+data-stray-quote = 有个单元格以引号开头，却没有在单元格末尾闭合，导致后面的行无法区分。请用引号把整个单元格括起来，里面的引号写成两个。
 data-column-twice = 列名“{ $column }”重复了，请给其中一列改名。
 data-no-such-column = 没有“{ $column }”这一列。文件中的列：{ $columns }。
 data-columns-unclear = 无法判断该用哪些列训练。文件中的列：{ $columns }。请用 prompt_text_column 指定问题列，用 text_column 指定回复列。
+data-no-text-column = 无法判断文本在哪一列。文件中的列：{ $columns }。请用 text_column 指定，或改用 .txt 文件。
 data-columns-guessed = 列名不是常见格式，已把“{ $prompt }”当作问题、“{ $reply }”当作回复。如果不对，请设置 prompt_text_column 和 text_column。
+data-columns-unused = 这些列不会参与训练：{ $columns }。如果需要，请用 prompt_text_column 或 text_column 指定。
 data-none-usable = { $path } 中没有可用于训练的样本（跳过了 { $count } 条）。{ $first }
 data-rows-skipped = { $path } 中有 { $count } 条样本被跳过，其中：
 data-rows-truncated = { $path } 中有 { $count } 条样本被截断到 { $limit } 个 token。如需完整保留，请调大 max_length。
@@ -82,6 +113,7 @@ row-bad-tool-call = { $field } 中的工具调用没有名称，请写成包含 
 row-no-reply = 没有可供训练的回复，请补上或删除这条样本。
 row-no-text = 文本为空，请补上或删除这条样本。
 row-too-long = 这条样本有 { $length } 个 token，超过了 max_length（{ $limit }）。请调大 max_length，或修改 truncation。
+row-over-input-length = 这条样本有 { $length } 个 token，超过了 max_input_length（{ $limit }）。请缩短样本，或调大上限。
 row-reply-cut = 这条样本有 { $length } 个 token，按 max_length（{ $limit }）截断后回复一点不剩。请调大 max_length，或修改 truncation。
 row-token-unknown = token { $id } 超出了模型的词表，请使用与模型配套的分词器。
 
@@ -92,15 +124,22 @@ file-unwritable = 无法写入 { $path }：{ $detail }。请检查权限，或�
 disk-full = { $path } 所在的磁盘已满。清理出空间后即可继续训练，已保存的检查点不受影响。
 format-too-new = { $path } 的 format_version 是 { $found }，当前 Nibble 最高支持 { $known }，请升级 Nibble。
 run-not-found = { $path } 中没有 job.json，请指定一次训练的输出目录。
+run-foreign-file = { $path } 不是 Nibble 训练生成的文件，继续的话会被覆盖。请为这次训练单独指定一个目录。
 run-busy = { $path } 中已有训练在进行。请等它结束，或换一个 --output-dir。
 run-stopped = 已按要求停止。
 resume-settings-changed = 参数与这次训练原先的不一致（{ $changes }）。要继续训练请改回原值，否则请换一个目录重新开始。
 resume-model-changed = model 的权重与保存检查点时不一致。请恢复原来的权重（Hub 模型可把 model_revision 设为 { $version }），或重新开始训练。
 resume-data-changed = { $name } 的数据与保存检查点时不一致。请恢复原来的数据，或重新开始训练。
 checkpoint-damaged = 检查点 { $path } 已损坏，将从它之前的状态继续训练。
+best-step-used = 验证 loss 在第 { $best } 步最低，到第 { $last } 步都没有再下降，因此结果使用第 { $best } 步的权重。
+best-checkpoint-lost = 最优检查点 { $path } 已丢失或损坏，结果改用最后一步的权重。
+tracker-failed = { $name } 可能缺少部分指标（{ $detail }）。训练不受影响，完整记录见 events.jsonl。请检查它的配置和网络。
+wandb-no-key = 没有设置 WANDB_API_KEY，不会向 Weights & Biases 上传。请在启动 Nibble 前设置。
+wandb-switched-off = WANDB_MODE 为 { $mode }，不会向 Weights & Biases 上传。需要上传请取消该环境变量。
 steps-skipped = 有 { $count } 步因 loss 或梯度为 NaN/Inf 被跳过。如果次数较多，请调小 learning_rate。
 loss-diverged = 训练发散：第 { $step } 步的 loss 为 NaN/Inf（已连续 { $count } 步）。请调小 learning_rate、开启 max_grad_norm，或把 float16 换成 bfloat16、float32 后重新训练。最近一个正常的检查点已保留。
-out-of-memory = 显存或内存不足。请调小 max_length 或 train_batch_size，降低量化 bit 数，或换用更小的模型。
+every-step-overflowed = 没有学到任何内容：全部 { $count } 步的梯度在缩放后都超出了 float16 的范围。请增加训练步数让缩放系数稳定下来，改用 bfloat16 或 float32，或把 mixed_precision 设为 fp16 并调小 init_scale。
+out-of-memory = 显存或内存不足。请开启 gradient_checkpointing，调小 max_length、train_batch_size 或 quant_bits，或换用更小的模型。
 trainer-error = 训练进程出错：{ $detail }。可运行“nibble doctor”检查本机环境，详情见 train.log。
 trainer-killed = 训练进程被强制结束，多半是内存不足。可以从最近的检查点继续训练；如果再次出现，请调小 max_length 或换用更小的模型。
 trainer-cannot-start = 无法运行 nibble-trainer（{ $detail }）。请把它放在 nibble 旁边或加入 PATH；如果 libtorch 挪了位置，请把 LD_LIBRARY_PATH 指向它的 lib 目录。
@@ -134,7 +173,7 @@ cli-error = 错误：
 cli-warning = 警告：{ $message }
 cli-device = 训练设备：{ $device }
 cli-bad-update = --update 中的“{ $item }”没有取值。请写成 name=value，各项之间用空格分隔。
-cli-job-not-object = { $path } 的内容不是参数，请写成一个由参数名和取值组成的对象。
+cli-job-malformed = { $path } 不是合法的 JSON 或 YAML 参数对象（{ $detail }），请修正。
 cli-folder-in-use = { $path } 中已有不属于 Nibble 的训练结果，请换一个 --output-dir。
 cli-already-finished = { $path } 中的训练已经完成。想再训练一次，请换一个 --output-dir。
 cli-finished = 训练完成，结果保存在 { $path }。

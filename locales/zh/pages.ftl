@@ -81,6 +81,7 @@ figure-device = 设备
 figure-memory = 内存峰值
 figure-size = 模型大小
 figure-skipped = 跳过的步数
+figure-split-loss = { $split } 集 loss
 phase-start = 正在启动训练进程
 phase-data = 正在读取数据
 phase-download = 正在下载模型

@@ -8,8 +8,10 @@ group-data = 数据设置
 group-tuning = 微调设置
 group-training = 训练参数
 group-device = 设备与精度
+group-ema = 权重滑动平均（EMA）
 group-evaluation = 评估与采样
 group-logging = 日志与检查点
+group-tokenizer = 分词器
 
 ## 任务
 
@@ -19,13 +21,16 @@ param-name = 任务名称
 param-task = 任务类型
     .help = 希望模型学什么。
     .choice-llm-sft = 指令微调（SFT）
+    .choice-llm-pretrain = 继续预训练（纯文本）
 param-model = 模型
-    .help = Hub 模型 ID 或本地目录，支持 Llama、Mistral、Qwen2、Qwen3 架构。
+    .help = Hub 模型 ID 或本地目录，支持 Llama、Mistral、Qwen2、Qwen3、GPT-2 架构。
 param-model_revision = 模型版本
     .help = Hub 上的分支、标签或 commit。
     .absent = main
 param-seed = 随机种子
     .help = 决定数据顺序、适配器初始化、dropout 和采样。
+param-backend = 运行后端
+    .help = 任务在哪里运行。
 
 ## 量化
 
@@ -38,8 +43,9 @@ param-quant_bits = 量化bit数
     .choice-4 = 4 bit
     .choice-8 = 8 bit
 param-quant_method = 量化方式
-    .help = 只指定 bit 数时默认用 bnb，即 bitsandbytes / QLoRA 的格式。
+    .help = bnb 支持 4 和 8 bit，是默认方式；hqq 支持所有 bit 数。
     .choice-bnb = bnb（bitsandbytes）
+    .choice-hqq = hqq（半二次量化）
 param-bnb_4bit_compute_dtype = 计算精度
     .help = 4 bit 权重反量化后参与计算的精度。
     .absent = 自动（设备上最快的）
@@ -49,16 +55,33 @@ param-bnb_4bit_quant_type = 量化类型
     .choice-fp4 = FP4
 param-bnb_4bit_use_double_quant = 双重量化
     .help = 对量化常数再做一次量化，每个权重再省 0.37 bit。
+param-llm_int8_threshold = 离群值阈值
+    .help = 激活值达到该阈值的维度保持浮点计算，0 表示不处理离群值。
+param-hqq_group_size = 分组大小
+    .help = 共用一组量化参数的权重个数。越小越精确，也越占显存。
+param-quant_skip_modules = 不量化的层
+    .help = 如 down_proj 或 model.layers.0。列表中保留 lm_head，输出层才不会被量化。
 
 ## 数据
 
 param-data_path = 训练数据
-    .help = JSON、JSONL 或 CSV 文件，支持 Alpaca、ShareGPT、messages 和问答两列格式。
+    .help = JSON、JSONL、CSV 或纯文本文件，也可以是含 train、valid、test 文件的目录。
 param-valid_path = 验证数据
     .help = 只用于评估、不参与训练的数据。
     .absent = 从训练数据中划分
 param-valid_ratio = 验证集比例
     .help = 没有验证数据时按此比例划分，0 表示不划分。
+param-train_split = 训练集名称
+    .help = 数据为目录时，用于训练的文件名。
+param-valid_split = 验证集名称
+    .help = 数据为目录时，用于验证的文件名。
+    .absent = valid、validation、val 或 dev
+param-split = 最终评估集
+    .help = 训练前后各评估一次的数据。
+    .choice-train = 训练集
+    .choice-val = 验证集
+    .choice-test = 测试集（没有则用验证集）
+    .choice-all = 全部数据
 param-max_train_rows = 最大样本数
     .help = 只取训练数据的前若干条。
     .absent = 全部
@@ -72,9 +95,11 @@ param-truncation = 超长样本处理
 param-prompt_text_column = 问题列
     .help = 用户提问所在的列。
     .absent = 自动识别
-param-text_column = 回复列
+param-text_column = 回复列 / 文本列
     .help = 回复所在的列；只填这一项时，可以是消息列表或整段文本。
     .absent = 自动识别
+param-num_workers = 预取线程数
+    .help = 提前组批的线程数，不影响数据顺序。
 param-shuffle = 打乱数据
     .help = 每个 epoch 重新打乱样本顺序。
 param-drop_last = 丢弃最后一批
@@ -88,6 +113,10 @@ param-chat_template = 对话模板
 
 ## 微调
 
+param-tuner = 微调方式
+    .help = 全参数微调会训练所有权重，不能同时量化。
+    .choice-lora = LoRA
+    .choice-full = 全参数
 param-lora_rank = LoRA 秩
     .help = 秩越高，可学的内容越多，适配器也越大。
 param-lora_alpha = LoRA 缩放系数
@@ -96,6 +125,13 @@ param-lora_dropout = LoRA dropout
     .help = 训练时适配器输入被随机置零的比例。
 param-target_modules = 作用模块
     .help = 填 all-linear，或 q_proj, v_proj 这样的层名。
+param-init_from = 从已有结果继续
+    .help = 之前的输出目录或 PEFT 适配器；在服务上也可以填任务编号。
+    .absent = 从基座模型开始
+param-use_rslora = rsLoRA
+    .help = 缩放系数改为 alpha / √rank，适合较高的秩。
+param-use_dora = DoRA
+    .help = 额外学习权重每一行的模长。速度较慢，低秩时效果往往更好。
 
 ## 训练
 
@@ -117,10 +153,25 @@ param-lr_scheduler = 学习率调度
     .choice-constant = 保持不变
 param-warmup_ratio = 预热比例
     .help = 学习率预热占总步数的比例。
+param-optimizer = 优化器
+    .help = 8 bit AdamW 的优化器状态只占四分之一的显存。
+    .choice-adamw = AdamW
+    .choice-adamw-8bit = 8 bit AdamW
+    .choice-sgd = SGD
+param-momentum = 动量
+    .help = SGD 每步保留上一步速度的比例。
 param-weight_decay = 权重衰减
     .help = 让参与训练的权重矩阵向零收缩。
 param-max_grad_norm = 梯度裁剪
     .help = 梯度范数的上限，小于等于 0 表示不裁剪。
+param-gradient_checkpointing = 梯度检查点（重计算）
+    .help = 多做一次前向计算，省下大部分激活显存。
+    .choice-auto = 显存紧张时开启
+    .choice-on = 开启
+    .choice-off = 关闭
+param-early_stopping_patience = 早停耐心值
+    .help = 验证 loss 连续这么多次没有下降就停止，并保留最优权重。
+    .absent = 不早停
 
 ## 设备
 
@@ -128,6 +179,28 @@ param-device = 设备
     .help = auto、cpu、cuda 或 cuda:N。auto 表示有 GPU 就用 GPU。
 param-use_cpu = 使用 CPU
     .help = 等同于 device=cpu。
+param-mixed_precision = 混合精度
+    .help = 矩阵乘法用 16 位，训练参数仍为 32 位。只在 GPU 上更快。
+    .choice-no = 关闭
+param-init_scale = 初始 loss 缩放系数
+    .help = loss 先乘以该系数，避免小梯度在 fp16 下溢。
+param-growth_factor = 缩放增长倍数
+    .help = 持续未溢出时，缩放系数乘以该值。
+param-backoff_factor = 缩放回退倍数
+    .help = 梯度溢出时跳过该步，缩放系数乘以该值。
+param-growth_interval = 缩放增长间隔
+    .help = 连续多少步未溢出后增大缩放系数。
+
+## EMA
+
+param-ema = 启用 EMA
+    .help = 评估和导出时使用训练权重的滑动平均。
+param-ema_decay = 衰减率
+    .help = 旧平均值所占比例的上限，实际值从小逐渐升到该值。
+param-ema_update_after_step = 起始步数
+    .help = 在此之前，平均值只是当前权重的副本。
+param-ema_update_every = 更新间隔
+    .help = 每隔多少步更新一次平均值。
 
 ## 评估
 
@@ -153,3 +226,30 @@ param-save_step = 保存间隔
     .absent = 每个 epoch，且至少每十分钟
 param-save_total_limit = 检查点保留数
     .help = 超出数量的旧检查点会被删除。
+param-tensorboard = TensorBoard
+    .help = 把事件文件写到输出目录的 tensorboard/ 下。
+param-use_wandb = Weights & Biases
+    .help = 上传参数和指标，密钥取自环境变量 WANDB_API_KEY。
+param-project_name = W&B 项目
+    .help = 本次训练记录到哪个项目。
+param-entity = W&B 团队
+    .help = 项目所属的用户或团队。
+    .absent = 密钥的默认团队
+
+## 分词器
+
+param-tokenizer = 分词器
+    .help = Hub ID，或包含 tokenizer.json 的目录。
+    .absent = 使用模型自带的
+param-tokenizer_revision = 分词器版本
+    .help = 分支、标签或 commit，与模型版本相互独立。
+    .absent = 同模型版本，或 main
+param-tokenizer_pool_size = 分词线程数
+    .help = 0 表示不另开线程，分词结果都一样。
+param-max_input_length = 输入长度上限
+    .help = 样本的 token 数超过该值就报错，而不是截断。
+    .absent = 不限制
+param-tokenizer_mode = 分词器模式
+    .help = 不支持 slow，因为那需要运行 Python 代码。
+param-trust_remote_code = 信任远程代码
+    .help = 不能设为 true：Nibble 从不运行模型仓库里的代码。

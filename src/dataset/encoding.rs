@@ -52,7 +52,7 @@ fn detect(start: &[u8]) -> Option<&'static Encoding> {
     match start {
         [1..=127, 0, 1..=127, 0, ..] => return Some(UTF_16LE),
         [0, 1..=127, 0, 1..=127, ..] => return Some(UTF_16BE),
-        _ if start.iter().take(1024).any(|&byte| byte == 0) => return None,
+        _ if start.iter().take(1024).filter(|&&byte| byte == 0).count() > 2 => return None,
         _ => {}
     }
     let (mut sound, mut broken) = (0, 0);

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::columns::SYSTEMS;
 use super::{Mapping, Record, cell, fold};
 use crate::i18n::{Message, excerpt, list};
 use crate::msg;
@@ -13,7 +14,14 @@ use crate::msg;
 #[serde(untagged)]
 pub enum Example {
     Chat(Chat),
-    Text { text: String },
+    /// A whole document.
+    Text {
+        text: String,
+    },
+    /// A piece of a text file, which runs on into the next.
+    Line {
+        text: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -31,6 +39,9 @@ pub struct Turn {
     /// In OpenAI's shape, which chat templates expect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<Value>,
+    /// What some templates read besides: `reasoning_content`, `tool_call_id`, `name`.
+    #[serde(flatten)]
+    pub extras: Record,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -41,6 +52,8 @@ pub enum Role {
     Assistant,
     Tool,
 }
+
+const EXTRAS: &[&str] = &["reasoning_content", "tool_call_id", "name"];
 
 const ROLES: &[(&str, Role)] = &[
     ("system", Role::System),
@@ -56,7 +69,7 @@ const ROLES: &[(&str, Role)] = &[
 
 impl Turn {
     pub fn new(role: Role, content: impl Into<String>) -> Turn {
-        Turn { role, content: content.into(), tool_calls: Vec::new() }
+        Turn { role, content: content.into(), tool_calls: Vec::new(), extras: Record::new() }
     }
 
     /// Whether there is anything in it to train on.
@@ -68,6 +81,9 @@ impl Turn {
 pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
     let column = &mapping.text_column;
     let last = required(record, column)?;
+    if mapping.text_only {
+        return whole_text(text(last, column)?);
+    }
     let mut turns = Vec::new();
     if let Some(prompt_column) = &mapping.prompt_text_column {
         turns.extend(history(record)?);
@@ -81,10 +97,16 @@ pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Messag
             Value::Array(messages) if last.is_array() || messages.first().is_some_and(Value::is_object) => {
                 turns.extend(read_messages(messages, column)?);
             }
+            Value::String(broken)
+                if broken.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) =>
+            {
+                return Err(msg!("row-field-not-list", field = column, value = excerpt(broken)));
+            }
             _ => return whole_text(text(last, column)?),
         }
     }
-    let system = optional_text(record, "system")?;
+    let system_column = SYSTEMS.iter().find(|column| cell(record, column).is_some());
+    let system = system_column.map_or(Ok(String::new()), |column| optional_text(record, column))?;
     if !system.is_empty() && turns.first().is_none_or(|turn| turn.role != Role::System) {
         turns.insert(0, Turn::new(Role::System, system));
     }
@@ -183,11 +205,17 @@ fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
         None => String::new(),
     };
     let tool_calls = calls.iter().map(|call| tool_call(call, place)).collect::<Result<_, _>>()?;
-    Ok(Turn { role, content, tool_calls })
+    let extra = |name: &&str| Some(((*name).to_owned(), cell(message, name)?.clone()));
+    Ok(Turn { role, content, tool_calls, extras: EXTRAS.iter().filter_map(extra).collect() })
 }
 
 fn tool_call(call: &Value, place: &str) -> Result<Value, Message> {
     let function = call.get("function").unwrap_or(call);
     let name = function["name"].as_str().ok_or_else(|| msg!("row-bad-tool-call", field = place))?;
-    Ok(json!({"type": "function", "function": {"name": name, "arguments": structured(&function["arguments"])}}))
+    let mut shaped =
+        json!({"type": "function", "function": {"name": name, "arguments": structured(&function["arguments"])}});
+    if let Some(id) = call.get("id") {
+        shaped["id"] = id.clone();
+    }
+    Ok(shaped)
 }

@@ -22,7 +22,8 @@ pub fn objects(text: Text, start: &str) -> Rows<Record> {
     if start.trim_start().lines().next().is_some_and(|line| line.trim() == "{") {
         return array(text);
     }
-    Box::new(text.split(b'\n').zip(1..).filter_map(|(bytes, line)| match bytes {
+    let line_end = if start.contains('\r') && !start.contains('\n') { b'\r' } else { b'\n' };
+    Box::new(text.split(line_end).zip(1..).filter_map(|(bytes, line)| match bytes {
         Ok(bytes) if bytes.trim_ascii().is_empty() => None,
         Ok(bytes) => Some(Ok(parse(bytes.trim_ascii_end(), line))),
         Err(error) => Some(Err(read_failed(error))),

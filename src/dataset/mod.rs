@@ -4,6 +4,7 @@ mod columns;
 mod encoding;
 mod example;
 mod json;
+mod lines;
 mod source;
 mod table;
 
@@ -12,7 +13,7 @@ use serde_json::{Map, Value};
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
 use crate::msg;
-use crate::params::Params;
+use crate::params::{Params, Task};
 pub use columns::Mapping;
 pub use encoding::read_text;
 pub use example::{Chat, Example, Role, Turn};
@@ -41,6 +42,12 @@ pub struct Dataset {
 impl Dataset {
     /// Starts to stream a file.
     pub fn open(source: &Source, params: &Params) -> Result<Dataset, Fault> {
+        if params.job.task == Task::LlmPretrain && source.is_plain_text() {
+            return Ok(Dataset {
+                mapping: Mapping::default(),
+                examples: lines::examples(source.text().at(source.field)?),
+            });
+        }
         let mut records = source.records().at(source.field)?;
         let head = records.by_ref().take(ROWS_FOR_DETECTION).collect::<Result<Vec<_>, _>>().at(source.field)?;
         let readable: Vec<&Record> = head.iter().filter_map(|row| row.content.as_ref().ok()).collect();

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufRead, Cursor, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Record, Rows, encoding, json, table};
 use crate::fault::{AtField, Fault};
 use crate::files::{absolute, unreadable};
-use crate::i18n::Message;
+use crate::i18n::{Message, list};
 use crate::msg;
 use crate::params::Data;
 
@@ -32,17 +32,35 @@ pub struct Source {
 pub struct Sources {
     pub train: Source,
     pub valid: Option<Source>,
+    pub test: Option<Source>,
 }
 
 impl Sources {
     pub fn find(data: &Data) -> Result<Sources, Fault> {
-        let train = Source::find("data_path", &data.data_path, SAMPLE_TRAIN)?;
-        let valid = match (&data.valid_path, &train.place) {
-            (Some(path), _) => Some(Source::find("valid_path", path, SAMPLE_VALID)?),
-            (None, Place::BuiltIn(_)) => Some(Source::find("data_path", SAMPLE, SAMPLE_VALID)?),
-            (None, Place::File(_)) => None,
+        let given_valid = Sources::given_valid(data);
+        let folder = absolute(&data.data_path);
+        if data.data_path == SAMPLE || !folder.is_dir() {
+            let train = Source::find("data_path", &data.data_path, SAMPLE_TRAIN)?;
+            let own_valid = (data.data_path == SAMPLE)
+                .then_some(Source { field: "data_path", place: Place::BuiltIn(SAMPLE_VALID) });
+            return Ok(Sources { train, valid: given_valid?.or(own_valid), test: None });
+        }
+        let named = |name: &str, field| {
+            let missing =
+                || msg!("data-no-such-part", path = folder.as_path(), name = name, files = list(file_names(&folder)));
+            part(&folder, &[name]).and_then(|part| part.ok_or_else(missing)).at(field)
         };
-        Ok(Sources { train, valid })
+        let train = named(&data.train_split, "data_path")?;
+        let valid = match (given_valid?, &data.valid_split) {
+            (Some(given), _) => Some(given),
+            (None, Some(name)) => Some(named(name, "valid_split")?),
+            (None, None) => part(&folder, &["valid", "validation", "val", "dev"]).at("data_path")?,
+        };
+        Ok(Sources { train, valid, test: part(&folder, &["test"]).at("data_path")? })
+    }
+
+    pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {
+        data.valid_path.as_ref().map(|path| Source::find("valid_path", path, SAMPLE_VALID)).transpose()
     }
 
     /// Makes the paths mean the same to a trainer that starts in another folder.
@@ -52,6 +70,30 @@ impl Sources {
                 *path = absolute(path).display().to_string();
             }
         }
+    }
+}
+
+fn file_names(folder: &Path) -> Vec<String> {
+    let files = std::fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
+    let mut names: Vec<String> = files.map(|entry| entry.file_name().display().to_string()).collect();
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    names
+}
+
+/// The file of a folder that is called `train.csv`, `poems_train.jsonl` or the like.
+fn part(folder: &Path, names: &[&str]) -> Result<Option<Source>, Message> {
+    let is_named = |file: &str, name: &str| {
+        let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem).to_lowercase();
+        stem.strip_suffix(&name.to_lowercase())
+            .is_some_and(|before| before.is_empty() || before.ends_with(['_', '-', '.']))
+    };
+    let mut files = file_names(folder);
+    files.retain(|file| names.iter().any(|name| is_named(file, name)));
+    match &files[..] {
+        [] => Ok(None),
+        [file] => Ok(Some(Source { field: "data_path", place: Place::File(folder.join(file)) })),
+        several => Err(msg!("data-part-ambiguous", name = names[0], files = list(several))),
     }
 }
 
@@ -76,13 +118,23 @@ impl Source {
         }
     }
 
-    /// The content decides the format, since `.json` and `.jsonl` are so often swapped.
-    pub(super) fn records(&self) -> Result<Rows<Record>, Message> {
+    pub(super) fn is_plain_text(&self) -> bool {
+        let Place::File(path) = &self.place else { return false };
+        path.extension()
+            .is_none_or(|extension| ["txt", "text", "md"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    }
+
+    pub(super) fn text(&self) -> Result<encoding::Text, Message> {
         let bytes: Box<dyn Read> = match &self.place {
             Place::File(path) => Box::new(File::open(path).map_err(|error| unreadable(path, error))?),
             Place::BuiltIn(text) => Box::new(Cursor::new(*text)),
         };
-        let mut text = encoding::as_utf8(bytes, &self.name())?;
+        encoding::as_utf8(bytes, &self.name())
+    }
+
+    /// The content decides the format, since `.json` and `.jsonl` are so often swapped.
+    pub(super) fn records(&self) -> Result<Rows<Record>, Message> {
+        let mut text = self.text()?;
         let start = String::from_utf8_lossy(text.fill_buf().map_err(encoding::read_failed)?).into_owned();
         let named_json = self.name().to_lowercase().contains(".json");
         match start.trim_start().chars().next() {

@@ -1,9 +1,6 @@
 //! The Hub's `resolve` route over HTTP.
 
-use std::time::Duration;
-
 use ureq::http::Response;
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use crate::files::env_var;
@@ -28,21 +25,6 @@ pub struct Remote {
     pub bytes: Option<u64>,
 }
 
-/// An HTTP client that trusts the system's certificates and gives up on a silent server.
-pub fn agent() -> Agent {
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-    Agent::config_builder()
-        .tls_config(tls)
-        .http_status_as_error(false)
-        .max_redirects(MAX_REDIRECTS)
-        .user_agent(concat!("nibble/", env!("CARGO_PKG_VERSION")))
-        .timeout_resolve(Some(Duration::from_secs(10)))
-        .timeout_connect(Some(Duration::from_secs(10)))
-        .timeout_per_read(Some(Duration::from_secs(60)))
-        .build()
-        .new_agent()
-}
-
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
@@ -55,7 +37,7 @@ impl Client {
         let endpoint = env_var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
         let token = env_var("HF_TOKEN").or_else(|| std::fs::read_to_string(super::home().join("token")).ok());
         Ok(Client {
-            agent: agent(),
+            agent: crate::http::agent(),
             endpoint: endpoint.trim().trim_end_matches('/').to_owned(),
             token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
         })

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::ModelSource;
 use crate::i18n::{Message, list};
 use crate::msg;
+use crate::params::{QuantMethod, QuantType, Quantization};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -12,10 +13,16 @@ pub enum Family {
     Mistral,
     Qwen2,
     Qwen3,
+    Gpt2,
 }
 
-const FAMILIES: &[(&str, Family)] =
-    &[("llama", Family::Llama), ("mistral", Family::Mistral), ("qwen2", Family::Qwen2), ("qwen3", Family::Qwen3)];
+const FAMILIES: &[(&str, Family)] = &[
+    ("llama", Family::Llama),
+    ("mistral", Family::Mistral),
+    ("qwen2", Family::Qwen2),
+    ("qwen3", Family::Qwen3),
+    ("gpt2", Family::Gpt2),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {
@@ -45,6 +52,8 @@ pub struct DecoderConfig {
     pub windows: Vec<Option<i64>>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
+    /// How the checkpoint is quantized already, if it is.
+    pub stored_quantization: Option<Quantization>,
 }
 
 fn unsupported(name: &str, value: &Value) -> Message {
@@ -74,21 +83,39 @@ impl DecoderConfig {
 
     /// The linear layers of one block.
     pub fn linear_names(&self) -> &'static [&'static str] {
-        &[
-            "self_attn.q_proj",
-            "self_attn.k_proj",
-            "self_attn.v_proj",
-            "self_attn.o_proj",
-            "mlp.gate_proj",
-            "mlp.up_proj",
-            "mlp.down_proj",
-        ]
+        match self.family {
+            Family::Gpt2 => &["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"],
+            _ => &[
+                "self_attn.q_proj",
+                "self_attn.k_proj",
+                "self_attn.v_proj",
+                "self_attn.o_proj",
+                "mlp.gate_proj",
+                "mlp.up_proj",
+                "mlp.down_proj",
+            ],
+        }
     }
 
     /// The path of every linear layer but the output head.
     pub fn linear_paths(&self) -> Vec<String> {
-        let of_block = |block| self.linear_names().iter().map(move |name| format!("model.layers.{block}.{name}"));
+        let blocks = if self.family == Family::Gpt2 { "transformer.h" } else { "model.layers" };
+        let of_block = |block| self.linear_names().iter().map(move |name| format!("{blocks}.{block}.{name}"));
         (0..self.windows.len()).flat_map(of_block).collect()
+    }
+
+    /// The tensor that holds the output head's rows.
+    pub fn head_tensor(&self) -> &'static str {
+        match self.family {
+            _ if !self.tied_head => "lm_head.weight",
+            Family::Gpt2 => "transformer.wte.weight",
+            _ => "model.embed_tokens.weight",
+        }
+    }
+
+    /// Learned positions end; rotary ones only get worse.
+    pub fn length_limit(&self) -> Option<usize> {
+        (self.family == Family::Gpt2).then_some(self.max_positions as usize)
     }
 
     fn parse(config: &Value, generation: &Value) -> Result<DecoderConfig, Message> {
@@ -97,12 +124,9 @@ impl DecoderConfig {
             let supported = list(FAMILIES.iter().map(|(name, _)| name));
             return Err(msg!("model-family-unsupported", found = model_type, supported = supported));
         };
+        let config = &if family == Family::Gpt2 { from_gpt2(config)? } else { config.clone() };
         if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
             return Err(unsupported("hidden_act", &config["hidden_act"]));
-        }
-        if !config["quantization_config"].is_null() {
-            let method = config["quantization_config"]["quant_method"].as_str().unwrap_or("?");
-            return Err(msg!("model-already-quantized", method = method));
         }
         let (hidden, heads) = (size(config, "hidden_size")?, size(config, "num_attention_heads")?);
         let kv_heads = size_or(config, "num_key_value_heads", heads)?;
@@ -130,8 +154,47 @@ impl DecoderConfig {
             tied_head: config["tie_word_embeddings"] == true,
             windows: windows(config, family)?,
             stop_ids: [config, generation].iter().flat_map(|file| ids(&file["eos_token_id"])).collect(),
+            stored_quantization: stored_quantization(&config["quantization_config"])?,
         })
     }
+}
+
+/// GPT-2's configuration under Llama's names.
+fn from_gpt2(config: &Value) -> Result<Value, Message> {
+    let fixed =
+        [("scale_attn_weights", false), ("scale_attn_by_inverse_layer_idx", true), ("add_cross_attention", true)];
+    if let Some((name, value)) = fixed.into_iter().find(|(name, refused)| config[name] == *refused) {
+        return Err(unsupported(name, &value.into()));
+    }
+    if config["activation_function"].as_str().is_some_and(|name| !["gelu_new", "gelu_pytorch_tanh"].contains(&name)) {
+        return Err(unsupported("activation_function", &config["activation_function"]));
+    }
+    let hidden = size(config, "n_embd")?;
+    let mut renamed = config.clone();
+    renamed["hidden_size"] = hidden.into();
+    renamed["intermediate_size"] = size_or(config, "n_inner", 4 * hidden)?.into();
+    renamed["num_attention_heads"] = size(config, "n_head")?.into();
+    renamed["num_hidden_layers"] = size(config, "n_layer")?.into();
+    renamed["max_position_embeddings"] = size_or(config, "n_positions", 1024)?.into();
+    renamed["rms_norm_eps"] = config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5).into();
+    renamed["tie_word_embeddings"] = (config["tie_word_embeddings"] != false).into();
+    Ok(renamed)
+}
+
+fn stored_quantization(stored: &Value) -> Result<Option<Quantization>, Message> {
+    let quant_bits = match stored["quant_method"].as_str() {
+        _ if stored.is_null() => return Ok(None),
+        None | Some("bitsandbytes") if stored["load_in_4bit"] == true => 4,
+        None | Some("bitsandbytes") if stored["load_in_8bit"] == true => 8,
+        other => return Err(msg!("model-already-quantized", method = other.unwrap_or("?"))),
+    };
+    Ok(Some(Quantization {
+        quant_bits,
+        quant_method: Some(QuantMethod::Bnb),
+        bnb_4bit_quant_type: if stored["bnb_4bit_quant_type"] == "nf4" { QuantType::Nf4 } else { QuantType::Fp4 },
+        bnb_4bit_use_double_quant: stored["bnb_4bit_use_double_quant"] == true,
+        ..Quantization::default()
+    }))
 }
 
 fn ids(one_or_many: &Value) -> Vec<u32> {
@@ -162,7 +225,7 @@ fn windows(config: &Value, family: Family) -> Result<Vec<Option<i64>>, Message> 
     // Null means no window; only a missing key means the default.
     let window = config.get("sliding_window").map_or(Some(4096), Value::as_i64);
     let slides = |layer: i64| match family {
-        Family::Llama => false,
+        Family::Llama | Family::Gpt2 => false,
         Family::Mistral => true,
         Family::Qwen2 | Family::Qwen3 if config["use_sliding_window"] != true => false,
         Family::Qwen2 | Family::Qwen3 => match config["layer_types"][layer as usize].as_str() {

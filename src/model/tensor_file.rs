@@ -66,3 +66,10 @@ impl TensorFile {
         self.file.read_exact_at(bytes, start).map_err(|error| damaged(&self.path, error))
     }
 }
+
+/// The file that holds a tensor, and its name there. A checkpoint of a model without its head lacks the first part of
+/// each name.
+pub fn find_tensor<'f, 'n>(files: &'f [TensorFile], name: &'n str) -> Option<(&'f TensorFile, &'n str)> {
+    let names = [Some(name), name.split_once('.').map(|(_, bare)| bare)].into_iter().flatten();
+    names.flat_map(|name| files.iter().map(move |file| (file, name))).find(|(file, name)| file.info(name).is_some())
+}

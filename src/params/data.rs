@@ -1,4 +1,5 @@
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
+choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });
 
 group! {
     Data {
@@ -9,20 +10,28 @@ group! {
         valid_path: Option<String> = None,
         #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
         valid_ratio: f64 = 0.05,
+        #[schemars(length(max = 200))]
+        train_split: String = "train".to_owned(),
+        #[schemars(length(max = 200))]
+        valid_split: Option<String> = None,
+        split: Split = Split::Test,
         #[schemars(range(min = 1))]
         max_train_rows: Option<u32> = None,
         #[schemars(range(min = 2, max = 1_048_576))]
         max_length: u32 = 1024,
+        #[schemars(extend("x-when" = {"task": ["llm-sft"]}))]
         truncation: Truncation = Truncation::Right,
-        #[schemars(length(max = 200))]
+        #[schemars(length(max = 200), extend("x-when" = {"task": ["llm-sft"]}))]
         prompt_text_column: Option<String> = None,
         #[schemars(length(max = 200))]
         text_column: Option<String> = None,
+        #[schemars(range(max = 64), extend("x-may-change-on-resume" = true))]
+        num_workers: u32 = 0,
         shuffle: bool = true,
         drop_last: bool = false,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true))]
+        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = {"task": ["llm-sft"]}))]
         system_prompt: Option<String> = None,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true))]
+        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = {"task": ["llm-sft"]}))]
         chat_template: Option<String> = None,
     }
 }

@@ -2,12 +2,23 @@ use crate::fault::Findings;
 use crate::i18n::excerpt;
 use crate::msg;
 
+choice!(MixedPrecision { No = "no", Fp16 = "fp16", Bf16 = "bf16" });
+
 group! {
     Device {
         #[schemars(extend("x-may-change-on-resume" = true))]
         device: String = "auto".to_owned(),
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         use_cpu: bool = false,
+        mixed_precision: MixedPrecision = MixedPrecision::No,
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"mixed_precision": ["fp16"]}))]
+        init_scale: f64 = 65_536.0,
+        #[schemars(extend("exclusiveMinimum" = 1, "x-when" = {"mixed_precision": ["fp16"]}))]
+        growth_factor: f64 = 2.0,
+        #[schemars(extend("exclusiveMinimum" = 0, "exclusiveMaximum" = 1, "x-when" = {"mixed_precision": ["fp16"]}))]
+        backoff_factor: f64 = 0.5,
+        #[schemars(range(min = 1), extend("x-when" = {"mixed_precision": ["fp16"]}))]
+        growth_interval: u32 = 2000,
     }
 }
 

@@ -132,6 +132,10 @@ impl Field {
         let typed = match given {
             Value::Array(items) if self.is_list => items.iter().map(plain).collect::<Vec<_>>().join(","),
             Value::Array(_) | Value::Object(_) => return Err(msg!("value-not-single")),
+            // YAML reads `on`, `off` and `no` as booleans, and other tools take booleans for these.
+            Value::Bool(flag) if self.kind == FieldKind::Text => {
+                self.choice_for(*flag).unwrap_or_else(|| flag.to_string())
+            }
             single => plain(single),
         };
         let text = typed.trim();
@@ -142,6 +146,7 @@ impl Field {
             FieldKind::Bool => Value::Bool(read_bool(text)?),
             FieldKind::Integer | FieldKind::Number => self.read_number(text)?,
             FieldKind::Text if self.multiline => Value::from(typed.replace("\r\n", "\n")),
+            FieldKind::Text if text.contains(char::is_control) => return Err(msg!("value-has-control")),
             FieldKind::Text if self.choices.is_empty() => Value::from(text),
             FieldKind::Text => Value::from(text.to_lowercase()),
         };
@@ -156,6 +161,10 @@ impl Field {
             Some(limit) if text.chars().count() > limit => Err(msg!("value-too-long", limit = limit)),
             _ => Ok(value),
         }
+    }
+
+    fn choice_for(&self, flag: bool) -> Option<String> {
+        self.choices.iter().map(plain).find(|choice| read_bool(choice) == Ok(flag))
     }
 
     fn read_number(&self, text: &str) -> Result<Value, Message> {

@@ -1,4 +1,5 @@
-choice!(Task { LlmSft = "llm-sft" });
+choice!(Task { LlmSft = "llm-sft", LlmPretrain = "llm-pretrain" });
+choice!(Backend { Local = "local" });
 
 group! {
     Job {
@@ -11,5 +12,7 @@ group! {
         #[schemars(length(max = 200), extend("x-may-change-on-resume" = true))]
         model_revision: Option<String> = None,
         seed: u32 = 42,
+        #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
+        backend: Backend = Backend::Local,
     }
 }

@@ -8,5 +8,13 @@ group! {
         save_step: Option<u32> = None,
         #[schemars(range(min = 1), extend("x-may-change-on-resume" = true))]
         save_total_limit: u32 = 2,
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        tensorboard: bool = false,
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        use_wandb: bool = false,
+        #[schemars(length(max = 128), extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]}))]
+        project_name: String = "nibble".to_owned(),
+        #[schemars(length(max = 128), extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]}))]
+        entity: Option<String> = None,
     }
 }

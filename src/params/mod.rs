@@ -41,28 +41,32 @@ macro_rules! choice {
 
 mod data;
 mod device;
+mod ema;
 mod evaluation;
 mod field;
 mod job;
 mod logging;
 mod quantization;
 mod request;
+mod tokenizer;
 mod training;
 mod tuning;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use data::{Data, Truncation};
-pub use device::{Device, DeviceChoice};
+pub use data::{Data, Split, Truncation};
+pub use device::{Device, DeviceChoice, MixedPrecision};
+pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use field::{Field, FieldKind, plain};
 pub use job::{Job, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
 pub use request::{Request, unknown_parameter};
-pub use training::{Scheduler, Training};
-pub use tuning::Tuning;
+pub use tokenizer::Tokenizer;
+pub use training::{OptimizerKind, Recompute, Scheduler, Training};
+pub use tuning::{Tuner, Tuning};
 
 /// Parameters by their flat names.
 pub type Values = Map<String, Value>;
@@ -93,8 +97,10 @@ params! {
     tuning: Tuning,
     training: Training,
     device: Device,
+    ema: Ema,
     evaluation: Evaluation,
     logging: Logging,
+    tokenizer: Tokenizer,
 }
 
 /// The parameter with this name or alias.
@@ -110,6 +116,11 @@ pub fn entries(list: &str) -> impl Iterator<Item = &str> {
 /// Whether an entry of a module list, such as `q_proj`, means the linear layer at `path`. PEFT's rule.
 pub fn names_module(entry: &str, path: &str) -> bool {
     entry == "all-linear" || path.strip_suffix(entry).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+}
+
+/// As [`names_module`], but an entry such as `model.layers.0` also means every layer below it. transformers' rule.
+pub fn covers_module(entry: &str, path: &str) -> bool {
+    names_module(entry, path) || path.strip_prefix(entry).is_some_and(|rest| rest.starts_with('.'))
 }
 
 impl Params {

@@ -1,8 +1,9 @@
+use super::{covers_module, entries};
 use crate::catalog::{QUANTIZERS, valid_quantizers};
 use crate::fault::Findings;
 use crate::msg;
 
-choice!(QuantMethod { Bnb = "bnb" });
+choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
 choice!(ComputeDtype { Float32 = "float32", Bfloat16 = "bfloat16", Float16 = "float16" });
 
@@ -11,7 +12,7 @@ group! {
         #[schemars(extend("enum" = [0, 1, 2, 3, 4, 8], "x-aliases" = ["quantization_bit"]))]
         quant_bits: u8 = 0,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8]}, "x-refused" = {
-            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-bnb", "bitsandbytes": "quant-use-bnb",
+            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-hqq", "bitsandbytes": "quant-use-bnb",
         }))]
         quant_method: Option<QuantMethod> = None,
         #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
@@ -20,10 +21,25 @@ group! {
         bnb_4bit_quant_type: QuantType = QuantType::Nf4,
         #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
         bnb_4bit_use_double_quant: bool = true,
+        #[schemars(range(min = 0), extend("x-when" = {"quant_bits": [8], "quant_method": ["bnb"]}))]
+        llm_int8_threshold: f64 = 6.0,
+        #[schemars(range(min = 8, max = 65_536), extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8], "quant_method": ["hqq"]}))]
+        hqq_group_size: u32 = 64,
+        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"quant_bits": [1, 2, 3, 4, 8]}))]
+        quant_skip_modules: String = "lm_head".to_owned(),
     }
 }
 
 impl Quantization {
+    pub fn is_bnb(&self, bits: u8) -> bool {
+        self.quant_method == Some(QuantMethod::Bnb) && self.quant_bits == bits
+    }
+
+    /// Whether the linear layer at `path` is left in float.
+    pub fn skips(&self, path: &str) -> bool {
+        entries(&self.quant_skip_modules).any(|entry| covers_module(entry, path))
+    }
+
     /// Bits without a method mean `bnb`. A method without bits is an error, never a float run.
     pub(super) fn settle(&mut self, findings: &mut Findings) {
         let unquantized = self.quant_bits == 0 && self.quant_method.is_none();

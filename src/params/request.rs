@@ -62,7 +62,11 @@ impl Request {
             }
         }
         let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
+        if params.quantization.quant_bits == 0 && inherited.iter().any(|name| name == "quant_method") {
+            params.quantization.quant_method = None;
+        }
         params.quantization.settle(&mut findings);
+        params.tuning.check(&params.quantization, &mut findings);
         params.device.settle(&mut findings);
 
         let resolved = params.values();
@@ -89,8 +93,11 @@ pub fn unknown_parameter(typed: &str) -> Message {
         .iter()
         .flat_map(|field| field.names().map(move |known| (likeness(known), field)))
         .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, field)| field.name.clone());
-    msg!("param-unknown", name = excerpt(typed), nearest = nearest.unwrap_or_default())
+        .filter(|(likeness, _)| *likeness > 0.95);
+    match nearest {
+        Some((_, field)) => msg!("param-unknown", name = excerpt(typed), nearest = &field.name),
+        None => msg!("param-unknown-far", name = excerpt(typed)),
+    }
 }
 
 #[cfg(test)]
@@ -148,8 +155,7 @@ mod tests {
         assert_eq!(findings.warnings[0].field, "bnb_4bit_quant_type");
         let (params, findings) = request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
         assert_eq!(findings.warnings, []);
-        let (again, findings) =
-            Request::inheriting(params.values()).with(values(json!({"quant_bits": 0, "quant_method": null}))).resolve();
+        let (again, findings) = Request::inheriting(params.values()).with(values(json!({"quant_bits": 0}))).resolve();
         assert_eq!((again.training, findings.warnings), (params.training, vec![]));
     }
 

@@ -1,4 +1,6 @@
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
+choice!(OptimizerKind { AdamW = "adamw", AdamW8Bit = "adamw-8bit", Sgd = "sgd" });
+choice!(Recompute { Auto = "auto", On = "on", Off = "off" });
 
 group! {
     Training {
@@ -15,9 +17,16 @@ group! {
         lr_scheduler: Scheduler = Scheduler::Cosine,
         #[schemars(range(min = 0, max = 1))]
         warmup_ratio: f64 = 0.03,
+        optimizer: OptimizerKind = OptimizerKind::AdamW,
+        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1, "x-when" = {"optimizer": ["sgd"]}))]
+        momentum: f64 = 0.9,
         #[schemars(range(min = 0))]
         weight_decay: f64 = 0.0,
         max_grad_norm: f64 = 1.0,
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        gradient_checkpointing: Recompute = Recompute::Auto,
+        #[schemars(range(min = 1))]
+        early_stopping_patience: Option<u32> = None,
     }
 }
 

@@ -1,12 +1,38 @@
+use super::{Quantization, entries, names_module};
+use crate::fault::Findings;
+use crate::msg;
+
+choice!(Tuner { Lora = "lora", Full = "full" });
+
 group! {
     Tuning {
-        #[schemars(range(min = 1, max = 1024), extend("x-aliases" = ["lora_r"]))]
+        tuner: Tuner = Tuner::Lora,
+        #[schemars(range(min = 1, max = 1024), extend("x-aliases" = ["lora_r"], "x-when" = {"tuner": ["lora"]}))]
         lora_rank: u32 = 16,
-        #[schemars(extend("exclusiveMinimum" = 0))]
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"tuner": ["lora"]}))]
         lora_alpha: f64 = 32.0,
-        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
+        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1, "x-when" = {"tuner": ["lora"]}))]
         lora_dropout: f64 = 0.0,
-        #[schemars(length(max = 4096), extend("x-list" = true))]
+        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"tuner": ["lora"]}))]
         target_modules: String = "all-linear".to_owned(),
+        #[schemars(length(max = 4096))]
+        init_from: Option<String> = None,
+        #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
+        use_rslora: bool = false,
+        #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
+        use_dora: bool = false,
+    }
+}
+
+impl Tuning {
+    /// Whether the block's linear layer at `path` gets an adapter.
+    pub fn adapts(&self, path: &str) -> bool {
+        self.tuner == Tuner::Lora && entries(&self.target_modules).any(|entry| names_module(entry, path))
+    }
+
+    pub(super) fn check(&self, quantization: &Quantization, findings: &mut Findings) {
+        if self.tuner == Tuner::Full && quantization.quant_bits > 0 {
+            findings.error("tuner", msg!("tuner-full-quantized"));
+        }
     }
 }

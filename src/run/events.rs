@@ -89,6 +89,9 @@ pub struct Step {
     pub epoch: f64,
     pub tokens_per_second: f64,
     pub seconds_per_step: f64,
+    /// What the next step's loss is multiplied by, in float16 training.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss_scale: Option<f64>,
     /// Steps so far that changed no weight, because their loss or gradient was not finite.
     pub skipped_steps: u64,
 }
@@ -183,19 +186,24 @@ impl EventReader {
         let batches = std::iter::repeat_with(|| self.read(1024)).take_while(|batch| !batch.is_empty());
         batches.flatten().map(|(_, record)| record)
     }
+
+    /// Every record that is new, without those that a resume among them voided.
+    pub fn unvoided(&mut self) -> Vec<Record> {
+        let mut records: Vec<Record> = Vec::new();
+        for record in self.drain() {
+            if let Event::Resumed { step: kept } = record.event {
+                // Step 0 has no checkpoint, so what was measured there is measured again.
+                records.retain(|earlier| earlier.event.step().is_none_or(|step| step <= kept && kept > 0));
+            }
+            records.push(record);
+        }
+        records
+    }
 }
 
 /// A run's events without those that a resume voided.
 pub fn history(path: PathBuf) -> Vec<Event> {
-    let mut events: Vec<Event> = Vec::new();
-    for Record { event, .. } in EventReader::new(path, 0).drain() {
-        if let Event::Resumed { step: kept } = event {
-            // Step 0 has no checkpoint, so what was measured there is measured again.
-            events.retain(|earlier| earlier.step().is_none_or(|step| step <= kept && kept > 0));
-        }
-        events.push(event);
-    }
-    events
+    EventReader::new(path, 0).unvoided().into_iter().map(|record| record.event).collect()
 }
 
 #[cfg(test)]

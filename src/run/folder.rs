@@ -107,6 +107,9 @@ impl RunFolder {
             other => other.map_err(|error| unreadable(&path, error))?,
         };
         let json: Value = serde_json::from_slice(&bytes).map_err(|error| unreadable(&path, error))?;
+        if !json["format_version"].is_u64() {
+            return Err(msg!("run-foreign-file", path = path.as_path()));
+        }
         check_format(&path, &json["format_version"])?;
         serde_json::from_value(json).map(Some).map_err(|error| unreadable(&path, error))
     }

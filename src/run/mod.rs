@@ -22,7 +22,7 @@ pub mod exit {
 
     /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
     pub fn is_users_mistake(message: &crate::i18n::Message) -> bool {
-        let others = ["disk-full", "out-of-memory", "loss-diverged", "cli-stopped"];
+        let others = ["disk-full", "out-of-memory", "loss-diverged", "every-step-overflowed", "cli-stopped"];
         !message.key.starts_with("trainer-") && !others.contains(&message.key.as_str())
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::params::Split;
+
 /// Figures by name, such as `loss`. One that was not finite is left out.
 pub type Metrics = BTreeMap<String, f64>;
 
@@ -24,6 +26,10 @@ pub struct Summary {
     pub device: String,
     /// What running the result needs: the base as quantized, plus the adapter.
     pub model_bytes: u64,
+    /// The step whose weights are the result, where early stopping chose one.
+    pub best_step: Option<u64>,
+    /// The part of the data that the two evaluations scored.
+    pub eval_split: Option<Split>,
     pub eval_before: Option<Metrics>,
     pub eval: Option<Metrics>,
 }

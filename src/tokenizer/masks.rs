@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::{ChatTokenizer, Tokenized, failed};
 use crate::dataset::{Chat, Role, Turn};
-use crate::i18n::Message;
+use crate::i18n::{Message, excerpt};
+use crate::msg;
 
 /// Private-use characters, which differ in their first and their last byte.
 const STAND_INS: [&str; 2] = ["\u{e000}", "\u{f0001}"];
@@ -14,6 +15,13 @@ const STAND_INS: [&str; 2] = ["\u{e000}", "\u{f0001}"];
 pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message> {
     let chat = tokenizer.template.adapt(chat);
     let text = tokenizer.template.render(&chat.turns, &chat.tools, false)?;
+    // Earlier replies may lose their reasoning by design, but the last is what the row is for.
+    let last_reply = chat.turns.iter().rfind(|turn| turn.is_reply());
+    if let Some(lost) =
+        last_reply.and_then(|turn| turn.content.lines().map(str::trim).find(|line| is_lost(line, &text)))
+    {
+        return Err(msg!("template-drops-reply", text = excerpt(lost)));
+    }
     let encoding = tokenizer.inner.encode(text.as_str(), false).map_err(failed)?;
     let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
 
@@ -27,6 +35,11 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
         spans.push(start as u32..closing.map_or(end, |at| at + 1) as u32);
     }
     Ok(Tokenized::new(ids.to_vec(), spans))
+}
+
+/// Templates may rewrite the tags around reasoning, so only the text between tags counts.
+fn is_lost(line: &str, rendered: &str) -> bool {
+    line.split("<think>").flat_map(|part| part.split("</think>")).any(|part| !rendered.contains(part.trim()))
 }
 
 /// Where a reply stands in the rendered chat: the part that changes when the reply is swapped for a stand-in.

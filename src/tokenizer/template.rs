@@ -18,6 +18,11 @@ pub const PLAIN: &str = "{{ bos_token }}{% for message in messages %}\
 {{ eos_token if message.role == 'assistant' else '\\n\\n' }}{% endfor %}\
 {% if add_generation_prompt %}{{ '### Assistant:\\n' }}{% endif %}";
 
+/// For a template that refuses a system turn or, like Mistral's, writes it only when the chat ends with the user.
+const SYSTEM_INTO_FIRST_TURN: &str = "{%- if messages[0]['role'] == 'system' and messages | length > 1 %}\
+{%- set messages = [{'role': messages[1]['role'], 'content': messages[0]['content'] + '\\n\\n' + messages[1]['content']}] \
++ messages[2:] %}{%- endif %}\n";
+
 /// Ends a template that would loop for ever.
 const FUEL: u64 = 20_000_000;
 
@@ -35,7 +40,17 @@ impl ChatTemplate {
     /// `settings` gives `bos_token` and its like. The system prompt becomes part of the source, so that it travels with
     /// the result.
     pub fn new(source: String, settings: &Value, system_prompt: Option<&str>) -> Result<ChatTemplate, Message> {
-        let source = system_prompt.map(default_system_turn).unwrap_or_default() + &source;
+        const MARK: &str = "\u{e000}";
+        let probe =
+            [Turn::new(Role::System, MARK), Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
+        let keeps_system = ChatTemplate::compile(source.clone(), settings)?
+            .render(&probe, &[], false)
+            .is_ok_and(|text| text.contains(MARK));
+        let folding = if keeps_system { "" } else { SYSTEM_INTO_FIRST_TURN };
+        ChatTemplate::compile(system_prompt.map(default_system_turn).unwrap_or_default() + folding + &source, settings)
+    }
+
+    fn compile(source: String, settings: &Value) -> Result<ChatTemplate, Message> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
         environment.set_fuel(Some(FUEL));
@@ -48,6 +63,8 @@ impl ChatTemplate {
         environment.add_function("strftime_now", |format: String| {
             jiff::fmt::strtime::format(&format, &*TODAY).unwrap_or_default()
         });
+        // minijinja counts none as iterable, and Jinja does not.
+        environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", to_json);
         for (name, token) in settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token")) {
             environment.add_global(name.clone(), minijinja::Value::from(Serde(token)));
@@ -156,6 +173,12 @@ mod tests {
         let prompt = "say \"%}{{ 1 + 1 }}\" \\ 你好\n🙂";
         let source = "{{ bos_token }}{% for m in messages %}{% generation %}{{ m.content.strip() }}|{% endgeneration %}{% endfor %}";
         assert_eq!(render(source, Some(prompt), &[]).unwrap(), format!("<s>{prompt}|hi|"));
+    }
+
+    #[test]
+    fn a_system_turn_that_the_template_drops_joins_the_first_turn() {
+        let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}{{ tools is iterable and tools | length }}";
+        assert!(render(source, Some("be kind"), &[]).unwrap().starts_with("be kind\n\n hi "));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The one place that knows which device a run is on, and what that device is good at.
 
-use nibble::params::ComputeDtype;
+use nibble::params::{ComputeDtype, MixedPrecision, Params};
 use nibble::run::Hardware;
 use tch::{Device, Kind, Tensor};
 
@@ -27,8 +27,20 @@ impl Context {
         }
     }
 
+    pub fn precision(&self, params: &Params) -> Precision {
+        let mixed = match params.device.mixed_precision {
+            MixedPrecision::No => None,
+            MixedPrecision::Fp16 => Some(ComputeDtype::Float16),
+            MixedPrecision::Bf16 => Some(ComputeDtype::Bfloat16),
+        };
+        let settings = &params.quantization;
+        let dense = mixed.map_or(Compute::F32, |dtype| self.compute(Some(dtype)));
+        let asked = settings.bnb_4bit_compute_dtype.filter(|_| settings.is_bnb(4));
+        Precision { dense, quantized: if settings.quant_bits > 0 { self.compute(asked.or(mixed)) } else { dense } }
+    }
+
     /// With no dtype asked for, the fastest that the device has.
-    pub fn compute(&self, dtype: Option<ComputeDtype>) -> Compute {
+    fn compute(&self, dtype: Option<ComputeDtype>) -> Compute {
         match dtype {
             Some(ComputeDtype::Float32) => Compute::F32,
             Some(ComputeDtype::Bfloat16) => Compute { kind: Kind::BFloat16, native: self.native_bf16 },
@@ -49,9 +61,22 @@ impl Context {
         }
     }
 
+    /// Whether a pass that keeps this much would come near the device's memory.
+    pub fn is_tight(&self, bytes: u64) -> bool {
+        bytes > self.memory_bytes / 10 * 7
+    }
+
     pub fn indices(&self, values: &[i64]) -> Tensor {
         Tensor::from_slice(values).to(self.device)
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Precision {
+    /// Of products with quantized weights.
+    pub quantized: Compute,
+    /// Of all other products.
+    pub dense: Compute,
 }
 
 /// The precision of a matrix product. Its result is always handed on as f32.

@@ -40,6 +40,7 @@ pub fn explain(error: &Error, folder: &Path) -> Message {
     } else {
         // libtorch appends a C++ stack trace, which the log keeps.
         let cause = detail.split("Exception raised from").next().unwrap_or_default();
+        let cause = cause.split_once("Torch(\"").map_or(cause, |(_, libtorchs_words)| libtorchs_words);
         msg!("trainer-error", detail = cause.trim_end_matches("\\n").trim().chars().take(400).collect::<String>())
     }
 }

@@ -15,7 +15,7 @@ pub fn probe() -> Hardware {
         libtorch_has_cuda: std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("libtorch_cuda")),
         driver_cuda: bridge::driver_cuda_version(),
         cpu_threads: tch::get_num_threads() as u32,
-        memory_mib: proc_mib("/proc/meminfo", "MemTotal:"),
+        memory_mib: proc_mib("/proc/meminfo", "MemTotal:").min(container_limit_mib().unwrap_or(u64::MAX)),
         gpus: (0..count).map(|index| bridge::describe_gpu(index).unwrap_or_default()).collect(),
         unusable_card: count == 0 && !hidden && Path::new("/dev/nvidiactl").exists(),
     }
@@ -26,6 +26,10 @@ pub fn peak_memory_mib(device: Device) -> u64 {
         Device::Cuda(index) => bridge::gpu_peak_bytes(index) >> 20,
         _ => proc_mib("/proc/self/status", "VmHWM:"),
     }
+}
+
+fn container_limit_mib() -> Option<u64> {
+    Some(std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok()?.trim().parse::<u64>().ok()? >> 20)
 }
 
 fn proc_mib(path: &str, label: &str) -> u64 {

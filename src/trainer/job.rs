@@ -1,4 +1,4 @@
-//! Gathers what a job needs, cheapest first so that mistakes show early, and hands it to the training loop.
+//! Gathers what a job needs and hands it to the training loop.
 
 use std::path::PathBuf;
 
@@ -7,6 +7,7 @@ use nibble::corpus::{Part, Reader};
 use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::{Event, Phase};
+use nibble::tokenizer::TokenizerGroup;
 
 use crate::context::Context;
 use crate::models;
@@ -17,39 +18,41 @@ use crate::train::{self, Identity, Setup};
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
     reporter.emit(Event::Device { device: device_name.clone() })?;
     let base = Base::open(params)?;
-    let tokenizer = base.tokenizer(params)?;
-    let corpus = Reader {
-        params,
-        tokenizer: &tokenizer,
-        vocab: base.config.vocab,
-        quick_check_rows: None,
-        on_progress: &mut |rows| reporter.progress(Phase::Data, rows as u64, 0),
-    }
-    .read()?;
-    for warning in tokenizer.fallback.iter().chain(corpus.warnings.iter().map(|fault| &fault.message)) {
-        reporter.warn(warning.clone())?;
-    }
-
+    // Before the data: the weights show whether the template's end token was ever trained.
     let download =
         |name: &String| base.source.require(name, &mut |done, total| reporter.progress(Phase::Download, done, total));
     let files = base.weight_files.iter().map(download).collect::<Result<Vec<_>, _>>()?;
-    let on_progress = |done, total| Ok(reporter.progress(Phase::Load, done, total)?);
-    let task = CausalLm {
-        model: models::load(&base.config, &files, params, context, &on_progress)?,
+
+    let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
+    let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
+    let corpus =
+        Reader { params, encoder: &encoder, vocab: base.config.vocab, quick_check_rows: None, on_progress }.read()?;
+    for fault in notes.iter().chain(&corpus.warnings) {
+        reporter.warn(fault.message.clone())?;
+    }
+
+    let shown = corpus.valid.as_ref().unwrap_or(&corpus.train);
+    let mut task = CausalLm {
+        model: models::load(&base, &files, params, context, &|done, total| {
+            Ok(reporter.progress(Phase::Load, done, total)?)
+        })?,
         base: &base,
-        tokenizer: &tokenizer,
+        tokenizer: &encoder.tokenizer,
         params,
-        shown: corpus.valid.as_ref().unwrap_or(&corpus.train).first_example(params)?,
+        shown: (shown.first_example(params)?, &shown.rows[0]),
     };
+    task.plan_memory(&corpus.train.rows);
     train::run(&Setup {
         task: &task,
         train: &corpus.train.rows,
         valid: corpus.valid.as_ref().map_or(&[], |part| &part.rows),
+        scored: corpus.scored(params),
         params,
         identity: Identity {
             model: base.source.commit().map_or_else(|| folder_version(&files), |commit| Ok(commit.to_owned()))?,
             train_data: corpus.train.fingerprint(),
             valid_data: corpus.valid.as_ref().map(Part::fingerprint),
+            test_data: corpus.test.as_ref().map(Part::fingerprint),
         },
         context,
         device_name,

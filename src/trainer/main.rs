@@ -16,7 +16,9 @@ mod tasks;
 mod tensor_io;
 #[cfg(test)]
 mod testing;
+mod trackers;
 mod train;
+mod weight_files;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

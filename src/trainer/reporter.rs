@@ -16,7 +16,7 @@ pub struct Reporter {
     pub folder: RunFolder,
     /// Set by a signal; a stop file in the folder does the same.
     pub stop: Arc<AtomicBool>,
-    events: EventWriter,
+    events: Arc<EventWriter>,
     last_progress: Cell<Option<(Phase, Instant)>>,
 }
 
@@ -28,7 +28,7 @@ pub fn stop_request() -> Message {
 impl Reporter {
     pub fn open(folder: RunFolder) -> Result<Reporter, Message> {
         let events = EventWriter::open(&folder.events()).map_err(|error| unwritable(&folder.events(), error))?;
-        Ok(Reporter { folder, stop: Arc::default(), events, last_progress: Cell::new(None) })
+        Ok(Reporter { folder, stop: Arc::default(), events: Arc::new(events), last_progress: Cell::new(None) })
     }
 
     pub fn emit(&self, event: Event) -> Result<(), Message> {
@@ -36,6 +36,11 @@ impl Reporter {
             tracing::info!("{line}");
         }
         self.events.append(event).map_err(|error| unwritable(&self.folder.events(), error))
+    }
+
+    /// For other threads to append to.
+    pub fn events(&self) -> Arc<EventWriter> {
+        Arc::clone(&self.events)
     }
 
     pub fn warn(&self, message: Message) -> Result<(), Message> {

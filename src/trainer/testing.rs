@@ -39,7 +39,7 @@ pub fn load_fixture_model(name: &str, settings: Value) -> Model {
     assert_eq!(findings.errors, []);
     let base = Base::open(&params).unwrap();
     let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
-    models::load(&base.config, &files, &params, cpu(), &|_, _| Ok(())).unwrap()
+    models::load(&base, &files, &params, cpu(), &|_, _| Ok(())).unwrap()
 }
 
 /// By the norm of the difference, relative to the norm of `expected`.

@@ -11,14 +11,34 @@ use crate::support::*;
 fn flags_go_over_the_file_and_update_over_the_flags() {
     let sandbox = Sandbox::new();
     let yaml = format!(
-        "model: {}\ndata_path: data.jsonl\nepochs: 1\nseed: 1\nlr: 1e-3\ntuning:\n  lora_r: 2\n",
+        "model: {}\ndata_path: data.jsonl\nepochs: 1\nseed: 1\nname: 1.10\nsystem_prompt: no\ngradient_checkpointing: off\nema:\n  ema: true\ndevice: auto\nlr: 1e-3\ntuning:\n  lora_r: 2\n",
         tiny_model().display()
     );
     sandbox.write("job.yaml", yaml);
-    let flags = ["--seed", "2", "--lora_alpha=3", "-tbz", "4", "-ns", "0", "-cpu", "--max-grad-norm", "-1"];
+    let flags = [
+        "--seed",
+        "2",
+        "--lora_alpha=3",
+        "-tbz",
+        "4",
+        "-ns",
+        "0",
+        "-cpu",
+        "-mprec",
+        "bf16",
+        "-j",
+        "1",
+        "-spl=train",
+        "--max-grad-norm",
+        "-1",
+    ];
     let mut command = sandbox.nibble(&["train", "job.yaml", "--output-dir", "run"]);
     let printed = succeeded(
-        command.args(flags).args(["-update", "tuning.lora_alpha=5 target_modules=[q_proj,v_proj]"]).output().unwrap(),
+        command
+            .args(flags)
+            .args(["-update", "tuning.lora_alpha=5 target_modules=[q_proj, v_proj] project_name='a b'"])
+            .output()
+            .unwrap(),
     );
 
     let run = Run(sandbox.path("run"));
@@ -26,7 +46,8 @@ fn flags_go_over_the_file_and_update_over_the_flags() {
     let job = run.json("job.json");
     let expected = json!({
         "seed": 2, "learning_rate": 0.001, "lora_rank": 2, "lora_alpha": 5.0, "train_batch_size": 4, "device": "cpu",
-        "max_grad_norm": -1.0, "target_modules": "q_proj,v_proj",
+        "name": "1.10", "system_prompt": "no", "gradient_checkpointing": "off", "ema": true, "project_name": "a b",
+        "mixed_precision": "bf16", "num_workers": 1, "split": "train", "max_grad_norm": -1.0, "target_modules": "q_proj,v_proj",
     });
     assert_eq!(merged(job.clone(), &expected), job);
     assert_eq!(run.json("model/adapter_config.json")["target_modules"], json!(["q_proj", "v_proj"]));
@@ -41,6 +62,9 @@ fn a_mistake_exits_with_2_in_the_terminals_language() {
     assert_mentions(&sandbox.refusal("run", json!({"format_version": 99})), &["format_version 99", "Upgrade"]);
     sandbox.write("theirs/model/precious", "");
     assert_mentions(&sandbox.refusal("theirs", json!({})), &["another --output-dir"]);
+    sandbox.write("theirs/job.json", sandbox.job(json!({})).to_string());
+    assert_mentions(&sandbox.refusal("theirs", json!({})), &["not written by a Nibble run"]);
+    assert!(sandbox.path("theirs/model/precious").exists());
     let model = sandbox.edited_model("cut", "config.json", json!({}));
     sandbox.write("cut/model.safetensors", &std::fs::read(model.join("model.safetensors")).unwrap()[..9000]);
     assert_mentions(&sandbox.refusal("run", json!({"model": model})), &["model.safetensors", "incomplete"]);

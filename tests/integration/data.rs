@@ -57,6 +57,34 @@ fn tables_are_read_as_spreadsheets_save_them() {
 }
 
 #[test]
+fn detection_never_drops_a_column_in_silence() {
+    let asked = |prompt| json!([chat(&[("user", prompt), ("assistant", "b")])]);
+    for (header, row, expected, warned) in [
+        ("content,summary", "a,b", asked("a"), true),
+        ("id,prompt,text", "1,a,b", asked("a"), true),
+        ("answer,title", "b,a", asked("a"), true),
+        ("instruction,context,response,category", "a,c,b,d", asked("a\nc"), false),
+        ("question,hint,answer", "a,c,b", asked("a"), true),
+        ("id,text", "1,a", json!([{"text": "a"}]), false),
+    ] {
+        let report = succeeded(inspect("a.csv", format!("{header}\n{row}\n"), &[]));
+        assert_eq!((&report["examples"], report["warnings"] != json!([])), (&expected, warned), "{header}");
+    }
+}
+
+#[test]
+fn quotation_marks_never_swallow_a_row() {
+    let report = succeeded(inspect("a.csv", "prompt,reply\r\n\"Hi\" she said, \"a \"\"b\"\"\"\r\n\r\nx,y,z\r\n", &[]));
+    assert_eq!(report["examples"], json!([chat(&[("user", "\"Hi\" she said"), ("assistant", "a \"b\"")])]));
+    assert_eq!(report["skipped"][0]["line"], 4);
+    for unclosed in ["prompt,reply\nq,\"a\nq,b\n", "prompt,reply\nq,\"a\nq,\"b\"\n"] {
+        assert_mentions(&refused(inspect("a.csv", unclosed, &[])), &["Line 2", "quotation mark"]);
+    }
+    assert_mentions(&refused(inspect("a.csv", "text\nhello, world\nfoo, bar\n", &[])), &["Line 2", "quotation marks"]);
+    assert_eq!(succeeded(inspect("a.csv", "messages\n\"[{'role': 'user'}]\"\n", &[]))["skipped_rows"], 1);
+}
+
+#[test]
 fn a_bad_row_is_named_by_line_and_field() {
     let rows = [
         chat(&[("user", "q"), ("assistant", "a")]),

@@ -3,6 +3,7 @@
 use nibble::dataset::{Chat, Example, Role, Turn};
 use nibble::params::Params;
 use nibble::preflight::Base;
+use nibble::tokenizer::TokenizerGroup;
 use serde_json::json;
 
 use crate::support::*;
@@ -12,7 +13,8 @@ fn targets(template: Option<&str>, turns: Vec<Turn>) -> Vec<String> {
     let mut params = Params::default();
     params.job.model = tiny_model().display().to_string();
     params.data.chat_template = template.map(str::to_owned);
-    let tokenizer = Base::open(&params).unwrap().tokenizer(&params).unwrap();
+    let tokenizer =
+        TokenizerGroup::new(&Base::open(&params).unwrap(), &params).unwrap().encoder(None).unwrap().tokenizer;
     let row = tokenizer.encode(&Example::Chat(Chat { turns, tools: Vec::new() })).unwrap();
     let spell =
         |ids: &[u32]| ids.split(|&id| id == 2).map(|ids| tokenizer.decode(ids).unwrap()).collect::<Vec<_>>().join("$");
@@ -69,4 +71,19 @@ fn a_template_that_never_ends_a_reply_is_refused() {
         &Sandbox::new().refusal("run", json!({"chat_template": template})),
         &["[chat_template]", "<|im_end|>"],
     );
+}
+
+#[test]
+fn a_template_gets_a_messages_other_fields_and_may_not_drop_a_reply() {
+    let template = "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}{{ m.content.split('</think>')[-1] }}<|im_end|>{% endfor %}";
+    let sandbox = Sandbox::new();
+    let row =
+        |reply| json!({"messages": [{"role": "user", "content": "?"}, merged(json!({"role": "assistant"}), &reply)]});
+    sandbox.write_rows(
+        "data.jsonl",
+        [json!({"reasoning_content": "hm", "content": "a"}), json!({"content": "<think>so</think>a"})].map(row),
+    );
+    let run = sandbox.train("run", json!({"chat_template": template}));
+    assert_eq!(run.summary()["target_tokens"], "hma$".len());
+    assert_mentions(&run.warnings(), &["Line 2", "leaves out part of the reply"]);
 }

@@ -25,10 +25,7 @@ fn each_part_knows_only_what_it_may() {
         ("axum::", &["src/server/web", "src/server/serve.rs"]),
         ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
         ("unsafe ", &["src/trainer/bridge", "src/trainer/kernels"]),
-        (
-            "quant::",
-            &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader.rs", "src/trainer/tensor_io.rs"],
-        ),
+        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader.rs"]),
     ];
     for (path, source) in files_under(Path::new("src")) {
         for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {

@@ -1,4 +1,5 @@
-//! Faults that users of other fine-tuning tools report, each cut down to a small input.
+//! Faults that users of other fine-tuning tools report, each cut down to a small input. Case 8 is in
+//! `memory`, 9 in `resume` and 13 in `failures`.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -23,6 +24,41 @@ fn case_01_a_model_whose_pad_is_its_end_token_learns_to_stop() {
 }
 
 #[test]
+fn case_02_a_base_model_gets_a_stated_template_that_it_can_learn_to_stop_in() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("data.jsonl", [json!({"prompt": "a", "response": "yes"})]);
+    let no_template = sandbox.edited_model("bare", "tokenizer_config.json", json!({"chat_template": null}));
+    let zero_row = sandbox.model_with_row("zero", "llama", "model.embed_tokens.weight", 2, 0.0);
+    let undeclared = sandbox.edited_model("undeclared", "tokenizer_config.json", json!({"eos_token": "<|endoftext|>"}));
+    sandbox.write("undeclared/generation_config.json", "{}");
+    sandbox.write(
+        "undeclared/config.json",
+        merged(read_json(tiny_model().join("config.json")), &json!({"eos_token_id": 0})).to_string(),
+    );
+
+    let server = Server::start(&sandbox);
+    let untrained = ["has not learnt <|im_end|>", "ends them with <|endoftext|>"];
+    for (model, said) in [
+        (no_template, ["no chat template", "<|im_end|> after each reply"]),
+        (zero_row, untrained),
+        (undeclared, untrained),
+    ] {
+        let job = json!({"model": model, "epochs": 80, "num_samples": 1, "max_new_tokens": 20, "save_step": 80});
+        assert_mentions(
+            &server.post("/api/v1/jobs/check", &sandbox.job(job.clone())).json()["warnings"].to_string(),
+            &said,
+        );
+        let run = sandbox.train(&format!("run-{}", model.file_name().unwrap().display()), job);
+        assert_eq!(run.events("sample")[1]["outputs"][0], "yes");
+        let exported = run.json("model/tokenizer_config.json");
+        assert!(
+            exported["chat_template"].as_str().unwrap().contains("### Assistant:")
+                && said[1].contains(exported["eos_token"].as_str().unwrap())
+        );
+    }
+}
+
+#[test]
 fn case_03_masks_come_from_structure_and_rows_without_targets_are_counted() {
     let sandbox = Sandbox::new();
     let long_prompt = json!({"prompt": "x".repeat(100), "response": "ok"});
@@ -32,7 +68,7 @@ fn case_03_masks_come_from_structure_and_rows_without_targets_are_counted() {
 
     let run = sandbox.train("run", json!({"max_length": 32}));
     assert_eq!(run.summary()["target_tokens"], 2, "z and its end token");
-    let warnings = json!(run.events("warning")).to_string();
+    let warnings = run.warnings();
     assert_mentions(&warnings, &["2 rows of data.jsonl are skipped", "Line 1", "max_length 32", "Line 2", "no reply"]);
 
     sandbox.write_rows("data.jsonl", [long_prompt, empty_reply]);

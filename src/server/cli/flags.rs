@@ -1,19 +1,19 @@
-//! One flag for each declared parameter, job files, and `--update`.
+//! One flag for each declared parameter, and `--update`.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use nibble::files::unreadable;
 use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use nibble::params::{self, Field, FieldKind, Request, Values, plain};
-use nibble::run::check_format;
 use serde_json::Value;
 
 /// Single-dash forms, which clap has no place for.
 const SHORT_FORMS: &[(&str, &str)] = &[
     ("-cpu", "--use-cpu"),
+    ("-mprec", "--mixed-precision"),
+    ("-j", "--num-workers"),
+    ("-spl", "--split"),
     ("-tbz", "--train-batch-size"),
     ("-vbz", "--valid-batch-size"),
     ("-wd", "--weight-decay"),
@@ -43,7 +43,7 @@ impl ParameterFlags {
     /// Flags go over what the request holds, and `--update` over the flags.
     pub fn apply_to(self, request: Request) -> Result<Request, Message> {
         let mut request = request.with(self.given);
-        for item in self.updates.iter().flat_map(|update| update.split_whitespace()) {
+        for item in self.updates.iter().flat_map(|update| update_items(update)) {
             let (name, typed) = item.split_once('=').ok_or_else(|| msg!("cli-bad-update", item = item))?;
             let value = match typed {
                 "null" | "~" => Value::Null,
@@ -54,6 +54,20 @@ impl ParameterFlags {
         }
         Ok(request)
     }
+}
+
+/// Splits at spaces that stand outside quotes and brackets.
+fn update_items(update: &str) -> impl Iterator<Item = &str> {
+    let (mut closing, mut previous) = (None, ' ');
+    let ends_item = move |c: char| {
+        closing = match (closing, std::mem::replace(&mut previous, c), c) {
+            (None, '=', '"' | '\'') => Some(c),
+            (None, '=', '[') => Some(']'),
+            _ => closing.filter(|&closing| closing != c),
+        };
+        closing.is_none() && c.is_whitespace()
+    };
+    update.split(ends_item).filter(|item| !item.is_empty())
 }
 
 fn flag(field: &Field, lang: Lang) -> Arg {
@@ -75,6 +89,7 @@ fn flag(field: &Field, lang: Lang) -> Arg {
         .value_name(if choices.is_empty() { format!("{:?}", field.kind).to_uppercase() } else { choices.join("|") });
     match field.kind {
         FieldKind::Bool => flag.num_args(0..=1).default_missing_value("true"),
+        _ if field.multiline => flag.allow_hyphen_values(true),
         _ => flag.allow_negative_numbers(true),
     }
 }
@@ -105,23 +120,4 @@ impl clap::FromArgMatches for ParameterFlags {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
-}
-
-/// A flat object of parameters, or one with an object for each group. A run's own `job.json` is one too.
-pub fn read_job_file(path: &Path) -> Result<Request, Message> {
-    let text = nibble::dataset::read_text(path)?;
-    let parsed = match serde_json::from_str(&text) {
-        Err(_) if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) => {
-            serde_saphyr::from_str(&text).map_err(|error| unreadable(path, error))
-        }
-        json => json.map_err(|error| unreadable(path, error)),
-    };
-    let Value::Object(mut values) = parsed? else { return Err(msg!("cli-job-not-object", path = path)) };
-    let version = values.remove("format_version");
-    check_format(path, version.as_ref().unwrap_or(&Value::Null))?;
-    let flat = values.into_iter().flat_map(|(name, value)| match value {
-        Value::Object(group) if params::GROUPS.contains(&name.as_str()) => group.into_iter().collect(),
-        single => vec![(name, single)],
-    });
-    Ok(if version.is_some() { Request::inheriting(flat) } else { Request::new(flat) })
 }

@@ -37,6 +37,7 @@ pub fn run(path: &str, flags: ParameterFlags, lang: Lang) -> Result<()> {
         }
     }
     super::print_json(&json!({
-        "rows": rows, "skipped_rows": skipped_rows, "skipped": skipped, "columns": dataset.mapping, "examples": examples,
+        "rows": rows, "skipped_rows": skipped_rows, "skipped": skipped, "columns": dataset.mapping,
+        "warnings": dataset.mapping.notes.iter().map(|note| note.render(lang)).collect::<Vec<_>>(), "examples": examples,
     }))
 }

@@ -3,6 +3,7 @@
 mod doctor;
 mod flags;
 mod inspect;
+mod job_file;
 mod progress;
 mod train;
 
@@ -125,8 +126,11 @@ fn report(error: &anyhow::Error, lang: Lang) -> u8 {
     exit::USER_MISTAKE
 }
 
-/// A closed pipe is an error here, where `println!` would panic.
+/// A reader that has seen enough, as `head` does, is no failure.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    use std::io::Write;
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    use std::io::{ErrorKind, Write};
+    match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
 }

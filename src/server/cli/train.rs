@@ -13,7 +13,8 @@ use nibble::preflight;
 use nibble::run::{Outcome, RunFolder, RunState};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::flags::{ParameterFlags, read_job_file};
+use super::flags::ParameterFlags;
+use super::job_file;
 use super::progress::Display;
 use crate::trainer::{Attempt, Poll};
 
@@ -23,7 +24,7 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
     let folder = RunFolder::new(output_dir);
     let earlier = folder.read_job()?;
     let request = match (job_file, &earlier) {
-        (Some(path), _) => read_job_file(path)?,
+        (Some(path), _) => job_file::read(path)?,
         (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => Request::inheriting(earlier.values()),
         (None, _) => Request::default(),
     };
@@ -53,11 +54,14 @@ fn has_progress(folder: &RunFolder) -> bool {
 /// Writes `job.json`, unless that would spoil what the folder holds.
 fn claim(folder: &RunFolder, params: &Params, earlier: Option<&Params>) -> Result<()> {
     let finished = folder.read_summary()?.is_some();
-    match earlier {
-        // The trainer would replace `model/`.
-        None if has_progress(folder) || finished => return Err(msg!("cli-folder-in-use", path = folder.path()).into()),
-        Some(earlier) if has_progress(folder) => refuse_changes(params, earlier, finished)?,
-        _ => {}
+    // The trainer would replace `model/`, and it only ever writes one after a checkpoint.
+    if (earlier.is_none() && has_progress(folder))
+        || (folder.model().exists() && !finished && !folder.checkpoints().exists())
+    {
+        return Err(msg!("cli-folder-in-use", path = folder.path()).into());
+    }
+    if let Some(earlier) = earlier.filter(|_| has_progress(folder)) {
+        refuse_changes(params, earlier, finished)?;
     }
     if earlier.is_some() && folder.lock()?.is_none() {
         return Err(msg!("run-busy", path = folder.path()).into());

@@ -8,7 +8,7 @@ use nibble::fault::Findings;
 use nibble::files::ignore_missing;
 use nibble::i18n::Message;
 use nibble::msg;
-use nibble::params::{Request, Values};
+use nibble::params::{Request, Values, plain};
 use nibble::preflight::{self, Checked};
 use nibble::run::{Hardware, RunFolder};
 use sha2::{Digest, Sha256};
@@ -81,7 +81,13 @@ impl Queue {
             .await
     }
 
-    pub async fn check(&self, values: Values) -> Result<Checked, Refusal> {
+    pub async fn check(&self, mut values: Values) -> Result<Checked, Refusal> {
+        // Here an earlier run is best known by its job's number.
+        if let Some(earlier) = values.get_mut("init_from")
+            && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
+        {
+            *earlier = self.folder(id).path().to_string_lossy().into();
+        }
         let hardware = self.hardware().await?.clone();
         let _turn = self.checks.acquire().await?;
         spawn_blocking(move || preflight::check(Request::new(values), Some(&hardware))).await?.map_err(Refusal::Invalid)

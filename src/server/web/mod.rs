@@ -13,6 +13,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::routing::get;
 use axum::{Router, middleware};
+use nibble::params::{self, Values};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate};
@@ -59,7 +60,15 @@ impl FromRequestParts<Shared> for Job {
     }
 }
 
-/// A query string or a form's body. Of two values for one name, the later wins.
-fn form_values(encoded: &[u8]) -> nibble::params::Values {
-    form_urlencoded::parse(encoded).map(|(name, value)| (name.into_owned(), value.into())).collect()
+/// A query string or a form's body. A repeated name adds to a list parameter, and replaces any other value.
+fn form_values(encoded: &[u8]) -> Values {
+    let mut values = Values::new();
+    form_urlencoded::parse(encoded).for_each(|(name, value)| add_form_value(&mut values, &name, &value));
+    values
+}
+
+fn add_form_value(values: &mut Values, name: &str, value: &str) {
+    let earlier = values.get(name).filter(|_| params::field(name).is_some_and(|field| field.is_list));
+    let joined = earlier.map_or(value.to_owned(), |earlier| format!("{},{value}", params::plain(earlier)));
+    values.insert(name.to_owned(), joined.into());
 }

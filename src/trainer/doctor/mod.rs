@@ -28,21 +28,33 @@ const FULL_PRECISION: f64 = 2e-3;
 const HALF_PRECISION: f64 = 2e-2;
 
 fn cases() -> Vec<Case> {
-    let case = |name: String, settings: Value| Case { name, settings, tolerance: FULL_PRECISION };
-    let mut cases: Vec<Case> =
-        Task::ALL.iter().map(|task| case(format!("{task}, unquantized"), json!({"task": task}))).collect();
-    for &(method, widths) in QUANTIZERS {
-        for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
-            cases.push(case(format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
-        }
+    let exact = |name: &str, settings: Value| Case { name: name.to_owned(), settings, tolerance: FULL_PRECISION };
+    let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
+    let mut cases = Vec::new();
+    for task in Task::ALL {
+        let text_column = (*task == Task::LlmPretrain).then_some("response");
+        cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
     }
     for kind in QuantType::ALL {
-        cases.push(case(format!("bnb 4-bit {kind}"), json!({"quant_bits": 4, "bnb_4bit_quant_type": kind})));
+        cases.push(exact(&format!("bnb 4-bit {kind}"), json!({"quant_bits": 4, "bnb_4bit_quant_type": kind})));
     }
     for dtype in [ComputeDtype::Bfloat16, ComputeDtype::Float16] {
-        let settings = json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype});
-        cases.push(Case { name: format!("bnb 4-bit in {dtype}"), settings, tolerance: HALF_PRECISION });
+        cases
+            .push(rounded(&format!("bnb 4-bit in {dtype}"), json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype})));
     }
+    // On a GPU these compute in half precision.
+    for &(method, widths) in QUANTIZERS {
+        for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
+            cases.push(rounded(&format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
+        }
+    }
+    cases.extend([
+        exact("DoRA, recomputed", json!({"quant_bits": 4, "use_dora": true, "gradient_checkpointing": "on"})),
+        exact("full, 8-bit AdamW", json!({"tuner": "full", "optimizer": "adamw-8bit"})),
+        exact("SGD with EMA", json!({"optimizer": "sgd", "learning_rate": 0.1, "ema": true, "ema_update_every": 1})),
+        rounded("mixed precision bf16", json!({"mixed_precision": "bf16"})),
+        rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
+    ]);
     cases
 }
 

@@ -4,11 +4,13 @@ use tch::{Kind, Tensor};
 
 use super::rope::Rotation;
 use super::{Linear, Norm, Pass};
+use crate::context::Compute;
 
 /// How a batch's tokens divide into rows.
 pub struct Rows {
     pub lengths: Vec<i64>,
-    pub rotation: Rotation,
+    /// `None` for a model with learned positions.
+    pub rotation: Option<Rotation>,
 }
 
 /// One row's keys and values so far in one layer, `[1, heads, tokens, head_dim]` each.
@@ -32,32 +34,53 @@ impl KeyValues {
     }
 }
 
+/// To queries, keys and values, in that order.
+pub enum Projection {
+    Separate(Box<[Linear; 3]>),
+    Fused(Box<Linear>),
+}
+
+impl Projection {
+    fn forward(&self, input: &Tensor, pass: Pass) -> [Tensor; 3] {
+        match self {
+            Projection::Separate(layers) => layers.each_ref().map(|layer| layer.forward(input, pass)),
+            Projection::Fused(layer) => layer.forward(input, pass).chunk(3, 1).try_into().expect("three parts"),
+        }
+    }
+}
+
 pub struct Attention {
-    pub query: Linear,
-    pub key: Linear,
-    pub value: Linear,
+    pub projection: Projection,
     pub output: Linear,
     /// Of each query head and each key head.
     pub head_norms: Option<(Norm, Norm)>,
     pub head_dim: i64,
     pub window: Option<i64>,
+    pub compute: Compute,
 }
 
 impl Attention {
     /// `cache` has one entry for each row, or none at all.
     pub fn forward(&self, input: &Tensor, rows: &Rows, cache: &mut [KeyValues], pass: Pass) -> Tensor {
         let tokens = input.size()[0];
-        let [mut queries, mut keys, values] = [&self.query, &self.key, &self.value]
-            .map(|linear| linear.forward(input, pass).view([tokens, -1, self.head_dim]));
+        let [mut queries, mut keys, values] =
+            self.projection.forward(input, pass).map(|part| part.view([tokens, -1, self.head_dim]));
         if let Some((query_norm, key_norm)) = &self.head_norms {
             (queries, keys) = (query_norm.forward(&queries), key_norm.forward(&keys));
         }
+        if let Some(rotation) = &rows.rotation {
+            (queries, keys) = (rotation.apply(&queries), rotation.apply(&keys));
+        }
         let by_row = |heads: Tensor| {
-            heads.split_with_sizes(&rows.lengths, 0).into_iter().map(|row| row.transpose(0, 1).unsqueeze(0))
+            self.compute
+                .operand(&heads)
+                .split_with_sizes(&rows.lengths, 0)
+                .into_iter()
+                .map(|row| row.transpose(0, 1).unsqueeze(0))
         };
         let mut cache = cache.iter_mut();
-        let attended: Vec<Tensor> = by_row(rows.rotation.apply(&queries))
-            .zip(by_row(rows.rotation.apply(&keys)).zip(by_row(values)))
+        let attended: Vec<Tensor> = by_row(queries)
+            .zip(by_row(keys).zip(by_row(values)))
             .map(|(queries, (keys, values))| {
                 let (keys, values) = match cache.next() {
                     Some(earlier) => earlier.extend(keys, values),
@@ -66,7 +89,7 @@ impl Attention {
                 self.attend(&queries, &keys, &values).squeeze_dim(0).transpose(0, 1)
             })
             .collect();
-        self.output.forward(&Tensor::cat(&attended, 0).view([tokens, -1]), pass)
+        self.output.forward(&self.compute.result(&Tensor::cat(&attended, 0)).reshape([tokens, -1]), pass)
     }
 
     /// The queries are the last of the keys' positions.

@@ -20,6 +20,7 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor) -> Score {
     let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
     let mut correct = loss.zeros_like();
     let mut gradients = Vec::new();
+    let mut head_gradient: Option<Tensor> = None;
     let chunks = hidden.detach().split(POSITIONS_PER_CHUNK, 0).into_iter().zip(labels.split(POSITIONS_PER_CHUNK, 0));
     for (chunk, labels) in chunks {
         let chunk = chunk.detach().set_requires_grad(training);
@@ -30,11 +31,18 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor) -> Score {
         let chunk_loss = logits.cross_entropy_loss::<Tensor>(&labels, None, Reduction::Sum, -100, 0.0);
         drop(logits);
         if training {
-            gradients.extend(Tensor::run_backward(&[&chunk_loss], &[&chunk], false, false));
+            let inputs: Vec<&Tensor> = [&chunk].into_iter().chain(head.trainable()).collect();
+            let mut found = Tensor::run_backward(&[&chunk_loss], &inputs, false, false).into_iter();
+            gradients.extend(found.next());
+            head_gradient = head_gradient.into_iter().chain(found).reduce(|sum, part| sum + part);
         }
         loss += chunk_loss.detach();
     }
-    let loss = with_backward(&[hidden], || loss, move |upstream| vec![Tensor::cat(&gradients, 0) * upstream]);
+    let inputs: Vec<&Tensor> = [hidden].into_iter().chain(head.trainable()).collect();
+    let backward = move |upstream: Tensor| {
+        [Tensor::cat(&gradients, 0)].into_iter().chain(head_gradient).map(|gradient| gradient * &upstream).collect()
+    };
+    let loss = with_backward(&inputs, || loss, backward);
     Score { loss, correct }
 }
 

@@ -6,10 +6,17 @@ use tch::Tensor;
 
 use super::{Lora, Pass};
 use crate::bridge::with_backward;
+use crate::context::Compute;
 use crate::quant::Frozen;
 
 pub enum Weight {
     Frozen(Rc<dyn Frozen>),
+    /// It keeps its file's layout, which for GPT-2 is `[in, out]`.
+    Trainable {
+        tensor: Tensor,
+        inputs_first: bool,
+        compute: Compute,
+    },
 }
 
 pub struct Linear {
@@ -26,6 +33,15 @@ impl Weight {
                 let kept = Rc::clone(frozen);
                 with_backward(&[input], || frozen.forward(input), move |gradient| vec![kept.backward(&gradient)])
             }
+            Weight::Trainable { tensor, inputs_first: true, compute } => compute.matmul(input, tensor),
+            Weight::Trainable { tensor, compute, .. } => compute.matmul(input, &tensor.tr()),
+        }
+    }
+
+    pub fn trainable(&self) -> Option<&Tensor> {
+        match self {
+            Weight::Frozen(_) => None,
+            Weight::Trainable { tensor, .. } => Some(tensor),
         }
     }
 }

@@ -1,22 +1,47 @@
-//! PEFT's low-rank adapter.
+//! PEFT's low-rank adapter, and DoRA, which also learns the length of each row of the weight.
 
-use tch::Tensor;
+use std::rc::Rc;
 
-use super::Pass;
+use tch::{Kind, Tensor};
+
+use super::{Pass, Weight};
+use crate::context::Compute;
+use crate::quant::Frozen;
 
 pub struct Lora {
     /// `[rank, in]`
     pub down: Tensor,
     /// `[out, rank]`
     pub up: Tensor,
+    /// DoRA's row lengths, `[out]`.
+    pub magnitude: Option<Tensor>,
+    pub base: Rc<dyn Frozen>,
     pub scale: f64,
     pub dropout: f64,
+    pub compute: Compute,
 }
 
 impl Lora {
-    /// `base` is the frozen weight's product with `input`.
-    pub fn adapt(&self, base: Tensor, input: &Tensor, pass: Pass) -> Tensor {
-        let reduced = input.dropout(self.dropout, pass != Pass::Eval).matmul(&self.down.tr()) * self.scale;
-        base.addmm(&reduced, &self.up.tr())
+    /// `product` is the frozen weight's product with `input`.
+    pub fn adapt(&self, product: Tensor, input: &Tensor, pass: Pass) -> Tensor {
+        let drops = self.dropout > 0.0 && pass != Pass::Eval;
+        let input = input.dropout(self.dropout, drops);
+        let update = self.compute.matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
+        let Some(magnitude) = &self.magnitude else { return product + update };
+
+        let gain = magnitude / self.row_lengths();
+        if drops {
+            product + (&gain - 1.0) * Weight::Frozen(Rc::clone(&self.base)).multiply(&input) + gain * update
+        } else {
+            gain * (product + update)
+        }
+    }
+
+    /// Of the weight with the adapter merged in. As in PEFT, no gradient passes through them.
+    pub fn row_lengths(&self) -> Tensor {
+        tch::no_grad(|| {
+            let merged = self.base.dequantize().to_kind(Kind::Float).addmm(&(&self.up * self.scale), &self.down);
+            merged.norm_scalaropt_dim(2, [1], false).clamp_min(1e-30)
+        })
     }
 }

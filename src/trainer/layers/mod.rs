@@ -8,7 +8,7 @@ mod lora;
 mod norm;
 mod rope;
 
-pub use attention::{Attention, KeyValues, Rows};
+pub use attention::{Attention, KeyValues, Projection, Rows};
 pub use block::{Block, Mlp};
 pub use cross_entropy::{Score, cross_entropy};
 pub use linear::{Linear, Weight};

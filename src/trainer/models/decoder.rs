@@ -1,17 +1,26 @@
 //! A decoder-only language model.
 
+use std::rc::Rc;
+
 use tch::{Kind, Tensor};
 
 use crate::context::Context;
 use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Weight};
 
+pub enum Positions {
+    Rotary(Rope),
+    Learned(Tensor),
+}
+
 pub struct Decoder {
     pub embedding: Tensor,
-    pub rope: Rope,
-    pub blocks: Vec<Block>,
+    pub positions: Positions,
+    pub blocks: Vec<Rc<Block>>,
     pub norm: Norm,
     pub head: Weight,
     pub context: Context,
+    /// Trades a second forward pass for keeping one block's activations at a time.
+    pub recompute: bool,
 }
 
 /// What generation keeps between tokens. All of its rows are equally long.
@@ -46,16 +55,23 @@ impl Decoder {
     ) -> Tensor {
         let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
         let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
-        let rows = Rows { lengths: lengths.to_vec(), rotation: self.rope.at(&self.context.indices(&positions)) };
-
-        let mut hidden = self.embedding.index_select(0, &self.context.indices(ids)).to_kind(Kind::Float);
+        let positions = self.context.indices(&positions);
+        let look_up =
+            |table: &Tensor, indices: &Tensor| Tensor::embedding(table, indices, -1, false, false).to_kind(Kind::Float);
+        let tokens = look_up(&self.embedding, &self.context.indices(ids));
+        let (mut hidden, rotation) = match &self.positions {
+            Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
+            Positions::Learned(table) => (tokens + look_up(table, &positions), None),
+        };
+        let rows = Rc::new(Rows { lengths: lengths.to_vec(), rotation });
         for (index, block) in self.blocks.iter().enumerate() {
-            let pass = match pass {
-                Pass::Train { seed } => Pass::Train { seed: seed.wrapping_add(index as i64) },
-                Pass::Eval => Pass::Eval,
-            };
+            let for_block = |seed: i64| Pass::Train { seed: seed.wrapping_add(index as i64) };
             let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
-            hidden = block.forward(&hidden, &rows, cache, pass);
+            hidden = match pass {
+                Pass::Train { seed } if self.recompute => block.forward_to_recompute(&hidden, &rows, for_block(seed)),
+                Pass::Train { seed } => block.forward(&hidden, &rows, cache, for_block(seed)),
+                Pass::Eval => block.forward(&hidden, &rows, cache, pass),
+            };
         }
         if let Some(cache) = cache {
             cache.tokens_per_row += lengths[0];

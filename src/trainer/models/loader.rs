@@ -1,30 +1,31 @@
-//! Reads weights by path, checks their shapes, and decides which are quantized and which train.
+//! Builds layers from weights by path, and decides which are quantized and which train.
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::model::TensorFile;
-use nibble::params::{self, Params};
-use nibble::{msg, random};
+use nibble::model::PEFT_PREFIX;
+use nibble::params::{Params, Tuner};
+use nibble::random;
 use tch::{Kind, Tensor};
 
-use crate::context::{Compute, Context};
+use crate::context::{Context, Precision};
 use crate::layers::{Linear, Lora, Norm, Weight};
 use crate::quant::{self, Dense, Frozen, bytes_of};
 use crate::tensor_io::{self, Named};
+use crate::weight_files::WeightFiles;
 
 /// One model being loaded.
 pub struct Loading<'a> {
-    files: Vec<TensorFile>,
-    params: &'a Params,
-    context: Context,
-    on_progress: &'a dyn Fn(u64, u64) -> Result<()>,
-    bytes_in_files: u64,
-    bytes_read: Cell<u64>,
-    bytes_kept: Cell<u64>,
-    parameters: RefCell<Named>,
+    pub weights: WeightFiles<'a>,
+    /// The checkpoint's makers chose which of its layers to quantize.
+    pub already_quantized: bool,
+    /// What `init_from` starts the adapter at.
+    pub adapter: Option<WeightFiles<'a>>,
+    pub params: &'a Params,
+    pub context: Context,
+    pub bytes_kept: Cell<u64>,
+    pub parameters: RefCell<Named>,
 }
 
 /// A place in the model, such as `model.layers.3.mlp`.
@@ -33,39 +34,11 @@ pub struct Loader<'a> {
     path: String,
 }
 
-impl<'a> Loading<'a> {
-    pub fn open(
-        paths: &[PathBuf],
-        params: &'a Params,
-        context: Context,
-        on_progress: &'a dyn Fn(u64, u64) -> Result<()>,
-    ) -> Result<Loading<'a>> {
-        Ok(Loading {
-            files: paths.iter().map(|path| TensorFile::open(path)).collect::<Result<_, _>>()?,
-            params,
-            context,
-            on_progress,
-            bytes_in_files: paths.iter().flat_map(std::fs::metadata).map(|metadata| metadata.len()).sum(),
-            bytes_read: Cell::new(0),
-            bytes_kept: Cell::new(0),
-            parameters: RefCell::default(),
-        })
-    }
-
-    pub fn root(&'a self) -> Loader<'a> {
-        Loader { loading: self, path: String::new() }
-    }
-
-    pub fn finish(self) -> (Named, u64) {
-        (self.parameters.into_inner(), self.bytes_kept.get())
-    }
-
-    fn count_kept(&self, bytes: usize) {
-        self.bytes_kept.update(|kept| kept + bytes as u64);
-    }
-}
-
 impl<'a> Loader<'a> {
+    pub fn root(loading: &'a Loading<'a>) -> Loader<'a> {
+        Loader { loading, path: String::new() }
+    }
+
     pub fn at(&self, name: impl std::fmt::Display) -> Loader<'a> {
         let path = if self.path.is_empty() { name.to_string() } else { format!("{}.{name}", self.path) };
         Loader { loading: self.loading, path }
@@ -75,81 +48,138 @@ impl<'a> Loader<'a> {
         self.loading.context
     }
 
-    /// The tensor at this very path, on the device, in its stored dtype.
-    fn read(&self, shape: &[i64]) -> Result<Tensor> {
-        let loading = self.loading;
-        // A checkpoint of the model without its head lacks the first part of each name.
-        let bare = self.path.split_once('.').map_or("", |(_, rest)| rest);
-        let mut candidates =
-            [&*self.path, bare].into_iter().flat_map(|name| loading.files.iter().map(move |file| (file, name)));
-        let found = candidates.find_map(|(file, name)| tensor_io::read(file, name).transpose());
-        let tensor = found.ok_or_else(|| msg!("tensor-missing", name = &self.path))??;
-        if tensor.size() != shape {
-            let (found, expected) = (format!("{:?}", tensor.size()), format!("{shape:?}"));
-            return Err(msg!("tensor-shape", name = &self.path, found = found, expected = expected).into());
-        }
-        loading.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
-        (loading.on_progress)(loading.bytes_read.get(), loading.bytes_in_files)?;
-        Ok(tensor.to(loading.context.device))
+    pub fn precision(&self) -> Precision {
+        self.context().precision(self.loading.params)
     }
 
-    fn trainable(&self, initial: Tensor) -> Tensor {
-        let tensor = initial.to(self.context().device).set_requires_grad(true);
-        self.loading.count_kept(bytes_of(&tensor));
-        self.loading.parameters.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
-        tensor
+    pub fn rms_norm(&self, features: i64, eps: f64) -> Result<Norm> {
+        Ok(Norm { weight: self.at("weight").vector(features)?, bias: None, eps })
+    }
+
+    pub fn layer_norm(&self, features: i64, eps: f64) -> Result<Norm> {
+        Ok(Norm { bias: Some(self.at("bias").vector(features)?), ..self.rms_norm(features, eps)? })
+    }
+
+    /// An embedding. These are never quantized.
+    pub fn table(&self, rows: i64, features: i64) -> Result<Tensor> {
+        self.at("weight").float(&[rows, features])
+    }
+
+    pub fn head(&self, embedding: &Tensor, tied: bool) -> Result<Weight> {
+        let (tensor, compute) = (embedding.shallow_clone(), self.precision().dense);
+        match tied {
+            false => self.weight(embedding.size()[1], embedding.size()[0], false),
+            true if tensor.requires_grad() => Ok(Weight::Trainable { tensor, inputs_first: false, compute }),
+            true => Ok(Weight::Frozen(Rc::new(Dense { weight: tensor, compute }))),
+        }
+    }
+
+    pub fn linear(&self, inputs: i64, outputs: i64, has_bias: bool) -> Result<Linear> {
+        self.layer(self.weight(inputs, outputs, false)?, [inputs, outputs], has_bias)
+    }
+
+    /// GPT-2's name for a linear layer that is stored inputs first.
+    pub fn conv1d(&self, inputs: i64, outputs: i64) -> Result<Linear> {
+        self.layer(self.weight(inputs, outputs, true)?, [inputs, outputs], true)
+    }
+
+    fn layer(&self, weight: Weight, [inputs, outputs]: [i64; 2], has_bias: bool) -> Result<Linear> {
+        let lora = match &weight {
+            Weight::Frozen(base) if self.loading.params.tuning.adapts(&self.path) => {
+                Some(self.lora(base, inputs, outputs)?)
+            }
+            _ => None,
+        };
+        Ok(Linear { weight, lora, bias: has_bias.then(|| self.at("bias").vector(outputs)).transpose()? })
+    }
+
+    fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {
+        let Loading { weights, params, context, already_quantized, .. } = self.loading;
+        let (settings, precision) = (&params.quantization, self.precision());
+        let shape = if inputs_first { [inputs, outputs] } else { [outputs, inputs] };
+        if params.tuning.tuner == Tuner::Full {
+            return Ok(Weight::Trainable {
+                tensor: self.at("weight").float(&shape)?,
+                inputs_first,
+                compute: precision.dense,
+            });
+        }
+        let frozen = match quant::restore(
+            weights,
+            &self.path,
+            [outputs, inputs],
+            settings,
+            precision.quantized,
+            context.kernels,
+        )? {
+            Some(stored) => stored,
+            None => {
+                let weight = weights.read(&self.at("weight").path, &shape)?;
+                let weight = if inputs_first { weight.tr().contiguous() } else { weight };
+                let quantize = || quant::quantize(&weight, settings, precision.quantized, context.kernels);
+                let quantized = (!already_quantized && !settings.skips(&self.path)).then(quantize).flatten();
+                quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
+            }
+        };
+        self.count_kept(frozen.bytes());
+        Ok(Weight::Frozen(frozen))
+    }
+
+    /// As PEFT starts it: `down` uniform in ±1/√inputs, `up` zero, and the magnitudes as the weight has them.
+    fn lora(&self, base: &Rc<dyn Frozen>, inputs: i64, outputs: i64) -> Result<Lora> {
+        let Params { job, tuning, .. } = self.loading.params;
+        let rank = i64::from(tuning.lora_rank);
+        let stream = random::stream(job.seed.into(), &self.path, 0);
+        let mut lora = Lora {
+            down: self.at("lora_A.weight").adapter_part(tensor_io::uniform(
+                &[rank, inputs],
+                (inputs as f32).powf(-0.5),
+                stream,
+            ))?,
+            up: self
+                .at("lora_B.weight")
+                .adapter_part(Tensor::zeros([outputs, rank], (Kind::Float, self.context().device)))?,
+            magnitude: None,
+            base: Rc::clone(base),
+            scale: tuning.lora_alpha / if tuning.use_rslora { (rank as f64).sqrt() } else { rank as f64 },
+            dropout: tuning.lora_dropout,
+            compute: self.precision().dense,
+        };
+        lora.magnitude =
+            tuning.use_dora.then(|| self.at("lora_magnitude_vector").adapter_part(lora.row_lengths())).transpose()?;
+        Ok(lora)
+    }
+
+    fn adapter_part(&self, fresh: Tensor) -> Result<Tensor> {
+        Ok(self.trainable(&match &self.loading.adapter {
+            Some(earlier) => earlier.read(&format!("{PEFT_PREFIX}{}", self.path), &fresh.size())?,
+            None => fresh,
+        }))
     }
 
     /// A gain or a bias, in f32.
     fn vector(&self, length: i64) -> Result<Tensor> {
-        let stored = self.read(&[length])?;
-        self.loading.count_kept(bytes_of(&stored));
-        Ok(stored.to_kind(Kind::Float))
+        Ok(self.float(&[length])?.to_kind(Kind::Float))
     }
 
-    pub fn norm(&self, features: i64, eps: f64) -> Result<Norm> {
-        Ok(Norm { weight: self.at("weight").vector(features)?, eps })
-    }
-
-    /// An embedding or an output head. These are never quantized.
-    pub fn table(&self, rows: i64, features: i64) -> Result<Tensor> {
-        let table = self.at("weight").read(&[rows, features])?;
-        self.loading.count_kept(bytes_of(&table));
-        Ok(table)
-    }
-
-    pub fn head(&self, table: Tensor) -> Weight {
-        Weight::Frozen(Rc::new(Dense { weight: table, compute: Compute::F32 }))
-    }
-
-    pub fn linear(&self, inputs: i64, outputs: i64, has_bias: bool) -> Result<Linear> {
-        let params = self.loading.params;
-        let weight = self.at("weight").read(&[outputs, inputs])?;
-        let frozen: Rc<dyn Frozen> = quant::quantize(&weight, &params.quantization, self.context())
-            .unwrap_or_else(|| Rc::new(Dense { weight, compute: Compute::F32 }));
-        self.loading.count_kept(frozen.bytes());
-        let targeted =
-            params::entries(&params.tuning.target_modules).any(|entry| params::names_module(entry, &self.path));
-        Ok(Linear {
-            weight: Weight::Frozen(frozen),
-            bias: has_bias.then(|| self.at("bias").vector(outputs)).transpose()?,
-            lora: targeted.then(|| self.lora(inputs, outputs)),
-        })
-    }
-
-    /// As PEFT starts it: `down` uniform in ±1/√inputs, `up` zero.
-    fn lora(&self, inputs: i64, outputs: i64) -> Lora {
-        let Params { job, tuning, .. } = self.loading.params;
-        let rank = i64::from(tuning.lora_rank);
-        let stream = random::stream(job.seed.into(), &self.path, 0);
-        let down = tensor_io::uniform(&[rank, inputs], (inputs as f32).powf(-0.5), stream);
-        Lora {
-            down: self.at("lora_A.weight").trainable(down),
-            up: self
-                .at("lora_B.weight")
-                .trainable(Tensor::zeros([outputs, rank], (Kind::Float, self.context().device))),
-            scale: tuning.lora_alpha / rank as f64,
-            dropout: tuning.lora_dropout,
+    /// The tensor at this very path: in its stored dtype, or in f32 if it trains.
+    fn float(&self, shape: &[i64]) -> Result<Tensor> {
+        let stored = self.loading.weights.read(&self.path, shape)?;
+        if self.loading.params.tuning.tuner == Tuner::Full {
+            return Ok(self.trainable(&stored));
         }
+        self.count_kept(bytes_of(&stored));
+        Ok(stored)
+    }
+
+    fn trainable(&self, initial: &Tensor) -> Tensor {
+        let tensor = initial.to(self.context().device).to_kind(Kind::Float).detach().set_requires_grad(true);
+        self.count_kept(bytes_of(&tensor));
+        self.loading.parameters.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
+        tensor
+    }
+
+    fn count_kept(&self, bytes: usize) {
+        self.loading.bytes_kept.update(|kept| kept + bytes as u64);
     }
 }

@@ -1,6 +1,7 @@
 //! Model families: shared layers, a configuration and weight names. None of them knows of quantization or LoRA.
 
 mod decoder;
+mod gpt2;
 mod llama;
 mod loader;
 #[cfg(test)]
@@ -9,13 +10,15 @@ mod parity;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::DecoderConfig;
+use nibble::model::{ADAPTER_WEIGHTS, Family};
 use nibble::params::Params;
+use nibble::preflight::Base;
 
 use crate::context::Context;
 use crate::tensor_io::Named;
+use crate::weight_files::{OnProgress, WeightFiles};
 pub use decoder::{Cache, Decoder};
-use loader::Loading;
+use loader::{Loader, Loading};
 
 pub struct Model {
     pub decoder: Decoder,
@@ -25,16 +28,32 @@ pub struct Model {
     pub bytes: u64,
 }
 
-/// Quantizes tensor by tensor as it reads. `on_progress` is told the bytes read and in all.
+/// Quantizes tensor by tensor as it reads.
 pub fn load(
-    config: &DecoderConfig,
+    base: &Base,
     weight_files: &[PathBuf],
     params: &Params,
     context: Context,
-    on_progress: &dyn Fn(u64, u64) -> Result<()>,
+    on_progress: OnProgress,
 ) -> Result<Model> {
-    let loading = Loading::open(weight_files, params, context, on_progress)?;
-    let decoder = llama::load(&loading.root(), config)?;
-    let (parameters, bytes) = loading.finish();
-    Ok(Model { decoder, parameters, bytes })
+    let adapter = base.adapter.as_ref().map(|adapter| [adapter.folder.join(ADAPTER_WEIGHTS)]);
+    let loading = Loading {
+        weights: WeightFiles::open(weight_files, context.device, on_progress)?,
+        already_quantized: base.config.stored_quantization.is_some(),
+        adapter: adapter.map(|path| WeightFiles::open(&path, context.device, &|_, _| Ok(()))).transpose()?,
+        params,
+        context,
+        bytes_kept: Default::default(),
+        parameters: Default::default(),
+    };
+    let load_family = if base.config.family == Family::Gpt2 { gpt2::load } else { llama::load };
+    let decoder = load_family(&Loader::root(&loading), &base.config)?;
+    Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })
+}
+
+impl Model {
+    /// With the gradients and the optimizer's two moments.
+    pub fn training_bytes(&self) -> u64 {
+        self.bytes + 3 * 4 * self.parameters.iter().map(|(_, tensor)| tensor.numel() as u64).sum::<u64>()
+    }
 }

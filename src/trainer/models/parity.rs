@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::{Cache, Decoder};
+use super::{Cache, Decoder, Model};
 use crate::layers::{Pass, cross_entropy};
 use crate::testing::{assert_close, fixture, load_fixture_model};
 
-const FAMILIES: &[&str] = &["llama", "llama3", "mistral", "qwen2", "qwen3"];
+const FAMILIES: &[&str] = &["llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2"];
 
 fn ids() -> Vec<i64> {
     Vec::try_from(&fixture("logits")["ids"]).unwrap()
@@ -48,7 +48,15 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
 
 fn assert_gradients_match(name: &str, family: &str, mut settings: Value) {
     (settings["lora_rank"], settings["lora_alpha"]) = (2.into(), 6.into());
-    let (expected, ids, model) = (fixture(name), ids(), load_fixture_model(family, settings));
+    for recompute in [false, true] {
+        let mut model = load_fixture_model(family, settings.clone());
+        model.decoder.recompute = recompute;
+        assert_model_matches(&model, name);
+    }
+}
+
+fn assert_model_matches(model: &Model, name: &str) {
+    let (expected, ids) = (fixture(name), ids());
     assert_eq!(model.parameters.len() * 2 + 1, expected.len());
     for (name, parameter) in &model.parameters {
         parameter.detach().copy_(&expected[&format!("value.{name}")]);
@@ -71,4 +79,30 @@ fn lora_gradients_through_nf4_match_peft() {
 #[test]
 fn lora_gradients_through_doubly_quantized_nf4_match_peft() {
     assert_gradients_match("lora-nf4-double", "llama", json!({"quant_bits": 4}));
+}
+
+#[test]
+fn dora_and_rslora_gradients_match_peft() {
+    assert_gradients_match("dora-nf4", "qwen3", json!({"quant_bits": 4, "use_dora": true, "use_rslora": true}));
+}
+
+#[test]
+fn gpt2s_lora_gradients_match_peft() {
+    assert_gradients_match("lora-gpt2", "gpt2", json!({"quant_bits": 4, "bnb_4bit_quant_type": "fp4"}));
+}
+
+#[test]
+fn full_tunings_gradients_match_transformers() {
+    assert_gradients_match("full-gpt2", "gpt2", json!({"tuner": "full"}));
+}
+
+#[test]
+fn a_checkpoint_in_bitsandbytes_format_gives_transformers_logits() {
+    // One activation that rounds the other way moves int8's logits.
+    for (name, bits, tolerance) in [("stored-nf4", 4, 1e-5), ("stored-int8", 8, 2e-2)] {
+        let stored = logits(&load_fixture_model(name, json!({"quant_bits": bits})).decoder, &ids(), &[20], None);
+        assert_close(&stored, &fixture("logits")[name], tolerance, name);
+        let settings = json!({"quant_bits": bits, "quant_skip_modules": "lm_head, o_proj"});
+        assert_close(&stored, &logits(&load_fixture_model("qwen2", settings).decoder, &ids(), &[20], None), 1e-4, name);
+    }
 }

@@ -2,24 +2,34 @@
 
 use tch::{Device, Kind, Tensor};
 
-const BLOCK: i64 = 256;
+pub const BLOCK: i64 = 256;
 
 pub struct DynamicMap {
     pub levels: Tensor,
 }
 
+/// The centres of seven decades' intervals. The lowest has `first_count`, and each is cut twice as finely as the last.
+fn centres(first_count: i32) -> impl Iterator<Item = f32> {
+    (0..7).flat_map(move |decade| {
+        let count = first_count << decade;
+        (0..count).map(move |index| {
+            ((0.1 + 0.9 * (f64::from(index) + 0.5) / f64::from(count)) * 10_f64.powi(decade - 6)) as f32
+        })
+    })
+}
+
 impl DynamicMap {
-    /// Seven decades, each cut twice as finely as the one below; then 0 and 1.
     pub fn signed(device: Device) -> DynamicMap {
-        let mut levels = vec![0.0, 1.0];
-        for decade in 0..7 {
-            let intervals = 1 << decade;
-            for interval in 0..intervals {
-                let centre = 0.1 + 0.9 * (f64::from(interval) + 0.5) / f64::from(intervals);
-                let level = (centre * 10_f64.powi(decade - 6)) as f32;
-                levels.extend([level, -level]);
-            }
-        }
+        DynamicMap::new(centres(1).flat_map(|level| [level, -level]).chain([0.0, 1.0]).collect(), device)
+    }
+
+    /// For variances. Where bitsandbytes has 0, the lowest level stands again: a variance that rounded to 0 under a mean
+    /// that did not would make a huge step.
+    pub fn positive(device: Device) -> DynamicMap {
+        DynamicMap::new(centres(2).chain(centres(2).next()).chain([1.0]).collect(), device)
+    }
+
+    fn new(mut levels: Vec<f32>, device: Device) -> DynamicMap {
         levels.sort_by(f32::total_cmp);
         DynamicMap { levels: Tensor::from_slice(&levels).to(device) }
     }

@@ -5,7 +5,7 @@ use tch::{Kind, Tensor};
 
 use super::dynamic_map::DynamicMap;
 use super::{Frozen, bytes_of};
-use crate::context::{Compute, Context};
+use crate::context::Compute;
 use crate::kernels::Kernels;
 use crate::kernels::four_bit::Codebook;
 
@@ -31,7 +31,7 @@ const NF4: [f32; 16] = [
 /// In twelfths. Bit 3 is the sign.
 const FP4: [f32; 16] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
 
-enum Scales {
+pub enum Scales {
     Exact(Tensor),
     /// Quantized around their mean.
     Nested {
@@ -43,12 +43,12 @@ enum Scales {
 }
 
 pub struct FourBit {
-    codes: Tensor,
-    scales: Scales,
-    codebook: Codebook,
-    shape: Vec<i64>,
-    compute: Compute,
-    kernels: Kernels,
+    pub codes: Tensor,
+    pub scales: Scales,
+    pub codebook: Codebook,
+    pub shape: Vec<i64>,
+    pub compute: Compute,
+    pub kernels: Kernels,
 }
 
 fn codebook(kind: QuantType) -> Codebook {
@@ -59,18 +59,17 @@ fn codebook(kind: QuantType) -> Codebook {
 }
 
 impl FourBit {
-    pub fn quantize(weight: &Tensor, settings: &Quantization, context: Context) -> FourBit {
+    pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute, kernels: Kernels) -> FourBit {
         let codebook = codebook(settings.bnb_4bit_quant_type);
-        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), context.kernels);
+        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), kernels);
         let scales = if settings.bnb_4bit_use_double_quant {
-            let (mean, map) = (exact.mean(None), DynamicMap::signed(context.device));
+            let (mean, map) = (exact.mean(None), DynamicMap::signed(weight.device()));
             let (indices, scales) = map.quantize(&(exact - &mean));
             Scales::Nested { indices, scales, mean: mean.double_value(&[]), map }
         } else {
             Scales::Exact(exact)
         };
-        let compute = context.compute(settings.bnb_4bit_compute_dtype);
-        FourBit { codes, scales, codebook, shape: weight.size(), compute, kernels: context.kernels }
+        FourBit { codes, scales, codebook, shape: weight.size(), compute, kernels }
     }
 
     fn scales(&self) -> Tensor {
@@ -103,16 +102,14 @@ impl Frozen for FourBit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{cpu, fixture, random};
+    use crate::testing::{fixture, random};
 
     const SHAPES: [&str; 5] = ["1x1", "7x19", "6x50", "4x64", "129x131"];
 
     fn quantize(weight: &Tensor, kind: QuantType, double: bool, kernels: Kernels) -> FourBit {
         let settings =
             Quantization { bnb_4bit_quant_type: kind, bnb_4bit_use_double_quant: double, ..Quantization::default() };
-        let mut context = cpu();
-        context.kernels = kernels;
-        FourBit::quantize(weight, &settings, context)
+        FourBit::quantize(weight, &settings, Compute::F32, kernels)
     }
 
     #[test]

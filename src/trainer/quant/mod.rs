@@ -1,16 +1,23 @@
 //! The forms in which a weight that does not train is kept.
 
+mod bit_packing;
 mod dense;
 mod dynamic_map;
 mod four_bit;
+mod hqq;
+mod int8;
+mod stored;
 
 use std::rc::Rc;
 
 use nibble::params::{QuantMethod, Quantization};
 use tch::Tensor;
 
-use crate::context::{Compute, Context};
+use crate::context::Compute;
+use crate::kernels::Kernels;
 pub use dense::Dense;
+pub use dynamic_map::DynamicMap;
+pub use stored::restore;
 
 /// An `[out, in]` matrix that is only multiplied with. No float copy of it outlives a product.
 pub trait Frozen {
@@ -36,8 +43,15 @@ pub fn bytes_of(tensor: &Tensor) -> usize {
 }
 
 /// `None` if the job quantizes nothing.
-pub fn quantize(weight: &Tensor, settings: &Quantization, context: Context) -> Option<Rc<dyn Frozen>> {
-    Some(match settings.quant_method? {
-        QuantMethod::Bnb => Rc::new(four_bit::FourBit::quantize(weight, settings, context)),
+pub fn quantize(
+    weight: &Tensor,
+    settings: &Quantization,
+    compute: Compute,
+    kernels: Kernels,
+) -> Option<Rc<dyn Frozen>> {
+    Some(match (settings.quant_method?, settings.quant_bits) {
+        (QuantMethod::Bnb, 8) => Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute)),
+        (QuantMethod::Bnb, _) => Rc::new(four_bit::FourBit::quantize(weight, settings, compute, kernels)),
+        (QuantMethod::Hqq, bits) => Rc::new(hqq::Hqq::quantize(weight, bits, settings.hqq_group_size.into(), compute)),
     })
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::dataset::{Chat, Example, Role};
-use nibble::params::Params;
+use nibble::params::{Params, Recompute, Tuner};
 use nibble::preflight::Base;
 use nibble::run::{Sample, Summary};
 use nibble::tokenizer::{ChatTokenizer, Tokenized};
@@ -26,7 +26,7 @@ pub struct CausalLm<'a> {
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
     /// The row that samples are drawn for.
-    pub shown: Example,
+    pub shown: (Example, &'a Tokenized),
 }
 
 /// Rows end to end, with no padding.
@@ -71,9 +71,19 @@ impl Batch for Packed {
 }
 
 impl CausalLm<'_> {
+    /// Turns recomputation on where the job asks for it, or where the largest batch calls for it.
+    pub fn plan_memory(&mut self, rows: &[Tokenized]) {
+        let tokens = rows.iter().map(|row| row.ids.len()).fold(self.token_budget(), usize::max);
+        let peak = self.model.training_bytes() + tokens as u64 * self.base.config.activation_bytes_per_token();
+        self.model.decoder.recompute = match self.params.training.gradient_checkpointing {
+            Recompute::Auto => self.model.decoder.context.is_tight(peak),
+            choice => choice == Recompute::On,
+        };
+    }
+
     /// The prompt's tokens, its text, and the answer that the data gives.
     fn question(&self) -> Result<(Vec<u32>, String, String)> {
-        match &self.shown {
+        match &self.shown.0 {
             Example::Chat(Chat { turns, tools }) => {
                 let asked_at = turns.iter().position(|turn| turn.role == Role::User).unwrap_or(0);
                 let reply_at = (asked_at..turns.len()).find(|&at| turns[at].is_reply()).unwrap_or(turns.len());
@@ -86,8 +96,8 @@ impl CausalLm<'_> {
                     content(Some(reply_at)).unwrap_or_default(),
                 ))
             }
-            Example::Text { .. } => {
-                let ids = self.tokenizer.encode(&self.shown)?.ids;
+            Example::Text { .. } | Example::Line { .. } => {
+                let ids = &self.shown.1.ids;
                 let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
                 let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
                 Ok((opening.to_vec(), self.tokenizer.decode(opening)?, self.tokenizer.decode(rest)?))
@@ -108,7 +118,10 @@ impl Task for CausalLm<'_> {
     }
 
     fn token_budget(&self) -> usize {
-        self.model.decoder.context.token_budget(self.model.bytes, self.base.config.activation_bytes_per_token())
+        self.model
+            .decoder
+            .context
+            .token_budget(self.model.training_bytes(), self.base.config.activation_bytes_per_token())
     }
 
     fn score(&self, batch: &Packed, pass: Pass) -> Score {
@@ -126,10 +139,13 @@ impl Task for CausalLm<'_> {
         if ids.is_empty() {
             return Ok(None);
         }
+        let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
+        let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
+        let room = (data.max_length as usize).min(positions - max_new_tokens);
         let request = Generation {
-            prompt: &ids[ids.len().saturating_sub(data.max_length as usize)..],
+            prompt: &ids[ids.len().saturating_sub(room)..],
             outputs: evaluation.num_samples as usize,
-            max_new_tokens: evaluation.max_new_tokens as usize,
+            max_new_tokens,
             stop_ids: self.tokenizer.stop_ids(),
             seed: job.seed.into(),
         };
@@ -139,8 +155,11 @@ impl Task for CausalLm<'_> {
     }
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        export::adapter(folder, &self.model.parameters, self.params)?;
-        export::tokenizer(folder, self.tokenizer)?;
+        match self.params.tuning.tuner {
+            Tuner::Lora => export::adapter(folder, &self.model.parameters, self.base, self.params)?,
+            Tuner::Full => export::whole_model(folder, &self.model.parameters, self.base)?,
+        }
+        export::tokenizer(folder, self.tokenizer, self.base, self.params)?;
         Ok(export::model_card(folder, self.params, summary)?)
     }
 }

@@ -34,7 +34,7 @@ impl<T: Task> Training<'_, T> {
     fn tensors(&self) -> Named {
         let weights =
             self.setup.task.parameters().iter().map(|(name, tensor)| (format!("weights.{name}"), tensor.detach()));
-        weights.chain(self.optimizer.state()).collect()
+        weights.chain(self.optimizer.state()).chain(self.average.state()).collect()
     }
 
     /// Does nothing if there is nothing new, or while the loss is not finite: the last good checkpoint must stay.
@@ -66,10 +66,26 @@ impl<T: Task> Training<'_, T> {
     /// Only once the newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
         let Setup { params, reporter, .. } = *self.setup;
-        for step in reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize) {
+        let old = reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
+        for step in old.filter(|&step| self.state.best.as_ref().is_none_or(|best| best.step != step)) {
             files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
         }
         Ok(())
+    }
+
+    /// Puts back the weights that validated best. Without their checkpoint, the last weights stay.
+    pub(super) fn return_to_best(&mut self) -> Result<()> {
+        let reporter = self.setup.reporter;
+        let Some(best) = self.state.best.clone().filter(|best| best.step != self.state.step) else { return Ok(()) };
+        let path = reporter.folder.checkpoint(best.step);
+        let Ok((file, _)) = open(&path) else {
+            self.state.best = None;
+            return Ok(reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?);
+        };
+        restore(&file, self.tensors())?;
+        // From here the tensors are not this step's, and must never be saved as such.
+        (self.state.eval, self.saved.0) = (Some(best.metrics), self.state.step);
+        Ok(reporter.warn(msg!("best-step-used", best = best.step, last = self.state.step))?)
     }
 
     /// Takes up the newest checkpoint that is whole.
@@ -104,7 +120,9 @@ impl<T: Task> Training<'_, T> {
         match () {
             () if !changes.is_empty() => Err(msg!("resume-settings-changed", changes = list(changes))),
             () if now.model != then.model => Err(msg!("resume-model-changed", version = &then.model)),
-            () if now.train_data != then.train_data => Err(msg!("resume-data-changed", name = "data_path")),
+            () if (&now.train_data, &now.test_data) != (&then.train_data, &then.test_data) => {
+                Err(msg!("resume-data-changed", name = "data_path"))
+            }
             () if now.valid_data != then.valid_data => Err(msg!("resume-data-changed", name = "valid_path")),
             () => Ok(()),
         }

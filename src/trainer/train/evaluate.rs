@@ -1,25 +1,59 @@
-//! Scoring rows without training on them.
+//! Scoring rows without training on them, and noticing when that stops improving.
 
 use anyhow::Result;
 use nibble::run::{Event, Metrics, Phase};
 use tch::{Kind, Tensor};
 
+use super::state::Best;
 use super::{Setup, Training};
 use crate::layers::Pass;
 use crate::tasks::{Batch, Row, Task};
 
 impl<T: Task> Training<'_, T> {
     /// Scores the validation rows, if there are any, and reports it.
-    pub(super) fn validate(&mut self) -> Result<Option<Metrics>> {
-        let metrics = self.evaluate(self.setup.valid)?;
+    pub(super) fn validate(&mut self) -> Result<()> {
+        let metrics = {
+            let _averaged = self.average.swap_in();
+            self.evaluate(&self.setup.valid.iter().collect::<Vec<_>>())?
+        };
         if let Some(metrics) = metrics.clone() {
             self.setup.reporter.emit(Event::Eval { step: self.state.step, metrics })?;
         }
-        self.state.evaluated_step = self.state.step;
-        Ok(metrics)
+        (self.state.evaluated_step, self.state.eval) = (self.state.step, metrics);
+        if self.state.step > 0 && self.setup.params.training.early_stopping_patience.is_some() {
+            self.note_best();
+        }
+        Ok(())
     }
 
-    fn evaluate(&self, rows: &[Row<T>]) -> Result<Option<Metrics>> {
+    fn note_best(&mut self) {
+        let state = &mut self.state;
+        let loss = |metrics: &Metrics| metrics.get("loss").copied().unwrap_or(f64::INFINITY);
+        let to_beat = state.best.as_ref().map_or(f64::INFINITY, |best| loss(&best.metrics));
+        // The best needs a checkpoint, and none is written during a run of bad steps.
+        match state.eval.clone().filter(|metrics| loss(metrics) < to_beat && state.bad_streak == 0) {
+            Some(metrics) => (state.best, state.evaluations_since_best) = (Some(Best { step: state.step, metrics }), 0),
+            None => state.evaluations_since_best += 1,
+        }
+    }
+
+    pub(super) fn is_out_of_patience(&self) -> bool {
+        self.setup
+            .params
+            .training
+            .early_stopping_patience
+            .is_some_and(|patience| self.state.evaluations_since_best >= patience)
+    }
+
+    /// The metrics of the part that `split` names. The latest validation serves if that is the same.
+    pub(super) fn score_split(&self) -> Result<Option<Metrics>> {
+        match &self.setup.scored {
+            (nibble::params::Split::Val, _) => Ok(self.state.eval.clone()),
+            (_, rows) => self.evaluate(rows),
+        }
+    }
+
+    fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {
         let Setup { task, params, reporter, context, .. } = *self.setup;
         if rows.is_empty() {
             return Ok(None);
@@ -29,7 +63,7 @@ impl<T: Task> Training<'_, T> {
         let mut sums = Tensor::zeros([2], (Kind::Double, context.device));
         let mut targets = 0;
         for (index, group) in rows.chunks(limits.rows).enumerate() {
-            for batch in T::Batch::collate(&group.iter().collect::<Vec<_>>(), limits) {
+            for batch in T::Batch::collate(group, limits) {
                 reporter.progress(Phase::Evaluate, (index * limits.rows) as u64, rows.len() as u64)?;
                 let score = task.score(&batch, Pass::Eval);
                 sums += Tensor::stack(&[score.loss, score.correct], 0);

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use nibble::files::ignore_missing;
 use nibble::msg;
-use nibble::run::{FORMAT_VERSION, Phase, Summary};
+use nibble::run::{FORMAT_VERSION, Metrics, Phase, Summary};
 
 use super::{Setup, Training};
 use crate::hardware::peak_memory_mib;
@@ -14,7 +14,11 @@ use crate::tasks::Task;
 impl<T: Task> Training<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
         let Setup { task, reporter, .. } = *self.setup;
+        self.return_to_best()?;
         let state = &self.state;
+        if state.updates == 0 && state.bad_streak == 0 {
+            return Err(msg!("every-step-overflowed", count = state.step).into());
+        }
         if state.updates == 0 || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss")) {
             return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step).into());
         }
@@ -22,10 +26,12 @@ impl<T: Task> Training<'_, T> {
             reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;
         }
         self.prune_checkpoints()?;
+        let _averaged = self.average.swap_in();
+        let eval = self.score_split()?;
         self.sample()?;
 
         reporter.progress(Phase::Save, 0, 0)?;
-        let summary = self.summary();
+        let summary = self.summary(eval);
         let (model, draft) = (reporter.folder.model(), reporter.folder.model().with_extension("tmp"));
         ignore_missing(fs::remove_dir_all(&draft))?;
         fs::create_dir(&draft)?;
@@ -39,7 +45,7 @@ impl<T: Task> Training<'_, T> {
         Ok(reporter.folder.write_summary(&summary)?)
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self, eval: Option<Metrics>) -> Summary {
         let (setup, state) = (self.setup, &self.state);
         Summary {
             format_version: FORMAT_VERSION,
@@ -52,8 +58,10 @@ impl<T: Task> Training<'_, T> {
             peak_memory_mib: state.peak_memory_mib.max(peak_memory_mib(setup.context.device)),
             device: setup.device_name.clone(),
             model_bytes: setup.task.model_bytes(),
+            best_step: state.best.as_ref().map(|best| best.step),
+            eval_split: eval.is_some().then_some(setup.scored.0),
             eval_before: state.eval_before.clone(),
-            eval: state.eval.clone(),
+            eval,
         }
     }
 }

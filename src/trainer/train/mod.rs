@@ -1,6 +1,7 @@
 //! The one training loop. It knows no task, model or quantizer.
 
 mod checkpoint;
+mod ema;
 mod evaluate;
 mod finish;
 mod optimizer;
@@ -13,13 +14,15 @@ mod step;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nibble::params::Params;
+use nibble::params::{Params, Split};
 use nibble::run::{Event, Phase, Plan};
 
 use crate::context::Context;
 use crate::failure;
 use crate::reporter::Reporter;
 use crate::tasks::{Limits, Row, Task};
+use crate::trackers::Trackers;
+use ema::Average;
 use optimizer::Optimizer;
 use order::Order;
 pub use state::Identity;
@@ -33,6 +36,8 @@ pub struct Setup<'a, T: Task> {
     pub task: &'a T,
     pub train: &'a [Row<T>],
     pub valid: &'a [Row<T>],
+    /// The part that the evaluations before and after training score.
+    pub scored: (Split, Vec<&'a Row<T>>),
     pub params: &'a Params,
     pub identity: Identity,
     pub context: Context,
@@ -43,6 +48,7 @@ pub struct Setup<'a, T: Task> {
 struct Training<'a, T: Task> {
     setup: &'a Setup<'a, T>,
     optimizer: Optimizer,
+    average: Average,
     state: State,
     total_steps: u64,
     steps_per_epoch: u64,
@@ -56,6 +62,7 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
     let mut training = Training {
         setup,
         optimizer: Optimizer::new(task.parameters(), &params.training),
+        average: Average::new(task.parameters(), &params.ema),
         state: State::new(params, setup.context),
         total_steps: params.total_steps(train.len()),
         steps_per_epoch: params.steps_per_epoch(train.len()),
@@ -68,10 +75,13 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
         trainable_parameters: task.parameters().iter().map(|(_, tensor)| tensor.numel()).sum(),
     }))?;
     training.resume()?;
-    let outcome = training.train().and_then(|()| training.finish());
-    if outcome.as_ref().is_err_and(failure::is_stop_request) {
-        training.save()?;
+    let trackers = Trackers::start(params, reporter);
+    let mut outcome = failure::catching_panics(|| training.train().and_then(|()| training.finish()));
+    let failed = outcome.as_ref().is_err_and(|error| !failure::is_stop_request(error));
+    if outcome.is_err() && !failed {
+        outcome = training.save().and(outcome);
     }
+    trackers.finish(failed.into(), reporter);
     outcome
 }
 
@@ -79,25 +89,34 @@ impl<T: Task> Training<'_, T> {
     fn train(&mut self) -> Result<()> {
         let Setup { params, train, reporter, .. } = *self.setup;
         if self.state.step == 0 {
-            self.state.eval_before = self.validate()?;
+            self.validate()?;
+            self.state.eval_before = self.score_split()?;
             self.sample()?;
         }
-        let mut order = Order::<T::Batch>::new(train, params, self.limits(params.training.train_batch_size));
-        loop {
-            // Also after a resume: a stop may have come between a step and its evaluation.
-            if self.falls_on(params.logging.eval_step) && self.state.evaluated_step < self.state.step {
-                self.state.eval = self.validate()?;
+        let order = Order::<T::Batch>::new(train, params, self.limits(params.training.train_batch_size));
+        std::thread::scope(|scope| {
+            let mut upcoming = order.prefetched(self.state.step..self.total_steps, scope);
+            loop {
+                // First, because a stop may have come between a step and its evaluation.
+                self.evaluate_and_save_if_due()?;
+                let Some(batches) = upcoming.next().filter(|_| !self.is_out_of_patience()) else { return Ok(()) };
+                reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
+                self.step(&batches)?;
             }
-            let overdue = params.logging.save_step.is_none() && self.saved.1.elapsed() > SAVE_INTERVAL;
-            if self.falls_on(params.logging.save_step) || overdue {
-                self.save()?;
-            }
-            if self.state.step == self.total_steps {
-                return Ok(());
-            }
-            reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
-            self.step(&order.batches(self.state.step))?;
+        })
+    }
+
+    fn evaluate_and_save_if_due(&mut self) -> Result<()> {
+        let logging = &self.setup.params.logging;
+        if self.falls_on(logging.eval_step) && self.state.evaluated_step < self.state.step {
+            self.validate()?;
         }
+        let overdue = logging.save_step.is_none() && self.saved.1.elapsed() > SAVE_INTERVAL;
+        let is_best = self.state.best.as_ref().is_some_and(|best| best.step == self.state.step);
+        if self.falls_on(logging.save_step) || overdue || is_best || self.is_out_of_patience() {
+            self.save()?;
+        }
+        Ok(())
     }
 
     /// Whether the step just taken is the last, or a multiple of the cadence, which by default is an epoch.

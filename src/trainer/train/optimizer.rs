@@ -1,34 +1,77 @@
-//! AdamW. tch's optimizers cannot save their state, and an exact resume needs it.
+//! AdamW, its 8-bit form, and SGD. tch's optimizers cannot save their state, and an exact resume needs it.
 
-use nibble::params::Training;
+use std::rc::Rc;
+
+use nibble::params::{OptimizerKind, Training};
 use tch::Tensor;
 
+use crate::quant::DynamicMap;
 use crate::tensor_io::Named;
 
 const BETAS: (f64, f64) = (0.9, 0.999);
 const EPSILON: f64 = 1e-8;
+/// As in bitsandbytes, a smaller tensor keeps its moments in f32.
+const SMALLEST_QUANTIZED: usize = 4096;
+
+/// A running average with the shape of its parameter.
+enum Moment {
+    Exact(Tensor),
+    Quantized { indices: Tensor, scales: Tensor, map: Rc<DynamicMap> },
+}
+
+impl Moment {
+    fn zeros(parameter: &Tensor, map: Option<&Rc<DynamicMap>>) -> Moment {
+        let zeros = parameter.zeros_like();
+        let Some(map) = map.filter(|_| zeros.numel() >= SMALLEST_QUANTIZED) else { return Moment::Exact(zeros) };
+        let (indices, scales) = map.quantize(&zeros.view([-1]));
+        Moment::Quantized { indices, scales, map: Rc::clone(map) }
+    }
+
+    /// Moves it `weight` of the way to `target`, and gives the new value before any rounding.
+    fn approach(&mut self, target: &Tensor, weight: f64) -> Tensor {
+        match self {
+            Moment::Exact(value) => value.lerp_(target, weight),
+            Moment::Quantized { indices, scales, map } => {
+                let value = map.dequantize(indices, scales).lerp(&target.reshape([-1]), weight);
+                (*indices, *scales) = map.quantize(&value);
+                value.view_as(target)
+            }
+        }
+    }
+
+    fn tensors(&self) -> Vec<(&'static str, &Tensor)> {
+        match self {
+            Moment::Exact(value) => vec![("", value)],
+            Moment::Quantized { indices, scales, .. } => vec![("_indices", indices), ("_scales", scales)],
+        }
+    }
+}
 
 struct Slot {
     name: String,
     parameter: Tensor,
-    mean: Tensor,
-    variance: Tensor,
+    mean: Moment,
+    /// SGD has none.
+    variance: Option<Moment>,
 }
 
 pub struct Optimizer {
     slots: Vec<Slot>,
     weight_decay: f64,
+    momentum: f64,
 }
 
 impl Optimizer {
     pub fn new(parameters: &[(String, Tensor)], settings: &Training) -> Optimizer {
-        let slots = parameters.iter().map(|(name, parameter)| Slot {
-            name: name.clone(),
-            parameter: parameter.shallow_clone(),
-            mean: parameter.zeros_like(),
-            variance: parameter.zeros_like(),
+        let device = parameters[0].1.device();
+        let maps = (settings.optimizer == OptimizerKind::AdamW8Bit)
+            .then(|| [DynamicMap::signed(device), DynamicMap::positive(device)].map(Rc::new));
+        let slots = parameters.iter().map(|(name, parameter)| {
+            let moment = |index: usize| Moment::zeros(parameter, maps.as_ref().map(|maps| &maps[index]));
+            let variance = (settings.optimizer != OptimizerKind::Sgd).then(|| moment(1));
+            Slot { name: name.clone(), parameter: parameter.shallow_clone(), mean: moment(0), variance }
         });
-        Optimizer { slots: slots.collect(), weight_decay: settings.weight_decay }
+        Optimizer { slots: slots.collect(), weight_decay: settings.weight_decay, momentum: settings.momentum }
     }
 
     pub fn clear_gradients(&mut self) {
@@ -51,22 +94,35 @@ impl Optimizer {
             }
             gradient *= gradient_scale;
             // Gains and biases do not decay.
-            if self.weight_decay > 0.0 && parameter.dim() > 1 {
-                *parameter *= 1.0 - learning_rate * self.weight_decay;
-            }
-            let _ = mean.lerp_(&gradient, 1.0 - BETAS.0);
-            let _ = variance.lerp_(&gradient.square(), 1.0 - BETAS.1);
-            *parameter -= &*mean / ((&*variance / variance_bias).sqrt() + EPSILON) * (learning_rate / mean_bias);
+            let decay = (self.weight_decay > 0.0 && parameter.dim() > 1).then(|| &*parameter * self.weight_decay);
+            let with_decay = |direction: Tensor| decay.iter().fold(direction, |direction, decay| direction + decay);
+            let direction = match variance {
+                Some(variance) => {
+                    let spread =
+                        (variance.approach(&gradient.square(), 1.0 - BETAS.1) / variance_bias).sqrt() + EPSILON;
+                    with_decay(mean.approach(&gradient, 1.0 - BETAS.0) / mean_bias / spread)
+                }
+                // PyTorch's velocity is this average over one minus the momentum.
+                None => mean.approach(&with_decay(gradient), 1.0 - self.momentum) / (1.0 - self.momentum),
+            };
+            *parameter -= direction * learning_rate;
         }
     }
 
     /// The live tensors, so that a checkpoint can be read into them as well as written from them.
     pub fn state(&self) -> Named {
-        let of_slot = |slot: &Slot| {
-            [("mean", &slot.mean), ("variance", &slot.variance)]
-                .map(|(part, tensor)| (format!("optimizer.{part}.{}", slot.name), tensor.shallow_clone()))
-        };
-        self.slots.iter().flat_map(of_slot).collect()
+        let mut state = Named::new();
+        for Slot { name, mean, variance, .. } in &self.slots {
+            for (label, moment) in
+                [("mean", mean)].into_iter().chain(variance.iter().map(|moment| ("variance", moment)))
+            {
+                let named = |(part, tensor): (&str, &Tensor)| {
+                    (format!("optimizer.{label}{part}.{name}"), tensor.shallow_clone())
+                };
+                state.extend(moment.tensors().into_iter().map(named));
+            }
+        }
+        state
     }
 }
 
@@ -77,21 +133,35 @@ mod tests {
     use super::*;
     use crate::testing::{assert_close, random};
 
-    #[test]
-    fn adamw_takes_libtorchs_steps() {
+    /// Compares the distance that each has moved the weights after ten steps.
+    fn assert_follows(optimizer: OptimizerKind, reference: impl OptimizerConfig, tolerance: f64) -> Optimizer {
+        let start = random(&[70, 70], 0);
         let store = nn::VarStore::new(tch::Device::Cpu);
-        let theirs = store.root().var_copy("w", &random(&[4, 5], 0));
-        let mut reference = nn::AdamW::default().wd(0.1).build(&store, 0.01).unwrap();
-        let ours = random(&[4, 5], 0).set_requires_grad(true);
-        let settings = Training { weight_decay: 0.1, ..Training::default() };
+        let theirs = store.root().var_copy("w", &start);
+        let mut reference = reference.build(&store, 0.01).unwrap();
+        let ours = start.copy().set_requires_grad(true);
+        let settings = Training { optimizer, weight_decay: 0.1, momentum: 0.8, ..Training::default() };
         let mut optimizer = Optimizer::new(&[("w".to_owned(), ours.shallow_clone())], &settings);
-        for update in 1..=5 {
-            let loss = |weight: &Tensor| (weight - random(&[4, 5], update)).square().sum(None);
+        for update in 1..=10 {
+            let loss = |weight: &Tensor| (weight - random(&[70, 70], update)).square().sum(None);
             reference.backward_step(&loss(&theirs));
             optimizer.clear_gradients();
             (loss(&ours) * 4.0).backward();
             optimizer.update(0.01, 0.25, update);
         }
-        assert_close(&ours, &theirs, 1e-6, "weights");
+        assert_close(&(ours - &start), &(theirs - &start), tolerance, "movement");
+        optimizer
+    }
+
+    #[test]
+    fn adamw_and_sgd_take_libtorchs_steps() {
+        assert_follows(OptimizerKind::AdamW, nn::AdamW::default().wd(0.1), 1e-5);
+        assert_follows(OptimizerKind::Sgd, nn::Sgd { momentum: 0.8, wd: 0.1, ..nn::Sgd::default() }, 1e-5);
+    }
+
+    #[test]
+    fn eight_bit_adamw_stays_near_them_in_a_quarter_of_the_memory() {
+        let state = assert_follows(OptimizerKind::AdamW8Bit, nn::AdamW::default().wd(0.1), 0.02).state();
+        assert_eq!(state.iter().map(|(_, tensor)| crate::quant::bytes_of(tensor)).sum::<usize>(), 2 * (4900 + 20 * 4));
     }
 }

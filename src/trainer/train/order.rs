@@ -1,9 +1,16 @@
 //! Which rows each step takes. It follows from the seed and the step alone.
 
+use std::ops::Range;
+use std::sync::mpsc::sync_channel;
+use std::thread::Scope;
+
 use nibble::params::Params;
 use nibble::random;
 
 use crate::tasks::{Batch, Limits};
+
+/// How many steps each worker prepares ahead.
+const STEPS_AHEAD: usize = 2;
 
 pub struct Order<'a, B: Batch> {
     rows: &'a [B::Row],
@@ -13,13 +20,41 @@ pub struct Order<'a, B: Batch> {
     epoch: Option<(u64, Vec<usize>)>,
 }
 
-impl<'a, B: Batch> Order<'a, B> {
+impl<'a, B: Batch + 'a> Order<'a, B> {
     pub fn new(rows: &'a [B::Row], params: &'a Params, limits: Limits) -> Self {
         Order { rows, params, limits, epoch: None }
     }
 
+    /// Each step's batches. `num_workers` threads take the steps in turn, so their number cannot change the order.
+    pub fn prefetched<'scope>(
+        mut self,
+        steps: Range<u64>,
+        scope: &'scope Scope<'scope, '_>,
+    ) -> Box<dyn Iterator<Item = Vec<B>> + 'scope>
+    where
+        'a: 'scope,
+    {
+        let workers = self.params.data.num_workers as usize;
+        if workers == 0 {
+            return Box::new(steps.map(move |step| self.batches(step)));
+        }
+        let start = |worker: usize| {
+            let (sender, receiver) = sync_channel(STEPS_AHEAD);
+            let (mut order, mut own_steps) =
+                (Order::new(self.rows, self.params, self.limits), steps.clone().skip(worker).step_by(workers));
+            let thread = std::thread::Builder::new().name(format!("prefetch-{worker}"));
+            let work = move || own_steps.try_for_each(|step| sender.send(order.batches(step))).is_ok();
+            thread.spawn_scoped(scope, work).expect("a thread for prefetching");
+            receiver
+        };
+        let receivers: Vec<_> = (0..workers).map(start).collect();
+        Box::new(
+            steps.enumerate().map(move |(turn, _)| receivers[turn % workers].recv().expect("a worker for each step")),
+        )
+    }
+
     /// `step` counts from 0.
-    pub fn batches(&mut self, step: u64) -> Vec<B> {
+    fn batches(&mut self, step: u64) -> Vec<B> {
         let Order { rows, params, limits, .. } = *self;
         let steps_per_epoch = params.steps_per_epoch(rows.len());
         let epoch = step / steps_per_epoch;

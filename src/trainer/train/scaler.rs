@@ -1,6 +1,6 @@
 //! Dynamic loss scaling, which keeps small gradients from vanishing in float16. PyTorch's `GradScaler` rule.
 
-use nibble::params::Params;
+use nibble::params::{Device, Params};
 use serde::{Deserialize, Serialize};
 use tch::Kind;
 
@@ -17,16 +17,12 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn if_needed(params: &Params, context: Context) -> Option<Scaler> {
-        let quantization = &params.quantization;
-        let half =
-            quantization.quant_bits == 4 && context.compute(quantization.bnb_4bit_compute_dtype).kind == Kind::Half;
-        half.then_some(Scaler {
-            scale: 65_536.0,
-            good_steps: 0,
-            growth_factor: 2.0,
-            backoff_factor: 0.5,
-            growth_interval: 2000,
-        })
+        let precision = context.precision(params);
+        // The four settings belong to `mixed_precision`. A quantizer that computes in float16 by itself gets the defaults.
+        let settings = if precision.dense.kind == Kind::Half { params.device.clone() } else { Device::default() };
+        let Device { init_scale, growth_factor, backoff_factor, growth_interval, .. } = settings;
+        let scaler = Scaler { scale: init_scale, good_steps: 0, growth_factor, backoff_factor, growth_interval };
+        [precision.dense.kind, precision.quantized.kind].contains(&Kind::Half).then_some(scaler)
     }
 
     pub fn update(&mut self, gradients_finite: bool) {

@@ -13,6 +13,7 @@ pub struct Identity {
     pub model: String,
     pub train_data: String,
     pub valid_data: Option<String>,
+    pub test_data: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -44,8 +45,19 @@ pub struct State {
     pub window: Window,
     pub peak_memory_mib: u64,
     pub evaluated_step: u64,
+    /// Of the part that `split` names.
     pub eval_before: Option<Metrics>,
+    /// The latest validation.
     pub eval: Option<Metrics>,
+    /// Kept only with early stopping.
+    pub best: Option<Best>,
+    pub evaluations_since_best: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Best {
+    pub step: u64,
+    pub metrics: Metrics,
 }
 
 impl Totals {

@@ -43,6 +43,7 @@ impl<T: Task> Training<'_, T> {
             let clip = if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 };
             self.state.updates += 1;
             self.optimizer.update(learning_rate, clip / scale, self.state.updates);
+            self.average.follow(self.state.updates - 1);
         }
         // A scaled gradient that overflows is the scaler at work, not divergence.
         let diverging = !loss.is_finite() || (!sound && scale <= 1.0);
@@ -77,6 +78,7 @@ impl<T: Task> Training<'_, T> {
             epoch: state.step as f64 / self.steps_per_epoch as f64,
             tokens_per_second: window.totals.tokens as f64 / window.totals.seconds,
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,
+            loss_scale: state.scaler.as_ref().map(|scaler| scaler.scale),
             skipped_steps: state.step - state.updates,
         }))?)
     }

@@ -1,11 +1,15 @@
 //! A scratch folder with a tiny model and data, and ways to run Nibble in it.
 
+pub mod hub;
+mod models;
 mod run;
 mod server;
+mod stand_in;
+pub mod wandb;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -13,6 +17,7 @@ use tempfile::TempDir;
 
 pub use run::{Run, relative_difference, tensors};
 pub use server::{Reply, Server};
+pub use stand_in::StandIn;
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -20,7 +25,12 @@ pub fn root() -> &'static Path {
 
 /// One token a byte, with ChatML turns. Its padding token is its end token.
 pub fn tiny_model() -> PathBuf {
-    root().join("tests/fixtures/llama")
+    fixture("llama")
+}
+
+/// Only the tiny model has a tokenizer; the others can borrow it.
+pub fn fixture(name: &str) -> PathBuf {
+    root().join("tests/fixtures").join(name)
 }
 
 /// `changes` laid over `base`.
@@ -57,6 +67,16 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
+/// Dropping it is `kill -9`, which takes the trainer too.
+pub struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
 pub struct Sandbox {
     folder: TempDir,
     pub variables: Vec<(&'static str, String)>,
@@ -86,15 +106,6 @@ impl Sandbox {
         self.write(name, rows.into_iter().map(|row| format!("{row}\n")).collect::<String>())
     }
 
-    /// A copy of the tiny model, with changes laid over one of its JSON files.
-    pub fn edited_model(&self, name: &str, file: &str, changes: Value) -> PathBuf {
-        for entry in fs::read_dir(tiny_model()).unwrap().flatten() {
-            self.write(&format!("{name}/{}", entry.file_name().display()), fs::read(entry.path()).unwrap());
-        }
-        self.write(&format!("{name}/{file}"), merged(read_json(tiny_model().join(file)), &changes).to_string());
-        self.path(name)
-    }
-
     /// Two steps on the CPU, with `changes` laid over it.
     pub fn job(&self, changes: Value) -> Value {
         let job = json!({
@@ -122,6 +133,14 @@ impl Sandbox {
     pub fn train(&self, run: &str, changes: Value) -> Run {
         succeeded(self.train_command(run, changes).output().unwrap());
         Run(self.path(run))
+    }
+
+    /// A run in the background, once it has taken this many steps.
+    pub fn start_training(&self, run: &str, changes: Value, steps: usize) -> (Running, Run) {
+        let child = self.train_command(run, changes).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let (running, run) = (Running(child), Run(self.path(run)));
+        run.wait_for_step(steps);
+        (running, run)
     }
 
     /// What is said of a job that is the user's mistake.

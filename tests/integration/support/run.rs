@@ -28,6 +28,21 @@ impl Run {
         self.events(kind).iter().map(|event| event[figure].as_f64().unwrap()).collect()
     }
 
+    /// A number of the summary, such as `/eval/loss`.
+    #[track_caller]
+    pub fn figure(&self, pointer: &str) -> f64 {
+        self.summary().pointer(pointer).and_then(Value::as_f64).unwrap()
+    }
+
+    pub fn warnings(&self) -> String {
+        Value::from(self.events("warning")).to_string()
+    }
+
+    pub fn thread_names(&self) -> String {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.trainer_pid())).unwrap().flatten();
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok()).collect()
+    }
+
     pub fn losses(&self) -> Vec<f64> {
         self.series("step", "loss")
     }

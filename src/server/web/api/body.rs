@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use nibble::msg;
 use nibble::params::Values;
 
-use crate::web::{Problem, form_values};
+use crate::web::{Problem, add_form_value, form_values};
 
 pub struct Flat(pub Values);
 
@@ -37,7 +37,8 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
 async fn read_multipart(mut form: Multipart) -> Result<Values, axum::extract::multipart::MultipartError> {
     let mut values = Values::new();
     while let Some(field) = form.next_field().await? {
-        values.insert(field.name().unwrap_or_default().to_owned(), field.text().await?.into());
+        let name = field.name().unwrap_or_default().to_owned();
+        add_form_value(&mut values, &name, &field.text().await?);
     }
     Ok(values)
 }

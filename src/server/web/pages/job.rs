@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::i18n::Lang;
 use nibble::msg;
-use nibble::params::{self, GROUPS, plain};
+use nibble::params::{self, GROUPS, Split, plain};
 use nibble::run::Metrics;
 
 use super::Page;
@@ -38,6 +38,14 @@ struct Setting {
 
 fn last_part(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
+fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &str) -> Option<String> {
+    let show =
+        |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
+    let figures: Vec<String> =
+        [before, after].into_iter().flatten().filter_map(|all| all.get(metric)).map(show).collect();
+    (!figures.is_empty()).then(|| figures.join(" → "))
 }
 
 impl JobView {
@@ -102,15 +110,18 @@ impl JobView {
 
     /// `before → after`, as far as they are known.
     pub fn validation(&self, metric: &str) -> Option<String> {
-        let (before, after) = match &self.job.summary {
-            Some(summary) => (&summary.eval_before, &summary.eval),
-            None => (&self.job.state.eval_before, &self.job.state.eval),
-        };
-        let show =
-            |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
-        let figures: Vec<String> =
-            [before, after].into_iter().flatten().filter_map(|all: &Metrics| all.get(metric)).map(show).collect();
-        (!figures.is_empty()).then(|| figures.join(" → "))
+        match self.job.summary.as_ref().filter(|summary| summary.eval_split == Some(Split::Val)) {
+            Some(summary) => before_and_after(&summary.eval_before, &summary.eval, metric),
+            None => before_and_after(&self.job.state.eval_before, &self.job.state.eval, metric),
+        }
+    }
+
+    /// The label and the loss of the final evaluation, where that scored another part than the validation rows.
+    fn other_split(&self) -> Option<(String, String)> {
+        let summary = self.job.summary.as_ref()?;
+        let split = summary.eval_split.filter(|&split| split != Split::Val)?;
+        let label = msg!("figure-split-loss", split = split.to_string()).render(self.lang);
+        Some((label, before_and_after(&summary.eval_before, &summary.eval, "loss")?))
     }
 
     /// The figures known so far, each with its label.
@@ -132,7 +143,11 @@ impl JobView {
             ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
             ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
         ];
-        figures.into_iter().filter_map(|(key, value)| Some((self.lang.text(key), value?))).collect()
+        figures
+            .into_iter()
+            .filter_map(|(key, value)| Some((self.lang.text(key), value?)))
+            .chain(self.other_split())
+            .collect()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -24,7 +24,7 @@ pub fn routes() -> Router<Shared> {
         .route("/", get(home))
         .route("/jobs", get(list::show).post(form::submit))
         .route("/jobs/new", get(form::show).post(form::show_again))
-        .route("/jobs/check", post(form::check))
+        .route("/jobs/check", get(home).post(form::check))
         .route("/jobs/{id}", get(job::show))
         .route("/jobs/{id}/chart", get(chart::series))
         .route("/jobs/{id}/clone", get(form::clone_of))

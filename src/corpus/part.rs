@@ -1,0 +1,61 @@
+//! The rows of one use, such as training.
+
+use sha2::{Digest, Sha256};
+
+use crate::dataset::{Dataset, Example, Source};
+use crate::fault::{AtField, Fault};
+use crate::params::Params;
+use crate::tokenizer::Tokenized;
+use crate::{files, msg, random};
+
+pub struct Part {
+    pub rows: Vec<Tokenized>,
+    /// Rows that look sound but were not tokenized, in a quick check.
+    pub unchecked: usize,
+    pub(super) source: Source,
+    /// Each row's place in its file.
+    pub(super) origins: Vec<usize>,
+}
+
+impl Part {
+    pub fn count(&self) -> usize {
+        self.rows.len() + self.unchecked
+    }
+
+    /// Reads the first row's text again.
+    pub fn first_example(&self, params: &Params) -> Result<Example, Fault> {
+        let row = Dataset::open(&self.source, params)?.examples.nth(self.origins[0]);
+        let row = row.unwrap_or_else(|| Err(msg!("data-empty", path = self.source.name())));
+        row.and_then(|row| row.content).at(self.source.field)
+    }
+
+    /// Moves a seeded draw of rows into a part of their own, always leaving one to train on.
+    pub(super) fn hold_out(&mut self, ratio: f64, at_most: usize, seed: u32) -> Option<Part> {
+        // Without the margin, 0.07 of 100 rows would round up to 8.
+        let count = ((self.count() as f64 * ratio - 1e-9).ceil() as usize).min(at_most).min(self.count() - 1);
+        let drawn = count.min(self.rows.len() - 1);
+        let mut held = vec![false; self.rows.len()];
+        for &index in &random::permutation(held.len(), random::stream(seed.into(), "hold-out", 0))[..drawn] {
+            held[index] = true;
+        }
+        self.unchecked -= count - drawn;
+        let (rows, origins) = (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
+        (count > 0).then(|| Part { rows, unchecked: count - drawn, source: self.source.clone(), origins })
+    }
+
+    /// Changes whenever a token or a target does.
+    pub fn fingerprint(&self) -> String {
+        let mut digest = Sha256::new();
+        for row in &self.rows {
+            let bounds = row.targets.iter().flat_map(|span| [span.start, span.end]);
+            let numbers = row.ids.iter().copied().chain([u32::MAX]).chain(bounds).chain([u32::MAX]);
+            digest.update(numbers.flat_map(u32::to_le_bytes).collect::<Vec<u8>>());
+        }
+        files::hex(digest)
+    }
+}
+
+fn take_marked<T>(items: &mut Vec<T>, marks: &[bool]) -> Vec<T> {
+    let mut marks = marks.iter();
+    items.extract_if(.., |_| marks.next() == Some(&true)).collect()
+}

@@ -1,0 +1,89 @@
+//! A PEFT adapter that a job starts from.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::{DecoderConfig, TensorFile};
+use crate::files::unreadable;
+use crate::i18n::{Message, list};
+use crate::msg;
+use crate::params::{Tuner, Tuning};
+
+pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+/// What PEFT puts before the model's own names.
+pub const PEFT_PREFIX: &str = "base_model.model.";
+
+/// PEFT's settings that change the mathematics in ways that Nibble does not follow.
+const UNSUPPORTED: &[&str] = &[
+    "lora_bias",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+    "rank_pattern",
+    "alpha_pattern",
+    "modules_to_save",
+];
+
+pub struct Adapter {
+    pub folder: PathBuf,
+    config: Value,
+}
+
+impl Adapter {
+    /// `None` if the folder holds no adapter.
+    pub fn open(folder: &Path) -> Result<Option<Adapter>, Message> {
+        let path = folder.join("adapter_config.json");
+        if !path.exists() {
+            return Ok(None);
+        }
+        let config: Value =
+            serde_json::from_str(&crate::dataset::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
+        let is_set = |name: &&&str| !["null", "false", "{}", "[]"].contains(&&*config[**name].to_string());
+        match UNSUPPORTED.iter().find(is_set) {
+            Some(name) => Err(msg!("adapter-unsupported", name = *name)),
+            None if config["peft_type"] != "LORA" => Err(msg!("adapter-unsupported", name = "peft_type")),
+            None if config["bias"].as_str().is_some_and(|bias| bias != "none") => {
+                Err(msg!("adapter-unsupported", name = "bias"))
+            }
+            None => Ok(Some(Adapter { folder: folder.to_owned(), config })),
+        }
+    }
+
+    pub fn base_model(&self) -> Option<&str> {
+        self.config["base_model_name_or_path"].as_str()
+    }
+
+    /// Refuses settings under which the job would not start out as this adapter, and names the ones that would.
+    pub fn check_fits(&self, tuning: &Tuning, model: &DecoderConfig) -> Result<(), Message> {
+        let names = TensorFile::open(&self.folder.join(ADAPTER_WEIGHTS))?.names();
+        let theirs: BTreeSet<&str> =
+            names.iter().filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight")).collect();
+        let paths = model.linear_paths();
+        if let Some(foreign) = theirs.iter().find(|theirs| !paths.iter().any(|path| path == *theirs)) {
+            return Err(msg!("adapter-other-model", name = *foreign));
+        }
+        let modules: BTreeSet<&str> = theirs.iter().filter_map(|path| path.rsplit('.').next()).collect();
+        let number = |name: &str| self.config[name].as_f64().unwrap_or(8.0);
+        let flag = |name: &str| self.config[name] == true;
+        let settings = [
+            ("tuner", tuning.tuner == Tuner::Lora, "lora".to_owned()),
+            ("lora_rank", f64::from(tuning.lora_rank) == number("r"), number("r").to_string()),
+            ("lora_alpha", tuning.lora_alpha == number("lora_alpha"), number("lora_alpha").to_string()),
+            ("use_rslora", tuning.use_rslora == flag("use_rslora"), flag("use_rslora").to_string()),
+            ("use_dora", tuning.use_dora == flag("use_dora"), flag("use_dora").to_string()),
+            (
+                "target_modules",
+                paths.iter().all(|path| tuning.adapts(path) == theirs.contains(&**path)),
+                Vec::from_iter(modules).join(","),
+            ),
+        ];
+        let needed: Vec<_> = settings
+            .iter()
+            .filter(|(_, agrees, _)| !agrees)
+            .map(|(name, _, value)| format!("{name}={value}"))
+            .collect();
+        if needed.is_empty() { Ok(()) } else { Err(msg!("adapter-settings-differ", needed = list(needed))) }
+    }
+}

@@ -1,0 +1,70 @@
+//! Codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into ones that do: 3 is 2 + 1.
+
+use tch::{Kind, Tensor};
+
+use super::bytes_of;
+
+/// Some bits of every code. The codes are cut into equal runs, and each byte holds one code of each run.
+struct Plane {
+    bytes: Tensor,
+    /// Of each run within a byte, `[runs, 1]`.
+    shifts: Tensor,
+    width: i64,
+    /// Of these bits within a code.
+    offset: i64,
+}
+
+pub struct PackedCodes {
+    planes: Vec<Plane>,
+    count: i64,
+}
+
+impl PackedCodes {
+    /// `codes` is flat and u8.
+    pub fn pack(codes: &Tensor, bits: u8) -> PackedCodes {
+        let count = codes.numel() as i64;
+        let padded = codes.constant_pad_nd([0, (-count).rem_euclid(8)]);
+        let widths = [1, 2, 4, 8].into_iter().filter(|width| i64::from(bits) & width != 0);
+        let planes = widths.map(|width| {
+            let offset = i64::from(bits) & (width - 1);
+            let shifts = Tensor::arange_start_step(0, 8, width, (Kind::Uint8, codes.device())).unsqueeze(1);
+            let runs =
+                padded.bitwise_right_shift_tensor_scalar(offset).bitwise_and((1 << width) - 1).view([8 / width, -1]);
+            Plane {
+                bytes: runs.bitwise_left_shift(&shifts).sum_dim_intlist(0, false, Kind::Uint8),
+                shifts,
+                width,
+                offset,
+            }
+        });
+        PackedCodes { planes: planes.collect(), count }
+    }
+
+    pub fn unpack(&self) -> Tensor {
+        let parts = self.planes.iter().map(|plane| {
+            let bits = plane.bytes.bitwise_right_shift(&plane.shifts).bitwise_and((1 << plane.width) - 1).view([-1]);
+            if plane.offset == 0 { bits } else { bits.bitwise_left_shift_tensor_scalar(plane.offset) }
+        });
+        parts.reduce(|low, high| low + high).expect("at least one bit").narrow(0, 0, self.count)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.planes.iter().map(|plane| bytes_of(&plane.bytes)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::random;
+
+    #[test]
+    fn codes_come_back_from_their_real_size() {
+        for (bits, count) in (1..=8).flat_map(|bits| [1, 13, 640].map(|count| (bits, count))) {
+            let codes = ((random(&[count], bits.into()) + 1.0) * f64::from(1 << (bits - 1))).to_kind(Kind::Uint8);
+            let packed = PackedCodes::pack(&codes, bits);
+            assert!(packed.unpack().equal(&codes), "{bits} bits, {count} codes");
+            assert_eq!(packed.bytes(), (count as usize).div_ceil(8) * usize::from(bits));
+        }
+    }
+}

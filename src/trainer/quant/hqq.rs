@@ -1,0 +1,106 @@
+//! Half-quadratic quantization: evenly spaced levels for each group of weights, shifted to suit them. It needs no data.
+
+use tch::{Kind, Tensor};
+
+use super::bit_packing::PackedCodes;
+use super::{Frozen, bytes_of};
+use crate::context::Compute;
+
+const ITERATIONS: usize = 20;
+/// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.
+const NORM: f64 = 0.7;
+const BETA: f64 = 10.0;
+
+pub struct Hqq {
+    codes: PackedCodes,
+    /// For each group, in float16: weight = lowest + code · step.
+    steps: Tensor,
+    lowest: Tensor,
+    shape: Vec<i64>,
+    compute: Compute,
+}
+
+impl Hqq {
+    pub fn quantize(weight: &Tensor, bits: u8, group_size: i64, compute: Compute) -> Hqq {
+        let flat = weight.to_kind(Kind::Float).reshape([-1]);
+        // A short last group repeats its last weight, which leaves its range alone.
+        let filler = flat.get(-1).expand([(-(flat.numel() as i64)).rem_euclid(group_size)], false);
+        let groups = Tensor::cat(&[flat, filler], 0).view([-1, group_size]);
+        let top_code = f64::from((1_u32 << bits) - 1);
+        let (low, high) = groups.aminmax(1, true);
+        let range = high - &low;
+        let per_unit = (range.reciprocal() * top_code).masked_fill(&range.le(1e-4), 1.0).clamp_max(2e4);
+        let zero = -low * &per_unit;
+        let zero = solve_zero(&groups, &per_unit, if bits == 4 { zero.round() } else { zero }, top_code);
+
+        let (steps, lowest) = (per_unit.reciprocal().to_kind(Kind::Half), (-zero / per_unit).to_kind(Kind::Half));
+        let codes = ((groups - &lowest) / &steps).round().clamp(0.0, top_code).to_kind(Kind::Uint8);
+        Hqq { codes: PackedCodes::pack(&codes.view([-1]), bits), steps, lowest, shape: weight.size(), compute }
+    }
+}
+
+/// Moves each group's zero point while the mean error falls, paying no heed to the part of an error that is an outlier.
+fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f64) -> Tensor {
+    let scaled = groups * per_unit;
+    let mut best = f64::INFINITY;
+    for _ in 0..ITERATIONS {
+        let shifted = &scaled + &zero;
+        let mut error = (&shifted - shifted.round().clamp(0.0, top_code)) / per_unit;
+        let size = error.abs();
+        // Below this size an error has no outlying part, and the power is most of the cost.
+        if size.max().double_value(&[]) > BETA.powf(1.0 / (NORM - 2.0)) {
+            error -= error.sign() * (&size - size.pow_tensor_scalar(NORM - 1.0) / BETA).clamp_min(0.0);
+        }
+        zero -= error.mean_dim(1, true, None) * per_unit;
+        let mean_size = size.mean(None).double_value(&[]);
+        if mean_size >= std::mem::replace(&mut best, mean_size) {
+            break;
+        }
+    }
+    zero
+}
+
+impl Frozen for Hqq {
+    fn dequantize(&self) -> Tensor {
+        let mut groups = self.codes.unpack().view([self.steps.size()[0], -1]).to_kind(Kind::Float);
+        groups *= self.steps.to_kind(Kind::Float);
+        groups += self.lowest.to_kind(Kind::Float);
+        groups.view([-1]).narrow(0, 0, self.shape.iter().product()).view(&self.shape[..])
+    }
+
+    fn compute(&self) -> Compute {
+        self.compute
+    }
+
+    fn bytes(&self) -> usize {
+        self.codes.bytes() + bytes_of(&self.steps) + bytes_of(&self.lowest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{assert_close, fixture, random};
+
+    #[test]
+    fn the_error_is_within_two_percent_of_the_hqq_packages() {
+        let expected = fixture("hqq");
+        for (name, bits) in ["narrow", "wide"].into_iter().flat_map(|name| [1, 2, 3, 4, 8].map(|bits| (name, bits))) {
+            let weight = expected[name].to_kind(Kind::Float);
+            let error = (Hqq::quantize(&weight, bits, 64, Compute::F32).dequantize() - &weight).abs().mean(None);
+            let theirs = &expected[&format!("{name}.{bits}")];
+            println!(
+                "{name} weights at {bits} bits: {:.4} of the package's error",
+                (&error / theirs).double_value(&[])
+            );
+            assert_close(&error, theirs, 0.02, &format!("{name} at {bits} bits"));
+        }
+    }
+
+    #[test]
+    fn a_short_last_group_and_a_constant_one_survive() {
+        let weight = random(&[5, 21], 0);
+        let _ = weight.narrow(0, 0, 2).fill_(0.25);
+        assert_close(&Hqq::quantize(&weight, 8, 16, Compute::F32).dequantize(), &weight, 0.01, "weights");
+    }
+}

@@ -1,0 +1,68 @@
+//! bitsandbytes' LLM.int8: one scale a row, activations rounded to 8 bits too, and their outliers left in float.
+
+use tch::{Kind, Tensor};
+
+use super::{Frozen, bytes_of};
+use crate::context::Compute;
+
+pub struct Int8 {
+    pub codes: Tensor,
+    /// Each row's largest magnitude.
+    pub scales: Tensor,
+    /// 0 means that nothing is an outlier.
+    pub threshold: f64,
+    pub compute: Compute,
+}
+
+/// Each row in 127ths of its largest magnitude, and that magnitude. bitsandbytes starts from float16.
+fn round_rows(matrix: &Tensor) -> (Tensor, Tensor) {
+    let matrix = matrix.to_kind(Kind::Half).to_kind(Kind::Float);
+    let scales = matrix.abs().amax([1], true);
+    ((matrix * (scales.clamp_min(1e-30).reciprocal() * 127.0)).round(), scales)
+}
+
+impl Int8 {
+    pub fn quantize(weight: &Tensor, threshold: f64, compute: Compute) -> Int8 {
+        let (codes, scales) = round_rows(weight);
+        Int8 { codes: codes.to_kind(Kind::Int8), scales: scales.view([-1]), threshold, compute }
+    }
+}
+
+impl Frozen for Int8 {
+    fn dequantize(&self) -> Tensor {
+        self.codes.to_kind(Kind::Float) * (self.scales.unsqueeze(1) / 127.0)
+    }
+
+    fn compute(&self) -> Compute {
+        self.compute
+    }
+
+    fn bytes(&self) -> usize {
+        bytes_of(&self.codes) + bytes_of(&self.scales)
+    }
+
+    /// The integer product and the outliers' float product as one, which needs no count of outliers on the host.
+    fn forward(&self, input: &Tensor) -> Tensor {
+        let outliers = input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
+        let (codes, scales) = round_rows(&input.masked_fill(&outliers, 0.0));
+        let mixed = input.where_self(&outliers.any_dim(0, true), &(codes * (scales / 127.0)));
+        self.compute.matmul(&mixed, &self.dequantize().tr())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{assert_close, fixture};
+
+    #[test]
+    fn codes_and_products_match_bitsandbytes() {
+        let expected = fixture("int8");
+        for threshold in [0.0, 6.0] {
+            let ours = Int8::quantize(&expected["weight"], threshold, Compute::F32);
+            assert!(ours.codes.equal(&expected["codes"]) && ours.scales.equal(&expected["scales"]));
+            // bitsandbytes rounds parts of the product to float16. The two thresholds differ by ten times as much.
+            assert_close(&ours.forward(&expected["input"]), &expected[&format!("output.{threshold}")], 1e-3, "output");
+        }
+    }
+}

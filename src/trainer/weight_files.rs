@@ -1,0 +1,53 @@
+//! A model's tensors on disk, found by name across its shards.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nibble::model::{TensorFile, find_tensor};
+use nibble::msg;
+use tch::{Device, Tensor};
+
+use crate::quant::bytes_of;
+use crate::tensor_io;
+
+/// Told the bytes read and in all; an error ends the loading.
+pub type OnProgress<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
+
+pub struct WeightFiles<'a> {
+    files: Vec<TensorFile>,
+    device: Device,
+    on_progress: OnProgress<'a>,
+    bytes: u64,
+    bytes_read: Cell<u64>,
+}
+
+impl<'a> WeightFiles<'a> {
+    pub fn open(paths: &[PathBuf], device: Device, on_progress: OnProgress<'a>) -> Result<Self> {
+        Ok(WeightFiles {
+            files: paths.iter().map(|path| TensorFile::open(path)).collect::<Result<_, _>>()?,
+            device,
+            on_progress,
+            bytes: paths.iter().flat_map(std::fs::metadata).map(|metadata| metadata.len()).sum(),
+            bytes_read: Cell::new(0),
+        })
+    }
+
+    /// On the device, in its stored dtype.
+    pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
+        let found = find_tensor(&self.files, name).map(|(file, name)| tensor_io::read(file, name));
+        let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
+        self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
+        (self.on_progress)(self.bytes_read.get(), self.bytes)?;
+        Ok(Some(tensor.to(self.device)))
+    }
+
+    pub fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        let tensor = self.optional(name)?.ok_or_else(|| msg!("tensor-missing", name = name))?;
+        if tensor.size() != shape {
+            let (found, expected) = (format!("{:?}", tensor.size()), format!("{shape:?}"));
+            return Err(msg!("tensor-shape", name = name, found = found, expected = expected).into());
+        }
+        Ok(tensor)
+    }
+}

@@ -1,0 +1,43 @@
+//! The logging group.
+
+use nibble::run::RunFolder;
+
+use super::*;
+
+/// The address that the run's history went to.
+fn wandb_path(lab: &mut Lab, value: Value) -> String {
+    let service = wandb::start();
+    lab.sandbox = wandb::sandbox(&service);
+    lab.run_with(value, json!({"use_wandb": true}));
+    service.seen("wandb-history.jsonl").concat()
+}
+
+effects! {
+    log_step(lab) {
+        let run = lab.run_with(2, json!({"max_steps": 5}));
+        assert_eq!(run.series("step", "step"), [2.0, 4.0, 5.0]);
+    }
+    eval_step(lab) {
+        assert_eq!(lab.run_with(3, json!({"max_steps": 7})).series("eval", "step"), [0.0, 3.0, 6.0, 7.0]);
+        assert_eq!(lab.run_with(Value::Null, json!({"max_steps": 5})).series("eval", "step"), [0.0, 2.0, 4.0, 5.0]);
+    }
+    save_step(lab) {
+        assert_eq!(lab.run_with(3, json!({"max_steps": 7})).series("checkpoint", "step"), [3.0, 6.0, 7.0]);
+    }
+    save_total_limit(lab) {
+        assert_eq!(RunFolder::new(lab.run_with(3, json!({"epochs": 5})).0).checkpoint_steps(), [10, 8, 6]);
+    }
+    tensorboard(lab) {
+        assert_eq!([false, true].map(|on| lab.run(on).0.join("tensorboard").exists()), [false, true]);
+    }
+    use_wandb(lab) {
+        assert_eq!(wandb_path(&mut lab, json!(false)), "");
+        assert_mentions(&wandb_path(&mut lab, json!(true)), &["/files/me/nibble/"]);
+    }
+    project_name(lab) {
+        assert_mentions(&wandb_path(&mut lab, json!("my sums")), &["/files/me/my%20sums/"]);
+    }
+    entity(lab) {
+        assert_mentions(&wandb_path(&mut lab, json!("team")), &["/files/team/nibble/"]);
+    }
+}

@@ -1,0 +1,49 @@
+//! User case 8: what the peak of memory does and does not depend on.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Two runs of one job differ by a MiB or two.
+const NOISE_MIB: f64 = 8.0;
+
+fn peak(sandbox: &Sandbox, name: &str, job: &Value, changes: Value) -> f64 {
+    sandbox.train(name, merged(job.clone(), &changes)).figure("/peak_memory_mib")
+}
+
+fn texts(lengths: impl IntoIterator<Item = usize>) -> impl Iterator<Item = Value> {
+    lengths.into_iter().map(|length| json!({"text": "x".repeat(length)}))
+}
+
+#[test]
+fn case_08_evaluation_stays_below_training_however_many_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("data.jsonl", texts([1023]));
+    sandbox.write_rows("few.jsonl", texts([30; 10]));
+    sandbox.write_rows("many.jsonl", texts([30; 999].into_iter().chain([1023])));
+    let job = json!({"model": sandbox.sized_model(4, 64), "quant_bits": 0, "valid_batch_size": 1000});
+    let training = peak(&sandbox, "none", &job, json!({}));
+    for rows in ["few", "many"] {
+        let with_evaluation = peak(&sandbox, rows, &job, json!({"valid_path": format!("{rows}.jsonl")}));
+        assert!(with_evaluation < training + NOISE_MIB, "{rows}: {with_evaluation} against {training}");
+    }
+}
+
+#[test]
+fn case_08_four_bits_peak_below_sixteen() {
+    let sandbox = Sandbox::new();
+    // 56 MiB in bf16. Float copies kept for the backward pass would take 112.
+    let job = json!({"model": sandbox.sized_model(16, 512), "max_train_rows": 1, "lora_rank": 1});
+    let [four, sixteen] = [4, 0].map(|bits| peak(&sandbox, &format!("bits-{bits}"), &job, json!({"quant_bits": bits})));
+    assert!(four + 2.0 * NOISE_MIB < sixteen, "{four} against {sixteen}");
+}
+
+#[test]
+fn case_08_memory_is_flat_over_steps() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("data.jsonl", texts([250, 120, 60]));
+    let job = json!({"save_step": 50, "gradient_checkpointing": "on", "valid_path": "data.jsonl", "eval_step": 10});
+    let [early, late] =
+        [10, 200].map(|steps| peak(&sandbox, &format!("steps-{steps}"), &job, json!({"max_steps": steps})));
+    assert!(late < early + NOISE_MIB, "{late} against {early}");
+}
