@@ -52,6 +52,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    bridge::use_plain_allocator();
     let (outcome, folder) = match Command::parse() {
         Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),

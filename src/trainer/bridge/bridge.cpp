@@ -2,6 +2,7 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -52,6 +53,28 @@ struct RustBackward : torch::autograd::Node {
   }
 };
 
+// libtorch calls posix_memalign, for which glibc cannot reuse a freed block of the very same size. The heap then grows
+// with every dequantized weight. This aligns by hand, and keeps the block's address just before the data.
+struct PlainAllocator : c10::Allocator {
+  static constexpr uintptr_t kAlignment = 64;
+
+  static void release(void* data) {
+    if (data) free(static_cast<void**>(data)[-1]);
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* block = malloc(bytes + kAlignment);
+    TORCH_CHECK(block, "can't allocate memory: ", bytes, " bytes");
+    auto data = reinterpret_cast<void**>((reinterpret_cast<uintptr_t>(block) + kAlignment) & ~(kAlignment - 1));
+    data[-1] = block;
+    return {data, data, release, c10::Device(c10::kCPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
 template <typename Function>
 Function* driver_function(const char* name) {
   static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
@@ -80,6 +103,8 @@ at::Tensor* nibble_attach_backward(const at::Tensor* output, const at::Tensor* c
     return nullptr;
   }
 }
+
+void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAllocator(), 1); }
 
 void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }
 

@@ -7,11 +7,17 @@ use tch::kind::Element;
 use tch::{Device, Tensor};
 
 unsafe extern "C" {
+    safe fn nibble_use_plain_allocator();
     fn nibble_parallel_for(count: i64, closure: *const c_void, task: unsafe extern "C" fn(*const c_void, i64, i64));
 }
 
 /// Below this many elements, waking the other threads costs more than it saves.
 const PARALLEL_THRESHOLD: usize = 1 << 15;
+
+/// Keeps the heap from fragmenting. Call it before the first tensor is made.
+pub fn use_plain_allocator() {
+    nibble_use_plain_allocator();
+}
 
 /// The elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.
 pub fn values<T: Element>(tensor: &Tensor) -> &[T] {

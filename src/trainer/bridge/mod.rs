@@ -6,7 +6,7 @@ mod memory;
 mod system;
 
 pub use autograd::{grad_enabled, with_backward};
-pub use memory::{filled, filled_in_parallel, values};
+pub use memory::{filled, filled_in_parallel, use_plain_allocator, values};
 pub use system::{describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_version};
 
 #[link(name = "nibble_bridge", kind = "static")]
