@@ -1,17 +1,24 @@
 //! What Nibble can train: the legal combinations, and the models that the form suggests.
 
-use crate::params::QuantMethod;
+use crate::params::{QuantMethod, Task};
 
 /// Each quantizer with the widths that it takes.
-pub const QUANTIZERS: &[(QuantMethod, &[u8])] = &[(QuantMethod::Bnb, &[4, 8]), (QuantMethod::Hqq, &[1, 2, 3, 4, 8])];
-
-pub const QUICK_START_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const QUANTIZERS: &[(QuantMethod, &[u8])] =
+    &[(QuantMethod::Bnb, &[4, 8]), (QuantMethod::Hqq, &[1, 2, 3, 4, 8]), (QuantMethod::Slb, &[1, 2, 4])];
 
 /// The first few of the suggestions get a button each.
 pub const FEATURED_MODELS: usize = 4;
 
-pub const SUGGESTED_MODELS: &[&str] = &[
-    QUICK_START_MODEL,
+/// The first is the quick start's.
+pub fn suggested_models(task: Task) -> &'static [&'static str] {
+    if task.reads_images() { IMAGE_MODELS } else { LANGUAGE_MODELS }
+}
+
+const IMAGE_MODELS: &[&str] =
+    &["resnet20", "timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224", "lenet5", "vgg-small"];
+
+const LANGUAGE_MODELS: &[&str] = &[
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
     "Qwen/Qwen3-0.6B",
     "Qwen/Qwen3-8B",
     "meta-llama/Llama-3.2-3B-Instruct",

@@ -2,8 +2,7 @@
 
 const form = document.getElementById("job");
 const lead = document.getElementById("lead");
-const hasSample = () => form.elements.data_path.value.trim() === form.dataset.sample;
-let hadSample = hasSample();
+let previews = 0;
 
 function valueOf(control) {
   return control.type === "checkbox" ? String(control.checked) : control.value.trim();
@@ -39,21 +38,32 @@ function offerMethodsForBits() {
   if (method.selectedOptions[0].disabled) method.value = [...method.options].find((option) => !option.disabled).value;
 }
 
-// The sample's settings come and go with the sample, unless they were edited.
-function followSample() {
-  lead.textContent = hasSample() ? lead.dataset.sample : lead.dataset.own;
-  if (hasSample() === hadSample) return;
-  for (const [name, forSample] of Object.entries(JSON.parse(form.dataset.sampleSettings))) {
-    const input = form.elements[name];
-    const { usual } = input.closest(".field").dataset;
-    const [from, to] = hadSample ? [forSample, usual] : [usual, forSample];
-    if (Number(input.value) === Number(from)) input.value = to;
+// The server knows what the untouched fields should hold for the choices made, and draws the schedule.
+async function preview() {
+  const turn = ++previews;
+  const body = new URLSearchParams(new FormData(form));
+  const reply = await fetch(`/jobs/preview?lang=${document.documentElement.lang}`, { method: "POST", body });
+  const { values, usual, memo, lead: text, plot } = await reply.json();
+  if (turn !== previews || !reply.ok) return;
+  for (const field of form.querySelectorAll(".field")) {
+    const control = field.querySelector("[name]");
+    const { name } = control;
+    if (control.type === "checkbox") continue;
+    if (values[name] !== body.get(name) && control.value === body.get(name)) control.value = values[name];
+    if ("usual" in field.dataset) field.dataset.usual = usual[name];
   }
-  hadSample = hasSample();
+  form.elements.form_prefill.value = memo;
+  lead.textContent = text;
+  document.getElementById("plot").innerHTML = plot;
+  redraw();
 }
 
 function refresh() {
-  followSample();
+  redraw();
+  preview().catch(() => {}); // The submission itself makes the same changes.
+}
+
+function redraw() {
   hideIdleFields();
   markChanges();
   for (const chip of form.querySelectorAll("[data-fill]")) {
@@ -100,12 +110,10 @@ picker.addEventListener("change", () => {
 });
 
 form.addEventListener("submit", ({ submitter }) => {
+  previews++;
   if (!submitter?.classList.contains("language")) lead.textContent = lead.dataset.busy;
 });
 
 // Also after going back, when the browser has put the old values in.
-addEventListener("pageshow", () => {
-  hadSample = hasSample();
-  refresh();
-});
+addEventListener("pageshow", refresh);
 form.querySelector("[aria-invalid]")?.focus();

@@ -4,6 +4,7 @@
 
 group-job = General
 group-quantization = Quantization
+group-slb = SLB search
 group-data = Data
 group-tuning = Tuning
 group-training = Training
@@ -22,20 +23,21 @@ param-task = Task
     .help = What the model is to learn.
     .choice-llm-sft = Chat and instruction tuning (SFT)
     .choice-llm-pretrain = Continued pretraining on plain text
+    .choice-image-classification = Image classification
 param-model = Model
-    .help = Any Hub id or local folder of the Llama, Mistral, Qwen2, Qwen3 or GPT-2 family.
+    .help = A Hub id or a folder. Text: Llama, Mistral, Qwen2, Qwen3, GPT-2. Images: ResNet, ViT, or the built-in lenet5, resnet20 and vgg-small.
 param-model_revision = Model revision
     .help = A branch, tag or commit on the Hub.
     .absent = main
 param-seed = Random seed
-    .help = Fixes the order of rows, the adapter's start, dropout and sampling.
+    .help = Fixes the order of rows, new weights, augmentation, dropout and sampling.
 param-backend = Backend
     .help = Where the job runs.
 
 ## Quantization
 
 param-quant_bits = Bits
-    .help = Bits for each frozen weight. Fewer take less memory and lose more quality.
+    .help = Bits for each weight. Fewer make a smaller model and lose more quality.
     .choice-0 = No quantization
     .choice-1 = 1 bit
     .choice-2 = 2 bits
@@ -43,9 +45,10 @@ param-quant_bits = Bits
     .choice-4 = 4 bits
     .choice-8 = 8 bits
 param-quant_method = Method
-    .help = bnb takes 4 or 8 bits, and is the default; hqq takes every width.
+    .help = bnb (4, 8 bits; the default) and hqq (any) freeze the weights under LoRA. slb (1, 2, 4) trains an image model's own.
     .choice-bnb = bnb (bitsandbytes)
     .choice-hqq = hqq (half-quadratic)
+    .choice-slb = slb (searched low-bit weights)
 param-bnb_4bit_compute_dtype = Compute dtype
     .help = The precision that 4-bit weights are multiplied in.
     .absent = The fastest on the device
@@ -60,21 +63,50 @@ param-llm_int8_threshold = Outlier threshold
 param-hqq_group_size = Group size
     .help = Weights that share a scale. Smaller groups are more exact and take more memory.
 param-quant_skip_modules = Layers left in float
-    .help = Names such as down_proj or model.layers.0. Keep lm_head in the list to spare the output head.
+    .help = Names such as down_proj or layer1. Keep lm_head in the list to spare a language model's head; a classifier is always float.
+
+## SLB
+
+param-slb_recipe = Recipe
+    .help = tuned adds channel scales and a float first layer, and fits the schedule to the run. classic is the reference's method.
+    .choice-tuned = Tuned
+    .choice-classic = Classic
+param-t_start_val = Starting temperature
+    .help = The higher it is, the more each weight keeps to one level.
+param-t_factor = Temperature factor
+    .help = The temperature is multiplied by this in each epoch.
+    .absent = From the run's length
+param-t_start_time = Start of the rise
+    .help = The share of the run after which the temperature rises.
+param-t_end_time = End of the search
+    .help = The share of the run after which the weights are hard, and only the float layers learn.
+param-has_trained_epoch = Epochs already trained
+    .help = Skips this many epochs of every schedule, to carry on from init_from.
+param-enable_bn_calibration = BatchNorm calibration
+    .help = Measures BatchNorm's statistics again with hard weights before each validation.
+param-enable_act_quant = Quantize activations
+    .help = Also rounds each searched layer's input and output to 8 bits.
+param-act_quant_delay = Activation delay
+    .help = Steps before activations are rounded.
+    .absent = Half the run, at most 900
+param-act_quant_bits = Activation bits
+    .help = The width that enable_act_quant rounds to.
+param-quant_dtype = SLB data types
+    .help = Activations, then weights, as in int8,int1. It stands for quant_method slb and that quant_bits.
 
 ## Data
 
 param-data_path = Data
-    .help = JSON, JSONL, CSV or text; or a folder with train, valid and test files.
+    .help = JSON, JSONL, CSV or text, or a folder of train, valid and test files. Images: a folder or a zip with a folder for each class.
 param-valid_path = Validation data
     .help = Rows that are scored but never trained on.
     .absent = Taken from the data
 param-valid_ratio = Validation share
     .help = Held out when there is no validation data; 0 for none.
 param-train_split = Training part
-    .help = In a data folder, the name of the file to train on.
+    .help = In a data folder or zip, the name of the part to train on.
 param-valid_split = Validation part
-    .help = In a data folder, the name of the file to validate on.
+    .help = In a data folder or zip, the name of the part to validate on.
     .absent = valid, validation, val or dev
 param-split = Final evaluation
     .help = The part scored before and after training.
@@ -83,8 +115,17 @@ param-split = Final evaluation
     .choice-test = Test rows, or else validation
     .choice-all = All rows
 param-max_train_rows = Row limit
-    .help = Uses only the first rows of the data.
+    .help = Uses only the first rows of the data, or a seeded draw of the images.
     .absent = All
+param-image_size = Image size
+    .help = The side, in pixels, of the square that each image is scaled and cut to.
+    .absent = The model's own
+param-augment = Augmentation
+    .help = Random changes to training images. Leave out the flip where left and right matter, as in digits.
+    .choice-crop-flip = Crop and flip
+    .choice-crop = Crop
+    .choice-flip = Flip
+    .choice-none = None
 param-max_length = Maximum length
     .help = The most tokens in a row, prompt included.
 param-truncation = Longer rows
@@ -114,7 +155,7 @@ param-chat_template = Chat template
 ## Tuning
 
 param-tuner = Tuning method
-    .help = Full tuning trains every weight, and takes no quantization.
+    .help = Full tuning trains every weight, in float or by slb.
     .choice-lora = LoRA adapter
     .choice-full = Full
 param-lora_rank = LoRA rank
@@ -209,8 +250,8 @@ param-valid_batch_size = Validation batch size
     .absent = As in training
 param-total_samples = Validation row limit
     .help = An evaluation scores at most this many rows.
-param-num_samples = Sample answers
-    .help = Answers to one validation prompt, before and after; 0 for none.
+param-num_samples = Samples shown
+    .help = Answers to one validation prompt, or images with their predictions; 0 for none.
 param-max_new_tokens = Answer length
     .help = The most tokens in a sample answer.
 

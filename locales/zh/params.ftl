@@ -4,6 +4,7 @@
 
 group-job = 常规设置
 group-quantization = 量化参数设置
+group-slb = SLB 搜索
 group-data = 数据设置
 group-tuning = 微调设置
 group-training = 训练参数
@@ -22,20 +23,21 @@ param-task = 任务类型
     .help = 希望模型学什么。
     .choice-llm-sft = 指令微调（SFT）
     .choice-llm-pretrain = 继续预训练（纯文本）
+    .choice-image-classification = 图像分类
 param-model = 模型
-    .help = Hub 模型 ID 或本地目录，支持 Llama、Mistral、Qwen2、Qwen3、GPT-2 架构。
+    .help = Hub ID 或本地目录。文本：Llama、Mistral、Qwen2、Qwen3、GPT-2；图像：ResNet、ViT，或内置的 lenet5、resnet20、vgg-small。
 param-model_revision = 模型版本
     .help = Hub 上的分支、标签或 commit。
     .absent = main
 param-seed = 随机种子
-    .help = 决定数据顺序、适配器初始化、dropout 和采样。
+    .help = 决定数据顺序、新权重的初始化、数据增强、dropout 和采样。
 param-backend = 运行后端
     .help = 任务在哪里运行。
 
 ## 量化
 
 param-quant_bits = 量化bit数
-    .help = 每个冻结权重占用的位数。越低越省显存，精度损失也越大。
+    .help = 每个权重的位数。位数越少，模型越小，精度损失越大。
     .choice-0 = 不量化
     .choice-1 = 1 bit
     .choice-2 = 2 bit
@@ -43,9 +45,10 @@ param-quant_bits = 量化bit数
     .choice-4 = 4 bit
     .choice-8 = 8 bit
 param-quant_method = 量化方式
-    .help = bnb 支持 4 和 8 bit，是默认方式；hqq 支持所有 bit 数。
+    .help = bnb（4、8 bit，默认）和 hqq（任意位宽）冻结权重并训练 LoRA；slb（1、2、4 bit）直接训练图像模型的低比特权重。
     .choice-bnb = bnb（bitsandbytes）
     .choice-hqq = hqq（半二次量化）
+    .choice-slb = slb（低比特权重搜索）
 param-bnb_4bit_compute_dtype = 计算精度
     .help = 4 bit 权重反量化后参与计算的精度。
     .absent = 自动（设备上最快的）
@@ -60,21 +63,50 @@ param-llm_int8_threshold = 离群值阈值
 param-hqq_group_size = 分组大小
     .help = 共用一组量化参数的权重个数。越小越精确，也越占显存。
 param-quant_skip_modules = 不量化的层
-    .help = 如 down_proj 或 model.layers.0。列表中保留 lm_head，输出层才不会被量化。
+    .help = 层名，如 down_proj 或 layer1。保留 lm_head 则不量化语言模型的输出头；分类头始终为浮点。
+
+## SLB
+
+param-slb_recipe = 训练方案
+    .help = tuned 增加逐通道缩放、首层保持浮点，并按训练长度自动安排升温；classic 为参考实现的原始方法。
+    .choice-tuned = 调优（tuned）
+    .choice-classic = 经典（classic）
+param-t_start_val = 初始温度
+    .help = 温度越高，每个权重越集中于一个量化值。
+param-t_factor = 温度系数
+    .help = 温度每个 epoch 乘以该值。
+    .absent = 按训练长度推算
+param-t_start_time = 开始升温时间
+    .help = 训练进度达到该比例后开始升温。
+param-t_end_time = 结束搜索时间
+    .help = 训练进度达到该比例后权重固定，只有浮点层继续学习。
+param-has_trained_epoch = 已训练轮数
+    .help = 各项调度跳过这么多个 epoch，用于接着 init_from 继续训练。
+param-enable_bn_calibration = BN 层校准
+    .help = 每次验证前，用离散权重重新估计 BatchNorm 的统计量。
+param-enable_act_quant = 激活量化
+    .help = 将每个被量化层的输入和输出也量化到 8 bit。
+param-act_quant_delay = 激活量化延迟
+    .help = 训练多少步之后开始量化激活。
+    .absent = 总步数的一半，至多 900
+param-act_quant_bits = 激活位数
+    .help = enable_act_quant 使用的位宽。
+param-quant_dtype = SLB 数据类型
+    .help = 依次为激活和权重，如 int8,int1。等价于 quant_method 取 slb 并设置相应的 quant_bits。
 
 ## 数据
 
 param-data_path = 训练数据
-    .help = JSON、JSONL、CSV 或纯文本文件，也可以是含 train、valid、test 文件的目录。
+    .help = JSON、JSONL、CSV、纯文本，或含 train、valid、test 文件的目录。图像：每类一个子目录的目录或 zip。
 param-valid_path = 验证数据
     .help = 只用于评估、不参与训练的数据。
     .absent = 从训练数据中划分
 param-valid_ratio = 验证集比例
     .help = 没有验证数据时按此比例划分，0 表示不划分。
 param-train_split = 训练集名称
-    .help = 数据为目录时，用于训练的文件名。
+    .help = 数据目录或 zip 中用于训练的那一部分的名称。
 param-valid_split = 验证集名称
-    .help = 数据为目录时，用于验证的文件名。
+    .help = 数据目录或 zip 中用于验证的那一部分的名称。
     .absent = valid、validation、val 或 dev
 param-split = 最终评估集
     .help = 训练前后各评估一次的数据。
@@ -83,8 +115,17 @@ param-split = 最终评估集
     .choice-test = 测试集（没有则用验证集）
     .choice-all = 全部数据
 param-max_train_rows = 最大样本数
-    .help = 只取训练数据的前若干条。
+    .help = 只用数据的前若干行；图像则按随机种子抽取。
     .absent = 全部
+param-image_size = 图像尺寸
+    .help = 每张图片缩放并裁剪成的正方形边长（像素）。
+    .absent = 沿用模型设置
+param-augment = 数据增强
+    .help = 对训练图片做随机变换。数字、文字等区分左右的数据不要翻转。
+    .choice-crop-flip = 随机裁剪和翻转
+    .choice-crop = 随机裁剪
+    .choice-flip = 随机翻转
+    .choice-none = 不增强
 param-max_length = 最大长度
     .help = 单条样本的 token 上限，含提示词。
 param-truncation = 超长样本处理
@@ -114,7 +155,7 @@ param-chat_template = 对话模板
 ## 微调
 
 param-tuner = 微调方式
-    .help = 全参数微调会训练所有权重，不能同时量化。
+    .help = 全量微调训练全部权重，可用浮点或 slb。
     .choice-lora = LoRA
     .choice-full = 全参数
 param-lora_rank = LoRA 秩
@@ -209,8 +250,8 @@ param-valid_batch_size = 验证批大小
     .absent = 与训练相同
 param-total_samples = 评估样本上限
     .help = 每次评估最多使用的样本数。
-param-num_samples = 采样条数
-    .help = 训练前后对同一条验证问题生成几条回答，0 表示不生成。
+param-num_samples = 展示样例数
+    .help = 对一条验证提示生成的回答数，或展示预测结果的图片数；0 为不展示。
 param-max_new_tokens = 最大生成长度
     .help = 每条回答最多生成的 token 数。
 

@@ -6,7 +6,6 @@ mod part;
 use crate::dataset::{Dataset, Source, Sources};
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
-use crate::msg;
 use crate::params::{Params, Split};
 use crate::tokenizer::{Encoder, Tokenized};
 use filling::Filling;
@@ -26,15 +25,8 @@ pub struct Corpus {
 impl Corpus {
     /// The part that the final evaluation scores, and its rows.
     pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
-        let (train, valid, test) = (Some(&self.train), self.valid.as_ref(), self.test.as_ref());
-        let (split, parts) = match params.data.split {
-            Split::Train => (Split::Train, vec![train]),
-            Split::Test if test.is_some() => (Split::Test, vec![test]),
-            Split::Test | Split::Val => (Split::Val, vec![valid]),
-            Split::All => (Split::All, vec![test, valid, train]),
-        };
-        let rows = parts.into_iter().flatten().flat_map(|part| &part.rows);
-        (split, rows.take(params.evaluation.total_samples as usize).collect())
+        let [valid, test] = [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
+        params.scored(&self.train.rows, valid, test)
     }
 }
 
@@ -50,7 +42,7 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Corpus, Fault> {
-        let Params { data, evaluation, training, job, .. } = self.params;
+        let params @ Params { data, evaluation, job, .. } = self.params;
         let sources = Sources::find(data)?;
         let mut warnings = Vec::new();
         let mut train = self.read_part(sources.train, data.max_train_rows, &mut warnings)?;
@@ -62,18 +54,11 @@ impl Reader<'_> {
         };
         let valid = match sources.valid {
             Some(source) => Some(read_scored(source)?),
-            None => train.hold_out(data.valid_ratio, at_most, job.seed),
+            None => train.hold_out(params.held_out(train.count()), job.seed),
         };
-        let test =
-            sources.test.filter(|_| matches!(data.split, Split::Test | Split::All)).map(read_scored).transpose()?;
+        let test = sources.test.filter(|_| data.split.wants_test()).map(read_scored).transpose()?;
 
-        if self.params.steps_per_epoch(train.count()) == 0 {
-            return Err(msg!("data-drop-last-leaves-none", rows = train.count(), batch = training.rows_per_step()))
-                .at("drop_last");
-        }
-        if training.early_stopping_patience.is_some() && valid.is_none() {
-            return Err(msg!("early-stopping-needs-validation")).at("early_stopping_patience");
-        }
+        params.check_rows(train.count(), valid.is_some())?;
         Ok(Corpus { train, valid, test, warnings })
     }
 

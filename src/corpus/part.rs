@@ -29,10 +29,8 @@ impl Part {
         row.and_then(|row| row.content).at(self.source.field)
     }
 
-    /// Moves a seeded draw of rows into a part of their own, always leaving one to train on.
-    pub(super) fn hold_out(&mut self, ratio: f64, at_most: usize, seed: u32) -> Option<Part> {
-        // Without the margin, 0.07 of 100 rows would round up to 8.
-        let count = ((self.count() as f64 * ratio - 1e-9).ceil() as usize).min(at_most).min(self.count() - 1);
+    /// Moves a seeded draw of rows into a part of their own.
+    pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<Part> {
         let drawn = count.min(self.rows.len() - 1);
         let mut held = vec![false; self.rows.len()];
         for &index in &random::permutation(held.len(), random::stream(seed.into(), "hold-out", 0))[..drawn] {

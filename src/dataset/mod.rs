@@ -17,7 +17,7 @@ use crate::params::{Params, Task};
 pub use columns::Mapping;
 pub use encoding::read_text;
 pub use example::{Chat, Example, Role, Turn};
-pub use source::{SAMPLE, Source, Sources};
+pub use source::{SAMPLE, Source, Sources, VALID_NAMES};
 
 /// How many rows the columns are detected from.
 const ROWS_FOR_DETECTION: usize = 100;

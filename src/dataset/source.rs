@@ -16,6 +16,9 @@ pub const SAMPLE: &str = "sample:intro";
 const SAMPLE_TRAIN: &str = include_str!("../../samples/intro-train.jsonl");
 const SAMPLE_VALID: &str = include_str!("../../samples/intro-valid.jsonl");
 
+/// What a validation part is usually called.
+pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev"];
+
 #[derive(Clone, Debug)]
 enum Place {
     File(PathBuf),
@@ -54,7 +57,7 @@ impl Sources {
         let valid = match (given_valid?, &data.valid_split) {
             (Some(given), _) => Some(given),
             (None, Some(name)) => Some(named(name, "valid_split")?),
-            (None, None) => part(&folder, &["valid", "validation", "val", "dev"]).at("data_path")?,
+            (None, None) => part(&folder, VALID_NAMES).at("data_path")?,
         };
         Ok(Sources { train, valid, test: part(&folder, &["test"]).at("data_path")? })
     }
@@ -66,7 +69,7 @@ impl Sources {
     /// Makes the paths mean the same to a trainer that starts in another folder.
     pub fn anchor(data: &mut Data) {
         for path in [Some(&mut data.data_path), data.valid_path.as_mut()].into_iter().flatten() {
-            if path != SAMPLE && !path.is_empty() {
+            if path != SAMPLE && path != crate::images::SAMPLE && !path.is_empty() {
                 *path = absolute(path).display().to_string();
             }
         }
@@ -102,6 +105,8 @@ impl Source {
         let path = absolute(typed);
         if typed == SAMPLE {
             Ok(Source { field, place: Place::BuiltIn(sample) })
+        } else if typed == crate::images::SAMPLE {
+            Err(msg!("sample-other-task", sample = SAMPLE)).at(field)
         } else if path.is_file() {
             Ok(Source { field, place: Place::File(path) })
         } else if path.exists() {

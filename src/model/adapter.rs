@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{DecoderConfig, TensorFile};
+use super::TensorFile;
 use crate::files::unreadable;
 use crate::i18n::{Message, list};
 use crate::msg;
@@ -40,7 +40,9 @@ impl Adapter {
         }
         let config: Value =
             serde_json::from_str(&crate::dataset::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
-        let is_set = |name: &&&str| !["null", "false", "{}", "[]"].contains(&&*config[**name].to_string());
+        // An image classifier's head is the one module that is kept whole beside the adapter.
+        let idle = ["null", "false", "{}", "[]", r#"["classifier"]"#];
+        let is_set = |name: &&&str| !idle.contains(&&*config[**name].to_string());
         match UNSUPPORTED.iter().find(is_set) {
             Some(name) => Err(msg!("adapter-unsupported", name = *name)),
             None if config["peft_type"] != "LORA" => Err(msg!("adapter-unsupported", name = "peft_type")),
@@ -55,12 +57,12 @@ impl Adapter {
         self.config["base_model_name_or_path"].as_str()
     }
 
+    /// `paths` are the model's linear layers.
     /// Refuses settings under which the job would not start out as this adapter, and names the ones that would.
-    pub fn check_fits(&self, tuning: &Tuning, model: &DecoderConfig) -> Result<(), Message> {
+    pub fn check_fits(&self, tuning: &Tuning, paths: &[String]) -> Result<(), Message> {
         let names = TensorFile::open(&self.folder.join(ADAPTER_WEIGHTS))?.names();
         let theirs: BTreeSet<&str> =
             names.iter().filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight")).collect();
-        let paths = model.linear_paths();
         if let Some(foreign) = theirs.iter().find(|theirs| !paths.iter().any(|path| path == *theirs)) {
             return Err(msg!("adapter-other-model", name = *foreign));
         }

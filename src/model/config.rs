@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::ModelSource;
+use super::setting::{size, size_or, unsupported};
 use crate::i18n::{Message, list};
 use crate::msg;
 use crate::params::{QuantMethod, QuantType, Quantization};
@@ -54,19 +55,6 @@ pub struct DecoderConfig {
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
     pub stored_quantization: Option<Quantization>,
-}
-
-fn unsupported(name: &str, value: &Value) -> Message {
-    msg!("model-setting-unsupported", name = name, value = crate::i18n::excerpt(&value.to_string()))
-}
-
-/// A dimension: positive, and small enough that products of two cannot overflow.
-fn size(config: &Value, name: &str) -> Result<i64, Message> {
-    config[name].as_i64().filter(|size| (1..1 << 31).contains(size)).ok_or_else(|| unsupported(name, &config[name]))
-}
-
-fn size_or(config: &Value, name: &str, default: i64) -> Result<i64, Message> {
-    if config[name].is_null() { Ok(default) } else { size(config, name) }
 }
 
 impl DecoderConfig {

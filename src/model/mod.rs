@@ -3,6 +3,7 @@
 mod adapter;
 mod config;
 mod head_rows;
+pub(crate) mod setting;
 mod source;
 mod tensor_file;
 

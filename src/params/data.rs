@@ -1,5 +1,6 @@
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
 choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });
+choice!(Augment { CropFlip = "crop-flip", Crop = "crop", Flip = "flip", None = "none" });
 
 group! {
     Data {
@@ -17,13 +18,19 @@ group! {
         split: Split = Split::Test,
         #[schemars(range(min = 1))]
         max_train_rows: Option<u32> = None,
-        #[schemars(range(min = 2, max = 1_048_576))]
+        #[schemars(range(min = 8, max = 2048), extend("x-when" = {"task": ["image-classification"]}))]
+        image_size: Option<u32> = None,
+        #[schemars(extend("x-list" = true, "x-when" = {"task": ["image-classification"]}, "x-synonyms" = {
+            "true": "crop-flip", "crop,flip": "crop-flip", "flip,crop": "crop-flip", "false": "none",
+        }))]
+        augment: Augment = Augment::CropFlip,
+        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
         max_length: u32 = 1024,
         #[schemars(extend("x-when" = {"task": ["llm-sft"]}))]
         truncation: Truncation = Truncation::Right,
         #[schemars(length(max = 200), extend("x-when" = {"task": ["llm-sft"]}))]
         prompt_text_column: Option<String> = None,
-        #[schemars(length(max = 200))]
+        #[schemars(length(max = 200), extend("x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
         text_column: Option<String> = None,
         #[schemars(range(max = 64), extend("x-may-change-on-resume" = true))]
         num_workers: u32 = 0,
@@ -33,5 +40,11 @@ group! {
         system_prompt: Option<String> = None,
         #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = {"task": ["llm-sft"]}))]
         chat_template: Option<String> = None,
+    }
+}
+
+impl Split {
+    pub fn wants_test(self) -> bool {
+        matches!(self, Split::Test | Split::All)
     }
 }

@@ -47,6 +47,9 @@ pub struct Field {
     /// Values known from other tools, each with the key of the message that says why it is refused.
     #[serde(rename = "x-refused")]
     pub refused: BTreeMap<String, String>,
+    /// Other spellings of its choices.
+    #[serde(rename = "x-synonyms")]
+    pub synonyms: BTreeMap<String, String>,
     #[serde(rename = "x-required")]
     pub required: bool,
     /// Free text, kept exactly as typed.
@@ -148,7 +151,10 @@ impl Field {
             FieldKind::Text if self.multiline => Value::from(typed.replace("\r\n", "\n")),
             FieldKind::Text if text.contains(char::is_control) => return Err(msg!("value-has-control")),
             FieldKind::Text if self.choices.is_empty() => Value::from(text),
-            FieldKind::Text => Value::from(text.to_lowercase()),
+            FieldKind::Text => {
+                let choice = text.to_lowercase();
+                Value::from(self.synonyms.get(&choice.replace(' ', "")).unwrap_or(&choice).as_str())
+            }
         };
         if let Some(key) = self.refused.get(&plain(&value)) {
             return Err(msg!(key, value = text));

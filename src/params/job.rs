@@ -1,4 +1,4 @@
-choice!(Task { LlmSft = "llm-sft", LlmPretrain = "llm-pretrain" });
+choice!(Task { LlmSft = "llm-sft", LlmPretrain = "llm-pretrain", ImageClassification = "image-classification" });
 choice!(Backend { Local = "local" });
 
 group! {
@@ -14,5 +14,11 @@ group! {
         seed: u32 = 42,
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         backend: Backend = Backend::Local,
+    }
+}
+
+impl Task {
+    pub fn reads_images(self) -> bool {
+        self == Task::ImageClassification
     }
 }

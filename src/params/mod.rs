@@ -40,6 +40,7 @@ macro_rules! choice {
 }
 
 mod data;
+mod defaults;
 mod device;
 mod ema;
 mod evaluation;
@@ -48,6 +49,7 @@ mod job;
 mod logging;
 mod quantization;
 mod request;
+mod slb;
 mod tokenizer;
 mod training;
 mod tuning;
@@ -55,7 +57,10 @@ mod tuning;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use data::{Data, Split, Truncation};
+use crate::fault::{AtField, Fault};
+use crate::msg;
+pub use data::{Augment, Data, Split, Truncation};
+pub use defaults::defaults_for;
 pub use device::{Device, DeviceChoice, MixedPrecision};
 pub use ema::Ema;
 pub use evaluation::Evaluation;
@@ -64,6 +69,7 @@ pub use job::{Job, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
 pub use request::{Request, unknown_parameter};
+pub use slb::{Recipe, Slb};
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Training};
 pub use tuning::{Tuner, Tuning};
@@ -93,6 +99,7 @@ macro_rules! params {
 params! {
     job: Job,
     quantization: Quantization,
+    slb: Slb,
     data: Data,
     tuning: Tuning,
     training: Training,
@@ -139,7 +146,48 @@ impl Params {
     /// `max_steps` replaces `epochs`, as it does in transformers.
     pub fn total_steps(&self, train_rows: usize) -> u64 {
         let by_epochs = self.steps_per_epoch(train_rows) * u64::from(self.training.epochs);
-        self.training.max_steps.map_or(by_epochs, u64::from)
+        self.training.max_steps.map_or(by_epochs.saturating_sub(self.earlier_steps(train_rows)), u64::from)
+    }
+
+    /// The steps that `has_trained_epoch` stands for. The schedules count them; this run does not take them.
+    pub fn earlier_steps(&self, train_rows: usize) -> u64 {
+        let epochs = if self.quantization.is_slb() { self.slb.has_trained_epoch } else { 0 };
+        self.steps_per_epoch(train_rows) * u64::from(epochs)
+    }
+
+    /// Refuses a number of rows that these settings cannot train on.
+    pub fn check_rows(&self, train_rows: usize, has_validation: bool) -> Result<(), Fault> {
+        if self.steps_per_epoch(train_rows) == 0 {
+            let batch = self.training.rows_per_step();
+            return Err(msg!("data-drop-last-leaves-none", rows = train_rows, batch = batch)).at("drop_last");
+        }
+        if self.training.early_stopping_patience.is_some() && !has_validation {
+            return Err(msg!("early-stopping-needs-validation")).at("early_stopping_patience");
+        }
+        Ok(())
+    }
+
+    /// How many of these rows are held out for validation. One is always left to train on.
+    pub fn held_out(&self, rows: usize) -> usize {
+        // Without the margin, 0.07 of 100 rows would round up to 8.
+        let share = (rows as f64 * self.data.valid_ratio - 1e-9).ceil() as usize;
+        share.min(self.evaluation.total_samples as usize).min(rows - 1)
+    }
+
+    /// The part that the final evaluation scores, and its rows.
+    pub fn scored<'a, Row>(
+        &self,
+        train: &'a [Row],
+        valid: Option<&'a [Row]>,
+        test: Option<&'a [Row]>,
+    ) -> (Split, Vec<&'a Row>) {
+        let (split, parts) = match self.data.split {
+            Split::Train => (Split::Train, vec![Some(train)]),
+            Split::Test if test.is_some() => (Split::Test, vec![test]),
+            Split::Test | Split::Val => (Split::Val, vec![valid]),
+            Split::All => (Split::All, vec![test, valid, Some(train)]),
+        };
+        (split, parts.into_iter().flatten().flatten().take(self.evaluation.total_samples as usize).collect())
     }
 
     /// The differences that would make a resumed run another run.

@@ -3,7 +3,7 @@ use crate::catalog::{QUANTIZERS, valid_quantizers};
 use crate::fault::Findings;
 use crate::msg;
 
-choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq" });
+choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq", Slb = "slb" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
 choice!(ComputeDtype { Float32 = "float32", Bfloat16 = "bfloat16", Float16 = "float16" });
 
@@ -35,7 +35,11 @@ impl Quantization {
         self.quant_method == Some(QuantMethod::Bnb) && self.quant_bits == bits
     }
 
-    /// Whether the linear layer at `path` is left in float.
+    pub fn is_slb(&self) -> bool {
+        self.quant_method == Some(QuantMethod::Slb)
+    }
+
+    /// Whether the layer at `path` is left in float.
     pub fn skips(&self, path: &str) -> bool {
         entries(&self.quant_skip_modules).any(|entry| covers_module(entry, path))
     }

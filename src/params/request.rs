@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{GROUPS, Params, Values, field, fields};
+use super::{GROUPS, Params, Values, defaults_for, field, fields, slb};
 use crate::fault::Findings;
 use crate::i18n::{Message, excerpt};
 use crate::msg;
@@ -61,11 +61,19 @@ impl Request {
                 findings.error(&field.name, msg!("param-required", name = &field.name));
             }
         }
-        let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
-        if params.quantization.quant_bits == 0 && inherited.iter().any(|name| name == "quant_method") {
-            params.quantization.quant_method = None;
-        }
-        params.quantization.settle(&mut findings);
+        let settled = |values: Values, findings: &mut Findings| {
+            let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
+            if params.quantization.quant_bits == 0 && inherited.iter().any(|name| name == "quant_method") {
+                params.quantization.quant_method = None;
+            }
+            slb::apply_quant_dtype(&mut params, findings);
+            params.quantization.settle(findings);
+            params
+        };
+        let mut with_defaults = defaults_for(&settled(values.clone(), &mut Findings::default()));
+        with_defaults.extend(values);
+        let mut params = settled(with_defaults, &mut findings);
+        slb::check(&params, &mut findings);
         params.tuning.check(&params.quantization, &mut findings);
         params.device.settle(&mut findings);
 

@@ -23,7 +23,7 @@ group! {
         #[schemars(range(min = 0))]
         weight_decay: f64 = 0.0,
         max_grad_norm: f64 = 1.0,
-        #[schemars(extend("x-may-change-on-resume" = true))]
+        #[schemars(extend("x-may-change-on-resume" = true, "x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
         gradient_checkpointing: Recompute = Recompute::Auto,
         #[schemars(range(min = 1))]
         early_stopping_patience: Option<u32> = None,

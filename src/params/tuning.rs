@@ -31,8 +31,12 @@ impl Tuning {
     }
 
     pub(super) fn check(&self, quantization: &Quantization, findings: &mut Findings) {
-        if self.tuner == Tuner::Full && quantization.quant_bits > 0 {
-            findings.error("tuner", msg!("tuner-full-quantized"));
+        match (self.tuner, quantization.is_slb()) {
+            (Tuner::Lora, true) => findings.error("tuner", msg!("slb-needs-full")),
+            (Tuner::Full, false) if quantization.quant_bits > 0 => {
+                findings.error("tuner", msg!("tuner-full-quantized"))
+            }
+            _ => {}
         }
     }
 }

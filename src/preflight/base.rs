@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use crate::fault::{AtField, Fault};
 use crate::files::absolute;
+use crate::i18n::Message;
 use crate::model::{Adapter, DecoderConfig, ModelSource, TensorFile};
 use crate::msg;
 use crate::params::Params;
+use crate::vision::is_built_in;
 
 pub struct Base {
     /// `model`; or, where `init_from` is a fully tuned model, that.
@@ -29,20 +31,33 @@ fn earlier_result(typed: &str) -> Result<PathBuf, Fault> {
         .at("init_from")
 }
 
+/// The adapter that `init_from` names, and the model with the parameter that names it.
+pub(super) fn starting_point(params: &Params) -> Result<(Option<Adapter>, String, &'static str), Fault> {
+    let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
+    let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
+    Ok(match earlier.filter(|_| adapter.is_none()) {
+        Some(tuned) => (adapter, tuned.display().to_string(), "init_from"),
+        None => (adapter, params.job.model.clone(), "model"),
+    })
+}
+
+/// Their names. Those on disk are checked for damage.
+pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message> {
+    let names = source.weight_files()?;
+    for path in names.iter().filter_map(|name| source.on_disk(name)) {
+        TensorFile::open(&path)?;
+    }
+    Ok(names)
+}
+
 impl Base {
     pub fn open(params: &Params) -> Result<Base, Fault> {
-        let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
-        let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
-        let (name, field) = match earlier.filter(|_| adapter.is_none()) {
-            Some(tuned) => (tuned.display().to_string(), "init_from"),
-            None => (params.job.model.clone(), "model"),
-        };
+        let (adapter, name, field) = starting_point(params)?;
+        if is_built_in(&name) {
+            return Err(msg!("model-for-images", model = name)).at(field);
+        }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
         let config = DecoderConfig::load(&source).at(field)?;
-        let weight_files = source.weight_files().at(field)?;
-        for path in weight_files.iter().filter_map(|name| source.on_disk(name)) {
-            TensorFile::open(&path).at(field)?;
-        }
-        Ok(Base { source, config, weight_files, adapter })
+        Ok(Base { weight_files: weight_files(&source).at(field)?, source, config, adapter })
     }
 }

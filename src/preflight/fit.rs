@@ -3,17 +3,22 @@
 use super::Base;
 use crate::fault::{AtField, Findings};
 use crate::i18n::list;
+use crate::model::Adapter;
 use crate::msg;
 use crate::params::{Params, Quantization, Tuner, covers_module, entries};
 
+/// Holds the job to the adapter that it starts from. `linear_paths` are the layers that an adapter could change.
+pub fn to_adapter(params: &Params, adapter: &Adapter, base: &str, linear_paths: &[String], findings: &mut Findings) {
+    findings.keep(adapter.check_fits(&params.tuning, linear_paths).at("init_from"));
+    if let Some(other) = adapter.base_model().filter(|&other| other != base) {
+        findings.warn("init_from", msg!("adapter-other-base", model = other));
+    }
+}
+
 pub fn to_model(params: &mut Params, base: &Base, findings: &mut Findings) {
+    let paths = base.config.linear_paths();
     match (&base.adapter, &params.tuning.init_from) {
-        (Some(adapter), _) => {
-            findings.keep(adapter.check_fits(&params.tuning, &base.config).at("init_from"));
-            if let Some(other) = adapter.base_model().filter(|&other| other != base.source.name) {
-                findings.warn("init_from", msg!("adapter-other-base", model = other));
-            }
-        }
+        (Some(adapter), _) => to_adapter(params, adapter, &base.source.name, &paths, findings),
         (None, Some(_)) if params.job.model != base.source.name => {
             findings.warn("init_from", msg!("init-replaces-model", path = &base.source.name));
         }
@@ -31,7 +36,7 @@ pub fn to_model(params: &mut Params, base: &Base, findings: &mut Findings) {
     if let Some(stored) = &base.config.stored_quantization {
         adopt_stored(params, stored, findings);
     }
-    check_module_lists(params, base, findings);
+    check_module_lists(params, &paths, "lm_head", &list(base.config.linear_names()), findings);
 }
 
 fn adopt_stored(params: &mut Params, stored: &Quantization, findings: &mut Findings) {
@@ -54,9 +59,9 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, findings: &mut Findi
     }
 }
 
-fn check_module_lists(params: &Params, base: &Base, findings: &mut Findings) {
-    let paths = base.config.linear_paths();
-    let unknown = |name: &str| msg!("module-unknown", name = name, known = list(base.config.linear_names()));
+/// `known` is what an error offers in place of a name that is not among `paths`.
+pub fn check_module_lists(params: &Params, paths: &[String], head: &str, known: &str, findings: &mut Findings) {
+    let unknown = |name: &str| msg!("module-unknown", name = name, known = known);
     if params.tuning.tuner == Tuner::Lora {
         let targets = &params.tuning.target_modules;
         let stray = entries(targets).find(|entry| !paths.iter().any(|path| crate::params::names_module(entry, path)));
@@ -64,7 +69,7 @@ fn check_module_lists(params: &Params, base: &Base, findings: &mut Findings) {
             findings.error("target_modules", unknown(name));
         }
     }
-    let is_known = |entry: &&str| *entry == "lm_head" || paths.iter().any(|path| covers_module(entry, path));
+    let is_known = |entry: &&str| *entry == head || paths.iter().any(|path| covers_module(entry, path));
     if let Some(name) = entries(&params.quantization.quant_skip_modules).find(|entry| !is_known(entry)) {
         findings.error("quant_skip_modules", unknown(name));
     }

@@ -2,6 +2,7 @@
 
 mod base;
 mod fit;
+mod vision;
 
 use std::path::Path;
 
@@ -14,6 +15,7 @@ use crate::params::{Data, Params, Request};
 use crate::run::Hardware;
 use crate::tokenizer::TokenizerGroup;
 pub use base::Base;
+pub use vision::VisionBase;
 
 /// Rows tokenized from each file. The rest are read, but their lengths are left to the trainer.
 const QUICK_CHECK_ROWS: usize = 1000;
@@ -33,17 +35,22 @@ pub fn check(request: Request, hardware: Option<&Hardware>) -> Result<Checked, F
     if let Some(hardware) = hardware {
         findings.keep(hardware.choose(&params.device));
     }
-    let base = if findings.has_error("model") { None } else { findings.keep(Base::open(&params)) };
-    if let Some(base) = &base {
-        fit::to_model(&mut params, base, &mut findings);
-    }
-    let corpus = read_data(&params, base.as_ref(), &mut findings);
-    let Some(corpus) = corpus.filter(|_| findings.errors.is_empty()) else { return Err(findings) };
-
-    let (train_rows, valid_rows) = (corpus.train.count(), corpus.valid.map_or(0, |part| part.count()));
-    findings.warnings.extend(corpus.warnings);
+    let check_task = if params.job.task.reads_images() { vision::check } else { check_text };
+    let rows = check_task(&mut params, &mut findings);
+    let Some((train_rows, valid_rows)) = rows.filter(|_| findings.errors.is_empty()) else { return Err(findings) };
     warn_of_idle_settings(&params, params.total_steps(train_rows), &mut findings);
     Ok(Checked { params, warnings: findings.warnings, train_rows, valid_rows })
+}
+
+/// The numbers of training and validation rows, unless something is wrong.
+fn check_text(params: &mut Params, findings: &mut Findings) -> Option<(usize, usize)> {
+    let base = if findings.has_error("model") { None } else { findings.keep(Base::open(params)) };
+    if let Some(base) = &base {
+        fit::to_model(params, base, findings);
+    }
+    let corpus = read_data(params, base.as_ref(), findings)?;
+    findings.warnings.extend(corpus.warnings);
+    Some((corpus.train.count(), corpus.valid.map_or(0, |part| part.count())))
 }
 
 /// Makes the paths mean the same to a trainer that starts in another folder.
@@ -76,8 +83,8 @@ fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings) -> O
 /// Those that only the files, the environment or the run's length show to have no effect.
 fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
     let (data, usual) = (&params.data, Data::default());
-    let in_folder = Path::new(&data.data_path).is_dir();
-    let is_local = |name: &str| Path::new(name).is_absolute();
+    let in_folder = Path::new(&data.data_path).is_dir() || params.job.task.reads_images();
+    let is_local = |name: &str| Path::new(name).is_absolute() || crate::vision::is_built_in(name);
     let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
     let idle = [
         ("train_split", !in_folder && data.train_split != usual.train_split, msg!("idle-without-folder")),

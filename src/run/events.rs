@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Metrics;
+use super::{Metrics, Speed};
 use crate::i18n::Message;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,11 +87,15 @@ pub struct Step {
     /// Before clipping. Null if it was not finite.
     pub grad_norm: Option<f64>,
     pub epoch: f64,
-    pub tokens_per_second: f64,
+    #[serde(flatten)]
+    pub speed: Speed,
     pub seconds_per_step: f64,
     /// What the next step's loss is multiplied by, in float16 training.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss_scale: Option<f64>,
+    /// SLB's, while the weights are soft.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
     /// Steps so far that changed no weight, because their loss or gradient was not finite.
     pub skipped_steps: u64,
 }

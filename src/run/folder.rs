@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Summary;
+use super::{Predictions, Summary};
 use crate::files::{self, unreadable, unwritable};
 use crate::i18n::Message;
 use crate::msg;
@@ -98,6 +98,14 @@ impl RunFolder {
     /// Only a finished run has one.
     pub fn read_summary(&self) -> Result<Option<Summary>, Message> {
         self.read("summary.json")
+    }
+
+    pub fn write_predictions(&self, predictions: &Predictions) -> io::Result<()> {
+        files::write_json(&self.0.join("predictions.json"), predictions)
+    }
+
+    pub fn read_predictions(&self) -> Result<Option<Predictions>, Message> {
+        self.read("predictions.json")
     }
 
     fn read<T: for<'de> Deserialize<'de>>(&self, name: &str) -> Result<Option<T>, Message> {

@@ -3,14 +3,18 @@
 mod events;
 mod folder;
 mod hardware;
+mod predictions;
+mod query;
 mod state;
 mod summary;
 
 pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
+pub use predictions::{Prediction, Predictions};
+pub use query::{Action, Answer, ExportFormat, Query};
 pub use state::{Outcome, Progress, RunState};
-pub use summary::{Metrics, Summary};
+pub use summary::{Metrics, Speed, Summary};
 
 /// The trainer's exit codes besides 0 and 1.
 pub mod exit {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Metrics, Phase, Plan, Record, Sample, Step};
+use super::{Event, Metrics, Phase, Plan, Record, Sample, Speed, Step};
 use crate::i18n::Message;
 
 /// How many steps the time estimate averages over.
@@ -20,7 +20,10 @@ pub struct Progress {
     pub step: u64,
     pub total_steps: u64,
     pub loss: Option<f64>,
-    pub tokens_per_second: Option<f64>,
+    #[serde(flatten)]
+    pub speed: Speed,
+    /// SLB's, while the weights are soft.
+    pub temperature: Option<f64>,
     pub skipped_steps: u64,
     /// Until the phase ends.
     pub seconds_left: Option<f64>,
@@ -113,7 +116,7 @@ impl RunState {
         pace.seconds_per_step +=
             (step.seconds_per_step - pace.seconds_per_step) / pace.steps_seen.min(PACE_WINDOW) as f64;
         self.progress.loss = step.loss;
-        self.progress.tokens_per_second = Some(step.tokens_per_second);
+        (self.progress.speed, self.progress.temperature) = (step.speed, step.temperature);
         self.progress.skipped_steps = step.skipped_steps;
         self.enter(Phase::Train, step.step, self.progress.total_steps, time);
     }

@@ -10,6 +10,16 @@ use crate::params::Split;
 /// Figures by name, such as `loss`. One that was not finite is left out.
 pub type Metrics = BTreeMap<String, f64>;
 
+/// A text task has the first, and any other the second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Speed {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_per_second: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub samples_per_second: Option<f64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {
@@ -18,14 +28,21 @@ pub struct Summary {
     pub skipped_steps: u64,
     /// Steps only: no loading, evaluation or saving.
     pub train_seconds: f64,
-    pub tokens: u64,
-    pub target_tokens: u64,
-    pub tokens_per_second: f64,
+    /// Of a text task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_tokens: Option<u64>,
+    #[serde(flatten)]
+    pub speed: Speed,
     /// The trainer's peak resident set; on a GPU, its peak allocation there.
     pub peak_memory_mib: u64,
     pub device: String,
     /// What running the result needs: the base as quantized, plus the adapter.
     pub model_bytes: u64,
+    /// What a quantized image model would need in float32.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub float_bytes: Option<u64>,
     /// The step whose weights are the result, where early stopping chose one.
     pub best_step: Option<u64>,
     /// The part of the data that the two evaluations scored.

@@ -1,7 +1,7 @@
 //! Starting `nibble-trainer` and following it. The command line and the queue both do it this way.
 
 use std::fs::{File, OpenOptions};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nibble::files::unwritable;
 use nibble::i18n::Message;
 use nibble::msg;
-use nibble::run::{EventReader, Hardware, Outcome, RunFolder, RunState, exit};
+use nibble::run::{Answer, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
 
 const PROGRAM: &str = "nibble-trainer";
 
@@ -28,6 +28,42 @@ pub fn cannot_start(detail: impl ToString) -> Message {
 pub fn hardware() -> Result<Hardware, Message> {
     let output = command().arg("hardware").output().map_err(cannot_start)?;
     serde_json::from_slice(&output.stdout).map_err(|_| cannot_start(String::from_utf8_lossy(&output.stderr)))
+}
+
+/// Has a trainer answer a query. `on_result` returns whether it wants more.
+pub fn ask(
+    query: &Query,
+    mut on_result: impl FnMut(serde_json::Value) -> bool,
+    mut on_warning: impl FnMut(Message),
+) -> Result<(), Message> {
+    let complaints = tempfile::NamedTempFile::new().map_err(cannot_start)?;
+    let mut command = command();
+    command
+        .arg("query")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(complaints.reopen().map_err(cannot_start)?);
+    let mut child = command.spawn().map_err(cannot_start)?;
+    // A trainer that cannot read this has ended, and its status says why.
+    serde_json::to_writer(child.stdin.take().expect("it was piped"), query).ok();
+    let mut outcome = None;
+    for line in BufReader::new(child.stdout.take().expect("it was piped")).lines().map_while(Result::ok) {
+        match serde_json::from_str(&line) {
+            Ok(Answer::Result(value)) => outcome = (!on_result(value)).then_some(Ok(())),
+            Ok(Answer::Warning(message)) => on_warning(message),
+            Ok(Answer::Failed(message)) => outcome = Some(Err(message)),
+            Err(_) => {}
+        }
+        if outcome.is_some() {
+            break;
+        }
+    }
+    let status = child.wait().map_err(cannot_start)?;
+    outcome.unwrap_or_else(|| match status.code() {
+        Some(0) => Ok(()),
+        Some(_) => Err(cannot_start(tail(complaints.path(), 400))),
+        None => Err(msg!("trainer-error", detail = status.to_string())),
+    })
 }
 
 /// The last whole lines of a file, within `bytes`.

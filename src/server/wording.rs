@@ -7,7 +7,8 @@ use nibble::run::{Phase, Progress};
 pub fn bytes(count: u64) -> String {
     match count as f64 / f64::from(1 << 20) {
         mib if mib >= 1024.0 => format!("{:.1} GiB", mib / 1024.0),
-        mib if mib >= 1.0 => format!("{mib:.0} MiB"),
+        mib if mib >= 10.0 => format!("{mib:.0} MiB"),
+        mib if mib >= 1.0 => format!("{mib:.1} MiB"),
         _ => format!("{} KiB", count.div_ceil(1024)),
     }
 }

@@ -15,10 +15,14 @@ pub fn probe() -> Hardware {
         libtorch_has_cuda: std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("libtorch_cuda")),
         driver_cuda: bridge::driver_cuda_version(),
         cpu_threads: tch::get_num_threads() as u32,
-        memory_mib: proc_mib("/proc/meminfo", "MemTotal:").min(container_limit_mib().unwrap_or(u64::MAX)),
+        memory_mib: host_memory_mib(),
         gpus: (0..count).map(|index| bridge::describe_gpu(index).unwrap_or_default()).collect(),
         unusable_card: count == 0 && !hidden && Path::new("/dev/nvidiactl").exists(),
     }
+}
+
+pub fn host_memory_mib() -> u64 {
+    proc_mib("/proc/meminfo", "MemTotal:").min(container_limit_mib().unwrap_or(u64::MAX))
 }
 
 pub fn peak_memory_mib(device: Device) -> u64 {

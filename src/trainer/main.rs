@@ -11,6 +11,7 @@ mod kernels;
 mod layers;
 mod models;
 mod quant;
+mod query;
 mod reporter;
 mod tasks;
 mod tensor_io;
@@ -45,6 +46,8 @@ enum Command {
         #[arg(long)]
         parent: Option<i32>,
     },
+    /// Scores, predicts with or exports a finished run, as the JSON on standard input asks
+    Query,
     /// Prints libtorch's version and the devices, as JSON
     Hardware,
     /// Trains a tiny model in every way on every device, and prints one JSON line for each
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
     bridge::use_plain_allocator();
     let (outcome, folder) = match Command::parse() {
         Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
+        Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
         Command::Doctor => (doctor::run().map(|()| 0), std::env::temp_dir()),
     };

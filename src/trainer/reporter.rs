@@ -79,12 +79,14 @@ fn log_line(event: &Event) -> Option<String> {
         ),
         Event::Resumed { step } => format!("resumed after step {step}"),
         Event::Step(step) => format!(
-            "step {}  loss {}  lr {:.2e}  gradient norm {}  {:.0} tokens/s",
+            "step {}  loss {}  lr {:.2e}  gradient norm {}{}{}{}",
             step.step,
             figure(step.loss),
             step.lr,
             figure(step.grad_norm),
-            step.tokens_per_second
+            step.temperature.map_or(String::new(), |temperature| format!("  temperature {temperature:.2}")),
+            step.speed.tokens_per_second.map_or(String::new(), |speed| format!("  {speed:.0} tokens/s")),
+            step.speed.samples_per_second.map_or(String::new(), |speed| format!("  {speed:.0} samples/s")),
         ),
         Event::Eval { step, metrics } => {
             let figures = metrics.iter().map(|(name, value)| format!("  {name} {}", (value * 1e4).round() / 1e4));

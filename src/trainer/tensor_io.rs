@@ -80,3 +80,8 @@ pub fn uniform(shape: &[i64], bound: f32, mut stream: impl rand::RngExt) -> Tens
     let values: Vec<f32> = (0..shape.iter().product()).map(|_| (stream.random::<f32>() * 2.0 - 1.0) * bound).collect();
     Tensor::from_slice(&values).view(shape)
 }
+
+/// Normally distributed values, drawn like [`uniform`]'s.
+pub fn normal(shape: &[i64], deviation: f64, stream: impl rand::RngExt) -> Tensor {
+    uniform(shape, 1.0 - f32::EPSILON, stream).erfinv() * (std::f64::consts::SQRT_2 * deviation)
+}

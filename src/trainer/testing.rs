@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use nibble::model::TensorFile;
-use nibble::params::{Request, Values};
+use nibble::params::{Params, Request, Values};
 use nibble::preflight::Base;
 use nibble::run::Hardware;
 use serde_json::Value;
@@ -31,12 +31,17 @@ pub fn fixture(name: &str) -> HashMap<String, Tensor> {
     file.names().into_iter().map(|name| (name.clone(), tensor_io::read(&file, &name).unwrap().unwrap())).collect()
 }
 
-pub fn load_fixture_model(name: &str, settings: Value) -> Model {
+pub fn fixture_job(name: &str, settings: Value) -> Params {
     let mut settings: Values = serde_json::from_value(settings).unwrap();
     settings.insert("model".into(), fixtures().join(name).to_str().into());
     settings.insert("data_path".into(), "unused".into());
     let (params, findings) = Request::new(settings).resolve();
     assert_eq!(findings.errors, []);
+    params
+}
+
+pub fn load_fixture_model(name: &str, settings: Value) -> Model {
+    let params = fixture_job(name, settings);
     let base = Base::open(&params).unwrap();
     let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
     models::load(&base, &files, &params, cpu(), &|_, _| Ok(())).unwrap()

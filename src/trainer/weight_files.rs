@@ -33,9 +33,15 @@ impl<'a> WeightFiles<'a> {
         })
     }
 
+    /// So it is for a model that starts from random weights.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
     /// On the device, in its stored dtype.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
-        let found = find_tensor(&self.files, name).map(|(file, name)| tensor_io::read(file, name));
+        let name = nibble::vision::stored_name(name);
+        let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, name));
         let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
         self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
         (self.on_progress)(self.bytes_read.get(), self.bytes)?;

@@ -136,3 +136,33 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     browser.click("#stop").await;
     browser.find("#resume").await;
 }
+
+#[tokio::test]
+async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its_predictions() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let browser = Browser::open(&sandbox, "en").await;
+    browser.client.goto(&server.url).await.unwrap();
+    assert!(!browser.find("#slb").await.is_displayed().await.unwrap());
+    browser.fill("seed", "7").await;
+    browser.find("#task").await.select_by_value("image-classification").await.unwrap();
+    browser.find("[value=resnet20][aria-pressed=true]").await;
+    assert!(browser.find("#plot polyline").await.is_displayed().await.unwrap());
+
+    browser.find("#slb_recipe").await.select_by_value("classic").await.unwrap();
+    browser.find("#plot .caution").await;
+    assert_mentions(browser.evaluate("document.getElementById('plot').textContent").await.as_str().unwrap(), &["cannot anneal", "1.73"]);
+    browser.fill("t_factor", "3.2").await;
+    browser.find("#plot:not(:has(.caution))").await;
+    browser.fill("max_train_rows", "32").await;
+    browser.fill("model", "lenet5\n").await;
+
+    browser.find("#status.succeeded").await;
+    for part in ["#accuracy-chart canvas", "#temperature-chart canvas", ".matrix .success", "#packed"] {
+        browser.find(part).await;
+    }
+    assert_eq!(browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await, true);
+    let params = &server.job(1)["params"];
+    let chosen = ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "seed"].map(|name| params[name].clone());
+    assert_eq!(json!(chosen), json!(["sample:shapes", "slb", 10, 0.6, 3.2, 7]));
+}

@@ -7,6 +7,8 @@ mod data;
 mod effects;
 mod failures;
 mod hub;
+mod image_data;
+mod image_results;
 mod masks;
 mod memory;
 mod pages;

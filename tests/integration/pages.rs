@@ -43,6 +43,17 @@ fn the_form_submits_once_and_leaves_out_hidden_fields() {
 }
 
 #[test]
+fn without_scripts_the_untouched_fields_still_follow_the_task() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let values = json!({
+        "form_prefill": r#"{"model": "a/b", "data_path": "sample:intro", "epochs": 2}"#, "task": "image-classification",
+        "model": "a/b", "data_path": "sample:intro", "epochs": "2", "tuner": "lora", "train_batch_size": "400",
+    });
+    assert_mentions(&submit(&server, "/jobs/check", &values).text(), &["Steps: 20.", "Training rows: 800."]);
+}
+
+#[test]
 fn users_text_stays_text_on_every_page() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);

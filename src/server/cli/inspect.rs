@@ -3,9 +3,13 @@
 use anyhow::Result;
 use nibble::dataset::{Dataset, Sources};
 use nibble::fault::AtField;
-use nibble::i18n::Lang;
-use nibble::params::Request;
-use serde_json::json;
+use nibble::i18n::{Lang, Message};
+use nibble::images::{Part, Picture};
+use nibble::params::{Params, Request};
+use nibble::vision::{BUILT_IN, Classifier};
+use rayon::iter::Either;
+use rayon::prelude::*;
+use serde_json::{Value, json};
 
 use super::flags::ParameterFlags;
 
@@ -19,7 +23,36 @@ pub fn run(path: &str, flags: ParameterFlags, lang: Lang) -> Result<()> {
     if !findings.errors.is_empty() {
         return Err(findings.into());
     }
-    let dataset = Dataset::open(&Sources::find(&params.data)?.train, &params)?;
+    if params.job.task.reads_images() { images(&params, lang) } else { text(&params, lang) }
+}
+
+/// A file's `line` is its place among the archive's files, by name.
+fn images(params: &Params, lang: Lang) -> Result<()> {
+    let part = Part::for_training(&params.data)?;
+    let labels = part.labels();
+    let preprocessing = Classifier::built_in(BUILT_IN[0]).preprocessing()?;
+    let look = |(index, picture): (usize, Result<Picture, Message>)| {
+        let seen = picture.and_then(|picture| Ok((picture.original()?.dimensions(), picture)));
+        seen.map_err(|reason| json!({"line": index + 1, "reason": reason.render(lang)}))
+    };
+    let (usable, mut skipped): (Vec<_>, Vec<_>) = Vec::from_iter(part.pictures(&labels, preprocessing))
+        .into_par_iter()
+        .map(look)
+        .partition_map(|seen| seen.map_or_else(Either::Right, Either::Left));
+    let mut counts = vec![0; labels.len()];
+    usable.iter().for_each(|(_, picture)| counts[picture.label] += 1);
+    let example = |((width, height), picture): &((u32, u32), Picture)| json!({"file": picture.name(), "label": labels[picture.label], "width": width, "height": height});
+    let skipped_rows = skipped.len();
+    skipped.truncate(SKIPS_SHOWN);
+    super::print_json(&json!({
+        "rows": usable.len(), "skipped_rows": skipped_rows, "skipped": skipped, "columns": {},
+        "classes": labels.iter().cloned().zip(counts).collect::<Value>(),
+        "examples": usable.iter().take(EXAMPLES_SHOWN).map(example).collect::<Value>(),
+    }))
+}
+
+fn text(params: &Params, lang: Lang) -> Result<()> {
+    let dataset = Dataset::open(&Sources::find(&params.data)?.train, params)?;
     let (mut rows, mut skipped_rows, mut examples, mut skipped) = (0, 0, Vec::new(), Vec::new());
     for row in dataset.examples.take(params.data.max_train_rows.map_or(usize::MAX, |rows| rows as usize)) {
         let row = row.at("data_path")?;

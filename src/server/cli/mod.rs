@@ -5,6 +5,7 @@ mod flags;
 mod inspect;
 mod job_file;
 mod progress;
+mod query;
 mod train;
 
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use nibble::fault::{Fault, Findings};
 use nibble::files::{absolute, xdg_folder};
 use nibble::i18n::{Lang, Message};
 use nibble::params::unknown_parameter;
-use nibble::run::exit;
+use nibble::run::{Action, ExportFormat, exit};
 
 use flags::ParameterFlags;
 
@@ -53,11 +54,42 @@ enum Command {
         #[command(flatten)]
         flags: ParameterFlags,
     },
+    /// Scores a finished image run on class folders, and prints the metrics as JSON
+    Eval {
+        #[command(flatten)]
+        input: Input,
+        /// The part to score, where the data has parts [default: test, or else the validation part]
+        #[arg(long)]
+        split: Option<String>,
+    },
+    /// Classifies an image, or each image of a folder or a zip, and prints JSON Lines
+    Predict(Input),
+    /// Writes a finished image run as one file
+    Export {
+        /// A run's folder, or a packed file
+        run: String,
+        #[arg(long)]
+        format: ExportFormat,
+        /// The file to write, or a folder to write it into
+        #[arg(long, value_name = "PATH")]
+        output: String,
+    },
     /// Looks at data without training on it
     #[command(subcommand)]
     Data(DataCommand),
     /// Reports libtorch and the devices, then trains a tiny model on each and compares with the CPU
     Doctor,
+}
+
+#[derive(clap::Args)]
+struct Input {
+    /// A run's folder, or a packed file
+    run: String,
+    #[arg(long, alias = "data_path", value_name = "PATH")]
+    data_path: String,
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: String,
 }
 
 #[derive(Subcommand)]
@@ -100,6 +132,15 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
             served.map(|()| 0)
         }
         Command::Train { job, output_dir, flags } => train::run(job.as_deref(), &absolute(&output_dir), flags, lang),
+        Command::Eval { input: Input { run, data_path, device }, split } => {
+            query::run(&run, &device, Action::Evaluate { data_path, split }, lang)
+        }
+        Command::Predict(Input { run, data_path, device }) => {
+            query::run(&run, &device, Action::Predict { data_path }, lang)
+        }
+        Command::Export { run, format, output } => {
+            query::run(&run, "cpu", Action::Export { format, output: absolute(&output) }, lang)
+        }
         Command::Data(DataCommand::Inspect { path, flags }) => inspect::run(&path, flags, lang).map(|()| 0),
         Command::Doctor => doctor::run(lang),
     }

@@ -1,5 +1,6 @@
 //! What can be done to a job. The pages and the API are two faces of this.
 
+mod export;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use nibble::params::{Request, Values, plain};
 use nibble::preflight::{self, Checked};
 use nibble::run::{Hardware, RunFolder};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Notify, OnceCell, Semaphore};
+use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +29,8 @@ pub struct Queue {
     slots: usize,
     hardware: OnceCell<Hardware>,
     checks: Semaphore,
+    /// Each export holds a model in memory.
+    exporting: Mutex<()>,
     wake_worker: Notify,
     shutdown: CancellationToken,
 }
@@ -61,6 +64,7 @@ impl Queue {
             slots,
             hardware: OnceCell::new(),
             checks: Semaphore::new(CHECKS_AT_ONCE),
+            exporting: Mutex::new(()),
             wake_worker: Notify::new(),
             shutdown: CancellationToken::new(),
         })

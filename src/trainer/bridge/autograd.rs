@@ -18,6 +18,7 @@ unsafe extern "C" {
         release: unsafe extern "C" fn(*mut c_void),
     ) -> *mut C_tensor;
     fn nibble_assign(slot: *mut C_tensor, value: *const C_tensor);
+    fn nibble_drop_gradient(tensor: *mut C_tensor);
     fn nibble_copy_text(text: *const u8, length: usize) -> *mut c_char;
     safe fn nibble_grad_enabled() -> bool;
 }
@@ -29,6 +30,12 @@ struct Closure {
 
 pub fn grad_enabled() -> bool {
     nibble_grad_enabled()
+}
+
+/// Leaves it with no gradient, where tch's `zero_grad` would leave zeros.
+pub fn drop_gradient(tensor: &mut Tensor) {
+    // SAFETY: the tensor is live, and borrowed exclusively.
+    unsafe { nibble_drop_gradient(tensor.as_mut_ptr()) }
 }
 
 /// Runs `forward` unrecorded. `backward` later maps the result's gradient to one gradient for each of `inputs`, so

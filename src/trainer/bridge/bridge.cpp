@@ -108,6 +108,8 @@ void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAlloc
 
 void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }
 
+void nibble_drop_gradient(at::Tensor* tensor) noexcept { tensor->mutable_grad().reset(); }
+
 char* nibble_copy_text(const char* text, size_t length) noexcept { return strndup(text, length); }
 
 bool nibble_grad_enabled() noexcept { return at::GradMode::is_enabled(); }

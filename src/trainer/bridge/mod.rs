@@ -5,7 +5,7 @@ mod autograd;
 mod memory;
 mod system;
 
-pub use autograd::{grad_enabled, with_backward};
+pub use autograd::{drop_gradient, grad_enabled, with_backward};
 pub use memory::{filled, filled_in_parallel, use_plain_allocator, values};
 pub use system::{describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_version};
 

@@ -7,9 +7,9 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::catalog::QUANTIZERS;
 use nibble::dataset::SAMPLE;
-use nibble::msg;
 use nibble::params::{ComputeDtype, Params, QuantMethod, QuantType, Request, Task, Values};
 use nibble::run::{self, DoctorCheck, Event, RunFolder};
+use nibble::{images, msg};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -31,7 +31,7 @@ fn cases() -> Vec<Case> {
     let exact = |name: &str, settings: Value| Case { name: name.to_owned(), settings, tolerance: FULL_PRECISION };
     let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
     let mut cases = Vec::new();
-    for task in Task::ALL {
+    for task in Task::ALL.iter().filter(|task| !task.reads_images()) {
         let text_column = (*task == Task::LlmPretrain).then_some("response");
         cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
     }
@@ -43,7 +43,7 @@ fn cases() -> Vec<Case> {
             .push(rounded(&format!("bnb 4-bit in {dtype}"), json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype})));
     }
     // On a GPU these compute in half precision.
-    for &(method, widths) in QUANTIZERS {
+    for &(method, widths) in QUANTIZERS.iter().filter(|(method, _)| *method != QuantMethod::Slb) {
         for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
             cases.push(rounded(&format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
         }
@@ -55,6 +55,29 @@ fn cases() -> Vec<Case> {
         rounded("mixed precision bf16", json!({"mixed_precision": "bf16"})),
         rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
     ]);
+    cases.extend(image_cases());
+    cases
+}
+
+/// A weight near the middle of two levels may round the other way on another device, so these get the wider tolerance.
+fn image_cases() -> Vec<Case> {
+    let case = |name: String, changes: Value| {
+        let mut settings = json!({
+            "task": Task::ImageClassification, "model": "lenet5", "data_path": images::SAMPLE, "image_size": 16, "max_steps": 8,
+            "max_train_rows": 16, "train_batch_size": 16, "total_samples": 16, "split": "train", "augment": "none",
+            "learning_rate": 3e-3,
+        });
+        changes.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+        Case { name, settings, tolerance: HALF_PRECISION }
+    };
+    let slb = |bits: u8| json!({"quant_method": "slb", "quant_bits": bits, "enable_bn_calibration": true});
+    let widths = QUANTIZERS.iter().filter(|(method, _)| *method == QuantMethod::Slb).flat_map(|(_, widths)| *widths);
+    let mut cases = vec![case(Task::ImageClassification.to_string(), json!({"model": "resnet20"}))];
+    cases.extend(widths.map(|&bits| case(format!("slb {bits}-bit"), slb(bits))));
+    let mut classic = slb(2);
+    (classic["slb_recipe"], classic["enable_act_quant"], classic["act_quant_delay"]) =
+        ("classic".into(), true.into(), 1.into());
+    cases.push(case("slb classic, 8-bit inputs".into(), classic));
     cases
 }
 
@@ -102,17 +125,18 @@ fn params(model: &Path, case: &Case) -> Result<Params> {
     if findings.errors.is_empty() { Ok(params) } else { Err(findings.into()) }
 }
 
-/// The validation loss before, each step's loss, and the validation loss after.
+/// The final evaluation's loss before, each step's loss, and that evaluation's loss after.
 fn train(params: &Params, context: Context, scratch: &Path) -> Result<Vec<f64>> {
     let folder = tempfile::tempdir_in(scratch)?;
     let reporter = Reporter::open(RunFolder::new(folder.path()))?;
     job::run(params, context, String::new(), &reporter)?;
-    let losses = run::history(reporter.folder.events()).into_iter().filter_map(|event| match event {
+    let summary = reporter.folder.read_summary()?.unwrap_or_default();
+    let [before, after] = [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
+    let steps = run::history(reporter.folder.events()).into_iter().filter_map(|event| match event {
         Event::Step(step) => step.loss,
-        Event::Eval { metrics, .. } => metrics.get("loss").copied(),
         _ => None,
     });
-    Ok(losses.collect())
+    Ok(before.into_iter().chain(steps).chain(after).collect())
 }
 
 fn largest_difference(losses: &[f64], expected: &[f64]) -> f64 {

@@ -1,6 +1,9 @@
 //! A run's `model/` folder, in the layout that PEFT and transformers load.
 
 mod card;
+pub mod onnx;
+pub mod packed;
+mod usage;
 
 use std::fs;
 use std::io;
@@ -8,20 +11,25 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::files::write_json;
-use nibble::model::{ADAPTER_WEIGHTS, Family, PEFT_PREFIX};
+use nibble::model::{ADAPTER_WEIGHTS, PEFT_PREFIX};
 use nibble::params::{Params, Task};
 use nibble::preflight::Base;
 use nibble::tokenizer::ChatTokenizer;
-use serde_json::json;
+use nibble::vision::{Classifier, PACKED_WEIGHTS, PREPROCESSOR, stored_name};
+use serde_json::{Value, json};
 use tch::Tensor;
 
-use crate::tensor_io;
+use crate::layers::Pass;
+use crate::models::ImageModel;
+use crate::tensor_io::{self, Named};
 pub use card::model_card;
+pub use usage::Usage;
 
 /// What transformers expects in a safetensors file's metadata.
 const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
 
-pub fn adapter(folder: &Path, parameters: &[(String, Tensor)], base: &Base, params: &Params) -> io::Result<()> {
+/// `own_settings` are the task's additions to PEFT's configuration.
+pub fn adapter(folder: &Path, parameters: &[(String, Tensor)], params: &Params, own_settings: Value) -> io::Result<()> {
     let tensors: Vec<_> =
         parameters.iter().map(|(name, tensor)| (format!("{PEFT_PREFIX}{name}"), tensor.detach())).collect();
     tensor_io::write(&folder.join(ADAPTER_WEIGHTS), &tensors, PYTORCH_FORMAT)?;
@@ -37,9 +45,8 @@ pub fn adapter(folder: &Path, parameters: &[(String, Tensor)], base: &Base, para
     targets.dedup();
     let alpha =
         if tuning.lora_alpha.fract() == 0.0 { json!(tuning.lora_alpha as i64) } else { json!(tuning.lora_alpha) };
-    let config = json!({
+    let mut config = json!({
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
         "base_model_name_or_path": params.job.model,
         "revision": params.job.model_revision,
         "r": tuning.lora_rank,
@@ -48,10 +55,10 @@ pub fn adapter(folder: &Path, parameters: &[(String, Tensor)], base: &Base, para
         "target_modules": targets,
         "use_rslora": tuning.use_rslora,
         "use_dora": tuning.use_dora,
-        "fan_in_fan_out": base.config.family == Family::Gpt2 && params.quantization.quant_bits == 0,
         "bias": "none",
         "inference_mode": true,
     });
+    own_settings.as_object().into_iter().flatten().for_each(|(name, value)| config[name] = value.clone());
     write_json(&folder.join("adapter_config.json"), &config)
 }
 
@@ -63,6 +70,28 @@ pub fn whole_model(folder: &Path, parameters: &[(String, Tensor)], base: &Base) 
         config[name] = "float32".into();
     }
     Ok(write_json(&folder.join("config.json"), &config)?)
+}
+
+/// In float32 for other tools, with searched weights at their levels; and after SLB also packed.
+pub fn image_weights(folder: &Path, model: &ImageModel, params: &Params) -> io::Result<()> {
+    let stored = |(name, tensor): &(String, Tensor)| {
+        let weight = name.strip_suffix(".weight").and_then(|path| model.parts.weight(path));
+        (stored_name(name), weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)))
+    };
+    let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
+    let tensors: Named = model.parameters.iter().chain(statistics).map(stored).collect();
+    tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
+    if params.quantization.is_slb() {
+        packed::write(&folder.join(PACKED_WEIGHTS), model, params.quantization.quant_bits)?;
+    }
+    Ok(())
+}
+
+pub fn classifier(folder: &Path, classifier: &Classifier) -> io::Result<()> {
+    if classifier.is_transformers() {
+        write_json(&folder.join(PREPROCESSOR), &classifier.preprocessor)?;
+    }
+    write_json(&folder.join("config.json"), &classifier.config)
 }
 
 /// The tokenizer, with the template and the stop tokens that training used.

@@ -32,7 +32,7 @@ pub struct Block {
 
 impl Block {
     pub fn forward(&self, input: &Tensor, rows: &Rows, cache: &mut [KeyValues], pass: Pass) -> Tensor {
-        if let Pass::Train { seed } = pass {
+        if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
         let hidden = input + self.attention.forward(&self.attention_norm.forward(input), rows, cache, pass);

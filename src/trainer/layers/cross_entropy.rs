@@ -2,7 +2,7 @@
 
 use tch::{Kind, Reduction, Tensor};
 
-use super::Weight;
+use super::{Pass, Weight};
 use crate::bridge::{grad_enabled, with_backward};
 
 const POSITIONS_PER_CHUNK: i64 = 160;
@@ -24,7 +24,7 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor) -> Score {
     let chunks = hidden.detach().split(POSITIONS_PER_CHUNK, 0).into_iter().zip(labels.split(POSITIONS_PER_CHUNK, 0));
     for (chunk, labels) in chunks {
         let chunk = chunk.detach().set_requires_grad(training);
-        let logits = head.multiply(&chunk);
+        let logits = head.multiply(&chunk, Pass::Eval);
         if !training {
             correct += logits.argmax(1, false).eq_tensor(&labels).sum(Kind::Float);
         }

@@ -24,24 +24,32 @@ pub struct Lora {
 impl Lora {
     /// `product` is the frozen weight's product with `input`.
     pub fn adapt(&self, product: Tensor, input: &Tensor, pass: Pass) -> Tensor {
-        let drops = self.dropout > 0.0 && pass != Pass::Eval;
+        let drops = self.dropout > 0.0 && matches!(pass, Pass::Train { .. });
         let input = input.dropout(self.dropout, drops);
         let update = self.compute.matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
         let Some(magnitude) = &self.magnitude else { return product + update };
 
         let gain = magnitude / self.row_lengths();
         if drops {
-            product + (&gain - 1.0) * Weight::Frozen(Rc::clone(&self.base)).multiply(&input) + gain * update
+            product + (&gain - 1.0) * Weight::Frozen(Rc::clone(&self.base)).multiply(&input, pass) + gain * update
         } else {
             gain * (product + update)
         }
     }
 
-    /// Of the weight with the adapter merged in. As in PEFT, no gradient passes through them.
+    fn updated(&self) -> Tensor {
+        tch::no_grad(|| self.base.dequantize().to_kind(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
+    }
+
+    /// Of the weight with the update added. As in PEFT, no gradient passes through them.
     pub fn row_lengths(&self) -> Tensor {
-        tch::no_grad(|| {
-            let merged = self.base.dequantize().to_kind(Kind::Float).addmm(&(&self.up * self.scale), &self.down);
-            merged.norm_scalaropt_dim(2, [1], false).clamp_min(1e-30)
-        })
+        self.updated().norm_scalaropt_dim(2, [1], false).clamp_min(1e-30)
+    }
+
+    /// The one weight that does what the base and the adapter do together.
+    pub fn merged(&self) -> Tensor {
+        self.magnitude
+            .iter()
+            .fold(self.updated(), |weight, magnitude| weight * (magnitude / self.row_lengths()).unsqueeze(1))
     }
 }

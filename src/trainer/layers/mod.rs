@@ -1,7 +1,9 @@
-//! The blocks that models are built from. Activations are `[tokens, features]`: rows lie end to end, with no padding.
+//! The blocks that models are built from. A text's activations are `[tokens, features]`: rows lie end to end, with no padding.
 
 mod attention;
+mod batch_norm;
 mod block;
+mod conv;
 mod cross_entropy;
 mod linear;
 mod lora;
@@ -9,7 +11,9 @@ mod norm;
 mod rope;
 
 pub use attention::{Attention, KeyValues, Projection, Rows};
+pub use batch_norm::BatchNorm;
 pub use block::{Block, Mlp};
+pub use conv::Conv;
 pub use cross_entropy::{Score, cross_entropy};
 pub use linear::{Linear, Weight};
 pub use lora::Lora;
@@ -22,6 +26,11 @@ pub enum Pass {
     /// Dropout draws from `seed`, so that the same pass can be run again.
     Train {
         seed: i64,
+        step: u64,
     },
     Eval,
+    /// As `Eval`, but BatchNorm moves its statistics this share of the way to the batch's.
+    Calibrate {
+        share: f64,
+    },
 }

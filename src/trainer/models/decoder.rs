@@ -65,12 +65,14 @@ impl Decoder {
         };
         let rows = Rc::new(Rows { lengths: lengths.to_vec(), rotation });
         for (index, block) in self.blocks.iter().enumerate() {
-            let for_block = |seed: i64| Pass::Train { seed: seed.wrapping_add(index as i64) };
+            let pass = match pass {
+                Pass::Train { seed, step } => Pass::Train { seed: seed.wrapping_add(index as i64), step },
+                other => other,
+            };
             let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
             hidden = match pass {
-                Pass::Train { seed } if self.recompute => block.forward_to_recompute(&hidden, &rows, for_block(seed)),
-                Pass::Train { seed } => block.forward(&hidden, &rows, cache, for_block(seed)),
-                Pass::Eval => block.forward(&hidden, &rows, cache, pass),
+                Pass::Train { .. } if self.recompute => block.forward_to_recompute(&hidden, &rows, pass),
+                _ => block.forward(&hidden, &rows, cache, pass),
             };
         }
         if let Some(cache) = cache {

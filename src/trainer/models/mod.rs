@@ -2,6 +2,9 @@
 
 mod decoder;
 mod gpt2;
+mod image_model;
+#[cfg(test)]
+mod image_parity;
 mod llama;
 mod loader;
 #[cfg(test)]
@@ -10,14 +13,15 @@ mod parity;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::{ADAPTER_WEIGHTS, Family};
+use nibble::model::Family;
 use nibble::params::Params;
 use nibble::preflight::Base;
 
 use crate::context::Context;
 use crate::tensor_io::Named;
-use crate::weight_files::{OnProgress, WeightFiles};
+use crate::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
+pub use image_model::{ImageModel, Start};
 use loader::{Loader, Loading};
 
 pub struct Model {
@@ -36,16 +40,8 @@ pub fn load(
     context: Context,
     on_progress: OnProgress,
 ) -> Result<Model> {
-    let adapter = base.adapter.as_ref().map(|adapter| [adapter.folder.join(ADAPTER_WEIGHTS)]);
-    let loading = Loading {
-        weights: WeightFiles::open(weight_files, context.device, on_progress)?,
-        already_quantized: base.config.stored_quantization.is_some(),
-        adapter: adapter.map(|path| WeightFiles::open(&path, context.device, &|_, _| Ok(()))).transpose()?,
-        params,
-        context,
-        bytes_kept: Default::default(),
-        parameters: Default::default(),
-    };
+    let mut loading = Loading::open(weight_files, base.adapter.as_ref(), params, context, on_progress)?;
+    loading.already_quantized = base.config.stored_quantization.is_some();
     let load_family = if base.config.family == Family::Gpt2 { gpt2::load } else { llama::load };
     let decoder = load_family(&Loader::root(&loading), &base.config)?;
     Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })

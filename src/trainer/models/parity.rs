@@ -15,7 +15,7 @@ fn ids() -> Vec<i64> {
 
 fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut Cache>) -> Tensor {
     let all: Vec<i64> = (0..ids.len() as i64).collect();
-    tch::no_grad(|| decoder.head.multiply(&decoder.hidden(ids, lengths, &all, cache, Pass::Eval)))
+    tch::no_grad(|| decoder.head.multiply(&decoder.hidden(ids, lengths, &all, cache, Pass::Eval), Pass::Eval))
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn assert_model_matches(model: &Model, name: &str) {
         parameter.detach().copy_(&expected[&format!("value.{name}")]);
     }
     let predicting: Vec<i64> = (0..19).collect();
-    let hidden = model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0 });
+    let hidden = model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0, step: 0 });
     let loss = cross_entropy(&hidden, &model.decoder.head, &Tensor::from_slice(&ids[1..])).loss / 19.0;
     loss.backward();
     assert_close(&loss, &expected["loss"], 1e-5, "loss");

@@ -1,6 +1,6 @@
 //! Codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into ones that do: 3 is 2 + 1.
 
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::bytes_of;
 
@@ -19,6 +19,10 @@ pub struct PackedCodes {
     count: i64,
 }
 
+fn run_shifts(width: i64, device: Device) -> Tensor {
+    Tensor::arange_start_step(0, 8, width, (Kind::Uint8, device)).unsqueeze(1)
+}
+
 impl PackedCodes {
     /// `codes` is flat and u8.
     pub fn pack(codes: &Tensor, bits: u8) -> PackedCodes {
@@ -27,7 +31,7 @@ impl PackedCodes {
         let widths = [1, 2, 4, 8].into_iter().filter(|width| i64::from(bits) & width != 0);
         let planes = widths.map(|width| {
             let offset = i64::from(bits) & (width - 1);
-            let shifts = Tensor::arange_start_step(0, 8, width, (Kind::Uint8, codes.device())).unsqueeze(1);
+            let shifts = run_shifts(width, codes.device());
             let runs =
                 padded.bitwise_right_shift_tensor_scalar(offset).bitwise_and((1 << width) - 1).view([8 / width, -1]);
             Plane {
@@ -38,6 +42,16 @@ impl PackedCodes {
             }
         });
         PackedCodes { planes: planes.collect(), count }
+    }
+
+    /// `count` codes of a width that divides a byte, from what [`Self::into_bytes`] gave.
+    pub fn from_bytes(bytes: Tensor, bits: u8, count: i64) -> PackedCodes {
+        let plane = Plane { shifts: run_shifts(bits.into(), bytes.device()), bytes, width: bits.into(), offset: 0 };
+        PackedCodes { planes: vec![plane], count }
+    }
+
+    pub fn into_bytes(self) -> Tensor {
+        Tensor::cat(&self.planes.into_iter().map(|plane| plane.bytes).collect::<Vec<_>>(), 0)
     }
 
     pub fn unpack(&self) -> Tensor {

@@ -1,11 +1,14 @@
-//! The forms in which a weight that does not train is kept.
+//! The forms in which a weight is kept other than as trainable floats.
 
+mod activations;
 mod bit_packing;
 mod dense;
 mod dynamic_map;
 mod four_bit;
 mod hqq;
 mod int8;
+mod levels;
+mod searched;
 mod stored;
 
 use std::rc::Rc;
@@ -15,8 +18,11 @@ use tch::Tensor;
 
 use crate::context::Compute;
 use crate::kernels::Kernels;
+pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
+pub use levels::Levels;
+pub use searched::{Search, Searched};
 pub use stored::restore;
 
 /// An `[out, in]` matrix that is only multiplied with. No float copy of it outlives a product.
@@ -42,7 +48,7 @@ pub fn bytes_of(tensor: &Tensor) -> usize {
     tensor.numel() * tensor.kind().elt_size_in_bytes()
 }
 
-/// `None` if the job quantizes nothing.
+/// `None` if the job freezes no weight in fewer bits.
 pub fn quantize(
     weight: &Tensor,
     settings: &Quantization,
@@ -52,6 +58,7 @@ pub fn quantize(
     Some(match (settings.quant_method?, settings.quant_bits) {
         (QuantMethod::Bnb, 8) => Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute)),
         (QuantMethod::Bnb, _) => Rc::new(four_bit::FourBit::quantize(weight, settings, compute, kernels)),
+        (QuantMethod::Slb, _) => return None,
         (QuantMethod::Hqq, bits) => Rc::new(hqq::Hqq::quantize(weight, bits, settings.hqq_group_size.into(), compute)),
     })
 }

@@ -4,14 +4,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::dataset::{Chat, Example, Role};
+use nibble::i18n::Message;
+use nibble::model::Family;
 use nibble::params::{Params, Recompute, Tuner};
 use nibble::preflight::Base;
 use nibble::run::{Sample, Summary};
 use nibble::tokenizer::{ChatTokenizer, Tokenized};
+use serde_json::json;
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
-use super::{Batch, Limits, Task};
+use super::{Batch, Limits, Task, Variation};
 use crate::export;
 use crate::layers::{Pass, Score, cross_entropy};
 use crate::models::Model;
@@ -42,7 +45,7 @@ pub struct Packed {
 impl Batch for Packed {
     type Row = Tokenized;
 
-    fn collate(rows: &[&Tokenized], limits: Limits) -> Vec<Packed> {
+    fn collate(rows: &[&Tokenized], limits: Limits, _: Option<Variation>) -> Result<Vec<Packed>, Message> {
         let mut batches: Vec<Packed> = Vec::new();
         for row in rows {
             let has_room =
@@ -58,7 +61,7 @@ impl Batch for Packed {
             batch.ids.extend(row.ids.iter().copied().map(i64::from));
             batch.lengths.push(row.ids.len() as i64);
         }
-        batches
+        Ok(batches)
     }
 
     fn tokens(&self) -> u64 {
@@ -71,6 +74,11 @@ impl Batch for Packed {
 }
 
 impl CausalLm<'_> {
+    fn token_budget(&self) -> usize {
+        let context = self.model.decoder.context;
+        context.token_budget(self.model.training_bytes(), self.base.config.activation_bytes_per_token())
+    }
+
     /// Turns recomputation on where the job asks for it, or where the largest batch calls for it.
     pub fn plan_memory(&mut self, rows: &[Tokenized]) {
         let tokens = rows.iter().map(|row| row.ids.len()).fold(self.token_budget(), usize::max);
@@ -117,11 +125,8 @@ impl Task for CausalLm<'_> {
         self.model.bytes
     }
 
-    fn token_budget(&self) -> usize {
-        self.model
-            .decoder
-            .context
-            .token_budget(self.model.training_bytes(), self.base.config.activation_bytes_per_token())
+    fn limits(&self, rows: usize) -> Limits {
+        Limits { rows, tokens: self.token_budget() }
     }
 
     fn score(&self, batch: &Packed, pass: Pass) -> Score {
@@ -156,10 +161,14 @@ impl Task for CausalLm<'_> {
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
         match self.params.tuning.tuner {
-            Tuner::Lora => export::adapter(folder, &self.model.parameters, self.base, self.params)?,
+            Tuner::Lora => {
+                let is_transposed = self.base.config.family == Family::Gpt2 && self.params.quantization.quant_bits == 0;
+                let own_settings = json!({"task_type": "CAUSAL_LM", "fan_in_fan_out": is_transposed});
+                export::adapter(folder, &self.model.parameters, self.params, own_settings)?
+            }
             Tuner::Full => export::whole_model(folder, &self.model.parameters, self.base)?,
         }
         export::tokenizer(folder, self.tokenizer, self.base, self.params)?;
-        Ok(export::model_card(folder, self.params, summary)?)
+        Ok(export::model_card(folder, self.params, summary, export::Usage::of_language_model(self.params))?)
     }
 }

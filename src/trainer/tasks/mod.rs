@@ -2,16 +2,21 @@
 
 mod causal_lm;
 mod generate;
+mod image_classification;
 
 use std::path::Path;
 
 use anyhow::Result;
+use nibble::i18n::Message;
+use nibble::params::Augment;
 use nibble::run::{Sample, Summary};
+use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
 use crate::layers::{Pass, Score};
 use crate::reporter::Reporter;
 pub use causal_lm::CausalLm;
+pub use image_classification::{ImageClassification, log_probabilities};
 
 /// How much may go through the model at once. One row always may.
 #[derive(Clone, Copy)]
@@ -20,13 +25,20 @@ pub struct Limits {
     pub tokens: usize,
 }
 
+/// How one step's training rows are varied.
+pub struct Variation {
+    pub augment: Augment,
+    pub stream: ChaCha8Rng,
+}
+
 /// What goes through the model at once. It lives on the host.
 pub trait Batch: Sized + Send {
     type Row: Sync;
 
     /// Divides rows into batches, in order.
-    fn collate(rows: &[&Self::Row], limits: Limits) -> Vec<Self>;
+    fn collate(rows: &[&Self::Row], limits: Limits, variation: Option<Variation>) -> Result<Vec<Self>, Message>;
 
+    /// 0 where the rows are not text.
     fn tokens(&self) -> u64;
 
     /// What the summed loss is divided by.
@@ -41,9 +53,30 @@ pub trait Task {
     /// What trains, by name.
     fn parameters(&self) -> &[(String, Tensor)];
 
+    /// What a training pass changes without a gradient, by name.
+    fn statistics(&self) -> &[(String, Tensor)] {
+        &[]
+    }
+
+    /// Brings the statistics up to date for an evaluation.
+    fn calibrate(&self, _reporter: &Reporter) -> Result<()> {
+        Ok(())
+    }
+
+    /// SLB's, at a step counted from 0.
+    fn temperature(&self, _step: u64) -> Option<f64> {
+        None
+    }
+
     fn model_bytes(&self) -> u64;
 
-    fn token_budget(&self) -> usize;
+    /// What a quantized model would need in float32, where the task knows it.
+    fn float_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// For batches of at most this many rows.
+    fn limits(&self, rows: usize) -> Limits;
 
     fn score(&self, batch: &Self::Batch, pass: Pass) -> Score;
 

@@ -118,7 +118,9 @@ fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
                 ("train/learning_rate", Some(step.lr)),
                 ("train/grad_norm", step.grad_norm),
                 ("train/epoch", Some(step.epoch)),
-                ("train/tokens_per_second", Some(step.tokens_per_second)),
+                ("train/tokens_per_second", step.speed.tokens_per_second),
+                ("train/samples_per_second", step.speed.samples_per_second),
+                ("train/temperature", step.temperature),
             ];
             (step.step, figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
         }

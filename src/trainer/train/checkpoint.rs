@@ -32,8 +32,12 @@ struct Header {
 
 impl<T: Task> Training<'_, T> {
     fn tensors(&self) -> Named {
-        let weights =
-            self.setup.task.parameters().iter().map(|(name, tensor)| (format!("weights.{name}"), tensor.detach()));
+        let task = self.setup.task;
+        let weights = task
+            .parameters()
+            .iter()
+            .chain(task.statistics())
+            .map(|(name, tensor)| (format!("weights.{name}"), tensor.detach()));
         weights.chain(self.optimizer.state()).chain(self.average.state()).collect()
     }
 

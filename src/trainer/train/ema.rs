@@ -15,8 +15,8 @@ pub struct Average {
 pub struct Swapped<'a>(&'a Average);
 
 impl Average {
-    pub fn new(parameters: &[(String, Tensor)], settings: &Ema) -> Average {
-        let averaged = parameters.iter().filter(|_| settings.ema);
+    pub fn new<'a>(tensors: impl IntoIterator<Item = &'a (String, Tensor)>, settings: &Ema) -> Average {
+        let averaged = tensors.into_iter().filter(|_| settings.ema);
         let pairs = averaged.map(|(name, weight)| (name.clone(), weight.detach(), weight.detach().copy()));
         Average { pairs: pairs.collect(), settings: settings.clone() }
     }

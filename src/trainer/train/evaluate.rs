@@ -14,6 +14,7 @@ impl<T: Task> Training<'_, T> {
     pub(super) fn validate(&mut self) -> Result<()> {
         let metrics = {
             let _averaged = self.average.swap_in();
+            self.setup.task.calibrate(self.setup.reporter)?;
             self.evaluate(&self.setup.valid.iter().collect::<Vec<_>>())?
         };
         if let Some(metrics) = metrics.clone() {
@@ -59,11 +60,12 @@ impl<T: Task> Training<'_, T> {
             return Ok(None);
         }
         let _no_grad = tch::no_grad_guard();
-        let limits = self.limits(params.evaluation.valid_batch_size.unwrap_or(params.training.train_batch_size));
+        let limits =
+            task.limits(params.evaluation.valid_batch_size.unwrap_or(params.training.train_batch_size) as usize);
         let mut sums = Tensor::zeros([2], (Kind::Double, context.device));
         let mut targets = 0;
         for (index, group) in rows.chunks(limits.rows).enumerate() {
-            for batch in T::Batch::collate(group, limits) {
+            for batch in T::Batch::collate(group, limits, None)? {
                 reporter.progress(Phase::Evaluate, (index * limits.rows) as u64, rows.len() as u64)?;
                 let score = task.score(&batch, Pass::Eval);
                 sums += Tensor::stack(&[score.loss, score.correct], 0);

@@ -47,17 +47,19 @@ impl<T: Task> Training<'_, T> {
 
     fn summary(&self, eval: Option<Metrics>) -> Summary {
         let (setup, state) = (self.setup, &self.state);
+        let is_text = state.totals.tokens > 0;
         Summary {
             format_version: FORMAT_VERSION,
             steps: state.step,
             skipped_steps: state.step - state.updates,
             train_seconds: state.totals.seconds,
-            tokens: state.totals.tokens,
-            target_tokens: state.totals.targets,
-            tokens_per_second: state.totals.tokens as f64 / state.totals.seconds,
+            tokens: is_text.then_some(state.totals.tokens),
+            target_tokens: is_text.then_some(state.totals.targets),
+            speed: state.totals.speed(),
             peak_memory_mib: state.peak_memory_mib.max(peak_memory_mib(setup.context.device)),
             device: setup.device_name.clone(),
             model_bytes: setup.task.model_bytes(),
+            float_bytes: setup.task.float_bytes(),
             best_step: state.best.as_ref().map(|best| best.step),
             eval_split: eval.is_some().then_some(setup.scored.0),
             eval_before: state.eval_before.clone(),

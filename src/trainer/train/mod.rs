@@ -20,7 +20,7 @@ use nibble::run::{Event, Phase, Plan};
 use crate::context::Context;
 use crate::failure;
 use crate::reporter::Reporter;
-use crate::tasks::{Limits, Row, Task};
+use crate::tasks::{Row, Task};
 use crate::trackers::Trackers;
 use ema::Average;
 use optimizer::Optimizer;
@@ -62,7 +62,7 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
     let mut training = Training {
         setup,
         optimizer: Optimizer::new(task.parameters(), &params.training),
-        average: Average::new(task.parameters(), &params.ema),
+        average: Average::new(task.parameters().iter().chain(task.statistics()), &params.ema),
         state: State::new(params, setup.context),
         total_steps: params.total_steps(train.len()),
         steps_per_epoch: params.steps_per_epoch(train.len()),
@@ -87,21 +87,22 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
 
 impl<T: Task> Training<'_, T> {
     fn train(&mut self) -> Result<()> {
-        let Setup { params, train, reporter, .. } = *self.setup;
+        let Setup { task, params, train, reporter, .. } = *self.setup;
         if self.state.step == 0 {
             self.validate()?;
             self.state.eval_before = self.score_split()?;
             self.sample()?;
         }
-        let order = Order::<T::Batch>::new(train, params, self.limits(params.training.train_batch_size));
+        let order = Order::<T::Batch>::new(train, params, task.limits(params.training.train_batch_size as usize));
         std::thread::scope(|scope| {
             let mut upcoming = order.prefetched(self.state.step..self.total_steps, scope);
             loop {
                 // First, because a stop may have come between a step and its evaluation.
                 self.evaluate_and_save_if_due()?;
+                let started = Instant::now();
                 let Some(batches) = upcoming.next().filter(|_| !self.is_out_of_patience()) else { return Ok(()) };
                 reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
-                self.step(&batches)?;
+                self.step(&batches?, started)?;
             }
         })
     }
@@ -123,10 +124,6 @@ impl<T: Task> Training<'_, T> {
     fn falls_on(&self, cadence: Option<u32>) -> bool {
         let step = self.state.step;
         step > 0 && (step == self.total_steps || step.is_multiple_of(cadence.map_or(self.steps_per_epoch, u64::from)))
-    }
-
-    fn limits(&self, rows: u32) -> Limits {
-        Limits { rows: rows as usize, tokens: self.setup.task.token_budget() }
     }
 
     fn sample(&self) -> Result<()> {

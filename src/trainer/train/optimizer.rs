@@ -5,6 +5,7 @@ use std::rc::Rc;
 use nibble::params::{OptimizerKind, Training};
 use tch::Tensor;
 
+use crate::bridge::drop_gradient;
 use crate::quant::DynamicMap;
 use crate::tensor_io::Named;
 
@@ -74,8 +75,9 @@ impl Optimizer {
         Optimizer { slots: slots.collect(), weight_decay: settings.weight_decay, momentum: settings.momentum }
     }
 
+    /// A weight that the next loss does not reach, such as a hard SLB weight, then neither drifts nor decays.
     pub fn clear_gradients(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.parameter.zero_grad());
+        self.slots.iter_mut().for_each(|slot| drop_gradient(&mut slot.parameter));
     }
 
     pub fn gradient_norm(&self) -> Tensor {

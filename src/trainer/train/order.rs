@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 use std::thread::Scope;
 
+use nibble::i18n::Message;
 use nibble::params::Params;
 use nibble::random;
 
-use crate::tasks::{Batch, Limits};
+use crate::tasks::{Batch, Limits, Variation};
 
 /// How many steps each worker prepares ahead.
 const STEPS_AHEAD: usize = 2;
@@ -30,7 +31,7 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         mut self,
         steps: Range<u64>,
         scope: &'scope Scope<'scope, '_>,
-    ) -> Box<dyn Iterator<Item = Vec<B>> + 'scope>
+    ) -> Box<dyn Iterator<Item = Result<Vec<B>, Message>> + 'scope>
     where
         'a: 'scope,
     {
@@ -54,7 +55,7 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
     }
 
     /// `step` counts from 0.
-    fn batches(&mut self, step: u64) -> Vec<B> {
+    fn batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
         let Order { rows, params, limits, .. } = *self;
         let steps_per_epoch = params.steps_per_epoch(rows.len());
         let epoch = step / steps_per_epoch;
@@ -68,6 +69,8 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         });
         let per_step = params.training.rows_per_step();
         let chosen = order[(step % steps_per_epoch) as usize * per_step..].iter().take(per_step);
-        B::collate(&chosen.map(|&index| &rows[index]).collect::<Vec<_>>(), limits)
+        let variation =
+            Variation { augment: params.data.augment, stream: random::stream(params.job.seed.into(), "augment", step) };
+        B::collate(&chosen.map(|&index| &rows[index]).collect::<Vec<_>>(), limits, Some(variation))
     }
 }

@@ -1,7 +1,7 @@
 //! All that a checkpoint holds besides tensors. Data order and dropout follow from the seed and the step.
 
 use nibble::params::Params;
-use nibble::run::Metrics;
+use nibble::run::{Metrics, Speed};
 use serde::{Deserialize, Serialize};
 
 use super::scaler::Scaler;
@@ -61,6 +61,14 @@ pub struct Best {
 }
 
 impl Totals {
+    pub fn speed(&self) -> Speed {
+        let is_text = self.tokens > 0;
+        Speed {
+            tokens_per_second: is_text.then(|| self.tokens as f64 / self.seconds),
+            samples_per_second: (!is_text).then(|| self.targets as f64 / self.seconds),
+        }
+    }
+
     fn add(&mut self, other: Totals) {
         self.steps += other.steps;
         self.tokens += other.tokens;

@@ -17,9 +17,9 @@ use crate::tasks::{Batch, Task};
 const DIVERGED_AFTER: u64 = 5;
 
 impl<T: Task> Training<'_, T> {
-    pub(super) fn step(&mut self, batches: &[T::Batch]) -> Result<()> {
-        let Setup { task, params, reporter, context, .. } = *self.setup;
-        let started = Instant::now();
+    /// `started` is from before the wait for the batches.
+    pub(super) fn step(&mut self, batches: &[T::Batch], started: Instant) -> Result<()> {
+        let Setup { task, params, train, reporter, context, .. } = *self.setup;
         let mut seeds = random::stream(params.job.seed.into(), "dropout", self.state.step);
         let scale = self.state.scaler.as_ref().map_or(1.0, |scaler| scaler.scale);
 
@@ -27,9 +27,14 @@ impl<T: Task> Training<'_, T> {
         let targets: u64 = batches.iter().map(Batch::targets).sum();
         let mut loss = Tensor::zeros([], (Kind::Float, context.device));
         self.optimizer.clear_gradients();
+        // A step that is abandoned or skipped must leave no trace in them.
+        let statistics: Vec<Tensor> = task.statistics().iter().map(|(_, tensor)| tensor.copy()).collect();
+        let undo =
+            || task.statistics().iter().zip(&statistics).for_each(|((_, live), old)| live.shallow_clone().copy_(old));
         for batch in batches {
-            reporter.check_stop()?;
-            let share = task.score(batch, Pass::Train { seed: seeds.random() }).loss / targets as f64;
+            reporter.check_stop().inspect_err(|_| undo())?;
+            let share =
+                task.score(batch, Pass::Train { seed: seeds.random(), step: self.state.step }).loss / targets as f64;
             (&share * scale).backward();
             loss += share.detach();
         }
@@ -37,13 +42,17 @@ impl<T: Task> Training<'_, T> {
         let (loss, norm) = (figures[0], figures[1]);
 
         let sound = loss.is_finite() && norm.is_finite();
-        let learning_rate = schedule::learning_rate(&params.training, self.state.updates, self.total_steps);
+        let earlier = params.earlier_steps(train.len());
+        let learning_rate =
+            schedule::learning_rate(&params.training, earlier + self.state.updates, earlier + self.total_steps);
         if sound {
             let limit = params.training.max_grad_norm;
             let clip = if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 };
             self.state.updates += 1;
             self.optimizer.update(learning_rate, clip / scale, self.state.updates);
             self.average.follow(self.state.updates - 1);
+        } else {
+            undo();
         }
         // A scaled gradient that overflows is the scaler at work, not divergence.
         let diverging = !loss.is_finite() || (!sound && scale <= 1.0);
@@ -65,20 +74,22 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn report(&mut self, lr: f64, grad_norm: f64) -> Result<()> {
-        if !self.falls_on(Some(self.setup.params.logging.log_step)) {
+        let Setup { task, params, train, reporter, .. } = *self.setup;
+        if !self.falls_on(Some(params.logging.log_step)) {
             return Ok(());
         }
         let state = &mut self.state;
         let window = std::mem::take(&mut state.window);
-        Ok(self.setup.reporter.emit(Event::Step(Step {
+        Ok(reporter.emit(Event::Step(Step {
             step: state.step,
             loss: (window.scored_targets > 0).then(|| window.loss_sum / window.scored_targets as f64),
             lr,
             grad_norm: grad_norm.is_finite().then_some(grad_norm),
-            epoch: state.step as f64 / self.steps_per_epoch as f64,
-            tokens_per_second: window.totals.tokens as f64 / window.totals.seconds,
+            epoch: (params.earlier_steps(train.len()) + state.step) as f64 / self.steps_per_epoch as f64,
+            speed: window.totals.speed(),
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,
             loss_scale: state.scaler.as_ref().map(|scaler| scaler.scale),
+            temperature: task.temperature(state.step - 1),
             skipped_steps: state.step - state.updates,
         }))?)
     }

@@ -25,6 +25,7 @@ macro_rules! effects {
 }
 
 mod data;
+mod images;
 mod model;
 mod reporting;
 mod training;
@@ -32,7 +33,7 @@ mod training;
 #[test]
 fn every_parameter_has_a_test_of_its_effect() {
     let tested: BTreeSet<&str> =
-        [data::TESTED, model::TESTED, reporting::TESTED, training::TESTED].concat().into_iter().collect();
+        [data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED].concat().into_iter().collect();
     assert_eq!(nibble::params::fields().iter().map(|field| field.name.as_str()).collect::<BTreeSet<_>>(), tested);
 }
 

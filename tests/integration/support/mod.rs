@@ -1,6 +1,7 @@
 //! A scratch folder with a tiny model and data, and ways to run Nibble in it.
 
 pub mod hub;
+mod images;
 mod models;
 mod run;
 mod server;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use images::{image_job, png, zip_of};
 pub use run::{Run, relative_difference, tensors};
 pub use server::{Reply, Server};
 pub use stand_in::StandIn;

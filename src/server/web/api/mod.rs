@@ -2,6 +2,7 @@
 
 mod body;
 mod datasets;
+pub mod exports;
 mod jobs;
 mod openapi;
 mod run_files;
@@ -22,6 +23,7 @@ pub fn routes() -> Router<Shared> {
         .route("/jobs/{id}/stop", post(jobs::stop))
         .route("/jobs/{id}/resume", post(jobs::resume))
         .route("/jobs/{id}/move", post(jobs::move_in_queue))
+        .route("/jobs/{id}/exports", post(exports::create))
         .route("/jobs/{id}/metrics", get(run_files::metrics))
         .route("/jobs/{id}/log", get(run_files::log))
         .route("/jobs/{id}/events", get(stream::events))

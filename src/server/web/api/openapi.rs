@@ -7,6 +7,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::datasets::UploadList;
+use super::exports::Export;
 use super::jobs::{Check, DEFAULT_LIMIT, JobBody, JobList, MAX_LIMIT};
 use crate::store::Status;
 use crate::uploads::Upload;
@@ -39,7 +40,7 @@ fn schemas() -> Values {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut generator = settings.for_serialize().into_generator();
-    generator.subschema_for::<(JobBody, JobList, Check, Step, Status, Upload, UploadList, ProblemBody)>();
+    generator.subschema_for::<(JobBody, JobList, Check, Export, Step, Status, Upload, UploadList, ProblemBody)>();
     let mut schemas = generator.take_definitions(true);
     schemas.insert("Parameters".to_owned(), parameters_schema());
     schemas
@@ -90,6 +91,8 @@ fn paths() -> Value {
     let limit = json!({"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT});
     let listing = [("status", "query", reference("Status")), ("limit", "query", limit), ("cursor", "query", text())];
     let position = json!({"type": "object", "required": ["position"], "properties": {"position": {"type": "integer", "minimum": 1}}});
+    let export = on_job("exportJob", "Writes an image job's result as one file", (201, JSON, reference("Export")));
+    let format = json!({"type": "object", "required": ["format"], "properties": {"format": reference("ExportFormat")}});
     let steps = json!({"type": "array", "items": reference("Step")});
     let events = on_job("followJob", "The run's events, replayed and then live", (200, "text/event-stream", text()));
     let file = on_job("getJobFile", "A file of the run's folder", (200, "*/*", binary()));
@@ -112,6 +115,7 @@ fn paths() -> Value {
         "/jobs/{id}/stop": {"post": on_job("stopJob", "Saves a checkpoint and stops", job())},
         "/jobs/{id}/resume": {"post": on_job("resumeJob", "Queues a stopped or failed job again", job())},
         "/jobs/{id}/move": {"post": with_body(on_job("moveJob", "Gives a waiting job another place", job()), position)},
+        "/jobs/{id}/exports": {"post": with_body(export, format)},
         "/jobs/{id}/metrics": {"get": on_job("getJobMetrics", "The step events", (200, JSON, steps))},
         "/jobs/{id}/log": {"get": on_job("getJobLog", "The trainer's log", (200, "text/plain", text()))},
         "/jobs/{id}/events": {"get": with_parameters(events, &[("Last-Event-ID", "header", text())])},

@@ -51,6 +51,7 @@ pub async fn file(
 async fn send(path: &std::path::Path, request: Request) -> Result<Response, Problem> {
     let kind = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
+        Some("png") => "image/png",
         Some("jsonl" | "log" | "md") => TEXT,
         _ => "application/octet-stream",
     };

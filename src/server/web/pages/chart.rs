@@ -1,10 +1,10 @@
-//! The points of a job's loss chart.
+//! The points of a job's charts.
 
 use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
-use nibble::run::{self, Event};
+use nibble::run::{self, Event, Step};
 
 use crate::store::Job;
 use crate::web::{Problem, Shared};
@@ -12,26 +12,38 @@ use crate::web::{Problem, Shared};
 /// About one for each pixel.
 const BUCKETS: usize = 600;
 
-/// A step and its loss. One that was not finite is a gap, never a 0.
+/// A step and its figure. One that was not finite is a gap, never a 0.
 type Point = (u64, Option<f64>);
 
 #[derive(serde::Serialize)]
 pub struct Series {
     train: Vec<Point>,
     valid: Vec<Point>,
+    accuracy: Vec<Point>,
+    temperature: Vec<Point>,
 }
 
 pub async fn series(State(app): State<Shared>, job: Job) -> Result<Json<Series>, Problem> {
     let path = app.queue.folder(job.id).events();
-    let (mut train, mut valid) = (Vec::new(), BTreeMap::new());
+    let (mut steps, mut evaluations) = (Vec::new(), BTreeMap::new());
     for event in tokio::task::spawn_blocking(|| run::history(path)).await? {
         match event {
-            Event::Step(step) => train.push((step.step, step.loss)),
-            Event::Eval { step, metrics } => drop(valid.insert(step, metrics.get("loss").copied())),
+            Event::Step(step) => steps.push(step),
+            Event::Eval { step, metrics } => drop(evaluations.insert(step, metrics)),
             _ => {}
         }
     }
-    Ok(Json(Series { train: thin(&train), valid: thin(&Vec::from_iter(valid)) }))
+    let of_steps =
+        |figure: fn(&Step) -> Option<f64>| thin(&Vec::from_iter(steps.iter().map(|step| (step.step, figure(step)))));
+    let metric = |name: &str| {
+        thin(&Vec::from_iter(evaluations.iter().map(|(step, metrics)| (*step, metrics.get(name).copied()))))
+    };
+    Ok(Json(Series {
+        train: of_steps(|step| step.loss),
+        valid: metric("loss"),
+        accuracy: metric("accuracy"),
+        temperature: of_steps(|step| step.temperature),
+    }))
 }
 
 /// Keeps each bucket's lowest and highest point, so that spikes stay.

@@ -1,18 +1,19 @@
 //! The form for a new job. Whatever happens to a submission, what was typed comes back.
 
 use askama::Template;
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::catalog::{FEATURED_MODELS, QUICK_START_MODEL, SUGGESTED_MODELS};
-use nibble::dataset::SAMPLE;
+use nibble::catalog::{FEATURED_MODELS, suggested_models};
 use nibble::fault::Findings;
 use nibble::msg;
-use nibble::params::{self, FieldKind, GROUPS, Params, Request, Values};
+use nibble::params::{self, FieldKind, GROUPS, Request, Task, Values, plain};
 use serde_json::{Value, json};
 
-use super::Page;
 use super::control::Control;
+use super::schedule::Plot;
+use super::{Page, prefill};
 use crate::queue::request_hash;
 use crate::store::Job;
 use crate::uploads::Upload;
@@ -20,6 +21,8 @@ use crate::web::{App, Problem, Shared, form_values};
 
 /// A hidden input that differs each time the form is shown, so that a double click queues one job.
 const TOKEN: &str = "form_token";
+/// A hidden input that tells the values that were filled in from those that the user chose.
+const MEMO: &str = "form_prefill";
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
@@ -29,14 +32,17 @@ const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
 struct FormPage<'a> {
     page: &'a Page,
     token: String,
+    memo: String,
+    lead: String,
     essentials: Vec<Control>,
     quantization: Vec<Control>,
+    slb: Vec<Control>,
+    plot: Plot,
     groups: Vec<Group>,
     /// Faults that stand at no field.
     banners: Vec<String>,
     verdict: Option<String>,
-    is_quick_start: bool,
-    featured_models: &'a [&'a str],
+    shortcuts: Vec<Shortcuts>,
     uploads: Vec<Upload>,
 }
 
@@ -55,28 +61,32 @@ impl Group {
     }
 }
 
+/// The buttons that fill in a model or the sample, for the tasks that share them.
+struct Shortcuts {
+    when: Value,
+    applies: bool,
+    models: &'static [&'static str],
+    sample: &'static str,
+}
+
+impl Shortcuts {
+    fn all(current: Task) -> Vec<Shortcuts> {
+        let of_tasks = |tasks: &[Task]| Shortcuts {
+            when: json!({"task": tasks}),
+            applies: tasks.contains(&current),
+            models: suggested_models(tasks[0]),
+            sample: prefill::sample_of(tasks[0]),
+        };
+        Task::ALL.chunk_by(|a, b| suggested_models(*a) == suggested_models(*b)).map(of_tasks).collect()
+    }
+}
+
 /// What the form says about the values in it.
 #[derive(Default)]
 struct Feedback {
     findings: Findings,
     banner: Option<String>,
     verdict: Option<String>,
-}
-
-fn object(json: Value) -> Values {
-    serde_json::from_value(json).expect("an object")
-}
-
-/// Unlike a script, the form starts at 4 bits.
-fn usual() -> Values {
-    let mut values = Params::default().values();
-    values.extend(object(json!({"quant_bits": 4, "quant_method": "bnb"})));
-    values
-}
-
-/// What lets sixteen rows change a model in sixteen steps. It would be too much for real data.
-fn sample_settings() -> Value {
-    json!({"epochs": 2, "train_batch_size": 2, "learning_rate": 1e-3})
 }
 
 /// The submitted values, and the form's token if it came from the page.
@@ -89,11 +99,14 @@ fn submitted(body: &[u8]) -> (Values, Option<Value>) {
     {
         typed.entry(&field.name).or_insert(false.into());
     }
+    if let Some(memo) = typed.remove(MEMO) {
+        prefill::follow_choices(&mut typed, &plain(&memo));
+    }
     (typed, token)
 }
 
 fn resolved(typed: &Values) -> Values {
-    Request::new(typed.clone()).resolve().0.values()
+    prefill::resolve(typed).values()
 }
 
 /// Leaves out the fields that the page had hidden.
@@ -103,30 +116,47 @@ fn visible(typed: &Values) -> Values {
     shown.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
+fn lead(typed: &Values, page: &Page) -> String {
+    let job = prefill::resolve(typed);
+    match job.data.data_path == prefill::sample_of(job.job.task) {
+        true if job.job.task.reads_images() => page.t("form-lead-shapes"),
+        true => page.t("form-lead-sample"),
+        false => page.t("form-lead"),
+    }
+}
+
+fn plot(typed: &Values, page: &Page) -> Plot {
+    let (params, findings) = Request::new(typed.clone()).resolve();
+    Plot::new(&params, &findings, page.lang)
+}
+
 fn render(app: &App, page: &Page, typed: &Values, feedback: Feedback) -> Response {
     let Feedback { findings, banner, verdict } = feedback;
-    let (usual, job) = (usual(), resolved(&visible(typed)));
+    let (usual, job) = (prefill::usual(typed), resolved(&visible(typed)));
     let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
         let fields = params::fields().iter().filter(|field| field.group == group && !field.scripts_only);
         fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
     };
     // What is left of the first group matters least.
-    let folded = GROUPS[1..].iter().chain(&GROUPS[..1]).filter(|&&group| group != "quantization");
+    let folded = GROUPS[1..].iter().chain(&GROUPS[..1]).filter(|&&group| !["quantization", "slb"].contains(&group));
     let homeless =
         findings.errors.iter().filter(|fault| params::field(&fault.field).is_none_or(|field| field.scripts_only));
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
+        memo: prefill::memo(&usual),
+        lead: lead(typed, page),
         essentials: ESSENTIALS.iter().filter_map(|name| params::field(name)).map(control).collect(),
         quantization: controls_of("quantization"),
+        slb: controls_of("slb"),
+        plot: plot(typed, page),
         groups: folded
             .map(|group| Group { title: page.t(&format!("group-{group}")), controls: controls_of(group) })
             .collect(),
         banners: banner.into_iter().chain(homeless.map(|fault| fault.message.render(page.lang))).collect(),
         verdict,
-        is_quick_start: job["data_path"] == SAMPLE,
-        featured_models: &SUGGESTED_MODELS[..FEATURED_MODELS],
+        shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
     })
 }
@@ -139,17 +169,23 @@ fn render_refused(app: &App, page: &Page, typed: &Values, problem: Problem) -> R
 
 /// Filled in with the quick start, under any parameters in the query.
 pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Response {
-    let mut typed = usual();
-    typed.extend(object(json!({"model": QUICK_START_MODEL, "data_path": SAMPLE})));
     let given = form_values(query.unwrap_or_default().as_bytes());
-    typed.extend(given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))));
-    if typed["data_path"] == SAMPLE {
-        let defaults = usual();
-        let untouched = |(name, _): &(String, Value)| typed[name] == defaults[name];
-        let settings: Values = object(sample_settings()).into_iter().filter(untouched).collect();
-        typed.extend(settings);
-    }
+    let chosen: Values =
+        given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect();
+    let mut typed = prefill::usual(&chosen);
+    typed.extend(chosen);
     render(&app, &page, &typed, Feedback::default())
+}
+
+/// What changes on the open form as its values do.
+pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
+    let (typed, _) = submitted(&body);
+    let usual = prefill::usual(&typed);
+    let as_typed = |values: &Values| values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>();
+    Ok(Json(json!({
+        "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual), "lead": lead(&typed, &page),
+        "plot": plot(&typed, &page).render()?,
+    })))
 }
 
 /// The language switch submits here.

@@ -1,16 +1,18 @@
 //! One job's page, and the words for a job that the list shares.
 
 use askama::Template;
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::i18n::Lang;
 use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
-use nibble::run::Metrics;
+use nibble::run::{Metrics, Predictions};
 
 use super::Page;
+use super::predictions::Matrix;
 use crate::store::{Job, Status};
-use crate::web::{Problem, Shared};
+use crate::web::{Problem, Shared, api, form_values};
 use crate::{trainer, wording};
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
@@ -22,6 +24,7 @@ struct JobPage<'a> {
     view: JobView,
     folder: String,
     log: String,
+    predictions: Option<(Predictions, Matrix)>,
 }
 
 pub struct JobView {
@@ -116,19 +119,24 @@ impl JobView {
         }
     }
 
-    /// The label and the loss of the final evaluation, where that scored another part than the validation rows.
+    /// The label and the main metric of the final evaluation, where that scored another part than the validation rows.
     fn other_split(&self) -> Option<(String, String)> {
         let summary = self.job.summary.as_ref()?;
         let split = summary.eval_split.filter(|&split| split != Split::Val)?;
-        let label = msg!("figure-split-loss", split = split.to_string()).render(self.lang);
-        Some((label, before_and_after(&summary.eval_before, &summary.eval, "loss")?))
+        let (label, metric) = match self.reads_images() {
+            true => (msg!("figure-split-accuracy", split = split.to_string()), "accuracy"),
+            false => (msg!("figure-split-loss", split = split.to_string()), "loss"),
+        };
+        Some((label.render(self.lang), before_and_after(&summary.eval_before, &summary.eval, metric)?))
     }
 
     /// The figures known so far, each with its label.
     fn figures(&self) -> Vec<(String, String)> {
         let Job { state, summary, .. } = &self.job;
         let (progress, summary) = (&state.progress, summary.as_ref());
-        let speed = summary.map(|summary| summary.tokens_per_second).or(progress.tokens_per_second);
+        let speed = summary.map(|summary| summary.speed).unwrap_or(progress.speed);
+        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
+        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
         let figures = [
             (
                 "figure-steps",
@@ -136,11 +144,16 @@ impl JobView {
             ),
             ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
             ("figure-valid-loss", self.validation("loss")),
-            ("figure-valid-accuracy", self.validation("accuracy")),
-            ("figure-speed", speed.map(|speed| format!("{} token/s", wording::count(speed.round() as u64)))),
+            (
+                if self.reads_images() { "figure-accuracy" } else { "figure-valid-accuracy" },
+                self.validation("accuracy"),
+            ),
+            ("figure-speed", speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)),
+            ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
             ("figure-memory", summary.map(|summary| wording::bytes(summary.peak_memory_mib << 20))),
             ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
+            ("figure-against-float", self.against_float()),
             ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
         ];
         figures
@@ -150,13 +163,31 @@ impl JobView {
             .collect()
     }
 
+    fn reads_images(&self) -> bool {
+        self.job.params.job.task.reads_images()
+    }
+
+    fn temperature(&self) -> Option<String> {
+        let progress = &self.job.state.progress;
+        let shown =
+            || progress.temperature.map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"));
+        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none()).then(shown)
+    }
+
+    fn against_float(&self) -> Option<String> {
+        let summary = self.job.summary.as_ref()?;
+        let (float, ratio) =
+            summary.float_bytes.map(|bytes| (wording::bytes(bytes), bytes as f64 / summary.model_bytes as f64))?;
+        Some(msg!("figure-smaller", ratio = format!("{ratio:.1}"), float = float).render(self.lang))
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
     }
 
     /// By group: the parameters that are set and have an effect.
     fn settings(&self) -> Vec<(String, Vec<Setting>)> {
-        let values = self.job.params.values();
+        let (values, defaults) = (self.job.params.values(), params::defaults_for(&self.job.params));
         let of_group = |group: &&str| {
             let fields = params::fields().iter().filter(|field| field.group == *group && !field.scripts_only);
             let settings =
@@ -164,7 +195,7 @@ impl JobView {
                     label: field.label(self.lang),
                     name: &field.name,
                     value: plain(&values[&field.name]),
-                    changed: values[&field.name] != field.default,
+                    changed: plain(&values[&field.name]) != plain(defaults.get(&field.name).unwrap_or(&field.default)),
                 });
             (self.lang.text(&format!("group-{group}")), settings.collect::<Vec<_>>())
         };
@@ -179,11 +210,16 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     }
     let folder = app.queue.folder(job.id);
     let log = trainer::tail(&folder.log(), LOG_TAIL_BYTES);
+    let predictions = folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
     page.render(&JobPage {
         page: &page,
         view: JobView { job, lang: page.lang },
         folder: folder.model().display().to_string(),
         log,
+        predictions: predictions.map(|predictions| {
+            let matrix = Matrix::of(&predictions);
+            (predictions, matrix)
+        }),
     })
 }
 
@@ -205,6 +241,10 @@ pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, Pro
 
 pub async fn move_to_front(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
     Ok(back_to(&app.queue.move_to(job.id, 1).await?))
+}
+
+pub async fn export(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+    Ok(Redirect::to(&api::exports::make(&app, &job, &form_values(&body)).await?.url))
 }
 
 pub async fn delete(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {

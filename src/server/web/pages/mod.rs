@@ -5,6 +5,9 @@ mod control;
 mod form;
 mod job;
 mod list;
+mod predictions;
+mod prefill;
+mod schedule;
 
 use std::convert::Infallible;
 
@@ -25,12 +28,14 @@ pub fn routes() -> Router<Shared> {
         .route("/jobs", get(list::show).post(form::submit))
         .route("/jobs/new", get(form::show).post(form::show_again))
         .route("/jobs/check", get(home).post(form::check))
+        .route("/jobs/preview", post(form::preview))
         .route("/jobs/{id}", get(job::show))
         .route("/jobs/{id}/chart", get(chart::series))
         .route("/jobs/{id}/clone", get(form::clone_of))
         .route("/jobs/{id}/stop", post(job::stop))
         .route("/jobs/{id}/resume", post(job::resume))
         .route("/jobs/{id}/first", post(job::move_to_front))
+        .route("/jobs/{id}/export", post(job::export))
         .route("/jobs/{id}/delete", post(job::delete))
 }
 

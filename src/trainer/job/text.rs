@@ -1,12 +1,10 @@
-//! Gathers what a job needs and hands it to the training loop.
-
-use std::path::PathBuf;
+//! A job that trains a language model.
 
 use anyhow::Result;
 use nibble::corpus::{Part, Reader};
 use nibble::params::Params;
 use nibble::preflight::Base;
-use nibble::run::{Event, Phase};
+use nibble::run::Phase;
 use nibble::tokenizer::TokenizerGroup;
 
 use crate::context::Context;
@@ -16,12 +14,9 @@ use crate::tasks::CausalLm;
 use crate::train::{self, Identity, Setup};
 
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
-    reporter.emit(Event::Device { device: device_name.clone() })?;
     let base = Base::open(params)?;
     // Before the data: the weights show whether the template's end token was ever trained.
-    let download =
-        |name: &String| base.source.require(name, &mut |done, total| reporter.progress(Phase::Download, done, total));
-    let files = base.weight_files.iter().map(download).collect::<Result<Vec<_>, _>>()?;
+    let files = super::download(&base.source, &base.weight_files, reporter)?;
 
     let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
@@ -49,7 +44,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         scored: corpus.scored(params),
         params,
         identity: Identity {
-            model: base.source.commit().map_or_else(|| folder_version(&files), |commit| Ok(commit.to_owned()))?,
+            model: super::version(Some(&base.source), &files)?,
             train_data: corpus.train.fingerprint(),
             valid_data: corpus.valid.as_ref().map(Part::fingerprint),
             test_data: corpus.test.as_ref().map(Part::fingerprint),
@@ -58,23 +53,4 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         device_name,
         reporter,
     })
-}
-
-/// A folder has no commit. Bytes from all along each file tell other weights apart without reading gigabytes.
-fn folder_version(files: &[PathBuf]) -> std::io::Result<String> {
-    use sha2::Digest;
-    use std::os::unix::fs::FileExt;
-
-    const PROBES: u64 = 256;
-    let mut digest = sha2::Sha256::new();
-    for path in files {
-        let file = std::fs::File::open(path)?;
-        let length = file.metadata()?.len();
-        for probe in 0..PROBES {
-            let mut bytes = [0; 256];
-            let count = file.read_at(&mut bytes, length * probe / PROBES)?;
-            digest.update(&bytes[..count]);
-        }
-    }
-    Ok(nibble::files::hex(digest))
 }

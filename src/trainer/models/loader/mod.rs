@@ -1,19 +1,23 @@
 //! Builds layers from weights by path, and decides which are quantized and which train.
 
+mod image_layers;
+
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::model::PEFT_PREFIX;
+use nibble::model::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 use nibble::params::{Params, Tuner};
 use nibble::random;
+use nibble::slb::Annealing;
 use tch::{Kind, Tensor};
 
 use crate::context::{Context, Precision};
 use crate::layers::{Linear, Lora, Norm, Weight};
 use crate::quant::{self, Dense, Frozen, bytes_of};
 use crate::tensor_io::{self, Named};
-use crate::weight_files::WeightFiles;
+use crate::weight_files::{OnProgress, WeightFiles};
 
 /// One model being loaded.
 pub struct Loading<'a> {
@@ -26,6 +30,35 @@ pub struct Loading<'a> {
     pub context: Context,
     pub bytes_kept: Cell<u64>,
     pub parameters: RefCell<Named>,
+    /// What changes in training without a gradient.
+    pub statistics: RefCell<Named>,
+    /// With SLB.
+    pub annealing: Option<Annealing>,
+}
+
+impl<'a> Loading<'a> {
+    pub fn open(
+        weight_files: &[PathBuf],
+        adapter: Option<&Adapter>,
+        params: &'a Params,
+        context: Context,
+        on_progress: OnProgress<'a>,
+    ) -> Result<Loading<'a>> {
+        let open_adapter = |adapter: &Adapter| {
+            WeightFiles::open(&[adapter.folder.join(ADAPTER_WEIGHTS)], context.device, &|_, _| Ok(()))
+        };
+        Ok(Loading {
+            weights: WeightFiles::open(weight_files, context.device, on_progress)?,
+            already_quantized: false,
+            adapter: adapter.map(open_adapter).transpose()?,
+            params,
+            context,
+            bytes_kept: Cell::default(),
+            parameters: RefCell::default(),
+            statistics: RefCell::default(),
+            annealing: None,
+        })
+    }
 }
 
 /// A place in the model, such as `model.layers.3.mlp`.

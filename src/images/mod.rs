@@ -1,0 +1,147 @@
+//! A job's images: class folders in a folder or a zip, divided into parts under one label map.
+
+mod archive;
+mod augment;
+mod decode;
+mod layout;
+mod part;
+mod picture;
+mod shapes;
+
+use sha2::{Digest, Sha256};
+
+use crate::dataset::VALID_NAMES;
+use crate::fault::{AtField, Fault};
+use crate::i18n::Message;
+use crate::params::Params;
+use crate::vision::Preprocessing;
+use crate::{files, msg, random};
+pub use archive::Archive;
+pub use augment::append_varied;
+pub use part::Part;
+pub use picture::Picture;
+
+/// The `data_path` of the sample that is compiled in.
+pub const SAMPLE: &str = "sample:shapes";
+
+/// How many are decoded at once.
+const PICTURES_PER_CHUNK: usize = 128;
+
+pub struct ImageSet {
+    /// By class number.
+    pub labels: Vec<String>,
+    pub train: Vec<Picture>,
+    pub valid: Option<Vec<Picture>>,
+    /// Read only if the final evaluation scores it.
+    pub test: Option<Vec<Picture>>,
+    pub warnings: Vec<Fault>,
+}
+
+pub struct Reader<'a> {
+    pub params: &'a Params,
+    pub preprocessing: Preprocessing,
+    /// Pixels beyond this many bytes are not kept, but decoded again for each batch.
+    pub memory_budget: usize,
+    /// Decodes only the first few of each part, and trusts the rest.
+    pub is_quick_check: bool,
+    /// Told the pictures read and in all; an error ends the reading.
+    pub on_progress: &'a mut dyn FnMut(usize, usize) -> Result<(), Message>,
+}
+
+impl Reader<'_> {
+    pub fn read(mut self) -> Result<ImageSet, Fault> {
+        let Params { data, evaluation, .. } = self.params;
+        let train = Part::for_training(data)?;
+        let labels = train.labels();
+        if labels.len() < 2 {
+            return Err(msg!("images-one-class", path = train.name())).at("data_path");
+        }
+        let valid = match (&data.valid_path, &data.valid_split) {
+            (Some(path), _) => Some(Part::open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
+            (None, Some(name)) => {
+                Some(train.sibling(&[name]).ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
+            }
+            (None, None) => train.sibling(VALID_NAMES),
+        };
+        let validates_on_test = data.valid_path.is_none() && valid.as_ref().is_some_and(|part| part.is_called("test"));
+        let test =
+            train.sibling(&["test"]).filter(|part| data.split.wants_test() && !validates_on_test && part.has_classes());
+
+        let mut warnings = Vec::new();
+        let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
+        let mut load_scored = |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
+        let (valid, test) = (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);
+        let valid = valid.or_else(|| {
+            let held_out = self.params.held_out(train.len());
+            (held_out > 0).then(|| train.split_off(train.len() - held_out))
+        });
+        self.params.check_rows(train.len(), valid.is_some())?;
+        Ok(ImageSet { labels, train, valid, test, warnings })
+    }
+
+    /// In a seeded order, since the first files by name are all of one class.
+    fn load(
+        &mut self,
+        part: &Part,
+        labels: &[String],
+        limit: Option<u32>,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Vec<Picture>, Fault> {
+        let mut listed: Vec<_> = part.pictures(labels, self.preprocessing).map(Some).collect();
+        let order = random::permutation(listed.len(), random::stream(self.params.job.seed.into(), "images", 0));
+        let mut waiting =
+            order.into_iter().filter_map(|index| listed[index].take()).map(|(_, picture)| picture).peekable();
+        let wanted = limit.map_or(part.count(), |limit| part.count().min(limit as usize));
+        let (mut pictures, mut skipped) = (Vec::new(), Vec::new());
+        while pictures.len() < wanted && waiting.peek().is_some() {
+            (self.on_progress)(pictures.len(), wanted).at(part.field)?;
+            let mut chunk = Vec::new();
+            for picture in waiting.by_ref().take(PICTURES_PER_CHUNK.min(wanted - pictures.len())) {
+                picture.map_or_else(|reason| skipped.push(reason), |picture| chunk.push(picture));
+            }
+            if self.is_quick_check && !pictures.is_empty() {
+                pictures.extend(chunk);
+                continue;
+            }
+            let left = self.memory_budget.checked_sub(chunk.len() * self.preprocessing.bytes());
+            self.memory_budget = left.unwrap_or(0);
+            for picture in Picture::load_all(chunk, left.is_some()) {
+                picture.map_or_else(|reason| skipped.push(reason), |picture| pictures.push(picture));
+            }
+        }
+        let notes = part.notes_on(pictures.len(), skipped).at(part.field)?;
+        warnings.extend(notes.into_iter().map(|note| Fault::new(part.field, note)));
+        Ok(pictures)
+    }
+}
+
+/// Changes whenever a pixel, a label or the order does.
+pub fn fingerprint(pictures: &[Picture], labels: &[String]) -> String {
+    let mut digest = Sha256::new().chain_update(labels.join("/"));
+    for picture in pictures {
+        digest.update(picture.checksum.to_le_bytes());
+        digest.update((picture.label as u64).to_le_bytes());
+    }
+    files::hex(digest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_does_not_fit_in_memory_is_streamed_with_the_same_pixels() {
+        let mut params = Params::default();
+        (params.data.data_path, params.data.max_train_rows, params.evaluation.total_samples) =
+            (SAMPLE.into(), Some(150), 1);
+        let preprocessing = crate::vision::Classifier::built_in("lenet5").preprocessing().unwrap();
+        let [held, streamed] = [usize::MAX, 130 * preprocessing.bytes()].map(|memory_budget| {
+            let on_progress = &mut |_, _| Ok(());
+            Reader { params: &params, preprocessing, memory_budget, is_quick_check: false, on_progress }.read().unwrap()
+        });
+        let in_memory = |set: &ImageSet| set.train.iter().filter(|picture| picture.held.is_some()).count();
+        assert_eq!((in_memory(&held), in_memory(&streamed)), (150, PICTURES_PER_CHUNK));
+        let [held, streamed] = [&held, &streamed].map(|set| Picture::all_pixels(&Vec::from_iter(&set.train)));
+        assert!(held == streamed && held.iter().all(Result::is_ok));
+    }
+}

@@ -1,0 +1,68 @@
+//! One image of a data set: in memory, or read again from its archive whenever it is needed.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use image::RgbImage;
+use rayon::prelude::*;
+
+use super::{Archive, decode};
+use crate::i18n::Message;
+use crate::msg;
+use crate::vision::Preprocessing;
+
+pub struct Picture {
+    /// Its class's number.
+    pub label: usize,
+    /// Of its pixels, once it has been loaded.
+    pub(super) checksum: u32,
+    pub(super) held: Option<Vec<u8>>,
+    archive: Arc<Archive>,
+    index: usize,
+    preprocessing: Preprocessing,
+}
+
+impl Picture {
+    /// Reads nothing yet.
+    pub fn new(archive: &Arc<Archive>, index: usize, label: usize, preprocessing: Preprocessing) -> Picture {
+        Picture { label, checksum: 0, held: None, archive: Arc::clone(archive), index, preprocessing }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.archive.files[self.index].0
+    }
+
+    /// Upright, at its own size.
+    pub fn original(&self) -> Result<RgbImage, Message> {
+        let damaged = |detail: String| {
+            msg!("image-unreadable", name = self.name(), detail = detail.trim_end_matches(['.', '\n']))
+        };
+        let bytes = self.archive.read(self.index).map_err(|error| damaged(error.to_string()))?;
+        decode::decode(&bytes).map_err(|error| damaged(error.to_string()))
+    }
+
+    /// 8-bit RGB at the model's size.
+    pub fn pixels(&self) -> Result<Cow<'_, [u8]>, Message> {
+        match &self.held {
+            Some(pixels) => Ok(pixels.into()),
+            None => Ok(decode::fit(self.original()?, &self.preprocessing).into()),
+        }
+    }
+
+    /// The pixels of each, decoded in parallel where they are not in memory.
+    pub fn all_pixels<'a>(pictures: &[&'a Picture]) -> Vec<Result<Cow<'a, [u8]>, Message>> {
+        if pictures.iter().all(|picture| picture.held.is_some()) {
+            return pictures.iter().map(|picture| picture.pixels()).collect();
+        }
+        pictures.par_iter().map(|picture| picture.pixels()).collect()
+    }
+
+    /// Decodes them in parallel, and keeps the pixels if asked to.
+    pub fn load_all(pictures: Vec<Picture>, keep: bool) -> Vec<Result<Picture, Message>> {
+        let load = |picture: Picture| {
+            let pixels = picture.pixels()?.into_owned();
+            Ok(Picture { checksum: crc32c::crc32c(&pixels), held: keep.then_some(pixels), ..picture })
+        };
+        pictures.into_par_iter().map(load).collect()
+    }
+}

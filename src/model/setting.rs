@@ -1,0 +1,28 @@
+//! Single settings of a `config.json`.
+
+use serde_json::Value;
+
+use crate::i18n::Message;
+use crate::msg;
+
+pub fn unsupported(name: &str, value: &Value) -> Message {
+    msg!("model-setting-unsupported", name = name, value = crate::i18n::excerpt(&value.to_string()))
+}
+
+/// A dimension: positive, and small enough that products of two cannot overflow.
+pub fn size(config: &Value, name: &str) -> Result<i64, Message> {
+    config[name].as_i64().filter(|size| (1..1 << 31).contains(size)).ok_or_else(|| unsupported(name, &config[name]))
+}
+
+pub fn size_or(config: &Value, name: &str, default: i64) -> Result<i64, Message> {
+    if config[name].is_null() { Ok(default) } else { size(config, name) }
+}
+
+/// Refuses any other value than the one that Nibble runs, which is also the default.
+pub fn require(config: &Value, name: &str, supported: impl Into<Value>) -> Result<(), Message> {
+    if config[name].is_null() || config[name] == supported.into() {
+        Ok(())
+    } else {
+        Err(unsupported(name, &config[name]))
+    }
+}

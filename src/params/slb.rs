@@ -1,0 +1,69 @@
+use super::{Params, QuantMethod, entries};
+use crate::fault::Findings;
+use crate::i18n::excerpt;
+use crate::msg;
+
+choice!(Recipe { Tuned = "tuned", Classic = "classic" });
+
+group! {
+    Slb {
+        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        slb_recipe: Recipe = Recipe::Tuned,
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        t_start_val: f64 = 1.0,
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        t_factor: Option<f64> = None,
+        #[schemars(range(min = 0, max = 1), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        t_start_time: f64 = 0.2,
+        #[schemars(range(min = 0, max = 1), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        t_end_time: f64 = 0.6,
+        #[schemars(range(max = 100_000), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        has_trained_epoch: u32 = 0,
+        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        enable_bn_calibration: bool = false,
+        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        enable_act_quant: bool = false,
+        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"], "enable_act_quant": [true]}))]
+        act_quant_delay: Option<u32> = None,
+        #[schemars(extend("enum" = [8], "x-scripts-only" = true))]
+        act_quant_bits: u8 = 8,
+        #[schemars(length(max = 40), extend("x-list" = true, "x-scripts-only" = true))]
+        quant_dtype: Option<String> = None,
+    }
+}
+
+/// Turns `quant_dtype` into the parameters that it stands for, so that a job holds its bit width once.
+pub(super) fn apply_quant_dtype(params: &mut Params, findings: &mut Findings) {
+    let Some(typed) = params.slb.quant_dtype.take() else { return };
+    let lower = typed.to_lowercase();
+    let bits = match entries(&lower).collect::<Vec<_>>()[..] {
+        ["int8", "int1"] | ["int1"] => 1,
+        ["int8", "int2"] | ["int2"] => 2,
+        ["int8", "int4"] | ["int4"] => 4,
+        _ => return findings.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed))),
+    };
+    let settings = &mut params.quantization;
+    if ![0, bits].contains(&settings.quant_bits)
+        || settings.quant_method.is_some_and(|method| method != QuantMethod::Slb)
+    {
+        return findings.error("quant_dtype", msg!("slb-dtype-contradicts", bits = u32::from(bits)));
+    }
+    (settings.quant_bits, settings.quant_method) = (bits, Some(QuantMethod::Slb));
+}
+
+pub(super) fn check(params: &Params, findings: &mut Findings) {
+    if !params.quantization.is_slb() {
+        return;
+    }
+    let Slb { t_start_time, t_end_time, has_trained_epoch, .. } = params.slb;
+    if !params.job.task.reads_images() {
+        findings.error("quant_method", msg!("slb-needs-images"));
+    }
+    if t_end_time < t_start_time {
+        let (start, end) = (t_start_time.to_string(), t_end_time.to_string());
+        findings.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
+    }
+    if has_trained_epoch >= params.training.epochs {
+        findings.error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
+    }
+}

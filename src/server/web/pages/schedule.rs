@@ -1,0 +1,82 @@
+//! The form's plot of SLB's temperature.
+
+use askama::Template;
+use nibble::fault::Findings;
+use nibble::i18n::Lang;
+use nibble::params::Params;
+use nibble::slb::Annealing;
+
+/// The form does not know the data's size yet. Over epochs, the curve hardly depends on it.
+const STEPS_PER_EPOCH: usize = 100;
+const POINTS: u64 = 300;
+/// The plotted area, in the picture's units.
+const LEFT: f64 = 48.0;
+const WIDTH: f64 = 420.0;
+const BOTTOM: f64 = 130.0;
+const HEIGHT: f64 = 112.0;
+
+#[derive(Template)]
+#[template(path = "schedule.html")]
+pub struct Plot {
+    lang: Lang,
+    points: String,
+    /// Where the weights turn hard.
+    hard_from: f64,
+    /// Each with its place.
+    epochs: Vec<(f64, String)>,
+    temperatures: Vec<(f64, String)>,
+    notes: Vec<String>,
+}
+
+fn short(value: f64) -> String {
+    if (0.01..1e5).contains(&value) || value == 0.0 {
+        ((value * 100.0).round() / 100.0).to_string()
+    } else {
+        format!("{value:.1e}")
+    }
+}
+
+impl Plot {
+    /// `faults` are those that resolving `params` found.
+    pub fn new(params: &Params, faults: &Findings, lang: Lang) -> Plot {
+        let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.training.rows_per_step());
+        let (steps, soft_steps) = (annealing.steps.max(1), annealing.first_hard_step());
+        let sampled = (0..=POINTS).map(|point| soft_steps.saturating_sub(1) * point / POINTS);
+        let curve: Vec<(u64, f64)> =
+            sampled.filter_map(|step| Some((step, annealing.temperature(step)?.max(1e-30)))).collect();
+        let extreme = |pick: fn(f64, f64) -> f64| curve.iter().map(|point| point.1).reduce(pick).unwrap_or(1.0);
+        let (low, high) = (extreme(f64::min), extreme(f64::max));
+        let x = |step: u64| (LEFT + WIDTH * step as f64 / steps as f64).round();
+        // Never less than two decades, so that a schedule which barely moves looks it.
+        let y = |temperature: f64| (BOTTOM - HEIGHT * (temperature / low).ln() / (high / low).max(100.0).ln()).round();
+
+        let is_of_slb = |field: &str| nibble::params::field(field).is_some_and(|field| field.group == "slb");
+        let mut findings = Findings::default();
+        findings.errors.extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
+        // With a number of steps, only the data tells the epochs, and the check at the start does.
+        if findings.errors.is_empty() && params.training.max_steps.is_none() {
+            annealing.check(params, &mut findings);
+        }
+        let notes = findings.errors.iter().chain(&findings.warnings).filter(|fault| fault.field != "act_quant_delay");
+        let mut points: Vec<String> =
+            curve.iter().map(|&(step, temperature)| format!("{},{}", x(step), y(temperature))).collect();
+        points.dedup();
+        let mark = |step: u64| {
+            if params.training.max_steps.is_some() { step.to_string() } else { short(annealing.epoch(step)) }
+        };
+        let mut epochs = vec![(x(0), mark(0)), (x(steps), mark(steps))];
+        epochs.extend(
+            (x(soft_steps) > x(0) + 30.0 && x(soft_steps) < x(steps) - 30.0).then(|| (x(soft_steps), mark(soft_steps))),
+        );
+        let mut temperatures = vec![(y(high), short(high))];
+        temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), short(low))));
+        Plot {
+            lang,
+            points: points.join(" "),
+            hard_from: x(soft_steps),
+            epochs,
+            temperatures,
+            notes: notes.map(|fault| fault.message.render(lang)).collect(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! A square convolution over any kind of weight.
+
+use nibble::vision::Window;
+use tch::Tensor;
+
+use super::{Pass, Weight};
+use crate::context::Compute;
+
+pub struct Conv {
+    pub weight: Weight,
+    pub bias: Option<Tensor>,
+    pub window: Window,
+    pub compute: Compute,
+}
+
+impl Conv {
+    pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
+        let Window { stride, padding, .. } = self.window;
+        let [input, weight] = [input, &self.weight.values(pass)].map(|tensor| self.compute.operand(tensor));
+        let bias = self.bias.as_ref().map(|bias| self.compute.operand(bias));
+        self.compute.result(&input.conv2d(&weight, bias, [stride; 2], [padding; 2], [1; 2], 1))
+    }
+}

@@ -1,0 +1,21 @@
+//! Holds the image models to transformers, through the fixtures that `tests/fixtures/make_vision.py` wrote.
+
+use serde_json::json;
+
+use super::{ImageModel, Start};
+use crate::layers::Pass;
+use crate::testing::{assert_close, cpu, fixture, fixture_job};
+
+#[test]
+fn each_familys_logits_match_transformers() {
+    let expected = fixture("image-logits");
+    let pixels = Vec::<u8>::try_from(expected["pixels"].view([-1])).unwrap();
+    for family in ["resnet-basic", "resnet-bottleneck", "vit"] {
+        let params = fixture_job(family, json!({"task": "image-classification"}));
+        let base = nibble::preflight::VisionBase::open(&params).unwrap();
+        let weight_files = &[base.source.unwrap().on_disk(&base.weight_files[0]).unwrap()];
+        let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
+        let model = ImageModel::load(base.classifier, start, &params, cpu(), &|_, _| Ok(())).unwrap();
+        assert_close(&model.logits(&pixels, Pass::Eval), &expected[family], 1e-5, family);
+    }
+}

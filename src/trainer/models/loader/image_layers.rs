@@ -1,0 +1,178 @@
+//! The layers of an image model, which may start from random weights and whose weights SLB may search.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use nibble::params::{Recipe, Tuner};
+use nibble::{random, vision};
+use tch::{Kind, Tensor};
+
+use super::{Loader, Loading};
+use crate::layers::{BatchNorm, Conv, Linear, Weight};
+use crate::quant::{ActivationQuantizer, Dense, Levels, Search, Searched, bytes_of};
+use crate::tensor_io;
+
+/// What a model with no weights starts from.
+#[derive(Clone, Copy)]
+enum Fresh {
+    Constant(f64),
+    Normal { deviation: f64 },
+}
+
+/// He's rule for a weight `[outputs, …]`.
+fn he(shape: &[i64]) -> Fresh {
+    Fresh::Normal { deviation: (2.0 / shape[1..].iter().product::<i64>() as f64).sqrt() }
+}
+
+impl Loader<'_> {
+    pub fn conv(&self, layer: &vision::Conv, is_first: bool) -> Result<Conv> {
+        let &vision::Conv { inputs, outputs, window, has_bias, .. } = layer;
+        // The first layer is small, and everything else sees the image through it.
+        let is_searched = !is_first || self.loading.params.slb.slb_recipe == Recipe::Classic;
+        let weight = self.image_weight(&[outputs, inputs, window.size, window.size], is_searched)?;
+        Ok(Conv { weight, bias: self.bias(has_bias, outputs)?, window, compute: self.precision().dense })
+    }
+
+    pub fn image_linear(&self, layer: &vision::Linear) -> Result<Linear> {
+        let &vision::Linear { inputs, outputs, has_bias, .. } = layer;
+        if self.loading.params.tuning.tuner == Tuner::Lora {
+            return self.linear(inputs, outputs, has_bias);
+        }
+        // Levels with no scale need a BatchNorm after them.
+        let weight = self.image_weight(&[outputs, inputs], self.loading.params.slb.slb_recipe == Recipe::Tuned)?;
+        Ok(Linear { weight, bias: self.bias(has_bias, outputs)?, lora: None })
+    }
+
+    /// With `is_kept`, it is read from the adapter or else from the model.
+    pub fn classifier(&self, layer: &vision::Linear, is_kept: bool) -> Result<Linear> {
+        let part = |name: &str, shape: &[i64], fresh: Fresh| {
+            let place = self.at(name);
+            match (is_kept, &self.loading.adapter) {
+                (true, Some(_)) => place.adapter_part(place.draw(shape, fresh)),
+                (true, None) => Ok(place.trainable(&self.loading.weights.read(&place.path, shape)?)),
+                (false, _) => Ok(place.trainable(&place.draw(shape, fresh))),
+            }
+        };
+        let deviation = (3.0 * layer.inputs as f64).powf(-0.5);
+        let tensor = part("weight", &[layer.outputs, layer.inputs], Fresh::Normal { deviation })?;
+        let weight = Weight::Trainable { tensor, inputs_first: false, compute: self.precision().dense };
+        Ok(Linear { weight, bias: Some(part("bias", &[layer.outputs], Fresh::Constant(0.0))?), lora: None })
+    }
+
+    pub fn batch_norm(&self, features: i64, gain: f64) -> Result<BatchNorm> {
+        let statistic = |name: &str, fresh: f64| {
+            let place = self.at(name);
+            place.initial(&[features], Fresh::Constant(fresh)).map(|tensor| place.statistic(tensor))
+        };
+        Ok(BatchNorm {
+            weight: self.at("weight").parameter(&[features], Fresh::Constant(gain))?,
+            bias: self.at("bias").parameter(&[features], Fresh::Constant(0.0))?,
+            mean: statistic("running_mean", 0.0)?,
+            variance: statistic("running_var", 1.0)?,
+        })
+    }
+
+    /// A tensor that is added to the tokens or put among them.
+    pub fn tokens(&self, count: i64, features: i64) -> Result<Tensor> {
+        Ok(self.float(&[1, count, features])?.to_kind(Kind::Float))
+    }
+
+    /// For the input and the output of a searched layer, if the job or the packed file has them.
+    pub fn activation_quantizers(&self) -> Result<Option<[ActivationQuantizer; 2]>> {
+        let Loading { weights, params, annealing, .. } = self.loading;
+        let quantizer = |name: &str| -> Result<_> {
+            let place = self.at(name);
+            let state = match annealing {
+                Some(_) => params.slb.enable_act_quant.then(|| place.draw(&[3], Fresh::Constant(0.0))),
+                None => weights.optional(&place.path)?,
+            };
+            let delay = annealing.map_or(0, |annealing| annealing.activation_delay);
+            Ok(state.map(|state| ActivationQuantizer { state: place.statistic(state), delay }))
+        };
+        Ok(quantizer("input_range")?.zip(quantizer("output_range")?).map(Into::into))
+    }
+
+    fn image_weight(&self, shape: &[i64], may_be_searched: bool) -> Result<Weight> {
+        let Loading { weights, params, annealing, .. } = self.loading;
+        let (bits, compute) = (params.quantization.quant_bits, self.precision().dense);
+        if weights.optional(&self.at("codes").path)?.is_some() {
+            let codes = weights.read(&self.at("codes").path, &[Levels::packed_length(shape, bits)])?;
+            return Ok(Weight::Settled(Levels::unpacked(
+                codes,
+                weights.optional(&self.at("scales").path)?,
+                bits,
+                shape,
+            )));
+        }
+        if let Some(annealing) = annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path)) {
+            return Ok(Weight::Searched(Searched {
+                search: self.at("weight").search(shape)?,
+                bits,
+                annealing,
+                compute,
+            }));
+        }
+        let tensor = self.at("weight").parameter(shape, he(shape))?;
+        Ok(match tensor.requires_grad() {
+            true => Weight::Trainable { tensor, inputs_first: false, compute },
+            false => Weight::Frozen(Rc::new(Dense { weight: tensor, compute })),
+        })
+    }
+
+    fn search(&self, shape: &[i64]) -> Result<Search> {
+        let Loading { weights, params, .. } = self.loading;
+        let bits = params.quantization.quant_bits;
+        let start = self.initial(shape, he(shape))?;
+        Ok(match (params.slb.slb_recipe, weights.is_empty()) {
+            (Recipe::Tuned, true) => Search::Tied {
+                weight: self.trainable(&start),
+                reach: self.draw(&[], Fresh::Constant(Search::usual_reach(bits))),
+            },
+            (Recipe::Tuned, false) => {
+                Search::Tied { weight: self.trainable(&start), reach: Search::best_reach(&start, bits) }
+            }
+            (Recipe::Classic, true) => {
+                // He's rule by the outputs, with the levels counted among them.
+                let shape = [&[1 << bits], shape].concat();
+                let deviation = (2.0 * shape[2] as f64 / shape.iter().product::<i64>() as f64).sqrt();
+                Search::Free { logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })) }
+            }
+            (Recipe::Classic, false) => Search::Free { logits: self.trainable(&Search::logits_near(&start, bits)) },
+        })
+    }
+
+    fn bias(&self, has_bias: bool, outputs: i64) -> Result<Option<Tensor>> {
+        has_bias.then(|| self.at("bias").parameter(&[outputs], Fresh::Constant(0.0))).transpose()
+    }
+
+    /// In f32. It trains, unless the job trains an adapter.
+    fn parameter(&self, shape: &[i64], fresh: Fresh) -> Result<Tensor> {
+        match self.loading.weights.is_empty() {
+            true => Ok(self.trainable(&self.draw(shape, fresh))),
+            false => Ok(self.float(shape)?.to_kind(Kind::Float)),
+        }
+    }
+
+    fn statistic(&self, tensor: Tensor) -> Tensor {
+        self.count_kept(bytes_of(&tensor));
+        self.loading.statistics.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
+        tensor
+    }
+
+    fn initial(&self, shape: &[i64], fresh: Fresh) -> Result<Tensor> {
+        let weights = &self.loading.weights;
+        if weights.is_empty() {
+            Ok(self.draw(shape, fresh))
+        } else {
+            Ok(weights.read(&self.path, shape)?.to_kind(Kind::Float))
+        }
+    }
+
+    fn draw(&self, shape: &[i64], fresh: Fresh) -> Tensor {
+        let stream = random::stream(self.loading.params.job.seed.into(), &self.path, 0);
+        match fresh {
+            Fresh::Constant(value) => Tensor::full(shape, value, (Kind::Float, self.context().device)),
+            Fresh::Normal { deviation } => tensor_io::normal(shape, deviation, stream).to(self.context().device),
+        }
+    }
+}

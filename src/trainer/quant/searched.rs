@@ -1,0 +1,208 @@
+//! SLB: each weight is a distribution over the levels, which training sharpens until one level is left.
+
+use nibble::slb::Annealing;
+use tch::{Kind, Tensor};
+
+use super::levels::{Levels, level_at, top};
+use crate::bridge::with_backward;
+use crate::context::Compute;
+
+/// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1 the soft weight
+/// then follows the float one almost exactly.
+const PULL: f64 = -2.0;
+/// Hotter than this, the true gradient is nearly zero except between two levels, so this temperature's is used.
+const HOTTEST_GRADIENT: f64 = 1.5;
+
+pub enum Search {
+    /// The classic recipe: a free logit for each level, `[levels, outputs, …]`.
+    Free { logits: Tensor },
+    /// The tuned recipe: the logits follow from one float weight. `reach` is the top level over each channel's RMS.
+    Tied { weight: Tensor, reach: Tensor },
+}
+
+pub struct Searched {
+    pub search: Search,
+    pub bits: u8,
+    pub annealing: Annealing,
+    pub compute: Compute,
+}
+
+/// Over each output channel, keeping the axes.
+fn channel_mean(values: &Tensor) -> Tensor {
+    values.mean_dim(Vec::from_iter(1..values.dim() as i64), true, None)
+}
+
+fn root_mean_square(weight: &Tensor) -> Tensor {
+    channel_mean(&weight.detach().square()).sqrt().clamp_min(1e-12)
+}
+
+/// Where each value lies among the levels' numbers.
+fn positions(weight: &Tensor, scales: &Tensor, bits: u8) -> Tensor {
+    (weight.detach() / scales + 1.0) * (top(bits) / 2.0)
+}
+
+fn nearest(weight: &Tensor, scales: Tensor, bits: u8) -> Levels {
+    let codes = positions(weight, &scales, bits).round().clamp(0.0, top(bits)).to_kind(Kind::Uint8);
+    Levels { codes, scales: Some(scales), bits }
+}
+
+/// The levels' numbers, along a new first axis for a weight of `dims` axes.
+fn numbers(bits: u8, dims: usize, like: &Tensor) -> Tensor {
+    Tensor::arange(1_i64 << bits, (like.kind(), like.device())).view(&[vec![-1], vec![1; dims]].concat()[..])
+}
+
+fn logits_around(positions: &Tensor, bits: u8) -> Tensor {
+    (positions - numbers(bits, positions.dim(), positions)).square() * PULL
+}
+
+impl Search {
+    /// What rounds normally distributed weights with the least squared error.
+    pub fn usual_reach(bits: u8) -> f64 {
+        match bits {
+            1 => 0.798,
+            2 => 1.494,
+            _ => 2.514,
+        }
+    }
+
+    /// For each channel of a trained weight, the reach that rounds it with the least squared error.
+    pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
+        let spread = root_mean_square(weight);
+        let candidates: Vec<f32> =
+            (-6..=10).map(|step| Search::usual_reach(bits) as f32 * 1.1_f32.powi(step)).collect();
+        let error = |&reach: &f32| {
+            channel_mean(&(nearest(weight, &spread * f64::from(reach), bits).values() - weight).square())
+        };
+        let errors = Tensor::stack(&candidates.iter().map(error).collect::<Vec<_>>(), 0);
+        Tensor::from_slice(&candidates).to(weight.device()).take(&errors.argmin(0, false))
+    }
+
+    /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.
+    pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
+        let scales = Search::best_reach(weight, bits) * root_mean_square(weight);
+        logits_around(&positions(weight, &scales, bits).clamp(0.0, top(bits)), bits)
+    }
+}
+
+impl Searched {
+    /// Each weight's most likely level.
+    pub fn levels(&self) -> Levels {
+        match &self.search {
+            // `max` along the first axis is many times faster than `argmax`.
+            Search::Free { logits } => Levels {
+                codes: logits.detach().max_dim(0, false).1.to_kind(Kind::Uint8),
+                scales: None,
+                bits: self.bits,
+            },
+            Search::Tied { weight, reach } => nearest(weight, reach * root_mean_square(weight), self.bits),
+        }
+    }
+
+    /// What a training step multiplies with. Once the weights are hard, no gradient reaches them.
+    pub fn at_step(&self, step: u64) -> Tensor {
+        self.annealing.temperature(step).map_or_else(|| self.levels().values(), |temperature| self.soft(temperature))
+    }
+
+    /// Each weight's expected level.
+    fn soft(&self, temperature: f64) -> Tensor {
+        let bits = self.bits;
+        let expected = |shares: &Tensor, values: &Tensor| (shares * values).sum_dim_intlist(0, false, None);
+        match &self.search {
+            Search::Free { logits } => expected(
+                &(logits * temperature).softmax(0, None),
+                &level_at(&numbers(bits, logits.dim() - 1, logits), bits),
+            ),
+            // The gradient has a closed form, so nothing that grows with the number of levels is kept for it.
+            Search::Tied { weight, reach } => {
+                let scales = reach * root_mean_square(weight);
+                let (logits, numbers) =
+                    (logits_around(&positions(weight, &scales, bits), bits), numbers(bits, weight.dim(), weight));
+                let cooler = temperature.min(HOTTEST_GRADIENT);
+                let shares = (&logits * cooler).softmax(0, None);
+                let mean = expected(&shares, &numbers);
+                let slope = (expected(&shares, &numbers.square()) - mean.square()) * (-2.0 * PULL * cooler);
+                let mean = if temperature > cooler {
+                    expected(&(logits * temperature).softmax(0, None), &numbers)
+                } else {
+                    mean
+                };
+                with_backward(&[weight], || level_at(&mean, bits) * scales, move |gradient| vec![gradient * slope])
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nibble::params::Params;
+
+    use super::*;
+    use crate::testing::{assert_close, random};
+
+    const SHAPE: [i64; 4] = [3, 2, 2, 2];
+
+    fn searched(search: Search, bits: u8) -> Searched {
+        Searched { search, bits, annealing: Annealing::new(&Params::default(), 80), compute: Compute::F32 }
+    }
+
+    fn double(shape: &[i64], seed: u64) -> Tensor {
+        random(shape, seed).to_kind(Kind::Double)
+    }
+
+    /// `soft` maps what trains to the soft weight.
+    fn assert_gradient_is_the_slope(start: &Tensor, soft: impl Fn(&Tensor) -> Tensor, what: &str) {
+        let loss = |trained: &Tensor| (soft(trained) * double(&SHAPE, 9)).sum(None);
+        let trained = start.copy().set_requires_grad(true);
+        loss(&trained).backward();
+        let nudges = Tensor::eye(start.numel() as i64, (Kind::Double, start.device())) * 1e-6;
+        let slope =
+            |nudge: Tensor| (loss(&(start + nudge.view_as(start))) - loss(&(start - nudge.view_as(start)))) / 2e-6;
+        let slopes = Tensor::stack(&nudges.unbind(0).into_iter().map(slope).collect::<Vec<_>>(), 0);
+        assert_close(&trained.grad(), &slopes.view_as(start), 1e-6, what);
+    }
+
+    #[test]
+    fn gradients_match_finite_differences() {
+        for bits in [1, 2, 4] {
+            for temperature in [1.0, 8.0] {
+                let soft =
+                    |logits: &Tensor| searched(Search::Free { logits: logits.shallow_clone() }, bits).soft(temperature);
+                assert_gradient_is_the_slope(&double(&[&[1 << bits], &SHAPE[..]].concat(), 0), soft, "classic");
+            }
+            // The scales count as constants, so the reach here cancels the weight's own spread.
+            let tied = |weight: &Tensor| {
+                searched(Search::Tied { weight: weight.shallow_clone(), reach: 0.8 / root_mean_square(weight) }, bits)
+            };
+            for temperature in [0.3, HOTTEST_GRADIENT] {
+                assert_gradient_is_the_slope(&double(&SHAPE, 0), |weight| tied(weight).soft(temperature), "tuned");
+            }
+        }
+    }
+
+    #[test]
+    fn soft_weights_end_at_the_hard_ones() {
+        for (bits, levels) in [(1, vec![-1.0, 1.0]), (2, vec![-1.0, -1.0 / 3.0, 1.0 / 3.0, 1.0])] {
+            let free = searched(Search::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) }, bits);
+            assert_close(&free.levels().values(), &Tensor::from_slice::<f32>(&levels), 1e-6, "levels");
+            let weight = random(&SHAPE, 1);
+            let tied = searched(Search::Tied { reach: Search::best_reach(&weight, bits), weight }, bits);
+            for searched in [free, tied] {
+                assert_close(&searched.soft(1e20), &searched.levels().values(), 1e-6, "hot");
+                assert!(!searched.soft(1.0).allclose(&searched.levels().values(), 1e-2, 1e-2, false));
+            }
+        }
+    }
+
+    #[test]
+    fn a_warm_start_keeps_the_trained_weight_and_packs_without_loss() {
+        let weight = random(&[4, 75], 2).pow_tensor_scalar(3);
+        let levels =
+            searched(Search::Tied { reach: Search::best_reach(&weight, 4), weight: weight.copy() }, 4).levels();
+        assert_close(&levels.values(), &weight, 0.12, "tuned");
+        assert!(
+            searched(Search::Free { logits: Search::logits_near(&weight, 4) }, 4).levels().codes.equal(&levels.codes)
+        );
+        assert_eq!(levels.packed().size(), [Levels::packed_length(&[4, 75], 4)]);
+        assert!(Levels::unpacked(levels.packed(), None, 4, &[4, 75]).codes.equal(&levels.codes));
+    }
+}

@@ -1,0 +1,133 @@
+//! A network as a tree of layers. The trainer runs this tree, and the ONNX export writes it out.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub size: i64,
+    pub stride: i64,
+    pub padding: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Conv {
+    pub path: String,
+    pub inputs: i64,
+    pub outputs: i64,
+    pub window: Window,
+    pub has_bias: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Linear {
+    pub path: String,
+    pub inputs: i64,
+    pub outputs: i64,
+    pub has_bias: bool,
+}
+
+/// Images are `[batch, channels, height, width]`, and tokens `[batch, tokens, features]`.
+#[derive(Clone, Debug)]
+pub enum Layer {
+    Conv(Conv),
+    Linear(Linear),
+    /// `gain` is what a model without weights starts at.
+    BatchNorm {
+        path: String,
+        features: i64,
+        gain: f64,
+    },
+    LayerNorm {
+        path: String,
+        features: i64,
+        eps: f64,
+    },
+    Relu,
+    Gelu,
+    MaxPool(Window),
+    /// Over each channel's whole map.
+    AveragePool,
+    Flatten,
+    /// The sum of the two. An empty shortcut passes the input on.
+    Residual {
+        body: Vec<Layer>,
+        shortcut: Vec<Layer>,
+    },
+    /// Makes each position a token, puts `cls_token` first and adds `position_embeddings`.
+    Tokens {
+        path: String,
+        count: i64,
+        features: i64,
+    },
+    /// Every token attends to every other, through the projections to queries, keys and values.
+    Attention {
+        projections: Box<[Layer; 3]>,
+        heads: i64,
+        head_size: i64,
+    },
+    FirstToken,
+}
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub layers: Vec<Layer>,
+    /// Gives the logits. It always trains, and always in float.
+    pub head: Linear,
+}
+
+impl Layer {
+    pub(super) fn linear(path: impl Into<String>, inputs: i64, outputs: i64) -> Linear {
+        Linear { path: path.into(), inputs, outputs, has_bias: true }
+    }
+
+    /// A convolution with no bias, padded to keep the size, and its BatchNorm.
+    pub(super) fn normed_conv(
+        [conv, norm]: [String; 2],
+        [inputs, outputs]: [i64; 2],
+        size: i64,
+        stride: i64,
+    ) -> [Layer; 2] {
+        let window = Window { size, stride, padding: size / 2 };
+        [
+            Layer::Conv(Conv { path: conv, inputs, outputs, window, has_bias: false }),
+            Layer::BatchNorm { path: norm, features: outputs, gain: 1.0 },
+        ]
+    }
+
+    fn flattened(&self) -> Vec<&Layer> {
+        match self {
+            Layer::Residual { body, shortcut } => body.iter().chain(shortcut).flat_map(Layer::flattened).collect(),
+            Layer::Attention { projections, .. } => projections.iter().collect(),
+            single => vec![single],
+        }
+    }
+}
+
+impl Network {
+    /// The layers that hold no others, in order.
+    pub fn leaves(&self) -> impl Iterator<Item = &Layer> {
+        self.layers.iter().flat_map(Layer::flattened)
+    }
+
+    /// How many numbers the model holds, running statistics included.
+    pub fn float_count(&self) -> u64 {
+        let of_linear = |linear: &Linear| linear.outputs * (linear.inputs + i64::from(linear.has_bias));
+        let count = |layer: &Layer| match layer {
+            Layer::Conv(conv) => conv.outputs * (conv.inputs * conv.window.size.pow(2) + i64::from(conv.has_bias)),
+            Layer::Linear(linear) => of_linear(linear),
+            Layer::BatchNorm { features, .. } => 4 * features,
+            Layer::LayerNorm { features, .. } => 2 * features,
+            Layer::Tokens { count, features, .. } => (count + 1) * features,
+            _ => 0,
+        };
+        (self.leaves().map(count).sum::<i64>() + of_linear(&self.head)) as u64
+    }
+
+    /// The paths of the linear layers but the head, and if asked of the convolutions too.
+    pub fn paths(&self, with_convolutions: bool) -> Vec<String> {
+        let path = |layer: &Layer| match layer {
+            Layer::Linear(linear) => Some(linear.path.clone()),
+            Layer::Conv(conv) if with_convolutions => Some(conv.path.clone()),
+            _ => None,
+        };
+        self.leaves().filter_map(path).collect()
+    }
+}
