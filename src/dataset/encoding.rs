@@ -72,3 +72,9 @@ fn looks_chinese(start: &[u8]) -> bool {
     let (text, _) = GB18030.decode_without_bom_handling(start);
     lone * 5 < high && !text.trim_end_matches('\u{fffd}').contains('\u{fffd}')
 }
+
+/// The byte that ends a line, going by the first: old Mac programs write a lone CR.
+pub fn line_end(start: &str) -> u8 {
+    let first = start.find(['\r', '\n']).map(|at| &start.as_bytes()[at..]);
+    if matches!(first, Some([b'\r', next, ..]) if *next != b'\n') { b'\r' } else { b'\n' }
+}

@@ -7,7 +7,7 @@ use std::io::BufRead;
 
 use serde_json::Value;
 
-use super::encoding::{Text, read_failed};
+use super::encoding::{Text, line_end, read_failed};
 use super::{Record, Row, Rows, at_line, columns, fold};
 use crate::i18n::Message;
 use crate::msg;
@@ -101,8 +101,7 @@ impl<R: BufRead> Splitter<R> {
 
 /// The rows that are not blank.
 fn split<R: BufRead>(text: R, separator: u8, start: &str) -> impl Iterator<Item = Result<Cells, Message>> + use<R> {
-    let line_end = if start.contains('\r') && !start.contains('\n') { b'\r' } else { b'\n' };
-    let mut splitter = Splitter { text, separator, line_end, line: 0 };
+    let mut splitter = Splitter { text, separator, line_end: line_end(start), line: 0 };
     std::iter::from_fn(move || splitter.next_row().transpose())
         .filter(|row| !matches!(row, Ok(row) if row.filled() == 0))
 }

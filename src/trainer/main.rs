@@ -56,6 +56,7 @@ enum Command {
 
 fn main() -> ExitCode {
     bridge::use_plain_allocator();
+    bridge::avoid_cudnn_attention();
     let (outcome, folder) = match Command::parse() {
         Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
         Command::Query => (query::run(), PathBuf::new()),

@@ -53,14 +53,22 @@ impl View for Stored<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        let mut bytes = vec![0; self.data_len()];
-        self.tensor.copy_data_u8(&mut bytes, self.tensor.numel());
-        Cow::Owned(bytes)
+        Cow::Owned(to_bytes(self.tensor))
     }
 
     fn data_len(&self) -> usize {
         bytes_of(self.tensor)
     }
+}
+
+pub fn to_bytes(tensor: &Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; bytes_of(tensor)];
+    tensor.copy_data_u8(&mut bytes, tensor.numel());
+    bytes
+}
+
+pub fn checksum(tensor: &Tensor) -> u32 {
+    crc32c::crc32c(&to_bytes(tensor))
 }
 
 /// One metadata entry only: several would be written in a random order.
@@ -69,10 +77,13 @@ pub fn write(path: &Path, tensors: &[(String, Tensor)], (key, value): (&str, &st
         (name, Stored { tensor, shape: tensor.size().into_iter().map(|size| size as usize).collect() })
     });
     let metadata = HashMap::from([(key.to_owned(), value.to_owned())]);
+    // safetensors writes through a temporary file, which only its owner may read.
+    let usual_permissions = std::fs::File::create(path)?.metadata()?.permissions();
     safetensors::serialize_to_file(stored, Some(metadata), path).map_err(|error| match error {
         SafeTensorError::IoError(error) => error,
         other => io::Error::other(other),
-    })
+    })?;
+    std::fs::set_permissions(path, usual_permissions)
 }
 
 /// Values spread evenly over ±`bound`. They are drawn on the host, so every device starts from the same ones.

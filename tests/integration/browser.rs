@@ -151,7 +151,10 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
 
     browser.find("#slb_recipe").await.select_by_value("classic").await.unwrap();
     browser.find("#plot .caution").await;
-    assert_mentions(browser.evaluate("document.getElementById('plot').textContent").await.as_str().unwrap(), &["cannot anneal", "1.73"]);
+    assert_mentions(
+        browser.evaluate("document.getElementById('plot').textContent").await.as_str().unwrap(),
+        &["cannot anneal", "1.73"],
+    );
     browser.fill("t_factor", "3.2").await;
     browser.find("#plot:not(:has(.caution))").await;
     browser.fill("max_train_rows", "32").await;
@@ -163,6 +166,7 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     }
     assert_eq!(browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await, true);
     let params = &server.job(1)["params"];
-    let chosen = ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "seed"].map(|name| params[name].clone());
+    let chosen =
+        ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "seed"].map(|name| params[name].clone());
     assert_eq!(json!(chosen), json!(["sample:shapes", "slb", 10, 0.6, 3.2, 7]));
 }

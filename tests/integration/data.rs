@@ -139,3 +139,13 @@ fn a_corrupted_file_never_panics() {
     }
     assert!(readable > 300, "{readable}");
 }
+
+#[test]
+fn a_lone_cr_ends_a_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mac.csv", "prompt,response\ra,\"b\nc\"\rd,e\r");
+    sandbox.write("mac.txt", "one\rtwo\r");
+    for (file, task) in [("mac.csv", "llm-sft"), ("mac.txt", "llm-pretrain")] {
+        assert_eq!(succeeded(sandbox.nibble(&["data", "inspect", file, "--task", task]).output().unwrap())["rows"], 2);
+    }
+}

@@ -92,3 +92,18 @@ fn a_run_that_only_overflowed_is_not_called_diverged() {
     let job = json!({"mixed_precision": "fp16", "init_scale": 1e20});
     assert_mentions(&failure(|| sandbox.train_command("run", job.clone())), &["overflowed", "init_scale"]);
 }
+
+#[test]
+fn early_stopping_keeps_the_best_through_divergence_and_waits_for_the_average() {
+    let sandbox = Sandbox::new();
+    let common = json!({"quant_bits": 0, "valid_path": "data.jsonl", "eval_step": 2});
+    let exploding = json!({
+        "tuner": "full", "optimizer": "sgd", "max_grad_norm": 0, "learning_rate": 30, "warmup_ratio": 1, "max_steps": 400,
+        "early_stopping_patience": 400,
+    });
+    let run = sandbox.train("diverged", merged(common.clone(), &exploding));
+    assert!(run.warnings().contains("diverged") && run.figure("/eval/loss") < run.figure("/eval_before/loss"));
+
+    let averaged = json!({"ema": true, "ema_update_after_step": 4, "max_steps": 22, "early_stopping_patience": 2, "learning_rate": 1e-3});
+    assert_eq!(sandbox.train("averaged", merged(common, &averaged)).figure("/best_step"), 22.0);
+}

@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// Six images in each of two classes.
 fn colours(under: &str) -> Vec<(String, Vec<u8>)> {
-    let class = |(channel, name)| (0..6).map(move |variant| (format!("{under}{name}/{variant}.png"), png(channel, variant)));
+    let class =
+        |(channel, name)| (0..6).map(move |variant| (format!("{under}{name}/{variant}.png"), png(channel, variant)));
     [(0, "红"), (1, "green")].into_iter().flat_map(class).collect()
 }
 
@@ -15,21 +16,40 @@ fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
     let sandbox = Sandbox::new();
     let parts = |under: &str| [colours(&format!("{under}train/")), colours(&format!("{under}val/"))].concat();
     parts("clean/").into_iter().for_each(|(name, bytes)| drop(sandbox.write(&name, bytes)));
-    let litter = ["__MACOSX/pets/train/green/._0.png", "pets/.DS_Store", "pets/train/.DS_Store", "pets/train/green/Thumbs.db", "README.txt"];
+    let litter = [
+        "__MACOSX/pets/train/green/._0.png",
+        "pets/.DS_Store",
+        "pets/train/.DS_Store",
+        "pets/train/green/Thumbs.db",
+        "README.txt",
+    ];
     let messy = [parts("pets/"), litter.map(|name| (name.to_owned(), b"litter".to_vec())).into()].concat();
     sandbox.write("messy.zip", zip_of(messy.clone()));
-    let [clean, zipped] = ["clean", "messy.zip"].map(|path| sandbox.train(&format!("run-{path}"), image_job(json!({"data_path": path}))));
+    let [clean, zipped] =
+        ["clean", "messy.zip"].map(|path| sandbox.train(&format!("run-{path}"), image_job(json!({"data_path": path}))));
     assert_eq!((clean.losses(), clean.events("eval")), (zipped.losses(), zipped.events("eval")));
-    assert_eq!((zipped.warnings().contains("image"), &zipped.json("model/config.json")["label_names"]), (false, &json!(["green", "红"])));
+    assert_eq!(
+        (zipped.warnings().contains("image"), &zipped.json("model/config.json")["label_names"]),
+        (false, &json!(["green", "红"]))
+    );
 
-    let faulty = [("pets/train/green/cut.png", png(1, 0)[..60].to_vec()), ("pets/train/loose.png", png(1, 0)), ("pets/val/blue/0.png", png(2, 0))];
+    let faulty = [
+        ("pets/train/green/cut.png", png(1, 0)[..60].to_vec()),
+        ("pets/train/loose.png", png(1, 0)),
+        ("pets/val/blue/0.png", png(2, 0)),
+    ];
     sandbox.write("faulty.zip", zip_of(messy.into_iter().chain(faulty.map(|(name, bytes)| (name.to_owned(), bytes)))));
     let run = sandbox.train("faulty", image_job(json!({"data_path": "faulty.zip"})));
     assert_mentions(&run.warnings(), &["green/cut.png is damaged", "loose.png is in no class", "the class “blue”"]);
     assert_eq!((run.series("plan", "train_rows"), run.series("plan", "valid_rows")), (vec![12.0], vec![12.0]));
 
-    let seen = succeeded(sandbox.nibble(&["data", "inspect", "faulty.zip", "--task", "image-classification"]).output().unwrap());
-    assert_eq!((&seen["rows"], &seen["skipped_rows"], &seen["classes"]), (&json!(12), &json!(2), &json!({"green": 6, "红": 6})));
+    let seen = succeeded(
+        sandbox.nibble(&["data", "inspect", "faulty.zip", "--task", "image-classification"]).output().unwrap(),
+    );
+    assert_eq!(
+        (&seen["rows"], &seen["skipped_rows"], &seen["classes"]),
+        (&json!(12), &json!(2), &json!({"green": 6, "红": 6}))
+    );
 }
 
 #[test]

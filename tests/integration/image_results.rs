@@ -29,9 +29,12 @@ fn a_one_bit_model_learns_and_its_packed_file_alone_predicts_as_the_final_evalua
     let first_channel = &tensors(&run.0.join("model/model.safetensors"), "conv2.weight")["conv2.weight"][..150];
     assert_eq!(first_channel.iter().map(|value| value.to_bits()).collect::<BTreeSet<_>>().len(), 2);
 
-    succeeded(sandbox.nibble(&["export", "run", "--format", "packed", "--output", "alone.safetensors"]).output().unwrap());
+    succeeded(
+        sandbox.nibble(&["export", "run", "--format", "packed", "--output", "alone.safetensors"]).output().unwrap(),
+    );
     assert_reloads_exactly(&sandbox, "alone.safetensors", &run);
-    let printed = text(&sandbox.nibble(&["predict", "alone.safetensors", "--data-path", SHAPES]).output().unwrap().stdout);
+    let printed =
+        text(&sandbox.nibble(&["predict", "alone.safetensors", "--data-path", SHAPES]).output().unwrap().stdout);
     let expected = run.json("predictions.json");
     let number = |label: &str| expected["labels"].as_array().unwrap().iter().position(|known| known == label).unwrap();
     let mut confusion = BTreeMap::new();
@@ -40,7 +43,10 @@ fn a_one_bit_model_learns_and_its_packed_file_alone_predicts_as_the_final_evalua
             *confusion.entry((number(class), number(line["label"].as_str().unwrap()))).or_insert(0) += 1;
         }
     }
-    assert_eq!(confusion.into_iter().map(|((truth, guess), count)| json!([truth, guess, count])).collect::<Value>(), expected["confusion"]);
+    assert_eq!(
+        confusion.into_iter().map(|((truth, guess), count)| json!([truth, guess, count])).collect::<Value>(),
+        expected["confusion"]
+    );
 }
 
 #[test]
@@ -48,8 +54,11 @@ fn a_one_bit_resnet20_is_fifteen_times_smaller_in_both_formats() {
     let sandbox = Sandbox::new();
     let run = sandbox.train("run", image_job(json!({"model": "resnet20", "quant_bits": 1, "epochs": 1})));
     let float = run.0.join("model/model.safetensors").metadata().unwrap().len();
-    assert!(float / packed_bytes(&run).len() as u64 >= 15 && run.figure("/float_bytes") / run.figure("/model_bytes") > 15.0);
-    let onnx = succeeded(sandbox.nibble(&["export", "run", "--format", "onnx", "--output", "out/m.onnx"]).output().unwrap());
+    assert!(
+        float / packed_bytes(&run).len() as u64 >= 15 && run.figure("/float_bytes") / run.figure("/model_bytes") > 15.0
+    );
+    let onnx =
+        succeeded(sandbox.nibble(&["export", "run", "--format", "onnx", "--output", "out/m.onnx"]).output().unwrap());
     assert!(float / onnx["bytes"].as_u64().unwrap() >= 15, "{onnx}");
     assert_mentions(&text(&std::fs::read(sandbox.path("out/m.onnx")).unwrap()), &["triangle", "BitShift", "Resize"]);
 }
@@ -63,7 +72,9 @@ fn pretrained_models_train_in_each_way_and_carry_on_from_their_results() {
         ("searched-vit", "vit", Some("slb"), 4),
         ("adapted", "vit", Some("bnb"), 4),
     ] {
-        let job = image_job(json!({"model": fixture(family), "quant_method": method, "quant_bits": bits, "total_samples": 200, "epochs": 1}));
+        let job = image_job(
+            json!({"model": fixture(family), "quant_method": method, "quant_bits": bits, "total_samples": 200, "epochs": 1}),
+        );
         let run = sandbox.train(name, job.clone());
         assert_ne!(run.figure("/eval/loss"), run.figure("/eval_before/loss"));
         assert_eq!(run.json("model/config.json")["id2label"]["3"], "triangle");
@@ -73,8 +84,12 @@ fn pretrained_models_train_in_each_way_and_carry_on_from_their_results() {
         let tolerance = if method == Some("slb") { 0.02 } else { 1e-6 };
         assert!((next.figure("/eval_before/loss") / run.figure("/eval/loss") - 1.0).abs() < tolerance, "{name}");
     }
-    assert_eq!(Run(sandbox.path("adapted")).json("model/adapter_config.json")["modules_to_save"], json!(["classifier"]));
-    let export = |run: &str| refused(sandbox.nibble(&["export", run, "--format", "packed", "--output", "x"]).output().unwrap());
+    assert_eq!(
+        Run(sandbox.path("adapted")).json("model/adapter_config.json")["modules_to_save"],
+        json!(["classifier"])
+    );
+    let export =
+        |run: &str| refused(sandbox.nibble(&["export", run, "--format", "packed", "--output", "x"]).output().unwrap());
     assert_mentions(&export("float"), &["onnx", "slb"]);
     assert_mentions(&export("data.jsonl"), &["not a packed model"]);
 }
@@ -107,12 +122,17 @@ fn the_server_exports_a_finished_job_and_shows_its_classes_as_text() {
         sandbox.write(&format!("data/{class}{channel}/{variant}.png"), png(channel, variant));
     }
     let server = Server::start(&sandbox);
-    let id = server.submit(&sandbox.job(image_job(json!({"data_path": sandbox.path("data"), "valid_ratio": 0.5, "num_samples": 2}))));
+    let id = server.submit(
+        &sandbox.job(image_job(json!({"data_path": sandbox.path("data"), "valid_ratio": 0.5, "num_samples": 2}))),
+    );
     server.wait_until(id, "succeeded");
     let page = server.get("/jobs/1").text();
     assert!(page.contains("b onclick") && !page.contains("<b onclick") && page.matches("/files/samples/").count() == 2);
 
     let export = server.post("/api/v1/jobs/1/exports", &json!({"format": "onnx"}));
-    assert_eq!((export.status, json!(server.get(export.header("location")).body.len())), (201, export.json()["bytes"].clone()));
+    assert_eq!(
+        (export.status, json!(server.get(export.header("location")).body.len())),
+        (201, export.json()["bytes"].clone())
+    );
     assert_eq!(server.post("/api/v1/jobs/1/exports", &json!({"format": "zip"})).json()["errors"][0]["field"], "format");
 }

@@ -79,6 +79,7 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
         &sandbox.refusal("killed", merged(job.clone(), &json!({"data_path": edited}))),
         &["data_path has changed"],
     );
+    assert_eq!(read_json(sandbox.path("killed/job.json"))["data_path"], json!(sandbox.path("data.jsonl")));
     sandbox.model_with_row("base", "llama", "model.embed_tokens.weight", 9, 0.5);
     assert_mentions(&sandbox.refusal("killed", job.clone()), &["weights of model have changed"]);
     sandbox.copied_model("base", "llama");
@@ -88,8 +89,15 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
 
     let newest = killed_at_step_10(&sandbox, "torn", &job).checkpoint(10);
     std::fs::File::options().write(true).open(&newest).unwrap().set_len(newest.metadata().unwrap().len() - 1).unwrap();
-    let resumed = sandbox.train("torn", job);
+    let resumed = sandbox.train("torn", job.clone());
     assert_eq!(resumed.series("resumed", "step"), [5.0]);
     assert_mentions(&resumed.warnings(), &["step-00000010", "damaged"]);
     assert_same_run(&resumed, &straight);
+
+    let newest = killed_at_step_10(&sandbox, "flipped", &job).checkpoint(10);
+    let mut bytes = std::fs::read(&newest).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(newest, bytes).unwrap();
+    let half_written = sandbox.write("flipped/checkpoints/.tmpA1b2C3", "half");
+    assert_eq!((sandbox.train("flipped", job).series("resumed", "step"), half_written.exists()), (vec![5.0], false));
 }

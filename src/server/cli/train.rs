@@ -41,7 +41,13 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
         match outcome {
             Outcome::Finished => eprintln!("{}", msg!("cli-finished", path = folder.model().as_path()).render(lang)),
             Outcome::Stopped => return Err(msg!("cli-stopped").into()),
-            Outcome::Failed(message) => return Err(message.into()),
+            Outcome::Failed(message) => {
+                // A refused resume must leave the run as it can be resumed.
+                if let Some(earlier) = earlier.filter(|_| message.key.starts_with("resume-")) {
+                    folder.write_job(&earlier)?;
+                }
+                return Err(message.into());
+            }
         }
     }
     super::print_json(&folder.read_summary()?).map(|()| 0)

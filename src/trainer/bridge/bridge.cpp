@@ -1,5 +1,6 @@
 // What libtorch offers and tch does not expose. No exception leaves a function here.
 
+#include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
@@ -105,6 +106,8 @@ at::Tensor* nibble_attach_backward(const at::Tensor* output, const at::Tensor* c
 }
 
 void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAllocator(), 1); }
+
+void nibble_avoid_cudnn_attention() noexcept { at::globalContext().setSDPUseCuDNN(false); }
 
 void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }
 

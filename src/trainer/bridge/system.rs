@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use nibble::run::Gpu;
 
 unsafe extern "C" {
+    safe fn nibble_avoid_cudnn_attention();
     safe fn nibble_libtorch_version() -> *const c_char;
     safe fn nibble_gpu_peak_bytes(index: c_int) -> i64;
     safe fn nibble_driver_cuda_version() -> c_int;
@@ -31,4 +32,9 @@ pub fn describe_gpu(index: usize) -> Option<Gpu> {
     let found = unsafe { nibble_describe_gpu(index as c_int, name.as_mut_ptr(), 255, &mut bytes, &mut major) };
     let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned();
     found.then_some(Gpu { name, memory_mib: bytes as u64 >> 20, compute_major: major as u32 })
+}
+
+/// cuDNN plans its attention anew for each length, and unpadded rows all differ.
+pub fn avoid_cudnn_attention() {
+    nibble_avoid_cudnn_attention();
 }

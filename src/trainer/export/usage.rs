@@ -1,6 +1,9 @@
 //! The lines that load a result in other tools.
 
-use nibble::params::{Params, QuantMethod, Tuner, entries};
+use std::collections::BTreeSet;
+
+use nibble::i18n::list;
+use nibble::params::{Params, QuantMethod, Quantization, Tuner, entries};
 use nibble::vision::{Classifier, PACKED_WEIGHTS, is_built_in};
 use serde_json::Value;
 
@@ -18,88 +21,118 @@ pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
+/// How transformers loads one kind of model.
+struct Loading<'a> {
+    pipeline: &'static str,
+    class: &'a str,
+    /// The class that prepares its inputs, and a variable for it.
+    helper: [&'a str; 2],
+    /// A head that stayed in float whatever `quant_skip_modules` says.
+    float_head: Option<&'a str>,
+    /// The class of the settings that PEFT does not take from an adapter's folder, and the argument for them.
+    own_settings: [&'a str; 2],
+}
+
 impl Usage {
-    pub fn of_language_model(params: &Params) -> Usage {
-        let tokenizer = ["AutoTokenizer", "tokenizer"];
-        Usage::through_transformers(params, "text-generation", "AutoModelForCausalLM", tokenizer, false)
+    pub fn of_language_model(params: &Params, has_tied_head: bool) -> Usage {
+        let loading = Loading {
+            pipeline: "text-generation",
+            class: "AutoModelForCausalLM",
+            helper: ["AutoTokenizer", "tokenizer"],
+            float_head: has_tied_head.then_some("lm_head"),
+            own_settings: ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"],
+        };
+        loading.usage(params)
     }
 
     pub fn of_classifier(params: &Params, classifier: &Classifier) -> Usage {
-        let (pipeline, processor) = ("image-classification", ["AutoImageProcessor", "processor"]);
-        let mut usage = if classifier.is_transformers() {
-            Usage::through_transformers(params, pipeline, "AutoModelForImageClassification", processor, true)
-        } else if is_built_in(classifier.architecture()) {
-            Usage { library: "nibble", pipeline, code: String::new() }
-        } else {
-            let model = "model = timm.create_model(f\"local-dir:{folder}\", pretrained=True)";
-            Usage { library: "timm", pipeline, code: format!("```python\nimport timm\n\n{FOLDER}\n{model}\n```\n\n") }
+        let loading = Loading {
+            pipeline: "image-classification",
+            class: "AutoModelForImageClassification",
+            helper: ["AutoImageProcessor", "processor"],
+            float_head: Some("classifier"),
+            own_settings: ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"],
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
-        usage.code = format!(
-            "{}\n\n```sh\nnibble predict {result} --data-path photo.jpg\nnibble export {result} --format onnx --output model.onnx\n```",
-            usage.code.trim_end()
-        ).trim_start().to_owned();
-        usage
-    }
-
-    /// With `has_own_head`, an adapter's base gets the result's classes.
-    fn through_transformers(
-        params: &Params,
-        pipeline: &'static str,
-        class: &str,
-        [helper_class, helper]: [&str; 2],
-        has_own_head: bool,
-    ) -> Usage {
-        let mut imports = format!("from transformers import {class}, {helper_class}");
-        let mut lines = vec![FOLDER.to_owned()];
-        let is_adapter = params.tuning.tuner == Tuner::Lora;
-        if is_adapter {
-            imports.insert_str(0, "from peft import PeftModel\n");
-            let mut arguments = quoted(&params.job.model);
-            if let Some(revision) = &params.job.model_revision {
-                arguments += &format!(", revision={}", quoted(revision));
-            }
-            if has_own_head {
-                imports += ", AutoConfig";
-                arguments += ", config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True";
-            }
-            if let Some((class, settings)) = quantization_config(params) {
-                imports += &format!(", {class}");
-                arguments += ", quantization_config=quantization";
-                lines.push(format!("quantization = {class}({settings})"));
-            }
-            lines.push(format!("base = {class}.from_pretrained({arguments})"));
-            lines.push("model = PeftModel.from_pretrained(base, folder)".to_owned());
-        } else {
-            lines.push(format!("model = {class}.from_pretrained(folder)"));
-        }
-        let code = format!(
-            "```python\n{imports}\n\n{}\n{helper} = {helper_class}.from_pretrained(folder)\n```",
-            lines.join("\n")
+        let commands = format!(
+            "```sh\nnibble predict {result} --data-path photo.jpg\nnibble export {result} --format onnx --output model.onnx\n```"
         );
-        Usage { library: if is_adapter { "peft" } else { "transformers" }, pipeline, code }
+        let timm = format!(
+            "```python\nimport timm\n\n{FOLDER}\nmodel = timm.create_model(f\"local-dir:{{folder}}\", pretrained=True)\n```"
+        );
+        let usage = match classifier.is_transformers() {
+            true => loading.usage(params),
+            false if is_built_in(classifier.architecture()) => {
+                return Usage { library: "nibble", pipeline: loading.pipeline, code: commands };
+            }
+            false => Usage { library: "timm", pipeline: loading.pipeline, code: timm },
+        };
+        Usage { code: format!("{}\n\n{commands}", usage.code), ..usage }
     }
 }
 
-/// transformers' configuration class for the job's quantizer, and its arguments.
-fn quantization_config(params: &Params) -> Option<(&'static str, String)> {
-    let settings = &params.quantization;
-    let skipped = Value::from_iter(entries(&settings.quant_skip_modules));
+impl Loading<'_> {
+    fn usage(&self, params: &Params) -> Usage {
+        let Loading { pipeline, class, helper: [helper_class, helper], .. } = *self;
+        let mut imports = vec![format!("from transformers import {class}, {helper_class}")];
+        let (library, lines) = match params.tuning.tuner {
+            Tuner::Lora => ("peft", self.adapter_lines(params, &mut imports)),
+            Tuner::Full => ("transformers", format!("model = {class}.from_pretrained(folder)")),
+        };
+        imports.reverse();
+        let code = format!(
+            "```python\n{}\n\n{FOLDER}\n{lines}\n{helper} = {helper_class}.from_pretrained(folder)\n```",
+            imports.join("\n")
+        );
+        Usage { library, pipeline, code }
+    }
+
+    /// `imports` starts with transformers' line.
+    fn adapter_lines(&self, params: &Params, imports: &mut Vec<String>) -> String {
+        let (settings, [settings_class, own_settings]) = (&params.quantization, self.own_settings);
+        imports[0] += &format!(", {settings_class}");
+        imports.push("from peft import PeftModel".to_owned());
+        let revision = params.job.model_revision.iter().map(|revision| format!("revision={}", quoted(revision)));
+        let arguments = list([quoted(&params.job.model)].into_iter().chain(revision).chain([own_settings.to_owned()]));
+        let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
+        let skipped =
+            Value::from_iter(BTreeSet::from_iter(entries(&settings.quant_skip_modules).chain(self.float_head)));
+        let base = match settings.quant_method {
+            Some(QuantMethod::Bnb) => {
+                imports[0] += ", BitsAndBytesConfig";
+                let config =
+                    format!("BitsAndBytesConfig({}, llm_int8_skip_modules={skipped})", bnb_arguments(settings));
+                format!("quantization = {config}\n{}", load(", quantization_config=quantization"))
+            }
+            // transformers 5 no longer quantizes with HQQ as it loads.
+            Some(QuantMethod::Hqq) => {
+                imports.extend([
+                    "from hqq.core.quantize import BaseQuantizeConfig, HQQLinear".to_owned(),
+                    "import torch".to_owned(),
+                ]);
+                format!(
+                    "{}\nfor name, layer in list(base.named_modules()):\n    \
+                     if isinstance(layer, torch.nn.Linear) and not any(f\".{{part}}.\" in f\".{{name}}.\" for part in {skipped}):\n        \
+                     config = BaseQuantizeConfig(nbits={}, group_size={})\n        \
+                     base.set_submodule(name, HQQLinear(layer, config, compute_dtype=torch.float32, device=base.device.type))",
+                    load(", dtype=torch.float32"),
+                    settings.quant_bits,
+                    settings.hqq_group_size,
+                )
+            }
+            Some(QuantMethod::Slb) | None => load(""),
+        };
+        format!("{base}\nmodel = PeftModel.from_pretrained(base, folder)")
+    }
+}
+
+fn bnb_arguments(settings: &Quantization) -> String {
+    if settings.quant_bits == 8 {
+        return format!("load_in_8bit=True, llm_int8_threshold={:?}", settings.llm_int8_threshold);
+    }
     let double = if settings.bnb_4bit_use_double_quant { "True" } else { "False" };
-    Some(match (settings.quant_method?, settings.quant_bits) {
-        (QuantMethod::Slb, _) => return None,
-        (QuantMethod::Hqq, bits) => {
-            ("HqqConfig", format!("nbits={bits}, group_size={}, skip_modules={skipped}", settings.hqq_group_size))
-        }
-        (QuantMethod::Bnb, bits) => {
-            let own = match bits {
-                8 => format!("llm_int8_threshold={:?}", settings.llm_int8_threshold),
-                _ => format!(
-                    "bnb_4bit_quant_type=\"{}\", bnb_4bit_use_double_quant={double}",
-                    settings.bnb_4bit_quant_type
-                ),
-            };
-            ("BitsAndBytesConfig", format!("load_in_{bits}bit=True, {own}, llm_int8_skip_modules={skipped}"))
-        }
-    })
+    format!(
+        "load_in_4bit=True, bnb_4bit_quant_type=\"{}\", bnb_4bit_use_double_quant={double}",
+        settings.bnb_4bit_quant_type
+    )
 }

@@ -169,6 +169,11 @@ impl Task for CausalLm<'_> {
             Tuner::Full => export::whole_model(folder, &self.model.parameters, self.base)?,
         }
         export::tokenizer(folder, self.tokenizer, self.base, self.params)?;
-        Ok(export::model_card(folder, self.params, summary, export::Usage::of_language_model(self.params))?)
+        Ok(export::model_card(
+            folder,
+            self.params,
+            summary,
+            export::Usage::of_language_model(self.params, self.base.config.tied_head),
+        )?)
     }
 }

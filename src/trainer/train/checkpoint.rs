@@ -28,6 +28,8 @@ struct Header {
     params: Params,
     identity: Identity,
     state: State,
+    /// Of the tensors, since a disk can damage a file without changing its length.
+    checksum: u32,
 }
 
 impl<T: Task> Training<'_, T> {
@@ -49,19 +51,19 @@ impl<T: Task> Training<'_, T> {
             return Ok(());
         }
         self.state.peak_memory_mib = self.state.peak_memory_mib.max(peak_memory_mib(context.device));
+        let tensors = self.tensors();
         let header = serde_json::to_string(&Header {
             format_version: FORMAT_VERSION,
             params: params.clone(),
             identity: self.setup.identity.clone(),
             state: self.state.clone(),
+            checksum: tensors.iter().fold(0, |sum, (_, tensor)| sum.wrapping_add(tensor_io::checksum(tensor))),
         })?;
         // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
         reporter.sync()?;
         let path = reporter.folder.checkpoint(step);
         fs::create_dir_all(reporter.folder.checkpoints())
-            .and_then(|()| {
-                files::replace(&path, |draft| tensor_io::write(draft, &self.tensors(), (METADATA_KEY, &header)))
-            })
+            .and_then(|()| files::replace(&path, |draft| tensor_io::write(draft, &tensors, (METADATA_KEY, &header))))
             .map_err(|error| unwritable(&path, error))?;
         self.saved = (step, Instant::now());
         Ok(reporter.emit(Event::Checkpoint { step })?)
@@ -77,24 +79,35 @@ impl<T: Task> Training<'_, T> {
         Ok(())
     }
 
-    /// Puts back the weights that validated best. Without their checkpoint, the last weights stay.
-    pub(super) fn return_to_best(&mut self) -> Result<()> {
+    /// Puts back the weights that validated best. Without their checkpoint, the last weights stay. Gives the number
+    /// of updates that the weights have had.
+    pub(super) fn return_to_best(&mut self) -> Result<u64> {
         let reporter = self.setup.reporter;
-        let Some(best) = self.state.best.clone().filter(|best| best.step != self.state.step) else { return Ok(()) };
+        let Some(best) = self.state.best.clone().filter(|best| best.step != self.state.step) else {
+            return Ok(self.state.updates);
+        };
         let path = reporter.folder.checkpoint(best.step);
-        let Ok((file, _)) = open(&path) else {
+        let Ok((file, header)) = open(&path) else {
             self.state.best = None;
-            return Ok(reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?);
+            reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?;
+            return Ok(self.state.updates);
         };
         restore(&file, self.tensors())?;
         // From here the tensors are not this step's, and must never be saved as such.
         (self.state.eval, self.saved.0) = (Some(best.metrics), self.state.step);
-        Ok(reporter.warn(msg!("best-step-used", best = best.step, last = self.state.step))?)
+        reporter.warn(msg!("best-step-used", best = best.step, last = self.state.step))?;
+        Ok(serde_json::from_value::<Header>(header)?.state.updates)
     }
 
     /// Takes up the newest checkpoint that is whole.
     pub(super) fn resume(&mut self) -> Result<()> {
         let reporter = self.setup.reporter;
+        // What a kill during a save left.
+        for entry in fs::read_dir(reporter.folder.checkpoints()).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().contains(".tmp") {
+                fs::remove_file(entry.path())?;
+            }
+        }
         for step in reporter.folder.checkpoint_steps() {
             let path = reporter.folder.checkpoint(step);
             let Ok((file, header)) = open(&path) else {
@@ -107,7 +120,9 @@ impl<T: Task> Training<'_, T> {
             let header: Header = serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
             self.check_same_run(&header)?;
             restore(&file, self.tensors())?;
-            (self.state, self.saved.0) = (header.state, step);
+            // Another device may need loss scaling where the first did not, or the reverse.
+            let scaler = self.state.scaler.take().map(|fresh| header.state.scaler.clone().unwrap_or(fresh));
+            (self.state, self.saved.0) = (State { scaler, ..header.state }, step);
             break;
         }
         let mut earlier = EventReader::new(reporter.folder.events(), 0);
@@ -135,7 +150,16 @@ impl<T: Task> Training<'_, T> {
 
 fn open(path: &Path) -> Result<(TensorFile, Value)> {
     let file = TensorFile::open(path)?;
-    let header = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;
+    let header: Value = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;
+    let mut sum = 0_u32;
+    for name in file.names() {
+        sum = sum.wrapping_add(tensor_io::read(&file, &name)?.as_ref().map_or(0, tensor_io::checksum));
+    }
+    // A newer format is refused by name, and not set aside as damaged.
+    anyhow::ensure!(
+        header["checksum"] == sum || run::check_format(path, &header["format_version"]).is_err(),
+        "checksum"
+    );
     Ok((file, header))
 }
 

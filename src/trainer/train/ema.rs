@@ -12,7 +12,7 @@ pub struct Average {
 }
 
 /// While it lives, the model holds the averages.
-pub struct Swapped<'a>(&'a Average);
+pub struct Swapped<'a>(Option<&'a Average>);
 
 impl Average {
     pub fn new<'a>(tensors: impl IntoIterator<Item = &'a (String, Tensor)>, settings: &Ema) -> Average {
@@ -34,9 +34,19 @@ impl Average {
         }
     }
 
-    pub fn swap_in(&self) -> Swapped<'_> {
-        self.swap();
-        Swapped(self)
+    /// Until the average starts it is only a stale copy, and the weights stay.
+    pub fn swap_in(&self, updates: u64) -> Swapped<'_> {
+        Swapped(self.has_started(updates).then_some(self).inspect(|average| average.swap()))
+    }
+
+    /// Whether what is evaluated is the same after these two numbers of updates.
+    pub fn stood_still(&self, earlier: u64, later: u64) -> bool {
+        let moves = |updates: u64| updates.div_ceil(self.settings.ema_update_every.into());
+        self.has_started(earlier) && moves(earlier) == moves(later)
+    }
+
+    fn has_started(&self, updates: u64) -> bool {
+        self.settings.ema && updates > self.settings.ema_update_after_step.into()
     }
 
     fn swap(&self) {
@@ -55,8 +65,8 @@ impl Average {
 impl Drop for Swapped<'_> {
     fn drop(&mut self) {
         // After a panic nothing is saved, and a second one would abort before the failure is reported.
-        if !std::thread::panicking() {
-            self.0.swap();
+        if let Some(average) = self.0.filter(|_| !std::thread::panicking()) {
+            average.swap();
         }
     }
 }
@@ -74,7 +84,7 @@ mod tests {
         for update in 0..=200 {
             let _ = weight.fill_(update as f64);
             average.follow(update);
-            let swapped = average.swap_in();
+            let swapped = average.swap_in(u64::MAX);
             seen.push(weight.double_value(&[]));
             drop(swapped);
             assert_eq!(weight.double_value(&[]), update as f64);

@@ -13,7 +13,7 @@ impl<T: Task> Training<'_, T> {
     /// Scores the validation rows, if there are any, and reports it.
     pub(super) fn validate(&mut self) -> Result<()> {
         let metrics = {
-            let _averaged = self.average.swap_in();
+            let _averaged = self.average.swap_in(self.state.updates);
             self.setup.task.calibrate(self.setup.reporter)?;
             self.evaluate(&self.setup.valid.iter().collect::<Vec<_>>())?
         };
@@ -21,7 +21,10 @@ impl<T: Task> Training<'_, T> {
             self.setup.reporter.emit(Event::Eval { step: self.state.step, metrics })?;
         }
         (self.state.evaluated_step, self.state.eval) = (self.state.step, metrics);
-        if self.state.step > 0 && self.setup.params.training.early_stopping_patience.is_some() {
+        // Scoring the same average twice says nothing of whether training still helps.
+        let earlier = std::mem::replace(&mut self.state.evaluated_updates, self.state.updates);
+        let is_news = self.state.step > 0 && !self.average.stood_still(earlier, self.state.updates);
+        if is_news && self.setup.params.training.early_stopping_patience.is_some() {
             self.note_best();
         }
         Ok(())

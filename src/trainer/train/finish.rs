@@ -14,7 +14,7 @@ use crate::tasks::Task;
 impl<T: Task> Training<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
         let Setup { task, reporter, .. } = *self.setup;
-        self.return_to_best()?;
+        let updates = self.return_to_best()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
             return Err(msg!("every-step-overflowed", count = state.step).into());
@@ -26,7 +26,7 @@ impl<T: Task> Training<'_, T> {
             reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;
         }
         self.prune_checkpoints()?;
-        let _averaged = self.average.swap_in();
+        let _averaged = self.average.swap_in(updates);
         let eval = self.score_split()?;
         self.sample()?;
 

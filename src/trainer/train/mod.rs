@@ -100,7 +100,10 @@ impl<T: Task> Training<'_, T> {
                 // First, because a stop may have come between a step and its evaluation.
                 self.evaluate_and_save_if_due()?;
                 let started = Instant::now();
-                let Some(batches) = upcoming.next().filter(|_| !self.is_out_of_patience()) else { return Ok(()) };
+                let Some(batches) = upcoming.next().filter(|_| !self.is_out_of_patience() && !self.has_diverged())
+                else {
+                    return Ok(());
+                };
                 reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
                 self.step(&batches?, started)?;
             }

@@ -45,6 +45,7 @@ pub struct State {
     pub window: Window,
     pub peak_memory_mib: u64,
     pub evaluated_step: u64,
+    pub evaluated_updates: u64,
     /// Of the part that `split` names.
     pub eval_before: Option<Metrics>,
     /// The latest validation.

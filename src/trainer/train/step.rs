@@ -64,13 +64,22 @@ impl<T: Task> Training<'_, T> {
         let tokens = batches.iter().map(Batch::tokens).sum();
         self.state.record(Totals { steps: 1, tokens, targets, seconds: started.elapsed().as_secs_f64() }, loss);
         self.report(learning_rate, norm)?;
-        if self.state.bad_streak >= DIVERGED_AFTER {
-            return Err(msg!("loss-diverged", count = self.state.bad_streak, step = self.state.step).into());
+        if self.has_diverged() {
+            let (count, step) = (self.state.bad_streak, self.state.step);
+            // With early stopping there is a result to go back to.
+            if !self.state.best.as_ref().is_some_and(|best| reporter.folder.checkpoint(best.step).exists()) {
+                return Err(msg!("loss-diverged", count = count, step = step).into());
+            }
+            reporter.warn(msg!("diverged-after-best", step = step))?;
         }
         if sound && self.state.step == self.saved.0 + 1 {
             self.prune_checkpoints()?;
         }
         Ok(())
+    }
+
+    pub(super) fn has_diverged(&self) -> bool {
+        self.state.bad_streak >= DIVERGED_AFTER
     }
 
     fn report(&mut self, lr: f64, grad_norm: f64) -> Result<()> {

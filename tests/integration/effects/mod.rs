@@ -32,8 +32,10 @@ mod training;
 
 #[test]
 fn every_parameter_has_a_test_of_its_effect() {
-    let tested: BTreeSet<&str> =
-        [data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED].concat().into_iter().collect();
+    let tested: BTreeSet<&str> = [data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED]
+        .concat()
+        .into_iter()
+        .collect();
     assert_eq!(nibble::params::fields().iter().map(|field| field.name.as_str()).collect::<BTreeSet<_>>(), tested);
 }
 

@@ -18,7 +18,8 @@ pub fn image_job(changes: Value) -> Value {
 
 /// Mostly of one colour channel, which is its class.
 pub fn png(channel: usize, variant: u8) -> Vec<u8> {
-    let pixel = |x: u32, y: u32| Rgb(std::array::from_fn(|at| if at == channel { 200 } else { variant + (x * y % 40) as u8 }));
+    let pixel =
+        |x: u32, y: u32| Rgb(std::array::from_fn(|at| if at == channel { 200 } else { variant + (x * y % 40) as u8 }));
     let mut bytes = Cursor::new(Vec::new());
     RgbImage::from_fn(20 + u32::from(variant), 16, pixel).write_to(&mut bytes, ImageFormat::Png).unwrap();
     bytes.into_inner()

@@ -140,7 +140,9 @@ impl JobView {
         let figures = [
             (
                 "figure-steps",
-                (progress.total_steps > 0).then(|| format!("{} / {}", progress.step, progress.total_steps)),
+                (progress.total_steps > 0).then(|| {
+                    format!("{} / {}", summary.map_or(progress.step, |summary| summary.steps), progress.total_steps)
+                }),
             ),
             ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
             ("figure-valid-loss", self.validation("loss")),

@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::proto::{self, Attribute, Graph, Node};
-use crate::quant::bytes_of;
+use crate::tensor_io::to_bytes;
 
 /// A result or a constant, by its name.
 pub type Value = String;
@@ -62,9 +62,7 @@ impl Graph {
             Kind::Int64 => proto::INT64,
             other => unreachable!("no {other:?} is exported"),
         };
-        let mut raw_data = vec![0; bytes_of(tensor)];
-        tensor.copy_data_u8(&mut raw_data, tensor.numel());
-        self.keep(proto::Tensor { dims: tensor.size(), data_type, raw_data, ..Default::default() })
+        self.keep(proto::Tensor { dims: tensor.size(), data_type, raw_data: to_bytes(tensor), ..Default::default() })
     }
 
     pub fn strings(&mut self, string_data: Vec<String>) -> Value {
