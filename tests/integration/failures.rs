@@ -98,7 +98,7 @@ fn early_stopping_keeps_the_best_through_divergence_and_waits_for_the_average() 
     let sandbox = Sandbox::new();
     let common = json!({"quant_bits": 0, "valid_path": "data.jsonl", "eval_step": 2});
     let exploding = json!({
-        "tuner": "full", "optimizer": "sgd", "max_grad_norm": 0, "learning_rate": 30, "warmup_ratio": 1, "max_steps": 400,
+        "tuner": "full", "optimizer": "sgd", "max_grad_norm": 0, "learning_rate": 3, "weight_decay": 5, "warmup_ratio": 1, "max_steps": 400,
         "early_stopping_patience": 400,
     });
     let run = sandbox.train("diverged", merged(common.clone(), &exploding));

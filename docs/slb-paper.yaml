@@ -1,0 +1,21 @@
+# ResNet-20 on all of CIFAR-10, with 1-bit weights and float activations. t_factor is 1.05 for 2 bits and 1.06 for 4.
+task: image-classification
+model: resnet20
+valid_split: test
+total_samples: 10000
+quant_method: slb
+quant_bits: 1
+slb_recipe: classic
+t_start_time: 0.4
+t_end_time: 0.9
+t_factor: 1.04
+enable_bn_calibration: true
+epochs: 500
+train_batch_size: 100
+optimizer: sgd
+learning_rate: 0.1
+momentum: 0.9
+weight_decay: 1.0e-4
+lr_scheduler: cosine
+warmup_ratio: 0
+max_grad_norm: 0
