@@ -19,7 +19,8 @@ form-upload = Upload a file…
 form-uploading = Uploading
 form-sample = Built-in sample
 form-changed = changed:
-schedule-title = Temperature over the run, on a log scale
+schedule-by-epoch = Temperature by epoch, on a log scale
+schedule-by-step = Temperature by step, on a log scale
 schedule-hard = Hard
 form-verdict = Ready to start. Steps: { $steps }. Training rows: { $train }. Validation rows: { $valid }.
 

@@ -19,7 +19,8 @@ form-upload = 上传文件…
 form-uploading = 正在上传
 form-sample = 内置示例
 form-changed = 已修改
-schedule-title = 训练过程中的温度（对数坐标）
+schedule-by-epoch = 温度随 epoch 的变化（对数坐标）
+schedule-by-step = 温度随步数的变化（对数坐标）
 schedule-hard = 已固定
 form-verdict = 检查通过：共 { $steps } 步，训练样本 { $train } 条，验证样本 { $valid } 条。
 

@@ -19,6 +19,7 @@ const HEIGHT: f64 = 112.0;
 #[template(path = "schedule.html")]
 pub struct Plot {
     lang: Lang,
+    title: String,
     points: String,
     /// Where the weights turn hard.
     hard_from: f64,
@@ -72,6 +73,7 @@ impl Plot {
         temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), short(low))));
         Plot {
             lang,
+            title: lang.text(if params.training.max_steps.is_some() { "schedule-by-step" } else { "schedule-by-epoch" }),
             points: points.join(" "),
             hard_from: x(soft_steps),
             epochs,
