@@ -8,7 +8,7 @@ use crate::bridge::with_backward;
 use crate::context::Compute;
 
 /// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1 the soft weight
-/// then follows the float one almost exactly.
+/// then stays close to the float one.
 const PULL: f64 = -2.0;
 /// Hotter than this, the true gradient is nearly zero except between two levels, so this temperature's is used.
 const HOTTEST_GRADIENT: f64 = 1.5;
@@ -51,10 +51,6 @@ fn numbers(bits: u8, dims: usize, like: &Tensor) -> Tensor {
     Tensor::arange(1_i64 << bits, (like.kind(), like.device())).view(&[vec![-1], vec![1; dims]].concat()[..])
 }
 
-fn logits_around(positions: &Tensor, bits: u8) -> Tensor {
-    (positions - numbers(bits, positions.dim(), positions)).square() * PULL
-}
-
 impl Search {
     /// What rounds normally distributed weights with the least squared error.
     pub fn usual_reach(bits: u8) -> f64 {
@@ -80,7 +76,7 @@ impl Search {
     /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
         let scales = Search::best_reach(weight, bits) * root_mean_square(weight);
-        logits_around(&positions(weight, &scales, bits).clamp(0.0, top(bits)), bits)
+        (positions(weight, &scales, bits).clamp(0.0, top(bits)) - numbers(bits, weight.dim(), weight)).square() * PULL
     }
 }
 
@@ -105,28 +101,26 @@ impl Searched {
 
     /// Each weight's expected level.
     fn soft(&self, temperature: f64) -> Tensor {
-        let bits = self.bits;
-        let expected = |shares: &Tensor, values: &Tensor| (shares * values).sum_dim_intlist(0, false, None);
         match &self.search {
-            Search::Free { logits } => expected(
-                &(logits * temperature).softmax(0, None),
-                &level_at(&numbers(bits, logits.dim() - 1, logits), bits),
-            ),
-            // The gradient has a closed form, so nothing that grows with the number of levels is kept for it.
+            Search::Free { logits } => {
+                let levels = level_at(&numbers(self.bits, logits.dim() - 1, logits), self.bits);
+                ((logits * temperature).softmax(0, None) * levels).sum_dim_intlist(0, false, None)
+            }
+            // Only the two levels around a weight take part, so the softmax is a sigmoid and every width costs the same.
             Search::Tied { weight, reach } => {
                 let scales = reach * root_mean_square(weight);
-                let (logits, numbers) =
-                    (logits_around(&positions(weight, &scales, bits), bits), numbers(bits, weight.dim(), weight));
-                let cooler = temperature.min(HOTTEST_GRADIENT);
-                let shares = (&logits * cooler).softmax(0, None);
-                let mean = expected(&shares, &numbers);
-                let slope = (expected(&shares, &numbers.square()) - mean.square()) * (-2.0 * PULL * cooler);
-                let mean = if temperature > cooler {
-                    expected(&(logits * temperature).softmax(0, None), &numbers)
-                } else {
-                    mean
+                let mut past_middle = positions(weight, &scales, self.bits);
+                let lower = past_middle.floor().clamp_(0.0, top(self.bits) - 1.0);
+                past_middle -= &lower;
+                past_middle -= 0.5;
+                let [sharpness, cooler] =
+                    [temperature, temperature.min(HOTTEST_GRADIENT)].map(|heat| -2.0 * PULL * heat);
+                let expected = level_at(&((&past_middle * sharpness).sigmoid_() + lower), self.bits) * scales;
+                let backward = move |gradient: Tensor| {
+                    let upper_share = (past_middle * cooler).sigmoid_();
+                    vec![Tensor::sigmoid_backward(&gradient, &upper_share) * cooler]
                 };
-                with_backward(&[weight], || level_at(&mean, bits) * scales, move |gradient| vec![gradient * slope])
+                with_backward(&[weight], || expected, backward)
             }
         }
     }

@@ -73,7 +73,11 @@ impl Plot {
         temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), short(low))));
         Plot {
             lang,
-            title: lang.text(if params.training.max_steps.is_some() { "schedule-by-step" } else { "schedule-by-epoch" }),
+            title: lang.text(if params.training.max_steps.is_some() {
+                "schedule-by-step"
+            } else {
+                "schedule-by-epoch"
+            }),
             points: points.join(" "),
             hard_from: x(soft_steps),
             epochs,
