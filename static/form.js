@@ -30,12 +30,20 @@ function markChanges() {
   }
 }
 
+// The memo holds what a field was filled in with, or null once the user has touched it.
+function remember(name, value) {
+  const memo = JSON.parse(form.elements.form_prefill.value);
+  if (memo[name] !== null) form.elements.form_prefill.value = JSON.stringify({ ...memo, [name]: value });
+}
+
 function offerMethodsForBits() {
   const { quant_bits: bits, quant_method: method } = form.elements;
   for (const option of method.options) {
     option.disabled = bits.value !== "0" && !JSON.parse(option.dataset.bits).includes(Number(bits.value));
   }
-  if (method.selectedOptions[0].disabled) method.value = [...method.options].find((option) => !option.disabled).value;
+  if (!method.selectedOptions[0].disabled) return;
+  method.value = [...method.options].find((option) => !option.disabled).value;
+  remember(method.name, method.value);
 }
 
 // The server knows what the untouched fields should hold for the choices made, and draws the schedule.
@@ -98,7 +106,10 @@ function upload(file) {
 }
 
 form.elements.quant_bits.addEventListener("change", offerMethodsForBits);
-form.addEventListener("input", refresh);
+form.addEventListener("input", ({ target }) => {
+  if (target.name) remember(target.name, null);
+  refresh();
+});
 form.addEventListener("change", refresh);
 form.addEventListener("click", ({ target }) => target.dataset.fill && fill(target.dataset.fill, target.value));
 

@@ -52,7 +52,7 @@ impl Archive {
             () if typed == crate::dataset::SAMPLE => return Err(msg!("sample-other-task", sample = SAMPLE)),
             () if path.is_dir() => archive.list_folder(&path)?,
             () if !path.is_file() => return Err(msg!("data-missing", path = path.as_path())),
-            () if super::decode::has_image_extension(&archive.name) => {
+            () if super::decode::is_picture(&archive.name) => {
                 archive.files.push((archive.name.clone(), Key::Path(path)))
             }
             () => archive.list_zip(&path)?,

@@ -7,9 +7,11 @@ use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Im
 
 use crate::vision::{Filter, Preprocessing};
 
-pub fn has_image_extension(name: &str) -> bool {
-    let extension = name.rsplit_once('.').map_or(String::new(), |(_, extension)| extension.to_lowercase());
-    ["png", "jpg", "jpeg", "jfif", "webp", "bmp"].contains(&&*extension)
+/// By its extension. The last of these are not read, but are named as skipped where other files are passed over.
+pub fn is_picture(name: &str) -> bool {
+    const EXTENSIONS: &str = "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
+    name.rsplit_once('.')
+        .is_some_and(|(_, extension)| EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
 /// The content decides the format. What is transparent turns white, as a viewer shows it.

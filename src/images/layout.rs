@@ -3,39 +3,47 @@
 use std::collections::BTreeSet;
 
 use super::Archive;
-use super::decode::has_image_extension;
+use super::decode::is_picture;
 use crate::dataset::VALID_NAMES;
 
-/// Pictures in formats that Nibble does not read. They are named as skipped, where other files are passed over.
-const OTHER_PICTURES: &[&str] = &[".gif", ".tif", ".tiff", ".heic", ".heif", ".avif", ".svg", ".ppm", ".pgm"];
-
-/// A picture's place in its archive, and its class folder if it is in one.
-pub type Entry<'a> = (usize, Option<&'a str>);
-
 pub struct Layout<'a> {
-    /// Each picture's place, with its folders below any that wrap them all.
+    /// Each picture's place in the archive, with the folders that it is in.
     pictures: Vec<(usize, Vec<&'a str>)>,
 }
 
-fn is_picture(name: &str) -> bool {
-    has_image_extension(name) || OTHER_PICTURES.iter().any(|extension| name.to_lowercase().ends_with(extension))
+/// `train` also means `Training`, `seg_train` and `train-set`.
+fn names_part(folder: &str, name: &str) -> bool {
+    let (folder, name) = (folder.to_lowercase(), name.to_lowercase());
+    folder == name
+        || folder.split(['_', '-', '.', ' ']).any(|word| matches!(word.strip_prefix(&name), Some("" | "ing")))
+}
+
+pub fn is_usual_part(folder: &str) -> bool {
+    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(folder, name))
 }
 
 impl<'a> Layout<'a> {
-    /// `part_names` are folders that wrap nothing, even where one is alone.
+    /// Below any folders that wrap everything. A part wraps nothing, even where it is alone, unless it holds parts.
     pub fn of(archive: &'a Archive, part_names: &[&str]) -> Layout<'a> {
         let names =
             archive.files.iter().map(|(name, _)| name.as_str()).enumerate().filter(|(_, name)| is_picture(name));
         let folders =
             |name: &'a str| name.rsplit_once('/').map_or(Vec::new(), |(folders, _)| folders.split('/').collect());
         let mut layout = Layout { pictures: names.map(|(index, name)| (index, folders(name))).collect() };
-        while let [only] = layout.folders()[..]
-            && !part_names.iter().any(|name| only.eq_ignore_ascii_case(name))
-            && layout.holds_folders(only)
-        {
-            layout.pictures.iter_mut().for_each(|(_, folders)| drop(folders.drain(..folders.len().min(1))));
+        while let [only] = layout.folders()[..] {
+            let inside = layout.inside(only);
+            let is_part = part_names.iter().any(|name| names_part(only, name)) && !inside.has_parts(only);
+            if is_part || inside.folders().is_empty() {
+                break;
+            }
+            layout = inside;
         }
         layout
+    }
+
+    fn inside(&self, folder: &str) -> Layout<'a> {
+        let inside = self.pictures.iter().filter(|(_, folders)| folders.first() == Some(&folder));
+        Layout { pictures: inside.map(|(index, folders)| (*index, folders[1..].to_vec())).collect() }
     }
 
     /// The topmost ones.
@@ -44,26 +52,32 @@ impl<'a> Layout<'a> {
         names.into_iter().collect()
     }
 
-    fn holds_folders(&self, name: &str) -> bool {
-        self.pictures.iter().any(|(_, folders)| folders.len() > 1 && folders[0].eq_ignore_ascii_case(name))
-    }
-
     /// Whether the topmost folders are parts such as `train`, and not classes. A class may well be called `train`, but
     /// it holds pictures and no class folders.
     pub fn has_parts(&self, train_name: &str) -> bool {
-        [train_name, "train", "test"].iter().chain(VALID_NAMES).any(|name| self.holds_folders(name))
+        let holding_folders: BTreeSet<&str> =
+            self.pictures.iter().filter(|(_, folders)| folders.len() > 1).map(|(_, folders)| folders[0]).collect();
+        holding_folders.into_iter().any(|folder| is_usual_part(folder) || names_part(folder, train_name))
     }
 
-    /// The pictures under one of the topmost folders, with the folders in it as the classes.
-    pub fn part(&self, name: &str) -> Option<Vec<Entry<'a>>> {
-        let is_inside = |folders: &[&str]| folders.first().is_some_and(|first| first.eq_ignore_ascii_case(name));
-        let inside = self.pictures.iter().filter(|(_, folders)| is_inside(folders));
-        let entries: Vec<Entry> = inside.map(|(index, folders)| (*index, folders.get(1).copied())).collect();
-        (!entries.is_empty()).then_some(entries)
+    /// The folder that is this part, and what it holds.
+    pub fn part(&self, name: &str) -> Option<(&'a str, Layout<'a>)> {
+        let folder =
+            self.folders().into_iter().filter(|folder| names_part(folder, name)).min_by_key(|folder| folder.len())?;
+        let inside = self.inside(folder);
+        // Unpacking a zip into a folder of its own name doubles it.
+        Some((folder, if inside.folders() == [folder] { inside.inside(folder) } else { inside }))
     }
 
-    /// Every picture, with the topmost folders as the classes.
-    pub fn whole(&self) -> Vec<Entry<'a>> {
-        self.pictures.iter().map(|(index, folders)| (*index, folders.first().copied())).collect()
+    /// Each picture's place, and the topmost folder as its class.
+    pub fn entries(&self) -> Vec<(usize, Option<String>)> {
+        self.pictures.iter().map(|(index, folders)| (*index, folders.first().map(|&class| class.to_owned()))).collect()
+    }
+
+    /// A class with all of its pictures in further folders, which may well be the classes that were meant.
+    pub fn nested_class(&self) -> Option<&'a str> {
+        let direct: BTreeSet<&str> =
+            self.pictures.iter().filter(|(_, folders)| folders.len() == 1).map(|(_, folders)| folders[0]).collect();
+        self.folders().into_iter().find(|folder| !direct.contains(folder))
     }
 }

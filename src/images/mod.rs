@@ -53,21 +53,28 @@ impl Reader<'_> {
         let Params { data, evaluation, .. } = self.params;
         let train = Part::for_training(data)?;
         let labels = train.labels();
-        if labels.len() < 2 {
-            return Err(msg!("images-one-class", path = train.name())).at("data_path");
-        }
+        let mut warnings =
+            Vec::from_iter(train.check_classes(&labels).at("data_path")?.map(|note| Fault::new("data_path", note)));
+        // A part that nobody asked for by name may well have no labels.
+        let mut usable_sibling = |names: &[&str]| {
+            let part = train.sibling(names)?;
+            let is_usable = part.labels().iter().any(|label| labels.contains(label));
+            warnings
+                .extend((!is_usable).then(|| Fault::new(part.field, msg!("images-unlabelled", path = part.name()))));
+            is_usable.then_some(part)
+        };
         let valid = match (&data.valid_path, &data.valid_split) {
             (Some(path), _) => Some(Part::open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
             (None, Some(name)) => {
                 Some(train.sibling(&[name]).ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
             }
-            (None, None) => train.sibling(VALID_NAMES),
+            (None, None) => usable_sibling(VALID_NAMES),
         };
-        let validates_on_test = data.valid_path.is_none() && valid.as_ref().is_some_and(|part| part.is_called("test"));
+        let is_validated_on =
+            |test: &Part| data.valid_path.is_none() && valid.as_ref().is_some_and(|valid| valid.name() == test.name());
         let test =
-            train.sibling(&["test"]).filter(|part| data.split.wants_test() && !validates_on_test && part.has_classes());
+            data.split.wants_test().then(|| usable_sibling(&["test"])).flatten().filter(|test| !is_validated_on(test));
 
-        let mut warnings = Vec::new();
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
         let mut load_scored = |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
         let (valid, test) = (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::layout::{Entry, Layout};
+use super::layout::{Layout, is_usual_part};
 use super::{Archive, Picture};
 use crate::fault::{AtField, Fault};
 use crate::i18n::{Message, excerpt, list};
@@ -20,9 +20,15 @@ pub struct Part {
     /// The folder that it is, where the archive is divided into parts.
     folder: Option<String>,
     entries: Vec<(usize, Option<String>)>,
+    nested_class: Option<String>,
 }
 
 impl Part {
+    fn new(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
+        let (folder, nested_class) = (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
+        Part { field, archive: Arc::clone(archive), folder, entries: layout.entries(), nested_class }
+    }
+
     pub fn for_training(data: &Data) -> Result<Part, Fault> {
         Part::open(&data.data_path, &[&data.train_split], "data_path")
     }
@@ -39,11 +45,19 @@ impl Part {
     /// Every picture, whatever its folders mean.
     pub fn whole(typed: &str, field: &'static str) -> Result<Part, Fault> {
         let archive = Arc::new(Archive::open(typed).at(field)?);
-        let entries = owned(Layout::of(&archive, &[]).whole());
-        if entries.is_empty() {
-            return Err(msg!("images-none", path = &archive.name)).at(field);
+        let part = Part::new(&archive, None, &Layout::of(&archive, &[]), field);
+        if part.entries.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
+    }
+
+    /// Refuses folders that cannot be classes, and gives a warning for those that may not be.
+    pub fn check_classes(&self, labels: &[String]) -> Result<Option<Message>, Message> {
+        if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) {
+            return Err(msg!("images-one-class", path = self.name()));
         }
-        Ok(Part { field, archive, folder: None, entries })
+        Ok(self
+            .nested_class
+            .as_ref()
+            .map(|class| msg!("images-nested", class = class, classes = excerpt(&list(labels)))))
     }
 
     /// Another part of the same archive.
@@ -53,9 +67,8 @@ impl Part {
 
     fn find(&self, names: &[&str]) -> Option<Part> {
         let layout = Layout::of(&self.archive, names);
-        let (name, entries) = names.iter().find_map(|name| Some((name, layout.part(name)?)))?;
-        let (folder, entries) = (Some(name.to_lowercase()), owned(entries));
-        Some(Part { field: self.field, archive: Arc::clone(&self.archive), folder, entries })
+        let (folder, inside) = names.iter().find_map(|name| layout.part(name))?;
+        Some(Part::new(&self.archive, Some(folder), &inside, self.field))
     }
 
     pub fn no_such_part(&self, name: &str) -> Message {
@@ -67,16 +80,13 @@ impl Part {
         self.archive.name.clone() + &self.folder.as_ref().map_or(String::new(), |folder| format!("/{folder}"))
     }
 
-    pub fn is_called(&self, name: &str) -> bool {
-        self.folder.as_deref() == Some(name)
+    /// Whether it is one part among others, and not a whole archive.
+    pub fn is_divided(&self) -> bool {
+        self.folder.is_some()
     }
 
     pub fn count(&self) -> usize {
         self.entries.len()
-    }
-
-    pub fn has_classes(&self) -> bool {
-        self.entries.iter().any(|(_, class)| class.is_some())
     }
 
     /// Its class folders, sorted.
@@ -124,8 +134,4 @@ impl Part {
     pub fn unlabelled(&self, preprocessing: Preprocessing) -> impl Iterator<Item = Picture> {
         self.entries.iter().map(move |(index, _)| Picture::new(&self.archive, *index, 0, preprocessing))
     }
-}
-
-fn owned(entries: Vec<Entry>) -> Vec<(usize, Option<String>)> {
-    entries.into_iter().map(|(index, class)| (index, class.map(str::to_owned))).collect()
 }

@@ -25,7 +25,7 @@ group! {
         enable_act_quant: bool = false,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"], "enable_act_quant": [true]}))]
         act_quant_delay: Option<u32> = None,
-        #[schemars(extend("enum" = [8], "x-scripts-only" = true))]
+        #[schemars(extend("enum" = [8], "x-scripts-only" = true, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
         act_quant_bits: u8 = 8,
         #[schemars(length(max = 40), extend("x-list" = true, "x-scripts-only" = true))]
         quant_dtype: Option<String> = None,

@@ -79,7 +79,6 @@ pub(super) fn check(params: &mut Params, findings: &mut Findings) -> Option<(usi
         findings.keep(Part::for_training(&params.data));
         return None;
     };
-    params.data.image_size = Some(preprocessing.size);
     let on_progress = &mut |_, _| Ok(());
     let images =
         findings.keep(Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }.read())?;
@@ -93,7 +92,7 @@ pub(super) fn check(params: &mut Params, findings: &mut Findings) -> Option<(usi
 fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings) {
     let Some(network) = findings.keep(base.classifier.network().at("model")) else { return };
     let (settings, architecture) = (&params.quantization, base.classifier.architecture());
-    match (base.classifier.is_transformer(), settings.is_slb()) {
+    match (base.classifier.is_vit(), settings.is_slb()) {
         (true, true) if params.slb.slb_recipe == Recipe::Classic => {
             findings.error("slb_recipe", msg!("slb-classic-needs-norm"))
         }
@@ -112,7 +111,7 @@ fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings)
     match &base.adapter {
         Some(adapter) => fit::to_adapter(params, adapter, &name, &network.paths(false), findings),
         None if params.tuning.init_from.is_none() => params.job.model = name,
-        None if is_built_in(&params.job.model) && params.job.model != architecture => {
+        None if [&params.job.model, architecture].into_iter().any(is_built_in) && params.job.model != architecture => {
             findings.error("init_from", msg!("init-other-architecture", model = architecture));
         }
         None => {}

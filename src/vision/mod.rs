@@ -60,7 +60,7 @@ impl Classifier {
     }
 
     /// Such a model takes adapters, and only the size of image that it was made for.
-    pub fn is_transformer(&self) -> bool {
+    pub fn is_vit(&self) -> bool {
         self.architecture() == "vit"
     }
 
@@ -105,7 +105,7 @@ impl Classifier {
             config["label2id"] = numbered().map(|(index, label)| (label, index)).collect();
             (config["dtype"], config["torch_dtype"]) = ("float32".into(), "float32".into());
             if !preprocessor.is_object() {
-                let class = if self.is_transformer() { "ViTImageProcessor" } else { "ConvNextImageProcessor" };
+                let class = if self.is_vit() { "ViTImageProcessor" } else { "ConvNextImageProcessor" };
                 preprocessor = json!({"image_processor_type": class});
             }
             preprocessor["size"] = size.into();

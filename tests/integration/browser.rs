@@ -144,7 +144,8 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&server.url).await.unwrap();
     assert!(!browser.find("#slb").await.is_displayed().await.unwrap());
-    browser.fill("seed", "7").await;
+    // The same as the default, until the task changes that.
+    browser.fill("weight_decay", "0").await;
     browser.find("#task").await.select_by_value("image-classification").await.unwrap();
     browser.find("[value=resnet20][aria-pressed=true]").await;
     assert!(browser.find("#plot polyline").await.is_displayed().await.unwrap());
@@ -166,7 +167,7 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     }
     assert_eq!(browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await, true);
     let params = &server.job(1)["params"];
-    let chosen =
-        ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "seed"].map(|name| params[name].clone());
-    assert_eq!(json!(chosen), json!(["sample:shapes", "slb", 10, 0.6, 3.2, 7]));
+    let chosen = ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "weight_decay"]
+        .map(|name| params[name].clone());
+    assert_eq!(json!(chosen), json!(["sample:shapes", "slb", 10, 0.6, 3.2, 0.0]));
 }

@@ -62,12 +62,37 @@ fn a_class_called_train_is_a_class_and_validation_is_held_out() {
 }
 
 #[test]
+fn parts_are_found_under_their_common_names_and_unlabelled_ones_are_passed_over() {
+    let sandbox = Sandbox::new();
+    let unlabelled = |folder: &str| vec![(format!("{folder}/0.png"), png(0, 0))];
+    let server = Server::start(&sandbox);
+    for (files, rows, warning) in [
+        ([colours("Training/"), colours("Validation/")], [12, 12], ""),
+        ([colours("seg_train/seg_train/"), colours("seg_val/seg_val/")], [12, 12], ""),
+        ([colours("train/train/"), unlabelled("test/unknown")], [11, 1], "not scored"),
+        ([colours("train/"), unlabelled("val")], [11, 1], "not scored"),
+        ([colours("data/"), unlabelled("docs")], [12, 1], "holds only further folders"),
+    ] {
+        let job =
+            image_job(json!({"data_path": sandbox.write("data.zip", zip_of(files.concat())), "valid_ratio": 0.05}));
+        let check = server.post("/api/v1/jobs/check", &sandbox.job(job)).json();
+        assert_eq!(json!([check["estimate"]["train_rows"], check["estimate"]["valid_rows"]]), json!(rows), "{check}");
+        assert!(
+            check["warnings"].to_string().contains(warning) && (check["warnings"] == json!([])) == warning.is_empty(),
+            "{check}"
+        );
+    }
+}
+
+#[test]
 fn what_cannot_be_trained_is_refused_with_the_remedy() {
     let sandbox = Sandbox::new();
     sandbox.write("single/cat/0.png", png(0, 0));
     sandbox.write("parts.zip", zip_of(colours("train/")));
     sandbox.write("broken.zip", zip_of(["a/0.png", "b/0.jpg"].map(|name| (name.to_owned(), b"text".to_vec()))));
+    sandbox.write("flat.zip", zip_of(["train/cat.0.png", "test/0.png"].map(|name| (name.to_owned(), png(0, 0)))));
     for (changes, words) in [
+        (json!({"data_path": "flat.zip"}), ["[data_path]", "two class folders"]),
         (json!({"data_path": "single"}), ["[data_path]", "two class folders"]),
         (json!({"data_path": "data.jsonl"}), ["[data_path]", "not a whole zip"]),
         (json!({"data_path": "broken.zip"}), ["[data_path]", "2 skipped"]),

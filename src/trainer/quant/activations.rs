@@ -38,7 +38,8 @@ impl ActivationQuantizer {
     }
 
     pub fn evaluate(&self, values: Tensor) -> Tensor {
-        if self.is_active() { round(&values, &self.state) } else { values }
+        // Chosen on the device, so that a GPU is not waited for at every layer.
+        round(&values, &self.state).where_self(&self.state.get(2).gt(0.0), &values)
     }
 
     /// Until training rounds, neither does evaluation.

@@ -64,13 +64,13 @@ impl Search {
     /// For each channel of a trained weight, the reach that rounds it with the least squared error.
     pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
         let spread = root_mean_square(weight);
-        let candidates: Vec<f32> =
-            (-6..=10).map(|step| Search::usual_reach(bits) as f32 * 1.1_f32.powi(step)).collect();
-        let error = |&reach: &f32| {
-            channel_mean(&(nearest(weight, &spread * f64::from(reach), bits).values() - weight).square())
-        };
+        let multiples = (-6..=10).map(|step| spread.full_like(Search::usual_reach(bits) * 1.1_f64.powi(step)));
+        // The largest value as the top level gives an earlier search's levels back exactly.
+        let largest = weight.abs().amax(Vec::from_iter(1..weight.dim() as i64), true).clamp_min(1e-12) / &spread;
+        let candidates: Vec<Tensor> = multiples.chain([largest]).collect();
+        let error = |reach: &Tensor| channel_mean(&(nearest(weight, &spread * reach, bits).values() - weight).square());
         let errors = Tensor::stack(&candidates.iter().map(error).collect::<Vec<_>>(), 0);
-        Tensor::from_slice(&candidates).to(weight.device()).take(&errors.argmin(0, false))
+        Tensor::stack(&candidates, 0).gather(0, &errors.argmin(0, true), false).squeeze_dim(0)
     }
 
     /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.

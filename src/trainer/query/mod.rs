@@ -52,6 +52,9 @@ fn answer(query: &Query) -> Result<()> {
                 None => [&["test"], VALID_NAMES].concat(),
             };
             let part = Part::open(data_path, &names, "data_path")?;
+            if let Some(name) = split.as_ref().filter(|_| !part.is_divided()) {
+                say(Answer::Warning(msg!("eval-no-parts", path = part.name(), name = name)))?;
+            }
             evaluate(&finished.load(context)?, &part, finished.batch_size())
         }
         Action::Predict { data_path } => {
@@ -69,7 +72,7 @@ fn classify(
     batch_size: usize,
     mut visit: impl FnMut(&Picture, Result<Vec<f32>, Message>) -> Result<()>,
 ) -> Result<()> {
-    for group in pictures.chunks(batch_size) {
+    for group in pictures.chunks(model.images_at_once(batch_size)) {
         let decoded = Picture::all_pixels(&Vec::from_iter(group));
         let pixels = Vec::from_iter(decoded.iter().flatten().map(|pixels| &**pixels)).concat();
         let rows =
@@ -136,7 +139,11 @@ fn export(finished: &Finished, context: Context, format: ExportFormat, output: &
         }
         (ExportFormat::Packed, None) => return Err(msg!("export-needs-slb").into()),
     };
-    let path = if output.is_dir() { output.join(format.file_name()) } else { output.to_owned() };
+    let path = if output.is_dir() || output.to_string_lossy().ends_with('/') {
+        output.join(format.file_name())
+    } else {
+        output.to_owned()
+    };
     fs::create_dir_all(path.parent().unwrap_or(output))
         .and_then(|()| files::replace(&path, |draft| fs::write(draft, &bytes)))
         .map_err(|error| unwritable(&path, error))?;

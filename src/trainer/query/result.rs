@@ -23,7 +23,11 @@ pub struct Finished {
 
 impl Finished {
     pub fn open(path: &Path) -> Result<Finished> {
-        let folder = RunFolder::new(path);
+        let folder = RunFolder::new(
+            path.parent()
+                .filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists())
+                .unwrap_or(path),
+        );
         let mut params = Params::default();
         (params.tuning.tuner, params.training.train_batch_size) = (Tuner::Full, BATCH_WITHOUT_A_JOB);
         if let Some(file) = [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file()) {

@@ -11,7 +11,6 @@ use nibble::images::{Picture, append_varied};
 use nibble::params::{Params, Tuner};
 use nibble::run::{FORMAT_VERSION, Phase, Prediction, Predictions, Sample, Summary};
 use nibble::slb::Annealing;
-use nibble::vision::Layer;
 use tch::{Device, Kind, Reduction, Tensor};
 
 use super::{Batch, Limits, Task, Variation};
@@ -23,8 +22,6 @@ use crate::reporter::Reporter;
 /// More would not make BatchNorm's statistics any steadier.
 const CALIBRATION_IMAGES: usize = 2000;
 const THUMBNAIL_SIDE: u32 = 192;
-/// Roughly how many floats a transformer's training pass keeps for each one that its linear layers take or give.
-const FLOATS_KEPT: i64 = 2;
 
 pub struct ImageClassification<'a> {
     pub model: ImageModel,
@@ -161,18 +158,8 @@ impl Task for ImageClassification<'_> {
         (self.params.quantization.quant_bits > 0).then(|| 4 * self.model.network.float_count())
     }
 
-    /// BatchNorm's result depends on the batch, so only a transformer's batch is ever split.
     fn limits(&self, rows: usize) -> Limits {
-        let (mut tokens, mut floats) = (0, 0);
-        for layer in self.model.network.leaves() {
-            match layer {
-                Layer::Tokens { count, .. } => tokens = *count,
-                Layer::Linear(linear) => floats += FLOATS_KEPT * tokens * (linear.inputs + linear.outputs),
-                _ => {}
-            }
-        }
-        let fitting = (self.model.context.memory_bytes / 8).checked_div(4 * floats as u64);
-        Limits { rows: fitting.map_or(rows, |fitting| rows.min(fitting.max(1) as usize)), tokens: 0 }
+        Limits { rows: self.model.images_at_once(rows), tokens: 0 }
     }
 
     fn score(&self, batch: &Images, pass: Pass) -> Score {

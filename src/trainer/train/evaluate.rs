@@ -37,7 +37,8 @@ impl<T: Task> Training<'_, T> {
         // The best needs a checkpoint, and none is written during a run of bad steps.
         match state.eval.clone().filter(|metrics| loss(metrics) < to_beat && state.bad_streak == 0) {
             Some(metrics) => (state.best, state.evaluations_since_best) = (Some(Best { step: state.step, metrics }), 0),
-            None => state.evaluations_since_best += 1,
+            // While SLB's weights are soft, the hard network's score says little of where it will end.
+            None => state.evaluations_since_best += u32::from(self.setup.task.temperature(state.step - 1).is_none()),
         }
     }
 

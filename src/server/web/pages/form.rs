@@ -89,8 +89,15 @@ struct Feedback {
     verdict: Option<String>,
 }
 
-/// The submitted values, and the form's token if it came from the page.
-fn submitted(body: &[u8]) -> (Values, Option<Value>) {
+/// What the form holds.
+struct Filled {
+    typed: Values,
+    /// The fields that the user has set, and which therefore stay as they are.
+    touched: Vec<&'static str>,
+}
+
+/// With the form's token, if it came from the page.
+fn submitted(body: &[u8]) -> (Filled, Option<Value>) {
     let mut typed = form_values(body);
     let token = typed.remove(TOKEN);
     // A browser sends nothing for a box that is not ticked.
@@ -99,10 +106,8 @@ fn submitted(body: &[u8]) -> (Values, Option<Value>) {
     {
         typed.entry(&field.name).or_insert(false.into());
     }
-    if let Some(memo) = typed.remove(MEMO) {
-        prefill::follow_choices(&mut typed, &plain(&memo));
-    }
-    (typed, token)
+    let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
+    (Filled { typed, touched: touched.unwrap_or_default() }, token)
 }
 
 fn resolved(typed: &Values) -> Values {
@@ -130,7 +135,7 @@ fn plot(typed: &Values, page: &Page) -> Plot {
     Plot::new(&params, &findings, page.lang)
 }
 
-fn render(app: &App, page: &Page, typed: &Values, feedback: Feedback) -> Response {
+fn render(app: &App, page: &Page, Filled { typed, touched }: &Filled, feedback: Feedback) -> Response {
     let Feedback { findings, banner, verdict } = feedback;
     let (usual, job) = (prefill::usual(typed), resolved(&visible(typed)));
     let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
@@ -145,7 +150,7 @@ fn render(app: &App, page: &Page, typed: &Values, feedback: Feedback) -> Respons
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
-        memo: prefill::memo(&usual),
+        memo: prefill::memo(&usual, touched),
         lead: lead(typed, page),
         essentials: ESSENTIALS.iter().filter_map(|name| params::field(name)).map(control).collect(),
         quantization: controls_of("quantization"),
@@ -161,10 +166,10 @@ fn render(app: &App, page: &Page, typed: &Values, feedback: Feedback) -> Respons
     })
 }
 
-fn render_refused(app: &App, page: &Page, typed: &Values, problem: Problem) -> Response {
+fn render_refused(app: &App, page: &Page, filled: &Filled, problem: Problem) -> Response {
     let findings = Findings { errors: problem.faults, warnings: Vec::new() };
     let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), verdict: None };
-    (problem.status, render(app, page, typed, feedback)).into_response()
+    (problem.status, render(app, page, filled, feedback)).into_response()
 }
 
 /// Filled in with the quick start, under any parameters in the query.
@@ -174,16 +179,16 @@ pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQue
         given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect();
     let mut typed = prefill::usual(&chosen);
     typed.extend(chosen);
-    render(&app, &page, &typed, Feedback::default())
+    render(&app, &page, &Filled { typed, touched: Vec::new() }, Feedback::default())
 }
 
 /// What changes on the open form as its values do.
 pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
-    let (typed, _) = submitted(&body);
+    let (Filled { typed, touched }, _) = submitted(&body);
     let usual = prefill::usual(&typed);
     let as_typed = |values: &Values| values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>();
     Ok(Json(json!({
-        "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual), "lead": lead(&typed, &page),
+        "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual, &touched), "lead": lead(&typed, &page),
         "plot": plot(&typed, &page).render()?,
     })))
 }
@@ -194,28 +199,28 @@ pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> R
 }
 
 pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {
-    render(&app, &page, &job.params.values(), Feedback::default())
+    render(&app, &page, &Filled { typed: job.params.values(), touched: Vec::new() }, Feedback::default())
 }
 
 pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let (typed, _) = submitted(&body);
-    match app.queue.check(visible(&typed)).await {
+    let (filled, _) = submitted(&body);
+    match app.queue.check(visible(&filled.typed)).await {
         Ok(checked) => {
             let steps = checked.params.total_steps(checked.train_rows);
             let verdict = msg!("form-verdict", steps = steps, train = checked.train_rows, valid = checked.valid_rows);
             let findings = Findings { errors: Vec::new(), warnings: checked.warnings };
-            render(&app, &page, &typed, Feedback { findings, banner: None, verdict: Some(verdict.render(page.lang)) })
+            render(&app, &page, &filled, Feedback { findings, banner: None, verdict: Some(verdict.render(page.lang)) })
         }
-        Err(refusal) => render_refused(&app, &page, &typed, refusal.into()),
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
     }
 }
 
 pub async fn submit(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let (typed, token) = submitted(&body);
+    let (filled, token) = submitted(&body);
     // With the values in it, going back and changing one makes another job.
-    let key = token.map(|token| format!("form {token} {}", request_hash(&typed)));
-    match app.queue.submit(visible(&typed), key).await {
+    let key = token.map(|token| format!("form {token} {}", request_hash(&filled.typed)));
+    match app.queue.submit(visible(&filled.typed), key).await {
         Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
-        Err(refusal) => render_refused(&app, &page, &typed, refusal.into()),
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
     }
 }

@@ -89,6 +89,7 @@ impl JobView {
             (Status::Running, _) if state.progress.phase.is_some() => {
                 return wording::activity(&state.progress, self.lang).join(" · ");
             }
+            (Status::Running, _) if state.outcome.is_some() => msg!("phase-save"),
             (Status::Running, _) => msg!("phase-start"),
             (Status::Queued, _) => msg!("job-waiting", place = queue_position.unwrap_or(1)),
             (Status::Stopping, _) => msg!("job-stopping"),

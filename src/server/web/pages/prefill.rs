@@ -30,16 +30,18 @@ fn sample_settings(task: Task) -> Value {
     }
 }
 
-/// SLB for a convolutional network, and otherwise the first quantizer that has the width.
+/// The first that has the width, of the quantizers in the order that suits the model.
 fn method_for(job: &Params) -> QuantMethod {
-    let is_convolutional = job.job.task.reads_images() && !job.job.model.to_lowercase().contains("vit");
-    let bits = Some(job.quantization.quant_bits).filter(|&bits| bits > 0).unwrap_or(BITS);
-    let mut methods = QUANTIZERS.iter().filter(|(_, widths)| widths.contains(&bits)).map(|(method, _)| *method);
-    methods
-        .clone()
-        .find(|method| is_convolutional && *method == QuantMethod::Slb)
-        .or(methods.next())
-        .unwrap_or(QuantMethod::Bnb)
+    use QuantMethod::{Bnb, Hqq, Slb};
+    let order: &[QuantMethod] = match job.job.task.reads_images() {
+        true if job.job.model.to_lowercase().contains("vit") => &[Bnb, Slb, Hqq],
+        true => &[Slb, Bnb, Hqq],
+        false => &[Bnb, Hqq],
+    };
+    let bits = job.quantization.quant_bits;
+    let has_width =
+        |method: &&QuantMethod| QUANTIZERS.iter().any(|(known, widths)| known == *method && widths.contains(&bits));
+    *order.iter().find(has_width).unwrap_or(&order[0])
 }
 
 /// Every parameter's value, given the choices made for the others.
@@ -58,24 +60,27 @@ pub fn usual(chosen: &Values) -> Values {
     usual
 }
 
-/// `usual` in short, for the form to send back.
-pub fn memo(usual: &Values) -> String {
+/// What the form sends back to tell the values that were filled in from those that the user chose: the usual values
+/// that differ from the declared defaults, and null for each field that the user has touched.
+pub fn memo(usual: &Values, touched: &[&str]) -> String {
     let unusual = params::fields().iter().filter(|field| usual[&field.name] != field.default);
-    unusual.map(|field| (field.name.clone(), usual[&field.name].clone())).collect::<Value>().to_string()
+    let shown = unusual.map(|field| (field.name.as_str(), usual[&field.name].clone()));
+    shown.chain(touched.iter().map(|&name| (name, Value::Null))).collect::<Value>().to_string()
 }
 
-/// Moves the values that are still as `memo` had them to what the other values now call for.
-pub fn follow_choices(typed: &mut Values, memo: &str) {
-    let Ok(shown) = serde_json::from_str::<Values>(memo) else { return };
+/// Moves the untouched values to what the others now call for, and gives the names of those others.
+pub fn follow_choices(typed: &mut Values, memo: &str) -> Vec<&'static str> {
+    let Ok(shown) = serde_json::from_str::<Values>(memo) else { return Vec::new() };
     let before = |field: &params::Field| plain(shown.get(&field.name).unwrap_or(&field.default));
-    let is_untouched = |field: &&params::Field| {
-        typed.get(&field.name).is_some_and(|value| field.read(value).is_ok_and(|value| plain(&value) == before(field)))
+    let is_touched = |field: &&params::Field| {
+        shown.get(&field.name) == Some(&Value::Null)
+            || !field.read(&typed[&field.name]).is_ok_and(|value| plain(&value) == before(field))
     };
-    let untouched: Vec<_> = params::fields().iter().filter(is_untouched).collect();
-    let mut chosen = typed.clone();
-    untouched.iter().for_each(|field| drop(chosen.remove(&field.name)));
-    let usual = usual(&chosen);
+    let sent = params::fields().iter().filter(|field| typed.contains_key(&field.name));
+    let (touched, untouched): (Vec<_>, Vec<_>) = sent.partition(is_touched);
+    let usual = usual(&touched.iter().map(|field| (field.name.clone(), typed[&field.name].clone())).collect());
     for field in untouched.into_iter().filter(|field| plain(&usual[&field.name]) != before(field)) {
         typed.insert(field.name.clone(), usual[&field.name].clone());
     }
+    touched.into_iter().map(|field| field.name.as_str()).collect()
 }

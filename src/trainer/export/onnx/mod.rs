@@ -53,11 +53,19 @@ fn preprocess(graph: &mut Graph, preprocessing: &Preprocessing) -> Value {
     let Preprocessing { size, shorter_side, filter, .. } = *preprocessing;
     let floats = graph.op("Cast", &["image"], [int("to", proto::FLOAT.into())]);
     let planes = graph.transpose(&floats, &[0, 3, 1, 2]);
-    let sides = graph.constant(&Tensor::from_slice(&[i64::from(shorter_side.unwrap_or(size)); 2]));
+    let sides = match shorter_side {
+        // Rounded down as in training, where ONNX's own rule for keeping the aspect would round to the nearest.
+        Some(wanted) => {
+            let given = graph.op("Shape", &[&planes], [int("start", 2)]);
+            let shorter = graph.op("ReduceMin", &[&given], []);
+            let enlarged = graph.with("Mul", &given, &[&Tensor::from(i64::from(wanted))], []);
+            graph.op("Div", &[&enlarged, &shorter], [])
+        }
+        None => graph.constant(&Tensor::from_slice(&[i64::from(size); 2])),
+    };
     let how = [
         ints("axes", &[2, 3]),
         string("mode", if filter == Filter::Bilinear { "linear" } else { "cubic" }),
-        string("keep_aspect_ratio_policy", if shorter_side.is_some() { "not_smaller" } else { "stretch" }),
         // These three make it Pillow's filter.
         int("antialias", 1),
         int("exclude_outside", 1),
