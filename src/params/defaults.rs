@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{OptimizerKind, Params, Recipe, Values};
-use crate::vision::is_built_in;
+use crate::vision::{is_built_in, is_named_vit};
 
 /// `job` need only hold what was given.
 pub fn defaults_for(job: &Params) -> Values {
@@ -16,6 +16,7 @@ pub fn defaults_for(job: &Params) -> Values {
     let rules = [
         (true, json!({"tuner": "full", "quant_skip_modules": "classifier", "num_samples": 12})),
         (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32})),
+        (!is_named_vit(&job.job.model), json!({"learning_rate": 1e-3})),
         (is_frozen, json!({"tuner": "lora", "learning_rate": 1e-3})),
         (is_small, json!({"epochs": 10, "train_batch_size": 100, "learning_rate": 0.01})),
         (is_small && has_weights, json!({"learning_rate": 0.005})),

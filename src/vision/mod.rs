@@ -25,6 +25,11 @@ pub fn is_built_in(model: &str) -> bool {
     BUILT_IN.contains(&model)
 }
 
+/// A guess from the name, for defaults that are needed before the model's files are at hand.
+pub fn is_named_vit(model: &str) -> bool {
+    model.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| word == "vit")
+}
+
 /// A model's configuration files: in transformers' layout, or in timm's, which the built-in models share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Classifier {

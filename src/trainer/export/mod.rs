@@ -79,7 +79,9 @@ pub fn image_weights(folder: &Path, model: &ImageModel, params: &Params) -> io::
         (stored_name(name), weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)))
     };
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
-    let tensors: Named = model.parameters.iter().chain(statistics).map(stored).collect();
+    // Nothing reads them, but transformers reports them as missing.
+    let counters = model.parts.batch_norms.keys().map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
+    let tensors: Named = model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
     tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
     if params.quantization.is_slb() {
         packed::write(&folder.join(PACKED_WEIGHTS), model, params.quantization.quant_bits)?;

@@ -3,6 +3,7 @@
 
 use nibble::catalog::{QUANTIZERS, suggested_models};
 use nibble::params::{self, Params, QuantMethod, Request, Task, Values, defaults_for, plain};
+use nibble::vision::is_named_vit;
 use nibble::{dataset, images};
 use serde_json::{Value, json};
 
@@ -34,7 +35,7 @@ fn sample_settings(task: Task) -> Value {
 fn method_for(job: &Params) -> QuantMethod {
     use QuantMethod::{Bnb, Hqq, Slb};
     let order: &[QuantMethod] = match job.job.task.reads_images() {
-        true if job.job.model.to_lowercase().contains("vit") => &[Bnb, Slb, Hqq],
+        true if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
         true => &[Slb, Bnb, Hqq],
         false => &[Bnb, Hqq],
     };
