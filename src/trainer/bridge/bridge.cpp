@@ -5,10 +5,12 @@
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/headeronly/version.h>
 
+#include <climits>
 #include <cstring>
 #include <utility>
 
@@ -106,6 +108,12 @@ at::Tensor* nibble_attach_backward(const at::Tensor* output, const at::Tensor* c
 }
 
 void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAllocator(), 1); }
+
+void nibble_keep_freed_memory() noexcept {
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  // The most that glibc takes.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+}
 
 void nibble_avoid_cudnn_attention() noexcept { at::globalContext().setSDPUseCuDNN(false); }
 

@@ -8,6 +8,7 @@ use tch::{Device, Tensor};
 
 unsafe extern "C" {
     safe fn nibble_use_plain_allocator();
+    safe fn nibble_keep_freed_memory();
     fn nibble_parallel_for(count: i64, closure: *const c_void, task: unsafe extern "C" fn(*const c_void, i64, i64));
 }
 
@@ -17,6 +18,11 @@ const PARALLEL_THRESHOLD: usize = 1 << 15;
 /// Keeps the heap from fragmenting. Call it before the first tensor is made.
 pub fn use_plain_allocator() {
     nibble_use_plain_allocator();
+}
+
+/// For steps that all need the same blocks. Handing those back and faulting them in again takes a fifth of the time.
+pub fn keep_freed_memory() {
+    nibble_keep_freed_memory();
 }
 
 /// The elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.

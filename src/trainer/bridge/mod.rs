@@ -6,7 +6,7 @@ mod memory;
 mod system;
 
 pub use autograd::{drop_gradient, grad_enabled, with_backward};
-pub use memory::{filled, filled_in_parallel, use_plain_allocator, values};
+pub use memory::{filled, filled_in_parallel, keep_freed_memory, use_plain_allocator, values};
 pub use system::{avoid_cudnn_attention, describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_version};
 
 #[link(name = "nibble_bridge", kind = "static")]

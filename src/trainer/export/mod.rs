@@ -80,7 +80,8 @@ pub fn image_weights(folder: &Path, model: &ImageModel, params: &Params) -> io::
     };
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
     // Nothing reads them, but transformers reports them as missing.
-    let counters = model.parts.batch_norms.keys().map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
+    let counters =
+        model.parts.batch_norms.keys().map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
     let tensors: Named = model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
     tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
     if params.quantization.is_slb() {

@@ -36,6 +36,8 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let model = ImageModel::load(base.for_job(params, &images.labels)?.0, start, params, context, on_progress)?;
 
+    crate::bridge::keep_freed_memory();
+
     let scored = params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
     let fingerprint = |pictures: &[Picture]| fingerprint(pictures, &images.labels);
     train::run(&Setup {
