@@ -23,7 +23,9 @@ impl Average {
 
     /// After each update of the weights, counted from 0.
     pub fn follow(&mut self, update: u64) {
-        if !update.is_multiple_of(self.settings.ema_update_every.into()) {
+        // A start between two updates would otherwise begin from a stale copy, and score worse than the weights.
+        let is_start = update == u64::from(self.settings.ema_update_after_step);
+        if !is_start && !update.is_multiple_of(self.settings.ema_update_every.into()) {
             return;
         }
         // Until the average starts, the decay is 0 and it is a copy.
