@@ -18,6 +18,7 @@ pub enum Lang {
 macro_rules! locale {
     ($folder:literal) => {
         concat!(
+            include_str!(concat!("../locales/", $folder, "/data.ftl")),
             include_str!(concat!("../locales/", $folder, "/messages.ftl")),
             include_str!(concat!("../locales/", $folder, "/pages.ftl")),
             include_str!(concat!("../locales/", $folder, "/params.ftl")),
@@ -167,6 +168,16 @@ args_from! {
 /// `a, b, c`, for a message's argument.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn bytes(count: u64) -> String {
+    match count as f64 / f64::from(1 << 20) {
+        mib if mib >= 1024.0 => format!("{:.1} GiB", mib / 1024.0),
+        mib if mib >= 10.0 => format!("{mib:.0} MiB"),
+        mib if mib >= 1.0 => format!("{mib:.1} MiB"),
+        _ if count >= 1024 => format!("{} KiB", count.div_ceil(1024)),
+        _ => format!("{count} B"),
+    }
 }
 
 /// The start of a user's text, short enough to quote in a message.

@@ -1,6 +1,7 @@
 //! What `nibble` and `nibble-trainer` agree on. It only joins the two programs and offers no API.
 #![doc(hidden)]
 
+pub mod archive;
 pub mod catalog;
 pub mod corpus;
 pub mod dataset;
@@ -10,9 +11,12 @@ pub mod http;
 pub mod hub;
 pub mod i18n;
 pub mod images;
+pub mod limits;
+pub mod memory;
 pub mod model;
 pub mod params;
 pub mod preflight;
+pub mod preview;
 pub mod random;
 pub mod run;
 pub mod slb;

@@ -64,6 +64,7 @@ async function preview() {
   lead.textContent = text;
   document.getElementById("plot").innerHTML = plot;
   redraw();
+  form.dispatchEvent(new Event("refreshed"));
 }
 
 function refresh() {
@@ -84,27 +85,6 @@ function fill(name, value) {
   refresh();
 }
 
-function upload(file) {
-  const status = document.getElementById("upload-status");
-  const start = document.getElementById("start");
-  const say = (text, className = "muted") => Object.assign(status, { textContent: text, className });
-  // fetch() cannot report an upload's progress.
-  const request = new XMLHttpRequest();
-  request.open("POST", `/api/v1/datasets?lang=${document.documentElement.lang}`);
-  request.responseType = "json";
-  request.upload.onprogress = ({ loaded, total }) => say(`${status.dataset.sending} ${Math.floor((100 * loaded) / total)}%`);
-  request.onloadend = () => {
-    start.disabled = false;
-    if (request.status !== 201) return say(request.response?.detail ?? status.dataset.failed, "fault");
-    say(`✓ ${request.response.name}`);
-    fill("data_path", request.response.data_path);
-  };
-  const body = new FormData();
-  body.append("file", file);
-  start.disabled = true;
-  request.send(body);
-}
-
 form.elements.quant_bits.addEventListener("change", offerMethodsForBits);
 form.addEventListener("input", ({ target }) => {
   if (target.name) remember(target.name, null);
@@ -115,9 +95,10 @@ form.addEventListener("click", ({ target }) => target.dataset.fill && fill(targe
 
 const picker = document.getElementById("file");
 document.getElementById("upload").addEventListener("click", () => picker.click());
-picker.addEventListener("change", () => {
-  if (picker.files.length) upload(picker.files[0]);
-  picker.value = "";
+picker.addEventListener("uploading", () => (document.getElementById("start").disabled = true));
+picker.addEventListener("uploaded", ({ detail: stored }) => {
+  document.getElementById("start").disabled = false;
+  if (stored) fill("data_path", stored.data_path);
 });
 
 form.addEventListener("submit", ({ submitter }) => {

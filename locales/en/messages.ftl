@@ -12,6 +12,7 @@ idle-without-folder = data_path is one file, not a folder of parts.
 idle-with-valid-path = valid_path gives the validation rows.
 idle-without-hub = only a model from the Hub has revisions.
 idle-ema = its { $steps } steps end before the average starts. Lower ema_update_after_step.
+task-not-trainable = Nibble can preview data for { $task }, but cannot train it yet. It trains: { $trainable }.
 value-not-single = This takes one value, not a list or an object.
 value-not-a-choice = “{ $value }” is not allowed here. Choose from: { $choices }.
 value-not-number = “{ $value }” is not a number. Write one such as 16, 0.05 or 2e-4.
@@ -52,6 +53,8 @@ module-unknown = This model has no linear layer “{ $name }”. Each block has:
 
 ## Devices
 
+memory-short = This job needs about { $peak } and is unlikely to fit in the device's { $device }. With { $changes } it needs about { $after }.
+memory-short-whatever = This job needs about { $peak } and is unlikely to fit in the device's { $device }, even with the leanest settings. Choose a smaller model or a larger device.
 device-no-gpu = { $device } was asked for, but this machine has no NVIDIA GPU that Nibble can see. Set device to cpu or auto.
 device-no-such-gpu = There is no { $device }. Choose from cuda:0 to cuda:{ $last }.
 device-contradicts-use-cpu = use_cpu is true, but device names a GPU. Keep one of them.
@@ -60,10 +63,12 @@ device-driver = This machine has an NVIDIA card that libtorch cannot use; its dr
 
 ## Models
 
-hub-unreachable = Cannot reach { $endpoint } ({ $detail }). Check the network, set HF_ENDPOINT to a mirror before starting Nibble, or give a local folder as the model.
-hub-offline = This model is not all in the cache, and HF_HUB_OFFLINE forbids downloads. Unset it, or give a local folder as the model.
+hub-unreachable = Cannot reach { $endpoint } ({ $detail }). Check the network, set HF_ENDPOINT to a mirror before starting Nibble, or give a local path.
+hub-offline = This is no local path and is not all in the Hub cache, and HF_HUB_OFFLINE forbids downloads. Unset it, or give a local path.
 hub-gated = { $id } is gated. Accept its licence at { $endpoint }/{ $id }, then start Nibble with HF_TOKEN set to that account's token.
 hub-no-model = { $id } is not a folder here, and { $endpoint } has no such model that you may read. Check the spelling. For a private model, start Nibble with HF_TOKEN set.
+hub-no-dataset = { $id } is not a path here, and { $endpoint } has no such dataset that you may read. Check the spelling. For a private dataset, start Nibble with HF_TOKEN set.
+hub-no-such-path = { $id } has no file or folder “{ $path }”. Check its list of files on the Hub.
 hub-no-revision = { $id } has no revision “{ $revision }”. Give a branch, a tag or a commit, or leave the revision empty.
 hub-corrupt = The download of { $url } did not match its checksum and was discarded. Try again, or use another HF_ENDPOINT.
 model-not-found = “{ $model }” is neither a folder nor a Hub id. Give a folder that holds config.json, or an id such as Qwen/Qwen3-0.6B.
@@ -95,72 +100,6 @@ adapter-other-model = This adapter changes { $name }, which is not a block's lin
 adapter-other-base = This adapter was trained on { $model }. If that is not the same weights as model, it will start badly.
 adapter-settings-differ = This adapter was made with other settings. To start from it, set { $needed }.
 adapter-no-tokenizer = This adapter has no tokenizer of its own, so the model's is used.
-
-## Data
-
-data-missing = Cannot find { $path }. Give the path of a file on the machine that runs Nibble, or upload one on the form.
-data-not-a-file = { $path } is not a file. Give a JSON, JSONL or CSV file.
-data-no-such-part = { $path } has no file for the part “{ $name }”. It has: { $files }. Name one in train_split or valid_split, or give the file itself.
-data-part-ambiguous = Several files could be the part “{ $name }”: { $files }. Give the file itself, or move the others away.
-data-not-text = { $path } is not text in UTF-8, UTF-16 or GBK. Save it as JSON, JSONL or CSV in UTF-8.
-data-read-failed = Reading the data failed ({ $detail }). Check the file and its disk.
-data-empty = { $path } has no rows. Add some, or choose another file.
-data-at-line = Line { $line }: { $reason }
-data-cut-off = The file ends before its brackets close. Copy it again, or close them.
-data-open-quote = A quotation mark is not closed. Close it; in JSON, write a line break inside a text as \n.
-data-stray-quote = A cell opens with a quotation mark that does not close at the end of the cell, so the rows after it cannot be told apart. Wrap the whole cell in quotation marks and double those inside it.
-data-column-twice = The column “{ $column }” appears twice. Rename one of them.
-data-no-such-column = There is no column “{ $column }”. The file has: { $columns }.
-data-columns-unclear = Cannot tell which columns to train on. The file has: { $columns }. Name the question in prompt_text_column and the reply in text_column.
-data-no-text-column = Cannot tell which column holds the text. The file has: { $columns }. Name it in text_column, or give a .txt file.
-data-columns-guessed = The column names are unfamiliar, so “{ $prompt }” is taken as the question and “{ $reply }” as the reply. If that is wrong, set prompt_text_column and text_column.
-data-columns-unused = These columns are not trained on: { $columns }. If one should be, name it in prompt_text_column or text_column.
-data-none-usable = No row of { $path } can be trained on ({ $count } skipped). { $first }
-data-rows-skipped =
-    { $count ->
-        [one] 1 row of { $path } is skipped:
-       *[other] { $count } rows of { $path } are skipped, among them:
-    }
-data-rows-truncated =
-    { $count ->
-        [one] 1 row of { $path } is
-       *[other] { $count } rows of { $path } are
-    } cut to { $limit } tokens. Raise max_length to keep everything.
-data-drop-last-leaves-none = A step takes { $batch } rows and there are only { $rows }, so drop_last would leave none. Turn it off, or lower train_batch_size.
-sample-other-task = That sample is for another task. This task's is { $sample }.
-images-not-zip = { $path } is not a whole zip file ({ $detail }). Give a folder or a zip with one folder of images for each class.
-images-none = { $path } holds no PNG, JPEG, WebP or BMP image. Give a folder or a zip with one folder of images for each class.
-images-one-class = { $path } has fewer than two class folders. Put each class's images in a folder named after it, such as cat/ and dog/.
-images-nested = The classes are taken to be { $classes }, but “{ $class }” holds only further folders. If those are the classes, give the folder above them as data_path.
-images-unlabelled = { $path } has none of the training classes as a folder, so it is not scored. To classify its images, use “nibble predict”.
-images-no-such-part = { $path } has no part “{ $name }”. Its folders are: { $folders }. Name one that holds class folders, or leave the name out.
-images-none-usable = No image of { $path } can be used ({ $count } skipped). { $first }
-images-skipped =
-    { $count ->
-        [one] 1 image of { $path } is skipped:
-       *[other] { $count } images of { $path } are skipped, among them:
-    }
-image-unreadable = { $name } is damaged, or is not PNG, JPEG, WebP or BMP ({ $detail }). Save it again, or remove it.
-image-no-class = { $name } is in no class folder. Move it into one, or remove it.
-image-class-unknown = { $name } is of the class “{ $class }”, which the training images do not have. Rename its folder, or add the class to them.
-row-not-object = This is not a JSON object. Make each row an object with named fields.
-row-not-utf8 = This row is not valid UTF-8. Save the whole file as UTF-8.
-row-cut-off = This row is cut off. Complete it or remove it.
-row-bad-json = This is not valid JSON ({ $detail }, at line { $line }). Correct it or remove it.
-row-too-many-cells = This row has { $found } cells and the header { $expected }. Put quotation marks around a cell that holds the separator.
-row-field-missing = { $field } is missing. Add it or remove the row.
-row-field-not-text = { $field } must be text, but is { $value }. Write it as a string.
-row-field-not-list = { $field } must be a list, but is { $value }. Write it as a JSON array.
-row-bad-history = Each entry of history must be a pair [question, reply], but one is { $value }.
-row-bad-message = { $field } is not a message. Give it role and content, or from and value.
-row-bad-role = { $field } is “{ $value }”. Use one of: { $allowed }.
-row-bad-tool-call = The tool call in { $field } has no name. Write it as a JSON object with name and arguments.
-row-no-reply = There is no reply to train on. Fill it in or remove the row.
-row-no-text = The text is empty. Fill it in or remove the row.
-row-too-long = This row has { $length } tokens and max_length is { $limit }. Raise max_length, or change truncation.
-row-over-input-length = This row has { $length } tokens and max_input_length is { $limit }. Shorten the row, or raise the limit.
-row-reply-cut = This row has { $length } tokens, and none of its reply is within max_length { $limit }. Raise max_length, or change truncation.
-row-token-unknown = Token { $id } is outside the model's vocabulary. Use the tokenizer that belongs to the model.
 
 ## Files and runs
 
@@ -200,11 +139,15 @@ job-not-found = There is no such job. It may have been deleted; see the list of 
 job-no-such-file = This job has no file “{ $name }”. Check the name, or wait until the job has written it.
 job-no-model = This job has no result yet. Download it once the job has succeeded.
 job-key-reused = This Idempotency-Key made job { $id }, with other parameters. Use a new key for a new job.
+job-too-large = This job is unlikely to fit in memory, so nothing was queued. Change it, or start it anyway.
 job-not-stoppable = This job has already ended, so there is nothing to stop.
 job-not-resumable = Only a stopped or failed job can be resumed. To train again, submit a copy.
 job-not-waiting = Only a queued job can be moved.
 job-not-deletable = This job is running. Stop it first.
-upload-too-large = The file is larger than { $limit }. Copy it to the server and give its path instead.
+dataset-not-found = There is no such upload. It may have been deleted; see the list of datasets.
+dataset-in-use = { $name } is needed by jobs that can still train: { $jobs }. Let them finish, or delete them first.
+upload-empty = The file is empty. Choose one that has rows.
+upload-several = Drop one file at a time. For a folder, zip it first.
 upload-broken = The upload did not arrive whole. Send it again.
 http-invalid =
     { $count ->

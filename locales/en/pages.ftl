@@ -3,6 +3,7 @@
 language-name = English
 nav-new = New job
 nav-jobs = Jobs
+nav-datasets = Datasets
 offline = The server does not answer. This page will catch up once it does.
 error-back = Go to the jobs
 
@@ -18,11 +19,69 @@ form-start = Start training
 form-upload = Upload a file…
 form-uploading = Uploading
 form-sample = Built-in sample
+form-preview = Preview and choose columns
 form-changed = changed:
 schedule-by-epoch = Temperature by epoch, on a log scale
 schedule-by-step = Temperature by step, on a log scale
 schedule-hard = Hard
-form-verdict = Ready to start. Steps: { $steps }. Training rows: { $train }. Validation rows: { $valid }.
+
+## Estimate
+
+estimate-title = Estimate
+estimate-ask = “Check only” gives the steps, the memory and the time before anything is queued.
+estimate-busy = Working out the steps, the memory and the time…
+estimate-rows = Training / validation rows
+estimate-memory-of = about { $peak } of { $device }
+estimate-time = Training time
+estimate-time-like = about { $time }, going by job #{ $job }
+estimate-no-time = Known once a like job has run here
+estimate-apply = Make these changes
+estimate-anyway = Start anyway
+estimate-fault = { $field }: { $reason }
+
+## Datasets
+
+datasets-drop = Drop a file here, or click to choose one
+datasets-formats = CSV, TSV, JSON, JSONL, Parquet, xlsx, text, CoNLL or zip, up to { $limit }.
+datasets-upload = Upload
+datasets-elsewhere = On the server or the Hub
+datasets-elsewhere-help = A file, a folder with train, valid and test parts, or a Hub dataset such as openai/gsm8k/main.
+datasets-preview = Preview
+datasets-empty = No uploads yet
+datasets-empty-next = Add a file above to see it as a model will, or look at the sample first.
+datasets-file = File
+datasets-size = Size
+datasets-uploaded = Uploaded
+datasets-needed-by = Needed by
+datasets-delete-confirm = Delete this file from the server?
+
+## A preview
+
+preview-busy = Reading the data. A gigabyte takes about ten seconds…
+preview-update = Update
+preview-use = Use in a new job
+preview-back = Back to the job
+preview-not-trainable = { $task }. This task can be previewed, but not trained yet.
+preview-no-tokens = The rows are shown without tokens. { $reason }
+preview-detected = Detected: { $column }
+preview-unused = Not used
+preview-automatic = Detect
+preview-rows = Rows
+preview-valid-rows = Validation rows
+preview-skipped = Skipped rows
+preview-shared = Shared with validation
+preview-classes = Classes
+preview-balance = Class balance
+preview-line = Line { $line }
+preview-examples = What the model will see
+preview-trained = Trained on
+preview-context = Read only
+preview-cut = Cut by max_length
+lengths-title = Tokens per row
+lengths-summary = The median is { $median } and the longest { $longest }; { $trained }% of the tokens are trained on.
+lengths-none-cut = Nothing is lost to max_length ({ $limit }).
+lengths-cut = { $share }% of the rows are longer than max_length ({ $limit }).
+lengths-sampled = This is from a random { $rows } rows.
 
 ## The list
 
@@ -101,7 +160,7 @@ figure-skipped = Skipped steps
 figure-split-loss = Loss on { $split }
 phase-start = Starting the trainer
 phase-data = Reading the data
-phase-download = Downloading the model
+phase-download = Downloading
 phase-load = Loading the model
 phase-evaluate = Validating
 phase-sample = Generating answers

@@ -12,6 +12,7 @@ idle-without-folder = data_path 是单个文件，不是分好数据集的目录
 idle-with-valid-path = 验证数据已由 valid_path 指定。
 idle-without-hub = 只有来自 Hub 的模型才有版本。
 idle-ema = 总共只有 { $steps } 步，还没开始平均就结束了。请调小 ema_update_after_step。
+task-not-trainable = Nibble 可以预览 { $task } 的数据，但还不能训练。可训练的任务：{ $trainable }。
 value-not-single = 这里只能填一个值，不能是列表或对象。
 value-not-a-choice = 不支持“{ $value }”，可选值：{ $choices }。
 value-not-number = “{ $value }”不是数字，请按 16、0.05 或 2e-4 的格式填写。
@@ -52,6 +53,8 @@ module-unknown = 该模型没有名为“{ $name }”的线性层。每个 block
 
 ## 设备
 
+memory-short = 该任务约需 { $peak }，而设备只有 { $device }，很可能放不下。改为 { $changes } 后约需 { $after }。
+memory-short-whatever = 该任务约需 { $peak }，而设备只有 { $device }，即使用最省的设置也放不下。请换更小的模型或更大的设备。
 device-no-gpu = 指定了 { $device }，但本机没有检测到 NVIDIA GPU。请把 device 改为 cpu 或 auto。
 device-no-such-gpu = 没有 { $device } 这张卡，可选范围是 cuda:0 到 cuda:{ $last }。
 device-contradicts-use-cpu = use_cpu 为 true，device 却指定了 GPU，请只保留一项。
@@ -60,10 +63,12 @@ device-driver = 本机有 NVIDIA 显卡，但 libtorch 用不了，可能是驱�
 
 ## 模型
 
-hub-unreachable = 连不上 { $endpoint }（{ $detail }）。请检查网络，或在启动 Nibble 前把 HF_ENDPOINT 设为镜像站，也可以直接填本地模型目录。
-hub-offline = 缓存里的模型文件不全，而 HF_HUB_OFFLINE 禁止了下载。请取消该环境变量，或改填本地模型目录。
+hub-unreachable = 连不上 { $endpoint }（{ $detail }）。请检查网络，或在启动 Nibble 前把 HF_ENDPOINT 设为镜像站，也可以直接填本地路径。
+hub-offline = 这不是本地路径，Hub 缓存里的文件也不全，而 HF_HUB_OFFLINE 禁止了下载。请取消该环境变量，或改填本地路径。
 hub-gated = { $id } 需要申请授权。请先到 { $endpoint }/{ $id } 同意许可协议，再把 HF_TOKEN 设为该账号的 token 并重启 Nibble。
 hub-no-model = 本地没有 { $id } 这个目录，{ $endpoint } 上也找不到该模型或无权访问。请检查拼写；私有模型需在启动 Nibble 前设置 HF_TOKEN。
+hub-no-dataset = 本地没有 { $id } 这个路径，{ $endpoint } 上也找不到该数据集或无权访问。请检查拼写；私有数据集需在启动 Nibble 前设置 HF_TOKEN。
+hub-no-such-path = { $id } 中没有“{ $path }”这个文件或目录。请对照 Hub 上的文件列表。
 hub-no-revision = { $id } 没有“{ $revision }”这个版本。请填分支、标签或 commit，或者留空。
 hub-corrupt = { $url } 下载后校验不通过，已丢弃。请重试，或换一个 HF_ENDPOINT。
 model-not-found = “{ $model }”既不是目录，也不是 Hub 模型 ID。请填包含 config.json 的目录，或 Qwen/Qwen3-0.6B 这样的 ID。
@@ -95,60 +100,6 @@ adapter-other-model = 该适配器作用于 { $name }，而当前模型的 block
 adapter-other-base = 该适配器的基座模型是 { $model }。如果与 model 不是同一份权重，初始效果会很差。
 adapter-settings-differ = 该适配器的参数与当前不一致。要从它继续训练，请设置 { $needed }。
 adapter-no-tokenizer = 该适配器没有自带分词器，将使用基座模型的。
-
-## 数据
-
-data-missing = 找不到 { $path }。请填写运行 Nibble 的机器上的文件路径，或在页面上传文件。
-data-not-a-file = { $path } 不是文件，请指定 JSON、JSONL 或 CSV 文件。
-data-no-such-part = { $path } 中没有“{ $name }”对应的文件。目录中有：{ $files }。请用 train_split 或 valid_split 指定，或直接填文件路径。
-data-part-ambiguous = 有多个文件都像“{ $name }”：{ $files }。请直接填文件路径，或把其余文件移走。
-data-not-text = { $path } 不是 UTF-8、UTF-16 或 GBK 编码的文本，请另存为 UTF-8 的 JSON、JSONL 或 CSV。
-data-read-failed = 读取数据失败（{ $detail }），请检查文件和磁盘。
-data-empty = { $path } 里没有数据，请补充内容或换一个文件。
-data-at-line = 第 { $line } 行：{ $reason }
-data-cut-off = 括号还没闭合，文件就结束了。请重新拷贝文件，或补全括号。
-data-open-quote = 引号没有闭合，请补上；JSON 字符串里的换行要写成 \n。
-data-stray-quote = 有个单元格以引号开头，却没有在单元格末尾闭合，导致后面的行无法区分。请用引号把整个单元格括起来，里面的引号写成两个。
-data-column-twice = 列名“{ $column }”重复了，请给其中一列改名。
-data-no-such-column = 没有“{ $column }”这一列。文件中的列：{ $columns }。
-data-columns-unclear = 无法判断该用哪些列训练。文件中的列：{ $columns }。请用 prompt_text_column 指定问题列，用 text_column 指定回复列。
-data-no-text-column = 无法判断文本在哪一列。文件中的列：{ $columns }。请用 text_column 指定，或改用 .txt 文件。
-data-columns-guessed = 列名不是常见格式，已把“{ $prompt }”当作问题、“{ $reply }”当作回复。如果不对，请设置 prompt_text_column 和 text_column。
-data-columns-unused = 这些列不会参与训练：{ $columns }。如果需要，请用 prompt_text_column 或 text_column 指定。
-data-none-usable = { $path } 中没有可用于训练的样本（跳过了 { $count } 条）。{ $first }
-data-rows-skipped = { $path } 中有 { $count } 条样本被跳过，其中：
-data-rows-truncated = { $path } 中有 { $count } 条样本被截断到 { $limit } 个 token。如需完整保留，请调大 max_length。
-data-drop-last-leaves-none = 每步需要 { $batch } 条样本，但总共只有 { $rows } 条，开启 drop_last 后一条也不剩。请关闭它，或调小 train_batch_size。
-sample-other-task = 该示例属于另一种任务。当前任务的示例是 { $sample }。
-images-not-zip = { $path } 不是完整的 zip 文件（{ $detail }）。请提供每类图片一个子目录的目录或 zip。
-images-none = { $path } 中没有 PNG、JPEG、WebP 或 BMP 图片。请提供每类图片一个子目录的目录或 zip。
-images-one-class = { $path } 中的类别目录不足两个。请把每类图片放进以类名命名的目录，如 cat/ 和 dog/。
-images-nested = 类别被识别为 { $classes }，但“{ $class }”里只有下一级目录。如果那些目录才是类别，请把 data_path 指向它们的上一级。
-images-unlabelled = { $path } 中没有与训练类别同名的目录，因此不参与评估。如需对这些图片分类，请用“nibble predict”。
-images-no-such-part = { $path } 中没有“{ $name }”这一部分。现有目录：{ $folders }。请填写含类别目录的那一个，或留空。
-images-none-usable = { $path } 中没有可用的图片（跳过 { $count } 张）。{ $first }
-images-skipped = { $path } 中有 { $count } 张图片被跳过，例如：
-image-unreadable = { $name } 已损坏，或不是 PNG、JPEG、WebP、BMP 格式（{ $detail }）。请重新保存或删除它。
-image-no-class = { $name } 不在任何类别目录中。请移入类别目录或删除它。
-image-class-unknown = { $name } 属于类别“{ $class }”，但训练图片中没有这一类。请修改目录名，或在训练集中加入该类。
-row-not-object = 这不是 JSON 对象，每条样本都应是带字段名的对象。
-row-not-utf8 = 这一行不是合法的 UTF-8，请把整个文件另存为 UTF-8。
-row-cut-off = 这一行不完整，请补全或删除。
-row-bad-json = JSON 格式有误（第 { $line } 行：{ $detail }），请修正或删除。
-row-too-many-cells = 这一行有 { $found } 列，而表头只有 { $expected } 列。含分隔符的单元格请用引号括起来。
-row-field-missing = 缺少 { $field }，请补上或删除这条样本。
-row-field-not-text = { $field } 应为文本，实际是 { $value }，请改成字符串。
-row-field-not-list = { $field } 应为列表，实际是 { $value }，请改成 JSON 数组。
-row-bad-history = history 的每一项都应是 [问题, 回复]，但有一项是 { $value }。
-row-bad-message = { $field } 不是一条消息，需要包含 role 和 content，或 from 和 value。
-row-bad-role = { $field } 的值是“{ $value }”，可选值：{ $allowed }。
-row-bad-tool-call = { $field } 中的工具调用没有名称，请写成包含 name 和 arguments 的 JSON 对象。
-row-no-reply = 没有可供训练的回复，请补上或删除这条样本。
-row-no-text = 文本为空，请补上或删除这条样本。
-row-too-long = 这条样本有 { $length } 个 token，超过了 max_length（{ $limit }）。请调大 max_length，或修改 truncation。
-row-over-input-length = 这条样本有 { $length } 个 token，超过了 max_input_length（{ $limit }）。请缩短样本，或调大上限。
-row-reply-cut = 这条样本有 { $length } 个 token，按 max_length（{ $limit }）截断后回复一点不剩。请调大 max_length，或修改 truncation。
-row-token-unknown = token { $id } 超出了模型的词表，请使用与模型配套的分词器。
 
 ## 文件与训练
 
@@ -188,11 +139,15 @@ job-not-found = 任务不存在，可能已被删除，请查看任务列表。
 job-no-such-file = 该任务没有“{ $name }”这个文件。请检查文件名，或等任务写出后再试。
 job-no-model = 该任务还没有产出模型，请在训练完成后下载。
 job-key-reused = 这个 Idempotency-Key 已用于任务 { $id }，且参数不同。新任务请换一个 key。
+job-too-large = 该任务很可能内存不足，因此没有加入队列。请修改设置，或选择仍然开始。
 job-not-stoppable = 该任务已经结束，无需停止。
 job-not-resumable = 只有已停止或失败的任务才能继续。想再训练一次，请复制该任务。
 job-not-waiting = 只有排队中的任务才能调整顺序。
 job-not-deletable = 该任务正在运行，请先停止。
-upload-too-large = 文件超过 { $limit }。请直接拷贝到服务器，再填写路径。
+dataset-not-found = 没有这个上传文件，可能已被删除。请查看数据集列表。
+dataset-in-use = 还有未完成的任务要用到 { $name }：{ $jobs }。请等它们完成，或先删除这些任务。
+upload-empty = 文件是空的，请换一个有内容的文件。
+upload-several = 一次只能拖入一个文件。目录请先打包成 zip。
 upload-broken = 文件没有完整上传，请重试。
 http-invalid = 有 { $count } 处需要修改，任务尚未提交。
 http-foreign-host = Nibble 只接受通过 localhost 的访问，不接受“{ $host }”。请用 localhost 或 127.0.0.1 打开；从其他机器访问请用 SSH 隧道。

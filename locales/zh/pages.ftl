@@ -3,6 +3,7 @@
 language-name = 中文
 nav-new = 新建任务
 nav-jobs = 任务列表
+nav-datasets = 数据集
 offline = 暂时连不上服务器，恢复后页面会自动更新。
 error-back = 返回任务列表
 
@@ -18,11 +19,69 @@ form-start = 开始训练
 form-upload = 上传文件…
 form-uploading = 正在上传
 form-sample = 内置示例
+form-preview = 预览并选择列
 form-changed = 已修改
 schedule-by-epoch = 温度随 epoch 的变化（对数坐标）
 schedule-by-step = 温度随步数的变化（对数坐标）
 schedule-hard = 已固定
-form-verdict = 检查通过：共 { $steps } 步，训练样本 { $train } 条，验证样本 { $valid } 条。
+
+## 预估
+
+estimate-title = 预估
+estimate-ask = 点击“仅检查”，可在提交前查看步数、内存和用时。
+estimate-busy = 正在估算步数、内存和用时…
+estimate-rows = 训练 / 验证样本
+estimate-memory-of = 约 { $peak }，共 { $device }
+estimate-time = 训练用时
+estimate-time-like = 约 { $time }（参照任务 #{ $job }）
+estimate-no-time = 本机跑过同类任务后即可估算
+estimate-apply = 应用这些修改
+estimate-anyway = 仍然开始
+estimate-fault = { $field }：{ $reason }
+
+## 数据集
+
+datasets-drop = 把文件拖到这里，或点击选择
+datasets-formats = 支持 CSV、TSV、JSON、JSONL、Parquet、xlsx、文本、CoNLL 和 zip，最大 { $limit }。
+datasets-upload = 上传
+datasets-elsewhere = 服务器或 Hub 上的数据
+datasets-elsewhere-help = 文件、含 train、valid、test 的目录，或 Hub 数据集（如 openai/gsm8k/main）。
+datasets-preview = 预览
+datasets-empty = 还没有上传过文件
+datasets-empty-next = 在上方添加文件，看看模型眼中的数据；也可以先看内置示例。
+datasets-file = 文件
+datasets-size = 大小
+datasets-uploaded = 上传时间
+datasets-needed-by = 任务正在使用：
+datasets-delete-confirm = 从服务器删除这个文件？
+
+## 预览
+
+preview-busy = 正在读取数据，每 GB 约需十秒…
+preview-update = 刷新预览
+preview-use = 用它新建任务
+preview-back = 返回任务表单
+preview-not-trainable = { $task }。该任务目前只能预览，还不能训练。
+preview-no-tokens = 以下样本未经分词。{ $reason }
+preview-detected = 自动识别：{ $column }
+preview-unused = 未使用
+preview-automatic = 自动识别
+preview-rows = 样本数
+preview-valid-rows = 验证样本
+preview-skipped = 跳过的样本
+preview-shared = 与验证集重复
+preview-classes = 类别数
+preview-balance = 类别分布
+preview-line = 第 { $line } 行
+preview-examples = 模型看到的样本
+preview-trained = 计入 loss
+preview-context = 仅作输入
+preview-cut = 被 max_length 截掉
+lengths-title = 每条样本的 token 数
+lengths-summary = 中位数 { $median }，最长 { $longest }；{ $trained }% 的 token 计入 loss。
+lengths-none-cut = 没有内容被 max_length（{ $limit }）截掉。
+lengths-cut = { $share }% 的样本超过 max_length（{ $limit }）。
+lengths-sampled = 以上基于随机抽取的 { $rows } 条。
 
 ## 列表
 
@@ -101,7 +160,7 @@ figure-skipped = 跳过的步数
 figure-split-loss = { $split } 集 loss
 phase-start = 正在启动训练进程
 phase-data = 正在读取数据
-phase-download = 正在下载模型
+phase-download = 正在下载
 phase-load = 正在加载模型
 phase-evaluate = 正在验证
 phase-sample = 正在生成回答

@@ -1,7 +1,7 @@
 //! Fits one file's tokenized rows to `max_length`, and counts those that were not taken whole.
 
 use super::Part;
-use crate::dataset::{Row, Source, at_line};
+use crate::dataset::{Place, Row, Source};
 use crate::i18n::Message;
 use crate::msg;
 use crate::params::{Params, Task};
@@ -17,22 +17,38 @@ pub struct Filling<'a> {
     start_ids: &'a [u32],
     /// Running text that does not yet fill a row.
     unfinished: Vec<u32>,
-    taken: usize,
     truncated: usize,
     skipped: usize,
     first_skips: Vec<Message>,
 }
 
+/// The row as it is trained on, or why it is skipped.
+pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, Message> {
+    if let Some(&id) = whole.ids.iter().find(|&&id| i64::from(id) >= vocab) {
+        return Err(msg!("row-token-unknown", id = id));
+    }
+    if params.job.task == Task::LlmPretrain {
+        return Ok(whole);
+    }
+    let (length, limit) = (whole.ids.len(), params.data.max_length);
+    let fitted = whole.fit(limit as usize, params.data.truncation);
+    let fitted = fitted.ok_or_else(|| msg!("row-too-long", length = length, limit = limit))?;
+    match fitted.target_count() {
+        0 if fitted.ids.len() < length => Err(msg!("row-reply-cut", length = length, limit = limit)),
+        0 => Err(msg!("row-no-reply")),
+        _ => Ok(fitted),
+    }
+}
+
 impl<'a> Filling<'a> {
     pub fn new(source: Source, params: &'a Params, vocab: i64, start_ids: &'a [u32]) -> Self {
-        let part = Part { rows: Vec::new(), unchecked: 0, source, origins: Vec::new() };
+        let part = Part { rows: Vec::new(), unchecked: 0, longest_unchecked: Vec::new(), source, origins: Vec::new() };
         Filling {
             part,
             params,
             vocab,
             start_ids,
             unfinished: Vec::new(),
-            taken: 0,
             truncated: 0,
             skipped: 0,
             first_skips: Vec::new(),
@@ -40,44 +56,48 @@ impl<'a> Filling<'a> {
     }
 
     /// `origin` is the row's place in its file. A bad row is skipped; only one over `max_input_length` is an error.
-    pub fn add(&mut self, origin: usize, Row { line, content }: Row<Tokenized>) -> Result<(), Message> {
-        if let (Ok(row), Some(limit)) = (&content, self.params.tokenizer.max_input_length)
-            && row.ids.len() > limit as usize
-        {
-            return Err(at_line(line, msg!("row-over-input-length", length = row.ids.len(), limit = limit)));
-        }
-        match content.and_then(|row| self.take(origin, row)) {
-            Ok(()) => self.taken += 1,
-            Err(reason) => self.skip(line, reason),
+    pub fn add(&mut self, origin: usize, Row { place, content }: Row<Tokenized>) -> Result<(), Message> {
+        self.check_input_length(&place, &content)?;
+        if let Err(reason) = content.and_then(|row| self.take(origin, row)) {
+            self.skip(&place, reason);
         }
         Ok(())
     }
 
-    pub fn skip(&mut self, line: u64, reason: Message) {
+    /// One of the longest rows that a quick check leaves out. Only its length is kept.
+    pub fn measure(&mut self, Row { place, content }: Row<Tokenized>) -> Result<(), Message> {
+        self.check_input_length(&place, &content)?;
+        let fitted = content.and_then(|whole| fit(whole, self.params, self.vocab));
+        self.part
+            .longest_unchecked
+            .extend(fitted.map(|row| row.ids.len()).ok().filter(|_| self.params.job.task != Task::LlmPretrain));
+        Ok(())
+    }
+
+    fn check_input_length(&self, place: &Place, content: &Result<Tokenized, Message>) -> Result<(), Message> {
+        match (content, self.params.tokenizer.max_input_length) {
+            (Ok(row), Some(limit)) if row.ids.len() > limit as usize => {
+                Err(place.say(msg!("row-over-input-length", length = row.ids.len(), limit = limit)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn skip(&mut self, place: &Place, reason: Message) {
         self.skipped += 1;
         if self.first_skips.len() < SKIPS_NAMED {
-            self.first_skips.push(at_line(line, reason));
+            self.first_skips.push(place.say(reason));
         }
     }
 
     fn take(&mut self, origin: usize, whole: Tokenized) -> Result<(), Message> {
-        if let Some(&id) = whole.ids.iter().find(|&&id| i64::from(id) >= self.vocab) {
-            return Err(msg!("row-token-unknown", id = id));
-        }
-        if self.params.job.task == Task::LlmPretrain {
-            self.run_on(origin, &whole.ids);
-            return Ok(());
-        }
-        let (length, limit) = (whole.ids.len(), self.params.data.max_length);
-        let fitted = whole.fit(limit as usize, self.params.data.truncation);
-        let fitted = fitted.ok_or_else(|| msg!("row-too-long", length = length, limit = limit))?;
-        let was_cut = fitted.ids.len() < length;
-        match fitted.target_count() {
-            0 if was_cut => return Err(msg!("row-reply-cut", length = length, limit = limit)),
-            0 => return Err(msg!("row-no-reply")),
+        let length = whole.ids.len();
+        let fitted = fit(whole, self.params, self.vocab)?;
+        self.truncated += usize::from(fitted.ids.len() < length);
+        match self.params.job.task {
+            Task::LlmPretrain => self.run_on(origin, &fitted.ids),
             _ => self.push(origin, fitted),
         }
-        self.truncated += usize::from(was_cut);
         Ok(())
     }
 
@@ -106,8 +126,9 @@ impl<'a> Filling<'a> {
         self.part.origins.push(origin);
     }
 
-    /// The part, and what the user should know of it. `unread` rows of the file looked sound but were not tokenized.
-    pub fn finish(mut self, unread: usize) -> Result<(Part, Vec<Message>), Message> {
+    /// The part, and what the user should know of it. Rows that looked sound but were not tokenized would make
+    /// `unread` times as many again.
+    pub fn finish(mut self, unread: f64) -> Result<(Part, Vec<Message>), Message> {
         self.end_row(self.part.origins.last().copied().unwrap_or(0));
         let path = self.part.source.name();
         if self.part.rows.is_empty() {
@@ -116,7 +137,7 @@ impl<'a> Filling<'a> {
                 None => msg!("data-empty", path = path),
             });
         }
-        self.part.unchecked = unread * self.part.rows.len() / self.taken;
+        self.part.unchecked = (unread * self.part.rows.len() as f64).round() as usize;
         let mut notes = Vec::new();
         if self.skipped > 0 {
             notes.push(msg!("data-rows-skipped", path = &path, count = self.skipped));

@@ -1,18 +1,25 @@
 //! A job's data as tokens: read, cut to length and divided into parts. The raw text is not kept.
 
 mod filling;
+mod greatest;
 mod part;
 
-use crate::dataset::{Dataset, Source, Sources};
+use crate::dataset::{Dataset, Example, Row, Source, Sources};
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
-use crate::params::{Params, Split};
+use crate::params::{Params, Split, Task};
 use crate::tokenizer::{Encoder, Tokenized};
 use filling::Filling;
+pub use filling::fit;
+pub use greatest::Greatest;
 pub use part::Part;
 
-/// How many rows go to the tokenizers at once.
+/// How much goes to the tokenizers at once.
 const ROWS_PER_CHUNK: usize = 250;
+const BYTES_PER_CHUNK: usize = 1 << 20;
+/// A quick check tokenizes no more text than this from the start of a file, and as much again of its longest rows.
+const QUICK_CHECK_BYTES: usize = 2 << 20;
+const LONGEST_MEASURED: usize = 64;
 
 pub struct Corpus {
     pub train: Part,
@@ -27,6 +34,19 @@ impl Corpus {
     pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
         let [valid, test] = [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
         params.scored(&self.train.rows, valid, test)
+    }
+}
+
+#[derive(Default)]
+struct Amount {
+    rows: usize,
+    bytes: usize,
+}
+
+impl Amount {
+    fn add(&mut self, example: &Example) {
+        self.rows += 1;
+        self.bytes += example.bytes();
     }
 }
 
@@ -62,15 +82,27 @@ impl Reader<'_> {
         Ok(Corpus { train, valid, test, warnings })
     }
 
-    fn read_part(&mut self, source: Source, limit: Option<u32>, warnings: &mut Vec<Fault>) -> Result<Part, Fault> {
+    fn read_part(&mut self, mut source: Source, limit: Option<u32>, warnings: &mut Vec<Fault>) -> Result<Part, Fault> {
         let field = source.field;
+        let is_sampled = self.quick_check_rows.is_some() && limit.is_none();
+        let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mapping, examples } = Dataset::open(&source, self.params)?;
         let mut examples = examples.take(limit.map_or(usize::MAX, |rows| rows as usize));
         let mut filling = Filling::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
-        let mut read = 0;
-        while self.quick_check_rows.is_none_or(|enough| filling.part.rows.len() < enough) {
+        let (mut read, mut tokenized) = (0, Amount::default());
+        let has_enough = |rows: usize, bytes: usize| {
+            self.quick_check_rows.is_some_and(|enough| rows >= enough || (rows > 0 && bytes >= QUICK_CHECK_BYTES))
+        };
+        while !has_enough(filling.part.rows.len(), tokenized.bytes) {
             (self.on_progress)(read).at(field)?;
-            let chunk = examples.by_ref().take(ROWS_PER_CHUNK).collect::<Result<Vec<_>, _>>().at(field)?;
+            let (mut chunk, full_at) = (Vec::new(), tokenized.bytes + BYTES_PER_CHUNK);
+            while chunk.len() < ROWS_PER_CHUNK
+                && tokenized.bytes < full_at
+                && let Some(row) = examples.next().transpose().at(field)?
+            {
+                row.content.iter().for_each(|example| tokenized.add(example));
+                chunk.push(row);
+            }
             if chunk.is_empty() {
                 break;
             }
@@ -79,16 +111,40 @@ impl Reader<'_> {
                 read += 1;
             }
         }
-        let mut unread = 0;
-        for row in examples {
-            let row = row.at(field)?;
-            row.content.map_or_else(|reason| filling.skip(row.line, reason), |_| unread += 1);
-        }
-        let (part, notes) = filling.finish(unread).at(field)?;
+        let unread = self.skim(examples, &mut filling).at(field)?;
+        let more = match self.params.job.task {
+            Task::LlmPretrain => unread.bytes as f64 / tokenized.bytes.max(1) as f64,
+            _ => unread.rows as f64 / tokenized.rows.max(1) as f64,
+        };
+        let (part, mut notes) = filling.finish((1.0 + more) * scale - 1.0).at(field)?;
+        notes.extend(partly_read);
         // Training and validation files usually have the same columns.
         let new_notes: Vec<_> =
             mapping.notes.into_iter().filter(|note| warnings.iter().all(|known| known.message != *note)).collect();
         warnings.extend(new_notes.into_iter().chain(notes).map(|note| Fault::new(field, note)));
         Ok(part)
+    }
+
+    /// Reads the rows that a quick check has no time for. The longest set the peak of memory, so those are tokenized.
+    fn skim(
+        &mut self,
+        examples: impl Iterator<Item = Result<Row<Example>, Message>>,
+        filling: &mut Filling,
+    ) -> Result<Amount, Message> {
+        let (mut unread, mut longest) = (Amount::default(), Greatest::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
+        for (index, row) in examples.enumerate() {
+            if index.is_multiple_of(ROWS_PER_CHUNK) {
+                (self.on_progress)(index)?;
+            }
+            match row? {
+                Row { place, content: Ok(example) } => {
+                    unread.add(&example);
+                    longest.offer(example.bytes() as u64, example.bytes(), Row { place, content: Ok(example) });
+                }
+                Row { place, content: Err(reason) } => filling.skip(&place, reason),
+            }
+        }
+        self.encoder.encode_all(longest.into_items()).into_iter().try_for_each(|row| filling.measure(row))?;
+        Ok(unread)
     }
 }

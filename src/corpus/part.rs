@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::dataset::{Dataset, Example, Source};
 use crate::fault::{AtField, Fault};
+use crate::memory::Lengths;
 use crate::params::Params;
 use crate::tokenizer::Tokenized;
 use crate::{files, msg, random};
@@ -12,6 +13,8 @@ pub struct Part {
     pub rows: Vec<Tokenized>,
     /// Rows that look sound but were not tokenized, in a quick check.
     pub unchecked: usize,
+    /// The tokens of the longest among those.
+    pub(super) longest_unchecked: Vec<usize>,
     pub(super) source: Source,
     /// Each row's place in its file.
     pub(super) origins: Vec<usize>,
@@ -20,6 +23,12 @@ pub struct Part {
 impl Part {
     pub fn count(&self) -> usize {
         self.rows.len() + self.unchecked
+    }
+
+    pub fn lengths(&self) -> Lengths {
+        let known = self.rows.iter().map(|row| row.ids.len());
+        let mean = known.clone().sum::<usize>() as f64 / self.rows.len().max(1) as f64;
+        Lengths::new(self.count(), mean, known.chain(self.longest_unchecked.iter().copied()))
     }
 
     /// Reads the first row's text again.
@@ -38,7 +47,13 @@ impl Part {
         }
         self.unchecked -= count - drawn;
         let (rows, origins) = (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
-        (count > 0).then(|| Part { rows, unchecked: count - drawn, source: self.source.clone(), origins })
+        (count > 0).then(|| Part {
+            rows,
+            unchecked: count - drawn,
+            longest_unchecked: Vec::new(),
+            source: self.source.clone(),
+            origins,
+        })
     }
 
     /// Changes whenever a token or a target does.

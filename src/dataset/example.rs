@@ -1,16 +1,16 @@
-//! A row as the task sees it: Alpaca, ShareGPT, messages and two-column rows all become a chat.
-
-use std::borrow::Cow;
+//! A row as its task sees it.
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::columns::SYSTEMS;
-use super::{Mapping, Record, cell, fold};
-use crate::i18n::{Message, excerpt, list};
+use super::tasks::Kind;
+use super::{Chat, Mapping, Record, cell, chat, structured, tabular};
+use crate::archive::Entry;
+use crate::i18n::Message;
 use crate::msg;
+use crate::params::Task;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum Example {
     Chat(Chat),
@@ -22,200 +22,77 @@ pub enum Example {
     Line {
         text: String,
     },
+    Fields(Fields),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Chat {
-    #[serde(rename = "messages")]
-    pub turns: Vec<Turn>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<Value>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Turn {
-    pub role: Role,
-    pub content: String,
-    /// In OpenAI's shape, which chat templates expect.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tool_calls: Vec<Value>,
-    /// What some templates read besides: `reasoning_content`, `tool_call_id`, `name`.
+/// A row of any task but chat tuning and pretraining.
+#[derive(Clone, Default, Serialize)]
+pub struct Fields {
+    /// By the keys of the task's slots.
     #[serde(flatten)]
-    pub extras: Record,
+    pub values: Record,
+    /// Its class, or that of each word, object or target.
+    #[serde(skip)]
+    pub classes: Vec<String>,
+    #[serde(skip)]
+    pub image: Option<Entry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    System,
-    User,
-    Assistant,
-    Tool,
-}
+/// Finds the file that a cell names.
+pub(super) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
 
-const EXTRAS: &[&str] = &["reasoning_content", "tool_call_id", "name"];
-
-const ROLES: &[(&str, Role)] = &[
-    ("system", Role::System),
-    ("developer", Role::System),
-    ("user", Role::User),
-    ("human", Role::User),
-    ("assistant", Role::Assistant),
-    ("gpt", Role::Assistant),
-    ("function_call", Role::Assistant),
-    ("tool", Role::Tool),
-    ("observation", Role::Tool),
-];
-
-impl Turn {
-    pub fn new(role: Role, content: impl Into<String>) -> Turn {
-        Turn { role, content: content.into(), tool_calls: Vec::new(), extras: Record::new() }
-    }
-
-    /// Whether there is anything in it to train on.
-    pub fn is_reply(&self) -> bool {
-        self.role == Role::Assistant && !(self.content.trim().is_empty() && self.tool_calls.is_empty())
-    }
-}
-
-pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
-    let column = &mapping.text_column;
-    let last = required(record, column)?;
-    if mapping.text_only {
-        return whole_text(text(last, column)?);
-    }
-    let mut turns = Vec::new();
-    if let Some(prompt_column) = &mapping.prompt_text_column {
-        turns.extend(history(record)?);
-        turns.extend(prompt(record, prompt_column, mapping.input_column.as_deref())?);
-        match last {
-            Value::Array(messages) => turns.extend(read_messages(messages, column)?),
-            reply => turns.push(Turn::new(Role::Assistant, text(reply, column)?)),
-        }
-    } else {
-        match &*structured(last) {
-            Value::Array(messages) if last.is_array() || messages.first().is_some_and(Value::is_object) => {
-                turns.extend(read_messages(messages, column)?);
+impl Example {
+    /// Of its text, which its tokens roughly follow.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Example::Text { text } | Example::Line { text } => text.len(),
+            Example::Chat(Chat { turns, tools }) => {
+                let structures =
+                    turns.iter().flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values())).chain(tools);
+                turns.iter().map(|turn| turn.content.len() + 16).chain(structures.map(cell::size)).sum()
             }
-            Value::String(broken)
-                if broken.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) =>
-            {
-                return Err(msg!("row-field-not-list", field = column, value = excerpt(broken)));
-            }
-            _ => return whole_text(text(last, column)?),
+            Example::Fields(fields) => fields.values.values().map(cell::size).sum(),
         }
     }
-    let system_column = SYSTEMS.iter().find(|column| cell(record, column).is_some());
-    let system = system_column.map_or(Ok(String::new()), |column| optional_text(record, column))?;
-    if !system.is_empty() && turns.first().is_none_or(|turn| turn.role != Role::System) {
-        turns.insert(0, Turn::new(Role::System, system));
-    }
-    if !turns.iter().any(Turn::is_reply) {
-        return Err(msg!("row-no-reply"));
-    }
-    Ok(Example::Chat(Chat { turns, tools: optional_list(record, "tools")? }))
 }
 
-fn whole_text(text: String) -> Result<Example, Message> {
-    if text.trim().is_empty() { Err(msg!("row-no-text")) } else { Ok(Example::Text { text }) }
-}
-
-fn required<'a>(record: &'a Record, column: &str) -> Result<&'a Value, Message> {
-    cell(record, column).ok_or_else(|| msg!("row-field-missing", field = column))
-}
-
-/// A list or an object, also where a cell holds it as JSON text.
-fn structured(value: &Value) -> Cow<'_, Value> {
-    let json = value.as_str().filter(|text| text.trim_start().starts_with(['[', '{']));
-    json.and_then(|json| serde_json::from_str(json).ok()).map_or(Cow::Borrowed(value), Cow::Owned)
-}
-
-fn text(value: &Value, field: &str) -> Result<String, Message> {
-    let not_text = || msg!("row-field-not-text", field = field, value = excerpt(&value.to_string()));
-    match value {
-        Value::String(text) => Ok(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        // OpenAI's content parts.
-        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect(),
-        Value::Null | Value::Object(_) => Err(not_text()),
+pub(super) fn read(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Example, Message> {
+    match mapping.task {
+        Some(Task::LlmSft) => chat::read(record, mapping),
+        Some(Task::LlmPretrain) => {
+            let column = mapping.column("text_column").expect("its one slot");
+            Ok(Example::Text { text: cell::filled_text(cell::required(record, column)?, column)? })
+        }
+        Some(Task::Tabular) => tabular::read(record, mapping).map(Example::Fields),
+        Some(task) if task.is_preference() => chat::read_preference(record, mapping).map(Example::Fields),
+        _ => by_slots(record, mapping, beside).map(Example::Fields),
     }
 }
 
-fn optional_text(record: &Record, column: &str) -> Result<String, Message> {
-    cell(record, column).map_or(Ok(String::new()), |value| text(value, column))
-}
-
-fn optional_list(record: &Record, column: &str) -> Result<Vec<Value>, Message> {
-    match cell(record, column).map(|value| structured(value).into_owned()) {
-        None => Ok(Vec::new()),
-        Some(Value::String(blank)) if blank.trim().is_empty() => Ok(Vec::new()),
-        Some(Value::Array(items)) => Ok(items),
-        Some(other) => Err(msg!("row-field-not-list", field = column, value = excerpt(&other.to_string()))),
-    }
-}
-
-fn prompt(record: &Record, column: &str, input_column: Option<&str>) -> Result<Vec<Turn>, Message> {
-    let asked = required(record, column)?;
-    if let Value::Array(messages) = asked {
-        return read_messages(messages, column);
-    }
-    let input = input_column.map_or(Ok(String::new()), |column| optional_text(record, column))?;
-    let parts: Vec<String> = [text(asked, column)?, input].into_iter().filter(|part| !part.is_empty()).collect();
-    Ok(vec![Turn::new(Role::User, parts.join("\n"))])
-}
-
-fn history(record: &Record) -> Result<Vec<Turn>, Message> {
-    let mut turns = Vec::new();
-    for exchange in optional_list(record, "history")? {
-        let Some([asked, replied]) = exchange.as_array().map(Vec::as_slice) else {
-            return Err(msg!("row-bad-history", value = excerpt(&exchange.to_string())));
+fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Fields, Message> {
+    let mut fields = Fields::default();
+    for slot in mapping.slots {
+        let Some(column) = mapping.column(slot.param) else { continue };
+        let value = cell::required(record, column)?;
+        let read: Value = match slot.kind {
+            Kind::Number => mapping.numbers[column].read(value, column)?.into(),
+            Kind::Class => fields.classes.push_mut(cell::class(value, column)?).as_str().into(),
+            Kind::Words => structured::words(value, column)?.into(),
+            Kind::Tags => {
+                fields.classes = structured::words(value, column)?;
+                let (tags, words) = (fields.classes.len(), fields.values["tokens"].as_array().map_or(0, Vec::len));
+                (tags == words)
+                    .then(|| fields.classes.clone().into())
+                    .ok_or_else(|| msg!("row-tags-differ", tags = tags, words = words))?
+            }
+            Kind::Answers => {
+                structured::answers(record, column, fields.values["context"].as_str().unwrap_or_default())?
+            }
+            Kind::Image => fields.image.insert(structured::image(value, column, beside)?).name.as_str().into(),
+            Kind::Objects => structured::objects(value, column, &mut fields.classes)?,
+            Kind::Text | Kind::Turns | Kind::Targets => cell::filled_text(value, column)?.into(),
         };
-        turns.push(Turn::new(Role::User, text(asked, "history")?));
-        turns.push(Turn::new(Role::Assistant, text(replied, "history")?));
+        fields.values.insert(slot.key.to_owned(), read);
     }
-    Ok(turns)
-}
-
-fn read_messages(messages: &[Value], column: &str) -> Result<Vec<Turn>, Message> {
-    messages.iter().enumerate().map(|(index, message)| read_message(message, &format!("{column}[{index}]"))).collect()
-}
-
-fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
-    let message = message.as_object().ok_or_else(|| msg!("row-bad-message", field = place))?;
-    let (role_key, text_key) = if cell(message, "from").is_some() { ("from", "value") } else { ("role", "content") };
-    let (role_field, text_field) = (format!("{place}.{role_key}"), format!("{place}.{text_key}"));
-
-    let role = cell(message, role_key).ok_or_else(|| msg!("row-bad-message", field = place))?;
-    let role_name = fold(&text(role, &role_field)?);
-    let Some(&(_, role)) = ROLES.iter().find(|(name, _)| *name == role_name) else {
-        let allowed = list(ROLES.iter().map(|(name, _)| name));
-        return Err(msg!("row-bad-role", field = role_field, value = excerpt(&role_name), allowed = allowed));
-    };
-    let mut calls = optional_list(message, "tool_calls")?;
-    let content = match cell(message, text_key) {
-        Some(value) if role_name == "function_call" => {
-            match structured(value).into_owned() {
-                Value::Array(several) => calls.extend(several),
-                one => calls.push(one),
-            }
-            String::new()
-        }
-        Some(value) => text(value, &text_field)?,
-        None if calls.is_empty() => return Err(msg!("row-field-missing", field = text_field)),
-        None => String::new(),
-    };
-    let tool_calls = calls.iter().map(|call| tool_call(call, place)).collect::<Result<_, _>>()?;
-    let extra = |name: &&str| Some(((*name).to_owned(), cell(message, name)?.clone()));
-    Ok(Turn { role, content, tool_calls, extras: EXTRAS.iter().filter_map(extra).collect() })
-}
-
-fn tool_call(call: &Value, place: &str) -> Result<Value, Message> {
-    let function = call.get("function").unwrap_or(call);
-    let name = function["name"].as_str().ok_or_else(|| msg!("row-bad-tool-call", field = place))?;
-    let mut shaped =
-        json!({"type": "function", "function": {"name": name, "arguments": structured(&function["arguments"])}});
-    if let Some(id) = call.get("id") {
-        shaped["id"] = id.clone();
-    }
-    Ok(shaped)
+    Ok(fields)
 }

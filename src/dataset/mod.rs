@@ -1,12 +1,21 @@
 //! Files to rows to examples. Checks, previews and training all read through here, so they agree.
 
-mod columns;
-mod encoding;
+mod cell;
+mod chat;
+mod chat_columns;
 mod example;
-mod json;
-mod lines;
+mod formats;
+mod literal;
+mod mapping;
+mod number;
+mod parts;
+mod row;
 mod source;
-mod table;
+mod structured;
+mod tabular;
+pub mod tasks;
+
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
@@ -14,73 +23,105 @@ use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
 use crate::msg;
 use crate::params::{Params, Task};
-pub use columns::Mapping;
-pub use encoding::read_text;
-pub use example::{Chat, Example, Role, Turn};
-pub use source::{SAMPLE, Source, Sources, VALID_NAMES};
+pub use chat::{Chat, Role, Turn};
+pub use example::{Example, Fields};
+pub use formats::{is_data_file, read_text};
+pub use mapping::{Mapping, column_names};
+pub use parts::{VALID_NAMES, names_part};
+pub use row::{Place, Row};
+pub use source::{Source, Sources};
 
-/// How many rows the columns are detected from.
-const ROWS_FOR_DETECTION: usize = 100;
+/// The `data_path` of the sample that is compiled in.
+pub const SAMPLE: &str = "sample:intro";
+pub(crate) const SAMPLE_FILES: [(&str, &str); 2] = [
+    ("intro-train.jsonl", include_str!("../../samples/intro-train.jsonl")),
+    ("intro-valid.jsonl", include_str!("../../samples/intro-valid.jsonl")),
+];
 
-/// What stands at a line of a file, or why it cannot be used.
-pub struct Row<T> {
-    pub line: u64,
-    pub content: Result<T, Message>,
-}
+/// The columns are detected from this many rows, or from fewer if they are long.
+const HEAD_ROWS: usize = 1000;
+const HEAD_BYTES: usize = 4 << 20;
 
 /// Cells by column name.
 type Record = Map<String, Value>;
 
-/// An error ends the file; a bad row does not.
-type Rows<T> = Box<dyn Iterator<Item = Result<Row<T>, Message>>>;
+/// An error ends the reading; a bad row does not.
+pub type Rows<T> = Box<dyn Iterator<Item = Result<Row<T>, Message>>>;
 
 pub struct Dataset {
     pub mapping: Mapping,
     pub examples: Rows<Example>,
 }
 
+/// A source's first rows, before any column has a meaning.
+pub struct Opened {
+    source: Source,
+    head: Vec<Row<Record>>,
+    rest: Rows<Record>,
+    notes: Vec<Message>,
+}
+
 impl Dataset {
-    /// Starts to stream a file.
+    /// Starts to stream a source.
     pub fn open(source: &Source, params: &Params) -> Result<Dataset, Fault> {
         if params.job.task == Task::LlmPretrain && source.is_plain_text() {
-            return Ok(Dataset {
-                mapping: Mapping::default(),
-                examples: lines::examples(source.text().at(source.field)?),
-            });
+            let mapping = Mapping { notes: Vec::from_iter(source.note.clone()), ..Mapping::default() };
+            return Ok(Dataset { mapping, examples: source.rows(formats::lines, formats::lines).at(source.field)? });
         }
-        let mut records = source.records().at(source.field)?;
-        let head = records.by_ref().take(ROWS_FOR_DETECTION).collect::<Result<Vec<_>, _>>().at(source.field)?;
-        let readable: Vec<&Record> = head.iter().filter_map(|row| row.content.as_ref().ok()).collect();
-        if readable.is_empty() {
-            let cause = head.first().and_then(|row| Some(at_line(row.line, row.content.as_ref().err()?.clone())));
-            return Err(Fault::new(source.field, cause.unwrap_or_else(|| msg!("data-empty", path = source.name()))));
-        }
-        let mapping = Mapping::detect(&readable, params, source.field)?;
-        let reader = mapping.clone();
-        let examples = head.into_iter().map(Ok).chain(records).map(move |row| {
-            row.map(|row| Row {
-                line: row.line,
-                content: row.content.and_then(|record| example::read(&record, &reader)),
-            })
-        });
-        Ok(Dataset { mapping, examples: Box::new(examples) })
+        Opened::new(source, params.job.task)?.read_as(params)
     }
 }
 
-pub fn at_line(line: u64, reason: Message) -> Message {
+impl Opened {
+    pub fn new(source: &Source, task: Task) -> Result<Opened, Fault> {
+        let mut notes = Vec::from_iter(source.note.clone());
+        let later = move |file: &_| formats::records(file, task, &mut Vec::new());
+        let mut rest = source.rows(|file| formats::records(file, task, &mut notes), later).at(source.field)?;
+        let (mut head, mut bytes) = (Vec::new(), 0);
+        while head.len() < HEAD_ROWS
+            && bytes < HEAD_BYTES
+            && let Some(row) = rest.next().transpose().at(source.field)?
+        {
+            bytes += row.content.iter().flat_map(Map::values).map(cell::size).sum::<usize>();
+            head.push(row);
+        }
+        if head.iter().all(|row| row.content.is_err()) {
+            let cause = head.first().and_then(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+            return Err(Fault::new(source.field, cause.unwrap_or_else(|| msg!("data-empty", path = source.name()))));
+        }
+        Ok(Opened { source: source.clone(), head, rest, notes })
+    }
+
+    fn readable(&self) -> Vec<&Record> {
+        self.head.iter().filter_map(|row| row.content.as_ref().ok()).collect()
+    }
+
+    pub fn columns(&self) -> Vec<String> {
+        mapping::columns_of(&self.readable())
+    }
+
+    pub fn mapping(&self, params: &Params) -> Result<Mapping, Fault> {
+        Mapping::detect(&self.readable(), params, self.source.field)
+    }
+
+    fn read_as(self, params: &Params) -> Result<Dataset, Fault> {
+        let mut mapping = self.mapping(params)?;
+        mapping.notes.splice(..0, self.notes);
+        let (reader, source) = (mapping.clone(), Arc::new(self.source));
+        let read = move |row: Row<Record>| {
+            let place = row.place.clone();
+            row.and_then(|record| example::read(&record, &reader, &|name| source.beside(&place, name)))
+        };
+        let records = self.head.into_iter().map(Ok).chain(self.rest);
+        Ok(Dataset { mapping, examples: Box::new(records.map(move |row| row.map(&read))) })
+    }
+}
+
+fn at_line(line: u64, reason: Message) -> Message {
     msg!("data-at-line", line = line, reason = reason)
 }
 
 /// Column names match after trimming and case folding.
 fn fold(name: &str) -> String {
     name.trim().to_lowercase()
-}
-
-/// A cell that holds something.
-fn cell<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
-    let found = record.get(column).or_else(|| {
-        let wanted = fold(column);
-        record.iter().find(|(name, _)| fold(name) == wanted).map(|(_, value)| value)
-    });
-    found.filter(|value| !value.is_null())
 }

@@ -1,35 +1,26 @@
 //! Which files a job's data is in.
 
-use std::fs::File;
-use std::io::{BufRead, Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Record, Rows, encoding, json, table};
+use super::parts::{Parts, VALID_NAMES, listed};
+use super::{Place, Row, Rows, SAMPLE, formats};
+use crate::archive::{self, Archive, Entry};
 use crate::fault::{AtField, Fault};
-use crate::files::{absolute, unreadable};
-use crate::i18n::{Message, list};
+use crate::files::absolute;
+use crate::hub::OnProgress;
+use crate::i18n::Message;
 use crate::msg;
 use crate::params::Data;
 
-/// The `data_path` of the sample that is compiled in.
-pub const SAMPLE: &str = "sample:intro";
-const SAMPLE_TRAIN: &str = include_str!("../../samples/intro-train.jsonl");
-const SAMPLE_VALID: &str = include_str!("../../samples/intro-valid.jsonl");
-
-/// What a validation part is usually called.
-pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev"];
-
-#[derive(Clone, Debug)]
-enum Place {
-    File(PathBuf),
-    BuiltIn(&'static str),
-}
-
-#[derive(Clone, Debug)]
+/// The files of one part, read one after another.
+#[derive(Clone)]
 pub struct Source {
     /// The parameter that named it.
     pub field: &'static str,
-    place: Place,
+    /// How its files were chosen, where that is not plain.
+    pub(super) note: Option<Message>,
+    archive: Arc<Archive>,
+    files: Vec<Entry>,
 }
 
 pub struct Sources {
@@ -38,115 +29,131 @@ pub struct Sources {
     pub test: Option<Source>,
 }
 
+fn open(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+    if typed == crate::images::SAMPLE {
+        return Err(msg!("sample-other-task", sample = SAMPLE)).at(field);
+    }
+    Archive::open(typed).map(Arc::new).at(field)
+}
+
 impl Sources {
     pub fn find(data: &Data) -> Result<Sources, Fault> {
-        let given_valid = Sources::given_valid(data);
-        let folder = absolute(&data.data_path);
-        if data.data_path == SAMPLE || !folder.is_dir() {
-            let train = Source::find("data_path", &data.data_path, SAMPLE_TRAIN)?;
-            let own_valid = (data.data_path == SAMPLE)
-                .then_some(Source { field: "data_path", place: Place::BuiltIn(SAMPLE_VALID) });
-            return Ok(Sources { train, valid: given_valid?.or(own_valid), test: None });
-        }
-        let named = |name: &str, field| {
-            let missing =
-                || msg!("data-no-such-part", path = folder.as_path(), name = name, files = list(file_names(&folder)));
-            part(&folder, &[name]).and_then(|part| part.ok_or_else(missing)).at(field)
-        };
-        let train = named(&data.train_split, "data_path")?;
-        let valid = match (given_valid?, &data.valid_split) {
+        let archive = open(&data.data_path, "data_path")?;
+        let train = Source::open(&archive, &[&data.train_split], "data_path")?;
+        let valid = match (Sources::given_valid(data)?, &data.valid_split) {
             (Some(given), _) => Some(given),
-            (None, Some(name)) => Some(named(name, "valid_split")?),
-            (None, None) => part(&folder, VALID_NAMES).at("data_path")?,
+            (None, Some(name)) if !archive.is_one_file => {
+                Some(train.sibling(&[name])?.ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
+            }
+            (None, _) => train.other_part(VALID_NAMES)?,
         };
-        Ok(Sources { train, valid, test: part(&folder, &["test"]).at("data_path")? })
+        Ok(Sources { test: train.other_part(&["test"])?, train, valid })
     }
 
     pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {
-        data.valid_path.as_ref().map(|path| Source::find("valid_path", path, SAMPLE_VALID)).transpose()
+        let names = [VALID_NAMES, &["test"]].concat();
+        data.valid_path.as_ref().map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path")).transpose()
     }
 
     /// Makes the paths mean the same to a trainer that starts in another folder.
     pub fn anchor(data: &mut Data) {
         for path in [Some(&mut data.data_path), data.valid_path.as_mut()].into_iter().flatten() {
-            if path != SAMPLE && path != crate::images::SAMPLE && !path.is_empty() {
+            if !path.is_empty() && archive::is_local(path) {
                 *path = absolute(path).display().to_string();
             }
         }
     }
-}
 
-fn file_names(folder: &Path) -> Vec<String> {
-    let files = std::fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_file());
-    let mut names: Vec<String> = files.map(|entry| entry.file_name().display().to_string()).collect();
-    names.retain(|name| !name.starts_with('.'));
-    names.sort();
-    names
-}
-
-/// The file of a folder that is called `train.csv`, `poems_train.jsonl` or the like.
-fn part(folder: &Path, names: &[&str]) -> Result<Option<Source>, Message> {
-    let is_named = |file: &str, name: &str| {
-        let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem).to_lowercase();
-        stem.strip_suffix(&name.to_lowercase())
-            .is_some_and(|before| before.is_empty() || before.ends_with(['_', '-', '.']))
-    };
-    let mut files = file_names(folder);
-    files.retain(|file| names.iter().any(|name| is_named(file, name)));
-    match &files[..] {
-        [] => Ok(None),
-        [file] => Ok(Some(Source { field: "data_path", place: Place::File(folder.join(file)) })),
-        several => Err(msg!("data-part-ambiguous", name = names[0], files = list(several))),
+    /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left until needed.
+    pub fn download(data: &Data, on_progress: OnProgress) -> Result<(), Message> {
+        // Whatever is wrong with them, reading the data reports.
+        let is_wanted = data.max_train_rows.is_none() && !archive::is_local(&data.data_path);
+        let Some(Ok(sources)) = is_wanted.then(|| Sources::find(data)) else { return Ok(()) };
+        let mut missing = sources.train.files.iter().filter(|file| file.needs_download());
+        missing.try_for_each(|file| file.download(on_progress).map(drop))
     }
 }
 
 impl Source {
-    fn find(field: &'static str, typed: &str, sample: &'static str) -> Result<Source, Fault> {
-        let path = absolute(typed);
-        if typed == SAMPLE {
-            Ok(Source { field, place: Place::BuiltIn(sample) })
-        } else if typed == crate::images::SAMPLE {
-            Err(msg!("sample-other-task", sample = SAMPLE)).at(field)
-        } else if path.is_file() {
-            Ok(Source { field, place: Place::File(path) })
-        } else if path.exists() {
-            Err(msg!("data-not-a-file", path = path.as_path())).at(field)
-        } else {
-            Err(msg!("data-missing", path = path.as_path())).at(field)
+    /// The first of the named parts, or all of an archive that has no parts.
+    pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, Fault> {
+        let mut source = Source { field, note: None, archive: Arc::clone(archive), files: Vec::new() };
+        if archive.is_one_file {
+            return Ok(Source { files: archive.files.clone(), ..source });
+        }
+        if let Some(part) = source.sibling(names)? {
+            return Ok(part);
+        }
+        let is_usual = names[0] == Data::default().train_split || names.len() > 1;
+        let files = Parts::of(archive).undivided().filter(|_| is_usual);
+        source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
+        source.note = (source.files.len() > 1)
+            .then(|| msg!("data-files-joined", count = source.files.len(), files = listed(&source.files)));
+        Ok(source)
+    }
+
+    /// A part of the same archive.
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+        let files = Parts::of(&self.archive).named(names).at(self.field)?;
+        Ok(files.map(|files| Source { field: self.field, note: None, archive: Arc::clone(&self.archive), files }))
+    }
+
+    /// As [`Self::sibling`], but never this part itself.
+    fn other_part(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+        Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
+    }
+
+    pub fn no_such_part(&self, name: &str) -> Message {
+        match Parts::of(&self.archive).files {
+            files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
+            files => msg!("data-no-such-part", path = &self.archive.name, name = name, files = listed(files)),
         }
     }
 
     pub fn name(&self) -> String {
-        match &self.place {
-            Place::File(path) => path.file_name().unwrap_or_default().display().to_string(),
-            Place::BuiltIn(_) => SAMPLE.to_owned(),
+        self.files[0].name.clone() + if self.files.len() > 1 { ", …" } else { "" }
+    }
+
+    /// Leaves out the files after the first that are still on the Hub. Gives what to multiply a count of rows by, and
+    /// what to tell the user.
+    pub fn skip_downloads(&mut self) -> (f64, Option<Message>) {
+        let (all, name) = (self.files.len(), self.name());
+        let kept = 1 + self.files[1..].iter().take_while(|file| !file.needs_download()).count();
+        self.files.truncate(kept);
+        (
+            all as f64 / kept as f64,
+            (kept < all).then(|| msg!("data-partly-read", path = name, read = kept, count = all)),
+        )
+    }
+
+    pub fn is_plain_text(&self) -> bool {
+        self.files.iter().all(formats::is_plain_text)
+    }
+
+    /// The file that a cell at `place` names.
+    pub(super) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
+        let table = self.files.iter().find(|file| place.file.as_deref().is_none_or(|wanted| file.name == wanted))?;
+        self.archive.beside(table, name)
+    }
+
+    /// `first` opens the first file now, and `later` each of the others when its turn comes.
+    pub(super) fn rows<T: 'static>(
+        &self,
+        first: impl FnOnce(&Entry) -> Result<Rows<T>, Message>,
+        later: impl Fn(&Entry) -> Result<Rows<T>, Message> + 'static,
+    ) -> Result<Rows<T>, Message> {
+        let mut first = Some(first(&self.files[0])?);
+        if let Some(only) = first.take_if(|_| self.files.len() == 1) {
+            return Ok(only);
         }
-    }
-
-    pub(super) fn is_plain_text(&self) -> bool {
-        let Place::File(path) = &self.place else { return false };
-        path.extension()
-            .is_none_or(|extension| ["txt", "text", "md"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
-    }
-
-    pub(super) fn text(&self) -> Result<encoding::Text, Message> {
-        let bytes: Box<dyn Read> = match &self.place {
-            Place::File(path) => Box::new(File::open(path).map_err(|error| unreadable(path, error))?),
-            Place::BuiltIn(text) => Box::new(Cursor::new(*text)),
-        };
-        encoding::as_utf8(bytes, &self.name())
-    }
-
-    /// The content decides the format, since `.json` and `.jsonl` are so often swapped.
-    pub(super) fn records(&self) -> Result<Rows<Record>, Message> {
-        let mut text = self.text()?;
-        let start = String::from_utf8_lossy(text.fill_buf().map_err(encoding::read_failed)?).into_owned();
-        let named_json = self.name().to_lowercase().contains(".json");
-        match start.trim_start().chars().next() {
-            Some('[') if named_json || json::opens_array(&start) => Ok(json::array(text)),
-            Some('{') => Ok(json::objects(text, &start)),
-            _ if named_json => Ok(json::objects(text, &start)),
-            _ => table::records(text, &start),
-        }
+        Ok(Box::new(self.files.clone().into_iter().flat_map(move |file| {
+            let rows = first.take().map_or_else(|| later(&file), Ok);
+            let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+            let name: Arc<str> = file.name.into();
+            rows.map(move |row| match row {
+                Ok(row) => Ok(Row { place: Place { file: Some(Arc::clone(&name)), ..row.place }, ..row }),
+                Err(reason) => Err(msg!("data-in-file", path = &*name, reason = reason)),
+            })
+        })))
     }
 }

@@ -1,5 +1,7 @@
-//! The Hub's `resolve` route over HTTP.
+//! The Hub's `resolve` route, and its description of a dataset, over HTTP.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use ureq::http::Response;
 use ureq::{Agent, Body};
 
@@ -8,6 +10,8 @@ use crate::i18n::Message;
 use crate::msg;
 
 const MAX_REDIRECTS: u32 = 5;
+const MAX_LISTING_BYTES: u64 = 128 << 20;
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 #[derive(Clone)]
 pub struct Client {
@@ -23,6 +27,17 @@ pub struct Remote {
     /// The blob's name in the cache: for a large file, its SHA-256.
     pub etag: String,
     pub bytes: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct DatasetInfo {
+    pub sha: String,
+    pub siblings: Vec<Sibling>,
+}
+
+#[derive(Deserialize)]
+pub struct Sibling {
+    pub rfilename: String,
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
@@ -45,6 +60,7 @@ impl Client {
 
     /// `None` if the repository is there but the file is not.
     pub fn locate(&self, id: &str, revision: &str, name: &str) -> Result<Option<Remote>, Message> {
+        let name = utf8_percent_encode(name, IN_PATH);
         let mut url = format!("{}/{id}/resolve/{}/{name}", self.endpoint, revision.replace('/', "%2F"));
         for _ in 0..MAX_REDIRECTS {
             let request = self.authorized(self.agent.head(&url), &url).config().max_redirects(0).build();
@@ -65,6 +81,23 @@ impl Client {
             }
         }
         Err(self.unreachable("too many redirects"))
+    }
+
+    /// `None` if the dataset has no such revision.
+    pub fn dataset_info(&self, id: &str, revision: &str) -> Result<Option<DatasetInfo>, Message> {
+        let url = format!("{}/api/datasets/{id}/revision/{}", self.endpoint, revision.replace('/', "%2F"));
+        let mut response =
+            self.authorized(self.agent.get(&url), &url).call().map_err(|error| self.unreachable(error))?;
+        match (response.status().as_u16(), header(&response, "x-error-code")) {
+            (200, _) => {
+                let body = response.body_mut().with_config().limit(MAX_LISTING_BYTES);
+                body.read_json().map(Some).map_err(|error| self.unreachable(error))
+            }
+            (_, Some("RevisionNotFound")) => Ok(None),
+            (_, Some("GatedRepo")) => Err(msg!("hub-gated", id = format!("datasets/{id}"), endpoint = &self.endpoint)),
+            (401 | 403 | 404, _) => Err(msg!("hub-no-dataset", id = id, endpoint = &self.endpoint)),
+            (status, _) => Err(self.unreachable(format!("HTTP {status}"))),
+        }
     }
 
     fn describe(&self, url: String, response: &Response<Body>) -> Result<Remote, Message> {

@@ -4,6 +4,7 @@
 //! a broken download. Both matter most to the users who need a mirror.
 
 mod client;
+mod dataset;
 mod download;
 
 use std::fs;
@@ -13,11 +14,13 @@ use crate::files::{self, env_var, unwritable};
 use crate::i18n::Message;
 use crate::msg;
 use client::Client;
+pub use dataset::DatasetPath;
 pub use download::OnProgress;
 
-/// One commit of a model repository.
+/// One commit of a repository.
 #[derive(Clone)]
 pub struct Repo {
+    /// As it stands in a URL: for a dataset, after `datasets/`.
     id: String,
     commit: String,
     folder: PathBuf,
@@ -30,6 +33,17 @@ fn home() -> PathBuf {
         || files::xdg_folder("XDG_CACHE_HOME", ".cache").join("huggingface"),
         |home| files::absolute(&home),
     )
+}
+
+/// `kind` is `models` or `datasets`.
+fn cache_folder(kind: &str, id: &str) -> PathBuf {
+    let cache = env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
+    cache.join(format!("{kind}--{}", id.replace('/', "--")))
+}
+
+/// Whether a file's name stays below the cache.
+fn is_relative(name: &str) -> bool {
+    name.split('/').all(|part| !["", ".", ".."].contains(&part))
 }
 
 /// Whether each part of a name is safe both in a URL and as a path below the cache.
@@ -48,8 +62,7 @@ impl Repo {
         if !is_plain(revision) {
             return Err(msg!("hub-no-revision", id = id, revision = revision));
         }
-        let cache = env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
-        let folder = cache.join(format!("models--{}", id.replace('/', "--")));
+        let folder = cache_folder("models", id);
         let reference = folder.join("refs").join(revision);
         let known = fs::read_to_string(&reference).map_or(revision.to_owned(), |commit| commit.trim().to_owned());
 
@@ -110,7 +123,7 @@ impl Repo {
     fn locate(&self, name: &str) -> Result<Option<(&Client, client::Remote)>, Message> {
         let known_absent = self.folder.join(".no_exist").join(&self.commit).join(name);
         let Ok(client) = &self.hub else { return Ok(None) };
-        if !is_plain(name) || known_absent.exists() {
+        if !is_relative(name) || known_absent.exists() {
             return Ok(None);
         }
         let remote = client.locate(&self.id, &self.commit, name)?;

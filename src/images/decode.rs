@@ -1,10 +1,16 @@
 //! A picture's file to upright 8-bit RGB at a model's size.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Cursor;
 
+use image::error::{LimitError, LimitErrorKind};
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage};
 
+use crate::archive::Entry;
+use crate::i18n::Message;
+use crate::limits::limits;
+use crate::msg;
 use crate::vision::{Filter, Preprocessing};
 
 /// By its extension. The last of these are not read, but are named as skipped where other files are passed over.
@@ -14,14 +20,40 @@ pub fn is_picture(name: &str) -> bool {
         .is_some_and(|(_, extension)| EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
+/// With a hash of the file, which tells copies of it.
+pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
+    let bytes = file.read()?;
+    let picture = decode(&bytes).map_err(|error| match error {
+        ImageError::Limits(_) => msg!("limit-pixels", name = &file.name, limit = limits().max_image_pixels),
+        other => msg!("image-unreadable", name = &file.name, detail = other.to_string().trim_end_matches(['.', '\n'])),
+    })?;
+    Ok((picture, BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes)))
+}
+
+/// At most `side` pixels each way.
+pub fn thumbnail(picture: &RgbImage, side: u32, format: ImageFormat) -> Vec<u8> {
+    let longer = picture.width().max(picture.height()).max(side);
+    let [width, height] = [picture.width(), picture.height()]
+        .map(|own| (u64::from(own) * u64::from(side)).div_ceil(longer.into()) as u32);
+    let mut encoded = Cursor::new(Vec::new());
+    image::imageops::thumbnail(picture, width, height).write_to(&mut encoded, format).expect("a small RGB image");
+    encoded.into_inner()
+}
+
 /// The content decides the format. What is transparent turns white, as a viewer shows it.
-pub fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
-    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    let mut allowed = Limits::default();
+    allowed.max_alloc = allowed.max_alloc.max(Some(limits().max_image_pixels.saturating_mul(8)));
+    reader.limits(allowed);
     if reader.format() == Some(ImageFormat::Jpeg) && is_cut_off(bytes) {
         return Err(ImageError::IoError(std::io::ErrorKind::UnexpectedEof.into()));
     }
     let mut decoder = reader.into_decoder()?;
-    Limits::default().reserve(decoder.total_bytes())?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > limits().max_image_pixels {
+        return Err(ImageError::Limits(LimitError::from_kind(LimitErrorKind::DimensionError)));
+    }
     let orientation = decoder.orientation();
     let mut picture = DynamicImage::from_decoder(decoder)?;
     orientation.into_iter().for_each(|orientation| picture.apply_orientation(orientation));

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::Archive;
 use super::decode::is_picture;
-use crate::dataset::VALID_NAMES;
+use crate::archive::{Archive, Entry};
+use crate::dataset::{VALID_NAMES, names_part};
 
 pub struct Layout<'a> {
     /// Each picture's place in the archive, with the folders that it is in.
     pictures: Vec<(usize, Vec<&'a str>)>,
 }
 
-/// `train` also means `Training`, `seg_train` and `train-set`.
-fn names_part(folder: &str, name: &str) -> bool {
-    let (folder, name) = (folder.to_lowercase(), name.to_lowercase());
-    folder == name
-        || folder.split(['_', '-', '.', ' ']).any(|word| matches!(word.strip_prefix(&name), Some("" | "ing")))
+/// A file with no extension in a folder is most likely a picture too. If it is not, it is named as skipped.
+fn may_be_picture(file: &Entry) -> bool {
+    let is_paperwork = file.file_name().chars().all(|c| c.is_ascii_uppercase());
+    is_picture(&file.name) || (file.extension().is_empty() && file.name.contains('/') && !is_paperwork)
 }
 
 pub fn is_usual_part(folder: &str) -> bool {
@@ -25,11 +24,10 @@ pub fn is_usual_part(folder: &str) -> bool {
 impl<'a> Layout<'a> {
     /// Below any folders that wrap everything. A part wraps nothing, even where it is alone, unless it holds parts.
     pub fn of(archive: &'a Archive, part_names: &[&str]) -> Layout<'a> {
-        let names =
-            archive.files.iter().map(|(name, _)| name.as_str()).enumerate().filter(|(_, name)| is_picture(name));
+        let names = archive.files.iter().enumerate().filter(|(_, file)| may_be_picture(file));
         let folders =
             |name: &'a str| name.rsplit_once('/').map_or(Vec::new(), |(folders, _)| folders.split('/').collect());
-        let mut layout = Layout { pictures: names.map(|(index, name)| (index, folders(name))).collect() };
+        let mut layout = Layout { pictures: names.map(|(index, file)| (index, folders(&file.name))).collect() };
         while let [only] = layout.folders()[..] {
             let inside = layout.inside(only);
             let is_part = part_names.iter().any(|name| names_part(only, name)) && !inside.has_parts(only);

@@ -1,23 +1,23 @@
-//! A job's images: class folders in a folder or a zip, divided into parts under one label map.
+//! A job's images, from class folders or a table, divided into parts under one label map.
 
-mod archive;
 mod augment;
 mod decode;
 mod layout;
 mod part;
 mod picture;
-mod shapes;
+pub(crate) mod shapes;
+mod table;
 
 use sha2::{Digest, Sha256};
 
 use crate::dataset::VALID_NAMES;
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
-use crate::params::Params;
+use crate::params::{Data, Params};
 use crate::vision::Preprocessing;
 use crate::{files, msg, random};
-pub use archive::Archive;
 pub use augment::append_varied;
+pub use decode::{is_picture, read, thumbnail};
 pub use part::Part;
 pub use picture::Picture;
 
@@ -31,6 +31,8 @@ pub struct ImageSet {
     /// By class number.
     pub labels: Vec<String>,
     pub train: Vec<Picture>,
+    /// About how many more are still on the Hub, in a quick check.
+    pub unchecked: usize,
     pub valid: Option<Vec<Picture>>,
     /// Read only if the final evaluation scores it.
     pub test: Option<Vec<Picture>>,
@@ -48,33 +50,52 @@ pub struct Reader<'a> {
     pub on_progress: &'a mut dyn FnMut(usize, usize) -> Result<(), Message>,
 }
 
-impl Reader<'_> {
-    pub fn read(mut self) -> Result<ImageSet, Fault> {
-        let Params { data, evaluation, .. } = self.params;
-        let train = Part::for_training(data)?;
+/// The parts that a job reads, before any picture is.
+pub struct Parts {
+    pub train: Part,
+    pub valid: Option<Part>,
+    pub test: Option<Part>,
+    /// By class number.
+    pub labels: Vec<String>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Parts {
+    /// A quick check leaves most of a table's files on the Hub.
+    pub fn find(data: &Data, is_quick_check: bool) -> Result<Parts, Fault> {
+        let open = |typed, names: &[&str], field| Part::open(typed, names, field, data, is_quick_check);
+        let train = open(&data.data_path, &[&data.train_split], "data_path")?;
         let labels = train.labels();
-        let mut warnings =
-            Vec::from_iter(train.check_classes(&labels).at("data_path")?.map(|note| Fault::new("data_path", note)));
+        let notes = train.check_classes(&labels).at("data_path")?;
+        let mut warnings = Vec::from_iter(notes.into_iter().map(|note| Fault::new("data_path", note)));
         // A part that nobody asked for by name may well have no labels.
-        let mut usable_sibling = |names: &[&str]| {
-            let part = train.sibling(names)?;
+        let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, Fault> {
+            let Some(part) = train.sibling(names)? else { return Ok(None) };
             let is_usable = part.labels().iter().any(|label| labels.contains(label));
             warnings
                 .extend((!is_usable).then(|| Fault::new(part.field, msg!("images-unlabelled", path = part.name()))));
-            is_usable.then_some(part)
+            Ok(is_usable.then_some(part))
         };
         let valid = match (&data.valid_path, &data.valid_split) {
-            (Some(path), _) => Some(Part::open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
+            (Some(path), _) => Some(open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
             (None, Some(name)) => {
-                Some(train.sibling(&[name]).ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
+                Some(train.sibling(&[name])?.ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
             }
-            (None, None) => usable_sibling(VALID_NAMES),
+            (None, None) => usable_sibling(VALID_NAMES)?,
         };
         let is_validated_on =
             |test: &Part| data.valid_path.is_none() && valid.as_ref().is_some_and(|valid| valid.name() == test.name());
-        let test =
-            data.split.wants_test().then(|| usable_sibling(&["test"])).flatten().filter(|test| !is_validated_on(test));
+        let test = if data.split.wants_test() { usable_sibling(&["test"])? } else { None };
+        Ok(Parts { test: test.filter(|test| !is_validated_on(test)), train, valid, labels, warnings })
+    }
+}
 
+impl Reader<'_> {
+    pub fn read(mut self) -> Result<ImageSet, Fault> {
+        let Params { data, evaluation, .. } = self.params;
+        let Parts { train, valid, test, labels, mut warnings } = Parts::find(data, self.is_quick_check)?;
+        let expected = data.max_train_rows.map_or(usize::MAX, |rows| rows as usize).min(train.expected_count());
+        let unchecked = expected.saturating_sub(train.count());
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
         let mut load_scored = |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
         let (valid, test) = (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);
@@ -83,7 +104,7 @@ impl Reader<'_> {
             (held_out > 0).then(|| train.split_off(train.len() - held_out))
         });
         self.params.check_rows(train.len(), valid.is_some())?;
-        Ok(ImageSet { labels, train, valid, test, warnings })
+        Ok(ImageSet { labels, train, unchecked, valid, test, warnings })
     }
 
     /// In a seeded order, since the first files by name are all of one class.
@@ -94,10 +115,9 @@ impl Reader<'_> {
         limit: Option<u32>,
         warnings: &mut Vec<Fault>,
     ) -> Result<Vec<Picture>, Fault> {
-        let mut listed: Vec<_> = part.pictures(labels, self.preprocessing).map(Some).collect();
+        let mut listed: Vec<_> = part.pictures(labels, self.preprocessing).map(|row| Some(part.located(row))).collect();
         let order = random::permutation(listed.len(), random::stream(self.params.job.seed.into(), "images", 0));
-        let mut waiting =
-            order.into_iter().filter_map(|index| listed[index].take()).map(|(_, picture)| picture).peekable();
+        let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
         let wanted = limit.map_or(part.count(), |limit| part.count().min(limit as usize));
         let (mut pictures, mut skipped) = (Vec::new(), Vec::new());
         while pictures.len() < wanted && waiting.peek().is_some() {

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Picture;
 use super::layout::{Layout, is_usual_part};
-use super::{Archive, Picture};
+use super::table::{Table, holds_labels};
+use crate::archive::{Archive, Entry};
+use crate::dataset::{Mapping, Row};
 use crate::fault::{AtField, Fault};
 use crate::i18n::{Message, excerpt, list};
 use crate::msg;
@@ -13,30 +16,66 @@ use crate::vision::Preprocessing;
 
 const SKIPS_NAMED: usize = 5;
 
+/// A file with its class, if it has one. Outside a table, its line is its place among the archive's files.
+pub(super) type Listed = Row<(Entry, Option<String>)>;
+
 pub struct Part {
     /// The parameter that named it.
     pub field: &'static str,
     archive: Arc<Archive>,
-    /// The folder that it is, where the archive is divided into parts.
-    folder: Option<String>,
-    entries: Vec<(usize, Option<String>)>,
-    nested_class: Option<String>,
+    listed: Vec<Listed>,
+    origin: Origin,
+}
+
+enum Origin {
+    Folders {
+        /// The one that the part is, where the archive is divided into parts.
+        folder: Option<String>,
+        nested_class: Option<String>,
+    },
+    Table(Box<Table>),
+}
+
+fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+    if typed == crate::dataset::SAMPLE {
+        return Err(msg!("sample-other-task", sample = super::SAMPLE)).at(field);
+    }
+    Archive::open(typed).map(Arc::new).at(field)
 }
 
 impl Part {
-    fn new(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
+    fn of_folders(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
         let (folder, nested_class) = (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
-        Part { field, archive: Arc::clone(archive), folder, entries: layout.entries(), nested_class }
+        let row = |(index, class): (usize, _)| Row::new(index as u64 + 1, Ok((archive.files[index].clone(), class)));
+        let listed = layout.entries().into_iter().map(row).collect();
+        Part { field, archive: Arc::clone(archive), listed, origin: Origin::Folders { folder, nested_class } }
     }
 
-    pub fn for_training(data: &Data) -> Result<Part, Fault> {
-        Part::open(&data.data_path, &[&data.train_split], "data_path")
+    fn of_table(archive: &Arc<Archive>, (table, listed): (Table, Vec<Listed>)) -> Part {
+        Part { field: table.source.field, archive: Arc::clone(archive), listed, origin: Origin::Table(table.into()) }
     }
 
-    /// The first of the named parts, or all of an archive that has no parts.
-    pub fn open(typed: &str, names: &[&str], field: &'static str) -> Result<Part, Fault> {
-        let whole = Part::whole(typed, field)?;
-        if !Layout::of(&whole.archive, names).has_parts(names[0]) {
+    /// The first of the named parts, or all of an archive that has no parts. `data` may name a table's columns.
+    pub fn open(
+        typed: &str,
+        names: &[&str],
+        field: &'static str,
+        data: &Data,
+        is_quick_check: bool,
+    ) -> Result<Part, Fault> {
+        let archive = open_archive(typed, field)?;
+        let whole = Part::all_of(&archive, field);
+        let names_columns = data.image_column.is_some() || data.target_column.is_some();
+        let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
+        if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
+            match Table::open(&archive, names, field, data, is_quick_check) {
+                Ok(table) if names_columns || !table.0.mapping.is_guess => return Ok(Part::of_table(&archive, table)),
+                Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => return Err(fault),
+                _ => {}
+            }
+        }
+        let whole = whole?;
+        if !Layout::of(&archive, names).has_parts(names[0]) {
             return Ok(whole);
         }
         whole.find(names).ok_or_else(|| whole.no_such_part(names[0])).at(field)
@@ -44,74 +83,114 @@ impl Part {
 
     /// Every picture, whatever its folders mean.
     pub fn whole(typed: &str, field: &'static str) -> Result<Part, Fault> {
-        let archive = Arc::new(Archive::open(typed).at(field)?);
-        let part = Part::new(&archive, None, &Layout::of(&archive, &[]), field);
-        if part.entries.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
+        Part::all_of(&open_archive(typed, field)?, field)
     }
 
-    /// Refuses folders that cannot be classes, and gives a warning for those that may not be.
-    pub fn check_classes(&self, labels: &[String]) -> Result<Option<Message>, Message> {
-        if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) {
-            return Err(msg!("images-one-class", path = self.name()));
+    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, Fault> {
+        let part = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
+        if part.listed.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
+    }
+
+    /// Refuses what cannot be classes, and gives warnings for what may not be.
+    pub fn check_classes(&self, labels: &[String]) -> Result<Vec<Message>, Message> {
+        let first_fault =
+            || self.listed.iter().find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+        match &self.origin {
+            Origin::Table(table) if labels.len() > 1 => Ok(table.mapping.notes.clone()),
+            Origin::Table(_) => Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name()))),
+            _ if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) => {
+                Err(msg!("images-one-class", path = self.name()))
+            }
+            Origin::Folders { nested_class, .. } => {
+                let nested = |class| msg!("images-nested", class = class, classes = excerpt(&list(labels)));
+                Ok(nested_class.iter().map(nested).collect())
+            }
         }
-        Ok(self
-            .nested_class
-            .as_ref()
-            .map(|class| msg!("images-nested", class = class, classes = excerpt(&list(labels)))))
     }
 
     /// Another part of the same archive.
-    pub fn sibling(&self, names: &[&str]) -> Option<Part> {
-        self.folder.as_ref().and_then(|_| self.find(names))
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, Fault> {
+        match &self.origin {
+            Origin::Table(table) => Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other))),
+            Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),
+        }
     }
 
     fn find(&self, names: &[&str]) -> Option<Part> {
         let layout = Layout::of(&self.archive, names);
         let (folder, inside) = names.iter().find_map(|name| layout.part(name))?;
-        Some(Part::new(&self.archive, Some(folder), &inside, self.field))
+        Some(Part::of_folders(&self.archive, Some(folder), &inside, self.field))
     }
 
     pub fn no_such_part(&self, name: &str) -> Message {
+        if let Origin::Table(table) = &self.origin {
+            return table.source.no_such_part(name);
+        }
         let folders = excerpt(&list(Layout::of(&self.archive, &["train", "test"]).folders()));
         msg!("images-no-such-part", path = &self.archive.name, name = name, folders = folders)
     }
 
     pub fn name(&self) -> String {
-        self.archive.name.clone() + &self.folder.as_ref().map_or(String::new(), |folder| format!("/{folder}"))
+        match &self.origin {
+            Origin::Table(table) => table.source.name(),
+            Origin::Folders { folder: Some(folder), .. } => format!("{}/{folder}", self.archive.name),
+            Origin::Folders { folder: None, .. } => self.archive.name.clone(),
+        }
     }
 
     /// Whether it is one part among others, and not a whole archive.
     pub fn is_divided(&self) -> bool {
-        self.folder.is_some()
+        match &self.origin {
+            Origin::Table(table) => is_usual_part(&table.source.name()),
+            Origin::Folders { folder, .. } => folder.is_some(),
+        }
+    }
+
+    /// Where the labels come from a table.
+    pub fn mapping(&self) -> Option<&Mapping> {
+        if let Origin::Table(table) = &self.origin { Some(&table.mapping) } else { None }
     }
 
     pub fn count(&self) -> usize {
-        self.entries.len()
+        self.listed.len()
     }
 
-    /// Its class folders, sorted.
+    /// With those of the files that were left on the Hub.
+    pub fn expected_count(&self) -> usize {
+        (self.count() as f64 * if let Origin::Table(table) = &self.origin { table.scale } else { 1.0 }) as usize
+    }
+
+    /// Its classes, sorted.
     pub fn labels(&self) -> Vec<String> {
-        let classes: BTreeSet<&String> = self.entries.iter().filter_map(|(_, class)| class.as_ref()).collect();
-        classes.into_iter().cloned().collect()
+        let classes = self.listed.iter().filter_map(|row| row.content.as_ref().ok()?.1.as_ref());
+        BTreeSet::from_iter(classes).into_iter().cloned().collect()
     }
 
-    /// Each file's place in the archive, with its picture or the reason that it has no label.
+    /// Each file with its class's number, or the reason that it has none.
+    pub fn labelled<'a>(&'a self, labels: &'a [String]) -> impl Iterator<Item = Row<(Entry, usize)>> + 'a {
+        let numbers: std::collections::HashMap<&String, usize> = labels.iter().zip(0..).collect();
+        let number = move |(file, class): (Entry, Option<String>)| {
+            let class = class.ok_or_else(|| msg!("image-no-class", name = &file.name))?;
+            let label =
+                *numbers.get(&class).ok_or_else(|| msg!("image-class-unknown", name = &file.name, class = &class))?;
+            Ok((file, label))
+        };
+        self.listed
+            .iter()
+            .map(move |row| Row { place: row.place.clone(), content: row.content.clone() }.and_then(&number))
+    }
+
     pub fn pictures<'a>(
         &'a self,
         labels: &'a [String],
         preprocessing: Preprocessing,
-    ) -> impl Iterator<Item = (usize, Result<Picture, Message>)> + 'a {
-        let numbers: std::collections::HashMap<&String, usize> = labels.iter().zip(0..).collect();
-        self.entries.iter().map(move |(index, class)| {
-            let name = &self.archive.files[*index].0;
-            let label = match class {
-                Some(class) => {
-                    numbers.get(class).ok_or_else(|| msg!("image-class-unknown", name = name, class = class))
-                }
-                None => Err(msg!("image-no-class", name = name)),
-            };
-            (*index, label.map(|&label| Picture::new(&self.archive, *index, label, preprocessing)))
-        })
+    ) -> impl Iterator<Item = Row<Picture>> + 'a {
+        self.labelled(labels).map(move |row| row.and_then(|(file, label)| Ok(Picture::new(file, label, preprocessing))))
+    }
+
+    /// A fault in a table is found by its line; in folders, by the name that the message has already.
+    pub fn located(&self, Row { place, content }: Row<Picture>) -> Result<Picture, Message> {
+        content.map_err(|reason| if self.mapping().is_some() { place.say(reason) } else { reason })
     }
 
     /// What to say of the pictures that were skipped. It is an error if none was used.
@@ -132,6 +211,9 @@ impl Part {
 
     /// For predicting, where the folders mean nothing.
     pub fn unlabelled(&self, preprocessing: Preprocessing) -> impl Iterator<Item = Picture> {
-        self.entries.iter().map(move |(index, _)| Picture::new(&self.archive, *index, 0, preprocessing))
+        self.listed
+            .iter()
+            .flat_map(|row| &row.content)
+            .map(move |(file, _)| Picture::new(file.clone(), 0, preprocessing))
     }
 }

@@ -1,14 +1,13 @@
 //! One image of a data set: in memory, or read again from its archive whenever it is needed.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use image::RgbImage;
 use rayon::prelude::*;
 
-use super::{Archive, decode};
+use super::decode;
+use crate::archive::Entry;
 use crate::i18n::Message;
-use crate::msg;
 use crate::vision::Preprocessing;
 
 pub struct Picture {
@@ -17,28 +16,23 @@ pub struct Picture {
     /// Of its pixels, once it has been loaded.
     pub(super) checksum: u32,
     pub(super) held: Option<Vec<u8>>,
-    archive: Arc<Archive>,
-    index: usize,
+    pub file: Entry,
     preprocessing: Preprocessing,
 }
 
 impl Picture {
     /// Reads nothing yet.
-    pub fn new(archive: &Arc<Archive>, index: usize, label: usize, preprocessing: Preprocessing) -> Picture {
-        Picture { label, checksum: 0, held: None, archive: Arc::clone(archive), index, preprocessing }
+    pub fn new(file: Entry, label: usize, preprocessing: Preprocessing) -> Picture {
+        Picture { label, checksum: 0, held: None, file, preprocessing }
     }
 
     pub fn name(&self) -> &str {
-        &self.archive.files[self.index].0
+        &self.file.name
     }
 
     /// Upright, at its own size.
     pub fn original(&self) -> Result<RgbImage, Message> {
-        let damaged = |detail: String| {
-            msg!("image-unreadable", name = self.name(), detail = detail.trim_end_matches(['.', '\n']))
-        };
-        let bytes = self.archive.read(self.index).map_err(|error| damaged(error.to_string()))?;
-        decode::decode(&bytes).map_err(|error| damaged(error.to_string()))
+        decode::read(&self.file).map(|(picture, _)| picture)
     }
 
     /// 8-bit RGB at the model's size.

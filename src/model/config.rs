@@ -49,6 +49,8 @@ pub struct DecoderConfig {
     pub attention_output_bias: bool,
     pub mlp_bias: bool,
     pub tied_head: bool,
+    /// Of each float in the checkpoint.
+    pub stored_bytes: i64,
     /// One entry a layer: how far back it attends, if that is limited.
     pub windows: Vec<Option<i64>>,
     /// The tokens that the model's makers end generation on.
@@ -63,10 +65,15 @@ impl DecoderConfig {
         DecoderConfig::parse(&source.json("config.json")?, &source.json("generation_config.json")?)
     }
 
-    /// Roughly what a training pass keeps of each token until its backward pass.
-    pub fn activation_bytes_per_token(&self) -> u64 {
-        let floats_per_block = 6 * self.hidden + 5 * self.heads * self.head_dim + 4 * self.intermediate;
-        4 * floats_per_block as u64 * self.windows.len() as u64
+    /// The inputs and outputs of each of [`Self::linear_names`].
+    pub fn linear_shapes(&self) -> Vec<[i64; 2]> {
+        let &DecoderConfig { hidden, intermediate, .. } = self;
+        let [queries, keys] = [self.heads, self.kv_heads].map(|heads| heads * self.head_dim);
+        let (up, down) = ([hidden, intermediate], [intermediate, hidden]);
+        match self.family {
+            Family::Gpt2 => vec![[hidden, 3 * hidden], [hidden, hidden], up, down],
+            _ => vec![[hidden, queries], [hidden, keys], [hidden, keys], [queries, hidden], up, up, down],
+        }
     }
 
     /// The linear layers of one block.
@@ -140,6 +147,10 @@ impl DecoderConfig {
             attention_output_bias: attention_bias,
             mlp_bias: config["mlp_bias"] == true && family == Family::Llama,
             tied_head: config["tie_word_embeddings"] == true,
+            stored_bytes: match config["dtype"].as_str().or(config["torch_dtype"].as_str()) {
+                Some("bfloat16" | "float16") => 2,
+                _ => 4,
+            },
             windows: windows(config, family)?,
             stop_ids: [config, generation].iter().flat_map(|file| ids(&file["eos_token_id"])).collect(),
             stored_quantization: stored_quantization(&config["quantization_config"])?,

@@ -1,3 +1,5 @@
+use crate::dataset::tasks::when_read;
+
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
 choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });
 choice!(Augment { CropFlip = "crop-flip", Crop = "crop", Flip = "flip", None = "none" });
@@ -28,10 +30,36 @@ group! {
         max_length: u32 = 1024,
         #[schemars(extend("x-when" = {"task": ["llm-sft"]}))]
         truncation: Truncation = Truncation::Right,
-        #[schemars(length(max = 200), extend("x-when" = {"task": ["llm-sft"]}))]
+        #[schemars(length(max = 200), extend("x-when" = when_read("prompt_text_column")))]
         prompt_text_column: Option<String> = None,
-        #[schemars(length(max = 200), extend("x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
+        #[schemars(length(max = 200), extend("x-when" = when_read("text_column")))]
         text_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("rejected_text_column")))]
+        rejected_text_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("target_column")))]
+        target_column: Option<String> = None,
+        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = when_read("target_columns")))]
+        target_columns: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("id_column")))]
+        id_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("tokens_column")))]
+        tokens_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("tags_column")))]
+        tags_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("question_column")))]
+        question_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("answer_column")))]
+        answer_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("sentence1_column")))]
+        sentence1_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("sentence2_column")))]
+        sentence2_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("sentence3_column")))]
+        sentence3_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("image_column")))]
+        image_column: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = when_read("objects_column")))]
+        objects_column: Option<String> = None,
         #[schemars(range(max = 64), extend("x-may-change-on-resume" = true))]
         num_workers: u32 = 0,
         shuffle: bool = true,

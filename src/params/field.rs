@@ -116,6 +116,12 @@ impl Field {
         self.when.iter().all(|(name, allowed)| job.get(name).is_some_and(|value| allowed.contains(value)))
     }
 
+    /// Whether a job could give it an effect, and it is of use to a person.
+    pub fn is_on_form(&self) -> bool {
+        let is_trainable = |task: &Value| super::Task::deserialize(task).is_ok_and(super::Task::is_trainable);
+        !self.scripts_only && self.when.get("task").is_none_or(|tasks| tasks.iter().any(is_trainable))
+    }
+
     /// `quant_bits = 4, …`: the condition under which it applies.
     pub fn condition(&self) -> String {
         let alternatives = |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");

@@ -1,4 +1,21 @@
-choice!(Task { LlmSft = "llm-sft", LlmPretrain = "llm-pretrain", ImageClassification = "image-classification" });
+choice!(Task {
+    LlmSft = "llm-sft",
+    LlmPretrain = "llm-pretrain",
+    ImageClassification = "image-classification",
+    LlmDpo = "llm-dpo",
+    LlmOrpo = "llm-orpo",
+    LlmReward = "llm-reward",
+    TextClassification = "text-classification",
+    TextRegression = "text-regression",
+    TokenClassification = "token-classification",
+    ExtractiveQa = "extractive-qa",
+    Seq2seq = "seq2seq",
+    SentenceEmbedding = "sentence-embedding",
+    ImageRegression = "image-regression",
+    ObjectDetection = "object-detection",
+    Vlm = "vlm",
+    Tabular = "tabular",
+});
 choice!(Backend { Local = "local" });
 
 group! {
@@ -18,7 +35,18 @@ group! {
 }
 
 impl Task {
+    /// The others' data can be inspected, but not yet trained on.
+    pub const TRAINABLE: &[Task] = &[Task::LlmSft, Task::LlmPretrain, Task::ImageClassification];
+
+    pub fn is_trainable(self) -> bool {
+        Task::TRAINABLE.contains(&self)
+    }
+
     pub fn reads_images(self) -> bool {
-        self == Task::ImageClassification
+        matches!(self, Task::ImageClassification | Task::ImageRegression | Task::ObjectDetection | Task::Vlm)
+    }
+
+    pub fn is_preference(self) -> bool {
+        matches!(self, Task::LlmDpo | Task::LlmOrpo | Task::LlmReward)
     }
 }

@@ -71,7 +71,7 @@ pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
 pub use request::{Request, unknown_parameter};
 pub use slb::{Recipe, Slb};
 pub use tokenizer::Tokenizer;
-pub use training::{OptimizerKind, Recompute, Scheduler, Training};
+pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
 pub use tuning::{Tuner, Tuning};
 
 /// Parameters by their flat names.

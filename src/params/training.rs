@@ -1,6 +1,15 @@
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
 choice!(OptimizerKind { AdamW = "adamw", AdamW8Bit = "adamw-8bit", Sgd = "sgd" });
 choice!(Recompute { Auto = "auto", On = "on", Off = "off" });
+choice!(Trainer {
+    Pair = "pair",
+    PairClass = "pair_class",
+    PairScore = "pair_score",
+    Triplet = "triplet",
+    Qa = "qa",
+    Classification = "classification",
+    Regression = "regression",
+});
 
 group! {
     Training {
@@ -27,6 +36,8 @@ group! {
         gradient_checkpointing: Recompute = Recompute::Auto,
         #[schemars(range(min = 1))]
         early_stopping_patience: Option<u32> = None,
+        #[schemars(extend("x-when" = {"task": ["sentence-embedding", "tabular"]}))]
+        trainer: Option<Trainer> = None,
     }
 }
 

@@ -1,23 +1,28 @@
 //! Finds what would make a job fail before it is queued. It downloads no weights.
 
 mod base;
+mod estimate;
 mod fit;
 mod vision;
 
 use std::path::Path;
 
 use crate::corpus::{Corpus, Reader};
-use crate::dataset::{Dataset, Sources};
+use crate::dataset::{Dataset, Sources, is_data_file};
 use crate::fault::{Fault, Findings};
 use crate::files::{absolute, env_var};
+use crate::i18n::{Message, bytes, list};
+use crate::memory::Room;
 use crate::msg;
-use crate::params::{Data, Params, Request};
+use crate::params::{Data, Params, Request, Task, plain};
 use crate::run::Hardware;
 use crate::tokenizer::TokenizerGroup;
 pub use base::Base;
+pub use estimate::Estimate;
+use estimate::Workload;
 pub use vision::VisionBase;
 
-/// Rows tokenized from each file. The rest are read, but their lengths are left to the trainer.
+/// Rows tokenized from the start of each file. The rest are read, and only the longest of them tokenized.
 const QUICK_CHECK_ROWS: usize = 1000;
 
 /// A job that is fit to run.
@@ -26,31 +31,60 @@ pub struct Checked {
     pub warnings: Vec<Fault>,
     pub train_rows: usize,
     pub valid_rows: usize,
+    /// Where the hardware is known.
+    pub estimate: Option<Estimate>,
 }
+
+/// What a job's data comes to.
+struct Measured {
+    train_rows: usize,
+    valid_rows: usize,
+    workload: Workload,
+}
+
+/// Asked now and then during a long reading; an error ends it.
+pub type GoOn<'a> = &'a dyn Fn() -> Result<(), Message>;
 
 /// With no `hardware`, the trainer is left to check the device.
-pub fn check(request: Request, hardware: Option<&Hardware>) -> Result<Checked, Findings> {
+pub fn check(request: Request, hardware: Option<&Hardware>, go_on: GoOn) -> Result<Checked, Findings> {
     let (mut params, mut findings) = request.resolve();
-    anchor_paths(&mut params);
-    if let Some(hardware) = hardware {
-        findings.keep(hardware.choose(&params.device));
+    if !params.job.task.is_trainable() {
+        let task = params.job.task.to_string();
+        findings.error("task", msg!("task-not-trainable", task = task, trainable = list(Task::TRAINABLE)));
+        return Err(findings);
     }
+    anchor_paths(&mut params);
+    let room = hardware.and_then(|hardware| Some(Room::new(hardware, findings.keep(hardware.choose(&params.device))?)));
     let check_task = if params.job.task.reads_images() { vision::check } else { check_text };
-    let rows = check_task(&mut params, &mut findings);
-    let Some((train_rows, valid_rows)) = rows.filter(|_| findings.errors.is_empty()) else { return Err(findings) };
+    let measured = check_task(&mut params, &mut findings, go_on).filter(|_| findings.errors.is_empty());
+    let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(findings) };
     warn_of_idle_settings(&params, params.total_steps(train_rows), &mut findings);
-    Ok(Checked { params, warnings: findings.warnings, train_rows, valid_rows })
+    let estimate = room.map(|room| Estimate::new(&workload, &params, room, train_rows));
+    findings.warnings.extend(estimate.as_ref().and_then(too_large).map(|message| Fault::new("model", message)));
+    Ok(Checked { params, warnings: findings.warnings, train_rows, valid_rows, estimate })
 }
 
-/// The numbers of training and validation rows, unless something is wrong.
-fn check_text(params: &mut Params, findings: &mut Findings) -> Option<(usize, usize)> {
+fn too_large(estimate: &Estimate) -> Option<Message> {
+    let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.room.bytes));
+    (!estimate.fits()).then(|| match &estimate.remedy {
+        Some((changes, after)) => {
+            let changes = list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
+            msg!("memory-short", peak = peak, device = device, changes = changes, after = bytes(*after))
+        }
+        None => msg!("memory-short-whatever", peak = peak, device = device),
+    })
+}
+
+/// `None` if something is wrong.
+fn check_text(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
     let base = if findings.has_error("model") { None } else { findings.keep(Base::open(params)) };
     if let Some(base) = &base {
         fit::to_model(params, base, findings);
     }
-    let corpus = read_data(params, base.as_ref(), findings)?;
-    findings.warnings.extend(corpus.warnings);
-    Some((corpus.train.count(), corpus.valid.map_or(0, |part| part.count())))
+    let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), findings, go_on)?;
+    findings.warnings.extend(warnings);
+    let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
+    Some(Measured { train_rows: train.count(), valid_rows: valid.map_or(0, |part| part.count()), workload })
 }
 
 /// Makes the paths mean the same to a trainer that starts in another folder.
@@ -64,7 +98,7 @@ fn anchor_paths(params: &mut Params) {
 }
 
 /// With no tokenizer to be had, it still looks at the file and its columns.
-fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings) -> Option<Corpus> {
+fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings, go_on: GoOn) -> Option<Corpus> {
     let tokenizer =
         base.and_then(|base| findings.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job())));
     findings.keep(Sources::given_valid(&params.data));
@@ -77,13 +111,13 @@ fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings) -> O
     };
     findings.warnings.extend(notes);
     let (vocab, quick_check_rows) = (base.config.vocab, Some(QUICK_CHECK_ROWS));
-    findings.keep(Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| Ok(()) }.read())
+    findings.keep(Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| go_on() }.read())
 }
 
 /// Those that only the files, the environment or the run's length show to have no effect.
 fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
     let (data, usual) = (&params.data, Data::default());
-    let in_folder = Path::new(&data.data_path).is_dir() || params.job.task.reads_images();
+    let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
     let is_local = |name: &str| Path::new(name).is_absolute() || crate::vision::is_built_in(name);
     let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
     let idle = [

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{base, fit};
+use super::{GoOn, Measured, Workload, base, fit};
 use crate::fault::{AtField, Fault, Findings};
 use crate::i18n::list;
-use crate::images::{Part, Reader};
+use crate::images::{Parts, Reader};
 use crate::model::{Adapter, ModelSource};
 use crate::msg;
 use crate::params::{Params, Recipe, Tuner};
@@ -65,28 +65,31 @@ impl VisionBase {
     }
 }
 
-/// The numbers of training and validation images, unless something is wrong.
-pub(super) fn check(params: &mut Params, findings: &mut Findings) -> Option<(usize, usize)> {
+/// `None` if something is wrong.
+pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
     let base = if findings.has_error("model") { None } else { findings.keep(VisionBase::open(params)) };
-    let preprocessing = base.and_then(|base| {
+    let model = base.and_then(|base| {
         fit_to_model(params, &base, findings);
-        findings.keep(base.for_job(params, &[])).map(|(_, preprocessing)| preprocessing)
+        findings.keep(base.for_job(params, &[]))
     });
     if findings.has_error("data_path") {
         return None;
     }
-    let Some(preprocessing) = preprocessing else {
-        findings.keep(Part::for_training(&params.data));
+    let Some((classifier, preprocessing)) = model else {
+        findings.keep(Parts::find(&params.data, true));
         return None;
     };
-    let on_progress = &mut |_, _| Ok(());
+    let on_progress = &mut |_, _| go_on();
     let images =
         findings.keep(Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }.read())?;
     findings.warnings.extend(images.warnings);
+    let (train_rows, valid_rows) = (images.train.len() + images.unchecked, images.valid.map_or(0, |part| part.len()));
     if params.quantization.is_slb() && findings.errors.is_empty() {
-        Annealing::new(params, images.train.len()).check(params, findings);
+        Annealing::new(params, train_rows).check(params, findings);
     }
-    Some((images.train.len(), images.valid.map_or(0, |pictures| pictures.len())))
+    let count = train_rows + valid_rows + images.test.map_or(0, |part| part.len());
+    let network = findings.keep(classifier.network().at("model"))?;
+    Some(Measured { train_rows, valid_rows, workload: Workload::Images { network, preprocessing, count } })
 }
 
 fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings) {

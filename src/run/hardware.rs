@@ -14,6 +14,8 @@ pub struct Hardware {
     pub driver_cuda: Option<String>,
     pub cpu_threads: u32,
     pub memory_mib: u64,
+    /// The resident set of a trainer that has only loaded libtorch.
+    pub idle_mib: u64,
     /// The GPUs that libtorch can use.
     pub gpus: Vec<Gpu>,
     /// There is an NVIDIA card, not hidden on purpose, and libtorch cannot use it.

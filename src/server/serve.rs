@@ -27,7 +27,7 @@ pub async fn serve(address: &str, data_dir: &Path, slots: usize, lang: Lang) -> 
 
     let queue = Arc::new(Queue::open(data_dir, slots).await?);
     let worker = tokio::spawn(Arc::clone(&queue).work());
-    let app = Arc::new(App { queue: Arc::clone(&queue), uploads: Uploads(data_dir.join("datasets")) });
+    let app = Arc::new(App { queue: Arc::clone(&queue), uploads: Uploads::open(data_dir.join("datasets")) });
     eprintln!("{}", msg!("serve-ready", path = data_dir).render(lang));
     println!("http://{}/", listener.local_addr()?);
 

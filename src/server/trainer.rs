@@ -17,7 +17,7 @@ const PROGRAM: &str = "nibble-trainer";
 pub fn command() -> Command {
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
     let mut command = Command::new(beside.unwrap_or_else(|| PROGRAM.into()));
-    command.stdin(Stdio::null());
+    command.stdin(Stdio::null()).envs(nibble::limits::limits().variables());
     command
 }
 

@@ -1,8 +1,9 @@
-//! Data files sent through the page or the API. Each lives in a folder named after its content.
+//! Data files sent through the page or the API. Each lives in a folder named after its content and its name.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -10,55 +11,99 @@ use tempfile::NamedTempFile;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Upload {
+    pub id: String,
     pub name: String,
     /// What a job gives as its `data_path`.
     pub data_path: String,
     pub bytes: u64,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
 }
 
-pub struct Uploads(pub PathBuf);
+pub struct Uploads(PathBuf);
 
 /// A file on its way in. Dropped unfinished, it leaves nothing behind.
 pub struct Incoming {
     file: NamedTempFile,
     digest: Sha256,
+    pub bytes: u64,
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 impl Uploads {
+    /// Clears away what a killed server was receiving.
+    pub fn open(folder: PathBuf) -> Uploads {
+        let is_draft =
+            |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
+        entries(&folder).filter(is_draft).for_each(|draft| drop(std::fs::remove_file(draft)));
+        Uploads(folder)
+    }
+
     pub fn begin(&self) -> io::Result<Incoming> {
         std::fs::create_dir_all(&self.0)?;
-        Ok(Incoming { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new() })
+        Ok(Incoming { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new(), bytes: 0 })
     }
 
     pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<Upload> {
-        let folder = self.0.join(&nibble::files::hex(incoming.digest)[..16]);
-        let path = folder.join(safe_name(given_name));
+        let name = safe_name(given_name);
+        let folder = self.0.join(&nibble::files::hex(incoming.digest.chain_update(&name))[..16]);
+        let path = folder.join(name);
         incoming.file.as_file().sync_all()?;
         std::fs::create_dir_all(&folder)?;
         incoming.file.persist(&path)?;
         describe(&path)
     }
 
+    /// Newest first.
     pub fn list(&self) -> Vec<Upload> {
-        let entries =
-            |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let files = entries(&self.0).flat_map(|folder| entries(&folder).collect::<Vec<_>>());
+        let files = entries(&self.0).flat_map(|folder| entries(&folder));
         let mut uploads: Vec<Upload> = files.filter_map(|path| describe(&path).ok()).collect();
-        uploads.sort_by(|a, b| a.name.cmp(&b.name));
+        uploads.sort_by_key(|upload| std::cmp::Reverse(upload.created_at));
         uploads
+    }
+
+    pub fn find(&self, id: &str) -> Option<Upload> {
+        self.list().into_iter().find(|upload| upload.id == id)
+    }
+}
+
+impl Upload {
+    /// Whether a job that names this path reads it.
+    pub fn is_under(&self, path: &str) -> bool {
+        let [own, other] = [&*self.data_path, path].map(std::fs::canonicalize);
+        own.is_ok_and(|own| other.is_ok_and(|other| own.starts_with(other)))
+    }
+
+    pub fn delete(self) -> io::Result<()> {
+        let path = PathBuf::from(self.data_path);
+        std::fs::remove_file(&path)?;
+        // It stays if someone has put another file there.
+        path.parent().map(std::fs::remove_dir);
+        Ok(())
     }
 }
 
 impl Incoming {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.digest.update(bytes);
+        self.bytes += bytes.len() as u64;
         self.file.write_all(bytes)
     }
 }
 
 fn describe(path: &Path) -> io::Result<Upload> {
-    let name = path.file_name().unwrap_or_default().display().to_string();
-    Ok(Upload { name, data_path: path.display().to_string(), bytes: path.metadata()?.len() })
+    let last = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
+    let metadata = path.metadata()?;
+    Ok(Upload {
+        id: path.parent().map(last).unwrap_or_default(),
+        name: last(path),
+        data_path: path.display().to_string(),
+        bytes: metadata.len(),
+        created_at: metadata.modified()?.try_into().unwrap_or_default(),
+    })
 }
 
 /// The last part of the name, cut from the front so that the extension stays.

@@ -1,17 +1,9 @@
 //! Figures in words, the same on the pages and in the terminal.
 
 use nibble::i18n::Lang;
+pub use nibble::i18n::bytes;
 use nibble::msg;
 use nibble::run::{Phase, Progress};
-
-pub fn bytes(count: u64) -> String {
-    match count as f64 / f64::from(1 << 20) {
-        mib if mib >= 1024.0 => format!("{:.1} GiB", mib / 1024.0),
-        mib if mib >= 10.0 => format!("{mib:.0} MiB"),
-        mib if mib >= 1.0 => format!("{mib:.1} MiB"),
-        _ => format!("{} KiB", count.div_ceil(1024)),
-    }
-}
 
 /// `12,345`
 pub fn count(value: u64) -> String {

@@ -92,10 +92,7 @@ impl<'a> TokenizerGroup<'a> {
 impl Encoder {
     /// In the order given.
     pub fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<Row<Tokenized>> {
-        let encode = |Row { line, content }: Row<Example>| Row {
-            line,
-            content: content.and_then(|example| self.tokenizer.encode(&example)),
-        };
+        let encode = |row: Row<Example>| row.and_then(|example| self.tokenizer.encode(&example));
         match &self.pool {
             Some(pool) => pool.install(|| rows.into_par_iter().map(encode).collect()),
             None => rows.into_iter().map(encode).collect(),

@@ -133,6 +133,7 @@ impl ChatTokenizer {
                 Ok(Tokenized::whole(ids))
             }
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
+            Example::Fields(_) => unreachable!("only the language model tasks have a chat tokenizer"),
         }
     }
 
@@ -148,6 +149,17 @@ impl ChatTokenizer {
 
     pub fn decode(&self, ids: &[u32]) -> Result<String, Message> {
         self.inner.decode(ids, true).map_err(failed)
+    }
+
+    /// The text of some of a row's tokens, with the special ones written out.
+    pub fn spell(&self, ids: &[u32], span: std::ops::Range<usize>) -> Result<String, Message> {
+        let decode = |ids| self.inner.decode(ids, false).map_err(failed);
+        // On its own, a span can lose the space that it starts with.
+        let lead = span.start.saturating_sub(1);
+        match decode(&ids[lead..span.end])?.strip_prefix(&decode(&ids[lead..span.start])?) {
+            Some(text) => Ok(text.to_owned()),
+            None => decode(&ids[span]),
+        }
     }
 
     pub fn stop_ids(&self) -> &[u32] {

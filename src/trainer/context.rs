@@ -1,5 +1,6 @@
 //! The one place that knows which device a run is on, and what that device is good at.
 
+use nibble::memory::Room;
 use nibble::params::{ComputeDtype, MixedPrecision, Params};
 use nibble::run::Hardware;
 use tch::{Device, Kind, Tensor};
@@ -10,7 +11,7 @@ use crate::kernels::Kernels;
 pub struct Context {
     pub device: Device,
     pub kernels: Kernels,
-    pub memory_bytes: u64,
+    pub room: Room,
     native_f16: bool,
     native_bf16: bool,
 }
@@ -21,7 +22,7 @@ impl Context {
         Context {
             device: gpu.map_or(Device::Cpu, Device::Cuda),
             kernels: if gpu.is_some() { Kernels::Portable } else { Kernels::FusedCpu },
-            memory_bytes: card.map_or(hardware.memory_mib, |card| card.memory_mib) << 20,
+            room: Room::new(hardware, gpu),
             native_f16: card.is_some(),
             native_bf16: card.is_some_and(|card| card.compute_major >= 8),
         }
@@ -49,21 +50,6 @@ impl Context {
             None if self.native_f16 => self.compute(Some(ComputeDtype::Float16)),
             None => Compute::F32,
         }
-    }
-
-    /// How many tokens go through the model at once. It depends on nothing that varies between two runs on one device,
-    /// since it sets the order of floating-point sums.
-    pub fn token_budget(&self, model_bytes: u64, bytes_per_token: u64) -> usize {
-        match self.device {
-            // Larger matrices multiply no faster here.
-            Device::Cpu => 512,
-            _ => (self.memory_bytes.saturating_sub(model_bytes) / 2 / bytes_per_token).clamp(512, 16_384) as usize,
-        }
-    }
-
-    /// Whether a pass that keeps this much would come near the device's memory.
-    pub fn is_tight(&self, bytes: u64) -> bool {
-        bytes > self.memory_bytes / 10 * 7
     }
 
     pub fn indices(&self, values: &[i64]) -> Tensor {

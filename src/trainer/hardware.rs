@@ -16,6 +16,7 @@ pub fn probe() -> Hardware {
         driver_cuda: bridge::driver_cuda_version(),
         cpu_threads: tch::get_num_threads() as u32,
         memory_mib: host_memory_mib(),
+        idle_mib: proc_mib("/proc/self/status", "VmRSS:"),
         gpus: (0..count).map(|index| bridge::describe_gpu(index).unwrap_or_default()).collect(),
         unusable_card: count == 0 && !hidden && Path::new("/dev/nvidiactl").exists(),
     }

@@ -90,7 +90,7 @@ fn a_check_takes_a_form_and_queues_nothing() {
     let form =
         format!("base_model={}&data_path=data.jsonl&batch_size=2&bnb_4bit_quant_type=fp4", tiny_model().display());
     let check = server.send("POST", "/api/v1/jobs/check", &[], &form).json();
-    assert_eq!(check["estimate"], json!({"steps": 12, "train_rows": 7, "valid_rows": 1}));
+    assert_eq!(json!(["steps", "train_rows", "valid_rows"].map(|name| &check["estimate"][name])), json!([12, 7, 1]));
     assert_eq!(
         (&check["params"]["train_batch_size"], &check["warnings"][0]["field"]),
         (&json!(2), &json!("bnb_4bit_quant_type"))

@@ -171,3 +171,33 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
         .map(|name| params[name].clone());
     assert_eq!(json!(chosen), json!(["sample:shapes", "slb", 10, 0.6, 3.2, 0.0]));
 }
+
+#[tokio::test]
+async fn a_dropped_file_is_previewed_mapped_estimated_and_trained() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let browser = Browser::open(&sandbox, "zh-CN").await;
+    browser.client.goto(&format!("{}/datasets", server.url)).await.unwrap();
+    let drop = "const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File(['甲,乙,丙\\n问,<i>答</i>,无关\\n又问,又答,无关'], '表.csv'));
+        document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true}))";
+    browser.client.execute(drop, Vec::new()).await.unwrap();
+    assert!(has_chinese(&browser.find(".notice.error").await.text().await.unwrap()));
+    browser.fill("model", tiny_model().to_str().unwrap()).await;
+    browser.find("#prompt_text_column").await.select_by_value("甲").await.unwrap();
+    browser.find("#prompt_text_column [value=甲][selected]").await;
+    browser.find("#text_column").await.select_by_value("乙").await.unwrap();
+    assert_eq!(browser.find(".tokens .trained").await.text().await.unwrap(), "<i>答</i><|im_end|>");
+    browser.find("#lengths rect").await;
+
+    browser.click("#use").await;
+    assert_eq!(browser.find("#estimate-rows").await.text().await.unwrap(), "1 / 1");
+    browser.fill("epochs", "5").await;
+    browser.click("#preview").await;
+    browser.find("#text_column [value=乙][selected]").await;
+    browser.click("#use").await;
+    assert_eq!(browser.find("#estimate-steps").await.text().await.unwrap(), "5");
+    browser.click("#start").await;
+    browser.find("#status.succeeded").await;
+    assert_eq!(server.job(1)["params"]["text_column"], "乙");
+}

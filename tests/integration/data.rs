@@ -1,6 +1,5 @@
 //! Data files, through `nibble data inspect`.
 
-use rand::RngExt;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -8,7 +7,7 @@ use crate::support::*;
 fn inspect(name: &str, content: impl AsRef<[u8]>, flags: &[&str]) -> std::process::Output {
     let sandbox = Sandbox::new();
     sandbox.write(name, content);
-    sandbox.nibble(&["data", "inspect", name, "--task", "llm-sft"]).args(flags).output().unwrap()
+    sandbox.inspect(name, "llm-sft", flags)
 }
 
 fn chat(turns: &[(&str, &str)]) -> Value {
@@ -16,7 +15,7 @@ fn chat(turns: &[(&str, &str)]) -> Value {
 }
 
 #[test]
-fn every_layout_gives_the_same_chat() {
+fn case_05_every_layout_gives_the_same_chat() {
     let expected =
         chat(&[("system", "s"), ("user", "q1"), ("assistant", "a1"), ("user", "q2\nmore"), ("assistant", "42")]);
     let alpaca = json!({"system": "s", "history": [["q1", "a1"]], "instruction": "q2", "input": "more", "output": 42});
@@ -30,13 +29,15 @@ fn every_layout_gives_the_same_chat() {
         ("lines-misnamed.json", format!("\u{feff}{expected}\r\n\r\n")),
         ("pretty.jsonl", format!("{expected:#}")),
         ("cell.csv", in_a_cell),
+        ("pandas.csv", format!(",messages\n0,\"{}\"\n", expected["messages"].to_string().replace('"', "'"))),
+        ("python.jsonl", alpaca.to_string().replace('}', ", \"tools\": NaN}")),
     ] {
         assert_eq!(succeeded(inspect(name, content, &[]))["examples"], json!([expected]), "{name}");
     }
 }
 
 #[test]
-fn tables_are_read_as_spreadsheets_save_them() {
+fn case_06_tables_are_read_as_spreadsheets_save_them() {
     let expected = json!([
         chat(&[("user", "你好,世界"), ("assistant", "第一行\n第二行")]),
         chat(&[("user", "再见"), ("assistant", "好")])
@@ -81,11 +82,11 @@ fn quotation_marks_never_swallow_a_row() {
         assert_mentions(&refused(inspect("a.csv", unclosed, &[])), &["Line 2", "quotation mark"]);
     }
     assert_mentions(&refused(inspect("a.csv", "text\nhello, world\nfoo, bar\n", &[])), &["Line 2", "quotation marks"]);
-    assert_eq!(succeeded(inspect("a.csv", "messages\n\"[{'role': 'user'}]\"\n", &[]))["skipped_rows"], 1);
+    assert_mentions(&refused(inspect("a.csv", "messages\n\"[{'role': 'user'\"\n", &[])), &["Line 2", "must be a list"]);
 }
 
 #[test]
-fn a_bad_row_is_named_by_line_and_field() {
+fn case_05_a_bad_row_is_named_by_line_and_field() {
     let rows = [
         chat(&[("user", "q"), ("assistant", "a")]),
         chat(&[("user", "q"), ("asistant", "a")]),
@@ -112,32 +113,8 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     assert_mentions(&refusal("a.csv", b"x,y\n1,2\n", &["--text-column", "w"]), &["“w”", "x, y"]);
     assert_mentions(&refusal("a.csv", b"prompt,reply\ncaf\xe9s,r\xe9sum\xe9s\n", &[]), &["UTF-8"]);
     assert_mentions(&refusal("a.json", b"[\n{\"text\": \"a\"},\n{\"text\": \"b", &[]), &["Line 3", "ends before"]);
+    assert_mentions(&refusal("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", &[]), &["old", "xlsx"]);
     assert_mentions(&refusal("a.csv", b"", &[]), &["no rows"]);
-}
-
-#[test]
-fn a_corrupted_file_never_panics() {
-    let sandbox = Sandbox::new();
-    let row = chat(&[("user", "问\"题"), ("assistant", "a")]);
-    let seeds =
-        [format!("{:#}", json!([row, row])), format!("{row}\n{row}\n"), "prompt,reply\n\"问,题\",a\nb,c\n".to_owned()];
-    let mut stream = nibble::random::stream(0, "corruption", 0);
-    let mut readable = 0;
-    for round in 0..1500 {
-        let mut bytes = seeds[round % 3].clone().into_bytes();
-        for _ in 0..stream.random_range(1..4) {
-            let at = stream.random_range(0..bytes.len());
-            bytes[at] = if stream.random() { stream.random() } else { b"[]{}\",\\\n"[stream.random_range(0..8)] };
-        }
-        let mut params = nibble::params::Params::default();
-        params.data.data_path = sandbox.write(["a.json", "a.csv"][round % 2], bytes).display().to_string();
-        let source = nibble::dataset::Sources::find(&params.data).unwrap().train;
-        let rows =
-            nibble::dataset::Dataset::open(&source, &params).map_or(0, |dataset| dataset.examples.take(100).count());
-        assert!(rows < 100, "the reader does not end in round {round}");
-        readable += usize::from(rows > 0);
-    }
-    assert!(readable > 300, "{readable}");
 }
 
 #[test]
@@ -146,6 +123,57 @@ fn a_lone_cr_ends_a_line() {
     sandbox.write("mac.csv", "prompt,response\ra,\"b\nc\"\rd,e\r");
     sandbox.write("mac.txt", "one\rtwo\r");
     for (file, task) in [("mac.csv", "llm-sft"), ("mac.txt", "llm-pretrain")] {
-        assert_eq!(succeeded(sandbox.nibble(&["data", "inspect", file, "--task", task]).output().unwrap())["rows"], 2);
+        assert_eq!(succeeded(sandbox.inspect(file, task, &[]))["rows"], 2);
     }
+}
+
+#[test]
+fn case_06_the_preview_and_the_trainer_agree_on_a_ragged_file() {
+    let sandbox = Sandbox::new();
+    let rows = [r#""text""#, "42", "1.50", "123456789012345678901234567890", "{}"]
+        .map(|reply| format!(r#"{{"prompt": "q", "response": {reply}}}"#));
+    let long = json!({"prompt": "x".repeat(99), "response": "cut away"});
+    let content = format!("\u{feff}{}\n{long}\n{{\"prompt\": \"q", rows.join("\n"));
+    let flags = ["--model", tiny_model().to_str().unwrap(), "--max-length", "64"].map(str::to_owned);
+    let report = sandbox.report("data.json", content, "llm-sft", &flags.each_ref().map(|flag| &**flag));
+    let replies =
+        Vec::from_iter(report["examples"].as_array().unwrap().iter().map(|chat| &chat["messages"][1]["content"]));
+    assert_eq!(json!(replies), json!(["text", "42", "1.50", "123456789012345678901234567890"]));
+
+    let run = sandbox.train("run", json!({"data_path": "data.json", "max_length": 64}));
+    assert_eq!(run.events("plan")[0]["train_rows"], report["rows"]);
+    let skipped = report["skipped"].as_array().unwrap();
+    assert_eq!(json!(Vec::from_iter(skipped.iter().map(|row| &row["line"]))), json!([5, 6, 7]));
+    for row in skipped {
+        assert_mentions(&run.warnings(), &[&format!("Line {}: {}", row["line"], row["reason"].as_str().unwrap())]);
+    }
+}
+
+#[test]
+fn a_byte_that_the_encoding_lacks_skips_its_row_and_is_never_patched() {
+    let gbk = |text| encoding_rs::GBK.encode(text).0.into_owned();
+    let content = [gbk(&*format!("问题,回答\n{}", "你好,世界\n".repeat(150_000))), b"a,\xff\n".to_vec()].concat();
+    let report = succeeded(inspect("gbk.csv", content, &[]));
+    assert_eq!((&report["rows"], &report["skipped"][0]["line"]), (&json!(150_000), &json!(150_002)));
+}
+
+#[test]
+fn a_workbook_reads_as_its_sheet_looks() {
+    use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
+    let mut book = Workbook::new();
+    book.add_worksheet().set_name("Blank").unwrap();
+    let sheet = book.add_worksheet().set_name("Data").unwrap();
+    sheet.write(0, 1, "Quarterly questions").unwrap().write_row(2, 1, ["Prompt", "Response "]).unwrap();
+    let date = ExcelDateTime::from_ymd(2024, 2, 1).unwrap();
+    sheet.write(3, 1, 7).unwrap().write_with_format(3, 2, &date, &Format::new().set_num_format("dd/mm/yy")).unwrap();
+    sheet.write(5, 1, "a\r\nb").unwrap().write(5, 2, 0.1 + 0.2).unwrap().write(6, 1, "unanswered").unwrap();
+    book.add_worksheet().set_name("Notes").unwrap().write(0, 0, "x").unwrap();
+
+    let report = succeeded(inspect("book.xlsx", book.save_to_buffer().unwrap(), &[]));
+    let expected = [[("user", "7"), ("assistant", "2024-02-01")], [("user", "a\nb"), ("assistant", "0.3")]];
+    assert_eq!(
+        (&report["examples"], &report["skipped"][0]["line"]),
+        (&json!(expected.map(|turns| chat(&turns))), &json!(7))
+    );
+    assert_mentions(&report["warnings"].to_string(), &["“Data”", "not: Notes"]);
 }

@@ -94,7 +94,11 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
     for (changes, words) in [
         (json!({"data_path": "flat.zip"}), ["[data_path]", "two class folders"]),
         (json!({"data_path": "single"}), ["[data_path]", "two class folders"]),
-        (json!({"data_path": "data.jsonl"}), ["[data_path]", "not a whole zip"]),
+        (json!({"data_path": "data.jsonl"}), ["[data_path]", "no PNG"]),
+        (
+            json!({"data_path": sandbox.write("cut.zip", &zip_of(colours(""))[..200])}),
+            ["[data_path]", "not a whole zip"],
+        ),
         (json!({"data_path": "broken.zip"}), ["[data_path]", "2 skipped"]),
         (json!({"data_path": "parts.zip", "valid_split": "test"}), ["[valid_split]", "folders are: train"]),
         (json!({"data_path": "sample:intro"}), ["[data_path]", "sample:shapes"]),

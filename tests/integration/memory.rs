@@ -47,3 +47,14 @@ fn case_08_memory_is_flat_over_steps() {
         [10, 200].map(|steps| peak(&sandbox, &format!("steps-{steps}"), &job, json!({"max_steps": steps})));
     assert!(late < early + NOISE_MIB, "{late} against {early}");
 }
+
+#[test]
+fn the_trainer_does_not_hold_the_raw_text() {
+    let sandbox = Sandbox::new();
+    let row = json!({"prompt": "q", "response": "a", "source": "x".repeat(20_000)});
+    let [small, large] = [300, 3000].map(|rows| {
+        sandbox.write_rows("data.jsonl", vec![row.clone(); rows]);
+        peak(&sandbox, &format!("rows-{rows}"), &json!({"max_steps": 1}), json!({}))
+    });
+    assert!(large < small + NOISE_MIB, "{large} against {small}");
+}

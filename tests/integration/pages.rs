@@ -1,14 +1,9 @@
 //! The pages as a browser without JavaScript gets them.
 
-use nibble::params::{fields, plain};
+use nibble::params::fields;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-fn submit(server: &Server, path: &str, values: &Value) -> Reply {
-    let pairs = values.as_object().unwrap().iter().map(|(name, value)| (name, plain(value)));
-    server.send("POST", path, &[], &form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
-}
 
 #[test]
 fn the_form_has_every_parameter_and_loads_under_150_kb() {
@@ -17,7 +12,7 @@ fn the_form_has_every_parameter_and_loads_under_150_kb() {
     for lang in ["en", "zh"] {
         let page = server.get(&format!("/jobs/new?lang={lang}")).text();
         for field in fields() {
-            assert_eq!(page.contains(&format!(" name=\"{}\"", field.name)), !field.scripts_only, "{}", field.name);
+            assert_eq!(page.contains(&format!(" name=\"{}\"", field.name)), field.is_on_form(), "{}", field.name);
         }
         assert_mentions(&page, &["value=\"HuggingFaceTB/SmolLM2-135M-Instruct\"", "value=\"sample:intro\""]);
         let assets = page.split('"').filter(|piece| piece.starts_with("/static/")).map(|path| server.get(path));
@@ -34,7 +29,7 @@ fn the_form_submits_once_and_leaves_out_hidden_fields() {
     let values =
         sandbox.job(json!({"form_token": "t", "quant_bits": 0, "quant_method": "bnb", "bnb_4bit_quant_type": "fp4"}));
     for _double_click in 0..2 {
-        let reply = submit(&server, "/jobs", &values);
+        let reply = server.submit_form("/jobs", &values);
         assert_eq!((reply.status, reply.header("location")), (303, "/jobs/1"));
     }
     let job = server.job(1);
@@ -50,7 +45,7 @@ fn without_scripts_the_untouched_fields_still_follow_the_task() {
         "form_prefill": r#"{"model": "a/b", "data_path": "sample:intro", "epochs": 2}"#, "task": "image-classification",
         "model": "a/b", "data_path": "sample:intro", "epochs": "2", "tuner": "lora", "train_batch_size": "400",
     });
-    assert_mentions(&submit(&server, "/jobs/check", &values).text(), &["Steps: 20.", "Training rows: 800."]);
+    assert_mentions(&server.submit_form("/jobs/check", &values).text(), &["id=\"estimate-steps\">20<", ">800 / 200<"]);
 }
 
 #[test]
@@ -64,9 +59,22 @@ fn users_text_stays_text_on_every_page() {
     );
     let job = sandbox.job(json!({"name": markup, "data_path": data, "system_prompt": format!("</textarea>{markup}"), "num_samples": 1, "max_new_tokens": 1}));
     server.wait_until(server.submit(&job), "succeeded");
-    let refused = submit(&server, "/jobs", &merged(job, &json!({"epochs": markup, markup: 1})));
+    let refused = server.submit_form("/jobs", &merged(job, &json!({"epochs": markup, markup: 1})));
     assert_eq!(refused.status, 422);
-    for page in ["/jobs", "/jobs/1", "/jobs/1/clone"].map(|path| server.get(path)).into_iter().chain([refused]) {
+    let table = format!("text,label,{0}\n{0},{0},a\n,b,c\n", markup.replace('"', "'"));
+    let upload = server.upload("/api/v1/datasets", "'><img src=x onerror=alert(1)>.csv", &table).json();
+    let preview = |values: Value| format!("/datasets/preview?{}", encoded(&values));
+    let paths = [
+        preview(json!({"data_path": data, "model": tiny_model(), "name": markup})),
+        preview(json!({"data_path": data, "model": markup})),
+        preview(json!({"data_path": upload["data_path"]})),
+        preview(json!({"data_path": upload["data_path"], "task": "tabular", "target_column": markup})),
+    ];
+    let paths = ["/jobs", "/jobs/1", "/jobs/1/clone", "/jobs/new", "/datasets"]
+        .into_iter()
+        .chain(paths.iter().map(|path| &**path));
+    let estimate = server.submit_form("/jobs/estimate", &sandbox.job(json!({"data_path": data})));
+    for page in paths.map(|path| server.get(path)).chain([refused, estimate]) {
         assert!(page.text().contains("img src=x") && !page.text().contains("<img src=x"), "{}", page.text());
         assert_mentions(page.header("content-security-policy"), &["default-src 'self'"]);
     }

@@ -1,5 +1,5 @@
-//! Faults that users of other fine-tuning tools report, each cut down to a small input. Case 8 is in
-//! `memory`, 9 in `resume` and 13 in `failures`.
+//! Faults that users of other fine-tuning tools report, each cut down to a small input. Cases 5 and 6 are in
+//! `data`, 7 in `data_tasks`, 8 in `memory` and `estimate`, 9 in `resume` and 13 in `failures`.
 
 use std::io::Write;
 use std::net::TcpStream;

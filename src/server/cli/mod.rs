@@ -17,17 +17,19 @@ use clap::{Parser, Subcommand};
 use nibble::fault::{Fault, Findings};
 use nibble::files::{absolute, xdg_folder};
 use nibble::i18n::{Lang, Message};
+use nibble::limits::Limits;
 use nibble::params::unknown_parameter;
 use nibble::run::{Action, ExportFormat, exit};
 
 use flags::ParameterFlags;
 
-/// Quantized training from a page, an API or the command line.
 #[derive(Parser)]
-#[command(name = "nibble", version, args_override_self = true)]
+#[command(name = "nibble", version, about, args_override_self = true)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 #[derive(Subcommand)]
@@ -94,7 +96,7 @@ struct Input {
 
 #[derive(Subcommand)]
 enum DataCommand {
-    /// Prints a file's rows as the task will see them, as JSON
+    /// Prints the rows as the task will see them, as JSON. With --model, their tokens too
     Inspect {
         path: String,
         #[command(flatten)]
@@ -110,14 +112,16 @@ pub fn main() -> ExitCode {
 fn parse() -> Result<Command> {
     let typed: Vec<_> = std::env::args_os().map(flags::expand_short_form).collect();
     let takes_parameters = typed.get(1).is_some_and(|command| command == "train" || command == "data");
-    Arguments::try_parse_from(typed).map(|arguments| arguments.command).map_err(|error| {
+    let Arguments { command, limits } = Arguments::try_parse_from(typed).map_err(|error| {
         match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
             Some(flag) if takes_parameters && error.kind() == ErrorKind::UnknownArgument && flag.starts_with("--") => {
-                unknown_parameter(&flag[2..]).into()
+                unknown_parameter(&flag[2..])
             }
             _ => error.exit(),
         }
-    })
+    })?;
+    limits.adopt();
+    Ok(command)
 }
 
 fn run(command: Command, lang: Lang) -> Result<u8> {

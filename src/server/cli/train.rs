@@ -28,7 +28,7 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
         (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => Request::inheriting(earlier.values()),
         (None, _) => Request::default(),
     };
-    let checked = preflight::check(flags.apply_to(request)?, None)?;
+    let checked = preflight::check(flags.apply_to(request)?, None, &|| Ok(()))?;
     let mut display = Display::new(lang);
     checked.warnings.iter().for_each(|warning| display.warn(&warning.message));
     claim(&folder, &checked.params, earlier.as_ref())?;

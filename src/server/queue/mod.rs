@@ -1,6 +1,8 @@
 //! What can be done to a job. The pages and the API are two faces of this.
 
+mod datasets;
 mod export;
+mod reading;
 mod worker;
 
 use std::path::{Path, PathBuf};
@@ -9,26 +11,27 @@ use nibble::fault::Findings;
 use nibble::files::ignore_missing;
 use nibble::i18n::Message;
 use nibble::msg;
-use nibble::params::{Request, Values, plain};
-use nibble::preflight::{self, Checked};
+use nibble::params::Values;
+use nibble::preflight::Checked;
 use nibble::run::{Hardware, RunFolder};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex, Notify, OnceCell, Semaphore};
+use tokio::sync::{Mutex, Notify, OnceCell, RwLock};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::store::{Idempotency, Job, JobId, Status, Store};
 use crate::trainer;
-
-/// Each check holds a tokenizer in memory.
-const CHECKS_AT_ONCE: usize = 2;
+use reading::Turns;
+pub use reading::{Expected, Purpose};
 
 pub struct Queue {
     pub store: Store,
     runs: PathBuf,
     slots: usize,
     hardware: OnceCell<Hardware>,
-    checks: Semaphore,
+    turns: Turns,
+    /// Held from a job's check until it is stored, so that its data is not deleted in between.
+    submitting: RwLock<()>,
     /// Each export holds a model in memory.
     exporting: Mutex<()>,
     wake_worker: Notify,
@@ -38,7 +41,10 @@ pub struct Queue {
 /// Why something was not done.
 pub enum Refusal {
     NoSuchJob,
+    NoSuchDataset,
     Invalid(Findings),
+    /// It is not expected to fit in memory.
+    TooLarge(Box<Checked>),
     /// It does not suit the job's present state.
     Conflict(Message),
     Unavailable(Message),
@@ -63,7 +69,8 @@ impl Queue {
             runs,
             slots,
             hardware: OnceCell::new(),
-            checks: Semaphore::new(CHECKS_AT_ONCE),
+            turns: Turns::default(),
+            submitting: RwLock::new(()),
             exporting: Mutex::new(()),
             wake_worker: Notify::new(),
             shutdown: CancellationToken::new(),
@@ -85,25 +92,23 @@ impl Queue {
             .await
     }
 
-    pub async fn check(&self, mut values: Values) -> Result<Checked, Refusal> {
-        // Here an earlier run is best known by its job's number.
-        if let Some(earlier) = values.get_mut("init_from")
-            && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
-        {
-            *earlier = self.folder(id).path().to_string_lossy().into();
-        }
-        let hardware = self.hardware().await?.clone();
-        let _turn = self.checks.acquire().await?;
-        spawn_blocking(move || preflight::check(Request::new(values), Some(&hardware))).await?.map_err(Refusal::Invalid)
-    }
-
-    pub async fn submit(&self, values: Values, idempotency_key: Option<String>) -> Result<Job, Refusal> {
+    /// Without `must_fit`, a job that seems too large is queued with a warning: the estimate may be wrong.
+    pub async fn submit(
+        &self,
+        values: Values,
+        idempotency_key: Option<String>,
+        must_fit: bool,
+    ) -> Result<Job, Refusal> {
         let idempotency = idempotency_key.map(|key| Idempotency { key, request_hash: request_hash(&values) });
         // Before the check: the first request's job stands even if its files have since gone.
         if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
             return Ok(job);
         }
-        let checked = self.check(values).await?;
+        let _submitting = self.submitting.read().await;
+        let checked = self.check(values, Purpose::Submit).await?;
+        if must_fit && checked.estimate.as_ref().is_some_and(|estimate| !estimate.fits()) {
+            return Err(Refusal::TooLarge(checked.into()));
+        }
         match self.store.insert(&checked, idempotency.as_ref()).await? {
             Some(id) => {
                 let job = self.job(id).await;

@@ -118,6 +118,23 @@ impl Store {
         query_scalar("SELECT id FROM jobs WHERE status IN ('running', 'stopping') ORDER BY id").fetch_all(&self.0).await
     }
 
+    /// The data paths of the jobs that may yet train, by job.
+    pub async fn paths_needed(&self) -> sqlx::Result<Vec<(JobId, String)>> {
+        let paths = query_as(
+            "SELECT jobs.id, param.value FROM jobs, json_each(jobs.params) AS param WHERE status != 'succeeded'
+                 AND param.key IN ('data_path', 'valid_path') AND param.type = 'text' ORDER BY jobs.id",
+        );
+        paths.fetch_all(&self.0).await
+    }
+
+    /// The newest of them.
+    pub async fn succeeded_with(&self, model: &str, task: &str) -> sqlx::Result<Vec<Job>> {
+        let jobs = query_as(select_jobs!(
+            "WHERE status = 'succeeded' AND params ->> 'model' = ? AND params ->> 'task' = ? ORDER BY id DESC LIMIT 100"
+        ));
+        jobs.bind(model).bind(task).fetch_all(&self.0).await
+    }
+
     pub async fn claim_next(&self) -> sqlx::Result<Option<JobId>> {
         let claimed = query_scalar(
             "UPDATE jobs SET status = 'running', started_at = coalesce(started_at, unixepoch())

@@ -12,7 +12,8 @@ use nibble::msg;
 
 use super::Problem;
 
-const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str =
+    "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 pub async fn check(request: Request, next: Next) -> Result<Response, Problem> {
     admit(&request)?;

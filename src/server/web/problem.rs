@@ -94,6 +94,8 @@ impl<E: Into<Refusal>> From<E> for Problem {
     fn from(refusal: E) -> Problem {
         match refusal.into() {
             Refusal::NoSuchJob => Problem::new(StatusCode::NOT_FOUND, msg!("job-not-found")),
+            Refusal::NoSuchDataset => Problem::new(StatusCode::NOT_FOUND, msg!("dataset-not-found")),
+            Refusal::TooLarge(_) => Problem::new(StatusCode::CONFLICT, msg!("job-too-large")),
             Refusal::Invalid(findings) => Problem::invalid(findings.errors),
             Refusal::Conflict(message) => Problem::new(StatusCode::CONFLICT, message),
             Refusal::Unavailable(message) => Problem::new(StatusCode::SERVICE_UNAVAILABLE, message),

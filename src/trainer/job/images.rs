@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use nibble::images::{Picture, Reader, fingerprint};
+use nibble::memory::ImagePlan;
 use nibble::params::Params;
 use nibble::preflight::VisionBase;
 use nibble::run::Phase;
@@ -19,7 +20,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
     let images = Reader {
         params,
         preprocessing: base.for_job(params, &[])?.1,
-        memory_budget: (host_memory_mib() << 20) as usize / 4,
+        memory_budget: ImagePlan::pixel_budget(host_memory_mib() << 20),
         is_quick_check: false,
         on_progress: &mut |done, total| reporter.progress(Phase::Data, done as u64, total as u64),
     }

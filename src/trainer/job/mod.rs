@@ -6,6 +6,7 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::dataset::Sources;
 use nibble::i18n::Message;
 use nibble::model::ModelSource;
 use nibble::params::Params;
@@ -16,6 +17,7 @@ use crate::reporter::Reporter;
 
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
     reporter.emit(Event::Device { device: device_name.clone() })?;
+    Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
     let run_task = if params.job.task.reads_images() { images::run } else { text::run };
     run_task(params, context, device_name, reporter)
 }

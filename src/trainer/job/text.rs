@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use nibble::corpus::{Part, Reader};
+use nibble::memory::DecoderPlan;
 use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::Phase;
@@ -27,7 +28,9 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
     }
 
     let shown = corpus.valid.as_ref().unwrap_or(&corpus.train);
+    let plan = DecoderPlan::new(&base.config, params, context.room, &corpus.train.lengths());
     let mut task = CausalLm {
+        token_budget: plan.token_budget,
         model: models::load(&base, &files, params, context, &|done, total| {
             Ok(reporter.progress(Phase::Load, done, total)?)
         })?,
@@ -36,7 +39,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         params,
         shown: (shown.first_example(params)?, &shown.rows[0]),
     };
-    task.plan_memory(&corpus.train.rows);
+    task.model.decoder.recompute = plan.recompute;
     train::run(&Setup {
         task: &task,
         train: &corpus.train.rows,

@@ -5,7 +5,7 @@ use tch::{Kind, Reduction, Tensor};
 use super::{Pass, Weight};
 use crate::bridge::{grad_enabled, with_backward};
 
-const POSITIONS_PER_CHUNK: i64 = 160;
+const POSITIONS_PER_CHUNK: i64 = nibble::memory::DecoderPlan::POSITIONS_PER_CHUNK;
 
 /// Sums over targets. They stay on the device.
 pub struct Score {

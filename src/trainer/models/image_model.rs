@@ -17,9 +17,6 @@ use crate::quant::ActivationQuantizer;
 use crate::tensor_io::Named;
 use crate::weight_files::OnProgress;
 
-/// Roughly how many floats a transformer's training pass keeps for each one that its linear layers take or give.
-const FLOATS_KEPT: i64 = 2;
-
 /// What a model's weights start as.
 pub struct Start<'a> {
     /// None at all means random weights.
@@ -119,18 +116,8 @@ impl ImageModel {
         })
     }
 
-    /// At most `wanted`. BatchNorm's result depends on the batch, so only a transformer's batch is ever split.
     pub fn images_at_once(&self, wanted: usize) -> usize {
-        let (mut tokens, mut floats) = (0, 0);
-        for layer in self.network.leaves() {
-            match layer {
-                Layer::Tokens { count, .. } => tokens = *count,
-                Layer::Linear(linear) => floats += FLOATS_KEPT * tokens * (linear.inputs + linear.outputs),
-                _ => {}
-            }
-        }
-        let fitting = (self.context.memory_bytes / 8).checked_div(4 * floats as u64);
-        fitting.map_or(wanted, |fitting| wanted.min(fitting.max(1) as usize))
+        nibble::memory::images_at_once(&self.network, self.context.room, wanted)
     }
 
     /// `pixels` holds whole images in 8-bit RGB, end to end.

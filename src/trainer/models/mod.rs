@@ -46,10 +46,3 @@ pub fn load(
     let decoder = load_family(&Loader::root(&loading), &base.config)?;
     Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })
 }
-
-impl Model {
-    /// With the gradients and the optimizer's two moments.
-    pub fn training_bytes(&self) -> u64 {
-        self.bytes + 3 * 4 * self.parameters.iter().map(|(_, tensor)| tensor.numel() as u64).sum::<u64>()
-    }
-}

@@ -51,7 +51,7 @@ fn answer(query: &Query) -> Result<()> {
                 Some(name) => vec![name],
                 None => [&["test"], VALID_NAMES].concat(),
             };
-            let part = Part::open(data_path, &names, "data_path")?;
+            let part = Part::open(data_path, &names, "data_path", &Default::default(), false)?;
             if let Some(name) = split.as_ref().filter(|_| !part.is_divided()) {
                 say(Answer::Warning(msg!("eval-no-parts", path = part.name(), name = name)))?;
             }
@@ -94,8 +94,8 @@ fn ranked(scores: &[f32]) -> Vec<usize> {
 
 fn evaluate(model: &ImageModel, part: &Part, batch_size: usize) -> Result<()> {
     let (mut pictures, mut skipped) = (Vec::new(), Vec::new());
-    for (_, picture) in part.pictures(&model.classifier.labels(), model.preprocessing) {
-        picture.map_or_else(|reason| skipped.push(reason), |picture| pictures.push(picture));
+    for row in part.pictures(&model.classifier.labels(), model.preprocessing) {
+        part.located(row).map_or_else(|reason| skipped.push(reason), |picture| pictures.push(picture));
     }
     let (mut loss, mut correct, mut count) = (0.0, 0.0, 0_u32);
     classify(model, &pictures, batch_size, |picture, scores| {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use nibble::dataset::{Chat, Example, Role};
 use nibble::i18n::Message;
 use nibble::model::Family;
-use nibble::params::{Params, Recompute, Tuner};
+use nibble::params::{Params, Tuner};
 use nibble::preflight::Base;
 use nibble::run::{Sample, Summary};
 use nibble::tokenizer::{ChatTokenizer, Tokenized};
@@ -28,6 +28,7 @@ pub struct CausalLm<'a> {
     pub base: &'a Base,
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
+    pub token_budget: usize,
     /// The row that samples are drawn for.
     pub shown: (Example, &'a Tokenized),
 }
@@ -74,21 +75,6 @@ impl Batch for Packed {
 }
 
 impl CausalLm<'_> {
-    fn token_budget(&self) -> usize {
-        let context = self.model.decoder.context;
-        context.token_budget(self.model.training_bytes(), self.base.config.activation_bytes_per_token())
-    }
-
-    /// Turns recomputation on where the job asks for it, or where the largest batch calls for it.
-    pub fn plan_memory(&mut self, rows: &[Tokenized]) {
-        let tokens = rows.iter().map(|row| row.ids.len()).fold(self.token_budget(), usize::max);
-        let peak = self.model.training_bytes() + tokens as u64 * self.base.config.activation_bytes_per_token();
-        self.model.decoder.recompute = match self.params.training.gradient_checkpointing {
-            Recompute::Auto => self.model.decoder.context.is_tight(peak),
-            choice => choice == Recompute::On,
-        };
-    }
-
     /// The prompt's tokens, its text, and the answer that the data gives.
     fn question(&self) -> Result<(Vec<u32>, String, String)> {
         match &self.shown.0 {
@@ -104,7 +90,7 @@ impl CausalLm<'_> {
                     content(Some(reply_at)).unwrap_or_default(),
                 ))
             }
-            Example::Text { .. } | Example::Line { .. } => {
+            _ => {
                 let ids = &self.shown.1.ids;
                 let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
                 let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
@@ -126,7 +112,7 @@ impl Task for CausalLm<'_> {
     }
 
     fn limits(&self, rows: usize) -> Limits {
-        Limits { rows, tokens: self.token_budget() }
+        Limits { rows, tokens: self.token_budget }
     }
 
     fn score(&self, batch: &Packed, pass: Pass) -> Score {

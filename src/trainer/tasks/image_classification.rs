@@ -5,9 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use image::imageops::thumbnail;
 use nibble::i18n::Message;
-use nibble::images::{Picture, append_varied};
+use nibble::images::{Picture, append_varied, thumbnail};
 use nibble::params::{Params, Tuner};
 use nibble::run::{FORMAT_VERSION, Phase, Prediction, Predictions, Sample, Summary};
 use nibble::slb::Annealing;
@@ -93,14 +92,12 @@ impl ImageClassification<'_> {
         for (index, picture) in self.scored.iter().enumerate().take(self.params.evaluation.num_samples as usize) {
             // The data may be gone by now, and the run is worth more than a thumbnail.
             let Ok(original) = picture.original() else { continue };
-            let longer = original.width().max(original.height()).max(THUMBNAIL_SIDE);
-            let [width, height] =
-                [original.width(), original.height()].map(|side| (side * THUMBNAIL_SIDE).div_ceil(longer));
-            let mut encoded = std::io::Cursor::new(Vec::new());
-            thumbnail(&original, width, height).write_to(&mut encoded, image::ImageFormat::Png)?;
             let image = format!("samples/{index}.png");
             fs::create_dir_all(reporter.folder.path().join("samples"))?;
-            fs::write(reporter.folder.path().join(&image), encoded.into_inner())?;
+            fs::write(
+                reporter.folder.path().join(&image),
+                thumbnail(&original, THUMBNAIL_SIDE, image::ImageFormat::Png),
+            )?;
             let (file, probability) = (picture.name().to_owned(), confidence.double_value(&[index as i64]).exp());
             samples.push(Prediction { file, image, truth: picture.label, predicted: guesses[index], probability });
         }

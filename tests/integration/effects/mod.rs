@@ -1,4 +1,5 @@
-//! One test for each parameter, named after it, of what it does to a real run.
+//! One test for each parameter, named after it, of what it does to a real run; or, where its task does not train
+//! yet, to the rows that are read.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -24,6 +25,7 @@ macro_rules! effects {
     };
 }
 
+mod columns;
 mod data;
 mod images;
 mod model;
@@ -32,10 +34,11 @@ mod training;
 
 #[test]
 fn every_parameter_has_a_test_of_its_effect() {
-    let tested: BTreeSet<&str> = [data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED]
-        .concat()
-        .into_iter()
-        .collect();
+    let tested: BTreeSet<&str> =
+        [columns::TESTED, data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED]
+            .concat()
+            .into_iter()
+            .collect();
     assert_eq!(nibble::params::fields().iter().map(|field| field.name.as_str()).collect::<BTreeSet<_>>(), tested);
 }
 

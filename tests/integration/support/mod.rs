@@ -1,11 +1,13 @@
 //! A scratch folder with a tiny model and data, and ways to run Nibble in it.
 
 pub mod hub;
+pub mod hub_datasets;
 mod images;
 mod models;
 mod run;
 mod server;
 mod stand_in;
+pub mod tables;
 pub mod wandb;
 
 use std::fs;
@@ -18,7 +20,7 @@ use tempfile::TempDir;
 
 pub use images::{image_job, png, zip_of};
 pub use run::{Run, relative_difference, tensors};
-pub use server::{Reply, Server};
+pub use server::{Reply, Server, encoded};
 pub use stand_in::StandIn;
 
 pub fn root() -> &'static Path {
@@ -123,6 +125,17 @@ impl Sandbox {
         // Tests run side by side, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
         command
+    }
+
+    pub fn inspect(&self, path: &str, task: &str, flags: &[&str]) -> Output {
+        self.nibble(&["data", "inspect", path, "--task", task]).args(flags).output().unwrap()
+    }
+
+    /// What `nibble data inspect` prints of a new file.
+    #[track_caller]
+    pub fn report(&self, name: &str, content: impl AsRef<[u8]>, task: &str, flags: &[&str]) -> Value {
+        self.write(name, content);
+        succeeded(self.inspect(name, task, flags))
     }
 
     pub fn train_command(&self, run: &str, changes: Value) -> Command {

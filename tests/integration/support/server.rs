@@ -22,6 +22,12 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
+/// As a form or a query.
+pub fn encoded(values: &Value) -> String {
+    let pairs = values.as_object().unwrap().iter().map(|(name, value)| (name, nibble::params::plain(value)));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+}
+
 impl Reply {
     pub fn text(&self) -> String {
         text(&self.body)
@@ -71,6 +77,17 @@ impl Server {
         self.send("POST", path, &[("content-type", "application/json")], &body.to_string())
     }
 
+    pub fn submit_form(&self, path: &str, values: &Value) -> Reply {
+        self.send("POST", path, &[], &encoded(values))
+    }
+
+    pub fn upload(&self, route: &str, name: &str, content: &str) -> Reply {
+        let body = format!(
+            "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{content}\r\n--b--\r\n"
+        );
+        self.send("POST", route, &[("content-type", "multipart/form-data; boundary=b")], &body)
+    }
+
     /// `stop` or `resume`.
     pub fn act(&self, id: u64, action: &str) -> Reply {
         self.send("POST", &format!("/api/v1/jobs/{id}/{action}"), &[], "")
@@ -98,6 +115,11 @@ impl Server {
             assert!(job["status"] == status || (job["status"] != "failed" && job["status"] != "succeeded"), "{job}");
             (job["status"] == status).then_some(job)
         })
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
     }
 
     /// Leaves its trainers running.

@@ -1,36 +1,55 @@
-//! Uploading data files.
+//! Uploading, listing, previewing and deleting data.
 
 use axum::Json;
 use axum::extract::multipart::MultipartError;
-use axum::extract::{Multipart, State};
-use axum::http::StatusCode;
+use axum::extract::{Multipart, Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
 use nibble::fault::Fault;
+use nibble::i18n::bytes;
+use nibble::limits::limits;
 use nibble::msg;
+use nibble::preview::{Depth, Preview};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::Value;
 use tokio::task::block_in_place;
 
+use super::body::Flat;
+use crate::queue::Purpose;
 use crate::uploads::Upload;
-use crate::web::{Problem, Shared};
-use crate::wording;
+use crate::web::language::Language;
+use crate::web::{App, Problem, Shared};
 
-pub const MAX_BYTES: usize = 8 << 30;
+/// What a form wraps around its file.
+const WRAPPING_BYTES: u64 = 1 << 16;
 
 #[derive(Serialize, JsonSchema)]
 pub struct UploadList {
     datasets: Vec<Upload>,
 }
 
+pub fn body_limit() -> u64 {
+    limits().max_upload_size + WRAPPING_BYTES
+}
+
+fn too_large() -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, msg!("limit-upload", limit = bytes(limits().max_upload_size)))
+}
+
 fn broken(error: MultipartError) -> Problem {
     match error.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            Problem::new(error.status(), msg!("upload-too-large", limit = wording::bytes(MAX_BYTES as u64)))
-        }
+        StatusCode::PAYLOAD_TOO_LARGE => too_large(),
         _ => Problem::new(StatusCode::BAD_REQUEST, msg!("upload-broken")),
     }
 }
 
-pub async fn upload(State(app): State<Shared>, mut form: Multipart) -> Result<(StatusCode, Json<Upload>), Problem> {
+/// Streams the form's `file` to disk.
+pub async fn receive(app: &App, headers: &HeaderMap, mut form: Multipart) -> Result<Upload, Problem> {
+    let stated = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if stated > Some(body_limit()) {
+        return Err(too_large());
+    }
+    let refused = |message| Problem::invalid(vec![Fault::new("file", message)]);
     while let Some(mut field) = form.next_field().await.map_err(broken)? {
         if field.name() != Some("file") {
             continue;
@@ -38,13 +57,41 @@ pub async fn upload(State(app): State<Shared>, mut form: Multipart) -> Result<(S
         let mut incoming = app.uploads.begin()?;
         while let Some(chunk) = field.chunk().await.map_err(broken)? {
             block_in_place(|| incoming.write(&chunk))?;
+            if incoming.bytes > limits().max_upload_size {
+                return Err(too_large());
+            }
         }
-        let upload = block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?;
-        return Ok((StatusCode::CREATED, Json(upload)));
+        if incoming.bytes == 0 {
+            return Err(Problem { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
+        }
+        return Ok(block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?);
     }
-    Err(Problem::invalid(vec![Fault::new("file", msg!("param-required", name = "file"))]))
+    Err(refused(msg!("param-required", name = "file")))
+}
+
+pub async fn upload(
+    State(app): State<Shared>,
+    headers: HeaderMap,
+    form: Multipart,
+) -> Result<(StatusCode, Json<Upload>), Problem> {
+    Ok((StatusCode::CREATED, Json(receive(&app, &headers, form).await?)))
 }
 
 pub async fn list(State(app): State<Shared>) -> Json<UploadList> {
     Json(UploadList { datasets: block_in_place(|| app.uploads.list()) })
+}
+
+pub async fn delete(State(app): State<Shared>, Path(id): Path<String>) -> Result<StatusCode, Problem> {
+    app.queue.delete_upload(&app.uploads, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn preview(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    Flat(values): Flat,
+) -> Result<Json<Value>, Problem> {
+    let params = Preview::resolve(app.queue.request(values)).map_err(|findings| Problem::invalid(findings.errors))?;
+    let preview = app.queue.read(Purpose::Look, move |go_on| Preview::new(&params, Depth::Quick, go_on)).await?;
+    Ok(Json(preview.map_err(|fault| Problem::invalid(vec![fault]))?.to_json(lang)))
 }

@@ -1,7 +1,7 @@
 //! `/api/v1`. Once released, a route keeps working.
 
 mod body;
-mod datasets;
+pub mod datasets;
 pub mod exports;
 mod jobs;
 mod openapi;
@@ -10,7 +10,7 @@ mod stream;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 
 use super::Shared;
 pub use jobs::Listing;
@@ -31,7 +31,9 @@ pub fn routes() -> Router<Shared> {
         .route("/jobs/{id}/model.zip", get(run_files::model_zip))
         .route(
             "/datasets",
-            post(datasets::upload).layer(DefaultBodyLimit::max(datasets::MAX_BYTES)).get(datasets::list),
+            post(datasets::upload).layer(DefaultBodyLimit::max(datasets::body_limit() as usize)).get(datasets::list),
         )
+        .route("/datasets/preview", post(datasets::preview))
+        .route("/datasets/{id}", delete(datasets::delete))
         .route("/openapi.json", get(async || axum::Json(openapi::document())))
 }

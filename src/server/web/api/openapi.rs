@@ -99,6 +99,13 @@ fn paths() -> Value {
     let mut upload = operation("uploadDataset", "Stores a data file", (201, JSON, reference("Upload")));
     let form = json!({"type": "object", "required": ["file"], "properties": {"file": binary()}});
     upload["requestBody"] = json!({"required": true, "content": {"multipart/form-data": {"schema": form}}});
+    let preview =
+        operation("previewDataset", "What `nibble data inspect` prints", (200, JSON, json!({"type": "object"})));
+    let preview_parameters = json!({
+        "type": "object", "required": ["data_path"], "properties": {"data_path": text()},
+        "description": "Any of a job's parameters. With `model`, the answer has `tokens`.",
+    });
+    let delete_upload = operation("deleteDataset", "Deletes an upload that no job needs", (204, JSON, Value::Null));
 
     json!({
         "/jobs": {
@@ -125,6 +132,8 @@ fn paths() -> Value {
             "post": upload,
             "get": operation("listDatasets", "The uploaded files", (200, JSON, reference("UploadList"))),
         },
+        "/datasets/preview": {"post": with_body(preview, preview_parameters)},
+        "/datasets/{id}": {"delete": with_parameters(delete_upload, &[("id", "path", text())])},
         "/openapi.json": {"get": operation("getOpenApi", "This document", (200, JSON, json!({"type": "object"})))},
     })
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use nibble::catalog::QUANTIZERS;
 use nibble::fault::Findings;
 use nibble::i18n::Lang;
-use nibble::params::{Field, FieldKind, Values, plain};
+use nibble::params::{Field, FieldKind, Task, Values, plain};
 use serde_json::Value;
 
 #[derive(Template)]
@@ -35,7 +35,11 @@ struct Choice {
 fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
     let is_offered =
         |bits: &Value| *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width);
-    let offered = field.choices.iter().filter(|choice| field.name != "quant_bits" || is_offered(choice));
+    let offered = field.choices.iter().filter(|choice| match &*field.name {
+        "quant_bits" => is_offered(choice),
+        "task" => Task::TRAINABLE.iter().any(|task| **choice == task.to_string()),
+        _ => true,
+    });
     let mut choices: Vec<Choice> = offered
         .map(plain)
         .map(|value| {

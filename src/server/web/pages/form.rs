@@ -4,25 +4,23 @@ use askama::Template;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::catalog::{FEATURED_MODELS, suggested_models};
 use nibble::fault::Findings;
-use nibble::msg;
-use nibble::params::{self, FieldKind, GROUPS, Request, Task, Values, plain};
+use nibble::params::{self, GROUPS, Request, Task, Values, plain};
+use nibble::preflight::Checked;
 use serde_json::{Value, json};
 
 use super::control::Control;
+use super::estimate::Estimate;
+use super::filled::Filled;
 use super::schedule::Plot;
 use super::{Page, prefill};
-use crate::queue::request_hash;
+use crate::queue::{Purpose, Refusal, request_hash};
 use crate::store::Job;
 use crate::uploads::Upload;
 use crate::web::{App, Problem, Shared, form_values};
-
-/// A hidden input that differs each time the form is shown, so that a double click queues one job.
-const TOKEN: &str = "form_token";
-/// A hidden input that tells the values that were filled in from those that the user chose.
-const MEMO: &str = "form_prefill";
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
@@ -41,7 +39,7 @@ struct FormPage<'a> {
     groups: Vec<Group>,
     /// Faults that stand at no field.
     banners: Vec<String>,
-    verdict: Option<String>,
+    estimate: Estimate,
     shortcuts: Vec<Shortcuts>,
     uploads: Vec<Upload>,
 }
@@ -77,7 +75,7 @@ impl Shortcuts {
             models: suggested_models(tasks[0]),
             sample: prefill::sample_of(tasks[0]),
         };
-        Task::ALL.chunk_by(|a, b| suggested_models(*a) == suggested_models(*b)).map(of_tasks).collect()
+        Task::TRAINABLE.chunk_by(|a, b| suggested_models(*a) == suggested_models(*b)).map(of_tasks).collect()
     }
 }
 
@@ -86,39 +84,7 @@ impl Shortcuts {
 struct Feedback {
     findings: Findings,
     banner: Option<String>,
-    verdict: Option<String>,
-}
-
-/// What the form holds.
-struct Filled {
-    typed: Values,
-    /// The fields that the user has set, and which therefore stay as they are.
-    touched: Vec<&'static str>,
-}
-
-/// With the form's token, if it came from the page.
-fn submitted(body: &[u8]) -> (Filled, Option<Value>) {
-    let mut typed = form_values(body);
-    let token = typed.remove(TOKEN);
-    // A browser sends nothing for a box that is not ticked.
-    for field in
-        params::fields().iter().filter(|field| token.is_some() && field.kind == FieldKind::Bool && !field.scripts_only)
-    {
-        typed.entry(&field.name).or_insert(false.into());
-    }
-    let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
-    (Filled { typed, touched: touched.unwrap_or_default() }, token)
-}
-
-fn resolved(typed: &Values) -> Values {
-    prefill::resolve(typed).values()
-}
-
-/// Leaves out the fields that the page had hidden.
-fn visible(typed: &Values) -> Values {
-    let job = resolved(typed);
-    let shown = typed.iter().filter(|(name, _)| params::field(name).is_none_or(|field| field.applies(&job)));
-    shown.map(|(name, value)| (name.clone(), value.clone())).collect()
+    estimate: Option<Estimate>,
 }
 
 fn lead(typed: &Values, page: &Page) -> String {
@@ -135,18 +101,18 @@ fn plot(typed: &Values, page: &Page) -> Plot {
     Plot::new(&params, &findings, page.lang)
 }
 
-fn render(app: &App, page: &Page, Filled { typed, touched }: &Filled, feedback: Feedback) -> Response {
-    let Feedback { findings, banner, verdict } = feedback;
-    let (usual, job) = (prefill::usual(typed), resolved(&visible(typed)));
+fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Response {
+    let (Filled { typed, touched, .. }, Feedback { findings, banner, estimate }) = (filled, feedback);
+    let (usual, job) = (prefill::usual(typed), prefill::resolve(&filled.visible()).values());
     let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
-        let fields = params::fields().iter().filter(|field| field.group == group && !field.scripts_only);
+        let fields = params::fields().iter().filter(|field| field.group == group && field.is_on_form());
         fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
     };
     // What is left of the first group matters least.
     let folded = GROUPS[1..].iter().chain(&GROUPS[..1]).filter(|&&group| !["quantization", "slb"].contains(&group));
     let homeless =
-        findings.errors.iter().filter(|fault| params::field(&fault.field).is_none_or(|field| field.scripts_only));
+        findings.errors.iter().filter(|fault| params::field(&fault.field).is_none_or(|field| !field.is_on_form()));
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
@@ -160,7 +126,7 @@ fn render(app: &App, page: &Page, Filled { typed, touched }: &Filled, feedback: 
             .map(|group| Group { title: page.t(&format!("group-{group}")), controls: controls_of(group) })
             .collect(),
         banners: banner.into_iter().chain(homeless.map(|fault| fault.message.render(page.lang))).collect(),
-        verdict,
+        estimate: estimate.unwrap_or_else(|| Estimate::unknown(page.lang, Vec::new())),
         shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
     })
@@ -168,7 +134,7 @@ fn render(app: &App, page: &Page, Filled { typed, touched }: &Filled, feedback: 
 
 fn render_refused(app: &App, page: &Page, filled: &Filled, problem: Problem) -> Response {
     let findings = Findings { errors: problem.faults, warnings: Vec::new() };
-    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), verdict: None };
+    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), estimate: None };
     (problem.status, render(app, page, filled, feedback)).into_response()
 }
 
@@ -179,12 +145,12 @@ pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQue
         given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect();
     let mut typed = prefill::usual(&chosen);
     typed.extend(chosen);
-    render(&app, &page, &Filled { typed, touched: Vec::new() }, Feedback::default())
+    render(&app, &page, &Filled::with(typed), Feedback::default())
 }
 
 /// What changes on the open form as its values do.
 pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
-    let (Filled { typed, touched }, _) = submitted(&body);
+    let Filled { typed, touched, .. } = Filled::submitted(&body);
     let usual = prefill::usual(&typed);
     let as_typed = |values: &Values| values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>();
     Ok(Json(json!({
@@ -195,32 +161,50 @@ pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
 
 /// The language switch submits here.
 pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    render(&app, &page, &submitted(&body).0, Feedback::default())
+    render(&app, &page, &Filled::submitted(&body), Feedback::default())
 }
 
 pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {
-    render(&app, &page, &Filled { typed: job.params.values(), touched: Vec::new() }, Feedback::default())
+    render(&app, &page, &Filled::with(job.params.values()), Feedback::default())
+}
+
+/// The form with its estimate, and each warning at its field.
+async fn render_checked(app: &App, page: &Page, filled: &Filled, checked: Checked, banner: Option<String>) -> Response {
+    let expected = app.queue.expected_time(&checked).await.ok().flatten();
+    let estimate = Some(Estimate::of(&checked, expected, page.lang));
+    let at_fields = checked.warnings.into_iter().filter(|fault| !Estimate::shows(fault));
+    let findings = Findings { errors: Vec::new(), warnings: at_fields.collect() };
+    render(app, page, filled, Feedback { findings, banner, estimate })
 }
 
 pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let (filled, _) = submitted(&body);
-    match app.queue.check(visible(&filled.typed)).await {
-        Ok(checked) => {
-            let steps = checked.params.total_steps(checked.train_rows);
-            let verdict = msg!("form-verdict", steps = steps, train = checked.train_rows, valid = checked.valid_rows);
-            let findings = Findings { errors: Vec::new(), warnings: checked.warnings };
-            render(&app, &page, &filled, Feedback { findings, banner: None, verdict: Some(verdict.render(page.lang)) })
-        }
+    let filled = Filled::submitted(&body);
+    match app.queue.check(filled.visible(), Purpose::Look).await {
+        Ok(checked) => render_checked(&app, &page, &filled, checked, None).await,
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
     }
 }
 
+/// The estimate alone, as the open form's values change.
+pub async fn estimate(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, Problem> {
+    let estimate = match app.queue.check(Filled::submitted(&body).visible(), Purpose::Look).await {
+        Ok(checked) => Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang),
+        Err(Refusal::Invalid(findings)) => Estimate::unknown(page.lang, findings.errors),
+        Err(other) => return Err(other.into()),
+    };
+    Ok(page.render(&estimate))
+}
+
 pub async fn submit(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let (filled, token) = submitted(&body);
+    let filled = Filled::submitted(&body);
     // With the values in it, going back and changing one makes another job.
-    let key = token.map(|token| format!("form {token} {}", request_hash(&filled.typed)));
-    match app.queue.submit(visible(&filled.typed), key).await {
+    let key = filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
+    match app.queue.submit(filled.visible(), key, !filled.starts_anyway).await {
         Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
+        Err(Refusal::TooLarge(checked)) => {
+            let form = render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
+            (StatusCode::CONFLICT, form).into_response()
+        }
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
     }
 }

@@ -1,25 +1,33 @@
 //! The pages. All of them work without JavaScript, which only adds live updates and convenience.
 
 mod chart;
+mod column_choices;
 mod control;
+mod datasets;
+mod estimate;
+mod example;
+mod filled;
 mod form;
+mod histogram;
 mod job;
 mod list;
 mod predictions;
 mod prefill;
+mod preview;
 mod schedule;
 
 use std::convert::Infallible;
 
 use askama::Template;
 use axum::Router;
-use axum::extract::FromRequestParts;
+use axum::extract::{DefaultBodyLimit, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use nibble::i18n::{Lang, Message};
 
+use super::api::datasets::body_limit;
 use super::{Shared, assets, language};
 
 pub fn routes() -> Router<Shared> {
@@ -29,6 +37,7 @@ pub fn routes() -> Router<Shared> {
         .route("/jobs/new", get(form::show).post(form::show_again))
         .route("/jobs/check", get(home).post(form::check))
         .route("/jobs/preview", post(form::preview))
+        .route("/jobs/estimate", post(form::estimate))
         .route("/jobs/{id}", get(job::show))
         .route("/jobs/{id}/chart", get(chart::series))
         .route("/jobs/{id}/clone", get(form::clone_of))
@@ -37,6 +46,12 @@ pub fn routes() -> Router<Shared> {
         .route("/jobs/{id}/first", post(job::move_to_front))
         .route("/jobs/{id}/export", post(job::export))
         .route("/jobs/{id}/delete", post(job::delete))
+        .route(
+            "/datasets",
+            post(datasets::upload).layer(DefaultBodyLimit::max(body_limit() as usize)).get(datasets::show),
+        )
+        .route("/datasets/preview", get(preview::show).post(preview::show_for_form))
+        .route("/datasets/{id}/delete", post(datasets::delete))
 }
 
 /// What every page needs to know of its request.
@@ -59,6 +74,16 @@ impl<S: Sync> FromRequestParts<S> for Page {
 impl Page {
     fn t(&self, key: &str) -> String {
         self.lang.text(key)
+    }
+
+    fn say(&self, message: &Message) -> String {
+        message.render(self.lang)
+    }
+
+    /// For a script to refuse a file before sending it: the limit, and what to say.
+    fn upload_limit(&self) -> (u64, String) {
+        let limit = nibble::limits::limits().max_upload_size;
+        (limit, self.say(&nibble::msg!("limit-upload", limit = nibble::i18n::bytes(limit))))
     }
 
     fn asset(&self, path: &str) -> String {

@@ -1,11 +1,15 @@
 //! JSON arrays and JSON Lines, streamed, with the line that each row starts on.
 
+use std::collections::HashMap;
 use std::io::BufRead;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::encoding::{Text, read_failed};
-use super::{Record, Row, Rows, at_line};
+use super::text::read_failed;
+use super::{Record, Row, Rows, Text, at_line, check_row_size, stream};
+use crate::dataset::cell::too_deep;
+use crate::dataset::literal;
 use crate::i18n::Message;
 use crate::msg;
 
@@ -14,37 +18,56 @@ pub fn opens_array(start: &str) -> bool {
 }
 
 pub fn array(text: Text) -> Rows<Record> {
-    Box::new(Values { text, line: 1, inside_array: false, failed: false })
+    let mut values = Values { text, line: 1, inside_array: false };
+    Box::new(stream(move || values.next_row()))
 }
 
 /// One object a line, or pretty-printed objects one after another.
-pub fn objects(text: Text, start: &str) -> Rows<Record> {
-    if start.trim_start().lines().next().is_some_and(|line| line.trim() == "{") {
+pub fn objects(mut text: Text) -> Rows<Record> {
+    if text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{") {
         return array(text);
     }
-    let line_end = if start.contains('\r') && !start.contains('\n') { b'\r' } else { b'\n' };
-    Box::new(text.split(line_end).zip(1..).filter_map(|(bytes, line)| match bytes {
-        Ok(bytes) if bytes.trim_ascii().is_empty() => None,
-        Ok(bytes) => Some(Ok(parse(bytes.trim_ascii_end(), line))),
-        Err(error) => Some(Err(read_failed(error))),
+    Box::new(stream(move || {
+        while let Some(bytes) = text.next_line()? {
+            if !bytes.trim_ascii().is_empty() {
+                return Ok(Some(parse(bytes.trim_ascii_end(), text.line)));
+            }
+        }
+        Ok(None)
     }))
+}
+
+/// A reply of `1.50`, or of thirty digits, must not come out as a float prints it.
+fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
+    if record.values().any(Value::is_f64) {
+        for (name, written) in serde_json::from_slice::<HashMap<String, &RawValue>>(json).unwrap_or_default() {
+            let is_respelt = |value: &&mut Value| value.is_f64() && value.to_string().as_str() != written.get();
+            if let Some(value) = record.get_mut(&name).filter(is_respelt) {
+                *value = written.get().into();
+            }
+        }
+    }
+    record
 }
 
 fn parse(bytes: &[u8], line: u64) -> Row<Record> {
     let content = match serde_json::from_slice(bytes) {
-        Ok(Value::Object(record)) => Ok(record),
+        Ok(Value::Object(record)) => Ok(keep_spelling(record, bytes)),
         Ok(_) => Err(msg!("row-not-object")),
         Err(_) if std::str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some()) => {
             Err(msg!("row-not-utf8"))
         }
         Err(error) if error.is_eof() => Err(msg!("row-cut-off")),
+        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+        // Python writes NaN, and people print dictionaries.
+        Err(_) if let Some(Value::Object(record)) = literal::parse(&String::from_utf8_lossy(bytes)) => Ok(record),
         Err(error) => {
             let detail = error.to_string();
             let detail = detail.rsplit_once(" at line").map_or(&*detail, |(cause, _)| cause);
             Err(msg!("row-bad-json", detail = detail, line = line + error.line().saturating_sub(1) as u64))
         }
     };
-    Row { line, content }
+    Row::new(line, content)
 }
 
 /// Cuts a stream into its values by counting brackets. serde_json cannot stream an array's items with their lines.
@@ -52,17 +75,16 @@ struct Values {
     text: Text,
     line: u64,
     inside_array: bool,
-    failed: bool,
 }
 
 impl Values {
     fn peek(&mut self) -> Result<Option<u8>, Message> {
-        Ok(self.text.fill_buf().map_err(read_failed)?.first().copied())
+        Ok(self.text.bytes.fill_buf().map_err(read_failed)?.first().copied())
     }
 
     fn advance(&mut self, byte: u8) {
-        self.text.consume(1);
-        self.line += u64::from(byte == b'\n');
+        self.text.bytes.consume(1);
+        self.line += u64::from(byte == self.text.line_end);
     }
 
     fn next_row(&mut self) -> Result<Option<Row<Record>>, Message> {
@@ -73,7 +95,9 @@ impl Values {
                 b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
                 _ => {
                     let line = self.line;
-                    return Ok(Some(parse(&self.take_value()?, line)));
+                    let mut value = self.take_value()?;
+                    self.text.expose_damage(&mut value);
+                    return Ok(Some(parse(&value, line)));
                 }
             }
             self.advance(byte);
@@ -98,24 +122,12 @@ impl Values {
                 _ => {}
             }
             value.push(byte);
+            check_row_size(value.len(), first_line)?;
             self.advance(byte);
             if depth == 0 && !quoted && matches!(byte, b'}' | b']') {
                 return Ok(value);
             }
         }
         Err(at_line(first_line, msg!("data-cut-off")))
-    }
-}
-
-impl Iterator for Values {
-    type Item = Result<Row<Record>, Message>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.failed {
-            return None;
-        }
-        let row = self.next_row();
-        self.failed = row.is_err();
-        row.transpose()
     }
 }

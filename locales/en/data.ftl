@@ -1,0 +1,106 @@
+# Errors and warnings about data. Each names the cause, then the remedy.
+
+## Files and columns
+
+data-missing = Cannot find { $path }. Give a path on the machine that runs Nibble or a Hub dataset as owner/name, or upload a file.
+data-not-a-file = { $path } is neither a file nor a folder. Save the data to a file and give that.
+data-no-such-part = { $path } has no file for the part “{ $name }”. It has: { $files }. Name a part in train_split or valid_split, or give the file itself.
+data-part-ambiguous = Several files could be the part “{ $name }”: { $files }. Add the one that you mean, or its folder, to the path; in a zip, keep only one.
+data-not-text = { $path } is not Parquet, xlsx, zip, or text in UTF-8, UTF-16 or GBK. Save it as JSONL or CSV in UTF-8.
+data-read-failed = Reading the data failed ({ $detail }). Check the file and its disk.
+data-empty = { $path } has no rows. Add some, or choose another file.
+data-at-line = Line { $line }: { $reason }
+data-cut-off = The file ends before its brackets close. Copy it again, or close them.
+data-open-quote = A quotation mark is not closed. Close it; in JSON, write a line break inside a text as \n.
+data-stray-quote = A cell opens with a quotation mark that does not close at the end of the cell, so the rows after it cannot be told apart. Wrap the whole cell in quotation marks and double those inside it.
+data-column-twice = The column “{ $column }” appears twice. Rename one of them.
+data-no-such-column = There is no column “{ $column }”. The file has: { $columns }.
+data-columns-unclear = Cannot tell which columns this task should read. The file has: { $columns }. Name them in { $params }, or choose another task.
+data-columns-guessed = The column names are unfamiliar, so this is a guess: { $choices }. If it is wrong, choose the columns yourself. If those are not names, add a header row.
+data-columns-unused = These columns are not trained on: { $columns }. If one should be, choose the columns yourself.
+data-none-usable = No row of { $path } can be trained on ({ $count } skipped). { $first }
+data-rows-skipped =
+    { $count ->
+        [one] 1 row of { $path } is skipped:
+       *[other] { $count } rows of { $path } are skipped, among them:
+    }
+data-rows-truncated =
+    { $count ->
+        [one] 1 row of { $path } is
+       *[other] { $count } rows of { $path } are
+    } cut to { $limit } tokens. Raise max_length to keep everything.
+data-drop-last-leaves-none = A step takes { $batch } rows and there are only { $rows }, so drop_last would leave none. Turn it off, or lower train_batch_size.
+sample-other-task = That sample is for another task. This task's is { $sample }.
+data-in-file = In { $path }: { $reason }
+data-no-files = { $path } holds no CSV, TSV, JSON, JSONL, Parquet, xlsx, text or CoNLL file. If it holds images or a zip, choose an image task or give the zip itself.
+data-files-joined = No file is named as a part, so all { $count } are read as one: { $files }. To use fewer, give a file or a folder.
+data-partly-read = Only { $read } of the { $count } files of { $path } have been downloaded and read. Training reads them all, and counts the rows exactly.
+data-damaged = { $path } is damaged, or is saved in a way that Nibble does not read ({ $detail }). Save it again, or as CSV or JSONL.
+data-zip-damaged = { $path } is not a whole zip or xlsx file ({ $detail }). Make or copy it again, with no password.
+data-zip-escapes = { $path } has an entry that points outside it ({ $entry }). Make the zip again from inside the data's folder.
+data-old-excel = { $path } is an old or password-protected Excel file. Save it as xlsx with no password, or as CSV.
+data-other-sheets = Only the sheet “{ $sheet }” is read, and not: { $others }. To read another, move it to the front.
+data-quote-or-limit = { $limit } It may only be that a quotation mark on that line is never closed.
+data-column-taken = The column “{ $column }” has been chosen for two things. Choose another for one of them.
+data-unpaired-preference = This is unpaired preference data, as for KTO: each reply is marked true or false. Nibble has no task for it. Keep only the true rows and drop that column for llm-sft, or pair the replies as chosen and rejected.
+data-rows-shared = Training rows that validation has too: { $count }. They make the model look better than it is; remove them from one side.
+data-many-classes = There are more than { $limit } classes, and only the first are counted. Check that target_column is the right one.
+data-classes-unseen = Validation has classes that training lacks: { $classes }. Correct them, or add training rows for them.
+data-one-class = Every row has the same class, so there is nothing to tell apart. Check that target_column is the right one.
+
+## Images
+
+images-none = { $path } holds no PNG, JPEG, WebP or BMP image. Give a folder or a zip with one folder of images for each class.
+images-one-class = { $path } has fewer than two class folders. Put each class's images in a folder named after it, such as cat/ and dog/.
+images-nested = The classes are taken to be { $classes }, but “{ $class }” holds only further folders. If those are the classes, give the folder above them as data_path.
+images-unlabelled = { $path } has none of the training classes as a folder, so it is not scored. To classify its images, use “nibble predict”.
+images-no-such-part = { $path } has no part “{ $name }”. Its folders are: { $folders }. Name one that holds class folders, or leave the name out.
+images-none-usable = No image of { $path } can be used ({ $count } skipped). { $first }
+images-skipped =
+    { $count ->
+        [one] 1 image of { $path } is skipped:
+       *[other] { $count } images of { $path } are skipped, among them:
+    }
+image-unreadable = { $name } is damaged, or is not PNG, JPEG, WebP or BMP ({ $detail }). Save it again, or remove it.
+image-no-class = { $name } is in no class folder. Move it into one, or remove it.
+image-class-unknown = { $name } is of the class “{ $class }”, which the training images do not have. Correct its class, or add that class to them.
+images-one-label = { $path } has fewer than two classes. Check that target_column is the right one.
+images-trusted = To be quick, { $count } images are counted without being opened. “nibble data inspect” opens them all.
+
+## Rows
+
+row-not-object = This is not a JSON object. Make each row an object with named fields.
+row-not-utf8 = This row is not valid UTF-8. Save the whole file as UTF-8.
+row-cut-off = This row is cut off. Complete it or remove it.
+row-bad-json = This is not valid JSON ({ $detail }, at line { $line }). Correct it or remove it.
+row-too-many-cells = This row has a cell outside the header's { $expected } columns. Put quotation marks around a cell that holds the separator, or give the column a name.
+row-field-missing = { $field } is missing. Add it or remove the row.
+row-field-not-text = { $field } must be text, but is { $value }. Write it as a string.
+row-field-not-list = { $field } must be a list, but is { $value }. Write it as a JSON array.
+row-bad-history = Each entry of history must be a pair [question, reply], but one is { $value }.
+row-bad-message = { $field } is not a message. Give it role and content, or from and value.
+row-bad-role = { $field } is “{ $value }”. Use one of: { $allowed }.
+row-bad-tool-call = The tool call in { $field } has no name. Write it as a JSON object with name and arguments.
+row-no-reply = There is no reply to train on. Fill it in or remove the row.
+row-too-long = This row has { $length } tokens and max_length is { $limit }. Raise max_length, or change truncation.
+row-over-input-length = This row has { $length } tokens and max_input_length is { $limit }. Shorten the row, or raise the limit.
+row-reply-cut = This row has { $length } tokens, and none of its reply is within max_length { $limit }. Raise max_length, or change truncation.
+row-token-unknown = Token { $id } is outside the model's vocabulary. Use the tokenizer that belongs to the model.
+row-field-empty = { $field } is empty. Fill it in or remove the row.
+row-not-number = { $field } must be a number, but is “{ $value }”. Correct it or remove the row.
+row-number-ambiguous = { $field } is “{ $value }”, which could be { $one } or { $other }, and the other numbers do not show which. Write it with a decimal point and no thousands separator.
+row-no-tag = Line { $line }, “{ $value }”, is not a word with a tag. Write both, with a tab or a space between them.
+row-tags-differ = There are { $words } words but { $tags } tags. Give each word one tag.
+row-answer-elsewhere = The answer “{ $answer }” does not stand in the context, or not at its answer_start, counted in characters. Correct one of them.
+row-bad-objects = { $field } must have bbox, a list of [x, y, width, height], and category, a list as long. Correct it or remove the row.
+row-image-missing = The image “{ $name }” is not in or below this table's folder. Put it there, or correct its name.
+row-same-replies = The chosen and the rejected reply are the same, so there is nothing to prefer. Change one or remove the row.
+
+## Limits
+
+limit-upload = The file is larger than { $limit }. Copy it to the server and give its path, or raise --max-upload-size.
+limit-unpacked = { $path } unpacks to more than { $limit }. Split it, or raise --max-unpacked-size.
+limit-entries = { $path } holds more than { $limit } files. Give a smaller folder or zip, or raise --max-entries.
+limit-row-size = This row is larger than { $limit }. Split it, or raise --max-row-size.
+limit-nesting = Lists and objects nest more than { $limit } deep. Flatten them, or raise --max-nesting.
+limit-pixels = { $name } has more than { $limit } pixels. Scale it down, or raise --max-image-pixels.

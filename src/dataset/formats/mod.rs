@@ -1,0 +1,83 @@
+//! A file to its rows of named cells, streamed.
+
+mod conll;
+mod contained;
+mod csv;
+mod json;
+mod lines;
+mod parquet;
+mod table;
+mod text;
+mod xlsx;
+
+use super::cell::check_nesting;
+use super::{Example, Record, Row, Rows, at_line};
+use crate::archive::Entry;
+use crate::i18n::{Message, bytes};
+use crate::limits::limits;
+use crate::msg;
+use crate::params::Task;
+pub use parquet::BASE64_KEY;
+use text::Text;
+pub use text::read_text;
+
+const PLAIN_TEXT: &[&str] = &["txt", "text", "md"];
+const CONLL: &[&str] = &["conll", "bio", "iob", "iob2"];
+const STRUCTURED: &[&str] = &["json", "jsonl", "ndjson", "csv", "tsv", "parquet", "xlsx"];
+
+pub fn is_data_file(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
+    [PLAIN_TEXT, CONLL, STRUCTURED].iter().any(|known| known.contains(&extension))
+}
+
+pub fn is_plain_text(file: &Entry) -> bool {
+    file.extension().is_empty() || PLAIN_TEXT.contains(&&*file.extension())
+}
+
+pub fn lines(file: &Entry) -> Result<Rows<Example>, Message> {
+    Text::open(file).map(lines::examples)
+}
+
+/// The content decides the format, since `.json` and `.jsonl` are so often swapped. `notes` gets what was left out.
+pub fn records(file: &Entry, task: Task, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
+    let rows = match &file.magic()?[..] {
+        [b'P', b'A', b'R', b'1', ..=0x1f, ..] => parquet::records(file)?,
+        [b'P', b'K', 3, 4, ..] => xlsx::records(file, notes)?,
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => return Err(msg!("data-old-excel", path = &file.name)),
+        _ => text_records(file, task)?,
+    };
+    let shallow =
+        |row: Row<Record>| row.and_then(|record| record.values().try_for_each(check_nesting).map(|()| record));
+    Ok(Box::new(rows.map(move |row| row.map(shallow))))
+}
+
+fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
+    let (text, extension) = (Text::open(file)?, file.extension());
+    let named_json = extension.contains("json");
+    let may_be_conll = task == Task::TokenClassification && extension != "csv" && conll::has_no_header(&text.start);
+    match text.start.trim_start().chars().next() {
+        _ if CONLL.contains(&&*extension) => Ok(conll::records(text)),
+        Some('[') if named_json || json::opens_array(&text.start) => Ok(json::array(text)),
+        Some('{') => Ok(json::objects(text)),
+        _ if named_json => Ok(json::objects(text)),
+        _ if may_be_conll => Ok(conll::records(text)),
+        _ => csv::records(text),
+    }
+}
+
+/// Refuses a row that has grown to this many bytes. Nothing can tell where so long a row ends, so the file ends here.
+fn check_row_size(length: usize, line: u64) -> Result<(), Message> {
+    let limit = limits().max_row_size;
+    if length as u64 > limit { Err(at_line(line, msg!("limit-row-size", limit = bytes(limit)))) } else { Ok(()) }
+}
+
+fn unpacks_too_large(name: &str) -> Message {
+    msg!("limit-unpacked", path = name, limit = bytes(limits().max_unpacked_size))
+}
+
+/// The rows that `next` gives, up to its first error.
+fn stream<T>(mut next: impl FnMut() -> Result<Option<T>, Message>) -> impl Iterator<Item = Result<T, Message>> {
+    let mut failed = false;
+    std::iter::from_fn(move || (!failed).then(&mut next)?.inspect_err(|_| failed = true).transpose())
+}

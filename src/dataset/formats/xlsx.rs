@@ -1,0 +1,93 @@
+//! An Excel workbook's first sheet that holds anything. Cells read as that sheet saved as CSV would give them.
+
+use std::fs::File;
+use std::io::BufReader;
+
+use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+
+use super::contained::{self, damaged};
+use super::table::{self, Cells, HEADER_WITHIN};
+use super::{Record, Rows, check_row_size, text};
+use crate::archive::{Entry, Zipped};
+use crate::i18n::{Message, excerpt, list};
+use crate::msg;
+
+/// Excel has no more.
+const MAX_COLUMNS: usize = 16_384;
+
+enum Item {
+    /// Those that hold anything. It comes first.
+    Sheets(Vec<String>),
+    Row(Cells),
+}
+
+pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
+    let (file, name) = (entry.seekable()?, entry.name.clone());
+    Zipped::verify(file.try_clone().map_err(text::read_failed)?, &name)?;
+    let mut items =
+        contained::items(&entry.name, move |send| decode(file, send).map_err(|error| damaged(&name, error)))?;
+    if let Some(Item::Sheets(sheets)) = items.next().transpose()?
+        && let [first, others @ ..] = &sheets[..]
+        && !others.is_empty()
+    {
+        notes.push(msg!("data-other-sheets", sheet = first, others = excerpt(&list(others))));
+    }
+    let mut rows = items.filter_map(|item| match item {
+        Ok(Item::Row(row)) => Some(check_row_size(row.cells.iter().map(Vec::len).sum(), row.line).map(|()| row)),
+        other => other.err().map(Err),
+    });
+    let top = rows.by_ref().take(HEADER_WITHIN).collect::<Result<Vec<_>, _>>()?;
+    let titles = top.iter().position(|row| !row.is_title()).filter(|&at| top[at].filled().count() > 1);
+    table::records(top.into_iter().skip(titles.unwrap_or(0)).map(Ok).chain(rows))
+}
+
+fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
+    let mut book = Xlsx::new(BufReader::new(file))?;
+    let mut sheets = Vec::new();
+    for sheet in book.sheets_metadata().to_vec() {
+        if sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible {
+            let mut cells = book.worksheet_cells_reader(&sheet.name)?;
+            let first = std::iter::from_fn(|| cells.next_cell().transpose())
+                .find(|cell| !matches!(cell, Ok(cell) if *cell.get_value() == DataRef::Empty));
+            sheets.extend(first.transpose()?.map(|_| sheet.name));
+        }
+    }
+    let Some(first) = sheets.first().cloned() else { return Ok(()) };
+    send(Item::Sheets(sheets));
+
+    let mut cells = book.worksheet_cells_reader(&first)?;
+    let mut row = Cells { line: 0, cells: Vec::new() };
+    loop {
+        let cell = cells.next_cell()?;
+        let line = cell.as_ref().map(|cell| u64::from(cell.get_position().0) + 1);
+        if line != Some(row.line) {
+            let finished = std::mem::replace(&mut row, Cells { line: line.unwrap_or(0), cells: Vec::new() });
+            if finished.filled().next().is_some() && !send(Item::Row(finished)) {
+                return Ok(());
+            }
+        }
+        let Some(cell) = cell else { return Ok(()) };
+        let column = (cell.get_position().1 as usize).min(MAX_COLUMNS);
+        row.cells.resize(row.cells.len().max(column + 1), Vec::new());
+        row.cells[column] = shown(cell.get_value().clone().into()).into_bytes();
+    }
+}
+
+fn shown(value: Data) -> String {
+    match value {
+        Data::String(text) => text.replace("\r\n", "\n"),
+        // Excel shows fifteen digits, so a formula's 0.30000000000000004 is 0.3.
+        Data::Float(number) => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
+        Data::DateTime(time) if time.is_datetime() => {
+            let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
+            let (date, clock) =
+                (format!("{year:04}-{month:02}-{day:02}"), format!("{hour:02}:{minute:02}:{second:02}"));
+            match time.as_f64() {
+                ..1.0 => clock,
+                days if days.fract() == 0.0 => date,
+                _ => format!("{date} {clock}"),
+            }
+        }
+        other => other.to_string(),
+    }
+}

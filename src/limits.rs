@@ -1,0 +1,59 @@
+//! How much of anything Nibble reads from a user's data. A trainer gets them from its parent, as variables.
+
+use std::sync::OnceLock;
+
+use clap::{Parser, value_parser};
+
+static LIMITS: OnceLock<Limits> = OnceLock::new();
+
+#[derive(Parser, Debug)]
+#[command(next_help_heading = "Limits on data")]
+pub struct Limits {
+    /// Of one upload
+    #[arg(long, global = true, env = "NIBBLE_MAX_UPLOAD_SIZE", default_value = "8GiB", value_parser = size, value_name = "SIZE")]
+    pub max_upload_size: u64,
+    /// Of a zip, gzip, xlsx or Parquet file, once unpacked
+    #[arg(long, global = true, env = "NIBBLE_MAX_UNPACKED_SIZE", default_value = "32GiB", value_parser = size, value_name = "SIZE")]
+    pub max_unpacked_size: u64,
+    /// Files in a zip or a folder
+    #[arg(long, global = true, env = "NIBBLE_MAX_ENTRIES", default_value = "2000000", value_name = "COUNT")]
+    pub max_entries: usize,
+    /// Of one row
+    #[arg(long, global = true, env = "NIBBLE_MAX_ROW_SIZE", default_value = "4MiB", value_parser = size, value_name = "SIZE")]
+    pub max_row_size: u64,
+    /// Lists and objects inside one another, in a row
+    #[arg(long, global = true, env = "NIBBLE_MAX_NESTING", default_value = "32", value_parser = value_parser!(u32).range(1..=100), value_name = "DEPTH")]
+    pub max_nesting: u32,
+    /// Of one image
+    #[arg(long, global = true, env = "NIBBLE_MAX_IMAGE_PIXELS", default_value = "64000000", value_name = "COUNT")]
+    pub max_image_pixels: u64,
+}
+
+fn size(typed: &str) -> Result<u64, &'static str> {
+    parse_size::parse_size(typed)
+        .ok()
+        .filter(|bytes| (1..1 << 60).contains(bytes))
+        .ok_or("give a size such as 500MB or 2GiB")
+}
+
+pub fn limits() -> &'static Limits {
+    LIMITS.get_or_init(|| Limits::parse_from(["nibble"]))
+}
+
+impl Limits {
+    /// Before any data is read.
+    pub fn adopt(self) {
+        LIMITS.set(self).expect("no data has been read");
+    }
+
+    /// What makes a trainer read as this process does.
+    pub fn variables(&self) -> [(&'static str, String); 5] {
+        [
+            ("NIBBLE_MAX_UNPACKED_SIZE", self.max_unpacked_size.to_string()),
+            ("NIBBLE_MAX_ENTRIES", self.max_entries.to_string()),
+            ("NIBBLE_MAX_ROW_SIZE", self.max_row_size.to_string()),
+            ("NIBBLE_MAX_NESTING", self.max_nesting.to_string()),
+            ("NIBBLE_MAX_IMAGE_PIXELS", self.max_image_pixels.to_string()),
+        ]
+    }
+}

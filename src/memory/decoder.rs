@@ -1,0 +1,109 @@
+//! A language model's memory.
+
+use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
+use crate::model::{DecoderConfig, Family};
+use crate::params::{Params, QuantMethod, Recompute, Tuner};
+
+/// Larger matrices multiply no faster on a CPU.
+const CPU_TOKENS: usize = 512;
+const MAX_GPU_TOKENS: usize = 16_384;
+/// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
+const WORKING_BYTES: f64 = 110.0 * MIB;
+const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
+/// A row's two vectors, its targets and its origin.
+const BYTES_PER_ROW: f64 = 110.0;
+
+pub struct DecoderPlan {
+    /// How many tokens go through the model at once. It depends on nothing that varies between two runs on one device,
+    /// since it sets the order of floating-point sums.
+    pub token_budget: usize,
+    /// Whether each block runs again in the backward pass.
+    pub recompute: bool,
+    pub peak_bytes: u64,
+}
+
+/// What the model holds between steps, and the size of its largest block matrix.
+struct Weights {
+    bytes: f64,
+    gradient_bytes: f64,
+    largest: f64,
+}
+
+impl DecoderPlan {
+    /// The output head scores this many positions at a time.
+    pub const POSITIONS_PER_CHUNK: i64 = 160;
+
+    pub fn new(config: &DecoderConfig, params: &Params, room: Room, lengths: &Lengths) -> DecoderPlan {
+        let weights = weights(config, params);
+        let (blocks, per_block) = (config.windows.len() as f64, FLOAT * floats_kept(config, params));
+        let token_budget = match room.is_gpu {
+            false => CPU_TOKENS,
+            true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
+                .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
+        };
+        let (batch, max_length) = (params.training.train_batch_size as usize, params.data.max_length as usize);
+        let tokens = lengths.largest_pass(batch, max_length, token_budget) as f64;
+
+        let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
+        let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
+        // The logits, their log-probabilities and the gradient of each, but never all four at once.
+        let head = 3.0 * FLOAT * vocab * tokens.min(DecoderPlan::POSITIONS_PER_CHUNK as f64) + head_gradient;
+        let in_flight = 2.0 * FLOAT * weights.largest + tokens * per_block;
+        let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
+        let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
+        let host = room.idle_bytes as f64 + WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
+        let peak = |kept_per_token: f64| {
+            let training = weights.bytes + tokens * kept_per_token + head.max(in_flight);
+            (training.max(loading) + if room.is_gpu { 0.0 } else { host }) as u64
+        };
+        let [keeping, recomputing] = [blocks * per_block, blocks * 2.0 * FLOAT * hidden].map(peak);
+        let recompute = match params.training.gradient_checkpointing {
+            Recompute::Auto => keeping > room.bytes / 10 * 7,
+            choice => choice == Recompute::On,
+        };
+        DecoderPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
+    }
+}
+
+fn weights(config: &DecoderConfig, params: &Params) -> Weights {
+    let (table, stored) = ((config.vocab * config.hidden) as f64, config.stored_bytes as f64);
+    let positions = if config.family == Family::Gpt2 { (config.max_positions * config.hidden) as f64 } else { 0.0 };
+    let (mut all, mut frozen, mut adapters, mut largest) =
+        (table + positions, stored * (table + positions), 0.0, 0.0_f64);
+    if !config.tied_head {
+        all += table;
+        frozen += table * bytes_per_frozen(params, "lm_head", stored);
+    }
+    for (path, [inputs, outputs]) in config.linear_paths().iter().zip(config.linear_shapes().into_iter().cycle()) {
+        let size = (inputs * outputs) as f64;
+        (all, largest) = (all + size, largest.max(size));
+        frozen += size * bytes_per_frozen(params, path, stored);
+        adapters += adapter_size(params, path, inputs as f64, outputs as f64);
+    }
+    let (frozen, trained) = if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
+    Weights { bytes: frozen + trained * bytes_per_trained(params), gradient_bytes: FLOAT * trained, largest }
+}
+
+/// What one block keeps of each token until its backward pass.
+fn floats_kept(config: &DecoderConfig, params: &Params) -> f64 {
+    let (hidden, attended, inner) = (config.hidden, config.heads * config.head_dim, config.intermediate);
+    let floats = match config.family {
+        Family::Gpt2 => 4 * hidden + 5 * attended + 2 * inner,
+        // The head norms keep their inputs and their outputs.
+        Family::Qwen3 => 6 * hidden + 7 * attended + 2 * config.kv_heads * config.head_dim + 4 * inner,
+        _ => 6 * hidden + 5 * attended + 4 * inner,
+    };
+    let tuning = &params.tuning;
+    let paths = config.linear_paths();
+    let adapted = paths.iter().zip(config.linear_shapes()).filter(|(path, _)| tuning.adapts(path));
+    let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
+        let dropout = i64::from(tuning.lora_dropout > 0.0);
+        i64::from(tuning.lora_rank) + 2 * dropout * inputs + i64::from(tuning.use_dora) * (1 + dropout) * outputs
+    };
+    (floats + adapted.map(in_adapter).sum::<i64>()) as f64
+}
+
+/// The float copies of one matrix that exist while it is quantized.
+fn copies_to_quantize(params: &Params) -> f64 {
+    if params.quantization.quant_method == Some(QuantMethod::Hqq) { 8.0 } else { 3.0 }
+}

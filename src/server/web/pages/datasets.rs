@@ -1,0 +1,73 @@
+//! The uploads.
+
+use askama::Template;
+use axum::extract::{Multipart, Path, State};
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::limits::limits;
+use nibble::msg;
+use tokio::task::block_in_place;
+
+use super::Page;
+use crate::store::JobId;
+use crate::uploads::Upload;
+use crate::web::api::datasets::receive;
+use crate::web::{App, Problem, Shared};
+use crate::wording::{ago, bytes};
+
+#[derive(Template)]
+#[template(path = "datasets.html")]
+struct DatasetsPage<'a> {
+    page: &'a Page,
+    /// Each with the jobs that need it.
+    uploads: Vec<(Upload, Vec<JobId>)>,
+    error: Option<String>,
+}
+
+impl DatasetsPage<'_> {
+    fn formats(&self) -> String {
+        self.page.say(&msg!("datasets-formats", limit = bytes(limits().max_upload_size)))
+    }
+
+    fn age(&self, upload: &Upload) -> String {
+        ago(jiff::Timestamp::now().duration_since(upload.created_at).as_secs(), self.page.lang)
+    }
+}
+
+fn link(route: &str, upload: &Upload) -> String {
+    format!(
+        "{route}?{}",
+        form_urlencoded::Serializer::new(String::new()).append_pair("data_path", &upload.data_path).finish()
+    )
+}
+
+async fn render(app: &App, page: &Page, problem: Option<Problem>) -> Result<Response, Problem> {
+    let uploads = block_in_place(|| app.uploads.list());
+    let jobs = app.queue.jobs_needing(&uploads).await?;
+    let error = problem.as_ref().map(|problem| page.say(&problem.message));
+    let body = page.render(&DatasetsPage { page, uploads: uploads.into_iter().zip(jobs).collect(), error });
+    Ok((problem.map(|problem| problem.status).unwrap_or_default(), body).into_response())
+}
+
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
+    render(&app, &page, None).await
+}
+
+pub async fn upload(
+    State(app): State<Shared>,
+    page: Page,
+    headers: HeaderMap,
+    form: Multipart,
+) -> Result<Response, Problem> {
+    match receive(&app, &headers, form).await {
+        Ok(upload) => Ok(page.respond(Redirect::to(&link("/datasets/preview", &upload)))),
+        Err(problem) => render(&app, &page, Some(problem)).await,
+    }
+}
+
+pub async fn delete(State(app): State<Shared>, page: Page, Path(id): Path<String>) -> Result<Response, Problem> {
+    match app.queue.delete_upload(&app.uploads, &id).await {
+        Ok(()) => Ok(page.respond(Redirect::to("/datasets"))),
+        Err(refusal) => render(&app, &page, Some(refusal.into())).await,
+    }
+}

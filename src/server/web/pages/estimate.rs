@@ -1,0 +1,75 @@
+//! What the form says a job will take.
+
+use askama::Template;
+use nibble::fault::Fault;
+use nibble::i18n::Lang;
+use nibble::msg;
+use nibble::preflight::Checked;
+
+use crate::queue::Expected;
+use crate::wording::{bytes, count, duration};
+
+/// More would push the form out of sight. **Check only** shows them all, each at its field.
+const NOTES_SHOWN: usize = 3;
+
+#[derive(Template)]
+#[template(path = "estimate.html")]
+pub struct Estimate {
+    lang: Lang,
+    figures: Option<Figures>,
+    /// Why there are none.
+    errors: Vec<String>,
+    warnings: Vec<String>,
+}
+
+struct Figures {
+    steps: String,
+    rows: String,
+    memory: String,
+    /// Of the device's memory.
+    share: f64,
+    time: String,
+    /// Where it does not fit, with the changes on offer as JSON.
+    shortage: Option<(String, Option<String>)>,
+}
+
+impl Estimate {
+    pub fn unknown(lang: Lang, errors: Vec<Fault>) -> Estimate {
+        let worded = |fault: &Fault| {
+            let label = nibble::params::field(&fault.field).map_or(fault.field.clone(), |field| field.label(lang));
+            msg!("estimate-fault", field = label, reason = fault.message.clone()).render(lang)
+        };
+        Estimate {
+            lang,
+            figures: None,
+            errors: errors.iter().take(NOTES_SHOWN).map(worded).collect(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Whether a warning is the estimate's own.
+    pub fn shows(fault: &Fault) -> bool {
+        fault.message.key.starts_with("memory-")
+    }
+
+    pub fn of(checked: &Checked, expected: Option<Expected>, lang: Lang) -> Estimate {
+        let memory = checked.estimate.as_ref().expect("the server knows its hardware");
+        let (own, others): (Vec<_>, Vec<_>) = checked.warnings.iter().partition(|fault| Estimate::shows(fault));
+        let remedy = memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
+        let [train, valid] = [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
+        let (peak, device) = (bytes(memory.peak_bytes), bytes(memory.room.bytes));
+        let time = expected.map_or(msg!("estimate-no-time"), |Expected { seconds, like_job }| {
+            msg!("estimate-time-like", time = duration(seconds.max(1.0), lang), job = like_job.to_string())
+        });
+        let figures = Figures {
+            steps: count(checked.params.total_steps(checked.train_rows)),
+            rows: format!("{train} / {valid}"),
+            memory: msg!("estimate-memory-of", peak = peak, device = device).render(lang),
+            share: memory.peak_bytes as f64 / memory.room.bytes.max(1) as f64,
+            time: time.render(lang),
+            shortage: own.first().map(|fault| (fault.message.render(lang), remedy)),
+        };
+        let warnings = others.iter().take(NOTES_SHOWN).map(|fault| fault.message.render(lang)).collect();
+        Estimate { lang, figures: Some(figures), errors: Vec::new(), warnings }
+    }
+}

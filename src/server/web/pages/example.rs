@@ -1,0 +1,95 @@
+//! One row as the preview shows it.
+
+use askama::Template;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nibble::dataset::{Example, Place};
+use nibble::i18n::Lang;
+use nibble::msg;
+use nibble::params::plain;
+use nibble::preview::{Shown, Use};
+use serde_json::Value;
+
+/// A longer text loses its middle, since both of its ends matter.
+const CHARACTERS_SHOWN: usize = 1200;
+
+#[derive(Template)]
+#[template(path = "example.html")]
+pub struct ExampleView {
+    place: String,
+    /// A `data:` address.
+    thumbnail: Option<String>,
+    /// With a tokenizer: each run of text, with its class.
+    pieces: Vec<(&'static str, String)>,
+    /// Without one: each label with its text.
+    fields: Vec<(String, String)>,
+}
+
+pub fn place(place: &Place, lang: Lang) -> String {
+    let line = msg!("preview-line", line = place.line).render(lang);
+    place.file.iter().fold(line, |line, file| format!("{file} · {line}"))
+}
+
+fn shortened(text: &str) -> String {
+    let head = text.char_indices().nth(CHARACTERS_SHOWN * 2 / 3);
+    match (head, text.char_indices().nth_back(CHARACTERS_SHOWN / 3)) {
+        (Some((head, _)), Some((tail, _))) if head < tail => format!("{} […] {}", &text[..head], &text[tail..]),
+        _ => text.to_owned(),
+    }
+}
+
+/// Lists and objects on one line, and messages on one each.
+fn readable(value: &Value) -> String {
+    match value {
+        Value::Array(items) if items.first().is_some_and(|item| item["role"].is_string()) => {
+            Vec::from_iter(items.iter().map(|turn| format!("{}: {}", plain(&turn["role"]), said(turn)))).join("\n")
+        }
+        Value::Array(items) if items.iter().all(Value::is_string) => Vec::from_iter(items.iter().map(plain)).join(" "),
+        Value::Object(fields) => {
+            let field = |(name, value): (&String, &Value)| {
+                format!("{name} = {}", if value.is_null() { "–".into() } else { readable(value) })
+            };
+            Vec::from_iter(fields.iter().map(field)).join(" · ")
+        }
+        other => plain(other),
+    }
+}
+
+fn said(turn: &Value) -> String {
+    plain(&turn["content"]) + &plain(&turn["tool_calls"])
+}
+
+fn fields(example: &Example) -> Vec<(String, String)> {
+    let Ok(Value::Object(mut values)) = serde_json::to_value(example) else { return Vec::new() };
+    let turns = values.shift_remove("messages").and_then(|turns| serde_json::from_value::<Vec<Value>>(turns).ok());
+    let turns = turns.into_iter().flatten().map(|turn| (plain(&turn["role"]), said(&turn)));
+    if let Some((width, height)) = values.shift_remove("width").zip(values.shift_remove("height")) {
+        values["image"] = format!("{} · {width} × {height}", plain(&values["image"])).into();
+    }
+    if let (Some(Value::Array(words)), Some(Value::Array(tags))) = (values.get("tokens"), values.get("tags")) {
+        let tagged = |(word, tag): (&Value, &Value)| {
+            if tag == "O" { plain(word) } else { format!("{}⟨{}⟩", plain(word), plain(tag)) }
+        };
+        return vec![("tokens".to_owned(), shortened(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")))];
+    }
+    let others = values.iter().map(|(key, value)| (key.clone(), readable(value)));
+    others.chain(turns).map(|(label, text)| (label, shortened(text.trim_end()))).collect()
+}
+
+impl ExampleView {
+    pub fn new(shown: &Shown, lang: Lang) -> ExampleView {
+        let class = |r#use| match r#use {
+            Use::Context => "context",
+            Use::Trained => "trained",
+            Use::Cut => "cut",
+        };
+        ExampleView {
+            place: place(&shown.place, lang),
+            thumbnail: shown
+                .thumbnail
+                .as_ref()
+                .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
+            pieces: shown.pieces.iter().map(|piece| (class(piece.r#use), shortened(&piece.text))).collect(),
+            fields: if shown.pieces.is_empty() { fields(&shown.example) } else { Vec::new() },
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What the job form holds, read back from a submission.
+
+use nibble::params::{self, FieldKind, Values, plain};
+use serde_json::Value;
+
+use super::prefill;
+use crate::web::form_values;
+
+/// A hidden input that differs each time the form is shown, so that a double click queues one job.
+const TOKEN: &str = "form_token";
+/// A hidden input that tells the values that were filled in from those that the user chose.
+pub const MEMO: &str = "form_prefill";
+/// The button that takes the changes offered for a job that does not fit. They are its value.
+const REMEDY: &str = "form_remedy";
+/// The button that starts such a job as it is.
+const ANYWAY: &str = "form_anyway";
+
+#[derive(Default)]
+pub struct Filled {
+    pub typed: Values,
+    /// The fields that the user has set, and which therefore stay as they are.
+    pub touched: Vec<&'static str>,
+    /// If it came from the page.
+    pub token: Option<Value>,
+    pub starts_anyway: bool,
+}
+
+impl Filled {
+    pub fn with(typed: Values) -> Filled {
+        Filled { typed, ..Filled::default() }
+    }
+
+    pub fn submitted(body: &[u8]) -> Filled {
+        let mut typed = form_values(body);
+        let (token, starts_anyway) = (typed.remove(TOKEN), typed.remove(ANYWAY).is_some());
+        // A browser sends nothing for a box that is not ticked.
+        let is_box = |field: &&params::Field| token.is_some() && field.kind == FieldKind::Bool && field.is_on_form();
+        for field in params::fields().iter().filter(is_box) {
+            typed.entry(&field.name).or_insert(false.into());
+        }
+        let remedy = typed.remove(REMEDY).and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
+        typed.extend(remedy.unwrap_or_default());
+        let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
+        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway }
+    }
+
+    /// Leaves out the fields that the page had hidden.
+    pub fn visible(&self) -> Values {
+        let job = prefill::resolve(&self.typed).values();
+        let shown = self.typed.iter().filter(|(name, _)| params::field(name).is_none_or(|field| field.applies(&job)));
+        shown.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+}

@@ -1,0 +1,188 @@
+//! A preview of data, with the settings that decide how it is read. It carries a job form's values there and back.
+
+use askama::Template;
+use axum::body::Bytes;
+use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::catalog::suggested_models;
+use nibble::fault::Fault;
+use nibble::i18n::Message;
+use nibble::msg;
+use nibble::params::{self, Field, Params, Request, Task, Values, plain};
+use nibble::preflight::GoOn;
+use nibble::preview::{Depth, Preview, Survey, likeliest_task};
+
+use super::column_choices::{Select, field, selects};
+use super::example::{ExampleView, place};
+use super::filled::{Filled, MEMO};
+use super::histogram::Histogram;
+use super::{Page, prefill};
+use crate::queue::Purpose;
+use crate::web::{App, Problem, Shared, form_values};
+use crate::wording::count;
+
+const CLASSES_SHOWN: usize = 100;
+const SKIPS_SHOWN: usize = 100;
+/// The groups whose parameters can change how data is read.
+const READING_GROUPS: &[&str] = &["job", "data", "tuning", "tokenizer"];
+
+#[derive(Template)]
+#[template(path = "preview.html")]
+struct PreviewPage<'a> {
+    page: &'a Page,
+    /// It came from the job form, and goes back there.
+    is_from_form: bool,
+    task: Task,
+    title: String,
+    inputs: Vec<(&'static Field, String)>,
+    selects: Vec<Select>,
+    hidden: Vec<(String, String)>,
+    errors: Vec<String>,
+    preview: Option<Preview>,
+}
+
+struct Reading {
+    params: Params,
+    columns: Vec<String>,
+    preview: Result<Preview, Vec<Fault>>,
+}
+
+/// Data that cannot go through the model's tokenizer is still worth showing.
+fn read(request: Request, go_on: GoOn) -> Reading {
+    let (params, mut findings) = request.resolve();
+    findings.errors.retain(|fault| fault.field != "model");
+    let attempt = |params: &Params| Preview::new(params, Depth::Quick, go_on);
+    let is_of_model = |fault: &Fault| !fault.field.ends_with("_path") && !fault.field.contains("column");
+    let preview = findings.errors.is_empty().then(|| match attempt(&params) {
+        Err(fault) if is_of_model(&fault) && !params.job.model.is_empty() => {
+            let mut bare = params.clone();
+            bare.job.model.clear();
+            attempt(&bare).map(|mut preview| {
+                preview.warnings.insert(0, msg!("preview-no-tokens", reason = fault.message));
+                preview
+            })
+        }
+        outcome => outcome,
+    });
+    let preview = preview.map_or(Err(findings.errors), |outcome| outcome.map_err(|fault| vec![fault]));
+    Reading { columns: nibble::preview::columns(&params), params, preview }
+}
+
+async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>) -> Result<Response, Problem> {
+    let bears_on_data = |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
+    if typed.get("task").is_none_or(|task| task == "") {
+        let params = prefill::resolve(&typed);
+        let task = app.queue.read(Purpose::Look, move |_| likeliest_task(&params)).await?;
+        typed.insert("task".to_owned(), task.to_string().into());
+    }
+    let task = prefill::resolve(&typed).job.task;
+    let takes_tokenizer = [Task::LlmSft, Task::LlmPretrain].contains(&task);
+    if takes_tokenizer {
+        typed.entry("model").or_insert(suggested_models(task)[0].into());
+    } else if memo.is_none() {
+        typed.remove("model");
+    }
+    let request = app.queue.request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
+    let reading = app.queue.read(Purpose::Look, move |go_on| read(request, go_on)).await?;
+
+    let selects = selects(
+        &typed,
+        task,
+        &reading.columns,
+        reading.preview.as_ref().ok().map(|preview| &preview.mapping),
+        page.lang,
+    );
+    let names = if takes_tokenizer {
+        &["data_path", "valid_path", "model", "max_length"][..]
+    } else {
+        &["data_path", "valid_path"]
+    };
+    let inputs = Vec::from_iter(
+        names.iter().map(|&name| (field(name), typed.remove(name).as_ref().map(plain).unwrap_or_default())),
+    );
+    typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
+    let data_path = reading.params.data.data_path;
+    let (preview, faults) = reading.preview.map_or_else(|faults| (None, faults), |preview| (Some(preview), Vec::new()));
+    let status = if faults.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    let body = page.render(&PreviewPage {
+        page,
+        is_from_form: memo.is_some(),
+        task,
+        title: data_path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned(),
+        inputs,
+        selects,
+        hidden: typed
+            .iter()
+            .map(|(name, value)| (name.clone(), plain(value)))
+            .chain(memo.map(|memo| (MEMO.to_owned(), memo)))
+            .collect(),
+        errors: faults.iter().map(|fault| page.say(&fault.message)).collect(),
+        preview,
+    });
+    Ok((status, body).into_response())
+}
+
+fn declared(values: Values) -> Values {
+    values.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect()
+}
+
+pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, Problem> {
+    let typed = declared(form_values(query.unwrap_or_default().as_bytes()));
+    if typed.is_empty() { Ok(page.respond(Redirect::to("/datasets"))) } else { render(&app, &page, typed, None).await }
+}
+
+pub async fn show_for_form(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, Problem> {
+    let Filled { typed, touched, .. } = Filled::submitted(&body);
+    let memo = prefill::memo(&prefill::usual(&typed), &touched);
+    render(&app, &page, declared(typed), Some(memo)).await
+}
+
+impl PreviewPage<'_> {
+    fn lead(&self) -> String {
+        let task = field("task").wording(self.page.lang, &format!("choice-{}", self.task)).unwrap_or_default();
+        if self.task.is_trainable() { task } else { self.page.say(&msg!("preview-not-trainable", task = task)) }
+    }
+
+    fn figures(&self, preview: &Preview) -> Vec<(String, String)> {
+        let skipped = preview.train.skipped_rows + preview.valid.as_ref().map_or(0, |valid| valid.skipped_rows);
+        let figures = [
+            ("preview-rows", Some(preview.train.rows)),
+            ("preview-valid-rows", preview.valid.as_ref().map(|valid| valid.rows)),
+            ("preview-skipped", Some(skipped)),
+            ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.0)),
+            ("preview-classes", Some(preview.classes.len()).filter(|&classes| classes > 0)),
+        ];
+        figures.into_iter().filter_map(|(key, value)| Some((self.page.t(key), count(value? as u64)))).collect()
+    }
+
+    fn histogram(&self, preview: &Preview) -> Option<Histogram> {
+        preview.tokens.as_ref().map(|tokens| Histogram::new(tokens, preview.train.rows, self.page.lang))
+    }
+
+    /// The commonest first.
+    fn classes<'a>(&self, preview: &'a Preview) -> Vec<(&'a String, [usize; 2])> {
+        let mut classes = Vec::from_iter(preview.classes.iter().map(|(class, counts)| (class, *counts)));
+        classes.sort_by_key(|(_, [train, _])| std::cmp::Reverse(*train));
+        classes.truncate(CLASSES_SHOWN);
+        classes
+    }
+
+    fn skips(&self, preview: &Preview) -> Vec<(String, String)> {
+        let of_part = |part: &Survey| {
+            let worded = |(at, reason): &(_, Message)| {
+                (format!("{} · {}", part.name, place(at, self.page.lang)), self.page.say(reason))
+            };
+            Vec::from_iter(part.skipped.iter().take(SKIPS_SHOWN).map(worded))
+        };
+        [&preview.train].into_iter().chain(&preview.valid).flat_map(of_part).collect()
+    }
+
+    fn shared(&self, preview: &Preview) -> Vec<[String; 2]> {
+        preview.shared.1.iter().map(|pair| pair.each_ref().map(|at| place(at, self.page.lang))).collect()
+    }
+
+    fn examples(&self, preview: &Preview) -> Vec<ExampleView> {
+        preview.train.examples.iter().map(|shown| ExampleView::new(shown, self.page.lang)).collect()
+    }
+}

@@ -1,0 +1,44 @@
+// Keeps the form's estimate current. It reads the data, so it waits until the typing has paused.
+
+const form = document.getElementById("job");
+const card = document.getElementById("estimate");
+const PAUSE_MS = 700;
+let timer, asking;
+
+const values = () => new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_|name$)/.test(name)));
+// What the card stands for, unless the server has left it empty.
+let estimated = card.querySelector("[data-busy]") ? null : String(values());
+
+async function ask() {
+  const wanted = String(values());
+  if (wanted === estimated) return;
+  asking?.abort();
+  const { signal } = (asking = new AbortController());
+  estimated = wanted;
+  card.setAttribute("aria-busy", true);
+  const empty = card.querySelector("[data-busy]");
+  if (empty) empty.textContent = empty.dataset.busy;
+  try {
+    const body = new URLSearchParams(new FormData(form));
+    const reply = await fetch(`/jobs/estimate?lang=${document.documentElement.lang}`, { method: "POST", body, signal });
+    if (!reply.ok) throw new Error(reply.statusText);
+    card.innerHTML = await reply.text();
+    card.removeAttribute("aria-busy");
+  } catch {
+    // It stays dimmed. Starting the job reports whatever is wrong.
+    if (estimated === wanted) estimated = null;
+  }
+}
+
+form.addEventListener("refreshed", () => {
+  clearTimeout(timer);
+  // Half a model's id or half a path is not worth asking the Hub about.
+  const isTyping = document.activeElement.matches("[list]") && document.activeElement.dataset.settled !== document.activeElement.value;
+  if (!isTyping) timer = setTimeout(ask, PAUSE_MS);
+});
+form.addEventListener("change", ({ target }) => (target.dataset.settled = target.value));
+
+form.addEventListener("submit", () => {
+  clearTimeout(timer);
+  asking?.abort();
+});

@@ -1,0 +1,16 @@
+// The data preview: a changed setting is applied at once.
+
+const form = document.getElementById("settings");
+const lead = document.getElementById("lead");
+const usual = lead.textContent;
+
+form.addEventListener("change", ({ target }) => {
+  // Another task or other data has other columns.
+  if (["task", "data_path"].includes(target.name)) {
+    for (const select of form.querySelectorAll("[data-column]")) select.value = "";
+  }
+  if (target.tagName === "SELECT" && !target.multiple) form.requestSubmit();
+});
+
+form.addEventListener("submit", () => (lead.textContent = lead.dataset.busy));
+addEventListener("pageshow", () => (lead.textContent = usual));

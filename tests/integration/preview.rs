@@ -1,0 +1,88 @@
+//! What a preview shows of the tokens, and of the rows that the parts share.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn the_tokens_shown_are_those_trained_on_and_the_api_gives_the_same() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows(
+        "data.jsonl",
+        ["a", "bb", "ccc", "0123456789"].map(|reply| json!({"prompt": "问", "response": reply})),
+    );
+    let model = tiny_model().display().to_string();
+    let report = succeeded(sandbox.inspect("data.jsonl", "llm-sft", &["--model", &model, "--max-length", "28"]));
+    let tokens = &report["tokens"];
+    let context = "<|im_start|>user\n问<|im_end|>\n<|im_start|>assistant\n";
+    let pieces = json!([
+        {"text": context, "tokens": 22, "use": "context"},
+        {"text": "012345", "tokens": 6, "use": "trained"},
+        {"text": "6789<|im_end|>\n", "tokens": 6, "use": "cut"},
+    ]);
+    assert_eq!((&tokens["examples"][3], &tokens["cut_share"], &tokens["longest"]), (&pieces, &json!(0.25), &json!(34)));
+    let bins = tokens["histogram"].as_array().unwrap();
+    let rows_in = |is_over: bool| -> u64 {
+        bins.iter()
+            .filter(|bin| (bin["from"].as_u64() > Some(28)) == is_over)
+            .map(|bin| bin["rows"].as_u64().unwrap())
+            .sum()
+    };
+    assert_eq!([false, true].map(rows_in), [3, 1]);
+
+    let trained = tokens["examples"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|row| row.as_array().unwrap())
+        .filter(|piece| piece["use"] == "trained");
+    let run = sandbox.train("run", json!({"max_length": 28}));
+    assert_eq!(run.summary()["target_tokens"], trained.map(|piece| piece["tokens"].as_u64().unwrap()).sum::<u64>());
+    let asked = json!({"data_path": "data.jsonl", "model": model, "max_length": 28});
+    assert_eq!(Server::start(&sandbox).post("/api/v1/datasets/preview", &asked).json(), report);
+}
+
+#[test]
+fn the_lengths_of_a_large_file_come_from_all_through_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("data.jsonl", (0..6000).map(|row| json!({"text": if row < 3000 { "ab" } else { "abcdefgh" }})));
+    let report = succeeded(sandbox.inspect(
+        "data.jsonl",
+        "llm-sft",
+        &["--model", tiny_model().to_str().unwrap(), "--max-length", "4"],
+    ));
+    assert_eq!((&report["rows"], &report["tokens"]["rows"]), (&json!(6000), &json!(2000)));
+    assert!((report["tokens"]["cut_share"].as_f64().unwrap() - 0.5).abs() < 0.04, "{}", report["tokens"]["cut_share"]);
+}
+
+#[test]
+fn rows_and_images_in_both_parts_are_found() {
+    let sandbox = Sandbox::new();
+    sandbox.write("rows/valid.csv", "question,answer\nnew,row\n1+1?,It is 2!\n");
+    std::fs::rename(sandbox.path("data.jsonl"), sandbox.path("rows/train.jsonl")).unwrap();
+    let report = succeeded(sandbox.inspect("rows", "llm-sft", &[]));
+    assert_eq!(report["shared"], json!([{"train": {"line": 2}, "validation": {"line": 3}}]));
+
+    for (name, variant) in [("train/a/0", 0), ("train/b/1", 1), ("val/a/copy", 0), ("val/b/2", 2)] {
+        sandbox.write(&format!("set/{name}.png"), png(0, variant));
+    }
+    assert_eq!(succeeded(sandbox.inspect("set", "image-classification", &[]))["shared_rows"], 1);
+    let page = Server::start(&sandbox).get("/datasets/preview?data_path=set").text();
+    assert_eq!((page.matches("src=\"data:image/jpeg").count(), page.contains("validation has too: 1")), (2, true));
+}
+
+#[test]
+fn unclear_columns_still_get_their_drop_downs_and_a_missing_model_its_rows() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    sandbox.write("odd.csv", "x,y,z\none,two,three\n");
+    let page = |values: Value| {
+        server.get(&format!("/datasets/preview?{}", encoded(&merged(json!({"data_path": "odd.csv"}), &values))))
+    };
+    let unclear = page(json!({}));
+    assert_eq!((unclear.status, unclear.text().matches("<option value=\"z\">").count()), (422, 2));
+    assert_mentions(
+        &page(json!({"prompt_text_column": "X", "text_column": "z"})).text(),
+        &["\"x\" selected", "<dd>three</dd>", "without tokens"],
+    );
+}

@@ -1,0 +1,46 @@
+//! Tables in the formats that are not text.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use parquet::basic::Compression;
+use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+/// The first row is the header.
+pub fn parquet(rows: &[Vec<String>], compression: Compression) -> Vec<u8> {
+    let fields = String::from_iter(rows[0].iter().map(|name| format!("required binary {name} (UTF8);")));
+    let schema = Arc::new(parse_message_type(&format!("message table {{ {fields} }}")).unwrap());
+    let properties = Arc::new(WriterProperties::builder().set_compression(compression).build());
+    let mut file = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
+    for rows in rows[1..].chunks(4) {
+        let mut group = file.next_row_group().unwrap();
+        for at in 0..rows[0].len() {
+            let mut column = group.next_column().unwrap().unwrap();
+            let cells = Vec::from_iter(rows.iter().map(|row| ByteArray::from(&*row[at])));
+            column.typed::<ByteArrayType>().write_batch(&cells, None, None).unwrap();
+            column.close().unwrap();
+        }
+        group.close().unwrap();
+    }
+    file.into_inner().unwrap()
+}
+
+pub fn xlsx(rows: &[Vec<String>]) -> Vec<u8> {
+    let mut book = rust_xlsxwriter::Workbook::new();
+    book.add_worksheet().write_row_matrix(0, 0, rows).unwrap();
+    book.save_to_buffer().unwrap()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap()
+}
+
+/// Two sums, each with the reply given.
+pub fn sums(reply: &str) -> Vec<Vec<String>> {
+    [["prompt", "response"], ["1+1", reply], ["2+2", reply]].map(|row| row.map(str::to_owned).into()).into()
+}
