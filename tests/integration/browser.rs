@@ -65,7 +65,11 @@ impl Browser {
     }
 
     async fn click(&self, selector: &str) {
-        self.find(selector).await.click().await.unwrap();
+        let element = self.find(selector).await;
+        // The driver takes what lies under the sticky heading to be in view.
+        let centre = "arguments[0].scrollIntoView({block: 'center'})";
+        self.client.execute(centre, vec![json!(element)]).await.unwrap();
+        element.click().await.unwrap();
     }
 
     async fn fill(&self, name: &str, value: &str) {

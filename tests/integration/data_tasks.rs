@@ -126,7 +126,7 @@ fn parquet_keeps_its_nesting_its_class_names_and_its_images() {
     assert_eq!(example("token-classification", &[]), json!({"tokens": ["in", "北京"], "tags": ["O", "B-LOC"]}));
     assert_eq!(example("text-regression", &[]), json!({"text": "2024-02-01", "target": 0.1}));
 
-    let run = sandbox.train("run", image_job(json!({"data_path": pictures})));
+    let run = sandbox.train("run", image_job(json!({"data_path": pictures, "split": "train"})));
     assert_eq!(
         (&run.json("predictions.json")["labels"], &run.events("plan")[0]["train_rows"]),
         (&json!(["green", "red"]), &json!(4))

@@ -77,7 +77,10 @@ fn unclear_columns_still_get_their_drop_downs_and_a_missing_model_its_rows() {
     let server = Server::start(&sandbox);
     sandbox.write("odd.csv", "x,y,z\none,two,three\n");
     let page = |values: Value| {
-        server.get(&format!("/datasets/preview?{}", encoded(&merged(json!({"data_path": "odd.csv"}), &values))))
+        server.get(&format!(
+            "/datasets/preview?{}",
+            encoded(&merged(json!({"data_path": "odd.csv", "task": "llm-sft"}), &values))
+        ))
     };
     let unclear = page(json!({}));
     assert_eq!((unclear.status, unclear.text().matches("<option value=\"z\">").count()), (422, 2));
