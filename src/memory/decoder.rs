@@ -30,8 +30,10 @@ struct Weights {
 }
 
 impl DecoderPlan {
-    /// The output head scores this many positions at a time.
-    pub const POSITIONS_PER_CHUNK: i64 = 160;
+    /// How many equal chunks the output head scores these positions in.
+    pub fn head_chunks(positions: usize, vocab: usize, room: Room) -> usize {
+        positions.div_ceil(positions_per_chunk(vocab, room))
+    }
 
     pub fn new(config: &DecoderConfig, params: &Params, room: Room, lengths: &Lengths) -> DecoderPlan {
         let weights = weights(config, params);
@@ -47,7 +49,8 @@ impl DecoderPlan {
         let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
         let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
         // The logits, their log-probabilities and the gradient of each, but never all four at once.
-        let head = 3.0 * FLOAT * vocab * tokens.min(DecoderPlan::POSITIONS_PER_CHUNK as f64) + head_gradient;
+        let head =
+            3.0 * FLOAT * vocab * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64) + head_gradient;
         let in_flight = 2.0 * FLOAT * weights.largest + tokens * per_block;
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
@@ -63,6 +66,11 @@ impl DecoderPlan {
         };
         DecoderPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
     }
+}
+
+/// Enough to be worth a pass over the head's weight, in logits that stay small.
+fn positions_per_chunk(vocab: usize, room: Room) -> usize {
+    if room.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
 }
 
 fn weights(config: &DecoderConfig, params: &Params) -> Weights {

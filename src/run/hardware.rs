@@ -27,6 +27,7 @@ pub struct Gpu {
     pub name: String,
     pub memory_mib: u64,
     pub compute_major: u32,
+    pub compute_minor: u32,
 }
 
 /// One line of `nibble-trainer doctor`.

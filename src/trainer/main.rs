@@ -12,6 +12,7 @@ mod layers;
 mod models;
 mod quant;
 mod query;
+mod rates;
 mod reporter;
 mod tasks;
 mod tensor_io;
@@ -19,6 +20,7 @@ mod tensor_io;
 mod testing;
 mod trackers;
 mod train;
+mod twins;
 mod weight_files;
 
 use std::path::PathBuf;
@@ -52,6 +54,8 @@ enum Command {
     Hardware,
     /// Trains a tiny model in every way on every device, and prints one JSON line for each
     Doctor,
+    /// Measures the CPU's peak, and the fused 4-bit product against libtorch's, as JSON lines
+    Rates,
 }
 
 fn main() -> ExitCode {
@@ -61,6 +65,7 @@ fn main() -> ExitCode {
         Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
         Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
+        Command::Rates => (rates::run().map(|()| 0), PathBuf::new()),
         Command::Doctor => (doctor::run().map(|()| 0), std::env::temp_dir()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
@@ -98,7 +103,9 @@ fn run(folder: RunFolder, parent: Option<i32>) -> Result<u8> {
         }
         let hardware = hardware::probe();
         let gpu = hardware.choose(&params.device)?;
-        job::run(&params, Context::new(&hardware, gpu), hardware.describe(gpu), &reporter)
+        let (context, warnings) = twins::choose(Context::new(&hardware, gpu));
+        warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
+        job::run(&params, context, hardware.describe(gpu), &reporter)
     });
     let (event, code) = match outcome {
         Ok(()) => (Event::Finished, 0),

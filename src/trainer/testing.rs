@@ -10,7 +10,8 @@ use nibble::run::Hardware;
 use serde_json::Value;
 use tch::Tensor;
 
-use crate::context::Context;
+use crate::context::{Compute, Context};
+use crate::kernels::Kernels;
 use crate::models::{self, Model};
 use crate::tensor_io;
 
@@ -20,6 +21,10 @@ fn fixtures() -> PathBuf {
 
 pub fn cpu() -> Context {
     Context::new(&Hardware::default(), None)
+}
+
+pub fn portable() -> Compute {
+    Compute::native(tch::Kind::Float, Kernels::Portable)
 }
 
 pub fn random(shape: &[i64], seed: u64) -> Tensor {
@@ -41,10 +46,14 @@ pub fn fixture_job(name: &str, settings: Value) -> Params {
 }
 
 pub fn load_fixture_model(name: &str, settings: Value) -> Model {
+    load_fixture_model_in(cpu(), name, settings)
+}
+
+pub fn load_fixture_model_in(context: Context, name: &str, settings: Value) -> Model {
     let params = fixture_job(name, settings);
     let base = Base::open(&params).unwrap();
     let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
-    models::load(&base, &files, &params, cpu(), &|_, _| Ok(())).unwrap()
+    models::load(&base, &files, &params, context, &|_, _| Ok(())).unwrap()
 }
 
 /// By the norm of the difference, relative to the norm of `expected`.

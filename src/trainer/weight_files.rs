@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::model::{TensorFile, find_tensor};
 use nibble::msg;
-use tch::{Device, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use crate::quant::bytes_of;
 use crate::tensor_io;
@@ -38,13 +38,14 @@ impl<'a> WeightFiles<'a> {
         self.files.is_empty()
     }
 
-    /// On the device, in its stored dtype.
+    /// On the device, in its stored dtype unless that is wider than f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
         let name = nibble::vision::stored_name(name);
         let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, name));
         let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
         self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
         (self.on_progress)(self.bytes_read.get(), self.bytes)?;
+        let tensor = if tensor.kind() == Kind::Double { tensor.to_kind(Kind::Float) } else { tensor };
         Ok(Some(tensor.to(self.device)))
     }
 

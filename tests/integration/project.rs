@@ -25,7 +25,7 @@ fn each_part_knows_only_what_it_may() {
         ("axum::", &["src/server/web", "src/server/serve.rs"]),
         ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
         ("unsafe ", &["src/trainer/bridge", "src/trainer/kernels"]),
-        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader"]),
+        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/twins.rs"]),
     ];
     for (path, source) in files_under(Path::new("src")) {
         for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {

@@ -3,6 +3,10 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/stack.h>
 #include <c10/core/CPUAllocator.h>
 #include <dlfcn.h>
 #include <malloc.h>
@@ -20,12 +24,11 @@ extern "C" {
 // Consumes `closure` and fills `gradients`, or returns an error text from malloc.
 typedef char* (*Backward)(void* closure, const at::Tensor* gradient, at::Tensor** gradients);
 typedef void (*Release)(void* closure);
-typedef void (*Task)(const void* closure, int64_t begin, int64_t end);
+typedef const at::Tensor* const* Tensors;
+struct AdamW { double learning_rate, betas[2], epsilon, weight_decay; };
 
 // From the OpenMP runtime that libtorch itself loads.
 void GOMP_parallel(void (*run)(void*), void* data, unsigned threads, unsigned flags);
-int omp_get_thread_num();
-int omp_get_num_threads();
 }
 
 namespace {
@@ -78,6 +81,23 @@ struct PlainAllocator : c10::Allocator {
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 };
 
+std::vector<at::Tensor> list(Tensors tensors, size_t count, size_t step = 1) {
+  std::vector<at::Tensor> list;
+  for (size_t index = 0; index < count; ++index) list.push_back(*tensors[index * step]);
+  return list;
+}
+
+// Null, or a text from malloc.
+template <typename Work>
+char* error_of(Work work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return strdup(error.what());
+  }
+}
+
 template <typename Function>
 Function* driver_function(const char* name) {
   static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
@@ -89,16 +109,14 @@ Function* driver_function(const char* name) {
 extern "C" {
 
 // Returns `output` joined to the graph of `inputs`, or null. Owns `closure` either way.
-at::Tensor* nibble_attach_backward(const at::Tensor* output, const at::Tensor* const* inputs, size_t count,
-                                   void* closure, Backward backward, Release release) noexcept {
+at::Tensor* nibble_attach_backward(const at::Tensor* output, Tensors inputs, size_t count, void* closure,
+                                   Backward backward, Release release) noexcept {
   try {
     std::shared_ptr<RustBackward> node(new RustBackward(), torch::autograd::deleteNode);
     node->closure = closure;
     node->backward = backward;
     node->release = release;
-    variable_list variables;
-    for (size_t index = 0; index < count; ++index) variables.push_back(*inputs[index]);
-    node->set_next_edges(torch::autograd::collect_next_edges(variables));
+    node->set_next_edges(torch::autograd::collect_next_edges(list(inputs, count)));
     at::Tensor result = output->variable_data();
     torch::autograd::set_history(result, node);
     return new at::Tensor(std::move(result));
@@ -111,8 +129,7 @@ void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAlloc
 
 void nibble_keep_freed_memory() noexcept {
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
-  // The most that glibc takes.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_MMAP_MAX, 0);
 }
 
 void nibble_avoid_cudnn_attention() noexcept { at::globalContext().setSDPUseCuDNN(false); }
@@ -126,18 +143,37 @@ char* nibble_copy_text(const char* text, size_t length) noexcept { return strndu
 bool nibble_grad_enabled() noexcept { return at::GradMode::is_enabled(); }
 
 // Runs on libtorch's threads. A second pool would compete with them while they spin between operations.
-void nibble_parallel_for(int64_t count, const void* closure, Task task) noexcept {
-  struct Work {
-    int64_t count;
-    const void* closure;
-    Task task;
-  } work{count, closure, task};
-  auto run = [](void* data) {
-    auto& work = *static_cast<Work*>(data);
-    int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
-    work.task(work.closure, work.count * thread / threads, work.count * (thread + 1) / threads);
-  };
-  GOMP_parallel(run, &work, at::get_num_threads(), 0);
+void nibble_on_each_thread(void (*task)(void*), void* closure) noexcept {
+  GOMP_parallel(task, closure, at::get_num_threads(), 0);
+}
+
+char* nibble_flash_attention(Tensors heads, const at::Tensor* bounds, int64_t longest, int64_t window,
+                             at::Tensor* out) noexcept {
+  return error_of([&] {
+    std::optional<int64_t> before, after;
+    if (window > 0) before = window - 1, after = 0;
+    *out = std::get<0>(at::_flash_attention_forward(*heads[0], *heads[1], *heads[2], *bounds, *bounds, longest, longest,
+                                                    0.0, true, false, std::nullopt, before, after));
+  });
+}
+
+char* nibble_joint_norm(Tensors tensors, size_t count, at::Tensor* out) noexcept {
+  return error_of([&] { *out = at::stack(at::_foreach_norm(list(tensors, count))).norm(); });
+}
+
+// `slots` holds each parameter, its gradient, and its two moments.
+char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, const at::Tensor* update,
+                   const at::Tensor* divisor) noexcept {
+  return error_of([&] {
+    auto part = [&](size_t at) { return list(slots + at, count, 4); };
+    at::_fused_adamw_(part(0), part(1), part(2), part(3), {}, std::vector<at::Tensor>(count, *update),
+                      settings->learning_rate, settings->betas[0], settings->betas[1], settings->weight_decay,
+                      settings->epsilon, false, false, *divisor);
+  });
+}
+
+char* nibble_current_stream(int index, void** out) noexcept {
+  return error_of([&] { *out = at::accelerator::getCurrentStream(index).native_handle(); });
 }
 
 const char* nibble_libtorch_version() noexcept { return TORCH_VERSION; }
@@ -158,8 +194,8 @@ int nibble_driver_cuda_version() noexcept {
   return version;
 }
 
-bool nibble_describe_gpu(int index, char* name, int name_capacity, size_t* bytes, int* compute_major) noexcept {
-  constexpr int kComputeCapabilityMajor = 75;
+bool nibble_describe_gpu(int index, char* name, int name_capacity, size_t* bytes, int capability[2]) noexcept {
+  constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
   auto init = driver_function<int(unsigned)>("cuInit");
   auto get = driver_function<int(int*, int)>("cuDeviceGet");
   auto get_name = driver_function<int(char*, int, int)>("cuDeviceGetName");
@@ -168,6 +204,7 @@ bool nibble_describe_gpu(int index, char* name, int name_capacity, size_t* bytes
   int device = 0;
   return init && get && get_name && get_bytes && get_attribute && init(0) == 0 && get(&device, index) == 0 &&
          get_name(name, name_capacity, device) == 0 && get_bytes(bytes, device) == 0 &&
-         get_attribute(compute_major, kComputeCapabilityMajor, device) == 0;
+         get_attribute(&capability[0], kComputeCapabilityMajor, device) == 0 &&
+         get_attribute(&capability[1], kComputeCapabilityMinor, device) == 0;
 }
 }

@@ -3,11 +3,17 @@
 
 mod autograd;
 mod memory;
+mod operators;
 mod system;
+mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, with_backward};
-pub use memory::{filled, filled_in_parallel, keep_freed_memory, use_plain_allocator, values};
-pub use system::{avoid_cudnn_attention, describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_version};
+pub use memory::{filled, keep_freed_memory, matrix, use_plain_allocator, values, written};
+pub use operators::{AdamW, current_stream, flash_attention, joint_norm};
+pub use system::{
+    avoid_cudnn_attention, describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_folder, libtorch_version,
+};
+pub use threads::in_parallel;
 
 #[link(name = "nibble_bridge", kind = "static")]
 #[link(name = "libgomp.so.1", modifiers = "+verbatim")]

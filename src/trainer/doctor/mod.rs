@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::kernels::Kernels;
 use crate::reporter::Reporter;
-use crate::{failure, hardware, job};
+use crate::{failure, hardware, job, twins};
 
 struct Case {
     name: String,
@@ -53,6 +53,10 @@ fn cases() -> Vec<Case> {
         exact("full, 8-bit AdamW", json!({"tuner": "full", "optimizer": "adamw-8bit"})),
         exact("SGD with EMA", json!({"optimizer": "sgd", "learning_rate": 0.1, "ema": true, "ema_update_every": 1})),
         rounded("mixed precision bf16", json!({"mixed_precision": "bf16"})),
+        rounded(
+            "bnb 4-bit, mixed bf16",
+            json!({"quant_bits": 4, "mixed_precision": "bf16", "bnb_4bit_compute_dtype": null}),
+        ),
         rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
     ]);
     cases.extend(image_cases());
@@ -91,8 +95,21 @@ pub fn run() -> Result<()> {
     let mut portable = cpu;
     portable.kernels = Kernels::Portable;
     let mut devices = vec![("cpu".to_owned(), cpu), ("cpu, portable kernels".to_owned(), portable)];
-    devices
-        .extend((0..hardware.gpus.len()).map(|index| (format!("cuda:{index}"), Context::new(&hardware, Some(index)))));
+    for gpu in 0..hardware.gpus.len() {
+        let ((context, warnings), device) = (twins::choose(Context::new(&hardware, Some(gpu))), format!("cuda:{gpu}"));
+        for failure in warnings.into_iter().map(Some) {
+            let (name, device) = ("kernels".to_owned(), device.clone());
+            crate::print_json(&DoctorCheck {
+                name,
+                device,
+                loss_before: 0.0,
+                loss_after: 0.0,
+                difference: None,
+                failure,
+            })?;
+        }
+        devices.push((device, context));
+    }
 
     for case in cases() {
         let params = params(&model, &case)?;

@@ -22,7 +22,7 @@ pub fn write(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     let config = json!({
         "model_type": "llama", "vocab_size": VOCAB, "hidden_size": HIDDEN, "intermediate_size": INTERMEDIATE,
-        "num_hidden_layers": LAYERS, "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": true,
+        "num_hidden_layers": LAYERS, "num_attention_heads": 2, "num_key_value_heads": 1, "tie_word_embeddings": true,
         "eos_token_id": 0,
     });
     write_json(&folder.join("config.json"), &config)?;

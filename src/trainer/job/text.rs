@@ -40,6 +40,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         shown: (shown.first_example(params)?, &shown.rows[0]),
     };
     task.model.decoder.recompute = plan.recompute;
+    crate::bridge::keep_freed_memory();
     train::run(&Setup {
         task: &task,
         train: &corpus.train.rows,

@@ -4,22 +4,31 @@ use std::rc::Rc;
 
 use tch::Tensor;
 
-use super::{Attention, KeyValues, Linear, Norm, Pass, Rows};
+use super::{Attention, Input, Joined, KeyValues, Norm, Pass, Rows};
 use crate::bridge::with_backward;
+use crate::kernels::{Kernels, swiglu};
 
-/// SwiGLU if it has a gate, and otherwise GPT-2's GELU.
+#[derive(Clone, Copy)]
+pub enum Activation {
+    /// Of the gate's outputs and then as many others.
+    Swiglu(Kernels),
+    Gelu,
+}
+
 pub struct Mlp {
-    pub gate: Option<Linear>,
-    pub up: Linear,
-    pub down: Linear,
+    pub up: Joined,
+    pub activation: Activation,
+    pub down: Joined,
 }
 
 impl Mlp {
-    fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
-        let up = self.up.forward(input, pass);
-        let activated =
-            self.gate.as_ref().map_or_else(|| up.gelu("tanh"), |gate| gate.forward(input, pass).silu() * &up);
-        self.down.forward(&activated, pass)
+    fn forward(&self, input: Input, pass: Pass) -> Tensor {
+        let activation = self.activation;
+        let activate = move |inner: &Tensor| match activation {
+            Activation::Swiglu(kernels) => swiglu(inner, kernels),
+            Activation::Gelu => inner.gelu("tanh"),
+        };
+        self.down.forward(Input::derived(&self.up.forward(input, pass), activate), pass)
     }
 }
 
@@ -35,8 +44,9 @@ impl Block {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let hidden = input + self.attention.forward(&self.attention_norm.forward(input), rows, cache, pass);
-        &hidden + self.mlp.forward(&self.mlp_norm.forward(&hidden), pass)
+        let kind = self.attention.compute.held();
+        let hidden = input + self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
+        &hidden + self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass)
     }
 
     /// Keeps only the input, and runs the block again when its gradients are due.

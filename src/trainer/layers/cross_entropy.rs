@@ -1,35 +1,32 @@
 //! The output head and its loss in one, a chunk of positions at a time, so that the logits never exist whole.
 
-use tch::{Kind, Reduction, Tensor};
+use nibble::memory::DecoderPlan;
+use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
 use crate::bridge::{grad_enabled, with_backward};
-
-const POSITIONS_PER_CHUNK: i64 = nibble::memory::DecoderPlan::POSITIONS_PER_CHUNK;
+use crate::context::Context;
+use crate::kernels;
 
 /// Sums over targets. They stay on the device.
 pub struct Score {
     pub loss: Tensor,
-    /// Counted only when no gradient is taken.
     pub correct: Tensor,
 }
 
 /// `hidden` holds the target positions only. Each chunk's gradient is taken while its logits are at hand.
-pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor) -> Score {
+pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: Context) -> Score {
     let training = grad_enabled() && hidden.requires_grad();
     let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
     let mut correct = loss.zeros_like();
     let mut gradients = Vec::new();
     let mut head_gradient: Option<Tensor> = None;
-    let chunks = hidden.detach().split(POSITIONS_PER_CHUNK, 0).into_iter().zip(labels.split(POSITIONS_PER_CHUNK, 0));
-    for (chunk, labels) in chunks {
+    let count = DecoderPlan::head_chunks(hidden.size()[0] as usize, head.outputs() as usize, context.room) as i64;
+    for (chunk, labels) in hidden.detach().chunk(count, 0).into_iter().zip(labels.chunk(count, 0)) {
         let chunk = chunk.detach().set_requires_grad(training);
-        let logits = head.multiply(&chunk, Pass::Eval);
-        if !training {
-            correct += logits.argmax(1, false).eq_tensor(&labels).sum(Kind::Float);
-        }
-        let chunk_loss = logits.cross_entropy_loss::<Tensor>(&labels, None, Reduction::Sum, -100, 0.0);
-        drop(logits);
+        let (chunk_loss, chunk_correct) =
+            kernels::cross_entropy(&head.multiply(&chunk, chunk.kind(), Pass::Eval), &labels, context.kernels);
+        correct += chunk_correct;
         if training {
             let inputs: Vec<&Tensor> = [&chunk].into_iter().chain(head.trainable()).collect();
             let mut found = Tensor::run_backward(&[&chunk_loss], &inputs, false, false).into_iter();
@@ -51,18 +48,18 @@ mod tests {
     use std::rc::Rc;
 
     use super::*;
-    use crate::context::Compute;
     use crate::quant::Dense;
-    use crate::testing::{assert_close, random};
+    use crate::testing::{assert_close, cpu, portable, random};
 
     #[test]
     fn chunks_give_the_loss_and_gradient_of_the_whole() {
-        let positions = 2 * POSITIONS_PER_CHUNK + 7;
+        let positions = 1501;
+        assert!(DecoderPlan::head_chunks(positions as usize, 11, cpu().room) > 2);
         let (weight, labels) = (random(&[11, 8], 0), Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11));
         let [ours, plain] = [(); 2].map(|()| random(&[positions, 8], 1).set_requires_grad(true));
         let expected = plain.matmul(&weight.tr()).cross_entropy_for_logits(&labels);
-        let head = Weight::Frozen(Rc::new(Dense { weight, compute: Compute::F32 }));
-        let loss = cross_entropy(&ours, &head, &labels).loss / positions as f64;
+        let head = Weight::Frozen(Rc::new(Dense { weight, compute: portable() }));
+        let loss = cross_entropy(&ours, &head, &labels, cpu()).loss / positions as f64;
         (&loss + &expected).backward();
         assert_close(&loss, &expected, 1e-6, "loss");
         assert_close(&ours.grad(), &plain.grad(), 1e-5, "gradient");

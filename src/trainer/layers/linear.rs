@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 use super::{Lora, Pass};
 use crate::bridge::with_backward;
 use crate::context::Compute;
-use crate::quant::{Frozen, Levels, Searched};
+use crate::quant::{Frozen, Levels, Product, Searched};
 
 pub enum Weight {
     Frozen(Rc<dyn Frozen>),
@@ -29,28 +29,39 @@ pub struct Linear {
 }
 
 impl Weight {
-    pub fn multiply(&self, input: &Tensor, pass: Pass) -> Tensor {
-        match self {
+    /// The result is of `kind`.
+    pub fn multiply(&self, input: &Tensor, kind: Kind, pass: Pass) -> Tensor {
+        let product = match self {
             // Plain autograd would keep every dequantized weight alive until the backward pass.
             Weight::Frozen(frozen) => {
-                let kept = Rc::clone(frozen);
-                with_backward(&[input], || frozen.forward(input), move |gradient| vec![kept.backward(&gradient)])
+                let (kept, input_kind) = (Rc::clone(frozen), input.kind());
+                let backward = move |gradient: Tensor| vec![Product::backward(&gradient, &*kept).take(input_kind)];
+                with_backward(&[input], || Product::forward(input, &**frozen).take(kind), backward)
             }
-            Weight::Trainable { tensor, inputs_first: true, compute } => compute.matmul(input, tensor),
-            Weight::Trainable { tensor, compute, .. } => compute.matmul(input, &tensor.tr()),
-            Weight::Searched(searched) => searched.compute.matmul(input, &self.values(pass).tr()),
+            Weight::Trainable { tensor, inputs_first: true, compute } => compute.product(input, tensor),
+            Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
+            Weight::Searched(searched) => searched.compute.product(input, &self.values(pass).tr()),
             Weight::Settled(levels) => input.matmul(&levels.values().tr()),
-        }
+        };
+        product.to_kind(kind)
     }
 
     /// In its file's layout. Only training sees a searched weight soft.
     pub fn values(&self, pass: Pass) -> Tensor {
         match (self, pass) {
-            (Weight::Frozen(frozen), _) => frozen.dequantize().to_kind(Kind::Float),
+            (Weight::Frozen(frozen), _) => frozen.dequantize(Kind::Float),
             (Weight::Trainable { tensor, .. }, _) => tensor.shallow_clone(),
             (Weight::Searched(searched), Pass::Train { step, .. }) => searched.at_step(step),
             (Weight::Searched(searched), _) => searched.levels().values(),
             (Weight::Settled(levels), _) => levels.values(),
+        }
+    }
+
+    /// Of a weight whose rows are its outputs, as a head's are.
+    pub fn outputs(&self) -> i64 {
+        match self {
+            Weight::Frozen(frozen) => frozen.shape()[0],
+            other => other.values(Pass::Eval).size()[0],
         }
     }
 
@@ -72,7 +83,7 @@ impl Weight {
 
 impl Linear {
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
-        let mut output = self.weight.multiply(input, pass);
+        let mut output = self.weight.multiply(input, Kind::Float, pass);
         if let Some(lora) = &self.lora {
             output = lora.adapt(output, input, pass);
         }

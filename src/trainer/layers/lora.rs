@@ -22,23 +22,28 @@ pub struct Lora {
 }
 
 impl Lora {
+    pub fn drops(&self, pass: Pass) -> bool {
+        self.dropout > 0.0 && matches!(pass, Pass::Train { .. })
+    }
+
     /// `product` is the frozen weight's product with `input`.
     pub fn adapt(&self, product: Tensor, input: &Tensor, pass: Pass) -> Tensor {
-        let drops = self.dropout > 0.0 && matches!(pass, Pass::Train { .. });
+        let drops = self.drops(pass);
         let input = input.dropout(self.dropout, drops);
         let update = self.compute.matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
         let Some(magnitude) = &self.magnitude else { return product + update };
 
         let gain = magnitude / self.row_lengths();
         if drops {
-            product + (&gain - 1.0) * Weight::Frozen(Rc::clone(&self.base)).multiply(&input, pass) + gain * update
+            let of_dropped = Weight::Frozen(Rc::clone(&self.base)).multiply(&input, Kind::Float, pass);
+            product + (&gain - 1.0) * of_dropped + gain * update
         } else {
             gain * (product + update)
         }
     }
 
     fn updated(&self) -> Tensor {
-        tch::no_grad(|| self.base.dequantize().to_kind(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
+        tch::no_grad(|| self.base.dequantize(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
     }
 
     /// Of the weight with the update added. As in PEFT, no gradient passes through them.

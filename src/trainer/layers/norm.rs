@@ -1,17 +1,29 @@
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
-/// Normalises the last axis: LayerNorm if it has a bias, and otherwise RMSNorm.
+use super::Input;
+use crate::kernels::{Kernels, rms_norm};
+
+/// Normalises the last axis in f32: LayerNorm if it has a bias, and otherwise RMSNorm.
 pub struct Norm {
     pub weight: Tensor,
     pub bias: Option<Tensor>,
     pub eps: f64,
+    pub kernels: Kernels,
 }
 
 impl Norm {
-    pub fn forward(&self, input: &Tensor) -> Tensor {
+    /// The result is of `kind`.
+    pub fn forward(&self, input: &Tensor, kind: Kind) -> Tensor {
+        let (Norm { weight, eps, .. }, input) = (self, input.to_kind(Kind::Float));
         match &self.bias {
-            Some(bias) => input.layer_norm(self.weight.size(), Some(&self.weight), Some(bias), self.eps, false),
-            None => input.rms_norm(self.weight.size(), Some(&self.weight), self.eps),
+            Some(bias) => input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind),
+            None => rms_norm(&input, weight, *eps, kind, self.kernels),
         }
+    }
+
+    pub fn feed(&self, input: &Tensor, kind: Kind) -> Input {
+        let (weight, bias) = (self.weight.shallow_clone(), self.bias.as_ref().map(Tensor::shallow_clone));
+        let norm = Norm { weight, bias, ..*self };
+        Input::derived(input, move |input| norm.forward(input, kind))
     }
 }

@@ -1,18 +1,14 @@
-//! Rotary position embedding, in transformers' layout: feature `i` turns with feature `i + half`.
+//! The angles of rotary position embedding.
 
 use std::f64::consts::TAU;
 
 use nibble::model::{DecoderConfig, RopeScaling};
 use tch::{Device, Kind, Tensor};
 
+use crate::kernels::Rotation;
+
 pub struct Rope {
     radians_per_position: Tensor,
-}
-
-/// The turn at each token's position, `[tokens, 1, head_dim]`.
-pub struct Rotation {
-    cos: Tensor,
-    signed_sin: Tensor,
 }
 
 fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
@@ -37,16 +33,6 @@ impl Rope {
     }
 
     pub fn at(&self, positions: &Tensor) -> Rotation {
-        let angles = positions.to_kind(Kind::Float).outer(&self.radians_per_position).unsqueeze(1);
-        let (cos, sin) = (angles.cos(), angles.sin());
-        Rotation { cos: Tensor::cat(&[&cos, &cos], 2), signed_sin: Tensor::cat(&[-&sin, sin], 2) }
-    }
-}
-
-impl Rotation {
-    /// `heads` is `[tokens, heads, head_dim]`.
-    pub fn apply(&self, heads: &Tensor) -> Tensor {
-        let partners = heads.roll([heads.size()[2] / 2], [2]);
-        (heads * &self.cos).addcmul(&partners, &self.signed_sin)
+        Rotation::by(&positions.to_kind(Kind::Float).outer(&self.radians_per_position))
     }
 }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use crate::context::Context;
-use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Weight};
+use crate::kernels::RowLengths;
+use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
 
 pub enum Positions {
     Rotary(Rope),
@@ -63,7 +64,9 @@ impl Decoder {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
             Positions::Learned(table) => (tokens + look_up(table, &positions), None),
         };
-        let rows = Rc::new(Rows { lengths: lengths.to_vec(), rotation });
+        let bounds = Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
+        let bounds = self.context.indices(&bounds).to_kind(Kind::Int);
+        let rows = Rc::new(Rows { lengths: RowLengths { each: lengths.to_vec(), bounds }, rotation });
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
                 Pass::Train { seed, step } => Pass::Train { seed: seed.wrapping_add(index as i64), step },
@@ -78,6 +81,15 @@ impl Decoder {
         if let Some(cache) = cache {
             cache.tokens_per_row += lengths[0];
         }
-        self.norm.forward(&hidden.index_select(0, &self.context.indices(wanted)))
+        let kind = self.blocks[0].attention.compute.held();
+        self.norm.forward(&hidden.index_select(0, &self.context.indices(wanted)), kind)
+    }
+
+    pub fn logits(&self, hidden: &Tensor) -> Tensor {
+        self.head.multiply(hidden, Kind::Float, Pass::Eval)
+    }
+
+    pub fn score(&self, hidden: &Tensor, labels: &[i64]) -> Score {
+        cross_entropy(hidden, &self.head, &self.context.indices(labels), self.context)
     }
 }

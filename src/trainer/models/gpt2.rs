@@ -7,7 +7,8 @@ use nibble::model::DecoderConfig;
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
-use crate::layers::{Attention, Block, Mlp, Projection};
+use crate::kernels::Heads;
+use crate::layers::{Activation, Attention, Block, Joined, Mlp};
 
 pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
     let model = root.at("transformer");
@@ -26,21 +27,23 @@ pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
 
 fn block(layer: &Loader, config: &DecoderConfig) -> Result<Block> {
     let &DecoderConfig { hidden, intermediate, head_dim, norm_eps, .. } = config;
+    let compute = layer.precision().dense;
+    let linear =
+        |name: &str, inputs, outputs| layer.at(name).conv1d(inputs, outputs).map(|only| Joined::new([only], compute));
     Ok(Block {
         attention_norm: layer.at("ln_1").layer_norm(hidden, norm_eps)?,
         attention: Attention {
-            projection: Projection::Fused(Box::new(layer.at("attn.c_attn").conv1d(hidden, 3 * hidden)?)),
-            output: layer.at("attn.c_proj").conv1d(hidden, hidden)?,
+            projection: linear("attn.c_attn", hidden, 3 * hidden)?,
+            output: linear("attn.c_proj", hidden, hidden)?,
+            heads: Heads { queries: config.heads, keys: config.heads, size: head_dim, window: None },
             head_norms: None,
-            head_dim,
-            window: None,
-            compute: layer.precision().dense,
+            compute,
         },
         mlp_norm: layer.at("ln_2").layer_norm(hidden, norm_eps)?,
         mlp: Mlp {
-            gate: None,
-            up: layer.at("mlp.c_fc").conv1d(hidden, intermediate)?,
-            down: layer.at("mlp.c_proj").conv1d(intermediate, hidden)?,
+            up: linear("mlp.c_fc", hidden, intermediate)?,
+            activation: Activation::Gelu,
+            down: linear("mlp.c_proj", intermediate, hidden)?,
         },
     })
 }

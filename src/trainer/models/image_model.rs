@@ -149,7 +149,7 @@ impl ImageModel {
                 parts.linears[&linear.path].forward(&input.reshape([-1, linear.inputs]), pass).view(&shape[..])
             }),
             Layer::BatchNorm { path, .. } => parts.batch_norms[path].forward(&input, pass),
-            Layer::LayerNorm { path, .. } => parts.layer_norms[path].forward(&input),
+            Layer::LayerNorm { path, .. } => parts.layer_norms[path].forward(&input, input.kind()),
             // In place: it follows only layers whose output nothing else keeps.
             Layer::Relu => input.relu_(),
             Layer::Gelu => input.gelu("none"),
@@ -170,7 +170,7 @@ impl ImageModel {
             }
             Layer::Attention { projections, heads, head_size } => {
                 let [queries, keys, values] = projections.each_ref().map(|projection| {
-                    let projected = self.compute.operand(&self.apply(projection, input.shallow_clone(), pass));
+                    let projected = self.compute.round(&self.apply(projection, input.shallow_clone(), pass));
                     projected.unflatten(2, [*heads, *head_size]).transpose(1, 2)
                 });
                 let attended = Tensor::scaled_dot_product_attention(

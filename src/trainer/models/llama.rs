@@ -7,7 +7,8 @@ use nibble::model::{DecoderConfig, Family};
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
-use crate::layers::{Attention, Block, Mlp, Projection, Rope};
+use crate::kernels::Heads;
+use crate::layers::{Activation, Attention, Block, Joined, Mlp, Rope};
 
 pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
     let model = root.at("model");
@@ -32,28 +33,33 @@ fn block(layer: &Loader, config: &DecoderConfig, window: Option<i64>) -> Result<
     let &DecoderConfig { hidden, intermediate, head_dim, norm_eps, qkv_bias, mlp_bias, .. } = config;
     let (attention, mlp) = (layer.at("self_attn"), layer.at("mlp"));
     let head_norm = |name: &str| attention.at(name).rms_norm(head_dim, norm_eps);
+    let (heads, compute) =
+        (Heads { queries: config.heads, keys: config.kv_heads, size: head_dim, window }, layer.precision().dense);
+    let project = |name: &str, count: i64| attention.at(name).linear(hidden, count * head_dim, qkv_bias);
+    let widen = |name: &str| mlp.at(name).linear(hidden, intermediate, mlp_bias);
     Ok(Block {
         attention_norm: layer.at("input_layernorm").rms_norm(hidden, norm_eps)?,
         attention: Attention {
-            projection: Projection::Separate(Box::new([
-                attention.at("q_proj").linear(hidden, config.heads * head_dim, qkv_bias)?,
-                attention.at("k_proj").linear(hidden, config.kv_heads * head_dim, qkv_bias)?,
-                attention.at("v_proj").linear(hidden, config.kv_heads * head_dim, qkv_bias)?,
-            ])),
-            output: attention.at("o_proj").linear(config.heads * head_dim, hidden, config.attention_output_bias)?,
+            projection: Joined::new(
+                [project("q_proj", heads.queries)?, project("k_proj", heads.keys)?, project("v_proj", heads.keys)?],
+                compute,
+            ),
+            output: Joined::new(
+                [attention.at("o_proj").linear(heads.queries * head_dim, hidden, config.attention_output_bias)?],
+                compute,
+            ),
             head_norms: match config.family {
                 Family::Qwen3 => Some((head_norm("q_norm")?, head_norm("k_norm")?)),
                 _ => None,
             },
-            head_dim,
-            window,
-            compute: layer.precision().dense,
+            heads,
+            compute,
         },
         mlp_norm: layer.at("post_attention_layernorm").rms_norm(hidden, norm_eps)?,
         mlp: Mlp {
-            gate: Some(mlp.at("gate_proj").linear(hidden, intermediate, mlp_bias)?),
-            up: mlp.at("up_proj").linear(hidden, intermediate, mlp_bias)?,
-            down: mlp.at("down_proj").linear(intermediate, hidden, mlp_bias)?,
+            up: Joined::new([widen("gate_proj")?, widen("up_proj")?], compute),
+            activation: Activation::Swiglu(compute.kernels),
+            down: Joined::new([mlp.at("down_proj").linear(intermediate, hidden, mlp_bias)?], compute),
         },
     })
 }

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 use tch::Tensor;
 
 use super::{Cache, Decoder, Model};
-use crate::layers::{Pass, cross_entropy};
-use crate::testing::{assert_close, fixture, load_fixture_model};
+use crate::kernels::Kernels;
+use crate::kernels::cuda::emulator::emulate;
+use crate::layers::Pass;
+use crate::testing::{assert_close, cpu, fixture, load_fixture_model, load_fixture_model_in};
 
 const FAMILIES: &[&str] = &["llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2"];
 
@@ -15,7 +17,7 @@ fn ids() -> Vec<i64> {
 
 fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut Cache>) -> Tensor {
     let all: Vec<i64> = (0..ids.len() as i64).collect();
-    tch::no_grad(|| decoder.head.multiply(&decoder.hidden(ids, lengths, &all, cache, Pass::Eval), Pass::Eval))
+    tch::no_grad(|| decoder.logits(&decoder.hidden(ids, lengths, &all, cache, Pass::Eval)))
 }
 
 #[test]
@@ -48,14 +50,16 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
 
 fn assert_gradients_match(name: &str, family: &str, mut settings: Value) {
     (settings["lora_rank"], settings["lora_alpha"]) = (2.into(), 6.into());
-    for recompute in [false, true] {
-        let mut model = load_fixture_model(family, settings.clone());
+    for (recompute, kernels) in [(false, Kernels::for_cpu()), (true, Kernels::for_cpu()), (false, Kernels::Portable)] {
+        let mut context = cpu();
+        context.kernels = kernels;
+        let mut model = load_fixture_model_in(context, family, settings.clone());
         model.decoder.recompute = recompute;
-        assert_model_matches(&model, name);
+        assert_model_matches(&model, name, 1e-4);
     }
 }
 
-fn assert_model_matches(model: &Model, name: &str) {
+fn assert_model_matches(model: &Model, name: &str, tolerance: f64) {
     let (expected, ids) = (fixture(name), ids());
     assert_eq!(model.parameters.len() * 2 + 1, expected.len());
     for (name, parameter) in &model.parameters {
@@ -63,11 +67,27 @@ fn assert_model_matches(model: &Model, name: &str) {
     }
     let predicting: Vec<i64> = (0..19).collect();
     let hidden = model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0, step: 0 });
-    let loss = cross_entropy(&hidden, &model.decoder.head, &Tensor::from_slice(&ids[1..])).loss / 19.0;
+    let loss = model.decoder.score(&hidden, &ids[1..]).loss / 19.0;
     loss.backward();
-    assert_close(&loss, &expected["loss"], 1e-5, "loss");
+    assert_close(&loss, &expected["loss"], tolerance / 10.0, "loss");
     for (name, parameter) in &model.parameters {
-        assert_close(&parameter.grad(), &expected[&format!("gradient.{name}")], 1e-4, name);
+        assert_close(&parameter.grad(), &expected[&format!("gradient.{name}")], tolerance, name);
+    }
+}
+
+#[test]
+fn a_gpus_paths_match_peft_in_each_precision() {
+    let context = cpu().posing_as_gpu(Kernels::Cuda(emulate(str::to_owned)));
+    let precisions =
+        [("no", "float32", 1e-4), ("no", "float16", 2e-2), ("fp16", "float16", 2e-2), ("bf16", "bfloat16", 0.15)];
+    for (mixed, dtype, tolerance) in precisions {
+        for (name, family, is_dora) in [("lora-nf4-double", "llama", false), ("dora-nf4", "qwen3", true)] {
+            let settings = json!({
+                "quant_bits": 4, "lora_rank": 2, "lora_alpha": 6, "mixed_precision": mixed, "bnb_4bit_compute_dtype": dtype,
+                "use_dora": is_dora, "use_rslora": is_dora,
+            });
+            assert_model_matches(&load_fixture_model_in(context, family, settings), name, tolerance);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use tch::{Device, Kind, Tensor};
 
 use super::bytes_of;
+use crate::kernels;
 
 /// Some bits of every code. The codes are cut into equal runs, and each byte holds one code of each run.
 struct Plane {
@@ -52,6 +53,12 @@ impl PackedCodes {
 
     pub fn into_bytes(self) -> Tensor {
         Tensor::cat(&self.planes.into_iter().map(|plane| plane.bytes).collect::<Vec<_>>(), 0)
+    }
+
+    /// Lowest bits first.
+    pub fn planes(&self) -> Vec<kernels::Plane<'_>> {
+        let planes = self.planes.iter().map(|plane| (&plane.bytes, plane.width as usize, plane.offset as usize));
+        planes.map(|(bytes, width, offset)| kernels::Plane { bytes, width, offset }).collect()
     }
 
     pub fn unpack(&self) -> Tensor {

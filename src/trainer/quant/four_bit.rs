@@ -4,10 +4,10 @@ use nibble::params::{QuantType, Quantization};
 use tch::{Kind, Tensor};
 
 use super::dynamic_map::DynamicMap;
-use super::{Frozen, bytes_of};
+use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
-use crate::kernels::Kernels;
 use crate::kernels::four_bit::Codebook;
+use crate::kernels::{NestedScales, Packed};
 
 const NF4: [f32; 16] = [
     -1.0,
@@ -46,9 +46,8 @@ pub struct FourBit {
     pub codes: Tensor,
     pub scales: Scales,
     pub codebook: Codebook,
-    pub shape: Vec<i64>,
+    pub shape: [i64; 2],
     pub compute: Compute,
-    pub kernels: Kernels,
 }
 
 fn codebook(kind: QuantType) -> Codebook {
@@ -59,9 +58,9 @@ fn codebook(kind: QuantType) -> Codebook {
 }
 
 impl FourBit {
-    pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute, kernels: Kernels) -> FourBit {
+    pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> FourBit {
         let codebook = codebook(settings.bnb_4bit_quant_type);
-        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), kernels);
+        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), compute.kernels);
         let scales = if settings.bnb_4bit_use_double_quant {
             let (mean, map) = (exact.mean(None), DynamicMap::signed(weight.device()));
             let (indices, scales) = map.quantize(&(exact - &mean));
@@ -69,7 +68,7 @@ impl FourBit {
         } else {
             Scales::Exact(exact)
         };
-        FourBit { codes, scales, codebook, shape: weight.size(), compute, kernels }
+        FourBit { codes, scales, codebook, shape: shape_of(weight), compute }
     }
 
     fn scales(&self) -> Tensor {
@@ -81,9 +80,23 @@ impl FourBit {
 }
 
 impl Frozen for FourBit {
-    fn dequantize(&self) -> Tensor {
+    fn shape(&self) -> [i64; 2] {
+        self.shape
+    }
+
+    fn packed(&self) -> Packed<'_> {
+        let (scales, nested) = match &self.scales {
+            Scales::Exact(scales) => (scales, None),
+            Scales::Nested { indices, scales, mean, map } => {
+                (scales, Some(NestedScales { indices, table: &map.levels, mean: *mean as f32 }))
+            }
+        };
+        Packed::FourBit { codes: &self.codes, levels: &self.codebook.levels, scales, nested }
+    }
+
+    fn dequantize_portable(&self) -> Tensor {
         let count = self.shape.iter().product::<i64>() as usize;
-        self.codebook.dequantize(&self.codes, &self.scales(), count, self.kernels).view(&self.shape[..])
+        self.codebook.dequantize_portable(&self.codes, &self.scales(), count).view(self.shape)
     }
 
     fn compute(&self) -> Compute {
@@ -102,6 +115,7 @@ impl Frozen for FourBit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::Kernels;
     use crate::testing::{fixture, random};
 
     const SHAPES: [&str; 5] = ["1x1", "7x19", "6x50", "4x64", "129x131"];
@@ -109,7 +123,7 @@ mod tests {
     fn quantize(weight: &Tensor, kind: QuantType, double: bool, kernels: Kernels) -> FourBit {
         let settings =
             Quantization { bnb_4bit_quant_type: kind, bnb_4bit_use_double_quant: double, ..Quantization::default() };
-        FourBit::quantize(weight, &settings, Compute::F32, kernels)
+        FourBit::quantize(weight, &settings, Compute::native(Kind::Float, kernels))
     }
 
     #[test]
@@ -117,13 +131,18 @@ mod tests {
         let expected = fixture("four-bit");
         for shape in SHAPES {
             for (&kind, kernels) in
-                QuantType::ALL.iter().flat_map(|kind| [(kind, Kernels::FusedCpu), (kind, Kernels::Portable)])
+                QuantType::ALL.iter().flat_map(|kind| [(kind, Kernels::for_cpu()), (kind, Kernels::Portable)])
             {
                 let ours = quantize(&expected[&format!("{shape}.weight")], kind, false, kernels);
-                assert!(ours.codes.equal(&expected[&format!("{shape}.{kind}.codes")]), "{shape} {kind} {kernels:?}");
+                assert!(
+                    ours.codes.equal(&expected[&format!("{shape}.{kind}.codes")]),
+                    "{shape} {kind} {}",
+                    kernels.name()
+                );
                 assert!(
                     ours.scales().equal(&expected[&format!("{shape}.{kind}.absmax")]),
-                    "{shape} {kind} {kernels:?}"
+                    "{shape} {kind} {}",
+                    kernels.name()
                 );
             }
         }
@@ -135,7 +154,7 @@ mod tests {
         let expected = fixture("four-bit");
         for shape in SHAPES {
             let ours =
-                quantize(&expected[&format!("{shape}.weight")], QuantType::Nf4, true, Kernels::FusedCpu).scales();
+                quantize(&expected[&format!("{shape}.weight")], QuantType::Nf4, true, Kernels::for_cpu()).scales();
             let (theirs, exact) =
                 (&expected[&format!("{shape}.double.absmax")], &expected[&format!("{shape}.nf4.absmax")]);
             let differing = (&ours - theirs).abs().gt(1e-6).sum(None).int64_value(&[]) as usize;
@@ -151,12 +170,13 @@ mod tests {
             let _ = weight.get(0).zero_();
             for &kind in QuantType::ALL {
                 let [fused, portable] =
-                    [Kernels::FusedCpu, Kernels::Portable].map(|kernels| quantize(&weight, kind, true, kernels));
+                    [Kernels::for_cpu(), Kernels::Portable].map(|kernels| quantize(&weight, kind, true, kernels));
                 assert!(
-                    fused.codes.equal(&portable.codes) && fused.dequantize().equal(&portable.dequantize()),
+                    fused.codes.equal(&portable.codes)
+                        && fused.dequantize(Kind::Float).equal(&portable.dequantize(Kind::Float)),
                     "{shape:?}"
                 );
-                assert!((fused.dequantize() - &weight).abs().max().double_value(&[]) < 0.2, "{shape:?}");
+                assert!((fused.dequantize(Kind::Float) - &weight).abs().max().double_value(&[]) < 0.2, "{shape:?}");
             }
         }
     }

@@ -3,8 +3,9 @@
 use tch::{Kind, Tensor};
 
 use super::bit_packing::PackedCodes;
-use super::{Frozen, bytes_of};
+use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
+use crate::kernels::Packed;
 
 const ITERATIONS: usize = 20;
 /// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.
@@ -16,7 +17,8 @@ pub struct Hqq {
     /// For each group, in float16: weight = lowest + code · step.
     steps: Tensor,
     lowest: Tensor,
-    shape: Vec<i64>,
+    group_size: i64,
+    shape: [i64; 2],
     compute: Compute,
 }
 
@@ -35,7 +37,8 @@ impl Hqq {
 
         let (steps, lowest) = (per_unit.reciprocal().to_kind(Kind::Half), (-zero / per_unit).to_kind(Kind::Half));
         let codes = ((groups - &lowest) / &steps).round().clamp(0.0, top_code).to_kind(Kind::Uint8);
-        Hqq { codes: PackedCodes::pack(&codes.view([-1]), bits), steps, lowest, shape: weight.size(), compute }
+        let codes = PackedCodes::pack(&codes.view([-1]), bits);
+        Hqq { codes, steps, lowest, group_size, shape: shape_of(weight), compute }
     }
 }
 
@@ -61,11 +64,20 @@ fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f6
 }
 
 impl Frozen for Hqq {
-    fn dequantize(&self) -> Tensor {
+    fn shape(&self) -> [i64; 2] {
+        self.shape
+    }
+
+    fn packed(&self) -> Packed<'_> {
+        let Hqq { codes, steps, lowest, group_size, .. } = self;
+        Packed::Groups { planes: codes.planes(), size: *group_size as usize, steps, lowest }
+    }
+
+    fn dequantize_portable(&self) -> Tensor {
         let mut groups = self.codes.unpack().view([self.steps.size()[0], -1]).to_kind(Kind::Float);
         groups *= self.steps.to_kind(Kind::Float);
         groups += self.lowest.to_kind(Kind::Float);
-        groups.view([-1]).narrow(0, 0, self.shape.iter().product()).view(&self.shape[..])
+        groups.view([-1]).narrow(0, 0, self.shape.iter().product()).view(self.shape)
     }
 
     fn compute(&self) -> Compute {
@@ -80,14 +92,14 @@ impl Frozen for Hqq {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{assert_close, fixture, random};
+    use crate::testing::{assert_close, fixture, portable, random};
 
     #[test]
     fn the_error_is_within_two_percent_of_the_hqq_packages() {
         let expected = fixture("hqq");
         for (name, bits) in ["narrow", "wide"].into_iter().flat_map(|name| [1, 2, 3, 4, 8].map(|bits| (name, bits))) {
             let weight = expected[name].to_kind(Kind::Float);
-            let error = (Hqq::quantize(&weight, bits, 64, Compute::F32).dequantize() - &weight).abs().mean(None);
+            let error = (Hqq::quantize(&weight, bits, 64, portable()).dequantize_portable() - &weight).abs().mean(None);
             let theirs = &expected[&format!("{name}.{bits}")];
             println!(
                 "{name} weights at {bits} bits: {:.4} of the package's error",
@@ -101,6 +113,6 @@ mod tests {
     fn a_short_last_group_and_a_constant_one_survive() {
         let weight = random(&[5, 21], 0);
         let _ = weight.narrow(0, 0, 2).fill_(0.25);
-        assert_close(&Hqq::quantize(&weight, 8, 16, Compute::F32).dequantize(), &weight, 0.01, "weights");
+        assert_close(&Hqq::quantize(&weight, 8, 16, portable()).dequantize_portable(), &weight, 0.01, "weights");
     }
 }

@@ -2,8 +2,9 @@
 
 use tch::{Kind, Tensor};
 
-use super::{Frozen, bytes_of};
+use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
+use crate::kernels::Packed;
 
 pub struct Int8 {
     pub codes: Tensor,
@@ -29,7 +30,15 @@ impl Int8 {
 }
 
 impl Frozen for Int8 {
-    fn dequantize(&self) -> Tensor {
+    fn shape(&self) -> [i64; 2] {
+        shape_of(&self.codes)
+    }
+
+    fn packed(&self) -> Packed<'_> {
+        Packed::Int8 { codes: &self.codes, scales: &self.scales }
+    }
+
+    fn dequantize_portable(&self) -> Tensor {
         self.codes.to_kind(Kind::Float) * (self.scales.unsqueeze(1) / 127.0)
     }
 
@@ -41,28 +50,29 @@ impl Frozen for Int8 {
         bytes_of(&self.codes) + bytes_of(&self.scales)
     }
 
-    /// The integer product and the outliers' float product as one, which needs no count of outliers on the host.
-    fn forward(&self, input: &Tensor) -> Tensor {
+    /// It makes one product of the integer one and the outliers' float one, which needs no count of outliers on the host.
+    fn prepare(&self, input: &Tensor) -> Tensor {
         let outliers = input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
         let (codes, scales) = round_rows(&input.masked_fill(&outliers, 0.0));
-        let mixed = input.where_self(&outliers.any_dim(0, true), &(codes * (scales / 127.0)));
-        self.compute.matmul(&mixed, &self.dequantize().tr())
+        input.where_self(&outliers.any_dim(0, true), &(codes * (scales / 127.0)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{assert_close, fixture};
+    use crate::quant::Product;
+    use crate::testing::{assert_close, fixture, portable};
 
     #[test]
     fn codes_and_products_match_bitsandbytes() {
         let expected = fixture("int8");
         for threshold in [0.0, 6.0] {
-            let ours = Int8::quantize(&expected["weight"], threshold, Compute::F32);
+            let ours = Int8::quantize(&expected["weight"], threshold, portable());
             assert!(ours.codes.equal(&expected["codes"]) && ours.scales.equal(&expected["scales"]));
             // bitsandbytes rounds parts of the product to float16. The two thresholds differ by ten times as much.
-            assert_close(&ours.forward(&expected["input"]), &expected[&format!("output.{threshold}")], 1e-3, "output");
+            let output = Product::forward(&expected["input"], &ours).take(Kind::Float);
+            assert_close(&output, &expected[&format!("output.{threshold}")], 1e-3, "output");
         }
     }
 }

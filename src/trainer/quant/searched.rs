@@ -136,7 +136,12 @@ mod tests {
     const SHAPE: [i64; 4] = [3, 2, 2, 2];
 
     fn searched(search: Search, bits: u8) -> Searched {
-        Searched { search, bits, annealing: Annealing::new(&Params::default(), 80), compute: Compute::F32 }
+        Searched {
+            search,
+            bits,
+            annealing: Annealing::new(&Params::default(), 80),
+            compute: crate::testing::portable(),
+        }
     }
 
     fn double(shape: &[i64], seed: u64) -> Tensor {

@@ -13,7 +13,6 @@ use super::dynamic_map::{self, DynamicMap};
 use super::four_bit::{FourBit, Scales};
 use super::int8::Int8;
 use crate::context::Compute;
-use crate::kernels::Kernels;
 use crate::kernels::four_bit::{BLOCK, Codebook};
 use crate::weight_files::WeightFiles;
 
@@ -24,13 +23,12 @@ pub fn restore(
     shape: [i64; 2],
     settings: &Quantization,
     compute: Compute,
-    kernels: Kernels,
 ) -> Result<Option<Rc<dyn Frozen>>> {
     let weight = format!("{path}.weight");
     if files.optional(&format!("{path}.SCB"))?.is_some() {
         let (codes, scales) = (files.read(&weight, &shape)?, files.read(&format!("{path}.SCB"), &shape[..1])?);
         return Ok(Some(Rc::new(Int8 {
-            codes,
+            codes: codes.to_kind(Kind::Int8),
             scales: scales.to_kind(Kind::Float),
             threshold: settings.llm_int8_threshold,
             compute,
@@ -54,7 +52,7 @@ pub fn restore(
     let scales = match state["nested_offset"].as_f64() {
         None => Scales::Exact(floats("absmax", blocks)?),
         Some(mean) => Scales::Nested {
-            indices: part("absmax", blocks)?,
+            indices: part("absmax", blocks)?.to_kind(Kind::Uint8),
             scales: floats("nested_absmax", blocks.div_ceil(dynamic_map::BLOCK as usize))?,
             map: DynamicMap { levels: floats("nested_quant_map", 256)? },
             mean,
@@ -62,5 +60,5 @@ pub fn restore(
     };
     let levels = Vec::<f32>::try_from(floats("quant_map", 16)?)?;
     let codebook = Codebook::new(std::array::from_fn(|code| levels[code]));
-    Ok(Some(Rc::new(FourBit { codes, scales, codebook, shape: shape.to_vec(), compute, kernels })))
+    Ok(Some(Rc::new(FourBit { codes, scales, codebook, shape, compute })))
 }

@@ -16,7 +16,7 @@ use tch::Tensor;
 use super::generate::{Generation, generate};
 use super::{Batch, Limits, Task, Variation};
 use crate::export;
-use crate::layers::{Pass, Score, cross_entropy};
+use crate::layers::{Pass, Score};
 use crate::models::Model;
 use crate::reporter::Reporter;
 
@@ -118,7 +118,7 @@ impl Task for CausalLm<'_> {
     fn score(&self, batch: &Packed, pass: Pass) -> Score {
         let decoder = &self.model.decoder;
         let hidden = decoder.hidden(&batch.ids, &batch.lengths, &batch.predicting, None, pass);
-        cross_entropy(&hidden, &decoder.head, &decoder.context.indices(&batch.labels))
+        decoder.score(&hidden, &batch.labels)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

@@ -38,7 +38,7 @@ pub fn generate(decoder: &Decoder, request: &Generation, reporter: &Reporter) ->
     for made in 1..=request.max_new_tokens {
         reporter.progress(Phase::Sample, made as u64 - 1, request.max_new_tokens as u64)?;
         let draws: Vec<f32> = rows.iter().map(|&row| if row == 0 { 0.0 } else { stream.random() }).collect();
-        let next: Vec<i64> = pick(&decoder.head.multiply(&hidden, Pass::Eval), &draws).try_into()?;
+        let next: Vec<i64> = pick(&decoder.logits(&hidden), &draws).try_into()?;
         for ((output, ended), &id) in outputs.iter_mut().zip(&mut ended).zip(&next) {
             *ended |= request.stop_ids.contains(&(id as u32));
             output.extend((!*ended).then_some(id as u32));

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use nibble::params::{OptimizerKind, Training};
 use tch::Tensor;
 
-use crate::bridge::drop_gradient;
+use crate::bridge::{AdamW, drop_gradient, joint_norm};
 use crate::quant::DynamicMap;
 use crate::tensor_io::Named;
 
@@ -56,6 +56,22 @@ struct Slot {
     variance: Option<Moment>,
 }
 
+impl Slot {
+    /// Gains and biases do not.
+    fn decays(&self) -> bool {
+        self.parameter.dim() > 1
+    }
+
+    /// What libtorch's fused AdamW takes, if it can take this slot. It walks all four in the order of their memory.
+    fn exact(&self) -> Option<[Tensor; 4]> {
+        let (Moment::Exact(mean), Some(Moment::Exact(variance))) = (&self.mean, &self.variance) else { return None };
+        let gradient =
+            Some(self.parameter.grad()).filter(|gradient| gradient.defined() && gradient.stride() == mean.stride())?;
+        let is_alike = self.parameter.stride() == mean.stride();
+        is_alike.then(|| [self.parameter.shallow_clone(), gradient, mean.shallow_clone(), variance.shallow_clone()])
+    }
+}
+
 pub struct Optimizer {
     slots: Vec<Slot>,
     weight_decay: f64,
@@ -82,21 +98,27 @@ impl Optimizer {
 
     pub fn gradient_norm(&self) -> Tensor {
         let gradients = self.slots.iter().map(|slot| slot.parameter.grad()).filter(Tensor::defined);
-        Tensor::stack(&gradients.map(|gradient| gradient.norm()).collect::<Vec<_>>(), 0).norm()
+        joint_norm(&Vec::from_iter(gradients))
     }
 
     /// Gradients are multiplied by `gradient_scale` first. `update` counts from 1.
     pub fn update(&mut self, learning_rate: f64, gradient_scale: f64, update: u64) {
         let _no_grad = tch::no_grad_guard();
         let [mean_bias, variance_bias] = [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(update as f64));
-        for Slot { parameter, mean, variance, .. } in &mut self.slots {
+        for (decays, weight_decay) in [(true, self.weight_decay), (false, 0.0)] {
+            let slots = Vec::from_iter(self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact));
+            let settings = AdamW { learning_rate, betas: BETAS.into(), epsilon: EPSILON, weight_decay };
+            settings.update(&slots, update, gradient_scale);
+        }
+        for slot in self.slots.iter_mut().filter(|slot| slot.exact().is_none()) {
+            let decays = self.weight_decay > 0.0 && slot.decays();
+            let Slot { parameter, mean, variance, .. } = slot;
             let mut gradient = parameter.grad();
             if !gradient.defined() {
                 continue;
             }
             gradient *= gradient_scale;
-            // Gains and biases do not decay.
-            let decay = (self.weight_decay > 0.0 && parameter.dim() > 1).then(|| &*parameter * self.weight_decay);
+            let decay = decays.then(|| &*parameter * self.weight_decay);
             let with_decay = |direction: Tensor| decay.iter().fold(direction, |direction, decay| direction + decay);
             let direction = match variance {
                 Some(variance) => {

@@ -86,7 +86,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn rms_norm(&self, features: i64, eps: f64) -> Result<Norm> {
-        Ok(Norm { weight: self.at("weight").vector(features)?, bias: None, eps })
+        Ok(Norm { weight: self.at("weight").vector(features)?, bias: None, eps, kernels: self.context().kernels })
     }
 
     pub fn layer_norm(&self, features: i64, eps: f64) -> Result<Norm> {
@@ -127,7 +127,7 @@ impl<'a> Loader<'a> {
     }
 
     fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {
-        let Loading { weights, params, context, already_quantized, .. } = self.loading;
+        let Loading { weights, params, already_quantized, .. } = self.loading;
         let (settings, precision) = (&params.quantization, self.precision());
         let shape = if inputs_first { [inputs, outputs] } else { [outputs, inputs] };
         if params.tuning.tuner == Tuner::Full {
@@ -137,19 +137,12 @@ impl<'a> Loader<'a> {
                 compute: precision.dense,
             });
         }
-        let frozen = match quant::restore(
-            weights,
-            &self.path,
-            [outputs, inputs],
-            settings,
-            precision.quantized,
-            context.kernels,
-        )? {
+        let frozen = match quant::restore(weights, &self.path, [outputs, inputs], settings, precision.quantized)? {
             Some(stored) => stored,
             None => {
                 let weight = weights.read(&self.at("weight").path, &shape)?;
                 let weight = if inputs_first { weight.tr().contiguous() } else { weight };
-                let quantize = || quant::quantize(&weight, settings, precision.quantized, context.kernels);
+                let quantize = || quant::quantize(&weight, settings, precision.quantized);
                 let quantized = (!already_quantized && !settings.skips(&self.path)).then(quantize).flatten();
                 quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
             }

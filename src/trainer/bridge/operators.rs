@@ -1,0 +1,81 @@
+//! Operations of libtorch that tch leaves out.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+type Pointer = *const C_tensor;
+
+#[repr(C)]
+pub struct AdamW {
+    pub learning_rate: f64,
+    pub betas: [f64; 2],
+    pub epsilon: f64,
+    pub weight_decay: f64,
+}
+
+unsafe extern "C" {
+    fn nibble_flash_attention(
+        heads: &[Pointer; 3],
+        bounds: Pointer,
+        longest: i64,
+        window: i64,
+        out: *mut C_tensor,
+    ) -> Error;
+    fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
+    fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, update: Pointer, divisor: Pointer) -> Error;
+    safe fn nibble_current_stream(index: c_int, out: &mut *mut c_void) -> Error;
+    fn free(text: *mut c_char);
+}
+
+/// Null, or a text from malloc.
+#[must_use]
+#[repr(transparent)]
+struct Error(*mut c_char);
+
+impl Error {
+    /// By a panic, as tch does.
+    fn report(self) {
+        if !self.0.is_null() {
+            // SAFETY: the bridge made it with `strdup`, and keeps no pointer to it.
+            let text = unsafe { (CStr::from_ptr(self.0).to_string_lossy().into_owned(), free(self.0)).0 };
+            panic!("{text}");
+        }
+    }
+}
+
+/// Causal, over all rows at once. `heads` are `[tokens, heads, size]`, in half precision on a GPU.
+pub fn flash_attention(heads: &[Tensor; 3], bounds: &Tensor, longest: i64, window: Option<i64>) -> Tensor {
+    let (heads, mut out) = (heads.each_ref().map(Tensor::as_ptr), Tensor::new());
+    // SAFETY: the tensors outlive the call.
+    unsafe { nibble_flash_attention(&heads, bounds.as_ptr(), longest, window.unwrap_or(0), out.as_mut_ptr()) }.report();
+    out
+}
+
+/// Of all their elements together.
+pub fn joint_norm(tensors: &[Tensor]) -> Tensor {
+    let (pointers, mut out) = (Vec::from_iter(tensors.iter().map(Tensor::as_ptr)), Tensor::new());
+    // SAFETY: the tensors outlive the call.
+    unsafe { nibble_joint_norm(pointers.as_ptr(), pointers.len(), out.as_mut_ptr()) }.report();
+    out
+}
+
+impl AdamW {
+    /// Each slot holds a parameter, its gradient, and its two moments. Gradients are multiplied by `gradient_scale` first.
+    pub fn update(&self, slots: &[[Tensor; 4]], update: u64, gradient_scale: f64) {
+        let Some([like, ..]) = slots.first() else { return };
+        let [update, divisor] =
+            [update as f64, 1.0 / gradient_scale].map(|value| Tensor::full([], value, (like.kind(), like.device())));
+        let pointers = Vec::from_iter(slots.iter().flatten().map(Tensor::as_ptr));
+        // SAFETY: the tensors outlive the call, and there are four for each slot.
+        unsafe { nibble_adamw(pointers.as_ptr(), slots.len(), self, update.as_ptr(), divisor.as_ptr()) }.report();
+    }
+}
+
+/// The one that libtorch is queueing this card's work on.
+pub fn current_stream(gpu: usize) -> *mut c_void {
+    let mut stream = std::ptr::null_mut();
+    nibble_current_stream(gpu as c_int, &mut stream).report();
+    stream
+}

@@ -1,0 +1,151 @@
+//! Causal attention for one head of one row at a time, a band of queries at a time. Keys after the band are never touched,
+//! and the backward pass works the weights out again.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use tch::Tensor;
+
+use super::panels::Panels;
+use super::{Simd, blocks, lanes, starts};
+use crate::bridge::{matrix, values};
+use crate::kernels::Heads;
+
+const BAND: usize = 48;
+
+/// One head of one row.
+struct Head<'a> {
+    simd: Simd,
+    queries: ArrayView2<'a, f32>,
+    keys: ArrayView2<'a, f32>,
+    values: ArrayView2<'a, f32>,
+    window: usize,
+}
+
+impl<'a> Head<'a> {
+    fn new(simd: Simd, heads: Heads, packed: ArrayView2<'a, f32>, tokens: Range<usize>, head: usize) -> Head<'a> {
+        let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
+        let shared = queries + head / (queries / keys);
+        let [queries, keys, values] =
+            [head, shared, shared + keys].map(|at| packed.slice_move(s![tokens.clone(), at * size..(at + 1) * size]));
+        Head { simd, queries, keys, values, window: heads.window.map_or(usize::MAX, |window| window as usize) }
+    }
+
+    fn scale(&self) -> f32 {
+        (self.queries.ncols() as f32).powf(-0.5)
+    }
+
+    fn panels(&self, matrix: ArrayView2<f32>) -> Panels {
+        let mut panels = Panels::new(self.simd);
+        panels.copy(matrix);
+        panels
+    }
+
+    fn bands(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let length = self.queries.nrows();
+        (0..length).step_by(BAND).map(move |first| first..length.min(first + BAND))
+    }
+
+    /// `left`'s band times the panels' columns up to the band's end, and on to the end of that panel.
+    fn scores(&self, left: ArrayView2<f32>, panels: &Panels, band: &Range<usize>) -> Array2<f32> {
+        let mut scores = Array2::zeros((band.len(), band.end.next_multiple_of(self.simd.panel_width())));
+        panels.add_product(left.slice(s![band.clone(), ..]), scores.view_mut());
+        scores
+    }
+
+    fn weights(&self, keys: &Panels, band: &Range<usize>) -> Array2<f32> {
+        let (mut weights, scale) = (self.scores(self.queries, keys, band), self.scale());
+        for (row, position) in weights.rows_mut().into_iter().zip(band.clone()) {
+            let (row, first) = (row.into_slice().expect("it is new"), (position + 1).saturating_sub(self.window));
+            row[..first].fill(0.0);
+            row[position + 1..].fill(0.0);
+            self.simd.vectorize(
+                #[inline(always)]
+                || lanes::softmax(&mut row[first..=position], scale),
+            );
+        }
+        weights
+    }
+
+    fn forward(&self, mut out: ArrayViewMut2<f32>) {
+        let (keys, values) = (self.panels(self.keys.t()), self.panels(self.values));
+        for band in self.bands() {
+            let weights = self.weights(&keys, &band);
+            values.add_product(weights.slice(s![.., ..band.end]), out.slice_mut(s![band, ..]));
+        }
+    }
+
+    /// `out` gets the gradients of the queries, the keys and the values, side by side.
+    fn backward(&self, gradient: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+        let [keys_across, values_across, keys] =
+            [self.keys.t(), self.values.t(), self.keys.view()].map(|part| self.panels(part));
+        let (size, scale, mut of_band) = (self.queries.ncols(), self.scale(), Panels::new(self.simd));
+        for band in self.bands() {
+            let weights = self.weights(&keys_across, &band);
+            let mut slopes = self.scores(gradient, &values_across, &band);
+            for (slopes, weights) in slopes.rows_mut().into_iter().zip(weights.rows()) {
+                let (slopes, weights) =
+                    (slopes.into_slice().expect("it is new"), weights.to_slice().expect("so is it"));
+                self.simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        let mean = lanes::dot(slopes, weights);
+                        for (slope, weight) in slopes.iter_mut().zip(weights) {
+                            *slope = (*slope - mean) * weight * scale;
+                        }
+                    },
+                );
+            }
+            let [weights, slopes] = [&weights, &slopes].map(|scores| scores.slice(s![.., ..band.end]));
+            keys.add_product(slopes, out.slice_mut(s![band.clone(), ..size]));
+            of_band.copy(self.queries.slice(s![band.clone(), ..]));
+            of_band.add_product(slopes.t(), out.slice_mut(s![..band.end, size..2 * size]));
+            of_band.copy(gradient.slice(s![band.clone(), ..]));
+            of_band.add_product(weights.t(), out.slice_mut(s![..band.end, 2 * size..]));
+        }
+    }
+}
+
+/// A new matrix, with `width` columns for each query head. `fill` also gets the head's tokens and its number.
+fn for_each_head(
+    simd: Simd,
+    heads: Heads,
+    (packed, lengths): (&Tensor, &[i64]),
+    width: usize,
+    fill: impl Fn(Head, Range<usize>, usize, ArrayViewMut2<f32>) + Sync,
+) -> Tensor {
+    let (packed, lengths) = (matrix(packed), Vec::from_iter(lengths.iter().map(|&length| length as usize)));
+    let firsts = starts(&lengths);
+    blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
+        let tokens = firsts[row]..firsts[row] + lengths[row];
+        fill(Head::new(simd, heads, packed, tokens.clone(), head), tokens, head, out);
+    })
+}
+
+pub fn forward(simd: Simd, heads: Heads, packed: &Tensor, lengths: &[i64]) -> Tensor {
+    for_each_head(simd, heads, (packed, lengths), heads.size as usize, |head, _, _, out| head.forward(out))
+}
+
+pub fn backward(simd: Simd, heads: Heads, packed: &Tensor, lengths: &[i64], gradient: &Tensor) -> Tensor {
+    let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
+    let gradient = matrix(gradient);
+    let by_head = for_each_head(simd, heads, (packed, lengths), 3 * size, |head, tokens, at, out| {
+        head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
+    });
+    let by_head = values::<f32>(&by_head);
+    simd.rows(
+        (gradient.nrows(), (queries + 2 * keys) * size),
+        #[inline(always)]
+        |token, out| {
+            for (head, parts) in by_head[token * queries * 3 * size..].chunks_exact(3 * size).take(queries).enumerate()
+            {
+                let shared = queries + head / (queries / keys);
+                for (part, at) in parts.chunks_exact(size).zip([head, shared, shared + keys]) {
+                    for (sum, value) in out[at * size..].iter_mut().zip(part) {
+                        *sum += value;
+                    }
+                }
+            }
+        },
+    )
+}

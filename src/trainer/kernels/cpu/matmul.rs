@@ -1,0 +1,75 @@
+//! Products with packed weights. A thread unpacks one block of a weight into its cache, and takes all tokens past it, so
+//! the float matrix never exists.
+
+use ndarray::{ArrayView2, ArrayViewMut2, s};
+use tch::Tensor;
+
+use super::panels::Panels;
+use super::{Simd, blocks, starts};
+
+/// A block of these sizes takes 192 KiB, which any second-level cache holds.
+const MAX_DEPTH: usize = 256;
+const MAX_COLUMNS: usize = 192;
+/// Blocks are cut at multiples of the widest panel.
+const COLUMN_UNIT: usize = 32;
+/// With fewer rows, unpacking would cost a thread more than its share of the product.
+const MIN_ROWS: usize = 48;
+
+/// Writes a run of a row-major matrix as floats, from the flat index given. A run never crosses a row's end.
+pub type Unpack<'a> = Box<dyn Fn(usize, &mut [f32]) + Sync + 'a>;
+
+/// `left` times a weight.
+pub struct Term<'a> {
+    pub left: ArrayView2<'a, f32>,
+    pub weight: Unpack<'a>,
+    pub is_transposed: bool,
+}
+
+pub struct Sum<'a> {
+    pub columns: usize,
+    pub terms: Vec<Term<'a>>,
+}
+
+/// `total` in `count` parts that are nearly equal and, but for the last, multiples of `unit`.
+fn divide(total: usize, count: usize, unit: usize) -> Vec<usize> {
+    let units = total.div_ceil(unit);
+    let count = count.clamp(1, units);
+    let end = |part: usize| ((part * (units / count) + part.min(units % count)) * unit).min(total);
+    (0..count).map(|part| end(part + 1) - end(part)).collect()
+}
+
+impl Simd {
+    /// The sums, side by side.
+    pub fn multiply(self, sums: &[Sum]) -> Tensor {
+        let (threads, rows) = (tch::get_num_threads() as usize, sums[0].terms[0].left.nrows());
+        let (mut widths, mut owners) = (Vec::new(), Vec::new());
+        for sum in sums {
+            let count = sum.columns.div_ceil(MAX_COLUMNS).next_multiple_of(threads);
+            let own = divide(sum.columns, count.min(sum.columns.div_ceil(2 * COLUMN_UNIT)), COLUMN_UNIT);
+            owners.extend(starts(&own).into_iter().map(|first_column| (sum, first_column)));
+            widths.extend(own);
+        }
+        let heights = divide(rows, threads.div_ceil(widths.len()), MIN_ROWS);
+        let tops = starts(&heights);
+        blocks(&heights, &widths, |[down, across], out| {
+            let (sum, first_column) = owners[across];
+            self.add_block(sum, [tops[down], first_column], out);
+        })
+    }
+
+    fn add_block(self, sum: &Sum, [top, first_column]: [usize; 2], mut out: ArrayViewMut2<f32>) {
+        let (mut panels, (height, columns)) = (Panels::new(self), out.dim());
+        for Term { left, weight, is_transposed } in &sum.terms {
+            for first in (0..left.ncols()).step_by(MAX_DEPTH) {
+                let depth = MAX_DEPTH.min(left.ncols() - first);
+                if *is_transposed {
+                    let read = |column, run: &mut [f32]| weight((first_column + column) * left.ncols() + first, run);
+                    panels.fill_by_columns(depth, columns, read);
+                } else {
+                    panels.fill(depth, columns, |row, run| weight((first + row) * sum.columns + first_column, run));
+                }
+                panels.add_product(left.slice(s![top..top + height, first..first + depth]), out.view_mut());
+            }
+        }
+    }
+}

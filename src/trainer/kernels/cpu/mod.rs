@@ -1,0 +1,118 @@
+//! What the fused CPU kernels are built from. All of them compute in f32, and the order of each sum depends on neither
+//! the threads nor the vectors' width.
+#![allow(unsafe_code)]
+
+pub(super) mod attention;
+pub(super) mod lanes;
+mod matmul;
+mod panels;
+mod shuffles;
+mod tile;
+
+use std::mem::MaybeUninit;
+
+use ndarray::{ArrayViewMut2, Axis};
+use tch::Tensor;
+
+use crate::bridge::{in_parallel, written};
+pub use matmul::{Sum, Term, Unpack};
+
+/// How many floats of output a thread takes on at a time.
+const FLOATS_PER_TASK: usize = 1 << 14;
+
+/// Proof that this processor has AVX2 and FMA, and perhaps AVX-512.
+#[derive(Clone, Copy)]
+pub struct Simd {
+    is_wide: bool,
+}
+
+impl Simd {
+    /// Narrowest first.
+    pub fn available() -> impl Iterator<Item = Simd> {
+        let narrow = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        let wide = narrow && is_x86_feature_detected!("avx512f");
+        [narrow.then_some(Simd { is_wide: false }), wide.then_some(Simd { is_wide: true })].into_iter().flatten()
+    }
+
+    pub fn name(self) -> &'static str {
+        if self.is_wide { "avx512" } else { "avx2" }
+    }
+
+    /// Compiles `body` for AVX2, as far as it is inlined. Loops that wait on memory gain nothing from wider vectors.
+    #[inline(always)]
+    pub(super) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn run<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { run(body) }
+    }
+
+    /// A new matrix. `fill` gets each row's number and its zeros, and should be `#[inline(always)]`.
+    pub fn rows(self, (count, width): (usize, usize), fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
+        let per_task = FLOATS_PER_TASK.div_ceil(width);
+        let flat = written(count * width, |slots: &mut [MaybeUninit<f32>]| {
+            in_parallel(slots.chunks_mut(per_task * width).enumerate(), |(task, slots)| {
+                for (offset, row) in slots.chunks_mut(width).enumerate() {
+                    row.fill(MaybeUninit::new(0.0));
+                    // SAFETY: all of it was just written.
+                    let row = unsafe { row.assume_init_mut() };
+                    self.vectorize(
+                        #[inline(always)]
+                        || fill(task * per_task + offset, row),
+                    );
+                }
+            });
+        });
+        flat.view([count as i64, width as i64])
+    }
+
+    /// A few figures for each row of a matrix of this size. `summarize` should be `#[inline(always)]`.
+    pub(super) fn summaries<const N: usize>(
+        self,
+        (count, width): (usize, usize),
+        summarize: impl Fn(usize) -> [f32; N] + Sync,
+    ) -> Tensor {
+        let (per_task, mut figures) = (FLOATS_PER_TASK.div_ceil(width), vec![[0.0; N]; count]);
+        in_parallel(figures.chunks_mut(per_task).enumerate(), |(task, figures)| {
+            for (offset, figures) in figures.iter_mut().enumerate() {
+                *figures = self.vectorize(
+                    #[inline(always)]
+                    || summarize(task * per_task + offset),
+                );
+            }
+        });
+        Tensor::from_slice(figures.as_flattened()).view([-1, N as i64])
+    }
+}
+
+/// A new matrix, cut into blocks of these heights and widths. `fill` gets each block's place and its zeros.
+fn blocks(heights: &[usize], widths: &[usize], fill: impl Fn([usize; 2], ArrayViewMut2<f32>) + Sync) -> Tensor {
+    let (height, width): (usize, usize) = (heights.iter().sum(), widths.iter().sum());
+    let flat = written(height * width, |slots: &mut [MaybeUninit<f32>]| {
+        let whole = ArrayViewMut2::from_shape((height, width), slots).expect("as many slots");
+        let blocks = cut(whole, Axis(0), heights).enumerate().flat_map(|(down, band)| {
+            cut(band, Axis(1), widths).enumerate().map(move |(across, block)| ([down, across], block))
+        });
+        in_parallel(Vec::from_iter(blocks).into_iter(), |(place, mut block)| {
+            block.fill(MaybeUninit::new(0.0));
+            // SAFETY: all of it was just written.
+            fill(place, unsafe { block.assume_init() });
+        });
+    });
+    flat.view([height as i64, width as i64])
+}
+
+fn cut<'a, T>(whole: ArrayViewMut2<'a, T>, axis: Axis, sizes: &[usize]) -> impl Iterator<Item = ArrayViewMut2<'a, T>> {
+    sizes.iter().scan(Some(whole), move |rest, &size| {
+        let (part, after) = rest.take()?.split_at(axis, size);
+        *rest = Some(after);
+        Some(part)
+    })
+}
+
+/// Where each of these parts begins, if they lie end to end.
+fn starts(sizes: &[usize]) -> Vec<usize> {
+    sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))).collect()
+}

@@ -1,0 +1,97 @@
+//! The right-hand side of a product, in the order that tiles read it: panel after panel, each a few columns wide.
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use super::Simd;
+
+/// In floats: a cache line.
+const ALIGNMENT: usize = 16;
+
+pub struct Panels {
+    simd: Simd,
+    buffer: Vec<f32>,
+    /// Rows as they are read, before they are spread over the panels.
+    runs: Vec<f32>,
+    /// The floats from one panel to the next.
+    panel_size: usize,
+}
+
+impl Panels {
+    pub fn new(simd: Simd) -> Panels {
+        Panels { simd, buffer: Vec::new(), runs: Vec::new(), panel_size: 0 }
+    }
+
+    /// Gives the panels and `run_floats` of room, both with any content.
+    fn reshape(&mut self, depth: usize, columns: usize, run_floats: usize) -> (&mut [f32], &mut [f32]) {
+        let width = self.simd.panel_width();
+        self.panel_size = depth.next_multiple_of(8) * width;
+        let size = self.panel_size * columns.div_ceil(width);
+        self.buffer.resize(self.buffer.len().max(size + ALIGNMENT), 0.0);
+        self.runs.resize(self.runs.len().max(run_floats), 0.0);
+        let start = self.start();
+        (&mut self.buffer[start..][..size], &mut self.runs[..run_floats])
+    }
+
+    fn start(&self) -> usize {
+        self.buffer.as_ptr().align_offset(ALIGNMENT * size_of::<f32>())
+    }
+
+    /// `read` gives the numbered row.
+    pub fn fill(&mut self, depth: usize, columns: usize, read: impl Fn(usize, &mut [f32])) {
+        let (simd, width) = (self.simd, self.simd.panel_width());
+        let (panels, run) = self.reshape(depth, columns, columns.next_multiple_of(width));
+        run[columns..].fill(0.0);
+        let panel_size = panels.len() / columns.div_ceil(width);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for row in 0..depth {
+                    read(row, &mut run[..columns]);
+                    for (at, part) in run.as_chunks::<16>().0.iter().enumerate() {
+                        let (panel, within) = if simd.is_wide { (at / 2, at % 2) } else { (at, 0) };
+                        panels[panel * panel_size + row * width + within * 16..][..16].copy_from_slice(part);
+                    }
+                }
+            },
+        );
+    }
+
+    /// `read` gives the numbered column.
+    pub fn fill_by_columns(&mut self, depth: usize, columns: usize, read: impl Fn(usize, &mut [f32])) {
+        let (simd, width, padded) = (self.simd, self.simd.panel_width(), depth.next_multiple_of(8));
+        let (panels, runs) = self.reshape(depth, columns, 8 * padded);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for first in (0..columns.next_multiple_of(width)).step_by(8) {
+                    for (run, column) in runs.chunks_exact_mut(padded).zip(first..) {
+                        if column < columns { read(column, &mut run[..depth]) } else { run.fill(0.0) }
+                    }
+                    let (eights, panel) = (runs.as_chunks::<8>().0, &mut panels[first / width * padded * width..]);
+                    for (at, rows) in panel.chunks_exact_mut(8 * width).take(padded / 8).enumerate() {
+                        let square = simd.transpose(std::array::from_fn(|run| eights[run * (padded / 8) + at]));
+                        for (row, values) in square.iter().enumerate() {
+                            rows[row * width + first % width..][..8].copy_from_slice(values);
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// `matrix` must have contiguous rows or columns.
+    pub fn copy(&mut self, matrix: ArrayView2<f32>) {
+        let (depth, columns) = matrix.dim();
+        if matrix.row(0).is_standard_layout() {
+            self.fill(depth, columns, |at, run| run.copy_from_slice(matrix.row(at).as_slice().expect("as the first")));
+        } else {
+            let read = |at, run: &mut [f32]| run.copy_from_slice(matrix.column(at).as_slice().expect("its columns"));
+            self.fill_by_columns(depth, columns, read);
+        }
+    }
+
+    /// `out += left · self`, with as many of its first rows and columns as those two call for.
+    pub fn add_product(&self, left: ArrayView2<f32>, out: ArrayViewMut2<f32>) {
+        self.simd.add_tiles(left, &self.buffer[self.start()..], self.panel_size, out);
+    }
+}

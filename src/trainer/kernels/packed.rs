@@ -1,0 +1,233 @@
+//! Weights that do not train, as they lie in memory, and the fused ways from there to floats. Their twins are in `quant`.
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use tch::{Kind, Tensor};
+
+use super::cpu::Unpack;
+use super::four_bit::BLOCK;
+use super::{Cuda, Simd};
+use crate::bridge::values;
+
+/// How many scales share one of their own.
+const NESTED_BLOCK: usize = 256;
+
+pub enum Packed<'a> {
+    /// In f32, bf16 or f16.
+    Floats(&'a Tensor),
+    FourBit {
+        codes: &'a Tensor,
+        levels: &'a [f32; 16],
+        scales: &'a Tensor,
+        nested: Option<NestedScales<'a>>,
+    },
+    /// In 127ths of each row's scale.
+    Int8 {
+        codes: &'a Tensor,
+        scales: &'a Tensor,
+    },
+    /// Each group's weights are `lowest + code · step`, both in f16.
+    Groups {
+        planes: Vec<Plane<'a>>,
+        size: usize,
+        steps: &'a Tensor,
+        lowest: &'a Tensor,
+    },
+}
+
+/// A block's scale is its entry of `table`, times the scale of its own block, plus `mean`.
+#[derive(Clone, Copy)]
+pub struct NestedScales<'a> {
+    pub indices: &'a Tensor,
+    pub table: &'a Tensor,
+    pub mean: f32,
+}
+
+/// `width` bits of every code, from bit `offset`. The codes are cut into equal runs, and each byte holds one of each run.
+#[derive(Clone, Copy)]
+pub struct Plane<'a> {
+    pub bytes: &'a Tensor,
+    pub width: usize,
+    pub offset: usize,
+}
+
+/// `out` holds the values from `start` on. It is handed to `fill` in parts that cross no multiple of `period`, each with
+/// the number of its period and its place in it.
+#[inline(always)]
+fn by_period(start: usize, mut out: &mut [f32], period: usize, mut fill: impl FnMut(usize, usize, &mut [f32])) {
+    let (mut index, mut within) = (start / period, start % period);
+    while !out.is_empty() {
+        let (part, rest) = out.split_at_mut(out.len().min(period - within));
+        fill(index, within, part);
+        (index, within, out) = (index + 1, 0, rest);
+    }
+}
+
+/// `unpack` should be `#[inline(always)]`.
+fn vectorized<'a>(simd: Simd, unpack: impl Fn(usize, &mut [f32]) + Sync + 'a) -> Unpack<'a> {
+    Box::new(move |start, out| {
+        simd.vectorize(
+            #[inline(always)]
+            || unpack(start, out),
+        )
+    })
+}
+
+impl<'a> Packed<'a> {
+    pub fn unpacker(self, simd: Simd) -> Unpack<'a> {
+        match self {
+            Packed::Floats(floats) => unpack_floats(simd, floats),
+            Packed::FourBit { codes, levels, scales, nested } => unpack_four_bit(simd, codes, levels, scales, nested),
+            Packed::Int8 { codes, scales } => unpack_int8(simd, codes, scales),
+            Packed::Groups { planes, size, steps, lowest } => unpack_groups(simd, &planes, size, [steps, lowest]),
+        }
+    }
+
+    pub fn dequantize(self, cuda: Cuda, shape: [i64; 2], kind: Kind) -> Tensor {
+        let [rows, width] = shape.map(|size| size as usize);
+        let empty = |like: &Tensor| Tensor::empty(shape, (kind, like.device()));
+        match self {
+            Packed::Floats(floats) => floats.to_kind(kind),
+            Packed::FourBit { codes, levels, scales, nested } => {
+                let (out, count, mean) = (empty(codes), rows * width, nested.map_or(0.0, |nested| nested.mean));
+                let (indices, table) = nested.map(|nested| (nested.indices, nested.table)).unzip();
+                let name = "dequantize_four_bit";
+                cuda.launch(name, kind, rows, &[codes, levels, scales, &indices, &table, &mean, &count, &out]);
+                out
+            }
+            Packed::Int8 { codes, scales } => {
+                let out = empty(codes);
+                cuda.launch("dequantize_int8", kind, rows, &[codes, scales, &width, &out]);
+                out
+            }
+            Packed::Groups { planes, size, steps, lowest } => {
+                let (out, low, high) = (empty(steps), planes[0], planes.get(1));
+                let (high_bytes, high_width) = (high.map(|plane| plane.bytes), high.map_or(0, |plane| plane.width));
+                let padded = low.bytes.numel() * 8 / low.width;
+                cuda.launch(
+                    "dequantize_groups",
+                    kind,
+                    rows,
+                    &[low.bytes, &low.width, &high_bytes, &high_width, &padded, steps, lowest, &size, &width, &out],
+                );
+                out
+            }
+        }
+    }
+}
+
+fn unpack_floats(simd: Simd, floats: &Tensor) -> Unpack<'_> {
+    match floats.kind() {
+        Kind::BFloat16 => {
+            let stored = values::<i16>(floats);
+            vectorized(
+                simd,
+                #[inline(always)]
+                move |start, out| {
+                    for (out, &bits) in out.iter_mut().zip(&stored[start..]) {
+                        *out = f32::from_bits((bits as u32) << 16);
+                    }
+                },
+            )
+        }
+        Kind::Half => {
+            let stored = values::<f16>(floats);
+            Box::new(move |start, out| stored[start..][..out.len()].convert_to_f32_slice(out))
+        }
+        _ => {
+            let stored = values::<f32>(floats);
+            Box::new(move |start, out| out.copy_from_slice(&stored[start..][..out.len()]))
+        }
+    }
+}
+
+fn unpack_four_bit<'a>(
+    simd: Simd,
+    codes: &'a Tensor,
+    &levels: &[f32; 16],
+    scales: &'a Tensor,
+    nested: Option<NestedScales<'a>>,
+) -> Unpack<'a> {
+    let (codes, scales) = (values::<u8>(codes), values::<f32>(scales));
+    let nested = nested.map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
+    vectorized(
+        simd,
+        #[inline(always)]
+        move |start, out| {
+            by_period(
+                start,
+                out,
+                BLOCK,
+                #[inline(always)]
+                |block, within, out| {
+                    let scale = match nested {
+                        Some((indices, table, mean)) => {
+                            table[usize::from(indices[block])] * scales[block / NESTED_BLOCK] + mean
+                        }
+                        None => scales[block],
+                    };
+                    let (table, bytes) = (levels.map(|level| level * scale), &codes[block * BLOCK / 2..]);
+                    if let ((eights, []), 0) = (out.as_chunks_mut(), within % 2) {
+                        for (eight, &four) in eights.iter_mut().zip(bytes[within / 2..].as_chunks().0) {
+                            *eight = simd.look_up(table, four);
+                        }
+                        return;
+                    }
+                    for (out, at) in out.iter_mut().zip(within..) {
+                        *out = table[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)];
+                    }
+                },
+            );
+        },
+    )
+}
+
+fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor) -> Unpack<'a> {
+    let (codes, scales) = (values::<i8>(codes), values::<f32>(scales));
+    let width = codes.len() / scales.len();
+    vectorized(
+        simd,
+        #[inline(always)]
+        move |start, out| {
+            let step = scales[start / width] / 127.0;
+            for (out, &code) in out.iter_mut().zip(&codes[start..]) {
+                *out = f32::from(code) * step;
+            }
+        },
+    )
+}
+
+fn unpack_groups<'a>(simd: Simd, planes: &[Plane<'a>], size: usize, affine: [&'a Tensor; 2]) -> Unpack<'a> {
+    let planes = Vec::from_iter(planes.iter().map(|plane| (values::<u8>(plane.bytes), plane.width, plane.offset)));
+    let [steps, lowest] = affine.map(values::<f16>);
+    vectorized(
+        simd,
+        #[inline(always)]
+        move |start, out| {
+            out.fill(0.0);
+            for &(bytes, width, offset) in &planes {
+                by_period(
+                    start,
+                    out,
+                    bytes.len(),
+                    #[inline(always)]
+                    |run, within, out| {
+                        for (out, &byte) in out.iter_mut().zip(&bytes[within..]) {
+                            *out += ((i32::from(byte) >> (run * width) & ((1 << width) - 1)) << offset) as f32;
+                        }
+                    },
+                );
+            }
+            by_period(
+                start,
+                out,
+                size,
+                #[inline(always)]
+                |group, _, out| {
+                    let (step, lowest) = (steps[group].to_f32(), lowest[group].to_f32());
+                    out.iter_mut().for_each(|out| *out = *out * step + lowest);
+                },
+            );
+        },
+    )
+}

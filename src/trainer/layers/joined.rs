@@ -1,0 +1,135 @@
+//! Linear layers that read one input, run as one: one product, and one backward pass for their bases and adapters.
+
+use std::rc::Rc;
+
+use tch::{Kind, Tensor};
+
+use super::{Linear, Lora, Pass, Weight};
+use crate::bridge::with_backward;
+use crate::context::Compute;
+use crate::quant::{Dense, Frozen, Product, sums_of};
+
+/// A layer's input, and how to have it again for its adapter's gradient.
+pub struct Input {
+    value: Tensor,
+    again: Box<dyn FnOnce() -> Tensor>,
+}
+
+impl Input {
+    pub fn kept(value: Tensor) -> Input {
+        let kept = value.detach();
+        Input { value, again: Box::new(|| kept) }
+    }
+
+    /// For a cheap step that keeps its `source` anyway. Its result is worked out twice, and takes no memory in between.
+    pub fn derived(source: &Tensor, step: impl Fn(&Tensor) -> Tensor + 'static) -> Input {
+        let kept = source.detach();
+        Input { value: step(source), again: Box::new(move || step(&kept)) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Joined {
+    layers: Rc<[Linear]>,
+    /// Of the adapters. The result is of its kind.
+    compute: Compute,
+}
+
+/// The base of a layer that can be joined: nothing trains in it but a plain adapter.
+fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn Frozen> {
+    let Weight::Frozen(base) = &layer.weight else { return None };
+    let is_plain = layer.lora.iter().all(|lora| lora.magnitude.is_none() && !lora.drops(pass));
+    (is_plain && !layer.bias.iter().any(Tensor::requires_grad)).then_some(&**base)
+}
+
+impl Joined {
+    pub fn new(layers: impl Into<Rc<[Linear]>>, compute: Compute) -> Joined {
+        Joined { layers: layers.into(), compute }
+    }
+
+    /// The layers' outputs, side by side.
+    pub fn forward(&self, Input { value, again }: Input, pass: Pass) -> Tensor {
+        if self.layers.iter().any(|layer| plain_base(layer, pass).is_none()) {
+            let outputs = self.layers.iter().map(|layer| layer.forward(&value, pass).to_kind(self.compute.held()));
+            return match &Vec::from_iter(outputs)[..] {
+                [only] => only.shallow_clone(),
+                outputs => Tensor::cat(outputs, 1),
+            };
+        }
+        let reduced = tch::no_grad(|| self.reduce(&value));
+        let output = tch::no_grad(|| self.outputs(&value, &reduced));
+        let inputs = [&value].into_iter().chain(self.adapters().flat_map(|lora| [&lora.down, &lora.up]));
+        let (this, kind, wants_gradient) = (self.clone(), value.kind(), value.requires_grad());
+        let backward =
+            move |gradient: Tensor| this.gradients(&gradient, &reduced, again, wants_gradient.then_some(kind));
+        with_backward(&Vec::from_iter(inputs), || output, backward)
+    }
+
+    fn adapters(&self) -> impl Iterator<Item = &Lora> {
+        self.layers.iter().flat_map(|layer| &layer.lora)
+    }
+
+    fn bases(&self) -> impl Iterator<Item = &dyn Frozen> {
+        self.layers.iter().flat_map(|layer| plain_base(layer, Pass::Eval))
+    }
+
+    fn dense(&self, weight: &Tensor) -> Dense {
+        Dense { weight: weight.detach(), compute: self.compute }
+    }
+
+    /// All adapters' first halves, one below another and scaled.
+    fn downs(&self) -> Option<Tensor> {
+        let scale = self.adapters().next()?.scale;
+        Some(Tensor::cat(&Vec::from_iter(self.adapters().map(|lora| lora.down.detach())), 0) * scale)
+    }
+
+    /// The input at each adapter's rank.
+    fn reduce(&self, input: &Tensor) -> Vec<Tensor> {
+        let count = self.adapters().count() as i64;
+        self.downs().map(|downs| self.compute.product(input, &downs.tr()).chunk(count, 1)).unwrap_or_default()
+    }
+
+    fn outputs(&self, input: &Tensor, reduced: &[Tensor]) -> Tensor {
+        let ups = Vec::from_iter(self.adapters().map(|lora| self.dense(&lora.up)));
+        let mut updates = reduced.iter().zip(&ups).map(|(reduced, up)| Product::forward(reduced, up));
+        let sums = self.layers.iter().zip(self.bases()).map(|(layer, base)| {
+            let update = layer.lora.as_ref().and_then(|_| updates.next());
+            [Product::forward(input, base)].into_iter().chain(update).collect()
+        });
+        let output = sums_of(&Vec::from_iter(sums), self.compute.held());
+        for (layer, mut part) in self.layers.iter().zip(self.parts(&output)) {
+            layer.bias.iter().for_each(|bias| part += bias);
+        }
+        output
+    }
+
+    /// Each layer's columns.
+    fn parts(&self, all: &Tensor) -> Vec<Tensor> {
+        all.split_with_sizes(Vec::from_iter(self.bases().map(|base| base.shape()[0])), 1)
+    }
+
+    /// Of the input, if its kind is given, and then of each adapter's two halves.
+    fn gradients(
+        &self,
+        gradient: &Tensor,
+        reduced: &[Tensor],
+        input: impl FnOnce() -> Tensor,
+        input_kind: Option<Kind>,
+    ) -> Vec<Tensor> {
+        let (compute, parts) = (self.compute, self.parts(&gradient.contiguous()));
+        let adapted = || self.layers.iter().zip(&parts).filter_map(|(layer, part)| Some((layer.lora.as_ref()?, part)));
+        let of_reduced = Vec::from_iter(adapted().map(|(lora, part)| compute.product(part, &lora.up)));
+        let through_adapters = self.downs().map(|downs| (Tensor::cat(&of_reduced, 1), self.dense(&downs)));
+
+        let through_bases = parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));
+        let all = through_bases.chain(through_adapters.iter().map(|(of_all, downs)| Product::backward(of_all, downs)));
+        let mut gradients = vec![input_kind.map_or_else(Tensor::new, |kind| sums_of(&[all.collect()], kind))];
+        if let Some((of_all, _)) = &through_adapters {
+            let of_downs = compute.matmul(&of_all.tr(), &input()).chunk(reduced.len() as i64, 0);
+            for (((lora, part), reduced), of_down) in adapted().zip(reduced).zip(of_downs) {
+                gradients.extend([of_down * lora.scale, compute.matmul(&part.tr(), reduced)]);
+            }
+        }
+        gradients
+    }
+}

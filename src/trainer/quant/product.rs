@@ -1,0 +1,83 @@
+//! Sums of products with frozen weights. A layer's base and its adapter are one sum, and so are the gradients that several
+//! layers send back to one input.
+
+use tch::{Kind, Tensor};
+
+use super::Frozen;
+use crate::bridge::matrix;
+use crate::kernels::cpu::{Sum, Term};
+use crate::kernels::{Kernels, Simd};
+
+pub struct Product<'a> {
+    left: Tensor,
+    weight: &'a dyn Frozen,
+    is_transposed: bool,
+}
+
+impl<'a> Product<'a> {
+    /// `input · Wᵀ`
+    pub fn forward(input: &Tensor, weight: &'a dyn Frozen) -> Product<'a> {
+        Product { left: weight.prepare(input), weight, is_transposed: true }
+    }
+
+    /// `gradient · W`
+    pub fn backward(gradient: &Tensor, weight: &'a dyn Frozen) -> Product<'a> {
+        Product { left: gradient.shallow_clone(), weight, is_transposed: false }
+    }
+
+    pub fn take(self, kind: Kind) -> Tensor {
+        sums_of(&[vec![self]], kind)
+    }
+
+    fn columns(&self) -> i64 {
+        self.weight.shape()[usize::from(!self.is_transposed)]
+    }
+
+    fn add_to(&self, sum: &Tensor, is_first: bool) {
+        let (compute, mut at) = (self.weight.compute(), 0);
+        let left = compute.round(&self.left);
+        for slice in self.weight.slices() {
+            let rows = slice.size()[0];
+            let (mut sum, left, right, is_first) = match self.is_transposed {
+                true => (sum.narrow(1, at, rows), left.shallow_clone(), slice.tr(), is_first),
+                false => (sum.shallow_clone(), left.narrow(1, at, rows), slice, is_first && at == 0),
+            };
+            match (compute.takes(sum.kind()), is_first) {
+                (true, true) => drop(left.mm_out(&sum, &compute.round(&right))),
+                (true, false) => drop(sum.addmm_(&left, &compute.round(&right))),
+                (false, true) => sum.copy_(&compute.product(&left, &right)),
+                (false, false) => sum += compute.product(&left, &right),
+            }
+            at += rows;
+        }
+    }
+}
+
+/// The sums, side by side. No gradient is recorded.
+pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
+    let _no_grad = tch::no_grad_guard();
+    let first = &sums[0][0];
+    let is_float = |product: &Product| product.weight.compute().kind == Kind::Float;
+    if let (Kernels::Cpu(simd), true) = (first.weight.compute().kernels, sums.iter().flatten().all(is_float)) {
+        return fused(simd, sums);
+    }
+    let widths = Vec::from_iter(sums.iter().map(|products| products[0].columns()));
+    let all = Tensor::empty([first.left.size()[0], widths.iter().sum()], (kind, first.left.device()));
+    for (sum, products) in all.split_with_sizes(widths, 1).iter().zip(sums) {
+        products.iter().enumerate().for_each(|(at, product)| product.add_to(sum, at == 0));
+    }
+    all
+}
+
+fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
+    let term = |product: &'a Product| {
+        assert_eq!(product.left.size()[1], product.weight.shape()[usize::from(product.is_transposed)]);
+        let (left, weight) = (matrix(&product.left), product.weight.packed().unpacker(simd));
+        Term { left, weight, is_transposed: product.is_transposed }
+    };
+    let sum = |products: &'a Vec<Product>| Sum {
+        columns: products[0].columns() as usize,
+        terms: products.iter().map(term).collect(),
+    };
+    simd.multiply(&Vec::from_iter(sums.iter().map(sum)))
+}
