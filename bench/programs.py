@@ -1,0 +1,72 @@
+"""Runs Nibble and its peers, one at a time, and prints tables of what they report."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+# Neither side's start should wait on the network.
+OFFLINE = {**QUIET, "HF_HUB_OFFLINE": "1"}
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Run:
+    started: float
+    summary: Json
+    events: list[Json]
+
+    def steps(self) -> list[Json]:
+        return [event for event in self.events if event["event"] == "step"]
+
+    def seconds_to_first_step(self) -> float:
+        first = next(event for event in self.events if event.get("phase") == "train")
+        return datetime.fromisoformat(first["time"]).timestamp() - self.started
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--nibble", type=Path, default=HERE.parent / "target/release/nibble")
+    return parser
+
+
+def output_of(*command: object) -> list[Json]:
+    """The lines of JSON that a program prints."""
+    done = subprocess.run(
+        list(map(str, command)), check=False, env=os.environ | OFFLINE, capture_output=True, text=True
+    )
+    if done.returncode != 0:
+        sys.exit(f"{command[0]} failed:\n{done.stderr[-4000:]}")
+    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"')]
+
+
+def run_nibble(nibble: Path, job: Json) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        job_file, folder = Path(scratch, "job.json"), Path(scratch, "run")
+        job_file.write_text(json.dumps(job))
+        started = time.time()
+        output_of(nibble, "train", job_file, "--output-dir", folder)
+        events = [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
+        return Run(started, json.loads((folder / "summary.json").read_text()), events)
+
+
+def run_peer(script: str, *arguments: object) -> Json:
+    return output_of(sys.executable, HERE / script, *arguments)[-1]
+
+
+def print_table(header: list[str], rows: Iterable[list[object]]) -> None:
+    """In Markdown, a row as soon as it is there."""
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
