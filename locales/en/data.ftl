@@ -87,6 +87,7 @@ row-over-input-length = This row has { $length } tokens and max_input_length is 
 row-reply-cut = This row has { $length } tokens, and none of its reply is within max_length { $limit }. Raise max_length, or change truncation.
 row-token-unknown = Token { $id } is outside the model's vocabulary. Use the tokenizer that belongs to the model.
 row-field-empty = { $field } is empty. Fill it in or remove the row.
+row-spreadsheet-error = { $field } is { $value }, the error of a formula. Correct the formula or remove the row.
 row-not-number = { $field } must be a number, but is “{ $value }”. Correct it or remove the row.
 row-number-ambiguous = { $field } is “{ $value }”, which could be { $one } or { $other }, and the other numbers do not show which. Write it with a decimal point and no thousands separator.
 row-no-tag = Line { $line }, “{ $value }”, is not a word with a tag. Write both, with a tab or a space between them.

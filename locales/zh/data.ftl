@@ -75,6 +75,7 @@ row-over-input-length = 这条样本有 { $length } 个 token，超过了 max_in
 row-reply-cut = 这条样本有 { $length } 个 token，按 max_length（{ $limit }）截断后回复一点不剩。请调大 max_length，或修改 truncation。
 row-token-unknown = token { $id } 超出了模型的词表，请使用与模型配套的分词器。
 row-field-empty = { $field } 为空，请补上或删除这条样本。
+row-spreadsheet-error = { $field } 是公式的错误值 { $value }。请修正公式或删除这一行。
 row-not-number = { $field } 应为数字，实际是“{ $value }”。请改正或删除这条样本。
 row-number-ambiguous = { $field } 的值“{ $value }”可能是 { $one }，也可能是 { $other }，从其他数字也看不出来。请用小数点书写，并去掉千位分隔符。
 row-no-tag = 第 { $line } 行“{ $value }”不是“词 + 标签”的形式。请两者都写上，中间用制表符或空格分隔。

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Record, literal};
+use super::{Record, literal, narrow};
 use crate::i18n::{Message, excerpt};
 use crate::limits::limits;
 use crate::msg;
+
+const SPREADSHEET_ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
 
 /// A cell that holds something.
 pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
@@ -58,6 +60,9 @@ pub fn structured(value: &Value) -> Cow<'_, Value> {
 pub fn text(value: &Value, field: &str) -> Result<String, Message> {
     let not_text = || msg!("row-field-not-text", field = field, value = excerpt(&value.to_string()));
     match value {
+        Value::String(text) if SPREADSHEET_ERRORS.contains(&&**text) => {
+            Err(msg!("row-spreadsheet-error", field = field, value = text))
+        }
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         // OpenAI's content parts.
@@ -92,7 +97,8 @@ pub fn optional_list(record: &Record, column: &str) -> Result<Vec<Value>, Messag
 /// A class's name. Tools differ over `1` and `1.0`, and over `TRUE` and `true`; those are one class.
 pub fn class(value: &Value, field: &str) -> Result<String, Message> {
     let written = filled_text(value, field)?;
-    let name = written.trim();
+    let narrowed = narrow(written.trim());
+    let name = if narrowed.parse::<f64>().is_ok() { &narrowed } else { written.trim() };
     let is_whole = |digits: &str| digits.parse::<i64>().is_ok();
     Ok(match name.split_once(['.', ',']) {
         Some((whole, "0" | "00")) if is_whole(whole) => whole.to_owned(),

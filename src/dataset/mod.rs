@@ -123,5 +123,10 @@ fn at_line(line: u64, reason: Message) -> Message {
 
 /// Column names match after trimming and case folding.
 fn fold(name: &str) -> String {
-    name.trim().to_lowercase()
+    narrow(name.trim()).to_lowercase()
+}
+
+/// A Chinese keyboard may type letters, digits and signs in their full-width forms.
+fn narrow(text: &str) -> String {
+    text.chars().map(|c| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c }).collect()
 }

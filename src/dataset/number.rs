@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Record, cell};
+use super::{Record, cell, narrow};
 use crate::i18n::{Message, excerpt};
 use crate::msg;
 use crate::params::plain;
@@ -22,7 +22,7 @@ pub fn is_missing(value: &Value) -> bool {
 
 /// With `decimal` as its decimal mark. Any other separator must stand between groups of three digits.
 fn parse(text: &str, decimal: char) -> Option<f64> {
-    let text = text.trim().replace('−', "-");
+    let text = narrow(text.trim()).replace('−', "-");
     let (text, scale) = text.strip_suffix('%').map_or((&*text, 1.0), |number| (number.trim_end(), 100.0));
     let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
     let groups = Vec::from_iter(whole.split(['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}']));
@@ -94,6 +94,7 @@ mod tests {
             (&["1 234,5"], 1234.5),
             (&["1,5E-03"], 0.0015),
             (&["12.5%"], 0.125),
+            (&["－１２．５"], -12.5),
             (&["1.234"], 1.234),
             (&["1.234", "2,5"], 1234.0),
             (&["1,234", "2,5"], 1.234),

@@ -28,6 +28,8 @@ fn case_05_every_layout_gives_the_same_chat() {
         ("array-misnamed.jsonl", json!([sharegpt]).to_string()),
         ("lines-misnamed.json", format!("\u{feff}{expected}\r\n\r\n")),
         ("pretty.jsonl", format!("{expected:#}")),
+        ("fenced.json", format!("```json\n{:#}\n```\n", json!([alpaca]))),
+        ("fenced.csv", format!("```csv\n{in_a_cell}```")),
         ("cell.csv", in_a_cell),
         ("pandas.csv", format!(",messages\n0,\"{}\"\n", expected["messages"].to_string().replace('"', "'"))),
         ("python.jsonl", alpaca.to_string().replace('}', ", \"tools\": NaN}")),
@@ -55,6 +57,19 @@ fn case_06_tables_are_read_as_spreadsheets_save_them() {
     ] {
         assert_eq!(succeeded(inspect(name, content, &[]))["examples"], expected, "{name}");
     }
+}
+
+#[test]
+fn case_06_a_cover_sheet_is_passed_over_and_a_formulas_error_is_no_reply() {
+    let mut book = rust_xlsxwriter::Workbook::new();
+    book.add_worksheet().set_name("Cover").unwrap().write(0, 0, "Our export").unwrap();
+    book.add_worksheet().write_row_matrix(0, 0, [["ｑｕｅｓｔｉｏｎ", "answer"], ["q", "a"], ["r", "#REF!"]]).unwrap();
+    let report = succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]));
+    assert_eq!(
+        (&report["examples"], &report["skipped"][0]["line"]),
+        (&json!([chat(&[("user", "q"), ("assistant", "a")])]), &json!(3))
+    );
+    assert!(matches!(report["warnings"].as_array().unwrap().as_slice(), [only] if only.to_string().contains("Cover")));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub fn opens_array(start: &str) -> bool {
 }
 
 pub fn array(text: Text) -> Rows<Record> {
-    let mut values = Values { text, line: 1, inside_array: false };
+    let mut values = Values { line: text.line + 1, text, inside_array: false };
     Box::new(stream(move || values.next_row()))
 }
 
@@ -92,6 +92,7 @@ impl Values {
             match byte {
                 b'[' if !self.inside_array => self.inside_array = true,
                 b']' if self.inside_array => self.inside_array = false,
+                b'`' if self.text.is_fenced && !self.inside_array => {}
                 b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
                 _ => {
                     let line = self.line;

@@ -53,7 +53,7 @@ pub fn records(file: &Entry, task: Task, notes: &mut Vec<Message>) -> Result<Row
 }
 
 fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
-    let (text, extension) = (Text::open(file)?, file.extension());
+    let (text, extension) = (Text::open(file)?.unfenced()?, file.extension());
     let named_json = extension.contains("json");
     let may_be_conll = task == Task::TokenClassification && extension != "csv" && conll::has_no_header(&text.start);
     match text.start.trim_start().chars().next() {

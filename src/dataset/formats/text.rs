@@ -16,6 +16,7 @@ use crate::limits::limits;
 use crate::msg;
 
 const SNIFF_BYTES: usize = 1 << 20;
+const FENCE: &str = "```";
 const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
 /// UTF-8 passes through unchecked, so that a damaged row is reported by its line and not silently patched.
@@ -28,6 +29,8 @@ pub struct Text {
     /// Old Mac programs write a lone CR.
     pub line_end: u8,
     is_transcoded: bool,
+    /// It stands in a Markdown code block, as when it is copied from a chat.
+    pub is_fenced: bool,
 }
 
 pub fn read_failed(error: io::Error) -> Message {
@@ -59,7 +62,18 @@ impl Text {
             line_end: line_end(&opening),
             start: opening,
             is_transcoded: encoding != UTF_8,
+            is_fenced: false,
         })
+    }
+
+    /// Passes over the two lines of a code block around the whole file.
+    pub fn unfenced(mut self) -> Result<Text, Message> {
+        if self.start.starts_with(FENCE) {
+            self.next_line()?;
+            self.start.drain(..self.start.find(char::from(self.line_end)).map_or(self.start.len(), |end| end + 1));
+            self.is_fenced = true;
+        }
+        Ok(self)
     }
 
     /// Its opening alone, to try a way of reading on.
@@ -78,6 +92,12 @@ impl Text {
         line.pop_if(|byte| *byte == b'\n');
         line.pop_if(|byte| *byte == b'\r');
         check_row_size(line.len(), self.line)?;
+        if self.is_fenced
+            && line == FENCE.as_bytes()
+            && self.bytes.fill_buf().map_err(read_failed)?.trim_ascii().is_empty()
+        {
+            line.clear();
+        }
         self.expose_damage(&mut line);
         Ok(Some(line))
     }

@@ -1,4 +1,4 @@
-//! An Excel workbook's first sheet that holds anything. Cells read as that sheet saved as CSV would give them.
+//! An Excel workbook's first sheet that holds a table. Cells read as that sheet saved as CSV would give them.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -9,6 +9,7 @@ use super::contained::{self, damaged};
 use super::table::{self, Cells, HEADER_WITHIN};
 use super::{Record, Rows, check_row_size, text};
 use crate::archive::{Entry, Zipped};
+use crate::dataset::tasks::is_known_column;
 use crate::i18n::{Message, excerpt, list};
 use crate::msg;
 
@@ -16,7 +17,7 @@ use crate::msg;
 const MAX_COLUMNS: usize = 16_384;
 
 enum Item {
-    /// Those that hold anything. It comes first.
+    /// Those that hold anything, the one that is read first. It comes before the rows.
     Sheets(Vec<String>),
     Row(Cells),
 }
@@ -47,11 +48,17 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
     for sheet in book.sheets_metadata().to_vec() {
         if sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible {
             let mut cells = book.worksheet_cells_reader(&sheet.name)?;
-            let first = std::iter::from_fn(|| cells.next_cell().transpose())
-                .find(|cell| !matches!(cell, Ok(cell) if *cell.get_value() == DataRef::Empty));
-            sheets.extend(first.transpose()?.map(|_| sheet.name));
+            let filled = std::iter::from_fn(|| cells.next_cell().transpose())
+                .filter(|cell| !matches!(cell, Ok(cell) if *cell.get_value() == DataRef::Empty));
+            let top = filled.take(HEADER_WITHIN + 1).collect::<Result<Vec<_>, _>>()?;
+            let is_cover = top.len() <= HEADER_WITHIN
+                && top.windows(2).all(|pair| pair[0].get_position().0 != pair[1].get_position().0)
+                && top.iter().all(|cell| !is_known_column(&shown(cell.get_value().clone().into())));
+            sheets.extend((!top.is_empty()).then_some((is_cover, sheet.name)));
         }
     }
+    sheets.sort_by_key(|(is_cover, _)| *is_cover);
+    let sheets = Vec::from_iter(sheets.into_iter().map(|(_, name)| name));
     let Some(first) = sheets.first().cloned() else { return Ok(()) };
     send(Item::Sheets(sheets));
 
