@@ -104,7 +104,7 @@ impl Trial {
         let input = |width: i64| self.random(&[TOKENS, width], "input").to_kind(kind);
         let packed = || input((HEADS.queries + 2 * HEADS.keys) * HEADS.size);
         match kernel {
-            Kernel::Dequantize => self.weights([75, WIDTH]).iter().map(|weight| weight.dequantize(kind)).collect(),
+            Kernel::Dequantize => self.weights([5, 4101]).iter().map(|weight| weight.dequantize(kind)).collect(),
             Kernel::Norm => self.through(input(WIDTH).to_kind(Kind::Float), |input| {
                 kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
             }),
@@ -121,9 +121,12 @@ impl Trial {
                 [None, Some(5)].into_iter().flat_map(with).collect()
             }
             Kernel::CrossEntropy => {
-                // The labels are the last of the likeliest, so some count as correct and some only tie.
+                // Half of the labels are the last of the likeliest, so that some are correct and some only tie.
                 let logits = (input(WIDTH) * 50.0).round() / 8.0;
                 let labels = -logits.flip([1]).argmax(1, false) + (WIDTH - 1);
+                let _ = labels.narrow(0, 0, TOKENS / 2).fill_(7);
+                // It overflows unless the greatest is found.
+                let _ = logits.get(0).get(WIDTH - 1).fill_(200.0);
                 let (_, correct) = kernels::cross_entropy(&logits, &labels, kernels);
                 let mut results = self.through(logits, |logits| kernels::cross_entropy(logits, &labels, kernels).0);
                 results.push(correct);

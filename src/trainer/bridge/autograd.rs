@@ -32,6 +32,12 @@ pub fn grad_enabled() -> bool {
     nibble_grad_enabled()
 }
 
+/// Unlike `tch::no_grad`, it records again after a panic.
+pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
+    let _no_grad = tch::no_grad_guard();
+    work()
+}
+
 /// Leaves it with no gradient, where tch's `zero_grad` would leave zeros.
 pub fn drop_gradient(tensor: &mut Tensor) {
     // SAFETY: the tensor is live, and borrowed exclusively.
@@ -48,7 +54,7 @@ pub fn with_backward(
     forward: impl FnOnce() -> Tensor,
     backward: impl FnOnce(Tensor) -> Vec<Tensor> + 'static,
 ) -> Tensor {
-    let output = tch::no_grad(forward);
+    let output = unrecorded(forward);
     if !grad_enabled() || !inputs.iter().any(|input| input.requires_grad()) {
         return output;
     }
@@ -110,6 +116,11 @@ mod tests {
         let x = input();
         let error = with_backward(&[&x], || &x * 2.0, |_| panic!("no room")).sum(None).f_backward().unwrap_err();
         assert!(error.to_string().contains("no room"));
+    }
+
+    #[test]
+    fn gradients_are_recorded_again_after_a_panic_in_forward() {
+        assert!(catch_unwind(|| with_backward(&[], || panic!("no launch"), |_| Vec::new())).is_err() && grad_enabled());
     }
 
     #[test]

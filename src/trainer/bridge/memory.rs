@@ -40,12 +40,15 @@ pub fn filled<T: Element, E>(length: usize, fill: impl FnOnce(&mut [T]) -> Resul
     Ok(tensor)
 }
 
-/// A new flat tensor. `write` must write all of it.
-pub fn written<T: Element>(length: usize, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Tensor {
-    assert!(length > 0);
-    let tensor = Tensor::empty([length as i64], (T::KIND, Device::Cpu));
+/// A new matrix of f32.
+///
+/// # Safety
+/// `write` must write all of it.
+pub unsafe fn written(shape: [usize; 2], write: impl FnOnce(&mut [MaybeUninit<f32>])) -> Tensor {
+    let tensor = Tensor::empty(shape.map(|size| size as i64), (Kind::Float, Device::Cpu));
+    assert!(tensor.numel() > 0);
     // SAFETY: the tensor is new and contiguous, and nothing else refers to it yet.
-    write(unsafe { std::slice::from_raw_parts_mut(tensor.data_ptr().cast(), length) });
+    write(unsafe { std::slice::from_raw_parts_mut(tensor.data_ptr().cast(), tensor.numel()) });
     tensor
 }
 

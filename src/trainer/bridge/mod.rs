@@ -7,7 +7,7 @@ mod operators;
 mod system;
 mod threads;
 
-pub use autograd::{drop_gradient, grad_enabled, with_backward};
+pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
 pub use memory::{filled, keep_freed_memory, matrix, use_plain_allocator, values, written};
 pub use operators::{AdamW, current_stream, flash_attention, joint_norm};
 pub use system::{

@@ -1,5 +1,5 @@
-//! Hot loops. Each has a fused form for the CPU, one for CUDA, and a portable twin in plain tensor operations, which any
-//! device runs. `twins.rs` holds them together.
+//! Hot loops. Each has a portable twin in plain tensor operations, which any device runs, and fused forms for the CPU and
+//! CUDA, where attention is libtorch's flash attention. `twins.rs` holds them together.
 
 mod attention;
 pub mod cpu;

@@ -8,6 +8,7 @@ use crate::bridge::{values, with_backward};
 
 /// `input` and `gain` are f32, and the result is of `kind`.
 pub fn rms_norm(input: &Tensor, gain: &Tensor, eps: f64, kind: Kind, kernels: Kernels) -> Tensor {
+    assert!(input.kind() == Kind::Float && gain.kind() == Kind::Float && gain.numel() == rows_of(input).1);
     let input = input.contiguous();
     let norm = Norm { input: input.detach(), gain: gain.detach(), eps: eps as f32 };
     match kernels.of(Kernel::Norm) {

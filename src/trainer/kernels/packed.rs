@@ -4,13 +4,15 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tch::{Kind, Tensor};
 
-use super::cpu::Unpack;
+use super::cpu::{Unpack, prefetch};
 use super::four_bit::BLOCK;
 use super::{Cuda, Simd};
 use crate::bridge::values;
 
 /// How many scales share one of their own.
 const NESTED_BLOCK: usize = 256;
+/// A product reads short runs, row after row, and those are fetched from memory this many rows early.
+const ROWS_AHEAD: usize = 8;
 
 pub enum Packed<'a> {
     /// In f32, bf16 or f16.
@@ -74,11 +76,15 @@ fn vectorized<'a>(simd: Simd, unpack: impl Fn(usize, &mut [f32]) + Sync + 'a) ->
 }
 
 impl<'a> Packed<'a> {
-    pub fn unpacker(self, simd: Simd) -> Unpack<'a> {
+    /// `width` is the length of a row.
+    pub fn unpacker(self, simd: Simd, width: i64) -> Unpack<'a> {
+        let ahead = ROWS_AHEAD * width as usize;
         match self {
-            Packed::Floats(floats) => unpack_floats(simd, floats),
-            Packed::FourBit { codes, levels, scales, nested } => unpack_four_bit(simd, codes, levels, scales, nested),
-            Packed::Int8 { codes, scales } => unpack_int8(simd, codes, scales),
+            Packed::Floats(floats) => unpack_floats(simd, floats, ahead),
+            Packed::FourBit { codes, levels, scales, nested } => {
+                unpack_four_bit(simd, codes, levels, (scales, nested), ahead)
+            }
+            Packed::Int8 { codes, scales } => unpack_int8(simd, codes, scales, ahead),
             Packed::Groups { planes, size, steps, lowest } => unpack_groups(simd, &planes, size, [steps, lowest]),
         }
     }
@@ -116,7 +122,7 @@ impl<'a> Packed<'a> {
     }
 }
 
-fn unpack_floats(simd: Simd, floats: &Tensor) -> Unpack<'_> {
+fn unpack_floats(simd: Simd, floats: &Tensor, ahead: usize) -> Unpack<'_> {
     match floats.kind() {
         Kind::BFloat16 => {
             let stored = values::<i16>(floats);
@@ -124,6 +130,7 @@ fn unpack_floats(simd: Simd, floats: &Tensor) -> Unpack<'_> {
                 simd,
                 #[inline(always)]
                 move |start, out| {
+                    prefetch(stored, start + ahead, out.len());
                     for (out, &bits) in out.iter_mut().zip(&stored[start..]) {
                         *out = f32::from_bits((bits as u32) << 16);
                     }
@@ -145,8 +152,8 @@ fn unpack_four_bit<'a>(
     simd: Simd,
     codes: &'a Tensor,
     &levels: &[f32; 16],
-    scales: &'a Tensor,
-    nested: Option<NestedScales<'a>>,
+    (scales, nested): (&'a Tensor, Option<NestedScales<'a>>),
+    ahead: usize,
 ) -> Unpack<'a> {
     let (codes, scales) = (values::<u8>(codes), values::<f32>(scales));
     let nested = nested.map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
@@ -154,6 +161,7 @@ fn unpack_four_bit<'a>(
         simd,
         #[inline(always)]
         move |start, out| {
+            prefetch(codes, (start + ahead) / 2, out.len() / 2);
             by_period(
                 start,
                 out,
@@ -182,13 +190,14 @@ fn unpack_four_bit<'a>(
     )
 }
 
-fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor) -> Unpack<'a> {
+fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor, ahead: usize) -> Unpack<'a> {
     let (codes, scales) = (values::<i8>(codes), values::<f32>(scales));
     let width = codes.len() / scales.len();
     vectorized(
         simd,
         #[inline(always)]
         move |start, out| {
+            prefetch(codes, start + ahead, out.len());
             let step = scales[start / width] / 127.0;
             for (out, &code) in out.iter_mut().zip(&codes[start..]) {
                 *out = f32::from(code) * step;

@@ -37,7 +37,11 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: C
     }
     let inputs: Vec<&Tensor> = [hidden].into_iter().chain(head.trainable()).collect();
     let backward = move |upstream: Tensor| {
-        [Tensor::cat(&gradients, 0)].into_iter().chain(head_gradient).map(|gradient| gradient * &upstream).collect()
+        [Tensor::cat(&gradients, 0)]
+            .into_iter()
+            .chain(head_gradient)
+            .map(|gradient| gradient.to_kind(Kind::Float) * &upstream)
+            .collect()
     };
     let loss = with_backward(&inputs, || loss, backward);
     Score { loss, correct }

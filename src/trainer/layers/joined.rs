@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Linear, Lora, Pass, Weight};
-use crate::bridge::with_backward;
+use crate::bridge::{unrecorded, with_backward};
 use crate::context::Compute;
 use crate::quant::{Dense, Frozen, Product, sums_of};
 
@@ -56,8 +56,8 @@ impl Joined {
                 outputs => Tensor::cat(outputs, 1),
             };
         }
-        let reduced = tch::no_grad(|| self.reduce(&value));
-        let output = tch::no_grad(|| self.outputs(&value, &reduced));
+        let reduced = unrecorded(|| self.reduce(&value));
+        let output = unrecorded(|| self.outputs(&value, &reduced));
         let inputs = [&value].into_iter().chain(self.adapters().flat_map(|lora| [&lora.down, &lora.up]));
         let (this, kind, wants_gradient) = (self.clone(), value.kind(), value.requires_grad());
         let backward =

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
+use crate::bridge::unrecorded;
 use crate::context::Compute;
 use crate::quant::Frozen;
 
@@ -43,7 +44,7 @@ impl Lora {
     }
 
     fn updated(&self) -> Tensor {
-        tch::no_grad(|| self.base.dequantize(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
+        unrecorded(|| self.base.dequantize(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
     }
 
     /// Of the weight with the update added. As in PEFT, no gradient passes through them.

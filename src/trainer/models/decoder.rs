@@ -56,7 +56,7 @@ impl Decoder {
     ) -> Tensor {
         let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
         let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
-        let positions = self.context.indices(&positions);
+        let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
         let look_up =
             |table: &Tensor, indices: &Tensor| Tensor::embedding(table, indices, -1, false, false).to_kind(Kind::Float);
         let tokens = look_up(&self.embedding, &self.context.indices(ids));
@@ -82,7 +82,7 @@ impl Decoder {
             cache.tokens_per_row += lengths[0];
         }
         let kind = self.blocks[0].attention.compute.held();
-        self.norm.forward(&hidden.index_select(0, &self.context.indices(wanted)), kind)
+        self.norm.forward(&hidden.index_select(0, &wanted), kind)
     }
 
     pub fn logits(&self, hidden: &Tensor) -> Tensor {

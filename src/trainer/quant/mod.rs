@@ -45,7 +45,7 @@ pub trait Frozen {
         let shape @ [rows, width] = self.shape();
         match self.compute().kernels.of(Kernel::Dequantize) {
             Kernels::Cpu(simd) => {
-                let unpack = self.packed().unpacker(simd);
+                let unpack = self.packed().unpacker(simd, width);
                 simd.rows((rows as usize, width as usize), |row, out| unpack(row * out.len(), out)).to_kind(kind)
             }
             Kernels::Cuda(cuda) => self.packed().dequantize(cuda, shape, kind),

@@ -72,7 +72,7 @@ pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
 fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
     let term = |product: &'a Product| {
         assert_eq!(product.left.size()[1], product.weight.shape()[usize::from(product.is_transposed)]);
-        let (left, weight) = (matrix(&product.left), product.weight.packed().unpacker(simd));
+        let (left, weight) = (matrix(&product.left), product.weight.packed().unpacker(simd, product.weight.shape()[1]));
         Term { left, weight, is_transposed: product.is_transposed }
     };
     let sum = |products: &'a Vec<Product>| Sum {

@@ -41,8 +41,9 @@ fn say(answer: Answer) -> Result<()> {
 fn answer(query: &Query) -> Result<()> {
     let finished = Finished::open(&query.result)?;
     let hardware = hardware::probe();
-    let context =
-        Context::new(&hardware, hardware.choose(&Device { device: query.device.clone(), ..Device::default() })?);
+    let gpu = hardware.choose(&Device { device: query.device.clone(), ..Device::default() })?;
+    let (context, warnings) = crate::twins::choose(Context::new(&hardware, gpu));
+    warnings.into_iter().try_for_each(|warning| say(Answer::Warning(warning)))?;
     let _no_grad = tch::no_grad_guard();
     match &query.action {
         Action::Evaluate { data_path, split } => {

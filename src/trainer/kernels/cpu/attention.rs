@@ -7,7 +7,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use tch::Tensor;
 
 use super::panels::Panels;
-use super::{Simd, blocks, lanes, starts};
+use super::{Simd, blocks, lanes, starts, zeroed};
 use crate::bridge::{matrix, values};
 use crate::kernels::Heads;
 
@@ -118,7 +118,9 @@ fn for_each_head(
     let firsts = starts(&lengths);
     blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
         let tokens = firsts[row]..firsts[row] + lengths[row];
-        fill(Head::new(simd, heads, packed, tokens.clone(), head), tokens, head, out);
+        let mut out = zeroed(out);
+        fill(Head::new(simd, heads, packed, tokens.clone(), head), tokens, head, out.view_mut());
+        out
     })
 }
 

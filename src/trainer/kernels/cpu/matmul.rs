@@ -5,7 +5,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, s};
 use tch::Tensor;
 
 use super::panels::Panels;
-use super::{Simd, blocks, starts};
+use super::{Simd, Unwritten, blocks, starts};
 
 /// A block of these sizes takes 192 KiB, which any second-level cache holds.
 const MAX_DEPTH: usize = 256;
@@ -53,23 +53,33 @@ impl Simd {
         let tops = starts(&heights);
         blocks(&heights, &widths, |[down, across], out| {
             let (sum, first_column) = owners[across];
-            self.add_block(sum, [tops[down], first_column], out);
+            self.write_block(sum, [tops[down], first_column], out)
         })
     }
 
-    fn add_block(self, sum: &Sum, [top, first_column]: [usize; 2], mut out: ArrayViewMut2<f32>) {
+    fn write_block<'a>(self, sum: &Sum, [top, first_column]: [usize; 2], out: Unwritten<'a>) -> ArrayViewMut2<'a, f32> {
         let (mut panels, (height, columns)) = (Panels::new(self), out.dim());
-        for Term { left, weight, is_transposed } in &sum.terms {
-            for first in (0..left.ncols()).step_by(MAX_DEPTH) {
-                let depth = MAX_DEPTH.min(left.ncols() - first);
-                if *is_transposed {
-                    let read = |column, run: &mut [f32]| weight((first_column + column) * left.ncols() + first, run);
-                    panels.fill_by_columns(depth, columns, read);
-                } else {
-                    panels.fill(depth, columns, |row, run| weight((first + row) * sum.columns + first_column, run));
-                }
-                panels.add_product(left.slice(s![top..top + height, first..first + depth]), out.view_mut());
+        // Fills the panels with a slab of the weight, and gives the columns of `left` that go with it.
+        let unpack = |panels: &mut Panels, (term, first): (usize, usize)| {
+            let Term { left, weight, is_transposed } = &sum.terms[term];
+            let depth = MAX_DEPTH.min(left.ncols() - first);
+            if *is_transposed {
+                let read = |column, run: &mut [f32]| weight((first_column + column) * left.ncols() + first, run);
+                panels.fill_by_columns(depth, columns, read);
+            } else {
+                panels.fill(depth, columns, |row, run| weight((first + row) * sum.columns + first_column, run));
             }
+            left.slice(s![top..top + height, first..first + depth])
+        };
+        let terms = sum.terms.iter().enumerate();
+        let mut slabs =
+            terms.flat_map(|(at, term)| (0..term.left.ncols()).step_by(MAX_DEPTH).map(move |first| (at, first)));
+        let left = unpack(&mut panels, slabs.next().expect("a sum has a term"));
+        let mut out = panels.write_product(left, out);
+        for slab in slabs {
+            let left = unpack(&mut panels, slab);
+            panels.add_product(left, out.view_mut());
         }
+        out
     }
 }

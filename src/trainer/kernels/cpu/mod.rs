@@ -16,9 +16,12 @@ use tch::Tensor;
 
 use crate::bridge::{in_parallel, written};
 pub use matmul::{Sum, Term, Unpack};
+pub(super) use shuffles::prefetch;
 
 /// How many floats of output a thread takes on at a time.
 const FLOATS_PER_TASK: usize = 1 << 14;
+
+type Unwritten<'a> = ArrayViewMut2<'a, MaybeUninit<f32>>;
 
 /// Proof that this processor has AVX2 and FMA, and perhaps AVX-512.
 #[derive(Clone, Copy)]
@@ -52,7 +55,7 @@ impl Simd {
     /// A new matrix. `fill` gets each row's number and its zeros, and should be `#[inline(always)]`.
     pub fn rows(self, (count, width): (usize, usize), fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
         let per_task = FLOATS_PER_TASK.div_ceil(width);
-        let flat = written(count * width, |slots: &mut [MaybeUninit<f32>]| {
+        let write = |slots: &mut [MaybeUninit<f32>]| {
             in_parallel(slots.chunks_mut(per_task * width).enumerate(), |(task, slots)| {
                 for (offset, row) in slots.chunks_mut(width).enumerate() {
                     row.fill(MaybeUninit::new(0.0));
@@ -64,8 +67,9 @@ impl Simd {
                     );
                 }
             });
-        });
-        flat.view([count as i64, width as i64])
+        };
+        // SAFETY: the rows cover it.
+        unsafe { written([count, width], write) }
     }
 
     /// A few figures for each row of a matrix of this size. `summarize` should be `#[inline(always)]`.
@@ -87,21 +91,32 @@ impl Simd {
     }
 }
 
-/// A new matrix, cut into blocks of these heights and widths. `fill` gets each block's place and its zeros.
-fn blocks(heights: &[usize], widths: &[usize], fill: impl Fn([usize; 2], ArrayViewMut2<f32>) + Sync) -> Tensor {
-    let (height, width): (usize, usize) = (heights.iter().sum(), widths.iter().sum());
-    let flat = written(height * width, |slots: &mut [MaybeUninit<f32>]| {
-        let whole = ArrayViewMut2::from_shape((height, width), slots).expect("as many slots");
+/// A new matrix, cut into blocks of these heights and widths. `write` gets each block's place, and gives it back written.
+fn blocks(
+    heights: &[usize],
+    widths: &[usize],
+    write: impl Fn([usize; 2], Unwritten) -> ArrayViewMut2<f32> + Sync,
+) -> Tensor {
+    let shape = [heights.iter().sum(), widths.iter().sum()];
+    let write_all = |slots: &mut [MaybeUninit<f32>]| {
+        let whole = ArrayViewMut2::from_shape(shape, slots).expect("as many slots");
         let blocks = cut(whole, Axis(0), heights).enumerate().flat_map(|(down, band)| {
             cut(band, Axis(1), widths).enumerate().map(move |(across, block)| ([down, across], block))
         });
-        in_parallel(Vec::from_iter(blocks).into_iter(), |(place, mut block)| {
-            block.fill(MaybeUninit::new(0.0));
-            // SAFETY: all of it was just written.
-            fill(place, unsafe { block.assume_init() });
+        in_parallel(Vec::from_iter(blocks).into_iter(), |(place, block)| {
+            let given = (block.as_ptr().cast(), block.dim());
+            let block = write(place, block);
+            assert!((block.as_ptr(), block.dim()) == given);
         });
-    });
-    flat.view([height as i64, width as i64])
+    };
+    // SAFETY: the blocks cover it, and each came back whole as floats.
+    unsafe { written(shape, write_all) }
+}
+
+fn zeroed(mut block: Unwritten) -> ArrayViewMut2<f32> {
+    block.fill(MaybeUninit::new(0.0));
+    // SAFETY: all of it was just written.
+    unsafe { block.assume_init() }
 }
 
 fn cut<'a, T>(whole: ArrayViewMut2<'a, T>, axis: Axis, sizes: &[usize]) -> impl Iterator<Item = ArrayViewMut2<'a, T>> {

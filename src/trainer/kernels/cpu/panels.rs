@@ -1,11 +1,19 @@
 //! The right-hand side of a product, in the order that tiles read it: panel after panel, each a few columns wide.
 
+use std::cell::RefCell;
+use std::mem::take;
+
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use super::Simd;
+use super::{Simd, Unwritten};
 
 /// In floats: a cache line.
 const ALIGNMENT: usize = 16;
+
+thread_local! {
+    /// Buffers that are done with. They are likely to be in this core's cache still.
+    static SPARE: RefCell<Vec<(Vec<f32>, Vec<f32>)>> = RefCell::default();
+}
 
 pub struct Panels {
     simd: Simd,
@@ -16,9 +24,16 @@ pub struct Panels {
     panel_size: usize,
 }
 
+impl Drop for Panels {
+    fn drop(&mut self) {
+        SPARE.with_borrow_mut(|spare| spare.push((take(&mut self.buffer), take(&mut self.runs))));
+    }
+}
+
 impl Panels {
     pub fn new(simd: Simd) -> Panels {
-        Panels { simd, buffer: Vec::new(), runs: Vec::new(), panel_size: 0 }
+        let (buffer, runs) = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        Panels { simd, buffer, runs, panel_size: 0 }
     }
 
     /// Gives the panels and `run_floats` of room, both with any content.
@@ -91,7 +106,21 @@ impl Panels {
     }
 
     /// `out += left · self`, with as many of its first rows and columns as those two call for.
-    pub fn add_product(&self, left: ArrayView2<f32>, out: ArrayViewMut2<f32>) {
-        self.simd.add_tiles(left, &self.buffer[self.start()..], self.panel_size, out);
+    pub fn add_product(&self, left: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
+        // SAFETY: the view is exclusive and initialised.
+        unsafe { self.simd.multiply_tiles(left, self.contents(), out.raw_view_mut(), true) }
+    }
+
+    /// `out = left · self`, likewise.
+    pub fn write_product<'a>(&self, left: ArrayView2<f32>, mut out: Unwritten<'a>) -> ArrayViewMut2<'a, f32> {
+        // SAFETY: the view is exclusive, and the tiles write all of it.
+        unsafe {
+            self.simd.multiply_tiles(left, self.contents(), out.raw_view_mut().cast(), false);
+            out.assume_init()
+        }
+    }
+
+    fn contents(&self) -> (&[f32], usize) {
+        (&self.buffer[self.start()..], self.panel_size)
     }
 }

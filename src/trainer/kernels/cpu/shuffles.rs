@@ -1,4 +1,4 @@
-//! Two rearrangements that the compiler does not vectorize on its own.
+//! Movements of data that the compiler does not arrange on its own.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -6,6 +6,16 @@ use std::mem::transmute;
 use super::Simd;
 
 type Eight = [f32; 8];
+
+/// Asks for a run of `values`, which may lie past their end.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], start: usize, length: usize) {
+    let first: *const i8 = values.as_ptr().wrapping_add(start).cast();
+    for offset in (0..length * size_of::<T>() + 63).step_by(64) {
+        // SAFETY: every x86-64 processor has it, and it faults on no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(first.wrapping_add(offset)) };
+    }
+}
 
 impl Simd {
     #[inline(always)]

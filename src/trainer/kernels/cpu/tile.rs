@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::hint::black_box;
 
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::{ArrayView2, Ix2, RawArrayViewMut};
 
 use super::Simd;
 
@@ -19,6 +19,8 @@ struct Tile<'a> {
     panel: &'a [f32],
     out: *mut f32,
     out_step: isize,
+    /// Otherwise `out` is only written, and may hold anything before.
+    adds: bool,
 }
 
 macro_rules! tiles {
@@ -29,7 +31,7 @@ macro_rules! tiles {
             /// # Safety
             /// `left` must span `HEIGHT` rows as deep as the panel, and `out` as many rows of two vectors.
             #[target_feature(enable = $features)]
-            unsafe fn add<const HEIGHT: usize>(Tile { mut left, left_steps, panel, out, out_step }: Tile) {
+            unsafe fn add<const HEIGHT: usize>(Tile { mut left, left_steps, panel, out, out_step, adds }: Tile) {
                 let place =
                     |row: usize, half: usize| out.wrapping_offset(row as isize * out_step).wrapping_add(half * $lanes);
                 for row in 0..HEIGHT {
@@ -48,8 +50,9 @@ macro_rules! tiles {
                         left = left.wrapping_offset(left_steps[1]);
                     }
                     for (row, sums) in sums.into_iter().enumerate() {
-                        $store(place(row, 0), $add($load(place(row, 0)), sums[0]));
-                        $store(place(row, 1), $add($load(place(row, 1)), sums[1]));
+                        for (half, sum) in sums.into_iter().enumerate() {
+                            $store(place(row, half), if adds { $add($load(place(row, half)), sum) } else { sum });
+                        }
                     }
                 }
             }
@@ -81,13 +84,16 @@ impl Simd {
         if self.is_wide { 32 } else { 16 }
     }
 
-    /// `out += left · right`, where `right` is a row of panels. Each takes `panel_size` floats, of which `left`'s depth is used.
-    pub(super) fn add_tiles(
+    /// Adds or writes `left · right` to `out`. `right` is a row of panels, `panel_size` floats apart.
+    ///
+    /// # Safety
+    /// `out` must be the caller's alone, and initialised if it is added to.
+    pub(super) unsafe fn multiply_tiles(
         self,
         left: ArrayView2<f32>,
-        right: &[f32],
-        panel_size: usize,
-        mut out: ArrayViewMut2<f32>,
+        (right, panel_size): (&[f32], usize),
+        mut out: RawArrayViewMut<f32, Ix2>,
+        adds: bool,
     ) {
         let ((height, depth), columns, width) = (left.dim(), out.ncols(), self.panel_width());
         assert!(out.nrows() == height && (out.strides()[1] == 1 || columns == 1));
@@ -104,19 +110,23 @@ impl Simd {
                     prefetch(left.wrapping_add(index * lines_per_panel * CACHE_LINE), left_steps[0], lines_per_panel);
                 }
                 let (panel, first) = (&right[index * panel_size..][..depth * width], index * width);
+                let out = out.as_mut_ptr().wrapping_offset(top as isize * out_step).wrapping_add(first);
+                let tile = Tile { left, left_steps, panel, out, out_step, adds };
                 if first + width <= columns {
-                    let out = out.as_mut_ptr().wrapping_offset(top as isize * out_step).wrapping_add(first);
                     // SAFETY: `self` proves the features, and these rows and columns lie inside the two views.
-                    unsafe { adders[rows - 1](Tile { left, left_steps, panel, out, out_step }) };
+                    unsafe { adders[rows - 1](tile) };
                     continue;
                 }
                 let mut edge = [[0.0; 32]; ROWS];
-                // SAFETY: as above, and `edge` has room for the widest tile.
+                // SAFETY: `edge` has room for the widest tile, and only the columns that `out` has are copied from it.
                 unsafe {
-                    adders[rows - 1](Tile { left, left_steps, panel, out: edge.as_mut_ptr().cast(), out_step: 32 })
-                };
-                for (row, sums) in edge[..rows].iter().enumerate() {
-                    out.row_mut(top + row).iter_mut().skip(first).zip(sums).for_each(|(out, sum)| *out += sum);
+                    adders[rows - 1](Tile { out: edge.as_mut_ptr().cast(), out_step: 32, ..tile });
+                    for (row, sums) in edge[..rows].iter().enumerate() {
+                        for (column, &sum) in sums[..columns - first].iter().enumerate() {
+                            let slot = out.offset(row as isize * out_step).add(column);
+                            slot.write(if adds { *slot + sum } else { sum });
+                        }
+                    }
                 }
             }
         }

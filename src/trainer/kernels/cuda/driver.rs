@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
-use tch::Kind;
+use tch::{Device, Kind};
 
 use super::nvrtc::Nvrtc;
 use super::{ELEMENTS, Launcher, kernel_names};
@@ -104,6 +104,10 @@ impl Modules {
 }
 
 impl Launcher for Modules {
+    fn device(&self) -> Device {
+        Device::Cuda(self.gpu)
+    }
+
     unsafe fn launch(&self, name: &str, kind: Kind, blocks: usize, arguments: &[*const c_void]) {
         let (function, stream) = (self.functions[&(name, kind)], current_stream(self.gpu));
         // SAFETY: the caller vouches for the arguments. libtorch frees a tensor for reuse only in this stream's order.

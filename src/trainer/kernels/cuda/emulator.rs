@@ -4,7 +4,7 @@ use std::ffi::{c_uint, c_void};
 use std::process::Command;
 
 use libloading::Library;
-use tch::Kind;
+use tch::{Device, Kind};
 
 use super::{Cuda, ELEMENTS, Launcher, SOURCE, kernel_names};
 use crate::kernels::Kernel;
@@ -31,6 +31,10 @@ pub fn emulate(edit: impl FnOnce(&str) -> String) -> Cuda {
 }
 
 impl Launcher for Emulator {
+    fn device(&self) -> Device {
+        Device::Cpu
+    }
+
     unsafe fn launch(&self, name: &str, kind: Kind, blocks: usize, arguments: &[*const c_void]) {
         let (_, library) = self.0.iter().find(|(own, _)| *own == kind).unwrap();
         type Emulate = unsafe extern "C" fn(c_uint, *const *const c_void, usize) -> bool;

@@ -118,7 +118,7 @@ KERNEL cross_entropy(IN(Element, logits), IN(Size, labels), Size width, OUT(floa
   }
   float divisor = most + logf(across_block<false>(sum));
   ahead = across_block<false>(ahead);
-  if (threadIdx.x == 0) figures[0] = divisor - own, figures[1] = ahead == 0, figures[2] = divisor;
+  if (threadIdx.x == 0) figures[0] = divisor - own, figures[1] = ahead == 0 && own == most, figures[2] = divisor;
 }
 
 KERNEL cross_entropy_backward(IN(Element, logits), IN(Size, labels), IN(float, figures), IN(float, upstream), Size width,
@@ -147,10 +147,10 @@ KERNEL dequantize_four_bit(IN(Byte, codes), Levels given, IN(float, scales), IN(
     if (first + 8 <= count) {
       unsigned word = ((const unsigned*)codes)[first / 8];
       Eight eight;
-      _Pragma("unroll") for (int at = 0; at < 8; ++at) put(eight.of[at], levels[word >> (at ^ 1) * 4 & 15] * scale);
+      _Pragma("unroll") for (int at = 0; at < 8; ++at) put(eight.of[at], levels[(word >> ((at ^ 1) * 4)) & 15] * scale);
       ((Eight*)out)[first / 8] = eight;
     } else {
-      for (Size at = first; at < count; ++at) put(out[at], levels[codes[at / 2] >> (~at & 1) * 4 & 15] * scale);
+      for (Size at = first; at < count; ++at) put(out[at], levels[(codes[at / 2] >> (at % 2 ? 0 : 4)) & 15] * scale);
     }
   }
 }
@@ -163,7 +163,7 @@ KERNEL dequantize_int8(IN(signed char, codes), IN(float, scales), Size width, OU
 
 __device__ inline unsigned plane_bits(const Byte* bytes, unsigned bits, Size padded, unsigned index) {
   unsigned length = padded / 8 * bits;
-  return bytes[index % length] >> index / length * bits & ((1u << bits) - 1);
+  return (bytes[index % length] >> (index / length * bits)) & ((1u << bits) - 1);
 }
 
 KERNEL dequantize_groups(IN(Byte, low), Size low_bits, IN(Byte, high), Size high_bits, Size padded, IN(Half, steps),

@@ -9,7 +9,7 @@ mod nvrtc;
 use std::ffi::c_void;
 
 use anyhow::Result;
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::Kernel;
 
@@ -23,6 +23,8 @@ fn kernel_names() -> impl Iterator<Item = &'static str> {
 
 /// What runs the compiled kernels.
 trait Launcher {
+    fn device(&self) -> Device;
+
     /// # Safety
     /// `arguments` must point to the values that the kernel takes, and each tensor must be as large as it assumes.
     unsafe fn launch(&self, name: &str, kind: Kind, blocks: usize, arguments: &[*const c_void]);
@@ -38,6 +40,10 @@ pub struct Cuda {
 /// A kernel's argument. The widest is a table of sixteen floats.
 pub(super) trait Argument {
     fn words(&self) -> [u64; 8];
+
+    fn device(&self) -> Option<Device> {
+        None
+    }
 }
 
 fn one_word(word: u64) -> [u64; 8] {
@@ -48,6 +54,10 @@ impl Argument for Tensor {
     fn words(&self) -> [u64; 8] {
         assert!(self.is_contiguous());
         one_word(self.data_ptr() as u64)
+    }
+
+    fn device(&self) -> Option<Device> {
+        Some(Tensor::device(self))
     }
 }
 
@@ -95,10 +105,11 @@ impl Cuda {
 
     /// Queues the kernel on libtorch's stream, and does not wait.
     pub(super) fn launch(self, name: &str, kind: Kind, blocks: usize, arguments: &[&dyn Argument]) {
+        assert!(arguments.iter().flat_map(|argument| argument.device()).all(|device| device == self.launcher.device()));
         let values = Vec::from_iter(arguments.iter().map(|argument| argument.words()));
         let addresses = Vec::from_iter(values.iter().map(|words| words.as_ptr().cast()));
-        // SAFETY: only the kernels' own modules call this, with sizes taken from the tensors that they pass. The
-        // emulator's test runs each of those calls against the kernel's signature.
+        // SAFETY: only the kernels' own modules call this, with sizes and `kind` taken from the tensors that they
+        // pass. The emulator's tests run each of those calls.
         unsafe { self.launcher.launch(name, kind, blocks, &addresses) }
     }
 }
