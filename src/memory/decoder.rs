@@ -2,13 +2,13 @@
 
 use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::model::{DecoderConfig, Family};
-use crate::params::{Params, QuantMethod, Recompute, Tuner};
+use crate::params::{MixedPrecision, Params, QuantMethod, Recompute, Tuner};
 
 /// Larger matrices multiply no faster on a CPU.
 const CPU_TOKENS: usize = 512;
 const MAX_GPU_TOKENS: usize = 16_384;
 /// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
-const WORKING_BYTES: f64 = 110.0 * MIB;
+const WORKING_BYTES: f64 = 25.0 * MIB;
 const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
 /// A row's two vectors, its targets and its origin.
 const BYTES_PER_ROW: f64 = 110.0;
@@ -37,7 +37,9 @@ impl DecoderPlan {
 
     pub fn new(config: &DecoderConfig, params: &Params, room: Room, lengths: &Lengths) -> DecoderPlan {
         let weights = weights(config, params);
-        let (blocks, per_block) = (config.windows.len() as f64, FLOAT * floats_kept(config, params));
+        let is_halved = room.is_gpu && params.device.mixed_precision != MixedPrecision::No;
+        let element = if is_halved { FLOAT / 2.0 } else { FLOAT };
+        let (blocks, per_block) = (config.windows.len() as f64, bytes_kept(config, params, element));
         let token_budget = match room.is_gpu {
             false => CPU_TOKENS,
             true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
@@ -48,18 +50,22 @@ impl DecoderPlan {
 
         let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
         let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
-        // The logits, their log-probabilities and the gradient of each, but never all four at once.
-        let head =
-            3.0 * FLOAT * vocab * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64) + head_gradient;
-        let in_flight = 2.0 * FLOAT * weights.largest + tokens * per_block;
+        // The logits and their gradient.
+        let head = 2.0 * element * vocab * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
+        // Only the CPU's fused product does without the float matrix.
+        let is_fused = !room.is_gpu && !params.tuning.use_dora && params.device.mixed_precision == MixedPrecision::No;
+        let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
+        // The widest layer's gradient, and its activation with that one's gradient.
+        let gradients = element * 4.0 * (config.intermediate + config.hidden) as f64;
+        let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = room.idle_bytes as f64 + WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let peak = |kept_per_token: f64| {
-            let training = weights.bytes + tokens * kept_per_token + head.max(in_flight);
+            let training = weights.bytes + tokens * kept_per_token + in_flight;
             (training.max(loading) + if room.is_gpu { 0.0 } else { host }) as u64
         };
-        let [keeping, recomputing] = [blocks * per_block, blocks * 2.0 * FLOAT * hidden].map(peak);
+        let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
         let recompute = match params.training.gradient_checkpointing {
             Recompute::Auto => keeping > room.bytes / 10 * 7,
             choice => choice == Recompute::On,
@@ -92,23 +98,25 @@ fn weights(config: &DecoderConfig, params: &Params) -> Weights {
     Weights { bytes: frozen + trained * bytes_per_trained(params), gradient_bytes: FLOAT * trained, largest }
 }
 
-/// What one block keeps of each token until its backward pass.
-fn floats_kept(config: &DecoderConfig, params: &Params) -> f64 {
-    let (hidden, attended, inner) = (config.hidden, config.heads * config.head_dim, config.intermediate);
-    let floats = match config.family {
-        Family::Gpt2 => 4 * hidden + 5 * attended + 2 * inner,
-        // The head norms keep their inputs and their outputs.
-        Family::Qwen3 => 6 * hidden + 7 * attended + 2 * config.kv_heads * config.head_dim + 4 * inner,
-        _ => 6 * hidden + 5 * attended + 4 * inner,
+/// What one block keeps of each token until its backward pass. `element` is the size of a product's result.
+fn bytes_kept(config: &DecoderConfig, params: &Params, element: f64) -> f64 {
+    let (hidden, inner, tuning) = (config.hidden, config.intermediate, &params.tuning);
+    let [queries, keys] = [config.heads, config.kv_heads].map(|heads| heads * config.head_dim);
+    let results = 2 * (queries + keys) + if config.family == Family::Gpt2 { inner } else { 2 * inner };
+    let normed = 2 * hidden + if config.family == Family::Qwen3 { queries + keys } else { 0 };
+
+    // Layers that cannot be joined keep their inputs, where the others work them out again.
+    let (dropout, dora) = (i64::from(tuning.lora_dropout > 0.0), i64::from(tuning.use_dora));
+    let inputs = match tuning.tuner {
+        Tuner::Full => 2 * normed + inner,
+        Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
     };
-    let tuning = &params.tuning;
     let paths = config.linear_paths();
     let adapted = paths.iter().zip(config.linear_shapes()).filter(|(path, _)| tuning.adapts(path));
     let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
-        let dropout = i64::from(tuning.lora_dropout > 0.0);
-        i64::from(tuning.lora_rank) + 2 * dropout * inputs + i64::from(tuning.use_dora) * (1 + dropout) * outputs
+        i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
     };
-    (floats + adapted.map(in_adapter).sum::<i64>()) as f64
+    element * results as f64 + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
 }
 
 /// The float copies of one matrix that exist while it is quantized.
