@@ -53,8 +53,8 @@ module-unknown = 该模型没有名为“{ $name }”的线性层。每个 block
 
 ## 设备
 
-memory-short = 该任务约需 { $peak }，而设备只有 { $device }，很可能放不下。改为 { $changes } 后约需 { $after }。
-memory-short-whatever = 该任务约需 { $peak }，而设备只有 { $device }，即使用最省的设置也放不下。请换更小的模型或更大的设备。
+memory-short = 该任务约需 { $peak }，而设备只有 { $device }，内存（显存）很可能不足。改为 { $changes } 后约需 { $after }。
+memory-short-whatever = 该任务约需 { $peak }，而设备只有 { $device }，即使用最省的设置也不够。请换更小的模型或更大的设备。
 device-no-gpu = 指定了 { $device }，但本机没有检测到 NVIDIA GPU。请把 device 改为 cpu 或 auto。
 device-no-such-gpu = 没有 { $device } 这张卡，可选范围是 cuda:0 到 cuda:{ $last }。
 device-contradicts-use-cpu = use_cpu 为 true，device 却指定了 GPU，请只保留一项。

@@ -65,7 +65,9 @@ impl Entry {
     pub fn stream(&self) -> Result<Box<dyn Read>, Message> {
         Ok(match &self.place {
             Place::Disk(_) | Place::Hub(..) => Box::new(self.seekable()?),
-            Place::InZip(zip, index) => Box::new(zip.stream(*index).map_err(|error| self.unreadable(error))?),
+            Place::InZip(zip, index) if !zip.is_small(*index) => {
+                Box::new(zip.stream(*index).map_err(|error| self.unreadable(error))?)
+            }
             _ => Box::new(Cursor::new(self.read()?)),
         })
     }

@@ -14,6 +14,8 @@ use crate::i18n::{Message, bytes, excerpt};
 use crate::limits::limits;
 use crate::msg;
 
+const SMALL_BYTES: u64 = 4 << 20;
+
 type Zip = ZipArchive<BufReader<File>>;
 
 pub struct Zipped {
@@ -81,6 +83,11 @@ impl Zipped {
 
     pub(super) fn read(&self, index: usize, at_most: u64, into: &mut Vec<u8>) -> io::Result<()> {
         copy_entry(&mut self.lock(), index, at_most, into)
+    }
+
+    /// Whether reading it whole is cheaper than a handle of its own, which reads the zip's directory again.
+    pub(super) fn is_small(&self, index: usize) -> bool {
+        self.lock().by_index_data(index).is_ok_and(|entry| entry.size() <= SMALL_BYTES)
     }
 
     /// On a thread with its own handle, since an entry's reader borrows the whole zip.

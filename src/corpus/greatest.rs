@@ -20,13 +20,13 @@ impl<T> Greatest<T> {
         Greatest { kept: BTreeMap::new(), offered: 0, bytes: 0, max_items, max_bytes, floor: None }
     }
 
-    pub fn offer(&mut self, rank: u64, bytes: usize, item: T) {
+    pub fn offer(&mut self, rank: u64, bytes: usize, item: impl FnOnce() -> T) {
         if Some(rank) <= self.floor {
             return;
         }
         self.offered += 1;
         self.bytes += bytes;
-        self.kept.insert((rank, Reverse(self.offered)), (bytes, item));
+        self.kept.insert((rank, Reverse(self.offered)), (bytes, item()));
         while self.kept.len() > 1 && (self.kept.len() > self.max_items || self.bytes > self.max_bytes) {
             let ((rank, _), (bytes, _)) = self.kept.pop_first().expect("there are several");
             (self.floor, self.bytes) = (Some(rank), self.bytes - bytes);

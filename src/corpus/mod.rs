@@ -76,7 +76,7 @@ impl Reader<'_> {
             Some(source) => Some(read_scored(source)?),
             None => train.hold_out(params.held_out(train.count()), job.seed),
         };
-        let test = sources.test.filter(|_| data.split.wants_test()).map(read_scored).transpose()?;
+        let test = sources.test.map(read_scored).transpose()?;
 
         params.check_rows(train.count(), valid.is_some())?;
         Ok(Corpus { train, valid, test, warnings })
@@ -139,7 +139,7 @@ impl Reader<'_> {
             match row? {
                 Row { place, content: Ok(example) } => {
                     unread.add(&example);
-                    longest.offer(example.bytes() as u64, example.bytes(), Row { place, content: Ok(example) });
+                    longest.offer(example.bytes() as u64, example.bytes(), || Row { place, content: Ok(example) });
                 }
                 Row { place, content: Err(reason) } => filling.skip(&place, reason),
             }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::cell::{self, filled_text, optional_list, optional_text, required, structured, text};
-use super::chat_columns::SYSTEMS;
+use super::chat_columns::{SYSTEMS, inputs_after};
 use super::{Example, Fields, Mapping, Record, fold};
 use crate::i18n::{Message, excerpt, list};
 use crate::msg;
@@ -68,7 +68,9 @@ pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Messag
     let last = required(record, column)?;
     let mut turns = prompt(record, mapping)?;
     match messages(last, column) {
-        Ok(Some(messages)) => turns.extend(messages),
+        Ok(Some(messages)) if turns.is_empty() || !last.is_string() || messages.first().is_some_and(Turn::is_reply) => {
+            turns.extend(messages)
+        }
         Ok(None) if turns.is_empty() => return Ok(Example::Text { text: filled_text(last, column)? }),
         // A reply may well be JSON that only looks like messages.
         Err(reason) if turns.is_empty() || !last.is_string() => return Err(reason),
@@ -77,7 +79,7 @@ pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Messag
     if !turns.iter().any(Turn::is_reply) {
         return Err(msg!("row-no-reply"));
     }
-    Ok(Example::Chat(Chat { turns: with_system(record, turns)?, tools: optional_list(record, "tools")? }))
+    Ok(Example::Chat(Chat { turns: with_system(record, turns)?, tools: tools(record)? }))
 }
 
 /// A prompt with a better and a worse way to go on. Where those are whole chats, what they share is the prompt.
@@ -103,11 +105,8 @@ pub(super) fn read_preference(record: &Record, mapping: &Mapping) -> Result<Fiel
     }
     let sides = [("prompt", with_system(record, asked)?), ("chosen", chosen), ("rejected", rejected)];
     let mut values = Record::from_iter(sides.map(|(key, turns)| (key.to_owned(), json!(turns))));
-    values.extend(
-        Some(optional_list(record, "tools")?)
-            .filter(|tools| !tools.is_empty())
-            .map(|tools| ("tools".to_owned(), tools.into())),
-    );
+    values
+        .extend(Some(tools(record)?).filter(|tools| !tools.is_empty()).map(|tools| ("tools".to_owned(), tools.into())));
     Ok(Fields { values, ..Fields::default() })
 }
 
@@ -130,6 +129,13 @@ fn messages(value: &Value, column: &str) -> Result<Option<Vec<Turn>>, Message> {
     }
 }
 
+/// `functions` is OpenAI's older form.
+fn tools(record: &Record) -> Result<Vec<Value>, Message> {
+    let functions =
+        optional_list(record, "functions")?.into_iter().map(|one| json!({"type": "function", "function": one}));
+    Ok(optional_list(record, "tools")?.into_iter().chain(functions).collect())
+}
+
 fn with_system(record: &Record, mut turns: Vec<Turn>) -> Result<Vec<Turn>, Message> {
     let column = SYSTEMS.iter().find(|column| cell::find(record, column).is_some());
     let system = column.map_or(Ok(String::new()), |column| optional_text(record, column))?;
@@ -147,8 +153,12 @@ fn prompt(record: &Record, mapping: &Mapping) -> Result<Vec<Turn>, Message> {
         Ok(Some(messages)) => turns.extend(messages),
         Err(reason) if !asked.is_string() => return Err(reason),
         _ => {
-            let input =
-                mapping.column("input_column").map_or(Ok(String::new()), |column| optional_text(record, column))?;
+            // Rows after those that the columns were detected from may be the first to have one.
+            let is_free = |name: &&str| mapping.columns.iter().all(|(_, taken)| fold(taken) != *name);
+            let later =
+                || inputs_after(column).iter().copied().filter(is_free).find(|name| cell::find(record, name).is_some());
+            let input = mapping.column("input_column").or_else(later);
+            let input = input.map_or(Ok(String::new()), |column| optional_text(record, column))?;
             let parts = Vec::from_iter([text(asked, column)?, input].into_iter().filter(|part| !part.is_empty()));
             turns.push(Turn::new(Role::User, filled_text(&parts.join("\n").into(), column)?));
         }
@@ -184,7 +194,11 @@ fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
         let allowed = list(ROLES.iter().map(|(name, _)| name));
         return Err(msg!("row-bad-role", field = role_field, value = excerpt(&role_name), allowed = allowed));
     };
+    if cell::find(message, "weight").is_some_and(|weight| weight.as_f64() == Some(0.0)) && role == Role::Assistant {
+        return Err(msg!("row-weight-zero", field = place));
+    }
     let mut calls = optional_list(message, "tool_calls")?;
+    calls.extend(cell::find(message, "function_call").map(|call| structured(call).into_owned()));
     let content = match cell::find(message, text_key) {
         Some(value) if role_name == "function_call" => {
             match structured(value).into_owned() {
@@ -205,8 +219,8 @@ fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
 fn tool_call(call: &Value, place: &str) -> Result<Value, Message> {
     let function = call.get("function").unwrap_or(call);
     let name = function["name"].as_str().ok_or_else(|| msg!("row-bad-tool-call", field = place))?;
-    let mut shaped =
-        json!({"type": "function", "function": {"name": name, "arguments": structured(&function["arguments"])}});
+    let arguments = function.get("arguments").unwrap_or(&function["parameters"]);
+    let mut shaped = json!({"type": "function", "function": {"name": name, "arguments": structured(arguments)}});
     if let Some(id) = call.get("id") {
         shaped["id"] = id.clone();
     }

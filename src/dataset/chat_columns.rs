@@ -4,30 +4,41 @@ use super::fold;
 use super::mapping::{Mapping, Unassigned};
 use super::tasks::{CHATS, DOCUMENTS, PROMPTS, REPLIES};
 
-pub const SYSTEMS: [&str; 2] = ["system", "system_prompt"];
+pub const SYSTEMS: [&str; 3] = ["system", "system_prompt", "系统"];
 /// What follows an instruction in the user's turn.
 const INPUTS: [&str; 3] = ["input", "context", "输入"];
 
 /// Takes the columns that are read along with a prompt, and gives the one that is joined on to it.
 pub fn take_companions(prompt: Option<&str>, columns: &mut Unassigned) -> Option<(&'static str, String)> {
-    [&SYSTEMS[..], &["tools"], &["history"]].into_iter().for_each(|names| drop(columns.take(names.iter().copied())));
-    prompt.filter(|prompt| ["instruction", "指令"].contains(&&*fold(prompt)))?;
-    Some(("input_column", columns.take(INPUTS)?))
+    [&SYSTEMS[..], &["tools"], &["functions"], &["history"]]
+        .into_iter()
+        .for_each(|names| drop(columns.take(names.iter().copied())));
+    Some(("input_column", columns.take(inputs_after(prompt?).iter().copied())?))
+}
+
+/// The columns that may be joined on to this prompt's.
+pub fn inputs_after(prompt: &str) -> &'static [&'static str] {
+    if ["instruction", "指令"].contains(&&*fold(prompt)) { &INPUTS } else { &[] }
 }
 
 /// `mapping` holds the columns that the job gave.
 pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> {
     let was_given = mapping.column("text_column").is_some();
     take_companions(None, &mut columns);
+    let has_prompt = mapping.column("prompt_text_column").is_some();
+    if !has_prompt
+        && mapping.column("text_column").is_some_and(|given| REPLIES.split(' ').any(|name| name == fold(given)))
+    {
+        mapping.columns.extend(columns.take(PROMPTS.split(' ')).map(|prompt| ("prompt_text_column", prompt)));
+    }
     if !was_given {
-        let has_prompt = mapping.column("prompt_text_column").is_some();
         match (!has_prompt).then(|| columns.take(CHATS.split(' '))).flatten() {
             Some(chat) => mapping.columns.push(("text_column", chat)),
             None => two_sides(&mut mapping, &mut columns, has_prompt)?,
         }
     }
     mapping.columns.extend(take_companions(mapping.column("prompt_text_column"), &mut columns));
-    mapping.notes.extend(columns.note_unused().filter(|_| !was_given));
+    mapping.notes.extend(columns.note_unused().filter(|_| !(was_given && has_prompt)));
     Some(mapping)
 }
 

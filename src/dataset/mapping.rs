@@ -73,7 +73,8 @@ fn is_unpaired_preference(records: &[&Record], columns: &Unassigned) -> bool {
     let has = |names: &str| columns.clone().take(names.split(' '));
     let is_flag = |value: &Value| ["true", "false"].contains(&&*fold(&plain(value)));
     let is_verdict = |column: String| records.iter().all(|record| cell::find(record, &column).is_some_and(is_flag));
-    (has(CHATS).is_some() || has("completion").is_some()) && has("label kto_tag").is_some_and(is_verdict)
+    let is_chat = has(CHATS).is_some() || has("completion").is_some();
+    has(if is_chat { "kto_tag label" } else { "kto_tag" }).is_some_and(is_verdict)
 }
 
 impl Mapping {

@@ -65,7 +65,7 @@ impl Dataset {
     /// Starts to stream a source.
     pub fn open(source: &Source, params: &Params) -> Result<Dataset, Fault> {
         if params.job.task == Task::LlmPretrain && source.is_plain_text() {
-            let mapping = Mapping { notes: Vec::from_iter(source.note.clone()), ..Mapping::default() };
+            let mapping = Mapping { notes: source.notes.clone(), ..Mapping::default() };
             return Ok(Dataset { mapping, examples: source.rows(formats::lines, formats::lines).at(source.field)? });
         }
         Opened::new(source, params.job.task)?.read_as(params)
@@ -74,7 +74,7 @@ impl Dataset {
 
 impl Opened {
     pub fn new(source: &Source, task: Task) -> Result<Opened, Fault> {
-        let mut notes = Vec::from_iter(source.note.clone());
+        let mut notes = source.notes.clone();
         let later = move |file: &_| formats::records(file, task, &mut Vec::new());
         let mut rest = source.rows(|file| formats::records(file, task, &mut notes), later).at(source.field)?;
         let (mut head, mut bytes) = (Vec::new(), 0);
@@ -106,6 +106,13 @@ impl Opened {
 
     fn read_as(self, params: &Params) -> Result<Dataset, Fault> {
         let mut mapping = self.mapping(params)?;
+        // A guess goes by the order of the columns, which may differ between the parts.
+        if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
+            let (theirs, own) = (Opened::new(trained, params.job.task)?.mapping(params)?, self.columns());
+            if theirs.columns.iter().all(|(_, column)| own.contains(column)) {
+                mapping = theirs;
+            }
+        }
         mapping.notes.splice(..0, self.notes);
         let (reader, source) = (mapping.clone(), Arc::new(self.source));
         let read = move |row: Row<Record>| {

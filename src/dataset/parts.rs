@@ -2,21 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use super::is_data_file;
+use super::formats::{is_data_file, is_plain_text};
 use crate::archive::{Archive, Entry};
 use crate::i18n::{Message, list};
 use crate::msg;
 
 /// What a validation part is usually called.
-pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev"];
+pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev", "eval"];
+const IN_CHINESE: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
 /// What stands beside data without being any.
 const PAPERWORK: &[&str] =
     &["readme", "license", "licence", "dataset_info", "dataset_dict", "config.json", "state.json"];
 const FILES_LISTED: usize = 12;
 
-/// `train` also means `Training`, `seg_train` and `train-set`.
+/// `train` also means `Training`, `seg_train`, `train-set` and `训练集`.
 pub fn names_part(written: &str, name: &str) -> bool {
     let (written, name) = (written.to_lowercase(), name.to_lowercase());
+    if IN_CHINESE.iter().any(|(english, chinese)| name == *english && written.contains(chinese)) {
+        return true;
+    }
     let is_border = |c: char| !c.is_ascii_alphabetic();
     written.match_indices(&name).any(|(at, _)| {
         let after = &written[at + name.len()..];
@@ -35,9 +39,10 @@ fn family(file: &Entry) -> String {
 }
 
 pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
-    let mut families = BTreeSet::new();
-    let mut names = files.into_iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
-    list(names.by_ref().take(FILES_LISTED)) + if names.next().is_some() { ", …" } else { "" }
+    let (files, mut families) = (Vec::from_iter(files), BTreeSet::new());
+    let names = files.iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
+    let names = Vec::from_iter(names.take(FILES_LISTED));
+    list(&names) + if names.len() < files.len() { ", …" } else { "" }
 }
 
 pub struct Parts<'a> {
@@ -87,6 +92,17 @@ impl<'a> Parts<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Those that a user would not expect to be left out. Among documents, `unit-testing.txt` is no test part.
+    pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
+        let is_held_out = |written: &str| ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name));
+        let is_plain_stem =
+            |file: &Entry| file.file_name().split('.').next().is_some_and(|stem| stem.chars().all(char::is_alphabetic));
+        self.files.iter().copied().filter(move |file| {
+            !file.name.split('/').any(is_held_out)
+                || (is_plain_text(file) && is_held_out(file.file_name()) && !is_plain_stem(file))
+        })
     }
 
     /// Files that name no part are all training data, if they are of one kind.

@@ -18,7 +18,9 @@ pub struct Source {
     /// The parameter that named it.
     pub field: &'static str,
     /// How its files were chosen, where that is not plain.
-    pub(super) note: Option<Message>,
+    pub(super) notes: Vec<Message>,
+    /// For a part that is scored, the one that is trained on.
+    pub(super) trained: Option<Box<Source>>,
     archive: Arc<Archive>,
     files: Vec<Entry>,
 }
@@ -39,7 +41,7 @@ fn open(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
 impl Sources {
     pub fn find(data: &Data) -> Result<Sources, Fault> {
         let archive = open(&data.data_path, "data_path")?;
-        let train = Source::open(&archive, &[&data.train_split], "data_path")?;
+        let mut train = Source::open(&archive, &[&data.train_split], "data_path")?;
         let valid = match (Sources::given_valid(data)?, &data.valid_split) {
             (Some(given), _) => Some(given),
             (None, Some(name)) if !archive.is_one_file => {
@@ -47,7 +49,21 @@ impl Sources {
             }
             (None, _) => train.other_part(VALID_NAMES)?,
         };
-        Ok(Sources { test: train.other_part(&["test"])?, train, valid })
+        let test = data.split.wants_test().then(|| train.other_part(&["test"])).transpose()?.flatten();
+        let is_read = |file: &&Entry| {
+            [&train]
+                .into_iter()
+                .chain(&valid)
+                .any(|part| part.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
+        };
+        let unread = Vec::from_iter(Parts::of(&archive).unexplained().filter(|file| !is_read(file)));
+        train.notes.extend(
+            (!unread.is_empty())
+                .then(|| msg!("data-files-unread", read = listed(&train.files), files = listed(unread))),
+        );
+        let [valid, test] =
+            [valid, test].map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
+        Ok(Sources { train, valid, test })
     }
 
     pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {
@@ -77,7 +93,8 @@ impl Sources {
 impl Source {
     /// The first of the named parts, or all of an archive that has no parts.
     pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, Fault> {
-        let mut source = Source { field, note: None, archive: Arc::clone(archive), files: Vec::new() };
+        let mut source =
+            Source { field, notes: Vec::new(), trained: None, archive: Arc::clone(archive), files: Vec::new() };
         if archive.is_one_file {
             return Ok(Source { files: archive.files.clone(), ..source });
         }
@@ -87,15 +104,18 @@ impl Source {
         let is_usual = names[0] == Data::default().train_split || names.len() > 1;
         let files = Parts::of(archive).undivided().filter(|_| is_usual);
         source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
-        source.note = (source.files.len() > 1)
-            .then(|| msg!("data-files-joined", count = source.files.len(), files = listed(&source.files)));
+        let count = source.files.len();
+        source
+            .notes
+            .extend((count > 1).then(|| msg!("data-files-joined", count = count, files = listed(&source.files))));
         Ok(source)
     }
 
     /// A part of the same archive.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
         let files = Parts::of(&self.archive).named(names).at(self.field)?;
-        Ok(files.map(|files| Source { field: self.field, note: None, archive: Arc::clone(&self.archive), files }))
+        let (field, archive) = (self.field, Arc::clone(&self.archive));
+        Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
     }
 
     /// As [`Self::sibling`], but never this part itself.

@@ -1,7 +1,7 @@
 //! What can be told of data before its task and its columns are known.
 
 use crate::archive::Archive;
-use crate::dataset::tasks::LAYOUTS;
+use crate::dataset::tasks::{LAYOUTS, Layout};
 use crate::dataset::{Dataset, Example, Opened, Sources};
 use crate::images::is_picture;
 use crate::params::{Data, Params, Task};
@@ -19,9 +19,9 @@ pub fn columns(params: &Params) -> Vec<String> {
 pub fn likeliest_task(params: &Params) -> Task {
     let source = Sources::find(&params.data).ok().map(|sources| sources.train);
     let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
-    let fits = |&task: &Task| {
-        let mut params = params.clone();
-        params.job.task = task;
+    let fits = |layout: &&Layout| {
+        let (mut params, task) = (params.clone(), layout.tasks[0]);
+        (params.job.task, params.training.trainer) = (task, layout.trainer);
         let is_named =
             opened.as_ref().is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
         let dataset = source.as_ref().filter(|_| is_named).and_then(|source| Dataset::open(source, &params).ok());
@@ -35,7 +35,7 @@ pub fn likeliest_task(params: &Params) -> Task {
         Archive::open(&params.data.data_path)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
     };
-    LAYOUTS.iter().map(|layout| layout.tasks[0]).find(fits).unwrap_or_else(|| match &source {
+    LAYOUTS.iter().find(fits).map(|layout| layout.tasks[0]).unwrap_or_else(|| match &source {
         _ if has_pictures() => Task::ImageClassification,
         Some(source) if source.is_plain_text() => Task::LlmPretrain,
         _ if opened.as_ref().is_some_and(|opened| opened.columns().len() > 3) => Task::Tabular,

@@ -73,6 +73,7 @@ impl Preview {
         let (train, tokens) = surveyor.survey(train, 0, valid.is_some().then_some(&mut compare))?;
 
         warnings.extend(surveyor.notes());
+        warnings.extend((train.likely_skipped > 0).then(|| msg!("data-likely-skipped", count = train.likely_skipped)));
         warnings.extend((prints.shared.0 > 0).then(|| msg!("data-rows-shared", count = prints.shared.0)));
         if train.rows == 0 {
             let first = train.skipped.first().map(|(place, reason)| place.say(reason.clone()));

@@ -24,6 +24,11 @@ const MAX_PRINTS: usize = 200_000;
 /// A seeded draw of this much goes through the tokenizer.
 const SAMPLE_ROWS: usize = 2000;
 const SAMPLE_BYTES: usize = 3 << 20;
+/// So do the longest rows, which the draw would miss.
+const LONGEST_ROWS: usize = 16;
+const LONGEST_BYTES: usize = 1 << 20;
+/// The examples are looked for among this many usable rows.
+const EXAMPLES_WITHIN: usize = 200;
 /// A quick look decodes this many pixels of each part. Each image counts as some, for opening it.
 const QUICK_PIXELS: u64 = 300_000_000;
 const PIXELS_PER_FILE: u64 = 10_000;
@@ -38,6 +43,8 @@ pub struct Survey {
     pub skipped_rows: usize,
     /// The first of them.
     pub skipped: Vec<(Place, Message)>,
+    /// About how many of `rows` are skipped too, going by the draw that was tokenized.
+    pub likely_skipped: usize,
     /// The first usable rows.
     pub examples: Vec<Shown>,
 }
@@ -122,10 +129,10 @@ impl<'a> Surveyor<'a> {
     ) -> Result<(Survey, Option<Tokens>), Fault> {
         let mut survey = Survey { name, ..Survey::default() };
         let (mut sample, mut draws) = (Greatest::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
-        let mut pixels = 0;
+        let (mut longest, mut pixels) = (Greatest::new(LONGEST_ROWS, LONGEST_BYTES), 0);
         for row in rows {
             (self.go_on)().at(field)?;
-            let is_shown = survey.examples.len() < EXAMPLES_SHOWN;
+            let is_shown = survey.examples.len() < EXAMPLES_SHOWN && survey.rows < EXAMPLES_WITHIN;
             let Row { place, content } = row.at(field)?.and_then(|mut example| {
                 let seen = self.look_at_image(&mut example, is_shown, &mut pixels)?;
                 Ok((example, seen))
@@ -152,10 +159,13 @@ impl<'a> Surveyor<'a> {
                 on_print(print(&example, hash), &place);
             }
             if self.tokenizer.is_some() {
-                sample.offer(draws.random(), example.bytes(), Row { place, content: Ok(example) });
+                let (bytes, row) = (example.bytes(), || Row { place: place.clone(), content: Ok(example.clone()) });
+                sample.offer(draws.random(), bytes, row);
+                longest.offer(bytes as u64, bytes, row);
             }
         }
-        let tokens = self.tokenizer.map(|tokenizer| tokenizer.measure(sample.into_items(), &mut survey));
+        let tokens =
+            self.tokenizer.map(|tokenizer| tokenizer.measure(sample.into_items(), longest.into_items(), &mut survey));
         survey.skipped.sort_by(|a, b| a.0.cmp(&b.0));
         Ok((survey, tokens))
     }

@@ -38,8 +38,9 @@ pub struct Tokens {
     pub rows: usize,
     pub max_length: usize,
     pub median: usize,
+    /// Of all rows.
     pub longest: usize,
-    /// Those over `max_length`. Pretraining loses nothing, and has none.
+    /// Those over `max_length`, and at least 1 if any row is. Pretraining loses nothing, and has none.
     pub cut_rows: usize,
     pub cut_share: f64,
     /// Of all their tokens.
@@ -102,8 +103,8 @@ impl Tokenizer {
     }
 
     /// Moves the rows that training would skip from the survey's usable ones to its skipped ones.
-    pub fn measure(&self, sample: Vec<Row<Example>>, survey: &mut Survey) -> Tokens {
-        let (mut lengths, mut trained) = (Vec::new(), 0);
+    pub fn measure(&self, sample: Vec<Row<Example>>, longest: Vec<Row<Example>>, survey: &mut Survey) -> Tokens {
+        let (mut lengths, mut trained, drawn, undrawn) = (Vec::new(), 0, sample.len(), survey.rows - sample.len());
         for row in self.encoder.encode_all(sample) {
             lengths.extend(row.content.iter().map(|whole| whole.ids.len()));
             match row.and_then(|whole| fit(whole, &self.params, self.vocab)) {
@@ -114,9 +115,17 @@ impl Tokenizer {
                 }
             }
         }
+        let skipped = drawn + undrawn - survey.rows;
+        survey.likely_skipped = undrawn * skipped / drawn.max(1);
+        if skipped == drawn && survey.examples.is_empty() {
+            (survey.rows, survey.skipped_rows) = (0, survey.skipped_rows + undrawn);
+        }
         lengths.sort_unstable();
         let max_length = self.params.data.max_length as usize;
-        let Some(&longest) = lengths.last() else { return Tokens { max_length, ..Tokens::default() } };
+        let Some(&longest_drawn) = lengths.last() else { return Tokens { max_length, ..Tokens::default() } };
+        let others = self.encoder.encode_all(if undrawn > 0 { longest } else { Vec::new() });
+        let longest =
+            others.iter().flat_map(|row| &row.content).map(|whole| whole.ids.len()).fold(longest_drawn, usize::max);
         let runs_on = self.params.job.task == Task::LlmPretrain;
         let cut_rows = lengths.iter().filter(|&&length| length > max_length && !runs_on).count();
         Tokens {
@@ -124,7 +133,7 @@ impl Tokenizer {
             max_length,
             median: lengths[lengths.len() / 2],
             longest,
-            cut_rows,
+            cut_rows: cut_rows.max((longest > max_length && !runs_on).into()),
             cut_share: cut_rows as f64 / lengths.len() as f64,
             trained_share: if runs_on { 1.0 } else { trained as f64 / lengths.iter().sum::<usize>() as f64 },
             histogram: histogram(&lengths, max_length),

@@ -30,6 +30,7 @@ fn case_05_every_layout_gives_the_same_chat() {
         ("pretty.jsonl", format!("{expected:#}")),
         ("fenced.json", format!("```json\n{:#}\n```\n", json!([alpaca]))),
         ("fenced.csv", format!("```csv\n{in_a_cell}```")),
+        ("wrapped.json", format!("{:#}", json!({"version": 1, "data": [alpaca]}))),
         ("cell.csv", in_a_cell),
         ("pandas.csv", format!(",messages\n0,\"{}\"\n", expected["messages"].to_string().replace('"', "'"))),
         ("python.jsonl", alpaca.to_string().replace('}', ", \"tools\": NaN}")),
@@ -53,6 +54,7 @@ fn case_06_tables_are_read_as_spreadsheets_save_them() {
         ("plain.csv", csv.as_bytes()),
         ("gbk.csv", &encoding_rs::GBK.encode(csv).0),
         ("utf16.txt", &utf16),
+        ("dated.csv", "Log, May\nid,question,answer\n1,\"你好,世界\",\"第一行\n第二行\"\n2,再见,好\nTotal".as_bytes()),
         ("titled.csv", "My data\n\nleft;right\n你好,世界;\"第一行\n第二行\"\n再见;好\n".as_bytes()),
     ] {
         assert_eq!(succeeded(inspect(name, content, &[]))["examples"], expected, "{name}");
@@ -70,6 +72,55 @@ fn case_06_a_cover_sheet_is_passed_over_and_a_formulas_error_is_no_reply() {
         (&json!([chat(&[("user", "q"), ("assistant", "a")])]), &json!(3))
     );
     assert!(matches!(report["warnings"].as_array().unwrap().as_slice(), [only] if only.to_string().contains("Cover")));
+}
+
+#[test]
+fn case_06_merged_cells_count_for_each_row_and_another_languages_encoding_is_refused() {
+    let mut book = rust_xlsxwriter::Workbook::new();
+    let sheet = book
+        .add_worksheet()
+        .write_row_matrix(0, 0, [["question", "answer"], ["", "a"], ["", "b"], ["r", "c"]])
+        .unwrap();
+    sheet.merge_range(1, 0, 2, 0, "q", &Default::default()).unwrap();
+    let expected =
+        [("q", "a"), ("q", "b"), ("r", "c")].map(|(asked, reply)| chat(&[("user", asked), ("assistant", reply)]));
+    assert_eq!(succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]))["examples"], json!(expected));
+
+    let japanese = format!("question,answer\n{}", "この商品はどうですか,とても使いやすいです\n".repeat(3));
+    assert_mentions(&refused(inspect("a.csv", encoding_rs::SHIFT_JIS.encode(&japanese).0, &[])), &["UTF-8"]);
+}
+
+#[test]
+fn case_05_no_part_of_a_chat_is_lost_in_silence() {
+    let plain = chat(&[("user", "q"), ("assistant", "a")]);
+    let lines = format!("{0}\n{0}\n", plain["messages"]);
+    assert_eq!(succeeded(inspect("a.jsonl", lines, &[]))["examples"], json!([plain, plain]));
+    let picked = inspect("a.csv", "instruction,output\nq,a\n", &["--text-column", "output"]);
+    assert_eq!(succeeded(picked)["examples"], json!([plain]));
+
+    let late = format!(
+        "{}{}",
+        "{\"instruction\": \"\"}\n".repeat(1000).replacen('}', ", \"output\": \"\"}", 1),
+        json!({"instruction": "q", "input": "i", "output": "a"})
+    );
+    assert_eq!(
+        succeeded(inspect("a.jsonl", late, &[]))["examples"],
+        json!([chat(&[("user", "q\ni"), ("assistant", "a")])])
+    );
+
+    let rows = [
+        json!({"prompt": "q", "response": plain["messages"].to_string()}),
+        json!({"prompt": "q", "response": [{"role": "assistant", "function_call": {"name": "f", "parameters": {"x": 1}}}]}),
+        json!({"prompt": "q", "response": [{"role": "assistant", "content": "wrong", "weight": 0}]}),
+    ];
+    let report = succeeded(inspect("a.json", format!("{{\"rows\": {}, \"more\": []}}", json!(rows)), &[]));
+    assert_eq!(report["examples"][0]["messages"][1]["content"], rows[0]["response"]);
+    assert_eq!(
+        report["examples"][1]["messages"][1]["tool_calls"][0]["function"],
+        json!({"name": "f", "arguments": {"x": 1}})
+    );
+    assert_mentions(&report["skipped"].to_string(), &["weight 0", "What follows the list"]);
+    assert_mentions(&refused(inspect("a.csv", "instruction,output,kto_tag\nq,a,false\n", &[])), &["KTO"]);
 }
 
 #[test]
@@ -93,7 +144,9 @@ fn quotation_marks_never_swallow_a_row() {
     let report = succeeded(inspect("a.csv", "prompt,reply\r\n\"Hi\" she said, \"a \"\"b\"\"\"\r\n\r\nx,y,z\r\n", &[]));
     assert_eq!(report["examples"], json!([chat(&[("user", "\"Hi\" she said"), ("assistant", "a \"b\"")])]));
     assert_eq!(report["skipped"][0]["line"], 4);
-    for unclosed in ["prompt,reply\nq,\"a\nq,b\n", "prompt,reply\nq,\"a\nq,\"b\"\n"] {
+    for unclosed in
+        ["prompt,reply\nq,\"a\nq,b\n", "prompt,reply\nq,\"a\nq,\"b\"\n", "prompt\treply\n\"q\ta\nq\tb\n6 ft 2\"\tc\n"]
+    {
         assert_mentions(&refused(inspect("a.csv", unclosed, &[])), &["Line 2", "quotation mark"]);
     }
     assert_mentions(&refused(inspect("a.csv", "text\nhello, world\nfoo, bar\n", &[])), &["Line 2", "quotation marks"]);

@@ -15,7 +15,7 @@ fn replies(report: &Value) -> Vec<&str> {
 #[test]
 fn a_folder_and_a_zip_find_the_same_parts() {
     let sandbox = Sandbox::new();
-    let layouts: [(&[&str], &[&str], bool); 6] = [
+    let layouts: [(&[&str], &[&str], bool); 7] = [
         (
             &["poems_train.csv", "poems_dev.csv", "README.md", "train.py", "__MACOSX/train.csv"],
             &["poems_train.csv"],
@@ -30,6 +30,7 @@ fn a_folder_and_a_zip_find_the_same_parts() {
         (&["train.csv", "train_old.csv", "constraints.csv"], &["train.csv"], false),
         (&["数据.csv", "test.csv"], &["数据.csv"], false),
         (&["a.csv", "b.csv"], &["a.csv", "b.csv"], false),
+        (&["训练集.csv", "eval.csv", "test_a.csv", "test_b.csv"], &["训练集.csv"], true),
     ];
     for (index, (files, trained, has_validation)) in layouts.into_iter().enumerate() {
         files.iter().for_each(|name| drop(sandbox.write(&format!("{index}/{name}"), row(name))));
@@ -43,6 +44,9 @@ fn a_folder_and_a_zip_find_the_same_parts() {
             );
         }
     }
+    let warnings = |folder| succeeded(sandbox.inspect(folder, "llm-sft", &[]))["warnings"].to_string();
+    assert_mentions(&warnings("3"), &["not: constraints.csv, train_old.csv"]);
+    assert_eq!([warnings("0"), warnings("6")], ["[]"; 2]);
     let report = sandbox.report("5/c.csv", "prompt,response\nq,a\nq,\n", "llm-sft", &[]);
     assert_eq!(report["skipped"][0].get("file"), None);
     let report = succeeded(sandbox.inspect("5", "llm-sft", &[]));

@@ -89,3 +89,29 @@ fn unclear_columns_still_get_their_drop_downs_and_a_missing_model_its_rows() {
         &["\"x\" selected", "<dd>three</dd>", "without tokens"],
     );
 }
+
+#[test]
+fn a_draw_of_rows_hides_neither_the_longest_nor_those_that_are_skipped() {
+    let (sandbox, model) = (Sandbox::new(), tiny_model().display().to_string());
+    let row = |asked: usize, replied: usize| json!({"prompt": "q".repeat(asked), "response": "a".repeat(replied)});
+    let inspect = |rows: Vec<Value>| {
+        sandbox.write_rows("rows.jsonl", rows);
+        sandbox.inspect("rows.jsonl", "llm-sft", &["--model", &model, "--max-length", "100"])
+    };
+    let report = succeeded(inspect([vec![row(1, 1); 9000], vec![row(1, 500)]].concat()));
+    assert!(report["tokens"]["longest"].as_u64() > Some(500) && report["tokens"]["cut_rows"] == 1);
+    let report = succeeded(inspect(Vec::from_iter((0..2400).map(|at| row(1 + at % 2 * 100, 1)))));
+    assert_mentions(&report["warnings"].to_string(), &["more are skipped"]);
+    assert_mentions(&refused(inspect(vec![row(100, 1); 2400])), &["2400 skipped"]);
+}
+
+#[test]
+fn questions_and_answers_open_as_a_chat_and_validation_follows_trainings_guess() {
+    let sandbox = Sandbox::new();
+    sandbox.write("sums.csv", "question,answer\nq,a\n");
+    let page = Server::start(&sandbox).get("/datasets/preview?data_path=sums.csv&model=").text();
+    assert_mentions(&page, &["value=\"llm-sft\" selected", "id=\"use\""]);
+    sandbox.write("pairs/train.csv", "en,fr\nyes,oui\n");
+    sandbox.write("pairs/valid.csv", "fr,en\noui,yes\n");
+    assert_eq!(succeeded(sandbox.inspect("pairs", "llm-sft", &[]))["shared_rows"], 1);
+}

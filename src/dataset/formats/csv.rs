@@ -31,6 +31,9 @@ impl Splitter {
             cells.push(cell);
             at = end + 1;
         }
+        if self.separator == b'\t' && holds_whole_rows(&cells) {
+            return Err(at_line(line, msg!("data-stray-quote")));
+        }
         Ok(Some(Cells { line, cells }))
     }
 
@@ -65,6 +68,13 @@ impl Splitter {
     }
 }
 
+/// TSV is often written with no quoting. Two stray marks then make one cell of rows that each have all their tabs.
+fn holds_whole_rows(cells: &[Vec<u8>]) -> bool {
+    let (row, tabs) = (cells.join(&b'\t'), |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count());
+    let mut lines = row.split(|&byte| byte == b'\n');
+    cells.len() > 1 && lines.clone().count() > 2 && lines.all(|line| tabs(line) == cells.len() - 1)
+}
+
 /// The rows that are not blank.
 fn split(text: Text, separator: u8) -> impl Iterator<Item = Result<Cells, Message>> {
     let mut splitter = Splitter { text, separator };
@@ -75,11 +85,13 @@ fn split(text: Text, separator: u8) -> impl Iterator<Item = Result<Cells, Messag
 fn sniff(text: &Text) -> (u8, usize) {
     let score = |separator: u8| {
         let rows: Vec<_> = split(text.opening(), separator).map_while(Result::ok).take(ROWS_FOR_SNIFFING).collect();
-        let titles = rows.iter().take(HEADER_WITHIN).position(|row| !row.is_title())?;
+        let named = table::named_header(&rows);
+        let titles = named.or_else(|| rows.iter().take(HEADER_WITHIN).position(|row| !row.is_title()))?;
         let (width, body) = (rows[titles].cells.len(), &rows[titles..]);
         let matching = body.iter().filter(|row| row.cells.len() == width).count();
-        // Only rows that all agree show that what stands above them is a title.
-        let convincing = if titles == 0 { width > 1 } else { matching == body.len() && matching > titles };
+        // Failing known names, only rows that all agree show that what stands above them is a title.
+        let convincing =
+            if titles == 0 || named.is_some() { width > 1 } else { matching == body.len() && matching > titles };
         convincing.then_some((matching, separator, titles))
     };
     let best = SEPARATORS.into_iter().rev().filter_map(score).max_by_key(|(matching, ..)| *matching);

@@ -13,20 +13,48 @@ use crate::dataset::literal;
 use crate::i18n::Message;
 use crate::msg;
 
+/// What a file's one object may call its list of rows.
+const WRAPPERS: [&str; 6] = ["data", "rows", "examples", "records", "items", "instances"];
+
 pub fn opens_array(start: &str) -> bool {
     start.trim_start()[1..].trim_start().starts_with(['{', ']'])
 }
 
+/// Its first line, if that is a whole value and others follow.
+fn first_of_lines(start: &str) -> Option<Value> {
+    let (first, rest) = start.trim_start().split_once('\n')?;
+    serde_json::from_str(first).ok().filter(|_| !rest.trim().is_empty())
+}
+
+/// Where the list of rows begins in `{"data": [{…`.
+fn wrapped_rows(start: &str) -> Option<usize> {
+    let at = start.find('[').filter(|&at| opens_array(&start[at..]) && start[..at].matches('{').count() == 1)?;
+    let key = start[..at].trim_end().strip_suffix(':')?.trim_end().strip_suffix('"')?.rsplit('"').next()?;
+    (WRAPPERS.contains(&key) && first_of_lines(start).is_none()).then_some(at)
+}
+
+fn is_chat(value: &Value) -> bool {
+    value.get(0).is_some_and(|first| first.get("role").or(first.get("from")).is_some())
+}
+
 pub fn array(text: Text) -> Rows<Record> {
-    let mut values = Values { line: text.line + 1, text, inside_array: false };
+    if first_of_lines(&text.start).is_some_and(|first| is_chat(&first)) { lines(text) } else { values(text, 0) }
+}
+
+/// After the first `skipped` bytes.
+fn values(text: Text, skipped: usize) -> Rows<Record> {
+    let mut values = Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
     Box::new(stream(move || values.next_row()))
 }
 
-/// One object a line, or pretty-printed objects one after another.
-pub fn objects(mut text: Text) -> Rows<Record> {
-    if text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{") {
-        return array(text);
-    }
+/// One object a line, pretty-printed objects one after another, or one object around them all.
+pub fn objects(text: Text) -> Rows<Record> {
+    let wrapped = wrapped_rows(&text.start);
+    let is_pretty = text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{");
+    if wrapped.is_some() || is_pretty { values(text, wrapped.unwrap_or(0)) } else { lines(text) }
+}
+
+fn lines(mut text: Text) -> Rows<Record> {
     Box::new(stream(move || {
         while let Some(bytes) = text.next_line()? {
             if !bytes.trim_ascii().is_empty() {
@@ -53,6 +81,7 @@ fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
 fn parse(bytes: &[u8], line: u64) -> Row<Record> {
     let content = match serde_json::from_slice(bytes) {
         Ok(Value::Object(record)) => Ok(keep_spelling(record, bytes)),
+        Ok(chat) if is_chat(&chat) => Ok(Record::from_iter([("messages".to_owned(), chat)])),
         Ok(_) => Err(msg!("row-not-object")),
         Err(_) if std::str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some()) => {
             Err(msg!("row-not-utf8"))
@@ -75,6 +104,9 @@ struct Values {
     text: Text,
     line: u64,
     inside_array: bool,
+    /// The bytes still to pass over before the rows.
+    skipped: usize,
+    is_wrapped: bool,
 }
 
 impl Values {
@@ -90,6 +122,12 @@ impl Values {
     fn next_row(&mut self) -> Result<Option<Row<Record>>, Message> {
         while let Some(byte) = self.peek()? {
             match byte {
+                _ if self.skipped > 0 => self.skipped -= 1,
+                b'}' if self.is_wrapped && !self.inside_array => {}
+                b',' if self.is_wrapped && !self.inside_array => {
+                    self.text.bytes = Box::new(std::io::empty());
+                    return Ok(Some(Row::new(self.line, Err(msg!("row-after-rows")))));
+                }
                 b'[' if !self.inside_array => self.inside_array = true,
                 b']' if self.inside_array => self.inside_array = false,
                 b'`' if self.text.is_fenced && !self.inside_array => {}

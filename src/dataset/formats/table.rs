@@ -26,6 +26,13 @@ impl Cells {
     }
 }
 
+/// The first row with two known column names, if the rows above it are of another width.
+pub fn named_header(rows: &[Cells]) -> Option<usize> {
+    let known = |row: &Cells| row.filled().filter(|cell| is_known_column(&String::from_utf8_lossy(cell))).count();
+    let at = rows.iter().take(HEADER_WITHIN).position(|row| known(row) > 0).filter(|&at| known(&rows[at]) > 1)?;
+    rows[..at].iter().all(|title| title.filled().count() != rows[at].filled().count()).then_some(at)
+}
+
 /// The first of `rows` is the header.
 pub fn records(mut rows: impl Iterator<Item = Result<Cells, Message>> + 'static) -> Result<Rows<Record>, Message> {
     let Some(header) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, GB18030, UTF_8, UTF_16BE, UTF_16LE};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{BIG5, EUC_JP, EUC_KR, Encoding, GB18030, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -16,6 +17,8 @@ use crate::limits::limits;
 use crate::msg;
 
 const SNIFF_BYTES: usize = 1 << 20;
+/// With less text than this, a guess at its language is worth nothing.
+const BYTES_TO_TELL_APART: usize = 64;
 const FENCE: &str = "```";
 const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
@@ -159,7 +162,15 @@ fn looks_chinese(start: &[u8]) -> bool {
     let high = start.iter().filter(|byte| !byte.is_ascii()).count();
     let lone = start.split(u8::is_ascii).filter(|run| run.len() == 1).count();
     let (text, _) = GB18030.decode_without_bom_handling(start);
-    lone * 5 < high && !text.trim_end_matches('\u{fffd}').contains('\u{fffd}')
+    let damaged = text.trim_end_matches('\u{fffd}').matches('\u{fffd}').count();
+    lone * 5 < high && damaged * 100 <= high && !(high >= BYTES_TO_TELL_APART && is_of_a_neighbour(start))
+}
+
+/// Japanese, Korean and Big5 text decodes as GB18030 without a fault, into nonsense.
+fn is_of_a_neighbour(start: &[u8]) -> bool {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&start[..start.len().min(1 << 16)], false);
+    [BIG5, EUC_JP, EUC_KR, SHIFT_JIS].contains(&detector.guess(None, Utf8Detection::Deny))
 }
 
 /// Going by the first line.

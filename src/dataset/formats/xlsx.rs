@@ -1,9 +1,10 @@
 //! An Excel workbook's first sheet that holds a table. Cells read as that sheet saved as CSV would give them.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufReader;
 
-use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{Data, DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 
 use super::contained::{self, damaged};
 use super::table::{self, Cells, HEADER_WITHIN};
@@ -39,7 +40,8 @@ pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, 
     });
     let top = rows.by_ref().take(HEADER_WITHIN).collect::<Result<Vec<_>, _>>()?;
     let titles = top.iter().position(|row| !row.is_title()).filter(|&at| top[at].filled().count() > 1);
-    table::records(top.into_iter().skip(titles.unwrap_or(0)).map(Ok).chain(rows))
+    let titles = table::named_header(&top).or(titles).unwrap_or(0);
+    table::records(top.into_iter().skip(titles).map(Ok).chain(rows))
 }
 
 fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
@@ -62,6 +64,7 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
     let Some(first) = sheets.first().cloned() else { return Ok(()) };
     send(Item::Sheets(sheets));
 
+    let mut merged = Merged::new(book.merge_cells_by_sheet_name(&first)?);
     let mut cells = book.worksheet_cells_reader(&first)?;
     let mut row = Cells { line: 0, cells: Vec::new() };
     loop {
@@ -69,7 +72,7 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
         let line = cell.as_ref().map(|cell| u64::from(cell.get_position().0) + 1);
         if line != Some(row.line) {
             let finished = std::mem::replace(&mut row, Cells { line: line.unwrap_or(0), cells: Vec::new() });
-            if finished.filled().next().is_some() && !send(Item::Row(finished)) {
+            if finished.filled().next().is_some() && !send(Item::Row(merged.fill(finished))) {
                 return Ok(());
             }
         }
@@ -77,6 +80,34 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
         let column = (cell.get_position().1 as usize).min(MAX_COLUMNS);
         row.cells.resize(row.cells.len().max(column + 1), Vec::new());
         row.cells[column] = shown(cell.get_value().clone().into()).into_bytes();
+    }
+}
+
+/// Cells that are merged down several rows. Only the top one holds the value, which belongs to them all.
+struct Merged {
+    /// The top row's line and the column, with the last line.
+    waiting: HashMap<(u64, usize), u64>,
+    /// By column, the last line and the value.
+    open: HashMap<usize, (u64, Vec<u8>)>,
+}
+
+impl Merged {
+    fn new(regions: Vec<Dimensions>) -> Merged {
+        let tall = regions.into_iter().filter(|region| region.end.0 > region.start.0);
+        let lines = |Dimensions { start, end }| ((u64::from(start.0) + 1, start.1 as usize), u64::from(end.0) + 1);
+        Merged { waiting: tall.map(lines).collect(), open: HashMap::new() }
+    }
+
+    fn fill(&mut self, mut row: Cells) -> Cells {
+        self.open.retain(|_, (last, _)| *last >= row.line);
+        for (&column, (_, value)) in &self.open {
+            row.cells.resize(row.cells.len().max(column + 1), Vec::new());
+            row.cells[column].clone_from(value);
+        }
+        for (column, value) in row.cells.iter().enumerate() {
+            self.open.extend(self.waiting.remove(&(row.line, column)).map(|last| (column, (last, value.clone()))));
+        }
+        row
     }
 }
 

@@ -58,6 +58,7 @@ impl Histogram {
             Some(msg!("lengths-summary", median = median, longest = longest, trained = percent(tokens.trained_share))),
             Some(match tokens.cut_rows {
                 0 => msg!("lengths-none-cut", limit = tokens.max_length),
+                _ if tokens.cut_share < 0.001 => msg!("lengths-cut", share = "<0.1", limit = tokens.max_length),
                 _ => msg!("lengths-cut", share = percent(tokens.cut_share), limit = tokens.max_length),
             }),
             (tokens.rows < rows).then(|| msg!("lengths-sampled", rows = count(tokens.rows as u64))),
