@@ -74,7 +74,7 @@ impl Joined {
     }
 
     fn dense(&self, weight: &Tensor) -> Dense {
-        Dense { weight: weight.detach(), compute: self.compute }
+        Dense { weight: weight.detach().contiguous(), compute: self.compute }
     }
 
     /// All adapters' first halves, one below another and scaled.
@@ -86,7 +86,8 @@ impl Joined {
     /// The input at each adapter's rank.
     fn reduce(&self, input: &Tensor) -> Vec<Tensor> {
         let count = self.adapters().count() as i64;
-        self.downs().map(|downs| self.compute.product(input, &downs.tr()).chunk(count, 1)).unwrap_or_default()
+        let reduce = |downs| Product::forward(input, &self.dense(&downs)).take(self.compute.held()).chunk(count, 1);
+        self.downs().map(reduce).unwrap_or_default()
     }
 
     fn outputs(&self, input: &Tensor, reduced: &[Tensor]) -> Tensor {
@@ -118,14 +119,16 @@ impl Joined {
     ) -> Vec<Tensor> {
         let (compute, parts) = (self.compute, self.parts(&gradient.contiguous()));
         let adapted = || self.layers.iter().zip(&parts).filter_map(|(layer, part)| Some((layer.lora.as_ref()?, part)));
-        let of_reduced = Vec::from_iter(adapted().map(|(lora, part)| compute.product(part, &lora.up)));
-        let through_adapters = self.downs().map(|downs| (Tensor::cat(&of_reduced, 1), self.dense(&downs)));
+        let ups = Vec::from_iter(self.adapters().map(|lora| self.dense(&lora.up)));
+        let of_reduced = Vec::from_iter(adapted().zip(&ups).map(|((_, part), up)| vec![Product::backward(part, up)]));
+        let through_adapters = self.downs().map(|downs| (sums_of(&of_reduced, compute.held()), self.dense(&downs)));
 
         let through_bases = parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));
         let all = through_bases.chain(through_adapters.iter().map(|(of_all, downs)| Product::backward(of_all, downs)));
         let mut gradients = vec![input_kind.map_or_else(Tensor::new, |kind| sums_of(&[all.collect()], kind))];
         if let Some((of_all, _)) = &through_adapters {
-            let of_downs = compute.matmul(&of_all.tr(), &input()).chunk(reduced.len() as i64, 0);
+            let of_downs = Product::backward(&of_all.tr(), &self.dense(&input())).take(Kind::Float);
+            let of_downs = of_downs.chunk(reduced.len() as i64, 0);
             for (((lora, part), reduced), of_down) in adapted().zip(reduced).zip(of_downs) {
                 gradients.extend([of_down * lora.scale, compute.matmul(&part.tr(), reduced)]);
             }

@@ -10,6 +10,7 @@ use super::{Simd, Unwritten, blocks, starts};
 /// A block of these sizes takes 192 KiB, which any second-level cache holds.
 const MAX_DEPTH: usize = 256;
 const MAX_COLUMNS: usize = 192;
+const MIN_COLUMNS: usize = 64;
 /// Blocks are cut at multiples of the widest panel.
 const COLUMN_UNIT: usize = 32;
 /// With fewer rows, unpacking would cost a thread more than its share of the product.
@@ -30,26 +31,24 @@ pub struct Sum<'a> {
     pub terms: Vec<Term<'a>>,
 }
 
-/// `total` in `count` parts that are nearly equal and, but for the last, multiples of `unit`.
-fn divide(total: usize, count: usize, unit: usize) -> Vec<usize> {
-    let units = total.div_ceil(unit);
-    let count = count.clamp(1, units);
-    let end = |part: usize| ((part * (units / count) + part.min(units % count)) * unit).min(total);
-    (0..count).map(|part| end(part + 1) - end(part)).collect()
-}
-
 impl Simd {
     /// The sums, side by side.
     pub fn multiply(self, sums: &[Sum]) -> Tensor {
         let (threads, rows) = (tch::get_num_threads() as usize, sums[0].terms[0].left.nrows());
         let (mut widths, mut owners) = (Vec::new(), Vec::new());
+        // The blocks narrow towards the end, so that no thread waits long for another's last one.
+        let mut remaining: usize = sums.iter().map(|sum| sum.columns).sum();
         for sum in sums {
-            let count = sum.columns.div_ceil(MAX_COLUMNS).next_multiple_of(threads);
-            let own = divide(sum.columns, count.min(sum.columns.div_ceil(2 * COLUMN_UNIT)), COLUMN_UNIT);
-            owners.extend(starts(&own).into_iter().map(|first_column| (sum, first_column)));
-            widths.extend(own);
+            let mut first_column = 0;
+            while first_column < sum.columns {
+                let share = (remaining / (2 * threads)).next_multiple_of(COLUMN_UNIT).clamp(MIN_COLUMNS, MAX_COLUMNS);
+                let width = *widths.push_mut(share.min(sum.columns - first_column));
+                owners.push((sum, first_column));
+                (first_column, remaining) = (first_column + width, remaining - width);
+            }
         }
-        let heights = divide(rows, threads.div_ceil(widths.len()), MIN_ROWS);
+        let height = rows.div_ceil((2 * threads).div_ceil(widths.len())).next_multiple_of(MIN_ROWS);
+        let heights = Vec::from_iter((0..rows).step_by(height).map(|top| height.min(rows - top)));
         let tops = starts(&heights);
         blocks(&heights, &widths, |[down, across], out| {
             let (sum, first_column) = owners[across];
@@ -58,7 +57,9 @@ impl Simd {
     }
 
     fn write_block<'a>(self, sum: &Sum, [top, first_column]: [usize; 2], out: Unwritten<'a>) -> ArrayViewMut2<'a, f32> {
-        let (mut panels, (height, columns)) = (Panels::new(self), out.dim());
+        let (height, columns) = out.dim();
+        // An adapter's rank would leave half of a wide panel empty.
+        let mut panels = Panels::new(Simd { is_wide: self.is_wide && columns.is_multiple_of(COLUMN_UNIT) });
         // Fills the panels with a slab of the weight, and gives the columns of `left` that go with it.
         let unpack = |panels: &mut Panels, (term, first): (usize, usize)| {
             let Term { left, weight, is_transposed } = &sum.terms[term];
