@@ -6,6 +6,7 @@ data-missing = Cannot find { $path }. Give a path on the machine that runs Nibbl
 data-not-a-file = { $path } is neither a file nor a folder. Save the data to a file and give that.
 data-no-such-part = { $path } has no file for the part “{ $name }”. It has: { $files }. Name a part in train_split or valid_split, or give the file itself.
 data-part-ambiguous = Several files could be the part “{ $name }”: { $files }. Add the one that you mean, or its folder, to the path; in a zip, keep only one.
+data-test-unscored = No test part is scored. { $reason }
 data-not-text = { $path } is not Parquet, xlsx, zip, or text in UTF-8, UTF-16 or GBK. Save it as JSONL or CSV in UTF-8.
 data-read-failed = Reading the data failed ({ $detail }). Check the file and its disk.
 data-empty = { $path } has no rows. Add some, or choose another file.

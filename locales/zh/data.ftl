@@ -6,6 +6,7 @@ data-missing = 找不到 { $path }。请填写运行 Nibble 的机器上的路�
 data-not-a-file = { $path } 既不是文件也不是目录。请先把数据保存为文件。
 data-no-such-part = { $path } 中没有“{ $name }”对应的文件。其中有：{ $files }。请用 train_split 或 valid_split 指定，或直接填文件路径。
 data-part-ambiguous = 有多个文件都像“{ $name }”：{ $files }。请在路径后加上要用的文件或其目录；如果是 zip，请只保留一个。
+data-test-unscored = 不会评估测试集。{ $reason }
 data-not-text = { $path } 不是 Parquet、xlsx、zip，也不是 UTF-8、UTF-16 或 GBK 编码的文本。请另存为 UTF-8 的 JSONL 或 CSV。
 data-read-failed = 读取数据失败（{ $detail }），请检查文件和磁盘。
 data-empty = { $path } 里没有数据，请补充内容或换一个文件。

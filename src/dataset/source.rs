@@ -49,7 +49,14 @@ impl Sources {
             }
             (None, _) => train.other_part(VALID_NAMES)?,
         };
-        let test = data.split.wants_test().then(|| train.other_part(&["test"])).transpose()?.flatten();
+        let test = match train.other_part(&["test"]) {
+            _ if !data.split.wants_test() => None,
+            Ok(test) => test,
+            Err(fault) => {
+                train.notes.push(msg!("data-test-unscored", reason = fault.message));
+                None
+            }
+        };
         let is_read = |file: &&Entry| {
             [&train]
                 .into_iter()

@@ -46,7 +46,8 @@ fn a_folder_and_a_zip_find_the_same_parts() {
     }
     let warnings = |folder| succeeded(sandbox.inspect(folder, "llm-sft", &[]))["warnings"].to_string();
     assert_mentions(&warnings("3"), &["not: constraints.csv, train_old.csv"]);
-    assert_eq!([warnings("0"), warnings("6")], ["[]"; 2]);
+    assert_mentions(&warnings("6"), &["No test part is scored", "test_a.csv, test_b.csv"]);
+    assert_eq!(warnings("0"), "[]");
     let report = sandbox.report("5/c.csv", "prompt,response\nq,a\nq,\n", "llm-sft", &[]);
     assert_eq!(report["skipped"][0].get("file"), None);
     let report = succeeded(sandbox.inspect("5", "llm-sft", &[]));

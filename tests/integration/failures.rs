@@ -55,7 +55,7 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
 #[test]
 fn running_out_of_memory_says_what_to_lower() {
     let sandbox = Sandbox::new();
-    // A sliding window's mask over this row would take 90 GB.
+    // The portable attention's mask for a sliding window over this row would take 90 GB.
     sandbox.write_rows("data.jsonl", [json!({"text": "a ".repeat(150_000)})]);
     sandbox.write(
         "job.json",
@@ -68,7 +68,7 @@ fn running_out_of_memory_says_what_to_lower() {
             "ulimit -v 30000000; exec \"$0\" train job.json --output-dir run",
             env!("CARGO_BIN_EXE_nibble"),
         ]);
-        command.current_dir(sandbox.path("")).env_clear();
+        command.current_dir(sandbox.path("")).env_clear().env("NIBBLE_KERNELS", "portable");
         command
     };
     assert_mentions(&failure(limited), &["Out of memory", "max_length", "gradient_checkpointing"]);
