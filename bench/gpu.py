@@ -1,6 +1,7 @@
 """Runs Nibble and a plain PEFT loop in turn on SmolLM2-1.7B's shape with random weights. It needs no network."""
 
 import json
+import math
 import random
 import string
 import tempfile
@@ -44,11 +45,13 @@ def compare(nibble: Path, job: Json) -> None:
             raise SystemExit("Nibble's rows were not all full.")
         seconds = sum(step["seconds_per_step"] for step in ours.steps()[WARM_UP:])
         theirs = run_peer("gpu_peer.py", json.dumps(job), WARM_UP, recomputation)
-        rows += [
-            (f"Nibble, recomputation {recomputation}", tokens / seconds, ours.summary["peak_memory_mib"]),
-            (f"Peer in {theirs['base']}, {recomputation}", tokens / theirs["seconds"], theirs["peak_memory_mib"]),
-        ]
-    best = max(speed for _, speed, _ in rows[1::2])
+        rows.append((f"Nibble, recomputation {recomputation}", tokens / seconds, ours.summary["peak_memory_mib"]))
+        if theirs.get("out_of_memory"):
+            print(f"The peer ran out of memory with recomputation {recomputation}.")
+        else:
+            name = f"Peer in {theirs['base']}, recomputation {recomputation}"
+            rows.append((name, tokens / theirs["seconds"], theirs["peak_memory_mib"]))
+    best = max((speed for name, speed, _ in rows if name.startswith("Peer")), default=math.nan)
     print_table(
         [ours.summary["device"], "Tokens/s", "Against the peer's best", "Peak memory, MiB"],
         ([name, f"{speed:,.0f}", f"{speed / best:.2f}", f"{memory:,}"] for name, speed, memory in rows),

@@ -40,7 +40,7 @@ def main(job: dict[str, Any], warm_up: int, recomputes: bool) -> None:
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        # Reading the loss waits for the step, as Nibble does once a step.
+        # It waits for the step.
         loss.item()
         ends.append(time.perf_counter())
     on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -53,4 +53,7 @@ def main(job: dict[str, Any], warm_up: int, recomputes: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "on")
+    try:
+        main(json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "on")
+    except torch.OutOfMemoryError:
+        print(json.dumps({"out_of_memory": True}))

@@ -37,8 +37,15 @@ class Run:
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--nibble", type=Path, default=HERE.parent / "target/release/nibble")
+    in_bundle, built = HERE.parent / "run", HERE.parent / "target/release/nibble"
+    parser.add_argument("--nibble", type=program, default=str(in_bundle if in_bundle.is_file() else built))
     return parser
+
+
+def program(path: str) -> Path:
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"there is no {path}; run scripts/build, or give its path")
+    return Path(path)
 
 
 def output_of(*command: object) -> list[Json]:

@@ -53,9 +53,12 @@ impl Queue {
         let turn = Arc::clone(&self.turns.0[purpose as usize]).acquire_owned().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
+        let go_on = move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
+        // A tokenizer leaves its cache of words on each thread that used it, so the work gets one that ends with it.
+        let thread = std::thread::Builder::new().spawn(move || work(&go_on))?;
         Ok(spawn_blocking(move || {
             let _turn = turn;
-            work(&|| if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) })
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
         .await?)
     }
