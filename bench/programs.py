@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ class Run:
 
     def seconds_to_first_step(self) -> float:
         first = next(event for event in self.events if event.get("phase") == "train")
-        return datetime.fromisoformat(first["time"]).timestamp() - self.started
+        return float(first["time"]) - self.started
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

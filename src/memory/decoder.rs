@@ -4,8 +4,10 @@ use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per
 use crate::model::{DecoderConfig, Family};
 use crate::params::{MixedPrecision, Params, QuantMethod, Recompute, Tuner};
 
-/// Larger matrices multiply no faster on a CPU.
+/// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
+/// its activations within `CPU_KEPT_BYTES`.
 const CPU_TOKENS: usize = 512;
+const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
 const MAX_GPU_TOKENS: usize = 16_384;
 /// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
 const WORKING_BYTES: f64 = 25.0 * MIB;
@@ -41,7 +43,7 @@ impl DecoderPlan {
         let element = if is_halved { FLOAT / 2.0 } else { FLOAT };
         let (blocks, per_block) = (config.windows.len() as f64, bytes_kept(config, params, element));
         let token_budget = match room.is_gpu {
-            false => CPU_TOKENS,
+            false => ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
             true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };

@@ -5,7 +5,7 @@ use crate::params::{Params, Recipe, Tuner};
 use crate::vision::{Layer, Network, Preprocessing, Window};
 
 /// libtorch's code and its convolution buffers, which a CPU run touches beyond those of an idle trainer.
-const WORKING_BYTES: f64 = 110.0 * MIB;
+const WORKING_BYTES: f64 = 30.0 * MIB;
 /// Roughly how many floats a transformer's training pass keeps for each one that its linear layers take or give.
 const FLOATS_KEPT: i64 = 2;
 

@@ -17,10 +17,10 @@ use crate::tensor_io;
 /// Tokens, outputs and inputs: the layers of SmolLM2-135M and 1.7B in training, and one in generation.
 const SHAPES: [[i64; 3]; 6] =
     [[400, 576, 576], [400, 1536, 576], [400, 576, 1536], [400, 8192, 2048], [2048, 2048, 2048], [1, 8192, 2048]];
-const TIME_FOR_EACH: Duration = Duration::from_millis(400);
+const TIME_FOR_EACH: Duration = Duration::from_secs(1);
 const SPIN_ROUNDS: usize = 5_000_000;
 
-/// In GFLOP/s, from the median time.
+/// In GFLOP/s, from the shortest time: whatever else the machine does can only add to it.
 fn rate(operations: f64, work: impl Fn()) -> f64 {
     let (started, mut times) = (Instant::now(), Vec::new());
     while times.len() < 3 || started.elapsed() < TIME_FOR_EACH {
@@ -28,8 +28,7 @@ fn rate(operations: f64, work: impl Fn()) -> f64 {
         work();
         times.push(begun.elapsed());
     }
-    times.sort();
-    (operations / times[times.len() / 2].as_secs_f64() / 1e9).round()
+    (operations / times.into_iter().min().unwrap_or_default().as_secs_f64() / 1e9).round()
 }
 
 pub fn run() -> Result<()> {
