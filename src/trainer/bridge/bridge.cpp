@@ -161,14 +161,14 @@ char* nibble_joint_norm(Tensors tensors, size_t count, at::Tensor* out) noexcept
   return error_of([&] { *out = at::stack(at::_foreach_norm(list(tensors, count))).norm(); });
 }
 
-// `slots` holds each parameter, its gradient, and its two moments.
-char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, const at::Tensor* update,
-                   const at::Tensor* divisor) noexcept {
+// `slots` holds each parameter, its gradient, and its two moments. `scalars` are the update's number, the gradients'
+// divisor, and 1 to skip the update.
+char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, Tensors scalars) noexcept {
   return error_of([&] {
     auto part = [&](size_t at) { return list(slots + at, count, 4); };
-    at::_fused_adamw_(part(0), part(1), part(2), part(3), {}, std::vector<at::Tensor>(count, *update),
+    at::_fused_adamw_(part(0), part(1), part(2), part(3), {}, std::vector<at::Tensor>(count, *scalars[0]),
                       settings->learning_rate, settings->betas[0], settings->betas[1], settings->weight_decay,
-                      settings->epsilon, false, false, *divisor);
+                      settings->epsilon, false, false, *scalars[1], *scalars[2]);
   });
 }
 

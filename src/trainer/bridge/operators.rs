@@ -24,7 +24,7 @@ unsafe extern "C" {
         out: *mut C_tensor,
     ) -> Error;
     fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
-    fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, update: Pointer, divisor: Pointer) -> Error;
+    fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, scalars: &[Pointer; 3]) -> Error;
     safe fn nibble_current_stream(index: c_int, out: &mut *mut c_void) -> Error;
     fn free(text: *mut c_char);
 }
@@ -62,14 +62,16 @@ pub fn joint_norm(tensors: &[Tensor]) -> Tensor {
 }
 
 impl AdamW {
-    /// Each slot holds a parameter, its gradient, and its two moments. Gradients are multiplied by `gradient_scale` first.
-    pub fn update(&self, slots: &[[Tensor; 4]], update: u64, gradient_scale: f64) {
-        let Some([like, ..]) = slots.first() else { return };
-        let [update, divisor] =
-            [update as f64, 1.0 / gradient_scale].map(|value| Tensor::full([], value, (like.kind(), like.device())));
+    /// Each slot holds a parameter, its gradient, and its two moments. Gradients are divided by `divisor` first.
+    pub fn update(&self, slots: &[[Tensor; 4]], update: u64, divisor: &Tensor, is_sound: &Tensor) {
+        if slots.is_empty() {
+            return;
+        }
+        let (update, skips) = (divisor.full_like(update as f64), is_sound.logical_not().to_kind(divisor.kind()));
         let pointers = Vec::from_iter(slots.iter().flatten().map(Tensor::as_ptr));
         // SAFETY: the tensors outlive the call, and there are four for each slot.
-        unsafe { nibble_adamw(pointers.as_ptr(), slots.len(), self, update.as_ptr(), divisor.as_ptr()) }.report();
+        unsafe { nibble_adamw(pointers.as_ptr(), slots.len(), self, &[&update, divisor, &skips].map(Tensor::as_ptr)) }
+            .report();
     }
 }
 

@@ -101,23 +101,27 @@ impl Optimizer {
         joint_norm(&Vec::from_iter(gradients))
     }
 
-    /// Gradients are multiplied by `gradient_scale` first. `update` counts from 1.
-    pub fn update(&mut self, learning_rate: f64, gradient_scale: f64, update: u64) {
+    /// Gradients are divided by `divisor` first, and nothing changes unless `is_sound`. Plain AdamW leaves both on the
+    /// device. `update` counts from 1.
+    pub fn update(&mut self, learning_rate: f64, divisor: &Tensor, is_sound: &Tensor, update: u64) {
         let _no_grad = tch::no_grad_guard();
         let [mean_bias, variance_bias] = [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(update as f64));
         for (decays, weight_decay) in [(true, self.weight_decay), (false, 0.0)] {
             let slots = Vec::from_iter(self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact));
             let settings = AdamW { learning_rate, betas: BETAS.into(), epsilon: EPSILON, weight_decay };
-            settings.update(&slots, update, gradient_scale);
+            settings.update(&slots, update, divisor, is_sound);
         }
-        for slot in self.slots.iter_mut().filter(|slot| slot.exact().is_none()) {
+        let others = Vec::from_iter(
+            self.slots.iter_mut().filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none()),
+        );
+        if others.is_empty() || is_sound.int64_value(&[]) == 0 {
+            return;
+        }
+        for slot in others {
             let decays = self.weight_decay > 0.0 && slot.decays();
             let Slot { parameter, mean, variance, .. } = slot;
             let mut gradient = parameter.grad();
-            if !gradient.defined() {
-                continue;
-            }
-            gradient *= gradient_scale;
+            gradient /= divisor;
             let decay = decays.then(|| &*parameter * self.weight_decay);
             let with_decay = |direction: Tensor| decay.iter().fold(direction, |direction, decay| direction + decay);
             let direction = match variance {
@@ -171,7 +175,9 @@ mod tests {
             reference.backward_step(&loss(&theirs));
             optimizer.clear_gradients();
             (loss(&ours) * 4.0).backward();
-            optimizer.update(0.01, 0.25, update);
+            for is_sound in [false, true] {
+                optimizer.update(0.01, &Tensor::from(4.0_f32), &Tensor::from(is_sound), update);
+            }
         }
         assert_close(&(ours - &start), &(theirs - &start), tolerance, "movement");
         optimizer

@@ -38,18 +38,20 @@ impl<T: Task> Training<'_, T> {
             (&share * scale).backward();
             loss += share.detach();
         }
-        let figures = Vec::<f64>::try_from(Tensor::stack(&[loss, self.optimizer.gradient_norm() / scale], 0))?;
-        let (loss, norm) = (figures[0], figures[1]);
-
-        let sound = loss.is_finite() && norm.is_finite();
+        let (norm, limit) = (self.optimizer.gradient_norm() / scale, params.training.max_grad_norm);
+        let figures = Tensor::stack(&[&loss, &norm], 0);
+        let clipping = if limit > 0.0 { ((norm + 1e-6) / limit).clamp_min(1.0) } else { norm.ones_like() };
         let earlier = params.earlier_steps(train.len());
         let learning_rate =
             schedule::learning_rate(&params.training, earlier + self.state.updates, earlier + self.total_steps);
+        self.optimizer.update(learning_rate, &(clipping * scale), &figures.isfinite().all(), self.state.updates + 1);
+
+        // Only here, with the whole step queued, does the host wait for the device.
+        let figures = Vec::<f64>::try_from(figures)?;
+        let (loss, norm) = (figures[0], figures[1]);
+        let sound = loss.is_finite() && norm.is_finite();
         if sound {
-            let limit = params.training.max_grad_norm;
-            let clip = if limit > 0.0 { (limit / (norm + 1e-6)).min(1.0) } else { 1.0 };
             self.state.updates += 1;
-            self.optimizer.update(learning_rate, clip / scale, self.state.updates);
             self.average.follow(self.state.updates - 1);
         } else {
             undo();
