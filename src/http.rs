@@ -18,3 +18,13 @@ pub fn agent() -> Agent {
         .build()
         .new_agent()
 }
+
+/// A text with the `name:password@` taken out of each address in it.
+pub fn without_credentials(text: &str) -> String {
+    let mut pieces = text.split("://");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |before, piece| {
+        let authority = piece.split(['/', ' ']).next().unwrap_or_default();
+        format!("{before}://{}", &piece[authority.rfind('@').map_or(0, |at| at + 1)..])
+    })
+}

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod corpus;
 pub mod dataset;
 pub mod fault;
+pub mod fence;
 pub mod files;
 pub mod http;
 pub mod hub;

@@ -1,12 +1,9 @@
 // The datasets page: an upload goes straight on to its preview.
 
-document.getElementById("file").addEventListener("uploaded", ({ detail: stored }) => {
-  if (stored) location.href = `/datasets/preview?${new URLSearchParams({ data_path: stored.data_path })}`;
-});
+const { root } = document.documentElement.dataset;
 
-document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+document.getElementById("file").addEventListener("uploaded", ({ detail: stored }) => {
+  if (stored) location.href = `${root}/datasets/preview?${new URLSearchParams({ data_path: stored.data_path })}`;
 });
 
 // Large data takes a while to read.

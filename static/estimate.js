@@ -1,11 +1,12 @@
 // Keeps the form's estimate current. It reads the data, so it waits until the typing has paused.
 
+const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
 const card = document.getElementById("estimate");
 const PAUSE_MS = 700;
 let timer, asking;
 
-const values = () => new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_|name$)/.test(name)));
+const values = () => new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_.*|name|tags|notes)$/.test(name)));
 // What the card stands for, unless the server has left it empty.
 let estimated = card.querySelector("[data-busy]") ? null : String(values());
 
@@ -20,7 +21,7 @@ async function ask() {
   if (empty) empty.textContent = empty.dataset.busy;
   try {
     const body = new URLSearchParams(new FormData(form));
-    const reply = await fetch(`/jobs/estimate?lang=${document.documentElement.lang}`, { method: "POST", body, signal });
+    const reply = await fetch(`${root}/jobs/estimate?lang=${document.documentElement.lang}`, { method: "POST", body, signal });
     if (!reply.ok) throw new Error(reply.statusText);
     card.innerHTML = await reply.text();
     card.removeAttribute("aria-busy");

@@ -1,5 +1,6 @@
 // Conveniences on the form. It submits without them.
 
+const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
 const lead = document.getElementById("lead");
 let previews = 0;
@@ -50,19 +51,20 @@ function offerMethodsForBits() {
 async function preview() {
   const turn = ++previews;
   const body = new URLSearchParams(new FormData(form));
-  const reply = await fetch(`/jobs/preview?lang=${document.documentElement.lang}`, { method: "POST", body });
-  const { values, usual, memo, lead: text, plot } = await reply.json();
+  const reply = await fetch(`${root}/jobs/preview?lang=${document.documentElement.lang}`, { method: "POST", body });
+  const { values, usual, memo, lead: text, plot, snippets } = await reply.json();
   if (turn !== previews || !reply.ok) return;
   for (const field of form.querySelectorAll(".field")) {
     const control = field.querySelector("[name]");
     const { name } = control;
     if (control.type === "checkbox") continue;
     if (values[name] !== body.get(name) && control.value === body.get(name)) control.value = values[name];
-    if ("usual" in field.dataset) field.dataset.usual = usual[name];
+    if ("usual" in field.dataset) field.dataset.usual = usual[name] ?? "";
   }
   form.elements.form_prefill.value = memo;
   lead.textContent = text;
   document.getElementById("plot").innerHTML = plot;
+  document.getElementById("snippets").innerHTML = snippets;
   redraw();
   form.dispatchEvent(new Event("refreshed"));
 }
@@ -99,6 +101,13 @@ picker.addEventListener("uploading", () => (document.getElementById("start").dis
 picker.addEventListener("uploaded", ({ detail: stored }) => {
   document.getElementById("start").disabled = false;
   if (stored) fill("data_path", stored.data_path);
+});
+
+// Elsewhere on the form, Enter starts the job.
+document.getElementById("preset-name").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  event.preventDefault();
+  document.getElementById("save-preset").click();
 });
 
 form.addEventListener("submit", ({ submitter }) => {

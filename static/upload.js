@@ -1,5 +1,6 @@
 // Sends the file that is picked, or dropped anywhere on the page. The picker tells of it by "uploading" and "uploaded".
 
+const { root } = document.documentElement.dataset;
 const picker = document.getElementById("file");
 const status = document.getElementById("upload-status");
 const bar = document.getElementById("upload-bar");
@@ -15,7 +16,7 @@ function upload(file) {
   // fetch() cannot report an upload's progress.
   const sent = (request = new XMLHttpRequest());
   const started = performance.now();
-  sent.open("POST", `/api/v1/datasets?lang=${document.documentElement.lang}`);
+  sent.open("POST", `${root}/api/v1/datasets?lang=${document.documentElement.lang}`);
   sent.responseType = "json";
   sent.upload.onprogress = ({ loaded, total }) => {
     const seconds = Math.ceil(((performance.now() - started) / 1000) * (total / Math.max(loaded, 1) - 1));

@@ -156,9 +156,9 @@ http-invalid =
     { $count ->
         [one] One field needs
        *[other] { $count } fields need
-    } correcting. Nothing was queued.
-http-foreign-host = Nibble answers only to localhost, not to “{ $host }”. Open it as localhost or 127.0.0.1; from another machine, use an SSH tunnel.
-http-cross-site = This request came from another site and was refused. Use Nibble's own page.
+    } correcting. Nothing was changed.
+http-foreign-host = With no accounts, Nibble answers only to localhost, not to “{ $host }”. Open it as localhost, or create an account with “nibble user add NAME --admin”.
+http-cross-site = This request did not come from Nibble's own page, and was refused. A script should send a token, not a cookie; a proxy must pass on the Host header.
 http-bad-json = The body is not a JSON object ({ $detail }). Send one flat object of parameters.
 http-bad-request = The request could not be read. Compare it with /api/v1/openapi.json.
 http-not-found = There is nothing at this address. Check it for a typing mistake.
@@ -184,9 +184,8 @@ cli-sample =
     Before: { $before }
     After:  { $after }
 serve-ready = Nibble keeps its data in { $path }. Open:
-serve-stopping = Running jobs are saving a checkpoint and will resume at the next start. Press Ctrl-C again to quit without waiting.
+serve-stopping = Running jobs are saving a checkpoint and will resume at the next start. Press Ctrl-C again to end them at once.
 serve-bad-address = “{ $address }” is not an address. Write one such as 127.0.0.1:7860.
-serve-loopback-only = Nibble has no accounts, so it will not listen on { $address }. Use a loopback address such as 127.0.0.1:7860; from another machine, use “ssh -L 7860:localhost:7860”.
 serve-cannot-listen = Cannot listen on { $address } ({ $detail }). Choose another port with --addr.
 serve-already-running = Another Nibble server is using { $path }. Use that one, or choose another --data-dir.
 doctor-libtorch = Nibble { $nibble }, libtorch { $version } ({ $build } build)

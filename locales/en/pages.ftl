@@ -10,7 +10,7 @@ error-back = Go to the jobs
 ## The form
 
 form-lead = Pick a model and data, then start. Everything else has a default.
-form-lead-sample = Filled in for a first try: teach a small model to call itself Nibble, in a few minutes on a CPU.
+form-lead-sample = Filled in for a first try: teach a small model to call itself Nibble, in about a minute on a CPU.
 form-lead-shapes = Filled in for a first try: tell four shapes apart with low-bit weights, in about a minute and with no download.
 form-busy = Checking the model and the data. This takes a few seconds…
 form-essentials = Model and data
@@ -93,7 +93,7 @@ list-quantization = Quantization
 list-created = Created
 list-older = Older jobs
 list-empty = No jobs yet
-list-empty-filter = No jobs with this status
+list-empty-filter = No job matches
 list-empty-next = The form opens with a sample that is ready to train.
 status-queued = Queued
 status-running = Running
@@ -114,7 +114,7 @@ job-download = Download the result
 job-onnx = ONNX
 job-packed = Packed file
 job-unquantized = not quantized
-job-waiting = Number { $place } in the queue, waiting for a running job to end
+job-waiting = Number { $place } in the queue: { $reason }
 job-stopping = Saving a checkpoint, then stopping
 job-took = Finished in { $time }
 job-has-checkpoint = Can resume from step { $step }

@@ -13,6 +13,7 @@ group-ema = Weight averaging (EMA)
 group-evaluation = Evaluation and sampling
 group-logging = Logging and checkpoints
 group-tokenizer = Tokenizer
+group-filing = Tags, notes and webhook
 
 ## Job
 
@@ -349,3 +350,13 @@ param-tokenizer_mode = Tokenizer mode
     .help = slow is refused: it would run Python.
 param-trust_remote_code = Trust remote code
     .help = true is refused: no code from a model's repository is ever run.
+
+param-tags = Tags
+    .help = Words to find the job by, with commas or spaces between them.
+    .absent = Optional
+param-notes = Notes
+    .help = For you and the team. They can be changed later.
+    .absent = Optional
+param-webhook_url = Webhook
+    .help = Gets a POST when the job ends. An admin must have allowed the address.
+    .absent = Optional

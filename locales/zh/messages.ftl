@@ -152,9 +152,9 @@ dataset-in-use = 还有未完成的任务要用到 { $name }：{ $jobs }。请�
 upload-empty = 文件是空的，请换一个有内容的文件。
 upload-several = 一次只能拖入一个文件。目录请先打包成 zip。
 upload-broken = 文件没有完整上传，请重试。
-http-invalid = 有 { $count } 处需要修改，任务尚未提交。
-http-foreign-host = Nibble 只接受通过 localhost 的访问，不接受“{ $host }”。请用 localhost 或 127.0.0.1 打开；从其他机器访问请用 SSH 隧道。
-http-cross-site = 请求来自其他网站，已拒绝。请在 Nibble 自己的页面上操作。
+http-invalid = 有 { $count } 处需要修改，本次提交未生效。
+http-foreign-host = 尚未创建账号时，Nibble 只接受通过 localhost 的访问，不接受“{ $host }”。请用 localhost 打开，或先用“nibble user add 用户名 --admin”创建账号。
+http-cross-site = 该请求不是来自 Nibble 自己的页面，已拒绝。脚本请使用 API 令牌而不是 cookie；反向代理需要透传 Host 请求头。
 http-bad-json = 请求体不是 JSON 对象（{ $detail }），请发送一个不嵌套的参数对象。
 http-bad-request = 无法解析请求，请对照 /api/v1/openapi.json 检查。
 http-not-found = 这个地址不存在，请检查是否输错。
@@ -180,9 +180,8 @@ cli-sample =
     训练前：{ $before }
     训练后：{ $after }
 serve-ready = Nibble 的数据保存在 { $path }。请打开：
-serve-stopping = 运行中的任务正在保存检查点，下次启动时会自动继续。再按一次 Ctrl-C 可直接退出。
+serve-stopping = 运行中的任务正在保存检查点，下次启动时会自动继续。再按一次 Ctrl-C 可立即终止。
 serve-bad-address = “{ $address }”不是合法的地址，请按 127.0.0.1:7860 的格式填写。
-serve-loopback-only = Nibble 没有账号体系，不能监听 { $address }。请使用 127.0.0.1:7860 这样的回环地址；从其他机器访问请用“ssh -L 7860:localhost:7860”。
 serve-cannot-listen = 无法监听 { $address }（{ $detail }），请用 --addr 换一个端口。
 serve-already-running = 已有另一个 Nibble 服务在使用 { $path }。请直接使用它，或换一个 --data-dir。
 doctor-libtorch = Nibble { $nibble }，libtorch { $version }（{ $build } 版）

@@ -10,7 +10,7 @@ error-back = 返回任务列表
 ## 表单
 
 form-lead = 选好模型和数据即可开始，其余参数都有默认值。
-form-lead-sample = 已填好入门示例：用 CPU 花几分钟，教会一个小模型说自己叫 Nibble。
+form-lead-sample = 已填好入门示例：用 CPU 花一分钟左右，教会一个小模型说自己叫 Nibble。
 form-lead-shapes = 已填好入门示例：用低比特权重区分四种图形，无需下载，约一分钟。
 form-busy = 正在检查模型和数据，需要几秒钟…
 form-essentials = 模型与数据
@@ -93,7 +93,7 @@ list-quantization = 量化
 list-created = 创建时间
 list-older = 更早的任务
 list-empty = 还没有任务
-list-empty-filter = 没有这个状态的任务
+list-empty-filter = 没有符合条件的任务
 list-empty-next = 新建任务页已填好示例，点一下就能开始训练。
 status-queued = 排队中
 status-running = 运行中
@@ -114,7 +114,7 @@ job-download = 下载训练结果
 job-onnx = 导出 ONNX
 job-packed = 低比特文件
 job-unquantized = 未量化
-job-waiting = 排在第 { $place } 位，等待正在运行的任务结束
+job-waiting = 排在第 { $place } 位：{ $reason }
 job-stopping = 正在保存检查点，随后停止
 job-took = 训练完成，用时 { $time }
 job-has-checkpoint = 可从第 { $step } 步继续

@@ -13,6 +13,7 @@ group-ema = 权重滑动平均（EMA）
 group-evaluation = 评估与采样
 group-logging = 日志与检查点
 group-tokenizer = 分词器
+group-filing = 标签、备注与回调
 
 ## 任务
 
@@ -349,3 +350,13 @@ param-tokenizer_mode = 分词器模式
     .help = 不支持 slow，因为那需要运行 Python 代码。
 param-trust_remote_code = 信任远程代码
     .help = 不能设为 true：Nibble 从不运行模型仓库里的代码。
+
+param-tags = 标签
+    .help = 便于查找任务，多个标签用逗号或空格分隔。
+    .absent = 选填
+param-notes = 备注
+    .help = 团队成员均可见，之后可以修改。
+    .absent = 选填
+param-webhook_url = Webhook 地址
+    .help = 任务结束时向该地址发送 POST 请求，地址须在管理员的白名单内。
+    .absent = 选填

@@ -75,7 +75,7 @@ impl Entry {
     /// What is not a file of its own is copied into a temporary one.
     pub fn seekable(&self) -> Result<File, Message> {
         let path = match &self.place {
-            Place::Disk(path) => path.clone(),
+            Place::Disk(path) => return crate::fence::open(path),
             Place::Hub(..) => self.download(&mut |_, _| Ok(()))?,
             _ => {
                 let (mut bytes, mut copy) = (self.stream()?, temporary_file()?);

@@ -10,7 +10,7 @@ use crate::files::{absolute, unreadable};
 use crate::hub::{DatasetPath, Repo};
 use crate::i18n::Message;
 use crate::limits::limits;
-use crate::{dataset, images, msg};
+use crate::{dataset, fence, images, msg};
 use entry::Place;
 pub use entry::{Entry, Spool};
 pub use zipped::Zipped;
@@ -62,10 +62,12 @@ impl Archive {
             Ok(Archive::of(typed, images::shapes::files().map(entry).collect()))
         } else if let Some(dataset) = DatasetPath::parse(typed) {
             Archive::on_hub(&dataset)
+        } else if let Err(outside) = fence::admit(&path) {
+            Err(outside)
         } else if path.is_dir() {
             Ok(Archive::of(&name, list_folder(&path)?))
         } else if path.is_file() {
-            Archive::of_file(&name, &path)
+            Archive::of_file(Entry::new(name, Place::Disk(path)))
         } else if path.exists() {
             Err(msg!("data-not-a-file", path = path.as_path()))
         } else {
@@ -79,10 +81,10 @@ impl Archive {
         Archive { name: name.to_owned(), files, is_one_file: false }
     }
 
-    fn of_file(name: &str, path: &Path) -> Result<Archive, Message> {
-        let entry = Entry::new(name, Place::Disk(path.to_owned()));
+    fn of_file(entry: Entry) -> Result<Archive, Message> {
+        let name = &entry.name.clone();
         if entry.extension() == "zip" || (entry.extension() != "xlsx" && entry.magic()?.starts_with(b"PK\x03\x04")) {
-            let zip = Arc::new(Zipped::open(path, name)?);
+            let zip = Arc::new(Zipped::open(entry.clone())?);
             if !zip.is_workbook() {
                 let entry = |(index, name): (usize, String)| Entry::new(name, Place::InZip(Arc::clone(&zip), index));
                 return Ok(Archive::of(name, zip.file_names()?.into_iter().map(entry).collect()));
@@ -97,7 +99,7 @@ impl Archive {
         let entry = |name: &str, whole: &str| Entry::new(name, Place::Hub(Arc::clone(&repo), whole.to_owned()));
         if names.contains(&dataset.below) {
             let name = dataset.below.rsplit('/').next().unwrap_or_default();
-            return Archive::of_file(name, &entry(name, &dataset.below).download(&mut |_, _| Ok(()))?);
+            return Archive::of_file(entry(name, &dataset.below));
         }
         if names.len() > limits().max_entries {
             return Err(too_many_entries(&dataset.id));
@@ -130,6 +132,11 @@ fn list_folder(folder: &Path) -> Result<Vec<Entry>, Message> {
     let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
     for entry in walk.filter_entry(|entry| !is_litter(&entry.file_name().to_string_lossy())) {
         let path = match entry {
+            Ok(entry) if entry.file_type().is_dir() => {
+                // Not even the names of what lies outside may be listed.
+                fence::admit(entry.path())?;
+                continue;
+            }
             Ok(entry) if !entry.file_type().is_file() => continue,
             Ok(entry) => entry.into_path(),
             // A link to nothing is named later, like any other file that cannot be read.

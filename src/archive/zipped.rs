@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, PipeReader, Read, Write};
-use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
 use zip::ZipArchive;
 
+use super::Entry;
 use super::{decode_name, stays_inside, too_many_entries};
-use crate::files::unreadable;
 use crate::i18n::{Message, bytes, excerpt};
 use crate::limits::limits;
 use crate::msg;
@@ -19,7 +18,7 @@ const SMALL_BYTES: u64 = 4 << 20;
 type Zip = ZipArchive<BufReader<File>>;
 
 pub struct Zipped {
-    path: PathBuf,
+    file: Entry,
     name: String,
     zip: Mutex<Zip>,
 }
@@ -51,9 +50,9 @@ fn copy_entry(zip: &mut Zip, index: usize, at_most: u64, into: &mut impl Write) 
 }
 
 impl Zipped {
-    pub(super) fn open(path: &Path, name: &str) -> Result<Zipped, Message> {
-        let file = File::open(path).map_err(|error| unreadable(path, error))?;
-        Ok(Zipped { path: path.to_owned(), name: name.to_owned(), zip: Mutex::new(open_within_limits(file, name)?) })
+    pub(super) fn open(file: Entry) -> Result<Zipped, Message> {
+        let zip = Mutex::new(open_within_limits(file.seekable()?, &file.name)?);
+        Ok(Zipped { name: file.name.clone(), file, zip })
     }
 
     /// For a zip that another library will unpack.
@@ -92,7 +91,7 @@ impl Zipped {
 
     /// On a thread with its own handle, since an entry's reader borrows the whole zip.
     pub(super) fn stream(&self, index: usize) -> io::Result<impl Read + use<>> {
-        let (file, (pipe, mut writer)) = (File::open(&self.path)?, io::pipe()?);
+        let (file, (pipe, mut writer)) = (self.file.seekable().map_err(io::Error::other)?, io::pipe()?);
         let unpack = move || {
             copy_entry(&mut ZipArchive::new(BufReader::new(file))?, index, limits().max_unpacked_size, &mut writer)
         };

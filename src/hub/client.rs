@@ -6,6 +6,7 @@ use ureq::http::Response;
 use ureq::{Agent, Body};
 
 use crate::files::env_var;
+use crate::http::without_credentials;
 use crate::i18n::Message;
 use crate::msg;
 
@@ -50,7 +51,7 @@ impl Client {
             return Err(msg!("hub-offline"));
         }
         let endpoint = env_var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
-        let token = env_var("HF_TOKEN").or_else(|| std::fs::read_to_string(super::home().join("token")).ok());
+        let token = env_var("HF_TOKEN").or_else(|| std::fs::read_to_string(&super::token_files()[0]).ok());
         Ok(Client {
             agent: crate::http::agent(),
             endpoint: endpoint.trim().trim_end_matches('/').to_owned(),
@@ -73,10 +74,10 @@ impl Client {
                     url = if to.starts_with('/') { format!("{}{to}", &url[..origin_end]) } else { to.to_owned() };
                 }
                 (200..=399, ..) => return self.describe(url, &response).map(Some),
-                (_, Some("GatedRepo"), _) => return Err(msg!("hub-gated", id = id, endpoint = &self.endpoint)),
+                (_, Some("GatedRepo"), _) => return Err(msg!("hub-gated", id = id, endpoint = self.shown())),
                 (_, Some("RevisionNotFound"), _) => return Err(msg!("hub-no-revision", id = id, revision = revision)),
                 (404, code, _) if code != Some("RepoNotFound") => return Ok(None),
-                (401 | 403 | 404, ..) => return Err(msg!("hub-no-model", id = id, endpoint = &self.endpoint)),
+                (401 | 403 | 404, ..) => return Err(msg!("hub-no-model", id = id, endpoint = self.shown())),
                 (status, ..) => return Err(self.unreachable(format!("HTTP {status}"))),
             }
         }
@@ -94,8 +95,8 @@ impl Client {
                 body.read_json().map(Some).map_err(|error| self.unreachable(error))
             }
             (_, Some("RevisionNotFound")) => Ok(None),
-            (_, Some("GatedRepo")) => Err(msg!("hub-gated", id = format!("datasets/{id}"), endpoint = &self.endpoint)),
-            (401 | 403 | 404, _) => Err(msg!("hub-no-dataset", id = id, endpoint = &self.endpoint)),
+            (_, Some("GatedRepo")) => Err(msg!("hub-gated", id = format!("datasets/{id}"), endpoint = self.shown())),
+            (401 | 403 | 404, _) => Err(msg!("hub-no-dataset", id = id, endpoint = self.shown())),
             (status, _) => Err(self.unreachable(format!("HTTP {status}"))),
         }
     }
@@ -140,7 +141,12 @@ impl Client {
         }
     }
 
+    /// A mirror's address may hold a password.
+    fn shown(&self) -> String {
+        without_credentials(&self.endpoint)
+    }
+
     pub fn unreachable(&self, detail: impl ToString) -> Message {
-        msg!("hub-unreachable", endpoint = &self.endpoint, detail = detail.to_string())
+        msg!("hub-unreachable", endpoint = self.shown(), detail = without_credentials(&detail.to_string()))
     }
 }

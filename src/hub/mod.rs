@@ -35,6 +35,11 @@ fn home() -> PathBuf {
     )
 }
 
+/// Where the Python clients keep the token in use, and all that they know.
+pub fn token_files() -> [PathBuf; 2] {
+    ["token", "stored_tokens"].map(|name| home().join(name))
+}
+
 /// `kind` is `models` or `datasets`.
 fn cache_folder(kind: &str, id: &str) -> PathBuf {
     let cache = env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));

@@ -35,6 +35,7 @@ impl Adapter {
     /// `None` if the folder holds no adapter.
     pub fn open(folder: &Path) -> Result<Option<Adapter>, Message> {
         let path = folder.join("adapter_config.json");
+        [&path, &folder.join(ADAPTER_WEIGHTS)].into_iter().try_for_each(|file| crate::fence::admit(file))?;
         if !path.exists() {
             return Ok(None);
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::files::{absolute, unreadable};
 use crate::hub::{self, OnProgress, Repo};
 use crate::i18n::Message;
-use crate::msg;
+use crate::{fence, msg};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -25,6 +25,9 @@ impl ModelSource {
     /// `anchor` is a file that must be there.
     pub fn open(typed: &str, revision: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);
+        if folder.is_dir() || !hub::is_repo_id(typed) {
+            fence::admit(&folder)?;
+        }
         if folder.is_dir() {
             Ok(ModelSource { name: folder.components().collect::<PathBuf>().display().to_string(), repo: None })
         } else if hub::is_repo_id(typed) {
@@ -46,7 +49,7 @@ impl ModelSource {
     pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
         match &self.repo {
             Some(repo) => repo.cached(name),
-            None => Some(Path::new(&self.name).join(name)).filter(|path| path.is_file()),
+            None => self.in_folder(name).ok().flatten(),
         }
     }
 
@@ -88,11 +91,16 @@ impl ModelSource {
     }
 
     fn has(&self, name: &str) -> Result<bool, Message> {
-        self.repo.as_ref().map_or_else(|| Ok(self.on_disk(name).is_some()), |repo| repo.has(name))
+        self.repo.as_ref().map_or_else(|| Ok(self.in_folder(name)?.is_some()), |repo| repo.has(name))
     }
 
     fn fetch(&self, name: &str, on_progress: OnProgress) -> Result<Option<PathBuf>, Message> {
-        self.repo.as_ref().map_or_else(|| Ok(self.on_disk(name)), |repo| repo.fetch(name, on_progress))
+        self.repo.as_ref().map_or_else(|| self.in_folder(name), |repo| repo.fetch(name, on_progress))
+    }
+
+    fn in_folder(&self, name: &str) -> Result<Option<PathBuf>, Message> {
+        let path = Path::new(&self.name).join(name);
+        fence::admit(&path).map(|()| Some(path).filter(|path| path.is_file()))
     }
 
     /// With the Hub out of reach, that is the cause, and not the file.

@@ -32,7 +32,11 @@ pub enum DeviceChoice {
 impl Device {
     /// `None` for a name that is no device.
     pub fn choice(&self) -> Option<DeviceChoice> {
-        match self.device.as_str() {
+        Device::parse(&self.device)
+    }
+
+    pub fn parse(name: &str) -> Option<DeviceChoice> {
+        match name {
             "auto" => Some(DeviceChoice::Auto),
             "cpu" => Some(DeviceChoice::Cpu),
             "cuda" => Some(DeviceChoice::Cuda(0)),

@@ -45,6 +45,7 @@ mod device;
 mod ema;
 mod evaluation;
 mod field;
+mod filing;
 mod job;
 mod logging;
 mod quantization;
@@ -65,6 +66,7 @@ pub use device::{Device, DeviceChoice, MixedPrecision};
 pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use field::{Field, FieldKind, plain};
+pub use filing::Filing;
 pub use job::{Job, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
@@ -115,6 +117,11 @@ pub fn field(name: &str) -> Option<&'static Field> {
     fields().iter().find(|field| field.names().any(|known| known == name))
 }
 
+/// A parameter, or a field that the queue keeps beside them.
+pub fn form_field(name: &str) -> Option<&'static Field> {
+    field(name).or_else(|| Filing::fields().iter().find(|field| field.name == name))
+}
+
 /// The entries of a comma-separated parameter.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '，', ' ']).filter(|entry| !entry.is_empty())
@@ -136,6 +143,16 @@ impl Params {
             Ok(Value::Object(values)) => values,
             _ => unreachable!("parameters are a flat object"),
         }
+    }
+
+    /// The fewest values that make this job again.
+    pub fn chosen(&self) -> Values {
+        let (values, defaults) = (self.values(), defaults_for(self));
+        let is_chosen = |field: &&Field| {
+            let usual = defaults.get(&field.name).unwrap_or(&field.default);
+            field.name == "task" || (field.applies(&values) && plain(&values[&field.name]) != plain(usual))
+        };
+        fields().iter().filter(is_chosen).map(|field| (field.name.clone(), values[&field.name].clone())).collect()
     }
 
     pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{GROUPS, Params, Values, defaults_for, field, fields, slb};
+use super::{Filing, GROUPS, Params, Values, defaults_for, field, fields, slb};
 use crate::fault::Findings;
 use crate::i18n::{Message, excerpt};
 use crate::msg;
@@ -97,8 +97,12 @@ fn canonical(typed: &str) -> String {
 pub fn unknown_parameter(typed: &str) -> Message {
     let name = excerpt(&canonical(typed));
     let likeness = |known: &str| strsim::jaro_winkler(&name, known) + strsim::sorensen_dice(&name, known);
+    if let Some(field) = Filing::fields().iter().find(|field| field.name == typed) {
+        return msg!("param-queue-only", name = &field.name);
+    }
     let nearest = fields()
         .iter()
+        .chain(Filing::fields())
         .flat_map(|field| field.names().map(move |known| (likeness(known), field)))
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .filter(|(likeness, _)| *likeness > 0.95);

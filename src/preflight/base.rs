@@ -22,6 +22,7 @@ pub struct Base {
 /// `init_from` may name a run, or the result inside it.
 fn earlier_result(typed: &str) -> Result<PathBuf, Fault> {
     let folder = absolute(typed);
+    crate::fence::admit(&folder).at("init_from")?;
     let is_result =
         |folder: &PathBuf| ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists());
     [folder.join("model"), folder]

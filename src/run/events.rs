@@ -168,21 +168,31 @@ impl EventReader {
         EventReader { path, offset }
     }
 
+    /// Gives `take` each new whole line and the offset just past it, for as long as it wants more.
+    pub fn read_lines(&mut self, mut take: impl FnMut(u64, &[u8]) -> bool) {
+        let Ok(mut file) = File::open(&self.path).map(BufReader::new) else { return };
+        let mut line = Vec::new();
+        let mut goes_on = file.seek(SeekFrom::Start(self.offset)).is_ok();
+        while goes_on && file.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+            self.offset += line.len() as u64;
+            goes_on = take(self.offset, line.trim_ascii_end());
+            line.clear();
+        }
+    }
+
     /// Up to `limit` new records, each with the offset just past it. Torn lines and unknown events are passed over.
     pub fn read(&mut self, limit: usize) -> Vec<(u64, Record)> {
         let mut records = Vec::new();
-        let Ok(mut file) = File::open(&self.path).map(BufReader::new) else { return records };
-        let mut line = Vec::new();
-        let mut readable = file.seek(SeekFrom::Start(self.offset)).is_ok();
-        while readable && records.len() < limit {
-            line.clear();
-            readable = file.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n");
-            if readable {
-                self.offset += line.len() as u64;
-                records.extend(serde_json::from_slice(&line).ok().map(|record| (self.offset, record)));
-            }
-        }
+        self.read_lines(|offset, line| {
+            records.extend(serde_json::from_slice(line).ok().map(|record| (offset, record)));
+            records.len() < limit
+        });
         records
+    }
+
+    /// Whether the file has grown past what was read.
+    pub fn is_behind(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.len() > self.offset)
     }
 
     /// Every record that is new, read a few at a time.
@@ -191,23 +201,35 @@ impl EventReader {
         batches.flatten().map(|(_, record)| record)
     }
 
-    /// Every record that is new, without those that a resume among them voided.
-    pub fn unvoided(&mut self) -> Vec<Record> {
-        let mut records: Vec<Record> = Vec::new();
-        for record in self.drain() {
-            if let Event::Resumed { step: kept } = record.event {
-                // Step 0 has no checkpoint, so what was measured there is measured again.
-                records.retain(|earlier| earlier.event.step().is_none_or(|step| step <= kept && kept > 0));
+    /// Every record that is new, without those that a resume among them voided. It holds only a few at a time.
+    pub fn unvoided(&mut self) -> impl Iterator<Item = Record> + use<> {
+        let (mut again, mut resumes) = (EventReader::new(self.path.clone(), self.offset), Vec::new());
+        self.read_lines(|offset, line| {
+            if line.starts_with(br#"{"event":"resumed""#)
+                && let Ok(Event::Resumed { step }) = serde_json::from_slice(line)
+            {
+                resumes.push((offset, step));
             }
-            records.push(record);
-        }
-        records
+            true
+        });
+        let end = self.offset;
+        let batches = std::iter::repeat_with(move || again.read(1024)).take_while(|batch| !batch.is_empty());
+        batches.flatten().take_while(move |(offset, _)| *offset <= end).filter_map(move |(offset, record)| {
+            let mut later = resumes.iter().filter(|(at, _)| *at > offset);
+            let stands = record.event.step().is_none_or(|step| later.all(|&(_, kept)| survives_resume(step, kept)));
+            stands.then_some(record)
+        })
     }
+}
+
+/// Step 0 has no checkpoint, so what was measured there is measured again.
+pub fn survives_resume(step: u64, resumed_after: u64) -> bool {
+    step <= resumed_after && resumed_after > 0
 }
 
 /// A run's events without those that a resume voided.
 pub fn history(path: PathBuf) -> Vec<Event> {
-    EventReader::new(path, 0).unvoided().into_iter().map(|record| record.event).collect()
+    EventReader::new(path, 0).unvoided().map(|record| record.event).collect()
 }
 
 #[cfg(test)]

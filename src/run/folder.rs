@@ -2,7 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,8 +24,13 @@ pub const FORMAT_VERSION: u64 = 1;
 pub struct RunFolder(PathBuf);
 
 /// Held by the one live trainer of a folder. The system lets go of it however the process ends.
-pub struct RunLock {
-    _file: File,
+pub struct RunLock(File);
+
+/// As a trainer's standard input, the lock is held from the moment that its process exists.
+impl From<RunLock> for Stdio {
+    fn from(lock: RunLock) -> Stdio {
+        lock.0.into()
+    }
 }
 
 #[derive(Serialize)]
@@ -40,6 +48,13 @@ pub fn check_format(path: &Path, version: &Value) -> Result<(), Message> {
         }
         _ => Ok(()),
     }
+}
+
+/// Standard input, if it is this file.
+fn handed_over(path: &Path) -> Option<File> {
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+    let [given, wanted] = [input.metadata().ok()?, path.metadata().ok()?].map(|file| (file.dev(), file.ino()));
+    (given == wanted).then_some(input)
 }
 
 impl RunFolder {
@@ -61,6 +76,10 @@ impl RunFolder {
 
     pub fn model(&self) -> PathBuf {
         self.0.join("model")
+    }
+
+    pub fn exports(&self) -> PathBuf {
+        self.0.join("exports")
     }
 
     pub fn checkpoints(&self) -> PathBuf {
@@ -136,10 +155,11 @@ impl RunFolder {
 
     /// `None` if a trainer holds it. Waits a little for one that is just ending, or for [`Self::is_live`]'s glance.
     pub fn lock(&self) -> io::Result<Option<RunLock>> {
-        let file = File::create(self.0.join("lock"))?;
+        let path = self.0.join("lock");
+        let file = handed_over(&path).map_or_else(|| File::create(&path), Ok)?;
         for _ in 0..40 {
             match file.try_lock() {
-                Ok(()) => return Ok(Some(RunLock { _file: file })),
+                Ok(()) => return Ok(Some(RunLock(file))),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
                 Err(TryLockError::Error(error)) => return Err(error),
             }

@@ -8,7 +8,7 @@ mod query;
 mod state;
 mod summary;
 
-pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history};
+pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use predictions::{Prediction, Predictions};
@@ -26,7 +26,8 @@ pub mod exit {
 
     /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
     pub fn is_users_mistake(message: &crate::i18n::Message) -> bool {
-        let others = ["disk-full", "out-of-memory", "loss-diverged", "every-step-overflowed", "cli-stopped"];
+        let others =
+            ["disk-full", "backup-disk-full", "out-of-memory", "loss-diverged", "every-step-overflowed", "cli-stopped"];
         !message.key.starts_with("trainer-") && !others.contains(&message.key.as_str())
     }
 }

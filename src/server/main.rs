@@ -1,7 +1,12 @@
 //! `nibble`: the command line, the pages and the API. It never loads libtorch.
 
+mod accounts;
+mod allowances;
+mod backup;
 mod cli;
+mod gauges;
 mod queue;
+mod refusal;
 mod serve;
 mod store;
 mod trainer;

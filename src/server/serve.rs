@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use nibble::files::unwritable;
@@ -11,45 +12,73 @@ use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_appender::non_blocking::NonBlockingBuilder;
 
 use crate::queue::Queue;
-use crate::uploads::Uploads;
+use crate::store::Store;
 use crate::web::{self, App};
+use crate::wording::shell_word;
 
-pub async fn serve(address: &str, data_dir: &Path, slots: usize, lang: Lang) -> Result<()> {
-    let address = loopback(address)?;
+/// Beyond these, lines are dropped: a log that nobody reads must not stall the server.
+const LOG_LINES_HELD: usize = 4096;
+const KILLED_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Where to listen. Any but a loopback address needs an account
+    #[arg(long, default_value = "127.0.0.1:7860")]
+    addr: String,
+    /// How many jobs train at once on the CPU. Each GPU takes one more
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    slots: u16,
+    /// The path that a reverse proxy serves Nibble under, such as /nibble
+    #[arg(long, alias = "path_prefix", default_value = "", hide_default_value = true, value_name = "PATH")]
+    path_prefix: String,
+}
+
+pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()> {
+    let address = settings.addr.to_socket_addrs().ok().and_then(|found| found.min());
+    let address = address.ok_or_else(|| msg!("serve-bad-address", address = &settings.addr))?;
+    web::set_prefix(&settings.path_prefix)?;
     let _lock = lock(data_dir)?;
-    let listener = TcpListener::bind(address).await;
-    let listener = listener
-        .map_err(|error| msg!("serve-cannot-listen", address = address.to_string(), detail = error.to_string()))?;
+    let store = Store::open(data_dir).await?;
+    let listener = listen(address, &store, data_dir).await?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    let (log, _flushed) = NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES_HELD).finish(std::io::stderr());
+    tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
 
-    let queue = Arc::new(Queue::open(data_dir, slots).await?);
-    let worker = tokio::spawn(Arc::clone(&queue).work());
-    let app = Arc::new(App { queue: Arc::clone(&queue), uploads: Uploads::open(data_dir.join("datasets")) });
-    eprintln!("{}", msg!("serve-ready", path = data_dir).render(lang));
-    println!("http://{}/", listener.local_addr()?);
+    let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into()).await?);
+    let mut worker = tokio::spawn(Arc::clone(&queue).work());
+    // Unlike `eprintln!`, this does not panic when the log's disk is full.
+    let ready = msg!("serve-ready", path = data_dir).render(lang) + "\n";
+    std::io::Write::write_all(&mut std::io::stderr(), ready.as_bytes()).ok();
+    let url = format!("http://{}{}/\n", listener.local_addr()?, web::prefix());
+    std::io::Write::write_all(&mut std::io::stdout(), url.as_bytes()).ok();
 
     tokio::select! {
-        served = axum::serve(listener, web::router(app)) => served?,
+        served = web::serve(listener, App::new(Arc::clone(&queue))?) => served?,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
-    eprintln!("{}", lang.text("serve-stopping"));
     queue.shut_down();
+    tracing::info!("{}", lang.text("serve-stopping"));
     tokio::select! {
-        finished = worker => finished?,
-        _ = interrupt.recv() => {}
+        finished = &mut worker => return Ok(finished?),
+        _ = interrupt.recv() => queue.hurry(),
     }
+    tokio::time::timeout(KILLED_WITHIN, worker).await.ok();
     Ok(())
 }
 
-/// With no accounts, anyone who can connect can read this user's files.
-fn loopback(typed: &str) -> Result<SocketAddr, Message> {
-    let address = typed.to_socket_addrs().ok().and_then(|found| found.min());
-    let address = address.ok_or_else(|| msg!("serve-bad-address", address = typed))?;
-    if address.ip().is_loopback() { Ok(address) } else { Err(msg!("serve-loopback-only", address = typed)) }
+async fn listen(address: SocketAddr, store: &Store, data_dir: &Path) -> Result<TcpListener> {
+    // With no accounts, anyone who can connect can read this user's files.
+    if !address.ip().is_loopback() && !store.has_users().await? {
+        let folder = shell_word(&data_dir.to_string_lossy());
+        return Err(msg!("serve-needs-account", address = address.to_string(), folder = folder).into());
+    }
+    let refused =
+        |error: std::io::Error| msg!("serve-cannot-listen", address = address.to_string(), detail = error.to_string());
+    Ok(TcpListener::bind(address).await.map_err(refused)?)
 }
 
 fn lock(data_dir: &Path) -> Result<File, Message> {

@@ -9,7 +9,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nibble::files::unwritable;
 use nibble::i18n::Message;
 use nibble::msg;
-use nibble::run::{Answer, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
+use nibble::run::{Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
+use rustix::process::{Pid, Signal, kill_process};
 
 const PROGRAM: &str = "nibble-trainer";
 
@@ -17,8 +18,13 @@ const PROGRAM: &str = "nibble-trainer";
 pub fn command() -> Command {
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
     let mut command = Command::new(beside.unwrap_or_else(|| PROGRAM.into()));
-    command.stdin(Stdio::null()).envs(nibble::limits::limits().variables());
+    command.stdin(Stdio::null()).envs(nibble::limits::limits().variables()).envs(nibble::fence::variable());
     command
+}
+
+/// Makes a trainer end with the thread that starts it.
+pub fn bind_to_this_process(command: &mut Command) -> &mut Command {
+    command.args(["--parent", &std::process::id().to_string()])
 }
 
 pub fn cannot_start(detail: impl ToString) -> Message {
@@ -38,7 +44,7 @@ pub fn ask(
 ) -> Result<(), Message> {
     let complaints = tempfile::NamedTempFile::new().map_err(cannot_start)?;
     let mut command = command();
-    command
+    bind_to_this_process(&mut command)
         .arg("query")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -87,6 +93,8 @@ pub struct Attempt {
     events: EventReader,
     child: Option<Child>,
     exit: Option<ExitStatus>,
+    /// Of the trainer that is at work, by its own word.
+    pid: Option<Pid>,
 }
 
 pub enum Poll {
@@ -102,15 +110,18 @@ impl Attempt {
     pub fn attach(folder: &RunFolder) -> Attempt {
         let events = EventReader::new(folder.events(), 0);
         let mut attempt =
-            Attempt { state: RunState::default(), folder: folder.clone(), events, child: None, exit: None };
+            Attempt { state: RunState::default(), folder: folder.clone(), events, child: None, exit: None, pid: None };
         attempt.read_events();
         attempt
     }
 
     /// `adjust` may add arguments and variables to the trainer's command.
     pub fn start(folder: &RunFolder, adjust: impl FnOnce(&mut Command)) -> Result<Attempt, Message> {
+        // Taken here and handed over, so that no second trainer is started while this one loads libtorch.
+        let lock = folder.lock().map_err(|error| unwritable(folder.path(), error))?;
+        let lock = lock.ok_or_else(|| msg!("run-busy", path = folder.path()))?;
         let mut attempt = Attempt::attach(folder);
-        attempt.state.outcome = None;
+        (attempt.state.outcome, attempt.pid) = (None, None);
         let log = || {
             OpenOptions::new()
                 .create(true)
@@ -120,7 +131,7 @@ impl Attempt {
         };
         let mut command = command();
         // In a group of its own, so that Ctrl-C reaches only this program, which then asks for a clean stop.
-        command.arg("run").arg(folder.path()).stdout(log()?).stderr(log()?).process_group(0);
+        command.arg("run").arg(folder.path()).stdin(lock).stdout(log()?).stderr(log()?).process_group(0);
         adjust(&mut command);
         attempt.child = Some(command.spawn().map_err(cannot_start)?);
         Ok(attempt)
@@ -128,6 +139,27 @@ impl Attempt {
 
     pub fn exit_code(&self) -> Option<u8> {
         self.exit?.code()?.try_into().ok()
+    }
+
+    /// Its newest checkpoint stays whole.
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
+
+    /// Asks for a stop, as the folder's file does.
+    pub fn interrupt(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    fn signal(&self, signal: Signal) {
+        // The number of a trainer that has ended may be another process's by now.
+        let is_on_folder = |pid: &Pid| {
+            let input = std::fs::read_link(format!("/proc/{}/fd/0", pid.as_raw_pid())).ok();
+            input.is_some_and(|input| input.parent() == self.folder.path().canonicalize().ok().as_deref())
+        };
+        if let Some(pid) = self.child.as_ref().map(Pid::from_child).or(self.pid.filter(is_on_folder)) {
+            kill_process(pid, signal).ok();
+        }
     }
 
     pub fn poll(&mut self) -> Poll {
@@ -149,6 +181,14 @@ impl Attempt {
     }
 
     fn read_events(&mut self) -> bool {
-        self.events.drain().map(|record| self.state.apply(record)).count() > 0
+        let mut has_news = false;
+        for record in self.events.drain() {
+            if let Event::Started { pid } = record.event {
+                self.pid = Pid::from_raw(pid as i32);
+            }
+            self.state.apply(record);
+            has_news = true;
+        }
+        has_news
     }
 }

@@ -47,14 +47,18 @@ impl Uploads {
         Ok(Incoming { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new(), bytes: 0 })
     }
 
-    pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<Upload> {
+    /// With whether it is new.
+    pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<(Upload, bool)> {
         let name = safe_name(given_name);
         let folder = self.0.join(&nibble::files::hex(incoming.digest.chain_update(&name))[..16]);
         let path = folder.join(name);
         incoming.file.as_file().sync_all()?;
         std::fs::create_dir_all(&folder)?;
+        let is_new = !path.exists();
         incoming.file.persist(&path)?;
-        describe(&path)
+        // A job may name it as soon as this returns, and that job survives a power cut.
+        [&folder, &self.0].into_iter().try_for_each(|folder| std::fs::File::open(folder)?.sync_all())?;
+        Ok((describe(&path)?, is_new))
     }
 
     /// Newest first.
@@ -71,15 +75,9 @@ impl Uploads {
 }
 
 impl Upload {
-    /// Whether a job that names this path reads it.
-    pub fn is_under(&self, path: &str) -> bool {
-        let [own, other] = [&*self.data_path, path].map(std::fs::canonicalize);
-        own.is_ok_and(|own| other.is_ok_and(|other| own.starts_with(other)))
-    }
-
     pub fn delete(self) -> io::Result<()> {
         let path = PathBuf::from(self.data_path);
-        std::fs::remove_file(&path)?;
+        nibble::files::ignore_missing(std::fs::remove_file(&path))?;
         // It stays if someone has put another file there.
         path.parent().map(std::fs::remove_dir);
         Ok(())

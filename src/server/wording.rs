@@ -23,8 +23,9 @@ pub fn duration(seconds: f64, lang: Lang) -> String {
     message.render(lang)
 }
 
-pub fn ago(seconds: i64, lang: Lang) -> String {
-    let seconds = seconds.max(0) as u64;
+/// `time` is in seconds since 1970.
+pub fn ago(time: i64, lang: Lang) -> String {
+    let seconds = (jiff::Timestamp::now().as_second() - time).max(0) as u64;
     let message = match seconds {
         0..60 => msg!("ago-now"),
         60..3600 => msg!("ago-minutes", count = seconds / 60),
@@ -51,4 +52,15 @@ pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     parts
         .extend(progress.seconds_left.map(|left| msg!("time-left", time = duration(left.max(1.0), lang)).render(lang)));
     parts
+}
+
+/// A text as one word of a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./:,+@".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// RFC 3339, from seconds since 1970.
+pub fn timestamp(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
 }

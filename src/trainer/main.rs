@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use nibble::msg;
 use nibble::run::{Event, RunFolder, exit};
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
@@ -40,14 +40,18 @@ use reporter::Reporter;
 /// The part of Nibble that uses libtorch. `nibble` starts it.
 #[derive(Parser)]
 #[command(name = "nibble-trainer", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// End when this parent process ends
+    #[arg(long, global = true)]
+    parent: Option<i32>,
+}
+
+#[derive(Subcommand)]
 enum Command {
     /// Trains the job in a run folder, from its newest checkpoint if it has one
-    Run {
-        folder: PathBuf,
-        /// End when this parent process ends
-        #[arg(long)]
-        parent: Option<i32>,
-    },
+    Run { folder: PathBuf },
     /// Scores, predicts with or exports a finished run, as the JSON on standard input asks
     Query,
     /// Prints libtorch's version and the devices, as JSON
@@ -61,8 +65,12 @@ enum Command {
 fn main() -> ExitCode {
     bridge::use_plain_allocator();
     bridge::avoid_cudnn_attention();
-    let (outcome, folder) = match Command::parse() {
-        Command::Run { folder, parent } => (run(RunFolder::new(&folder), parent), folder),
+    let Arguments { command, parent } = Arguments::parse();
+    if parent.is_some_and(|parent| !bind_to(parent)) {
+        return ExitCode::FAILURE;
+    }
+    let (outcome, folder) = match command {
+        Command::Run { folder } => (run(RunFolder::new(&folder)), folder),
         Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
         Command::Rates => (rates::run().map(|()| 0), PathBuf::new()),
@@ -81,12 +89,13 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(())
 }
 
-fn run(folder: RunFolder, parent: Option<i32>) -> Result<u8> {
-    if let Some(parent) = parent {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        // It may have ended while libtorch was loading.
-        anyhow::ensure!(getppid().is_some_and(|pid| pid.as_raw_pid() == parent), "the parent process has ended");
-    }
+/// False if the parent has ended already, as it may have while libtorch was loading.
+fn bind_to(parent: i32) -> bool {
+    set_parent_process_death_signal(Some(Signal::KILL)).is_ok()
+        && getppid().is_some_and(|pid| pid.as_raw_pid() == parent)
+}
+
+fn run(folder: RunFolder) -> Result<u8> {
     let params = folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
     let Some(_lock) = folder.lock()? else { return Ok(exit::BUSY) };
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);

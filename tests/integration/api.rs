@@ -122,6 +122,7 @@ fn other_sites_and_other_machines_are_kept_out() {
     {
         assert_eq!(server.send("GET", "/api/v1/jobs", &[("host", host)], "").status, status, "{host}");
     }
+    assert_eq!(server.with("x-forwarded-for", "192.0.2.1").get("/api/v1/jobs").status, 403);
     let job = sandbox.job(json!({})).to_string();
     for path in ["/api/v1/jobs", "/jobs"] {
         for header in [
@@ -136,7 +137,7 @@ fn other_sites_and_other_machines_are_kept_out() {
     assert_eq!(server.send("POST", "/api/v1/jobs/check", &[("origin", &server.url)], &job).status, 200);
     assert_mentions(
         &refused(sandbox.nibble(&["serve", "--addr", "0.0.0.0:0"]).output().unwrap()),
-        &["loopback", "ssh -L"],
+        &["nibble user add NAME --admin --data-dir"],
     );
 }
 
@@ -160,16 +161,25 @@ fn an_upload_stays_in_its_folder_and_can_be_named_by_a_job() {
 #[test]
 fn the_openapi_document_covers_the_routes_and_the_parameters() {
     let sandbox = Sandbox::new();
-    let reply = Server::start(&sandbox).get("/api/v1/openapi.json");
+    let server = Server::start(&sandbox);
+    let (reply, page) = (server.get("/api/v1/openapi.json"), server.get("/docs").text());
+    assert!(!page.contains("src=\"http") && !page.contains("href=\"http"));
     let document = reply.json();
 
-    let source = std::fs::read_to_string(root().join("src/server/web/api/mod.rs")).unwrap();
-    let mut routes: Vec<String> = source
-        .split('"')
-        .filter(|piece| piece.starts_with('/') && !piece.contains(' '))
-        .map(|route| route.replace('*', ""))
-        .collect();
-    let mut documented: Vec<String> = document["paths"].as_object().unwrap().keys().cloned().collect();
+    let routes = succeeded(sandbox.nibble(&["routes"]).output().unwrap());
+    let routes = routes.as_array().unwrap().iter().map(|route| route.as_str().unwrap().to_lowercase().replace('*', ""));
+    let mut routes = Vec::from_iter(routes.filter(|route| route.contains("/api/v1/")));
+    let mut documented = Vec::new();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            documented.push(format!("{method} /api/v1{path}"));
+            let summary = operation["summary"].as_str().unwrap();
+            assert!(
+                !summary.starts_with("api-") && page.contains(&format!("<b>{}</b> {path}<", method.to_uppercase())),
+                "{summary}"
+            );
+        }
+    }
     routes.sort();
     documented.sort();
     assert_eq!(documented, routes);
@@ -178,6 +188,9 @@ fn the_openapi_document_covers_the_routes_and_the_parameters() {
         assert!(document.pointer(reference).is_some(), "{reference}");
     }
     let parameters = &document["components"]["schemas"]["Parameters"]["properties"];
-    assert_eq!(parameters.as_object().unwrap().len(), nibble::params::fields().len());
+    assert_eq!(
+        parameters.as_object().unwrap().len(),
+        nibble::params::fields().len() + nibble::params::Filing::fields().len()
+    );
     assert_eq!((&parameters["lora_rank"]["default"], &parameters["lora_rank"]["minimum"]), (&json!(16), &json!(1)));
 }

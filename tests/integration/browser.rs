@@ -1,91 +1,8 @@
 //! The pages in headless Chromium.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
-
-use fantoccini::elements::Element;
-use fantoccini::{Client, ClientBuilder, Locator};
-use hyper_util::client::legacy::connect::HttpConnector;
-use rustix::process::{Pid, Signal, geteuid, kill_process_group};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-struct Browser {
-    client: Client,
-    _driver: Driver,
-}
-
-/// Takes the browser with it, also when a test fails.
-struct Driver(Child);
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        kill_process_group(Pid::from_child(&self.0), Signal::KILL).ok();
-        self.0.wait().ok();
-    }
-}
-
-impl Browser {
-    async fn open(sandbox: &Sandbox, language: &str) -> Browser {
-        let mut command = Command::new("chromedriver");
-        command
-            .arg("--port=0")
-            .env("TMPDIR", sandbox.path(""))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .process_group(0);
-        let mut driver = Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
-        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
-        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
-
-        let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-            --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
-        let mut arguments: Vec<String> = quiet.split(' ').map(str::to_owned).collect();
-        arguments.push(format!("--accept-lang={language}"));
-        arguments.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
-        let capabilities = serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
-        let client = ClientBuilder::new(HttpConnector::new())
-            .capabilities(capabilities)
-            .connect(&format!("http://127.0.0.1:{port}"))
-            .await;
-        Browser { client: client.unwrap(), _driver: driver }
-    }
-
-    async fn find(&self, selector: &str) -> Element {
-        let wait = || self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector));
-        // The page may reload itself during a look.
-        let found = match wait().await {
-            Err(_) => wait().await,
-            found => found,
-        };
-        found.unwrap_or_else(|error| panic!("{selector}: {error}"))
-    }
-
-    async fn click(&self, selector: &str) {
-        let element = self.find(selector).await;
-        // The driver takes what lies under the sticky heading to be in view.
-        let centre = "arguments[0].scrollIntoView({block: 'center'})";
-        self.client.execute(centre, vec![json!(element)]).await.unwrap();
-        element.click().await.unwrap();
-    }
-
-    async fn fill(&self, name: &str, value: &str) {
-        let input = self.find(&format!("[name={name}]")).await;
-        self.client
-            .execute("arguments[0].closest('details')?.setAttribute('open', '')", vec![json!(input)])
-            .await
-            .unwrap();
-        input.clear().await.unwrap();
-        input.send_keys(value).await.unwrap();
-    }
-
-    async fn evaluate(&self, expression: &str) -> Value {
-        self.client.execute(&format!("return {expression}"), Vec::new()).await.unwrap()
-    }
-}
 
 #[tokio::test]
 async fn a_job_goes_from_the_form_to_its_download_in_each_language() {
@@ -204,4 +121,40 @@ async fn a_dropped_file_is_previewed_mapped_estimated_and_trained() {
     browser.click("#start").await;
     browser.find("#status.succeeded").await;
     assert_eq!(server.job(1)["params"]["text_column"], "乙");
+}
+
+#[tokio::test]
+async fn a_member_logs_in_saves_a_preset_keeps_notes_and_makes_a_token() {
+    let mut sandbox = Sandbox::new();
+    sandbox.use_idle_trainer(0);
+    let server = Server::start(&sandbox);
+    sandbox.team(&server, ["成员"]);
+    let browser = Browser::open(&sandbox, "zh-CN").await;
+    browser.client.goto(&format!("{}/jobs/new?epochs=7", server.url)).await.unwrap();
+    browser.log_in("成员").await;
+    browser.fill("model", tiny_model().to_str().unwrap()).await;
+    browser.fill("form_preset", "七轮\n").await;
+    browser.click(".presets a").await;
+    browser.find("main:not(:has(.success))").await;
+    assert_mentions(
+        browser.evaluate("document.getElementById('as-cli').textContent").await.as_str().unwrap(),
+        &["--epochs 7"],
+    );
+    browser.fill("tags", "甲 乙").await;
+    browser.click("#start").await;
+
+    browser.find("#status.running").await;
+    browser.fill("notes", "第一行\n<b>").await;
+    browser.click("#notes button").await;
+    browser.find("#notes-group[open] textarea:not(:empty)").await;
+    browser.click("#account").await;
+    browser.fill("label", "脚本\n").await;
+    let script = server.bearing(&browser.find("#token").await.text().await.unwrap());
+    let job = script.job(1);
+    assert_eq!(
+        json!([job["owner"], job["tags"], job["notes"], job["params"]["epochs"]]),
+        json!(["成员", ["甲", "乙"], "第一行\n<b>", 7])
+    );
+    browser.click("#logout").await;
+    browser.find("#login").await;
 }

@@ -1,8 +1,11 @@
 //! The two programs, driven as users drive them.
 
+mod access;
+mod accounts;
 mod api;
 mod browser;
 mod command_line;
+mod confinement;
 mod data;
 mod data_limits;
 mod data_parts;
@@ -12,18 +15,24 @@ mod datasets;
 mod effects;
 mod estimate;
 mod failures;
+mod filing;
 mod hub;
 mod image_data;
 mod image_results;
 mod masks;
 mod memory;
+mod operation;
 mod pages;
 mod preview;
 mod project;
+mod proxy;
 mod queue;
 mod resume;
 mod support;
+mod survival;
 mod tokenizer_group;
 mod trackers;
 mod tuning;
+mod turns;
 mod user_cases;
+mod webhooks;

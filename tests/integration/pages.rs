@@ -57,25 +57,27 @@ fn users_text_stays_text_on_every_page() {
         &format!("{markup}.jsonl"),
         [json!({"prompt": markup, "response": markup}), json!({"prompt": markup})],
     );
-    let job = sandbox.job(json!({"name": markup, "data_path": data, "system_prompt": format!("</textarea>{markup}"), "num_samples": 1, "max_new_tokens": 1}));
+    let job = sandbox.job(json!({"name": markup, "tags": markup, "notes": format!("</textarea>{markup}"), "data_path": data, "system_prompt": format!("</textarea>{markup}"), "num_samples": 1, "max_new_tokens": 1}));
     server.wait_until(server.submit(&job), "succeeded");
+    server.post("/api/v1/presets", &json!({"name": markup, "params": {}}));
     let refused = server.submit_form("/jobs", &merged(job, &json!({"epochs": markup, markup: 1})));
     assert_eq!(refused.status, 422);
     let table = format!("text,label,{0}\n{0},{0},a\n,b,c\n", markup.replace('"', "'"));
     let upload = server.upload("/api/v1/datasets", "'><img src=x onerror=alert(1)>.csv", &table).json();
     let preview = |values: Value| format!("/datasets/preview?{}", encoded(&values));
     let paths = [
+        format!("/jobs?{}", encoded(&json!({"q": markup, "tag": markup}))),
         preview(json!({"data_path": data, "model": tiny_model(), "name": markup})),
         preview(json!({"data_path": data, "model": markup})),
         preview(json!({"data_path": upload["data_path"]})),
         preview(json!({"data_path": upload["data_path"], "task": "tabular", "target_column": markup})),
     ];
-    let paths = ["/jobs", "/jobs/1", "/jobs/1/clone", "/jobs/new", "/datasets"]
+    let paths = ["/jobs", "/jobs/1", "/jobs/1/clone", "/jobs/new", "/datasets", "/storage"]
         .into_iter()
         .chain(paths.iter().map(|path| &**path));
     let estimate = server.submit_form("/jobs/estimate", &sandbox.job(json!({"data_path": data})));
     for page in paths.map(|path| server.get(path)).chain([refused, estimate]) {
         assert!(page.text().contains("img src=x") && !page.text().contains("<img src=x"), "{}", page.text());
-        assert_mentions(page.header("content-security-policy"), &["default-src 'self'"]);
+        assert_mentions(page.header("content-security-policy"), &["default-src 'none'", "script-src 'self';"]);
     }
 }

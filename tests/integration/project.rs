@@ -20,9 +20,11 @@ fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
 
 #[test]
 fn each_part_knows_only_what_it_may() {
-    let confined: [(&str, &[&str]); 5] = [
+    let confined: [(&str, &[&str]); 6] = [
+        // So that `nibble routes` lists them all, and the test of access walks them.
+        (".route(", &["src/server/web/routes.rs"]),
         ("tch::", &["src/trainer"]),
-        ("axum::", &["src/server/web", "src/server/serve.rs"]),
+        ("axum::", &["src/server/web"]),
         ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
         ("unsafe ", &["src/trainer/bridge", "src/trainer/kernels"]),
         ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/twins.rs"]),
@@ -90,7 +92,7 @@ fn both_languages_have_every_text_that_is_used() {
             assert_eq!(english.get(key), Some(&arguments(rest)), "{key} in {}", path.display());
         }
     }
-    let built_at_run_time = ["param-", "group-", "status-", "phase-"];
+    let built_at_run_time = ["param-", "group-", "status-", "phase-", "api-"];
     for key in english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix))) {
         assert!(sources.iter().any(|(_, source)| source.contains(&format!("\"{key}\""))), "{key} is never used");
     }

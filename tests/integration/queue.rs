@@ -1,11 +1,10 @@
-//! The queue's order, and what it survives.
+//! One user's queue.
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn endless(sandbox: &Sandbox) -> Value {
+pub fn endless(sandbox: &Sandbox) -> Value {
     sandbox.job(json!({"epochs": 100_000, "save_step": 10}))
 }
 
@@ -50,32 +49,6 @@ fn stop_saves_a_checkpoint_and_resume_goes_on_from_it() {
     run.wait_for_step(step as usize + 2);
     assert_eq!(run.events("resumed"), [json!({"event": "resumed", "step": step})]);
     assert!(run.series("step", "step").iter().zip(1..).all(|(step, expected)| *step == f64::from(expected)));
-}
-
-#[test]
-fn a_job_outlives_its_server_and_its_trainer() {
-    let sandbox = Sandbox::new();
-    let server = Server::start(&sandbox);
-    let id = server.submit(&endless(&sandbox));
-    let run = server.run(id);
-    run.wait_for_step(12);
-    let second = sandbox.nibble(&["serve", "--addr", "127.0.0.1:0", "--data-dir", "server"]).output().unwrap();
-    assert_mentions(&refused(second), &["Another Nibble server"]);
-
-    server.kill();
-    let server = Server::start(&sandbox);
-    let step = run.events("step").len() as u64;
-    wait_for("the re-attached job's progress", || (server.job(id)["progress"]["step"].as_u64()? > step).then_some(()));
-    assert_eq!(run.events("started").len(), 1);
-
-    signal(run.trainer_pid(), Signal::KILL);
-    let resumed = wait_for("a new trainer", || run.series("resumed", "step").pop());
-    assert!(resumed >= 10.0);
-
-    drop(server);
-    assert!(run.events("stopped").len() == 1 && !nibble::run::RunFolder::new(&run.0).is_live());
-    let _server = Server::start(&sandbox);
-    wait_for("the job to go on after a clean shutdown", || (run.events("resumed").len() == 2).then_some(()));
 }
 
 #[test]

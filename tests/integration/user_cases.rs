@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -100,6 +101,64 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
     assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["train"].as_array().unwrap().len(), 40);
     assert!(server.get(&format!("/api/v1/jobs/{id}/log")).body.len() > 11_000_000);
     drop(unread);
+}
+
+#[test]
+fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let post_c = |server: &Server| server.with("idempotency-key", "c").submit(&sandbox.job(json!({"name": "C"})));
+    let a = server.submit(&sandbox.job(json!({"name": "A", "max_steps": 400})));
+    server.run(a).wait_for_step(1);
+    // So that A is still at work however long the rest takes.
+    signal(server.run(a).trainer_pid(), Signal::STOP);
+    let vanishing = sandbox.write("vanishing.csv", "prompt,reply\na,b\n");
+    let b = server.submit(&sandbox.job(json!({"name": "B", "data_path": vanishing})));
+    let (c, d) = (post_c(&server), server.submit(&sandbox.job(json!({"name": "D"}))));
+    std::fs::remove_file(vanishing).unwrap();
+    server.post(&format!("/api/v1/jobs/{d}/move"), &json!({"position": 1}));
+    assert_eq!([d, b, c].map(|id| server.job(id)["queue_position"].clone()), [1, 2, 3]);
+    assert_mentions(&server.get(&format!("/jobs/{d}")).text(), &["Number 1 in the queue: waiting for #1"]);
+    assert_eq!(server.job(c)["queue_reason"], "2 jobs are ahead of it");
+
+    signal(server.pid(), Signal::INT);
+    wait_for("the request to stop", || server.run(a).0.join("stop").exists().then_some(()));
+    signal(server.run(a).trainer_pid(), Signal::CONT);
+    server.wait();
+    let server = Server::start(&sandbox);
+    assert_eq!(post_c(&server), c);
+    server.wait_until(c, "succeeded");
+    assert_eq!((server.run(a).events("resumed").len(), server.run(a).losses().len()), (1, 400));
+    assert_mentions(&server.get(&format!("/jobs/{b}")).text(), &["Failed", "Cannot find", "vanishing.csv"]);
+    let ends = [a, d, b, c].map(|id| server.run(id).0.join("events.jsonl").metadata().unwrap().modified().unwrap());
+    assert!(ends.is_sorted() && server.listed("") == [d, c, b, a]);
+}
+
+#[test]
+fn case_12_stopping_run1_frees_its_slot_and_leaves_run10_alone() {
+    let sandbox = Sandbox::new();
+    let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
+    let submit =
+        |name: &str| server.submit(&sandbox.job(json!({"name": name, "epochs": 100_000, "save_step": 1_000_000})));
+    // Their folders are alike too: runs/1 and runs/10.
+    let run1 = submit("run1");
+    server.run(run1).wait_for_step(1);
+    for _ in 2..10 {
+        server.act(submit("between"), "stop");
+    }
+    let (run10, next) = (submit("run10"), submit("next"));
+    server.run(run10).wait_for_step(1);
+    assert_eq!((run10, &server.job(next)["status"]), (10, &json!("queued")));
+
+    server.act(run1, "stop");
+    let step = server.wait_until(run1, "stopped")["progress"]["step"].as_u64().unwrap();
+    assert!(server.run(run1).checkpoint(step).exists());
+    server.run(next).wait_for_step(1);
+    let mut trainers = sandbox.trainers();
+    trainers.sort();
+    assert_eq!(trainers, [run10, next].map(|id| server.run(id).0.display().to_string()));
+    server.run(run10).wait_for_step(server.run(run10).losses().len() + 1);
+    assert_eq!(server.run(run10).events("started").len(), 1);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod inspect;
 mod job_file;
 mod progress;
 mod query;
+mod team;
 mod train;
 
 use std::path::PathBuf;
@@ -21,6 +22,8 @@ use nibble::limits::Limits;
 use nibble::params::unknown_parameter;
 use nibble::run::{Action, ExportFormat, exit};
 
+use crate::refusal::Refusal;
+use crate::{backup, serve, web};
 use flags::ParameterFlags;
 
 #[derive(Parser)]
@@ -36,15 +39,10 @@ struct Arguments {
 enum Command {
     /// Serves the pages and the API, and trains the queued jobs
     Serve {
-        /// A loopback address and port
-        #[arg(long, default_value = "127.0.0.1:7860")]
-        addr: String,
-        /// Holds the queue, the runs and the uploads [default: ~/.local/share/nibble/data]
-        #[arg(long, alias = "data_dir")]
-        data_dir: Option<String>,
-        /// How many jobs train at once
-        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
-        slots: u16,
+        #[command(flatten)]
+        settings: serve::Settings,
+        #[command(flatten)]
+        data_dir: DataDir,
     },
     /// Trains one job in the foreground. Run again on the same folder, it resumes
     Train {
@@ -81,6 +79,56 @@ enum Command {
     Data(DataCommand),
     /// Reports libtorch and the devices, then trains a tiny model on each and compares with the CPU
     Doctor,
+    /// Manages accounts. Once there is one, the server asks everyone to log in
+    User {
+        #[command(subcommand)]
+        command: team::UserCommand,
+        #[command(flatten)]
+        data_dir: DataDir,
+    },
+    /// Manages the API tokens of scripts
+    Token {
+        #[command(subcommand)]
+        command: team::TokenCommand,
+        #[command(flatten)]
+        data_dir: DataDir,
+    },
+    /// Lets jobs read a folder, or send webhooks to an address
+    Allow {
+        #[command(flatten)]
+        allowance: team::Allowance,
+        #[command(flatten)]
+        data_dir: DataDir,
+    },
+    /// Copies the data folder. It is safe while the server runs
+    Backup {
+        /// A new folder
+        #[arg(long, value_name = "PATH")]
+        output: String,
+        /// Leaves out the runs and the uploads
+        #[arg(long, alias = "database_only")]
+        database_only: bool,
+        #[command(flatten)]
+        data_dir: DataDir,
+    },
+    /// Prints the server's routes
+    #[command(hide = true)]
+    Routes,
+}
+
+#[derive(clap::Args)]
+struct DataDir {
+    /// Holds the queue, the accounts, the runs and the uploads [default: ~/.local/share/nibble/data]
+    #[arg(long, alias = "data_dir", global = true, value_name = "DIR")]
+    data_dir: Option<String>,
+}
+
+impl DataDir {
+    fn path(&self) -> PathBuf {
+        self.data_dir
+            .as_deref()
+            .map_or_else(|| xdg_folder("XDG_DATA_HOME", ".local/share").join("nibble/data"), absolute)
+    }
 }
 
 #[derive(clap::Args)]
@@ -126,15 +174,15 @@ fn parse() -> Result<Command> {
 
 fn run(command: Command, lang: Lang) -> Result<u8> {
     match command {
-        Command::Serve { addr, data_dir, slots } => {
-            let default = || xdg_folder("XDG_DATA_HOME", ".local/share").join("nibble/data");
-            let data_dir = data_dir.map_or_else(default, |typed| absolute(&typed));
-            let runtime = tokio::runtime::Runtime::new()?;
-            let served = runtime.block_on(crate::serve::serve(&addr, &data_dir, slots.into(), lang));
-            // A check that is waiting on the network must not hold up the exit.
-            runtime.shutdown_background();
-            served.map(|()| 0)
+        Command::Serve { settings, data_dir } => block_on(serve::serve(settings, &data_dir.path(), lang)),
+        Command::User { command, data_dir } => block_on(team::user(command, &data_dir.path(), lang)),
+        Command::Token { command, data_dir } => block_on(team::token(command, &data_dir.path())),
+        Command::Allow { allowance, data_dir } => block_on(team::allow(allowance, &data_dir.path())),
+        Command::Backup { output, database_only, data_dir } => {
+            block_on(backup::back_up(&data_dir.path(), &absolute(&output), !database_only))
+                .inspect(|_| println!("{}", absolute(&output).display()))
         }
+        Command::Routes => print_json(&web::route_names()).map(|()| 0),
         Command::Train { job, output_dir, flags } => train::run(job.as_deref(), &absolute(&output_dir), flags, lang),
         Command::Eval { input: Input { run, data_path, device }, split } => {
             query::run(&run, &device, Action::Evaluate { data_path, split }, lang)
@@ -148,6 +196,14 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
         Command::Data(DataCommand::Inspect { path, flags }) => inspect::run(&path, flags, lang).map(|()| 0),
         Command::Doctor => doctor::run(lang),
     }
+}
+
+fn block_on(work: impl Future<Output = Result<(), impl Into<Refusal>>>) -> Result<u8> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    // A check that is waiting on the network must not hold up the exit.
+    runtime.shutdown_background();
+    outcome.map(|()| 0).map_err(|refusal| refusal.into().into_error())
 }
 
 fn print_error(text: &str, lang: Lang) {

@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::flags::ParameterFlags;
 use super::job_file;
 use super::progress::Display;
-use crate::trainer::{Attempt, Poll};
+use crate::trainer::{Attempt, Poll, bind_to_this_process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -93,7 +93,7 @@ fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
     let mut attempt = Attempt::start(folder, |command| {
-        command.args(["--parent", &std::process::id().to_string()]);
+        bind_to_this_process(command);
     })?;
     let mut stopping = false;
     loop {

@@ -6,7 +6,8 @@ use nibble::msg;
 use nibble::run::{Action, ExportFormat, Query, exit};
 use tokio::task::spawn_blocking;
 
-use super::{Queue, Refusal};
+use super::Queue;
+use crate::refusal::Refusal;
 use crate::store::{Job, Status};
 use crate::trainer;
 
@@ -33,7 +34,9 @@ impl Queue {
                     Refusal::Unavailable(message)
                 }
             };
+            self.raise_fence().await?;
             spawn_blocking(move || trainer::ask(&query, |_| true, drop)).await?.map_err(refusal)?;
+            self.measure(job.id, true).await;
         }
         Ok(inside)
     }

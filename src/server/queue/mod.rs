@@ -1,88 +1,107 @@
 //! What can be done to a job. The pages and the API are two faces of this.
 
-mod datasets;
+mod disk;
 mod export;
+mod needs;
+mod order;
+mod presets;
 mod reading;
+mod slots;
+mod supervise;
+mod turns;
+mod webhooks;
 mod worker;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nibble::fault::Findings;
-use nibble::files::ignore_missing;
-use nibble::i18n::Message;
+use nibble::i18n::{Message, list};
 use nibble::msg;
-use nibble::params::Values;
-use nibble::preflight::Checked;
+use nibble::params::{Filing, Values};
 use nibble::run::{Hardware, RunFolder};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex, Notify, OnceCell, RwLock};
+use tokio::sync::{Mutex, Notify, OnceCell, RwLock, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{Idempotency, Job, JobId, Status, Store};
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::trainer;
-use reading::Turns;
+use order::Order;
+use reading::Readers;
 pub use reading::{Expected, Purpose};
+use slots::Slots;
+
+const NUMBERS_LISTED: usize = 8;
 
 pub struct Queue {
     pub store: Store,
-    runs: PathBuf,
-    slots: usize,
+    pub data_dir: PathBuf,
+    cpu_slots: usize,
     hardware: OnceCell<Hardware>,
-    turns: Turns,
-    /// Held from a job's check until it is stored, so that its data is not deleted in between.
+    readers: Readers,
+    order: Mutex<Arc<Order>>,
+    /// Why no job can start, where that is not for want of a slot.
+    held: watch::Sender<Option<Message>>,
+    /// Held from a job's check until it is stored, so that what it reads is not deleted in between.
     submitting: RwLock<()>,
     /// Each export holds a model in memory.
     exporting: Mutex<()>,
+    moving: Mutex<()>,
     wake_worker: Notify,
+    ended: watch::Sender<()>,
     shutdown: CancellationToken,
+    /// The shutdown is not to wait for checkpoints.
+    hurry: CancellationToken,
 }
 
-/// Why something was not done.
-pub enum Refusal {
-    NoSuchJob,
-    NoSuchDataset,
-    Invalid(Findings),
-    /// It is not expected to fit in memory.
-    TooLarge(Box<Checked>),
-    /// It does not suit the job's present state.
-    Conflict(Message),
-    Unavailable(Message),
-    Internal(anyhow::Error),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Refusal {
-    fn from(error: E) -> Refusal {
-        Refusal::Internal(error.into())
-    }
+/// `#1, #2`
+fn numbers(ids: Vec<JobId>) -> String {
+    let more = (ids.len() > NUMBERS_LISTED).then(|| "…".to_owned());
+    list(ids.iter().take(NUMBERS_LISTED).map(|id| format!("#{id}")).chain(more))
 }
 
 impl Queue {
-    pub async fn open(data_dir: &Path, slots: usize) -> anyhow::Result<Queue> {
-        let runs = data_dir.join("runs");
-        std::fs::create_dir_all(&runs)?;
+    pub async fn open(store: Store, data_dir: &Path, cpu_slots: usize) -> anyhow::Result<Queue> {
         // After a lost or restored database, a new job must not land in an old job's folder.
-        let folder_ids =
-            std::fs::read_dir(&runs)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        let folders = std::fs::read_dir(data_dir.join("runs")).into_iter().flatten().flatten();
+        let folder_ids = folders.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        store.skip_ids(folder_ids.max().unwrap_or(0).into()).await?;
         Ok(Queue {
-            store: Store::open(&data_dir.join("nibble.db"), folder_ids.max().unwrap_or(0).into()).await?,
-            runs,
-            slots,
+            store,
+            data_dir: data_dir.to_owned(),
+            cpu_slots,
             hardware: OnceCell::new(),
-            turns: Turns::default(),
+            readers: Readers::default(),
+            order: Mutex::default(),
+            held: watch::Sender::new(None),
             submitting: RwLock::new(()),
             exporting: Mutex::new(()),
+            moving: Mutex::new(()),
             wake_worker: Notify::new(),
+            ended: watch::Sender::new(()),
             shutdown: CancellationToken::new(),
+            hurry: CancellationToken::new(),
         })
     }
 
     pub fn folder(&self, id: JobId) -> RunFolder {
-        RunFolder::new(self.runs.join(id.to_string()))
+        RunFolder::new(self.data_dir.join("runs").join(id.to_string()))
     }
 
     pub async fn job(&self, id: JobId) -> Result<Job, Refusal> {
-        self.store.job(id).await?.ok_or(Refusal::NoSuchJob)
+        let mut job = self.store.job(id).await?.ok_or_else(Refusal::no_such_job)?;
+        self.give_places(std::slice::from_mut(&mut job)).await?;
+        Ok(job)
+    }
+
+    /// Newest first, with the cursor of the next page.
+    pub async fn page(&self, listing: &Listing) -> Result<(Vec<Job>, Option<JobId>), Refusal> {
+        let (mut jobs, next) = self.store.page(listing).await?;
+        self.give_places(&mut jobs).await?;
+        Ok((jobs, next))
     }
 
     /// Asked of a trainer once, since that means loading libtorch.
@@ -92,30 +111,48 @@ impl Queue {
             .await
     }
 
+    /// Once the hardware is known.
+    pub fn known_slots(&self) -> Option<Slots> {
+        Some(Slots { cpu: self.cpu_slots, gpus: self.hardware.get()?.gpus.len() })
+    }
+
+    /// Changes whenever a job ends or is deleted.
+    pub fn endings(&self) -> watch::Receiver<()> {
+        self.ended.subscribe()
+    }
+
+    fn announce_end(&self) {
+        self.ended.send_replace(());
+    }
+
     /// Without `must_fit`, a job that seems too large is queued with a warning: the estimate may be wrong.
     pub async fn submit(
         &self,
         values: Values,
+        owner: &Visitor,
         idempotency_key: Option<String>,
         must_fit: bool,
     ) -> Result<Job, Refusal> {
-        let idempotency = idempotency_key.map(|key| Idempotency { key, request_hash: request_hash(&values) });
+        // Each user has keys of their own. No header can hold a line break.
+        let scoped = |key| if owner.id == NO_OWNER { key } else { format!("{}\n{key}", owner.id) };
+        let idempotency =
+            idempotency_key.map(|key| Idempotency { key: scoped(key), request_hash: request_hash(&values) });
         // Before the check: the first request's job stands even if its files have since gone.
         if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
             return Ok(job);
         }
         let _submitting = self.submitting.read().await;
-        let checked = self.check(values, Purpose::Submit).await?;
+        let (checked, filing) = self.check(values, Purpose::Submit).await?;
         if must_fit && checked.estimate.as_ref().is_some_and(|estimate| !estimate.fits()) {
             return Err(Refusal::TooLarge(checked.into()));
         }
-        match self.store.insert(&checked, idempotency.as_ref()).await? {
+        match self.store.insert(&checked, owner.id, &filing, idempotency.as_ref()).await? {
             Some(id) => {
                 let job = self.job(id).await;
                 self.wake_worker.notify_one();
                 job
             }
-            None => self.made_earlier(idempotency.as_ref()).await?.ok_or(Refusal::NoSuchJob),
+            None => self.made_earlier(idempotency.as_ref()).await?.ok_or_else(Refusal::no_such_job),
         }
     }
 
@@ -125,7 +162,8 @@ impl Queue {
             Some(job) if job.request_hash.as_ref() != Some(request_hash) => {
                 Err(Refusal::Conflict(msg!("job-key-reused", id = job.id as u64)))
             }
-            found => Ok(found),
+            Some(job) => self.job(job.id).await.map(Some),
+            None => Ok(None),
         }
     }
 
@@ -134,6 +172,8 @@ impl Queue {
         if job.status == Status::Stopping {
             // Sooner than the worker would, which repeats the request until the trainer ends.
             self.folder(id).request_stop().ok();
+        } else {
+            self.announce_end();
         }
         Ok(job)
     }
@@ -144,15 +184,20 @@ impl Queue {
         job
     }
 
-    pub async fn move_to(&self, id: JobId, place: u32) -> Result<Job, Refusal> {
-        self.after(id, self.store.move_to(id, place).await?, msg!("job-not-waiting")).await
-    }
-
-    pub async fn delete(&self, id: JobId) -> Result<(), Refusal> {
-        if !self.store.delete(id).await? {
-            return self.after(id, false, msg!("job-not-deletable")).await.map(drop);
+    /// Sets the `tags` and `notes` that are given. Nothing else of a job can change.
+    pub async fn annotate(&self, id: JobId, mut values: Values) -> Result<Job, Refusal> {
+        let mut findings = Findings::default();
+        for name in values.keys().filter(|name| !["tags", "notes"].contains(&name.as_str())) {
+            findings.error(&nibble::i18n::excerpt(name), msg!("job-field-fixed"));
         }
-        Ok(ignore_missing(tokio::fs::remove_dir_all(self.folder(id).path()).await)?)
+        let [has_tags, has_notes] = ["tags", "notes"].map(|name| values.contains_key(name));
+        let filing = Filing::take(&mut values, &mut findings);
+        if !findings.errors.is_empty() {
+            return Err(Refusal::Invalid(findings));
+        }
+        let notes = has_notes.then(|| filing.notes.as_deref().unwrap_or_default());
+        self.store.annotate(id, has_tags.then(|| filing.tags()), notes).await?;
+        self.job(id).await
     }
 
     /// The job after a change, or why there was none.

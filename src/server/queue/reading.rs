@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use nibble::fault::{AtField, Findings};
+use nibble::fence::Fence;
 use nibble::msg;
-use nibble::params::{Request, Values, plain};
+use nibble::params::{Filing, Request, Values, plain};
 use nibble::preflight::{self, Checked, GoOn};
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
+use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
-use super::{Queue, Refusal};
-use crate::store::JobId;
+use super::Queue;
+use crate::allowances::admit_webhook;
+use crate::refusal::Refusal;
+use crate::store::{Allowed, JobId};
 
 /// Each holds a tokenizer in memory.
 const AT_ONCE: usize = 2;
@@ -29,11 +33,11 @@ pub enum Purpose {
     Look,
 }
 
-pub struct Turns([Arc<Semaphore>; 2]);
+pub struct Readers([Arc<Semaphore>; 2]);
 
-impl Default for Turns {
-    fn default() -> Turns {
-        Turns([(); 2].map(|()| Arc::new(Semaphore::new(AT_ONCE))))
+impl Default for Readers {
+    fn default() -> Readers {
+        Readers([(); 2].map(|()| Arc::new(Semaphore::new(AT_ONCE))))
     }
 }
 
@@ -50,7 +54,8 @@ impl Queue {
         purpose: Purpose,
         work: impl FnOnce(GoOn) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let turn = Arc::clone(&self.turns.0[purpose as usize]).acquire_owned().await?;
+        let turn = Arc::clone(&self.readers.0[purpose as usize]).acquire_owned().await?;
+        self.raise_fence().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
         let go_on = move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
@@ -73,11 +78,30 @@ impl Queue {
         Request::new(values)
     }
 
-    pub async fn check(&self, values: Values, purpose: Purpose) -> Result<Checked, Refusal> {
+    /// Once there are accounts, before anything reads a path that a user gave.
+    pub(super) async fn raise_fence(&self) -> Result<(), Refusal> {
+        if self.store.has_users().await? {
+            let allowed = self.store.allowed(Allowed::Folder).await?.into_iter().map(Into::into);
+            block_in_place(|| Fence::new(&self.data_dir, allowed).raise());
+        }
+        Ok(())
+    }
+
+    pub async fn check(&self, mut values: Values, purpose: Purpose) -> Result<(Checked, Filing), Refusal> {
+        let mut own = Findings::default();
+        let mut filing = Filing::take(&mut values, &mut own);
+        if let Some(url) = filing.webhook_url.take() {
+            let allowed = self.store.allowed(Allowed::Webhook).await?;
+            filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
+        }
         let (request, hardware) = (self.request(values), self.hardware().await?.clone());
-        self.read(purpose, move |go_on| preflight::check(request, Some(&hardware), go_on))
-            .await?
-            .map_err(Refusal::Invalid)
+        match self.read(purpose, move |go_on| preflight::check(request, Some(&hardware), go_on)).await? {
+            Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),
+            Ok(_) => Err(Refusal::Invalid(own)),
+            Err(findings) => {
+                Err(Refusal::Invalid(Findings { errors: [findings.errors, own.errors].concat(), ..findings }))
+            }
+        }
     }
 
     pub async fn expected_time(&self, Checked { params, estimate, .. }: &Checked) -> Result<Option<Expected>, Refusal> {

@@ -1,26 +1,44 @@
-//! Gives waiting jobs a trainer each, as slots come free, and records what the trainers report.
+//! Gives waiting jobs their slots, and sees that every running job is supervised.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use nibble::files::unwritable;
-use nibble::i18n::Message;
+use nibble::i18n::bytes;
 use nibble::msg;
-use nibble::params::Params;
-use nibble::run::{Outcome, RunFolder};
-use tokio::task::{JoinSet, block_in_place};
+use tokio::task::{self, JoinSet};
 use tokio::time::sleep;
 
 use super::Queue;
-use crate::store::{JobId, Status};
-use crate::trainer::{Attempt, Poll};
+use super::slots::Slots;
+use super::turns::Turns;
+use crate::gauges;
+use crate::refusal::Refusal;
+use crate::store::JobId;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long to wait after the database has refused a write, as it does on a full disk.
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// A job that kills this many trainers without getting further would kill the next one too.
-const MAX_RESTARTS: u32 = 3;
+pub const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// With less free, the queue waits. Otherwise each job in turn would start and fail.
+const LEAST_FREE_BYTES: u64 = 32 << 20;
+
+/// A task for each running job.
+#[derive(Default)]
+struct Supervisors {
+    tasks: JoinSet<()>,
+    jobs: HashMap<task::Id, JobId>,
+}
+
+impl Supervisors {
+    fn has(&self, job: JobId) -> bool {
+        self.jobs.values().any(|&id| id == job)
+    }
+
+    /// `None` if there is no task.
+    async fn one_ends(&mut self) -> Option<JobId> {
+        let ended = self.tasks.join_next_with_id().await?;
+        self.jobs.remove(&ended.map_or_else(|panic| panic.id(), |(task, ())| task))
+    }
+}
 
 impl Queue {
     /// Running jobs save a checkpoint and go back to the head of the queue; then [`Self::work`] returns.
@@ -28,115 +46,82 @@ impl Queue {
         self.shutdown.cancel();
     }
 
+    /// Kills the trainers that a shutdown is waiting for.
+    pub fn hurry(&self) {
+        self.hurry.cancel();
+    }
+
     pub async fn work(self: Arc<Self>) {
         let queue = Arc::clone(&self);
-        tokio::spawn(async move { queue.hardware().await.is_ok() });
+        let probe = tokio::spawn(async move { queue.hardware().await.is_ok() });
+        let queue = Arc::clone(&self);
+        tokio::spawn(async move { queue.measure_old_jobs().await.is_ok() });
+        tokio::spawn(Arc::clone(&self).call_webhooks());
 
-        let mut running = JoinSet::new();
-        let mut recovered = false;
-        while !self.shutdown.is_cancelled() {
-            let next = match recovered {
-                false => self.store.unfinished().await.inspect(|_| recovered = true),
-                true if running.len() < self.slots => self.store.claim_next().await.map(Vec::from_iter),
-                true => Ok(Vec::new()),
-            };
-            let started =
-                next.inspect_err(|error| tracing::error!("cannot read the queue: {error}")).unwrap_or_default();
-            for &id in &started {
-                running.spawn(Arc::clone(&self).see_through(id));
-            }
-            if started.is_empty() {
-                tokio::select! {
-                    () = self.wake_worker.notified() => {}
-                    Some(_) = running.join_next() => {}
-                    () = self.shutdown.cancelled() => {}
-                    () = sleep(RETRY_INTERVAL) => {}
-                }
-            }
-        }
-        while running.join_next().await.is_some() {}
-    }
-
-    /// Keeps the slot until the job's end is recorded.
-    async fn see_through(self: Arc<Self>, id: JobId) {
-        while let Err(error) = self.run(id).await {
-            tracing::error!("job {id}: {error:#}");
-            if self.shutdown.run_until_cancelled(sleep(RETRY_INTERVAL)).await.is_none() {
-                self.folder(id).request_stop().ok();
-                return;
-            }
-        }
-    }
-
-    async fn run(&self, id: JobId) -> Result<()> {
-        let folder = self.folder(id);
+        let mut supervisors = Supervisors::default();
         loop {
-            let Some(job) = self.store.job(id).await? else { return Ok(()) };
-            let outcome = if folder.is_live() {
-                self.follow(id, block_in_place(|| Attempt::attach(&folder))).await?
-            } else if job.status == Status::Stopping || self.shutdown.is_cancelled() {
-                Some(Outcome::Stopped)
-            } else {
-                match block_in_place(|| self.start(&folder, &job.params)) {
-                    Ok(attempt) => self.follow(id, attempt).await?,
-                    Err(message) => Some(Outcome::Failed(message)),
-                }
-            };
-            match outcome {
-                Some(outcome) => return self.record(id, outcome).await,
-                None if self.store.count_restart(id).await? > MAX_RESTARTS => {
-                    return self.record(id, Outcome::Failed(msg!("trainer-killed"))).await;
-                }
-                None => tracing::warn!("job {id}: its trainer died; starting another"),
+            match self.dispatch(&mut supervisors).await {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(refusal) => tracing::error!("cannot start a job: {:#}", refusal.into_error()),
+            }
+            tokio::select! {
+                biased;
+                () = self.shutdown.cancelled() => break,
+                Some(_) = supervisors.one_ends() => {}
+                () = self.wake_worker.notified() => {}
+                () = sleep(RETRY_INTERVAL) => {}
             }
         }
+        self.held.send_replace(Some(msg!("waits-for-restart")));
+        while supervisors.one_ends().await.is_some() {}
+        // It is a process too.
+        self.hurry.run_until_cancelled(probe).await;
     }
 
-    fn start(&self, folder: &RunFolder, params: &Params) -> Result<Attempt, Message> {
-        folder.write_job(params)?;
-        folder.clear_stop().map_err(|error| unwritable(folder.path(), error))?;
-        Attempt::start(folder, |command| {
-            // Threads that outnumber the cores spin against each other.
-            if self.slots > 1 && std::env::var_os("OMP_NUM_THREADS").is_none() {
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                command.env("OMP_NUM_THREADS", (cores / self.slots).max(1).to_string());
+    /// Whether to look again at once. The database says what is running, so a new server takes up the last one's jobs.
+    async fn dispatch(self: &Arc<Self>, supervisors: &mut Supervisors) -> Result<bool, Refusal> {
+        let order = self.order().await?;
+        let lineup = &order.lineup;
+        for job in &lineup.running {
+            if !supervisors.has(job.id) {
+                let task = supervisors.tasks.spawn(Arc::clone(self).see_through(job.id));
+                supervisors.jobs.insert(task.id(), job.id);
             }
-        })
-    }
-
-    /// `None` if the trainer died.
-    async fn follow(&self, id: JobId, mut attempt: Attempt) -> Result<Option<Outcome>> {
-        loop {
-            match attempt.poll() {
-                Poll::Unchanged => {}
-                // Progress is only a copy. Failing to store it must not lose track of the trainer.
-                Poll::Changed => drop(self.store.save_state(id, &attempt.state).await),
-                Poll::Ended(outcome) => {
-                    return Ok(self.store.save_state(id, &attempt.state).await.map(|()| Some(outcome))?);
-                }
-                Poll::Died => return Ok(self.store.save_state(id, &attempt.state).await.map(|()| None)?),
-            }
-            if self.shutdown.is_cancelled() || matches!(self.store.status(id).await, Ok(Some(Status::Stopping))) {
-                self.folder(id).request_stop().ok();
-            }
-            sleep(POLL_INTERVAL).await;
         }
-    }
-
-    async fn record(&self, id: JobId, outcome: Outcome) -> Result<()> {
-        if let Some(mut job) = self.store.job(id).await? {
-            job.state.end(outcome.clone());
-            self.store.save_state(id, &job.state).await?;
+        let were_known = self.known_slots().is_some();
+        let slots = self.usable_slots(!lineup.waiting.is_empty()).await;
+        let Some(slots) = slots.filter(|_| !self.shutdown.is_cancelled()) else { return Ok(false) };
+        if !were_known {
+            // The order may have changed while a trainer was asked.
+            return Ok(true);
         }
-        // Whatever else happened, a run with a summary is whole.
-        let (status, summary, error) = match (self.folder(id).read_summary(), outcome) {
-            (Ok(Some(summary)), _) => (Status::Succeeded, Some(summary), None),
-            (_, Outcome::Failed(message)) | (Err(message), _) => (Status::Failed, None, Some(message)),
-            // Nobody asked for this stop through Nibble: the server or the machine is shutting down.
-            (Ok(None), _) if self.store.put_back(id).await? => return Ok(()),
-            (Ok(None), _) => (Status::Stopped, None, None),
+        let mut slot_by_device = HashMap::new();
+        let mut slot_for =
+            |device| *slot_by_device.entry(device).or_insert_with(|| slots.find(device, &lineup.running).ok());
+        let ready = lineup.waiting.iter().filter(|job| slot_for(&job.device).is_some());
+        // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
+        let Some(job) = Turns::among(ready, lineup).next().filter(|job| !supervisors.has(job.id)) else {
+            return Ok(false);
         };
-        tracing::info!("job {id} {}", status.name());
-        Ok(self.store.finish(id, status, summary.as_ref(), error.as_ref()).await?)
+        self.store.claim(job, slot_for(&job.device).flatten()).await?;
+        Ok(true)
+    }
+
+    /// `None` while no job can start, with the reason in `held`.
+    async fn usable_slots(&self, any_job_waits: bool) -> Option<Slots> {
+        let free = gauges::disk(&self.data_dir).map_or(u64::MAX, gauges::Level::free);
+        let reason = if free < LEAST_FREE_BYTES {
+            Some(msg!("waits-for-disk", free = bytes(free)))
+        } else {
+            self.store.restore_reserve();
+            match any_job_waits.then(|| self.hardware()) {
+                Some(probe) => probe.await.err().and_then(|refusal| refusal.into_error().downcast().ok()),
+                None => None,
+            }
+        };
+        let slots = self.known_slots().filter(|_| reason.is_none());
+        self.held.send_replace(reason);
+        slots
     }
 }

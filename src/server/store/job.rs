@@ -6,6 +6,8 @@ use nibble::run::{RunState, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{UserId, Webhook};
+
 pub type JobId = i64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, sqlx::Type)]
@@ -42,8 +44,21 @@ impl Status {
 pub struct Job {
     pub id: JobId,
     pub status: Status,
-    /// Among the waiting jobs, from 1.
-    pub queue_position: Option<u32>,
+    /// Its place among the waiting jobs, from 1, and why it waits. The queue fills it in.
+    #[sqlx(skip)]
+    pub waiting: Option<(u32, Message)>,
+    pub owner_id: UserId,
+    /// The account's name.
+    pub owner: Option<String>,
+    #[sqlx(json)]
+    pub tags: Vec<String>,
+    pub notes: String,
+    #[sqlx(json(nullable))]
+    pub webhook: Option<Webhook>,
+    pub gpu: Option<u32>,
+    pub disk_bytes: Option<u64>,
+    /// What a clean-up would free.
+    pub spare_bytes: Option<u64>,
     #[sqlx(json)]
     pub params: Params,
     /// Those of the check at submission, by field.
@@ -68,6 +83,10 @@ pub struct Idempotency {
 }
 
 impl Job {
+    pub fn queue_position(&self) -> Option<u32> {
+        self.waiting.as_ref().map(|(place, _)| *place)
+    }
+
     /// The trainer has seen all of the data, so its notes on it replace those of the quick check.
     pub fn current_warnings(&self) -> Vec<(Option<&str>, &Message)> {
         let trainer_has_read = self.state.plan.is_some();

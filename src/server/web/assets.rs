@@ -16,6 +16,7 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str)] = assets![
     "nibble.css",
     "icon.svg",
+    "page.js",
     "form.js",
     "estimate.js",
     "upload.js",
@@ -33,7 +34,7 @@ pub fn url(path: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
         nibble::files::hex(ASSETS.iter().fold(Sha256::new(), |digest, (_, text)| digest.chain_update(text)))
     });
-    format!("/static/{path}?v={}", &VERSION[..8])
+    format!("{}/static/{path}?v={}", super::prefix(), &VERSION[..8])
 }
 
 pub async fn serve(Path(path): Path<String>) -> Result<impl IntoResponse, StatusCode> {

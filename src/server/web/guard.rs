@@ -1,19 +1,21 @@
-//! Keeps other web sites from using a server that has no login.
+//! Keeps other web sites from using a visitor's browser, and other machines from a server that has no accounts.
 
 use std::net::IpAddr;
 
 use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use nibble::i18n::excerpt;
 use nibble::msg;
 
-use super::Problem;
+use super::access::Identity;
+use super::{Problem, header_text, proxy};
+use crate::store::Credential;
 
-const POLICY: &str =
-    "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+    connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 pub async fn check(request: Request, next: Next) -> Result<Response, Problem> {
     admit(&request)?;
@@ -21,20 +23,33 @@ pub async fn check(request: Request, next: Next) -> Result<Response, Problem> {
 }
 
 fn admit(request: &Request) -> Result<(), Problem> {
-    let header = |name: &str| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    // A site can point its own name at 127.0.0.1, but the browser then still sends that name.
-    let host = header("host").unwrap_or_default();
-    if !is_loopback(&host) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, msg!("http-foreign-host", host = excerpt(&host))));
+    let (headers, refused) = (request.headers(), |message| Err(Problem::new(StatusCode::FORBIDDEN, message)));
+    let Identity { visitor, offered } = request.extensions().get().cloned().expect("every request is identified");
+    let visitor = visitor?;
+    let has_no_accounts = visitor.as_ref().is_some_and(|visitor| visitor.name.is_none());
+    if has_no_accounts {
+        // A site can point its own name at 127.0.0.1, but the browser then still sends that name.
+        let host = header_text(headers, "host").unwrap_or_default();
+        if !is_loopback(host) {
+            return refused(msg!("http-foreign-host", host = excerpt(host)));
+        }
+        if !proxy::client(headers, request.extensions()).is_loopback() {
+            return refused(msg!("http-proxied"));
+        }
     }
-    // Scripts send neither header; browsers send at least one.
-    let other_site = header("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
-    let other_origin =
-        header("origin").is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host));
-    if !request.method().is_safe() && (other_site || other_origin) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, msg!("http-cross-site")));
+    // A browser adds the cookie by itself, so such a request must show where it came from. A script's need not.
+    let rides_on_cookie = offered == Some(Credential::Session) && visitor.is_some() && !has_no_accounts;
+    if !request.method().is_safe() && !is_from_own_page(headers).unwrap_or(!rides_on_cookie) {
+        return refused(msg!("http-cross-site"));
     }
     Ok(())
+}
+
+/// `None` if the request does not say. No page can set these headers, and browsers send at least one with a POST.
+fn is_from_own_page(headers: &HeaderMap) -> Option<bool> {
+    let by_site = headers.get("sec-fetch-site").map(|site| site == "same-origin" || site == "none");
+    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, host)| host == proxy::host(headers));
+    by_site.or_else(|| Some(headers.get(header::ORIGIN)?.to_str().is_ok_and(is_own)))
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -49,6 +64,6 @@ pub async fn add_headers(mut response: Response) -> Response {
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache"));
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("private, no-cache"));
     response
 }

@@ -19,8 +19,7 @@ impl<S: Sync> FromRequestParts<S> for Language {
 
 pub fn of(uri: &Uri, headers: &HeaderMap) -> Lang {
     let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
-    let remembered =
-        || header(header::COOKIE).split(';').find_map(|cookie| Lang::parse(cookie.trim().strip_prefix("lang=")?));
+    let remembered = || Lang::parse(&super::cookie(headers, "lang")?);
     asked_for(uri).or_else(remembered).or_else(|| preferred(&header(header::ACCEPT_LANGUAGE))).unwrap_or(Lang::En)
 }
 
@@ -29,7 +28,7 @@ pub fn asked_for(uri: &Uri) -> Option<Lang> {
 }
 
 pub fn cookie(lang: Lang) -> String {
-    format!("lang={}; Path=/; Max-Age=31536000; SameSite=Lax", lang.tag())
+    format!("lang={}; Path={}/; Max-Age=31536000; SameSite=Lax", lang.tag(), super::prefix())
 }
 
 fn preferred(accept_language: &str) -> Option<Lang> {

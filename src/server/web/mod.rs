@@ -1,52 +1,95 @@
 //! HTTP: the pages, and the API under `/api/v1`.
 
+mod access;
 mod api;
 mod assets;
 mod guard;
 mod language;
+mod monitor;
 mod pages;
 mod problem;
+mod proxy;
+mod routes;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::routing::get;
-use axum::{Router, middleware};
+use axum::http::{HeaderMap, header};
+use axum::serve::ListenerExt;
+use axum::{ServiceExt, middleware};
 use nibble::params::{self, Values};
+use tokio::net::TcpListener;
+use tower::util::MapRequest;
 use tower_http::catch_panic::CatchPanicLayer;
-use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate};
+use tower_http::compression::{CompressionLayer, CompressionLevel};
 
-use crate::queue::{Queue, Refusal};
+use crate::accounts::Accounts;
+use crate::gauges::Gpus;
+use crate::queue::Queue;
+use crate::refusal::Refusal;
 use crate::store::Job;
 use crate::uploads::Uploads;
 use problem::Problem;
+pub use proxy::{prefix, set_prefix};
+pub use routes::route_names;
 
 const API: &str = "/api/v1";
 
 pub struct App {
-    pub queue: Arc<Queue>,
-    pub uploads: Uploads,
+    queue: Arc<Queue>,
+    accounts: Accounts,
+    uploads: Uploads,
+    gpus: Gpus,
+    traffic: monitor::Traffic,
+    curves: pages::chart::Cache,
 }
 
 type Shared = Arc<App>;
 
-pub fn router(app: Shared) -> Router {
+impl App {
+    pub fn new(queue: Arc<Queue>) -> anyhow::Result<App> {
+        Ok(App {
+            accounts: Accounts::new(queue.store.clone()),
+            uploads: Uploads::open(queue.data_dir.join("datasets")),
+            gpus: Gpus::default(),
+            traffic: monitor::Traffic::new()?,
+            curves: pages::chart::Cache::default(),
+            queue,
+        })
+    }
+}
+
+pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
+    let app = Arc::new(app);
     // Weights do not compress.
     let compressible = DefaultPredicate::new()
         .and(NotForContentType::const_new("application/zip"))
         .and(NotForContentType::const_new("application/octet-stream"));
-    pages::routes()
-        .nest(API, api::routes())
-        .route("/static/{*path}", get(assets::serve))
-        .route("/healthz", get(async || "ok\n"))
+    // A request passes these from the last to the first.
+    let router = routes::router(&app)
         .layer(CatchPanicLayer::new())
         .layer(middleware::from_fn(guard::check))
         .layer(middleware::from_fn(problem::render))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), monitor::record))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::identify))
         .layer(middleware::map_response(guard::add_headers))
-        .layer(CompressionLayer::new().compress_when(compressible))
-        .with_state(app)
+        .layer(middleware::map_response(proxy::add_prefix))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Precise(3)).compress_when(compressible))
+        .with_state(app);
+    let service = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(MapRequest::new(
+        router,
+        proxy::strip_prefix,
+    ));
+    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), service).await
+}
+
+/// The number that the route's `{id}` holds.
+async fn path_id(parts: &mut Parts) -> Option<i64> {
+    let segments = Path::<std::collections::HashMap<String, String>>::from_request_parts(parts, &()).await;
+    segments.ok()?.get("id")?.parse().ok()
 }
 
 /// The job that the route's `{id}` names.
@@ -54,10 +97,24 @@ impl FromRequestParts<Shared> for Job {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Job, Problem> {
-        let segments = Path::<std::collections::HashMap<String, String>>::from_request_parts(parts, app).await;
-        let id = segments.ok().and_then(|segments| segments.get("id")?.parse().ok());
-        Ok(app.queue.job(id.ok_or(Refusal::NoSuchJob)?).await?)
+        Ok(app.queue.job(path_id(parts).await.ok_or_else(Refusal::no_such_job)?).await?)
     }
+}
+
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let mut lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    lines.find_map(|line| {
+        line.split(';').find_map(|pair| Some(pair.trim().strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    })
+}
+
+/// A form's or a query's value, or nothing.
+fn text_of(values: &Values, name: &str) -> String {
+    values.get(name).map(params::plain).unwrap_or_default()
 }
 
 /// A query string or a form's body. A repeated name adds to a list parameter, and replaces any other value.
@@ -68,7 +125,7 @@ fn form_values(encoded: &[u8]) -> Values {
 }
 
 fn add_form_value(values: &mut Values, name: &str, value: &str) {
-    let earlier = values.get(name).filter(|_| params::field(name).is_some_and(|field| field.is_list));
+    let earlier = values.get(name).filter(|_| params::form_field(name).is_some_and(|field| field.is_list));
     let joined = earlier.map_or(value.to_owned(), |earlier| format!("{},{value}", params::plain(earlier)));
     values.insert(name.to_owned(), joined.into());
 }

@@ -1,7 +1,7 @@
 //! The one error type. It is put into words last, as problem+json for the API and as a page for people.
 
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use nibble::fault::Fault;
@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::pages::{self, Page};
-use crate::queue::Refusal;
+use crate::refusal::Refusal;
 
 #[derive(Clone)]
 pub struct Problem {
@@ -71,6 +71,14 @@ impl Problem {
         Problem::new(status, message)
     }
 
+    /// For a page with no field to show each fault at.
+    pub fn causes(&self, lang: Lang) -> Vec<String> {
+        match &self.faults[..] {
+            [] => vec![self.message.render(lang)],
+            faults => faults.iter().map(|fault| fault.message.render(lang)).collect(),
+        }
+    }
+
     fn json(&self, lang: Lang) -> Response {
         let body = ProblemBody {
             title: self.status.canonical_reason().unwrap_or_default().to_owned(),
@@ -84,17 +92,15 @@ impl Problem {
 }
 
 fn is_disk_full(error: &anyhow::Error) -> bool {
-    const SQLITE_FULL: &str = "13";
-    let database = error.downcast_ref().and_then(sqlx::Error::as_database_error);
-    database.is_some_and(|error| error.code().as_deref() == Some(SQLITE_FULL))
+    error.downcast_ref().is_some_and(crate::store::is_disk_full)
         || error.downcast_ref().is_some_and(nibble::files::is_disk_full)
 }
 
 impl<E: Into<Refusal>> From<E> for Problem {
     fn from(refusal: E) -> Problem {
         match refusal.into() {
-            Refusal::NoSuchJob => Problem::new(StatusCode::NOT_FOUND, msg!("job-not-found")),
-            Refusal::NoSuchDataset => Problem::new(StatusCode::NOT_FOUND, msg!("dataset-not-found")),
+            Refusal::NotFound(message) => Problem::new(StatusCode::NOT_FOUND, message),
+            Refusal::Forbidden(message) => Problem::new(StatusCode::FORBIDDEN, message),
             Refusal::TooLarge(_) => Problem::new(StatusCode::CONFLICT, msg!("job-too-large")),
             Refusal::Invalid(findings) => Problem::invalid(findings.errors),
             Refusal::Conflict(message) => Problem::new(StatusCode::CONFLICT, message),
@@ -118,7 +124,8 @@ impl IntoResponse for Problem {
 
 /// Gives every error its body, except a page that already shows its own.
 pub async fn render(page: Page, request: Request, next: Next) -> Response {
-    let for_script = request.uri().path().starts_with("/api/");
+    let path = request.uri().path();
+    let (for_script, is_get) = (path.starts_with("/api/") || path == "/metrics", request.method().is_safe());
     let mut response = next.run(request).await;
     let status = response.status();
     let is_page =
@@ -126,9 +133,17 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
     if status.as_u16() < 400 || is_page {
         return response;
     }
+    if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
+        return pages::login::lead_to(&page);
+    }
     let problem = response.extensions_mut().remove().unwrap_or_else(|| Problem::from_status(status));
-    let mut worded = if for_script { problem.json(page.lang) } else { pages::error(page, status, &problem.message) };
+    let mut worded = if for_script { problem.json(page.lang) } else { pages::error(&page, &problem) };
     *worded.status_mut() = status;
-    worded.headers_mut().extend(response.headers_mut().remove(header::ALLOW).map(|allow| (header::ALLOW, allow)));
+    for name in [header::ALLOW, header::CONTENT_RANGE] {
+        worded.headers_mut().extend(response.headers_mut().remove(&name).map(|value| (name, value)));
+    }
+    if status == StatusCode::UNAUTHORIZED {
+        worded.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
     worded
 }

@@ -83,7 +83,7 @@ impl Trackers {
 fn follow(name: &str, mut tracker: Box<dyn Tracker>, folder: &RunFolder, events: &EventWriter, end: &Receiver<u8>) {
     let mut reader = EventReader::new(folder.events(), 0);
     let mut waiting: Vec<Point> = Vec::new();
-    reader.unvoided().into_iter().for_each(|record| gather(&mut waiting, record));
+    reader.unvoided().for_each(|record| gather(&mut waiting, record));
     let (mut pause, mut warned) = (Duration::ZERO, false);
     loop {
         let exit_code = match end.recv_timeout(pause) {

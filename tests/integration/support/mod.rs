@@ -1,5 +1,7 @@
 //! A scratch folder with a tiny model and data, and ways to run Nibble in it.
 
+mod browser;
+mod client;
 pub mod hub;
 pub mod hub_datasets;
 mod images;
@@ -8,6 +10,7 @@ mod run;
 mod server;
 mod stand_in;
 pub mod tables;
+mod team;
 pub mod wandb;
 
 use std::fs;
@@ -18,10 +21,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use browser::Browser;
+pub use client::{Client, Reply, encoded};
 pub use images::{image_job, png, zip_of};
 pub use run::{Run, relative_difference, tensors};
-pub use server::{Reply, Server, encoded};
+pub use server::{SERVE, Server};
 pub use stand_in::StandIn;
+pub use team::PASSWORD;
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -72,7 +78,7 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
 }
 
 /// Dropping it is `kill -9`, which takes the trainer too.
-pub struct Running(Child);
+pub struct Running(pub Child);
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -83,13 +89,19 @@ impl Drop for Running {
 
 pub struct Sandbox {
     folder: TempDir,
+    /// Holds a `nibble` with no trainer beside it.
+    program_folder: Option<TempDir>,
     pub variables: Vec<(&'static str, String)>,
 }
 
 impl Sandbox {
     /// Holds `data.jsonl`, eight short sums. Nothing in it reaches the network.
     pub fn new() -> Sandbox {
-        let sandbox = Sandbox { folder: tempfile::tempdir().unwrap(), variables: vec![("HF_HUB_OFFLINE", "1".into())] };
+        let sandbox = Sandbox {
+            folder: tempfile::tempdir().unwrap(),
+            program_folder: None,
+            variables: vec![("HF_HUB_OFFLINE", "1".into())],
+        };
         let sum =
             |n: usize| json!({"prompt": format!("{n}+{n}?"), "response": format!("It is {}{}", 2 * n, "!".repeat(n))});
         sandbox.write_rows("data.jsonl", (0..8).map(sum));
@@ -120,7 +132,8 @@ impl Sandbox {
     }
 
     pub fn nibble(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nibble"));
+        let program = self.program_folder.as_ref().map(|folder| folder.path().join("nibble"));
+        let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_nibble").into()));
         command.args(arguments).current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path());
         // Tests run side by side, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());

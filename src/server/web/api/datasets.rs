@@ -4,10 +4,11 @@ use axum::Json;
 use axum::extract::multipart::MultipartError;
 use axum::extract::{Multipart, Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use nibble::fault::Fault;
+use nibble::fault::{Fault, Findings};
 use nibble::i18n::bytes;
 use nibble::limits::limits;
 use nibble::msg;
+use nibble::params::Filing;
 use nibble::preview::{Depth, Preview};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,6 +16,7 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::body::Flat;
+use crate::accounts::Visitor;
 use crate::queue::Purpose;
 use crate::uploads::Upload;
 use crate::web::language::Language;
@@ -44,7 +46,12 @@ fn broken(error: MultipartError) -> Problem {
 }
 
 /// Streams the form's `file` to disk.
-pub async fn receive(app: &App, headers: &HeaderMap, mut form: Multipart) -> Result<Upload, Problem> {
+pub async fn receive(
+    app: &App,
+    visitor: &Visitor,
+    headers: &HeaderMap,
+    mut form: Multipart,
+) -> Result<Upload, Problem> {
     let stated = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if stated > Some(body_limit()) {
         return Err(too_large());
@@ -64,33 +71,43 @@ pub async fn receive(app: &App, headers: &HeaderMap, mut form: Multipart) -> Res
         if incoming.bytes == 0 {
             return Err(Problem { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
         }
-        return Ok(block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?);
+        let (upload, is_new) = block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?;
+        if is_new {
+            app.queue.store.set_upload_owner(&upload.id, visitor.id).await?;
+        }
+        return Ok(upload);
     }
     Err(refused(msg!("param-required", name = "file")))
 }
 
 pub async fn upload(
     State(app): State<Shared>,
+    visitor: Visitor,
     headers: HeaderMap,
     form: Multipart,
 ) -> Result<(StatusCode, Json<Upload>), Problem> {
-    Ok((StatusCode::CREATED, Json(receive(&app, &headers, form).await?)))
+    Ok((StatusCode::CREATED, Json(receive(&app, &visitor, &headers, form).await?)))
 }
 
 pub async fn list(State(app): State<Shared>) -> Json<UploadList> {
     Json(UploadList { datasets: block_in_place(|| app.uploads.list()) })
 }
 
-pub async fn delete(State(app): State<Shared>, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    app.queue.delete_upload(&app.uploads, &id).await?;
+pub async fn delete(
+    State(app): State<Shared>,
+    visitor: Visitor,
+    Path(id): Path<String>,
+) -> Result<StatusCode, Problem> {
+    app.queue.delete_upload(&app.uploads, &id, &visitor).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn preview(
     State(app): State<Shared>,
     Language(lang): Language,
-    Flat(values): Flat,
+    Flat(mut values): Flat,
 ) -> Result<Json<Value>, Problem> {
+    Filing::take(&mut values, &mut Findings::default());
     let params = Preview::resolve(app.queue.request(values)).map_err(|findings| Problem::invalid(findings.errors))?;
     let preview = app.queue.read(Purpose::Look, move |go_on| Preview::new(&params, Depth::Quick, go_on)).await?;
     Ok(Json(preview.map_err(|fault| Problem::invalid(vec![fault]))?.to_json(lang)))

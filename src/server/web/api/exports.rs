@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::body::Flat;
 use crate::store::Job;
-use crate::web::{API, App, Problem, Shared};
+use crate::web::{API, App, Problem, Shared, prefix};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Export {
@@ -23,7 +23,10 @@ pub struct Export {
     /// On the server.
     path: String,
     /// Downloads it.
-    pub url: String,
+    url: String,
+    /// `url` without the server's prefix.
+    #[serde(skip)]
+    pub route: String,
     bytes: u64,
 }
 
@@ -35,11 +38,17 @@ pub async fn make(app: &App, job: &Job, values: &Values) -> Result<Export, Probl
     })?;
     let inside = app.queue.export(job, format).await?;
     let path = app.queue.folder(job.id).path().join(&inside);
-    let url = format!("{API}/jobs/{}/files/{}", job.id, inside.display());
-    Ok(Export { format, bytes: path.metadata()?.len(), path: path.display().to_string(), url })
+    let route = format!("{API}/jobs/{}/files/{}", job.id, inside.display());
+    Ok(Export {
+        format,
+        bytes: path.metadata()?.len(),
+        path: path.display().to_string(),
+        url: format!("{}{route}", prefix()),
+        route,
+    })
 }
 
 pub async fn create(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<impl IntoResponse, Problem> {
     let export = make(&app, &job, &values).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, export.url.clone())], Json(export)))
+    Ok((StatusCode::CREATED, [(header::LOCATION, export.route.clone())], Json(export)))
 }

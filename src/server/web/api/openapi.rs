@@ -1,18 +1,21 @@
-//! The OpenAPI 3.1 document. Its schemas come from the types that the routes use.
+//! The OpenAPI 3.1 document. Its schemas come from the types that the routes use, and its summaries from `api.ftl`.
 
+use axum::Json;
 use nibble::i18n::Lang;
-use nibble::params::{self, Values};
+use nibble::params::{self, Field, Filing, Values};
 use nibble::run::Step;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use super::check::Check;
 use super::datasets::UploadList;
 use super::exports::Export;
-use super::jobs::{Check, DEFAULT_LIMIT, JobBody, JobList, MAX_LIMIT};
-use crate::store::Status;
-use crate::uploads::Upload;
-use crate::web::API;
+use super::jobs::{JobBody, JobList};
+use super::listing::{DEFAULT_LIMIT, MAX_LIMIT, MAX_SEARCH_CHARS};
+use super::presets::PresetList;
+use crate::web::language::Language;
 use crate::web::problem::ProblemBody;
+use crate::web::{API, prefix};
 
 const JSON: &str = "application/json";
 
@@ -20,130 +23,189 @@ fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/components/schemas/{name}")})
 }
 
-fn parameters_schema() -> Value {
-    let mut properties = Values::new();
-    for field in params::fields() {
+fn text() -> Value {
+    json!({"type": "string"})
+}
+
+fn binary() -> Value {
+    json!({"type": "string", "format": "binary"})
+}
+
+fn object(required: &[&str], properties: Value) -> Value {
+    json!({"type": "object", "required": required, "properties": properties})
+}
+
+fn properties<'a>(fields: impl IntoIterator<Item = &'a Field>, lang: Lang) -> Value {
+    let described = |field: &Field| {
         let mut schema = field.schema.clone();
-        schema["title"] = field.label(Lang::En).into();
-        schema["description"] = field.wording(Lang::En, "help").into();
+        schema["title"] = field.label(lang).into();
+        schema["description"] = field.wording(lang, "help").into();
         if let (true, Some(schema)) = (field.required, schema.as_object_mut()) {
             schema.remove("default");
         }
-        properties.insert(field.name.clone(), schema);
-    }
-    let required: Vec<_> = params::fields().iter().filter(|field| field.required).map(|field| &field.name).collect();
-    let description = "An unknown name is a fault. Each name under `x-aliases` is accepted too.";
-    json!({"type": "object", "description": description, "properties": properties, "required": required})
+        if field.is_list {
+            let as_text = schema.as_object_mut().map(|schema| ["type", "enum"].map(|key| (key, schema.remove(key))));
+            let as_text = as_text.into_iter().flatten().filter_map(|(key, value)| Some((key, value?)));
+            schema["anyOf"] = json!([Value::from_iter(as_text), {"type": "array", "items": text()}]);
+        }
+        (field.name.clone(), schema)
+    };
+    fields.into_iter().map(described).collect()
 }
 
-fn schemas() -> Values {
+fn schemas(lang: Lang) -> Values {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut generator = settings.for_serialize().into_generator();
-    generator.subschema_for::<(JobBody, JobList, Check, Export, Step, Status, Upload, UploadList, ProblemBody)>();
+    generator.subschema_for::<(JobBody, JobList, Check, Export, Step, UploadList, PresetList, ProblemBody)>();
     let mut schemas = generator.take_definitions(true);
-    schemas.insert("Parameters".to_owned(), parameters_schema());
+    let required = Vec::from_iter(params::fields().iter().filter(|field| field.required).map(|field| &*field.name));
+    let mut parameters = object(&required, properties(params::fields().iter().chain(Filing::fields()), lang));
+    parameters["description"] = lang.text("api-parameters").into();
+    schemas.insert("Parameters".to_owned(), parameters);
     schemas
 }
 
-/// An operation with its one good answer: status, media type and schema.
-fn operation(id: &str, summary: &str, (status, media_type, schema): (u16, &str, Value)) -> Value {
-    let content = if schema.is_null() { json!({}) } else { json!({media_type: {"schema": schema}}) };
-    json!({
-        "operationId": id,
-        "summary": summary,
-        "parameters": [
-            {"name": "lang", "in": "query", "description": "The language of messages", "schema": {"enum": ["en", "zh"]}},
-        ],
-        "responses": {
-            status.to_string(): {"description": summary, "content": content},
-            "default": {"description": "An error", "content": {"application/problem+json": {"schema": reference("Problem")}}},
-        },
-    })
+struct Operation {
+    route: &'static str,
+    json: Value,
 }
 
-fn with_parameters(mut operation: Value, parameters: &[(&str, &str, Value)]) -> Value {
-    let described = parameters.iter().map(
-        |(name, place, schema)| json!({"name": name, "in": place, "required": *place == "path", "schema": schema}),
-    );
-    operation["parameters"].as_array_mut().expect("every operation has them").extend(described);
-    operation
+impl Operation {
+    /// `route` is a method and a path; each `{name}` in it is a parameter.
+    fn new(route: &'static str, id: &str, lang: Lang) -> Operation {
+        let json =
+            json!({"operationId": id, "summary": lang.text(&format!("api-{id}")), "parameters": [], "responses": {}});
+        let mut operation = Operation { route, json }.fails(&["401", "403", "5XX"]);
+        for name in route.split('{').filter_map(|rest| Some(rest.split_once('}')?.0)) {
+            let is_number = name == "id" && !route.contains("/datasets/");
+            let schema = if is_number { json!({"type": "integer", "minimum": 1}) } else { text() };
+            operation = operation.takes(name, "path", schema).fails(&["400", "404"]);
+        }
+        operation.takes("lang", "query", json!({"type": "string", "examples": ["en", "zh"]}))
+    }
+
+    fn takes(mut self, name: &str, place: &str, schema: Value) -> Operation {
+        let parameter = json!({"name": name, "in": place, "required": place == "path", "schema": schema});
+        self.json["parameters"].as_array_mut().expect("every operation has them").push(parameter);
+        self
+    }
+
+    fn reads_as(mut self, media_types: &[&str], schema: Value) -> Operation {
+        let content = Value::from_iter(media_types.iter().map(|&kind| (kind, json!({"schema": schema}))));
+        self.json["requestBody"] = json!({"required": true, "content": content});
+        self.fails(&["400", "413", "422"])
+    }
+
+    fn reads(self, schema: Value) -> Operation {
+        self.reads_as(&[JSON, "application/x-www-form-urlencoded"], schema)
+    }
+
+    fn answers(mut self, status: &str, content: Value) -> Operation {
+        let reason = status.parse().ok().and_then(|status: axum::http::StatusCode| status.canonical_reason());
+        self.json["responses"][status] = json!({"description": reason.unwrap_or("Server Error"), "content": content});
+        self
+    }
+
+    fn sends(self, media_type: &str, schema: Value) -> Operation {
+        self.answers("200", json!({media_type: {"schema": schema}}))
+    }
+
+    fn gives(self, status: &str, name: &str) -> Operation {
+        self.answers(status, json!({JSON: {"schema": reference(name)}}))
+    }
+
+    fn deletes(self) -> Operation {
+        self.answers("204", json!({}))
+    }
+
+    fn fails(self, statuses: &[&str]) -> Operation {
+        let problem = json!({"application/problem+json": {"schema": reference("Problem")}});
+        statuses.iter().fold(self, |operation, status| operation.answers(status, problem.clone()))
+    }
 }
 
-fn with_body(mut operation: Value, schema: Value) -> Value {
-    let content = json!({JSON: {"schema": schema}, "application/x-www-form-urlencoded": {"schema": schema}});
-    operation["requestBody"] = json!({"required": true, "content": content});
-    operation
+fn operations(lang: Lang) -> Vec<Operation> {
+    let new = |route, id| Operation::new(route, id, lang);
+    let steer = |route, id| new(route, id).gives("200", "Job").fails(&["409"]);
+    let count = |max: u32| json!({"type": "integer", "minimum": 1, "maximum": max});
+    let mut limit = count(MAX_LIMIT);
+    limit["default"] = DEFAULT_LIMIT.into();
+    let mut annotation =
+        object(&[], properties(Filing::fields().iter().filter(|field| field.name != "webhook_url"), lang));
+    annotation["additionalProperties"] = false.into();
+    vec![
+        new("post /jobs", "createJob")
+            .takes("Idempotency-Key", "header", text())
+            .reads(reference("Parameters"))
+            .gives("201", "Job")
+            .fails(&["409"]),
+        new("get /jobs", "listJobs")
+            .takes("status", "query", reference("Status"))
+            .takes("q", "query", json!({"type": "string", "maxLength": MAX_SEARCH_CHARS}))
+            .takes("owner", "query", text())
+            .takes("tag", "query", text())
+            .takes("limit", "query", limit)
+            .takes("cursor", "query", json!({"type": "string", "pattern": "^[1-9][0-9]{0,8}$"}))
+            .gives("200", "JobList")
+            .fails(&["422"]),
+        new("post /jobs/check", "checkJob").reads(reference("Parameters")).gives("200", "Check"),
+        new("get /jobs/{id}", "getJob").gives("200", "Job"),
+        new("patch /jobs/{id}", "annotateJob").reads(annotation).gives("200", "Job"),
+        new("delete /jobs/{id}", "deleteJob").deletes().fails(&["409"]),
+        steer("post /jobs/{id}/stop", "stopJob"),
+        steer("post /jobs/{id}/resume", "resumeJob"),
+        steer("post /jobs/{id}/move", "moveJob").reads(object(&["position"], json!({"position": count(u32::MAX)}))),
+        steer("post /jobs/{id}/clean", "cleanJob"),
+        new("post /jobs/{id}/exports", "exportJob")
+            .reads(object(&["format"], json!({"format": reference("ExportFormat")})))
+            .gives("201", "Export")
+            .fails(&["409"]),
+        new("get /jobs/{id}/metrics", "getJobMetrics")
+            .sends(JSON, json!({"type": "array", "items": reference("Step")})),
+        new("get /jobs/{id}/events", "followJob")
+            .takes("Last-Event-ID", "header", text())
+            .answers("200", json!({"text/event-stream": {}})),
+        new("get /jobs/{id}/log", "getJobLog").sends("text/plain", text()),
+        new("get /jobs/{id}/files/{path}", "getJobFile").answers("200", json!({"*/*": {}})),
+        new("get /jobs/{id}/model.zip", "downloadModel").sends("application/zip", binary()).fails(&["409"]),
+        new("get /presets", "listPresets").gives("200", "PresetList"),
+        new("post /presets", "savePreset")
+            .reads_as(&[JSON], object(&["name", "params"], json!({"name": text(), "params": {"type": "object"}})))
+            .gives("201", "Preset"),
+        new("delete /presets/{id}", "deletePreset").deletes(),
+        new("post /datasets", "uploadDataset")
+            .reads_as(&["multipart/form-data"], object(&["file"], json!({"file": binary()})))
+            .gives("201", "Upload"),
+        new("get /datasets", "listDatasets").gives("200", "UploadList"),
+        new("post /datasets/preview", "previewDataset")
+            .reads(object(&["data_path"], json!({"data_path": text()})))
+            .sends(JSON, json!({"type": "object"})),
+        new("delete /datasets/{id}", "deleteDataset").deletes().fails(&["409"]),
+        new("get /openapi.json", "getOpenApi").sends(JSON, json!({"type": "object"})),
+    ]
 }
 
-fn paths() -> Value {
-    let text = || json!({"type": "string"});
-    let binary = || json!({"type": "string", "format": "binary"});
-    let job = || (200, JSON, reference("Job"));
-    let on_job = |id, summary, answer| {
-        with_parameters(operation(id, summary, answer), &[("id", "path", json!({"type": "integer"}))])
-    };
-
-    let create = with_body(
-        operation("createJob", "Checks a job and queues it", (201, JSON, reference("Job"))),
-        reference("Parameters"),
-    );
-    let limit = json!({"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT});
-    let listing = [("status", "query", reference("Status")), ("limit", "query", limit), ("cursor", "query", text())];
-    let position = json!({"type": "object", "required": ["position"], "properties": {"position": {"type": "integer", "minimum": 1}}});
-    let export = on_job("exportJob", "Writes an image job's result as one file", (201, JSON, reference("Export")));
-    let format = json!({"type": "object", "required": ["format"], "properties": {"format": reference("ExportFormat")}});
-    let steps = json!({"type": "array", "items": reference("Step")});
-    let events = on_job("followJob", "The run's events, replayed and then live", (200, "text/event-stream", text()));
-    let file = on_job("getJobFile", "A file of the run's folder", (200, "*/*", binary()));
-    let mut upload = operation("uploadDataset", "Stores a data file", (201, JSON, reference("Upload")));
-    let form = json!({"type": "object", "required": ["file"], "properties": {"file": binary()}});
-    upload["requestBody"] = json!({"required": true, "content": {"multipart/form-data": {"schema": form}}});
-    let preview =
-        operation("previewDataset", "What `nibble data inspect` prints", (200, JSON, json!({"type": "object"})));
-    let preview_parameters = json!({
-        "type": "object", "required": ["data_path"], "properties": {"data_path": text()},
-        "description": "Any of a job's parameters. With `model`, the answer has `tokens`.",
-    });
-    let delete_upload = operation("deleteDataset", "Deletes an upload that no job needs", (204, JSON, Value::Null));
-
-    json!({
-        "/jobs": {
-            "post": with_parameters(create, &[("Idempotency-Key", "header", text())]),
-            "get": with_parameters(operation("listJobs", "Jobs, newest first", (200, JSON, reference("JobList"))), &listing),
-        },
-        "/jobs/check": {
-            "post": with_body(operation("checkJob", "Checks a job and queues nothing", (200, JSON, reference("Check"))), reference("Parameters")),
-        },
-        "/jobs/{id}": {
-            "get": on_job("getJob", "One job", job()),
-            "delete": on_job("deleteJob", "Deletes a job that is not running, with its files", (204, JSON, Value::Null)),
-        },
-        "/jobs/{id}/stop": {"post": on_job("stopJob", "Saves a checkpoint and stops", job())},
-        "/jobs/{id}/resume": {"post": on_job("resumeJob", "Queues a stopped or failed job again", job())},
-        "/jobs/{id}/move": {"post": with_body(on_job("moveJob", "Gives a waiting job another place", job()), position)},
-        "/jobs/{id}/exports": {"post": with_body(export, format)},
-        "/jobs/{id}/metrics": {"get": on_job("getJobMetrics", "The step events", (200, JSON, steps))},
-        "/jobs/{id}/log": {"get": on_job("getJobLog", "The trainer's log", (200, "text/plain", text()))},
-        "/jobs/{id}/events": {"get": with_parameters(events, &[("Last-Event-ID", "header", text())])},
-        "/jobs/{id}/files/{path}": {"get": with_parameters(file, &[("path", "path", text())])},
-        "/jobs/{id}/model.zip": {"get": on_job("downloadModel", "The result, as one archive", (200, "application/zip", binary()))},
-        "/datasets": {
-            "post": upload,
-            "get": operation("listDatasets", "The uploaded files", (200, JSON, reference("UploadList"))),
-        },
-        "/datasets/preview": {"post": with_body(preview, preview_parameters)},
-        "/datasets/{id}": {"delete": with_parameters(delete_upload, &[("id", "path", text())])},
-        "/openapi.json": {"get": operation("getOpenApi", "This document", (200, JSON, json!({"type": "object"})))},
-    })
-}
-
-pub fn document() -> Value {
+pub fn document(lang: Lang) -> Value {
+    let mut paths = json!({});
+    for Operation { route, mut json } in operations(lang) {
+        let (method, path) = route.split_once(' ').expect("a method and a path");
+        json["responses"].as_object_mut().expect("every operation has them").sort_keys();
+        paths[path][method] = json;
+    }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Nibble", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0"}},
-        "servers": [{"url": API}],
-        "paths": paths(),
-        "components": {"schemas": schemas()},
+        "servers": [{"url": format!("{}{API}", prefix())}],
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas(lang),
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": lang.text("api-token")}},
+        },
     })
+}
+
+pub async fn serve(Language(lang): Language) -> Json<Value> {
+    Json(document(lang))
 }

@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::Component;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
-use nibble::run::{self, Event, RunFolder};
+use nibble::run::RunFolder;
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 use tower_http::services::ServeFile;
@@ -20,13 +19,6 @@ use crate::store::{Job, Status};
 use crate::web::{Problem, Shared};
 
 const TEXT: &str = "text/plain; charset=utf-8";
-
-pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<Json<Vec<Event>>, Problem> {
-    let path = app.queue.folder(job.id).events();
-    let mut events = spawn_blocking(|| run::history(path)).await?;
-    events.retain(|event| matches!(event, Event::Step(_)));
-    Ok(Json(events))
-}
 
 pub async fn log(State(app): State<Shared>, job: Job, request: Request) -> Result<Response, Problem> {
     let path = app.queue.folder(job.id).log();

@@ -1,14 +1,18 @@
 //! The points of a job's charts.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex};
 
 use axum::Json;
 use axum::extract::State;
-use nibble::run::{self, Event, Step};
+use lru::LruCache;
+use nibble::run::{Event, EventReader, Metrics, survives_resume};
 
-use crate::store::Job;
+use crate::store::{Job, JobId};
 use crate::web::{Problem, Shared};
 
+const JOBS_KEPT: NonZeroUsize = NonZeroUsize::new(8).expect("not zero");
 /// About one for each pixel.
 const BUCKETS: usize = 600;
 
@@ -23,27 +27,61 @@ pub struct Series {
     temperature: Vec<Point>,
 }
 
-pub async fn series(State(app): State<Shared>, job: Job) -> Result<Json<Series>, Problem> {
-    let path = app.queue.folder(job.id).events();
-    let (mut steps, mut evaluations) = (Vec::new(), BTreeMap::new());
-    for event in tokio::task::spawn_blocking(|| run::history(path)).await? {
-        match event {
-            Event::Step(step) => steps.push(step),
-            Event::Eval { step, metrics } => drop(evaluations.insert(step, metrics)),
-            _ => {}
-        }
+/// The curves of the jobs that were looked at last, so that a refresh reads only the new events.
+pub struct Cache(Mutex<LruCache<JobId, Arc<tokio::sync::Mutex<Curves>>>>);
+
+impl Default for Cache {
+    fn default() -> Cache {
+        Cache(Mutex::new(LruCache::new(JOBS_KEPT)))
     }
-    let of_steps =
-        |figure: fn(&Step) -> Option<f64>| thin(&Vec::from_iter(steps.iter().map(|step| (step.step, figure(step)))));
-    let metric = |name: &str| {
-        thin(&Vec::from_iter(evaluations.iter().map(|(step, metrics)| (*step, metrics.get(name).copied()))))
+}
+
+struct Curves {
+    reader: EventReader,
+    train: Vec<Point>,
+    temperature: Vec<Point>,
+    evaluations: BTreeMap<u64, Metrics>,
+}
+
+impl Curves {
+    fn catch_up(&mut self) -> Series {
+        for record in self.reader.drain() {
+            match record.event {
+                Event::Step(step) => {
+                    self.train.push((step.step, step.loss));
+                    self.temperature.extend(step.temperature.map(|temperature| (step.step, Some(temperature))));
+                }
+                Event::Eval { step, metrics } => drop(self.evaluations.insert(step, metrics)),
+                Event::Resumed { step: kept } => {
+                    self.train.retain(|(step, _)| survives_resume(*step, kept));
+                    self.temperature.retain(|(step, _)| survives_resume(*step, kept));
+                    self.evaluations.retain(|step, _| survives_resume(*step, kept));
+                }
+                _ => {}
+            }
+        }
+        let metric = |name: &str| {
+            thin(&Vec::from_iter(self.evaluations.iter().map(|(step, metrics)| (*step, metrics.get(name).copied()))))
+        };
+        // Its axis goes on through the hard steps, which have none.
+        let last = self
+            .train
+            .last()
+            .map(|&(step, _)| (step, None))
+            .filter(|last| self.temperature.last().is_none_or(|soft| soft.0 < last.0));
+        let temperature = thin(&self.temperature).into_iter().chain(last).collect();
+        Series { train: thin(&self.train), valid: metric("loss"), accuracy: metric("accuracy"), temperature }
+    }
+}
+
+pub async fn series(State(app): State<Shared>, job: Job) -> Result<Json<Series>, Problem> {
+    let start = || {
+        let reader = EventReader::new(app.queue.folder(job.id).events(), 0);
+        Arc::new(Curves { reader, train: Vec::new(), temperature: Vec::new(), evaluations: BTreeMap::new() }.into())
     };
-    Ok(Json(Series {
-        train: of_steps(|step| step.loss),
-        valid: metric("loss"),
-        accuracy: metric("accuracy"),
-        temperature: of_steps(|step| step.temperature),
-    }))
+    let curves = Arc::clone(app.curves.0.lock().expect("no holder panics").get_or_insert(job.id, start));
+    let mut curves = curves.lock_owned().await;
+    Ok(Json(tokio::task::spawn_blocking(move || curves.catch_up()).await?))
 }
 
 /// Keeps each bucket's lowest and highest point, so that spikes stay.

@@ -13,7 +13,7 @@ pub struct Select {
 }
 
 pub fn field(name: &str) -> &'static Field {
-    params::field(name).expect("a declared parameter")
+    params::form_field(name).expect("a declared parameter")
 }
 
 /// `mapping` is what was detected, where the data could be read.

@@ -71,7 +71,8 @@ impl Control {
         };
         let errors = notes(&findings.errors);
         let read = field.read(value);
-        let usual = (!field.required && field.name != "name").then(|| plain(&usual[&field.name]));
+        let usual =
+            (!field.required && field.name != "name").then(|| usual.get(&field.name).map(plain).unwrap_or_default());
         let differs = |usual: &String| read.as_ref().map_or(true, |read| !read.is_null() && plain(read) != *usual);
         Control {
             field,

@@ -9,7 +9,8 @@ use nibble::msg;
 use tokio::task::block_in_place;
 
 use super::Page;
-use crate::store::JobId;
+use crate::accounts::Visitor;
+use crate::store::{JobId, NO_OWNER, UserId};
 use crate::uploads::Upload;
 use crate::web::api::datasets::receive;
 use crate::web::{App, Problem, Shared};
@@ -19,8 +20,8 @@ use crate::wording::{ago, bytes};
 #[template(path = "datasets.html")]
 struct DatasetsPage<'a> {
     page: &'a Page,
-    /// Each with the jobs that need it.
-    uploads: Vec<(Upload, Vec<JobId>)>,
+    /// Each with its owner and the jobs that need it.
+    uploads: Vec<(Upload, UserId, Vec<JobId>)>,
     error: Option<String>,
 }
 
@@ -30,7 +31,7 @@ impl DatasetsPage<'_> {
     }
 
     fn age(&self, upload: &Upload) -> String {
-        ago(jiff::Timestamp::now().duration_since(upload.created_at).as_secs(), self.page.lang)
+        ago(upload.created_at.as_second(), self.page.lang)
     }
 }
 
@@ -42,10 +43,14 @@ fn link(route: &str, upload: &Upload) -> String {
 }
 
 async fn render(app: &App, page: &Page, problem: Option<Problem>) -> Result<Response, Problem> {
-    let uploads = block_in_place(|| app.uploads.list());
-    let jobs = app.queue.jobs_needing(&uploads).await?;
+    let (needs, owners) = (app.queue.paths_needed().await?, app.queue.store.upload_owners().await?);
+    let described = |upload: Upload| {
+        let (owner, jobs) = (owners.get(&upload.id).copied().unwrap_or(NO_OWNER), needs.jobs_reading(&upload));
+        (upload, owner, jobs)
+    };
+    let uploads = block_in_place(|| app.uploads.list().into_iter().map(described).collect());
     let error = problem.as_ref().map(|problem| page.say(&problem.message));
-    let body = page.render(&DatasetsPage { page, uploads: uploads.into_iter().zip(jobs).collect(), error });
+    let body = page.render(&DatasetsPage { page, uploads, error });
     Ok((problem.map(|problem| problem.status).unwrap_or_default(), body).into_response())
 }
 
@@ -56,17 +61,23 @@ pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Pro
 pub async fn upload(
     State(app): State<Shared>,
     page: Page,
+    visitor: Visitor,
     headers: HeaderMap,
     form: Multipart,
 ) -> Result<Response, Problem> {
-    match receive(&app, &headers, form).await {
+    match receive(&app, &visitor, &headers, form).await {
         Ok(upload) => Ok(page.respond(Redirect::to(&link("/datasets/preview", &upload)))),
         Err(problem) => render(&app, &page, Some(problem)).await,
     }
 }
 
-pub async fn delete(State(app): State<Shared>, page: Page, Path(id): Path<String>) -> Result<Response, Problem> {
-    match app.queue.delete_upload(&app.uploads, &id).await {
+pub async fn delete(
+    State(app): State<Shared>,
+    page: Page,
+    visitor: Visitor,
+    Path(id): Path<String>,
+) -> Result<Response, Problem> {
+    match app.queue.delete_upload(&app.uploads, &id, &visitor).await {
         Ok(()) => Ok(page.respond(Redirect::to("/datasets"))),
         Err(refusal) => render(&app, &page, Some(refusal.into())).await,
     }

@@ -36,7 +36,7 @@ struct Figures {
 impl Estimate {
     pub fn unknown(lang: Lang, errors: Vec<Fault>) -> Estimate {
         let worded = |fault: &Fault| {
-            let label = nibble::params::field(&fault.field).map_or(fault.field.clone(), |field| field.label(lang));
+            let label = nibble::params::form_field(&fault.field).map_or(fault.field.clone(), |field| field.label(lang));
             msg!("estimate-fault", field = label, reason = fault.message.clone()).render(lang)
         };
         Estimate {

@@ -1,6 +1,6 @@
 //! What the job form holds, read back from a submission.
 
-use nibble::params::{self, FieldKind, Values, plain};
+use nibble::params::{self, FieldKind, Request, Values, plain};
 use serde_json::Value;
 
 use super::prefill;
@@ -14,6 +14,7 @@ pub const MEMO: &str = "form_prefill";
 const REMEDY: &str = "form_remedy";
 /// The button that starts such a job as it is.
 const ANYWAY: &str = "form_anyway";
+pub const PRESET_NAME: &str = "form_preset";
 
 #[derive(Default)]
 pub struct Filled {
@@ -23,6 +24,7 @@ pub struct Filled {
     /// If it came from the page.
     pub token: Option<Value>,
     pub starts_anyway: bool,
+    pub preset_name: String,
 }
 
 impl Filled {
@@ -30,9 +32,16 @@ impl Filled {
         Filled { typed, ..Filled::default() }
     }
 
+    /// The `kept` values stay when the others follow a choice.
+    pub fn keeping(typed: Values, kept: &Values) -> Filled {
+        let touched = kept.keys().filter_map(|name| Some(params::field(name)?.name.as_str())).collect();
+        Filled { typed, touched, ..Filled::default() }
+    }
+
     pub fn submitted(body: &[u8]) -> Filled {
         let mut typed = form_values(body);
         let (token, starts_anyway) = (typed.remove(TOKEN), typed.remove(ANYWAY).is_some());
+        let preset_name = typed.remove(PRESET_NAME).as_ref().map(plain).unwrap_or_default();
         // A browser sends nothing for a box that is not ticked.
         let is_box = |field: &&params::Field| token.is_some() && field.kind == FieldKind::Bool && field.is_on_form();
         for field in params::fields().iter().filter(is_box) {
@@ -41,7 +50,15 @@ impl Filled {
         let remedy = typed.remove(REMEDY).and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
         typed.extend(remedy.unwrap_or_default());
         let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
-        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway }
+        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway, preset_name }
+    }
+
+    /// The fewest parameters that make this job. A faulty one stays as it was typed.
+    pub fn chosen(&self) -> Values {
+        let visible = self.visible();
+        let (params, findings) = Request::new(visible.clone()).resolve();
+        let faulty = visible.into_iter().filter(|(name, _)| findings.has_error(name) && params::field(name).is_some());
+        params.chosen().into_iter().chain(faulty).collect()
     }
 
     /// Leaves out the fields that the page had hidden.

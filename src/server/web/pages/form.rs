@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::catalog::{FEATURED_MODELS, suggested_models};
 use nibble::fault::Findings;
-use nibble::params::{self, GROUPS, Request, Task, Values, plain};
+use nibble::params::{self, Filing, GROUPS, Request, Task, Values, plain};
 use nibble::preflight::Checked;
 use serde_json::{Value, json};
 
@@ -16,11 +16,14 @@ use super::control::Control;
 use super::estimate::Estimate;
 use super::filled::Filled;
 use super::schedule::Plot;
+use super::snippets::Snippets;
 use super::{Page, prefill};
-use crate::queue::{Purpose, Refusal, request_hash};
-use crate::store::Job;
+use crate::accounts::Visitor;
+use crate::queue::{Purpose, request_hash};
+use crate::refusal::Refusal;
+use crate::store::{Job, Preset};
 use crate::uploads::Upload;
-use crate::web::{App, Problem, Shared, form_values};
+use crate::web::{App, Problem, Shared, form_values, text_of};
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
@@ -42,6 +45,10 @@ struct FormPage<'a> {
     estimate: Estimate,
     shortcuts: Vec<Shortcuts>,
     uploads: Vec<Upload>,
+    presets: Vec<Preset>,
+    preset_name: &'a str,
+    done: Option<String>,
+    snippets: Snippets,
 }
 
 struct Group {
@@ -81,10 +88,11 @@ impl Shortcuts {
 
 /// What the form says about the values in it.
 #[derive(Default)]
-struct Feedback {
-    findings: Findings,
-    banner: Option<String>,
-    estimate: Option<Estimate>,
+pub struct Feedback {
+    pub findings: Findings,
+    pub banner: Option<String>,
+    pub done: Option<String>,
+    pub estimate: Option<Estimate>,
 }
 
 fn lead(typed: &Values, page: &Page) -> String {
@@ -101,18 +109,25 @@ fn plot(typed: &Values, page: &Page) -> Plot {
     Plot::new(&params, &findings, page.lang)
 }
 
-fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Response {
-    let (Filled { typed, touched, .. }, Feedback { findings, banner, estimate }) = (filled, feedback);
+pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Response {
+    // Whatever is wrong with the database, what was typed comes back.
+    let presets = app.queue.store.presets().await.unwrap_or_default();
+    let (Filled { typed, touched, .. }, Feedback { findings, banner, done, estimate }) = (filled, feedback);
     let (usual, job) = (prefill::usual(typed), prefill::resolve(&filled.visible()).values());
     let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
-        let fields = params::fields().iter().filter(|field| field.group == group && field.is_on_form());
+        let fields = params::fields().iter().chain(Filing::fields());
+        let fields = fields.filter(|field| field.group == group && field.is_on_form());
         fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
     };
     // What is left of the first group matters least.
-    let folded = GROUPS[1..].iter().chain(&GROUPS[..1]).filter(|&&group| !["quantization", "slb"].contains(&group));
+    let folded = GROUPS[1..]
+        .iter()
+        .chain(&GROUPS[..1])
+        .chain(&["filing"])
+        .filter(|&&group| !["quantization", "slb"].contains(&group));
     let homeless =
-        findings.errors.iter().filter(|fault| params::field(&fault.field).is_none_or(|field| !field.is_on_form()));
+        findings.errors.iter().filter(|fault| params::form_field(&fault.field).is_none_or(|field| !field.is_on_form()));
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
@@ -129,43 +144,57 @@ fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Respon
         estimate: estimate.unwrap_or_else(|| Estimate::unknown(page.lang, Vec::new())),
         shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
+        presets,
+        preset_name: &filled.preset_name,
+        done,
+        snippets: Snippets::new(&filled.chosen(), page),
     })
 }
 
-fn render_refused(app: &App, page: &Page, filled: &Filled, problem: Problem) -> Response {
+pub(super) async fn render_refused(app: &App, page: &Page, filled: &Filled, problem: Problem) -> Response {
     let findings = Findings { errors: problem.faults, warnings: Vec::new() };
-    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), estimate: None };
-    (problem.status, render(app, page, filled, feedback)).into_response()
+    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), ..Feedback::default() };
+    (problem.status, render(app, page, filled, feedback).await).into_response()
 }
 
-/// Filled in with the quick start, under any parameters in the query.
-pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Response {
+/// Filled in with the quick start or a `preset`, under any parameters in the query.
+pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, Problem> {
     let given = form_values(query.unwrap_or_default().as_bytes());
-    let chosen: Values =
-        given.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect();
+    let preset = match text_of(&given, "preset").parse() {
+        Ok(id) => Some(app.queue.preset(id).await?),
+        Err(_) => None,
+    };
+    let mut chosen = preset.as_ref().map(|preset| prefill::resolve(&preset.params).values()).unwrap_or_default();
+    chosen.extend(given.into_iter().filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))));
     let mut typed = prefill::usual(&chosen);
     typed.extend(chosen);
-    render(&app, &page, &Filled::with(typed), Feedback::default())
+    let filled = match preset {
+        Some(preset) => Filled { preset_name: preset.name, ..Filled::keeping(typed, &preset.params) },
+        None => Filled::with(typed),
+    };
+    Ok(render(&app, &page, &filled, Feedback::default()).await)
 }
 
 /// What changes on the open form as its values do.
 pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
-    let Filled { typed, touched, .. } = Filled::submitted(&body);
+    let filled = Filled::submitted(&body);
+    let snippets = Snippets::new(&filled.chosen(), &page).render()?;
+    let Filled { typed, touched, .. } = filled;
     let usual = prefill::usual(&typed);
     let as_typed = |values: &Values| values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>();
     Ok(Json(json!({
         "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual, &touched), "lead": lead(&typed, &page),
-        "plot": plot(&typed, &page).render()?,
+        "plot": plot(&typed, &page).render()?, "snippets": snippets,
     })))
 }
 
 /// The language switch submits here.
 pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    render(&app, &page, &Filled::submitted(&body), Feedback::default())
+    render(&app, &page, &Filled::submitted(&body), Feedback::default()).await
 }
 
 pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {
-    render(&app, &page, &Filled::with(job.params.values()), Feedback::default())
+    render(&app, &page, &Filled::with(job.params.values()), Feedback::default()).await
 }
 
 /// The form with its estimate, and each warning at its field.
@@ -174,37 +203,37 @@ async fn render_checked(app: &App, page: &Page, filled: &Filled, checked: Checke
     let estimate = Some(Estimate::of(&checked, expected, page.lang));
     let at_fields = checked.warnings.into_iter().filter(|fault| !Estimate::shows(fault));
     let findings = Findings { errors: Vec::new(), warnings: at_fields.collect() };
-    render(app, page, filled, Feedback { findings, banner, estimate })
+    render(app, page, filled, Feedback { findings, banner, done: None, estimate }).await
 }
 
 pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
     match app.queue.check(filled.visible(), Purpose::Look).await {
-        Ok(checked) => render_checked(&app, &page, &filled, checked, None).await,
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
+        Ok((checked, _)) => render_checked(&app, &page, &filled, checked, None).await,
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }
 }
 
 /// The estimate alone, as the open form's values change.
 pub async fn estimate(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, Problem> {
     let estimate = match app.queue.check(Filled::submitted(&body).visible(), Purpose::Look).await {
-        Ok(checked) => Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang),
+        Ok((checked, _)) => Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang),
         Err(Refusal::Invalid(findings)) => Estimate::unknown(page.lang, findings.errors),
         Err(other) => return Err(other.into()),
     };
     Ok(page.render(&estimate))
 }
 
-pub async fn submit(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
+pub async fn submit(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
     // With the values in it, going back and changing one makes another job.
     let key = filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
-    match app.queue.submit(filled.visible(), key, !filled.starts_anyway).await {
+    match app.queue.submit(filled.visible(), &visitor, key, !filled.starts_anyway).await {
         Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
         Err(Refusal::TooLarge(checked)) => {
             let form = render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
             (StatusCode::CONFLICT, form).into_response()
         }
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()),
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }
 }

@@ -1,19 +1,20 @@
-//! One job's page, and the words for a job that the list shares.
+//! One job's page, and its buttons.
 
 use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::i18n::Lang;
-use nibble::msg;
-use nibble::params::{self, GROUPS, Split, plain};
-use nibble::run::{Metrics, Predictions};
+use nibble::run::Predictions;
 
 use super::Page;
+use super::gauges::Gauges;
+use super::job_view::JobView;
 use super::predictions::Matrix;
+use super::snippets::Snippets;
+use crate::accounts::Visitor;
 use crate::store::{Job, Status};
-use crate::web::{Problem, Shared, api, form_values};
-use crate::{trainer, wording};
+use crate::trainer;
+use crate::web::{Problem, Shared, api, form_values, text_of};
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
 
@@ -24,186 +25,10 @@ struct JobPage<'a> {
     view: JobView,
     folder: String,
     log: String,
+    /// While it runs.
+    gauges: Option<Gauges>,
+    snippets: Snippets,
     predictions: Option<(Predictions, Matrix)>,
-}
-
-pub struct JobView {
-    pub job: Job,
-    pub lang: Lang,
-}
-
-struct Setting {
-    label: String,
-    name: &'static str,
-    value: String,
-    changed: bool,
-}
-
-fn last_part(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
-}
-
-fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &str) -> Option<String> {
-    let show =
-        |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
-    let figures: Vec<String> =
-        [before, after].into_iter().flatten().filter_map(|all| all.get(metric)).map(show).collect();
-    (!figures.is_empty()).then(|| figures.join(" → "))
-}
-
-impl JobView {
-    pub fn title(&self) -> &str {
-        self.job.params.job.name.as_deref().unwrap_or(self.model())
-    }
-
-    fn model(&self) -> &str {
-        last_part(&self.job.params.job.model)
-    }
-
-    /// The data, and the model where the title does not give it.
-    pub fn subtitle(&self) -> String {
-        let data = last_part(&self.job.params.data.data_path);
-        if self.job.params.job.name.is_some() { format!("{} · {data}", self.model()) } else { data.to_owned() }
-    }
-
-    pub fn status(&self) -> String {
-        self.job.status.label(self.lang)
-    }
-
-    pub fn quantization(&self) -> String {
-        let settings = &self.job.params.quantization;
-        match settings.quant_method {
-            Some(method) => format!("{} bit · {method}", settings.quant_bits),
-            None => self.lang.text("job-unquantized"),
-        }
-    }
-
-    pub fn created(&self) -> String {
-        wording::ago(jiff::Timestamp::now().as_second() - self.job.created_at, self.lang)
-    }
-
-    /// What is happening to it, or what last did.
-    pub fn activity(&self) -> String {
-        let Job { status, state, queue_position, started_at, finished_at, .. } = &self.job;
-        let message = match (status, state.checkpoint_step) {
-            (Status::Running, _) if state.progress.phase.is_some() => {
-                return wording::activity(&state.progress, self.lang).join(" · ");
-            }
-            (Status::Running, _) if state.outcome.is_some() => msg!("phase-save"),
-            (Status::Running, _) => msg!("phase-start"),
-            (Status::Queued, _) => msg!("job-waiting", place = queue_position.unwrap_or(1)),
-            (Status::Stopping, _) => msg!("job-stopping"),
-            (Status::Succeeded, _) => {
-                let seconds = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
-                msg!("job-took", time = wording::duration(seconds as f64, self.lang))
-            }
-            (Status::Stopped | Status::Failed, Some(step)) => msg!("job-has-checkpoint", step = step),
-            (Status::Stopped | Status::Failed, None) => msg!("job-has-no-checkpoint"),
-        };
-        message.render(self.lang)
-    }
-
-    /// Done and in all: of the steps once they are known, and before that of the phase.
-    pub fn bar(&self) -> (u64, u64) {
-        let progress = &self.job.state.progress;
-        match progress.total_steps {
-            0 => (progress.phase_done, progress.phase_total),
-            steps => (progress.step, steps),
-        }
-    }
-
-    /// `before → after`, as far as they are known.
-    pub fn validation(&self, metric: &str) -> Option<String> {
-        match self.job.summary.as_ref().filter(|summary| summary.eval_split == Some(Split::Val)) {
-            Some(summary) => before_and_after(&summary.eval_before, &summary.eval, metric),
-            None => before_and_after(&self.job.state.eval_before, &self.job.state.eval, metric),
-        }
-    }
-
-    /// The label and the main metric of the final evaluation, where that scored another part than the validation rows.
-    fn other_split(&self) -> Option<(String, String)> {
-        let summary = self.job.summary.as_ref()?;
-        let split = summary.eval_split.filter(|&split| split != Split::Val)?;
-        let (label, metric) = match self.reads_images() {
-            true => (msg!("figure-split-accuracy", split = split.to_string()), "accuracy"),
-            false => (msg!("figure-split-loss", split = split.to_string()), "loss"),
-        };
-        Some((label.render(self.lang), before_and_after(&summary.eval_before, &summary.eval, metric)?))
-    }
-
-    /// The figures known so far, each with its label.
-    fn figures(&self) -> Vec<(String, String)> {
-        let Job { state, summary, .. } = &self.job;
-        let (progress, summary) = (&state.progress, summary.as_ref());
-        let speed = summary.map(|summary| summary.speed).unwrap_or(progress.speed);
-        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
-        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
-        let figures = [
-            (
-                "figure-steps",
-                (progress.total_steps > 0).then(|| {
-                    format!("{} / {}", summary.map_or(progress.step, |summary| summary.steps), progress.total_steps)
-                }),
-            ),
-            ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
-            ("figure-valid-loss", self.validation("loss")),
-            (
-                if self.reads_images() { "figure-accuracy" } else { "figure-valid-accuracy" },
-                self.validation("accuracy"),
-            ),
-            ("figure-speed", speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)),
-            ("figure-temperature", self.temperature()),
-            ("figure-device", progress.device.clone()),
-            ("figure-memory", summary.map(|summary| wording::bytes(summary.peak_memory_mib << 20))),
-            ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
-            ("figure-against-float", self.against_float()),
-            ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
-        ];
-        figures
-            .into_iter()
-            .filter_map(|(key, value)| Some((self.lang.text(key), value?)))
-            .chain(self.other_split())
-            .collect()
-    }
-
-    fn reads_images(&self) -> bool {
-        self.job.params.job.task.reads_images()
-    }
-
-    fn temperature(&self) -> Option<String> {
-        let progress = &self.job.state.progress;
-        let shown =
-            || progress.temperature.map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"));
-        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none()).then(shown)
-    }
-
-    fn against_float(&self) -> Option<String> {
-        let summary = self.job.summary.as_ref()?;
-        let (float, ratio) =
-            summary.float_bytes.map(|bytes| (wording::bytes(bytes), bytes as f64 / summary.model_bytes as f64))?;
-        Some(msg!("figure-smaller", ratio = format!("{ratio:.1}"), float = float).render(self.lang))
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
-    }
-
-    /// By group: the parameters that are set and have an effect.
-    fn settings(&self) -> Vec<(String, Vec<Setting>)> {
-        let (values, defaults) = (self.job.params.values(), params::defaults_for(&self.job.params));
-        let of_group = |group: &&str| {
-            let fields = params::fields().iter().filter(|field| field.group == *group && !field.scripts_only);
-            let settings =
-                fields.filter(|field| field.applies(&values) && !values[&field.name].is_null()).map(|field| Setting {
-                    label: field.label(self.lang),
-                    name: &field.name,
-                    value: plain(&values[&field.name]),
-                    changed: plain(&values[&field.name]) != plain(defaults.get(&field.name).unwrap_or(&field.default)),
-                });
-            (self.lang.text(&format!("group-{group}")), settings.collect::<Vec<_>>())
-        };
-        GROUPS.iter().map(of_group).filter(|(_, settings)| !settings.is_empty()).collect()
-    }
 }
 
 pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
@@ -216,6 +41,8 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     let predictions = folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
     page.render(&JobPage {
         page: &page,
+        gauges: if job.status == Status::Running { Some(Gauges::read(&app, page.lang).await) } else { None },
+        snippets: Snippets::new(&job.params.chosen(), &page),
         view: JobView { job, lang: page.lang },
         folder: folder.model().display().to_string(),
         log,
@@ -242,15 +69,38 @@ pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, Pro
     Ok(back_to(&app.queue.resume(job.id).await?))
 }
 
-pub async fn move_to_front(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
-    Ok(back_to(&app.queue.move_to(job.id, 1).await?))
+pub async fn move_in_queue(
+    State(app): State<Shared>,
+    visitor: Visitor,
+    job: Job,
+    body: Bytes,
+) -> Result<Redirect, Problem> {
+    // It may have started since the page was drawn.
+    if job.status == Status::Queued {
+        app.queue.move_to(job.id, api::jobs::position(&form_values(&body))?, &visitor).await?;
+    }
+    Ok(back_to(&job))
+}
+
+pub async fn annotate(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+    Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
 }
 
 pub async fn export(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
-    Ok(Redirect::to(&api::exports::make(&app, &job, &form_values(&body)).await?.url))
+    Ok(Redirect::to(&api::exports::make(&app, &job, &form_values(&body)).await?.route))
 }
 
-pub async fn delete(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
-    app.queue.delete(job.id).await?;
-    Ok(Redirect::to("/jobs"))
+/// The storage page has these two buttons too, and says so.
+fn back_to_storage(body: &[u8]) -> Option<Redirect> {
+    (text_of(&form_values(body), "from") == "storage").then(|| Redirect::to("/storage"))
+}
+
+pub async fn clean(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+    app.queue.clean(job.id).await?;
+    Ok(back_to_storage(&body).unwrap_or_else(|| back_to(&job)))
+}
+
+pub async fn delete(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+    app.queue.delete(&job).await?;
+    Ok(back_to_storage(&body).unwrap_or_else(|| Redirect::to("/jobs")))
 }

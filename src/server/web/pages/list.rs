@@ -5,30 +5,44 @@ use axum::extract::State;
 use axum::response::Response;
 
 use super::Page;
-use super::job::JobView;
-use crate::store::{JobId, Status};
-use crate::web::api::Listing;
+use super::gauges::Gauges;
+use super::job_view::JobView;
+use crate::store::{JobId, Listing, Status};
 use crate::web::{Problem, Shared};
+
+const TABS: [Status; 5] = [Status::Running, Status::Queued, Status::Succeeded, Status::Stopped, Status::Failed];
 
 #[derive(Template)]
 #[template(path = "list.html")]
 struct ListPage<'a> {
     page: &'a Page,
+    gauges: Gauges,
+    listing: Listing,
+    users: Vec<String>,
     jobs: Vec<JobView>,
-    filter: String,
-    /// The filters on offer, with their labels.
-    statuses: [(String, String); 5],
     next: Option<JobId>,
 }
 
+impl ListPage<'_> {
+    /// The first page of this list, with one filter changed.
+    fn filtered(&self, name: &str, value: &str) -> String {
+        format!("{}/jobs{}", self.page.root, self.page.query_with(&["cursor", "lang"], name, value))
+    }
+
+    fn is_filtered(&self) -> bool {
+        let Listing { status, owner, tag, words, cursor, .. } = &self.listing;
+        status.is_some() || owner.is_some() || tag.is_some() || !words.is_empty() || cursor.is_some()
+    }
+}
+
 pub async fn show(State(app): State<Shared>, page: Page, listing: Listing) -> Result<Response, Problem> {
-    let (jobs, next) = app.queue.store.page(listing.status, listing.cursor, listing.limit).await?;
+    let (jobs, next) = app.queue.page(&listing).await?;
     Ok(page.render(&ListPage {
         page: &page,
+        gauges: Gauges::read(&app, page.lang).await,
+        listing,
+        users: app.queue.store.users().await?.into_iter().map(|user| user.name).collect(),
         jobs: jobs.into_iter().map(|job| JobView { job, lang: page.lang }).collect(),
-        filter: listing.status.map(Status::name).unwrap_or_default(),
-        statuses: [Status::Running, Status::Queued, Status::Succeeded, Status::Stopped, Status::Failed]
-            .map(|status| (status.name(), status.label(page.lang))),
         next,
     }))
 }

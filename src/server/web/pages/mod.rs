@@ -1,62 +1,51 @@
 //! The pages. All of them work without JavaScript, which only adds live updates and convenience.
 
-mod chart;
+pub mod account;
+pub mod admin;
+pub mod chart;
 mod column_choices;
 mod control;
-mod datasets;
+pub mod datasets;
 mod estimate;
 mod example;
 mod filled;
-mod form;
+pub mod form;
+mod gauges;
 mod histogram;
-mod job;
-mod list;
+pub mod job;
+mod job_view;
+pub mod list;
+pub mod login;
 mod predictions;
 mod prefill;
-mod preview;
+pub mod presets;
+pub mod preview;
+pub mod reference;
 mod schedule;
+mod snippets;
+pub mod storage;
 
 use std::convert::Infallible;
 
 use askama::Template;
-use axum::Router;
-use axum::extract::{DefaultBodyLimit, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{Uri, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
-use axum::routing::{get, post};
 use nibble::i18n::{Lang, Message};
 
-use super::api::datasets::body_limit;
-use super::{Shared, assets, language};
-
-pub fn routes() -> Router<Shared> {
-    Router::new()
-        .route("/", get(home))
-        .route("/jobs", get(list::show).post(form::submit))
-        .route("/jobs/new", get(form::show).post(form::show_again))
-        .route("/jobs/check", get(home).post(form::check))
-        .route("/jobs/preview", post(form::preview))
-        .route("/jobs/estimate", post(form::estimate))
-        .route("/jobs/{id}", get(job::show))
-        .route("/jobs/{id}/chart", get(chart::series))
-        .route("/jobs/{id}/clone", get(form::clone_of))
-        .route("/jobs/{id}/stop", post(job::stop))
-        .route("/jobs/{id}/resume", post(job::resume))
-        .route("/jobs/{id}/first", post(job::move_to_front))
-        .route("/jobs/{id}/export", post(job::export))
-        .route("/jobs/{id}/delete", post(job::delete))
-        .route(
-            "/datasets",
-            post(datasets::upload).layer(DefaultBodyLimit::max(body_limit() as usize)).get(datasets::show),
-        )
-        .route("/datasets/preview", get(preview::show).post(preview::show_for_form))
-        .route("/datasets/{id}/delete", post(datasets::delete))
-}
+use super::{Problem, access, assets, language, proxy};
+use crate::accounts::Visitor;
+use crate::store::UserId;
 
 /// What every page needs to know of its request.
 pub struct Page {
     pub lang: Lang,
+    /// What every link starts with.
+    root: &'static str,
+    /// `None` for a stranger.
+    visitor: Option<Visitor>,
+    base_url: String,
     uri: Uri,
     /// htmx is refreshing a page that is already open.
     is_poll: bool,
@@ -66,8 +55,14 @@ impl<S: Sync> FromRequestParts<S> for Page {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Page, Infallible> {
-        let lang = language::of(&parts.uri, &parts.headers);
-        Ok(Page { lang, uri: parts.uri.clone(), is_poll: parts.headers.contains_key("hx-request") })
+        Ok(Page {
+            lang: language::of(&parts.uri, &parts.headers),
+            root: proxy::prefix(),
+            visitor: access::visitor(&parts.extensions).cloned(),
+            base_url: proxy::base_url(&parts.headers),
+            uri: parts.uri.clone(),
+            is_poll: parts.headers.contains_key("hx-request"),
+        })
     }
 }
 
@@ -78,6 +73,23 @@ impl Page {
 
     fn say(&self, message: &Message) -> String {
         message.render(self.lang)
+    }
+
+    /// `None` on a server with no accounts, too.
+    fn user_name(&self) -> Option<&str> {
+        self.visitor.as_ref()?.name.as_deref()
+    }
+
+    fn is_admin(&self) -> bool {
+        self.visitor.as_ref().is_some_and(|visitor| visitor.is_admin)
+    }
+
+    fn may_change(&self, owner: &UserId) -> bool {
+        self.visitor.as_ref().is_some_and(|visitor| visitor.may_change(*owner))
+    }
+
+    fn ago(&self, time: &i64) -> String {
+        crate::wording::ago(*time, self.lang)
     }
 
     /// For a script to refuse a file before sending it: the limit, and what to say.
@@ -94,14 +106,16 @@ impl Page {
         if self.lang == Lang::En { Lang::Zh } else { Lang::En }
     }
 
-    /// This page's query, asking for `lang`.
+    /// This page's query without some names, and with one value set unless that is empty.
+    fn query_with(&self, dropped: &[&str], name: &str, value: &str) -> String {
+        let kept = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
+            .filter(|(other, value)| other != name && !dropped.contains(&&**other) && !value.is_empty());
+        let added = Some((name, value)).filter(|_| !value.is_empty());
+        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).extend_pairs(added).finish())
+    }
+
     fn in_lang(&self, lang: Lang) -> String {
-        let kept =
-            form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).filter(|(name, _)| name != "lang");
-        format!(
-            "?{}",
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).append_pair("lang", lang.tag()).finish()
-        )
+        self.query_with(&[], "lang", lang.tag())
     }
 
     /// Remembers a language that the visitor has just asked for.
@@ -111,11 +125,11 @@ impl Page {
     }
 
     fn render(&self, template: &impl Template) -> Response {
-        self.respond(template.render().map(Html).map_err(super::Problem::from))
+        self.respond(template.render().map(Html).map_err(Problem::from))
     }
 }
 
-async fn home(page: Page) -> Response {
+pub async fn home(page: Page) -> Response {
     page.respond(Redirect::to("/jobs/new"))
 }
 
@@ -124,9 +138,9 @@ async fn home(page: Page) -> Response {
 struct ErrorPage<'a> {
     page: &'a Page,
     status: u16,
-    message: String,
+    causes: Vec<String>,
 }
 
-pub fn error(page: Page, status: StatusCode, message: &Message) -> Response {
-    page.render(&ErrorPage { page: &page, status: status.as_u16(), message: message.render(page.lang) })
+pub fn error(page: &Page, problem: &Problem) -> Response {
+    page.render(&ErrorPage { page, status: problem.status.as_u16(), causes: problem.causes(page.lang) })
 }

@@ -124,7 +124,7 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
 }
 
 fn declared(values: Values) -> Values {
-    values.into_iter().filter_map(|(name, value)| Some((params::field(&name)?.name.clone(), value))).collect()
+    values.into_iter().filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))).collect()
 }
 
 pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, Problem> {

@@ -1,0 +1,35 @@
+## The API page
+
+api-lead = A body is JSON or a form. “?lang=zh” gives messages in Chinese. * marks what is always there.
+api-token = With accounts, send “Authorization: Bearer TOKEN”.
+api-request = Request
+api-answer = Answer
+api-schemas = Schemas
+api-parameters = An unknown name is a fault. Each name under x-aliases is accepted too, and any value may be sent as text.
+
+## Operations, by their id
+
+api-createJob = Checks a job and queues it
+api-listJobs = Jobs, newest first. q searches names, models, data, tags and notes
+api-checkJob = Checks a job and queues nothing
+api-getJob = One job
+api-annotateJob = Sets a job's tags or notes
+api-deleteJob = Deletes a job that is not running, with its files
+api-stopJob = Saves a checkpoint and stops
+api-resumeJob = Queues a stopped or failed job again
+api-moveJob = Gives a waiting job another place. Only an admin passes other users' turns
+api-cleanJob = Removes a succeeded job's checkpoints and exports
+api-exportJob = Writes an image job's result as one file
+api-getJobMetrics = The step events
+api-followJob = The run's events, replayed and then live
+api-getJobLog = The trainer's log
+api-getJobFile = A file of the run's folder
+api-downloadModel = The result, as one archive
+api-listPresets = The team's presets
+api-savePreset = Saves parameters under a name
+api-deletePreset = Deletes a preset
+api-uploadDataset = Stores a data file
+api-listDatasets = The uploaded files
+api-previewDataset = Data as a task will see it. It takes any of a job's parameters
+api-deleteDataset = Deletes an upload that no job needs
+api-getOpenApi = The OpenAPI document

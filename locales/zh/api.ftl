@@ -1,0 +1,35 @@
+## API 页面
+
+api-lead = 请求体可以是 JSON 或表单。加上“?lang=zh”可获得中文提示。* 表示必有字段。
+api-token = 启用账号后，请带上请求头“Authorization: Bearer 令牌”。
+api-request = 请求
+api-answer = 响应
+api-schemas = 数据结构
+api-parameters = 未知的参数名会报错。x-aliases 中的别名同样可用，所有取值都可以写成字符串。
+
+## 接口（按 operationId）
+
+api-createJob = 校验任务并加入队列
+api-listJobs = 任务列表，最新的在前。q 可搜索名称、模型、数据、标签和备注
+api-checkJob = 只校验任务，不加入队列
+api-getJob = 任务详情
+api-annotateJob = 修改任务的标签或备注
+api-deleteJob = 删除未在运行的任务及其文件
+api-stopJob = 保存检查点并停止
+api-resumeJob = 让已停止或失败的任务重新排队
+api-moveJob = 调整排队顺序，只有管理员可以越过其他用户
+api-cleanJob = 删除已完成任务的检查点和导出文件
+api-exportJob = 把图像任务的结果导出为单个文件
+api-getJobMetrics = 每一步的训练指标
+api-followJob = 事件流：先回放，再实时推送
+api-getJobLog = 训练日志
+api-getJobFile = 运行目录中的文件
+api-downloadModel = 打包下载训练结果
+api-listPresets = 团队的预设列表
+api-savePreset = 把参数保存为预设
+api-deletePreset = 删除预设
+api-uploadDataset = 上传数据文件
+api-listDatasets = 已上传的文件
+api-previewDataset = 按任务的读取方式预览数据，可带任意任务参数
+api-deleteDataset = 删除没有任务依赖的上传文件
+api-getOpenApi = OpenAPI 文档

@@ -1,0 +1,44 @@
+//! What the queue keeps beside a job's parameters. No trainer sees it, since a webhook's address may hold a secret.
+
+use std::sync::LazyLock;
+
+use super::{Field, Values, entries};
+use crate::fault::{AtField, Findings};
+
+group! {
+    Filing {
+        #[schemars(length(max = 400), extend("x-list" = true))]
+        tags: Option<String> = None,
+        #[schemars(length(max = 4000), extend("x-multiline" = true))]
+        notes: Option<String> = None,
+        #[schemars(length(max = 2000))]
+        webhook_url: Option<String> = None,
+    }
+}
+
+impl Filing {
+    pub fn fields() -> &'static [Field] {
+        static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::of_group::<Filing>("filing"));
+        &FIELDS
+    }
+
+    /// Takes its own values out, and leaves the parameters.
+    pub fn take(values: &mut Values, findings: &mut Findings) -> Filing {
+        let own = Filing::fields().iter().filter_map(|field| {
+            let given = values.shift_remove(&field.name)?;
+            Some((field.name.clone(), findings.keep(field.read(&given).at(&field.name))?))
+        });
+        serde_json::from_value(own.collect()).expect("each value was checked")
+    }
+
+    /// Each once, in the order given.
+    pub fn tags(&self) -> Vec<&str> {
+        let mut tags = Vec::new();
+        for tag in entries(self.tags.as_deref().unwrap_or_default()) {
+            if !tags.contains(&tag) {
+                tags.push(tag);
+            }
+        }
+        tags
+    }
+}

@@ -1,0 +1,162 @@
+//! Who is asking, and how they prove it. The pages and the command line both manage accounts through this.
+
+mod passwords;
+mod throttle;
+
+use std::net::IpAddr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use nibble::i18n::excerpt;
+use nibble::msg;
+use sha2::{Digest, Sha256};
+
+use crate::refusal::Refusal;
+use crate::store::{Change, Credential, NO_OWNER, Store, User, UserId};
+use throttle::Throttle;
+
+pub const SESSION_SECONDS: i64 = 30 * 86_400;
+const MAX_NAME_CHARS: usize = 40;
+const MAX_LABEL_CHARS: usize = 80;
+
+pub struct Accounts {
+    store: Store,
+    throttle: Throttle,
+}
+
+#[derive(Clone)]
+pub struct Visitor {
+    pub id: UserId,
+    /// `None` on a server with no accounts.
+    pub name: Option<String>,
+    pub is_admin: bool,
+}
+
+pub enum Login {
+    Accepted(User),
+    Wrong,
+    /// For this many seconds.
+    Throttled(u64),
+}
+
+impl Visitor {
+    /// Whoever can reach a server that has no accounts.
+    pub const LOCAL: Visitor = Visitor { id: NO_OWNER, name: None, is_admin: true };
+
+    pub fn may_change(&self, owner: UserId) -> bool {
+        self.is_admin || self.id == owner
+    }
+
+    pub fn must_own(&self, owner: UserId) -> Result<(), Refusal> {
+        if self.may_change(owner) { Ok(()) } else { Err(Refusal::Forbidden(msg!("not-yours"))) }
+    }
+}
+
+/// A secret of 256 random bits needs no slow hash.
+fn digest(secret: &str) -> String {
+    nibble::files::hex(Sha256::new().chain_update(secret))
+}
+
+fn new_secret() -> Result<String, Refusal> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("no random bytes: {error}"))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
+impl Accounts {
+    pub fn new(store: Store) -> Accounts {
+        Accounts { store, throttle: Throttle::default() }
+    }
+
+    pub async fn user(&self, name: &str) -> Result<User, Refusal> {
+        let user = self.store.user_named(name.trim()).await?;
+        user.ok_or_else(|| Refusal::NotFound(msg!("user-not-found", name = excerpt(name))))
+    }
+
+    /// Refuses a name that no new account can have.
+    pub async fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+        let is_plain = |c: char| c.is_alphanumeric() || "._-@".contains(c);
+        if !name.starts_with(char::is_alphanumeric)
+            || !name.chars().all(is_plain)
+            || name.chars().count() > MAX_NAME_CHARS
+        {
+            return Err(Refusal::at("name", msg!("user-bad-name", limit = MAX_NAME_CHARS)));
+        }
+        match self.store.user_named(name).await? {
+            Some(_) => Err(Refusal::Conflict(msg!("user-exists", name = name))),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn add(&self, name: &str, password: &str, is_admin: bool) -> Result<(), Refusal> {
+        self.check_new_name(name).await?;
+        let is_added = self.store.add_user(name, &passwords::hash(password).await?, is_admin).await?;
+        if is_added { Ok(()) } else { Err(Refusal::Conflict(msg!("user-exists", name = name))) }
+    }
+
+    /// Ends the user's sessions; tokens stay.
+    pub async fn set_password(&self, user: &User, password: &str) -> Result<(), Refusal> {
+        Ok(self.store.set_password(user.id, &passwords::hash(password).await?).await?)
+    }
+
+    pub async fn change(&self, user: &User, change: Change) -> Result<(), Refusal> {
+        let is_changed = self.store.change_user(user.id, change).await?;
+        if is_changed { Ok(()) } else { Err(Refusal::Conflict(msg!("user-last-admin", name = &user.name))) }
+    }
+
+    /// An unknown name takes as long, and gets the same answer, as a wrong password.
+    pub async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Result<Login, Refusal> {
+        let name = name.trim();
+        if let Err(wait) = self.throttle.count(name, from) {
+            return Ok(Login::Throttled(wait.as_secs() + 1));
+        }
+        let user = self.store.user_named(name).await?.filter(|user| !user.is_disabled);
+        let is_right = passwords::verify(password, user.as_ref().map(|user| &*user.password_hash)).await?;
+        Ok(user.filter(|_| is_right).map_or(Login::Wrong, |user| {
+            self.throttle.forgive(name, from);
+            Login::Accepted(user)
+        }))
+    }
+
+    /// The cookie's value.
+    pub async fn begin_session(&self, user: &User) -> Result<String, Refusal> {
+        let secret = new_secret()?;
+        self.store.add_session(user, &digest(&secret), SESSION_SECONDS).await?;
+        Ok(secret)
+    }
+
+    pub async fn end_session(&self, secret: &str) -> Result<(), Refusal> {
+        Ok(self.store.end_session(&digest(secret)).await?)
+    }
+
+    /// This is the only time that the token is known.
+    pub async fn create_token(&self, user: &User, label: &str) -> Result<String, Refusal> {
+        if label.chars().count() > MAX_LABEL_CHARS {
+            return Err(Refusal::at("label", msg!("value-too-long", limit = MAX_LABEL_CHARS)));
+        }
+        // The start lets secret scanners and people recognise it.
+        let token = format!("nib_{}", new_secret()?);
+        self.store.add_token(user.id, &digest(&token), label.replace(char::is_control, " ").trim()).await?;
+        Ok(token)
+    }
+
+    pub async fn revoke_token(&self, id: i64, visitor: &Visitor) -> Result<(), Refusal> {
+        let token = self.store.tokens().await?.into_iter().find(|token| token.id == id);
+        visitor.must_own(token.ok_or(Refusal::NotFound(msg!("token-not-found")))?.user_id)?;
+        Ok(self.store.revoke_token(id).await?)
+    }
+
+    /// `None` for a stranger. Asked on each request, so that what the command line changes holds at once.
+    pub async fn identify(&self, proof: Option<&(Credential, String)>) -> Result<Option<Visitor>, Refusal> {
+        if let Some((kind, secret)) = proof
+            && let Some((user, use_is_noted)) = self.store.holder(*kind, &digest(secret)).await?
+        {
+            if *kind == Credential::Token && !use_is_noted {
+                let (store, hash) = (self.store.clone(), digest(secret));
+                tokio::spawn(async move { store.note_use(&hash).await });
+            }
+            return Ok(Some(Visitor { id: user.id, name: Some(user.name), is_admin: user.is_admin }));
+        }
+        Ok((!self.store.has_users().await?).then_some(Visitor::LOCAL))
+    }
+}

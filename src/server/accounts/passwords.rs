@@ -1,0 +1,45 @@
+//! Argon2id, at the crate's default cost: 19 MiB and two passes.
+
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use argon2::Argon2;
+use argon2::password_hash::phc::PasswordHash;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
+use nibble::msg;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::refusal::Refusal;
+
+const CHARS: RangeInclusive<usize> = 8..=256;
+
+/// One thread, so that a flood of logins takes one core and one hash's memory.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+    static THREAD: LazyLock<ThreadPool> =
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().expect("a thread can be started"));
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    THREAD.spawn_fifo(move || drop(answer.send(work())));
+    Ok(answered.await?)
+}
+
+pub async fn hash(password: &str) -> Result<String, Refusal> {
+    if !CHARS.contains(&password.chars().count()) {
+        return Err(Refusal::at("password", msg!("password-length", least = *CHARS.start(), most = *CHARS.end())));
+    }
+    let password = password.to_owned();
+    let hash = aside(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())).await?;
+    Ok(hash.map_err(|error| anyhow::anyhow!("cannot hash a password: {error}"))?)
+}
+
+/// With no hash, it does the same work and says no.
+pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, Refusal> {
+    let (password, hash) = (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));
+    aside(move || match hash {
+        Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
+        None => {
+            std::hint::black_box(Argon2::default().hash_password(password.as_bytes())).ok();
+            false
+        }
+    })
+    .await
+}

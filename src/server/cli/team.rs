@@ -1,0 +1,134 @@
+//! `nibble user`, `token` and `allow`. They work beside a running server, which follows at once.
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use clap::Subcommand;
+use nibble::i18n::{Lang, Message};
+use nibble::msg;
+use serde_json::json;
+
+use super::print_json;
+use crate::accounts::{Accounts, Visitor};
+use crate::allowances;
+use crate::refusal::Refusal;
+use crate::store::{Allowed, Change, FILE_NAME, Store};
+use crate::wording::timestamp;
+
+#[derive(Subcommand)]
+pub enum UserCommand {
+    /// Creates an account. The password comes from a prompt or standard input
+    Add {
+        name: String,
+        /// May change every job, and manage the accounts and what jobs may reach
+        #[arg(long)]
+        admin: bool,
+    },
+    /// Sets a new password, and logs the user out everywhere
+    Password { name: String },
+    /// Makes an account an admin or a member, or disables or enables it
+    Set { name: String, change: Change },
+    /// Prints the accounts as JSON
+    List,
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Prints a new API token for an account, once
+    Create {
+        /// The account's name
+        name: String,
+        /// What it is for
+        #[arg(long, default_value = "", hide_default_value = true)]
+        label: String,
+    },
+    /// Prints each token's id, owner and last use as JSON
+    List,
+    /// Ends a token
+    Revoke { id: i64 },
+}
+
+#[derive(clap::Args)]
+pub struct Allowance {
+    kind: Allowed,
+    /// Without one, prints those that are allowed
+    value: Option<String>,
+    /// Withdraws it
+    #[arg(long, requires = "value")]
+    remove: bool,
+}
+
+/// A mistyped `--data-dir` must not start a new one.
+async fn existing(data_dir: &Path) -> Result<Store, Refusal> {
+    if !data_dir.join(FILE_NAME).is_file() {
+        return Err(Refusal::NotFound(msg!("no-data-folder", path = data_dir)));
+    }
+    Ok(Store::open(data_dir).await?)
+}
+
+fn read_password(lang: Lang) -> Result<String, Refusal> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default());
+    }
+    let password = rpassword::prompt_password(lang.text("cli-password"))?;
+    if password != rpassword::prompt_password(lang.text("cli-password-again"))? {
+        return Err(Refusal::at("password", msg!("password-mismatch")));
+    }
+    Ok(password)
+}
+
+pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(), Refusal> {
+    let may_be_first = matches!(command, UserCommand::Add { .. });
+    let store = if may_be_first { Store::open(data_dir).await? } else { existing(data_dir).await? };
+    let (accounts, say) = (Accounts::new(store.clone()), |message: Message| eprintln!("{}", message.render(lang)));
+    match command {
+        UserCommand::Add { name, admin } => {
+            accounts.check_new_name(&name).await?;
+            accounts.add(&name, &read_password(lang)?, admin).await?;
+            say(msg!("cli-user-added", name = &name, path = data_dir));
+            if !store.users().await?.iter().any(|user| user.is_admin) {
+                say(msg!("cli-no-admin", name = name));
+            }
+        }
+        UserCommand::Password { name } => {
+            accounts.set_password(&accounts.user(&name).await?, &read_password(lang)?).await?
+        }
+        UserCommand::Set { name, change } => accounts.change(&accounts.user(&name).await?, change).await?,
+        UserCommand::List => {
+            let users = store.users().await?.into_iter();
+            print_json(&Vec::from_iter(
+                users.map(|user| json!({"name": user.name, "admin": user.is_admin, "disabled": user.is_disabled})),
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), Refusal> {
+    let store = existing(data_dir).await?;
+    let accounts = Accounts::new(store.clone());
+    match command {
+        TokenCommand::Create { name, label } => {
+            println!("{}", accounts.create_token(&accounts.user(&name).await?, &label).await?)
+        }
+        TokenCommand::Revoke { id } => accounts.revoke_token(id, &Visitor::LOCAL).await?,
+        TokenCommand::List => print_json(&Vec::from_iter(store.tokens().await?.into_iter().map(|token| {
+            json!({
+                "id": token.id, "user": token.user, "label": token.label,
+                "created_at": timestamp(token.created_at), "last_used_at": token.last_used_at.map(timestamp),
+            })
+        })))?,
+    }
+    Ok(())
+}
+
+pub async fn allow(Allowance { kind, value, remove }: Allowance, data_dir: &Path) -> Result<(), Refusal> {
+    let store = existing(data_dir).await?;
+    match value.map(|typed| (allowances::settle(kind, &typed), typed)) {
+        // A folder that is gone can still be withdrawn.
+        Some((settled, typed)) if remove => store.disallow(kind, &settled.unwrap_or(typed)).await?,
+        Some((settled, _)) => store.allow(kind, &settled?).await?,
+        None => {}
+    }
+    Ok(print_json(&store.allowed(kind).await?)?)
+}

@@ -1,0 +1,100 @@
+//! How full the machine is. The GPUs' figures come from `nvidia-smi`, since the server loads no CUDA.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::process::Command;
+use tokio::time::timeout;
+
+const FRESH_FOR: Duration = Duration::from_secs(2);
+/// A driver in trouble can leave it hanging.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Level {
+    pub used: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GpuUse {
+    pub index: u32,
+    pub name: String,
+    pub memory: Option<Level>,
+    pub busy_percent: Option<u32>,
+}
+
+impl Level {
+    pub fn free(self) -> u64 {
+        self.total.saturating_sub(self.used)
+    }
+}
+
+/// The container's, where that has a lower limit than the machine.
+pub fn memory() -> Option<Level> {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+    let figure = |text: &str, label: &str| {
+        text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    let machine = read("/proc/meminfo");
+    let total = figure(&machine, "MemTotal:")? << 10;
+    let contained = || {
+        let total = figure(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
+        let reclaimable = figure(&read("/sys/fs/cgroup/memory.stat"), "inactive_file ")?;
+        Some(Level { used: figure(&read("/sys/fs/cgroup/memory.current"), "")?.saturating_sub(reclaimable), total })
+    };
+    contained().or_else(|| Some(Level { used: total.saturating_sub(figure(&machine, "MemAvailable:")? << 10), total }))
+}
+
+/// As `df` counts: without the blocks that only root may use.
+pub fn disk(path: &Path) -> Option<Level> {
+    let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+    let used = disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize;
+    Some(Level { used, total: used + disk.f_bavail * disk.f_frsize })
+}
+
+#[derive(Default)]
+pub struct Gpus {
+    last: Arc<Mutex<Vec<GpuUse>>>,
+    /// When that was read. It is held during a reading.
+    read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
+}
+
+impl Gpus {
+    /// The last reading, if a new one takes longer than `patience`.
+    pub async fn read(&self, patience: Duration) -> Vec<GpuUse> {
+        if let Ok(mut read_at) = Arc::clone(&self.read_at).try_lock_owned()
+            && read_at.is_none_or(|at| at.elapsed() > FRESH_FOR)
+        {
+            let last = Arc::clone(&self.last);
+            let reading = tokio::spawn(async move {
+                let gpus = ask_driver().await.unwrap_or_default();
+                (*last.lock().expect("no holder panics"), *read_at) = (gpus, Some(Instant::now()));
+            });
+            timeout(patience, reading).await.ok();
+        }
+        self.last.lock().expect("no holder panics").clone()
+    }
+}
+
+async fn ask_driver() -> Option<Vec<GpuUse>> {
+    let mut command = Command::new("nvidia-smi");
+    command.args(["--query-gpu=index,memory.used,memory.total,utilization.gpu,name", "--format=csv,noheader,nounits"]);
+    let output = timeout(GIVE_UP_AFTER, command.stdin(Stdio::null()).kill_on_drop(true).output()).await.ok()?.ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse).collect())
+}
+
+/// A figure that a card does not give is `[N/A]`.
+fn parse(line: &str) -> Option<GpuUse> {
+    let [index, used, total, busy, name] = Vec::from_iter(line.splitn(5, ',').map(str::trim))[..] else { return None };
+    let bytes = |mib: &str| mib.parse::<u64>().ok().map(|mib| mib << 20);
+    Some(GpuUse {
+        index: index.parse().ok()?,
+        name: name.to_owned(),
+        memory: bytes(used).zip(bytes(total)).map(|(used, total)| Level { used, total }),
+        busy_percent: busy.parse().ok(),
+    })
+}

@@ -1,0 +1,84 @@
+//! The room that jobs take, and freeing it.
+
+use std::path::Path;
+
+use nibble::files::ignore_missing;
+use nibble::msg;
+use tokio::fs::remove_dir_all;
+use tokio::task::{block_in_place, spawn_blocking};
+
+use super::{Queue, numbers};
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::{Job, JobId, Status};
+
+fn bytes_under(folder: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+impl Queue {
+    /// The figures are only a copy, so failing to store them is no failure.
+    pub(super) async fn measure(&self, id: JobId, has_succeeded: bool) {
+        let folder = self.folder(id);
+        let measured = spawn_blocking(move || {
+            let spare = [folder.checkpoints(), folder.exports()].into_iter().filter(|_| has_succeeded);
+            (bytes_under(folder.path()), spare.map(|part| bytes_under(&part)).sum())
+        });
+        if let Ok((bytes, spare_bytes)) = measured.await {
+            self.store.save_disk_use(id, bytes, spare_bytes).await.ok();
+        }
+    }
+
+    /// Those from a database that kept no sizes.
+    pub(super) async fn measure_old_jobs(&self) -> Result<(), Refusal> {
+        for id in self.store.unmeasured().await? {
+            self.measure(id, self.store.status(id).await? == Some(Status::Succeeded)).await;
+        }
+        Ok(())
+    }
+
+    /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can be made again.
+    pub async fn clean(&self, id: JobId) -> Result<(), Refusal> {
+        if self.store.status(id).await? != Some(Status::Succeeded) {
+            return Err(Refusal::Conflict(msg!("job-not-cleanable")));
+        }
+        let _no_export = self.exporting.lock().await;
+        for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
+            ignore_missing(remove_dir_all(part).await)?;
+        }
+        self.measure(id, true).await;
+        Ok(())
+    }
+
+    /// Every job that the visitor may change.
+    pub async fn clean_all(&self, visitor: &Visitor) -> Result<(), Refusal> {
+        for id in self.store.cleanable((!visitor.is_admin).then_some(visitor.id)).await? {
+            match self.clean(id).await {
+                // It was deleted meanwhile.
+                Err(Refusal::Conflict(_)) => {}
+                cleaned => cleaned?,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&self, job: &Job) -> Result<(), Refusal> {
+        let folder = self.folder(job.id);
+        let _no_submission = if job.status == Status::Succeeded {
+            let lock = self.submitting.write().await;
+            let own = block_in_place(|| folder.path().canonicalize()).unwrap_or_else(|_| folder.path().to_owned());
+            match &self.paths_needed().await?.jobs(|path| path.starts_with(&own))[..] {
+                [] => Some(lock),
+                jobs => return Err(Refusal::Conflict(msg!("job-in-use", jobs = numbers(jobs.to_vec())))),
+            }
+        } else {
+            None
+        };
+        if !self.store.delete(job.id).await? {
+            return self.after(job.id, false, msg!("job-not-deletable")).await.map(drop);
+        }
+        self.announce_end();
+        Ok(ignore_missing(remove_dir_all(folder.path()).await)?)
+    }
+}

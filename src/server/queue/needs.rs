@@ -1,0 +1,49 @@
+//! Which files the jobs that may yet train will read. A stopped or failed job needs its own too, to resume.
+
+use std::path::{Path, PathBuf};
+
+use nibble::msg;
+use tokio::task::block_in_place;
+
+use super::{Queue, numbers};
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::{JobId, NO_OWNER};
+use crate::uploads::{Upload, Uploads};
+
+/// Paths with their links resolved.
+pub struct Needs(Vec<(PathBuf, Vec<JobId>)>);
+
+impl Needs {
+    pub fn jobs(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<JobId> {
+        let mut jobs =
+            Vec::from_iter(self.0.iter().filter(|(path, _)| is_wanted(path)).flat_map(|(_, jobs)| jobs.clone()));
+        jobs.sort_unstable();
+        jobs.dedup();
+        jobs
+    }
+
+    pub fn jobs_reading(&self, upload: &Upload) -> Vec<JobId> {
+        let own = Path::new(&upload.data_path).canonicalize();
+        self.jobs(|path| own.as_ref().is_ok_and(|own| own.starts_with(path)))
+    }
+}
+
+impl Queue {
+    pub async fn paths_needed(&self) -> Result<Needs, Refusal> {
+        let paths = self.store.paths_needed().await?.into_iter();
+        Ok(Needs(block_in_place(|| {
+            paths.filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0))).collect()
+        })))
+    }
+
+    pub async fn delete_upload(&self, uploads: &Uploads, id: &str, visitor: &Visitor) -> Result<(), Refusal> {
+        let upload = block_in_place(|| uploads.find(id)).ok_or(Refusal::NotFound(msg!("dataset-not-found")))?;
+        visitor.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
+        let _no_submission = self.submitting.write().await;
+        match self.paths_needed().await?.jobs_reading(&upload) {
+            jobs if jobs.is_empty() => Ok(block_in_place(|| upload.delete())?),
+            jobs => Err(Refusal::Conflict(msg!("dataset-in-use", name = upload.name, jobs = numbers(jobs)))),
+        }
+    }
+}

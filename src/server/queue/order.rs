@@ -1,0 +1,80 @@
+//! Each waiting job's place and reason, and moving one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use nibble::i18n::Message;
+use nibble::msg;
+
+use super::{Queue, numbers, turns};
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::{Job, JobId, Lineup, Status};
+
+#[derive(Default)]
+pub struct Order {
+    pub lineup: Lineup,
+    /// How many jobs are ahead of each, and how many of those are other users'.
+    ahead: HashMap<JobId, (u32, u32)>,
+}
+
+impl Order {
+    fn new(lineup: Lineup) -> Order {
+        let (mut ahead, mut own_ahead) = (HashMap::new(), HashMap::new());
+        for (job, all) in turns::forecast(&lineup).into_iter().zip(0..) {
+            let own = own_ahead.entry(job.owner).or_insert(0);
+            ahead.insert(job.id, (all, all - *own));
+            *own += 1;
+        }
+        Order { lineup, ahead }
+    }
+}
+
+impl Queue {
+    pub(super) async fn order(&self) -> Result<Arc<Order>, Refusal> {
+        let version = self.store.queue_version().await?;
+        let mut known = self.order.lock().await;
+        if known.lineup.version < version {
+            *known = Arc::new(Order::new(self.store.lineup().await?));
+        }
+        Ok(Arc::clone(&known))
+    }
+
+    pub(super) async fn give_places(&self, jobs: &mut [Job]) -> Result<(), Refusal> {
+        if jobs.iter().any(|job| job.status == Status::Queued) {
+            let order = self.order().await?;
+            for job in jobs.iter_mut().filter(|job| job.status == Status::Queued) {
+                // It may have started since it was read.
+                let (all, others) = order.ahead.get(&job.id).copied().unwrap_or_default();
+                job.waiting = Some((all + 1, self.reason(job, &order.lineup, all, others)));
+            }
+        }
+        Ok(())
+    }
+
+    fn reason(&self, job: &Job, lineup: &Lineup, ahead: u32, of_others: u32) -> Message {
+        if let Some(reason) = self.held.borrow().clone() {
+            return reason;
+        }
+        let device = &job.params.device.device;
+        let rivals = self.known_slots().and_then(|slots| slots.find(device, &lineup.running).err());
+        match (rivals.map(numbers), ahead, of_others) {
+            (None, 0, _) => msg!("waits-to-start"),
+            (Some(jobs), ..) if device.starts_with("cuda:") => msg!("waits-for-gpu", device = device, jobs = jobs),
+            (Some(jobs), 0, _) => msg!("waits-for-slot", jobs = jobs),
+            (_, _, 0) => msg!("waits-behind", count = ahead),
+            _ => msg!("waits-for-turn", count = ahead, others = of_others),
+        }
+    }
+
+    /// `place` counts from 1. Only an admin moves a job past other users' turns.
+    pub async fn move_to(&self, id: JobId, place: u32, mover: &Visitor) -> Result<Job, Refusal> {
+        let _turn = self.moving.lock().await;
+        let order = self.order().await?;
+        let changes = turns::moved(&turns::forecast(&order.lineup), id, place as usize - 1, mover.is_admin);
+        if let Some(changes) = &changes {
+            self.store.reposition(changes).await?;
+        }
+        self.after(id, changes.is_some(), msg!("job-not-waiting")).await
+    }
+}

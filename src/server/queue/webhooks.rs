@@ -1,0 +1,68 @@
+//! Tells a job's webhook that the job has ended, at least once if it can be reached.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nibble::i18n::{Lang, Message};
+use nibble::msg;
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Queue;
+use crate::allowances::admit_webhook;
+use crate::refusal::Refusal;
+use crate::store::{Allowed, Job, JobId};
+
+/// The seconds after each try until the next.
+const PAUSES: [u32; 5] = [2, 30, 120, 600, 3600];
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+const AT_ONCE: u32 = 16;
+
+fn report(job: &Job) -> Value {
+    json!({
+        "event": "job.ended", "id": job.id, "status": job.status, "name": job.params.job.name, "owner": job.owner,
+        "tags": job.tags, "summary": job.summary, "error": job.error.as_ref().map(|error| error.render(Lang::En)),
+    })
+}
+
+fn post(url: &str, report: &Value) -> Result<(), Message> {
+    // A redirect could lead anywhere.
+    let request = nibble::http::agent().post(url).config().max_redirects(0).timeout_global(Some(ANSWER_WITHIN)).build();
+    let detail = match request.send_json(report) {
+        Ok(answer) if answer.status().is_success() => return Ok(()),
+        Ok(answer) => format!("HTTP {}", answer.status().as_u16()),
+        Err(error) => error.to_string().replace(url, "…"),
+    };
+    Err(msg!("webhook-failed", detail = detail))
+}
+
+impl Queue {
+    pub(super) async fn call_webhooks(self: Arc<Self>) {
+        let mut endings = self.endings();
+        loop {
+            let due = self.store.jobs_owing_a_call(AT_ONCE).await.unwrap_or_default();
+            let called = join_all(due.into_iter().map(|id| self.call(id))).await;
+            if !called.iter().any(Result::is_ok) {
+                timeout(LOOK_INTERVAL, endings.changed()).await.ok();
+            }
+        }
+    }
+
+    async fn call(&self, id: JobId) -> Result<(), Refusal> {
+        let mut job = self.job(id).await?;
+        let Some(webhook) = &job.webhook.take() else { return Ok(()) };
+        if !self.store.begin_try(id, webhook, PAUSES.get(webhook.tries as usize).copied()).await? {
+            return Ok(());
+        }
+        // Asked again, since an admin may have withdrawn it.
+        let url = admit_webhook(&webhook.url, &self.store.allowed(Allowed::Webhook).await?);
+        let failure = spawn_blocking(move || post(&url?, &report(&job))).await?.err();
+        if let Some(failure) = &failure {
+            tracing::warn!("job {id}: {failure}");
+        }
+        Ok(self.store.end_try(id, webhook, failure.as_ref()).await?)
+    }
+}

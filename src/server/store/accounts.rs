@@ -1,0 +1,152 @@
+//! Users, and the hashes of their passwords, sessions and tokens.
+
+use sqlx::{query, query_as, query_scalar};
+
+use super::Store;
+
+pub type UserId = i64;
+
+/// Owns what was made before the server had accounts.
+pub const NO_OWNER: UserId = 0;
+
+#[derive(Clone, sqlx::FromRow)]
+pub struct User {
+    pub id: UserId,
+    pub name: String,
+    pub password_hash: String,
+    pub is_admin: bool,
+    pub is_disabled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, sqlx::Type)]
+#[sqlx(rename_all = "lowercase")]
+pub enum Credential {
+    Session,
+    Token,
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Token {
+    pub id: i64,
+    pub user_id: UserId,
+    pub user: String,
+    pub label: String,
+    pub created_at: i64,
+    pub last_used_at: Option<i64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Change {
+    Admin,
+    Member,
+    Disabled,
+    Enabled,
+}
+
+impl Store {
+    pub async fn has_users(&self) -> sqlx::Result<bool> {
+        query_scalar("SELECT EXISTS (SELECT 1 FROM users)").fetch_one(&self.readers).await
+    }
+
+    pub async fn users(&self) -> sqlx::Result<Vec<User>> {
+        query_as("SELECT * FROM users ORDER BY is_disabled, name").fetch_all(&self.readers).await
+    }
+
+    pub async fn user_named(&self, name: &str) -> sqlx::Result<Option<User>> {
+        query_as("SELECT * FROM users WHERE name = ?").bind(name).fetch_optional(&self.readers).await
+    }
+
+    /// False if the name is taken.
+    pub async fn add_user(&self, name: &str, password_hash: &str, is_admin: bool) -> sqlx::Result<bool> {
+        let insert = query("INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?) ON CONFLICT DO NOTHING");
+        Ok(insert.bind(name).bind(password_hash).bind(is_admin).execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    /// Ends the user's sessions.
+    pub async fn set_password(&self, id: UserId, password_hash: &str) -> sqlx::Result<()> {
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let update = query("UPDATE users SET password_hash = ? WHERE id = ?").bind(password_hash).bind(id);
+        update.execute(&mut *transaction).await?;
+        query("DELETE FROM credentials WHERE user_id = ? AND kind = 'session'")
+            .bind(id)
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await
+    }
+
+    /// False if that would take the last admin away.
+    pub async fn change_user(&self, id: UserId, change: Change) -> sqlx::Result<bool> {
+        let (is_admin, is_disabled) = match change {
+            Change::Admin => (Some(true), None),
+            Change::Member => (Some(false), None),
+            Change::Disabled => (None, Some(true)),
+            Change::Enabled => (None, Some(false)),
+        };
+        let update = query(
+            "UPDATE users SET is_admin = coalesce(?1, is_admin), is_disabled = coalesce(?2, is_disabled)
+             WHERE id = ?3 AND (?1 IS 1 OR ?2 IS 0 OR NOT is_admin OR is_disabled
+                 OR EXISTS (SELECT 1 FROM users WHERE id != ?3 AND is_admin AND NOT is_disabled))",
+        );
+        Ok(update.bind(is_admin).bind(is_disabled).bind(id).execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    /// Only while the password is still the one that was checked.
+    pub async fn add_session(&self, user: &User, hash: &str, seconds: i64) -> sqlx::Result<()> {
+        let insert = || {
+            let insert = query(
+                "INSERT INTO credentials (kind, hash, user_id, expires_at)
+                     SELECT 'session', ?, id, unixepoch() + ? FROM users WHERE id = ? AND password_hash = ?;
+                 DELETE FROM credentials WHERE expires_at < unixepoch()",
+            );
+            insert.bind(hash).bind(seconds).bind(user.id).bind(&user.password_hash).execute(&self.writer)
+        };
+        self.reserve.spend_on(insert).await.map(drop)
+    }
+
+    pub async fn add_token(&self, user: UserId, hash: &str, label: &str) -> sqlx::Result<()> {
+        let insert = query("INSERT INTO credentials (kind, hash, user_id, label) VALUES ('token', ?, ?, ?)");
+        insert.bind(hash).bind(user).bind(label).execute(&self.writer).await.map(drop)
+    }
+
+    /// With whether the credential's use is on record for this minute.
+    pub async fn holder(&self, kind: Credential, hash: &str) -> sqlx::Result<Option<(User, bool)>> {
+        #[derive(sqlx::FromRow)]
+        struct Holder {
+            #[sqlx(flatten)]
+            user: User,
+            is_recent: bool,
+        }
+        let holder = query_as::<_, Holder>(
+            "SELECT users.*, coalesce(last_used_at, 0) > unixepoch() - 60 AS is_recent
+             FROM credentials JOIN users ON users.id = user_id
+             WHERE kind = ? AND hash = ? AND NOT is_disabled AND (expires_at IS NULL OR expires_at > unixepoch())",
+        );
+        let holder = holder.bind(kind).bind(hash).fetch_optional(&self.readers).await?;
+        Ok(holder.map(|holder| (holder.user, holder.is_recent)))
+    }
+
+    pub async fn note_use(&self, hash: &str) -> sqlx::Result<()> {
+        let update = query("UPDATE credentials SET last_used_at = unixepoch() WHERE hash = ?");
+        update.bind(hash).execute(&self.writer).await.map(drop)
+    }
+
+    pub async fn end_session(&self, hash: &str) -> sqlx::Result<()> {
+        let delete =
+            || query("DELETE FROM credentials WHERE kind = 'session' AND hash = ?").bind(hash).execute(&self.writer);
+        self.reserve.spend_on(delete).await.map(drop)
+    }
+
+    /// Newest first.
+    pub async fn tokens(&self) -> sqlx::Result<Vec<Token>> {
+        let tokens = query_as(
+            "SELECT credentials.*, name AS user FROM credentials JOIN users ON users.id = user_id
+             WHERE kind = 'token' ORDER BY credentials.id DESC",
+        );
+        tokens.fetch_all(&self.readers).await
+    }
+
+    pub async fn revoke_token(&self, id: i64) -> sqlx::Result<()> {
+        let delete = || query("DELETE FROM credentials WHERE kind = 'token' AND id = ?").bind(id).execute(&self.writer);
+        self.reserve.spend_on(delete).await.map(drop)
+    }
+}

@@ -1,0 +1,37 @@
+//! What an admin allows jobs to reach.
+
+use sqlx::{query, query_scalar};
+
+use super::Store;
+
+#[derive(Clone, Copy, PartialEq, sqlx::Type, clap::ValueEnum)]
+#[sqlx(rename_all = "lowercase")]
+pub enum Allowed {
+    /// A folder that jobs may read, with all below it
+    Folder,
+    /// An address that webhooks may go to, with all below it
+    Webhook,
+}
+
+impl Store {
+    pub async fn allowed(&self, kind: Allowed) -> sqlx::Result<Vec<String>> {
+        query_scalar("SELECT value FROM allowed WHERE kind = ? ORDER BY value")
+            .bind(kind)
+            .fetch_all(&self.readers)
+            .await
+    }
+
+    pub async fn allow(&self, kind: Allowed, value: &str) -> sqlx::Result<()> {
+        query("INSERT OR IGNORE INTO allowed VALUES (?, ?)")
+            .bind(kind)
+            .bind(value)
+            .execute(&self.writer)
+            .await
+            .map(drop)
+    }
+
+    pub async fn disallow(&self, kind: Allowed, value: &str) -> sqlx::Result<()> {
+        let delete = query("DELETE FROM allowed WHERE kind = ? AND value = ?");
+        delete.bind(kind).bind(value).execute(&self.writer).await.map(drop)
+    }
+}

@@ -1,0 +1,192 @@
+//! A job's row, from its submission to its deletion.
+
+use nibble::i18n::Message;
+use nibble::params::Filing;
+use nibble::preflight::Checked;
+use nibble::run::{RunState, Summary};
+use sqlx::types::Json;
+use sqlx::{query, query_as, query_scalar};
+
+use super::{Idempotency, Job, JobId, Status, Store, UserId};
+
+macro_rules! select_jobs {
+    ($rest:literal) => {
+        concat!(
+            "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner,
+                 (SELECT json_array(url, due_at, tries, json(iif(is_delivered, 'true', 'false')), json(failure))
+                     FROM webhooks WHERE job_id = jobs.id) AS webhook
+             FROM jobs ",
+            $rest
+        )
+    };
+}
+
+/// A position behind every waiting job.
+macro_rules! last_position {
+    () => {
+        "(SELECT coalesce(max(position), 0) + 1 FROM jobs WHERE status = 'queued')"
+    };
+}
+
+impl Store {
+    /// New ids will be above this one.
+    pub async fn skip_ids(&self, highest_in_use: JobId) -> sqlx::Result<()> {
+        let known = query_scalar("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'");
+        if highest_in_use > known.fetch_one(&self.readers).await? {
+            let statements =
+                "DELETE FROM sqlite_sequence WHERE name = 'jobs'; INSERT INTO sqlite_sequence VALUES ('jobs', ?)";
+            query(statements).bind(highest_in_use).execute(&self.writer).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` if a job with this idempotency key exists.
+    pub async fn insert(
+        &self,
+        job: &Checked,
+        owner: UserId,
+        filing: &Filing,
+        idempotency: Option<&Idempotency>,
+    ) -> sqlx::Result<Option<JobId>> {
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let inserted = query_scalar(concat!(
+            "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, device, words,
+                 disk_bytes, spare_bytes, status, position)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?1 ->> 'device',
+                 concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
+            last_position!(),
+            ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
+        ))
+        .bind(Json(&job.params))
+        .bind(Json(&job.warnings))
+        .bind(owner)
+        .bind(Json(filing.tags()))
+        .bind(filing.notes.as_deref().unwrap_or_default())
+        .bind(idempotency.map(|idempotency| &idempotency.key))
+        .bind(idempotency.map(|idempotency| &idempotency.request_hash));
+        let id = inserted.fetch_all(&mut *transaction).await?.pop();
+        if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
+            query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
+                .bind(id)
+                .bind(url)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        transaction.commit().await.map(|()| id)
+    }
+
+    /// Newest first.
+    pub async fn jobs(&self, ids: &[JobId]) -> sqlx::Result<Vec<Job>> {
+        let jobs = query_as(select_jobs!("WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC"));
+        jobs.bind(Json(ids)).fetch_all(&self.readers).await
+    }
+
+    pub async fn job(&self, id: JobId) -> sqlx::Result<Option<Job>> {
+        query_as(select_jobs!("WHERE id = ?")).bind(id).fetch_optional(&self.readers).await
+    }
+
+    pub async fn status(&self, id: JobId) -> sqlx::Result<Option<Status>> {
+        query_scalar("SELECT status FROM jobs WHERE id = ?").bind(id).fetch_optional(&self.readers).await
+    }
+
+    pub async fn job_with_key(&self, key: &str) -> sqlx::Result<Option<Job>> {
+        query_as(select_jobs!("WHERE idempotency_key = ?")).bind(key).fetch_optional(&self.readers).await
+    }
+
+    /// Each path that a job which may yet train reads from, with those jobs.
+    pub async fn paths_needed(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
+        let paths = query_as(
+            "SELECT path.value, json_group_array(jobs.id)
+             FROM jobs, json_each(json_extract(params, '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer')) AS path
+             WHERE status != 'succeeded' AND path.value LIKE '/%' GROUP BY path.value",
+        );
+        paths.fetch_all(&self.readers).await
+    }
+
+    /// The newest of them.
+    pub async fn succeeded_with(&self, model: &str, task: &str) -> sqlx::Result<Vec<Job>> {
+        let jobs = query_as(select_jobs!(
+            "WHERE status = 'succeeded' AND params ->> 'model' = ? AND params ->> 'task' = ? ORDER BY id DESC LIMIT 100"
+        ));
+        jobs.bind(model).bind(task).fetch_all(&self.readers).await
+    }
+
+    /// What is `None` stays as it is.
+    pub async fn annotate(&self, id: JobId, tags: Option<Vec<&str>>, notes: Option<&str>) -> sqlx::Result<()> {
+        let update = query("UPDATE jobs SET tags = coalesce(?, tags), notes = coalesce(?, notes) WHERE id = ?");
+        update.bind(tags.map(Json)).bind(notes).bind(id).execute(&self.writer).await.map(drop)
+    }
+
+    pub async fn save_state(&self, id: JobId, state: &RunState) -> sqlx::Result<()> {
+        query(
+            "UPDATE jobs SET state = ?1, restarts = iif(?2 > coalesce(state ->> 'checkpoint_step', 0), 0, restarts)
+             WHERE id = ?3",
+        )
+        .bind(Json(state))
+        .bind(state.checkpoint_step.map(|step| step as i64))
+        .bind(id)
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+
+    /// How many restarts that makes without a new checkpoint between them.
+    pub async fn count_restart(&self, id: JobId) -> sqlx::Result<u32> {
+        let counted = query_scalar("UPDATE jobs SET restarts = restarts + 1 WHERE id = ? RETURNING restarts").bind(id);
+        // Reading to the end is what waits for the commit, and reports its failure.
+        Ok(counted.fetch_all(&self.writer).await?.pop().unwrap_or(0))
+    }
+
+    pub async fn finish(
+        &self,
+        id: JobId,
+        status: Status,
+        summary: Option<&Summary>,
+        error: Option<&Message>,
+    ) -> sqlx::Result<()> {
+        let update =
+            query("UPDATE jobs SET status = ?, summary = ?, error = ?, finished_at = unixepoch() WHERE id = ?");
+        update.bind(status).bind(summary.map(Json)).bind(error.map(Json)).bind(id).execute(&self.writer).await.map(drop)
+    }
+
+    /// Puts a running job back at the head of the queue. False if it was asked to stop meanwhile.
+    pub async fn put_back(&self, id: JobId) -> sqlx::Result<bool> {
+        self.change(
+            id,
+            "UPDATE jobs SET status = 'queued', is_pinned = 1,
+                 position = (SELECT coalesce(min(position), 1) - 1 FROM jobs WHERE status = 'queued')
+             WHERE id = ? AND status = 'running'",
+        )
+        .await
+    }
+
+    /// A waiting job stops at once; a running one starts stopping.
+    pub async fn stop(&self, id: JobId) -> sqlx::Result<bool> {
+        self.change(
+            id,
+            "UPDATE jobs SET status = iif(status = 'queued', 'stopped', 'stopping'),
+                 finished_at = iif(status = 'queued', unixepoch(), NULL)
+             WHERE id = ? AND status IN ('queued', 'running', 'stopping')",
+        )
+        .await
+    }
+
+    pub async fn resume(&self, id: JobId) -> sqlx::Result<bool> {
+        let statement = concat!(
+            "UPDATE jobs SET status = 'queued', error = NULL, finished_at = NULL, restarts = 0, is_pinned = 0, position = ",
+            last_position!(),
+            " WHERE id = ? AND status IN ('stopped', 'failed')"
+        );
+        self.change(id, statement).await
+    }
+
+    pub async fn delete(&self, id: JobId) -> sqlx::Result<bool> {
+        let delete = || self.change(id, "DELETE FROM jobs WHERE id = ? AND status NOT IN ('running', 'stopping')");
+        self.reserve.spend_on(delete).await
+    }
+
+    /// Whether the job was in a state that the statement applies to.
+    async fn change(&self, id: JobId, statement: &'static str) -> sqlx::Result<bool> {
+        Ok(query(statement).bind(id).execute(&self.writer).await?.rows_affected() > 0)
+    }
+}

@@ -1,0 +1,83 @@
+//! What the order of the queue is worked out from, and the writes that change it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{query, query_as, query_scalar};
+
+use super::{JobId, Store, UserId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub id: JobId,
+    pub owner: UserId,
+    pub device: String,
+    /// Orders one owner's jobs, and the pinned ones.
+    pub position: i64,
+    pub is_pinned: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Running {
+    pub id: JobId,
+    pub owner: UserId,
+    pub gpu: Option<usize>,
+}
+
+#[derive(Default, sqlx::FromRow)]
+pub struct Lineup {
+    pub version: i64,
+    /// By position.
+    #[sqlx(json)]
+    pub waiting: Vec<Waiting>,
+    /// The longest running first.
+    #[sqlx(json)]
+    pub running: Vec<Running>,
+    #[sqlx(json)]
+    pub last_turns: HashMap<UserId, i64>,
+}
+
+impl Store {
+    pub async fn queue_version(&self) -> sqlx::Result<i64> {
+        query_scalar("SELECT version FROM queue_version").fetch_one(&self.readers).await
+    }
+
+    /// One statement, so that its parts agree.
+    pub async fn lineup(&self) -> sqlx::Result<Lineup> {
+        let lineup = query_as(
+            "SELECT version,
+                 (SELECT json_group_array(
+                         json_array(id, owner_id, device, position, json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
+                     FROM jobs WHERE status = 'queued') AS waiting,
+                 (SELECT json_group_array(json_array(id, owner_id, gpu) ORDER BY started_at, id)
+                     FROM jobs WHERE status IN ('running', 'stopping')) AS running,
+                 (SELECT json_group_object(CAST(owner_id AS TEXT), turn) FROM turns) AS last_turns
+             FROM queue_version",
+        );
+        lineup.fetch_one(&self.readers).await
+    }
+
+    /// Takes its owner's turn, unless it no longer waits.
+    pub async fn claim(&self, job: &Waiting, gpu: Option<usize>) -> sqlx::Result<()> {
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        let claim = query(
+            "UPDATE jobs SET status = 'running', gpu = ?, started_at = coalesce(started_at, unixepoch())
+             WHERE id = ? AND status = 'queued'",
+        );
+        if claim.bind(gpu.map(|index| index as i64)).bind(job.id).execute(&mut *transaction).await?.rows_affected() > 0
+        {
+            let turn = query("REPLACE INTO turns SELECT ?, coalesce(max(turn), 0) + 1 FROM turns");
+            turn.bind(job.owner).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await
+    }
+
+    pub async fn reposition(&self, jobs: &[Waiting]) -> sqlx::Result<()> {
+        let update = query(
+            "UPDATE jobs SET position = moved.value ->> 'position', is_pinned = moved.value ->> 'is_pinned'
+             FROM json_each(?) AS moved WHERE jobs.id = moved.value ->> 'id' AND +status = 'queued'",
+        );
+        update.bind(Json(jobs)).execute(&self.writer).await.map(drop)
+    }
+}

@@ -1,0 +1,91 @@
+//! Who sent a request, and whether its route is open to them.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{Extensions, HeaderMap, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use nibble::msg;
+
+use super::{Problem, Shared, cookie, header_text, proxy};
+use crate::accounts::{SESSION_SECONDS, Visitor};
+use crate::store::{Credential, Job};
+
+const COOKIE: &str = "nibble_session";
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    Anyone,
+    /// Any account. The handler looks at the owner of what is not a job.
+    Member,
+    /// The owner of the job that `{id}` names, or an admin.
+    Owner,
+    Admin,
+}
+
+#[derive(Clone)]
+pub struct Identity {
+    /// `None` for a stranger; an error if the database cannot say.
+    pub visitor: Result<Option<Visitor>, Problem>,
+    pub offered: Option<Credential>,
+}
+
+pub fn session(headers: &HeaderMap) -> Option<String> {
+    cookie(headers, COOKIE)
+}
+
+/// With no secret, it makes the browser forget the session.
+pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
+    let (seconds, secure) =
+        (secret.map_or(0, |_| SESSION_SECONDS), if proxy::is_https(headers) { "; Secure" } else { "" });
+    let (secret, path) = (secret.unwrap_or_default(), proxy::prefix());
+    format!("{COOKIE}={secret}; Path={path}/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+}
+
+pub fn proof(headers: &HeaderMap) -> Option<(Credential, String)> {
+    let bearer = header_text(headers, "authorization").and_then(|value| value.split_once(' '));
+    match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        Some((_, token)) => Some((Credential::Token, token.trim().to_owned())),
+        None => Some((Credential::Session, session(headers)?)),
+    }
+}
+
+pub fn visitor(extensions: &Extensions) -> Option<&Visitor> {
+    extensions.get::<Identity>()?.visitor.as_ref().ok()?.as_ref()
+}
+
+pub async fn identify(State(app): State<Shared>, mut request: Request, next: Next) -> Response {
+    let proof = proof(request.headers());
+    let visitor = app.accounts.identify(proof.as_ref()).await.map_err(Problem::from);
+    request.extensions_mut().insert(Identity { visitor, offered: proof.map(|(kind, _)| kind) });
+    next.run(request).await
+}
+
+impl<S: Sync> FromRequestParts<S> for Visitor {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Visitor, Problem> {
+        visitor(&parts.extensions).cloned().ok_or_else(|| {
+            let has_token =
+                parts.extensions.get().is_some_and(|identity: &Identity| identity.offered == Some(Credential::Token));
+            Problem::new(StatusCode::UNAUTHORIZED, if has_token { msg!("token-refused") } else { msg!("login-needed") })
+        })
+    }
+}
+
+/// Before the handler reads any of the body.
+pub async fn authorize(
+    State((app, access)): State<(Shared, Access)>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let (mut parts, body) = request.into_parts();
+    match (access, Visitor::from_request_parts(&mut parts, &app).await) {
+        (Access::Anyone, _) | (Access::Member, Ok(_)) => {}
+        (_, Err(stranger)) => return Err(stranger),
+        (Access::Owner, Ok(visitor)) => visitor.must_own(Job::from_request_parts(&mut parts, &app).await?.owner_id)?,
+        (Access::Admin, Ok(visitor)) if visitor.is_admin => {}
+        (Access::Admin, Ok(_)) => return Err(Problem::new(StatusCode::FORBIDDEN, msg!("admins-only"))),
+    }
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}

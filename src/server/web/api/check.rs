@@ -1,0 +1,65 @@
+//! `POST /jobs/check`.
+
+use axum::Json;
+use axum::extract::State;
+use nibble::params::Values;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::body::Flat;
+use crate::queue::Purpose;
+use crate::store::JobId;
+use crate::web::language::Language;
+use crate::web::problem::Note;
+use crate::web::{Problem, Shared};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Check {
+    params: Values,
+    warnings: Vec<Note>,
+    estimate: Estimate,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Estimate {
+    steps: u64,
+    train_rows: usize,
+    valid_rows: usize,
+    /// As `summary.peak_memory_mib` will measure it.
+    peak_memory_mib: u64,
+    device_memory_mib: u64,
+    /// Whether the peak leaves a tenth of the device free.
+    fits: bool,
+    /// Where it does not: the parameters to change, if any would do.
+    remedy: Option<Values>,
+    /// Of the steps alone, once a like job has run here.
+    train_seconds: Option<f64>,
+    /// That job.
+    like_job: Option<JobId>,
+}
+
+pub async fn check(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    Flat(values): Flat,
+) -> Result<Json<Check>, Problem> {
+    let (checked, _) = app.queue.check(values, Purpose::Look).await?;
+    let expected = app.queue.expected_time(&checked).await?;
+    let memory = checked.estimate.expect("the server knows its hardware");
+    let (train_rows, valid_rows) = (checked.train_rows, checked.valid_rows);
+    Ok(Json(Check {
+        params: checked.params.values(),
+        warnings: checked.warnings.iter().map(|fault| Note::of(fault, lang)).collect(),
+        estimate: Estimate {
+            steps: checked.params.total_steps(train_rows),
+            train_rows,
+            valid_rows,
+            peak_memory_mib: memory.peak_bytes >> 20,
+            device_memory_mib: memory.room.bytes >> 20,
+            fits: memory.fits(),
+            remedy: memory.remedy.map(|(changes, _)| changes),
+            train_seconds: expected.as_ref().map(|expected| expected.seconds),
+            like_job: expected.map(|expected| expected.like_job),
+        },
+    }))
+}

@@ -1,0 +1,52 @@
+//! Which jobs a query asks for. The list page takes the same one.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use nibble::fault::{AtField, Fault, Findings};
+use nibble::i18n::{excerpt, list};
+use nibble::msg;
+use nibble::params::Values;
+
+use crate::store::{JobId, Listing, Status};
+use crate::web::{Problem, form_values, text_of};
+
+pub const DEFAULT_LIMIT: u32 = 50;
+pub const MAX_LIMIT: u32 = 1000;
+pub const MAX_SEARCH_CHARS: usize = 200;
+
+impl<S: Sync> FromRequestParts<S> for Listing {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Listing, Problem> {
+        let query = form_values(parts.uri.query().unwrap_or_default().as_bytes());
+        let given = |name| Some(text_of(&query, name)).filter(|text| !text.is_empty());
+        let mut findings = Findings::default();
+        let status = given("status").and_then(|name| {
+            let unknown =
+                msg!("value-not-a-choice", value = excerpt(&name), choices = list(Status::ALL.map(Status::name)));
+            findings.keep(Status::ALL.into_iter().find(|status| status.name() == name).ok_or(unknown).at("status"))
+        });
+        let search = text_of(&query, "q");
+        if search.chars().count() > MAX_SEARCH_CHARS {
+            findings.error("q", msg!("value-too-long", limit = MAX_SEARCH_CHARS));
+        }
+        let listing = Listing {
+            status,
+            owner: given("owner"),
+            tag: given("tag"),
+            words: search.split_whitespace().map(Into::into).collect(),
+            cursor: findings.keep(counting_number(&query, "cursor", u32::MAX)).flatten().map(JobId::from),
+            limit: findings.keep(counting_number(&query, "limit", MAX_LIMIT)).flatten().unwrap_or(DEFAULT_LIMIT),
+        };
+        if findings.errors.is_empty() { Ok(listing) } else { Err(Problem::invalid(findings.errors)) }
+    }
+}
+
+pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, Fault> {
+    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let number = text.parse().ok().filter(|number| (1..=max).contains(number));
+    number
+        .map(Some)
+        .ok_or_else(|| msg!("value-out-of-range", value = excerpt(&text), range = format!("[1, {max}]")))
+        .at(name)
+}

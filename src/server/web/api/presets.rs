@@ -1,0 +1,40 @@
+//! Saved parameters.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use nibble::msg;
+use nibble::params::Values;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::body::Flat;
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::Preset;
+use crate::web::{Problem, Shared};
+
+#[derive(Serialize, JsonSchema)]
+pub struct PresetList {
+    presets: Vec<Preset>,
+}
+
+pub async fn list(State(app): State<Shared>) -> Result<Json<PresetList>, Problem> {
+    Ok(Json(PresetList { presets: app.queue.store.presets().await? }))
+}
+
+pub async fn save(
+    State(app): State<Shared>,
+    visitor: Visitor,
+    Flat(body): Flat,
+) -> Result<(StatusCode, Json<Preset>), Problem> {
+    let params: Option<&Values> = body.get("params").and_then(|params| params.as_object());
+    let params = params.ok_or_else(|| Refusal::at("params", msg!("preset-no-params")))?.clone();
+    let name = body.get("name").and_then(|name| name.as_str()).unwrap_or_default();
+    Ok((StatusCode::CREATED, Json(app.queue.save_preset(&visitor, ["name", name], params).await?)))
+}
+
+pub async fn delete(State(app): State<Shared>, visitor: Visitor, Path(id): Path<i64>) -> Result<StatusCode, Problem> {
+    app.queue.delete_preset(id, &visitor).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

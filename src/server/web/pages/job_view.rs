@@ -1,0 +1,214 @@
+//! A job in words, for its own page and for the lists.
+
+use nibble::i18n::Lang;
+use nibble::msg;
+use nibble::params::{self, GROUPS, Split, plain};
+use nibble::run::Metrics;
+
+use crate::store::{Job, Status};
+use crate::{allowances, wording};
+
+pub struct JobView {
+    pub job: Job,
+    pub lang: Lang,
+}
+
+pub struct Setting {
+    pub label: String,
+    pub name: &'static str,
+    pub value: String,
+    pub changed: bool,
+}
+
+fn last_part(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
+fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &str) -> Option<String> {
+    let show =
+        |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
+    let figures: Vec<String> =
+        [before, after].into_iter().flatten().filter_map(|all| all.get(metric)).map(show).collect();
+    (!figures.is_empty()).then(|| figures.join(" → "))
+}
+
+impl JobView {
+    pub fn title(&self) -> &str {
+        self.job.params.job.name.as_deref().unwrap_or(self.model())
+    }
+
+    fn model(&self) -> &str {
+        last_part(&self.job.params.job.model)
+    }
+
+    /// The data, and the model where the title does not give it.
+    pub fn subtitle(&self) -> String {
+        let data = last_part(&self.job.params.data.data_path);
+        if self.job.params.job.name.is_some() { format!("{} · {data}", self.model()) } else { data.to_owned() }
+    }
+
+    pub fn status(&self) -> String {
+        self.job.status.label(self.lang)
+    }
+
+    pub fn quantization(&self) -> String {
+        let settings = &self.job.params.quantization;
+        match settings.quant_method {
+            Some(method) => format!("{} bit · {method}", settings.quant_bits),
+            None => self.lang.text("job-unquantized"),
+        }
+    }
+
+    pub fn created(&self) -> String {
+        wording::ago(self.job.created_at, self.lang)
+    }
+
+    pub fn disk(&self) -> Option<String> {
+        self.job.disk_bytes.filter(|&bytes| bytes > 0).map(wording::bytes)
+    }
+
+    /// The words of its clean-up button, if that would free anything.
+    pub fn clean_up(&self) -> Option<String> {
+        let spare = self.job.spare_bytes.filter(|&bytes| bytes > 0)?;
+        Some(msg!("storage-free", size = wording::bytes(spare)).render(self.lang))
+    }
+
+    pub fn webhook(&self) -> Option<String> {
+        let webhook = self.job.webhook.as_ref()?;
+        let origin = allowances::origin(&webhook.url);
+        let message = match (webhook.failure.clone(), webhook.due_at) {
+            (Some(reason), Some(_)) => msg!("webhook-retrying", origin = origin, reason = reason),
+            (Some(reason), None) => msg!("webhook-given-up", origin = origin, reason = reason),
+            (None, _) if webhook.is_delivered => msg!("webhook-delivered", origin = origin),
+            (None, _) => msg!("webhook-pending", origin = origin),
+        };
+        Some(message.render(self.lang))
+    }
+
+    /// What is happening to it, or what last did.
+    pub fn activity(&self) -> String {
+        let Job { status, state, waiting, started_at, finished_at, .. } = &self.job;
+        let message = match (status, state.checkpoint_step) {
+            (Status::Running, _) if state.progress.phase.is_some() => {
+                return wording::activity(&state.progress, self.lang).join(" · ");
+            }
+            (Status::Running, _) if state.outcome.is_some() => msg!("phase-save"),
+            (Status::Running, _) => msg!("phase-start"),
+            (Status::Queued, _) => {
+                let (place, reason) = waiting.clone().unwrap_or((1, msg!("waits-to-start")));
+                msg!("job-waiting", place = place, reason = reason)
+            }
+            (Status::Stopping, _) => msg!("job-stopping"),
+            (Status::Succeeded, _) => {
+                let seconds = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
+                msg!("job-took", time = wording::duration(seconds as f64, self.lang))
+            }
+            (Status::Stopped | Status::Failed, Some(step)) => msg!("job-has-checkpoint", step = step),
+            (Status::Stopped | Status::Failed, None) => msg!("job-has-no-checkpoint"),
+        };
+        message.render(self.lang)
+    }
+
+    /// Done and in all: of the steps once they are known, and before that of the phase.
+    pub fn bar(&self) -> (u64, u64) {
+        let progress = &self.job.state.progress;
+        match progress.total_steps {
+            0 => (progress.phase_done, progress.phase_total),
+            steps => (progress.step, steps),
+        }
+    }
+
+    /// `before → after`, as far as they are known.
+    pub fn validation(&self, metric: &str) -> Option<String> {
+        match self.job.summary.as_ref().filter(|summary| summary.eval_split == Some(Split::Val)) {
+            Some(summary) => before_and_after(&summary.eval_before, &summary.eval, metric),
+            None => before_and_after(&self.job.state.eval_before, &self.job.state.eval, metric),
+        }
+    }
+
+    /// The label and the main metric of the final evaluation, where that scored another part than the validation rows.
+    fn other_split(&self) -> Option<(String, String)> {
+        let summary = self.job.summary.as_ref()?;
+        let split = summary.eval_split.filter(|&split| split != Split::Val)?;
+        let (label, metric) = match self.reads_images() {
+            true => (msg!("figure-split-accuracy", split = split.to_string()), "accuracy"),
+            false => (msg!("figure-split-loss", split = split.to_string()), "loss"),
+        };
+        Some((label.render(self.lang), before_and_after(&summary.eval_before, &summary.eval, metric)?))
+    }
+
+    /// The figures known so far, each with its label.
+    pub fn figures(&self) -> Vec<(String, String)> {
+        let Job { state, summary, .. } = &self.job;
+        let (progress, summary) = (&state.progress, summary.as_ref());
+        let speed = summary.map(|summary| summary.speed).unwrap_or(progress.speed);
+        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
+        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
+        let figures = [
+            (
+                "figure-steps",
+                (progress.total_steps > 0).then(|| {
+                    format!("{} / {}", summary.map_or(progress.step, |summary| summary.steps), progress.total_steps)
+                }),
+            ),
+            ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
+            ("figure-valid-loss", self.validation("loss")),
+            (
+                if self.reads_images() { "figure-accuracy" } else { "figure-valid-accuracy" },
+                self.validation("accuracy"),
+            ),
+            ("figure-speed", speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)),
+            ("figure-temperature", self.temperature()),
+            ("figure-device", progress.device.clone()),
+            ("figure-memory", summary.map(|summary| wording::bytes(summary.peak_memory_mib << 20))),
+            ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
+            ("figure-against-float", self.against_float()),
+            ("figure-disk", self.disk()),
+            ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
+        ];
+        figures
+            .into_iter()
+            .filter_map(|(key, value)| Some((self.lang.text(key), value?)))
+            .chain(self.other_split())
+            .collect()
+    }
+
+    pub fn reads_images(&self) -> bool {
+        self.job.params.job.task.reads_images()
+    }
+
+    fn temperature(&self) -> Option<String> {
+        let progress = &self.job.state.progress;
+        let shown =
+            || progress.temperature.map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"));
+        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none()).then(shown)
+    }
+
+    fn against_float(&self) -> Option<String> {
+        let summary = self.job.summary.as_ref()?;
+        let (float, ratio) =
+            summary.float_bytes.map(|bytes| (wording::bytes(bytes), bytes as f64 / summary.model_bytes as f64))?;
+        Some(msg!("figure-smaller", ratio = format!("{ratio:.1}"), float = float).render(self.lang))
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
+    }
+
+    /// By group: the parameters that are set and have an effect.
+    pub fn settings(&self) -> Vec<(String, Vec<Setting>)> {
+        let (values, defaults) = (self.job.params.values(), params::defaults_for(&self.job.params));
+        let of_group = |group: &&str| {
+            let fields = params::fields().iter().filter(|field| field.group == *group && !field.scripts_only);
+            let settings =
+                fields.filter(|field| field.applies(&values) && !values[&field.name].is_null()).map(|field| Setting {
+                    label: field.label(self.lang),
+                    name: &field.name,
+                    value: plain(&values[&field.name]),
+                    changed: plain(&values[&field.name]) != plain(defaults.get(&field.name).unwrap_or(&field.default)),
+                });
+            (self.lang.text(&format!("group-{group}")), settings.collect::<Vec<_>>())
+        };
+        GROUPS.iter().map(of_group).filter(|(_, settings)| !settings.is_empty()).collect()
+    }
+}

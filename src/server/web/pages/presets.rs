@@ -1,0 +1,45 @@
+//! The form's buttons that save and delete a preset. Both bring the form back as it was.
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::response::Response;
+use nibble::msg;
+
+use super::Page;
+use super::filled::{Filled, PRESET_NAME};
+use super::form::{Feedback, render, render_refused};
+use crate::accounts::Visitor;
+use crate::web::{Problem, Shared};
+
+pub async fn save(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
+    let filled = Filled::submitted(&body);
+    match app.queue.save_preset(&visitor, [PRESET_NAME, &filled.preset_name], filled.visible()).await {
+        Ok(preset) => {
+            let done = Some(page.say(&msg!("preset-saved", name = preset.name)));
+            render(&app, &page, &filled, Feedback { done, ..Feedback::default() }).await
+        }
+        Err(refusal) => {
+            let mut problem = Problem::from(refusal);
+            if !problem.faults.is_empty() {
+                problem.message = msg!("preset-not-saved");
+            }
+            render_refused(&app, &page, &filled, problem).await
+        }
+    }
+}
+
+pub async fn delete(
+    State(app): State<Shared>,
+    page: Page,
+    visitor: Visitor,
+    Path(id): Path<i64>,
+    body: Bytes,
+) -> Response {
+    let filled = Filled::submitted(&body);
+    match app.queue.delete_preset(id, &visitor).await {
+        Ok(()) => {
+            render(&app, &page, &filled, Feedback { done: Some(page.t("preset-deleted")), ..Feedback::default() }).await
+        }
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+    }
+}

@@ -1,0 +1,43 @@
+//! A job as a curl command, a `nibble train` command and a YAML file.
+
+use askama::Template;
+use nibble::i18n::Lang;
+use nibble::params::{Values, plain};
+
+use super::Page;
+use crate::web::API;
+use crate::wording::shell_word;
+
+#[derive(Template)]
+#[template(path = "snippets.html")]
+pub struct Snippets {
+    lang: Lang,
+    /// Each with its title.
+    texts: [(&'static str, String); 3],
+}
+
+fn curl(values: &Values, page: &Page) -> String {
+    let url = shell_word(&format!("{}{API}/jobs", page.base_url));
+    let token = page.user_name().map(|_| r#"-H "Authorization: Bearer $NIBBLE_TOKEN""#.to_owned());
+    let body = format!("-d {}", shell_word(&serde_json::to_string_pretty(values).unwrap_or_default()));
+    let lines = [format!("curl {url}")]
+        .into_iter()
+        .chain(token)
+        .chain(["-H 'Content-Type: application/json'".to_owned(), body]);
+    Vec::from_iter(lines).join(" \\\n  ")
+}
+
+fn command(values: &Values) -> String {
+    let flags = values.iter().map(|(name, value)| {
+        let (flag, value) = (name.replace('_', "-"), plain(value));
+        format!(" \\\n  --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(&value))
+    });
+    format!("nibble train --output-dir run{}", String::from_iter(flags))
+}
+
+impl Snippets {
+    pub fn new(values: &Values, page: &Page) -> Snippets {
+        let yaml = serde_saphyr::to_string(values).unwrap_or_default();
+        Snippets { lang: page.lang, texts: [("curl", curl(values, page)), ("CLI", command(values)), ("YAML", yaml)] }
+    }
+}

@@ -1,0 +1,114 @@
+//! Every route, with who may use it. Once released, one under `/api/v1` keeps working.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::handler::Handler;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{MethodFilter, MethodRouter, on};
+
+use super::access::{Access, authorize};
+use super::{Shared, api, assets, monitor, pages};
+
+struct Route {
+    method: &'static str,
+    path: &'static str,
+    access: Access,
+    handler: MethodRouter<Shared>,
+}
+
+macro_rules! routes {
+    ($($access:ident $method:ident $path:literal => $handler:expr,)*) => {
+        vec![$(Route {
+            method: stringify!($method),
+            path: $path,
+            access: Access::$access,
+            handler: on(MethodFilter::$method, $handler),
+        }),*]
+    };
+}
+
+fn table() -> Vec<Route> {
+    let upload_limit = DefaultBodyLimit::max(api::datasets::body_limit() as usize);
+    routes! {
+        // Every request reads the database first, so this answer shows that it can be read.
+        Anyone GET "/healthz" => async || "ok\n",
+        Anyone GET "/static/{*path}" => assets::serve,
+        Anyone GET "/login" => pages::login::show,
+        Anyone POST "/login" => pages::login::submit,
+        Member POST "/logout" => pages::login::log_out,
+        Member GET "/metrics" => monitor::metrics,
+
+        Member GET "/" => pages::home,
+        Member GET "/jobs" => pages::list::show,
+        Member POST "/jobs" => pages::form::submit,
+        Member GET "/jobs/new" => pages::form::show,
+        Member POST "/jobs/new" => pages::form::show_again,
+        Member GET "/jobs/check" => pages::home,
+        Member POST "/jobs/check" => pages::form::check,
+        Member POST "/jobs/preview" => pages::form::preview,
+        Member POST "/jobs/estimate" => pages::form::estimate,
+        Member GET "/jobs/{id}" => pages::job::show,
+        Member GET "/jobs/{id}/chart" => pages::chart::series,
+        Member GET "/jobs/{id}/clone" => pages::form::clone_of,
+        Owner POST "/jobs/{id}/stop" => pages::job::stop,
+        Owner POST "/jobs/{id}/resume" => pages::job::resume,
+        Owner POST "/jobs/{id}/move" => pages::job::move_in_queue,
+        Owner POST "/jobs/{id}/notes" => pages::job::annotate,
+        Owner POST "/jobs/{id}/export" => pages::job::export,
+        Owner POST "/jobs/{id}/clean" => pages::job::clean,
+        Owner POST "/jobs/{id}/delete" => pages::job::delete,
+        Member GET "/presets" => pages::home,
+        Member POST "/presets" => pages::presets::save,
+        Member POST "/presets/{id}/delete" => pages::presets::delete,
+        Member GET "/datasets" => pages::datasets::show,
+        Member POST "/datasets" => pages::datasets::upload.layer(upload_limit),
+        Member GET "/datasets/preview" => pages::preview::show,
+        Member POST "/datasets/preview" => pages::preview::show_for_form,
+        Member POST "/datasets/{id}/delete" => pages::datasets::delete,
+        Member GET "/storage" => pages::storage::show,
+        Member POST "/storage" => pages::storage::clean_all,
+        Member GET "/docs" => pages::reference::show,
+        Member GET "/account" => pages::account::show,
+        Member POST "/account" => pages::account::change,
+        Admin GET "/admin" => pages::admin::show,
+        Admin POST "/admin" => pages::admin::change,
+
+        Member GET "/api/v1/openapi.json" => api::openapi::serve,
+        Member GET "/api/v1/jobs" => api::jobs::list,
+        Member POST "/api/v1/jobs" => api::jobs::create,
+        Member POST "/api/v1/jobs/check" => api::check::check,
+        Member GET "/api/v1/jobs/{id}" => api::jobs::show,
+        Owner PATCH "/api/v1/jobs/{id}" => api::jobs::annotate,
+        Owner DELETE "/api/v1/jobs/{id}" => api::jobs::delete,
+        Owner POST "/api/v1/jobs/{id}/stop" => api::jobs::stop,
+        Owner POST "/api/v1/jobs/{id}/resume" => api::jobs::resume,
+        Owner POST "/api/v1/jobs/{id}/move" => api::jobs::move_in_queue,
+        Owner POST "/api/v1/jobs/{id}/clean" => api::jobs::clean,
+        Owner POST "/api/v1/jobs/{id}/exports" => api::exports::create,
+        Member GET "/api/v1/jobs/{id}/metrics" => api::stream::metrics,
+        Member GET "/api/v1/jobs/{id}/events" => api::stream::events,
+        Member GET "/api/v1/jobs/{id}/log" => api::run_files::log,
+        Member GET "/api/v1/jobs/{id}/files/{*path}" => api::run_files::file,
+        Member GET "/api/v1/jobs/{id}/model.zip" => api::run_files::model_zip,
+        Member GET "/api/v1/presets" => api::presets::list,
+        Member POST "/api/v1/presets" => api::presets::save,
+        Member DELETE "/api/v1/presets/{id}" => api::presets::delete,
+        Member GET "/api/v1/datasets" => api::datasets::list,
+        Member POST "/api/v1/datasets" => api::datasets::upload.layer(upload_limit),
+        Member POST "/api/v1/datasets/preview" => api::datasets::preview,
+        Member DELETE "/api/v1/datasets/{id}" => api::datasets::delete,
+    }
+}
+
+pub fn router(app: &Shared) -> Router<Shared> {
+    table().into_iter().fold(Router::new(), |router, Route { path, access, handler, .. }| {
+        router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(app), access), authorize)))
+    })
+}
+
+/// `GET /jobs` and so on.
+pub fn route_names() -> Vec<String> {
+    table().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
+}

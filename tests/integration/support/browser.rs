@@ -1,0 +1,95 @@
+//! Headless Chromium.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use fantoccini::elements::Element;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
+use serde_json::{Value, json};
+
+use super::{PASSWORD, Sandbox};
+
+pub struct Browser {
+    pub client: Client,
+    _driver: Driver,
+}
+
+/// Takes the browser with it, also when a test fails.
+struct Driver(Child);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        kill_process_group(Pid::from_child(&self.0), Signal::KILL).ok();
+        self.0.wait().ok();
+    }
+}
+
+impl Browser {
+    pub async fn open(sandbox: &Sandbox, language: &str) -> Browser {
+        let mut command = Command::new("chromedriver");
+        command
+            .arg("--port=0")
+            .env("TMPDIR", sandbox.path(""))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0);
+        let mut driver = Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
+        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+
+        let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+            --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
+        let mut arguments: Vec<String> = quiet.split(' ').map(str::to_owned).collect();
+        arguments.push(format!("--accept-lang={language}"));
+        arguments.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
+        let capabilities = serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
+        let client = ClientBuilder::new(HttpConnector::new())
+            .capabilities(capabilities)
+            .connect(&format!("http://127.0.0.1:{port}"))
+            .await;
+        Browser { client: client.unwrap(), _driver: driver }
+    }
+
+    pub async fn find(&self, selector: &str) -> Element {
+        let wait = || self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector));
+        // The page may reload itself during a look.
+        let found = match wait().await {
+            Err(_) => wait().await,
+            found => found,
+        };
+        found.unwrap_or_else(|error| panic!("{selector}: {error}"))
+    }
+
+    pub async fn click(&self, selector: &str) {
+        let element = self.find(selector).await;
+        // The driver takes what lies under the sticky heading to be in view.
+        let centre = "arguments[0].scrollIntoView({block: 'center'})";
+        self.client.execute(centre, vec![json!(element)]).await.unwrap();
+        element.click().await.unwrap();
+    }
+
+    pub async fn fill(&self, name: &str, value: &str) {
+        let input = self.find(&format!("[name={name}]")).await;
+        self.client
+            .execute("arguments[0].closest('details')?.setAttribute('open', '')", vec![json!(input)])
+            .await
+            .unwrap();
+        input.clear().await.unwrap();
+        input.send_keys(value).await.unwrap();
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.client.execute(&format!("return {expression}"), Vec::new()).await.unwrap()
+    }
+
+    /// On the login page.
+    pub async fn log_in(&self, name: &str) {
+        self.fill("name", name).await;
+        self.fill("password", &format!("{PASSWORD}\n")).await;
+        self.find("#account").await;
+    }
+}
