@@ -55,7 +55,7 @@ class Server:
 
     def ask(self, path: str, body: Json | None = None) -> bytes:
         headers = {"Authorization": f"Bearer {self.token}", "Accept-Encoding": "identity" if body else "gzip"}
-        self.connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+        self.connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
         reply = self.connection.getresponse()
         if reply.status >= 300:
             sys.exit(f"{path} gave {reply.status}")

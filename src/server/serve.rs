@@ -48,6 +48,7 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
 
     let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into()).await?);
+    let app = App::new(Arc::clone(&queue))?;
     let mut worker = tokio::spawn(Arc::clone(&queue).work());
     // Unlike `eprintln!`, this does not panic when the log's disk is full.
     let ready = msg!("serve-ready", path = data_dir).render(lang) + "\n";
@@ -56,7 +57,7 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     std::io::Write::write_all(&mut std::io::stdout(), url.as_bytes()).ok();
 
     tokio::select! {
-        served = web::serve(listener, App::new(Arc::clone(&queue))?) => served?,
+        served = web::serve(listener, app) => served?,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
