@@ -1,15 +1,12 @@
 """Holds the estimate of peak memory to real runs, through a server of its own."""
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from urllib.request import Request, urlopen
 
-from programs import QUIET, Json, parser, print_table
+from programs import Json, call, parser, print_table, serving
 
 TOLERANCE = 0.15
 # The model, the bits, the batch, the length, and any other settings.
@@ -27,12 +24,6 @@ JOBS: list[tuple[str, int, int, int, Json]] = [
     ("1.7B", 4, 1, 512, {"gradient_checkpointing": "on"}),
     ("1.7B", 8, 1, 128, {}),
 ]
-
-
-def call(url: str, body: Json | None = None) -> Json:
-    data = None if body is None else json.dumps(body).encode()
-    with urlopen(Request(url, data, {"Content-Type": "application/json"})) as reply:
-        return dict(json.load(reply))
 
 
 def estimate_and_measure(api: str, job: Json) -> tuple[int, int]:
@@ -69,15 +60,9 @@ def main() -> None:
         settings = " ".join(f"`{name}={json.dumps(value).strip(chr(34))}`" for name, value in others.items())
         return [size, bits or "None", batch, length, settings, f"{estimate:,}", f"{measured:,}", f"{errors[-1]:+.0%}"]
 
-    with tempfile.TemporaryDirectory() as folder:
-        command = [given.nibble, "serve", "--addr", "127.0.0.1:0", "--data-dir", folder]
-        with subprocess.Popen(command, env=os.environ | QUIET, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                api = f"{next(iter(server.stdout or [])).split()[-1]}api/v1"
-                header = ["SmolLM2", "Bits", "Batch", "Length", "Other", "Estimate, MiB", "Measured, MiB", "Error"]
-                print_table(header, (row(api, *job) for job in JOBS))
-            finally:
-                server.terminate()
+    with tempfile.TemporaryDirectory() as folder, serving(given.nibble, Path(folder)) as (url, _):
+        header = ["SmolLM2", "Bits", "Batch", "Length", "Other", "Estimate, MiB", "Measured, MiB", "Error"]
+        print_table(header, (row(f"{url}/api/v1", *job) for job in JOBS))
     if max(map(abs, errors)) > TOLERANCE:
         sys.exit(f"An estimate is off by more than {TOLERANCE:.0%}.")
 

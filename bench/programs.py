@@ -3,14 +3,17 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.request import Request, urlopen
 
 HERE = Path(__file__).parent
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
@@ -69,6 +72,30 @@ def run_nibble(nibble: Path, job: Json) -> Run:
 
 def run_peer(script: str, *arguments: object) -> Json:
     return output_of(sys.executable, HERE / script, *arguments)[-1]
+
+
+def call(url: str, body: Json | None = None) -> Json:
+    data = None if body is None else json.dumps(body).encode()
+    with urlopen(Request(url, data, {"Content-Type": "application/json"})) as reply:
+        return dict(json.load(reply))
+
+
+@contextmanager
+def serving(nibble: Path, folder: Path) -> Iterator[tuple[str, int]]:
+    """A server on a free port: its address, and its process's id."""
+    command = [str(nibble), "serve", "--addr", "127.0.0.1:0", "--data-dir", str(folder)]
+    with (
+        (folder / "server.log").open("a") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | QUIET) as process,
+    ):
+        assert process.stdout
+        try:
+            yield process.stdout.readline().strip().rstrip("/"), process.pid
+        finally:
+            # The second ends it without waiting for a trainer's checkpoint.
+            for _ in range(2):
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.2)
 
 
 def print_table(header: list[str], rows: Iterable[list[object]]) -> None:

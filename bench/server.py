@@ -8,7 +8,6 @@ import fcntl
 import json
 import math
 import multiprocessing
-import os
 import re
 import selectors
 import socket
@@ -18,13 +17,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from programs import OFFLINE, Json, parser, print_table
+from programs import Json, parser, print_table, serving
 
 JOBS, WAITING, STEPS, STREAMS, USERS, REQUESTS = 10_000, 1_000, 100_000, 200, 5, 500
 FIRST_JOB = {
@@ -47,10 +45,9 @@ PAGES = {
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[str], token: str) -> None:
-        assert process.stdout
-        self.pid, self.token = process.pid, token
-        self.address = ("127.0.0.1", urlsplit(process.stdout.readline().strip()).port or 0)
+    def __init__(self, url: str, pid: int, token: str) -> None:
+        self.pid, self.token = pid, token
+        self.address = ("127.0.0.1", urlsplit(url).port or 0)
         self.connection = HTTPConnection(*self.address)
 
     def ask(self, path: str, body: Json | None = None) -> bytes:
@@ -70,19 +67,6 @@ class Server:
         return int(Path(f"/proc/{self.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-@contextmanager
-def serving(nibble: Path, folder: Path, token: str) -> Iterator[Server]:
-    command = [str(nibble), "serve", "--addr", "127.0.0.1:0", "--data-dir", str(folder)]
-    with (
-        (folder / "server.log").open("a") as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | OFFLINE) as process,
-    ):
-        try:
-            yield Server(process, token)
-        finally:
-            process.kill()
-
-
 def fill(nibble: Path, folder: Path) -> str:
     """Makes the accounts and the jobs, and gives a token."""
 
@@ -93,7 +77,8 @@ def fill(nibble: Path, folder: Path) -> str:
     for user in range(USERS):
         manage("user", "add", f"user{user}")
     token = manage("token", "create", "user0").strip()
-    with serving(nibble, folder, token) as server:
+    with serving(nibble, folder) as (url, pid):
+        server = Server(url, pid, token)
         server.ask("/api/v1/jobs", FIRST_JOB)
         server.ask("/api/v1/jobs/1/events")
     with closing(sqlite3.connect(folder / "nibble.db")) as database, database:
@@ -177,7 +162,8 @@ def main() -> None:
         play_trainer(folder)
         replayed = (folder / f"runs/{JOBS}/events.jsonl").stat().st_size
         started = time.perf_counter()
-        with serving(nibble, folder, token) as server:
+        with serving(nibble, folder) as (url, pid):
+            server = Server(url, pid, token)
             server.ask("/jobs")
             first_answer = (time.perf_counter() - started) * 1e3
             first_chart = server.milliseconds(PAGES["Its charts"])

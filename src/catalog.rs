@@ -6,6 +6,11 @@ use crate::params::{QuantMethod, Task};
 pub const QUANTIZERS: &[(QuantMethod, &[u8])] =
     &[(QuantMethod::Bnb, &[4, 8]), (QuantMethod::Hqq, &[1, 2, 3, 4, 8]), (QuantMethod::Slb, &[1, 2, 4])];
 
+/// A transformer's bit ladder, after float. At 1 bit, HQQ leaves nothing of a model.
+pub const FROZEN_RUNGS: &[(QuantMethod, u8)] =
+    &[(QuantMethod::Bnb, 8), (QuantMethod::Bnb, 4), (QuantMethod::Hqq, 3), (QuantMethod::Hqq, 2)];
+pub const SEARCHED_RUNGS: &[(QuantMethod, u8)] = &[(QuantMethod::Slb, 4), (QuantMethod::Slb, 2), (QuantMethod::Slb, 1)];
+
 /// The first few of the suggestions get a button each.
 pub const FEATURED_MODELS: usize = 4;
 

@@ -22,6 +22,7 @@ macro_rules! locale {
             include_str!(concat!("../locales/", $folder, "/messages.ftl")),
             include_str!(concat!("../locales/", $folder, "/pages.ftl")),
             include_str!(concat!("../locales/", $folder, "/params.ftl")),
+            include_str!(concat!("../locales/", $folder, "/results.ftl")),
             include_str!(concat!("../locales/", $folder, "/team.ftl")),
             include_str!(concat!("../locales/", $folder, "/api.ftl")),
         )

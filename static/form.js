@@ -97,9 +97,10 @@ form.addEventListener("click", ({ target }) => target.dataset.fill && fill(targe
 
 const picker = document.getElementById("file");
 document.getElementById("upload").addEventListener("click", () => picker.click());
-picker.addEventListener("uploading", () => (document.getElementById("start").disabled = true));
+const holdBack = (disabled) => form.querySelectorAll("#start, #ladder, #start-sweep").forEach((button) => (button.disabled = disabled));
+picker.addEventListener("uploading", () => holdBack(true));
 picker.addEventListener("uploaded", ({ detail: stored }) => {
-  document.getElementById("start").disabled = false;
+  holdBack(false);
   if (stored) fill("data_path", stored.data_path);
 });
 

@@ -82,7 +82,12 @@ impl Reader<'_> {
         Ok(Corpus { train, valid, test, warnings })
     }
 
-    fn read_part(&mut self, mut source: Source, limit: Option<u32>, warnings: &mut Vec<Fault>) -> Result<Part, Fault> {
+    pub fn read_part(
+        &mut self,
+        mut source: Source,
+        limit: Option<u32>,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Part, Fault> {
         let field = source.field;
         let is_sampled = self.quick_check_rows.is_some() && limit.is_none();
         let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };

@@ -63,6 +63,24 @@ impl Turn {
     }
 }
 
+impl Chat {
+    /// From messages in OpenAI's shape.
+    pub fn of_messages(messages: &[Value]) -> Result<Chat, Message> {
+        read_messages(messages, "messages").map(Chat::of_turns)
+    }
+
+    pub fn of_turns(turns: Vec<Turn>) -> Chat {
+        Chat { turns, tools: Vec::new() }
+    }
+}
+
+/// What a model is to reply to: the row without its last reply, which it need not have.
+pub(super) fn read_question(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
+    let mut turns = prompt(record, mapping)?;
+    turns.pop_if(|turn| turn.role == Role::Assistant);
+    Ok(Example::Chat(Chat { turns: with_system(record, turns)?, tools: tools(record)? }))
+}
+
 pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
     let column = mapping.column("text_column").expect("detection found it");
     let last = required(record, column)?;

@@ -113,6 +113,17 @@ impl Mapping {
             .at(file_field)
     }
 
+    /// The one column that a language model is asked: the run's own, or one with a usual name, or the only one.
+    pub(super) fn of_questions(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
+        let (mut columns, data) = (Unassigned(columns_of(records)), &params.data);
+        let own = data.prompt_text_column.as_deref().or(data.text_column.as_deref());
+        let usual = [CHATS, tasks::PROMPTS, tasks::DOCUMENTS].into_iter().flat_map(|names| names.split(' '));
+        let column = columns.take(own.into_iter().chain(usual));
+        let only = || Some(columns.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
+        let column = column.or_else(only).ok_or_else(|| msg!("predict-no-prompts", columns = columns.listed()))?;
+        Ok(Mapping { columns: vec![("prompt_text_column", column)], ..Mapping::default() })
+    }
+
     /// A layout that the names fit is taken before one that needs a guess.
     fn fit_any(
         &self,

@@ -70,6 +70,27 @@ impl Dataset {
         }
         Opened::new(source, params.job.task)?.read_as(params)
     }
+
+    /// Streams what a language model is to answer or continue, each as a chat.
+    pub fn questions(source: &Source, params: &Params) -> Result<Dataset, Fault> {
+        if source.is_plain_text() {
+            let ask = |example| match example {
+                Example::Line { text } => {
+                    Ok(Example::Chat(Chat::of_turns(vec![Turn::new(Role::User, text.trim_end())])))
+                }
+                other => Ok(other),
+            };
+            let lines = source.rows(formats::lines, formats::lines).at(source.field)?;
+            let examples = Box::new(lines.map(move |row| row.map(|row| row.and_then(ask))));
+            return Ok(Dataset { mapping: Mapping::default(), examples });
+        }
+        let Opened { head, rest, notes, .. } = Opened::new(source, params.job.task)?;
+        let records = Vec::from_iter(head.iter().flat_map(|row| &row.content));
+        let mapping = Mapping { notes, ..Mapping::of_questions(&records, params).at(source.field)? };
+        let reader = mapping.clone();
+        let read = move |row: Row<Record>| row.and_then(|record| chat::read_question(&record, &reader));
+        Ok(Dataset { mapping, examples: Box::new(head.into_iter().map(Ok).chain(rest).map(move |row| row.map(&read))) })
+    }
 }
 
 impl Opened {

@@ -118,6 +118,15 @@ impl Source {
         Ok(source)
     }
 
+    /// What a finished model is given, by `data_path`.
+    pub fn given(typed: &str, names: &[&str]) -> Result<Source, Fault> {
+        Source::open(&open(typed, "data_path")?, names, "data_path")
+    }
+
+    pub fn is_whole_file(&self) -> bool {
+        self.archive.is_one_file
+    }
+
     /// A part of the same archive.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
         let files = Parts::of(&self.archive).named(names).at(self.field)?;

@@ -46,6 +46,10 @@ impl Task {
         matches!(self, Task::ImageClassification | Task::ImageRegression | Task::ObjectDetection | Task::Vlm)
     }
 
+    pub fn writes_text(self) -> bool {
+        matches!(self, Task::LlmSft | Task::LlmPretrain)
+    }
+
     pub fn is_preference(self) -> bool {
         matches!(self, Task::LlmDpo | Task::LlmOrpo | Task::LlmReward)
     }

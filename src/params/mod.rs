@@ -70,7 +70,7 @@ pub use filing::Filing;
 pub use job::{Job, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
-pub use request::{Request, unknown_parameter};
+pub use request::{Request, named, unknown_parameter};
 pub use slb::{Recipe, Slb};
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
@@ -210,6 +210,16 @@ impl Params {
     /// The differences that would make a resumed run another run.
     pub fn changes_since(&self, earlier: &Params) -> Vec<String> {
         self.differences(earlier, |field| !field.may_change_on_resume)
+    }
+
+    /// The parameters that have an effect in several of the jobs, and are not the same there.
+    pub fn differing<'a>(jobs: impl Iterator<Item = &'a Params>) -> Vec<&'static Field> {
+        let jobs = Vec::from_iter(jobs.map(Params::values));
+        let differs = |field: &&Field| {
+            let mut values = jobs.iter().filter(|job| field.applies(job)).map(|job| &job[&field.name]);
+            field.name != "name" && values.next().is_some_and(|first| values.any(|other| other != first))
+        };
+        fields().iter().filter(differs).collect()
     }
 
     /// `name: old → new` for each of the chosen parameters that differs and has an effect.

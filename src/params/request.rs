@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Filing, GROUPS, Params, Values, defaults_for, field, fields, slb};
+use super::{Field, Filing, GROUPS, Params, Values, defaults_for, field, fields, slb};
 use crate::fault::Findings;
 use crate::i18n::{Message, excerpt};
 use crate::msg;
@@ -31,7 +31,7 @@ impl Request {
     pub fn with(mut self, values: impl IntoIterator<Item = (String, Value)>) -> Request {
         let mut layer = Values::new();
         for (typed_name, given) in values {
-            let Some(field) = field(&canonical(&typed_name)) else {
+            let Some(field) = named(&typed_name) else {
                 self.findings.error(&excerpt(&typed_name), unknown_parameter(&typed_name));
                 continue;
             };
@@ -83,6 +83,11 @@ impl Request {
         }
         (params, findings)
     }
+}
+
+/// The parameter that a person means by this name.
+pub fn named(typed: &str) -> Option<&'static Field> {
+    field(&canonical(typed))
 }
 
 /// `Training.Learning-Rate` is `learning_rate`.

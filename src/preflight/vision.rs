@@ -113,7 +113,8 @@ fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings)
     let name = base.source.as_ref().map_or(&params.job.model, |source| &source.name).clone();
     match &base.adapter {
         Some(adapter) => fit::to_adapter(params, adapter, &name, &network.paths(false), findings),
-        None if params.tuning.init_from.is_none() => params.job.model = name,
+        // An adapter's base must be the weights that it was trained on.
+        None if params.tuning.init_from.is_none() || params.tuning.tuner == Tuner::Lora => params.job.model = name,
         None if [&params.job.model, architecture].into_iter().any(is_built_in) && params.job.model != architecture => {
             findings.error("init_from", msg!("init-other-architecture", model = architecture));
         }

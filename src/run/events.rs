@@ -90,6 +90,9 @@ pub struct Step {
     #[serde(flatten)]
     pub speed: Speed,
     pub seconds_per_step: f64,
+    /// So far, as the summary measures it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory_mib: Option<u64>,
     /// What the next step's loss is multiplied by, in float16 training.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss_scale: Option<f64>,
@@ -116,6 +119,12 @@ pub struct Record {
     pub event: Event,
     /// Seconds since 1970.
     pub time: f64,
+}
+
+impl Record {
+    pub fn now(event: Event) -> Record {
+        Record { event, time: jiff::Timestamp::now().as_millisecond() as f64 / 1000.0 }
+    }
 }
 
 impl Event {
@@ -147,8 +156,7 @@ impl EventWriter {
     }
 
     pub fn append(&self, event: Event) -> io::Result<()> {
-        let record = Record { event, time: jiff::Timestamp::now().as_millisecond() as f64 / 1000.0 };
-        (&self.0).write_all((serde_json::to_string(&record)? + "\n").as_bytes())
+        (&self.0).write_all((serde_json::to_string(&Record::now(event))? + "\n").as_bytes())
     }
 
     pub fn sync(&self) -> io::Result<()> {

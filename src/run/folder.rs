@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Predictions, Summary};
@@ -48,6 +49,20 @@ pub fn check_format(path: &Path, version: &Value) -> Result<(), Message> {
         }
         _ => Ok(()),
     }
+}
+
+/// A JSON file with a `format_version`, if it is there.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Message> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.map_err(|error| unreadable(path, error))?,
+    };
+    let json: Value = serde_json::from_slice(&bytes).map_err(|error| unreadable(path, error))?;
+    if !json["format_version"].is_u64() {
+        return Err(msg!("run-foreign-file", path = path));
+    }
+    check_format(path, &json["format_version"])?;
+    serde_json::from_value(json).map(Some).map_err(|error| unreadable(path, error))
 }
 
 /// Standard input, if it is this file.
@@ -127,18 +142,8 @@ impl RunFolder {
         self.read("predictions.json")
     }
 
-    fn read<T: for<'de> Deserialize<'de>>(&self, name: &str) -> Result<Option<T>, Message> {
-        let path = self.0.join(name);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(|error| unreadable(&path, error))?,
-        };
-        let json: Value = serde_json::from_slice(&bytes).map_err(|error| unreadable(&path, error))?;
-        if !json["format_version"].is_u64() {
-            return Err(msg!("run-foreign-file", path = path.as_path()));
-        }
-        check_format(&path, &json["format_version"])?;
-        serde_json::from_value(json).map(Some).map_err(|error| unreadable(&path, error))
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Message> {
+        read_versioned(&self.0.join(name))
     }
 
     pub fn request_stop(&self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! What passes between `nibble` and a trainer. The run folder is the whole protocol of training.
 
 mod events;
+mod export;
 mod folder;
 mod hardware;
 mod predictions;
@@ -9,10 +10,11 @@ mod state;
 mod summary;
 
 pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume};
-pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format};
+pub use export::{ExportFormat, ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
+pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use predictions::{Prediction, Predictions};
-pub use query::{Action, Answer, ExportFormat, Query};
+pub use query::{Action, Answer, Asked, Query, Question, Writing};
 pub use state::{Outcome, Progress, RunState};
 pub use summary::{Metrics, Speed, Summary};
 

@@ -2,33 +2,16 @@
 
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{ExportRequest, Phase};
 use crate::i18n::Message;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum ExportFormat {
-    /// Bit-packed safetensors, which `nibble eval` and `nibble predict` load
-    Packed,
-    /// ONNX, with the preprocessing and the labels
-    Onnx,
-}
-
-impl ExportFormat {
-    pub fn file_name(self) -> &'static str {
-        match self {
-            ExportFormat::Packed => crate::vision::PACKED_WEIGHTS,
-            ExportFormat::Onnx => "model.onnx",
-        }
-    }
-}
-
+/// The first line of a trainer's input.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Query {
-    /// A run's folder, or a packed file.
+    /// A run's folder, or an export that Nibble loads.
     pub result: PathBuf,
     pub device: String,
     pub action: Action,
@@ -36,14 +19,64 @@ pub struct Query {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
-    Evaluate { data_path: String, split: Option<String> },
-    Predict { data_path: String },
-    Export { format: ExportFormat, output: PathBuf },
+    Evaluate {
+        data_path: String,
+        split: Option<String>,
+    },
+    Predict {
+        data_path: String,
+        max_new_tokens: u32,
+    },
+    Export {
+        request: ExportRequest,
+        output: PathBuf,
+    },
+    /// Each later line is an [`Asked`]. The trainer ends with its input.
+    Converse,
+}
+
+/// With no question, it withdraws the one of this number.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Asked {
+    pub number: u64,
+    pub question: Option<Question>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    Chat { messages: Vec<Value>, is_for_base: bool, writing: Writing },
+    Image { base64: String },
+}
+
+/// How a reply is written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Writing {
+    pub max_tokens: u32,
+    /// 0 takes the likeliest token each time.
+    pub temperature: f64,
+    pub top_p: f64,
+    pub seed: u64,
+    pub stop: Vec<String>,
+}
+
+impl Writing {
+    pub fn greedy(max_tokens: u32) -> Writing {
+        Writing { max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
+    Progress {
+        phase: Phase,
+        done: u64,
+        total: u64,
+    },
+    /// More of a reply.
+    Text(String),
     Result(Value),
     Warning(Message),
     Failed(Message),
+    /// About one question, which a result or a failure ends.
+    To(u64, Box<Answer>),
 }

@@ -43,6 +43,9 @@ pub struct Summary {
     /// What a quantized image model would need in float32.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub float_bytes: Option<u64>,
+    /// The base's commit on the Hub, or a digest of its folder's weights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_version: Option<String>,
     /// The step whose weights are the result, where early stopping chose one.
     pub best_step: Option<u64>,
     /// The part of the data that the two evaluations scored.

@@ -27,6 +27,15 @@ impl Refusal {
         Refusal::Invalid(Findings { errors: vec![Fault::new(field, message)], warnings: Vec::new() })
     }
 
+    /// What a trainer has answered.
+    pub fn of_trainer(message: Message) -> Refusal {
+        if nibble::run::exit::is_users_mistake(&message) {
+            Refusal::Conflict(message)
+        } else {
+            Refusal::Unavailable(message)
+        }
+    }
+
     /// For the command line.
     pub fn into_error(self) -> anyhow::Error {
         match self {

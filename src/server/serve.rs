@@ -34,6 +34,9 @@ pub struct Settings {
     /// The path that a reverse proxy serves Nibble under, such as /nibble
     #[arg(long, alias = "path_prefix", default_value = "", hide_default_value = true, value_name = "PATH")]
     path_prefix: String,
+    /// How long the playground keeps a model that nobody asks
+    #[arg(long, alias = "playground_idle", default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    playground_idle: u32,
 }
 
 pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()> {
@@ -47,7 +50,8 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     let (log, _flushed) = NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES_HELD).finish(std::io::stderr());
     tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
 
-    let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into()).await?);
+    let idle_limit = Duration::from_secs(settings.playground_idle.into());
+    let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into(), idle_limit).await?);
     let app = App::new(Arc::clone(&queue))?;
     let mut worker = tokio::spawn(Arc::clone(&queue).work());
     // Unlike `eprintln!`, this does not panic when the log's disk is full.

@@ -36,12 +36,8 @@ pub fn hardware() -> Result<Hardware, Message> {
     serde_json::from_slice(&output.stdout).map_err(|_| cannot_start(String::from_utf8_lossy(&output.stderr)))
 }
 
-/// Has a trainer answer a query. `on_result` returns whether it wants more.
-pub fn ask(
-    query: &Query,
-    mut on_result: impl FnMut(serde_json::Value) -> bool,
-    mut on_warning: impl FnMut(Message),
-) -> Result<(), Message> {
+/// Has a trainer answer a query. `on_answer` gets all but a failure, and returns whether it wants more.
+pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(), Message> {
     let complaints = tempfile::NamedTempFile::new().map_err(cannot_start)?;
     let mut command = command();
     bind_to_this_process(&mut command)
@@ -55,14 +51,16 @@ pub fn ask(
     let mut outcome = None;
     for line in BufReader::new(child.stdout.take().expect("it was piped")).lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Answer::Result(value)) => outcome = (!on_result(value)).then_some(Ok(())),
-            Ok(Answer::Warning(message)) => on_warning(message),
             Ok(Answer::Failed(message)) => outcome = Some(Err(message)),
+            Ok(answer) => outcome = (!on_answer(answer)).then_some(Ok(())),
             Err(_) => {}
         }
         if outcome.is_some() {
             break;
         }
+    }
+    if outcome == Some(Ok(())) {
+        child.kill().ok();
     }
     let status = child.wait().map_err(cannot_start)?;
     outcome.unwrap_or_else(|| match status.code() {

@@ -1,5 +1,6 @@
 //! Figures in words, the same on the pages and in the terminal.
 
+pub use nibble::files::shell_word;
 use nibble::i18n::Lang;
 pub use nibble::i18n::bytes;
 use nibble::msg;
@@ -11,6 +12,10 @@ pub fn count(value: u64) -> String {
         0..1000 => value.to_string(),
         _ => format!("{},{:03}", count(value / 1000), value % 1000),
     }
+}
+
+pub fn score(metric: &str, value: f64) -> String {
+    if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") }
 }
 
 pub fn duration(seconds: f64, lang: Lang) -> String {
@@ -52,12 +57,6 @@ pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     parts
         .extend(progress.seconds_left.map(|left| msg!("time-left", time = duration(left.max(1.0), lang)).render(lang)));
     parts
-}
-
-/// A text as one word of a POSIX shell.
-pub fn shell_word(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./:,+@".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// RFC 3339, from seconds since 1970.

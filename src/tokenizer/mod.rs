@@ -114,7 +114,7 @@ impl ChatTokenizer {
     }
 
     /// The special token that the template closes a reply with. Without one, a model could not learn to stop.
-    fn find_end_of_turn(&self) -> Result<u32, Message> {
+    pub fn find_end_of_turn(&self) -> Result<u32, Message> {
         let turns = vec![Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
         let probe = masks::chat(self, &Chat { turns, tools: Vec::new() })?;
         let last = probe.targets.last().map(|span| probe.ids[span.end as usize - 1]);
@@ -143,7 +143,17 @@ impl ChatTokenizer {
         self.ids(&self.template.render(&chat.turns, &chat.tools, true)?)
     }
 
-    fn ids(&self, text: &str) -> Result<Vec<u32>, Message> {
+    /// The text of [`Self::encode_prompt`].
+    pub fn render_prompt(&self, turns: &[Turn]) -> Result<String, Message> {
+        self.template.render(turns, &[], true)
+    }
+
+    /// `tokenizer.json` as it is applied.
+    pub fn definition(&self) -> Result<Value, Message> {
+        serde_json::to_value(&self.inner).map_err(failed)
+    }
+
+    pub fn ids(&self, text: &str) -> Result<Vec<u32>, Message> {
         Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
     }
 

@@ -5,6 +5,7 @@ mod context;
 mod doctor;
 mod export;
 mod failure;
+mod finished;
 mod hardware;
 mod job;
 mod kernels;
@@ -52,7 +53,7 @@ struct Arguments {
 enum Command {
     /// Trains the job in a run folder, from its newest checkpoint if it has one
     Run { folder: PathBuf },
-    /// Scores, predicts with or exports a finished run, as the JSON on standard input asks
+    /// Scores, answers with or exports a finished run, as the JSON on standard input asks
     Query,
     /// Prints libtorch's version and the devices, as JSON
     Hardware,

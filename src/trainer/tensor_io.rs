@@ -38,6 +38,28 @@ pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
     Ok(Some(bytes.view_dtype(kind).view(&shape[..])))
 }
 
+pub fn dtype_of(tensor: &Tensor) -> Dtype {
+    KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).expect("a kind that Nibble makes").0
+}
+
+/// The kind that a tensor of floats is read in.
+pub fn float_kind(dtype: Dtype) -> Kind {
+    match dtype {
+        Dtype::BF16 => Kind::BFloat16,
+        Dtype::F16 => Kind::Half,
+        _ => Kind::Float,
+    }
+}
+
+/// As transformers writes a float's.
+pub fn dtype_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::BFloat16 => "bfloat16",
+        Kind::Half => "float16",
+        _ => "float32",
+    }
+}
+
 struct Stored<'a> {
     tensor: &'a Tensor,
     shape: Vec<usize>,
@@ -45,7 +67,7 @@ struct Stored<'a> {
 
 impl View for Stored<'_> {
     fn dtype(&self) -> Dtype {
-        KINDS.iter().find(|(_, kind)| *kind == self.tensor.kind()).expect("a kind that Nibble makes").0
+        dtype_of(self.tensor)
     }
 
     fn shape(&self) -> &[usize] {

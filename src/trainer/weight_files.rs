@@ -38,6 +38,18 @@ impl<'a> WeightFiles<'a> {
         self.files.is_empty()
     }
 
+    /// The name, shape and kind of each, the last as if it were of floats.
+    pub fn listed(&self) -> Vec<(String, Vec<i64>, Kind)> {
+        let of_file = |file: &TensorFile| {
+            let describe = |name: String| {
+                let info = file.info(&name)?;
+                Some((name, info.shape.iter().map(|&size| size as i64).collect(), tensor_io::float_kind(info.dtype)))
+            };
+            Vec::from_iter(file.names().into_iter().filter_map(describe))
+        };
+        self.files.iter().flat_map(of_file).collect()
+    }
+
     /// On the device, in its stored dtype unless that is wider than f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
         let name = nibble::vision::stored_name(name);

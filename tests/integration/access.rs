@@ -62,11 +62,30 @@ const ROUTES: &[(&str, Rank, u16)] = &[
     ("GET /api/v1/datasets", Member, 200),
     ("POST /api/v1/datasets", Member, 201),
     ("POST /api/v1/datasets/preview", Member, 200),
+    ("GET /jobs/{id}/exports", Member, 303),
+    ("GET /jobs/{id}/playground", Member, 303),
+    ("POST /jobs/{id}/ask", Member, 409),
+    ("GET /compare", Member, 200),
+    ("GET /sweeps", Member, 303),
+    ("POST /sweeps", Member, 303),
+    ("GET /sweeps/{id}", Member, 200),
+    ("GET /api/v1/jobs/{id}/exports", Member, 200),
+    ("GET /api/v1/jobs/{id}/exports/{name}", Member, 404),
+    ("POST /api/v1/jobs/{id}/predict", Member, 409),
+    ("GET /api/v1/metrics.csv", Member, 422),
+    ("GET /api/v1/comparison.csv", Member, 422),
+    ("POST /api/v1/sweeps", Member, 201),
+    ("GET /api/v1/sweeps/{id}", Member, 200),
+    ("GET /v1/models", Member, 200),
+    ("GET /v1/models/{name}", Member, 404),
+    ("POST /v1/chat/completions", Member, 404),
     ("POST /jobs/{id}/stop", Owner, 303),
     ("POST /jobs/{id}/resume", Owner, 303),
     ("POST /jobs/{id}/move", Owner, 303),
     ("POST /jobs/{id}/notes", Owner, 303),
-    ("POST /jobs/{id}/export", Owner, 409),
+    ("POST /jobs/{id}/exports", Owner, 409),
+    ("POST /sweeps/{id}/stop", Owner, 303),
+    ("POST /api/v1/sweeps/{id}/stop", Owner, 200),
     ("POST /jobs/{id}/clean", Owner, 409),
     ("POST /jobs/{id}/delete", Owner, 303),
     ("POST /presets/{id}/delete", Owner, 200),
@@ -84,12 +103,18 @@ const ROUTES: &[(&str, Rank, u16)] = &[
     ("POST /admin", Admin, 303),
 ];
 
+fn sweep(sandbox: &Sandbox) -> Value {
+    json!({"params": sandbox.job(json!({})), "grid": {"seed": [1]}})
+}
+
 fn body(route: &str, sandbox: &Sandbox) -> String {
     let values = match route.rsplit('/').next().unwrap() {
         "login" => json!({"name": "owner", "password": PASSWORD}),
         "move" => json!({"position": 1}),
         "notes" | "{id}" => json!({"notes": "changed"}),
-        "export" | "exports" => json!({"format": "onnx"}),
+        "exports" => json!({"format": "merged"}),
+        "ask" | "predict" => json!({"text": "a"}),
+        "sweeps" if route.contains("/api/") => return sweep(sandbox).to_string(),
         "account" => json!({"action": "token"}),
         "admin" => json!({"action": "allow", "kind": "webhook", "value": "http://127.0.0.1/"}),
         "presets" if route.contains("/api/") => return json!({"name": "a", "params": {}}).to_string(),
@@ -110,6 +135,8 @@ fn path(route: &str, owner: &Client, sandbox: &Sandbox) -> String {
             owner.act(id, "stop");
         }
         id.into()
+    } else if path.contains("sweeps/{id}") {
+        owner.post("/api/v1/sweeps", &sweep(sandbox)).json()["id"].clone()
     } else if path.contains("presets/{id}") {
         owner.post("/api/v1/presets", &json!({"name": "owned", "params": {}})).json()["id"].clone()
     } else if path.contains("datasets/{id}") {
@@ -117,7 +144,7 @@ fn path(route: &str, owner: &Client, sandbox: &Sandbox) -> String {
     } else {
         Value::Null
     };
-    path.replace("{id}", &nibble::params::plain(&id))
+    path.replace("{name}", "a").replace("{id}", &nibble::params::plain(&id))
 }
 
 #[test]
@@ -146,7 +173,7 @@ fn every_route_admits_whom_it_should_and_a_refusal_changes_nothing() {
                 false => client.send(method, &path, &[], &body(route, &sandbox)),
             };
             let leads_to_login = reply.status == 303 && reply.header("location").starts_with("/login?next=");
-            let is_page = method == "GET" && !path.starts_with("/api/") && path != "/metrics";
+            let is_page = method == "GET" && !path.contains("/v1/") && path != "/metrics";
             let expected = match rank {
                 Nobody if route == "GET /login" => (200, false),
                 _ if rank >= needed => (status, false),

@@ -20,7 +20,7 @@ async fn a_job_goes_from_the_form_to_its_download_in_each_language() {
         browser.fill("model", tiny_model().to_str().unwrap()).await;
         browser.click("#start").await;
         assert_eq!(browser.find("#status.succeeded").await.text().await.unwrap(), done);
-        browser.find("#chart canvas").await;
+        browser.find("#loss-chart canvas").await;
         browser.find("#after:not(.pending)").await;
         let download = browser.find("#download").await.attr("href").await.unwrap().unwrap();
         assert!(server.get(&download).body.starts_with(b"PK"));
@@ -49,7 +49,7 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
 
     // Enter starts the job; it does not switch the language.
     browser.fill("epochs", "100000\n").await;
-    browser.find("#chart canvas").await;
+    browser.find("#loss-chart canvas").await;
     let params = &server.job(1)["params"];
     assert!(params["quant_bits"] == 0 && params["data_path"].as_str().unwrap().contains("server/datasets"), "{params}");
     assert_eq!(params["learning_rate"], 2e-4, "the sample's settings left with the sample");
@@ -83,7 +83,7 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     browser.fill("model", "lenet5\n").await;
 
     browser.find("#status.succeeded").await;
-    for part in ["#accuracy-chart canvas", "#temperature-chart canvas", ".matrix .success", "#packed"] {
+    for part in ["#valid_accuracy-chart canvas", "#temperature-chart canvas", ".matrix .success", "#download"] {
         browser.find(part).await;
     }
     assert_eq!(browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await, true);

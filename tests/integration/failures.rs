@@ -38,7 +38,7 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
     let server = Server::start(&sandbox);
     let id = server.submit(&sandbox.job(job.clone()));
     assert_eq!(server.wait_until(id, "succeeded")["summary"]["skipped_steps"], 1);
-    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["train"][2], json!([3, null]));
+    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["loss"][2], json!([3, null]));
     assert_eq!(server.get(&format!("/api/v1/jobs/{id}/metrics")).json()[2]["loss"], Value::Null);
     assert!(tensors(&server.run(id).adapter_path(), "").values().flatten().all(|weight| weight.is_finite()));
 

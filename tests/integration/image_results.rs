@@ -88,9 +88,21 @@ fn pretrained_models_train_in_each_way_and_carry_on_from_their_results() {
         Run(sandbox.path("adapted")).json("model/adapter_config.json")["modules_to_save"],
         json!(["classifier"])
     );
+    for (name, format) in [("float", "packed"), ("adapted", "packed"), ("searched", "merged")] {
+        let output = format!("{name}-{format}");
+        sandbox.export(name, format, &output, &[]);
+        assert_reloads_exactly(&sandbox, &output, &Run(sandbox.path(name)));
+    }
+    let trained = Run(sandbox.path("adapted")).figure("/eval/loss");
+    sandbox.export("adapted", "merged", "merged", &[]);
+    let merged = succeeded(sandbox.nibble(&["eval", "merged", "--data-path", SHAPES]).output().unwrap());
+    assert!((merged["loss"].as_f64().unwrap() - trained).abs() < 0.01, "{merged} {trained}");
+    assert!(
+        (sandbox.export("adapted", "bnb", "bnb", &[])["check"]["loss"].as_f64().unwrap() / trained - 1.0).abs() < 0.2
+    );
     let export =
-        |run: &str| refused(sandbox.nibble(&["export", run, "--format", "packed", "--output", "x"]).output().unwrap());
-    assert_mentions(&export("float"), &["onnx", "slb"]);
+        |run: &str| refused(sandbox.nibble(&["export", run, "--format", "gguf", "--output", "x"]).output().unwrap());
+    assert_mentions(&export("float"), &["not a language model", "onnx"]);
     assert_mentions(&export("data.jsonl"), &["not a packed model"]);
 }
 

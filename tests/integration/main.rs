@@ -1,9 +1,11 @@
 //! The two programs, driven as users drive them.
 
 mod access;
+mod accessibility;
 mod accounts;
 mod api;
 mod browser;
+mod browser_results;
 mod command_line;
 mod confinement;
 mod data;
@@ -14,6 +16,7 @@ mod data_tasks;
 mod datasets;
 mod effects;
 mod estimate;
+mod exports;
 mod failures;
 mod filing;
 mod hub;
@@ -23,6 +26,7 @@ mod masks;
 mod memory;
 mod operation;
 mod pages;
+mod playground;
 mod preview;
 mod project;
 mod proxy;
@@ -30,6 +34,7 @@ mod queue;
 mod resume;
 mod support;
 mod survival;
+mod sweeps;
 mod tokenizer_group;
 mod trackers;
 mod tuning;

@@ -18,7 +18,7 @@ fn every_address_that_is_given_out_has_the_prefix() {
     admin.wait_until(1, "succeeded");
     admin.upload("/api/v1/datasets", "a.csv", "a,b");
     admin.post("/api/v1/presets", &json!({"name": "a", "params": {}}));
-    let paths = "/jobs/new /jobs /jobs/1 /jobs/9 /datasets /datasets/preview?data_path=sample:intro /storage /docs /account /admin";
+    let paths = "/jobs/new /jobs /jobs/1 /jobs/1/playground /jobs/1/exports /compare?jobs=1 /jobs/9 /datasets /datasets/preview?data_path=sample:intro /storage /docs /account /admin";
     for page in paths.split(' ').map(|path| admin.get(path)).chain([server.get("/login")]).map(|page| page.text()) {
         let starts = ["href=\"/", "src=\"/", "action=\"/", "source=\"/"].map(|start| page.split(start).skip(1));
         let links = Vec::from_iter(starts.into_iter().flatten().map(|rest| rest.split('"').next().unwrap()));
@@ -75,7 +75,7 @@ async fn login_live_updates_and_a_large_upload_work_through_nginx() {
     assert_eq!(member.get("/api/v1/datasets").json()["datasets"][0]["bytes"], 1 << 30);
 
     browser.click("#start").await;
-    browser.find("#chart canvas").await;
+    browser.find("#loss-chart canvas").await;
     let shown = browser.find("#live").await.attr("data-step").await.unwrap().unwrap();
     browser.find(&format!("#live:not([data-step='{shown}'])")).await;
     // While the trainer stands still, a proxy that buffers would keep the newest event to itself.

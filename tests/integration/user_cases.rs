@@ -98,7 +98,7 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
     let page = server.get(&format!("/jobs/{id}")).text();
     assert!(page.len() < 100_000, "{} bytes", page.len());
     assert_mentions(&page, &["Succeeded", "40 / 40", "step 40  loss"]);
-    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["train"].as_array().unwrap().len(), 40);
+    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["loss"].as_array().unwrap().len(), 40);
     assert!(server.get(&format!("/api/v1/jobs/{id}/log")).body.len() > 11_000_000);
     drop(unread);
 }

@@ -20,7 +20,7 @@ use nibble::files::{absolute, xdg_folder};
 use nibble::i18n::{Lang, Message};
 use nibble::limits::Limits;
 use nibble::params::unknown_parameter;
-use nibble::run::{Action, ExportFormat, exit};
+use nibble::run::{Action, ExportRequest, exit};
 
 use crate::refusal::Refusal;
 use crate::{backup, serve, web};
@@ -54,7 +54,7 @@ enum Command {
         #[command(flatten)]
         flags: ParameterFlags,
     },
-    /// Scores a finished image run on class folders, and prints the metrics as JSON
+    /// Scores a finished run on some data, and prints the metrics as JSON
     Eval {
         #[command(flatten)]
         input: Input,
@@ -62,15 +62,21 @@ enum Command {
         #[arg(long)]
         split: Option<String>,
     },
-    /// Classifies an image, or each image of a folder or a zip, and prints JSON Lines
-    Predict(Input),
-    /// Writes a finished image run as one file
+    /// Answers each row of a file, or classifies each image of a folder or a zip, and prints JSON Lines
+    Predict {
+        #[command(flatten)]
+        input: Input,
+        /// Of a language model's answer
+        #[arg(long, alias = "max_new_tokens", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+        max_new_tokens: u32,
+    },
+    /// Writes a finished run in a form that other tools load, with a model card
     Export {
-        /// A run's folder, or a packed file
+        /// A run's folder, or a packed export
         run: String,
-        #[arg(long)]
-        format: ExportFormat,
-        /// The file to write, or a folder to write it into
+        #[command(flatten)]
+        request: ExportRequest,
+        /// A new folder; for gguf, onnx and an SLB run's packed, also a file's name
         #[arg(long, value_name = "PATH")]
         output: String,
     },
@@ -133,7 +139,7 @@ impl DataDir {
 
 #[derive(clap::Args)]
 struct Input {
-    /// A run's folder, or a packed file
+    /// A run's folder, or its packed, merged or bnb export
     run: String,
     #[arg(long, alias = "data_path", value_name = "PATH")]
     data_path: String,
@@ -187,11 +193,11 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
         Command::Eval { input: Input { run, data_path, device }, split } => {
             query::run(&run, &device, Action::Evaluate { data_path, split }, lang)
         }
-        Command::Predict(Input { run, data_path, device }) => {
-            query::run(&run, &device, Action::Predict { data_path }, lang)
+        Command::Predict { input: Input { run, data_path, device }, max_new_tokens } => {
+            query::run(&run, &device, Action::Predict { data_path, max_new_tokens }, lang)
         }
-        Command::Export { run, format, output } => {
-            query::run(&run, "cpu", Action::Export { format, output: absolute(&output) }, lang)
+        Command::Export { run, request, output } => {
+            query::run(&run, "cpu", Action::Export { request, output: absolute(&output) }, lang)
         }
         Command::Data(DataCommand::Inspect { path, flags }) => inspect::run(&path, flags, lang).map(|()| 0),
         Command::Doctor => doctor::run(lang),

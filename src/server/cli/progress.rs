@@ -72,6 +72,11 @@ impl Display {
         state.warnings.iter().for_each(|warning| self.warn(warning));
     }
 
+    /// On standard output. False once nobody reads that.
+    pub fn print_result(&self, value: &serde_json::Value) -> bool {
+        self.bar.suspend(|| writeln!(std::io::stdout(), "{value}").is_ok())
+    }
+
     /// A closed terminal must not end the run.
     fn print(&self, line: &str) {
         self.bar.suspend(|| writeln!(std::io::stderr(), "{line}").ok());

@@ -1,14 +1,12 @@
 //! `nibble eval`, `predict` and `export`.
 
-use std::io::Write;
-
 use anyhow::Result;
 use nibble::files::absolute;
 use nibble::i18n::Lang;
-use nibble::msg;
 use nibble::params::{Request, Values};
-use nibble::run::{Action, Query};
+use nibble::run::{Action, Answer, Event, Query, Record, RunState};
 
+use super::progress::Display;
 use crate::trainer;
 
 pub fn run(result: &str, device: &str, action: Action, lang: Lang) -> Result<u8> {
@@ -17,8 +15,20 @@ pub fn run(result: &str, device: &str, action: Action, lang: Lang) -> Result<u8>
         return Err(fault.into());
     }
     let query = Query { result: absolute(result), device: params.device.device, action };
-    // A reader that has seen enough, as `head` does, ends the work.
-    let print = |value| writeln!(std::io::stdout(), "{value}").is_ok();
-    trainer::ask(&query, print, |warning| eprintln!("{}", msg!("cli-warning", message = warning).render(lang)))?;
-    Ok(0)
+    let (mut display, mut state) = (Display::new(lang), RunState::default());
+    let outcome = trainer::ask(&query, |answer| {
+        match answer {
+            // A reader that has seen enough, as `head` does, ends the work.
+            Answer::Result(value) => return display.print_result(&value),
+            Answer::Warning(message) => display.warn(&message),
+            Answer::Progress { phase, done, total } => {
+                state.apply(Record::now(Event::Phase { phase, done, total }));
+                display.show(&state);
+            }
+            _ => {}
+        }
+        true
+    });
+    display.finish(&state);
+    Ok(outcome.map(|()| 0)?)
 }

@@ -43,7 +43,7 @@ impl Queue {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(Refusal::Conflict(msg!("job-not-cleanable")));
         }
-        let _no_export = self.exporting.lock().await;
+        self.refuse_while_exporting(id)?;
         for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
             ignore_missing(remove_dir_all(part).await)?;
         }
@@ -55,7 +55,7 @@ impl Queue {
     pub async fn clean_all(&self, visitor: &Visitor) -> Result<(), Refusal> {
         for id in self.store.cleanable((!visitor.is_admin).then_some(visitor.id)).await? {
             match self.clean(id).await {
-                // It was deleted meanwhile.
+                // It was deleted meanwhile, or is being exported.
                 Err(Refusal::Conflict(_)) => {}
                 cleaned => cleaned?,
             }
@@ -64,6 +64,7 @@ impl Queue {
     }
 
     pub async fn delete(&self, job: &Job) -> Result<(), Refusal> {
+        self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
         let _no_submission = if job.status == Status::Succeeded {
             let lock = self.submitting.write().await;

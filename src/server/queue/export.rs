@@ -1,43 +1,164 @@
-//! A finished job's result as one file, made when it is first asked for.
+//! A finished job in other forms, each made when it is first asked for and kept in the run's `exports/`.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
+use nibble::files::{ignore_missing, write_json};
+use nibble::i18n::Message;
 use nibble::msg;
-use nibble::run::{Action, ExportFormat, Query, exit};
-use tokio::task::spawn_blocking;
+use nibble::run::{Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Query, Record, RunState};
+use nibble::run::{Progress, read_versioned};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::task::{block_in_place, spawn_blocking};
 
 use super::Queue;
 use crate::refusal::Refusal;
-use crate::store::{Job, Status};
+use crate::store::{Job, JobId, Status};
 use crate::trainer;
 
+/// `exports/NAME.json`, written last. Its path is the model's inside `exports/`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Export {
+    format_version: u64,
+    #[serde(flatten)]
+    pub made: Exported,
+    pub warnings: Vec<Message>,
+}
+
+#[derive(Clone)]
+pub enum ExportState {
+    Waiting,
+    Working(Progress),
+    Failed(Message),
+    Done(Export),
+}
+
+#[derive(Default)]
+pub struct Exports {
+    /// One at a time, since each takes the cores.
+    turn: tokio::sync::Mutex<()>,
+    /// Those under way, and those that failed.
+    unfinished: Mutex<BTreeMap<(JobId, String), watch::Receiver<ExportState>>>,
+}
+
+impl ExportState {
+    pub fn is_active(&self) -> bool {
+        matches!(self, ExportState::Waiting | ExportState::Working(_))
+    }
+}
+
 impl Queue {
-    /// The file's path inside the run's folder.
-    pub async fn export(&self, job: &Job, format: ExportFormat) -> Result<PathBuf, Refusal> {
+    fn stored_export(&self, id: JobId, name: &str) -> Option<Export> {
+        let exports = self.folder(id).exports();
+        let export: Export = read_versioned(&exports.join(format!("{name}.json"))).ok()??;
+        exports.join(&export.made.path).exists().then_some(export)
+    }
+
+    /// By name.
+    pub fn exports(&self, id: JobId) -> BTreeMap<String, ExportState> {
+        let files = std::fs::read_dir(self.folder(id).exports()).into_iter().flatten().flatten();
+        let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
+        let unfinished = self.exports.unfinished.lock().expect("no holder panics").clone().into_iter();
+        let own =
+            unfinished.filter(|((job, _), _)| *job == id).map(|((_, name), state)| (name, state.borrow().clone()));
+        own.chain(names.filter_map(|name| self.stored_export(id, &name).map(|done| (name, ExportState::Done(done)))))
+            .collect()
+    }
+
+    pub(super) fn refuse_while_exporting(&self, id: JobId) -> Result<(), Refusal> {
+        let is_busy = self.exports(id).values().any(ExportState::is_active);
+        if is_busy { Err(Refusal::Conflict(msg!("job-being-exported"))) } else { Ok(()) }
+    }
+
+    /// It goes on whether or not anyone waits for it.
+    pub fn begin_export(
+        self: &Arc<Self>,
+        job: &Job,
+        request: ExportRequest,
+    ) -> Result<watch::Receiver<ExportState>, Refusal> {
         if job.status != Status::Succeeded {
             return Err(Refusal::Conflict(msg!("job-no-model")));
         }
-        let (folder, inside) = (self.folder(job.id), PathBuf::from("exports").join(format.file_name()));
-        let output = folder.path().join(&inside);
-        let _turn = self.exporting.lock().await;
-        if !output.exists() {
-            // On the CPU, so that it takes no memory from a running job's GPU.
-            let query = Query {
-                result: folder.path().to_owned(),
-                device: "cpu".into(),
-                action: Action::Export { format, output },
-            };
-            let refusal = |message| {
-                if exit::is_users_mistake(&message) {
-                    Refusal::Conflict(message)
-                } else {
-                    Refusal::Unavailable(message)
-                }
-            };
-            self.raise_fence().await?;
-            spawn_blocking(move || trainer::ask(&query, |_| true, drop)).await?.map_err(refusal)?;
-            self.measure(job.id, true).await;
+        let request = request.settle(&job.params).map_err(|fault| Refusal::at(&fault.field, fault.message))?;
+        let (id, name, queue) = (job.id, request.name(), Arc::clone(self));
+        let mut unfinished = self.exports.unfinished.lock().expect("no holder panics");
+        if let Some(state) = unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active()) {
+            return Ok(state.clone());
         }
-        Ok(inside)
+        if let Some(export) = self.stored_export(id, &name) {
+            return Ok(watch::channel(ExportState::Done(export)).1);
+        }
+        let (state, watched) = watch::channel(ExportState::Waiting);
+        unfinished.insert((id, name.clone()), watched.clone());
+        tokio::spawn(async move {
+            let made = queue.make_export(id, request, state.clone()).await;
+            queue.measure(id, true).await;
+            if made.is_ok() {
+                queue.exports.unfinished.lock().expect("no holder panics").remove(&(id, name));
+            }
+            let worded = |error: anyhow::Error| {
+                error.downcast().unwrap_or_else(|error| msg!("trainer-error", detail = format!("{error:#}")))
+            };
+            state.send_replace(
+                made.map_or_else(|refusal| ExportState::Failed(worded(refusal.into_error())), ExportState::Done),
+            );
+        });
+        Ok(watched)
     }
+
+    pub async fn export(self: &Arc<Self>, job: &Job, request: ExportRequest) -> Result<Export, Refusal> {
+        match self.begin_export(job, request)?.wait_for(|state| !state.is_active()).await?.clone() {
+            ExportState::Done(export) => Ok(export),
+            ExportState::Failed(message) => Err(Refusal::of_trainer(message)),
+            _ => unreachable!("it was waited for"),
+        }
+    }
+
+    async fn make_export(
+        &self,
+        id: JobId,
+        request: ExportRequest,
+        state: watch::Sender<ExportState>,
+    ) -> Result<Export, Refusal> {
+        let _turn = self.exports.turn.lock().await;
+        let (folder, name) = (self.folder(id), request.name());
+        let output = folder.exports().join(&name);
+        block_in_place(|| remove_remains(&output))?;
+        self.raise_fence().await?;
+        // On the CPU, so that it takes no memory from a running job's GPU.
+        let action = Action::Export { request, output: output.join("") };
+        let query = Query { result: folder.path().to_owned(), device: "cpu".into(), action };
+        let work = move || {
+            let (mut run, mut result, mut warnings) = (RunState::default(), serde_json::Value::Null, Vec::new());
+            state.send_replace(ExportState::Working(Progress::default()));
+            trainer::ask(&query, |answer| {
+                match answer {
+                    Answer::Progress { phase, done, total } => {
+                        run.apply(Record::now(Event::Phase { phase, done, total }))
+                    }
+                    Answer::Result(value) => result = value,
+                    Answer::Warning(message) => warnings.push(message),
+                    _ => {}
+                }
+                state.send_replace(ExportState::Working(run.progress.clone()));
+                true
+            })?;
+            let mut made: Exported = serde_json::from_value(result)?;
+            made.path = PathBuf::from(made.path.strip_prefix(folder.exports())?);
+            let export = Export { format_version: FORMAT_VERSION, made, warnings };
+            write_json(&folder.exports().join(format!("{name}.json")), &export)?;
+            anyhow::Ok(export)
+        };
+        Ok(spawn_blocking(work).await??)
+    }
+}
+
+/// What an export that was killed has left.
+fn remove_remains(output: &Path) -> std::io::Result<()> {
+    let beside = output.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let drafts =
+        beside.filter(|entry| entry.file_name().to_string_lossy().starts_with(".tmp")).map(|entry| entry.path());
+    drafts.chain([output.to_owned()]).try_for_each(|folder| ignore_missing(std::fs::remove_dir_all(folder)))
 }

@@ -4,16 +4,19 @@ mod disk;
 mod export;
 mod needs;
 mod order;
+mod playground;
 mod presets;
 mod reading;
 mod slots;
 mod supervise;
+mod sweeps;
 mod turns;
 mod webhooks;
 mod worker;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nibble::fault::Findings;
 use nibble::i18n::{Message, list};
@@ -29,10 +32,15 @@ use crate::accounts::Visitor;
 use crate::refusal::Refusal;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::trainer;
+use export::Exports;
+pub use export::{Export, ExportState};
 use order::Order;
+pub use playground::Conversation;
+use playground::Playground;
 use reading::Readers;
 pub use reading::{Expected, Purpose};
 use slots::Slots;
+pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, Variation};
 
 const NUMBERS_LISTED: usize = 8;
 
@@ -47,8 +55,8 @@ pub struct Queue {
     held: watch::Sender<Option<Message>>,
     /// Held from a job's check until it is stored, so that what it reads is not deleted in between.
     submitting: RwLock<()>,
-    /// Each export holds a model in memory.
-    exporting: Mutex<()>,
+    exports: Exports,
+    playground: Playground,
     moving: Mutex<()>,
     wake_worker: Notify,
     ended: watch::Sender<()>,
@@ -64,7 +72,8 @@ fn numbers(ids: Vec<JobId>) -> String {
 }
 
 impl Queue {
-    pub async fn open(store: Store, data_dir: &Path, cpu_slots: usize) -> anyhow::Result<Queue> {
+    /// `idle_limit` is the playground's.
+    pub async fn open(store: Store, data_dir: &Path, cpu_slots: usize, idle_limit: Duration) -> anyhow::Result<Queue> {
         // After a lost or restored database, a new job must not land in an old job's folder.
         let folders = std::fs::read_dir(data_dir.join("runs")).into_iter().flatten().flatten();
         let folder_ids = folders.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
@@ -78,7 +87,8 @@ impl Queue {
             order: Mutex::default(),
             held: watch::Sender::new(None),
             submitting: RwLock::new(()),
-            exporting: Mutex::new(()),
+            exports: Exports::default(),
+            playground: Playground::new(idle_limit),
             moving: Mutex::new(()),
             wake_worker: Notify::new(),
             ended: watch::Sender::new(()),
@@ -95,6 +105,13 @@ impl Queue {
         let mut job = self.store.job(id).await?.ok_or_else(Refusal::no_such_job)?;
         self.give_places(std::slice::from_mut(&mut job)).await?;
         Ok(job)
+    }
+
+    /// Those that exist, in the order of their numbers.
+    pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>, Refusal> {
+        let mut jobs = Vec::from_iter(self.store.jobs(ids).await?.into_iter().rev());
+        self.give_places(&mut jobs).await?;
+        Ok(jobs)
     }
 
     /// Newest first, with the cursor of the next page.
@@ -133,10 +150,7 @@ impl Queue {
         idempotency_key: Option<String>,
         must_fit: bool,
     ) -> Result<Job, Refusal> {
-        // Each user has keys of their own. No header can hold a line break.
-        let scoped = |key| if owner.id == NO_OWNER { key } else { format!("{}\n{key}", owner.id) };
-        let idempotency =
-            idempotency_key.map(|key| Idempotency { key: scoped(key), request_hash: request_hash(&values) });
+        let idempotency = idempotency(idempotency_key, owner, &values);
         // Before the check: the first request's job stands even if its files have since gone.
         if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
             return Ok(job);
@@ -205,6 +219,12 @@ impl Queue {
         let job = self.job(id).await?;
         if changed { Ok(job) } else { Err(Refusal::Conflict(otherwise)) }
     }
+}
+
+fn idempotency(key: Option<String>, owner: &Visitor, request: &Values) -> Option<Idempotency> {
+    // Each user has keys of their own. No header can hold a line break.
+    let scoped = |key| if owner.id == NO_OWNER { key } else { format!("{}\n{key}", owner.id) };
+    key.map(|key| Idempotency { key: scoped(key), request_hash: request_hash(request) })
 }
 
 /// The same for the same parameters in any order.

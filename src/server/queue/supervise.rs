@@ -63,6 +63,7 @@ impl Queue {
                 return Ok(Outcome::Failed(msg!("trainer-killed")));
             } else {
                 self.raise_fence().await?;
+                self.playground.make_way(job.gpu.map(|index| index as usize)).await;
                 match block_in_place(|| self.start(&folder, job)) {
                     Ok(attempt) => attempt,
                     Err(message) => return Ok(Outcome::Failed(message)),

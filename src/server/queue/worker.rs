@@ -74,6 +74,7 @@ impl Queue {
             }
         }
         self.held.send_replace(Some(msg!("waits-for-restart")));
+        self.playground.close().await;
         while supervisors.one_ends().await.is_some() {}
         // It is a process too.
         self.hurry.run_until_cancelled(probe).await;

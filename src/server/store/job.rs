@@ -6,7 +6,7 @@ use nibble::run::{RunState, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{UserId, Webhook};
+use super::{SweepId, UserId, Webhook};
 
 pub type JobId = i64;
 
@@ -55,6 +55,7 @@ pub struct Job {
     pub notes: String,
     #[sqlx(json(nullable))]
     pub webhook: Option<Webhook>,
+    pub sweep_id: Option<SweepId>,
     pub gpu: Option<u32>,
     pub disk_bytes: Option<u64>,
     /// What a clean-up would free.

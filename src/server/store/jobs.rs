@@ -1,13 +1,13 @@
 //! A job's row, from its submission to its deletion.
 
 use nibble::i18n::Message;
-use nibble::params::Filing;
+use nibble::params::{Filing, Task};
 use nibble::preflight::Checked;
 use nibble::run::{RunState, Summary};
 use sqlx::types::Json;
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
-use super::{Idempotency, Job, JobId, Status, Store, UserId};
+use super::{Idempotency, Job, JobId, Status, Store, SweepId, UserId};
 
 macro_rules! select_jobs {
     ($rest:literal) => {
@@ -26,6 +26,37 @@ macro_rules! last_position {
     () => {
         "(SELECT coalesce(max(position), 0) + 1 FROM jobs WHERE status = 'queued')"
     };
+}
+
+pub(super) async fn insert_job(
+    transaction: &mut SqliteConnection,
+    job: &Checked,
+    owner: UserId,
+    filing: &Filing,
+    idempotency: Option<&Idempotency>,
+    sweep: Option<SweepId>,
+) -> sqlx::Result<Option<JobId>> {
+    let inserted = query_scalar(concat!(
+        "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, sweep_id, device, words,
+             disk_bytes, spare_bytes, status, position)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?1 ->> 'device',
+             concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
+        last_position!(),
+        ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
+    ))
+    .bind(Json(&job.params))
+    .bind(Json(&job.warnings))
+    .bind(owner)
+    .bind(Json(filing.tags()))
+    .bind(filing.notes.as_deref().unwrap_or_default())
+    .bind(idempotency.map(|idempotency| &idempotency.key))
+    .bind(idempotency.map(|idempotency| &idempotency.request_hash))
+    .bind(sweep);
+    let id = inserted.fetch_all(&mut *transaction).await?.pop();
+    if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
+        query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)").bind(id).bind(url).execute(transaction).await?;
+    }
+    Ok(id)
 }
 
 impl Store {
@@ -49,29 +80,7 @@ impl Store {
         idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<JobId>> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let inserted = query_scalar(concat!(
-            "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, device, words,
-                 disk_bytes, spare_bytes, status, position)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?1 ->> 'device',
-                 concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
-            last_position!(),
-            ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
-        ))
-        .bind(Json(&job.params))
-        .bind(Json(&job.warnings))
-        .bind(owner)
-        .bind(Json(filing.tags()))
-        .bind(filing.notes.as_deref().unwrap_or_default())
-        .bind(idempotency.map(|idempotency| &idempotency.key))
-        .bind(idempotency.map(|idempotency| &idempotency.request_hash));
-        let id = inserted.fetch_all(&mut *transaction).await?.pop();
-        if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
-            query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
-                .bind(id)
-                .bind(url)
-                .execute(&mut *transaction)
-                .await?;
-        }
+        let id = insert_job(&mut transaction, job, owner, filing, idempotency, None).await?;
         transaction.commit().await.map(|()| id)
     }
 
@@ -109,6 +118,15 @@ impl Store {
             "WHERE status = 'succeeded' AND params ->> 'model' = ? AND params ->> 'task' = ? ORDER BY id DESC LIMIT 100"
         ));
         jobs.bind(model).bind(task).fetch_all(&self.readers).await
+    }
+
+    /// The newest first: each one's id, its end and its owner.
+    pub async fn succeeded_in(&self, tasks: &[Task]) -> sqlx::Result<Vec<(JobId, i64, Option<String>)>> {
+        let jobs = query_as(
+            "SELECT id, coalesce(finished_at, created_at), (SELECT name FROM users WHERE users.id = owner_id) FROM jobs
+             WHERE status = 'succeeded' AND params ->> 'task' IN (SELECT value FROM json_each(?)) ORDER BY id DESC",
+        );
+        jobs.bind(Json(tasks)).fetch_all(&self.readers).await
     }
 
     /// What is `None` stays as it is.

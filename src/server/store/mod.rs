@@ -9,6 +9,7 @@ mod lineup;
 mod listing;
 mod presets;
 mod reserve;
+mod sweeps;
 mod upload_owners;
 mod webhooks;
 
@@ -33,6 +34,7 @@ pub use listing::Listing;
 pub use presets::Preset;
 use reserve::Reserve;
 pub use reserve::is_disk_full;
+pub use sweeps::{Sweep, SweepId};
 pub use webhooks::Webhook;
 
 pub const FILE_NAME: &str = "nibble.db";

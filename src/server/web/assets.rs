@@ -24,6 +24,8 @@ const ASSETS: &[(&str, &str)] = assets![
     "preview.js",
     "live.js",
     "chart.js",
+    "ticks.js",
+    "playground.js",
     "vendor/htmx.min.js",
     "vendor/uPlot.iife.min.js",
     "vendor/uPlot.min.css",

@@ -27,6 +27,7 @@ use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Pr
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use crate::accounts::Accounts;
+use crate::curves;
 use crate::gauges::Gpus;
 use crate::queue::Queue;
 use crate::refusal::Refusal;
@@ -44,7 +45,7 @@ pub struct App {
     uploads: Uploads,
     gpus: Gpus,
     traffic: monitor::Traffic,
-    curves: pages::chart::Cache,
+    curves: curves::Cache,
 }
 
 type Shared = Arc<App>;
@@ -56,7 +57,7 @@ impl App {
             uploads: Uploads::open(queue.data_dir.join("datasets")),
             gpus: Gpus::default(),
             traffic: monitor::Traffic::new()?,
-            curves: pages::chart::Cache::default(),
+            curves: curves::Cache::default(),
             queue,
         })
     }

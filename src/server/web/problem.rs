@@ -59,6 +59,10 @@ impl Problem {
         }
     }
 
+    pub fn at(fault: Fault) -> Problem {
+        Problem::invalid(vec![fault])
+    }
+
     /// For the answers that axum and tower make by themselves.
     fn from_status(status: StatusCode) -> Problem {
         let message = match status {
@@ -125,7 +129,8 @@ impl IntoResponse for Problem {
 /// Gives every error its body, except a page that already shows its own.
 pub async fn render(page: Page, request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    let (for_script, is_get) = (path.starts_with("/api/") || path == "/metrics", request.method().is_safe());
+    let (for_openai, is_get) = (path.starts_with("/v1/"), request.method().is_safe());
+    let for_script = for_openai || path.starts_with("/api/") || path == "/metrics" || path.ends_with("/ask");
     let mut response = next.run(request).await;
     let status = response.status();
     let is_page =
@@ -137,8 +142,14 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
         return pages::login::lead_to(&page);
     }
     let problem = response.extensions_mut().remove().unwrap_or_else(|| Problem::from_status(status));
-    let mut worded = if for_script { problem.json(page.lang) } else { pages::error(&page, &problem) };
-    *worded.status_mut() = status;
+    let mut worded = match (for_openai, for_script) {
+        (true, _) => axum::Json(super::api::openai::error(&problem, page.lang)).into_response(),
+        (_, true) => problem.json(page.lang),
+        _ => pages::error(&page, &problem),
+    };
+    // OpenAI's clients try again after a 409, and expect a 400 for what is wrong with a request.
+    let is_bad_request = for_openai && [StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY].contains(&status);
+    *worded.status_mut() = if is_bad_request { StatusCode::BAD_REQUEST } else { status };
     for name in [header::ALLOW, header::CONTENT_RANGE] {
         worded.headers_mut().extend(response.headers_mut().remove(&name).map(|value| (name, value)));
     }

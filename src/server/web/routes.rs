@@ -31,6 +31,7 @@ macro_rules! routes {
 
 fn table() -> Vec<Route> {
     let upload_limit = DefaultBodyLimit::max(api::datasets::body_limit() as usize);
+    let question_limit = DefaultBodyLimit::max(api::questions::BODY_LIMIT);
     routes! {
         // Every request reads the database first, so this answer shows that it can be read.
         Anyone GET "/healthz" => async || "ok\n",
@@ -56,9 +57,17 @@ fn table() -> Vec<Route> {
         Owner POST "/jobs/{id}/resume" => pages::job::resume,
         Owner POST "/jobs/{id}/move" => pages::job::move_in_queue,
         Owner POST "/jobs/{id}/notes" => pages::job::annotate,
-        Owner POST "/jobs/{id}/export" => pages::job::export,
         Owner POST "/jobs/{id}/clean" => pages::job::clean,
         Owner POST "/jobs/{id}/delete" => pages::job::delete,
+        Member GET "/jobs/{id}/exports" => pages::exports::show,
+        Owner POST "/jobs/{id}/exports" => pages::exports::begin,
+        Member GET "/jobs/{id}/playground" => pages::playground::show,
+        Member POST "/jobs/{id}/ask" => pages::playground::ask.layer(question_limit),
+        Member GET "/compare" => pages::compare::show,
+        Member GET "/sweeps" => pages::home,
+        Member POST "/sweeps" => pages::form::submit_sweep,
+        Member GET "/sweeps/{id}" => pages::compare::show_sweep,
+        Member POST "/sweeps/{id}/stop" => pages::compare::stop_sweep,
         Member GET "/presets" => pages::home,
         Member POST "/presets" => pages::presets::save,
         Member POST "/presets/{id}/delete" => pages::presets::delete,
@@ -87,11 +96,19 @@ fn table() -> Vec<Route> {
         Owner POST "/api/v1/jobs/{id}/move" => api::jobs::move_in_queue,
         Owner POST "/api/v1/jobs/{id}/clean" => api::jobs::clean,
         Owner POST "/api/v1/jobs/{id}/exports" => api::exports::create,
+        Member GET "/api/v1/jobs/{id}/exports" => api::exports::list_made,
+        Member GET "/api/v1/jobs/{id}/exports/{name}" => api::exports::download,
+        Member POST "/api/v1/jobs/{id}/predict" => api::questions::predict.layer(question_limit),
         Member GET "/api/v1/jobs/{id}/metrics" => api::stream::metrics,
         Member GET "/api/v1/jobs/{id}/events" => api::stream::events,
         Member GET "/api/v1/jobs/{id}/log" => api::run_files::log,
         Member GET "/api/v1/jobs/{id}/files/{*path}" => api::run_files::file,
         Member GET "/api/v1/jobs/{id}/model.zip" => api::run_files::model_zip,
+        Member GET "/api/v1/metrics.csv" => api::spreadsheet::metrics,
+        Member GET "/api/v1/comparison.csv" => api::spreadsheet::comparison,
+        Member POST "/api/v1/sweeps" => api::sweeps::create,
+        Member GET "/api/v1/sweeps/{id}" => api::sweeps::show,
+        Member POST "/api/v1/sweeps/{id}/stop" => api::sweeps::stop,
         Member GET "/api/v1/presets" => api::presets::list,
         Member POST "/api/v1/presets" => api::presets::save,
         Member DELETE "/api/v1/presets/{id}" => api::presets::delete,
@@ -99,6 +116,10 @@ fn table() -> Vec<Route> {
         Member POST "/api/v1/datasets" => api::datasets::upload.layer(upload_limit),
         Member POST "/api/v1/datasets/preview" => api::datasets::preview,
         Member DELETE "/api/v1/datasets/{id}" => api::datasets::delete,
+
+        Member GET "/v1/models" => api::openai::models,
+        Member GET "/v1/models/{name}" => api::openai::model,
+        Member POST "/v1/chat/completions" => api::openai::complete,
     }
 }
 

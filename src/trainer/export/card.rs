@@ -11,6 +11,19 @@ use super::usage::{Usage, quoted};
 const GROUPS: &[&str] = &["quantization", "slb", "tuning", "training", "ema"];
 
 pub fn model_card(folder: &Path, params: &Params, summary: &Summary, usage: Usage) -> std::io::Result<()> {
+    let title = if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
+    write(folder, title, "", params, summary, usage)
+}
+
+/// `making` is sentences on how these files came from the run's.
+pub(super) fn write(
+    folder: &Path,
+    title: &str,
+    making: &str,
+    params: &Params,
+    summary: &Summary,
+    usage: Usage,
+) -> std::io::Result<()> {
     let base = &params.job.model;
     let mut lines = vec!["---".to_owned()];
     if nibble::hub::is_repo_id(base) && !nibble::vision::is_built_in(base) {
@@ -18,10 +31,9 @@ pub fn model_card(folder: &Path, params: &Params, summary: &Summary, usage: Usag
     }
     let data = Path::new(&params.data.data_path).file_name().unwrap_or_default().to_string_lossy();
     let Usage { library, pipeline, code } = usage;
-    let title = if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
     lines.push(format!(
         "library_name: {library}\npipeline_tag: {pipeline}\ntags: [nibble]\n---\n\n# {title}\n\n\
-         Trained with Nibble {} from `{}` on `{}`, for {} steps.\n\n## Use\n\n{code}",
+         Trained with Nibble {} from `{}` on `{}`, for {} steps.{making}\n\n## Use\n\n{code}",
         env!("CARGO_PKG_VERSION"),
         base.replace('`', "'"),
         data.replace('`', "'"),
@@ -29,7 +41,7 @@ pub fn model_card(folder: &Path, params: &Params, summary: &Summary, usage: Usag
     ));
     if let (Some(before), Some(after)) = (&summary.eval_before, &summary.eval) {
         let split = summary.eval_split.unwrap_or(Split::Val);
-        lines.push(format!("\n## Evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"));
+        lines.push(format!("\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"));
         let figure =
             |metrics: &Metrics, name: &str| metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"));
         lines.extend(

@@ -1,8 +1,13 @@
-//! A run's `model/` folder, in the layout that PEFT and transformers load.
+//! A run's `model/` folder, in the layout that PEFT and transformers load; and the other forms that it can take.
 
 mod card;
+mod checkpoint;
+mod convert;
+mod destination;
+mod gguf;
 pub mod onnx;
 pub mod packed;
+mod tensor_stream;
 mod usage;
 
 use std::fs;
@@ -23,6 +28,7 @@ use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::tensor_io::{self, Named};
 pub use card::model_card;
+pub use convert::convert;
 pub use usage::Usage;
 
 /// What transformers expects in a safetensors file's metadata.

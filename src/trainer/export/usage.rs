@@ -45,6 +45,28 @@ impl Usage {
         loading.usage(params)
     }
 
+    /// Of an export that is one model for transformers, with no adapter.
+    pub(super) fn of_whole(params: &Params, classifier: Option<&Classifier>) -> Usage {
+        let mut whole = params.clone();
+        whole.tuning.tuner = Tuner::Full;
+        classifier.map_or_else(|| Usage::of_language_model(&whole, false), |model| Usage::of_classifier(&whole, model))
+    }
+
+    pub(super) fn of_code(library: &'static str, params: &Params, language: &str, lines: &str) -> Usage {
+        let pipeline = if params.job.task.reads_images() { "image-classification" } else { "text-generation" };
+        Usage { library, pipeline, code: format!("```{language}\n{lines}\n```") }
+    }
+
+    pub(super) fn of_onnx(params: &Params, file: &str) -> Usage {
+        let lines = format!(
+            "import numpy, onnxruntime\nfrom PIL import Image, ImageOps\n\nsession = onnxruntime.InferenceSession({})\n\
+             image = ImageOps.exif_transpose(Image.open(\"photo.jpg\")).convert(\"RGB\")\n\
+             (label,) = session.run([\"label\"], {{\"image\": numpy.asarray(image)[None]}})",
+            quoted(file)
+        );
+        Usage::of_code("onnx", params, "python", &lines)
+    }
+
     pub fn of_classifier(params: &Params, classifier: &Classifier) -> Usage {
         let loading = Loading {
             pipeline: "image-classification",

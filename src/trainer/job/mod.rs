@@ -30,7 +30,7 @@ fn download(source: &ModelSource, names: &[String], reporter: &Reporter) -> Resu
 }
 
 /// What tells these weights from others.
-fn version(source: Option<&ModelSource>, files: &[PathBuf]) -> std::io::Result<String> {
+pub fn version(source: Option<&ModelSource>, files: &[PathBuf]) -> std::io::Result<String> {
     source.and_then(ModelSource::commit).map_or_else(|| folder_version(files), |commit| Ok(commit.to_owned()))
 }
 

@@ -22,7 +22,7 @@ impl BatchNorm {
             // A plain average at first, so that a short run does not end on the statistics that it started with.
             Pass::Train { step, .. } => Some(MOMENTUM.max(1.0 / (step + 1) as f64)),
             Pass::Calibrate { share } => Some(share),
-            Pass::Eval => None,
+            Pass::Eval | Pass::Base => None,
         };
         let [weight, bias, mean, variance] = [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
         input.batch_norm(weight, bias, mean, variance, share.is_some(), share.unwrap_or(0.0), Self::EPS, true)

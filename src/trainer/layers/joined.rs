@@ -38,7 +38,7 @@ pub struct Joined {
 /// The base of a layer that can be joined: nothing trains in it but a plain adapter.
 fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn Frozen> {
     let Weight::Frozen(base) = &layer.weight else { return None };
-    let is_plain = layer.lora.iter().all(|lora| lora.magnitude.is_none() && !lora.drops(pass));
+    let is_plain = layer.lora.iter().all(|lora| lora.magnitude.is_none() && !lora.drops(pass) && pass != Pass::Base);
     (is_plain && !layer.bias.iter().any(Tensor::requires_grad)).then_some(&**base)
 }
 

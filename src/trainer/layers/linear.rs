@@ -84,7 +84,7 @@ impl Weight {
 impl Linear {
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
         let mut output = self.weight.multiply(input, Kind::Float, pass);
-        if let Some(lora) = &self.lora {
+        if let Some(lora) = self.lora.as_ref().filter(|_| pass != Pass::Base) {
             output = lora.adapt(output, input, pass);
         }
         if let Some(bias) = &self.bias {

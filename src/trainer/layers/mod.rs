@@ -31,6 +31,8 @@ pub enum Pass {
         step: u64,
     },
     Eval,
+    /// As `Eval`, with the adapters off.
+    Base,
     /// As `Eval`, but BatchNorm moves its statistics this share of the way to the batch's.
     Calibrate {
         share: f64,

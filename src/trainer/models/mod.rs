@@ -22,6 +22,7 @@ use crate::tensor_io::Named;
 use crate::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
 pub use image_model::{ImageModel, Start};
+pub use loader::piecemeal::{Matrix, Piece, Piecemeal, Stock};
 use loader::{Loader, Loading};
 
 pub struct Model {

@@ -24,14 +24,17 @@ fn run_shifts(width: i64, device: Device) -> Tensor {
     Tensor::arange_start_step(0, 8, width, (Kind::Uint8, device)).unsqueeze(1)
 }
 
+fn widths_and_offsets(bits: u8) -> impl Iterator<Item = (i64, i64)> {
+    let bits = i64::from(bits);
+    [1, 2, 4, 8].into_iter().filter(move |width| bits & width != 0).map(move |width| (width, bits & (width - 1)))
+}
+
 impl PackedCodes {
     /// `codes` is flat and u8.
     pub fn pack(codes: &Tensor, bits: u8) -> PackedCodes {
         let count = codes.numel() as i64;
         let padded = codes.constant_pad_nd([0, (-count).rem_euclid(8)]);
-        let widths = [1, 2, 4, 8].into_iter().filter(|width| i64::from(bits) & width != 0);
-        let planes = widths.map(|width| {
-            let offset = i64::from(bits) & (width - 1);
+        let planes = widths_and_offsets(bits).map(|(width, offset)| {
             let shifts = run_shifts(width, codes.device());
             let runs =
                 padded.bitwise_right_shift_tensor_scalar(offset).bitwise_and((1 << width) - 1).view([8 / width, -1]);
@@ -45,14 +48,18 @@ impl PackedCodes {
         PackedCodes { planes: planes.collect(), count }
     }
 
-    /// `count` codes of a width that divides a byte, from what [`Self::into_bytes`] gave.
+    /// `count` codes, from what [`Self::to_bytes`] gave.
     pub fn from_bytes(bytes: Tensor, bits: u8, count: i64) -> PackedCodes {
-        let plane = Plane { shifts: run_shifts(bits.into(), bytes.device()), bytes, width: bits.into(), offset: 0 };
-        PackedCodes { planes: vec![plane], count }
+        let per_bit = bytes.numel() as i64 / i64::from(bits);
+        let plane = |(width, offset)| {
+            let shifts = run_shifts(width, bytes.device());
+            Plane { bytes: bytes.narrow(0, offset * per_bit, width * per_bit), shifts, width, offset }
+        };
+        PackedCodes { planes: widths_and_offsets(bits).map(plane).collect(), count }
     }
 
-    pub fn into_bytes(self) -> Tensor {
-        Tensor::cat(&self.planes.into_iter().map(|plane| plane.bytes).collect::<Vec<_>>(), 0)
+    pub fn to_bytes(&self) -> Tensor {
+        Tensor::cat(&Vec::from_iter(self.planes.iter().map(|plane| &plane.bytes)), 0)
     }
 
     /// Lowest bits first.
@@ -83,7 +90,7 @@ mod tests {
     fn codes_come_back_from_their_real_size() {
         for (bits, count) in (1..=8).flat_map(|bits| [1, 13, 640].map(|count| (bits, count))) {
             let codes = ((random(&[count], bits.into()) + 1.0) * f64::from(1 << (bits - 1))).to_kind(Kind::Uint8);
-            let packed = PackedCodes::pack(&codes, bits);
+            let packed = PackedCodes::from_bytes(PackedCodes::pack(&codes, bits).to_bytes(), bits, count);
             assert!(packed.unpack().equal(&codes), "{bits} bits, {count} codes");
             assert_eq!(packed.bytes(), (count as usize).div_ceil(8) * usize::from(bits));
         }

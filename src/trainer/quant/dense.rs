@@ -5,6 +5,7 @@ use tch::{Kind, Tensor};
 use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
 use crate::kernels::Packed;
+use crate::tensor_io::Named;
 
 /// An output head is converted to the compute dtype in slices of this size, never whole.
 const SLICE_ELEMENTS: i64 = 1 << 23;
@@ -25,6 +26,10 @@ impl Frozen for Dense {
 
     fn bytes(&self) -> usize {
         bytes_of(&self.weight)
+    }
+
+    fn stored(&self, _: Kind) -> Named {
+        vec![("weight".into(), self.weight.shallow_clone())]
     }
 
     fn packed(&self) -> Packed<'_> {

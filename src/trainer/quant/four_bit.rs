@@ -8,6 +8,7 @@ use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
 use crate::kernels::four_bit::Codebook;
 use crate::kernels::{NestedScales, Packed};
+use crate::tensor_io::Named;
 
 const NF4: [f32; 16] = [
     -1.0,
@@ -82,6 +83,11 @@ impl FourBit {
 impl Frozen for FourBit {
     fn shape(&self) -> [i64; 2] {
         self.shape
+    }
+
+    fn stored(&self, float: Kind) -> Named {
+        let kind = if self.codebook.levels == NF4 { QuantType::Nf4 } else { QuantType::Fp4 };
+        super::stored::four_bit(self, kind, float)
     }
 
     fn packed(&self) -> Packed<'_> {

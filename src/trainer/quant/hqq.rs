@@ -6,6 +6,7 @@ use super::bit_packing::PackedCodes;
 use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
 use crate::kernels::Packed;
+use crate::tensor_io::Named;
 
 const ITERATIONS: usize = 20;
 /// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.
@@ -13,13 +14,13 @@ const NORM: f64 = 0.7;
 const BETA: f64 = 10.0;
 
 pub struct Hqq {
-    codes: PackedCodes,
+    pub codes: PackedCodes,
     /// For each group, in float16: weight = lowest + code · step.
-    steps: Tensor,
-    lowest: Tensor,
-    group_size: i64,
-    shape: [i64; 2],
-    compute: Compute,
+    pub steps: Tensor,
+    pub lowest: Tensor,
+    pub group_size: i64,
+    pub shape: [i64; 2],
+    pub compute: Compute,
 }
 
 impl Hqq {
@@ -66,6 +67,12 @@ fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f6
 impl Frozen for Hqq {
     fn shape(&self) -> [i64; 2] {
         self.shape
+    }
+
+    fn stored(&self, _: Kind) -> Named {
+        let parts =
+            [("weight", &self.codes.to_bytes()), ("weight.steps", &self.steps), ("weight.lowest", &self.lowest)];
+        parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()
     }
 
     fn packed(&self) -> Packed<'_> {

@@ -5,6 +5,7 @@ use tch::{Kind, Tensor};
 use super::{Frozen, bytes_of, shape_of};
 use crate::context::Compute;
 use crate::kernels::Packed;
+use crate::tensor_io::Named;
 
 pub struct Int8 {
     pub codes: Tensor,
@@ -32,6 +33,12 @@ impl Int8 {
 impl Frozen for Int8 {
     fn shape(&self) -> [i64; 2] {
         shape_of(&self.codes)
+    }
+
+    fn stored(&self, _: Kind) -> Named {
+        let row_major = Tensor::from(0_u8);
+        let parts = [("weight", &self.codes), ("SCB", &self.scales), ("weight_format", &row_major)];
+        parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()
     }
 
     fn packed(&self) -> Packed<'_> {

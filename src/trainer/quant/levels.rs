@@ -28,7 +28,7 @@ impl Levels {
     }
 
     pub fn packed(&self) -> Tensor {
-        PackedCodes::pack(&self.codes.reshape([-1]), self.bits).into_bytes()
+        PackedCodes::pack(&self.codes.reshape([-1]), self.bits).to_bytes()
     }
 
     /// The length of [`Self::packed`] for a weight of this shape.

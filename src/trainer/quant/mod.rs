@@ -19,6 +19,7 @@ use tch::{Kind, Tensor};
 
 use crate::context::Compute;
 use crate::kernels::{Kernel, Kernels, Packed};
+use crate::tensor_io::Named;
 pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
@@ -34,6 +35,9 @@ pub trait Frozen {
     fn compute(&self) -> Compute;
 
     fn bytes(&self) -> usize;
+
+    /// The tensors that [`restore`] reads, named from the layer's path on. `float` is the kind of the model's others.
+    fn stored(&self, float: Kind) -> Named;
 
     /// What the fused kernels read.
     fn packed(&self) -> Packed<'_>;

@@ -1,152 +1,114 @@
-//! Scoring, predicting with and exporting a finished run. A query comes as JSON, and its answers go out as JSON lines.
+//! Using a finished run. A query comes as JSON, and its answers go out as JSON lines.
 
-mod result;
+mod converse;
+mod images;
+mod reply;
+mod text;
 
-use std::fs;
+use std::cell::Cell;
 use std::io::Write;
-use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nibble::dataset::VALID_NAMES;
-use nibble::files::{self, unwritable};
+use nibble::files::unwritable;
 use nibble::i18n::Message;
-use nibble::images::{Part, Picture};
-use nibble::msg;
-use nibble::params::Device;
-use nibble::run::{Action, Answer, ExportFormat, Query};
-use serde_json::{Map, Value, json};
+use nibble::params::{Device, MixedPrecision, Params};
+use nibble::run::{Action, Answer, Phase, Query, Question};
 
 use crate::context::Context;
-use crate::export::{onnx, packed};
-use crate::models::ImageModel;
-use crate::tasks::log_probabilities;
-use crate::{failure, hardware};
-use result::Finished;
+use crate::finished::Finished;
+use crate::{export, failure, hardware};
 
-/// How many classes a prediction lists.
-const LIKELIEST: usize = 5;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-pub fn run() -> Result<u8> {
-    let query: Query = serde_json::from_reader(std::io::stdin())?;
-    let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
-    let message = failure::explain(&error, &query.result);
-    let code = failure::exit_code(&message);
-    say(Answer::Failed(message)).map(|()| code)
+/// The answers to one question, each worked out when it is asked for. The last is a result.
+type Answers<'a> = Box<dyn Iterator<Item = Result<Answer>> + 'a>;
+
+/// A loaded result.
+pub trait Usable {
+    /// `names` are those of the part to score, and `split` the one that was asked for, if any.
+    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<serde_json::Value>;
+
+    /// Says a result for each row.
+    fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()>;
+
+    fn answer(&self, question: Question) -> Result<Answers<'_>>;
+
+    /// The loss on the first rows of a job's final evaluation, and how many those are.
+    fn loss_on_scored(&self, job: &Params, most_rows: usize) -> Result<(f64, usize)>;
 }
 
-fn say(answer: Answer) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string(&answer)?)?)
+pub fn load(finished: &Finished, context: Context) -> Result<Box<dyn Usable + '_>> {
+    Ok(match finished.params.job.task.reads_images() {
+        true => Box::new(images::Classifying::load(finished, context)?),
+        false => Box::new(text::LanguageModel::load(finished, context)?),
+    })
+}
+
+pub fn run() -> Result<u8> {
+    give_way_to_jobs();
+    let query: Query = serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
+    let place = if let Action::Export { output, .. } = &query.action { output } else { &query.result };
+    let message = failure::explain(&error, place);
+    let code = failure::exit_code(&message);
+    Ok(say(Answer::Failed(message)).map(|()| code)?)
+}
+
+/// A training job gets the cores first, and when memory runs out the system ends this process and not that one.
+fn give_way_to_jobs() {
+    rustix::process::nice(5).ok();
+    std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+}
+
+fn say(answer: Answer) -> Result<(), Message> {
+    writeln!(std::io::stdout(), "{}", serde_json::json!(answer)).map_err(|error| unwritable("stdout".as_ref(), error))
+}
+
+pub fn warn(message: Message) -> Result<(), Message> {
+    say(Answer::Warning(message))
+}
+
+/// Cheap enough to call for each row.
+pub fn progress(phase: Phase, done: u64, total: u64) -> Result<(), Message> {
+    thread_local!(static LAST: Cell<Option<(Phase, Instant)>> = const { Cell::new(None) });
+    if LAST.get().is_some_and(|(last, at)| last == phase && at.elapsed() < PROGRESS_INTERVAL) {
+        return Ok(());
+    }
+    LAST.set(Some((phase, Instant::now())));
+    say(Answer::Progress { phase, done, total })
 }
 
 fn answer(query: &Query) -> Result<()> {
-    let finished = Finished::open(&query.result)?;
+    let questions = matches!(query.action, Action::Converse).then(converse::listen);
+    let mut finished = Finished::open(&query.result)?;
     let hardware = hardware::probe();
     let gpu = hardware.choose(&Device { device: query.device.clone(), ..Device::default() })?;
     let (context, warnings) = crate::twins::choose(Context::new(&hardware, gpu));
-    warnings.into_iter().try_for_each(|warning| say(Answer::Warning(warning)))?;
+    warnings.into_iter().try_for_each(warn)?;
     let _no_grad = tch::no_grad_guard();
-    match &query.action {
+    let result = match &query.action {
         Action::Evaluate { data_path, split } => {
             let names = match split.as_deref() {
                 Some("val") => VALID_NAMES.to_vec(),
                 Some(name) => vec![name],
                 None => [&["test"], VALID_NAMES].concat(),
             };
-            let part = Part::open(data_path, &names, "data_path", &Default::default(), false)?;
-            if let Some(name) = split.as_ref().filter(|_| !part.is_divided()) {
-                say(Answer::Warning(msg!("eval-no-parts", path = part.name(), name = name)))?;
+            load(&finished, context)?.evaluate(data_path, &names, split.as_deref())?
+        }
+        Action::Predict { data_path, max_new_tokens } => {
+            return load(&finished, context)?.predict(data_path, *max_new_tokens);
+        }
+        Action::Export { request, output } => serde_json::json!(export::convert(&finished, *request, output, context)?),
+        Action::Converse => {
+            if gpu.is_none() {
+                // On a CPU, half precision only slows a reply.
+                finished.params.device.mixed_precision = MixedPrecision::No;
+                finished.params.quantization.bnb_4bit_compute_dtype = None;
             }
-            evaluate(&finished.load(context)?, &part, finished.batch_size())
+            return converse::serve(&*load(&finished, context)?, questions.expect("it listens"), &query.result);
         }
-        Action::Predict { data_path } => {
-            let part = Part::whole(data_path, "data_path")?;
-            predict(&finished.load(context)?, &part, finished.batch_size())
-        }
-        Action::Export { format, output } => export(&finished, context, *format, output),
-    }
-}
-
-/// Gives `visit` each picture in order, with its classes' log-probabilities or the reason that it has none.
-fn classify(
-    model: &ImageModel,
-    pictures: &[Picture],
-    batch_size: usize,
-    mut visit: impl FnMut(&Picture, Result<Vec<f32>, Message>) -> Result<()>,
-) -> Result<()> {
-    for group in pictures.chunks(model.images_at_once(batch_size)) {
-        let decoded = Picture::all_pixels(&Vec::from_iter(group));
-        let pixels = Vec::from_iter(decoded.iter().flatten().map(|pixels| &**pixels)).concat();
-        let rows =
-            if pixels.is_empty() { Vec::new() } else { Vec::<Vec<f32>>::try_from(log_probabilities(model, &pixels))? };
-        let mut rows = rows.into_iter();
-        for (picture, outcome) in group.iter().zip(decoded) {
-            visit(picture, outcome.map(|_| rows.next().expect("a row for each decoded picture")))?;
-        }
-    }
-    Ok(())
-}
-
-/// The classes, likeliest first.
-fn ranked(scores: &[f32]) -> Vec<usize> {
-    let mut classes = Vec::from_iter(0..scores.len());
-    classes.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-    classes
-}
-
-fn evaluate(model: &ImageModel, part: &Part, batch_size: usize) -> Result<()> {
-    let (mut pictures, mut skipped) = (Vec::new(), Vec::new());
-    for row in part.pictures(&model.classifier.labels(), model.preprocessing) {
-        part.located(row).map_or_else(|reason| skipped.push(reason), |picture| pictures.push(picture));
-    }
-    let (mut loss, mut correct, mut count) = (0.0, 0.0, 0_u32);
-    classify(model, &pictures, batch_size, |picture, scores| {
-        match scores {
-            Ok(scores) => {
-                loss -= f64::from(scores[picture.label]);
-                correct += f64::from(ranked(&scores)[0] == picture.label);
-                count += 1;
-            }
-            Err(reason) => skipped.push(reason),
-        }
-        Ok(())
-    })?;
-    let targets = f64::from(count);
-    let metrics =
-        json!({"loss": loss / targets, "accuracy": correct / targets, "targets": count, "skipped": skipped.len()});
-    part.notes_on(count as usize, skipped)?.into_iter().try_for_each(|note| say(Answer::Warning(note)))?;
-    say(Answer::Result(metrics))
-}
-
-fn predict(model: &ImageModel, part: &Part, batch_size: usize) -> Result<()> {
-    let (labels, pictures) = (model.classifier.labels(), Vec::from_iter(part.unlabelled(model.preprocessing)));
-    let mut skipped = Vec::new();
-    classify(model, &pictures, batch_size, |picture, scores| {
-        let Some(scores) = scores.map_err(|reason| skipped.push(reason)).ok() else { return Ok(()) };
-        let classes = ranked(&scores);
-        let probability = |&class: &usize| (labels[class].clone(), Value::from(f64::from(scores[class]).exp()));
-        let probabilities: Map<String, Value> = classes.iter().take(LIKELIEST).map(probability).collect();
-        say(Answer::Result(
-            json!({"file": picture.name(), "label": labels[classes[0]], "probabilities": probabilities}),
-        ))
-    })?;
-    part.notes_on(pictures.len() - skipped.len(), skipped)?.into_iter().try_for_each(|note| say(Answer::Warning(note)))
-}
-
-fn export(finished: &Finished, context: Context, format: ExportFormat, output: &Path) -> Result<()> {
-    let bytes = match (format, &finished.packed) {
-        (ExportFormat::Onnx, _) => onnx::encode(&finished.load(context)?),
-        (ExportFormat::Packed, Some(file)) => {
-            packed::read_header(file).and_then(|_| fs::read(file).map_err(|error| files::unreadable(file, error)))?
-        }
-        (ExportFormat::Packed, None) => return Err(msg!("export-needs-slb").into()),
     };
-    let path = if output.is_dir() || output.to_string_lossy().ends_with('/') {
-        output.join(format.file_name())
-    } else {
-        output.to_owned()
-    };
-    fs::create_dir_all(path.parent().unwrap_or(output))
-        .and_then(|()| files::replace(&path, |draft| fs::write(draft, &bytes)))
-        .map_err(|error| unwritable(&path, error))?;
-    say(Answer::Result(json!({"format": format, "path": path, "bytes": bytes.len()})))
+    Ok(say(Answer::Result(result))?)
 }

@@ -17,7 +17,7 @@ use super::generate::{Generation, generate};
 use super::{Batch, Limits, Task, Variation};
 use crate::export;
 use crate::layers::{Pass, Score};
-use crate::models::Model;
+use crate::models::{Decoder, Model};
 use crate::reporter::Reporter;
 
 /// A plain text's opening, which the model is asked to continue.
@@ -41,6 +41,12 @@ pub struct Packed {
     /// The position before each target.
     predicting: Vec<i64>,
     labels: Vec<i64>,
+}
+
+impl Packed {
+    pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
+        decoder.score(&decoder.hidden(&self.ids, &self.lengths, &self.predicting, None, pass), &self.labels)
+    }
 }
 
 impl Batch for Packed {
@@ -116,9 +122,7 @@ impl Task for CausalLm<'_> {
     }
 
     fn score(&self, batch: &Packed, pass: Pass) -> Score {
-        let decoder = &self.model.decoder;
-        let hidden = decoder.hidden(&batch.ids, &batch.lengths, &batch.predicting, None, pass);
-        decoder.score(&hidden, &batch.labels)
+        batch.score(&self.model.decoder, pass)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

@@ -3,6 +3,7 @@
 mod causal_lm;
 mod generate;
 mod image_classification;
+mod scoring;
 
 use std::path::Path;
 
@@ -15,8 +16,10 @@ use tch::Tensor;
 
 use crate::layers::{Pass, Score};
 use crate::reporter::Reporter;
-pub use causal_lm::CausalLm;
+pub use causal_lm::{CausalLm, Packed};
+pub use generate::{Continuation, Sampling};
 pub use image_classification::{ImageClassification, log_probabilities};
+pub use scoring::mean_scores;
 
 /// How much may go through the model at once. One row always may.
 #[derive(Clone, Copy)]

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use nibble::run::{Event, Metrics, Phase};
-use tch::{Kind, Tensor};
 
 use super::state::Best;
 use super::{Setup, Training};
 use crate::layers::Pass;
-use crate::tasks::{Batch, Row, Task};
+use crate::tasks::{Row, Task, mean_scores};
 
 impl<T: Task> Training<'_, T> {
     /// Scores the validation rows, if there are any, and reports it.
@@ -63,22 +62,12 @@ impl<T: Task> Training<'_, T> {
         if rows.is_empty() {
             return Ok(None);
         }
-        let _no_grad = tch::no_grad_guard();
         let limits =
             task.limits(params.evaluation.valid_batch_size.unwrap_or(params.training.train_batch_size) as usize);
-        let mut sums = Tensor::zeros([2], (Kind::Double, context.device));
-        let mut targets = 0;
-        for (index, group) in rows.chunks(limits.rows).enumerate() {
-            for batch in T::Batch::collate(group, limits, None)? {
-                reporter.progress(Phase::Evaluate, (index * limits.rows) as u64, rows.len() as u64)?;
-                let score = task.score(&batch, Pass::Eval);
-                sums += Tensor::stack(&[score.loss, score.correct], 0);
-                targets += batch.targets();
-            }
-        }
-        let means = Vec::<f64>::try_from(sums / targets as f64)?;
-        let figures = [("loss", means[0]), ("accuracy", means[1]), ("targets", targets as f64)];
-        let finite = figures.into_iter().filter(|(_, value)| value.is_finite());
-        Ok(Some(finite.map(|(name, value)| (name.to_owned(), value)).collect()))
+        let score = |batch: &T::Batch, done: usize| {
+            reporter.progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
+            Ok(task.score(batch, Pass::Eval))
+        };
+        mean_scores(rows, limits, context.device, score).map(Some)
     }
 }

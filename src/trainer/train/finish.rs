@@ -60,6 +60,7 @@ impl<T: Task> Training<'_, T> {
             device: setup.device_name.clone(),
             model_bytes: setup.task.model_bytes(),
             float_bytes: setup.task.float_bytes(),
+            base_version: Some(setup.identity.model.clone()),
             best_step: state.best.as_ref().map(|best| best.step),
             eval_split: eval.is_some().then_some(setup.scored.0),
             eval_before: state.eval_before.clone(),

@@ -10,6 +10,7 @@ use tch::{Kind, Tensor};
 
 use super::state::Totals;
 use super::{Setup, Training, schedule};
+use crate::hardware::peak_memory_mib;
 use crate::layers::Pass;
 use crate::tasks::{Batch, Task};
 
@@ -85,7 +86,7 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn report(&mut self, lr: f64, grad_norm: f64) -> Result<()> {
-        let Setup { task, params, train, reporter, .. } = *self.setup;
+        let Setup { task, params, train, reporter, context, .. } = *self.setup;
         if !self.falls_on(Some(params.logging.log_step)) {
             return Ok(());
         }
@@ -99,6 +100,7 @@ impl<T: Task> Training<'_, T> {
             epoch: (params.earlier_steps(train.len()) + state.step) as f64 / self.steps_per_epoch as f64,
             speed: window.totals.speed(),
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,
+            peak_memory_mib: Some(peak_memory_mib(context.device)),
             loss_scale: state.scaler.as_ref().map(|scaler| scaler.scale),
             temperature: task.temperature(state.step - 1),
             skipped_steps: state.step - state.updates,

@@ -30,6 +30,10 @@ impl Drop for Driver {
 
 impl Browser {
     pub async fn open(sandbox: &Sandbox, language: &str) -> Browser {
+        Browser::with_theme(sandbox, language, false).await
+    }
+
+    pub async fn with_theme(sandbox: &Sandbox, language: &str, is_dark: bool) -> Browser {
         let mut command = Command::new("chromedriver");
         command
             .arg("--port=0")
@@ -45,6 +49,7 @@ impl Browser {
             --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
         let mut arguments: Vec<String> = quiet.split(' ').map(str::to_owned).collect();
         arguments.push(format!("--accept-lang={language}"));
+        arguments.extend(is_dark.then(|| "--blink-settings=preferredColorScheme=0".to_owned()));
         arguments.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
         let capabilities = serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
         let client = ClientBuilder::new(HttpConnector::new())

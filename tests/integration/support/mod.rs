@@ -77,6 +77,11 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
+pub fn peak_memory_mib(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+}
+
 /// Dropping it is `kill -9`, which takes the trainer too.
 pub struct Running(pub Child);
 
@@ -169,6 +174,12 @@ impl Sandbox {
         let (running, run) = (Running(child), Run(self.path(run)));
         run.wait_for_step(steps);
         (running, run)
+    }
+
+    /// What `nibble export` prints.
+    #[track_caller]
+    pub fn export(&self, run: &str, format: &str, output: &str, flags: &[&str]) -> Value {
+        succeeded(self.nibble(&["export", run, "--format", format, "--output", output]).args(flags).output().unwrap())
     }
 
     /// What is said of a job that is the user's mistake.

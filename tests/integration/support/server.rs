@@ -54,8 +54,7 @@ impl Server {
     }
 
     pub fn peak_memory_mib(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+        super::peak_memory_mib(self.pid()).unwrap()
     }
 
     /// For one that has been told to end.

@@ -1,54 +1,122 @@
-//! `POST /jobs/{id}/exports`.
+//! A job's exports.
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use clap::ValueEnum;
-use nibble::fault::Fault;
-use nibble::i18n::excerpt;
+use nibble::fault::{AtField, Fault, Findings};
+use nibble::i18n::{Lang, excerpt, list};
 use nibble::msg;
-use nibble::params::{Values, plain};
-use nibble::run::ExportFormat;
+use nibble::params::Values;
+use nibble::run::{ExportRequest, Exported};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::Flat;
-use crate::store::Job;
-use crate::web::{API, App, Problem, Shared, prefix};
+use super::run_files::zipped;
+use crate::queue::{Export, ExportState};
+use crate::store::{Job, JobId};
+use crate::web::language::Language;
+use crate::web::{API, App, Problem, Shared, prefix, text_of};
 
 #[derive(Serialize, JsonSchema)]
-pub struct Export {
-    format: ExportFormat,
-    /// On the server.
-    path: String,
-    /// Downloads it.
-    url: String,
-    /// `url` without the server's prefix.
-    #[serde(skip)]
-    pub route: String,
-    bytes: u64,
+#[schemars(rename = "Export")]
+pub struct ExportBody {
+    /// Its `path` is on the server.
+    #[serde(flatten)]
+    pub made: Exported,
+    /// Downloads the model: its file, or its folder as a zip.
+    pub url: String,
+    /// Every file, the model card included.
+    pub files: Vec<ExportFile>,
+    pub warnings: Vec<String>,
 }
 
-pub async fn make(app: &App, job: &Job, values: &Values) -> Result<Export, Problem> {
-    let typed = values.get("format").map(plain).unwrap_or_default();
-    let format = ExportFormat::from_str(typed.trim(), true).map_err(|_| {
-        let message = msg!("value-not-a-choice", value = excerpt(&typed), choices = "packed, onnx");
-        Problem::invalid(vec![Fault::new("format", message)])
-    })?;
-    let inside = app.queue.export(job, format).await?;
-    let path = app.queue.folder(job.id).path().join(&inside);
-    let route = format!("{API}/jobs/{}/files/{}", job.id, inside.display());
-    Ok(Export {
-        format,
-        bytes: path.metadata()?.len(),
-        path: path.display().to_string(),
-        url: format!("{}{route}", prefix()),
-        route,
-    })
+#[derive(Serialize, JsonSchema)]
+pub struct ExportFile {
+    pub name: String,
+    pub url: String,
 }
 
-pub async fn create(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<impl IntoResponse, Problem> {
-    let export = make(&app, &job, &values).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, export.route.clone())], Json(export)))
+#[derive(Serialize, JsonSchema)]
+pub struct ExportList {
+    exports: Vec<ExportBody>,
+}
+
+impl ExportBody {
+    pub fn of(app: &App, id: JobId, Export { mut made, warnings, .. }: Export, lang: Lang) -> ExportBody {
+        let (exports, name, job_url) =
+            (app.queue.folder(id).exports(), made.request.name(), format!("{}{API}/jobs/{id}", prefix()));
+        let folder = exports.join(&name);
+        let on_disk = walkdir::WalkDir::new(&folder)
+            .sort_by_file_name()
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file());
+        let names = on_disk.filter_map(|file| Some(file.path().strip_prefix(&folder).ok()?.display().to_string()));
+        let files = names
+            .map(|file| ExportFile { url: format!("{job_url}/files/exports/{name}/{file}"), name: file })
+            .collect();
+        let url = match exports.join(&made.path).is_file() {
+            true => format!("{job_url}/files/exports/{}", made.path.display()),
+            false => format!("{job_url}/exports/{name}"),
+        };
+        made.path = exports.join(&made.path);
+        ExportBody { made, url, files, warnings: warnings.iter().map(|warning| warning.render(lang)).collect() }
+    }
+}
+
+fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Option<T>, Fault> {
+    let Some(typed) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let choices = list(T::value_variants().iter().map(nibble::run::typed));
+    let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
+    T::from_str(typed.trim(), true).map(Some).map_err(unknown).at(name)
+}
+
+pub fn request(values: &Values) -> Result<ExportRequest, Problem> {
+    let mut findings = Findings::default();
+    for name in values.keys().filter(|name| !["format", "gguf_type", "merge_into"].contains(&name.as_str())) {
+        findings.error(
+            &excerpt(name),
+            msg!("field-unknown", name = excerpt(name), known = "format, gguf_type, merge_into"),
+        );
+    }
+    let format = findings.keep(choice(values, "format")).flatten();
+    let gguf_type = findings.keep(choice(values, "gguf_type")).flatten();
+    let merge_into = findings.keep(choice(values, "merge_into")).flatten();
+    if format.is_none() {
+        findings.error("format", msg!("param-required", name = "format"));
+    }
+    let format = format.filter(|_| findings.errors.is_empty()).ok_or_else(|| Problem::invalid(findings.errors))?;
+    Ok(ExportRequest { format, gguf_type, merge_into })
+}
+
+pub async fn create(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    job: Job,
+    Flat(values): Flat,
+) -> Result<impl IntoResponse, Problem> {
+    let body = ExportBody::of(&app, job.id, app.queue.export(&job, request(&values)?).await?, lang);
+    Ok((StatusCode::CREATED, [(header::LOCATION, body.url[prefix().len()..].to_owned())], Json(body)))
+}
+
+pub async fn list_made(State(app): State<Shared>, Language(lang): Language, job: Job) -> Json<ExportList> {
+    let made = app.queue.exports(job.id).into_values().filter_map(|state| match state {
+        ExportState::Done(export) => Some(ExportBody::of(&app, job.id, export, lang)),
+        _ => None,
+    });
+    Json(ExportList { exports: made.collect() })
+}
+
+pub async fn download(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+) -> Result<impl IntoResponse, Problem> {
+    if !matches!(app.queue.exports(job.id).get(&name), Some(ExportState::Done(_))) {
+        return Err(Problem::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(&name))));
+    }
+    zipped(app.queue.folder(job.id).exports().join(&name), format!("nibble-job-{}-{name}", job.id)).await
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::body::Flat;
 use super::listing::counting_number;
 use crate::accounts::Visitor;
-use crate::store::{Job, JobId, Listing, Status, Webhook};
+use crate::store::{Job, JobId, Listing, Status, SweepId, Webhook};
 use crate::web::language::Language;
 use crate::web::problem::Note;
 use crate::web::{API, Problem, Shared};
@@ -34,6 +34,8 @@ pub struct JobBody {
     queue_reason: Option<String>,
     /// The account that submitted it.
     owner: Option<String>,
+    /// The sweep that it is part of.
+    sweep: Option<SweepId>,
     tags: Vec<String>,
     notes: String,
     /// Every parameter, resolved.
@@ -61,7 +63,7 @@ struct WebhookBody {
 }
 
 impl JobBody {
-    fn of(job: Job, lang: Lang) -> JobBody {
+    pub fn of(job: Job, lang: Lang) -> JobBody {
         let warnings = job.current_warnings().into_iter();
         JobBody {
             warnings: warnings
@@ -72,6 +74,7 @@ impl JobBody {
             queue_position: job.queue_position(),
             queue_reason: job.waiting.map(|(_, reason)| reason.render(lang)),
             owner: job.owner,
+            sweep: job.sweep_id,
             tags: job.tags,
             notes: job.notes,
             params: job.params.values(),
@@ -98,6 +101,10 @@ pub struct JobList {
     next: Option<String>,
 }
 
+pub fn idempotency_key(headers: &HeaderMap) -> Option<String> {
+    headers.get("idempotency-key").filter(|key| !key.is_empty()).map(|key| key.as_bytes().escape_ascii().to_string())
+}
+
 pub async fn create(
     State(app): State<Shared>,
     Language(lang): Language,
@@ -105,11 +112,7 @@ pub async fn create(
     headers: HeaderMap,
     Flat(values): Flat,
 ) -> Result<impl IntoResponse, Problem> {
-    let key = headers
-        .get("idempotency-key")
-        .filter(|key| !key.is_empty())
-        .map(|key| key.as_bytes().escape_ascii().to_string());
-    let job = app.queue.submit(values, &visitor, key, false).await?;
+    let job = app.queue.submit(values, &visitor, idempotency_key(&headers), false).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("{API}/jobs/{}", job.id))], Json(JobBody::of(job, lang))))
 }
 
@@ -136,7 +139,7 @@ pub async fn resume(State(app): State<Shared>, Language(lang): Language, job: Jo
 pub fn position(values: &Values) -> Result<u32, Problem> {
     let missing = || Fault::new("position", msg!("param-required", name = "position"));
     let place = counting_number(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
-    place.map_err(|fault| Problem::invalid(vec![fault]))
+    place.map_err(Problem::at)
 }
 
 pub async fn move_in_queue(

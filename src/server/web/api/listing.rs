@@ -1,4 +1,4 @@
-//! Which jobs a query asks for. The list page takes the same one.
+//! What a query asks for. The pages take the same ones.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -7,6 +7,7 @@ use nibble::i18n::{excerpt, list};
 use nibble::msg;
 use nibble::params::Values;
 
+use crate::queue::MAX_SWEEP_JOBS;
 use crate::store::{JobId, Listing, Status};
 use crate::web::{Problem, form_values, text_of};
 
@@ -49,4 +50,31 @@ pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u
         .map(Some)
         .ok_or_else(|| msg!("value-out-of-range", value = excerpt(&text), range = format!("[1, {max}]")))
         .at(name)
+}
+
+pub fn number_in(values: &Values, name: &str, range: std::ops::RangeInclusive<f64>) -> Result<Option<f64>, Fault> {
+    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let outside =
+        || msg!("value-out-of-range", value = excerpt(&text), range = format!("[{}, {}]", range.start(), range.end()));
+    text.trim().parse().ok().filter(|number| range.contains(number)).map(Some).ok_or_else(outside).at(name)
+}
+
+/// The numbers in a query's `jobs`, which may be repeated, each once.
+pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, Fault> {
+    let mut ids = std::collections::BTreeSet::new();
+    for (_, typed) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()).filter(|(name, _)| name == "jobs") {
+        for entry in nibble::params::entries(&typed) {
+            ids.insert(
+                entry
+                    .trim_start_matches('#')
+                    .parse()
+                    .map_err(|_| msg!("compare-bad-number", value = excerpt(entry)))
+                    .at("jobs")?,
+            );
+        }
+    }
+    if ids.len() > MAX_SWEEP_JOBS {
+        return Err(msg!("compare-too-many", limit = MAX_SWEEP_JOBS)).at("jobs");
+    }
+    Ok(ids.into_iter().collect())
 }

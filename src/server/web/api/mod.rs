@@ -1,12 +1,16 @@
-//! `/api/v1`.
+//! `/api/v1`, and OpenAI's `/v1`.
 
-mod body;
+pub mod body;
 pub mod check;
 pub mod datasets;
 pub mod exports;
 pub mod jobs;
 pub mod listing;
+pub mod openai;
 pub mod openapi;
 pub mod presets;
+pub mod questions;
 pub mod run_files;
+pub mod spreadsheet;
 pub mod stream;
+pub mod sweeps;

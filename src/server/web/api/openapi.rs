@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 
 use super::check::Check;
 use super::datasets::UploadList;
-use super::exports::Export;
+use super::exports::ExportList;
 use super::jobs::{JobBody, JobList};
 use super::listing::{DEFAULT_LIMIT, MAX_LIMIT, MAX_SEARCH_CHARS};
 use super::presets::PresetList;
+use super::sweeps::SweepBody;
+use crate::tradeoff::MAX_TOLERANCE;
 use crate::web::language::Language;
 use crate::web::problem::ProblemBody;
 use crate::web::{API, prefix};
@@ -57,7 +59,8 @@ fn schemas(lang: Lang) -> Values {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut generator = settings.for_serialize().into_generator();
-    generator.subschema_for::<(JobBody, JobList, Check, Export, Step, UploadList, PresetList, ProblemBody)>();
+    generator
+        .subschema_for::<(JobBody, JobList, Check, ExportList, SweepBody, Step, UploadList, PresetList, ProblemBody)>();
     let mut schemas = generator.take_definitions(true);
     let required = Vec::from_iter(params::fields().iter().filter(|field| field.required).map(|field| &*field.name));
     let mut parameters = object(&required, properties(params::fields().iter().chain(Filing::fields()), lang));
@@ -134,6 +137,21 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let mut annotation =
         object(&[], properties(Filing::fields().iter().filter(|field| field.name != "webhook_url"), lang));
     annotation["additionalProperties"] = false.into();
+    let up_to = |max: f64| json!({"type": "number", "minimum": 0, "maximum": max});
+    let (grid, flag) =
+        (json!({"type": "object", "additionalProperties": {"type": "array"}}), json!({"type": "boolean"}));
+    let options = [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
+    let export = object(&["format"], options.into_iter().map(|(name, kind)| (name, reference(kind))).collect());
+    let question = json!({
+        "text": text(), "messages": {"type": "array", "items": {"type": "object"}}, "image": text(), "base": flag,
+        "max_tokens": count(u32::MAX), "temperature": up_to(2.0), "top_p": up_to(1.0), "seed": {"type": "integer"},
+        "stop": {"type": "array", "items": text()},
+    });
+    let question = object(&[], question);
+    let table = |route, id| {
+        let numbers = json!({"type": "string", "examples": ["1,2"]});
+        new(route, id).takes("jobs", "query", numbers).sends("text/csv", text()).fails(&["404", "422"])
+    };
     vec![
         new("post /jobs", "createJob")
             .takes("Idempotency-Key", "header", text())
@@ -157,9 +175,12 @@ fn operations(lang: Lang) -> Vec<Operation> {
         steer("post /jobs/{id}/resume", "resumeJob"),
         steer("post /jobs/{id}/move", "moveJob").reads(object(&["position"], json!({"position": count(u32::MAX)}))),
         steer("post /jobs/{id}/clean", "cleanJob"),
-        new("post /jobs/{id}/exports", "exportJob")
-            .reads(object(&["format"], json!({"format": reference("ExportFormat")})))
-            .gives("201", "Export")
+        new("post /jobs/{id}/exports", "exportJob").reads(export).gives("201", "Export").fails(&["409"]),
+        new("get /jobs/{id}/exports", "listExports").gives("200", "ExportList"),
+        new("get /jobs/{id}/exports/{name}", "downloadExport").sends("application/zip", binary()),
+        new("post /jobs/{id}/predict", "askJob")
+            .reads_as(&[JSON], question)
+            .sends(JSON, json!({"type": "object"}))
             .fails(&["409"]),
         new("get /jobs/{id}/metrics", "getJobMetrics")
             .sends(JSON, json!({"type": "array", "items": reference("Step")})),
@@ -169,6 +190,21 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("get /jobs/{id}/log", "getJobLog").sends("text/plain", text()),
         new("get /jobs/{id}/files/{path}", "getJobFile").answers("200", json!({"*/*": {}})),
         new("get /jobs/{id}/model.zip", "downloadModel").sends("application/zip", binary()).fails(&["409"]),
+        table("get /metrics.csv", "downloadMetrics"),
+        table("get /comparison.csv", "downloadComparison"),
+        new("post /sweeps", "createSweep")
+            .takes("Idempotency-Key", "header", text())
+            .reads_as(
+                &[JSON],
+                object(&["params"], json!({"params": reference("Parameters"), "grid": grid, "ladder": flag})),
+            )
+            .gives("201", "Sweep")
+            .fails(&["409"]),
+        new("get /sweeps/{id}", "getSweep")
+            .takes("tolerance", "query", up_to(MAX_TOLERANCE))
+            .gives("200", "Sweep")
+            .fails(&["422"]),
+        new("post /sweeps/{id}/stop", "stopSweep").gives("200", "Sweep"),
         new("get /presets", "listPresets").gives("200", "PresetList"),
         new("post /presets", "savePreset")
             .reads_as(&[JSON], object(&["name", "params"], json!({"name": text(), "params": {"type": "object"}})))

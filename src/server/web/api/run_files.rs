@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
-use std::path::Component;
+use std::path::{Component, PathBuf};
 
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
-use nibble::run::RunFolder;
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 use tower_http::services::ServeFile;
@@ -56,9 +55,12 @@ pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoR
     if job.status != Status::Succeeded {
         return Err(Problem::new(StatusCode::CONFLICT, msg!("job-no-model")));
     }
-    let (folder, name) = (app.queue.folder(job.id), format!("nibble-job-{}", job.id));
+    zipped(app.queue.folder(job.id).model(), format!("nibble-job-{}", job.id)).await
+}
+
+pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, Problem> {
     let disposition = format!("attachment; filename=\"{name}.zip\"");
-    let archive = spawn_blocking(move || zip_model(&folder, &name)).await??;
+    let archive = spawn_blocking(move || zip_folder(&folder, &name)).await??;
     let headers = [
         (header::CONTENT_TYPE, "application/zip".to_owned()),
         (header::CONTENT_DISPOSITION, disposition),
@@ -68,12 +70,13 @@ pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoR
 }
 
 /// Into a nameless file: an archive that is streamed as it is made has no sizes up front, which some unzippers need.
-fn zip_model(folder: &RunFolder, name: &str) -> io::Result<File> {
-    let mut archive = zip::ZipWriter::new(tempfile::tempfile_in(folder.path())?);
-    for entry in std::fs::read_dir(folder.model())? {
-        let entry = entry?;
-        let options = SimpleFileOptions::default().large_file(entry.metadata()?.len() >= u32::MAX.into());
-        archive.start_file(format!("{name}/{}", entry.file_name().display()), options)?;
+fn zip_folder(folder: &std::path::Path, name: &str) -> anyhow::Result<File> {
+    let mut archive = zip::ZipWriter::new(tempfile::tempfile_in(folder)?);
+    for entry in walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+        // Weights do not compress.
+        let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let options = options.large_file(entry.metadata()?.len() >= u32::MAX.into());
+        archive.start_file(format!("{name}/{}", entry.path().strip_prefix(folder)?.display()), options)?;
         io::copy(&mut File::open(entry.path())?, &mut archive)?;
     }
     let mut file = archive.finish()?;

@@ -1,106 +1,104 @@
-//! The points of a job's charts.
+//! Which charts a page has, and the points that fill them.
 
-use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
-
+use askama::Template;
 use axum::Json;
-use axum::extract::State;
-use lru::LruCache;
-use nibble::run::{Event, EventReader, Metrics, survives_resume};
+use axum::extract::{RawQuery, State};
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
 
-use crate::store::{Job, JobId};
-use crate::web::{Problem, Shared};
+use super::Page;
+use crate::curves::JOBS_KEPT;
+use crate::store::Job;
+use crate::web::api::listing::number_in;
+use crate::web::{API, Problem, Shared, form_values};
 
-const JOBS_KEPT: NonZeroUsize = NonZeroUsize::new(8).expect("not zero");
-/// About one for each pixel.
-const BUCKETS: usize = 600;
-
-/// A step and its figure. One that was not finite is a gap, never a 0.
-type Point = (u64, Option<f64>);
-
-#[derive(serde::Serialize)]
-pub struct Series {
-    train: Vec<Point>,
-    valid: Vec<Point>,
-    accuracy: Vec<Point>,
-    temperature: Vec<Point>,
+#[derive(Template)]
+#[template(path = "chart.html")]
+pub struct Panel {
+    name: &'static str,
+    title: String,
+    /// Each series' name and label.
+    lines: Value,
+    empty: String,
 }
 
-/// The curves of the jobs that were looked at last, so that a refresh reads only the new events.
-pub struct Cache(Mutex<LruCache<JobId, Arc<tokio::sync::Mutex<Curves>>>>);
-
-impl Default for Cache {
-    fn default() -> Cache {
-        Cache(Mutex::new(LruCache::new(JOBS_KEPT)))
-    }
+pub struct Charts {
+    /// Where each job's points are, with its label.
+    pub sources: Value,
+    /// Changes when there is more to draw.
+    pub version: String,
+    pub csv: String,
+    /// The first is the loss.
+    pub panels: Vec<Panel>,
 }
 
-struct Curves {
-    reader: EventReader,
-    train: Vec<Point>,
-    temperature: Vec<Point>,
-    evaluations: BTreeMap<u64, Metrics>,
+/// `1,2,3`
+pub fn numbers(jobs: &[&Job]) -> String {
+    Vec::from_iter(jobs.iter().map(|job| job.id.to_string())).join(",")
 }
 
-impl Curves {
-    fn catch_up(&mut self) -> Series {
-        for record in self.reader.drain() {
-            match record.event {
-                Event::Step(step) => {
-                    self.train.push((step.step, step.loss));
-                    self.temperature.extend(step.temperature.map(|temperature| (step.step, Some(temperature))));
-                }
-                Event::Eval { step, metrics } => drop(self.evaluations.insert(step, metrics)),
-                Event::Resumed { step: kept } => {
-                    self.train.retain(|(step, _)| survives_resume(*step, kept));
-                    self.temperature.retain(|(step, _)| survives_resume(*step, kept));
-                    self.evaluations.retain(|step, _| survives_resume(*step, kept));
-                }
-                _ => {}
-            }
-        }
-        let metric = |name: &str| {
-            thin(&Vec::from_iter(self.evaluations.iter().map(|(step, metrics)| (*step, metrics.get(name).copied()))))
+impl Charts {
+    /// Several jobs are overlaid, a colour each.
+    pub fn of(all: &[&Job], page: &Page) -> Charts {
+        let jobs = &all[..all.len().min(JOBS_KEPT)];
+        let any = |holds: fn(&Job) -> bool| jobs.iter().any(|job| holds(job));
+        let (has_begun, is_validated) =
+            (any(|job| job.state.progress.step > 0), any(|job| job.state.eval_before.is_some()));
+        let panel = |name, title: String, lines: &[(&str, &str)]| Panel {
+            name,
+            title,
+            lines: lines.iter().map(|(series, label)| json!([series, page.t(label)])).collect(),
+            empty: page.t("chart-empty"),
         };
-        // Its axis goes on through the hard steps, which have none.
-        let last = self
-            .train
-            .last()
-            .map(|&(step, _)| (step, None))
-            .filter(|last| self.temperature.last().is_none_or(|soft| soft.0 < last.0));
-        let temperature = thin(&self.temperature).into_iter().chain(last).collect();
-        Series { train: thin(&self.train), valid: metric("loss"), accuracy: metric("accuracy"), temperature }
+        let plain =
+            |name, title: &str, is_due: bool| is_due.then(|| panel(name, page.t(title), &[(name, "chart-value")]));
+        let loss = match jobs.len() {
+            1 => panel("loss", page.t("job-loss"), &[("loss", "chart-train"), ("valid_loss", "chart-valid")]),
+            _ => panel("loss", page.t("figure-loss"), &[("loss", "chart-train")]),
+        };
+        let [accuracy, throughput] = match any(|job| job.params.job.task.reads_images()) {
+            true => ["figure-accuracy", "chart-images-per-second"],
+            false => ["figure-valid-accuracy", "chart-tokens-per-second"],
+        };
+        let others = [
+            plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1),
+            plain("valid_accuracy", accuracy, is_validated),
+            plain("temperature", "figure-temperature", has_begun && any(|job| job.params.quantization.is_slb())),
+            plain("lr", "param-learning_rate", has_begun),
+            plain("grad_norm", "chart-gradient-norm", has_begun),
+            plain("throughput", throughput, has_begun),
+            plain("peak_memory_mib", "chart-memory", has_begun),
+        ];
+        let source = |job: &&Job| json!({"url": format!("{}/jobs/{}/chart", page.root, job.id), "label": format!("#{}", job.id)});
+        let version = |job: &&Job| {
+            format!(
+                "{}:{:?} ",
+                job.state.progress.step,
+                job.state.eval.as_ref().or(job.state.eval_before.as_ref()).and_then(|metrics| metrics.get("loss"))
+            )
+        };
+        Charts {
+            sources: jobs.iter().map(source).collect(),
+            version: jobs.iter().map(version).collect(),
+            csv: format!("{}{API}/metrics.csv?jobs={}", page.root, numbers(all)),
+            panels: [loss].into_iter().chain(others.into_iter().flatten()).collect(),
+        }
     }
 }
 
-pub async fn series(State(app): State<Shared>, job: Job) -> Result<Json<Series>, Problem> {
-    let start = || {
-        let reader = EventReader::new(app.queue.folder(job.id).events(), 0);
-        Arc::new(Curves { reader, train: Vec::new(), temperature: Vec::new(), evaluations: BTreeMap::new() }.into())
-    };
-    let curves = Arc::clone(app.curves.0.lock().expect("no holder panics").get_or_insert(job.id, start));
-    let mut curves = curves.lock_owned().await;
-    Ok(Json(tokio::task::spawn_blocking(move || curves.catch_up()).await?))
-}
-
-/// Keeps each bucket's lowest and highest point, so that spikes stay.
-fn thin(points: &[Point]) -> Vec<Point> {
-    let by_loss = |a: &&Point, b: &&Point| a.1.unwrap_or(f64::INFINITY).total_cmp(&b.1.unwrap_or(f64::INFINITY));
-    let buckets = points.chunks(points.len().div_ceil(BUCKETS).max(1));
-    let extremes = buckets.flat_map(|bucket| [bucket.iter().min_by(by_loss), bucket.iter().max_by(by_loss)]);
-    extremes.flatten().copied().collect::<BTreeMap<_, _>>().into_iter().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn thinning_keeps_spikes_and_gaps() {
-        let mut points: Vec<Point> = (0..100_000).map(|step| (step, Some(1.0))).collect();
-        (points[777].1, points[55_555].1) = (Some(9.0), None);
-        let thinned = thin(&points);
-        assert!(thinned.len() <= 2 * BUCKETS && thinned.contains(&points[777]) && thinned.contains(&points[55_555]));
-    }
+/// Takes `from` and `to`, which are steps, and `smoothing`.
+pub async fn series(
+    State(app): State<Shared>,
+    job: Job,
+    RawQuery(query): RawQuery,
+) -> Result<impl IntoResponse, Problem> {
+    let query = form_values(query.unwrap_or_default().as_bytes());
+    let number = |name, most: f64| number_in(&query, name, 0.0..=most).map_err(Problem::at);
+    let shown = number("from", f64::MAX)?.unwrap_or(0.0) as u32..=number("to", f64::MAX)?.unwrap_or(f64::MAX) as u32;
+    let smoothing = number("smoothing", 0.999)?.unwrap_or(0.0) as f32;
+    Ok(Json(
+        app.curves
+            .with(job.id, app.queue.folder(job.id).events(), move |curves| curves.series(shown, smoothing))
+            .await?,
+    ))
 }

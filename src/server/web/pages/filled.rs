@@ -4,6 +4,7 @@ use nibble::params::{self, FieldKind, Request, Values, plain};
 use serde_json::Value;
 
 use super::prefill;
+use crate::queue::Variation;
 use crate::web::form_values;
 
 /// A hidden input that differs each time the form is shown, so that a double click queues one job.
@@ -14,6 +15,9 @@ pub const MEMO: &str = "form_prefill";
 const REMEDY: &str = "form_remedy";
 /// The button that starts such a job as it is.
 const ANYWAY: &str = "form_anyway";
+/// Lines such as `lora_rank = 8, 16`, and the button that queues them.
+const GRID: &str = "form_grid";
+const SWEEPS: &str = "form_sweeps";
 pub const PRESET_NAME: &str = "form_preset";
 
 #[derive(Default)]
@@ -25,6 +29,8 @@ pub struct Filled {
     pub token: Option<Value>,
     pub starts_anyway: bool,
     pub preset_name: String,
+    pub grid: String,
+    pub sweeps_grid: bool,
 }
 
 impl Filled {
@@ -42,6 +48,8 @@ impl Filled {
         let mut typed = form_values(body);
         let (token, starts_anyway) = (typed.remove(TOKEN), typed.remove(ANYWAY).is_some());
         let preset_name = typed.remove(PRESET_NAME).as_ref().map(plain).unwrap_or_default();
+        let (grid, sweeps_grid) =
+            (typed.remove(GRID).as_ref().map(plain).unwrap_or_default(), typed.remove(SWEEPS).is_some());
         // A browser sends nothing for a box that is not ticked.
         let is_box = |field: &&params::Field| token.is_some() && field.kind == FieldKind::Bool && field.is_on_form();
         for field in params::fields().iter().filter(is_box) {
@@ -50,7 +58,7 @@ impl Filled {
         let remedy = typed.remove(REMEDY).and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
         typed.extend(remedy.unwrap_or_default());
         let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
-        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway, preset_name }
+        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway, preset_name, grid, sweeps_grid }
     }
 
     /// The fewest parameters that make this job. A faulty one stays as it was typed.
@@ -59,6 +67,23 @@ impl Filled {
         let (params, findings) = Request::new(visible.clone()).resolve();
         let faulty = visible.into_iter().filter(|(name, _)| findings.has_error(name) && params::field(name).is_some());
         params.chosen().into_iter().chain(faulty).collect()
+    }
+
+    /// What all of a sweep's jobs share, and how they vary. Defaults are left out, so that each job gets its own.
+    pub fn sweep(&self) -> (Values, Variation) {
+        let filing = self.visible().into_iter().filter(|(name, _)| params::field(name).is_none());
+        let axis = |line: &str| {
+            let (name, values) = line.split_once(['=', '＝', ':', '：']).unwrap_or((line, ""));
+            // The values of a parameter that is itself a list have semicolons between them.
+            let is_list = params::named(name).is_some_and(|field| field.is_list);
+            let values = values.split(if is_list { [';', '；'] } else { [',', '，'] }).map(str::trim);
+            (name.trim().to_owned(), values.filter(|value| !value.is_empty()).collect())
+        };
+        let grid = self.grid.lines().filter(|line| !line.trim().is_empty()).map(axis).collect();
+        (
+            self.chosen().into_iter().chain(filing).collect(),
+            if self.sweeps_grid { Variation::Grid(grid) } else { Variation::Ladder },
+        )
     }
 
     /// Leaves out the fields that the page had hidden.

@@ -47,6 +47,7 @@ struct FormPage<'a> {
     uploads: Vec<Upload>,
     presets: Vec<Preset>,
     preset_name: &'a str,
+    grid: &'a str,
     done: Option<String>,
     snippets: Snippets,
 }
@@ -146,6 +147,7 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
         presets,
         preset_name: &filled.preset_name,
+        grid: &filled.grid,
         done,
         snippets: Snippets::new(&filled.chosen(), page),
     })
@@ -234,6 +236,17 @@ pub async fn submit(State(app): State<Shared>, page: Page, visitor: Visitor, bod
             let form = render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
             (StatusCode::CONFLICT, form).into_response()
         }
+        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+    }
+}
+
+pub async fn submit_sweep(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
+    let filled = Filled::submitted(&body);
+    let (values, variation) = filled.sweep();
+    let key =
+        filled.token.as_ref().map(|token| format!("sweep {token} {} {}", request_hash(&values), json!(variation)));
+    match app.queue.submit_sweep(values, variation, &visitor, key).await {
+        Ok(sweep) => page.respond(Redirect::to(&format!("/sweeps/{}", sweep.id))),
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }
 }

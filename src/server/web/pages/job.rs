@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::run::Predictions;
 
 use super::Page;
+use super::chart::Charts;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use super::predictions::Matrix;
@@ -28,6 +29,7 @@ struct JobPage<'a> {
     /// While it runs.
     gauges: Option<Gauges>,
     snippets: Snippets,
+    charts: Charts,
     predictions: Option<(Predictions, Matrix)>,
 }
 
@@ -43,6 +45,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
         page: &page,
         gauges: if job.status == Status::Running { Some(Gauges::read(&app, page.lang).await) } else { None },
         snippets: Snippets::new(&job.params.chosen(), &page),
+        charts: Charts::of(&[&job], &page),
         view: JobView { job, lang: page.lang },
         folder: folder.model().display().to_string(),
         log,
@@ -84,10 +87,6 @@ pub async fn move_in_queue(
 
 pub async fn annotate(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
     Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
-}
-
-pub async fn export(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
-    Ok(Redirect::to(&api::exports::make(&app, &job, &form_values(&body)).await?.route))
 }
 
 /// The storage page has these two buttons too, and says so.

@@ -5,7 +5,7 @@ use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
 use nibble::run::Metrics;
 
-use crate::store::{Job, Status};
+use crate::store::{Job, Status, SweepId};
 use crate::{allowances, wording};
 
 pub struct JobView {
@@ -25,10 +25,12 @@ fn last_part(path: &str) -> &str {
 }
 
 fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &str) -> Option<String> {
-    let show =
-        |value: &f64| if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") };
-    let figures: Vec<String> =
-        [before, after].into_iter().flatten().filter_map(|all| all.get(metric)).map(show).collect();
+    let figures: Vec<String> = [before, after]
+        .into_iter()
+        .flatten()
+        .filter_map(|all| all.get(metric))
+        .map(|&value| wording::score(metric, value))
+        .collect();
     (!figures.is_empty()).then(|| figures.join(" → "))
 }
 
@@ -57,6 +59,36 @@ impl JobView {
             Some(method) => format!("{} bit · {method}", settings.quant_bits),
             None => self.lang.text("job-unquantized"),
         }
+    }
+
+    pub fn sweep(&self) -> Option<(SweepId, String)> {
+        self.job.sweep_id.map(|id| (id, msg!("sweep-link", id = id as u64).render(self.lang)))
+    }
+
+    /// The paths and names of a finished job's pages.
+    pub fn tabs(&self) -> [(String, String); 3] {
+        let tabs = [("", "job-overview"), ("/playground", "playground-title"), ("/exports", "exports-title")];
+        tabs.map(|(path, key)| (format!("/jobs/{}{path}", self.job.id), self.lang.text(key)))
+    }
+
+    pub fn speed(&self) -> Option<String> {
+        let speed = self.job.summary.as_ref().map_or(self.job.state.progress.speed, |summary| summary.speed);
+        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
+        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
+        speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)
+    }
+
+    pub fn memory(&self) -> Option<String> {
+        self.job.summary.as_ref().map(|summary| wording::bytes(summary.peak_memory_mib << 20))
+    }
+
+    pub fn size(&self) -> Option<String> {
+        self.job.summary.as_ref().map(|summary| wording::bytes(summary.model_bytes))
+    }
+
+    /// Of its final evaluation.
+    pub fn score(&self, metric: &str) -> Option<String> {
+        before_and_after(&None, &self.job.summary.as_ref()?.eval, metric)
     }
 
     pub fn created(&self) -> String {
@@ -141,9 +173,6 @@ impl JobView {
     pub fn figures(&self) -> Vec<(String, String)> {
         let Job { state, summary, .. } = &self.job;
         let (progress, summary) = (&state.progress, summary.as_ref());
-        let speed = summary.map(|summary| summary.speed).unwrap_or(progress.speed);
-        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
-        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
         let figures = [
             (
                 "figure-steps",
@@ -157,11 +186,11 @@ impl JobView {
                 if self.reads_images() { "figure-accuracy" } else { "figure-valid-accuracy" },
                 self.validation("accuracy"),
             ),
-            ("figure-speed", speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)),
+            ("figure-speed", self.speed()),
             ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
-            ("figure-memory", summary.map(|summary| wording::bytes(summary.peak_memory_mib << 20))),
-            ("figure-size", summary.map(|summary| wording::bytes(summary.model_bytes))),
+            ("figure-memory", self.memory()),
+            ("figure-size", self.size()),
             ("figure-against-float", self.against_float()),
             ("figure-disk", self.disk()),
             ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),

@@ -1,13 +1,15 @@
-//! The pages. All of them work without JavaScript, which only adds live updates and convenience.
+//! The pages. All but the playground work without JavaScript, which only adds charts, live updates and convenience.
 
 pub mod account;
 pub mod admin;
 pub mod chart;
 mod column_choices;
+pub mod compare;
 mod control;
 pub mod datasets;
 mod estimate;
 mod example;
+pub mod exports;
 mod filled;
 pub mod form;
 mod gauges;
@@ -16,6 +18,7 @@ pub mod job;
 mod job_view;
 pub mod list;
 pub mod login;
+pub mod playground;
 mod predictions;
 mod prefill;
 pub mod presets;
@@ -24,6 +27,7 @@ pub mod reference;
 mod schedule;
 mod snippets;
 pub mod storage;
+mod tradeoff_plot;
 
 use std::convert::Infallible;
 

@@ -1,6 +1,7 @@
 //! Builds layers from weights by path, and decides which are quantized and which train.
 
 mod image_layers;
+pub mod piecemeal;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;

@@ -1,0 +1,161 @@
+//! A job's figures by step, for its charts and its CSV.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use lru::LruCache;
+use nibble::run::{Event, EventReader, Metrics, Step, survives_resume};
+use tokio::task::{JoinError, spawn_blocking};
+
+use crate::store::JobId;
+
+/// As many as one chart overlays.
+pub const JOBS_KEPT: usize = 16;
+/// About one for each pixel.
+const BUCKETS: usize = 600;
+
+/// The figures of a step, and whether each is noisy enough to smooth.
+pub const FIGURES: [(&str, bool); 6] = [
+    ("loss", true),
+    ("lr", false),
+    ("grad_norm", true),
+    ("throughput", true),
+    ("peak_memory_mib", false),
+    ("temperature", false),
+];
+
+/// A step and its figure. NaN, for one that was not finite, is a gap and never a 0.
+type Point = (u32, f32);
+
+/// The curves of the jobs that were looked at last, so that a refresh reads only the new events.
+pub struct Cache(Mutex<LruCache<JobId, Arc<tokio::sync::Mutex<Curves>>>>);
+
+impl Default for Cache {
+    fn default() -> Cache {
+        Cache(Mutex::new(LruCache::new(NonZeroUsize::new(JOBS_KEPT).expect("not zero"))))
+    }
+}
+
+impl Cache {
+    /// Gives `look` a job's curves as they stand, on a thread that may block.
+    pub async fn with<T: Send + 'static>(
+        &self,
+        id: JobId,
+        events: PathBuf,
+        look: impl FnOnce(&Curves) -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let start = || {
+            Arc::new(
+                Curves { reader: EventReader::new(events, 0), steps: Vec::new(), evaluations: BTreeMap::new() }.into(),
+            )
+        };
+        let curves = Arc::clone(self.0.lock().expect("no holder panics").get_or_insert(id, start));
+        let mut curves = curves.lock_owned().await;
+        spawn_blocking(move || {
+            curves.catch_up();
+            look(&curves)
+        })
+        .await
+    }
+}
+
+pub struct Curves {
+    reader: EventReader,
+    /// In the order of [`FIGURES`].
+    pub steps: Vec<(u32, [f32; FIGURES.len()])>,
+    pub evaluations: BTreeMap<u32, Metrics>,
+}
+
+fn figures(step: &Step) -> [f32; FIGURES.len()] {
+    let throughput = step.speed.tokens_per_second.or(step.speed.samples_per_second);
+    let memory = step.peak_memory_mib.map(|mib| mib as f64);
+    [step.loss, Some(step.lr), step.grad_norm, throughput, memory, step.temperature]
+        .map(|figure| figure.unwrap_or(f64::NAN) as f32)
+}
+
+impl Curves {
+    fn catch_up(&mut self) {
+        for record in self.reader.drain() {
+            match record.event {
+                Event::Step(step) => self.steps.push((step.step as u32, figures(&step))),
+                Event::Eval { step, metrics } => drop(self.evaluations.insert(step as u32, metrics)),
+                Event::Resumed { step: kept } => {
+                    self.steps.retain(|(step, _)| survives_resume((*step).into(), kept));
+                    self.evaluations.retain(|step, _| survives_resume((*step).into(), kept));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn metric_names(&self) -> BTreeSet<String> {
+        self.evaluations.values().flat_map(Metrics::keys).filter(|name| *name != "targets").cloned().collect()
+    }
+
+    /// By name: each figure, with `_smooth` its running mean, and with `valid_` each metric of the evaluations.
+    pub fn series(&self, shown: RangeInclusive<u32>, smoothing: f32) -> BTreeMap<String, Vec<Point>> {
+        let mut series = BTreeMap::new();
+        for (at, (name, is_noisy)) in FIGURES.into_iter().enumerate() {
+            let points = Vec::from_iter(self.steps.iter().map(|(step, figures)| (*step, figures[at])));
+            if is_noisy && smoothing > 0.0 {
+                series.insert(format!("{name}_smooth"), thin(&smooth(&points, smoothing), &shown));
+            }
+            let is_known = points.iter().any(|(_, figure)| !figure.is_nan());
+            series.insert(name.to_owned(), if is_known { thin(&points, &shown) } else { Vec::new() });
+        }
+        for name in self.metric_names() {
+            let figure = |metrics: &Metrics| metrics.get(&name).map_or(f32::NAN, |&figure| figure as f32);
+            let points = Vec::from_iter(self.evaluations.iter().map(|(step, metrics)| (*step, figure(metrics))));
+            series.insert(format!("valid_{name}"), thin(&points, &shown));
+        }
+        series
+    }
+}
+
+/// An exponential mean, corrected so that it does not start from 0.
+fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
+    let (mut sum, mut total) = (0.0, 0.0);
+    let follow = |&(step, figure): &Point| {
+        if figure.is_nan() {
+            return (step, figure);
+        }
+        (sum, total) = (sum * weight + figure, total * weight + 1.0);
+        (step, sum / total)
+    };
+    points.iter().map(follow).collect()
+}
+
+/// Keeps each bucket's lowest and highest point, so that spikes and gaps stay. One point beyond each end stays too.
+fn thin(points: &[Point], shown: &RangeInclusive<u32>) -> Vec<Point> {
+    let start = points.partition_point(|(step, _)| step < shown.start()).saturating_sub(1);
+    let end = (points.partition_point(|(step, _)| step <= shown.end()) + 1).clamp(start, points.len());
+    let points = &points[start..end];
+    let by_figure = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
+    let buckets = points.chunks(points.len().div_ceil(BUCKETS).max(1));
+    let extremes = buckets.flat_map(|bucket| [bucket.iter().min_by(by_figure), bucket.iter().max_by(by_figure)]);
+    extremes.chain([points.first(), points.last()]).flatten().copied().collect::<BTreeMap<_, _>>().into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thinning_keeps_spikes_and_gaps_and_zooming_brings_every_step_back() {
+        let mut points: Vec<Point> = (0..100_000).map(|step| (step, 1.0)).collect();
+        (points[777].1, points[55_555].1) = (9.0, f32::NAN);
+        let thinned = thin(&points, &(0..=u32::MAX));
+        assert!(thinned.len() <= 2 * BUCKETS + 2 && thinned.contains(&points[777]));
+        assert!(thinned.iter().any(|(step, figure)| *step == 55_555 && figure.is_nan()));
+        assert_eq!(thin(&points, &(700..=800)), points[699..=801]);
+    }
+
+    #[test]
+    fn smoothing_starts_at_the_first_figure_and_passes_over_gaps() {
+        let smoothed = smooth(&[(1, 3.0), (2, f32::NAN), (3, 6.0)], 0.5);
+        assert!(smoothed[0].1 == 3.0 && smoothed[1].1.is_nan() && smoothed[2].1 == 5.0);
+    }
+}

@@ -1,0 +1,117 @@
+//! Lets people try finished jobs. One model is loaded at a time, and only where it is in no job's way.
+
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nibble::i18n::{Message, bytes};
+use nibble::msg;
+use nibble::params::{DeviceChoice, Tuner};
+use nibble::run::{Answer, Question};
+use tokio::sync::{Mutex, mpsc};
+
+use super::Queue;
+use crate::gauges;
+use crate::refusal::Refusal;
+use crate::store::{Job, Status};
+use session::{Place, Session};
+
+/// Beside the weights: libtorch, a long prompt's activations and its cache.
+const WORKING_BYTES: u64 = 768 << 20;
+
+pub struct Playground {
+    idle_limit: Duration,
+    /// Questions get their seats in order, so that one for another model is not passed over for ever.
+    line: Mutex<()>,
+    /// Held from choosing a device until the process is there, so that a job which takes that device finds it.
+    loaded: Mutex<Option<Arc<Session>>>,
+}
+
+/// One question's answers. Dropping it withdraws the question.
+pub struct Conversation {
+    /// Where the model runs, and why there.
+    pub note: Message,
+    pub device: String,
+    pub answers: mpsc::UnboundedReceiver<Answer>,
+}
+
+impl Playground {
+    pub fn new(idle_limit: Duration) -> Playground {
+        Playground { idle_limit, line: Mutex::new(()), loaded: Mutex::new(None) }
+    }
+
+    /// Returns once no model is on this GPU.
+    pub async fn make_way(&self, gpu: Option<usize>) {
+        let mut loaded = self.loaded.lock().await;
+        if let Some(session) = loaded.take_if(|session| gpu.is_some() && session.place.gpu == gpu) {
+            session.end(msg!("playground-made-way")).await;
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(session) = self.loaded.lock().await.take() {
+            session.end(msg!("playground-closed")).await;
+        }
+    }
+}
+
+impl Queue {
+    pub async fn ask(&self, job: &Job, mut question: Question) -> Result<Conversation, Refusal> {
+        if job.status != Status::Succeeded {
+            return Err(Refusal::Conflict(msg!("job-no-model")));
+        }
+        let _my_turn = self.playground.line.lock().await;
+        // A model may be unloaded just as it is asked, once.
+        for _ in 0..2 {
+            let session = self.session_for(job).await?;
+            match session.ask(question).await {
+                Ok(answers) => {
+                    return Ok(Conversation {
+                        note: session.place.note.clone(),
+                        device: session.place.device(),
+                        answers,
+                    });
+                }
+                Err(unasked) => question = unasked,
+            }
+        }
+        Err(Refusal::Unavailable(msg!("playground-closed")))
+    }
+
+    async fn session_for(&self, job: &Job) -> Result<Arc<Session>, Refusal> {
+        let earlier = self.playground.loaded.lock().await.clone();
+        if let Some(session) = earlier {
+            if session.job == job.id && session.is_open() {
+                return Ok(session);
+            }
+            session.end_when_idle().await;
+        }
+        self.hardware().await?;
+        self.raise_fence().await?;
+        let mut loaded = self.playground.loaded.lock().await;
+        let session =
+            Session::start(job.id, self.folder(job.id).path(), self.place_for(job).await?, self.playground.idle_limit);
+        Ok(Arc::clone(loaded.insert(session.map_err(Refusal::Unavailable)?)))
+    }
+
+    async fn place_for(&self, job: &Job) -> Result<Place, Refusal> {
+        let (gpus, running) = (&self.hardware().await?.gpus, self.store.lineup().await?.running);
+        // After full tuning, the model as it was is a second one.
+        let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
+        let needed = copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
+        let wants_gpu = !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
+        let is_free =
+            |&gpu: &usize| running.iter().all(|job| job.gpu != Some(gpu)) && gpus[gpu].memory_mib << 20 > needed;
+        if let Some(gpu) = (0..gpus.len()).rev().find(is_free).filter(|_| wants_gpu) {
+            let note = msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
+            return Ok(Place { gpu: Some(gpu), shares_cores: false, note });
+        }
+        let free = gauges::memory().map_or(u64::MAX, gauges::Level::free);
+        if free < needed {
+            return Err(Refusal::Unavailable(msg!("playground-no-memory", needed = bytes(needed), free = bytes(free))));
+        }
+        let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
+        Ok(Place { gpu: None, shares_cores: !running.is_empty(), note })
+    }
+}

@@ -1,0 +1,183 @@
+//! One job in several variants: a grid over any parameters, or the ladder of bit widths.
+
+use nibble::catalog::{FROZEN_RUNGS, SEARCHED_RUNGS};
+use nibble::fault::{Fault, Findings};
+use nibble::i18n::{excerpt, list};
+use nibble::msg;
+use nibble::params::{self, Params, QuantMethod, Request, Values, plain};
+use nibble::preflight::VisionBase;
+use serde_json::{Value, json};
+
+use super::{Purpose, Queue, idempotency};
+use crate::accounts::Visitor;
+use crate::refusal::Refusal;
+use crate::store::{Sweep, SweepId};
+
+pub const MAX_JOBS: usize = 64;
+
+#[derive(serde::Serialize)]
+pub enum Variation {
+    Ladder,
+    /// A list of values for each name.
+    Grid(Values),
+}
+
+/// Whichever of a parameter's names `base` uses, the change wins.
+fn overlaid(base: &Values, changes: &Values) -> Values {
+    let stays = |name: &str| params::named(name).is_none_or(|field| !changes.contains_key(&field.name));
+    base.clone().into_iter().filter(|(name, _)| stays(name)).chain(changes.clone()).collect()
+}
+
+fn resolve(values: &Values) -> Params {
+    Request::new(values.clone()).resolve().0
+}
+
+fn combinations(grid: &Values) -> Result<Vec<Values>, Refusal> {
+    let (mut findings, mut axes) = (Findings::default(), Vec::<(&String, Vec<&Value>)>::new());
+    for (typed, values) in grid {
+        let mut values = Vec::from_iter(values.as_array().into_iter().flatten().take(MAX_JOBS + 1));
+        let mut seen = std::collections::HashSet::new();
+        values.retain(|value| seen.insert(plain(value)));
+        match params::named(typed) {
+            None => findings.error(&excerpt(typed), params::unknown_parameter(typed)),
+            Some(_) if values.is_empty() => findings.error("grid", msg!("sweep-needs-list", name = typed)),
+            Some(field) if axes.iter().any(|(name, _)| **name == field.name) => {
+                findings.error("grid", msg!("param-given-twice", name = &field.name))
+            }
+            Some(field) => axes.push((&field.name, values)),
+        }
+    }
+    if grid.is_empty() {
+        findings.error("grid", msg!("sweep-needs-grid"));
+    } else if axes.iter().fold(1, |count: usize, (_, values)| count.saturating_mul(values.len())) > MAX_JOBS {
+        findings.error("grid", msg!("sweep-too-large", limit = MAX_JOBS));
+    }
+    if !findings.errors.is_empty() {
+        return Err(Refusal::Invalid(findings));
+    }
+    Ok(axes.into_iter().fold(vec![Values::new()], |so_far, (name, values)| {
+        let with = |earlier: &Values, value: &Value| {
+            earlier.clone().into_iter().chain([(name.clone(), value.clone())]).collect()
+        };
+        so_far.iter().flat_map(|earlier| values.iter().map(move |value| with(earlier, value))).collect()
+    }))
+}
+
+fn rung(method: Option<QuantMethod>, bits: u8) -> Values {
+    Values::from_iter([("quant_bits".into(), json!(bits)), ("quant_method".into(), json!(method))])
+}
+
+/// What all rungs share, and each one's own values. It may read a model's configuration.
+fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
+    let is_convolutional = || VisionBase::open(job).is_ok_and(|base| !base.classifier.is_vit());
+    let is_searched = job.job.task.reads_images() && (job.quantization.is_slb() || is_convolutional());
+    let widths = if is_searched { SEARCHED_RUNGS } else { FROZEN_RUNGS };
+    let rungs = Vec::from_iter(
+        [rung(None, 0)].into_iter().chain(widths.iter().map(|&(method, bits)| rung(Some(method), bits))),
+    );
+    base.retain(|name, _| params::named(name).is_none_or(|field| field.name != "quant_dtype"));
+    // Left to their defaults, these would differ for the float rung.
+    let quantized = resolve(&overlaid(&base, &rungs[1])).values();
+    for name in ["tuner", "learning_rate"] {
+        if !base.keys().any(|typed| params::named(typed).is_some_and(|field| field.name == name)) {
+            base.insert(name.into(), quantized[name].clone());
+        }
+    }
+    (base, rungs)
+}
+
+/// Each variant's values. One that has no effect in a variant, but has in another, is left out there.
+fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
+    let mut variants = Vec::from_iter(changes.iter().map(|changes| overlaid(base, changes)));
+    let resolved = Vec::from_iter(variants.iter().map(|values| resolve(values).values()));
+    for (values, own) in variants.iter_mut().zip(&resolved) {
+        let is_for_others =
+            |field: &params::Field| !field.applies(own) && resolved.iter().any(|job| field.applies(job));
+        values.retain(|name, _| !params::named(name).is_some_and(is_for_others));
+    }
+    variants
+}
+
+/// A fault that not every variant has says which has it.
+fn gather(faulty: Vec<(&Values, Vec<Fault>)>, variants: usize) -> Findings {
+    let mut findings = Findings::default();
+    for (changes, fault) in faulty.iter().flat_map(|(changes, faults)| faults.iter().map(move |fault| (changes, fault)))
+    {
+        let is_general = faulty.iter().filter(|(_, faults)| faults.contains(fault)).count() == variants;
+        let given = changes.iter().filter(|(_, value)| !value.is_null());
+        let choices = list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
+        let message = fault.message.clone();
+        findings.error(
+            &fault.field,
+            if is_general { message } else { msg!("sweep-fault-in", choices = choices, reason = message) },
+        );
+    }
+    findings
+}
+
+impl Queue {
+    pub async fn sweep(&self, id: SweepId) -> Result<Sweep, Refusal> {
+        let mut sweep = self.store.sweep(id).await?.ok_or(Refusal::NotFound(msg!("sweep-not-found")))?;
+        self.give_places(&mut sweep.jobs).await?;
+        Ok(sweep)
+    }
+
+    /// Queues nothing unless every variant passes its check.
+    pub async fn submit_sweep(
+        &self,
+        base: Values,
+        variation: Variation,
+        owner: &Visitor,
+        idempotency_key: Option<String>,
+    ) -> Result<Sweep, Refusal> {
+        let whole = Values::from_iter([("params".into(), json!(base)), ("variation".into(), json!(variation))]);
+        let idempotency = idempotency(idempotency_key, owner, &whole);
+        let made_earlier =
+            async || Ok::<_, Refusal>(self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id));
+        if let Some(id) = made_earlier().await? {
+            return self.sweep(id).await;
+        }
+        let _submitting = self.submitting.read().await;
+        let (base, changes) = match &variation {
+            Variation::Grid(grid) => (base, combinations(grid)?),
+            Variation::Ladder => {
+                let job = self.request(base.clone()).resolve().0;
+                self.read(Purpose::Submit, move |_| ladder(base, &job)).await?
+            }
+        };
+        let (mut jobs, mut faulty) = (Vec::new(), Vec::new());
+        for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
+            match self.check(values, Purpose::Submit).await {
+                Ok(job)
+                    if jobs.iter().any(|(known, _): &(nibble::preflight::Checked, _)| known.params == job.0.params) => {
+                }
+                Ok(job) => jobs.push(job),
+                Err(Refusal::Invalid(findings)) => faulty.push((changes, findings.errors)),
+                Err(other) => return Err(other),
+            }
+        }
+        if !faulty.is_empty() {
+            return Err(Refusal::Invalid(gather(faulty, changes.len())));
+        }
+        let is_ladder = matches!(variation, Variation::Ladder);
+        let id = match self.store.insert_sweep(is_ladder, &jobs, owner.id, idempotency.as_ref()).await? {
+            Some(id) => Some(id),
+            None => made_earlier().await?,
+        };
+        self.wake_worker.notify_one();
+        self.sweep(id.unwrap_or_default()).await
+    }
+
+    pub async fn stop_sweep(&self, id: SweepId, visitor: &Visitor) -> Result<Sweep, Refusal> {
+        let sweep = self.sweep(id).await?;
+        visitor.must_own(sweep.jobs[0].owner_id)?;
+        // The waiting ones first, so that none takes the slot of one that stops.
+        for job in sweep.jobs.iter().rev().filter(|job| job.status.is_active()) {
+            match self.stop(job.id).await {
+                Ok(_) | Err(Refusal::Conflict(_)) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        self.sweep(id).await
+    }
+}

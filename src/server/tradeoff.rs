@@ -1,0 +1,62 @@
+//! Which of several finished jobs is the smallest that is good enough.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::store::{Job, JobId};
+
+pub const MAX_TOLERANCE: f64 = 1000.0;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Tradeoff {
+    /// What quality is measured by: `loss` or `accuracy`.
+    pub metric: &'static str,
+    /// In percent of the reference's loss, or in points of its accuracy.
+    pub tolerance: f64,
+    /// The job that the others are held to: the best in float, or with none in float the best.
+    pub reference: Option<JobId>,
+    /// The smallest model within the tolerance, among those that have finished.
+    pub choice: Option<JobId>,
+    /// The worst quality that is within it.
+    pub limit: Option<f64>,
+}
+
+pub fn metric_of(job: &Job) -> &'static str {
+    if job.params.job.task.reads_images() { "accuracy" } else { "loss" }
+}
+
+/// Its size and its quality, once it has both.
+pub fn point(job: &Job, metric: &str) -> Option<(u64, f64)> {
+    let summary = job.summary.as_ref()?;
+    Some((summary.model_bytes, *summary.eval.as_ref()?.get(metric)?))
+}
+
+impl Tradeoff {
+    /// The first job's task decides the metric, and jobs of another are left out.
+    pub fn among(jobs: &[&Job], tolerance: Option<f64>) -> Tradeoff {
+        let metric = jobs.first().map_or("loss", |job| metric_of(job));
+        let is_loss = metric == "loss";
+        let tolerance = tolerance.unwrap_or(if is_loss { 5.0 } else { 2.0 });
+        let badness = |quality: f64| if is_loss { quality } else { -quality };
+        let alike = jobs.iter().filter(|job| job.params.job.task == jobs[0].params.job.task);
+        let scored = Vec::from_iter(alike.filter_map(|job| Some((job, point(job, metric)?))));
+        let is_quantized = |job: &Job| job.params.quantization.quant_bits > 0;
+        let reference = scored.iter().min_by(|(a, (_, of_a)), (b, (_, of_b))| {
+            is_quantized(a).cmp(&is_quantized(b)).then(badness(*of_a).total_cmp(&badness(*of_b)))
+        });
+        let limit = reference
+            .map(|(_, (_, best))| if is_loss { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 });
+        // Without the margin, 68% would not be within 2 points of 70%.
+        let within = scored
+            .iter()
+            .filter(|(_, (_, quality))| limit.is_some_and(|limit| badness(*quality) <= badness(limit) + 1e-12));
+        let choice = within.min_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(badness(a.1).total_cmp(&badness(b.1))));
+        Tradeoff {
+            metric,
+            tolerance,
+            limit,
+            reference: reference.map(|(job, _)| job.id),
+            choice: choice.map(|(job, _)| job.id),
+        }
+    }
+}

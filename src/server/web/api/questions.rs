@@ -1,0 +1,117 @@
+//! Questions to a finished job, as the playground, `/predict` and OpenAI's clients put them.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use nibble::dataset::Chat;
+use nibble::fault::{AtField, Fault, Findings};
+use nibble::msg;
+use nibble::params::Values;
+use nibble::run::{Answer, Question, Writing};
+use serde_json::{Value, json};
+
+use super::body::Flat;
+use super::listing::{counting_number, number_in};
+use crate::queue::Conversation;
+use crate::refusal::Refusal;
+use crate::store::Job;
+use crate::web::{Problem, Shared, text_of};
+
+/// Room for a photograph in base64.
+pub const BODY_LIMIT: usize = 32 << 20;
+/// No model's context holds more text, and tokenizing it would hold up the others.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const DEFAULT_MAX_TOKENS: u32 = 1024;
+const MAX_STOPS: usize = 16;
+
+fn messages(values: &Values) -> Result<Vec<Value>, Fault> {
+    let messages = match (values.get("messages"), text_of(values, "text")) {
+        (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
+        (None, text) if !text.is_empty() => vec![json!({"role": "user", "content": text})],
+        _ => return Err(msg!("question-needs-text")).at("messages"),
+    };
+    if json!(messages).to_string().len() > MAX_TEXT_BYTES {
+        return Err(msg!("value-too-long", limit = MAX_TEXT_BYTES)).at("messages");
+    }
+    Chat::of_messages(&messages).map(|_| messages).at("messages")
+}
+
+fn stops(values: &Values) -> Result<Vec<String>, Fault> {
+    let given = values.get("stop").filter(|stop| !stop.is_null());
+    let each = given.map_or(&[][..], |stop| stop.as_array().map_or(std::slice::from_ref(stop), Vec::as_slice));
+    let texts: Option<Vec<_>> =
+        each.iter().map(|stop| stop.as_str().filter(|text| !text.is_empty()).map(Into::into)).collect();
+    texts
+        .filter(|texts| texts.len() <= MAX_STOPS)
+        .ok_or_else(|| msg!("question-bad-stop", limit = MAX_STOPS))
+        .at("stop")
+}
+
+pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Result<Question, Problem> {
+    let mut findings = Findings::default();
+    let limits =
+        ["max_completion_tokens", "max_tokens"].map(|name| findings.keep(counting_number(values, name, u32::MAX)));
+    let seed = findings.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
+    let writing = Writing {
+        max_tokens: limits.into_iter().flatten().flatten().next().unwrap_or(DEFAULT_MAX_TOKENS),
+        temperature: findings.keep(number_in(values, "temperature", 0.0..=2.0)).flatten().unwrap_or(usual_temperature),
+        top_p: findings.keep(number_in(values, "top_p", 0.0..=1.0)).flatten().unwrap_or(1.0),
+        seed: seed.map_or_else(|| getrandom::u64().unwrap_or_default(), f64::to_bits),
+        stop: findings.keep(stops(values)).unwrap_or_default(),
+    };
+    let messages = findings.keep(messages(values)).filter(|_| findings.errors.is_empty());
+    Ok(Question::Chat { messages: messages.ok_or_else(|| Problem::invalid(findings.errors))?, is_for_base, writing })
+}
+
+/// Whatever the job's task takes. A reply is the likeliest one, unless a temperature is given.
+pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
+    if !job.params.job.task.reads_images() {
+        return chat(values, text_of(values, "base") == "true", 0.0);
+    }
+    // A data URL will do too.
+    match values.get("image").and_then(Value::as_str).and_then(|image| image.rsplit(',').next()) {
+        Some(base64) => Ok(Question::Image { base64: base64.to_owned() }),
+        None => Err(Refusal::at("image", msg!("question-needs-image")).into()),
+    }
+}
+
+impl Conversation {
+    /// The next text or the result.
+    pub async fn substance(&mut self) -> Result<Answer, Refusal> {
+        loop {
+            match self.answers.recv().await {
+                Some(answer @ (Answer::Text(_) | Answer::Result(_))) => return Ok(answer),
+                Some(Answer::Failed(message)) => return Err(Refusal::of_trainer(message)),
+                Some(_) => {}
+                None => return Err(Refusal::Unavailable(msg!("playground-closed"))),
+            }
+        }
+    }
+
+    pub async fn result(&mut self) -> Result<Value, Refusal> {
+        loop {
+            if let Answer::Result(result) = self.substance().await? {
+                return Ok(result);
+            }
+        }
+    }
+
+    pub fn into_stream(self) -> impl Stream<Item = Answer> {
+        stream::unfold(self.answers, async |mut answers| Some((answers.recv().await?, answers)))
+    }
+}
+
+/// Each text as one server-sent event.
+pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
+    let events = data.map(|text| Ok::<_, std::convert::Infallible>(Event::default().data(text)));
+    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
+}
+
+pub async fn predict(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<Json<Value>, Problem> {
+    let mut conversation = app.queue.ask(&job, read(&job, &values)?).await?;
+    let mut result = conversation.result().await?;
+    result["device"] = conversation.device.into();
+    Ok(Json(result))
+}

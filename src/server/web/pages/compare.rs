@@ -1,0 +1,149 @@
+//! Several jobs side by side: a sweep's, or any that were ticked.
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::msg;
+use nibble::params::{Field, Params, plain};
+
+use super::Page;
+use super::chart::{Charts, numbers};
+use super::job_view::JobView;
+use super::tradeoff_plot::TradeoffPlot;
+use crate::accounts::Visitor;
+use crate::curves::JOBS_KEPT;
+use crate::store::{Job, Status, Sweep, SweepId};
+use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, point};
+use crate::web::api::listing::chosen_jobs;
+use crate::web::api::sweeps::tolerance;
+use crate::web::{Problem, Shared};
+
+/// As many as the stylesheet has.
+pub const COLOURS: usize = 8;
+
+#[derive(Template)]
+#[template(path = "compare.html")]
+struct ComparePage<'a> {
+    page: &'a Page,
+    title: String,
+    sweep: Option<SweepId>,
+    is_ladder: bool,
+    views: Vec<JobView>,
+    /// `1,2,3`
+    numbers: String,
+    /// The parameters that differ. A ladder shows its widths in their place.
+    columns: Vec<&'static Field>,
+    tradeoff: Tradeoff,
+    plot: Option<TradeoffPlot>,
+    charts: Charts,
+}
+
+impl<'a> ComparePage<'a> {
+    fn new(page: &'a Page, jobs: Vec<Job>, sweep: Option<(SweepId, bool)>) -> Result<ComparePage<'a>, Problem> {
+        let (all, is_ladder) = (Vec::from_iter(&jobs), sweep.is_some_and(|(_, is_ladder)| is_ladder));
+        let tradeoff = Tradeoff::among(&all, tolerance(page.uri.query())?);
+        let mut columns = Params::differing(jobs.iter().map(|job| &job.params));
+        columns.retain(|field| !is_ladder || field.group != "quantization");
+        let (charts, numbers) = (Charts::of(&all, page), numbers(&all));
+        let views = Vec::from_iter(jobs.into_iter().map(|job| JobView { job, lang: page.lang }));
+        let label = |view: &JobView| match view.job.params.quantization.quant_bits {
+            _ if !is_ladder => format!("#{}", view.job.id),
+            0 => page.t("job-unquantized"),
+            bits => format!("{bits} bit"),
+        };
+        let title = match sweep {
+            Some((id, true)) => msg!("ladder-heading", id = id as u64),
+            Some((id, false)) => msg!("sweep-link", id = id as u64),
+            None => msg!("compare-title"),
+        };
+        let labelled = Vec::from_iter(views.iter().map(|view| (view, label(view))));
+        let plot = TradeoffPlot::of(&labelled, &tradeoff, page.t("tradeoff-title"));
+        Ok(ComparePage {
+            page,
+            title: page.say(&title),
+            sweep: sweep.map(|(id, _)| id),
+            is_ladder,
+            numbers,
+            columns,
+            tradeoff,
+            plot,
+            charts,
+            views,
+        })
+    }
+
+    fn is_active(&self) -> bool {
+        self.views.iter().any(|view| view.job.status.is_active())
+    }
+
+    fn quality_label(&self) -> String {
+        if self.tradeoff.metric == "loss" { self.page.t("tradeoff-loss") } else { self.page.t("tradeoff-accuracy") }
+    }
+
+    fn first_drawn(&self) -> String {
+        self.page.say(&msg!("compare-first-drawn", count = JOBS_KEPT))
+    }
+
+    fn setting(&self, view: &JobView, field: &Field) -> String {
+        let values = view.job.params.values();
+        Some(plain(&values[&field.name]))
+            .filter(|value| field.applies(&values) && !value.is_empty())
+            .unwrap_or_else(|| "–".into())
+    }
+
+    /// The chosen job, and what it costs and saves against the reference.
+    fn verdict(&self) -> Option<(&JobView, String)> {
+        let find = |id| self.views.iter().find(|view| Some(view.job.id) == id);
+        let (choice, reference, metric) =
+            (find(self.tradeoff.choice)?, find(self.tradeoff.reference)?, self.tradeoff.metric);
+        let name = |view: &JobView| if self.is_ladder { view.quantization() } else { format!("#{}", view.job.id) };
+        let ratio = point(&reference.job, metric)?.0 as f64 / point(&choice.job, metric)?.0 as f64;
+        let message = match choice.job.id == reference.job.id {
+            true => msg!(
+                "tradeoff-none-smaller",
+                name = name(choice),
+                quality = self.quality_label(),
+                score = choice.score(metric)?
+            ),
+            false => msg!(
+                "tradeoff-choice",
+                name = name(choice),
+                size = choice.size()?,
+                ratio = format!("{ratio:.1}"),
+                reference = name(reference),
+                quality = self.quality_label(),
+                score = choice.score(metric)?,
+                best = reference.score(metric)?,
+            ),
+        };
+        Some((choice, self.page.say(&message)))
+    }
+
+    fn respond(&self) -> Response {
+        // The reloaded page no longer polls.
+        if self.page.is_poll && !self.is_active() {
+            [("hx-refresh", "true")].into_response()
+        } else {
+            self.page.render(self)
+        }
+    }
+}
+
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
+    let jobs = app.queue.jobs(&chosen_jobs(page.uri.query()).map_err(Problem::at)?).await?;
+    Ok(ComparePage::new(&page, jobs, None)?.respond())
+}
+
+pub async fn show_sweep(State(app): State<Shared>, page: Page, Path(id): Path<SweepId>) -> Result<Response, Problem> {
+    let Sweep { id, is_ladder, jobs } = app.queue.sweep(id).await?;
+    Ok(ComparePage::new(&page, jobs, Some((id, is_ladder)))?.respond())
+}
+
+pub async fn stop_sweep(
+    State(app): State<Shared>,
+    visitor: Visitor,
+    Path(id): Path<SweepId>,
+) -> Result<Redirect, Problem> {
+    app.queue.stop_sweep(id, &visitor).await?;
+    Ok(Redirect::to(&format!("/sweeps/{id}")))
+}

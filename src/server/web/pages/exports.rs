@@ -1,0 +1,75 @@
+//! A finished job's exports: those that can be made, those under way, and those that are there.
+
+use askama::Template;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect, Response};
+use nibble::msg;
+use nibble::run::{ExportFormat, ExportRequest, LossCheck, typed};
+
+use super::Page;
+use super::job_view::JobView;
+use crate::queue::ExportState;
+use crate::store::{Job, Status};
+use crate::web::api::exports::{ExportBody, request};
+use crate::web::{Problem, Shared, form_values};
+use crate::wording;
+
+#[derive(Template)]
+#[template(path = "exports.html")]
+struct ExportsPage<'a> {
+    page: &'a Page,
+    view: JobView,
+    /// Each with the options that it has here.
+    offers: Vec<ExportRequest>,
+    entries: Vec<(String, Entry)>,
+}
+
+enum Entry {
+    Active(String),
+    Failed(String),
+    Done(ExportBody),
+}
+
+impl ExportsPage<'_> {
+    fn is_active(&self) -> bool {
+        self.entries.iter().any(|(_, entry)| matches!(entry, Entry::Active(_)))
+    }
+
+    fn wording(&self, offer: &ExportRequest) -> (String, String) {
+        let key = format!("format-of-export-{}", typed(offer.format));
+        (self.page.t(&key), self.page.lang.attribute(&key, "help").unwrap_or_default())
+    }
+
+    fn check(&self, &LossCheck { rows, loss, run_loss }: &LossCheck) -> String {
+        let [loss, run_loss] = [loss, run_loss].map(|value| wording::score("loss", value));
+        self.page.say(&msg!("exports-check", rows = rows, loss = loss, run_loss = run_loss))
+    }
+}
+
+pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
+    if job.status != Status::Succeeded {
+        return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
+    }
+    let entry = |state| match state {
+        ExportState::Waiting => Entry::Active(page.t("exports-waiting")),
+        ExportState::Working(progress) if progress.phase.is_none() => Entry::Active(page.t("phase-start")),
+        ExportState::Working(progress) => Entry::Active(wording::activity(&progress, page.lang).join(" · ")),
+        ExportState::Failed(message) => Entry::Failed(page.say(&message)),
+        ExportState::Done(export) => Entry::Done(ExportBody::of(&app, job.id, export, page.lang)),
+    };
+    let offer = |format| ExportRequest { format, gguf_type: None, merge_into: None }.settle(&job.params).ok();
+    let exports = ExportsPage {
+        page: &page,
+        offers: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
+        entries: app.queue.exports(job.id).into_iter().map(|(name, state)| (name, entry(state))).collect(),
+        view: JobView { job, lang: page.lang },
+    };
+    // The reloaded page no longer polls.
+    if page.is_poll && !exports.is_active() { [("hx-refresh", "true")].into_response() } else { page.render(&exports) }
+}
+
+pub async fn begin(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+    app.queue.begin_export(&job, request(&form_values(&body))?)?;
+    Ok(Redirect::to(&format!("/jobs/{}/exports", job.id)))
+}

@@ -1,0 +1,109 @@
+//! The exports that are folders of safetensors: merged, bitsandbytes and packed.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::files::write_json;
+use nibble::model::{ADAPTER_WEIGHTS, ModelSource};
+use nibble::params::{Params, QuantMethod, Quantization};
+use nibble::run::Phase;
+use nibble::vision::PREPROCESSOR;
+use serde_json::{Value, json};
+
+use super::tensor_stream::TensorStream;
+use crate::context::Context;
+use crate::finished::{Finished, PACKED_BASE};
+use crate::models::{Piece, Piecemeal};
+use crate::query::progress;
+use crate::tensor_io::{Named, dtype_name};
+
+const WEIGHTS: &str = "model.safetensors";
+const CONFIG: &str = "config.json";
+/// A 4-bit matrix is stored as this many.
+const MOST_TENSORS_PER_MATRIX: usize = 6;
+
+pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.path().is_file() && !left_out.iter().any(|name| entry.file_name() == *name) {
+            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+fn write_weights(folder: &Path, model: &Piecemeal, stored: impl Fn(&Piece) -> Result<Named>) -> Result<()> {
+    let count = |piece: &Piece| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
+    let names = model.pieces.iter().flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
+    let mut file = TensorStream::create(&folder.join(WEIGHTS), names)?;
+    for (done, piece) in model.pieces.iter().enumerate() {
+        progress(Phase::Save, done as u64, model.pieces.len() as u64)?;
+        stored(piece)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;
+    }
+    Ok(file.finish()?)
+}
+
+/// The run's settings, at bitsandbytes' quantizer of the same width.
+pub fn as_bnb(params: &Params) -> Quantization {
+    Quantization { quant_method: Some(QuantMethod::Bnb), ..params.quantization.clone() }
+}
+
+/// `loading` says what the adapter is merged into, and `settings` how the sum is stored.
+pub fn merged(
+    folder: &Path,
+    run: &Finished,
+    loading: &Params,
+    settings: &Quantization,
+    context: Context,
+) -> Result<()> {
+    let (stock, source) = run.stock()?;
+    let model = Piecemeal::open(&stock, loading, context)?;
+    write_weights(folder, &model, |piece| model.stored_merged(piece, settings))?;
+    copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
+
+    // An image classifier has its own, with its classes.
+    let own = ModelSource::open(&run.folder.to_string_lossy(), None, CONFIG)?.json(CONFIG)?;
+    let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
+    config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
+    if settings.quant_bits > 0 {
+        let floats = stock.matrices.iter().map(|matrix| matrix.path.as_str()).filter(|path| settings.skips(path));
+        let head = if run.params.job.task.reads_images() { Some("classifier") } else { stock.tied.map(|_| "lm_head") };
+        let floats = std::collections::BTreeSet::from_iter(floats.chain(head));
+        config["quantization_config"] = bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
+    }
+    Ok(write_json(&folder.join(CONFIG), &config)?)
+}
+
+fn bnb_config(settings: &Quantization, float: &str, left_in_float: Value) -> Value {
+    json!({
+        "quant_method": "bitsandbytes",
+        "load_in_4bit": settings.quant_bits == 4,
+        "load_in_8bit": settings.quant_bits == 8,
+        "bnb_4bit_quant_type": settings.bnb_4bit_quant_type,
+        "bnb_4bit_use_double_quant": settings.bnb_4bit_use_double_quant,
+        "bnb_4bit_compute_dtype": settings.bnb_4bit_compute_dtype.map_or(float.to_owned(), |dtype| dtype.to_string()),
+        "bnb_4bit_quant_storage": "uint8",
+        "llm_int8_threshold": settings.llm_int8_threshold,
+        "llm_int8_skip_modules": left_in_float,
+    })
+}
+
+/// The result as it is, and under it the base that an adapter was trained on, in the very codes.
+pub fn packed(folder: &Path, run: &Finished, context: Context) -> Result<()> {
+    copy_files(&run.folder, folder, &[])?;
+    if !run.has_adapter() {
+        return Ok(());
+    }
+    let (base, (stock, source), mut params) = (folder.join(PACKED_BASE), run.stock()?, run.result_params());
+    if !run.has_original()? {
+        params.quantization.quant_skip_modules = "all-linear".to_owned();
+    }
+    fs::create_dir(&base)?;
+    let model = Piecemeal::open(&stock, &params, context)?;
+    write_weights(&base, &model, |piece| model.stored_base(piece))?;
+    for name in [CONFIG, "generation_config.json", PREPROCESSOR] {
+        source.on_disk(name).map(|path| fs::write(base.join(name), fs::read(path)?)).transpose()?;
+    }
+    Ok(())
+}

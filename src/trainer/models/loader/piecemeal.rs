@@ -1,0 +1,149 @@
+//! A trained model one tensor at a time, for writing it in another form without holding it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nibble::model::{Adapter, PEFT_PREFIX};
+use nibble::params::{Params, Quantization};
+use nibble::vision::stored_name;
+use tch::{Kind, Tensor};
+
+use super::{Loader, Loading};
+use crate::context::Context;
+use crate::layers::{Pass, Weight};
+use crate::quant;
+use crate::tensor_io::Named;
+
+/// What stands beside a quantized weight, and what old checkpoints hold that is no weight.
+const COMPANIONS: &[&str] = &[".SCB", ".weight_format", ".attn.bias", ".attn.masked_bias", ".inv_freq"];
+
+/// A linear layer that may be quantized.
+#[derive(Clone)]
+pub struct Matrix {
+    pub path: String,
+    pub inputs: i64,
+    pub outputs: i64,
+    /// As floats, it is stored `[in, out]`.
+    pub inputs_first: bool,
+    pub may_be_adapted: bool,
+}
+
+/// Where a model's tensors are.
+pub struct Stock {
+    pub files: Vec<PathBuf>,
+    pub adapter: Option<Adapter>,
+    pub matrices: Vec<Matrix>,
+    /// A tensor that the files may hold although another stands for it.
+    pub tied: Option<&'static str>,
+}
+
+pub struct Piece {
+    pub name: String,
+    /// A matrix's is `[out, in]`.
+    pub shape: Vec<i64>,
+    pub matrix: Option<Matrix>,
+    /// It was trained whole, and is in the adapter's file.
+    pub is_beside_adapter: bool,
+}
+
+pub struct Piecemeal<'a> {
+    pub pieces: Vec<Piece>,
+    /// The kind that the base keeps its floats in.
+    pub float: Kind,
+    loading: Loading<'a>,
+}
+
+impl<'a> Piecemeal<'a> {
+    pub fn open(stock: &Stock, params: &'a Params, context: Context) -> Result<Piecemeal<'a>> {
+        let loading = Loading::open(&stock.files, stock.adapter.as_ref(), params, context, &|_, _| Ok(()))?;
+        let matrix_named = |name: &str| {
+            stock.matrices.iter().find(|matrix| stored_name(&format!("{}.weight", matrix.path)) == name).cloned()
+        };
+        let mut listed = loading.weights.listed();
+        // A checkpoint of a model without its head lacks the first part of each name.
+        if let Some((root, _)) = stock.matrices.first().and_then(|matrix| matrix.path.split_once('.'))
+            && listed.iter().all(|(name, ..)| !name.starts_with(root))
+        {
+            listed.iter_mut().for_each(|(name, ..)| *name = format!("{root}.{name}"));
+        }
+        let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
+        let mut pieces =
+            Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(|(name, shape, _)| Piece {
+                name: name.replacen(PEFT_PREFIX, "", 1),
+                shape,
+                matrix: None,
+                is_beside_adapter: true,
+            }));
+        listed.retain(|(name, ..)| {
+            let is_companion = name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end));
+            !is_companion && stock.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name)
+        });
+        let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
+        let float = floats.max_by_key(|(_, shape, _)| shape.iter().product::<i64>()).map_or(Kind::Float, |most| most.2);
+        pieces.extend(listed.into_iter().map(|(name, shape, _)| {
+            let matrix = matrix_named(&name);
+            let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
+            Piece { name, shape, matrix, is_beside_adapter: false }
+        }));
+        Ok(Piecemeal { pieces, float, loading })
+    }
+
+    /// With the adapter added in. A matrix is `[out, in]`, in f32.
+    pub fn merged(&self, piece: &Piece) -> Result<Tensor> {
+        let Some(matrix) = &piece.matrix else {
+            return match self.loading.adapter.as_ref().filter(|_| piece.is_beside_adapter) {
+                Some(adapter) => adapter.read(&format!("{PEFT_PREFIX}{}", piece.name), &piece.shape),
+                None => self.loading.weights.read(&piece.name, &piece.shape),
+            };
+        };
+        let (place, weight) = self.base(matrix)?;
+        if !matrix.may_be_adapted {
+            return Ok(weight.values(Pass::Eval));
+        }
+        let layer = place.layer(weight, [matrix.inputs, matrix.outputs], false)?;
+        self.loading.parameters.take();
+        Ok(layer.lora.map_or_else(|| layer.weight.values(Pass::Eval), |lora| lora.merged()))
+    }
+
+    /// The tensors that store the merged piece, quantized as `settings` say.
+    pub fn stored_merged(&self, piece: &Piece, settings: &Quantization) -> Result<Named> {
+        let (merged, compute) = (self.merged(piece)?, Loader::root(&self.loading).precision().quantized);
+        let is_quantized = piece.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
+        Ok(match is_quantized.then(|| quant::quantize(&merged, settings, compute)).flatten() {
+            Some(quantized) => piece.named(quantized.stored(self.float)),
+            None if piece.matrix.is_some() || piece.is_beside_adapter => piece.alone(merged.to_kind(self.float)),
+            None => piece.alone(merged),
+        })
+    }
+
+    /// The tensors that store the piece as training held it, without the adapter.
+    pub fn stored_base(&self, piece: &Piece) -> Result<Named> {
+        match piece.matrix.as_ref().map(|matrix| self.base(matrix)).transpose()? {
+            Some((_, Weight::Frozen(frozen))) => Ok(match frozen.stored(self.float) {
+                mut only if only.len() == 1 => piece.alone(only.remove(0).1),
+                parts => piece.named(parts),
+            }),
+            _ if piece.is_beside_adapter => Ok(Vec::new()),
+            _ => Ok(piece.alone(self.merged(piece)?)),
+        }
+    }
+
+    fn base(&self, matrix: &Matrix) -> Result<(Loader<'_>, Weight)> {
+        let place = Loader::root(&self.loading).at(&matrix.path);
+        let weight = place.weight(matrix.inputs, matrix.outputs, matrix.inputs_first)?;
+        Ok((place, weight))
+    }
+}
+
+impl Piece {
+    /// As floats, in its file's layout.
+    fn alone(&self, tensor: Tensor) -> Named {
+        let is_turned = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);
+        vec![(self.name.clone(), if is_turned { tensor.tr() } else { tensor })]
+    }
+
+    fn named(&self, parts: Named) -> Named {
+        let layer = self.name.trim_end_matches("weight");
+        parts.into_iter().map(|(name, tensor)| (format!("{layer}{name}"), tensor)).collect()
+    }
+}

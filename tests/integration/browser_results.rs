@@ -1,0 +1,94 @@
+//! The ladder, the comparison, the playground and the exports in headless Chromium.
+
+use fantoccini::actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction};
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
+    let sandbox = Sandbox::new();
+    let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
+    let browser = Browser::open(&sandbox, "zh-CN").await;
+    browser.client.goto(&server.url).await.unwrap();
+    browser.fill("model", tiny_model().to_str().unwrap()).await;
+    browser.fill("num_samples", "0").await;
+    browser.click("#ladder").await;
+    browser.find("#live:not([hx-get]) #verdict").await;
+    assert_eq!(browser.evaluate("document.querySelectorAll('.tradeoff g').length").await, 5);
+    browser.fill("tolerance", "1000\n").await;
+    browser.find("[name=tolerance][value='1000']").await;
+    let chosen = browser.find("#job-5.chosen").await.text().await.unwrap();
+    assert_mentions(&chosen, &["2 bit · hqq", "token/s"]);
+    assert!(has_chinese(&browser.find("#verdict").await.text().await.unwrap()));
+
+    browser.click("#decision [href$=playground]").await;
+    browser.fill("max_tokens", "6").await;
+    for (round, message) in [(1, "<b>你好</b>"), (2, "Again")] {
+        browser.fill("text", &format!("{message}\n")).await;
+        browser.find(&format!("#rounds:has(> :nth-child({round})):not(:has(.pending)) + #ask:not(.busy)")).await;
+    }
+    let shown =
+        browser.evaluate("[...document.querySelectorAll('#rounds > :first-child p')].map((p) => p.textContent)").await;
+    let answer = |base| {
+        server.post("/api/v1/jobs/5/predict", &json!({"text": "<b>你好</b>", "max_tokens": 6, "base": base})).json()
+    };
+    assert_eq!(shown, json!(["<b>你好</b>", answer(true)["output"], answer(false)["output"]]));
+    assert_mentions(&browser.find("#whereabouts").await.text().await.unwrap(), &["CPU"]);
+
+    browser.click(".views [href$=exports]").await;
+    browser.find("[name=gguf_type]").await.select_by_value("q4_0").await.unwrap();
+    browser.click("#offer-gguf button").await;
+    let download = browser.find("#export-gguf-q4_0 .primary").await.attr("href").await.unwrap().unwrap();
+    assert!(server.get(&download).body.starts_with(b"GGUF"));
+}
+
+#[tokio::test]
+async fn ticked_jobs_are_overlaid_smoothed_and_zoomed_and_an_image_is_classified() {
+    let sandbox = Sandbox::new();
+    let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
+    let ids = [0.01, 0.02, 0.03]
+        .map(|rate| server.submit(&sandbox.job(image_job(json!({"learning_rate": rate, "epochs": 10})))));
+    let browser = Browser::open(&sandbox, "en").await;
+    browser.client.goto(&format!("{}/jobs", server.url)).await.unwrap();
+    browser.click("#tick-3").await;
+    browser.find("#job-3 .succeeded").await;
+    assert!(browser.find("#tick-3").await.is_selected().await.unwrap(), "a refresh keeps the tick");
+    ids.into_iter().for_each(|id| drop(server.wait_until(id, "succeeded")));
+    browser.fill("q", "#1\n").await;
+    browser.find("tbody:not(:has(#job-3))").await;
+    browser.click("#tick-1").await;
+    browser.click("#compare button").await;
+    browser.find("#peak_memory_mib-chart canvas").await;
+    let texts = async |selector: &str| {
+        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map((e) => e.textContent)")).await
+    };
+    assert_eq!(texts(".setting").await, json!(["Learning rate", "0.01", "0.03"]));
+    assert_eq!(texts("#loss-chart .u-label").await, json!(["Step", "#1", "#3"]));
+
+    browser.find("#smoothing").await.send_keys("\u{e014}").await.unwrap();
+    browser.find("#loss-chart .raw").await;
+    browser.click("#loss-chart .u-over").await;
+    let by = |x| PointerAction::MoveBy { duration: None, x, y: 0.0 };
+    let drag = [
+        PointerAction::Down { button: MOUSE_BUTTON_LEFT },
+        by(50.0),
+        by(50.0),
+        PointerAction::Up { button: MOUSE_BUTTON_LEFT },
+    ];
+    let to_chart = PointerAction::MoveToElement {
+        element: browser.find("#loss-chart .u-over").await,
+        duration: None,
+        x: -120.0,
+        y: 0.0,
+    };
+    let mouse = drag.into_iter().fold(MouseActions::new("mouse".into()).then(to_chart), MouseActions::then);
+    browser.client.perform_actions(mouse).await.unwrap();
+    browser.click("#unzoom:not([hidden])").await;
+    let zoomed = "performance.getEntriesByType('resource').filter(({name}) => name.includes('&from=')).length";
+    assert_eq!(browser.evaluate(zoomed).await, 2);
+
+    browser.client.goto(&format!("{}/jobs/1/playground", server.url)).await.unwrap();
+    browser.find("[name=image]").await.send_keys(sandbox.write("a.png", png(0, 0)).to_str().unwrap()).await.unwrap();
+    browser.find(".guess tr:nth-child(4) progress").await;
+}
