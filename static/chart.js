@@ -39,11 +39,17 @@ function linesOf(box, jobs) {
   );
 }
 
+// Those just outside a zoom count too, or a line between two evaluations would leave the plot.
+function overAllPoints(plot) {
+  const values = plot.data.slice(1).flat().filter((value) => value != null);
+  return values.length ? uPlot.rangeNum(Math.min(...values), Math.max(...values), 0.1, true) : [0, 1];
+}
+
 function create(box, lines, data) {
   const size = () => ({ width: box.clientWidth, height: box.closest(".panels") ? 170 : 290 });
   const axis = { stroke: token("--muted"), grid: { stroke: token("--line"), width: 1 }, ticks: { show: false } };
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) => [1, 2, 5].map((unit) => unit * 10 ** power));
-  const tick = (value) => (value == null ? "" : box.id.includes("accuracy") ? percent(value, 0) : brief(value, 4));
+  const tick = (value) => (value == null ? "" : box.id.includes("accuracy") ? `${brief(100 * value, 3)}%` : brief(value, 4));
   const select = (plot) => {
     const { left, width } = plot.select;
     if (width < 4) return;
@@ -57,7 +63,7 @@ function create(box, lines, data) {
     hooks: { setSelect: [select] },
     scales: {
       x: { time: false, range: (_, min, max) => zoom ?? [min, Math.max(max, min + 1)] },
-      y: box.id.startsWith("temperature") ? { distr: 3 } : {},
+      y: box.id.startsWith("temperature") ? { distr: 3 } : { range: overAllPoints },
     },
     axes: [{ ...axis, incrs: wholeSteps, size: 28 }, { ...axis, values: (_, values) => values.map(tick), size: 54 }],
     series: [{ label: tools().dataset.step, value: (_, step) => step ?? "–" }, ...lines.map(({ look }) => look)],

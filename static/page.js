@@ -21,3 +21,6 @@ document.addEventListener("click", async ({ target: button }) => {
     delete button.dataset.label;
   }, 1500);
 });
+
+// Reloading must not send the form again, which would make another token.
+if (document.getElementById("token")) history.replaceState(null, "", location.href);

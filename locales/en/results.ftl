@@ -46,7 +46,7 @@ tradeoff-apply = Apply
 tradeoff-pending = Each job appears here as it finishes.
 tradeoff-unscored = No job here has a final evaluation. Resume one that is unfinished, or train with validation data.
 tradeoff-choice = { $name }: { $size }, { $ratio } times smaller than { $reference }. { $quality } { $score }, against { $best }.
-tradeoff-none-smaller = { $name }: nothing smaller is within the tolerance. { $quality } { $score }.
+tradeoff-none-smaller = Nothing smaller than { $name } is within the tolerance. { $quality } { $score }.
 tradeoff-so-far = Some jobs have yet to finish.
 
 ## The playground
@@ -115,9 +115,12 @@ export-needs-language-model = This is not a language model.
 export-needs-images = This is not an image model.
 export-needs-run = A packed file by itself can only become ONNX. Export from the run's folder.
 export-option-idle = { $name } has no effect on this format. Leave it out, or choose one of: { $formats }.
-export-exists = { $path } is there already, and nothing was replaced. Give a new or empty folder.
+export-exists = { $path } is there already, and nothing was replaced. Give another place.
 export-no-original = This base is stored quantized, so its original weights are not here. Merge into dequantized.
 export-no-evaluation = The run had no evaluation rows.
 export-unchecked = The export's loss was not measured. { $reason }
 export-tokenizer = llama.cpp would tokenize differently from this model's tokenizer ({ $detail }). Export as merged, and convert that with llama.cpp's own script.
 job-being-exported = This job is being exported. Try again when that has ended.
+tradeoff-float = the float model
+tradeoff-left-out = Left out, for another task or other evaluation rows than #{ $first } has: { $jobs }.
+question-bad-image = That file is damaged, or is not PNG, JPEG, WebP or BMP. Try another.

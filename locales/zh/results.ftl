@@ -45,8 +45,8 @@ tradeoff-tolerance-accuracy = 允许准确率下降（百分点）
 tradeoff-apply = 应用
 tradeoff-pending = 每完成一个任务，这里就会多一个点。
 tradeoff-unscored = 这些任务都没有最终评估结果。请继续未完成的任务，或在训练时提供验证数据。
-tradeoff-choice = { $name }：{ $size }，比{ $reference }小 { $ratio } 倍。{ $quality } { $score }，对照为 { $best }。
-tradeoff-none-smaller = { $name }：容差内没有更小的模型。{ $quality } { $score }。
+tradeoff-choice = { $name }：{ $size }，体积为{ $reference }的 1/{ $ratio }。{ $quality } { $score }，对照为 { $best }。
+tradeoff-none-smaller = 容差内没有比{ $name }更小的模型。{ $quality } { $score }。
 tradeoff-so-far = 还有任务未完成。
 
 ## The playground
@@ -115,9 +115,12 @@ export-needs-language-model = 这不是语言模型。
 export-needs-images = 这不是图像模型。
 export-needs-run = 单独的低比特文件只能转成 ONNX。请从训练输出目录导出。
 export-option-idle = { $name } 对该格式不起作用。请去掉它，或改用：{ $formats }。
-export-exists = { $path } 已存在，未做任何覆盖。请指定新目录或空目录。
+export-exists = { $path } 已存在，未做任何覆盖。请换一个位置。
 export-no-original = 该基座只有量化后的权重，没有原始权重。请改用 dequantized。
 export-no-evaluation = 本次训练没有评估数据。
 export-unchecked = 未能测量导出模型的 loss。{ $reason }
 export-tokenizer = llama.cpp 的分词结果会与该模型的分词器不一致（{ $detail }）。请导出为 merged，再用 llama.cpp 自带的脚本转换。
 job-being-exported = 该任务正在导出，请等导出完成后再试。
+tradeoff-float = 浮点模型
+tradeoff-left-out = { $jobs } 的任务类型或评估数据与 #{ $first } 不同，未参与比较。
+question-bad-image = 文件已损坏，或不是 PNG、JPEG、WebP、BMP 格式。请换一张图片。

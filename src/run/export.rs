@@ -58,7 +58,7 @@ pub struct ExportRequest {
     /// For gguf [default: f16]
     #[arg(long, alias = "gguf_type", ignore_case = true)]
     pub gguf_type: Option<GgufType>,
-    /// For merged, bnb and gguf [default: dequantized]
+    /// [default: dequantized for merged and gguf, original for bnb]
     #[arg(long, alias = "merge_into", ignore_case = true)]
     pub merge_into: Option<MergeInto>,
 }
@@ -121,10 +121,12 @@ impl ExportRequest {
                 .at("merge_into");
         }
         let has_two_bases = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
+        // Dequantized weights lie on the quantizer's levels, and quantizing again would round most updates back there.
+        let usual = if format == ExportFormat::Bnb { MergeInto::Original } else { MergeInto::Dequantized };
         Ok(ExportRequest {
             format,
             gguf_type: (format == ExportFormat::Gguf).then(|| gguf_type.unwrap_or_default()),
-            merge_into: (format.merges() && has_two_bases).then(|| merge_into.unwrap_or(MergeInto::Dequantized)),
+            merge_into: (format.merges() && has_two_bases).then(|| merge_into.unwrap_or(usual)),
         })
     }
 

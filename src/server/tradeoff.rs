@@ -1,5 +1,6 @@
 //! Which of several finished jobs is the smallest that is good enough.
 
+use nibble::params::Split;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -31,14 +32,24 @@ pub fn point(job: &Job, metric: &str) -> Option<(u64, f64)> {
     Some((summary.model_bytes, *summary.eval.as_ref()?.get(metric)?))
 }
 
+/// Whether their final evaluations score the same rows for the same task.
+pub fn is_comparable(a: &Job, b: &Job) -> bool {
+    const SCORED_BY: [&str; 7] =
+        ["task", "data_path", "valid_path", "valid_split", "valid_ratio", "split", "total_samples"];
+    let has_own_rows = a.params.data.valid_path.is_some()
+        && a.summary.as_ref().is_some_and(|summary| summary.eval_split == Some(Split::Val));
+    let counts = |name: &str| SCORED_BY.contains(&name) && !(has_own_rows && name == "data_path");
+    a.params.differences(&b.params, |field| counts(&field.name)).is_empty()
+}
+
 impl Tradeoff {
-    /// The first job's task decides the metric, and jobs of another are left out.
+    /// The first job's task decides the metric, and jobs that cannot be compared with it are left out.
     pub fn among(jobs: &[&Job], tolerance: Option<f64>) -> Tradeoff {
         let metric = jobs.first().map_or("loss", |job| metric_of(job));
         let is_loss = metric == "loss";
         let tolerance = tolerance.unwrap_or(if is_loss { 5.0 } else { 2.0 });
         let badness = |quality: f64| if is_loss { quality } else { -quality };
-        let alike = jobs.iter().filter(|job| job.params.job.task == jobs[0].params.job.task);
+        let alike = jobs.iter().filter(|job| is_comparable(job, jobs[0]));
         let scored = Vec::from_iter(alike.filter_map(|job| Some((job, point(job, metric)?))));
         let is_quantized = |job: &Job| job.params.quantization.quant_bits > 0;
         let reference = scored.iter().min_by(|(a, (_, of_a)), (b, (_, of_b))| {

@@ -46,14 +46,15 @@ impl Finished {
         let own_run = path.parent().filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists());
         let run = RunFolder::new(own_run.unwrap_or(path));
         let packed_file = [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file());
-        let (params, summary, folder) = if let Some(file) = packed_file.filter(|_| own_run.is_none()) {
-            return Finished::of_packed_file(file);
-        } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))? {
-            (params, summary, path.to_owned())
-        } else {
-            let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = path))?;
-            (params, run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?, run.model())
-        };
+        let (params, summary, folder) =
+            if let Some(file) = packed_file.filter(|_| own_run.is_none() && !path.join(MANIFEST).exists()) {
+                return Finished::of_packed_file(file);
+            } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))? {
+                (params, summary, path.to_owned())
+            } else {
+                let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = path))?;
+                (params, run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?, run.model())
+            };
         let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
         Ok(Finished { params, summary: Some(summary), folder, packed_file })
     }

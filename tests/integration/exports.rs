@@ -82,8 +82,14 @@ fn a_bitsandbytes_export_has_that_librarys_tensors_and_a_measured_loss() {
         let check = sandbox.export(&name, "bnb", &output, &[])["check"].clone();
         assert_eq!(layout(&sandbox.path(&output)), layout(&fixture(written_by_them)), "{bits}");
         assert_eq!(check, json!({"rows": 8, "loss": loss(&sandbox, &output), "run_loss": run.figure("/eval/loss")}));
-        assert!(check["loss"].as_f64() < Some(run.figure("/eval_before/loss") - 0.1), "{check}");
     }
+    let run = tuned(&sandbox, "run", json!({}));
+    let (before, after) = (run.figure("/eval_before/loss"), run.figure("/eval/loss"));
+    let kept =
+        (before - sandbox.export("run", "bnb", "bnb", &[])["check"]["loss"].as_f64().unwrap()) / (before - after);
+    assert!(kept > 0.8, "{kept}");
+    sandbox.export("bnb", "merged", "floats", &[]);
+    assert_eq!(layout(&sandbox.path("floats")), layout(&tiny_model()));
     std::fs::remove_file(sandbox.path("data.jsonl")).unwrap();
     assert_eq!(sandbox.export("run4", "bnb", "unmeasured", &[])["check"], Value::Null);
 }
@@ -115,8 +121,8 @@ fn a_gguf_export_has_its_companions_and_replaces_nothing_of_the_users() {
     let read = |name: &str| text(&std::fs::read(sandbox.path(name)).unwrap());
     assert!(bytes.is_sorted_by(|a, b| a > b) && read("out/README.md") == "mine");
     assert_mentions(&read("out/q4_0.gguf"), &["GGUF", "blk.1.ffn_down.weight", "tokenizer.chat_template", "gpt-2"]);
-    assert_mentions(&read("out/q4_0.README.md"), &["-m q4_0.gguf", "-f q4_0.Modelfile"]);
-    let modelfile = read("out/q4_0.Modelfile");
+    assert_mentions(&read("out/q4_0.gguf.README.md"), &["-m q4_0.gguf", "-f q4_0.gguf.Modelfile"]);
+    let modelfile = read("out/q4_0.gguf.Modelfile");
     assert_mentions(&modelfile, &["FROM ./q4_0.gguf", r#"Say \"\"\"{{ hi }}"#, "PARAMETER stop \"<|im_end|>\""]);
     assert_eq!(modelfile.matches("\"\"\"").count(), 2);
     sandbox.export("run", "gguf", "own", &[]);
@@ -124,7 +130,10 @@ fn a_gguf_export_has_its_companions_and_replaces_nothing_of_the_users() {
 
     let refusal =
         |flags: &[&str]| refused(sandbox.nibble(&["export", "run", "--output", "out"]).args(flags).output().unwrap());
-    assert_mentions(&refusal(&["--format", "merged"]), &["nothing was replaced"]);
+    sandbox.export("run", "gguf", "out", &[]);
+    for format in ["merged", "gguf"] {
+        assert_mentions(&refusal(&["--format", format]), &["nothing was replaced"]);
+    }
     assert_mentions(&refusal(&["--format", "onnx"]), &["adapter, merged, bnb, packed, gguf"]);
     assert_mentions(&refusal(&["--format", "packed", "--gguf-type", "f16"]), &["gguf_type"]);
 }
@@ -182,6 +191,10 @@ fn the_server_makes_each_export_once_and_cleaning_removes_it() {
     assert_eq!(server.get("/api/v1/jobs/1/exports").json()["exports"], json!([made.json()]));
     let faults = server.post("/api/v1/jobs/1/exports", &json!({"format": "gguf", "gguf_type": "q5", "typ": 1})).json();
     assert_eq!(faults["errors"].as_array().unwrap().len(), 2, "{faults}");
+    let heir = server.submit(&sandbox.job(json!({"model": made.json()["path"]})));
+    server.wait_until(heir, "succeeded");
+    let delete = |id: u64| server.send("DELETE", &format!("/api/v1/jobs/{id}"), &[], "").status;
+    assert_eq!([server.act(1, "clean").status, delete(1), delete(heir)], [409, 409, 204]);
     server.act(1, "clean");
     assert_eq!(server.get(made.header("location")).status, 404);
 }

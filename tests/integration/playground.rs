@@ -92,7 +92,7 @@ fn a_model_is_unloaded_when_idle_and_loaded_again_when_killed() {
     sandbox.write("a.png", png(0, 0));
     let expected = succeeded(sandbox.nibble(&["predict", "server/runs/1", "--data-path", "a.png"]).output().unwrap());
     for is_killed in [false, true] {
-        assert_eq!(ask(b"no picture").json()["code"], "image-unreadable");
+        assert_eq!(ask(b"no picture").json()["code"], "question-bad-image");
         assert_eq!(ask(&png(0, 0)).json()["probabilities"], expected["probabilities"]);
         loaded(&server).into_iter().filter(|_| is_killed).for_each(|pid| signal(pid, rustix::process::Signal::KILL));
         wait_for("the model to go", || loaded(&server).is_empty().then_some(()));

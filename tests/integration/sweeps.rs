@@ -44,7 +44,7 @@ fn a_grid_is_queued_whole_or_not_at_all_and_once() {
     let server = Server::start(&sandbox);
     let post = |grid: Value| server.post("/api/v1/sweeps", &json!({"params": sandbox.job(json!({})), "grid": grid}));
     for (grid, field, words) in [
-        (json!({"lr": [0.1, 0.2], "quant_bits": [4, 3]}), "quant_bits", "With learning_rate = 0.1, quant_bits = 3:"),
+        (json!({"lr": [0.1, 0.2], "lora_rank": [4, 0]}), "lora_rank", "With learning_rate = 0.1, lora_rank = 0:"),
         (json!({"lora_rnak": [1]}), "lora_rnak", "lora_rank"),
         (json!({"seed": 1}), "grid", "no list"),
         (json!({"seed": Vec::from_iter(0..13), "epochs": [1, 2, 3, 4, 5]}), "grid", "more than 64"),
@@ -70,6 +70,10 @@ fn a_grid_is_queued_whole_or_not_at_all_and_once() {
         server.send("DELETE", &format!("/api/v1/jobs/{id}"), &[], "");
     }
     assert_eq!(server.get("/api/v1/sweeps/1").status, 404);
+
+    let form = json!({"quant_method": "bnb", "form_grid": "quant_bits = 0, 2\nquant_bits=8", "form_sweeps": "grid"});
+    server.submit_form("/sweeps", &sandbox.job(form));
+    assert_eq!(each(&server.get("/api/v1/sweeps/2").json(), "/params/quant_method"), json!([null, "hqq", "bnb"]));
 }
 
 #[test]
@@ -86,6 +90,9 @@ fn the_choice_follows_the_tolerance_and_the_csv_holds_no_formula() {
         |tolerance: f64| server.get(&format!("/api/v1/sweeps/1?tolerance={tolerance}")).json()["choice"].clone();
     assert_eq!([choice(cost - 0.01), choice(cost + 0.01)], [1, 2]);
     assert_eq!(server.get("/api/v1/sweeps/1?tolerance=-1").status, 422);
+
+    server.wait_until(server.submit(&merged(params, &json!({"quant_bits": 1, "valid_ratio": 0.5}))), "succeeded");
+    assert_mentions(&server.get("/compare?jobs=1,3&tolerance=1000").text(), &["Nothing smaller than #1", "has: #3"]);
 
     let curves = server.get("/api/v1/metrics.csv?jobs=1&jobs=2").text();
     let lines = Vec::from_iter(curves.lines());

@@ -126,7 +126,10 @@ pub async fn allow(Allowance { kind, value, remove }: Allowance, data_dir: &Path
     let store = existing(data_dir).await?;
     match value.map(|typed| (allowances::settle(kind, &typed), typed)) {
         // A folder that is gone can still be withdrawn.
-        Some((settled, typed)) if remove => store.disallow(kind, &settled.unwrap_or(typed)).await?,
+        Some((settled, typed)) if remove => {
+            let was_allowed = store.disallow(kind, &settled.unwrap_or(typed)).await?;
+            was_allowed.then_some(()).ok_or(Refusal::NotFound(msg!("allow-not-listed")))?
+        }
         Some((settled, _)) => store.allow(kind, &settled?).await?,
         None => {}
     }

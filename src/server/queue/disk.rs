@@ -5,6 +5,7 @@ use std::path::Path;
 use nibble::files::ignore_missing;
 use nibble::msg;
 use tokio::fs::remove_dir_all;
+use tokio::sync::RwLockWriteGuard;
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::{Queue, numbers};
@@ -38,12 +39,23 @@ impl Queue {
         Ok(())
     }
 
+    /// Refuses if a job needs anything in the folder. While the guard lives, none can come to.
+    async fn hold_unneeded(&self, folder: &Path) -> Result<RwLockWriteGuard<'_, ()>, Refusal> {
+        let guard = self.submitting.write().await;
+        let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
+        match self.paths_needed().await?.jobs(|path| path.starts_with(&own)) {
+            jobs if jobs.is_empty() => Ok(guard),
+            jobs => Err(Refusal::Conflict(msg!("job-in-use", jobs = numbers(jobs)))),
+        }
+    }
+
     /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can be made again.
     pub async fn clean(&self, id: JobId) -> Result<(), Refusal> {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(Refusal::Conflict(msg!("job-not-cleanable")));
         }
         self.refuse_while_exporting(id)?;
+        let _no_submission = self.hold_unneeded(&self.folder(id).exports()).await?;
         for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
             ignore_missing(remove_dir_all(part).await)?;
         }
@@ -55,7 +67,7 @@ impl Queue {
     pub async fn clean_all(&self, visitor: &Visitor) -> Result<(), Refusal> {
         for id in self.store.cleanable((!visitor.is_admin).then_some(visitor.id)).await? {
             match self.clean(id).await {
-                // It was deleted meanwhile, or is being exported.
+                // It was deleted meanwhile, or its exports are in use.
                 Err(Refusal::Conflict(_)) => {}
                 cleaned => cleaned?,
             }
@@ -66,16 +78,8 @@ impl Queue {
     pub async fn delete(&self, job: &Job) -> Result<(), Refusal> {
         self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
-        let _no_submission = if job.status == Status::Succeeded {
-            let lock = self.submitting.write().await;
-            let own = block_in_place(|| folder.path().canonicalize()).unwrap_or_else(|_| folder.path().to_owned());
-            match &self.paths_needed().await?.jobs(|path| path.starts_with(&own))[..] {
-                [] => Some(lock),
-                jobs => return Err(Refusal::Conflict(msg!("job-in-use", jobs = numbers(jobs.to_vec())))),
-            }
-        } else {
-            None
-        };
+        let _no_submission =
+            if job.status == Status::Succeeded { Some(self.hold_unneeded(folder.path()).await?) } else { None };
         if !self.store.delete(job.id).await? {
             return self.after(job.id, false, msg!("job-not-deletable")).await.map(drop);
         }

@@ -81,8 +81,8 @@ impl Queue {
         if job.status != Status::Succeeded {
             return Err(Refusal::Conflict(msg!("job-no-model")));
         }
-        let request = request.settle(&job.params).map_err(|fault| Refusal::at(&fault.field, fault.message))?;
-        let (id, name, queue) = (job.id, request.name(), Arc::clone(self));
+        let settled = request.settle(&job.params).map_err(|fault| Refusal::at(&fault.field, fault.message))?;
+        let (id, name, queue) = (job.id, settled.name(), Arc::clone(self));
         let mut unfinished = self.exports.unfinished.lock().expect("no holder panics");
         if let Some(state) = unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active()) {
             return Ok(state.clone());
@@ -93,7 +93,7 @@ impl Queue {
         let (state, watched) = watch::channel(ExportState::Waiting);
         unfinished.insert((id, name.clone()), watched.clone());
         tokio::spawn(async move {
-            let made = queue.make_export(id, request, state.clone()).await;
+            let made = queue.make_export(id, name.clone(), request, state.clone()).await;
             queue.measure(id, true).await;
             if made.is_ok() {
                 queue.exports.unfinished.lock().expect("no holder panics").remove(&(id, name));
@@ -119,11 +119,12 @@ impl Queue {
     async fn make_export(
         &self,
         id: JobId,
+        name: String,
         request: ExportRequest,
         state: watch::Sender<ExportState>,
     ) -> Result<Export, Refusal> {
         let _turn = self.exports.turn.lock().await;
-        let (folder, name) = (self.folder(id), request.name());
+        let folder = self.folder(id);
         let output = folder.exports().join(&name);
         block_in_place(|| remove_remains(&output))?;
         self.raise_fence().await?;

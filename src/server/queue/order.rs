@@ -63,6 +63,9 @@ impl Queue {
             (Some(jobs), ..) if device.starts_with("cuda:") => msg!("waits-for-gpu", device = device, jobs = jobs),
             (Some(jobs), 0, _) => msg!("waits-for-slot", jobs = jobs),
             (_, _, 0) => msg!("waits-behind", count = ahead),
+            _ if lineup.waiting.iter().any(|other| other.is_pinned && other.id != job.id) => {
+                msg!("waits-behind-placed", count = ahead)
+            }
             _ => msg!("waits-for-turn", count = ahead, others = of_others),
         }
     }

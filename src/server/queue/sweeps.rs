@@ -1,6 +1,6 @@
 //! One job in several variants: a grid over any parameters, or the ladder of bit widths.
 
-use nibble::catalog::{FROZEN_RUNGS, SEARCHED_RUNGS};
+use nibble::catalog::{FROZEN_RUNGS, QUANTIZERS, SEARCHED_RUNGS};
 use nibble::fault::{Fault, Findings};
 use nibble::i18n::{excerpt, list};
 use nibble::msg;
@@ -65,6 +65,17 @@ fn combinations(grid: &Values) -> Result<Vec<Values>, Refusal> {
 
 fn rung(method: Option<QuantMethod>, bits: u8) -> Values {
     Values::from_iter([("quant_bits".into(), json!(bits)), ("quant_method".into(), json!(method))])
+}
+
+/// Where a grid varies the width alone, a width that the job's quantizer lacks gets the ladder's.
+fn suit_method(job: &Params, changes: &mut Values) {
+    let Some(bits) = changes.get("quant_bits").and_then(|bits| plain(bits).parse::<u8>().ok()) else { return };
+    let method = job.quantization.quant_method.unwrap_or(QuantMethod::Bnb);
+    let has_width = QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&bits));
+    let other = if bits == 0 { Value::Null } else { json!(QuantMethod::Hqq) };
+    if !has_width && (bits == 0 || method == QuantMethod::Bnb) {
+        changes.entry("quant_method").or_insert(other);
+    }
 }
 
 /// What all rungs share, and each one's own values. It may read a model's configuration.
@@ -139,7 +150,11 @@ impl Queue {
         }
         let _submitting = self.submitting.read().await;
         let (base, changes) = match &variation {
-            Variation::Grid(grid) => (base, combinations(grid)?),
+            Variation::Grid(grid) => {
+                let (job, mut changes) = (resolve(&base), combinations(grid)?);
+                changes.iter_mut().for_each(|changes| suit_method(&job, changes));
+                (base, changes)
+            }
             Variation::Ladder => {
                 let job = self.request(base.clone()).resolve().0;
                 self.read(Purpose::Submit, move |_| ladder(base, &job)).await?

@@ -30,8 +30,9 @@ impl Store {
             .map(drop)
     }
 
-    pub async fn disallow(&self, kind: Allowed, value: &str) -> sqlx::Result<()> {
+    /// Whether it was allowed.
+    pub async fn disallow(&self, kind: Allowed, value: &str) -> sqlx::Result<bool> {
         let delete = query("DELETE FROM allowed WHERE kind = ? AND value = ?");
-        delete.bind(kind).bind(value).execute(&self.writer).await.map(drop)
+        Ok(delete.bind(kind).bind(value).execute(&self.writer).await?.rows_affected() > 0)
     }
 }

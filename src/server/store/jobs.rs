@@ -102,12 +102,13 @@ impl Store {
         query_as(select_jobs!("WHERE idempotency_key = ?")).bind(key).fetch_optional(&self.readers).await
     }
 
-    /// Each path that a job which may yet train reads from, with those jobs.
+    /// Each path that a job which may yet train reads from, and each run that is a finished adapter's base, with those jobs.
     pub async fn paths_needed(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
         let paths = query_as(
             "SELECT path.value, json_group_array(jobs.id)
              FROM jobs, json_each(json_extract(params, '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer')) AS path
-             WHERE status != 'succeeded' AND path.value LIKE '/%' GROUP BY path.value",
+             WHERE (status != 'succeeded' OR (words LIKE '%/runs/%' AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
+                 AND path.value LIKE '/%' GROUP BY path.value",
         );
         paths.fetch_all(&self.readers).await
     }

@@ -30,6 +30,10 @@ impl Store {
             search.push(" AND tags != '[]' AND ").push_bind(tag).push(" IN (SELECT value FROM json_each(tags))");
         }
         for word in &listing.words {
+            if let Some(id) = word.strip_prefix('#').and_then(|number| number.parse::<JobId>().ok()) {
+                search.push(" AND id = ").push_bind(id);
+                continue;
+            }
             let pattern = format!("%{}%", word.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
             search
                 .push(" AND concat_ws(' ', '#' || id, words, tags, notes) LIKE ")

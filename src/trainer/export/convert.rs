@@ -23,7 +23,11 @@ const ROWS_CHECKED: usize = 64;
 pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: Context) -> Result<Exported> {
     let mut as_held = run.params.clone();
     as_held.tuning.tuner = if run.has_adapter() { Tuner::Lora } else { Tuner::Full };
-    let request = request.settle(&as_held)?;
+    let is_base_chosen = request.merge_into.is_some();
+    let mut request = request.settle(&as_held)?;
+    if request.is_into_original() && !is_base_chosen && !run.has_original()? {
+        request.merge_into = Some(MergeInto::Dequantized);
+    }
     if run.summary.is_none() && request.format.merges() {
         return Err(msg!("export-needs-run").into());
     }
@@ -32,7 +36,9 @@ pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: C
     let file = draft.join(destination.file_name.as_deref().unwrap_or_default());
     match request.format {
         ExportFormat::Adapter => checkpoint::copy_files(&run.folder, &draft, &[])?,
-        ExportFormat::Merged if !run.has_adapter() => checkpoint::copy_files(&run.folder, &draft, &[])?,
+        ExportFormat::Merged if run.params.tuning.tuner == Tuner::Full => {
+            checkpoint::copy_files(&run.folder, &draft, &[])?
+        }
         ExportFormat::Merged => {
             checkpoint::merged(&draft, run, &merging(run, request)?, &Quantization::default(), context)?
         }

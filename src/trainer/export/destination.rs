@@ -1,4 +1,4 @@
-//! Where an export goes. It is written beside that place and moved there whole, and replaces no folder of the user's.
+//! Where an export goes. It is written beside that place and moved there whole, and replaces only a file that was named.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,16 +21,18 @@ pub struct Destination {
 impl Destination {
     /// `usual_name` is that of the model's file, where it is one.
     pub fn new(output: &Path, usual_name: Option<String>) -> Result<Destination, Message> {
-        let is_gguf = |name: &str| name.to_lowercase().ends_with(".gguf");
-        let typed = output.to_string_lossy();
-        let names_file =
-            |usual: &String| !output.is_dir() && !typed.ends_with('/') && (is_gguf(&typed) || !is_gguf(usual));
+        let extension = |path: &Path| path.extension().map(|extension| extension.to_ascii_lowercase());
+        let may_be_file = !output.is_dir() && !output.to_string_lossy().ends_with('/');
+        let names_file = |usual: &String| may_be_file && extension(output) == extension(usual.as_ref());
         let is_free = fs::read_dir(output).map_or(!output.exists(), |mut entries| entries.next().is_none());
         let (folder, file_name, joins_others) = match usual_name {
             Some(usual) if names_file(&usual) => {
                 (output.parent().unwrap_or(output), output.file_name().map(|name| name.display().to_string()), true)
             }
             usual if is_free => (output, usual, false),
+            Some(usual) if output.join(&usual).exists() => {
+                return Err(msg!("export-exists", path = &*output.join(usual)));
+            }
             Some(usual) if output.is_dir() => (output, Some(usual), true),
             _ => return Err(msg!("export-exists", path = output)),
         };
@@ -52,7 +54,7 @@ impl Destination {
     /// Among other files, a companion such as `README.md` is named after the model's.
     pub fn name_of(&self, companion: &str) -> String {
         match self.file_name.as_deref().filter(|&model| self.joins_others && model != companion) {
-            Some(model) => format!("{}.{companion}", model.rsplit_once('.').map_or(model, |(stem, _)| stem)),
+            Some(model) => format!("{model}.{companion}"),
             None => companion.to_owned(),
         }
     }

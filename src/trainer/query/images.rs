@@ -112,7 +112,10 @@ impl Usable for Classifying {
         let Question::Image { base64 } = question else { return Err(msg!("question-needs-image").into()) };
         let bytes = BASE64_STANDARD.decode(base64).map_err(|_| msg!("question-needs-image"))?;
         let picture = Picture::new(Entry::in_memory("image".into(), bytes), 0, self.model.preprocessing);
-        let scores = Vec::<f32>::try_from(log_probabilities(&self.model, &picture.pixels()?).get(0))?;
+        let pixels = picture
+            .pixels()
+            .map_err(|reason| if reason.key == "image-unreadable" { msg!("question-bad-image") } else { reason })?;
+        let scores = Vec::<f32>::try_from(log_probabilities(&self.model, &pixels).get(0))?;
         Ok(Box::new([Ok(self.prediction(None, &scores))].into_iter()))
     }
 

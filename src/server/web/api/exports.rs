@@ -46,8 +46,8 @@ pub struct ExportList {
 
 impl ExportBody {
     pub fn of(app: &App, id: JobId, Export { mut made, warnings, .. }: Export, lang: Lang) -> ExportBody {
-        let (exports, name, job_url) =
-            (app.queue.folder(id).exports(), made.request.name(), format!("{}{API}/jobs/{id}", prefix()));
+        let (exports, job_url) = (app.queue.folder(id).exports(), format!("{}{API}/jobs/{id}", prefix()));
+        let name = made.path.iter().next().unwrap_or_default().display().to_string();
         let folder = exports.join(&name);
         let on_disk = walkdir::WalkDir::new(&folder)
             .sort_by_file_name()

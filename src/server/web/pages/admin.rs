@@ -93,7 +93,7 @@ async fn act(app: &App, visitor: &Visitor, form: &Values) -> Result<Option<Messa
             let value = allowances::settle(kind, &field("value")).map_err(|message| Refusal::at("value", message))?;
             store.allow(kind, &value).await?;
         }
-        ("withdraw", _, Ok(kind)) => store.disallow(kind, &field("value")).await?,
+        ("withdraw", _, Ok(kind)) => drop(store.disallow(kind, &field("value")).await?),
         _ => return Err(Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
     }
     Ok(None)

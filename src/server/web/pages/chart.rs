@@ -60,6 +60,8 @@ impl Charts {
             true => ["figure-accuracy", "chart-images-per-second"],
             false => ["figure-valid-accuracy", "chart-tokens-per-second"],
         };
+        let is_mixed = any(|job| job.params.job.task.reads_images()) && any(|job| !job.params.job.task.reads_images());
+        let throughput = if is_mixed { "figure-speed" } else { throughput };
         let others = [
             plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1),
             plain("valid_accuracy", accuracy, is_validated),

@@ -3,6 +3,7 @@
 use askama::Template;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Redirect, Response};
+use nibble::i18n::list;
 use nibble::msg;
 use nibble::params::{Field, Params, plain};
 
@@ -13,7 +14,7 @@ use super::tradeoff_plot::TradeoffPlot;
 use crate::accounts::Visitor;
 use crate::curves::JOBS_KEPT;
 use crate::store::{Job, Status, Sweep, SweepId};
-use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, point};
+use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, is_comparable, point};
 use crate::web::api::listing::chosen_jobs;
 use crate::web::api::sweeps::tolerance;
 use crate::web::{Problem, Shared};
@@ -80,6 +81,16 @@ impl<'a> ComparePage<'a> {
         if self.tradeoff.metric == "loss" { self.page.t("tradeoff-loss") } else { self.page.t("tradeoff-accuracy") }
     }
 
+    fn left_out(&self) -> Option<String> {
+        let others = self
+            .views
+            .iter()
+            .filter(|view| view.job.summary.is_some() && !is_comparable(&view.job, &self.views[0].job));
+        let jobs = list(others.map(|view| format!("#{}", view.job.id)));
+        (!jobs.is_empty())
+            .then(|| self.page.say(&msg!("tradeoff-left-out", jobs = jobs, first = self.views[0].job.id as u64)))
+    }
+
     fn first_drawn(&self) -> String {
         self.page.say(&msg!("compare-first-drawn", count = JOBS_KEPT))
     }
@@ -96,7 +107,11 @@ impl<'a> ComparePage<'a> {
         let find = |id| self.views.iter().find(|view| Some(view.job.id) == id);
         let (choice, reference, metric) =
             (find(self.tradeoff.choice)?, find(self.tradeoff.reference)?, self.tradeoff.metric);
-        let name = |view: &JobView| if self.is_ladder { view.quantization() } else { format!("#{}", view.job.id) };
+        let name = |view: &JobView| match view.job.params.quantization.quant_bits {
+            _ if !self.is_ladder => format!("#{}", view.job.id),
+            0 => self.page.t("tradeoff-float"),
+            _ => view.quantization(),
+        };
         let ratio = point(&reference.job, metric)?.0 as f64 / point(&choice.job, metric)?.0 as f64;
         let message = match choice.job.id == reference.job.id {
             true => msg!(

@@ -77,9 +77,13 @@ impl Filled {
             // The values of a parameter that is itself a list have semicolons between them.
             let is_list = params::named(name).is_some_and(|field| field.is_list);
             let values = values.split(if is_list { [';', '；'] } else { [',', '，'] }).map(str::trim);
-            (name.trim().to_owned(), values.filter(|value| !value.is_empty()).collect())
+            (name.trim().to_owned(), Vec::from_iter(values.filter(|value| !value.is_empty()).map(Value::from)))
         };
-        let grid = self.grid.lines().filter(|line| !line.trim().is_empty()).map(axis).collect();
+        let mut grid = Values::new();
+        for (name, values) in self.grid.lines().filter(|line| !line.trim().is_empty()).map(axis) {
+            let earlier = grid.get(&name).and_then(Value::as_array).cloned().unwrap_or_default();
+            grid.insert(name, [earlier, values].concat().into());
+        }
         (
             self.chosen().into_iter().chain(filing).collect(),
             if self.sweeps_grid { Variation::Grid(grid) } else { Variation::Ladder },

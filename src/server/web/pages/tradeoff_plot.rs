@@ -3,7 +3,7 @@
 use askama::Template;
 
 use super::job_view::JobView;
-use crate::tradeoff::{Tradeoff, point};
+use crate::tradeoff::{Tradeoff, is_comparable, point};
 use crate::wording;
 
 const LEFT: f64 = 62.0;
@@ -63,8 +63,7 @@ impl TradeoffPlot {
     /// `None` until a job has a result.
     pub fn of(jobs: &[(&JobView, String)], tradeoff: &Tradeoff, description: String) -> Option<TradeoffPlot> {
         let (limit, metric, is_loss) = (tradeoff.limit?, tradeoff.metric, tradeoff.metric == "loss");
-        let alike =
-            jobs.iter().enumerate().filter(|(_, (view, _))| view.job.params.job.task == jobs[0].0.job.params.job.task);
+        let alike = jobs.iter().enumerate().filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
         let points = Vec::from_iter(
             alike.filter_map(|(at, (view, label))| Some((at, view.job.id, label, point(&view.job, metric)?))),
         );
