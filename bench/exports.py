@@ -25,7 +25,7 @@ TEXTS = [
     "量化训练让模型更小、更快。2026 年 12 月，第 3 版（测试）🙂",
 ]
 QUESTIONS = ["What is the capital of France?", "Name three primary colors.", "Say hello in Chinese: 你好"]
-MOST_TOKENS = 200
+MOST_TOKENS = 800
 
 
 def user_turn(row: Json) -> Json:
@@ -86,7 +86,8 @@ def answers(url: str) -> list[tuple[str, str, int]]:
 
 
 def check_transformers(api: str, rows: list[Json], run_loss: float) -> bool:
-    table, is_close = [], False
+    table: list[list[object]] = []
+    is_close = False
     for kind in ("merged", "bnb"):
         for base in ("dequantized", "original"):
             export = call(f"{api}/jobs/1/exports", {"format": kind, "merge_into": base})
@@ -100,7 +101,8 @@ def check_transformers(api: str, rows: list[Json], run_loss: float) -> bool:
 def check_llama_cpp(api: str, own: list[tuple[str, str, int]]) -> bool:
     tokenizer = AutoTokenizer.from_pretrained(call(f"{api}/jobs/1")["params"]["model"])
     expected = [tokenizer.encode(text, add_special_tokens=False) for text in TEXTS]
-    table, passes = [], True
+    table: list[list[object]] = []
+    passes = True
     for kind in ("f16", "q8_0", "q4_0"):
         export = call(f"{api}/jobs/1/exports", {"format": "gguf", "gguf_type": kind})
         with llama_server(export["path"]) as url:

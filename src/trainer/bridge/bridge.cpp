@@ -132,6 +132,9 @@ void nibble_keep_freed_memory() noexcept {
   mallopt(M_MMAP_MAX, 0);
 }
 
+// Setting the threshold stops glibc from raising it to the size of the largest block freed.
+void nibble_return_freed_memory() noexcept { mallopt(M_MMAP_THRESHOLD, 128 * 1024); }
+
 void nibble_avoid_cudnn_attention() noexcept { at::globalContext().setSDPUseCuDNN(false); }
 
 void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }

@@ -9,6 +9,7 @@ use tch::{Device, Kind, Tensor};
 unsafe extern "C" {
     safe fn nibble_use_plain_allocator();
     safe fn nibble_keep_freed_memory();
+    safe fn nibble_return_freed_memory();
 }
 
 /// Keeps the heap from fragmenting. Call it before the first tensor is made.
@@ -19,6 +20,11 @@ pub fn use_plain_allocator() {
 /// For steps that all need the same blocks. Handing those back and faulting them in again takes a fifth of the time.
 pub fn keep_freed_memory() {
     nibble_keep_freed_memory();
+}
+
+/// For work that passes over many tensors once, whose holes in the heap would add up.
+pub fn return_freed_memory() {
+    nibble_return_freed_memory();
 }
 
 /// The elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.

@@ -8,7 +8,7 @@ mod system;
 mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
-pub use memory::{filled, keep_freed_memory, matrix, use_plain_allocator, values, written};
+pub use memory::{filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written};
 pub use operators::{AdamW, current_stream, flash_attention, joint_norm};
 pub use system::{
     avoid_cudnn_attention, describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_folder, libtorch_version,

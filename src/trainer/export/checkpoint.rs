@@ -59,6 +59,8 @@ pub fn merged(
 ) -> Result<()> {
     let (stock, source) = run.stock()?;
     let model = Piecemeal::open(&stock, loading, context)?;
+    let quant_skip_modules = [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
+    let settings = &Quantization { quant_skip_modules, ..settings.clone() };
     write_weights(folder, &model, |piece| model.stored_merged(piece, settings))?;
     copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
 

@@ -31,6 +31,7 @@ pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: C
     if run.summary.is_none() && request.format.merges() {
         return Err(msg!("export-needs-run").into());
     }
+    crate::bridge::return_freed_memory();
     let destination = Destination::new(output, request.file_name(&run.params))?;
     let draft = destination.draft();
     let file = draft.join(destination.file_name.as_deref().unwrap_or_default());

@@ -50,6 +50,8 @@ pub struct Piecemeal<'a> {
     pub pieces: Vec<Piece>,
     /// The kind that the base keeps its floats in.
     pub float: Kind,
+    /// Where the base is stored quantized, the matrices that its makers left in float.
+    pub spared: Vec<String>,
     loading: Loading<'a>,
 }
 
@@ -74,18 +76,24 @@ impl<'a> Piecemeal<'a> {
                 matrix: None,
                 is_beside_adapter: true,
             }));
-        listed.retain(|(name, ..)| {
-            let is_companion = name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end));
-            !is_companion && stock.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name)
-        });
+        let is_companion = |name: &str| name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end));
+        let companions = Vec::from_iter(listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name));
+        listed.retain(|(name, ..)| stock.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name));
         let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
         let float = floats.max_by_key(|(_, shape, _)| shape.iter().product::<i64>()).map_or(Kind::Float, |most| most.2);
+        let is_quantized = |path: &&String| {
+            let marks = [".SCB", ".weight."].map(|mark| stored_name(&format!("{path}{mark}")));
+            companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
+        };
+        let (quantized, spared): (Vec<_>, Vec<_>) =
+            stock.matrices.iter().map(|matrix| &matrix.path).partition(is_quantized);
+        let spared = spared.into_iter().filter(|_| !quantized.is_empty()).cloned().collect();
         pieces.extend(listed.into_iter().map(|(name, shape, _)| {
             let matrix = matrix_named(&name);
             let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
             Piece { name, shape, matrix, is_beside_adapter: false }
         }));
-        Ok(Piecemeal { pieces, float, loading })
+        Ok(Piecemeal { pieces, float, spared, loading })
     }
 
     /// With the adapter added in. A matrix is `[out, in]`, in f32.
