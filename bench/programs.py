@@ -50,14 +50,15 @@ def program(path: str) -> Path:
     return Path(path)
 
 
-def output_of(*command: object) -> list[Json]:
+def output_of(*command: object, is_offline: bool = True) -> list[Json]:
     """The lines of JSON that a program prints."""
-    done = subprocess.run(
-        list(map(str, command)), check=False, env=os.environ | OFFLINE, capture_output=True, text=True
-    )
+    environment = os.environ | (OFFLINE if is_offline else QUIET)
+    done = subprocess.run(list(map(str, command)), check=False, env=environment, capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{done.stderr[-4000:]}")
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"')]
+    if done.stdout.startswith("{\n"):
+        return [json.loads(done.stdout)]
+    return [json.loads(line) for line in done.stdout.split("\n") if line.startswith('{"')]
 
 
 def run_nibble(nibble: Path, job: Json) -> Run:

@@ -16,8 +16,49 @@ pub const FEATURED_MODELS: usize = 4;
 
 /// The first is the quick start's.
 pub fn suggested_models(task: Task) -> &'static [&'static str] {
-    if task.reads_images() { IMAGE_MODELS } else { LANGUAGE_MODELS }
+    match task {
+        _ if task.reads_images() => IMAGE_MODELS,
+        Task::TextClassification | Task::TextRegression => &[DISTILBERT, MINILM, CHINESE_BERT, XLM_ROBERTA],
+        Task::TokenClassification => {
+            &["google-bert/bert-base-cased", CHINESE_BERT, "FacebookAI/roberta-base", XLM_ROBERTA]
+        }
+        Task::ExtractiveQa => &["distilbert/distilbert-base-cased-distilled-squad", CHINESE_BERT, XLM_ROBERTA],
+        Task::Seq2seq => &["google/flan-t5-small", "google/flan-t5-base", "google-t5/t5-small"],
+        Task::SentenceEmbedding => &[MINILM, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"],
+        _ => LANGUAGE_MODELS,
+    }
 }
+
+/// What a finished model is given, by the keys of an example. A language model takes messages.
+pub fn inputs(task: Task) -> &'static [&'static str] {
+    match task {
+        Task::LlmReward => &["prompt", "reply"],
+        Task::ExtractiveQa => &["context", "question"],
+        Task::SentenceEmbedding => &["sentence1", "sentence2"],
+        Task::TokenClassification => &["tokens"],
+        Task::Seq2seq => &["source"],
+        _ => &["text"],
+    }
+}
+
+/// The metrics that its evaluation may have besides the loss. The first that a run has says how good it is.
+pub fn metrics(task: Task) -> &'static [&'static str] {
+    match task {
+        Task::LlmDpo | Task::LlmOrpo | Task::LlmReward => &["accuracy", "margin"],
+        Task::TextClassification => &["accuracy", "macro_f1", "auc"],
+        Task::TextRegression => &["rmse", "mae", "r2"],
+        Task::TokenClassification => &["f1", "precision", "recall"],
+        Task::ExtractiveQa => &["f1", "exact_match"],
+        Task::Seq2seq => &["rouge_l", "rouge_1", "rouge_2"],
+        Task::SentenceEmbedding => &["spearman", "accuracy", "recall_at_1", "recall_at_5", "recall_at_10"],
+        _ => &["accuracy"],
+    }
+}
+
+const DISTILBERT: &str = "distilbert/distilbert-base-uncased";
+const MINILM: &str = "sentence-transformers/all-MiniLM-L6-v2";
+const CHINESE_BERT: &str = "google-bert/bert-base-chinese";
+const XLM_ROBERTA: &str = "FacebookAI/xlm-roberta-base";
 
 const IMAGE_MODELS: &[&str] =
     &["resnet20", "timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224", "lenet5", "vgg-small"];

@@ -23,6 +23,7 @@ macro_rules! locale {
             include_str!(concat!("../locales/", $folder, "/pages.ftl")),
             include_str!(concat!("../locales/", $folder, "/params.ftl")),
             include_str!(concat!("../locales/", $folder, "/results.ftl")),
+            include_str!(concat!("../locales/", $folder, "/tasks.ftl")),
             include_str!(concat!("../locales/", $folder, "/team.ftl")),
             include_str!(concat!("../locales/", $folder, "/api.ftl")),
         )

@@ -14,6 +14,7 @@ pub mod i18n;
 pub mod images;
 pub mod limits;
 pub mod memory;
+pub mod metrics;
 pub mod model;
 pub mod params;
 pub mod preflight;

@@ -29,7 +29,7 @@ function linesOf(box, jobs) {
         width: 2,
         dash: own > 0 || at >= COLOURS ? [5, 4] : [],
         points: isEvaluated ? { show: true, size: 6 } : { show: false },
-        value: (_, value) => (value == null ? "–" : name.includes("accuracy") ? percent(value, 1) : brief(value, 5)),
+        value: (_, value) => (value == null ? "–" : "share" in box.dataset ? percent(value, 1) : brief(value, 5)),
       };
       const [raw, smooth] = [series[name] ?? [], series[`${name}_smooth`]];
       if (raw.length === 1) look.points = { show: true, size: 6 };
@@ -49,7 +49,7 @@ function create(box, lines, data) {
   const size = () => ({ width: box.clientWidth, height: box.closest(".panels") ? 170 : 290 });
   const axis = { stroke: token("--muted"), grid: { stroke: token("--line"), width: 1 }, ticks: { show: false } };
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) => [1, 2, 5].map((unit) => unit * 10 ** power));
-  const tick = (value) => (value == null ? "" : box.id.includes("accuracy") ? `${brief(100 * value, 3)}%` : brief(value, 4));
+  const tick = (value) => (value == null ? "" : "share" in box.dataset ? `${brief(100 * value, 3)}%` : brief(value, 4));
   const select = (plot) => {
     const { left, width } = plot.select;
     if (width < 4) return;

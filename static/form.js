@@ -104,6 +104,11 @@ picker.addEventListener("uploaded", ({ detail: stored }) => {
   if (stored) fill("data_path", stored.data_path);
 });
 
+document.getElementById("import-file").addEventListener("change", async ({ target }) => {
+  document.getElementById("job-file").value = await target.files[0].text();
+  document.getElementById("import").click();
+});
+
 // Elsewhere on the form, Enter starts the job.
 document.getElementById("preset-name").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing) return;

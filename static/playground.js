@@ -82,7 +82,20 @@ async function classify(round, file) {
   });
   Object.assign(round.querySelector("img"), { src: image, alt: file.name });
   rounds.prepend(round);
-  const result = await answer(round.querySelector("[data-side]"), { image });
+  showShares(round, await answer(round.querySelector("[data-side]"), { image }));
+}
+
+async function predict(round) {
+  const inputs = Object.fromEntries(new FormData(form));
+  round.querySelector(".asked").textContent = Object.values(inputs).reverse().filter(Boolean).join(" | ");
+  rounds.prepend(round);
+  const result = await answer(round.querySelector("[data-side]"), inputs);
+  const output = round.querySelector("[data-side] p");
+  if (result) output.textContent = result.output || output.dataset.nothing;
+  showShares(round, result);
+}
+
+function showShares(round, result) {
   for (const [label, share] of Object.entries(result?.probabilities ?? {}).sort(([, a], [, b]) => b - a)) {
     const row = round.querySelector("table").insertRow();
     row.insertCell().textContent = label;
@@ -93,10 +106,10 @@ async function classify(round, file) {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  inRound(chat);
+  inRound("inputs" in form.dataset ? predict : chat);
 });
-form.elements.text?.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+form.addEventListener("keydown", (event) => {
+  if (event.target.type !== "textarea" || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   form.requestSubmit();
 });

@@ -37,11 +37,7 @@ sweep-too-large = The grid has more than { $limit } combinations. Give fewer val
 sweep-fault-in = With { $choices }: { $reason }
 field-unknown = There is no field “{ $name }” here. The fields are: { $known }.
 tradeoff-title = Quality against model size
-tradeoff-loss = Final loss
-tradeoff-accuracy = Final accuracy
 tradeoff-question = The smallest that is good enough
-tradeoff-tolerance-loss = Loss may be higher by, %
-tradeoff-tolerance-accuracy = Accuracy may be lower by, points
 tradeoff-apply = Apply
 tradeoff-pending = Each job appears here as it finishes.
 tradeoff-unscored = No job here has a final evaluation. Resume one that is unfinished, or train with validation data.
@@ -81,7 +77,6 @@ question-too-long = The conversation has { $tokens } tokens, and must have fewer
 question-bad-stop = stop must be a text, or a list of at most { $limit } texts, none of them empty.
 openai-no-model = “{ $name }” is not a language model's job that has succeeded. /v1/models lists them, with names such as job-7.
 openai-unsupported = Nibble does not support { $name }. Leave it out.
-predict-no-prompts = It is not clear which column holds the prompts: { $columns }. Name that column prompt.
 base-changed = The weights in { $model } have changed since this run was trained on them, so its results may differ. Put the earlier weights back.
 
 ## Exports
@@ -124,3 +119,5 @@ job-being-exported = This job is being exported. Try again when that has ended.
 tradeoff-float = the float model
 tradeoff-left-out = Left out, for another task or other evaluation rows than #{ $first } has: { $jobs }.
 question-bad-image = That file is damaged, or is not PNG, JPEG, WebP or BMP. Try another.
+tradeoff-tolerance-rise = { $metric } may be higher by, %
+tradeoff-tolerance-fall = { $metric } may be lower by, points

@@ -37,11 +37,7 @@ sweep-too-large = 网格的组合超过 { $limit } 种。请减少取值，或�
 sweep-fault-in = 当 { $choices } 时：{ $reason }
 field-unknown = 这里没有“{ $name }”字段。可用字段：{ $known }。
 tradeoff-title = 效果与模型大小
-tradeoff-loss = 最终 loss
-tradeoff-accuracy = 最终准确率
 tradeoff-question = 满足要求的最小模型
-tradeoff-tolerance-loss = 允许 loss 升高（%）
-tradeoff-tolerance-accuracy = 允许准确率下降（百分点）
 tradeoff-apply = 应用
 tradeoff-pending = 每完成一个任务，这里就会多一个点。
 tradeoff-unscored = 这些任务都没有最终评估结果。请继续未完成的任务，或在训练时提供验证数据。
@@ -81,7 +77,6 @@ question-too-long = 对话已有 { $tokens } 个 token，必须少于 { $limit }
 question-bad-stop = stop 须为非空字符串，或最多 { $limit } 个非空字符串组成的列表。
 openai-no-model = “{ $name }”不是已完成的语言模型任务。可用的模型见 /v1/models，名称形如 job-7。
 openai-unsupported = Nibble 不支持 { $name }，请去掉该字段。
-predict-no-prompts = 无法判断哪一列是提问：{ $columns }。请把该列命名为 prompt。
 base-changed = { $model } 中的权重在训练之后有过改动，结果可能不同。请换回训练时的权重。
 
 ## Exports
@@ -124,3 +119,5 @@ job-being-exported = 该任务正在导出，请等导出完成后再试。
 tradeoff-float = 浮点模型
 tradeoff-left-out = { $jobs } 的任务类型或评估数据与 #{ $first } 不同，未参与比较。
 question-bad-image = 文件已损坏，或不是 PNG、JPEG、WebP、BMP 格式。请换一张图片。
+tradeoff-tolerance-rise = 允许 { $metric } 升高（%）
+tradeoff-tolerance-fall = 允许{ $metric }下降（百分点）

@@ -27,7 +27,8 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
     if let Some(&id) = whole.ids.iter().find(|&&id| i64::from(id) >= vocab) {
         return Err(msg!("row-token-unknown", id = id));
     }
-    if params.job.task == Task::LlmPretrain {
+    // A labelled row was cut as it was encoded.
+    if params.job.task == Task::LlmPretrain || whole.labelled.is_some() {
         return Ok(whole);
     }
     let (length, limit) = (whole.ids.len(), params.data.max_length);
@@ -93,7 +94,8 @@ impl<'a> Filling<'a> {
     fn take(&mut self, origin: usize, whole: Tokenized) -> Result<(), Message> {
         let length = whole.ids.len();
         let fitted = fit(whole, self.params, self.vocab)?;
-        self.truncated += usize::from(fitted.ids.len() < length);
+        self.truncated +=
+            usize::from(fitted.ids.len() < length || fitted.labelled.as_ref().is_some_and(|row| row.was_cut));
         match self.params.job.task {
             Task::LlmPretrain => self.run_on(origin, &fitted.ids),
             _ => self.push(origin, fitted),

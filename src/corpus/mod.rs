@@ -4,9 +4,12 @@ mod filling;
 mod greatest;
 mod part;
 
+use std::collections::BTreeSet;
+
 use crate::dataset::{Dataset, Example, Row, Source, Sources};
 use crate::fault::{AtField, Fault};
-use crate::i18n::Message;
+use crate::i18n::{Message, excerpt, list};
+use crate::msg;
 use crate::params::{Params, Split, Task};
 use crate::tokenizer::{Encoder, Tokenized};
 use filling::Filling;
@@ -30,6 +33,28 @@ pub struct Corpus {
 }
 
 impl Corpus {
+    /// The classes of all parts, in the order of their names.
+    pub fn labels(&self) -> Vec<String> {
+        let rows = [&self.train].into_iter().chain(&self.valid).chain(&self.test).flat_map(|part| &part.rows);
+        BTreeSet::from_iter(rows.flat_map(Tokenized::classes)).into_iter().cloned().collect()
+    }
+
+    /// A quick check has not seen every row, and a file may be sorted by class.
+    fn check_classes(&mut self) -> Result<(), Fault> {
+        let (labels, trained) =
+            (self.labels(), BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)));
+        if labels.is_empty() || self.train.unchecked > 0 {
+            return Ok(());
+        }
+        if labels.len() == 1 {
+            return Err(msg!("data-one-class")).at("data_path");
+        }
+        let unseen = Vec::from_iter(labels.iter().filter(|label| !trained.contains(label)));
+        let note = msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
+        self.warnings.extend((!unseen.is_empty()).then(|| Fault::new("data_path", note)));
+        Ok(())
+    }
+
     /// The part that the final evaluation scores, and its rows.
     pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
         let [valid, test] = [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
@@ -79,7 +104,8 @@ impl Reader<'_> {
         let test = sources.test.map(read_scored).transpose()?;
 
         params.check_rows(train.count(), valid.is_some())?;
-        Ok(Corpus { train, valid, test, warnings })
+        let mut corpus = Corpus { train, valid, test, warnings };
+        corpus.check_classes().map(|()| corpus)
     }
 
     pub fn read_part(

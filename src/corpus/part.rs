@@ -1,12 +1,13 @@
 //! The rows of one use, such as training.
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::dataset::{Dataset, Example, Source};
 use crate::fault::{AtField, Fault};
 use crate::memory::Lengths;
 use crate::params::Params;
-use crate::tokenizer::Tokenized;
+use crate::tokenizer::{Tokenized, Truth};
 use crate::{files, msg, random};
 
 pub struct Part {
@@ -63,6 +64,11 @@ impl Part {
             let bounds = row.targets.iter().flat_map(|span| [span.start, span.end]);
             let numbers = row.ids.iter().copied().chain([u32::MAX]).chain(bounds).chain([u32::MAX]);
             digest.update(numbers.flat_map(u32::to_le_bytes).collect::<Vec<u8>>());
+            digest.update(match row.truth() {
+                Truth::Number(number) => number.to_string(),
+                Truth::Answers(answers) => json!(answers.spans).to_string(),
+                _ => row.classes().join("\n"),
+            });
         }
         files::hex(digest)
     }

@@ -4,9 +4,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::tasks::Kind;
-use super::{Chat, Mapping, Record, cell, chat, structured, tabular};
+use super::{Chat, Mapping, Record, Role, Turn, cell, chat, structured, tabular};
 use crate::archive::Entry;
-use crate::i18n::Message;
+use crate::catalog::inputs;
+use crate::i18n::{Message, list};
 use crate::msg;
 use crate::params::Task;
 
@@ -42,6 +43,31 @@ pub struct Fields {
 pub(super) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
 
 impl Example {
+    /// From texts under the task's [`inputs`]. `text` may stand for the first.
+    pub fn of_inputs(task: Task, given: &Record) -> Result<Example, Message> {
+        let text = |key: &str| given.get(key).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
+        let mut values = Record::new();
+        for (at, &key) in inputs(task).iter().enumerate() {
+            match text(key).or(text("text").filter(|_| at == 0)) {
+                Some(text) if key == "tokens" => values.insert(key.into(), crate::metrics::words(text).into()),
+                Some(text) => values.insert(key.into(), text.into()),
+                None if key == "tokens" && given.contains_key(key) => {
+                    values.insert(key.into(), structured::words(&given[key], key)?.into())
+                }
+                None if key == "sentence2" => None,
+                None => return Err(msg!("question-needs-inputs", inputs = list(inputs(task)))),
+            };
+        }
+        let turn = |role, key: &str| Turn::new(role, values[key].as_str().unwrap_or_default());
+        Ok(match task {
+            Task::LlmReward => {
+                Example::Chat(Chat::of_turns(vec![turn(Role::User, "prompt"), turn(Role::Assistant, "reply")]))
+            }
+            _ if task.writes_text() => Example::Chat(Chat::of_turns(vec![turn(Role::User, "text")])),
+            _ => Example::Fields(Fields { values, ..Fields::default() }),
+        })
+    }
+
     /// Of its text, which its tokens roughly follow.
     pub fn bytes(&self) -> usize {
         match self {
@@ -69,7 +95,7 @@ pub(super) fn read(record: &Record, mapping: &Mapping, beside: Beside) -> Result
     }
 }
 
-fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Fields, Message> {
+pub(super) fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Fields, Message> {
     let mut fields = Fields::default();
     for slot in mapping.slots {
         let Some(column) = mapping.column(slot.param) else { continue };

@@ -113,15 +113,32 @@ impl Mapping {
             .at(file_field)
     }
 
-    /// The one column that a language model is asked: the run's own, or one with a usual name, or the only one.
-    pub(super) fn of_questions(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
-        let (mut columns, data) = (Unassigned(columns_of(records)), &params.data);
-        let own = data.prompt_text_column.as_deref().or(data.text_column.as_deref());
-        let usual = [CHATS, tasks::PROMPTS, tasks::DOCUMENTS].into_iter().flat_map(|names| names.split(' '));
-        let column = columns.take(own.into_iter().chain(usual));
-        let only = || Some(columns.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
-        let column = column.or_else(only).ok_or_else(|| msg!("predict-no-prompts", columns = columns.listed()))?;
-        Ok(Mapping { columns: vec![("prompt_text_column", column)], ..Mapping::default() })
+    /// The columns that a finished model reads: the run's own, or those with usual names, or the only one.
+    pub(super) fn of_inputs(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
+        let (task, all, values) = (params.job.task, Unassigned(columns_of(records)), params.values());
+        let unclear = || msg!("predict-no-inputs", columns = all.listed(), inputs = list(crate::catalog::inputs(task)));
+        let only = || Some(all.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
+        let mut columns = all.clone();
+        if task.writes_text() {
+            let own = values["prompt_text_column"].as_str().or(values["text_column"].as_str());
+            let usual = [CHATS, tasks::PROMPTS, tasks::DOCUMENTS].into_iter().flat_map(|names| names.split(' '));
+            let column = columns.take(own.into_iter().chain(usual)).or_else(only).ok_or_else(unclear)?;
+            return Ok(Mapping { columns: vec![("prompt_text_column", column)], ..Mapping::default() });
+        }
+        let is_asked = |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
+        let slots = tasks::layouts(task).find(is_asked).expect("each task has one").slots;
+        let mut mapping = Mapping { slots, ..Mapping::default() };
+        for (at, slot) in slots.iter().filter(|slot| crate::catalog::inputs(task).contains(&slot.key)).enumerate() {
+            let usual = tasks::layouts(task).flat_map(|layout| layout.slots).filter(|other| other.param == slot.param);
+            let names =
+                values[slot.param].as_str().into_iter().chain(usual.flat_map(Slot::names).map(|name| name as &str));
+            match columns.take(names).or_else(|| only().filter(|_| at == 0)) {
+                Some(column) => mapping.columns.push((slot.param, column)),
+                None if slot.key == "sentence2" => {}
+                None => return Err(unclear()),
+            }
+        }
+        Ok(mapping)
     }
 
     /// A layout that the names fit is taken before one that needs a guess.

@@ -22,7 +22,7 @@ use serde_json::{Map, Value};
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
 use crate::msg;
-use crate::params::{Params, Task};
+use crate::params::{Job, Params, Task};
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};
 pub use formats::{is_data_file, read_text};
@@ -71,12 +71,13 @@ impl Dataset {
         Opened::new(source, params.job.task)?.read_as(params)
     }
 
-    /// Streams what a language model is to answer or continue, each as a chat.
+    /// Streams what a finished model is to be given: rows with no need of a reply or a label. A language model's are chats.
     pub fn questions(source: &Source, params: &Params) -> Result<Dataset, Fault> {
+        let task = params.job.task;
         if source.is_plain_text() {
-            let ask = |example| match example {
+            let ask = move |example| match example {
                 Example::Line { text } => {
-                    Ok(Example::Chat(Chat::of_turns(vec![Turn::new(Role::User, text.trim_end())])))
+                    Example::of_inputs(task, &Record::from_iter([("text".into(), text.trim_end().into())]))
                 }
                 other => Ok(other),
             };
@@ -84,12 +85,20 @@ impl Dataset {
             let examples = Box::new(lines.map(move |row| row.map(|row| row.and_then(ask))));
             return Ok(Dataset { mapping: Mapping::default(), examples });
         }
-        let Opened { head, rest, notes, .. } = Opened::new(source, params.job.task)?;
-        let records = Vec::from_iter(head.iter().flat_map(|row| &row.content));
-        let mapping = Mapping { notes, ..Mapping::of_questions(&records, params).at(source.field)? };
+        let opened = Opened::new(source, task)?;
+        if task == Task::LlmReward {
+            let as_chats = Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
+            return if opened.mapping(params).is_ok() { opened.read_as(params) } else { opened.read_as(&as_chats) };
+        }
+        let mapping =
+            Mapping { notes: opened.notes.clone(), ..Mapping::of_inputs(&opened.readable(), params).at(source.field)? };
         let reader = mapping.clone();
-        let read = move |row: Row<Record>| row.and_then(|record| chat::read_question(&record, &reader));
-        Ok(Dataset { mapping, examples: Box::new(head.into_iter().map(Ok).chain(rest).map(move |row| row.map(&read))) })
+        let read = move |record: Record| match task.writes_text() {
+            true => chat::read_question(&record, &reader),
+            false => example::by_slots(&record, &reader, &|_| None).map(Example::Fields),
+        };
+        let records = opened.head.into_iter().map(Ok).chain(opened.rest);
+        Ok(Dataset { mapping, examples: Box::new(records.map(move |row| row.map(|row| row.and_then(&read)))) })
     }
 }
 

@@ -1,13 +1,13 @@
 //! How much memory a job will take, from its model's configuration and its rows' lengths. The trainer plans by the
 //! same figures, so the two agree on how a step is split.
 
-mod decoder;
 mod images;
+mod text;
 
 use crate::params::{OptimizerKind, Params, QuantMethod};
 use crate::run::Hardware;
-pub use decoder::DecoderPlan;
 pub use images::{ImagePlan, images_at_once};
+pub use text::TextPlan;
 
 const MIB: f64 = (1 << 20) as f64;
 const FLOAT: f64 = 4.0;

@@ -26,6 +26,9 @@ const UNSUPPORTED: &[&str] = &[
     "modules_to_save",
 ];
 
+/// The modules that may be kept whole beside an adapter.
+const HEADS: &[&str] = &["classifier", "pre_classifier", "pooler", "score", "qa_outputs"];
+
 pub struct Adapter {
     pub folder: PathBuf,
     config: Value,
@@ -41,9 +44,12 @@ impl Adapter {
         }
         let config: Value =
             serde_json::from_str(&crate::dataset::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
-        // An image classifier's head is the one module that is kept whole beside the adapter.
-        let idle = ["null", "false", "{}", "[]", r#"["classifier"]"#];
-        let is_set = |name: &&&str| !idle.contains(&&*config[**name].to_string());
+        let is_head = |name: &Value| HEADS.iter().any(|head| name == head);
+        let is_idle = |value: &Value| {
+            ["null", "false", "{}"].contains(&&*value.to_string())
+                || value.as_array().is_some_and(|names| names.iter().all(is_head))
+        };
+        let is_set = |name: &&&str| !is_idle(&config[**name]);
         match UNSUPPORTED.iter().find(is_set) {
             Some(name) => Err(msg!("adapter-unsupported", name = *name)),
             None if config["peft_type"] != "LORA" => Err(msg!("adapter-unsupported", name = "peft_type")),

@@ -1,29 +1,13 @@
-//! `config.json` of the decoder families, as transformers 4 and 5 write it.
+//! `config.json` of the text families, as transformers 4 and 5 write it.
 
 use serde_json::Value;
 
-use super::ModelSource;
+use super::family::{FAMILIES, Family};
 use super::setting::{size, size_or, unsupported};
+use super::{ModelSource, renamed};
 use crate::i18n::{Message, list};
 use crate::msg;
 use crate::params::{QuantMethod, QuantType, Quantization};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Llama,
-    Mistral,
-    Qwen2,
-    Qwen3,
-    Gpt2,
-}
-
-const FAMILIES: &[(&str, Family)] = &[
-    ("llama", Family::Llama),
-    ("mistral", Family::Mistral),
-    ("qwen2", Family::Qwen2),
-    ("qwen3", Family::Qwen3),
-    ("gpt2", Family::Gpt2),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {
@@ -33,8 +17,10 @@ pub enum RopeScaling {
 }
 
 #[derive(Clone, Debug)]
-pub struct DecoderConfig {
+pub struct TextConfig {
     pub family: Family,
+    /// What the names of its body's tensors start with.
+    pub root: &'static str,
     pub vocab: i64,
     pub hidden: i64,
     pub intermediate: i64,
@@ -53,50 +39,31 @@ pub struct DecoderConfig {
     pub stored_bytes: i64,
     /// One entry a layer: how far back it attends, if that is limited.
     pub windows: Vec<Option<i64>>,
+    /// An encoder's kinds of segment; and the position of its first token.
+    pub segments: i64,
+    pub first_position: i64,
+    pub t5: Option<T5Config>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
     pub stored_quantization: Option<Quantization>,
 }
 
-impl DecoderConfig {
-    pub fn load(source: &ModelSource) -> Result<DecoderConfig, Message> {
+#[derive(Clone, Copy, Debug)]
+pub struct T5Config {
+    pub decoder_layers: i64,
+    /// Of relative positions, and the distance that the last one starts at.
+    pub buckets: i64,
+    pub max_distance: i64,
+    pub is_gated: bool,
+    pub scales_output: bool,
+    pub start_id: i64,
+}
+
+impl TextConfig {
+    pub fn load(source: &ModelSource) -> Result<TextConfig, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
-        DecoderConfig::parse(&source.json("config.json")?, &source.json("generation_config.json")?)
-    }
-
-    /// The inputs and outputs of each of [`Self::linear_names`].
-    pub fn linear_shapes(&self) -> Vec<[i64; 2]> {
-        let &DecoderConfig { hidden, intermediate, .. } = self;
-        let [queries, keys] = [self.heads, self.kv_heads].map(|heads| heads * self.head_dim);
-        let (up, down) = ([hidden, intermediate], [intermediate, hidden]);
-        match self.family {
-            Family::Gpt2 => vec![[hidden, 3 * hidden], [hidden, hidden], up, down],
-            _ => vec![[hidden, queries], [hidden, keys], [hidden, keys], [queries, hidden], up, up, down],
-        }
-    }
-
-    /// The linear layers of one block.
-    pub fn linear_names(&self) -> &'static [&'static str] {
-        match self.family {
-            Family::Gpt2 => &["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"],
-            _ => &[
-                "self_attn.q_proj",
-                "self_attn.k_proj",
-                "self_attn.v_proj",
-                "self_attn.o_proj",
-                "mlp.gate_proj",
-                "mlp.up_proj",
-                "mlp.down_proj",
-            ],
-        }
-    }
-
-    /// The path of every linear layer but the output head.
-    pub fn linear_paths(&self) -> Vec<String> {
-        let blocks = if self.family == Family::Gpt2 { "transformer.h" } else { "model.layers" };
-        let of_block = |block| self.linear_names().iter().map(move |name| format!("{blocks}.{block}.{name}"));
-        (0..self.windows.len()).flat_map(of_block).collect()
+        TextConfig::parse(&source.json("config.json")?, &source.json("generation_config.json")?)
     }
 
     /// The tensor that holds the output head's rows.
@@ -110,16 +77,16 @@ impl DecoderConfig {
 
     /// Learned positions end; rotary ones only get worse.
     pub fn length_limit(&self) -> Option<usize> {
-        (self.family == Family::Gpt2).then_some(self.max_positions as usize)
+        (self.family == Family::Gpt2 || self.family.is_encoder()).then_some(self.max_positions as usize)
     }
 
-    fn parse(config: &Value, generation: &Value) -> Result<DecoderConfig, Message> {
+    fn parse(config: &Value, generation: &Value) -> Result<TextConfig, Message> {
         let model_type = config["model_type"].as_str().unwrap_or("?");
         let Some(&(_, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
             let supported = list(FAMILIES.iter().map(|(name, _)| name));
             return Err(msg!("model-family-unsupported", found = model_type, supported = supported));
         };
-        let config = &if family == Family::Gpt2 { from_gpt2(config)? } else { config.clone() };
+        let (t5, config) = (renamed::t5_parts(config, family)?, &renamed::as_llama(config, family)?);
         if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
             return Err(unsupported("hidden_act", &config["hidden_act"]));
         }
@@ -131,8 +98,12 @@ impl DecoderConfig {
         let rope =
             if config["rope_scaling"].is_object() { &config["rope_scaling"] } else { &config["rope_parameters"] };
         let attention_bias = config["attention_bias"] == true && matches!(family, Family::Llama | Family::Qwen3);
-        Ok(DecoderConfig {
+        Ok(TextConfig {
             family,
+            root: family.root(),
+            segments: config["type_vocab_size"].as_i64().unwrap_or(0),
+            first_position: config["first_position"].as_i64().unwrap_or(0),
+            t5,
             vocab: size(config, "vocab_size")?,
             hidden,
             intermediate: size(config, "intermediate_size")?,
@@ -156,28 +127,6 @@ impl DecoderConfig {
             stored_quantization: stored_quantization(&config["quantization_config"])?,
         })
     }
-}
-
-/// GPT-2's configuration under Llama's names.
-fn from_gpt2(config: &Value) -> Result<Value, Message> {
-    let fixed =
-        [("scale_attn_weights", false), ("scale_attn_by_inverse_layer_idx", true), ("add_cross_attention", true)];
-    if let Some((name, value)) = fixed.into_iter().find(|(name, refused)| config[name] == *refused) {
-        return Err(unsupported(name, &value.into()));
-    }
-    if config["activation_function"].as_str().is_some_and(|name| !["gelu_new", "gelu_pytorch_tanh"].contains(&name)) {
-        return Err(unsupported("activation_function", &config["activation_function"]));
-    }
-    let hidden = size(config, "n_embd")?;
-    let mut renamed = config.clone();
-    renamed["hidden_size"] = hidden.into();
-    renamed["intermediate_size"] = size_or(config, "n_inner", 4 * hidden)?.into();
-    renamed["num_attention_heads"] = size(config, "n_head")?.into();
-    renamed["num_hidden_layers"] = size(config, "n_layer")?.into();
-    renamed["max_position_embeddings"] = size_or(config, "n_positions", 1024)?.into();
-    renamed["rms_norm_eps"] = config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5).into();
-    renamed["tie_word_embeddings"] = (config["tie_word_embeddings"] != false).into();
-    Ok(renamed)
 }
 
 fn stored_quantization(stored: &Value) -> Result<Option<Quantization>, Message> {
@@ -224,13 +173,13 @@ fn windows(config: &Value, family: Family) -> Result<Vec<Option<i64>>, Message> 
     // Null means no window; only a missing key means the default.
     let window = config.get("sliding_window").map_or(Some(4096), Value::as_i64);
     let slides = |layer: i64| match family {
-        Family::Llama | Family::Gpt2 => false,
         Family::Mistral => true,
         Family::Qwen2 | Family::Qwen3 if config["use_sliding_window"] != true => false,
         Family::Qwen2 | Family::Qwen3 => match config["layer_types"][layer as usize].as_str() {
             Some(kind) => kind == "sliding_attention",
             None => layer >= config["max_window_layers"].as_i64().unwrap_or(28),
         },
+        _ => false,
     };
     Ok((0..layers).map(|layer| window.filter(|_| slides(layer))).collect())
 }
@@ -241,11 +190,11 @@ mod tests {
 
     use super::*;
 
-    fn parse(extra: Value) -> Result<DecoderConfig, Message> {
+    fn parse(extra: Value) -> Result<TextConfig, Message> {
         let mut config = json!({"model_type": "llama", "vocab_size": 8, "hidden_size": 8, "intermediate_size": 8,
             "num_attention_heads": 2, "num_hidden_layers": 2, "eos_token_id": 1});
         config.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-        DecoderConfig::parse(&config, &json!({"eos_token_id": [2, 3]}))
+        TextConfig::parse(&config, &json!({"eos_token_id": [2, 3]}))
     }
 
     #[test]

@@ -2,13 +2,16 @@
 
 mod adapter;
 mod config;
+mod family;
 mod head_rows;
+mod renamed;
 pub(crate) mod setting;
 mod source;
 mod tensor_file;
 
 pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
-pub use config::{DecoderConfig, Family, RopeScaling};
+pub use config::{RopeScaling, T5Config, TextConfig};
+pub use family::Family;
 pub use head_rows::HeadRows;
 pub use source::ModelSource;
-pub use tensor_file::{TensorFile, find_tensor};
+pub use tensor_file::{TensorFile, find_tensor, modern_name};

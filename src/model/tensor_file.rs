@@ -67,9 +67,21 @@ impl TensorFile {
     }
 }
 
-/// The file that holds a tensor, and its name there. A checkpoint of a model without its head lacks the first part of
-/// each name.
-pub fn find_tensor<'f, 'n>(files: &'f [TensorFile], name: &'n str) -> Option<(&'f TensorFile, &'n str)> {
-    let names = [Some(name), name.split_once('.').map(|(_, bare)| bare)].into_iter().flatten();
-    names.flat_map(|name| files.iter().map(move |file| (file, name))).find(|(file, name)| file.info(name).is_some())
+const LEGACY_NAMES: [(&str, &str); 2] = [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
+
+pub fn modern_name(stored: &str) -> String {
+    LEGACY_NAMES.iter().fold(stored.to_owned(), |name, (modern, legacy)| name.replace(legacy, modern))
+}
+
+/// The file that holds a tensor, and its name there. The names of a model with a head have a first part that those of
+/// the same model without one lack.
+pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
+    let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
+    let rooted = ["bert", "distilbert", "roberta"].into_iter().map(|root| format!("{root}.{name}"));
+    let legacy =
+        |name: &str| LEGACY_NAMES.iter().fold(name.to_owned(), |name, (modern, legacy)| name.replace(modern, legacy));
+    let names = [name.to_owned()].into_iter().chain(bare).chain(rooted).flat_map(|name| [legacy(&name), name]);
+    names
+        .flat_map(|name| files.iter().map(move |file| (file, name.clone())))
+        .find(|(file, name)| file.info(name).is_some())
 }

@@ -1,3 +1,4 @@
+use super::Task;
 use crate::dataset::tasks::when_read;
 
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
@@ -26,9 +27,9 @@ group! {
             "true": "crop-flip", "crop,flip": "crop-flip", "flip,crop": "crop-flip", "false": "none",
         }))]
         augment: Augment = Augment::CropFlip,
-        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
+        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = Task::when(|task| !task.reads_images())))]
         max_length: u32 = 1024,
-        #[schemars(extend("x-when" = {"task": ["llm-sft"]}))]
+        #[schemars(extend("x-when" = Task::when(Task::truncates)))]
         truncation: Truncation = Truncation::Right,
         #[schemars(length(max = 200), extend("x-when" = when_read("prompt_text_column")))]
         prompt_text_column: Option<String> = None,
@@ -64,9 +65,9 @@ group! {
         num_workers: u32 = 0,
         shuffle: bool = true,
         drop_last: bool = false,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = {"task": ["llm-sft"]}))]
+        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat)))]
         system_prompt: Option<String> = None,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = {"task": ["llm-sft"]}))]
+        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat)))]
         chat_template: Option<String> = None,
     }
 }

@@ -1,19 +1,43 @@
-//! Defaults that depend on the job, where the declared ones, which suit language models, would train badly.
+//! Defaults that depend on the job, where the declared ones, which suit chat tuning, would train badly.
 
 use serde_json::{Value, json};
 
-use super::{OptimizerKind, Params, Recipe, Values};
+use super::{OptimizerKind, Params, Recipe, Task, Tuner, Values};
 use crate::vision::{is_built_in, is_named_vit};
 
 /// `job` need only hold what was given.
 pub fn defaults_for(job: &Params) -> Values {
-    if !job.job.task.reads_images() {
-        return Values::new();
-    }
+    let rules = if job.job.task.reads_images() { for_images(job) } else { for_text(job) };
+    let objects =
+        rules.into_iter().filter(|(applies, _)| *applies).filter_map(|(_, values)| values.as_object().cloned());
+    objects.flatten().collect()
+}
+
+/// Each with whether it applies. A later one wins.
+type Rules = Vec<(bool, Value)>;
+
+fn for_text(job: &Params) -> Rules {
+    let (task, is_full) = (job.job.task, job.tuning.tuner == Tuner::Full);
+    let is_small_model = !task.is_causal() && !task.is_chat();
+    vec![
+        (task.is_preference(), json!({"epochs": 1})),
+        (task.is_preference() && is_full, json!({"learning_rate": 5e-6})),
+        (matches!(task, Task::LlmDpo | Task::LlmOrpo) && !is_full, json!({"learning_rate": 1e-4})),
+        (is_small_model, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "learning_rate": 1e-3})),
+        (is_small_model, json!({"train_batch_size": 16, "max_length": 256, "num_samples": 8})),
+        (task == Task::TextClassification, json!({"epochs": 5, "train_batch_size": 32, "learning_rate": 2e-3})),
+        (task == Task::ExtractiveQa, json!({"epochs": 2, "max_length": 384, "learning_rate": 3e-4})),
+        (task == Task::Seq2seq, json!({"train_batch_size": 8, "max_length": 512})),
+        (task == Task::SentenceEmbedding, json!({"epochs": 2, "train_batch_size": 32, "learning_rate": 5e-4})),
+        (is_small_model && is_full, json!({"learning_rate": if task == Task::Seq2seq { 3e-4 } else { 5e-5 }})),
+    ]
+}
+
+fn for_images(job: &Params) -> Rules {
     let is_slb = job.quantization.is_slb();
     let is_frozen = job.quantization.quant_bits > 0 && !is_slb;
     let (is_small, has_weights) = (is_built_in(&job.job.model), job.tuning.init_from.is_some());
-    let rules = [
+    vec![
         (true, json!({"tuner": "full", "quant_skip_modules": "classifier", "num_samples": 12})),
         (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32})),
         (!is_named_vit(&job.job.model), json!({"learning_rate": 1e-3})),
@@ -24,12 +48,5 @@ pub fn defaults_for(job: &Params) -> Values {
         (job.training.optimizer == OptimizerKind::Sgd && is_small, json!({"learning_rate": 0.1})),
         (is_slb && job.slb.slb_recipe == Recipe::Classic, json!({"t_factor": 1.2, "act_quant_delay": 900})),
         (is_slb && job.slb.slb_recipe == Recipe::Tuned, json!({"t_start_time": 0.1, "t_end_time": 0.9})),
-    ];
-    let mut defaults = Values::new();
-    for (applies, values) in rules {
-        if let (true, Value::Object(values)) = (applies, values) {
-            defaults.extend(values);
-        }
-    }
-    defaults
+    ]
 }

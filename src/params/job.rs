@@ -36,7 +36,7 @@ group! {
 
 impl Task {
     /// The others' data can be inspected, but not yet trained on.
-    pub const TRAINABLE: &[Task] = &[Task::LlmSft, Task::LlmPretrain, Task::ImageClassification];
+    pub const TRAINABLE: &[Task] = Task::ALL.split_at(12).0;
 
     pub fn is_trainable(self) -> bool {
         Task::TRAINABLE.contains(&self)
@@ -46,8 +46,29 @@ impl Task {
         matches!(self, Task::ImageClassification | Task::ImageRegression | Task::ObjectDetection | Task::Vlm)
     }
 
+    /// Whether its result is a decoder that writes, as chat tools expect.
     pub fn writes_text(self) -> bool {
+        self.is_causal() || matches!(self, Task::LlmDpo | Task::LlmOrpo)
+    }
+
+    /// Whether it only predicts the next token.
+    pub fn is_causal(self) -> bool {
         matches!(self, Task::LlmSft | Task::LlmPretrain)
+    }
+
+    /// Whether its rows go through a chat template.
+    pub fn is_chat(self) -> bool {
+        self == Task::LlmSft || self.is_preference()
+    }
+
+    /// The others lose no text to `max_length`, or have none.
+    pub(super) fn truncates(self) -> bool {
+        !self.reads_images() && !matches!(self, Task::LlmPretrain | Task::ExtractiveQa)
+    }
+
+    /// An `x-when` for the trainable tasks of which something holds.
+    pub(super) fn when(holds: fn(Task) -> bool) -> serde_json::Value {
+        serde_json::json!({"task": Vec::from_iter(Task::TRAINABLE.iter().filter(|&&task| holds(task)))})
     }
 
     pub fn is_preference(self) -> bool {

@@ -39,6 +39,7 @@ macro_rules! choice {
     };
 }
 
+mod autotrain;
 mod data;
 mod defaults;
 mod device;
@@ -60,6 +61,7 @@ use serde_json::{Map, Value};
 
 use crate::fault::{AtField, Fault};
 use crate::msg;
+pub use autotrain::from_autotrain;
 pub use data::{Augment, Data, Split, Truncation};
 pub use defaults::defaults_for;
 pub use device::{Device, DeviceChoice, MixedPrecision};
@@ -153,6 +155,10 @@ impl Params {
             field.name == "task" || (field.applies(&values) && plain(&values[&field.name]) != plain(usual))
         };
         fields().iter().filter(is_chosen).map(|field| (field.name.clone(), values[&field.name].clone())).collect()
+    }
+
+    pub fn valid_batch_size(&self) -> usize {
+        self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size) as usize
     }
 
     pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {

@@ -27,6 +27,12 @@ impl Request {
         Request { inherited: request.given.keys().cloned().collect(), ..request }
     }
 
+    /// Something that resolving will warn of.
+    pub(super) fn noting(mut self, name: &str, message: Message) -> Request {
+        self.findings.warn(name, message);
+        self
+    }
+
     /// Lays values over the earlier ones. Null or an empty text brings back the default.
     pub fn with(mut self, values: impl IntoIterator<Item = (String, Value)>) -> Request {
         let mut layer = Values::new();

@@ -1,3 +1,5 @@
+use super::Task;
+
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
 choice!(OptimizerKind { AdamW = "adamw", AdamW8Bit = "adamw-8bit", Sgd = "sgd" });
 choice!(Recompute { Auto = "auto", On = "on", Off = "off" });
@@ -32,10 +34,12 @@ group! {
         #[schemars(range(min = 0))]
         weight_decay: f64 = 0.0,
         max_grad_norm: f64 = 1.0,
-        #[schemars(extend("x-may-change-on-resume" = true, "x-when" = {"task": ["llm-sft", "llm-pretrain"]}))]
+        #[schemars(extend("x-may-change-on-resume" = true, "x-when" = Task::when(|task| task.is_causal() || task.is_chat())))]
         gradient_checkpointing: Recompute = Recompute::Auto,
         #[schemars(range(min = 1))]
         early_stopping_patience: Option<u32> = None,
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"task": ["llm-dpo", "llm-orpo"]}))]
+        dpo_beta: f64 = 0.1,
         #[schemars(extend("x-when" = {"task": ["sentence-embedding", "tabular"]}))]
         trainer: Option<Trainer> = None,
     }

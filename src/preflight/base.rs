@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 
+use crate::catalog::{FEATURED_MODELS, suggested_models};
 use crate::fault::{AtField, Fault};
 use crate::files::absolute;
-use crate::i18n::Message;
-use crate::model::{Adapter, DecoderConfig, ModelSource, TensorFile};
+use crate::i18n::{Message, list};
+use crate::model::{Adapter, ModelSource, TensorFile, TextConfig};
 use crate::msg;
-use crate::params::Params;
+use crate::params::{Params, Task};
 use crate::vision::is_built_in;
 
 pub struct Base {
     /// `model`; or, where `init_from` is a fully tuned model, that.
     pub source: ModelSource,
-    pub config: DecoderConfig,
+    pub config: TextConfig,
     pub weight_files: Vec<String>,
     /// Where `init_from` is an adapter.
     pub adapter: Option<Adapter>,
@@ -52,13 +53,33 @@ pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message>
 }
 
 impl Base {
+    /// The classes that the stored head is for, by number.
+    pub fn trained_labels(&self) -> Vec<String> {
+        let own = self
+            .adapter
+            .as_ref()
+            .and_then(|adapter| ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok());
+        let config = own.as_ref().unwrap_or(&self.source).json("config.json").unwrap_or_default();
+        (0..).map_while(|number: u32| Some(config["id2label"][number.to_string()].as_str()?.to_owned())).collect()
+    }
+
     pub fn open(params: &Params) -> Result<Base, Fault> {
         let (adapter, name, field) = starting_point(params)?;
         if is_built_in(&name) {
             return Err(msg!("model-for-images", model = name)).at(field);
         }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
-        let config = DecoderConfig::load(&source).at(field)?;
+        let (mut config, task) = (TextConfig::load(&source).at(field)?, params.job.task);
+        if !config.family.suits(task) {
+            let models = list(suggested_models(task).iter().take(FEATURED_MODELS));
+            return Err(msg!("model-unsuited", model = &source.name, task = task.to_string(), models = models))
+                .at(field);
+        }
+        // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
+        config.tied_head |= !task.writes_text() && task != Task::Seq2seq;
+        if task == Task::SentenceEmbedding {
+            config.root = "";
+        }
         Ok(Base { weight_files: weight_files(&source).at(field)?, source, config, adapter })
     }
 }

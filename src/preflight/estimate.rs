@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::memory::{DecoderPlan, ImagePlan, Lengths, Room};
-use crate::model::DecoderConfig;
+use crate::memory::{ImagePlan, Lengths, Room, TextPlan};
+use crate::model::TextConfig;
 use crate::params::{Params, QuantMethod, Tuner, Values};
 use crate::vision::{Network, Preprocessing};
 
@@ -12,7 +12,7 @@ const SHORTEST_OFFERED: u32 = 128;
 
 /// What a job's memory and time depend on, besides its parameters.
 pub enum Workload {
-    Text { config: Box<DecoderConfig>, lengths: Lengths },
+    Text { config: Box<TextConfig>, lengths: Lengths },
     Images { network: Network, preprocessing: Preprocessing, count: usize },
 }
 
@@ -57,7 +57,7 @@ fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
 impl Workload {
     fn peak(&self, params: &Params, room: Room) -> u64 {
         match self {
-            Workload::Text { config, lengths } => DecoderPlan::new(config, params, room, lengths).peak_bytes,
+            Workload::Text { config, lengths } => TextPlan::new(config, params, room, lengths).peak_bytes,
             Workload::Images { network, preprocessing, count } => {
                 ImagePlan::new(network, *preprocessing, params, room, *count).peak_bytes
             }

@@ -36,7 +36,13 @@ pub fn to_model(params: &mut Params, base: &Base, findings: &mut Findings) {
     if let Some(stored) = &base.config.stored_quantization {
         adopt_stored(params, stored, findings);
     }
-    check_module_lists(params, &paths, "lm_head", &list(base.config.linear_names()), findings);
+    check_module_lists(
+        params,
+        &paths,
+        "lm_head",
+        &list(base.config.block_linears().into_iter().map(|(name, _)| name)),
+        findings,
+    );
 }
 
 fn adopt_stored(params: &mut Params, stored: &Quantization, findings: &mut Findings) {

@@ -44,8 +44,16 @@ pub struct Asked {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Question {
-    Chat { messages: Vec<Value>, is_for_base: bool, writing: Writing },
-    Image { base64: String },
+    Chat {
+        messages: Vec<Value>,
+        is_for_base: bool,
+        writing: Writing,
+    },
+    Image {
+        base64: String,
+    },
+    /// Texts, by the names of the task's inputs.
+    Inputs(crate::params::Values),
 }
 
 /// How a reply is written.

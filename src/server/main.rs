@@ -6,6 +6,7 @@ mod backup;
 mod cli;
 mod curves;
 mod gauges;
+mod job_file;
 mod queue;
 mod refusal;
 mod serve;

@@ -1,6 +1,7 @@
 //! Which of several finished jobs is the smallest that is good enough.
 
 use nibble::params::Split;
+use nibble::{catalog, metrics};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -10,9 +11,9 @@ pub const MAX_TOLERANCE: f64 = 1000.0;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Tradeoff {
-    /// What quality is measured by: `loss` or `accuracy`.
+    /// What quality is measured by: a language model's `loss`, and otherwise the task's first metric.
     pub metric: &'static str,
-    /// In percent of the reference's loss, or in points of its accuracy.
+    /// In percent of the reference's loss or error, or in points of any other metric.
     pub tolerance: f64,
     /// The job that the others are held to: the best in float, or with none in float the best.
     pub reference: Option<JobId>,
@@ -23,7 +24,12 @@ pub struct Tradeoff {
 }
 
 pub fn metric_of(job: &Job) -> &'static str {
-    if job.params.job.task.reads_images() { "accuracy" } else { "loss" }
+    let (task, known) = (
+        job.params.job.task,
+        job.summary.as_ref().and_then(|summary| summary.eval.as_ref()).or(job.state.eval_before.as_ref()),
+    );
+    let own = catalog::metrics(task).iter().find(|name| known.is_none_or(|metrics| metrics.contains_key(**name)));
+    own.filter(|_| !task.is_causal()).unwrap_or(&"loss")
 }
 
 /// Its size and its quality, once it has both.
@@ -46,9 +52,9 @@ impl Tradeoff {
     /// The first job's task decides the metric, and jobs that cannot be compared with it are left out.
     pub fn among(jobs: &[&Job], tolerance: Option<f64>) -> Tradeoff {
         let metric = jobs.first().map_or("loss", |job| metric_of(job));
-        let is_loss = metric == "loss";
-        let tolerance = tolerance.unwrap_or(if is_loss { 5.0 } else { 2.0 });
-        let badness = |quality: f64| if is_loss { quality } else { -quality };
+        let is_error = metrics::is_error(metric);
+        let tolerance = tolerance.unwrap_or(if is_error { 5.0 } else { 2.0 });
+        let badness = |quality: f64| if is_error { quality } else { -quality };
         let alike = jobs.iter().filter(|job| is_comparable(job, jobs[0]));
         let scored = Vec::from_iter(alike.filter_map(|job| Some((job, point(job, metric)?))));
         let is_quantized = |job: &Job| job.params.quantization.quant_bits > 0;
@@ -56,7 +62,7 @@ impl Tradeoff {
             is_quantized(a).cmp(&is_quantized(b)).then(badness(*of_a).total_cmp(&badness(*of_b)))
         });
         let limit = reference
-            .map(|(_, (_, best))| if is_loss { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 });
+            .map(|(_, (_, best))| if is_error { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 });
         // Without the margin, 68% would not be within 2 points of 70%.
         let within = scored
             .iter()

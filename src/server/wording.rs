@@ -14,8 +14,12 @@ pub fn count(value: u64) -> String {
     }
 }
 
+pub fn metric(name: &str, lang: Lang) -> String {
+    lang.text(&format!("metric-{name}"))
+}
+
 pub fn score(metric: &str, value: f64) -> String {
-    if metric == "accuracy" { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") }
+    if nibble::metrics::is_share(metric) { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") }
 }
 
 pub fn duration(seconds: f64, lang: Lang) -> String {

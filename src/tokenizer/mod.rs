@@ -2,6 +2,7 @@
 
 mod files;
 mod group;
+mod labelled;
 mod masks;
 mod template;
 mod tokenized;
@@ -20,7 +21,7 @@ use crate::params::{Params, Task, Tuner};
 use crate::preflight::Base;
 pub use group::{Encoder, TokenizerGroup};
 use template::ChatTemplate;
-pub use tokenized::Tokenized;
+pub use tokenized::{Answers, Labelled, Tokenized, Truth};
 
 /// A model's tokenizer, with the chat format that one job uses.
 pub struct ChatTokenizer {
@@ -32,6 +33,8 @@ pub struct ChatTokenizer {
     /// `tokenizer_config.json`, with the end token that is in use.
     pub settings: Value,
     inner: Tokenizer,
+    frame: files::Frame,
+    shaping: labelled::Shaping,
     template: ChatTemplate,
     special_ids: HashSet<u32>,
     end_of_text: u32,
@@ -46,23 +49,32 @@ impl ChatTokenizer {
     /// `field` is the parameter that named the source.
     fn load(source: ModelSource, field: &str, base: &Base, params: &Params) -> Result<ChatTokenizer, Fault> {
         let mut settings = files::settings(&source).at(field)?;
-        let (inner, start_ids) = files::read_tokenizer(&source, &settings).at(field)?;
+        let (inner, start_ids, frame) = files::read_tokenizer(&source, &settings).at(field)?;
         let added = inner.get_added_tokens_decoder();
         let mut special: Vec<u32> = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
         special.sort_unstable();
 
         let named_end = settings["eos_token"].as_str().and_then(|token| inner.token_to_id(token));
         let stop_ids: Vec<u32> = named_end.into_iter().chain(base.config.stop_ids.iter().copied()).collect();
-        let no_end = || Fault::new(field, msg!("tokenizer-no-end", model = &source.name));
-        let first_end = *stop_ids.first().ok_or_else(no_end)?;
+        let (task, data) = (params.job.task, &params.data);
         // An adapter leaves the output head alone, so it can only bring out a token that the head already knows.
-        let head = (params.tuning.tuner == Tuner::Lora).then(|| HeadRows::read(base, &special)).flatten();
+        let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
+        let head = is_head_frozen.then(|| HeadRows::read(base, &special)).flatten();
         let is_untrained = |id: u32| head.as_ref().is_some_and(|head| head.is_untrained(id));
-        let Some(&end_of_text) = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id)) else {
-            return Err(msg!("end-token-untrained", token = inner.id_to_token(first_end).ok_or_else(no_end)?))
-                .at(field);
+        let end_of_text = if base.config.family.is_encoder() {
+            frame.end.last().copied().unwrap_or_default()
+        } else {
+            let no_end = || Fault::new(field, msg!("tokenizer-no-end", model = &source.name));
+            let text_of = |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
+            let first = text_of(stop_ids.first())?;
+            let end = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id));
+            let end = end.ok_or_else(|| msg!("end-token-untrained", token = first)).at(field)?;
+            settings["eos_token"] = text_of(Some(end))?.into();
+            *end
         };
-        settings["eos_token"] = inner.id_to_token(end_of_text).ok_or_else(no_end)?.into();
+        if task == Task::TokenClassification && !frame.before_word.is_empty() {
+            settings["add_prefix_space"] = true.into();
+        }
 
         let system_prompt = params.data.system_prompt.as_deref();
         let mut tokenizer = ChatTokenizer {
@@ -73,10 +85,12 @@ impl ChatTokenizer {
             start_ids,
             settings,
             inner,
+            frame,
+            shaping: labelled::Shaping { task, max_length: data.max_length as usize, truncation: data.truncation },
             end_of_text,
             stop_ids,
         };
-        if params.job.task == Task::LlmSft {
+        if task.is_chat() {
             let field = if params.data.chat_template.is_some() { "chat_template" } else { field };
             tokenizer.fallback = tokenizer.adopt_template(params, is_untrained).at(field)?;
         }
@@ -103,7 +117,8 @@ impl ChatTokenizer {
         let plain = std::mem::replace(&mut self.template, own);
         let end_of_turn = self.find_end_of_turn()?;
         // Base models often ship their chat sibling's template. Their makers then do not list its token as a stop.
-        let is_foreign = !is_given && params.tuning.tuner == Tuner::Lora && !self.stop_ids.contains(&end_of_turn);
+        let is_head_frozen = params.tuning.tuner == Tuner::Lora && params.job.task.writes_text();
+        let is_foreign = !is_given && is_head_frozen && !self.stop_ids.contains(&end_of_turn);
         if is_foreign || is_untrained(end_of_turn) {
             self.template = plain;
             let untrained = self.inner.id_to_token(end_of_turn).unwrap_or_default();
@@ -133,7 +148,7 @@ impl ChatTokenizer {
                 Ok(Tokenized::whole(ids))
             }
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
-            Example::Fields(_) => unreachable!("only the language model tasks have a chat tokenizer"),
+            Example::Fields(fields) => labelled::encode(self, fields),
         }
     }
 
@@ -170,6 +185,13 @@ impl ChatTokenizer {
             Some(text) => Ok(text.to_owned()),
             None => decode(&ids[span]),
         }
+    }
+
+    /// A special token that ends no row: the named one if it will do, and otherwise the first that does.
+    pub fn padding_id(&self) -> Option<u32> {
+        let named = self.settings["pad_token"].as_str().and_then(|token| self.inner.token_to_id(token));
+        let is_free = |id: &u32| !self.shaping.task.is_chat() || !self.stop_ids.contains(id);
+        named.filter(is_free).or_else(|| self.special_ids.iter().copied().filter(is_free).min())
     }
 
     pub fn stop_ids(&self) -> &[u32] {

@@ -4,23 +4,98 @@ use std::ops::Range;
 
 use crate::params::Truncation;
 
+const SHOWN_CHARS: usize = 200;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tokenized {
     pub ids: Vec<u32>,
     /// The positions to train on. Never the first: nothing predicts it.
     pub targets: Vec<Range<u32>>,
+    /// Of any task but predicting the next token.
+    pub labelled: Option<Box<Labelled>>,
+}
+
+/// A row of one or more sequences, end to end, with what the model should make of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Labelled {
+    pub lengths: Vec<u32>,
+    pub truth: Truth,
+    /// The start of its text, to show beside a prediction.
+    pub shown: String,
+    pub was_cut: bool,
+}
+
+/// A row that is only to be predicted has `None`, no tags or no answers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Truth {
+    /// Beyond the order of its sequences, in which the better comes first.
+    None,
+    Class(String),
+    Number(f64),
+    /// A word that was cut off, or that has no token, has no position.
+    Tags {
+        words: Vec<String>,
+        positions: Vec<Option<u32>>,
+        tags: Vec<String>,
+    },
+    /// The sequences are windows, and the row's targets the part of the context in each.
+    Answers(Answers),
+    /// The second sequence is its tokens.
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answers {
+    pub context: String,
+    /// In the context, of each target.
+    pub bytes: Vec<Range<u32>>,
+    /// The first and last token in each window. Where it has no answer, both are its first token.
+    pub spans: Vec<[u32; 2]>,
+    pub texts: Vec<String>,
 }
 
 impl Tokenized {
     pub fn new(ids: Vec<u32>, spans: impl IntoIterator<Item = Range<u32>>) -> Tokenized {
         let length = ids.len() as u32;
         let clipped = spans.into_iter().map(|span| span.start.max(1)..span.end.min(length));
-        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect() }
+        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect(), labelled: None }
     }
 
     /// A text that is trained on whole.
     pub fn whole(ids: Vec<u32>) -> Tokenized {
         Tokenized::new(ids, Some(0..u32::MAX))
+    }
+
+    pub fn of_sequences(sequences: Vec<Tokenized>, truth: Truth, shown: &str, was_cut: bool) -> Tokenized {
+        let lengths = sequences.iter().map(|sequence| sequence.ids.len() as u32).collect();
+        let labelled =
+            Some(Box::new(Labelled { lengths, truth, shown: shown.chars().take(SHOWN_CHARS).collect(), was_cut }));
+        let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled };
+        for Tokenized { ids, targets, .. } in sequences {
+            let start = row.ids.len() as u32;
+            row.targets.extend(targets.into_iter().map(|span| start + span.start..start + span.end));
+            row.ids.extend(ids);
+        }
+        row
+    }
+
+    pub fn truth(&self) -> &Truth {
+        self.labelled.as_ref().map_or(&Truth::None, |labelled| &labelled.truth)
+    }
+
+    /// Where each sequence is.
+    pub fn sequences(&self) -> Vec<Range<u32>> {
+        let whole = [self.ids.len() as u32];
+        let lengths = self.labelled.as_ref().map_or(&whole[..], |labelled| &labelled.lengths);
+        lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect()
+    }
+
+    pub fn classes(&self) -> &[String] {
+        match self.truth() {
+            Truth::Class(class) => std::slice::from_ref(class),
+            Truth::Tags { tags, .. } => tags,
+            _ => &[],
+        }
     }
 
     pub fn target_count(&self) -> usize {

@@ -80,12 +80,14 @@ impl Finished {
         self.folder.join(ADAPTER_WEIGHTS).is_file()
     }
 
-    fn packed_base(&self) -> Option<PathBuf> {
-        Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
+    /// Whether its configuration says that it has a head for classes.
+    pub fn is_classifier(&self) -> Result<bool> {
+        let config = ModelSource::open(&self.folder.to_string_lossy(), None, "config.json")?.json("config.json")?;
+        Ok(config["problem_type"] == "single_label_classification")
     }
 
-    pub fn batch_size(&self) -> usize {
-        self.params.evaluation.valid_batch_size.unwrap_or(self.params.training.train_batch_size) as usize
+    fn packed_base(&self) -> Option<PathBuf> {
+        Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
     }
 
     /// The parameters under which the loader gives the base by itself, at the commit that was trained on.
@@ -188,9 +190,8 @@ impl Finished {
             (source.expect("a result is a folder"), weight_files, adapter, matrices, None)
         } else {
             let Base { source, config, weight_files, adapter } = Base::open(&params)?;
-            let (paths, shapes) = (config.linear_paths(), config.linear_shapes().into_iter().cycle());
-            let blocks =
-                paths.iter().zip(shapes).map(|(path, shape)| matrix(path, shape, config.family == Family::Gpt2));
+            let linears = config.linears();
+            let blocks = linears.iter().map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
             let matrices = blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
             (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))
         };

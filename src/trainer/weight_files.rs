@@ -53,7 +53,7 @@ impl<'a> WeightFiles<'a> {
     /// On the device, in its stored dtype unless that is wider than f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
         let name = nibble::vision::stored_name(name);
-        let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, name));
+        let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, &name));
         let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
         self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
         (self.on_progress)(self.bytes_read.get(), self.bytes)?;

@@ -31,6 +31,8 @@ const ROUTES: &[(&str, Rank, u16)] = &[
     ("POST /jobs/new", Member, 200),
     ("GET /jobs/check", Member, 303),
     ("POST /jobs/check", Member, 200),
+    ("GET /jobs/import", Member, 303),
+    ("POST /jobs/import", Member, 200),
     ("POST /jobs/preview", Member, 200),
     ("POST /jobs/estimate", Member, 200),
     ("GET /jobs/{id}", Member, 200),
@@ -110,6 +112,7 @@ fn sweep(sandbox: &Sandbox) -> Value {
 fn body(route: &str, sandbox: &Sandbox) -> String {
     let values = match route.rsplit('/').next().unwrap() {
         "login" => json!({"name": "owner", "password": PASSWORD}),
+        "import" => json!({"form_import": "seed: 1"}),
         "move" => json!({"position": 1}),
         "notes" | "{id}" => json!({"notes": "changed"}),
         "exports" => json!({"format": "merged"}),

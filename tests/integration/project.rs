@@ -93,7 +93,7 @@ fn both_languages_have_every_text_that_is_used() {
             assert_eq!(english.get(key), Some(&arguments(rest)), "{key} in {}", path.display());
         }
     }
-    let built_at_run_time = ["param-", "group-", "status-", "phase-", "api-", "format-of-export-"];
+    let built_at_run_time = ["param-", "group-", "status-", "phase-", "api-", "format-of-export-", "metric-", "input-"];
     for key in english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix))) {
         assert!(sources.iter().any(|(_, source)| source.contains(&format!("\"{key}\""))), "{key} is never used");
     }

@@ -3,7 +3,6 @@
 mod doctor;
 mod flags;
 mod inspect;
-mod job_file;
 mod progress;
 mod query;
 mod team;

@@ -14,8 +14,8 @@ use nibble::run::{Outcome, RunFolder, RunState};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::flags::ParameterFlags;
-use super::job_file;
 use super::progress::Display;
+use crate::job_file;
 use crate::trainer::{Attempt, Poll, bind_to_this_process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);

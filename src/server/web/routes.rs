@@ -48,6 +48,8 @@ fn table() -> Vec<Route> {
         Member POST "/jobs/new" => pages::form::show_again,
         Member GET "/jobs/check" => pages::home,
         Member POST "/jobs/check" => pages::form::check,
+        Member GET "/jobs/import" => pages::home,
+        Member POST "/jobs/import" => pages::form::import,
         Member POST "/jobs/preview" => pages::form::preview,
         Member POST "/jobs/estimate" => pages::form::estimate,
         Member GET "/jobs/{id}" => pages::job::show,

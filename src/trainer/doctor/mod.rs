@@ -31,7 +31,7 @@ fn cases() -> Vec<Case> {
     let exact = |name: &str, settings: Value| Case { name: name.to_owned(), settings, tolerance: FULL_PRECISION };
     let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
     let mut cases = Vec::new();
-    for task in Task::TRAINABLE.iter().filter(|task| !task.reads_images()) {
+    for task in Task::TRAINABLE.iter().filter(|task| task.is_causal()) {
         let text_column = (*task == Task::LlmPretrain).then_some("response");
         cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
     }

@@ -26,8 +26,11 @@ const MOST_TENSORS_PER_MATRIX: usize = 6;
 pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        if entry.path().is_file() && !left_out.iter().any(|name| entry.file_name() == *name) {
-            fs::copy(entry.path(), to.join(entry.file_name()))?;
+        let copy = to.join(entry.file_name());
+        match entry.path().is_dir() {
+            _ if [PACKED_BASE].iter().chain(left_out).any(|name| entry.file_name() == *name) => {}
+            true => fs::create_dir(&copy).and_then(|()| copy_files(&entry.path(), &copy, &[]))?,
+            false => drop(fs::copy(entry.path(), copy)?),
         }
     }
     Ok(())
@@ -70,8 +73,15 @@ pub fn merged(
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
     if settings.quant_bits > 0 {
         let floats = stock.matrices.iter().map(|matrix| matrix.path.as_str()).filter(|path| settings.skips(path));
-        let head = if run.params.job.task.reads_images() { Some("classifier") } else { stock.tied.map(|_| "lm_head") };
-        let floats = std::collections::BTreeSet::from_iter(floats.chain(head));
+        let heads = model
+            .pieces
+            .iter()
+            .filter(|piece| piece.is_beside_adapter)
+            .filter_map(|piece| piece.name.strip_suffix(".weight"));
+        // A sentence embedder's pooler is unused, and transformers must not expect it quantized.
+        let floats = std::collections::BTreeSet::from_iter(
+            floats.chain(heads).chain(stock.tied.map(|_| "lm_head")).chain(["pooler"]),
+        );
         config["quantization_config"] = bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
     }
     Ok(write_json(&folder.join(CONFIG), &config)?)
@@ -104,8 +114,9 @@ pub fn packed(folder: &Path, run: &Finished, context: Context) -> Result<()> {
     fs::create_dir(&base)?;
     let model = Piecemeal::open(&stock, &params, context)?;
     write_weights(&base, &model, |piece| model.stored_base(piece))?;
-    for name in [CONFIG, "generation_config.json", PREPROCESSOR] {
-        source.on_disk(name).map(|path| fs::write(base.join(name), fs::read(path)?)).transpose()?;
+    for name in [CONFIG, "generation_config.json", PREPROCESSOR, "1_Pooling/config.json"] {
+        let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else { continue };
+        fs::create_dir_all(copy.parent().unwrap_or(&base)).and_then(|()| fs::write(&copy, fs::read(path)?))?;
     }
     Ok(())
 }

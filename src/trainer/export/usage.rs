@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nibble::i18n::list;
-use nibble::params::{Params, QuantMethod, Quantization, Tuner, entries};
+use nibble::params::{Params, QuantMethod, Quantization, Task, Tuner, entries};
 use nibble::vision::{Classifier, PACKED_WEIGHTS, is_built_in};
 use serde_json::Value;
 
@@ -27,33 +27,68 @@ struct Loading<'a> {
     class: &'a str,
     /// The class that prepares its inputs, and a variable for it.
     helper: [&'a str; 2],
-    /// A head that stayed in float whatever `quant_skip_modules` says.
-    float_head: Option<&'a str>,
+    /// Those that stayed in float whatever `quant_skip_modules` says.
+    float_heads: &'a [&'a str],
     /// The class of the settings that PEFT does not take from an adapter's folder, and the argument for them.
     own_settings: [&'a str; 2],
 }
 
-impl Usage {
-    pub fn of_language_model(params: &Params, has_tied_head: bool) -> Usage {
-        let loading = Loading {
-            pipeline: "text-generation",
-            class: "AutoModelForCausalLM",
-            helper: ["AutoTokenizer", "tokenizer"],
-            float_head: has_tied_head.then_some("lm_head"),
-            own_settings: ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"],
+/// What the Python stack calls a task.
+pub(super) struct Ecosystem {
+    pub class: &'static str,
+    pub peft_task: &'static str,
+    pipeline: &'static str,
+}
+
+impl Ecosystem {
+    pub fn of(task: Task) -> Ecosystem {
+        let (class, peft_task, pipeline) = match task {
+            _ if task.writes_text() => ("AutoModelForCausalLM", "CAUSAL_LM", "text-generation"),
+            _ if task.reads_images() => ("AutoModelForImageClassification", "", "image-classification"),
+            Task::TokenClassification => ("AutoModelForTokenClassification", "TOKEN_CLS", "token-classification"),
+            Task::ExtractiveQa => ("AutoModelForQuestionAnswering", "QUESTION_ANS", "question-answering"),
+            Task::Seq2seq => ("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", "text-generation"),
+            Task::SentenceEmbedding => ("AutoModel", "FEATURE_EXTRACTION", "sentence-similarity"),
+            _ => ("AutoModelForSequenceClassification", "SEQ_CLS", "text-classification"),
         };
-        loading.usage(params)
+        Ecosystem { class, peft_task, pipeline }
+    }
+}
+
+const OWN_CONFIG: [&str; 2] = ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"];
+
+impl Usage {
+    pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
+        let (task, Ecosystem { class, pipeline, .. }) = (params.job.task, Ecosystem::of(params.job.task));
+        let generation = ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"];
+        let own_settings = if task.writes_text() || task == Task::Seq2seq { generation } else { OWN_CONFIG };
+        let usage = Loading { pipeline, class, helper: ["AutoTokenizer", "tokenizer"], float_heads, own_settings }
+            .usage(params);
+        if task != Task::SentenceEmbedding {
+            return usage;
+        }
+        let lines = format!(
+            "from sentence_transformers import SentenceTransformer\n\n{FOLDER}\nmodel = SentenceTransformer(folder)"
+        );
+        let whole = Usage::of_code("sentence-transformers", params, "python", &lines);
+        let over_quantized = "That loads the base in float. Over the base as it was trained, and short of the pooling:";
+        let is_quantized = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
+        if is_quantized {
+            Usage { code: format!("{}\n\n{over_quantized}\n\n{}", whole.code, usage.code), ..whole }
+        } else {
+            whole
+        }
     }
 
     /// Of an export that is one model for transformers, with no adapter.
     pub(super) fn of_whole(params: &Params, classifier: Option<&Classifier>) -> Usage {
         let mut whole = params.clone();
         whole.tuning.tuner = Tuner::Full;
-        classifier.map_or_else(|| Usage::of_language_model(&whole, false), |model| Usage::of_classifier(&whole, model))
+        classifier.map_or_else(|| Usage::of_text(&whole, &[]), |model| Usage::of_classifier(&whole, model))
     }
 
     pub(super) fn of_code(library: &'static str, params: &Params, language: &str, lines: &str) -> Usage {
-        let pipeline = if params.job.task.reads_images() { "image-classification" } else { "text-generation" };
+        let pipeline = Ecosystem::of(params.job.task).pipeline;
         Usage { library, pipeline, code: format!("```{language}\n{lines}\n```") }
     }
 
@@ -72,8 +107,8 @@ impl Usage {
             pipeline: "image-classification",
             class: "AutoModelForImageClassification",
             helper: ["AutoImageProcessor", "processor"],
-            float_head: Some("classifier"),
-            own_settings: ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"],
+            float_heads: &["classifier"],
+            own_settings: OWN_CONFIG,
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
         let commands = format!(
@@ -117,8 +152,9 @@ impl Loading<'_> {
         let revision = params.job.model_revision.iter().map(|revision| format!("revision={}", quoted(revision)));
         let arguments = list([quoted(&params.job.model)].into_iter().chain(revision).chain([own_settings.to_owned()]));
         let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
-        let skipped =
-            Value::from_iter(BTreeSet::from_iter(entries(&settings.quant_skip_modules).chain(self.float_head)));
+        let skipped = Value::from_iter(BTreeSet::from_iter(
+            entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),
+        ));
         let base = match settings.quant_method {
             Some(QuantMethod::Bnb) => {
                 imports[0] += ", BitsAndBytesConfig";

@@ -1,17 +1,17 @@
-//! A job that trains a language model.
+//! A job that trains a text model.
 
 use anyhow::Result;
-use nibble::corpus::{Part, Reader};
-use nibble::memory::DecoderPlan;
+use nibble::corpus::{Corpus, Part, Reader};
+use nibble::memory::TextPlan;
 use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::Phase;
-use nibble::tokenizer::TokenizerGroup;
+use nibble::tokenizer::{Tokenized, TokenizerGroup};
 
 use crate::context::Context;
-use crate::models;
+use crate::models::{self, Body, Network};
 use crate::reporter::Reporter;
-use crate::tasks::CausalLm;
+use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
 use crate::train::{self, Identity, Setup};
 
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
@@ -27,34 +27,78 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         reporter.warn(fault.message.clone())?;
     }
 
-    let shown = corpus.valid.as_ref().unwrap_or(&corpus.train);
-    let plan = DecoderPlan::new(&base.config, params, context.room, &corpus.train.lengths());
-    let mut task = CausalLm {
-        token_budget: plan.token_budget,
-        model: models::load(&base, &files, params, context, &|done, total| {
-            Ok(reporter.progress(Phase::Load, done, total)?)
-        })?,
-        base: &base,
-        tokenizer: &encoder.tokenizer,
+    let plan = TextPlan::new(&base.config, params, context.room, &corpus.train.lengths());
+    let (tokenizer, token_budget) = (&*encoder.tokenizer, plan.token_budget);
+    let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
+    let job = Job {
+        version: super::version(Some(&base.source), &files)?,
+        corpus: &corpus,
         params,
-        shown: (shown.first_example(params)?, &shown.rows[0]),
-    };
-    task.model.decoder.recompute = plan.recompute;
-    crate::bridge::keep_freed_memory();
-    train::run(&Setup {
-        task: &task,
-        train: &corpus.train.rows,
-        valid: corpus.valid.as_ref().map_or(&[], |part| &part.rows),
-        scored: corpus.scored(params),
-        params,
-        identity: Identity {
-            model: super::version(Some(&base.source), &files)?,
-            train_data: corpus.train.fingerprint(),
-            valid_data: corpus.valid.as_ref().map(Part::fingerprint),
-            test_data: corpus.test.as_ref().map(Part::fingerprint),
-        },
         context,
         device_name,
         reporter,
+    };
+    if params.job.task.is_causal() {
+        let (mut model, shown) = (
+            models::load(&base, &files, params, context, on_progress)?,
+            corpus.valid.as_ref().unwrap_or(&corpus.train),
+        );
+        model.decoder.recompute = plan.recompute;
+        let shown = (shown.first_example(params)?, &shown.rows[0]);
+        return job.train(&CausalLm { model, base: &base, tokenizer, params, token_budget, shown });
+    }
+    // A head that knows all of these classes keeps its own, in its own order.
+    let (known, found) = (base.trained_labels(), corpus.labels());
+    let labels = if !found.is_empty() && found.iter().all(|label| known.contains(label)) { known } else { found };
+    let mut network = Network::load(&base, &files, params, labels, context, on_progress)?;
+    if let Body::Decoder(decoder) = &mut network.body {
+        decoder.recompute = plan.recompute;
+    }
+    let mut objective = objectives::for_job(params, &base, &encoder.tokenizer);
+    let rows = [&corpus.train].into_iter().chain(&corpus.valid).chain(&corpus.test).flat_map(|part| &part.rows);
+    objective
+        .look_ahead(&network, &Vec::from_iter(rows), &|done, total| reporter.progress(Phase::Evaluate, done, total))?;
+    let scored = corpus.scored(params).1;
+    job.train(&LabelledText {
+        network,
+        objective,
+        base: &base,
+        tokenizer,
+        params,
+        token_budget,
+        scored,
+        latest: None.into(),
     })
+}
+
+struct Job<'a> {
+    version: String,
+    corpus: &'a Corpus,
+    params: &'a Params,
+    context: Context,
+    device_name: String,
+    reporter: &'a Reporter,
+}
+
+impl Job<'_> {
+    fn train(self, task: &impl Task<Batch: Batch<Row = Tokenized>>) -> Result<()> {
+        let Job { version, corpus, params, context, device_name, reporter } = self;
+        crate::bridge::keep_freed_memory();
+        train::run(&Setup {
+            task,
+            train: &corpus.train.rows,
+            valid: corpus.valid.as_ref().map_or(&[], |part| &part.rows),
+            scored: corpus.scored(params),
+            params,
+            identity: Identity {
+                model: version,
+                train_data: corpus.train.fingerprint(),
+                valid_data: corpus.valid.as_ref().map(Part::fingerprint),
+                test_data: corpus.test.as_ref().map(Part::fingerprint),
+            },
+            context,
+            device_name,
+            reporter,
+        })
+    }
 }

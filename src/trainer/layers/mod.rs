@@ -9,6 +9,7 @@ mod joined;
 mod linear;
 mod lora;
 mod norm;
+mod padding;
 mod rope;
 
 pub use attention::{Attention, KeyValues, Rows};
@@ -20,6 +21,7 @@ pub use joined::{Input, Joined};
 pub use linear::{Linear, Weight};
 pub use lora::Lora;
 pub use norm::Norm;
+pub use padding::Padding;
 pub use rope::Rope;
 
 /// What a forward pass is for.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use nibble::model::{DecoderConfig, RopeScaling};
+use nibble::model::{RopeScaling, TextConfig};
 use tch::{Device, Kind, Tensor};
 
 use crate::kernels::Rotation;
@@ -25,18 +25,18 @@ fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
 }
 
 /// Of each pair of features, before any scaling.
-fn frequencies(config: &DecoderConfig) -> impl Iterator<Item = f64> {
+fn frequencies(config: &TextConfig) -> impl Iterator<Item = f64> {
     (0..config.head_dim / 2).map(|pair| config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64))
 }
 
 impl Rope {
-    pub fn new(config: &DecoderConfig, device: Device) -> Rope {
+    pub fn new(config: &TextConfig, device: Device) -> Rope {
         let frequencies = Vec::from_iter(frequencies(config).map(|plain| scaled(plain, config.rope_scaling) as f32));
         Rope { radians_per_position: Tensor::from_slice(&frequencies).to(device) }
     }
 
     /// What the scaling divides each frequency by.
-    pub fn divisors(config: &DecoderConfig) -> Vec<f32> {
+    pub fn divisors(config: &TextConfig) -> Vec<f32> {
         frequencies(config).map(|plain| (plain / scaled(plain, config.rope_scaling)) as f32).collect()
     }
 

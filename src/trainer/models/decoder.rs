@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use tch::{Kind, Tensor};
 
+use super::look_up;
 use crate::context::Context;
 use crate::kernels::RowLengths;
 use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
@@ -57,8 +58,6 @@ impl Decoder {
         let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
         let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
         let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
-        let look_up =
-            |table: &Tensor, indices: &Tensor| Tensor::embedding(table, indices, -1, false, false).to_kind(Kind::Float);
         let tokens = look_up(&self.embedding, &self.context.indices(ids));
         let (mut hidden, rotation) = match &self.positions {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::model::DecoderConfig;
+use nibble::model::TextConfig;
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
 use crate::kernels::Heads;
 use crate::layers::{Activation, Attention, Block, Joined, Mlp};
 
-pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
+pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let model = root.at("transformer");
     let embedding = model.at("wte").table(config.vocab, config.hidden)?;
     let blocks = (0..config.windows.len()).map(|index| block(&model.at("h").at(index), config).map(Rc::new));
@@ -25,8 +25,8 @@ pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
     })
 }
 
-fn block(layer: &Loader, config: &DecoderConfig) -> Result<Block> {
-    let &DecoderConfig { hidden, intermediate, head_dim, norm_eps, .. } = config;
+fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
+    let &TextConfig { hidden, intermediate, head_dim, norm_eps, .. } = config;
     let compute = layer.precision().dense;
     let linear =
         |name: &str, inputs, outputs| layer.at(name).conv1d(inputs, outputs).map(|only| Joined::new([only], compute));

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::model::{DecoderConfig, Family};
+use nibble::model::{Family, TextConfig};
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
 use crate::kernels::Heads;
 use crate::layers::{Activation, Attention, Block, Joined, Mlp, Rope};
 
-pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
+pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let model = root.at("model");
     let embedding = model.at("embed_tokens").table(config.vocab, config.hidden)?;
     let blocks = config
@@ -29,8 +29,8 @@ pub fn load(root: &Loader, config: &DecoderConfig) -> Result<Decoder> {
     })
 }
 
-fn block(layer: &Loader, config: &DecoderConfig, window: Option<i64>) -> Result<Block> {
-    let &DecoderConfig { hidden, intermediate, head_dim, norm_eps, qkv_bias, mlp_bias, .. } = config;
+fn block(layer: &Loader, config: &TextConfig, window: Option<i64>) -> Result<Block> {
+    let &TextConfig { hidden, intermediate, head_dim, norm_eps, qkv_bias, mlp_bias, .. } = config;
     let (attention, mlp) = (layer.at("self_attn"), layer.at("mlp"));
     let head_norm = |name: &str| attention.at(name).rms_norm(head_dim, norm_eps);
     let (heads, compute) =

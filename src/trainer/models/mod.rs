@@ -1,21 +1,25 @@
 //! Model families: shared layers, a configuration and weight names. None of them knows of quantization or LoRA.
 
 mod decoder;
+mod encoder;
 mod gpt2;
 mod image_model;
 #[cfg(test)]
 mod image_parity;
 mod llama;
 mod loader;
+mod network;
 #[cfg(test)]
 mod parity;
+mod t5;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::Family;
+use nibble::model::{Family, TextConfig};
 use nibble::params::Params;
 use nibble::preflight::Base;
+use tch::{Kind, Tensor};
 
 use crate::context::Context;
 use crate::tensor_io::Named;
@@ -24,6 +28,8 @@ pub use decoder::{Cache, Decoder};
 pub use image_model::{ImageModel, Start};
 pub use loader::piecemeal::{Matrix, Piece, Piecemeal, Stock};
 use loader::{Loader, Loading};
+pub use network::{Body, Network, Sequences};
+pub use t5::T5;
 
 pub struct Model {
     pub decoder: Decoder,
@@ -41,9 +47,27 @@ pub fn load(
     context: Context,
     on_progress: OnProgress,
 ) -> Result<Model> {
-    let mut loading = Loading::open(weight_files, base.adapter.as_ref(), params, context, on_progress)?;
-    loading.already_quantized = base.config.stored_quantization.is_some();
-    let load_family = if base.config.family == Family::Gpt2 { gpt2::load } else { llama::load };
-    let decoder = load_family(&Loader::root(&loading), &base.config)?;
+    let loading = open(base, weight_files, params, context, on_progress)?;
+    let decoder = load_decoder(&Loader::root(&loading), &base.config)?;
     Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })
+}
+
+fn open<'a>(
+    base: &Base,
+    weight_files: &[PathBuf],
+    params: &'a Params,
+    context: Context,
+    on_progress: OnProgress<'a>,
+) -> Result<Loading<'a>> {
+    let loading = Loading::open(weight_files, base.adapter.as_ref(), params, context, on_progress)?;
+    Ok(Loading { already_quantized: base.config.stored_quantization.is_some(), ..loading })
+}
+
+fn load_decoder(root: &Loader, config: &TextConfig) -> Result<Decoder> {
+    if config.family == Family::Gpt2 { gpt2::load(root, config) } else { llama::load(root, config) }
+}
+
+/// Rows of an embedding, in f32.
+fn look_up(table: &Tensor, indices: &Tensor) -> Tensor {
+    Tensor::embedding(table, indices, -1, false, false).to_kind(Kind::Float)
 }

@@ -35,7 +35,7 @@ fn ranked(scores: &[f32]) -> Vec<usize> {
 impl Classifying {
     pub fn load(finished: &Finished, context: Context) -> Result<Classifying> {
         let model = finished.image_model(context)?;
-        Ok(Classifying { labels: model.classifier.labels(), batch_size: finished.batch_size(), model })
+        Ok(Classifying { labels: model.classifier.labels(), batch_size: finished.params.valid_batch_size(), model })
     }
 
     /// Gives `visit` each picture in order, with its classes' log-probabilities or the reason that it has none.

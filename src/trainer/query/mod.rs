@@ -42,7 +42,7 @@ pub trait Usable {
 pub fn load(finished: &Finished, context: Context) -> Result<Box<dyn Usable + '_>> {
     Ok(match finished.params.job.task.reads_images() {
         true => Box::new(images::Classifying::load(finished, context)?),
-        false => Box::new(text::LanguageModel::load(finished, context)?),
+        false => Box::new(text::TextModel::load(finished, context)?),
     })
 }
 

@@ -1,12 +1,12 @@
-//! A finished language model at work.
+//! A finished text model at work.
 
 use std::cell::OnceCell;
 
 use anyhow::Result;
-use nibble::corpus::Reader;
+use nibble::corpus::{Reader, fit};
 use nibble::dataset::{Chat, Dataset, Example, Row, Source};
 use nibble::i18n::Message;
-use nibble::memory::{DecoderPlan, Lengths};
+use nibble::memory::{Lengths, TextPlan};
 use nibble::msg;
 use nibble::params::{Params, Task};
 use nibble::preflight::Base;
@@ -19,32 +19,58 @@ use super::{Answers, Usable, progress, say, warn};
 use crate::context::Context;
 use crate::finished::Finished;
 use crate::layers::Pass;
-use crate::models::{self, Decoder};
+use crate::models::{Decoder, Network};
+use crate::tasks::objectives::{self, Objective};
 use crate::tasks::{Limits, Packed, mean_scores};
 
 /// Of a prompt and its reply together. It bounds the memory that one question can take.
 const MAX_TOKENS: usize = 8192;
 
-pub struct LanguageModel<'a> {
+pub struct TextModel<'a> {
     finished: &'a Finished,
     base: Base,
     encoder: Encoder,
-    decoder: Decoder,
+    network: Network,
     /// After full tuning, the model as it was is another one, loaded when it is first asked.
-    untuned: OnceCell<Decoder>,
+    untuned: OnceCell<Network>,
 }
 
-fn load_decoder(finished: &Finished, params: &Params, context: Context) -> Result<(Base, Decoder)> {
+fn load_network(finished: &Finished, params: &Params, context: Context) -> Result<(Base, Network)> {
     let base = Base::open(params)?;
     let files = finished.weight_files(&base.source, &base.weight_files)?;
-    let model = models::load(&base, &files, params, context, &|done, total| Ok(progress(Phase::Load, done, total)?))?;
-    Ok((base, model.decoder))
+    let has_classes = match params.job.task {
+        Task::TextClassification | Task::TokenClassification => true,
+        Task::SentenceEmbedding => finished.is_classifier()?,
+        _ => false,
+    };
+    let (labels, on_progress) = (if has_classes { base.trained_labels() } else { Vec::new() }, &|done, total| {
+        Ok(progress(Phase::Load, done, total)?)
+    });
+    let network = Network::load(&base, &files, params, labels, context, on_progress)?;
+    Ok((base, network))
 }
 
-impl<'a> LanguageModel<'a> {
-    pub fn load(finished: &'a Finished, context: Context) -> Result<LanguageModel<'a>> {
-        let (base, decoder) = load_decoder(finished, &finished.result_params(), context)?;
-        Ok(LanguageModel { encoder: finished.encoder(&base)?, finished, base, decoder, untuned: OnceCell::new() })
+impl<'a> TextModel<'a> {
+    pub fn load(finished: &'a Finished, context: Context) -> Result<TextModel<'a>> {
+        let (base, network) = load_network(finished, &finished.result_params(), context)?;
+        Ok(TextModel { encoder: finished.encoder(&base)?, finished, base, network, untuned: OnceCell::new() })
+    }
+
+    fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
+        let mut params = self.finished.params.clone();
+        params.evaluation.max_new_tokens = max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
+        objectives::for_job(&params, &self.base, &self.encoder.tokenizer)
+    }
+
+    /// For any model but one that writes.
+    fn predict_one(&self, objective: &dyn Objective, example: &Example) -> Result<Value> {
+        let mut row = self.encoder.tokenizer.encode(example)?;
+        if row.labelled.is_none() {
+            row = fit(row, &self.finished.params, self.base.config.vocab)?;
+        }
+        let rows = [row];
+        let output = objective.forward(&self.network, &rows, Pass::Eval);
+        Ok(objective.predictions(&self.network, &output, &rows)?.remove(0))
     }
 
     fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
@@ -59,19 +85,27 @@ impl<'a> LanguageModel<'a> {
     }
 
     fn score(&self, rows: &[&Tokenized]) -> Result<Metrics> {
-        let (context, lengths) = (self.decoder.context, Lengths::new(1, 1.0, [1].into_iter()));
-        let plan = DecoderPlan::new(&self.base.config, &self.finished.params, context.room, &lengths);
-        let limits = Limits { rows: self.finished.batch_size(), tokens: plan.token_budget };
+        let (context, lengths) = (self.network.context, Lengths::new(1, 1.0, [1].into_iter()));
+        let plan = TextPlan::new(&self.base.config, &self.finished.params, context.room, &lengths);
+        let limits = Limits { rows: self.finished.params.valid_batch_size(), tokens: plan.token_budget };
+        if !self.finished.params.job.task.is_causal() {
+            let (mut objective, on_progress) =
+                (self.objective(None), &|done, total| progress(Phase::Evaluate, done, total));
+            if self.finished.params.job.task == Task::LlmDpo {
+                objective.look_ahead(self.untuned()?, rows, on_progress)?;
+            }
+            return Ok(objectives::evaluate(&*objective, &self.network, rows, limits, on_progress)?.0);
+        }
         mean_scores(rows, limits, context.device, |batch: &Packed, done| {
             progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
-            Ok(batch.score(&self.decoder, Pass::Eval))
+            Ok(batch.score(self.network.decoder(), Pass::Eval))
         })
     }
 
     /// A model that was trained on plain text continues the turns' text.
     fn prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
         let tokenizer = &self.encoder.tokenizer;
-        if self.finished.params.job.task == Task::LlmSft {
+        if self.finished.params.job.task.is_chat() {
             return tokenizer.encode_prompt(chat);
         }
         let text = String::from_iter(chat.turns.iter().map(|turn| turn.content.as_str()));
@@ -96,16 +130,25 @@ impl<'a> LanguageModel<'a> {
         Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, writing))
     }
 
-    fn untuned(&self) -> Result<(&Decoder, Pass)> {
+    /// With its adapter off, it is the model before its training.
+    fn untuned(&self) -> Result<&Network> {
         if !self.finished.has_adapter() && self.untuned.get().is_none() {
-            let (_, decoder) = load_decoder(self.finished, &self.finished.base_params(), self.decoder.context)?;
-            self.untuned.get_or_init(|| decoder);
+            let (_, network) = load_network(self.finished, &self.finished.base_params(), self.network.context)?;
+            self.untuned.get_or_init(|| network);
         }
-        Ok((self.untuned.get().unwrap_or(&self.decoder), Pass::Base))
+        Ok(self.untuned.get().unwrap_or(&self.network))
+    }
+
+    fn write_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
+        let Example::Chat(chat) = example else { unreachable!("a language model's questions are chats") };
+        let whole = self.reply(chat, Writing::greedy(max_new_tokens), self.network.decoder(), Pass::Eval)?.finish()?;
+        Ok(
+            json!({"prompt": chat.turns.last().map(|turn| &turn.content), "output": whole["output"], "finish_reason": whole["finish_reason"]}),
+        )
     }
 }
 
-impl Usable for LanguageModel<'_> {
+impl Usable for TextModel<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
         let (source, mut notes) = (Source::given(data_path, names)?, Vec::new());
         if let Some(name) = split.filter(|_| source.is_whole_file()) {
@@ -120,33 +163,39 @@ impl Usable for LanguageModel<'_> {
         let source = Source::given(data_path, &[&["test"], nibble::dataset::VALID_NAMES].concat())?;
         let Dataset { mapping, examples } = Dataset::questions(&source, &self.finished.params)?;
         mapping.notes.into_iter().try_for_each(warn)?;
+        let objective = (!self.finished.params.job.task.writes_text()).then(|| self.objective(Some(max_new_tokens)));
         for (done, row) in examples.enumerate() {
             progress(Phase::Sample, done as u64, 0)?;
-            let Row { place, content } = row?.and_then(|example| {
-                let Example::Chat(chat) = example else { unreachable!("questions are chats") };
-                let reply = self.reply(&chat, Writing::greedy(max_new_tokens), &self.decoder, Pass::Eval)?;
-                Ok((chat.turns.last().map(|turn| turn.content.clone()), reply))
+            let Row { place, content } = row?;
+            let predicted = content.map_err(Into::into).and_then(|example| match &objective {
+                Some(objective) => self.predict_one(&**objective, &example),
+                None => self.write_one(&example, max_new_tokens),
             });
-            match content {
-                Ok((prompt, reply)) => {
-                    let whole = reply.finish()?;
-                    let (output, reason) = (&whole["output"], &whole["finish_reason"]);
-                    let line = json!({"line": place.line, "prompt": prompt, "output": output, "finish_reason": reason});
-                    say(Answer::Result(line))?;
+            match predicted {
+                Ok(Value::Object(fields)) => {
+                    say(Answer::Result([("line".to_owned(), json!(place.line))].into_iter().chain(fields).collect()))?
                 }
-                Err(reason) => warn(place.say(reason))?,
+                Ok(_) => unreachable!("a prediction is an object"),
+                Err(error) => warn(place.say(error.downcast()?))?,
             }
         }
         Ok(())
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
-        let Question::Chat { messages, is_for_base, writing } = question else {
-            return Err(msg!("question-needs-text").into());
-        };
-        let (decoder, pass) = if is_for_base { self.untuned()? } else { (&self.decoder, Pass::Eval) };
-        let mut reply = self.reply(&Chat::of_messages(&messages)?, writing, decoder, pass)?;
-        Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
+        match question {
+            Question::Chat { messages, is_for_base, writing } => {
+                let (network, pass) =
+                    if is_for_base { (self.untuned()?, Pass::Base) } else { (&self.network, Pass::Eval) };
+                let mut reply = self.reply(&Chat::of_messages(&messages)?, writing, network.decoder(), pass)?;
+                Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
+            }
+            Question::Inputs(given) => {
+                let example = Example::of_inputs(self.finished.params.job.task, &given)?;
+                Ok(Box::new([self.predict_one(&*self.objective(None), &example).map(Answer::Result)].into_iter()))
+            }
+            Question::Image { .. } => Err(msg!("question-needs-text").into()),
+        }
     }
 
     fn loss_on_scored(&self, params: &Params, most_rows: usize) -> Result<(f64, usize)> {

@@ -5,12 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::dataset::{Chat, Example, Role};
 use nibble::i18n::Message;
-use nibble::model::Family;
-use nibble::params::{Params, Tuner};
+use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::{Sample, Summary};
 use nibble::tokenizer::{ChatTokenizer, Tokenized};
-use serde_json::json;
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
@@ -53,22 +51,19 @@ impl Batch for Packed {
     type Row = Tokenized;
 
     fn collate(rows: &[&Tokenized], limits: Limits, _: Option<Variation>) -> Result<Vec<Packed>, Message> {
-        let mut batches: Vec<Packed> = Vec::new();
-        for row in rows {
-            let has_room =
-                |batch: &Packed| batch.lengths.len() < limits.rows && batch.ids.len() + row.ids.len() <= limits.tokens;
-            if !batches.last().is_some_and(has_room) {
-                batches.push(Packed::default());
+        let pack = |rows: Vec<&Tokenized>| {
+            let mut batch = Packed::default();
+            for row in rows {
+                for target in row.targets.iter().cloned().flatten() {
+                    batch.predicting.push(batch.ids.len() as i64 + i64::from(target) - 1);
+                    batch.labels.push(row.ids[target as usize].into());
+                }
+                batch.ids.extend(row.ids.iter().copied().map(i64::from));
+                batch.lengths.push(row.ids.len() as i64);
             }
-            let batch = batches.last_mut().expect("just made sure of");
-            for target in row.targets.iter().cloned().flatten() {
-                batch.predicting.push(batch.ids.len() as i64 + i64::from(target) - 1);
-                batch.labels.push(row.ids[target as usize].into());
-            }
-            batch.ids.extend(row.ids.iter().copied().map(i64::from));
-            batch.lengths.push(row.ids.len() as i64);
-        }
-        Ok(batches)
+            batch
+        };
+        Ok(limits.divide(rows).into_iter().map(pack).collect())
     }
 
     fn tokens(&self) -> u64 {
@@ -150,20 +145,8 @@ impl Task for CausalLm<'_> {
     }
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        match self.params.tuning.tuner {
-            Tuner::Lora => {
-                let is_transposed = self.base.config.family == Family::Gpt2 && self.params.quantization.quant_bits == 0;
-                let own_settings = json!({"task_type": "CAUSAL_LM", "fan_in_fan_out": is_transposed});
-                export::adapter(folder, &self.model.parameters, self.params, own_settings)?
-            }
-            Tuner::Full => export::whole_model(folder, &self.model.parameters, self.base)?,
-        }
-        export::tokenizer(folder, self.tokenizer, self.base, self.params)?;
-        Ok(export::model_card(
-            folder,
-            self.params,
-            summary,
-            export::Usage::of_language_model(self.params, self.base.config.tied_head),
-        )?)
+        let CausalLm { base, tokenizer, params, .. } = *self;
+        export::TextResult { parameters: &self.model.parameters, labels: &[], head_names: &[], base, tokenizer, params }
+            .write(folder, summary)
     }
 }

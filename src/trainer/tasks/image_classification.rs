@@ -1,6 +1,5 @@
 //! Telling which class an image belongs to.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use anyhow::Result;
 use nibble::i18n::Message;
 use nibble::images::{Picture, append_varied, thumbnail};
 use nibble::params::{Params, Tuner};
-use nibble::run::{FORMAT_VERSION, Phase, Prediction, Predictions, Sample, Summary};
+use nibble::run::{FORMAT_VERSION, Phase, Prediction, Predictions, Sample, Summary, confusion};
 use nibble::slb::Annealing;
 use tch::{Device, Kind, Reduction, Tensor};
 
@@ -70,8 +69,7 @@ pub fn log_probabilities(model: &ImageModel, pixels: &[u8]) -> Tensor {
 impl ImageClassification<'_> {
     /// Gives `visit` the batches of an evaluation, with progress.
     fn in_batches(&self, pictures: &[&Picture], reporter: &Reporter, mut visit: impl FnMut(Images)) -> Result<()> {
-        let Params { evaluation, training, .. } = self.params;
-        let limits = self.limits(evaluation.valid_batch_size.unwrap_or(training.train_batch_size) as usize);
+        let limits = self.limits(self.params.valid_batch_size());
         for (index, group) in pictures.chunks(limits.rows).enumerate() {
             reporter.progress(Phase::Evaluate, (index * limits.rows) as u64, pictures.len() as u64)?;
             Images::collate(group, limits, None)?.into_iter().for_each(&mut visit);
@@ -84,10 +82,7 @@ impl ImageClassification<'_> {
         self.in_batches(&self.scored, reporter, |batch| batches.push(log_probabilities(&self.model, &batch.pixels)))?;
         let (confidence, guesses) = Tensor::cat(&batches, 0).max_dim(1, false);
         let guesses: Vec<usize> = Vec::<i64>::try_from(guesses)?.into_iter().map(|guess| guess as usize).collect();
-        let mut confusion = BTreeMap::new();
-        for (picture, &guess) in self.scored.iter().zip(&guesses) {
-            *confusion.entry((picture.label, guess)).or_insert(0) += 1;
-        }
+        let confusion = confusion(self.scored.iter().map(|picture| picture.label).zip(guesses.iter().copied()));
         let mut samples = Vec::new();
         for (index, picture) in self.scored.iter().enumerate().take(self.params.evaluation.num_samples as usize) {
             // The data may be gone by now, and the run is worth more than a thumbnail.
@@ -101,13 +96,13 @@ impl ImageClassification<'_> {
             let (file, probability) = (picture.name().to_owned(), confidence.double_value(&[index as i64]).exp());
             samples.push(Prediction { file, image, truth: picture.label, predicted: guesses[index], probability });
         }
-        let confusion = confusion.into_iter().map(|((truth, guess), count)| (truth, guess, count)).collect();
         let labels = self.model.classifier.labels();
         Ok(reporter.folder.write_predictions(&Predictions {
             format_version: FORMAT_VERSION,
             labels,
             confusion,
             samples,
+            texts: Vec::new(),
         })?)
     }
 }

@@ -3,6 +3,8 @@
 mod causal_lm;
 mod generate;
 mod image_classification;
+mod labelled_text;
+pub mod objectives;
 mod scoring;
 
 use std::path::Path;
@@ -10,7 +12,8 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::i18n::Message;
 use nibble::params::Augment;
-use nibble::run::{Sample, Summary};
+use nibble::run::{Metrics, Phase, Sample, Summary};
+use nibble::tokenizer::Tokenized;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
@@ -19,6 +22,7 @@ use crate::reporter::Reporter;
 pub use causal_lm::{CausalLm, Packed};
 pub use generate::{Continuation, Sampling};
 pub use image_classification::{ImageClassification, log_probabilities};
+pub use labelled_text::LabelledText;
 pub use scoring::mean_scores;
 
 /// How much may go through the model at once. One row always may.
@@ -26,6 +30,24 @@ pub use scoring::mean_scores;
 pub struct Limits {
     pub rows: usize,
     pub tokens: usize,
+}
+
+impl Limits {
+    /// In order.
+    fn divide<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
+        let (mut groups, mut tokens) = (Vec::<Vec<_>>::new(), 0);
+        for &row in rows {
+            match groups.last_mut().filter(|group| group.len() < self.rows && tokens + row.ids.len() <= self.tokens) {
+                Some(group) => group.push(row),
+                None => {
+                    groups.push(vec![row]);
+                    tokens = 0;
+                }
+            }
+            tokens += row.ids.len();
+        }
+        groups
+    }
 }
 
 /// How one step's training rows are varied.
@@ -82,6 +104,20 @@ pub trait Task {
     fn limits(&self, rows: usize) -> Limits;
 
     fn score(&self, batch: &Self::Batch, pass: Pass) -> Score;
+
+    /// Of one row or more.
+    fn evaluate(
+        &self,
+        rows: &[&Row<Self>],
+        limits: Limits,
+        device: tch::Device,
+        reporter: &Reporter,
+    ) -> Result<Metrics> {
+        mean_scores(rows, limits, device, |batch: &Self::Batch, done| {
+            reporter.progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
+            Ok(self.score(batch, Pass::Eval))
+        })
+    }
 
     /// Outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

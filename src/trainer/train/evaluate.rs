@@ -1,12 +1,11 @@
 //! Scoring rows without training on them, and noticing when that stops improving.
 
 use anyhow::Result;
-use nibble::run::{Event, Metrics, Phase};
+use nibble::run::{Event, Metrics};
 
 use super::state::Best;
 use super::{Setup, Training};
-use crate::layers::Pass;
-use crate::tasks::{Row, Task, mean_scores};
+use crate::tasks::{Row, Task};
 
 impl<T: Task> Training<'_, T> {
     /// Scores the validation rows, if there are any, and reports it.
@@ -62,12 +61,6 @@ impl<T: Task> Training<'_, T> {
         if rows.is_empty() {
             return Ok(None);
         }
-        let limits =
-            task.limits(params.evaluation.valid_batch_size.unwrap_or(params.training.train_batch_size) as usize);
-        let score = |batch: &T::Batch, done: usize| {
-            reporter.progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
-            Ok(task.score(batch, Pass::Eval))
-        };
-        mean_scores(rows, limits, context.device, score).map(Some)
+        task.evaluate(rows, task.limits(params.valid_batch_size()), context.device, reporter).map(Some)
     }
 }

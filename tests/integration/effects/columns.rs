@@ -1,4 +1,4 @@
-//! The columns of the tasks that can only be inspected.
+//! The other tasks' columns, by the rows that are read.
 
 use super::*;
 

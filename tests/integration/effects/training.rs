@@ -25,6 +25,11 @@ fn assert_result_is_mix(lab: &Lab, value: Value, changes: Value, shares: [f32; 4
 }
 
 effects! {
+    dpo_beta(lab) {
+        let job = lab.sandbox.text_job("pairs", &text_cases::of_task("llm-dpo"), json!({}));
+        let margin = |beta: f64| lab.run_with(beta, job.clone()).figure("/eval_before/margin");
+        assert!((margin(0.2) / margin(0.1) - 2.0).abs() < 1e-4);
+    }
     epochs(lab) {
         assert_eq!(lab.run(3).figure("/tokens"), 3.0 * usual("/tokens"));
     }

@@ -11,6 +11,7 @@ mod server;
 mod stand_in;
 pub mod tables;
 mod team;
+pub mod text_cases;
 pub mod wandb;
 
 use std::fs;

@@ -147,7 +147,10 @@ fn operations(lang: Lang) -> Vec<Operation> {
         "max_tokens": count(u32::MAX), "temperature": up_to(2.0), "top_p": up_to(1.0), "seed": {"type": "integer"},
         "stop": {"type": "array", "items": text()},
     });
-    let question = object(&[], question);
+    let mut question = object(&[], question);
+    for name in params::Task::TRAINABLE.iter().flat_map(|&task| nibble::catalog::inputs(task)) {
+        question["properties"][name] = text();
+    }
     let table = |route, id| {
         let numbers = json!({"type": "string", "examples": ["1,2"]});
         new(route, id).takes("jobs", "query", numbers).sends("text/csv", text()).fails(&["404", "422"])

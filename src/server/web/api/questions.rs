@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
-use nibble::dataset::Chat;
+use nibble::dataset::{Chat, Example};
 use nibble::fault::{AtField, Fault, Findings};
 use nibble::msg;
 use nibble::params::Values;
@@ -67,8 +67,19 @@ pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Resul
 
 /// Whatever the job's task takes. A reply is the likeliest one, unless a temperature is given.
 pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
-    if !job.params.job.task.reads_images() {
+    let task = job.params.job.task;
+    if task.writes_text() {
         return chat(values, text_of(values, "base") == "true", 0.0);
+    }
+    if !task.reads_images() {
+        let field = nibble::catalog::inputs(task)[0];
+        if json!(values).to_string().len() > MAX_TEXT_BYTES {
+            return Err(Refusal::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
+        }
+        return Example::of_inputs(task, values)
+            .at(field)
+            .map(|_| Question::Inputs(values.clone()))
+            .map_err(Problem::at);
     }
     // A data URL will do too.
     match values.get("image").and_then(Value::as_str).and_then(|image| image.rsplit(',').next()) {

@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use super::Page;
+use super::job_view::validated_metrics;
 use crate::curves::JOBS_KEPT;
 use crate::store::Job;
 use crate::web::api::listing::number_in;
@@ -15,7 +16,8 @@ use crate::web::{API, Problem, Shared, form_values};
 #[derive(Template)]
 #[template(path = "chart.html")]
 pub struct Panel {
-    name: &'static str,
+    name: String,
+    is_share: bool,
     title: String,
     /// Each series' name and label.
     lines: Value,
@@ -44,8 +46,9 @@ impl Charts {
         let any = |holds: fn(&Job) -> bool| jobs.iter().any(|job| holds(job));
         let (has_begun, is_validated) =
             (any(|job| job.state.progress.step > 0), any(|job| job.state.eval_before.is_some()));
-        let panel = |name, title: String, lines: &[(&str, &str)]| Panel {
-            name,
+        let panel = |name: &str, title: String, lines: &[(&str, &str)]| Panel {
+            name: name.to_owned(),
+            is_share: name.strip_prefix("valid_").is_some_and(nibble::metrics::is_share),
             title,
             lines: lines.iter().map(|(series, label)| json!([series, page.t(label)])).collect(),
             empty: page.t("chart-empty"),
@@ -56,15 +59,20 @@ impl Charts {
             1 => panel("loss", page.t("job-loss"), &[("loss", "chart-train"), ("valid_loss", "chart-valid")]),
             _ => panel("loss", page.t("figure-loss"), &[("loss", "chart-train")]),
         };
-        let [accuracy, throughput] = match any(|job| job.params.job.task.reads_images()) {
-            true => ["figure-accuracy", "chart-images-per-second"],
-            false => ["figure-valid-accuracy", "chart-tokens-per-second"],
-        };
-        let is_mixed = any(|job| job.params.job.task.reads_images()) && any(|job| !job.params.job.task.reads_images());
-        let throughput = if is_mixed { "figure-speed" } else { throughput };
+        let throughput =
+            match (any(|job| job.params.job.task.reads_images()), any(|job| !job.params.job.task.reads_images())) {
+                (true, true) => "figure-speed",
+                (true, false) => "chart-images-per-second",
+                _ => "chart-tokens-per-second",
+            };
+        let mut scores = Vec::from_iter(plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1));
+        for (metric, label) in jobs.iter().flat_map(|job| validated_metrics(job, page.lang)) {
+            let name = format!("valid_{metric}");
+            if scores.iter().all(|known| known.name != name) {
+                scores.push(panel(&name, label, &[(&name, "chart-valid")]));
+            }
+        }
         let others = [
-            plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1),
-            plain("valid_accuracy", accuracy, is_validated),
             plain("temperature", "figure-temperature", has_begun && any(|job| job.params.quantization.is_slb())),
             plain("lr", "param-learning_rate", has_begun),
             plain("grad_norm", "chart-gradient-norm", has_begun),
@@ -83,7 +91,7 @@ impl Charts {
             sources: jobs.iter().map(source).collect(),
             version: jobs.iter().map(version).collect(),
             csv: format!("{}{API}/metrics.csv?jobs={}", page.root, numbers(all)),
-            panels: [loss].into_iter().chain(others.into_iter().flatten()).collect(),
+            panels: [loss].into_iter().chain(scores).chain(others.into_iter().flatten()).collect(),
         }
     }
 }

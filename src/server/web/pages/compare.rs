@@ -18,6 +18,7 @@ use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, is_comparable, point};
 use crate::web::api::listing::chosen_jobs;
 use crate::web::api::sweeps::tolerance;
 use crate::web::{Problem, Shared};
+use crate::wording;
 
 /// As many as the stylesheet has.
 pub const COLOURS: usize = 8;
@@ -78,7 +79,14 @@ impl<'a> ComparePage<'a> {
     }
 
     fn quality_label(&self) -> String {
-        if self.tradeoff.metric == "loss" { self.page.t("tradeoff-loss") } else { self.page.t("tradeoff-accuracy") }
+        wording::metric(self.tradeoff.metric, self.page.lang)
+    }
+
+    fn tolerance_label(&self) -> String {
+        self.page.say(&match nibble::metrics::is_error(self.tradeoff.metric) {
+            true => msg!("tradeoff-tolerance-rise", metric = self.quality_label()),
+            false => msg!("tradeoff-tolerance-fall", metric = self.quality_label()),
+        })
     }
 
     fn left_out(&self) -> Option<String> {

@@ -18,6 +18,7 @@ const ANYWAY: &str = "form_anyway";
 /// Lines such as `lora_rank = 8, 16`, and the button that queues them.
 const GRID: &str = "form_grid";
 const SWEEPS: &str = "form_sweeps";
+const IMPORT: &str = "form_import";
 pub const PRESET_NAME: &str = "form_preset";
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub struct Filled {
     pub starts_anyway: bool,
     pub preset_name: String,
     pub grid: String,
+    pub job_file: String,
     pub sweeps_grid: bool,
 }
 
@@ -50,6 +52,7 @@ impl Filled {
         let preset_name = typed.remove(PRESET_NAME).as_ref().map(plain).unwrap_or_default();
         let (grid, sweeps_grid) =
             (typed.remove(GRID).as_ref().map(plain).unwrap_or_default(), typed.remove(SWEEPS).is_some());
+        let job_file = typed.remove(IMPORT).as_ref().map(plain).unwrap_or_default();
         // A browser sends nothing for a box that is not ticked.
         let is_box = |field: &&params::Field| token.is_some() && field.kind == FieldKind::Bool && field.is_on_form();
         for field in params::fields().iter().filter(is_box) {
@@ -58,7 +61,16 @@ impl Filled {
         let remedy = typed.remove(REMEDY).and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
         typed.extend(remedy.unwrap_or_default());
         let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
-        Filled { typed, touched: touched.unwrap_or_default(), token, starts_anyway, preset_name, grid, sweeps_grid }
+        Filled {
+            typed,
+            touched: touched.unwrap_or_default(),
+            token,
+            starts_anyway,
+            preset_name,
+            job_file,
+            grid,
+            sweeps_grid,
+        }
     }
 
     /// The fewest parameters that make this job. A faulty one stays as it was typed.

@@ -48,8 +48,16 @@ struct FormPage<'a> {
     presets: Vec<Preset>,
     preset_name: &'a str,
     grid: &'a str,
+    job_file: &'a str,
+    cautions: Vec<String>,
     done: Option<String>,
     snippets: Snippets,
+}
+
+impl FormPage<'_> {
+    fn all_models(&self) -> std::collections::BTreeSet<&'static str> {
+        self.shortcuts.iter().flat_map(|shortcuts| shortcuts.models).copied().collect()
+    }
 }
 
 struct Group {
@@ -83,7 +91,12 @@ impl Shortcuts {
             models: suggested_models(tasks[0]),
             sample: prefill::sample_of(tasks[0]),
         };
-        Task::TRAINABLE.chunk_by(|a, b| suggested_models(*a) == suggested_models(*b)).map(of_tasks).collect()
+        Task::TRAINABLE
+            .chunk_by(|&a, &b| {
+                suggested_models(a) == suggested_models(b) && prefill::sample_of(a) == prefill::sample_of(b)
+            })
+            .map(of_tasks)
+            .collect()
     }
 }
 
@@ -98,7 +111,7 @@ pub struct Feedback {
 
 fn lead(typed: &Values, page: &Page) -> String {
     let job = prefill::resolve(typed);
-    match job.data.data_path == prefill::sample_of(job.job.task) {
+    match job.data.data_path == prefill::sample_of(job.job.task) && !job.data.data_path.is_empty() {
         true if job.job.task.reads_images() => page.t("form-lead-shapes"),
         true => page.t("form-lead-sample"),
         false => page.t("form-lead"),
@@ -129,6 +142,8 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         .filter(|&&group| !["quantization", "slb"].contains(&group));
     let homeless =
         findings.errors.iter().filter(|fault| params::form_field(&fault.field).is_none_or(|field| !field.is_on_form()));
+    let unplaced = findings.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
+    let unplaced = unplaced.map(|fault| fault.message.render(page.lang)).collect();
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
@@ -148,6 +163,8 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         presets,
         preset_name: &filled.preset_name,
         grid: &filled.grid,
+        job_file: &filled.job_file,
+        cautions: unplaced,
         done,
         snippets: Snippets::new(&filled.chosen(), page),
     })
@@ -193,6 +210,20 @@ pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
 /// The language switch submits here.
 pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
     render(&app, &page, &Filled::submitted(&body), Feedback::default()).await
+}
+
+/// Fills the form from a job file.
+pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
+    let filled = Filled::submitted(&body);
+    let (params, mut findings) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref()) {
+        Ok(request) => request.resolve(),
+        Err(reason) => {
+            return render_refused(&app, &page, &filled, Problem::new(StatusCode::UNPROCESSABLE_ENTITY, reason)).await;
+        }
+    };
+    findings.warnings.retain(|fault| params::field(&fault.field).is_none());
+    let feedback = Feedback { findings, done: Some(page.t("import-done")), ..Feedback::default() };
+    render(&app, &page, &Filled::keeping(params.values(), &params.chosen()), feedback).await
 }
 
 pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {

@@ -6,6 +6,7 @@ use nibble::params::{self, GROUPS, Split, plain};
 use nibble::run::Metrics;
 
 use crate::store::{Job, Status, SweepId};
+use crate::tradeoff::metric_of;
 use crate::{allowances, wording};
 
 pub struct JobView {
@@ -32,6 +33,16 @@ fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &
         .map(|&value| wording::score(metric, value))
         .collect();
     (!figures.is_empty()).then(|| figures.join(" → "))
+}
+
+/// Those beside the loss that its validation has given, each with its label.
+pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
+    let task = job.params.job.task;
+    let is_known = |name: &&str| {
+        [&job.state.eval_before, &job.state.eval].into_iter().flatten().any(|all| all.contains_key(*name))
+    };
+    let label = |name| if task.is_causal() { lang.text("figure-valid-accuracy") } else { wording::metric(name, lang) };
+    nibble::catalog::metrics(task).iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
 }
 
 impl JobView {
@@ -162,10 +173,8 @@ impl JobView {
     fn other_split(&self) -> Option<(String, String)> {
         let summary = self.job.summary.as_ref()?;
         let split = summary.eval_split.filter(|&split| split != Split::Val)?;
-        let (label, metric) = match self.reads_images() {
-            true => (msg!("figure-split-accuracy", split = split.to_string()), "accuracy"),
-            false => (msg!("figure-split-loss", split = split.to_string()), "loss"),
-        };
+        let metric = metric_of(&self.job);
+        let label = msg!("figure-split", split = split.to_string(), metric = wording::metric(metric, self.lang));
         Some((label.render(self.lang), before_and_after(&summary.eval_before, &summary.eval, metric)?))
     }
 
@@ -173,7 +182,7 @@ impl JobView {
     pub fn figures(&self) -> Vec<(String, String)> {
         let Job { state, summary, .. } = &self.job;
         let (progress, summary) = (&state.progress, summary.as_ref());
-        let figures = [
+        let first = [
             (
                 "figure-steps",
                 (progress.total_steps > 0).then(|| {
@@ -182,10 +191,8 @@ impl JobView {
             ),
             ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
             ("figure-valid-loss", self.validation("loss")),
-            (
-                if self.reads_images() { "figure-accuracy" } else { "figure-valid-accuracy" },
-                self.validation("accuracy"),
-            ),
+        ];
+        let others = [
             ("figure-speed", self.speed()),
             ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
@@ -195,11 +202,18 @@ impl JobView {
             ("figure-disk", self.disk()),
             ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
         ];
-        figures
-            .into_iter()
-            .filter_map(|(key, value)| Some((self.lang.text(key), value?)))
-            .chain(self.other_split())
-            .collect()
+        let labelled = |(key, value): (&str, Option<String>)| Some((self.lang.text(key), value?));
+        let metrics = self.metrics().into_iter().filter_map(|(name, label)| Some((label, self.validation(name)?)));
+        let first = first.into_iter().filter_map(labelled);
+        first.chain(metrics).chain(others.into_iter().filter_map(labelled)).chain(self.other_split()).collect()
+    }
+
+    fn metrics(&self) -> Vec<(&'static str, String)> {
+        validated_metrics(&self.job, self.lang)
+    }
+
+    pub fn writes_text(&self) -> bool {
+        self.job.params.job.task.writes_text()
     }
 
     pub fn reads_images(&self) -> bool {

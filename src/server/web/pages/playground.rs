@@ -4,7 +4,6 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use futures_util::{StreamExt, stream};
-use nibble::params::Task;
 use nibble::run::{Answer, Event, Record, RunState};
 use serde_json::json;
 
@@ -24,11 +23,21 @@ struct PlaygroundPage<'a> {
     is_chat: bool,
 }
 
+impl PlaygroundPage<'_> {
+    /// Each one's name and label.
+    fn inputs(&self) -> Vec<(&'static str, String)> {
+        nibble::catalog::inputs(self.view.job.params.job.task)
+            .iter()
+            .map(|&name| (name, self.page.t(&format!("input-{name}"))))
+            .collect()
+    }
+}
+
 pub async fn show(page: Page, job: Job) -> Response {
     if job.status != Status::Succeeded {
         return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
     }
-    let is_chat = job.params.job.task == Task::LlmSft;
+    let is_chat = job.params.job.task.is_chat();
     page.render(&PlaygroundPage { page: &page, view: JobView { job, lang: page.lang }, is_chat })
 }
 

@@ -18,8 +18,13 @@ pub fn resolve(values: &Values) -> Params {
     Request::new(values.clone()).resolve().0
 }
 
+/// Empty for a task that has none.
 pub fn sample_of(task: Task) -> &'static str {
-    if task.reads_images() { images::SAMPLE } else { dataset::SAMPLE }
+    match task {
+        _ if task.reads_images() => images::SAMPLE,
+        _ if task.is_causal() => dataset::SAMPLE,
+        _ => "",
+    }
 }
 
 /// What lets a few rows change a model in a minute or two. It would not suit real data.
@@ -55,7 +60,7 @@ pub fn usual(chosen: &Values) -> Values {
     let job = job(&start);
     let mut usual = Params::default().values();
     usual.extend(defaults_for(&job).into_iter().chain(start));
-    if job.data.data_path == sample_of(task) {
+    if job.data.data_path == sample_of(task) && !sample_of(task).is_empty() {
         usual.extend(object(sample_settings(task)));
     }
     usual

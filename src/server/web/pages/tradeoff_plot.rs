@@ -62,13 +62,13 @@ impl Axis {
 impl TradeoffPlot {
     /// `None` until a job has a result.
     pub fn of(jobs: &[(&JobView, String)], tradeoff: &Tradeoff, description: String) -> Option<TradeoffPlot> {
-        let (limit, metric, is_loss) = (tradeoff.limit?, tradeoff.metric, tradeoff.metric == "loss");
+        let (limit, metric, is_error) = (tradeoff.limit?, tradeoff.metric, nibble::metrics::is_error(tradeoff.metric));
         let alike = jobs.iter().enumerate().filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
         let points = Vec::from_iter(
             alike.filter_map(|(at, (view, label))| Some((at, view.job.id, label, point(&view.job, metric)?))),
         );
         let sizes = Axis::over(points.iter().map(|(.., (bytes, _))| *bytes as f64), true);
-        let qualities = Axis::over(points.iter().map(|(.., (_, quality))| *quality).chain([limit]), is_loss);
+        let qualities = Axis::over(points.iter().map(|(.., (_, quality))| *quality).chain([limit]), is_error);
         let (x, y) = (
             |share: f64| (LEFT + share * (RIGHT - LEFT)).round(),
             |share: f64| (BOTTOM - share * (BOTTOM - TOP)).round(),
@@ -93,7 +93,7 @@ impl TradeoffPlot {
         let edge = y(qualities.share(limit));
         Some(TradeoffPlot {
             description,
-            band: if is_loss { [edge, BOTTOM] } else { [TOP, edge] },
+            band: if is_error { [edge, BOTTOM] } else { [TOP, edge] },
             sizes: TICKS.map(|share| (x(share), wording::bytes(sizes.value(share) as u64))).into(),
             qualities: TICKS.map(|share| (y(share), wording::score(metric, qualities.value(share)))).into(),
             dots,

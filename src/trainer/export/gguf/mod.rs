@@ -9,8 +9,8 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::model::{DecoderConfig, Family, RopeScaling};
-use nibble::params::{Params, Task};
+use nibble::model::{Family, RopeScaling, TextConfig};
+use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::{GgufType, Phase};
 use tch::Tensor;
@@ -47,10 +47,10 @@ fn ggml_name(name: &str) -> Option<String> {
 
 fn architecture(family: Family) -> &'static str {
     match family {
-        Family::Llama | Family::Mistral => "llama",
         Family::Qwen2 => "qwen2",
         Family::Qwen3 => "qwen3",
         Family::Gpt2 => "gpt2",
+        _ => "llama",
     }
 }
 
@@ -65,7 +65,7 @@ fn encoding(name: &str, shape: &[i64], wanted: GgufType) -> Encoding {
     }
 }
 
-fn describe(header: &mut Header, config: &DecoderConfig, wanted: GgufType) {
+fn describe(header: &mut Header, config: &TextConfig, wanted: GgufType) {
     let name = architecture(config.family);
     header.set("general.architecture", name);
     header.set("general.quantization_version", 2_u32);
@@ -109,7 +109,7 @@ fn pair_neighbours(rows: &Tensor, head_dim: i64) -> Tensor {
 
 /// The Modelfile goes beside `path`.
 pub fn write(path: &Path, run: &Finished, loading: &Params, wanted: GgufType, context: Context) -> Result<()> {
-    let (base, is_chat) = (Base::open(loading)?, run.params.job.task == Task::LlmSft);
+    let (base, is_chat) = (Base::open(loading)?, run.params.job.task.is_chat());
     let (config, tokenizer, mut header) = (&base.config, run.encoder(&base)?.tokenizer, Header::default());
     describe(&mut header, config, wanted);
     let start = vocabulary::describe(&mut header, &tokenizer, config.vocab as usize, is_chat)?;

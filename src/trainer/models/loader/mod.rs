@@ -112,6 +112,26 @@ impl<'a> Loader<'a> {
         self.layer(self.weight(inputs, outputs, false)?, [inputs, outputs], has_bias)
     }
 
+    /// It always trains. With `is_kept`, it starts as the adapter or else the model has it, if either has one of this shape.
+    pub fn task_head(&self, [inputs, outputs]: [i64; 2], has_bias: bool, is_kept: bool) -> Result<Linear> {
+        let part = |name: &str, shape: &[i64], deviation: f64| {
+            let (place, Loading { adapter, weights, params, .. }) = (self.at(name), self.loading);
+            let beside_adapter =
+                adapter.as_ref().map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", place.path)));
+            let stored = beside_adapter
+                .transpose()?
+                .flatten()
+                .map_or_else(|| weights.optional(&place.path), |own| Ok(Some(own)))?;
+            let fresh = || tensor_io::normal(shape, deviation, random::stream(params.job.seed.into(), &place.path, 0));
+            anyhow::Ok(
+                place.trainable(&stored.filter(|stored| is_kept && stored.size() == shape).unwrap_or_else(fresh)),
+            )
+        };
+        let (tensor, compute) = (part("weight", &[outputs, inputs], 0.02)?, self.precision().dense);
+        let bias = has_bias.then(|| part("bias", &[outputs], 0.0)).transpose()?;
+        Ok(Linear { weight: Weight::Trainable { tensor, inputs_first: false, compute }, bias, lora: None })
+    }
+
     /// GPT-2's name for a linear layer that is stored inputs first.
     pub fn conv1d(&self, inputs: i64, outputs: i64) -> Result<Linear> {
         self.layer(self.weight(inputs, outputs, true)?, [inputs, outputs], true)

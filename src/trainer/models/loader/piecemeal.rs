@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::{Adapter, PEFT_PREFIX};
+use nibble::model::{Adapter, PEFT_PREFIX, modern_name};
 use nibble::params::{Params, Quantization};
 use nibble::vision::stored_name;
 use tch::{Kind, Tensor};
@@ -15,7 +15,8 @@ use crate::quant;
 use crate::tensor_io::Named;
 
 /// What stands beside a quantized weight, and what old checkpoints hold that is no weight.
-const COMPANIONS: &[&str] = &[".SCB", ".weight_format", ".attn.bias", ".attn.masked_bias", ".inv_freq"];
+const COMPANIONS: &[&str] =
+    &[".SCB", ".weight_format", ".attn.bias", ".attn.masked_bias", ".inv_freq", ".position_ids"];
 
 /// A linear layer that may be quantized.
 #[derive(Clone)]
@@ -62,12 +63,17 @@ impl<'a> Piecemeal<'a> {
             stock.matrices.iter().find(|matrix| stored_name(&format!("{}.weight", matrix.path)) == name).cloned()
         };
         let mut listed = loading.weights.listed();
-        // A checkpoint of a model without its head lacks the first part of each name.
-        if let Some((root, _)) = stock.matrices.first().and_then(|matrix| matrix.path.split_once('.'))
-            && listed.iter().all(|(name, ..)| !name.starts_with(root))
-        {
-            listed.iter_mut().for_each(|(name, ..)| *name = format!("{root}.{name}"));
-        }
+        // The names of a model with a head have a first part that those of the same model without one lack.
+        let first =
+            stock.matrices.first().map_or(String::new(), |matrix| stored_name(&format!("{}.weight", matrix.path)));
+        let stored =
+            listed.iter().map(|(name, ..)| name.clone()).find(|name| name.ends_with(&first) || first.ends_with(name));
+        let stored = stored.unwrap_or_else(|| first.clone());
+        let (extra, missing) =
+            (stored.strip_suffix(&first).unwrap_or_default(), first.strip_suffix(&stored).unwrap_or_default());
+        listed.iter_mut().for_each(|(name, ..)| {
+            *name = format!("{missing}{}", modern_name(name.strip_prefix(extra).unwrap_or(name)))
+        });
         let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
         let mut pieces =
             Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(|(name, shape, _)| Piece {

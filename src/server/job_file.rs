@@ -1,4 +1,5 @@
-//! Parameters in a JSON or YAML file: one flat object, or an object for each group. A run's `job.json` is one too.
+//! Parameters in a JSON or YAML file: one flat object, or an object for each group. A run's `job.json` is one
+//! too, and so is AutoTrain's.
 
 use std::fmt;
 use std::path::Path;
@@ -11,15 +12,21 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 pub fn read(path: &Path) -> Result<Request, Message> {
-    let text = nibble::dataset::read_text(path)?;
+    parse(&nibble::dataset::read_text(path)?, path)
+}
+
+pub fn parse(text: &str, path: &Path) -> Result<Request, Message> {
     let malformed =
         |error: String| msg!("cli-job-malformed", path = path, detail = error.lines().next().unwrap_or_default());
-    let mut values: Values = match serde_json::from_str(&text) {
+    let mut values: Values = match serde_json::from_str(text) {
         Err(_) if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) => {
-            serde_saphyr::from_str::<Yaml>(&text).map_err(|error| malformed(error.to_string()))?.0
+            serde_saphyr::from_str::<Yaml>(text).map_err(|error| malformed(error.to_string()))?.0
         }
         json => json.map_err(|error| malformed(error.to_string()))?,
     };
+    if let Some(request) = params::from_autotrain(&values) {
+        return Ok(request);
+    }
     let version = values.remove("format_version");
     check_format(path, version.as_ref().unwrap_or(&Value::Null))?;
     let flat = values.into_iter().flat_map(|(name, value)| match value {

@@ -1,13 +1,15 @@
-//! A language model's memory.
+//! A text model's memory.
 
 use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
-use crate::model::{DecoderConfig, Family};
-use crate::params::{MixedPrecision, Params, QuantMethod, Recompute, Tuner};
+use crate::model::{Family, TextConfig};
+use crate::params::{MixedPrecision, Params, QuantMethod, Recompute, Task, Tuner};
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
 /// its activations within `CPU_KEPT_BYTES`.
 const CPU_TOKENS: usize = 512;
 const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
+/// The other families are narrower, so their products need more rows to be efficient.
+const CPU_ENCODER_TOKENS: usize = 1024;
 const MAX_GPU_TOKENS: usize = 16_384;
 /// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
 const WORKING_BYTES: f64 = 25.0 * MIB;
@@ -15,7 +17,7 @@ const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
 /// A row's two vectors, its targets and its origin.
 const BYTES_PER_ROW: f64 = 110.0;
 
-pub struct DecoderPlan {
+pub struct TextPlan {
     /// How many tokens go through the model at once. It depends on nothing that varies between two runs on one device,
     /// since it sets the order of floating-point sums.
     pub token_budget: usize,
@@ -31,29 +33,36 @@ struct Weights {
     largest: f64,
 }
 
-impl DecoderPlan {
+impl TextPlan {
     /// How many equal chunks the output head scores these positions in.
     pub fn head_chunks(positions: usize, vocab: usize, room: Room) -> usize {
         positions.div_ceil(positions_per_chunk(vocab, room))
     }
 
-    pub fn new(config: &DecoderConfig, params: &Params, room: Room, lengths: &Lengths) -> DecoderPlan {
+    pub fn new(config: &TextConfig, params: &Params, room: Room, lengths: &Lengths) -> TextPlan {
         let weights = weights(config, params);
         let is_halved = room.is_gpu && params.device.mixed_precision != MixedPrecision::No;
         let element = if is_halved { FLOAT / 2.0 } else { FLOAT };
         let (blocks, per_block) = (config.windows.len() as f64, bytes_kept(config, params, element));
+        let (task, is_decoder) = (params.job.task, config.family.is_decoder());
         let token_budget = match room.is_gpu {
+            // Each row's loss depends on the others of its batch.
+            _ if task == Task::SentenceEmbedding => usize::MAX,
+            false if !is_decoder => CPU_ENCODER_TOKENS,
             false => ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
             true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
         let (batch, max_length) = (params.training.train_batch_size as usize, params.data.max_length as usize);
-        let tokens = lengths.largest_pass(batch, max_length, token_budget) as f64;
+        // A row of the other tasks may hold several sequences of that length.
+        let tokens =
+            lengths.largest_pass(batch, if task.is_causal() { max_length } else { usize::MAX }, token_budget) as f64;
 
         let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
+        let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
         let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
         // The logits and their gradient.
-        let head = 2.0 * element * vocab * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
+        let head = 2.0 * element * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
         // Only the CPU's fused product does without the float matrix.
         let is_fused = !room.is_gpu && !params.tuning.use_dora && params.device.mixed_precision == MixedPrecision::No;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
@@ -69,10 +78,11 @@ impl DecoderPlan {
         };
         let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
         let recompute = match params.training.gradient_checkpointing {
+            _ if !is_decoder => false,
             Recompute::Auto => keeping > room.bytes / 10 * 7,
             choice => choice == Recompute::On,
         };
-        DecoderPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
+        TextPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
     }
 }
 
@@ -81,30 +91,33 @@ fn positions_per_chunk(vocab: usize, room: Room) -> usize {
     if room.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
 }
 
-fn weights(config: &DecoderConfig, params: &Params) -> Weights {
+fn weights(config: &TextConfig, params: &Params) -> Weights {
     let (table, stored) = ((config.vocab * config.hidden) as f64, config.stored_bytes as f64);
-    let positions = if config.family == Family::Gpt2 { (config.max_positions * config.hidden) as f64 } else { 0.0 };
+    let positions = (config.length_limit().unwrap_or(0) as i64 * config.hidden) as f64;
     let (mut all, mut frozen, mut adapters, mut largest) =
         (table + positions, stored * (table + positions), 0.0, 0.0_f64);
     if !config.tied_head {
         all += table;
         frozen += table * bytes_per_frozen(params, "lm_head", stored);
     }
-    for (path, [inputs, outputs]) in config.linear_paths().iter().zip(config.linear_shapes().into_iter().cycle()) {
+    for (path, [inputs, outputs]) in &config.linears() {
         let size = (inputs * outputs) as f64;
         (all, largest) = (all + size, largest.max(size));
         frozen += size * bytes_per_frozen(params, path, stored);
-        adapters += adapter_size(params, path, inputs as f64, outputs as f64);
+        adapters += adapter_size(params, path, *inputs as f64, *outputs as f64);
     }
     let (frozen, trained) = if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
     Weights { bytes: frozen + trained * bytes_per_trained(params), gradient_bytes: FLOAT * trained, largest }
 }
 
 /// What one block keeps of each token until its backward pass. `element` is the size of a product's result.
-fn bytes_kept(config: &DecoderConfig, params: &Params, element: f64) -> f64 {
+fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
     let (hidden, inner, tuning) = (config.hidden, config.intermediate, &params.tuning);
     let [queries, keys] = [config.heads, config.kv_heads].map(|heads| heads * config.head_dim);
-    let results = 2 * (queries + keys) + if config.family == Family::Gpt2 { inner } else { 2 * inner };
+    let is_gated = config.length_limit().is_none();
+    // The other families keep padded copies for attention, and the inputs that a decoder works out again.
+    let besides = if config.family.is_decoder() { 0 } else { 4 * queries + 2 * hidden };
+    let results = 2 * (queries + keys) + besides + if is_gated { 2 * inner } else { inner };
     let normed = 2 * hidden + if config.family == Family::Qwen3 { queries + keys } else { 0 };
 
     // Layers that cannot be joined keep their inputs, where the others work them out again.
@@ -113,8 +126,8 @@ fn bytes_kept(config: &DecoderConfig, params: &Params, element: f64) -> f64 {
         Tuner::Full => 2 * normed + inner,
         Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
     };
-    let paths = config.linear_paths();
-    let adapted = paths.iter().zip(config.linear_shapes()).filter(|(path, _)| tuning.adapts(path));
+    let adapted =
+        config.linears().into_iter().take(config.block_linears().len()).filter(|(path, _)| tuning.adapts(path));
     let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
         i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
     };

@@ -1,0 +1,128 @@
+"""Loads a run's result by the lines of its own model card, and compares its predictions with `nibble predict`'s."""
+
+import contextlib
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from programs import Json, output_of
+
+ROWS, NEW_TOKENS = 12, 24
+
+
+class Loaded:
+    def __init__(self, folder: Path) -> None:
+        lines = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[-1]
+        names: Json = {"torch": torch}
+        with contextlib.chdir(folder):
+            exec(lines.replace("quantization_config=", "dtype=torch.float32, quantization_config="), names)  # noqa: S102
+        self.model, self.tokenizer = names["model"].eval(), names.get("tokenizer")
+        for layer in self.model.modules():
+            if hasattr(layer, "quant_state"):
+                # bitsandbytes' own CPU path for inference rounds to bfloat16.
+                layer.training, layer.compute_dtype = True, torch.float32
+
+    def encode(self, *texts: Any, **options: Any) -> Any:
+        return self.tokenizer(*texts, return_tensors="pt", **options)
+
+    def chat(self, turns: list[Json], **options: Any) -> Any:
+        return self.tokenizer.apply_chat_template(turns, return_tensors="pt", **options)
+
+
+def reply(result: Loaded, row: Json, own: Json) -> tuple[str, str]:
+    prompt = result.chat([{"role": "user", "content": own["prompt"]}], add_generation_prompt=True)
+    ids = result.model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False)[0, prompt["input_ids"].shape[1] :]
+    return result.tokenizer.decode(ids, True).strip(), own["output"].strip()
+
+
+def reward(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    sides = [result.chat(row["prompt"] + row[side]) for side in ("chosen", "rejected")]
+    return [result.model(**side).logits.item() for side in sides], own["rewards"]
+
+
+def label(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    shares = result.model(**result.encode(row["text"])).logits[0].softmax(0)
+    numbers = result.model.config.label2id
+    return [shares[numbers[name]].item() for name in own["probabilities"]], list(own["probabilities"].values())
+
+
+def number(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    return [result.model(**result.encode(row["text"])).logits.item()], [own["value"]]
+
+
+def tags(result: Loaded, row: Json, own: Json) -> tuple[str, str]:
+    batch = result.encode(row["tokens"], is_split_into_words=True)
+    classes, names = result.model(**batch).logits[0].argmax(1).tolist(), result.model.config.id2label
+    theirs = [names[classes[batch.word_to_tokens(word).start]] for word in range(len(row["tokens"]))]
+    return " ".join(theirs), " ".join(own["tags"])
+
+
+def answer(result: Loaded, row: Json, own: Json) -> tuple[str, str]:
+    batch = result.encode(row["question"].strip(), row["context"], truncation="only_second")
+    output, is_context = result.model(**batch), torch.tensor([side == 1 for side in batch.sequence_ids()])
+    allowed = (is_context[:, None] & is_context).triu().tril(63)
+    scores = (output.start_logits[0, :, None] + output.end_logits[0]).masked_fill(~allowed, -torch.inf)
+    first, last = divmod(int(scores.argmax()), len(scores))
+    is_answered = scores.max() >= output.start_logits[0, 0] + output.end_logits[0, 0]
+    span = row["context"][batch.token_to_chars(first).start : batch.token_to_chars(last).end]
+    return span if is_answered else "", own["output"]
+
+
+def rewriting(result: Loaded, row: Json, own: Json) -> tuple[str, str]:
+    ids = result.model.generate(**result.encode(row["source"]), max_new_tokens=NEW_TOKENS, do_sample=False)[0]
+    return result.tokenizer.decode(ids, True).strip(), own["output"]
+
+
+def embedding(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    text = row.get("sentence1") or row["query"]
+    if result.tokenizer is None:
+        return result.model.encode(text).tolist(), own["embeddings"][0]
+    mean = result.model(**result.encode(text)).last_hidden_state[0].mean(0)
+    return (mean / mean.norm()).tolist(), own["embeddings"][0]
+
+
+READERS: dict[str, Callable[[Loaded, Json, Json], tuple[Any, Any]]] = {
+    "llm-dpo": reply,
+    "llm-orpo": reply,
+    "llm-reward": reward,
+    "text-classification": label,
+    "text-regression": number,
+    "token-classification": tags,
+    "extractive-qa": answer,
+    "seq2seq": rewriting,
+    "sentence-embedding": embedding,
+}
+
+
+def questions(job: Json, examples: list[Json]) -> list[Json]:
+    """Rows that are short enough not to be cut."""
+    if job["task"] in ("llm-dpo", "llm-orpo"):
+        examples = [{"prompt": row["prompt"][-1]["content"]} for row in examples]
+    return sorted(examples, key=lambda row: len(json.dumps(row)))[: 4 if job["task"] == "llm-reward" else ROWS]
+
+
+def main() -> None:
+    nibble, run, data = map(Path, sys.argv[1:])
+    job = json.loads((run / "job.json").read_text())
+    rows = questions(job, output_of(nibble, "data", "inspect", data, "--task", job["task"])[0]["examples"])
+    with tempfile.TemporaryDirectory() as scratch:
+        asked = Path(scratch, "rows.jsonl")
+        asked.write_text("\n".join(map(json.dumps, rows)))
+        own = output_of(nibble, "predict", run, "--data-path", asked, "--max-new-tokens", NEW_TOKENS)
+    torch.set_grad_enabled(False)
+    result = Loaded(run / "model")
+    pairs = [READERS[job["task"]](result, row, line) for row, line in zip(rows, own, strict=True)]
+    if isinstance(pairs[0][0], str):
+        agreement = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)} equal"
+    else:
+        agreement = f"within {max(abs(a - b) for pair in pairs for a, b in zip(*pair, strict=True)):.0e}"
+    print(json.dumps({"agreement": agreement}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+//! The measures of an evaluation, as scikit-learn, seqeval, SQuAD's script and rouge-score define them.
+
+mod entities;
+mod numbers;
+mod overlap;
+
+pub use entities::{Entity, describe, entities, tagging};
+pub use numbers::{auc, macro_f1, mean, regression, spearman};
+pub use overlap::{rouge, squad, words};
+
+/// Figures by name.
+pub type Figures = Vec<(&'static str, f64)>;
+
+/// The others are better when higher.
+pub fn is_error(metric: &str) -> bool {
+    ["loss", "rmse", "mae"].contains(&metric)
+}
+
+/// Whether it is shown as a percentage.
+pub fn is_share(metric: &str) -> bool {
+    !is_error(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
+}
+
+/// 0 where there is nothing to divide by.
+fn share(part: usize, whole: usize) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+fn f1(shared: usize, guessed: usize, true_count: usize) -> f64 {
+    share(2 * shared, guessed + true_count)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::Value;
+
+    use super::*;
+
+    /// `make_metrics.py` wrote it with the libraries themselves.
+    #[test]
+    fn each_equals_its_librarys_on_fixed_predictions() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/metrics.json");
+        let cases: Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+        fn pairs<A: DeserializeOwned, B: DeserializeOwned>(case: &Value) -> Vec<(A, B)> {
+            serde_json::from_value(case["pairs"].clone()).unwrap()
+        }
+        let per_row = |rows: Vec<Figures>| {
+            Vec::from_iter((0..rows[0].len()).map(|at| (rows[0][at].0, mean(rows.iter().map(|row| row[at].1)))))
+        };
+        for (name, case) in cases.as_object().unwrap() {
+            let figures = match name.as_str() {
+                "classes" => vec![("macro_f1", macro_f1(&pairs::<u8, u8>(case)))],
+                "binary" => vec![("auc", auc(&pairs(case)))],
+                "numbers" => [regression(&pairs(case)), vec![("spearman", spearman(&pairs(case)))]].concat(),
+                "tags" => tagging(&pairs(case)),
+                "answers" => per_row(
+                    pairs::<Vec<String>, String>(case).iter().map(|(golds, guess)| squad(golds, guess)).collect(),
+                ),
+                _ => per_row(pairs::<String, String>(case).iter().map(|(truth, guess)| rouge(truth, guess)).collect()),
+            };
+            assert_eq!(figures.len(), case["expected"].as_object().unwrap().len());
+            for (metric, figure) in figures {
+                assert!(
+                    (figure - case["expected"][metric].as_f64().unwrap()).abs() < 1e-6,
+                    "{name} {metric}: {figure}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn chinese_is_scored_by_character() {
+        assert_eq!(squad(&["北京大学".into()], "北京。"), [("exact_match", 0.0), ("f1", 2.0 / 3.0)]);
+        assert_eq!(
+            rouge("我爱 Rust 语言", "我爱语言"),
+            [("rouge_1", 8.0 / 9.0), ("rouge_2", 4.0 / 7.0), ("rouge_l", 8.0 / 9.0)]
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! How much of one text is in another. Each Chinese or Japanese character counts as a word.
+
+use std::collections::HashMap;
+
+use super::{Figures, f1};
+
+fn is_ideograph(c: char) -> bool {
+    matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}')
+}
+
+/// Runs of letters and digits; and each ideograph and each sign by itself.
+pub fn words(text: &str) -> Vec<&str> {
+    let joins = |c: char| c.is_alphanumeric() && !is_ideograph(c);
+    let (mut words, mut rest) = (Vec::new(), text.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let (word, after) =
+            rest.split_at(if joins(first) { rest.find(|c| !joins(c)).unwrap_or(rest.len()) } else { first.len_utf8() });
+        words.push(word);
+        rest = after.trim_start();
+    }
+    words
+}
+
+fn shared_grams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
+    let mut unmatched = HashMap::<_, usize>::new();
+    a.windows(size).for_each(|gram| *unmatched.entry(gram).or_default() += 1);
+    let matches =
+        b.windows(size).filter_map(|gram| unmatched.get_mut(gram).filter(|left| **left > 0).map(|left| *left -= 1));
+    f1(matches.count(), a.windows(size).len(), b.windows(size).len())
+}
+
+fn longest_common(a: &[&str], b: &[&str]) -> usize {
+    let mut lengths = vec![0; b.len() + 1];
+    for word in a {
+        let mut diagonal = 0;
+        for at in 0..b.len() {
+            let best = if *word == b[at] { diagonal + 1 } else { lengths[at + 1].max(lengths[at]) };
+            diagonal = std::mem::replace(&mut lengths[at + 1], best);
+        }
+    }
+    lengths[b.len()]
+}
+
+/// F-measures, with no stemming.
+pub fn rouge(truth: &str, guess: &str) -> Figures {
+    let texts = [truth, guess].map(str::to_lowercase);
+    let [a, b] = texts
+        .each_ref()
+        .map(|text| Vec::from_iter(words(text).into_iter().filter(|word| word.starts_with(char::is_alphanumeric))));
+    vec![
+        ("rouge_1", shared_grams(&a, &b, 1)),
+        ("rouge_2", shared_grams(&a, &b, 2)),
+        ("rouge_l", f1(longest_common(&a, &b), a.len(), b.len())),
+    ]
+}
+
+/// Against the best of the true answers. With none, the right answer is an empty one.
+pub fn squad(truths: &[String], guess: &str) -> Figures {
+    let plain = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !c.is_whitespace(), "");
+    fn meaningful(text: &str) -> Vec<&str> {
+        words(text).into_iter().filter(|word| !["a", "an", "the"].contains(word)).collect()
+    }
+    let (guess, mut truths) = (plain(guess), Vec::from_iter(truths.iter().map(|truth| plain(truth))));
+    truths.extend(truths.is_empty().then(String::new));
+    let (guess, truths) = (meaningful(&guess), Vec::from_iter(truths.iter().map(|truth| meaningful(truth))));
+    let exact = f64::from(truths.contains(&guess));
+    vec![
+        ("exact_match", exact),
+        ("f1", truths.iter().map(|truth| shared_grams(truth, &guess, 1)).fold(exact, f64::max)),
+    ]
+}

@@ -1,0 +1,121 @@
+//! Any text task but predicting the next token: a network and an objective.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::metrics::describe;
+use nibble::params::Params;
+use nibble::preflight::Base;
+use nibble::run::{FORMAT_VERSION, Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion};
+use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
+use serde_json::Value;
+use tch::Tensor;
+
+use super::objectives::{self, Objective, Rows};
+use super::{Limits, Task};
+use crate::export;
+use crate::layers::{Pass, Score};
+use crate::models::Network;
+use crate::reporter::Reporter;
+
+pub struct LabelledText<'a> {
+    pub network: Network,
+    pub objective: Box<dyn Objective>,
+    pub base: &'a Base,
+    pub tokenizer: &'a ChatTokenizer,
+    pub params: &'a Params,
+    pub token_budget: usize,
+    /// Those of the final evaluation.
+    pub scored: Vec<&'a Tokenized>,
+    /// Of the latest evaluation of those rows, if no step has been taken since.
+    pub latest: RefCell<Option<Predictions>>,
+}
+
+impl LabelledText<'_> {
+    fn summarise(&self, scored: &[(&Tokenized, Value)]) -> Predictions {
+        let labels = &self.network.labels;
+        let number = |label: &str| labels.iter().position(|known| known == label);
+        let classes = |(row, prediction): &(&Tokenized, Value)| {
+            Some((number(row.classes().first()?)?, number(prediction["label"].as_str()?)?))
+        };
+        let text = |(row, prediction): &(&Tokenized, Value)| TextPrediction {
+            input: row.labelled.as_ref().map(|row| row.shown.clone()).unwrap_or_default(),
+            expected: match row.truth() {
+                Truth::None => String::new(),
+                Truth::Class(text) | Truth::Text(text) => text.clone(),
+                Truth::Number(number) => number.to_string(),
+                Truth::Tags { words, tags, .. } => describe(words, tags),
+                Truth::Answers(answers) => answers.texts.first().cloned().unwrap_or_default(),
+            },
+            predicted: nibble::params::plain(&prediction["output"]),
+        };
+        // From all along the file, which may be sorted by class.
+        let wanted = self.params.evaluation.num_samples as usize;
+        let texts = scored.iter().step_by((scored.len() / wanted.max(1)).max(1)).take(wanted).map(text).collect();
+        let confusion = confusion(scored.iter().filter_map(classes));
+        Predictions { format_version: FORMAT_VERSION, labels: labels.clone(), confusion, samples: Vec::new(), texts }
+    }
+}
+
+impl Task for LabelledText<'_> {
+    type Batch = Rows;
+
+    fn parameters(&self) -> &[(String, Tensor)] {
+        &self.network.parameters
+    }
+
+    fn model_bytes(&self) -> u64 {
+        self.network.bytes
+    }
+
+    fn limits(&self, rows: usize) -> Limits {
+        Limits { rows, tokens: self.token_budget }
+    }
+
+    fn score(&self, batch: &Rows, pass: Pass) -> Score {
+        self.latest.take();
+        let loss = self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch);
+        Score { correct: loss.zeros_like(), loss }
+    }
+
+    fn evaluate(&self, rows: &[&Tokenized], limits: Limits, _: tch::Device, reporter: &Reporter) -> Result<Metrics> {
+        let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
+        let (metrics, scored) = objectives::evaluate(&*self.objective, &self.network, rows, limits, on_progress)?;
+        let is_final_part =
+            rows.len() == self.scored.len() && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
+        // Early stopping may go back to other weights.
+        if is_final_part && self.params.training.early_stopping_patience.is_none() {
+            self.latest.replace(Some(self.summarise(&scored)));
+        }
+        Ok(metrics)
+    }
+
+    fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
+        if step == 0 || self.scored.is_empty() {
+            return Ok(None);
+        }
+        let afresh = || {
+            let (limits, on_progress) = (self.limits(self.params.valid_batch_size()), &|done, total| {
+                reporter.progress(Phase::Evaluate, done, total)
+            });
+            objectives::evaluate(&*self.objective, &self.network, &self.scored, limits, on_progress)
+                .map(|(_, scored)| self.summarise(&scored))
+        };
+        reporter.folder.write_predictions(&self.latest.take().map_or_else(afresh, Ok)?)?;
+        Ok(None)
+    }
+
+    fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        let Network { parameters, labels, head_names, .. } = &self.network;
+        export::TextResult {
+            parameters,
+            labels,
+            head_names,
+            base: self.base,
+            tokenizer: self.tokenizer,
+            params: self.params,
+        }
+        .write(folder, summary)
+    }
+}

@@ -1,0 +1,69 @@
+//! Writing one text for another.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use nibble::metrics::{self, Figures};
+use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
+use serde_json::{Value, json};
+use tch::{Kind, Tensor};
+
+use super::{Objective, Rows, mean_figures, text};
+use crate::layers::{Pass, cross_entropy};
+use crate::models::{Body, Network, Sequences, T5};
+
+pub struct Seq2seq {
+    pub tokenizer: Arc<ChatTokenizer>,
+    pub max_new_tokens: u32,
+}
+
+fn t5(network: &Network) -> &T5 {
+    let Body::T5(model) = &network.body else { unreachable!("the family suits the task") };
+    model
+}
+
+impl Objective for Seq2seq {
+    /// The decoder's states before each token of the targets; nothing where there are none.
+    fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
+        let (model, targets) = (t5(network), Sequences::of(rows, |at| at == 1));
+        if targets.ids.is_empty() {
+            return Tensor::new();
+        }
+        let mut before = [&[0], &targets.ids[..targets.ids.len() - 1]].concat();
+        targets.starts().into_iter().for_each(|start| before[start as usize] = model.config.start_id);
+        model.decode(&before, &targets.lengths, &mut model.encode(&Sequences::of(rows, |at| at == 0), pass), pass)
+    }
+
+    fn loss(&self, network: &Network, states: &Tensor, batch: &Rows) -> Tensor {
+        let labels = network.context.indices(&Sequences::of(&batch.rows, |at| at == 1).ids);
+        cross_entropy(states, &t5(network).head, &labels, network.context).loss
+    }
+
+    /// The likeliest token each time.
+    fn predictions(&self, network: &Network, _: &Tensor, rows: &[Tokenized]) -> Result<Vec<Value>> {
+        let (model, is_stop) = (t5(network), |id: &u32| self.tokenizer.stop_ids().contains(id));
+        let mut memory = model.encode(&Sequences::of(rows, |at| at == 0), Pass::Eval);
+        let (mut newest, mut outputs) = (vec![model.config.start_id; rows.len()], vec![Vec::new(); rows.len()]);
+        for _ in 0..self.max_new_tokens {
+            let states = model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval);
+            newest = model.head.multiply(&states, Kind::Float, Pass::Eval).argmax(1, false).try_into()?;
+            let open = outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
+            open.for_each(|(ids, &id)| ids.push(id as u32));
+            if outputs.iter().all(|ids| ids.last().is_some_and(is_stop)) {
+                break;
+            }
+        }
+        let prediction = |ids: &Vec<u32>| {
+            let reason = if ids.last().is_some_and(is_stop) { "stop" } else { "length" };
+            Ok(json!({"output": self.tokenizer.decode(ids)?.trim(), "finish_reason": reason}))
+        };
+        outputs.iter().map(prediction).collect()
+    }
+
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+        mean_figures(scored.iter().filter_map(|(row, prediction)| match row.truth() {
+            Truth::Text(truth) => Some(metrics::rouge(truth, text(&prediction["output"]))),
+            _ => None,
+        }))
+    }
+}

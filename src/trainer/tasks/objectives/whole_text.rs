@@ -1,0 +1,85 @@
+//! A class or a number for a whole text.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use nibble::metrics::{self, Figures};
+use nibble::tokenizer::Tokenized;
+use serde_json::{Value, json};
+use tch::{Kind, Tensor};
+
+use super::{Objective, Rows, class_loss, number, text, true_number, true_numbers};
+use crate::layers::Pass;
+use crate::models::{Network, Sequences};
+
+/// How many classes a prediction lists.
+const LIKELIEST: i64 = 5;
+
+pub struct Classes;
+pub struct Numbers;
+
+/// Each row's `label`, and its highest `probabilities`.
+pub fn likeliest(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
+    let (shares, classes) = logits.softmax(1, Kind::Float).topk(LIKELIEST.min(labels.len() as i64), 1, true, true);
+    let rows = Vec::<Vec<i64>>::try_from(classes)?.into_iter().zip(Vec::<Vec<f64>>::try_from(shares)?);
+    let prediction = |(classes, shares): (Vec<i64>, Vec<f64>)| {
+        let names = Vec::from_iter(classes.into_iter().map(|class| labels[class as usize].as_str()));
+        json!({"output": names[0], "label": names[0], "probabilities": Value::from_iter(names.iter().copied().zip(shares))})
+    };
+    Ok(rows.map(prediction).collect())
+}
+
+pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
+    metrics::mean(scored.iter().map(|(row, prediction)| f64::from(prediction["label"] == *row.classes()[0])))
+}
+
+impl Objective for Classes {
+    fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
+        network.judge(&Sequences::of(rows, |_| true), pass)
+    }
+
+    fn loss(&self, network: &Network, logits: &Tensor, batch: &Rows) -> Tensor {
+        class_loss(network, logits, batch.rows.iter().flat_map(Tokenized::classes))
+    }
+
+    fn predictions(&self, network: &Network, logits: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        likeliest(&network.labels, logits)
+    }
+
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+        let pairs =
+            Vec::from_iter(scored.iter().map(|(row, prediction)| (&*row.classes()[0], text(&prediction["label"]))));
+        let listed = scored[0].1["probabilities"].as_object().into_iter().flat_map(|shares| shares.keys());
+        let classes = BTreeSet::from_iter(listed);
+        let auc = classes.last().filter(|_| classes.len() == 2).map(|&positive| {
+            let scores = scored.iter().map(|(row, prediction)| {
+                (row.classes()[0] == *positive, number(&prediction["probabilities"][positive]))
+            });
+            ("auc", metrics::auc(&Vec::from_iter(scores)))
+        });
+        [("accuracy", accuracy(scored)), ("macro_f1", metrics::macro_f1(&pairs))].into_iter().chain(auc).collect()
+    }
+}
+
+impl Objective for Numbers {
+    fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
+        network.judge(&Sequences::of(rows, |_| true), pass).squeeze_dim(1)
+    }
+
+    fn loss(&self, network: &Network, output: &Tensor, batch: &Rows) -> Tensor {
+        (output - true_numbers(network, &batch.rows)).square().sum(None)
+    }
+
+    fn predictions(&self, _: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        Ok(Vec::<f64>::try_from(output)?
+            .into_iter()
+            .map(|value| json!({"output": format!("{value:.4}"), "value": value}))
+            .collect())
+    }
+
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+        metrics::regression(&Vec::from_iter(
+            scored.iter().map(|(row, prediction)| (true_number(row), number(&prediction["value"]))),
+        ))
+    }
+}
