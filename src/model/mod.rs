@@ -15,3 +15,6 @@ pub use family::Family;
 pub use head_rows::HeadRows;
 pub use source::ModelSource;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
+
+/// Beside a sentence embedder that was trained on classes of pairs: their names.
+pub const PAIR_CLASSES: &str = "pair_classes.json";

@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use super::{OptimizerKind, Params, Recipe, Task, Tuner, Values};
 use crate::vision::{is_built_in, is_named_vit};
 
+/// transformers never quantizes `wo`, so an adapter must be trained without that too.
+const T5_FLOATS: &str = "lm_head,wo";
+
 /// `job` need only hold what was given.
 pub fn defaults_for(job: &Params) -> Values {
     let rules = if job.job.task.reads_images() { for_images(job) } else { for_text(job) };
@@ -27,7 +30,7 @@ fn for_text(job: &Params) -> Rules {
         (is_small_model, json!({"train_batch_size": 16, "max_length": 256, "num_samples": 8})),
         (task == Task::TextClassification, json!({"epochs": 5, "train_batch_size": 32, "learning_rate": 2e-3})),
         (task == Task::ExtractiveQa, json!({"epochs": 2, "max_length": 384, "learning_rate": 3e-4})),
-        (task == Task::Seq2seq, json!({"train_batch_size": 8, "max_length": 512})),
+        (task == Task::Seq2seq, json!({"train_batch_size": 8, "max_length": 512, "quant_skip_modules": T5_FLOATS})),
         (task == Task::SentenceEmbedding, json!({"epochs": 2, "train_batch_size": 32, "learning_rate": 5e-4})),
         (is_small_model && is_full, json!({"learning_rate": if task == Task::Seq2seq { 3e-4 } else { 5e-5 }})),
     ]

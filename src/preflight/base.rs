@@ -6,7 +6,7 @@ use crate::catalog::{FEATURED_MODELS, suggested_models};
 use crate::fault::{AtField, Fault};
 use crate::files::absolute;
 use crate::i18n::{Message, list};
-use crate::model::{Adapter, ModelSource, TensorFile, TextConfig};
+use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::{Params, Task};
 use crate::vision::is_built_in;
@@ -59,7 +59,9 @@ impl Base {
             .adapter
             .as_ref()
             .and_then(|adapter| ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok());
-        let config = own.as_ref().unwrap_or(&self.source).json("config.json").unwrap_or_default();
+        let source = own.as_ref().unwrap_or(&self.source);
+        let config =
+            source.json(source.on_disk(PAIR_CLASSES).map_or("config.json", |_| PAIR_CLASSES)).unwrap_or_default();
         (0..).map_while(|number: u32| Some(config["id2label"][number.to_string()].as_str()?.to_owned())).collect()
     }
 

@@ -80,12 +80,6 @@ impl Finished {
         self.folder.join(ADAPTER_WEIGHTS).is_file()
     }
 
-    /// Whether its configuration says that it has a head for classes.
-    pub fn is_classifier(&self) -> Result<bool> {
-        let config = ModelSource::open(&self.folder.to_string_lossy(), None, "config.json")?.json("config.json")?;
-        Ok(config["problem_type"] == "single_label_classification")
-    }
-
     fn packed_base(&self) -> Option<PathBuf> {
         Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::files::write_json;
-use nibble::model::Family;
+use nibble::model::{Family, PAIR_CLASSES};
 use nibble::params::{Params, Task, Tuner};
 use nibble::preflight::Base;
 use nibble::run::Summary;
@@ -44,15 +44,21 @@ impl TextResult<'_> {
             });
             adapter(folder, parameters, params, own_settings)?;
         }
-        if is_full || !task.writes_text() {
+        // sentence-transformers would take an adapter with a config.json for a whole model.
+        if is_full || !task.writes_text() && task != Task::SentenceEmbedding {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
         if task == Task::SentenceEmbedding {
             self.write_pooling(folder)?;
+            if !self.labels.is_empty() {
+                write_json(&folder.join(PAIR_CLASSES), &json!({"id2label": self.config(is_full)?["id2label"]}))?;
+            }
         }
+        // transformers matches a path's start or its end.
+        let heads = head_names.iter().map(|&name| if name == "pooler" { "pooler.dense" } else { name });
         let float_heads =
-            [head_names, if base.config.tied_head && task.writes_text() { &["lm_head"] } else { &[] }].concat();
+            Vec::from_iter(heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")));
         Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
     }
 

@@ -30,7 +30,7 @@ struct Loading<'a> {
     /// Those that stayed in float whatever `quant_skip_modules` says.
     float_heads: &'a [&'a str],
     /// The class of the settings that PEFT does not take from an adapter's folder, and the argument for them.
-    own_settings: [&'a str; 2],
+    own_settings: Option<[&'a str; 2]>,
 }
 
 /// What the Python stack calls a task.
@@ -61,7 +61,11 @@ impl Usage {
     pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
         let (task, Ecosystem { class, pipeline, .. }) = (params.job.task, Ecosystem::of(params.job.task));
         let generation = ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"];
-        let own_settings = if task.writes_text() || task == Task::Seq2seq { generation } else { OWN_CONFIG };
+        let own_settings = match task {
+            Task::SentenceEmbedding => None,
+            _ if task.writes_text() || task == Task::Seq2seq => Some(generation),
+            _ => Some(OWN_CONFIG),
+        };
         let usage = Loading { pipeline, class, helper: ["AutoTokenizer", "tokenizer"], float_heads, own_settings }
             .usage(params);
         if task != Task::SentenceEmbedding {
@@ -108,7 +112,7 @@ impl Usage {
             class: "AutoModelForImageClassification",
             helper: ["AutoImageProcessor", "processor"],
             float_heads: &["classifier"],
-            own_settings: OWN_CONFIG,
+            own_settings: Some(OWN_CONFIG),
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
         let commands = format!(
@@ -146,11 +150,12 @@ impl Loading<'_> {
 
     /// `imports` starts with transformers' line.
     fn adapter_lines(&self, params: &Params, imports: &mut Vec<String>) -> String {
-        let (settings, [settings_class, own_settings]) = (&params.quantization, self.own_settings);
-        imports[0] += &format!(", {settings_class}");
+        let (settings, own_settings) =
+            (&params.quantization, self.own_settings.map(|[_, argument]| argument.to_owned()));
+        imports[0].extend(self.own_settings.map(|[class, _]| format!(", {class}")));
         imports.push("from peft import PeftModel".to_owned());
         let revision = params.job.model_revision.iter().map(|revision| format!("revision={}", quoted(revision)));
-        let arguments = list([quoted(&params.job.model)].into_iter().chain(revision).chain([own_settings.to_owned()]));
+        let arguments = list([quoted(&params.job.model)].into_iter().chain(revision).chain(own_settings));
         let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
         let skipped = Value::from_iter(BTreeSet::from_iter(
             entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),

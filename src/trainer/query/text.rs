@@ -40,7 +40,7 @@ fn load_network(finished: &Finished, params: &Params, context: Context) -> Resul
     let files = finished.weight_files(&base.source, &base.weight_files)?;
     let has_classes = match params.job.task {
         Task::TextClassification | Task::TokenClassification => true,
-        Task::SentenceEmbedding => finished.is_classifier()?,
+        Task::SentenceEmbedding => finished.folder.join(nibble::model::PAIR_CLASSES).exists(),
         _ => false,
     };
     let (labels, on_progress) = (if has_classes { base.trained_labels() } else { Vec::new() }, &|done, total| {

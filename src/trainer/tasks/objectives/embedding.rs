@@ -34,7 +34,8 @@ fn cosines(vectors: &Tensor, other: i64) -> Tensor {
 
 fn pair_logits(network: &Network, vectors: &Tensor) -> Tensor {
     let (first, second) = (vectors.select(1, 0), vectors.select(1, 1));
-    network.head(&Tensor::cat(&[&first, &second, &(&first - &second).abs()], 1), Pass::Eval)
+    // Unscaled, the features are so small that the head would need many more steps.
+    network.head(&(Tensor::cat(&[&first, &second, &(&first - &second).abs()], 1) * SCALE), Pass::Eval)
 }
 
 /// Each first sentence looks for its second among all the different second ones.
