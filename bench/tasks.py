@@ -8,6 +8,7 @@ from pathlib import Path
 from programs import QUIET, Json, output_of, parser, print_table, run_peer
 
 SMOL, MINILM = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 NF4, HQQ, FULL = {"quant_bits": 4}, {"quant_bits": 4, "quant_method": "hqq"}, {"tuner": "full"}
 PAIRS = {"max_length": 256, "train_batch_size": 4}
 
@@ -17,9 +18,9 @@ JOBS: dict[str, tuple[str, str, str, Json]] = {
     "orpo": ("llm-orpo", SMOL, "llm_preference/dpo_sharegpt_en_*.json", NF4 | PAIRS),
     "reward": ("llm-reward", SMOL, "llm_preference/dpo_sharegpt_en_*.json", NF4 | PAIRS),
     "banking77": ("text-classification", MINILM, "text_classification/banking77_*.csv", NF4),
-    "distilbert": (
+    "distilbert-hqq": (
         "text-classification",
-        "distilbert/distilbert-base-uncased",
+        DISTILBERT,
         "text_classification/banking77_*.csv",
         HQQ | {"epochs": 2},
     ),
@@ -42,6 +43,13 @@ JOBS: dict[str, tuple[str, str, str, Json]] = {
         "extractive_qa/squad_en_*.jsonl",
         NF4 | {"epochs": 1, "max_train_rows": 300},
     ),
+    "squad-zh": (
+        "extractive-qa",
+        "google-bert/bert-base-chinese",
+        "extractive_qa/squad_zh_*.jsonl",
+        NF4 | {"epochs": 1, "train_batch_size": 4, "learning_rate": 5e-4, "max_train_rows": 300},
+    ),
+    "dialogsum": ("seq2seq", "google/flan-t5-small", "seq2seq/dialogsum_*.jsonl", NF4 | {"epochs": 1}),
     "e2e": (
         "seq2seq",
         "google/flan-t5-small",
@@ -53,6 +61,25 @@ JOBS: dict[str, tuple[str, str, str, Json]] = {
     "pair_score": ("sentence-embedding", MINILM, "sentence_pairs/stsb_pair_score_*.csv", {}),
     "triplet": ("sentence-embedding", MINILM, "sentence_pairs/nli_triplet_*.jsonl", NF4),
     "qa": ("sentence-embedding", MINILM, "sentence_pairs/squad_query_answer_*.jsonl", {}),
+    "qa-distilbert": ("sentence-embedding", DISTILBERT, "sentence_pairs/squad_query_answer_*.jsonl", NF4),
+    "wbc-area": (
+        "image-regression",
+        "timm/resnet18.a1_in1k",
+        "image_regression/bccd_wbc_area_*.zip",
+        {"image_size": 128},
+    ),
+    "bccd": (
+        "object-detection",
+        "facebook/detr-resnet-50",
+        "object_detection/bccd_*.zip",
+        NF4 | {"image_size": 240, "epochs": 5},
+    ),
+    "cifar-vqa": (
+        "vlm",
+        "HuggingFaceTB/SmolVLM-256M-Instruct",
+        "vlm/cifar10_vqa_*.zip",
+        NF4 | {"max_train_rows": 40, "total_samples": 16, "epochs": 2},
+    ),
 }
 
 

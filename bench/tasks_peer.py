@@ -5,14 +5,17 @@ import json
 import re
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
+from PIL import Image
 from programs import Json, output_of
 
-ROWS, NEW_TOKENS = 12, 24
+ROWS, IMAGES, NEW_TOKENS = 12, 3, 24
 
 
 class Loaded:
@@ -22,6 +25,8 @@ class Loaded:
         with contextlib.chdir(folder):
             exec(lines.replace("quantization_config=", "dtype=torch.float32, quantization_config="), names)  # noqa: S102
         self.model, self.tokenizer = names["model"].eval(), names.get("tokenizer")
+        self.max_length = json.loads((folder.parent / "job.json").read_text())["max_length"]
+        self.processor = names.get("processor")
         for layer in self.model.modules():
             if hasattr(layer, "quant_state"):
                 # bitsandbytes' own CPU path for inference rounds to bfloat16.
@@ -41,7 +46,8 @@ def reply(result: Loaded, row: Json, own: Json) -> tuple[str, str]:
 
 
 def reward(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
-    sides = [result.chat(row["prompt"] + row[side]) for side in ("chosen", "rejected")]
+    cut = {"truncation": True, "max_length": result.max_length}
+    sides = [result.chat(row["prompt"] + row[side], **cut) for side in ("chosen", "rejected")]
     return [result.model(**side).logits.item() for side in sides], own["rewards"]
 
 
@@ -86,6 +92,44 @@ def embedding(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[f
     return (mean / mean.norm()).tolist(), own["embeddings"][0]
 
 
+def picture(row: Json) -> Any:
+    return Image.open(row["image"]).convert("RGB")
+
+
+def image_number(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(result.model))
+    return [result.model(prepare(picture(row))[None]).item()], [own["value"]]
+
+
+def detection(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    """The likeliest object's score and corners, as shares of the image; and the loss."""
+    numbers, objects, image = result.model.config.label2id, row["objects"], picture(row)
+    boxes = zip(objects["category"], objects["bbox"], strict=True)
+    truth = {"image_id": 0, "annotations": [{"category_id": numbers[n], "bbox": box, "area": 1} for n, box in boxes]}
+    output = result.model(**result.processor(image, truth, return_tensors="pt"))
+    found = result.processor.post_process_object_detection(output, 0)[0]
+    best, (x, y, width, height) = found["scores"].argmax(), own["objects"][0]["bbox"]
+    corners = [x / image.width, y / image.height, (x + width) / image.width, (y + height) / image.height]
+    theirs = [found["scores"][best].item(), *found["boxes"][best].tolist(), output.loss.item()]
+    return theirs, [own["objects"][0]["score"], *corners, own["loss"]]
+
+
+def about_image(result: Loaded, row: Json, own: Json) -> tuple[list[float], list[float]]:
+    """Whether the answers are equal, and the loss."""
+    turns = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": row["prompt"]}]}]
+    reply = {"role": "assistant", "content": [{"type": "text", "text": row["reply"]}]}
+    texts = result.processor.apply_chat_template(turns, add_generation_prompt=True)
+    prompt, whole = (
+        result.processor(picture(row), text, return_tensors="pt")
+        for text in (texts, result.processor.apply_chat_template([*turns, reply]).rstrip())
+    )
+    start, labels = prompt["input_ids"].shape[1], whole["input_ids"].clone()
+    labels[0, :start] = -100
+    ids = result.model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False)[0, start:]
+    is_equal = result.processor.decode(ids, skip_special_tokens=True).strip() == own["output"].strip()
+    return [float(is_equal), result.model(**whole, labels=labels).loss.item()], [1.0, own["loss"]]
+
+
 READERS: dict[str, Callable[[Loaded, Json, Json], tuple[Any, Any]]] = {
     "llm-dpo": reply,
     "llm-orpo": reply,
@@ -96,6 +140,9 @@ READERS: dict[str, Callable[[Loaded, Json, Json], tuple[Any, Any]]] = {
     "extractive-qa": answer,
     "seq2seq": rewriting,
     "sentence-embedding": embedding,
+    "image-regression": image_number,
+    "object-detection": detection,
+    "vlm": about_image,
 }
 
 
@@ -106,17 +153,34 @@ def questions(job: Json, examples: list[Json]) -> list[Json]:
     return sorted(examples, key=lambda row: len(json.dumps(row)))[: 4 if job["task"] == "llm-reward" else ROWS]
 
 
+def ask_about_images(nibble: Path, run: Path, data: Path, rows: list[Json], scratch: Path) -> list[Json]:
+    """One at a time, with its loss."""
+    answers = []
+    for at, row in enumerate(rows):
+        folder = scratch / str(at)
+        path = zipfile.ZipFile(data).extract(row["image"], folder)
+        (folder / "metadata.jsonl").write_text(json.dumps({k.replace("reply", "answer"): v for k, v in row.items()}))
+        (own,) = output_of(nibble, "predict", run, "--data-path", folder, "--max-new-tokens", NEW_TOKENS)
+        answers.append(own | {"loss": output_of(nibble, "eval", run, "--data-path", folder)[0]["loss"]})
+        row["image"] = path
+    return answers
+
+
 def main() -> None:
     nibble, run, data = map(Path, sys.argv[1:])
     job = json.loads((run / "job.json").read_text())
     rows = questions(job, output_of(nibble, "data", "inspect", data, "--task", job["task"])[0]["examples"])
-    with tempfile.TemporaryDirectory() as scratch:
-        asked = Path(scratch, "rows.jsonl")
-        asked.write_text("\n".join(map(json.dumps, rows)))
-        own = output_of(nibble, "predict", run, "--data-path", asked, "--max-new-tokens", NEW_TOKENS)
     torch.set_grad_enabled(False)
-    result = Loaded(run / "model")
-    pairs = [READERS[job["task"]](result, row, line) for row, line in zip(rows, own, strict=True)]
+    with tempfile.TemporaryDirectory() as scratch:
+        if "image" in rows[0]:
+            rows = rows[:IMAGES]
+            own = ask_about_images(nibble, run, data, rows, Path(scratch))
+        else:
+            asked = Path(scratch, "rows.jsonl")
+            asked.write_text("\n".join(map(json.dumps, rows)))
+            own = output_of(nibble, "predict", run, "--data-path", asked, "--max-new-tokens", NEW_TOKENS)
+        result = Loaded(run / "model")
+        pairs = [READERS[job["task"]](result, row, line) for row, line in zip(rows, own, strict=True)]
     if isinstance(pairs[0][0], str):
         agreement = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)} equal"
     else:

@@ -1,6 +1,6 @@
 //! What Nibble can train: the legal combinations, and the models that the form suggests.
 
-use crate::params::{QuantMethod, Task};
+use crate::params::{MLP, QuantMethod, TREES, Task};
 
 /// Each quantizer with the widths that it takes.
 pub const QUANTIZERS: &[(QuantMethod, &[u8])] =
@@ -11,13 +11,25 @@ pub const FROZEN_RUNGS: &[(QuantMethod, u8)] =
     &[(QuantMethod::Bnb, 8), (QuantMethod::Bnb, 4), (QuantMethod::Hqq, 3), (QuantMethod::Hqq, 2)];
 pub const SEARCHED_RUNGS: &[(QuantMethod, u8)] = &[(QuantMethod::Slb, 4), (QuantMethod::Slb, 2), (QuantMethod::Slb, 1)];
 
+/// Why a model is refused for a task, with some that would do.
+pub fn unsuited(model: &str, task: Task) -> crate::i18n::Message {
+    let models = crate::i18n::list(suggested_models(task).iter().take(FEATURED_MODELS));
+    crate::msg!("model-unsuited", model = crate::i18n::excerpt(model), task = task.to_string(), models = models)
+}
+
 /// The first few of the suggestions get a button each.
 pub const FEATURED_MODELS: usize = 4;
 
 /// The first is the quick start's.
 pub fn suggested_models(task: Task) -> &'static [&'static str] {
     match task {
-        _ if task.reads_images() => IMAGE_MODELS,
+        Task::ImageClassification => IMAGE_MODELS,
+        Task::ImageRegression => {
+            &["timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224", "resnet20"]
+        }
+        Task::ObjectDetection => &["facebook/detr-resnet-50", "facebook/detr-resnet-101"],
+        Task::Vlm => &["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"],
+        Task::Tabular => &[TREES, MLP],
         Task::TextClassification | Task::TextRegression => &[DISTILBERT, MINILM, CHINESE_BERT, XLM_ROBERTA],
         Task::TokenClassification => {
             &["google-bert/bert-base-cased", CHINESE_BERT, "FacebookAI/roberta-base", XLM_ROBERTA]
@@ -37,6 +49,7 @@ pub fn inputs(task: Task) -> &'static [&'static str] {
         Task::SentenceEmbedding => &["sentence1", "sentence2"],
         Task::TokenClassification => &["tokens"],
         Task::Seq2seq => &["source"],
+        Task::Vlm => &["image", "prompt"],
         _ => &["text"],
     }
 }
@@ -46,7 +59,9 @@ pub fn metrics(task: Task) -> &'static [&'static str] {
     match task {
         Task::LlmDpo | Task::LlmOrpo | Task::LlmReward => &["accuracy", "margin"],
         Task::TextClassification => &["accuracy", "macro_f1", "auc"],
-        Task::TextRegression => &["rmse", "mae", "r2"],
+        Task::TextRegression | Task::ImageRegression => &["rmse", "mae", "r2"],
+        Task::ObjectDetection => &["map", "map_50", "map_75", "mar"],
+        Task::Tabular => &["accuracy", "macro_f1", "auc", "rmse", "mae", "r2"],
         Task::TokenClassification => &["f1", "precision", "recall"],
         Task::ExtractiveQa => &["f1", "exact_match"],
         Task::Seq2seq => &["rouge_l", "rouge_1", "rouge_2"],

@@ -22,5 +22,6 @@ pub mod preview;
 pub mod random;
 pub mod run;
 pub mod slb;
+pub mod table;
 pub mod tokenizer;
 pub mod vision;

@@ -12,7 +12,8 @@ function valueOf(control) {
 function hideIdleFields() {
   for (const field of form.querySelectorAll("[data-when]")) {
     const conditions = Object.entries(JSON.parse(field.dataset.when));
-    const applies = conditions.every(([name, allowed]) => allowed.map(String).includes(valueOf(form.elements[name])));
+    const holds = (name, values) => values.map(String).includes(valueOf(form.elements[name]));
+    const applies = conditions.every(([name, values]) => (name[0] === "!" ? !holds(name.slice(1), values) : holds(name, values)));
     field.classList.toggle("idle", !applies);
   }
 }

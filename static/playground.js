@@ -5,6 +5,9 @@ const status = document.getElementById("whereabouts");
 const rounds = document.getElementById("rounds");
 // Each side goes on from its own answers.
 const histories = { base: [], tuned: [] };
+const subject = document.getElementById("subject");
+// A detector's less likely objects are not drawn.
+const SURE = 0.5;
 let stopper;
 
 // Gives `hear` each event of the answer: `note`, `waiting`, `text`, `result` or `error`.
@@ -28,6 +31,11 @@ async function ask(question, hear) {
   }
 }
 
+function shortfall(result) {
+  if (result?.truncated) return form.dataset.truncated;
+  return result?.finish_reason === "length" ? form.dataset.cut : "";
+}
+
 // Fills one answer's box. Gives the result, if there is one.
 async function answer(box, question) {
   const [output, remark] = [box.querySelector("p"), box.querySelector("small")];
@@ -35,7 +43,7 @@ async function answer(box, question) {
   await ask(question, ({ note, waiting, text, result, error }) => {
     if (note) status.textContent = note;
     if (text) output.textContent += text;
-    if (!note) remark.textContent = waiting ?? error ?? (result?.finish_reason === "length" ? form.dataset.cut : "");
+    if (!note) remark.textContent = waiting ?? error ?? shortfall(result);
     remark.classList.toggle("fault", Boolean(error));
     whole = result ?? whole;
   });
@@ -59,6 +67,7 @@ async function chat(round) {
   const asked = { role: "user", content: text.value };
   round.querySelector(".asked").textContent = text.value;
   text.value = "";
+  const image = subject ? await show(round, subject.files[0]) : undefined;
   if (!withBase.checked) round.querySelector("[data-side=base]").remove();
   rounds.append(round);
   form.scrollIntoView({ block: "nearest" });
@@ -66,7 +75,7 @@ async function chat(round) {
   const hearFrom = async (box) => {
     const history = histories[box.dataset.side];
     const settings = { base: box.dataset.side === "base", temperature: temperature.value, max_tokens: limit.value };
-    await answer(box, { messages: [...opening, ...history, asked], ...settings });
+    await answer(box, { messages: [...opening, ...history, asked], image, ...settings });
     const content = box.querySelector("p").textContent;
     if (content && system) history.push(asked, { role: "assistant", content });
     return content;
@@ -75,24 +84,48 @@ async function chat(round) {
   if (!replies.some(Boolean) && !text.value) text.value = asked.content;
 }
 
-async function classify(round, file) {
+// Puts an image in a round, and gives it as a data URL.
+async function show(round, file) {
   const image = await new Promise((resolve) => {
     const reader = Object.assign(new FileReader(), { onloadend: () => resolve(reader.result) });
     reader.readAsDataURL(file);
   });
   Object.assign(round.querySelector("img"), { src: image, alt: file.name });
-  rounds.prepend(round);
-  showShares(round, await answer(round.querySelector("[data-side]"), { image }));
+  return image;
 }
 
-async function predict(round) {
-  const inputs = Object.fromEntries(new FormData(form));
-  round.querySelector(".asked").textContent = Object.values(inputs).reverse().filter(Boolean).join(" | ");
+async function predict(round, question) {
   rounds.prepend(round);
-  const result = await answer(round.querySelector("[data-side]"), inputs);
+  const result = await answer(round.querySelector("[data-side]"), question);
   const output = round.querySelector("[data-side] p");
   if (result) output.textContent = result.output || output.dataset.nothing;
   showShares(round, result);
+  if (result?.objects) drawBoxes(round.querySelector("svg"), result);
+}
+
+function predictInputs(round) {
+  const inputs = [...form.querySelectorAll("[data-input]")].map(({ dataset, value }) => [dataset.input, value]);
+  const given = inputs.filter(([, value]) => value);
+  const isRow = form.querySelector(".cells");
+  const shown = isRow ? given.map((cell) => cell.join(" = ")) : given.map(([, value]) => value).reverse();
+  round.querySelector(".asked").textContent = shown.join(isRow ? " · " : " | ");
+  return predict(round, Object.fromEntries(inputs));
+}
+
+function drawBoxes(svg, { width, height, objects }) {
+  const add = (tag, attributes) => {
+    const shape = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
+    for (const entry of Object.entries(attributes)) shape.setAttribute(...entry);
+    return shape;
+  };
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  const sure = objects.filter(({ score }) => score >= SURE);
+  const labels = [...new Set(sure.map(({ label }) => label))].sort();
+  for (const { label, score, bbox: [x, y, across, down] } of sure) {
+    const [colour, size] = [`line-${labels.indexOf(label) % 8}`, width / 36];
+    add("rect", { x, y, width: across, height: down, class: colour });
+    add("text", { x: Math.max(x, 0) + size / 4, y: Math.max(y, 0) + size, "font-size": size }).textContent = `${label} ${(100 * score).toFixed(0)}%`;
+  }
 }
 
 function showShares(round, result) {
@@ -106,7 +139,7 @@ function showShares(round, result) {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  inRound("inputs" in form.dataset ? predict : chat);
+  inRound("inputs" in form.dataset ? predictInputs : chat);
 });
 form.addEventListener("keydown", (event) => {
   if (event.target.type !== "textarea" || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -114,10 +147,11 @@ form.addEventListener("keydown", (event) => {
   form.requestSubmit();
 });
 form.elements.image?.addEventListener("change", async ({ target }) => {
-  for (const file of [...target.files]) await inRound((round) => classify(round, file));
+  for (const file of [...target.files]) await inRound(async (round) => predict(round, { image: await show(round, file) }));
   target.value = "";
 });
 document.getElementById("halt")?.addEventListener("click", () => stopper?.abort());
+subject?.addEventListener("change", () => Object.assign(histories, { base: [], tuned: [] }));
 document.getElementById("forget")?.addEventListener("click", () => {
   rounds.replaceChildren();
   Object.assign(histories, { base: [], tuned: [] });

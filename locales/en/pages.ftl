@@ -61,7 +61,6 @@ preview-busy = Reading the data. A gigabyte takes about ten seconds…
 preview-update = Update
 preview-use = Use in a new job
 preview-back = Back to the job
-preview-not-trainable = { $task }. This task can be previewed, but not trained yet.
 preview-no-tokens = The rows are shown without tokens. { $reason }
 preview-detected = Detected: { $column }
 preview-unused = Not used

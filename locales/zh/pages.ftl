@@ -61,7 +61,6 @@ preview-busy = 正在读取数据，每 GB 约需十秒…
 preview-update = 刷新预览
 preview-use = 用它新建任务
 preview-back = 返回任务表单
-preview-not-trainable = { $task }。该任务目前只能预览，还不能训练。
 preview-no-tokens = 以下样本未经分词。{ $reason }
 preview-detected = 自动识别：{ $column }
 preview-unused = 未使用

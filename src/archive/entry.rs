@@ -33,6 +33,19 @@ pub(super) enum Place {
     Spooled(Arc<File>, Range<u64>),
 }
 
+impl std::fmt::Debug for Entry {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.name.fmt(formatter)
+    }
+}
+
+/// Within one archive, its name tells it from the others.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Entry) -> bool {
+        self.name == other.name
+    }
+}
+
 impl Entry {
     pub(super) fn new(name: impl Into<String>, place: Place) -> Entry {
         Entry { name: name.into(), place }

@@ -122,8 +122,15 @@ impl Archive {
             return path.is_file().then(|| Entry::new(relative, Place::Disk(path)));
         }
         let folder = &table.name[..table.name.rfind('/').map_or(0, |at| at + 1)];
-        let wanted = format!("{folder}{relative}");
-        self.files.binary_search_by(|file| file.name.cmp(&wanted)).ok().map(|at| self.files[at].clone())
+        // COCO keeps `annotations/instances_train.json` for `train/` or `images/train/`.
+        let above = folder.strip_suffix("annotations/").unwrap_or(folder);
+        let part = table.file_name().trim_end_matches(".json").rsplit('_').next().unwrap_or_default();
+        let folders = ["images/".to_owned(), format!("{part}/"), format!("images/{part}/")]
+            .map(|below| above.to_owned() + &below);
+        [folder.to_owned()].into_iter().chain(folders).find_map(|folder| {
+            let wanted = folder + relative;
+            self.files.binary_search_by(|file| file.name.cmp(&wanted)).ok().map(|at| self.files[at].clone())
+        })
     }
 }
 

@@ -33,14 +33,14 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// The classes of all parts, in the order of their names.
+    /// The classes of training and validation, in the order of their names.
     pub fn labels(&self) -> Vec<String> {
-        let rows = [&self.train].into_iter().chain(&self.valid).chain(&self.test).flat_map(|part| &part.rows);
+        let rows = [&self.train].into_iter().chain(&self.valid).flat_map(|part| &part.rows);
         BTreeSet::from_iter(rows.flat_map(Tokenized::classes)).into_iter().cloned().collect()
     }
 
     /// A quick check has not seen every row, and a file may be sorted by class.
-    fn check_classes(&mut self) -> Result<(), Fault> {
+    fn check_classes(&mut self, task: Task) -> Result<(), Fault> {
         let (labels, trained) =
             (self.labels(), BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)));
         if labels.is_empty() || self.train.unchecked > 0 {
@@ -49,6 +49,14 @@ impl Corpus {
         if labels.len() == 1 {
             return Err(msg!("data-one-class")).at("data_path");
         }
+        // GLUE's test parts have the class -1 throughout.
+        let is_unlabelled =
+            |test: &mut Part| !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class));
+        let unlabelled =
+            self.test.take_if(is_unlabelled).map(|test| msg!("data-test-unlabelled", path = test.source.name()));
+        let is_numbered = task == Task::TokenClassification && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
+        let notes = unlabelled.into_iter().chain(is_numbered.then(|| msg!("data-numbered-tags")));
+        self.warnings.extend(notes.map(|note| Fault::new("data_path", note)));
         let unseen = Vec::from_iter(labels.iter().filter(|label| !trained.contains(label)));
         let note = msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
         self.warnings.extend((!unseen.is_empty()).then(|| Fault::new("data_path", note)));
@@ -88,7 +96,7 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Corpus, Fault> {
         let params @ Params { data, evaluation, job, .. } = self.params;
-        let sources = Sources::find(data)?;
+        let sources = Sources::labelled(params)?;
         let mut warnings = Vec::new();
         let mut train = self.read_part(sources.train, data.max_train_rows, &mut warnings)?;
         let at_most = evaluation.total_samples as usize;
@@ -105,7 +113,7 @@ impl Reader<'_> {
 
         params.check_rows(train.count(), valid.is_some())?;
         let mut corpus = Corpus { train, valid, test, warnings };
-        corpus.check_classes().map(|()| corpus)
+        corpus.check_classes(params.job.task).map(|()| corpus)
     }
 
     pub fn read_part(

@@ -64,6 +64,7 @@ impl Part {
             let bounds = row.targets.iter().flat_map(|span| [span.start, span.end]);
             let numbers = row.ids.iter().copied().chain([u32::MAX]).chain(bounds).chain([u32::MAX]);
             digest.update(numbers.flat_map(u32::to_le_bytes).collect::<Vec<u8>>());
+            row.seen.iter().for_each(|seen| digest.update(seen.hash.to_le_bytes()));
             digest.update(match row.truth() {
                 Truth::Number(number) => number.to_string(),
                 Truth::Answers(answers) => json!(answers.spans).to_string(),

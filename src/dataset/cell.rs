@@ -14,7 +14,7 @@ const SPREADSHEET_ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#
 /// A cell that holds something.
 pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
-        name.trim().chars().flat_map(char::to_lowercase)
+        name.trim().chars().map(super::narrow_sign).flat_map(char::to_lowercase)
     }
     let alike = || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
     record.get(column).or_else(alike).filter(|value| !value.is_null())

@@ -69,6 +69,13 @@ impl Chat {
         read_messages(messages, "messages").map(Chat::of_turns)
     }
 
+    /// A row of `vlm`. A caption has no prompt, and a question no reply.
+    pub fn about_image(Fields { values, .. }: &Fields) -> Chat {
+        let text = |key: &str| values.get(key).and_then(Value::as_str);
+        let reply = text("reply").map(|reply| Turn::new(Role::Assistant, reply));
+        Chat::of_turns([Turn::new(Role::User, text("prompt").unwrap_or_default())].into_iter().chain(reply).collect())
+    }
+
     pub fn of_turns(turns: Vec<Turn>) -> Chat {
         Chat { turns, tools: Vec::new() }
     }

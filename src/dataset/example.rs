@@ -37,7 +37,13 @@ pub struct Fields {
     pub classes: Vec<String>,
     #[serde(skip)]
     pub image: Option<Entry>,
+    /// A table's targets, as the file has them.
+    #[serde(skip)]
+    pub spellings: Vec<String>,
 }
+
+/// An image takes as long to read as a text of this size.
+const BYTES_PER_IMAGE: usize = 16 << 10;
 
 /// Finds the file that a cell names.
 pub(super) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
@@ -77,7 +83,9 @@ impl Example {
                     turns.iter().flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values())).chain(tools);
                 turns.iter().map(|turn| turn.content.len() + 16).chain(structures.map(cell::size)).sum()
             }
-            Example::Fields(fields) => fields.values.values().map(cell::size).sum(),
+            Example::Fields(fields) => {
+                fields.values.values().map(cell::size).chain(fields.image.as_ref().map(|_| BYTES_PER_IMAGE)).sum()
+            }
         }
     }
 }
@@ -99,6 +107,9 @@ pub(super) fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Re
     let mut fields = Fields::default();
     for slot in mapping.slots {
         let Some(column) = mapping.column(slot.param) else { continue };
+        if slot.is_optional && cell::optional_text(record, column).is_ok_and(|text| text.trim().is_empty()) {
+            continue;
+        }
         let value = cell::required(record, column)?;
         let read: Value = match slot.kind {
             Kind::Number => mapping.numbers[column].read(value, column)?.into(),

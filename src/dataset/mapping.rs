@@ -82,6 +82,10 @@ impl Mapping {
         self.columns.iter().find(|(known, _)| *known == param).map(|(_, column)| column.as_str())
     }
 
+    pub fn holds_numbers(&self, column: &str) -> bool {
+        self.numbers.contains_key(column)
+    }
+
     pub(super) fn detect(records: &[&Record], params: &Params, file_field: &str) -> Result<Mapping, Fault> {
         let task = params.job.task;
         let mut columns = Unassigned(columns_of(records));
@@ -119,7 +123,7 @@ impl Mapping {
         let unclear = || msg!("predict-no-inputs", columns = all.listed(), inputs = list(crate::catalog::inputs(task)));
         let only = || Some(all.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
         let mut columns = all.clone();
-        if task.writes_text() {
+        if task.writes_text() && task != Task::Vlm {
             let own = values["prompt_text_column"].as_str().or(values["text_column"].as_str());
             let usual = [CHATS, tasks::PROMPTS, tasks::DOCUMENTS].into_iter().flat_map(|names| names.split(' '));
             let column = columns.take(own.into_iter().chain(usual)).or_else(only).ok_or_else(unclear)?;
@@ -134,7 +138,7 @@ impl Mapping {
                 values[slot.param].as_str().into_iter().chain(usual.flat_map(Slot::names).map(|name| name as &str));
             match columns.take(names).or_else(|| only().filter(|_| at == 0)) {
                 Some(column) => mapping.columns.push((slot.param, column)),
-                None if slot.key == "sentence2" => {}
+                None if slot.key == "sentence2" || slot.is_optional => {}
                 None => return Err(unclear()),
             }
         }
@@ -161,7 +165,16 @@ impl Mapping {
         };
         let fitted =
             layouts.into_iter().filter(has_given).filter_map(|layout| self.fit(layout, columns.clone(), records));
-        Ok(fitted.min_by_key(|mapping| mapping.is_guess))
+        Ok(fitted.min_by_key(|mapping| (mapping.is_guess, mapping.takes_classes_for_numbers(records))))
+    }
+
+    /// Where a job names the column, it fits the layouts for both.
+    fn takes_classes_for_numbers(&self, records: &[&Record]) -> bool {
+        let is_strained = |slot: &Slot| {
+            let column = self.column(slot.param).unwrap_or_default();
+            slot.names().all(|name| name != fold(column)) && !tabular::is_quantity(records, column)
+        };
+        self.slots.iter().filter(|slot| slot.kind == Kind::Number).any(is_strained)
     }
 
     fn fit(&self, layout: &'static Layout, mut columns: Unassigned, records: &[&Record]) -> Option<Mapping> {

@@ -19,10 +19,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use crate::archive::Archive;
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
 use crate::msg;
 use crate::params::{Job, Params, Task};
+use crate::table::Schema;
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};
 pub use formats::{is_data_file, read_text};
@@ -30,6 +32,7 @@ pub use mapping::{Mapping, column_names};
 pub use parts::{VALID_NAMES, names_part};
 pub use row::{Place, Row};
 pub use source::{Source, Sources};
+pub use tabular::read_given;
 
 /// The `data_path` of the sample that is compiled in.
 pub const SAMPLE: &str = "sample:intro";
@@ -90,15 +93,29 @@ impl Dataset {
             let as_chats = Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
             return if opened.mapping(params).is_ok() { opened.read_as(params) } else { opened.read_as(&as_chats) };
         }
-        let mapping =
-            Mapping { notes: opened.notes.clone(), ..Mapping::of_inputs(&opened.readable(), params).at(source.field)? };
-        let reader = mapping.clone();
-        let read = move |record: Record| match task.writes_text() {
-            true => chat::read_question(&record, &reader),
-            false => example::by_slots(&record, &reader, &|_| None).map(Example::Fields),
-        };
-        let records = opened.head.into_iter().map(Ok).chain(opened.rest);
-        Ok(Dataset { mapping, examples: Box::new(records.map(move |row| row.map(|row| row.and_then(&read)))) })
+        let mapping = Mapping::of_inputs(&opened.readable(), params).at(source.field)?;
+        Ok(opened.read(mapping, move |record, mapping, beside| match task.writes_text() && task != Task::Vlm {
+            true => chat::read_question(record, mapping),
+            false => example::by_slots(record, mapping, beside).map(Example::Fields),
+        }))
+    }
+
+    /// Each image by itself, to be captioned. `None` unless there are images and no table.
+    pub fn of_bare_images(typed: &str) -> Option<Dataset> {
+        let files = Archive::open(typed).ok()?.files;
+        let has_table = files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
+        let images = Vec::from_iter(files.into_iter().filter(|file| crate::images::is_picture(&file.name)));
+        let row =
+            |(line, file)| Ok(Row::new(line, Ok(Example::Fields(Fields { image: Some(file), ..Fields::default() }))));
+        (!has_table && !images.is_empty())
+            .then(|| Dataset { mapping: Mapping::default(), examples: Box::new((1..).zip(images).map(row)) })
+    }
+
+    /// Streams a table by the columns that a model was made for. Its rows need targets only if they are to be scored.
+    pub fn of_schema(source: &Source, schema: &Schema, is_scored: bool) -> Result<Dataset, Fault> {
+        let opened = Opened::new(source, Task::Tabular)?;
+        let mapping = tabular::of_schema(&opened.readable(), schema, is_scored).at(source.field)?;
+        Ok(opened.read(mapping, example::read))
     }
 }
 
@@ -143,14 +160,22 @@ impl Opened {
                 mapping = theirs;
             }
         }
+        Ok(self.read(mapping, example::read))
+    }
+
+    fn read(
+        self,
+        mut mapping: Mapping,
+        read: impl Fn(&Record, &Mapping, example::Beside) -> Result<Example, Message> + 'static,
+    ) -> Dataset {
         mapping.notes.splice(..0, self.notes);
         let (reader, source) = (mapping.clone(), Arc::new(self.source));
         let read = move |row: Row<Record>| {
             let place = row.place.clone();
-            row.and_then(|record| example::read(&record, &reader, &|name| source.beside(&place, name)))
+            row.and_then(|record| read(&record, &reader, &|name| source.beside(&place, name)))
         };
         let records = self.head.into_iter().map(Ok).chain(self.rest);
-        Ok(Dataset { mapping, examples: Box::new(records.map(move |row| row.map(&read))) })
+        Dataset { mapping, examples: Box::new(records.map(move |row| row.map(&read))) }
     }
 }
 
@@ -165,5 +190,9 @@ fn fold(name: &str) -> String {
 
 /// A Chinese keyboard may type letters, digits and signs in their full-width forms.
 fn narrow(text: &str) -> String {
-    text.chars().map(|c| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c }).collect()
+    text.chars().map(narrow_sign).collect()
+}
+
+fn narrow_sign(sign: char) -> char {
+    if ('！'..='～').contains(&sign) { char::from((sign as u32 - 0xfee0) as u8) } else { sign }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::parts::{Parts, VALID_NAMES, listed};
-use super::{Place, Row, Rows, SAMPLE, formats};
+use super::{Dataset, Opened, Place, Row, Rows, SAMPLE, cell, column_names, formats};
 use crate::archive::{self, Archive, Entry};
 use crate::fault::{AtField, Fault};
 use crate::files::absolute;
 use crate::hub::OnProgress;
 use crate::i18n::Message;
 use crate::msg;
-use crate::params::Data;
+use crate::params::{Data, Params};
 
 /// The files of one part, read one after another.
 #[derive(Clone)]
@@ -71,6 +71,22 @@ impl Sources {
         let [valid, test] =
             [valid, test].map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
         Ok(Sources { train, valid, test })
+    }
+
+    /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
+    pub fn labelled(params: &Params) -> Result<Sources, Fault> {
+        let mut sources = Sources::find(&params.data)?;
+        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else { return Ok(sources) };
+        let (mapping, opened) = (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
+        let labels =
+            ["target_column", "target_columns", "tags_column", "answer_column"].map(|param| mapping.column(param));
+        let is_there =
+            |column| opened.readable().iter().any(|record| cell::find(record, column).is_some_and(|cell| cell != ""));
+        if !labels.into_iter().flatten().flat_map(column_names).all(is_there) {
+            sources.train.notes.push(msg!("data-test-unlabelled", path = test.name()));
+            sources.test = None;
+        }
+        Ok(sources)
     }
 
     pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {

@@ -1,14 +1,17 @@
 //! A table with targets to predict. Every other column is a feature, of numbers or of categories.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
-use super::mapping::{Mapping, Unassigned, column_names};
+use super::mapping::{Mapping, Unassigned, column_names, columns_of};
 use super::number::{Marks, is_missing, is_number};
 use super::{Fields, Record, cell, fold, tasks};
 use crate::fault::{AtField, Fault};
-use crate::i18n::Message;
+use crate::i18n::{Message, excerpt};
 use crate::msg;
 use crate::params::{Task, Trainer};
+use crate::table::Schema;
 
 /// A target with more whole numbers than this is a quantity.
 const MAX_NUMBERED_CLASSES: usize = 20;
@@ -17,23 +20,26 @@ fn present<'a>(records: &[&'a Record], column: &str) -> Vec<&'a Value> {
     records.iter().filter_map(|record| cell::find(record, column)).filter(|value| !is_missing(value)).collect()
 }
 
-/// A slip of the pen is then reported by its line, and does not turn the column into categories.
+/// A slip of the pen is then reported by its line, and does not turn the column into categories. A text that recurs
+/// among a few values, as `3+` does, is no slip.
 fn is_mostly_numbers(values: &[&Value]) -> bool {
-    10 * values.iter().filter(|value| is_number(value)).count() >= 9 * values.len()
+    let distinct = |values: &[&Value]| BTreeSet::from_iter(values.iter().map(|value| value.to_string())).len();
+    let texts = Vec::from_iter(values.iter().copied().filter(|value| !is_number(value)));
+    let is_category = distinct(&texts) < texts.len() && distinct(values) <= MAX_NUMBERED_CLASSES;
+    !values.is_empty() && 10 * texts.len() <= values.len() && !is_category
 }
 
-fn is_quantity(records: &[&Record], column: &str) -> bool {
+pub fn is_quantity(records: &[&Record], column: &str) -> bool {
     let values = present(records, column);
-    let classes = std::collections::BTreeSet::from_iter(values.iter().flat_map(|value| cell::class(value, column)));
+    let classes = BTreeSet::from_iter(values.iter().flat_map(|value| cell::class(value, column)));
     is_mostly_numbers(&values)
         && (classes.len() > MAX_NUMBERED_CLASSES || classes.iter().any(|class| class.parse::<i64>().is_err()))
 }
 
 fn targets(mapping: &Mapping) -> impl Iterator<Item = &str> {
-    mapping
-        .column("target_column")
-        .into_iter()
-        .chain(mapping.column("target_columns").into_iter().flat_map(column_names))
+    let single =
+        mapping.columns.iter().filter(|(param, _)| *param == "target_column").map(|(_, column)| column.as_str());
+    single.chain(mapping.column("target_columns").into_iter().flat_map(column_names))
 }
 
 /// `mapping` holds the columns that the job gave.
@@ -73,10 +79,33 @@ pub fn detect(
     let numeric_features = columns.0.iter().filter(|column| is_mostly_numbers(&present(records, column)));
     let numeric =
         Vec::from_iter(numeric_features.map(String::as_str).chain(targets(&mapping).filter(|_| is_regression)));
-    let in_all = Marks::among(numeric.iter().flat_map(|column| present(records, column)));
-    let numbers = numeric.into_iter().map(|column| (column.to_owned(), Marks::of(records, column, in_all))).collect();
+    let numbers = marks(records, numeric);
     let trainer = Some(if is_regression { Trainer::Regression } else { Trainer::Classification });
     Ok((!columns.0.is_empty()).then_some(Mapping { trainer, numbers, features: columns.0, ..mapping }))
+}
+
+/// Refuses rows that lack one of the model's columns.
+pub fn of_schema(records: &[&Record], schema: &Schema, is_scored: bool) -> Result<Mapping, Message> {
+    let (all, targets) = (Unassigned(columns_of(records)), if is_scored { &schema.targets[..] } else { &[] });
+    let needed = || schema.features.iter().chain(targets);
+    if let Some(missing) = needed().find(|column| all.clone().take([&*column.name]).is_none()) {
+        return Err(msg!("data-no-such-column", column = excerpt(&missing.name), columns = all.listed()));
+    }
+    let numeric = Vec::from_iter(needed().filter(|column| column.standard.is_some()).map(|column| &*column.name));
+    let id = schema.id_column.as_deref().and_then(|name| all.clone().take([name])).map(|id| ("id_column", id));
+    let columns = id.into_iter().chain(targets.iter().map(|target| ("target_column", target.name.clone()))).collect();
+    let features = schema.features.iter().map(|column| column.name.clone()).collect();
+    Ok(Mapping { task: Some(Task::Tabular), columns, features, numbers: marks(records, numeric), ..Mapping::default() })
+}
+
+/// One row that a person or a script gives a finished model.
+pub fn read_given(record: &Record, schema: &Schema) -> Result<Fields, Message> {
+    read(record, &of_schema(&[record], schema, false)?)
+}
+
+fn marks(records: &[&Record], numeric: Vec<&str>) -> BTreeMap<String, Marks> {
+    let in_all = Marks::among(numeric.iter().flat_map(|column| present(records, column)));
+    numeric.into_iter().map(|column| (column.to_owned(), Marks::of(records, column, in_all))).collect()
 }
 
 pub fn read(record: &Record, mapping: &Mapping) -> Result<Fields, Message> {
@@ -99,6 +128,8 @@ pub fn read(record: &Record, mapping: &Mapping) -> Result<Fields, Message> {
         value.as_str().map(|class| if targets.len() > 1 { format!("{column}: {class}") } else { class.to_owned() })
     };
     let mut fields = Fields { classes: targets.iter().filter_map(class).collect(), ..Fields::default() };
+    let spelling = |column: &String| Ok(cell::optional_text(record, column)?.trim().to_owned());
+    fields.spellings = targets.keys().map(spelling).collect::<Result<_, Message>>()?;
     if let Some(column) = mapping.column("id_column") {
         fields.values.insert("id".to_owned(), cell::optional_text(record, column)?.trim().into());
     }

@@ -4,22 +4,30 @@ use rand::RngExt;
 
 use crate::params::Augment;
 
-/// Appends a square image to `batch`. A crop moves it by up to an eighth of its side, and mirrors it into the gap.
-pub fn append_varied(batch: &mut Vec<u8>, pixels: &[u8], augment: Augment, stream: &mut impl RngExt) {
-    let pixels = pixels.as_chunks::<3>().0;
-    let size = pixels.len().isqrt() as i32;
-    let reach = if matches!(augment, Augment::Crop | Augment::CropFlip) { size / 8 } else { 0 };
-    let [rows, mut columns] = [(); 2].map(|()| {
+/// Appends an image to `batch`, and tells whether it was flipped. A crop moves it by up to an eighth of its side, and
+/// mirrors it into the gap.
+pub fn append_varied(
+    batch: &mut Vec<u8>,
+    pixels: &[u8],
+    width: u32,
+    augment: Augment,
+    stream: &mut impl RngExt,
+) -> bool {
+    let (pixels, width) = (pixels.as_chunks::<3>().0, width as usize);
+    let [rows, mut columns] = [(pixels.len() / width) as i32, width as i32].map(|size| {
+        let reach = if matches!(augment, Augment::Crop | Augment::CropFlip) { size / 8 } else { 0 };
         let shift = stream.random_range(-reach..=reach);
         let mirrored = |at: i32| (size - 1 - (size - 1 - at.abs()).abs()) as usize;
         (shift..size + shift).map(mirrored).collect::<Vec<usize>>()
     });
-    if matches!(augment, Augment::Flip | Augment::CropFlip) && stream.random() {
+    let is_flipped = matches!(augment, Augment::Flip | Augment::CropFlip) && stream.random();
+    if is_flipped {
         columns.reverse();
     }
     for row in rows {
-        columns.iter().for_each(|column| batch.extend_from_slice(&pixels[row * size as usize + column]));
+        columns.iter().for_each(|column| batch.extend_from_slice(&pixels[row * width + column]));
     }
+    is_flipped
 }
 
 #[cfg(test)]
@@ -34,7 +42,7 @@ mod tests {
         for (augment, count) in [(Augment::None, 1), (Augment::Flip, 2), (Augment::Crop, 9), (Augment::CropFlip, 18)] {
             let vary = |seed| {
                 let mut varied = Vec::new();
-                append_varied(&mut varied, &pixels, augment, &mut crate::random::stream(seed, "test", 0));
+                append_varied(&mut varied, &pixels, 8, augment, &mut crate::random::stream(seed, "test", 0));
                 varied
             };
             let variants: BTreeSet<Vec<u8>> = (0..300).map(vary).collect();

@@ -80,8 +80,16 @@ fn is_cut_off(jpeg: &[u8]) -> bool {
 /// Rows of pixels, top to bottom.
 pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
     let Preprocessing { size, shorter_side, filter, .. } = *preprocessing;
-    let filter = if filter == Filter::Bilinear { FilterType::Triangle } else { FilterType::CatmullRom };
+    let filter = match filter {
+        Filter::Bilinear => FilterType::Triangle,
+        Filter::Bicubic => FilterType::CatmullRom,
+        Filter::Lanczos => FilterType::Lanczos3,
+    };
+    let [width, height] = preprocessing.fitted(picture.dimensions().into());
     let mut picture = DynamicImage::from(picture);
+    if preprocessing.keeps_shape {
+        return picture.resize_exact(width, height, filter).into_rgb8().into_raw();
+    }
     let shorter = picture.width().min(picture.height()).max(1);
     if shorter_side.is_some() {
         // A thin strip would grow without bound, and only its middle is seen.
@@ -140,8 +148,14 @@ mod tests {
     #[test]
     fn fitting_crops_the_centre_or_stretches() {
         let framed = || RgbImage::from_fn(48, 16, |x, _| Rgb([if (14..34).contains(&x) { 200 } else { 0 }; 3]));
-        let cropped =
-            Preprocessing { size: 8, shorter_side: Some(8), filter: Filter::Bilinear, mean: [0.5; 3], std: [0.5; 3] };
+        let cropped = Preprocessing {
+            size: 8,
+            keeps_shape: false,
+            shorter_side: Some(8),
+            filter: Filter::Bilinear,
+            mean: [0.5; 3],
+            std: [0.5; 3],
+        };
         assert_eq!(fit(framed(), &cropped), [200; 192]);
         assert_eq!(fit(framed(), &Preprocessing { shorter_side: None, ..cropped })[..3], [0; 3]);
         assert_eq!(fit(RgbImage::new(20_000, 1), &cropped).len(), 192);

@@ -7,19 +7,21 @@ mod part;
 mod picture;
 pub(crate) mod shapes;
 mod table;
+mod truth;
 
 use sha2::{Digest, Sha256};
 
 use crate::dataset::VALID_NAMES;
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
-use crate::params::{Data, Params};
+use crate::params::Params;
 use crate::vision::Preprocessing;
 use crate::{files, msg, random};
 pub use augment::append_varied;
-pub use decode::{is_picture, read, thumbnail};
+pub use decode::{fit, is_picture, read, thumbnail};
 pub use part::Part;
 pub use picture::Picture;
+pub use truth::{Object, Truth, boxes, clip};
 
 /// The `data_path` of the sample that is compiled in.
 pub const SAMPLE: &str = "sample:shapes";
@@ -62,8 +64,9 @@ pub struct Parts {
 
 impl Parts {
     /// A quick check leaves most of a table's files on the Hub.
-    pub fn find(data: &Data, is_quick_check: bool) -> Result<Parts, Fault> {
-        let open = |typed, names: &[&str], field| Part::open(typed, names, field, data, is_quick_check);
+    pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, Fault> {
+        let data = &params.data;
+        let open = |typed, names: &[&str], field| Part::open(typed, names, field, params, is_quick_check);
         let train = open(&data.data_path, &[&data.train_split], "data_path")?;
         let labels = train.labels();
         let notes = train.check_classes(&labels).at("data_path")?;
@@ -93,7 +96,7 @@ impl Parts {
 impl Reader<'_> {
     pub fn read(mut self) -> Result<ImageSet, Fault> {
         let Params { data, evaluation, .. } = self.params;
-        let Parts { train, valid, test, labels, mut warnings } = Parts::find(data, self.is_quick_check)?;
+        let Parts { train, valid, test, labels, mut warnings } = Parts::find(self.params, self.is_quick_check)?;
         let expected = data.max_train_rows.map_or(usize::MAX, |rows| rows as usize).min(train.expected_count());
         let unchecked = expected.saturating_sub(train.count());
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
@@ -108,7 +111,7 @@ impl Reader<'_> {
     }
 
     /// In a seeded order, since the first files by name are all of one class.
-    fn load(
+    pub fn load(
         &mut self,
         part: &Part,
         labels: &[String],
@@ -119,7 +122,7 @@ impl Reader<'_> {
         let order = random::permutation(listed.len(), random::stream(self.params.job.seed.into(), "images", 0));
         let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
         let wanted = limit.map_or(part.count(), |limit| part.count().min(limit as usize));
-        let (mut pictures, mut skipped) = (Vec::new(), Vec::new());
+        let (mut pictures, mut skipped, mut bad_boxes) = (Vec::new(), Vec::new(), Vec::new());
         while pictures.len() < wanted && waiting.peek().is_some() {
             (self.on_progress)(pictures.len(), wanted).at(part.field)?;
             let mut chunk = Vec::new();
@@ -132,11 +135,21 @@ impl Reader<'_> {
             }
             let left = self.memory_budget.checked_sub(chunk.len() * self.preprocessing.bytes());
             self.memory_budget = left.unwrap_or(0);
-            for picture in Picture::load_all(chunk, left.is_some()) {
-                picture.map_or_else(|reason| skipped.push(reason), |picture| pictures.push(picture));
+            for loaded in Picture::load_all(chunk, left.is_some()) {
+                let Ok((picture, notes)) = loaded.map_err(|reason| skipped.push(reason)) else { continue };
+                pictures.push(picture);
+                bad_boxes.extend(notes);
             }
         }
-        let notes = part.notes_on(pictures.len(), skipped).at(part.field)?;
+        let mut notes = part.notes_on(pictures.len(), skipped).at(part.field)?;
+        if let Some(first) =
+            bad_boxes.first().filter(|_| pictures.iter().all(|picture| picture.truth.objects().is_empty()))
+        {
+            return Err(first.clone()).at(part.field);
+        }
+        notes
+            .extend((!bad_boxes.is_empty()).then(|| msg!("boxes-faulty", path = part.name(), count = bad_boxes.len())));
+        notes.extend(bad_boxes.into_iter().take(part::SKIPS_NAMED));
         warnings.extend(notes.into_iter().map(|note| Fault::new(part.field, note)));
         Ok(pictures)
     }
@@ -147,7 +160,11 @@ pub fn fingerprint(pictures: &[Picture], labels: &[String]) -> String {
     let mut digest = Sha256::new().chain_update(labels.join("/"));
     for picture in pictures {
         digest.update(picture.checksum.to_le_bytes());
-        digest.update((picture.label as u64).to_le_bytes());
+        digest.update((picture.truth.class() as u64).to_le_bytes());
+        let numbers =
+            picture.truth.objects().iter().flat_map(|object| [object.class as f64].into_iter().chain(object.bounds));
+        let numbers = numbers.chain(Some(picture.truth.number()).filter(|number| !number.is_nan()));
+        numbers.for_each(|number| digest.update(number.to_le_bytes()));
     }
     files::hex(digest)
 }
@@ -159,6 +176,7 @@ mod tests {
     #[test]
     fn what_does_not_fit_in_memory_is_streamed_with_the_same_pixels() {
         let mut params = Params::default();
+        params.job.task = crate::params::Task::ImageClassification;
         (params.data.data_path, params.data.max_train_rows, params.evaluation.total_samples) =
             (SAMPLE.into(), Some(150), 1);
         let preprocessing = crate::vision::Classifier::built_in("lenet5").preprocessing().unwrap();

@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Picture;
 use super::layout::{Layout, is_usual_part};
 use super::table::{Table, holds_labels};
+use super::{Picture, Truth};
 use crate::archive::{Archive, Entry};
-use crate::dataset::{Mapping, Row};
+use crate::dataset::{Fields, Mapping, Row, is_data_file};
 use crate::fault::{AtField, Fault};
 use crate::i18n::{Message, excerpt, list};
 use crate::msg;
-use crate::params::Data;
+use crate::params::{Params, Task};
 use crate::vision::Preprocessing;
 
-const SKIPS_NAMED: usize = 5;
+pub(super) const SKIPS_NAMED: usize = 5;
 
-/// A file with its class, if it has one. Outside a table, its line is its place among the archive's files.
-pub(super) type Listed = Row<(Entry, Option<String>)>;
+/// A file with what is said of it. Outside a table, its line is its place among the archive's files.
+pub(super) type Listed = Row<(Entry, Fields)>;
 
 pub struct Part {
     /// The parameter that named it.
@@ -46,7 +46,10 @@ fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
 impl Part {
     fn of_folders(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
         let (folder, nested_class) = (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
-        let row = |(index, class): (usize, _)| Row::new(index as u64 + 1, Ok((archive.files[index].clone(), class)));
+        let row = |(index, class): (usize, Option<String>)| {
+            let fields = Fields { classes: class.into_iter().collect(), ..Fields::default() };
+            Row::new(index as u64 + 1, Ok((archive.files[index].clone(), fields)))
+        };
         let listed = layout.entries().into_iter().map(row).collect();
         Part { field, archive: Arc::clone(archive), listed, origin: Origin::Folders { folder, nested_class } }
     }
@@ -55,20 +58,25 @@ impl Part {
         Part { field: table.source.field, archive: Arc::clone(archive), listed, origin: Origin::Table(table.into()) }
     }
 
-    /// The first of the named parts, or all of an archive that has no parts. `data` may name a table's columns.
+    /// The first of the named parts, or all of an archive that has no parts. `params` may name a table's columns.
     pub fn open(
         typed: &str,
         names: &[&str],
         field: &'static str,
-        data: &Data,
+        params: &Params,
         is_quick_check: bool,
     ) -> Result<Part, Fault> {
         let archive = open_archive(typed, field)?;
-        let whole = Part::all_of(&archive, field);
+        if params.job.task != Task::ImageClassification {
+            let has_table = archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
+            has_table.then_some(()).ok_or_else(|| msg!("images-need-table", path = &archive.name)).at(field)?;
+            return Ok(Part::of_table(&archive, Table::open(&archive, names, field, params, is_quick_check)?));
+        }
+        let (whole, data) = (Part::all_of(&archive, field), &params.data);
         let names_columns = data.image_column.is_some() || data.target_column.is_some();
         let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
         if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
-            match Table::open(&archive, names, field, data, is_quick_check) {
+            match Table::open(&archive, names, field, params, is_quick_check) {
                 Ok(table) if names_columns || !table.0.mapping.is_guess => return Ok(Part::of_table(&archive, table)),
                 Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => return Err(fault),
                 _ => {}
@@ -96,7 +104,12 @@ impl Part {
         let first_fault =
             || self.listed.iter().find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
         match &self.origin {
-            Origin::Table(table) if labels.len() > 1 => Ok(table.mapping.notes.clone()),
+            Origin::Table(table) if labels.len() > usize::from(table.params.job.task == Task::ImageClassification) => {
+                Ok(table.mapping.notes.clone())
+            }
+            Origin::Table(table) if table.params.job.task == Task::ObjectDetection => {
+                Err(first_fault().unwrap_or_else(|| msg!("boxes-none", path = self.name())))
+            }
             Origin::Table(_) => Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name()))),
             _ if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) => {
                 Err(msg!("images-one-class", path = self.name()))
@@ -162,18 +175,18 @@ impl Part {
 
     /// Its classes, sorted.
     pub fn labels(&self) -> Vec<String> {
-        let classes = self.listed.iter().filter_map(|row| row.content.as_ref().ok()?.1.as_ref());
+        if matches!(&self.origin, Origin::Table(table) if table.params.job.task == Task::ImageRegression) {
+            return vec![crate::vision::SCORE.to_owned()];
+        }
+        let classes = self.listed.iter().flat_map(|row| &row.content).flat_map(|(_, fields)| &fields.classes);
         BTreeSet::from_iter(classes).into_iter().cloned().collect()
     }
 
-    /// Each file with its class's number, or the reason that it has none.
-    pub fn labelled<'a>(&'a self, labels: &'a [String]) -> impl Iterator<Item = Row<(Entry, usize)>> + 'a {
+    /// Each file with its truth, or the reason that it has none.
+    pub fn labelled<'a>(&'a self, labels: &'a [String]) -> impl Iterator<Item = Row<(Entry, Truth)>> + 'a {
         let numbers: std::collections::HashMap<&String, usize> = labels.iter().zip(0..).collect();
-        let number = move |(file, class): (Entry, Option<String>)| {
-            let class = class.ok_or_else(|| msg!("image-no-class", name = &file.name))?;
-            let label =
-                *numbers.get(&class).ok_or_else(|| msg!("image-class-unknown", name = &file.name, class = &class))?;
-            Ok((file, label))
+        let number = move |(file, fields): (Entry, Fields)| {
+            Truth::of(&fields, &file.name, |class| numbers.get(class).copied()).map(|truth| (file, truth))
         };
         self.listed
             .iter()
@@ -185,7 +198,7 @@ impl Part {
         labels: &'a [String],
         preprocessing: Preprocessing,
     ) -> impl Iterator<Item = Row<Picture>> + 'a {
-        self.labelled(labels).map(move |row| row.and_then(|(file, label)| Ok(Picture::new(file, label, preprocessing))))
+        self.labelled(labels).map(move |row| row.and_then(|(file, truth)| Ok(Picture::new(file, truth, preprocessing))))
     }
 
     /// A fault in a table is found by its line; in folders, by the name that the message has already.
@@ -214,6 +227,6 @@ impl Part {
         self.listed
             .iter()
             .flat_map(|row| &row.content)
-            .map(move |(file, _)| Picture::new(file.clone(), 0, preprocessing))
+            .map(move |(file, _)| Picture::new(file.clone(), Truth::None, preprocessing))
     }
 }

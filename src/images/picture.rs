@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use super::decode;
+use super::{Truth, clip, decode};
 use crate::archive::Entry;
 use crate::i18n::Message;
 use crate::vision::Preprocessing;
 
 pub struct Picture {
-    /// Its class's number.
-    pub label: usize,
+    pub truth: Truth,
+    /// Its own width and height, once it has been loaded.
+    pub sides: [u32; 2],
     /// Of its pixels, once it has been loaded.
     pub(super) checksum: u32,
     pub(super) held: Option<Vec<u8>>,
@@ -22,8 +23,8 @@ pub struct Picture {
 
 impl Picture {
     /// Reads nothing yet.
-    pub fn new(file: Entry, label: usize, preprocessing: Preprocessing) -> Picture {
-        Picture { label, checksum: 0, held: None, file, preprocessing }
+    pub fn new(file: Entry, truth: Truth, preprocessing: Preprocessing) -> Picture {
+        Picture { truth, sides: [0; 2], checksum: 0, held: None, file, preprocessing }
     }
 
     pub fn name(&self) -> &str {
@@ -51,11 +52,25 @@ impl Picture {
         pictures.par_iter().map(|picture| picture.pixels()).collect()
     }
 
-    /// Decodes them in parallel, and keeps the pixels if asked to.
-    pub fn load_all(pictures: Vec<Picture>, keep: bool) -> Vec<Result<Picture, Message>> {
-        let load = |picture: Picture| {
-            let pixels = picture.pixels()?.into_owned();
-            Ok(Picture { checksum: crc32c::crc32c(&pixels), held: keep.then_some(pixels), ..picture })
+    /// The width and height of its pixels, once it has been loaded.
+    pub fn fitted(&self) -> [u32; 2] {
+        self.preprocessing.fitted(self.sides)
+    }
+
+    /// Decodes them in parallel, and keeps the pixels if asked to. Each comes with what was wrong with its boxes.
+    pub fn load_all(pictures: Vec<Picture>, keep: bool) -> Vec<Result<(Picture, Vec<Message>), Message>> {
+        let load = |mut picture: Picture| {
+            let (original, mut notes) = (picture.original()?, Vec::new());
+            let sides = original.dimensions().into();
+            if let Truth::Objects(objects) = &mut picture.truth {
+                objects.retain_mut(|object| {
+                    let (inside, note) = clip(object.bounds, sides, &picture.file.name);
+                    notes.extend(note);
+                    inside.map(|inside| object.bounds = inside).is_some()
+                });
+            }
+            let pixels = decode::fit(original, &picture.preprocessing);
+            Ok((Picture { sides, checksum: crc32c::crc32c(&pixels), held: keep.then_some(pixels), ..picture }, notes))
         };
         pictures.into_par_iter().map(load).collect()
     }

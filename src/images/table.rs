@@ -7,14 +7,14 @@ use super::part::Listed;
 use crate::archive::{Archive, Entry, Spool};
 use crate::dataset::{Dataset, Example, Mapping, Source, is_data_file};
 use crate::fault::{AtField, Fault};
-use crate::params::{Data, Params, Task};
+use crate::params::Params;
 
 pub struct Table {
     pub source: Source,
     pub mapping: Mapping,
     /// What to multiply a count by, for the files that were left on the Hub.
     pub scale: f64,
-    params: Params,
+    pub params: Params,
     is_quick_check: bool,
 }
 
@@ -32,12 +32,10 @@ impl Table {
         archive: &Arc<Archive>,
         names: &[&str],
         field: &'static str,
-        data: &Data,
+        params: &Params,
         is_quick_check: bool,
     ) -> Result<(Table, Vec<Listed>), Fault> {
-        let mut params = Params { data: data.clone(), ..Params::default() };
-        params.job.task = Task::ImageClassification;
-        Table::read(Source::open(archive, names, field)?, params, is_quick_check)
+        Table::read(Source::open(archive, names, field)?, params.clone(), is_quick_check)
     }
 
     pub fn sibling(&self, names: &[&str]) -> Result<Option<(Table, Vec<Listed>)>, Fault> {
@@ -52,7 +50,7 @@ impl Table {
         let (mut spool, mut listed) = (Spool::default(), Vec::new());
         for row in examples {
             let mut row = row.at(source.field)?.and_then(|example| match example {
-                Example::Fields(mut fields) => Ok((fields.image.expect("its first slot"), fields.classes.pop())),
+                Example::Fields(mut fields) => Ok((fields.image.take().expect("its first slot"), fields)),
                 _ => unreachable!("an image task's rows are fields"),
             });
             if let Ok((file, _)) = &mut row.content {

@@ -2,7 +2,7 @@
 
 use super::{FLOAT, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::params::{Params, Recipe, Tuner};
-use crate::vision::{Layer, Network, Preprocessing, Window};
+use crate::vision::{Layer, Network, Preprocessing, Sight, Window};
 
 /// libtorch's code and its convolution buffers, which a CPU run touches beyond those of an idle trainer.
 const WORKING_BYTES: f64 = 30.0 * MIB;
@@ -44,6 +44,10 @@ struct Shape {
 }
 
 impl Shape {
+    fn floats(self) -> f64 {
+        self.features * self.positions
+    }
+
     fn after(self, window: Window, features: f64) -> Shape {
         let side =
             ((self.positions.sqrt() + (2 * window.padding - window.size) as f64) / window.stride as f64).floor() + 1.0;
@@ -67,12 +71,36 @@ impl Tally<'_> {
                 self.weight(&linear.path, linear.inputs, linear.outputs);
                 (Shape { features: linear.outputs as f64, ..input }, rounded)
             }
-            Layer::BatchNorm { .. } | Layer::LayerNorm { .. } | Layer::Gelu => (input, 1.0),
+            Layer::BatchNorm { .. }
+            | Layer::LayerNorm { .. }
+            | Layer::Gelu
+            | Layer::GeluTanh
+            | Layer::Patches { .. } => (input, 1.0),
             // Its indices take eight bytes each.
             Layer::MaxPool(window) => (input.after(*window, input.features), 3.0),
             Layer::Relu => (input, 0.0),
             Layer::AveragePool | Layer::Flatten | Layer::FirstToken => (Shape { positions: 1.0, ..input }, 0.0),
             Layer::Tokens { count, .. } => (Shape { positions: *count as f64, ..input }, 1.0),
+            Layer::Gather(side) => {
+                let joined = side.pow(2) as f64;
+                (Shape { features: input.features * joined, positions: input.positions / joined }, 1.0)
+            }
+            Layer::Detector(detector) => {
+                // Under an adapter, nothing before this needs a gradient.
+                self.kept *= f64::from(self.params.tuning.tuner == Tuner::Full);
+                let queries = Shape { positions: detector.queries as f64, ..input };
+                for (blocks, tokens) in [(&detector.encoder, input), (&detector.decoder, queries)] {
+                    for block in blocks {
+                        // Each layer's input is kept too.
+                        block
+                            .attentions
+                            .iter()
+                            .for_each(|layers| self.kept += 5.0 * self.through(layers, tokens).floats());
+                        self.through(&block.mlp, tokens);
+                    }
+                }
+                (queries, 0.0)
+            }
             Layer::Residual { body, shortcut } => {
                 self.through(shortcut, input);
                 (self.through(body, input), 0.0)
@@ -81,7 +109,7 @@ impl Tally<'_> {
                 (projections.each_ref().map(|part| self.apply(part, input))[0], 1.0)
             }
         };
-        let floats = output.features * output.positions;
+        let floats = output.floats();
         (self.kept, self.widest) = (self.kept + copies * floats, self.widest.max(floats));
         output
     }
@@ -102,6 +130,13 @@ impl Tally<'_> {
     }
 }
 
+/// What one image takes on its way through a language model's tower, and what it leaves for the backward pass.
+pub(super) fn tower_bytes(sight: &Sight, params: &Params) -> [f64; 2] {
+    let mut tally = Tally { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
+    tally.through(&sight.layers, Shape { features: 3.0, positions: sight.preprocessing.pixels() as f64 });
+    [4.0 * FLOAT * tally.widest, FLOAT * tally.kept * f64::from(params.tuning.train_vision)]
+}
+
 impl ImagePlan {
     /// Pixels beyond this many bytes are not held, but decoded again for each batch.
     pub fn pixel_budget(host_bytes: u64) -> usize {
@@ -115,7 +150,7 @@ impl ImagePlan {
         room: Room,
         images: usize,
     ) -> ImagePlan {
-        let input = Shape { features: 3.0, positions: f64::from(preprocessing.size).powi(2) };
+        let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
         let mut tally = Tally { params, weight_bytes: 0.0, kept: input.features * input.positions, widest: 0.0 };
         tally.through(&network.layers, input);
         let batch = images_at_once(network, room, (params.training.train_batch_size as usize).min(images));

@@ -2,11 +2,13 @@
 //! same figures, so the two agree on how a step is split.
 
 mod images;
+mod table;
 mod text;
 
 use crate::params::{OptimizerKind, Params, QuantMethod};
 use crate::run::Hardware;
 pub use images::{ImagePlan, images_at_once};
+pub use table::table_peak;
 pub use text::TextPlan;
 
 const MIB: f64 = (1 << 20) as f64;

@@ -39,6 +39,11 @@ impl TextPlan {
         positions.div_ceil(positions_per_chunk(vocab, room))
     }
 
+    /// How much a frozen tower's outputs may take, which are kept so that it sees each image once.
+    pub fn image_budget(room: Room) -> u64 {
+        room.bytes / 16
+    }
+
     pub fn new(config: &TextConfig, params: &Params, room: Room, lengths: &Lengths) -> TextPlan {
         let weights = weights(config, params);
         let is_halved = room.is_gpu && params.device.mixed_precision != MixedPrecision::No;
@@ -72,8 +77,15 @@ impl TextPlan {
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = room.idle_bytes as f64 + WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
+        let images = config.sight.as_ref().map_or(0.0, |sight| {
+            let [passing, kept] = super::images::tower_bytes(sight, params);
+            let remembered = lengths.rows as f64 * sight.tokens as f64 * hidden * FLOAT;
+            passing
+                + kept * (tokens / lengths.mean).floor().max(1.0)
+                + remembered.min(TextPlan::image_budget(room) as f64)
+        });
         let peak = |kept_per_token: f64| {
-            let training = weights.bytes + tokens * kept_per_token + in_flight;
+            let training = weights.bytes + images + tokens * kept_per_token + in_flight;
             (training.max(loading) + if room.is_gpu { 0.0 } else { host }) as u64
         };
         let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);

@@ -45,7 +45,7 @@ pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> Figures {
 /// `Ada Lovelace (person); London (place)`
 pub fn describe(words: &[String], tags: &[String]) -> String {
     Vec::from_iter(
-        entities(tags).into_iter().map(|entity| format!("{} ({})", words[entity.words].join(" "), entity.kind)),
+        entities(tags).into_iter().map(|entity| format!("{} ({})", super::joined(&words[entity.words]), entity.kind)),
     )
     .join("; ")
 }

@@ -1,12 +1,14 @@
-//! The measures of an evaluation, as scikit-learn, seqeval, SQuAD's script and rouge-score define them.
+//! The measures of an evaluation, as scikit-learn, seqeval, SQuAD's script, rouge-score and pycocotools define them.
 
+mod boxes;
 mod entities;
 mod numbers;
 mod overlap;
 
+pub use boxes::{Detections, detection};
 pub use entities::{Entity, describe, entities, tagging};
-pub use numbers::{auc, macro_f1, mean, regression, spearman};
-pub use overlap::{rouge, squad, words};
+pub use numbers::{Standard, auc, macro_f1, mean, regression, spearman};
+pub use overlap::{joined, rouge, squad, words};
 
 /// Figures by name.
 pub type Figures = Vec<(&'static str, f64)>;
@@ -53,6 +55,16 @@ mod tests {
                 "classes" => vec![("macro_f1", macro_f1(&pairs::<u8, u8>(case)))],
                 "binary" => vec![("auc", auc(&pairs(case)))],
                 "numbers" => [regression(&pairs(case)), vec![("spearman", spearman(&pairs(case)))]].concat(),
+                "boxes" => {
+                    let object = |(class, bounds)| crate::images::Object { class, bounds };
+                    let image = |(truths, found): (Vec<_>, Vec<(_, f64)>)| {
+                        (
+                            truths.into_iter().map(object).collect(),
+                            found.into_iter().map(|(own, score)| (object(own), score)).collect(),
+                        )
+                    };
+                    detection(&Vec::from_iter(pairs(case).into_iter().map(image)))
+                }
                 "tags" => tagging(&pairs(case)),
                 "answers" => per_row(
                     pairs::<Vec<String>, String>(case).iter().map(|(golds, guess)| squad(golds, guess)).collect(),

@@ -21,6 +21,14 @@ pub fn words(text: &str) -> Vec<&str> {
     words
 }
 
+/// With spaces, except beside an ideograph.
+pub fn joined(words: &[String]) -> String {
+    words.iter().fold(String::new(), |text, word| {
+        let is_close = text.chars().next_back().is_none_or(is_ideograph) || word.starts_with(is_ideograph);
+        text + if is_close { "" } else { " " } + word
+    })
+}
+
 fn shared_grams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
     let mut unmatched = HashMap::<_, usize>::new();
     a.windows(size).for_each(|gram| *unmatched.entry(gram).or_default() += 1);

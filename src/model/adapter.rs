@@ -27,7 +27,8 @@ const UNSUPPORTED: &[&str] = &[
 ];
 
 /// The modules that may be kept whole beside an adapter.
-const HEADS: &[&str] = &["classifier", "pre_classifier", "pooler", "score", "qa_outputs"];
+const HEADS: &[&str] =
+    &["classifier", "pre_classifier", "pooler", "score", "qa_outputs", "class_labels_classifier", "bbox_predictor"];
 
 pub struct Adapter {
     pub folder: PathBuf,

@@ -8,6 +8,7 @@ use super::{ModelSource, renamed};
 use crate::i18n::{Message, list};
 use crate::msg;
 use crate::params::{QuantMethod, QuantType, Quantization};
+use crate::vision::Sight;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {
@@ -43,6 +44,7 @@ pub struct TextConfig {
     pub segments: i64,
     pub first_position: i64,
     pub t5: Option<T5Config>,
+    pub sight: Option<Sight>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
@@ -63,7 +65,15 @@ pub struct T5Config {
 impl TextConfig {
     pub fn load(source: &ModelSource) -> Result<TextConfig, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
-        TextConfig::parse(&source.json("config.json")?, &source.json("generation_config.json")?)
+        let (config, generation) = (source.json("config.json")?, source.json("generation_config.json")?);
+        if config["model_type"] != "idefics3" && config["model_type"] != "smolvlm" {
+            return TextConfig::parse(&config, &generation);
+        }
+        let mut text = config["text_config"].as_object().cloned().unwrap_or_default();
+        let shared = ["tie_word_embeddings", "dtype", "torch_dtype", "quantization_config"];
+        text.extend(shared.map(|name| (name.to_owned(), config[name].clone())));
+        let sight = Some(Sight::of(&config, &source.preprocessor()?)?);
+        Ok(TextConfig { root: "model.text_model.", sight, ..TextConfig::parse(&text.into(), &generation)? })
     }
 
     /// The tensor that holds the output head's rows.
@@ -104,6 +114,7 @@ impl TextConfig {
             segments: config["type_vocab_size"].as_i64().unwrap_or(0),
             first_position: config["first_position"].as_i64().unwrap_or(0),
             t5,
+            sight: None,
             vocab: size(config, "vocab_size")?,
             hidden,
             intermediate: size(config, "intermediate_size")?,

@@ -2,6 +2,7 @@
 
 use super::TextConfig;
 use crate::params::Task;
+use crate::vision::Layer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -131,7 +132,14 @@ impl TextConfig {
         };
         let first = stack(format!("{}{}", self.root, self.family.blocks()), self.windows.len(), self.block_linears());
         let decoder_layers = self.t5.map_or(0, |t5| t5.decoder_layers as usize);
-        first.chain(stack("decoder.block".into(), decoder_layers, self.linears_of_block(true))).collect()
+        let tower =
+            self.sight.iter().flat_map(|sight| &sight.layers).flat_map(Layer::flattened).filter_map(
+                |layer| match layer {
+                    Layer::Linear(linear) => Some((linear.path.clone(), [linear.inputs, linear.outputs])),
+                    _ => None,
+                },
+            );
+        first.chain(stack("decoder.block".into(), decoder_layers, self.linears_of_block(true))).chain(tower).collect()
     }
 
     pub fn linear_paths(&self) -> Vec<String> {

@@ -69,6 +69,14 @@ impl ModelSource {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&path, error))
     }
 
+    /// transformers 5 keeps it inside the processor's settings.
+    pub fn preprocessor(&self) -> Result<Value, Message> {
+        match self.json(crate::vision::PREPROCESSOR)? {
+            Value::Null => Ok(self.json("processor_config.json")?["image_processor"].take()),
+            own => Ok(own),
+        }
+    }
+
     /// The names of the safetensors files, found without downloading them.
     pub fn weight_files(&self) -> Result<Vec<String>, Message> {
         if self.has(SINGLE_FILE)? {

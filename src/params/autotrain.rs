@@ -91,7 +91,11 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
     let mut file = file.clone();
     let settings = file.entry("params").or_insert(Value::Null).clone();
     let ((task, trainer), mut parts) = (task(&file), Vec::<(String, Option<Value>)>::new());
-    let reads_folders = task == Task::ImageClassification.to_string();
+    // These name what AutoTrain makes of a folder of images, and no column of it.
+    let is_stock = |(name, column): &(String, Value)| {
+        column == "image" && name == "image_column"
+            || column == "label" && task == Task::ImageClassification.to_string()
+    };
     let entries = |object: &Value| object.as_object().cloned().unwrap_or_default();
     for (name, value) in &file {
         let part = match (name.as_str(), plain(value).as_str()) {
@@ -112,7 +116,7 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
             ("valid_split", "") => Some(json!({"valid_ratio": 0})),
             ("train_split" | "valid_split", _) => Some(json!({&name: value})),
             ("chat_template", "" | "none" | "tokenizer") => continue,
-            ("column_mapping", _) => Some(if reads_folders { json!({}) } else { entries(&value).into() }),
+            ("column_mapping", _) => Some(entries(&value).into_iter().filter(|column| !is_stock(column)).collect()),
             _ => None,
         };
         parts.push((format!("data.{name}"), part));

@@ -21,13 +21,13 @@ group! {
         split: Split = Split::Test,
         #[schemars(range(min = 1))]
         max_train_rows: Option<u32> = None,
-        #[schemars(range(min = 8, max = 2048), extend("x-when" = {"task": ["image-classification"]}))]
+        #[schemars(range(min = 8, max = 2048), extend("x-when" = Task::when(Task::is_vision)))]
         image_size: Option<u32> = None,
-        #[schemars(extend("x-list" = true, "x-when" = {"task": ["image-classification"]}, "x-synonyms" = {
+        #[schemars(extend("x-list" = true, "x-when" = Task::when(Task::is_vision), "x-synonyms" = {
             "true": "crop-flip", "crop,flip": "crop-flip", "flip,crop": "crop-flip", "false": "none",
         }))]
         augment: Augment = Augment::CropFlip,
-        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = Task::when(|task| !task.reads_images())))]
+        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = Task::when(Task::reads_tokens)))]
         max_length: u32 = 1024,
         #[schemars(extend("x-when" = Task::when(Task::truncates)))]
         truncation: Truncation = Truncation::Right,
@@ -65,7 +65,7 @@ group! {
         num_workers: u32 = 0,
         shuffle: bool = true,
         drop_last: bool = false,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat)))]
+        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(|task| task.is_chat() && task != Task::Vlm)))]
         system_prompt: Option<String> = None,
         #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat)))]
         chat_template: Option<String> = None,

@@ -44,6 +44,9 @@ pub struct Field {
     /// It has an effect only while each parameter named here holds one of the listed values.
     #[serde(rename = "x-when")]
     pub when: BTreeMap<String, Vec<Value>>,
+    /// Nor has it one where a parameter named here holds one of the listed values.
+    #[serde(skip)]
+    pub unless: BTreeMap<String, Vec<Value>>,
     /// Values known from other tools, each with the key of the message that says why it is refused.
     #[serde(rename = "x-refused")]
     pub refused: BTreeMap<String, String>,
@@ -64,6 +67,10 @@ pub struct Field {
     #[serde(rename = "x-may-change-on-resume")]
     pub may_change_on_resume: bool,
 }
+
+/// They are about batches, gradients or tensors.
+const IDLE_FOR_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
+    warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu";
 
 /// A value as a person would type it.
 pub fn plain(value: &Value) -> String {
@@ -96,6 +103,9 @@ impl Field {
         if kind == FieldKind::Integer {
             field.maximum.get_or_insert(f64::from(u32::MAX));
         }
+        if group == "ema" || IDLE_FOR_TREES.split_whitespace().any(|idle| idle == name) {
+            field.unless.insert("model".into(), vec![super::TREES.into()]);
+        }
         Field { name: name.to_owned(), group, kind, schema: schema.clone(), ..field }
     }
 
@@ -113,19 +123,19 @@ impl Field {
     }
 
     pub fn applies(&self, job: &Values) -> bool {
-        self.when.iter().all(|(name, allowed)| job.get(name).is_some_and(|value| allowed.contains(value)))
+        let holds = |(name, values): (&String, &Vec<Value>)| job.get(name).is_some_and(|value| values.contains(value));
+        self.when.iter().all(holds) && !self.unless.iter().any(holds)
     }
 
-    /// Whether a job could give it an effect, and it is of use to a person.
     pub fn is_on_form(&self) -> bool {
-        let is_trainable = |task: &Value| super::Task::deserialize(task).is_ok_and(super::Task::is_trainable);
-        !self.scripts_only && self.when.get("task").is_none_or(|tasks| tasks.iter().any(is_trainable))
+        !self.scripts_only
     }
 
     /// `quant_bits = 4, …`: the condition under which it applies.
     pub fn condition(&self) -> String {
         let alternatives = |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
-        list(self.when.iter().map(|(name, values)| format!("{name} = {}", alternatives(values))))
+        let terms = self.when.iter().map(|term| (term, "=")).chain(self.unless.iter().map(|term| (term, "≠")));
+        list(terms.map(|((name, values), sign)| format!("{name} {sign} {}", alternatives(values))))
     }
 
     /// The allowed numbers, as an interval.

@@ -18,6 +18,10 @@ choice!(Task {
 });
 choice!(Backend { Local = "local" });
 
+/// The two models of `tabular`.
+pub const TREES: &str = "gbdt";
+pub const MLP: &str = "mlp";
+
 group! {
     Job {
         #[schemars(length(max = 120), extend("x-may-change-on-resume" = true))]
@@ -34,16 +38,25 @@ group! {
     }
 }
 
-impl Task {
-    /// The others' data can be inspected, but not yet trained on.
-    pub const TRAINABLE: &[Task] = Task::ALL.split_at(12).0;
-
-    pub fn is_trainable(self) -> bool {
-        Task::TRAINABLE.contains(&self)
+impl Job {
+    /// Then a step is one round of boosting, over all rows.
+    pub fn grows_trees(&self) -> bool {
+        self.task == Task::Tabular && self.model == TREES
     }
+}
 
+impl Task {
     pub fn reads_images(self) -> bool {
         matches!(self, Task::ImageClassification | Task::ImageRegression | Task::ObjectDetection | Task::Vlm)
+    }
+
+    /// Whether its model reads images and nothing else.
+    pub fn is_vision(self) -> bool {
+        self.reads_images() && self != Task::Vlm
+    }
+
+    pub fn reads_tokens(self) -> bool {
+        !self.is_vision() && self != Task::Tabular
     }
 
     /// Whether its result is a decoder that writes, as chat tools expect.
@@ -53,22 +66,22 @@ impl Task {
 
     /// Whether it only predicts the next token.
     pub fn is_causal(self) -> bool {
-        matches!(self, Task::LlmSft | Task::LlmPretrain)
+        matches!(self, Task::LlmSft | Task::LlmPretrain | Task::Vlm)
     }
 
     /// Whether its rows go through a chat template.
     pub fn is_chat(self) -> bool {
-        self == Task::LlmSft || self.is_preference()
+        matches!(self, Task::LlmSft | Task::Vlm) || self.is_preference()
     }
 
     /// The others lose no text to `max_length`, or have none.
     pub(super) fn truncates(self) -> bool {
-        !self.reads_images() && !matches!(self, Task::LlmPretrain | Task::ExtractiveQa)
+        self.reads_tokens() && !matches!(self, Task::LlmPretrain | Task::ExtractiveQa)
     }
 
-    /// An `x-when` for the trainable tasks of which something holds.
+    /// An `x-when` for the tasks of which something holds.
     pub(super) fn when(holds: fn(Task) -> bool) -> serde_json::Value {
-        serde_json::json!({"task": Vec::from_iter(Task::TRAINABLE.iter().filter(|&&task| holds(task)))})
+        serde_json::json!({"task": Vec::from_iter(Task::ALL.iter().filter(|&&task| holds(task)))})
     }
 
     pub fn is_preference(self) -> bool {

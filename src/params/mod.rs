@@ -69,7 +69,7 @@ pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use field::{Field, FieldKind, plain};
 pub use filing::Filing;
-pub use job::{Job, Task};
+pub use job::{Job, MLP, TREES, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
 pub use request::{Request, named, unknown_parameter};
@@ -161,8 +161,12 @@ impl Params {
         self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size) as usize
     }
 
+    pub fn rows_per_step(&self, train_rows: usize) -> usize {
+        if self.job.grows_trees() { train_rows.max(1) } else { self.training.rows_per_step() }
+    }
+
     pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {
-        let per_step = self.training.rows_per_step();
+        let per_step = self.rows_per_step(train_rows);
         (if self.data.drop_last { train_rows / per_step } else { train_rows.div_ceil(per_step) }) as u64
     }
 
@@ -176,6 +180,11 @@ impl Params {
     pub fn earlier_steps(&self, train_rows: usize) -> u64 {
         let epochs = if self.quantization.is_slb() { self.slb.has_trained_epoch } else { 0 };
         self.steps_per_epoch(train_rows) * u64::from(epochs)
+    }
+
+    /// Whether it has validation rows, short of looking for a part of that name.
+    pub fn asks_for_validation(&self) -> bool {
+        self.data.valid_path.is_some() || self.data.valid_split.is_some() || self.data.valid_ratio > 0.0
     }
 
     /// Refuses a number of rows that these settings cannot train on.

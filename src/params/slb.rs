@@ -56,7 +56,7 @@ pub(super) fn check(params: &Params, findings: &mut Findings) {
         return;
     }
     let Slb { t_start_time, t_end_time, has_trained_epoch, .. } = params.slb;
-    if !params.job.task.reads_images() {
+    if params.job.task.reads_tokens() {
         findings.error("quant_method", msg!("slb-needs-images"));
     }
     if t_end_time < t_start_time {

@@ -40,6 +40,10 @@ group! {
         early_stopping_patience: Option<u32> = None,
         #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"task": ["llm-dpo", "llm-orpo"]}))]
         dpo_beta: f64 = 0.1,
+        #[schemars(range(min = 2, max = 4096), extend("x-when" = {"model": ["gbdt"]}))]
+        max_leaves: u32 = 16,
+        #[schemars(range(min = 0), extend("x-when" = {"model": ["gbdt"]}))]
+        min_leaf_weight: f64 = 1.0,
         #[schemars(extend("x-when" = {"task": ["sentence-embedding", "tabular"]}))]
         trainer: Option<Trainer> = None,
     }

@@ -15,19 +15,22 @@ group! {
         lora_dropout: f64 = 0.0,
         #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"tuner": ["lora"]}))]
         target_modules: String = "all-linear".to_owned(),
-        #[schemars(length(max = 4096))]
+        #[schemars(length(max = 4096), extend("x-when" = super::Task::when(|task| task != super::Task::Tabular)))]
         init_from: Option<String> = None,
         #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
         use_rslora: bool = false,
         #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
         use_dora: bool = false,
+        #[schemars(extend("x-when" = {"task": ["vlm"]}))]
+        train_vision: bool = false,
     }
 }
 
 impl Tuning {
     /// Whether the block's linear layer at `path` gets an adapter.
     pub fn adapts(&self, path: &str) -> bool {
-        self.tuner == Tuner::Lora && entries(&self.target_modules).any(|entry| names_module(entry, path))
+        let is_frozen = !self.train_vision && crate::vision::is_in_tower(path);
+        self.tuner == Tuner::Lora && !is_frozen && entries(&self.target_modules).any(|entry| names_module(entry, path))
     }
 
     pub(super) fn check(&self, quantization: &Quantization, findings: &mut Findings) {

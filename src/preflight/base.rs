@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::catalog::{FEATURED_MODELS, suggested_models};
+use crate::catalog::unsuited;
 use crate::fault::{AtField, Fault};
 use crate::files::absolute;
-use crate::i18n::{Message, list};
+use crate::i18n::Message;
 use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::{Params, Task};
@@ -71,11 +71,13 @@ impl Base {
             return Err(msg!("model-for-images", model = name)).at(field);
         }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
-        let (mut config, task) = (TextConfig::load(&source).at(field)?, params.job.task);
-        if !config.family.suits(task) {
-            let models = list(suggested_models(task).iter().take(FEATURED_MODELS));
-            return Err(msg!("model-unsuited", model = &source.name, task = task.to_string(), models = models))
-                .at(field);
+        let (task, model_type) = (params.job.task, source.json("config.json").at(field)?["model_type"].take());
+        if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
+            return Err(unsuited(&source.name, task)).at(field);
+        }
+        let mut config = TextConfig::load(&source).at(field)?;
+        if !config.family.suits(task) || config.sight.is_some() != (task == Task::Vlm) {
+            return Err(unsuited(&source.name, task)).at(field);
         }
         // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
         config.tied_head |= !task.writes_text() && task != Task::Seq2seq;

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::memory::{ImagePlan, Lengths, Room, TextPlan};
+use crate::memory::{ImagePlan, Lengths, Room, TextPlan, table_peak};
 use crate::model::TextConfig;
-use crate::params::{Params, QuantMethod, Tuner, Values};
+use crate::params::{Params, QuantMethod, Task, Tuner, Values};
+use crate::table::Schema;
 use crate::vision::{Network, Preprocessing};
 
 /// No shorter rows are offered: little could be learnt from them.
@@ -14,13 +15,14 @@ const SHORTEST_OFFERED: u32 = 128;
 pub enum Workload {
     Text { config: Box<TextConfig>, lengths: Lengths },
     Images { network: Network, preprocessing: Preprocessing, count: usize },
+    Table { schema: Schema, rows: usize },
 }
 
 #[derive(Clone)]
 pub struct Estimate {
     pub peak_bytes: u64,
     pub room: Room,
-    /// Tokens or images, over all steps.
+    /// Tokens, images or rows, over all steps.
     pub work: f64,
     /// Where it does not fit: the parameters that make it, and the peak with them.
     pub remedy: Option<(Values, u64)>,
@@ -30,7 +32,7 @@ impl Estimate {
     pub fn new(workload: &Workload, params: &Params, room: Room, train_rows: usize) -> Estimate {
         let peak_bytes = workload.peak(params, room);
         let rows_per_epoch =
-            train_rows.min(params.steps_per_epoch(train_rows) as usize * params.training.rows_per_step());
+            train_rows.min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
         let epochs = params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
         let per_row = if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
         let remedy = (!room.holds(peak_bytes)).then(|| workload.remedy(params, room)).flatten();
@@ -61,13 +63,16 @@ impl Workload {
             Workload::Images { network, preprocessing, count } => {
                 ImagePlan::new(network, *preprocessing, params, room, *count).peak_bytes
             }
+            Workload::Table { schema, rows } => table_peak(schema, params, room, *rows),
         }
     }
 
     /// From those that leave the result as it is to those that cost the most.
     fn savings(&self, params: &Params) -> Vec<Value> {
         let step_rows = params.training.rows_per_step();
-        let smaller_batches = halvings(params.training.train_batch_size, 1).map(
+        // An embedder learns from the other rows of its batch.
+        let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
+        let smaller_batches = halvings(params.training.train_batch_size, least).map(
             |batch| json!({"train_batch_size": batch, "gradient_accumulate_step": step_rows.div_ceil(batch as usize).min(65_536)}),
         );
         let Workload::Text { config, .. } = self else { return smaller_batches.collect() };

@@ -3,6 +3,7 @@
 mod base;
 mod estimate;
 mod fit;
+mod table;
 mod vision;
 
 use std::path::Path;
@@ -16,7 +17,7 @@ use crate::memory::Room;
 use crate::msg;
 use crate::params::{Data, Params, Request, Task, plain};
 use crate::run::Hardware;
-use crate::tokenizer::TokenizerGroup;
+use crate::tokenizer::{Tokenized, TokenizerGroup};
 pub use base::Base;
 pub use estimate::Estimate;
 use estimate::Workload;
@@ -48,14 +49,13 @@ pub type GoOn<'a> = &'a dyn Fn() -> Result<(), Message>;
 /// With no `hardware`, the trainer is left to check the device.
 pub fn check(request: Request, hardware: Option<&Hardware>, go_on: GoOn) -> Result<Checked, Findings> {
     let (mut params, mut findings) = request.resolve();
-    if !params.job.task.is_trainable() {
-        let task = params.job.task.to_string();
-        findings.error("task", msg!("task-not-trainable", task = task, trainable = list(Task::TRAINABLE)));
-        return Err(findings);
-    }
     anchor_paths(&mut params);
     let room = hardware.and_then(|hardware| Some(Room::new(hardware, findings.keep(hardware.choose(&params.device))?)));
-    let check_task = if params.job.task.reads_images() { vision::check } else { check_text };
+    let check_task = match params.job.task {
+        Task::Tabular => table::check,
+        task if task.is_vision() => vision::check,
+        _ => check_text,
+    };
     let measured = check_task(&mut params, &mut findings, go_on).filter(|_| findings.errors.is_empty());
     let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(findings) };
     warn_of_idle_settings(&params, params.total_steps(train_rows), &mut findings);
@@ -83,6 +83,13 @@ fn check_text(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Opti
     }
     let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), findings, go_on)?;
     findings.warnings.extend(warnings);
+    let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
+    if params.job.task == Task::SentenceEmbedding
+        && params.training.train_batch_size == 1
+        && compares_rows(&train.rows[0])
+    {
+        findings.error("train_batch_size", msg!("embedding-needs-batch"));
+    }
     let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
     Some(Measured { train_rows: train.count(), valid_rows: valid.map_or(0, |part| part.count()), workload })
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::{GoOn, Measured, Workload, base, fit};
+use crate::catalog::unsuited;
 use crate::fault::{AtField, Fault, Findings};
 use crate::i18n::list;
 use crate::images::{Parts, Reader};
-use crate::model::{Adapter, ModelSource};
+use crate::model::{Adapter, ModelSource, TextConfig};
 use crate::msg;
-use crate::params::{Params, Recipe, Tuner};
+use crate::params::{Augment, Params, Recipe, Task, Tuner};
 use crate::slb::Annealing;
 use crate::vision::{BUILT_IN, Classifier, Preprocessing, is_built_in};
 
@@ -23,6 +24,10 @@ pub struct VisionBase {
 impl VisionBase {
     pub fn open(params: &Params) -> Result<VisionBase, Fault> {
         let (adapter, name, field) = base::starting_point(params)?;
+        let detects = params.job.task == Task::ObjectDetection;
+        if detects && is_built_in(&name) {
+            return Err(unsuited(&name, params.job.task)).at(field);
+        }
         if is_built_in(&name) {
             return Ok(VisionBase {
                 source: None,
@@ -35,6 +40,11 @@ impl VisionBase {
             return Err(msg!("model-not-built-in", model = name, known = list(BUILT_IN))).at(field);
         }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
+        let (model_type, is_text) =
+            (source.json("config.json").at(field)?["model_type"].take(), TextConfig::load(&source).is_ok());
+        if is_text || (model_type == "detr") != detects {
+            return Err(unsuited(&source.name, params.job.task)).at(field);
+        }
         let classifier = Classifier::load(&source).at(field)?;
         Ok(VisionBase {
             weight_files: base::weight_files(&source).at(field)?,
@@ -56,7 +66,8 @@ impl VisionBase {
         let own_size = self.classifier.preprocessing().at("model")?.size;
         let size = params.data.image_size.unwrap_or(own_size);
         // Position embeddings, and a linear layer on a flattened map, fit one size only.
-        if size != own_size && self.source.is_some() && !self.classifier.architecture().starts_with("resnet") {
+        let takes_any = self.classifier.architecture().starts_with("resnet") || self.classifier.is_detector();
+        if size != own_size && self.source.is_some() && !takes_any {
             return Err(msg!("image-size-fixed", size = own_size)).at("image_size");
         }
         let classifier = self.classifier.adapted(labels, size);
@@ -76,7 +87,7 @@ pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -
         return None;
     }
     let Some((classifier, preprocessing)) = model else {
-        findings.keep(Parts::find(&params.data, true));
+        findings.keep(Parts::find(params, true));
         return None;
     };
     let on_progress = &mut |_, _| go_on();
@@ -92,16 +103,26 @@ pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -
     Some(Measured { train_rows, valid_rows, workload: Workload::Images { network, preprocessing, count } })
 }
 
+/// For SLB on a model that has none.
+pub(super) fn check_without_batch_norm(params: &Params, findings: &mut Findings) {
+    if params.slb.slb_recipe == Recipe::Classic {
+        findings.error("slb_recipe", msg!("slb-classic-needs-norm"));
+    } else if params.slb.enable_bn_calibration {
+        findings.warn("enable_bn_calibration", msg!("slb-no-batch-norm"));
+    }
+}
+
 fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings) {
     let Some(network) = findings.keep(base.classifier.network().at("model")) else { return };
     let (settings, architecture) = (&params.quantization, base.classifier.architecture());
-    match (base.classifier.is_vit(), settings.is_slb()) {
-        (true, true) if params.slb.slb_recipe == Recipe::Classic => {
-            findings.error("slb_recipe", msg!("slb-classic-needs-norm"))
+    if base.classifier.is_detector() && matches!(params.data.augment, Augment::Crop | Augment::CropFlip) {
+        findings.error("augment", msg!("detector-no-crop"));
+    }
+    match (base.classifier.takes_adapters(), settings.is_slb()) {
+        (true, true) if base.classifier.is_detector() => {
+            return findings.error("quant_method", msg!("detector-no-slb"));
         }
-        (true, true) if params.slb.enable_bn_calibration => {
-            findings.warn("enable_bn_calibration", msg!("slb-no-batch-norm"))
-        }
+        (true, true) => check_without_batch_norm(params, findings),
         (false, false) if settings.quant_bits > 0 => {
             return findings.error("quant_method", msg!("conv-needs-slb", model = architecture));
         }

@@ -31,6 +31,15 @@ pub fn likeliest_task(params: &Params) -> Task {
             2 * usable.len() > rows.len() && is_typical(task, &usable)
         })
     };
+    let mut detecting = params.clone();
+    detecting.job.task = Task::ObjectDetection;
+    if source
+        .as_ref()
+        .and_then(|source| Dataset::open(source, &detecting).ok())
+        .is_some_and(|data| !data.mapping.is_guess)
+    {
+        return Task::ObjectDetection;
+    }
     let has_pictures = || {
         Archive::open(&params.data.data_path)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))

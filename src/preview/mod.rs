@@ -105,16 +105,17 @@ fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Resu
 
 /// In the order that training draws them, so that the first few show several classes.
 fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, Fault> {
-    let parts = images::Parts::find(&params.data, depth == Depth::Quick)?;
+    let parts = images::Parts::find(params, depth == Depth::Quick)?;
     warnings.extend(parts.warnings.into_iter().map(|fault| fault.message));
-    let example = |(file, label): (crate::archive::Entry, usize)| {
-        let class = &parts.labels[label];
+    let example = |(file, truth): (crate::archive::Entry, images::Truth)| {
+        let class = &parts.labels[truth.class()];
         let values =
             [("image", &file.name), ("label", class)].map(|(key, text)| (key.to_owned(), text.as_str().into()));
         Ok(Example::Fields(Fields {
             values: values.into_iter().collect(),
             classes: vec![class.clone()],
             image: Some(file),
+            ..Fields::default()
         }))
     };
     let stream = |part: &Part, limit: Option<u32>| {

@@ -17,6 +17,7 @@ use crate::preflight::GoOn;
 use crate::{images, msg, random};
 
 const SKIPS_KEPT: usize = 1000;
+const BAD_BOXES_NAMED: usize = 5;
 const SHARED_KEPT: usize = 20;
 const MAX_CLASSES: usize = 10_000;
 /// Validation rows that training is compared with.
@@ -34,7 +35,7 @@ const QUICK_PIXELS: u64 = 300_000_000;
 const PIXELS_PER_FILE: u64 = 10_000;
 /// An image that is still on the Hub takes as long as one this large.
 const PIXELS_PER_DOWNLOAD: u64 = QUICK_PIXELS / 30;
-const THUMBNAIL_SIDE: u32 = 192;
+const THUMBNAIL_SIDE: u32 = 224;
 
 #[derive(Default)]
 pub struct Survey {
@@ -112,12 +113,23 @@ pub struct Surveyor<'a> {
     go_on: GoOn<'a>,
     has_more_classes: bool,
     images_trusted: usize,
+    /// How many, and the first few.
+    bad_boxes: (usize, Vec<Message>),
 }
 
 impl<'a> Surveyor<'a> {
     pub fn new(task: Task, tokenizer: Option<&'a Tokenizer>, depth: Depth, go_on: GoOn<'a>) -> Self {
         let classes = BTreeMap::new();
-        Surveyor { classes, task, tokenizer, depth, go_on, has_more_classes: false, images_trusted: 0 }
+        Surveyor {
+            classes,
+            task,
+            tokenizer,
+            depth,
+            go_on,
+            has_more_classes: false,
+            images_trusted: 0,
+            bad_boxes: Default::default(),
+        }
     }
 
     /// `side` is 0 for training and 1 for validation.
@@ -182,6 +194,11 @@ impl<'a> Surveyor<'a> {
         let (picture, hash) = images::read(&file)?;
         *pixels += picture.len() as u64 / 3;
         values.extend([("width".to_owned(), picture.width().into()), ("height".to_owned(), picture.height().into())]);
+        for bounds in images::boxes(values).into_iter().flatten() {
+            let Some(note) = images::clip(bounds, picture.dimensions().into(), &file.name).1 else { continue };
+            self.bad_boxes.0 += 1;
+            self.bad_boxes.1.extend((self.bad_boxes.0 <= BAD_BOXES_NAMED).then_some(note));
+        }
         let thumbnail = is_shown.then(|| images::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
         Ok(Seen { hash: Some(hash), thumbnail, is_trusted: false })
     }
@@ -207,9 +224,11 @@ impl<'a> Surveyor<'a> {
                 .then(|| msg!("data-classes-unseen", classes = excerpt(&list(unseen)))),
             is_lone.then(|| msg!("data-one-class")),
             (self.images_trusted > 0).then(|| msg!("images-trusted", count = self.images_trusted)),
+            (self.bad_boxes.0 > 0).then(|| msg!("boxes-faulty-in-all", count = self.bad_boxes.0)),
         ]
         .into_iter()
         .flatten()
+        .chain(self.bad_boxes.1.clone())
     }
 }
 

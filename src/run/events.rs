@@ -84,7 +84,7 @@ pub struct Step {
     /// Over the steps since the last such event. Null if it was not finite.
     pub loss: Option<f64>,
     pub lr: f64,
-    /// Before clipping. Null if it was not finite.
+    /// Before clipping. Null if it was not finite, and for trees.
     pub grad_norm: Option<f64>,
     pub epoch: f64,
     #[serde(flatten)]

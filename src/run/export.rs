@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::{AtField, Fault};
 use crate::i18n::{Message, list};
 use crate::msg;
-use crate::params::{Params, Tuner};
+use crate::params::{Params, Task, Tuner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -94,12 +94,15 @@ impl ExportFormat {
     }
 
     fn obstacle(self, params: &Params) -> Option<Message> {
-        let (has_adapter, reads_images) = (params.tuning.tuner == Tuner::Lora, params.job.task.reads_images());
+        let (has_adapter, task) = (params.tuning.tuner == Tuner::Lora, params.job.task);
         match self {
+            _ if task == Task::Tabular && self != ExportFormat::Packed => Some(msg!("export-not-for-tables")),
             ExportFormat::Adapter | ExportFormat::Bnb if !has_adapter => Some(msg!("export-needs-adapter")),
             ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => Some(msg!("export-needs-width")),
-            ExportFormat::Gguf if !params.job.task.writes_text() => Some(msg!("export-needs-language-model")),
-            ExportFormat::Onnx if !reads_images => Some(msg!("export-needs-images")),
+            ExportFormat::Gguf if !task.writes_text() || task == Task::Vlm => Some(msg!("export-needs-language-model")),
+            ExportFormat::Onnx if !matches!(task, Task::ImageClassification | Task::ImageRegression) => {
+                Some(msg!("export-needs-images"))
+            }
             _ => None,
         }
     }
@@ -143,7 +146,9 @@ impl ExportRequest {
     /// `None` for a model that is a folder.
     pub fn file_name(self, params: &Params) -> Option<String> {
         match self.format {
-            ExportFormat::Packed if params.quantization.is_slb() => Some(crate::vision::PACKED_WEIGHTS.to_owned()),
+            ExportFormat::Packed if params.quantization.is_slb() && params.job.task.is_vision() => {
+                Some(crate::vision::PACKED_WEIGHTS.to_owned())
+            }
             ExportFormat::Gguf => Some(format!("model-{}.gguf", typed(self.gguf_type.unwrap_or_default()))),
             ExportFormat::Onnx => Some("model.onnx".to_owned()),
             _ => None,

@@ -13,7 +13,7 @@ pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, S
 pub use export::{ExportFormat, ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
-pub use predictions::{Prediction, Predictions, TextPrediction, confusion};
+pub use predictions::{PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over};
 pub use query::{Action, Answer, Asked, Query, Question, Writing};
 pub use state::{Outcome, Progress, RunState};
 pub use summary::{Metrics, Speed, Summary};

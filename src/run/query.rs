@@ -46,13 +46,15 @@ pub struct Asked {
 pub enum Question {
     Chat {
         messages: Vec<Value>,
+        /// What they are about, in base64.
+        image: Option<String>,
         is_for_base: bool,
         writing: Writing,
     },
     Image {
         base64: String,
     },
-    /// Texts, by the names of the task's inputs.
+    /// Texts, by the names of the task's inputs; or a table's row.
     Inputs(crate::params::Values),
 }
 

@@ -88,6 +88,9 @@ pub fn own_template(source: &ModelSource, settings: &Value) -> Result<Option<Str
     if let Some(path) = source.optional("chat_template.jinja")? {
         return std::fs::read_to_string(&path).map(Some).map_err(|error| unreadable(&path, error));
     }
+    if let Value::String(template) = source.json("chat_template.json")?["chat_template"].take() {
+        return Ok(Some(template));
+    }
     let template = match &settings["chat_template"] {
         Value::Array(named) => named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"]),
         single => Some(single),

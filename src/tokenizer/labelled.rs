@@ -14,6 +14,9 @@ use crate::params::{Task, Truncation};
 /// How many tokens of a long context one window shares with the next.
 const OVERLAP: usize = 128;
 
+/// In tokens. All windows of one go through the model at once.
+const LONGEST_CONTEXT: usize = 8192;
+
 /// What a job asks of its rows.
 pub struct Shaping {
     pub task: Task,
@@ -102,7 +105,7 @@ impl RowEncoder<'_> {
         if positions.iter().all(Option::is_none) {
             return Err(msg!("row-no-tokens"));
         }
-        let shown = words.join(" ");
+        let shown = crate::metrics::joined(&words);
         Ok((vec![sequence], Truth::Tags { words, positions, tags: self.fields.classes.clone() }, shown))
     }
 
@@ -117,6 +120,9 @@ impl RowEncoder<'_> {
         let room = max_length.saturating_sub(opening.len() + frame.end.len());
         let encoding = tokenizer.inner.encode(context, false).map_err(failed)?;
         let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
+        if ids.len() > LONGEST_CONTEXT {
+            return Err(msg!("row-long-context", length = ids.len(), limit = LONGEST_CONTEXT));
+        }
         if room == 0 || ids.is_empty() {
             return Err(if room == 0 {
                 msg!("row-too-long", length = opening.len() + ids.len(), limit = max_length)

@@ -12,16 +12,18 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
-use crate::dataset::{Chat, Example, Role, Turn};
+use crate::archive::Entry;
+use crate::dataset::{Chat, Example, Fields, Role, Turn};
 use crate::fault::{AtField, Fault};
 use crate::i18n::Message;
 use crate::model::{HeadRows, ModelSource};
 use crate::msg;
 use crate::params::{Params, Task, Tuner};
 use crate::preflight::Base;
+use crate::vision::Sight;
 pub use group::{Encoder, TokenizerGroup};
 use template::ChatTemplate;
-pub use tokenized::{Answers, Labelled, Tokenized, Truth};
+pub use tokenized::{Answers, Labelled, Seen, Tokenized, Truth};
 
 /// A model's tokenizer, with the chat format that one job uses.
 pub struct ChatTokenizer {
@@ -35,6 +37,7 @@ pub struct ChatTokenizer {
     inner: Tokenizer,
     frame: files::Frame,
     shaping: labelled::Shaping,
+    sight: Option<Sight>,
     template: ChatTemplate,
     special_ids: HashSet<u32>,
     end_of_text: u32,
@@ -87,6 +90,7 @@ impl ChatTokenizer {
             inner,
             frame,
             shaping: labelled::Shaping { task, max_length: data.max_length as usize, truncation: data.truncation },
+            sight: base.config.sight.clone(),
             end_of_text,
             stop_ids,
         };
@@ -113,7 +117,10 @@ impl ChatTokenizer {
         else {
             return Ok(Some(msg!("template-fallback", token = self.end_token())));
         };
-        let own = ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?;
+        let own = match &self.sight {
+            Some(sight) => ChatTemplate::seeing(source, &self.settings, sight.text())?,
+            None => ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?,
+        };
         let plain = std::mem::replace(&mut self.template, own);
         let end_of_turn = self.find_end_of_turn()?;
         // Base models often ship their chat sibling's template. Their makers then do not list its token as a stop.
@@ -148,8 +155,27 @@ impl ChatTokenizer {
                 Ok(Tokenized::whole(ids))
             }
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
+            Example::Fields(fields @ Fields { image: Some(file), .. }) => {
+                let row = masks::chat(self, &Chat::about_image(fields))?;
+                Ok(Tokenized { seen: Some(self.see(file.clone(), &row.ids)?.into()), ..row })
+            }
             Example::Fields(fields) => labelled::encode(self, fields),
         }
+    }
+
+    /// Makes sure that an image can be read, and that these tokens have room for it.
+    pub fn see(&self, file: Entry, ids: &[u32]) -> Result<Seen, Message> {
+        let sight = self.sight.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
+        let places = Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == sight.token).map(|(at, _)| at));
+        if places.len() != sight.tokens {
+            return Err(msg!("template-no-image"));
+        }
+        Ok(Seen {
+            hash: crate::images::read(&file)?.1,
+            file,
+            preprocessing: sight.preprocessing,
+            tokens: places[0]..places[sight.tokens - 1] + 1,
+        })
     }
 
     /// The tokens that ask the model for a chat's next reply.

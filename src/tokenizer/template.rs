@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::dataset::{Chat, Role, Turn};
 use crate::i18n::Message;
 use crate::msg;
+use crate::vision::IMAGE_MARK;
 
 /// For a model with no template: ordinary words, and the end-of-text token that pretraining taught it.
 pub const PLAIN: &str = "{{ bos_token }}{% for message in messages %}\
@@ -28,6 +29,8 @@ const FUEL: u64 = 20_000_000;
 
 pub struct ChatTemplate {
     pub has_generation_prompt: bool,
+    /// For a model that sees: what stands for the image, which opens the first user turn.
+    image_text: Option<String>,
     source: String,
     environment: Environment<'static>,
 }
@@ -50,6 +53,10 @@ impl ChatTemplate {
         ChatTemplate::compile(system_prompt.map(default_system_turn).unwrap_or_default() + folding + &source, settings)
     }
 
+    pub fn seeing(source: String, settings: &Value, image_text: String) -> Result<ChatTemplate, Message> {
+        Ok(ChatTemplate { image_text: Some(image_text), ..ChatTemplate::compile(source, settings)? })
+    }
+
     fn compile(source: String, settings: &Value) -> Result<ChatTemplate, Message> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
@@ -70,7 +77,12 @@ impl ChatTemplate {
             environment.add_global(name.clone(), minijinja::Value::from(Serde(token)));
         }
         environment.add_template_owned("chat", without_generation_tags(&source)).map_err(failed)?;
-        Ok(ChatTemplate { has_generation_prompt: source.contains("add_generation_prompt"), source, environment })
+        Ok(ChatTemplate {
+            has_generation_prompt: source.contains("add_generation_prompt"),
+            image_text: None,
+            source,
+            environment,
+        })
     }
 
     pub fn source(&self) -> &str {
@@ -78,12 +90,18 @@ impl ChatTemplate {
     }
 
     pub fn render(&self, turns: &[Turn], tools: &[Value], add_generation_prompt: bool) -> Result<String, Message> {
+        let messages = match self.image_text {
+            Some(_) => minijinja::Value::from(Serde(in_parts(turns))),
+            None => minijinja::Value::from(Serde(turns)),
+        };
         let context = BTreeMap::from([
-            ("messages", minijinja::Value::from(Serde(turns))),
+            ("messages", messages),
             ("tools", minijinja::Value::from(Serde((!tools.is_empty()).then_some(tools)))),
             ("add_generation_prompt", add_generation_prompt.into()),
         ]);
-        self.environment.get_template("chat").and_then(|template| template.render(context)).map_err(failed)
+        let text =
+            self.environment.get_template("chat").and_then(|template| template.render(context)).map_err(failed)?;
+        Ok(self.image_text.iter().fold(text, |text, image| text.replacen(IMAGE_MARK, image, 1)))
     }
 
     /// Spells out as text the tools and calls that this template would leave out.
@@ -104,6 +122,21 @@ impl ChatTemplate {
         }
         chat
     }
+}
+
+/// Data made for LLaVA marks the image's place in its text, where the template does so again.
+fn in_parts(turns: &[Turn]) -> Vec<Value> {
+    let first = turns.iter().position(|turn| turn.role == Role::User);
+    let message = |(at, turn): (usize, &Turn)| {
+        let mut text = turn.content.clone();
+        while text.contains(IMAGE_MARK) {
+            text = text.replace(IMAGE_MARK, "").trim().to_owned();
+        }
+        let image = (Some(at) == first).then(|| serde_json::json!({"type": "image"}));
+        let content = Value::from_iter(image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]));
+        serde_json::json!({"role": turn.role, "content": content})
+    };
+    turns.iter().enumerate().map(message).collect()
 }
 
 fn append_lines<'a>(turn: &mut Turn, values: impl Iterator<Item = &'a Value>) {

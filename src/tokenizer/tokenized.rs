@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::archive::Entry;
 use crate::params::Truncation;
 
 const SHOWN_CHARS: usize = 200;
@@ -13,6 +14,18 @@ pub struct Tokenized {
     pub targets: Vec<Range<u32>>,
     /// Of any task but predicting the next token.
     pub labelled: Option<Box<Labelled>>,
+    pub seen: Option<Box<Seen>>,
+}
+
+/// The image that a chat is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub file: Entry,
+    /// Of the file.
+    pub hash: u64,
+    pub preprocessing: crate::vision::Preprocessing,
+    /// Those that stand for it.
+    pub tokens: Range<u32>,
 }
 
 /// A row of one or more sequences, end to end, with what the model should make of it.
@@ -58,7 +71,7 @@ impl Tokenized {
     pub fn new(ids: Vec<u32>, spans: impl IntoIterator<Item = Range<u32>>) -> Tokenized {
         let length = ids.len() as u32;
         let clipped = spans.into_iter().map(|span| span.start.max(1)..span.end.min(length));
-        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect(), labelled: None }
+        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect(), labelled: None, seen: None }
     }
 
     /// A text that is trained on whole.
@@ -70,7 +83,7 @@ impl Tokenized {
         let lengths = sequences.iter().map(|sequence| sequence.ids.len() as u32).collect();
         let labelled =
             Some(Box::new(Labelled { lengths, truth, shown: shown.chars().take(SHOWN_CHARS).collect(), was_cut }));
-        let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled };
+        let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled, seen: None };
         for Tokenized { ids, targets, .. } in sequences {
             let start = row.ids.len() as u32;
             row.targets.extend(targets.into_iter().map(|span| start + span.start..start + span.end));
@@ -102,7 +115,7 @@ impl Tokenized {
         self.targets.iter().map(ExactSizeIterator::len).sum()
     }
 
-    /// `None` if the row is too long and such rows are dropped.
+    /// `None` if the row is too long and such rows are dropped, or if its image would be cut.
     pub fn fit(self, max_length: usize, truncation: Truncation) -> Option<Tokenized> {
         let excess = self.ids.len().saturating_sub(max_length);
         let start = match truncation {
@@ -113,7 +126,10 @@ impl Tokenized {
         };
         let shift = |position: u32| position.saturating_sub(start as u32);
         let spans = self.targets.iter().map(|span| shift(span.start)..shift(span.end));
-        Some(Tokenized::new(self.ids[start..start + max_length].to_vec(), spans))
+        let cut = Tokenized::new(self.ids[start..start + max_length].to_vec(), spans);
+        let Some(seen) = self.seen else { return Some(cut) };
+        let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
+        (tokens.len() == seen.tokens.len()).then(|| Tokenized { seen: Some(Seen { tokens, ..*seen }.into()), ..cut })
     }
 }
 

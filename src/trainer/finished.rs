@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nibble::model::{ADAPTER_WEIGHTS, Family, ModelSource};
 use nibble::msg;
-use nibble::params::{Params, Task, Tuner};
+use nibble::params::{Params, Tuner};
 use nibble::preflight::{Base, VisionBase};
 use nibble::run::{FORMAT_VERSION, Phase, RunFolder, Summary, read_versioned};
 use nibble::tokenizer::{Encoder, TokenizerGroup};
@@ -61,7 +61,7 @@ impl Finished {
 
     fn of_packed_file(file: PathBuf) -> Result<Finished> {
         let (mut params, header) = (Params::default(), packed::read_header(&file)?);
-        (params.job.task, params.job.model) = (Task::ImageClassification, header.classifier.architecture().to_owned());
+        (params.job.task, params.job.model) = (header.classifier.task(), header.classifier.architecture().to_owned());
         (params.tuning.tuner, params.training.train_batch_size) = (Tuner::Full, BATCH_WITHOUT_A_JOB);
         params.quantization.quant_bits = header.bits;
         params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
@@ -96,7 +96,7 @@ impl Finished {
             None => {}
         }
         params.tuning.init_from = None;
-        if !params.job.task.reads_images() || params.tuning.tuner == Tuner::Lora {
+        if !params.job.task.is_vision() || params.tuning.tuner == Tuner::Lora {
             // Nothing in it trains, and it gets no adapter.
             (params.tuning.tuner, params.tuning.target_modules) = (Tuner::Lora, String::new());
         }
@@ -119,7 +119,7 @@ impl Finished {
 
     /// Whether the base's float weights can be had.
     pub fn has_original(&self) -> Result<bool> {
-        let is_text = !self.params.job.task.reads_images();
+        let is_text = self.params.job.task.reads_tokens();
         let is_stored_quantized = is_text && Base::open(&self.result_params())?.config.stored_quantization.is_some();
         Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
     }
@@ -174,7 +174,7 @@ impl Finished {
             inputs_first,
             may_be_adapted: path != "lm_head",
         };
-        let (source, names, adapter, matrices, tied) = if params.job.task.reads_images() {
+        let (source, names, adapter, matrices, tied) = if params.job.task.is_vision() {
             let VisionBase { source, classifier, weight_files, adapter } = VisionBase::open(&params)?;
             let of_layer = |layer: &Layer| match layer {
                 Layer::Linear(linear) => Some(matrix(&linear.path, [linear.inputs, linear.outputs], false)),

@@ -79,11 +79,11 @@ fn log_line(event: &Event) -> Option<String> {
         ),
         Event::Resumed { step } => format!("resumed after step {step}"),
         Event::Step(step) => format!(
-            "step {}  loss {}  lr {:.2e}  gradient norm {}{}{}{}",
+            "step {}  loss {}  lr {:.2e}{}{}{}{}",
             step.step,
             figure(step.loss),
             step.lr,
-            figure(step.grad_norm),
+            step.grad_norm.map_or(String::new(), |norm| format!("  gradient norm {norm:.4}")),
             step.temperature.map_or(String::new(), |temperature| format!("  temperature {temperature:.2}")),
             step.speed.tokens_per_second.map_or(String::new(), |speed| format!("  {speed:.0} tokens/s")),
             step.speed.samples_per_second.map_or(String::new(), |speed| format!("  {speed:.0} samples/s")),

@@ -1,5 +1,7 @@
 //! A network as a tree of layers. The trainer runs this tree, and the ONNX export writes it out.
 
+use super::Detector;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub size: i64,
@@ -42,6 +44,7 @@ pub enum Layer {
     },
     Relu,
     Gelu,
+    GeluTanh,
     MaxPool(Window),
     /// Over each channel's whole map.
     AveragePool,
@@ -64,6 +67,16 @@ pub enum Layer {
         head_size: i64,
     },
     FirstToken,
+    /// Makes each position a token, and adds the embedding at `path`.
+    Patches {
+        path: String,
+        count: i64,
+        features: i64,
+    },
+    /// Joins each square of tokens with this side into one.
+    Gather(i64),
+    /// From a feature map to one token for each query.
+    Detector(Box<Detector>),
 }
 
 #[derive(Clone, Debug)]
@@ -71,10 +84,12 @@ pub struct Network {
     pub layers: Vec<Layer>,
     /// Gives the logits. It always trains, and always in float.
     pub head: Linear,
+    /// A detector's second head, with ReLU between its layers. It trains likewise.
+    pub box_head: Vec<Linear>,
 }
 
 impl Layer {
-    pub(super) fn linear(path: impl Into<String>, inputs: i64, outputs: i64) -> Linear {
+    pub fn linear(path: impl Into<String>, inputs: i64, outputs: i64) -> Linear {
         Linear { path: path.into(), inputs, outputs, has_bias: true }
     }
 
@@ -92,16 +107,26 @@ impl Layer {
         ]
     }
 
-    fn flattened(&self) -> Vec<&Layer> {
+    /// The layers in it that hold no others, in order.
+    pub fn flattened(&self) -> Vec<&Layer> {
         match self {
             Layer::Residual { body, shortcut } => body.iter().chain(shortcut).flat_map(Layer::flattened).collect(),
             Layer::Attention { projections, .. } => projections.iter().collect(),
+            Layer::Detector(detector) => detector.layers().chain([self]).collect(),
             single => vec![single],
         }
     }
 }
 
 impl Network {
+    pub fn new(layers: Vec<Layer>, head: Linear) -> Network {
+        Network { layers, head, box_head: Vec::new() }
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = &Linear> {
+        std::iter::once(&self.head).chain(&self.box_head)
+    }
+
     /// The layers that hold no others, in order.
     pub fn leaves(&self) -> impl Iterator<Item = &Layer> {
         self.layers.iter().flat_map(Layer::flattened)
@@ -116,9 +141,10 @@ impl Network {
             Layer::BatchNorm { features, .. } => 4 * features,
             Layer::LayerNorm { features, .. } => 2 * features,
             Layer::Tokens { count, features, .. } => (count + 1) * features,
+            Layer::Detector(detector) => detector.queries * detector.features,
             _ => 0,
         };
-        (self.leaves().map(count).sum::<i64>() + of_linear(&self.head)) as u64
+        (self.leaves().map(count).sum::<i64>() + self.heads().map(of_linear).sum::<i64>()) as u64
     }
 
     /// The paths of the linear layers but the head, and if asked of the convolutions too.

@@ -1,8 +1,11 @@
-//! Image classifiers without libtorch: their layers, their configuration files, and how they see an image.
+//! Image models without libtorch: their layers, their configuration files, and how they see an image.
 
+pub mod detr;
 mod layer;
+mod names;
 mod preprocessing;
 mod resnet;
+mod sight;
 mod small;
 mod vit;
 
@@ -12,13 +15,17 @@ use serde_json::{Value, json};
 use crate::i18n::{Message, excerpt};
 use crate::model::ModelSource;
 use crate::msg;
+use crate::params::Task;
+pub use detr::Detector;
 pub use layer::{Conv, Layer, Linear, Network, Window};
+pub use names::stored_name;
 pub use preprocessing::{Filter, Preprocessing};
-pub use vit::stored_name;
+pub use sight::{IMAGE_MARK, Sight, TOWER, is_in_tower};
 
 pub const BUILT_IN: &[&str] = &["lenet5", "resnet20", "vgg-small"];
 /// An SLB result with its weights at their real size, and its [`Classifier`] in the metadata.
 pub const PACKED_WEIGHTS: &str = "model.packed.safetensors";
+pub const SCORE: &str = "score";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
 pub fn is_built_in(model: &str) -> bool {
@@ -30,7 +37,8 @@ pub fn is_named_vit(model: &str) -> bool {
     model.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| word == "vit")
 }
 
-/// A model's configuration files: in transformers' layout, or in timm's, which the built-in models share.
+/// A model's configuration files: in transformers' layout, or in timm's, which the built-in models share. A regression
+/// has the one class [`SCORE`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Classifier {
     pub config: Value,
@@ -64,9 +72,30 @@ impl Classifier {
         self.config[if self.is_transformers() { "model_type" } else { "architecture" }].as_str().unwrap_or("?")
     }
 
-    /// Such a model takes adapters, and only the size of image that it was made for.
+    /// Such a model takes only the size of image that it was made for.
     pub fn is_vit(&self) -> bool {
         self.architecture() == "vit"
+    }
+
+    pub fn is_detector(&self) -> bool {
+        self.architecture() == "detr"
+    }
+
+    pub fn takes_adapters(&self) -> bool {
+        self.is_vit() || self.is_detector()
+    }
+
+    pub fn task(&self) -> Task {
+        match self.labels() == [SCORE] {
+            _ if self.is_detector() => Task::ObjectDetection,
+            true => Task::ImageRegression,
+            false => Task::ImageClassification,
+        }
+    }
+
+    /// The modules that PEFT keeps whole.
+    pub fn head_names(&self) -> &'static [&'static str] {
+        if self.is_detector() { &detr::DETECTOR_HEADS } else { &["classifier"] }
     }
 
     /// By class number. Empty if the configuration names none.
@@ -89,12 +118,13 @@ impl Classifier {
         let classes = self.labels().len() as i64;
         let size = || self.preprocessing().map(|preprocessing| i64::from(preprocessing.size));
         let network = match (self.is_transformers(), self.architecture()) {
-            (true, "resnet") => resnet::of_transformers(&self.config, classes)?,
+            (true, "resnet") => resnet::of_transformers(&self.config, "resnet.", classes)?,
             (true, "vit") => vit::network(&self.config, classes)?,
+            (true, "detr") => detr::network(&self.config, classes)?,
             (false, "lenet5") => small::lenet5(size()?, classes),
             (false, "vgg-small") => small::vgg_small(size()?, classes),
-            (_, name) => resnet::of_timm(name, classes).ok_or_else(|| {
-                let supported = "lenet5, resnet20, vgg-small, ResNet (transformers, timm), ViT (transformers)";
+            (_, name) => resnet::of_timm(name, "", classes).ok_or_else(|| {
+                let supported = "lenet5, resnet20, vgg-small, ResNet (transformers, timm), ViT, DETR (transformers)";
                 msg!("model-family-unsupported", found = excerpt(name), supported = supported)
             })?,
         };
@@ -110,10 +140,22 @@ impl Classifier {
             config["label2id"] = numbered().map(|(index, label)| (label, index)).collect();
             (config["dtype"], config["torch_dtype"]) = ("float32".into(), "float32".into());
             if !preprocessor.is_object() {
-                let class = if self.is_vit() { "ViTImageProcessor" } else { "ConvNextImageProcessor" };
+                let class = match self.architecture() {
+                    "vit" => "ViTImageProcessor",
+                    "detr" => "DetrImageProcessor",
+                    _ => "ConvNextImageProcessor",
+                };
                 preprocessor = json!({"image_processor_type": class});
             }
             preprocessor["size"] = size.into();
+            if self.is_detector() {
+                preprocessor["size"] =
+                    json!({"shortest_edge": size, "longest_edge": Preprocessing::longest_side(size)});
+                preprocessor.as_object_mut().map(|settings| settings.shift_remove("max_size"));
+            } else {
+                config["problem_type"] =
+                    json!(if labels == [SCORE] { "regression" } else { "single_label_classification" });
+            }
         } else {
             (config["num_classes"], config["label_names"]) = (labels.len().into(), labels.into());
             let settings = &mut config["pretrained_cfg"];

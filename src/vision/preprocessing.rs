@@ -12,12 +12,14 @@ const STRETCHED_FROM: u32 = 384;
 pub enum Filter {
     Bilinear,
     Bicubic,
+    Lanczos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Preprocessing {
-    /// The input is square.
+    /// The input is square; or, if it keeps its shape, this is its shorter side.
     pub size: u32,
+    pub keeps_shape: bool,
     /// The shorter side is scaled to this and the centre is cut out. With `None`, the image is stretched to fit.
     pub shorter_side: Option<u32>,
     pub filter: Filter,
@@ -47,6 +49,7 @@ impl Preprocessing {
         let size = side("pretrained_cfg.input_size", &settings["input_size"][1])?;
         Ok(Preprocessing {
             size,
+            keeps_shape: false,
             shorter_side: Some(before_crop(size, settings)).filter(|_| settings["crop_mode"] != "squash"),
             filter: if settings["interpolation"] == "bilinear" { Filter::Bilinear } else { Filter::Bicubic },
             mean: by_channel(&settings["mean"]),
@@ -55,6 +58,15 @@ impl Preprocessing {
     }
 
     pub(super) fn of_transformers(settings: &Value, config: &Value) -> Result<Preprocessing, Message> {
+        if config["model_type"] == "detr" {
+            let mut settings = settings.clone();
+            for (name, usual) in [("image_mean", [0.485, 0.456, 0.406]), ("image_std", [0.229, 0.224, 0.225])] {
+                settings[name] = settings.get(name).cloned().unwrap_or_else(|| usual.into());
+            }
+            let given = [&settings["size"], &settings["size"]["shortest_edge"]].into_iter().find(|size| size.is_u64());
+            let square = Preprocessing::stretching(given.unwrap_or(&800.into()), Filter::Bilinear, &settings)?;
+            return Ok(Preprocessing { keeps_shape: true, ..square });
+        }
         let is_vit = config["model_type"] == "vit";
         let given = &settings["size"];
         let size = match [given, &given["shortest_edge"], &given["height"]].into_iter().find(|size| size.is_u64()) {
@@ -65,6 +77,7 @@ impl Preprocessing {
         let is_bilinear = settings["resample"].as_u64().map_or(is_vit, |filter| filter == 2);
         Ok(Preprocessing {
             size,
+            keeps_shape: false,
             shorter_side: (!is_vit && size < STRETCHED_FROM).then(|| before_crop(size, settings)),
             filter: if is_bilinear { Filter::Bilinear } else { Filter::Bicubic },
             mean: by_channel(&settings["image_mean"]),
@@ -72,9 +85,36 @@ impl Preprocessing {
         })
     }
 
+    pub(super) fn stretching(size: &Value, filter: Filter, settings: &Value) -> Result<Preprocessing, Message> {
+        let [mean, std] = ["image_mean", "image_std"].map(|name| by_channel(&settings[name]));
+        Ok(Preprocessing { size: side("size", size)?, keeps_shape: false, shorter_side: None, filter, mean, std })
+    }
+
+    /// As DETR's 1333 is to its 800.
+    pub(super) fn longest_side(size: u32) -> u32 {
+        size * 1333 / 800
+    }
+
+    /// The input's width and height, for an image with these. It rounds as transformers does.
+    pub fn fitted(&self, sides: [u32; 2]) -> [u32; 2] {
+        let [shorter, longer] = [sides[0].min(sides[1]), sides[0].max(sides[1])].map(f64::from);
+        let wanted = f64::from(self.size).min(f64::from(Self::longest_side(self.size)) * shorter / longer);
+        let scaled = |side: u32| match f64::from(side) {
+            _ if shorter == wanted.round_ties_even() => side,
+            side if side == shorter => wanted.round_ties_even() as u32,
+            side => (wanted * side / shorter) as u32,
+        };
+        if self.keeps_shape { sides.map(|side| scaled(side).max(1)) } else { [self.size; 2] }
+    }
+
+    /// Of one image. Where it keeps its shape, a photograph's 4 to 3 is assumed.
+    pub fn pixels(&self) -> usize {
+        self.fitted([4 * self.size, 3 * self.size]).iter().map(|&side| side as usize).product()
+    }
+
     /// Of one image in 8-bit RGB.
     pub fn bytes(&self) -> usize {
-        3 * (self.size as usize).pow(2)
+        3 * self.pixels()
     }
 
     /// `byte × scale + shift` is the model's input, for each channel.

@@ -9,7 +9,9 @@ use crate::model::setting::{self, unsupported};
 /// A block that starts near the identity trains faster from scratch.
 const LAST_GAIN: f64 = 0.25;
 
-struct Shape {
+struct Shape<'a> {
+    /// What every path starts with.
+    root: &'a str,
     is_timm: bool,
     /// Made for 32 pixels: its stem does not shrink the image.
     is_small: bool,
@@ -21,7 +23,7 @@ struct Shape {
     strides_before_bottleneck: bool,
 }
 
-pub fn of_timm(name: &str, classes: i64) -> Option<Network> {
+pub fn of_timm(name: &str, root: &str, classes: i64) -> Option<Network> {
     let (stem_width, depths, has_bottlenecks): (i64, &[i64], bool) = match name {
         "resnet20" => (16, &[3, 3, 3], false),
         "resnet18" => (64, &[2, 2, 2, 2], false),
@@ -33,6 +35,7 @@ pub fn of_timm(name: &str, classes: i64) -> Option<Network> {
     };
     let widths = (0..).map(|stage| (stem_width * if has_bottlenecks { 4 } else { 1 }) << stage);
     let shape = Shape {
+        root,
         is_timm: true,
         is_small: name == "resnet20",
         stem_width,
@@ -44,7 +47,7 @@ pub fn of_timm(name: &str, classes: i64) -> Option<Network> {
     Some(shape.network(classes))
 }
 
-pub fn of_transformers(config: &Value, classes: i64) -> Result<Network, Message> {
+pub fn of_transformers(config: &Value, root: &str, classes: i64) -> Result<Network, Message> {
     setting::require(config, "hidden_act", "relu")?;
     setting::require(config, "num_channels", 3)?;
     let sizes = |name: &str, largest: i64| {
@@ -53,6 +56,7 @@ pub fn of_transformers(config: &Value, classes: i64) -> Result<Network, Message>
         sizes.filter(|sizes| !sizes.is_empty()).ok_or_else(|| unsupported(name, &config[name]))
     };
     let shape = Shape {
+        root,
         is_timm: false,
         is_small: false,
         stem_width: setting::size_or(config, "embedding_size", 64)?,
@@ -69,9 +73,13 @@ fn pair_under(path: &str) -> [String; 2] {
     [format!("{path}.convolution"), format!("{path}.normalization")]
 }
 
-impl Shape {
+impl Shape<'_> {
     fn network(&self, classes: i64) -> Network {
-        let stem = if self.is_timm { ["conv1".into(), "bn1".into()] } else { pair_under("resnet.embedder.embedder") };
+        let root = self.root;
+        let stem = match self.is_timm {
+            true => ["conv1", "bn1"].map(|name| format!("{root}{name}")),
+            false => pair_under(&format!("{root}embedder.embedder")),
+        };
         let (size, stride) = if self.is_small { (3, 1) } else { (7, 2) };
         let mut layers = Vec::from(Layer::normed_conv(stem, [3, self.stem_width], size, stride));
         layers.push(Layer::Relu);
@@ -80,8 +88,8 @@ impl Shape {
         for (stage, &(width, depth)) in self.stages.iter().enumerate() {
             for index in 0..depth {
                 let path = match self.is_timm {
-                    true => format!("layer{}.{index}", stage + 1),
-                    false => format!("resnet.encoder.stages.{stage}.layers.{index}"),
+                    true => format!("{root}layer{}.{index}", stage + 1),
+                    false => format!("{root}encoder.stages.{stage}.layers.{index}"),
                 };
                 let stride = if index == 0 && (stage > 0 || self.strides_first_stage) { 2 } else { 1 };
                 layers.extend([self.block(&path, [inputs, width], stride), Layer::Relu]);
@@ -89,7 +97,7 @@ impl Shape {
             }
         }
         layers.push(Layer::AveragePool);
-        Network { layers, head: Layer::linear(if self.is_timm { "fc" } else { "classifier.1" }, inputs, classes) }
+        Network::new(layers, Layer::linear(if self.is_timm { "fc" } else { "classifier.1" }, inputs, classes))
     }
 
     fn block(&self, path: &str, [inputs, outputs]: [i64; 2], stride: i64) -> Layer {

@@ -19,7 +19,7 @@ pub fn lenet5(size: i64, classes: i64) -> Network {
     for linear in [Layer::linear("fc1", 16 * (size / 4).pow(2), 120), Layer::linear("fc2", 120, 84)] {
         layers.extend([Layer::Linear(linear), Layer::Relu]);
     }
-    Network { layers, head: Layer::linear("fc", 84, classes) }
+    Network::new(layers, Layer::linear("fc", 84, classes))
 }
 
 pub fn vgg_small(size: i64, classes: i64) -> Network {
@@ -28,5 +28,5 @@ pub fn vgg_small(size: i64, classes: i64) -> Network {
         layers.extend(convolution(number, channels, 3).chain((number % 2 == 0).then_some(HALVE)));
     }
     layers.push(Layer::Flatten);
-    Network { layers, head: Layer::linear("fc", 512 * (size / 8).pow(2), classes) }
+    Network::new(layers, Layer::linear("fc", 512 * (size / 8).pow(2), classes))
 }

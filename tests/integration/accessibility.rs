@@ -7,7 +7,8 @@ use crate::support::*;
 
 const PAGES: &str = "/jobs/new /jobs/new?task=image-classification /jobs /jobs?q=absent /jobs/1 /jobs/3 /jobs/4 /jobs/5 /jobs/99 \
     /jobs/1/exports /jobs/1/playground /jobs/3/playground /sweeps/1 /compare /compare?jobs=1,2,4 /datasets \
-    /datasets/preview?data_path=sample:intro /storage /docs /account /admin";
+    /datasets/preview?data_path=sample:intro /storage /jobs/4/playground /jobs/6/playground \
+    /jobs/7 /jobs/7/playground /jobs/8 /jobs/9 /docs /account /admin";
 const RUN_AXE: &str = "const done = arguments[0]; axe.run().then(({violations}) => done(violations
     .filter(({impact}) => ['serious', 'critical'].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes.slice(0, 4).map(({target, any}) => `${target} ${any[0]?.message ?? ''}`)}`)))";
@@ -24,8 +25,15 @@ async fn axe_finds_no_serious_fault() {
     admin.wait_until(admin.submit(&sandbox.job(image_job(json!({"num_samples": 4})))), "succeeded");
     admin.post("/api/v1/jobs/1/exports", &json!({"format": "bnb"}));
     admin.upload("/api/v1/datasets", "a.csv", "a,b");
+    let others = [
+        sandbox.table_job(json!({"target_column": "price"})),
+        seeing_job("object-detection", json!({"num_samples": 2})),
+        seeing_job("vlm", json!({})),
+        sandbox.text_job("rows", &text_cases::of_task("extractive-qa"), json!({"num_samples": 2})),
+    ];
+    others.into_iter().for_each(|job| drop(admin.wait_until(admin.submit(&sandbox.job(job)), "succeeded")));
     server.run(admin.submit(&endless(&sandbox))).wait_for_step(3);
-    signal(server.run(4).trainer_pid(), rustix::process::Signal::STOP);
+    signal(server.run(8).trainer_pid(), rustix::process::Signal::STOP);
     admin.submit(&text_job);
 
     let mut faults = Vec::new();
@@ -39,6 +47,10 @@ async fn axe_finds_no_serious_fault() {
                 "/jobs/3/playground" => {
                     let image = sandbox.write("a.png", png(0, 0));
                     browser.find("[name=image]").await.send_keys(image.to_str().unwrap()).await.unwrap()
+                }
+                "/jobs/4/playground" => browser.click("#send").await,
+                "/jobs/6/playground" | "/jobs/7/playground" => {
+                    drop(browser.evaluate("document.getElementById('rounds').append(' ')").await)
                 }
                 "/jobs/1" | "/jobs/3" | "/sweeps/1" => drop(browser.find("#lr-chart canvas").await),
                 _ => {}
@@ -55,6 +67,6 @@ async fn axe_finds_no_serious_fault() {
             }
         }
     }
-    signal(server.run(4).trainer_pid(), rustix::process::Signal::CONT);
+    signal(server.run(8).trainer_pid(), rustix::process::Signal::CONT);
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

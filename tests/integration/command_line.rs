@@ -98,7 +98,17 @@ fn the_doctor_needs_no_network_and_passes() {
     assert!(output.status.success(), "{}{}", text(&output.stdout), text(&output.stderr));
     assert_mentions(
         &text(&output.stdout),
-        &["libtorch 2.11.0", "NVIDIA driver", "bnb 4-bit fp4", "portable", "Failed: 0"],
+        &[
+            "libtorch 2.11.0",
+            "NVIDIA driver",
+            "bnb 4-bit fp4",
+            "portable",
+            "object-detection",
+            "vlm",
+            "tabular, gbdt",
+            "seq2seq",
+            "Failed: 0",
+        ],
     );
 }
 

@@ -113,7 +113,6 @@ fn unpaired_preferences_have_no_task_and_an_untrainable_task_is_not_queued() {
     for task in ["llm-sft", "llm-dpo"] {
         assert_mentions(&refused(sandbox.inspect("kto.jsonl", task, &[])), &["KTO", "no task"]);
     }
-    assert_mentions(&sandbox.refusal("run", json!({"task": "tabular"})), &["[task]", "cannot train it yet", "llm-sft"]);
 }
 
 /// The `datasets` library wrote these.

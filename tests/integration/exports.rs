@@ -15,9 +15,7 @@ fn tuned(sandbox: &Sandbox, name: &str, changes: Value) -> Run {
 
 #[track_caller]
 fn loss(sandbox: &Sandbox, result: &str) -> f64 {
-    succeeded(sandbox.nibble(&["eval", result, "--data-path", "data.jsonl"]).output().unwrap())["loss"]
-        .as_f64()
-        .unwrap()
+    sandbox.loss_of(result, "data.jsonl")
 }
 
 fn layout(path: &Path) -> BTreeSet<String> {

@@ -132,8 +132,11 @@ fn parameter_reference() -> String {
                 [] => field.range().unwrap_or_default().replace(&format!("{}]", u32::MAX), "∞)"),
                 choices => list(choices.iter().map(|choice| code(&plain(choice)))),
             };
-            let when =
-                if field.when.is_empty() { String::new() } else { format!(" Only with `{}`.", field.condition()) };
+            let when = if field.condition().is_empty() {
+                String::new()
+            } else {
+                format!(" Only with `{}`.", field.condition())
+            };
             page +=
                 &format!("| {name} | {default} | {values} | {}{when} |\n", field.wording(Lang::En, "help").unwrap());
         }

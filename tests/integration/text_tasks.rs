@@ -4,12 +4,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn predictions(sandbox: &Sandbox, run: &str, file: &str, flags: &[&str]) -> Vec<Value> {
-    let output = sandbox.nibble(&["predict", run, "--data-path", file]).args(flags).output().unwrap();
-    assert!(output.status.success(), "{}", text(&output.stderr));
-    text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[test]
 fn each_family_and_loss_matches_the_python_stack() {
     let sandbox = Sandbox::new();
@@ -23,7 +17,7 @@ fn each_family_and_loss_matches_the_python_stack() {
             run.losses()
         );
         if !case["outputs"].is_null() {
-            let written = predictions(&sandbox, &name, &format!("{name}.jsonl"), &["--max-new-tokens", "8"]);
+            let written = sandbox.predictions(&name, &format!("{name}.jsonl"), &["--max-new-tokens", "8"]);
             assert_eq!(Value::from_iter(written.iter().map(|line| line["output"].clone())), case["outputs"]);
         }
     }
@@ -46,15 +40,9 @@ fn learns_and_reloads(turn: usize) {
         let (after, file) = (run.figure("/eval/loss"), format!("{name}.jsonl"));
         assert!(after < 0.9 * run.figure("/eval_before/loss"), "{} {case}", run.summary());
         assert_eq!(run.json("predictions.json")["texts"].as_array().unwrap().len(), 2);
-        // DPO's reference is gone from a merged model.
-        let result = if case["job"]["task"] == "llm-dpo" {
-            name.clone()
-        } else {
-            sandbox.export(&name, format, &format!("{name}-out"), &[])["path"].as_str().unwrap().to_owned()
-        };
-        let again = succeeded(sandbox.nibble(&["eval", &result, "--data-path", &file]).output().unwrap())["loss"]
-            .as_f64()
-            .unwrap();
+        let result = format!("{name}-out");
+        sandbox.export(&name, format, &result, &[]);
+        let again = sandbox.loss_of(&result, &file);
         let tolerance = if way["quant_method"] == "hqq" { 0.05 } else { 1e-5 };
         assert!((again - after).abs() < tolerance, "{again} {after} {way} {case}");
     }
@@ -76,7 +64,7 @@ fn an_overfitted_model_finds_its_answers_across_windows_and_in_chinese() {
     let sandbox = Sandbox::new();
     let job = json!({"quant_bits": 0, "tuner": "full", "epochs": 80, "eval_step": 80, "save_step": 80, "learning_rate": 5e-3});
     let run = sandbox.train("run", sandbox.text_job("rows", &text_cases::of_task("extractive-qa"), job));
-    let found = predictions(&sandbox, "run", "rows.jsonl", &[]);
+    let found = sandbox.predictions("run", "rows.jsonl", &[]);
     let found = Value::from_iter(found.iter().map(|line| json!([line["output"], line["answer_start"]])));
     assert_eq!((found, run.figure("/eval/exact_match")), (json!([["mat", 19], ["北京", 7], ["", null]]), 1.0));
 }
@@ -94,7 +82,15 @@ fn case_07_one_label_map_serves_all_parts_and_a_resumed_run_is_the_same() {
     assert!(sandbox.train("run", job.clone()).adapter_bytes() == straight.adapter_bytes());
 
     sandbox.write("texts.txt", "three\n");
-    assert_eq!(predictions(&sandbox, "run", "texts.txt", &[])[0]["label"], "b");
+    assert_eq!(sandbox.predictions("run", "texts.txt", &[])[0]["label"], "b");
+    sandbox.write("contest/train.csv", "id,text,label\n1,one,a\n2,two,b\n3,three,a\n");
+    sandbox.write("contest/test.csv", "id,text\n4,four\n5,five\n");
+    let contest =
+        sandbox.train("entry", merged(job.clone(), &json!({"data_path": "contest", "valid_path": null, "epochs": 1})));
+    assert_eq!(
+        (contest.json("model/config.json")["id2label"].clone(), contest.summary()["eval_split"].clone()),
+        (json!({"0": "a", "1": "b"}), json!("val"))
+    );
     sandbox.write("one.csv", "text,label\na,x\nb,x\n");
     assert_mentions(
         &sandbox.refusal("one", merged(job, &json!({"data_path": "one.csv", "valid_path": null}))),
@@ -128,5 +124,5 @@ async fn a_tagger_goes_from_the_form_to_the_playground() {
     browser.find("#valid_f1-chart canvas").await;
     browser.click(".views [href$=playground]").await;
     browser.fill("tokens", "北京\n").await;
-    assert_eq!(browser.find(".answer:not(.pending) p").await.text().await.unwrap(), "北 京 (x)");
+    assert_eq!(browser.find(".answer:not(.pending) p").await.text().await.unwrap(), "北京 (x)");
 }

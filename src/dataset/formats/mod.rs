@@ -1,5 +1,6 @@
 //! A file to its rows of named cells, streamed.
 
+mod coco;
 mod conll;
 mod contained;
 mod csv;
@@ -58,6 +59,9 @@ fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
     let may_be_conll = task == Task::TokenClassification && extension != "csv" && conll::has_no_header(&text.start);
     match text.start.trim_start().chars().next() {
         _ if CONLL.contains(&&*extension) => Ok(conll::records(text)),
+        _ if task == Task::ObjectDetection && extension == "json" && coco::opens(&text.start) => {
+            coco::records(text, &file.name)
+        }
         Some('[') if named_json || json::opens_array(&text.start) => Ok(json::array(text)),
         Some('{') => Ok(json::objects(text)),
         _ if named_json => Ok(json::objects(text)),

@@ -80,8 +80,9 @@ fn suit_method(job: &Params, changes: &mut Values) {
 
 /// What all rungs share, and each one's own values. It may read a model's configuration.
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
-    let is_convolutional = || VisionBase::open(job).is_ok_and(|base| !base.classifier.is_vit());
-    let is_searched = job.job.task.reads_images() && (job.quantization.is_slb() || is_convolutional());
+    let is_convolutional = || VisionBase::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
+    let is_searched = job.job.task == params::Task::Tabular
+        || job.job.task.is_vision() && (job.quantization.is_slb() || is_convolutional());
     let widths = if is_searched { SEARCHED_RUNGS } else { FROZEN_RUNGS };
     let rungs = Vec::from_iter(
         [rung(None, 0)].into_iter().chain(widths.iter().map(|&(method, bits)| rung(Some(method), bits))),

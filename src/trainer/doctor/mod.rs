@@ -1,5 +1,6 @@
 //! Trains a tiny generated model with each task and quantizer on each device, and compares with the CPU.
 
+mod tiny_data;
 mod tiny_model;
 
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::catalog::QUANTIZERS;
 use nibble::dataset::SAMPLE;
-use nibble::params::{ComputeDtype, Params, QuantMethod, QuantType, Request, Task, Values};
+use nibble::params::{ComputeDtype, MLP, Params, QuantMethod, QuantType, Request, TREES, Task, Values};
 use nibble::run::{self, DoctorCheck, Event, RunFolder};
 use nibble::{images, msg};
 use serde_json::{Value, json};
@@ -31,8 +32,8 @@ fn cases() -> Vec<Case> {
     let exact = |name: &str, settings: Value| Case { name: name.to_owned(), settings, tolerance: FULL_PRECISION };
     let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
     let mut cases = Vec::new();
-    for task in Task::TRAINABLE.iter().filter(|task| task.is_causal()) {
-        let text_column = (*task == Task::LlmPretrain).then_some("response");
+    for task in [Task::LlmSft, Task::LlmPretrain] {
+        let text_column = (task == Task::LlmPretrain).then_some("response");
         cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
     }
     for kind in QuantType::ALL {
@@ -60,6 +61,7 @@ fn cases() -> Vec<Case> {
         rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
     ]);
     cases.extend(image_cases());
+    cases.extend(other_tasks());
     cases
 }
 
@@ -85,10 +87,38 @@ fn image_cases() -> Vec<Case> {
     cases
 }
 
+/// On the generated rows, with a quantized base wherever there is a base.
+fn other_tasks() -> Vec<Case> {
+    let case = |task: Task, model: &str, quant_bits: u8| {
+        let quant_method = (quant_bits > 0).then_some(if model == MLP { "slb" } else { "bnb" });
+        let mut settings = json!({
+            "task": task, "model": model, "data_path": tiny_data::FILE, "quant_bits": quant_bits, "quant_method": quant_method,
+            "split": "train", "valid_ratio": 0, "train_batch_size": 4, "max_steps": 6, "augment": "none", "min_leaf_weight": 0,
+        });
+        match task {
+            Task::Tabular => settings["data_path"] = tiny_data::TABLE.into(),
+            Task::ImageRegression => settings["image_size"] = 16.into(),
+            _ => {}
+        }
+        Case { name: format!("{task}, {model}"), settings, tolerance: HALF_PRECISION }
+    };
+    let of_task = |&task: &Task| match task {
+        Task::LlmSft | Task::LlmPretrain | Task::ImageClassification => Vec::new(),
+        Task::Tabular => vec![case(task, TREES, 0), case(task, MLP, 4)],
+        Task::ImageRegression => vec![case(task, "resnet20", 0)],
+        Task::ObjectDetection => vec![case(task, "detr", 4)],
+        Task::Vlm => vec![case(task, "idefics3", 4)],
+        Task::Seq2seq => vec![case(task, "t5", 4)],
+        _ => vec![case(task, if task.is_preference() { "llama" } else { "bert" }, 4)],
+    };
+    Task::ALL.iter().flat_map(of_task).collect()
+}
+
 pub fn run() -> Result<()> {
     let scratch = tempfile::tempdir()?;
-    let model = scratch.path().join("model");
-    tiny_model::write(&model)?;
+    tiny_model::write_all(scratch.path())?;
+    tiny_data::write(scratch.path())?;
+    std::env::set_current_dir(scratch.path())?;
 
     let hardware = hardware::probe();
     let cpu = Context::new(&hardware, None);
@@ -112,7 +142,7 @@ pub fn run() -> Result<()> {
     }
 
     for case in cases() {
-        let params = params(&model, &case)?;
+        let params = params(&case)?;
         let mut on_cpu: Option<Vec<f64>> = None;
         for (device, context) in &devices {
             let trained = failure::catching_panics(|| train(&params, *context, scratch.path()));
@@ -132,9 +162,9 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn params(model: &Path, case: &Case) -> Result<Params> {
+fn params(case: &Case) -> Result<Params> {
     let common = json!({
-        "model": model, "data_path": SAMPLE, "max_steps": 4, "train_batch_size": 2, "learning_rate": 1e-3,
+        "model": "llama", "data_path": SAMPLE, "max_steps": 4, "train_batch_size": 2, "learning_rate": 1e-3,
         "bnb_4bit_compute_dtype": "float32", "num_samples": 2, "max_new_tokens": 3,
     });
     let [common, settings] = [common, case.settings.clone()].map(serde_json::from_value::<Values>);

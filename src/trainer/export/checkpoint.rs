@@ -114,7 +114,7 @@ pub fn packed(folder: &Path, run: &Finished, context: Context) -> Result<()> {
     fs::create_dir(&base)?;
     let model = Piecemeal::open(&stock, &params, context)?;
     write_weights(&base, &model, |piece| model.stored_base(piece))?;
-    for name in [CONFIG, "generation_config.json", PREPROCESSOR, "1_Pooling/config.json"] {
+    for name in [CONFIG, "generation_config.json", PREPROCESSOR, "processor_config.json", "1_Pooling/config.json"] {
         let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else { continue };
         fs::create_dir_all(copy.parent().unwrap_or(&base)).and_then(|()| fs::write(&copy, fs::read(path)?))?;
     }

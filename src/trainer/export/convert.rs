@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::files::write_json;
 use nibble::msg;
-use nibble::params::{Params, Quantization, Tuner};
+use nibble::params::{Params, Quantization, Task, Tuner};
 use nibble::preflight::VisionBase;
 use nibble::run::{ExportFormat, ExportRequest, Exported, LossCheck, MergeInto, typed};
 
@@ -47,6 +47,9 @@ pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: C
             checkpoint::merged(&draft, run, &merging(run, request)?, &checkpoint::as_bnb(&run.params), context)?
         }
         ExportFormat::Packed => match &run.packed_file {
+            Some(_) if run.params.job.task == Task::Tabular => {
+                checkpoint::copy_files(&run.folder, &draft, &["model.safetensors"])?
+            }
             Some(packed) => drop(fs::copy(packed, &file)?),
             None => checkpoint::packed(&draft, run, context)?,
         },
@@ -122,7 +125,7 @@ fn title_and_usage(run: &Finished, request: ExportRequest, destination: &Destina
     let (params, file) = (&run.params, destination.file_name.as_deref().unwrap_or("."));
     let in_shell = |library, lines: String| Usage::of_code(library, params, "sh", &lines);
     let whole = || {
-        let base = params.job.task.reads_images().then(|| VisionBase::open(&run.result_params())).transpose()?;
+        let base = params.job.task.is_vision().then(|| VisionBase::open(&run.result_params())).transpose()?;
         anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
     };
     let word = nibble::files::shell_word;
@@ -131,10 +134,7 @@ fn title_and_usage(run: &Finished, request: ExportRequest, destination: &Destina
         ExportFormat::Bnb => {
             (format!("Fine-tuned model, bitsandbytes {}-bit", params.quantization.quant_bits), whole()?)
         }
-        ExportFormat::Packed => {
-            let lines = format!("nibble predict {0} --data-path DATA\nnibble eval {0} --data-path DATA", word(file));
-            ("Packed model".into(), in_shell("nibble", lines))
-        }
+        ExportFormat::Packed => ("Packed model".into(), Usage::of_nibble(params, file)),
         ExportFormat::Gguf => {
             let (file, modelfile) = (word(file), word(&destination.name_of(gguf::MODELFILE)));
             let lines =

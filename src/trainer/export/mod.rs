@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use tch::Tensor;
 
 use crate::layers::Pass;
-use crate::models::ImageModel;
+use crate::models::LayerModel;
 use crate::tensor_io::{self, Named};
 pub use card::model_card;
 pub use convert::convert;
@@ -76,19 +76,28 @@ pub fn adapter<'a>(
 }
 
 /// In float32 for other tools, with searched weights at their levels; and after SLB also packed.
-pub fn image_weights(folder: &Path, model: &ImageModel, params: &Params) -> io::Result<()> {
+pub fn layer_weights(
+    folder: &Path,
+    model: &LayerModel,
+    classifier: Option<&Classifier>,
+    params: &Params,
+) -> io::Result<()> {
     let stored = |(name, tensor): &(String, Tensor)| {
         let weight = name.strip_suffix(".weight").and_then(|path| model.parts.weight(path));
         (stored_name(name), weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)))
     };
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
     // Nothing reads them, but transformers reports them as missing.
-    let counters =
-        model.parts.batch_norms.keys().map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
+    let counters = model
+        .parts
+        .batch_norms
+        .keys()
+        .filter(|_| !model.parts.keeps_statistics)
+        .map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
     let tensors: Named = model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
     tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
     if params.quantization.is_slb() {
-        packed::write(&folder.join(PACKED_WEIGHTS), model, params.quantization.quant_bits)?;
+        packed::write(&folder.join(PACKED_WEIGHTS), model, classifier, params.quantization.quant_bits)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use nibble::vision::{Classifier, stored_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::models::ImageModel;
+use crate::models::LayerModel;
 use crate::quant::bytes_of;
 use crate::tensor_io::{self, Named};
 
@@ -26,7 +26,7 @@ pub struct Header {
 }
 
 /// A searched layer has `codes`, and with the tuned recipe `scales`, in place of its `weight`.
-fn tensors(model: &ImageModel) -> Named {
+fn tensors(model: &LayerModel) -> Named {
     let mut tensors = Named::new();
     for (name, tensor) in model.parameters.iter().chain(&model.statistics) {
         let path = name.strip_suffix(".weight").unwrap_or_default();
@@ -41,12 +41,14 @@ fn tensors(model: &ImageModel) -> Named {
     tensors.into_iter().map(|(name, tensor)| (stored_name(&name), tensor)).collect()
 }
 
-pub fn bytes(model: &ImageModel) -> u64 {
+pub fn bytes(model: &LayerModel) -> u64 {
     tensors(model).iter().map(|(_, tensor)| bytes_of(tensor) as u64).sum()
 }
 
-pub fn write(path: &Path, model: &ImageModel, bits: u8) -> io::Result<()> {
-    let header = Header { format_version: FORMAT_VERSION, bits, classifier: model.classifier.clone() };
+pub fn write(path: &Path, model: &LayerModel, classifier: Option<&Classifier>, bits: u8) -> io::Result<()> {
+    // A table's model is described by the schema beside it.
+    let classifier = classifier.cloned().unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
+    let header = Header { format_version: FORMAT_VERSION, bits, classifier };
     tensor_io::write(path, &tensors(model), (METADATA_KEY, &serde_json::to_string(&header)?))
 }
 
@@ -60,6 +62,6 @@ pub fn read_header(path: &Path) -> Result<Header, Message> {
     check_format(path, &header["format_version"])?;
     serde_json::from_value(header)
         .ok()
-        .filter(|header: &Header| [1, 2, 4].contains(&header.bits))
+        .filter(|header: &Header| [1, 2, 4].contains(&header.bits) && !header.classifier.config.is_null())
         .ok_or_else(not_packed)
 }

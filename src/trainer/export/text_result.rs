@@ -10,6 +10,7 @@ use nibble::params::{Params, Task, Tuner};
 use nibble::preflight::Base;
 use nibble::run::Summary;
 use nibble::tokenizer::ChatTokenizer;
+use nibble::vision::{PREPROCESSOR, TOWER};
 use serde_json::{Value, json};
 use tch::Tensor;
 
@@ -40,6 +41,7 @@ impl TextResult<'_> {
             let own_settings = json!({
                 "task_type": Ecosystem::of(task).peft_task,
                 "fan_in_fan_out": base.config.family == Family::Gpt2 && params.quantization.quant_bits == 0,
+                "exclude_modules": (task == Task::Vlm && !params.tuning.train_vision).then(|| format!("({}).*", TOWER.join("|"))),
                 "modules_to_save": (!head_names.is_empty()).then_some(head_names),
             });
             adapter(folder, parameters, params, own_settings)?;
@@ -49,6 +51,9 @@ impl TextResult<'_> {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
+        if let Some(sight) = &base.config.sight {
+            self.write_processor(folder, sight.tokens)?;
+        }
         if task == Task::SentenceEmbedding {
             self.write_pooling(folder)?;
             if !self.labels.is_empty() {
@@ -122,6 +127,16 @@ impl TextResult<'_> {
             write_json(&folder.join("generation_config.json"), &generation)?;
         }
         Ok(())
+    }
+
+    /// Such that transformers, too, scales an image once and sees it whole.
+    fn write_processor(&self, folder: &Path, tokens: usize) -> Result<()> {
+        let mut settings = self.base.source.preprocessor()?;
+        (settings["do_image_splitting"], settings["do_resize"]) = (false.into(), false.into());
+        write_json(&folder.join(PREPROCESSOR), &settings)?;
+        let processor = json!({"image_seq_len": tokens, "processor_class": self.tokenizer.settings["processor_class"]});
+        write_json(&folder.join("processor_config.json"), &processor)?;
+        Ok(fs::write(folder.join("chat_template.jinja"), self.tokenizer.template_source())?)
     }
 
     /// What makes the folder a sentence-transformers model.

@@ -43,6 +43,9 @@ pub(super) struct Ecosystem {
 impl Ecosystem {
     pub fn of(task: Task) -> Ecosystem {
         let (class, peft_task, pipeline) = match task {
+            Task::Vlm => ("AutoModelForImageTextToText", "CAUSAL_LM", "image-text-to-text"),
+            Task::ObjectDetection => ("AutoModelForObjectDetection", "", "object-detection"),
+            Task::Tabular => ("", "", "tabular-classification"),
             _ if task.writes_text() => ("AutoModelForCausalLM", "CAUSAL_LM", "text-generation"),
             _ if task.reads_images() => ("AutoModelForImageClassification", "", "image-classification"),
             Task::TokenClassification => ("AutoModelForTokenClassification", "TOKEN_CLS", "token-classification"),
@@ -66,8 +69,8 @@ impl Usage {
             _ if task.writes_text() || task == Task::Seq2seq => Some(generation),
             _ => Some(OWN_CONFIG),
         };
-        let usage = Loading { pipeline, class, helper: ["AutoTokenizer", "tokenizer"], float_heads, own_settings }
-            .usage(params);
+        let helper = if task == Task::Vlm { ["AutoProcessor", "processor"] } else { ["AutoTokenizer", "tokenizer"] };
+        let usage = Loading { pipeline, class, helper, float_heads, own_settings }.usage(params);
         if task != Task::SentenceEmbedding {
             return usage;
         }
@@ -96,28 +99,40 @@ impl Usage {
         Usage { library, pipeline, code: format!("```{language}\n{lines}\n```") }
     }
 
+    /// Of a result that Nibble alone loads.
+    pub fn of_nibble(params: &Params, path: &str) -> Usage {
+        let lines = format!(
+            "nibble predict {0} --data-path DATA\nnibble eval {0} --data-path DATA",
+            nibble::files::shell_word(path)
+        );
+        Usage::of_code("nibble", params, "sh", &lines)
+    }
+
     pub(super) fn of_onnx(params: &Params, file: &str) -> Usage {
+        let output = if params.job.task == Task::ImageRegression { "value" } else { "label" };
         let lines = format!(
             "import numpy, onnxruntime\nfrom PIL import Image, ImageOps\n\nsession = onnxruntime.InferenceSession({})\n\
              image = ImageOps.exif_transpose(Image.open(\"photo.jpg\")).convert(\"RGB\")\n\
-             (label,) = session.run([\"label\"], {{\"image\": numpy.asarray(image)[None]}})",
+             ({output},) = session.run([\"{output}\"], {{\"image\": numpy.asarray(image)[None]}})",
             quoted(file)
         );
         Usage::of_code("onnx", params, "python", &lines)
     }
 
     pub fn of_classifier(params: &Params, classifier: &Classifier) -> Usage {
+        let Ecosystem { class, pipeline, .. } = Ecosystem::of(params.job.task);
         let loading = Loading {
-            pipeline: "image-classification",
-            class: "AutoModelForImageClassification",
+            pipeline,
+            class,
             helper: ["AutoImageProcessor", "processor"],
-            float_heads: &["classifier"],
+            float_heads: classifier.head_names(),
             own_settings: Some(OWN_CONFIG),
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
-        let commands = format!(
-            "```sh\nnibble predict {result} --data-path photo.jpg\nnibble export {result} --format onnx --output model.onnx\n```"
-        );
+        let to_onnx =
+            (!classifier.is_detector()).then(|| format!("nibble export {result} --format onnx --output model.onnx\n"));
+        let commands =
+            format!("```sh\nnibble predict {result} --data-path photo.jpg\n{}```", to_onnx.unwrap_or_default());
         let timm = format!(
             "```python\nimport timm\n\n{FOLDER}\nmodel = timm.create_model(f\"local-dir:{{folder}}\", pretrained=True)\n```"
         );

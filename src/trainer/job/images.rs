@@ -1,8 +1,9 @@
-//! A job that trains an image classifier.
+//! A job that trains an image model.
 
 use anyhow::Result;
 use nibble::images::{Picture, Reader, fingerprint};
 use nibble::memory::ImagePlan;
+use nibble::metrics::Standard;
 use nibble::params::Params;
 use nibble::preflight::VisionBase;
 use nibble::run::Phase;
@@ -12,7 +13,7 @@ use crate::context::Context;
 use crate::hardware::host_memory_mib;
 use crate::models::{ImageModel, Start};
 use crate::reporter::Reporter;
-use crate::tasks::ImageClassification;
+use crate::tasks::images::{ImageTask, for_model};
 use crate::train::{self, Identity, Setup};
 
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
@@ -37,12 +38,25 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let model = ImageModel::load(base.for_job(params, &images.labels)?.0, start, params, context, on_progress)?;
 
+    let standard = Standard::of(images.train.iter().map(|picture| picture.truth.number()));
+    if keeps_head {
+        model.body.head().rescale(1.0 / standard.spread, -standard.mean / standard.spread);
+    }
+    let objective = for_model(&model.classifier, standard);
     crate::bridge::keep_freed_memory();
 
     let scored = params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
     let fingerprint = |pictures: &[Picture]| fingerprint(pictures, &images.labels);
     train::run(&Setup {
-        task: &ImageClassification { model, params, annealing, train: &images.train, scored: scored.1.clone() },
+        task: &ImageTask {
+            model,
+            objective,
+            standard,
+            params,
+            annealing,
+            train: &images.train,
+            scored: scored.1.clone(),
+        },
         train: &images.train,
         valid: images.valid.as_deref().unwrap_or_default(),
         scored,

@@ -1,6 +1,7 @@
 //! Gathers what a job needs and hands it to the training loop.
 
 mod images;
+mod table;
 mod text;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use anyhow::Result;
 use nibble::dataset::Sources;
 use nibble::i18n::Message;
 use nibble::model::ModelSource;
-use nibble::params::Params;
+use nibble::params::{Params, Task};
 use nibble::run::{Event, Phase};
 
 use crate::context::Context;
@@ -18,7 +19,11 @@ use crate::reporter::Reporter;
 pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
     reporter.emit(Event::Device { device: device_name.clone() })?;
     Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
-    let run_task = if params.job.task.reads_images() { images::run } else { text::run };
+    let run_task = match params.job.task {
+        Task::Tabular => table::run,
+        task if task.is_vision() => images::run,
+        _ => text::run,
+    };
     run_task(params, context, device_name, reporter)
 }
 

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use nibble::corpus::{Corpus, Part, Reader};
 use nibble::memory::TextPlan;
+use nibble::metrics::Standard;
 use nibble::params::Params;
 use nibble::preflight::Base;
 use nibble::run::Phase;
-use nibble::tokenizer::{Tokenized, TokenizerGroup};
+use nibble::tokenizer::{Tokenized, TokenizerGroup, Truth};
 
 use crate::context::Context;
 use crate::models::{self, Body, Network};
@@ -53,6 +54,19 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
     let mut network = Network::load(&base, &files, params, labels, context, on_progress)?;
     if let Body::Decoder(decoder) = &mut network.body {
         decoder.recompute = plan.recompute;
+    }
+    // A decoder's head has no bias to hold the mean.
+    if let Some(head) = network.last.as_ref().filter(|_| params.job.task == nibble::params::Task::TextRegression) {
+        let numbers = corpus
+            .train
+            .rows
+            .iter()
+            .filter_map(|row| if let Truth::Number(number) = row.truth() { Some(*number) } else { None });
+        let own = Standard::of(numbers);
+        network.standard = Standard { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
+        if base.trained_labels().len() == 1 {
+            head.rescale(1.0 / own.spread, -own.mean / own.spread);
+        }
     }
     let mut objective = objectives::for_job(params, &base, &encoder.tokenizer);
     let rows = [&corpus.train].into_iter().chain(&corpus.valid).chain(&corpus.test).flat_map(|part| &part.rows);

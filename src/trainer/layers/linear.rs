@@ -82,6 +82,13 @@ impl Weight {
 }
 
 impl Linear {
+    /// Makes a trainable head give `output × scale + shift`, where it gave `output`.
+    pub fn rescale(&self, scale: f64, shift: f64) {
+        let (_no_grad, mut weight) = (tch::no_grad_guard(), self.weight.values(Pass::Eval));
+        weight *= scale;
+        self.bias.iter().for_each(|bias| bias.shallow_clone().copy_(&(bias * scale + shift)));
+    }
+
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
         let mut output = self.weight.multiply(input, Kind::Float, pass);
         if let Some(lora) = self.lora.as_ref().filter(|_| pass != Pass::Base) {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tch::{Kind, Tensor};
 
-use super::look_up;
+use super::{Glimpse, Tower, look_up};
 use crate::context::Context;
 use crate::kernels::RowLengths;
 use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
@@ -16,6 +16,7 @@ pub enum Positions {
 
 pub struct Decoder {
     pub embedding: Tensor,
+    pub tower: Option<Box<Tower>>,
     pub positions: Positions,
     pub blocks: Vec<Rc<Block>>,
     pub norm: Norm,
@@ -52,13 +53,36 @@ impl Decoder {
         ids: &[i64],
         lengths: &[i64],
         wanted: &[i64],
+        cache: Option<&mut Cache>,
+        pass: Pass,
+    ) -> Tensor {
+        self.hidden_after(self.embed(ids, &[], pass), lengths, wanted, cache, pass)
+    }
+
+    /// The images' tokens take the places that `ids` keeps for them, in order.
+    pub fn embed(&self, ids: &[i64], images: &[Glimpse], pass: Pass) -> Tensor {
+        let words = look_up(&self.embedding, &self.context.indices(ids));
+        let Some(tower) = self.tower.as_ref().filter(|_| !images.is_empty()) else { return words };
+        if let Pass::Train { seed, .. } = pass {
+            tch::manual_seed(!seed);
+        }
+        let places = (0..).zip(ids).filter(|(_, id)| **id == i64::from(tower.sight.token)).map(|(at, _)| at);
+        let seen = Vec::from_iter(images.iter().map(|image| tower.look(image, pass)));
+        words.index_copy(0, &self.context.indices(&Vec::from_iter(places)), &Tensor::cat(&seen, 0))
+    }
+
+    /// As [`Self::hidden`], from embedded tokens.
+    pub fn hidden_after(
+        &self,
+        tokens: Tensor,
+        lengths: &[i64],
+        wanted: &[i64],
         mut cache: Option<&mut Cache>,
         pass: Pass,
     ) -> Tensor {
         let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
         let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
         let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
-        let tokens = look_up(&self.embedding, &self.context.indices(ids));
         let (mut hidden, rotation) = match &self.positions {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
             Positions::Learned(table) => (tokens + look_up(table, &positions), None),

@@ -15,6 +15,7 @@ pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let embedding = model.at("wte").table(config.vocab, config.hidden)?;
     let blocks = (0..config.windows.len()).map(|index| block(&model.at("h").at(index), config).map(Rc::new));
     Ok(Decoder {
+        tower: None,
         positions: Positions::Learned(model.at("wpe").table(config.max_positions, config.hidden)?),
         blocks: blocks.collect::<Result<_>>()?,
         norm: model.at("ln_f").layer_norm(config.hidden, config.norm_eps)?,

@@ -11,7 +11,7 @@ use crate::kernels::Heads;
 use crate::layers::{Activation, Attention, Block, Joined, Mlp, Rope};
 
 pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
-    let model = root.at("model");
+    let model = root.at(config.root.trim_end_matches('.'));
     let embedding = model.at("embed_tokens").table(config.vocab, config.hidden)?;
     let blocks = config
         .windows
@@ -19,6 +19,7 @@ pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
         .enumerate()
         .map(|(index, &window)| block(&model.at("layers").at(index), config, window).map(Rc::new));
     Ok(Decoder {
+        tower: config.sight.as_ref().map(|sight| super::Tower::load(root, sight).map(Box::new)).transpose()?,
         positions: Positions::Rotary(Rope::new(config, root.context().device)),
         blocks: blocks.collect::<Result<_>>()?,
         norm: model.at("norm").rms_norm(config.hidden, config.norm_eps)?,

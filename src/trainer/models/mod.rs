@@ -1,17 +1,23 @@
 //! Model families: shared layers, a configuration and weight names. None of them knows of quantization or LoRA.
 
 mod decoder;
+mod detr;
 mod encoder;
 mod gpt2;
 mod image_model;
 #[cfg(test)]
 mod image_parity;
+mod layer_model;
 mod llama;
 mod loader;
+mod mlp;
 mod network;
 #[cfg(test)]
 mod parity;
+mod parts;
 mod t5;
+mod tower;
+mod trees;
 
 use std::path::PathBuf;
 
@@ -25,11 +31,15 @@ use crate::context::Context;
 use crate::tensor_io::Named;
 use crate::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
-pub use image_model::{ImageModel, Start};
+pub use image_model::ImageModel;
+pub use layer_model::{LayerModel, Start};
 pub use loader::piecemeal::{Matrix, Piece, Piecemeal, Stock};
 use loader::{Loader, Loading};
+pub use mlp::Mlp;
 pub use network::{Body, Network, Sequences};
 pub use t5::T5;
+pub use tower::{Glimpse, Tower};
+pub use trees::Trees;
 
 pub struct Model {
     pub decoder: Decoder,

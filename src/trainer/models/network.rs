@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::metrics::Standard;
 use nibble::model::Family;
 use nibble::params::{Params, Task};
 use nibble::preflight::Base;
@@ -59,11 +60,13 @@ pub struct Network {
     pub body: Body,
     /// The head's first layer, where it has two.
     pooler: Option<(Linear, Activation)>,
-    last: Option<Linear>,
+    pub last: Option<Linear>,
     /// The modules that PEFT keeps whole.
     pub head_names: Vec<&'static str>,
     /// By class number.
     pub labels: Vec<String>,
+    /// What a regression head's outputs are in the terms of.
+    pub standard: Standard,
     pub parameters: Named,
     pub bytes: u64,
     pub context: Context,
@@ -125,6 +128,7 @@ impl Network {
             last: last.transpose()?,
             head_names: head_names.collect(),
             labels,
+            standard: Standard::NONE,
             parameters: loading.parameters.take(),
             bytes: loading.bytes_kept.get(),
             context,

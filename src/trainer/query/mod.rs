@@ -3,6 +3,7 @@
 mod converse;
 mod images;
 mod reply;
+mod table;
 mod text;
 
 use std::cell::Cell;
@@ -10,11 +11,15 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nibble::dataset::VALID_NAMES;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nibble::archive::Entry;
+use nibble::dataset::{Source, VALID_NAMES};
 use nibble::files::unwritable;
 use nibble::i18n::Message;
-use nibble::params::{Device, MixedPrecision, Params};
+use nibble::msg;
+use nibble::params::{Device, MixedPrecision, Params, Task};
 use nibble::run::{Action, Answer, Phase, Query, Question};
+use serde_json::Value;
 
 use crate::context::Context;
 use crate::finished::Finished;
@@ -28,7 +33,7 @@ type Answers<'a> = Box<dyn Iterator<Item = Result<Answer>> + 'a>;
 /// A loaded result.
 pub trait Usable {
     /// `names` are those of the part to score, and `split` the one that was asked for, if any.
-    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<serde_json::Value>;
+    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value>;
 
     /// Says a result for each row.
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()>;
@@ -40,10 +45,41 @@ pub trait Usable {
 }
 
 pub fn load(finished: &Finished, context: Context) -> Result<Box<dyn Usable + '_>> {
-    Ok(match finished.params.job.task.reads_images() {
-        true => Box::new(images::Classifying::load(finished, context)?),
-        false => Box::new(text::TextModel::load(finished, context)?),
+    Ok(match finished.params.job.task {
+        Task::Tabular => Box::new(table::TableModel::load(finished, context)?),
+        task if task.is_vision() => Box::new(images::Looking::load(finished, context)?),
+        _ => Box::new(text::TextModel::load(finished, context)?),
     })
+}
+
+/// The names of the part that is scored or predicted, unless another is asked for.
+fn predicted_parts() -> Vec<&'static str> {
+    [&["test"], VALID_NAMES].concat()
+}
+
+/// With a warning if a part was asked for of what has none.
+fn scored_source(data_path: &str, names: &[&str], split: Option<&str>) -> Result<Source> {
+    let source = Source::given(data_path, names)?;
+    if let Some(name) = split.filter(|_| source.is_whole_file()) {
+        warn(msg!("eval-no-parts", path = source.name(), name = name))?;
+    }
+    Ok(source)
+}
+
+/// A prediction, after what tells its row.
+fn result_at(key: &str, place: impl Into<Value>, prediction: Value) -> Answer {
+    let Value::Object(fields) = prediction else { unreachable!("a prediction is an object") };
+    Answer::Result([(key.to_owned(), place.into())].into_iter().chain(fields).collect())
+}
+
+/// An image that came with a question, if it can be read.
+fn given_image(base64: &str) -> Result<Entry, Message> {
+    let file =
+        Entry::in_memory("image".into(), BASE64_STANDARD.decode(base64).map_err(|_| msg!("question-needs-image"))?);
+    match nibble::images::read(&file) {
+        Err(reason) if reason.key == "image-unreadable" => Err(msg!("question-bad-image")),
+        outcome => outcome.map(|_| file),
+    }
 }
 
 pub fn run() -> Result<u8> {
@@ -93,7 +129,7 @@ fn answer(query: &Query) -> Result<()> {
             let names = match split.as_deref() {
                 Some("val") => VALID_NAMES.to_vec(),
                 Some(name) => vec![name],
-                None => [&["test"], VALID_NAMES].concat(),
+                None => predicted_parts(),
             };
             load(&finished, context)?.evaluate(data_path, &names, split.as_deref())?
         }

@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::layers::Pass;
-use crate::models::Decoder;
+use crate::models::{Decoder, Glimpse};
 use crate::tasks::{Continuation, Sampling};
 
 pub struct Reply<'a> {
@@ -43,10 +43,11 @@ impl<'a> Reply<'a> {
         pass: Pass,
         tokenizer: &'a ChatTokenizer,
         prompt: &[u32],
+        image: Option<Glimpse>,
         writing: Writing,
     ) -> Self {
         Reply {
-            continuation: Continuation::new(decoder, prompt, 1, pass),
+            continuation: Continuation::new(decoder, prompt, image, 1, pass),
             stream: random::stream(writing.seed, "reply", 0),
             prompt_tokens: prompt.len(),
             ids: Vec::new(),

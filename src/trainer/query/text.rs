@@ -3,12 +3,13 @@
 use std::cell::OnceCell;
 
 use anyhow::Result;
+use nibble::archive::Entry;
 use nibble::corpus::{Reader, fit};
 use nibble::dataset::{Chat, Dataset, Example, Row, Source};
 use nibble::i18n::Message;
 use nibble::memory::{Lengths, TextPlan};
 use nibble::msg;
-use nibble::params::{Params, Task};
+use nibble::params::{Params, Task, Tuner};
 use nibble::preflight::Base;
 use nibble::run::{Answer, Metrics, Phase, Question, Writing};
 use nibble::tokenizer::{Encoder, Tokenized};
@@ -19,9 +20,9 @@ use super::{Answers, Usable, progress, say, warn};
 use crate::context::Context;
 use crate::finished::Finished;
 use crate::layers::Pass;
-use crate::models::{Decoder, Network};
+use crate::models::{Decoder, Glimpse, Network};
 use crate::tasks::objectives::{self, Objective};
-use crate::tasks::{Limits, Packed, mean_scores};
+use crate::tasks::{Limits, mean_scores};
 
 /// Of a prompt and its reply together. It bounds the memory that one question can take.
 const MAX_TOKENS: usize = 8192;
@@ -59,6 +60,10 @@ impl<'a> TextModel<'a> {
     fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
         let mut params = self.finished.params.clone();
         params.evaluation.max_new_tokens = max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
+        if !self.finished.has_adapter() {
+            // So it is for a merged export too.
+            params.tuning.tuner = Tuner::Full;
+        }
         objectives::for_job(&params, &self.base, &self.encoder.tokenizer)
     }
 
@@ -70,7 +75,11 @@ impl<'a> TextModel<'a> {
         }
         let rows = [row];
         let output = objective.forward(&self.network, &rows, Pass::Eval);
-        Ok(objective.predictions(&self.network, &output, &rows)?.remove(0))
+        let mut prediction = objective.predictions(&self.network, &output, &rows)?.remove(0);
+        if rows[0].labelled.as_ref().is_some_and(|row| row.was_cut) {
+            prediction["truncated"] = true.into();
+        }
+        Ok(prediction)
     }
 
     fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
@@ -88,6 +97,9 @@ impl<'a> TextModel<'a> {
         let (context, lengths) = (self.network.context, Lengths::new(1, 1.0, [1].into_iter()));
         let plan = TextPlan::new(&self.base.config, &self.finished.params, context.room, &lengths);
         let limits = Limits { rows: self.finished.params.valid_batch_size(), tokens: plan.token_budget };
+        if self.network.labels.is_empty() && rows.iter().any(|row| !row.classes().is_empty()) {
+            return Err(msg!("eval-no-classes").into());
+        }
         if !self.finished.params.job.task.is_causal() {
             let (mut objective, on_progress) =
                 (self.objective(None), &|done, total| progress(Phase::Evaluate, done, total));
@@ -96,10 +108,7 @@ impl<'a> TextModel<'a> {
             }
             return Ok(objectives::evaluate(&*objective, &self.network, rows, limits, on_progress)?.0);
         }
-        mean_scores(rows, limits, context.device, |batch: &Packed, done| {
-            progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
-            Ok(batch.score(self.network.decoder(), Pass::Eval))
-        })
+        mean_scores(self.network.decoder(), rows, limits, &|done, total| progress(Phase::Evaluate, done, total))
     }
 
     /// A model that was trained on plain text continues the turns' text.
@@ -115,6 +124,7 @@ impl<'a> TextModel<'a> {
     fn reply<'s>(
         &'s self,
         chat: &Chat,
+        image: Option<Entry>,
         mut writing: Writing,
         decoder: &'s Decoder,
         pass: Pass,
@@ -127,7 +137,11 @@ impl<'a> TextModel<'a> {
             return Err(msg!("question-too-long", tokens = prompt.len(), limit = limit));
         }
         writing.max_tokens = writing.max_tokens.min((limit - prompt.len()) as u32);
-        Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, writing))
+        if image.is_none() && decoder.tower.is_some() {
+            return Err(msg!("question-needs-image"));
+        }
+        let image = image.map(|file| Glimpse::of(&self.encoder.tokenizer.see(file, &prompt)?)).transpose()?;
+        Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, image, writing))
     }
 
     /// With its adapter off, it is the model before its training.
@@ -140,28 +154,38 @@ impl<'a> TextModel<'a> {
     }
 
     fn write_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
-        let Example::Chat(chat) = example else { unreachable!("a language model's questions are chats") };
-        let whole = self.reply(chat, Writing::greedy(max_new_tokens), self.network.decoder(), Pass::Eval)?.finish()?;
-        Ok(
-            json!({"prompt": chat.turns.last().map(|turn| &turn.content), "output": whole["output"], "finish_reason": whole["finish_reason"]}),
-        )
+        let (chat, image) = match example {
+            Example::Chat(chat) => (chat.clone(), None),
+            Example::Fields(fields) => (Chat::about_image(fields), fields.image.clone()),
+            _ => unreachable!("a language model's questions are chats"),
+        };
+        let file = image.as_ref().map(|file| ("file", json!(file.name)));
+        let whole =
+            self.reply(&chat, image, Writing::greedy(max_new_tokens), self.network.decoder(), Pass::Eval)?.finish()?;
+        let prompt = ("prompt", json!(chat.turns.last().map(|turn| &turn.content)));
+        Ok(file
+            .into_iter()
+            .chain([prompt])
+            .chain(["output", "finish_reason"].map(|name| (name, whole[name].clone())))
+            .collect())
     }
 }
 
 impl Usable for TextModel<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
-        let (source, mut notes) = (Source::given(data_path, names)?, Vec::new());
-        if let Some(name) = split.filter(|_| source.is_whole_file()) {
-            warn(msg!("eval-no-parts", path = source.name(), name = name))?;
-        }
+        let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
         let part = self.read(&self.finished.params, |mut reader| reader.read_part(source, None, &mut notes))?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.score(&Vec::from_iter(&part.rows))?))
     }
 
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
-        let source = Source::given(data_path, &[&["test"], nibble::dataset::VALID_NAMES].concat())?;
-        let Dataset { mapping, examples } = Dataset::questions(&source, &self.finished.params)?;
+        let params = &self.finished.params;
+        let Dataset { mapping, examples } =
+            match (params.job.task == Task::Vlm).then(|| Dataset::of_bare_images(data_path)).flatten() {
+                Some(images) => images,
+                None => Dataset::questions(&Source::given(data_path, &super::predicted_parts())?, params)?,
+            };
         mapping.notes.into_iter().try_for_each(warn)?;
         let objective = (!self.finished.params.job.task.writes_text()).then(|| self.objective(Some(max_new_tokens)));
         for (done, row) in examples.enumerate() {
@@ -172,10 +196,7 @@ impl Usable for TextModel<'_> {
                 None => self.write_one(&example, max_new_tokens),
             });
             match predicted {
-                Ok(Value::Object(fields)) => {
-                    say(Answer::Result([("line".to_owned(), json!(place.line))].into_iter().chain(fields).collect()))?
-                }
-                Ok(_) => unreachable!("a prediction is an object"),
+                Ok(prediction) => say(super::result_at("line", place.line, prediction))?,
                 Err(error) => warn(place.say(error.downcast()?))?,
             }
         }
@@ -184,10 +205,11 @@ impl Usable for TextModel<'_> {
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
         match question {
-            Question::Chat { messages, is_for_base, writing } => {
+            Question::Chat { messages, image, is_for_base, writing } => {
                 let (network, pass) =
                     if is_for_base { (self.untuned()?, Pass::Base) } else { (&self.network, Pass::Eval) };
-                let mut reply = self.reply(&Chat::of_messages(&messages)?, writing, network.decoder(), pass)?;
+                let image = image.as_deref().map(super::given_image).transpose()?;
+                let mut reply = self.reply(&Chat::of_messages(&messages)?, image, writing, network.decoder(), pass)?;
                 Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
             }
             Question::Inputs(given) => {

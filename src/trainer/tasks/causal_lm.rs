@@ -7,15 +7,15 @@ use nibble::dataset::{Chat, Example, Role};
 use nibble::i18n::Message;
 use nibble::params::Params;
 use nibble::preflight::Base;
-use nibble::run::{Sample, Summary};
+use nibble::run::{Metrics, Phase, Sample, Summary};
 use nibble::tokenizer::{ChatTokenizer, Tokenized};
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
-use super::{Batch, Limits, Task, Variation};
+use super::{Batch, Limits, Task, Variation, mean_scores};
 use crate::export;
 use crate::layers::{Pass, Score};
-use crate::models::{Decoder, Model};
+use crate::models::{Decoder, Glimpse, Model};
 use crate::reporter::Reporter;
 
 /// A plain text's opening, which the model is asked to continue.
@@ -39,11 +39,13 @@ pub struct Packed {
     /// The position before each target.
     predicting: Vec<i64>,
     labels: Vec<i64>,
+    images: Vec<Glimpse>,
 }
 
 impl Packed {
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
-        decoder.score(&decoder.hidden(&self.ids, &self.lengths, &self.predicting, None, pass), &self.labels)
+        let tokens = decoder.embed(&self.ids, &self.images, pass);
+        decoder.score(&decoder.hidden_after(tokens, &self.lengths, &self.predicting, None, pass), &self.labels)
     }
 }
 
@@ -60,10 +62,11 @@ impl Batch for Packed {
                 }
                 batch.ids.extend(row.ids.iter().copied().map(i64::from));
                 batch.lengths.push(row.ids.len() as i64);
+                batch.images.extend(row.seen.as_deref().map(Glimpse::of).transpose()?);
             }
-            batch
+            Ok(batch)
         };
-        Ok(limits.divide(rows).into_iter().map(pack).collect())
+        limits.divide(rows).into_iter().map(pack).collect()
     }
 
     fn tokens(&self) -> u64 {
@@ -91,6 +94,12 @@ impl CausalLm<'_> {
                     content(Some(reply_at)).unwrap_or_default(),
                 ))
             }
+            Example::Fields(fields) => {
+                let mut chat = Chat::about_image(fields);
+                let reply = chat.turns.pop().map(|turn| turn.content).unwrap_or_default();
+                let prompt = format!("[{}] {}", nibble::params::plain(&fields.values["image"]), chat.turns[0].content);
+                Ok((self.tokenizer.encode_prompt(&chat)?, prompt, reply))
+            }
             _ => {
                 let ids = &self.shown.1.ids;
                 let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
@@ -116,8 +125,13 @@ impl Task for CausalLm<'_> {
         Limits { rows, tokens: self.token_budget }
     }
 
-    fn score(&self, batch: &Packed, pass: Pass) -> Score {
-        batch.score(&self.model.decoder, pass)
+    fn loss(&self, batch: &Packed, pass: Pass) -> Tensor {
+        batch.score(&self.model.decoder, pass).loss
+    }
+
+    fn evaluate(&self, rows: &[&Tokenized], reporter: &Reporter) -> Result<Metrics> {
+        let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
+        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), on_progress)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
@@ -131,15 +145,17 @@ impl Task for CausalLm<'_> {
         }
         let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
         let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
-        let room = (data.max_length as usize).min(positions - max_new_tokens);
+        let image = self.shown.1.seen.as_deref().map(Glimpse::of).transpose()?;
+        let room = if image.is_some() { ids.len() } else { (data.max_length as usize).min(positions - max_new_tokens) };
         let request = Generation {
             prompt: &ids[ids.len().saturating_sub(room)..],
+            image,
             outputs: evaluation.num_samples as usize,
             max_new_tokens,
             stop_ids: self.tokenizer.stop_ids(),
             seed: job.seed.into(),
         };
-        let outputs = generate(&self.model.decoder, &request, reporter)?;
+        let outputs = generate(&self.model.decoder, request, reporter)?;
         let outputs = outputs.iter().map(|ids| self.tokenizer.decode(ids)).collect::<Result<_, _>>()?;
         Ok(Some(Sample { step, prompt, reference, outputs }))
     }

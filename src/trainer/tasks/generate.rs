@@ -7,7 +7,7 @@ use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use crate::layers::Pass;
-use crate::models::{Cache, Decoder};
+use crate::models::{Cache, Decoder, Glimpse};
 use crate::reporter::Reporter;
 
 /// For the samples of a run.
@@ -27,13 +27,15 @@ pub struct Continuation {
     rows: usize,
     /// What the model has yet to read: the prompt, and then each row's newest token.
     unread: Vec<i64>,
+    /// The one that the prompt is about.
+    image: Option<Glimpse>,
     has_begun: bool,
 }
 
 impl Continuation {
-    pub fn new(decoder: &Decoder, prompt: &[u32], rows: usize, pass: Pass) -> Continuation {
+    pub fn new(decoder: &Decoder, prompt: &[u32], image: Option<Glimpse>, rows: usize, pass: Pass) -> Continuation {
         let unread = prompt.iter().copied().map(i64::from).collect();
-        Continuation { cache: Cache::for_one_row(decoder), pass, rows, unread, has_begun: false }
+        Continuation { cache: Cache::for_one_row(decoder), pass, rows, unread, image, has_begun: false }
     }
 
     /// Each row's next token. A draw is in [0, 1), and 0 takes the likeliest.
@@ -43,7 +45,8 @@ impl Continuation {
             true => (vec![1; self.rows], Vec::from_iter(0..count)),
             false => (vec![count], vec![count - 1; self.rows]),
         };
-        let hidden = decoder.hidden(&self.unread, &lengths, &wanted, Some(&mut self.cache), self.pass);
+        let tokens = decoder.embed(&self.unread, self.image.take().as_slice(), self.pass);
+        let hidden = decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.cache), self.pass);
         if !std::mem::replace(&mut self.has_begun, true) {
             self.cache.fork(self.rows);
         }
@@ -54,6 +57,7 @@ impl Continuation {
 
 pub struct Generation<'a> {
     pub prompt: &'a [u32],
+    pub image: Option<Glimpse>,
     pub outputs: usize,
     pub max_new_tokens: usize,
     pub stop_ids: &'a [u32],
@@ -61,9 +65,9 @@ pub struct Generation<'a> {
 }
 
 /// The first output takes the likeliest token each time; the others draw theirs. A stop token is left out.
-pub fn generate(decoder: &Decoder, request: &Generation, reporter: &Reporter) -> Result<Vec<Vec<u32>>> {
+pub fn generate(decoder: &Decoder, request: Generation, reporter: &Reporter) -> Result<Vec<Vec<u32>>> {
     let mut stream = random::stream(request.seed, "generate", 0);
-    let mut continuation = Continuation::new(decoder, request.prompt, request.outputs, Pass::Eval);
+    let mut continuation = Continuation::new(decoder, request.prompt, request.image, request.outputs, Pass::Eval);
     let mut outputs = vec![Vec::new(); request.outputs];
     let mut ended = vec![false; request.outputs];
     for made in 0..request.max_new_tokens {

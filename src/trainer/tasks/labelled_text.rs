@@ -7,7 +7,7 @@ use anyhow::Result;
 use nibble::metrics::describe;
 use nibble::params::Params;
 use nibble::preflight::Base;
-use nibble::run::{FORMAT_VERSION, Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion};
+use nibble::run::{Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
 use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
 use serde_json::Value;
 use tch::Tensor;
@@ -15,7 +15,7 @@ use tch::Tensor;
 use super::objectives::{self, Objective, Rows};
 use super::{Limits, Task};
 use crate::export;
-use crate::layers::{Pass, Score};
+use crate::layers::Pass;
 use crate::models::Network;
 use crate::reporter::Reporter;
 
@@ -50,11 +50,12 @@ impl LabelledText<'_> {
             },
             predicted: nibble::params::plain(&prediction["output"]),
         };
-        // From all along the file, which may be sorted by class.
-        let wanted = self.params.evaluation.num_samples as usize;
-        let texts = scored.iter().step_by((scored.len() / wanted.max(1)).max(1)).take(wanted).map(text).collect();
-        let confusion = confusion(scored.iter().filter_map(classes));
-        Predictions { format_version: FORMAT_VERSION, labels: labels.clone(), confusion, samples: Vec::new(), texts }
+        let mut predictions = Predictions::new(labels.clone());
+        predictions.texts = spread_over(scored, self.params.evaluation.num_samples as usize).map(text).collect();
+        predictions.confusion = confusion(scored.iter().filter_map(classes));
+        predictions
+            .plot(scored.iter().map(|(row, own)| [objectives::true_number(row), objectives::number(&own["value"])]));
+        predictions
     }
 }
 
@@ -73,13 +74,13 @@ impl Task for LabelledText<'_> {
         Limits { rows, tokens: self.token_budget }
     }
 
-    fn score(&self, batch: &Rows, pass: Pass) -> Score {
+    fn loss(&self, batch: &Rows, pass: Pass) -> Tensor {
         self.latest.take();
-        let loss = self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch);
-        Score { correct: loss.zeros_like(), loss }
+        self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch)
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], limits: Limits, _: tch::Device, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Tokenized], reporter: &Reporter) -> Result<Metrics> {
+        let limits = self.limits(self.params.valid_batch_size());
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
         let (metrics, scored) = objectives::evaluate(&*self.objective, &self.network, rows, limits, on_progress)?;
         let is_final_part =
@@ -107,7 +108,8 @@ impl Task for LabelledText<'_> {
     }
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        let Network { parameters, labels, head_names, .. } = &self.network;
+        let Network { parameters, labels, head_names, last, standard, .. } = &self.network;
+        last.iter().for_each(|head| head.rescale(standard.spread, standard.mean));
         export::TextResult {
             parameters,
             labels,

@@ -2,28 +2,28 @@
 
 mod causal_lm;
 mod generate;
-mod image_classification;
+pub mod images;
 mod labelled_text;
 pub mod objectives;
 mod scoring;
+pub mod tabular;
 
 use std::path::Path;
 
 use anyhow::Result;
 use nibble::i18n::Message;
 use nibble::params::Augment;
-use nibble::run::{Metrics, Phase, Sample, Summary};
+use nibble::run::{Metrics, Sample, Summary};
 use nibble::tokenizer::Tokenized;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
-use crate::layers::{Pass, Score};
+use crate::layers::Pass;
 use crate::reporter::Reporter;
 pub use causal_lm::{CausalLm, Packed};
 pub use generate::{Continuation, Sampling};
-pub use image_classification::{ImageClassification, log_probabilities};
 pub use labelled_text::LabelledText;
-pub use scoring::mean_scores;
+pub use scoring::{finite, mean_scores};
 
 /// How much may go through the model at once. One row always may.
 #[derive(Clone, Copy)]
@@ -103,21 +103,11 @@ pub trait Task {
     /// For batches of at most this many rows.
     fn limits(&self, rows: usize) -> Limits;
 
-    fn score(&self, batch: &Self::Batch, pass: Pass) -> Score;
+    /// Summed over the batch's targets.
+    fn loss(&self, batch: &Self::Batch, pass: Pass) -> Tensor;
 
     /// Of one row or more.
-    fn evaluate(
-        &self,
-        rows: &[&Row<Self>],
-        limits: Limits,
-        device: tch::Device,
-        reporter: &Reporter,
-    ) -> Result<Metrics> {
-        mean_scores(rows, limits, device, |batch: &Self::Batch, done| {
-            reporter.progress(Phase::Evaluate, done as u64, rows.len() as u64)?;
-            Ok(self.score(batch, Pass::Eval))
-        })
-    }
+    fn evaluate(&self, rows: &[&Row<Self>], reporter: &Reporter) -> Result<Metrics>;
 
     /// Outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use nibble::run::{Event, Metrics};
 
+use super::Training;
 use super::state::Best;
-use super::{Setup, Training};
 use crate::tasks::{Row, Task};
 
 impl<T: Task> Training<'_, T> {
@@ -57,10 +57,6 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {
-        let Setup { task, params, reporter, context, .. } = *self.setup;
-        if rows.is_empty() {
-            return Ok(None);
-        }
-        task.evaluate(rows, task.limits(params.valid_batch_size()), context.device, reporter).map(Some)
+        (!rows.is_empty()).then(|| self.setup.task.evaluate(rows, self.setup.reporter)).transpose()
     }
 }

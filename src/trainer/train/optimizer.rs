@@ -80,7 +80,7 @@ pub struct Optimizer {
 
 impl Optimizer {
     pub fn new(parameters: &[(String, Tensor)], settings: &Training) -> Optimizer {
-        let device = parameters[0].1.device();
+        let device = parameters.first().map_or(tch::Device::Cpu, |(_, tensor)| tensor.device());
         let maps = (settings.optimizer == OptimizerKind::AdamW8Bit)
             .then(|| [DynamicMap::signed(device), DynamicMap::positive(device)].map(Rc::new));
         let slots = parameters.iter().map(|(name, parameter)| {

@@ -67,7 +67,7 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
                 if params.data.shuffle { random::permutation(rows.len(), stream) } else { (0..rows.len()).collect() },
             )
         });
-        let per_step = params.training.rows_per_step();
+        let per_step = params.rows_per_step(rows.len());
         let chosen = order[(step % steps_per_epoch) as usize * per_step..].iter().take(per_step);
         let variation =
             Variation { augment: params.data.augment, stream: random::stream(params.job.seed.into(), "augment", step) };

@@ -32,20 +32,31 @@ impl<T: Task> Training<'_, T> {
         let statistics: Vec<Tensor> = task.statistics().iter().map(|(_, tensor)| tensor.copy()).collect();
         let undo =
             || task.statistics().iter().zip(&statistics).for_each(|((_, live), old)| live.shallow_clone().copy_(old));
+        // Trees have none, and grow as they are scored.
+        let has_gradients = !task.parameters().is_empty();
         for batch in batches {
             reporter.check_stop().inspect_err(|_| undo())?;
-            let share =
-                task.score(batch, Pass::Train { seed: seeds.random(), step: self.state.step }).loss / targets as f64;
-            (&share * scale).backward();
+            let share = task.loss(batch, Pass::Train { seed: seeds.random(), step: self.state.step }) / targets as f64;
+            if has_gradients {
+                (&share * scale).backward();
+            }
             loss += share.detach();
         }
-        let (norm, limit) = (self.optimizer.gradient_norm() / scale, params.training.max_grad_norm);
+        let norm = if has_gradients { self.optimizer.gradient_norm() / scale } else { loss.zeros_like() };
+        let limit = params.training.max_grad_norm;
         let figures = Tensor::stack(&[&loss, &norm], 0);
         let clipping = if limit > 0.0 { ((norm + 1e-6) / limit).clamp_min(1.0) } else { norm.ones_like() };
         let earlier = params.earlier_steps(train.len());
         let learning_rate =
             schedule::learning_rate(&params.training, earlier + self.state.updates, earlier + self.total_steps);
-        self.optimizer.update(learning_rate, &(clipping * scale), &figures.isfinite().all(), self.state.updates + 1);
+        if has_gradients {
+            self.optimizer.update(
+                learning_rate,
+                &(clipping * scale),
+                &figures.isfinite().all(),
+                self.state.updates + 1,
+            );
+        }
 
         // Only here, with the whole step queued, does the host wait for the device.
         let figures = Vec::<f64>::try_from(figures)?;
@@ -66,7 +77,7 @@ impl<T: Task> Training<'_, T> {
 
         let tokens = batches.iter().map(Batch::tokens).sum();
         self.state.record(Totals { steps: 1, tokens, targets, seconds: started.elapsed().as_secs_f64() }, loss);
-        self.report(learning_rate, norm)?;
+        self.report(learning_rate, Some(norm).filter(|norm| has_gradients && norm.is_finite()))?;
         if self.has_diverged() {
             let (count, step) = (self.state.bad_streak, self.state.step);
             // With early stopping there is a result to go back to.
@@ -85,7 +96,7 @@ impl<T: Task> Training<'_, T> {
         self.state.bad_streak >= DIVERGED_AFTER
     }
 
-    fn report(&mut self, lr: f64, grad_norm: f64) -> Result<()> {
+    fn report(&mut self, lr: f64, grad_norm: Option<f64>) -> Result<()> {
         let Setup { task, params, train, reporter, context, .. } = *self.setup;
         if !self.falls_on(Some(params.logging.log_step)) {
             return Ok(());
@@ -96,7 +107,7 @@ impl<T: Task> Training<'_, T> {
             step: state.step,
             loss: (window.scored_targets > 0).then(|| window.loss_sum / window.scored_targets as f64),
             lr,
-            grad_norm: grad_norm.is_finite().then_some(grad_norm),
+            grad_norm,
             epoch: (params.earlier_steps(train.len()) + state.step) as f64 / self.steps_per_epoch as f64,
             speed: window.totals.speed(),
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,

@@ -1,5 +1,4 @@
-//! One test for each parameter, named after it, of what it does to a real run; or, where its task does not train
-//! yet, to the rows that are read.
+//! One test for each parameter, named after it, of what it does to a real run; or, for a column, to the rows that are read.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;

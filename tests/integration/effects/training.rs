@@ -25,6 +25,18 @@ fn assert_result_is_mix(lab: &Lab, value: Value, changes: Value, shares: [f32; 4
 }
 
 effects! {
+    max_leaves(lab) {
+        let trees = lab.run_with(2, lab.sandbox.table_job(json!({}))).json("model/trees.json");
+        assert_eq!(trees[0]["trees"][0]["nodes"].as_array().unwrap().len(), 3);
+    }
+    min_leaf_weight(lab) {
+        let run = lab.run_with(1000, lab.sandbox.table_job(json!({})));
+        assert_eq!(run.figure("/eval/accuracy"), run.figure("/eval_before/accuracy"));
+    }
+    train_vision(lab) {
+        let adapts_it = |value: bool| text(&lab.run_with(value, seeing_job("vlm", json!({}))).adapter_bytes()).contains("vision_model");
+        assert_eq!([true, false].map(adapts_it), [true, false]);
+    }
     dpo_beta(lab) {
         let job = lab.sandbox.text_job("pairs", &text_cases::of_task("llm-dpo"), json!({}));
         let margin = |beta: f64| lab.run_with(beta, job.clone()).figure("/eval_before/margin");

@@ -33,3 +33,9 @@ pub fn zip_of(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
     }
     zip.finish().unwrap().into_inner()
 }
+
+/// Changes that turn the sandbox's job into one of `make_seeing.py`'s, validated on its own rows.
+pub fn seeing_job(task: &str, changes: Value) -> Value {
+    let [model, data] = if task == "vlm" { ["idefics3", "questions"] } else { ["detr", "boxes"] }.map(super::fixture);
+    merged(json!({"task": task, "model": model, "data_path": data, "valid_path": data}), &changes)
+}

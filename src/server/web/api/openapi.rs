@@ -148,7 +148,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
         "stop": {"type": "array", "items": text()},
     });
     let mut question = object(&[], question);
-    for name in params::Task::TRAINABLE.iter().flat_map(|&task| nibble::catalog::inputs(task)) {
+    for name in params::Task::ALL.iter().flat_map(|&task| nibble::catalog::inputs(task)) {
         question["properties"][name] = text();
     }
     let table = |route, id| {

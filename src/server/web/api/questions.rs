@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use nibble::dataset::{Chat, Example};
 use nibble::fault::{AtField, Fault, Findings};
 use nibble::msg;
-use nibble::params::Values;
+use nibble::params::{Task, Values};
 use nibble::run::{Answer, Question, Writing};
 use serde_json::{Value, json};
 
@@ -26,16 +26,38 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const MAX_STOPS: usize = 16;
 
-fn messages(values: &Values) -> Result<Vec<Value>, Fault> {
-    let messages = match (values.get("messages"), text_of(values, "text")) {
+/// A data URL will do too.
+fn base64_in(image: &Value) -> Option<String> {
+    image.as_str().and_then(|image| image.rsplit(',').next()).map(str::to_owned)
+}
+
+/// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data URL.
+fn take_images(messages: &mut [Value]) -> Result<Vec<String>, Fault> {
+    let contents = messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
+    let parts = contents.flat_map(|parts| Vec::from_iter(parts.extract_if(.., |part| part["type"] == "image_url")));
+    let image = |part: Value| {
+        let url = part["image_url"].get("url").unwrap_or(&part["image_url"]);
+        base64_in(url).filter(|_| url.as_str().is_some_and(|url| url.starts_with("data:")))
+    };
+    parts.map(image).collect::<Option<_>>().ok_or_else(|| msg!("question-image-address")).at("messages")
+}
+
+/// With the image that they are about, if any.
+fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), Fault> {
+    let given = values.get("image").and_then(base64_in);
+    let mut messages = match (values.get("messages"), text_of(values, "text")) {
         (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
-        (None, text) if !text.is_empty() => vec![json!({"role": "user", "content": text})],
+        (None, text) if !text.is_empty() || given.is_some() => vec![json!({"role": "user", "content": text})],
         _ => return Err(msg!("question-needs-text")).at("messages"),
     };
+    let mut images = [take_images(&mut messages)?, given.into_iter().collect()].concat();
+    if images.len() > 1 {
+        return Err(msg!("question-one-image")).at("messages");
+    }
     if json!(messages).to_string().len() > MAX_TEXT_BYTES {
         return Err(msg!("value-too-long", limit = MAX_TEXT_BYTES)).at("messages");
     }
-    Chat::of_messages(&messages).map(|_| messages).at("messages")
+    Chat::of_messages(&messages).map(|_| (messages, images.pop())).at("messages")
 }
 
 fn stops(values: &Values) -> Result<Vec<String>, Fault> {
@@ -62,7 +84,8 @@ pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Resul
         stop: findings.keep(stops(values)).unwrap_or_default(),
     };
     let messages = findings.keep(messages(values)).filter(|_| findings.errors.is_empty());
-    Ok(Question::Chat { messages: messages.ok_or_else(|| Problem::invalid(findings.errors))?, is_for_base, writing })
+    let (messages, image) = messages.ok_or_else(|| Problem::invalid(findings.errors))?;
+    Ok(Question::Chat { messages, image, is_for_base, writing })
 }
 
 /// Whatever the job's task takes. A reply is the likeliest one, unless a temperature is given.
@@ -71,19 +94,21 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
     if task.writes_text() {
         return chat(values, text_of(values, "base") == "true", 0.0);
     }
-    if !task.reads_images() {
+    if !task.is_vision() {
         let field = nibble::catalog::inputs(task)[0];
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
             return Err(Refusal::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
+        }
+        if task == Task::Tabular {
+            return Ok(Question::Inputs(values.clone()));
         }
         return Example::of_inputs(task, values)
             .at(field)
             .map(|_| Question::Inputs(values.clone()))
             .map_err(Problem::at);
     }
-    // A data URL will do too.
-    match values.get("image").and_then(Value::as_str).and_then(|image| image.rsplit(',').next()) {
-        Some(base64) => Ok(Question::Image { base64: base64.to_owned() }),
+    match values.get("image").and_then(base64_in) {
+        Some(base64) => Ok(Question::Image { base64 }),
         None => Err(Refusal::at("image", msg!("question-needs-image")).into()),
     }
 }

@@ -59,12 +59,13 @@ impl Charts {
             1 => panel("loss", page.t("job-loss"), &[("loss", "chart-train"), ("valid_loss", "chart-valid")]),
             _ => panel("loss", page.t("figure-loss"), &[("loss", "chart-train")]),
         };
+        let unit = |job: &&Job| match job.params.job.task {
+            task if task.is_vision() => "chart-images-per-second",
+            task if task.reads_tokens() => "chart-tokens-per-second",
+            _ => "chart-rows-per-second",
+        };
         let throughput =
-            match (any(|job| job.params.job.task.reads_images()), any(|job| !job.params.job.task.reads_images())) {
-                (true, true) => "figure-speed",
-                (true, false) => "chart-images-per-second",
-                _ => "chart-tokens-per-second",
-            };
+            jobs.iter().map(unit).reduce(|a, b| if a == b { a } else { "figure-speed" }).unwrap_or_default();
         let mut scores = Vec::from_iter(plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1));
         for (metric, label) in jobs.iter().flat_map(|job| validated_metrics(job, page.lang)) {
             let name = format!("valid_{metric}");
@@ -75,7 +76,7 @@ impl Charts {
         let others = [
             plain("temperature", "figure-temperature", has_begun && any(|job| job.params.quantization.is_slb())),
             plain("lr", "param-learning_rate", has_begun),
-            plain("grad_norm", "chart-gradient-norm", has_begun),
+            plain("grad_norm", "chart-gradient-norm", has_begun && any(|job| !job.params.job.grows_trees())),
             plain("throughput", throughput, has_begun),
             plain("peak_memory_mib", "chart-memory", has_begun),
         ];

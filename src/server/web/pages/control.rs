@@ -4,7 +4,7 @@ use askama::Template;
 use nibble::catalog::QUANTIZERS;
 use nibble::fault::Findings;
 use nibble::i18n::Lang;
-use nibble::params::{Field, FieldKind, Task, Values, plain};
+use nibble::params::{Field, FieldKind, Values, plain};
 use serde_json::Value;
 
 #[derive(Template)]
@@ -37,7 +37,6 @@ fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
         |bits: &Value| *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width);
     let offered = field.choices.iter().filter(|choice| match &*field.name {
         "quant_bits" => is_offered(choice),
-        "task" => Task::TRAINABLE.iter().any(|task| **choice == task.to_string()),
         _ => true,
     });
     let mut choices: Vec<Choice> = offered
@@ -102,6 +101,7 @@ impl Control {
     }
 
     fn when(&self) -> String {
-        serde_json::to_string(&self.field.when).unwrap_or_default()
+        let negated = self.field.unless.iter().map(|(name, values)| (format!("!{name}"), values.clone()));
+        Value::from_iter(self.field.when.clone().into_iter().chain(negated)).to_string()
     }
 }

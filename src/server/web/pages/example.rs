@@ -2,12 +2,14 @@
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nibble::dataset::{Example, Place};
-use nibble::i18n::Lang;
+use nibble::dataset::{Example, Fields, Place};
+use nibble::i18n::{Lang, excerpt};
 use nibble::msg;
 use nibble::params::plain;
 use nibble::preview::{Shown, Use};
 use serde_json::Value;
+
+use super::boxes::Boxes;
 
 /// A longer text loses its middle, since both of its ends matter.
 const CHARACTERS_SHOWN: usize = 1200;
@@ -18,6 +20,7 @@ pub struct ExampleView {
     place: String,
     /// A `data:` address.
     thumbnail: Option<String>,
+    boxes: Option<Boxes>,
     /// With a tokenizer: each run of text, with its class.
     pieces: Vec<(&'static str, String)>,
     /// Without one: each label with its text.
@@ -71,12 +74,25 @@ fn fields(example: &Example) -> Vec<(String, String)> {
         };
         return vec![("tokens".to_owned(), shortened(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")))];
     }
+    if let Some(objects) = values.get_mut("objects") {
+        *objects = objects["category"].take();
+    }
     let others = values.iter().map(|(key, value)| (key.clone(), readable(value)));
     others.chain(turns).map(|(label, text)| (label, shortened(text.trim_end()))).collect()
 }
 
+fn boxes(example: &Example, labels: &[String]) -> Option<Boxes> {
+    let Example::Fields(Fields { values, classes, .. }) = example else { return None };
+    let side = |name: &str| Some(values.get(name)?.as_u64()? as u32);
+    let numbers =
+        classes.iter().map(|class| labels.iter().position(|label| *label == excerpt(class)).unwrap_or(labels.len()));
+    let solid = Vec::from_iter(numbers.zip(nibble::images::boxes(values)?));
+    Some(Boxes::new([side("width")?, side("height")?], labels, &solid, &[]))
+}
+
 impl ExampleView {
-    pub fn new(shown: &Shown, lang: Lang) -> ExampleView {
+    /// `labels` are all the data's classes.
+    pub fn new(shown: &Shown, labels: &[String], lang: Lang) -> ExampleView {
         let class = |r#use| match r#use {
             Use::Context => "context",
             Use::Trained => "trained",
@@ -88,6 +104,7 @@ impl ExampleView {
                 .thumbnail
                 .as_ref()
                 .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
+            boxes: boxes(&shown.example, labels),
             pieces: shown.pieces.iter().map(|piece| (class(piece.r#use), shortened(&piece.text))).collect(),
             fields: if shown.pieces.is_empty() { fields(&shown.example) } else { Vec::new() },
         }

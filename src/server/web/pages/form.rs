@@ -91,7 +91,7 @@ impl Shortcuts {
             models: suggested_models(tasks[0]),
             sample: prefill::sample_of(tasks[0]),
         };
-        Task::TRAINABLE
+        Task::ALL
             .chunk_by(|&a, &b| {
                 suggested_models(a) == suggested_models(b) && prefill::sample_of(a) == prefill::sample_of(b)
             })

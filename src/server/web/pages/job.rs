@@ -7,15 +7,18 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::run::Predictions;
 
 use super::Page;
+use super::boxes::Boxes;
 use super::chart::Charts;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use super::predictions::Matrix;
+use super::scatter::Scatter;
 use super::snippets::Snippets;
 use crate::accounts::Visitor;
 use crate::store::{Job, Status};
 use crate::trainer;
 use crate::web::{Problem, Shared, api, form_values, text_of};
+use nibble::run::PicturePrediction;
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
 
@@ -31,6 +34,19 @@ struct JobPage<'a> {
     snippets: Snippets,
     charts: Charts,
     predictions: Option<(Predictions, Matrix)>,
+}
+
+impl JobPage<'_> {
+    fn scatter(&self, predictions: &Predictions) -> Scatter {
+        Scatter::new(
+            &predictions.points,
+            ["scatter-title", "scatter-true", "scatter-predicted"].map(|key| self.page.t(key)),
+        )
+    }
+
+    fn boxes(&self, predictions: &Predictions, picture: &PicturePrediction) -> Boxes {
+        Boxes::new(picture.sides, &predictions.labels, &picture.boxes, &picture.true_boxes)
+    }
 }
 
 pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {

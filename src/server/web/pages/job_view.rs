@@ -85,7 +85,11 @@ impl JobView {
     pub fn speed(&self) -> Option<String> {
         let speed = self.job.summary.as_ref().map_or(self.job.state.progress.speed, |summary| summary.speed);
         let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
-        let images = speed.samples_per_second.map(|speed| msg!("figure-images", rate = rate(speed)).render(self.lang));
+        let of_samples = |speed| match self.is_vision() {
+            true => msg!("figure-images", rate = rate(speed)),
+            false => msg!("figure-rows", rate = rate(speed)),
+        };
+        let images = speed.samples_per_second.map(|speed| of_samples(speed).render(self.lang));
         speed.tokens_per_second.map(|speed| format!("{} token/s", rate(speed))).or(images)
     }
 
@@ -216,8 +220,8 @@ impl JobView {
         self.job.params.job.task.writes_text()
     }
 
-    pub fn reads_images(&self) -> bool {
-        self.job.params.job.task.reads_images()
+    pub fn is_vision(&self) -> bool {
+        self.job.params.job.task.is_vision()
     }
 
     fn temperature(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod admin;
+mod boxes;
 pub mod chart;
 mod column_choices;
 pub mod compare;
@@ -24,6 +25,7 @@ mod prefill;
 pub mod presets;
 pub mod preview;
 pub mod reference;
+mod scatter;
 mod schedule;
 mod snippets;
 pub mod storage;

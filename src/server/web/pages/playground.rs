@@ -4,7 +4,9 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use futures_util::{StreamExt, stream};
+use nibble::params::Task;
 use nibble::run::{Answer, Event, Record, RunState};
+use nibble::table::{Column, Schema};
 use serde_json::json;
 
 use super::Page;
@@ -21,24 +23,28 @@ struct PlaygroundPage<'a> {
     page: &'a Page,
     view: JobView,
     is_chat: bool,
+    /// Its chats are about an image.
+    sees: bool,
+    /// Of a table.
+    features: Vec<Column>,
 }
 
 impl PlaygroundPage<'_> {
     /// Each one's name and label.
     fn inputs(&self) -> Vec<(&'static str, String)> {
-        nibble::catalog::inputs(self.view.job.params.job.task)
-            .iter()
-            .map(|&name| (name, self.page.t(&format!("input-{name}"))))
-            .collect()
+        let names = nibble::catalog::inputs(self.view.job.params.job.task).iter().filter(|_| self.features.is_empty());
+        names.map(|&name| (name, self.page.t(&format!("input-{name}")))).collect()
     }
 }
 
-pub async fn show(page: Page, job: Job) -> Response {
+pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     if job.status != Status::Succeeded {
         return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
     }
-    let is_chat = job.params.job.task.is_chat();
-    page.render(&PlaygroundPage { page: &page, view: JobView { job, lang: page.lang }, is_chat })
+    let (task, result) = (job.params.job.task, app.queue.folder(job.id).model());
+    let schema = (task == Task::Tabular).then(|| Schema::read(&result).ok()).flatten();
+    let (features, view) = (schema.map(|schema| schema.features).unwrap_or_default(), JobView { job, lang: page.lang });
+    page.render(&PlaygroundPage { page: &page, view, is_chat: task.is_chat(), sees: task == Task::Vlm, features })
 }
 
 /// The events that `playground.js` shows.

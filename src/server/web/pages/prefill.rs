@@ -21,8 +21,8 @@ pub fn resolve(values: &Values) -> Params {
 /// Empty for a task that has none.
 pub fn sample_of(task: Task) -> &'static str {
     match task {
-        _ if task.reads_images() => images::SAMPLE,
-        _ if task.is_causal() => dataset::SAMPLE,
+        Task::ImageClassification => images::SAMPLE,
+        Task::LlmSft | Task::LlmPretrain => dataset::SAMPLE,
         _ => "",
     }
 }
@@ -39,10 +39,10 @@ fn sample_settings(task: Task) -> Value {
 /// The first that has the width, of the quantizers in the order that suits the model.
 fn method_for(job: &Params) -> QuantMethod {
     use QuantMethod::{Bnb, Hqq, Slb};
-    let order: &[QuantMethod] = match job.job.task.reads_images() {
-        true if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
-        true => &[Slb, Bnb, Hqq],
-        false => &[Bnb, Hqq],
+    let order: &[QuantMethod] = match job.job.task {
+        task if task.reads_tokens() || task == Task::ObjectDetection => &[Bnb, Hqq],
+        _ if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
+        _ => &[Slb, Bnb, Hqq],
     };
     let bits = job.quantization.quant_bits;
     let has_width =
@@ -56,7 +56,11 @@ pub fn usual(chosen: &Values) -> Values {
     let mut start =
         object(json!({"model": suggested_models(task)[0], "data_path": sample_of(task), "quant_bits": BITS}));
     let job = |start: &Values| resolve(&start.clone().into_iter().chain(chosen.clone()).collect());
-    start.insert("quant_method".into(), json!(method_for(&job(&start))));
+    let first = job(&start);
+    let is_in_float = first.job.grows_trees();
+    start.insert("quant_bits".into(), json!(if is_in_float { 0 } else { BITS }));
+    start.insert("quant_method".into(), json!(method_for(&first)));
+    start.retain(|name, _| name != "quant_method" || !is_in_float);
     let job = job(&start);
     let mut usual = Params::default().values();
     usual.extend(defaults_for(&job).into_iter().chain(start));

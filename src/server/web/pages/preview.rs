@@ -140,8 +140,7 @@ pub async fn show_for_form(State(app): State<Shared>, page: Page, body: Bytes) -
 
 impl PreviewPage<'_> {
     fn lead(&self) -> String {
-        let task = field("task").wording(self.page.lang, &format!("choice-{}", self.task)).unwrap_or_default();
-        if self.task.is_trainable() { task } else { self.page.say(&msg!("preview-not-trainable", task = task)) }
+        field("task").wording(self.page.lang, &format!("choice-{}", self.task)).unwrap_or_default()
     }
 
     fn figures(&self, preview: &Preview) -> Vec<(String, String)> {
@@ -183,6 +182,7 @@ impl PreviewPage<'_> {
     }
 
     fn examples(&self, preview: &Preview) -> Vec<ExampleView> {
-        preview.train.examples.iter().map(|shown| ExampleView::new(shown, self.page.lang)).collect()
+        let labels = Vec::from_iter(preview.classes.keys().cloned());
+        preview.train.examples.iter().map(|shown| ExampleView::new(shown, &labels, self.page.lang)).collect()
     }
 }

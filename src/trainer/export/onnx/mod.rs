@@ -23,19 +23,25 @@ pub fn encode(model: &ImageModel) -> Vec<u8> {
     let labels = model.classifier.labels();
     let mut writer = Writer { model, graph: Graph::default() };
     let images = preprocess(&mut writer.graph, &model.preprocessing);
-    let features = writer.layers(&model.network.layers, images);
-    let logits = writer.linear(&model.network.head.path, &features);
+    let features = writer.layers(&model.body.network.layers, images);
+    let logits = writer.linear(&model.body.network.head.path, &features);
 
     let mut graph = writer.graph;
-    graph.named_op("logits", "Identity", &[&logits], []);
-    graph.named_op("probabilities", "Softmax", &[&logits], []);
-    let best = graph.op("ArgMax", &[&logits], [int("axis", 1), int("keepdims", 0)]);
-    let names = graph.strings(labels.clone());
-    graph.named_op("label", "Gather", &[&names, &best], []);
-    let by_class = |name| value_info(name, proto::FLOAT, &["batch", &labels.len().to_string()]);
     graph.name = model.classifier.architecture().to_owned();
     graph.input = vec![value_info("image", proto::UINT8, &["batch", "height", "width", "3"])];
-    graph.output = vec![by_class("logits"), by_class("probabilities"), value_info("label", proto::STRING, &["batch"])];
+    let by_class = |name| value_info(name, proto::FLOAT, &["batch", &labels.len().to_string()]);
+    if model.classifier.task() == nibble::params::Task::ImageRegression {
+        graph.named_op("value", "Identity", &[&logits], []);
+        graph.output = vec![by_class("value")];
+    } else {
+        graph.named_op("logits", "Identity", &[&logits], []);
+        graph.named_op("probabilities", "Softmax", &[&logits], []);
+        let best = graph.op("ArgMax", &[&logits], [int("axis", 1), int("keepdims", 0)]);
+        let names = graph.strings(labels.clone());
+        graph.named_op("label", "Gather", &[&names, &best], []);
+        graph.output =
+            vec![by_class("logits"), by_class("probabilities"), value_info("label", proto::STRING, &["batch"])];
+    }
     let metadata =
         [("labels", serde_json::Value::from(labels).to_string()), ("format_version", FORMAT_VERSION.to_string())];
     let file = proto::Model {
@@ -96,7 +102,7 @@ impl Writer<'_> {
     }
 
     fn layer(&mut self, layer: &Layer, input: &str) -> Value {
-        let (parts, graph) = (&self.model.parts, &mut self.graph);
+        let (parts, graph) = (&self.model.body.parts, &mut self.graph);
         match layer {
             Layer::Conv(conv) => self.rounded(&conv.path, input, |writer, input| writer.conv(&conv.path, input)),
             Layer::Linear(linear) => {
@@ -139,6 +145,9 @@ impl Writer<'_> {
             Layer::Attention { projections, heads, head_size } => {
                 self.attention(projections, [*heads, *head_size], input)
             }
+            Layer::GeluTanh | Layer::Patches { .. } | Layer::Gather(_) | Layer::Detector(_) => {
+                unreachable!("their tasks have no such export")
+            }
             Layer::FirstToken => graph.with("Gather", input, &[&Tensor::from(0_i64)], [int("axis", 1)]),
         }
     }
@@ -160,14 +169,14 @@ impl Writer<'_> {
     }
 
     fn conv(&mut self, path: &str, input: &str) -> Value {
-        let conv = &self.model.parts.convs[path];
+        let conv = &self.model.body.parts.convs[path];
         let mut inputs = vec![input.to_owned(), self.weight(&conv.weight)];
         inputs.extend(conv.bias.iter().map(|bias| self.graph.constant(bias)));
         self.graph.op("Conv", &Vec::from_iter(inputs.iter().map(Value::as_str)), window_attributes(conv.window))
     }
 
     fn linear(&mut self, path: &str, input: &str) -> Value {
-        let linear = &self.model.parts.linears[path];
+        let linear = &self.model.body.parts.linears[path];
         let weight = match &linear.lora {
             Some(lora) => self.graph.constant(&lora.merged()),
             None => self.weight(&linear.weight),
@@ -202,7 +211,7 @@ impl Writer<'_> {
 
     /// Writes a layer between its activation quantizers, if it has them.
     fn rounded(&mut self, path: &str, input: &str, layer: impl FnOnce(&mut Self, &str) -> Value) -> Value {
-        let quantizers = self.model.parts.quantizers.get(path).filter(|[before, _]| before.is_active());
+        let quantizers = self.model.body.parts.quantizers.get(path).filter(|[before, _]| before.is_active());
         let Some([before, after]) = quantizers else { return layer(self, input) };
         let input = self.round(before, input);
         let output = layer(self, &input);

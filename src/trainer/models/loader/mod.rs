@@ -82,6 +82,10 @@ impl<'a> Loader<'a> {
         self.loading.context
     }
 
+    pub fn params(&self) -> &'a Params {
+        self.loading.params
+    }
+
     pub fn precision(&self) -> Precision {
         self.context().precision(self.loading.params)
     }

@@ -16,6 +16,7 @@ use crate::models::{Network, Sequences};
 
 /// What a cosine is multiplied by to be a logit.
 const SCALE: f64 = 20.0;
+const QUERIES_AT_ONCE: i64 = 256;
 const RECALLS: [(&str, i64); 3] = [("recall_at_1", 1), ("recall_at_5", 5), ("recall_at_10", 10)];
 
 pub struct Embedding {
@@ -47,10 +48,15 @@ fn recalls(scored: &[(&Tokenized, Value)]) -> Figures {
     let documents = BTreeMap::from_iter(scored.iter().map(|(row, prediction)| (second(row), prediction)));
     let numbers = BTreeMap::from_iter(documents.keys().zip(0_i64..));
     let queries = Tensor::stack(&Vec::from_iter(scored.iter().map(|(_, prediction)| vector(prediction, 0))), 0);
-    let scores =
-        queries.matmul(&Tensor::stack(&Vec::from_iter(documents.values().map(|prediction| vector(prediction, 1))), 1));
+    let documents_by_column =
+        Tensor::stack(&Vec::from_iter(documents.values().map(|prediction| vector(prediction, 1))), 1);
     let right = Tensor::from_slice(&Vec::from_iter(scored.iter().map(|(row, _)| numbers[&second(row)])));
-    let ahead = scores.gt_tensor(&scores.gather(1, &right.unsqueeze(1), false)).sum_dim_intlist(1, false, Kind::Int64);
+    let count_ahead = |(queries, right): (Tensor, Tensor)| {
+        let scores = queries.matmul(&documents_by_column);
+        scores.gt_tensor(&scores.gather(1, &right.unsqueeze(1), false)).sum_dim_intlist(1, false, Kind::Int64)
+    };
+    let chunks = queries.split(QUERIES_AT_ONCE, 0).into_iter().zip(right.split(QUERIES_AT_ONCE, 0));
+    let ahead = Tensor::cat(&Vec::from_iter(chunks.map(count_ahead)), 0);
     RECALLS.map(|(name, places)| (name, ahead.lt(places).mean(Kind::Double).double_value(&[]))).into()
 }
 

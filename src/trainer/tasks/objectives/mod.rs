@@ -21,6 +21,7 @@ use super::{Batch, Limits, Variation};
 use crate::layers::Pass;
 use crate::models::Network;
 pub use embedding::pools_first_token;
+pub use whole_text::{likeliest, squared_error, values};
 
 #[derive(Default)]
 pub struct Rows {
@@ -108,9 +109,7 @@ pub fn evaluate<'r>(
         }
     }
     let scored = Vec::from_iter(rows.iter().copied().zip(predictions));
-    let figures =
-        [("loss", loss / targets as f64), ("targets", targets as f64)].into_iter().chain(objective.metrics(&scored));
-    Ok((figures.filter(|(_, value)| value.is_finite()).map(|(name, value)| (name.to_owned(), value)).collect(), scored))
+    Ok((super::finite(loss, targets, objective.metrics(&scored)), scored))
 }
 
 /// Summed. A class that the model does not have counts for nothing.
@@ -132,11 +131,11 @@ fn true_numbers(network: &Network, rows: &[Tokenized]) -> Tensor {
     Tensor::from_slice(&Vec::from_iter(rows.iter().map(true_number))).to_kind(Kind::Float).to(network.context.device)
 }
 
-fn true_number(row: &Tokenized) -> f64 {
+pub fn true_number(row: &Tokenized) -> f64 {
     if let Truth::Number(number) = row.truth() { *number } else { f64::NAN }
 }
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(f64::NAN)
 }
 
@@ -145,7 +144,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// Of figures that every row has in the same order.
-fn mean_figures(rows: impl Iterator<Item = Figures>) -> Figures {
+pub fn mean_figures(rows: impl Iterator<Item = Figures>) -> Figures {
     let rows = Vec::from_iter(rows);
     let names = rows.first().into_iter().flatten().enumerate();
     names.map(|(at, (name, _))| (*name, nibble::metrics::mean(rows.iter().map(|row| row[at].1)))).collect()

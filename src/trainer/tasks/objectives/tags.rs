@@ -41,7 +41,7 @@ impl Objective for Tags {
                 position.and_then(|_| classes.next()).map_or("O".into(), |class| network.labels[class as usize].clone())
             };
             let tags = Vec::from_iter(positions.iter().map(tag));
-            let entity = |Entity { kind, words: span }| json!({"type": kind, "start": span.start, "end": span.end, "text": words[span].join(" ")});
+            let entity = |Entity { kind, words: span }| json!({"type": kind, "start": span.start, "end": span.end, "text": metrics::joined(&words[span])});
             let entities = Value::from_iter(metrics::entities(&tags).into_iter().map(entity));
             json!({"output": metrics::describe(words, &tags), "tokens": words, "tags": tags, "entities": entities})
         };

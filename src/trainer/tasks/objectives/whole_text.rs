@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use nibble::metrics::{self, Figures};
+use nibble::metrics::{self, Figures, Standard};
 use nibble::tokenizer::Tokenized;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::{Objective, Rows, class_loss, number, text, true_number, true_numbers};
+use super::{Objective, Rows, class_loss, number, text, true_number};
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
@@ -27,6 +27,23 @@ pub fn likeliest(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
         json!({"output": names[0], "label": names[0], "probabilities": Value::from_iter(names.iter().copied().zip(shares))})
     };
     Ok(rows.map(prediction).collect())
+}
+
+/// Summed, in the truths' own units. Its gradient is that in the terms of `standard`, which suits any optimizer and precision.
+pub fn squared_error(
+    outputs: &Tensor,
+    truths: impl Iterator<Item = f64>,
+    Standard { mean, spread }: Standard,
+) -> Tensor {
+    let truths = Tensor::from_slice(&Vec::from_iter(truths.map(|truth| ((truth - mean) / spread) as f32)));
+    let error = (outputs - truths.to(outputs.device())).square().sum(None);
+    error.detach() * spread.powi(2) + (&error - error.detach())
+}
+
+/// Each row's `value`, from outputs in the terms of `standard`.
+pub fn values(outputs: &Tensor, Standard { mean, spread }: Standard) -> Result<Vec<Value>> {
+    let values = Vec::<f64>::try_from(outputs)?.into_iter().map(|output| output * spread + mean);
+    Ok(values.map(|value| json!({"output": format!("{value:.4}"), "value": value})).collect())
 }
 
 pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
@@ -67,14 +84,11 @@ impl Objective for Numbers {
     }
 
     fn loss(&self, network: &Network, output: &Tensor, batch: &Rows) -> Tensor {
-        (output - true_numbers(network, &batch.rows)).square().sum(None)
+        squared_error(output, batch.rows.iter().map(true_number), network.standard)
     }
 
-    fn predictions(&self, _: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
-        Ok(Vec::<f64>::try_from(output)?
-            .into_iter()
-            .map(|value| json!({"output": format!("{value:.4}"), "value": value}))
-            .collect())
+    fn predictions(&self, network: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        values(output, network.standard)
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {

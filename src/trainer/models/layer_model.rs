@@ -1,0 +1,85 @@
+//! A tree of layers with its heads: an image model's, or a table's.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nibble::model::Adapter;
+use nibble::params::Params;
+use nibble::slb::Annealing;
+use nibble::vision::Network;
+use tch::Tensor;
+
+use super::loader::{Loader, Loading};
+use super::parts::Parts;
+use crate::context::Context;
+use crate::layers::{Linear, Pass, Weight};
+use crate::tensor_io::Named;
+use crate::weight_files::OnProgress;
+
+/// What a model's weights start as.
+pub struct Start<'a> {
+    /// None at all means random weights.
+    pub weight_files: &'a [PathBuf],
+    pub adapter: Option<&'a Adapter>,
+    /// The stored head is for the same classes.
+    pub keeps_head: bool,
+    /// With SLB.
+    pub annealing: Option<Annealing>,
+}
+
+pub struct LayerModel {
+    pub network: Network,
+    pub parts: Parts,
+    pub parameters: Named,
+    pub statistics: Named,
+    /// As loaded, with any searched weights at their training size.
+    pub bytes: u64,
+    pub context: Context,
+}
+
+impl LayerModel {
+    pub fn load(
+        network: Network,
+        start: Start,
+        params: &Params,
+        context: Context,
+        on_progress: OnProgress,
+    ) -> Result<LayerModel> {
+        let mut loading = Loading::open(start.weight_files, start.adapter, params, context, on_progress)?;
+        loading.annealing = start.annealing;
+        let root = Loader::root(&loading);
+        let mut parts = Parts::load(&network.layers, &root)?;
+        for path in network.paths(true) {
+            if let Some(Weight::Searched(_) | Weight::Settled(_)) = parts.weight(&path) {
+                parts.quantizers.extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
+            }
+        }
+        // Boxes are the same whatever the classes.
+        for (at, head) in network.heads().enumerate() {
+            parts.linears.insert(head.path.clone(), root.at(&head.path).classifier(head, start.keeps_head || at > 0)?);
+        }
+        let (parameters, statistics) = (loading.parameters.take(), loading.statistics.take());
+        Ok(LayerModel { network, parts, parameters, statistics, bytes: loading.bytes_kept.get(), context })
+    }
+
+    pub fn head(&self) -> &Linear {
+        &self.parts.linears[&self.network.head.path]
+    }
+
+    /// The logits. A detector's are followed by each box's centre and size, as shares of the image.
+    pub fn forward(&self, input: Tensor, pass: Pass) -> Tensor {
+        if let Pass::Train { seed, .. } = pass {
+            tch::manual_seed(seed);
+        }
+        let features = self.parts.through(&self.network.layers, input, pass);
+        let Some((last, earlier)) = self.network.box_head.split_last() else {
+            return self.head().forward(&features, pass);
+        };
+        let (tokens, linears) = (features.flatten(0, 1), &self.parts.linears);
+        let inner = earlier
+            .iter()
+            .fold(tokens.shallow_clone(), |inner, layer| linears[&layer.path].forward(&inner, pass).relu());
+        let both = [self.head().forward(&tokens, pass), linears[&last.path].forward(&inner, pass).sigmoid()];
+        Tensor::cat(&both, 1).unflatten(0, &features.size()[..2])
+    }
+}

@@ -1,0 +1,245 @@
+//! Gradient-boosted trees, by Forust. Its boosters are grown here a round at a time, so that a run reports and stops.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use forust_ml::binning::{BinnedData, bin_matrix};
+use forust_ml::gradientbooster::{GrowPolicy, ImportanceMethod};
+use forust_ml::objective::{ObjectiveType, calc_init_callables, gradient_hessian_callables};
+use forust_ml::sampler::SampleMethod;
+use forust_ml::splitter::MissingImputerSplitter;
+use forust_ml::tree::Tree;
+use forust_ml::{GradientBooster, Matrix};
+use nibble::files::unreadable;
+use nibble::params::Training;
+use nibble::table::{Column, Row, Schema};
+use tch::{Kind, Tensor};
+
+use crate::tensor_io::Named;
+
+const DEEPEST: usize = 16;
+/// A class that no training row has would start at minus infinity.
+const WILDEST_START: f64 = 20.0;
+
+pub struct Trees {
+    /// One for a number or for two classes, and otherwise one for each class.
+    boosters: RefCell<Vec<GradientBooster>>,
+    targets: Vec<Column>,
+    /// How many rounds count. It is all that a checkpoint needs, since the same rows grow the same trees again.
+    pub rounds: Named,
+    soil: Option<Soil>,
+}
+
+/// The training rows.
+struct Soil {
+    /// By column.
+    inputs: Vec<f64>,
+    binned: BinnedData<f64>,
+    weights: Vec<f64>,
+    /// By booster, then by row.
+    truths: Vec<Vec<f64>>,
+    scores: RefCell<Vec<Vec<f64>>>,
+}
+
+fn boosters_for(target: &Column) -> usize {
+    if target.width() == 2 { 1 } else { target.width() }
+}
+
+fn count_of(rounds: usize) -> Named {
+    vec![("rounds".to_owned(), Tensor::from(rounds as f64))]
+}
+
+impl Trees {
+    pub const FILE: &str = "trees.json";
+
+    pub fn plant(schema: &Schema, rows: &[Row], training: &Training) -> Result<Trees> {
+        let (mut inputs, weights) = (Vec::with_capacity(rows.len() * schema.inputs()), vec![1.0; rows.len()]);
+        for at in 0..schema.inputs() {
+            // Forust cannot bin a column that has no number at all.
+            let is_blank = rows.iter().all(|row| row.inputs[at].is_nan());
+            inputs.extend(rows.iter().map(|row| if is_blank { 0.0 } else { row.inputs[at] }));
+        }
+        let (mut boosters, mut truths) = (Vec::new(), Vec::new());
+        for (at, target) in schema.targets.iter().enumerate() {
+            for class in target.width() - boosters_for(target)..target.width() {
+                let truth = |row: &Row| match target.standard {
+                    Some(standard) => (row.targets[at] - standard.mean) / standard.spread,
+                    None => f64::from(row.targets[at] == class as f64),
+                };
+                let own = Vec::from_iter(rows.iter().map(truth));
+                let objective =
+                    if target.standard.is_some() { ObjectiveType::SquaredLoss } else { ObjectiveType::LogLoss };
+                let start = calc_init_callables(&objective)(&own, &weights).clamp(-WILDEST_START, WILDEST_START);
+                let mut booster = GradientBooster::default()
+                    .set_objective_type(objective)
+                    .set_base_score(start)
+                    .set_learning_rate(training.learning_rate as f32)
+                    .set_max_depth(DEEPEST)
+                    .set_max_leaves(training.max_leaves as usize)
+                    .set_min_leaf_weight(training.min_leaf_weight as f32);
+                booster.grow_policy = GrowPolicy::LossGuide;
+                boosters.push(booster);
+                truths.push(own);
+            }
+        }
+        let binned = bin_matrix(
+            &Matrix::new(&inputs, rows.len(), schema.inputs()),
+            &weights,
+            boosters[0].nbins,
+            f64::NAN,
+            true,
+        )?;
+        let scores = Vec::from_iter(boosters.iter().map(|booster| vec![booster.base_score; rows.len()])).into();
+        let soil = Some(Soil { inputs, binned, weights, truths, scores });
+        Ok(Trees { boosters: boosters.into(), targets: schema.targets.clone(), rounds: count_of(0), soil })
+    }
+
+    pub fn read(result: &Path, schema: &Schema) -> Result<Trees> {
+        let path = result.join(Trees::FILE);
+        let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error))?;
+        let boosters: Vec<GradientBooster> =
+            serde_json::from_slice(&bytes).map_err(|error| unreadable(&path, error))?;
+        let rounds = count_of(boosters.first().map_or(0, |booster| booster.trees.len()));
+        Ok(Trees { boosters: boosters.into(), targets: schema.targets.clone(), rounds, soil: None })
+    }
+
+    /// The rounds that count, after growing any that are missing.
+    fn catch_up(&self) -> usize {
+        let rounds = self.rounds[0].1.double_value(&[]) as usize;
+        let Some(Soil { inputs, binned, weights, truths, scores }) = &self.soil else { return rounds };
+        let (rows, columns) = (weights.len(), Vec::from_iter(0..inputs.len() / weights.len()));
+        for ((booster, truths), scores) in
+            self.boosters.borrow_mut().iter_mut().zip(truths).zip(scores.borrow_mut().iter_mut())
+        {
+            let &mut GradientBooster {
+                l1, l2, max_delta_step, gamma, min_leaf_weight, learning_rate, max_leaves, ..
+            } = booster;
+            let splitter = MissingImputerSplitter::new(
+                l1,
+                l2,
+                max_delta_step,
+                gamma,
+                min_leaf_weight,
+                learning_rate,
+                true,
+                HashMap::new(),
+            );
+            while booster.trees.len() < rounds {
+                let (slopes, curvatures) = gradient_hessian_callables(&booster.objective_type)(truths, scores, weights);
+                let (mut tree, bins) = (Tree::new(), Matrix::new(&binned.binned_data, rows, columns.len()));
+                let (all, policy) = (bins.index.clone(), &booster.grow_policy);
+                tree.fit(
+                    &bins,
+                    all,
+                    &columns,
+                    &binned.cuts,
+                    &slopes,
+                    &curvatures,
+                    &splitter,
+                    max_leaves,
+                    DEEPEST,
+                    true,
+                    &SampleMethod::None,
+                    policy,
+                );
+                let changes = tree.predict(&Matrix::new(inputs, rows, columns.len()), true, &f64::NAN);
+                scores.iter_mut().zip(changes).for_each(|(score, change)| *score += change);
+                booster.trees.push(tree);
+            }
+        }
+        rounds
+    }
+
+    /// Grows one more round, and gives the training rows' outputs after it.
+    pub fn grow(&self) -> Tensor {
+        let mut rounds = self.rounds[0].1.shallow_clone();
+        rounds += 1.0;
+        self.catch_up();
+        self.as_outputs(&self.soil.as_ref().expect("they were planted").scores.borrow())
+    }
+
+    pub fn outputs(&self, rows: &[Row]) -> Tensor {
+        let rounds = self.catch_up();
+        let scores = |booster: &GradientBooster| {
+            let sum = |row: &Row| {
+                let each = booster
+                    .trees
+                    .iter()
+                    .take(rounds)
+                    .map(|tree| tree.predict_row_from_row_slice(&row.inputs, &f64::NAN));
+                each.fold(booster.base_score, |sum, change| sum + change)
+            };
+            Vec::from_iter(rows.iter().map(sum))
+        };
+        self.as_outputs(&Vec::from_iter(self.boosters.borrow().iter().map(scores)))
+    }
+
+    /// As a network gives them: a logit for each class.
+    fn as_outputs(&self, scores: &[Vec<f64>]) -> Tensor {
+        let scores = Tensor::from_slice(&scores.concat()).view([scores.len() as i64, -1]).tr().to_kind(Kind::Float);
+        let each =
+            scores.split_with_sizes(Vec::from_iter(self.targets.iter().map(|target| boosters_for(target) as i64)), 1);
+        let logits = |(target, own): (&Column, Tensor)| match target.width() {
+            1 => own,
+            2 => own.constant_pad_nd([1, 0]),
+            _ => own.log_sigmoid(),
+        };
+        Tensor::cat(&Vec::from_iter(self.targets.iter().zip(each).map(logits)), 1)
+    }
+
+    /// Drops the rounds that early stopping went back over. They grow no more after it.
+    fn prune(&self) -> std::cell::Ref<'_, Vec<GradientBooster>> {
+        let rounds = self.catch_up();
+        for booster in self.boosters.borrow_mut().iter_mut() {
+            booster.trees.truncate(rounds);
+            booster.iterations = rounds;
+        }
+        self.boosters.borrow()
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(&*self.prune()).expect("they are numbers")
+    }
+
+    /// What the splits on each of so many inputs gained.
+    pub fn gains(&self, inputs: usize) -> Vec<f64> {
+        let mut gains = vec![0.0; inputs];
+        for booster in self.prune().iter() {
+            let own = booster.calculate_feature_importance(ImportanceMethod::TotalGain, false);
+            own.into_iter().for_each(|(input, gain)| gains[input] += f64::from(gain));
+        }
+        gains
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn round_by_round_they_are_the_trees_of_forusts_own_fit() {
+        let number = json!({"name": "a", "standard": {"mean": 0, "spread": 1}, "categories": []});
+        let schema = json!({"format_version": 1, "features": [number, number], "targets": [{"name": "y", "categories": ["n", "y"]}]});
+        let row = |at: u32| {
+            let inputs = [f64::from(at * 7 % 31), if at.is_multiple_of(5) { f64::NAN } else { f64::from(at % 11) }];
+            Row { id: None, targets: [f64::from(inputs[0] + inputs[1] > 19.0)].into(), inputs: inputs.into() }
+        };
+        let (rows, training) =
+            (Vec::from_iter((0..200).map(row)), Training { learning_rate: 0.3, ..Training::default() });
+        let trees = Trees::plant(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
+        (0..6).for_each(|_| drop(trees.grow()));
+        let mut theirs = serde_json::from_slice::<Vec<GradientBooster>>(&trees.to_json()).unwrap().remove(0);
+        let soil = trees.soil.as_ref().unwrap();
+        let inputs = Matrix::new(&soil.inputs, 200, 2);
+        theirs.fit_unweighted(&inputs, &soil.truths[0], None).unwrap();
+        let expected = Tensor::from_slice(&theirs.predict(&inputs, false)).to_kind(Kind::Float);
+        assert!(
+            expected.std(true).double_value(&[]) > 1.0
+                && trees.outputs(&rows).select(1, 1).allclose(&expected, 1e-6, 1e-6, false)
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! Images of one size, end to end.
+
+use nibble::i18n::Message;
+use nibble::images::{Picture, Truth, append_varied};
+
+use crate::tasks::{Batch, Limits, Variation};
+
+#[derive(Default)]
+pub struct Images {
+    pub pixels: Vec<u8>,
+    /// The width and height of all of those.
+    pub fitted: [u32; 2],
+    /// Each image's own, which its boxes go by.
+    pub sides: Vec<[u32; 2]>,
+    pub truths: Vec<Truth>,
+    /// Of all the images of its step.
+    pub step_objects: Vec<usize>,
+}
+
+impl Batch for Images {
+    type Row = Picture;
+
+    fn collate(rows: &[&Picture], limits: Limits, mut variation: Option<Variation>) -> Result<Vec<Images>, Message> {
+        let batch = |pictures: &[&Picture]| {
+            let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
+            let mut batch = Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
+            for (picture, image) in pictures.iter().zip(Picture::all_pixels(pictures)) {
+                let mut truth = picture.truth.clone();
+                let is_flipped = match &mut variation {
+                    Some(Variation { augment, stream }) => {
+                        append_varied(&mut batch.pixels, &image?, batch.fitted[0], *augment, stream)
+                    }
+                    None => {
+                        batch.pixels.extend_from_slice(&image?);
+                        false
+                    }
+                };
+                if let (true, Truth::Objects(objects)) = (is_flipped, &mut truth) {
+                    let width = f64::from(picture.sides[0]);
+                    objects
+                        .iter_mut()
+                        .for_each(|object| object.bounds[0] = width - object.bounds[0] - object.bounds[2]);
+                }
+                batch.sides.push(picture.sides);
+                batch.truths.push(truth);
+            }
+            Ok(batch)
+        };
+        rows.chunk_by(|a, b| a.fitted() == b.fitted()).flat_map(|alike| alike.chunks(limits.rows)).map(batch).collect()
+    }
+
+    fn tokens(&self) -> u64 {
+        0
+    }
+
+    fn targets(&self) -> u64 {
+        self.truths.len() as u64
+    }
+}

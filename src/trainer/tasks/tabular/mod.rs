@@ -1,0 +1,173 @@
+//! Predicting some columns of a table from the others.
+
+mod predictor;
+
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::files::write_json;
+use nibble::i18n::Message;
+use nibble::params::{Params, plain};
+use nibble::run::{Metrics, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
+use nibble::slb::Annealing;
+use nibble::table::{Column, Row, Schema};
+use tch::Tensor;
+
+use super::objectives::number;
+use super::{Batch, Limits, Task, Variation};
+use crate::export;
+use crate::layers::Pass;
+use crate::models::Trees;
+use crate::reporter::Reporter;
+use predictor::shown;
+pub use predictor::{Learner, Predictor};
+
+const FEATURES_SHOWN: usize = 12;
+
+pub struct Tabular<'a> {
+    pub predictor: Predictor,
+    pub params: &'a Params,
+    pub annealing: Option<Annealing>,
+    /// Those of the final evaluation.
+    pub scored: Vec<Row>,
+}
+
+pub struct Rows(Vec<Row>);
+
+impl Batch for Rows {
+    type Row = Row;
+
+    fn collate(rows: &[&Row], limits: Limits, _: Option<Variation>) -> Result<Vec<Rows>, Message> {
+        Ok(rows.chunks(limits.rows).map(|rows| Rows(rows.iter().copied().cloned().collect())).collect())
+    }
+
+    fn tokens(&self) -> u64 {
+        0
+    }
+
+    fn targets(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+/// Each feature with its part of a row's inputs, or of anything as wide.
+fn by_feature<'a>(schema: &'a Schema, mut inputs: &'a [f64]) -> impl Iterator<Item = (&'a Column, &'a [f64])> {
+    schema.features.iter().map(move |column| (column, inputs.split_off(..column.width()).expect("they are as wide")))
+}
+
+fn described(schema: &Schema, row: &Row) -> String {
+    let cell = |column: &Column, own: &[f64]| match column.standard {
+        Some(_) => own.first().filter(|number| !number.is_nan()).map(f64::to_string),
+        None => own.iter().position(|&flag| flag == 1.0).map(|at| column.categories[at].clone()),
+    };
+    let features = by_feature(schema, &row.inputs)
+        .map(|(column, own)| (column.name.as_str(), cell(column, own).unwrap_or("–".into())));
+    shown(
+        schema
+            .id_column
+            .as_deref()
+            .zip(row.id.as_deref().map(Into::into))
+            .into_iter()
+            .chain(features.take(FEATURES_SHOWN)),
+    )
+}
+
+impl Tabular<'_> {
+    /// The matrix and the plot are of the first target.
+    fn predictions(&self) -> Result<Predictions> {
+        let (schema, guesses) = (&self.predictor.schema, self.predictor.evaluate(&self.scored)?.1);
+        let mut predictions = Predictions::new(schema.targets[0].spellings.clone());
+        let first = || self.scored.iter().map(|row| row.targets[0]).zip(&guesses[0]);
+        let class = |label| schema.targets[0].spellings.iter().position(|known| label == known);
+        predictions.confusion =
+            confusion(first().filter_map(|(truth, guess)| Some((truth as usize, class(&guess["label"])?))));
+        predictions.plot(first().map(|(truth, guess)| [truth, number(&guess["value"])]));
+        let text = |&(at, row): &(usize, &Row)| {
+            let truth = |(target, truth): (&Column, &f64)| {
+                target.spellings.get(*truth as usize).cloned().unwrap_or(truth.to_string())
+            };
+            let names = || schema.targets.iter().map(|target| target.name.as_str());
+            TextPrediction {
+                input: described(schema, row),
+                expected: shown(names().zip(schema.targets.iter().zip(row.targets.iter()).map(truth))),
+                predicted: shown(names().zip(guesses.iter().map(|own| plain(&own[at]["output"])))),
+            }
+        };
+        let numbered = Vec::from_iter(self.scored.iter().enumerate());
+        predictions.texts = spread_over(&numbered, self.params.evaluation.num_samples as usize).map(text).collect();
+        Ok(predictions)
+    }
+
+    fn importance(&self) -> Vec<(String, f64)> {
+        let (Learner::Trees(trees), schema) = (&self.predictor.learner, &self.predictor.schema) else {
+            return Vec::new();
+        };
+        let gains = trees.gains(schema.inputs());
+        let total = gains.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let mut shares = Vec::from_iter(
+            by_feature(schema, &gains).map(|(column, own)| (column.name.clone(), own.iter().sum::<f64>() / total)),
+        );
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares
+    }
+}
+
+impl Task for Tabular<'_> {
+    type Batch = Rows;
+
+    fn parameters(&self) -> &[(String, Tensor)] {
+        if let Learner::Mlp(mlp) = &self.predictor.learner { &mlp.body.parameters } else { &[] }
+    }
+
+    fn statistics(&self) -> &[(String, Tensor)] {
+        match &self.predictor.learner {
+            Learner::Trees(trees) => &trees.rounds,
+            Learner::Mlp(mlp) => &mlp.body.statistics,
+        }
+    }
+
+    fn temperature(&self, step: u64) -> Option<f64> {
+        self.annealing?.temperature(step)
+    }
+
+    fn model_bytes(&self) -> u64 {
+        match &self.predictor.learner {
+            Learner::Trees(trees) => trees.to_json().len() as u64,
+            Learner::Mlp(mlp) => export::packed::bytes(&mlp.body),
+        }
+    }
+
+    fn float_bytes(&self) -> Option<u64> {
+        self.annealing.map(|_| 4 * self.predictor.schema.mlp().float_count())
+    }
+
+    fn limits(&self, rows: usize) -> Limits {
+        Limits { rows: if self.params.job.grows_trees() { usize::MAX } else { rows }, tokens: 0 }
+    }
+
+    fn loss(&self, Rows(rows): &Rows, pass: Pass) -> Tensor {
+        self.predictor.loss(&self.predictor.outputs(rows, pass), rows)
+    }
+
+    fn evaluate(&self, rows: &[&Row], reporter: &Reporter) -> Result<Metrics> {
+        reporter.check_stop()?;
+        Ok(self.predictor.evaluate(&Vec::from_iter(rows.iter().copied().cloned()))?.0)
+    }
+
+    fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
+        if step > 0 {
+            let predictions = if self.scored.is_empty() { Predictions::new(Vec::new()) } else { self.predictions()? };
+            reporter.folder.write_predictions(&Predictions { importance: self.importance(), ..predictions })?;
+        }
+        Ok(None)
+    }
+
+    fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        write_json(&folder.join(Schema::FILE), &self.predictor.schema)?;
+        match &self.predictor.learner {
+            Learner::Trees(trees) => std::fs::write(folder.join(Trees::FILE), trees.to_json())?,
+            Learner::Mlp(mlp) => export::layer_weights(folder, &mlp.body, None, self.params)?,
+        }
+        Ok(export::model_card(folder, self.params, summary, export::Usage::of_nibble(self.params, "RUN"))?)
+    }
+}
