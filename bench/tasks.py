@@ -81,6 +81,8 @@ JOBS: dict[str, tuple[str, str, str, Json]] = {
         NF4 | {"max_train_rows": 40, "total_samples": 16, "epochs": 2},
     ),
 }
+# The side at which an image needs no resizing, whose rounding differs from Pillow's.
+FITTED = {"bccd": 240, "cifar-vqa": 512}
 
 
 def measure(nibble: Path, datasets: Path, name: str, scratch: Path) -> list[object]:
@@ -94,6 +96,8 @@ def measure(nibble: Path, datasets: Path, name: str, scratch: Path) -> list[obje
     before, after = summary["eval_before"], summary["eval"]
     figures = [f"{key} {before[key]:.3f} → {after[key]:.3f}" for key in after if key in before and key != "targets"]
     agreement = run_peer("tasks_peer.py", nibble, run, valid)["agreement"]
+    if name in FITTED:
+        agreement += f"; unresized, {run_peer('tasks_peer.py', nibble, run, valid, FITTED[name])['agreement']}"
     return [name, json.dumps(changes), ", ".join(figures), f"{summary['train_seconds']:.0f}", agreement]
 
 

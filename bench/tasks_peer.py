@@ -153,28 +153,43 @@ def questions(job: Json, examples: list[Json]) -> list[Json]:
     return sorted(examples, key=lambda row: len(json.dumps(row)))[: 4 if job["task"] == "llm-reward" else ROWS]
 
 
-def ask_about_images(nibble: Path, run: Path, data: Path, rows: list[Json], scratch: Path) -> list[Json]:
-    """One at a time, with its loss."""
+def fit(row: Json, folder: Path, side: int, is_square: bool) -> None:
+    """Replaces the row's image by a PNG that neither program has to resize."""
+    image = Image.open(folder / row["image"]).convert("RGB")
+    scale = side / min(image.size)
+    row["image"] = "fitted.png"
+    size = (side, side) if is_square else (round(image.width * scale), round(image.height * scale))
+    image.resize(size).save(folder / row["image"])
+    if "objects" in row:
+        row["objects"]["bbox"] = [[at * scale for at in box] for box in row["objects"]["bbox"]]
+
+
+def ask_about_images(nibble: Path, run: Path, data: Path, rows: list[Json], scratch: Path, side: int) -> list[Json]:
+    """One at a time, with its loss. With a `side`, each is fitted to that first."""
     answers = []
     for at, row in enumerate(rows):
         folder = scratch / str(at)
-        path = zipfile.ZipFile(data).extract(row["image"], folder)
+        original = zipfile.ZipFile(data).extract(row["image"], folder)
+        if side:
+            fit(row, folder, side, is_square="objects" not in row)
+            Path(original).unlink()
         (folder / "metadata.jsonl").write_text(json.dumps({k.replace("reply", "answer"): v for k, v in row.items()}))
         (own,) = output_of(nibble, "predict", run, "--data-path", folder, "--max-new-tokens", NEW_TOKENS)
         answers.append(own | {"loss": output_of(nibble, "eval", run, "--data-path", folder)[0]["loss"]})
-        row["image"] = path
+        row["image"] = folder / row["image"]
     return answers
 
 
 def main() -> None:
-    nibble, run, data = map(Path, sys.argv[1:])
+    nibble, run, data = map(Path, sys.argv[1:4])
+    side = int(sys.argv[4]) if sys.argv[4:] else 0
     job = json.loads((run / "job.json").read_text())
     rows = questions(job, output_of(nibble, "data", "inspect", data, "--task", job["task"])[0]["examples"])
     torch.set_grad_enabled(False)
     with tempfile.TemporaryDirectory() as scratch:
         if "image" in rows[0]:
             rows = rows[:IMAGES]
-            own = ask_about_images(nibble, run, data, rows, Path(scratch))
+            own = ask_about_images(nibble, run, data, rows, Path(scratch), side)
         else:
             asked = Path(scratch, "rows.jsonl")
             asked.write_text("\n".join(map(json.dumps, rows)))

@@ -44,11 +44,29 @@ pip_install() {
   [ "$status" = 0 ] && mv -T "$folder.partial" "$folder"
 }
 
-# Checks for the compilers and exports LIBTORCH.
+# Unpacks Debian's package of Gloo's headers, which needs no root. A build without them lacks only CPU data parallelism.
+find_gloo() {
+  [ -z "${GLOO_INCLUDE:-}" ] && [ ! -e /usr/include/gloo ] || return 0
+  local folder=$data_home/gloo
+  if [ ! -d "$folder" ] && has apt-get; then
+    say "Getting Gloo's headers"
+    rm -rf "$folder.partial"
+    # With package lists of its own, since a new machine has none.
+    mkdir -p "$folder.partial/lists/partial" "$folder.partial/cache"
+    local own=(-qq -o "Dir::State::Lists=$folder.partial/lists" -o "Dir::Cache=$folder.partial/cache" -o APT::Sandbox::User="$(id -un)")
+    (cd "$folder.partial" && { apt-get -qq download libgloo-dev || { apt-get "${own[@]}" update; apt-get "${own[@]}" download libgloo-dev; }; } &&
+      dpkg -x libgloo-dev_*.deb . && mv -T usr/include "$folder") >/dev/null 2>&1 || true
+    rm -rf "$folder.partial"
+  fi
+  if [ -d "$folder" ]; then export GLOO_INCLUDE=$folder; else say "Without Gloo's headers, a job on the CPU can have one process only."; fi
+}
+
+# Checks for the compilers, and exports LIBTORCH and GLOO_INCLUDE.
 prepare_build() {
   has cargo || fail "Rust is missing. Install it with: curl --proto '=https' -sSf https://sh.rustup.rs | sh"
   need c++ g++ gcc-c++
   LIBTORCH=$("$root/scripts/libtorch")
   export LIBTORCH
   say "Using libtorch in $LIBTORCH"
+  find_gloo
 }

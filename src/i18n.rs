@@ -18,6 +18,7 @@ pub enum Lang {
 macro_rules! locale {
     ($folder:literal) => {
         concat!(
+            include_str!(concat!("../locales/", $folder, "/cluster.ftl")),
             include_str!(concat!("../locales/", $folder, "/data.ftl")),
             include_str!(concat!("../locales/", $folder, "/messages.ftl")),
             include_str!(concat!("../locales/", $folder, "/pages.ftl")),

@@ -3,6 +3,7 @@
 
 pub mod archive;
 pub mod catalog;
+pub mod cluster;
 pub mod corpus;
 pub mod dataset;
 pub mod fault;

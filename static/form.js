@@ -11,7 +11,7 @@ function valueOf(control) {
 
 function hideIdleFields() {
   for (const field of form.querySelectorAll("[data-when]")) {
-    const conditions = Object.entries(JSON.parse(field.dataset.when));
+    const conditions = Object.entries(JSON.parse(field.dataset.when)).filter(([name]) => form.elements[name.replace("!", "")]);
     const holds = (name, values) => values.map(String).includes(valueOf(form.elements[name]));
     const applies = conditions.every(([name, values]) => (name[0] === "!" ? !holds(name.slice(1), values) : holds(name, values)));
     field.classList.toggle("idle", !applies);

@@ -46,7 +46,12 @@ param-model_revision = Model revision
 param-seed = Random seed
     .help = Fixes the order of rows, new weights, augmentation, dropout and sampling.
 param-backend = Backend
-    .help = Where the job runs.
+    .help = Where the job runs. slurm needs a server whose admin has set up a cluster.
+    .choice-local = This server
+    .choice-slurm = Slurm cluster
+param-slurm_profile = Hardware profile
+    .help = One of those that the admin has defined. It sets the nodes, the GPUs, the number of processes and the time limit.
+    .absent = The first
 
 ## Quantization
 
@@ -278,6 +283,10 @@ param-device = Device
     .help = auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.
 param-use_cpu = Use the CPU
     .help = The same as device=cpu.
+param-num_processes = Processes
+    .help = Data parallelism: each takes one GPU or one CPU slot, and holds the whole model.
+param-split_batches = Split batches
+    .help = The processes share one batch of train_batch_size rows. Otherwise each takes that many.
 param-mixed_precision = Mixed precision
     .help = Multiplies in 16 bits and keeps what trains in 32. Faster on a GPU only.
     .choice-no = Off

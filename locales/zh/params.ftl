@@ -46,7 +46,12 @@ param-model_revision = 模型版本
 param-seed = 随机种子
     .help = 决定数据顺序、新权重的初始化、数据增强、dropout 和采样。
 param-backend = 运行后端
-    .help = 任务在哪里运行。
+    .help = 任务在哪里运行。选 slurm 需要管理员先为服务器配置集群。
+    .choice-local = 本机
+    .choice-slurm = Slurm 集群
+param-slurm_profile = 硬件规格
+    .help = 由管理员预先定义，决定节点数、GPU 数、进程数和时限。
+    .absent = 第一个
 
 ## 量化
 
@@ -278,6 +283,10 @@ param-device = 设备
     .help = auto、cpu、cuda 或 cuda:N。auto 表示有 GPU 就用 GPU。
 param-use_cpu = 使用 CPU
     .help = 等同于 device=cpu。
+param-num_processes = 进程数
+    .help = 数据并行：每个进程占一张 GPU 或一个 CPU 槽位，各持有完整的模型。
+param-split_batches = 拆分批次
+    .help = 各进程均分一个 train_batch_size 大小的批次；不勾选则每个进程各取这么多。
 param-mixed_precision = 混合精度
     .help = 矩阵乘法用 16 位，训练参数仍为 32 位。只在 GPU 上更快。
     .choice-no = 关闭

@@ -17,7 +17,7 @@ use crate::i18n::Message;
 use crate::params::Params;
 use crate::vision::Preprocessing;
 use crate::{files, msg, random};
-pub use augment::append_varied;
+pub use augment::Varying;
 pub use decode::{fit, is_picture, read, thumbnail};
 pub use part::Part;
 pub use picture::Picture;

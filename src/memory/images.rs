@@ -153,7 +153,7 @@ impl ImagePlan {
         let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
         let mut tally = Tally { params, weight_bytes: 0.0, kept: input.features * input.positions, widest: 0.0 };
         tally.through(&network.layers, input);
-        let batch = images_at_once(network, room, (params.training.train_batch_size as usize).min(images));
+        let batch = images_at_once(network, room, params.batch_size().min(images));
         // The backward pass holds a few gradients of the widest layer.
         let on_device = tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
         let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(room.bytes));

@@ -17,7 +17,7 @@ pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> 
         let nodes = params.total_steps(1) as f64 * outputs * 2.0 * f64::from(params.training.max_leaves);
         (0.0, host + rows * (10.0 * inputs + 16.0 * outputs + 40.0) + nodes * BYTES_PER_NODE)
     } else {
-        let (network, batch) = (schema.mlp(), rows.min(params.training.train_batch_size.into()));
+        let (network, batch) = (schema.mlp(), rows.min(params.batch_size() as f64));
         let weights = network.float_count() as f64 * (bytes_per_trained(params) + 3.0 * FLOAT);
         (weights + batch * FLOAT * (3.0 * inputs + 6.0 * network.head.inputs as f64), host)
     };

@@ -58,7 +58,7 @@ impl TextPlan {
             true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
-        let (batch, max_length) = (params.training.train_batch_size as usize, params.data.max_length as usize);
+        let (batch, max_length) = (params.batch_size(), params.data.max_length as usize);
         // A row of the other tasks may hold several sequences of that length.
         let tokens =
             lengths.largest_pass(batch, if task.is_causal() { max_length } else { usize::MAX }, token_budget) as f64;

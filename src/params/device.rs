@@ -10,6 +10,9 @@ group! {
         device: String = "auto".to_owned(),
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         use_cpu: bool = false,
+        #[schemars(range(min = 1, max = 1024), extend("x-when" = {"backend": ["local"]}))]
+        num_processes: u32 = 1,
+        split_batches: bool = false,
         mixed_precision: MixedPrecision = MixedPrecision::No,
         #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"mixed_precision": ["fp16"]}))]
         init_scale: f64 = 65_536.0,

@@ -70,7 +70,8 @@ pub struct Field {
 
 /// They are about batches, gradients or tensors.
 const IDLE_FOR_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
-    warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu";
+    warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu num_processes \
+    split_batches";
 
 /// A value as a person would type it.
 pub fn plain(value: &Value) -> String {

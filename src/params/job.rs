@@ -16,7 +16,7 @@ choice!(Task {
     Vlm = "vlm",
     Tabular = "tabular",
 });
-choice!(Backend { Local = "local" });
+choice!(Backend { Local = "local", Slurm = "slurm" });
 
 /// The two models of `tabular`.
 pub const TREES: &str = "gbdt";
@@ -35,6 +35,8 @@ group! {
         seed: u32 = 42,
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         backend: Backend = Backend::Local,
+        #[schemars(length(max = 64), extend("x-scripts-only" = true, "x-may-change-on-resume" = true, "x-when" = {"backend": ["slurm"]}))]
+        slurm_profile: Option<String> = None,
     }
 }
 

@@ -69,7 +69,7 @@ pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use field::{Field, FieldKind, plain};
 pub use filing::Filing;
-pub use job::{Job, MLP, TREES, Task};
+pub use job::{Backend, Job, MLP, TREES, Task};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
 pub use request::{Request, named, unknown_parameter};
@@ -157,12 +157,37 @@ impl Params {
         fields().iter().filter(is_chosen).map(|field| (field.name.clone(), values[&field.name].clone())).collect()
     }
 
-    pub fn valid_batch_size(&self) -> usize {
-        self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size) as usize
+    /// Of one process.
+    pub fn batch_size(&self) -> usize {
+        self.for_each_process(self.training.train_batch_size)
     }
 
+    pub fn valid_batch_size(&self) -> usize {
+        self.for_each_process(self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size))
+    }
+
+    fn for_each_process(&self, batch_size: u32) -> usize {
+        batch_size.div_ceil(if self.device.split_batches { self.device.num_processes } else { 1 }) as usize
+    }
+
+    /// Over all processes.
     pub fn rows_per_step(&self, train_rows: usize) -> usize {
-        if self.job.grows_trees() { train_rows.max(1) } else { self.training.rows_per_step() }
+        let batches = self.device.num_processes as usize * self.training.gradient_accumulate_step as usize;
+        if self.job.grows_trees() { train_rows.max(1) } else { self.batch_size() * batches }
+    }
+
+    /// Refuses work that its processes cannot share.
+    pub fn check_processes(&self) -> Result<(), Fault> {
+        let (count, batch) = (self.device.num_processes, self.training.train_batch_size);
+        if count > 1 && self.job.grows_trees() {
+            return Err(msg!("processes-not-for-trees")).at("model");
+        }
+        if self.device.split_batches && !batch.is_multiple_of(count) {
+            let nearest = batch.next_multiple_of(count);
+            return Err(msg!("processes-cannot-split", batch = batch, count = count, nearest = nearest))
+                .at("train_batch_size");
+        }
+        Ok(())
     }
 
     pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {
@@ -190,7 +215,7 @@ impl Params {
     /// Refuses a number of rows that these settings cannot train on.
     pub fn check_rows(&self, train_rows: usize, has_validation: bool) -> Result<(), Fault> {
         if self.steps_per_epoch(train_rows) == 0 {
-            let batch = self.training.rows_per_step();
+            let batch = self.rows_per_step(train_rows);
             return Err(msg!("data-drop-last-leaves-none", rows = train_rows, batch = batch)).at("drop_last");
         }
         if self.training.early_stopping_patience.is_some() && !has_validation {

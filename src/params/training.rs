@@ -48,9 +48,3 @@ group! {
         trainer: Option<Trainer> = None,
     }
 }
-
-impl Training {
-    pub fn rows_per_step(&self) -> usize {
-        self.train_batch_size as usize * self.gradient_accumulate_step as usize
-    }
-}

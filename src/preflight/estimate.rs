@@ -69,10 +69,11 @@ impl Workload {
 
     /// From those that leave the result as it is to those that cost the most.
     fn savings(&self, params: &Params) -> Vec<Value> {
-        let step_rows = params.training.rows_per_step();
+        let step_rows = params.training.train_batch_size as usize * params.training.gradient_accumulate_step as usize;
+        let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
         // An embedder learns from the other rows of its batch.
         let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
-        let smaller_batches = halvings(params.training.train_batch_size, least).map(
+        let smaller_batches = halvings(params.batch_size() as u32, least).map(|own| own * parts).map(
             |batch| json!({"train_batch_size": batch, "gradient_accumulate_step": step_rows.div_ceil(batch as usize).min(65_536)}),
         );
         let Workload::Text { config, .. } = self else { return smaller_batches.collect() };

@@ -3,6 +3,7 @@
 mod base;
 mod estimate;
 mod fit;
+mod site;
 mod table;
 mod vision;
 
@@ -13,14 +14,13 @@ use crate::dataset::{Dataset, Sources, is_data_file};
 use crate::fault::{Fault, Findings};
 use crate::files::{absolute, env_var};
 use crate::i18n::{Message, bytes, list};
-use crate::memory::Room;
 use crate::msg;
 use crate::params::{Data, Params, Request, Task, plain};
-use crate::run::Hardware;
 use crate::tokenizer::{Tokenized, TokenizerGroup};
 pub use base::Base;
 pub use estimate::Estimate;
 use estimate::Workload;
+pub use site::Site;
 pub use vision::VisionBase;
 
 /// Rows tokenized from the start of each file. The rest are read, and only the longest of them tokenized.
@@ -46,11 +46,11 @@ struct Measured {
 /// Asked now and then during a long reading; an error ends it.
 pub type GoOn<'a> = &'a dyn Fn() -> Result<(), Message>;
 
-/// With no `hardware`, the trainer is left to check the device.
-pub fn check(request: Request, hardware: Option<&Hardware>, go_on: GoOn) -> Result<Checked, Findings> {
+/// With no `site`, the trainer is left to check the device.
+pub fn check(request: Request, site: Option<&Site>, go_on: GoOn) -> Result<Checked, Findings> {
     let (mut params, mut findings) = request.resolve();
     anchor_paths(&mut params);
-    let room = hardware.and_then(|hardware| Some(Room::new(hardware, findings.keep(hardware.choose(&params.device))?)));
+    let room = site::place(&mut params, site, &mut findings);
     let check_task = match params.job.task {
         Task::Tabular => table::check,
         task if task.is_vision() => vision::check,
@@ -84,10 +84,7 @@ fn check_text(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Opti
     let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), findings, go_on)?;
     findings.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
-    if params.job.task == Task::SentenceEmbedding
-        && params.training.train_batch_size == 1
-        && compares_rows(&train.rows[0])
-    {
+    if params.job.task == Task::SentenceEmbedding && params.batch_size() == 1 && compares_rows(&train.rows[0]) {
         findings.error("train_batch_size", msg!("embedding-needs-batch"));
     }
     let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
@@ -149,6 +146,11 @@ fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
             "tokenizer_revision",
             is_local(tokenizer) && params.tokenizer.tokenizer_revision.is_some(),
             msg!("idle-without-hub"),
+        ),
+        (
+            "split_batches",
+            params.device.split_batches && params.device.num_processes == 1,
+            msg!("idle-with-one-process"),
         ),
         ("ema", params.ema.ema && steps <= params.ema.ema_update_after_step.into(), msg!("idle-ema", steps = steps)),
     ];

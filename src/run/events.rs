@@ -1,4 +1,4 @@
-//! `events.jsonl`: all that a trainer has to say, one object a line, only ever appended to.
+//! `events.jsonl`: all that happens to a run, one object a line, only ever appended to.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
@@ -14,6 +14,8 @@ use crate::i18n::Message;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// The server is handing the job to a cluster. How an earlier trainer ended no longer counts.
+    Submitted,
     /// A trainer took the folder.
     Started {
         pid: u32,

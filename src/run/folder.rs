@@ -97,6 +97,20 @@ impl RunFolder {
         self.0.join("exports")
     }
 
+    /// Where the processes of one launch find each other.
+    pub fn meeting(&self, launch: &str) -> PathBuf {
+        self.0.join(format!("meeting-{launch}"))
+    }
+
+    pub fn remove_meetings(&self, but_for: Option<&Path>) {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("meeting-")) {
+            if Some(&*entry.path()) != but_for {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+    }
+
     pub fn checkpoints(&self) -> PathBuf {
         self.0.join("checkpoints")
     }

@@ -20,6 +20,9 @@ pub struct Hardware {
     pub gpus: Vec<Gpu>,
     /// There is an NVIDIA card, not hidden on purpose, and libtorch cannot use it.
     pub unusable_card: bool,
+    /// What joins several processes on CPUs, and on GPUs.
+    pub has_gloo: bool,
+    pub has_nccl: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -63,6 +66,20 @@ impl Hardware {
         .at("device")
     }
 
+    /// For the first of this many processes on the machine. The others take the GPUs that follow.
+    pub fn choose_for(&self, settings: &Device, processes: usize) -> Result<Option<usize>, Fault> {
+        match self.choose(settings)? {
+            gpu if settings.num_processes == 1 => Ok(gpu),
+            None if !self.has_gloo => Err(msg!("processes-need-gloo")),
+            Some(_) if !self.has_nccl => Err(msg!("processes-need-nccl")),
+            Some(first) if first + processes > self.gpus.len() => {
+                Err(msg!("processes-too-few-gpus", count = processes, gpus = self.gpus.len() - first))
+            }
+            gpu => Ok(gpu),
+        }
+        .at("num_processes")
+    }
+
     pub fn describe(&self, gpu: Option<usize>) -> String {
         gpu.map_or("cpu".to_owned(), |index| format!("cuda:{index} ({})", self.gpus[index].name))
     }
@@ -83,6 +100,18 @@ mod tests {
         assert_eq!(choose(&hardware, "cuda:1"), Ok(Some(1)));
         assert_eq!(choose(&hardware, "cuda:2"), Err("device-no-such-gpu".to_owned()));
         assert_eq!(choose(&Hardware::default(), "auto"), Ok(None));
+    }
+
+    #[test]
+    fn several_processes_need_their_library_and_a_gpu_each() {
+        let hardware = Hardware { gpus: vec![Gpu::default(); 3], has_nccl: true, ..Hardware::default() };
+        let choose = |device: &str| {
+            let settings = Device { device: device.to_owned(), num_processes: 2, ..Device::default() };
+            hardware.choose_for(&settings, 2).map_err(|fault| fault.message.key)
+        };
+        assert_eq!(choose("cuda:1"), Ok(Some(1)));
+        assert_eq!(choose("cuda:2"), Err("processes-too-few-gpus".to_owned()));
+        assert_eq!(choose("cpu"), Err("processes-need-gloo".to_owned()));
     }
 
     #[test]

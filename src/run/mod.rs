@@ -4,6 +4,7 @@ mod events;
 mod export;
 mod folder;
 mod hardware;
+mod launch;
 mod predictions;
 mod query;
 mod state;
@@ -13,9 +14,10 @@ pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, S
 pub use export::{ExportFormat, ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
+pub use launch::{Launch, MeetingPlace};
 pub use predictions::{PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over};
 pub use query::{Action, Answer, Asked, Query, Question, Writing};
-pub use state::{Outcome, Progress, RunState};
+pub use state::{Outcome, Progress, RunState, SlurmStatus};
 pub use summary::{Metrics, Speed, Summary};
 
 /// The trainer's exit codes besides 0 and 1.
@@ -25,6 +27,8 @@ pub mod exit {
     pub const DISK_FULL: u8 = 74;
     /// Another trainer holds the folder; nothing was written.
     pub const BUSY: u8 = 75;
+    /// Another process of the job has died, or does not answer. The job can go on from its checkpoint.
+    pub const RANK_LOST: u8 = 76;
 
     /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
     pub fn is_users_mistake(message: &crate::i18n::Message) -> bool {

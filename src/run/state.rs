@@ -28,6 +28,23 @@ pub struct Progress {
     /// Until the phase ends.
     pub seconds_left: Option<f64>,
     pub device: Option<String>,
+    /// While the job is with Slurm.
+    pub slurm: Option<SlurmStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SlurmStatus {
+    pub job_id: Option<u64>,
+    /// As `squeue` names it. Null while Slurm does not answer, or will not take the job yet.
+    pub state: Option<String>,
+    /// Why it is pending, or what Slurm's program said.
+    pub reason: Option<String>,
+}
+
+impl SlurmStatus {
+    pub fn is_waiting(&self) -> bool {
+        self.state.as_deref().map_or(self.job_id.is_none(), |state| !["RUNNING", "COMPLETING"].contains(&state))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +83,10 @@ struct Pace {
 impl RunState {
     pub fn apply(&mut self, Record { event, time }: Record) {
         match event {
+            Event::Submitted => {
+                self.end(Outcome::Stopped);
+                self.outcome = None;
+            }
             Event::Started { .. } => {
                 (self.outcome, self.pace) = (None, Pace::default());
                 self.warnings.clear();

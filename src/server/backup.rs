@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::Result;
+use nibble::cluster::Cluster;
 use nibble::files::{ignore_missing, is_disk_full};
 use nibble::msg;
 use nibble::run::RunFolder;
@@ -32,6 +33,7 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
     // First, so that no job in it is further on than its files.
     Store::copy(data_dir, &draft.join(FILE_NAME)).await?;
     let finish = || {
+        copy_tree(&data_dir.join(Cluster::FILE), &draft.join(Cluster::FILE), &[])?;
         if with_files {
             copy_tree(&data_dir.join("datasets"), &draft.join("datasets"), &[])?;
             for name in names_in(&data_dir.join("runs"))? {

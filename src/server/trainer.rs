@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nibble::files::unwritable;
@@ -15,10 +15,19 @@ use rustix::process::{Pid, Signal, kill_process};
 const PROGRAM: &str = "nibble-trainer";
 
 /// The trainer beside this program, or else the one on `PATH`.
-pub fn command() -> Command {
+pub fn program() -> PathBuf {
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
-    let mut command = Command::new(beside.unwrap_or_else(|| PROGRAM.into()));
-    command.stdin(Stdio::null()).envs(nibble::limits::limits().variables()).envs(nibble::fence::variable());
+    beside.unwrap_or_else(|| PROGRAM.into())
+}
+
+/// What makes a trainer read no more than this process may.
+pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
+    nibble::limits::limits().variables().into_iter().chain(nibble::fence::variable())
+}
+
+pub fn command() -> Command {
+    let mut command = Command::new(program());
+    command.stdin(Stdio::null()).envs(variables());
     command
 }
 
@@ -84,6 +93,10 @@ pub fn tail(path: &Path, bytes: u64) -> String {
     read().unwrap_or_default()
 }
 
+pub fn read_state(folder: &RunFolder) -> RunState {
+    Attempt::attach(folder).state
+}
+
 /// One trainer's time on a run folder.
 pub struct Attempt {
     pub state: RunState,
@@ -99,7 +112,7 @@ pub enum Poll {
     Unchanged,
     Changed,
     Ended(Outcome),
-    /// It was killed before it could say how it ended.
+    /// It was killed before it could say how it ended, or cut short by its cluster.
     Died,
 }
 
@@ -144,9 +157,9 @@ impl Attempt {
         self.signal(Signal::KILL);
     }
 
-    /// Asks for a stop, as the folder's file does.
-    pub fn interrupt(&self) {
-        self.signal(Signal::TERM);
+    pub fn request_stop(&self) {
+        // A full disk has no room for the request's file.
+        self.folder.request_stop().unwrap_or_else(|_| self.signal(Signal::TERM));
     }
 
     fn signal(&self, signal: Signal) {
@@ -172,7 +185,7 @@ impl Attempt {
             _ if alive => Poll::Unchanged,
             (Some(outcome), _) => Poll::Ended(outcome.clone()),
             (None, Some(exit::DISK_FULL)) => Poll::Ended(Outcome::Failed(msg!("disk-full", path = self.folder.path()))),
-            (None, Some(exit::BUSY)) => Poll::Died,
+            (None, Some(exit::BUSY | exit::RANK_LOST)) => Poll::Died,
             (None, _) if self.exit.is_none_or(|status| status.signal().is_some()) => Poll::Died,
             (None, _) => Poll::Ended(Outcome::Failed(cannot_start(tail(&self.folder.log(), 400)))),
         }

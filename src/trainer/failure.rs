@@ -11,6 +11,7 @@ use nibble::run::exit;
 use nibble::{files, msg};
 
 use crate::bridge::panic_text;
+use crate::group::rank_lost;
 use crate::reporter::stop_request;
 
 /// How libtorch's CPU and CUDA allocators, and cuBLAS, say so.
@@ -25,8 +26,9 @@ fn message_in(error: &Error) -> Option<&Message> {
     error.downcast_ref().or_else(|| error.downcast_ref::<Fault>().map(|fault| &fault.message))
 }
 
-pub fn is_stop_request(error: &Error) -> bool {
-    message_in(error) == Some(&stop_request())
+/// Whether it leaves the run sound, and worth a checkpoint.
+pub fn is_interruption(error: &Error) -> bool {
+    message_in(error).is_some_and(|message| [stop_request(), rank_lost()].contains(message))
 }
 
 pub fn explain(error: &Error, folder: &Path) -> Message {

@@ -18,12 +18,16 @@ pub fn probe() -> Hardware {
         memory_mib: host_memory_mib(),
         idle_mib: proc_mib("/proc/self/status", "VmRSS:"),
         gpus: (0..count).map(|index| bridge::describe_gpu(index).unwrap_or_default()).collect(),
+        has_gloo: bridge::has_gloo(),
+        has_nccl: bridge::has_nccl(),
         unusable_card: count == 0 && !hidden && Path::new("/dev/nvidiactl").exists(),
     }
 }
 
 pub fn host_memory_mib() -> u64 {
-    proc_mib("/proc/meminfo", "MemTotal:").min(container_limit_mib().unwrap_or(u64::MAX))
+    let from_slurm =
+        nibble::files::env_var("SLURM_MEM_PER_NODE").and_then(|mib| mib.parse().ok()).filter(|&mib| mib > 0);
+    container_limit_mib().into_iter().chain(from_slurm).fold(proc_mib("/proc/meminfo", "MemTotal:"), u64::min)
 }
 
 pub fn peak_memory_mib(device: Device) -> u64 {

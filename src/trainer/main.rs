@@ -6,6 +6,7 @@ mod doctor;
 mod export;
 mod failure;
 mod finished;
+mod group;
 mod hardware;
 mod job;
 mod kernels;
@@ -15,6 +16,7 @@ mod quant;
 mod query;
 mod rates;
 mod reporter;
+mod run;
 mod tasks;
 mod tensor_io;
 #[cfg(test)]
@@ -26,17 +28,11 @@ mod weight_files;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use nibble::msg;
-use nibble::run::{Event, RunFolder, exit};
+use nibble::run::RunFolder;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
-use signal_hook::consts::{SIGINT, SIGTERM};
-
-use context::Context;
-use reporter::Reporter;
 
 /// The part of Nibble that uses libtorch. `nibble` starts it.
 #[derive(Parser)]
@@ -71,7 +67,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let (outcome, folder) = match command {
-        Command::Run { folder } => (run(RunFolder::new(&folder)), folder),
+        Command::Run { folder } => (run::run(RunFolder::new(&folder)), folder),
         Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
         Command::Rates => (rates::run().map(|()| 0), PathBuf::new()),
@@ -94,39 +90,4 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
 fn bind_to(parent: i32) -> bool {
     set_parent_process_death_signal(Some(Signal::KILL)).is_ok()
         && getppid().is_some_and(|pid| pid.as_raw_pid() == parent)
-}
-
-fn run(folder: RunFolder) -> Result<u8> {
-    let params = folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
-    let Some(_lock) = folder.lock()? else { return Ok(exit::BUSY) };
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
-    log.log_internal_errors(false).init();
-    let reporter = Reporter::open(folder)?;
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::clone(&reporter.stop))?;
-    }
-    reporter.emit(Event::Started { pid: std::process::id() })?;
-
-    let outcome = failure::catching_panics(|| {
-        if reporter.folder.read_summary()?.is_some() {
-            return Ok(());
-        }
-        let hardware = hardware::probe();
-        let gpu = hardware.choose(&params.device)?;
-        let (context, warnings) = twins::choose(Context::new(&hardware, gpu));
-        warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
-        job::run(&params, context, hardware.describe(gpu), &reporter)
-    });
-    let (event, code) = match outcome {
-        Ok(()) => (Event::Finished, 0),
-        Err(error) if failure::is_stop_request(&error) => (Event::Stopped, 0),
-        Err(error) => {
-            let message = failure::explain(&error, reporter.folder.path());
-            let code = failure::exit_code(&message);
-            (Event::Failed { message }, code)
-        }
-    };
-    reporter.emit(event)?;
-    reporter.sync()?;
-    Ok(code)
 }

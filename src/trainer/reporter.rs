@@ -16,7 +16,8 @@ pub struct Reporter {
     pub folder: RunFolder,
     /// Set by a signal; a stop file in the folder does the same.
     pub stop: Arc<AtomicBool>,
-    events: Arc<EventWriter>,
+    /// Only the leader of a group has one.
+    events: Option<Arc<EventWriter>>,
     last_progress: Cell<Option<(Phase, Instant)>>,
 }
 
@@ -28,19 +29,25 @@ pub fn stop_request() -> Message {
 impl Reporter {
     pub fn open(folder: RunFolder) -> Result<Reporter, Message> {
         let events = EventWriter::open(&folder.events()).map_err(|error| unwritable(&folder.events(), error))?;
-        Ok(Reporter { folder, stop: Arc::default(), events: Arc::new(events), last_progress: Cell::new(None) })
+        Ok(Reporter { events: Some(Arc::new(events)), ..Reporter::silent(folder) })
+    }
+
+    /// It writes nothing.
+    pub fn silent(folder: RunFolder) -> Reporter {
+        Reporter { folder, stop: Arc::default(), events: None, last_progress: Cell::new(None) }
     }
 
     pub fn emit(&self, event: Event) -> Result<(), Message> {
+        let Some(events) = &self.events else { return Ok(()) };
         if let Some(line) = log_line(&event) {
             tracing::info!("{line}");
         }
-        self.events.append(event).map_err(|error| unwritable(&self.folder.events(), error))
+        events.append(event).map_err(|error| unwritable(&self.folder.events(), error))
     }
 
     /// For other threads to append to.
-    pub fn events(&self) -> Arc<EventWriter> {
-        Arc::clone(&self.events)
+    pub fn events(&self) -> Option<Arc<EventWriter>> {
+        self.events.clone()
     }
 
     pub fn warn(&self, message: Message) -> Result<(), Message> {
@@ -49,7 +56,10 @@ impl Reporter {
 
     /// Makes the events so far survive a power cut.
     pub fn sync(&self) -> Result<(), Message> {
-        self.events.sync().map_err(|error| unwritable(&self.folder.events(), error))
+        self.events
+            .iter()
+            .try_for_each(|events| events.sync())
+            .map_err(|error| unwritable(&self.folder.events(), error))
     }
 
     pub fn check_stop(&self) -> Result<(), Message> {
@@ -70,7 +80,7 @@ impl Reporter {
 fn log_line(event: &Event) -> Option<String> {
     let figure = |value: Option<f64>| value.map_or("not finite".to_owned(), |value| format!("{value:.4}"));
     Some(match event {
-        Event::Phase { .. } => return None,
+        Event::Phase { .. } | Event::Submitted => return None,
         Event::Started { pid } => format!("nibble-trainer {} started as process {pid}", env!("CARGO_PKG_VERSION")),
         Event::Device { device } => format!("device: {device}"),
         Event::Plan(plan) => format!(

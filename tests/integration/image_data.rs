@@ -103,7 +103,7 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
         (json!({"data_path": "parts.zip", "valid_split": "test"}), ["[valid_split]", "folders are: train"]),
         (json!({"data_path": "sample:intro"}), ["[data_path]", "sample:shapes"]),
         (json!({"model": "resnet21"}), ["[model]", "resnet20"]),
-        (json!({"model": tiny_model()}), ["[model]", "ViT"]),
+        (json!({"model": tiny_model()}), ["[model]", "google/vit-base"]),
         (json!({"quant_method": "bnb", "quant_bits": 4}), ["[quant_method]", "slb"]),
         (json!({"quant_method": null, "quant_bits": 0, "tuner": "lora"}), ["[tuner]", "full"]),
         (json!({"model": fixture("vit"), "slb_recipe": "classic"}), ["[slb_recipe]", "tuned"]),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn disturbable(changes: Value) -> Value {
+pub fn disturbable(changes: Value) -> Value {
     let job = json!({
         "shuffle": true, "lora_dropout": 0.1, "train_batch_size": 2, "gradient_accumulate_step": 2, "valid_ratio": 0.1,
         "ema": true, "ema_update_after_step": 3, "ema_update_every": 2,
@@ -17,7 +17,7 @@ fn disturbable(changes: Value) -> Value {
 }
 
 #[track_caller]
-fn assert_same_run(run: &Run, straight: &Run) {
+pub fn assert_same_run(run: &Run, straight: &Run) {
     assert!(run.adapter_bytes() == straight.adapter_bytes(), "the weights differ");
     assert_eq!(run.series("step", "step"), straight.series("step", "step"));
     assert_eq!(run.losses(), straight.losses());

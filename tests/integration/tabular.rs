@@ -89,6 +89,7 @@ async fn a_table_goes_from_the_form_to_the_playground() {
     browser.find("#task").await.select_by_value("tabular").await.unwrap();
     browser.find("[value=gbdt][aria-pressed=true]").await;
     browser.find(".idle [name=train_batch_size]").await;
+    browser.fill("target_column", "sold").await;
     browser.fill("data_path", &format!("{}\n", job["data_path"].as_str().unwrap())).await;
     browser.find("#importance progress").await;
     browser.click(".views [href$=playground]").await;

@@ -85,8 +85,10 @@ fn case_07_one_label_map_serves_all_parts_and_a_resumed_run_is_the_same() {
     assert_eq!(sandbox.predictions("run", "texts.txt", &[])[0]["label"], "b");
     sandbox.write("contest/train.csv", "id,text,label\n1,one,a\n2,two,b\n3,three,a\n");
     sandbox.write("contest/test.csv", "id,text\n4,four\n5,five\n");
-    let contest =
-        sandbox.train("entry", merged(job.clone(), &json!({"data_path": "contest", "valid_path": null, "epochs": 1})));
+    let contest = sandbox.train(
+        "entry",
+        merged(job.clone(), &json!({"data_path": "contest", "valid_path": null, "valid_ratio": 0.3, "epochs": 1})),
+    );
     assert_eq!(
         (contest.json("model/config.json")["id2label"].clone(), contest.summary()["eval_split"].clone()),
         (json!({"0": "a", "1": "b"}), json!("val"))

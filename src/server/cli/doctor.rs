@@ -24,6 +24,12 @@ pub fn run(lang: Lang) -> Result<u8> {
     for (index, gpu) in hardware.gpus.iter().enumerate() {
         println!("cuda:{index}: {}, {}", gpu.name, wording::bytes(gpu.memory_mib << 20));
     }
+    if !hardware.has_gloo {
+        say(msg!("processes-need-gloo"));
+    }
+    if !hardware.has_nccl && hardware.gpus.len() > 1 {
+        say(msg!("processes-need-nccl"));
+    }
     let (mut passed, mut failed) = (0_u32, 0_u32);
     match hardware.choose(&Device::default()) {
         Ok(gpu) => say(msg!("doctor-chosen", device = hardware.describe(gpu))),

@@ -1,5 +1,6 @@
 //! `nibble train`: one job in the foreground, with no server.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,13 +11,13 @@ use nibble::i18n::{Lang, Message, list};
 use nibble::msg;
 use nibble::params::{Params, Request};
 use nibble::preflight;
-use nibble::run::{Outcome, RunFolder, RunState};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use nibble::run::{Launch, Outcome, RunFolder, RunState};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;
 use super::progress::Display;
 use crate::job_file;
-use crate::trainer::{Attempt, Poll, bind_to_this_process};
+use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -28,7 +29,14 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
         (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => Request::inheriting(earlier.values()),
         (None, _) => Request::default(),
     };
-    let checked = preflight::check(flags.apply_to(request)?, None, &|| Ok(()))?;
+    let launch = Launch::from_env()?;
+    // A launcher's count of processes stands.
+    let count = launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.size.into()));
+    let checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
+    if launch.is_some_and(|launch| launch.rank > 0) {
+        // Rank 0 reports for all, and hands them the job.
+        return Err(trainer::cannot_start(trainer::command().arg("run").arg(output_dir).exec()).into());
+    }
     let mut display = Display::new(lang);
     checked.warnings.iter().for_each(|warning| display.warn(&warning.message));
     claim(&folder, &checked.params, earlier.as_ref())?;
@@ -89,7 +97,7 @@ fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState
     let interrupted = Arc::new(AtomicBool::new(false));
     // A second Ctrl-C ends this process at once, and the trainer with it.
     signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&interrupted))?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGUSR1] {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
     let mut attempt = Attempt::start(folder, |command| {

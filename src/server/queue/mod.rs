@@ -1,5 +1,6 @@
 //! What can be done to a job. The pages and the API are two faces of this.
 
+mod backend;
 mod disk;
 mod export;
 mod needs;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nibble::cluster::Cluster;
 use nibble::fault::Findings;
 use nibble::i18n::{Message, list};
 use nibble::msg;
@@ -32,6 +34,7 @@ use crate::accounts::Visitor;
 use crate::refusal::Refusal;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::trainer;
+use backend::Controller;
 use export::Exports;
 pub use export::{Export, ExportState};
 use order::Order;
@@ -48,6 +51,8 @@ pub struct Queue {
     pub store: Store,
     pub data_dir: PathBuf,
     cpu_slots: usize,
+    pub cluster: Cluster,
+    slurm: Controller,
     hardware: OnceCell<Hardware>,
     readers: Readers,
     order: Mutex<Arc<Order>>,
@@ -82,6 +87,8 @@ impl Queue {
             store,
             data_dir: data_dir.to_owned(),
             cpu_slots,
+            cluster: Cluster::read(data_dir)?,
+            slurm: Controller::default(),
             hardware: OnceCell::new(),
             readers: Readers::default(),
             order: Mutex::default(),
@@ -129,8 +136,8 @@ impl Queue {
     }
 
     /// Once the hardware is known.
-    pub fn known_slots(&self) -> Option<Slots> {
-        Some(Slots { cpu: self.cpu_slots, gpus: self.hardware.get()?.gpus.len() })
+    pub fn known_slots(&self) -> Option<Slots<'_>> {
+        Some(Slots { cpu: self.cpu_slots, gpus: self.hardware.get()?.gpus.len(), cluster: &self.cluster })
     }
 
     /// Changes whenever a job ends or is deleted.

@@ -9,7 +9,7 @@ use nibble::msg;
 use super::{Queue, numbers, turns};
 use crate::accounts::Visitor;
 use crate::refusal::Refusal;
-use crate::store::{Job, JobId, Lineup, Status};
+use crate::store::{Job, JobId, Lineup, Need, Status};
 
 #[derive(Default)]
 pub struct Order {
@@ -56,10 +56,13 @@ impl Queue {
         if let Some(reason) = self.held.borrow().clone() {
             return reason;
         }
-        let device = &job.params.device.device;
-        let rivals = self.known_slots().and_then(|slots| slots.find(device, &lineup.running).err());
+        let need = Need::of(&job.params);
+        let device = &need.device;
+        let rivals = self.known_slots().and_then(|slots| slots.find(&need, &lineup.running).err());
         match (rivals.map(numbers), ahead, of_others) {
             (None, 0, _) => msg!("waits-to-start"),
+            (Some(jobs), 0, _) if need.slurm_profile.is_some() => msg!("waits-for-profile", jobs = jobs),
+            (Some(jobs), 0, _) if need.processes > 1 => msg!("waits-for-slots", count = need.processes, jobs = jobs),
             (Some(jobs), ..) if device.starts_with("cuda:") => msg!("waits-for-gpu", device = device, jobs = jobs),
             (Some(jobs), 0, _) => msg!("waits-for-slot", jobs = jobs),
             (_, _, 0) => msg!("waits-behind", count = ahead),

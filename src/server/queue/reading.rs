@@ -5,8 +5,9 @@ use std::sync::Arc;
 use nibble::fault::{AtField, Findings};
 use nibble::fence::Fence;
 use nibble::msg;
-use nibble::params::{Filing, Request, Values, plain};
-use nibble::preflight::{self, Checked, GoOn};
+use nibble::params::{Backend, Filing, Request, Values, plain};
+use nibble::preflight::{self, Checked, GoOn, Site};
+use nibble::run::Summary;
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +24,7 @@ const AT_ONCE: usize = 2;
 #[rustfmt::skip]
 const PACE_SETTERS: &[&str] = &[
     "quant_bits", "quant_method", "bnb_4bit_compute_dtype", "tuner", "use_dora", "gradient_checkpointing",
-    "mixed_precision", "image_size", "slb_recipe", "enable_act_quant",
+    "mixed_precision", "image_size", "slb_recipe", "enable_act_quant", "num_processes", "backend", "slurm_profile",
 ];
 
 /// Each has its own turns, so that nobody's previews hold up a job.
@@ -95,7 +96,8 @@ impl Queue {
             filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
         let (request, hardware) = (self.request(values), self.hardware().await?.clone());
-        match self.read(purpose, move |go_on| preflight::check(request, Some(&hardware), go_on)).await? {
+        let site = Site { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
+        match self.read(purpose, move |go_on| preflight::check(request, Some(&site), go_on)).await? {
             Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),
             Ok(_) => Err(Refusal::Invalid(own)),
             Err(findings) => {
@@ -110,7 +112,11 @@ impl Queue {
         let earlier = self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;
         Ok(earlier.into_iter().find_map(|job| {
             let is_alike = params.differences(&job.params, |field| PACE_SETTERS.contains(&&*field.name)).is_empty();
-            let speed = job.summary.filter(|summary| is_alike && device.as_ref() == Some(&summary.device))?.speed;
+            let is_there = |summary: &Summary| match params.job.backend {
+                Backend::Local => device.as_ref() == Some(&summary.device),
+                Backend::Slurm => params.device.device == job.params.device.device,
+            };
+            let speed = job.summary.filter(|summary| is_alike && is_there(summary))?.speed;
             let rate = speed.tokens_per_second.or(speed.samples_per_second)?;
             Some(Expected { seconds: estimate.as_ref()?.work / rate, like_job: job.id })
         }))

@@ -1,36 +1,114 @@
-//! Where jobs can run: one on each GPU, and a set number on the CPU.
+//! Where jobs can run: a process on each GPU, a set number on the CPU, and a set number of jobs for each Slurm profile.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
+use nibble::cluster::Cluster;
 use nibble::params::{Device, DeviceChoice};
 
-use crate::store::{JobId, Running};
+use super::turns::Turns;
+use crate::store::{JobId, Lineup, Need, Running, Waiting};
 
 #[derive(Clone, Copy)]
-pub struct Slots {
+pub struct Slots<'a> {
     pub cpu: usize,
     pub gpus: usize,
+    pub cluster: &'a Cluster,
 }
 
-impl Slots {
-    /// The GPUs that would do for a `device`. One that is gone gives none: its trainer then says so.
-    fn gpus_for(self, device: &str) -> Range<usize> {
-        match Device::parse(device) {
-            _ if device == "cuda" => 0..self.gpus,
+impl Slots<'_> {
+    /// The GPUs that would do. Those that are gone give none: the job's trainer then says so.
+    fn gpus_for(self, need: &Need) -> Range<usize> {
+        let gpus = match Device::parse(&need.device) {
+            _ if need.slurm_profile.is_some() => 0..0,
+            _ if need.device == "cuda" => 0..self.gpus,
             Some(DeviceChoice::Auto) => 0..self.gpus,
-            Some(DeviceChoice::Cuda(index)) if index < self.gpus => index..index + 1,
+            Some(DeviceChoice::Cuda(index)) => index..index.saturating_add(need.processes),
             _ => 0..0,
-        }
+        };
+        if gpus.end <= self.gpus && gpus.len() >= need.processes { gpus } else { 0..0 }
     }
 
-    /// A free GPU's index, or `None` for a free slot on the CPU; otherwise the jobs that are in the way.
-    pub fn find(self, device: &str, running: &[Running]) -> Result<Option<usize>, Vec<JobId>> {
-        let mut gpus = self.gpus_for(device);
-        let is_rival = |job: &&Running| job.gpu.map_or(gpus.is_empty(), |gpu| gpus.contains(&gpu));
-        let rivals = Vec::from_iter(running.iter().filter(is_rival).map(|job| job.id));
-        if gpus.is_empty() {
-            return if rivals.len() < self.cpu { Ok(None) } else { Err(rivals) };
+    /// The first of enough free GPUs in a row, or `None` for free slots elsewhere; otherwise the jobs in the way.
+    pub fn find(self, need: &Need, running: &[Running]) -> Result<Option<usize>, Vec<JobId>> {
+        let gpus = self.gpus_for(need);
+        let is_rival = |job: &&Running| match job.gpu {
+            Some(_) => gpus.clone().any(|gpu| job.holds(gpu)),
+            None => gpus.is_empty() && job.need.slurm_profile == need.slurm_profile,
+        };
+        let rivals = Vec::from_iter(running.iter().filter(is_rival));
+        let is_free = |gpu: usize| gpu < gpus.end && !rivals.iter().any(|job| job.holds(gpu));
+        let found = match &need.slurm_profile {
+            Some(name) => {
+                let most = self.cluster.profile(Some(name)).map_or(u32::MAX, |profile| profile.max_jobs.get());
+                (rivals.len() < most as usize).then_some(None)
+            }
+            // The server may have fewer slots now than when it took the job.
+            None if gpus.is_empty() => {
+                let taken: usize = rivals.iter().map(|job| job.need.processes).sum();
+                (taken + need.processes.min(self.cpu) <= self.cpu).then_some(None)
+            }
+            None => gpus.clone().find(|&first| (first..first + need.processes).all(is_free)).map(Some),
+        };
+        found.ok_or_else(|| rivals.iter().map(|job| job.id).collect())
+    }
+
+    /// The job to start now, with its first GPU. One that waits for several slots keeps those behind it from taking them.
+    pub fn next_job(self, lineup: &Lineup) -> Option<(&Waiting, Option<usize>)> {
+        let (mut found, mut kept) = (HashMap::new(), Vec::<Range<usize>>::new());
+        for job in &lineup.waiting {
+            found.entry(&job.need).or_insert_with(|| self.find(&job.need, &lineup.running).ok());
         }
-        gpus.find(|&gpu| running.iter().all(|job| job.gpu != Some(gpu))).map(Some).ok_or(rivals)
+        let is_wide = |need: &Need| need.processes > 1 && need.slurm_profile.is_none();
+        let contenders = lineup.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
+        Turns::among(contenders, lineup).find_map(|job| {
+            let Some(first) = found[&job.need] else {
+                kept.push(self.gpus_for(&job.need));
+                return None;
+            };
+            let is_kept = |gpus: &Range<usize>| match first {
+                Some(first) => (first..first + job.need.processes).any(|gpu| gpus.contains(&gpu)),
+                None => gpus.is_empty() && job.need.slurm_profile.is_none(),
+            };
+            (!kept.iter().any(is_kept)).then_some((job, first))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn need(device: &str, processes: usize) -> Need {
+        Need { device: device.into(), processes, slurm_profile: None }
+    }
+
+    /// Of two CPU slots and four GPUs: the index of the waiting job that starts, and its first GPU.
+    fn next(running: &[(Need, Option<usize>)], waiting: &[Need]) -> Option<(JobId, Option<usize>)> {
+        let waits =
+            |(need, id): (&Need, _)| Waiting { id, owner: 0, need: need.clone(), position: id, is_pinned: false };
+        let lineup = Lineup {
+            running: running.iter().cloned().map(|(need, gpu)| Running { id: 9, owner: 0, need, gpu }).collect(),
+            waiting: waiting.iter().zip(0..).map(waits).collect(),
+            ..Lineup::default()
+        };
+        Slots { cpu: 2, gpus: 4, cluster: &Cluster::default() }.next_job(&lineup).map(|(job, gpu)| (job.id, gpu))
+    }
+
+    #[test]
+    fn a_job_takes_a_slot_for_each_process() {
+        assert_eq!(next(&[(need("auto", 1), Some(1))], &[need("auto", 2)]), Some((0, Some(2))));
+        assert_eq!(next(&[(need("auto", 3), Some(0))], &[need("cuda:2", 1), need("auto", 1)]), Some((1, Some(3))));
+        assert_eq!(next(&[(need("cpu", 2), None)], &[need("cpu", 1)]), None);
+        assert_eq!(next(&[], &[need("cpu", 5)]), Some((0, None)));
+    }
+
+    #[test]
+    fn small_jobs_cannot_starve_one_that_needs_several_slots() {
+        let on_slurm = Need { slurm_profile: Some("any".into()), ..need("auto", 8) };
+        let running = [(need("auto", 1), Some(0)), (need("cpu", 1), None)];
+        assert_eq!(next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]), Some((2, None)));
+        assert_eq!(next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]), Some((2, Some(1))));
+        assert_eq!(next(&running, &[need("cpu", 2), need("auto", 4), on_slurm]), Some((2, None)));
     }
 }

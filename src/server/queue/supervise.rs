@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nibble::files::unwritable;
-use nibble::i18n::Message;
-use nibble::msg;
-use nibble::run::{Outcome, RunFolder};
+use nibble::params;
+use nibble::run::{Outcome, RunFolder, SlurmStatus};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::Queue;
+use super::backend::{Attempt, Backend, Local, Setback, Slurm};
 use super::worker::RETRY_INTERVAL;
 use crate::refusal::Refusal;
 use crate::store::{Job, JobId, Status};
-use crate::trainer::{Attempt, Poll};
+use crate::trainer::{Poll, read_state};
 
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A job that loses this many trainers without getting further would lose the next one too.
 const MAX_RESTARTS: u32 = 3;
@@ -35,87 +35,105 @@ impl Queue {
     }
 
     async fn conclude(&self, id: JobId, outcome: &mut Option<Outcome>) -> Result<(), Refusal> {
-        let outcome = match outcome {
-            Some(known) => known,
-            None => outcome.insert(self.run(id).await?),
-        };
-        self.record(id, outcome.clone()).await
-    }
-
-    async fn run(&self, id: JobId) -> Result<Outcome, Refusal> {
-        let folder = self.folder(id);
-        // Its trainer may have died while there was no server, as it does in a reboot.
-        let mut has_died = !folder.is_live() && {
-            let state = block_in_place(|| Attempt::attach(&folder)).state;
-            let was_at_work = state.progress.phase.is_some() && self.job(id).await?.state.outcome.is_none();
-            if was_at_work {
-                self.store.save_state(id, &state).await?;
-            }
-            was_at_work
-        };
-        loop {
-            let job = self.job(id).await?;
-            let attempt = if folder.is_live() {
-                block_in_place(|| Attempt::attach(&folder))
-            } else if job.status == Status::Stopping || self.shutdown.is_cancelled() {
-                return Ok(Outcome::Stopped);
-            } else if has_died && self.store.count_restart(id).await? > MAX_RESTARTS {
-                return Ok(Outcome::Failed(msg!("trainer-killed")));
-            } else {
-                self.raise_fence().await?;
-                self.playground.make_way(job.gpu.map(|index| index as usize)).await;
-                match block_in_place(|| self.start(&folder, job)) {
-                    Ok(attempt) => attempt,
-                    Err(message) => return Ok(Outcome::Failed(message)),
+        if outcome.is_none() {
+            *outcome = match self.job(id).await?.params.job.backend {
+                params::Backend::Local => Some(self.run(&Local(self), id).await?),
+                // The next server takes it up where it stands.
+                params::Backend::Slurm => {
+                    self.shutdown.run_until_cancelled(self.run(&Slurm(self), id)).await.transpose()?
                 }
             };
-            match self.follow(id, attempt).await {
-                Some(outcome) => return Ok(outcome),
-                None => tracing::warn!("job {id}: its trainer died"),
-            }
-            has_died = true;
+        }
+        match outcome {
+            Some(outcome) => self.record(id, outcome.clone()).await,
+            None => Ok(()),
         }
     }
 
-    fn start(&self, folder: &RunFolder, Job { mut params, gpu, .. }: Job) -> Result<Attempt, Message> {
-        if let Some(index) = gpu {
-            params.device.device = format!("cuda:{index}");
-        }
-        folder.write_job(&params)?;
-        folder.clear_stop().map_err(|error| unwritable(folder.path(), error))?;
-        let at_once = self.known_slots().map_or(0, |slots| slots.gpus).max(self.cpu_slots);
-        Attempt::start(folder, |command| {
-            // Threads that outnumber the cores spin against each other.
-            if at_once > 1 && std::env::var_os("OMP_NUM_THREADS").is_none() {
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                command.env("OMP_NUM_THREADS", (cores / at_once).max(1).to_string());
+    async fn run<B: Backend>(&self, backend: &B, id: JobId) -> Result<Outcome, Refusal> {
+        let (folder, mut has_died) = (self.folder(id), false);
+        loop {
+            let attempt = match backend.attach(&folder, &self.job(id).await?).await.transpose() {
+                Some(found) => found,
+                None => {
+                    let job = self.job(id).await?;
+                    if let Some(outcome) = self.reason_to_end(backend, &job, &folder, has_died).await? {
+                        return Ok(outcome);
+                    }
+                    has_died = false;
+                    self.raise_fence().await?;
+                    backend.submit(&folder, job).await
+                }
+            };
+            match attempt {
+                Ok(attempt) => match self.follow::<B>(id, attempt).await {
+                    Some(outcome) => return Ok(outcome),
+                    None => has_died = true,
+                },
+                Err(Setback::Refused(message)) => return Ok(Outcome::Failed(message)),
+                Err(Setback::Passing(status)) => {
+                    let mut state = self.job(id).await?.state;
+                    let job_id = state.progress.slurm.and_then(|known| known.job_id);
+                    state.progress.slurm = Some(SlurmStatus { job_id, ..status });
+                    self.store.save_state(id, &state).await?;
+                    sleep(ASK_AGAIN_AFTER).await;
+                }
             }
+        }
+    }
+
+    /// Of a job that has no trainer. Its last may have died or ended while there was no server.
+    async fn reason_to_end(
+        &self,
+        backend: &impl Backend,
+        job: &Job,
+        folder: &RunFolder,
+        has_died: bool,
+    ) -> Result<Option<Outcome>, Refusal> {
+        let state = block_in_place(|| read_state(folder));
+        // Otherwise the folder tells of a time before the job was resumed.
+        let is_news = job.state.outcome.is_none();
+        if is_news {
+            self.store.save_state(job.id, &state).await?;
+        }
+        let has_died = has_died || (is_news && state.progress.phase.is_some());
+        Ok(match state.outcome {
+            Some(Outcome::Finished) if folder.read_summary().is_ok_and(|summary| summary.is_some()) => state.outcome,
+            Some(Outcome::Failed(_)) if is_news => state.outcome,
+            _ if job.status == Status::Stopping || self.shutdown.is_cancelled() => Some(Outcome::Stopped),
+            _ if has_died => {
+                tracing::warn!("job {}: its trainer ended early", job.id);
+                (self.store.count_restart(job.id).await? > MAX_RESTARTS).then(|| Outcome::Failed(backend.gave_up()))
+            }
+            _ => None,
         })
     }
 
-    /// `None` if the trainer died. Progress is only a copy, and failing to store it must not lose track of the trainer.
-    async fn follow(&self, id: JobId, mut attempt: Attempt) -> Option<Outcome> {
+    /// `None` if the job needs another trainer. Progress is only a copy, and failing to store it must not lose track of this one.
+    async fn follow<B: Backend>(&self, id: JobId, mut attempt: B::Attempt) -> Option<Outcome> {
         let mut measured_at = None;
         loop {
-            let news = attempt.poll();
+            let news = attempt.poll().await;
             if !matches!(news, Poll::Unchanged) {
-                self.store.save_state(id, &attempt.state).await.ok();
+                self.store.save_state(id, attempt.state()).await.ok();
             }
             match news {
+                // Someone cancelled it at the cluster, and would not want it back.
+                Poll::Ended(Outcome::Stopped) if B::OUTLIVES_SERVER => {
+                    self.store.stop(id).await.ok();
+                    return Some(Outcome::Stopped);
+                }
                 Poll::Ended(outcome) => return Some(outcome),
                 Poll::Died => return None,
-                _ if measured_at != attempt.state.checkpoint_step => {
-                    measured_at = attempt.state.checkpoint_step;
+                _ if measured_at != attempt.state().checkpoint_step => {
+                    measured_at = attempt.state().checkpoint_step;
                     self.measure(id, false).await;
                 }
                 _ => {}
             }
-            if self.hurry.is_cancelled() {
-                attempt.kill();
-            } else if self.shutdown.is_cancelled() || matches!(self.store.status(id).await, Ok(Some(Status::Stopping)))
-            {
-                // A full disk has no room for the request's file.
-                self.folder(id).request_stop().unwrap_or_else(|_| attempt.interrupt());
+            let ends_with_server = self.shutdown.is_cancelled() && !B::OUTLIVES_SERVER;
+            if ends_with_server || matches!(self.store.status(id).await, Ok(Some(Status::Stopping))) {
+                attempt.stop(self.hurry.is_cancelled()).await;
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -123,7 +141,7 @@ impl Queue {
 
     async fn record(&self, id: JobId, outcome: Outcome) -> Result<(), Refusal> {
         let folder = self.folder(id);
-        let mut state = block_in_place(|| Attempt::attach(&folder)).state;
+        let mut state = block_in_place(|| read_state(&folder));
         state.end(outcome.clone());
         self.store.save_state(id, &state).await?;
         // Whatever else happened, a run with a summary is whole.

@@ -107,15 +107,18 @@ pub fn moved(order: &[&Waiting], id: JobId, place: usize, may_pass_others: bool)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Running;
+    use crate::store::{Need, Running};
 
     /// A job's tens are its owner. The running jobs took the last turns.
     fn lineup(running: &[JobId], waiting: &[JobId]) -> Lineup {
-        let waits = |(&id, position)| Waiting { id, owner: id / 10, device: String::new(), position, is_pinned: false };
+        let waits = |(&id, position)| Waiting { id, owner: id / 10, need: Need::default(), position, is_pinned: false };
         Lineup {
             version: 0,
             waiting: waiting.iter().zip(1..).map(waits).collect(),
-            running: running.iter().map(|&id| Running { id, owner: id / 10, gpu: None }).collect(),
+            running: running
+                .iter()
+                .map(|&id| Running { id, owner: id / 10, need: Need::default(), gpu: None })
+                .collect(),
             last_turns: running.iter().map(|id| id / 10).zip(1..).collect(),
         }
     }

@@ -11,7 +11,6 @@ use tokio::time::sleep;
 
 use super::Queue;
 use super::slots::Slots;
-use super::turns::Turns;
 use crate::gauges;
 use crate::refusal::Refusal;
 use crate::store::JobId;
@@ -41,7 +40,7 @@ impl Supervisors {
 }
 
 impl Queue {
-    /// Running jobs save a checkpoint and go back to the head of the queue; then [`Self::work`] returns.
+    /// Jobs on this machine save a checkpoint and go back to the head of the queue; then [`Self::work`] returns.
     pub fn shut_down(&self) {
         self.shutdown.cancel();
     }
@@ -97,20 +96,16 @@ impl Queue {
             // The order may have changed while a trainer was asked.
             return Ok(true);
         }
-        let mut slot_by_device = HashMap::new();
-        let mut slot_for =
-            |device| *slot_by_device.entry(device).or_insert_with(|| slots.find(device, &lineup.running).ok());
-        let ready = lineup.waiting.iter().filter(|job| slot_for(&job.device).is_some());
         // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
-        let Some(job) = Turns::among(ready, lineup).next().filter(|job| !supervisors.has(job.id)) else {
+        let Some((job, gpu)) = slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id)) else {
             return Ok(false);
         };
-        self.store.claim(job, slot_for(&job.device).flatten()).await?;
+        self.store.claim(job, gpu).await?;
         Ok(true)
     }
 
     /// `None` while no job can start, with the reason in `held`.
-    async fn usable_slots(&self, any_job_waits: bool) -> Option<Slots> {
+    async fn usable_slots(&self, any_job_waits: bool) -> Option<Slots<'_>> {
         let free = gauges::disk(&self.data_dir).map_or(u64::MAX, gauges::Level::free);
         let reason = if free < LEAST_FREE_BYTES {
             Some(msg!("waits-for-disk", free = bytes(free)))

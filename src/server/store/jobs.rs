@@ -37,9 +37,10 @@ pub(super) async fn insert_job(
     sweep: Option<SweepId>,
 ) -> sqlx::Result<Option<JobId>> {
     let inserted = query_scalar(concat!(
-        "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, sweep_id, device, words,
-             disk_bytes, spare_bytes, status, position)
+        "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, sweep_id, device,
+             processes, slurm_profile, words, disk_bytes, spare_bytes, status, position)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?1 ->> 'device',
+             ?1 ->> 'num_processes', iif(?1 ->> 'backend' = 'slurm', ?1 ->> 'slurm_profile', NULL),
              concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
         last_position!(),
         ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"

@@ -2,17 +2,33 @@
 
 use std::collections::HashMap;
 
+use nibble::params::{Backend, Params};
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{query, query_as, query_scalar};
 
 use super::{JobId, Store, UserId};
 
+/// What a job needs to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Need {
+    pub device: String,
+    pub processes: usize,
+    pub slurm_profile: Option<String>,
+}
+
+impl Need {
+    pub fn of(Params { job, device, .. }: &Params) -> Need {
+        let slurm_profile = job.slurm_profile.clone().filter(|_| job.backend == Backend::Slurm);
+        Need { device: device.device.clone(), processes: device.num_processes as usize, slurm_profile }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub id: JobId,
     pub owner: UserId,
-    pub device: String,
+    pub need: Need,
     /// Orders one owner's jobs, and the pinned ones.
     pub position: i64,
     pub is_pinned: bool,
@@ -22,7 +38,15 @@ pub struct Waiting {
 pub struct Running {
     pub id: JobId,
     pub owner: UserId,
+    pub need: Need,
+    /// The first of its own.
     pub gpu: Option<usize>,
+}
+
+impl Running {
+    pub fn holds(&self, gpu: usize) -> bool {
+        self.gpu.is_some_and(|first| (first..first + self.need.processes).contains(&gpu))
+    }
 }
 
 #[derive(Default, sqlx::FromRow)]
@@ -48,9 +72,11 @@ impl Store {
         let lineup = query_as(
             "SELECT version,
                  (SELECT json_group_array(
-                         json_array(id, owner_id, device, position, json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
+                         json_array(id, owner_id, json_array(device, processes, slurm_profile), position,
+                             json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
                      FROM jobs WHERE status = 'queued') AS waiting,
-                 (SELECT json_group_array(json_array(id, owner_id, gpu) ORDER BY started_at, id)
+                 (SELECT json_group_array(
+                         json_array(id, owner_id, json_array(device, processes, slurm_profile), gpu) ORDER BY started_at, id)
                      FROM jobs WHERE status IN ('running', 'stopping')) AS running,
                  (SELECT json_group_object(CAST(owner_id AS TEXT), turn) FROM turns) AS last_turns
              FROM queue_version",

@@ -18,6 +18,8 @@
 #include <cstring>
 #include <utility>
 
+#include "errors.h"
+
 using torch::autograd::variable_list;
 
 extern "C" {
@@ -85,17 +87,6 @@ std::vector<at::Tensor> list(Tensors tensors, size_t count, size_t step = 1) {
   std::vector<at::Tensor> list;
   for (size_t index = 0; index < count; ++index) list.push_back(*tensors[index * step]);
   return list;
-}
-
-// Null, or a text from malloc.
-template <typename Work>
-char* error_of(Work work) noexcept {
-  try {
-    work();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return strdup(error.what());
-  }
 }
 
 template <typename Function>

@@ -1,13 +1,16 @@
-//! Safe doors to `bridge.cpp` and to tensors' memory.
+//! Safe doors to the C++ beside them, and to tensors' memory.
 #![allow(unsafe_code)]
 
 mod autograd;
+mod c10d;
 mod memory;
 mod operators;
 mod system;
+mod text;
 mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
+pub use c10d::{Collectives, Meeting, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl};
 pub use memory::{filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written};
 pub use operators::{AdamW, current_stream, flash_attention, joint_norm};
 pub use system::{

@@ -1,9 +1,11 @@
 //! Operations of libtorch that tch leaves out.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 
 use tch::Tensor;
 use torch_sys::C_tensor;
+
+use super::text::Text as Error;
 
 type Pointer = *const C_tensor;
 
@@ -26,23 +28,6 @@ unsafe extern "C" {
     fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
     fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, scalars: &[Pointer; 3]) -> Error;
     safe fn nibble_current_stream(index: c_int, out: &mut *mut c_void) -> Error;
-    fn free(text: *mut c_char);
-}
-
-/// Null, or a text from malloc.
-#[must_use]
-#[repr(transparent)]
-struct Error(*mut c_char);
-
-impl Error {
-    /// By a panic, as tch does.
-    fn report(self) {
-        if !self.0.is_null() {
-            // SAFETY: the bridge made it with `strdup`, and keeps no pointer to it.
-            let text = unsafe { (CStr::from_ptr(self.0).to_string_lossy().into_owned(), free(self.0)).0 };
-            panic!("{text}");
-        }
-    }
 }
 
 /// Causal, over all rows at once. `heads` are `[tokens, heads, size]`, in half precision on a GPU.

@@ -14,6 +14,7 @@ use nibble::{images, msg};
 use serde_json::{Value, json};
 
 use crate::context::Context;
+use crate::group::Group;
 use crate::kernels::Kernels;
 use crate::reporter::Reporter;
 use crate::{failure, hardware, job, twins};
@@ -176,7 +177,7 @@ fn params(case: &Case) -> Result<Params> {
 fn train(params: &Params, context: Context, scratch: &Path) -> Result<Vec<f64>> {
     let folder = tempfile::tempdir_in(scratch)?;
     let reporter = Reporter::open(RunFolder::new(folder.path()))?;
-    job::run(params, context, String::new(), &reporter)?;
+    job::run(params, context, String::new(), &Group::alone(), &reporter)?;
     let summary = reporter.folder.read_summary()?.unwrap_or_default();
     let [before, after] = [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
     let steps = run::history(reporter.folder.events()).into_iter().filter_map(|event| match event {

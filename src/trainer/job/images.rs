@@ -10,18 +10,19 @@ use nibble::run::Phase;
 use nibble::slb::Annealing;
 
 use crate::context::Context;
+use crate::group::Group;
 use crate::hardware::host_memory_mib;
 use crate::models::{ImageModel, Start};
 use crate::reporter::Reporter;
 use crate::tasks::images::{ImageTask, for_model};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
     let base = VisionBase::open(params)?;
     let images = Reader {
         params,
         preprocessing: base.for_job(params, &[])?.1,
-        memory_budget: ImagePlan::pixel_budget(host_memory_mib() << 20),
+        memory_budget: ImagePlan::pixel_budget((host_memory_mib() << 20) / group.local_size as u64),
         is_quick_check: false,
         on_progress: &mut |done, total| reporter.progress(Phase::Data, done as u64, total as u64),
     }
@@ -69,6 +70,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         },
         context,
         device_name,
+        group,
         reporter,
     })
 }

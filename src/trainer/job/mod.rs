@@ -14,9 +14,10 @@ use nibble::params::{Params, Task};
 use nibble::run::{Event, Phase};
 
 use crate::context::Context;
+use crate::group::Group;
 use crate::reporter::Reporter;
 
-pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
     reporter.emit(Event::Device { device: device_name.clone() })?;
     Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
     let run_task = match params.job.task {
@@ -24,7 +25,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         task if task.is_vision() => images::run,
         _ => text::run,
     };
-    run_task(params, context, device_name, reporter)
+    run_task(params, context, device_name, group, reporter)
 }
 
 fn download(source: &ModelSource, names: &[String], reporter: &Reporter) -> Result<Vec<PathBuf>, Message> {

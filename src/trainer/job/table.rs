@@ -7,12 +7,13 @@ use nibble::slb::Annealing;
 use nibble::table::{Reader, Table, fingerprint};
 
 use crate::context::Context;
+use crate::group::Group;
 use crate::models::{Mlp, Start, Trees};
 use crate::reporter::Reporter;
 use crate::tasks::tabular::{Learner, Predictor, Tabular};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
     let Table { schema, train, valid, test, warnings, .. } =
         Reader { params, most_kept: usize::MAX, on_progress }.read()?;
@@ -37,6 +38,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         params,
         context,
         device_name,
+        group,
         reporter,
     })
 }

@@ -10,12 +10,13 @@ use nibble::run::Phase;
 use nibble::tokenizer::{Tokenized, TokenizerGroup, Truth};
 
 use crate::context::Context;
+use crate::group::Group;
 use crate::models::{self, Body, Network};
 use crate::reporter::Reporter;
 use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, reporter: &Reporter) -> Result<()> {
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
     let base = Base::open(params)?;
     // Before the data: the weights show whether the template's end token was ever trained.
     let files = super::download(&base.source, &base.weight_files, reporter)?;
@@ -37,6 +38,7 @@ pub fn run(params: &Params, context: Context, device_name: String, reporter: &Re
         params,
         context,
         device_name,
+        group,
         reporter,
     };
     if params.job.task.is_causal() {
@@ -91,12 +93,13 @@ struct Job<'a> {
     params: &'a Params,
     context: Context,
     device_name: String,
+    group: &'a Group,
     reporter: &'a Reporter,
 }
 
 impl Job<'_> {
     fn train(self, task: &impl Task<Batch: Batch<Row = Tokenized>>) -> Result<()> {
-        let Job { version, corpus, params, context, device_name, reporter } = self;
+        let Job { version, corpus, params, context, device_name, group, reporter } = self;
         crate::bridge::keep_freed_memory();
         train::run(&Setup {
             task,
@@ -112,6 +115,7 @@ impl Job<'_> {
             },
             context,
             device_name,
+            group,
             reporter,
         })
     }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Answers, Usable, progress, say, warn};
 use crate::context::Context;
 use crate::finished::Finished;
+use crate::group::Group;
 use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::tasks::images::{self, Images, Objective};
@@ -49,7 +50,7 @@ impl<'a> Looking<'a> {
 
     fn score(&self, pictures: &[&Picture]) -> Result<Metrics> {
         let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, on_progress)?.0)
+        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, &Group::alone(), on_progress)?.0)
     }
 
     /// The name and the prediction of each that can be read.

@@ -19,6 +19,7 @@ use super::reply::Reply;
 use super::{Answers, Usable, progress, say, warn};
 use crate::context::Context;
 use crate::finished::Finished;
+use crate::group::Group;
 use crate::layers::Pass;
 use crate::models::{Decoder, Glimpse, Network};
 use crate::tasks::objectives::{self, Objective};
@@ -106,9 +107,11 @@ impl<'a> TextModel<'a> {
             if self.finished.params.job.task == Task::LlmDpo {
                 objective.look_ahead(self.untuned()?, rows, on_progress)?;
             }
-            return Ok(objectives::evaluate(&*objective, &self.network, rows, limits, on_progress)?.0);
+            return Ok(objectives::evaluate(&*objective, &self.network, rows, limits, &Group::alone(), on_progress)?.0);
         }
-        mean_scores(self.network.decoder(), rows, limits, &|done, total| progress(Phase::Evaluate, done, total))
+        mean_scores(self.network.decoder(), rows, limits, &Group::alone(), &|done, total| {
+            progress(Phase::Evaluate, done, total)
+        })
     }
 
     /// A model that was trained on plain text continues the turns' text.

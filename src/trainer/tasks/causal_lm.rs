@@ -14,6 +14,7 @@ use tch::Tensor;
 use super::generate::{Generation, generate};
 use super::{Batch, Limits, Task, Variation, mean_scores};
 use crate::export;
+use crate::group::Group;
 use crate::layers::{Pass, Score};
 use crate::models::{Decoder, Glimpse, Model};
 use crate::reporter::Reporter;
@@ -52,8 +53,9 @@ impl Packed {
 impl Batch for Packed {
     type Row = Tokenized;
 
-    fn collate(rows: &[&Tokenized], limits: Limits, _: Option<Variation>) -> Result<Vec<Packed>, Message> {
-        let pack = |rows: Vec<&Tokenized>| {
+    fn collate(rows: &[&Tokenized], limits: Limits, variation: Option<Variation>) -> Result<Vec<Packed>, Message> {
+        let pack = |(index, rows): (usize, Vec<&Tokenized>)| {
+            let is_own = variation.as_ref().is_none_or(|variation| variation.share.takes(index));
             let mut batch = Packed::default();
             for row in rows {
                 for target in row.targets.iter().cloned().flatten() {
@@ -62,11 +64,11 @@ impl Batch for Packed {
                 }
                 batch.ids.extend(row.ids.iter().copied().map(i64::from));
                 batch.lengths.push(row.ids.len() as i64);
-                batch.images.extend(row.seen.as_deref().map(Glimpse::of).transpose()?);
+                batch.images.extend(row.seen.as_deref().filter(|_| is_own).map(Glimpse::of).transpose()?);
             }
             Ok(batch)
         };
-        limits.divide(rows).into_iter().map(pack).collect()
+        limits.divide(rows).into_iter().enumerate().map(pack).collect()
     }
 
     fn tokens(&self) -> u64 {
@@ -129,9 +131,9 @@ impl Task for CausalLm<'_> {
         batch.score(&self.model.decoder, pass).loss
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Tokenized], group: &Group, reporter: &Reporter) -> Result<Metrics> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), on_progress)
+        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), group, on_progress)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

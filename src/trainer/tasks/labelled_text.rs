@@ -15,6 +15,7 @@ use tch::Tensor;
 use super::objectives::{self, Objective, Rows};
 use super::{Limits, Task};
 use crate::export;
+use crate::group::Group;
 use crate::layers::Pass;
 use crate::models::Network;
 use crate::reporter::Reporter;
@@ -79,10 +80,11 @@ impl Task for LabelledText<'_> {
         self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch)
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Tokenized], group: &Group, reporter: &Reporter) -> Result<Metrics> {
         let limits = self.limits(self.params.valid_batch_size());
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        let (metrics, scored) = objectives::evaluate(&*self.objective, &self.network, rows, limits, on_progress)?;
+        let (metrics, scored) =
+            objectives::evaluate(&*self.objective, &self.network, rows, limits, group, on_progress)?;
         let is_final_part =
             rows.len() == self.scored.len() && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
         // Early stopping may go back to other weights.
@@ -100,7 +102,7 @@ impl Task for LabelledText<'_> {
             let (limits, on_progress) = (self.limits(self.params.valid_batch_size()), &|done, total| {
                 reporter.progress(Phase::Evaluate, done, total)
             });
-            objectives::evaluate(&*self.objective, &self.network, &self.scored, limits, on_progress)
+            objectives::evaluate(&*self.objective, &self.network, &self.scored, limits, &Group::alone(), on_progress)
                 .map(|(_, scored)| self.summarise(&scored))
         };
         reporter.folder.write_predictions(&self.latest.take().map_or_else(afresh, Ok)?)?;

@@ -18,6 +18,7 @@ use nibble::tokenizer::Tokenized;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
+use crate::group::{Group, Share};
 use crate::layers::Pass;
 use crate::reporter::Reporter;
 pub use causal_lm::{CausalLm, Packed};
@@ -26,13 +27,17 @@ pub use labelled_text::LabelledText;
 pub use scoring::{finite, mean_scores};
 
 /// How much may go through the model at once. One row always may.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub rows: usize,
     pub tokens: usize,
 }
 
 impl Limits {
+    pub fn least(self, other: Limits) -> Limits {
+        Limits { rows: self.rows.min(other.rows), tokens: self.tokens.min(other.tokens) }
+    }
+
     /// In order.
     fn divide<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
         let (mut groups, mut tokens) = (Vec::<Vec<_>>::new(), 0);
@@ -54,6 +59,8 @@ impl Limits {
 pub struct Variation {
     pub augment: Augment,
     pub stream: ChaCha8Rng,
+    /// The other batches are only counted, and need no pixels.
+    pub share: Share,
 }
 
 /// What goes through the model at once. It lives on the host.
@@ -106,8 +113,8 @@ pub trait Task {
     /// Summed over the batch's targets.
     fn loss(&self, batch: &Self::Batch, pass: Pass) -> Tensor;
 
-    /// Of one row or more.
-    fn evaluate(&self, rows: &[&Row<Self>], reporter: &Reporter) -> Result<Metrics>;
+    /// Of one row or more. Every rank of the group calls it with the same rows.
+    fn evaluate(&self, rows: &[&Row<Self>], group: &Group, reporter: &Reporter) -> Result<Metrics>;
 
     /// Outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

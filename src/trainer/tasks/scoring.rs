@@ -4,10 +4,10 @@ use anyhow::Result;
 use nibble::metrics::Figures;
 use nibble::run::Metrics;
 use nibble::tokenizer::Tokenized;
-use tch::{Kind, Tensor};
 
 use super::objectives::OnRows;
 use super::{Batch, Limits, Packed};
+use crate::group::{Exact, Group};
 use crate::layers::{Pass, Score};
 use crate::models::Decoder;
 
@@ -18,17 +18,23 @@ pub fn finite(loss: f64, targets: u64, others: Figures) -> Metrics {
 }
 
 /// Of predicting the next token.
-pub fn mean_scores(decoder: &Decoder, rows: &[&Tokenized], limits: Limits, on_progress: OnRows) -> Result<Metrics> {
+pub fn mean_scores(
+    decoder: &Decoder,
+    rows: &[&Tokenized],
+    limits: Limits,
+    group: &Group,
+    on_progress: OnRows,
+) -> Result<Metrics> {
     let _no_grad = tch::no_grad_guard();
-    let (mut sums, mut targets) = (Tensor::zeros([2], (Kind::Double, decoder.context.device)), 0);
-    for (index, group) in rows.chunks(limits.rows).enumerate() {
-        for batch in Packed::collate(group, limits, None)? {
-            on_progress((index * limits.rows) as u64, rows.len() as u64)?;
+    let chunks = group.share_out(rows, limits.rows, |done, chunk| {
+        let score = |batch: Packed| {
+            on_progress(done as u64, rows.len() as u64)?;
             let Score { loss, correct } = batch.score(decoder, Pass::Eval);
-            sums += Tensor::stack(&[loss, correct], 0);
-            targets += batch.targets();
-        }
-    }
-    let sums = Vec::<f64>::try_from(sums)?;
-    Ok(finite(sums[0], targets, vec![("accuracy", sums[1] / targets as f64)]))
+            Ok([loss.double_value(&[]), correct.double_value(&[]), batch.targets() as f64].map(Exact::new))
+        };
+        Packed::collate(chunk, limits, None)?.into_iter().map(score).collect::<Result<Vec<_>>>()
+    })?;
+    let [loss, correct, targets] =
+        [0, 1, 2].map(|at| chunks.iter().flatten().map(|batch| batch[at].get()).sum::<f64>());
+    Ok(finite(loss, targets as u64, vec![("accuracy", correct / targets)]))
 }

@@ -46,6 +46,7 @@ struct Running {
 
 impl Trackers {
     pub fn start(params: &Params, reporter: &Reporter) -> Trackers {
+        let Some(events) = reporter.events() else { return Trackers(Vec::new()) };
         let mut chosen: Vec<(&'static str, Box<dyn Tracker>)> = Vec::new();
         if params.logging.tensorboard {
             chosen.push(("TensorBoard", Box::new(tensorboard::EventFile::new(&reporter.folder))));
@@ -58,7 +59,7 @@ impl Trackers {
         }
         let spawn = |(name, tracker)| {
             let ((end, told_to_end), (on_exit, ended)) = (mpsc::channel(), mpsc::channel());
-            let (folder, events) = (reporter.folder.clone(), reporter.events());
+            let (folder, events) = (reporter.folder.clone(), events.clone());
             std::thread::spawn(move || {
                 follow(name, tracker, &folder, &events, &told_to_end);
                 drop::<Sender<()>>(on_exit);

@@ -33,7 +33,7 @@ struct Header {
 }
 
 impl<T: Task> Training<'_, T> {
-    fn tensors(&self) -> Named {
+    pub(super) fn tensors(&self) -> Named {
         let task = self.setup.task;
         let weights = task
             .parameters()
@@ -45,9 +45,9 @@ impl<T: Task> Training<'_, T> {
 
     /// Does nothing if there is nothing new, or while the loss is not finite: the last good checkpoint must stay.
     pub(super) fn save(&mut self) -> Result<()> {
-        let Setup { params, reporter, context, .. } = *self.setup;
+        let Setup { params, group, reporter, context, .. } = *self.setup;
         let step = self.state.step;
-        if step == self.saved.0 || self.state.bad_streak > 0 {
+        if step == self.saved.0 || self.state.bad_streak > 0 || !group.is_leader() {
             return Ok(());
         }
         self.state.peak_memory_mib = self.state.peak_memory_mib.max(peak_memory_mib(context.device));
@@ -71,7 +71,10 @@ impl<T: Task> Training<'_, T> {
 
     /// Only once the newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
-        let Setup { params, reporter, .. } = *self.setup;
+        let Setup { params, group, reporter, .. } = *self.setup;
+        if !group.is_leader() {
+            return Ok(());
+        }
         let old = reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
         for step in old.filter(|&step| self.state.best.as_ref().is_none_or(|best| best.step != step)) {
             files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;

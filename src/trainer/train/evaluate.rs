@@ -3,8 +3,8 @@
 use anyhow::Result;
 use nibble::run::{Event, Metrics};
 
-use super::Training;
 use super::state::Best;
+use super::{Setup, Training};
 use crate::tasks::{Row, Task};
 
 impl<T: Task> Training<'_, T> {
@@ -57,6 +57,8 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {
-        (!rows.is_empty()).then(|| self.setup.task.evaluate(rows, self.setup.reporter)).transpose()
+        let Setup { task, group, reporter, .. } = *self.setup;
+        // Processors differ in their rounding, and all ranks must agree on when to stop early.
+        (!rows.is_empty()).then(|| group.leaders(task.evaluate(rows, group, reporter)?)).transpose()
     }
 }

@@ -13,8 +13,9 @@ use crate::tasks::Task;
 
 impl<T: Task> Training<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
-        let Setup { task, reporter, .. } = *self.setup;
-        let updates = self.return_to_best()?;
+        let Setup { task, group, reporter, .. } = *self.setup;
+        let updates = group.leaders(if group.is_leader() { self.return_to_best()? } else { 0 })?;
+        self.follow_leader()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
             return Err(msg!("every-step-overflowed", count = state.step).into());
@@ -28,6 +29,10 @@ impl<T: Task> Training<'_, T> {
         self.prune_checkpoints()?;
         let _averaged = self.average.swap_in(updates);
         let eval = self.score_split()?;
+        group.part()?;
+        if !group.is_leader() {
+            return Ok(());
+        }
         self.sample()?;
 
         reporter.progress(Phase::Save, 0, 0)?;

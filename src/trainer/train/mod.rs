@@ -10,6 +10,7 @@ mod scaler;
 mod schedule;
 mod state;
 mod step;
+mod together;
 
 use std::time::{Duration, Instant};
 
@@ -19,8 +20,9 @@ use nibble::run::{Event, Phase, Plan};
 
 use crate::context::Context;
 use crate::failure;
+use crate::group::Group;
 use crate::reporter::Reporter;
-use crate::tasks::{Row, Task};
+use crate::tasks::{Limits, Row, Task};
 use crate::trackers::Trackers;
 use ema::Average;
 use optimizer::Optimizer;
@@ -42,6 +44,7 @@ pub struct Setup<'a, T: Task> {
     pub identity: Identity,
     pub context: Context,
     pub device_name: String,
+    pub group: &'a Group,
     pub reporter: &'a Reporter,
 }
 
@@ -74,10 +77,14 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
         valid_rows: valid.len(),
         trainable_parameters: task.parameters().iter().map(|(_, tensor)| tensor.numel()).sum(),
     }))?;
-    training.resume()?;
+    training.check_same_inputs()?;
+    if setup.group.is_leader() {
+        training.resume()?;
+    }
+    training.follow_leader()?;
     let trackers = Trackers::start(params, reporter);
     let mut outcome = failure::catching_panics(|| training.train().and_then(|()| training.finish()));
-    let failed = outcome.as_ref().is_err_and(|error| !failure::is_stop_request(error));
+    let failed = outcome.as_ref().is_err_and(|error| !failure::is_interruption(error));
     if outcome.is_err() && !failed {
         outcome = training.save().and(outcome);
     }
@@ -87,13 +94,15 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
 
 impl<T: Task> Training<'_, T> {
     fn train(&mut self) -> Result<()> {
-        let Setup { task, params, train, reporter, .. } = *self.setup;
+        let Setup { task, params, train, group, reporter, .. } = *self.setup;
         if self.state.step == 0 {
             self.validate()?;
             self.state.eval_before = self.score_split()?;
             self.sample()?;
         }
-        let order = Order::<T::Batch>::new(train, params, task.limits(params.training.train_batch_size as usize));
+        // All ranks divide a step alike, into batches that the smallest device can hold.
+        let limits = group.exchange(task.limits(params.batch_size()))?.into_iter().reduce(Limits::least);
+        let order = Order::<T::Batch>::new(train, params, limits.expect("a group has a rank"), group.share);
         std::thread::scope(|scope| {
             let mut upcoming = order.prefetched(self.state.step..self.total_steps, scope);
             loop {
@@ -130,8 +139,10 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn sample(&self) -> Result<()> {
-        let Setup { task, reporter, .. } = *self.setup;
-        if let Some(sample) = task.sample(self.state.step, reporter)? {
+        let Setup { task, group, reporter, .. } = *self.setup;
+        if group.is_leader()
+            && let Some(sample) = task.sample(self.state.step, reporter)?
+        {
             reporter.emit(Event::Sample(sample))?;
         }
         Ok(())

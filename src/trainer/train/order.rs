@@ -8,6 +8,7 @@ use nibble::i18n::Message;
 use nibble::params::Params;
 use nibble::random;
 
+use crate::group::Share;
 use crate::tasks::{Batch, Limits, Variation};
 
 /// How many steps each worker prepares ahead.
@@ -17,13 +18,14 @@ pub struct Order<'a, B: Batch> {
     rows: &'a [B::Row],
     params: &'a Params,
     limits: Limits,
+    share: Share,
     /// The epoch last asked for, and its order of rows.
     epoch: Option<(u64, Vec<usize>)>,
 }
 
 impl<'a, B: Batch + 'a> Order<'a, B> {
-    pub fn new(rows: &'a [B::Row], params: &'a Params, limits: Limits) -> Self {
-        Order { rows, params, limits, epoch: None }
+    pub fn new(rows: &'a [B::Row], params: &'a Params, limits: Limits, share: Share) -> Self {
+        Order { rows, params, limits, share, epoch: None }
     }
 
     /// Each step's batches. `num_workers` threads take the steps in turn, so their number cannot change the order.
@@ -41,8 +43,10 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         }
         let start = |worker: usize| {
             let (sender, receiver) = sync_channel(STEPS_AHEAD);
-            let (mut order, mut own_steps) =
-                (Order::new(self.rows, self.params, self.limits), steps.clone().skip(worker).step_by(workers));
+            let (mut order, mut own_steps) = (
+                Order::new(self.rows, self.params, self.limits, self.share),
+                steps.clone().skip(worker).step_by(workers),
+            );
             let thread = std::thread::Builder::new().name(format!("prefetch-{worker}"));
             let work = move || own_steps.try_for_each(|step| sender.send(order.batches(step))).is_ok();
             thread.spawn_scoped(scope, work).expect("a thread for prefetching");
@@ -56,7 +60,7 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
 
     /// `step` counts from 0.
     fn batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
-        let Order { rows, params, limits, .. } = *self;
+        let Order { rows, params, limits, share, .. } = *self;
         let steps_per_epoch = params.steps_per_epoch(rows.len());
         let epoch = step / steps_per_epoch;
         self.epoch.take_if(|(known, _)| *known != epoch);
@@ -69,8 +73,11 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         });
         let per_step = params.rows_per_step(rows.len());
         let chosen = order[(step % steps_per_epoch) as usize * per_step..].iter().take(per_step);
-        let variation =
-            Variation { augment: params.data.augment, stream: random::stream(params.job.seed.into(), "augment", step) };
+        let variation = Variation {
+            augment: params.data.augment,
+            stream: random::stream(params.job.seed.into(), "augment", step),
+            share,
+        };
         B::collate(&chosen.map(|&index| &rows[index]).collect::<Vec<_>>(), limits, Some(variation))
     }
 }

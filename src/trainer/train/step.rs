@@ -18,9 +18,9 @@ use crate::tasks::{Batch, Task};
 const DIVERGED_AFTER: u64 = 5;
 
 impl<T: Task> Training<'_, T> {
-    /// `started` is from before the wait for the batches.
+    /// `batches` are those of all ranks. `started` is from before the wait for them.
     pub(super) fn step(&mut self, batches: &[T::Batch], started: Instant) -> Result<()> {
-        let Setup { task, params, train, reporter, context, .. } = *self.setup;
+        let Setup { task, params, train, group, reporter, context, .. } = *self.setup;
         let mut seeds = random::stream(params.job.seed.into(), "dropout", self.state.step);
         let scale = self.state.scaler.as_ref().map_or(1.0, |scaler| scaler.scale);
 
@@ -34,14 +34,16 @@ impl<T: Task> Training<'_, T> {
             || task.statistics().iter().zip(&statistics).for_each(|((_, live), old)| live.shallow_clone().copy_(old));
         // Trees have none, and grow as they are scored.
         let has_gradients = !task.parameters().is_empty();
-        for batch in batches {
+        let seeded = batches.iter().map(|batch| (batch, seeds.random()));
+        for (_, (batch, seed)) in seeded.enumerate().filter(|(index, _)| group.share.takes(*index)) {
             reporter.check_stop().inspect_err(|_| undo())?;
-            let share = task.loss(batch, Pass::Train { seed: seeds.random(), step: self.state.step }) / targets as f64;
+            let share = task.loss(batch, Pass::Train { seed, step: self.state.step }) / targets as f64;
             if has_gradients {
                 (&share * scale).backward();
             }
             loss += share.detach();
         }
+        self.add_up(&loss, batches.len() > group.share.rank).inspect_err(|_| undo())?;
         let norm = if has_gradients { self.optimizer.gradient_norm() / scale } else { loss.zeros_like() };
         let limit = params.training.max_grad_norm;
         let figures = Tensor::stack(&[&loss, &norm], 0);
@@ -81,7 +83,12 @@ impl<T: Task> Training<'_, T> {
         if self.has_diverged() {
             let (count, step) = (self.state.bad_streak, self.state.step);
             // With early stopping there is a result to go back to.
-            if !self.state.best.as_ref().is_some_and(|best| reporter.folder.checkpoint(best.step).exists()) {
+            if !self
+                .state
+                .best
+                .as_ref()
+                .is_some_and(|best| !group.is_leader() || reporter.folder.checkpoint(best.step).exists())
+            {
                 return Err(msg!("loss-diverged", count = count, step = step).into());
             }
             reporter.warn(msg!("diverged-after-best", step = step))?;

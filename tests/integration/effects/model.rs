@@ -33,6 +33,13 @@ effects! {
         assert_eq!(lab.run(42).losses(), USUAL.losses);
         lab.changes_the_course(7);
     }
+    slurm_profile(lab) {
+        let cluster = MockSlurm::new(&mut lab.sandbox);
+        let (_, changes) = lab.next("pair", &json!({"backend": "slurm"}));
+        let server = Server::start(&lab.sandbox);
+        server.submit(&lab.sandbox.job(changes));
+        assert_mentions(&cluster.wait_for_submission(1), &["--nodes=2"]);
+    }
     backend(lab) {
         assert_mentions(&lab.refusal("cloud", json!({})), &["[backend]", "local"]);
     }

@@ -55,6 +55,13 @@ effects! {
         let losses = lab.run_with(2, json!({"train_batch_size": 2})).losses();
         assert!(losses.len() == 2 && (losses[1] - USUAL.losses[1]).abs() < 1e-4);
     }
+    num_processes(lab) {
+        assert_eq!((lab.run(2).figure("/steps"), usual("/steps")), (1.0, 2.0));
+    }
+    split_batches(lab) {
+        assert_eq!(lab.run_with(true, json!({"num_processes": 2})).figure("/steps"), usual("/steps"));
+        assert_mentions(&lab.refusal(true, json!({"num_processes": 3})), &["[train_batch_size]", "such as 6"]);
+    }
     learning_rate(lab) {
         // Adam's first step moves each weight by the learning rate.
         let run = lab.run_with(0.003, json!({"max_steps": 1, "warmup_ratio": 0}));

@@ -63,6 +63,12 @@ impl Run {
         *self.series("started", "pid").last().unwrap() as u32
     }
 
+    /// The other ranks, which its trainer has started.
+    pub fn follower_pids(&self) -> Vec<u32> {
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.trainer_pid())).unwrap();
+        children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+    }
+
     pub fn wait_for_step(&self, step: usize) {
         super::wait_for("a step", || (self.events("step").len() >= step).then_some(()));
     }

@@ -41,10 +41,10 @@ impl Playground {
         Playground { idle_limit, line: Mutex::new(()), loaded: Mutex::new(None) }
     }
 
-    /// Returns once no model is on this GPU.
-    pub async fn make_way(&self, gpu: Option<usize>) {
+    /// Returns once no model is on these GPUs.
+    pub async fn make_way(&self, gpus: std::ops::Range<usize>) {
         let mut loaded = self.loaded.lock().await;
-        if let Some(session) = loaded.take_if(|session| gpu.is_some() && session.place.gpu == gpu) {
+        if let Some(session) = loaded.take_if(|session| session.place.gpu.is_some_and(|gpu| gpus.contains(&gpu))) {
             session.end(msg!("playground-made-way")).await;
         }
     }
@@ -101,8 +101,7 @@ impl Queue {
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
         let needed = copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
         let wants_gpu = !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
-        let is_free =
-            |&gpu: &usize| running.iter().all(|job| job.gpu != Some(gpu)) && gpus[gpu].memory_mib << 20 > needed;
+        let is_free = |&gpu: &usize| running.iter().all(|job| !job.holds(gpu)) && gpus[gpu].memory_mib << 20 > needed;
         if let Some(gpu) = (0..gpus.len()).rev().find(is_free).filter(|_| wants_gpu) {
             let note = msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
             return Ok(Place { gpu: Some(gpu), shares_cores: false, note });
@@ -112,6 +111,6 @@ impl Queue {
             return Err(Refusal::Unavailable(msg!("playground-no-memory", needed = bytes(needed), free = bytes(free))));
         }
         let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
-        Ok(Place { gpu: None, shares_cores: !running.is_empty(), note })
+        Ok(Place { gpu: None, shares_cores: running.iter().any(|job| job.need.slurm_profile.is_none()), note })
     }
 }

@@ -2,10 +2,14 @@
 
 use askama::Template;
 use nibble::catalog::QUANTIZERS;
+use nibble::cluster::Profile;
 use nibble::fault::Findings;
 use nibble::i18n::Lang;
+use nibble::msg;
 use nibble::params::{Field, FieldKind, Values, plain};
 use serde_json::Value;
+
+use crate::wording::duration;
 
 #[derive(Template)]
 #[template(path = "control.html")]
@@ -90,6 +94,20 @@ impl Control {
             errors,
             warnings: notes(&findings.warnings),
         }
+    }
+
+    /// The profiles, if it is their field.
+    pub fn offering(mut self, profiles: &[Profile], lang: Lang) -> Control {
+        let choice = |profile: &Profile| {
+            let time = profile.time_limit_minutes.map(|minutes| duration(f64::from(minutes.get()) * 60.0, lang));
+            let size = msg!("slurm-profile-size", nodes = profile.nodes.get(), gpus = profile.gpus).render(lang);
+            let label = Vec::from_iter([profile.name.clone(), size].into_iter().chain(time)).join(" · ");
+            Choice { value: profile.name.clone(), label, bits: String::new() }
+        };
+        if self.field.name == "slurm_profile" {
+            self.options = profiles.iter().map(choice).collect();
+        }
+        self
     }
 
     fn is_checkbox(&self) -> bool {

@@ -27,6 +27,8 @@ use crate::web::{App, Problem, Shared, form_values, text_of};
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
+/// They follow those, on a server that has a cluster.
+const PLACEMENT: &[&str] = &["backend", "slurm_profile"];
 
 #[derive(Template)]
 #[template(path = "form.html")]
@@ -140,8 +142,11 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         .chain(&GROUPS[..1])
         .chain(&["filing"])
         .filter(|&&group| !["quantization", "slb"].contains(&group));
-    let homeless =
-        findings.errors.iter().filter(|fault| params::form_field(&fault.field).is_none_or(|field| !field.is_on_form()));
+    let profiles = &app.queue.cluster.profiles;
+    let placement = if profiles.is_empty() { &[] } else { PLACEMENT };
+    let is_shown = |field: &params::Field| field.is_on_form() || placement.contains(&&*field.name);
+    let homeless = findings.errors.iter().filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
+    let essentials = ESSENTIALS.iter().chain(placement).filter_map(|name| params::field(name)).map(control);
     let unplaced = findings.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
     let unplaced = unplaced.map(|fault| fault.message.render(page.lang)).collect();
     page.render(&FormPage {
@@ -149,7 +154,7 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
         memo: prefill::memo(&usual, touched),
         lead: lead(typed, page),
-        essentials: ESSENTIALS.iter().filter_map(|name| params::field(name)).map(control).collect(),
+        essentials: essentials.map(|control| control.offering(profiles, page.lang)).collect(),
         quantization: controls_of("quantization"),
         slb: controls_of("slb"),
         plot: plot(typed, page),

@@ -1,11 +1,11 @@
 //! A job in words, for its own page and for the lists.
 
-use nibble::i18n::Lang;
+use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
-use nibble::run::Metrics;
+use nibble::run::{Metrics, SlurmStatus};
 
-use crate::store::{Job, Status, SweepId};
+use crate::store::{Job, Need, Status, SweepId};
 use crate::tradeoff::metric_of;
 use crate::{allowances, wording};
 
@@ -61,7 +61,22 @@ impl JobView {
     }
 
     pub fn status(&self) -> String {
-        self.job.status.label(self.lang)
+        if self.held_by_slurm().is_some() { self.lang.text("slurm-waiting") } else { self.job.status.label(self.lang) }
+    }
+
+    fn held_by_slurm(&self) -> Option<&SlurmStatus> {
+        self.job.state.progress.slurm.as_ref().filter(|slurm| self.job.status == Status::Running && slurm.is_waiting())
+    }
+
+    /// What keeps it from running there, or from being followed.
+    fn slurm_trouble(&self) -> Option<Message> {
+        let slurm = self.job.state.progress.slurm.as_ref().filter(|_| self.job.status.is_active())?;
+        let reason = slurm.reason.as_deref().unwrap_or_default();
+        let Some(state) = &slurm.state else { return Some(msg!("slurm-silent", detail = reason)) };
+        let word = if reason.is_empty() { state } else { reason };
+        let kind = word.split([' ', ',', '(']).next().unwrap_or_default();
+        let kind = if kind.starts_with("QOS") || kind.starts_with("Assoc") { "Limit" } else { kind };
+        self.held_by_slurm().map(|_| msg!("slurm-pending", reason = word, kind = kind))
     }
 
     pub fn quantization(&self) -> String {
@@ -135,6 +150,9 @@ impl JobView {
     /// What is happening to it, or what last did.
     pub fn activity(&self) -> String {
         let Job { status, state, waiting, started_at, finished_at, .. } = &self.job;
+        if let Some(trouble) = self.slurm_trouble().filter(|_| *status != Status::Queued) {
+            return trouble.render(self.lang);
+        }
         let message = match (status, state.checkpoint_step) {
             (Status::Running, _) if state.progress.phase.is_some() => {
                 return wording::activity(&state.progress, self.lang).join(" · ");
@@ -184,7 +202,7 @@ impl JobView {
 
     /// The figures known so far, each with its label.
     pub fn figures(&self) -> Vec<(String, String)> {
-        let Job { state, summary, .. } = &self.job;
+        let Job { state, summary, params, .. } = &self.job;
         let (progress, summary) = (&state.progress, summary.as_ref());
         let first = [
             (
@@ -200,6 +218,12 @@ impl JobView {
             ("figure-speed", self.speed()),
             ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
+            (
+                "param-num_processes",
+                Some(params.device.num_processes).filter(|&count| count > 1).map(|count| count.to_string()),
+            ),
+            ("param-slurm_profile", Need::of(params).slurm_profile),
+            ("figure-slurm-job", progress.slurm.as_ref().and_then(|slurm| Some(slurm.job_id?.to_string()))),
             ("figure-memory", self.memory()),
             ("figure-size", self.size()),
             ("figure-against-float", self.against_float()),

@@ -40,7 +40,7 @@ fn short(value: f64) -> String {
 impl Plot {
     /// `faults` are those that resolving `params` found.
     pub fn new(params: &Params, faults: &Findings, lang: Lang) -> Plot {
-        let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.training.rows_per_step());
+        let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.rows_per_step(1));
         let (steps, soft_steps) = (annealing.steps.max(1), annealing.first_hard_step());
         let sampled = (0..=POINTS).map(|point| soft_steps.saturating_sub(1) * point / POINTS);
         let curve: Vec<(u64, f64)> =

@@ -28,10 +28,13 @@ fn curl(values: &Values, page: &Page) -> String {
 }
 
 fn command(values: &Values) -> String {
-    let flags = values.iter().map(|(name, value)| {
-        let (flag, value) = (name.replace('_', "-"), plain(value));
-        format!(" \\\n  --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(&value))
-    });
+    // It trains where it is typed.
+    let flags = values.iter().filter(|(name, _)| !["backend", "slurm_profile"].contains(&name.as_str())).map(
+        |(name, value)| {
+            let (flag, value) = (name.replace('_', "-"), plain(value));
+            format!(" \\\n  --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(&value))
+        },
+    );
     format!("nibble train --output-dir run{}", String::from_iter(flags))
 }
 

@@ -1,7 +1,7 @@
 //! Images of one size, end to end.
 
 use nibble::i18n::Message;
-use nibble::images::{Picture, Truth, append_varied};
+use nibble::images::{Picture, Truth, Varying};
 
 use crate::tasks::{Batch, Limits, Variation};
 
@@ -21,14 +21,24 @@ impl Batch for Images {
     type Row = Picture;
 
     fn collate(rows: &[&Picture], limits: Limits, mut variation: Option<Variation>) -> Result<Vec<Images>, Message> {
-        let batch = |pictures: &[&Picture]| {
+        let batch = |(index, pictures): (usize, &[&Picture])| {
             let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
             let mut batch = Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
+            if let Some(Variation { augment, stream, .. }) = variation.as_mut().filter(|own| !own.share.takes(index)) {
+                // Its draws are taken all the same, so that the number of processes changes no image.
+                for _ in pictures {
+                    Varying::draw(batch.fitted, *augment, stream);
+                }
+                batch.truths.extend(pictures.iter().map(|picture| picture.truth.clone()));
+                return Ok(batch);
+            }
             for (picture, image) in pictures.iter().zip(Picture::all_pixels(pictures)) {
                 let mut truth = picture.truth.clone();
                 let is_flipped = match &mut variation {
-                    Some(Variation { augment, stream }) => {
-                        append_varied(&mut batch.pixels, &image?, batch.fitted[0], *augment, stream)
+                    Some(Variation { augment, stream, .. }) => {
+                        let varying = Varying::draw(batch.fitted, *augment, stream);
+                        varying.append(&mut batch.pixels, &image?);
+                        varying.is_flipped
                     }
                     None => {
                         batch.pixels.extend_from_slice(&image?);
@@ -46,7 +56,11 @@ impl Batch for Images {
             }
             Ok(batch)
         };
-        rows.chunk_by(|a, b| a.fitted() == b.fitted()).flat_map(|alike| alike.chunks(limits.rows)).map(batch).collect()
+        rows.chunk_by(|a, b| a.fitted() == b.fitted())
+            .flat_map(|alike| alike.chunks(limits.rows))
+            .enumerate()
+            .map(batch)
+            .collect()
     }
 
     fn tokens(&self) -> u64 {

@@ -18,6 +18,7 @@ use tch::Tensor;
 
 use super::{Batch, Limits, Task};
 use crate::export;
+use crate::group::Group;
 use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::reporter::Reporter;
@@ -43,10 +44,18 @@ impl ImageTask<'_> {
     fn predict<'p>(
         &self,
         pictures: &[&'p Picture],
+        group: &Group,
         reporter: &Reporter,
     ) -> Result<(Metrics, Vec<(&'p Picture, Value)>)> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        evaluate(&*self.objective, &self.model, pictures, self.limits(self.params.valid_batch_size()), on_progress)
+        evaluate(
+            &*self.objective,
+            &self.model,
+            pictures,
+            self.limits(self.params.valid_batch_size()),
+            group,
+            on_progress,
+        )
     }
 }
 
@@ -72,7 +81,7 @@ impl Task for ImageTask<'_> {
         }
         let (pictures, mut seen) = (Vec::from_iter(self.train.iter().take(CALIBRATION_IMAGES)), 0);
         // In training's batches, whatever the evaluation's are: their size shapes the statistics.
-        let limits = self.limits(self.params.training.train_batch_size as usize);
+        let limits = self.limits(self.params.batch_size());
         for group in pictures.chunks(limits.rows) {
             reporter.progress(Phase::Evaluate, seen as u64, pictures.len() as u64)?;
             seen += group.len();
@@ -104,14 +113,15 @@ impl Task for ImageTask<'_> {
         self.objective.loss(&self.model.outputs(&batch.pixels, batch.fitted, pass), batch)
     }
 
-    fn evaluate(&self, pictures: &[&Picture], reporter: &Reporter) -> Result<Metrics> {
-        Ok(self.predict(pictures, reporter)?.0)
+    fn evaluate(&self, pictures: &[&Picture], group: &Group, reporter: &Reporter) -> Result<Metrics> {
+        Ok(self.predict(pictures, group, reporter)?.0)
     }
 
     /// Its samples hold images, so they go into files of their own and not into an event.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 && !self.scored.is_empty() {
-            let (scored, labels) = (self.predict(&self.scored, reporter)?.1, self.model.classifier.labels());
+            let (scored, labels) =
+                (self.predict(&self.scored, &Group::alone(), reporter)?.1, self.model.classifier.labels());
             gallery::write(&reporter.folder, &scored, &labels, self.params.evaluation.num_samples as usize)?;
         }
         Ok(None)

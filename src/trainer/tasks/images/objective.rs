@@ -11,6 +11,7 @@ use tch::{Reduction, Tensor};
 
 use super::Images;
 use super::detection::Detection;
+use crate::group::{Exact, Group};
 use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::tasks::objectives::{OnRows, likeliest, number, squared_error, values};
@@ -41,18 +42,22 @@ pub fn evaluate<'p>(
     model: &ImageModel,
     pictures: &[&'p Picture],
     limits: Limits,
+    group: &Group,
     on_progress: OnRows,
 ) -> Result<(Metrics, Vec<(&'p Picture, Value)>)> {
-    let (_no_grad, mut predictions, mut loss) = (tch::no_grad_guard(), Vec::new(), 0.0);
-    for group in pictures.chunks(limits.rows) {
-        for batch in Images::collate(group, limits, None)? {
-            on_progress(predictions.len() as u64, pictures.len() as u64)?;
+    let _no_grad = tch::no_grad_guard();
+    let chunks = group.share_out(pictures, limits.rows, |done, chunk| {
+        let (mut loss, mut predictions) = (0.0, Vec::new());
+        for batch in Images::collate(chunk, limits, None)? {
+            on_progress((done + predictions.len()) as u64, pictures.len() as u64)?;
             let outputs = model.outputs(&batch.pixels, batch.fitted, Pass::Eval);
             loss += objective.loss(&outputs, &batch).double_value(&[]);
             predictions.extend(objective.predictions(&outputs, &batch)?);
         }
-    }
-    let scored = Vec::from_iter(pictures.iter().copied().zip(predictions));
+        Ok((Exact::new(loss), predictions))
+    })?;
+    let loss = chunks.iter().map(|(loss, _)| loss.get()).sum();
+    let scored = Vec::from_iter(pictures.iter().copied().zip(chunks.into_iter().flat_map(|(_, own)| own)));
     Ok((finite(loss, scored.len() as u64, objective.metrics(&scored)), scored))
 }
 

@@ -18,6 +18,7 @@ use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
 use super::{Batch, Limits, Variation};
+use crate::group::{Exact, Group};
 use crate::layers::Pass;
 use crate::models::Network;
 pub use embedding::pools_first_token;
@@ -96,19 +97,24 @@ pub fn evaluate<'r>(
     network: &Network,
     rows: &[&'r Tokenized],
     limits: Limits,
+    group: &Group,
     on_progress: OnRows,
 ) -> Result<(Metrics, Vec<(&'r Tokenized, Value)>)> {
-    let (_no_grad, mut predictions, mut loss, mut targets) = (tch::no_grad_guard(), Vec::new(), 0.0, 0);
-    for group in rows.chunks(limits.rows) {
-        for batch in Rows::collate(group, limits, None)? {
-            on_progress(predictions.len() as u64, rows.len() as u64)?;
+    let _no_grad = tch::no_grad_guard();
+    let chunks = group.share_out(rows, limits.rows, |done, chunk| {
+        let (mut loss, mut targets, mut predictions) = (0.0, 0, Vec::new());
+        for batch in Rows::collate(chunk, limits, None)? {
+            on_progress((done + predictions.len()) as u64, rows.len() as u64)?;
             let output = objective.forward(network, &batch.rows, Pass::Eval);
             loss += objective.loss(network, &output, &batch).double_value(&[]);
             targets += batch.targets();
             predictions.extend(objective.predictions(network, &output, &batch.rows)?);
         }
-    }
-    let scored = Vec::from_iter(rows.iter().copied().zip(predictions));
+        Ok((Exact::new(loss), targets, predictions))
+    })?;
+    let (loss, targets) =
+        chunks.iter().fold((0.0, 0), |sums, (loss, targets, _)| (sums.0 + loss.get(), sums.1 + targets));
+    let scored = Vec::from_iter(rows.iter().copied().zip(chunks.into_iter().flat_map(|(.., own)| own)));
     Ok((super::finite(loss, targets, objective.metrics(&scored)), scored))
 }
 

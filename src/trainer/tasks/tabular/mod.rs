@@ -16,6 +16,7 @@ use tch::Tensor;
 use super::objectives::number;
 use super::{Batch, Limits, Task, Variation};
 use crate::export;
+use crate::group::Group;
 use crate::layers::Pass;
 use crate::models::Trees;
 use crate::reporter::Reporter;
@@ -149,7 +150,8 @@ impl Task for Tabular<'_> {
         self.predictor.loss(&self.predictor.outputs(rows, pass), rows)
     }
 
-    fn evaluate(&self, rows: &[&Row], reporter: &Reporter) -> Result<Metrics> {
+    /// Sharing it out would take longer than doing it.
+    fn evaluate(&self, rows: &[&Row], _: &Group, reporter: &Reporter) -> Result<Metrics> {
         reporter.check_stop()?;
         Ok(self.predictor.evaluate(&Vec::from_iter(rows.iter().copied().cloned()))?.0)
     }

@@ -1,0 +1,127 @@
+// libtorch's process groups. Gloo and NCCL are each compiled in where build.rs finds their headers.
+
+#include <ATen/DeviceAccelerator.h>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "errors.h"
+
+#ifdef USE_C10D_NCCL
+// Weak, so that this build also starts on a libtorch without CUDA.
+asm(".weak _ZN4c10d16ProcessGroupNCCL7OptionsC1Eb");
+asm(".weak _ZN4c10d16ProcessGroupNCCLC1EN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_type"
+    "IS3_EEEEiiNS2_INS0_7OptionsENS5_IS8_EEEE");
+#endif
+
+struct Meeting {
+  c10::intrusive_ptr<c10d::Store> store;
+  c10::intrusive_ptr<c10d::Backend> group;
+  int rank, size;
+  std::chrono::milliseconds timeout;
+};
+
+extern "C" {
+
+// With port 0, `place` is a file. The rank that hosts the store listens on `socket`, or for -1 on every address.
+char* nibble_meet(const char* place, uint16_t port, bool hosts, int socket, const char* prefix, int rank, int size,
+                  int64_t timeout_seconds, Meeting** out) noexcept {
+  return error_of([&] {
+    std::chrono::seconds timeout(timeout_seconds);
+    c10::intrusive_ptr<c10d::Store> store;
+    if (port == 0) {
+      store = c10::make_intrusive<c10d::FileStore>(place, size);
+      store->setTimeout(timeout);
+    } else {
+      c10d::TCPStoreOptions options;
+      options.port = port;
+      options.isServer = hosts;
+      options.timeout = timeout;
+      if (socket >= 0) options.masterListenFd = socket;
+      store = c10::make_intrusive<c10d::TCPStore>(place, options);
+    }
+    *out = new Meeting{c10::make_intrusive<c10d::PrefixStore>(prefix, store), {}, rank, size, timeout};
+  });
+}
+
+char* nibble_post(Meeting* meeting, const char* key, const char* text) noexcept {
+  return error_of([&] { meeting->store->set(key, std::string(text)); });
+}
+
+// Waits until it is posted. The text is from malloc.
+char* nibble_posted(Meeting* meeting, const char* key, char** out) noexcept {
+  return error_of([&] { *out = strdup(meeting->store->get_to_str(key).c_str()); });
+}
+
+bool nibble_has_gloo() noexcept {
+#ifdef USE_C10D_GLOO
+  return true;
+#else
+  return false;
+#endif
+}
+
+bool nibble_has_nccl() noexcept {
+#ifdef USE_C10D_NCCL
+  return true;
+#else
+  return false;
+#endif
+}
+
+// Over NCCL, or for `gpu` -1 over Gloo.
+char* nibble_join(Meeting* meeting, int gpu, bool on_loopback) noexcept {
+  return error_of([&] {
+    auto& [store, group, rank, size, timeout] = *meeting;
+#ifdef USE_C10D_GLOO
+    if (gpu < 0) {
+      using Gloo = c10d::ProcessGroupGloo;
+      auto options = on_loopback ? Gloo::Options::create(timeout) : Gloo::Options::create_default(timeout);
+      if (on_loopback) options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
+      group = c10::make_intrusive<Gloo>(store, rank, size, options);
+    }
+#endif
+#ifdef USE_C10D_NCCL
+    if (gpu >= 0) {
+      auto options = c10d::ProcessGroupNCCL::Options::create();
+      options->timeout = timeout;
+      group = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options);
+      at::accelerator::setDeviceIndex(gpu);
+    }
+#endif
+    TORCH_CHECK(group, "this build has no process group for the device");
+  });
+}
+
+char* nibble_all_sum(Meeting* meeting, const at::Tensor* tensor) noexcept {
+  return error_of([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    meeting->group->allreduce(tensors)->wait();
+  });
+}
+
+char* nibble_broadcast(Meeting* meeting, const at::Tensor* tensor) noexcept {
+  return error_of([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    meeting->group->broadcast(tensors)->wait();
+  });
+}
+
+// NCCL's threads would otherwise take the others' exit for a failure.
+char* nibble_leave(Meeting* meeting) noexcept {
+  return error_of([&] { meeting->group->shutdown(); });
+}
+
+// `all` has a row for each rank.
+char* nibble_all_gather(Meeting* meeting, const at::Tensor* own, const at::Tensor* all) noexcept {
+  return error_of([&] {
+    std::vector<at::Tensor> inputs{*own};
+    std::vector<std::vector<at::Tensor>> outputs{all->unbind(0)};
+    meeting->group->allgather(outputs, inputs)->wait();
+  });
+}
+}

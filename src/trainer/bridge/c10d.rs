@@ -1,0 +1,138 @@
+//! libtorch's store and process group. An error is libtorch's own text.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::net::TcpListener;
+use std::os::fd::IntoRawFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+use super::text::Text;
+
+#[link(name = "nibble_c10d", kind = "static")]
+unsafe extern "C" {
+    pub safe fn nibble_has_gloo() -> bool;
+    pub safe fn nibble_has_nccl() -> bool;
+    fn nibble_meet(
+        place: *const c_char,
+        port: u16,
+        hosts: bool,
+        socket: c_int,
+        prefix: *const c_char,
+        rank: c_int,
+        size: c_int,
+        timeout_seconds: i64,
+        out: &mut *mut c_void,
+    ) -> Text;
+    fn nibble_post(meeting: *mut c_void, key: *const c_char, text: *const c_char) -> Text;
+    fn nibble_posted(meeting: *mut c_void, key: *const c_char, out: &mut Text) -> Text;
+    fn nibble_join(meeting: *mut c_void, gpu: c_int, on_loopback: bool) -> Text;
+    fn nibble_all_sum(meeting: *mut c_void, tensor: *const C_tensor) -> Text;
+    fn nibble_broadcast(meeting: *mut c_void, tensor: *const C_tensor) -> Text;
+    fn nibble_all_gather(meeting: *mut c_void, own: *const C_tensor, all: *const C_tensor) -> Text;
+    fn nibble_leave(meeting: *mut c_void) -> Text;
+}
+
+pub enum StoreAt<'a> {
+    File(PathBuf),
+    /// A host with no `listener` listens on every address.
+    Address {
+        host: &'a str,
+        port: u16,
+        hosts: bool,
+        listener: Option<TcpListener>,
+    },
+}
+
+/// Where the ranks find each other. It is never freed: with a rank gone, that could wait for ever.
+pub struct Meeting(*mut c_void);
+
+/// A meeting whose ranks have all joined.
+pub struct Collectives(Meeting);
+
+fn c_text(text: impl Into<Vec<u8>>) -> Result<CString, String> {
+    CString::new(text).map_err(|error| error.to_string())
+}
+
+impl Meeting {
+    pub fn open(at: StoreAt, prefix: &str, [rank, size]: [usize; 2], timeout: Duration) -> Result<Meeting, String> {
+        let (place, port, hosts, socket) = match at {
+            StoreAt::File(path) => (c_text(path.into_os_string().into_encoded_bytes())?, 0, false, -1),
+            StoreAt::Address { host, port, hosts, listener } => {
+                (c_text(host)?, port, hosts, listener.map_or(-1, IntoRawFd::into_raw_fd))
+            }
+        };
+        let (prefix, seconds, mut out) = (c_text(prefix)?, timeout.as_secs() as i64, std::ptr::null_mut());
+        let [rank, size] = [rank as c_int, size as c_int];
+        // SAFETY: the texts outlive the call, and the socket is handed over for good.
+        let error =
+            unsafe { nibble_meet(place.as_ptr(), port, hosts, socket, prefix.as_ptr(), rank, size, seconds, &mut out) };
+        error.into_result().map(|()| Meeting(out))
+    }
+
+    pub fn post(&self, key: &str, text: &str) -> Result<(), String> {
+        let (key, text) = (c_text(key)?, c_text(text)?);
+        // SAFETY: the meeting is never freed, and the texts outlive the call.
+        unsafe { nibble_post(self.0, key.as_ptr(), text.as_ptr()) }.into_result()
+    }
+
+    /// Waits for it.
+    pub fn posted(&self, key: &str) -> Result<String, String> {
+        let (key, mut text) = (c_text(key)?, Text::NONE);
+        // SAFETY: as in `post`.
+        unsafe { nibble_posted(self.0, key.as_ptr(), &mut text) }.into_result()?;
+        Ok(text.take().unwrap_or_default())
+    }
+
+    /// Over NCCL on a GPU, and otherwise over Gloo.
+    pub fn join(self, gpu: Option<usize>, on_loopback: bool) -> Result<Collectives, String> {
+        // SAFETY: the meeting is never freed.
+        let error = unsafe { nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback) };
+        error.into_result().map(|()| Collectives(self))
+    }
+}
+
+/// Each takes contiguous tensors on the group's device, and writes into them.
+impl Collectives {
+    pub fn all_sum(&self, tensor: &Tensor) -> Result<(), String> {
+        // SAFETY: the meeting has a group and is never freed, and libtorch keeps its own references to tensors.
+        unsafe { nibble_all_sum(self.0.0, tensor.as_ptr()) }.into_result()
+    }
+
+    /// From rank 0.
+    pub fn broadcast(&self, tensor: &Tensor) -> Result<(), String> {
+        // SAFETY: as in `all_sum`.
+        unsafe { nibble_broadcast(self.0.0, tensor.as_ptr()) }.into_result()
+    }
+
+    /// `all` has a row for each rank.
+    pub fn all_gather(&self, own: &Tensor, all: &Tensor) -> Result<(), String> {
+        // SAFETY: as in `all_sum`.
+        unsafe { nibble_all_gather(self.0.0, own.as_ptr(), all.as_ptr()) }.into_result()
+    }
+
+    /// Only when every rank does.
+    pub fn leave(self) -> Result<(), String> {
+        // SAFETY: the meeting has a group and is never freed.
+        unsafe { nibble_leave(self.0.0) }.into_result()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its symbols are weak, so a build that failed to find them would still link.
+    #[test]
+    fn a_cuda_build_reaches_libtorchs_nccl() {
+        let scratch = tempfile::tempdir().unwrap();
+        let meeting = Meeting::open(StoreAt::File(scratch.path().join("store")), "", [0, 1], Duration::from_secs(9));
+        let expected = if nibble_has_nccl() { "no GPUs found" } else { "no process group" };
+        match meeting.unwrap().join(Some(0), true) {
+            Ok(group) => group.leave().unwrap(),
+            Err(error) => assert!(error.contains(expected), "{error}"),
+        }
+    }
+}

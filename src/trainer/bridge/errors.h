@@ -1,0 +1,16 @@
+// No exception may reach Rust.
+#pragma once
+
+#include <cstring>
+#include <exception>
+
+// Null, or a text from malloc.
+template <typename Work>
+char* error_of(Work work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return strdup(error.what());
+  }
+}

@@ -1,0 +1,212 @@
+//! The processes that train one job together. Each holds the whole model; rank 0, the leader, alone writes.
+//!
+//! Every use of the group starts with an exchange, in which a rank can say that it is ending instead. So a stop or a
+//! failure anywhere reaches all the others at their next use, whatever that is.
+
+mod forming;
+
+use std::cell::{Cell, RefCell};
+
+use anyhow::Result;
+use nibble::i18n::Message;
+use nibble::msg;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tch::{Device, Kind, Tensor};
+
+use crate::bridge::Collectives;
+use crate::failure::catching_panics;
+pub use forming::{follow, lead, start_followers, take_own_threads};
+
+/// Small tensors travel together, up to this many elements.
+const BUCKET: usize = 1 << 23;
+
+/// Which of some numbered pieces of work are one rank's.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub rank: usize,
+    pub size: usize,
+}
+
+impl Share {
+    pub fn takes(self, piece: usize) -> bool {
+        piece % self.size == self.rank
+    }
+}
+
+/// A number that keeps its value on the way, even one that JSON has no word for.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Exact(u64);
+
+impl Exact {
+    pub fn new(number: f64) -> Exact {
+        Exact(number.to_bits())
+    }
+
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+pub struct Group {
+    pub share: Share,
+    /// How many of its processes are on this machine.
+    pub local_size: usize,
+    device: Device,
+    /// `None` once the group has ended, and for a process that is alone.
+    link: RefCell<Option<Collectives>>,
+    /// Whether it ended with all ranks knowing so.
+    has_parted: Cell<bool>,
+}
+
+/// The error that unwinds a run when one of its processes has died, or does not answer.
+pub fn rank_lost() -> Message {
+    msg!("trainer-rank-lost")
+}
+
+fn lost(detail: String) -> Message {
+    tracing::warn!("{}", detail.split("Exception raised from").next().unwrap_or_default().trim());
+    rank_lost()
+}
+
+impl Group {
+    pub fn alone() -> Group {
+        Group {
+            share: Share { rank: 0, size: 1 },
+            local_size: 1,
+            device: Device::Cpu,
+            link: None.into(),
+            has_parted: false.into(),
+        }
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.share.rank == 0
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.link.borrow().is_none()
+    }
+
+    /// Every rank's value, in the order of the ranks.
+    pub fn exchange<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<Vec<T>> {
+        if self.is_alone() { Ok(vec![own]) } else { self.say(Ok(own)) }
+    }
+
+    pub fn leaders<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<T> {
+        Ok(self.exchange(own)?.swap_remove(0))
+    }
+
+    /// Does `work` on each chunk of the rows in one rank, and gives all ranks all the results, in order. `work` is also
+    /// told how many rows come before the chunk.
+    pub fn share_out<Row, T: Serialize + DeserializeOwned>(
+        &self,
+        rows: &[Row],
+        chunk_size: usize,
+        mut work: impl FnMut(usize, &[Row]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let size = self.leaders(chunk_size)?;
+        let own = rows.chunks(size).enumerate().filter(|(index, _)| self.share.takes(*index));
+        let own = own.map(|(index, chunk)| Ok((index, work(index * size, chunk)?))).collect::<Result<Vec<_>>>()?;
+        let mut all = Vec::from_iter(self.exchange(own)?.into_iter().flatten());
+        all.sort_by_key(|(index, _)| *index);
+        Ok(all.into_iter().map(|(_, result)| result).collect())
+    }
+
+    /// Replaces each tensor by its sum over the ranks. Only straight after an exchange.
+    pub fn sum(&self, tensors: &[Tensor]) -> Result<()> {
+        self.in_buckets(tensors, Collectives::all_sum)
+    }
+
+    /// Replaces each tensor by the leader's. Only straight after an exchange.
+    pub fn copy_leaders(&self, tensors: &[Tensor]) -> Result<()> {
+        self.in_buckets(tensors, Collectives::broadcast)
+    }
+
+    /// Ends the group once every rank has come this far. The leader goes on alone.
+    pub fn part(&self) -> Result<()> {
+        match self.exchange(()) {
+            // Nothing more is needed of it.
+            Err(error) if error.downcast_ref() == Some(&rank_lost()) => {}
+            other => drop(other?),
+        }
+        self.leave();
+        Ok(())
+    }
+
+    /// Ends the group, and tells the others why if it still can.
+    pub fn abandon(&self, reason: Message) {
+        if !self.is_alone() {
+            catching_panics(|| self.say::<()>(Err(reason))).ok();
+        }
+    }
+
+    pub fn has_parted(&self) -> bool {
+        self.has_parted.get()
+    }
+
+    fn leave(&self) {
+        self.link.take().map(Collectives::leave);
+        self.has_parted.set(true);
+    }
+
+    fn say<T: Serialize + DeserializeOwned>(&self, own: Result<T, Message>) -> Result<Vec<T>> {
+        let bytes = serde_json::to_vec(&own)?;
+        let lengths = self.gather(&Tensor::from_slice(&[bytes.len() as i64]))?;
+        // JSON allows spaces after a value.
+        let padding = vec![b' '; lengths.max().int64_value(&[]) as usize - bytes.len()];
+        let said = Vec::<Vec<u8>>::try_from(self.gather(&Tensor::from_slice(&[bytes, padding].concat()))?)?;
+        // The reasons first: a rank that is ending has not said what the others expect.
+        let reason = |bytes: &Vec<u8>| serde_json::from_slice::<Result<(), Message>>(bytes).ok()?.err();
+        if let Some(reason) = said.iter().find_map(reason) {
+            self.leave();
+            return Err(reason.into());
+        }
+        said.iter().map(|bytes| Ok(serde_json::from_slice::<Result<T, Message>>(bytes)??)).collect()
+    }
+
+    /// On the host, a row for each rank.
+    fn gather(&self, own: &Tensor) -> Result<Tensor> {
+        let own = own.to(self.device);
+        let all = Tensor::empty([self.share.size as i64, own.size()[0]], (own.kind(), self.device));
+        self.with_link(|link| link.all_gather(&own, &all))?;
+        Ok(all.to(Device::Cpu))
+    }
+
+    fn in_buckets(&self, mut tensors: &[Tensor], apply: fn(&Collectives, &Tensor) -> Result<(), String>) -> Result<()> {
+        if self.is_alone() {
+            return Ok(());
+        }
+        let _no_grad = tch::no_grad_guard();
+        self.with_link(|link| {
+            while let Some(first) = tensors.first() {
+                let (kind, mut elements): (Kind, _) = (first.kind(), 0);
+                let fits = |tensor: &&Tensor| {
+                    elements += tensor.numel();
+                    tensor.kind() == kind && elements <= BUCKET
+                };
+                let bucket;
+                (bucket, tensors) = tensors.split_at(tensors.iter().take_while(fits).count().max(1));
+                let mut flats = Vec::from_iter(bucket.iter().map(|tensor| tensor.reshape([-1]).to(self.device)));
+                // A large one is not copied.
+                let flat = if flats.len() == 1 { flats.remove(0).contiguous() } else { Tensor::cat(&flats, 0) };
+                apply(link, &flat)?;
+                let parts = flat.split_with_sizes(Vec::from_iter(bucket.iter().map(|tensor| tensor.numel() as i64)), 0);
+                for (tensor, part) in
+                    bucket.iter().zip(parts).filter(|(tensor, part)| tensor.data_ptr() != part.data_ptr())
+                {
+                    tensor.shallow_clone().copy_(&part.view_as(tensor));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// After an error or a panic in `call` the ranks are out of step, and the link is not used again.
+    fn with_link(&self, call: impl FnOnce(&Collectives) -> Result<(), String>) -> Result<()> {
+        let link = self.link.take().ok_or_else(rank_lost)?;
+        call(&link).map_err(lost)?;
+        self.link.replace(Some(link));
+        Ok(())
+    }
+}

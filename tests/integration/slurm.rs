@@ -1,0 +1,144 @@
+//! The Slurm backend against stand-ins for Slurm's programs. `slurm_real.rs` has the cluster itself.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const UNREACHABLE: &str = "error: Unable to contact slurm controller (connect failure)";
+
+fn on_slurm(sandbox: &Sandbox, changes: Value) -> Value {
+    sandbox.job(merged(json!({"backend": "slurm"}), &changes))
+}
+
+#[track_caller]
+fn wait_for_page(server: &Server, path: &str, words: &str) {
+    wait_for(words, || server.get(path).text().contains(words).then_some(()));
+}
+
+/// As a node would.
+fn run_trainer(run: &Run) {
+    let mut trainer = std::process::Command::new(env!("CARGO_BIN_EXE_nibble-trainer"));
+    trainer.arg("run").arg(&run.0).output().unwrap();
+}
+
+#[test]
+fn what_is_not_set_up_is_refused_with_what_is() {
+    let mut sandbox = Sandbox::new();
+    let complaint = |server: &Server, job: Value| server.post("/api/v1/jobs", &job).json()["errors"].to_string();
+    let server = Server::start(&sandbox);
+    for backend in ["cloud", "slurm"] {
+        assert_mentions(&complaint(&server, sandbox.job(json!({"backend": backend}))), &["set up here is local"]);
+    }
+    assert!(!server.get("/jobs/new").text().contains("slurm_profile\" aria"));
+    drop(server);
+    let faulty = [
+        ("{name: a, gpus: 1}", "gpu_memory_gib"),
+        ("{name: a, node: 2}", "node"),
+        ("{name: a, time_limit_minutes: 3}", "grace_seconds"),
+    ];
+    for (profile, word) in faulty {
+        sandbox.write("server/slurm.yaml", format!("profiles: [{profile}]"));
+        assert_mentions(&refused(sandbox.nibble(&SERVE).output().unwrap()), &["slurm.yaml", word]);
+    }
+
+    MockSlurm::new(&mut sandbox);
+    let server = Server::start(&sandbox);
+    assert_mentions(&complaint(&server, sandbox.job(json!({"backend": "cloud"}))), &["local, slurm"]);
+    assert_mentions(&complaint(&server, on_slurm(&sandbox, json!({"slurm_profile": "big"}))), &["small, pair, gpus"]);
+    assert_mentions(&server.get("/jobs/new").text(), &["gpus · 1 node × 4 GPUs", "pair · 2 nodes without GPUs"]);
+    let checked = server
+        .post("/api/v1/jobs/check", &on_slurm(&sandbox, json!({"slurm_profile": "gpus", "device": "auto"})))
+        .json();
+    assert!(
+        checked["params"]["num_processes"] == 4 && checked["estimate"]["device_memory_mib"] == 80 << 10,
+        "{checked}"
+    );
+}
+
+#[test]
+fn a_profile_makes_the_submission_and_users_text_is_no_part_of_it() {
+    let mut sandbox = Sandbox::new();
+    let cluster = MockSlurm::new(&mut sandbox);
+    let server = Server::start(&sandbox);
+    let data = sandbox.write("$(mine); 'mine'.jsonl", std::fs::read(sandbox.path("data.jsonl")).unwrap());
+    let id = server.submit(&on_slurm(
+        &sandbox,
+        json!({"name": "`mine`", "data_path": data, "slurm_profile": "gpus", "device": "auto"}),
+    ));
+    let arguments = cluster.wait_for_submission(1);
+    assert_mentions(&arguments, &["--qos=high", "--gres=gpu:4", "--ntasks-per-node=4", "--cpus-per-task=8"]);
+    assert!(cluster.read("script").contains("srun") && !(arguments + &cluster.read("script")).contains("mine"));
+    assert_eq!(server.run(id).json("job.json")["device"], "cuda");
+    wait_for_page(&server, "/jobs/1", "Waiting for enough nodes to come free (Slurm says: Resources)");
+    assert_mentions(&server.get("/jobs/1?lang=zh").text(), &["Slurm 排队中", "正在等待节点空闲"]);
+
+    server.act(id, "stop");
+    wait_for("scancel", || (cluster.read("scancel.calls").lines().next() == Some("1")).then_some(()));
+    cluster.set_state("CANCELLED");
+    server.wait_until(id, "stopped");
+
+    // Nor is a job brought back that someone cancels while there is no server.
+    server.act(id, "resume");
+    wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
+    drop(server);
+    cluster.set_state("CANCELLED");
+    let server = Server::start(&sandbox);
+    server.wait_until(id, "stopped");
+    assert_eq!(cluster.submissions(), 2);
+    cluster.set("sbatch.fails", Some("error: invalid partition specified: gone"));
+    server.act(id, "resume");
+    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["invalid partition", "slurm.yaml"]);
+}
+
+#[test]
+fn a_controller_that_does_not_answer_neither_fails_nor_doubles_a_job() {
+    let mut sandbox = Sandbox::new();
+    let cluster = MockSlurm::new(&mut sandbox);
+    cluster.set("lost", Some(""));
+    cluster.set("squeue.fails", Some(UNREACHABLE));
+    let server = Server::start(&sandbox);
+    let [id, behind] = [(); 2].map(|()| server.submit(&on_slurm(&sandbox, json!({}))));
+    wait_for_page(&server, "/jobs/1", "Unable to contact");
+    cluster.set("squeue.fails", None);
+    wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
+    cluster.set("squeue.fails", Some(UNREACHABLE));
+    wait_for_page(&server, "/jobs/1", "Unable to contact");
+    assert_mentions(&server.get(&format!("/jobs/{behind}")).text(), &["its profile is at its limit"]);
+    server.act(behind, "stop");
+
+    // It runs, and Slurm forgets it, while there is no server.
+    let run = server.run(id);
+    drop(server);
+    assert!(cluster.read("scancel.calls").is_empty());
+    run_trainer(&run);
+    cluster.set("jobs", Some(""));
+    cluster.set("squeue.fails", None);
+    // And the next server starts before the shared folder is mounted.
+    std::fs::rename(sandbox.path("server/runs"), sandbox.path("unmounted")).unwrap();
+    std::os::unix::fs::symlink(sandbox.path("share"), sandbox.path("server/runs")).unwrap();
+    let server = Server::start(&sandbox);
+    wait_for_page(&server, "/jobs/1", "server/runs: ");
+    std::fs::rename(sandbox.path("unmounted"), sandbox.path("share")).unwrap();
+    server.wait_until(id, "succeeded");
+    assert_eq!(cluster.submissions(), 1);
+}
+
+#[test]
+fn a_job_that_is_cut_short_goes_on_until_it_gets_no_further() {
+    let mut sandbox = Sandbox::new();
+    let cluster = MockSlurm::new(&mut sandbox);
+    let server = Server::start(&sandbox);
+    let id = server.submit(&on_slurm(&sandbox, json!({})));
+    for (number, state) in (1..).zip(["TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY"]) {
+        cluster.wait_for_submission(number);
+        cluster.set_state(state);
+    }
+    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["without a new checkpoint"]);
+
+    // The earlier failure is not taken for the next attempt's.
+    server.act(id, "resume");
+    cluster.wait_for_submission(5);
+    sandbox.write("server/runs/1/train.log", "execve(): nibble-trainer: No such file or directory");
+    cluster.set_state("FAILED");
+    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["did not start", "No such file"]);
+}
