@@ -36,7 +36,9 @@ def in_sklearn(files: list[Path], targets: list[str], metric: str) -> float:
         else (HistGradientBoostingRegressor, root_mean_squared_error)
     )
     fitted = {name: model().fit(features.loc["train"], table.loc["train"][name]) for name in targets}
-    return float(mean(score(table.loc["test"][name], own.predict(features.loc["test"])) for name, own in fitted.items()))
+    return float(
+        mean(score(table.loc["test"][name], own.predict(features.loc["test"])) for name, own in fitted.items())
+    )
 
 
 def measure(nibble: Path, folder: Path, name: str, targets: str, metric: str) -> list[object]:

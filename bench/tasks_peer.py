@@ -24,9 +24,10 @@ class Loaded:
         names: Json = {"torch": torch}
         with contextlib.chdir(folder):
             exec(lines.replace("quantization_config=", "dtype=torch.float32, quantization_config="), names)  # noqa: S102
-        self.model, self.tokenizer = names["model"].eval(), names.get("tokenizer")
+        self.model = names["model"].eval()
+        self.tokenizer: Any = names.get("tokenizer")
         self.max_length = json.loads((folder.parent / "job.json").read_text())["max_length"]
-        self.processor = names.get("processor")
+        self.processor: Any = names.get("processor")
         for layer in self.model.modules():
             if hasattr(layer, "quant_state"):
                 # bitsandbytes' own CPU path for inference rounds to bfloat16.
