@@ -42,7 +42,14 @@ pub fn cannot_start(detail: impl ToString) -> Message {
 
 pub fn hardware() -> Result<Hardware, Message> {
     let output = command().arg("hardware").output().map_err(cannot_start)?;
-    serde_json::from_slice(&output.stdout).map_err(|_| cannot_start(String::from_utf8_lossy(&output.stderr)))
+    // A trainer of another version ends well, and says nothing of what is wrong.
+    serde_json::from_slice(&output.stdout).map_err(|error| {
+        if output.status.success() {
+            cannot_start(error)
+        } else {
+            cannot_start(String::from_utf8_lossy(&output.stderr))
+        }
+    })
 }
 
 /// Has a trainer answer a query. `on_answer` gets all but a failure, and returns whether it wants more.

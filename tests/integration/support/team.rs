@@ -47,7 +47,7 @@ impl Sandbox {
         let gpu = json!({"name": "Test", "memory_mib": 8000, "compute_major": 8, "compute_minor": 0});
         let hardware = json!({
             "libtorch": "", "libtorch_has_cuda": true, "cpu_threads": 1, "memory_mib": 8000, "idle_mib": 1,
-            "gpus": vec![gpu; gpus], "unusable_card": false,
+            "gpus": vec![gpu; gpus], "unusable_card": false, "has_gloo": true, "has_nccl": true,
         });
         let path = format!("{}:/usr/bin:/bin", fixture("stand-ins").display());
         self.variables.extend([("HARDWARE", hardware.to_string()), ("PATH", path)]);
