@@ -50,6 +50,7 @@ function create(box, lines, data) {
   const axis = { stroke: token("--muted"), grid: { stroke: token("--line"), width: 1 }, ticks: { show: false } };
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) => [1, 2, 5].map((unit) => unit * 10 ** power));
   const tick = (value) => (value == null ? "" : "share" in box.dataset ? `${brief(100 * value, 3)}%` : brief(value, 4));
+  const roomFor = (_, labels) => Math.max(54, ...(labels ?? []).map((label) => 8 * label.length + 8));
   const select = (plot) => {
     const { left, width } = plot.select;
     if (width < 4) return;
@@ -65,7 +66,7 @@ function create(box, lines, data) {
       x: { time: false, range: (_, min, max) => zoom ?? [min, Math.max(max, min + 1)] },
       y: box.id.startsWith("temperature") ? { distr: 3 } : { range: overAllPoints },
     },
-    axes: [{ ...axis, incrs: wholeSteps, size: 28 }, { ...axis, values: (_, values) => values.map(tick), size: 54 }],
+    axes: [{ ...axis, incrs: wholeSteps, size: 28 }, { ...axis, values: (_, values) => values.map(tick), size: roomFor }],
     series: [{ label: tools().dataset.step, value: (_, step) => step ?? "–" }, ...lines.map(({ look }) => look)],
   };
   plots.get(box)?.destroy();

@@ -23,6 +23,11 @@ pub fn is_share(metric: &str) -> bool {
     !is_error(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
 }
 
+/// For reading: a price or a count has no use for decimals.
+pub fn readable(value: f64) -> String {
+    if value.abs() < 1000.0 { format!("{value:.4}") } else { format!("{value:.0}") }
+}
+
 /// 0 where there is nothing to divide by.
 fn share(part: usize, whole: usize) -> f64 {
     part as f64 / whole.max(1) as f64

@@ -19,7 +19,7 @@ pub fn metric(name: &str, lang: Lang) -> String {
 }
 
 pub fn score(metric: &str, value: f64) -> String {
-    if nibble::metrics::is_share(metric) { format!("{:.1}%", value * 100.0) } else { format!("{value:.4}") }
+    if nibble::metrics::is_share(metric) { format!("{:.1}%", value * 100.0) } else { nibble::metrics::readable(value) }
 }
 
 pub fn duration(seconds: f64, lang: Lang) -> String {

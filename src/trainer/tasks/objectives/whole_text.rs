@@ -43,7 +43,7 @@ pub fn squared_error(
 /// Each row's `value`, from outputs in the terms of `standard`.
 pub fn values(outputs: &Tensor, Standard { mean, spread }: Standard) -> Result<Vec<Value>> {
     let values = Vec::<f64>::try_from(outputs)?.into_iter().map(|output| output * spread + mean);
-    Ok(values.map(|value| json!({"output": format!("{value:.4}"), "value": value})).collect())
+    Ok(values.map(|value| json!({"output": metrics::readable(value), "value": value})).collect())
 }
 
 pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
