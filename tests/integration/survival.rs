@@ -198,7 +198,7 @@ fn a_full_disk_refuses_writes_loses_nothing_and_can_be_freed_from_the_page() {
         stored.extend(reply.json()["id"].as_u64());
         (reply.status != 201).then_some(reply)
     });
-    for reply in [refusal, admin.upload("/api/v1/datasets", "a.csv", &"a,b\n".repeat(1 << 18))] {
+    for reply in [refusal, admin.upload("/api/v1/datasets", "a.csv", &"a,b\n".repeat(1 << 23))] {
         assert_eq!((reply.status, &reply.json()["code"]), (507, &json!("http-disk-full")));
     }
     assert_mentions(admin.job(waiting)["queue_reason"].as_str().unwrap(), &["disk"]);

@@ -61,13 +61,15 @@ pub async fn receive(
         if field.name() != Some("file") {
             continue;
         }
-        let mut incoming = app.uploads.begin()?;
+        let mut incoming = app.uploads.begin();
+        // Read to the end even when the disk is full, or a client that is still sending never sees the reason.
         while let Some(chunk) = field.chunk().await.map_err(broken)? {
-            block_in_place(|| incoming.write(&chunk))?;
-            if incoming.bytes > limits().max_upload_size {
+            incoming = incoming.and_then(|mut file| block_in_place(|| file.write(&chunk)).map(|()| file));
+            if incoming.as_ref().is_ok_and(|file| file.bytes > limits().max_upload_size) {
                 return Err(too_large());
             }
         }
+        let incoming = incoming?;
         if incoming.bytes == 0 {
             return Err(Problem { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
         }
