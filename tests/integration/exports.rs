@@ -142,16 +142,13 @@ fn an_export_holds_far_less_than_the_model() {
     let peak_mib = |name: &str, layers| {
         sandbox.train(name, json!({"model": sandbox.sized_model(layers, 512), "max_steps": 1, "train_batch_size": 1}));
         let query = json!({"result": name, "device": "cpu", "action": {"Export": {"request": {"format": "merged"}, "output": sandbox.path(&format!("{name}-out"))}}});
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_nibble-trainer"));
-        command.arg("query").current_dir(sandbox.path("")).stdout(std::process::Stdio::null());
+        // Sampling from outside can miss the peak of so short a process.
+        let mut command = std::process::Command::new("/usr/bin/time");
+        command.args(["-f", "%M", "-o", "peak_kib", env!("CARGO_BIN_EXE_nibble-trainer"), "query"]);
         let input = std::fs::File::open(sandbox.write("query.json", query.to_string())).unwrap();
-        let (mut child, mut peak) = (command.stdin(input).spawn().unwrap(), 0);
-        let status = wait_for("the export", || {
-            peak = peak.max(peak_memory_mib(child.id()).unwrap_or(0));
-            child.try_wait().unwrap()
-        });
-        assert!(status.success());
-        peak
+        assert!(command.current_dir(sandbox.path("")).stdin(input).output().unwrap().status.success());
+        assert!(sandbox.path(&format!("{name}-out/model.safetensors")).exists());
+        std::fs::read_to_string(sandbox.path("peak_kib")).unwrap().trim().parse::<u64>().unwrap() / 1024
     };
     // The larger has 105 MiB more of weights.
     let (small, large) = (peak_mib("small", 2), peak_mib("large", 32));
