@@ -70,6 +70,17 @@ fn an_overfitted_model_finds_its_answers_across_windows_and_in_chinese() {
 }
 
 #[test]
+fn an_adapter_that_needs_token_types_avoids_the_peft_wrapper_that_drops_them() {
+    let sandbox = Sandbox::new();
+    for (task, task_type) in [("extractive-qa", Value::Null), ("token-classification", json!("TOKEN_CLS"))] {
+        let run = sandbox.train(task, sandbox.text_job(task, &text_cases::of_task(task), json!({"max_steps": 1})));
+        let config = run.json("model/adapter_config.json");
+        assert_eq!(config["task_type"], task_type);
+        assert_eq!(config["modules_to_save"].as_array().unwrap().len(), 1);
+    }
+}
+
+#[test]
 fn case_07_one_label_map_serves_all_parts_and_a_resumed_run_is_the_same() {
     let sandbox = Sandbox::new();
     sandbox.write("train.csv", "sentence ,Label\none,c\ntwo,a\nthree,b\nfour,c\n");

@@ -38,8 +38,10 @@ impl TextResult<'_> {
             // In float32, as it was trained: rounding to the base's dtype would undo much of a short run.
             tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
         } else {
+            // PEFT's wrapper for questions drops `token_type_ids`; the one for no task passes them on.
+            let needs_segments = task == Task::ExtractiveQa && base.config.segments > 1;
             let own_settings = json!({
-                "task_type": Ecosystem::of(task).peft_task,
+                "task_type": (!needs_segments).then_some(Ecosystem::of(task).peft_task),
                 "fan_in_fan_out": base.config.family == Family::Gpt2 && params.quantization.quant_bits == 0,
                 "exclude_modules": (task == Task::Vlm && !params.tuning.train_vision).then(|| format!("({}).*", TOWER.join("|"))),
                 "modules_to_save": (!head_names.is_empty()).then_some(head_names),
