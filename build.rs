@@ -6,15 +6,21 @@ use std::path::{Path, PathBuf};
 const BRIDGE: &str = "src/trainer/bridge";
 
 fn main() {
-    for file in ["bridge.cpp", "c10d.cpp", "errors.h"] {
+    for file in ["bridge.cpp", "c10d.cpp", "errors.h", "gpu.cpp", "profiler.cpp"] {
         println!("cargo::rerun-if-changed={BRIDGE}/{file}");
     }
     println!("cargo::rerun-if-changed=migrations");
     println!("cargo::rerun-if-env-changed=GLOO_INCLUDE");
 
     let lib = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder"));
+    // The test of two NCCL ranks needs a trainer that was built against a CUDA libtorch.
+    println!("cargo::rustc-check-cfg=cfg(cuda_libtorch)");
+    if lib.join("libtorch_cuda.so").exists() {
+        println!("cargo::rustc-cfg=cuda_libtorch");
+    }
     std::thread::scope(|scope| {
-        scope.spawn(|| compiler(&lib, "bridge.cpp").opt_level(1).compile("nibble_bridge"));
+        scope.spawn(|| compiler(&lib, &["bridge.cpp", "gpu.cpp"]).opt_level(1).compile("nibble_bridge"));
+        compiler(&lib, &["profiler.cpp"]).compile("nibble_profiler");
         compile_process_groups(&lib);
     });
     println!("cargo::rustc-link-search=native={}", env::var("OUT_DIR").expect("set by cargo"));
@@ -27,9 +33,10 @@ fn main() {
     }
 }
 
-fn compiler(lib: &Path, file: &str) -> cc::Build {
+fn compiler(lib: &Path, files: &[&str]) -> cc::Build {
     let (mut build, headers) = (cc::Build::new(), lib.with_file_name("include"));
-    build.cpp(true).std("c++17").opt_level(0).debug(false).warnings(false).file(Path::new(BRIDGE).join(file));
+    build.cpp(true).std("c++17").opt_level(0).debug(false).warnings(false);
+    build.files(files.iter().map(|file| Path::new(BRIDGE).join(file)));
     // Without cargo's metadata, the archive is linked only where the trainer asks for it.
     build.include(headers.join("torch/csrc/api/include")).include(headers).cargo_metadata(false);
     build
@@ -37,7 +44,7 @@ fn compiler(lib: &Path, file: &str) -> cc::Build {
 
 /// libtorch holds Gloo and NCCL, but not all the headers for them. Either is left out where those are missing.
 fn compile_process_groups(lib: &Path) {
-    let mut build = compiler(lib, "c10d.cpp");
+    let mut build = compiler(lib, &["c10d.cpp"]);
     let gloo = env::var_os("GLOO_INCLUDE").map_or("/usr/include".into(), PathBuf::from);
     if gloo.join("gloo/algorithm.h").exists() {
         build.define("USE_C10D_GLOO", None).include(gloo);

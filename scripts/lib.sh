@@ -8,6 +8,8 @@ target=${CARGO_TARGET_DIR:-$root/target}
 
 say() { printf '==> %s\n' "$*" >&2; }
 fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
+# Ends the script as a user's mistake.
+refuse() { printf 'error: %s\n' "$*" >&2; exit 2; }
 has() { command -v "$1" >/dev/null; }
 
 # install_command DEBIAN_PACKAGES FEDORA_PACKAGES

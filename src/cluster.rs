@@ -114,10 +114,11 @@ impl Profile {
         self.nodes.get() * self.processes_per_node()
     }
 
-    /// One of its nodes, for an estimate. What the profile does not say is taken to be as on the server.
+    /// One of its nodes, for an estimate. What the profile does not say is taken to be as on the server, and its
+    /// GPUs to be Ampere or later.
     pub fn node(&self, server: &Hardware) -> Hardware {
         let mib = |gib: NonZeroU32| u64::from(gib.get()) << 10;
-        let gpu = Gpu { memory_mib: self.gpu_memory_gib.map_or(0, mib), ..Gpu::default() };
+        let gpu = Gpu { memory_mib: self.gpu_memory_gib.map_or(0, mib), compute_major: 8, ..Gpu::default() };
         Hardware {
             memory_mib: self.memory_gib.map_or(server.memory_mib, mib),
             gpus: vec![gpu; self.gpus as usize],

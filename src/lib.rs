@@ -18,6 +18,7 @@ pub mod memory;
 pub mod metrics;
 pub mod model;
 pub mod params;
+pub mod precision;
 pub mod preflight;
 pub mod preview;
 pub mod random;

@@ -52,10 +52,11 @@ module-unknown = This model has no linear layer “{ $name }”. Each block has:
 
 ## Devices
 
-memory-short = This job needs about { $peak } and is unlikely to fit in the device's { $device }. With { $changes } it needs about { $after }.
-memory-short-whatever = This job needs about { $peak } and is unlikely to fit in the device's { $device }, even with the leanest settings. Choose a smaller model or a larger device.
+memory-short = This job needs about { $peak } and is unlikely to fit in the { $device } that the device has for it. With { $changes } it needs about { $after }.
+memory-short-whatever = This job needs about { $peak } and is unlikely to fit in the { $device } that the device has for it, even with the leanest settings. Choose a smaller model or a larger device.
 device-no-gpu = { $device } was asked for, but this machine has no NVIDIA GPU that Nibble can see. Set device to cpu or auto.
 device-no-such-gpu = There is no { $device }. Choose from cuda:0 to cuda:{ $last }.
+device-no-kernels = This build of libtorch has no kernels for { $device }, whose compute capability is { $capability }. Unset LIBTORCH and run scripts/build on this machine to get a build that suits the card, or choose another device.
 device-contradicts-use-cpu = use_cpu is true, but device names a GPU. Keep one of them.
 device-cpu-libtorch = This machine has an NVIDIA card, but Nibble was built with a libtorch that has no CUDA. Run scripts/build again to get the right one, or set device to cpu.
 device-driver = This machine has an NVIDIA card that libtorch cannot use; its driver may be too old (it supports CUDA { $driver }). Update the driver to 580 or later, or run scripts/build again to get a libtorch that suits it. To train on the CPU, set device to cpu.
@@ -125,7 +126,7 @@ steps-skipped = Steps skipped because the loss or a gradient was not finite: { $
 loss-diverged = Training diverged: the loss was not finite at step { $step } ({ $count } in a row). Start again with a lower learning_rate, with max_grad_norm on, or in bfloat16 or float32 rather than float16.
 diverged-after-best = Training diverged at step { $step }, so it ended there. To train for longer, start again with a lower learning_rate.
 every-step-overflowed = Nothing was learnt: the scaled gradients overflowed float16 in every step ({ $count }). Train for more steps so that the scale can settle, use bfloat16 or float32, or set mixed_precision to fp16 with a lower init_scale.
-out-of-memory = Out of memory. Set gradient_checkpointing to on, lower max_length, train_batch_size or quant_bits, or choose a smaller model.
+out-of-memory = Out of memory. Set gradient_checkpointing to on, lower max_length, train_batch_size or quant_bits, or choose a smaller model. If another program holds memory on the device, end it or choose another device.
 kernels-unknown = NIBBLE_KERNELS is “{ $value }”, and is ignored. This device has: { $choices }.
 kernels-not-compiled = The CUDA kernels could not be compiled ({ $detail }), so training is slower and takes more memory than estimated. Use the libtorch that scripts/libtorch installs.
 kernel-differs = The CUDA kernel { $name } failed its check ({ $detail }), so its slower portable form is used. The results are not affected; please report this with the output of “nibble doctor”.
@@ -168,7 +169,7 @@ http-internal = Something went wrong in the server. Its log has the cause.
 
 cli-error = error:{" "}
 cli-warning = warning: { $message }
-cli-device = Training on { $device }.
+cli-device = Training on { $device }, in { $precision }.
 cli-bad-update = “{ $item }” in --update has no value. Write name=value, with spaces only between items.
 cli-job-malformed = { $path } is not one JSON or YAML object of parameters ({ $detail }). Correct it there.
 cli-folder-in-use = { $path } holds results that are not from a Nibble run. Choose another --output-dir.

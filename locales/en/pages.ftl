@@ -149,6 +149,7 @@ figure-valid-loss = Validation loss
 figure-valid-accuracy = Token accuracy
 figure-speed = Speed
 figure-device = Device
+figure-precision = Precision
 figure-memory = Peak memory
 figure-size = Model size
 figure-skipped = Skipped steps

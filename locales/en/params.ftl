@@ -280,7 +280,7 @@ param-early_stopping_patience = Early stopping
 ## Device
 
 param-device = Device
-    .help = auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.
+    .help = auto, cpu, cuda or cuda:N. auto takes the first free GPU, or the CPU if the machine has no GPU.
 param-use_cpu = Use the CPU
     .help = The same as device=cpu.
 param-num_processes = Processes
@@ -288,7 +288,8 @@ param-num_processes = Processes
 param-split_batches = Split batches
     .help = The processes share one batch of train_batch_size rows. Otherwise each takes that many.
 param-mixed_precision = Mixed precision
-    .help = Multiplies in 16 bits and keeps what trains in 32. Faster on a GPU only.
+    .help = Multiplies in 16 bits, while the trained weights stay in 32. Automatic takes the fastest that the device has: bf16, fp16 on an older GPU, and float32 on a CPU.
+    .choice-auto = Automatic
     .choice-no = Off
 param-init_scale = Initial loss scale
     .help = The loss is multiplied by it, so that small gradients survive in fp16.

@@ -52,10 +52,11 @@ module-unknown = 该模型没有名为“{ $name }”的线性层。每个 block
 
 ## 设备
 
-memory-short = 该任务约需 { $peak }，而设备只有 { $device }，内存（显存）很可能不足。改为 { $changes } 后约需 { $after }。
-memory-short-whatever = 该任务约需 { $peak }，而设备只有 { $device }，即使用最省的设置也不够。请换更小的模型或更大的设备。
+memory-short = 该任务约需 { $peak }，而设备可用的只有 { $device }，内存（显存）很可能不足。改为 { $changes } 后约需 { $after }。
+memory-short-whatever = 该任务约需 { $peak }，而设备可用的只有 { $device }，即使用最省的设置也不够。请换更小的模型或更大的设备。
 device-no-gpu = 指定了 { $device }，但本机没有检测到 NVIDIA GPU。请把 device 改为 cpu 或 auto。
 device-no-such-gpu = 没有 { $device } 这张卡，可选范围是 cuda:0 到 cuda:{ $last }。
+device-no-kernels = 当前的 libtorch 没有适用于 { $device }（计算能力 { $capability }）的算子。请取消 LIBTORCH 环境变量，在本机重新运行 scripts/build 获取匹配的版本，或改用其他设备。
 device-contradicts-use-cpu = use_cpu 为 true，device 却指定了 GPU，请只保留一项。
 device-cpu-libtorch = 本机有 NVIDIA 显卡，但 Nibble 编译时用的 libtorch 不带 CUDA。请重新运行 scripts/build 获取合适的版本，或把 device 设为 cpu。
 device-driver = 本机有 NVIDIA 显卡，但 libtorch 用不了，可能是驱动太旧（当前驱动支持 CUDA { $driver }）。请把驱动升级到 580 及以上，或重新运行 scripts/build 获取匹配的 libtorch。确实要用 CPU 训练，请把 device 设为 cpu。
@@ -125,7 +126,7 @@ steps-skipped = 有 { $count } 步因 loss 或梯度为 NaN/Inf 被跳过。如�
 loss-diverged = 训练发散：第 { $step } 步的 loss 为 NaN/Inf（已连续 { $count } 步）。请调小 learning_rate、开启 max_grad_norm，或把 float16 换成 bfloat16、float32 后重新训练。
 diverged-after-best = 训练在第 { $step } 步发散，因此提前结束。如需训练更久，请调小 learning_rate 后重新训练。
 every-step-overflowed = 没有学到任何内容：全部 { $count } 步的梯度在缩放后都超出了 float16 的范围。请增加训练步数让缩放系数稳定下来，改用 bfloat16 或 float32，或把 mixed_precision 设为 fp16 并调小 init_scale。
-out-of-memory = 显存或内存不足。请开启 gradient_checkpointing，调小 max_length、train_batch_size 或 quant_bits，或换用更小的模型。
+out-of-memory = 显存或内存不足。请开启 gradient_checkpointing，调小 max_length、train_batch_size 或 quant_bits，或换用更小的模型。如果有其他程序占用该设备，请先结束它，或改用其他设备。
 kernels-unknown = NIBBLE_KERNELS 的值“{ $value }”无效，已忽略。当前设备可选：{ $choices }。
 kernels-not-compiled = CUDA 算子编译失败（{ $detail }），训练会变慢，显存占用也会高于预估。请使用 scripts/libtorch 安装的 libtorch。
 kernel-differs = CUDA 算子 { $name } 未通过自检（{ $detail }），已改用较慢的通用实现。训练结果不受影响；欢迎附上“nibble doctor”的输出反馈此问题。
@@ -164,7 +165,7 @@ http-internal = 服务器内部出错，原因见服务器日志。
 
 cli-error = 错误：
 cli-warning = 警告：{ $message }
-cli-device = 训练设备：{ $device }
+cli-device = 训练设备：{ $device }，精度：{ $precision }
 cli-bad-update = --update 中的“{ $item }”没有取值。请写成 name=value，各项之间用空格分隔。
 cli-job-malformed = { $path } 不是合法的 JSON 或 YAML 参数对象（{ $detail }），请修正。
 cli-folder-in-use = { $path } 中已有不属于 Nibble 的训练结果，请换一个 --output-dir。

@@ -149,6 +149,7 @@ figure-valid-loss = 验证 loss
 figure-valid-accuracy = token 准确率
 figure-speed = 速度
 figure-device = 设备
+figure-precision = 计算精度
 figure-memory = 内存峰值
 figure-size = 模型大小
 figure-skipped = 跳过的步数

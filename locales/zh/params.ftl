@@ -280,7 +280,7 @@ param-early_stopping_patience = 早停耐心值
 ## 设备
 
 param-device = 设备
-    .help = auto、cpu、cuda 或 cuda:N。auto 表示有 GPU 就用 GPU。
+    .help = auto、cpu、cuda 或 cuda:N。auto 使用第一张空闲的 GPU，没有 GPU 时使用 CPU。
 param-use_cpu = 使用 CPU
     .help = 等同于 device=cpu。
 param-num_processes = 进程数
@@ -288,7 +288,8 @@ param-num_processes = 进程数
 param-split_batches = 拆分批次
     .help = 各进程均分一个 train_batch_size 大小的批次；不勾选则每个进程各取这么多。
 param-mixed_precision = 混合精度
-    .help = 矩阵乘法用 16 位，训练参数仍为 32 位。只在 GPU 上更快。
+    .help = 矩阵乘法用 16 位，训练参数仍为 32 位。“自动”选用设备上最快的精度：较新的 GPU 用 bf16，较旧的用 fp16，CPU 用 float32。
+    .choice-auto = 自动
     .choice-no = 关闭
 param-init_scale = 初始 loss 缩放系数
     .help = loss 先乘以该系数，避免小梯度在 fp16 下溢。

@@ -157,7 +157,6 @@ impl ImagePlan {
         // The backward pass holds a few gradients of the widest layer.
         let on_device = tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
         let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(room.bytes));
-        let host = room.idle_bytes as f64 + WORKING_BYTES + pixels as f64;
-        ImagePlan { peak_bytes: (on_device + if room.is_gpu { 0.0 } else { host }) as u64 }
+        ImagePlan { peak_bytes: room.peak(on_device, WORKING_BYTES + pixels as f64) }
     }
 }

@@ -6,7 +6,8 @@ mod table;
 mod text;
 
 use crate::params::{OptimizerKind, Params, QuantMethod};
-use crate::run::Hardware;
+use crate::precision::DeviceDtypes;
+use crate::run::{Gpu, Hardware};
 pub use images::{ImagePlan, images_at_once};
 pub use table::table_peak;
 pub use text::TextPlan;
@@ -19,24 +20,46 @@ const LONGEST_KEPT: usize = 1024;
 /// The device that a job runs on.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
+    /// On a GPU, this leaves out the memory that other programs hold.
     pub bytes: u64,
     pub is_gpu: bool,
-    /// What a trainer holds there before it has read anything.
+    pub dtypes: DeviceDtypes,
+    /// What a trainer holds there whatever the job: libtorch itself on a CPU, and cuBLAS's workspaces on a GPU.
     idle_bytes: u64,
 }
 
 impl Room {
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Room {
-        match gpu {
-            Some(index) => Room { bytes: hardware.gpus[index].memory_mib << 20, is_gpu: true, idle_bytes: 0 },
-            None => Room { bytes: hardware.memory_mib << 20, is_gpu: false, idle_bytes: hardware.idle_mib << 20 },
+        match gpu.map(|index| &hardware.gpus[index]) {
+            Some(card) => Room {
+                bytes: card.free_mib() << 20,
+                is_gpu: true,
+                dtypes: DeviceDtypes::of_gpu(card.compute_major),
+                idle_bytes: cublas_workspace_bytes(card),
+            },
+            None => Room {
+                bytes: hardware.memory_mib << 20,
+                is_gpu: false,
+                dtypes: DeviceDtypes::CPU,
+                idle_bytes: hardware.idle_mib << 20,
+            },
         }
+    }
+
+    /// Returns the peak that a run reports. On a GPU, that leaves out what the trainer keeps on the host.
+    fn peak(self, device_bytes: f64, host_bytes: f64) -> u64 {
+        self.idle_bytes + (device_bytes + if self.is_gpu { 0.0 } else { host_bytes }) as u64
     }
 
     /// The rest is for the system, or on a GPU for CUDA itself and its allocator's gaps.
     pub fn holds(self, bytes: u64) -> bool {
         bytes <= self.bytes / 10 * 9
     }
+}
+
+/// libtorch allocates a workspace for the thread of the forward pass, and one for the thread of the backward pass.
+fn cublas_workspace_bytes(card: &Gpu) -> u64 {
+    2 * if card.compute_major >= 9 { 33 << 20 } else { 10 << 20 }
 }
 
 /// How long a part's rows are, in tokens.

@@ -11,7 +11,7 @@ const BYTES_PER_NODE: f64 = 80.0;
 
 pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> u64 {
     let (rows, inputs, outputs) = (rows as f64, schema.inputs() as f64, schema.outputs() as f64);
-    let host = room.idle_bytes as f64 + WORKING_BYTES + rows * (BYTES_PER_ROW + 8.0 * inputs);
+    let host = WORKING_BYTES + rows * (BYTES_PER_ROW + 8.0 * inputs);
     let (on_device, on_host) = if params.job.grows_trees() {
         // A copy by columns, its bins, and each output's targets and scores.
         let nodes = params.total_steps(1) as f64 * outputs * 2.0 * f64::from(params.training.max_leaves);
@@ -21,5 +21,5 @@ pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> 
         let weights = network.float_count() as f64 * (bytes_per_trained(params) + 3.0 * FLOAT);
         (weights + batch * FLOAT * (3.0 * inputs + 6.0 * network.head.inputs as f64), host)
     };
-    (on_device + if room.is_gpu { 0.0 } else { on_host }) as u64
+    room.peak(on_device, on_host)
 }

@@ -2,7 +2,8 @@
 
 use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::model::{Family, TextConfig};
-use crate::params::{MixedPrecision, Params, QuantMethod, Recompute, Task, Tuner};
+use crate::params::{Params, QuantMethod, Recompute, Task, Tuner};
+use crate::precision::Dtype;
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
 /// its activations within `CPU_KEPT_BYTES`.
@@ -18,8 +19,8 @@ const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
 const BYTES_PER_ROW: f64 = 110.0;
 
 pub struct TextPlan {
-    /// How many tokens go through the model at once. It depends on nothing that varies between two runs on one device,
-    /// since it sets the order of floating-point sums.
+    /// How many tokens go through the model at once. It sets the order of floating-point sums, so on a CPU, where a
+    /// resume is exact, it depends on nothing that varies between two runs. On a GPU it follows the free memory.
     pub token_budget: usize,
     /// Whether each block runs again in the backward pass.
     pub recompute: bool,
@@ -46,8 +47,8 @@ impl TextPlan {
 
     pub fn new(config: &TextConfig, params: &Params, room: Room, lengths: &Lengths) -> TextPlan {
         let weights = weights(config, params);
-        let is_halved = room.is_gpu && params.device.mixed_precision != MixedPrecision::No;
-        let element = if is_halved { FLOAT / 2.0 } else { FLOAT };
+        let dense = room.dtypes.dense(params);
+        let element = room.dtypes.storage(dense).bytes() as f64;
         let (blocks, per_block) = (config.windows.len() as f64, bytes_kept(config, params, element));
         let (task, is_decoder) = (params.job.task, config.family.is_decoder());
         let token_budget = match room.is_gpu {
@@ -69,14 +70,14 @@ impl TextPlan {
         // The logits and their gradient.
         let head = 2.0 * element * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
         // Only the CPU's fused product does without the float matrix.
-        let is_fused = !room.is_gpu && !params.tuning.use_dora && params.device.mixed_precision == MixedPrecision::No;
+        let is_fused = !room.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
         // The widest layer's gradient, and its activation with that one's gradient.
         let gradients = element * 4.0 * (config.intermediate + config.hidden) as f64;
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
-        let host = room.idle_bytes as f64 + WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
+        let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let images = config.sight.as_ref().map_or(0.0, |sight| {
             let [passing, kept] = super::images::tower_bytes(sight, params);
             let remembered = lengths.rows as f64 * sight.tokens as f64 * hidden * FLOAT;
@@ -86,7 +87,7 @@ impl TextPlan {
         });
         let peak = |kept_per_token: f64| {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
-            (training.max(loading) + if room.is_gpu { 0.0 } else { host }) as u64
+            room.peak(training.max(loading), host)
         };
         let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
         let recompute = match params.training.gradient_checkpointing {

@@ -48,6 +48,7 @@ fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
     let is_idle = |(known, values): &(&str, &[&str])| *known == name && (values.is_empty() || values.contains(&&*text));
     let has_block_size = all["block_size"].as_i64().is_some_and(|size| size > 0);
     Some(match (name, &*text) {
+        ("mixed_precision", _) if value.is_null() || text == "none" => json!({name: "no"}),
         _ if value.is_null() || IDLE.iter().any(is_idle) => json!({}),
         _ if SAME.split(' ').any(|same| same == name) => json!({name: value}),
         ("gradient_accumulation", _) => json!({"gradient_accumulate_step": value}),
@@ -57,8 +58,7 @@ fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
         }
         ("optimizer", "adamw_8bit" | "adamw_bnb_8bit" | "paged_adamw_8bit") => json!({"optimizer": "adamw-8bit"}),
         ("optimizer", "sgd") => json!({"optimizer": "sgd", "momentum": 0}),
-        ("mixed_precision", "none") => json!({}),
-        ("mixed_precision", _) => json!({"mixed_precision": value}),
+        ("mixed_precision", _) => json!({name: value}),
         ("model_max_length", _) if has_block_size => json!({}),
         ("block_size" | "model_max_length" | "max_seq_length", _) => json!({"max_length": value}),
         ("max_target_length", _) => json!({"max_new_tokens": value}),

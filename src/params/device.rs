@@ -2,7 +2,7 @@ use crate::fault::Findings;
 use crate::i18n::excerpt;
 use crate::msg;
 
-choice!(MixedPrecision { No = "no", Fp16 = "fp16", Bf16 = "bf16" });
+choice!(MixedPrecision { Auto = "auto", No = "no", Fp16 = "fp16", Bf16 = "bf16" });
 
 group! {
     Device {
@@ -13,7 +13,7 @@ group! {
         #[schemars(range(min = 1, max = 1024), extend("x-when" = {"backend": ["local"]}))]
         num_processes: u32 = 1,
         split_batches: bool = false,
-        mixed_precision: MixedPrecision = MixedPrecision::No,
+        mixed_precision: MixedPrecision = MixedPrecision::Auto,
         #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"mixed_precision": ["fp16"]}))]
         init_scale: f64 = 65_536.0,
         #[schemars(extend("exclusiveMinimum" = 1, "x-when" = {"mixed_precision": ["fp16"]}))]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Metrics, Speed};
 use crate::i18n::Message;
+use crate::precision::Dtype;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -22,6 +23,8 @@ pub enum Event {
     },
     Device {
         device: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        precision: Option<Dtype>,
     },
     /// Work other than steps. `total` is 0 where it is not known.
     Phase {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Metrics, Phase, Plan, Record, Sample, Speed, Step};
 use crate::i18n::Message;
+use crate::precision::Dtype;
 
 /// How many steps the time estimate averages over.
 const PACE_WINDOW: u64 = 20;
@@ -28,6 +29,8 @@ pub struct Progress {
     /// Until the phase ends.
     pub seconds_left: Option<f64>,
     pub device: Option<String>,
+    /// What `mixed_precision` resolved to on that device.
+    pub precision: Option<Dtype>,
     /// While the job is with Slurm.
     pub slurm: Option<SlurmStatus>,
 }
@@ -92,7 +95,10 @@ impl RunState {
                 self.warnings.clear();
                 self.enter(Phase::Start, 0, 0, time);
             }
-            Event::Device { device } => self.progress.device = Some(device),
+            Event::Device { device, precision } => {
+                self.progress.device = Some(device);
+                self.progress.precision = precision;
+            }
             Event::Phase { phase, done, total } => self.enter(phase, done, total, time),
             Event::Plan(plan) => (self.progress.total_steps, self.plan) = (plan.steps, Some(plan)),
             Event::Resumed { step } => (self.progress.step, self.checkpoint_step) = (step, (step > 0).then_some(step)),

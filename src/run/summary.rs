@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::params::Split;
+use crate::precision::Dtype;
 
 /// Figures by name, such as `loss`. One that was not finite is left out.
 pub type Metrics = BTreeMap<String, f64>;
@@ -38,6 +39,9 @@ pub struct Summary {
     /// The trainer's peak resident set; on a GPU, its peak allocation there.
     pub peak_memory_mib: u64,
     pub device: String,
+    /// What `mixed_precision` resolved to. A run from before the `auto` setting has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precision: Option<Dtype>,
     /// What running the result needs: the base as quantized, plus the adapter.
     pub model_bytes: u64,
     /// What a quantized image model would need in float32.

@@ -81,10 +81,14 @@ impl Gpus {
 }
 
 async fn ask_driver() -> Option<Vec<GpuUse>> {
-    let mut command = Command::new("nvidia-smi");
-    command.args(["--query-gpu=index,memory.used,memory.total,utilization.gpu,name", "--format=csv,noheader,nounits"]);
-    let output = timeout(GIVE_UP_AFTER, command.stdin(Stdio::null()).kill_on_drop(true).output()).await.ok()?.ok()?;
-    Some(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse).collect())
+    let query = ["--query-gpu=index,memory.used,memory.total,utilization.gpu,name", "--format=csv,noheader,nounits"];
+    Some(nvidia_smi(query).await?.lines().filter_map(parse).collect())
+}
+
+/// Returns what the program prints, or `None` if it is missing or hangs.
+pub async fn nvidia_smi(arguments: [&str; 2]) -> Option<String> {
+    let output = Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    Some(String::from_utf8_lossy(&timeout(GIVE_UP_AFTER, output).await.ok()?.ok()?.stdout).into_owned())
 }
 
 /// A figure that a card does not give is `[N/A]`.

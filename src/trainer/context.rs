@@ -1,10 +1,12 @@
 //! The one place that knows which device a run is on, and what that device is good at.
 
 use nibble::memory::Room;
-use nibble::params::{ComputeDtype, MixedPrecision, Params};
+use nibble::params::Params;
+use nibble::precision::Dtype;
 use nibble::run::Hardware;
 use tch::{Device, Kind, Tensor};
 
+use crate::bridge;
 use crate::kernels::Kernels;
 
 #[derive(Clone, Copy)]
@@ -12,62 +14,48 @@ pub struct Context {
     pub device: Device,
     pub kernels: Kernels,
     pub room: Room,
-    native_f16: bool,
-    native_bf16: bool,
+}
+
+fn kind_of(dtype: Dtype) -> Kind {
+    match dtype {
+        Dtype::F32 => Kind::Float,
+        Dtype::Bf16 => Kind::BFloat16,
+        Dtype::Fp16 => Kind::Half,
+    }
 }
 
 impl Context {
-    /// A GPU gets its own kernels from `twins::choose`.
+    /// A GPU starts with the portable kernels, and gets its own from `twins::choose`.
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
-        let card = gpu.map(|index| &hardware.gpus[index]);
-        Context {
-            device: gpu.map_or(Device::Cpu, Device::Cuda),
-            kernels: if gpu.is_some() { Kernels::Portable } else { Kernels::for_cpu() },
-            room: Room::new(hardware, gpu),
-            native_f16: card.is_some(),
-            native_bf16: card.is_some_and(|card| card.compute_major >= 8),
-        }
+        let mut room = Room::new(hardware, gpu);
+        let Some(index) = gpu else { return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), room } };
+        bridge::select_gpu(index);
+        room.bytes = bridge::gpu_free_bytes(index).unwrap_or(room.bytes);
+        Context { device: Device::Cuda(index), kernels: Kernels::Portable, room }
     }
 
     pub fn precision(&self, params: &Params) -> Precision {
-        let mixed = match params.device.mixed_precision {
-            MixedPrecision::No => None,
-            MixedPrecision::Fp16 => Some(ComputeDtype::Float16),
-            MixedPrecision::Bf16 => Some(ComputeDtype::Bfloat16),
-        };
-        let settings = &params.quantization;
-        let dense = self.compute(mixed.or(Some(ComputeDtype::Float32)));
-        let asked = settings.bnb_4bit_compute_dtype.filter(|_| settings.is_bnb(4));
-        Precision { dense, quantized: if settings.quant_bits > 0 { self.compute(asked.or(mixed)) } else { dense } }
+        let dtypes = self.room.dtypes;
+        let compute =
+            |dtype| Compute { kind: kind_of(dtype), native: dtypes.storage(dtype) == dtype, kernels: self.kernels };
+        Precision { dense: compute(dtypes.dense(params)), quantized: compute(dtypes.quantized(params)) }
     }
 
-    /// With no dtype asked for, the fastest that the device has.
-    fn compute(&self, dtype: Option<ComputeDtype>) -> Compute {
-        let (kind, native) = match dtype {
-            Some(ComputeDtype::Bfloat16) => (Kind::BFloat16, self.native_bf16),
-            Some(ComputeDtype::Float16) => (Kind::Half, self.native_f16),
-            None if self.native_bf16 => (Kind::BFloat16, true),
-            None if self.native_f16 => (Kind::Half, true),
-            Some(ComputeDtype::Float32) | None => (Kind::Float, true),
-        };
-        Compute { kind, native, kernels: self.kernels }
-    }
-
-    /// The host does not wait for the device to take them.
+    /// Copies the values to the device without a host synchronization.
     pub fn indices(&self, values: &[i64]) -> Tensor {
-        Tensor::from_slice(values).to_device_(self.device, Kind::Int64, true, false)
+        bridge::upload(&Tensor::from_slice(values), self.device)
     }
 
-    /// The kinds that the device multiplies in.
+    /// Returns the kinds that the device multiplies in.
     pub fn native_kinds(&self) -> impl Iterator<Item = Kind> + use<> {
-        let halves = [(Kind::BFloat16, self.native_bf16), (Kind::Half, self.native_f16)];
-        [Kind::Float].into_iter().chain(halves.into_iter().filter_map(|(kind, native)| native.then_some(kind)))
+        self.room.dtypes.native().iter().copied().map(kind_of)
     }
 
-    /// The CPU, taking the paths that a GPU takes.
+    /// Makes the CPU take the paths that an Ampere GPU takes.
     #[cfg(test)]
-    pub fn posing_as_gpu(self, kernels: Kernels) -> Context {
-        Context { kernels, native_f16: true, native_bf16: true, ..self }
+    pub fn posing_as_gpu(mut self, kernels: Kernels) -> Context {
+        self.room.dtypes = nibble::precision::DeviceDtypes::of_gpu(8);
+        Context { kernels, ..self }
     }
 }
 

@@ -31,19 +31,28 @@ pub fn is_interruption(error: &Error) -> bool {
     message_in(error).is_some_and(|message| [stop_request(), rank_lost()].contains(message))
 }
 
-pub fn explain(error: &Error, folder: &Path) -> Message {
+pub fn is_out_of_memory(error: &Error) -> bool {
     let detail = format!("{error:#}");
+    OUT_OF_MEMORY.iter().any(|sign| detail.contains(sign))
+}
+
+/// Returns what libtorch or CUDA said, without tch's wrapping before it and the C++ stack trace after it.
+pub fn cause(error: &Error) -> String {
+    let detail = format!("{error:#}");
+    let cause = detail.split("Exception raised from").next().unwrap_or_default();
+    let cause = cause.split_once("Torch(\"").map_or(cause, |(_, libtorchs_words)| libtorchs_words);
+    cause.trim_end_matches("\\n").trim().chars().take(400).collect()
+}
+
+pub fn explain(error: &Error, folder: &Path) -> Message {
     if let Some(message) = message_in(error) {
         message.clone()
     } else if error.downcast_ref::<io::Error>().is_some_and(files::is_disk_full) {
         msg!("disk-full", path = folder)
-    } else if OUT_OF_MEMORY.iter().any(|sign| detail.contains(sign)) {
+    } else if is_out_of_memory(error) {
         msg!("out-of-memory")
     } else {
-        // libtorch appends a C++ stack trace, which the log keeps.
-        let cause = detail.split("Exception raised from").next().unwrap_or_default();
-        let cause = cause.split_once("Torch(\"").map_or(cause, |(_, libtorchs_words)| libtorchs_words);
-        msg!("trainer-error", detail = cause.trim_end_matches("\\n").trim().chars().take(400).collect::<String>())
+        msg!("trainer-error", detail = cause(error))
     }
 }
 

@@ -55,13 +55,15 @@ enum Command {
     Hardware,
     /// Trains a tiny model in every way on every device, and prints one JSON line for each
     Doctor,
+    /// Checks each CUDA kernel against its reference implementation, and prints one JSON line for each failure
+    Kernels,
     /// Measures the CPU's peak, and the fused 4-bit product against libtorch's, as JSON lines
     Rates,
 }
 
 fn main() -> ExitCode {
     bridge::use_plain_allocator();
-    bridge::avoid_cudnn_attention();
+    bridge::configure_cudnn();
     let Arguments { command, parent } = Arguments::parse();
     if parent.is_some_and(|parent| !bind_to(parent)) {
         return ExitCode::FAILURE;
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
         Command::Rates => (rates::run().map(|()| 0), PathBuf::new()),
+        Command::Kernels => (doctor::check_kernels().map(|passed| u8::from(!passed)), PathBuf::new()),
         Command::Doctor => (doctor::run().map(|()| 0), std::env::temp_dir()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

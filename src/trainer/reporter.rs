@@ -82,7 +82,9 @@ fn log_line(event: &Event) -> Option<String> {
     Some(match event {
         Event::Phase { .. } | Event::Submitted => return None,
         Event::Started { pid } => format!("nibble-trainer {} started as process {pid}", env!("CARGO_PKG_VERSION")),
-        Event::Device { device } => format!("device: {device}"),
+        Event::Device { device, precision } => {
+            format!("device: {device}{}", precision.map_or(String::new(), |dtype| format!(", in {dtype}")))
+        }
         Event::Plan(plan) => format!(
             "{} steps over {} rows, {} validation rows, {} trainable parameters",
             plan.steps, plan.train_rows, plan.valid_rows, plan.trainable_parameters

@@ -50,13 +50,16 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
             return Ok(());
         }
         group::take_own_threads(launch.as_ref());
-        let hardware = hardware::probe();
+        // A launcher's ranks take the cards by their local rank, so only a process that has no launcher chooses.
+        let hardware = if given.is_some() { hardware::probe() } else { hardware::probe_for(&params.device) };
         let Some(launch) = &launch else {
             return train(&params, &hardware, hardware.choose(&params.device)?, &Group::alone(), &reporter);
         };
         params.device.num_processes = launch.size as u32;
         if given.is_none() {
-            hardware.choose_for(&params.device, launch.size)?;
+            if let Some(first) = hardware.choose_for(&params.device, launch.size)? {
+                params.device.device = format!("cuda:{first}");
+            }
             group::start_followers(launch, folder)?;
         } else if launch.size != asked && folder.checkpoint_steps().is_empty() {
             folder.write_job(&params)?;
@@ -104,7 +107,7 @@ fn follow(folder: RunFolder, launch: &Launch) -> Result<u8> {
 fn train(params: &Params, hardware: &Hardware, gpu: Option<usize>, group: &Group, reporter: &Reporter) -> Result<()> {
     let outcome = failure::catching_panics(|| {
         let own_part = Hardware { memory_mib: hardware.memory_mib / group.local_size as u64, ..hardware.clone() };
-        let (context, warnings) = twins::choose(Context::new(&own_part, gpu));
+        let (context, warnings) = twins::choose(Context::new(&own_part, gpu))?;
         warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
         job::run(params, context, hardware.describe(gpu), group, reporter)
     });

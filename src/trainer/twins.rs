@@ -5,19 +5,26 @@ use std::rc::Rc;
 use anyhow::Result;
 use nibble::catalog::QUANTIZERS;
 use nibble::files::env_var;
-use nibble::i18n::{Message, excerpt, list};
+use nibble::i18n::{Message, list};
 use nibble::params::Quantization;
 use nibble::{msg, random};
 use tch::{Device, Kind, Tensor};
 
 use crate::context::{Compute, Context};
-use crate::failure::catching_panics;
+use crate::failure::{catching_panics, cause, is_out_of_memory};
 use crate::kernels::{self, Cuda, Heads, Kernel, Kernels, Rotation, RowLengths, Simd};
 use crate::quant::{self, Frozen};
 use crate::tensor_io;
 
-const KERNELS: [Kernel; 6] =
-    [Kernel::Dequantize, Kernel::Norm, Kernel::Rotary, Kernel::Swiglu, Kernel::Attention, Kernel::CrossEntropy];
+const KERNELS: [Kernel; 7] = [
+    Kernel::Dequantize,
+    Kernel::Norm,
+    Kernel::Rotary,
+    Kernel::Swiglu,
+    Kernel::Attention,
+    Kernel::CrossEntropy,
+    Kernel::Assignment,
+];
 /// Sizes that no vector or block divides, and some over a block's threads.
 const ROWS: [i64; 3] = [1, 57, 10];
 const TOKENS: i64 = 68;
@@ -25,41 +32,45 @@ const WIDTH: i64 = 301;
 const HEADS: Heads = Heads { queries: 4, keys: 2, size: 64, window: None };
 
 /// The context with the fastest kernels that work, unless `NIBBLE_KERNELS` names others, and what to tell the user.
-pub fn choose(mut context: Context) -> (Context, Vec<Message>) {
+pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
     let mut others = vec![Kernels::Portable];
     others.extend(Simd::available().map(Kernels::Cpu).filter(|_| context.device == Device::Cpu));
     let mut warnings = Vec::new();
     if let Some(name) = env_var("NIBBLE_KERNELS") {
         if let Some(&kernels) = others.iter().find(|kernels| kernels.name() == name) {
             context.kernels = kernels;
-            return (context, warnings);
+            return Ok((context, warnings));
         }
         let choices = list(others.iter().map(|kernels| kernels.name()));
         warnings.push(msg!("kernels-unknown", value = name, choices = choices));
     }
     if let Device::Cuda(gpu) = context.device {
         match Cuda::compile(gpu) {
-            Ok(cuda) => context.kernels = Kernels::Cuda(without_mismatches(cuda, context, &mut warnings)),
-            Err(error) => warnings.push(msg!("kernels-not-compiled", detail = excerpt(&format!("{error:#}")))),
+            Ok(cuda) => context.kernels = Kernels::Cuda(without_mismatches(cuda, context, &mut warnings)?),
+            Err(error) if is_out_of_memory(&error) => return Err(error),
+            Err(error) => warnings.push(msg!("kernels-not-compiled", detail = cause(&error))),
         }
     }
-    (context, warnings)
+    Ok((context, warnings))
 }
 
-fn without_mismatches(mut cuda: Cuda, context: Context, warnings: &mut Vec<Message>) -> Cuda {
+/// Fails only when the card is out of memory, which is no fault of a kernel.
+fn without_mismatches(mut cuda: Cuda, context: Context, warnings: &mut Vec<Message>) -> Result<Cuda> {
     // Flash attention came with the cards that have bf16.
     if context.native_kinds().all(|kind| kind != Kind::BFloat16) {
         cuda = cuda.without(Kernel::Attention);
     }
     for kernel in KERNELS {
-        let mut checks = context.native_kinds().map(|kind| check(kernel, Kernels::Cuda(cuda), kind, context.device));
-        if let Some(error) = checks.find_map(Result::err) {
-            let (name, detail) = (format!("{kernel:?}"), excerpt(&error.to_string()));
-            warnings.push(msg!("kernel-differs", name = name, detail = detail));
-            cuda = cuda.without(kernel);
+        match context.native_kinds().try_for_each(|kind| check(kernel, Kernels::Cuda(cuda), kind, context.device)) {
+            Ok(()) => {}
+            Err(error) if is_out_of_memory(&error) => return Err(error),
+            Err(error) => {
+                warnings.push(msg!("kernel-differs", name = format!("{kernel:?}"), detail = cause(&error)));
+                cuda = cuda.without(kernel);
+            }
         }
     }
-    cuda
+    Ok(cuda)
 }
 
 fn check(kernel: Kernel, kernels: Kernels, kind: Kind, device: Device) -> Result<()> {
@@ -132,6 +143,12 @@ impl Trial {
                 results.push(correct);
                 results
             }
+            Kernel::Assignment => {
+                // Every row prefers the same columns, so that the augmenting paths are long.
+                let costs = self.random(&[4, 12, WIDTH], "costs") / 8.0 + self.random(&[WIDTH], "preferences");
+                let square = self.random(&[2, 9, 9], "square");
+                vec![kernels::assign(&costs, &[12, 0, 1, 7], kernels), kernels::assign(&square, &[9, 8], kernels)]
+            }
         }
     }
 
@@ -195,12 +212,12 @@ mod tests {
     fn the_cuda_source_equals_the_twins_and_a_kernel_that_does_not_is_withdrawn() {
         let cuda = emulate(|source| source.replace("slope * gate * open", "slope * open"));
         let mut warnings = Vec::new();
-        let checked = without_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings);
+        let checked = without_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings).unwrap();
         assert!(matches!(&warnings[..], [only] if only.to_string().contains("Swiglu")), "{warnings:?}");
         assert!(matches!(Kernels::Cuda(checked).of(Kernel::Swiglu), Kernels::Portable) && checked.runs(Kernel::Norm));
 
         warnings.clear();
-        without_mismatches(emulate(str::to_owned), cpu().posing_as_gpu(Kernels::Portable), &mut warnings);
+        without_mismatches(emulate(str::to_owned), cpu().posing_as_gpu(Kernels::Portable), &mut warnings).unwrap();
         assert_eq!(warnings, []);
     }
 }

@@ -47,7 +47,7 @@ pub fn run(lang: Lang) -> Result<u8> {
         let verdict = check.failure.map_or_else(|| msg!("doctor-ok"), |reason| msg!("doctor-failed", reason = reason));
         let difference = check.difference.map(|difference| format!("Δ {difference:.0e}")).unwrap_or_default();
         let DoctorCheck { name, device, loss_before, loss_after, .. } = check;
-        println!("{name:<28}{device:<23}{loss_before:.4} → {loss_after:.4}  {difference:<8} {}", verdict.render(lang));
+        println!("{name:<34}{device:<23}{loss_before:.4} → {loss_after:.4}  {difference:<8} {}", verdict.render(lang));
     }
     failed += u32::from(!child.wait()?.success());
     println!();

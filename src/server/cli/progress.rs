@@ -66,8 +66,8 @@ impl Display {
     }
 
     fn say_news(&mut self, state: &RunState) {
-        if let Some(device) = &state.progress.device {
-            self.say(&msg!("cli-device", device = device));
+        if let Some((device, precision)) = state.progress.device.as_ref().zip(state.progress.precision) {
+            self.say(&msg!("cli-device", device = device, precision = precision.to_string()));
         }
         state.warnings.iter().for_each(|warning| self.warn(warning));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nibble::i18n::{Lang, Message, list};
 use nibble::msg;
-use nibble::params::{Params, Request};
+use nibble::params::{MixedPrecision, Params, Request};
 use nibble::preflight;
 use nibble::run::{Launch, Outcome, RunFolder, RunState};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
@@ -32,10 +32,16 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
     let launch = Launch::from_env()?;
     // A launcher's count of processes stands.
     let count = launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.size.into()));
-    let checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
+    let mut checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
     if launch.is_some_and(|launch| launch.rank > 0) {
         // Rank 0 reports for all, and hands them the job.
         return Err(trainer::cannot_start(trainer::command().arg("run").arg(output_dir).exec()).into());
+    }
+    // A run keeps the precision that it began with, also one from when `no` was the default.
+    if let Some(earlier) = earlier.as_ref().filter(|_| has_progress(&folder))
+        && checked.params.device.mixed_precision == MixedPrecision::Auto
+    {
+        checked.params.device.mixed_precision = earlier.device.mixed_precision;
     }
     let mut display = Display::new(lang);
     checked.warnings.iter().for_each(|warning| display.warn(&warning.message));

@@ -24,7 +24,7 @@ use nibble::fault::Findings;
 use nibble::i18n::{Message, list};
 use nibble::msg;
 use nibble::params::{Filing, Values};
-use nibble::run::{Hardware, RunFolder};
+use nibble::run::{Gpu, Hardware, RunFolder};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Notify, OnceCell, RwLock, watch};
 use tokio::task::spawn_blocking;
@@ -33,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 use crate::accounts::Visitor;
 use crate::refusal::Refusal;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
-use crate::trainer;
+use crate::{gauges, trainer};
 use backend::Controller;
 use export::Exports;
 pub use export::{Export, ExportState};
@@ -135,9 +135,27 @@ impl Queue {
             .await
     }
 
+    /// Returns the hardware with the GPU memory that other programs hold now. A card that has one of this server's jobs
+    /// or its playground counts as empty, since they will have left it before another job starts there.
+    async fn current_hardware(&self) -> Result<Hardware, Refusal> {
+        let mut hardware = self.hardware().await?.clone();
+        if hardware.gpus.is_empty() {
+            return Ok(hardware);
+        }
+        let running = self.store.lineup().await?.running;
+        let playground_gpu = self.playground.gpu();
+        let report = gauges::nvidia_smi(Gpu::USE_QUERY).await.unwrap_or_default();
+        for (index, gpu) in hardware.gpus.iter_mut().enumerate() {
+            if playground_gpu != Some(index) && running.iter().all(|job| !job.holds(index)) {
+                gpu.note_use(&report);
+            }
+        }
+        Ok(hardware)
+    }
+
     /// Once the hardware is known.
     pub fn known_slots(&self) -> Option<Slots<'_>> {
-        Some(Slots { cpu: self.cpu_slots, gpus: self.hardware.get()?.gpus.len(), cluster: &self.cluster })
+        Some(Slots { cpu: self.cpu_slots, gpus: &self.hardware.get()?.gpus, cluster: &self.cluster })
     }
 
     /// Changes whenever a job ends or is deleted.

@@ -95,7 +95,7 @@ impl Queue {
             let allowed = self.store.allowed(Allowed::Webhook).await?;
             filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
-        let (request, hardware) = (self.request(values), self.hardware().await?.clone());
+        let (request, hardware) = (self.request(values), self.current_hardware().await?);
         let site = Site { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
         match self.read(purpose, move |go_on| preflight::check(request, Some(&site), go_on)).await? {
             Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use nibble::cluster::Cluster;
 use nibble::params::{Device, DeviceChoice};
+use nibble::run::Gpu;
 
 use super::turns::Turns;
 use crate::store::{JobId, Lineup, Need, Running, Waiting};
@@ -12,7 +13,7 @@ use crate::store::{JobId, Lineup, Need, Running, Waiting};
 #[derive(Clone, Copy)]
 pub struct Slots<'a> {
     pub cpu: usize,
-    pub gpus: usize,
+    pub gpus: &'a [Gpu],
     pub cluster: &'a Cluster,
 }
 
@@ -21,12 +22,12 @@ impl Slots<'_> {
     fn gpus_for(self, need: &Need) -> Range<usize> {
         let gpus = match Device::parse(&need.device) {
             _ if need.slurm_profile.is_some() => 0..0,
-            _ if need.device == "cuda" => 0..self.gpus,
-            Some(DeviceChoice::Auto) => 0..self.gpus,
+            _ if need.device == "cuda" => 0..self.gpus.len(),
+            Some(DeviceChoice::Auto) => 0..self.gpus.len(),
             Some(DeviceChoice::Cuda(index)) => index..index.saturating_add(need.processes),
             _ => 0..0,
         };
-        if gpus.end <= self.gpus && gpus.len() >= need.processes { gpus } else { 0..0 }
+        if gpus.end <= self.gpus.len() && gpus.len() >= need.processes { gpus } else { 0..0 }
     }
 
     /// The first of enough free GPUs in a row, or `None` for free slots elsewhere; otherwise the jobs in the way.
@@ -37,7 +38,7 @@ impl Slots<'_> {
             None => gpus.is_empty() && job.need.slurm_profile == need.slurm_profile,
         };
         let rivals = Vec::from_iter(running.iter().filter(is_rival));
-        let is_free = |gpu: usize| gpu < gpus.end && !rivals.iter().any(|job| job.holds(gpu));
+        let is_free = |gpu: usize| !rivals.iter().any(|job| job.holds(gpu));
         let found = match &need.slurm_profile {
             Some(name) => {
                 let most = self.cluster.profile(Some(name)).map_or(u32::MAX, |profile| profile.max_jobs.get());
@@ -48,7 +49,16 @@ impl Slots<'_> {
                 let taken: usize = rivals.iter().map(|job| job.need.processes).sum();
                 (taken + need.processes.min(self.cpu) <= self.cpu).then_some(None)
             }
-            None => gpus.clone().find(|&first| (first..first + need.processes).all(is_free)).map(Some),
+            None => {
+                let firsts = gpus.start..=gpus.end - need.processes;
+                let cards_from = |first: usize| first..first + need.processes;
+                // A job waits for cards that have kernels. Where there are none it starts, and its trainer says why it fails.
+                let has_kernels = |first: usize| self.gpus[cards_from(first)].iter().all(|gpu| !gpu.lacks_kernels);
+                let any_has_kernels = firsts.clone().any(has_kernels);
+                let free =
+                    firsts.filter(|&first| cards_from(first).all(is_free) && (has_kernels(first) || !any_has_kernels));
+                Gpu::first_free(self.gpus, free, need.processes).map(Some)
+            }
         };
         found.ok_or_else(|| rivals.iter().map(|job| job.id).collect())
     }
@@ -92,7 +102,9 @@ mod tests {
             waiting: waiting.iter().zip(0..).map(waits).collect(),
             ..Lineup::default()
         };
-        Slots { cpu: 2, gpus: 4, cluster: &Cluster::default() }.next_job(&lineup).map(|(job, gpu)| (job.id, gpu))
+        Slots { cpu: 2, gpus: &vec![Gpu::default(); 4], cluster: &Cluster::default() }
+            .next_job(&lineup)
+            .map(|(job, gpu)| (job.id, gpu))
     }
 
     #[test]
@@ -101,6 +113,18 @@ mod tests {
         assert_eq!(next(&[(need("auto", 3), Some(0))], &[need("cuda:2", 1), need("auto", 1)]), Some((1, Some(3))));
         assert_eq!(next(&[(need("cpu", 2), None)], &[need("cpu", 1)]), None);
         assert_eq!(next(&[], &[need("cpu", 5)]), Some((0, None)));
+    }
+
+    #[test]
+    fn a_job_avoids_another_programs_card_and_waits_for_one_that_has_kernels() {
+        let gpus =
+            [Gpu { lacks_kernels: true, ..Gpu::default() }, Gpu { used_mib: 9000, ..Gpu::default() }, Gpu::default()];
+        let find = |taken: &[usize]| {
+            let job = |&gpu: &usize| Running { id: 9, owner: 0, need: need("auto", 1), gpu: Some(gpu) };
+            let slots = Slots { cpu: 1, gpus: &gpus, cluster: &Cluster::default() };
+            slots.find(&need("auto", 1), &Vec::from_iter(taken.iter().map(job))).ok()
+        };
+        assert_eq!([find(&[]), find(&[2]), find(&[1, 2])], [Some(Some(2)), Some(Some(1)), None]);
     }
 
     #[test]

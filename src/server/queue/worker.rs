@@ -97,9 +97,17 @@ impl Queue {
             return Ok(true);
         }
         // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
-        let Some((job, gpu)) = slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id)) else {
+        let Some((job, mut gpu)) = slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id)) else {
             return Ok(false);
         };
+        if gpu.is_some() && slots.gpus.len() > 1 {
+            // Only now is it worth asking which of the free slots other programs are using.
+            let hardware = self.current_hardware().await?;
+            gpu = Slots { gpus: &hardware.gpus, ..slots }
+                .next_job(lineup)
+                .filter(|(same, _)| same.id == job.id)
+                .map_or(gpu, |(_, better)| better);
+        }
         self.store.claim(job, gpu).await?;
         Ok(true)
     }

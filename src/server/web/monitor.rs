@@ -69,7 +69,7 @@ pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, Pro
     let counts = queue.store.counts().await?;
     let count = |status| counts.iter().find(|(counted, _)| *counted == status).map_or(0.0, |(_, count)| *count as f64);
     gauge("jobs", "Jobs stored", "status", Status::ALL.map(|status| (status.name(), count(status))).into())?;
-    let slots = queue.known_slots().into_iter().flat_map(|slots| [("cpu", slots.cpu), ("gpu", slots.gpus)]);
+    let slots = queue.known_slots().into_iter().flat_map(|slots| [("cpu", slots.cpu), ("gpu", slots.gpus.len())]);
     gauge(
         "slots",
         "Jobs that can run at once",

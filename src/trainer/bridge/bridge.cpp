@@ -1,14 +1,11 @@
 // What libtorch offers and tch does not expose. No exception leaves a function here.
 
-#include <ATen/Context.h>
-#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/CPUAllocator.h>
-#include <dlfcn.h>
 #include <malloc.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -89,12 +86,6 @@ std::vector<at::Tensor> list(Tensors tensors, size_t count, size_t step = 1) {
   return list;
 }
 
-template <typename Function>
-Function* driver_function(const char* name) {
-  static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
-  return driver ? reinterpret_cast<Function*>(dlsym(driver, name)) : nullptr;
-}
-
 }  // namespace
 
 extern "C" {
@@ -125,8 +116,6 @@ void nibble_keep_freed_memory() noexcept {
 
 // Setting the threshold stops glibc from raising it to the size of the largest block freed.
 void nibble_return_freed_memory() noexcept { mallopt(M_MMAP_THRESHOLD, 128 * 1024); }
-
-void nibble_avoid_cudnn_attention() noexcept { at::globalContext().setSDPUseCuDNN(false); }
 
 void nibble_assign(at::Tensor* slot, const at::Tensor* value) noexcept { *slot = *value; }
 
@@ -166,39 +155,5 @@ char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, Tensors s
   });
 }
 
-char* nibble_current_stream(int index, void** out) noexcept {
-  return error_of([&] { *out = at::accelerator::getCurrentStream(index).native_handle(); });
-}
-
 const char* nibble_libtorch_version() noexcept { return TORCH_VERSION; }
-
-// 0 before the device's first allocation.
-int64_t nibble_gpu_peak_bytes(int index) noexcept {
-  try {
-    return at::accelerator::getDeviceStats(index).allocated_bytes[0].peak;
-  } catch (...) {
-    return 0;
-  }
-}
-
-// The driver's own interface needs no CUDA headers, and answers even where libtorch cannot use the card.
-int nibble_driver_cuda_version() noexcept {
-  int version = 0;
-  if (auto get = driver_function<int(int*)>("cuDriverGetVersion")) get(&version);
-  return version;
-}
-
-bool nibble_describe_gpu(int index, char* name, int name_capacity, size_t* bytes, int capability[2]) noexcept {
-  constexpr int kComputeCapabilityMajor = 75, kComputeCapabilityMinor = 76;
-  auto init = driver_function<int(unsigned)>("cuInit");
-  auto get = driver_function<int(int*, int)>("cuDeviceGet");
-  auto get_name = driver_function<int(char*, int, int)>("cuDeviceGetName");
-  auto get_bytes = driver_function<int(size_t*, int)>("cuDeviceTotalMem_v2");
-  auto get_attribute = driver_function<int(int*, int, int)>("cuDeviceGetAttribute");
-  int device = 0;
-  return init && get && get_name && get_bytes && get_attribute && init(0) == 0 && get(&device, index) == 0 &&
-         get_name(name, name_capacity, device) == 0 && get_bytes(bytes, device) == 0 &&
-         get_attribute(&capability[0], kComputeCapabilityMajor, device) == 0 &&
-         get_attribute(&capability[1], kComputeCapabilityMinor, device) == 0;
-}
 }

@@ -20,9 +20,22 @@ asm(".weak _ZN4c10d16ProcessGroupNCCLC1EN3c1013intrusive_ptrINS_5StoreENS1_6deta
 
 struct Meeting {
   c10::intrusive_ptr<c10d::Store> store;
-  c10::intrusive_ptr<c10d::Backend> group;
   int rank, size;
   std::chrono::milliseconds timeout;
+};
+
+struct ProcessGroup {
+  c10::intrusive_ptr<c10d::Backend> backend;
+  // The card's index under NCCL, and -1 under Gloo.
+  int gpu;
+  // These NCCL collectives are queued on the card, and may yet fail.
+  std::vector<c10::intrusive_ptr<c10d::Work>> pending;
+
+  // Gloo's wait() blocks until the collective is done. NCCL's only makes the card's current stream wait for it.
+  void run(c10::intrusive_ptr<c10d::Work> work) {
+    work->wait();
+    if (gpu >= 0) pending.push_back(std::move(work));
+  }
 };
 
 extern "C" {
@@ -44,7 +57,7 @@ char* nibble_meet(const char* place, uint16_t port, bool hosts, int socket, cons
       if (socket >= 0) options.masterListenFd = socket;
       store = c10::make_intrusive<c10d::TCPStore>(place, options);
     }
-    *out = new Meeting{c10::make_intrusive<c10d::PrefixStore>(prefix, store), {}, rank, size, timeout};
+    *out = new Meeting{c10::make_intrusive<c10d::PrefixStore>(prefix, store), rank, size, timeout};
   });
 }
 
@@ -73,55 +86,79 @@ bool nibble_has_nccl() noexcept {
 #endif
 }
 
-// Over NCCL, or for `gpu` -1 over Gloo.
-char* nibble_join(Meeting* meeting, int gpu, bool on_loopback) noexcept {
+// Joins over NCCL, or for `gpu` -1 over Gloo. With `on_loopback`, neither listens on any other interface.
+char* nibble_join(Meeting* meeting, int gpu, bool on_loopback, ProcessGroup** out) noexcept {
   return error_of([&] {
-    auto& [store, group, rank, size, timeout] = *meeting;
+    auto& [shared_store, rank, size, timeout] = *meeting;
+    auto store = c10::make_intrusive<c10d::PrefixStore>(gpu < 0 ? "gloo" : "nccl", shared_store);
+    c10::intrusive_ptr<c10d::Backend> backend;
 #ifdef USE_C10D_GLOO
     if (gpu < 0) {
       using Gloo = c10d::ProcessGroupGloo;
       auto options = on_loopback ? Gloo::Options::create(timeout) : Gloo::Options::create_default(timeout);
       if (on_loopback) options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
-      group = c10::make_intrusive<Gloo>(store, rank, size, options);
+      backend = c10::make_intrusive<Gloo>(store, rank, size, options);
     }
 #endif
 #ifdef USE_C10D_NCCL
     if (gpu >= 0) {
+      // NCCL and its watchdog take these settings only from the environment. An interface that the user chose stands.
+      if (on_loopback) setenv("NCCL_SOCKET_IFNAME", "=lo", /*overwrite=*/0);
+      // After an error or a timeout the watchdog would end the process, before the leader has saved a checkpoint.
+      setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", /*overwrite=*/1);
       auto options = c10d::ProcessGroupNCCL::Options::create();
-      options->timeout = timeout;
-      group = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options);
+      // The caller of nibble_is_idle enforces the timeout, so the watchdog's must come later.
+      options->timeout = 2 * timeout;
+      backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, size, options);
       at::accelerator::setDeviceIndex(gpu);
     }
 #endif
-    TORCH_CHECK(group, "this build has no process group for the device");
+    TORCH_CHECK(backend, "this build has no process group for the device");
+    *out = new ProcessGroup{backend, gpu, {}};
   });
 }
 
-char* nibble_all_sum(Meeting* meeting, const at::Tensor* tensor) noexcept {
+char* nibble_all_sum(ProcessGroup* group, const at::Tensor* tensor) noexcept {
   return error_of([&] {
     std::vector<at::Tensor> tensors{*tensor};
-    meeting->group->allreduce(tensors)->wait();
+    group->run(group->backend->allreduce(tensors));
   });
 }
 
-char* nibble_broadcast(Meeting* meeting, const at::Tensor* tensor) noexcept {
+char* nibble_broadcast(ProcessGroup* group, const at::Tensor* tensor) noexcept {
   return error_of([&] {
     std::vector<at::Tensor> tensors{*tensor};
-    meeting->group->broadcast(tensors)->wait();
+    group->run(group->backend->broadcast(tensors));
   });
-}
-
-// NCCL's threads would otherwise take the others' exit for a failure.
-char* nibble_leave(Meeting* meeting) noexcept {
-  return error_of([&] { meeting->group->shutdown(); });
 }
 
 // `all` has a row for each rank.
-char* nibble_all_gather(Meeting* meeting, const at::Tensor* own, const at::Tensor* all) noexcept {
+char* nibble_all_gather(ProcessGroup* group, const at::Tensor* own, const at::Tensor* all) noexcept {
   return error_of([&] {
     std::vector<at::Tensor> inputs{*own};
     std::vector<std::vector<at::Tensor>> outputs{all->unbind(0)};
-    meeting->group->allgather(outputs, inputs)->wait();
+    group->run(group->backend->allgather(outputs, inputs));
   });
+}
+
+// Says, without blocking, whether the card has finished all that is queued. Fails if NCCL has reported an error.
+char* nibble_is_idle(ProcessGroup* group, bool* out) noexcept {
+  return error_of([&] {
+    *out = group->gpu < 0 || at::accelerator::getCurrentStream(group->gpu).query();
+    for (auto& work : group->pending) {
+      if (work->isCompleted() && work->exception()) std::rethrow_exception(work->exception());
+    }
+    if (*out) group->pending.clear();
+  });
+}
+
+// Ends the NCCL kernels that wait for a lost rank, so that the card's streams move again.
+char* nibble_abort(ProcessGroup* group) noexcept {
+  return error_of([&] { group->backend->abort(); });
+}
+
+// NCCL's threads would otherwise take the others' exit for a failure.
+char* nibble_leave(ProcessGroup* group) noexcept {
+  return error_of([&] { group->backend->shutdown(); });
 }
 }

@@ -28,11 +28,13 @@ unsafe extern "C" {
     ) -> Text;
     fn nibble_post(meeting: *mut c_void, key: *const c_char, text: *const c_char) -> Text;
     fn nibble_posted(meeting: *mut c_void, key: *const c_char, out: &mut Text) -> Text;
-    fn nibble_join(meeting: *mut c_void, gpu: c_int, on_loopback: bool) -> Text;
-    fn nibble_all_sum(meeting: *mut c_void, tensor: *const C_tensor) -> Text;
-    fn nibble_broadcast(meeting: *mut c_void, tensor: *const C_tensor) -> Text;
-    fn nibble_all_gather(meeting: *mut c_void, own: *const C_tensor, all: *const C_tensor) -> Text;
-    fn nibble_leave(meeting: *mut c_void) -> Text;
+    fn nibble_join(meeting: *mut c_void, gpu: c_int, on_loopback: bool, out: &mut *mut c_void) -> Text;
+    fn nibble_all_sum(group: *mut c_void, tensor: *const C_tensor) -> Text;
+    fn nibble_broadcast(group: *mut c_void, tensor: *const C_tensor) -> Text;
+    fn nibble_all_gather(group: *mut c_void, own: *const C_tensor, all: *const C_tensor) -> Text;
+    fn nibble_is_idle(group: *mut c_void, out: &mut bool) -> Text;
+    fn nibble_abort(group: *mut c_void) -> Text;
+    fn nibble_leave(group: *mut c_void) -> Text;
 }
 
 pub enum StoreAt<'a> {
@@ -49,8 +51,8 @@ pub enum StoreAt<'a> {
 /// Where the ranks find each other. It is never freed: with a rank gone, that could wait for ever.
 pub struct Meeting(*mut c_void);
 
-/// A meeting whose ranks have all joined.
-pub struct Collectives(Meeting);
+/// A process group that all ranks have joined. Like the meeting, it is never freed.
+pub struct Collectives(*mut c_void);
 
 fn c_text(text: impl Into<Vec<u8>>) -> Result<CString, String> {
     CString::new(text).map_err(|error| error.to_string())
@@ -87,36 +89,49 @@ impl Meeting {
     }
 
     /// Over NCCL on a GPU, and otherwise over Gloo.
-    pub fn join(self, gpu: Option<usize>, on_loopback: bool) -> Result<Collectives, String> {
-        // SAFETY: the meeting is never freed.
-        let error = unsafe { nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback) };
-        error.into_result().map(|()| Collectives(self))
+    pub fn join(&self, gpu: Option<usize>, on_loopback: bool) -> Result<Collectives, String> {
+        let mut group = std::ptr::null_mut();
+        // SAFETY: the meeting is never freed. The call sets environment variables, which no other thread reads this early.
+        let error = unsafe { nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback, &mut group) };
+        error.into_result().map(|()| Collectives(group))
     }
 }
 
-/// Each takes contiguous tensors on the group's device, and writes into them.
+/// Each takes contiguous tensors on the group's device, and writes into them. On a GPU it only queues the work.
 impl Collectives {
     pub fn all_sum(&self, tensor: &Tensor) -> Result<(), String> {
-        // SAFETY: the meeting has a group and is never freed, and libtorch keeps its own references to tensors.
-        unsafe { nibble_all_sum(self.0.0, tensor.as_ptr()) }.into_result()
+        // SAFETY: the group is never freed, and libtorch keeps its own references to tensors.
+        unsafe { nibble_all_sum(self.0, tensor.as_ptr()) }.into_result()
     }
 
     /// From rank 0.
     pub fn broadcast(&self, tensor: &Tensor) -> Result<(), String> {
         // SAFETY: as in `all_sum`.
-        unsafe { nibble_broadcast(self.0.0, tensor.as_ptr()) }.into_result()
+        unsafe { nibble_broadcast(self.0, tensor.as_ptr()) }.into_result()
     }
 
     /// `all` has a row for each rank.
     pub fn all_gather(&self, own: &Tensor, all: &Tensor) -> Result<(), String> {
         // SAFETY: as in `all_sum`.
-        unsafe { nibble_all_gather(self.0.0, own.as_ptr(), all.as_ptr()) }.into_result()
+        unsafe { nibble_all_gather(self.0, own.as_ptr(), all.as_ptr()) }.into_result()
+    }
+
+    /// Says whether the card has finished all that is queued, without blocking. Fails if a collective has failed.
+    pub fn is_idle(&self) -> Result<bool, String> {
+        let mut is_idle = false;
+        // SAFETY: the group is never freed.
+        unsafe { nibble_is_idle(self.0, &mut is_idle) }.into_result().map(|()| is_idle)
+    }
+
+    pub fn abort(self) -> Result<(), String> {
+        // SAFETY: the group is never freed.
+        unsafe { nibble_abort(self.0) }.into_result()
     }
 
     /// Only when every rank does.
     pub fn leave(self) -> Result<(), String> {
-        // SAFETY: the meeting has a group and is never freed.
-        unsafe { nibble_leave(self.0.0) }.into_result()
+        // SAFETY: the group is never freed.
+        unsafe { nibble_leave(self.0) }.into_result()
     }
 }
 

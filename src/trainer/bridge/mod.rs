@@ -3,19 +3,24 @@
 
 mod autograd;
 mod c10d;
+mod gpu;
 mod memory;
 mod operators;
+mod profiler;
 mod system;
 mod text;
 mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
 pub use c10d::{Collectives, Meeting, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl};
-pub use memory::{filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written};
-pub use operators::{AdamW, current_stream, flash_attention, joint_norm};
-pub use system::{
-    avoid_cudnn_attention, describe_gpu, driver_cuda_version, gpu_peak_bytes, libtorch_folder, libtorch_version,
+pub use gpu::{
+    configure_cudnn, cuda_build_settings, current_stream, describe_gpu, driver_cuda_version, gpu_free_bytes,
+    gpu_peak_bytes, select_gpu, start_download, upload,
 };
+pub use memory::{filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written};
+pub use operators::{AdamW, flash_attention, joint_norm};
+pub use profiler::profile;
+pub use system::{libtorch_folder, libtorch_version};
 pub use threads::in_parallel;
 
 #[link(name = "nibble_bridge", kind = "static")]

@@ -1,7 +1,5 @@
 //! Operations of libtorch that tch leaves out.
 
-use std::ffi::{c_int, c_void};
-
 use tch::Tensor;
 use torch_sys::C_tensor;
 
@@ -27,7 +25,6 @@ unsafe extern "C" {
     ) -> Error;
     fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
     fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, scalars: &[Pointer; 3]) -> Error;
-    safe fn nibble_current_stream(index: c_int, out: &mut *mut c_void) -> Error;
 }
 
 /// Causal, over all rows at once. `heads` are `[tokens, heads, size]`, in half precision on a GPU.
@@ -58,11 +55,4 @@ impl AdamW {
         unsafe { nibble_adamw(pointers.as_ptr(), slots.len(), self, &[&update, divisor, &skips].map(Tensor::as_ptr)) }
             .report();
     }
-}
-
-/// The one that libtorch is queueing this card's work on.
-pub fn current_stream(gpu: usize) -> *mut c_void {
-    let mut stream = std::ptr::null_mut();
-    nibble_current_stream(gpu as c_int, &mut stream).report();
-    stream
 }

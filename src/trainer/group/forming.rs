@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,14 +11,14 @@ use nibble::i18n::Message;
 use nibble::msg;
 use nibble::params::Params;
 use nibble::run::{Hardware, Launch, MeetingPlace, RunFolder, exit};
-use tch::Device;
 
+use super::link::{FOLLOWER_DIED, Link};
 use super::{Group, Share, lost};
 use crate::bridge::{Meeting, StoreAt};
 
 /// How long a rank waits for another, which may be writing a checkpoint or a sample.
 const USUAL_TIMEOUT_SECONDS: u64 = 1800;
-/// After a follower's death, the leader has this long to notice and save a checkpoint. NCCL does not tell it.
+/// After a follower's death, the leader has this long to notice and save a checkpoint.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// Threads that outnumber the cores spin against each other.
@@ -42,6 +43,7 @@ pub fn start_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
         std::thread::spawn(move || {
             if let Some(status) = follower.wait().ok().filter(|status| !status.success()) {
                 tracing::warn!("rank {rank} ended with {status}");
+                FOLLOWER_DIED.store(true, Ordering::Relaxed);
                 std::thread::sleep(GRACE);
                 signal_hook::low_level::exit(exit::RANK_LOST.into());
             }
@@ -88,9 +90,12 @@ fn meet(launch: &Launch, folder: &RunFolder) -> Result<Meeting> {
         folder.remove_meetings(if let StoreAt::File(own) = &at { Some(own) } else { None });
     }
     let prefix = format!("nibble-{}", env_var("TORCHELASTIC_RESTART_COUNT").unwrap_or_default());
+    Ok(Meeting::open(at, &prefix, [launch.rank, launch.size], rank_timeout()).map_err(lost)?)
+}
+
+fn rank_timeout() -> Duration {
     let seconds = env_var("NIBBLE_RANK_TIMEOUT").and_then(|text| text.parse().ok()).filter(|&seconds| seconds > 0);
-    let timeout = Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS));
-    Ok(Meeting::open(at, &prefix, [launch.rank, launch.size], timeout).map_err(lost)?)
+    Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS))
 }
 
 fn join(meeting: Meeting, launch: &Launch, params: &Params, hardware: &Hardware) -> Result<(Group, Option<usize>)> {
@@ -112,11 +117,9 @@ fn join(meeting: Meeting, launch: &Launch, params: &Params, hardware: &Hardware)
     let group = Group {
         share: Share { rank: launch.rank, size: launch.size },
         local_size: launch.local_size,
-        device: gpu.map_or(Device::Cpu, Device::Cuda),
-        link: Some(meeting.join(gpu, on_loopback).map_err(lost)?).into(),
+        link: Some(Link::join(&meeting, gpu, on_loopback, rank_timeout()).map_err(lost)?).into(),
         has_parted: false.into(),
     };
-    // NCCL connects at its first use, with no timeout, and needs memory that the model might not leave.
-    group.exchange(())?;
+    group.wait_for_cards()?;
     Ok((group, gpu))
 }

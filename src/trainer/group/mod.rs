@@ -4,8 +4,10 @@
 //! failure anywhere reaches all the others at their next use, whatever that is.
 
 mod forming;
+mod link;
 
 use std::cell::{Cell, RefCell};
+use std::time::Instant;
 
 use anyhow::Result;
 use nibble::i18n::Message;
@@ -14,9 +16,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tch::{Device, Kind, Tensor};
 
-use crate::bridge::Collectives;
+use crate::bridge::{self, Collectives};
 use crate::failure::catching_panics;
 pub use forming::{follow, lead, start_followers, take_own_threads};
+use link::Link;
 
 /// Small tensors travel together, up to this many elements.
 const BUCKET: usize = 1 << 23;
@@ -52,9 +55,8 @@ pub struct Group {
     pub share: Share,
     /// How many of its processes are on this machine.
     pub local_size: usize,
-    device: Device,
     /// `None` once the group has ended, and for a process that is alone.
-    link: RefCell<Option<Collectives>>,
+    link: RefCell<Option<Link>>,
     /// Whether it ended with all ranks knowing so.
     has_parted: Cell<bool>,
 }
@@ -71,13 +73,7 @@ fn lost(detail: String) -> Message {
 
 impl Group {
     pub fn alone() -> Group {
-        Group {
-            share: Share { rank: 0, size: 1 },
-            local_size: 1,
-            device: Device::Cpu,
-            link: None.into(),
-            has_parted: false.into(),
-        }
+        Group { share: Share { rank: 0, size: 1 }, local_size: 1, link: None.into(), has_parted: false.into() }
     }
 
     pub fn is_leader(&self) -> bool {
@@ -113,14 +109,41 @@ impl Group {
         Ok(all.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Replaces each tensor by its sum over the ranks. Only straight after an exchange.
+    /// Replaces each tensor by its sum over the ranks. It may follow only an exchange, and on a GPU the sums can be
+    /// trusted only after [`Self::download`].
     pub fn sum(&self, tensors: &[Tensor]) -> Result<()> {
         self.in_buckets(tensors, Collectives::all_sum)
     }
 
     /// Replaces each tensor by the leader's. Only straight after an exchange.
     pub fn copy_leaders(&self, tensors: &[Tensor]) -> Result<()> {
-        self.in_buckets(tensors, Collectives::broadcast)
+        self.in_buckets(tensors, Collectives::broadcast)?;
+        self.wait_for_cards()
+    }
+
+    /// Copies a tensor to the host. Unlike `Tensor::to`, it fails and does not hang if a rank is lost during a collective
+    /// that is queued before the copy. Every rank must call it.
+    pub fn download(&self, tensor: &Tensor) -> Result<Tensor> {
+        if self.is_alone() || !tensor.device().is_cuda() {
+            return Ok(tensor.to(Device::Cpu));
+        }
+        let on_host = bridge::start_download(tensor);
+        self.wait_for_cards()?;
+        Ok(on_host)
+    }
+
+    /// Waits until the queued collectives are done. The ranks' messages meanwhile show whether one of them has died.
+    fn wait_for_cards(&self) -> Result<()> {
+        let started = Instant::now();
+        while self.link.borrow().as_ref().is_some_and(|link| link.device.is_cuda()) {
+            let (is_done, can_exchange) =
+                self.with_link(|link| Ok((link.poll_card(started)?, link.has_message_group())))?;
+            let everyone = if can_exchange { self.exchange(is_done)? } else { vec![is_done] };
+            if !everyone.contains(&false) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Ends the group once every rank has come this far. The leader goes on alone.
@@ -146,7 +169,7 @@ impl Group {
     }
 
     fn leave(&self) {
-        self.link.take().map(Collectives::leave);
+        self.link.take().into_iter().for_each(Link::leave);
         self.has_parted.set(true);
     }
 
@@ -167,10 +190,7 @@ impl Group {
 
     /// On the host, a row for each rank.
     fn gather(&self, own: &Tensor) -> Result<Tensor> {
-        let own = own.to(self.device);
-        let all = Tensor::empty([self.share.size as i64, own.size()[0]], (own.kind(), self.device));
-        self.with_link(|link| link.all_gather(&own, &all))?;
-        Ok(all.to(Device::Cpu))
+        self.with_link(|link| link.all_gather(own, self.share.size))
     }
 
     fn in_buckets(&self, mut tensors: &[Tensor], apply: fn(&Collectives, &Tensor) -> Result<(), String>) -> Result<()> {
@@ -187,10 +207,10 @@ impl Group {
                 };
                 let bucket;
                 (bucket, tensors) = tensors.split_at(tensors.iter().take_while(fits).count().max(1));
-                let mut flats = Vec::from_iter(bucket.iter().map(|tensor| tensor.reshape([-1]).to(self.device)));
+                let mut flats = Vec::from_iter(bucket.iter().map(|tensor| tensor.reshape([-1]).to(link.device)));
                 // A large one is not copied.
                 let flat = if flats.len() == 1 { flats.remove(0).contiguous() } else { Tensor::cat(&flats, 0) };
-                apply(link, &flat)?;
+                apply(&link.tensors, &flat)?;
                 let parts = flat.split_with_sizes(Vec::from_iter(bucket.iter().map(|tensor| tensor.numel() as i64)), 0);
                 for (tensor, part) in
                     bucket.iter().zip(parts).filter(|(tensor, part)| tensor.data_ptr() != part.data_ptr())
@@ -203,10 +223,17 @@ impl Group {
     }
 
     /// After an error or a panic in `call` the ranks are out of step, and the link is not used again.
-    fn with_link(&self, call: impl FnOnce(&Collectives) -> Result<(), String>) -> Result<()> {
+    fn with_link<T>(&self, call: impl FnOnce(&Link) -> Result<T, String>) -> Result<T> {
         let link = self.link.take().ok_or_else(rank_lost)?;
-        call(&link).map_err(lost)?;
-        self.link.replace(Some(link));
-        Ok(())
+        match call(&link) {
+            Ok(result) => {
+                self.link.replace(Some(link));
+                Ok(result)
+            }
+            Err(detail) => {
+                link.abort();
+                Err(lost(detail).into())
+            }
+        }
     }
 }

@@ -43,7 +43,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
     if keeps_head {
         model.body.head().rescale(1.0 / standard.spread, -standard.mean / standard.spread);
     }
-    let objective = for_model(&model.classifier, standard);
+    let objective = for_model(&model, standard);
     crate::bridge::keep_freed_memory();
 
     let scored = params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());

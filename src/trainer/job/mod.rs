@@ -16,9 +16,20 @@ use nibble::run::{Event, Phase};
 use crate::context::Context;
 use crate::group::Group;
 use crate::reporter::Reporter;
+use crate::train;
 
-pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
-    reporter.emit(Event::Device { device: device_name.clone() })?;
+pub fn run(
+    params: &Params,
+    mut context: Context,
+    device_name: String,
+    group: &Group,
+    reporter: &Reporter,
+) -> Result<()> {
+    // Every rank computes in the leader's precision, and a resumed run in the one that it began with.
+    let resolved = train::recorded_precision(&reporter.folder).unwrap_or(context.room.dtypes.dense(params));
+    context.room.dtypes.recorded = Some(group.leaders(resolved)?);
+    let precision = Some(context.room.dtypes.dense(params));
+    reporter.emit(Event::Device { device: device_name.clone(), precision })?;
     Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
     let run_task = match params.job.task {
         Task::Tabular => table::run,

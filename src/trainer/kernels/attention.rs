@@ -75,9 +75,12 @@ impl Heads {
             let visible = Tensor::ones([new, all], (Kind::Bool, queries.device())).tril(all - new);
             visible.triu(all - new + 1 - window.unwrap_or(all))
         });
-        // CUDA's memory-saving f32 kernel takes no shared heads, so they are repeated.
-        let [keys, values] = [keys, values]
-            .map(|heads| heads.unsqueeze(2).expand([-1, -1, self.queries / self.keys, -1, -1], false).flatten(1, 2));
+        // CUDA's memory-efficient kernel takes no grouped heads, so they are repeated. They are copied even where one
+        // KV head allows a view, because with a mask that kernel misreads heads of stride 0 (pytorch#191937).
+        let [keys, values] = [keys, values].map(|heads| match self.queries / self.keys {
+            1 => heads.shallow_clone(),
+            group => heads.unsqueeze(2).expand([-1, -1, group, -1, -1], false).contiguous().flatten(1, 2),
+        });
         let causal = mask.is_none() && new == all;
         Tensor::scaled_dot_product_attention(queries, &keys, &values, mask, 0.0, causal, None, false)
     }

@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::{Kernels, Simd};
-use crate::bridge::{in_parallel, values};
+use crate::bridge::{in_parallel, upload, values};
 
 pub const BLOCK: usize = 64;
 const BLOCKS_PER_TASK: usize = 1024;
@@ -90,7 +90,7 @@ impl Codebook {
     /// `count` flat f32 weights.
     pub fn dequantize_portable(&self, codes: &Tensor, scales: &Tensor, count: usize) -> Tensor {
         let pairs: [[f32; 2]; 256] = std::array::from_fn(|byte| [self.levels[byte >> 4], self.levels[byte & 15]]);
-        let pairs = Tensor::from_slice(pairs.as_flattened()).view([256, 2]).to(codes.device());
+        let pairs = upload(&Tensor::from_slice(pairs.as_flattened()).view([256, 2]), codes.device());
         let padding = (scales.numel() * BLOCK / 2 - codes.numel()) as i64;
         let levels = pairs.index_select(0, &codes.constant_pad_nd([0, padding]).to_kind(Kind::Int));
         (levels.view([-1, BLOCK as i64]) * scales.unsqueeze(1)).view([-1]).narrow(0, 0, count as i64)

@@ -1,6 +1,7 @@
 //! Hot loops. Each has a portable twin in plain tensor operations, which any device runs, and fused forms for the CPU and
 //! CUDA, where attention is libtorch's flash attention. `twins.rs` holds them together.
 
+mod assignment;
 mod attention;
 pub mod cpu;
 mod cross_entropy;
@@ -11,6 +12,7 @@ mod packed;
 mod rotary;
 mod swiglu;
 
+pub use assignment::assign;
 pub use attention::{Heads, RowLengths};
 pub use cpu::Simd;
 pub use cross_entropy::cross_entropy;
@@ -37,6 +39,7 @@ pub enum Kernel {
     Swiglu,
     Attention,
     CrossEntropy,
+    Assignment,
 }
 
 impl Kernels {

@@ -6,6 +6,7 @@ use nibble::vision::{Classifier, Preprocessing};
 use tch::{Device, Kind, Tensor};
 
 use super::{LayerModel, Start};
+use crate::bridge::upload;
 use crate::context::Context;
 use crate::layers::Pass;
 use crate::weight_files::OnProgress;
@@ -19,9 +20,9 @@ pub struct ImageModel {
 /// `pixels` holds whole images of this width and height in 8-bit RGB, end to end.
 pub(super) fn normalised(pixels: &[u8], sides: [u32; 2], preprocessing: &Preprocessing, device: Device) -> Tensor {
     let [width, height] = sides.map(i64::from);
-    let [scale, shift] = preprocessing.scale_and_shift().map(|values| Tensor::from_slice(&values).to(device));
-    let images =
-        Tensor::from_slice(pixels).to(device).view([-1, height, width, 3]).to_kind(Kind::Float) * scale + shift;
+    let [scale, shift] = preprocessing.scale_and_shift().map(|values| upload(&Tensor::from_slice(&values), device));
+    let pixels = upload(&Tensor::from_slice(pixels), device);
+    let images = pixels.view([-1, height, width, 3]).to_kind(Kind::Float) * scale + shift;
     // The channels stay last in memory, where convolutions are fastest.
     images.permute([0, 3, 1, 2])
 }

@@ -7,6 +7,7 @@ use nibble::table::{Row, Schema};
 use tch::{Kind, Tensor};
 
 use super::{LayerModel, Start};
+use crate::bridge::upload;
 use crate::context::Context;
 use crate::layers::Pass;
 
@@ -42,6 +43,6 @@ impl Mlp {
         let scaled = ((raw.view([rows.len() as i64, -1]) - &self.means) / &self.spreads).to_kind(Kind::Float);
         let is_missing = scaled.index_select(1, &self.numbers).isnan().to_kind(Kind::Float);
         let inputs = Tensor::cat(&[scaled.nan_to_num(0.0, None, None).clamp(-FARTHEST, FARTHEST), is_missing], 1);
-        self.body.forward(inputs.to(self.body.context.device), pass)
+        self.body.forward(upload(&inputs, self.body.context.device), pass)
     }
 }

@@ -34,7 +34,7 @@ impl<'a> Looking<'a> {
     pub fn load(finished: &'a Finished, context: Context) -> Result<Looking<'a>> {
         let (model, params) = (finished.image_model(context)?, &finished.params);
         let limits = Limits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
-        Ok(Looking { objective: images::for_model(&model.classifier, Standard::NONE), params, model, limits })
+        Ok(Looking { objective: images::for_model(&model, Standard::NONE), params, model, limits })
     }
 
     fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {

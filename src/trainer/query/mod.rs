@@ -119,9 +119,10 @@ pub fn progress(phase: Phase, done: u64, total: u64) -> Result<(), Message> {
 fn answer(query: &Query) -> Result<()> {
     let questions = matches!(query.action, Action::Converse).then(converse::listen);
     let mut finished = Finished::open(&query.result)?;
-    let hardware = hardware::probe();
-    let gpu = hardware.choose(&Device { device: query.device.clone(), ..Device::default() })?;
-    let (context, warnings) = crate::twins::choose(Context::new(&hardware, gpu));
+    let settings = Device { device: query.device.clone(), ..Device::default() };
+    let hardware = hardware::probe_for(&settings);
+    let gpu = hardware.choose(&settings)?;
+    let (context, warnings) = crate::twins::choose(Context::new(&hardware, gpu))?;
     warnings.into_iter().try_for_each(warn)?;
     let _no_grad = tch::no_grad_guard();
     let result = match &query.action {

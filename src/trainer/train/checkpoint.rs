@@ -10,7 +10,8 @@ use nibble::i18n::{Message, list};
 use nibble::model::TensorFile;
 use nibble::msg;
 use nibble::params::Params;
-use nibble::run::{self, Event, EventReader, FORMAT_VERSION};
+use nibble::precision::Dtype;
+use nibble::run::{self, Event, EventReader, FORMAT_VERSION, RunFolder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::Tensor;
@@ -125,7 +126,7 @@ impl<T: Task> Training<'_, T> {
             restore(&file, self.tensors())?;
             // Another device may need loss scaling where the first did not, or the reverse.
             let scaler = self.state.scaler.take().map(|fresh| header.state.scaler.clone().unwrap_or(fresh));
-            (self.state, self.saved.0) = (State { scaler, ..header.state }, step);
+            (self.state, self.saved.0) = (State { scaler, precision: self.state.precision, ..header.state }, step);
             break;
         }
         let mut earlier = EventReader::new(reporter.folder.events(), 0);
@@ -149,6 +150,14 @@ impl<T: Task> Training<'_, T> {
             () => Ok(()),
         }
     }
+}
+
+/// Returns the precision of the run's checkpoints. It reads headers only, since the model is not loaded yet.
+pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
+    folder.checkpoint_steps().into_iter().find_map(|step| {
+        let file = TensorFile::open(&folder.checkpoint(step)).ok()?;
+        serde_json::from_str::<Header>(file.metadata(METADATA_KEY)?).ok()?.state.precision
+    })
 }
 
 fn open(path: &Path) -> Result<(TensorFile, Value)> {

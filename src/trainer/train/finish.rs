@@ -63,6 +63,7 @@ impl<T: Task> Training<'_, T> {
             speed: state.totals.speed(),
             peak_memory_mib: state.peak_memory_mib.max(peak_memory_mib(setup.context.device)),
             device: setup.device_name.clone(),
+            precision: state.precision,
             model_bytes: setup.task.model_bytes(),
             float_bytes: setup.task.float_bytes(),
             base_version: Some(setup.identity.model.clone()),

@@ -15,15 +15,17 @@ mod together;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nibble::files::env_var;
 use nibble::params::{Params, Split};
 use nibble::run::{Event, Phase, Plan};
 
 use crate::context::Context;
-use crate::failure;
 use crate::group::Group;
 use crate::reporter::Reporter;
 use crate::tasks::{Limits, Row, Task};
 use crate::trackers::Trackers;
+use crate::{bridge, failure};
+pub use checkpoint::recorded_precision;
 use ema::Average;
 use optimizer::Optimizer;
 use order::Order;
@@ -114,7 +116,12 @@ impl<T: Task> Training<'_, T> {
                     return Ok(());
                 };
                 reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
-                self.step(&batches?, started)?;
+                let batches = batches?;
+                match env_var("NIBBLE_PROFILE").filter(|_| group.is_leader() && self.state.step + 1 == self.total_steps)
+                {
+                    Some(path) => bridge::profile(&path, self.setup.context.device, || self.step(&batches, started))?,
+                    None => self.step(&batches, started)?,
+                }
             }
         })
     }

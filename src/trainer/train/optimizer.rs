@@ -72,6 +72,15 @@ impl Slot {
     }
 }
 
+/// The values that one update of the weights uses.
+pub struct Update {
+    pub learning_rate: f64,
+    /// This scalar on the device undoes the loss scaling and clips the gradients.
+    pub gradient_divisor: Tensor,
+    /// Updates count from 1.
+    pub number: u64,
+}
+
 pub struct Optimizer {
     slots: Vec<Slot>,
     weight_decay: f64,
@@ -101,23 +110,24 @@ impl Optimizer {
         joint_norm(&Vec::from_iter(gradients))
     }
 
-    /// Gradients are divided by `divisor` first, and nothing changes unless `is_sound`. Plain AdamW leaves both on the
-    /// device. `update` counts from 1.
-    pub fn update(&mut self, learning_rate: f64, divisor: &Tensor, is_sound: &Tensor, update: u64) {
+    /// Queues libtorch's fused AdamW for the parameters that it can take. Nothing changes unless `is_finite`, which the
+    /// device reads by itself, so the host need not know it yet.
+    pub fn step_fused(&mut self, update: &Update, is_finite: &Tensor) {
         let _no_grad = tch::no_grad_guard();
-        let [mean_bias, variance_bias] = [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(update as f64));
         for (decays, weight_decay) in [(true, self.weight_decay), (false, 0.0)] {
             let slots = Vec::from_iter(self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact));
-            let settings = AdamW { learning_rate, betas: BETAS.into(), epsilon: EPSILON, weight_decay };
-            settings.update(&slots, update, divisor, is_sound);
+            let settings =
+                AdamW { learning_rate: update.learning_rate, betas: BETAS.into(), epsilon: EPSILON, weight_decay };
+            settings.update(&slots, update.number, &update.gradient_divisor, is_finite);
         }
-        let others = Vec::from_iter(
-            self.slots.iter_mut().filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none()),
-        );
-        if others.is_empty() || is_sound.int64_value(&[]) == 0 {
-            return;
-        }
-        for slot in others {
+    }
+
+    /// Updates the parameters that [`Self::step_fused`] leaves out. The caller must know that the gradients are finite.
+    pub fn step_unfused(&mut self, update: &Update) {
+        let _no_grad = tch::no_grad_guard();
+        let Update { learning_rate, gradient_divisor: ref divisor, number } = *update;
+        let [mean_bias, variance_bias] = [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(number as f64));
+        for slot in self.slots.iter_mut().filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none()) {
             let decays = self.weight_decay > 0.0 && slot.decays();
             let Slot { parameter, mean, variance, .. } = slot;
             let mut gradient = parameter.grad();
@@ -175,9 +185,11 @@ mod tests {
             reference.backward_step(&loss(&theirs));
             optimizer.clear_gradients();
             (loss(&ours) * 4.0).backward();
-            for is_sound in [false, true] {
-                optimizer.update(0.01, &Tensor::from(4.0_f32), &Tensor::from(is_sound), update);
+            let update = Update { learning_rate: 0.01, gradient_divisor: Tensor::from(4.0_f32), number: update };
+            for is_finite in [false, true] {
+                optimizer.step_fused(&update, &Tensor::from(is_finite));
             }
+            optimizer.step_unfused(&update);
         }
         assert_close(&(ours - &start), &(theirs - &start), tolerance, "movement");
         optimizer

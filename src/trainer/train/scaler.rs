@@ -1,6 +1,6 @@
 //! Dynamic loss scaling, which keeps small gradients from vanishing in float16. PyTorch's `GradScaler` rule.
 
-use nibble::params::{Device, Params};
+use nibble::params::{Device, MixedPrecision, Params};
 use serde::{Deserialize, Serialize};
 use tch::Kind;
 
@@ -18,8 +18,9 @@ pub struct Scaler {
 impl Scaler {
     pub fn if_needed(params: &Params, context: Context) -> Option<Scaler> {
         let precision = context.precision(params);
-        // The four settings belong to `mixed_precision`. A quantizer that computes in float16 by itself gets the defaults.
-        let settings = if precision.dense.kind == Kind::Half { params.device.clone() } else { Device::default() };
+        // The four settings belong to `mixed_precision=fp16`. Any other use of float16 gets PyTorch's defaults.
+        let is_explicit = params.device.mixed_precision == MixedPrecision::Fp16;
+        let settings = if is_explicit { params.device.clone() } else { Device::default() };
         let Device { init_scale, growth_factor, backoff_factor, growth_interval, .. } = settings;
         let scaler = Scaler { scale: init_scale, good_steps: 0, growth_factor, backoff_factor, growth_interval };
         [precision.dense.kind, precision.quantized.kind].contains(&Kind::Half).then_some(scaler)

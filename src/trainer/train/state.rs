@@ -1,6 +1,7 @@
 //! All that a checkpoint holds besides tensors. Data order and dropout follow from the seed and the step.
 
 use nibble::params::Params;
+use nibble::precision::Dtype;
 use nibble::run::{Metrics, Speed};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,8 @@ pub struct State {
     /// Steps that changed the weights.
     pub updates: u64,
     pub bad_streak: u64,
+    /// What `mixed_precision` resolved to.
+    pub precision: Option<Dtype>,
     pub scaler: Option<Scaler>,
     pub totals: Totals,
     pub window: Window,
@@ -80,7 +83,8 @@ impl Totals {
 
 impl State {
     pub fn new(params: &Params, context: Context) -> State {
-        State { scaler: Scaler::if_needed(params, context), ..State::default() }
+        let precision = Some(context.room.dtypes.dense(params));
+        State { precision, scaler: Scaler::if_needed(params, context), ..State::default() }
     }
 
     pub fn record(&mut self, work: Totals, loss: f64) {

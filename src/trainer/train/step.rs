@@ -8,6 +8,7 @@ use nibble::{msg, random};
 use rand::RngExt;
 use tch::{Kind, Tensor};
 
+use super::optimizer::Update;
 use super::state::Totals;
 use super::{Setup, Training, schedule};
 use crate::hardware::peak_memory_mib;
@@ -51,20 +52,24 @@ impl<T: Task> Training<'_, T> {
         let earlier = params.earlier_steps(train.len());
         let learning_rate =
             schedule::learning_rate(&params.training, earlier + self.state.updates, earlier + self.total_steps);
-        if has_gradients {
-            self.optimizer.update(
-                learning_rate,
-                &(clipping * scale),
-                &figures.isfinite().all(),
-                self.state.updates + 1,
-            );
+        let update = Update { learning_rate, gradient_divisor: clipping * scale, number: self.state.updates + 1 };
+        let is_finite = figures.isfinite().all();
+        // A single process queues its update before it waits. In a group the update must wait for the all-reduce,
+        // whose result is garbage if a rank dies during it.
+        let is_update_queued = group.is_alone();
+        if is_update_queued {
+            self.optimizer.step_fused(&update, &is_finite);
         }
 
-        // Only here, with the whole step queued, does the host wait for the device.
-        let figures = Vec::<f64>::try_from(figures)?;
+        // This is the step's one host synchronization.
+        let figures = Vec::<f64>::try_from(group.download(&figures).inspect_err(|_| undo())?)?;
         let (loss, norm) = (figures[0], figures[1]);
         let sound = loss.is_finite() && norm.is_finite();
         if sound {
+            if !is_update_queued {
+                self.optimizer.step_fused(&update, &is_finite);
+            }
+            self.optimizer.step_unfused(&update);
             self.state.updates += 1;
             self.average.follow(self.state.updates - 1);
         } else {

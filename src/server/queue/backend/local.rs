@@ -20,7 +20,7 @@ impl Local<'_> {
         }
         folder.write_job(&params)?;
         folder.clear_stop().map_err(|error| unwritable(folder.path(), error))?;
-        let at_once = self.0.known_slots().map_or(0, |slots| slots.gpus).max(self.0.cpu_slots);
+        let at_once = self.0.known_slots().map_or(0, |slots| slots.gpus.len()).max(self.0.cpu_slots);
         trainer::Attempt::start(folder, |command| {
             // The server may itself have been started by srun.
             for name in Launch::SIZE_VARIABLES.into_iter().chain(["SLURM_CPUS_PER_TASK"]) {

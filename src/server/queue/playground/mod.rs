@@ -49,6 +49,11 @@ impl Playground {
         }
     }
 
+    /// Returns the GPU that a model is loaded on. While one is being loaded or unloaded, it returns `None`.
+    pub fn gpu(&self) -> Option<usize> {
+        self.loaded.try_lock().ok()?.as_ref().filter(|session| session.is_open())?.place.gpu
+    }
+
     pub async fn close(&self) {
         if let Some(session) = self.loaded.lock().await.take() {
             session.end(msg!("playground-closed")).await;
@@ -96,12 +101,14 @@ impl Queue {
     }
 
     async fn place_for(&self, job: &Job) -> Result<Place, Refusal> {
-        let (gpus, running) = (&self.hardware().await?.gpus, self.store.lineup().await?.running);
+        let (gpus, running) = (self.current_hardware().await?.gpus, self.store.lineup().await?.running);
         // After full tuning, the model as it was is a second one.
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
         let needed = copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
         let wants_gpu = !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
-        let is_free = |&gpu: &usize| running.iter().all(|job| !job.holds(gpu)) && gpus[gpu].memory_mib << 20 > needed;
+        let is_free = |&gpu: &usize| {
+            running.iter().all(|job| !job.holds(gpu)) && !gpus[gpu].lacks_kernels && gpus[gpu].free_mib() << 20 > needed
+        };
         if let Some(gpu) = (0..gpus.len()).rev().find(is_free).filter(|_| wants_gpu) {
             let note = msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
             return Ok(Place { gpu: Some(gpu), shares_cores: false, note });

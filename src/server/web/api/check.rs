@@ -27,6 +27,7 @@ struct Estimate {
     valid_rows: usize,
     /// As `summary.peak_memory_mib` will measure it.
     peak_memory_mib: u64,
+    /// On a GPU, this leaves out the memory that other programs hold.
     device_memory_mib: u64,
     /// Whether the peak leaves a tenth of the device free.
     fits: bool,

@@ -218,6 +218,7 @@ impl JobView {
             ("figure-speed", self.speed()),
             ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
+            ("figure-precision", progress.precision.map(|dtype| dtype.to_string())),
             (
                 "param-num_processes",
                 Some(params.device.num_processes).filter(|&count| count > 1).map(|count| count.to_string()),

@@ -175,3 +175,53 @@ KERNEL dequantize_groups(IN(Byte, low), Size low_bits, IN(Byte, high), Size high
     put(out[index], code * get(steps[group]) + get(lowest[group]));
   }
 }
+
+// Solves one linear assignment problem in each block, by the Hungarian method with shortest augmenting paths. Each row
+// in turn grows a tree of columns, nearest first by reduced cost, until the tree reaches a column that no row owns.
+// `floats` and `integers` are scratch memory of [problems, 3, columns], which the block's threads share.
+KERNEL assign(IN(float, costs), IN(Size, row_counts), Size rows, Size columns, volatile float* floats,
+              volatile int* integers, OUT(Size, assigned)) {
+  const float far = 3e38f;
+  costs += blockIdx.x * rows * columns, assigned += blockIdx.x * rows;
+  floats += blockIdx.x * 3 * columns, integers += blockIdx.x * 3 * columns;
+  volatile float *row_potential = floats, *column_potential = floats + columns, *distance = floats + 2 * columns;
+  volatile int *owner = integers, *parent = integers + columns, *is_in_tree = integers + 2 * columns;
+  FOR_COLUMNS(at, columns) row_potential[at] = 0, column_potential[at] = 0, owner[at] = -1;
+  for (int root = 0; root < row_counts[blockIdx.x]; ++root) {
+    FOR_COLUMNS(at, columns) distance[at] = far, is_in_tree[at] = 0;
+    __syncthreads();
+    int column = -1;
+    for (int row = root; row >= 0;) {
+      float nearest = far;
+      int nearest_at = columns;
+      FOR_COLUMNS(at, columns) {
+        if (is_in_tree[at]) continue;
+        float reduced = costs[row * columns + at] - row_potential[row] - column_potential[at];
+        if (reduced < distance[at]) distance[at] = reduced, parent[at] = column;
+        if (distance[at] < nearest) nearest = distance[at], nearest_at = at;
+      }
+      float step = -across_block<true>(-nearest);
+      column = -across_block<true>(nearest == step ? -nearest_at : -columns);
+      if (threadIdx.x == 0) row_potential[root] = row_potential[root] + step;
+      FOR_COLUMNS(at, columns) {
+        if (is_in_tree[at]) {
+          row_potential[owner[at]] = row_potential[owner[at]] + step;
+          column_potential[at] = column_potential[at] - step;
+        } else {
+          distance[at] = distance[at] - step;
+          is_in_tree[at] = at == column;
+        }
+      }
+      row = owner[column];
+      __syncthreads();
+    }
+    // Along the path back to the root, each column passes to the row that reached it.
+    for (; threadIdx.x == 0 && column >= 0; column = parent[column]) {
+      owner[column] = parent[column] < 0 ? root : owner[parent[column]];
+    }
+    __syncthreads();
+  }
+  FOR_COLUMNS(at, columns) {
+    if (owner[at] >= 0) assigned[owner[at]] = at;
+  }
+}

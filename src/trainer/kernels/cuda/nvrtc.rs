@@ -99,7 +99,7 @@ mod tests {
             ELEMENTS.into_iter().flat_map(|element| [75, 90, 120].map(|card| (element, card)))
         {
             let code = String::from_utf8_lossy(&nvrtc.compile(element, capability).unwrap()).into_owned();
-            assert_eq!(kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(), 10);
+            assert_eq!(kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(), 11);
         }
         assert!(nvrtc.compile("Unknown", 90).unwrap_err().to_string().contains("Unknown"));
     }

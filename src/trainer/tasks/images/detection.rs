@@ -7,21 +7,67 @@ use nibble::images::{Object, Picture};
 use nibble::metrics::{self, Figures};
 use nibble::vision::Classifier;
 use nibble::vision::detr::DetectorWeights;
-use pathfinding::prelude::{Matrix, kuhn_munkres_min};
 use serde_json::{Value, json};
 use tch::{Device, Kind, Reduction, Tensor};
 
 use super::{Images, Objective};
+use crate::bridge::upload;
+use crate::context::Context;
+use crate::kernels;
 use crate::tasks::objectives::number;
 
 /// An object that is less likely than this is listed, but neither counted nor drawn.
 const SURE: f64 = 0.5;
-/// The matching takes whole numbers.
-const COST_STEPS: f64 = 1e9;
 
 pub struct Detection {
     labels: Vec<String>,
     weights: DetectorWeights,
+    context: Context,
+}
+
+/// A batch's true objects on the device, with each image's padded to the same number of slots.
+struct Targets {
+    /// The number of objects in each image.
+    counts: Vec<i64>,
+    /// `[images, slots]`
+    classes: Tensor,
+    /// `[images, slots, 4]`: each box's centre and size, as fractions of its image.
+    boxes: Tensor,
+    /// The slots that hold an object, as indices into the flattened `[images, slots]`.
+    filled: Tensor,
+}
+
+impl Targets {
+    /// An image keeps at most one object for each query.
+    fn new(batch: &Images, queries: usize, context: Context) -> Targets {
+        let objects =
+            Vec::from_iter(batch.truths.iter().map(|truth| &truth.objects()[..truth.objects().len().min(queries)]));
+        let slots = objects.iter().map(|own| own.len()).max().unwrap_or(0).max(1);
+        let mut classes = vec![0; objects.len() * slots];
+        let mut boxes = vec![[0.0; 4]; objects.len() * slots];
+        let mut filled = Vec::new();
+        for (image, (own, sides)) in objects.iter().zip(&batch.sides).enumerate() {
+            let [across, down] = sides.map(f64::from);
+            for (slot, object) in (image * slots..).zip(*own) {
+                let [x, y, width, height] = object.bounds;
+                let fractions = [(x + width / 2.0) / across, (y + height / 2.0) / down, width / across, height / down];
+                boxes[slot] = fractions.map(|fraction| fraction as f32);
+                classes[slot] = object.class as i64;
+                filled.push(slot as i64);
+            }
+        }
+        Targets {
+            counts: objects.iter().map(|own| own.len() as i64).collect(),
+            classes: context.indices(&classes).view([-1, slots as i64]),
+            boxes: upload(&Tensor::from_slice(boxes.as_flattened()), context.device).view([-1, slots as i64, 4]),
+            filled: context.indices(&filled),
+        }
+    }
+
+    /// Takes the filled slots out of a tensor of `[images, slots, …]`.
+    fn unpadded(&self, padded: &Tensor) -> Tensor {
+        padded.flatten(0, 1).index_select(0, &self.filled)
+    }
 }
 
 /// Of boxes as centres and sizes, in the last axis: their distance, and their generalised overlap.
@@ -58,8 +104,8 @@ pub fn tally(classes: impl Iterator<Item = usize>, labels: &[String]) -> String 
 }
 
 impl Detection {
-    pub fn new(classifier: &Classifier) -> Detection {
-        Detection { labels: classifier.labels(), weights: DetectorWeights::of(&classifier.config) }
+    pub fn new(classifier: &Classifier, context: Context) -> Detection {
+        Detection { labels: classifier.labels(), weights: DetectorWeights::of(&classifier.config), context }
     }
 
     /// The logits and the boxes.
@@ -68,60 +114,40 @@ impl Detection {
         [outputs.narrow(-1, 0, classes), outputs.narrow(-1, classes, 4)]
     }
 
-    /// For one image, on the host: the query that each object gets.
-    fn assign(&self, outputs: &Tensor, classes: &Tensor, truths: &Tensor) -> Vec<usize> {
-        let ([logits, boxes], [of_class, of_distance, of_overlap]) = (self.split(outputs), self.weights.matching);
-        let [distance, overlap] = compare(&boxes.unsqueeze(0), &truths.unsqueeze(1));
-        let costs = distance * of_distance
-            - overlap * of_overlap
-            - logits.softmax(1, None).tr().index_select(0, classes) * of_class;
-        let whole = (costs.to_kind(Kind::Double).nan_to_num(0.0, 0.0, 0.0) * COST_STEPS).to_kind(Kind::Int64);
-        let rows = Vec::<Vec<i64>>::try_from(whole.contiguous()).expect("it is a matrix");
-        kuhn_munkres_min(&Matrix::from_rows(rows).expect("it is a matrix")).1
+    /// Returns the query that each object gets, as an index into the flattened `[images, queries]`.
+    fn match_queries(&self, outputs: &Tensor, targets: &Targets) -> Tensor {
+        let (images, queries, _) = outputs.size3().expect("it has three axes");
+        let [logits, boxes] = self.split(&outputs.detach());
+        let [class_weight, distance_weight, overlap_weight] = self.weights.matching;
+        // Each term of the cost is `[images, slots, queries]`.
+        let [distance, overlap] = compare(&boxes.unsqueeze(1), &targets.boxes.unsqueeze(2));
+        let classes = targets.classes.unsqueeze(2).expand([-1, -1, queries], false);
+        let probability = logits.softmax(2, None).transpose(1, 2).gather(1, &classes, false);
+        let costs = distance * distance_weight - overlap * overlap_weight - probability * class_weight;
+        let first_queries = Tensor::arange(images, (Kind::Int64, outputs.device())).unsqueeze(1) * queries;
+        targets.unpadded(&(kernels::assign(&costs, &targets.counts, self.context.kernels) + first_queries))
     }
 }
 
 impl Objective for Detection {
     fn loss(&self, outputs: &Tensor, batch: &Images) -> Tensor {
-        let (queries, on_host, nothing) =
-            (outputs.size()[1] as usize, outputs.detach().to(Device::Cpu), self.labels.len());
-        let mut wanted = vec![nothing as i64; batch.truths.len() * queries];
-        let (mut matched, mut true_boxes) = (Vec::new(), Vec::new());
-        for (image, (truth, sides)) in batch.truths.iter().zip(&batch.sides).enumerate() {
-            let (objects, [across, down]) =
-                (&truth.objects()[..truth.objects().len().min(queries)], sides.map(f64::from));
-            if objects.is_empty() {
-                continue;
-            }
-            let as_shares = |&Object { bounds: [x, y, width, height], .. }: &Object| {
-                [(x + width / 2.0) / across, (y + height / 2.0) / down, width / across, height / down]
-                    .map(|share| share as f32)
-            };
-            let boxes = Vec::from_iter(objects.iter().flat_map(as_shares));
-            let classes = Vec::from_iter(objects.iter().map(|object| object.class as i64));
-            let own = self.assign(
-                &on_host.get(image as i64),
-                &Tensor::from_slice(&classes),
-                &Tensor::from_slice(&boxes).view([-1, 4]),
-            );
-            for (query, class) in own.into_iter().zip(classes) {
-                wanted[image * queries + query] = class;
-                matched.push((image * queries + query) as i64);
-            }
-            true_boxes.extend(boxes);
-        }
-        let ([logits, boxes], device, DetectorWeights { loss: shares, no_object, .. }) =
-            (self.split(&outputs.flatten(0, 1)), outputs.device(), self.weights);
-        let class_weights = Tensor::from_slice(&[vec![1.0; nothing], vec![no_object as f32]].concat()).to(device);
-        let of_classes = logits.cross_entropy_loss(
-            &Tensor::from_slice(&wanted).to(device),
-            Some(class_weights),
-            Reduction::Sum,
-            -100,
-            0.0,
+        let queries = outputs.size()[1] as usize;
+        let targets = Targets::new(batch, queries, self.context);
+        let matched = self.match_queries(outputs, &targets);
+        let [logits, boxes] = self.split(&outputs.flatten(0, 1));
+        let DetectorWeights { loss: shares, no_object, .. } = self.weights;
+
+        // The class after the last label means that a query found nothing.
+        let nothing = self.labels.len();
+        let wanted = Tensor::full([logits.size()[0]], nothing as i64, (Kind::Int64, logits.device())).index_copy(
+            0,
+            &matched,
+            &targets.unpadded(&targets.classes),
         );
-        let truths = Tensor::from_slice(&true_boxes).view([matched.len() as i64, 4]).to(device);
-        let [distance, overlap] = compare(&boxes.index_select(0, &Tensor::from_slice(&matched).to(device)), &truths);
+        let class_weights = Tensor::from_slice(&[vec![1.0; nothing], vec![no_object as f32]].concat());
+        let class_weights = upload(&class_weights, logits.device());
+        let of_classes = logits.cross_entropy_loss(&wanted, Some(class_weights), Reduction::Sum, -100, 0.0);
+        let [distance, overlap] = compare(&boxes.index_select(0, &matched), &targets.unpadded(&targets.boxes));
         let of_boxes = distance.sum(None) * shares[1] + (1.0_f64 - overlap).sum(None) * shares[2];
 
         // Each term is a mean over the whole step, however that is split.

@@ -5,12 +5,12 @@ use nibble::images::{Picture, Truth};
 use nibble::metrics::{self, Figures, Standard};
 use nibble::params::Task;
 use nibble::run::Metrics;
-use nibble::vision::Classifier;
 use serde_json::Value;
 use tch::{Reduction, Tensor};
 
 use super::Images;
 use super::detection::Detection;
+use crate::bridge::upload;
 use crate::group::{Exact, Group};
 use crate::layers::Pass;
 use crate::models::ImageModel;
@@ -28,9 +28,10 @@ pub trait Objective {
 }
 
 /// A regression's head gives numbers in the terms of `standard`.
-pub fn for_model(classifier: &Classifier, standard: Standard) -> Box<dyn Objective> {
+pub fn for_model(model: &ImageModel, standard: Standard) -> Box<dyn Objective> {
+    let classifier = &model.classifier;
     match classifier.task() {
-        Task::ObjectDetection => Box::new(Detection::new(classifier)),
+        Task::ObjectDetection => Box::new(Detection::new(classifier, model.body.context)),
         Task::ImageRegression => Box::new(Numbers(standard)),
         _ => Box::new(Classes(classifier.labels())),
     }
@@ -66,7 +67,7 @@ struct Classes(Vec<String>);
 impl Objective for Classes {
     fn loss(&self, logits: &Tensor, batch: &Images) -> Tensor {
         let classes = Tensor::from_slice(&Vec::from_iter(batch.truths.iter().map(|truth| truth.class() as i64)));
-        logits.cross_entropy_loss::<Tensor>(&classes.to(logits.device()), None, Reduction::Sum, -100, 0.0)
+        logits.cross_entropy_loss::<Tensor>(&upload(&classes, logits.device()), None, Reduction::Sum, -100, 0.0)
     }
 
     fn predictions(&self, logits: &Tensor, _: &Images) -> Result<Vec<Value>> {

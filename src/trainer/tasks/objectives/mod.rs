@@ -18,6 +18,7 @@ use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
 use super::{Batch, Limits, Variation};
+use crate::bridge::upload;
 use crate::group::{Exact, Group};
 use crate::layers::Pass;
 use crate::models::Network;
@@ -134,7 +135,8 @@ fn class_loss<'a>(network: &Network, logits: &Tensor, classes: impl Iterator<Ite
 
 /// Each row's number, on the network's device.
 fn true_numbers(network: &Network, rows: &[Tokenized]) -> Tensor {
-    Tensor::from_slice(&Vec::from_iter(rows.iter().map(true_number))).to_kind(Kind::Float).to(network.context.device)
+    let numbers = Tensor::from_slice(&Vec::from_iter(rows.iter().map(true_number)));
+    upload(&numbers.to_kind(Kind::Float), network.context.device)
 }
 
 pub fn true_number(row: &Tokenized) -> f64 {

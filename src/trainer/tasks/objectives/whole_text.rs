@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 use super::{Objective, Rows, class_loss, number, text, true_number};
+use crate::bridge::upload;
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
@@ -36,7 +37,7 @@ pub fn squared_error(
     Standard { mean, spread }: Standard,
 ) -> Tensor {
     let truths = Tensor::from_slice(&Vec::from_iter(truths.map(|truth| ((truth - mean) / spread) as f32)));
-    let error = (outputs - truths.to(outputs.device())).square().sum(None);
+    let error = (outputs - upload(&truths, outputs.device())).square().sum(None);
     error.detach() * spread.powi(2) + (&error - error.detach())
 }
 

@@ -7,6 +7,7 @@ use nibble::table::{Column, Row, Schema};
 use serde_json::{Value, json};
 use tch::{Kind, Reduction, Tensor};
 
+use crate::bridge::upload;
 use crate::layers::Pass;
 use crate::models::{Mlp, Trees};
 use crate::tasks::finite;
@@ -62,7 +63,8 @@ impl Predictor {
     /// Summed over the rows, and a mean over the targets.
     pub fn loss(&self, outputs: &Tensor, rows: &[Row]) -> Tensor {
         let of_target = |(at, (target, own)): (usize, (&Column, Tensor))| {
-            let truths = Tensor::from_slice(&Vec::from_iter(rows.iter().map(|row| row.targets[at]))).to(own.device());
+            let truths = Tensor::from_slice(&Vec::from_iter(rows.iter().map(|row| row.targets[at])));
+            let truths = upload(&truths, own.device());
             match target.standard {
                 Some(standard) => (own.squeeze_dim(1)
                     - ((truths - standard.mean) / standard.spread).to_kind(Kind::Float))
