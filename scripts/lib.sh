@@ -63,6 +63,13 @@ find_gloo() {
   if [ -d "$folder" ]; then export GLOO_INCLUDE=$folder; else say "Without Gloo's headers, a job on the CPU can have one process only."; fi
 }
 
+# A machine with no NVIDIA driver gets libtorch's CPU build, and a trainer that is built against that one has no NCCL.
+prefer_cuda_libtorch() {
+  [ -z "${LIBTORCH:-}${LIBTORCH_USE_PYTORCH:-}" ] && ! has nvidia-smi || return 0
+  LIBTORCH=$("$root/scripts/libtorch" --cuda-13)
+  export LIBTORCH
+}
+
 # Checks for the compilers, and exports LIBTORCH and GLOO_INCLUDE.
 prepare_build() {
   has cargo || fail "Rust is missing. Install it with: curl --proto '=https' -sSf https://sh.rustup.rs | sh"

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::params::{ComputeDtype, MixedPrecision, Params, Task};
 
+/// The head sizes that flash attention trains with on every card that has it.
+pub const FLASH_HEAD_DIMS: [i64; 4] = [32, 64, 96, 128];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Dtype {
@@ -64,6 +67,11 @@ impl DeviceDtypes {
 
     pub fn native(self) -> &'static [Dtype] {
         self.native
+    }
+
+    /// Flash attention needs compute capability 8.0, as bf16 does.
+    pub fn has_flash_attention(self) -> bool {
+        self.native.contains(&Dtype::Bf16)
     }
 
     /// Returns the dtype of a product's operands and results in memory. A device that lacks `dtype` rounds the values

@@ -58,8 +58,9 @@ impl Room {
 }
 
 /// libtorch allocates a workspace for the thread of the forward pass, and one for the thread of the backward pass.
+/// Hopper gets 32 MiB for each, and other cards 8 MiB.
 fn cublas_workspace_bytes(card: &Gpu) -> u64 {
-    2 * if card.compute_major >= 9 { 33 << 20 } else { 10 << 20 }
+    2 * if card.compute_major == 9 { 33 << 20 } else { 10 << 20 }
 }
 
 /// How long a part's rows are, in tokens.

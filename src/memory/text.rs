@@ -3,7 +3,7 @@
 use super::{FLOAT, Lengths, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::model::{Family, TextConfig};
 use crate::params::{Params, QuantMethod, Recompute, Task, Tuner};
-use crate::precision::Dtype;
+use crate::precision::{Dtype, FLASH_HEAD_DIMS};
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
 /// its activations within `CPU_KEPT_BYTES`.
@@ -49,7 +49,8 @@ impl TextPlan {
         let weights = weights(config, params);
         let dense = room.dtypes.dense(params);
         let element = room.dtypes.storage(dense).bytes() as f64;
-        let (blocks, per_block) = (config.windows.len() as f64, bytes_kept(config, params, element));
+        let blocks = config.windows.len() as f64;
+        let per_block = bytes_kept(config, params, element) + element * row_by_row_attention(config, dense, room);
         let (task, is_decoder) = (params.job.task, config.family.is_decoder());
         let token_budget = match room.is_gpu {
             // Each row's loss depends on the others of its batch.
@@ -67,13 +68,16 @@ impl TextPlan {
         let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
         let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
         let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
-        // The logits and their gradient.
-        let head = 2.0 * element * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
+        // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
+        let gradient_element = if room.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
+        // The head holds the logits and their gradient.
+        let head =
+            (element + gradient_element) * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
         // Only the CPU's fused product does without the float matrix.
         let is_fused = !room.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
         // The widest layer's gradient, and its activation with that one's gradient.
-        let gradients = element * 4.0 * (config.intermediate + config.hidden) as f64;
+        let gradients = 2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
@@ -145,6 +149,18 @@ fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
         i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
     };
     element * results as f64 + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
+}
+
+/// Returns the extra elements that a block keeps of each token on a GPU that attends row by row, for want of flash
+/// attention. They are each row's own output, and the keys and values repeated for every query head.
+fn row_by_row_attention(config: &TextConfig, dtype: Dtype, room: Room) -> f64 {
+    let has_flash =
+        room.dtypes.has_flash_attention() && dtype != Dtype::F32 && FLASH_HEAD_DIMS.contains(&config.head_dim);
+    if !room.is_gpu || has_flash || !config.family.is_decoder() {
+        return 0.0;
+    }
+    let copies = if config.kv_heads < config.heads { 3 } else { 1 };
+    (copies * config.heads * config.head_dim) as f64
 }
 
 /// The float copies of one matrix that exist while it is quantized.

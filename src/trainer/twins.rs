@@ -56,8 +56,7 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
 
 /// Fails only when the card is out of memory, which is no fault of a kernel.
 fn without_mismatches(mut cuda: Cuda, context: Context, warnings: &mut Vec<Message>) -> Result<Cuda> {
-    // Flash attention came with the cards that have bf16.
-    if context.native_kinds().all(|kind| kind != Kind::BFloat16) {
+    if !context.room.dtypes.has_flash_attention() {
         cuda = cuda.without(Kernel::Attention);
     }
     for kernel in KERNELS {

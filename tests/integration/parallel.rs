@@ -10,7 +10,7 @@ use crate::resume::{assert_same_run, disturbable};
 use crate::support::*;
 
 #[track_caller]
-fn assert_same_figures(run: &Run, alone: &Run) {
+pub fn assert_same_figures(run: &Run, alone: &Run) {
     let figures = |run: &Run| {
         let evaluations = run.events("eval").into_iter().map(|event| event["metrics"].clone());
         let metrics =

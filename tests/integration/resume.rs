@@ -48,7 +48,7 @@ fn twenty_kills_at_random_moments_change_no_byte() {
 }
 
 /// Twenty steps, cut back to what a kill just after step 10's checkpoint leaves.
-fn killed_at_step_10(sandbox: &Sandbox, name: &str, job: &Value) -> Run {
+pub fn killed_at_step_10(sandbox: &Sandbox, name: &str, job: &Value) -> Run {
     let run = sandbox.train(name, job.clone());
     let events = std::fs::read_to_string(run.0.join("events.jsonl")).unwrap();
     std::fs::write(run.0.join("events.jsonl"), &events[..events.find(r#""step":11,"#).unwrap()]).unwrap();
@@ -100,4 +100,14 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
     std::fs::write(newest, bytes).unwrap();
     let half_written = sandbox.write("flipped/checkpoints/.tmpA1b2C3", "half");
     assert_eq!((sandbox.train("flipped", job).series("resumed", "step"), half_written.exists()), (vec![5.0], false));
+}
+
+#[test]
+fn a_command_without_mixed_precision_resumes_a_run_that_recorded_the_old_default() {
+    let sandbox = Sandbox::new();
+    let job = json!({"max_steps": 20, "save_step": 5, "save_total_limit": 9});
+    killed_at_step_10(&sandbox, "run", &merged(job.clone(), &json!({"mixed_precision": "no"})));
+    let run = sandbox.train("run", job);
+    assert_eq!(run.series("resumed", "step"), [10.0]);
+    assert_eq!(run.json("job.json")["mixed_precision"], "no");
 }

@@ -103,3 +103,25 @@ pub fn start_download(tensor: &Tensor) -> Tensor {
     unsafe { nibble_start_download(tensor.as_ptr(), downloaded.as_mut_ptr()) }.report();
     downloaded
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// The integration tests count on the simulator to refuse what a real card refuses.
+    #[test]
+    fn the_simulated_gpu_refuses_a_tensor_that_was_left_on_the_cpu() {
+        if std::env::var_os("SIMULATED_GPU_NAME").is_none() {
+            let mut again = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/simulated-gpu"));
+            let output = again.arg(std::env::current_exe().unwrap()).arg("left_on_the_cpu").output().unwrap();
+            let report = String::from_utf8_lossy(&output.stdout);
+            return assert!(report.contains("1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+        }
+        let on_host = Tensor::from_slice(&[1.0_f32, 2.0]);
+        let on_card = upload(&on_host, Device::Cuda(0));
+        assert!((&on_card + &on_card).to(Device::Cpu).equal(&(&on_host * 2.0)));
+        assert!(on_card.f_add(&on_host).unwrap_err().to_string().contains("same device"));
+    }
+}

@@ -1,12 +1,10 @@
 //! Causal attention over rows that lie end to end, kept inside each row.
 
+use nibble::precision::FLASH_HEAD_DIMS;
 use tch::{Kind, Tensor};
 
 use super::{Kernel, Kernels, cpu};
 use crate::bridge::{flash_attention, with_backward};
-
-/// The head sizes that flash attention trains with on every card that has it.
-const FLASH_SIZES: [i64; 4] = [32, 64, 96, 128];
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
 #[derive(Clone, Copy)]
@@ -42,7 +40,7 @@ impl Heads {
                     move |gradient| vec![cpu::attention::backward(simd, self, &kept, &lengths, &gradient.contiguous())],
                 )
             }
-            Kernels::Cuda(_) if packed.kind() != Kind::Float && FLASH_SIZES.contains(&self.size) => {
+            Kernels::Cuda(_) if packed.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) => {
                 let longest = rows.each.iter().copied().max().unwrap_or(0);
                 flash_attention(&self.split(packed), &rows.bounds, longest, self.window).flatten(1, 2)
             }

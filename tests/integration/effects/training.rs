@@ -126,6 +126,9 @@ effects! {
         assert_near_but_not_equal(bf16.figure("/eval/loss"), full.figure("/eval/loss"));
         assert_near_but_not_equal(fp16.series("step", "grad_norm")[0], full.series("step", "grad_norm")[0]);
         assert!(bf16.events("step")[0]["loss_scale"].is_null());
+        let auto = lab.run_with("auto", json!({"quant_bits": 0}));
+        assert_eq!(auto.losses(), full.losses());
+        assert_eq!([auto, full, bf16, fp16].map(|run| run.summary()["precision"].clone()), ["f32", "f32", "bf16", "fp16"]);
     }
     init_scale(lab) {
         assert_eq!(scales(&lab.run_with(8, fp16(json!({})))), [8.0; 4]);

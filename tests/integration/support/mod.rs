@@ -10,6 +10,7 @@ mod models;
 mod results;
 mod run;
 mod server;
+mod simulated_gpu;
 mod stand_in;
 pub mod tables;
 mod tabular;
@@ -31,6 +32,7 @@ pub use images::{image_job, png, seeing_job, zip_of};
 pub use mock_slurm::MockSlurm;
 pub use run::{Run, relative_difference, tensors};
 pub use server::{SERVE, Server};
+pub use simulated_gpu::{Trace, simulated_gpu};
 pub use stand_in::StandIn;
 pub use team::PASSWORD;
 

@@ -42,9 +42,14 @@ impl Sandbox {
 
     /// A Llama large enough to show in a process's memory: seven `width`² matrices a layer.
     pub fn sized_model(&self, layers: usize, width: usize) -> PathBuf {
+        self.grouped_query_model(layers, width, width / 32)
+    }
+
+    /// A Llama whose heads have 32 features, a size that flash attention takes.
+    pub fn grouped_query_model(&self, layers: usize, width: usize, kv_heads: usize) -> PathBuf {
         let sizes = json!({
             "hidden_size": width, "intermediate_size": width, "num_hidden_layers": layers, "head_dim": 32,
-            "num_attention_heads": width / 32, "num_key_value_heads": width / 32,
+            "num_attention_heads": width / 32, "num_key_value_heads": kv_heads,
         });
         let folder = self.edited_model("sized", "config.json", sizes);
         let mut stream = nibble::random::stream(0, "weights", 0);
@@ -57,7 +62,8 @@ impl Sandbox {
                 .map(|name| format!("self_attn.{name}"))
                 .into_iter()
                 .chain(["gate", "up", "down"].map(|name| format!("mlp.{name}")));
-            shapes.extend(matrices.map(|name| (format!("layers.{layer}.{name}_proj"), vec![width, width])));
+            let outputs = |name: &str| if name.ends_with(['k', 'v']) { 32 * kv_heads } else { width };
+            shapes.extend(matrices.map(|name| (format!("layers.{layer}.{name}_proj"), vec![outputs(&name), width])));
             shapes.extend(
                 ["input", "post_attention"].map(|name| (format!("layers.{layer}.{name}_layernorm"), vec![width])),
             );
