@@ -35,6 +35,7 @@ mod preview;
 mod project;
 mod proxy;
 mod queue;
+mod release;
 mod resume;
 mod seeing;
 mod slurm;
