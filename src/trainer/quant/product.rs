@@ -64,7 +64,13 @@ pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
     let widths = Vec::from_iter(sums.iter().map(|products| products[0].columns()));
     let all = Tensor::empty([first.left.size()[0], widths.iter().sum()], (kind, first.left.device()));
     for (sum, products) in all.split_with_sizes(widths, 1).iter().zip(sums) {
-        products.iter().enumerate().for_each(|(at, product)| product.add_to(sum, at == 0));
+        let mut in_order = Vec::from_iter(products);
+        // An adapter's small term is listed last. Added to a sum that is already rounded to 16 bits, it would mostly
+        // round away. Taken first, it joins the base's product in cuBLAS's float32 accumulator.
+        if kind != Kind::Float {
+            in_order.reverse();
+        }
+        in_order.into_iter().enumerate().for_each(|(at, product)| product.add_to(sum, at == 0));
     }
     all
 }
@@ -80,4 +86,28 @@ fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
         terms: products.iter().map(term).collect(),
     };
     simd.multiply(&Vec::from_iter(sums.iter().map(sum)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Compute;
+    use crate::quant::Dense;
+    use crate::testing::random;
+
+    #[test]
+    fn an_update_below_bf16s_resolution_still_moves_the_sum_on_average() {
+        let compute = Compute::native(Kind::BFloat16, Kernels::Portable);
+        let input = random(&[64, 64], 0);
+        let base = Dense { weight: random(&[256, 64], 1), compute };
+        let adapter = Dense { weight: random(&[256, 64], 2) * 2e-4, compute };
+        let sum = |weights: &[&Dense]| {
+            let products = weights.iter().map(|weight| Product::forward(&input, *weight));
+            sums_of(&[products.collect()], Kind::BFloat16).to_kind(Kind::Float)
+        };
+        let update = sum(&[&adapter]);
+        let moved = sum(&[&base, &adapter]) - sum(&[&base]);
+        let kept = ((moved * &update).sum(None) / update.square().sum(None)).double_value(&[]);
+        assert!((kept - 1.0).abs() < 0.15, "{kept} of the update was kept");
+    }
 }
