@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-const BRIDGE: &str = "src/trainer/bridge";
+const BRIDGE: &str = "src/trainer/ffi";
 
 fn main() {
     for file in ["bridge.cpp", "c10d.cpp", "errors.h", "gpu.cpp", "profiler.cpp"] {

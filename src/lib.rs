@@ -1,29 +1,13 @@
 //! What `nibble` and `nibble-trainer` agree on. It only joins the two programs and offers no API.
+//!
+//! Each module may use only those before it: `util`, `io`, `params`, `protocol`, `metrics`, `model`, `data`, `plan`.
 #![doc(hidden)]
 
-pub mod archive;
-pub mod catalog;
-pub mod cluster;
-pub mod corpus;
-pub mod dataset;
-pub mod fault;
-pub mod fence;
-pub mod files;
-pub mod http;
-pub mod hub;
-pub mod i18n;
-pub mod images;
-pub mod limits;
-pub mod memory;
+pub mod data;
+pub mod io;
 pub mod metrics;
 pub mod model;
 pub mod params;
-pub mod precision;
-pub mod preflight;
-pub mod preview;
-pub mod random;
-pub mod run;
-pub mod slb;
-pub mod table;
-pub mod tokenizer;
-pub mod vision;
+pub mod plan;
+pub mod protocol;
+pub mod util;

@@ -1,7 +1,13 @@
 //! COCO's mean average precision and recall, over boxes of every size.
 
 use super::{Figures, mean};
-use crate::images::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Object {
+    pub class: usize,
+    /// Left, top, width and height, in the image's own pixels.
+    pub bounds: [f64; 4],
+}
 
 const MOST_PER_IMAGE: usize = 100;
 

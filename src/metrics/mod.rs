@@ -5,6 +5,7 @@ mod entities;
 mod numbers;
 mod overlap;
 
+pub use boxes::Object;
 pub use boxes::{Detections, detection};
 pub use entities::{Entity, describe, entities, tagging};
 pub use numbers::{Standard, auc, macro_f1, mean, regression, spearman};
@@ -61,7 +62,7 @@ mod tests {
                 "binary" => vec![("auc", auc(&pairs(case)))],
                 "numbers" => [regression(&pairs(case)), vec![("spearman", spearman(&pairs(case)))]].concat(),
                 "boxes" => {
-                    let object = |(class, bounds)| crate::images::Object { class, bounds };
+                    let object = |(class, bounds)| Object { class, bounds };
                     let image = |(truths, found): (Vec<_>, Vec<(_, f64)>)| {
                         (
                             truths.into_iter().map(object).collect(),

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::TensorFile;
-use crate::files::unreadable;
-use crate::i18n::{Message, list};
+use crate::io::files::unreadable;
 use crate::msg;
 use crate::params::{Tuner, Tuning};
+use crate::util::i18n::{Message, list};
 
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 /// What PEFT puts before the model's own names.
@@ -39,12 +39,14 @@ impl Adapter {
     /// `None` if the folder holds no adapter.
     pub fn open(folder: &Path) -> Result<Option<Adapter>, Message> {
         let path = folder.join("adapter_config.json");
-        [&path, &folder.join(ADAPTER_WEIGHTS)].into_iter().try_for_each(|file| crate::fence::admit(file))?;
+        [&path, &folder.join(ADAPTER_WEIGHTS)]
+            .into_iter()
+            .try_for_each(|file| crate::io::allowed_paths::admit(file))?;
         if !path.exists() {
             return Ok(None);
         }
         let config: Value =
-            serde_json::from_str(&crate::dataset::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
+            serde_json::from_str(&crate::io::text::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
         let is_head = |name: &Value| HEADS.iter().any(|head| name == head);
         let is_idle = |value: &Value| {
             ["null", "false", "{}"].contains(&&*value.to_string())

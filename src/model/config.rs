@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::family::{FAMILIES, Family};
 use super::setting::{size, size_or, unsupported};
 use super::{ModelSource, renamed};
-use crate::i18n::{Message, list};
+use crate::model::vision::Sight;
 use crate::msg;
 use crate::params::{QuantMethod, QuantType, Quantization};
-use crate::vision::Sight;
+use crate::util::i18n::{Message, list};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {

@@ -1,8 +1,8 @@
 //! The text families: which tasks each suits, and where its linear layers are.
 
 use super::TextConfig;
+use crate::model::vision::Layer;
 use crate::params::Task;
-use crate::vision::Layer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use safetensors::Dtype;
 
 use super::{TensorFile, find_tensor};
-use crate::preflight::Base;
+use crate::model::Base;
 
 const ORDINARY_ROWS_SAMPLED: usize = 64;
 const SPECIAL_ROWS_READ: usize = 512;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::setting::{require, size, size_or, unsupported};
 use super::{Family, T5Config};
-use crate::i18n::Message;
+use crate::util::i18n::Message;
 
 pub fn as_llama(config: &Value, family: Family) -> Result<Value, Message> {
     let changes = match family {

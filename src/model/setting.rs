@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::i18n::Message;
 use crate::msg;
+use crate::util::i18n::Message;
 
 pub fn unsupported(name: &str, value: &Value) -> Message {
-    msg!("model-setting-unsupported", name = name, value = crate::i18n::excerpt(&value.to_string()))
+    msg!("model-setting-unsupported", name = name, value = crate::util::i18n::excerpt(&value.to_string()))
 }
 
 /// A dimension: positive, and small enough that products of two cannot overflow.

@@ -6,10 +6,11 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::files::{absolute, unreadable};
-use crate::hub::{self, OnProgress, Repo};
-use crate::i18n::Message;
-use crate::{fence, msg};
+use crate::io::allowed_paths;
+use crate::io::files::{absolute, unreadable};
+use crate::io::hub::{self, OnProgress, Repo};
+use crate::msg;
+use crate::util::i18n::Message;
 
 const SINGLE_FILE: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -26,7 +27,7 @@ impl ModelSource {
     pub fn open(typed: &str, revision: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);
         if folder.is_dir() || !hub::is_repo_id(typed) {
-            fence::admit(&folder)?;
+            allowed_paths::admit(&folder)?;
         }
         if folder.is_dir() {
             Ok(ModelSource { name: folder.components().collect::<PathBuf>().display().to_string(), repo: None })
@@ -71,7 +72,7 @@ impl ModelSource {
 
     /// transformers 5 keeps it inside the processor's settings.
     pub fn preprocessor(&self) -> Result<Value, Message> {
-        match self.json(crate::vision::PREPROCESSOR)? {
+        match self.json(crate::model::vision::PREPROCESSOR)? {
             Value::Null => Ok(self.json("processor_config.json")?["image_processor"].take()),
             own => Ok(own),
         }
@@ -108,7 +109,7 @@ impl ModelSource {
 
     fn in_folder(&self, name: &str) -> Result<Option<PathBuf>, Message> {
         let path = Path::new(&self.name).join(name);
-        fence::admit(&path).map(|()| Some(path).filter(|path| path.is_file()))
+        allowed_paths::admit(&path).map(|()| Some(path).filter(|path| path.is_file()))
     }
 
     /// With the Hub out of reach, that is the cause, and not the file.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use crate::i18n::Message;
 use crate::msg;
+use crate::util::i18n::Message;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Request, Task, Values, plain};
-use crate::i18n::excerpt;
 use crate::msg;
+use crate::util::i18n::excerpt;
 
 /// Under one name in both.
 const SAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed lora_r lora_alpha lora_dropout \

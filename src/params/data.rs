@@ -1,5 +1,5 @@
 use super::Task;
-use crate::dataset::tasks::when_read;
+use crate::params::columns::when_read;
 
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
 choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{OptimizerKind, Params, Recipe, Task, Tuner, Values};
-use crate::vision::{is_built_in, is_named_vit};
+use crate::params::model_names::{is_built_in, is_named_vit};
 
 /// transformers never quantizes `wo`, so an adapter must be trained without that too.
 const T5_FLOATS: &str = "lm_head,wo";

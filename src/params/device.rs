@@ -1,6 +1,6 @@
-use crate::fault::Findings;
-use crate::i18n::excerpt;
 use crate::msg;
+use crate::util::error::Findings;
+use crate::util::i18n::excerpt;
 
 choice!(MixedPrecision { Auto = "auto", No = "no", Fp16 = "fp16", Bf16 = "bf16" });
 

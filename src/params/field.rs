@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Values;
-use crate::i18n::{Lang, Message, excerpt, list};
 use crate::msg;
+use crate::util::i18n::{Lang, Message, excerpt, list};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FieldKind {

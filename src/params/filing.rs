@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Field, Values, entries};
-use crate::fault::{AtField, Findings};
+use crate::util::error::{AtField, Findings};
 
 group! {
     Filing {

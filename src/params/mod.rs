@@ -39,7 +39,10 @@ macro_rules! choice {
     };
 }
 
+pub mod annealing;
 mod autotrain;
+pub mod catalog;
+pub mod columns;
 mod data;
 mod defaults;
 mod device;
@@ -49,6 +52,8 @@ mod field;
 mod filing;
 mod job;
 mod logging;
+pub mod model_names;
+pub mod precision;
 mod quantization;
 mod request;
 mod slb;
@@ -59,8 +64,8 @@ mod tuning;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::fault::{AtField, Fault};
 use crate::msg;
+use crate::util::error::{AtField, Fault};
 pub use autotrain::from_autotrain;
 pub use data::{Augment, Data, Split, Truncation};
 pub use defaults::defaults_for;
@@ -265,7 +270,8 @@ impl Params {
     /// `name: old → new` for each of the chosen parameters that differs and has an effect.
     pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<String> {
         let (old, new) = (earlier.values(), self.values());
-        let show = |value: &Value| if value.is_null() { "–".to_owned() } else { crate::i18n::excerpt(&plain(value)) };
+        let show =
+            |value: &Value| if value.is_null() { "–".to_owned() } else { crate::util::i18n::excerpt(&plain(value)) };
         fields()
             .iter()
             .filter(|field| chosen(field) && field.applies(&new) && old[&field.name] != new[&field.name])

@@ -1,7 +1,7 @@
 use super::{covers_module, entries};
-use crate::catalog::{QUANTIZERS, valid_quantizers};
-use crate::fault::Findings;
 use crate::msg;
+use crate::params::catalog::{QUANTIZERS, valid_quantizers};
+use crate::util::error::Findings;
 
 choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq", Slb = "slb" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Field, Filing, GROUPS, Params, Values, defaults_for, field, fields, slb};
-use crate::fault::Findings;
-use crate::i18n::{Message, excerpt};
 use crate::msg;
+use crate::util::error::Findings;
+use crate::util::i18n::{Message, excerpt};
 
 /// Parameters gathered from layers, such as a job file and then flags.
 #[derive(Clone, Debug, Default)]

@@ -1,7 +1,7 @@
 use super::{Params, QuantMethod, entries};
-use crate::fault::Findings;
-use crate::i18n::excerpt;
 use crate::msg;
+use crate::util::error::Findings;
+use crate::util::i18n::excerpt;
 
 choice!(Recipe { Tuned = "tuned", Classic = "classic" });
 

@@ -1,6 +1,6 @@
 use super::{Quantization, entries, names_module};
-use crate::fault::Findings;
 use crate::msg;
+use crate::util::error::Findings;
 
 choice!(Tuner { Lora = "lora", Full = "full" });
 
@@ -29,7 +29,7 @@ group! {
 impl Tuning {
     /// Whether the block's linear layer at `path` gets an adapter.
     pub fn adapts(&self, path: &str) -> bool {
-        let is_frozen = !self.train_vision && crate::vision::is_in_tower(path);
+        let is_frozen = !self.train_vision && crate::params::model_names::is_in_tower(path);
         self.tuner == Tuner::Lora && !is_frozen && entries(&self.target_modules).any(|entry| names_module(entry, path))
     }
 

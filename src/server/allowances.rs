@@ -1,8 +1,8 @@
 //! What an admin may allow, and whether a webhook's address is within it.
 
-use nibble::files::absolute;
-use nibble::i18n::{Message, excerpt, list};
+use nibble::io::files::absolute;
 use nibble::msg;
+use nibble::util::i18n::{Message, excerpt, list};
 use url::Url;
 
 use crate::store::Allowed;

@@ -6,10 +6,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::cluster::Cluster;
-use nibble::files::{ignore_missing, is_disk_full};
+use nibble::io::files::{ignore_missing, is_disk_full};
 use nibble::msg;
-use nibble::run::RunFolder;
+use nibble::protocol::RunFolder;
+use nibble::protocol::cluster::Cluster;
 
 use crate::store::{FILE_NAME, Store};
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
-use nibble::run::{Event, EventReader, Metrics, Step, survives_resume};
+use nibble::protocol::{Event, EventReader, Metrics, Step, survives_resume};
 use tokio::task::{JoinError, spawn_blocking};
 
 use crate::store::JobId;

@@ -4,15 +4,15 @@
 use std::fmt;
 use std::path::Path;
 
-use nibble::i18n::Message;
 use nibble::msg;
 use nibble::params::{self, GROUPS, Request, Values};
-use nibble::run::check_format;
+use nibble::protocol::check_format;
+use nibble::util::i18n::Message;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 pub fn read(path: &Path) -> Result<Request, Message> {
-    parse(&nibble::dataset::read_text(path)?, path)
+    parse(&nibble::io::text::read_text(path)?, path)
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Request, Message> {

@@ -1,9 +1,9 @@
 //! Why something was not done.
 
-use nibble::fault::{Fault, Findings};
-use nibble::i18n::Message;
 use nibble::msg;
-use nibble::preflight::Checked;
+use nibble::plan::preflight::Checked;
+use nibble::util::error::{Fault, Findings};
+use nibble::util::i18n::Message;
 
 pub enum Refusal {
     NotFound(Message),
@@ -29,7 +29,7 @@ impl Refusal {
 
     /// What a trainer has answered.
     pub fn of_trainer(message: Message) -> Refusal {
-        if nibble::run::exit::is_users_mistake(&message) {
+        if nibble::protocol::exit::is_users_mistake(&message) {
             Refusal::Conflict(message)
         } else {
             Refusal::Unavailable(message)

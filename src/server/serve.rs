@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use nibble::files::unwritable;
-use nibble::i18n::{Lang, Message};
+use nibble::io::files::unwritable;
 use nibble::msg;
+use nibble::util::i18n::{Lang, Message};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_appender::non_blocking::NonBlockingBuilder;

@@ -1,7 +1,7 @@
 //! Which of several finished jobs is the smallest that is good enough.
 
-use nibble::params::Split;
-use nibble::{catalog, metrics};
+use nibble::metrics;
+use nibble::params::{Split, catalog};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -6,10 +6,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use nibble::files::unwritable;
-use nibble::i18n::Message;
+use nibble::io::files::unwritable;
 use nibble::msg;
-use nibble::run::{Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
+use nibble::protocol::{Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
+use nibble::util::i18n::Message;
 use rustix::process::{Pid, Signal, kill_process};
 
 const PROGRAM: &str = "nibble-trainer";
@@ -22,7 +22,7 @@ pub fn program() -> PathBuf {
 
 /// What makes a trainer read no more than this process may.
 pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
-    nibble::limits::limits().variables().into_iter().chain(nibble::fence::variable())
+    nibble::util::limits::limits().variables().into_iter().chain(nibble::io::allowed_paths::variable())
 }
 
 pub fn command() -> Command {

@@ -50,7 +50,7 @@ impl Uploads {
     /// With whether it is new.
     pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<(Upload, bool)> {
         let name = safe_name(given_name);
-        let folder = self.0.join(&nibble::files::hex(incoming.digest.chain_update(&name))[..16]);
+        let folder = self.0.join(&nibble::io::files::hex(incoming.digest.chain_update(&name))[..16]);
         let path = folder.join(name);
         incoming.file.as_file().sync_all()?;
         std::fs::create_dir_all(&folder)?;
@@ -77,7 +77,7 @@ impl Uploads {
 impl Upload {
     pub fn delete(self) -> io::Result<()> {
         let path = PathBuf::from(self.data_path);
-        nibble::files::ignore_missing(std::fs::remove_file(&path))?;
+        nibble::io::files::ignore_missing(std::fs::remove_file(&path))?;
         // It stays if someone has put another file there.
         path.parent().map(std::fs::remove_dir);
         Ok(())

@@ -1,10 +1,10 @@
 //! Figures in words, the same on the pages and in the terminal.
 
-pub use nibble::files::shell_word;
-use nibble::i18n::Lang;
-pub use nibble::i18n::bytes;
+pub use nibble::io::files::shell_word;
 use nibble::msg;
-use nibble::run::{Phase, Progress};
+use nibble::protocol::{Phase, Progress};
+use nibble::util::i18n::Lang;
+pub use nibble::util::i18n::bytes;
 
 /// `12,345`
 pub fn count(value: u64) -> String {

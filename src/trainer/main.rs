@@ -1,38 +1,31 @@
 //! `nibble-trainer`: the only program that loads libtorch. `nibble` starts it; people rarely need to.
 
-mod bridge;
-mod context;
-mod doctor;
+mod artifact;
+mod commands;
 mod export;
-mod failure;
-mod finished;
-mod group;
-mod hardware;
-mod job;
+mod ffi;
+mod inference;
 mod kernels;
 mod layers;
 mod models;
+mod parity;
 mod quant;
-mod query;
-mod rates;
-mod reporter;
-mod run;
+mod runtime;
 mod tasks;
-mod tensor_io;
 #[cfg(test)]
 mod testing;
-mod trackers;
 mod train;
-mod twins;
-mod weight_files;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::{Parser, Subcommand};
-use nibble::run::RunFolder;
+use nibble::protocol::RunFolder;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
+
+use commands::{doctor, query, rates, run};
+use runtime::stdout::print_json;
+use runtime::{failure, hardware};
 
 /// The part of Nibble that uses libtorch. `nibble` starts it.
 #[derive(Parser)]
@@ -62,8 +55,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    bridge::use_plain_allocator();
-    bridge::configure_cudnn();
+    ffi::use_plain_allocator();
+    ffi::configure_cudnn();
     let Arguments { command, parent } = Arguments::parse();
     if parent.is_some_and(|parent| !bind_to(parent)) {
         return ExitCode::FAILURE;
@@ -82,11 +75,6 @@ fn main() -> ExitCode {
         std::io::Write::write_all(&mut std::io::stderr(), format!("{message}\n").as_bytes()).ok();
         failure::exit_code(&message)
     }))
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    println!("{}", serde_json::to_string(value)?);
-    Ok(())
 }
 
 /// False if the parent has ended already, as it may have while libtorch was loading.

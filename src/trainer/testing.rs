@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use nibble::model::TensorFile;
+use nibble::model::{Base, TensorFile};
 use nibble::params::{Params, Request, Values};
-use nibble::preflight::Base;
-use nibble::run::Hardware;
+use nibble::protocol::Hardware;
 use serde_json::Value;
 use tch::Tensor;
 
-use crate::context::{Compute, Context};
 use crate::kernels::Kernels;
 use crate::models::{self, Model};
-use crate::tensor_io;
+use crate::runtime::context::{Compute, Context};
+use crate::runtime::tensor_io;
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -28,7 +27,7 @@ pub fn portable() -> Compute {
 }
 
 pub fn random(shape: &[i64], seed: u64) -> Tensor {
-    tensor_io::uniform(shape, 1.0, nibble::random::stream(seed, "test", 0))
+    tensor_io::uniform(shape, 1.0, nibble::util::random::stream(seed, "test", 0))
 }
 
 pub fn fixture(name: &str) -> HashMap<String, Tensor> {

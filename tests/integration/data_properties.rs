@@ -1,8 +1,8 @@
 //! Seeded random tables, in every format and encoding: whole, and corrupted.
 
-use nibble::dataset::{Dataset, Sources};
+use nibble::data::{Dataset, Sources};
 use nibble::params::{Params, Task};
-use nibble::preview::{Depth, Preview};
+use nibble::plan::preview::{Depth, Preview};
 use parquet::basic::Compression;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -126,7 +126,7 @@ fn params(sandbox: &Sandbox, (name, bytes): (String, Vec<u8>), task: Task) -> Pa
 fn a_random_table_reads_back_equal_from_every_format_separator_and_encoding() {
     let sandbox = Sandbox::new();
     for round in 0..60 * FORMATS {
-        let stream = &mut nibble::random::stream(0, "tables", round as u64);
+        let stream = &mut nibble::util::random::stream(0, "tables", round as u64);
         let rows = table(stream);
         let params = params(&sandbox, file(&rows, round % FORMATS, stream), Task::Seq2seq);
         let dataset = Dataset::open(&Sources::find(&params.data).unwrap().train, &params);
@@ -156,7 +156,7 @@ fn random_corruption_never_panics() {
     ];
     let (mut read, mut refused) = (0, 0);
     for round in 0..3000 {
-        let stream = &mut nibble::random::stream(0, "corruption", round as u64);
+        let stream = &mut nibble::util::random::stream(0, "corruption", round as u64);
         let ((name, mut bytes), task) = match others.get(round % (FORMATS + others.len())) {
             Some((name, task, bytes)) => ((name.to_string(), bytes.clone()), *task),
             None => (file(&table(stream), round % FORMATS, stream), *Task::ALL.choose(stream).unwrap()),

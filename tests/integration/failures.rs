@@ -48,7 +48,7 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
         &["diverged", "step 7", "lower learning_rate"],
     );
     let run = Run(sandbox.path("streak"));
-    assert_eq!(nibble::run::RunFolder::new(&run.0).checkpoint_steps()[0], 2);
+    assert_eq!(nibble::protocol::RunFolder::new(&run.0).checkpoint_steps()[0], 2);
     assert!(tensors(&run.checkpoint(2), "").values().flatten().all(|value| value.is_finite()));
 }
 

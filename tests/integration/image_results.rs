@@ -119,7 +119,7 @@ fn stops_and_kills_change_no_byte_of_a_search() {
         wait_for("the trainer", || (run.events("started").len() > attempt).then_some(()));
         run.wait_for_step(run.events("step").len() + 8);
         signal(run.trainer_pid(), ending);
-        wait_for("its end", || (!nibble::run::RunFolder::new(&run.0).is_live()).then_some(()));
+        wait_for("its end", || (!nibble::protocol::RunFolder::new(&run.0).is_live()).then_some(()));
     }
     let run = sandbox.train("run", merged(job, &json!({"num_workers": 2})));
     assert!(run.events("resumed").len() >= 3 && packed_bytes(&run) == packed_bytes(&straight));

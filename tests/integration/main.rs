@@ -24,6 +24,7 @@ mod gpu;
 mod hub;
 mod image_data;
 mod image_results;
+mod layers;
 mod libtorch_script;
 mod masks;
 mod memory;

@@ -1,9 +1,9 @@
 //! Which tokens are targets, under templates that behave as the real families' do.
 
-use nibble::dataset::{Chat, Example, Role, Turn};
+use nibble::data::tokenize::TokenizerGroup;
+use nibble::data::{Chat, Example, Role, Turn};
+use nibble::model::Base;
 use nibble::params::Params;
-use nibble::preflight::Base;
-use nibble::tokenizer::TokenizerGroup;
 use serde_json::json;
 
 use crate::support::*;

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nibble::i18n::{Lang, list};
 use nibble::params::{GROUPS, fields, plain};
+use nibble::util::i18n::{Lang, list};
 
 use crate::support::root;
 
-fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
+pub fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
     let entries = fs::read_dir(root().join(folder)).unwrap().flatten().map(|entry| folder.join(entry.file_name()));
     let read = |path: PathBuf| match fs::read_to_string(root().join(&path)) {
         Ok(text) => vec![(path, text)],
@@ -26,8 +26,8 @@ fn each_part_knows_only_what_it_may() {
         ("tch::", &["src/trainer"]),
         ("axum::", &["src/server/web"]),
         ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
-        ("unsafe ", &["src/trainer/bridge", "src/trainer/kernels"]),
-        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/twins.rs"]),
+        ("unsafe ", &["src/trainer/ffi", "src/trainer/kernels"]),
+        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/parity.rs"]),
     ];
     for (path, source) in files_under(Path::new("src")) {
         let source = source.replace("watch::", "");

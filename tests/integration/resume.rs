@@ -33,7 +33,7 @@ fn twenty_kills_at_random_moments_change_no_byte() {
         json!({"max_steps": 300, "save_step": 2, "eval_step": 3, "mixed_precision": "fp16", "growth_interval": 7}),
     );
     let straight = sandbox.train("straight", job.clone());
-    let mut moments = nibble::random::stream(0, "kills", 0);
+    let mut moments = nibble::util::random::stream(0, "kills", 0);
     for kill in 0..20 {
         let (_running, run) = sandbox.start_training("run", job.clone(), 0);
         wait_for("the trainer", || (run.events("started").len() > kill).then_some(()));

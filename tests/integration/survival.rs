@@ -34,7 +34,7 @@ fn a_job_outlives_its_server_and_its_trainer() {
     assert!(resumed >= 10.0);
 
     drop(server);
-    assert!(run.events("stopped").len() == 1 && !nibble::run::RunFolder::new(&run.0).is_live());
+    assert!(run.events("stopped").len() == 1 && !nibble::protocol::RunFolder::new(&run.0).is_live());
     assert_eq!(sandbox.trainers(), [""; 0]);
     let _server = Server::start(&sandbox);
     wait_for("the job to go on after a clean shutdown", || (run.events("resumed").len() == 2).then_some(()));
@@ -52,7 +52,7 @@ fn a_job_that_takes_the_machine_down_with_it_is_given_up_and_the_next_runs() {
     let mut server = Server::start(&sandbox);
     let [fatal, next] = [(); 2].map(|()| server.submit(&endless(&sandbox)));
     for start in 1..=4 {
-        let (pid, folder) = (trainer(&server, fatal, start), nibble::run::RunFolder::new(server.run(fatal).0));
+        let (pid, folder) = (trainer(&server, fatal, start), nibble::protocol::RunFolder::new(server.run(fatal).0));
         server.kill();
         signal(pid, Signal::KILL);
         wait_for("the trainer's end", || (!folder.is_live()).then_some(()));

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use nibble::data::tokenize::TokenizerGroup;
+use nibble::model::Base;
 use nibble::params::Params;
-use nibble::preflight::Base;
-use nibble::tokenizer::TokenizerGroup;
 use serde_json::json;
 
 use crate::support::*;

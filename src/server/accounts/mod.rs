@@ -7,8 +7,8 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use nibble::i18n::excerpt;
 use nibble::msg;
+use nibble::util::i18n::excerpt;
 use sha2::{Digest, Sha256};
 
 use crate::refusal::Refusal;
@@ -54,7 +54,7 @@ impl Visitor {
 
 /// A secret of 256 random bits needs no slow hash.
 fn digest(secret: &str) -> String {
-    nibble::files::hex(Sha256::new().chain_update(secret))
+    nibble::io::files::hex(Sha256::new().chain_update(secret))
 }
 
 fn new_secret() -> Result<String, Refusal> {

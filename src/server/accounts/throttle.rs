@@ -23,7 +23,7 @@ impl Default for Throttle {
 
 /// What a try counts against, each with the tries that a window allows.
 fn limits(name: &str, from: IpAddr) -> [(Key, u32); 3] {
-    let name = Some(nibble::i18n::excerpt(name).to_lowercase());
+    let name = Some(nibble::util::i18n::excerpt(name).to_lowercase());
     [((name.clone(), Some(from)), 5), ((None, Some(from)), 30), ((name, None), 50)]
 }
 

@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use anyhow::Result;
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use nibble::params::Device;
-use nibble::run::DoctorCheck;
+use nibble::protocol::DoctorCheck;
+use nibble::util::i18n::{Lang, Message};
 
 use crate::{trainer, wording};
 

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use nibble::params::{self, Field, FieldKind, Request, Values, plain};
+use nibble::util::i18n::{Lang, Message};
 use serde_json::Value;
 
 /// Single-dash forms, which clap has no place for.

@@ -1,9 +1,9 @@
 //! `nibble data inspect`.
 
 use anyhow::Result;
-use nibble::i18n::Lang;
 use nibble::params::Request;
-use nibble::preview::{Depth, Preview};
+use nibble::plan::preview::{Depth, Preview};
+use nibble::util::i18n::Lang;
 
 use super::flags::ParameterFlags;
 

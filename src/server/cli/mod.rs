@@ -14,12 +14,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
-use nibble::fault::{Fault, Findings};
-use nibble::files::{absolute, xdg_folder};
-use nibble::i18n::{Lang, Message};
-use nibble::limits::Limits;
+use nibble::io::files::absolute;
 use nibble::params::unknown_parameter;
-use nibble::run::{Action, ExportRequest, exit};
+use nibble::protocol::{Action, ExportRequest, exit};
+use nibble::util::env::xdg_folder;
+use nibble::util::error::{Fault, Findings};
+use nibble::util::i18n::{Lang, Message};
+use nibble::util::limits::Limits;
 
 use crate::refusal::Refusal;
 use crate::{backup, serve, web};

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
-use nibble::run::{Phase, RunState};
+use nibble::protocol::{Phase, RunState};
+use nibble::util::i18n::{Lang, Message};
 
 use crate::wording;
 

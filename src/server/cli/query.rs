@@ -1,10 +1,10 @@
 //! `nibble eval`, `predict` and `export`.
 
 use anyhow::Result;
-use nibble::files::absolute;
-use nibble::i18n::Lang;
+use nibble::io::files::absolute;
 use nibble::params::{Request, Values};
-use nibble::run::{Action, Answer, Event, Query, Record, RunState};
+use nibble::protocol::{Action, Answer, Event, Query, Record, RunState};
+use nibble::util::i18n::Lang;
 
 use super::progress::Display;
 use crate::trainer;

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::Subcommand;
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
+use nibble::util::i18n::{Lang, Message};
 use serde_json::json;
 
 use super::print_json;

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use nibble::i18n::{Lang, Message, list};
 use nibble::msg;
 use nibble::params::{MixedPrecision, Params, Request};
-use nibble::preflight;
-use nibble::run::{Launch, Outcome, RunFolder, RunState};
+use nibble::plan::preflight;
+use nibble::protocol::{Launch, Outcome, RunFolder, RunState};
+use nibble::util::i18n::{Lang, Message, list};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nibble::files::ignore_missing;
+use nibble::io::files::ignore_missing;
 use nibble::msg;
 use tokio::fs::remove_dir_all;
 use tokio::sync::RwLockWriteGuard;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nibble::files::{ignore_missing, write_json};
-use nibble::i18n::Message;
+use nibble::io::files::{ignore_missing, write_json};
 use nibble::msg;
-use nibble::run::{Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Query, Record, RunState};
-use nibble::run::{Progress, read_versioned};
+use nibble::protocol::{
+    Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Progress, Query, Record, RunState, read_versioned,
+};
+use nibble::util::i18n::Message;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};

@@ -19,12 +19,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nibble::cluster::Cluster;
-use nibble::fault::Findings;
-use nibble::i18n::{Message, list};
 use nibble::msg;
 use nibble::params::{Filing, Values};
-use nibble::run::{Gpu, Hardware, RunFolder};
+use nibble::protocol::cluster::Cluster;
+use nibble::protocol::{Gpu, Hardware, RunFolder};
+use nibble::util::error::Findings;
+use nibble::util::i18n::{Message, list};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Notify, OnceCell, RwLock, watch};
 use tokio::task::spawn_blocking;
@@ -227,7 +227,7 @@ impl Queue {
     pub async fn annotate(&self, id: JobId, mut values: Values) -> Result<Job, Refusal> {
         let mut findings = Findings::default();
         for name in values.keys().filter(|name| !["tags", "notes"].contains(&name.as_str())) {
-            findings.error(&nibble::i18n::excerpt(name), msg!("job-field-fixed"));
+            findings.error(&nibble::util::i18n::excerpt(name), msg!("job-field-fixed"));
         }
         let [has_tags, has_notes] = ["tags", "notes"].map(|name| values.contains_key(name));
         let filing = Filing::take(&mut values, &mut findings);
@@ -256,5 +256,5 @@ fn idempotency(key: Option<String>, owner: &Visitor, request: &Values) -> Option
 pub fn request_hash(values: &Values) -> String {
     let mut sorted = serde_json::Value::Object(values.clone());
     sorted.sort_all_objects();
-    nibble::files::hex(Sha256::new().chain_update(sorted.to_string()))
+    nibble::io::files::hex(Sha256::new().chain_update(sorted.to_string()))
 }

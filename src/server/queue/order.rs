@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nibble::i18n::Message;
 use nibble::msg;
+use nibble::util::i18n::Message;
 
 use super::{Queue, numbers, turns};
 use crate::accounts::Visitor;

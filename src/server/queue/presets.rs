@@ -1,8 +1,8 @@
 //! Saving and deleting presets.
 
-use nibble::fault::Findings;
 use nibble::msg;
 use nibble::params::{Filing, Request, Values};
+use nibble::util::error::Findings;
 
 use super::Queue;
 use crate::accounts::Visitor;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use nibble::fault::{AtField, Findings};
-use nibble::fence::Fence;
+use nibble::io::allowed_paths::Fence;
 use nibble::msg;
 use nibble::params::{Backend, Filing, Request, Values, plain};
-use nibble::preflight::{self, Checked, GoOn, Site};
-use nibble::run::Summary;
+use nibble::plan::preflight::{self, Checked, GoOn, Site};
+use nibble::protocol::Summary;
+use nibble::util::error::{AtField, Findings};
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use nibble::cluster::Cluster;
 use nibble::params::{Device, DeviceChoice};
-use nibble::run::Gpu;
+use nibble::protocol::Gpu;
+use nibble::protocol::cluster::Cluster;
 
 use super::turns::Turns;
 use crate::store::{JobId, Lineup, Need, Running, Waiting};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nibble::params;
-use nibble::run::{Outcome, RunFolder, SlurmStatus};
+use nibble::protocol::{Outcome, RunFolder, SlurmStatus};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 

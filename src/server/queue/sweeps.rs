@@ -1,11 +1,11 @@
 //! One job in several variants: a grid over any parameters, or the ladder of bit widths.
 
-use nibble::catalog::{FROZEN_RUNGS, QUANTIZERS, SEARCHED_RUNGS};
-use nibble::fault::{Fault, Findings};
-use nibble::i18n::{excerpt, list};
+use nibble::model::VisionBase;
 use nibble::msg;
+use nibble::params::catalog::{FROZEN_RUNGS, QUANTIZERS, SEARCHED_RUNGS};
 use nibble::params::{self, Params, QuantMethod, Request, Values, plain};
-use nibble::preflight::VisionBase;
+use nibble::util::error::{Fault, Findings};
+use nibble::util::i18n::{excerpt, list};
 use serde_json::{Value, json};
 
 use super::{Purpose, Queue, idempotency};
@@ -165,8 +165,9 @@ impl Queue {
         for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
             match self.check(values, Purpose::Submit).await {
                 Ok(job)
-                    if jobs.iter().any(|(known, _): &(nibble::preflight::Checked, _)| known.params == job.0.params) => {
-                }
+                    if jobs
+                        .iter()
+                        .any(|(known, _): &(nibble::plan::preflight::Checked, _)| known.params == job.0.params) => {}
                 Ok(job) => jobs.push(job),
                 Err(Refusal::Invalid(findings)) => faulty.push((changes, findings.errors)),
                 Err(other) => return Err(other),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
+use nibble::util::i18n::{Lang, Message};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -30,7 +30,8 @@ fn report(job: &Job) -> Value {
 
 fn post(url: &str, report: &Value) -> Result<(), Message> {
     // A redirect could lead anywhere.
-    let request = nibble::http::agent().post(url).config().max_redirects(0).timeout_global(Some(ANSWER_WITHIN)).build();
+    let request =
+        nibble::io::http::agent().post(url).config().max_redirects(0).timeout_global(Some(ANSWER_WITHIN)).build();
     let detail = match request.send_json(report) {
         Ok(answer) if answer.status().is_success() => return Ok(()),
         Ok(answer) => format!("HTTP {}", answer.status().as_u16()),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nibble::i18n::bytes;
 use nibble::msg;
+use nibble::util::i18n::bytes;
 use tokio::task::{self, JoinSet};
 use tokio::time::sleep;
 

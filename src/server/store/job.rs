@@ -1,8 +1,8 @@
 //! A job as it is stored.
 
-use nibble::i18n::{Lang, Message};
 use nibble::params::Params;
-use nibble::run::{RunState, Summary};
+use nibble::protocol::{RunState, Summary};
+use nibble::util::i18n::{Lang, Message};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ pub struct Job {
     pub params: Params,
     /// Those of the check at submission, by field.
     #[sqlx(json)]
-    pub warnings: Vec<nibble::fault::Fault>,
+    pub warnings: Vec<nibble::util::error::Fault>,
     #[sqlx(json)]
     pub state: RunState,
     #[sqlx(json(nullable))]

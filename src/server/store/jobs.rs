@@ -1,9 +1,9 @@
 //! A job's row, from its submission to its deletion.
 
-use nibble::i18n::Message;
 use nibble::params::{Filing, Task};
-use nibble::preflight::Checked;
-use nibble::run::{RunState, Summary};
+use nibble::plan::preflight::Checked;
+use nibble::protocol::{RunState, Summary};
+use nibble::util::i18n::Message;
 use sqlx::types::Json;
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 

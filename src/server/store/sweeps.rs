@@ -1,7 +1,7 @@
 //! Jobs that were queued together.
 
 use nibble::params::Filing;
-use nibble::preflight::Checked;
+use nibble::plan::preflight::Checked;
 use sqlx::query_scalar;
 
 use super::jobs::insert_job;

@@ -1,6 +1,6 @@
 //! The calls that are owed for ended jobs. A trigger marks them due.
 
-use nibble::i18n::Message;
+use nibble::util::i18n::Message;
 use serde::Deserialize;
 use sqlx::types::Json;
 use sqlx::{query, query_scalar};

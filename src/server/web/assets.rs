@@ -34,7 +34,7 @@ const ASSETS: &[(&str, &str)] = assets![
 /// Its address changes whenever any asset does, so browsers may keep them for good.
 pub fn url(path: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
-        nibble::files::hex(ASSETS.iter().fold(Sha256::new(), |digest, (_, text)| digest.chain_update(text)))
+        nibble::io::files::hex(ASSETS.iter().fold(Sha256::new(), |digest, (_, text)| digest.chain_update(text)))
     });
     format!("{}/static/{path}?v={}", super::prefix(), &VERSION[..8])
 }

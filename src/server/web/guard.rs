@@ -7,8 +7,8 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use nibble::i18n::excerpt;
 use nibble::msg;
+use nibble::util::i18n::excerpt;
 
 use super::access::Identity;
 use super::{Problem, header_text, proxy};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
-use nibble::i18n::Lang;
+use nibble::util::i18n::Lang;
 
 pub struct Language(pub Lang);
 

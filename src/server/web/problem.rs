@@ -4,9 +4,9 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use nibble::fault::Fault;
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
+use nibble::util::error::Fault;
+use nibble::util::i18n::{Lang, Message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -97,7 +97,7 @@ impl Problem {
 
 fn is_disk_full(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(crate::store::is_disk_full)
-        || error.downcast_ref().is_some_and(nibble::files::is_disk_full)
+        || error.downcast_ref().is_some_and(nibble::io::files::is_disk_full)
 }
 
 impl<E: Into<Refusal>> From<E> for Problem {

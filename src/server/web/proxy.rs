@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use axum::extract::{ConnectInfo, Request};
 use axum::http::{Extensions, HeaderMap, header};
 use axum::response::Response;
-use nibble::i18n::Message;
 use nibble::msg;
+use nibble::util::i18n::Message;
 
 use super::header_text;
 

@@ -4,19 +4,19 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::files::write_json;
+use nibble::io::files::write_json;
+use nibble::model::vision::PREPROCESSOR;
 use nibble::model::{ADAPTER_WEIGHTS, ModelSource};
 use nibble::params::{Params, QuantMethod, Quantization};
-use nibble::run::Phase;
-use nibble::vision::PREPROCESSOR;
+use nibble::protocol::Phase;
 use serde_json::{Value, json};
 
-use super::tensor_stream::TensorStream;
-use crate::context::Context;
-use crate::finished::{Finished, PACKED_BASE};
+use super::safetensors_writer::SafetensorsWriter;
+use crate::artifact::trained_model::{Finished, PACKED_BASE};
 use crate::models::{Piece, Piecemeal};
-use crate::query::progress;
-use crate::tensor_io::{Named, dtype_name};
+use crate::runtime::context::Context;
+use crate::runtime::stdout::progress;
+use crate::runtime::tensor_io::{Named, dtype_name};
 
 const WEIGHTS: &str = "model.safetensors";
 const CONFIG: &str = "config.json";
@@ -39,7 +39,7 @@ pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<
 fn write_weights(folder: &Path, model: &Piecemeal, stored: impl Fn(&Piece) -> Result<Named>) -> Result<()> {
     let count = |piece: &Piece| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
     let names = model.pieces.iter().flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
-    let mut file = TensorStream::create(&folder.join(WEIGHTS), names)?;
+    let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
     for (done, piece) in model.pieces.iter().enumerate() {
         progress(Phase::Save, done as u64, model.pieces.len() as u64)?;
         stored(piece)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;

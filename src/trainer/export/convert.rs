@@ -4,18 +4,20 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::files::write_json;
+use nibble::io::files::write_json;
+use nibble::model::VisionBase;
 use nibble::msg;
 use nibble::params::{Params, Quantization, Task, Tuner};
-use nibble::preflight::VisionBase;
-use nibble::run::{ExportFormat, ExportRequest, Exported, LossCheck, MergeInto, typed};
+use nibble::protocol::{ExportFormat, ExportRequest, Exported, LossCheck, MergeInto, typed};
 
 use super::destination::Destination;
-use super::{Usage, card, checkpoint, gguf, onnx};
-use crate::context::Context;
-use crate::failure;
-use crate::finished::{Finished, MANIFEST};
-use crate::query::{self, warn};
+use super::{checkpoint, gguf, onnx};
+use crate::artifact::trained_model::{Finished, MANIFEST};
+use crate::artifact::{Usage, card};
+use crate::inference;
+use crate::runtime::context::Context;
+use crate::runtime::failure;
+use crate::runtime::stdout::warn;
 
 /// The check runs on the CPU, where a large model scores a row in seconds.
 const ROWS_CHECKED: usize = 64;
@@ -31,7 +33,7 @@ pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: C
     if run.summary.is_none() && request.format.merges() {
         return Err(msg!("export-needs-run").into());
     }
-    crate::bridge::return_freed_memory();
+    crate::ffi::return_freed_memory();
     let destination = Destination::new(output, request.file_name(&run.params))?;
     let draft = destination.draft();
     let file = draft.join(destination.file_name.as_deref().unwrap_or_default());
@@ -84,7 +86,7 @@ fn merging(run: &Finished, request: ExportRequest) -> Result<Params> {
 
 /// An export is no less whole when the run's data has gone, so that is only a warning.
 fn check_loss(run: &Finished, draft: &Path, context: Context) -> Result<Option<LossCheck>> {
-    let loss_of = |model: &Finished| query::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED);
+    let loss_of = |model: &Finished| inference::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED);
     let measure = || {
         let run_loss = run.summary.as_ref().and_then(|summary| summary.eval.as_ref()?.get("loss").copied());
         let run_loss = run_loss.ok_or_else(|| msg!("export-no-evaluation"))?;
@@ -128,7 +130,7 @@ fn title_and_usage(run: &Finished, request: ExportRequest, destination: &Destina
         let base = params.job.task.is_vision().then(|| VisionBase::open(&run.result_params())).transpose()?;
         anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
     };
-    let word = nibble::files::shell_word;
+    let word = nibble::io::files::shell_word;
     Ok(match request.format {
         ExportFormat::Adapter | ExportFormat::Merged => ("Fine-tuned model".into(), whole()?),
         ExportFormat::Bnb => {

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nibble::files::unwritable;
-use nibble::i18n::Message;
+use nibble::io::files::unwritable;
 use nibble::msg;
+use nibble::util::i18n::Message;
 use tempfile::TempDir;
 
 pub struct Destination {

@@ -5,7 +5,7 @@ use pathfinding::prelude::{Matrix, kuhn_munkres_min};
 use tch::{Device, Kind, Tensor};
 
 use super::{Cuda, Kernel, Kernels};
-use crate::bridge::upload;
+use crate::ffi::upload;
 
 /// The reference implementation takes whole numbers, so it multiplies the costs by this.
 const COST_STEPS: f64 = 1e9;

@@ -1,10 +1,10 @@
 //! Causal attention over rows that lie end to end, kept inside each row.
 
-use nibble::precision::FLASH_HEAD_DIMS;
+use nibble::params::precision::FLASH_HEAD_DIMS;
 use tch::{Kind, Tensor};
 
 use super::{Kernel, Kernels, cpu};
-use crate::bridge::{flash_attention, with_backward};
+use crate::ffi::{flash_attention, with_backward};
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
 #[derive(Clone, Copy)]

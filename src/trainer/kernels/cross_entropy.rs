@@ -4,7 +4,7 @@ use tch::{Kind, Reduction, Tensor};
 
 use super::cpu::lanes::{exp, log_sum_exp, max};
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
-use crate::bridge::{values, with_backward};
+use crate::ffi::{values, with_backward};
 
 /// What the fused forms find for each row: its loss, 1 if its label is the first of the likeliest, and the logarithm of
 /// its softmax's divisor.

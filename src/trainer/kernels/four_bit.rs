@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::{Kernels, Simd};
-use crate::bridge::{in_parallel, upload, values};
+use crate::ffi::{in_parallel, upload, values};
 
 pub const BLOCK: usize = 64;
 const BLOCKS_PER_TASK: usize = 1024;

@@ -4,7 +4,7 @@ use tch::{Kind, Tensor};
 
 use super::cpu::lanes::dot;
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
-use crate::bridge::{values, with_backward};
+use crate::ffi::{values, with_backward};
 
 /// `input` and `gain` are f32, and the result is of `kind`.
 pub fn rms_norm(input: &Tensor, gain: &Tensor, eps: f64, kind: Kind, kernels: Kernels) -> Tensor {

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 use super::cpu::{Unpack, prefetch};
 use super::four_bit::BLOCK;
 use super::{Cuda, Simd};
-use crate::bridge::values;
+use crate::ffi::values;
 
 /// How many scales share one of their own.
 const NESTED_BLOCK: usize = 256;

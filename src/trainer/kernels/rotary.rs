@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::{Cuda, Heads, Kernel, Kernels, Simd, rows_of};
-use crate::bridge::{values, with_backward};
+use crate::ffi::{values, with_backward};
 
 /// The turn of each pair at each token's position, `[tokens, half]`.
 pub struct Rotation {

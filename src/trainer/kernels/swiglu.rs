@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use super::cpu::lanes::sigmoid;
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
-use crate::bridge::{values, with_backward};
+use crate::ffi::{values, with_backward};
 
 /// Each row of `both` holds its gates, then the values that they let through.
 pub fn swiglu(both: &Tensor, kernels: Kernels) -> Tensor {

@@ -3,8 +3,8 @@
 use tch::Tensor;
 
 use super::{Input, Joined, Norm, Pass};
-use crate::context::Compute;
 use crate::kernels::{Heads, Rotation, RowLengths};
+use crate::runtime::context::Compute;
 
 /// How a batch's tokens divide into rows.
 pub struct Rows {

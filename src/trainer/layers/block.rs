@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tch::Tensor;
 
 use super::{Attention, Input, Joined, KeyValues, Norm, Pass, Rows};
-use crate::bridge::with_backward;
+use crate::ffi::with_backward;
 use crate::kernels::{Kernels, swiglu};
 
 #[derive(Clone, Copy)]

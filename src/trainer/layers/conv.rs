@@ -1,10 +1,10 @@
 //! A square convolution over any kind of weight.
 
-use nibble::vision::Window;
+use nibble::model::vision::Window;
 use tch::Tensor;
 
 use super::{Pass, Weight};
-use crate::context::Compute;
+use crate::runtime::context::Compute;
 
 pub struct Conv {
     pub weight: Weight,

@@ -1,12 +1,12 @@
 //! The output head and its loss in one, a chunk of positions at a time, so that the logits never exist whole.
 
-use nibble::memory::TextPlan;
+use nibble::plan::memory::TextPlan;
 use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
-use crate::bridge::{grad_enabled, with_backward};
-use crate::context::Context;
+use crate::ffi::{grad_enabled, with_backward};
 use crate::kernels;
+use crate::runtime::context::Context;
 
 /// Sums over targets. They stay on the device.
 pub struct Score {

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Linear, Lora, Pass, Weight};
-use crate::bridge::{unrecorded, with_backward};
-use crate::context::Compute;
+use crate::ffi::{unrecorded, with_backward};
 use crate::quant::{Dense, Frozen, Product, sums_of};
+use crate::runtime::context::Compute;
 
 /// A layer's input, and how to have it again for its adapter's gradient.
 pub struct Input {

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Lora, Pass};
-use crate::bridge::with_backward;
-use crate::context::Compute;
+use crate::ffi::with_backward;
 use crate::quant::{Frozen, Levels, Product, Searched};
+use crate::runtime::context::Compute;
 
 pub enum Weight {
     Frozen(Rc<dyn Frozen>),

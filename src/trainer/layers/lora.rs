@@ -5,9 +5,9 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
-use crate::bridge::unrecorded;
-use crate::context::Compute;
+use crate::ffi::unrecorded;
 use crate::quant::Frozen;
+use crate::runtime::context::Compute;
 
 pub struct Lora {
     /// `[rank, in]`

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use crate::context::Context;
+use crate::runtime::context::Context;
 
 pub struct Padding {
     pub rows: i64,

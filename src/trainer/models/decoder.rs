@@ -5,9 +5,9 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Glimpse, Tower, look_up};
-use crate::context::Context;
 use crate::kernels::RowLengths;
 use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
+use crate::runtime::context::Context;
 
 pub enum Positions {
     Rotary(Rope),

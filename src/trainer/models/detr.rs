@@ -2,8 +2,8 @@
 
 use std::f64::consts::TAU;
 
-use nibble::vision::Detector;
-use nibble::vision::detr::Block;
+use nibble::model::vision::Detector;
+use nibble::model::vision::detr::Block;
 use tch::{Kind, Tensor};
 
 use super::parts::Parts;

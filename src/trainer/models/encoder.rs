@@ -6,8 +6,8 @@ use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::{Sequences, look_up};
-use crate::context::{Compute, Context};
 use crate::layers::{Input, Joined, Norm, Padding, Pass};
+use crate::runtime::context::{Compute, Context};
 
 pub struct Encoder {
     words: Tensor,

@@ -1,15 +1,15 @@
 //! Any image model: the tree of layers that its family describes, and how it sees an image.
 
 use anyhow::Result;
+use nibble::model::vision::{Classifier, Preprocessing};
 use nibble::params::Params;
-use nibble::vision::{Classifier, Preprocessing};
 use tch::{Device, Kind, Tensor};
 
 use super::{LayerModel, Start};
-use crate::bridge::upload;
-use crate::context::Context;
+use crate::ffi::upload;
 use crate::layers::Pass;
-use crate::weight_files::OnProgress;
+use crate::runtime::context::Context;
+use crate::runtime::weight_files::OnProgress;
 
 pub struct ImageModel {
     pub classifier: Classifier,
@@ -40,7 +40,7 @@ impl ImageModel {
     }
 
     pub fn images_at_once(&self, wanted: usize) -> usize {
-        nibble::memory::images_at_once(&self.body.network, self.body.context.room, wanted)
+        nibble::plan::memory::images_at_once(&self.body.network, self.body.context.room, wanted)
     }
 
     pub fn outputs(&self, pixels: &[u8], sides: [u32; 2], pass: Pass) -> Tensor {

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nibble::model::Adapter;
+use nibble::model::vision::Network;
 use nibble::params::Params;
-use nibble::slb::Annealing;
-use nibble::vision::Network;
+use nibble::params::annealing::Annealing;
 use tch::Tensor;
 
 use super::loader::{Loader, Loading};
 use super::parts::Parts;
-use crate::context::Context;
 use crate::layers::{Linear, Pass, Weight};
-use crate::tensor_io::Named;
-use crate::weight_files::OnProgress;
+use crate::runtime::context::Context;
+use crate::runtime::tensor_io::Named;
+use crate::runtime::weight_files::OnProgress;
 
 /// What a model's weights start as.
 pub struct Start<'a> {

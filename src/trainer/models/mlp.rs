@@ -1,15 +1,15 @@
 //! A table's neural network.
 
 use anyhow::Result;
+use nibble::data::tabular::{Row, Schema};
 use nibble::metrics::Standard;
 use nibble::params::Params;
-use nibble::table::{Row, Schema};
 use tch::{Kind, Tensor};
 
 use super::{LayerModel, Start};
-use crate::bridge::upload;
-use crate::context::Context;
+use crate::ffi::upload;
 use crate::layers::Pass;
+use crate::runtime::context::Context;
 
 /// In spreads. A wild number would swamp the others.
 const FARTHEST: f64 = 10.0;

@@ -22,14 +22,13 @@ mod trees;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::{Family, TextConfig};
+use nibble::model::{Base, Family, TextConfig};
 use nibble::params::Params;
-use nibble::preflight::Base;
 use tch::{Kind, Tensor};
 
-use crate::context::Context;
-use crate::tensor_io::Named;
-use crate::weight_files::OnProgress;
+use crate::runtime::context::Context;
+use crate::runtime::tensor_io::Named;
+use crate::runtime::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
 pub use image_model::ImageModel;
 pub use layer_model::{LayerModel, Start};

@@ -3,21 +3,20 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::Standard;
-use nibble::model::Family;
+use nibble::model::{Base, Family};
 use nibble::params::{Params, Task};
-use nibble::preflight::Base;
-use nibble::tokenizer::{Tokenized, Truth};
 use tch::{Kind, Tensor};
 
 use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
 use super::{Decoder, load_decoder, open};
-use crate::context::Context;
 use crate::layers::{Linear, Pass};
-use crate::tensor_io::Named;
-use crate::weight_files::OnProgress;
+use crate::runtime::context::Context;
+use crate::runtime::tensor_io::Named;
+use crate::runtime::weight_files::OnProgress;
 
 /// End to end.
 #[derive(Default)]

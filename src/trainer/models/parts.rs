@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use nibble::vision::{Detector, Layer, Window};
+use nibble::model::vision::{Detector, Layer, Window};
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
-use crate::context::Compute;
 use crate::layers::{BatchNorm, Conv, Linear, Norm, Pass, Weight};
 use crate::quant::ActivationQuantizer;
+use crate::runtime::context::Compute;
 
 /// The layers that hold tensors, by path.
 pub struct Parts {

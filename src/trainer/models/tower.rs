@@ -4,19 +4,19 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use nibble::i18n::Message;
-use nibble::images;
-use nibble::memory::TextPlan;
-use nibble::tokenizer::Seen;
-use nibble::vision::Sight;
+use nibble::data::image;
+use nibble::data::tokenize::Seen;
+use nibble::model::vision::Sight;
+use nibble::plan::memory::TextPlan;
+use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::image_model::normalised;
 use super::loader::Loader;
 use super::parts::Parts;
-use crate::context::Context;
 use crate::layers::Pass;
-use crate::quant::bytes_of;
+use crate::runtime::context::Context;
+use crate::runtime::tensor_io::bytes_of;
 
 /// An image at the model's size.
 pub struct Glimpse {
@@ -26,7 +26,7 @@ pub struct Glimpse {
 
 impl Glimpse {
     pub fn of(seen: &Seen) -> Result<Glimpse, Message> {
-        Ok(Glimpse { hash: seen.hash, pixels: images::fit(images::read(&seen.file)?.0, &seen.preprocessing) })
+        Ok(Glimpse { hash: seen.hash, pixels: image::fit(image::read(&seen.file)?.0, &seen.preprocessing) })
     }
 }
 

@@ -12,12 +12,12 @@ use forust_ml::sampler::SampleMethod;
 use forust_ml::splitter::MissingImputerSplitter;
 use forust_ml::tree::Tree;
 use forust_ml::{GradientBooster, Matrix};
-use nibble::files::unreadable;
+use nibble::data::tabular::{Column, Row, Schema};
+use nibble::io::files::unreadable;
 use nibble::params::Training;
-use nibble::table::{Column, Row, Schema};
 use tch::{Kind, Tensor};
 
-use crate::tensor_io::Named;
+use crate::runtime::tensor_io::Named;
 
 const DEEPEST: usize = 16;
 /// A class that no training row has would start at minus infinity.

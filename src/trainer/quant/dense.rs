@@ -3,9 +3,9 @@
 use tch::{Kind, Tensor};
 
 use super::{Frozen, bytes_of, shape_of};
-use crate::context::Compute;
 use crate::kernels::Packed;
-use crate::tensor_io::Named;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::Named;
 
 /// An output head is converted to the compute dtype in slices of this size, never whole.
 const SLICE_ELEMENTS: i64 = 1 << 23;

@@ -5,10 +5,10 @@ use tch::{Kind, Tensor};
 
 use super::dynamic_map::DynamicMap;
 use super::{Frozen, bytes_of, shape_of};
-use crate::context::Compute;
 use crate::kernels::four_bit::Codebook;
 use crate::kernels::{NestedScales, Packed};
-use crate::tensor_io::Named;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::Named;
 
 const NF4: [f32; 16] = [
     -1.0,

@@ -4,9 +4,9 @@ use tch::{Kind, Tensor};
 
 use super::bit_packing::PackedCodes;
 use super::{Frozen, bytes_of, shape_of};
-use crate::context::Compute;
 use crate::kernels::Packed;
-use crate::tensor_io::Named;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::Named;
 
 const ITERATIONS: usize = 20;
 /// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.

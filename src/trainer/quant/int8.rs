@@ -3,9 +3,9 @@
 use tch::{Kind, Tensor};
 
 use super::{Frozen, bytes_of, shape_of};
-use crate::context::Compute;
 use crate::kernels::Packed;
-use crate::tensor_io::Named;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::Named;
 
 pub struct Int8 {
     pub codes: Tensor,

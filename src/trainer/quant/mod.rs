@@ -17,9 +17,9 @@ use std::rc::Rc;
 use nibble::params::{QuantMethod, Quantization};
 use tch::{Kind, Tensor};
 
-use crate::context::Compute;
 use crate::kernels::{Kernel, Kernels, Packed};
-use crate::tensor_io::Named;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::{Named, bytes_of};
 pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
@@ -70,10 +70,6 @@ pub trait Frozen {
 
 fn shape_of(matrix: &Tensor) -> [i64; 2] {
     matrix.size2().expect("a matrix").into()
-}
-
-pub fn bytes_of(tensor: &Tensor) -> usize {
-    tensor.numel() * tensor.kind().elt_size_in_bytes()
 }
 
 /// `None` if the job freezes no weight in fewer bits.

@@ -4,7 +4,7 @@
 use tch::{Kind, Tensor};
 
 use super::Frozen;
-use crate::bridge::matrix;
+use crate::ffi::matrix;
 use crate::kernels::cpu::{Sum, Term};
 use crate::kernels::{Kernels, Simd};
 

@@ -1,11 +1,11 @@
 //! SLB: each weight is a distribution over the levels, which training sharpens until one level is left.
 
-use nibble::slb::Annealing;
+use nibble::params::annealing::Annealing;
 use tch::{Kind, Tensor};
 
 use super::levels::{Levels, level_at, top};
-use crate::bridge::with_backward;
-use crate::context::Compute;
+use crate::ffi::with_backward;
+use crate::runtime::context::Compute;
 
 /// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1 the soft weight
 /// then stays close to the float one.

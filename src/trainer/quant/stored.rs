@@ -14,10 +14,10 @@ use super::dynamic_map::{self, DynamicMap};
 use super::four_bit::{FourBit, Scales};
 use super::hqq::Hqq;
 use super::int8::Int8;
-use crate::context::Compute;
 use crate::kernels::four_bit::{BLOCK, Codebook};
-use crate::tensor_io::{Named, dtype_name};
-use crate::weight_files::WeightFiles;
+use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::{Named, dtype_name};
+use crate::runtime::weight_files::WeightFiles;
 
 /// The `[out, in]` weight of the layer at `path`; `None` if it was left in float.
 pub fn restore(

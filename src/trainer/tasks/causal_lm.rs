@@ -3,21 +3,21 @@
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::dataset::{Chat, Example, Role};
-use nibble::i18n::Message;
+use nibble::data::tokenize::{ChatTokenizer, Tokenized};
+use nibble::data::{Chat, Example, Role};
+use nibble::model::Base;
 use nibble::params::Params;
-use nibble::preflight::Base;
-use nibble::run::{Metrics, Phase, Sample, Summary};
-use nibble::tokenizer::{ChatTokenizer, Tokenized};
+use nibble::protocol::{Metrics, Phase, Sample, Summary};
+use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
 use super::{Batch, Limits, Task, Variation, mean_scores};
-use crate::export;
-use crate::group::Group;
+use crate::artifact;
 use crate::layers::{Pass, Score};
 use crate::models::{Decoder, Glimpse, Model};
-use crate::reporter::Reporter;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
 
 /// A plain text's opening, which the model is asked to continue.
 const TEXT_PROMPT_TOKENS: usize = 32;
@@ -164,7 +164,14 @@ impl Task for CausalLm<'_> {
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
         let CausalLm { base, tokenizer, params, .. } = *self;
-        export::TextResult { parameters: &self.model.parameters, labels: &[], head_names: &[], base, tokenizer, params }
-            .write(folder, summary)
+        artifact::TextResult {
+            parameters: &self.model.parameters,
+            labels: &[],
+            head_names: &[],
+            base,
+            tokenizer,
+            params,
+        }
+        .write(folder, summary)
     }
 }

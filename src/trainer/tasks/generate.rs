@@ -1,14 +1,14 @@
 //! Generation with a key-value cache.
 
 use anyhow::Result;
-use nibble::random;
-use nibble::run::Phase;
+use nibble::protocol::Phase;
+use nibble::util::random;
 use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use crate::layers::Pass;
 use crate::models::{Cache, Decoder, Glimpse};
-use crate::reporter::Reporter;
+use crate::runtime::reporter::Reporter;
 
 /// For the samples of a run.
 const VARIED: Sampling = Sampling { temperature: 0.7, top_k: 40, top_p: 1.0 };

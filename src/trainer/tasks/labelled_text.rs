@@ -4,21 +4,21 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::Result;
+use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::describe;
+use nibble::model::Base;
 use nibble::params::Params;
-use nibble::preflight::Base;
-use nibble::run::{Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
-use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
+use nibble::protocol::{Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
 use serde_json::Value;
 use tch::Tensor;
 
 use super::objectives::{self, Objective, Rows};
 use super::{Limits, Task};
-use crate::export;
-use crate::group::Group;
+use crate::artifact;
 use crate::layers::Pass;
 use crate::models::Network;
-use crate::reporter::Reporter;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
 
 pub struct LabelledText<'a> {
     pub network: Network,
@@ -112,7 +112,7 @@ impl Task for LabelledText<'_> {
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
         let Network { parameters, labels, head_names, last, standard, .. } = &self.network;
         last.iter().for_each(|head| head.rescale(standard.spread, standard.mean));
-        export::TextResult {
+        artifact::TextResult {
             parameters,
             labels,
             head_names,

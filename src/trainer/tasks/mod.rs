@@ -11,16 +11,16 @@ pub mod tabular;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::i18n::Message;
+use nibble::data::tokenize::Tokenized;
 use nibble::params::Augment;
-use nibble::run::{Metrics, Sample, Summary};
-use nibble::tokenizer::Tokenized;
+use nibble::protocol::{Metrics, Sample, Summary};
+use nibble::util::i18n::Message;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
-use crate::group::{Group, Share};
 use crate::layers::Pass;
-use crate::reporter::Reporter;
+use crate::runtime::distributed::{Group, Share};
+use crate::runtime::reporter::Reporter;
 pub use causal_lm::{CausalLm, Packed};
 pub use generate::{Continuation, Sampling};
 pub use labelled_text::LabelledText;

@@ -1,15 +1,15 @@
 //! A model's mean scores on some rows.
 
 use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
 use nibble::metrics::Figures;
-use nibble::run::Metrics;
-use nibble::tokenizer::Tokenized;
+use nibble::protocol::Metrics;
 
 use super::objectives::OnRows;
 use super::{Batch, Limits, Packed};
-use crate::group::{Exact, Group};
 use crate::layers::{Pass, Score};
 use crate::models::Decoder;
+use crate::runtime::distributed::{Exact, Group};
 
 /// `loss` is summed over the targets.
 pub fn finite(loss: f64, targets: u64, others: Figures) -> Metrics {

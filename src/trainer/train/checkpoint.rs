@@ -5,21 +5,21 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use nibble::files::{self, unreadable, unwritable};
-use nibble::i18n::{Message, list};
+use nibble::io::files::{self, unreadable, unwritable};
 use nibble::model::TensorFile;
 use nibble::msg;
 use nibble::params::Params;
-use nibble::precision::Dtype;
-use nibble::run::{self, Event, EventReader, FORMAT_VERSION, RunFolder};
+use nibble::params::precision::Dtype;
+use nibble::protocol::{self, Event, EventReader, FORMAT_VERSION, RunFolder};
+use nibble::util::i18n::{Message, list};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::Tensor;
 
 use super::{Identity, Setup, State, Training};
-use crate::hardware::peak_memory_mib;
+use crate::runtime::hardware::peak_memory_mib;
+use crate::runtime::tensor_io::{self, Named};
 use crate::tasks::Task;
-use crate::tensor_io::{self, Named};
 
 const METADATA_KEY: &str = "nibble";
 
@@ -120,7 +120,7 @@ impl<T: Task> Training<'_, T> {
                 fs::rename(&path, path.with_added_extension("damaged"))?;
                 continue;
             };
-            run::check_format(&path, &header["format_version"])?;
+            protocol::check_format(&path, &header["format_version"])?;
             let header: Header = serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
             self.check_same_run(&header)?;
             restore(&file, self.tensors())?;
@@ -169,7 +169,7 @@ fn open(path: &Path) -> Result<(TensorFile, Value)> {
     }
     // A newer format is refused by name, and not set aside as damaged.
     anyhow::ensure!(
-        header["checksum"] == sum || run::check_format(path, &header["format_version"]).is_err(),
+        header["checksum"] == sum || protocol::check_format(path, &header["format_version"]).is_err(),
         "checksum"
     );
     Ok((file, header))

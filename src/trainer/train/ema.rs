@@ -3,7 +3,7 @@
 use nibble::params::Ema;
 use tch::Tensor;
 
-use crate::tensor_io::Named;
+use crate::runtime::tensor_io::Named;
 
 pub struct Average {
     /// Each weight with its average. Empty if the job keeps none.

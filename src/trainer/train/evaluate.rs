@@ -1,7 +1,7 @@
 //! Scoring rows without training on them, and noticing when that stops improving.
 
 use anyhow::Result;
-use nibble::run::{Event, Metrics};
+use nibble::protocol::{Event, Metrics};
 
 use super::state::Best;
 use super::{Setup, Training};

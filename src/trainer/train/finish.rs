@@ -3,12 +3,12 @@
 use std::fs;
 
 use anyhow::Result;
-use nibble::files::ignore_missing;
+use nibble::io::files::ignore_missing;
 use nibble::msg;
-use nibble::run::{FORMAT_VERSION, Metrics, Phase, Summary};
+use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
 
 use super::{Setup, Training};
-use crate::hardware::peak_memory_mib;
+use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::Task;
 
 impl<T: Task> Training<'_, T> {

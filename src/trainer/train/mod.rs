@@ -1,6 +1,7 @@
 //! The one training loop. It knows no task, model or quantizer.
 
 mod checkpoint;
+mod ddp;
 mod ema;
 mod evaluate;
 mod finish;
@@ -10,21 +11,22 @@ mod scaler;
 mod schedule;
 mod state;
 mod step;
-mod together;
+mod trackers;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nibble::files::env_var;
 use nibble::params::{Params, Split};
-use nibble::run::{Event, Phase, Plan};
+use nibble::protocol::{Event, Phase, Plan};
+use nibble::util::env::env_var;
 
-use crate::context::Context;
-use crate::group::Group;
-use crate::reporter::Reporter;
+use crate::ffi;
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::runtime::failure;
+use crate::runtime::reporter::Reporter;
 use crate::tasks::{Limits, Row, Task};
-use crate::trackers::Trackers;
-use crate::{bridge, failure};
+use crate::train::trackers::Trackers;
 pub use checkpoint::recorded_precision;
 use ema::Average;
 use optimizer::Optimizer;
@@ -119,7 +121,7 @@ impl<T: Task> Training<'_, T> {
                 let batches = batches?;
                 match env_var("NIBBLE_PROFILE").filter(|_| group.is_leader() && self.state.step + 1 == self.total_steps)
                 {
-                    Some(path) => bridge::profile(&path, self.setup.context.device, || self.step(&batches, started))?,
+                    Some(path) => ffi::profile(&path, self.setup.context.device, || self.step(&batches, started))?,
                     None => self.step(&batches, started)?,
                 }
             }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use nibble::params::{OptimizerKind, Training};
 use tch::Tensor;
 
-use crate::bridge::{AdamW, drop_gradient, joint_norm};
+use crate::ffi::{AdamW, drop_gradient, joint_norm};
 use crate::quant::DynamicMap;
-use crate::tensor_io::Named;
+use crate::runtime::tensor_io::Named;
 
 const BETAS: (f64, f64) = (0.9, 0.999);
 const EPSILON: f64 = 1e-8;
@@ -204,6 +204,9 @@ mod tests {
     #[test]
     fn eight_bit_adamw_stays_near_them_in_a_quarter_of_the_memory() {
         let state = assert_follows(OptimizerKind::AdamW8Bit, nn::AdamW::default().wd(0.1), 0.02).state();
-        assert_eq!(state.iter().map(|(_, tensor)| crate::quant::bytes_of(tensor)).sum::<usize>(), 2 * (4900 + 20 * 4));
+        assert_eq!(
+            state.iter().map(|(_, tensor)| crate::runtime::tensor_io::bytes_of(tensor)).sum::<usize>(),
+            2 * (4900 + 20 * 4)
+        );
     }
 }

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::mpsc::sync_channel;
 use std::thread::Scope;
 
-use nibble::i18n::Message;
 use nibble::params::Params;
-use nibble::random;
+use nibble::util::i18n::Message;
+use nibble::util::random;
 
-use crate::group::Share;
+use crate::runtime::distributed::Share;
 use crate::tasks::{Batch, Limits, Variation};
 
 /// How many steps each worker prepares ahead.

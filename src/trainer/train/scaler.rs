@@ -4,7 +4,7 @@ use nibble::params::{Device, MixedPrecision, Params};
 use serde::{Deserialize, Serialize};
 use tch::Kind;
 
-use crate::context::Context;
+use crate::runtime::context::Context;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaler {

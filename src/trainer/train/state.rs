@@ -1,12 +1,12 @@
 //! All that a checkpoint holds besides tensors. Data order and dropout follow from the seed and the step.
 
 use nibble::params::Params;
-use nibble::precision::Dtype;
-use nibble::run::{Metrics, Speed};
+use nibble::params::precision::Dtype;
+use nibble::protocol::{Metrics, Speed};
 use serde::{Deserialize, Serialize};
 
 use super::scaler::Scaler;
-use crate::context::Context;
+use crate::runtime::context::Context;
 
 /// What the parameters point to. A resumed run must find the same there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

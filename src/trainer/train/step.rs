@@ -3,16 +3,17 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use nibble::run::{Event, Step};
-use nibble::{msg, random};
+use nibble::msg;
+use nibble::protocol::{Event, Step};
+use nibble::util::random;
 use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use super::optimizer::Update;
 use super::state::Totals;
 use super::{Setup, Training, schedule};
-use crate::hardware::peak_memory_mib;
 use crate::layers::Pass;
+use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::{Batch, Task};
 
 /// This many bad steps in a row are divergence, and no longer bad luck.

@@ -1,6 +1,6 @@
 //! The logging group.
 
-use nibble::run::RunFolder;
+use nibble::protocol::RunFolder;
 
 use super::*;
 

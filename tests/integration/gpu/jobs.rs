@@ -1,6 +1,6 @@
 //! Each task, quantizer and optimizer on a simulated H100, at the default precision, against the CPU.
 
-use nibble::catalog::QUANTIZERS;
+use nibble::params::catalog::QUANTIZERS;
 use nibble::params::{QuantMethod, Task};
 use serde_json::{Value, json};
 

@@ -47,7 +47,7 @@ fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()
         }
         (_, Err(_)) => return head(404, error("EntryNotFound")),
         ([_, repo, .., "model.safetensors"], Ok(content)) => {
-            let (hash, size) = (nibble::files::hex(Sha256::new().chain_update(&content)), content.len());
+            let (hash, size) = (nibble::io::files::hex(Sha256::new().chain_update(&content)), content.len());
             let linked = format!("X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nX-Repo-Commit: {COMMIT}\r\n");
             return head(
                 302,
@@ -55,7 +55,7 @@ fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()
             );
         }
         (_, Ok(content)) => {
-            let etag = &nibble::files::hex(Sha256::new().chain_update(&content))[..40];
+            let etag = &nibble::io::files::hex(Sha256::new().chain_update(&content))[..40];
             head(200, format!("ETag: \"{etag}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}\r\n", content.len()))?;
             if request.starts_with("head") { &[][..] } else { content }
         }

@@ -51,7 +51,7 @@ fn answer(mut stream: TcpStream, request: &str, _: &str) -> std::io::Result<()> 
         ["datasets", "org", name, "resolve", COMMIT, wanted] => {
             let wanted = text(&Vec::from_iter(percent_encoding::percent_decode_str(wanted)));
             let (_, content) = files(name, true).unwrap().into_iter().find(|(name, _)| *name == wanted).unwrap();
-            let hash = nibble::files::hex(Sha256::new().chain_update(&content));
+            let hash = nibble::io::files::hex(Sha256::new().chain_update(&content));
             (200, format!("ETag: \"{hash}\"\r\nX-Repo-Commit: {COMMIT}\r\n"), content)
         }
         _ => error(404, "EntryNotFound"),

@@ -50,7 +50,7 @@ impl MockSlurm {
     /// `None` removes the file.
     pub fn set(&self, name: &str, content: Option<&str>) {
         let path = self.0.join(name);
-        let write = |content| nibble::files::replace(&path, |draft| fs::write(draft, content));
+        let write = |content| nibble::io::files::replace(&path, |draft| fs::write(draft, content));
         content.map_or_else(|| fs::remove_file(&path), write).unwrap();
     }
 

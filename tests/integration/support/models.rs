@@ -52,7 +52,7 @@ impl Sandbox {
             "num_attention_heads": width / 32, "num_key_value_heads": kv_heads,
         });
         let folder = self.edited_model("sized", "config.json", sizes);
-        let mut stream = nibble::random::stream(0, "weights", 0);
+        let mut stream = nibble::util::random::stream(0, "weights", 0);
         let bytes: Vec<u8> = (0..width * width.max(259))
             .flat_map(|_| bf16::from_f32(stream.random_range(-0.05..0.05)).to_le_bytes())
             .collect();

@@ -19,7 +19,7 @@ impl Run {
 
     /// The events of one kind that no resume has voided.
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        let events = nibble::run::history(self.0.join("events.jsonl")).into_iter();
+        let events = nibble::protocol::history(self.0.join("events.jsonl")).into_iter();
         events.map(|event| serde_json::to_value(event).unwrap()).filter(|event| event["event"] == kind).collect()
     }
 
@@ -56,7 +56,7 @@ impl Run {
     }
 
     pub fn checkpoint(&self, step: u64) -> PathBuf {
-        nibble::run::RunFolder::new(&self.0).checkpoint(step)
+        nibble::protocol::RunFolder::new(&self.0).checkpoint(step)
     }
 
     pub fn trainer_pid(&self) -> u32 {

@@ -1,9 +1,9 @@
 //! Trainers on the server's own machine.
 
-use nibble::files::unwritable;
-use nibble::i18n::Message;
+use nibble::io::files::unwritable;
 use nibble::msg;
-use nibble::run::{Launch, RunFolder, RunState};
+use nibble::protocol::{Launch, RunFolder, RunState};
+use nibble::util::i18n::Message;
 use tokio::task::block_in_place;
 
 use super::{Attempt, Backend, Setback};

@@ -4,8 +4,8 @@ mod controller;
 mod local;
 mod slurm;
 
-use nibble::i18n::Message;
-use nibble::run::{RunFolder, RunState, SlurmStatus};
+use nibble::protocol::{RunFolder, RunState, SlurmStatus};
+use nibble::util::i18n::Message;
 
 use crate::store::Job;
 use crate::trainer::Poll;

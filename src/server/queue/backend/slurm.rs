@@ -5,12 +5,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use nibble::cluster::Profile;
-use nibble::files::{hex, unwritable};
-use nibble::i18n::Message;
+use nibble::io::files::{hex, unwritable};
 use nibble::msg;
 use nibble::params::Params;
-use nibble::run::{Event, EventReader, EventWriter, Outcome, RunFolder, RunState, SlurmStatus};
+use nibble::protocol::cluster::Profile;
+use nibble::protocol::{Event, EventReader, EventWriter, Outcome, RunFolder, RunState, SlurmStatus};
+use nibble::util::i18n::Message;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use tokio::task::block_in_place;

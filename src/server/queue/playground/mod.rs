@@ -5,10 +5,10 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nibble::i18n::{Message, bytes};
 use nibble::msg;
 use nibble::params::{DeviceChoice, Tuner};
-use nibble::run::{Answer, Question};
+use nibble::protocol::{Answer, Question};
+use nibble::util::i18n::{Message, bytes};
 use tokio::sync::{Mutex, mpsc};
 
 use super::Queue;

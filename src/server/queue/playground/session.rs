@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nibble::i18n::Message;
 use nibble::msg;
-use nibble::run::{Action, Answer, Asked, Query, Question};
+use nibble::protocol::{Action, Answer, Asked, Query, Question};
+use nibble::util::i18n::Message;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};

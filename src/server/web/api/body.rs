@@ -28,7 +28,7 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
             return Ok(Flat(form_values(bytes)));
         }
         serde_json::from_slice(bytes).map(Flat).map_err(|error| {
-            let detail = nibble::i18n::excerpt(&error.to_string());
+            let detail = nibble::util::i18n::excerpt(&error.to_string());
             Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail)).into_response()
         })
     }

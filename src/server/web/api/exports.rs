@@ -5,11 +5,11 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use clap::ValueEnum;
-use nibble::fault::{AtField, Fault, Findings};
-use nibble::i18n::{Lang, excerpt, list};
 use nibble::msg;
 use nibble::params::Values;
-use nibble::run::{ExportRequest, Exported};
+use nibble::protocol::{ExportRequest, Exported};
+use nibble::util::error::{AtField, Fault, Findings};
+use nibble::util::i18n::{Lang, excerpt, list};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -69,7 +69,7 @@ impl ExportBody {
 
 fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Option<T>, Fault> {
     let Some(typed) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
-    let choices = list(T::value_variants().iter().map(nibble::run::typed));
+    let choices = list(T::value_variants().iter().map(nibble::protocol::typed));
     let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
     T::from_str(typed.trim(), true).map(Some).map_err(unknown).at(name)
 }

@@ -4,11 +4,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
-use nibble::fault::Fault;
-use nibble::i18n::Lang;
 use nibble::msg;
 use nibble::params::Values;
-use nibble::run::{Progress, Summary};
+use nibble::protocol::{Progress, Summary};
+use nibble::util::error::Fault;
+use nibble::util::i18n::Lang;
 use schemars::JsonSchema;
 use serde::Serialize;
 

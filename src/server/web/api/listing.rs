@@ -2,10 +2,10 @@
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use nibble::fault::{AtField, Fault, Findings};
-use nibble::i18n::{excerpt, list};
 use nibble::msg;
 use nibble::params::Values;
+use nibble::util::error::{AtField, Fault, Findings};
+use nibble::util::i18n::{excerpt, list};
 
 use crate::queue::MAX_SWEEP_JOBS;
 use crate::store::{JobId, Listing, Status};

@@ -5,10 +5,10 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use nibble::i18n::{Lang, excerpt};
 use nibble::msg;
 use nibble::params::{Task, Values};
-use nibble::run::Answer;
+use nibble::protocol::Answer;
+use nibble::util::i18n::{Lang, excerpt};
 use serde_json::{Value, json};
 
 use super::body::Flat;

@@ -1,9 +1,9 @@
 //! The OpenAPI 3.1 document. Its schemas come from the types that the routes use, and its summaries from `api.ftl`.
 
 use axum::Json;
-use nibble::i18n::Lang;
 use nibble::params::{self, Field, Filing, Values};
-use nibble::run::Step;
+use nibble::protocol::Step;
+use nibble::util::i18n::Lang;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
@@ -148,7 +148,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
         "stop": {"type": "array", "items": text()},
     });
     let mut question = object(&[], question);
-    for name in params::Task::ALL.iter().flat_map(|&task| nibble::catalog::inputs(task)) {
+    for name in params::Task::ALL.iter().flat_map(|&task| nibble::params::catalog::inputs(task)) {
         question["properties"][name] = text();
     }
     let table = |route, id| {

@@ -5,11 +5,11 @@ use axum::extract::State;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
-use nibble::dataset::{Chat, Example};
-use nibble::fault::{AtField, Fault, Findings};
+use nibble::data::{Chat, Example};
 use nibble::msg;
 use nibble::params::{Task, Values};
-use nibble::run::{Answer, Question, Writing};
+use nibble::protocol::{Answer, Question, Writing};
+use nibble::util::error::{AtField, Fault, Findings};
 use serde_json::{Value, json};
 
 use super::body::Flat;
@@ -95,7 +95,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
         return chat(values, text_of(values, "base") == "true", 0.0);
     }
     if !task.is_vision() {
-        let field = nibble::catalog::inputs(task)[0];
+        let field = nibble::params::catalog::inputs(task)[0];
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
             return Err(Refusal::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
         }

@@ -33,7 +33,10 @@ pub async fn file(
     let inside = std::path::Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
     let path = app.queue.folder(job.id).path().join(&name);
     if !inside || !path.is_file() {
-        return Err(Problem::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = nibble::i18n::excerpt(&name))));
+        return Err(Problem::new(
+            StatusCode::NOT_FOUND,
+            msg!("job-no-such-file", name = nibble::util::i18n::excerpt(&name)),
+        ));
     }
     send(&path, request).await
 }

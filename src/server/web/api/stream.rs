@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use futures_util::stream;
-use nibble::run::{Event, EventReader};
+use nibble::protocol::{Event, EventReader};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};

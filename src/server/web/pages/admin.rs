@@ -6,9 +6,9 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use clap::ValueEnum;
-use nibble::i18n::Message;
 use nibble::msg;
 use nibble::params::Values;
+use nibble::util::i18n::Message;
 
 use super::Page;
 use crate::accounts::Visitor;

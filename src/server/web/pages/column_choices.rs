@@ -1,10 +1,10 @@
 //! The preview's drop-downs: the task, and a column for each thing that it reads.
 
-use nibble::dataset::tasks::{column_params, layouts};
-use nibble::dataset::{Mapping, column_names};
-use nibble::i18n::Lang;
+use nibble::data::{Mapping, column_names};
 use nibble::msg;
+use nibble::params::columns::{column_params, layouts};
 use nibble::params::{self, Field, Task, Trainer, Values, plain};
+use nibble::util::i18n::Lang;
 
 pub struct Select {
     pub field: &'static Field,

@@ -3,9 +3,9 @@
 use askama::Template;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::i18n::list;
 use nibble::msg;
 use nibble::params::{Field, Params, plain};
+use nibble::util::i18n::list;
 
 use super::Page;
 use super::chart::{Charts, numbers};

@@ -1,12 +1,12 @@
 //! One parameter as the form shows it.
 
 use askama::Template;
-use nibble::catalog::QUANTIZERS;
-use nibble::cluster::Profile;
-use nibble::fault::Findings;
-use nibble::i18n::Lang;
 use nibble::msg;
+use nibble::params::catalog::QUANTIZERS;
 use nibble::params::{Field, FieldKind, Values, plain};
+use nibble::protocol::cluster::Profile;
+use nibble::util::error::Findings;
+use nibble::util::i18n::Lang;
 use serde_json::Value;
 
 use crate::wording::duration;
@@ -69,7 +69,7 @@ impl Control {
         lang: Lang,
     ) -> Control {
         let value = typed.get(&field.name).unwrap_or(&field.default);
-        let notes = |faults: &[nibble::fault::Fault]| -> Vec<String> {
+        let notes = |faults: &[nibble::util::error::Fault]| -> Vec<String> {
             faults.iter().filter(|fault| fault.field == field.name).map(|fault| fault.message.render(lang)).collect()
         };
         let errors = notes(&findings.errors);

@@ -4,8 +4,8 @@ use askama::Template;
 use axum::extract::{Multipart, Path, State};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::limits::limits;
 use nibble::msg;
+use nibble::util::limits::limits;
 use tokio::task::block_in_place;
 
 use super::Page;

@@ -1,10 +1,10 @@
 //! What the form says a job will take.
 
 use askama::Template;
-use nibble::fault::Fault;
-use nibble::i18n::Lang;
 use nibble::msg;
-use nibble::preflight::Checked;
+use nibble::plan::preflight::Checked;
+use nibble::util::error::Fault;
+use nibble::util::i18n::Lang;
 
 use crate::queue::Expected;
 use crate::wording::{bytes, count, duration};

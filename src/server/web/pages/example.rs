@@ -2,11 +2,11 @@
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nibble::dataset::{Example, Fields, Place};
-use nibble::i18n::{Lang, excerpt};
+use nibble::data::{Example, Fields, Place};
 use nibble::msg;
 use nibble::params::plain;
-use nibble::preview::{Shown, Use};
+use nibble::plan::preview::{Shown, Use};
+use nibble::util::i18n::{Lang, excerpt};
 use serde_json::Value;
 
 use super::boxes::Boxes;
@@ -86,7 +86,7 @@ fn boxes(example: &Example, labels: &[String]) -> Option<Boxes> {
     let side = |name: &str| Some(values.get(name)?.as_u64()? as u32);
     let numbers =
         classes.iter().map(|class| labels.iter().position(|label| *label == excerpt(class)).unwrap_or(labels.len()));
-    let solid = Vec::from_iter(numbers.zip(nibble::images::boxes(values)?));
+    let solid = Vec::from_iter(numbers.zip(nibble::data::image::boxes(values)?));
     Some(Boxes::new([side("width")?, side("height")?], labels, &solid, &[]))
 }
 

@@ -6,10 +6,10 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::catalog::{FEATURED_MODELS, suggested_models};
-use nibble::fault::Findings;
+use nibble::params::catalog::{FEATURED_MODELS, suggested_models};
 use nibble::params::{self, Filing, GROUPS, Request, Task, Values, plain};
-use nibble::preflight::Checked;
+use nibble::plan::preflight::Checked;
+use nibble::util::error::Findings;
 use serde_json::{Value, json};
 
 use super::control::Control;

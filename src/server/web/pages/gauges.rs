@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use askama::Template;
-use nibble::i18n::Lang;
 use nibble::msg;
+use nibble::util::i18n::Lang;
 
 use crate::gauges::{self, Level};
 use crate::web::App;

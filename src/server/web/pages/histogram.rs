@@ -1,9 +1,9 @@
 //! The preview's plot of row lengths.
 
 use askama::Template;
-use nibble::i18n::Lang;
 use nibble::msg;
-use nibble::preview::Tokens;
+use nibble::plan::preview::Tokens;
+use nibble::util::i18n::Lang;
 
 use crate::wording::count;
 

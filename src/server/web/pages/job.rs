@@ -4,7 +4,7 @@ use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::run::Predictions;
+use nibble::protocol::{PicturePrediction, Predictions};
 
 use super::Page;
 use super::boxes::Boxes;
@@ -18,7 +18,6 @@ use crate::accounts::Visitor;
 use crate::store::{Job, Status};
 use crate::trainer;
 use crate::web::{Problem, Shared, api, form_values, text_of};
-use nibble::run::PicturePrediction;
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
 

@@ -1,9 +1,9 @@
 //! A job in words, for its own page and for the lists.
 
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
-use nibble::run::{Metrics, SlurmStatus};
+use nibble::protocol::{Metrics, SlurmStatus};
+use nibble::util::i18n::{Lang, Message};
 
 use crate::store::{Job, Need, Status, SweepId};
 use crate::tradeoff::metric_of;
@@ -42,7 +42,7 @@ pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
         [&job.state.eval_before, &job.state.eval].into_iter().flatten().any(|all| all.contains_key(*name))
     };
     let label = |name| if task.is_causal() { lang.text("figure-valid-accuracy") } else { wording::metric(name, lang) };
-    nibble::catalog::metrics(task).iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
+    nibble::params::catalog::metrics(task).iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
 }
 
 impl JobView {

@@ -6,8 +6,8 @@ use axum::extract::{RawQuery, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
-use nibble::i18n::{Lang, Message};
 use nibble::msg;
+use nibble::util::i18n::{Lang, Message};
 
 use super::Page;
 use crate::accounts::Login;

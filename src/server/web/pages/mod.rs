@@ -38,7 +38,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{Uri, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
-use nibble::i18n::{Lang, Message};
+use nibble::util::i18n::{Lang, Message};
 
 use super::{Problem, access, assets, language, proxy};
 use crate::accounts::Visitor;
@@ -100,8 +100,8 @@ impl Page {
 
     /// For a script to refuse a file before sending it: the limit, and what to say.
     fn upload_limit(&self) -> (u64, String) {
-        let limit = nibble::limits::limits().max_upload_size;
-        (limit, self.say(&nibble::msg!("limit-upload", limit = nibble::i18n::bytes(limit))))
+        let limit = nibble::util::limits::limits().max_upload_size;
+        (limit, self.say(&nibble::msg!("limit-upload", limit = nibble::util::i18n::bytes(limit))))
     }
 
     fn asset(&self, path: &str) -> String {

@@ -4,9 +4,9 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use futures_util::{StreamExt, stream};
+use nibble::data::tabular::{Column, Schema};
 use nibble::params::Task;
-use nibble::run::{Answer, Event, Record, RunState};
-use nibble::table::{Column, Schema};
+use nibble::protocol::{Answer, Event, Record, RunState};
 use serde_json::json;
 
 use super::Page;
@@ -32,7 +32,8 @@ struct PlaygroundPage<'a> {
 impl PlaygroundPage<'_> {
     /// Each one's name and label.
     fn inputs(&self) -> Vec<(&'static str, String)> {
-        let names = nibble::catalog::inputs(self.view.job.params.job.task).iter().filter(|_| self.features.is_empty());
+        let names =
+            nibble::params::catalog::inputs(self.view.job.params.job.task).iter().filter(|_| self.features.is_empty());
         names.map(|&name| (name, self.page.t(&format!("input-{name}")))).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use nibble::run::Predictions;
+use nibble::protocol::Predictions;
 
 /// With more classes than this, the matrix keeps to the most confused.
 const CLASSES_SHOWN: usize = 20;

@@ -1,10 +1,9 @@
 //! What the form holds where the user has chosen nothing. It follows the choices made: pick an image task, and the
 //! untouched fields become an image job's.
 
-use nibble::catalog::{QUANTIZERS, suggested_models};
+use nibble::params::catalog::{QUANTIZERS, suggested_models};
+use nibble::params::model_names::is_named_vit;
 use nibble::params::{self, Params, QuantMethod, Request, Task, Values, defaults_for, plain};
-use nibble::vision::is_named_vit;
-use nibble::{dataset, images};
 use serde_json::{Value, json};
 
 /// Unlike a script, the form starts quantized.
@@ -21,8 +20,8 @@ pub fn resolve(values: &Values) -> Params {
 /// Empty for a task that has none.
 pub fn sample_of(task: Task) -> &'static str {
     match task {
-        Task::ImageClassification => images::SAMPLE,
-        Task::LlmSft | Task::LlmPretrain => dataset::SAMPLE,
+        Task::ImageClassification => nibble::io::samples::SHAPES_SAMPLE,
+        Task::LlmSft | Task::LlmPretrain => nibble::io::samples::INTRO_SAMPLE,
         _ => "",
     }
 }

@@ -5,13 +5,13 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::catalog::suggested_models;
-use nibble::fault::Fault;
-use nibble::i18n::Message;
 use nibble::msg;
+use nibble::params::catalog::suggested_models;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
-use nibble::preflight::GoOn;
-use nibble::preview::{Depth, Preview, Survey, likeliest_task};
+use nibble::plan::preflight::GoOn;
+use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task};
+use nibble::util::error::Fault;
+use nibble::util::i18n::Message;
 
 use super::column_choices::{Select, field, selects};
 use super::example::{ExampleView, place};
@@ -66,7 +66,7 @@ fn read(request: Request, go_on: GoOn) -> Reading {
         outcome => outcome,
     });
     let preview = preview.map_or(Err(findings.errors), |outcome| outcome.map_err(|fault| vec![fault]));
-    Reading { columns: nibble::preview::columns(&params), params, preview }
+    Reading { columns: nibble::plan::preview::columns(&params), params, preview }
 }
 
 async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>) -> Result<Response, Problem> {

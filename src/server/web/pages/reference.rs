@@ -99,7 +99,7 @@ fn operation(method: &str, path: &str, operation: &Value) -> Operation {
         summary: plain(&operation["summary"]),
         inputs: parameters.chain(body).collect(),
         answers: good.into_iter().map(answer).collect(),
-        errors: nibble::i18n::list(bad.into_iter().map(|(status, _)| status)),
+        errors: nibble::util::i18n::list(bad.into_iter().map(|(status, _)| status)),
     }
 }
 

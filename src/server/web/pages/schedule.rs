@@ -1,10 +1,10 @@
 //! The form's plot of SLB's temperature.
 
 use askama::Template;
-use nibble::fault::Findings;
-use nibble::i18n::Lang;
 use nibble::params::Params;
-use nibble::slb::Annealing;
+use nibble::params::annealing::Annealing;
+use nibble::util::error::Findings;
+use nibble::util::i18n::Lang;
 
 /// The form does not know the data's size yet. Over epochs, the curve hardly depends on it.
 const STEPS_PER_EPOCH: usize = 100;

@@ -1,8 +1,8 @@
 //! A job as a curl command, a `nibble train` command and a YAML file.
 
 use askama::Template;
-use nibble::i18n::Lang;
 use nibble::params::{Values, plain};
+use nibble::util::i18n::Lang;
 
 use super::Page;
 use crate::web::API;

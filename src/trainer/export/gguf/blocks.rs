@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use crate::tensor_io::to_bytes;
+use crate::runtime::tensor_io::to_bytes;
 
 pub const BLOCK: i64 = 32;
 

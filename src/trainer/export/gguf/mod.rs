@@ -9,17 +9,16 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::model::{Family, RopeScaling, TextConfig};
+use nibble::model::{Base, Family, RopeScaling, TextConfig};
 use nibble::params::Params;
-use nibble::preflight::Base;
-use nibble::run::{GgufType, Phase};
+use nibble::protocol::{GgufType, Phase};
 use tch::Tensor;
 
-use crate::context::Context;
-use crate::finished::Finished;
+use crate::artifact::trained_model::Finished;
 use crate::layers::Rope;
 use crate::models::Piecemeal;
-use crate::query::progress;
+use crate::runtime::context::Context;
+use crate::runtime::stdout::progress;
 use blocks::{BLOCK, Encoding};
 use container::{Header, write_tensor};
 

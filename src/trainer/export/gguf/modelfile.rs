@@ -1,8 +1,8 @@
 //! Ollama's Modelfile. Its templates are Go's, so the Jinja one is rendered around marks and the pieces are joined anew.
 
-use nibble::dataset::{Role, Turn};
-use nibble::i18n::Message;
-use nibble::tokenizer::ChatTokenizer;
+use nibble::data::tokenize::ChatTokenizer;
+use nibble::data::{Role, Turn};
+use nibble::util::i18n::Message;
 use serde_json::Value;
 
 const MARK: &str = "\u{e000}";

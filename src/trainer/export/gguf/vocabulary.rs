@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use nibble::dataset::{Role, Turn};
-use nibble::i18n::{Message, excerpt};
+use nibble::data::tokenize::ChatTokenizer;
+use nibble::data::{Role, Turn};
 use nibble::msg;
-use nibble::tokenizer::ChatTokenizer;
+use nibble::util::i18n::{Message, excerpt};
 use serde_json::Value;
 
 use super::container::Header;

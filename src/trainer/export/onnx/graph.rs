@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::proto::{self, Attribute, Graph, Node};
-use crate::tensor_io::to_bytes;
+use crate::runtime::tensor_io::to_bytes;
 
 /// A result or a constant, by its name.
 pub type Value = String;

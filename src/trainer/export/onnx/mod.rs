@@ -4,8 +4,8 @@
 mod graph;
 mod proto;
 
-use nibble::run::FORMAT_VERSION;
-use nibble::vision::{Filter, Layer, Preprocessing, Window};
+use nibble::model::vision::{Filter, Layer, Preprocessing, Window};
+use nibble::protocol::FORMAT_VERSION;
 use prost::Message;
 use tch::Tensor;
 

@@ -8,7 +8,7 @@ use tch::Tensor;
 
 use super::panels::Panels;
 use super::{Simd, blocks, lanes, starts, zeroed};
-use crate::bridge::{matrix, values};
+use crate::ffi::{matrix, values};
 use crate::kernels::Heads;
 
 const BAND: usize = 48;

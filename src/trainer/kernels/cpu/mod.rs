@@ -14,7 +14,7 @@ use std::mem::MaybeUninit;
 use ndarray::{ArrayViewMut2, Axis};
 use tch::Tensor;
 
-use crate::bridge::{in_parallel, written};
+use crate::ffi::{in_parallel, written};
 pub use matmul::{Sum, Term, Unpack};
 pub(super) use shuffles::prefetch;
 

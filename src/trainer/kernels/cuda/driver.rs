@@ -10,7 +10,7 @@ use tch::{Device, Kind};
 
 use super::nvrtc::Nvrtc;
 use super::{ELEMENTS, Launcher, kernel_names};
-use crate::bridge::{current_stream, describe_gpu};
+use crate::ffi::{current_stream, describe_gpu};
 
 /// The source's `MAX_THREADS`.
 const THREADS: c_uint = 256;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use libloading::Library;
 
 use super::SOURCE;
-use crate::bridge::libtorch_folder;
+use crate::ffi::libtorch_folder;
 
 /// From libtorch's own folder: in its zip, in the CUDA 13 wheel, and in the CUDA 12 wheels.
 const FOLDERS: [&str; 3] = [".", "../../nvidia/cu13/lib", "../../nvidia/cuda_nvrtc/lib"];

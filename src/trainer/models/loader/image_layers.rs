@@ -3,14 +3,16 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use nibble::model::vision;
 use nibble::params::{Recipe, Tuner};
-use nibble::{random, vision};
+use nibble::util::random;
 use tch::{Kind, Tensor};
 
 use super::{Loader, Loading};
 use crate::layers::{BatchNorm, Conv, Linear, Weight};
-use crate::quant::{ActivationQuantizer, Dense, Levels, Search, Searched, bytes_of};
-use crate::tensor_io;
+use crate::quant::{ActivationQuantizer, Dense, Levels, Search, Searched};
+use crate::runtime::tensor_io;
+use crate::runtime::tensor_io::bytes_of;
 
 /// What a model with no weights starts from.
 #[derive(Clone, Copy)]

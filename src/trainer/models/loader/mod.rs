@@ -9,16 +9,16 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
+use nibble::params::annealing::Annealing;
 use nibble::params::{Params, Tuner};
-use nibble::random;
-use nibble::slb::Annealing;
+use nibble::util::random;
 use tch::{Kind, Tensor};
 
-use crate::context::{Context, Precision};
 use crate::layers::{Linear, Lora, Norm, Weight};
-use crate::quant::{self, Dense, Frozen, bytes_of};
-use crate::tensor_io::{self, Named};
-use crate::weight_files::{OnProgress, WeightFiles};
+use crate::quant::{self, Dense, Frozen};
+use crate::runtime::context::{Context, Precision};
+use crate::runtime::tensor_io::{self, Named, bytes_of};
+use crate::runtime::weight_files::{OnProgress, WeightFiles};
 
 /// One model being loaded.
 pub struct Loading<'a> {

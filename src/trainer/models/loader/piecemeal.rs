@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::model::vision::stored_name;
 use nibble::model::{Adapter, PEFT_PREFIX, modern_name};
 use nibble::params::{Params, Quantization};
-use nibble::vision::stored_name;
 use tch::{Kind, Tensor};
 
 use super::{Loader, Loading};
-use crate::context::Context;
 use crate::layers::{Pass, Weight};
 use crate::quant;
-use crate::tensor_io::Named;
+use crate::runtime::context::Context;
+use crate::runtime::tensor_io::Named;
 
 /// What stands beside a quantized weight, and what old checkpoints hold that is no weight.
 const COMPANIONS: &[&str] =

@@ -1,7 +1,7 @@
 //! Images of one size, end to end.
 
-use nibble::i18n::Message;
-use nibble::images::{Picture, Truth, Varying};
+use nibble::data::image::{Picture, Truth, Varying};
+use nibble::util::i18n::Message;
 
 use crate::tasks::{Batch, Limits, Variation};
 

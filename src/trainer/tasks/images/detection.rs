@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use nibble::images::{Object, Picture};
-use nibble::metrics::{self, Figures};
-use nibble::vision::Classifier;
-use nibble::vision::detr::DetectorWeights;
+use nibble::data::image::Picture;
+use nibble::metrics::{self, Figures, Object};
+use nibble::model::vision::Classifier;
+use nibble::model::vision::detr::DetectorWeights;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Reduction, Tensor};
 
 use super::{Images, Objective};
-use crate::bridge::upload;
-use crate::context::Context;
+use crate::ffi::upload;
 use crate::kernels;
+use crate::runtime::context::Context;
 use crate::tasks::objectives::number;
 
 /// An object that is less likely than this is listed, but neither counted nor drawn.
@@ -100,7 +100,7 @@ pub fn sure_objects(prediction: &Value, labels: &[String]) -> Vec<Object> {
 pub fn tally(classes: impl Iterator<Item = usize>, labels: &[String]) -> String {
     let mut counts = BTreeMap::new();
     classes.for_each(|class| *counts.entry(class).or_insert(0) += 1);
-    nibble::i18n::list(counts.into_iter().map(|(class, count)| format!("{} × {count}", labels[class])))
+    nibble::util::i18n::list(counts.into_iter().map(|(class, count)| format!("{} × {count}", labels[class])))
 }
 
 impl Detection {

@@ -3,9 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
-use nibble::images::{Object, Picture, Truth, thumbnail};
+use nibble::data::image::{Picture, Truth, thumbnail};
+use nibble::metrics::Object;
 use nibble::params::plain;
-use nibble::run::{PicturePrediction, Prediction, Predictions, RunFolder, TextPrediction, confusion};
+use nibble::protocol::{PicturePrediction, Prediction, Predictions, RunFolder, TextPrediction, confusion};
 use serde_json::Value;
 
 use super::detection::{sure_objects, tally};

@@ -8,20 +8,20 @@ mod objective;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::images::Picture;
+use nibble::data::image::Picture;
 use nibble::metrics::Standard;
+use nibble::params::annealing::Annealing;
 use nibble::params::{Params, Tuner};
-use nibble::run::{Metrics, Phase, Sample, Summary};
-use nibble::slb::Annealing;
+use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use serde_json::{Value, json};
 use tch::Tensor;
 
 use super::{Batch, Limits, Task};
-use crate::export;
-use crate::group::Group;
+use crate::artifact;
 use crate::layers::Pass;
 use crate::models::ImageModel;
-use crate::reporter::Reporter;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
 pub use batch::Images;
 pub use objective::{Objective, evaluate, for_model};
 
@@ -98,7 +98,7 @@ impl Task for ImageTask<'_> {
     }
 
     fn model_bytes(&self) -> u64 {
-        if self.annealing.is_some() { export::packed::bytes(&self.model.body) } else { self.model.body.bytes }
+        if self.annealing.is_some() { artifact::packed::bytes(&self.model.body) } else { self.model.body.bytes }
     }
 
     fn float_bytes(&self) -> Option<u64> {
@@ -131,12 +131,15 @@ impl Task for ImageTask<'_> {
         let (ImageModel { classifier, body, .. }, params) = (&self.model, self.params);
         body.head().rescale(self.standard.spread, self.standard.mean);
         match params.tuning.tuner {
-            Tuner::Lora => {
-                export::adapter(folder, &body.parameters, params, json!({"modules_to_save": classifier.head_names()}))?
-            }
-            Tuner::Full => export::layer_weights(folder, body, Some(classifier), params)?,
+            Tuner::Lora => artifact::adapter(
+                folder,
+                &body.parameters,
+                params,
+                json!({"modules_to_save": classifier.head_names()}),
+            )?,
+            Tuner::Full => artifact::layer_weights(folder, body, Some(classifier), params)?,
         }
-        export::classifier(folder, classifier)?;
-        Ok(export::model_card(folder, params, summary, export::Usage::of_classifier(params, classifier))?)
+        artifact::classifier(folder, classifier)?;
+        Ok(artifact::model_card(folder, params, summary, artifact::Usage::of_classifier(params, classifier))?)
     }
 }

@@ -1,19 +1,19 @@
 //! What each image task makes of a model's outputs: its loss, its predictions and its metrics.
 
 use anyhow::Result;
-use nibble::images::{Picture, Truth};
+use nibble::data::image::{Picture, Truth};
 use nibble::metrics::{self, Figures, Standard};
 use nibble::params::Task;
-use nibble::run::Metrics;
+use nibble::protocol::Metrics;
 use serde_json::Value;
 use tch::{Reduction, Tensor};
 
 use super::Images;
 use super::detection::Detection;
-use crate::bridge::upload;
-use crate::group::{Exact, Group};
+use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::ImageModel;
+use crate::runtime::distributed::{Exact, Group};
 use crate::tasks::objectives::{OnRows, likeliest, number, squared_error, values};
 use crate::tasks::{Batch, Limits, finite};
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::{self, Figures};
-use nibble::preflight::Base;
-use nibble::tokenizer::{Tokenized, Truth};
 use serde_json::{Value, json};
 use tch::{Kind, Reduction, Tensor};
 
@@ -22,11 +21,6 @@ const RECALLS: [(&str, i64); 3] = [("recall_at_1", 1), ("recall_at_5", 5), ("rec
 pub struct Embedding {
     /// Otherwise the mean of all.
     pub pools_first_token: bool,
-}
-
-pub fn pools_first_token(base: &Base) -> bool {
-    let pooling = base.source.json("1_Pooling/config.json").unwrap_or_default();
-    pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
 }
 
 fn cosines(vectors: &Tensor, other: i64) -> Tensor {

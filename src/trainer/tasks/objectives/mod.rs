@@ -8,21 +8,20 @@ mod tags;
 mod whole_text;
 
 use anyhow::Result;
-use nibble::i18n::Message;
+use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::Figures;
+use nibble::model::Base;
 use nibble::params::{Params, Task};
-use nibble::preflight::Base;
-use nibble::run::Metrics;
-use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
+use nibble::protocol::Metrics;
+use nibble::util::i18n::Message;
 use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
 use super::{Batch, Limits, Variation};
-use crate::bridge::upload;
-use crate::group::{Exact, Group};
+use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::Network;
-pub use embedding::pools_first_token;
+use crate::runtime::distributed::{Exact, Group};
 pub use whole_text::{likeliest, squared_error, values};
 
 #[derive(Default)]
@@ -87,7 +86,7 @@ pub fn for_job(params: &Params, base: &Base, tokenizer: &std::sync::Arc<ChatToke
             tokenizer: tokenizer.clone(),
             max_new_tokens: params.evaluation.max_new_tokens,
         }),
-        Task::SentenceEmbedding => Box::new(embedding::Embedding { pools_first_token: pools_first_token(base) }),
+        Task::SentenceEmbedding => Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() }),
         _ => Box::new(preference::Preference::new(params)),
     }
 }

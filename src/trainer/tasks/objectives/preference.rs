@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
 use nibble::metrics::{Figures, mean};
 use nibble::params::{Params, Task, Tuner};
-use nibble::tokenizer::Tokenized;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 

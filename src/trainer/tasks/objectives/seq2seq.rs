@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::{self, Figures};
-use nibble::tokenizer::{ChatTokenizer, Tokenized, Truth};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use nibble::data::tokenize::{Answers, Tokenized, Truth};
 use nibble::metrics::{self, Figures};
-use nibble::tokenizer::{Answers, Tokenized, Truth};
 use serde_json::{Value, json};
 use tch::{Reduction, Tensor};
 

@@ -1,8 +1,8 @@
 //! A tag for each word, read at its first token.
 
 use anyhow::Result;
+use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::{self, Entity, Figures};
-use nibble::tokenizer::{Tokenized, Truth};
 use serde_json::{Value, json};
 use tch::Tensor;
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
 use nibble::metrics::{self, Figures, Standard};
-use nibble::tokenizer::Tokenized;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 use super::{Objective, Rows, class_loss, number, text, true_number};
-use crate::bridge::upload;
+use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 

@@ -5,21 +5,21 @@ mod predictor;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::files::write_json;
-use nibble::i18n::Message;
+use nibble::data::tabular::{Column, Row, Schema};
+use nibble::io::files::write_json;
+use nibble::params::annealing::Annealing;
 use nibble::params::{Params, plain};
-use nibble::run::{Metrics, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
-use nibble::slb::Annealing;
-use nibble::table::{Column, Row, Schema};
+use nibble::protocol::{Metrics, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
+use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::objectives::number;
 use super::{Batch, Limits, Task, Variation};
-use crate::export;
-use crate::group::Group;
+use crate::artifact;
 use crate::layers::Pass;
 use crate::models::Trees;
-use crate::reporter::Reporter;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
 use predictor::shown;
 pub use predictor::{Learner, Predictor};
 
@@ -134,7 +134,7 @@ impl Task for Tabular<'_> {
     fn model_bytes(&self) -> u64 {
         match &self.predictor.learner {
             Learner::Trees(trees) => trees.to_json().len() as u64,
-            Learner::Mlp(mlp) => export::packed::bytes(&mlp.body),
+            Learner::Mlp(mlp) => artifact::packed::bytes(&mlp.body),
         }
     }
 
@@ -168,8 +168,8 @@ impl Task for Tabular<'_> {
         write_json(&folder.join(Schema::FILE), &self.predictor.schema)?;
         match &self.predictor.learner {
             Learner::Trees(trees) => std::fs::write(folder.join(Trees::FILE), trees.to_json())?,
-            Learner::Mlp(mlp) => export::layer_weights(folder, &mlp.body, None, self.params)?,
+            Learner::Mlp(mlp) => artifact::layer_weights(folder, &mlp.body, None, self.params)?,
         }
-        Ok(export::model_card(folder, self.params, summary, export::Usage::of_nibble(self.params, "RUN"))?)
+        Ok(artifact::model_card(folder, self.params, summary, artifact::Usage::of_nibble(self.params, "RUN"))?)
     }
 }

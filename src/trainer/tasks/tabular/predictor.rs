@@ -1,13 +1,13 @@
 //! What a table's model makes of its rows: a loss, predictions and metrics, the same for trees and for a network.
 
 use anyhow::Result;
+use nibble::data::tabular::{Column, Row, Schema};
 use nibble::metrics::{self, Figures};
-use nibble::run::Metrics;
-use nibble::table::{Column, Row, Schema};
+use nibble::protocol::Metrics;
 use serde_json::{Value, json};
 use tch::{Kind, Reduction, Tensor};
 
-use crate::bridge::upload;
+use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::{Mlp, Trees};
 use crate::tasks::finite;

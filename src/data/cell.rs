@@ -1,0 +1,108 @@
+//! One cell's value, as text or as a list.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::{Record, literal, narrow};
+use crate::msg;
+use crate::util::i18n::{Message, excerpt};
+use crate::util::limits::limits;
+
+const SPREADSHEET_ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+
+/// A cell that holds something.
+pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
+    fn folded(name: &str) -> impl Iterator<Item = char> {
+        name.trim().chars().map(super::narrow_sign).flat_map(char::to_lowercase)
+    }
+    let alike = || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
+    record.get(column).or_else(alike).filter(|value| !value.is_null())
+}
+
+pub fn required<'a>(record: &'a Record, column: &str) -> Result<&'a Value, Message> {
+    find(record, column).ok_or_else(|| msg!("row-field-missing", field = column))
+}
+
+/// Roughly its bytes.
+pub fn size(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(|item| size(item) + 8).sum(),
+        Value::Object(fields) => fields.values().map(|field| size(field) + 8).sum(),
+        _ => 8,
+    }
+}
+
+fn depth(value: &Value) -> u32 {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub fn too_deep() -> Message {
+    msg!("limit-nesting", limit = limits().max_nesting)
+}
+
+pub fn check_nesting(value: &Value) -> Result<(), Message> {
+    if depth(value) > limits().max_nesting { Err(too_deep()) } else { Ok(()) }
+}
+
+/// A list or an object, also where a cell holds it as JSON or as a Python literal.
+pub fn structured(value: &Value) -> Cow<'_, Value> {
+    let written = value.as_str().map(str::trim).filter(|text| text.starts_with(['[', '{', '(']));
+    let parsed = written.and_then(|text| serde_json::from_str(text).ok().or_else(|| literal::parse(text)));
+    parsed.filter(|parsed| check_nesting(parsed).is_ok()).map_or(Cow::Borrowed(value), Cow::Owned)
+}
+
+pub fn text(value: &Value, field: &str) -> Result<String, Message> {
+    let not_text = || msg!("row-field-not-text", field = field, value = excerpt(&value.to_string()));
+    match value {
+        Value::String(text) if SPREADSHEET_ERRORS.contains(&&**text) => {
+            Err(msg!("row-spreadsheet-error", field = field, value = text))
+        }
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        // OpenAI's content parts.
+        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect(),
+        Value::Null | Value::Object(_) => Err(not_text()),
+    }
+}
+
+pub fn filled_text(value: &Value, field: &str) -> Result<String, Message> {
+    Some(text(value, field)?)
+        .filter(|text| !text.trim().is_empty())
+        .ok_or_else(|| msg!("row-field-empty", field = field))
+}
+
+pub fn optional_text(record: &Record, column: &str) -> Result<String, Message> {
+    find(record, column).map_or(Ok(String::new()), |value| text(value, column))
+}
+
+pub fn list(value: &Value, field: &str) -> Result<Vec<Value>, Message> {
+    match structured(value).into_owned() {
+        Value::Null => Ok(Vec::new()),
+        Value::String(blank) if blank.trim().is_empty() => Ok(Vec::new()),
+        Value::Array(items) => Ok(items),
+        other => Err(msg!("row-field-not-list", field = field, value = excerpt(&other.to_string()))),
+    }
+}
+
+pub fn optional_list(record: &Record, column: &str) -> Result<Vec<Value>, Message> {
+    find(record, column).map_or(Ok(Vec::new()), |value| list(value, column))
+}
+
+/// A class's name. Tools differ over `1` and `1.0`, and over `TRUE` and `true`; those are one class.
+pub fn class(value: &Value, field: &str) -> Result<String, Message> {
+    let written = filled_text(value, field)?;
+    let narrowed = narrow(written.trim());
+    let name = if narrowed.parse::<f64>().is_ok() { &narrowed } else { written.trim() };
+    let is_whole = |digits: &str| digits.parse::<i64>().is_ok();
+    Ok(match name.split_once(['.', ',']) {
+        Some((whole, "0" | "00")) if is_whole(whole) => whole.to_owned(),
+        _ if ["true", "false"].iter().any(|flag| name.eq_ignore_ascii_case(flag)) => name.to_lowercase(),
+        _ => name.to_owned(),
+    })
+}

@@ -1,0 +1,82 @@
+//! COCO's JSON, as one row for each image. Its annotations may come in any order, so it is read whole.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Record, Row, Rows, Text};
+use crate::msg;
+use crate::params::plain;
+use crate::util::i18n::Message;
+
+/// It bounds the memory that a preview takes.
+const MOST_BYTES: u64 = 512 << 20;
+
+#[derive(Deserialize)]
+struct File {
+    images: Vec<Image>,
+    #[serde(default)]
+    annotations: Vec<Annotation>,
+    #[serde(default)]
+    categories: Vec<Category>,
+}
+
+/// A number or a text.
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+#[serde(from = "Value")]
+struct Name(Box<str>);
+
+impl From<Value> for Name {
+    fn from(value: Value) -> Name {
+        Name(plain(&value).into())
+    }
+}
+
+#[derive(Deserialize)]
+struct Image {
+    id: Name,
+    file_name: String,
+}
+
+#[derive(Deserialize)]
+struct Annotation {
+    image_id: Name,
+    category_id: Name,
+    bbox: Option<[f64; 4]>,
+    iscrowd: Option<Name>,
+}
+
+#[derive(Deserialize)]
+struct Category {
+    id: Name,
+    name: Name,
+}
+
+pub fn opens(start: &str) -> bool {
+    let first_key = start.trim_start().strip_prefix('{').and_then(|rest| rest.split('"').nth(1));
+    first_key.is_some_and(|key| ["info", "licenses", "images", "annotations", "categories", "type"].contains(&key))
+}
+
+/// A row's line is its image's place in the list. Crowds are left out.
+pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
+    let mut bytes = text.bytes.take(MOST_BYTES);
+    let File { images, annotations, categories } =
+        serde_json::from_reader(&mut bytes).map_err(|error| match bytes.limit() {
+            0 => msg!("data-large-coco", path = name, limit = crate::util::i18n::bytes(MOST_BYTES)),
+            _ => msg!("data-bad-coco", path = name, detail = error.to_string()),
+        })?;
+    let names: HashMap<_, _> = categories.into_iter().map(|Category { id, name }| (id, name)).collect();
+    let mut objects = HashMap::<Name, Vec<_>>::new();
+    for Annotation { image_id, category_id, bbox, iscrowd } in annotations {
+        let is_crowd = iscrowd.is_some_and(|flag| ["1", "true"].contains(&&*flag.0));
+        objects.entry(image_id).or_default().extend((!is_crowd).then_some((category_id, bbox)));
+    }
+    let row = move |(line, Image { id, file_name }): (u64, Image)| {
+        let object = |(category, bbox)| json!({"bbox": bbox, "category": names.get(&category).unwrap_or(&category).0});
+        let own = objects.remove(&id).into_iter().flatten().map(object).collect();
+        Ok(Row::new(line, Ok(Record::from_iter([("file_name".into(), file_name.into()), ("objects".into(), own)]))))
+    };
+    Ok(Box::new((1..).zip(images).map(row)))
+}

@@ -1,0 +1,172 @@
+//! JSON arrays and JSON Lines, streamed, with the line that each row starts on.
+
+use std::collections::HashMap;
+use std::io::BufRead;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Record, Row, Rows, Text, at_line, check_row_size, stream};
+use crate::data::cell::too_deep;
+use crate::data::literal;
+use crate::io::text::read_failed;
+use crate::msg;
+use crate::util::i18n::Message;
+
+/// What a file's one object may call its list of rows.
+const WRAPPERS: [&str; 6] = ["data", "rows", "examples", "records", "items", "instances"];
+
+pub fn opens_array(start: &str) -> bool {
+    start.trim_start()[1..].trim_start().starts_with(['{', ']'])
+}
+
+/// Its first line, if that is a whole value and others follow.
+fn first_of_lines(start: &str) -> Option<Value> {
+    let (first, rest) = start.trim_start().split_once('\n')?;
+    serde_json::from_str(first).ok().filter(|_| !rest.trim().is_empty())
+}
+
+/// Where the list of rows begins in `{"data": [{…`.
+fn wrapped_rows(start: &str) -> Option<usize> {
+    let at = start.find('[').filter(|&at| opens_array(&start[at..]) && start[..at].matches('{').count() == 1)?;
+    let key = start[..at].trim_end().strip_suffix(':')?.trim_end().strip_suffix('"')?.rsplit('"').next()?;
+    (WRAPPERS.contains(&key) && first_of_lines(start).is_none()).then_some(at)
+}
+
+fn is_chat(value: &Value) -> bool {
+    value.get(0).is_some_and(|first| first.get("role").or(first.get("from")).is_some())
+}
+
+pub fn array(text: Text) -> Rows<Record> {
+    if first_of_lines(&text.start).is_some_and(|first| is_chat(&first)) { lines(text) } else { values(text, 0) }
+}
+
+/// After the first `skipped` bytes.
+fn values(text: Text, skipped: usize) -> Rows<Record> {
+    let mut values = Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
+    Box::new(stream(move || values.next_row()))
+}
+
+/// One object a line, pretty-printed objects one after another, or one object around them all.
+pub fn objects(text: Text) -> Rows<Record> {
+    let wrapped = wrapped_rows(&text.start);
+    let is_pretty = text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{");
+    if wrapped.is_some() || is_pretty { values(text, wrapped.unwrap_or(0)) } else { lines(text) }
+}
+
+fn lines(mut text: Text) -> Rows<Record> {
+    Box::new(stream(move || {
+        while let Some(bytes) = text.next_line()? {
+            if !bytes.trim_ascii().is_empty() {
+                return Ok(Some(parse(bytes.trim_ascii_end(), text.line)));
+            }
+        }
+        Ok(None)
+    }))
+}
+
+/// A reply of `1.50`, or of thirty digits, must not come out as a float prints it.
+fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
+    if record.values().any(Value::is_f64) {
+        for (name, written) in serde_json::from_slice::<HashMap<String, &RawValue>>(json).unwrap_or_default() {
+            let is_respelt = |value: &&mut Value| value.is_f64() && value.to_string().as_str() != written.get();
+            if let Some(value) = record.get_mut(&name).filter(is_respelt) {
+                *value = written.get().into();
+            }
+        }
+    }
+    record
+}
+
+fn parse(bytes: &[u8], line: u64) -> Row<Record> {
+    let content = match serde_json::from_slice(bytes) {
+        Ok(Value::Object(record)) => Ok(keep_spelling(record, bytes)),
+        Ok(chat) if is_chat(&chat) => Ok(Record::from_iter([("messages".to_owned(), chat)])),
+        Ok(_) => Err(msg!("row-not-object")),
+        Err(_) if std::str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some()) => {
+            Err(msg!("row-not-utf8"))
+        }
+        Err(error) if error.is_eof() => Err(msg!("row-cut-off")),
+        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+        // Python writes NaN, and people print dictionaries.
+        Err(_) if let Some(Value::Object(record)) = literal::parse(&String::from_utf8_lossy(bytes)) => Ok(record),
+        Err(error) => {
+            let detail = error.to_string();
+            let detail = detail.rsplit_once(" at line").map_or(&*detail, |(cause, _)| cause);
+            Err(msg!("row-bad-json", detail = detail, line = line + error.line().saturating_sub(1) as u64))
+        }
+    };
+    Row::new(line, content)
+}
+
+/// Cuts a stream into its values by counting brackets. serde_json cannot stream an array's items with their lines.
+struct Values {
+    text: Text,
+    line: u64,
+    inside_array: bool,
+    /// The bytes still to pass over before the rows.
+    skipped: usize,
+    is_wrapped: bool,
+}
+
+impl Values {
+    fn peek(&mut self) -> Result<Option<u8>, Message> {
+        Ok(self.text.bytes.fill_buf().map_err(read_failed)?.first().copied())
+    }
+
+    fn advance(&mut self, byte: u8) {
+        self.text.bytes.consume(1);
+        self.line += u64::from(byte == self.text.line_end);
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row<Record>>, Message> {
+        while let Some(byte) = self.peek()? {
+            match byte {
+                _ if self.skipped > 0 => self.skipped -= 1,
+                b'}' if self.is_wrapped && !self.inside_array => {}
+                b',' if self.is_wrapped && !self.inside_array => {
+                    self.text.bytes = Box::new(std::io::empty());
+                    return Ok(Some(Row::new(self.line, Err(msg!("row-after-rows")))));
+                }
+                b'[' if !self.inside_array => self.inside_array = true,
+                b']' if self.inside_array => self.inside_array = false,
+                b'`' if self.text.is_fenced && !self.inside_array => {}
+                b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+                _ => {
+                    let line = self.line;
+                    let mut value = self.take_value()?;
+                    self.text.expose_damage(&mut value);
+                    return Ok(Some(parse(&value, line)));
+                }
+            }
+            self.advance(byte);
+        }
+        if self.inside_array { Err(at_line(self.line, msg!("data-cut-off"))) } else { Ok(None) }
+    }
+
+    fn take_value(&mut self) -> Result<Vec<u8>, Message> {
+        let (mut value, mut depth, mut quoted, mut escaped) = (Vec::new(), 0_usize, false, false);
+        let first_line = self.line;
+        while let Some(byte) = self.peek()? {
+            match byte {
+                _ if escaped => escaped = false,
+                b'\\' if quoted => escaped = true,
+                // Past an unclosed quote, nothing can tell where the next row starts.
+                b'\n' if quoted => return Err(at_line(self.line, msg!("data-open-quote"))),
+                b'"' => quoted = !quoted,
+                _ if quoted => {}
+                b',' | b']' | b'\n' if depth == 0 && !value.is_empty() => return Ok(value),
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            value.push(byte);
+            check_row_size(value.len(), first_line)?;
+            self.advance(byte);
+            if depth == 0 && !quoted && matches!(byte, b'}' | b']') {
+                return Ok(value);
+            }
+        }
+        Err(at_line(first_line, msg!("data-cut-off")))
+    }
+}

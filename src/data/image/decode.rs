@@ -1,0 +1,163 @@
+//! A picture's file to upright 8-bit RGB at a model's size.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::Cursor;
+
+use image::error::{LimitError, LimitErrorKind};
+use image::imageops::FilterType;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage};
+
+use crate::io::archive::Entry;
+use crate::model::vision::{Filter, Preprocessing};
+use crate::msg;
+use crate::util::i18n::Message;
+use crate::util::limits::limits;
+
+/// By its extension. The last of these are not read, but are named as skipped where other files are passed over.
+pub fn is_picture(name: &str) -> bool {
+    const EXTENSIONS: &str = "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
+    name.rsplit_once('.')
+        .is_some_and(|(_, extension)| EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
+/// With a hash of the file, which tells copies of it.
+pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
+    let bytes = file.read()?;
+    let picture = decode(&bytes).map_err(|error| match error {
+        ImageError::Limits(_) => msg!("limit-pixels", name = &file.name, limit = limits().max_image_pixels),
+        other => msg!("image-unreadable", name = &file.name, detail = other.to_string().trim_end_matches(['.', '\n'])),
+    })?;
+    Ok((picture, BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes)))
+}
+
+/// At most `side` pixels each way.
+pub fn thumbnail(picture: &RgbImage, side: u32, format: ImageFormat) -> Vec<u8> {
+    let longer = picture.width().max(picture.height()).max(side);
+    let [width, height] = [picture.width(), picture.height()]
+        .map(|own| (u64::from(own) * u64::from(side)).div_ceil(longer.into()) as u32);
+    let mut encoded = Cursor::new(Vec::new());
+    image::imageops::thumbnail(picture, width, height).write_to(&mut encoded, format).expect("a small RGB image");
+    encoded.into_inner()
+}
+
+/// The content decides the format. What is transparent turns white, as a viewer shows it.
+fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    let mut allowed = Limits::default();
+    allowed.max_alloc = allowed.max_alloc.max(Some(limits().max_image_pixels.saturating_mul(8)));
+    reader.limits(allowed);
+    if reader.format() == Some(ImageFormat::Jpeg) && is_cut_off(bytes) {
+        return Err(ImageError::IoError(std::io::ErrorKind::UnexpectedEof.into()));
+    }
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > limits().max_image_pixels {
+        return Err(ImageError::Limits(LimitError::from_kind(LimitErrorKind::DimensionError)));
+    }
+    let orientation = decoder.orientation();
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    orientation.into_iter().for_each(|orientation| picture.apply_orientation(orientation));
+    if !picture.has_alpha() {
+        return Ok(picture.into_rgb8());
+    }
+    let layered = picture.into_rgba8();
+    Ok(RgbImage::from_fn(layered.width(), layered.height(), |x, y| {
+        let [red, green, blue, alpha] = layered.get_pixel(x, y).0.map(u32::from);
+        Rgb([red, green, blue].map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
+    }))
+}
+
+/// The JPEG decoder would fill in the missing part without a word. A whole file closes its first scan with an end mark.
+fn is_cut_off(jpeg: &[u8]) -> bool {
+    let mut at = 2;
+    // Segments are passed over by their length, since a thumbnail inside one has marks of its own.
+    while let Some(&[0xFF, 0xC0..=0xD9 | 0xDB..=0xFE, high, low]) = jpeg.get(at..at + 4) {
+        at += 2 + usize::from(u16::from_be_bytes([high, low]));
+    }
+    !jpeg.get(at..).unwrap_or_default().windows(2).rev().any(|pair| pair == [0xFF, 0xD9])
+}
+
+/// Rows of pixels, top to bottom.
+pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
+    let Preprocessing { size, shorter_side, filter, .. } = *preprocessing;
+    let filter = match filter {
+        Filter::Bilinear => FilterType::Triangle,
+        Filter::Bicubic => FilterType::CatmullRom,
+        Filter::Lanczos => FilterType::Lanczos3,
+    };
+    let [width, height] = preprocessing.fitted(picture.dimensions().into());
+    let mut picture = DynamicImage::from(picture);
+    if preprocessing.keeps_shape {
+        return picture.resize_exact(width, height, filter).into_rgb8().into_raw();
+    }
+    let shorter = picture.width().min(picture.height()).max(1);
+    if shorter_side.is_some() {
+        // A thin strip would grow without bound, and only its middle is seen.
+        picture = centre(&picture, picture.width().min(4 * shorter), picture.height().min(4 * shorter));
+    }
+    let [width, height] = [picture.width(), picture.height()].map(|side| {
+        shorter_side.map_or(size, |wanted| (u64::from(side) * u64::from(wanted) / u64::from(shorter)) as u32)
+    });
+    centre(&picture.resize_exact(width, height, filter), size, size).into_rgb8().into_raw()
+}
+
+fn centre(picture: &DynamicImage, width: u32, height: u32) -> DynamicImage {
+    picture.crop_imm((picture.width() - width) / 2, (picture.height() - height) / 2, width, height)
+}
+
+#[cfg(test)]
+mod tests {
+    use image::codecs::jpeg::JpegEncoder;
+    use image::{ImageEncoder, LumaA};
+
+    use super::*;
+
+    fn encoded(picture: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
+        let mut bytes = Cursor::new(Vec::new());
+        picture.into().write_to(&mut bytes, format).unwrap();
+        bytes.into_inner()
+    }
+
+    /// Red on the left, blue on the right.
+    fn flag() -> RgbImage {
+        RgbImage::from_fn(32, 16, |x, _| if x < 16 { Rgb([255, 0, 0]) } else { Rgb([0, 0, 255]) })
+    }
+
+    #[test]
+    fn every_format_gives_the_same_colours() {
+        for format in [ImageFormat::Png, ImageFormat::WebP, ImageFormat::Bmp] {
+            assert_eq!(decode(&encoded(flag(), format)).unwrap(), flag(), "{format:?}");
+        }
+        let grey = image::GrayAlphaImage::from_fn(2, 1, |x, _| LumaA([40, 255 * x as u8]));
+        assert_eq!(decode(&encoded(grey, ImageFormat::Png)).unwrap().into_raw(), [255, 255, 255, 40, 40, 40]);
+    }
+
+    #[test]
+    fn a_photo_is_turned_upright_and_a_cut_one_is_refused() {
+        let mut bytes = Vec::new();
+        let mut encoder = JpegEncoder::new(&mut bytes);
+        // One tag: orientation 6, a quarter turn clockwise.
+        encoder.set_exif_metadata(b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".to_vec()).unwrap();
+        encoder.encode_image(&flag()).unwrap();
+        let upright = decode(&bytes).unwrap();
+        assert_eq!(upright.dimensions(), (16, 32));
+        assert!(upright.get_pixel(8, 2)[0] > 200 && upright.get_pixel(8, 29)[2] > 200);
+        assert!(decode(&bytes[..bytes.len() - 10]).is_err());
+    }
+
+    #[test]
+    fn fitting_crops_the_centre_or_stretches() {
+        let framed = || RgbImage::from_fn(48, 16, |x, _| Rgb([if (14..34).contains(&x) { 200 } else { 0 }; 3]));
+        let cropped = Preprocessing {
+            size: 8,
+            keeps_shape: false,
+            shorter_side: Some(8),
+            filter: Filter::Bilinear,
+            mean: [0.5; 3],
+            std: [0.5; 3],
+        };
+        assert_eq!(fit(framed(), &cropped), [200; 192]);
+        assert_eq!(fit(framed(), &Preprocessing { shorter_side: None, ..cropped })[..3], [0; 3]);
+        assert_eq!(fit(RgbImage::new(20_000, 1), &cropped).len(), 192);
+    }
+}

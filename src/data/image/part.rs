@@ -1,0 +1,233 @@
+//! The pictures of one use, such as training, before any is read.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::layout::{Layout, is_usual_part};
+use super::table::{Table, holds_labels};
+use super::{Picture, Truth};
+use crate::data::{Fields, Mapping, Row};
+use crate::io::archive::{Archive, Entry};
+use crate::io::extensions::is_data_file;
+use crate::model::vision::Preprocessing;
+use crate::msg;
+use crate::params::{Params, Task};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::{Message, excerpt, list};
+
+pub(super) const SKIPS_NAMED: usize = 5;
+
+/// A file with what is said of it. Outside a table, its line is its place among the archive's files.
+pub(super) type Listed = Row<(Entry, Fields)>;
+
+pub struct Part {
+    /// The parameter that named it.
+    pub field: &'static str,
+    archive: Arc<Archive>,
+    listed: Vec<Listed>,
+    origin: Origin,
+}
+
+enum Origin {
+    Folders {
+        /// The one that the part is, where the archive is divided into parts.
+        folder: Option<String>,
+        nested_class: Option<String>,
+    },
+    Table(Box<Table>),
+}
+
+fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+    if typed == crate::io::samples::INTRO_SAMPLE {
+        return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE)).at(field);
+    }
+    Archive::open(typed).map(Arc::new).at(field)
+}
+
+impl Part {
+    fn of_folders(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
+        let (folder, nested_class) = (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
+        let row = |(index, class): (usize, Option<String>)| {
+            let fields = Fields { classes: class.into_iter().collect(), ..Fields::default() };
+            Row::new(index as u64 + 1, Ok((archive.files[index].clone(), fields)))
+        };
+        let listed = layout.entries().into_iter().map(row).collect();
+        Part { field, archive: Arc::clone(archive), listed, origin: Origin::Folders { folder, nested_class } }
+    }
+
+    fn of_table(archive: &Arc<Archive>, (table, listed): (Table, Vec<Listed>)) -> Part {
+        Part { field: table.source.field, archive: Arc::clone(archive), listed, origin: Origin::Table(table.into()) }
+    }
+
+    /// The first of the named parts, or all of an archive that has no parts. `params` may name a table's columns.
+    pub fn open(
+        typed: &str,
+        names: &[&str],
+        field: &'static str,
+        params: &Params,
+        is_quick_check: bool,
+    ) -> Result<Part, Fault> {
+        let archive = open_archive(typed, field)?;
+        if params.job.task != Task::ImageClassification {
+            let has_table = archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
+            has_table.then_some(()).ok_or_else(|| msg!("images-need-table", path = &archive.name)).at(field)?;
+            return Ok(Part::of_table(&archive, Table::open(&archive, names, field, params, is_quick_check)?));
+        }
+        let (whole, data) = (Part::all_of(&archive, field), &params.data);
+        let names_columns = data.image_column.is_some() || data.target_column.is_some();
+        let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
+        if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
+            match Table::open(&archive, names, field, params, is_quick_check) {
+                Ok(table) if names_columns || !table.0.mapping.is_guess => return Ok(Part::of_table(&archive, table)),
+                Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => return Err(fault),
+                _ => {}
+            }
+        }
+        let whole = whole?;
+        if !Layout::of(&archive, names).has_parts(names[0]) {
+            return Ok(whole);
+        }
+        whole.find(names).ok_or_else(|| whole.no_such_part(names[0])).at(field)
+    }
+
+    /// Every picture, whatever its folders mean.
+    pub fn whole(typed: &str, field: &'static str) -> Result<Part, Fault> {
+        Part::all_of(&open_archive(typed, field)?, field)
+    }
+
+    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, Fault> {
+        let part = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
+        if part.listed.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
+    }
+
+    /// Refuses what cannot be classes, and gives warnings for what may not be.
+    pub fn check_classes(&self, labels: &[String]) -> Result<Vec<Message>, Message> {
+        let first_fault =
+            || self.listed.iter().find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+        match &self.origin {
+            Origin::Table(table) if labels.len() > usize::from(table.params.job.task == Task::ImageClassification) => {
+                Ok(table.mapping.notes.clone())
+            }
+            Origin::Table(table) if table.params.job.task == Task::ObjectDetection => {
+                Err(first_fault().unwrap_or_else(|| msg!("boxes-none", path = self.name())))
+            }
+            Origin::Table(_) => Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name()))),
+            _ if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) => {
+                Err(msg!("images-one-class", path = self.name()))
+            }
+            Origin::Folders { nested_class, .. } => {
+                let nested = |class| msg!("images-nested", class = class, classes = excerpt(&list(labels)));
+                Ok(nested_class.iter().map(nested).collect())
+            }
+        }
+    }
+
+    /// Another part of the same archive.
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, Fault> {
+        match &self.origin {
+            Origin::Table(table) => Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other))),
+            Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),
+        }
+    }
+
+    fn find(&self, names: &[&str]) -> Option<Part> {
+        let layout = Layout::of(&self.archive, names);
+        let (folder, inside) = names.iter().find_map(|name| layout.part(name))?;
+        Some(Part::of_folders(&self.archive, Some(folder), &inside, self.field))
+    }
+
+    pub fn no_such_part(&self, name: &str) -> Message {
+        if let Origin::Table(table) = &self.origin {
+            return table.source.no_such_part(name);
+        }
+        let folders = excerpt(&list(Layout::of(&self.archive, &["train", "test"]).folders()));
+        msg!("images-no-such-part", path = &self.archive.name, name = name, folders = folders)
+    }
+
+    pub fn name(&self) -> String {
+        match &self.origin {
+            Origin::Table(table) => table.source.name(),
+            Origin::Folders { folder: Some(folder), .. } => format!("{}/{folder}", self.archive.name),
+            Origin::Folders { folder: None, .. } => self.archive.name.clone(),
+        }
+    }
+
+    /// Whether it is one part among others, and not a whole archive.
+    pub fn is_divided(&self) -> bool {
+        match &self.origin {
+            Origin::Table(table) => is_usual_part(&table.source.name()),
+            Origin::Folders { folder, .. } => folder.is_some(),
+        }
+    }
+
+    /// Where the labels come from a table.
+    pub fn mapping(&self) -> Option<&Mapping> {
+        if let Origin::Table(table) = &self.origin { Some(&table.mapping) } else { None }
+    }
+
+    pub fn count(&self) -> usize {
+        self.listed.len()
+    }
+
+    /// With those of the files that were left on the Hub.
+    pub fn expected_count(&self) -> usize {
+        (self.count() as f64 * if let Origin::Table(table) = &self.origin { table.scale } else { 1.0 }) as usize
+    }
+
+    /// Its classes, sorted.
+    pub fn labels(&self) -> Vec<String> {
+        if matches!(&self.origin, Origin::Table(table) if table.params.job.task == Task::ImageRegression) {
+            return vec![crate::model::vision::SCORE.to_owned()];
+        }
+        let classes = self.listed.iter().flat_map(|row| &row.content).flat_map(|(_, fields)| &fields.classes);
+        BTreeSet::from_iter(classes).into_iter().cloned().collect()
+    }
+
+    /// Each file with its truth, or the reason that it has none.
+    pub fn labelled<'a>(&'a self, labels: &'a [String]) -> impl Iterator<Item = Row<(Entry, Truth)>> + 'a {
+        let numbers: std::collections::HashMap<&String, usize> = labels.iter().zip(0..).collect();
+        let number = move |(file, fields): (Entry, Fields)| {
+            Truth::of(&fields, &file.name, |class| numbers.get(class).copied()).map(|truth| (file, truth))
+        };
+        self.listed
+            .iter()
+            .map(move |row| Row { place: row.place.clone(), content: row.content.clone() }.and_then(&number))
+    }
+
+    pub fn pictures<'a>(
+        &'a self,
+        labels: &'a [String],
+        preprocessing: Preprocessing,
+    ) -> impl Iterator<Item = Row<Picture>> + 'a {
+        self.labelled(labels).map(move |row| row.and_then(|(file, truth)| Ok(Picture::new(file, truth, preprocessing))))
+    }
+
+    /// A fault in a table is found by its line; in folders, by the name that the message has already.
+    pub fn located(&self, Row { place, content }: Row<Picture>) -> Result<Picture, Message> {
+        content.map_err(|reason| if self.mapping().is_some() { place.say(reason) } else { reason })
+    }
+
+    /// What to say of the pictures that were skipped. It is an error if none was used.
+    pub fn notes_on(&self, used: usize, skipped: Vec<Message>) -> Result<Vec<Message>, Message> {
+        let (path, count) = (self.name(), skipped.len());
+        match skipped.first() {
+            None => Ok(Vec::new()),
+            Some(first) if used == 0 => {
+                Err(msg!("images-none-usable", path = path, count = count, first = first.clone()))
+            }
+            Some(_) => Ok([msg!("images-skipped", path = path, count = count)]
+                .into_iter()
+                .chain(skipped)
+                .take(1 + SKIPS_NAMED)
+                .collect()),
+        }
+    }
+
+    /// For predicting, where the folders mean nothing.
+    pub fn unlabelled(&self, preprocessing: Preprocessing) -> impl Iterator<Item = Picture> {
+        self.listed
+            .iter()
+            .flat_map(|row| &row.content)
+            .map(move |(file, _)| Picture::new(file.clone(), Truth::None, preprocessing))
+    }
+}

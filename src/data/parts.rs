@@ -1,0 +1,120 @@
+//! Which of an archive's data files are which part, going by their names and folders.
+
+use std::collections::BTreeSet;
+
+use super::formats::is_plain_text;
+use crate::io::archive::{Archive, Entry};
+use crate::io::extensions::is_data_file;
+use crate::msg;
+use crate::util::i18n::{Message, list};
+
+/// What a validation part is usually called.
+pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev", "eval"];
+const IN_CHINESE: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
+/// What stands beside data without being any.
+const PAPERWORK: &[&str] =
+    &["readme", "license", "licence", "dataset_info", "dataset_dict", "config.json", "state.json"];
+const FILES_LISTED: usize = 12;
+
+/// `train` also means `Training`, `seg_train`, `train-set` and `训练集`.
+pub fn names_part(written: &str, name: &str) -> bool {
+    let (written, name) = (written.to_lowercase(), name.to_lowercase());
+    if IN_CHINESE.iter().any(|(english, chinese)| name == *english && written.contains(chinese)) {
+        return true;
+    }
+    let is_border = |c: char| !c.is_ascii_alphabetic();
+    written.match_indices(&name).any(|(at, _)| {
+        let after = &written[at + name.len()..];
+        let after = after.strip_prefix("ing").unwrap_or(after);
+        written[..at].chars().next_back().is_none_or(is_border) && after.chars().next().is_none_or(is_border)
+    })
+}
+
+/// The same for all shards of one file, such as `train-00003-of-00010-5f1c.parquet` or `train_2.csv`.
+fn family(file: &Entry) -> String {
+    let stem = file.name.trim_end_matches(".gz");
+    let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
+    let stem = stem.rsplit_once("-of-").filter(|(_, rest)| !rest.contains('/')).map_or(stem, |(before, _)| before);
+    let stem = stem.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['-', '_', '.']);
+    format!("{stem}.{}", file.extension())
+}
+
+pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
+    let (files, mut families) = (Vec::from_iter(files), BTreeSet::new());
+    let names = files.iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
+    let names = Vec::from_iter(names.take(FILES_LISTED));
+    list(&names) + if names.len() < files.len() { ", …" } else { "" }
+}
+
+pub struct Parts<'a> {
+    pub files: Vec<&'a Entry>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(archive: &'a Archive) -> Parts<'a> {
+        let is_paperwork =
+            |file: &Entry| PAPERWORK.iter().any(|name| file.file_name().to_lowercase().starts_with(name));
+        let is_bare_part = |file: &Entry| file.extension().is_empty() && usual_part(file.file_name());
+        let is_data = |file: &&Entry| (is_data_file(&file.name) || is_bare_part(file)) && !is_paperwork(file);
+        Parts { files: archive.files.iter().filter(is_data).collect() }
+    }
+
+    /// The files of the first of `names` that has any. A file's own name counts before its folder's.
+    pub fn named(&self, names: &[&str]) -> Result<Option<Vec<Entry>>, Message> {
+        for name in names {
+            let own_name = |file: &Entry| names_part(file.file_name(), name).then(|| family(file));
+            let its_folder = |file: &Entry| {
+                let folders = Vec::from_iter(file.name.rsplit_once('/')?.0.split('/'));
+                let at = folders.iter().rposition(|folder| names_part(folder, name));
+                let at = at.filter(|_| !usual_part(file.file_name()))?;
+                Some(format!("{}.{}", folders[..=at].join("/"), file.extension()))
+            };
+            let mut found: Vec<(String, &Entry)> = self
+                .files
+                .iter()
+                .filter_map(|&file| Some((own_name(file).or_else(|| its_folder(file))?, file)))
+                .collect();
+            // `train.csv` is meant before `train_notes.txt`.
+            let is_exact = |(group, _): &(String, &Entry)| {
+                group
+                    .rsplit('/')
+                    .next()
+                    .and_then(|last| last.rsplit_once('.'))
+                    .is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(name))
+            };
+            if found.iter().any(is_exact) {
+                found.retain(is_exact);
+            }
+            let files = found.iter().map(|(_, file)| *file);
+            match BTreeSet::from_iter(found.iter().map(|(group, _)| group)).len() {
+                0 => {}
+                1 => return Ok(Some(files.cloned().collect())),
+                _ => return Err(msg!("data-part-ambiguous", name = *name, files = listed(files))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Those that a user would not expect to be left out. Among documents, `unit-testing.txt` is no test part.
+    pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
+        let is_held_out = |written: &str| ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name));
+        let is_plain_stem =
+            |file: &Entry| file.file_name().split('.').next().is_some_and(|stem| stem.chars().all(char::is_alphabetic));
+        self.files.iter().copied().filter(move |file| {
+            !file.name.split('/').any(is_held_out)
+                || (is_plain_text(file) && is_held_out(file.file_name()) && !is_plain_stem(file))
+        })
+    }
+
+    /// Files that name no part are all training data, if they are of one kind.
+    pub fn undivided(&self) -> Option<Vec<Entry>> {
+        let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(usual_part));
+        let files = if self.files.len() == 1 { self.files.clone() } else { unnamed.copied().collect() };
+        let kinds = BTreeSet::from_iter(files.iter().map(|file| file.extension()));
+        (kinds.len() == 1).then(|| files.into_iter().cloned().collect())
+    }
+}
+
+fn usual_part(written: &str) -> bool {
+    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
+}

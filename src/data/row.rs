@@ -1,0 +1,36 @@
+//! A row, with where it stands.
+
+use std::sync::Arc;
+
+use crate::msg;
+use crate::util::i18n::Message;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// Only where a part has several.
+    pub file: Option<Arc<str>>,
+    pub line: u64,
+}
+
+/// What stands at a place, or why it cannot be used.
+pub struct Row<T> {
+    pub place: Place,
+    pub content: Result<T, Message>,
+}
+
+impl Place {
+    pub fn say(&self, reason: Message) -> Message {
+        let at_line = super::at_line(self.line, reason);
+        self.file.iter().fold(at_line, |reason, file| msg!("data-in-file", path = &**file, reason = reason))
+    }
+}
+
+impl<T> Row<T> {
+    pub fn new(line: u64, content: Result<T, Message>) -> Row<T> {
+        Row { place: Place { file: None, line }, content }
+    }
+
+    pub fn and_then<U>(self, convert: impl FnOnce(T) -> Result<U, Message>) -> Row<U> {
+        Row { place: self.place, content: self.content.and_then(convert) }
+    }
+}

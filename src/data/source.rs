@@ -1,0 +1,212 @@
+//! Which files a job's data is in.
+
+use std::sync::Arc;
+
+use super::parts::{Parts, VALID_NAMES, listed};
+use super::{Dataset, Opened, Place, Row, Rows, cell, column_names, formats};
+use crate::io::archive::{self, Archive, Entry};
+use crate::io::files::absolute;
+use crate::io::hub::OnProgress;
+use crate::io::samples::INTRO_SAMPLE;
+use crate::msg;
+use crate::params::{Data, Params};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::Message;
+
+/// The files of one part, read one after another.
+#[derive(Clone)]
+pub struct Source {
+    /// The parameter that named it.
+    pub field: &'static str,
+    /// How its files were chosen, where that is not plain.
+    pub(super) notes: Vec<Message>,
+    /// For a part that is scored, the one that is trained on.
+    pub(super) trained: Option<Box<Source>>,
+    archive: Arc<Archive>,
+    files: Vec<Entry>,
+}
+
+pub struct Sources {
+    pub train: Source,
+    pub valid: Option<Source>,
+    pub test: Option<Source>,
+}
+
+fn open(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+    if typed == crate::io::samples::SHAPES_SAMPLE {
+        return Err(msg!("sample-other-task", sample = INTRO_SAMPLE)).at(field);
+    }
+    Archive::open(typed).map(Arc::new).at(field)
+}
+
+impl Sources {
+    pub fn find(data: &Data) -> Result<Sources, Fault> {
+        let archive = open(&data.data_path, "data_path")?;
+        let mut train = Source::open(&archive, &[&data.train_split], "data_path")?;
+        let valid = match (Sources::given_valid(data)?, &data.valid_split) {
+            (Some(given), _) => Some(given),
+            (None, Some(name)) if !archive.is_one_file => {
+                Some(train.sibling(&[name])?.ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
+            }
+            (None, _) => train.other_part(VALID_NAMES)?,
+        };
+        let test = match train.other_part(&["test"]) {
+            _ if !data.split.wants_test() => None,
+            Ok(test) => test,
+            Err(fault) => {
+                train.notes.push(msg!("data-test-unscored", reason = fault.message));
+                None
+            }
+        };
+        let is_read = |file: &&Entry| {
+            [&train]
+                .into_iter()
+                .chain(&valid)
+                .any(|part| part.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
+        };
+        let unread = Vec::from_iter(Parts::of(&archive).unexplained().filter(|file| !is_read(file)));
+        train.notes.extend(
+            (!unread.is_empty())
+                .then(|| msg!("data-files-unread", read = listed(&train.files), files = listed(unread))),
+        );
+        let [valid, test] =
+            [valid, test].map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
+        Ok(Sources { train, valid, test })
+    }
+
+    /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
+    pub fn labelled(params: &Params) -> Result<Sources, Fault> {
+        let mut sources = Sources::find(&params.data)?;
+        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else { return Ok(sources) };
+        let (mapping, opened) = (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
+        let labels =
+            ["target_column", "target_columns", "tags_column", "answer_column"].map(|param| mapping.column(param));
+        let is_there =
+            |column| opened.readable().iter().any(|record| cell::find(record, column).is_some_and(|cell| cell != ""));
+        if !labels.into_iter().flatten().flat_map(column_names).all(is_there) {
+            sources.train.notes.push(msg!("data-test-unlabelled", path = test.name()));
+            sources.test = None;
+        }
+        Ok(sources)
+    }
+
+    pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {
+        let names = [VALID_NAMES, &["test"]].concat();
+        data.valid_path.as_ref().map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path")).transpose()
+    }
+
+    /// Makes the paths mean the same to a trainer that starts in another folder.
+    pub fn anchor(data: &mut Data) {
+        for path in [Some(&mut data.data_path), data.valid_path.as_mut()].into_iter().flatten() {
+            if !path.is_empty() && archive::is_local(path) {
+                *path = absolute(path).display().to_string();
+            }
+        }
+    }
+
+    /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left until needed.
+    pub fn download(data: &Data, on_progress: OnProgress) -> Result<(), Message> {
+        // Whatever is wrong with them, reading the data reports.
+        let is_wanted = data.max_train_rows.is_none() && !archive::is_local(&data.data_path);
+        let Some(Ok(sources)) = is_wanted.then(|| Sources::find(data)) else { return Ok(()) };
+        let mut missing = sources.train.files.iter().filter(|file| file.needs_download());
+        missing.try_for_each(|file| file.download(on_progress).map(drop))
+    }
+}
+
+impl Source {
+    /// The first of the named parts, or all of an archive that has no parts.
+    pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, Fault> {
+        let mut source =
+            Source { field, notes: Vec::new(), trained: None, archive: Arc::clone(archive), files: Vec::new() };
+        if archive.is_one_file {
+            return Ok(Source { files: archive.files.clone(), ..source });
+        }
+        if let Some(part) = source.sibling(names)? {
+            return Ok(part);
+        }
+        let is_usual = names[0] == Data::default().train_split || names.len() > 1;
+        let files = Parts::of(archive).undivided().filter(|_| is_usual);
+        source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
+        let count = source.files.len();
+        source
+            .notes
+            .extend((count > 1).then(|| msg!("data-files-joined", count = count, files = listed(&source.files))));
+        Ok(source)
+    }
+
+    /// What a finished model is given, by `data_path`.
+    pub fn given(typed: &str, names: &[&str]) -> Result<Source, Fault> {
+        Source::open(&open(typed, "data_path")?, names, "data_path")
+    }
+
+    pub fn is_whole_file(&self) -> bool {
+        self.archive.is_one_file
+    }
+
+    /// A part of the same archive.
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+        let files = Parts::of(&self.archive).named(names).at(self.field)?;
+        let (field, archive) = (self.field, Arc::clone(&self.archive));
+        Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
+    }
+
+    /// As [`Self::sibling`], but never this part itself.
+    fn other_part(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+        Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
+    }
+
+    pub fn no_such_part(&self, name: &str) -> Message {
+        match Parts::of(&self.archive).files {
+            files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
+            files => msg!("data-no-such-part", path = &self.archive.name, name = name, files = listed(files)),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.files[0].name.clone() + if self.files.len() > 1 { ", …" } else { "" }
+    }
+
+    /// Leaves out the files after the first that are still on the Hub. Gives what to multiply a count of rows by, and
+    /// what to tell the user.
+    pub fn skip_downloads(&mut self) -> (f64, Option<Message>) {
+        let (all, name) = (self.files.len(), self.name());
+        let kept = 1 + self.files[1..].iter().take_while(|file| !file.needs_download()).count();
+        self.files.truncate(kept);
+        (
+            all as f64 / kept as f64,
+            (kept < all).then(|| msg!("data-partly-read", path = name, read = kept, count = all)),
+        )
+    }
+
+    pub fn is_plain_text(&self) -> bool {
+        self.files.iter().all(formats::is_plain_text)
+    }
+
+    /// The file that a cell at `place` names.
+    pub(super) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
+        let table = self.files.iter().find(|file| place.file.as_deref().is_none_or(|wanted| file.name == wanted))?;
+        self.archive.beside(table, name)
+    }
+
+    /// `first` opens the first file now, and `later` each of the others when its turn comes.
+    pub(super) fn rows<T: 'static>(
+        &self,
+        first: impl FnOnce(&Entry) -> Result<Rows<T>, Message>,
+        later: impl Fn(&Entry) -> Result<Rows<T>, Message> + 'static,
+    ) -> Result<Rows<T>, Message> {
+        let mut first = Some(first(&self.files[0])?);
+        if let Some(only) = first.take_if(|_| self.files.len() == 1) {
+            return Ok(only);
+        }
+        Ok(Box::new(self.files.clone().into_iter().flat_map(move |file| {
+            let rows = first.take().map_or_else(|| later(&file), Ok);
+            let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+            let name: Arc<str> = file.name.into();
+            rows.map(move |row| match row {
+                Ok(row) => Ok(Row { place: Place { file: Some(Arc::clone(&name)), ..row.place }, ..row }),
+                Err(reason) => Err(msg!("data-in-file", path = &*name, reason = reason)),
+            })
+        })))
+    }
+}

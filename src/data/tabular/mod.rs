@@ -1,0 +1,131 @@
+//! A job's table as numbers, divided into parts under one schema.
+
+mod schema;
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::data::{Dataset, Example, Fields, Source, Sources};
+use crate::io::files;
+use crate::msg;
+use crate::params::Params;
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::Message;
+use crate::util::random;
+pub use schema::{Column, Schema};
+
+const SKIPS_NAMED: usize = 5;
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Row {
+    pub id: Option<Arc<str>>,
+    pub inputs: Arc<[f64]>,
+    /// Each a number, or a class's. A row that is only to be predicted has none.
+    pub targets: Arc<[f64]>,
+}
+
+pub struct Table {
+    pub schema: Schema,
+    pub train: Vec<Row>,
+    /// How many more there are, in a quick check.
+    pub unkept: usize,
+    pub valid: Option<Vec<Row>>,
+    /// Read only if the final evaluation scores it.
+    pub test: Option<Vec<Row>>,
+    pub warnings: Vec<Fault>,
+}
+
+pub struct Reader<'a> {
+    pub params: &'a Params,
+    /// Keeps no more than this many training rows, and only counts the others.
+    pub most_kept: usize,
+    /// Told the rows read so far; an error ends the reading.
+    pub on_progress: &'a mut dyn FnMut(usize) -> Result<(), Message>,
+}
+
+impl Reader<'_> {
+    pub fn read(mut self) -> Result<Table, Fault> {
+        let params @ Params { data, evaluation, .. } = self.params;
+        let (sources, mut learner, mut warnings) = (Sources::labelled(params)?, schema::Learner::default(), Vec::new());
+        let dataset = Dataset::open(&sources.train, params)?;
+        let (mapping, most_kept) = (dataset.mapping.clone(), self.most_kept);
+        let count = self.visit(&sources.train, dataset, data.max_train_rows, &mut warnings, |fields, done| {
+            learner.add(fields, done < most_kept);
+            Ok(())
+        })?;
+        let mut notes = Vec::new();
+        let schema = learner.finish(&mapping, &mut notes).at("data_path")?;
+        warnings.extend(notes.into_iter().map(|note| Fault::new("data_path", note)));
+
+        let kept = Some(data.max_train_rows.unwrap_or(u32::MAX).min(most_kept.try_into().unwrap_or(u32::MAX)));
+        let mut train = self.part(&sources.train, &schema, kept, &mut Vec::new())?;
+        let unkept = count.saturating_sub(train.len());
+        let mut scored = |source: Source| self.part(&source, &schema, Some(evaluation.total_samples), &mut warnings);
+        let (valid, test) = (sources.valid.map(&mut scored).transpose()?, sources.test.map(&mut scored).transpose()?);
+        let valid = valid.or_else(|| {
+            let order = random::permutation(train.len(), random::stream(params.job.seed.into(), "hold-out", 0));
+            let (count, mut ranks) = (params.held_out(train.len() + unkept).min(train.len() - 1), order.into_iter());
+            (count > 0).then(|| train.extract_if(.., |_| ranks.next() < Some(count)).collect())
+        });
+        params.check_rows(train.len() + unkept, valid.is_some())?;
+        Ok(Table { schema, train, unkept, valid, test, warnings })
+    }
+
+    /// The rows that can be scored.
+    pub fn part(
+        &mut self,
+        source: &Source,
+        schema: &Schema,
+        limit: Option<u32>,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Vec<Row>, Fault> {
+        let (dataset, mut rows) = (Dataset::of_schema(source, schema, true)?, Vec::new());
+        self.visit(source, dataset, limit, warnings, |fields, _| schema.encode(fields).map(|row| rows.push(row)))?;
+        Ok(rows)
+    }
+
+    /// Gives `take` each usable row, with the count before it; and counts those that it takes.
+    fn visit(
+        &mut self,
+        source: &Source,
+        Dataset { mapping, examples }: Dataset,
+        limit: Option<u32>,
+        warnings: &mut Vec<Fault>,
+        mut take: impl FnMut(&Fields, usize) -> Result<(), Message>,
+    ) -> Result<usize, Fault> {
+        let (field, path, mut count, mut skipped, mut skips) = (source.field, source.name(), 0, 0_usize, Vec::new());
+        for row in examples.take(limit.map_or(usize::MAX, |rows| rows as usize)) {
+            (self.on_progress)(count).at(field)?;
+            let row = row.at(field)?.and_then(|example| match example {
+                Example::Fields(fields) => take(&fields, count),
+                _ => unreachable!("a table's rows are fields"),
+            });
+            match row.content {
+                Ok(()) => count += 1,
+                Err(reason) => {
+                    skipped += 1;
+                    skips.extend((skipped <= SKIPS_NAMED).then(|| row.place.say(reason)));
+                }
+            }
+        }
+        if count == 0 {
+            let none_usable = |first| msg!("data-none-usable", path = &path, count = skipped, first = first);
+            return Err(skips.into_iter().next().map_or_else(|| msg!("data-empty", path = &path), none_usable))
+                .at(field);
+        }
+        let lead = (skipped > 0).then(|| msg!("data-rows-skipped", path = &path, count = skipped));
+        warnings.extend(mapping.notes.into_iter().chain(lead).chain(skips).map(|note| Fault::new(field, note)));
+        Ok(count)
+    }
+}
+
+/// Changes whenever a number or the order does.
+pub fn fingerprint(rows: &[Row]) -> String {
+    let mut digest = Sha256::new();
+    rows.iter()
+        .flat_map(|row| row.inputs.iter().chain(row.targets.iter()))
+        .for_each(|number| digest.update(number.to_le_bytes()));
+    files::hex(digest)
+}

@@ -1,0 +1,30 @@
+//! The lengths of a split's rows, by which the memory estimate and the trainer size a micro-batch.
+
+/// The longest rows that are remembered. A batch with more is taken to fill up with the shortest of them.
+const LONGEST_KEPT: usize = 1024;
+
+/// How long a part's rows are, in tokens.
+#[derive(Clone, Debug)]
+pub struct Lengths {
+    pub rows: usize,
+    pub mean: f64,
+    /// Longest first.
+    longest: Vec<usize>,
+}
+
+impl Lengths {
+    pub fn new(rows: usize, mean: f64, known: impl Iterator<Item = usize>) -> Lengths {
+        let mut longest = Vec::from_iter(known);
+        longest.sort_unstable_by(|a, b| b.cmp(a));
+        longest.truncate(LONGEST_KEPT);
+        Lengths { rows, mean, longest }
+    }
+
+    /// The most tokens that go through the model at once. One row always may, whatever the budget.
+    pub fn largest_pass(&self, batch_rows: usize, max_length: usize, budget: usize) -> usize {
+        let filler = std::iter::repeat(self.longest.last()).flatten();
+        let batch =
+            self.longest.iter().chain(filler).take(batch_rows.min(self.rows)).map(|&length| length.min(max_length));
+        batch.clone().sum::<usize>().min(budget).max(batch.max().unwrap_or(0))
+    }
+}

@@ -1,0 +1,191 @@
+//! A job's data as tokens: read, cut to length and divided into parts. The raw text is not kept.
+
+mod filling;
+mod greatest;
+mod lengths;
+mod part;
+
+use std::collections::BTreeSet;
+
+use crate::data::tokenize::{Encoder, Tokenized};
+use crate::data::{Dataset, Example, Row, Source, Sources};
+use crate::msg;
+use crate::params::{Params, Split, Task};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::{Message, excerpt, list};
+use filling::Filling;
+pub use filling::fit;
+pub use greatest::Greatest;
+pub use lengths::Lengths;
+pub use part::Part;
+
+/// How much goes to the tokenizers at once.
+const ROWS_PER_CHUNK: usize = 250;
+const BYTES_PER_CHUNK: usize = 1 << 20;
+/// A quick check tokenizes no more text than this from the start of a file, and as much again of its longest rows.
+const QUICK_CHECK_BYTES: usize = 2 << 20;
+const LONGEST_MEASURED: usize = 64;
+
+pub struct Corpus {
+    pub train: Part,
+    pub valid: Option<Part>,
+    /// Read only if the final evaluation scores it.
+    pub test: Option<Part>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Corpus {
+    /// The classes of training and validation, in the order of their names.
+    pub fn labels(&self) -> Vec<String> {
+        let rows = [&self.train].into_iter().chain(&self.valid).flat_map(|part| &part.rows);
+        BTreeSet::from_iter(rows.flat_map(Tokenized::classes)).into_iter().cloned().collect()
+    }
+
+    /// A quick check has not seen every row, and a file may be sorted by class.
+    fn check_classes(&mut self, task: Task) -> Result<(), Fault> {
+        let (labels, trained) =
+            (self.labels(), BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)));
+        if labels.is_empty() || self.train.unchecked > 0 {
+            return Ok(());
+        }
+        if labels.len() == 1 {
+            return Err(msg!("data-one-class")).at("data_path");
+        }
+        // GLUE's test parts have the class -1 throughout.
+        let is_unlabelled =
+            |test: &mut Part| !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class));
+        let unlabelled =
+            self.test.take_if(is_unlabelled).map(|test| msg!("data-test-unlabelled", path = test.source.name()));
+        let is_numbered = task == Task::TokenClassification && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
+        let notes = unlabelled.into_iter().chain(is_numbered.then(|| msg!("data-numbered-tags")));
+        self.warnings.extend(notes.map(|note| Fault::new("data_path", note)));
+        let unseen = Vec::from_iter(labels.iter().filter(|label| !trained.contains(label)));
+        let note = msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
+        self.warnings.extend((!unseen.is_empty()).then(|| Fault::new("data_path", note)));
+        Ok(())
+    }
+
+    /// The part that the final evaluation scores, and its rows.
+    pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
+        let [valid, test] = [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
+        params.scored(&self.train.rows, valid, test)
+    }
+}
+
+#[derive(Default)]
+struct Amount {
+    rows: usize,
+    bytes: usize,
+}
+
+impl Amount {
+    fn add(&mut self, example: &Example) {
+        self.rows += 1;
+        self.bytes += example.bytes();
+    }
+}
+
+pub struct Reader<'a> {
+    pub params: &'a Params,
+    pub encoder: &'a Encoder,
+    pub vocab: i64,
+    /// Tokenizes only about this many usable rows of each file.
+    pub quick_check_rows: Option<usize>,
+    /// Told the rows read so far; an error ends the reading.
+    pub on_progress: &'a mut dyn FnMut(usize) -> Result<(), Message>,
+}
+
+impl Reader<'_> {
+    pub fn read(mut self) -> Result<Corpus, Fault> {
+        let params @ Params { data, evaluation, job, .. } = self.params;
+        let sources = Sources::labelled(params)?;
+        let mut warnings = Vec::new();
+        let mut train = self.read_part(sources.train, data.max_train_rows, &mut warnings)?;
+        let at_most = evaluation.total_samples as usize;
+        let mut read_scored = |source| {
+            let mut part = self.read_part(source, Some(evaluation.total_samples), &mut warnings)?;
+            part.rows.truncate(at_most);
+            Ok::<_, Fault>(part)
+        };
+        let valid = match sources.valid {
+            Some(source) => Some(read_scored(source)?),
+            None => train.hold_out(params.held_out(train.count()), job.seed),
+        };
+        let test = sources.test.map(read_scored).transpose()?;
+
+        params.check_rows(train.count(), valid.is_some())?;
+        let mut corpus = Corpus { train, valid, test, warnings };
+        corpus.check_classes(params.job.task).map(|()| corpus)
+    }
+
+    pub fn read_part(
+        &mut self,
+        mut source: Source,
+        limit: Option<u32>,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Part, Fault> {
+        let field = source.field;
+        let is_sampled = self.quick_check_rows.is_some() && limit.is_none();
+        let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };
+        let Dataset { mapping, examples } = Dataset::open(&source, self.params)?;
+        let mut examples = examples.take(limit.map_or(usize::MAX, |rows| rows as usize));
+        let mut filling = Filling::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
+        let (mut read, mut tokenized) = (0, Amount::default());
+        let has_enough = |rows: usize, bytes: usize| {
+            self.quick_check_rows.is_some_and(|enough| rows >= enough || (rows > 0 && bytes >= QUICK_CHECK_BYTES))
+        };
+        while !has_enough(filling.part.rows.len(), tokenized.bytes) {
+            (self.on_progress)(read).at(field)?;
+            let (mut chunk, full_at) = (Vec::new(), tokenized.bytes + BYTES_PER_CHUNK);
+            while chunk.len() < ROWS_PER_CHUNK
+                && tokenized.bytes < full_at
+                && let Some(row) = examples.next().transpose().at(field)?
+            {
+                row.content.iter().for_each(|example| tokenized.add(example));
+                chunk.push(row);
+            }
+            if chunk.is_empty() {
+                break;
+            }
+            for row in self.encoder.encode_all(chunk) {
+                filling.add(read, row).at(field)?;
+                read += 1;
+            }
+        }
+        let unread = self.skim(examples, &mut filling).at(field)?;
+        let more = match self.params.job.task {
+            Task::LlmPretrain => unread.bytes as f64 / tokenized.bytes.max(1) as f64,
+            _ => unread.rows as f64 / tokenized.rows.max(1) as f64,
+        };
+        let (part, mut notes) = filling.finish((1.0 + more) * scale - 1.0).at(field)?;
+        notes.extend(partly_read);
+        // Training and validation files usually have the same columns.
+        let new_notes: Vec<_> =
+            mapping.notes.into_iter().filter(|note| warnings.iter().all(|known| known.message != *note)).collect();
+        warnings.extend(new_notes.into_iter().chain(notes).map(|note| Fault::new(field, note)));
+        Ok(part)
+    }
+
+    /// Reads the rows that a quick check has no time for. The longest set the peak of memory, so those are tokenized.
+    fn skim(
+        &mut self,
+        examples: impl Iterator<Item = Result<Row<Example>, Message>>,
+        filling: &mut Filling,
+    ) -> Result<Amount, Message> {
+        let (mut unread, mut longest) = (Amount::default(), Greatest::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
+        for (index, row) in examples.enumerate() {
+            if index.is_multiple_of(ROWS_PER_CHUNK) {
+                (self.on_progress)(index)?;
+            }
+            match row? {
+                Row { place, content: Ok(example) } => {
+                    unread.add(&example);
+                    longest.offer(example.bytes() as u64, example.bytes(), || Row { place, content: Ok(example) });
+                }
+                Row { place, content: Err(reason) } => filling.skip(&place, reason),
+            }
+        }
+        self.encoder.encode_all(longest.into_items()).into_iter().try_for_each(|row| filling.measure(row))?;
+        Ok(unread)
+    }
+}

@@ -1,0 +1,83 @@
+//! The rows of one use, such as training.
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::data::text::Lengths;
+use crate::data::tokenize::{Tokenized, Truth};
+use crate::data::{Dataset, Example, Source};
+use crate::io::files;
+use crate::msg;
+use crate::params::Params;
+use crate::util::error::{AtField, Fault};
+use crate::util::random;
+
+pub struct Part {
+    pub rows: Vec<Tokenized>,
+    /// Rows that look sound but were not tokenized, in a quick check.
+    pub unchecked: usize,
+    /// The tokens of the longest among those.
+    pub(super) longest_unchecked: Vec<usize>,
+    pub(super) source: Source,
+    /// Each row's place in its file.
+    pub(super) origins: Vec<usize>,
+}
+
+impl Part {
+    pub fn count(&self) -> usize {
+        self.rows.len() + self.unchecked
+    }
+
+    pub fn lengths(&self) -> Lengths {
+        let known = self.rows.iter().map(|row| row.ids.len());
+        let mean = known.clone().sum::<usize>() as f64 / self.rows.len().max(1) as f64;
+        Lengths::new(self.count(), mean, known.chain(self.longest_unchecked.iter().copied()))
+    }
+
+    /// Reads the first row's text again.
+    pub fn first_example(&self, params: &Params) -> Result<Example, Fault> {
+        let row = Dataset::open(&self.source, params)?.examples.nth(self.origins[0]);
+        let row = row.unwrap_or_else(|| Err(msg!("data-empty", path = self.source.name())));
+        row.and_then(|row| row.content).at(self.source.field)
+    }
+
+    /// Moves a seeded draw of rows into a part of their own.
+    pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<Part> {
+        let drawn = count.min(self.rows.len() - 1);
+        let mut held = vec![false; self.rows.len()];
+        for &index in &random::permutation(held.len(), random::stream(seed.into(), "hold-out", 0))[..drawn] {
+            held[index] = true;
+        }
+        self.unchecked -= count - drawn;
+        let (rows, origins) = (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
+        (count > 0).then(|| Part {
+            rows,
+            unchecked: count - drawn,
+            longest_unchecked: Vec::new(),
+            source: self.source.clone(),
+            origins,
+        })
+    }
+
+    /// Changes whenever a token or a target does.
+    pub fn fingerprint(&self) -> String {
+        let mut digest = Sha256::new();
+        for row in &self.rows {
+            let bounds = row.targets.iter().flat_map(|span| [span.start, span.end]);
+            let numbers = row.ids.iter().copied().chain([u32::MAX]).chain(bounds).chain([u32::MAX]);
+            digest.update(numbers.flat_map(u32::to_le_bytes).collect::<Vec<u8>>());
+            row.seen.iter().for_each(|seen| digest.update(seen.hash.to_le_bytes()));
+            digest.update(match row.truth() {
+                Truth::Number(number) => number.to_string(),
+                Truth::Answers(answers) => json!(answers.spans).to_string(),
+                _ => row.classes().join("\n"),
+            });
+        }
+        files::hex(digest)
+    }
+}
+
+fn take_marked<T>(items: &mut Vec<T>, marks: &[bool]) -> Vec<T> {
+    let mut marks = marks.iter();
+    items.extract_if(.., |_| marks.next() == Some(&true)).collect()
+}

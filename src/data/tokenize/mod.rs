@@ -1,0 +1,230 @@
+//! Examples to tokens, with the tokens to train on marked.
+
+mod files;
+mod group;
+mod labelled;
+mod masks;
+mod template;
+mod tokenized;
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use tokenizers::Tokenizer;
+
+use crate::data::{Chat, Example, Fields, Role, Turn};
+use crate::io::archive::Entry;
+use crate::model::vision::Sight;
+use crate::model::{Base, HeadRows, ModelSource};
+use crate::msg;
+use crate::params::{Params, Task, Tuner};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::Message;
+pub use group::{Encoder, TokenizerGroup};
+use template::ChatTemplate;
+pub use tokenized::{Answers, Labelled, Seen, Tokenized, Truth};
+
+/// A model's tokenizer, with the chat format that one job uses.
+pub struct ChatTokenizer {
+    pub source: ModelSource,
+    /// Why the format is not the model's own, if it is not.
+    pub fallback: Option<Message>,
+    /// What the tokenizer puts before a plain text.
+    pub start_ids: Vec<u32>,
+    /// `tokenizer_config.json`, with the end token that is in use.
+    pub settings: Value,
+    inner: Tokenizer,
+    frame: files::Frame,
+    shaping: labelled::Shaping,
+    sight: Option<Sight>,
+    template: ChatTemplate,
+    special_ids: HashSet<u32>,
+    end_of_text: u32,
+    stop_ids: Vec<u32>,
+}
+
+fn failed(error: impl ToString) -> Message {
+    msg!("tokenizer-failed", detail = error.to_string())
+}
+
+impl ChatTokenizer {
+    /// `field` is the parameter that named the source.
+    fn load(source: ModelSource, field: &str, base: &Base, params: &Params) -> Result<ChatTokenizer, Fault> {
+        let mut settings = files::settings(&source).at(field)?;
+        let (inner, start_ids, frame) = files::read_tokenizer(&source, &settings).at(field)?;
+        let added = inner.get_added_tokens_decoder();
+        let mut special: Vec<u32> = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
+        special.sort_unstable();
+
+        let named_end = settings["eos_token"].as_str().and_then(|token| inner.token_to_id(token));
+        let stop_ids: Vec<u32> = named_end.into_iter().chain(base.config.stop_ids.iter().copied()).collect();
+        let (task, data) = (params.job.task, &params.data);
+        // An adapter leaves the output head alone, so it can only bring out a token that the head already knows.
+        let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
+        let head = is_head_frozen.then(|| HeadRows::read(base, &special)).flatten();
+        let is_untrained = |id: u32| head.as_ref().is_some_and(|head| head.is_untrained(id));
+        let end_of_text = if base.config.family.is_encoder() {
+            frame.end.last().copied().unwrap_or_default()
+        } else {
+            let no_end = || Fault::new(field, msg!("tokenizer-no-end", model = &source.name));
+            let text_of = |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
+            let first = text_of(stop_ids.first())?;
+            let end = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id));
+            let end = end.ok_or_else(|| msg!("end-token-untrained", token = first)).at(field)?;
+            settings["eos_token"] = text_of(Some(end))?.into();
+            *end
+        };
+        if task == Task::TokenClassification && !frame.before_word.is_empty() {
+            settings["add_prefix_space"] = true.into();
+        }
+
+        let system_prompt = params.data.system_prompt.as_deref();
+        let mut tokenizer = ChatTokenizer {
+            template: ChatTemplate::new(template::PLAIN.to_owned(), &settings, system_prompt).at("system_prompt")?,
+            special_ids: special.iter().copied().chain([end_of_text]).collect(),
+            fallback: None,
+            source,
+            start_ids,
+            settings,
+            inner,
+            frame,
+            shaping: labelled::Shaping { task, max_length: data.max_length as usize, truncation: data.truncation },
+            sight: base.config.sight.clone(),
+            end_of_text,
+            stop_ids,
+        };
+        if task.is_chat() {
+            let field = if params.data.chat_template.is_some() { "chat_template" } else { field };
+            tokenizer.fallback = tokenizer.adopt_template(params, is_untrained).at(field)?;
+        }
+        tokenizer.stop_ids.push(end_of_text);
+        tokenizer.stop_ids.sort_unstable();
+        tokenizer.stop_ids.dedup();
+        Ok(tokenizer)
+    }
+
+    /// Replaces the plain template with the job's or the model's, or says why the plain one stays.
+    fn adopt_template(
+        &mut self,
+        params: &Params,
+        is_untrained: impl Fn(u32) -> bool,
+    ) -> Result<Option<Message>, Message> {
+        let given = params.data.chat_template.clone();
+        let is_given = given.is_some();
+        let Some(source) =
+            given.map_or_else(|| files::own_template(&self.source, &self.settings), |given| Ok(Some(given)))?
+        else {
+            return Ok(Some(msg!("template-fallback", token = self.end_token())));
+        };
+        let own = match &self.sight {
+            Some(sight) => ChatTemplate::seeing(source, &self.settings, sight.text())?,
+            None => ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?,
+        };
+        let plain = std::mem::replace(&mut self.template, own);
+        let end_of_turn = self.find_end_of_turn()?;
+        // Base models often ship their chat sibling's template. Their makers then do not list its token as a stop.
+        let is_head_frozen = params.tuning.tuner == Tuner::Lora && params.job.task.writes_text();
+        let is_foreign = !is_given && is_head_frozen && !self.stop_ids.contains(&end_of_turn);
+        if is_foreign || is_untrained(end_of_turn) {
+            self.template = plain;
+            let untrained = self.inner.id_to_token(end_of_turn).unwrap_or_default();
+            return Ok(Some(msg!("template-untrained", untrained = untrained, token = self.end_token())));
+        }
+        self.stop_ids.push(end_of_turn);
+        Ok(None)
+    }
+
+    /// The special token that the template closes a reply with. Without one, a model could not learn to stop.
+    pub fn find_end_of_turn(&self) -> Result<u32, Message> {
+        let turns = vec![Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
+        let probe = masks::chat(self, &Chat { turns, tools: Vec::new() })?;
+        let last = probe.targets.last().map(|span| probe.ids[span.end as usize - 1]);
+        last.filter(|id| self.special_ids.contains(id)).ok_or_else(|| msg!("template-no-end", token = self.end_token()))
+    }
+
+    fn end_token(&self) -> String {
+        self.inner.id_to_token(self.end_of_text).unwrap_or_default()
+    }
+
+    pub fn encode(&self, example: &Example) -> Result<Tokenized, Message> {
+        match example {
+            Example::Chat(chat) => masks::chat(self, chat),
+            Example::Text { text } => {
+                let ids = [&self.start_ids[..], &self.ids(text)?, &[self.end_of_text]].concat();
+                Ok(Tokenized::whole(ids))
+            }
+            Example::Line { text } => self.ids(text).map(Tokenized::whole),
+            Example::Fields(fields @ Fields { image: Some(file), .. }) => {
+                let row = masks::chat(self, &Chat::about_image(fields))?;
+                Ok(Tokenized { seen: Some(self.see(file.clone(), &row.ids)?.into()), ..row })
+            }
+            Example::Fields(fields) => labelled::encode(self, fields),
+        }
+    }
+
+    /// Makes sure that an image can be read, and that these tokens have room for it.
+    pub fn see(&self, file: Entry, ids: &[u32]) -> Result<Seen, Message> {
+        let sight = self.sight.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
+        let places = Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == sight.token).map(|(at, _)| at));
+        if places.len() != sight.tokens {
+            return Err(msg!("template-no-image"));
+        }
+        Ok(Seen {
+            hash: crate::data::image::read(&file)?.1,
+            file,
+            preprocessing: sight.preprocessing,
+            tokens: places[0]..places[sight.tokens - 1] + 1,
+        })
+    }
+
+    /// The tokens that ask the model for a chat's next reply.
+    pub fn encode_prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
+        let chat = self.template.adapt(chat);
+        self.ids(&self.template.render(&chat.turns, &chat.tools, true)?)
+    }
+
+    /// The text of [`Self::encode_prompt`].
+    pub fn render_prompt(&self, turns: &[Turn]) -> Result<String, Message> {
+        self.template.render(turns, &[], true)
+    }
+
+    /// `tokenizer.json` as it is applied.
+    pub fn definition(&self) -> Result<Value, Message> {
+        serde_json::to_value(&self.inner).map_err(failed)
+    }
+
+    pub fn ids(&self, text: &str) -> Result<Vec<u32>, Message> {
+        Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Result<String, Message> {
+        self.inner.decode(ids, true).map_err(failed)
+    }
+
+    /// The text of some of a row's tokens, with the special ones written out.
+    pub fn spell(&self, ids: &[u32], span: std::ops::Range<usize>) -> Result<String, Message> {
+        let decode = |ids| self.inner.decode(ids, false).map_err(failed);
+        // On its own, a span can lose the space that it starts with.
+        let lead = span.start.saturating_sub(1);
+        match decode(&ids[lead..span.end])?.strip_prefix(&decode(&ids[lead..span.start])?) {
+            Some(text) => Ok(text.to_owned()),
+            None => decode(&ids[span]),
+        }
+    }
+
+    /// A special token that ends no row: the named one if it will do, and otherwise the first that does.
+    pub fn padding_id(&self) -> Option<u32> {
+        let named = self.settings["pad_token"].as_str().and_then(|token| self.inner.token_to_id(token));
+        let is_free = |id: &u32| !self.shaping.task.is_chat() || !self.stop_ids.contains(id);
+        named.filter(is_free).or_else(|| self.special_ids.iter().copied().filter(is_free).min())
+    }
+
+    pub fn stop_ids(&self) -> &[u32] {
+        &self.stop_ids
+    }
+
+    /// The template as it was trained with, the job's system prompt included.
+    pub fn template_source(&self) -> &str {
+        self.template.source()
+    }
+}

@@ -1,0 +1,150 @@
+//! One row's tokens.
+
+use std::ops::Range;
+
+use crate::io::archive::Entry;
+use crate::params::Truncation;
+
+const SHOWN_CHARS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tokenized {
+    pub ids: Vec<u32>,
+    /// The positions to train on. Never the first: nothing predicts it.
+    pub targets: Vec<Range<u32>>,
+    /// Of any task but predicting the next token.
+    pub labelled: Option<Box<Labelled>>,
+    pub seen: Option<Box<Seen>>,
+}
+
+/// The image that a chat is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub file: Entry,
+    /// Of the file.
+    pub hash: u64,
+    pub preprocessing: crate::model::vision::Preprocessing,
+    /// Those that stand for it.
+    pub tokens: Range<u32>,
+}
+
+/// A row of one or more sequences, end to end, with what the model should make of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Labelled {
+    pub lengths: Vec<u32>,
+    pub truth: Truth,
+    /// The start of its text, to show beside a prediction.
+    pub shown: String,
+    pub was_cut: bool,
+}
+
+/// A row that is only to be predicted has `None`, no tags or no answers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Truth {
+    /// Beyond the order of its sequences, in which the better comes first.
+    None,
+    Class(String),
+    Number(f64),
+    /// A word that was cut off, or that has no token, has no position.
+    Tags {
+        words: Vec<String>,
+        positions: Vec<Option<u32>>,
+        tags: Vec<String>,
+    },
+    /// The sequences are windows, and the row's targets the part of the context in each.
+    Answers(Answers),
+    /// The second sequence is its tokens.
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answers {
+    pub context: String,
+    /// In the context, of each target.
+    pub bytes: Vec<Range<u32>>,
+    /// The first and last token in each window. Where it has no answer, both are its first token.
+    pub spans: Vec<[u32; 2]>,
+    pub texts: Vec<String>,
+}
+
+impl Tokenized {
+    pub fn new(ids: Vec<u32>, spans: impl IntoIterator<Item = Range<u32>>) -> Tokenized {
+        let length = ids.len() as u32;
+        let clipped = spans.into_iter().map(|span| span.start.max(1)..span.end.min(length));
+        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect(), labelled: None, seen: None }
+    }
+
+    /// A text that is trained on whole.
+    pub fn whole(ids: Vec<u32>) -> Tokenized {
+        Tokenized::new(ids, Some(0..u32::MAX))
+    }
+
+    pub fn of_sequences(sequences: Vec<Tokenized>, truth: Truth, shown: &str, was_cut: bool) -> Tokenized {
+        let lengths = sequences.iter().map(|sequence| sequence.ids.len() as u32).collect();
+        let labelled =
+            Some(Box::new(Labelled { lengths, truth, shown: shown.chars().take(SHOWN_CHARS).collect(), was_cut }));
+        let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled, seen: None };
+        for Tokenized { ids, targets, .. } in sequences {
+            let start = row.ids.len() as u32;
+            row.targets.extend(targets.into_iter().map(|span| start + span.start..start + span.end));
+            row.ids.extend(ids);
+        }
+        row
+    }
+
+    pub fn truth(&self) -> &Truth {
+        self.labelled.as_ref().map_or(&Truth::None, |labelled| &labelled.truth)
+    }
+
+    /// Where each sequence is.
+    pub fn sequences(&self) -> Vec<Range<u32>> {
+        let whole = [self.ids.len() as u32];
+        let lengths = self.labelled.as_ref().map_or(&whole[..], |labelled| &labelled.lengths);
+        lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect()
+    }
+
+    pub fn classes(&self) -> &[String] {
+        match self.truth() {
+            Truth::Class(class) => std::slice::from_ref(class),
+            Truth::Tags { tags, .. } => tags,
+            _ => &[],
+        }
+    }
+
+    pub fn target_count(&self) -> usize {
+        self.targets.iter().map(ExactSizeIterator::len).sum()
+    }
+
+    /// `None` if the row is too long and such rows are dropped, or if its image would be cut.
+    pub fn fit(self, max_length: usize, truncation: Truncation) -> Option<Tokenized> {
+        let excess = self.ids.len().saturating_sub(max_length);
+        let start = match truncation {
+            _ if excess == 0 => return Some(self),
+            Truncation::Drop => return None,
+            Truncation::Right => 0,
+            Truncation::Left => excess,
+        };
+        let shift = |position: u32| position.saturating_sub(start as u32);
+        let spans = self.targets.iter().map(|span| shift(span.start)..shift(span.end));
+        let cut = Tokenized::new(self.ids[start..start + max_length].to_vec(), spans);
+        let Some(seen) = self.seen else { return Some(cut) };
+        let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
+        (tokens.len() == seen.tokens.len()).then(|| Tokenized { seen: Some(Seen { tokens, ..*seen }.into()), ..cut })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn truncation_moves_the_targets_with_the_tokens() {
+        let row = || Tokenized::new((0..10).collect(), [2..4, 5..9]);
+        let right = row().fit(6, Truncation::Right).unwrap();
+        assert_eq!((right.ids, right.targets), (vec![0, 1, 2, 3, 4, 5], vec![2..4, 5..6]));
+        let left = row().fit(8, Truncation::Left).unwrap();
+        assert_eq!((left.ids[0], left.targets), (2, vec![1..2, 3..7]));
+        assert_eq!(row().fit(9, Truncation::Drop), None);
+        assert_eq!(row().fit(10, Truncation::Drop), Some(row()));
+    }
+}

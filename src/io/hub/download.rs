@@ -1,0 +1,102 @@
+//! A download that continues where it broke off, and is checked before it enters the cache.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+use super::client::{Client, Remote};
+use crate::io::files::{hex, unreadable, unwritable};
+use crate::msg;
+use crate::util::i18n::Message;
+
+const ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
+const BUFFER_BYTES: usize = 1 << 18;
+
+/// Told the bytes done and in all; an error ends the download.
+pub type OnProgress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Message>;
+
+enum Failure {
+    Network(Message),
+    Final(Message),
+}
+
+pub fn into_blobs(client: &Client, remote: &Remote, repo: &Path, on_progress: OnProgress) -> Result<(), Message> {
+    let blob = repo.join("blobs").join(&remote.etag);
+    let _lock = lock(repo, &remote.etag).map_err(|error| unwritable(repo, error))?;
+    if blob.exists() {
+        return Ok(());
+    }
+    let partial = blob.with_added_extension("incomplete");
+    let length = || fs::metadata(&partial).map_or(0, |metadata| metadata.len());
+    let mut stalls = 0;
+    loop {
+        let start = length();
+        match append(client, remote, &partial, start, on_progress) {
+            Ok(()) => break,
+            Err(Failure::Final(message)) => return Err(message),
+            Err(Failure::Network(message)) => {
+                stalls = if length() > start { 0 } else { stalls + 1 };
+                if stalls == ATTEMPTS_WITHOUT_PROGRESS {
+                    return Err(message);
+                }
+                std::thread::sleep(Duration::from_secs(stalls.into()));
+            }
+        }
+    }
+    let is_sha256 = remote.etag.len() == 64;
+    if is_sha256 && sha256(&partial).map_err(|error| unreadable(&partial, error))? != remote.etag {
+        fs::remove_file(&partial).ok();
+        return Err(msg!("hub-corrupt", url = &remote.url));
+    }
+    fs::rename(&partial, &blob).map_err(|error| unwritable(&blob, error))
+}
+
+/// The same lock file as the Python client's, so that the two never write one blob at once.
+fn lock(repo: &Path, etag: &str) -> io::Result<File> {
+    let folder = repo.with_file_name(".locks").join(repo.file_name().unwrap_or_default());
+    fs::create_dir_all(&folder)?;
+    fs::create_dir_all(repo.join("blobs"))?;
+    let file = File::create(folder.join(format!("{etag}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn append(client: &Client, remote: &Remote, path: &Path, start: u64, on_progress: OnProgress) -> Result<(), Failure> {
+    if start > 0 && remote.bytes == Some(start) {
+        return Ok(());
+    }
+    let disk = |error| Failure::Final(unwritable(path, error));
+    let response = client.get(&remote.url, start).map_err(Failure::Network)?;
+    let mut done = if response.status() == 206 { start } else { 0 };
+    let mut file = OpenOptions::new().create(true).append(true).open(path).map_err(disk)?;
+    file.set_len(done).map_err(disk)?;
+
+    let mut body = response.into_body().into_reader();
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        on_progress(done, remote.bytes.unwrap_or(0)).map_err(Failure::Final)?;
+        let count = body.read(&mut buffer).map_err(|error| Failure::Network(client.unreachable(error)))?;
+        if count == 0 {
+            break;
+        }
+        file.write_all(&buffer[..count]).map_err(disk)?;
+        done += count as u64;
+    }
+    if remote.bytes.is_some_and(|expected| done < expected) {
+        return Err(Failure::Network(client.unreachable("the connection closed early")));
+    }
+    file.sync_all().map_err(disk)
+}
+
+fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut digest, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex(digest)),
+            count => digest.update(&buffer[..count]),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Reading bytes and text from folders, archives and the Hub, within the allowed paths.
+
+pub mod allowed_paths;
+pub mod archive;
+pub mod extensions;
+pub mod files;
+pub mod http;
+pub mod hub;
+pub mod samples;
+pub mod text;

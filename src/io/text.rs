@@ -1,0 +1,193 @@
+//! Text files as people save them, turned into UTF-8.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{BIG5, EUC_JP, EUC_KR, Encoding, GB18030, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use crate::io::archive::Entry;
+use crate::io::files::unreadable;
+use crate::msg;
+use crate::util::i18n::{Message, bytes};
+use crate::util::limits::limits;
+
+const SNIFF_BYTES: usize = 1 << 20;
+/// With less text than this, a guess at its language is worth nothing.
+const BYTES_TO_TELL_APART: usize = 64;
+const FENCE: &str = "```";
+const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
+
+/// UTF-8 passes through unchecked, so that a damaged row is reported by its line and not silently patched.
+pub struct Text {
+    pub bytes: Box<dyn BufRead>,
+    /// The file's opening, to tell the format from.
+    pub start: String,
+    /// How many have been read.
+    pub line: u64,
+    /// Old Mac programs write a lone CR.
+    pub line_end: u8,
+    is_transcoded: bool,
+    /// It stands in a Markdown code block, as when it is copied from a chat.
+    pub is_fenced: bool,
+}
+
+pub fn read_failed(error: io::Error) -> Message {
+    error.downcast().unwrap_or_else(|error| msg!("data-read-failed", detail = error.to_string()))
+}
+
+impl Text {
+    pub fn open(file: &Entry) -> Result<Text, Message> {
+        Text::decode(file.stream()?, &file.name)
+    }
+
+    fn decode(bytes: Box<dyn Read>, name: &str) -> Result<Text, Message> {
+        let (mut start, mut rest) = read_start(bytes)?;
+        if start.starts_with(&[0x1f, 0x8b]) {
+            let unpacked = MultiGzDecoder::new(Cursor::new(start).chain(rest)).take(limits().max_unpacked_size + 1);
+            (start, rest) = read_start(Box::new(Bounded(unpacked, unpacks_too_large(name))))?;
+        }
+        let encoding = detect(&start).ok_or_else(|| msg!("data-not-text", path = name))?;
+        let decoder = DecodeReaderBytesBuilder::new()
+            .encoding((encoding != UTF_8).then_some(encoding))
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Cursor::new(start).chain(rest));
+        let (start, rest) = read_start(Box::new(decoder))?;
+        let opening = String::from_utf8_lossy(&start).into_owned();
+        Ok(Text {
+            bytes: Box::new(Cursor::new(start).chain(BufReader::with_capacity(1 << 16, rest))),
+            line: 0,
+            line_end: line_end(&opening),
+            start: opening,
+            is_transcoded: encoding != UTF_8,
+            is_fenced: false,
+        })
+    }
+
+    /// Passes over the two lines of a code block around the whole file.
+    pub fn unfenced(mut self) -> Result<Text, Message> {
+        if self.start.starts_with(FENCE) {
+            self.next_line()?;
+            self.start.drain(..self.start.find(char::from(self.line_end)).map_or(self.start.len(), |end| end + 1));
+            self.is_fenced = true;
+        }
+        Ok(self)
+    }
+
+    /// Its opening alone, to try a way of reading on.
+    pub fn opening(&self) -> Text {
+        Text { bytes: Box::new(Cursor::new(self.start.clone())), start: String::new(), ..*self }
+    }
+
+    /// Without its end.
+    pub fn next_line(&mut self) -> Result<Option<Vec<u8>>, Message> {
+        let mut line = Vec::new();
+        let mut bounded = self.bytes.by_ref().take(limits().max_row_size + "\r\n".len() as u64);
+        if bounded.read_until(self.line_end, &mut line).map_err(read_failed)? == 0 {
+            return Ok(None);
+        }
+        self.line += 1;
+        line.pop_if(|byte| *byte == b'\n');
+        line.pop_if(|byte| *byte == b'\r');
+        check_row_size(line.len(), self.line)?;
+        if self.is_fenced
+            && line == FENCE.as_bytes()
+            && self.bytes.fill_buf().map_err(read_failed)?.trim_ascii().is_empty()
+        {
+            line.clear();
+        }
+        self.expose_damage(&mut line);
+        Ok(Some(line))
+    }
+
+    /// Makes what the decoder patched invalid again, so that its row is reported.
+    pub fn expose_damage(&self, row: &mut [u8]) {
+        let patch = self.is_transcoded.then(|| row.windows(REPLACEMENT.len()).position(|bytes| bytes == REPLACEMENT));
+        if let Some(at) = patch.flatten() {
+            row[at] = 0xff;
+        }
+    }
+}
+
+/// Fails with the message where a plain `Take` would end.
+struct Bounded<R>(io::Take<R>, Message);
+
+impl<R: Read> Read for Bounded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        if self.0.limit() == 0 { Err(io::Error::other(self.1.clone())) } else { Ok(count) }
+    }
+}
+
+/// A small file, whole.
+pub fn read_text(path: &Path) -> Result<String, Message> {
+    let file = File::open(path).map_err(|error| unreadable(path, error))?;
+    let text = Text::decode(Box::new(file), &path.display().to_string())?;
+    io::read_to_string(text.bytes).map_err(|error| unreadable(path, error))
+}
+
+fn read_start(mut bytes: Box<dyn Read>) -> Result<(Vec<u8>, Box<dyn Read>), Message> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(SNIFF_BYTES as u64).read_to_end(&mut start).map_err(read_failed)?;
+    Ok((start, bytes))
+}
+
+fn detect(start: &[u8]) -> Option<&'static Encoding> {
+    if let Some((encoding, _)) = Encoding::for_bom(start) {
+        return Some(encoding);
+    }
+    match start {
+        [1..=127, 0, 1..=127, 0, ..] => return Some(UTF_16LE),
+        [0, 1..=127, 0, 1..=127, ..] => return Some(UTF_16BE),
+        _ if start.iter().take(1024).filter(|&&byte| byte == 0).count() > 2 => return None,
+        _ => {}
+    }
+    let (mut sound, mut broken) = (0, 0);
+    for chunk in start.utf8_chunks() {
+        sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
+        // A character cut off at the very end says nothing about the encoding.
+        broken +=
+            usize::from(!chunk.invalid().is_empty() && chunk.invalid().as_ptr_range().end != start.as_ptr_range().end);
+    }
+    if broken * 10 <= sound { Some(UTF_8) } else { looks_chinese(start).then_some(GB18030) }
+}
+
+/// Western code pages often decode as GB18030 too, but their accents stand alone while Chinese bytes come in pairs.
+fn looks_chinese(start: &[u8]) -> bool {
+    let high = start.iter().filter(|byte| !byte.is_ascii()).count();
+    let lone = start.split(u8::is_ascii).filter(|run| run.len() == 1).count();
+    let (text, _) = GB18030.decode_without_bom_handling(start);
+    let damaged = text.trim_end_matches('\u{fffd}').matches('\u{fffd}').count();
+    lone * 5 < high && damaged * 100 <= high && !(high >= BYTES_TO_TELL_APART && is_of_a_neighbour(start))
+}
+
+/// Japanese, Korean and Big5 text decodes as GB18030 without a fault, into nonsense.
+fn is_of_a_neighbour(start: &[u8]) -> bool {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&start[..start.len().min(1 << 16)], false);
+    [BIG5, EUC_JP, EUC_KR, SHIFT_JIS].contains(&detector.guess(None, Utf8Detection::Deny))
+}
+
+/// Going by the first line.
+fn line_end(start: &str) -> u8 {
+    let first = start.find(['\r', '\n']).map(|at| &start.as_bytes()[at..]);
+    if matches!(first, Some([b'\r', next, ..]) if *next != b'\n') { b'\r' } else { b'\n' }
+}
+
+/// Refuses a row that has grown to this many bytes. Nothing can tell where so long a row ends, so the file ends here.
+pub fn check_row_size(length: usize, line: u64) -> Result<(), Message> {
+    let limit = limits().max_row_size;
+    if length as u64 > limit { Err(at_line(line, msg!("limit-row-size", limit = bytes(limit)))) } else { Ok(()) }
+}
+
+pub fn unpacks_too_large(name: &str) -> Message {
+    msg!("limit-unpacked", path = name, limit = bytes(limits().max_unpacked_size))
+}
+
+pub fn at_line(line: u64, reason: Message) -> Message {
+    msg!("data-at-line", line = line, reason = reason)
+}

@@ -1,0 +1,95 @@
+//! What a job starts from, short of the weights themselves.
+
+use std::path::PathBuf;
+
+use crate::io::files::absolute;
+use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
+use crate::msg;
+use crate::params::catalog::unsuited;
+use crate::params::model_names::is_built_in;
+use crate::params::{Params, Task};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::Message;
+
+pub struct Base {
+    /// `model`; or, where `init_from` is a fully tuned model, that.
+    pub source: ModelSource,
+    pub config: TextConfig,
+    pub weight_files: Vec<String>,
+    /// Where `init_from` is an adapter.
+    pub adapter: Option<Adapter>,
+}
+
+/// `init_from` may name a run, or the result inside it.
+fn earlier_result(typed: &str) -> Result<PathBuf, Fault> {
+    let folder = absolute(typed);
+    crate::io::allowed_paths::admit(&folder).at("init_from")?;
+    let is_result =
+        |folder: &PathBuf| ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists());
+    [folder.join("model"), folder]
+        .into_iter()
+        .find(is_result)
+        .ok_or_else(|| msg!("init-no-result", path = typed))
+        .at("init_from")
+}
+
+/// The adapter that `init_from` names, and the model with the parameter that names it.
+pub(super) fn starting_point(params: &Params) -> Result<(Option<Adapter>, String, &'static str), Fault> {
+    let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
+    let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
+    Ok(match earlier.filter(|_| adapter.is_none()) {
+        Some(tuned) => (adapter, tuned.display().to_string(), "init_from"),
+        None => (adapter, params.job.model.clone(), "model"),
+    })
+}
+
+/// Their names. Those on disk are checked for damage.
+pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message> {
+    let names = source.weight_files()?;
+    for path in names.iter().filter_map(|name| source.on_disk(name)) {
+        TensorFile::open(&path)?;
+    }
+    Ok(names)
+}
+
+impl Base {
+    /// The classes that the stored head is for, by number.
+    pub fn trained_labels(&self) -> Vec<String> {
+        let own = self
+            .adapter
+            .as_ref()
+            .and_then(|adapter| ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok());
+        let source = own.as_ref().unwrap_or(&self.source);
+        let config =
+            source.json(source.on_disk(PAIR_CLASSES).map_or("config.json", |_| PAIR_CLASSES)).unwrap_or_default();
+        (0..).map_while(|number: u32| Some(config["id2label"][number.to_string()].as_str()?.to_owned())).collect()
+    }
+
+    /// Whether a sentence embedder takes its first token, and not the mean of all.
+    pub fn pools_first_token(&self) -> bool {
+        let pooling = self.source.json("1_Pooling/config.json").unwrap_or_default();
+        pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
+    }
+
+    pub fn open(params: &Params) -> Result<Base, Fault> {
+        let (adapter, name, field) = starting_point(params)?;
+        if is_built_in(&name) {
+            return Err(msg!("model-for-images", model = name)).at(field);
+        }
+        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
+        let (task, model_type) = (params.job.task, source.json("config.json").at(field)?["model_type"].take());
+        if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
+            return Err(unsuited(&source.name, task)).at(field);
+        }
+        let mut config = TextConfig::load(&source).at(field)?;
+        if !config.family.suits(task) || config.sight.is_some() != (task == Task::Vlm) {
+            return Err(unsuited(&source.name, task)).at(field);
+        }
+        // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
+        config.tied_head |= !task.writes_text() && task != Task::Seq2seq;
+        if task == Task::SentenceEmbedding {
+            config.root = "";
+        }
+        Ok(Base { weight_files: weight_files(&source).at(field)?, source, config, adapter })
+    }
+}

@@ -1,0 +1,127 @@
+//! How an image of any size becomes a model's input, read from the model's own files.
+
+use serde_json::Value;
+
+use crate::model::setting::{size_or, unsupported};
+use crate::util::i18n::Message;
+
+/// From this size on, transformers' ResNets stretch the image and no longer crop it.
+const STRETCHED_FROM: u32 = 384;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filter {
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Preprocessing {
+    /// The input is square; or, if it keeps its shape, this is its shorter side.
+    pub size: u32,
+    pub keeps_shape: bool,
+    /// The shorter side is scaled to this and the centre is cut out. With `None`, the image is stretched to fit.
+    pub shorter_side: Option<u32>,
+    pub filter: Filter,
+    /// For each channel, of values from 0 to 1.
+    pub mean: [f32; 3],
+    pub std: [f32; 3],
+}
+
+fn side(name: &str, value: &Value) -> Result<u32, Message> {
+    value
+        .as_u64()
+        .filter(|size| (8..=2048).contains(size))
+        .map(|size| size as u32)
+        .ok_or_else(|| unsupported(name, value))
+}
+
+fn before_crop(size: u32, settings: &Value) -> u32 {
+    (f64::from(size) / settings["crop_pct"].as_f64().unwrap_or(0.875).clamp(0.1, 1.0)) as u32
+}
+
+fn by_channel(values: &Value) -> [f32; 3] {
+    std::array::from_fn(|channel| values[channel].as_f64().unwrap_or(0.5) as f32)
+}
+
+impl Preprocessing {
+    pub(super) fn of_timm(settings: &Value) -> Result<Preprocessing, Message> {
+        let size = side("pretrained_cfg.input_size", &settings["input_size"][1])?;
+        Ok(Preprocessing {
+            size,
+            keeps_shape: false,
+            shorter_side: Some(before_crop(size, settings)).filter(|_| settings["crop_mode"] != "squash"),
+            filter: if settings["interpolation"] == "bilinear" { Filter::Bilinear } else { Filter::Bicubic },
+            mean: by_channel(&settings["mean"]),
+            std: by_channel(&settings["std"]),
+        })
+    }
+
+    pub(super) fn of_transformers(settings: &Value, config: &Value) -> Result<Preprocessing, Message> {
+        if config["model_type"] == "detr" {
+            let mut settings = settings.clone();
+            for (name, usual) in [("image_mean", [0.485, 0.456, 0.406]), ("image_std", [0.229, 0.224, 0.225])] {
+                settings[name] = settings.get(name).cloned().unwrap_or_else(|| usual.into());
+            }
+            let given = [&settings["size"], &settings["size"]["shortest_edge"]].into_iter().find(|size| size.is_u64());
+            let square = Preprocessing::stretching(given.unwrap_or(&800.into()), Filter::Bilinear, &settings)?;
+            return Ok(Preprocessing { keeps_shape: true, ..square });
+        }
+        let is_vit = config["model_type"] == "vit";
+        let given = &settings["size"];
+        let size = match [given, &given["shortest_edge"], &given["height"]].into_iter().find(|size| size.is_u64()) {
+            Some(size) if !is_vit => side("size", size)?,
+            _ => side("image_size", &size_or(config, "image_size", 224)?.into())?,
+        };
+        // Pillow's numbers for its filters.
+        let is_bilinear = settings["resample"].as_u64().map_or(is_vit, |filter| filter == 2);
+        Ok(Preprocessing {
+            size,
+            keeps_shape: false,
+            shorter_side: (!is_vit && size < STRETCHED_FROM).then(|| before_crop(size, settings)),
+            filter: if is_bilinear { Filter::Bilinear } else { Filter::Bicubic },
+            mean: by_channel(&settings["image_mean"]),
+            std: by_channel(&settings["image_std"]),
+        })
+    }
+
+    pub(super) fn stretching(size: &Value, filter: Filter, settings: &Value) -> Result<Preprocessing, Message> {
+        let [mean, std] = ["image_mean", "image_std"].map(|name| by_channel(&settings[name]));
+        Ok(Preprocessing { size: side("size", size)?, keeps_shape: false, shorter_side: None, filter, mean, std })
+    }
+
+    /// As DETR's 1333 is to its 800.
+    pub(super) fn longest_side(size: u32) -> u32 {
+        size * 1333 / 800
+    }
+
+    /// The input's width and height, for an image with these. It rounds as transformers does.
+    pub fn fitted(&self, sides: [u32; 2]) -> [u32; 2] {
+        let [shorter, longer] = [sides[0].min(sides[1]), sides[0].max(sides[1])].map(f64::from);
+        let wanted = f64::from(self.size).min(f64::from(Self::longest_side(self.size)) * shorter / longer);
+        let scaled = |side: u32| match f64::from(side) {
+            _ if shorter == wanted.round_ties_even() => side,
+            side if side == shorter => wanted.round_ties_even() as u32,
+            side => (wanted * side / shorter) as u32,
+        };
+        if self.keeps_shape { sides.map(|side| scaled(side).max(1)) } else { [self.size; 2] }
+    }
+
+    /// Of one image. Where it keeps its shape, a photograph's 4 to 3 is assumed.
+    pub fn pixels(&self) -> usize {
+        self.fitted([4 * self.size, 3 * self.size]).iter().map(|&side| side as usize).product()
+    }
+
+    /// Of one image in 8-bit RGB.
+    pub fn bytes(&self) -> usize {
+        3 * self.pixels()
+    }
+
+    /// `byte × scale + shift` is the model's input, for each channel.
+    pub fn scale_and_shift(&self) -> [[f32; 3]; 2] {
+        [
+            self.std.map(|std| 1.0 / (255.0 * std)),
+            std::array::from_fn(|channel| -self.mean[channel] / self.std[channel]),
+        ]
+    }
+}

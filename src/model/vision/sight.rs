@@ -1,0 +1,64 @@
+//! What Idefics3 and SmolVLM have before their decoder: a ViT, and a layer that makes its output into tokens.
+
+use serde_json::Value;
+
+use super::vit::{BlockShape, block};
+use super::{Filter, Layer, Linear, Preprocessing};
+use crate::model::setting::{self, size, size_or, unsupported};
+use crate::params::model_names::TOWER;
+use crate::util::i18n::Message;
+
+const NAMES: [&str; 6] =
+    ["layer_norm1", "layer_norm2", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj"];
+
+/// It sees an image whole, at one size, and not cut into tiles.
+#[derive(Clone, Debug)]
+pub struct Sight {
+    pub layers: Vec<Layer>,
+    pub preprocessing: Preprocessing,
+    /// The token whose places an image's tokens take, and how many of those there are.
+    pub token: u32,
+    pub tokens: usize,
+}
+
+impl Sight {
+    pub fn of(config: &Value, preprocessor: &Value) -> Result<Sight, Message> {
+        let (vision, [root, connector]) = (&config["vision_config"], TOWER);
+        setting::require(vision, "hidden_act", "gelu_pytorch_tanh")?;
+        let (shape, scale) = (BlockShape::of(vision, Layer::GeluTanh, 1e-6)?, size_or(config, "scale_factor", 2)?);
+        let preprocessing =
+            Preprocessing::stretching(&size(vision, "image_size")?.into(), Filter::Lanczos, preprocessor)?;
+        let (side, features) = (i64::from(preprocessing.size) / shape.patch, shape.features);
+        if side == 0 || side % scale != 0 {
+            return Err(unsupported("scale_factor", &scale.into()));
+        }
+        let mut layers = vec![
+            shape.patches(&format!("{root}.embeddings.patch_embedding")),
+            Layer::Patches { path: format!("{root}.embeddings.position_embedding"), count: side * side, features },
+        ];
+        let block_at = |index| block(|name| format!("{root}.encoder.layers.{index}.{name}"), NAMES, &shape);
+        layers.extend((0..shape.depth).flat_map(block_at));
+        let (inputs, outputs) = (features * scale * scale, size(&config["text_config"], "hidden_size")?);
+        layers.extend([
+            Layer::LayerNorm { path: format!("{root}.post_layernorm"), features, eps: shape.eps },
+            Layer::Gather(scale),
+            Layer::Linear(Linear {
+                path: format!("{connector}.modality_projection.proj"),
+                inputs,
+                outputs,
+                has_bias: false,
+            }),
+        ]);
+        let token = size(config, "image_token_id")? as u32;
+        Ok(Sight { layers, preprocessing, token, tokens: (side / scale).pow(2) as usize })
+    }
+
+    /// What stands for an image in a chat's text.
+    pub fn text(&self) -> String {
+        let border = "<fake_token_around_image>";
+        format!("{border}<global-img>{}{border}", IMAGE_MARK.repeat(self.tokens))
+    }
+}
+
+/// Where a chat template puts an image.
+pub const IMAGE_MARK: &str = "<image>";

@@ -1,0 +1,73 @@
+//! The model that an image job starts from, short of the weights themselves.
+
+use super::{Adapter, ModelSource, TextConfig, base};
+use crate::model::vision::{Classifier, Preprocessing};
+use crate::msg;
+use crate::params::catalog::unsuited;
+use crate::params::model_names::{BUILT_IN, is_built_in};
+use crate::params::{Params, Task};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::list;
+
+pub struct VisionBase {
+    /// `None` for a built-in model that starts from random weights.
+    pub source: Option<ModelSource>,
+    pub classifier: Classifier,
+    pub weight_files: Vec<String>,
+    pub adapter: Option<Adapter>,
+}
+
+impl VisionBase {
+    pub fn open(params: &Params) -> Result<VisionBase, Fault> {
+        let (adapter, name, field) = base::starting_point(params)?;
+        let detects = params.job.task == Task::ObjectDetection;
+        if detects && is_built_in(&name) {
+            return Err(unsuited(&name, params.job.task)).at(field);
+        }
+        if is_built_in(&name) {
+            return Ok(VisionBase {
+                source: None,
+                classifier: Classifier::built_in(&name),
+                weight_files: Vec::new(),
+                adapter,
+            });
+        }
+        if !name.contains('/') && !crate::io::files::absolute(&name).is_dir() {
+            return Err(msg!("model-not-built-in", model = name, known = list(BUILT_IN))).at(field);
+        }
+        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
+        let (model_type, is_text) =
+            (source.json("config.json").at(field)?["model_type"].take(), TextConfig::load(&source).is_ok());
+        if is_text || (model_type == "detr") != detects {
+            return Err(unsuited(&source.name, params.job.task)).at(field);
+        }
+        let classifier = Classifier::load(&source).at(field)?;
+        Ok(VisionBase {
+            weight_files: base::weight_files(&source).at(field)?,
+            source: Some(source),
+            classifier,
+            adapter,
+        })
+    }
+
+    /// The classes that the stored head is for.
+    pub fn trained_labels(&self) -> Vec<String> {
+        let Some(adapter) = &self.adapter else { return self.classifier.labels() };
+        let source = ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json");
+        source.and_then(|source| Classifier::load(&source)).map(|classifier| classifier.labels()).unwrap_or_default()
+    }
+
+    /// The model for these classes, at the job's size of image.
+    pub fn for_job(&self, params: &Params, labels: &[String]) -> Result<(Classifier, Preprocessing), Fault> {
+        let own_size = self.classifier.preprocessing().at("model")?.size;
+        let size = params.data.image_size.unwrap_or(own_size);
+        // Position embeddings, and a linear layer on a flattened map, fit one size only.
+        let takes_any = self.classifier.architecture().starts_with("resnet") || self.classifier.is_detector();
+        if size != own_size && self.source.is_some() && !takes_any {
+            return Err(msg!("image-size-fixed", size = own_size)).at("image_size");
+        }
+        let classifier = self.classifier.adapted(labels, size);
+        let preprocessing = classifier.preprocessing().at("model")?;
+        Ok((classifier, preprocessing))
+    }
+}

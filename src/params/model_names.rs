@@ -1,0 +1,17 @@
+//! What the parameters need to know of a model from its name alone, before any of its files is read.
+
+pub const BUILT_IN: &[&str] = &["lenet5", "resnet20", "vgg-small"];
+pub const TOWER: [&str; 2] = ["model.vision_model", "model.connector"];
+
+pub fn is_in_tower(path: &str) -> bool {
+    TOWER.iter().any(|root| path.starts_with(root))
+}
+
+pub fn is_built_in(model: &str) -> bool {
+    BUILT_IN.contains(&model)
+}
+
+/// A guess from the name, for defaults that are needed before the model's files are at hand.
+pub fn is_named_vit(model: &str) -> bool {
+    model.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| word == "vit")
+}

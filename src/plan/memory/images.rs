@@ -1,0 +1,162 @@
+//! An image model's memory.
+
+use super::{FLOAT, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
+use crate::model::vision::{Layer, Network, Preprocessing, Sight, Window};
+use crate::params::{Params, Recipe, Tuner};
+
+/// libtorch's code and its convolution buffers, which a CPU run touches beyond those of an idle trainer.
+const WORKING_BYTES: f64 = 30.0 * MIB;
+/// Roughly how many floats a transformer's training pass keeps for each one that its linear layers take or give.
+const FLOATS_KEPT: i64 = 2;
+
+pub struct ImagePlan {
+    pub peak_bytes: u64,
+}
+
+/// At most `wanted`. BatchNorm's result depends on the batch, so only a transformer's batch is ever split.
+pub fn images_at_once(network: &Network, room: Room, wanted: usize) -> usize {
+    let (mut tokens, mut floats) = (0, 0);
+    for layer in network.leaves() {
+        match layer {
+            Layer::Tokens { count, .. } => tokens = *count,
+            Layer::Linear(linear) => floats += FLOATS_KEPT * tokens * (linear.inputs + linear.outputs),
+            _ => {}
+        }
+    }
+    let fitting = (room.bytes / 8).checked_div(4 * floats as u64);
+    fitting.map_or(wanted, |fitting| wanted.min(fitting.max(1) as usize))
+}
+
+/// Adds up a network's weights, and the floats that one image leaves behind on its way through.
+struct Tally<'a> {
+    params: &'a Params,
+    weight_bytes: f64,
+    kept: f64,
+    widest: f64,
+}
+
+/// The size of what passes between two layers.
+#[derive(Clone, Copy)]
+struct Shape {
+    features: f64,
+    /// Pixels of a square map, or tokens.
+    positions: f64,
+}
+
+impl Shape {
+    fn floats(self) -> f64 {
+        self.features * self.positions
+    }
+
+    fn after(self, window: Window, features: f64) -> Shape {
+        let side =
+            ((self.positions.sqrt() + (2 * window.padding - window.size) as f64) / window.stride as f64).floor() + 1.0;
+        Shape { features, positions: side * side }
+    }
+}
+
+impl Tally<'_> {
+    fn through(&mut self, layers: &[Layer], shape: Shape) -> Shape {
+        layers.iter().fold(shape, |shape, layer| self.apply(layer, shape))
+    }
+
+    fn apply(&mut self, layer: &Layer, input: Shape) -> Shape {
+        let rounded = if self.params.quantization.is_slb() && self.params.slb.enable_act_quant { 3.0 } else { 1.0 };
+        let (output, copies) = match layer {
+            Layer::Conv(conv) => {
+                self.weight(&conv.path, conv.inputs * conv.window.size.pow(2), conv.outputs);
+                (input.after(conv.window, conv.outputs as f64), rounded)
+            }
+            Layer::Linear(linear) => {
+                self.weight(&linear.path, linear.inputs, linear.outputs);
+                (Shape { features: linear.outputs as f64, ..input }, rounded)
+            }
+            Layer::BatchNorm { .. }
+            | Layer::LayerNorm { .. }
+            | Layer::Gelu
+            | Layer::GeluTanh
+            | Layer::Patches { .. } => (input, 1.0),
+            // Its indices take eight bytes each.
+            Layer::MaxPool(window) => (input.after(*window, input.features), 3.0),
+            Layer::Relu => (input, 0.0),
+            Layer::AveragePool | Layer::Flatten | Layer::FirstToken => (Shape { positions: 1.0, ..input }, 0.0),
+            Layer::Tokens { count, .. } => (Shape { positions: *count as f64, ..input }, 1.0),
+            Layer::Gather(side) => {
+                let joined = side.pow(2) as f64;
+                (Shape { features: input.features * joined, positions: input.positions / joined }, 1.0)
+            }
+            Layer::Detector(detector) => {
+                // Under an adapter, nothing before this needs a gradient.
+                self.kept *= f64::from(self.params.tuning.tuner == Tuner::Full);
+                let queries = Shape { positions: detector.queries as f64, ..input };
+                for (blocks, tokens) in [(&detector.encoder, input), (&detector.decoder, queries)] {
+                    for block in blocks {
+                        // Each layer's input is kept too.
+                        block
+                            .attentions
+                            .iter()
+                            .for_each(|layers| self.kept += 5.0 * self.through(layers, tokens).floats());
+                        self.through(&block.mlp, tokens);
+                    }
+                }
+                (queries, 0.0)
+            }
+            Layer::Residual { body, shortcut } => {
+                self.through(shortcut, input);
+                (self.through(body, input), 0.0)
+            }
+            Layer::Attention { projections, .. } => {
+                (projections.each_ref().map(|part| self.apply(part, input))[0], 1.0)
+            }
+        };
+        let floats = output.floats();
+        (self.kept, self.widest) = (self.kept + copies * floats, self.widest.max(floats));
+        output
+    }
+
+    fn weight(&mut self, path: &str, inputs: i64, outputs: i64) {
+        let (params, size) = (self.params, (inputs * outputs) as f64);
+        let (trained, levels) = (bytes_per_trained(params), f64::from(1_u32 << params.quantization.quant_bits));
+        self.weight_bytes += match (params.tuning.tuner, params.quantization.is_slb(), params.slb.slb_recipe) {
+            (Tuner::Lora, ..) => {
+                size * bytes_per_frozen(params, path, FLOAT)
+                    + adapter_size(params, path, inputs as f64, outputs as f64) * trained
+            }
+            (_, false, _) => size * trained,
+            // The search keeps the soft weight, and what it was made from.
+            (_, true, Recipe::Tuned) => size * (trained + 3.0 * FLOAT),
+            (_, true, Recipe::Classic) => size * (levels * (trained + FLOAT) + FLOAT),
+        };
+    }
+}
+
+/// What one image takes on its way through a language model's tower, and what it leaves for the backward pass.
+pub(super) fn tower_bytes(sight: &Sight, params: &Params) -> [f64; 2] {
+    let mut tally = Tally { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
+    tally.through(&sight.layers, Shape { features: 3.0, positions: sight.preprocessing.pixels() as f64 });
+    [4.0 * FLOAT * tally.widest, FLOAT * tally.kept * f64::from(params.tuning.train_vision)]
+}
+
+impl ImagePlan {
+    /// Pixels beyond this many bytes are not held, but decoded again for each batch.
+    pub fn pixel_budget(host_bytes: u64) -> usize {
+        (host_bytes / 4) as usize
+    }
+
+    pub fn new(
+        network: &Network,
+        preprocessing: Preprocessing,
+        params: &Params,
+        room: Room,
+        images: usize,
+    ) -> ImagePlan {
+        let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
+        let mut tally = Tally { params, weight_bytes: 0.0, kept: input.features * input.positions, widest: 0.0 };
+        tally.through(&network.layers, input);
+        let batch = images_at_once(network, room, params.batch_size().min(images));
+        // The backward pass holds a few gradients of the widest layer.
+        let on_device = tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
+        let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(room.bytes));
+        ImagePlan { peak_bytes: room.peak(on_device, WORKING_BYTES + pixels as f64) }
+    }
+}

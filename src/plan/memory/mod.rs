@@ -1,0 +1,91 @@
+//! How much memory a job will take, from its model's configuration and its rows' lengths. The trainer plans by the
+//! same figures, so the two agree on how a step is split.
+
+mod images;
+mod table;
+mod text;
+
+use crate::params::precision::DeviceDtypes;
+use crate::params::{OptimizerKind, Params, QuantMethod};
+use crate::protocol::{Gpu, Hardware};
+pub use images::{ImagePlan, images_at_once};
+pub use table::table_peak;
+pub use text::TextPlan;
+
+const MIB: f64 = (1 << 20) as f64;
+const FLOAT: f64 = 4.0;
+
+/// The device that a job runs on.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// On a GPU, this leaves out the memory that other programs hold.
+    pub bytes: u64,
+    pub is_gpu: bool,
+    pub dtypes: DeviceDtypes,
+    /// What a trainer holds there whatever the job: libtorch itself on a CPU, and cuBLAS's workspaces on a GPU.
+    idle_bytes: u64,
+}
+
+impl Room {
+    pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Room {
+        match gpu.map(|index| &hardware.gpus[index]) {
+            Some(card) => Room {
+                bytes: card.free_mib() << 20,
+                is_gpu: true,
+                dtypes: DeviceDtypes::of_gpu(card.compute_major),
+                idle_bytes: cublas_workspace_bytes(card),
+            },
+            None => Room {
+                bytes: hardware.memory_mib << 20,
+                is_gpu: false,
+                dtypes: DeviceDtypes::CPU,
+                idle_bytes: hardware.idle_mib << 20,
+            },
+        }
+    }
+
+    /// Returns the peak that a run reports. On a GPU, that leaves out what the trainer keeps on the host.
+    fn peak(self, device_bytes: f64, host_bytes: f64) -> u64 {
+        self.idle_bytes + (device_bytes + if self.is_gpu { 0.0 } else { host_bytes }) as u64
+    }
+
+    /// The rest is for the system, or on a GPU for CUDA itself and its allocator's gaps.
+    pub fn holds(self, bytes: u64) -> bool {
+        bytes <= self.bytes / 10 * 9
+    }
+}
+
+/// libtorch allocates a workspace for the thread of the forward pass, and one for the thread of the backward pass.
+/// Hopper gets 32 MiB for each, and other cards 8 MiB.
+fn cublas_workspace_bytes(card: &Gpu) -> u64 {
+    2 * if card.compute_major == 9 { 33 << 20 } else { 10 << 20 }
+}
+
+/// What each number that trains takes: itself, its gradient, the optimizer's moments and its average.
+fn bytes_per_trained(params: &Params) -> f64 {
+    let moments = match params.training.optimizer {
+        OptimizerKind::AdamW => 2.0 * FLOAT,
+        OptimizerKind::AdamW8Bit => 2.0,
+        OptimizerKind::Sgd => FLOAT,
+    };
+    2.0 * FLOAT + moments + if params.ema.ema { FLOAT } else { 0.0 }
+}
+
+/// Of each weight of the frozen layer at `path`, scales included.
+fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
+    let settings = &params.quantization;
+    let codes = f64::from(settings.quant_bits) / 8.0;
+    match settings.quant_method.filter(|_| !settings.skips(path)) {
+        None | Some(QuantMethod::Slb) => stored_bytes,
+        Some(QuantMethod::Bnb) if settings.quant_bits == 8 => codes,
+        Some(QuantMethod::Bnb) => codes + if settings.bnb_4bit_use_double_quant { 1.0 } else { FLOAT } / 64.0,
+        Some(QuantMethod::Hqq) => codes + 4.0 / f64::from(settings.hqq_group_size),
+    }
+}
+
+/// The numbers in the adapter of a linear layer, if it has one.
+fn adapter_size(params: &Params, path: &str, inputs: f64, outputs: f64) -> f64 {
+    let size =
+        f64::from(params.tuning.lora_rank) * (inputs + outputs) + if params.tuning.use_dora { outputs } else { 0.0 };
+    if params.tuning.adapts(path) { size } else { 0.0 }
+}

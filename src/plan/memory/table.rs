@@ -1,0 +1,25 @@
+//! A table's memory, with its model's.
+
+use super::{FLOAT, MIB, Room, bytes_per_trained};
+use crate::data::tabular::Schema;
+use crate::params::Params;
+
+const WORKING_BYTES: f64 = 30.0 * MIB;
+/// A row's two vectors and its id.
+const BYTES_PER_ROW: f64 = 130.0;
+const BYTES_PER_NODE: f64 = 80.0;
+
+pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> u64 {
+    let (rows, inputs, outputs) = (rows as f64, schema.inputs() as f64, schema.outputs() as f64);
+    let host = WORKING_BYTES + rows * (BYTES_PER_ROW + 8.0 * inputs);
+    let (on_device, on_host) = if params.job.grows_trees() {
+        // A copy by columns, its bins, and each output's targets and scores.
+        let nodes = params.total_steps(1) as f64 * outputs * 2.0 * f64::from(params.training.max_leaves);
+        (0.0, host + rows * (10.0 * inputs + 16.0 * outputs + 40.0) + nodes * BYTES_PER_NODE)
+    } else {
+        let (network, batch) = (schema.mlp(), rows.min(params.batch_size() as f64));
+        let weights = network.float_count() as f64 * (bytes_per_trained(params) + 3.0 * FLOAT);
+        (weights + batch * FLOAT * (3.0 * inputs + 6.0 * network.head.inputs as f64), host)
+    };
+    room.peak(on_device, on_host)
+}

@@ -1,0 +1,170 @@
+//! A text model's memory.
+
+use super::{FLOAT, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
+use crate::data::text::Lengths;
+use crate::model::{Family, TextConfig};
+use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
+use crate::params::{Params, QuantMethod, Recompute, Task, Tuner};
+
+/// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
+/// its activations within `CPU_KEPT_BYTES`.
+const CPU_TOKENS: usize = 512;
+const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
+/// The other families are narrower, so their products need more rows to be efficient.
+const CPU_ENCODER_TOKENS: usize = 1024;
+const MAX_GPU_TOKENS: usize = 16_384;
+/// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
+const WORKING_BYTES: f64 = 25.0 * MIB;
+const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
+/// A row's two vectors, its targets and its origin.
+const BYTES_PER_ROW: f64 = 110.0;
+
+pub struct TextPlan {
+    /// How many tokens go through the model at once. It sets the order of floating-point sums, so on a CPU, where a
+    /// resume is exact, it depends on nothing that varies between two runs. On a GPU it follows the free memory.
+    pub token_budget: usize,
+    /// Whether each block runs again in the backward pass.
+    pub recompute: bool,
+    pub peak_bytes: u64,
+}
+
+/// What the model holds between steps, and the size of its largest block matrix.
+struct Weights {
+    bytes: f64,
+    gradient_bytes: f64,
+    largest: f64,
+}
+
+impl TextPlan {
+    /// How many equal chunks the output head scores these positions in.
+    pub fn head_chunks(positions: usize, vocab: usize, room: Room) -> usize {
+        positions.div_ceil(positions_per_chunk(vocab, room))
+    }
+
+    /// How much a frozen tower's outputs may take, which are kept so that it sees each image once.
+    pub fn image_budget(room: Room) -> u64 {
+        room.bytes / 16
+    }
+
+    pub fn new(config: &TextConfig, params: &Params, room: Room, lengths: &Lengths) -> TextPlan {
+        let weights = weights(config, params);
+        let dense = room.dtypes.dense(params);
+        let element = room.dtypes.storage(dense).bytes() as f64;
+        let blocks = config.windows.len() as f64;
+        let per_block = bytes_kept(config, params, element) + element * row_by_row_attention(config, dense, room);
+        let (task, is_decoder) = (params.job.task, config.family.is_decoder());
+        let token_budget = match room.is_gpu {
+            // Each row's loss depends on the others of its batch.
+            _ if task == Task::SentenceEmbedding => usize::MAX,
+            false if !is_decoder => CPU_ENCODER_TOKENS,
+            false => ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
+            true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
+                .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
+        };
+        let (batch, max_length) = (params.batch_size(), params.data.max_length as usize);
+        // A row of the other tasks may hold several sequences of that length.
+        let tokens =
+            lengths.largest_pass(batch, if task.is_causal() { max_length } else { usize::MAX }, token_budget) as f64;
+
+        let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
+        let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
+        let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
+        // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
+        let gradient_element = if room.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
+        // The head holds the logits and their gradient.
+        let head =
+            (element + gradient_element) * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
+        // Only the CPU's fused product does without the float matrix.
+        let is_fused = !room.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
+        let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
+        // The widest layer's gradient, and its activation with that one's gradient.
+        let gradients = 2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
+        let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
+        let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
+        let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
+        let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
+        let images = config.sight.as_ref().map_or(0.0, |sight| {
+            let [passing, kept] = super::images::tower_bytes(sight, params);
+            let remembered = lengths.rows as f64 * sight.tokens as f64 * hidden * FLOAT;
+            passing
+                + kept * (tokens / lengths.mean).floor().max(1.0)
+                + remembered.min(TextPlan::image_budget(room) as f64)
+        });
+        let peak = |kept_per_token: f64| {
+            let training = weights.bytes + images + tokens * kept_per_token + in_flight;
+            room.peak(training.max(loading), host)
+        };
+        let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
+        let recompute = match params.training.gradient_checkpointing {
+            _ if !is_decoder => false,
+            Recompute::Auto => keeping > room.bytes / 10 * 7,
+            choice => choice == Recompute::On,
+        };
+        TextPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
+    }
+}
+
+/// Enough to be worth a pass over the head's weight, in logits that stay small.
+fn positions_per_chunk(vocab: usize, room: Room) -> usize {
+    if room.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
+}
+
+fn weights(config: &TextConfig, params: &Params) -> Weights {
+    let (table, stored) = ((config.vocab * config.hidden) as f64, config.stored_bytes as f64);
+    let positions = (config.length_limit().unwrap_or(0) as i64 * config.hidden) as f64;
+    let (mut all, mut frozen, mut adapters, mut largest) =
+        (table + positions, stored * (table + positions), 0.0, 0.0_f64);
+    if !config.tied_head {
+        all += table;
+        frozen += table * bytes_per_frozen(params, "lm_head", stored);
+    }
+    for (path, [inputs, outputs]) in &config.linears() {
+        let size = (inputs * outputs) as f64;
+        (all, largest) = (all + size, largest.max(size));
+        frozen += size * bytes_per_frozen(params, path, stored);
+        adapters += adapter_size(params, path, *inputs as f64, *outputs as f64);
+    }
+    let (frozen, trained) = if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
+    Weights { bytes: frozen + trained * bytes_per_trained(params), gradient_bytes: FLOAT * trained, largest }
+}
+
+/// What one block keeps of each token until its backward pass. `element` is the size of a product's result.
+fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
+    let (hidden, inner, tuning) = (config.hidden, config.intermediate, &params.tuning);
+    let [queries, keys] = [config.heads, config.kv_heads].map(|heads| heads * config.head_dim);
+    let is_gated = config.length_limit().is_none();
+    // The other families keep padded copies for attention, and the inputs that a decoder works out again.
+    let besides = if config.family.is_decoder() { 0 } else { 4 * queries + 2 * hidden };
+    let results = 2 * (queries + keys) + besides + if is_gated { 2 * inner } else { inner };
+    let normed = 2 * hidden + if config.family == Family::Qwen3 { queries + keys } else { 0 };
+
+    // Layers that cannot be joined keep their inputs, where the others work them out again.
+    let (dropout, dora) = (i64::from(tuning.lora_dropout > 0.0), i64::from(tuning.use_dora));
+    let inputs = match tuning.tuner {
+        Tuner::Full => 2 * normed + inner,
+        Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
+    };
+    let adapted =
+        config.linears().into_iter().take(config.block_linears().len()).filter(|(path, _)| tuning.adapts(path));
+    let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
+        i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
+    };
+    element * results as f64 + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
+}
+
+/// Returns the extra elements that a block keeps of each token on a GPU that attends row by row, for want of flash
+/// attention. They are each row's own output, and the keys and values repeated for every query head.
+fn row_by_row_attention(config: &TextConfig, dtype: Dtype, room: Room) -> f64 {
+    let has_flash =
+        room.dtypes.has_flash_attention() && dtype != Dtype::F32 && FLASH_HEAD_DIMS.contains(&config.head_dim);
+    if !room.is_gpu || has_flash || !config.family.is_decoder() {
+        return 0.0;
+    }
+    let copies = if config.kv_heads < config.heads { 3 } else { 1 };
+    (copies * config.heads * config.head_dim) as f64
+}
+
+/// The float copies of one matrix that exist while it is quantized.
+fn copies_to_quantize(params: &Params) -> f64 {
+    if params.quantization.quant_method == Some(QuantMethod::Hqq) { 8.0 } else { 3.0 }
+}

@@ -1,0 +1,108 @@
+//! Whether a job fits its device, and the least harmful change that makes it fit.
+
+use serde_json::{Value, json};
+
+use crate::data::tabular::Schema;
+use crate::data::text::Lengths;
+use crate::model::TextConfig;
+use crate::model::vision::{Network, Preprocessing};
+use crate::params::{Params, QuantMethod, Task, Tuner, Values};
+use crate::plan::memory::{ImagePlan, Room, TextPlan, table_peak};
+
+/// No shorter rows are offered: little could be learnt from them.
+const SHORTEST_OFFERED: u32 = 128;
+
+/// What a job's memory and time depend on, besides its parameters.
+pub enum Workload {
+    Text { config: Box<TextConfig>, lengths: Lengths },
+    Images { network: Network, preprocessing: Preprocessing, count: usize },
+    Table { schema: Schema, rows: usize },
+}
+
+#[derive(Clone)]
+pub struct Estimate {
+    pub peak_bytes: u64,
+    pub room: Room,
+    /// Tokens, images or rows, over all steps.
+    pub work: f64,
+    /// Where it does not fit: the parameters that make it, and the peak with them.
+    pub remedy: Option<(Values, u64)>,
+}
+
+impl Estimate {
+    pub fn new(workload: &Workload, params: &Params, room: Room, train_rows: usize) -> Estimate {
+        let peak_bytes = workload.peak(params, room);
+        let rows_per_epoch =
+            train_rows.min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
+        let epochs = params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
+        let per_row = if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
+        let remedy = (!room.holds(peak_bytes)).then(|| workload.remedy(params, room)).flatten();
+        Estimate { peak_bytes, room, work: epochs * rows_per_epoch as f64 * per_row, remedy }
+    }
+
+    pub fn fits(&self) -> bool {
+        self.room.holds(self.peak_bytes)
+    }
+}
+
+fn changed(params: &Params, changes: &[Value]) -> Params {
+    let mut values = params.values();
+    values.extend(
+        changes.iter().filter_map(Value::as_object).flatten().map(|(name, value)| (name.clone(), value.clone())),
+    );
+    serde_json::from_value(values.into()).expect("each change is valid")
+}
+
+fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(start / 2), |size| Some(size / 2)).take_while(move |&size| size >= least)
+}
+
+impl Workload {
+    fn peak(&self, params: &Params, room: Room) -> u64 {
+        match self {
+            Workload::Text { config, lengths } => TextPlan::new(config, params, room, lengths).peak_bytes,
+            Workload::Images { network, preprocessing, count } => {
+                ImagePlan::new(network, *preprocessing, params, room, *count).peak_bytes
+            }
+            Workload::Table { schema, rows } => table_peak(schema, params, room, *rows),
+        }
+    }
+
+    /// From those that leave the result as it is to those that cost the most.
+    fn savings(&self, params: &Params) -> Vec<Value> {
+        let step_rows = params.training.train_batch_size as usize * params.training.gradient_accumulate_step as usize;
+        let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
+        // An embedder learns from the other rows of its batch.
+        let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
+        let smaller_batches = halvings(params.batch_size() as u32, least).map(|own| own * parts).map(
+            |batch| json!({"train_batch_size": batch, "gradient_accumulate_step": step_rows.div_ceil(batch as usize).min(65_536)}),
+        );
+        let Workload::Text { config, .. } = self else { return smaller_batches.collect() };
+        let mut savings = vec![json!({"gradient_checkpointing": "on"})];
+        savings.extend(smaller_batches);
+        savings.push(json!({"optimizer": "adamw-8bit"}));
+        savings.extend((params.tuning.tuner == Tuner::Full).then(|| json!({"tuner": "lora"})));
+        let bits = params.quantization.quant_bits;
+        let is_open = |fewer: &u8| config.stored_quantization.is_none() && (bits == 0 || *fewer < bits);
+        let quantized = |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": QuantMethod::Bnb});
+        savings.extend([8, 4].into_iter().filter(is_open).map(quantized));
+        savings.extend(halvings(params.data.max_length, SHORTEST_OFFERED).map(|length| json!({"max_length": length})));
+        savings
+    }
+
+    /// Takes savings until the job fits, then gives back those that it fits without.
+    fn remedy(&self, params: &Params, room: Room) -> Option<(Values, u64)> {
+        let fits = |changes: &[Value]| room.holds(self.peak(&changed(params, changes), room));
+        let mut savings = self.savings(params);
+        savings.truncate((1..=savings.len()).find(|&count| fits(&savings[..count]))?);
+        for at in (0..savings.len()).rev() {
+            let without = [&savings[..at], &savings[at + 1..]].concat();
+            if fits(&without) {
+                savings = without;
+            }
+        }
+        let (before, after) = (params.values(), changed(params, &savings));
+        let changes = after.values().into_iter().filter(|(name, value)| before[name] != *value).collect();
+        Some((changes, self.peak(&after, room)))
+    }
+}

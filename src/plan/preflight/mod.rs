@@ -1,0 +1,163 @@
+//! Finds what would make a job fail before it is queued. It downloads no weights.
+
+mod estimate;
+mod fit;
+mod site;
+mod table;
+mod vision;
+
+use std::path::Path;
+
+use crate::data::text::{Corpus, Reader};
+use crate::data::tokenize::{Tokenized, TokenizerGroup};
+use crate::data::{Dataset, Sources};
+use crate::io::extensions::is_data_file;
+use crate::io::files::absolute;
+use crate::model::Base;
+use crate::msg;
+use crate::params::{Data, Params, Request, Task, plain};
+use crate::util::env::env_var;
+use crate::util::error::{Fault, Findings};
+use crate::util::i18n::{Message, bytes, list};
+pub use estimate::Estimate;
+use estimate::Workload;
+pub use site::Site;
+
+/// Rows tokenized from the start of each file. The rest are read, and only the longest of them tokenized.
+const QUICK_CHECK_ROWS: usize = 1000;
+
+/// A job that is fit to run.
+pub struct Checked {
+    pub params: Params,
+    pub warnings: Vec<Fault>,
+    pub train_rows: usize,
+    pub valid_rows: usize,
+    /// Where the hardware is known.
+    pub estimate: Option<Estimate>,
+}
+
+/// What a job's data comes to.
+struct Measured {
+    train_rows: usize,
+    valid_rows: usize,
+    workload: Workload,
+}
+
+/// Asked now and then during a long reading; an error ends it.
+pub type GoOn<'a> = &'a dyn Fn() -> Result<(), Message>;
+
+/// With no `site`, the trainer is left to check the device.
+pub fn check(request: Request, site: Option<&Site>, go_on: GoOn) -> Result<Checked, Findings> {
+    let (mut params, mut findings) = request.resolve();
+    anchor_paths(&mut params);
+    let room = site::place(&mut params, site, &mut findings);
+    let check_task = match params.job.task {
+        Task::Tabular => table::check,
+        task if task.is_vision() => vision::check,
+        _ => check_text,
+    };
+    let measured = check_task(&mut params, &mut findings, go_on).filter(|_| findings.errors.is_empty());
+    let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(findings) };
+    warn_of_idle_settings(&params, params.total_steps(train_rows), &mut findings);
+    let estimate = room.map(|room| Estimate::new(&workload, &params, room, train_rows));
+    findings.warnings.extend(estimate.as_ref().and_then(too_large).map(|message| Fault::new("model", message)));
+    Ok(Checked { params, warnings: findings.warnings, train_rows, valid_rows, estimate })
+}
+
+fn too_large(estimate: &Estimate) -> Option<Message> {
+    let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.room.bytes));
+    (!estimate.fits()).then(|| match &estimate.remedy {
+        Some((changes, after)) => {
+            let changes = list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
+            msg!("memory-short", peak = peak, device = device, changes = changes, after = bytes(*after))
+        }
+        None => msg!("memory-short-whatever", peak = peak, device = device),
+    })
+}
+
+/// `None` if something is wrong.
+fn check_text(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
+    let base = if findings.has_error("model") { None } else { findings.keep(Base::open(params)) };
+    if let Some(base) = &base {
+        fit::to_model(params, base, findings);
+    }
+    let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), findings, go_on)?;
+    findings.warnings.extend(warnings);
+    let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
+    if params.job.task == Task::SentenceEmbedding && params.batch_size() == 1 && compares_rows(&train.rows[0]) {
+        findings.error("train_batch_size", msg!("embedding-needs-batch"));
+    }
+    let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
+    Some(Measured { train_rows: train.count(), valid_rows: valid.map_or(0, |part| part.count()), workload })
+}
+
+/// Makes the paths mean the same to a trainer that starts in another folder.
+fn anchor_paths(params: &mut Params) {
+    Sources::anchor(&mut params.data);
+    for typed in [&mut params.tuning.init_from, &mut params.tokenizer.tokenizer].into_iter().flatten() {
+        if absolute(typed).is_dir() {
+            *typed = absolute(typed).display().to_string();
+        }
+    }
+}
+
+/// With no tokenizer to be had, it still looks at the file and its columns.
+fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings, go_on: GoOn) -> Option<Corpus> {
+    let tokenizer =
+        base.and_then(|base| findings.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job())));
+    findings.keep(Sources::given_valid(&params.data));
+    if findings.has_error("data_path") {
+        return None;
+    }
+    let (Some(base), Some((encoder, notes))) = (base, tokenizer) else {
+        findings.keep(Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)));
+        return None;
+    };
+    findings.warnings.extend(notes);
+    let (vocab, quick_check_rows) = (base.config.vocab, Some(QUICK_CHECK_ROWS));
+    findings.keep(Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| go_on() }.read())
+}
+
+/// Those that only the files, the environment or the run's length show to have no effect.
+fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
+    let (data, usual) = (&params.data, Data::default());
+    let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
+    let is_local = |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
+    let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
+    let idle = [
+        ("train_split", !in_folder && data.train_split != usual.train_split, msg!("idle-without-folder")),
+        ("valid_split", !in_folder && data.valid_split.is_some(), msg!("idle-without-folder")),
+        (
+            "valid_split",
+            in_folder && data.valid_path.is_some() && data.valid_split.is_some(),
+            msg!("idle-with-valid-path"),
+        ),
+        (
+            "valid_ratio",
+            data.valid_path.is_some() && ![0.0, usual.valid_ratio].contains(&data.valid_ratio),
+            msg!("idle-with-valid-path"),
+        ),
+        (
+            "model_revision",
+            is_local(&params.job.model) && params.job.model_revision.is_some(),
+            msg!("idle-without-hub"),
+        ),
+        (
+            "tokenizer_revision",
+            is_local(tokenizer) && params.tokenizer.tokenizer_revision.is_some(),
+            msg!("idle-without-hub"),
+        ),
+        (
+            "split_batches",
+            params.device.split_batches && params.device.num_processes == 1,
+            msg!("idle-with-one-process"),
+        ),
+        ("ema", params.ema.ema && steps <= params.ema.ema_update_after_step.into(), msg!("idle-ema", steps = steps)),
+    ];
+    for (name, _, reason) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
+        findings.warn(name, msg!("param-idle", name = name, reason = reason));
+    }
+    if params.logging.use_wandb && env_var("WANDB_API_KEY").is_none() {
+        findings.warn("use_wandb", msg!("wandb-no-key"));
+    }
+}

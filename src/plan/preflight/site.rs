@@ -1,0 +1,59 @@
+//! Whether a job can run where it asks to, and how much memory each of its processes has there.
+
+use crate::msg;
+use crate::params::{Backend, DeviceChoice, Params};
+use crate::plan::memory::Room;
+use crate::protocol::Hardware;
+use crate::protocol::cluster::Cluster;
+use crate::util::error::{AtField, Fault, Findings};
+use crate::util::i18n::{excerpt, list};
+
+/// What a server has to run jobs on.
+#[derive(Clone)]
+pub struct Site {
+    pub hardware: Hardware,
+    pub cpu_slots: usize,
+    pub cluster: Cluster,
+}
+
+/// With no `site`, the trainer is left to check the device.
+pub(super) fn place(params: &mut Params, site: Option<&Site>, findings: &mut Findings) -> Option<Room> {
+    let has_cluster = site.is_some_and(|site| !site.cluster.profiles.is_empty());
+    if findings.has_error("backend") || (params.job.backend == Backend::Slurm && !has_cluster) {
+        findings.errors.retain(|fault| fault.field != "backend");
+        findings.error("backend", if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") });
+        return None;
+    }
+    let room = site.and_then(|site| match params.job.backend {
+        Backend::Local => findings.keep(on_server(params, site)),
+        Backend::Slurm => findings.keep(on_cluster(params, site)),
+    });
+    findings.keep(params.check_processes());
+    room
+}
+
+fn on_server(params: &Params, Site { hardware, cpu_slots, .. }: &Site) -> Result<Room, Fault> {
+    let count = params.device.num_processes as usize;
+    let gpu = hardware.choose_for(&params.device, count)?;
+    if gpu.is_none() && count > *cpu_slots {
+        return Err(msg!("processes-too-few-slots", count = count, slots = *cpu_slots)).at("num_processes");
+    }
+    Ok(Room::new(&Hardware { memory_mib: hardware.memory_mib / count as u64, ..hardware.clone() }, gpu))
+}
+
+/// The profile decides the number of processes.
+fn on_cluster(params: &mut Params, Site { hardware, cluster, .. }: &Site) -> Result<Room, Fault> {
+    let asked = params.job.slurm_profile.as_deref();
+    let Some(profile) = cluster.profile(asked) else {
+        let (value, choices) =
+            (excerpt(asked.unwrap_or_default()), list(cluster.profiles.iter().map(|known| &known.name)));
+        return Err(msg!("value-not-a-choice", value = value, choices = choices)).at("slurm_profile");
+    };
+    (params.job.slurm_profile, params.device.num_processes) = (Some(profile.name.clone()), profile.processes());
+    let names_gpu = matches!(params.device.choice(), Some(DeviceChoice::Cuda(_)));
+    if names_gpu && (profile.gpus == 0 || params.device.device != "cuda") {
+        return Err(msg!("slurm-chooses-device")).at("device");
+    }
+    let node = profile.node(hardware);
+    Ok(Room::new(&node, node.choose(&params.device)?))
+}

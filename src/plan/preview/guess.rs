@@ -1,0 +1,66 @@
+//! What can be told of data before its task and its columns are known.
+
+use crate::data::image::is_picture;
+use crate::data::{Dataset, Example, Opened, Sources};
+use crate::io::archive::Archive;
+use crate::params::columns::{LAYOUTS, Layout};
+use crate::params::{Data, Params, Task};
+
+const ROWS_TRIED: usize = 20;
+
+/// None where the data cannot be read. The preview says why.
+pub fn columns(params: &Params) -> Vec<String> {
+    let data = Data { valid_path: None, valid_split: None, ..params.data.clone() };
+    let opened = Sources::find(&data).and_then(|sources| Opened::new(&sources.train, params.job.task));
+    opened.map(|opened| opened.columns()).unwrap_or_default()
+}
+
+/// The first task whose columns are there by name, and which can use most of the first rows.
+pub fn likeliest_task(params: &Params) -> Task {
+    let source = Sources::find(&params.data).ok().map(|sources| sources.train);
+    let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
+    let fits = |layout: &&Layout| {
+        let (mut params, task) = (params.clone(), layout.tasks[0]);
+        (params.job.task, params.training.trainer) = (task, layout.trainer);
+        let is_named =
+            opened.as_ref().is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
+        let dataset = source.as_ref().filter(|_| is_named).and_then(|source| Dataset::open(source, &params).ok());
+        dataset.is_some_and(|dataset| {
+            let rows = Vec::from_iter(dataset.examples.take(ROWS_TRIED).flatten());
+            let usable = Vec::from_iter(rows.iter().flat_map(|row| &row.content));
+            2 * usable.len() > rows.len() && is_typical(task, &usable)
+        })
+    };
+    let mut detecting = params.clone();
+    detecting.job.task = Task::ObjectDetection;
+    if source
+        .as_ref()
+        .and_then(|source| Dataset::open(source, &detecting).ok())
+        .is_some_and(|data| !data.mapping.is_guess)
+    {
+        return Task::ObjectDetection;
+    }
+    let has_pictures = || {
+        Archive::open(&params.data.data_path)
+            .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
+    };
+    LAYOUTS.iter().find(fits).map(|layout| layout.tasks[0]).unwrap_or_else(|| match &source {
+        _ if has_pictures() => Task::ImageClassification,
+        Some(source) if source.is_plain_text() => Task::LlmPretrain,
+        _ if opened.as_ref().is_some_and(|opened| opened.columns().len() > 3) => Task::Tabular,
+        _ => Task::LlmSft,
+    })
+}
+
+/// Some tasks can read data that is seldom meant for them.
+fn is_typical(task: Task, examples: &[&Example]) -> bool {
+    let is_class_number = |example: &&Example| {
+        let target = if let Example::Fields(fields) = example { fields.values["target"].as_f64() } else { None };
+        target.is_some_and(|number| number.fract() == 0.0 && number < 20.0)
+    };
+    match task {
+        Task::LlmSft => examples.iter().any(|example| matches!(example, Example::Chat(_))),
+        Task::TextRegression | Task::ImageRegression => !examples.iter().all(is_class_number),
+        _ => true,
+    }
+}

@@ -1,0 +1,134 @@
+//! What a job's data holds, and what the model will see of it. The page, the API and the command line show this.
+
+mod guess;
+mod json;
+mod survey;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use crate::data::image::{self, Part};
+use crate::data::{Dataset, Example, Fields, Mapping, Place, Rows, Source, Sources};
+use crate::msg;
+use crate::params::{Params, Request, Task};
+use crate::plan::preflight::GoOn;
+use crate::util::error::{AtField, Fault, Findings};
+use crate::util::i18n::Message;
+use crate::util::random;
+pub use guess::{columns, likeliest_task};
+use survey::{Prints, Surveyor};
+pub use survey::{Shown, Survey};
+pub use tokens::{Piece, Tokens, Use};
+
+pub const EXAMPLES_SHOWN: usize = 20;
+
+pub struct Preview {
+    pub mapping: Mapping,
+    pub train: Survey,
+    pub valid: Option<Survey>,
+    /// Each class's count in training and in validation.
+    pub classes: BTreeMap<String, [usize; 2]>,
+    /// Training rows that validation has too: how many, and where the first few stand in each.
+    pub shared: (usize, Vec<[Place; 2]>),
+    /// With a language model.
+    pub tokens: Option<Tokens>,
+    pub warnings: Vec<Message>,
+}
+
+/// How much of very large data is looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Someone is waiting: only the first images are decoded, and most files stay on the Hub.
+    Quick,
+    Whole,
+}
+
+/// One part, ready to stream.
+struct Stream {
+    name: String,
+    field: &'static str,
+    rows: Rows<Example>,
+}
+
+impl Preview {
+    /// Reading rows takes no model.
+    pub fn resolve(request: Request) -> Result<Params, Findings> {
+        let (params, mut findings) = request.resolve();
+        findings.errors.retain(|fault| fault.field != "model" || fault.message.key != "param-required");
+        if findings.errors.is_empty() { Ok(params) } else { Err(findings) }
+    }
+
+    pub fn new(params: &Params, depth: Depth, go_on: GoOn) -> Result<Preview, Fault> {
+        let mut warnings = Vec::new();
+        let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
+        let open = if params.job.task == Task::ImageClassification { open_images } else { open_rows };
+        let (mapping, train, valid) = open(params, depth, &mut warnings)?;
+
+        let mut surveyor = Surveyor::new(params.job.task, tokenizer.as_ref(), depth, go_on);
+        // Validation is the smaller, so it is the one whose rows are remembered.
+        let mut prints = Prints::default();
+        let valid =
+            valid.map(|valid| surveyor.survey(valid, 1, Some(&mut |example, place| prints.remember(example, place))));
+        let valid = valid.transpose()?.map(|(survey, _)| survey);
+        let mut compare = |print, place: &Place| prints.compare(print, place);
+        let (train, tokens) = surveyor.survey(train, 0, valid.is_some().then_some(&mut compare))?;
+
+        warnings.extend(surveyor.notes());
+        warnings.extend((train.likely_skipped > 0).then(|| msg!("data-likely-skipped", count = train.likely_skipped)));
+        warnings.extend((prints.shared.0 > 0).then(|| msg!("data-rows-shared", count = prints.shared.0)));
+        if train.rows == 0 {
+            let first = train.skipped.first().map(|(place, reason)| place.say(reason.clone()));
+            let none_usable =
+                |first| msg!("data-none-usable", path = &train.name, count = train.skipped_rows, first = first);
+            return Err(first.map_or_else(|| msg!("data-empty", path = &train.name), none_usable)).at("data_path");
+        }
+        Ok(Preview { mapping, train, valid, classes: surveyor.classes, shared: prints.shared, tokens, warnings })
+    }
+}
+
+type Streams = (Mapping, Stream, Option<Stream>);
+
+fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, Fault> {
+    let Sources { train, valid, .. } = Sources::find(&params.data)?;
+    let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, Fault> {
+        let name = source.name();
+        let partly_read = (depth == Depth::Quick).then(|| source.skip_downloads().1).flatten();
+        let Dataset { mapping, examples } = Dataset::open(&source, params)?;
+        for note in mapping.notes.iter().cloned().chain(partly_read) {
+            warnings.extend((!warnings.contains(&note)).then_some(note));
+        }
+        let rows = Box::new(examples.take(limit.map_or(usize::MAX, |rows| rows as usize)));
+        Ok((mapping, Stream { name, field: source.field, rows }))
+    };
+    let (mapping, train) = open(train, params.data.max_train_rows)?;
+    Ok((mapping, train, valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream)))
+}
+
+/// In the order that training draws them, so that the first few show several classes.
+fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, Fault> {
+    let parts = image::Parts::find(params, depth == Depth::Quick)?;
+    warnings.extend(parts.warnings.into_iter().map(|fault| fault.message));
+    let example = |(file, truth): (crate::io::archive::Entry, image::Truth)| {
+        let class = &parts.labels[truth.class()];
+        let values =
+            [("image", &file.name), ("label", class)].map(|(key, text)| (key.to_owned(), text.as_str().into()));
+        Ok(Example::Fields(Fields {
+            values: values.into_iter().collect(),
+            classes: vec![class.clone()],
+            image: Some(file),
+            ..Fields::default()
+        }))
+    };
+    let stream = |part: &Part, limit: Option<u32>| {
+        let mut rows = Vec::from_iter(part.labelled(&parts.labels).map(|row| Some(row.and_then(example))));
+        let order = random::permutation(rows.len(), random::stream(params.job.seed.into(), "images", 0));
+        let drawn = order.into_iter().take(limit.map_or(usize::MAX, |rows| rows as usize));
+        Stream {
+            name: part.name(),
+            field: part.field,
+            rows: Box::new(drawn.filter_map(move |at| rows[at].take().map(Ok))),
+        }
+    };
+    let train = stream(&parts.train, params.data.max_train_rows);
+    Ok((parts.train.mapping().cloned().unwrap_or_default(), train, parts.valid.as_ref().map(|part| stream(part, None))))
+}

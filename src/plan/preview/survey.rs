@@ -1,0 +1,243 @@
+//! One pass over a part's rows, in bounded memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hasher};
+
+use ::image::ImageFormat;
+use rand::RngExt;
+
+use super::tokens::{Tokenizer, Tokens};
+use super::{Depth, EXAMPLES_SHOWN, Stream};
+use crate::data::text::Greatest;
+use crate::data::{Example, Fields, Place, Row, image};
+use crate::msg;
+use crate::params::Task;
+use crate::plan::preflight::GoOn;
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::{Message, excerpt, list};
+use crate::util::random;
+
+const SKIPS_KEPT: usize = 1000;
+const BAD_BOXES_NAMED: usize = 5;
+const SHARED_KEPT: usize = 20;
+const MAX_CLASSES: usize = 10_000;
+/// Validation rows that training is compared with.
+const MAX_PRINTS: usize = 200_000;
+/// A seeded draw of this much goes through the tokenizer.
+const SAMPLE_ROWS: usize = 2000;
+const SAMPLE_BYTES: usize = 3 << 20;
+/// So do the longest rows, which the draw would miss.
+const LONGEST_ROWS: usize = 16;
+const LONGEST_BYTES: usize = 1 << 20;
+/// The examples are looked for among this many usable rows.
+const EXAMPLES_WITHIN: usize = 200;
+/// A quick look decodes this many pixels of each part. Each image counts as some, for opening it.
+const QUICK_PIXELS: u64 = 300_000_000;
+const PIXELS_PER_FILE: u64 = 10_000;
+/// An image that is still on the Hub takes as long as one this large.
+const PIXELS_PER_DOWNLOAD: u64 = QUICK_PIXELS / 30;
+const THUMBNAIL_SIDE: u32 = 224;
+
+#[derive(Default)]
+pub struct Survey {
+    pub name: String,
+    pub rows: usize,
+    pub skipped_rows: usize,
+    /// The first of them.
+    pub skipped: Vec<(Place, Message)>,
+    /// About how many of `rows` are skipped too, going by the draw that was tokenized.
+    pub likely_skipped: usize,
+    /// The first usable rows.
+    pub examples: Vec<Shown>,
+}
+
+pub struct Shown {
+    pub place: Place,
+    pub example: Example,
+    /// A JPEG.
+    pub thumbnail: Option<Vec<u8>>,
+    /// Where there is a tokenizer.
+    pub pieces: Vec<super::Piece>,
+}
+
+impl Survey {
+    pub(super) fn skip(&mut self, place: Place, reason: Message) {
+        self.skipped_rows += 1;
+        self.skipped.extend((self.skipped.len() < SKIPS_KEPT).then_some((place, reason)));
+    }
+}
+
+/// Hashes of the validation rows, and the training rows that match one.
+#[derive(Default)]
+pub struct Prints {
+    places: HashMap<u64, Place>,
+    pub shared: (usize, Vec<[Place; 2]>),
+}
+
+impl Prints {
+    pub fn remember(&mut self, print: u64, place: &Place) {
+        if self.places.len() < MAX_PRINTS {
+            self.places.entry(print).or_insert_with(|| place.clone());
+        }
+    }
+
+    pub fn compare(&mut self, print: u64, place: &Place) {
+        if let Some(other) = self.places.get(&print) {
+            self.shared.0 += 1;
+            self.shared.1.extend((self.shared.1.len() < SHARED_KEPT).then(|| [place.clone(), other.clone()]));
+        }
+    }
+}
+
+/// The same for the same content, whatever its id and the name of its image's file.
+fn print(example: &Example, image: Option<u64>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let bytes = match example {
+        Example::Fields(Fields { values, .. }) => {
+            serde_json::to_vec(&Vec::from_iter(values.iter().filter(|(key, _)| *key != "id" && *key != "image")))
+        }
+        other => serde_json::to_vec(other),
+    };
+    hasher.write(&bytes.unwrap_or_default());
+    hasher.write_u64(image.unwrap_or(0));
+    hasher.finish()
+}
+
+/// Told each usable row's hash.
+type OnPrint<'a> = &'a mut dyn FnMut(u64, &Place);
+
+pub struct Surveyor<'a> {
+    pub classes: BTreeMap<String, [usize; 2]>,
+    task: Task,
+    tokenizer: Option<&'a Tokenizer>,
+    depth: Depth,
+    go_on: GoOn<'a>,
+    has_more_classes: bool,
+    images_trusted: usize,
+    /// How many, and the first few.
+    bad_boxes: (usize, Vec<Message>),
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(task: Task, tokenizer: Option<&'a Tokenizer>, depth: Depth, go_on: GoOn<'a>) -> Self {
+        let classes = BTreeMap::new();
+        Surveyor {
+            classes,
+            task,
+            tokenizer,
+            depth,
+            go_on,
+            has_more_classes: false,
+            images_trusted: 0,
+            bad_boxes: Default::default(),
+        }
+    }
+
+    /// `side` is 0 for training and 1 for validation.
+    pub(super) fn survey(
+        &mut self,
+        Stream { name, field, rows }: Stream,
+        side: usize,
+        mut on_print: Option<OnPrint>,
+    ) -> Result<(Survey, Option<Tokens>), Fault> {
+        let mut survey = Survey { name, ..Survey::default() };
+        let (mut sample, mut draws) = (Greatest::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
+        let (mut longest, mut pixels) = (Greatest::new(LONGEST_ROWS, LONGEST_BYTES), 0);
+        for row in rows {
+            (self.go_on)().at(field)?;
+            let is_shown = survey.examples.len() < EXAMPLES_SHOWN && survey.rows < EXAMPLES_WITHIN;
+            let Row { place, content } = row.at(field)?.and_then(|mut example| {
+                let seen = self.look_at_image(&mut example, is_shown, &mut pixels)?;
+                Ok((example, seen))
+            });
+            let (example, Seen { hash, thumbnail, is_trusted }) = match content {
+                Ok(usable) => usable,
+                Err(reason) => {
+                    survey.skip(place, reason);
+                    continue;
+                }
+            };
+            // Some of the first rows fall out only once they are tokens.
+            let pieces = self.tokenizer.filter(|_| is_shown).map(|tokenizer| tokenizer.pieces(&example));
+            if is_shown && let Ok(pieces) = pieces.transpose() {
+                let pieces = pieces.unwrap_or_default();
+                survey.examples.push(Shown { place: place.clone(), example: example.clone(), thumbnail, pieces });
+            }
+            survey.rows += 1;
+            self.count_classes(&example, side);
+            // Two books share many a line, and that is no leak.
+            if let Some(on_print) =
+                on_print.as_mut().filter(|_| !is_trusted && !matches!(example, Example::Line { .. }))
+            {
+                on_print(print(&example, hash), &place);
+            }
+            if self.tokenizer.is_some() {
+                let (bytes, row) = (example.bytes(), || Row { place: place.clone(), content: Ok(example.clone()) });
+                sample.offer(draws.random(), bytes, row);
+                longest.offer(bytes as u64, bytes, row);
+            }
+        }
+        let tokens =
+            self.tokenizer.map(|tokenizer| tokenizer.measure(sample.into_items(), longest.into_items(), &mut survey));
+        survey.skipped.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok((survey, tokens))
+    }
+
+    /// Decodes the row's image, if it has one and there is time, and adds its size to the example.
+    fn look_at_image(&mut self, example: &mut Example, is_shown: bool, pixels: &mut u64) -> Result<Seen, Message> {
+        let Example::Fields(Fields { values, image, .. }) = example else { return Ok(Seen::default()) };
+        let Some(file) = image.take() else { return Ok(Seen::default()) };
+        if self.depth == Depth::Quick && *pixels > QUICK_PIXELS {
+            self.images_trusted += 1;
+            return Ok(Seen { is_trusted: true, ..Seen::default() });
+        }
+        *pixels += if file.needs_download() { PIXELS_PER_DOWNLOAD } else { PIXELS_PER_FILE };
+        let (picture, hash) = image::read(&file)?;
+        *pixels += picture.len() as u64 / 3;
+        values.extend([("width".to_owned(), picture.width().into()), ("height".to_owned(), picture.height().into())]);
+        for bounds in image::boxes(values).into_iter().flatten() {
+            let Some(note) = image::clip(bounds, picture.dimensions().into(), &file.name).1 else { continue };
+            self.bad_boxes.0 += 1;
+            self.bad_boxes.1.extend((self.bad_boxes.0 <= BAD_BOXES_NAMED).then_some(note));
+        }
+        let thumbnail = is_shown.then(|| image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
+        Ok(Seen { hash: Some(hash), thumbnail, is_trusted: false })
+    }
+
+    fn count_classes(&mut self, example: &Example, side: usize) {
+        let Example::Fields(Fields { classes, .. }) = example else { return };
+        for class in classes {
+            let class = excerpt(class);
+            if self.classes.len() < MAX_CLASSES || self.classes.contains_key(&class) {
+                self.classes.entry(class).or_default()[side] += 1;
+            } else {
+                self.has_more_classes = true;
+            }
+        }
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Message> {
+        let unseen = Vec::from_iter(self.classes.iter().filter(|(_, [train, _])| *train == 0).map(|(class, _)| class));
+        let is_lone = self.classes.len() == 1 && self.task != Task::ObjectDetection;
+        [
+            self.has_more_classes.then(|| msg!("data-many-classes", limit = MAX_CLASSES)),
+            (!unseen.is_empty() && !self.has_more_classes)
+                .then(|| msg!("data-classes-unseen", classes = excerpt(&list(unseen)))),
+            is_lone.then(|| msg!("data-one-class")),
+            (self.images_trusted > 0).then(|| msg!("images-trusted", count = self.images_trusted)),
+            (self.bad_boxes.0 > 0).then(|| msg!("boxes-faulty-in-all", count = self.bad_boxes.0)),
+        ]
+        .into_iter()
+        .flatten()
+        .chain(self.bad_boxes.1.clone())
+    }
+}
+
+/// What decoding a row's image gave.
+#[derive(Default)]
+struct Seen {
+    hash: Option<u64>,
+    thumbnail: Option<Vec<u8>>,
+    /// It has one, which was not opened.
+    is_trusted: bool,
+}

@@ -1,0 +1,157 @@
+//! What a finished run can be written as.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::msg;
+use crate::params::{Params, Task, Tuner};
+use crate::util::error::{AtField, Fault};
+use crate::util::i18n::{Message, list};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ExportFormat {
+    /// The LoRA adapter alone, for PEFT
+    Adapter,
+    /// One float model, for transformers
+    Merged,
+    /// The merged model, quantized again by bitsandbytes at the run's width
+    Bnb,
+    /// The weights as they were trained, at their real size, for Nibble
+    Packed,
+    /// For llama.cpp, with a Modelfile for Ollama
+    Gguf,
+    /// An image model with its preprocessing and labels
+    Onnx,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[value(rename_all = "snake_case")]
+pub enum GgufType {
+    #[default]
+    F16,
+    Q8_0,
+    Q4_0,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum MergeInto {
+    /// The base as it was quantized in training, which the adapter has learnt to suit
+    Dequantized,
+    /// The base's own float weights
+    Original,
+}
+
+/// A value as it is typed.
+pub fn typed(value: impl Serialize) -> String {
+    crate::params::plain(&serde_json::json!(value))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
+pub struct ExportRequest {
+    #[arg(long, ignore_case = true)]
+    pub format: ExportFormat,
+    /// For gguf [default: f16]
+    #[arg(long, alias = "gguf_type", ignore_case = true)]
+    pub gguf_type: Option<GgufType>,
+    /// [default: dequantized for merged and gguf, original for bnb]
+    #[arg(long, alias = "merge_into", ignore_case = true)]
+    pub merge_into: Option<MergeInto>,
+}
+
+/// What was written.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Exported {
+    #[serde(flatten)]
+    pub request: ExportRequest,
+    /// The model's file, or its folder where it has several.
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// Of a model that was quantized again.
+    pub check: Option<LossCheck>,
+}
+
+/// The export's loss beside the run's, on the same rows of the run's final evaluation.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LossCheck {
+    pub rows: usize,
+    pub loss: f64,
+    pub run_loss: f64,
+}
+
+impl ExportFormat {
+    pub fn all_for(params: &Params) -> Vec<ExportFormat> {
+        let all = <ExportFormat as clap::ValueEnum>::value_variants().iter().copied();
+        all.filter(|format| format.obstacle(params).is_none()).collect()
+    }
+
+    pub fn merges(self) -> bool {
+        matches!(self, ExportFormat::Merged | ExportFormat::Bnb | ExportFormat::Gguf)
+    }
+
+    fn obstacle(self, params: &Params) -> Option<Message> {
+        let (has_adapter, task) = (params.tuning.tuner == Tuner::Lora, params.job.task);
+        match self {
+            _ if task == Task::Tabular && self != ExportFormat::Packed => Some(msg!("export-not-for-tables")),
+            ExportFormat::Adapter | ExportFormat::Bnb if !has_adapter => Some(msg!("export-needs-adapter")),
+            ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => Some(msg!("export-needs-width")),
+            ExportFormat::Gguf if !task.writes_text() || task == Task::Vlm => Some(msg!("export-needs-language-model")),
+            ExportFormat::Onnx if !matches!(task, Task::ImageClassification | Task::ImageRegression) => {
+                Some(msg!("export-needs-images"))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl ExportRequest {
+    /// With just the options that count for this run, each given.
+    pub fn settle(self, params: &Params) -> Result<ExportRequest, Fault> {
+        let ExportRequest { format, gguf_type, merge_into } = self;
+        if let Some(reason) = format.obstacle(params) {
+            let others = list(ExportFormat::all_for(params).into_iter().map(typed));
+            return Err(msg!("export-unsuited", reason = reason, others = others)).at("format");
+        }
+        if gguf_type.is_some() && format != ExportFormat::Gguf {
+            return Err(msg!("export-option-idle", name = "gguf_type", formats = "gguf")).at("gguf_type");
+        }
+        if merge_into.is_some() && !format.merges() {
+            return Err(msg!("export-option-idle", name = "merge_into", formats = "merged, bnb, gguf"))
+                .at("merge_into");
+        }
+        let has_two_bases = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
+        // Dequantized weights lie on the quantizer's levels, and quantizing again would round most updates back there.
+        let usual = if format == ExportFormat::Bnb { MergeInto::Original } else { MergeInto::Dequantized };
+        Ok(ExportRequest {
+            format,
+            gguf_type: (format == ExportFormat::Gguf).then(|| gguf_type.unwrap_or_default()),
+            merge_into: (format.merges() && has_two_bases).then(|| merge_into.unwrap_or(usual)),
+        })
+    }
+
+    pub fn is_into_original(self) -> bool {
+        self.merge_into == Some(MergeInto::Original)
+    }
+
+    /// Such as `gguf-q8_0-original`.
+    pub fn name(self) -> String {
+        let options = self.gguf_type.map(typed).into_iter().chain(self.is_into_original().then(|| "original".into()));
+        Vec::from_iter([typed(self.format)].into_iter().chain(options)).join("-")
+    }
+
+    /// `None` for a model that is a folder.
+    pub fn file_name(self, params: &Params) -> Option<String> {
+        match self.format {
+            ExportFormat::Packed if params.quantization.is_slb() && params.job.task.is_vision() => {
+                Some(crate::protocol::PACKED_WEIGHTS.to_owned())
+            }
+            ExportFormat::Gguf => Some(format!("model-{}.gguf", typed(self.gguf_type.unwrap_or_default()))),
+            ExportFormat::Onnx => Some("model.onnx".to_owned()),
+            _ => None,
+        }
+    }
+}

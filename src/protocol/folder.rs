@@ -1,0 +1,193 @@
+//! The files of one run.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Predictions, Summary};
+use crate::io::files::{self, unreadable, unwritable};
+use crate::msg;
+use crate::params::Params;
+use crate::util::i18n::Message;
+
+/// The version of everything in a run folder.
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Clone, Debug)]
+pub struct RunFolder(PathBuf);
+
+/// Held by the one live trainer of a folder. The system lets go of it however the process ends.
+pub struct RunLock(File);
+
+/// As a trainer's standard input, the lock is held from the moment that its process exists.
+impl From<RunLock> for Stdio {
+    fn from(lock: RunLock) -> Stdio {
+        lock.0.into()
+    }
+}
+
+#[derive(Serialize)]
+struct JobFile<'a> {
+    format_version: u64,
+    #[serde(flatten)]
+    params: &'a Params,
+}
+
+/// Refuses a file from a newer release.
+pub fn check_format(path: &Path, version: &Value) -> Result<(), Message> {
+    match version.as_u64() {
+        Some(found) if found > FORMAT_VERSION => {
+            Err(msg!("format-too-new", path = path, found = found, known = FORMAT_VERSION))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A JSON file with a `format_version`, if it is there.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Message> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.map_err(|error| unreadable(path, error))?,
+    };
+    let json: Value = serde_json::from_slice(&bytes).map_err(|error| unreadable(path, error))?;
+    if !json["format_version"].is_u64() {
+        return Err(msg!("run-foreign-file", path = path));
+    }
+    check_format(path, &json["format_version"])?;
+    serde_json::from_value(json).map(Some).map_err(|error| unreadable(path, error))
+}
+
+/// Standard input, if it is this file.
+fn handed_over(path: &Path) -> Option<File> {
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+    let [given, wanted] = [input.metadata().ok()?, path.metadata().ok()?].map(|file| (file.dev(), file.ino()));
+    (given == wanted).then_some(input)
+}
+
+impl RunFolder {
+    pub fn new(path: impl Into<PathBuf>) -> RunFolder {
+        RunFolder(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn events(&self) -> PathBuf {
+        self.0.join("events.jsonl")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("train.log")
+    }
+
+    pub fn model(&self) -> PathBuf {
+        self.0.join("model")
+    }
+
+    pub fn exports(&self) -> PathBuf {
+        self.0.join("exports")
+    }
+
+    /// Where the processes of one launch find each other.
+    pub fn meeting(&self, launch: &str) -> PathBuf {
+        self.0.join(format!("meeting-{launch}"))
+    }
+
+    pub fn remove_meetings(&self, but_for: Option<&Path>) {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("meeting-")) {
+            if Some(&*entry.path()) != but_for {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+    }
+
+    pub fn checkpoints(&self) -> PathBuf {
+        self.0.join("checkpoints")
+    }
+
+    pub fn checkpoint(&self, step: u64) -> PathBuf {
+        self.checkpoints().join(format!("step-{step:08}.safetensors"))
+    }
+
+    /// The steps that have a checkpoint, newest first.
+    pub fn checkpoint_steps(&self) -> Vec<u64> {
+        let names = fs::read_dir(self.checkpoints()).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut steps: Vec<u64> = names
+            .filter_map(|name| name.to_str()?.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok())
+            .collect();
+        steps.sort_unstable_by(|a, b| b.cmp(a));
+        steps
+    }
+
+    pub fn write_job(&self, params: &Params) -> Result<(), Message> {
+        let job = JobFile { format_version: FORMAT_VERSION, params };
+        let written = fs::create_dir_all(&self.0).and_then(|()| files::write_json(&self.0.join("job.json"), &job));
+        written.map_err(|error| unwritable(&self.0, error))
+    }
+
+    pub fn read_job(&self) -> Result<Option<Params>, Message> {
+        self.read("job.json")
+    }
+
+    pub fn write_summary(&self, summary: &Summary) -> io::Result<()> {
+        files::write_json(&self.0.join("summary.json"), summary)
+    }
+
+    /// Only a finished run has one.
+    pub fn read_summary(&self) -> Result<Option<Summary>, Message> {
+        self.read("summary.json")
+    }
+
+    pub fn write_predictions(&self, predictions: &Predictions) -> io::Result<()> {
+        files::write_json(&self.0.join("predictions.json"), predictions)
+    }
+
+    pub fn read_predictions(&self) -> Result<Option<Predictions>, Message> {
+        self.read("predictions.json")
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Message> {
+        read_versioned(&self.0.join(name))
+    }
+
+    pub fn request_stop(&self) -> io::Result<()> {
+        File::create(self.0.join("stop")).map(drop)
+    }
+
+    pub fn stop_requested(&self) -> bool {
+        self.0.join("stop").exists()
+    }
+
+    pub fn clear_stop(&self) -> io::Result<()> {
+        files::ignore_missing(fs::remove_file(self.0.join("stop")))
+    }
+
+    /// `None` if a trainer holds it. Waits a little for one that is just ending, or for [`Self::is_live`]'s glance.
+    pub fn lock(&self) -> io::Result<Option<RunLock>> {
+        let path = self.0.join("lock");
+        let file = handed_over(&path).map_or_else(|| File::create(&path), Ok)?;
+        for _ in 0..40 {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(RunLock(file))),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn is_live(&self) -> bool {
+        File::open(self.0.join("lock"))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}

@@ -1,0 +1,43 @@
+//! What passes between `nibble` and a trainer. The run folder is the whole protocol of training.
+
+pub mod cluster;
+mod events;
+mod export;
+mod folder;
+mod hardware;
+mod launch;
+mod predictions;
+mod query;
+mod state;
+mod summary;
+
+pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume};
+pub use export::{ExportFormat, ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
+pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
+pub use hardware::{DoctorCheck, Gpu, Hardware};
+pub use launch::{Launch, MeetingPlace};
+pub use predictions::{PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over};
+pub use query::{Action, Answer, Asked, Query, Question, Writing};
+pub use state::{Outcome, Progress, RunState, SlurmStatus};
+pub use summary::{Metrics, Speed, Summary};
+
+/// An SLB result with its weights at their real size, and its configuration in the metadata.
+pub const PACKED_WEIGHTS: &str = "model.packed.safetensors";
+
+/// The trainer's exit codes besides 0 and 1.
+pub mod exit {
+    pub const USER_MISTAKE: u8 = 2;
+    /// The one failure that the trainer cannot count on writing down.
+    pub const DISK_FULL: u8 = 74;
+    /// Another trainer holds the folder; nothing was written.
+    pub const BUSY: u8 = 75;
+    /// Another process of the job has died, or does not answer. The job can go on from its checkpoint.
+    pub const RANK_LOST: u8 = 76;
+
+    /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
+    pub fn is_users_mistake(message: &crate::util::i18n::Message) -> bool {
+        let others =
+            ["disk-full", "backup-disk-full", "out-of-memory", "loss-diverged", "every-step-overflowed", "cli-stopped"];
+        !message.key.starts_with("trainer-") && !others.contains(&message.key.as_str())
+    }
+}

@@ -1,0 +1,150 @@
+//! Where a run stands, folded from its events. It does not grow with the number of steps.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Metrics, Phase, Plan, Record, Sample, Speed, Step};
+use crate::params::precision::Dtype;
+use crate::util::i18n::Message;
+
+/// How many steps the time estimate averages over.
+const PACE_WINDOW: u64 = 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Progress {
+    /// What the trainer is doing; null when none is at work.
+    pub phase: Option<Phase>,
+    /// Bytes, rows, tensors or tokens of the phase. The total is 0 where it is not known.
+    pub phase_done: u64,
+    pub phase_total: u64,
+    pub step: u64,
+    pub total_steps: u64,
+    pub loss: Option<f64>,
+    #[serde(flatten)]
+    pub speed: Speed,
+    /// SLB's, while the weights are soft.
+    pub temperature: Option<f64>,
+    pub skipped_steps: u64,
+    /// Until the phase ends.
+    pub seconds_left: Option<f64>,
+    pub device: Option<String>,
+    /// What `mixed_precision` resolved to on that device.
+    pub precision: Option<Dtype>,
+    /// While the job is with Slurm.
+    pub slurm: Option<SlurmStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SlurmStatus {
+    pub job_id: Option<u64>,
+    /// As `squeue` names it. Null while Slurm does not answer, or will not take the job yet.
+    pub state: Option<String>,
+    /// Why it is pending, or what Slurm's program said.
+    pub reason: Option<String>,
+}
+
+impl SlurmStatus {
+    pub fn is_waiting(&self) -> bool {
+        self.state.as_deref().map_or(self.job_id.is_none(), |state| !["RUNNING", "COMPLETING"].contains(&state))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Finished,
+    Stopped,
+    Failed(Message),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunState {
+    pub progress: Progress,
+    pub plan: Option<Plan>,
+    pub eval_before: Option<Metrics>,
+    pub eval: Option<Metrics>,
+    pub sample_before: Option<Sample>,
+    pub sample_after: Option<Sample>,
+    pub checkpoint_step: Option<u64>,
+    pub warnings: Vec<Message>,
+    /// How the latest trainer ended, once it has said so.
+    pub outcome: Option<Outcome>,
+    #[serde(skip)]
+    pace: Pace,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Pace {
+    /// When the phase began, and how much of it was done by then.
+    phase_start: (f64, u64),
+    steps_seen: u64,
+    seconds_per_step: f64,
+}
+
+impl RunState {
+    pub fn apply(&mut self, Record { event, time }: Record) {
+        match event {
+            Event::Submitted => {
+                self.end(Outcome::Stopped);
+                self.outcome = None;
+            }
+            Event::Started { .. } => {
+                (self.outcome, self.pace) = (None, Pace::default());
+                self.warnings.clear();
+                self.enter(Phase::Start, 0, 0, time);
+            }
+            Event::Device { device, precision } => {
+                self.progress.device = Some(device);
+                self.progress.precision = precision;
+            }
+            Event::Phase { phase, done, total } => self.enter(phase, done, total, time),
+            Event::Plan(plan) => (self.progress.total_steps, self.plan) = (plan.steps, Some(plan)),
+            Event::Resumed { step } => (self.progress.step, self.checkpoint_step) = (step, (step > 0).then_some(step)),
+            Event::Step(step) => self.advance(&step, time),
+            Event::Eval { step: 0, metrics } => self.eval_before = Some(metrics),
+            Event::Eval { metrics, .. } => self.eval = Some(metrics),
+            Event::Sample(sample) if sample.step == 0 => self.sample_before = Some(sample),
+            Event::Sample(sample) => self.sample_after = Some(sample),
+            Event::Checkpoint { step } => self.checkpoint_step = Some(step),
+            Event::Warning { message } => self.warnings.push(message),
+            Event::Stopped => self.end(Outcome::Stopped),
+            Event::Failed { message } => self.end(Outcome::Failed(message)),
+            Event::Finished => self.end(Outcome::Finished),
+        }
+    }
+
+    pub fn end(&mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
+        self.progress =
+            Progress { phase: None, phase_done: 0, phase_total: 0, seconds_left: None, ..self.progress.clone() };
+    }
+
+    fn enter(&mut self, phase: Phase, done: u64, total: u64, time: f64) {
+        let progress = &mut self.progress;
+        if progress.phase != Some(phase) || done < progress.phase_done || total != progress.phase_total {
+            self.pace.phase_start = (time, done);
+        }
+        (progress.phase, progress.phase_done, progress.phase_total) = (Some(phase), done, total);
+        let (start_time, start_done) = self.pace.phase_start;
+        progress.seconds_left = if phase == Phase::Train {
+            progress.step = done;
+            (self.pace.steps_seen > 0).then(|| self.pace.seconds_per_step * total.saturating_sub(done) as f64)
+        } else {
+            let rate = (done - start_done) as f64 / (time - start_time);
+            (total > 0 && rate > 0.0).then(|| total.saturating_sub(done) as f64 / rate)
+        };
+    }
+
+    fn advance(&mut self, step: &Step, time: f64) {
+        let pace = &mut self.pace;
+        pace.steps_seen += 1;
+        pace.seconds_per_step +=
+            (step.seconds_per_step - pace.seconds_per_step) / pace.steps_seen.min(PACE_WINDOW) as f64;
+        self.progress.loss = step.loss;
+        (self.progress.speed, self.progress.temperature) = (step.speed, step.temperature);
+        self.progress.skipped_steps = step.skipped_steps;
+        self.enter(Phase::Train, step.step, self.progress.total_steps, time);
+    }
+}

@@ -1,0 +1,59 @@
+//! The model card: what was trained, how well, and the lines that load it.
+
+use std::path::Path;
+
+use nibble::params::{self, Params, Split, Tuner, plain};
+use nibble::protocol::{Metrics, Summary};
+
+use super::usage::{Usage, quoted};
+
+/// The groups that shaped the weights. The others hold paths and habits of one machine.
+const GROUPS: &[&str] = &["quantization", "slb", "tuning", "training", "ema"];
+
+pub fn model_card(folder: &Path, params: &Params, summary: &Summary, usage: Usage) -> std::io::Result<()> {
+    let title = if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
+    write(folder, title, "", params, summary, usage)
+}
+
+/// `making` is sentences on how these files came from the run's.
+pub fn write(
+    folder: &Path,
+    title: &str,
+    making: &str,
+    params: &Params,
+    summary: &Summary,
+    usage: Usage,
+) -> std::io::Result<()> {
+    let base = &params.job.model;
+    let mut lines = vec!["---".to_owned()];
+    if nibble::io::hub::is_repo_id(base) && !nibble::params::model_names::is_built_in(base) {
+        lines.push(format!("base_model: {}", quoted(base)));
+    }
+    let data = Path::new(&params.data.data_path).file_name().unwrap_or_default().to_string_lossy();
+    let Usage { library, pipeline, code } = usage;
+    lines.push(format!(
+        "library_name: {library}\npipeline_tag: {pipeline}\ntags: [nibble]\n---\n\n# {title}\n\n\
+         Trained with Nibble {} from `{}` on `{}`, for {} steps.{making}\n\n## Use\n\n{code}",
+        env!("CARGO_PKG_VERSION"),
+        base.replace('`', "'"),
+        data.replace('`', "'"),
+        summary.best_step.unwrap_or(summary.steps),
+    ));
+    if let (Some(before), Some(after)) = (&summary.eval_before, &summary.eval) {
+        let split = summary.eval_split.unwrap_or(Split::Val);
+        lines.push(format!("\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"));
+        let figure =
+            |metrics: &Metrics, name: &str| metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"));
+        let names = ["loss"]
+            .iter()
+            .chain(nibble::params::catalog::metrics(params.job.task))
+            .filter(|name| after.contains_key(**name));
+        lines.extend(names.map(|name| format!("| {name} | {} | {} |", figure(before, name), figure(after, name))));
+    }
+    lines.push("\n## Settings\n\n| Parameter | Value |\n|---|---|".to_owned());
+    let values = params.values();
+    let shown = params::fields().iter().filter(|field| GROUPS.contains(&field.group) && field.applies(&values));
+    let set = shown.filter(|field| !values[&field.name].is_null() && field.name != "init_from");
+    lines.extend(set.map(|field| format!("| `{}` | `{}` |", field.name, plain(&values[&field.name]))));
+    std::fs::write(folder.join("README.md"), lines.join("\n") + "\n")
+}

@@ -1,0 +1,107 @@
+//! A run's `model/` folder: writing it in the layout that PEFT and transformers load, and opening it again.
+
+pub mod card;
+pub mod packed;
+mod text_result;
+pub mod trained_model;
+mod usage;
+mod version;
+
+use std::io;
+use std::path::Path;
+
+use nibble::io::files::write_json;
+use nibble::model::vision::{Classifier, PREPROCESSOR, stored_name};
+use nibble::model::{ADAPTER_WEIGHTS, PEFT_PREFIX};
+use nibble::params::Params;
+use nibble::protocol::PACKED_WEIGHTS;
+use serde_json::{Value, json};
+use tch::Tensor;
+
+use crate::layers::Pass;
+use crate::models::LayerModel;
+use crate::runtime::tensor_io::{self, Named};
+pub use card::model_card;
+pub use text_result::TextResult;
+pub use usage::Usage;
+pub use version::version;
+
+/// What transformers expects in a safetensors file's metadata.
+pub const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
+
+/// `own_settings` are the task's additions to PEFT's configuration.
+pub fn adapter<'a>(
+    folder: &Path,
+    parameters: &'a [(String, Tensor)],
+    params: &'a Params,
+    own_settings: Value,
+) -> io::Result<()> {
+    let tensors: Vec<_> =
+        parameters.iter().map(|(name, tensor)| (format!("{PEFT_PREFIX}{name}"), tensor.detach())).collect();
+    tensor_io::write(&folder.join(ADAPTER_WEIGHTS), &tensors, PYTORCH_FORMAT)?;
+
+    let tuning = &params.tuning;
+    let mut targets: Vec<&str> = nibble::params::entries(&tuning.target_modules).collect();
+    if targets.contains(&"all-linear") {
+        // Spelt out, since inference servers do not know PEFT's shorthand.
+        let layers = parameters.iter().filter_map(|(name, _)| name.strip_suffix(".lora_A.weight"));
+        // `dense` by itself would mean a pooler's too.
+        let last_part = |path: &'a str| {
+            path.rmatch_indices('.').nth(path.ends_with(".dense").into()).map_or(path, |(at, _)| &path[at + 1..])
+        };
+        targets = layers.map(last_part).collect();
+    }
+    targets.sort_unstable();
+    targets.dedup();
+    let alpha =
+        if tuning.lora_alpha.fract() == 0.0 { json!(tuning.lora_alpha as i64) } else { json!(tuning.lora_alpha) };
+    let mut config = json!({
+        "peft_type": "LORA",
+        "base_model_name_or_path": params.job.model,
+        "revision": params.job.model_revision,
+        "r": tuning.lora_rank,
+        "lora_alpha": alpha,
+        "lora_dropout": tuning.lora_dropout,
+        "target_modules": targets,
+        "use_rslora": tuning.use_rslora,
+        "use_dora": tuning.use_dora,
+        "bias": "none",
+        "inference_mode": true,
+    });
+    own_settings.as_object().into_iter().flatten().for_each(|(name, value)| config[name] = value.clone());
+    write_json(&folder.join("adapter_config.json"), &config)
+}
+
+/// In float32 for other tools, with searched weights at their levels; and after SLB also packed.
+pub fn layer_weights(
+    folder: &Path,
+    model: &LayerModel,
+    classifier: Option<&Classifier>,
+    params: &Params,
+) -> io::Result<()> {
+    let stored = |(name, tensor): &(String, Tensor)| {
+        let weight = name.strip_suffix(".weight").and_then(|path| model.parts.weight(path));
+        (stored_name(name), weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)))
+    };
+    let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
+    // Nothing reads them, but transformers reports them as missing.
+    let counters = model
+        .parts
+        .batch_norms
+        .keys()
+        .filter(|_| !model.parts.keeps_statistics)
+        .map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
+    let tensors: Named = model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
+    tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
+    if params.quantization.is_slb() {
+        packed::write(&folder.join(PACKED_WEIGHTS), model, classifier, params.quantization.quant_bits)?;
+    }
+    Ok(())
+}
+
+pub fn classifier(folder: &Path, classifier: &Classifier) -> io::Result<()> {
+    if classifier.is_transformers() {
+        write_json(&folder.join(PREPROCESSOR), &classifier.preprocessor)?;
+    }
+    write_json(&folder.join("config.json"), &classifier.config)
+}

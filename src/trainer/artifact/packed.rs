@@ -1,0 +1,66 @@
+//! An SLB model at its real size, in one safetensors file that needs nothing beside it.
+
+use std::io;
+use std::path::Path;
+
+use nibble::model::TensorFile;
+use nibble::model::vision::{Classifier, stored_name};
+use nibble::msg;
+use nibble::protocol::{FORMAT_VERSION, check_format};
+use nibble::util::i18n::Message;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::models::LayerModel;
+use crate::runtime::tensor_io::{self, Named, bytes_of};
+
+const METADATA_KEY: &str = "nibble_packed";
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    format_version: u64,
+    pub bits: u8,
+    #[serde(flatten)]
+    pub classifier: Classifier,
+}
+
+/// A searched layer has `codes`, and with the tuned recipe `scales`, in place of its `weight`.
+fn tensors(model: &LayerModel) -> Named {
+    let mut tensors = Named::new();
+    for (name, tensor) in model.parameters.iter().chain(&model.statistics) {
+        let path = name.strip_suffix(".weight").unwrap_or_default();
+        match model.parts.weight(path).and_then(|weight| weight.levels()) {
+            Some(levels) => {
+                tensors.push((format!("{path}.codes"), levels.packed()));
+                tensors.extend(levels.scales.map(|scales| (format!("{path}.scales"), scales)));
+            }
+            None => tensors.push((name.clone(), tensor.detach())),
+        }
+    }
+    tensors.into_iter().map(|(name, tensor)| (stored_name(&name), tensor)).collect()
+}
+
+pub fn bytes(model: &LayerModel) -> u64 {
+    tensors(model).iter().map(|(_, tensor)| bytes_of(tensor) as u64).sum()
+}
+
+pub fn write(path: &Path, model: &LayerModel, classifier: Option<&Classifier>, bits: u8) -> io::Result<()> {
+    // A table's model is described by the schema beside it.
+    let classifier = classifier.cloned().unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
+    let header = Header { format_version: FORMAT_VERSION, bits, classifier };
+    tensor_io::write(path, &tensors(model), (METADATA_KEY, &serde_json::to_string(&header)?))
+}
+
+pub fn read_header(path: &Path) -> Result<Header, Message> {
+    let not_packed = || msg!("result-not-packed", path = path);
+    let file = TensorFile::open(path).map_err(|damage| {
+        if path.extension().is_some_and(|end| end == "safetensors") { damage } else { not_packed() }
+    })?;
+    let header: Value =
+        file.metadata(METADATA_KEY).and_then(|text| serde_json::from_str(text).ok()).ok_or_else(not_packed)?;
+    check_format(path, &header["format_version"])?;
+    serde_json::from_value(header)
+        .ok()
+        .filter(|header: &Header| [1, 2, 4].contains(&header.bits) && !header.classifier.config.is_null())
+        .ok_or_else(not_packed)
+}

@@ -1,0 +1,157 @@
+//! A text task's `model/` folder.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::data::tokenize::ChatTokenizer;
+use nibble::io::files::write_json;
+use nibble::model::vision::PREPROCESSOR;
+use nibble::model::{Base, Family, PAIR_CLASSES};
+use nibble::params::model_names::TOWER;
+use nibble::params::{Params, Task, Tuner};
+use nibble::protocol::Summary;
+use serde_json::{Value, json};
+use tch::Tensor;
+
+use super::usage::Ecosystem;
+use super::{PYTORCH_FORMAT, Usage, adapter, model_card};
+use crate::runtime::tensor_io;
+
+#[derive(Clone, Copy)]
+pub struct TextResult<'a> {
+    pub parameters: &'a [(String, Tensor)],
+    pub labels: &'a [String],
+    /// The modules that PEFT keeps whole.
+    pub head_names: &'a [&'static str],
+    pub base: &'a Base,
+    pub tokenizer: &'a ChatTokenizer,
+    pub params: &'a Params,
+}
+
+impl TextResult<'_> {
+    pub fn write(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        let (TextResult { parameters, base, params, head_names, .. }, task) = (*self, self.params.job.task);
+        let is_full = params.tuning.tuner == Tuner::Full;
+        if is_full {
+            // In float32, as it was trained: rounding to the base's dtype would undo much of a short run.
+            tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
+        } else {
+            // PEFT's wrapper for questions drops `token_type_ids`; the one for no task passes them on.
+            let needs_segments = task == Task::ExtractiveQa && base.config.segments > 1;
+            let own_settings = json!({
+                "task_type": (!needs_segments).then_some(Ecosystem::of(task).peft_task),
+                "fan_in_fan_out": base.config.family == Family::Gpt2 && params.quantization.quant_bits == 0,
+                "exclude_modules": (task == Task::Vlm && !params.tuning.train_vision).then(|| format!("({}).*", TOWER.join("|"))),
+                "modules_to_save": (!head_names.is_empty()).then_some(head_names),
+            });
+            adapter(folder, parameters, params, own_settings)?;
+        }
+        // sentence-transformers would take an adapter with a config.json for a whole model.
+        if is_full || !task.writes_text() && task != Task::SentenceEmbedding {
+            write_json(&folder.join("config.json"), &self.config(is_full)?)?;
+        }
+        self.write_tokenizer(folder)?;
+        if let Some(sight) = &base.config.sight {
+            self.write_processor(folder, sight.tokens)?;
+        }
+        if task == Task::SentenceEmbedding {
+            self.write_pooling(folder)?;
+            if !self.labels.is_empty() {
+                write_json(&folder.join(PAIR_CLASSES), &json!({"id2label": self.config(is_full)?["id2label"]}))?;
+            }
+        }
+        // transformers matches a path's start or its end.
+        let heads = head_names.iter().map(|&name| if name == "pooler" { "pooler.dense" } else { name });
+        let float_heads =
+            Vec::from_iter(heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")));
+        Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
+    }
+
+    fn config(&self, is_full: bool) -> Result<Value> {
+        let (mut config, task) = (self.base.source.json("config.json")?, self.params.job.task);
+        for name in ["dtype", "torch_dtype"].into_iter().filter(|_| is_full) {
+            config[name] = "float32".into();
+        }
+        if task.writes_text() || task == Task::Seq2seq {
+            return Ok(config);
+        }
+        let stem = config["architectures"][0].as_str().and_then(|class| {
+            ["For", "LMHead", "Model"].iter().filter_map(|end| class.find(end)).min().map(|at| class[..at].to_owned())
+        });
+        let kind = Ecosystem::of(task).class.trim_start_matches("AutoModel");
+        config["architectures"] =
+            json!(stem.map(|stem| [format!("{stem}{}", if kind.is_empty() { "Model" } else { kind })]));
+        let is_scored = matches!(task, Task::TextRegression | Task::LlmReward);
+        let labels = if is_scored { &["score".to_owned()][..] } else { self.labels };
+        if !labels.is_empty() {
+            config["id2label"] =
+                labels.iter().enumerate().map(|(at, label)| (at.to_string(), label.as_str())).collect();
+            config["label2id"] = labels.iter().map(String::as_str).zip(0_u32..).collect();
+            config["problem_type"] = json!(if is_scored { "regression" } else { "single_label_classification" });
+            config.as_object_mut().map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));
+        }
+        if self.base.config.family.is_decoder() {
+            // transformers reads a decoder's last token that is not this one, and a chat may end on any other.
+            config["pad_token_id"] = json!(self.tokenizer.padding_id());
+        }
+        Ok(config)
+    }
+
+    /// With the template and the stop tokens that training used.
+    fn write_tokenizer(&self, folder: &Path) -> Result<()> {
+        let (TextResult { tokenizer, base, .. }, task) = (*self, self.params.job.task);
+        let definition =
+            if tokenizer.source.optional("tokenizer.json")?.is_some() { "tokenizer.json" } else { "vocab.txt" };
+        for name in [definition].into_iter().chain((!task.is_chat()).then_some("chat_template.jinja")) {
+            if let Some(path) = tokenizer.source.optional(name)? {
+                fs::write(folder.join(name), fs::read(path)?)?;
+            }
+        }
+        let mut settings = tokenizer.settings.clone();
+        if task.is_chat() {
+            settings["chat_template"] = tokenizer.template_source().into();
+        }
+        // Without it, transformers would look for a config.json, which a language model's adapter has none of.
+        if settings["tokenizer_class"].is_null() && base.config.family.is_decoder() {
+            settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
+        }
+        if base.config.family.is_decoder() && !task.writes_text() {
+            settings["pad_token"] = json!(tokenizer.padding_id().map(|id| tokenizer.spell(&[id], 0..1)).transpose()?);
+        }
+        write_json(&folder.join("tokenizer_config.json"), &settings)?;
+        if task.writes_text() || task == Task::Seq2seq {
+            let mut generation =
+                Some(base.source.json("generation_config.json")?).filter(Value::is_object).unwrap_or_default();
+            generation["eos_token_id"] = tokenizer.stop_ids().into();
+            base.config.t5.iter().for_each(|t5| generation["decoder_start_token_id"] = t5.start_id.into());
+            write_json(&folder.join("generation_config.json"), &generation)?;
+        }
+        Ok(())
+    }
+
+    /// Such that transformers, too, scales an image once and sees it whole.
+    fn write_processor(&self, folder: &Path, tokens: usize) -> Result<()> {
+        let mut settings = self.base.source.preprocessor()?;
+        (settings["do_image_splitting"], settings["do_resize"]) = (false.into(), false.into());
+        write_json(&folder.join(PREPROCESSOR), &settings)?;
+        let processor = json!({"image_seq_len": tokens, "processor_class": self.tokenizer.settings["processor_class"]});
+        write_json(&folder.join("processor_config.json"), &processor)?;
+        Ok(fs::write(folder.join("chat_template.jinja"), self.tokenizer.template_source())?)
+    }
+
+    /// What makes the folder a sentence-transformers model.
+    fn write_pooling(&self, folder: &Path) -> Result<()> {
+        let steps =
+            [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")].into_iter().enumerate();
+        let step = |(at, (path, kind))| json!({"idx": at, "name": format!("{at}"), "path": path, "type": format!("sentence_transformers.models.{kind}")});
+        write_json(&folder.join("modules.json"), &Value::from_iter(steps.map(step)))?;
+        write_json(&folder.join("sentence_bert_config.json"), &json!({"max_seq_length": self.params.data.max_length}))?;
+        let is_first = self.base.pools_first_token();
+        let pooling = json!({
+            "word_embedding_dimension": self.base.config.hidden, "pooling_mode_cls_token": is_first, "pooling_mode_mean_tokens": !is_first,
+        });
+        fs::create_dir(folder.join("1_Pooling"))?;
+        Ok(write_json(&folder.join("1_Pooling/config.json"), &pooling)?)
+    }
+}

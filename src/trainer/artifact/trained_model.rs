@@ -1,0 +1,194 @@
+//! What a finished run left, or an export of it, and how to load that again.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nibble::data::tokenize::{Encoder, TokenizerGroup};
+use nibble::model::vision::Layer;
+use nibble::model::{ADAPTER_WEIGHTS, Base, Family, ModelSource, VisionBase};
+use nibble::msg;
+use nibble::params::{Params, Tuner};
+use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
+use serde::{Deserialize, Serialize};
+
+use crate::artifact::packed;
+use crate::models::{ImageModel, Matrix, Start, Stock};
+use crate::runtime::context::Context;
+use crate::runtime::stdout::{progress, warn};
+
+/// What makes an exported folder one that Nibble loads.
+pub const MANIFEST: &str = "nibble.json";
+/// Where a packed folder has its base.
+pub const PACKED_BASE: &str = "base";
+const BATCH_WITHOUT_A_JOB: u32 = 32;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    format_version: u64,
+    params: Params,
+    summary: Summary,
+}
+
+pub struct Finished {
+    /// As it was trained.
+    pub params: Params,
+    /// A packed file by itself has none.
+    pub summary: Option<Summary>,
+    /// The adapter's or the whole model's.
+    pub folder: PathBuf,
+    /// After SLB.
+    pub packed_file: Option<PathBuf>,
+}
+
+impl Finished {
+    pub fn open(path: &Path) -> Result<Finished> {
+        let own_run = path.parent().filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists());
+        let run = RunFolder::new(own_run.unwrap_or(path));
+        let packed_file = [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file());
+        let (params, summary, folder) =
+            if let Some(file) = packed_file.filter(|_| own_run.is_none() && !path.join(MANIFEST).exists()) {
+                return Finished::of_packed_file(file);
+            } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))? {
+                (params, summary, path.to_owned())
+            } else {
+                let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = path))?;
+                (params, run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?, run.model())
+            };
+        let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
+        Ok(Finished { params, summary: Some(summary), folder, packed_file })
+    }
+
+    fn of_packed_file(file: PathBuf) -> Result<Finished> {
+        let (mut params, header) = (Params::default(), packed::read_header(&file)?);
+        (params.job.task, params.job.model) = (header.classifier.task(), header.classifier.architecture().to_owned());
+        (params.tuning.tuner, params.training.train_batch_size) = (Tuner::Full, BATCH_WITHOUT_A_JOB);
+        params.quantization.quant_bits = header.bits;
+        params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
+        Ok(Finished { params, summary: None, folder: file.clone(), packed_file: Some(file) })
+    }
+
+    /// Without what belongs to one machine or one account.
+    pub fn manifest(&self) -> Manifest {
+        let mut params = Params { logging: Default::default(), tokenizer: Default::default(), ..self.params.clone() };
+        let data_name = Path::new(&params.data.data_path).file_name().unwrap_or_default().display().to_string();
+        (params.data.data_path, params.data.valid_path, params.tuning.init_from) = (data_name, None, None);
+        Manifest { format_version: FORMAT_VERSION, params, summary: self.summary.clone().unwrap_or_default() }
+    }
+
+    pub fn has_adapter(&self) -> bool {
+        self.folder.join(ADAPTER_WEIGHTS).is_file()
+    }
+
+    fn packed_base(&self) -> Option<PathBuf> {
+        Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
+    }
+
+    /// The parameters under which the loader gives the base by itself, at the commit that was trained on.
+    pub fn base_params(&self) -> Params {
+        let mut params = self.params.clone();
+        match self.packed_base() {
+            Some(base) => params.job.model = base.display().to_string(),
+            None if nibble::io::hub::is_repo_id(&params.job.model) => {
+                let commit = self.summary.as_ref().and_then(|summary| summary.base_version.clone());
+                params.job.model_revision = commit.or(params.job.model_revision);
+            }
+            None => {}
+        }
+        params.tuning.init_from = None;
+        if !params.job.task.is_vision() || params.tuning.tuner == Tuner::Lora {
+            // Nothing in it trains, and it gets no adapter.
+            (params.tuning.tuner, params.tuning.target_modules) = (Tuner::Lora, String::new());
+        }
+        params
+    }
+
+    /// The parameters under which the loader gives the result.
+    pub fn result_params(&self) -> Params {
+        let mut params = self.base_params();
+        if self.has_adapter() {
+            params.tuning = self.params.tuning.clone();
+        }
+        if !self.has_adapter() || self.packed_base().is_some() {
+            // What is to be quantized is stored so.
+            params.quantization.quant_skip_modules = "all-linear".to_owned();
+        }
+        params.tuning.init_from = Some(self.folder.display().to_string());
+        params
+    }
+
+    /// Whether the base's float weights can be had.
+    pub fn has_original(&self) -> Result<bool> {
+        let is_text = self.params.job.task.reads_tokens();
+        let is_stored_quantized = is_text && Base::open(&self.result_params())?.config.stored_quantization.is_some();
+        Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
+    }
+
+    /// The tokenizer that was saved with the result, whose template has the job's system prompt.
+    pub fn encoder(&self, base: &Base) -> Result<Encoder> {
+        let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
+        let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
+        params.data.chat_template = own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
+        (params.tokenizer.tokenizer, params.data.system_prompt) = (Some(own.name), None);
+        Ok(TokenizerGroup::new(base, &params)?.for_job()?.0)
+    }
+
+    /// Downloads them again if they have left the cache.
+    pub fn weight_files(&self, source: &ModelSource, names: &[String]) -> Result<Vec<PathBuf>> {
+        let require = |name: &String| source.require(name, &mut |done, total| progress(Phase::Download, done, total));
+        let files = names.iter().map(require).collect::<Result<Vec<_>, _>>()?;
+        let trained_on = self.summary.as_ref().and_then(|summary| summary.base_version.as_ref());
+        let is_base = self.has_adapter() && self.packed_base().is_none();
+        if is_base
+            && trained_on
+                .is_some_and(|then| crate::artifact::version(Some(source), &files).is_ok_and(|now| now != *then))
+        {
+            warn(msg!("base-changed", model = &source.name))?;
+        }
+        Ok(files)
+    }
+
+    pub fn image_model(&self, context: Context) -> Result<ImageModel> {
+        let mut params = self.result_params();
+        let (classifier, weight_files, adapter) = match &self.packed_file {
+            Some(file) => {
+                params.quantization.quant_skip_modules.clone_from(&self.params.quantization.quant_skip_modules);
+                (packed::read_header(file)?.classifier, vec![file.clone()], None)
+            }
+            None => {
+                let base = VisionBase::open(&params)?;
+                let files = base.source.iter().map(|source| self.weight_files(source, &base.weight_files)).next();
+                (base.for_job(&params, &base.trained_labels())?.0, files.transpose()?.unwrap_or_default(), base.adapter)
+            }
+        };
+        let start = Start { weight_files: &weight_files, adapter: adapter.as_ref(), keeps_head: true, annealing: None };
+        ImageModel::load(classifier, start, &params, context, &|done, total| Ok(progress(Phase::Load, done, total)?))
+    }
+
+    /// Its tensors, and the source of the files that go with them.
+    pub fn stock(&self) -> Result<(Stock, ModelSource)> {
+        let params = self.result_params();
+        let matrix = |path: &str, [inputs, outputs]: [i64; 2], inputs_first| Matrix {
+            path: path.to_owned(),
+            inputs,
+            outputs,
+            inputs_first,
+            may_be_adapted: path != "lm_head",
+        };
+        let (source, names, adapter, matrices, tied) = if params.job.task.is_vision() {
+            let VisionBase { source, classifier, weight_files, adapter } = VisionBase::open(&params)?;
+            let of_layer = |layer: &Layer| match layer {
+                Layer::Linear(linear) => Some(matrix(&linear.path, [linear.inputs, linear.outputs], false)),
+                _ => None,
+            };
+            let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
+            (source.expect("a result is a folder"), weight_files, adapter, matrices, None)
+        } else {
+            let Base { source, config, weight_files, adapter } = Base::open(&params)?;
+            let linears = config.linears();
+            let blocks = linears.iter().map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
+            let matrices = blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
+            (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))
+        };
+        Ok((Stock { files: self.weight_files(&source, &names)?, adapter, matrices, tied }, source))
+    }
+}

@@ -1,0 +1,144 @@
+//! The tiny jobs that `doctor` trains: one for each task, quantizer, tuner, optimizer and precision.
+
+use anyhow::Result;
+use nibble::io::samples::INTRO_SAMPLE;
+use nibble::params::catalog::QUANTIZERS;
+use nibble::params::{ComputeDtype, MLP, Params, QuantMethod, QuantType, Request, TREES, Task, Values};
+use serde_json::{Value, json};
+
+use super::tiny_data;
+
+pub struct Case {
+    pub name: String,
+    settings: Value,
+    pub compared: Compared,
+    /// How far, relatively, another device's figures may be from the CPU's.
+    pub tolerance: f64,
+}
+
+/// The figures of a run that are compared with the CPU's.
+#[derive(Clone, Copy)]
+pub enum Compared {
+    EveryLoss,
+    /// The losses and the gradient norm before any update. Runs in two precisions drift apart after that, by 5% in six
+    /// steps of a small convolutional network, so the later losses only have to fall.
+    FirstStep,
+}
+
+const FULL_PRECISION: f64 = 2e-3;
+const HALF_PRECISION: f64 = 2e-2;
+
+/// Each of these names its precision, so that every device computes the same thing.
+pub fn cases() -> Vec<Case> {
+    let exact = |name: &str, settings: Value| Case {
+        name: name.to_owned(),
+        settings,
+        compared: Compared::EveryLoss,
+        tolerance: FULL_PRECISION,
+    };
+    let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
+    let mut cases = Vec::new();
+    for task in [Task::LlmSft, Task::LlmPretrain] {
+        let text_column = (task == Task::LlmPretrain).then_some("response");
+        cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
+    }
+    for kind in QuantType::ALL {
+        cases.push(exact(&format!("bnb 4-bit {kind}"), json!({"quant_bits": 4, "bnb_4bit_quant_type": kind})));
+    }
+    for dtype in [ComputeDtype::Bfloat16, ComputeDtype::Float16] {
+        cases
+            .push(rounded(&format!("bnb 4-bit in {dtype}"), json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype})));
+    }
+    // On a GPU these compute in half precision.
+    for &(method, widths) in QUANTIZERS.iter().filter(|(method, _)| *method != QuantMethod::Slb) {
+        for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
+            cases.push(rounded(&format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
+        }
+    }
+    cases.extend([
+        exact("DoRA, recomputed", json!({"quant_bits": 4, "use_dora": true, "gradient_checkpointing": "on"})),
+        exact("full, 8-bit AdamW", json!({"tuner": "full", "optimizer": "adamw-8bit"})),
+        exact("SGD with EMA", json!({"optimizer": "sgd", "learning_rate": 0.1, "ema": true, "ema_update_every": 1})),
+        rounded("mixed precision bf16", json!({"mixed_precision": "bf16"})),
+        rounded(
+            "bnb 4-bit, mixed bf16",
+            json!({"quant_bits": 4, "mixed_precision": "bf16", "bnb_4bit_compute_dtype": null}),
+        ),
+        rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
+    ]);
+    cases.extend(image_cases());
+    cases.extend(other_tasks());
+    cases
+}
+
+/// Each task and quantizer again with `mixed_precision=auto`, which on a GPU means half precision.
+pub fn cases_at_default_precision() -> Vec<Case> {
+    let names_precision = |case: &Case| {
+        ["mixed_precision", "bnb_4bit_compute_dtype"].iter().any(|name| case.settings.get(name).is_some())
+    };
+    let at_default = |mut case: Case| {
+        case.settings["mixed_precision"] = Value::Null;
+        case.settings["bnb_4bit_compute_dtype"] = Value::Null;
+        Case { name: format!("{}, auto", case.name), compared: Compared::FirstStep, tolerance: HALF_PRECISION, ..case }
+    };
+    cases().into_iter().filter(|case| !names_precision(case)).map(at_default).collect()
+}
+
+/// A weight near the middle of two levels may round the other way on another device, so these get the wider tolerance.
+fn image_cases() -> Vec<Case> {
+    let case = |name: String, changes: Value| {
+        let mut settings = json!({
+            "task": Task::ImageClassification, "model": "lenet5", "data_path": nibble::io::samples::SHAPES_SAMPLE, "image_size": 16, "max_steps": 8,
+            "max_train_rows": 16, "train_batch_size": 16, "total_samples": 16, "split": "train", "augment": "none",
+            "learning_rate": 3e-3,
+        });
+        changes.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+        Case { name, settings, compared: Compared::EveryLoss, tolerance: HALF_PRECISION }
+    };
+    let slb = |bits: u8| json!({"quant_method": "slb", "quant_bits": bits, "enable_bn_calibration": true});
+    let widths = QUANTIZERS.iter().filter(|(method, _)| *method == QuantMethod::Slb).flat_map(|(_, widths)| *widths);
+    let mut cases = vec![case(Task::ImageClassification.to_string(), json!({"model": "resnet20"}))];
+    cases.extend(widths.map(|&bits| case(format!("slb {bits}-bit"), slb(bits))));
+    let mut classic = slb(2);
+    (classic["slb_recipe"], classic["enable_act_quant"], classic["act_quant_delay"]) =
+        ("classic".into(), true.into(), 1.into());
+    cases.push(case("slb classic, 8-bit inputs".into(), classic));
+    cases
+}
+
+/// On the generated rows, with a quantized base wherever there is a base.
+fn other_tasks() -> Vec<Case> {
+    let case = |task: Task, model: &str, quant_bits: u8| {
+        let quant_method = (quant_bits > 0).then_some(if model == MLP { "slb" } else { "bnb" });
+        let mut settings = json!({
+            "task": task, "model": model, "data_path": tiny_data::FILE, "quant_bits": quant_bits, "quant_method": quant_method,
+            "split": "train", "valid_ratio": 0, "train_batch_size": 4, "max_steps": 6, "augment": "none", "min_leaf_weight": 0,
+        });
+        match task {
+            Task::Tabular => settings["data_path"] = tiny_data::TABLE.into(),
+            Task::ImageRegression => settings["image_size"] = 16.into(),
+            _ => {}
+        }
+        Case { name: format!("{task}, {model}"), settings, compared: Compared::EveryLoss, tolerance: HALF_PRECISION }
+    };
+    let of_task = |&task: &Task| match task {
+        Task::LlmSft | Task::LlmPretrain | Task::ImageClassification => Vec::new(),
+        Task::Tabular => vec![case(task, TREES, 0), case(task, MLP, 4)],
+        Task::ImageRegression => vec![case(task, "resnet20", 0)],
+        Task::ObjectDetection => vec![case(task, "detr", 4)],
+        Task::Vlm => vec![case(task, "idefics3", 4)],
+        Task::Seq2seq => vec![case(task, "t5", 4)],
+        _ => vec![case(task, if task.is_preference() { "llama" } else { "bert" }, 4)],
+    };
+    Task::ALL.iter().flat_map(of_task).collect()
+}
+
+pub fn params(case: &Case) -> Result<Params> {
+    let common = json!({
+        "model": "llama", "data_path": INTRO_SAMPLE, "max_steps": 4, "train_batch_size": 2, "learning_rate": 1e-3,
+        "mixed_precision": "no", "bnb_4bit_compute_dtype": "float32", "num_samples": 2, "max_new_tokens": 3,
+    });
+    let [common, settings] = [common, case.settings.clone()].map(serde_json::from_value::<Values>);
+    let (params, findings) = Request::new(common?).with(settings?).resolve();
+    if findings.errors.is_empty() { Ok(params) } else { Err(findings.into()) }
+}

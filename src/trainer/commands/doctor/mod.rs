@@ -1,0 +1,160 @@
+//! Trains a tiny generated model with each task and quantizer on each device, and compares with the CPU.
+
+mod cases;
+mod tiny_data;
+mod tiny_model;
+
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::msg;
+use nibble::params::Params;
+use nibble::protocol::{self, DoctorCheck, Event, Hardware, RunFolder};
+use nibble::util::i18n::Message;
+use tch::Device;
+
+use crate::commands::job;
+use crate::kernels::Kernels;
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
+use crate::runtime::{failure, hardware};
+use crate::{ffi, parity};
+use cases::{Case, Compared};
+
+struct NamedDevice {
+    name: String,
+    context: Context,
+}
+
+pub fn run() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    tiny_model::write_all(scratch.path())?;
+    tiny_data::write(scratch.path())?;
+    std::env::set_current_dir(scratch.path())?;
+
+    let hardware = hardware::probe();
+    let cpu = NamedDevice { name: "cpu".to_owned(), context: Context::new(&hardware, None) };
+    let portable = NamedDevice {
+        name: "cpu, portable kernels".to_owned(),
+        context: Context { kernels: Kernels::Portable, ..cpu.context },
+    };
+    let (gpus, _) = open_gpus(&hardware)?;
+    for case in cases::cases() {
+        compare(&case, [&cpu, &portable].into_iter().chain(&gpus), scratch.path())?;
+    }
+    // On a CPU the default precision is float32, which the cases above have covered.
+    for case in cases::cases_at_default_precision().iter().filter(|_| !gpus.is_empty()) {
+        compare(case, [&cpu].into_iter().chain(&gpus), scratch.path())?;
+    }
+    Ok(())
+}
+
+/// Runs only the CUDA kernels' parity checks, which is short enough for compute-sanitizer. Says whether all passed.
+pub fn check_kernels() -> Result<bool> {
+    let (gpus, failures) = open_gpus(&hardware::probe())?;
+    anyhow::ensure!(failures > 0 || !gpus.is_empty(), msg!("device-no-gpu", device = "cuda"));
+    Ok(failures == 0)
+}
+
+/// Returns the cards that can train, and how many failed checks of their kernels it has printed.
+fn open_gpus(hardware: &Hardware) -> Result<(Vec<NamedDevice>, usize)> {
+    let mut gpus = Vec::new();
+    let mut failed_checks = 0;
+    for index in 0..hardware.gpus.len() {
+        let name = format!("cuda:{index}");
+        let opened = failure::catching_panics(|| {
+            hardware.check_kernels(index)?;
+            parity::choose(Context::new(hardware, Some(index)))
+        });
+        let failures: Vec<Message> = match opened {
+            Ok((context, warnings)) => {
+                gpus.push(NamedDevice { name: name.clone(), context });
+                warnings
+            }
+            Err(error) => vec![failure::explain(&error, Path::new(""))],
+        };
+        for failure in failures {
+            failed_checks += 1;
+            let check = DoctorCheck {
+                name: "kernels".to_owned(),
+                device: name.clone(),
+                failure: Some(failure),
+                ..DoctorCheck::default()
+            };
+            crate::runtime::stdout::print_json(&check)?;
+        }
+    }
+    Ok((gpus, failed_checks))
+}
+
+/// Trains the case on each device, and prints how its losses compare with those of the first.
+fn compare<'a>(case: &Case, devices: impl Iterator<Item = &'a NamedDevice>, scratch: &Path) -> Result<()> {
+    let params = cases::params(case)?;
+    let mut on_cpu: Option<Figures> = None;
+    for device in devices {
+        let trained = failure::catching_panics(|| train(&params, device.context, scratch));
+        let figures = trained.as_ref().cloned().unwrap_or_default();
+        let difference = on_cpu.as_ref().map(|expected| figures.difference_from(expected, case.compared));
+        let loss_before = *figures.losses.first().unwrap_or(&0.0);
+        let loss_after = *figures.losses.last().unwrap_or(&0.0);
+        let failure = match &trained {
+            Err(error) => Some(failure::explain(error, scratch)),
+            Ok(_) if loss_after >= loss_before => Some(msg!("doctor-no-learning")),
+            Ok(_) => difference.filter(|&difference| difference > case.tolerance).map(|_| msg!("doctor-differs")),
+        };
+        on_cpu.get_or_insert(figures);
+        crate::runtime::stdout::print_json(&DoctorCheck {
+            name: case.name.clone(),
+            device: device.name.clone(),
+            loss_before,
+            loss_after,
+            difference,
+            failure,
+        })?;
+    }
+    Ok(())
+}
+
+fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
+    if let Device::Cuda(index) = context.device {
+        ffi::select_gpu(index);
+    }
+    let folder = tempfile::tempdir_in(scratch)?;
+    let reporter = Reporter::open(RunFolder::new(folder.path()))?;
+    job::run(params, context, String::new(), &Group::alone(), &reporter)?;
+    let summary = reporter.folder.read_summary()?.unwrap_or_default();
+    let [before, after] = [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
+    let steps =
+        Vec::from_iter(protocol::history(reporter.folder.events()).into_iter().filter_map(|event| match event {
+            Event::Step(step) => Some(step),
+            _ => None,
+        }));
+    Ok(Figures {
+        losses: before.into_iter().chain(steps.iter().filter_map(|step| step.loss)).chain(after).collect(),
+        first_grad_norm: steps.first().and_then(|step| step.grad_norm),
+    })
+}
+
+#[derive(Clone, Default)]
+struct Figures {
+    /// The evaluation's loss before training, each step's loss, and the evaluation's loss after training.
+    losses: Vec<f64>,
+    /// Trees have none, nor has a first step that overflowed under fp16's loss scaling.
+    first_grad_norm: Option<f64>,
+}
+
+impl Figures {
+    /// Returns the largest relative difference.
+    fn difference_from(&self, expected: &Figures, compared: Compared) -> f64 {
+        if self.losses.len() != expected.losses.len() {
+            return 1.0;
+        }
+        let losses = self.losses.iter().copied().zip(expected.losses.iter().copied());
+        let pairs: Vec<(f64, f64)> = match compared {
+            Compared::EveryLoss => losses.collect(),
+            Compared::FirstStep => losses.take(2).chain(self.first_grad_norm.zip(expected.first_grad_norm)).collect(),
+        };
+        pairs.into_iter().map(|(figure, expected)| (figure / expected - 1.0).abs()).fold(0.0, f64::max)
+    }
+}

@@ -1,0 +1,154 @@
+//! A model of each kind with random weights and a byte tokenizer, small enough to train in a moment.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::io::files::write_json;
+use nibble::model::vision::{Classifier, Detector, IMAGE_MARK, Layer, Linear, PREPROCESSOR, stored_name};
+use nibble::model::{ModelSource, TextConfig};
+use nibble::util::random;
+use serde_json::{Map, Value, json};
+use tch::Kind;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+use crate::runtime::tensor_io;
+
+const SPECIAL: [&str; 2] = ["<|end|>", IMAGE_MARK];
+const VOCAB: i64 = 258;
+const HIDDEN: i64 = 64;
+const TEMPLATE: &str = "{% for turn in messages %}{{ turn.role }}:{% for part in turn.content %}\
+{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
+
+type Shapes = Vec<(String, Vec<i64>)>;
+
+/// Each in a folder that is named for its `model_type`.
+pub fn write_all(folder: &Path) -> Result<()> {
+    let text = |model_type: &str, layers: u32| {
+        json!({
+            "model_type": model_type, "vocab_size": VOCAB, "hidden_size": HIDDEN, "intermediate_size": 2 * HIDDEN, "eos_token_id": 0,
+            "num_hidden_layers": layers, "num_attention_heads": 2, "tie_word_embeddings": true,
+        })
+    };
+    let (mut llama, mut vision) = (text("llama", 2), text("siglip", 1));
+    (llama["num_key_value_heads"], vision["image_size"]) = (1.into(), 32.into());
+    let configs = [
+        json!({"model_type": "idefics3", "text_config": llama, "vision_config": vision, "image_token_id": 1, "tie_word_embeddings": true}),
+        llama,
+        text("bert", 1),
+        json!({
+            "model_type": "t5", "vocab_size": VOCAB, "d_model": HIDDEN, "d_ff": HIDDEN, "d_kv": 32, "num_heads": 2, "num_layers": 1,
+            "eos_token_id": 0,
+        }),
+        json!({
+            "model_type": "detr", "d_model": HIDDEN, "num_queries": 4, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": HIDDEN,
+            "decoder_ffn_dim": HIDDEN, "backbone_config": {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16], "depths": [1]},
+        }),
+    ];
+    configs.iter().try_for_each(|config| write(&folder.join(config["model_type"].as_str().unwrap_or_default()), config))
+}
+
+fn write(folder: &Path, config: &Value) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    write_json(&folder.join("config.json"), config)?;
+    write_json(&folder.join("tokenizer.json"), &tokenizer())?;
+    write_json(&folder.join(PREPROCESSOR), &json!({"size": 32}))?;
+    if config["model_type"] == "idefics3" {
+        fs::write(folder.join("chat_template.jinja"), TEMPLATE)?;
+    }
+    let source = ModelSource::open(&folder.to_string_lossy(), None, "config.json")?;
+    let shapes = match config["model_type"].as_str() {
+        Some("detr") => {
+            let network = Classifier::load(&source)?.network()?;
+            network.leaves().flat_map(of_layer).chain(network.heads().flat_map(of_linear)).collect()
+        }
+        _ => of_text(&TextConfig::load(&source)?),
+    };
+    let weights = shapes.into_iter().map(|(name, shape)| {
+        let values = tensor_io::uniform(&shape, 0.15, random::stream(0, &name, 0));
+        let is_gain = shape.len() == 1 && (name.ends_with(".weight") || name.ends_with(".running_var"));
+        (stored_name(&name), (values + f64::from(is_gain)).to_kind(Kind::BFloat16))
+    });
+    Ok(tensor_io::write(&folder.join("model.safetensors"), &weights.collect::<Vec<_>>(), ("format", "pt"))?)
+}
+
+/// With a bias, which a model that has none does not read.
+fn weighted(path: &str, shape: &[i64]) -> Shapes {
+    vec![(format!("{path}.weight"), shape.to_vec()), (format!("{path}.bias"), vec![shape[0]])]
+}
+
+fn of_linear(layer: &Linear) -> Shapes {
+    weighted(&layer.path, &[layer.outputs, layer.inputs])
+}
+
+fn of_layer(layer: &Layer) -> Shapes {
+    match layer {
+        Layer::Conv(conv) => weighted(&conv.path, &[conv.outputs, conv.inputs, conv.window.size, conv.window.size]),
+        Layer::Linear(linear) => of_linear(linear),
+        Layer::BatchNorm { path, features, .. } => ["weight", "bias", "running_mean", "running_var"]
+            .map(|name| (format!("{path}.{name}"), vec![*features]))
+            .into(),
+        Layer::LayerNorm { path, features, .. } => weighted(path, &[*features]),
+        Layer::Patches { path, count, features } => weighted(path, &[*count, *features]),
+        Layer::Detector(detector) => weighted(Detector::QUERIES, &[detector.queries, detector.features]),
+        _ => Vec::new(),
+    }
+}
+
+fn of_text(config: &TextConfig) -> Shapes {
+    let (tables, norms): (&[(&str, [i64; 2])], _) = match config.t5 {
+        Some(_) => (
+            &[
+                ("shared", [VOCAB, HIDDEN]),
+                ("encoder.block.0.layer.0.SelfAttention.relative_attention_bias", [32, 2]),
+                ("decoder.block.0.layer.0.SelfAttention.relative_attention_bias", [32, 2]),
+            ],
+            "encoder.block.0.layer.0.layer_norm encoder.block.0.layer.1.layer_norm encoder.final_layer_norm \
+             decoder.block.0.layer.0.layer_norm decoder.block.0.layer.1.layer_norm decoder.block.0.layer.2.layer_norm \
+             decoder.final_layer_norm",
+        ),
+        None if config.family.is_encoder() => (
+            &[
+                ("embeddings.word_embeddings", [VOCAB, HIDDEN]),
+                ("embeddings.position_embeddings", [512, HIDDEN]),
+                ("embeddings.token_type_embeddings", [2, HIDDEN]),
+            ],
+            "embeddings.LayerNorm encoder.layer.0.attention.output.LayerNorm encoder.layer.0.output.LayerNorm",
+        ),
+        None => (
+            &[("embed_tokens", [VOCAB, HIDDEN])],
+            "layers.0.input_layernorm layers.0.post_attention_layernorm layers.1.input_layernorm \
+             layers.1.post_attention_layernorm norm",
+        ),
+    };
+    let own = tables
+        .iter()
+        .map(|(name, shape)| (*name, &shape[..]))
+        .chain(norms.split(' ').map(|name| (name, &[HIDDEN][..])));
+    let own = own.flat_map(|(name, shape)| weighted(&format!("{}{name}", config.root), shape));
+    let linears =
+        config.linears().into_iter().flat_map(|(path, [inputs, outputs])| weighted(&path, &[outputs, inputs]));
+    let tower = config.sight.iter().flat_map(|sight| &sight.layers).flat_map(Layer::flattened);
+    own.chain(linears).chain(tower.filter(|layer| !matches!(layer, Layer::Linear(_))).flat_map(of_layer)).collect()
+}
+
+fn tokenizer() -> Value {
+    let mut bytes: Vec<String> = ByteLevel::alphabet().into_iter().map(String::from).collect();
+    bytes.sort();
+    let vocab: Map<String, Value> =
+        SPECIAL.map(String::from).into_iter().chain(bytes).zip((0..).map(Value::from)).collect();
+    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
+    let special = |(id, content)| {
+        json!({
+            "id": id, "content": content, "special": true, "single_word": false, "lstrip": false, "rstrip": false,
+            "normalized": false,
+        })
+    };
+    json!({
+        "version": "1.0",
+        "added_tokens": Value::from_iter((0..).zip(SPECIAL).map(special)),
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
+    })
+}

@@ -1,0 +1,47 @@
+//! Gathers what a job needs and hands it to the training loop.
+
+mod images;
+mod table;
+mod text;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nibble::data::Sources;
+use nibble::model::ModelSource;
+use nibble::params::{Params, Task};
+use nibble::protocol::{Event, Phase};
+use nibble::util::i18n::Message;
+
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
+use crate::train;
+
+pub fn run(
+    params: &Params,
+    mut context: Context,
+    device_name: String,
+    group: &Group,
+    reporter: &Reporter,
+) -> Result<()> {
+    // Every rank computes in the leader's precision, and a resumed run in the one that it began with.
+    let resolved = train::recorded_precision(&reporter.folder).unwrap_or(context.room.dtypes.dense(params));
+    context.room.dtypes.recorded = Some(group.leaders(resolved)?);
+    let precision = Some(context.room.dtypes.dense(params));
+    reporter.emit(Event::Device { device: device_name.clone(), precision })?;
+    Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
+    let run_task = match params.job.task {
+        Task::Tabular => table::run,
+        task if task.is_vision() => images::run,
+        _ => text::run,
+    };
+    run_task(params, context, device_name, group, reporter)
+}
+
+fn download(source: &ModelSource, names: &[String], reporter: &Reporter) -> Result<Vec<PathBuf>, Message> {
+    names
+        .iter()
+        .map(|name| source.require(name, &mut |done, total| reporter.progress(Phase::Download, done, total)))
+        .collect()
+}

@@ -1,0 +1,44 @@
+//! A job that trains a model of a table.
+
+use anyhow::Result;
+use nibble::data::tabular::{Reader, Table, fingerprint};
+use nibble::params::Params;
+use nibble::params::annealing::Annealing;
+use nibble::protocol::Phase;
+
+use crate::models::{Mlp, Start, Trees};
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
+use crate::tasks::tabular::{Learner, Predictor, Tabular};
+use crate::train::{self, Identity, Setup};
+
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
+    let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
+    let Table { schema, train, valid, test, warnings, .. } =
+        Reader { params, most_kept: usize::MAX, on_progress }.read()?;
+    warnings.into_iter().try_for_each(|fault| reporter.warn(fault.message))?;
+
+    let annealing = params.quantization.is_slb().then(|| Annealing::new(params, train.len()));
+    let learner = if params.job.grows_trees() {
+        Learner::Trees(Trees::plant(&schema, &train, &params.training)?.into())
+    } else {
+        let start = Start { weight_files: &[], adapter: None, keeps_head: false, annealing };
+        Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
+    };
+    let scored = params.scored(&train, valid.as_deref(), test.as_deref());
+    let (predictor, own_scored) = (Predictor { schema, learner }, scored.1.iter().copied().cloned().collect());
+    let [valid_data, test_data] = [&valid, &test].map(|part| part.as_deref().map(fingerprint));
+    train::run(&Setup {
+        task: &Tabular { predictor, params, annealing, scored: own_scored },
+        train: &train,
+        valid: valid.as_deref().unwrap_or_default(),
+        identity: Identity { model: params.job.model.clone(), train_data: fingerprint(&train), valid_data, test_data },
+        scored,
+        params,
+        context,
+        device_name,
+        group,
+        reporter,
+    })
+}

@@ -1,0 +1,122 @@
+//! A job that trains a text model.
+
+use anyhow::Result;
+use nibble::data::text::{Corpus, Part, Reader};
+use nibble::data::tokenize::{Tokenized, TokenizerGroup, Truth};
+use nibble::metrics::Standard;
+use nibble::model::Base;
+use nibble::params::Params;
+use nibble::plan::memory::TextPlan;
+use nibble::protocol::Phase;
+
+use crate::models::{self, Body, Network};
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::runtime::reporter::Reporter;
+use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
+use crate::train::{self, Identity, Setup};
+
+pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
+    let base = Base::open(params)?;
+    // Before the data: the weights show whether the template's end token was ever trained.
+    let files = super::download(&base.source, &base.weight_files, reporter)?;
+
+    let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
+    let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
+    let corpus =
+        Reader { params, encoder: &encoder, vocab: base.config.vocab, quick_check_rows: None, on_progress }.read()?;
+    for fault in notes.iter().chain(&corpus.warnings) {
+        reporter.warn(fault.message.clone())?;
+    }
+
+    let plan = TextPlan::new(&base.config, params, context.room, &corpus.train.lengths());
+    let (tokenizer, token_budget) = (&*encoder.tokenizer, plan.token_budget);
+    let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
+    let job = Job {
+        version: crate::artifact::version(Some(&base.source), &files)?,
+        corpus: &corpus,
+        params,
+        context,
+        device_name,
+        group,
+        reporter,
+    };
+    if params.job.task.is_causal() {
+        let (mut model, shown) = (
+            models::load(&base, &files, params, context, on_progress)?,
+            corpus.valid.as_ref().unwrap_or(&corpus.train),
+        );
+        model.decoder.recompute = plan.recompute;
+        let shown = (shown.first_example(params)?, &shown.rows[0]);
+        return job.train(&CausalLm { model, base: &base, tokenizer, params, token_budget, shown });
+    }
+    // A head that knows all of these classes keeps its own, in its own order.
+    let (known, found) = (base.trained_labels(), corpus.labels());
+    let labels = if !found.is_empty() && found.iter().all(|label| known.contains(label)) { known } else { found };
+    let mut network = Network::load(&base, &files, params, labels, context, on_progress)?;
+    if let Body::Decoder(decoder) = &mut network.body {
+        decoder.recompute = plan.recompute;
+    }
+    // A decoder's head has no bias to hold the mean.
+    if let Some(head) = network.last.as_ref().filter(|_| params.job.task == nibble::params::Task::TextRegression) {
+        let numbers = corpus
+            .train
+            .rows
+            .iter()
+            .filter_map(|row| if let Truth::Number(number) = row.truth() { Some(*number) } else { None });
+        let own = Standard::of(numbers);
+        network.standard = Standard { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
+        if base.trained_labels().len() == 1 {
+            head.rescale(1.0 / own.spread, -own.mean / own.spread);
+        }
+    }
+    let mut objective = objectives::for_job(params, &base, &encoder.tokenizer);
+    let rows = [&corpus.train].into_iter().chain(&corpus.valid).chain(&corpus.test).flat_map(|part| &part.rows);
+    objective
+        .look_ahead(&network, &Vec::from_iter(rows), &|done, total| reporter.progress(Phase::Evaluate, done, total))?;
+    let scored = corpus.scored(params).1;
+    job.train(&LabelledText {
+        network,
+        objective,
+        base: &base,
+        tokenizer,
+        params,
+        token_budget,
+        scored,
+        latest: None.into(),
+    })
+}
+
+struct Job<'a> {
+    version: String,
+    corpus: &'a Corpus,
+    params: &'a Params,
+    context: Context,
+    device_name: String,
+    group: &'a Group,
+    reporter: &'a Reporter,
+}
+
+impl Job<'_> {
+    fn train(self, task: &impl Task<Batch: Batch<Row = Tokenized>>) -> Result<()> {
+        let Job { version, corpus, params, context, device_name, group, reporter } = self;
+        crate::ffi::keep_freed_memory();
+        train::run(&Setup {
+            task,
+            train: &corpus.train.rows,
+            valid: corpus.valid.as_ref().map_or(&[], |part| &part.rows),
+            scored: corpus.scored(params),
+            params,
+            identity: Identity {
+                model: version,
+                train_data: corpus.train.fingerprint(),
+                valid_data: corpus.valid.as_ref().map(Part::fingerprint),
+                test_data: corpus.test.as_ref().map(Part::fingerprint),
+            },
+            context,
+            device_name,
+            group,
+            reporter,
+        })
+    }
+}

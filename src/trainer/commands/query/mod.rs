@@ -1,0 +1,65 @@
+//! Using a finished run. A query comes as JSON, and its answers go out as JSON lines.
+
+mod converse;
+
+use anyhow::Result;
+use nibble::data::VALID_NAMES;
+use nibble::params::{Device, MixedPrecision};
+use nibble::protocol::{Action, Answer, Query};
+
+use crate::artifact::trained_model::Finished;
+use crate::export;
+use crate::inference::{load, predicted_parts};
+use crate::runtime::context::Context;
+use crate::runtime::stdout::{say, warn};
+use crate::runtime::{failure, hardware};
+
+pub fn run() -> Result<u8> {
+    give_way_to_jobs();
+    let query: Query = serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
+    let place = if let Action::Export { output, .. } = &query.action { output } else { &query.result };
+    let message = failure::explain(&error, place);
+    let code = failure::exit_code(&message);
+    Ok(say(Answer::Failed(message)).map(|()| code)?)
+}
+
+/// A training job gets the cores first, and when memory runs out the system ends this process and not that one.
+fn give_way_to_jobs() {
+    rustix::process::nice(5).ok();
+    std::fs::write("/proc/self/oom_score_adj", "1000").ok();
+}
+
+fn answer(query: &Query) -> Result<()> {
+    let questions = matches!(query.action, Action::Converse).then(converse::listen);
+    let mut finished = Finished::open(&query.result)?;
+    let settings = Device { device: query.device.clone(), ..Device::default() };
+    let hardware = hardware::probe_for(&settings);
+    let gpu = hardware.choose(&settings)?;
+    let (context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
+    warnings.into_iter().try_for_each(warn)?;
+    let _no_grad = tch::no_grad_guard();
+    let result = match &query.action {
+        Action::Evaluate { data_path, split } => {
+            let names = match split.as_deref() {
+                Some("val") => VALID_NAMES.to_vec(),
+                Some(name) => vec![name],
+                None => predicted_parts(),
+            };
+            load(&finished, context)?.evaluate(data_path, &names, split.as_deref())?
+        }
+        Action::Predict { data_path, max_new_tokens } => {
+            return load(&finished, context)?.predict(data_path, *max_new_tokens);
+        }
+        Action::Export { request, output } => serde_json::json!(export::convert(&finished, *request, output, context)?),
+        Action::Converse => {
+            if gpu.is_none() {
+                // On a CPU, half precision only slows a reply.
+                finished.params.device.mixed_precision = MixedPrecision::No;
+                finished.params.quantization.bnb_4bit_compute_dtype = None;
+            }
+            return converse::serve(&*load(&finished, context)?, questions.expect("it listens"), &query.result);
+        }
+    };
+    Ok(say(Answer::Result(result))?)
+}

@@ -1,0 +1,120 @@
+//! A finished image model at work.
+
+use anyhow::Result;
+use nibble::data::image::{Part, Picture, Reader, Truth};
+use nibble::metrics::Standard;
+use nibble::msg;
+use nibble::params::Params;
+use nibble::protocol::{Answer, Metrics, Phase, Question};
+use nibble::util::i18n::Message;
+use serde_json::{Value, json};
+
+use super::{Answers, Usable, progress, say, warn};
+use crate::artifact::trained_model::Finished;
+use crate::layers::Pass;
+use crate::models::ImageModel;
+use crate::runtime::context::Context;
+use crate::runtime::distributed::Group;
+use crate::tasks::images::{self, Images, Objective};
+use crate::tasks::{Batch, Limits};
+
+/// Pixels beyond this many bytes are decoded twice.
+const PIXEL_BUDGET: usize = 256 << 20;
+/// A detector's less likely objects are not listed.
+const LEAST_SCORE: f64 = 0.05;
+
+pub struct Looking<'a> {
+    params: &'a Params,
+    model: ImageModel,
+    objective: Box<dyn Objective>,
+    limits: Limits,
+}
+
+impl<'a> Looking<'a> {
+    pub fn load(finished: &'a Finished, context: Context) -> Result<Looking<'a>> {
+        let (model, params) = (finished.image_model(context)?, &finished.params);
+        let limits = Limits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
+        Ok(Looking { objective: images::for_model(&model, Standard::NONE), params, model, limits })
+    }
+
+    fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
+        let on_progress = &mut |done, total| progress(Phase::Data, done as u64, total as u64);
+        read(Reader {
+            params,
+            preprocessing: self.model.preprocessing,
+            memory_budget: PIXEL_BUDGET,
+            is_quick_check: false,
+            on_progress,
+        })
+    }
+
+    fn score(&self, pictures: &[&Picture]) -> Result<Metrics> {
+        let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
+        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, &Group::alone(), on_progress)?.0)
+    }
+
+    /// The name and the prediction of each that can be read.
+    fn look_at(&self, pictures: Vec<Picture>, skipped: &mut Vec<Message>) -> Result<Vec<(String, Value)>> {
+        let loaded = Picture::load_all(pictures, true)
+            .into_iter()
+            .filter_map(|loaded| loaded.map_err(|reason| skipped.push(reason)).ok());
+        let (pictures, mut predictions) = (Vec::from_iter(loaded.map(|(picture, _)| picture)), Vec::new());
+        for batch in Images::collate(&Vec::from_iter(&pictures), self.limits, None)? {
+            predictions.extend(
+                self.objective.predictions(&self.model.outputs(&batch.pixels, batch.fitted, Pass::Eval), &batch)?,
+            );
+        }
+        for objects in predictions.iter_mut().filter_map(|prediction| prediction.get_mut("objects")?.as_array_mut()) {
+            objects.retain(|object| object["score"].as_f64() >= Some(LEAST_SCORE));
+        }
+        Ok(pictures.iter().map(|picture| picture.name().to_owned()).zip(predictions).collect())
+    }
+}
+
+impl Usable for Looking<'_> {
+    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
+        let mut with_usual_columns = Params::default();
+        with_usual_columns.job.task = self.params.job.task;
+        let open = |params| Part::open(data_path, names, "data_path", params, false);
+        let (part, mut notes) =
+            (open(self.params).or_else(|fault| open(&with_usual_columns).map_err(|_| fault))?, Vec::new());
+        if let Some(name) = split.filter(|_| !part.is_divided()) {
+            warn(msg!("eval-no-parts", path = part.name(), name = name))?;
+        }
+        let pictures =
+            self.read(self.params, |mut reader| reader.load(&part, &self.model.classifier.labels(), None, &mut notes))?;
+        notes.into_iter().try_for_each(|note| warn(note.message))?;
+        let mut metrics = json!(self.score(&Vec::from_iter(&pictures))?);
+        (metrics["targets"], metrics["skipped"]) = (pictures.len().into(), (part.count() - pictures.len()).into());
+        Ok(metrics)
+    }
+
+    fn predict(&self, data_path: &str, _: u32) -> Result<()> {
+        let (part, mut skipped) = (Part::whole(data_path, "data_path")?, Vec::new());
+        let mut waiting = part.unlabelled(self.model.preprocessing);
+        for done in (0..part.count()).step_by(self.limits.rows) {
+            progress(Phase::Evaluate, done as u64, part.count() as u64)?;
+            for (name, prediction) in self.look_at(waiting.by_ref().take(self.limits.rows).collect(), &mut skipped)? {
+                say(super::result_at("file", name, prediction))?;
+            }
+        }
+        Ok(part.notes_on(part.count() - skipped.len(), skipped)?.into_iter().try_for_each(warn)?)
+    }
+
+    fn answer(&self, question: Question) -> Result<Answers<'_>> {
+        let Question::Image { base64 } = question else { return Err(msg!("question-needs-image").into()) };
+        let picture = Picture::new(super::given_image(&base64)?, Truth::None, self.model.preprocessing);
+        Ok(Box::new(
+            self.look_at(vec![picture], &mut Vec::new())?
+                .into_iter()
+                .map(|(_, prediction)| Ok(Answer::Result(prediction))),
+        ))
+    }
+
+    fn loss_on_scored(&self, params: &Params, most_rows: usize) -> Result<(f64, usize)> {
+        let images = self.read(params, |reader| reader.read())?;
+        let (_, mut rows) = params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
+        rows.truncate(most_rows);
+        Ok((self.score(&rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
+    }
+}

@@ -1,0 +1,82 @@
+//! A finished model of a table at work.
+
+use anyhow::Result;
+use nibble::data::tabular::{Reader, Row, Schema};
+use nibble::data::{self, Dataset, Example, Source};
+use nibble::msg;
+use nibble::params::Params;
+use nibble::protocol::{Answer, Phase, Question};
+use serde_json::{Value, json};
+
+use super::{Answers, Usable, progress, say, warn};
+use crate::artifact::trained_model::Finished;
+use crate::models::{Mlp, Start, Trees};
+use crate::runtime::context::Context;
+use crate::tasks::tabular::{Learner, Predictor};
+
+const ROWS_AT_ONCE: usize = 1024;
+
+pub struct TableModel<'a> {
+    params: &'a Params,
+    predictor: Predictor,
+}
+
+impl<'a> TableModel<'a> {
+    pub fn load(finished: &'a Finished, context: Context) -> Result<TableModel<'a>> {
+        let (Finished { params, folder, packed_file, .. }, schema) = (finished, Schema::read(&finished.folder)?);
+        let learner = if params.job.grows_trees() {
+            Learner::Trees(Trees::read(folder, &schema)?.into())
+        } else {
+            let weight_files = &[packed_file.clone().unwrap_or_else(|| folder.join("model.safetensors"))];
+            let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
+            Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
+        };
+        Ok(TableModel { params, predictor: Predictor { schema, learner } })
+    }
+
+    fn read<T>(params: &Params, read: impl FnOnce(Reader) -> T) -> T {
+        read(Reader { params, most_kept: usize::MAX, on_progress: &mut |rows| progress(Phase::Data, rows as u64, 0) })
+    }
+}
+
+impl Usable for TableModel<'_> {
+    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
+        let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
+        let rows =
+            Self::read(self.params, |mut reader| reader.part(&source, &self.predictor.schema, None, &mut notes))?;
+        notes.into_iter().try_for_each(|note| warn(note.message))?;
+        Ok(json!(self.predictor.evaluate(&rows)?.0))
+    }
+
+    fn predict(&self, data_path: &str, _: u32) -> Result<()> {
+        let (source, schema) = (Source::given(data_path, &super::predicted_parts())?, &self.predictor.schema);
+        let (mut examples, mut done) = (Dataset::of_schema(&source, schema, false)?.examples.peekable(), 0);
+        while examples.peek().is_some() {
+            progress(Phase::Sample, done, 0)?;
+            let (mut lines, mut rows) = (Vec::new(), Vec::<Row>::new());
+            for row in examples.by_ref().take(ROWS_AT_ONCE) {
+                let data::Row { place, content } = row?.and_then(|example| match example {
+                    Example::Fields(fields) => schema.encode(&fields),
+                    _ => unreachable!("a table's rows are fields"),
+                });
+                let Ok(row) = content.map_err(|reason| warn(place.say(reason))) else { continue };
+                lines.push(place.line);
+                rows.push(row);
+            }
+            done += rows.len() as u64;
+            let mut predictions = lines.into_iter().zip(self.predictor.predict(&rows)?);
+            predictions.try_for_each(|(line, prediction)| say(super::result_at("line", line, prediction)))?;
+        }
+        Ok(())
+    }
+
+    fn answer(&self, question: Question) -> Result<Answers<'_>> {
+        let Question::Inputs(cells) = question else { return Err(msg!("question-needs-text").into()) };
+        let row = self.predictor.schema.encode(&data::read_given(&cells, &self.predictor.schema)?)?;
+        Ok(Box::new(self.predictor.predict(&[row])?.into_iter().map(|prediction| Ok(Answer::Result(prediction)))))
+    }
+
+    fn loss_on_scored(&self, _: &Params, _: usize) -> Result<(f64, usize)> {
+        unreachable!("only an export that is quantized again is checked")
+    }
+}

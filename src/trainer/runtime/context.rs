@@ -1,0 +1,110 @@
+//! The one place that knows which device a run is on, and what that device is good at.
+
+use nibble::params::Params;
+use nibble::params::precision::Dtype;
+use nibble::plan::memory::Room;
+use nibble::protocol::Hardware;
+use tch::{Device, Kind, Tensor};
+
+use crate::ffi;
+use crate::kernels::Kernels;
+
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub device: Device,
+    pub kernels: Kernels,
+    pub room: Room,
+}
+
+fn kind_of(dtype: Dtype) -> Kind {
+    match dtype {
+        Dtype::F32 => Kind::Float,
+        Dtype::Bf16 => Kind::BFloat16,
+        Dtype::Fp16 => Kind::Half,
+    }
+}
+
+impl Context {
+    /// A GPU starts with the portable kernels, and gets its own from `twins::choose`.
+    pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
+        let mut room = Room::new(hardware, gpu);
+        let Some(index) = gpu else { return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), room } };
+        ffi::select_gpu(index);
+        room.bytes = ffi::gpu_free_bytes(index).unwrap_or(room.bytes);
+        Context { device: Device::Cuda(index), kernels: Kernels::Portable, room }
+    }
+
+    pub fn precision(&self, params: &Params) -> Precision {
+        let dtypes = self.room.dtypes;
+        let compute =
+            |dtype| Compute { kind: kind_of(dtype), native: dtypes.storage(dtype) == dtype, kernels: self.kernels };
+        Precision { dense: compute(dtypes.dense(params)), quantized: compute(dtypes.quantized(params)) }
+    }
+
+    /// Copies the values to the device without a host synchronization.
+    pub fn indices(&self, values: &[i64]) -> Tensor {
+        ffi::upload(&Tensor::from_slice(values), self.device)
+    }
+
+    /// Returns the kinds that the device multiplies in.
+    pub fn native_kinds(&self) -> impl Iterator<Item = Kind> + use<> {
+        self.room.dtypes.native().iter().copied().map(kind_of)
+    }
+
+    /// Makes the CPU take the paths that an Ampere GPU takes.
+    #[cfg(test)]
+    pub fn posing_as_gpu(mut self, kernels: Kernels) -> Context {
+        self.room.dtypes = nibble::params::precision::DeviceDtypes::of_gpu(8);
+        Context { kernels, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Precision {
+    /// Of products with quantized weights.
+    pub quantized: Compute,
+    /// Of all other products.
+    pub dense: Compute,
+}
+
+/// How a matrix product is taken.
+#[derive(Clone, Copy)]
+pub struct Compute {
+    pub kind: Kind,
+    /// Otherwise values are rounded to `kind` and multiplied in f32, some thirty times faster than emulation.
+    native: bool,
+    pub kernels: Kernels,
+}
+
+impl Compute {
+    pub fn native(kind: Kind, kernels: Kernels) -> Compute {
+        Compute { kind, native: true, kernels }
+    }
+
+    /// The kind of its operands and results.
+    pub fn held(self) -> Kind {
+        if self.native { self.kind } else { Kind::Float }
+    }
+
+    pub fn round(self, tensor: &Tensor) -> Tensor {
+        tensor.to_kind(self.kind).to_kind(self.held())
+    }
+
+    pub fn product(self, left: &Tensor, right: &Tensor) -> Tensor {
+        self.round(&self.round(left).matmul(&self.round(right)))
+    }
+
+    /// Rounded, and in f32.
+    pub fn result(self, tensor: &Tensor) -> Tensor {
+        self.round(tensor).to_kind(Kind::Float)
+    }
+
+    pub fn matmul(self, left: &Tensor, right: &Tensor) -> Tensor {
+        self.result(&self.product(left, right))
+    }
+
+    /// Whether a tensor of this kind can be multiplied as it is.
+    pub fn takes(self, kind: Kind) -> bool {
+        self.native && self.kind == kind
+    }
+}

@@ -1,0 +1,70 @@
+//! Puts whatever ended a run into the user's words.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use anyhow::{Error, Result, anyhow};
+use nibble::io::files;
+use nibble::msg;
+use nibble::protocol::exit;
+use nibble::util::error::Fault;
+use nibble::util::i18n::Message;
+
+use crate::ffi::panic_text;
+use crate::runtime::reporter::stop_request;
+
+/// How libtorch's CPU and CUDA allocators, and cuBLAS, say so.
+const OUT_OF_MEMORY: &[&str] = &["can't allocate memory", "out of memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED"];
+
+/// tch reports libtorch's errors by panicking.
+pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(anyhow!(panic_text(&*payload))))
+}
+
+/// The error that unwinds a run when one of its processes has died, or does not answer.
+pub fn rank_lost() -> Message {
+    msg!("trainer-rank-lost")
+}
+
+fn message_in(error: &Error) -> Option<&Message> {
+    error.downcast_ref().or_else(|| error.downcast_ref::<Fault>().map(|fault| &fault.message))
+}
+
+/// Whether it leaves the run sound, and worth a checkpoint.
+pub fn is_interruption(error: &Error) -> bool {
+    message_in(error).is_some_and(|message| [stop_request(), rank_lost()].contains(message))
+}
+
+pub fn is_out_of_memory(error: &Error) -> bool {
+    let detail = format!("{error:#}");
+    OUT_OF_MEMORY.iter().any(|sign| detail.contains(sign))
+}
+
+/// Returns what libtorch or CUDA said, without tch's wrapping before it and the C++ stack trace after it.
+pub fn cause(error: &Error) -> String {
+    let detail = format!("{error:#}");
+    let cause = detail.split("Exception raised from").next().unwrap_or_default();
+    let cause = cause.split_once("Torch(\"").map_or(cause, |(_, libtorchs_words)| libtorchs_words);
+    cause.trim_end_matches("\\n").trim().chars().take(400).collect()
+}
+
+pub fn explain(error: &Error, folder: &Path) -> Message {
+    if let Some(message) = message_in(error) {
+        message.clone()
+    } else if error.downcast_ref::<io::Error>().is_some_and(files::is_disk_full) {
+        msg!("disk-full", path = folder)
+    } else if is_out_of_memory(error) {
+        msg!("out-of-memory")
+    } else {
+        msg!("trainer-error", detail = cause(error))
+    }
+}
+
+pub fn exit_code(message: &Message) -> u8 {
+    match message.key.as_str() {
+        "disk-full" => exit::DISK_FULL,
+        _ if exit::is_users_mistake(message) => exit::USER_MISTAKE,
+        _ => 1,
+    }
+}

@@ -1,0 +1,123 @@
+//! Tensors to and from safetensors files, one tensor in memory at a time.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use nibble::model::TensorFile;
+use nibble::msg;
+use nibble::util::i18n::Message;
+use safetensors::{Dtype, SafeTensorError, View};
+use tch::{Kind, Tensor};
+
+use crate::ffi::filled;
+
+const KINDS: &[(Dtype, Kind)] = &[
+    (Dtype::F32, Kind::Float),
+    (Dtype::BF16, Kind::BFloat16),
+    (Dtype::F16, Kind::Half),
+    (Dtype::F64, Kind::Double),
+    (Dtype::U8, Kind::Uint8),
+    (Dtype::I8, Kind::Int8),
+    (Dtype::I64, Kind::Int64),
+];
+
+/// Tensors with their names, in a fixed order.
+pub type Named = Vec<(String, Tensor)>;
+
+/// A CPU tensor in its stored dtype; `None` if the file has none of that name.
+pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
+    let Some(info) = file.info(name) else { return Ok(None) };
+    let Some(&(_, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
+        return Err(msg!("tensor-dtype", name = name, dtype = info.dtype.to_string()));
+    };
+    let bytes = filled::<u8, _>(info.data_offsets.1 - info.data_offsets.0, |bytes| file.read_into(info, 0, bytes))?;
+    let shape: Vec<i64> = info.shape.iter().map(|&size| size as i64).collect();
+    Ok(Some(bytes.view_dtype(kind).view(&shape[..])))
+}
+
+pub fn dtype_of(tensor: &Tensor) -> Dtype {
+    KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).expect("a kind that Nibble makes").0
+}
+
+/// The kind that a tensor of floats is read in.
+pub fn float_kind(dtype: Dtype) -> Kind {
+    match dtype {
+        Dtype::BF16 => Kind::BFloat16,
+        Dtype::F16 => Kind::Half,
+        _ => Kind::Float,
+    }
+}
+
+/// As transformers writes a float's.
+pub fn dtype_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::BFloat16 => "bfloat16",
+        Kind::Half => "float16",
+        _ => "float32",
+    }
+}
+
+struct Stored<'a> {
+    tensor: &'a Tensor,
+    shape: Vec<usize>,
+}
+
+impl View for Stored<'_> {
+    fn dtype(&self) -> Dtype {
+        dtype_of(self.tensor)
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        Cow::Owned(to_bytes(self.tensor))
+    }
+
+    fn data_len(&self) -> usize {
+        bytes_of(self.tensor)
+    }
+}
+
+pub fn bytes_of(tensor: &Tensor) -> usize {
+    tensor.numel() * tensor.kind().elt_size_in_bytes()
+}
+
+pub fn to_bytes(tensor: &Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; bytes_of(tensor)];
+    tensor.copy_data_u8(&mut bytes, tensor.numel());
+    bytes
+}
+
+pub fn checksum(tensor: &Tensor) -> u32 {
+    crc32c::crc32c(&to_bytes(tensor))
+}
+
+/// One metadata entry only: several would be written in a random order.
+pub fn write(path: &Path, tensors: &[(String, Tensor)], (key, value): (&str, &str)) -> io::Result<()> {
+    let stored = tensors.iter().map(|(name, tensor)| {
+        (name, Stored { tensor, shape: tensor.size().into_iter().map(|size| size as usize).collect() })
+    });
+    let metadata = HashMap::from([(key.to_owned(), value.to_owned())]);
+    // safetensors writes through a temporary file, which only its owner may read.
+    let usual_permissions = std::fs::File::create(path)?.metadata()?.permissions();
+    safetensors::serialize_to_file(stored, Some(metadata), path).map_err(|error| match error {
+        SafeTensorError::IoError(error) => error,
+        other => io::Error::other(other),
+    })?;
+    std::fs::set_permissions(path, usual_permissions)
+}
+
+/// Values spread evenly over ±`bound`. They are drawn on the host, so every device starts from the same ones.
+pub fn uniform(shape: &[i64], bound: f32, mut stream: impl rand::RngExt) -> Tensor {
+    let values: Vec<f32> = (0..shape.iter().product()).map(|_| (stream.random::<f32>() * 2.0 - 1.0) * bound).collect();
+    Tensor::from_slice(&values).view(shape)
+}
+
+/// Normally distributed values, drawn like [`uniform`]'s.
+pub fn normal(shape: &[i64], deviation: f64, stream: impl rand::RngExt) -> Tensor {
+    uniform(shape, 1.0 - f32::EPSILON, stream).erfinv() * (std::f64::consts::SQRT_2 * deviation)
+}

@@ -1,0 +1,72 @@
+//! A model's tensors on disk, found by name across its shards.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nibble::model::{TensorFile, find_tensor};
+use nibble::msg;
+use tch::{Device, Kind, Tensor};
+
+use crate::runtime::tensor_io;
+use crate::runtime::tensor_io::bytes_of;
+
+/// Told the bytes read and in all; an error ends the loading.
+pub type OnProgress<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
+
+pub struct WeightFiles<'a> {
+    files: Vec<TensorFile>,
+    device: Device,
+    on_progress: OnProgress<'a>,
+    bytes: u64,
+    bytes_read: Cell<u64>,
+}
+
+impl<'a> WeightFiles<'a> {
+    pub fn open(paths: &[PathBuf], device: Device, on_progress: OnProgress<'a>) -> Result<Self> {
+        Ok(WeightFiles {
+            files: paths.iter().map(|path| TensorFile::open(path)).collect::<Result<_, _>>()?,
+            device,
+            on_progress,
+            bytes: paths.iter().flat_map(std::fs::metadata).map(|metadata| metadata.len()).sum(),
+            bytes_read: Cell::new(0),
+        })
+    }
+
+    /// So it is for a model that starts from random weights.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// The name, shape and kind of each, the last as if it were of floats.
+    pub fn listed(&self) -> Vec<(String, Vec<i64>, Kind)> {
+        let of_file = |file: &TensorFile| {
+            let describe = |name: String| {
+                let info = file.info(&name)?;
+                Some((name, info.shape.iter().map(|&size| size as i64).collect(), tensor_io::float_kind(info.dtype)))
+            };
+            Vec::from_iter(file.names().into_iter().filter_map(describe))
+        };
+        self.files.iter().flat_map(of_file).collect()
+    }
+
+    /// On the device, in its stored dtype unless that is wider than f32.
+    pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
+        let name = nibble::model::vision::stored_name(name);
+        let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, &name));
+        let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
+        self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
+        (self.on_progress)(self.bytes_read.get(), self.bytes)?;
+        let tensor = if tensor.kind() == Kind::Double { tensor.to_kind(Kind::Float) } else { tensor };
+        Ok(Some(tensor.to(self.device)))
+    }
+
+    pub fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        let tensor = self.optional(name)?.ok_or_else(|| msg!("tensor-missing", name = name))?;
+        if tensor.size() != shape {
+            let (found, expected) = (format!("{:?}", tensor.size()), format!("{shape:?}"));
+            return Err(msg!("tensor-shape", name = name, found = found, expected = expected).into());
+        }
+        Ok(tensor)
+    }
+}

@@ -1,0 +1,137 @@
+//! Copies a run's figures to TensorBoard and Weights & Biases. Each tracker reads `events.jsonl` on a thread of its
+//! own, so training never waits for one.
+
+mod tensorboard;
+mod wandb;
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nibble::msg;
+use nibble::params::Params;
+use nibble::protocol::{Event, EventReader, EventWriter, Record, RunFolder};
+
+use crate::runtime::failure::catching_panics;
+use crate::runtime::reporter::Reporter;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
+/// How long the trainer waits for the last figures to go out, once its own work is done.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Everything measured at one step.
+#[derive(Clone)]
+struct Point {
+    step: u64,
+    time: f64,
+    figures: BTreeMap<String, f64>,
+}
+
+/// After an error it is given the same points again, and maybe more.
+trait Tracker: Send {
+    /// `exit_code` comes with the last call.
+    fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()>;
+}
+
+pub struct Trackers(Vec<Running>);
+
+struct Running {
+    name: &'static str,
+    end: Sender<u8>,
+    /// Closed when the thread ends.
+    ended: Receiver<()>,
+}
+
+impl Trackers {
+    pub fn start(params: &Params, reporter: &Reporter) -> Trackers {
+        let Some(events) = reporter.events() else { return Trackers(Vec::new()) };
+        let mut chosen: Vec<(&'static str, Box<dyn Tracker>)> = Vec::new();
+        if params.logging.tensorboard {
+            chosen.push(("TensorBoard", Box::new(tensorboard::EventFile::new(&reporter.folder))));
+        }
+        if params.logging.use_wandb {
+            match wandb::Run::new(params, &reporter.folder) {
+                Ok(run) => chosen.push(("Weights & Biases", Box::new(run))),
+                Err(reason) => drop(reporter.warn(reason)),
+            }
+        }
+        let spawn = |(name, tracker)| {
+            let ((end, told_to_end), (on_exit, ended)) = (mpsc::channel(), mpsc::channel());
+            let (folder, events) = (reporter.folder.clone(), events.clone());
+            std::thread::spawn(move || {
+                follow(name, tracker, &folder, &events, &told_to_end);
+                drop::<Sender<()>>(on_exit);
+            });
+            Running { name, end, ended }
+        };
+        Trackers(chosen.into_iter().map(spawn).collect())
+    }
+
+    pub fn finish(self, exit_code: u8, reporter: &Reporter) {
+        let deadline = Instant::now() + GRACE;
+        self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
+        for Running { name, ended, .. } in self.0 {
+            if ended.recv_timeout(deadline.saturating_duration_since(Instant::now())) == Err(RecvTimeoutError::Timeout)
+            {
+                reporter.warn(msg!("tracker-failed", name = name, detail = "timeout")).ok();
+            }
+        }
+    }
+}
+
+fn follow(name: &str, mut tracker: Box<dyn Tracker>, folder: &RunFolder, events: &EventWriter, end: &Receiver<u8>) {
+    let mut reader = EventReader::new(folder.events(), 0);
+    let mut waiting: Vec<Point> = Vec::new();
+    reader.unvoided().for_each(|record| gather(&mut waiting, record));
+    let (mut pause, mut warned) = (Duration::ZERO, false);
+    loop {
+        let exit_code = match end.recv_timeout(pause) {
+            Err(RecvTimeoutError::Timeout) => None,
+            told => Some(told.unwrap_or(1)),
+        };
+        reader.drain().for_each(|record| gather(&mut waiting, record));
+        // The newest step may yet be evaluated.
+        let ready = waiting.len().saturating_sub(exit_code.is_none().into());
+        match catching_panics(|| tracker.send(&waiting[..ready], exit_code)) {
+            Ok(()) => (waiting, pause) = (waiting.split_off(ready), INTERVAL),
+            Err(error) => {
+                pause = (pause * 2).clamp(INTERVAL, LONGEST_BACKOFF);
+                if !std::mem::replace(&mut warned, true) {
+                    let message = msg!("tracker-failed", name = name, detail = format!("{error:#}"));
+                    tracing::info!("warning: {message}");
+                    events.append(Event::Warning { message }).ok();
+                }
+            }
+        }
+        if exit_code.is_some() {
+            return;
+        }
+    }
+}
+
+fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
+    let (step, figures): (u64, Vec<_>) = match event {
+        Event::Step(step) => {
+            let figures = [
+                ("train/loss", step.loss),
+                ("train/learning_rate", Some(step.lr)),
+                ("train/grad_norm", step.grad_norm),
+                ("train/epoch", Some(step.epoch)),
+                ("train/tokens_per_second", step.speed.tokens_per_second),
+                ("train/samples_per_second", step.speed.samples_per_second),
+                ("train/temperature", step.temperature),
+            ];
+            (step.step, figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
+        }
+        Event::Eval { step, metrics } => {
+            (step, metrics.into_iter().map(|(name, value)| (format!("eval/{name}"), value)).collect())
+        }
+        _ => return,
+    };
+    match points.last_mut().filter(|last| last.step == step) {
+        Some(last) => last.figures.extend(figures),
+        None => points.push(Point { step, time, figures: figures.into_iter().collect() }),
+    }
+}

@@ -1,0 +1,158 @@
+//! Weights & Biases, spoken to as its own client does: GraphQL to open the run, then its file stream.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nibble::io::files;
+use nibble::msg;
+use nibble::params::{Params, Values};
+use nibble::protocol::RunFolder;
+use nibble::util::env::env_var;
+use nibble::util::i18n::{Message, excerpt};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Point, Tracker};
+
+const FIND_RUN: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) {
+    model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) { id historyLineCount historyTail } }
+}";
+const OPEN_RUN: &str = "mutation UpsertBucket(
+    $id: String, $name: String, $project: String, $entity: String, $displayName: String, $config: JSONString
+) {
+    upsertBucket(input: {
+        id: $id, name: $name, modelName: $project, entityName: $entity, displayName: $displayName, config: $config
+    }) { bucket { name project { name entity { name } } } }
+}";
+
+/// A run that says nothing for long is marked as crashed.
+const HEARTBEAT: Duration = Duration::from_secs(30);
+const LINES_PER_REQUEST: usize = 2000;
+
+pub struct Run {
+    api: Api,
+    params: Params,
+    /// Holds the run's id, so that a resumed job goes on in the same run.
+    id_file: PathBuf,
+    stream: Option<Stream>,
+}
+
+struct Api {
+    agent: ureq::Agent,
+    base_url: String,
+    authorization: String,
+}
+
+struct Stream {
+    path: String,
+    lines_sent: u64,
+    /// W&B takes each step once, in order.
+    last_step: Option<u64>,
+    summary: Values,
+    last_request: Instant,
+}
+
+impl Api {
+    fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        let request = self.agent.post(format!("{}{path}", self.base_url)).header("authorization", &self.authorization);
+        let mut response = request.send_json(body)?;
+        ensure!(response.status().is_success(), "HTTP {}", response.status().as_u16());
+        Ok(response.body_mut().read_json().unwrap_or_default())
+    }
+
+    fn graphql(&self, query: &str, variables: &Value) -> Result<Value> {
+        let mut reply = self.post("/graphql", &json!({"query": query, "variables": variables}))?;
+        if let Some(reason) = reply["errors"][0]["message"].as_str() {
+            bail!(excerpt(reason));
+        }
+        Ok(reply.get_mut("data").map(Value::take).unwrap_or_default())
+    }
+}
+
+impl Run {
+    pub fn new(params: &Params, folder: &RunFolder) -> Result<Run, Message> {
+        if let Some(mode) = env_var("WANDB_MODE").filter(|mode| ["disabled", "offline", "dryrun"].contains(&&**mode)) {
+            return Err(msg!("wandb-switched-off", mode = mode));
+        }
+        let key = env_var("WANDB_API_KEY").ok_or_else(|| msg!("wandb-no-key"))?;
+        let base_url = env_var("WANDB_BASE_URL").unwrap_or_else(|| "https://api.wandb.ai".to_owned());
+        let api = Api {
+            agent: nibble::io::http::agent(),
+            base_url: base_url.trim_end_matches('/').to_owned(),
+            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("api:{}", key.trim()))),
+        };
+        Ok(Run { api, params: params.clone(), id_file: folder.path().join("wandb-run-id"), stream: None })
+    }
+
+    fn id(&self) -> Result<String> {
+        if !self.id_file.exists() {
+            let unique = format!("{} {}", self.id_file.display(), jiff::Timestamp::now());
+            files::replace(&self.id_file, |draft| {
+                std::fs::write(draft, &files::hex(Sha256::new().chain_update(unique))[..12])
+            })?;
+        }
+        Ok(std::fs::read_to_string(&self.id_file)?)
+    }
+
+    fn open(&self) -> Result<Stream> {
+        let Params { logging, job, .. } = &self.params;
+        let mut variables = json!({"project": logging.project_name, "entity": logging.entity, "name": self.id()?});
+        let earlier = &self.api.graphql(FIND_RUN, &variables)?["model"]["bucket"];
+
+        let config: Values =
+            self.params.values().into_iter().map(|(name, value)| (name, json!({"value": value}))).collect();
+        variables["id"] = earlier["id"].clone();
+        variables["displayName"] = job.name.clone().into();
+        variables["config"] = Value::Object(config).to_string().into();
+        let run = &self.api.graphql(OPEN_RUN, &variables)?["upsertBucket"]["bucket"];
+        let segment = |name: &Value| {
+            let encoded = form_urlencoded::byte_serialize(name.as_str().context("the answer names no run")?.as_bytes());
+            anyhow::Ok(encoded.collect::<String>().replace('+', "%20"))
+        };
+        let (entity, project) = (segment(&run["project"]["entity"]["name"])?, segment(&run["project"]["name"])?);
+        // The tail is JSON text of a list of JSON texts.
+        let parse = |text: &Value| serde_json::from_str::<Value>(text.as_str()?).ok();
+        Ok(Stream {
+            path: format!("/files/{entity}/{project}/{}/file_stream", segment(&run["name"])?),
+            lines_sent: earlier["historyLineCount"].as_u64().unwrap_or(0),
+            last_step: parse(&earlier["historyTail"])
+                .and_then(|tail| parse(tail.as_array()?.last()?)?["_step"].as_u64()),
+            summary: Values::new(),
+            last_request: Instant::now(),
+        })
+    }
+}
+
+fn history_row(point: &Point) -> Values {
+    let own = [("_step".to_owned(), point.step.into()), ("_timestamp".to_owned(), point.time.into())];
+    point.figures.iter().map(|(name, &value)| (name.clone(), value.into())).chain(own).collect()
+}
+
+impl Tracker for Run {
+    fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()> {
+        let stream = match &mut self.stream {
+            Some(open) => open,
+            None => self.stream.insert(self.open()?),
+        };
+        stream.summary.extend(points.iter().flat_map(history_row));
+        let unsent = &points[points.partition_point(|point| Some(point.step) <= stream.last_step)..];
+        for batch in unsent.chunks(LINES_PER_REQUEST) {
+            let lines: Vec<String> = batch.iter().map(|point| json!(history_row(point)).to_string()).collect();
+            let files = json!({
+                "wandb-history.jsonl": {"offset": stream.lines_sent, "content": lines},
+                "wandb-summary.json": {"offset": 0, "content": [json!(stream.summary).to_string()]},
+            });
+            self.api.post(&stream.path, &json!({"files": files}))?;
+            stream.lines_sent += batch.len() as u64;
+            (stream.last_step, stream.last_request) = (batch.last().map(|point| point.step), Instant::now());
+        }
+        if exit_code.is_some() || stream.last_request.elapsed() > HEARTBEAT {
+            self.api
+                .post(&stream.path, &exit_code.map_or(json!({}), |code| json!({"complete": true, "exitcode": code})))?;
+            stream.last_request = Instant::now();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! Messages tied to the parameter that caused them.
+
+use std::fmt;
+
+use crate::util::i18n::Message;
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Fault {
+    pub field: String,
+    pub message: Message,
+}
+
+impl Fault {
+    pub fn new(field: &str, message: Message) -> Fault {
+        Fault { field: field.to_owned(), message }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.field, self.message)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// Names the parameter that a failed step was about.
+pub trait AtField<T> {
+    fn at(self, field: &str) -> Result<T, Fault>;
+}
+
+impl<T> AtField<T> for Result<T, Message> {
+    fn at(self, field: &str) -> Result<T, Fault> {
+        self.map_err(|message| Fault::new(field, message))
+    }
+}
+
+/// Everything that is wrong with a job, gathered so that it can be reported at once.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    pub errors: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Findings {
+    /// Keeps a field's first error only: later ones follow from it.
+    pub fn error(&mut self, field: &str, message: Message) {
+        if !self.has_error(field) {
+            self.errors.push(Fault::new(field, message));
+        }
+    }
+
+    pub fn warn(&mut self, field: &str, message: Message) {
+        self.warnings.push(Fault::new(field, message));
+    }
+
+    pub fn has_error(&self, field: &str) -> bool {
+        self.errors.iter().any(|fault| fault.field == field)
+    }
+
+    /// The value, or `None` once the fault is recorded.
+    pub fn keep<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+        result.map_err(|fault| self.error(&fault.field, fault.message)).ok()
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.errors.iter().try_for_each(|fault| writeln!(formatter, "{fault}"))
+    }
+}
+
+impl std::error::Error for Findings {}

@@ -1,0 +1,7 @@
+//! Helpers that know nothing of training.
+
+pub mod env;
+pub mod error;
+pub mod i18n;
+pub mod limits;
+pub mod random;
