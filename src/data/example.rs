@@ -7,7 +7,6 @@ use super::{Chat, Mapping, Record, Role, Turn, cell, chat, structured, table_col
 use crate::io::archive::Entry;
 use crate::msg;
 use crate::params::Task;
-use crate::params::catalog::inputs;
 use crate::params::columns::Kind;
 use crate::util::i18n::{Message, list};
 
@@ -53,7 +52,7 @@ impl Example {
     pub fn of_inputs(task: Task, given: &Record) -> Result<Example, Message> {
         let text = |key: &str| given.get(key).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
         let mut values = Record::new();
-        for (at, &key) in inputs(task).iter().enumerate() {
+        for (at, &key) in task.spec().inputs.iter().enumerate() {
             match text(key).or(text("text").filter(|_| at == 0)) {
                 Some(text) if key == "tokens" => values.insert(key.into(), crate::metrics::words(text).into()),
                 Some(text) => values.insert(key.into(), text.into()),
@@ -61,7 +60,7 @@ impl Example {
                     values.insert(key.into(), structured::words(&given[key], key)?.into())
                 }
                 None if key == "sentence2" => None,
-                None => return Err(msg!("question-needs-inputs", inputs = list(inputs(task)))),
+                None => return Err(msg!("question-needs-inputs", inputs = list(task.spec().inputs))),
             };
         }
         let turn = |role, key: &str| Turn::new(role, values[key].as_str().unwrap_or_default());

@@ -120,8 +120,7 @@ impl Mapping {
     /// The columns that a finished model reads: the run's own, or those with usual names, or the only one.
     pub(super) fn of_inputs(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
         let (task, all, values) = (params.job.task, Unassigned(columns_of(records)), params.values());
-        let unclear =
-            || msg!("predict-no-inputs", columns = all.listed(), inputs = list(crate::params::catalog::inputs(task)));
+        let unclear = || msg!("predict-no-inputs", columns = all.listed(), inputs = list(task.spec().inputs));
         let only = || Some(all.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
         let mut columns = all.clone();
         if task.writes_text() && task != Task::Vlm {
@@ -133,9 +132,7 @@ impl Mapping {
         let is_asked = |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
         let slots = columns::layouts(task).find(is_asked).expect("each task has one").slots;
         let mut mapping = Mapping { slots, ..Mapping::default() };
-        for (at, slot) in
-            slots.iter().filter(|slot| crate::params::catalog::inputs(task).contains(&slot.key)).enumerate()
-        {
+        for (at, slot) in slots.iter().filter(|slot| task.spec().inputs.contains(&slot.key)).enumerate() {
             let usual =
                 columns::layouts(task).flat_map(|layout| layout.slots).filter(|other| other.param == slot.param);
             let names =

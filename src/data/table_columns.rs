@@ -9,8 +9,7 @@ use super::number::{Marks, is_missing, is_number};
 use super::{Fields, Record, cell, fold};
 use crate::data::tabular::Schema;
 use crate::msg;
-use crate::params::columns;
-use crate::params::{Task, Trainer};
+use crate::params::{Task, Trainer, columns};
 use crate::util::error::{AtField, Fault};
 use crate::util::i18n::{Message, excerpt};
 

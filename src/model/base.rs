@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use crate::io::files::absolute;
 use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
-use crate::params::catalog::unsuited;
 use crate::params::model_names::is_built_in;
 use crate::params::{Params, Task};
 use crate::util::error::{AtField, Fault};
@@ -79,11 +78,11 @@ impl Base {
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
         let (task, model_type) = (params.job.task, source.json("config.json").at(field)?["model_type"].take());
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
-            return Err(unsuited(&source.name, task)).at(field);
+            return Err(task.unsuited_model(&source.name)).at(field);
         }
         let mut config = TextConfig::load(&source).at(field)?;
         if !config.family.suits(task) || config.sight.is_some() != (task == Task::Vlm) {
-            return Err(unsuited(&source.name, task)).at(field);
+            return Err(task.unsuited_model(&source.name)).at(field);
         }
         // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
         config.tied_head |= !task.writes_text() && task != Task::Seq2seq;

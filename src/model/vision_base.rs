@@ -3,7 +3,6 @@
 use super::{Adapter, ModelSource, TextConfig, base};
 use crate::model::vision::{Classifier, Preprocessing};
 use crate::msg;
-use crate::params::catalog::unsuited;
 use crate::params::model_names::{BUILT_IN, is_built_in};
 use crate::params::{Params, Task};
 use crate::util::error::{AtField, Fault};
@@ -22,7 +21,7 @@ impl VisionBase {
         let (adapter, name, field) = base::starting_point(params)?;
         let detects = params.job.task == Task::ObjectDetection;
         if detects && is_built_in(&name) {
-            return Err(unsuited(&name, params.job.task)).at(field);
+            return Err(params.job.task.unsuited_model(&name)).at(field);
         }
         if is_built_in(&name) {
             return Ok(VisionBase {
@@ -39,7 +38,7 @@ impl VisionBase {
         let (model_type, is_text) =
             (source.json("config.json").at(field)?["model_type"].take(), TextConfig::load(&source).is_ok());
         if is_text || (model_type == "detr") != detects {
-            return Err(unsuited(&source.name, params.job.task)).at(field);
+            return Err(params.job.task.unsuited_model(&source.name)).at(field);
         }
         let classifier = Classifier::load(&source).at(field)?;
         Ok(VisionBase {

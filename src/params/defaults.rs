@@ -2,19 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{OptimizerKind, Params, Recipe, Task, Tuner, Values};
-use crate::params::model_names::{is_built_in, is_named_vit};
-
-/// transformers never quantizes `wo`, so an adapter must be trained without that too.
-const T5_FLOATS: &str = "lm_head,wo";
+use super::model_names::{is_built_in, is_named_vit};
+use super::{OptimizerKind, Params, Recipe, Tuner, Values};
 
 /// `job` need only hold what was given.
 pub fn defaults_for(job: &Params) -> Values {
-    let rules = match job.job.task {
-        Task::Tabular => for_tables(job),
-        task if task.is_vision() => for_images(job),
-        _ => for_text(job),
-    };
+    let rules = (job.job.task.spec().defaults)(job);
     let objects = rules
         .into_iter()
         .chain(for_slb(job))
@@ -23,58 +16,43 @@ pub fn defaults_for(job: &Params) -> Values {
     objects.flatten().collect()
 }
 
-/// Each with whether it applies. A later one wins.
-type Rules = Vec<(bool, Value)>;
+/// Each entry holds some defaults, and whether they apply. A later entry wins over an earlier one.
+pub(super) type Rules = Vec<(bool, Value)>;
 
-fn for_text(job: &Params) -> Rules {
-    let (task, is_full) = (job.job.task, job.tuning.tuner == Tuner::Full);
-    let is_small_model = !task.is_causal() && !task.is_chat();
+/// These suit encoders and T5, which are small and take short texts. `own` holds the task's own defaults.
+pub(super) fn for_small_text_models(job: &Params, own: Value, full_tuning_rate: f64) -> Rules {
     vec![
-        (task == Task::Vlm, json!({"train_batch_size": 4, "learning_rate": 5e-4, "num_samples": 1})),
-        (task == Task::Vlm && is_full, json!({"learning_rate": 2e-5})),
-        (task.is_preference(), json!({"epochs": 1})),
-        (task.is_preference() && is_full, json!({"learning_rate": 5e-6})),
-        (matches!(task, Task::LlmDpo | Task::LlmOrpo) && !is_full, json!({"learning_rate": 1e-4})),
-        (is_small_model, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "learning_rate": 1e-3})),
-        (is_small_model, json!({"train_batch_size": 16, "max_length": 256, "num_samples": 8})),
-        (task == Task::TextClassification, json!({"epochs": 5, "train_batch_size": 32, "learning_rate": 2e-3})),
-        (task == Task::ExtractiveQa, json!({"epochs": 2, "max_length": 384, "learning_rate": 3e-4})),
-        (task == Task::Seq2seq, json!({"train_batch_size": 8, "max_length": 512, "quant_skip_modules": T5_FLOATS})),
-        (task == Task::SentenceEmbedding, json!({"epochs": 2, "train_batch_size": 32, "learning_rate": 5e-4})),
-        (is_small_model && is_full, json!({"learning_rate": if task == Task::Seq2seq { 3e-4 } else { 5e-5 }})),
+        (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "learning_rate": 1e-3})),
+        (true, json!({"train_batch_size": 16, "max_length": 256, "num_samples": 8})),
+        (true, own),
+        (job.tuning.tuner == Tuner::Full, json!({"learning_rate": full_tuning_rate})),
     ]
 }
 
-fn for_images(job: &Params) -> Rules {
-    let is_slb = job.quantization.is_slb();
-    let is_frozen = job.quantization.quant_bits > 0 && !is_slb;
-    let detects = job.job.task == Task::ObjectDetection;
-    let (is_small, has_weights) = (is_built_in(&job.job.model), job.tuning.init_from.is_some());
+/// `own` holds the task's own defaults.
+pub(super) fn for_preferences(job: &Params, own: Value) -> Rules {
+    vec![(true, json!({"epochs": 1})), (true, own), (job.tuning.tuner == Tuner::Full, json!({"learning_rate": 5e-6}))]
+}
+
+/// Whether an image job freezes its weights in fewer bits, and so trains an adapter.
+pub(super) fn has_frozen_base(job: &Params) -> bool {
+    job.quantization.quant_bits > 0 && !job.quantization.is_slb()
+}
+
+/// `own` holds the task's own defaults.
+pub(super) fn for_images(job: &Params, own: Value) -> Rules {
+    let is_small = is_built_in(&job.job.model);
+    let is_sgd = job.training.optimizer == OptimizerKind::Sgd;
     vec![
         (true, json!({"tuner": "full", "quant_skip_modules": "classifier", "num_samples": 12})),
         (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32})),
         (!is_named_vit(&job.job.model), json!({"learning_rate": 1e-3})),
-        (is_frozen, json!({"tuner": "lora", "learning_rate": 1e-3})),
+        (has_frozen_base(job), json!({"tuner": "lora", "learning_rate": 1e-3})),
         (is_small, json!({"epochs": 10, "train_batch_size": 100, "learning_rate": 0.01})),
-        (is_small && has_weights, json!({"learning_rate": 0.005})),
-        (job.job.task != Task::ImageClassification, json!({"augment": "flip", "epochs": 10, "train_batch_size": 16})),
-        (detects, json!({"train_batch_size": 4, "weight_decay": 1e-4, "num_samples": 6})),
-        (detects, json!({"learning_rate": if is_frozen { 1e-3 } else { 5e-5 }})),
-        (job.training.optimizer == OptimizerKind::Sgd, json!({"learning_rate": 0.01, "weight_decay": 1e-4})),
-        (job.training.optimizer == OptimizerKind::Sgd && is_small, json!({"learning_rate": 0.1})),
-    ]
-}
-
-fn for_tables(job: &Params) -> Rules {
-    let grows_trees = job.job.grows_trees();
-    vec![
-        (true, json!({"tuner": "full", "num_samples": 8})),
-        (grows_trees, json!({"epochs": 500, "learning_rate": 0.05, "eval_step": 10, "save_step": 100})),
-        (grows_trees, json!({"device": "cpu"})),
-        (grows_trees && job.asks_for_validation(), json!({"early_stopping_patience": 10})),
-        (!grows_trees && job.asks_for_validation(), json!({"early_stopping_patience": 5})),
-        (!grows_trees, json!({"epochs": 20, "train_batch_size": 64, "learning_rate": 2e-3, "weight_decay": 0.05})),
-        (!grows_trees, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "quant_skip_modules": "input"})),
+        (is_small && job.tuning.init_from.is_some(), json!({"learning_rate": 0.005})),
+        (true, own),
+        (is_sgd, json!({"learning_rate": 0.01, "weight_decay": 1e-4})),
+        (is_sgd && is_small, json!({"learning_rate": 0.1})),
     ]
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::params::{ComputeDtype, MixedPrecision, Params, Task};
+use crate::params::{Backbone, ComputeDtype, MixedPrecision, Params};
 
 /// The head sizes that flash attention trains with on every card that has it.
 pub const FLASH_HEAD_DIMS: [i64; 4] = [32, 64, 96, 128];
@@ -100,7 +100,8 @@ impl DeviceDtypes {
 
     fn automatic(self, params: &Params) -> Dtype {
         // T5's feed-forward outputs exceed fp16's largest value, 65504, and loss scaling cannot help a forward pass.
-        let overflows = self.fastest == Dtype::Fp16 && params.job.task == Task::Seq2seq;
+        let overflows =
+            self.fastest == Dtype::Fp16 && params.job.task.spec().backbones.contains(&Backbone::EncoderDecoder);
         if overflows || bnb_compute_dtype(params) == Some(Dtype::F32) { Dtype::F32 } else { self.fastest }
     }
 }

@@ -6,26 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::msg;
-use crate::params::{Params, Task, Tuner};
+use crate::params::{ExportFormat, Params, Tuner};
 use crate::util::error::{AtField, Fault};
-use crate::util::i18n::{Message, list};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum ExportFormat {
-    /// The LoRA adapter alone, for PEFT
-    Adapter,
-    /// One float model, for transformers
-    Merged,
-    /// The merged model, quantized again by bitsandbytes at the run's width
-    Bnb,
-    /// The weights as they were trained, at their real size, for Nibble
-    Packed,
-    /// For llama.cpp, with a Modelfile for Ollama
-    Gguf,
-    /// An image model with its preprocessing and labels
-    Onnx,
-}
+use crate::util::i18n::list;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -81,31 +64,6 @@ pub struct LossCheck {
     pub rows: usize,
     pub loss: f64,
     pub run_loss: f64,
-}
-
-impl ExportFormat {
-    pub fn all_for(params: &Params) -> Vec<ExportFormat> {
-        let all = <ExportFormat as clap::ValueEnum>::value_variants().iter().copied();
-        all.filter(|format| format.obstacle(params).is_none()).collect()
-    }
-
-    pub fn merges(self) -> bool {
-        matches!(self, ExportFormat::Merged | ExportFormat::Bnb | ExportFormat::Gguf)
-    }
-
-    fn obstacle(self, params: &Params) -> Option<Message> {
-        let (has_adapter, task) = (params.tuning.tuner == Tuner::Lora, params.job.task);
-        match self {
-            _ if task == Task::Tabular && self != ExportFormat::Packed => Some(msg!("export-not-for-tables")),
-            ExportFormat::Adapter | ExportFormat::Bnb if !has_adapter => Some(msg!("export-needs-adapter")),
-            ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => Some(msg!("export-needs-width")),
-            ExportFormat::Gguf if !task.writes_text() || task == Task::Vlm => Some(msg!("export-needs-language-model")),
-            ExportFormat::Onnx if !matches!(task, Task::ImageClassification | Task::ImageRegression) => {
-                Some(msg!("export-needs-images"))
-            }
-            _ => None,
-        }
-    }
 }
 
 impl ExportRequest {

@@ -1,7 +1,7 @@
 //! Which of several finished jobs is the smallest that is good enough.
 
 use nibble::metrics;
-use nibble::params::{Split, catalog};
+use nibble::params::Split;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -28,7 +28,7 @@ pub fn metric_of(job: &Job) -> &'static str {
         job.params.job.task,
         job.summary.as_ref().and_then(|summary| summary.eval.as_ref()).or(job.state.eval_before.as_ref()),
     );
-    let own = catalog::metrics(task).iter().find(|name| known.is_none_or(|metrics| metrics.contains_key(**name)));
+    let own = task.spec().metrics.iter().find(|name| known.is_none_or(|metrics| metrics.contains_key(**name)));
     own.filter(|_| !task.is_causal()).unwrap_or(&"loss")
 }
 

@@ -4,7 +4,6 @@ use super::{GoOn, Measured, QUICK_CHECK_ROWS, Workload, fit};
 use crate::data::tabular::{Reader, Table};
 use crate::msg;
 use crate::params::annealing::Annealing;
-use crate::params::catalog::unsuited;
 use crate::params::{Device, MLP, Params, Scheduler, TREES, Tuner};
 use crate::util::error::Findings;
 use crate::util::i18n::list;
@@ -25,7 +24,7 @@ pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -
         MLP if params.tuning.tuner == Tuner::Lora => findings.error("tuner", msg!("mlp-needs-full")),
         MLP if settings.is_slb() => super::vision::check_without_batch_norm(params, findings),
         MLP => {}
-        _ => findings.error("model", unsuited(model, params.job.task)),
+        _ => findings.error("model", params.job.task.unsuited_model(model)),
     }
     if findings.has_error("data_path") {
         return None;

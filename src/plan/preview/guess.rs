@@ -3,7 +3,7 @@
 use crate::data::image::is_picture;
 use crate::data::{Dataset, Example, Opened, Sources};
 use crate::io::archive::Archive;
-use crate::params::columns::{LAYOUTS, Layout};
+use crate::params::columns::{Layout, layouts_to_guess};
 use crate::params::{Data, Params, Task};
 
 const ROWS_TRIED: usize = 20;
@@ -19,8 +19,8 @@ pub fn columns(params: &Params) -> Vec<String> {
 pub fn likeliest_task(params: &Params) -> Task {
     let source = Sources::find(&params.data).ok().map(|sources| sources.train);
     let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
-    let fits = |layout: &&Layout| {
-        let (mut params, task) = (params.clone(), layout.tasks[0]);
+    let fits = |&(task, layout): &(Task, &Layout)| {
+        let mut params = params.clone();
         (params.job.task, params.training.trainer) = (task, layout.trainer);
         let is_named =
             opened.as_ref().is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
@@ -44,7 +44,7 @@ pub fn likeliest_task(params: &Params) -> Task {
         Archive::open(&params.data.data_path)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
     };
-    LAYOUTS.iter().find(fits).map(|layout| layout.tasks[0]).unwrap_or_else(|| match &source {
+    layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source {
         _ if has_pictures() => Task::ImageClassification,
         Some(source) if source.is_plain_text() => Task::LlmPretrain,
         _ if opened.as_ref().is_some_and(|opened| opened.columns().len() > 3) => Task::Tabular,

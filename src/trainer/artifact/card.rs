@@ -44,10 +44,7 @@ pub fn write(
         lines.push(format!("\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"));
         let figure =
             |metrics: &Metrics, name: &str| metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"));
-        let names = ["loss"]
-            .iter()
-            .chain(nibble::params::catalog::metrics(params.job.task))
-            .filter(|name| after.contains_key(**name));
+        let names = ["loss"].iter().chain(params.job.task.spec().metrics).filter(|name| after.contains_key(**name));
         lines.extend(names.map(|name| format!("| {name} | {} | {} |", figure(before, name), figure(after, name))));
     }
     lines.push("\n## Settings\n\n| Parameter | Value |\n|---|---|".to_owned());

@@ -7,8 +7,8 @@ use anyhow::Result;
 use nibble::io::files::write_json;
 use nibble::model::VisionBase;
 use nibble::msg;
-use nibble::params::{Params, Quantization, Task, Tuner};
-use nibble::protocol::{ExportFormat, ExportRequest, Exported, LossCheck, MergeInto, typed};
+use nibble::params::{ExportFormat, Params, Quantization, Task, Tuner};
+use nibble::protocol::{ExportRequest, Exported, LossCheck, MergeInto, typed};
 
 use super::destination::Destination;
 use super::{checkpoint, gguf, onnx};

@@ -148,7 +148,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
         "stop": {"type": "array", "items": text()},
     });
     let mut question = object(&[], question);
-    for name in params::Task::ALL.iter().flat_map(|&task| nibble::params::catalog::inputs(task)) {
+    for name in params::Task::ALL.iter().flat_map(|&task| task.spec().inputs) {
         question["properties"][name] = text();
     }
     let table = |route, id| {

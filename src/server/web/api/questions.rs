@@ -95,7 +95,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
         return chat(values, text_of(values, "base") == "true", 0.0);
     }
     if !task.is_vision() {
-        let field = nibble::params::catalog::inputs(task)[0];
+        let field = task.spec().inputs[0];
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
             return Err(Refusal::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
         }

@@ -5,7 +5,8 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
-use nibble::protocol::{ExportFormat, ExportRequest, LossCheck, typed};
+use nibble::params::ExportFormat;
+use nibble::protocol::{ExportRequest, LossCheck, typed};
 
 use super::Page;
 use super::job_view::JobView;

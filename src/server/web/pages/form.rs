@@ -6,8 +6,7 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::params::catalog::{FEATURED_MODELS, suggested_models};
-use nibble::params::{self, Filing, GROUPS, Request, Task, Values, plain};
+use nibble::params::{self, FEATURED_MODELS, Filing, GROUPS, Request, Task, Values, plain};
 use nibble::plan::preflight::Checked;
 use nibble::util::error::Findings;
 use serde_json::{Value, json};
@@ -90,12 +89,12 @@ impl Shortcuts {
         let of_tasks = |tasks: &[Task]| Shortcuts {
             when: json!({"task": tasks}),
             applies: tasks.contains(&current),
-            models: suggested_models(tasks[0]),
+            models: tasks[0].spec().suggested_models,
             sample: prefill::sample_of(tasks[0]),
         };
         Task::ALL
             .chunk_by(|&a, &b| {
-                suggested_models(a) == suggested_models(b) && prefill::sample_of(a) == prefill::sample_of(b)
+                a.spec().suggested_models == b.spec().suggested_models && prefill::sample_of(a) == prefill::sample_of(b)
             })
             .map(of_tasks)
             .collect()

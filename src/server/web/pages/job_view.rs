@@ -42,7 +42,7 @@ pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
         [&job.state.eval_before, &job.state.eval].into_iter().flatten().any(|all| all.contains_key(*name))
     };
     let label = |name| if task.is_causal() { lang.text("figure-valid-accuracy") } else { wording::metric(name, lang) };
-    nibble::params::catalog::metrics(task).iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
+    task.spec().metrics.iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
 }
 
 impl JobView {

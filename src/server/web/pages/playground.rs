@@ -32,8 +32,7 @@ struct PlaygroundPage<'a> {
 impl PlaygroundPage<'_> {
     /// Each one's name and label.
     fn inputs(&self) -> Vec<(&'static str, String)> {
-        let names =
-            nibble::params::catalog::inputs(self.view.job.params.job.task).iter().filter(|_| self.features.is_empty());
+        let names = self.view.job.params.job.task.spec().inputs.iter().filter(|_| self.features.is_empty());
         names.map(|&name| (name, self.page.t(&format!("input-{name}")))).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! What the form holds where the user has chosen nothing. It follows the choices made: pick an image task, and the
 //! untouched fields become an image job's.
 
-use nibble::params::catalog::{QUANTIZERS, suggested_models};
+use nibble::params::catalog::QUANTIZERS;
 use nibble::params::model_names::is_named_vit;
 use nibble::params::{self, Params, QuantMethod, Request, Task, Values, defaults_for, plain};
 use serde_json::{Value, json};
@@ -19,11 +19,7 @@ pub fn resolve(values: &Values) -> Params {
 
 /// Empty for a task that has none.
 pub fn sample_of(task: Task) -> &'static str {
-    match task {
-        Task::ImageClassification => nibble::io::samples::SHAPES_SAMPLE,
-        Task::LlmSft | Task::LlmPretrain => nibble::io::samples::INTRO_SAMPLE,
-        _ => "",
-    }
+    task.spec().sample.unwrap_or_default()
 }
 
 /// What lets a few rows change a model in a minute or two. It would not suit real data.
@@ -53,7 +49,7 @@ fn method_for(job: &Params) -> QuantMethod {
 pub fn usual(chosen: &Values) -> Values {
     let task = resolve(chosen).job.task;
     let mut start =
-        object(json!({"model": suggested_models(task)[0], "data_path": sample_of(task), "quant_bits": BITS}));
+        object(json!({"model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS}));
     let job = |start: &Values| resolve(&start.clone().into_iter().chain(chosen.clone()).collect());
     let first = job(&start);
     let is_in_float = first.job.grows_trees();

@@ -6,7 +6,6 @@ use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
-use nibble::params::catalog::suggested_models;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
 use nibble::plan::preflight::GoOn;
 use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task};
@@ -79,7 +78,7 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
     let task = prefill::resolve(&typed).job.task;
     let takes_tokenizer = [Task::LlmSft, Task::LlmPretrain].contains(&task);
     if takes_tokenizer {
-        typed.entry("model").or_insert(suggested_models(task)[0].into());
+        typed.entry("model").or_insert(task.spec().suggested_models[0].into());
     } else if memo.is_none() {
         typed.remove("model");
     }

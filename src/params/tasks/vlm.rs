@@ -1,0 +1,34 @@
+//! Fine-tuning a vision-language model to answer a prompt about an image.
+
+use serde_json::json;
+
+use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
+use crate::params::Tuner;
+use crate::params::columns::{IMAGE, Kind, PROMPTS, layout, optional, slot};
+
+pub const SPEC: TaskSpec = TaskSpec {
+    modality: Modality::Text,
+    rows: RowKind::ImageChats,
+    objective: Objective::NextToken,
+    backbones: &[Backbone::VisionLanguage],
+    layouts: &[layout(
+        40,
+        &[
+            IMAGE,
+            optional(slot("prompt_text_column", "prompt", Kind::Text, PROMPTS)),
+            slot("text_column", "reply", Kind::Text, "answer response output caption text 回答 答案"),
+        ],
+    )],
+    truncates: true,
+    inputs: &["image", "prompt"],
+    metrics: &["accuracy"],
+    suggested_models: &["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"],
+    sample: None,
+    exports: CHECKPOINT_EXPORTS,
+    defaults: |job| {
+        vec![
+            (true, json!({"train_batch_size": 4, "learning_rate": 5e-4, "num_samples": 1})),
+            (job.tuning.tuner == Tuner::Full, json!({"learning_rate": 2e-5})),
+        ]
+    },
+};
