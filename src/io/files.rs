@@ -8,7 +8,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::msg;
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 
 /// A path as a person typed it, made independent of the working folder.
 pub fn absolute(typed: &str) -> PathBuf {
@@ -54,7 +54,7 @@ pub fn is_disk_full(error: &io::Error) -> bool {
 
 pub fn unwritable(path: &Path, error: io::Error) -> Message {
     if is_disk_full(&error) {
-        msg!("disk-full", path = path)
+        msg!("disk-full", path = path).with_kind(ErrorKind::DiskFull)
     } else {
         msg!("file-unwritable", path = path, detail = error.to_string())
     }

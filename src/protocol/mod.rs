@@ -33,11 +33,4 @@ pub mod exit {
     pub const BUSY: u8 = 75;
     /// Another process of the job has died, or does not answer. The job can go on from its checkpoint.
     pub const RANK_LOST: u8 = 76;
-
-    /// Whether other input would have avoided it, as opposed to the machine's limits or a fault of Nibble's.
-    pub fn is_users_mistake(message: &crate::util::i18n::Message) -> bool {
-        let others =
-            ["disk-full", "backup-disk-full", "out-of-memory", "loss-diverged", "every-step-overflowed", "cli-stopped"];
-        !message.key.starts_with("trainer-") && !others.contains(&message.key.as_str())
-    }
 }

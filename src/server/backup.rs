@@ -10,6 +10,7 @@ use nibble::io::files::{ignore_missing, is_disk_full};
 use nibble::msg;
 use nibble::protocol::RunFolder;
 use nibble::protocol::cluster::Cluster;
+use nibble::util::i18n::ErrorKind;
 
 use crate::store::{FILE_NAME, Store};
 
@@ -20,7 +21,7 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
     }
     let parent = output.parent().filter(|_| !output.exists()).ok_or_else(|| msg!("backup-exists", path = output))?;
     let failed = |error: io::Error| match is_disk_full(&error) {
-        true => msg!("backup-disk-full", path = output),
+        true => msg!("backup-disk-full", path = output).with_kind(ErrorKind::DiskFull),
         false => msg!("backup-failed", path = output, detail = error.to_string()),
     };
     fs::create_dir_all(parent).map_err(failed)?;

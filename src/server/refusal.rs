@@ -29,11 +29,7 @@ impl Refusal {
 
     /// What a trainer has answered.
     pub fn of_trainer(message: Message) -> Refusal {
-        if nibble::protocol::exit::is_users_mistake(&message) {
-            Refusal::Conflict(message)
-        } else {
-            Refusal::Unavailable(message)
-        }
+        if message.kind.is_user_mistake() { Refusal::Conflict(message) } else { Refusal::Unavailable(message) }
     }
 
     /// For the command line.

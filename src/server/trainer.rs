@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nibble::io::files::unwritable;
 use nibble::msg;
 use nibble::protocol::{Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 use rustix::process::{Pid, Signal, kill_process};
 
 const PROGRAM: &str = "nibble-trainer";
@@ -37,7 +37,7 @@ pub fn bind_to_this_process(command: &mut Command) -> &mut Command {
 }
 
 pub fn cannot_start(detail: impl ToString) -> Message {
-    msg!("trainer-cannot-start", detail = detail.to_string().trim())
+    msg!("trainer-cannot-start", detail = detail.to_string().trim()).with_kind(ErrorKind::Unavailable)
 }
 
 pub fn hardware() -> Result<Hardware, Message> {
@@ -82,7 +82,7 @@ pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(
     outcome.unwrap_or_else(|| match status.code() {
         Some(0) => Ok(()),
         Some(_) => Err(cannot_start(tail(complaints.path(), 400))),
-        None => Err(msg!("trainer-error", detail = status.to_string())),
+        None => Err(msg!("trainer-error", detail = status.to_string()).with_kind(ErrorKind::Failed)),
     })
 }
 
@@ -191,7 +191,9 @@ impl Attempt {
             _ if alive && changed => Poll::Changed,
             _ if alive => Poll::Unchanged,
             (Some(outcome), _) => Poll::Ended(outcome.clone()),
-            (None, Some(exit::DISK_FULL)) => Poll::Ended(Outcome::Failed(msg!("disk-full", path = self.folder.path()))),
+            (None, Some(exit::DISK_FULL)) => Poll::Ended(Outcome::Failed(
+                msg!("disk-full", path = self.folder.path()).with_kind(ErrorKind::DiskFull),
+            )),
             (None, Some(exit::BUSY | exit::RANK_LOST)) => Poll::Died,
             (None, _) if self.exit.is_none_or(|status| status.signal().is_some()) => Poll::Died,
             (None, _) => Poll::Ended(Outcome::Failed(cannot_start(tail(&self.folder.log(), 400)))),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Fault {
@@ -52,6 +52,11 @@ impl Findings {
 
     pub fn warn(&mut self, field: &str, message: Message) {
         self.warnings.push(Fault::new(field, message));
+    }
+
+    /// Returns `UserMistake` if any error is one, since no retry can succeed before that is mended.
+    pub fn kind(&self) -> ErrorKind {
+        self.errors.iter().map(|error| error.message.kind).min().unwrap_or_default()
     }
 
     pub fn has_error(&self, field: &str) -> bool {

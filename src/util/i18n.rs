@@ -94,7 +94,27 @@ impl Lang {
     }
 }
 
-/// Something to tell a user. As an error, it marks a fault that they can mend.
+/// What kind of failure an error is. The kind decides the exit code, the HTTP status and whether a retry can help.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// Other input would have avoided the error.
+    #[default]
+    UserMistake,
+    /// The Hub, a cluster, a trainer or memory was not to be had. The same request may succeed later.
+    Unavailable,
+    DiskFull,
+    /// The work itself failed, through a bug in Nibble or a run that diverged.
+    Failed,
+}
+
+impl ErrorKind {
+    pub fn is_user_mistake(&self) -> bool {
+        *self == ErrorKind::UserMistake
+    }
+}
+
+/// Something to tell a user, in a language that is chosen when it is shown. It also serves as an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub key: String,
@@ -102,6 +122,9 @@ pub struct Message {
     args: BTreeMap<String, Arg>,
     /// English, for scripts that read a run folder and for releases that no longer know the key.
     text: String,
+    /// A message that quotes another one as an argument takes on its kind.
+    #[serde(default, skip_serializing_if = "ErrorKind::is_user_mistake")]
+    pub kind: ErrorKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,10 +145,17 @@ macro_rules! msg {
 
 impl Message {
     pub fn new<const N: usize>(key: &str, args: [(&str, Arg); N]) -> Message {
+        let kinds =
+            args.iter().filter_map(|(_, arg)| if let Arg::Message(cause) = arg { Some(cause.kind) } else { None });
+        let kind = kinds.max().unwrap_or_default();
         let args = args.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let mut message = Message { key: key.to_owned(), args, text: key.to_owned() };
+        let mut message = Message { key: key.to_owned(), args, text: key.to_owned(), kind };
         message.text = message.render(Lang::En);
         message
+    }
+
+    pub fn with_kind(self, kind: ErrorKind) -> Message {
+        Message { kind, ..self }
     }
 
     pub fn render(&self, lang: Lang) -> String {

@@ -8,7 +8,7 @@ use ureq::{Agent, Body};
 use crate::io::http::without_credentials;
 use crate::msg;
 use crate::util::env::env_var;
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 
 const MAX_REDIRECTS: u32 = 5;
 const MAX_LISTING_BYTES: u64 = 128 << 20;
@@ -148,5 +148,6 @@ impl Client {
 
     pub fn unreachable(&self, detail: impl ToString) -> Message {
         msg!("hub-unreachable", endpoint = self.shown(), detail = without_credentials(&detail.to_string()))
+            .with_kind(ErrorKind::Unavailable)
     }
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::client::{Client, Remote};
 use crate::io::files::{hex, unreadable, unwritable};
 use crate::msg;
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 
 const ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const BUFFER_BYTES: usize = 1 << 18;
@@ -49,7 +49,7 @@ pub fn into_blobs(client: &Client, remote: &Remote, repo: &Path, on_progress: On
     let is_sha256 = remote.etag.len() == 64;
     if is_sha256 && sha256(&partial).map_err(|error| unreadable(&partial, error))? != remote.etag {
         fs::remove_file(&partial).ok();
-        return Err(msg!("hub-corrupt", url = &remote.url));
+        return Err(msg!("hub-corrupt", url = &remote.url).with_kind(ErrorKind::Unavailable));
     }
     fs::rename(&partial, &blob).map_err(|error| unwritable(&blob, error))
 }

@@ -219,18 +219,20 @@ fn print_error(text: &str, lang: Lang) {
 /// Prints the error and gives its exit code.
 fn report(error: &anyhow::Error, lang: Lang) -> u8 {
     let print_fault = |fault: &Fault| print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang);
-    if let Some(findings) = error.downcast_ref::<Findings>() {
+    let kind = if let Some(findings) = error.downcast_ref::<Findings>() {
         findings.errors.iter().for_each(print_fault);
+        findings.kind()
     } else if let Some(fault) = error.downcast_ref::<Fault>() {
         print_fault(fault);
+        fault.message.kind
     } else if let Some(message) = error.downcast_ref::<Message>() {
         print_error(&message.render(lang), lang);
-        return if exit::is_users_mistake(message) { exit::USER_MISTAKE } else { 1 };
+        message.kind
     } else {
         print_error(&format!("{error:#}"), lang);
         return 1;
-    }
-    exit::USER_MISTAKE
+    };
+    if kind.is_user_mistake() { exit::USER_MISTAKE } else { 1 }
 }
 
 /// A reader that has seen enough, as `head` does, is no failure.

@@ -11,7 +11,7 @@ use nibble::msg;
 use nibble::params::{MixedPrecision, Params, Request};
 use nibble::plan::preflight;
 use nibble::protocol::{Launch, Outcome, RunFolder, RunState};
-use nibble::util::i18n::{Lang, Message, list};
+use nibble::util::i18n::{ErrorKind, Lang, Message, list};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;
@@ -54,7 +54,7 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
         display.finish(&state);
         match outcome {
             Outcome::Finished => eprintln!("{}", msg!("cli-finished", path = folder.model().as_path()).render(lang)),
-            Outcome::Stopped => return Err(msg!("cli-stopped").into()),
+            Outcome::Stopped => return Err(msg!("cli-stopped").with_kind(ErrorKind::Failed).into()),
             Outcome::Failed(message) => {
                 // A refused resume must leave the run as it can be resumed.
                 if let Some(earlier) = earlier.filter(|_| message.key.starts_with("resume-")) {
@@ -115,7 +115,9 @@ fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState
             Poll::Unchanged => {}
             Poll::Changed => display.show(&attempt.state),
             Poll::Ended(outcome) => return Ok((outcome, attempt.state)),
-            Poll::Died => return Ok((Outcome::Failed(msg!("trainer-killed")), attempt.state)),
+            Poll::Died => {
+                return Ok((Outcome::Failed(msg!("trainer-killed").with_kind(ErrorKind::Unavailable)), attempt.state));
+            }
         }
         if interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut stopping, true) {
             folder.request_stop()?;

@@ -9,7 +9,7 @@ use nibble::msg;
 use nibble::protocol::{
     Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Progress, Query, Record, RunState, read_versioned,
 };
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
@@ -100,7 +100,9 @@ impl Queue {
                 queue.exports.unfinished.lock().expect("no holder panics").remove(&(id, name));
             }
             let worded = |error: anyhow::Error| {
-                error.downcast().unwrap_or_else(|error| msg!("trainer-error", detail = format!("{error:#}")))
+                error.downcast().unwrap_or_else(|error| {
+                    msg!("trainer-error", detail = format!("{error:#}")).with_kind(ErrorKind::Failed)
+                })
             };
             state.send_replace(
                 made.map_or_else(|refusal| ExportState::Failed(worded(refusal.into_error())), ExportState::Done),

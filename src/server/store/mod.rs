@@ -21,6 +21,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nibble::io::files::{unreadable, unwritable};
 use nibble::msg;
+use nibble::util::i18n::ErrorKind;
 use sqlx::migrate::MigrateError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, query};
@@ -73,7 +74,7 @@ impl Store {
                     known = sqlx::migrate!().iter().count()
                 )
             }
-            error if is_disk_full(&error) => msg!("disk-full", path = data_dir),
+            error if is_disk_full(&error) => msg!("disk-full", path = data_dir).with_kind(ErrorKind::DiskFull),
             error => unreadable(&path, error),
         });
         Ok(store?)
@@ -97,7 +98,9 @@ impl Store {
         let copied = query("VACUUM INTO ?").bind(to.to_string_lossy()).execute(&mut connection).await;
         connection.close().await?;
         match copied {
-            Err(error) if is_disk_full(&error) => Err(msg!("backup-disk-full", path = to).into()),
+            Err(error) if is_disk_full(&error) => {
+                Err(msg!("backup-disk-full", path = to).with_kind(ErrorKind::DiskFull).into())
+            }
             copied => Ok(copied.map(drop)?),
         }
     }

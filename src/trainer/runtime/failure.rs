@@ -9,7 +9,7 @@ use nibble::io::files;
 use nibble::msg;
 use nibble::protocol::exit;
 use nibble::util::error::Fault;
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 
 use crate::ffi::panic_text;
 use crate::runtime::reporter::stop_request;
@@ -24,7 +24,7 @@ pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// The error that unwinds a run when one of its processes has died, or does not answer.
 pub fn rank_lost() -> Message {
-    msg!("trainer-rank-lost")
+    msg!("trainer-rank-lost").with_kind(ErrorKind::Unavailable)
 }
 
 fn message_in(error: &Error) -> Option<&Message> {
@@ -53,18 +53,18 @@ pub fn explain(error: &Error, folder: &Path) -> Message {
     if let Some(message) = message_in(error) {
         message.clone()
     } else if error.downcast_ref::<io::Error>().is_some_and(files::is_disk_full) {
-        msg!("disk-full", path = folder)
+        msg!("disk-full", path = folder).with_kind(ErrorKind::DiskFull)
     } else if is_out_of_memory(error) {
-        msg!("out-of-memory")
+        msg!("out-of-memory").with_kind(ErrorKind::Unavailable)
     } else {
-        msg!("trainer-error", detail = cause(error))
+        msg!("trainer-error", detail = cause(error)).with_kind(ErrorKind::Failed)
     }
 }
 
 pub fn exit_code(message: &Message) -> u8 {
-    match message.key.as_str() {
-        "disk-full" => exit::DISK_FULL,
-        _ if exit::is_users_mistake(message) => exit::USER_MISTAKE,
-        _ => 1,
+    match message.kind {
+        ErrorKind::UserMistake => exit::USER_MISTAKE,
+        ErrorKind::DiskFull => exit::DISK_FULL,
+        ErrorKind::Unavailable | ErrorKind::Failed => 1,
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use nibble::io::files::ignore_missing;
 use nibble::msg;
 use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
+use nibble::util::i18n::ErrorKind;
 
 use super::{Setup, Training};
 use crate::runtime::hardware::peak_memory_mib;
@@ -18,10 +19,12 @@ impl<T: Task> Training<'_, T> {
         self.follow_leader()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
-            return Err(msg!("every-step-overflowed", count = state.step).into());
+            return Err(msg!("every-step-overflowed", count = state.step).with_kind(ErrorKind::Failed).into());
         }
         if state.updates == 0 || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss")) {
-            return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step).into());
+            return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step)
+                .with_kind(ErrorKind::Failed)
+                .into());
         }
         if state.updates < state.step {
             reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use nibble::msg;
 use nibble::protocol::{Event, Step};
+use nibble::util::i18n::ErrorKind;
 use nibble::util::random;
 use rand::RngExt;
 use tch::{Kind, Tensor};
@@ -95,7 +96,7 @@ impl<T: Task> Training<'_, T> {
                 .as_ref()
                 .is_some_and(|best| !group.is_leader() || reporter.folder.checkpoint(best.step).exists())
             {
-                return Err(msg!("loss-diverged", count = count, step = step).into());
+                return Err(msg!("loss-diverged", count = count, step = step).with_kind(ErrorKind::Failed).into());
             }
             reporter.warn(msg!("diverged-after-best", step = step))?;
         }

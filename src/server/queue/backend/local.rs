@@ -3,7 +3,7 @@
 use nibble::io::files::unwritable;
 use nibble::msg;
 use nibble::protocol::{Launch, RunFolder, RunState};
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 use tokio::task::block_in_place;
 
 use super::{Attempt, Backend, Setback};
@@ -51,7 +51,7 @@ impl Backend for Local<'_> {
     }
 
     fn gave_up(&self) -> Message {
-        msg!("trainer-killed")
+        msg!("trainer-killed").with_kind(ErrorKind::Unavailable)
     }
 }
 

@@ -10,7 +10,7 @@ use nibble::msg;
 use nibble::params::Params;
 use nibble::protocol::cluster::Profile;
 use nibble::protocol::{Event, EventReader, EventWriter, Outcome, RunFolder, RunState, SlurmStatus};
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use tokio::task::block_in_place;
@@ -161,7 +161,7 @@ impl<'a> Backend for Slurm<'a> {
     }
 
     fn gave_up(&self) -> Message {
-        msg!("trainer-slurm-no-progress")
+        msg!("trainer-slurm-no-progress").with_kind(ErrorKind::Unavailable)
     }
 }
 
@@ -188,7 +188,9 @@ impl Submission<'_> {
             (None, _) if !has_waited => return None,
             (None, Some("FAILED")) if self.state.progress.phase.is_none() && self.stop_sent_at.is_none() => {
                 let detail = trainer::tail(&self.folder.log(), 400).trim().to_owned();
-                Poll::Ended(Outcome::Failed(msg!("trainer-slurm-cannot-start", detail = detail)))
+                Poll::Ended(Outcome::Failed(
+                    msg!("trainer-slurm-cannot-start", detail = detail).with_kind(ErrorKind::Unavailable),
+                ))
             }
             (None, _) => Poll::Died,
         })

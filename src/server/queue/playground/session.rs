@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nibble::msg;
 use nibble::protocol::{Action, Answer, Asked, Query, Question};
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
@@ -136,7 +136,7 @@ impl Session {
                 Err(_) => {}
             }
         }
-        self.dismiss_all(msg!("trainer-playground-died"));
+        self.dismiss_all(msg!("trainer-playground-died").with_kind(ErrorKind::Unavailable));
         child.kill().await.ok();
         self.is_gone.cancel();
     }
