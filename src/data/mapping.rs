@@ -9,7 +9,7 @@ use super::{Record, cell, chat_columns, fold, table_columns};
 use crate::msg;
 use crate::params::columns::{self, CHATS, Kind, Layout, Slot};
 use crate::params::{Params, Task, Trainer, plain};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
 /// Nobody means to train on these.
@@ -86,7 +86,7 @@ impl Mapping {
         self.numbers.contains_key(column)
     }
 
-    pub(super) fn detect(records: &[&Record], params: &Params, file_field: &str) -> Result<Mapping, Fault> {
+    pub(super) fn detect(records: &[&Record], params: &Params, file_field: &str) -> Result<Mapping, FieldError> {
         let task = params.job.task;
         let mut columns = Unassigned(columns_of(records));
         if params.data.text_column.is_none() && is_unpaired_preference(records, &columns) {
@@ -153,7 +153,7 @@ impl Mapping {
         trainer: Option<Trainer>,
         columns: &Unassigned,
         records: &[&Record],
-    ) -> Result<Option<Mapping>, Fault> {
+    ) -> Result<Option<Mapping>, FieldError> {
         let is_asked = |layout: &&Layout| trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer;
         let layouts = Vec::from_iter(columns::layouts(task).filter(is_asked));
         if let (true, Some(trainer)) = (layouts.is_empty(), trainer) {

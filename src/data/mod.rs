@@ -29,7 +29,7 @@ use crate::io::text::at_line;
 use crate::msg;
 use crate::params::columns::{fold, narrow, narrow_sign};
 use crate::params::{Job, Params, Task};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};
@@ -64,7 +64,7 @@ pub struct Opened {
 
 impl Dataset {
     /// Starts to stream a source.
-    pub fn open(source: &Source, params: &Params) -> Result<Dataset, Fault> {
+    pub fn open(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
         if params.job.task == Task::LlmPretrain && source.is_plain_text() {
             let mapping = Mapping { notes: source.notes.clone(), ..Mapping::default() };
             return Ok(Dataset { mapping, examples: source.rows(formats::lines, formats::lines).at(source.field)? });
@@ -73,7 +73,7 @@ impl Dataset {
     }
 
     /// Streams what a finished model is to be given: rows with no need of a reply or a label. A language model's are chats.
-    pub fn questions(source: &Source, params: &Params) -> Result<Dataset, Fault> {
+    pub fn questions(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
         let task = params.job.task;
         if source.is_plain_text() {
             let ask = move |example| match example {
@@ -110,7 +110,7 @@ impl Dataset {
     }
 
     /// Streams a table by the columns that a model was made for. Its rows need targets only if they are to be scored.
-    pub fn of_schema(source: &Source, schema: &Schema, is_scored: bool) -> Result<Dataset, Fault> {
+    pub fn of_schema(source: &Source, schema: &Schema, is_scored: bool) -> Result<Dataset, FieldError> {
         let opened = Opened::new(source, Task::Tabular)?;
         let mapping = table_columns::of_schema(&opened.readable(), schema, is_scored).at(source.field)?;
         Ok(opened.read(mapping, example::read))
@@ -118,7 +118,7 @@ impl Dataset {
 }
 
 impl Opened {
-    pub fn new(source: &Source, task: Task) -> Result<Opened, Fault> {
+    pub fn new(source: &Source, task: Task) -> Result<Opened, FieldError> {
         let mut notes = source.notes.clone();
         let later = move |file: &_| formats::records(file, task, &mut Vec::new());
         let mut rest = source.rows(|file| formats::records(file, task, &mut notes), later).at(source.field)?;
@@ -132,7 +132,10 @@ impl Opened {
         }
         if head.iter().all(|row| row.content.is_err()) {
             let cause = head.first().and_then(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
-            return Err(Fault::new(source.field, cause.unwrap_or_else(|| msg!("data-empty", path = source.name()))));
+            return Err(FieldError::new(
+                source.field,
+                cause.unwrap_or_else(|| msg!("data-empty", path = source.name())),
+            ));
         }
         Ok(Opened { source: source.clone(), head, rest, notes })
     }
@@ -145,11 +148,11 @@ impl Opened {
         mapping::columns_of(&self.readable())
     }
 
-    pub fn mapping(&self, params: &Params) -> Result<Mapping, Fault> {
+    pub fn mapping(&self, params: &Params) -> Result<Mapping, FieldError> {
         Mapping::detect(&self.readable(), params, self.source.field)
     }
 
-    fn read_as(self, params: &Params) -> Result<Dataset, Fault> {
+    fn read_as(self, params: &Params) -> Result<Dataset, FieldError> {
         let mut mapping = self.mapping(params)?;
         // A guess goes by the order of the columns, which may differ between the parts.
         if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {

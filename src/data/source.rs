@@ -10,7 +10,7 @@ use crate::io::hub::OnProgress;
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
 use crate::params::{Data, Params};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
 /// The files of one part, read one after another.
@@ -32,7 +32,7 @@ pub struct Sources {
     pub test: Option<Source>,
 }
 
-fn open(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+fn open(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
     if typed == crate::io::samples::SHAPES_SAMPLE {
         return Err(msg!("sample-other-task", sample = INTRO_SAMPLE)).at(field);
     }
@@ -40,7 +40,7 @@ fn open(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
 }
 
 impl Sources {
-    pub fn find(data: &Data) -> Result<Sources, Fault> {
+    pub fn find(data: &Data) -> Result<Sources, FieldError> {
         let archive = open(&data.data_path, "data_path")?;
         let mut train = Source::open(&archive, &[&data.train_split], "data_path")?;
         let valid = match (Sources::given_valid(data)?, &data.valid_split) {
@@ -75,7 +75,7 @@ impl Sources {
     }
 
     /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
-    pub fn labelled(params: &Params) -> Result<Sources, Fault> {
+    pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
         let mut sources = Sources::find(&params.data)?;
         let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else { return Ok(sources) };
         let (mapping, opened) = (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
@@ -90,7 +90,7 @@ impl Sources {
         Ok(sources)
     }
 
-    pub fn given_valid(data: &Data) -> Result<Option<Source>, Fault> {
+    pub fn given_valid(data: &Data) -> Result<Option<Source>, FieldError> {
         let names = [VALID_NAMES, &["test"]].concat();
         data.valid_path.as_ref().map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path")).transpose()
     }
@@ -116,7 +116,7 @@ impl Sources {
 
 impl Source {
     /// The first of the named parts, or all of an archive that has no parts.
-    pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, Fault> {
+    pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, FieldError> {
         let mut source =
             Source { field, notes: Vec::new(), trained: None, archive: Arc::clone(archive), files: Vec::new() };
         if archive.is_one_file {
@@ -136,7 +136,7 @@ impl Source {
     }
 
     /// What a finished model is given, by `data_path`.
-    pub fn given(typed: &str, names: &[&str]) -> Result<Source, Fault> {
+    pub fn given(typed: &str, names: &[&str]) -> Result<Source, FieldError> {
         Source::open(&open(typed, "data_path")?, names, "data_path")
     }
 
@@ -145,14 +145,14 @@ impl Source {
     }
 
     /// A part of the same archive.
-    pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
         let files = Parts::of(&self.archive).named(names).at(self.field)?;
         let (field, archive) = (self.field, Arc::clone(&self.archive));
         Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
     }
 
     /// As [`Self::sibling`], but never this part itself.
-    fn other_part(&self, names: &[&str]) -> Result<Option<Source>, Fault> {
+    fn other_part(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
         Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
     }
 

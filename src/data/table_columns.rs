@@ -10,7 +10,7 @@ use super::{Fields, Record, cell, fold};
 use crate::data::tabular::Schema;
 use crate::msg;
 use crate::params::{Task, Trainer, columns};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt};
 
 /// A target with more whole numbers than this is a quantity.
@@ -48,7 +48,7 @@ pub fn detect(
     mut columns: Unassigned,
     records: &[&Record],
     trainer: Option<Trainer>,
-) -> Result<Option<Mapping>, Fault> {
+) -> Result<Option<Mapping>, FieldError> {
     if let Some(other) = trainer.filter(|trainer| ![Trainer::Classification, Trainer::Regression].contains(trainer)) {
         let (value, choices) = (other.to_string(), "classification, regression");
         return Err(msg!("value-not-a-choice", value = value, choices = choices)).at("trainer");

@@ -16,12 +16,12 @@ use crate::util::i18n::{Message, list};
 
 const VARIABLE: &str = "NIBBLE_FENCE";
 
-static FENCE: LazyLock<RwLock<Option<Fence>>> =
+static FENCE: LazyLock<RwLock<Option<AllowedPaths>>> =
     LazyLock::new(|| RwLock::new(env_var(VARIABLE).map(|json| serde_json::from_str(&json).unwrap_or_default())));
 
 /// Paths with their links resolved. The deepest one that holds a file decides.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Fence {
+pub struct AllowedPaths {
     open: Vec<PathBuf>,
     closed: Vec<PathBuf>,
 }
@@ -34,12 +34,12 @@ fn resolve(path: &Path) -> Option<PathBuf> {
     })
 }
 
-impl Fence {
+impl AllowedPaths {
     /// What holds secrets is closed whatever is open around it: the database, the Hub's token, processes' variables.
-    pub fn new(data_dir: &Path, allowed: impl IntoIterator<Item = PathBuf>) -> Fence {
+    pub fn new(data_dir: &Path, allowed: impl IntoIterator<Item = PathBuf>) -> AllowedPaths {
         let own = ["datasets", "runs"].map(|name| data_dir.join(name));
         let closed = [data_dir.to_owned(), "/proc".into()].into_iter().chain(crate::io::hub::token_files());
-        Fence {
+        AllowedPaths {
             open: allowed.into_iter().chain(own).filter_map(|path| resolve(&path)).collect(),
             closed: closed.filter_map(|path| resolve(&path)).collect(),
         }
@@ -100,7 +100,7 @@ mod tests {
         for (target, link) in [("private", "open/out"), ("open", "private/in"), ("private/absent", "open/broken")] {
             symlink(at(target), at(link)).unwrap();
         }
-        let fence = Fence::new(&at("open/data"), [at("open")]);
+        let fence = AllowedPaths::new(&at("open/data"), [at("open")]);
         for name in ["open", "open/absent/a", "private/in/a", "private/../open/a", "open/data/runs/1/model"] {
             assert!(fence.admits(&at(name)), "{name}");
         }
@@ -108,6 +108,6 @@ mod tests {
         for name in outside.into_iter().chain(["open/data/nibble.db", "open/data/runs/../nibble.db"]) {
             assert!(!fence.admits(&at(name)), "{name}");
         }
-        assert!(!Fence::new(&at("open/data"), ["/".into()]).admits("/proc/self/environ".as_ref()));
+        assert!(!AllowedPaths::new(&at("open/data"), ["/".into()]).admits("/proc/self/environ".as_ref()));
     }
 }

@@ -8,7 +8,7 @@ mod overlap;
 pub use boxes::Object;
 pub use boxes::{Detections, detection};
 pub use entities::{Entity, describe, entities, tagging};
-pub use numbers::{Standard, auc, macro_f1, mean, regression, spearman};
+pub use numbers::{Standardization, auc, macro_f1, mean, regression, spearman};
 pub use overlap::{joined, rouge, squad, words};
 
 /// Figures by name.

@@ -56,19 +56,19 @@ pub fn spearman(pairs: &[(f64, f64)]) -> f64 {
 
 /// Where some numbers lie. A model learns them best as distances from the mean, in spreads.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Standard {
+pub struct Standardization {
     pub mean: f64,
     pub spread: f64,
 }
 
-impl Standard {
-    pub const NONE: Standard = Standard { mean: 0.0, spread: 1.0 };
+impl Standardization {
+    pub const NONE: Standardization = Standardization { mean: 0.0, spread: 1.0 };
 
     /// Of those that are there. Numbers that are all the same have a spread of 1.
-    pub fn of(numbers: impl Iterator<Item = f64> + Clone) -> Standard {
+    pub fn of(numbers: impl Iterator<Item = f64> + Clone) -> Standardization {
         let numbers = numbers.filter(|number| number.is_finite());
         let centre = Some(mean(numbers.clone())).filter(|centre| centre.is_finite()).unwrap_or(0.0);
         let spread = mean(numbers.map(|number| (number - centre).powi(2))).sqrt();
-        Standard { mean: centre, spread: if spread > 1e-9 * centre.abs() { spread } else { 1.0 } }
+        Standardization { mean: centre, spread: if spread > 1e-9 * centre.abs() { spread } else { 1.0 } }
     }
 }

@@ -7,10 +7,10 @@ use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::model_names::is_built_in;
 use crate::params::{Params, Task};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
-pub struct Base {
+pub struct BaseModel {
     /// `model`; or, where `init_from` is a fully tuned model, that.
     pub source: ModelSource,
     pub config: TextConfig,
@@ -20,7 +20,7 @@ pub struct Base {
 }
 
 /// `init_from` may name a run, or the result inside it.
-fn earlier_result(typed: &str) -> Result<PathBuf, Fault> {
+fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
     let folder = absolute(typed);
     crate::io::allowed_paths::admit(&folder).at("init_from")?;
     let is_result =
@@ -33,7 +33,7 @@ fn earlier_result(typed: &str) -> Result<PathBuf, Fault> {
 }
 
 /// The adapter that `init_from` names, and the model with the parameter that names it.
-pub(super) fn starting_point(params: &Params) -> Result<(Option<Adapter>, String, &'static str), Fault> {
+pub(super) fn starting_point(params: &Params) -> Result<(Option<Adapter>, String, &'static str), FieldError> {
     let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
     let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
     Ok(match earlier.filter(|_| adapter.is_none()) {
@@ -51,7 +51,7 @@ pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message>
     Ok(names)
 }
 
-impl Base {
+impl BaseModel {
     /// The classes that the stored head is for, by number.
     pub fn trained_labels(&self) -> Vec<String> {
         let own = self
@@ -70,7 +70,7 @@ impl Base {
         pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
     }
 
-    pub fn open(params: &Params) -> Result<Base, Fault> {
+    pub fn open(params: &Params) -> Result<BaseModel, FieldError> {
         let (adapter, name, field) = starting_point(params)?;
         if is_built_in(&name) {
             return Err(msg!("model-for-images", model = name)).at(field);
@@ -81,7 +81,7 @@ impl Base {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
         let mut config = TextConfig::load(&source).at(field)?;
-        if !config.family.suits(task) || config.sight.is_some() != (task == Task::Vlm) {
+        if !config.family.suits(task) || config.vision_encoder.is_some() != (task == Task::Vlm) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
         // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
@@ -89,6 +89,6 @@ impl Base {
         if task == Task::SentenceEmbedding {
             config.root = "";
         }
-        Ok(Base { weight_files: weight_files(&source).at(field)?, source, config, adapter })
+        Ok(BaseModel { weight_files: weight_files(&source).at(field)?, source, config, adapter })
     }
 }

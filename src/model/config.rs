@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::family::{FAMILIES, Family};
 use super::setting::{size, size_or, unsupported};
 use super::{ModelSource, renamed};
-use crate::model::vision::Sight;
+use crate::model::vision::VisionEncoderConfig;
 use crate::msg;
 use crate::params::{QuantMethod, QuantType, Quantization};
 use crate::util::i18n::{Message, list};
@@ -44,7 +44,7 @@ pub struct TextConfig {
     pub segments: i64,
     pub first_position: i64,
     pub t5: Option<T5Config>,
-    pub sight: Option<Sight>,
+    pub vision_encoder: Option<VisionEncoderConfig>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
@@ -72,8 +72,8 @@ impl TextConfig {
         let mut text = config["text_config"].as_object().cloned().unwrap_or_default();
         let shared = ["tie_word_embeddings", "dtype", "torch_dtype", "quantization_config"];
         text.extend(shared.map(|name| (name.to_owned(), config[name].clone())));
-        let sight = Some(Sight::of(&config, &source.preprocessor()?)?);
-        Ok(TextConfig { root: "model.text_model.", sight, ..TextConfig::parse(&text.into(), &generation)? })
+        let vision_encoder = Some(VisionEncoderConfig::of(&config, &source.preprocessor()?)?);
+        Ok(TextConfig { root: "model.text_model.", vision_encoder, ..TextConfig::parse(&text.into(), &generation)? })
     }
 
     /// The tensor that holds the output head's rows.
@@ -114,7 +114,7 @@ impl TextConfig {
             segments: config["type_vocab_size"].as_i64().unwrap_or(0),
             first_position: config["first_position"].as_i64().unwrap_or(0),
             t5,
-            sight: None,
+            vision_encoder: None,
             vocab: size(config, "vocab_size")?,
             hidden,
             intermediate: size(config, "intermediate_size")?,

@@ -132,13 +132,15 @@ impl TextConfig {
         };
         let first = stack(format!("{}{}", self.root, self.family.blocks()), self.windows.len(), self.block_linears());
         let decoder_layers = self.t5.map_or(0, |t5| t5.decoder_layers as usize);
-        let tower =
-            self.sight.iter().flat_map(|sight| &sight.layers).flat_map(Layer::flattened).filter_map(
-                |layer| match layer {
-                    Layer::Linear(linear) => Some((linear.path.clone(), [linear.inputs, linear.outputs])),
-                    _ => None,
-                },
-            );
+        let tower = self
+            .vision_encoder
+            .iter()
+            .flat_map(|vision_encoder| &vision_encoder.layers)
+            .flat_map(Layer::flattened)
+            .filter_map(|layer| match layer {
+                Layer::Linear(linear) => Some((linear.path.clone(), [linear.inputs, linear.outputs])),
+                _ => None,
+            });
         first.chain(stack("decoder.block".into(), decoder_layers, self.linears_of_block(true))).chain(tower).collect()
     }
 

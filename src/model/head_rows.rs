@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use safetensors::Dtype;
 
 use super::{TensorFile, find_tensor};
-use crate::model::Base;
+use crate::model::BaseModel;
 
 const ORDINARY_ROWS_SAMPLED: usize = 64;
 const SPECIAL_ROWS_READ: usize = 512;
@@ -23,7 +23,7 @@ fn length(values: impl Iterator<Item = f32>) -> f32 {
 
 impl HeadRows {
     /// `None` until the weights are on disk, or if the head is not stored in float.
-    pub fn read(base: &Base, special_ids: &[u32]) -> Option<HeadRows> {
+    pub fn read(base: &BaseModel, special_ids: &[u32]) -> Option<HeadRows> {
         let paths = base.weight_files.iter().filter_map(|name| base.source.on_disk(name));
         let files: Vec<TensorFile> = paths.filter_map(|path| TensorFile::open(&path).ok()).collect();
         let (file, name) = find_tensor(&files, base.config.head_tensor())?;

@@ -5,10 +5,10 @@ use crate::model::vision::{Classifier, Preprocessing};
 use crate::msg;
 use crate::params::model_names::{BUILT_IN, is_built_in};
 use crate::params::{Params, Task};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::list;
 
-pub struct VisionBase {
+pub struct VisionBaseModel {
     /// `None` for a built-in model that starts from random weights.
     pub source: Option<ModelSource>,
     pub classifier: Classifier,
@@ -16,15 +16,15 @@ pub struct VisionBase {
     pub adapter: Option<Adapter>,
 }
 
-impl VisionBase {
-    pub fn open(params: &Params) -> Result<VisionBase, Fault> {
+impl VisionBaseModel {
+    pub fn open(params: &Params) -> Result<VisionBaseModel, FieldError> {
         let (adapter, name, field) = base::starting_point(params)?;
         let detects = params.job.task == Task::ObjectDetection;
         if detects && is_built_in(&name) {
             return Err(params.job.task.unsuited_model(&name)).at(field);
         }
         if is_built_in(&name) {
-            return Ok(VisionBase {
+            return Ok(VisionBaseModel {
                 source: None,
                 classifier: Classifier::built_in(&name),
                 weight_files: Vec::new(),
@@ -41,7 +41,7 @@ impl VisionBase {
             return Err(params.job.task.unsuited_model(&source.name)).at(field);
         }
         let classifier = Classifier::load(&source).at(field)?;
-        Ok(VisionBase {
+        Ok(VisionBaseModel {
             weight_files: base::weight_files(&source).at(field)?,
             source: Some(source),
             classifier,
@@ -57,7 +57,7 @@ impl VisionBase {
     }
 
     /// The model for these classes, at the job's size of image.
-    pub fn for_job(&self, params: &Params, labels: &[String]) -> Result<(Classifier, Preprocessing), Fault> {
+    pub fn for_job(&self, params: &Params, labels: &[String]) -> Result<(Classifier, Preprocessing), FieldError> {
         let own_size = self.classifier.preprocessing().at("model")?.size;
         let size = params.data.image_size.unwrap_or(own_size);
         // Position embeddings, and a linear layer on a flattened map, fit one size only.

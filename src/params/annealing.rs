@@ -2,7 +2,7 @@
 
 use crate::msg;
 use crate::params::{Params, Recipe};
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 
 /// Where `tuned` ends up when no `t_factor` is given.
 const FINAL_TEMPERATURE: f64 = 100.0;
@@ -82,30 +82,30 @@ impl Annealing {
     }
 
     /// Reports a schedule that cannot do its work.
-    pub fn check(&self, params: &Params, findings: &mut Findings) {
+    pub fn check(&self, params: &Params, diagnostics: &mut Diagnostics) {
         let from_scratch =
             crate::params::model_names::is_built_in(&params.job.model) && params.tuning.init_from.is_none();
         match self.first_hard_step().checked_sub(1).and_then(|last_soft| self.temperature(last_soft)) {
-            None if from_scratch => findings.error("t_end_time", msg!("slb-never-soft")),
-            None => findings.warn("t_end_time", msg!("slb-only-rounds")),
-            Some(_) if self.factor < 1.0 => findings.warn("t_factor", msg!("slb-cooling")),
+            None if from_scratch => diagnostics.error("t_end_time", msg!("slb-never-soft")),
+            None => diagnostics.warn("t_end_time", msg!("slb-only-rounds")),
+            Some(_) if self.factor < 1.0 => diagnostics.warn("t_factor", msg!("slb-cooling")),
             Some(last) if last < ANNEALED => {
                 let rises = self.end - self.start - f64::from(u8::from(self.recipe == Recipe::Classic));
                 let last = format!("{last:.2}");
                 if rises > 0.0 && params.slb.t_factor.is_some() {
                     let factor = format!("{:.2}", (3.0 * ANNEALED / self.first_temperature).powf(1.0 / rises));
-                    findings.warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
+                    diagnostics.warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
                 } else {
-                    findings.warn("t_end_time", msg!("slb-no-time", last = last));
+                    diagnostics.warn("t_end_time", msg!("slb-no-time", last = last));
                 }
             }
             Some(_) => {}
         }
         if from_scratch && self.earlier_steps > 0 {
-            findings.warn("has_trained_epoch", msg!("slb-nothing-trained"));
+            diagnostics.warn("has_trained_epoch", msg!("slb-nothing-trained"));
         }
         if params.slb.enable_act_quant && self.activation_delay >= self.steps {
-            findings.warn("act_quant_delay", msg!("slb-delay-outlasts", steps = self.steps));
+            diagnostics.warn("act_quant_delay", msg!("slb-delay-outlasts", steps = self.steps));
         }
     }
 }
@@ -120,7 +120,7 @@ mod tests {
     /// Ten steps an epoch.
     const ROWS: usize = 1000;
 
-    fn resolve(settings: Value) -> (Params, Findings) {
+    fn resolve(settings: Value) -> (Params, Diagnostics) {
         let job = json!({
             "task": "image-classification", "model": "resnet20", "data_path": "d", "quant_bits": 1, "quant_method": "slb",
             "slb_recipe": "classic",
@@ -178,14 +178,15 @@ mod tests {
     #[test]
     fn each_rule_names_its_field() {
         let outcome = |settings: Value| {
-            let (params, mut findings) = resolve(settings);
-            if findings.errors.is_empty() {
-                Annealing::new(&params, ROWS).check(&params, &mut findings);
+            let (params, mut diagnostics) = resolve(settings);
+            if diagnostics.errors.is_empty() {
+                Annealing::new(&params, ROWS).check(&params, &mut diagnostics);
             }
-            let named =
-                |kind: &str, fault: &crate::util::error::Fault| format!("{kind} {} {}", fault.field, fault.message.key);
-            let errors = findings.errors.iter().map(|fault| named("error", fault));
-            errors.chain(findings.warnings.iter().map(|fault| named("warning", fault))).next().unwrap_or_default()
+            let named = |kind: &str, fault: &crate::util::error::FieldError| {
+                format!("{kind} {} {}", fault.field, fault.message.key)
+            };
+            let errors = diagnostics.errors.iter().map(|fault| named("error", fault));
+            errors.chain(diagnostics.warnings.iter().map(|fault| named("warning", fault))).next().unwrap_or_default()
         };
         for (settings, expected) in [
             (json!({"t_factor": 3.2}), ""),

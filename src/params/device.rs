@@ -1,5 +1,5 @@
 use crate::msg;
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 use crate::util::i18n::excerpt;
 
 choice!(MixedPrecision { Auto = "auto", No = "no", Fp16 = "fp16", Bf16 = "bf16" });
@@ -47,14 +47,16 @@ impl Device {
         }
     }
 
-    pub(super) fn settle(&mut self, findings: &mut Findings) {
+    pub(super) fn settle(&mut self, diagnostics: &mut Diagnostics) {
         self.device.make_ascii_lowercase();
         match self.choice() {
             None => {
                 let (value, choices) = (excerpt(&self.device), "auto, cpu, cuda, cuda:N");
-                findings.error("device", msg!("value-not-a-choice", value = value, choices = choices));
+                diagnostics.error("device", msg!("value-not-a-choice", value = value, choices = choices));
             }
-            Some(DeviceChoice::Cuda(_)) if self.use_cpu => findings.error("device", msg!("device-contradicts-use-cpu")),
+            Some(DeviceChoice::Cuda(_)) if self.use_cpu => {
+                diagnostics.error("device", msg!("device-contradicts-use-cpu"))
+            }
             Some(_) if self.use_cpu => self.device = "cpu".to_owned(),
             Some(_) => {}
         }

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use super::{Field, Values, entries};
-use crate::util::error::{AtField, Findings};
+use crate::util::error::{AtField, Diagnostics};
 
 group! {
-    Filing {
+    JobMetadata {
         #[schemars(length(max = 400), extend("x-list" = true))]
         tags: Option<String> = None,
         #[schemars(length(max = 4000), extend("x-multiline" = true))]
@@ -16,17 +16,17 @@ group! {
     }
 }
 
-impl Filing {
+impl JobMetadata {
     pub fn fields() -> &'static [Field] {
-        static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::of_group::<Filing>("filing"));
+        static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::of_group::<JobMetadata>("filing"));
         &FIELDS
     }
 
     /// Takes its own values out, and leaves the parameters.
-    pub fn take(values: &mut Values, findings: &mut Findings) -> Filing {
-        let own = Filing::fields().iter().filter_map(|field| {
+    pub fn take(values: &mut Values, diagnostics: &mut Diagnostics) -> JobMetadata {
+        let own = JobMetadata::fields().iter().filter_map(|field| {
             let given = values.shift_remove(&field.name)?;
-            Some((field.name.clone(), findings.keep(field.read(&given).at(&field.name))?))
+            Some((field.name.clone(), diagnostics.keep(field.read(&given).at(&field.name))?))
         });
         serde_json::from_value(own.collect()).expect("each value was checked")
     }

@@ -67,7 +67,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::msg;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 pub use autotrain::from_autotrain;
 pub use data::{Augment, Data, Split, Truncation};
 pub use defaults::defaults_for;
@@ -76,7 +76,7 @@ pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use export_format::ExportFormat;
 pub use field::{Field, FieldKind, plain};
-pub use filing::Filing;
+pub use filing::JobMetadata;
 pub use job::{Backend, Job, MLP, TREES};
 pub use logging::Logging;
 pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
@@ -130,7 +130,7 @@ pub fn field(name: &str) -> Option<&'static Field> {
 
 /// A parameter, or a field that the queue keeps beside them.
 pub fn form_field(name: &str) -> Option<&'static Field> {
-    field(name).or_else(|| Filing::fields().iter().find(|field| field.name == name))
+    field(name).or_else(|| JobMetadata::fields().iter().find(|field| field.name == name))
 }
 
 /// The entries of a comma-separated parameter.
@@ -186,7 +186,7 @@ impl Params {
     }
 
     /// Refuses work that its processes cannot share.
-    pub fn check_processes(&self) -> Result<(), Fault> {
+    pub fn check_processes(&self) -> Result<(), FieldError> {
         let (count, batch) = (self.device.num_processes, self.training.train_batch_size);
         if count > 1 && self.job.grows_trees() {
             return Err(msg!("processes-not-for-trees")).at("model");
@@ -222,7 +222,7 @@ impl Params {
     }
 
     /// Refuses a number of rows that these settings cannot train on.
-    pub fn check_rows(&self, train_rows: usize, has_validation: bool) -> Result<(), Fault> {
+    pub fn check_rows(&self, train_rows: usize, has_validation: bool) -> Result<(), FieldError> {
         if self.steps_per_epoch(train_rows) == 0 {
             let batch = self.rows_per_step(train_rows);
             return Err(msg!("data-drop-last-leaves-none", rows = train_rows, batch = batch)).at("drop_last");

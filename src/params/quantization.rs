@@ -1,7 +1,7 @@
 use super::{covers_module, entries};
 use crate::msg;
 use crate::params::catalog::{QUANTIZERS, valid_quantizers};
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 
 choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq", Slb = "slb" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
@@ -45,15 +45,16 @@ impl Quantization {
     }
 
     /// Bits without a method mean `bnb`. A method without bits is an error, never a float run.
-    pub(super) fn settle(&mut self, findings: &mut Findings) {
+    pub(super) fn settle(&mut self, diagnostics: &mut Diagnostics) {
         let unquantized = self.quant_bits == 0 && self.quant_method.is_none();
-        if unquantized || findings.has_error("quant_method") {
+        if unquantized || diagnostics.has_error("quant_method") {
             return;
         }
         let method = *self.quant_method.get_or_insert(QuantMethod::Bnb);
         if !QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&self.quant_bits)) {
             let (method, bits) = (method.to_string(), u32::from(self.quant_bits));
-            findings.error("quant_bits", msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()));
+            diagnostics
+                .error("quant_bits", msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()));
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Field, Filing, GROUPS, Params, Values, defaults_for, field, fields, slb};
+use super::{Field, GROUPS, JobMetadata, Params, Values, defaults_for, field, fields, slb};
 use crate::msg;
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 use crate::util::i18n::{Message, excerpt};
 
 /// Parameters gathered from layers, such as a job file and then flags.
@@ -13,7 +13,7 @@ pub struct Request {
     given: Values,
     /// Those that a resolved job brought along. It holds every parameter, so the idle ones earn no warning.
     inherited: Vec<String>,
-    findings: Findings,
+    diagnostics: Diagnostics,
 }
 
 impl Request {
@@ -29,7 +29,7 @@ impl Request {
 
     /// Something that resolving will warn of.
     pub(super) fn noting(mut self, name: &str, message: Message) -> Request {
-        self.findings.warn(name, message);
+        self.diagnostics.warn(name, message);
         self
     }
 
@@ -38,11 +38,11 @@ impl Request {
         let mut layer = Values::new();
         for (typed_name, given) in values {
             let Some(field) = named(&typed_name) else {
-                self.findings.error(&excerpt(&typed_name), unknown_parameter(&typed_name));
+                self.diagnostics.error(&excerpt(&typed_name), unknown_parameter(&typed_name));
                 continue;
             };
             if layer.insert(field.name.clone(), given.clone()).is_some_and(|other| other != given) {
-                self.findings.error(&field.name, msg!("param-given-twice", name = &field.name));
+                self.diagnostics.error(&field.name, msg!("param-given-twice", name = &field.name));
             }
         }
         self.inherited.retain(|name| !layer.contains_key(name));
@@ -51,8 +51,8 @@ impl Request {
     }
 
     /// The parameters and all that is wrong with them. A faulty value is left at its default.
-    pub fn resolve(self) -> (Params, Findings) {
-        let Request { given, inherited, mut findings } = self;
+    pub fn resolve(self) -> (Params, Diagnostics) {
+        let Request { given, inherited, mut diagnostics } = self;
         let (mut values, mut chosen) = (Values::new(), Vec::new());
         for field in fields() {
             match given.get(&field.name).map(|value| field.read(value)) {
@@ -61,33 +61,33 @@ impl Request {
                     values.insert(field.name.clone(), value);
                     chosen.extend((!inherited.contains(&field.name)).then_some(field));
                 }
-                Some(Err(message)) => findings.error(&field.name, message),
+                Some(Err(message)) => diagnostics.error(&field.name, message),
             }
             if field.required && !values.contains_key(&field.name) {
-                findings.error(&field.name, msg!("param-required", name = &field.name));
+                diagnostics.error(&field.name, msg!("param-required", name = &field.name));
             }
         }
-        let settled = |values: Values, findings: &mut Findings| {
+        let settled = |values: Values, diagnostics: &mut Diagnostics| {
             let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
             if params.quantization.quant_bits == 0 && inherited.iter().any(|name| name == "quant_method") {
                 params.quantization.quant_method = None;
             }
-            slb::apply_quant_dtype(&mut params, findings);
-            params.quantization.settle(findings);
+            slb::apply_quant_dtype(&mut params, diagnostics);
+            params.quantization.settle(diagnostics);
             params
         };
-        let mut with_defaults = defaults_for(&settled(values.clone(), &mut Findings::default()));
+        let mut with_defaults = defaults_for(&settled(values.clone(), &mut Diagnostics::default()));
         with_defaults.extend(values);
-        let mut params = settled(with_defaults, &mut findings);
-        slb::check(&params, &mut findings);
-        params.tuning.check(&params.quantization, &mut findings);
-        params.device.settle(&mut findings);
+        let mut params = settled(with_defaults, &mut diagnostics);
+        slb::check(&params, &mut diagnostics);
+        params.tuning.check(&params.quantization, &mut diagnostics);
+        params.device.settle(&mut diagnostics);
 
         let resolved = params.values();
         for field in chosen.into_iter().filter(|field| !field.applies(&resolved)) {
-            findings.warn(&field.name, msg!("param-no-effect", name = &field.name, condition = field.condition()));
+            diagnostics.warn(&field.name, msg!("param-no-effect", name = &field.name, condition = field.condition()));
         }
-        (params, findings)
+        (params, diagnostics)
     }
 }
 
@@ -108,12 +108,12 @@ fn canonical(typed: &str) -> String {
 pub fn unknown_parameter(typed: &str) -> Message {
     let name = excerpt(&canonical(typed));
     let likeness = |known: &str| strsim::jaro_winkler(&name, known) + strsim::sorensen_dice(&name, known);
-    if let Some(field) = Filing::fields().iter().find(|field| field.name == typed) {
+    if let Some(field) = JobMetadata::fields().iter().find(|field| field.name == typed) {
         return msg!("param-queue-only", name = &field.name);
     }
     let nearest = fields()
         .iter()
-        .chain(Filing::fields())
+        .chain(JobMetadata::fields())
         .flat_map(|field| field.names().map(move |known| (likeness(known), field)))
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .filter(|(likeness, _)| *likeness > 0.95);
@@ -140,9 +140,9 @@ mod tests {
 
     #[test]
     fn text_aliases_and_groups_name_the_same_parameters() {
-        let (params, findings) =
+        let (params, diagnostics) =
             request(json!({"lr": "1e-3", "tuning.lora-r": 8.0, "shuffle": "No", "quantization_bit": "4"})).resolve();
-        assert_eq!(findings.errors, []);
+        assert_eq!(diagnostics.errors, []);
         assert_eq!((params.training.learning_rate, params.tuning.lora_rank, params.data.shuffle), (1e-3, 8, false));
         assert_eq!(params.quantization.quant_method, Some(QuantMethod::Bnb));
     }
@@ -150,8 +150,8 @@ mod tests {
     #[test]
     fn every_fault_is_reported_at_once() {
         let given = json!({"lerning_rate": 1, "epochs": 0, "lora_rank": 1.5, "model": "", "truncation": "middle"});
-        let (_, findings) = request(given).resolve();
-        let found: Vec<_> = findings.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
+        let (_, diagnostics) = request(given).resolve();
+        let found: Vec<_> = diagnostics.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
         let expected = [
             ("lerning_rate", "param-unknown"),
             ("model", "param-required"),
@@ -160,7 +160,7 @@ mod tests {
             ("epochs", "value-out-of-range"),
         ];
         assert_eq!(found, expected);
-        assert!(findings.errors[0].message.to_string().contains("learning_rate"));
+        assert!(diagnostics.errors[0].message.to_string().contains("learning_rate"));
     }
 
     #[test]
@@ -168,18 +168,19 @@ mod tests {
         let (params, _) =
             request(json!({"lr": 0.1, "epochs": 7})).with(values(json!({"learning_rate": 0.2}))).resolve();
         assert_eq!((params.training.learning_rate, params.training.epochs), (0.2, 7));
-        let (_, findings) = request(json!({"lr": 0.1, "learning_rate": 0.2})).resolve();
-        assert_eq!(findings.errors[0].message.key, "param-given-twice");
+        let (_, diagnostics) = request(json!({"lr": 0.1, "learning_rate": 0.2})).resolve();
+        assert_eq!(diagnostics.errors[0].message.key, "param-given-twice");
     }
 
     #[test]
     fn a_parameter_without_effect_earns_a_warning() {
-        let (_, findings) = request(json!({"bnb_4bit_quant_type": "nf4"})).resolve();
-        assert_eq!(findings.warnings[0].field, "bnb_4bit_quant_type");
-        let (params, findings) = request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
-        assert_eq!(findings.warnings, []);
-        let (again, findings) = Request::inheriting(params.values()).with(values(json!({"quant_bits": 0}))).resolve();
-        assert_eq!((again.training, findings.warnings), (params.training, vec![]));
+        let (_, diagnostics) = request(json!({"bnb_4bit_quant_type": "nf4"})).resolve();
+        assert_eq!(diagnostics.warnings[0].field, "bnb_4bit_quant_type");
+        let (params, diagnostics) = request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
+        assert_eq!(diagnostics.warnings, []);
+        let (again, diagnostics) =
+            Request::inheriting(params.values()).with(values(json!({"quant_bits": 0}))).resolve();
+        assert_eq!((again.training, diagnostics.warnings), (params.training, vec![]));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 use super::{Params, QuantMethod, entries};
 use crate::msg;
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 use crate::util::i18n::excerpt;
 
 choice!(Recipe { Tuned = "tuned", Classic = "classic" });
@@ -33,37 +33,37 @@ group! {
 }
 
 /// Turns `quant_dtype` into the parameters that it stands for, so that a job holds its bit width once.
-pub(super) fn apply_quant_dtype(params: &mut Params, findings: &mut Findings) {
+pub(super) fn apply_quant_dtype(params: &mut Params, diagnostics: &mut Diagnostics) {
     let Some(typed) = params.slb.quant_dtype.take() else { return };
     let lower = typed.to_lowercase();
     let bits = match entries(&lower).collect::<Vec<_>>()[..] {
         ["int8", "int1"] | ["int1"] => 1,
         ["int8", "int2"] | ["int2"] => 2,
         ["int8", "int4"] | ["int4"] => 4,
-        _ => return findings.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed))),
+        _ => return diagnostics.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed))),
     };
     let settings = &mut params.quantization;
     if ![0, bits].contains(&settings.quant_bits)
         || settings.quant_method.is_some_and(|method| method != QuantMethod::Slb)
     {
-        return findings.error("quant_dtype", msg!("slb-dtype-contradicts", bits = u32::from(bits)));
+        return diagnostics.error("quant_dtype", msg!("slb-dtype-contradicts", bits = u32::from(bits)));
     }
     (settings.quant_bits, settings.quant_method) = (bits, Some(QuantMethod::Slb));
 }
 
-pub(super) fn check(params: &Params, findings: &mut Findings) {
+pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
     if !params.quantization.is_slb() {
         return;
     }
     let Slb { t_start_time, t_end_time, has_trained_epoch, .. } = params.slb;
     if params.job.task.reads_tokens() {
-        findings.error("quant_method", msg!("slb-needs-images"));
+        diagnostics.error("quant_method", msg!("slb-needs-images"));
     }
     if t_end_time < t_start_time {
         let (start, end) = (t_start_time.to_string(), t_end_time.to_string());
-        findings.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
+        diagnostics.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
     }
     if has_trained_epoch >= params.training.epochs {
-        findings.error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
+        diagnostics.error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
     }
 }

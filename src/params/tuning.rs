@@ -1,6 +1,6 @@
 use super::{Quantization, entries, names_module};
 use crate::msg;
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 
 choice!(Tuner { Lora = "lora", Full = "full" });
 
@@ -33,11 +33,11 @@ impl Tuning {
         self.tuner == Tuner::Lora && !is_frozen && entries(&self.target_modules).any(|entry| names_module(entry, path))
     }
 
-    pub(super) fn check(&self, quantization: &Quantization, findings: &mut Findings) {
+    pub(super) fn check(&self, quantization: &Quantization, diagnostics: &mut Diagnostics) {
         match (self.tuner, quantization.is_slb()) {
-            (Tuner::Lora, true) => findings.error("tuner", msg!("slb-needs-full")),
+            (Tuner::Lora, true) => diagnostics.error("tuner", msg!("slb-needs-full")),
             (Tuner::Full, false) if quantization.quant_bits > 0 => {
-                findings.error("tuner", msg!("tuner-full-quantized"))
+                diagnostics.error("tuner", msg!("tuner-full-quantized"))
             }
             _ => {}
         }

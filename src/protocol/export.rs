@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::msg;
 use crate::params::{ExportFormat, Params, Tuner};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::list;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -68,7 +68,7 @@ pub struct LossCheck {
 
 impl ExportRequest {
     /// With just the options that count for this run, each given.
-    pub fn settle(self, params: &Params) -> Result<ExportRequest, Fault> {
+    pub fn settle(self, params: &Params) -> Result<ExportRequest, FieldError> {
         let ExportRequest { format, gguf_type, merge_into } = self;
         if let Some(reason) = format.obstacle(params) {
             let others = list(ExportFormat::all_for(params).into_iter().map(typed));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::msg;
 use crate::params::{Device, DeviceChoice};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -89,12 +89,12 @@ pub struct DoctorCheck {
 
 impl Hardware {
     /// Returns the GPU's index, or `None` for the CPU. It never falls back to the CPU in silence.
-    pub fn choose(&self, settings: &Device) -> Result<Option<usize>, Fault> {
+    pub fn choose(&self, settings: &Device) -> Result<Option<usize>, FieldError> {
         self.choose_consecutive(settings, 1)
     }
 
     /// Chooses for the first of this many processes on the machine. The others take the GPUs that follow.
-    pub fn choose_for(&self, settings: &Device, processes: usize) -> Result<Option<usize>, Fault> {
+    pub fn choose_for(&self, settings: &Device, processes: usize) -> Result<Option<usize>, FieldError> {
         match self.choose_consecutive(settings, processes)? {
             gpu if settings.num_processes == 1 => Ok(gpu),
             None if !self.has_gloo => Err(msg!("processes-need-gloo")),
@@ -107,7 +107,7 @@ impl Hardware {
         .at("num_processes")
     }
 
-    fn choose_consecutive(&self, settings: &Device, count: usize) -> Result<Option<usize>, Fault> {
+    fn choose_consecutive(&self, settings: &Device, count: usize) -> Result<Option<usize>, FieldError> {
         let first = match settings.choice() {
             None | Some(DeviceChoice::Cpu) => return Ok(None),
             Some(_) if self.unusable_card && !self.libtorch_has_cuda => Err(msg!("device-cpu-libtorch")),

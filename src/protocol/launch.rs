@@ -15,11 +15,11 @@ pub struct Launch {
     /// On its machine.
     pub local_rank: usize,
     pub local_size: usize,
-    pub place: MeetingPlace,
+    pub place: RendezvousAddress,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum MeetingPlace {
+pub enum RendezvousAddress {
     /// In the run folder, so that no port has to be chosen. It is named after the launch.
     File(String),
     Address {
@@ -28,9 +28,9 @@ pub enum MeetingPlace {
     },
 }
 
-impl MeetingPlace {
+impl RendezvousAddress {
     pub fn loopback(&self) -> Option<IpAddr> {
-        let MeetingPlace::Address { host, .. } = self else { return None };
+        let RendezvousAddress::Address { host, .. } = self else { return None };
         if host == "localhost" { Some([127, 0, 0, 1].into()) } else { host.parse().ok().filter(IpAddr::is_loopback) }
     }
 }
@@ -57,9 +57,9 @@ impl Launch {
             Some(format!("{}.{}.{restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
         };
         let place = match (variable(MEETING_FILE), variable("MASTER_ADDR"), number(&["MASTER_PORT"])?) {
-            (Some(name), ..) => MeetingPlace::File(name),
-            (_, Some(host), Some(port @ 1..)) => MeetingPlace::Address { host, port: port as u16 },
-            (_, host, _) => MeetingPlace::File(
+            (Some(name), ..) => RendezvousAddress::File(name),
+            (_, Some(host), Some(port @ 1..)) => RendezvousAddress::Address { host, port: port as u16 },
+            (_, host, _) => RendezvousAddress::File(
                 of_step().ok_or_else(|| wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" }))?,
             ),
         };
@@ -72,14 +72,15 @@ impl Launch {
     /// Rank 0 of processes that it starts itself.
     pub fn of_own(size: usize) -> Launch {
         let name = format!("{}.{}", std::process::id(), jiff::Timestamp::now().as_millisecond());
-        Launch { rank: 0, size, local_rank: 0, local_size: size, place: MeetingPlace::File(name) }
+        Launch { rank: 0, size, local_rank: 0, local_size: size, place: RendezvousAddress::File(name) }
     }
 
     /// What makes a process another rank of [`Self::of_own`].
     pub fn variables_for(&self, rank: usize) -> Vec<(&'static str, String)> {
         let numbers =
             [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", self.size), ("LOCAL_WORLD_SIZE", self.size)];
-        let file = if let MeetingPlace::File(name) = &self.place { Some((MEETING_FILE, name.clone())) } else { None };
+        let file =
+            if let RendezvousAddress::File(name) = &self.place { Some((MEETING_FILE, name.clone())) } else { None };
         numbers.into_iter().map(|(name, number)| (name, number.to_string())).chain(file).collect()
     }
 }
@@ -95,7 +96,7 @@ mod tests {
 
     #[test]
     fn torchrun_and_srun_each_give_a_rank_its_place() {
-        let place = MeetingPlace::Address { host: "node1".into(), port: 29500 };
+        let place = RendezvousAddress::Address { host: "node1".into(), port: 29500 };
         assert_eq!(
             read("WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500"),
             Ok(Some(Launch { rank: 3, size: 4, local_rank: 1, local_size: 2, place }))
@@ -108,7 +109,7 @@ mod tests {
                 size: 8,
                 local_rank: 1,
                 local_size: 4,
-                place: MeetingPlace::File("7.0.2".into())
+                place: RendezvousAddress::File("7.0.2".into())
             }))
         );
         // A batch script has a task's number, and is no task.

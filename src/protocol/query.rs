@@ -31,13 +31,13 @@ pub enum Action {
         request: ExportRequest,
         output: PathBuf,
     },
-    /// Each later line is an [`Asked`]. The trainer ends with its input.
+    /// Each later line is an [`NumberedQuestion`]. The trainer ends with its input.
     Converse,
 }
 
 /// With no question, it withdraws the one of this number.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Asked {
+pub struct NumberedQuestion {
     pub number: u64,
     pub question: Option<Question>,
 }
@@ -49,7 +49,7 @@ pub enum Question {
         /// What they are about, in base64.
         image: Option<String>,
         is_for_base: bool,
-        writing: Writing,
+        writing: GenerationSettings,
     },
     Image {
         base64: String,
@@ -60,7 +60,7 @@ pub enum Question {
 
 /// How a reply is written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Writing {
+pub struct GenerationSettings {
     pub max_tokens: u32,
     /// 0 takes the likeliest token each time.
     pub temperature: f64,
@@ -69,9 +69,9 @@ pub struct Writing {
     pub stop: Vec<String>,
 }
 
-impl Writing {
-    pub fn greedy(max_tokens: u32) -> Writing {
-        Writing { max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() }
+impl GenerationSettings {
+    pub fn greedy(max_tokens: u32) -> GenerationSettings {
+        GenerationSettings { max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() }
     }
 }
 

@@ -11,8 +11,8 @@ use nibble::util::i18n::{Message, list};
 use nibble::util::random;
 use tch::{Device, Kind, Tensor};
 
-use crate::kernels::{self, Cuda, Heads, Kernel, Kernels, Rotation, RowLengths, Simd};
-use crate::quant::{self, Frozen};
+use crate::kernels::{self, Cuda, HeadLayout, Kernel, Kernels, Rotation, RowLengths, Simd};
+use crate::quant::{self, QuantizedWeight};
 use crate::runtime::context::{Compute, Context};
 use crate::runtime::failure::{catching_panics, cause, is_out_of_memory};
 use crate::runtime::tensor_io;
@@ -30,7 +30,7 @@ const KERNELS: [Kernel; 7] = [
 const ROWS: [i64; 3] = [1, 57, 10];
 const TOKENS: i64 = 68;
 const WIDTH: i64 = 301;
-const HEADS: Heads = Heads { queries: 4, keys: 2, size: 64, window: None };
+const HEADS: HeadLayout = HeadLayout { queries: 4, keys: 2, size: 64, window: None };
 
 /// The context with the fastest kernels that work, unless `NIBBLE_KERNELS` names others, and what to tell the user.
 pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
@@ -57,7 +57,7 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
 
 /// Fails only when the card is out of memory, which is no fault of a kernel.
 fn without_mismatches(mut cuda: Cuda, context: Context, warnings: &mut Vec<Message>) -> Result<Cuda> {
-    if !context.room.dtypes.has_flash_attention() {
+    if !context.budget.dtypes.has_flash_attention() {
         cuda = cuda.without(Kernel::Attention);
     }
     for kernel in KERNELS {
@@ -127,8 +127,9 @@ impl Trial {
             Kernel::Attention => {
                 let bounds = Tensor::from_slice(&ROWS).cumsum(0, Kind::Int).constant_pad_nd([1, 0]).to(device);
                 let rows = RowLengths { each: ROWS.into(), bounds };
-                let with =
-                    |window| self.through(packed(), |packed| Heads { window, ..HEADS }.attend(packed, &rows, kernels));
+                let with = |window| {
+                    self.through(packed(), |packed| HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels))
+                };
                 [None, Some(5)].into_iter().flat_map(with).collect()
             }
             Kernel::CrossEntropy => {
@@ -153,7 +154,7 @@ impl Trial {
     }
 
     /// One in each quantized format.
-    fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn Frozen>> {
+    fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn QuantizedWeight>> {
         let (weight, compute) = (self.random(&shape, "weight") / 20.0, Compute::native(self.kind, self.kernels));
         let formats = QUANTIZERS.iter().flat_map(|&(method, widths)| {
             widths.iter().map(move |&quant_bits| Quantization {

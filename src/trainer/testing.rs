@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use nibble::model::{Base, TensorFile};
+use nibble::model::{BaseModel, TensorFile};
 use nibble::params::{Params, Request, Values};
 use nibble::protocol::Hardware;
 use serde_json::Value;
@@ -39,8 +39,8 @@ pub fn fixture_job(name: &str, settings: Value) -> Params {
     let mut settings: Values = serde_json::from_value(settings).unwrap();
     settings.insert("model".into(), fixtures().join(name).to_str().into());
     settings.insert("data_path".into(), "unused".into());
-    let (params, findings) = Request::new(settings).resolve();
-    assert_eq!(findings.errors, []);
+    let (params, diagnostics) = Request::new(settings).resolve();
+    assert_eq!(diagnostics.errors, []);
     params
 }
 
@@ -50,7 +50,7 @@ pub fn load_fixture_model(name: &str, settings: Value) -> Model {
 
 pub fn load_fixture_model_in(context: Context, name: &str, settings: Value) -> Model {
     let params = fixture_job(name, settings);
-    let base = Base::open(&params).unwrap();
+    let base = BaseModel::open(&params).unwrap();
     let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
     models::load(&base, &files, &params, context, &|_, _| Ok(())).unwrap()
 }

@@ -5,53 +5,53 @@ use std::fmt;
 use crate::util::i18n::{ErrorKind, Message};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Fault {
+pub struct FieldError {
     pub field: String,
     pub message: Message,
 }
 
-impl Fault {
-    pub fn new(field: &str, message: Message) -> Fault {
-        Fault { field: field.to_owned(), message }
+impl FieldError {
+    pub fn new(field: &str, message: Message) -> FieldError {
+        FieldError { field: field.to_owned(), message }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FieldError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}: {}", self.field, self.message)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for FieldError {}
 
 /// Names the parameter that a failed step was about.
 pub trait AtField<T> {
-    fn at(self, field: &str) -> Result<T, Fault>;
+    fn at(self, field: &str) -> Result<T, FieldError>;
 }
 
 impl<T> AtField<T> for Result<T, Message> {
-    fn at(self, field: &str) -> Result<T, Fault> {
-        self.map_err(|message| Fault::new(field, message))
+    fn at(self, field: &str) -> Result<T, FieldError> {
+        self.map_err(|message| FieldError::new(field, message))
     }
 }
 
 /// Everything that is wrong with a job, gathered so that it can be reported at once.
 #[derive(Clone, Debug, Default)]
-pub struct Findings {
-    pub errors: Vec<Fault>,
-    pub warnings: Vec<Fault>,
+pub struct Diagnostics {
+    pub errors: Vec<FieldError>,
+    pub warnings: Vec<FieldError>,
 }
 
-impl Findings {
+impl Diagnostics {
     /// Keeps a field's first error only: later ones follow from it.
     pub fn error(&mut self, field: &str, message: Message) {
         if !self.has_error(field) {
-            self.errors.push(Fault::new(field, message));
+            self.errors.push(FieldError::new(field, message));
         }
     }
 
     pub fn warn(&mut self, field: &str, message: Message) {
-        self.warnings.push(Fault::new(field, message));
+        self.warnings.push(FieldError::new(field, message));
     }
 
     /// Returns `UserMistake` if any error is one, since no retry can succeed before that is mended.
@@ -64,15 +64,15 @@ impl Findings {
     }
 
     /// The value, or `None` once the fault is recorded.
-    pub fn keep<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+    pub fn keep<T>(&mut self, result: Result<T, FieldError>) -> Option<T> {
         result.map_err(|fault| self.error(&fault.field, fault.message)).ok()
     }
 }
 
-impl fmt::Display for Findings {
+impl fmt::Display for Diagnostics {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.errors.iter().try_for_each(|fault| writeln!(formatter, "{fault}"))
     }
 }
 
-impl std::error::Error for Findings {}
+impl std::error::Error for Diagnostics {}

@@ -190,7 +190,7 @@ fn the_openapi_document_covers_the_routes_and_the_parameters() {
     let parameters = &document["components"]["schemas"]["Parameters"]["properties"];
     assert_eq!(
         parameters.as_object().unwrap().len(),
-        nibble::params::fields().len() + nibble::params::Filing::fields().len()
+        nibble::params::fields().len() + nibble::params::JobMetadata::fields().len()
     );
     assert_eq!((&parameters["lora_rank"]["default"], &parameters["lora_rank"]["minimum"]), (&json!(16), &json!(1)));
 }

@@ -2,7 +2,7 @@
 
 use nibble::data::tokenize::TokenizerGroup;
 use nibble::data::{Chat, Example, Role, Turn};
-use nibble::model::Base;
+use nibble::model::BaseModel;
 use nibble::params::Params;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn targets(template: Option<&str>, turns: Vec<Turn>) -> Vec<String> {
     params.job.model = tiny_model().display().to_string();
     params.data.chat_template = template.map(str::to_owned);
     let tokenizer =
-        TokenizerGroup::new(&Base::open(&params).unwrap(), &params).unwrap().encoder(None).unwrap().tokenizer;
+        TokenizerGroup::new(&BaseModel::open(&params).unwrap(), &params).unwrap().encoder(None).unwrap().tokenizer;
     let row = tokenizer.encode(&Example::Chat(Chat { turns, tools: Vec::new() })).unwrap();
     let spell =
         |ids: &[u32]| ids.split(|&id| id == 2).map(|ids| tokenizer.decode(ids).unwrap()).collect::<Vec<_>>().join("$");

@@ -27,7 +27,10 @@ fn each_part_knows_only_what_it_may() {
         ("axum::", &["src/server/web"]),
         ("sqlx::", &["src/server/store", "src/server/web/problem.rs"]),
         ("unsafe ", &["src/trainer/ffi", "src/trainer/kernels"]),
-        ("Frozen", &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/parity.rs"]),
+        (
+            "QuantizedWeight",
+            &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/parity.rs"],
+        ),
     ];
     for (path, source) in files_under(Path::new("src")) {
         let source = source.replace("watch::", "");

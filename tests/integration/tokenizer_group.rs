@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nibble::data::tokenize::TokenizerGroup;
-use nibble::model::Base;
+use nibble::model::BaseModel;
 use nibble::params::Params;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn an_adapter_gets_its_own_tokenizer_or_the_bases_and_only_the_latest_are_kept()
     let sandbox = Sandbox::new();
     let mut params = Params::default();
     params.job.model = tiny_model().display().to_string();
-    let model = Base::open(&params).unwrap();
+    let model = BaseModel::open(&params).unwrap();
     let mut group = TokenizerGroup::new(&model, &params).unwrap();
     let base = group.encoder(None).unwrap().tokenizer;
     let mut of = |name: &str| group.encoder(Some(&sandbox.path(name))).unwrap().tokenizer;

@@ -15,7 +15,7 @@ use crate::io::files;
 use crate::model::vision::Preprocessing;
 use crate::msg;
 use crate::params::Params;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use augment::Varying;
@@ -36,7 +36,7 @@ pub struct ImageSet {
     pub valid: Option<Vec<Picture>>,
     /// Read only if the final evaluation scores it.
     pub test: Option<Vec<Picture>>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<FieldError>,
 }
 
 pub struct Reader<'a> {
@@ -57,24 +57,25 @@ pub struct Parts {
     pub test: Option<Part>,
     /// By class number.
     pub labels: Vec<String>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<FieldError>,
 }
 
 impl Parts {
     /// A quick check leaves most of a table's files on the Hub.
-    pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, Fault> {
+    pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, FieldError> {
         let data = &params.data;
         let open = |typed, names: &[&str], field| Part::open(typed, names, field, params, is_quick_check);
         let train = open(&data.data_path, &[&data.train_split], "data_path")?;
         let labels = train.labels();
         let notes = train.check_classes(&labels).at("data_path")?;
-        let mut warnings = Vec::from_iter(notes.into_iter().map(|note| Fault::new("data_path", note)));
+        let mut warnings = Vec::from_iter(notes.into_iter().map(|note| FieldError::new("data_path", note)));
         // A part that nobody asked for by name may well have no labels.
-        let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, Fault> {
+        let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, FieldError> {
             let Some(part) = train.sibling(names)? else { return Ok(None) };
             let is_usable = part.labels().iter().any(|label| labels.contains(label));
-            warnings
-                .extend((!is_usable).then(|| Fault::new(part.field, msg!("images-unlabelled", path = part.name()))));
+            warnings.extend(
+                (!is_usable).then(|| FieldError::new(part.field, msg!("images-unlabelled", path = part.name()))),
+            );
             Ok(is_usable.then_some(part))
         };
         let valid = match (&data.valid_path, &data.valid_split) {
@@ -92,7 +93,7 @@ impl Parts {
 }
 
 impl Reader<'_> {
-    pub fn read(mut self) -> Result<ImageSet, Fault> {
+    pub fn read(mut self) -> Result<ImageSet, FieldError> {
         let Params { data, evaluation, .. } = self.params;
         let Parts { train, valid, test, labels, mut warnings } = Parts::find(self.params, self.is_quick_check)?;
         let expected = data.max_train_rows.map_or(usize::MAX, |rows| rows as usize).min(train.expected_count());
@@ -114,8 +115,8 @@ impl Reader<'_> {
         part: &Part,
         labels: &[String],
         limit: Option<u32>,
-        warnings: &mut Vec<Fault>,
-    ) -> Result<Vec<Picture>, Fault> {
+        warnings: &mut Vec<FieldError>,
+    ) -> Result<Vec<Picture>, FieldError> {
         let mut listed: Vec<_> = part.pictures(labels, self.preprocessing).map(|row| Some(part.located(row))).collect();
         let order = random::permutation(listed.len(), random::stream(self.params.job.seed.into(), "images", 0));
         let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
@@ -148,7 +149,7 @@ impl Reader<'_> {
         notes
             .extend((!bad_boxes.is_empty()).then(|| msg!("boxes-faulty", path = part.name(), count = bad_boxes.len())));
         notes.extend(bad_boxes.into_iter().take(part::SKIPS_NAMED));
-        warnings.extend(notes.into_iter().map(|note| Fault::new(part.field, note)));
+        warnings.extend(notes.into_iter().map(|note| FieldError::new(part.field, note)));
         Ok(pictures)
     }
 }

@@ -12,7 +12,7 @@ use crate::io::extensions::is_data_file;
 use crate::model::vision::Preprocessing;
 use crate::msg;
 use crate::params::{Params, Task};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
 pub(super) const SKIPS_NAMED: usize = 5;
@@ -37,7 +37,7 @@ enum Origin {
     Table(Box<Table>),
 }
 
-fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, Fault> {
+fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
     if typed == crate::io::samples::INTRO_SAMPLE {
         return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE)).at(field);
     }
@@ -66,7 +66,7 @@ impl Part {
         field: &'static str,
         params: &Params,
         is_quick_check: bool,
-    ) -> Result<Part, Fault> {
+    ) -> Result<Part, FieldError> {
         let archive = open_archive(typed, field)?;
         if params.job.task != Task::ImageClassification {
             let has_table = archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
@@ -91,11 +91,11 @@ impl Part {
     }
 
     /// Every picture, whatever its folders mean.
-    pub fn whole(typed: &str, field: &'static str) -> Result<Part, Fault> {
+    pub fn whole(typed: &str, field: &'static str) -> Result<Part, FieldError> {
         Part::all_of(&open_archive(typed, field)?, field)
     }
 
-    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, Fault> {
+    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, FieldError> {
         let part = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
         if part.listed.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
     }
@@ -123,7 +123,7 @@ impl Part {
     }
 
     /// Another part of the same archive.
-    pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, Fault> {
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, FieldError> {
         match &self.origin {
             Origin::Table(table) => Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other))),
             Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),

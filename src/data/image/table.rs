@@ -8,7 +8,7 @@ use crate::data::{Dataset, Example, Mapping, Source};
 use crate::io::archive::{Archive, Entry, Spool};
 use crate::io::extensions::is_data_file;
 use crate::params::Params;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 
 pub struct Table {
     pub source: Source,
@@ -35,16 +35,16 @@ impl Table {
         field: &'static str,
         params: &Params,
         is_quick_check: bool,
-    ) -> Result<(Table, Vec<Listed>), Fault> {
+    ) -> Result<(Table, Vec<Listed>), FieldError> {
         Table::read(Source::open(archive, names, field)?, params.clone(), is_quick_check)
     }
 
-    pub fn sibling(&self, names: &[&str]) -> Result<Option<(Table, Vec<Listed>)>, Fault> {
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<(Table, Vec<Listed>)>, FieldError> {
         let source = self.source.sibling(names)?.filter(|other| other.name() != self.source.name());
         source.map(|source| Table::read(source, self.params.clone(), self.is_quick_check)).transpose()
     }
 
-    fn read(mut source: Source, params: Params, is_quick_check: bool) -> Result<(Table, Vec<Listed>), Fault> {
+    fn read(mut source: Source, params: Params, is_quick_check: bool) -> Result<(Table, Vec<Listed>), FieldError> {
         let (scale, partly_read) = if is_quick_check { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mut mapping, examples } = Dataset::open(&source, &params)?;
         mapping.notes.extend(partly_read);

@@ -10,7 +10,7 @@ use crate::data::{Dataset, Example, Fields, Source, Sources};
 use crate::io::files;
 use crate::msg;
 use crate::params::Params;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use schema::{Column, Schema};
@@ -34,7 +34,7 @@ pub struct Table {
     pub valid: Option<Vec<Row>>,
     /// Read only if the final evaluation scores it.
     pub test: Option<Vec<Row>>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<FieldError>,
 }
 
 pub struct Reader<'a> {
@@ -46,7 +46,7 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn read(mut self) -> Result<Table, Fault> {
+    pub fn read(mut self) -> Result<Table, FieldError> {
         let params @ Params { data, evaluation, .. } = self.params;
         let (sources, mut learner, mut warnings) = (Sources::labelled(params)?, schema::Learner::default(), Vec::new());
         let dataset = Dataset::open(&sources.train, params)?;
@@ -57,7 +57,7 @@ impl Reader<'_> {
         })?;
         let mut notes = Vec::new();
         let schema = learner.finish(&mapping, &mut notes).at("data_path")?;
-        warnings.extend(notes.into_iter().map(|note| Fault::new("data_path", note)));
+        warnings.extend(notes.into_iter().map(|note| FieldError::new("data_path", note)));
 
         let kept = Some(data.max_train_rows.unwrap_or(u32::MAX).min(most_kept.try_into().unwrap_or(u32::MAX)));
         let mut train = self.part(&sources.train, &schema, kept, &mut Vec::new())?;
@@ -79,8 +79,8 @@ impl Reader<'_> {
         source: &Source,
         schema: &Schema,
         limit: Option<u32>,
-        warnings: &mut Vec<Fault>,
-    ) -> Result<Vec<Row>, Fault> {
+        warnings: &mut Vec<FieldError>,
+    ) -> Result<Vec<Row>, FieldError> {
         let (dataset, mut rows) = (Dataset::of_schema(source, schema, true)?, Vec::new());
         self.visit(source, dataset, limit, warnings, |fields, _| schema.encode(fields).map(|row| rows.push(row)))?;
         Ok(rows)
@@ -92,9 +92,9 @@ impl Reader<'_> {
         source: &Source,
         Dataset { mapping, examples }: Dataset,
         limit: Option<u32>,
-        warnings: &mut Vec<Fault>,
+        warnings: &mut Vec<FieldError>,
         mut take: impl FnMut(&Fields, usize) -> Result<(), Message>,
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, FieldError> {
         let (field, path, mut count, mut skipped, mut skips) = (source.field, source.name(), 0, 0_usize, Vec::new());
         for row in examples.take(limit.map_or(usize::MAX, |rows| rows as usize)) {
             (self.on_progress)(count).at(field)?;
@@ -116,7 +116,7 @@ impl Reader<'_> {
                 .at(field);
         }
         let lead = (skipped > 0).then(|| msg!("data-rows-skipped", path = &path, count = skipped));
-        warnings.extend(mapping.notes.into_iter().chain(lead).chain(skips).map(|note| Fault::new(field, note)));
+        warnings.extend(mapping.notes.into_iter().chain(lead).chain(skips).map(|note| FieldError::new(field, note)));
         Ok(count)
     }
 }

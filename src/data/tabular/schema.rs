@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::data::{Fields, Mapping};
-use crate::metrics::Standard;
+use crate::metrics::Standardization;
 use crate::model::vision::{Layer, Network};
 use crate::msg;
 use crate::protocol::{FORMAT_VERSION, read_versioned};
@@ -34,7 +34,7 @@ pub struct Schema {
 pub struct Column {
     pub name: String,
     /// Where it holds numbers.
-    pub standard: Option<Standard>,
+    pub standard: Option<Standardization>,
     /// Otherwise, sorted.
     pub categories: Vec<String>,
     /// Of a target's categories, as the data first wrote each.
@@ -88,7 +88,7 @@ impl Learner {
     pub fn finish(self, mapping: &Mapping, notes: &mut Vec<Message>) -> Result<Schema, Message> {
         let mut column = |(name, Tally { numbers, counts }): (String, Tally), is_target: bool| {
             let (count, mut kept) = (counts.len(), Vec::from_iter(counts));
-            let standard = mapping.holds_numbers(&name).then(|| Standard::of(numbers.iter().copied()));
+            let standard = mapping.holds_numbers(&name).then(|| Standardization::of(numbers.iter().copied()));
             match count {
                 0 | 1 if is_target && standard.is_none() => return Err(msg!("data-one-class")),
                 _ if is_target && count > MOST_CLASSES => {

@@ -1,9 +1,9 @@
 //! A job's data as tokens: read, cut to length and divided into parts. The raw text is not kept.
 
 mod filling;
-mod greatest;
 mod lengths;
 mod part;
+mod top_k;
 
 use std::collections::BTreeSet;
 
@@ -11,13 +11,13 @@ use crate::data::tokenize::{Encoder, Tokenized};
 use crate::data::{Dataset, Example, Row, Source, Sources};
 use crate::msg;
 use crate::params::{Params, Split, Task};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 use filling::Filling;
 pub use filling::fit;
-pub use greatest::Greatest;
 pub use lengths::Lengths;
 pub use part::Part;
+pub use top_k::TopK;
 
 /// How much goes to the tokenizers at once.
 const ROWS_PER_CHUNK: usize = 250;
@@ -31,7 +31,7 @@ pub struct Corpus {
     pub valid: Option<Part>,
     /// Read only if the final evaluation scores it.
     pub test: Option<Part>,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<FieldError>,
 }
 
 impl Corpus {
@@ -42,7 +42,7 @@ impl Corpus {
     }
 
     /// A quick check has not seen every row, and a file may be sorted by class.
-    fn check_classes(&mut self, task: Task) -> Result<(), Fault> {
+    fn check_classes(&mut self, task: Task) -> Result<(), FieldError> {
         let (labels, trained) =
             (self.labels(), BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)));
         if labels.is_empty() || self.train.unchecked > 0 {
@@ -58,10 +58,10 @@ impl Corpus {
             self.test.take_if(is_unlabelled).map(|test| msg!("data-test-unlabelled", path = test.source.name()));
         let is_numbered = task == Task::TokenClassification && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
         let notes = unlabelled.into_iter().chain(is_numbered.then(|| msg!("data-numbered-tags")));
-        self.warnings.extend(notes.map(|note| Fault::new("data_path", note)));
+        self.warnings.extend(notes.map(|note| FieldError::new("data_path", note)));
         let unseen = Vec::from_iter(labels.iter().filter(|label| !trained.contains(label)));
         let note = msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
-        self.warnings.extend((!unseen.is_empty()).then(|| Fault::new("data_path", note)));
+        self.warnings.extend((!unseen.is_empty()).then(|| FieldError::new("data_path", note)));
         Ok(())
     }
 
@@ -96,7 +96,7 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn read(mut self) -> Result<Corpus, Fault> {
+    pub fn read(mut self) -> Result<Corpus, FieldError> {
         let params @ Params { data, evaluation, job, .. } = self.params;
         let sources = Sources::labelled(params)?;
         let mut warnings = Vec::new();
@@ -105,7 +105,7 @@ impl Reader<'_> {
         let mut read_scored = |source| {
             let mut part = self.read_part(source, Some(evaluation.total_samples), &mut warnings)?;
             part.rows.truncate(at_most);
-            Ok::<_, Fault>(part)
+            Ok::<_, FieldError>(part)
         };
         let valid = match sources.valid {
             Some(source) => Some(read_scored(source)?),
@@ -122,8 +122,8 @@ impl Reader<'_> {
         &mut self,
         mut source: Source,
         limit: Option<u32>,
-        warnings: &mut Vec<Fault>,
-    ) -> Result<Part, Fault> {
+        warnings: &mut Vec<FieldError>,
+    ) -> Result<Part, FieldError> {
         let field = source.field;
         let is_sampled = self.quick_check_rows.is_some() && limit.is_none();
         let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };
@@ -162,7 +162,7 @@ impl Reader<'_> {
         // Training and validation files usually have the same columns.
         let new_notes: Vec<_> =
             mapping.notes.into_iter().filter(|note| warnings.iter().all(|known| known.message != *note)).collect();
-        warnings.extend(new_notes.into_iter().chain(notes).map(|note| Fault::new(field, note)));
+        warnings.extend(new_notes.into_iter().chain(notes).map(|note| FieldError::new(field, note)));
         Ok(part)
     }
 
@@ -172,7 +172,7 @@ impl Reader<'_> {
         examples: impl Iterator<Item = Result<Row<Example>, Message>>,
         filling: &mut Filling,
     ) -> Result<Amount, Message> {
-        let (mut unread, mut longest) = (Amount::default(), Greatest::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
+        let (mut unread, mut longest) = (Amount::default(), TopK::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
         for (index, row) in examples.enumerate() {
             if index.is_multiple_of(ROWS_PER_CHUNK) {
                 (self.on_progress)(index)?;

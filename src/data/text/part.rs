@@ -9,7 +9,7 @@ use crate::data::{Dataset, Example, Source};
 use crate::io::files;
 use crate::msg;
 use crate::params::Params;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::random;
 
 pub struct Part {
@@ -35,7 +35,7 @@ impl Part {
     }
 
     /// Reads the first row's text again.
-    pub fn first_example(&self, params: &Params) -> Result<Example, Fault> {
+    pub fn first_example(&self, params: &Params) -> Result<Example, FieldError> {
         let row = Dataset::open(&self.source, params)?.examples.nth(self.origins[0]);
         let row = row.unwrap_or_else(|| Err(msg!("data-empty", path = self.source.name())));
         row.and_then(|row| row.content).at(self.source.field)

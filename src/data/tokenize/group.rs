@@ -11,16 +11,16 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{ChatTokenizer, Tokenized, failed};
 use crate::data::{Example, Row};
-use crate::model::{Base, ModelSource};
+use crate::model::{BaseModel, ModelSource};
 use crate::msg;
 use crate::params::Params;
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 
 const ADAPTERS_KEPT: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const TOKENIZER_FILE: &str = "tokenizer.json";
 
 pub struct TokenizerGroup<'a> {
-    model: &'a Base,
+    model: &'a BaseModel,
     params: &'a Params,
     base: Arc<ChatTokenizer>,
     /// An adapter with no tokenizer of its own is remembered with the base's.
@@ -35,7 +35,7 @@ pub struct Encoder {
 }
 
 impl<'a> TokenizerGroup<'a> {
-    pub fn new(model: &'a Base, params: &'a Params) -> Result<Self, Fault> {
+    pub fn new(model: &'a BaseModel, params: &'a Params) -> Result<Self, FieldError> {
         let settings = &params.tokenizer;
         let (source, field) = match (&settings.tokenizer, settings.tokenizer_revision.as_deref()) {
             (None, None) => (model.source.clone(), "model"),
@@ -58,7 +58,7 @@ impl<'a> TokenizerGroup<'a> {
     }
 
     /// The tokenizer saved with the adapter, if there is one, and otherwise the base's.
-    pub fn encoder(&mut self, adapter: Option<&Path>) -> Result<Encoder, Fault> {
+    pub fn encoder(&mut self, adapter: Option<&Path>) -> Result<Encoder, FieldError> {
         let load = |folder: &Path| {
             if !folder.join(TOKENIZER_FILE).exists() {
                 return Ok(Arc::clone(&self.base));
@@ -74,15 +74,15 @@ impl<'a> TokenizerGroup<'a> {
     }
 
     /// The job's own, with what the user should know of it. One that they named outranks that of `init_from`.
-    pub fn for_job(&mut self) -> Result<(Encoder, Vec<Fault>), Fault> {
+    pub fn for_job(&mut self) -> Result<(Encoder, Vec<FieldError>), FieldError> {
         let settings = &self.params.tokenizer;
         let named = settings.tokenizer.is_some() || settings.tokenizer_revision.is_some();
         let adapter = self.model.adapter.as_ref().filter(|_| !named).map(|adapter| &*adapter.folder);
         let encoder = self.encoder(adapter)?;
         let borrowed = adapter.is_some() && Arc::ptr_eq(&encoder.tokenizer, &self.base);
         let notes = [
-            borrowed.then(|| Fault::new("init_from", msg!("adapter-no-tokenizer"))),
-            encoder.tokenizer.fallback.clone().map(|reason| Fault::new("chat_template", reason)),
+            borrowed.then(|| FieldError::new("init_from", msg!("adapter-no-tokenizer"))),
+            encoder.tokenizer.fallback.clone().map(|reason| FieldError::new("chat_template", reason)),
         ];
         Ok((encoder, notes.into_iter().flatten().collect()))
     }

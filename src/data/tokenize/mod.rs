@@ -14,11 +14,11 @@ use tokenizers::Tokenizer;
 
 use crate::data::{Chat, Example, Fields, Role, Turn};
 use crate::io::archive::Entry;
-use crate::model::vision::Sight;
-use crate::model::{Base, HeadRows, ModelSource};
+use crate::model::vision::VisionEncoderConfig;
+use crate::model::{BaseModel, HeadRows, ModelSource};
 use crate::msg;
 use crate::params::{Params, Task, Tuner};
-use crate::util::error::{AtField, Fault};
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 pub use group::{Encoder, TokenizerGroup};
 use template::ChatTemplate;
@@ -36,7 +36,7 @@ pub struct ChatTokenizer {
     inner: Tokenizer,
     frame: files::Frame,
     shaping: labelled::Shaping,
-    sight: Option<Sight>,
+    vision_encoder: Option<VisionEncoderConfig>,
     template: ChatTemplate,
     special_ids: HashSet<u32>,
     end_of_text: u32,
@@ -49,7 +49,7 @@ fn failed(error: impl ToString) -> Message {
 
 impl ChatTokenizer {
     /// `field` is the parameter that named the source.
-    fn load(source: ModelSource, field: &str, base: &Base, params: &Params) -> Result<ChatTokenizer, Fault> {
+    fn load(source: ModelSource, field: &str, base: &BaseModel, params: &Params) -> Result<ChatTokenizer, FieldError> {
         let mut settings = files::settings(&source).at(field)?;
         let (inner, start_ids, frame) = files::read_tokenizer(&source, &settings).at(field)?;
         let added = inner.get_added_tokens_decoder();
@@ -66,7 +66,7 @@ impl ChatTokenizer {
         let end_of_text = if base.config.family.is_encoder() {
             frame.end.last().copied().unwrap_or_default()
         } else {
-            let no_end = || Fault::new(field, msg!("tokenizer-no-end", model = &source.name));
+            let no_end = || FieldError::new(field, msg!("tokenizer-no-end", model = &source.name));
             let text_of = |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
             let first = text_of(stop_ids.first())?;
             let end = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id));
@@ -89,7 +89,7 @@ impl ChatTokenizer {
             inner,
             frame,
             shaping: labelled::Shaping { task, max_length: data.max_length as usize, truncation: data.truncation },
-            sight: base.config.sight.clone(),
+            vision_encoder: base.config.vision_encoder.clone(),
             end_of_text,
             stop_ids,
         };
@@ -116,8 +116,8 @@ impl ChatTokenizer {
         else {
             return Ok(Some(msg!("template-fallback", token = self.end_token())));
         };
-        let own = match &self.sight {
-            Some(sight) => ChatTemplate::seeing(source, &self.settings, sight.text())?,
+        let own = match &self.vision_encoder {
+            Some(vision_encoder) => ChatTemplate::seeing(source, &self.settings, vision_encoder.text())?,
             None => ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?,
         };
         let plain = std::mem::replace(&mut self.template, own);
@@ -164,16 +164,16 @@ impl ChatTokenizer {
 
     /// Makes sure that an image can be read, and that these tokens have room for it.
     pub fn see(&self, file: Entry, ids: &[u32]) -> Result<Seen, Message> {
-        let sight = self.sight.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
-        let places = Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == sight.token).map(|(at, _)| at));
-        if places.len() != sight.tokens {
+        let vision_encoder = self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
+        let places = Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == vision_encoder.token).map(|(at, _)| at));
+        if places.len() != vision_encoder.tokens {
             return Err(msg!("template-no-image"));
         }
         Ok(Seen {
             hash: crate::data::image::read(&file)?.1,
             file,
-            preprocessing: sight.preprocessing,
-            tokens: places[0]..places[sight.tokens - 1] + 1,
+            preprocessing: vision_encoder.preprocessing,
+            tokens: places[0]..places[vision_encoder.tokens - 1] + 1,
         })
     }
 

@@ -5,8 +5,8 @@ mod layer;
 mod names;
 mod preprocessing;
 mod resnet;
-mod sight;
 mod small;
+mod vision_encoder;
 mod vit;
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub use detr::Detector;
 pub use layer::{Conv, Layer, Linear, Network, Window};
 pub use names::stored_name;
 pub use preprocessing::{Filter, Preprocessing};
-pub use sight::{IMAGE_MARK, Sight};
+pub use vision_encoder::{IMAGE_MARK, VisionEncoderConfig};
 
 pub const SCORE: &str = "score";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";

@@ -1,7 +1,7 @@
 //! An image model's memory.
 
-use super::{FLOAT, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
-use crate::model::vision::{Layer, Network, Preprocessing, Sight, Window};
+use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
+use crate::model::vision::{Layer, Network, Preprocessing, VisionEncoderConfig, Window};
 use crate::params::{Params, Recipe, Tuner};
 
 /// libtorch's code and its convolution buffers, which a CPU run touches beyond those of an idle trainer.
@@ -14,7 +14,7 @@ pub struct ImagePlan {
 }
 
 /// At most `wanted`. BatchNorm's result depends on the batch, so only a transformer's batch is ever split.
-pub fn images_at_once(network: &Network, room: Room, wanted: usize) -> usize {
+pub fn images_at_once(network: &Network, budget: DeviceBudget, wanted: usize) -> usize {
     let (mut tokens, mut floats) = (0, 0);
     for layer in network.leaves() {
         match layer {
@@ -23,7 +23,7 @@ pub fn images_at_once(network: &Network, room: Room, wanted: usize) -> usize {
             _ => {}
         }
     }
-    let fitting = (room.bytes / 8).checked_div(4 * floats as u64);
+    let fitting = (budget.bytes / 8).checked_div(4 * floats as u64);
     fitting.map_or(wanted, |fitting| wanted.min(fitting.max(1) as usize))
 }
 
@@ -131,9 +131,12 @@ impl Tally<'_> {
 }
 
 /// What one image takes on its way through a language model's tower, and what it leaves for the backward pass.
-pub(super) fn tower_bytes(sight: &Sight, params: &Params) -> [f64; 2] {
+pub(super) fn tower_bytes(vision_encoder: &VisionEncoderConfig, params: &Params) -> [f64; 2] {
     let mut tally = Tally { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
-    tally.through(&sight.layers, Shape { features: 3.0, positions: sight.preprocessing.pixels() as f64 });
+    tally.through(
+        &vision_encoder.layers,
+        Shape { features: 3.0, positions: vision_encoder.preprocessing.pixels() as f64 },
+    );
     [4.0 * FLOAT * tally.widest, FLOAT * tally.kept * f64::from(params.tuning.train_vision)]
 }
 
@@ -147,16 +150,16 @@ impl ImagePlan {
         network: &Network,
         preprocessing: Preprocessing,
         params: &Params,
-        room: Room,
+        budget: DeviceBudget,
         images: usize,
     ) -> ImagePlan {
         let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
         let mut tally = Tally { params, weight_bytes: 0.0, kept: input.features * input.positions, widest: 0.0 };
         tally.through(&network.layers, input);
-        let batch = images_at_once(network, room, params.batch_size().min(images));
+        let batch = images_at_once(network, budget, params.batch_size().min(images));
         // The backward pass holds a few gradients of the widest layer.
         let on_device = tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
-        let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(room.bytes));
-        ImagePlan { peak_bytes: room.peak(on_device, WORKING_BYTES + pixels as f64) }
+        let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(budget.bytes));
+        ImagePlan { peak_bytes: budget.peak(on_device, WORKING_BYTES + pixels as f64) }
     }
 }

@@ -17,7 +17,7 @@ const FLOAT: f64 = 4.0;
 
 /// The device that a job runs on.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct DeviceBudget {
     /// On a GPU, this leaves out the memory that other programs hold.
     pub bytes: u64,
     pub is_gpu: bool,
@@ -26,16 +26,16 @@ pub struct Room {
     idle_bytes: u64,
 }
 
-impl Room {
-    pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Room {
+impl DeviceBudget {
+    pub fn new(hardware: &Hardware, gpu: Option<usize>) -> DeviceBudget {
         match gpu.map(|index| &hardware.gpus[index]) {
-            Some(card) => Room {
+            Some(card) => DeviceBudget {
                 bytes: card.free_mib() << 20,
                 is_gpu: true,
                 dtypes: DeviceDtypes::of_gpu(card.compute_major),
                 idle_bytes: cublas_workspace_bytes(card),
             },
-            None => Room {
+            None => DeviceBudget {
                 bytes: hardware.memory_mib << 20,
                 is_gpu: false,
                 dtypes: DeviceDtypes::CPU,

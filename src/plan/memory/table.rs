@@ -1,6 +1,6 @@
 //! A table's memory, with its model's.
 
-use super::{FLOAT, MIB, Room, bytes_per_trained};
+use super::{DeviceBudget, FLOAT, MIB, bytes_per_trained};
 use crate::data::tabular::Schema;
 use crate::params::Params;
 
@@ -9,7 +9,7 @@ const WORKING_BYTES: f64 = 30.0 * MIB;
 const BYTES_PER_ROW: f64 = 130.0;
 const BYTES_PER_NODE: f64 = 80.0;
 
-pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> u64 {
+pub fn table_peak(schema: &Schema, params: &Params, budget: DeviceBudget, rows: usize) -> u64 {
     let (rows, inputs, outputs) = (rows as f64, schema.inputs() as f64, schema.outputs() as f64);
     let host = WORKING_BYTES + rows * (BYTES_PER_ROW + 8.0 * inputs);
     let (on_device, on_host) = if params.job.grows_trees() {
@@ -21,5 +21,5 @@ pub fn table_peak(schema: &Schema, params: &Params, room: Room, rows: usize) -> 
         let weights = network.float_count() as f64 * (bytes_per_trained(params) + 3.0 * FLOAT);
         (weights + batch * FLOAT * (3.0 * inputs + 6.0 * network.head.inputs as f64), host)
     };
-    room.peak(on_device, on_host)
+    budget.peak(on_device, on_host)
 }

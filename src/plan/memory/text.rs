@@ -1,6 +1,6 @@
 //! A text model's memory.
 
-use super::{FLOAT, MIB, Room, adapter_size, bytes_per_frozen, bytes_per_trained};
+use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::data::text::Lengths;
 use crate::model::{Family, TextConfig};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
@@ -37,28 +37,28 @@ struct Weights {
 
 impl TextPlan {
     /// How many equal chunks the output head scores these positions in.
-    pub fn head_chunks(positions: usize, vocab: usize, room: Room) -> usize {
-        positions.div_ceil(positions_per_chunk(vocab, room))
+    pub fn head_chunks(positions: usize, vocab: usize, budget: DeviceBudget) -> usize {
+        positions.div_ceil(positions_per_chunk(vocab, budget))
     }
 
     /// How much a frozen tower's outputs may take, which are kept so that it sees each image once.
-    pub fn image_budget(room: Room) -> u64 {
-        room.bytes / 16
+    pub fn image_budget(budget: DeviceBudget) -> u64 {
+        budget.bytes / 16
     }
 
-    pub fn new(config: &TextConfig, params: &Params, room: Room, lengths: &Lengths) -> TextPlan {
+    pub fn new(config: &TextConfig, params: &Params, budget: DeviceBudget, lengths: &Lengths) -> TextPlan {
         let weights = weights(config, params);
-        let dense = room.dtypes.dense(params);
-        let element = room.dtypes.storage(dense).bytes() as f64;
+        let dense = budget.dtypes.dense(params);
+        let element = budget.dtypes.storage(dense).bytes() as f64;
         let blocks = config.windows.len() as f64;
-        let per_block = bytes_kept(config, params, element) + element * row_by_row_attention(config, dense, room);
+        let per_block = bytes_kept(config, params, element) + element * row_by_row_attention(config, dense, budget);
         let (task, is_decoder) = (params.job.task, config.family.is_decoder());
-        let token_budget = match room.is_gpu {
+        let token_budget = match budget.is_gpu {
             // Each row's loss depends on the others of its batch.
             _ if task == Task::SentenceEmbedding => usize::MAX,
             false if !is_decoder => CPU_ENCODER_TOKENS,
             false => ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
-            true => (((room.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
+            true => (((budget.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
         let (batch, max_length) = (params.batch_size(), params.data.max_length as usize);
@@ -70,12 +70,13 @@ impl TextPlan {
         let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
         let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
         // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
-        let gradient_element = if room.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
+        let gradient_element = if budget.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
         // The head holds the logits and their gradient.
-        let head =
-            (element + gradient_element) * logits * tokens.min(positions_per_chunk(config.vocab as usize, room) as f64);
+        let head = (element + gradient_element)
+            * logits
+            * tokens.min(positions_per_chunk(config.vocab as usize, budget) as f64);
         // Only the CPU's fused product does without the float matrix.
-        let is_fused = !room.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
+        let is_fused = !budget.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
         // The widest layer's gradient, and its activation with that one's gradient.
         let gradients = 2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
@@ -83,21 +84,21 @@ impl TextPlan {
         let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
-        let images = config.sight.as_ref().map_or(0.0, |sight| {
-            let [passing, kept] = super::images::tower_bytes(sight, params);
-            let remembered = lengths.rows as f64 * sight.tokens as f64 * hidden * FLOAT;
+        let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
+            let [passing, kept] = super::images::tower_bytes(vision_encoder, params);
+            let remembered = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
             passing
                 + kept * (tokens / lengths.mean).floor().max(1.0)
-                + remembered.min(TextPlan::image_budget(room) as f64)
+                + remembered.min(TextPlan::image_budget(budget) as f64)
         });
         let peak = |kept_per_token: f64| {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
-            room.peak(training.max(loading), host)
+            budget.peak(training.max(loading), host)
         };
         let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
         let recompute = match params.training.gradient_checkpointing {
             _ if !is_decoder => false,
-            Recompute::Auto => keeping > room.bytes / 10 * 7,
+            Recompute::Auto => keeping > budget.bytes / 10 * 7,
             choice => choice == Recompute::On,
         };
         TextPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
@@ -105,8 +106,8 @@ impl TextPlan {
 }
 
 /// Enough to be worth a pass over the head's weight, in logits that stay small.
-fn positions_per_chunk(vocab: usize, room: Room) -> usize {
-    if room.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
+fn positions_per_chunk(vocab: usize, budget: DeviceBudget) -> usize {
+    if budget.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
 }
 
 fn weights(config: &TextConfig, params: &Params) -> Weights {
@@ -154,10 +155,10 @@ fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
 
 /// Returns the extra elements that a block keeps of each token on a GPU that attends row by row, for want of flash
 /// attention. They are each row's own output, and the keys and values repeated for every query head.
-fn row_by_row_attention(config: &TextConfig, dtype: Dtype, room: Room) -> f64 {
+fn row_by_row_attention(config: &TextConfig, dtype: Dtype, budget: DeviceBudget) -> f64 {
     let has_flash =
-        room.dtypes.has_flash_attention() && dtype != Dtype::F32 && FLASH_HEAD_DIMS.contains(&config.head_dim);
-    if !room.is_gpu || has_flash || !config.family.is_decoder() {
+        budget.dtypes.has_flash_attention() && dtype != Dtype::F32 && FLASH_HEAD_DIMS.contains(&config.head_dim);
+    if !budget.is_gpu || has_flash || !config.family.is_decoder() {
         return 0.0;
     }
     let copies = if config.kv_heads < config.heads { 3 } else { 1 };

@@ -7,7 +7,7 @@ use crate::data::text::Lengths;
 use crate::model::TextConfig;
 use crate::model::vision::{Network, Preprocessing};
 use crate::params::{Params, QuantMethod, Task, Tuner, Values};
-use crate::plan::memory::{ImagePlan, Room, TextPlan, table_peak};
+use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
 
 /// No shorter rows are offered: little could be learnt from them.
 const SHORTEST_OFFERED: u32 = 128;
@@ -22,7 +22,7 @@ pub enum Workload {
 #[derive(Clone)]
 pub struct Estimate {
     pub peak_bytes: u64,
-    pub room: Room,
+    pub budget: DeviceBudget,
     /// Tokens, images or rows, over all steps.
     pub work: f64,
     /// Where it does not fit: the parameters that make it, and the peak with them.
@@ -30,18 +30,18 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    pub fn new(workload: &Workload, params: &Params, room: Room, train_rows: usize) -> Estimate {
-        let peak_bytes = workload.peak(params, room);
+    pub fn new(workload: &Workload, params: &Params, budget: DeviceBudget, train_rows: usize) -> Estimate {
+        let peak_bytes = workload.peak(params, budget);
         let rows_per_epoch =
             train_rows.min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
         let epochs = params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
         let per_row = if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
-        let remedy = (!room.holds(peak_bytes)).then(|| workload.remedy(params, room)).flatten();
-        Estimate { peak_bytes, room, work: epochs * rows_per_epoch as f64 * per_row, remedy }
+        let remedy = (!budget.holds(peak_bytes)).then(|| workload.remedy(params, budget)).flatten();
+        Estimate { peak_bytes, budget, work: epochs * rows_per_epoch as f64 * per_row, remedy }
     }
 
     pub fn fits(&self) -> bool {
-        self.room.holds(self.peak_bytes)
+        self.budget.holds(self.peak_bytes)
     }
 }
 
@@ -58,13 +58,13 @@ fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
 }
 
 impl Workload {
-    fn peak(&self, params: &Params, room: Room) -> u64 {
+    fn peak(&self, params: &Params, budget: DeviceBudget) -> u64 {
         match self {
-            Workload::Text { config, lengths } => TextPlan::new(config, params, room, lengths).peak_bytes,
+            Workload::Text { config, lengths } => TextPlan::new(config, params, budget, lengths).peak_bytes,
             Workload::Images { network, preprocessing, count } => {
-                ImagePlan::new(network, *preprocessing, params, room, *count).peak_bytes
+                ImagePlan::new(network, *preprocessing, params, budget, *count).peak_bytes
             }
-            Workload::Table { schema, rows } => table_peak(schema, params, room, *rows),
+            Workload::Table { schema, rows } => table_peak(schema, params, budget, *rows),
         }
     }
 
@@ -91,8 +91,8 @@ impl Workload {
     }
 
     /// Takes savings until the job fits, then gives back those that it fits without.
-    fn remedy(&self, params: &Params, room: Room) -> Option<(Values, u64)> {
-        let fits = |changes: &[Value]| room.holds(self.peak(&changed(params, changes), room));
+    fn remedy(&self, params: &Params, budget: DeviceBudget) -> Option<(Values, u64)> {
+        let fits = |changes: &[Value]| budget.holds(self.peak(&changed(params, changes), budget));
         let mut savings = self.savings(params);
         savings.truncate((1..=savings.len()).find(|&count| fits(&savings[..count]))?);
         for at in (0..savings.len()).rev() {
@@ -103,6 +103,6 @@ impl Workload {
         }
         let (before, after) = (params.values(), changed(params, &savings));
         let changes = after.values().into_iter().filter(|(name, value)| before[name] != *value).collect();
-        Some((changes, self.peak(&after, room)))
+        Some((changes, self.peak(&after, budget)))
     }
 }

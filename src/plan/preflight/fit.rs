@@ -1,26 +1,32 @@
 //! Holds the parameters to the model that they are for. Whatever the model overrules is said.
 
-use super::Base;
+use super::BaseModel;
 use crate::model::Adapter;
 use crate::msg;
 use crate::params::{Params, Quantization, Tuner, covers_module, entries};
-use crate::util::error::{AtField, Findings};
+use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
 /// Holds the job to the adapter that it starts from. `linear_paths` are the layers that an adapter could change.
-pub fn to_adapter(params: &Params, adapter: &Adapter, base: &str, linear_paths: &[String], findings: &mut Findings) {
-    findings.keep(adapter.check_fits(&params.tuning, linear_paths).at("init_from"));
+pub fn to_adapter(
+    params: &Params,
+    adapter: &Adapter,
+    base: &str,
+    linear_paths: &[String],
+    diagnostics: &mut Diagnostics,
+) {
+    diagnostics.keep(adapter.check_fits(&params.tuning, linear_paths).at("init_from"));
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
-        findings.warn("init_from", msg!("adapter-other-base", model = other));
+        diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
     }
 }
 
-pub fn to_model(params: &mut Params, base: &Base, findings: &mut Findings) {
+pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnostics) {
     let paths = base.config.linear_paths();
     match (&base.adapter, &params.tuning.init_from) {
-        (Some(adapter), _) => to_adapter(params, adapter, &base.source.name, &paths, findings),
+        (Some(adapter), _) => to_adapter(params, adapter, &base.source.name, &paths, diagnostics),
         (None, Some(_)) if params.job.model != base.source.name => {
-            findings.warn("init_from", msg!("init-replaces-model", path = &base.source.name));
+            diagnostics.warn("init_from", msg!("init-replaces-model", path = &base.source.name));
         }
         (None, _) => {}
     }
@@ -28,31 +34,31 @@ pub fn to_model(params: &mut Params, base: &Base, findings: &mut Findings) {
 
     if let Some(limit) = base.config.length_limit().filter(|&limit| limit < params.data.max_length as usize) {
         params.data.max_length = limit as u32;
-        findings.warn("max_length", msg!("length-limited", limit = limit));
+        diagnostics.warn("max_length", msg!("length-limited", limit = limit));
     }
     if i64::from(params.data.max_length) > base.config.max_positions {
-        findings.warn("max_length", msg!("length-beyond-training", limit = base.config.max_positions as u64));
+        diagnostics.warn("max_length", msg!("length-beyond-training", limit = base.config.max_positions as u64));
     }
     if let Some(stored) = &base.config.stored_quantization {
-        adopt_stored(params, stored, findings);
+        adopt_stored(params, stored, diagnostics);
     }
     check_module_lists(
         params,
         &paths,
         "lm_head",
         &list(base.config.block_linears().into_iter().map(|(name, _)| name)),
-        findings,
+        diagnostics,
     );
 }
 
-fn adopt_stored(params: &mut Params, stored: &Quantization, findings: &mut Findings) {
+fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Diagnostics) {
     let asked = &mut params.quantization;
     let (bits, before) = (u32::from(stored.quant_bits), asked.clone());
     if params.tuning.tuner == Tuner::Full {
-        return findings.error("tuner", msg!("tuner-full-quantized"));
+        return diagnostics.error("tuner", msg!("tuner-full-quantized"));
     }
     if asked.quant_bits > 0 && !asked.is_bnb(stored.quant_bits) {
-        return findings.error("quant_bits", msg!("quant-stored-differs", bits = bits));
+        return diagnostics.error("quant_bits", msg!("quant-stored-differs", bits = bits));
     }
     (asked.quant_bits, asked.quant_method) = (stored.quant_bits, stored.quant_method);
     asked.quant_skip_modules.clone_from(&stored.quant_skip_modules);
@@ -61,22 +67,22 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, findings: &mut Findi
             (stored.bnb_4bit_quant_type, stored.bnb_4bit_use_double_quant);
     }
     if *asked != before {
-        findings.warn("quant_bits", msg!("quant-stored-used", bits = bits));
+        diagnostics.warn("quant_bits", msg!("quant-stored-used", bits = bits));
     }
 }
 
 /// `known` is what an error offers in place of a name that is not among `paths`.
-pub fn check_module_lists(params: &Params, paths: &[String], head: &str, known: &str, findings: &mut Findings) {
+pub fn check_module_lists(params: &Params, paths: &[String], head: &str, known: &str, diagnostics: &mut Diagnostics) {
     let unknown = |name: &str| msg!("module-unknown", name = name, known = known);
     if params.tuning.tuner == Tuner::Lora {
         let targets = &params.tuning.target_modules;
         let stray = entries(targets).find(|entry| !paths.iter().any(|path| crate::params::names_module(entry, path)));
         if let Some(name) = stray.or(entries(targets).next().is_none().then_some(targets)) {
-            findings.error("target_modules", unknown(name));
+            diagnostics.error("target_modules", unknown(name));
         }
     }
     let is_known = |entry: &&str| *entry == head || paths.iter().any(|path| covers_module(entry, path));
     if let Some(name) = entries(&params.quantization.quant_skip_modules).find(|entry| !is_known(entry)) {
-        findings.error("quant_skip_modules", unknown(name));
+        diagnostics.error("quant_skip_modules", unknown(name));
     }
 }

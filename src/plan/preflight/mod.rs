@@ -13,15 +13,15 @@ use crate::data::tokenize::{Tokenized, TokenizerGroup};
 use crate::data::{Dataset, Sources};
 use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
-use crate::model::Base;
+use crate::model::BaseModel;
 use crate::msg;
 use crate::params::{Data, Params, Request, Task, plain};
 use crate::util::env::env_var;
-use crate::util::error::{Fault, Findings};
+use crate::util::error::{Diagnostics, FieldError};
 use crate::util::i18n::{Message, bytes, list};
 pub use estimate::Estimate;
 use estimate::Workload;
-pub use site::Site;
+pub use site::ServerResources;
 
 /// Rows tokenized from the start of each file. The rest are read, and only the longest of them tokenized.
 const QUICK_CHECK_ROWS: usize = 1000;
@@ -29,7 +29,7 @@ const QUICK_CHECK_ROWS: usize = 1000;
 /// A job that is fit to run.
 pub struct Checked {
     pub params: Params,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<FieldError>,
     pub train_rows: usize,
     pub valid_rows: usize,
     /// Where the hardware is known.
@@ -44,28 +44,32 @@ struct Measured {
 }
 
 /// Asked now and then during a long reading; an error ends it.
-pub type GoOn<'a> = &'a dyn Fn() -> Result<(), Message>;
+pub type CancelCheck<'a> = &'a dyn Fn() -> Result<(), Message>;
 
 /// With no `site`, the trainer is left to check the device.
-pub fn check(request: Request, site: Option<&Site>, go_on: GoOn) -> Result<Checked, Findings> {
-    let (mut params, mut findings) = request.resolve();
+pub fn check(
+    request: Request,
+    site: Option<&ServerResources>,
+    check_cancelled: CancelCheck,
+) -> Result<Checked, Diagnostics> {
+    let (mut params, mut diagnostics) = request.resolve();
     anchor_paths(&mut params);
-    let room = site::place(&mut params, site, &mut findings);
+    let budget = site::place(&mut params, site, &mut diagnostics);
     let check_task = match params.job.task {
         Task::Tabular => table::check,
         task if task.is_vision() => vision::check,
         _ => check_text,
     };
-    let measured = check_task(&mut params, &mut findings, go_on).filter(|_| findings.errors.is_empty());
-    let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(findings) };
-    warn_of_idle_settings(&params, params.total_steps(train_rows), &mut findings);
-    let estimate = room.map(|room| Estimate::new(&workload, &params, room, train_rows));
-    findings.warnings.extend(estimate.as_ref().and_then(too_large).map(|message| Fault::new("model", message)));
-    Ok(Checked { params, warnings: findings.warnings, train_rows, valid_rows, estimate })
+    let measured = check_task(&mut params, &mut diagnostics, check_cancelled).filter(|_| diagnostics.errors.is_empty());
+    let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(diagnostics) };
+    warn_of_idle_settings(&params, params.total_steps(train_rows), &mut diagnostics);
+    let estimate = budget.map(|budget| Estimate::new(&workload, &params, budget, train_rows));
+    diagnostics.warnings.extend(estimate.as_ref().and_then(too_large).map(|message| FieldError::new("model", message)));
+    Ok(Checked { params, warnings: diagnostics.warnings, train_rows, valid_rows, estimate })
 }
 
 fn too_large(estimate: &Estimate) -> Option<Message> {
-    let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.room.bytes));
+    let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.budget.bytes));
     (!estimate.fits()).then(|| match &estimate.remedy {
         Some((changes, after)) => {
             let changes = list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
@@ -76,16 +80,16 @@ fn too_large(estimate: &Estimate) -> Option<Message> {
 }
 
 /// `None` if something is wrong.
-fn check_text(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
-    let base = if findings.has_error("model") { None } else { findings.keep(Base::open(params)) };
+fn check_text(params: &mut Params, diagnostics: &mut Diagnostics, check_cancelled: CancelCheck) -> Option<Measured> {
+    let base = if diagnostics.has_error("model") { None } else { diagnostics.keep(BaseModel::open(params)) };
     if let Some(base) = &base {
-        fit::to_model(params, base, findings);
+        fit::to_model(params, base, diagnostics);
     }
-    let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), findings, go_on)?;
-    findings.warnings.extend(warnings);
+    let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), diagnostics, check_cancelled)?;
+    diagnostics.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
     if params.job.task == Task::SentenceEmbedding && params.batch_size() == 1 && compares_rows(&train.rows[0]) {
-        findings.error("train_batch_size", msg!("embedding-needs-batch"));
+        diagnostics.error("train_batch_size", msg!("embedding-needs-batch"));
     }
     let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
     Some(Measured { train_rows: train.count(), valid_rows: valid.map_or(0, |part| part.count()), workload })
@@ -102,24 +106,31 @@ fn anchor_paths(params: &mut Params) {
 }
 
 /// With no tokenizer to be had, it still looks at the file and its columns.
-fn read_data(params: &Params, base: Option<&Base>, findings: &mut Findings, go_on: GoOn) -> Option<Corpus> {
+fn read_data(
+    params: &Params,
+    base: Option<&BaseModel>,
+    diagnostics: &mut Diagnostics,
+    check_cancelled: CancelCheck,
+) -> Option<Corpus> {
     let tokenizer =
-        base.and_then(|base| findings.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job())));
-    findings.keep(Sources::given_valid(&params.data));
-    if findings.has_error("data_path") {
+        base.and_then(|base| diagnostics.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job())));
+    diagnostics.keep(Sources::given_valid(&params.data));
+    if diagnostics.has_error("data_path") {
         return None;
     }
     let (Some(base), Some((encoder, notes))) = (base, tokenizer) else {
-        findings.keep(Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)));
+        diagnostics.keep(Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)));
         return None;
     };
-    findings.warnings.extend(notes);
+    diagnostics.warnings.extend(notes);
     let (vocab, quick_check_rows) = (base.config.vocab, Some(QUICK_CHECK_ROWS));
-    findings.keep(Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| go_on() }.read())
+    diagnostics.keep(
+        Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| check_cancelled() }.read(),
+    )
 }
 
 /// Those that only the files, the environment or the run's length show to have no effect.
-fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
+fn warn_of_idle_settings(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
     let (data, usual) = (&params.data, Data::default());
     let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
     let is_local = |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
@@ -155,9 +166,9 @@ fn warn_of_idle_settings(params: &Params, steps: u64, findings: &mut Findings) {
         ("ema", params.ema.ema && steps <= params.ema.ema_update_after_step.into(), msg!("idle-ema", steps = steps)),
     ];
     for (name, _, reason) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
-        findings.warn(name, msg!("param-idle", name = name, reason = reason));
+        diagnostics.warn(name, msg!("param-idle", name = name, reason = reason));
     }
     if params.logging.use_wandb && env_var("WANDB_API_KEY").is_none() {
-        findings.warn("use_wandb", msg!("wandb-no-key"));
+        diagnostics.warn("use_wandb", msg!("wandb-no-key"));
     }
 }

@@ -2,47 +2,57 @@
 
 use crate::msg;
 use crate::params::{Backend, DeviceChoice, Params};
-use crate::plan::memory::Room;
+use crate::plan::memory::DeviceBudget;
 use crate::protocol::Hardware;
 use crate::protocol::cluster::Cluster;
-use crate::util::error::{AtField, Fault, Findings};
+use crate::util::error::{AtField, Diagnostics, FieldError};
 use crate::util::i18n::{excerpt, list};
 
 /// What a server has to run jobs on.
 #[derive(Clone)]
-pub struct Site {
+pub struct ServerResources {
     pub hardware: Hardware,
     pub cpu_slots: usize,
     pub cluster: Cluster,
 }
 
 /// With no `site`, the trainer is left to check the device.
-pub(super) fn place(params: &mut Params, site: Option<&Site>, findings: &mut Findings) -> Option<Room> {
+pub(super) fn place(
+    params: &mut Params,
+    site: Option<&ServerResources>,
+    diagnostics: &mut Diagnostics,
+) -> Option<DeviceBudget> {
     let has_cluster = site.is_some_and(|site| !site.cluster.profiles.is_empty());
-    if findings.has_error("backend") || (params.job.backend == Backend::Slurm && !has_cluster) {
-        findings.errors.retain(|fault| fault.field != "backend");
-        findings.error("backend", if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") });
+    if diagnostics.has_error("backend") || (params.job.backend == Backend::Slurm && !has_cluster) {
+        diagnostics.errors.retain(|fault| fault.field != "backend");
+        diagnostics.error("backend", if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") });
         return None;
     }
-    let room = site.and_then(|site| match params.job.backend {
-        Backend::Local => findings.keep(on_server(params, site)),
-        Backend::Slurm => findings.keep(on_cluster(params, site)),
+    let budget = site.and_then(|site| match params.job.backend {
+        Backend::Local => diagnostics.keep(on_server(params, site)),
+        Backend::Slurm => diagnostics.keep(on_cluster(params, site)),
     });
-    findings.keep(params.check_processes());
-    room
+    diagnostics.keep(params.check_processes());
+    budget
 }
 
-fn on_server(params: &Params, Site { hardware, cpu_slots, .. }: &Site) -> Result<Room, Fault> {
+fn on_server(
+    params: &Params,
+    ServerResources { hardware, cpu_slots, .. }: &ServerResources,
+) -> Result<DeviceBudget, FieldError> {
     let count = params.device.num_processes as usize;
     let gpu = hardware.choose_for(&params.device, count)?;
     if gpu.is_none() && count > *cpu_slots {
         return Err(msg!("processes-too-few-slots", count = count, slots = *cpu_slots)).at("num_processes");
     }
-    Ok(Room::new(&Hardware { memory_mib: hardware.memory_mib / count as u64, ..hardware.clone() }, gpu))
+    Ok(DeviceBudget::new(&Hardware { memory_mib: hardware.memory_mib / count as u64, ..hardware.clone() }, gpu))
 }
 
 /// The profile decides the number of processes.
-fn on_cluster(params: &mut Params, Site { hardware, cluster, .. }: &Site) -> Result<Room, Fault> {
+fn on_cluster(
+    params: &mut Params,
+    ServerResources { hardware, cluster, .. }: &ServerResources,
+) -> Result<DeviceBudget, FieldError> {
     let asked = params.job.slurm_profile.as_deref();
     let Some(profile) = cluster.profile(asked) else {
         let (value, choices) =
@@ -55,5 +65,5 @@ fn on_cluster(params: &mut Params, Site { hardware, cluster, .. }: &Site) -> Res
         return Err(msg!("slurm-chooses-device")).at("device");
     }
     let node = profile.node(hardware);
-    Ok(Room::new(&node, node.choose(&params.device)?))
+    Ok(DeviceBudget::new(&node, node.choose(&params.device)?))
 }

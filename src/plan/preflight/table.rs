@@ -1,42 +1,48 @@
 //! Whether a table and one of the two built-in models suit a job.
 
-use super::{GoOn, Measured, QUICK_CHECK_ROWS, Workload, fit};
+use super::{CancelCheck, Measured, QUICK_CHECK_ROWS, Workload, fit};
 use crate::data::tabular::{Reader, Table};
 use crate::msg;
 use crate::params::annealing::Annealing;
 use crate::params::{Device, MLP, Params, Scheduler, TREES, Tuner};
-use crate::util::error::Findings;
+use crate::util::error::Diagnostics;
 use crate::util::i18n::list;
 
 /// `None` if something is wrong.
-pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
+pub(super) fn check(
+    params: &mut Params,
+    diagnostics: &mut Diagnostics,
+    check_cancelled: CancelCheck,
+) -> Option<Measured> {
     let (settings, model) = (&params.quantization, params.job.model.as_str());
     match model {
-        _ if findings.has_error("model") => {}
-        TREES if settings.quant_bits > 0 => findings.error("quant_bits", msg!("trees-not-quantized")),
+        _ if diagnostics.has_error("model") => {}
+        TREES if settings.quant_bits > 0 => diagnostics.error("quant_bits", msg!("trees-not-quantized")),
         TREES => {
             // The loop must not act on what has no meaning for them.
             params.device = Device { device: "cpu".into(), ..Device::default() };
             (params.tuning.tuner, params.ema.ema, params.data.shuffle) = (Tuner::Full, false, false);
             (params.training.lr_scheduler, params.training.warmup_ratio) = (Scheduler::Constant, 0.0);
         }
-        MLP if settings.quant_bits > 0 && !settings.is_slb() => findings.error("quant_method", msg!("mlp-needs-slb")),
-        MLP if params.tuning.tuner == Tuner::Lora => findings.error("tuner", msg!("mlp-needs-full")),
-        MLP if settings.is_slb() => super::vision::check_without_batch_norm(params, findings),
+        MLP if settings.quant_bits > 0 && !settings.is_slb() => {
+            diagnostics.error("quant_method", msg!("mlp-needs-slb"))
+        }
+        MLP if params.tuning.tuner == Tuner::Lora => diagnostics.error("tuner", msg!("mlp-needs-full")),
+        MLP if settings.is_slb() => super::vision::check_without_batch_norm(params, diagnostics),
         MLP => {}
-        _ => findings.error("model", params.job.task.unsuited_model(model)),
+        _ => diagnostics.error("model", params.job.task.unsuited_model(model)),
     }
-    if findings.has_error("data_path") {
+    if diagnostics.has_error("data_path") {
         return None;
     }
-    let reader = Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| go_on() };
-    let Table { schema, train, unkept, valid, warnings, .. } = findings.keep(reader.read())?;
-    findings.warnings.extend(warnings);
+    let reader = Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
+    let Table { schema, train, unkept, valid, warnings, .. } = diagnostics.keep(reader.read())?;
+    diagnostics.warnings.extend(warnings);
     let (train_rows, valid_rows, paths) =
         (train.len() + unkept, valid.map_or(0, |rows| rows.len()), schema.mlp().paths(true));
-    if params.quantization.is_slb() && findings.errors.is_empty() {
-        fit::check_module_lists(params, &paths, "head", &list(&paths), findings);
-        Annealing::new(params, train_rows).check(params, findings);
+    if params.quantization.is_slb() && diagnostics.errors.is_empty() {
+        fit::check_module_lists(params, &paths, "head", &list(&paths), diagnostics);
+        Annealing::new(params, train_rows).check(params, diagnostics);
     }
     Some(Measured { train_rows, valid_rows, workload: Workload::Table { schema, rows: train_rows + valid_rows } })
 }

@@ -2,82 +2,86 @@
 
 use std::collections::BTreeSet;
 
-use super::{GoOn, Measured, Workload, fit};
+use super::{CancelCheck, Measured, Workload, fit};
 use crate::data::image::{Parts, Reader};
-use crate::model::VisionBase;
+use crate::model::VisionBaseModel;
 use crate::msg;
 use crate::params::annealing::Annealing;
 use crate::params::model_names::is_built_in;
 use crate::params::{Augment, Params, Recipe, Tuner};
-use crate::util::error::{AtField, Findings};
+use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
 /// `None` if something is wrong.
-pub(super) fn check(params: &mut Params, findings: &mut Findings, go_on: GoOn) -> Option<Measured> {
-    let base = if findings.has_error("model") { None } else { findings.keep(VisionBase::open(params)) };
+pub(super) fn check(
+    params: &mut Params,
+    diagnostics: &mut Diagnostics,
+    check_cancelled: CancelCheck,
+) -> Option<Measured> {
+    let base = if diagnostics.has_error("model") { None } else { diagnostics.keep(VisionBaseModel::open(params)) };
     let model = base.and_then(|base| {
-        fit_to_model(params, &base, findings);
-        findings.keep(base.for_job(params, &[]))
+        fit_to_model(params, &base, diagnostics);
+        diagnostics.keep(base.for_job(params, &[]))
     });
-    if findings.has_error("data_path") {
+    if diagnostics.has_error("data_path") {
         return None;
     }
     let Some((classifier, preprocessing)) = model else {
-        findings.keep(Parts::find(params, true));
+        diagnostics.keep(Parts::find(params, true));
         return None;
     };
-    let on_progress = &mut |_, _| go_on();
-    let images =
-        findings.keep(Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }.read())?;
-    findings.warnings.extend(images.warnings);
+    let on_progress = &mut |_, _| check_cancelled();
+    let images = diagnostics
+        .keep(Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }.read())?;
+    diagnostics.warnings.extend(images.warnings);
     let (train_rows, valid_rows) = (images.train.len() + images.unchecked, images.valid.map_or(0, |part| part.len()));
-    if params.quantization.is_slb() && findings.errors.is_empty() {
-        Annealing::new(params, train_rows).check(params, findings);
+    if params.quantization.is_slb() && diagnostics.errors.is_empty() {
+        Annealing::new(params, train_rows).check(params, diagnostics);
     }
     let count = train_rows + valid_rows + images.test.map_or(0, |part| part.len());
-    let network = findings.keep(classifier.network().at("model"))?;
+    let network = diagnostics.keep(classifier.network().at("model"))?;
     Some(Measured { train_rows, valid_rows, workload: Workload::Images { network, preprocessing, count } })
 }
 
 /// For SLB on a model that has none.
-pub(super) fn check_without_batch_norm(params: &Params, findings: &mut Findings) {
+pub(super) fn check_without_batch_norm(params: &Params, diagnostics: &mut Diagnostics) {
     if params.slb.slb_recipe == Recipe::Classic {
-        findings.error("slb_recipe", msg!("slb-classic-needs-norm"));
+        diagnostics.error("slb_recipe", msg!("slb-classic-needs-norm"));
     } else if params.slb.enable_bn_calibration {
-        findings.warn("enable_bn_calibration", msg!("slb-no-batch-norm"));
+        diagnostics.warn("enable_bn_calibration", msg!("slb-no-batch-norm"));
     }
 }
 
-fn fit_to_model(params: &mut Params, base: &VisionBase, findings: &mut Findings) {
-    let Some(network) = findings.keep(base.classifier.network().at("model")) else { return };
+fn fit_to_model(params: &mut Params, base: &VisionBaseModel, diagnostics: &mut Diagnostics) {
+    let Some(network) = diagnostics.keep(base.classifier.network().at("model")) else { return };
     let (settings, architecture) = (&params.quantization, base.classifier.architecture());
     if base.classifier.is_detector() && matches!(params.data.augment, Augment::Crop | Augment::CropFlip) {
-        findings.error("augment", msg!("detector-no-crop"));
+        diagnostics.error("augment", msg!("detector-no-crop"));
     }
     match (base.classifier.takes_adapters(), settings.is_slb()) {
         (true, true) if base.classifier.is_detector() => {
-            return findings.error("quant_method", msg!("detector-no-slb"));
+            return diagnostics.error("quant_method", msg!("detector-no-slb"));
         }
-        (true, true) => check_without_batch_norm(params, findings),
+        (true, true) => check_without_batch_norm(params, diagnostics),
         (false, false) if settings.quant_bits > 0 => {
-            return findings.error("quant_method", msg!("conv-needs-slb", model = architecture));
+            return diagnostics.error("quant_method", msg!("conv-needs-slb", model = architecture));
         }
         (false, _) if params.tuning.tuner == Tuner::Lora => {
-            return findings.error("tuner", msg!("conv-needs-full", model = architecture));
+            return diagnostics.error("tuner", msg!("conv-needs-full", model = architecture));
         }
         _ => {}
     }
     let name = base.source.as_ref().map_or(&params.job.model, |source| &source.name).clone();
     match &base.adapter {
-        Some(adapter) => fit::to_adapter(params, adapter, &name, &network.paths(false), findings),
+        Some(adapter) => fit::to_adapter(params, adapter, &name, &network.paths(false), diagnostics),
         // An adapter's base must be the weights that it was trained on.
         None if params.tuning.init_from.is_none() || params.tuning.tuner == Tuner::Lora => params.job.model = name,
         None if [&params.job.model, architecture].into_iter().any(is_built_in) && params.job.model != architecture => {
-            findings.error("init_from", msg!("init-other-architecture", model = architecture));
+            diagnostics.error("init_from", msg!("init-other-architecture", model = architecture));
         }
         None => {}
     }
     let paths = network.paths(params.tuning.tuner == Tuner::Full);
     let names: BTreeSet<&str> = paths.iter().filter_map(|path| path.rsplit('.').next()).collect();
-    fit::check_module_lists(params, &paths, "classifier", &list(names), findings);
+    fit::check_module_lists(params, &paths, "classifier", &list(names), diagnostics);
 }

@@ -11,8 +11,8 @@ use crate::data::image::{self, Part};
 use crate::data::{Dataset, Example, Fields, Mapping, Place, Rows, Source, Sources};
 use crate::msg;
 use crate::params::{Params, Request, Task};
-use crate::plan::preflight::GoOn;
-use crate::util::error::{AtField, Fault, Findings};
+use crate::plan::preflight::CancelCheck;
+use crate::util::error::{AtField, Diagnostics, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use guess::{columns, likeliest_task};
@@ -52,19 +52,19 @@ struct Stream {
 
 impl Preview {
     /// Reading rows takes no model.
-    pub fn resolve(request: Request) -> Result<Params, Findings> {
-        let (params, mut findings) = request.resolve();
-        findings.errors.retain(|fault| fault.field != "model" || fault.message.key != "param-required");
-        if findings.errors.is_empty() { Ok(params) } else { Err(findings) }
+    pub fn resolve(request: Request) -> Result<Params, Diagnostics> {
+        let (params, mut diagnostics) = request.resolve();
+        diagnostics.errors.retain(|fault| fault.field != "model" || fault.message.key != "param-required");
+        if diagnostics.errors.is_empty() { Ok(params) } else { Err(diagnostics) }
     }
 
-    pub fn new(params: &Params, depth: Depth, go_on: GoOn) -> Result<Preview, Fault> {
+    pub fn new(params: &Params, depth: Depth, check_cancelled: CancelCheck) -> Result<Preview, FieldError> {
         let mut warnings = Vec::new();
         let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
         let open = if params.job.task == Task::ImageClassification { open_images } else { open_rows };
         let (mapping, train, valid) = open(params, depth, &mut warnings)?;
 
-        let mut surveyor = Surveyor::new(params.job.task, tokenizer.as_ref(), depth, go_on);
+        let mut surveyor = Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
         // Validation is the smaller, so it is the one whose rows are remembered.
         let mut prints = Prints::default();
         let valid =
@@ -88,9 +88,9 @@ impl Preview {
 
 type Streams = (Mapping, Stream, Option<Stream>);
 
-fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, Fault> {
+fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, FieldError> {
     let Sources { train, valid, .. } = Sources::find(&params.data)?;
-    let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, Fault> {
+    let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, FieldError> {
         let name = source.name();
         let partly_read = (depth == Depth::Quick).then(|| source.skip_downloads().1).flatten();
         let Dataset { mapping, examples } = Dataset::open(&source, params)?;
@@ -105,7 +105,7 @@ fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Resu
 }
 
 /// In the order that training draws them, so that the first few show several classes.
-fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, Fault> {
+fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, FieldError> {
     let parts = image::Parts::find(params, depth == Depth::Quick)?;
     warnings.extend(parts.warnings.into_iter().map(|fault| fault.message));
     let example = |(file, truth): (crate::io::archive::Entry, image::Truth)| {

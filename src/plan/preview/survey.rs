@@ -8,12 +8,12 @@ use rand::RngExt;
 
 use super::tokens::{Tokenizer, Tokens};
 use super::{Depth, EXAMPLES_SHOWN, Stream};
-use crate::data::text::Greatest;
+use crate::data::text::TopK;
 use crate::data::{Example, Fields, Place, Row, image};
 use crate::msg;
 use crate::params::Task;
-use crate::plan::preflight::GoOn;
-use crate::util::error::{AtField, Fault};
+use crate::plan::preflight::CancelCheck;
+use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 use crate::util::random;
 
@@ -111,7 +111,7 @@ pub struct Surveyor<'a> {
     task: Task,
     tokenizer: Option<&'a Tokenizer>,
     depth: Depth,
-    go_on: GoOn<'a>,
+    check_cancelled: CancelCheck<'a>,
     has_more_classes: bool,
     images_trusted: usize,
     /// How many, and the first few.
@@ -119,14 +119,14 @@ pub struct Surveyor<'a> {
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(task: Task, tokenizer: Option<&'a Tokenizer>, depth: Depth, go_on: GoOn<'a>) -> Self {
+    pub fn new(task: Task, tokenizer: Option<&'a Tokenizer>, depth: Depth, check_cancelled: CancelCheck<'a>) -> Self {
         let classes = BTreeMap::new();
         Surveyor {
             classes,
             task,
             tokenizer,
             depth,
-            go_on,
+            check_cancelled,
             has_more_classes: false,
             images_trusted: 0,
             bad_boxes: Default::default(),
@@ -139,12 +139,12 @@ impl<'a> Surveyor<'a> {
         Stream { name, field, rows }: Stream,
         side: usize,
         mut on_print: Option<OnPrint>,
-    ) -> Result<(Survey, Option<Tokens>), Fault> {
+    ) -> Result<(Survey, Option<Tokens>), FieldError> {
         let mut survey = Survey { name, ..Survey::default() };
-        let (mut sample, mut draws) = (Greatest::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
-        let (mut longest, mut pixels) = (Greatest::new(LONGEST_ROWS, LONGEST_BYTES), 0);
+        let (mut sample, mut draws) = (TopK::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
+        let (mut longest, mut pixels) = (TopK::new(LONGEST_ROWS, LONGEST_BYTES), 0);
         for row in rows {
-            (self.go_on)().at(field)?;
+            (self.check_cancelled)().at(field)?;
             let is_shown = survey.examples.len() < EXAMPLES_SHOWN && survey.rows < EXAMPLES_WITHIN;
             let Row { place, content } = row.at(field)?.and_then(|mut example| {
                 let seen = self.look_at_image(&mut example, is_shown, &mut pixels)?;

@@ -6,9 +6,9 @@ use super::Survey;
 use crate::data::text::fit;
 use crate::data::tokenize::{Encoder, TokenizerGroup};
 use crate::data::{Example, Row};
-use crate::model::Base;
+use crate::model::BaseModel;
 use crate::params::{Params, Task, Truncation};
-use crate::util::error::Fault;
+use crate::util::error::FieldError;
 use crate::util::i18n::Message;
 
 const BINS: usize = 32;
@@ -64,11 +64,11 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// `None` without a language model.
-    pub fn open(params: &Params, warnings: &mut Vec<Message>) -> Result<Option<Tokenizer>, Fault> {
+    pub fn open(params: &Params, warnings: &mut Vec<Message>) -> Result<Option<Tokenizer>, FieldError> {
         if params.job.model.is_empty() || ![Task::LlmSft, Task::LlmPretrain].contains(&params.job.task) {
             return Ok(None);
         }
-        let (base, mut params) = (Base::open(params)?, params.clone());
+        let (base, mut params) = (BaseModel::open(params)?, params.clone());
         params.data.max_length =
             params.data.max_length.min(base.config.length_limit().map_or(u32::MAX, |limit| limit as u32));
         let (encoder, notes) = TokenizerGroup::new(&base, &params)?.for_job()?;

@@ -11,7 +11,7 @@ use nibble::msg;
 use nibble::util::i18n::excerpt;
 use sha2::{Digest, Sha256};
 
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Change, Credential, NO_OWNER, Store, User, UserId};
 use throttle::Throttle;
 
@@ -25,7 +25,7 @@ pub struct Accounts {
 }
 
 #[derive(Clone)]
-pub struct Visitor {
+pub struct Principal {
     pub id: UserId,
     /// `None` on a server with no accounts.
     pub name: Option<String>,
@@ -39,16 +39,16 @@ pub enum Login {
     Throttled(u64),
 }
 
-impl Visitor {
+impl Principal {
     /// Whoever can reach a server that has no accounts.
-    pub const LOCAL: Visitor = Visitor { id: NO_OWNER, name: None, is_admin: true };
+    pub const LOCAL: Principal = Principal { id: NO_OWNER, name: None, is_admin: true };
 
     pub fn may_change(&self, owner: UserId) -> bool {
         self.is_admin || self.id == owner
     }
 
-    pub fn must_own(&self, owner: UserId) -> Result<(), Refusal> {
-        if self.may_change(owner) { Ok(()) } else { Err(Refusal::Forbidden(msg!("not-yours"))) }
+    pub fn must_own(&self, owner: UserId) -> Result<(), ServiceError> {
+        if self.may_change(owner) { Ok(()) } else { Err(ServiceError::Forbidden(msg!("not-yours"))) }
     }
 }
 
@@ -57,7 +57,7 @@ fn digest(secret: &str) -> String {
     nibble::io::files::hex(Sha256::new().chain_update(secret))
 }
 
-fn new_secret() -> Result<String, Refusal> {
+fn new_secret() -> Result<String, ServiceError> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("no random bytes: {error}"))?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
@@ -68,44 +68,44 @@ impl Accounts {
         Accounts { store, throttle: Throttle::default() }
     }
 
-    pub async fn user(&self, name: &str) -> Result<User, Refusal> {
+    pub async fn user(&self, name: &str) -> Result<User, ServiceError> {
         let user = self.store.user_named(name.trim()).await?;
-        user.ok_or_else(|| Refusal::NotFound(msg!("user-not-found", name = excerpt(name))))
+        user.ok_or_else(|| ServiceError::NotFound(msg!("user-not-found", name = excerpt(name))))
     }
 
     /// Refuses a name that no new account can have.
-    pub async fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
+    pub async fn check_new_name(&self, name: &str) -> Result<(), ServiceError> {
         let is_plain = |c: char| c.is_alphanumeric() || "._-@".contains(c);
         if !name.starts_with(char::is_alphanumeric)
             || !name.chars().all(is_plain)
             || name.chars().count() > MAX_NAME_CHARS
         {
-            return Err(Refusal::at("name", msg!("user-bad-name", limit = MAX_NAME_CHARS)));
+            return Err(ServiceError::at("name", msg!("user-bad-name", limit = MAX_NAME_CHARS)));
         }
         match self.store.user_named(name).await? {
-            Some(_) => Err(Refusal::Conflict(msg!("user-exists", name = name))),
+            Some(_) => Err(ServiceError::Conflict(msg!("user-exists", name = name))),
             None => Ok(()),
         }
     }
 
-    pub async fn add(&self, name: &str, password: &str, is_admin: bool) -> Result<(), Refusal> {
+    pub async fn add(&self, name: &str, password: &str, is_admin: bool) -> Result<(), ServiceError> {
         self.check_new_name(name).await?;
         let is_added = self.store.add_user(name, &passwords::hash(password).await?, is_admin).await?;
-        if is_added { Ok(()) } else { Err(Refusal::Conflict(msg!("user-exists", name = name))) }
+        if is_added { Ok(()) } else { Err(ServiceError::Conflict(msg!("user-exists", name = name))) }
     }
 
     /// Ends the user's sessions; tokens stay.
-    pub async fn set_password(&self, user: &User, password: &str) -> Result<(), Refusal> {
+    pub async fn set_password(&self, user: &User, password: &str) -> Result<(), ServiceError> {
         Ok(self.store.set_password(user.id, &passwords::hash(password).await?).await?)
     }
 
-    pub async fn change(&self, user: &User, change: Change) -> Result<(), Refusal> {
+    pub async fn change(&self, user: &User, change: Change) -> Result<(), ServiceError> {
         let is_changed = self.store.change_user(user.id, change).await?;
-        if is_changed { Ok(()) } else { Err(Refusal::Conflict(msg!("user-last-admin", name = &user.name))) }
+        if is_changed { Ok(()) } else { Err(ServiceError::Conflict(msg!("user-last-admin", name = &user.name))) }
     }
 
     /// An unknown name takes as long, and gets the same answer, as a wrong password.
-    pub async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Result<Login, Refusal> {
+    pub async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Result<Login, ServiceError> {
         let name = name.trim();
         if let Err(wait) = self.throttle.count(name, from) {
             return Ok(Login::Throttled(wait.as_secs() + 1));
@@ -119,20 +119,20 @@ impl Accounts {
     }
 
     /// The cookie's value.
-    pub async fn begin_session(&self, user: &User) -> Result<String, Refusal> {
+    pub async fn begin_session(&self, user: &User) -> Result<String, ServiceError> {
         let secret = new_secret()?;
         self.store.add_session(user, &digest(&secret), SESSION_SECONDS).await?;
         Ok(secret)
     }
 
-    pub async fn end_session(&self, secret: &str) -> Result<(), Refusal> {
+    pub async fn end_session(&self, secret: &str) -> Result<(), ServiceError> {
         Ok(self.store.end_session(&digest(secret)).await?)
     }
 
     /// This is the only time that the token is known.
-    pub async fn create_token(&self, user: &User, label: &str) -> Result<String, Refusal> {
+    pub async fn create_token(&self, user: &User, label: &str) -> Result<String, ServiceError> {
         if label.chars().count() > MAX_LABEL_CHARS {
-            return Err(Refusal::at("label", msg!("value-too-long", limit = MAX_LABEL_CHARS)));
+            return Err(ServiceError::at("label", msg!("value-too-long", limit = MAX_LABEL_CHARS)));
         }
         // The start lets secret scanners and people recognise it.
         let token = format!("nib_{}", new_secret()?);
@@ -140,14 +140,14 @@ impl Accounts {
         Ok(token)
     }
 
-    pub async fn revoke_token(&self, id: i64, visitor: &Visitor) -> Result<(), Refusal> {
+    pub async fn revoke_token(&self, id: i64, principal: &Principal) -> Result<(), ServiceError> {
         let token = self.store.tokens().await?.into_iter().find(|token| token.id == id);
-        visitor.must_own(token.ok_or(Refusal::NotFound(msg!("token-not-found")))?.user_id)?;
+        principal.must_own(token.ok_or(ServiceError::NotFound(msg!("token-not-found")))?.user_id)?;
         Ok(self.store.revoke_token(id).await?)
     }
 
     /// `None` for a stranger. Asked on each request, so that what the command line changes holds at once.
-    pub async fn identify(&self, proof: Option<&(Credential, String)>) -> Result<Option<Visitor>, Refusal> {
+    pub async fn identify(&self, proof: Option<&(Credential, String)>) -> Result<Option<Principal>, ServiceError> {
         if let Some((kind, secret)) = proof
             && let Some((user, use_is_noted)) = self.store.holder(*kind, &digest(secret)).await?
         {
@@ -155,8 +155,8 @@ impl Accounts {
                 let (store, hash) = (self.store.clone(), digest(secret));
                 tokio::spawn(async move { store.note_use(&hash).await });
             }
-            return Ok(Some(Visitor { id: user.id, name: Some(user.name), is_admin: user.is_admin }));
+            return Ok(Some(Principal { id: user.id, name: Some(user.name), is_admin: user.is_admin }));
         }
-        Ok((!self.store.has_users().await?).then_some(Visitor::LOCAL))
+        Ok((!self.store.has_users().await?).then_some(Principal::LOCAL))
     }
 }

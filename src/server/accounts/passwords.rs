@@ -9,12 +9,12 @@ use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use nibble::msg;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 
 const CHARS: RangeInclusive<usize> = 8..=256;
 
 /// One thread, so that a flood of logins takes one core and one hash's memory.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ServiceError> {
     static THREAD: LazyLock<ThreadPool> =
         LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().expect("a thread can be started"));
     let (answer, answered) = tokio::sync::oneshot::channel();
@@ -22,9 +22,9 @@ async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
     Ok(answered.await?)
 }
 
-pub async fn hash(password: &str) -> Result<String, Refusal> {
+pub async fn hash(password: &str) -> Result<String, ServiceError> {
     if !CHARS.contains(&password.chars().count()) {
-        return Err(Refusal::at("password", msg!("password-length", least = *CHARS.start(), most = *CHARS.end())));
+        return Err(ServiceError::at("password", msg!("password-length", least = *CHARS.start(), most = *CHARS.end())));
     }
     let password = password.to_owned();
     let hash = aside(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())).await?;
@@ -32,7 +32,7 @@ pub async fn hash(password: &str) -> Result<String, Refusal> {
 }
 
 /// With no hash, it does the same work and says no.
-pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, Refusal> {
+pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, ServiceError> {
     let (password, hash) = (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));
     aside(move || match hash {
         Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),

@@ -18,11 +18,11 @@ use nibble::io::files::absolute;
 use nibble::params::unknown_parameter;
 use nibble::protocol::{Action, ExportRequest, exit};
 use nibble::util::env::xdg_folder;
-use nibble::util::error::{Fault, Findings};
+use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::{Lang, Message};
 use nibble::util::limits::Limits;
 
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::{backup, serve, web};
 use flags::ParameterFlags;
 
@@ -204,7 +204,7 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
     }
 }
 
-fn block_on(work: impl Future<Output = Result<(), impl Into<Refusal>>>) -> Result<u8> {
+fn block_on(work: impl Future<Output = Result<(), impl Into<ServiceError>>>) -> Result<u8> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(work);
     // A check that is waiting on the network must not hold up the exit.
@@ -218,11 +218,12 @@ fn print_error(text: &str, lang: Lang) {
 
 /// Prints the error and gives its exit code.
 fn report(error: &anyhow::Error, lang: Lang) -> u8 {
-    let print_fault = |fault: &Fault| print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang);
-    let kind = if let Some(findings) = error.downcast_ref::<Findings>() {
-        findings.errors.iter().for_each(print_fault);
-        findings.kind()
-    } else if let Some(fault) = error.downcast_ref::<Fault>() {
+    let print_fault =
+        |fault: &FieldError| print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang);
+    let kind = if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
+        diagnostics.errors.iter().for_each(print_fault);
+        diagnostics.kind()
+    } else if let Some(fault) = error.downcast_ref::<FieldError>() {
         print_fault(fault);
         fault.message.kind
     } else if let Some(message) = error.downcast_ref::<Message>() {

@@ -9,9 +9,9 @@ use nibble::util::i18n::{Lang, Message};
 use serde_json::json;
 
 use super::print_json;
-use crate::accounts::{Accounts, Visitor};
+use crate::accounts::{Accounts, Principal};
 use crate::allowances;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Allowed, Change, FILE_NAME, Store};
 use crate::wording::timestamp;
 
@@ -59,25 +59,25 @@ pub struct Allowance {
 }
 
 /// A mistyped `--data-dir` must not start a new one.
-async fn existing(data_dir: &Path) -> Result<Store, Refusal> {
+async fn existing(data_dir: &Path) -> Result<Store, ServiceError> {
     if !data_dir.join(FILE_NAME).is_file() {
-        return Err(Refusal::NotFound(msg!("no-data-folder", path = data_dir)));
+        return Err(ServiceError::NotFound(msg!("no-data-folder", path = data_dir)));
     }
     Ok(Store::open(data_dir).await?)
 }
 
-fn read_password(lang: Lang) -> Result<String, Refusal> {
+fn read_password(lang: Lang) -> Result<String, ServiceError> {
     if !std::io::stdin().is_terminal() {
         return Ok(std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default());
     }
     let password = rpassword::prompt_password(lang.text("cli-password"))?;
     if password != rpassword::prompt_password(lang.text("cli-password-again"))? {
-        return Err(Refusal::at("password", msg!("password-mismatch")));
+        return Err(ServiceError::at("password", msg!("password-mismatch")));
     }
     Ok(password)
 }
 
-pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(), Refusal> {
+pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(), ServiceError> {
     let may_be_first = matches!(command, UserCommand::Add { .. });
     let store = if may_be_first { Store::open(data_dir).await? } else { existing(data_dir).await? };
     let (accounts, say) = (Accounts::new(store.clone()), |message: Message| eprintln!("{}", message.render(lang)));
@@ -104,14 +104,14 @@ pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(
     Ok(())
 }
 
-pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), Refusal> {
+pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), ServiceError> {
     let store = existing(data_dir).await?;
     let accounts = Accounts::new(store.clone());
     match command {
         TokenCommand::Create { name, label } => {
             println!("{}", accounts.create_token(&accounts.user(&name).await?, &label).await?)
         }
-        TokenCommand::Revoke { id } => accounts.revoke_token(id, &Visitor::LOCAL).await?,
+        TokenCommand::Revoke { id } => accounts.revoke_token(id, &Principal::LOCAL).await?,
         TokenCommand::List => print_json(&Vec::from_iter(store.tokens().await?.into_iter().map(|token| {
             json!({
                 "id": token.id, "user": token.user, "label": token.label,
@@ -122,13 +122,13 @@ pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), Refusal
     Ok(())
 }
 
-pub async fn allow(Allowance { kind, value, remove }: Allowance, data_dir: &Path) -> Result<(), Refusal> {
+pub async fn allow(Allowance { kind, value, remove }: Allowance, data_dir: &Path) -> Result<(), ServiceError> {
     let store = existing(data_dir).await?;
     match value.map(|typed| (allowances::settle(kind, &typed), typed)) {
         // A folder that is gone can still be withdrawn.
         Some((settled, typed)) if remove => {
             let was_allowed = store.disallow(kind, &settled.unwrap_or(typed)).await?;
-            was_allowed.then_some(()).ok_or(Refusal::NotFound(msg!("allow-not-listed")))?
+            was_allowed.then_some(()).ok_or(ServiceError::NotFound(msg!("allow-not-listed")))?
         }
         Some((settled, _)) => store.allow(kind, &settled?).await?,
         None => {}

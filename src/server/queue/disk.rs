@@ -9,8 +9,8 @@ use tokio::sync::RwLockWriteGuard;
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::{Queue, numbers};
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
 
 fn bytes_under(folder: &Path) -> u64 {
@@ -32,7 +32,7 @@ impl Queue {
     }
 
     /// Those from a database that kept no sizes.
-    pub(super) async fn measure_old_jobs(&self) -> Result<(), Refusal> {
+    pub(super) async fn measure_old_jobs(&self) -> Result<(), ServiceError> {
         for id in self.store.unmeasured().await? {
             self.measure(id, self.store.status(id).await? == Some(Status::Succeeded)).await;
         }
@@ -40,19 +40,19 @@ impl Queue {
     }
 
     /// Refuses if a job needs anything in the folder. While the guard lives, none can come to.
-    async fn hold_unneeded(&self, folder: &Path) -> Result<RwLockWriteGuard<'_, ()>, Refusal> {
+    async fn hold_unneeded(&self, folder: &Path) -> Result<RwLockWriteGuard<'_, ()>, ServiceError> {
         let guard = self.submitting.write().await;
         let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
         match self.paths_needed().await?.jobs(|path| path.starts_with(&own)) {
             jobs if jobs.is_empty() => Ok(guard),
-            jobs => Err(Refusal::Conflict(msg!("job-in-use", jobs = numbers(jobs)))),
+            jobs => Err(ServiceError::Conflict(msg!("job-in-use", jobs = numbers(jobs)))),
         }
     }
 
     /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can be made again.
-    pub async fn clean(&self, id: JobId) -> Result<(), Refusal> {
+    pub async fn clean(&self, id: JobId) -> Result<(), ServiceError> {
         if self.store.status(id).await? != Some(Status::Succeeded) {
-            return Err(Refusal::Conflict(msg!("job-not-cleanable")));
+            return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
         self.refuse_while_exporting(id)?;
         let _no_submission = self.hold_unneeded(&self.folder(id).exports()).await?;
@@ -64,18 +64,18 @@ impl Queue {
     }
 
     /// Every job that the visitor may change.
-    pub async fn clean_all(&self, visitor: &Visitor) -> Result<(), Refusal> {
-        for id in self.store.cleanable((!visitor.is_admin).then_some(visitor.id)).await? {
+    pub async fn clean_all(&self, principal: &Principal) -> Result<(), ServiceError> {
+        for id in self.store.cleanable((!principal.is_admin).then_some(principal.id)).await? {
             match self.clean(id).await {
                 // It was deleted meanwhile, or its exports are in use.
-                Err(Refusal::Conflict(_)) => {}
+                Err(ServiceError::Conflict(_)) => {}
                 cleaned => cleaned?,
             }
         }
         Ok(())
     }
 
-    pub async fn delete(&self, job: &Job) -> Result<(), Refusal> {
+    pub async fn delete(&self, job: &Job) -> Result<(), ServiceError> {
         self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
         let _no_submission =

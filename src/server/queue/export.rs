@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::Queue;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
 use crate::trainer;
 
@@ -68,9 +68,9 @@ impl Queue {
             .collect()
     }
 
-    pub(super) fn refuse_while_exporting(&self, id: JobId) -> Result<(), Refusal> {
+    pub(super) fn refuse_while_exporting(&self, id: JobId) -> Result<(), ServiceError> {
         let is_busy = self.exports(id).values().any(ExportState::is_active);
-        if is_busy { Err(Refusal::Conflict(msg!("job-being-exported"))) } else { Ok(()) }
+        if is_busy { Err(ServiceError::Conflict(msg!("job-being-exported"))) } else { Ok(()) }
     }
 
     /// It goes on whether or not anyone waits for it.
@@ -78,11 +78,11 @@ impl Queue {
         self: &Arc<Self>,
         job: &Job,
         request: ExportRequest,
-    ) -> Result<watch::Receiver<ExportState>, Refusal> {
+    ) -> Result<watch::Receiver<ExportState>, ServiceError> {
         if job.status != Status::Succeeded {
-            return Err(Refusal::Conflict(msg!("job-no-model")));
+            return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
-        let settled = request.settle(&job.params).map_err(|fault| Refusal::at(&fault.field, fault.message))?;
+        let settled = request.settle(&job.params).map_err(|fault| ServiceError::at(&fault.field, fault.message))?;
         let (id, name, queue) = (job.id, settled.name(), Arc::clone(self));
         let mut unfinished = self.exports.unfinished.lock().expect("no holder panics");
         if let Some(state) = unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active()) {
@@ -111,10 +111,10 @@ impl Queue {
         Ok(watched)
     }
 
-    pub async fn export(self: &Arc<Self>, job: &Job, request: ExportRequest) -> Result<Export, Refusal> {
+    pub async fn export(self: &Arc<Self>, job: &Job, request: ExportRequest) -> Result<Export, ServiceError> {
         match self.begin_export(job, request)?.wait_for(|state| !state.is_active()).await?.clone() {
             ExportState::Done(export) => Ok(export),
-            ExportState::Failed(message) => Err(Refusal::of_trainer(message)),
+            ExportState::Failed(message) => Err(ServiceError::of_trainer(message)),
             _ => unreachable!("it was waited for"),
         }
     }
@@ -125,7 +125,7 @@ impl Queue {
         name: String,
         request: ExportRequest,
         state: watch::Sender<ExportState>,
-    ) -> Result<Export, Refusal> {
+    ) -> Result<Export, ServiceError> {
         let _turn = self.exports.turn.lock().await;
         let folder = self.folder(id);
         let output = folder.exports().join(&name);

@@ -20,18 +20,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nibble::msg;
-use nibble::params::{Filing, Values};
+use nibble::params::{JobMetadata, Values};
 use nibble::protocol::cluster::Cluster;
 use nibble::protocol::{Gpu, Hardware, RunFolder};
-use nibble::util::error::Findings;
+use nibble::util::error::Diagnostics;
 use nibble::util::i18n::{Message, list};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Notify, OnceCell, RwLock, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
 use backend::Controller;
@@ -108,36 +108,36 @@ impl Queue {
         RunFolder::new(self.data_dir.join("runs").join(id.to_string()))
     }
 
-    pub async fn job(&self, id: JobId) -> Result<Job, Refusal> {
-        let mut job = self.store.job(id).await?.ok_or_else(Refusal::no_such_job)?;
+    pub async fn job(&self, id: JobId) -> Result<Job, ServiceError> {
+        let mut job = self.store.job(id).await?.ok_or_else(ServiceError::no_such_job)?;
         self.give_places(std::slice::from_mut(&mut job)).await?;
         Ok(job)
     }
 
     /// Those that exist, in the order of their numbers.
-    pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>, Refusal> {
+    pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>, ServiceError> {
         let mut jobs = Vec::from_iter(self.store.jobs(ids).await?.into_iter().rev());
         self.give_places(&mut jobs).await?;
         Ok(jobs)
     }
 
     /// Newest first, with the cursor of the next page.
-    pub async fn page(&self, listing: &Listing) -> Result<(Vec<Job>, Option<JobId>), Refusal> {
+    pub async fn page(&self, listing: &Listing) -> Result<(Vec<Job>, Option<JobId>), ServiceError> {
         let (mut jobs, next) = self.store.page(listing).await?;
         self.give_places(&mut jobs).await?;
         Ok((jobs, next))
     }
 
     /// Asked of a trainer once, since that means loading libtorch.
-    async fn hardware(&self) -> Result<&Hardware, Refusal> {
+    async fn hardware(&self) -> Result<&Hardware, ServiceError> {
         self.hardware
-            .get_or_try_init(async || spawn_blocking(trainer::hardware).await?.map_err(Refusal::Unavailable))
+            .get_or_try_init(async || spawn_blocking(trainer::hardware).await?.map_err(ServiceError::Unavailable))
             .await
     }
 
     /// Returns the hardware with the GPU memory that other programs hold now. A card that has one of this server's jobs
     /// or its playground counts as empty, since they will have left it before another job starts there.
-    async fn current_hardware(&self) -> Result<Hardware, Refusal> {
+    async fn current_hardware(&self) -> Result<Hardware, ServiceError> {
         let mut hardware = self.hardware().await?.clone();
         if hardware.gpus.is_empty() {
             return Ok(hardware);
@@ -171,10 +171,10 @@ impl Queue {
     pub async fn submit(
         &self,
         values: Values,
-        owner: &Visitor,
+        owner: &Principal,
         idempotency_key: Option<String>,
         must_fit: bool,
-    ) -> Result<Job, Refusal> {
+    ) -> Result<Job, ServiceError> {
         let idempotency = idempotency(idempotency_key, owner, &values);
         // Before the check: the first request's job stands even if its files have since gone.
         if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
@@ -183,7 +183,7 @@ impl Queue {
         let _submitting = self.submitting.read().await;
         let (checked, filing) = self.check(values, Purpose::Submit).await?;
         if must_fit && checked.estimate.as_ref().is_some_and(|estimate| !estimate.fits()) {
-            return Err(Refusal::TooLarge(checked.into()));
+            return Err(ServiceError::TooLarge(checked.into()));
         }
         match self.store.insert(&checked, owner.id, &filing, idempotency.as_ref()).await? {
             Some(id) => {
@@ -191,22 +191,22 @@ impl Queue {
                 self.wake_worker.notify_one();
                 job
             }
-            None => self.made_earlier(idempotency.as_ref()).await?.ok_or_else(Refusal::no_such_job),
+            None => self.made_earlier(idempotency.as_ref()).await?.ok_or_else(ServiceError::no_such_job),
         }
     }
 
-    async fn made_earlier(&self, idempotency: Option<&Idempotency>) -> Result<Option<Job>, Refusal> {
+    async fn made_earlier(&self, idempotency: Option<&Idempotency>) -> Result<Option<Job>, ServiceError> {
         let Some(Idempotency { key, request_hash }) = idempotency else { return Ok(None) };
         match self.store.job_with_key(key).await? {
             Some(job) if job.request_hash.as_ref() != Some(request_hash) => {
-                Err(Refusal::Conflict(msg!("job-key-reused", id = job.id as u64)))
+                Err(ServiceError::Conflict(msg!("job-key-reused", id = job.id as u64)))
             }
             Some(job) => self.job(job.id).await.map(Some),
             None => Ok(None),
         }
     }
 
-    pub async fn stop(&self, id: JobId) -> Result<Job, Refusal> {
+    pub async fn stop(&self, id: JobId) -> Result<Job, ServiceError> {
         let job = self.after(id, self.store.stop(id).await?, msg!("job-not-stoppable")).await?;
         if job.status == Status::Stopping {
             // Sooner than the worker would, which repeats the request until the trainer ends.
@@ -217,22 +217,22 @@ impl Queue {
         Ok(job)
     }
 
-    pub async fn resume(&self, id: JobId) -> Result<Job, Refusal> {
+    pub async fn resume(&self, id: JobId) -> Result<Job, ServiceError> {
         let job = self.after(id, self.store.resume(id).await?, msg!("job-not-resumable")).await;
         self.wake_worker.notify_one();
         job
     }
 
     /// Sets the `tags` and `notes` that are given. Nothing else of a job can change.
-    pub async fn annotate(&self, id: JobId, mut values: Values) -> Result<Job, Refusal> {
-        let mut findings = Findings::default();
+    pub async fn annotate(&self, id: JobId, mut values: Values) -> Result<Job, ServiceError> {
+        let mut diagnostics = Diagnostics::default();
         for name in values.keys().filter(|name| !["tags", "notes"].contains(&name.as_str())) {
-            findings.error(&nibble::util::i18n::excerpt(name), msg!("job-field-fixed"));
+            diagnostics.error(&nibble::util::i18n::excerpt(name), msg!("job-field-fixed"));
         }
         let [has_tags, has_notes] = ["tags", "notes"].map(|name| values.contains_key(name));
-        let filing = Filing::take(&mut values, &mut findings);
-        if !findings.errors.is_empty() {
-            return Err(Refusal::Invalid(findings));
+        let filing = JobMetadata::take(&mut values, &mut diagnostics);
+        if !diagnostics.errors.is_empty() {
+            return Err(ServiceError::Invalid(diagnostics));
         }
         let notes = has_notes.then(|| filing.notes.as_deref().unwrap_or_default());
         self.store.annotate(id, has_tags.then(|| filing.tags()), notes).await?;
@@ -240,13 +240,13 @@ impl Queue {
     }
 
     /// The job after a change, or why there was none.
-    async fn after(&self, id: JobId, changed: bool, otherwise: Message) -> Result<Job, Refusal> {
+    async fn after(&self, id: JobId, changed: bool, otherwise: Message) -> Result<Job, ServiceError> {
         let job = self.job(id).await?;
-        if changed { Ok(job) } else { Err(Refusal::Conflict(otherwise)) }
+        if changed { Ok(job) } else { Err(ServiceError::Conflict(otherwise)) }
     }
 }
 
-fn idempotency(key: Option<String>, owner: &Visitor, request: &Values) -> Option<Idempotency> {
+fn idempotency(key: Option<String>, owner: &Principal, request: &Values) -> Option<Idempotency> {
     // Each user has keys of their own. No header can hold a line break.
     let scoped = |key| if owner.id == NO_OWNER { key } else { format!("{}\n{key}", owner.id) };
     key.map(|key| Idempotency { key: scoped(key), request_hash: request_hash(request) })

@@ -6,8 +6,8 @@ use nibble::msg;
 use tokio::task::block_in_place;
 
 use super::{Queue, numbers};
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::store::{JobId, NO_OWNER};
 use crate::uploads::{Upload, Uploads};
 
@@ -30,20 +30,20 @@ impl Needs {
 }
 
 impl Queue {
-    pub async fn paths_needed(&self) -> Result<Needs, Refusal> {
+    pub async fn paths_needed(&self) -> Result<Needs, ServiceError> {
         let paths = self.store.paths_needed().await?.into_iter();
         Ok(Needs(block_in_place(|| {
             paths.filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0))).collect()
         })))
     }
 
-    pub async fn delete_upload(&self, uploads: &Uploads, id: &str, visitor: &Visitor) -> Result<(), Refusal> {
-        let upload = block_in_place(|| uploads.find(id)).ok_or(Refusal::NotFound(msg!("dataset-not-found")))?;
-        visitor.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
+    pub async fn delete_upload(&self, uploads: &Uploads, id: &str, principal: &Principal) -> Result<(), ServiceError> {
+        let upload = block_in_place(|| uploads.find(id)).ok_or(ServiceError::NotFound(msg!("dataset-not-found")))?;
+        principal.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
         let _no_submission = self.submitting.write().await;
         match self.paths_needed().await?.jobs_reading(&upload) {
             jobs if jobs.is_empty() => Ok(block_in_place(|| upload.delete())?),
-            jobs => Err(Refusal::Conflict(msg!("dataset-in-use", name = upload.name, jobs = numbers(jobs)))),
+            jobs => Err(ServiceError::Conflict(msg!("dataset-in-use", name = upload.name, jobs = numbers(jobs)))),
         }
     }
 }

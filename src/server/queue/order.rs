@@ -7,19 +7,19 @@ use nibble::msg;
 use nibble::util::i18n::Message;
 
 use super::{Queue, numbers, turns};
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
-use crate::store::{Job, JobId, Lineup, Need, Status};
+use crate::accounts::Principal;
+use crate::error::ServiceError;
+use crate::store::{Job, JobId, QueueSnapshot, ResourceRequest, Status};
 
 #[derive(Default)]
 pub struct Order {
-    pub lineup: Lineup,
+    pub lineup: QueueSnapshot,
     /// How many jobs are ahead of each, and how many of those are other users'.
     ahead: HashMap<JobId, (u32, u32)>,
 }
 
 impl Order {
-    fn new(lineup: Lineup) -> Order {
+    fn new(lineup: QueueSnapshot) -> Order {
         let (mut ahead, mut own_ahead) = (HashMap::new(), HashMap::new());
         for (job, all) in turns::forecast(&lineup).into_iter().zip(0..) {
             let own = own_ahead.entry(job.owner).or_insert(0);
@@ -31,7 +31,7 @@ impl Order {
 }
 
 impl Queue {
-    pub(super) async fn order(&self) -> Result<Arc<Order>, Refusal> {
+    pub(super) async fn order(&self) -> Result<Arc<Order>, ServiceError> {
         let version = self.store.queue_version().await?;
         let mut known = self.order.lock().await;
         if known.lineup.version < version {
@@ -40,7 +40,7 @@ impl Queue {
         Ok(Arc::clone(&known))
     }
 
-    pub(super) async fn give_places(&self, jobs: &mut [Job]) -> Result<(), Refusal> {
+    pub(super) async fn give_places(&self, jobs: &mut [Job]) -> Result<(), ServiceError> {
         if jobs.iter().any(|job| job.status == Status::Queued) {
             let order = self.order().await?;
             for job in jobs.iter_mut().filter(|job| job.status == Status::Queued) {
@@ -52,11 +52,11 @@ impl Queue {
         Ok(())
     }
 
-    fn reason(&self, job: &Job, lineup: &Lineup, ahead: u32, of_others: u32) -> Message {
+    fn reason(&self, job: &Job, lineup: &QueueSnapshot, ahead: u32, of_others: u32) -> Message {
         if let Some(reason) = self.held.borrow().clone() {
             return reason;
         }
-        let need = Need::of(&job.params);
+        let need = ResourceRequest::of(&job.params);
         let device = &need.device;
         let rivals = self.known_slots().and_then(|slots| slots.find(&need, &lineup.running).err());
         match (rivals.map(numbers), ahead, of_others) {
@@ -74,7 +74,7 @@ impl Queue {
     }
 
     /// `place` counts from 1. Only an admin moves a job past other users' turns.
-    pub async fn move_to(&self, id: JobId, place: u32, mover: &Visitor) -> Result<Job, Refusal> {
+    pub async fn move_to(&self, id: JobId, place: u32, mover: &Principal) -> Result<Job, ServiceError> {
         let _turn = self.moving.lock().await;
         let order = self.order().await?;
         let changes = turns::moved(&turns::forecast(&order.lineup), id, place as usize - 1, mover.is_admin);

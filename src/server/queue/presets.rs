@@ -1,44 +1,44 @@
 //! Saving and deleting presets.
 
 use nibble::msg;
-use nibble::params::{Filing, Request, Values};
-use nibble::util::error::Findings;
+use nibble::params::{JobMetadata, Request, Values};
+use nibble::util::error::Diagnostics;
 
 use super::Queue;
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::store::Preset;
 
 const MAX_NAME_CHARS: usize = 60;
 
 impl Queue {
-    pub async fn preset(&self, id: i64) -> Result<Preset, Refusal> {
+    pub async fn preset(&self, id: i64) -> Result<Preset, ServiceError> {
         let preset = self.store.presets().await?.into_iter().find(|preset| preset.id == id);
-        preset.ok_or(Refusal::NotFound(msg!("preset-not-found")))
+        preset.ok_or(ServiceError::NotFound(msg!("preset-not-found")))
     }
 
     /// It need name no model or data, and no file is looked at. `field` is where the name was given.
     pub async fn save_preset(
         &self,
-        visitor: &Visitor,
+        principal: &Principal,
         [field, name]: [&str; 2],
         mut values: Values,
-    ) -> Result<Preset, Refusal> {
-        Filing::take(&mut values, &mut Findings::default());
-        let (params, mut findings) = Request::new(values).resolve();
-        findings.errors.retain(|fault| fault.message.key != "param-required");
+    ) -> Result<Preset, ServiceError> {
+        JobMetadata::take(&mut values, &mut Diagnostics::default());
+        let (params, mut diagnostics) = Request::new(values).resolve();
+        diagnostics.errors.retain(|fault| fault.message.key != "param-required");
         let name = name.trim();
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
-            findings.error(field, msg!("preset-bad-name", limit = MAX_NAME_CHARS));
+            diagnostics.error(field, msg!("preset-bad-name", limit = MAX_NAME_CHARS));
         }
-        if !findings.errors.is_empty() {
-            return Err(Refusal::Invalid(findings));
+        if !diagnostics.errors.is_empty() {
+            return Err(ServiceError::Invalid(diagnostics));
         }
-        self.preset(self.store.save_preset(visitor.id, name, &params.chosen()).await?).await
+        self.preset(self.store.save_preset(principal.id, name, &params.chosen()).await?).await
     }
 
-    pub async fn delete_preset(&self, id: i64, visitor: &Visitor) -> Result<(), Refusal> {
-        visitor.must_own(self.preset(id).await?.owner_id)?;
+    pub async fn delete_preset(&self, id: i64, principal: &Principal) -> Result<(), ServiceError> {
+        principal.must_own(self.preset(id).await?.owner_id)?;
         Ok(self.store.delete_preset(id).await?)
     }
 }

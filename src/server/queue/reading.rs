@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use nibble::io::allowed_paths::Fence;
+use nibble::io::allowed_paths::AllowedPaths;
 use nibble::msg;
-use nibble::params::{Backend, Filing, Request, Values, plain};
-use nibble::plan::preflight::{self, Checked, GoOn, Site};
+use nibble::params::{Backend, JobMetadata, Request, Values, plain};
+use nibble::plan::preflight::{self, CancelCheck, Checked, ServerResources};
 use nibble::protocol::Summary;
-use nibble::util::error::{AtField, Findings};
+use nibble::util::error::{AtField, Diagnostics};
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::Queue;
 use crate::allowances::admit_webhook;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Allowed, JobId};
 
 /// Each holds a tokenizer in memory.
@@ -53,15 +53,15 @@ impl Queue {
     pub async fn read<T: Send + 'static>(
         &self,
         purpose: Purpose,
-        work: impl FnOnce(GoOn) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+        work: impl FnOnce(CancelCheck) -> T + Send + 'static,
+    ) -> Result<T, ServiceError> {
         let turn = Arc::clone(&self.readers.0[purpose as usize]).acquire_owned().await?;
         self.raise_fence().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
-        let go_on = move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
+        let check_cancelled = move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
         // A tokenizer leaves its cache of words on each thread that used it, so the work gets one that ends with it.
-        let thread = std::thread::Builder::new().spawn(move || work(&go_on))?;
+        let thread = std::thread::Builder::new().spawn(move || work(&check_cancelled))?;
         Ok(spawn_blocking(move || {
             let _turn = turn;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -80,33 +80,38 @@ impl Queue {
     }
 
     /// Once there are accounts, before anything reads a path that a user gave.
-    pub(super) async fn raise_fence(&self) -> Result<(), Refusal> {
+    pub(super) async fn raise_fence(&self) -> Result<(), ServiceError> {
         if self.store.has_users().await? {
             let allowed = self.store.allowed(Allowed::Folder).await?.into_iter().map(Into::into);
-            block_in_place(|| Fence::new(&self.data_dir, allowed).raise());
+            block_in_place(|| AllowedPaths::new(&self.data_dir, allowed).raise());
         }
         Ok(())
     }
 
-    pub async fn check(&self, mut values: Values, purpose: Purpose) -> Result<(Checked, Filing), Refusal> {
-        let mut own = Findings::default();
-        let mut filing = Filing::take(&mut values, &mut own);
+    pub async fn check(&self, mut values: Values, purpose: Purpose) -> Result<(Checked, JobMetadata), ServiceError> {
+        let mut own = Diagnostics::default();
+        let mut filing = JobMetadata::take(&mut values, &mut own);
         if let Some(url) = filing.webhook_url.take() {
             let allowed = self.store.allowed(Allowed::Webhook).await?;
             filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
         let (request, hardware) = (self.request(values), self.current_hardware().await?);
-        let site = Site { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
-        match self.read(purpose, move |go_on| preflight::check(request, Some(&site), go_on)).await? {
+        let site = ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
+        match self.read(purpose, move |check_cancelled| preflight::check(request, Some(&site), check_cancelled)).await?
+        {
             Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),
-            Ok(_) => Err(Refusal::Invalid(own)),
-            Err(findings) => {
-                Err(Refusal::Invalid(Findings { errors: [findings.errors, own.errors].concat(), ..findings }))
-            }
+            Ok(_) => Err(ServiceError::Invalid(own)),
+            Err(diagnostics) => Err(ServiceError::Invalid(Diagnostics {
+                errors: [diagnostics.errors, own.errors].concat(),
+                ..diagnostics
+            })),
         }
     }
 
-    pub async fn expected_time(&self, Checked { params, estimate, .. }: &Checked) -> Result<Option<Expected>, Refusal> {
+    pub async fn expected_time(
+        &self,
+        Checked { params, estimate, .. }: &Checked,
+    ) -> Result<Option<Expected>, ServiceError> {
         let hardware = self.hardware().await?;
         let device = hardware.choose(&params.device).map(|gpu| hardware.describe(gpu)).ok();
         let earlier = self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;

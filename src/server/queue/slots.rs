@@ -8,7 +8,7 @@ use nibble::protocol::Gpu;
 use nibble::protocol::cluster::Cluster;
 
 use super::turns::Turns;
-use crate::store::{JobId, Lineup, Need, Running, Waiting};
+use crate::store::{JobId, QueueSnapshot, ResourceRequest, Running, Waiting};
 
 #[derive(Clone, Copy)]
 pub struct Slots<'a> {
@@ -19,7 +19,7 @@ pub struct Slots<'a> {
 
 impl Slots<'_> {
     /// The GPUs that would do. Those that are gone give none: the job's trainer then says so.
-    fn gpus_for(self, need: &Need) -> Range<usize> {
+    fn gpus_for(self, need: &ResourceRequest) -> Range<usize> {
         let gpus = match Device::parse(&need.device) {
             _ if need.slurm_profile.is_some() => 0..0,
             _ if need.device == "cuda" => 0..self.gpus.len(),
@@ -31,7 +31,7 @@ impl Slots<'_> {
     }
 
     /// The first of enough free GPUs in a row, or `None` for free slots elsewhere; otherwise the jobs in the way.
-    pub fn find(self, need: &Need, running: &[Running]) -> Result<Option<usize>, Vec<JobId>> {
+    pub fn find(self, need: &ResourceRequest, running: &[Running]) -> Result<Option<usize>, Vec<JobId>> {
         let gpus = self.gpus_for(need);
         let is_rival = |job: &&Running| match job.gpu {
             Some(_) => gpus.clone().any(|gpu| job.holds(gpu)),
@@ -64,12 +64,12 @@ impl Slots<'_> {
     }
 
     /// The job to start now, with its first GPU. One that waits for several slots keeps those behind it from taking them.
-    pub fn next_job(self, lineup: &Lineup) -> Option<(&Waiting, Option<usize>)> {
+    pub fn next_job(self, lineup: &QueueSnapshot) -> Option<(&Waiting, Option<usize>)> {
         let (mut found, mut kept) = (HashMap::new(), Vec::<Range<usize>>::new());
         for job in &lineup.waiting {
             found.entry(&job.need).or_insert_with(|| self.find(&job.need, &lineup.running).ok());
         }
-        let is_wide = |need: &Need| need.processes > 1 && need.slurm_profile.is_none();
+        let is_wide = |need: &ResourceRequest| need.processes > 1 && need.slurm_profile.is_none();
         let contenders = lineup.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
         Turns::among(contenders, lineup).find_map(|job| {
             let Some(first) = found[&job.need] else {
@@ -89,18 +89,26 @@ impl Slots<'_> {
 mod tests {
     use super::*;
 
-    fn need(device: &str, processes: usize) -> Need {
-        Need { device: device.into(), processes, slurm_profile: None }
+    fn need(device: &str, processes: usize) -> ResourceRequest {
+        ResourceRequest { device: device.into(), processes, slurm_profile: None }
     }
 
     /// Of two CPU slots and four GPUs: the index of the waiting job that starts, and its first GPU.
-    fn next(running: &[(Need, Option<usize>)], waiting: &[Need]) -> Option<(JobId, Option<usize>)> {
-        let waits =
-            |(need, id): (&Need, _)| Waiting { id, owner: 0, need: need.clone(), position: id, is_pinned: false };
-        let lineup = Lineup {
+    fn next(
+        running: &[(ResourceRequest, Option<usize>)],
+        waiting: &[ResourceRequest],
+    ) -> Option<(JobId, Option<usize>)> {
+        let waits = |(need, id): (&ResourceRequest, _)| Waiting {
+            id,
+            owner: 0,
+            need: need.clone(),
+            position: id,
+            is_pinned: false,
+        };
+        let lineup = QueueSnapshot {
             running: running.iter().cloned().map(|(need, gpu)| Running { id: 9, owner: 0, need, gpu }).collect(),
             waiting: waiting.iter().zip(0..).map(waits).collect(),
-            ..Lineup::default()
+            ..QueueSnapshot::default()
         };
         Slots { cpu: 2, gpus: &vec![Gpu::default(); 4], cluster: &Cluster::default() }
             .next_job(&lineup)
@@ -129,7 +137,7 @@ mod tests {
 
     #[test]
     fn small_jobs_cannot_starve_one_that_needs_several_slots() {
-        let on_slurm = Need { slurm_profile: Some("any".into()), ..need("auto", 8) };
+        let on_slurm = ResourceRequest { slurm_profile: Some("any".into()), ..need("auto", 8) };
         let running = [(need("auto", 1), Some(0)), (need("cpu", 1), None)];
         assert_eq!(next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]), Some((2, None)));
         assert_eq!(next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]), Some((2, Some(1))));

@@ -9,9 +9,9 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::Queue;
-use super::backend::{Attempt, Backend, Local, Setback, Slurm};
+use super::backend::{Attempt, Backend, BackendError, Local, Slurm};
 use super::worker::RETRY_INTERVAL;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
 use crate::trainer::{Poll, read_state};
 
@@ -34,7 +34,7 @@ impl Queue {
         }
     }
 
-    async fn conclude(&self, id: JobId, outcome: &mut Option<Outcome>) -> Result<(), Refusal> {
+    async fn conclude(&self, id: JobId, outcome: &mut Option<Outcome>) -> Result<(), ServiceError> {
         if outcome.is_none() {
             *outcome = match self.job(id).await?.params.job.backend {
                 params::Backend::Local => Some(self.run(&Local(self), id).await?),
@@ -50,7 +50,7 @@ impl Queue {
         }
     }
 
-    async fn run<B: Backend>(&self, backend: &B, id: JobId) -> Result<Outcome, Refusal> {
+    async fn run<B: Backend>(&self, backend: &B, id: JobId) -> Result<Outcome, ServiceError> {
         let (folder, mut has_died) = (self.folder(id), false);
         loop {
             let attempt = match backend.attach(&folder, &self.job(id).await?).await.transpose() {
@@ -70,8 +70,8 @@ impl Queue {
                     Some(outcome) => return Ok(outcome),
                     None => has_died = true,
                 },
-                Err(Setback::Refused(message)) => return Ok(Outcome::Failed(message)),
-                Err(Setback::Passing(status)) => {
+                Err(BackendError::Refused(message)) => return Ok(Outcome::Failed(message)),
+                Err(BackendError::Transient(status)) => {
                     let mut state = self.job(id).await?.state;
                     let job_id = state.progress.slurm.and_then(|known| known.job_id);
                     state.progress.slurm = Some(SlurmStatus { job_id, ..status });
@@ -89,7 +89,7 @@ impl Queue {
         job: &Job,
         folder: &RunFolder,
         has_died: bool,
-    ) -> Result<Option<Outcome>, Refusal> {
+    ) -> Result<Option<Outcome>, ServiceError> {
         let state = block_in_place(|| read_state(folder));
         // Otherwise the folder tells of a time before the job was resumed.
         let is_news = job.state.outcome.is_none();
@@ -139,7 +139,7 @@ impl Queue {
         }
     }
 
-    async fn record(&self, id: JobId, outcome: Outcome) -> Result<(), Refusal> {
+    async fn record(&self, id: JobId, outcome: Outcome) -> Result<(), ServiceError> {
         let folder = self.folder(id);
         let mut state = block_in_place(|| read_state(&folder));
         state.end(outcome.clone());

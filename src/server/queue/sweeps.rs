@@ -1,16 +1,16 @@
 //! One job in several variants: a grid over any parameters, or the ladder of bit widths.
 
-use nibble::model::VisionBase;
+use nibble::model::VisionBaseModel;
 use nibble::msg;
 use nibble::params::catalog::{FROZEN_RUNGS, QUANTIZERS, SEARCHED_RUNGS};
 use nibble::params::{self, Params, QuantMethod, Request, Values, plain};
-use nibble::util::error::{Fault, Findings};
+use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
 use serde_json::{Value, json};
 
 use super::{Purpose, Queue, idempotency};
-use crate::accounts::Visitor;
-use crate::refusal::Refusal;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::store::{Sweep, SweepId};
 
 pub const MAX_JOBS: usize = 64;
@@ -32,28 +32,28 @@ fn resolve(values: &Values) -> Params {
     Request::new(values.clone()).resolve().0
 }
 
-fn combinations(grid: &Values) -> Result<Vec<Values>, Refusal> {
-    let (mut findings, mut axes) = (Findings::default(), Vec::<(&String, Vec<&Value>)>::new());
+fn combinations(grid: &Values) -> Result<Vec<Values>, ServiceError> {
+    let (mut diagnostics, mut axes) = (Diagnostics::default(), Vec::<(&String, Vec<&Value>)>::new());
     for (typed, values) in grid {
         let mut values = Vec::from_iter(values.as_array().into_iter().flatten().take(MAX_JOBS + 1));
         let mut seen = std::collections::HashSet::new();
         values.retain(|value| seen.insert(plain(value)));
         match params::named(typed) {
-            None => findings.error(&excerpt(typed), params::unknown_parameter(typed)),
-            Some(_) if values.is_empty() => findings.error("grid", msg!("sweep-needs-list", name = typed)),
+            None => diagnostics.error(&excerpt(typed), params::unknown_parameter(typed)),
+            Some(_) if values.is_empty() => diagnostics.error("grid", msg!("sweep-needs-list", name = typed)),
             Some(field) if axes.iter().any(|(name, _)| **name == field.name) => {
-                findings.error("grid", msg!("param-given-twice", name = &field.name))
+                diagnostics.error("grid", msg!("param-given-twice", name = &field.name))
             }
             Some(field) => axes.push((&field.name, values)),
         }
     }
     if grid.is_empty() {
-        findings.error("grid", msg!("sweep-needs-grid"));
+        diagnostics.error("grid", msg!("sweep-needs-grid"));
     } else if axes.iter().fold(1, |count: usize, (_, values)| count.saturating_mul(values.len())) > MAX_JOBS {
-        findings.error("grid", msg!("sweep-too-large", limit = MAX_JOBS));
+        diagnostics.error("grid", msg!("sweep-too-large", limit = MAX_JOBS));
     }
-    if !findings.errors.is_empty() {
-        return Err(Refusal::Invalid(findings));
+    if !diagnostics.errors.is_empty() {
+        return Err(ServiceError::Invalid(diagnostics));
     }
     Ok(axes.into_iter().fold(vec![Values::new()], |so_far, (name, values)| {
         let with = |earlier: &Values, value: &Value| {
@@ -80,7 +80,7 @@ fn suit_method(job: &Params, changes: &mut Values) {
 
 /// What all rungs share, and each one's own values. It may read a model's configuration.
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
-    let is_convolutional = || VisionBase::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
+    let is_convolutional = || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
     let is_searched = job.job.task == params::Task::Tabular
         || job.job.task.is_vision() && (job.quantization.is_slb() || is_convolutional());
     let widths = if is_searched { SEARCHED_RUNGS } else { FROZEN_RUNGS };
@@ -111,25 +111,25 @@ fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
 }
 
 /// A fault that not every variant has says which has it.
-fn gather(faulty: Vec<(&Values, Vec<Fault>)>, variants: usize) -> Findings {
-    let mut findings = Findings::default();
+fn gather(faulty: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnostics {
+    let mut diagnostics = Diagnostics::default();
     for (changes, fault) in faulty.iter().flat_map(|(changes, faults)| faults.iter().map(move |fault| (changes, fault)))
     {
         let is_general = faulty.iter().filter(|(_, faults)| faults.contains(fault)).count() == variants;
         let given = changes.iter().filter(|(_, value)| !value.is_null());
         let choices = list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
         let message = fault.message.clone();
-        findings.error(
+        diagnostics.error(
             &fault.field,
             if is_general { message } else { msg!("sweep-fault-in", choices = choices, reason = message) },
         );
     }
-    findings
+    diagnostics
 }
 
 impl Queue {
-    pub async fn sweep(&self, id: SweepId) -> Result<Sweep, Refusal> {
-        let mut sweep = self.store.sweep(id).await?.ok_or(Refusal::NotFound(msg!("sweep-not-found")))?;
+    pub async fn sweep(&self, id: SweepId) -> Result<Sweep, ServiceError> {
+        let mut sweep = self.store.sweep(id).await?.ok_or(ServiceError::NotFound(msg!("sweep-not-found")))?;
         self.give_places(&mut sweep.jobs).await?;
         Ok(sweep)
     }
@@ -139,13 +139,13 @@ impl Queue {
         &self,
         base: Values,
         variation: Variation,
-        owner: &Visitor,
+        owner: &Principal,
         idempotency_key: Option<String>,
-    ) -> Result<Sweep, Refusal> {
+    ) -> Result<Sweep, ServiceError> {
         let whole = Values::from_iter([("params".into(), json!(base)), ("variation".into(), json!(variation))]);
         let idempotency = idempotency(idempotency_key, owner, &whole);
         let made_earlier =
-            async || Ok::<_, Refusal>(self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id));
+            async || Ok::<_, ServiceError>(self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id));
         if let Some(id) = made_earlier().await? {
             return self.sweep(id).await;
         }
@@ -169,12 +169,12 @@ impl Queue {
                         .iter()
                         .any(|(known, _): &(nibble::plan::preflight::Checked, _)| known.params == job.0.params) => {}
                 Ok(job) => jobs.push(job),
-                Err(Refusal::Invalid(findings)) => faulty.push((changes, findings.errors)),
+                Err(ServiceError::Invalid(diagnostics)) => faulty.push((changes, diagnostics.errors)),
                 Err(other) => return Err(other),
             }
         }
         if !faulty.is_empty() {
-            return Err(Refusal::Invalid(gather(faulty, changes.len())));
+            return Err(ServiceError::Invalid(gather(faulty, changes.len())));
         }
         let is_ladder = matches!(variation, Variation::Ladder);
         let id = match self.store.insert_sweep(is_ladder, &jobs, owner.id, idempotency.as_ref()).await? {
@@ -185,13 +185,13 @@ impl Queue {
         self.sweep(id.unwrap_or_default()).await
     }
 
-    pub async fn stop_sweep(&self, id: SweepId, visitor: &Visitor) -> Result<Sweep, Refusal> {
+    pub async fn stop_sweep(&self, id: SweepId, principal: &Principal) -> Result<Sweep, ServiceError> {
         let sweep = self.sweep(id).await?;
-        visitor.must_own(sweep.jobs[0].owner_id)?;
+        principal.must_own(sweep.jobs[0].owner_id)?;
         // The waiting ones first, so that none takes the slot of one that stops.
         for job in sweep.jobs.iter().rev().filter(|job| job.status.is_active()) {
             match self.stop(job.id).await {
-                Ok(_) | Err(Refusal::Conflict(_)) => {}
+                Ok(_) | Err(ServiceError::Conflict(_)) => {}
                 Err(other) => return Err(other),
             }
         }

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use crate::store::{JobId, Lineup, UserId, Waiting};
+use crate::store::{JobId, QueueSnapshot, UserId, Waiting};
 
 /// Gives the waiting jobs in turn, as if each one started.
 pub struct Turns<'a> {
@@ -22,7 +22,7 @@ struct Owner<'a> {
 
 impl<'a> Turns<'a> {
     /// Among some of the lineup's waiting jobs.
-    pub fn among(jobs: impl IntoIterator<Item = &'a Waiting>, lineup: &Lineup) -> Turns<'a> {
+    pub fn among(jobs: impl IntoIterator<Item = &'a Waiting>, lineup: &QueueSnapshot) -> Turns<'a> {
         let running = VecDeque::from_iter(lineup.running.iter().map(|job| job.owner));
         let (mut pinned, mut owners) = (VecDeque::new(), Vec::<Owner>::new());
         for job in jobs {
@@ -69,7 +69,7 @@ impl<'a> Iterator for Turns<'a> {
 }
 
 /// The order in which the jobs will start, if jobs end in the order in which they started.
-pub fn forecast(lineup: &Lineup) -> Vec<&Waiting> {
+pub fn forecast(lineup: &QueueSnapshot) -> Vec<&Waiting> {
     let mut turns = Turns::among(&lineup.waiting, lineup);
     Vec::from_iter(std::iter::from_fn(|| {
         turns.end_oldest();
@@ -107,27 +107,33 @@ pub fn moved(order: &[&Waiting], id: JobId, place: usize, may_pass_others: bool)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{Need, Running};
+    use crate::store::{ResourceRequest, Running};
 
     /// A job's tens are its owner. The running jobs took the last turns.
-    fn lineup(running: &[JobId], waiting: &[JobId]) -> Lineup {
-        let waits = |(&id, position)| Waiting { id, owner: id / 10, need: Need::default(), position, is_pinned: false };
-        Lineup {
+    fn lineup(running: &[JobId], waiting: &[JobId]) -> QueueSnapshot {
+        let waits = |(&id, position)| Waiting {
+            id,
+            owner: id / 10,
+            need: ResourceRequest::default(),
+            position,
+            is_pinned: false,
+        };
+        QueueSnapshot {
             version: 0,
             waiting: waiting.iter().zip(1..).map(waits).collect(),
             running: running
                 .iter()
-                .map(|&id| Running { id, owner: id / 10, need: Need::default(), gpu: None })
+                .map(|&id| Running { id, owner: id / 10, need: ResourceRequest::default(), gpu: None })
                 .collect(),
             last_turns: running.iter().map(|id| id / 10).zip(1..).collect(),
         }
     }
 
-    fn ids(lineup: &Lineup) -> Vec<JobId> {
+    fn ids(lineup: &QueueSnapshot) -> Vec<JobId> {
         forecast(lineup).iter().map(|job| job.id).collect()
     }
 
-    fn after_move(lineup: &mut Lineup, id: JobId, place: usize, may_pass_others: bool) -> Vec<JobId> {
+    fn after_move(lineup: &mut QueueSnapshot, id: JobId, place: usize, may_pass_others: bool) -> Vec<JobId> {
         for change in moved(&forecast(lineup), id, place, may_pass_others).unwrap() {
             *lineup.waiting.iter_mut().find(|job| job.id == change.id).unwrap() = change.clone();
         }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::Queue;
 use crate::allowances::admit_webhook;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Allowed, Job, JobId};
 
 /// The seconds after each try until the next.
@@ -52,7 +52,7 @@ impl Queue {
         }
     }
 
-    async fn call(&self, id: JobId) -> Result<(), Refusal> {
+    async fn call(&self, id: JobId) -> Result<(), ServiceError> {
         let mut job = self.job(id).await?;
         let Some(webhook) = &job.webhook.take() else { return Ok(()) };
         if !self.store.begin_try(id, webhook, PAUSES.get(webhook.tries as usize).copied()).await? {

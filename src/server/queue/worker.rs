@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use super::Queue;
 use super::slots::Slots;
+use crate::error::ServiceError;
 use crate::gauges;
-use crate::refusal::Refusal;
 use crate::store::JobId;
 
 /// How long to wait after the database has refused a write, as it does on a full disk.
@@ -80,7 +80,7 @@ impl Queue {
     }
 
     /// Whether to look again at once. The database says what is running, so a new server takes up the last one's jobs.
-    async fn dispatch(self: &Arc<Self>, supervisors: &mut Supervisors) -> Result<bool, Refusal> {
+    async fn dispatch(self: &Arc<Self>, supervisors: &mut Supervisors) -> Result<bool, ServiceError> {
         let order = self.order().await?;
         let lineup = &order.lineup;
         for job in &lineup.running {

@@ -64,7 +64,7 @@ pub struct Job {
     pub params: Params,
     /// Those of the check at submission, by field.
     #[sqlx(json)]
-    pub warnings: Vec<nibble::util::error::Fault>,
+    pub warnings: Vec<nibble::util::error::FieldError>,
     #[sqlx(json)]
     pub state: RunState,
     #[sqlx(json(nullable))]

@@ -1,6 +1,6 @@
 //! A job's row, from its submission to its deletion.
 
-use nibble::params::{Filing, Task};
+use nibble::params::{JobMetadata, Task};
 use nibble::plan::preflight::Checked;
 use nibble::protocol::{RunState, Summary};
 use nibble::util::i18n::Message;
@@ -32,7 +32,7 @@ pub(super) async fn insert_job(
     transaction: &mut SqliteConnection,
     job: &Checked,
     owner: UserId,
-    filing: &Filing,
+    filing: &JobMetadata,
     idempotency: Option<&Idempotency>,
     sweep: Option<SweepId>,
 ) -> sqlx::Result<Option<JobId>> {
@@ -77,7 +77,7 @@ impl Store {
         &self,
         job: &Checked,
         owner: UserId,
-        filing: &Filing,
+        filing: &JobMetadata,
         idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<JobId>> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;

@@ -11,16 +11,16 @@ use super::{JobId, Store, UserId};
 
 /// What a job needs to run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Need {
+pub struct ResourceRequest {
     pub device: String,
     pub processes: usize,
     pub slurm_profile: Option<String>,
 }
 
-impl Need {
-    pub fn of(Params { job, device, .. }: &Params) -> Need {
+impl ResourceRequest {
+    pub fn of(Params { job, device, .. }: &Params) -> ResourceRequest {
         let slurm_profile = job.slurm_profile.clone().filter(|_| job.backend == Backend::Slurm);
-        Need { device: device.device.clone(), processes: device.num_processes as usize, slurm_profile }
+        ResourceRequest { device: device.device.clone(), processes: device.num_processes as usize, slurm_profile }
     }
 }
 
@@ -28,7 +28,7 @@ impl Need {
 pub struct Waiting {
     pub id: JobId,
     pub owner: UserId,
-    pub need: Need,
+    pub need: ResourceRequest,
     /// Orders one owner's jobs, and the pinned ones.
     pub position: i64,
     pub is_pinned: bool,
@@ -38,7 +38,7 @@ pub struct Waiting {
 pub struct Running {
     pub id: JobId,
     pub owner: UserId,
-    pub need: Need,
+    pub need: ResourceRequest,
     /// The first of its own.
     pub gpu: Option<usize>,
 }
@@ -50,7 +50,7 @@ impl Running {
 }
 
 #[derive(Default, sqlx::FromRow)]
-pub struct Lineup {
+pub struct QueueSnapshot {
     pub version: i64,
     /// By position.
     #[sqlx(json)]
@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// One statement, so that its parts agree.
-    pub async fn lineup(&self) -> sqlx::Result<Lineup> {
+    pub async fn lineup(&self) -> sqlx::Result<QueueSnapshot> {
         let lineup = query_as(
             "SELECT version,
                  (SELECT json_group_array(

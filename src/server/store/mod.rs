@@ -30,7 +30,7 @@ pub use accounts::{Change, Credential, NO_OWNER, Token, User, UserId};
 pub use allowed::Allowed;
 pub use disk_use::DiskUse;
 pub use job::{Idempotency, Job, JobId, Status};
-pub use lineup::{Lineup, Need, Running, Waiting};
+pub use lineup::{QueueSnapshot, ResourceRequest, Running, Waiting};
 pub use listing::Listing;
 pub use presets::Preset;
 use reserve::Reserve;

@@ -1,6 +1,6 @@
 //! Jobs that were queued together.
 
-use nibble::params::Filing;
+use nibble::params::JobMetadata;
 use nibble::plan::preflight::Checked;
 use sqlx::query_scalar;
 
@@ -21,7 +21,7 @@ impl Store {
     pub async fn insert_sweep(
         &self,
         is_ladder: bool,
-        jobs: &[(Checked, Filing)],
+        jobs: &[(Checked, JobMetadata)],
         owner: UserId,
         mut idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<SweepId>> {

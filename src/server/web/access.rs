@@ -7,8 +7,8 @@ use axum::middleware::Next;
 use axum::response::Response;
 use nibble::msg;
 
-use super::{Problem, Shared, cookie, header_text, proxy};
-use crate::accounts::{SESSION_SECONDS, Visitor};
+use super::{ApiError, Shared, cookie, header_text, proxy};
+use crate::accounts::{Principal, SESSION_SECONDS};
 use crate::store::{Credential, Job};
 
 const COOKIE: &str = "nibble_session";
@@ -26,7 +26,7 @@ pub enum Access {
 #[derive(Clone)]
 pub struct Identity {
     /// `None` for a stranger; an error if the database cannot say.
-    pub visitor: Result<Option<Visitor>, Problem>,
+    pub principal: Result<Option<Principal>, ApiError>,
     pub offered: Option<Credential>,
 }
 
@@ -50,25 +50,28 @@ pub fn proof(headers: &HeaderMap) -> Option<(Credential, String)> {
     }
 }
 
-pub fn visitor(extensions: &Extensions) -> Option<&Visitor> {
-    extensions.get::<Identity>()?.visitor.as_ref().ok()?.as_ref()
+pub fn principal(extensions: &Extensions) -> Option<&Principal> {
+    extensions.get::<Identity>()?.principal.as_ref().ok()?.as_ref()
 }
 
 pub async fn identify(State(app): State<Shared>, mut request: Request, next: Next) -> Response {
     let proof = proof(request.headers());
-    let visitor = app.accounts.identify(proof.as_ref()).await.map_err(Problem::from);
-    request.extensions_mut().insert(Identity { visitor, offered: proof.map(|(kind, _)| kind) });
+    let principal = app.accounts.identify(proof.as_ref()).await.map_err(ApiError::from);
+    request.extensions_mut().insert(Identity { principal, offered: proof.map(|(kind, _)| kind) });
     next.run(request).await
 }
 
-impl<S: Sync> FromRequestParts<S> for Visitor {
-    type Rejection = Problem;
+impl<S: Sync> FromRequestParts<S> for Principal {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Visitor, Problem> {
-        visitor(&parts.extensions).cloned().ok_or_else(|| {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Principal, ApiError> {
+        principal(&parts.extensions).cloned().ok_or_else(|| {
             let has_token =
                 parts.extensions.get().is_some_and(|identity: &Identity| identity.offered == Some(Credential::Token));
-            Problem::new(StatusCode::UNAUTHORIZED, if has_token { msg!("token-refused") } else { msg!("login-needed") })
+            ApiError::new(
+                StatusCode::UNAUTHORIZED,
+                if has_token { msg!("token-refused") } else { msg!("login-needed") },
+            )
         })
     }
 }
@@ -78,14 +81,16 @@ pub async fn authorize(
     State((app, access)): State<(Shared, Access)>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let (mut parts, body) = request.into_parts();
-    match (access, Visitor::from_request_parts(&mut parts, &app).await) {
+    match (access, Principal::from_request_parts(&mut parts, &app).await) {
         (Access::Anyone, _) | (Access::Member, Ok(_)) => {}
         (_, Err(stranger)) => return Err(stranger),
-        (Access::Owner, Ok(visitor)) => visitor.must_own(Job::from_request_parts(&mut parts, &app).await?.owner_id)?,
-        (Access::Admin, Ok(visitor)) if visitor.is_admin => {}
-        (Access::Admin, Ok(_)) => return Err(Problem::new(StatusCode::FORBIDDEN, msg!("admins-only"))),
+        (Access::Owner, Ok(principal)) => {
+            principal.must_own(Job::from_request_parts(&mut parts, &app).await?.owner_id)?
+        }
+        (Access::Admin, Ok(principal)) if principal.is_admin => {}
+        (Access::Admin, Ok(_)) => return Err(ApiError::new(StatusCode::FORBIDDEN, msg!("admins-only"))),
     }
     Ok(next.run(Request::from_parts(parts, body)).await)
 }

@@ -11,22 +11,22 @@ use nibble::msg;
 use nibble::util::i18n::excerpt;
 
 use super::access::Identity;
-use super::{Problem, header_text, proxy};
+use super::{ApiError, header_text, proxy};
 use crate::store::Credential;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
-pub async fn check(request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn check(request: Request, next: Next) -> Result<Response, ApiError> {
     admit(&request)?;
     Ok(next.run(request).await)
 }
 
-fn admit(request: &Request) -> Result<(), Problem> {
-    let (headers, refused) = (request.headers(), |message| Err(Problem::new(StatusCode::FORBIDDEN, message)));
-    let Identity { visitor, offered } = request.extensions().get().cloned().expect("every request is identified");
-    let visitor = visitor?;
-    let has_no_accounts = visitor.as_ref().is_some_and(|visitor| visitor.name.is_none());
+fn admit(request: &Request) -> Result<(), ApiError> {
+    let (headers, refused) = (request.headers(), |message| Err(ApiError::new(StatusCode::FORBIDDEN, message)));
+    let Identity { principal, offered } = request.extensions().get().cloned().expect("every request is identified");
+    let principal = principal?;
+    let has_no_accounts = principal.as_ref().is_some_and(|principal| principal.name.is_none());
     if has_no_accounts {
         // A site can point its own name at 127.0.0.1, but the browser then still sends that name.
         let host = header_text(headers, "host").unwrap_or_default();
@@ -38,7 +38,7 @@ fn admit(request: &Request) -> Result<(), Problem> {
         }
     }
     // A browser adds the cookie by itself, so such a request must show where it came from. A script's need not.
-    let rides_on_cookie = offered == Some(Credential::Session) && visitor.is_some() && !has_no_accounts;
+    let rides_on_cookie = offered == Some(Credential::Session) && principal.is_some() && !has_no_accounts;
     if !request.method().is_safe() && !is_from_own_page(headers).unwrap_or(!rides_on_cookie) {
         return refused(msg!("http-cross-site"));
     }

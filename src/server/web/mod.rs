@@ -28,12 +28,12 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use crate::accounts::Accounts;
 use crate::curves;
+use crate::error::ServiceError;
 use crate::gauges::Gpus;
 use crate::queue::Queue;
-use crate::refusal::Refusal;
 use crate::store::Job;
 use crate::uploads::Uploads;
-use problem::Problem;
+use problem::ApiError;
 pub use proxy::{prefix, set_prefix};
 pub use routes::route_names;
 
@@ -95,10 +95,10 @@ async fn path_id(parts: &mut Parts) -> Option<i64> {
 
 /// The job that the route's `{id}` names.
 impl FromRequestParts<Shared> for Job {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Job, Problem> {
-        Ok(app.queue.job(path_id(parts).await.ok_or_else(Refusal::no_such_job)?).await?)
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Job, ApiError> {
+        Ok(app.queue.job(path_id(parts).await.ok_or_else(ServiceError::no_such_job)?).await?)
     }
 }
 

@@ -8,7 +8,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
 
-use super::{Problem, Shared, access, proxy};
+use super::{ApiError, Shared, access, proxy};
 use crate::gauges::{self, Level};
 use crate::store::Status;
 
@@ -36,7 +36,8 @@ pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> 
     let (started, extensions) = (Instant::now(), request.extensions());
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let route = extensions.get::<MatchedPath>().map_or("none", MatchedPath::as_str).to_owned();
-    let user = access::visitor(extensions).and_then(|visitor| visitor.name.clone()).unwrap_or_else(|| "-".to_owned());
+    let user =
+        access::principal(extensions).and_then(|principal| principal.name.clone()).unwrap_or_else(|| "-".to_owned());
     let client = proxy::client(request.headers(), extensions);
     let is_refresh =
         method == Method::GET && (request.headers().contains_key("hx-request") || route.ends_with("/chart"));
@@ -56,7 +57,7 @@ pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> 
     response
 }
 
-pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, Problem> {
+pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, ApiError> {
     let (registry, queue) = (Registry::new(), &app.queue);
     registry.register(Box::new(app.traffic.requests.clone()))?;
     registry.register(Box::new(app.traffic.seconds.clone()))?;

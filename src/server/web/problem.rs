@@ -5,19 +5,19 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
-use nibble::util::error::Fault;
+use nibble::util::error::FieldError;
 use nibble::util::i18n::{Lang, Message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::pages::{self, Page};
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 
 #[derive(Clone)]
-pub struct Problem {
+pub struct ApiError {
     pub status: StatusCode,
     pub message: Message,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<FieldError>,
 }
 
 /// RFC 9457.
@@ -41,30 +41,30 @@ pub struct Note {
 }
 
 impl Note {
-    pub fn of(fault: &Fault, lang: Lang) -> Note {
+    pub fn of(fault: &FieldError, lang: Lang) -> Note {
         Note { field: Some(fault.field.clone()), message: fault.message.render(lang) }
     }
 }
 
-impl Problem {
-    pub fn new(status: StatusCode, message: Message) -> Problem {
-        Problem { status, message, faults: Vec::new() }
+impl ApiError {
+    pub fn new(status: StatusCode, message: Message) -> ApiError {
+        ApiError { status, message, faults: Vec::new() }
     }
 
-    pub fn invalid(faults: Vec<Fault>) -> Problem {
-        Problem {
+    pub fn invalid(faults: Vec<FieldError>) -> ApiError {
+        ApiError {
             status: StatusCode::UNPROCESSABLE_ENTITY,
             message: msg!("http-invalid", count = faults.len()),
             faults,
         }
     }
 
-    pub fn at(fault: Fault) -> Problem {
-        Problem::invalid(vec![fault])
+    pub fn at(fault: FieldError) -> ApiError {
+        ApiError::invalid(vec![fault])
     }
 
     /// For the answers that axum and tower make by themselves.
-    fn from_status(status: StatusCode) -> Problem {
+    fn from_status(status: StatusCode) -> ApiError {
         let message = match status {
             StatusCode::NOT_FOUND => msg!("http-not-found"),
             StatusCode::METHOD_NOT_ALLOWED => msg!("http-wrong-method"),
@@ -72,7 +72,7 @@ impl Problem {
             _ if status.is_server_error() => msg!("http-internal"),
             _ => msg!("http-bad-request"),
         };
-        Problem::new(status, message)
+        ApiError::new(status, message)
     }
 
     /// For a page with no field to show each fault at.
@@ -100,27 +100,27 @@ fn is_disk_full(error: &anyhow::Error) -> bool {
         || error.downcast_ref().is_some_and(nibble::io::files::is_disk_full)
 }
 
-impl<E: Into<Refusal>> From<E> for Problem {
-    fn from(refusal: E) -> Problem {
+impl<E: Into<ServiceError>> From<E> for ApiError {
+    fn from(refusal: E) -> ApiError {
         match refusal.into() {
-            Refusal::NotFound(message) => Problem::new(StatusCode::NOT_FOUND, message),
-            Refusal::Forbidden(message) => Problem::new(StatusCode::FORBIDDEN, message),
-            Refusal::TooLarge(_) => Problem::new(StatusCode::CONFLICT, msg!("job-too-large")),
-            Refusal::Invalid(findings) => Problem::invalid(findings.errors),
-            Refusal::Conflict(message) => Problem::new(StatusCode::CONFLICT, message),
-            Refusal::Unavailable(message) => Problem::new(StatusCode::SERVICE_UNAVAILABLE, message),
-            Refusal::Internal(error) if is_disk_full(&error) => {
-                Problem::new(StatusCode::INSUFFICIENT_STORAGE, msg!("http-disk-full"))
+            ServiceError::NotFound(message) => ApiError::new(StatusCode::NOT_FOUND, message),
+            ServiceError::Forbidden(message) => ApiError::new(StatusCode::FORBIDDEN, message),
+            ServiceError::TooLarge(_) => ApiError::new(StatusCode::CONFLICT, msg!("job-too-large")),
+            ServiceError::Invalid(diagnostics) => ApiError::invalid(diagnostics.errors),
+            ServiceError::Conflict(message) => ApiError::new(StatusCode::CONFLICT, message),
+            ServiceError::Unavailable(message) => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message),
+            ServiceError::Internal(error) if is_disk_full(&error) => {
+                ApiError::new(StatusCode::INSUFFICIENT_STORAGE, msg!("http-disk-full"))
             }
-            Refusal::Internal(error) => {
+            ServiceError::Internal(error) => {
                 tracing::error!("{error:#}");
-                Problem::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+                ApiError::from_status(StatusCode::INTERNAL_SERVER_ERROR)
             }
         }
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, axum::Extension(self)).into_response()
     }
@@ -141,7 +141,7 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
     if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
         return pages::login::lead_to(&page);
     }
-    let problem = response.extensions_mut().remove().unwrap_or_else(|| Problem::from_status(status));
+    let problem = response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
     let mut worded = match (for_openai, for_script) {
         (true, _) => axum::Json(super::api::openai::error(&problem, page.lang)).into_response(),
         (_, true) => problem.json(page.lang),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nibble::data::tokenize::ChatTokenizer;
 use nibble::io::files::write_json;
 use nibble::model::vision::PREPROCESSOR;
-use nibble::model::{Base, Family, PAIR_CLASSES};
+use nibble::model::{BaseModel, Family, PAIR_CLASSES};
 use nibble::params::model_names::TOWER;
 use nibble::params::{Params, Task, Tuner};
 use nibble::protocol::Summary;
@@ -24,7 +24,7 @@ pub struct TextResult<'a> {
     pub labels: &'a [String],
     /// The modules that PEFT keeps whole.
     pub head_names: &'a [&'static str],
-    pub base: &'a Base,
+    pub base: &'a BaseModel,
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
 }
@@ -52,8 +52,8 @@ impl TextResult<'_> {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
-        if let Some(sight) = &base.config.sight {
-            self.write_processor(folder, sight.tokens)?;
+        if let Some(vision_encoder) = &base.config.vision_encoder {
+            self.write_processor(folder, vision_encoder.tokens)?;
         }
         if task == Task::SentenceEmbedding {
             self.write_pooling(folder)?;

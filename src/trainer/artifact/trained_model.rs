@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nibble::data::tokenize::{Encoder, TokenizerGroup};
 use nibble::model::vision::Layer;
-use nibble::model::{ADAPTER_WEIGHTS, Base, Family, ModelSource, VisionBase};
+use nibble::model::{ADAPTER_WEIGHTS, BaseModel, Family, ModelSource, VisionBaseModel};
 use nibble::msg;
 use nibble::params::{Params, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::packed;
-use crate::models::{ImageModel, Matrix, Start, Stock};
+use crate::models::{ImageModel, Matrix, Start, TensorSources};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, warn};
 
@@ -29,7 +29,7 @@ pub struct Manifest {
     summary: Summary,
 }
 
-pub struct Finished {
+pub struct TrainedModel {
     /// As it was trained.
     pub params: Params,
     /// A packed file by itself has none.
@@ -40,14 +40,14 @@ pub struct Finished {
     pub packed_file: Option<PathBuf>,
 }
 
-impl Finished {
-    pub fn open(path: &Path) -> Result<Finished> {
+impl TrainedModel {
+    pub fn open(path: &Path) -> Result<TrainedModel> {
         let own_run = path.parent().filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists());
         let run = RunFolder::new(own_run.unwrap_or(path));
         let packed_file = [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file());
         let (params, summary, folder) =
             if let Some(file) = packed_file.filter(|_| own_run.is_none() && !path.join(MANIFEST).exists()) {
-                return Finished::of_packed_file(file);
+                return TrainedModel::of_packed_file(file);
             } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))? {
                 (params, summary, path.to_owned())
             } else {
@@ -55,16 +55,16 @@ impl Finished {
                 (params, run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?, run.model())
             };
         let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
-        Ok(Finished { params, summary: Some(summary), folder, packed_file })
+        Ok(TrainedModel { params, summary: Some(summary), folder, packed_file })
     }
 
-    fn of_packed_file(file: PathBuf) -> Result<Finished> {
+    fn of_packed_file(file: PathBuf) -> Result<TrainedModel> {
         let (mut params, header) = (Params::default(), packed::read_header(&file)?);
         (params.job.task, params.job.model) = (header.classifier.task(), header.classifier.architecture().to_owned());
         (params.tuning.tuner, params.training.train_batch_size) = (Tuner::Full, BATCH_WITHOUT_A_JOB);
         params.quantization.quant_bits = header.bits;
         params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
-        Ok(Finished { params, summary: None, folder: file.clone(), packed_file: Some(file) })
+        Ok(TrainedModel { params, summary: None, folder: file.clone(), packed_file: Some(file) })
     }
 
     /// Without what belongs to one machine or one account.
@@ -119,12 +119,13 @@ impl Finished {
     /// Whether the base's float weights can be had.
     pub fn has_original(&self) -> Result<bool> {
         let is_text = self.params.job.task.reads_tokens();
-        let is_stored_quantized = is_text && Base::open(&self.result_params())?.config.stored_quantization.is_some();
+        let is_stored_quantized =
+            is_text && BaseModel::open(&self.result_params())?.config.stored_quantization.is_some();
         Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
     }
 
     /// The tokenizer that was saved with the result, whose template has the job's system prompt.
-    pub fn encoder(&self, base: &Base) -> Result<Encoder> {
+    pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
         params.data.chat_template = own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
@@ -155,7 +156,7 @@ impl Finished {
                 (packed::read_header(file)?.classifier, vec![file.clone()], None)
             }
             None => {
-                let base = VisionBase::open(&params)?;
+                let base = VisionBaseModel::open(&params)?;
                 let files = base.source.iter().map(|source| self.weight_files(source, &base.weight_files)).next();
                 (base.for_job(&params, &base.trained_labels())?.0, files.transpose()?.unwrap_or_default(), base.adapter)
             }
@@ -165,7 +166,7 @@ impl Finished {
     }
 
     /// Its tensors, and the source of the files that go with them.
-    pub fn stock(&self) -> Result<(Stock, ModelSource)> {
+    pub fn tensor_sources(&self) -> Result<(TensorSources, ModelSource)> {
         let params = self.result_params();
         let matrix = |path: &str, [inputs, outputs]: [i64; 2], inputs_first| Matrix {
             path: path.to_owned(),
@@ -175,7 +176,7 @@ impl Finished {
             may_be_adapted: path != "lm_head",
         };
         let (source, names, adapter, matrices, tied) = if params.job.task.is_vision() {
-            let VisionBase { source, classifier, weight_files, adapter } = VisionBase::open(&params)?;
+            let VisionBaseModel { source, classifier, weight_files, adapter } = VisionBaseModel::open(&params)?;
             let of_layer = |layer: &Layer| match layer {
                 Layer::Linear(linear) => Some(matrix(&linear.path, [linear.inputs, linear.outputs], false)),
                 _ => None,
@@ -183,12 +184,12 @@ impl Finished {
             let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
             (source.expect("a result is a folder"), weight_files, adapter, matrices, None)
         } else {
-            let Base { source, config, weight_files, adapter } = Base::open(&params)?;
+            let BaseModel { source, config, weight_files, adapter } = BaseModel::open(&params)?;
             let linears = config.linears();
             let blocks = linears.iter().map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
             let matrices = blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
             (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))
         };
-        Ok((Stock { files: self.weight_files(&source, &names)?, adapter, matrices, tied }, source))
+        Ok((TensorSources { files: self.weight_files(&source, &names)?, adapter, matrices, tied }, source))
     }
 }

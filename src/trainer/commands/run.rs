@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use crate::commands::job;
 use crate::parity;
 use crate::runtime::context::Context;
-use crate::runtime::distributed::{self, Group};
+use crate::runtime::distributed::{self, ProcessGroup};
 use crate::runtime::reporter::Reporter;
 use crate::runtime::{failure, hardware};
 
@@ -55,7 +55,7 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
         // A launcher's ranks take the cards by their local rank, so only a process that has no launcher chooses.
         let hardware = if given.is_some() { hardware::probe() } else { hardware::probe_for(&params.device) };
         let Some(launch) = &launch else {
-            return train(&params, &hardware, hardware.choose(&params.device)?, &Group::alone(), &reporter);
+            return train(&params, &hardware, hardware.choose(&params.device)?, &ProcessGroup::alone(), &reporter);
         };
         params.device.num_processes = launch.size as u32;
         if given.is_none() {
@@ -66,8 +66,8 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
         } else if launch.size != asked && folder.checkpoint_steps().is_empty() {
             folder.write_job(&params)?;
         }
-        let (group, gpu) = distributed::lead(launch, folder, &params, &hardware)?;
-        train(&params, &hardware, gpu, &group, &reporter)
+        let (process_group, gpu) = distributed::lead(launch, folder, &params, &hardware)?;
+        train(&params, &hardware, gpu, &process_group, &reporter)
     });
     let (event, code) = match outcome.map_err(|error| failure::explain(&error, folder.path())) {
         Ok(()) => (Event::Finished, 0),
@@ -95,7 +95,9 @@ fn follow(folder: RunFolder, launch: &Launch) -> Result<u8> {
     distributed::take_own_threads(Some(launch));
     let hardware = hardware::probe();
     let (outcome, leader_knows) = match distributed::follow(launch, &reporter.folder, &hardware) {
-        Ok((params, group, gpu)) => (train(&params, &hardware, gpu, &group, &reporter), group.has_parted()),
+        Ok((params, process_group, gpu)) => {
+            (train(&params, &hardware, gpu, &process_group, &reporter), process_group.has_parted())
+        }
         Err(error) if failure::is_interruption(&error) => (Err(error), false),
         Err(error) => (Err(error), true),
     };
@@ -106,12 +108,19 @@ fn follow(folder: RunFolder, launch: &Launch) -> Result<u8> {
     Ok(if leader_knows { 0 } else { exit::RANK_LOST })
 }
 
-fn train(params: &Params, hardware: &Hardware, gpu: Option<usize>, group: &Group, reporter: &Reporter) -> Result<()> {
+fn train(
+    params: &Params,
+    hardware: &Hardware,
+    gpu: Option<usize>,
+    process_group: &ProcessGroup,
+    reporter: &Reporter,
+) -> Result<()> {
     let outcome = failure::catching_panics(|| {
-        let own_part = Hardware { memory_mib: hardware.memory_mib / group.local_size as u64, ..hardware.clone() };
+        let own_part =
+            Hardware { memory_mib: hardware.memory_mib / process_group.local_size as u64, ..hardware.clone() };
         let (context, warnings) = parity::choose(Context::new(&own_part, gpu))?;
         warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
-        job::run(params, context, hardware.describe(gpu), group, reporter)
+        job::run(params, context, hardware.describe(gpu), process_group, reporter)
     });
-    outcome.inspect_err(|error| group.abandon(failure::explain(error, reporter.folder.path())))
+    outcome.inspect_err(|error| process_group.abandon(failure::explain(error, reporter.folder.path())))
 }

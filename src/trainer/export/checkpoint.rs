@@ -12,8 +12,8 @@ use nibble::protocol::Phase;
 use serde_json::{Value, json};
 
 use super::safetensors_writer::SafetensorsWriter;
-use crate::artifact::trained_model::{Finished, PACKED_BASE};
-use crate::models::{Piece, Piecemeal};
+use crate::artifact::trained_model::{PACKED_BASE, TrainedModel};
+use crate::models::{TensorEntry, TensorStream};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use crate::runtime::tensor_io::{Named, dtype_name};
@@ -36,8 +36,8 @@ pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<
     Ok(())
 }
 
-fn write_weights(folder: &Path, model: &Piecemeal, stored: impl Fn(&Piece) -> Result<Named>) -> Result<()> {
-    let count = |piece: &Piece| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
+fn write_weights(folder: &Path, model: &TensorStream, stored: impl Fn(&TensorEntry) -> Result<Named>) -> Result<()> {
+    let count = |piece: &TensorEntry| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
     let names = model.pieces.iter().flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
     let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
     for (done, piece) in model.pieces.iter().enumerate() {
@@ -55,13 +55,13 @@ pub fn as_bnb(params: &Params) -> Quantization {
 /// `loading` says what the adapter is merged into, and `settings` how the sum is stored.
 pub fn merged(
     folder: &Path,
-    run: &Finished,
+    run: &TrainedModel,
     loading: &Params,
     settings: &Quantization,
     context: Context,
 ) -> Result<()> {
-    let (stock, source) = run.stock()?;
-    let model = Piecemeal::open(&stock, loading, context)?;
+    let (tensor_sources, source) = run.tensor_sources()?;
+    let model = TensorStream::open(&tensor_sources, loading, context)?;
     let quant_skip_modules = [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
     write_weights(folder, &model, |piece| model.stored_merged(piece, settings))?;
@@ -72,7 +72,8 @@ pub fn merged(
     let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
     if settings.quant_bits > 0 {
-        let floats = stock.matrices.iter().map(|matrix| matrix.path.as_str()).filter(|path| settings.skips(path));
+        let floats =
+            tensor_sources.matrices.iter().map(|matrix| matrix.path.as_str()).filter(|path| settings.skips(path));
         let heads = model
             .pieces
             .iter()
@@ -80,7 +81,7 @@ pub fn merged(
             .filter_map(|piece| piece.name.strip_suffix(".weight"));
         // A sentence embedder's pooler is unused, and transformers must not expect it quantized.
         let floats = std::collections::BTreeSet::from_iter(
-            floats.chain(heads).chain(stock.tied.map(|_| "lm_head")).chain(["pooler"]),
+            floats.chain(heads).chain(tensor_sources.tied.map(|_| "lm_head")).chain(["pooler"]),
         );
         config["quantization_config"] = bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
     }
@@ -102,17 +103,18 @@ fn bnb_config(settings: &Quantization, float: &str, left_in_float: Value) -> Val
 }
 
 /// The result as it is, and under it the base that an adapter was trained on, in the very codes.
-pub fn packed(folder: &Path, run: &Finished, context: Context) -> Result<()> {
+pub fn packed(folder: &Path, run: &TrainedModel, context: Context) -> Result<()> {
     copy_files(&run.folder, folder, &[])?;
     if !run.has_adapter() {
         return Ok(());
     }
-    let (base, (stock, source), mut params) = (folder.join(PACKED_BASE), run.stock()?, run.result_params());
+    let (base, (tensor_sources, source), mut params) =
+        (folder.join(PACKED_BASE), run.tensor_sources()?, run.result_params());
     if !run.has_original()? {
         params.quantization.quant_skip_modules = "all-linear".to_owned();
     }
     fs::create_dir(&base)?;
-    let model = Piecemeal::open(&stock, &params, context)?;
+    let model = TensorStream::open(&tensor_sources, &params, context)?;
     write_weights(&base, &model, |piece| model.stored_base(piece))?;
     for name in [CONFIG, "generation_config.json", PREPROCESSOR, "processor_config.json", "1_Pooling/config.json"] {
         let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else { continue };

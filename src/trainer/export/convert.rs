@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::VisionBase;
+use nibble::model::VisionBaseModel;
 use nibble::msg;
 use nibble::params::{ExportFormat, Params, Quantization, Task, Tuner};
 use nibble::protocol::{ExportRequest, Exported, LossCheck, MergeInto, typed};
 
 use super::destination::Destination;
 use super::{checkpoint, gguf, onnx};
-use crate::artifact::trained_model::{Finished, MANIFEST};
+use crate::artifact::trained_model::{MANIFEST, TrainedModel};
 use crate::artifact::{Usage, card};
 use crate::inference;
 use crate::runtime::context::Context;
@@ -22,7 +22,7 @@ use crate::runtime::stdout::warn;
 /// The check runs on the CPU, where a large model scores a row in seconds.
 const ROWS_CHECKED: usize = 64;
 
-pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: Context) -> Result<Exported> {
+pub fn convert(run: &TrainedModel, request: ExportRequest, output: &Path, context: Context) -> Result<Exported> {
     let mut as_held = run.params.clone();
     as_held.tuning.tuner = if run.has_adapter() { Tuner::Lora } else { Tuner::Full };
     let is_base_chosen = request.merge_into.is_some();
@@ -73,7 +73,7 @@ pub fn convert(run: &Finished, request: ExportRequest, output: &Path, context: C
 }
 
 /// The parameters that load the base which the adapter is to be added to.
-fn merging(run: &Finished, request: ExportRequest) -> Result<Params> {
+fn merging(run: &TrainedModel, request: ExportRequest) -> Result<Params> {
     let (mut params, has_original) = (run.result_params(), run.has_original()?);
     if request.is_into_original() && !has_original {
         return Err(msg!("export-no-original").into());
@@ -85,12 +85,12 @@ fn merging(run: &Finished, request: ExportRequest) -> Result<Params> {
 }
 
 /// An export is no less whole when the run's data has gone, so that is only a warning.
-fn check_loss(run: &Finished, draft: &Path, context: Context) -> Result<Option<LossCheck>> {
-    let loss_of = |model: &Finished| inference::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED);
+fn check_loss(run: &TrainedModel, draft: &Path, context: Context) -> Result<Option<LossCheck>> {
+    let loss_of = |model: &TrainedModel| inference::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED);
     let measure = || {
         let run_loss = run.summary.as_ref().and_then(|summary| summary.eval.as_ref()?.get("loss").copied());
         let run_loss = run_loss.ok_or_else(|| msg!("export-no-evaluation"))?;
-        let (loss, rows) = loss_of(&Finished::open(draft)?)?;
+        let (loss, rows) = loss_of(&TrainedModel::open(draft)?)?;
         anyhow::Ok(LossCheck { rows, loss, run_loss: if rows < ROWS_CHECKED { run_loss } else { loss_of(run)?.0 } })
     };
     match measure() {
@@ -99,7 +99,7 @@ fn check_loss(run: &Finished, draft: &Path, context: Context) -> Result<Option<L
     }
 }
 
-fn making(run: &Finished, request: ExportRequest, check: Option<LossCheck>) -> String {
+fn making(run: &TrainedModel, request: ExportRequest, check: Option<LossCheck>) -> String {
     let (settings, mut text) = (&run.params.quantization, String::new());
     let quantizer = format!("{} bits, {}", settings.quant_bits, typed(settings.quant_method));
     match request.merge_into {
@@ -123,11 +123,11 @@ fn making(run: &Finished, request: ExportRequest, check: Option<LossCheck>) -> S
     text
 }
 
-fn title_and_usage(run: &Finished, request: ExportRequest, destination: &Destination) -> Result<(String, Usage)> {
+fn title_and_usage(run: &TrainedModel, request: ExportRequest, destination: &Destination) -> Result<(String, Usage)> {
     let (params, file) = (&run.params, destination.file_name.as_deref().unwrap_or("."));
     let in_shell = |library, lines: String| Usage::of_code(library, params, "sh", &lines);
     let whole = || {
-        let base = params.job.task.is_vision().then(|| VisionBase::open(&run.result_params())).transpose()?;
+        let base = params.job.task.is_vision().then(|| VisionBaseModel::open(&run.result_params())).transpose()?;
         anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
     };
     let word = nibble::io::files::shell_word;

@@ -26,9 +26,9 @@ unsafe extern "C" {
         timeout_seconds: i64,
         out: &mut *mut c_void,
     ) -> Text;
-    fn nibble_post(meeting: *mut c_void, key: *const c_char, text: *const c_char) -> Text;
-    fn nibble_posted(meeting: *mut c_void, key: *const c_char, out: &mut Text) -> Text;
-    fn nibble_join(meeting: *mut c_void, gpu: c_int, on_loopback: bool, out: &mut *mut c_void) -> Text;
+    fn nibble_post(rendezvous: *mut c_void, key: *const c_char, text: *const c_char) -> Text;
+    fn nibble_posted(rendezvous: *mut c_void, key: *const c_char, out: &mut Text) -> Text;
+    fn nibble_join(rendezvous: *mut c_void, gpu: c_int, on_loopback: bool, out: &mut *mut c_void) -> Text;
     fn nibble_all_sum(group: *mut c_void, tensor: *const C_tensor) -> Text;
     fn nibble_broadcast(group: *mut c_void, tensor: *const C_tensor) -> Text;
     fn nibble_all_gather(group: *mut c_void, own: *const C_tensor, all: *const C_tensor) -> Text;
@@ -49,7 +49,7 @@ pub enum StoreAt<'a> {
 }
 
 /// Where the ranks find each other. It is never freed: with a rank gone, that could wait for ever.
-pub struct Meeting(*mut c_void);
+pub struct Rendezvous(*mut c_void);
 
 /// A process group that all ranks have joined. Like the meeting, it is never freed.
 pub struct Collectives(*mut c_void);
@@ -58,8 +58,8 @@ fn c_text(text: impl Into<Vec<u8>>) -> Result<CString, String> {
     CString::new(text).map_err(|error| error.to_string())
 }
 
-impl Meeting {
-    pub fn open(at: StoreAt, prefix: &str, [rank, size]: [usize; 2], timeout: Duration) -> Result<Meeting, String> {
+impl Rendezvous {
+    pub fn open(at: StoreAt, prefix: &str, [rank, size]: [usize; 2], timeout: Duration) -> Result<Rendezvous, String> {
         let (place, port, hosts, socket) = match at {
             StoreAt::File(path) => (c_text(path.into_os_string().into_encoded_bytes())?, 0, false, -1),
             StoreAt::Address { host, port, hosts, listener } => {
@@ -71,7 +71,7 @@ impl Meeting {
         // SAFETY: the texts outlive the call, and the socket is handed over for good.
         let error =
             unsafe { nibble_meet(place.as_ptr(), port, hosts, socket, prefix.as_ptr(), rank, size, seconds, &mut out) };
-        error.into_result().map(|()| Meeting(out))
+        error.into_result().map(|()| Rendezvous(out))
     }
 
     pub fn post(&self, key: &str, text: &str) -> Result<(), String> {
@@ -99,7 +99,7 @@ impl Meeting {
 
 /// Each takes contiguous tensors on the group's device, and writes into them. On a GPU it only queues the work.
 impl Collectives {
-    pub fn all_sum(&self, tensor: &Tensor) -> Result<(), String> {
+    pub fn all_reduce_sum(&self, tensor: &Tensor) -> Result<(), String> {
         // SAFETY: the group is never freed, and libtorch keeps its own references to tensors.
         unsafe { nibble_all_sum(self.0, tensor.as_ptr()) }.into_result()
     }
@@ -143,9 +143,10 @@ mod tests {
     #[test]
     fn a_cuda_build_reaches_libtorchs_nccl() {
         let scratch = tempfile::tempdir().unwrap();
-        let meeting = Meeting::open(StoreAt::File(scratch.path().join("store")), "", [0, 1], Duration::from_secs(9));
+        let rendezvous =
+            Rendezvous::open(StoreAt::File(scratch.path().join("store")), "", [0, 1], Duration::from_secs(9));
         let expected = if nibble_has_nccl() { "no GPUs found" } else { "no process group" };
-        match meeting.unwrap().join(Some(0), true) {
+        match rendezvous.unwrap().join(Some(0), true) {
             Ok(group) => group.leave().unwrap(),
             Err(error) => assert!(error.contains(expected), "{error}"),
         }

@@ -12,7 +12,7 @@ mod text;
 mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
-pub use c10d::{Collectives, Meeting, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl};
+pub use c10d::{Collectives, Rendezvous, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl};
 pub use gpu::{
     configure_cudnn, cuda_build_settings, current_stream, describe_gpu, driver_cuda_version, gpu_free_bytes,
     gpu_peak_bytes, select_gpu, start_download, upload,

@@ -2,39 +2,39 @@
 
 use anyhow::Result;
 use nibble::data::image::{Part, Picture, Reader, Truth};
-use nibble::metrics::Standard;
+use nibble::metrics::Standardization;
 use nibble::msg;
 use nibble::params::Params;
 use nibble::protocol::{Answer, Metrics, Phase, Question};
 use nibble::util::i18n::Message;
 use serde_json::{Value, json};
 
-use super::{Answers, Usable, progress, say, warn};
-use crate::artifact::trained_model::Finished;
+use super::{Answers, InferenceModel, progress, say, warn};
+use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::tasks::images::{self, Images, Objective};
-use crate::tasks::{Batch, Limits};
+use crate::tasks::{Batch, MicroBatchLimits};
 
 /// Pixels beyond this many bytes are decoded twice.
 const PIXEL_BUDGET: usize = 256 << 20;
 /// A detector's less likely objects are not listed.
 const LEAST_SCORE: f64 = 0.05;
 
-pub struct Looking<'a> {
+pub struct ImageInference<'a> {
     params: &'a Params,
     model: ImageModel,
     objective: Box<dyn Objective>,
-    limits: Limits,
+    limits: MicroBatchLimits,
 }
 
-impl<'a> Looking<'a> {
-    pub fn load(finished: &'a Finished, context: Context) -> Result<Looking<'a>> {
-        let (model, params) = (finished.image_model(context)?, &finished.params);
-        let limits = Limits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
-        Ok(Looking { objective: images::for_model(&model, Standard::NONE), params, model, limits })
+impl<'a> ImageInference<'a> {
+    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<ImageInference<'a>> {
+        let (model, params) = (trained.image_model(context)?, &trained.params);
+        let limits = MicroBatchLimits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
+        Ok(ImageInference { objective: images::for_model(&model, Standardization::NONE), params, model, limits })
     }
 
     fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
@@ -50,7 +50,8 @@ impl<'a> Looking<'a> {
 
     fn score(&self, pictures: &[&Picture]) -> Result<Metrics> {
         let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, &Group::alone(), on_progress)?.0)
+        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, &ProcessGroup::alone(), on_progress)?
+            .0)
     }
 
     /// The name and the prediction of each that can be read.
@@ -71,7 +72,7 @@ impl<'a> Looking<'a> {
     }
 }
 
-impl Usable for Looking<'_> {
+impl InferenceModel for ImageInference<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
         let mut with_usual_columns = Params::default();
         with_usual_columns.job.task = self.params.job.task;

@@ -15,7 +15,7 @@ use nibble::protocol::{Answer, Question};
 use nibble::util::i18n::Message;
 use serde_json::Value;
 
-use crate::artifact::trained_model::Finished;
+use crate::artifact::trained_model::TrainedModel;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, say, warn};
 
@@ -23,7 +23,7 @@ use crate::runtime::stdout::{progress, say, warn};
 pub type Answers<'a> = Box<dyn Iterator<Item = Result<Answer>> + 'a>;
 
 /// A loaded result.
-pub trait Usable {
+pub trait InferenceModel {
     /// `names` are those of the part to score, and `split` the one that was asked for, if any.
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value>;
 
@@ -36,11 +36,11 @@ pub trait Usable {
     fn loss_on_scored(&self, job: &Params, most_rows: usize) -> Result<(f64, usize)>;
 }
 
-pub fn load(finished: &Finished, context: Context) -> Result<Box<dyn Usable + '_>> {
-    Ok(match finished.params.job.task {
-        Task::Tabular => Box::new(table::TableModel::load(finished, context)?),
-        task if task.is_vision() => Box::new(images::Looking::load(finished, context)?),
-        _ => Box::new(text::TextModel::load(finished, context)?),
+pub fn load(trained: &TrainedModel, context: Context) -> Result<Box<dyn InferenceModel + '_>> {
+    Ok(match trained.params.job.task {
+        Task::Tabular => Box::new(table::TableModel::load(trained, context)?),
+        task if task.is_vision() => Box::new(images::ImageInference::load(trained, context)?),
+        _ => Box::new(text::TextModel::load(trained, context)?),
     })
 }
 

@@ -2,21 +2,21 @@
 
 use anyhow::Result;
 use nibble::data::tokenize::ChatTokenizer;
-use nibble::protocol::{Answer, Writing};
+use nibble::protocol::{Answer, GenerationSettings};
 use nibble::util::random;
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::layers::Pass;
-use crate::models::{Decoder, Glimpse};
+use crate::models::{Decoder, ImageInput};
 use crate::tasks::{Continuation, Sampling};
 
 pub struct Reply<'a> {
     decoder: &'a Decoder,
     tokenizer: &'a ChatTokenizer,
     continuation: Continuation,
-    writing: Writing,
+    writing: GenerationSettings,
     stream: ChaCha8Rng,
     prompt_tokens: usize,
     ids: Vec<u32>,
@@ -43,8 +43,8 @@ impl<'a> Reply<'a> {
         pass: Pass,
         tokenizer: &'a ChatTokenizer,
         prompt: &[u32],
-        image: Option<Glimpse>,
-        writing: Writing,
+        image: Option<ImageInput>,
+        writing: GenerationSettings,
     ) -> Self {
         Reply {
             continuation: Continuation::new(decoder, prompt, image, 1, pass),
@@ -68,7 +68,7 @@ impl<'a> Reply<'a> {
             });
             return Ok(Answer::Result(json!({"output": self.text, "finish_reason": reason, "usage": usage})));
         }
-        let Writing { max_tokens, temperature, top_p, ref stop, .. } = self.writing;
+        let GenerationSettings { max_tokens, temperature, top_p, ref stop, .. } = self.writing;
         let sampling = Sampling { temperature, top_p, top_k: if temperature > 0.0 { i64::MAX } else { 1 } };
         let id = self.continuation.next(self.decoder, sampling, &[self.stream.random()])?[0];
         self.ids.push(id);

@@ -8,8 +8,8 @@ use nibble::params::Params;
 use nibble::protocol::{Answer, Phase, Question};
 use serde_json::{Value, json};
 
-use super::{Answers, Usable, progress, say, warn};
-use crate::artifact::trained_model::Finished;
+use super::{Answers, InferenceModel, progress, say, warn};
+use crate::artifact::trained_model::TrainedModel;
 use crate::models::{Mlp, Start, Trees};
 use crate::runtime::context::Context;
 use crate::tasks::tabular::{Learner, Predictor};
@@ -22,8 +22,8 @@ pub struct TableModel<'a> {
 }
 
 impl<'a> TableModel<'a> {
-    pub fn load(finished: &'a Finished, context: Context) -> Result<TableModel<'a>> {
-        let (Finished { params, folder, packed_file, .. }, schema) = (finished, Schema::read(&finished.folder)?);
+    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TableModel<'a>> {
+        let (TrainedModel { params, folder, packed_file, .. }, schema) = (trained, Schema::read(&trained.folder)?);
         let learner = if params.job.grows_trees() {
             Learner::Trees(Trees::read(folder, &schema)?.into())
         } else {
@@ -39,7 +39,7 @@ impl<'a> TableModel<'a> {
     }
 }
 
-impl Usable for TableModel<'_> {
+impl InferenceModel for TableModel<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
         let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
         let rows =

@@ -8,7 +8,7 @@ use crate::ffi::{flash_attention, with_backward};
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
 #[derive(Clone, Copy)]
-pub struct Heads {
+pub struct HeadLayout {
     pub queries: i64,
     pub keys: i64,
     pub size: i64,
@@ -22,7 +22,7 @@ pub struct RowLengths {
     pub bounds: Tensor,
 }
 
-impl Heads {
+impl HeadLayout {
     /// The queries, the keys and the values, `[tokens, heads, size]` each.
     pub fn split(self, packed: &Tensor) -> [Tensor; 3] {
         let heads = packed.view([packed.size()[0], -1, self.size]);

@@ -13,7 +13,7 @@ mod rotary;
 mod swiglu;
 
 pub use assignment::assign;
-pub use attention::{Heads, RowLengths};
+pub use attention::{HeadLayout, RowLengths};
 pub use cpu::Simd;
 pub use cross_entropy::cross_entropy;
 pub use cuda::Cuda;

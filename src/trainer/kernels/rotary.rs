@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::{Cuda, Heads, Kernel, Kernels, Simd, rows_of};
+use super::{Cuda, HeadLayout, Kernel, Kernels, Simd, rows_of};
 use crate::ffi::{values, with_backward};
 
 /// The turn of each pair at each token's position, `[tokens, half]`.
@@ -17,7 +17,7 @@ impl Rotation {
     }
 
     /// Turns the queries and the keys, and leaves the values as they are.
-    pub fn apply(&self, packed: &Tensor, heads: Heads, kernels: Kernels) -> Tensor {
+    pub fn apply(&self, packed: &Tensor, heads: HeadLayout, kernels: Kernels) -> Tensor {
         let turned = ((heads.queries + heads.keys) * heads.size) as usize;
         let kept = Rotation { cos: self.cos.shallow_clone(), sin: self.sin.shallow_clone() };
         match kernels.of(Kernel::Rotary) {

@@ -2,8 +2,8 @@
 
 use tch::Tensor;
 
-use super::{Input, Joined, Norm, Pass};
-use crate::kernels::{Heads, Rotation, RowLengths};
+use super::{FusedLinear, Input, Norm, Pass};
+use crate::kernels::{HeadLayout, Rotation, RowLengths};
 use crate::runtime::context::Compute;
 
 /// How a batch's tokens divide into rows.
@@ -36,9 +36,9 @@ impl KeyValues {
 
 pub struct Attention {
     /// To queries, keys and values, in that order.
-    pub projection: Joined,
-    pub output: Joined,
-    pub heads: Heads,
+    pub projection: FusedLinear,
+    pub output: FusedLinear,
+    pub heads: HeadLayout,
     /// Of each query head and each key head.
     pub head_norms: Option<(Norm, Norm)>,
     pub compute: Compute,

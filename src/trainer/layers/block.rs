@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tch::Tensor;
 
-use super::{Attention, Input, Joined, KeyValues, Norm, Pass, Rows};
+use super::{Attention, FusedLinear, Input, KeyValues, Norm, Pass, Rows};
 use crate::ffi::with_backward;
 use crate::kernels::{Kernels, swiglu};
 
@@ -16,9 +16,9 @@ pub enum Activation {
 }
 
 pub struct Mlp {
-    pub up: Joined,
+    pub up: FusedLinear,
     pub activation: Activation,
-    pub down: Joined,
+    pub down: FusedLinear,
 }
 
 impl Mlp {

@@ -6,20 +6,20 @@ use tch::{Kind, Tensor};
 
 use super::{Lora, Pass};
 use crate::ffi::with_backward;
-use crate::quant::{Frozen, Levels, Product, Searched};
+use crate::quant::{Levels, Product, QuantizedWeight, SlbWeight};
 use crate::runtime::context::Compute;
 
 pub enum Weight {
-    Frozen(Rc<dyn Frozen>),
+    Frozen(Rc<dyn QuantizedWeight>),
     /// It keeps its file's layout, which for GPT-2 is `[in, out]`.
     Trainable {
         tensor: Tensor,
         inputs_first: bool,
         compute: Compute,
     },
-    Searched(Searched),
+    Slb(SlbWeight),
     /// A finished search, read from a packed file.
-    Settled(Levels),
+    SlbPacked(Levels),
 }
 
 pub struct Linear {
@@ -40,8 +40,8 @@ impl Weight {
             }
             Weight::Trainable { tensor, inputs_first: true, compute } => compute.product(input, tensor),
             Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
-            Weight::Searched(searched) => searched.compute.product(input, &self.values(pass).tr()),
-            Weight::Settled(levels) => input.matmul(&levels.values().tr()),
+            Weight::Slb(searched) => searched.compute.product(input, &self.values(pass).tr()),
+            Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),
         };
         product.to_kind(kind)
     }
@@ -51,9 +51,9 @@ impl Weight {
         match (self, pass) {
             (Weight::Frozen(frozen), _) => frozen.dequantize(Kind::Float),
             (Weight::Trainable { tensor, .. }, _) => tensor.shallow_clone(),
-            (Weight::Searched(searched), Pass::Train { step, .. }) => searched.at_step(step),
-            (Weight::Searched(searched), _) => searched.levels().values(),
-            (Weight::Settled(levels), _) => levels.values(),
+            (Weight::Slb(searched), Pass::Train { step, .. }) => searched.at_step(step),
+            (Weight::Slb(searched), _) => searched.levels().values(),
+            (Weight::SlbPacked(levels), _) => levels.values(),
         }
     }
 
@@ -67,8 +67,8 @@ impl Weight {
 
     pub fn levels(&self) -> Option<Levels> {
         match self {
-            Weight::Searched(searched) => Some(searched.levels()),
-            Weight::Settled(levels) => Some(levels.shallow_clone()),
+            Weight::Slb(searched) => Some(searched.levels()),
+            Weight::SlbPacked(levels) => Some(levels.shallow_clone()),
             _ => None,
         }
     }

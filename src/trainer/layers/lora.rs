@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
 use crate::ffi::unrecorded;
-use crate::quant::Frozen;
+use crate::quant::QuantizedWeight;
 use crate::runtime::context::Compute;
 
 pub struct Lora {
@@ -16,7 +16,7 @@ pub struct Lora {
     pub up: Tensor,
     /// DoRA's row lengths, `[out]`.
     pub magnitude: Option<Tensor>,
-    pub base: Rc<dyn Frozen>,
+    pub base: Rc<dyn QuantizedWeight>,
     pub scale: f64,
     pub dropout: f64,
     pub compute: Compute,

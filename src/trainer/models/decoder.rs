@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tch::{Kind, Tensor};
 
-use super::{Glimpse, Tower, look_up};
+use super::{ImageInput, Tower, look_up};
 use crate::kernels::RowLengths;
 use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
 use crate::runtime::context::Context;
@@ -60,13 +60,13 @@ impl Decoder {
     }
 
     /// The images' tokens take the places that `ids` keeps for them, in order.
-    pub fn embed(&self, ids: &[i64], images: &[Glimpse], pass: Pass) -> Tensor {
+    pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Tensor {
         let words = look_up(&self.embedding, &self.context.indices(ids));
         let Some(tower) = self.tower.as_ref().filter(|_| !images.is_empty()) else { return words };
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(!seed);
         }
-        let places = (0..).zip(ids).filter(|(_, id)| **id == i64::from(tower.sight.token)).map(|(at, _)| at);
+        let places = (0..).zip(ids).filter(|(_, id)| **id == i64::from(tower.vision_encoder.token)).map(|(at, _)| at);
         let seen = Vec::from_iter(images.iter().map(|image| tower.look(image, pass)));
         words.index_copy(0, &self.context.indices(&Vec::from_iter(places)), &Tensor::cat(&seen, 0))
     }

@@ -6,7 +6,7 @@ use nibble::model::vision::Detector;
 use nibble::model::vision::detr::Block;
 use tch::{Kind, Tensor};
 
-use super::parts::Parts;
+use super::layer_modules::LayerModules;
 use crate::layers::Pass;
 
 /// `[height × width, features]`: waves over the rows, then over the columns.
@@ -23,7 +23,7 @@ fn positions(map: &Tensor) -> Tensor {
     Tensor::cat(&both, 2).flatten(0, 1)
 }
 
-pub fn forward(parts: &Parts, detector: &Detector, map: &Tensor, pass: Pass) -> Tensor {
+pub fn forward(parts: &LayerModules, detector: &Detector, map: &Tensor, pass: Pass) -> Tensor {
     // Positions are added to the queries and keys of every attention, and never to its values.
     let run = |block: &Block, mut states: Tensor, places: &Tensor, memory: Option<[&Tensor; 2]>| {
         for (at, layers @ [.., output, norm]) in block.attentions.iter().enumerate() {

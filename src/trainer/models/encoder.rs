@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::{Sequences, look_up};
-use crate::layers::{Input, Joined, Norm, Padding, Pass};
+use crate::layers::{FusedLinear, Input, Norm, Padding, Pass};
 use crate::runtime::context::{Compute, Context};
 
 pub struct Encoder {
@@ -23,11 +23,11 @@ pub struct Encoder {
 
 /// Normalised after each half.
 struct Block {
-    projection: Joined,
-    output: Joined,
+    projection: FusedLinear,
+    output: FusedLinear,
     attention_norm: Norm,
-    up: Joined,
-    down: Joined,
+    up: FusedLinear,
+    down: FusedLinear,
     mlp_norm: Norm,
 }
 
@@ -36,7 +36,7 @@ fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
     let joined = |range: std::ops::Range<usize>| {
         let layers =
             linears[range].iter().map(|(name, [inputs, outputs])| layer.at(name).linear(*inputs, *outputs, true));
-        anyhow::Ok(Joined::new(layers.collect::<Result<Vec<_>>>()?, layer.precision().dense))
+        anyhow::Ok(FusedLinear::new(layers.collect::<Result<Vec<_>>>()?, layer.precision().dense))
     };
     let norm = |name: &str| layer.at(name).layer_norm(config.hidden, config.norm_eps);
     let [first, second] = match config.family {

@@ -7,8 +7,8 @@ use nibble::model::TextConfig;
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
-use crate::kernels::Heads;
-use crate::layers::{Activation, Attention, Block, Joined, Mlp};
+use crate::kernels::HeadLayout;
+use crate::layers::{Activation, Attention, Block, FusedLinear, Mlp};
 
 pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let model = root.at("transformer");
@@ -29,14 +29,15 @@ pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
 fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
     let &TextConfig { hidden, intermediate, head_dim, norm_eps, .. } = config;
     let compute = layer.precision().dense;
-    let linear =
-        |name: &str, inputs, outputs| layer.at(name).conv1d(inputs, outputs).map(|only| Joined::new([only], compute));
+    let linear = |name: &str, inputs, outputs| {
+        layer.at(name).conv1d(inputs, outputs).map(|only| FusedLinear::new([only], compute))
+    };
     Ok(Block {
         attention_norm: layer.at("ln_1").layer_norm(hidden, norm_eps)?,
         attention: Attention {
             projection: linear("attn.c_attn", hidden, 3 * hidden)?,
             output: linear("attn.c_proj", hidden, hidden)?,
-            heads: Heads { queries: config.heads, keys: config.heads, size: head_dim, window: None },
+            heads: HeadLayout { queries: config.heads, keys: config.heads, size: head_dim, window: None },
             head_norms: None,
             compute,
         },

@@ -40,7 +40,7 @@ impl ImageModel {
     }
 
     pub fn images_at_once(&self, wanted: usize) -> usize {
-        nibble::plan::memory::images_at_once(&self.body.network, self.body.context.room, wanted)
+        nibble::plan::memory::images_at_once(&self.body.network, self.body.context.budget, wanted)
     }
 
     pub fn outputs(&self, pixels: &[u8], sides: [u32; 2], pass: Pass) -> Tensor {

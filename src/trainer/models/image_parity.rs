@@ -12,7 +12,7 @@ fn each_familys_logits_match_transformers() {
     let pixels = Vec::<u8>::try_from(expected["pixels"].view([-1])).unwrap();
     for family in ["resnet-basic", "resnet-bottleneck", "vit"] {
         let params = fixture_job(family, json!({"task": "image-classification"}));
-        let base = nibble::model::VisionBase::open(&params).unwrap();
+        let base = nibble::model::VisionBaseModel::open(&params).unwrap();
         let weight_files = &[base.source.unwrap().on_disk(&base.weight_files[0]).unwrap()];
         let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
         let model = ImageModel::load(base.classifier, start, &params, cpu(), &|_, _| Ok(())).unwrap();

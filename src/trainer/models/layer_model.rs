@@ -9,8 +9,8 @@ use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use tch::Tensor;
 
+use super::layer_modules::LayerModules;
 use super::loader::{Loader, Loading};
-use super::parts::Parts;
 use crate::layers::{Linear, Pass, Weight};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
@@ -29,7 +29,7 @@ pub struct Start<'a> {
 
 pub struct LayerModel {
     pub network: Network,
-    pub parts: Parts,
+    pub parts: LayerModules,
     pub parameters: Named,
     pub statistics: Named,
     /// As loaded, with any searched weights at their training size.
@@ -48,9 +48,9 @@ impl LayerModel {
         let mut loading = Loading::open(start.weight_files, start.adapter, params, context, on_progress)?;
         loading.annealing = start.annealing;
         let root = Loader::root(&loading);
-        let mut parts = Parts::load(&network.layers, &root)?;
+        let mut parts = LayerModules::load(&network.layers, &root)?;
         for path in network.paths(true) {
-            if let Some(Weight::Searched(_) | Weight::Settled(_)) = parts.weight(&path) {
+            if let Some(Weight::Slb(_) | Weight::SlbPacked(_)) = parts.weight(&path) {
                 parts.quantizers.extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
             }
         }

@@ -7,8 +7,8 @@ use nibble::model::{Family, TextConfig};
 
 use super::decoder::{Decoder, Positions};
 use super::loader::Loader;
-use crate::kernels::Heads;
-use crate::layers::{Activation, Attention, Block, Joined, Mlp, Rope};
+use crate::kernels::HeadLayout;
+use crate::layers::{Activation, Attention, Block, FusedLinear, Mlp, Rope};
 
 pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let model = root.at(config.root.trim_end_matches('.'));
@@ -19,7 +19,11 @@ pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
         .enumerate()
         .map(|(index, &window)| block(&model.at("layers").at(index), config, window).map(Rc::new));
     Ok(Decoder {
-        tower: config.sight.as_ref().map(|sight| super::Tower::load(root, sight).map(Box::new)).transpose()?,
+        tower: config
+            .vision_encoder
+            .as_ref()
+            .map(|vision_encoder| super::Tower::load(root, vision_encoder).map(Box::new))
+            .transpose()?,
         positions: Positions::Rotary(Rope::new(config, root.context().device)),
         blocks: blocks.collect::<Result<_>>()?,
         norm: model.at("norm").rms_norm(config.hidden, config.norm_eps)?,
@@ -35,17 +39,17 @@ fn block(layer: &Loader, config: &TextConfig, window: Option<i64>) -> Result<Blo
     let (attention, mlp) = (layer.at("self_attn"), layer.at("mlp"));
     let head_norm = |name: &str| attention.at(name).rms_norm(head_dim, norm_eps);
     let (heads, compute) =
-        (Heads { queries: config.heads, keys: config.kv_heads, size: head_dim, window }, layer.precision().dense);
+        (HeadLayout { queries: config.heads, keys: config.kv_heads, size: head_dim, window }, layer.precision().dense);
     let project = |name: &str, count: i64| attention.at(name).linear(hidden, count * head_dim, qkv_bias);
     let widen = |name: &str| mlp.at(name).linear(hidden, intermediate, mlp_bias);
     Ok(Block {
         attention_norm: layer.at("input_layernorm").rms_norm(hidden, norm_eps)?,
         attention: Attention {
-            projection: Joined::new(
+            projection: FusedLinear::new(
                 [project("q_proj", heads.queries)?, project("k_proj", heads.keys)?, project("v_proj", heads.keys)?],
                 compute,
             ),
-            output: Joined::new(
+            output: FusedLinear::new(
                 [attention.at("o_proj").linear(heads.queries * head_dim, hidden, config.attention_output_bias)?],
                 compute,
             ),
@@ -58,9 +62,9 @@ fn block(layer: &Loader, config: &TextConfig, window: Option<i64>) -> Result<Blo
         },
         mlp_norm: layer.at("post_attention_layernorm").rms_norm(hidden, norm_eps)?,
         mlp: Mlp {
-            up: Joined::new([widen("gate_proj")?, widen("up_proj")?], compute),
+            up: FusedLinear::new([widen("gate_proj")?, widen("up_proj")?], compute),
             activation: Activation::Swiglu(compute.kernels),
-            down: Joined::new([mlp.at("down_proj").linear(intermediate, hidden, mlp_bias)?], compute),
+            down: FusedLinear::new([mlp.at("down_proj").linear(intermediate, hidden, mlp_bias)?], compute),
         },
     })
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nibble::data::tabular::{Row, Schema};
-use nibble::metrics::Standard;
+use nibble::metrics::Standardization;
 use nibble::params::Params;
 use tch::{Kind, Tensor};
 
@@ -26,8 +26,10 @@ pub struct Mlp {
 impl Mlp {
     pub fn load(schema: &Schema, start: Start, params: &Params, context: Context) -> Result<Mlp> {
         let standards = Vec::from_iter(schema.input_columns().map(|column| column.standard));
-        let each = |figure: fn(Standard) -> f64| {
-            Tensor::from_slice(&Vec::from_iter(standards.iter().map(|own| figure(own.unwrap_or(Standard::NONE)))))
+        let each = |figure: fn(Standardization) -> f64| {
+            Tensor::from_slice(&Vec::from_iter(
+                standards.iter().map(|own| figure(own.unwrap_or(Standardization::NONE))),
+            ))
         };
         let numbers = Vec::from_iter((0_i64..).zip(&standards).filter_map(|(at, own)| own.map(|_| at)));
         Ok(Mlp {

@@ -8,13 +8,13 @@ mod image_model;
 #[cfg(test)]
 mod image_parity;
 mod layer_model;
+mod layer_modules;
 mod llama;
 mod loader;
 mod mlp;
 mod network;
 #[cfg(test)]
 mod parity;
-mod parts;
 mod t5;
 mod tower;
 mod trees;
@@ -22,7 +22,7 @@ mod trees;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::{Base, Family, TextConfig};
+use nibble::model::{BaseModel, Family, TextConfig};
 use nibble::params::Params;
 use tch::{Kind, Tensor};
 
@@ -32,12 +32,12 @@ use crate::runtime::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
 pub use image_model::ImageModel;
 pub use layer_model::{LayerModel, Start};
-pub use loader::piecemeal::{Matrix, Piece, Piecemeal, Stock};
+pub use loader::tensor_stream::{Matrix, TensorEntry, TensorSources, TensorStream};
 use loader::{Loader, Loading};
 pub use mlp::Mlp;
 pub use network::{Body, Network, Sequences};
 pub use t5::T5;
-pub use tower::{Glimpse, Tower};
+pub use tower::{ImageInput, Tower};
 pub use trees::Trees;
 
 pub struct Model {
@@ -50,7 +50,7 @@ pub struct Model {
 
 /// Quantizes tensor by tensor as it reads.
 pub fn load(
-    base: &Base,
+    base: &BaseModel,
     weight_files: &[PathBuf],
     params: &Params,
     context: Context,
@@ -62,7 +62,7 @@ pub fn load(
 }
 
 fn open<'a>(
-    base: &Base,
+    base: &BaseModel,
     weight_files: &[PathBuf],
     params: &'a Params,
     context: Context,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
-use nibble::metrics::Standard;
-use nibble::model::{Base, Family};
+use nibble::metrics::Standardization;
+use nibble::model::{BaseModel, Family};
 use nibble::params::{Params, Task};
 use tch::{Kind, Tensor};
 
@@ -65,7 +65,7 @@ pub struct Network {
     /// By class number.
     pub labels: Vec<String>,
     /// What a regression head's outputs are in the terms of.
-    pub standard: Standard,
+    pub standard: Standardization,
     pub parameters: Named,
     pub bytes: u64,
     pub context: Context,
@@ -73,7 +73,7 @@ pub struct Network {
 
 impl Network {
     pub fn load(
-        base: &Base,
+        base: &BaseModel,
         weight_files: &[PathBuf],
         params: &Params,
         labels: Vec<String>,
@@ -127,7 +127,7 @@ impl Network {
             last: last.transpose()?,
             head_names: head_names.collect(),
             labels,
-            standard: Standard::NONE,
+            standard: Standardization::NONE,
             parameters: loading.parameters.take(),
             bytes: loading.bytes_kept.get(),
             context,

@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::{Sequences, look_up};
-use crate::layers::{Input, Joined, Norm, Padding, Pass, Weight};
+use crate::layers::{FusedLinear, Input, Norm, Padding, Pass, Weight};
 use crate::runtime::context::{Compute, Context};
 
 pub struct T5 {
@@ -29,9 +29,9 @@ struct Stack {
 
 struct Attention {
     norm: Norm,
-    query: Joined,
-    key_value: Joined,
-    output: Joined,
+    query: FusedLinear,
+    key_value: FusedLinear,
+    output: FusedLinear,
 }
 
 struct Block {
@@ -39,8 +39,8 @@ struct Block {
     /// In the decoder.
     across: Option<Attention>,
     mlp_norm: Norm,
-    up: Joined,
-    down: Joined,
+    up: FusedLinear,
+    down: FusedLinear,
 }
 
 /// What the decoder knows of the source, and of what it has read so far: keys and values, by block.
@@ -55,7 +55,7 @@ fn stack(place: &Loader, config: &TextConfig, t5: T5Config, is_decoder: bool) ->
     let norm = |place: Loader| place.rms_norm(hidden, config.norm_eps);
     let joined = |at: &Loader, names: &[&str], inputs, outputs| {
         let layers = names.iter().map(|name| at.at(name).linear(inputs, outputs, false));
-        anyhow::Ok(Joined::new(layers.collect::<Result<Vec<_>>>()?, at.precision().dense))
+        anyhow::Ok(FusedLinear::new(layers.collect::<Result<Vec<_>>>()?, at.precision().dense))
     };
     let attention = |layer: Loader, name: &str| {
         let at = layer.at(name);
@@ -124,7 +124,7 @@ impl T5 {
         if is_decoder { bias.masked_fill(&ahead.gt(0), f64::NEG_INFINITY) } else { bias }
     }
 
-    fn heads<const N: usize>(&self, layer: &Joined, input: &Tensor, padding: &Padding, pass: Pass) -> [Tensor; N] {
+    fn heads<const N: usize>(&self, layer: &FusedLinear, input: &Tensor, padding: &Padding, pass: Pass) -> [Tensor; N] {
         padding.heads(&self.compute.round(&layer.forward(Input::kept(input.shallow_clone()), pass)), self.head_dim)
     }
 

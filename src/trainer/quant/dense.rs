@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::{Frozen, bytes_of, shape_of};
+use super::{QuantizedWeight, bytes_of, shape_of};
 use crate::kernels::Packed;
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::Named;
@@ -15,7 +15,7 @@ pub struct Dense {
     pub compute: Compute,
 }
 
-impl Frozen for Dense {
+impl QuantizedWeight for Dense {
     fn shape(&self) -> [i64; 2] {
         shape_of(&self.weight)
     }

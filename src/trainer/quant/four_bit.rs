@@ -4,7 +4,7 @@ use nibble::params::{QuantType, Quantization};
 use tch::{Kind, Tensor};
 
 use super::dynamic_map::DynamicMap;
-use super::{Frozen, bytes_of, shape_of};
+use super::{QuantizedWeight, bytes_of, shape_of};
 use crate::kernels::four_bit::Codebook;
 use crate::kernels::{NestedScales, Packed};
 use crate::runtime::context::Compute;
@@ -80,7 +80,7 @@ impl FourBit {
     }
 }
 
-impl Frozen for FourBit {
+impl QuantizedWeight for FourBit {
     fn shape(&self) -> [i64; 2] {
         self.shape
     }

@@ -3,7 +3,7 @@
 use tch::{Kind, Tensor};
 
 use super::bit_packing::PackedCodes;
-use super::{Frozen, bytes_of, shape_of};
+use super::{QuantizedWeight, bytes_of, shape_of};
 use crate::kernels::Packed;
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::Named;
@@ -64,7 +64,7 @@ fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f6
     zero
 }
 
-impl Frozen for Hqq {
+impl QuantizedWeight for Hqq {
     fn shape(&self) -> [i64; 2] {
         self.shape
     }

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::{Frozen, bytes_of, shape_of};
+use super::{QuantizedWeight, bytes_of, shape_of};
 use crate::kernels::Packed;
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::Named;
@@ -30,7 +30,7 @@ impl Int8 {
     }
 }
 
-impl Frozen for Int8 {
+impl QuantizedWeight for Int8 {
     fn shape(&self) -> [i64; 2] {
         shape_of(&self.codes)
     }

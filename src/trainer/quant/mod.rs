@@ -9,7 +9,7 @@ mod hqq;
 mod int8;
 mod levels;
 mod product;
-mod searched;
+mod slb;
 mod stored;
 
 use std::rc::Rc;
@@ -25,11 +25,11 @@ pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
 pub use levels::Levels;
 pub use product::{Product, sums_of};
-pub use searched::{Search, Searched};
+pub use slb::{SlbParameters, SlbWeight};
 pub use stored::restore;
 
 /// An `[out, in]` matrix that is only multiplied with. No float copy of it outlives a product.
-pub trait Frozen {
+pub trait QuantizedWeight {
     fn shape(&self) -> [i64; 2];
 
     fn compute(&self) -> Compute;
@@ -73,7 +73,7 @@ fn shape_of(matrix: &Tensor) -> [i64; 2] {
 }
 
 /// `None` if the job freezes no weight in fewer bits.
-pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> Option<Rc<dyn Frozen>> {
+pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> Option<Rc<dyn QuantizedWeight>> {
     Some(match (settings.quant_method?, settings.quant_bits) {
         (QuantMethod::Bnb, 8) => Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute)),
         (QuantMethod::Bnb, _) => Rc::new(four_bit::FourBit::quantize(weight, settings, compute)),

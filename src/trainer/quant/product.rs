@@ -3,25 +3,25 @@
 
 use tch::{Kind, Tensor};
 
-use super::Frozen;
+use super::QuantizedWeight;
 use crate::ffi::matrix;
 use crate::kernels::cpu::{Sum, Term};
 use crate::kernels::{Kernels, Simd};
 
 pub struct Product<'a> {
     left: Tensor,
-    weight: &'a dyn Frozen,
+    weight: &'a dyn QuantizedWeight,
     is_transposed: bool,
 }
 
 impl<'a> Product<'a> {
     /// `input · Wᵀ`
-    pub fn forward(input: &Tensor, weight: &'a dyn Frozen) -> Product<'a> {
+    pub fn forward(input: &Tensor, weight: &'a dyn QuantizedWeight) -> Product<'a> {
         Product { left: weight.prepare(input), weight, is_transposed: true }
     }
 
     /// `gradient · W`
-    pub fn backward(gradient: &Tensor, weight: &'a dyn Frozen) -> Product<'a> {
+    pub fn backward(gradient: &Tensor, weight: &'a dyn QuantizedWeight) -> Product<'a> {
         Product { left: gradient.shallow_clone(), weight, is_transposed: false }
     }
 

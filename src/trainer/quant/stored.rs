@@ -8,7 +8,7 @@ use nibble::params::{QuantType, Quantization};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::Frozen;
+use super::QuantizedWeight;
 use super::bit_packing::PackedCodes;
 use super::dynamic_map::{self, DynamicMap};
 use super::four_bit::{FourBit, Scales};
@@ -26,7 +26,7 @@ pub fn restore(
     shape: [i64; 2],
     settings: &Quantization,
     compute: Compute,
-) -> Result<Option<Rc<dyn Frozen>>> {
+) -> Result<Option<Rc<dyn QuantizedWeight>>> {
     let weight = format!("{path}.weight");
     if files.optional(&format!("{path}.SCB"))?.is_some() {
         let (codes, scales) = (files.read(&weight, &shape)?, files.read(&format!("{path}.SCB"), &shape[..1])?);

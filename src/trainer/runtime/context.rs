@@ -2,7 +2,7 @@
 
 use nibble::params::Params;
 use nibble::params::precision::Dtype;
-use nibble::plan::memory::Room;
+use nibble::plan::memory::DeviceBudget;
 use nibble::protocol::Hardware;
 use tch::{Device, Kind, Tensor};
 
@@ -13,7 +13,7 @@ use crate::kernels::Kernels;
 pub struct Context {
     pub device: Device,
     pub kernels: Kernels,
-    pub room: Room,
+    pub budget: DeviceBudget,
 }
 
 fn kind_of(dtype: Dtype) -> Kind {
@@ -27,15 +27,15 @@ fn kind_of(dtype: Dtype) -> Kind {
 impl Context {
     /// A GPU starts with the portable kernels, and gets its own from `twins::choose`.
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
-        let mut room = Room::new(hardware, gpu);
-        let Some(index) = gpu else { return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), room } };
+        let mut budget = DeviceBudget::new(hardware, gpu);
+        let Some(index) = gpu else { return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), budget } };
         ffi::select_gpu(index);
-        room.bytes = ffi::gpu_free_bytes(index).unwrap_or(room.bytes);
-        Context { device: Device::Cuda(index), kernels: Kernels::Portable, room }
+        budget.bytes = ffi::gpu_free_bytes(index).unwrap_or(budget.bytes);
+        Context { device: Device::Cuda(index), kernels: Kernels::Portable, budget }
     }
 
     pub fn precision(&self, params: &Params) -> Precision {
-        let dtypes = self.room.dtypes;
+        let dtypes = self.budget.dtypes;
         let compute =
             |dtype| Compute { kind: kind_of(dtype), native: dtypes.storage(dtype) == dtype, kernels: self.kernels };
         Precision { dense: compute(dtypes.dense(params)), quantized: compute(dtypes.quantized(params)) }
@@ -48,13 +48,13 @@ impl Context {
 
     /// Returns the kinds that the device multiplies in.
     pub fn native_kinds(&self) -> impl Iterator<Item = Kind> + use<> {
-        self.room.dtypes.native().iter().copied().map(kind_of)
+        self.budget.dtypes.native().iter().copied().map(kind_of)
     }
 
     /// Makes the CPU take the paths that an Ampere GPU takes.
     #[cfg(test)]
     pub fn posing_as_gpu(mut self, kernels: Kernels) -> Context {
-        self.room.dtypes = nibble::params::precision::DeviceDtypes::of_gpu(8);
+        self.budget.dtypes = nibble::params::precision::DeviceDtypes::of_gpu(8);
         Context { kernels, ..self }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Error, Result, anyhow};
 use nibble::io::files;
 use nibble::msg;
 use nibble::protocol::exit;
-use nibble::util::error::Fault;
+use nibble::util::error::FieldError;
 use nibble::util::i18n::{ErrorKind, Message};
 
 use crate::ffi::panic_text;
@@ -28,7 +28,7 @@ pub fn rank_lost() -> Message {
 }
 
 fn message_in(error: &Error) -> Option<&Message> {
-    error.downcast_ref().or_else(|| error.downcast_ref::<Fault>().map(|fault| &fault.message))
+    error.downcast_ref().or_else(|| error.downcast_ref::<FieldError>().map(|fault| &fault.message))
 }
 
 /// Whether it leaves the run sound, and worth a checkpoint.

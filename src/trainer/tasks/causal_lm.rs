@@ -5,18 +5,18 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized};
 use nibble::data::{Chat, Example, Role};
-use nibble::model::Base;
+use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
-use super::{Batch, Limits, Task, Variation, mean_scores};
+use super::{Augmentation, Batch, MicroBatchLimits, Task, mean_scores};
 use crate::artifact;
 use crate::layers::{Pass, Score};
-use crate::models::{Decoder, Glimpse, Model};
-use crate::runtime::distributed::Group;
+use crate::models::{Decoder, ImageInput, Model};
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
 /// A plain text's opening, which the model is asked to continue.
@@ -24,7 +24,7 @@ const TEXT_PROMPT_TOKENS: usize = 32;
 
 pub struct CausalLm<'a> {
     pub model: Model,
-    pub base: &'a Base,
+    pub base: &'a BaseModel,
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
     pub token_budget: usize,
@@ -40,7 +40,7 @@ pub struct Packed {
     /// The position before each target.
     predicting: Vec<i64>,
     labels: Vec<i64>,
-    images: Vec<Glimpse>,
+    images: Vec<ImageInput>,
 }
 
 impl Packed {
@@ -53,7 +53,11 @@ impl Packed {
 impl Batch for Packed {
     type Row = Tokenized;
 
-    fn collate(rows: &[&Tokenized], limits: Limits, variation: Option<Variation>) -> Result<Vec<Packed>, Message> {
+    fn collate(
+        rows: &[&Tokenized],
+        limits: MicroBatchLimits,
+        variation: Option<Augmentation>,
+    ) -> Result<Vec<Packed>, Message> {
         let pack = |(index, rows): (usize, Vec<&Tokenized>)| {
             let is_own = variation.as_ref().is_none_or(|variation| variation.share.takes(index));
             let mut batch = Packed::default();
@@ -64,11 +68,11 @@ impl Batch for Packed {
                 }
                 batch.ids.extend(row.ids.iter().copied().map(i64::from));
                 batch.lengths.push(row.ids.len() as i64);
-                batch.images.extend(row.seen.as_deref().filter(|_| is_own).map(Glimpse::of).transpose()?);
+                batch.images.extend(row.seen.as_deref().filter(|_| is_own).map(ImageInput::of).transpose()?);
             }
             Ok(batch)
         };
-        limits.divide(rows).into_iter().enumerate().map(pack).collect()
+        limits.micro_batches(rows).into_iter().enumerate().map(pack).collect()
     }
 
     fn tokens(&self) -> u64 {
@@ -123,17 +127,17 @@ impl Task for CausalLm<'_> {
         self.model.bytes
     }
 
-    fn limits(&self, rows: usize) -> Limits {
-        Limits { rows, tokens: self.token_budget }
+    fn limits(&self, rows: usize) -> MicroBatchLimits {
+        MicroBatchLimits { rows, tokens: self.token_budget }
     }
 
     fn loss(&self, batch: &Packed, pass: Pass) -> Tensor {
         batch.score(&self.model.decoder, pass).loss
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], group: &Group, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Tokenized], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), group, on_progress)
+        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), process_group, on_progress)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
@@ -147,7 +151,7 @@ impl Task for CausalLm<'_> {
         }
         let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
         let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
-        let image = self.shown.1.seen.as_deref().map(Glimpse::of).transpose()?;
+        let image = self.shown.1.seen.as_deref().map(ImageInput::of).transpose()?;
         let room = if image.is_some() { ids.len() } else { (data.max_length as usize).min(positions - max_new_tokens) };
         let request = Generation {
             prompt: &ids[ids.len().saturating_sub(room)..],

@@ -7,7 +7,7 @@ use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use crate::layers::Pass;
-use crate::models::{Cache, Decoder, Glimpse};
+use crate::models::{Cache, Decoder, ImageInput};
 use crate::runtime::reporter::Reporter;
 
 /// For the samples of a run.
@@ -28,12 +28,12 @@ pub struct Continuation {
     /// What the model has yet to read: the prompt, and then each row's newest token.
     unread: Vec<i64>,
     /// The one that the prompt is about.
-    image: Option<Glimpse>,
+    image: Option<ImageInput>,
     has_begun: bool,
 }
 
 impl Continuation {
-    pub fn new(decoder: &Decoder, prompt: &[u32], image: Option<Glimpse>, rows: usize, pass: Pass) -> Continuation {
+    pub fn new(decoder: &Decoder, prompt: &[u32], image: Option<ImageInput>, rows: usize, pass: Pass) -> Continuation {
         let unread = prompt.iter().copied().map(i64::from).collect();
         Continuation { cache: Cache::for_one_row(decoder), pass, rows, unread, image, has_begun: false }
     }
@@ -57,7 +57,7 @@ impl Continuation {
 
 pub struct Generation<'a> {
     pub prompt: &'a [u32],
-    pub image: Option<Glimpse>,
+    pub image: Option<ImageInput>,
     pub outputs: usize,
     pub max_new_tokens: usize,
     pub stop_ids: &'a [u32],

@@ -6,24 +6,24 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::describe;
-use nibble::model::Base;
+use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::protocol::{Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
 use serde_json::Value;
 use tch::Tensor;
 
 use super::objectives::{self, Objective, Rows};
-use super::{Limits, Task};
+use super::{MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
 use crate::models::Network;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
 pub struct LabelledText<'a> {
     pub network: Network,
     pub objective: Box<dyn Objective>,
-    pub base: &'a Base,
+    pub base: &'a BaseModel,
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
     pub token_budget: usize,
@@ -71,8 +71,8 @@ impl Task for LabelledText<'_> {
         self.network.bytes
     }
 
-    fn limits(&self, rows: usize) -> Limits {
-        Limits { rows, tokens: self.token_budget }
+    fn limits(&self, rows: usize) -> MicroBatchLimits {
+        MicroBatchLimits { rows, tokens: self.token_budget }
     }
 
     fn loss(&self, batch: &Rows, pass: Pass) -> Tensor {
@@ -80,11 +80,11 @@ impl Task for LabelledText<'_> {
         self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch)
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], group: &Group, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Tokenized], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
         let limits = self.limits(self.params.valid_batch_size());
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
         let (metrics, scored) =
-            objectives::evaluate(&*self.objective, &self.network, rows, limits, group, on_progress)?;
+            objectives::evaluate(&*self.objective, &self.network, rows, limits, process_group, on_progress)?;
         let is_final_part =
             rows.len() == self.scored.len() && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
         // Early stopping may go back to other weights.
@@ -102,8 +102,15 @@ impl Task for LabelledText<'_> {
             let (limits, on_progress) = (self.limits(self.params.valid_batch_size()), &|done, total| {
                 reporter.progress(Phase::Evaluate, done, total)
             });
-            objectives::evaluate(&*self.objective, &self.network, &self.scored, limits, &Group::alone(), on_progress)
-                .map(|(_, scored)| self.summarise(&scored))
+            objectives::evaluate(
+                &*self.objective,
+                &self.network,
+                &self.scored,
+                limits,
+                &ProcessGroup::alone(),
+                on_progress,
+            )
+            .map(|(_, scored)| self.summarise(&scored))
         };
         reporter.folder.write_predictions(&self.latest.take().map_or_else(afresh, Ok)?)?;
         Ok(None)

@@ -19,7 +19,7 @@ use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
 use crate::layers::Pass;
-use crate::runtime::distributed::{Group, Share};
+use crate::runtime::distributed::{ProcessGroup, RankShard};
 use crate::runtime::reporter::Reporter;
 pub use causal_lm::{CausalLm, Packed};
 pub use generate::{Continuation, Sampling};
@@ -28,22 +28,25 @@ pub use scoring::{finite, mean_scores};
 
 /// How much may go through the model at once. One row always may.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Limits {
+pub struct MicroBatchLimits {
     pub rows: usize,
     pub tokens: usize,
 }
 
-impl Limits {
-    pub fn least(self, other: Limits) -> Limits {
-        Limits { rows: self.rows.min(other.rows), tokens: self.tokens.min(other.tokens) }
+impl MicroBatchLimits {
+    pub fn least(self, other: MicroBatchLimits) -> MicroBatchLimits {
+        MicroBatchLimits { rows: self.rows.min(other.rows), tokens: self.tokens.min(other.tokens) }
     }
 
     /// In order.
-    fn divide<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
+    fn micro_batches<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
         let (mut groups, mut tokens) = (Vec::<Vec<_>>::new(), 0);
         for &row in rows {
-            match groups.last_mut().filter(|group| group.len() < self.rows && tokens + row.ids.len() <= self.tokens) {
-                Some(group) => group.push(row),
+            match groups
+                .last_mut()
+                .filter(|process_group| process_group.len() < self.rows && tokens + row.ids.len() <= self.tokens)
+            {
+                Some(process_group) => process_group.push(row),
                 None => {
                     groups.push(vec![row]);
                     tokens = 0;
@@ -56,11 +59,11 @@ impl Limits {
 }
 
 /// How one step's training rows are varied.
-pub struct Variation {
+pub struct Augmentation {
     pub augment: Augment,
     pub stream: ChaCha8Rng,
     /// The other batches are only counted, and need no pixels.
-    pub share: Share,
+    pub share: RankShard,
 }
 
 /// What goes through the model at once. It lives on the host.
@@ -68,7 +71,11 @@ pub trait Batch: Sized + Send {
     type Row: Sync;
 
     /// Divides rows into batches, in order.
-    fn collate(rows: &[&Self::Row], limits: Limits, variation: Option<Variation>) -> Result<Vec<Self>, Message>;
+    fn collate(
+        rows: &[&Self::Row],
+        limits: MicroBatchLimits,
+        variation: Option<Augmentation>,
+    ) -> Result<Vec<Self>, Message>;
 
     /// 0 where the rows are not text.
     fn tokens(&self) -> u64;
@@ -108,13 +115,13 @@ pub trait Task {
     }
 
     /// For batches of at most this many rows.
-    fn limits(&self, rows: usize) -> Limits;
+    fn limits(&self, rows: usize) -> MicroBatchLimits;
 
     /// Summed over the batch's targets.
     fn loss(&self, batch: &Self::Batch, pass: Pass) -> Tensor;
 
     /// Of one row or more. Every rank of the group calls it with the same rows.
-    fn evaluate(&self, rows: &[&Row<Self>], group: &Group, reporter: &Reporter) -> Result<Metrics>;
+    fn evaluate(&self, rows: &[&Row<Self>], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics>;
 
     /// Outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

@@ -6,10 +6,10 @@ use nibble::metrics::Figures;
 use nibble::protocol::Metrics;
 
 use super::objectives::OnRows;
-use super::{Batch, Limits, Packed};
+use super::{Batch, MicroBatchLimits, Packed};
 use crate::layers::{Pass, Score};
 use crate::models::Decoder;
-use crate::runtime::distributed::{Exact, Group};
+use crate::runtime::distributed::{ExactF64, ProcessGroup};
 
 /// `loss` is summed over the targets.
 pub fn finite(loss: f64, targets: u64, others: Figures) -> Metrics {
@@ -21,16 +21,16 @@ pub fn finite(loss: f64, targets: u64, others: Figures) -> Metrics {
 pub fn mean_scores(
     decoder: &Decoder,
     rows: &[&Tokenized],
-    limits: Limits,
-    group: &Group,
+    limits: MicroBatchLimits,
+    process_group: &ProcessGroup,
     on_progress: OnRows,
 ) -> Result<Metrics> {
     let _no_grad = tch::no_grad_guard();
-    let chunks = group.share_out(rows, limits.rows, |done, chunk| {
+    let chunks = process_group.map_sharded(rows, limits.rows, |done, chunk| {
         let score = |batch: Packed| {
             on_progress(done as u64, rows.len() as u64)?;
             let Score { loss, correct } = batch.score(decoder, Pass::Eval);
-            Ok([loss.double_value(&[]), correct.double_value(&[]), batch.targets() as f64].map(Exact::new))
+            Ok([loss.double_value(&[]), correct.double_value(&[]), batch.targets() as f64].map(ExactF64::new))
         };
         Packed::collate(chunk, limits, None)?.into_iter().map(score).collect::<Result<Vec<_>>>()
     })?;

@@ -46,9 +46,9 @@ impl<T: Task> Training<'_, T> {
 
     /// Does nothing if there is nothing new, or while the loss is not finite: the last good checkpoint must stay.
     pub(super) fn save(&mut self) -> Result<()> {
-        let Setup { params, group, reporter, context, .. } = *self.setup;
+        let Setup { params, process_group, reporter, context, .. } = *self.setup;
         let step = self.state.step;
-        if step == self.saved.0 || self.state.bad_streak > 0 || !group.is_leader() {
+        if step == self.saved.0 || self.state.bad_streak > 0 || !process_group.is_leader() {
             return Ok(());
         }
         self.state.peak_memory_mib = self.state.peak_memory_mib.max(peak_memory_mib(context.device));
@@ -72,8 +72,8 @@ impl<T: Task> Training<'_, T> {
 
     /// Only once the newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
-        let Setup { params, group, reporter, .. } = *self.setup;
-        if !group.is_leader() {
+        let Setup { params, process_group, reporter, .. } = *self.setup;
+        if !process_group.is_leader() {
             return Ok(());
         }
         let old = reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);

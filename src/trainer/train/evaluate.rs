@@ -57,8 +57,8 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {
-        let Setup { task, group, reporter, .. } = *self.setup;
+        let Setup { task, process_group, reporter, .. } = *self.setup;
         // Processors differ in their rounding, and all ranks must agree on when to stop early.
-        (!rows.is_empty()).then(|| group.leaders(task.evaluate(rows, group, reporter)?)).transpose()
+        (!rows.is_empty()).then(|| process_group.broadcast(task.evaluate(rows, process_group, reporter)?)).transpose()
     }
 }

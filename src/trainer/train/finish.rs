@@ -14,9 +14,9 @@ use crate::tasks::Task;
 
 impl<T: Task> Training<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
-        let Setup { task, group, reporter, .. } = *self.setup;
-        let updates = group.leaders(if group.is_leader() { self.return_to_best()? } else { 0 })?;
-        self.follow_leader()?;
+        let Setup { task, process_group, reporter, .. } = *self.setup;
+        let updates = process_group.broadcast(if process_group.is_leader() { self.return_to_best()? } else { 0 })?;
+        self.broadcast_state()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
             return Err(msg!("every-step-overflowed", count = state.step).with_kind(ErrorKind::Failed).into());
@@ -32,8 +32,8 @@ impl<T: Task> Training<'_, T> {
         self.prune_checkpoints()?;
         let _averaged = self.average.swap_in(updates);
         let eval = self.score_split()?;
-        group.part()?;
-        if !group.is_leader() {
+        process_group.part()?;
+        if !process_group.is_leader() {
             return Ok(());
         }
         self.sample()?;

@@ -22,10 +22,10 @@ use nibble::util::env::env_var;
 
 use crate::ffi;
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::failure;
 use crate::runtime::reporter::Reporter;
-use crate::tasks::{Limits, Row, Task};
+use crate::tasks::{MicroBatchLimits, Row, Task};
 use crate::train::trackers::Trackers;
 pub use checkpoint::recorded_precision;
 use ema::Average;
@@ -48,7 +48,7 @@ pub struct Setup<'a, T: Task> {
     pub identity: Identity,
     pub context: Context,
     pub device_name: String,
-    pub group: &'a Group,
+    pub process_group: &'a ProcessGroup,
     pub reporter: &'a Reporter,
 }
 
@@ -82,10 +82,10 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
         trainable_parameters: task.parameters().iter().map(|(_, tensor)| tensor.numel()).sum(),
     }))?;
     training.check_same_inputs()?;
-    if setup.group.is_leader() {
+    if setup.process_group.is_leader() {
         training.resume()?;
     }
-    training.follow_leader()?;
+    training.broadcast_state()?;
     let trackers = Trackers::start(params, reporter);
     let mut outcome = failure::catching_panics(|| training.train().and_then(|()| training.finish()));
     let failed = outcome.as_ref().is_err_and(|error| !failure::is_interruption(error));
@@ -98,15 +98,18 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
 
 impl<T: Task> Training<'_, T> {
     fn train(&mut self) -> Result<()> {
-        let Setup { task, params, train, group, reporter, .. } = *self.setup;
+        let Setup { task, params, train, process_group, reporter, .. } = *self.setup;
         if self.state.step == 0 {
             self.validate()?;
             self.state.eval_before = self.score_split()?;
             self.sample()?;
         }
         // All ranks divide a step alike, into batches that the smallest device can hold.
-        let limits = group.exchange(task.limits(params.batch_size()))?.into_iter().reduce(Limits::least);
-        let order = Order::<T::Batch>::new(train, params, limits.expect("a group has a rank"), group.share);
+        let limits = process_group
+            .all_gather_values(task.limits(params.batch_size()))?
+            .into_iter()
+            .reduce(MicroBatchLimits::least);
+        let order = Order::<T::Batch>::new(train, params, limits.expect("a group has a rank"), process_group.share);
         std::thread::scope(|scope| {
             let mut upcoming = order.prefetched(self.state.step..self.total_steps, scope);
             loop {
@@ -119,7 +122,8 @@ impl<T: Task> Training<'_, T> {
                 };
                 reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
                 let batches = batches?;
-                match env_var("NIBBLE_PROFILE").filter(|_| group.is_leader() && self.state.step + 1 == self.total_steps)
+                match env_var("NIBBLE_PROFILE")
+                    .filter(|_| process_group.is_leader() && self.state.step + 1 == self.total_steps)
                 {
                     Some(path) => ffi::profile(&path, self.setup.context.device, || self.step(&batches, started))?,
                     None => self.step(&batches, started)?,
@@ -148,8 +152,8 @@ impl<T: Task> Training<'_, T> {
     }
 
     fn sample(&self) -> Result<()> {
-        let Setup { task, group, reporter, .. } = *self.setup;
-        if group.is_leader()
+        let Setup { task, process_group, reporter, .. } = *self.setup;
+        if process_group.is_leader()
             && let Some(sample) = task.sample(self.state.step, reporter)?
         {
             reporter.emit(Event::Sample(sample))?;

@@ -8,8 +8,8 @@ use nibble::params::Params;
 use nibble::util::i18n::Message;
 use nibble::util::random;
 
-use crate::runtime::distributed::Share;
-use crate::tasks::{Batch, Limits, Variation};
+use crate::runtime::distributed::RankShard;
+use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
 
 /// How many steps each worker prepares ahead.
 const STEPS_AHEAD: usize = 2;
@@ -17,14 +17,14 @@ const STEPS_AHEAD: usize = 2;
 pub struct Order<'a, B: Batch> {
     rows: &'a [B::Row],
     params: &'a Params,
-    limits: Limits,
-    share: Share,
+    limits: MicroBatchLimits,
+    share: RankShard,
     /// The epoch last asked for, and its order of rows.
     epoch: Option<(u64, Vec<usize>)>,
 }
 
 impl<'a, B: Batch + 'a> Order<'a, B> {
-    pub fn new(rows: &'a [B::Row], params: &'a Params, limits: Limits, share: Share) -> Self {
+    pub fn new(rows: &'a [B::Row], params: &'a Params, limits: MicroBatchLimits, share: RankShard) -> Self {
         Order { rows, params, limits, share, epoch: None }
     }
 
@@ -73,7 +73,7 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         });
         let per_step = params.rows_per_step(rows.len());
         let chosen = order[(step % steps_per_epoch) as usize * per_step..].iter().take(per_step);
-        let variation = Variation {
+        let variation = Augmentation {
             augment: params.data.augment,
             stream: random::stream(params.job.seed.into(), "augment", step),
             share,

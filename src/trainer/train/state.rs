@@ -83,7 +83,7 @@ impl Totals {
 
 impl State {
     pub fn new(params: &Params, context: Context) -> State {
-        let precision = Some(context.room.dtypes.dense(params));
+        let precision = Some(context.budget.dtypes.dense(params));
         State { precision, scaler: Scaler::if_needed(params, context), ..State::default() }
     }
 

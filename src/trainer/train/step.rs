@@ -23,7 +23,7 @@ const DIVERGED_AFTER: u64 = 5;
 impl<T: Task> Training<'_, T> {
     /// `batches` are those of all ranks. `started` is from before the wait for them.
     pub(super) fn step(&mut self, batches: &[T::Batch], started: Instant) -> Result<()> {
-        let Setup { task, params, train, group, reporter, context, .. } = *self.setup;
+        let Setup { task, params, train, process_group, reporter, context, .. } = *self.setup;
         let mut seeds = random::stream(params.job.seed.into(), "dropout", self.state.step);
         let scale = self.state.scaler.as_ref().map_or(1.0, |scaler| scaler.scale);
 
@@ -38,7 +38,7 @@ impl<T: Task> Training<'_, T> {
         // Trees have none, and grow as they are scored.
         let has_gradients = !task.parameters().is_empty();
         let seeded = batches.iter().map(|batch| (batch, seeds.random()));
-        for (_, (batch, seed)) in seeded.enumerate().filter(|(index, _)| group.share.takes(*index)) {
+        for (_, (batch, seed)) in seeded.enumerate().filter(|(index, _)| process_group.share.takes(*index)) {
             reporter.check_stop().inspect_err(|_| undo())?;
             let share = task.loss(batch, Pass::Train { seed, step: self.state.step }) / targets as f64;
             if has_gradients {
@@ -46,7 +46,7 @@ impl<T: Task> Training<'_, T> {
             }
             loss += share.detach();
         }
-        self.add_up(&loss, batches.len() > group.share.rank).inspect_err(|_| undo())?;
+        self.all_reduce_gradients(&loss, batches.len() > process_group.share.rank).inspect_err(|_| undo())?;
         let norm = if has_gradients { self.optimizer.gradient_norm() / scale } else { loss.zeros_like() };
         let limit = params.training.max_grad_norm;
         let figures = Tensor::stack(&[&loss, &norm], 0);
@@ -58,13 +58,13 @@ impl<T: Task> Training<'_, T> {
         let is_finite = figures.isfinite().all();
         // A single process queues its update before it waits. In a group the update must wait for the all-reduce,
         // whose result is garbage if a rank dies during it.
-        let is_update_queued = group.is_alone();
+        let is_update_queued = process_group.is_alone();
         if is_update_queued {
             self.optimizer.step_fused(&update, &is_finite);
         }
 
         // This is the step's one host synchronization.
-        let figures = Vec::<f64>::try_from(group.download(&figures).inspect_err(|_| undo())?)?;
+        let figures = Vec::<f64>::try_from(process_group.download(&figures).inspect_err(|_| undo())?)?;
         let (loss, norm) = (figures[0], figures[1]);
         let sound = loss.is_finite() && norm.is_finite();
         if sound {
@@ -94,7 +94,7 @@ impl<T: Task> Training<'_, T> {
                 .state
                 .best
                 .as_ref()
-                .is_some_and(|best| !group.is_leader() || reporter.folder.checkpoint(best.step).exists())
+                .is_some_and(|best| !process_group.is_leader() || reporter.folder.checkpoint(best.step).exists())
             {
                 return Err(msg!("loss-diverged", count = count, step = step).with_kind(ErrorKind::Failed).into());
             }

@@ -39,8 +39,8 @@ pub struct Complaint {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Trouble {
-    Passing,
-    Refusal,
+    Transient,
+    ServiceError,
     NoProgram,
 }
 
@@ -124,13 +124,13 @@ pub async fn run(command: &mut Command, input: &str) -> Result<String, Complaint
             let text = Vec::from_iter(String::from_utf8_lossy(&output.stderr).split_whitespace()).join(" ");
             let is_passing =
                 output.status.code().is_none() || PASSING.iter().any(|sign| text.to_lowercase().contains(sign));
-            (text, if is_passing { Trouble::Passing } else { Trouble::Refusal })
+            (text, if is_passing { Trouble::Transient } else { Trouble::ServiceError })
         }
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
             (format!("{name}: {error}"), Trouble::NoProgram)
         }
-        Ok(Err(error)) => (format!("{name}: {error}"), Trouble::Passing),
-        Err(error) => (format!("{name}: {error}"), Trouble::Passing),
+        Ok(Err(error)) => (format!("{name}: {error}"), Trouble::Transient),
+        Err(error) => (format!("{name}: {error}"), Trouble::Transient),
     };
     Err(Complaint { text: text.chars().take(LONGEST_COMPLAINT).collect(), kind })
 }

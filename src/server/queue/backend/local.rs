@@ -6,7 +6,7 @@ use nibble::protocol::{Launch, RunFolder, RunState};
 use nibble::util::i18n::{ErrorKind, Message};
 use tokio::task::block_in_place;
 
-use super::{Attempt, Backend, Setback};
+use super::{Attempt, Backend, BackendError};
 use crate::queue::Queue;
 use crate::store::Job;
 use crate::trainer::{self, Poll};
@@ -40,14 +40,14 @@ impl Backend for Local<'_> {
 
     const OUTLIVES_SERVER: bool = false;
 
-    async fn attach(&self, folder: &RunFolder, _: &Job) -> Result<Option<trainer::Attempt>, Setback> {
+    async fn attach(&self, folder: &RunFolder, _: &Job) -> Result<Option<trainer::Attempt>, BackendError> {
         Ok(folder.is_live().then(|| block_in_place(|| trainer::Attempt::attach(folder))))
     }
 
-    async fn submit(&self, folder: &RunFolder, job: Job) -> Result<trainer::Attempt, Setback> {
+    async fn submit(&self, folder: &RunFolder, job: Job) -> Result<trainer::Attempt, BackendError> {
         let gpus = job.gpu.map_or(0..0, |first| first as usize..(first + job.params.device.num_processes) as usize);
         self.0.playground.make_way(gpus).await;
-        block_in_place(|| self.start(folder, job)).map_err(Setback::Refused)
+        block_in_place(|| self.start(folder, job)).map_err(BackendError::Refused)
     }
 
     fn gave_up(&self) -> Message {

@@ -13,11 +13,11 @@ pub use controller::Controller;
 pub use local::Local;
 pub use slurm::Slurm;
 
-pub enum Setback {
+pub enum BackendError {
     /// The job fails.
     Refused(Message),
     /// It is worth asking again.
-    Passing(SlurmStatus),
+    Transient(SlurmStatus),
 }
 
 pub trait Backend: Sync {
@@ -31,10 +31,10 @@ pub trait Backend: Sync {
         &self,
         folder: &RunFolder,
         job: &Job,
-    ) -> impl Future<Output = Result<Option<Self::Attempt>, Setback>> + Send;
+    ) -> impl Future<Output = Result<Option<Self::Attempt>, BackendError>> + Send;
 
     /// Only when [`Self::attach`] has just found nothing.
-    fn submit(&self, folder: &RunFolder, job: Job) -> impl Future<Output = Result<Self::Attempt, Setback>> + Send;
+    fn submit(&self, folder: &RunFolder, job: Job) -> impl Future<Output = Result<Self::Attempt, BackendError>> + Send;
 
     /// Why a job's trainers may keep ending without getting further.
     fn gave_up(&self) -> Message;

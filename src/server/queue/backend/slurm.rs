@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::task::block_in_place;
 
 use super::controller::{Complaint, Controller, LISTING_INTERVAL, Listed, Trouble, program, run};
-use super::{Attempt, Backend, Setback};
+use super::{Attempt, Backend, BackendError};
 use crate::queue::Queue;
 use crate::store::Job;
 use crate::trainer::{self, Poll};
@@ -44,7 +44,7 @@ pub struct Submission<'a> {
 }
 
 /// The folder with its links resolved, and the job's name. Servers that share a cluster cannot share a folder of runs.
-fn identify(folder: &RunFolder) -> Result<(PathBuf, String), Setback> {
+fn identify(folder: &RunFolder) -> Result<(PathBuf, String), BackendError> {
     let (runs, id) = (folder.path().parent().unwrap_or(folder.path()), folder.path().file_name().unwrap_or_default());
     // The shared file system may not be mounted yet.
     let resolved = fs::create_dir_all(runs).and_then(|()| runs.canonicalize());
@@ -79,12 +79,12 @@ fn sbatch(profile: &Profile, name: &str) -> Command {
     command
 }
 
-fn passing(reason: String) -> Setback {
-    Setback::Passing(SlurmStatus { reason: Some(reason), ..SlurmStatus::default() })
+fn passing(reason: String) -> BackendError {
+    BackendError::Transient(SlurmStatus { reason: Some(reason), ..SlurmStatus::default() })
 }
 
-fn refused(complaint: Complaint) -> Setback {
-    Setback::Refused(msg!("slurm-refused", detail = complaint.text))
+fn refused(complaint: Complaint) -> BackendError {
+    BackendError::Refused(msg!("slurm-refused", detail = complaint.text))
 }
 
 impl<'a> Slurm<'a> {
@@ -128,7 +128,7 @@ impl<'a> Backend for Slurm<'a> {
 
     const OUTLIVES_SERVER: bool = true;
 
-    async fn attach(&self, folder: &RunFolder, job: &Job) -> Result<Option<Submission<'a>>, Setback> {
+    async fn attach(&self, folder: &RunFolder, job: &Job) -> Result<Option<Submission<'a>>, BackendError> {
         let (path, name) = block_in_place(|| identify(folder))?;
         // A folder that was never made was never submitted.
         if matches!(path.try_exists(), Ok(false)) {
@@ -147,14 +147,15 @@ impl<'a> Backend for Slurm<'a> {
         Ok(listed.iter().find(is_current).map(|listed| self.submission(folder, name, listed.id)))
     }
 
-    async fn submit(&self, folder: &RunFolder, job: Job) -> Result<Submission<'a>, Setback> {
+    async fn submit(&self, folder: &RunFolder, job: Job) -> Result<Submission<'a>, BackendError> {
         let (path, name) = block_in_place(|| identify(folder))?;
         let prepared = block_in_place(|| self.prepare(&RunFolder::new(path), &name, job.params));
-        let printed =
-            run(&mut prepared.map_err(Setback::Refused)?, SCRIPT).await.map_err(|complaint| match complaint.kind {
-                Trouble::Passing => passing(complaint.text),
+        let printed = run(&mut prepared.map_err(BackendError::Refused)?, SCRIPT).await.map_err(|complaint| {
+            match complaint.kind {
+                Trouble::Transient => passing(complaint.text),
                 _ => refused(complaint),
-            })?;
+            }
+        })?;
         let id = printed.lines().find_map(|line| line.trim().split(';').next()?.parse().ok());
         // With no number, it was taken all the same, and will be found by its name.
         Ok(self.submission(folder, name, id.ok_or_else(|| passing(printed))?))

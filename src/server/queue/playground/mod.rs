@@ -12,8 +12,8 @@ use nibble::util::i18n::{Message, bytes};
 use tokio::sync::{Mutex, mpsc};
 
 use super::Queue;
+use crate::error::ServiceError;
 use crate::gauges;
-use crate::refusal::Refusal;
 use crate::store::{Job, Status};
 use session::{Place, Session};
 
@@ -62,9 +62,9 @@ impl Playground {
 }
 
 impl Queue {
-    pub async fn ask(&self, job: &Job, mut question: Question) -> Result<Conversation, Refusal> {
+    pub async fn ask(&self, job: &Job, mut question: Question) -> Result<Conversation, ServiceError> {
         if job.status != Status::Succeeded {
-            return Err(Refusal::Conflict(msg!("job-no-model")));
+            return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
         let _my_turn = self.playground.line.lock().await;
         // A model may be unloaded just as it is asked, once.
@@ -81,10 +81,10 @@ impl Queue {
                 Err(unasked) => question = unasked,
             }
         }
-        Err(Refusal::Unavailable(msg!("playground-closed")))
+        Err(ServiceError::Unavailable(msg!("playground-closed")))
     }
 
-    async fn session_for(&self, job: &Job) -> Result<Arc<Session>, Refusal> {
+    async fn session_for(&self, job: &Job) -> Result<Arc<Session>, ServiceError> {
         let earlier = self.playground.loaded.lock().await.clone();
         if let Some(session) = earlier {
             if session.job == job.id && session.is_open() {
@@ -97,10 +97,10 @@ impl Queue {
         let mut loaded = self.playground.loaded.lock().await;
         let session =
             Session::start(job.id, self.folder(job.id).path(), self.place_for(job).await?, self.playground.idle_limit);
-        Ok(Arc::clone(loaded.insert(session.map_err(Refusal::Unavailable)?)))
+        Ok(Arc::clone(loaded.insert(session.map_err(ServiceError::Unavailable)?)))
     }
 
-    async fn place_for(&self, job: &Job) -> Result<Place, Refusal> {
+    async fn place_for(&self, job: &Job) -> Result<Place, ServiceError> {
         let (gpus, running) = (self.current_hardware().await?.gpus, self.store.lineup().await?.running);
         // After full tuning, the model as it was is a second one.
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
@@ -115,7 +115,11 @@ impl Queue {
         }
         let free = gauges::memory().map_or(u64::MAX, gauges::Level::free);
         if free < needed {
-            return Err(Refusal::Unavailable(msg!("playground-no-memory", needed = bytes(needed), free = bytes(free))));
+            return Err(ServiceError::Unavailable(msg!(
+                "playground-no-memory",
+                needed = bytes(needed),
+                free = bytes(free)
+            )));
         }
         let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
         Ok(Place { gpu: None, shares_cores: running.iter().any(|job| job.need.slurm_profile.is_none()), note })

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nibble::msg;
-use nibble::protocol::{Action, Answer, Asked, Query, Question};
+use nibble::protocol::{Action, Answer, NumberedQuestion, Query, Question};
 use nibble::util::i18n::{ErrorKind, Message};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -102,7 +102,7 @@ impl Session {
             Some(askers) => askers.insert(number, (sender, seat)),
             None => return Err(question),
         };
-        self.input.send(json!(Asked { number, question: Some(question) })).ok();
+        self.input.send(json!(NumberedQuestion { number, question: Some(question) })).ok();
         Ok(answers)
     }
 
@@ -154,7 +154,7 @@ impl Session {
             let is_meant = number.is_none_or(|number| number == own);
             let has_left = asker.is_closed() || (is_meant && asker.send(answer.clone()).is_err());
             if has_left {
-                self.input.send(json!(Asked { number: own, question: None })).ok();
+                self.input.send(json!(NumberedQuestion { number: own, question: None })).ok();
             }
             !(has_left || (is_meant && is_last))
         });

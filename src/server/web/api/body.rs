@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use nibble::msg;
 use nibble::params::Values;
 
-use crate::web::{Problem, add_form_value, form_values};
+use crate::web::{ApiError, add_form_value, form_values};
 
 pub struct Flat(pub Values);
 
@@ -29,7 +29,7 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
         }
         serde_json::from_slice(bytes).map(Flat).map_err(|error| {
             let detail = nibble::util::i18n::excerpt(&error.to_string());
-            Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail)).into_response()
+            ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail)).into_response()
         })
     }
 }

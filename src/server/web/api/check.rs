@@ -11,7 +11,7 @@ use crate::queue::Purpose;
 use crate::store::JobId;
 use crate::web::language::Language;
 use crate::web::problem::Note;
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Check {
@@ -43,7 +43,7 @@ pub async fn check(
     State(app): State<Shared>,
     Language(lang): Language,
     Flat(values): Flat,
-) -> Result<Json<Check>, Problem> {
+) -> Result<Json<Check>, ApiError> {
     let (checked, _) = app.queue.check(values, Purpose::Look).await?;
     let expected = app.queue.expected_time(&checked).await?;
     let memory = checked.estimate.expect("the server knows its hardware");
@@ -56,7 +56,7 @@ pub async fn check(
             train_rows,
             valid_rows,
             peak_memory_mib: memory.peak_bytes >> 20,
-            device_memory_mib: memory.room.bytes >> 20,
+            device_memory_mib: memory.budget.bytes >> 20,
             fits: memory.fits(),
             remedy: memory.remedy.map(|(changes, _)| changes),
             train_seconds: expected.as_ref().map(|expected| expected.seconds),

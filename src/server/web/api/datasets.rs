@@ -5,9 +5,9 @@ use axum::extract::multipart::MultipartError;
 use axum::extract::{Multipart, Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use nibble::msg;
-use nibble::params::Filing;
+use nibble::params::JobMetadata;
 use nibble::plan::preview::{Depth, Preview};
-use nibble::util::error::{Fault, Findings};
+use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::bytes;
 use nibble::util::limits::limits;
 use schemars::JsonSchema;
@@ -16,11 +16,11 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::body::Flat;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::queue::Purpose;
 use crate::uploads::Upload;
 use crate::web::language::Language;
-use crate::web::{App, Problem, Shared};
+use crate::web::{ApiError, App, Shared};
 
 /// What a form wraps around its file.
 const WRAPPING_BYTES: u64 = 1 << 16;
@@ -34,29 +34,29 @@ pub fn body_limit() -> u64 {
     limits().max_upload_size + WRAPPING_BYTES
 }
 
-fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, msg!("limit-upload", limit = bytes(limits().max_upload_size)))
+fn too_large() -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, msg!("limit-upload", limit = bytes(limits().max_upload_size)))
 }
 
-fn broken(error: MultipartError) -> Problem {
+fn broken(error: MultipartError) -> ApiError {
     match error.status() {
         StatusCode::PAYLOAD_TOO_LARGE => too_large(),
-        _ => Problem::new(StatusCode::BAD_REQUEST, msg!("upload-broken")),
+        _ => ApiError::new(StatusCode::BAD_REQUEST, msg!("upload-broken")),
     }
 }
 
 /// Streams the form's `file` to disk.
 pub async fn receive(
     app: &App,
-    visitor: &Visitor,
+    principal: &Principal,
     headers: &HeaderMap,
     mut form: Multipart,
-) -> Result<Upload, Problem> {
+) -> Result<Upload, ApiError> {
     let stated = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if stated > Some(body_limit()) {
         return Err(too_large());
     }
-    let refused = |message| Problem::invalid(vec![Fault::new("file", message)]);
+    let refused = |message| ApiError::invalid(vec![FieldError::new("file", message)]);
     while let Some(mut field) = form.next_field().await.map_err(broken)? {
         if field.name() != Some("file") {
             continue;
@@ -71,11 +71,11 @@ pub async fn receive(
         }
         let incoming = incoming?;
         if incoming.bytes == 0 {
-            return Err(Problem { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
+            return Err(ApiError { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
         }
         let (upload, is_new) = block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?;
         if is_new {
-            app.queue.store.set_upload_owner(&upload.id, visitor.id).await?;
+            app.queue.store.set_upload_owner(&upload.id, principal.id).await?;
         }
         return Ok(upload);
     }
@@ -84,11 +84,11 @@ pub async fn receive(
 
 pub async fn upload(
     State(app): State<Shared>,
-    visitor: Visitor,
+    principal: Principal,
     headers: HeaderMap,
     form: Multipart,
-) -> Result<(StatusCode, Json<Upload>), Problem> {
-    Ok((StatusCode::CREATED, Json(receive(&app, &visitor, &headers, form).await?)))
+) -> Result<(StatusCode, Json<Upload>), ApiError> {
+    Ok((StatusCode::CREATED, Json(receive(&app, &principal, &headers, form).await?)))
 }
 
 pub async fn list(State(app): State<Shared>) -> Json<UploadList> {
@@ -97,10 +97,10 @@ pub async fn list(State(app): State<Shared>) -> Json<UploadList> {
 
 pub async fn delete(
     State(app): State<Shared>,
-    visitor: Visitor,
+    principal: Principal,
     Path(id): Path<String>,
-) -> Result<StatusCode, Problem> {
-    app.queue.delete_upload(&app.uploads, &id, &visitor).await?;
+) -> Result<StatusCode, ApiError> {
+    app.queue.delete_upload(&app.uploads, &id, &principal).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -108,9 +108,13 @@ pub async fn preview(
     State(app): State<Shared>,
     Language(lang): Language,
     Flat(mut values): Flat,
-) -> Result<Json<Value>, Problem> {
-    Filing::take(&mut values, &mut Findings::default());
-    let params = Preview::resolve(app.queue.request(values)).map_err(|findings| Problem::invalid(findings.errors))?;
-    let preview = app.queue.read(Purpose::Look, move |go_on| Preview::new(&params, Depth::Quick, go_on)).await?;
-    Ok(Json(preview.map_err(|fault| Problem::invalid(vec![fault]))?.to_json(lang)))
+) -> Result<Json<Value>, ApiError> {
+    JobMetadata::take(&mut values, &mut Diagnostics::default());
+    let params =
+        Preview::resolve(app.queue.request(values)).map_err(|diagnostics| ApiError::invalid(diagnostics.errors))?;
+    let preview = app
+        .queue
+        .read(Purpose::Look, move |check_cancelled| Preview::new(&params, Depth::Quick, check_cancelled))
+        .await?;
+    Ok(Json(preview.map_err(|fault| ApiError::invalid(vec![fault]))?.to_json(lang)))
 }

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use nibble::msg;
 use nibble::params::Values;
 use nibble::protocol::{ExportRequest, Exported};
-use nibble::util::error::{AtField, Fault, Findings};
+use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{Lang, excerpt, list};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -18,7 +18,7 @@ use super::run_files::zipped;
 use crate::queue::{Export, ExportState};
 use crate::store::{Job, JobId};
 use crate::web::language::Language;
-use crate::web::{API, App, Problem, Shared, prefix, text_of};
+use crate::web::{API, ApiError, App, Shared, prefix, text_of};
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Export")]
@@ -67,28 +67,29 @@ impl ExportBody {
     }
 }
 
-fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Option<T>, Fault> {
+fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Option<T>, FieldError> {
     let Some(typed) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
     let choices = list(T::value_variants().iter().map(nibble::protocol::typed));
     let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
     T::from_str(typed.trim(), true).map(Some).map_err(unknown).at(name)
 }
 
-pub fn request(values: &Values) -> Result<ExportRequest, Problem> {
-    let mut findings = Findings::default();
+pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
+    let mut diagnostics = Diagnostics::default();
     for name in values.keys().filter(|name| !["format", "gguf_type", "merge_into"].contains(&name.as_str())) {
-        findings.error(
+        diagnostics.error(
             &excerpt(name),
             msg!("field-unknown", name = excerpt(name), known = "format, gguf_type, merge_into"),
         );
     }
-    let format = findings.keep(choice(values, "format")).flatten();
-    let gguf_type = findings.keep(choice(values, "gguf_type")).flatten();
-    let merge_into = findings.keep(choice(values, "merge_into")).flatten();
+    let format = diagnostics.keep(choice(values, "format")).flatten();
+    let gguf_type = diagnostics.keep(choice(values, "gguf_type")).flatten();
+    let merge_into = diagnostics.keep(choice(values, "merge_into")).flatten();
     if format.is_none() {
-        findings.error("format", msg!("param-required", name = "format"));
+        diagnostics.error("format", msg!("param-required", name = "format"));
     }
-    let format = format.filter(|_| findings.errors.is_empty()).ok_or_else(|| Problem::invalid(findings.errors))?;
+    let format =
+        format.filter(|_| diagnostics.errors.is_empty()).ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
     Ok(ExportRequest { format, gguf_type, merge_into })
 }
 
@@ -97,7 +98,7 @@ pub async fn create(
     Language(lang): Language,
     job: Job,
     Flat(values): Flat,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     let body = ExportBody::of(&app, job.id, app.queue.export(&job, request(&values)?).await?, lang);
     Ok((StatusCode::CREATED, [(header::LOCATION, body.url[prefix().len()..].to_owned())], Json(body)))
 }
@@ -114,9 +115,9 @@ pub async fn download(
     State(app): State<Shared>,
     job: Job,
     Path((_, name)): Path<(String, String)>,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     if !matches!(app.queue.exports(job.id).get(&name), Some(ExportState::Done(_))) {
-        return Err(Problem::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(&name))));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(&name))));
     }
     zipped(app.queue.folder(job.id).exports().join(&name), format!("nibble-job-{}-{name}", job.id)).await
 }

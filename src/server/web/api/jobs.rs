@@ -7,21 +7,21 @@ use axum::response::IntoResponse;
 use nibble::msg;
 use nibble::params::Values;
 use nibble::protocol::{Progress, Summary};
-use nibble::util::error::Fault;
+use nibble::util::error::FieldError;
 use nibble::util::i18n::Lang;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::Flat;
 use super::listing::counting_number;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::store::{Job, JobId, Listing, Status, SweepId, Webhook};
 use crate::web::language::Language;
 use crate::web::problem::Note;
-use crate::web::{API, Problem, Shared};
+use crate::web::{API, ApiError, Shared};
 use crate::wording::timestamp;
 
-type Reply<T> = Result<Json<T>, Problem>;
+type Reply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Job")]
@@ -108,11 +108,11 @@ pub fn idempotency_key(headers: &HeaderMap) -> Option<String> {
 pub async fn create(
     State(app): State<Shared>,
     Language(lang): Language,
-    visitor: Visitor,
+    principal: Principal,
     headers: HeaderMap,
     Flat(values): Flat,
-) -> Result<impl IntoResponse, Problem> {
-    let job = app.queue.submit(values, &visitor, idempotency_key(&headers), false).await?;
+) -> Result<impl IntoResponse, ApiError> {
+    let job = app.queue.submit(values, &principal, idempotency_key(&headers), false).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("{API}/jobs/{}", job.id))], Json(JobBody::of(job, lang))))
 }
 
@@ -136,20 +136,20 @@ pub async fn resume(State(app): State<Shared>, Language(lang): Language, job: Jo
     Ok(Json(JobBody::of(app.queue.resume(job.id).await?, lang)))
 }
 
-pub fn position(values: &Values) -> Result<u32, Problem> {
-    let missing = || Fault::new("position", msg!("param-required", name = "position"));
+pub fn position(values: &Values) -> Result<u32, ApiError> {
+    let missing = || FieldError::new("position", msg!("param-required", name = "position"));
     let place = counting_number(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
-    place.map_err(Problem::at)
+    place.map_err(ApiError::at)
 }
 
 pub async fn move_in_queue(
     State(app): State<Shared>,
     Language(lang): Language,
-    visitor: Visitor,
+    principal: Principal,
     job: Job,
     Flat(values): Flat,
 ) -> Reply<JobBody> {
-    Ok(Json(JobBody::of(app.queue.move_to(job.id, position(&values)?, &visitor).await?, lang)))
+    Ok(Json(JobBody::of(app.queue.move_to(job.id, position(&values)?, &principal).await?, lang)))
 }
 
 pub async fn annotate(
@@ -166,7 +166,7 @@ pub async fn clean(State(app): State<Shared>, Language(lang): Language, job: Job
     Ok(Json(JobBody::of(app.queue.job(job.id).await?, lang)))
 }
 
-pub async fn delete(State(app): State<Shared>, job: Job) -> Result<StatusCode, Problem> {
+pub async fn delete(State(app): State<Shared>, job: Job) -> Result<StatusCode, ApiError> {
     app.queue.delete(&job).await?;
     Ok(StatusCode::NO_CONTENT)
 }

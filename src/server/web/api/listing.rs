@@ -4,46 +4,46 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use nibble::msg;
 use nibble::params::Values;
-use nibble::util::error::{AtField, Fault, Findings};
+use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
 
 use crate::queue::MAX_SWEEP_JOBS;
 use crate::store::{JobId, Listing, Status};
-use crate::web::{Problem, form_values, text_of};
+use crate::web::{ApiError, form_values, text_of};
 
 pub const DEFAULT_LIMIT: u32 = 50;
 pub const MAX_LIMIT: u32 = 1000;
 pub const MAX_SEARCH_CHARS: usize = 200;
 
 impl<S: Sync> FromRequestParts<S> for Listing {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Listing, Problem> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Listing, ApiError> {
         let query = form_values(parts.uri.query().unwrap_or_default().as_bytes());
         let given = |name| Some(text_of(&query, name)).filter(|text| !text.is_empty());
-        let mut findings = Findings::default();
+        let mut diagnostics = Diagnostics::default();
         let status = given("status").and_then(|name| {
             let unknown =
                 msg!("value-not-a-choice", value = excerpt(&name), choices = list(Status::ALL.map(Status::name)));
-            findings.keep(Status::ALL.into_iter().find(|status| status.name() == name).ok_or(unknown).at("status"))
+            diagnostics.keep(Status::ALL.into_iter().find(|status| status.name() == name).ok_or(unknown).at("status"))
         });
         let search = text_of(&query, "q");
         if search.chars().count() > MAX_SEARCH_CHARS {
-            findings.error("q", msg!("value-too-long", limit = MAX_SEARCH_CHARS));
+            diagnostics.error("q", msg!("value-too-long", limit = MAX_SEARCH_CHARS));
         }
         let listing = Listing {
             status,
             owner: given("owner"),
             tag: given("tag"),
             words: search.split_whitespace().map(Into::into).collect(),
-            cursor: findings.keep(counting_number(&query, "cursor", u32::MAX)).flatten().map(JobId::from),
-            limit: findings.keep(counting_number(&query, "limit", MAX_LIMIT)).flatten().unwrap_or(DEFAULT_LIMIT),
+            cursor: diagnostics.keep(counting_number(&query, "cursor", u32::MAX)).flatten().map(JobId::from),
+            limit: diagnostics.keep(counting_number(&query, "limit", MAX_LIMIT)).flatten().unwrap_or(DEFAULT_LIMIT),
         };
-        if findings.errors.is_empty() { Ok(listing) } else { Err(Problem::invalid(findings.errors)) }
+        if diagnostics.errors.is_empty() { Ok(listing) } else { Err(ApiError::invalid(diagnostics.errors)) }
     }
 }
 
-pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, Fault> {
+pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, FieldError> {
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
     let number = text.parse().ok().filter(|number| (1..=max).contains(number));
     number
@@ -52,7 +52,7 @@ pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u
         .at(name)
 }
 
-pub fn number_in(values: &Values, name: &str, range: std::ops::RangeInclusive<f64>) -> Result<Option<f64>, Fault> {
+pub fn number_in(values: &Values, name: &str, range: std::ops::RangeInclusive<f64>) -> Result<Option<f64>, FieldError> {
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
     let outside =
         || msg!("value-out-of-range", value = excerpt(&text), range = format!("[{}, {}]", range.start(), range.end()));
@@ -60,7 +60,7 @@ pub fn number_in(values: &Values, name: &str, range: std::ops::RangeInclusive<f6
 }
 
 /// The numbers in a query's `jobs`, which may be repeated, each once.
-pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, Fault> {
+pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, FieldError> {
     let mut ids = std::collections::BTreeSet::new();
     for (_, typed) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()).filter(|(name, _)| name == "jobs") {
         for entry in nibble::params::entries(&typed) {

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::body::Flat;
 use super::questions::{self, streamed};
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Job, Status};
 use crate::web::language::Language;
-use crate::web::{App, Problem, Shared, text_of};
+use crate::web::{ApiError, App, Shared, text_of};
 
 /// What would change the answer and is not done, each with the value that asks for nothing.
 #[rustfmt::skip]
@@ -25,7 +25,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("frequency_penalty", "0"), ("presence_penalty", "0"), ("response_format", r#"{"type":"text"}"#),
 ];
 
-pub fn error(problem: &Problem, lang: Lang) -> Value {
+pub fn error(problem: &ApiError, lang: Lang) -> Value {
     let kind = if problem.status.is_server_error() { "server_error" } else { "invalid_request_error" };
     let fault = problem.faults.first();
     let code = fault.map_or(&problem.message, |fault| &fault.message).key.as_str();
@@ -37,30 +37,30 @@ fn card(id: &str, created: i64, owner: Option<&str>) -> Value {
 }
 
 /// The job, and whether its base is meant. A number alone will do.
-async fn model_named(app: &App, name: &str) -> Result<(Job, bool), Problem> {
+async fn model_named(app: &App, name: &str) -> Result<(Job, bool), ApiError> {
     let number = name.trim_start_matches("job-").trim_start_matches('#');
     let job = match number.trim_end_matches("-base").parse() {
         Ok(id) => app.queue.store.job(id).await?,
         Err(_) => None,
     };
     let job = job.filter(|job| job.status == Status::Succeeded && job.params.job.task.writes_text());
-    let unknown = || Problem::new(StatusCode::NOT_FOUND, msg!("openai-no-model", name = excerpt(name)));
+    let unknown = || ApiError::new(StatusCode::NOT_FOUND, msg!("openai-no-model", name = excerpt(name)));
     Ok((job.ok_or_else(unknown)?, number.ends_with("-base")))
 }
 
-pub async fn models(State(app): State<Shared>) -> Result<Json<Value>, Problem> {
+pub async fn models(State(app): State<Shared>) -> Result<Json<Value>, ApiError> {
     let tasks = Vec::from_iter(Task::ALL.iter().copied().filter(|task| task.writes_text()));
     let jobs = app.queue.store.succeeded_in(&tasks).await?;
     let cards = jobs.iter().map(|(id, finished_at, owner)| card(&format!("job-{id}"), *finished_at, owner.as_deref()));
     Ok(Json(json!({"object": "list", "data": Value::from_iter(cards)})))
 }
 
-pub async fn model(State(app): State<Shared>, Path(name): Path<String>) -> Result<Json<Value>, Problem> {
+pub async fn model(State(app): State<Shared>, Path(name): Path<String>) -> Result<Json<Value>, ApiError> {
     let (job, _) = model_named(&app, &name).await?;
     Ok(Json(card(&name, job.finished_at.unwrap_or_default(), job.owner.as_deref())))
 }
 
-fn refuse_unsupported(values: &Values) -> Result<(), Refusal> {
+fn refuse_unsupported(values: &Values) -> Result<(), ServiceError> {
     let asks = |(name, idle): &&(&str, &str)| {
         let idle: Value = serde_json::from_str(idle).expect("it is JSON");
         let is_idle = |given: &Value| *given == idle || (given.is_number() && given.as_f64() == idle.as_f64());
@@ -69,14 +69,14 @@ fn refuse_unsupported(values: &Values) -> Result<(), Refusal> {
     UNSUPPORTED
         .iter()
         .find(asks)
-        .map_or(Ok(()), |(name, _)| Err(Refusal::at(name, msg!("openai-unsupported", name = *name))))
+        .map_or(Ok(()), |(name, _)| Err(ServiceError::at(name, msg!("openai-unsupported", name = *name))))
 }
 
 pub async fn complete(
     State(app): State<Shared>,
     Language(lang): Language,
     Flat(values): Flat,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let name = text_of(&values, "model");
     let (job, is_for_base) = model_named(&app, &name).await?;
     refuse_unsupported(&values)?;
@@ -107,7 +107,7 @@ pub async fn complete(
                 let usage = wants_usage.then(|| wrap("chat.completion.chunk", json!([]), &result["usage"]));
                 [chunk(json!({}), &result["finish_reason"])].into_iter().chain(usage).collect()
             }
-            Answer::Failed(message) => vec![error(&Refusal::of_trainer(message).into(), lang)],
+            Answer::Failed(message) => vec![error(&ServiceError::of_trainer(message).into(), lang)],
             _ => Vec::new(),
         };
         stream::iter(chunks)

@@ -1,7 +1,7 @@
 //! The OpenAPI 3.1 document. Its schemas come from the types that the routes use, and its summaries from `api.ftl`.
 
 use axum::Json;
-use nibble::params::{self, Field, Filing, Values};
+use nibble::params::{self, Field, JobMetadata, Values};
 use nibble::protocol::Step;
 use nibble::util::i18n::Lang;
 use schemars::generate::SchemaSettings;
@@ -63,7 +63,7 @@ fn schemas(lang: Lang) -> Values {
         .subschema_for::<(JobBody, JobList, Check, ExportList, SweepBody, Step, UploadList, PresetList, ProblemBody)>();
     let mut schemas = generator.take_definitions(true);
     let required = Vec::from_iter(params::fields().iter().filter(|field| field.required).map(|field| &*field.name));
-    let mut parameters = object(&required, properties(params::fields().iter().chain(Filing::fields()), lang));
+    let mut parameters = object(&required, properties(params::fields().iter().chain(JobMetadata::fields()), lang));
     parameters["description"] = lang.text("api-parameters").into();
     schemas.insert("Parameters".to_owned(), parameters);
     schemas
@@ -135,7 +135,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let mut limit = count(MAX_LIMIT);
     limit["default"] = DEFAULT_LIMIT.into();
     let mut annotation =
-        object(&[], properties(Filing::fields().iter().filter(|field| field.name != "webhook_url"), lang));
+        object(&[], properties(JobMetadata::fields().iter().filter(|field| field.name != "webhook_url"), lang));
     annotation["additionalProperties"] = false.into();
     let up_to = |max: f64| json!({"type": "number", "minimum": 0, "maximum": max});
     let (grid, flag) =

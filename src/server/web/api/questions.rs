@@ -8,16 +8,16 @@ use futures_util::{Stream, StreamExt, stream};
 use nibble::data::{Chat, Example};
 use nibble::msg;
 use nibble::params::{Task, Values};
-use nibble::protocol::{Answer, Question, Writing};
-use nibble::util::error::{AtField, Fault, Findings};
+use nibble::protocol::{Answer, GenerationSettings, Question};
+use nibble::util::error::{AtField, Diagnostics, FieldError};
 use serde_json::{Value, json};
 
 use super::body::Flat;
 use super::listing::{counting_number, number_in};
+use crate::error::ServiceError;
 use crate::queue::Conversation;
-use crate::refusal::Refusal;
 use crate::store::Job;
-use crate::web::{Problem, Shared, text_of};
+use crate::web::{ApiError, Shared, text_of};
 
 /// Room for a photograph in base64.
 pub const BODY_LIMIT: usize = 32 << 20;
@@ -32,7 +32,7 @@ fn base64_in(image: &Value) -> Option<String> {
 }
 
 /// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data URL.
-fn take_images(messages: &mut [Value]) -> Result<Vec<String>, Fault> {
+fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
     let contents = messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
     let parts = contents.flat_map(|parts| Vec::from_iter(parts.extract_if(.., |part| part["type"] == "image_url")));
     let image = |part: Value| {
@@ -43,7 +43,7 @@ fn take_images(messages: &mut [Value]) -> Result<Vec<String>, Fault> {
 }
 
 /// With the image that they are about, if any.
-fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), Fault> {
+fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError> {
     let given = values.get("image").and_then(base64_in);
     let mut messages = match (values.get("messages"), text_of(values, "text")) {
         (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
@@ -60,7 +60,7 @@ fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), Fault> {
     Chat::of_messages(&messages).map(|_| (messages, images.pop())).at("messages")
 }
 
-fn stops(values: &Values) -> Result<Vec<String>, Fault> {
+fn stops(values: &Values) -> Result<Vec<String>, FieldError> {
     let given = values.get("stop").filter(|stop| !stop.is_null());
     let each = given.map_or(&[][..], |stop| stop.as_array().map_or(std::slice::from_ref(stop), Vec::as_slice));
     let texts: Option<Vec<_>> =
@@ -71,25 +71,28 @@ fn stops(values: &Values) -> Result<Vec<String>, Fault> {
         .at("stop")
 }
 
-pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Result<Question, Problem> {
-    let mut findings = Findings::default();
+pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Result<Question, ApiError> {
+    let mut diagnostics = Diagnostics::default();
     let limits =
-        ["max_completion_tokens", "max_tokens"].map(|name| findings.keep(counting_number(values, name, u32::MAX)));
-    let seed = findings.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
-    let writing = Writing {
+        ["max_completion_tokens", "max_tokens"].map(|name| diagnostics.keep(counting_number(values, name, u32::MAX)));
+    let seed = diagnostics.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
+    let writing = GenerationSettings {
         max_tokens: limits.into_iter().flatten().flatten().next().unwrap_or(DEFAULT_MAX_TOKENS),
-        temperature: findings.keep(number_in(values, "temperature", 0.0..=2.0)).flatten().unwrap_or(usual_temperature),
-        top_p: findings.keep(number_in(values, "top_p", 0.0..=1.0)).flatten().unwrap_or(1.0),
+        temperature: diagnostics
+            .keep(number_in(values, "temperature", 0.0..=2.0))
+            .flatten()
+            .unwrap_or(usual_temperature),
+        top_p: diagnostics.keep(number_in(values, "top_p", 0.0..=1.0)).flatten().unwrap_or(1.0),
         seed: seed.map_or_else(|| getrandom::u64().unwrap_or_default(), f64::to_bits),
-        stop: findings.keep(stops(values)).unwrap_or_default(),
+        stop: diagnostics.keep(stops(values)).unwrap_or_default(),
     };
-    let messages = findings.keep(messages(values)).filter(|_| findings.errors.is_empty());
-    let (messages, image) = messages.ok_or_else(|| Problem::invalid(findings.errors))?;
+    let messages = diagnostics.keep(messages(values)).filter(|_| diagnostics.errors.is_empty());
+    let (messages, image) = messages.ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
     Ok(Question::Chat { messages, image, is_for_base, writing })
 }
 
 /// Whatever the job's task takes. A reply is the likeliest one, unless a temperature is given.
-pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
+pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
     let task = job.params.job.task;
     if task.writes_text() {
         return chat(values, text_of(values, "base") == "true", 0.0);
@@ -97,7 +100,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
     if !task.is_vision() {
         let field = task.spec().inputs[0];
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
-            return Err(Refusal::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
+            return Err(ServiceError::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
         }
         if task == Task::Tabular {
             return Ok(Question::Inputs(values.clone()));
@@ -105,28 +108,28 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, Problem> {
         return Example::of_inputs(task, values)
             .at(field)
             .map(|_| Question::Inputs(values.clone()))
-            .map_err(Problem::at);
+            .map_err(ApiError::at);
     }
     match values.get("image").and_then(base64_in) {
         Some(base64) => Ok(Question::Image { base64 }),
-        None => Err(Refusal::at("image", msg!("question-needs-image")).into()),
+        None => Err(ServiceError::at("image", msg!("question-needs-image")).into()),
     }
 }
 
 impl Conversation {
     /// The next text or the result.
-    pub async fn substance(&mut self) -> Result<Answer, Refusal> {
+    pub async fn substance(&mut self) -> Result<Answer, ServiceError> {
         loop {
             match self.answers.recv().await {
                 Some(answer @ (Answer::Text(_) | Answer::Result(_))) => return Ok(answer),
-                Some(Answer::Failed(message)) => return Err(Refusal::of_trainer(message)),
+                Some(Answer::Failed(message)) => return Err(ServiceError::of_trainer(message)),
                 Some(_) => {}
-                None => return Err(Refusal::Unavailable(msg!("playground-closed"))),
+                None => return Err(ServiceError::Unavailable(msg!("playground-closed"))),
             }
         }
     }
 
-    pub async fn result(&mut self) -> Result<Value, Refusal> {
+    pub async fn result(&mut self) -> Result<Value, ServiceError> {
         loop {
             if let Answer::Result(result) = self.substance().await? {
                 return Ok(result);
@@ -145,7 +148,7 @@ pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
 }
 
-pub async fn predict(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<Json<Value>, Problem> {
+pub async fn predict(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<Json<Value>, ApiError> {
     let mut conversation = app.queue.ask(&job, read(&job, &values)?).await?;
     let mut result = conversation.result().await?;
     result["device"] = conversation.device.into();

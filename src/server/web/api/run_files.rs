@@ -15,11 +15,11 @@ use tower_http::services::ServeFile;
 use zip::write::SimpleFileOptions;
 
 use crate::store::{Job, Status};
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub async fn log(State(app): State<Shared>, job: Job, request: Request) -> Result<Response, Problem> {
+pub async fn log(State(app): State<Shared>, job: Job, request: Request) -> Result<Response, ApiError> {
     let path = app.queue.folder(job.id).log();
     if path.exists() { send(&path, request).await } else { Ok(([(header::CONTENT_TYPE, TEXT)], "").into_response()) }
 }
@@ -29,11 +29,11 @@ pub async fn file(
     job: Job,
     Path((_, name)): Path<(String, String)>,
     request: Request,
-) -> Result<Response, Problem> {
+) -> Result<Response, ApiError> {
     let inside = std::path::Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
     let path = app.queue.folder(job.id).path().join(&name);
     if !inside || !path.is_file() {
-        return Err(Problem::new(
+        return Err(ApiError::new(
             StatusCode::NOT_FOUND,
             msg!("job-no-such-file", name = nibble::util::i18n::excerpt(&name)),
         ));
@@ -42,7 +42,7 @@ pub async fn file(
 }
 
 /// With ranges, and never as a type that a browser would run.
-async fn send(path: &std::path::Path, request: Request) -> Result<Response, Problem> {
+async fn send(path: &std::path::Path, request: Request) -> Result<Response, ApiError> {
     let kind = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
         Some("png") => "image/png",
@@ -54,14 +54,14 @@ async fn send(path: &std::path::Path, request: Request) -> Result<Response, Prob
     Ok(response)
 }
 
-pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoResponse, Problem> {
+pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoResponse, ApiError> {
     if job.status != Status::Succeeded {
-        return Err(Problem::new(StatusCode::CONFLICT, msg!("job-no-model")));
+        return Err(ApiError::new(StatusCode::CONFLICT, msg!("job-no-model")));
     }
     zipped(app.queue.folder(job.id).model(), format!("nibble-job-{}", job.id)).await
 }
 
-pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, Problem> {
+pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, ApiError> {
     let disposition = format!("attachment; filename=\"{name}.zip\"");
     let archive = spawn_blocking(move || zip_folder(&folder, &name)).await??;
     let headers = [

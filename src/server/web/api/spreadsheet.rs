@@ -13,9 +13,9 @@ use nibble::params::{Params, plain};
 
 use super::listing::chosen_jobs;
 use crate::curves::{Curves, FIGURES};
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::Job;
-use crate::web::{App, Problem, Shared};
+use crate::web::{ApiError, App, Shared};
 
 fn text_cell(text: &str) -> String {
     let is_formula =
@@ -50,11 +50,11 @@ fn download(name: &str, body: impl Into<Body>) -> Response {
         .into_response()
 }
 
-async fn jobs_of(app: &App, query: Option<String>) -> Result<Vec<Job>, Problem> {
-    let ids = chosen_jobs(query.as_deref()).map_err(Problem::at)?;
+async fn jobs_of(app: &App, query: Option<String>) -> Result<Vec<Job>, ApiError> {
+    let ids = chosen_jobs(query.as_deref()).map_err(ApiError::at)?;
     match app.queue.jobs(&ids).await? {
-        _ if ids.is_empty() => Err(Refusal::at("jobs", msg!("param-required", name = "jobs")).into()),
-        jobs if jobs.len() < ids.len() => Err(Refusal::no_such_job().into()),
+        _ if ids.is_empty() => Err(ServiceError::at("jobs", msg!("param-required", name = "jobs")).into()),
+        jobs if jobs.len() < ids.len() => Err(ServiceError::no_such_job().into()),
         jobs => Ok(jobs),
     }
 }
@@ -79,7 +79,7 @@ fn step_rows(curves: &Curves, first: [String; 2], metrics: BTreeSet<String>) -> 
     })
 }
 
-pub async fn metrics(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, Problem> {
+pub async fn metrics(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
     let (jobs, mut metrics) = (jobs_of(&app, query).await?, BTreeSet::new());
     for job in &jobs {
         metrics.extend(app.curves.with(job.id, app.queue.folder(job.id).events(), Curves::metric_names).await?);
@@ -99,7 +99,7 @@ pub async fn metrics(State(app): State<Shared>, RawQuery(query): RawQuery) -> Re
 }
 
 /// A row for each job: the parameters that differ, and the results.
-pub async fn comparison(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, Problem> {
+pub async fn comparison(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
     const RESULTS: [&str; 7] =
         ["status", "loss", "accuracy", "model_bytes", "peak_memory_mib", "throughput", "train_seconds"];
     let jobs = jobs_of(&app, query).await?;

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 
 use crate::store::{Credential, Job, JobId};
-use crate::web::{Problem, Shared, access, header_text};
+use crate::web::{ApiError, Shared, access, header_text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A stream that says nothing for longer is closed by some proxies.
@@ -32,7 +32,7 @@ async fn in_turn<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -
     spawn_blocking(move || (read(), turn).0).await.ok()
 }
 
-pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<impl IntoResponse, Problem> {
+pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<impl IntoResponse, ApiError> {
     let mut reader = EventReader::new(app.queue.folder(job.id).events(), 0);
     let records = spawn_blocking(move || reader.unvoided()).await?;
     let steps = records.map(|record| record.event).filter(|event| matches!(event, Event::Step(_)));

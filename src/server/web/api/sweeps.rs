@@ -14,13 +14,13 @@ use serde_json::Value;
 use super::body::Flat;
 use super::jobs::{JobBody, idempotency_key};
 use super::listing::number_in;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::queue::Variation;
-use crate::refusal::Refusal;
 use crate::store::{Sweep, SweepId};
 use crate::tradeoff::{MAX_TOLERANCE, Tradeoff};
 use crate::web::language::Language;
-use crate::web::{API, Problem, Shared, form_values};
+use crate::web::{API, ApiError, Shared, form_values};
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Sweep")]
@@ -46,32 +46,33 @@ impl SweepBody {
     }
 }
 
-pub fn tolerance(query: Option<&str>) -> Result<Option<f64>, Problem> {
-    number_in(&form_values(query.unwrap_or_default().as_bytes()), "tolerance", 0.0..=MAX_TOLERANCE).map_err(Problem::at)
+pub fn tolerance(query: Option<&str>) -> Result<Option<f64>, ApiError> {
+    number_in(&form_values(query.unwrap_or_default().as_bytes()), "tolerance", 0.0..=MAX_TOLERANCE)
+        .map_err(ApiError::at)
 }
 
-fn read(mut body: Values) -> Result<(Values, Variation), Refusal> {
+fn read(mut body: Values) -> Result<(Values, Variation), ServiceError> {
     let [params, grid, ladder] = ["params", "grid", "ladder"].map(|name| body.remove(name).unwrap_or_default());
     if let Some(name) = body.keys().next().map(|name| excerpt(name)) {
-        return Err(Refusal::at(&name, msg!("field-unknown", name = &name, known = "params, grid, ladder")));
+        return Err(ServiceError::at(&name, msg!("field-unknown", name = &name, known = "params, grid, ladder")));
     }
-    let Value::Object(params) = params else { return Err(Refusal::at("params", msg!("preset-no-params"))) };
+    let Value::Object(params) = params else { return Err(ServiceError::at("params", msg!("preset-no-params"))) };
     match (grid, ladder) {
         (Value::Object(grid), Value::Null | Value::Bool(false)) => Ok((params, Variation::Grid(grid))),
         (Value::Null, Value::Bool(true)) => Ok((params, Variation::Ladder)),
-        _ => Err(Refusal::at("grid", msg!("sweep-needs-grid"))),
+        _ => Err(ServiceError::at("grid", msg!("sweep-needs-grid"))),
     }
 }
 
 pub async fn create(
     State(app): State<Shared>,
     Language(lang): Language,
-    visitor: Visitor,
+    principal: Principal,
     headers: HeaderMap,
     Flat(body): Flat,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     let (params, variation) = read(body)?;
-    let sweep = app.queue.submit_sweep(params, variation, &visitor, idempotency_key(&headers)).await?;
+    let sweep = app.queue.submit_sweep(params, variation, &principal, idempotency_key(&headers)).await?;
     Ok((
         StatusCode::CREATED,
         [(header::LOCATION, format!("{API}/sweeps/{}", sweep.id))],
@@ -84,7 +85,7 @@ pub async fn show(
     Language(lang): Language,
     Path(id): Path<SweepId>,
     RawQuery(query): RawQuery,
-) -> Result<Json<SweepBody>, Problem> {
+) -> Result<Json<SweepBody>, ApiError> {
     Ok(SweepBody::of(app.queue.sweep(id).await?, tolerance(query.as_deref())?, lang))
 }
 
@@ -92,7 +93,7 @@ pub async fn stop(
     State(app): State<Shared>,
     Language(lang): Language,
     Path(id): Path<SweepId>,
-    visitor: Visitor,
-) -> Result<Json<SweepBody>, Problem> {
-    Ok(SweepBody::of(app.queue.stop_sweep(id, &visitor).await?, None, lang))
+    principal: Principal,
+) -> Result<Json<SweepBody>, ApiError> {
+    Ok(SweepBody::of(app.queue.stop_sweep(id, &principal).await?, None, lang))
 }

@@ -10,10 +10,10 @@ use nibble::msg;
 use nibble::params::Values;
 
 use super::{Page, login};
-use crate::accounts::{Login, Visitor};
-use crate::refusal::Refusal;
+use crate::accounts::{Login, Principal};
+use crate::error::ServiceError;
 use crate::store::Token;
-use crate::web::{App, Problem, Shared, access, form_values, proxy, text_of};
+use crate::web::{ApiError, App, Shared, access, form_values, proxy, text_of};
 
 #[derive(Template)]
 #[template(path = "account.html")]
@@ -31,17 +31,17 @@ struct News {
     errors: Vec<String>,
 }
 
-async fn render(app: &App, page: &Page, visitor: &Visitor, news: News) -> Result<Response, Problem> {
-    if visitor.name.is_none() {
+async fn render(app: &App, page: &Page, principal: &Principal, news: News) -> Result<Response, ApiError> {
+    if principal.name.is_none() {
         return Ok(page.respond(Redirect::to("/admin")));
     }
     let mut tokens = app.queue.store.tokens().await?;
-    tokens.retain(|token| token.user_id == visitor.id);
+    tokens.retain(|token| token.user_id == principal.id);
     Ok(([(header::CACHE_CONTROL, "no-store")], page.render(&AccountPage { page, tokens, news })).into_response())
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, visitor: Visitor) -> Result<Response, Problem> {
-    render(&app, &page, &visitor, News::default()).await
+pub async fn show(State(app): State<Shared>, page: Page, principal: Principal) -> Result<Response, ApiError> {
+    render(&app, &page, &principal, News::default()).await
 }
 
 /// The cookie of a new session, since the change ends all the old ones.
@@ -51,54 +51,60 @@ async fn change_password(
     name: &str,
     request: &Parts,
     form: &Values,
-) -> Result<String, Problem> {
+) -> Result<String, ApiError> {
     let [current, new, again] = ["current", "password", "again"].map(|field| text_of(form, field));
     if new != again {
-        return Err(Refusal::at("password", msg!("password-mismatch")).into());
+        return Err(ServiceError::at("password", msg!("password-mismatch")).into());
     }
     match app.accounts.check_password(name, &current, proxy::client(&request.headers, &request.extensions)).await? {
         Login::Accepted(user) => app.accounts.set_password(&user, &new).await?,
-        Login::Wrong => return Err(Refusal::at("current", msg!("password-wrong")).into()),
+        Login::Wrong => return Err(ServiceError::at("current", msg!("password-wrong")).into()),
         Login::Throttled(seconds) => {
-            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, login::throttled(seconds, page.lang)));
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, login::throttled(seconds, page.lang)));
         }
     }
     let secret = app.accounts.begin_session(&app.accounts.user(name).await?).await?;
     Ok(access::session_cookie(Some(&secret), &request.headers))
 }
 
-async fn act(app: &App, page: &Page, visitor: &Visitor, request: &Parts, form: &Values) -> Result<Response, Problem> {
-    let name = visitor.name.as_deref().unwrap_or_default();
+async fn act(
+    app: &App,
+    page: &Page,
+    principal: &Principal,
+    request: &Parts,
+    form: &Values,
+) -> Result<Response, ApiError> {
+    let name = principal.name.as_deref().unwrap_or_default();
     match text_of(form, "action").as_str() {
         "token" => {
             let token = app.accounts.create_token(&app.accounts.user(name).await?, &text_of(form, "label")).await?;
-            render(app, page, visitor, News { token: Some(token), ..News::default() }).await
+            render(app, page, principal, News { token: Some(token), ..News::default() }).await
         }
         "revoke" => {
-            app.accounts.revoke_token(text_of(form, "token").parse().unwrap_or_default(), visitor).await?;
+            app.accounts.revoke_token(text_of(form, "token").parse().unwrap_or_default(), principal).await?;
             Ok(Redirect::to("/account").into_response())
         }
         "password" => {
             let cookie = change_password(app, page, name, request, form).await?;
             let news = News { done: Some(page.t("password-changed")), ..News::default() };
-            Ok(([(header::SET_COOKIE, cookie)], render(app, page, visitor, news).await?).into_response())
+            Ok(([(header::SET_COOKIE, cookie)], render(app, page, principal, news).await?).into_response())
         }
-        _ => Err(Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
+        _ => Err(ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
     }
 }
 
 pub async fn change(
     State(app): State<Shared>,
     page: Page,
-    visitor: Visitor,
+    principal: Principal,
     request: Parts,
     body: Bytes,
-) -> Result<Response, Problem> {
-    match act(&app, &page, &visitor, &request, &form_values(&body)).await {
+) -> Result<Response, ApiError> {
+    match act(&app, &page, &principal, &request, &form_values(&body)).await {
         Ok(response) => Ok(response),
         Err(problem) => {
             let news = News { errors: problem.causes(page.lang), ..News::default() };
-            Ok((problem.status, render(&app, &page, &visitor, news).await?).into_response())
+            Ok((problem.status, render(&app, &page, &principal, news).await?).into_response())
         }
     }
 }

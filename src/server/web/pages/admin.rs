@@ -11,11 +11,11 @@ use nibble::params::Values;
 use nibble::util::i18n::Message;
 
 use super::Page;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::allowances;
-use crate::refusal::Refusal;
+use crate::error::ServiceError;
 use crate::store::{Allowed, Change, Token, User};
-use crate::web::{App, Problem, Shared, form_values, text_of};
+use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 #[derive(Template)]
 #[template(path = "admin.html")]
@@ -45,7 +45,7 @@ impl AdminPage<'_> {
     }
 }
 
-async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, Problem> {
+async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError> {
     let store = &app.queue.store;
     let list = |kind, [title, help]: [&str; 2], example, entries| AllowList {
         kind,
@@ -69,18 +69,18 @@ async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, Problem> 
     })
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
     Ok(page.render(&draft(&app, &page).await?))
 }
 
 /// With a word of confirmation where the page would not show the change.
-async fn act(app: &App, visitor: &Visitor, form: &Values) -> Result<Option<Message>, Problem> {
+async fn act(app: &App, principal: &Principal, form: &Values) -> Result<Option<Message>, ApiError> {
     let (accounts, store, field) = (&app.accounts, &app.queue.store, |name| text_of(form, name));
     let (name, action) = (field("name"), field("action"));
     match (action.as_str(), Change::from_str(&action, false), Allowed::from_str(&field("kind"), false)) {
         ("add", ..) => {
             // The first account locks this page, so it had better open it too.
-            let is_admin = form.contains_key("admin") || visitor.name.is_none();
+            let is_admin = form.contains_key("admin") || principal.name.is_none();
             accounts.add(name.trim(), &field("password"), is_admin).await?;
         }
         ("password", ..) => {
@@ -88,20 +88,26 @@ async fn act(app: &App, visitor: &Visitor, form: &Values) -> Result<Option<Messa
             return Ok(Some(msg!("admin-password-set", name = name)));
         }
         (_, Ok(change), _) => accounts.change(&accounts.user(&name).await?, change).await?,
-        ("revoke", ..) => accounts.revoke_token(field("token").parse().unwrap_or_default(), visitor).await?,
+        ("revoke", ..) => accounts.revoke_token(field("token").parse().unwrap_or_default(), principal).await?,
         ("allow", _, Ok(kind)) => {
-            let value = allowances::settle(kind, &field("value")).map_err(|message| Refusal::at("value", message))?;
+            let value =
+                allowances::settle(kind, &field("value")).map_err(|message| ServiceError::at("value", message))?;
             store.allow(kind, &value).await?;
         }
         ("withdraw", _, Ok(kind)) => drop(store.disallow(kind, &field("value")).await?),
-        _ => return Err(Problem::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
+        _ => return Err(ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
     }
     Ok(None)
 }
 
-pub async fn change(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Result<Response, Problem> {
+pub async fn change(
+    State(app): State<Shared>,
+    page: Page,
+    principal: Principal,
+    body: Bytes,
+) -> Result<Response, ApiError> {
     let typed = form_values(&body);
-    Ok(match act(&app, &visitor, &typed).await {
+    Ok(match act(&app, &principal, &typed).await {
         Ok(None) => Redirect::to("/admin").into_response(),
         Ok(done) => page.render(&AdminPage { done, ..draft(&app, &page).await? }),
         Err(problem) => {

@@ -11,7 +11,7 @@ use super::job_view::validated_metrics;
 use crate::curves::JOBS_KEPT;
 use crate::store::Job;
 use crate::web::api::listing::number_in;
-use crate::web::{API, Problem, Shared, form_values};
+use crate::web::{API, ApiError, Shared, form_values};
 
 #[derive(Template)]
 #[template(path = "chart.html")]
@@ -102,9 +102,9 @@ pub async fn series(
     State(app): State<Shared>,
     job: Job,
     RawQuery(query): RawQuery,
-) -> Result<impl IntoResponse, Problem> {
+) -> Result<impl IntoResponse, ApiError> {
     let query = form_values(query.unwrap_or_default().as_bytes());
-    let number = |name, most: f64| number_in(&query, name, 0.0..=most).map_err(Problem::at);
+    let number = |name, most: f64| number_in(&query, name, 0.0..=most).map_err(ApiError::at);
     let shown = number("from", f64::MAX)?.unwrap_or(0.0) as u32..=number("to", f64::MAX)?.unwrap_or(f64::MAX) as u32;
     let smoothing = number("smoothing", 0.999)?.unwrap_or(0.0) as f32;
     Ok(Json(

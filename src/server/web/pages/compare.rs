@@ -11,13 +11,13 @@ use super::Page;
 use super::chart::{Charts, numbers};
 use super::job_view::JobView;
 use super::tradeoff_plot::TradeoffPlot;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::curves::JOBS_KEPT;
 use crate::store::{Job, Status, Sweep, SweepId};
 use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, is_comparable, point};
 use crate::web::api::listing::chosen_jobs;
 use crate::web::api::sweeps::tolerance;
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 use crate::wording;
 
 /// As many as the stylesheet has.
@@ -41,7 +41,7 @@ struct ComparePage<'a> {
 }
 
 impl<'a> ComparePage<'a> {
-    fn new(page: &'a Page, jobs: Vec<Job>, sweep: Option<(SweepId, bool)>) -> Result<ComparePage<'a>, Problem> {
+    fn new(page: &'a Page, jobs: Vec<Job>, sweep: Option<(SweepId, bool)>) -> Result<ComparePage<'a>, ApiError> {
         let (all, is_ladder) = (Vec::from_iter(&jobs), sweep.is_some_and(|(_, is_ladder)| is_ladder));
         let tradeoff = Tradeoff::among(&all, tolerance(page.uri.query())?);
         let mut columns = Params::differing(jobs.iter().map(|job| &job.params));
@@ -152,21 +152,21 @@ impl<'a> ComparePage<'a> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
-    let jobs = app.queue.jobs(&chosen_jobs(page.uri.query()).map_err(Problem::at)?).await?;
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
+    let jobs = app.queue.jobs(&chosen_jobs(page.uri.query()).map_err(ApiError::at)?).await?;
     Ok(ComparePage::new(&page, jobs, None)?.respond())
 }
 
-pub async fn show_sweep(State(app): State<Shared>, page: Page, Path(id): Path<SweepId>) -> Result<Response, Problem> {
+pub async fn show_sweep(State(app): State<Shared>, page: Page, Path(id): Path<SweepId>) -> Result<Response, ApiError> {
     let Sweep { id, is_ladder, jobs } = app.queue.sweep(id).await?;
     Ok(ComparePage::new(&page, jobs, Some((id, is_ladder)))?.respond())
 }
 
 pub async fn stop_sweep(
     State(app): State<Shared>,
-    visitor: Visitor,
+    principal: Principal,
     Path(id): Path<SweepId>,
-) -> Result<Redirect, Problem> {
-    app.queue.stop_sweep(id, &visitor).await?;
+) -> Result<Redirect, ApiError> {
+    app.queue.stop_sweep(id, &principal).await?;
     Ok(Redirect::to(&format!("/sweeps/{id}")))
 }

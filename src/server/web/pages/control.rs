@@ -5,7 +5,7 @@ use nibble::msg;
 use nibble::params::catalog::QUANTIZERS;
 use nibble::params::{Field, FieldKind, Values, plain};
 use nibble::protocol::cluster::Profile;
-use nibble::util::error::Findings;
+use nibble::util::error::Diagnostics;
 use nibble::util::i18n::Lang;
 use serde_json::Value;
 
@@ -65,14 +65,14 @@ impl Control {
     pub fn new(
         field: &'static Field,
         [typed, usual, resolved]: [&Values; 3],
-        findings: &Findings,
+        diagnostics: &Diagnostics,
         lang: Lang,
     ) -> Control {
         let value = typed.get(&field.name).unwrap_or(&field.default);
-        let notes = |faults: &[nibble::util::error::Fault]| -> Vec<String> {
+        let notes = |faults: &[nibble::util::error::FieldError]| -> Vec<String> {
             faults.iter().filter(|fault| fault.field == field.name).map(|fault| fault.message.render(lang)).collect()
         };
-        let errors = notes(&findings.errors);
+        let errors = notes(&diagnostics.errors);
         let read = field.read(value);
         let usual =
             (!field.required && field.name != "name").then(|| usual.get(&field.name).map(plain).unwrap_or_default());
@@ -92,7 +92,7 @@ impl Control {
             changed: usual.as_ref().is_some_and(differs),
             usual,
             errors,
-            warnings: notes(&findings.warnings),
+            warnings: notes(&diagnostics.warnings),
         }
     }
 

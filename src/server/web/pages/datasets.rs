@@ -9,11 +9,11 @@ use nibble::util::limits::limits;
 use tokio::task::block_in_place;
 
 use super::Page;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::store::{JobId, NO_OWNER, UserId};
 use crate::uploads::Upload;
 use crate::web::api::datasets::receive;
-use crate::web::{App, Problem, Shared};
+use crate::web::{ApiError, App, Shared};
 use crate::wording::{ago, bytes};
 
 #[derive(Template)]
@@ -42,7 +42,7 @@ fn link(route: &str, upload: &Upload) -> String {
     )
 }
 
-async fn render(app: &App, page: &Page, problem: Option<Problem>) -> Result<Response, Problem> {
+async fn render(app: &App, page: &Page, problem: Option<ApiError>) -> Result<Response, ApiError> {
     let (needs, owners) = (app.queue.paths_needed().await?, app.queue.store.upload_owners().await?);
     let described = |upload: Upload| {
         let (owner, jobs) = (owners.get(&upload.id).copied().unwrap_or(NO_OWNER), needs.jobs_reading(&upload));
@@ -54,18 +54,18 @@ async fn render(app: &App, page: &Page, problem: Option<Problem>) -> Result<Resp
     Ok((problem.map(|problem| problem.status).unwrap_or_default(), body).into_response())
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
     render(&app, &page, None).await
 }
 
 pub async fn upload(
     State(app): State<Shared>,
     page: Page,
-    visitor: Visitor,
+    principal: Principal,
     headers: HeaderMap,
     form: Multipart,
-) -> Result<Response, Problem> {
-    match receive(&app, &visitor, &headers, form).await {
+) -> Result<Response, ApiError> {
+    match receive(&app, &principal, &headers, form).await {
         Ok(upload) => Ok(page.respond(Redirect::to(&link("/datasets/preview", &upload)))),
         Err(problem) => render(&app, &page, Some(problem)).await,
     }
@@ -74,10 +74,10 @@ pub async fn upload(
 pub async fn delete(
     State(app): State<Shared>,
     page: Page,
-    visitor: Visitor,
+    principal: Principal,
     Path(id): Path<String>,
-) -> Result<Response, Problem> {
-    match app.queue.delete_upload(&app.uploads, &id, &visitor).await {
+) -> Result<Response, ApiError> {
+    match app.queue.delete_upload(&app.uploads, &id, &principal).await {
         Ok(()) => Ok(page.respond(Redirect::to("/datasets"))),
         Err(refusal) => render(&app, &page, Some(refusal.into())).await,
     }

@@ -3,7 +3,7 @@
 use askama::Template;
 use nibble::msg;
 use nibble::plan::preflight::Checked;
-use nibble::util::error::Fault;
+use nibble::util::error::FieldError;
 use nibble::util::i18n::Lang;
 
 use crate::queue::Expected;
@@ -34,8 +34,8 @@ struct Figures {
 }
 
 impl Estimate {
-    pub fn unknown(lang: Lang, errors: Vec<Fault>) -> Estimate {
-        let worded = |fault: &Fault| {
+    pub fn unknown(lang: Lang, errors: Vec<FieldError>) -> Estimate {
+        let worded = |fault: &FieldError| {
             let label = nibble::params::form_field(&fault.field).map_or(fault.field.clone(), |field| field.label(lang));
             msg!("estimate-fault", field = label, reason = fault.message.clone()).render(lang)
         };
@@ -48,7 +48,7 @@ impl Estimate {
     }
 
     /// Whether a warning is the estimate's own.
-    pub fn shows(fault: &Fault) -> bool {
+    pub fn shows(fault: &FieldError) -> bool {
         fault.message.key.starts_with("memory-")
     }
 
@@ -57,7 +57,7 @@ impl Estimate {
         let (own, others): (Vec<_>, Vec<_>) = checked.warnings.iter().partition(|fault| Estimate::shows(fault));
         let remedy = memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
         let [train, valid] = [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
-        let (peak, device) = (bytes(memory.peak_bytes), bytes(memory.room.bytes));
+        let (peak, device) = (bytes(memory.peak_bytes), bytes(memory.budget.bytes));
         let time = expected.map_or(msg!("estimate-no-time"), |Expected { seconds, like_job }| {
             msg!("estimate-time-like", time = duration(seconds.max(1.0), lang), job = like_job.to_string())
         });
@@ -65,7 +65,7 @@ impl Estimate {
             steps: count(checked.params.total_steps(checked.train_rows)),
             rows: format!("{train} / {valid}"),
             memory: msg!("estimate-memory-of", peak = peak, device = device).render(lang),
-            share: memory.peak_bytes as f64 / memory.room.bytes.max(1) as f64,
+            share: memory.peak_bytes as f64 / memory.budget.bytes.max(1) as f64,
             time: time.render(lang),
             shortage: own.first().map(|fault| (fault.message.render(lang), remedy)),
         };

@@ -13,7 +13,7 @@ use super::job_view::JobView;
 use crate::queue::ExportState;
 use crate::store::{Job, Status};
 use crate::web::api::exports::{ExportBody, request};
-use crate::web::{Problem, Shared, form_values};
+use crate::web::{ApiError, Shared, form_values};
 use crate::wording;
 
 #[derive(Template)]
@@ -70,7 +70,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     if page.is_poll && !exports.is_active() { [("hx-refresh", "true")].into_response() } else { page.render(&exports) }
 }
 
-pub async fn begin(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+pub async fn begin(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
     app.queue.begin_export(&job, request(&form_values(&body))?)?;
     Ok(Redirect::to(&format!("/jobs/{}/exports", job.id)))
 }

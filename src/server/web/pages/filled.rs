@@ -76,8 +76,9 @@ impl Filled {
     /// The fewest parameters that make this job. A faulty one stays as it was typed.
     pub fn chosen(&self) -> Values {
         let visible = self.visible();
-        let (params, findings) = Request::new(visible.clone()).resolve();
-        let faulty = visible.into_iter().filter(|(name, _)| findings.has_error(name) && params::field(name).is_some());
+        let (params, diagnostics) = Request::new(visible.clone()).resolve();
+        let faulty =
+            visible.into_iter().filter(|(name, _)| diagnostics.has_error(name) && params::field(name).is_some());
         params.chosen().into_iter().chain(faulty).collect()
     }
 

@@ -6,9 +6,9 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::params::{self, FEATURED_MODELS, Filing, GROUPS, Request, Task, Values, plain};
+use nibble::params::{self, FEATURED_MODELS, GROUPS, JobMetadata, Request, Task, Values, plain};
 use nibble::plan::preflight::Checked;
-use nibble::util::error::Findings;
+use nibble::util::error::Diagnostics;
 use serde_json::{Value, json};
 
 use super::control::Control;
@@ -17,12 +17,12 @@ use super::filled::Filled;
 use super::schedule::Plot;
 use super::snippets::Snippets;
 use super::{Page, prefill};
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
+use crate::error::ServiceError;
 use crate::queue::{Purpose, request_hash};
-use crate::refusal::Refusal;
 use crate::store::{Job, Preset};
 use crate::uploads::Upload;
-use crate::web::{App, Problem, Shared, form_values, text_of};
+use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
@@ -104,7 +104,7 @@ impl Shortcuts {
 /// What the form says about the values in it.
 #[derive(Default)]
 pub struct Feedback {
-    pub findings: Findings,
+    pub diagnostics: Diagnostics,
     pub banner: Option<String>,
     pub done: Option<String>,
     pub estimate: Option<Estimate>,
@@ -120,18 +120,18 @@ fn lead(typed: &Values, page: &Page) -> String {
 }
 
 fn plot(typed: &Values, page: &Page) -> Plot {
-    let (params, findings) = Request::new(typed.clone()).resolve();
-    Plot::new(&params, &findings, page.lang)
+    let (params, diagnostics) = Request::new(typed.clone()).resolve();
+    Plot::new(&params, &diagnostics, page.lang)
 }
 
 pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Response {
     // Whatever is wrong with the database, what was typed comes back.
     let presets = app.queue.store.presets().await.unwrap_or_default();
-    let (Filled { typed, touched, .. }, Feedback { findings, banner, done, estimate }) = (filled, feedback);
+    let (Filled { typed, touched, .. }, Feedback { diagnostics, banner, done, estimate }) = (filled, feedback);
     let (usual, job) = (prefill::usual(typed), prefill::resolve(&filled.visible()).values());
-    let control = |field| Control::new(field, [typed, &usual, &job], &findings, page.lang);
+    let control = |field| Control::new(field, [typed, &usual, &job], &diagnostics, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
-        let fields = params::fields().iter().chain(Filing::fields());
+        let fields = params::fields().iter().chain(JobMetadata::fields());
         let fields = fields.filter(|field| field.group == group && field.is_on_form());
         fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
     };
@@ -144,9 +144,9 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
     let profiles = &app.queue.cluster.profiles;
     let placement = if profiles.is_empty() { &[] } else { PLACEMENT };
     let is_shown = |field: &params::Field| field.is_on_form() || placement.contains(&&*field.name);
-    let homeless = findings.errors.iter().filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
+    let homeless = diagnostics.errors.iter().filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
     let essentials = ESSENTIALS.iter().chain(placement).filter_map(|name| params::field(name)).map(control);
-    let unplaced = findings.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
+    let unplaced = diagnostics.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
     let unplaced = unplaced.map(|fault| fault.message.render(page.lang)).collect();
     page.render(&FormPage {
         page,
@@ -174,14 +174,14 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
     })
 }
 
-pub(super) async fn render_refused(app: &App, page: &Page, filled: &Filled, problem: Problem) -> Response {
-    let findings = Findings { errors: problem.faults, warnings: Vec::new() };
-    let feedback = Feedback { findings, banner: Some(problem.message.render(page.lang)), ..Feedback::default() };
+pub(super) async fn render_refused(app: &App, page: &Page, filled: &Filled, problem: ApiError) -> Response {
+    let diagnostics = Diagnostics { errors: problem.faults, warnings: Vec::new() };
+    let feedback = Feedback { diagnostics, banner: Some(problem.message.render(page.lang)), ..Feedback::default() };
     (problem.status, render(app, page, filled, feedback).await).into_response()
 }
 
 /// Filled in with the quick start or a `preset`, under any parameters in the query.
-pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
     let given = form_values(query.unwrap_or_default().as_bytes());
     let preset = match text_of(&given, "preset").parse() {
         Ok(id) => Some(app.queue.preset(id).await?),
@@ -199,7 +199,7 @@ pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQue
 }
 
 /// What changes on the open form as its values do.
-pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, Problem> {
+pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
     let filled = Filled::submitted(&body);
     let snippets = Snippets::new(&filled.chosen(), &page).render()?;
     let Filled { typed, touched, .. } = filled;
@@ -219,14 +219,14 @@ pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> R
 /// Fills the form from a job file.
 pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
-    let (params, mut findings) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref()) {
+    let (params, mut diagnostics) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref()) {
         Ok(request) => request.resolve(),
         Err(reason) => {
-            return render_refused(&app, &page, &filled, Problem::new(StatusCode::UNPROCESSABLE_ENTITY, reason)).await;
+            return render_refused(&app, &page, &filled, ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason)).await;
         }
     };
-    findings.warnings.retain(|fault| params::field(&fault.field).is_none());
-    let feedback = Feedback { findings, done: Some(page.t("import-done")), ..Feedback::default() };
+    diagnostics.warnings.retain(|fault| params::field(&fault.field).is_none());
+    let feedback = Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
     render(&app, &page, &Filled::keeping(params.values(), &params.chosen()), feedback).await
 }
 
@@ -239,8 +239,8 @@ async fn render_checked(app: &App, page: &Page, filled: &Filled, checked: Checke
     let expected = app.queue.expected_time(&checked).await.ok().flatten();
     let estimate = Some(Estimate::of(&checked, expected, page.lang));
     let at_fields = checked.warnings.into_iter().filter(|fault| !Estimate::shows(fault));
-    let findings = Findings { errors: Vec::new(), warnings: at_fields.collect() };
-    render(app, page, filled, Feedback { findings, banner, done: None, estimate }).await
+    let diagnostics = Diagnostics { errors: Vec::new(), warnings: at_fields.collect() };
+    render(app, page, filled, Feedback { diagnostics, banner, done: None, estimate }).await
 }
 
 pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
@@ -252,22 +252,22 @@ pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Respon
 }
 
 /// The estimate alone, as the open form's values change.
-pub async fn estimate(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, Problem> {
+pub async fn estimate(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, ApiError> {
     let estimate = match app.queue.check(Filled::submitted(&body).visible(), Purpose::Look).await {
         Ok((checked, _)) => Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang),
-        Err(Refusal::Invalid(findings)) => Estimate::unknown(page.lang, findings.errors),
+        Err(ServiceError::Invalid(diagnostics)) => Estimate::unknown(page.lang, diagnostics.errors),
         Err(other) => return Err(other.into()),
     };
     Ok(page.render(&estimate))
 }
 
-pub async fn submit(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
+pub async fn submit(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
     // With the values in it, going back and changing one makes another job.
     let key = filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
-    match app.queue.submit(filled.visible(), &visitor, key, !filled.starts_anyway).await {
+    match app.queue.submit(filled.visible(), &principal, key, !filled.starts_anyway).await {
         Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
-        Err(Refusal::TooLarge(checked)) => {
+        Err(ServiceError::TooLarge(checked)) => {
             let form = render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
             (StatusCode::CONFLICT, form).into_response()
         }
@@ -275,12 +275,12 @@ pub async fn submit(State(app): State<Shared>, page: Page, visitor: Visitor, bod
     }
 }
 
-pub async fn submit_sweep(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
+pub async fn submit_sweep(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
     let (values, variation) = filled.sweep();
     let key =
         filled.token.as_ref().map(|token| format!("sweep {token} {} {}", request_hash(&values), json!(variation)));
-    match app.queue.submit_sweep(values, variation, &visitor, key).await {
+    match app.queue.submit_sweep(values, variation, &principal, key).await {
         Ok(sweep) => page.respond(Redirect::to(&format!("/sweeps/{}", sweep.id))),
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }

@@ -14,10 +14,10 @@ use super::job_view::JobView;
 use super::predictions::Matrix;
 use super::scatter::Scatter;
 use super::snippets::Snippets;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::store::{Job, Status};
 use crate::trainer;
-use crate::web::{Problem, Shared, api, form_values, text_of};
+use crate::web::{ApiError, Shared, api, form_values, text_of};
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
 
@@ -75,7 +75,7 @@ fn back_to(job: &Job) -> Redirect {
     Redirect::to(&format!("/jobs/{}", job.id))
 }
 
-pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, ApiError> {
     // It may have ended since the page was drawn.
     if job.status.is_active() {
         app.queue.stop(job.id).await?;
@@ -83,24 +83,24 @@ pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, Probl
     Ok(back_to(&job))
 }
 
-pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, Problem> {
+pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, ApiError> {
     Ok(back_to(&app.queue.resume(job.id).await?))
 }
 
 pub async fn move_in_queue(
     State(app): State<Shared>,
-    visitor: Visitor,
+    principal: Principal,
     job: Job,
     body: Bytes,
-) -> Result<Redirect, Problem> {
+) -> Result<Redirect, ApiError> {
     // It may have started since the page was drawn.
     if job.status == Status::Queued {
-        app.queue.move_to(job.id, api::jobs::position(&form_values(&body))?, &visitor).await?;
+        app.queue.move_to(job.id, api::jobs::position(&form_values(&body))?, &principal).await?;
     }
     Ok(back_to(&job))
 }
 
-pub async fn annotate(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+pub async fn annotate(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
     Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
 }
 
@@ -109,12 +109,12 @@ fn back_to_storage(body: &[u8]) -> Option<Redirect> {
     (text_of(&form_values(body), "from") == "storage").then(|| Redirect::to("/storage"))
 }
 
-pub async fn clean(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+pub async fn clean(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
     app.queue.clean(job.id).await?;
     Ok(back_to_storage(&body).unwrap_or_else(|| back_to(&job)))
 }
 
-pub async fn delete(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, Problem> {
+pub async fn delete(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
     app.queue.delete(&job).await?;
     Ok(back_to_storage(&body).unwrap_or_else(|| Redirect::to("/jobs")))
 }

@@ -5,7 +5,7 @@ use nibble::params::{self, GROUPS, Split, plain};
 use nibble::protocol::{Metrics, SlurmStatus};
 use nibble::util::i18n::{Lang, Message};
 
-use crate::store::{Job, Need, Status, SweepId};
+use crate::store::{Job, ResourceRequest, Status, SweepId};
 use crate::tradeoff::metric_of;
 use crate::{allowances, wording};
 
@@ -223,7 +223,7 @@ impl JobView {
                 "param-num_processes",
                 Some(params.device.num_processes).filter(|&count| count > 1).map(|count| count.to_string()),
             ),
-            ("param-slurm_profile", Need::of(params).slurm_profile),
+            ("param-slurm_profile", ResourceRequest::of(params).slurm_profile),
             ("figure-slurm-job", progress.slurm.as_ref().and_then(|slurm| Some(slurm.job_id?.to_string()))),
             ("figure-memory", self.memory()),
             ("figure-size", self.size()),

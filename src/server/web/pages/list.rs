@@ -8,7 +8,7 @@ use super::Page;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use crate::store::{JobId, Listing, Status};
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 
 const TABS: [Status; 5] = [Status::Running, Status::Queued, Status::Succeeded, Status::Stopped, Status::Failed];
 
@@ -35,7 +35,7 @@ impl ListPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, listing: Listing) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page, listing: Listing) -> Result<Response, ApiError> {
     let (jobs, next) = app.queue.page(&listing).await?;
     Ok(page.render(&ListPage {
         page: &page,

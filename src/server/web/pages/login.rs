@@ -11,7 +11,7 @@ use nibble::util::i18n::{Lang, Message};
 
 use super::Page;
 use crate::accounts::Login;
-use crate::web::{Problem, Shared, access, form_values, proxy, text_of};
+use crate::web::{ApiError, Shared, access, form_values, proxy, text_of};
 use crate::wording::duration;
 
 #[derive(Template)]
@@ -44,13 +44,13 @@ pub fn throttled(seconds: u64, lang: Lang) -> Message {
 }
 
 pub async fn show(page: Page, RawQuery(query): RawQuery) -> Response {
-    match page.visitor {
+    match page.principal {
         Some(_) => page.respond(onward(query.as_deref())),
         None => page.render(&LoginPage { page: &page, name: String::new(), error: None }),
     }
 }
 
-pub async fn submit(State(app): State<Shared>, page: Page, request: Parts, body: Bytes) -> Result<Response, Problem> {
+pub async fn submit(State(app): State<Shared>, page: Page, request: Parts, body: Bytes) -> Result<Response, ApiError> {
     let (form, from) = (form_values(&body), proxy::client(&request.headers, &request.extensions));
     let name = text_of(&form, "name");
     let (status, wait, error) = match app.accounts.check_password(&name, &text_of(&form, "password"), from).await? {
@@ -65,7 +65,7 @@ pub async fn submit(State(app): State<Shared>, page: Page, request: Parts, body:
     Ok((status, wait, page.render(&LoginPage { page: &page, name, error: Some(error) })).into_response())
 }
 
-pub async fn log_out(State(app): State<Shared>, headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
+pub async fn log_out(State(app): State<Shared>, headers: HeaderMap) -> Result<impl IntoResponse, ApiError> {
     if let Some(secret) = access::session(&headers) {
         app.accounts.end_session(&secret).await?;
     }

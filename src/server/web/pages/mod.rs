@@ -40,8 +40,8 @@ use axum::http::{Uri, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
 use nibble::util::i18n::{Lang, Message};
 
-use super::{Problem, access, assets, language, proxy};
-use crate::accounts::Visitor;
+use super::{ApiError, access, assets, language, proxy};
+use crate::accounts::Principal;
 use crate::store::UserId;
 
 /// What every page needs to know of its request.
@@ -50,7 +50,7 @@ pub struct Page {
     /// What every link starts with.
     root: &'static str,
     /// `None` for a stranger.
-    visitor: Option<Visitor>,
+    principal: Option<Principal>,
     base_url: String,
     uri: Uri,
     /// htmx is refreshing a page that is already open.
@@ -64,7 +64,7 @@ impl<S: Sync> FromRequestParts<S> for Page {
         Ok(Page {
             lang: language::of(&parts.uri, &parts.headers),
             root: proxy::prefix(),
-            visitor: access::visitor(&parts.extensions).cloned(),
+            principal: access::principal(&parts.extensions).cloned(),
             base_url: proxy::base_url(&parts.headers),
             uri: parts.uri.clone(),
             is_poll: parts.headers.contains_key("hx-request"),
@@ -83,15 +83,15 @@ impl Page {
 
     /// `None` on a server with no accounts, too.
     fn user_name(&self) -> Option<&str> {
-        self.visitor.as_ref()?.name.as_deref()
+        self.principal.as_ref()?.name.as_deref()
     }
 
     fn is_admin(&self) -> bool {
-        self.visitor.as_ref().is_some_and(|visitor| visitor.is_admin)
+        self.principal.as_ref().is_some_and(|principal| principal.is_admin)
     }
 
     fn may_change(&self, owner: &UserId) -> bool {
-        self.visitor.as_ref().is_some_and(|visitor| visitor.may_change(*owner))
+        self.principal.as_ref().is_some_and(|principal| principal.may_change(*owner))
     }
 
     fn ago(&self, time: &i64) -> String {
@@ -131,7 +131,7 @@ impl Page {
     }
 
     fn render(&self, template: &impl Template) -> Response {
-        self.respond(template.render().map(Html).map_err(Problem::from))
+        self.respond(template.render().map(Html).map_err(ApiError::from))
     }
 }
 
@@ -147,6 +147,6 @@ struct ErrorPage<'a> {
     causes: Vec<String>,
 }
 
-pub fn error(page: &Page, problem: &Problem) -> Response {
+pub fn error(page: &Page, problem: &ApiError) -> Response {
     page.render(&ErrorPage { page, status: problem.status.as_u16(), causes: problem.causes(page.lang) })
 }

@@ -14,7 +14,7 @@ use super::job_view::JobView;
 use crate::store::{Job, Status};
 use crate::web::api::body::Flat;
 use crate::web::api::questions;
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 use crate::wording;
 
 #[derive(Template)]
@@ -48,7 +48,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
 }
 
 /// The events that `playground.js` shows.
-pub async fn ask(State(app): State<Shared>, page: Page, job: Job, Flat(values): Flat) -> Result<Response, Problem> {
+pub async fn ask(State(app): State<Shared>, page: Page, job: Job, Flat(values): Flat) -> Result<Response, ApiError> {
     let conversation = app.queue.ask(&job, questions::read(&job, &values)?).await?;
     let (note, mut loading) = (json!({"note": page.say(&conversation.note)}), RunState::default());
     let events = conversation.into_stream().map(move |answer| match answer {

@@ -8,18 +8,18 @@ use nibble::msg;
 use super::Page;
 use super::filled::{Filled, PRESET_NAME};
 use super::form::{Feedback, render, render_refused};
-use crate::accounts::Visitor;
-use crate::web::{Problem, Shared};
+use crate::accounts::Principal;
+use crate::web::{ApiError, Shared};
 
-pub async fn save(State(app): State<Shared>, page: Page, visitor: Visitor, body: Bytes) -> Response {
+pub async fn save(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
-    match app.queue.save_preset(&visitor, [PRESET_NAME, &filled.preset_name], filled.visible()).await {
+    match app.queue.save_preset(&principal, [PRESET_NAME, &filled.preset_name], filled.visible()).await {
         Ok(preset) => {
             let done = Some(page.say(&msg!("preset-saved", name = preset.name)));
             render(&app, &page, &filled, Feedback { done, ..Feedback::default() }).await
         }
         Err(refusal) => {
-            let mut problem = Problem::from(refusal);
+            let mut problem = ApiError::from(refusal);
             if !problem.faults.is_empty() {
                 problem.message = msg!("preset-not-saved");
             }
@@ -31,12 +31,12 @@ pub async fn save(State(app): State<Shared>, page: Page, visitor: Visitor, body:
 pub async fn delete(
     State(app): State<Shared>,
     page: Page,
-    visitor: Visitor,
+    principal: Principal,
     Path(id): Path<i64>,
     body: Bytes,
 ) -> Response {
     let filled = Filled::submitted(&body);
-    match app.queue.delete_preset(id, &visitor).await {
+    match app.queue.delete_preset(id, &principal).await {
         Ok(()) => {
             render(&app, &page, &filled, Feedback { done: Some(page.t("preset-deleted")), ..Feedback::default() }).await
         }

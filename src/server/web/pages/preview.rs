@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
-use nibble::plan::preflight::GoOn;
+use nibble::plan::preflight::CancelCheck;
 use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task};
-use nibble::util::error::Fault;
+use nibble::util::error::FieldError;
 use nibble::util::i18n::Message;
 
 use super::column_choices::{Select, field, selects};
@@ -18,7 +18,7 @@ use super::filled::{Filled, MEMO};
 use super::histogram::Histogram;
 use super::{Page, prefill};
 use crate::queue::Purpose;
-use crate::web::{App, Problem, Shared, form_values};
+use crate::web::{ApiError, App, Shared, form_values};
 use crate::wording::count;
 
 const CLASSES_SHOWN: usize = 100;
@@ -44,16 +44,16 @@ struct PreviewPage<'a> {
 struct Reading {
     params: Params,
     columns: Vec<String>,
-    preview: Result<Preview, Vec<Fault>>,
+    preview: Result<Preview, Vec<FieldError>>,
 }
 
 /// Data that cannot go through the model's tokenizer is still worth showing.
-fn read(request: Request, go_on: GoOn) -> Reading {
-    let (params, mut findings) = request.resolve();
-    findings.errors.retain(|fault| fault.field != "model");
-    let attempt = |params: &Params| Preview::new(params, Depth::Quick, go_on);
-    let is_of_model = |fault: &Fault| !fault.field.ends_with("_path") && !fault.field.contains("column");
-    let preview = findings.errors.is_empty().then(|| match attempt(&params) {
+fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
+    let (params, mut diagnostics) = request.resolve();
+    diagnostics.errors.retain(|fault| fault.field != "model");
+    let attempt = |params: &Params| Preview::new(params, Depth::Quick, check_cancelled);
+    let is_of_model = |fault: &FieldError| !fault.field.ends_with("_path") && !fault.field.contains("column");
+    let preview = diagnostics.errors.is_empty().then(|| match attempt(&params) {
         Err(fault) if is_of_model(&fault) && !params.job.model.is_empty() => {
             let mut bare = params.clone();
             bare.job.model.clear();
@@ -64,11 +64,11 @@ fn read(request: Request, go_on: GoOn) -> Reading {
         }
         outcome => outcome,
     });
-    let preview = preview.map_or(Err(findings.errors), |outcome| outcome.map_err(|fault| vec![fault]));
+    let preview = preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|fault| vec![fault]));
     Reading { columns: nibble::plan::preview::columns(&params), params, preview }
 }
 
-async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>) -> Result<Response, Problem> {
+async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>) -> Result<Response, ApiError> {
     let bears_on_data = |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
     if typed.get("task").is_none_or(|task| task == "") {
         let params = prefill::resolve(&typed);
@@ -83,7 +83,7 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
         typed.remove("model");
     }
     let request = app.queue.request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
-    let reading = app.queue.read(Purpose::Look, move |go_on| read(request, go_on)).await?;
+    let reading = app.queue.read(Purpose::Look, move |check_cancelled| read(request, check_cancelled)).await?;
 
     let selects = selects(
         &typed,
@@ -126,12 +126,12 @@ fn declared(values: Values) -> Values {
     values.into_iter().filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))).collect()
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
     let typed = declared(form_values(query.unwrap_or_default().as_bytes()));
     if typed.is_empty() { Ok(page.respond(Redirect::to("/datasets"))) } else { render(&app, &page, typed, None).await }
 }
 
-pub async fn show_for_form(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, Problem> {
+pub async fn show_for_form(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, ApiError> {
     let Filled { typed, touched, .. } = Filled::submitted(&body);
     let memo = prefill::memo(&prefill::usual(&typed), &touched);
     render(&app, &page, declared(typed), Some(memo)).await

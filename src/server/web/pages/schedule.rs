@@ -3,7 +3,7 @@
 use askama::Template;
 use nibble::params::Params;
 use nibble::params::annealing::Annealing;
-use nibble::util::error::Findings;
+use nibble::util::error::Diagnostics;
 use nibble::util::i18n::Lang;
 
 /// The form does not know the data's size yet. Over epochs, the curve hardly depends on it.
@@ -39,7 +39,7 @@ fn short(value: f64) -> String {
 
 impl Plot {
     /// `faults` are those that resolving `params` found.
-    pub fn new(params: &Params, faults: &Findings, lang: Lang) -> Plot {
+    pub fn new(params: &Params, faults: &Diagnostics, lang: Lang) -> Plot {
         let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.rows_per_step(1));
         let (steps, soft_steps) = (annealing.steps.max(1), annealing.first_hard_step());
         let sampled = (0..=POINTS).map(|point| soft_steps.saturating_sub(1) * point / POINTS);
@@ -52,13 +52,14 @@ impl Plot {
         let y = |temperature: f64| (BOTTOM - HEIGHT * (temperature / low).ln() / (high / low).max(100.0).ln()).round();
 
         let is_of_slb = |field: &str| nibble::params::field(field).is_some_and(|field| field.group == "slb");
-        let mut findings = Findings::default();
-        findings.errors.extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
+        let mut diagnostics = Diagnostics::default();
+        diagnostics.errors.extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
         // With a number of steps, only the data tells the epochs, and the check at the start does.
-        if findings.errors.is_empty() && params.training.max_steps.is_none() {
-            annealing.check(params, &mut findings);
+        if diagnostics.errors.is_empty() && params.training.max_steps.is_none() {
+            annealing.check(params, &mut diagnostics);
         }
-        let notes = findings.errors.iter().chain(&findings.warnings).filter(|fault| fault.field != "act_quant_delay");
+        let notes =
+            diagnostics.errors.iter().chain(&diagnostics.warnings).filter(|fault| fault.field != "act_quant_delay");
         let mut points: Vec<String> =
             curve.iter().map(|&(step, temperature)| format!("{},{}", x(step), y(temperature))).collect();
         points.dedup();

@@ -11,9 +11,9 @@ use tokio::task::block_in_place;
 use super::Page;
 use super::gauges::Gauges;
 use super::job_view::JobView;
-use crate::accounts::Visitor;
+use crate::accounts::Principal;
 use crate::store::DiskUse;
-use crate::web::{Problem, Shared};
+use crate::web::{ApiError, Shared};
 use crate::wording::{bytes, count};
 
 const LARGEST_SHOWN: u32 = 20;
@@ -41,7 +41,7 @@ impl StoragePage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Problem> {
+pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
     let store = &app.queue.store;
     let mut largest = store.jobs(&store.largest(LARGEST_SHOWN).await?).await?;
     largest.sort_by_key(|job| Reverse(job.disk_bytes));
@@ -54,7 +54,7 @@ pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Pro
     }))
 }
 
-pub async fn clean_all(State(app): State<Shared>, visitor: Visitor) -> Result<Redirect, Problem> {
-    app.queue.clean_all(&visitor).await?;
+pub async fn clean_all(State(app): State<Shared>, principal: Principal) -> Result<Redirect, ApiError> {
+    app.queue.clean_all(&principal).await?;
     Ok(Redirect::to("/storage"))
 }

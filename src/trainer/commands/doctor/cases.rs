@@ -139,6 +139,6 @@ pub fn params(case: &Case) -> Result<Params> {
         "mixed_precision": "no", "bnb_4bit_compute_dtype": "float32", "num_samples": 2, "max_new_tokens": 3,
     });
     let [common, settings] = [common, case.settings.clone()].map(serde_json::from_value::<Values>);
-    let (params, findings) = Request::new(common?).with(settings?).resolve();
-    if findings.errors.is_empty() { Ok(params) } else { Err(findings.into()) }
+    let (params, diagnostics) = Request::new(common?).with(settings?).resolve();
+    if diagnostics.errors.is_empty() { Ok(params) } else { Err(diagnostics.into()) }
 }

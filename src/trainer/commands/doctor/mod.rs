@@ -16,7 +16,7 @@ use tch::Device;
 use crate::commands::job;
 use crate::kernels::Kernels;
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::runtime::{failure, hardware};
 use crate::{ffi, parity};
@@ -122,7 +122,7 @@ fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
     }
     let folder = tempfile::tempdir_in(scratch)?;
     let reporter = Reporter::open(RunFolder::new(folder.path()))?;
-    job::run(params, context, String::new(), &Group::alone(), &reporter)?;
+    job::run(params, context, String::new(), &ProcessGroup::alone(), &reporter)?;
     let summary = reporter.folder.read_summary()?.unwrap_or_default();
     let [before, after] = [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
     let steps =

@@ -128,7 +128,8 @@ fn of_text(config: &TextConfig) -> Shapes {
     let own = own.flat_map(|(name, shape)| weighted(&format!("{}{name}", config.root), shape));
     let linears =
         config.linears().into_iter().flat_map(|(path, [inputs, outputs])| weighted(&path, &[outputs, inputs]));
-    let tower = config.sight.iter().flat_map(|sight| &sight.layers).flat_map(Layer::flattened);
+    let tower =
+        config.vision_encoder.iter().flat_map(|vision_encoder| &vision_encoder.layers).flat_map(Layer::flattened);
     own.chain(linears).chain(tower.filter(|layer| !matches!(layer, Layer::Linear(_))).flat_map(of_layer)).collect()
 }
 

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use nibble::data::image::{Picture, Reader, fingerprint};
-use nibble::metrics::Standard;
-use nibble::model::VisionBase;
+use nibble::metrics::Standardization;
+use nibble::model::VisionBaseModel;
 use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use nibble::plan::memory::ImagePlan;
@@ -11,18 +11,24 @@ use nibble::protocol::Phase;
 
 use crate::models::{ImageModel, Start};
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware::host_memory_mib;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::images::{ImageTask, for_model};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
-    let base = VisionBase::open(params)?;
+pub fn run(
+    params: &Params,
+    context: Context,
+    device_name: String,
+    process_group: &ProcessGroup,
+    reporter: &Reporter,
+) -> Result<()> {
+    let base = VisionBaseModel::open(params)?;
     let images = Reader {
         params,
         preprocessing: base.for_job(params, &[])?.1,
-        memory_budget: ImagePlan::pixel_budget((host_memory_mib() << 20) / group.local_size as u64),
+        memory_budget: ImagePlan::pixel_budget((host_memory_mib() << 20) / process_group.local_size as u64),
         is_quick_check: false,
         on_progress: &mut |done, total| reporter.progress(Phase::Data, done as u64, total as u64),
     }
@@ -39,7 +45,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let model = ImageModel::load(base.for_job(params, &images.labels)?.0, start, params, context, on_progress)?;
 
-    let standard = Standard::of(images.train.iter().map(|picture| picture.truth.number()));
+    let standard = Standardization::of(images.train.iter().map(|picture| picture.truth.number()));
     if keeps_head {
         model.body.head().rescale(1.0 / standard.spread, -standard.mean / standard.spread);
     }
@@ -70,7 +76,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
         },
         context,
         device_name,
-        group,
+        process_group,
         reporter,
     })
 }

@@ -14,7 +14,7 @@ use nibble::protocol::{Event, Phase};
 use nibble::util::i18n::Message;
 
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::train;
 
@@ -22,13 +22,13 @@ pub fn run(
     params: &Params,
     mut context: Context,
     device_name: String,
-    group: &Group,
+    process_group: &ProcessGroup,
     reporter: &Reporter,
 ) -> Result<()> {
     // Every rank computes in the leader's precision, and a resumed run in the one that it began with.
-    let resolved = train::recorded_precision(&reporter.folder).unwrap_or(context.room.dtypes.dense(params));
-    context.room.dtypes.recorded = Some(group.leaders(resolved)?);
-    let precision = Some(context.room.dtypes.dense(params));
+    let resolved = train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(params));
+    context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
+    let precision = Some(context.budget.dtypes.dense(params));
     reporter.emit(Event::Device { device: device_name.clone(), precision })?;
     Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
     let run_task = match params.job.task {
@@ -36,7 +36,7 @@ pub fn run(
         task if task.is_vision() => images::run,
         _ => text::run,
     };
-    run_task(params, context, device_name, group, reporter)
+    run_task(params, context, device_name, process_group, reporter)
 }
 
 fn download(source: &ModelSource, names: &[String], reporter: &Reporter) -> Result<Vec<PathBuf>, Message> {

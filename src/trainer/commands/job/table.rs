@@ -8,12 +8,18 @@ use nibble::protocol::Phase;
 
 use crate::models::{Mlp, Start, Trees};
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::tabular::{Learner, Predictor, Tabular};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
+pub fn run(
+    params: &Params,
+    context: Context,
+    device_name: String,
+    process_group: &ProcessGroup,
+    reporter: &Reporter,
+) -> Result<()> {
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
     let Table { schema, train, valid, test, warnings, .. } =
         Reader { params, most_kept: usize::MAX, on_progress }.read()?;
@@ -38,7 +44,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
         params,
         context,
         device_name,
-        group,
+        process_group,
         reporter,
     })
 }

@@ -3,21 +3,27 @@
 use anyhow::Result;
 use nibble::data::text::{Corpus, Part, Reader};
 use nibble::data::tokenize::{Tokenized, TokenizerGroup, Truth};
-use nibble::metrics::Standard;
-use nibble::model::Base;
+use nibble::metrics::Standardization;
+use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::Phase;
 
 use crate::models::{self, Body, Network};
 use crate::runtime::context::Context;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
 use crate::train::{self, Identity, Setup};
 
-pub fn run(params: &Params, context: Context, device_name: String, group: &Group, reporter: &Reporter) -> Result<()> {
-    let base = Base::open(params)?;
+pub fn run(
+    params: &Params,
+    context: Context,
+    device_name: String,
+    process_group: &ProcessGroup,
+    reporter: &Reporter,
+) -> Result<()> {
+    let base = BaseModel::open(params)?;
     // Before the data: the weights show whether the template's end token was ever trained.
     let files = super::download(&base.source, &base.weight_files, reporter)?;
 
@@ -29,7 +35,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
         reporter.warn(fault.message.clone())?;
     }
 
-    let plan = TextPlan::new(&base.config, params, context.room, &corpus.train.lengths());
+    let plan = TextPlan::new(&base.config, params, context.budget, &corpus.train.lengths());
     let (tokenizer, token_budget) = (&*encoder.tokenizer, plan.token_budget);
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let job = Job {
@@ -38,7 +44,7 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
         params,
         context,
         device_name,
-        group,
+        process_group,
         reporter,
     };
     if params.job.task.is_causal() {
@@ -64,8 +70,8 @@ pub fn run(params: &Params, context: Context, device_name: String, group: &Group
             .rows
             .iter()
             .filter_map(|row| if let Truth::Number(number) = row.truth() { Some(*number) } else { None });
-        let own = Standard::of(numbers);
-        network.standard = Standard { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
+        let own = Standardization::of(numbers);
+        network.standard = Standardization { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
         if base.trained_labels().len() == 1 {
             head.rescale(1.0 / own.spread, -own.mean / own.spread);
         }
@@ -93,13 +99,13 @@ struct Job<'a> {
     params: &'a Params,
     context: Context,
     device_name: String,
-    group: &'a Group,
+    process_group: &'a ProcessGroup,
     reporter: &'a Reporter,
 }
 
 impl Job<'_> {
     fn train(self, task: &impl Task<Batch: Batch<Row = Tokenized>>) -> Result<()> {
-        let Job { version, corpus, params, context, device_name, group, reporter } = self;
+        let Job { version, corpus, params, context, device_name, process_group, reporter } = self;
         crate::ffi::keep_freed_memory();
         train::run(&Setup {
             task,
@@ -115,7 +121,7 @@ impl Job<'_> {
             },
             context,
             device_name,
-            group,
+            process_group,
             reporter,
         })
     }

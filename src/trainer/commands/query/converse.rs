@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::Result;
-use nibble::protocol::{Answer, Asked};
+use nibble::protocol::{Answer, NumberedQuestion};
 
-use crate::inference::{Answers, Usable};
+use crate::inference::{Answers, InferenceModel};
 use crate::runtime::failure;
 use crate::runtime::stdout::say;
 
 /// Ends the process with its input, whatever it is doing then.
-pub fn listen() -> Receiver<Asked> {
+pub fn listen() -> Receiver<NumberedQuestion> {
     let (sender, questions) = channel();
     std::thread::spawn(move || {
         let lines = std::io::stdin().lines().map_while(Result::ok);
@@ -22,11 +22,11 @@ pub fn listen() -> Receiver<Asked> {
     questions
 }
 
-pub fn serve(model: &dyn Usable, questions: Receiver<Asked>, folder: &Path) -> Result<()> {
+pub fn serve(model: &dyn InferenceModel, questions: Receiver<NumberedQuestion>, folder: &Path) -> Result<()> {
     let mut under_way: BTreeMap<u64, Answers> = BTreeMap::new();
     loop {
         let first = if under_way.is_empty() { Some(questions.recv()?) } else { None };
-        for Asked { number, question } in first.into_iter().chain(questions.try_iter()) {
+        for NumberedQuestion { number, question } in first.into_iter().chain(questions.try_iter()) {
             under_way.remove(&number);
             let begun = question.map(|question| failure::catching_panics(|| model.answer(question)));
             let or_failure = |error| Box::new(std::iter::once(Err(error))) as Answers;

@@ -7,7 +7,7 @@ use nibble::data::VALID_NAMES;
 use nibble::params::{Device, MixedPrecision};
 use nibble::protocol::{Action, Answer, Query};
 
-use crate::artifact::trained_model::Finished;
+use crate::artifact::trained_model::TrainedModel;
 use crate::export;
 use crate::inference::{load, predicted_parts};
 use crate::runtime::context::Context;
@@ -32,7 +32,7 @@ fn give_way_to_jobs() {
 
 fn answer(query: &Query) -> Result<()> {
     let questions = matches!(query.action, Action::Converse).then(converse::listen);
-    let mut finished = Finished::open(&query.result)?;
+    let mut trained = TrainedModel::open(&query.result)?;
     let settings = Device { device: query.device.clone(), ..Device::default() };
     let hardware = hardware::probe_for(&settings);
     let gpu = hardware.choose(&settings)?;
@@ -46,19 +46,19 @@ fn answer(query: &Query) -> Result<()> {
                 Some(name) => vec![name],
                 None => predicted_parts(),
             };
-            load(&finished, context)?.evaluate(data_path, &names, split.as_deref())?
+            load(&trained, context)?.evaluate(data_path, &names, split.as_deref())?
         }
         Action::Predict { data_path, max_new_tokens } => {
-            return load(&finished, context)?.predict(data_path, *max_new_tokens);
+            return load(&trained, context)?.predict(data_path, *max_new_tokens);
         }
-        Action::Export { request, output } => serde_json::json!(export::convert(&finished, *request, output, context)?),
+        Action::Export { request, output } => serde_json::json!(export::convert(&trained, *request, output, context)?),
         Action::Converse => {
             if gpu.is_none() {
                 // On a CPU, half precision only slows a reply.
-                finished.params.device.mixed_precision = MixedPrecision::No;
-                finished.params.quantization.bnb_4bit_compute_dtype = None;
+                trained.params.device.mixed_precision = MixedPrecision::No;
+                trained.params.quantization.bnb_4bit_compute_dtype = None;
             }
-            return converse::serve(&*load(&finished, context)?, questions.expect("it listens"), &query.result);
+            return converse::serve(&*load(&trained, context)?, questions.expect("it listens"), &query.result);
         }
     };
     Ok(say(Answer::Result(result))?)

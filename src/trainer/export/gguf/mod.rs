@@ -9,14 +9,14 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::model::{Base, Family, RopeScaling, TextConfig};
+use nibble::model::{BaseModel, Family, RopeScaling, TextConfig};
 use nibble::params::Params;
 use nibble::protocol::{GgufType, Phase};
 use tch::Tensor;
 
-use crate::artifact::trained_model::Finished;
+use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Rope;
-use crate::models::Piecemeal;
+use crate::models::TensorStream;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use blocks::{BLOCK, Encoding};
@@ -107,15 +107,15 @@ fn pair_neighbours(rows: &Tensor, head_dim: i64) -> Tensor {
 }
 
 /// The Modelfile goes beside `path`.
-pub fn write(path: &Path, run: &Finished, loading: &Params, wanted: GgufType, context: Context) -> Result<()> {
-    let (base, is_chat) = (Base::open(loading)?, run.params.job.task.is_chat());
+pub fn write(path: &Path, run: &TrainedModel, loading: &Params, wanted: GgufType, context: Context) -> Result<()> {
+    let (base, is_chat) = (BaseModel::open(loading)?, run.params.job.task.is_chat());
     let (config, tokenizer, mut header) = (&base.config, run.encoder(&base)?.tokenizer, Header::default());
     describe(&mut header, config, wanted);
     let start = vocabulary::describe(&mut header, &tokenizer, config.vocab as usize, is_chat)?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     fs::write(path.with_file_name(MODELFILE), modelfile::text(&file_name, &tokenizer, is_chat, &start)?)?;
 
-    let model = Piecemeal::open(&run.stock()?.0, loading, context)?;
+    let model = TensorStream::open(&run.tensor_sources()?.0, loading, context)?;
     let pieces = Vec::from_iter(model.pieces.iter().filter_map(|piece| {
         let name = ggml_name(&piece.name)?;
         Some((piece, encoding(&name, &piece.shape, wanted), name))

@@ -9,7 +9,7 @@ use tch::Tensor;
 use super::panels::Panels;
 use super::{Simd, blocks, lanes, starts, zeroed};
 use crate::ffi::{matrix, values};
-use crate::kernels::Heads;
+use crate::kernels::HeadLayout;
 
 const BAND: usize = 48;
 
@@ -23,7 +23,7 @@ struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    fn new(simd: Simd, heads: Heads, packed: ArrayView2<'a, f32>, tokens: Range<usize>, head: usize) -> Head<'a> {
+    fn new(simd: Simd, heads: HeadLayout, packed: ArrayView2<'a, f32>, tokens: Range<usize>, head: usize) -> Head<'a> {
         let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
         let shared = queries + head / (queries / keys);
         let [queries, keys, values] =
@@ -109,7 +109,7 @@ impl<'a> Head<'a> {
 /// A new matrix, with `width` columns for each query head. `fill` also gets the head's tokens and its number.
 fn for_each_head(
     simd: Simd,
-    heads: Heads,
+    heads: HeadLayout,
     (packed, lengths): (&Tensor, &[i64]),
     width: usize,
     fill: impl Fn(Head, Range<usize>, usize, ArrayViewMut2<f32>) + Sync,
@@ -124,11 +124,11 @@ fn for_each_head(
     })
 }
 
-pub fn forward(simd: Simd, heads: Heads, packed: &Tensor, lengths: &[i64]) -> Tensor {
+pub fn forward(simd: Simd, heads: HeadLayout, packed: &Tensor, lengths: &[i64]) -> Tensor {
     for_each_head(simd, heads, (packed, lengths), heads.size as usize, |head, _, _, out| head.forward(out))
 }
 
-pub fn backward(simd: Simd, heads: Heads, packed: &Tensor, lengths: &[i64], gradient: &Tensor) -> Tensor {
+pub fn backward(simd: Simd, heads: HeadLayout, packed: &Tensor, lengths: &[i64], gradient: &Tensor) -> Tensor {
     let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
     let gradient = matrix(gradient);
     let by_head = for_each_head(simd, heads, (packed, lengths), 3 * size, |head, tokens, at, out| {

@@ -10,7 +10,7 @@ use tch::{Kind, Tensor};
 
 use super::{Loader, Loading};
 use crate::layers::{BatchNorm, Conv, Linear, Weight};
-use crate::quant::{ActivationQuantizer, Dense, Levels, Search, Searched};
+use crate::quant::{ActivationQuantizer, Dense, Levels, SlbParameters, SlbWeight};
 use crate::runtime::tensor_io;
 use crate::runtime::tensor_io::bytes_of;
 
@@ -99,7 +99,7 @@ impl Loader<'_> {
         let (bits, compute) = (params.quantization.quant_bits, self.precision().dense);
         if weights.optional(&self.at("codes").path)?.is_some() {
             let codes = weights.read(&self.at("codes").path, &[Levels::packed_length(shape, bits)])?;
-            return Ok(Weight::Settled(Levels::unpacked(
+            return Ok(Weight::SlbPacked(Levels::unpacked(
                 codes,
                 weights.optional(&self.at("scales").path)?,
                 bits,
@@ -107,12 +107,7 @@ impl Loader<'_> {
             )));
         }
         if let Some(annealing) = annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path)) {
-            return Ok(Weight::Searched(Searched {
-                search: self.at("weight").search(shape)?,
-                bits,
-                annealing,
-                compute,
-            }));
+            return Ok(Weight::Slb(SlbWeight { search: self.at("weight").search(shape)?, bits, annealing, compute }));
         }
         let tensor = self.at("weight").parameter(shape, he(shape))?;
         Ok(match tensor.requires_grad() {
@@ -121,25 +116,27 @@ impl Loader<'_> {
         })
     }
 
-    fn search(&self, shape: &[i64]) -> Result<Search> {
+    fn search(&self, shape: &[i64]) -> Result<SlbParameters> {
         let Loading { weights, params, .. } = self.loading;
         let bits = params.quantization.quant_bits;
         let start = self.initial(shape, he(shape))?;
         Ok(match (params.slb.slb_recipe, weights.is_empty()) {
-            (Recipe::Tuned, true) => Search::Tied {
+            (Recipe::Tuned, true) => SlbParameters::Tied {
                 weight: self.trainable(&start),
-                reach: self.draw(&[], Fresh::Constant(Search::usual_reach(bits))),
+                reach: self.draw(&[], Fresh::Constant(SlbParameters::usual_reach(bits))),
             },
             (Recipe::Tuned, false) => {
-                Search::Tied { weight: self.trainable(&start), reach: Search::best_reach(&start, bits) }
+                SlbParameters::Tied { weight: self.trainable(&start), reach: SlbParameters::best_reach(&start, bits) }
             }
             (Recipe::Classic, true) => {
                 // He's rule by the outputs, with the levels counted among them.
                 let shape = [&[1 << bits], shape].concat();
                 let deviation = (2.0 * shape[2] as f64 / shape.iter().product::<i64>() as f64).sqrt();
-                Search::Free { logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })) }
+                SlbParameters::Free { logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })) }
             }
-            (Recipe::Classic, false) => Search::Free { logits: self.trainable(&Search::logits_near(&start, bits)) },
+            (Recipe::Classic, false) => {
+                SlbParameters::Free { logits: self.trainable(&SlbParameters::logits_near(&start, bits)) }
+            }
         })
     }
 

@@ -1,7 +1,7 @@
 //! Builds layers from weights by path, and decides which are quantized and which train.
 
 mod image_layers;
-pub mod piecemeal;
+pub mod tensor_stream;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use nibble::util::random;
 use tch::{Kind, Tensor};
 
 use crate::layers::{Linear, Lora, Norm, Weight};
-use crate::quant::{self, Dense, Frozen};
+use crate::quant::{self, Dense, QuantizedWeight};
 use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, Named, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
@@ -177,7 +177,7 @@ impl<'a> Loader<'a> {
     }
 
     /// As PEFT starts it: `down` uniform in ±1/√inputs, `up` zero, and the magnitudes as the weight has them.
-    fn lora(&self, base: &Rc<dyn Frozen>, inputs: i64, outputs: i64) -> Result<Lora> {
+    fn lora(&self, base: &Rc<dyn QuantizedWeight>, inputs: i64, outputs: i64) -> Result<Lora> {
         let Params { job, tuning, .. } = self.loading.params;
         let rank = i64::from(tuning.lora_rank);
         let stream = random::stream(job.seed.into(), &self.path, 0);

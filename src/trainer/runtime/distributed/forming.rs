@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 use nibble::msg;
 use nibble::params::Params;
-use nibble::protocol::{Hardware, Launch, MeetingPlace, RunFolder, exit};
+use nibble::protocol::{Hardware, Launch, RendezvousAddress, RunFolder, exit};
 use nibble::util::env::env_var;
 use nibble::util::i18n::Message;
 
 use super::link::{FOLLOWER_DIED, Link};
-use super::{Group, Share, lost};
-use crate::ffi::{Meeting, StoreAt};
+use super::{ProcessGroup, RankShard, lost};
+use crate::ffi::{Rendezvous, StoreAt};
 
 /// How long a rank waits for another, which may be writing a checkpoint or a sample.
 const USUAL_TIMEOUT_SECONDS: u64 = 1800;
@@ -58,26 +58,30 @@ pub fn lead(
     folder: &RunFolder,
     params: &Params,
     hardware: &Hardware,
-) -> Result<(Group, Option<usize>)> {
-    let meeting = meet(launch, folder)?;
-    meeting.post("job", &serde_json::to_string(params)?).map_err(lost)?;
-    join(meeting, launch, params, hardware)
+) -> Result<(ProcessGroup, Option<usize>)> {
+    let rendezvous = meet(launch, folder)?;
+    rendezvous.post("job", &serde_json::to_string(params)?).map_err(lost)?;
+    join(rendezvous, launch, params, hardware)
 }
 
-pub fn follow(launch: &Launch, folder: &RunFolder, hardware: &Hardware) -> Result<(Params, Group, Option<usize>)> {
-    let meeting = meet(launch, folder)?;
-    let params = serde_json::from_str(&meeting.posted("job").map_err(lost)?)?;
-    let (group, gpu) = join(meeting, launch, &params, hardware)?;
-    Ok((params, group, gpu))
+pub fn follow(
+    launch: &Launch,
+    folder: &RunFolder,
+    hardware: &Hardware,
+) -> Result<(Params, ProcessGroup, Option<usize>)> {
+    let rendezvous = meet(launch, folder)?;
+    let params = serde_json::from_str(&rendezvous.posted("job").map_err(lost)?)?;
+    let (process_group, gpu) = join(rendezvous, launch, &params, hardware)?;
+    Ok((params, process_group, gpu))
 }
 
-fn meet(launch: &Launch, folder: &RunFolder) -> Result<Meeting> {
+fn meet(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
     let at = match &launch.place {
-        MeetingPlace::File(name) => {
+        RendezvousAddress::File(name) => {
             std::fs::create_dir_all(folder.path()).map_err(|error| lost(error.to_string()))?;
             StoreAt::File(folder.meeting(name))
         }
-        MeetingPlace::Address { host, port } => {
+        RendezvousAddress::Address { host, port } => {
             // torchrun hosts the store itself.
             let hosts = launch.rank == 0 && env_var("TORCHELASTIC_USE_AGENT_STORE").is_none_or(|flag| flag != "True");
             let listener = launch.place.loopback().filter(|_| hosts).map(|address| TcpListener::bind((address, *port)));
@@ -90,7 +94,7 @@ fn meet(launch: &Launch, folder: &RunFolder) -> Result<Meeting> {
         folder.remove_meetings(if let StoreAt::File(own) = &at { Some(own) } else { None });
     }
     let prefix = format!("nibble-{}", env_var("TORCHELASTIC_RESTART_COUNT").unwrap_or_default());
-    Ok(Meeting::open(at, &prefix, [launch.rank, launch.size], rank_timeout()).map_err(lost)?)
+    Ok(Rendezvous::open(at, &prefix, [launch.rank, launch.size], rank_timeout()).map_err(lost)?)
 }
 
 fn rank_timeout() -> Duration {
@@ -98,7 +102,12 @@ fn rank_timeout() -> Duration {
     Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS))
 }
 
-fn join(meeting: Meeting, launch: &Launch, params: &Params, hardware: &Hardware) -> Result<(Group, Option<usize>)> {
+fn join(
+    rendezvous: Rendezvous,
+    launch: &Launch,
+    params: &Params,
+    hardware: &Hardware,
+) -> Result<(ProcessGroup, Option<usize>)> {
     // Slurm can be set to show each task only its own GPU.
     let is_bound = hardware.gpus.len() == 1 && env_var("SLURM_STEP_GPUS").is_some();
     let offset = if is_bound { 0 } else { launch.local_rank };
@@ -106,20 +115,20 @@ fn join(meeting: Meeting, launch: &Launch, params: &Params, hardware: &Hardware)
     let own = chosen.map(|first| first.map(|first| first + offset)).map_err(|fault| fault.message);
 
     // A rank that cannot join says why here, or the others would wait for it.
-    meeting.post(&format!("device-{}", launch.rank), &serde_json::to_string(&own)?).map_err(lost)?;
+    rendezvous.post(&format!("device-{}", launch.rank), &serde_json::to_string(&own)?).map_err(lost)?;
     for rank in 0..launch.size {
-        let theirs = meeting.posted(&format!("device-{rank}")).map_err(lost)?;
+        let theirs = rendezvous.posted(&format!("device-{rank}")).map_err(lost)?;
         if serde_json::from_str::<Result<Option<usize>, Message>>(&theirs)??.is_some() != own.clone()?.is_some() {
             return Err(msg!("processes-differ").into());
         }
     }
     let (gpu, on_loopback) = (own?, launch.local_size == launch.size || launch.place.loopback().is_some());
-    let group = Group {
-        share: Share { rank: launch.rank, size: launch.size },
+    let process_group = ProcessGroup {
+        share: RankShard { rank: launch.rank, size: launch.size },
         local_size: launch.local_size,
-        link: Some(Link::join(&meeting, gpu, on_loopback, rank_timeout()).map_err(lost)?).into(),
+        link: Some(Link::join(&rendezvous, gpu, on_loopback, rank_timeout()).map_err(lost)?).into(),
         has_parted: false.into(),
     };
-    group.wait_for_cards()?;
-    Ok((group, gpu))
+    process_group.wait_for_cards()?;
+    Ok((process_group, gpu))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tch::{Device, Kind, Tensor};
 
-use crate::ffi::{self, Collectives, Meeting};
+use crate::ffi::{self, Collectives, Rendezvous};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// While the cards are busy, the ranks check this often that all of them are alive.
@@ -28,12 +28,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn join(meeting: &Meeting, gpu: Option<usize>, on_loopback: bool, timeout: Duration) -> Result<Link, String> {
+    pub fn join(
+        rendezvous: &Rendezvous,
+        gpu: Option<usize>,
+        on_loopback: bool,
+        timeout: Duration,
+    ) -> Result<Link, String> {
         let has_message_group = gpu.is_some() && on_loopback && ffi::has_gloo();
         let link = Link {
             device: gpu.map_or(Device::Cpu, Device::Cuda),
-            tensors: meeting.join(gpu, on_loopback)?,
-            messages: has_message_group.then(|| meeting.join(None, on_loopback)).transpose()?,
+            tensors: rendezvous.join(gpu, on_loopback)?,
+            messages: has_message_group.then(|| rendezvous.join(None, on_loopback)).transpose()?,
             timeout,
         };
         // NCCL connects at its first use, with no timeout, and needs memory that the model might not leave.
@@ -43,9 +48,10 @@ impl Link {
 
     /// Takes a host vector, and returns a host matrix with a row for each of the `ranks`.
     pub fn all_gather(&self, own: &Tensor, ranks: usize) -> Result<Tensor, String> {
-        let (group, device) = self.messages.as_ref().map_or((&self.tensors, self.device), |gloo| (gloo, Device::Cpu));
+        let (process_group, device) =
+            self.messages.as_ref().map_or((&self.tensors, self.device), |gloo| (gloo, Device::Cpu));
         let all = Tensor::empty([ranks as i64, own.size()[0]], (own.kind(), device));
-        group.all_gather(&ffi::upload(own, device), &all)?;
+        process_group.all_gather(&ffi::upload(own, device), &all)?;
         if device == Device::Cpu {
             return Ok(all);
         }
@@ -88,8 +94,8 @@ impl Link {
 
     /// Every rank must leave together.
     pub fn leave(self) {
-        for group in [self.tensors].into_iter().chain(self.messages) {
-            group.leave().ok();
+        for process_group in [self.tensors].into_iter().chain(self.messages) {
+            process_group.leave().ok();
         }
     }
 }

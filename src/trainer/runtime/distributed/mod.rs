@@ -25,12 +25,12 @@ const BUCKET: usize = 1 << 23;
 
 /// Which of some numbered pieces of work are one rank's.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct RankShard {
     pub rank: usize,
     pub size: usize,
 }
 
-impl Share {
+impl RankShard {
     pub fn takes(self, piece: usize) -> bool {
         piece % self.size == self.rank
     }
@@ -38,11 +38,11 @@ impl Share {
 
 /// A number that keeps its value on the way, even one that JSON has no word for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Exact(u64);
+pub struct ExactF64(u64);
 
-impl Exact {
-    pub fn new(number: f64) -> Exact {
-        Exact(number.to_bits())
+impl ExactF64 {
+    pub fn new(number: f64) -> ExactF64 {
+        ExactF64(number.to_bits())
     }
 
     pub fn get(self) -> f64 {
@@ -50,8 +50,8 @@ impl Exact {
     }
 }
 
-pub struct Group {
-    pub share: Share,
+pub struct ProcessGroup {
+    pub share: RankShard,
     /// How many of its processes are on this machine.
     pub local_size: usize,
     /// `None` once the group has ended, and for a process that is alone.
@@ -65,9 +65,14 @@ fn lost(detail: String) -> Message {
     rank_lost()
 }
 
-impl Group {
-    pub fn alone() -> Group {
-        Group { share: Share { rank: 0, size: 1 }, local_size: 1, link: None.into(), has_parted: false.into() }
+impl ProcessGroup {
+    pub fn alone() -> ProcessGroup {
+        ProcessGroup {
+            share: RankShard { rank: 0, size: 1 },
+            local_size: 1,
+            link: None.into(),
+            has_parted: false.into(),
+        }
     }
 
     pub fn is_leader(&self) -> bool {
@@ -79,26 +84,26 @@ impl Group {
     }
 
     /// Every rank's value, in the order of the ranks.
-    pub fn exchange<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<Vec<T>> {
+    pub fn all_gather_values<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<Vec<T>> {
         if self.is_alone() { Ok(vec![own]) } else { self.say(Ok(own)) }
     }
 
-    pub fn leaders<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<T> {
-        Ok(self.exchange(own)?.swap_remove(0))
+    pub fn broadcast<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<T> {
+        Ok(self.all_gather_values(own)?.swap_remove(0))
     }
 
     /// Does `work` on each chunk of the rows in one rank, and gives all ranks all the results, in order. `work` is also
     /// told how many rows come before the chunk.
-    pub fn share_out<Row, T: Serialize + DeserializeOwned>(
+    pub fn map_sharded<Row, T: Serialize + DeserializeOwned>(
         &self,
         rows: &[Row],
         chunk_size: usize,
         mut work: impl FnMut(usize, &[Row]) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let size = self.leaders(chunk_size)?;
+        let size = self.broadcast(chunk_size)?;
         let own = rows.chunks(size).enumerate().filter(|(index, _)| self.share.takes(*index));
         let own = own.map(|(index, chunk)| Ok((index, work(index * size, chunk)?))).collect::<Result<Vec<_>>>()?;
-        let mut all = Vec::from_iter(self.exchange(own)?.into_iter().flatten());
+        let mut all = Vec::from_iter(self.all_gather_values(own)?.into_iter().flatten());
         all.sort_by_key(|(index, _)| *index);
         Ok(all.into_iter().map(|(_, result)| result).collect())
     }
@@ -106,11 +111,11 @@ impl Group {
     /// Replaces each tensor by its sum over the ranks. It may follow only an exchange, and on a GPU the sums can be
     /// trusted only after [`Self::download`].
     pub fn sum(&self, tensors: &[Tensor]) -> Result<()> {
-        self.in_buckets(tensors, Collectives::all_sum)
+        self.in_buckets(tensors, Collectives::all_reduce_sum)
     }
 
     /// Replaces each tensor by the leader's. Only straight after an exchange.
-    pub fn copy_leaders(&self, tensors: &[Tensor]) -> Result<()> {
+    pub fn broadcast_tensors(&self, tensors: &[Tensor]) -> Result<()> {
         self.in_buckets(tensors, Collectives::broadcast)?;
         self.wait_for_cards()
     }
@@ -132,7 +137,7 @@ impl Group {
         while self.link.borrow().as_ref().is_some_and(|link| link.device.is_cuda()) {
             let (is_done, can_exchange) =
                 self.with_link(|link| Ok((link.poll_card(started)?, link.has_message_group())))?;
-            let everyone = if can_exchange { self.exchange(is_done)? } else { vec![is_done] };
+            let everyone = if can_exchange { self.all_gather_values(is_done)? } else { vec![is_done] };
             if !everyone.contains(&false) {
                 break;
             }
@@ -142,7 +147,7 @@ impl Group {
 
     /// Ends the group once every rank has come this far. The leader goes on alone.
     pub fn part(&self) -> Result<()> {
-        match self.exchange(()) {
+        match self.all_gather_values(()) {
             // Nothing more is needed of it.
             Err(error) if error.downcast_ref() == Some(&rank_lost()) => {}
             other => drop(other?),

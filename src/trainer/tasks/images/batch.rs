@@ -3,7 +3,7 @@
 use nibble::data::image::{Picture, Truth, Varying};
 use nibble::util::i18n::Message;
 
-use crate::tasks::{Batch, Limits, Variation};
+use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
 
 #[derive(Default)]
 pub struct Images {
@@ -20,11 +20,16 @@ pub struct Images {
 impl Batch for Images {
     type Row = Picture;
 
-    fn collate(rows: &[&Picture], limits: Limits, mut variation: Option<Variation>) -> Result<Vec<Images>, Message> {
+    fn collate(
+        rows: &[&Picture],
+        limits: MicroBatchLimits,
+        mut variation: Option<Augmentation>,
+    ) -> Result<Vec<Images>, Message> {
         let batch = |(index, pictures): (usize, &[&Picture])| {
             let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
             let mut batch = Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
-            if let Some(Variation { augment, stream, .. }) = variation.as_mut().filter(|own| !own.share.takes(index)) {
+            if let Some(Augmentation { augment, stream, .. }) = variation.as_mut().filter(|own| !own.share.takes(index))
+            {
                 // Its draws are taken all the same, so that the number of processes changes no image.
                 for _ in pictures {
                     Varying::draw(batch.fitted, *augment, stream);
@@ -35,7 +40,7 @@ impl Batch for Images {
             for (picture, image) in pictures.iter().zip(Picture::all_pixels(pictures)) {
                 let mut truth = picture.truth.clone();
                 let is_flipped = match &mut variation {
-                    Some(Variation { augment, stream, .. }) => {
+                    Some(Augmentation { augment, stream, .. }) => {
                         let varying = Varying::draw(batch.fitted, *augment, stream);
                         varying.append(&mut batch.pixels, &image?);
                         varying.is_flipped

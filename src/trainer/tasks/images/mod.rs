@@ -9,18 +9,18 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::data::image::Picture;
-use nibble::metrics::Standard;
+use nibble::metrics::Standardization;
 use nibble::params::annealing::Annealing;
 use nibble::params::{Params, Tuner};
 use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::{Batch, Limits, Task};
+use super::{Batch, MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
 use crate::models::ImageModel;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 pub use batch::Images;
 pub use objective::{Objective, evaluate, for_model};
@@ -32,7 +32,7 @@ pub struct ImageTask<'a> {
     pub model: ImageModel,
     pub objective: Box<dyn Objective>,
     /// Of a regression's targets. The result's head has it built in.
-    pub standard: Standard,
+    pub standard: Standardization,
     pub params: &'a Params,
     pub annealing: Option<Annealing>,
     pub train: &'a [Picture],
@@ -44,7 +44,7 @@ impl ImageTask<'_> {
     fn predict<'p>(
         &self,
         pictures: &[&'p Picture],
-        group: &Group,
+        process_group: &ProcessGroup,
         reporter: &Reporter,
     ) -> Result<(Metrics, Vec<(&'p Picture, Value)>)> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
@@ -53,7 +53,7 @@ impl ImageTask<'_> {
             &self.model,
             pictures,
             self.limits(self.params.valid_batch_size()),
-            group,
+            process_group,
             on_progress,
         )
     }
@@ -82,11 +82,11 @@ impl Task for ImageTask<'_> {
         let (pictures, mut seen) = (Vec::from_iter(self.train.iter().take(CALIBRATION_IMAGES)), 0);
         // In training's batches, whatever the evaluation's are: their size shapes the statistics.
         let limits = self.limits(self.params.batch_size());
-        for group in pictures.chunks(limits.rows) {
+        for process_group in pictures.chunks(limits.rows) {
             reporter.progress(Phase::Evaluate, seen as u64, pictures.len() as u64)?;
-            seen += group.len();
-            let pass = Pass::Calibrate { share: group.len() as f64 / seen as f64 };
-            for batch in Images::collate(group, limits, None)? {
+            seen += process_group.len();
+            let pass = Pass::Calibrate { share: process_group.len() as f64 / seen as f64 };
+            for batch in Images::collate(process_group, limits, None)? {
                 drop(tch::no_grad(|| self.model.outputs(&batch.pixels, batch.fitted, pass)));
             }
         }
@@ -105,23 +105,23 @@ impl Task for ImageTask<'_> {
         (self.params.quantization.quant_bits > 0).then(|| 4 * self.model.body.network.float_count())
     }
 
-    fn limits(&self, rows: usize) -> Limits {
-        Limits { rows: self.model.images_at_once(rows), tokens: 0 }
+    fn limits(&self, rows: usize) -> MicroBatchLimits {
+        MicroBatchLimits { rows: self.model.images_at_once(rows), tokens: 0 }
     }
 
     fn loss(&self, batch: &Images, pass: Pass) -> Tensor {
         self.objective.loss(&self.model.outputs(&batch.pixels, batch.fitted, pass), batch)
     }
 
-    fn evaluate(&self, pictures: &[&Picture], group: &Group, reporter: &Reporter) -> Result<Metrics> {
-        Ok(self.predict(pictures, group, reporter)?.0)
+    fn evaluate(&self, pictures: &[&Picture], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
+        Ok(self.predict(pictures, process_group, reporter)?.0)
     }
 
     /// Its samples hold images, so they go into files of their own and not into an event.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 && !self.scored.is_empty() {
             let (scored, labels) =
-                (self.predict(&self.scored, &Group::alone(), reporter)?.1, self.model.classifier.labels());
+                (self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1, self.model.classifier.labels());
             gallery::write(&reporter.folder, &scored, &labels, self.params.evaluation.num_samples as usize)?;
         }
         Ok(None)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nibble::data::image::{Picture, Truth};
-use nibble::metrics::{self, Figures, Standard};
+use nibble::metrics::{self, Figures, Standardization};
 use nibble::params::Task;
 use nibble::protocol::Metrics;
 use serde_json::Value;
@@ -13,9 +13,9 @@ use super::detection::Detection;
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::ImageModel;
-use crate::runtime::distributed::{Exact, Group};
+use crate::runtime::distributed::{ExactF64, ProcessGroup};
 use crate::tasks::objectives::{OnRows, likeliest, number, squared_error, values};
-use crate::tasks::{Batch, Limits, finite};
+use crate::tasks::{Batch, MicroBatchLimits, finite};
 
 pub trait Objective {
     /// Summed over the images.
@@ -28,7 +28,7 @@ pub trait Objective {
 }
 
 /// A regression's head gives numbers in the terms of `standard`.
-pub fn for_model(model: &ImageModel, standard: Standard) -> Box<dyn Objective> {
+pub fn for_model(model: &ImageModel, standard: Standardization) -> Box<dyn Objective> {
     let classifier = &model.classifier;
     match classifier.task() {
         Task::ObjectDetection => Box::new(Detection::new(classifier, model.body.context)),
@@ -42,12 +42,12 @@ pub fn evaluate<'p>(
     objective: &dyn Objective,
     model: &ImageModel,
     pictures: &[&'p Picture],
-    limits: Limits,
-    group: &Group,
+    limits: MicroBatchLimits,
+    process_group: &ProcessGroup,
     on_progress: OnRows,
 ) -> Result<(Metrics, Vec<(&'p Picture, Value)>)> {
     let _no_grad = tch::no_grad_guard();
-    let chunks = group.share_out(pictures, limits.rows, |done, chunk| {
+    let chunks = process_group.map_sharded(pictures, limits.rows, |done, chunk| {
         let (mut loss, mut predictions) = (0.0, Vec::new());
         for batch in Images::collate(chunk, limits, None)? {
             on_progress((done + predictions.len()) as u64, pictures.len() as u64)?;
@@ -55,7 +55,7 @@ pub fn evaluate<'p>(
             loss += objective.loss(&outputs, &batch).double_value(&[]);
             predictions.extend(objective.predictions(&outputs, &batch)?);
         }
-        Ok((Exact::new(loss), predictions))
+        Ok((ExactF64::new(loss), predictions))
     })?;
     let loss = chunks.iter().map(|(loss, _)| loss.get()).sum();
     let scored = Vec::from_iter(pictures.iter().copied().zip(chunks.into_iter().flat_map(|(_, own)| own)));
@@ -81,7 +81,7 @@ impl Objective for Classes {
     }
 }
 
-struct Numbers(Standard);
+struct Numbers(Standardization);
 
 impl Objective for Numbers {
     fn loss(&self, outputs: &Tensor, batch: &Images) -> Tensor {

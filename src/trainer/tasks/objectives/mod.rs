@@ -10,18 +10,18 @@ mod whole_text;
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::Figures;
-use nibble::model::Base;
+use nibble::model::BaseModel;
 use nibble::params::{Params, Task};
 use nibble::protocol::Metrics;
 use nibble::util::i18n::Message;
 use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
-use super::{Batch, Limits, Variation};
+use super::{Augmentation, Batch, MicroBatchLimits};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::Network;
-use crate::runtime::distributed::{Exact, Group};
+use crate::runtime::distributed::{ExactF64, ProcessGroup};
 pub use whole_text::{likeliest, squared_error, values};
 
 #[derive(Default)]
@@ -34,10 +34,10 @@ pub struct Rows {
 impl Batch for Rows {
     type Row = Tokenized;
 
-    fn collate(rows: &[&Tokenized], limits: Limits, _: Option<Variation>) -> Result<Vec<Rows>, Message> {
+    fn collate(rows: &[&Tokenized], limits: MicroBatchLimits, _: Option<Augmentation>) -> Result<Vec<Rows>, Message> {
         let mean_predictions = nibble::metrics::mean(rows.iter().map(|row| row.sequences()[0].len() as f64 - 1.0));
         let batch = |rows: Vec<&Tokenized>| Rows { rows: rows.into_iter().cloned().collect(), mean_predictions };
-        Ok(limits.divide(rows).into_iter().map(batch).collect())
+        Ok(limits.micro_batches(rows).into_iter().map(batch).collect())
     }
 
     fn tokens(&self) -> u64 {
@@ -76,7 +76,7 @@ pub trait Objective {
 /// Told the rows that are done, and all of them.
 pub type OnRows<'a> = &'a dyn Fn(u64, u64) -> Result<(), Message>;
 
-pub fn for_job(params: &Params, base: &Base, tokenizer: &std::sync::Arc<ChatTokenizer>) -> Box<dyn Objective> {
+pub fn for_job(params: &Params, base: &BaseModel, tokenizer: &std::sync::Arc<ChatTokenizer>) -> Box<dyn Objective> {
     match params.job.task {
         Task::TextClassification => Box::new(whole_text::Classes),
         Task::TextRegression => Box::new(whole_text::Numbers),
@@ -96,12 +96,12 @@ pub fn evaluate<'r>(
     objective: &dyn Objective,
     network: &Network,
     rows: &[&'r Tokenized],
-    limits: Limits,
-    group: &Group,
+    limits: MicroBatchLimits,
+    process_group: &ProcessGroup,
     on_progress: OnRows,
 ) -> Result<(Metrics, Vec<(&'r Tokenized, Value)>)> {
     let _no_grad = tch::no_grad_guard();
-    let chunks = group.share_out(rows, limits.rows, |done, chunk| {
+    let chunks = process_group.map_sharded(rows, limits.rows, |done, chunk| {
         let (mut loss, mut targets, mut predictions) = (0.0, 0, Vec::new());
         for batch in Rows::collate(chunk, limits, None)? {
             on_progress((done + predictions.len()) as u64, rows.len() as u64)?;
@@ -110,7 +110,7 @@ pub fn evaluate<'r>(
             targets += batch.targets();
             predictions.extend(objective.predictions(network, &output, &batch.rows)?);
         }
-        Ok((Exact::new(loss), targets, predictions))
+        Ok((ExactF64::new(loss), targets, predictions))
     })?;
     let (loss, targets) =
         chunks.iter().fold((0.0, 0), |sums, (loss, targets, _)| (sums.0 + loss.get(), sums.1 + targets));

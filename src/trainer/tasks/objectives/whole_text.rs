@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
-use nibble::metrics::{self, Figures, Standard};
+use nibble::metrics::{self, Figures, Standardization};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -34,7 +34,7 @@ pub fn likeliest(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
 pub fn squared_error(
     outputs: &Tensor,
     truths: impl Iterator<Item = f64>,
-    Standard { mean, spread }: Standard,
+    Standardization { mean, spread }: Standardization,
 ) -> Tensor {
     let truths = Tensor::from_slice(&Vec::from_iter(truths.map(|truth| ((truth - mean) / spread) as f32)));
     let error = (outputs - upload(&truths, outputs.device())).square().sum(None);
@@ -42,7 +42,7 @@ pub fn squared_error(
 }
 
 /// Each row's `value`, from outputs in the terms of `standard`.
-pub fn values(outputs: &Tensor, Standard { mean, spread }: Standard) -> Result<Vec<Value>> {
+pub fn values(outputs: &Tensor, Standardization { mean, spread }: Standardization) -> Result<Vec<Value>> {
     let values = Vec::<f64>::try_from(outputs)?.into_iter().map(|output| output * spread + mean);
     Ok(values.map(|value| json!({"output": metrics::readable(value), "value": value})).collect())
 }

@@ -14,11 +14,11 @@ use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::objectives::number;
-use super::{Batch, Limits, Task, Variation};
+use super::{Augmentation, Batch, MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
 use crate::models::Trees;
-use crate::runtime::distributed::Group;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use predictor::shown;
 pub use predictor::{Learner, Predictor};
@@ -38,7 +38,7 @@ pub struct Rows(Vec<Row>);
 impl Batch for Rows {
     type Row = Row;
 
-    fn collate(rows: &[&Row], limits: Limits, _: Option<Variation>) -> Result<Vec<Rows>, Message> {
+    fn collate(rows: &[&Row], limits: MicroBatchLimits, _: Option<Augmentation>) -> Result<Vec<Rows>, Message> {
         Ok(rows.chunks(limits.rows).map(|rows| Rows(rows.iter().copied().cloned().collect())).collect())
     }
 
@@ -142,8 +142,8 @@ impl Task for Tabular<'_> {
         self.annealing.map(|_| 4 * self.predictor.schema.mlp().float_count())
     }
 
-    fn limits(&self, rows: usize) -> Limits {
-        Limits { rows: if self.params.job.grows_trees() { usize::MAX } else { rows }, tokens: 0 }
+    fn limits(&self, rows: usize) -> MicroBatchLimits {
+        MicroBatchLimits { rows: if self.params.job.grows_trees() { usize::MAX } else { rows }, tokens: 0 }
     }
 
     fn loss(&self, Rows(rows): &Rows, pass: Pass) -> Tensor {
@@ -151,7 +151,7 @@ impl Task for Tabular<'_> {
     }
 
     /// Sharing it out would take longer than doing it.
-    fn evaluate(&self, rows: &[&Row], _: &Group, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(&self, rows: &[&Row], _: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
         reporter.check_stop()?;
         Ok(self.predictor.evaluate(&Vec::from_iter(rows.iter().copied().cloned()))?.0)
     }

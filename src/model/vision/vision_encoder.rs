@@ -13,7 +13,7 @@ const NAMES: [&str; 6] =
 
 /// It sees an image whole, at one size, and not cut into tiles.
 #[derive(Clone, Debug)]
-pub struct Sight {
+pub struct VisionEncoderConfig {
     pub layers: Vec<Layer>,
     pub preprocessing: Preprocessing,
     /// The token whose places an image's tokens take, and how many of those there are.
@@ -21,8 +21,8 @@ pub struct Sight {
     pub tokens: usize,
 }
 
-impl Sight {
-    pub fn of(config: &Value, preprocessor: &Value) -> Result<Sight, Message> {
+impl VisionEncoderConfig {
+    pub fn of(config: &Value, preprocessor: &Value) -> Result<VisionEncoderConfig, Message> {
         let (vision, [root, connector]) = (&config["vision_config"], TOWER);
         setting::require(vision, "hidden_act", "gelu_pytorch_tanh")?;
         let (shape, scale) = (BlockShape::of(vision, Layer::GeluTanh, 1e-6)?, size_or(config, "scale_factor", 2)?);
@@ -50,7 +50,7 @@ impl Sight {
             }),
         ]);
         let token = size(config, "image_token_id")? as u32;
-        Ok(Sight { layers, preprocessing, token, tokens: (side / scale).pow(2) as usize })
+        Ok(VisionEncoderConfig { layers, preprocessing, token, tokens: (side / scale).pow(2) as usize })
     }
 
     /// What stands for an image in a chat's text.

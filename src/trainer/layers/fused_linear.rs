@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::{Linear, Lora, Pass, Weight};
 use crate::ffi::{unrecorded, with_backward};
-use crate::quant::{Dense, Frozen, Product, sums_of};
+use crate::quant::{Dense, Product, QuantizedWeight, sums_of};
 use crate::runtime::context::Compute;
 
 /// A layer's input, and how to have it again for its adapter's gradient.
@@ -29,22 +29,22 @@ impl Input {
 }
 
 #[derive(Clone)]
-pub struct Joined {
+pub struct FusedLinear {
     layers: Rc<[Linear]>,
     /// Of the adapters. The result is of its kind.
     compute: Compute,
 }
 
 /// The base of a layer that can be joined: nothing trains in it but a plain adapter.
-fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn Frozen> {
+fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn QuantizedWeight> {
     let Weight::Frozen(base) = &layer.weight else { return None };
     let is_plain = layer.lora.iter().all(|lora| lora.magnitude.is_none() && !lora.drops(pass) && pass != Pass::Base);
     (is_plain && !layer.bias.iter().any(Tensor::requires_grad)).then_some(&**base)
 }
 
-impl Joined {
-    pub fn new(layers: impl Into<Rc<[Linear]>>, compute: Compute) -> Joined {
-        Joined { layers: layers.into(), compute }
+impl FusedLinear {
+    pub fn new(layers: impl Into<Rc<[Linear]>>, compute: Compute) -> FusedLinear {
+        FusedLinear { layers: layers.into(), compute }
     }
 
     /// The layers' outputs, side by side.
@@ -69,7 +69,7 @@ impl Joined {
         self.layers.iter().flat_map(|layer| &layer.lora)
     }
 
-    fn bases(&self) -> impl Iterator<Item = &dyn Frozen> {
+    fn bases(&self) -> impl Iterator<Item = &dyn QuantizedWeight> {
         self.layers.iter().flat_map(|layer| plain_base(layer, Pass::Eval))
     }
 

@@ -30,7 +30,7 @@ pub struct Matrix {
 }
 
 /// Where a model's tensors are.
-pub struct Stock {
+pub struct TensorSources {
     pub files: Vec<PathBuf>,
     pub adapter: Option<Adapter>,
     pub matrices: Vec<Matrix>,
@@ -38,7 +38,7 @@ pub struct Stock {
     pub tied: Option<&'static str>,
 }
 
-pub struct Piece {
+pub struct TensorEntry {
     pub name: String,
     /// A matrix's is `[out, in]`.
     pub shape: Vec<i64>,
@@ -47,8 +47,8 @@ pub struct Piece {
     pub is_beside_adapter: bool,
 }
 
-pub struct Piecemeal<'a> {
-    pub pieces: Vec<Piece>,
+pub struct TensorStream<'a> {
+    pub pieces: Vec<TensorEntry>,
     /// The kind that the base keeps its floats in.
     pub float: Kind,
     /// Where the base is stored quantized, the matrices that its makers left in float.
@@ -56,16 +56,23 @@ pub struct Piecemeal<'a> {
     loading: Loading<'a>,
 }
 
-impl<'a> Piecemeal<'a> {
-    pub fn open(stock: &Stock, params: &'a Params, context: Context) -> Result<Piecemeal<'a>> {
-        let loading = Loading::open(&stock.files, stock.adapter.as_ref(), params, context, &|_, _| Ok(()))?;
+impl<'a> TensorStream<'a> {
+    pub fn open(tensor_sources: &TensorSources, params: &'a Params, context: Context) -> Result<TensorStream<'a>> {
+        let loading =
+            Loading::open(&tensor_sources.files, tensor_sources.adapter.as_ref(), params, context, &|_, _| Ok(()))?;
         let matrix_named = |name: &str| {
-            stock.matrices.iter().find(|matrix| stored_name(&format!("{}.weight", matrix.path)) == name).cloned()
+            tensor_sources
+                .matrices
+                .iter()
+                .find(|matrix| stored_name(&format!("{}.weight", matrix.path)) == name)
+                .cloned()
         };
         let mut listed = loading.weights.listed();
         // The names of a model with a head have a first part that those of the same model without one lack.
-        let first =
-            stock.matrices.first().map_or(String::new(), |matrix| stored_name(&format!("{}.weight", matrix.path)));
+        let first = tensor_sources
+            .matrices
+            .first()
+            .map_or(String::new(), |matrix| stored_name(&format!("{}.weight", matrix.path)));
         let stored =
             listed.iter().map(|(name, ..)| name.clone()).find(|name| name.ends_with(&first) || first.ends_with(name));
         let stored = stored.unwrap_or_else(|| first.clone());
@@ -76,15 +83,12 @@ impl<'a> Piecemeal<'a> {
         });
         let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
         let mut pieces =
-            Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(|(name, shape, _)| Piece {
-                name: name.replacen(PEFT_PREFIX, "", 1),
-                shape,
-                matrix: None,
-                is_beside_adapter: true,
+            Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(|(name, shape, _)| {
+                TensorEntry { name: name.replacen(PEFT_PREFIX, "", 1), shape, matrix: None, is_beside_adapter: true }
             }));
         let is_companion = |name: &str| name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end));
         let companions = Vec::from_iter(listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name));
-        listed.retain(|(name, ..)| stock.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name));
+        listed.retain(|(name, ..)| tensor_sources.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name));
         let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
         let float = floats.max_by_key(|(_, shape, _)| shape.iter().product::<i64>()).map_or(Kind::Float, |most| most.2);
         let is_quantized = |path: &&String| {
@@ -92,18 +96,18 @@ impl<'a> Piecemeal<'a> {
             companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
         };
         let (quantized, spared): (Vec<_>, Vec<_>) =
-            stock.matrices.iter().map(|matrix| &matrix.path).partition(is_quantized);
+            tensor_sources.matrices.iter().map(|matrix| &matrix.path).partition(is_quantized);
         let spared = spared.into_iter().filter(|_| !quantized.is_empty()).cloned().collect();
         pieces.extend(listed.into_iter().map(|(name, shape, _)| {
             let matrix = matrix_named(&name);
             let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
-            Piece { name, shape, matrix, is_beside_adapter: false }
+            TensorEntry { name, shape, matrix, is_beside_adapter: false }
         }));
-        Ok(Piecemeal { pieces, float, spared, loading })
+        Ok(TensorStream { pieces, float, spared, loading })
     }
 
     /// With the adapter added in. A matrix is `[out, in]`, in f32.
-    pub fn merged(&self, piece: &Piece) -> Result<Tensor> {
+    pub fn merged(&self, piece: &TensorEntry) -> Result<Tensor> {
         let Some(matrix) = &piece.matrix else {
             return match self.loading.adapter.as_ref().filter(|_| piece.is_beside_adapter) {
                 Some(adapter) => adapter.read(&format!("{PEFT_PREFIX}{}", piece.name), &piece.shape),
@@ -120,7 +124,7 @@ impl<'a> Piecemeal<'a> {
     }
 
     /// The tensors that store the merged piece, quantized as `settings` say.
-    pub fn stored_merged(&self, piece: &Piece, settings: &Quantization) -> Result<Named> {
+    pub fn stored_merged(&self, piece: &TensorEntry, settings: &Quantization) -> Result<Named> {
         let (merged, compute) = (self.merged(piece)?, Loader::root(&self.loading).precision().quantized);
         let is_quantized = piece.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
         Ok(match is_quantized.then(|| quant::quantize(&merged, settings, compute)).flatten() {
@@ -131,7 +135,7 @@ impl<'a> Piecemeal<'a> {
     }
 
     /// The tensors that store the piece as training held it, without the adapter.
-    pub fn stored_base(&self, piece: &Piece) -> Result<Named> {
+    pub fn stored_base(&self, piece: &TensorEntry) -> Result<Named> {
         match piece.matrix.as_ref().map(|matrix| self.base(matrix)).transpose()? {
             Some((_, Weight::Frozen(frozen))) => Ok(match frozen.stored(self.float) {
                 mut only if only.len() == 1 => piece.alone(only.remove(0).1),
@@ -149,7 +153,7 @@ impl<'a> Piecemeal<'a> {
     }
 }
 
-impl Piece {
+impl TensorEntry {
     /// As floats, in its file's layout.
     fn alone(&self, tensor: Tensor) -> Named {
         let is_turned = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);

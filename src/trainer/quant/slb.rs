@@ -13,15 +13,15 @@ const PULL: f64 = -2.0;
 /// Hotter than this, the true gradient is nearly zero except between two levels, so this temperature's is used.
 const HOTTEST_GRADIENT: f64 = 1.5;
 
-pub enum Search {
+pub enum SlbParameters {
     /// The classic recipe: a free logit for each level, `[levels, outputs, …]`.
     Free { logits: Tensor },
     /// The tuned recipe: the logits follow from one float weight. `reach` is the top level over each channel's RMS.
     Tied { weight: Tensor, reach: Tensor },
 }
 
-pub struct Searched {
-    pub search: Search,
+pub struct SlbWeight {
+    pub search: SlbParameters,
     pub bits: u8,
     pub annealing: Annealing,
     pub compute: Compute,
@@ -51,7 +51,7 @@ fn numbers(bits: u8, dims: usize, like: &Tensor) -> Tensor {
     Tensor::arange(1_i64 << bits, (like.kind(), like.device())).view(&[vec![-1], vec![1; dims]].concat()[..])
 }
 
-impl Search {
+impl SlbParameters {
     /// What rounds normally distributed weights with the least squared error.
     pub fn usual_reach(bits: u8) -> f64 {
         match bits {
@@ -64,7 +64,7 @@ impl Search {
     /// For each channel of a trained weight, the reach that rounds it with the least squared error.
     pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
         let spread = root_mean_square(weight);
-        let multiples = (-6..=10).map(|step| spread.full_like(Search::usual_reach(bits) * 1.1_f64.powi(step)));
+        let multiples = (-6..=10).map(|step| spread.full_like(SlbParameters::usual_reach(bits) * 1.1_f64.powi(step)));
         // The largest value as the top level gives an earlier search's levels back exactly.
         let largest = weight.abs().amax(Vec::from_iter(1..weight.dim() as i64), true).clamp_min(1e-12) / &spread;
         let candidates: Vec<Tensor> = multiples.chain([largest]).collect();
@@ -75,22 +75,22 @@ impl Search {
 
     /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
-        let scales = Search::best_reach(weight, bits) * root_mean_square(weight);
+        let scales = SlbParameters::best_reach(weight, bits) * root_mean_square(weight);
         (positions(weight, &scales, bits).clamp(0.0, top(bits)) - numbers(bits, weight.dim(), weight)).square() * PULL
     }
 }
 
-impl Searched {
+impl SlbWeight {
     /// Each weight's most likely level.
     pub fn levels(&self) -> Levels {
         match &self.search {
             // `max` along the first axis is many times faster than `argmax`.
-            Search::Free { logits } => Levels {
+            SlbParameters::Free { logits } => Levels {
                 codes: logits.detach().max_dim(0, false).1.to_kind(Kind::Uint8),
                 scales: None,
                 bits: self.bits,
             },
-            Search::Tied { weight, reach } => nearest(weight, reach * root_mean_square(weight), self.bits),
+            SlbParameters::Tied { weight, reach } => nearest(weight, reach * root_mean_square(weight), self.bits),
         }
     }
 
@@ -102,12 +102,12 @@ impl Searched {
     /// Each weight's expected level.
     fn soft(&self, temperature: f64) -> Tensor {
         match &self.search {
-            Search::Free { logits } => {
+            SlbParameters::Free { logits } => {
                 let levels = level_at(&numbers(self.bits, logits.dim() - 1, logits), self.bits);
                 ((logits * temperature).softmax(0, None) * levels).sum_dim_intlist(0, false, None)
             }
             // Only the two levels around a weight take part, so the softmax is a sigmoid and every width costs the same.
-            Search::Tied { weight, reach } => {
+            SlbParameters::Tied { weight, reach } => {
                 let scales = reach * root_mean_square(weight);
                 let mut past_middle = positions(weight, &scales, self.bits);
                 let lower = past_middle.floor().clamp_(0.0, top(self.bits) - 1.0);
@@ -135,8 +135,8 @@ mod tests {
 
     const SHAPE: [i64; 4] = [3, 2, 2, 2];
 
-    fn searched(search: Search, bits: u8) -> Searched {
-        Searched {
+    fn searched(search: SlbParameters, bits: u8) -> SlbWeight {
+        SlbWeight {
             search,
             bits,
             annealing: Annealing::new(&Params::default(), 80),
@@ -164,13 +164,17 @@ mod tests {
     fn gradients_match_finite_differences() {
         for bits in [1, 2, 4] {
             for temperature in [1.0, 8.0] {
-                let soft =
-                    |logits: &Tensor| searched(Search::Free { logits: logits.shallow_clone() }, bits).soft(temperature);
+                let soft = |logits: &Tensor| {
+                    searched(SlbParameters::Free { logits: logits.shallow_clone() }, bits).soft(temperature)
+                };
                 assert_gradient_is_the_slope(&double(&[&[1 << bits], &SHAPE[..]].concat(), 0), soft, "classic");
             }
             // The scales count as constants, so the reach here cancels the weight's own spread.
             let tied = |weight: &Tensor| {
-                searched(Search::Tied { weight: weight.shallow_clone(), reach: 0.8 / root_mean_square(weight) }, bits)
+                searched(
+                    SlbParameters::Tied { weight: weight.shallow_clone(), reach: 0.8 / root_mean_square(weight) },
+                    bits,
+                )
             };
             for temperature in [0.3, HOTTEST_GRADIENT] {
                 assert_gradient_is_the_slope(&double(&SHAPE, 0), |weight| tied(weight).soft(temperature), "tuned");
@@ -181,10 +185,10 @@ mod tests {
     #[test]
     fn soft_weights_end_at_the_hard_ones() {
         for (bits, levels) in [(1, vec![-1.0, 1.0]), (2, vec![-1.0, -1.0 / 3.0, 1.0 / 3.0, 1.0])] {
-            let free = searched(Search::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) }, bits);
+            let free = searched(SlbParameters::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) }, bits);
             assert_close(&free.levels().values(), &Tensor::from_slice::<f32>(&levels), 1e-6, "levels");
             let weight = random(&SHAPE, 1);
-            let tied = searched(Search::Tied { reach: Search::best_reach(&weight, bits), weight }, bits);
+            let tied = searched(SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, bits), weight }, bits);
             for searched in [free, tied] {
                 assert_close(&searched.soft(1e20), &searched.levels().values(), 1e-6, "hot");
                 assert!(!searched.soft(1.0).allclose(&searched.levels().values(), 1e-2, 1e-2, false));
@@ -196,10 +200,14 @@ mod tests {
     fn a_warm_start_keeps_the_trained_weight_and_packs_without_loss() {
         let weight = random(&[4, 75], 2).pow_tensor_scalar(3);
         let levels =
-            searched(Search::Tied { reach: Search::best_reach(&weight, 4), weight: weight.copy() }, 4).levels();
+            searched(SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, 4), weight: weight.copy() }, 4)
+                .levels();
         assert_close(&levels.values(), &weight, 0.12, "tuned");
         assert!(
-            searched(Search::Free { logits: Search::logits_near(&weight, 4) }, 4).levels().codes.equal(&levels.codes)
+            searched(SlbParameters::Free { logits: SlbParameters::logits_near(&weight, 4) }, 4)
+                .levels()
+                .codes
+                .equal(&levels.codes)
         );
         assert_eq!(levels.packed().size(), [Levels::packed_length(&[4, 75], 4)]);
         assert!(Levels::unpacked(levels.packed(), None, 4, &[4, 75]).codes.equal(&levels.codes));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-pub struct Greatest<T> {
+pub struct TopK<T> {
     /// By rank, then by arrival; each with its bytes.
     kept: BTreeMap<(u64, Reverse<usize>), (usize, T)>,
     offered: usize,
@@ -14,10 +14,10 @@ pub struct Greatest<T> {
     floor: Option<u64>,
 }
 
-impl<T> Greatest<T> {
+impl<T> TopK<T> {
     /// One item is kept whatever its size.
     pub fn new(max_items: usize, max_bytes: usize) -> Self {
-        Greatest { kept: BTreeMap::new(), offered: 0, bytes: 0, max_items, max_bytes, floor: None }
+        TopK { kept: BTreeMap::new(), offered: 0, bytes: 0, max_items, max_bytes, floor: None }
     }
 
     pub fn offer(&mut self, rank: u64, bytes: usize, item: impl FnOnce() -> T) {

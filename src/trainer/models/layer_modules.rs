@@ -12,7 +12,7 @@ use crate::quant::ActivationQuantizer;
 use crate::runtime::context::Compute;
 
 /// The layers that hold tensors, by path.
-pub struct Parts {
+pub struct LayerModules {
     pub convs: HashMap<String, Conv>,
     pub linears: HashMap<String, Linear>,
     pub batch_norms: HashMap<String, BatchNorm>,
@@ -28,12 +28,21 @@ pub struct Parts {
     compute: Compute,
 }
 
-impl Parts {
-    pub fn load(layers: &[Layer], root: &Loader) -> Result<Parts> {
+impl LayerModules {
+    pub fn load(layers: &[Layer], root: &Loader) -> Result<LayerModules> {
         let (convs, linears, batch_norms, layer_norms, tokens, quantizers, tables) = Default::default();
         let (keeps_statistics, compute) = (false, root.precision().dense);
-        let mut parts =
-            Parts { convs, linears, batch_norms, layer_norms, tokens, quantizers, tables, keeps_statistics, compute };
+        let mut parts = LayerModules {
+            convs,
+            linears,
+            batch_norms,
+            layer_norms,
+            tokens,
+            quantizers,
+            tables,
+            keeps_statistics,
+            compute,
+        };
         layers.iter().flat_map(Layer::flattened).try_for_each(|layer| parts.add(layer, root))?;
         Ok(parts)
     }

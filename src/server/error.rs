@@ -1,0 +1,57 @@
+//! Why something was not done.
+
+use nibble::msg;
+use nibble::plan::preflight::Checked;
+use nibble::util::error::{Diagnostics, FieldError};
+use nibble::util::i18n::Message;
+
+pub enum ServiceError {
+    NotFound(Message),
+    /// It is someone else's.
+    Forbidden(Message),
+    Invalid(Diagnostics),
+    /// It is not expected to fit in memory.
+    TooLarge(Box<Checked>),
+    /// It does not suit the present state.
+    Conflict(Message),
+    Unavailable(Message),
+    Internal(anyhow::Error),
+}
+
+impl ServiceError {
+    pub fn no_such_job() -> ServiceError {
+        ServiceError::NotFound(msg!("job-not-found"))
+    }
+
+    pub fn at(field: &str, message: Message) -> ServiceError {
+        ServiceError::Invalid(Diagnostics { errors: vec![FieldError::new(field, message)], warnings: Vec::new() })
+    }
+
+    /// What a trainer has answered.
+    pub fn of_trainer(message: Message) -> ServiceError {
+        if message.kind.is_user_mistake() {
+            ServiceError::Conflict(message)
+        } else {
+            ServiceError::Unavailable(message)
+        }
+    }
+
+    /// For the command line.
+    pub fn into_error(self) -> anyhow::Error {
+        match self {
+            ServiceError::NotFound(message)
+            | ServiceError::Forbidden(message)
+            | ServiceError::Conflict(message)
+            | ServiceError::Unavailable(message) => message.into(),
+            ServiceError::Invalid(diagnostics) => diagnostics.into(),
+            ServiceError::TooLarge(_) => msg!("job-too-large").into(),
+            ServiceError::Internal(error) => error,
+        }
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for ServiceError {
+    fn from(error: E) -> ServiceError {
+        ServiceError::Internal(error.into())
+    }
+}
