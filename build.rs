@@ -12,14 +12,17 @@ fn main() {
     println!("cargo::rerun-if-changed=migrations");
     println!("cargo::rerun-if-env-changed=GLOO_INCLUDE");
 
-    let lib = PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder"));
+    let lib =
+        PathBuf::from(env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder"));
     // The test of two NCCL ranks needs a trainer that was built against a CUDA libtorch.
     println!("cargo::rustc-check-cfg=cfg(cuda_libtorch)");
     if lib.join("libtorch_cuda.so").exists() {
         println!("cargo::rustc-cfg=cuda_libtorch");
     }
     std::thread::scope(|scope| {
-        scope.spawn(|| compiler(&lib, &["bridge.cpp", "gpu.cpp"]).opt_level(1).compile("nibble_bridge"));
+        scope.spawn(|| {
+            compiler(&lib, &["bridge.cpp", "gpu.cpp"]).opt_level(1).compile("nibble_bridge")
+        });
         compiler(&lib, &["profiler.cpp"]).compile("nibble_profiler");
         compile_process_groups(&lib);
     });
@@ -52,15 +55,26 @@ fn compile_process_groups(lib: &Path) {
     if lib.join("libtorch_cuda.so").exists() {
         // The wheels that come with PyTorch's have CUDA's headers, but for a few that only Triton's has.
         let packages = lib.join("../..");
-        let nvidia = packages.join("nvidia").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let folders = nvidia.chain([packages.join("triton/backends/nvidia"), "/usr/local/cuda".into()]);
+        let nvidia = packages
+            .join("nvidia")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let folders =
+            nvidia.chain([packages.join("triton/backends/nvidia"), "/usr/local/cuda".into()]);
         let mut with_nccl = build.clone();
-        with_nccl.define("USE_C10D_NCCL", None).includes(folders.map(|folder| folder.join("include")));
+        with_nccl
+            .define("USE_C10D_NCCL", None)
+            .includes(folders.map(|folder| folder.join("include")));
         with_nccl.include(Path::new(BRIDGE).join("stand_ins"));
         if with_nccl.cargo_warnings(false).try_compile("nibble_c10d").is_ok() {
             return;
         }
-        println!("cargo::warning=NCCL's or CUDA's headers are missing: a job will use one GPU at most");
+        println!(
+            "cargo::warning=NCCL's or CUDA's headers are missing: a job will use one GPU at most"
+        );
     }
     build.compile("nibble_c10d");
 }

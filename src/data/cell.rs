@@ -9,14 +9,16 @@ use crate::msg;
 use crate::util::i18n::{Message, excerpt};
 use crate::util::limits::limits;
 
-const SPREADSHEET_ERRORS: [&str; 7] = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
+const SPREADSHEET_ERRORS: [&str; 7] =
+    ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
 
 /// A cell that holds something.
 pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
         name.trim().chars().map(super::narrow_sign).flat_map(char::to_lowercase)
     }
-    let alike = || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
+    let alike =
+        || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
     record.get(column).or_else(alike).filter(|value| !value.is_null())
 }
 
@@ -53,12 +55,14 @@ pub fn check_nesting(value: &Value) -> Result<(), Message> {
 /// A list or an object, also where a cell holds it as JSON or as a Python literal.
 pub fn structured(value: &Value) -> Cow<'_, Value> {
     let written = value.as_str().map(str::trim).filter(|text| text.starts_with(['[', '{', '(']));
-    let parsed = written.and_then(|text| serde_json::from_str(text).ok().or_else(|| literal::parse(text)));
+    let parsed =
+        written.and_then(|text| serde_json::from_str(text).ok().or_else(|| literal::parse(text)));
     parsed.filter(|parsed| check_nesting(parsed).is_ok()).map_or(Cow::Borrowed(value), Cow::Owned)
 }
 
 pub fn text(value: &Value, field: &str) -> Result<String, Message> {
-    let not_text = || msg!("row-field-not-text", field = field, value = excerpt(&value.to_string()));
+    let not_text =
+        || msg!("row-field-not-text", field = field, value = excerpt(&value.to_string()));
     match value {
         Value::String(text) if SPREADSHEET_ERRORS.contains(&&**text) => {
             Err(msg!("row-spreadsheet-error", field = field, value = text))
@@ -66,7 +70,9 @@ pub fn text(value: &Value, field: &str) -> Result<String, Message> {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         // OpenAI's content parts.
-        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect(),
+        Value::Array(parts) => {
+            parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect()
+        }
         Value::Null | Value::Object(_) => Err(not_text()),
     }
 }
@@ -86,7 +92,9 @@ pub fn list(value: &Value, field: &str) -> Result<Vec<Value>, Message> {
         Value::Null => Ok(Vec::new()),
         Value::String(blank) if blank.trim().is_empty() => Ok(Vec::new()),
         Value::Array(items) => Ok(items),
-        other => Err(msg!("row-field-not-list", field = field, value = excerpt(&other.to_string()))),
+        other => {
+            Err(msg!("row-field-not-list", field = field, value = excerpt(&other.to_string())))
+        }
     }
 }
 
@@ -102,7 +110,9 @@ pub fn class(value: &Value, field: &str) -> Result<String, Message> {
     let is_whole = |digits: &str| digits.parse::<i64>().is_ok();
     Ok(match name.split_once(['.', ',']) {
         Some((whole, "0" | "00")) if is_whole(whole) => whole.to_owned(),
-        _ if ["true", "false"].iter().any(|flag| name.eq_ignore_ascii_case(flag)) => name.to_lowercase(),
+        _ if ["true", "false"].iter().any(|flag| name.eq_ignore_ascii_case(flag)) => {
+            name.to_lowercase()
+        }
         _ => name.to_owned(),
     })
 }

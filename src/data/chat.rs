@@ -59,7 +59,8 @@ impl Turn {
 
     /// Whether there is anything in it to train on.
     pub fn is_reply(&self) -> bool {
-        self.role == Role::Assistant && !(self.content.trim().is_empty() && self.tool_calls.is_empty())
+        self.role == Role::Assistant
+            && !(self.content.trim().is_empty() && self.tool_calls.is_empty())
     }
 }
 
@@ -73,7 +74,12 @@ impl Chat {
     pub fn about_image(Fields { values, .. }: &Fields) -> Chat {
         let text = |key: &str| values.get(key).and_then(Value::as_str);
         let reply = text("reply").map(|reply| Turn::new(Role::Assistant, reply));
-        Chat::of_turns([Turn::new(Role::User, text("prompt").unwrap_or_default())].into_iter().chain(reply).collect())
+        Chat::of_turns(
+            [Turn::new(Role::User, text("prompt").unwrap_or_default())]
+                .into_iter()
+                .chain(reply)
+                .collect(),
+        )
     }
 
     pub fn of_turns(turns: Vec<Turn>) -> Chat {
@@ -93,10 +99,16 @@ pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Messag
     let last = required(record, column)?;
     let mut turns = prompt(record, mapping)?;
     match messages(last, column) {
-        Ok(Some(messages)) if turns.is_empty() || !last.is_string() || messages.first().is_some_and(Turn::is_reply) => {
+        Ok(Some(messages))
+            if turns.is_empty()
+                || !last.is_string()
+                || messages.first().is_some_and(Turn::is_reply) =>
+        {
             turns.extend(messages)
         }
-        Ok(None) if turns.is_empty() => return Ok(Example::Text { text: filled_text(last, column)? }),
+        Ok(None) if turns.is_empty() => {
+            return Ok(Example::Text { text: filled_text(last, column)? });
+        }
         // A reply may well be JSON that only looks like messages.
         Err(reason) if turns.is_empty() || !last.is_string() => return Err(reason),
         _ => turns.push(Turn::new(Role::Assistant, text(last, column)?)),
@@ -124,24 +136,31 @@ pub(super) fn read_preference(record: &Record, mapping: &Mapping) -> Result<Fiel
     }
     let shared = chosen.iter().zip(&rejected).take_while(|(a, b)| a == b).count();
     rejected.drain(..shared);
-    let asked = if shared > 0 { chosen.drain(..shared).collect() } else { prompt(record, mapping)? };
+    let asked =
+        if shared > 0 { chosen.drain(..shared).collect() } else { prompt(record, mapping)? };
     if [&chosen, &rejected].iter().any(|turns| !turns.iter().any(Turn::is_reply)) {
         return Err(msg!("row-no-reply"));
     }
-    let sides = [("prompt", with_system(record, asked)?), ("chosen", chosen), ("rejected", rejected)];
+    let sides =
+        [("prompt", with_system(record, asked)?), ("chosen", chosen), ("rejected", rejected)];
     let mut values = Record::from_iter(sides.map(|(key, turns)| (key.to_owned(), json!(turns))));
-    values
-        .extend(Some(tools(record)?).filter(|tools| !tools.is_empty()).map(|tools| ("tools".to_owned(), tools.into())));
+    values.extend(
+        Some(tools(record)?)
+            .filter(|tools| !tools.is_empty())
+            .map(|tools| ("tools".to_owned(), tools.into())),
+    );
     Ok(Fields { values, ..Fields::default() })
 }
 
 /// `None` for a cell that is a plain text.
 fn messages(value: &Value, column: &str) -> Result<Option<Vec<Turn>>, Message> {
     let is_message = |item: &Value| {
-        item.as_object().is_some_and(|item| ["role", "from"].iter().any(|key| cell::find(item, key).is_some()))
+        item.as_object()
+            .is_some_and(|item| ["role", "from"].iter().any(|key| cell::find(item, key).is_some()))
     };
-    let opens_as_messages =
-        |text: &str| text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
+    let opens_as_messages = |text: &str| {
+        text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
+    };
     match &*structured(value) {
         Value::Array(items) if value.is_array() || items.first().is_some_and(Value::is_object) => {
             read_messages(items, column).map(Some)
@@ -156,8 +175,9 @@ fn messages(value: &Value, column: &str) -> Result<Option<Vec<Turn>>, Message> {
 
 /// `functions` is OpenAI's older form.
 fn tools(record: &Record) -> Result<Vec<Value>, Message> {
-    let functions =
-        optional_list(record, "functions")?.into_iter().map(|one| json!({"type": "function", "function": one}));
+    let functions = optional_list(record, "functions")?
+        .into_iter()
+        .map(|one| json!({"type": "function", "function": one}));
     Ok(optional_list(record, "tools")?.into_iter().chain(functions).collect())
 }
 
@@ -179,12 +199,20 @@ fn prompt(record: &Record, mapping: &Mapping) -> Result<Vec<Turn>, Message> {
         Err(reason) if !asked.is_string() => return Err(reason),
         _ => {
             // Rows after those that the columns were detected from may be the first to have one.
-            let is_free = |name: &&str| mapping.columns.iter().all(|(_, taken)| fold(taken) != *name);
-            let later =
-                || inputs_after(column).iter().copied().filter(is_free).find(|name| cell::find(record, name).is_some());
+            let is_free =
+                |name: &&str| mapping.columns.iter().all(|(_, taken)| fold(taken) != *name);
+            let later = || {
+                inputs_after(column)
+                    .iter()
+                    .copied()
+                    .filter(is_free)
+                    .find(|name| cell::find(record, name).is_some())
+            };
             let input = mapping.column("input_column").or_else(later);
             let input = input.map_or(Ok(String::new()), |column| optional_text(record, column))?;
-            let parts = Vec::from_iter([text(asked, column)?, input].into_iter().filter(|part| !part.is_empty()));
+            let parts = Vec::from_iter(
+                [text(asked, column)?, input].into_iter().filter(|part| !part.is_empty()),
+            );
             turns.push(Turn::new(Role::User, filled_text(&parts.join("\n").into(), column)?));
         }
     }
@@ -204,7 +232,11 @@ fn history(record: &Record) -> Result<Vec<Turn>, Message> {
 }
 
 fn read_messages(messages: &[Value], column: &str) -> Result<Vec<Turn>, Message> {
-    messages.iter().enumerate().map(|(index, message)| read_message(message, &format!("{column}[{index}]"))).collect()
+    messages
+        .iter()
+        .enumerate()
+        .map(|(index, message)| read_message(message, &format!("{column}[{index}]")))
+        .collect()
 }
 
 fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
@@ -213,13 +245,21 @@ fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
         if cell::find(message, "from").is_some() { ("from", "value") } else { ("role", "content") };
     let (role_field, text_field) = (format!("{place}.{role_key}"), format!("{place}.{text_key}"));
 
-    let role = cell::find(message, role_key).ok_or_else(|| msg!("row-bad-message", field = place))?;
+    let role =
+        cell::find(message, role_key).ok_or_else(|| msg!("row-bad-message", field = place))?;
     let role_name = fold(&text(role, &role_field)?);
     let Some(&(_, role)) = ROLES.iter().find(|(name, _)| *name == role_name) else {
         let allowed = list(ROLES.iter().map(|(name, _)| name));
-        return Err(msg!("row-bad-role", field = role_field, value = excerpt(&role_name), allowed = allowed));
+        return Err(msg!(
+            "row-bad-role",
+            field = role_field,
+            value = excerpt(&role_name),
+            allowed = allowed
+        ));
     };
-    if cell::find(message, "weight").is_some_and(|weight| weight.as_f64() == Some(0.0)) && role == Role::Assistant {
+    if cell::find(message, "weight").is_some_and(|weight| weight.as_f64() == Some(0.0))
+        && role == Role::Assistant
+    {
         return Err(msg!("row-weight-zero", field = place));
     }
     let mut calls = optional_list(message, "tool_calls")?;
@@ -245,7 +285,8 @@ fn tool_call(call: &Value, place: &str) -> Result<Value, Message> {
     let function = call.get("function").unwrap_or(call);
     let name = function["name"].as_str().ok_or_else(|| msg!("row-bad-tool-call", field = place))?;
     let arguments = function.get("arguments").unwrap_or(&function["parameters"]);
-    let mut shaped = json!({"type": "function", "function": {"name": name, "arguments": structured(arguments)}});
+    let mut shaped =
+        json!({"type": "function", "function": {"name": name, "arguments": structured(arguments)}});
     if let Some(id) = call.get("id") {
         shaped["id"] = id.clone();
     }

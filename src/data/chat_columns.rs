@@ -9,7 +9,10 @@ pub const SYSTEMS: [&str; 3] = ["system", "system_prompt", "系统"];
 const INPUTS: [&str; 3] = ["input", "context", "输入"];
 
 /// Takes the columns that are read along with a prompt, and gives the one that is joined on to it.
-pub fn take_companions(prompt: Option<&str>, columns: &mut Unassigned) -> Option<(&'static str, String)> {
+pub fn take_companions(
+    prompt: Option<&str>,
+    columns: &mut Unassigned,
+) -> Option<(&'static str, String)> {
     [&SYSTEMS[..], &["tools"], &["functions"], &["history"]]
         .into_iter()
         .for_each(|names| drop(columns.take(names.iter().copied())));
@@ -27,9 +30,13 @@ pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> 
     take_companions(None, &mut columns);
     let has_prompt = mapping.column("prompt_text_column").is_some();
     if !has_prompt
-        && mapping.column("text_column").is_some_and(|given| REPLIES.split(' ').any(|name| name == fold(given)))
+        && mapping
+            .column("text_column")
+            .is_some_and(|given| REPLIES.split(' ').any(|name| name == fold(given)))
     {
-        mapping.columns.extend(columns.take(PROMPTS.split(' ')).map(|prompt| ("prompt_text_column", prompt)));
+        mapping
+            .columns
+            .extend(columns.take(PROMPTS.split(' ')).map(|prompt| ("prompt_text_column", prompt)));
     }
     if !was_given {
         match (!has_prompt).then(|| columns.take(CHATS.split(' '))).flatten() {
@@ -44,15 +51,18 @@ pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> 
 
 fn two_sides(mapping: &mut Mapping, columns: &mut Unassigned, has_prompt: bool) -> Option<()> {
     let mut missing = Vec::new();
-    for (param, names) in
-        [("prompt_text_column", PROMPTS), ("text_column", REPLIES)].into_iter().skip(has_prompt.into())
+    for (param, names) in [("prompt_text_column", PROMPTS), ("text_column", REPLIES)]
+        .into_iter()
+        .skip(has_prompt.into())
     {
         match columns.take(names.split(' ')) {
             Some(column) => mapping.columns.push((param, column)),
             None => missing.push(param),
         }
     }
-    let rest = Some(columns.without_bookkeeping()).filter(|rest| !rest.is_empty()).unwrap_or(columns.0.clone());
+    let rest = Some(columns.without_bookkeeping())
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(columns.0.clone());
     match (&missing[..], &rest[..]) {
         ([], _) => {}
         ([_, _], [only]) if DOCUMENTS.split(' ').any(|name| name == fold(only)) => {

@@ -50,25 +50,34 @@ pub(super) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
 impl Example {
     /// From texts under the task's [`inputs`]. `text` may stand for the first.
     pub fn of_inputs(task: Task, given: &Record) -> Result<Example, Message> {
-        let text = |key: &str| given.get(key).and_then(Value::as_str).filter(|text| !text.trim().is_empty());
+        let text = |key: &str| {
+            given.get(key).and_then(Value::as_str).filter(|text| !text.trim().is_empty())
+        };
         let mut values = Record::new();
         for (at, &key) in task.spec().inputs.iter().enumerate() {
             match text(key).or(text("text").filter(|_| at == 0)) {
-                Some(text) if key == "tokens" => values.insert(key.into(), crate::metrics::words(text).into()),
+                Some(text) if key == "tokens" => {
+                    values.insert(key.into(), crate::metrics::words(text).into())
+                }
                 Some(text) => values.insert(key.into(), text.into()),
                 None if key == "tokens" && given.contains_key(key) => {
                     values.insert(key.into(), structured::words(&given[key], key)?.into())
                 }
                 None if key == "sentence2" => None,
-                None => return Err(msg!("question-needs-inputs", inputs = list(task.spec().inputs))),
+                None => {
+                    return Err(msg!("question-needs-inputs", inputs = list(task.spec().inputs)));
+                }
             };
         }
         let turn = |role, key: &str| Turn::new(role, values[key].as_str().unwrap_or_default());
         Ok(match task {
-            Task::LlmReward => {
-                Example::Chat(Chat::of_turns(vec![turn(Role::User, "prompt"), turn(Role::Assistant, "reply")]))
+            Task::LlmReward => Example::Chat(Chat::of_turns(vec![
+                turn(Role::User, "prompt"),
+                turn(Role::Assistant, "reply"),
+            ])),
+            _ if task.writes_text() => {
+                Example::Chat(Chat::of_turns(vec![turn(Role::User, "text")]))
             }
-            _ if task.writes_text() => Example::Chat(Chat::of_turns(vec![turn(Role::User, "text")])),
             _ => Example::Fields(Fields { values, ..Fields::default() }),
         })
     }
@@ -78,13 +87,22 @@ impl Example {
         match self {
             Example::Text { text } | Example::Line { text } => text.len(),
             Example::Chat(Chat { turns, tools }) => {
-                let structures =
-                    turns.iter().flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values())).chain(tools);
-                turns.iter().map(|turn| turn.content.len() + 16).chain(structures.map(cell::size)).sum()
+                let structures = turns
+                    .iter()
+                    .flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values()))
+                    .chain(tools);
+                turns
+                    .iter()
+                    .map(|turn| turn.content.len() + 16)
+                    .chain(structures.map(cell::size))
+                    .sum()
             }
-            Example::Fields(fields) => {
-                fields.values.values().map(cell::size).chain(fields.image.as_ref().map(|_| BYTES_PER_IMAGE)).sum()
-            }
+            Example::Fields(fields) => fields
+                .values
+                .values()
+                .map(cell::size)
+                .chain(fields.image.as_ref().map(|_| BYTES_PER_IMAGE))
+                .sum(),
         }
     }
 }
@@ -97,16 +115,24 @@ pub(super) fn read(record: &Record, mapping: &Mapping, beside: Beside) -> Result
             Ok(Example::Text { text: cell::filled_text(cell::required(record, column)?, column)? })
         }
         Some(Task::Tabular) => table_columns::read(record, mapping).map(Example::Fields),
-        Some(task) if task.is_preference() => chat::read_preference(record, mapping).map(Example::Fields),
+        Some(task) if task.is_preference() => {
+            chat::read_preference(record, mapping).map(Example::Fields)
+        }
         _ => by_slots(record, mapping, beside).map(Example::Fields),
     }
 }
 
-pub(super) fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Fields, Message> {
+pub(super) fn by_slots(
+    record: &Record,
+    mapping: &Mapping,
+    beside: Beside,
+) -> Result<Fields, Message> {
     let mut fields = Fields::default();
     for slot in mapping.slots {
         let Some(column) = mapping.column(slot.param) else { continue };
-        if slot.is_optional && cell::optional_text(record, column).is_ok_and(|text| text.trim().is_empty()) {
+        if slot.is_optional
+            && cell::optional_text(record, column).is_ok_and(|text| text.trim().is_empty())
+        {
             continue;
         }
         let value = cell::required(record, column)?;
@@ -116,15 +142,20 @@ pub(super) fn by_slots(record: &Record, mapping: &Mapping, beside: Beside) -> Re
             Kind::Words => structured::words(value, column)?.into(),
             Kind::Tags => {
                 fields.classes = structured::words(value, column)?;
-                let (tags, words) = (fields.classes.len(), fields.values["tokens"].as_array().map_or(0, Vec::len));
+                let (tags, words) =
+                    (fields.classes.len(), fields.values["tokens"].as_array().map_or(0, Vec::len));
                 (tags == words)
                     .then(|| fields.classes.clone().into())
                     .ok_or_else(|| msg!("row-tags-differ", tags = tags, words = words))?
             }
-            Kind::Answers => {
-                structured::answers(record, column, fields.values["context"].as_str().unwrap_or_default())?
+            Kind::Answers => structured::answers(
+                record,
+                column,
+                fields.values["context"].as_str().unwrap_or_default(),
+            )?,
+            Kind::Image => {
+                fields.image.insert(structured::image(value, column, beside)?).name.as_str().into()
             }
-            Kind::Image => fields.image.insert(structured::image(value, column, beside)?).name.as_str().into(),
             Kind::Objects => structured::objects(value, column, &mut fields.classes)?,
             Kind::Text | Kind::Turns | Kind::Targets => cell::filled_text(value, column)?.into(),
         };

@@ -124,10 +124,16 @@ mod tests {
     #[test]
     fn reads_what_python_and_numpy_print() {
         for (printed, expected) in [
-            (r#"[{'a': "it's", 'b': None}, (True, -1.5e-3,)]"#, json!([{"a": "it's", "b": null}, [true, -0.0015]])),
+            (
+                r#"[{'a': "it's", 'b': None}, (True, -1.5e-3,)]"#,
+                json!([{"a": "it's", "b": null}, [true, -0.0015]]),
+            ),
             (r"['中\n\'\x41\u4e2d\ud83d\ude00']", json!(["中\n'A中😀"])),
             ("['a' 'b'\n 'c']", json!(["a", "b", "c"])),
-            ("{'t': array(['x'], dtype=object), 's': [np.int64(3), 1.]}", json!({"t": ["x"], "s": [3, 1.0]})),
+            (
+                "{'t': array(['x'], dtype=object), 's': [np.int64(3), 1.]}",
+                json!({"t": ["x"], "s": [3, 1.0]}),
+            ),
         ] {
             assert_eq!(parse(printed), Some(expected), "{printed}");
         }
@@ -135,8 +141,15 @@ mod tests {
 
     #[test]
     fn takes_nothing_that_it_would_garble() {
-        for text in ["['a' ... 'z']", "['a''b']", "[see 1]", "[1] more", "{'a': 1 'b': 2}", "['a", &"[".repeat(100_000)]
-        {
+        for text in [
+            "['a' ... 'z']",
+            "['a''b']",
+            "[see 1]",
+            "[1] more",
+            "{'a': 1 'b': 2}",
+            "['a",
+            &"[".repeat(100_000),
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }

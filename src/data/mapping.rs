@@ -39,12 +39,18 @@ pub(super) struct Unassigned(pub Vec<String>);
 
 impl Unassigned {
     pub fn take<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
-        let at = names.into_iter().find_map(|name| self.0.iter().position(|column| fold(column) == fold(name)))?;
+        let at = names
+            .into_iter()
+            .find_map(|name| self.0.iter().position(|column| fold(column) == fold(name)))?;
         Some(self.0.remove(at))
     }
 
     pub fn without_bookkeeping(&self) -> Vec<String> {
-        self.0.iter().filter(|column| BOOKKEEPING.split(' ').all(|name| name != fold(column))).cloned().collect()
+        self.0
+            .iter()
+            .filter(|column| BOOKKEEPING.split(' ').all(|name| name != fold(column)))
+            .cloned()
+            .collect()
     }
 
     pub fn listed(&self) -> String {
@@ -59,7 +65,8 @@ impl Unassigned {
 
 pub(super) fn columns_of(records: &[&Record]) -> Vec<String> {
     let (mut written, mut seen) = (HashSet::new(), HashSet::new());
-    let names = records.iter().flat_map(|record| record.keys()).filter(|name| written.insert(*name));
+    let names =
+        records.iter().flat_map(|record| record.keys()).filter(|name| written.insert(*name));
     names.filter(|name| seen.insert(fold(name))).map(|name| name.trim().to_owned()).collect()
 }
 
@@ -72,7 +79,9 @@ pub fn column_names(given: &str) -> impl Iterator<Item = &str> {
 fn is_unpaired_preference(records: &[&Record], columns: &Unassigned) -> bool {
     let has = |names: &str| columns.clone().take(names.split(' '));
     let is_flag = |value: &Value| ["true", "false"].contains(&&*fold(&plain(value)));
-    let is_verdict = |column: String| records.iter().all(|record| cell::find(record, &column).is_some_and(is_flag));
+    let is_verdict = |column: String| {
+        records.iter().all(|record| cell::find(record, &column).is_some_and(is_flag))
+    };
     let is_chat = has(CHATS).is_some() || has("completion").is_some();
     has(if is_chat { "kto_tag label" } else { "kto_tag" }).is_some_and(is_verdict)
 }
@@ -86,7 +95,11 @@ impl Mapping {
         self.numbers.contains_key(column)
     }
 
-    pub(super) fn detect(records: &[&Record], params: &Params, file_field: &str) -> Result<Mapping, FieldError> {
+    pub(super) fn detect(
+        records: &[&Record],
+        params: &Params,
+        file_field: &str,
+    ) -> Result<Mapping, FieldError> {
         let task = params.job.task;
         let mut columns = Unassigned(columns_of(records));
         if params.data.text_column.is_none() && is_unpaired_preference(records, &columns) {
@@ -96,13 +109,17 @@ impl Mapping {
         let mut mapping = Mapping { task: Some(task), ..Mapping::default() };
         for param in columns::column_params(task) {
             let Some(given) = values[param].as_str() else { continue };
-            let names = if param == "target_columns" { column_names(given).collect() } else { vec![given] };
+            let names =
+                if param == "target_columns" { column_names(given).collect() } else { vec![given] };
             let mut take = |name: &str| match (columns.take([name]), all.clone().take([name])) {
                 (Some(column), _) => Ok(column),
                 (None, Some(column)) => Err(msg!("data-column-taken", column = column)),
-                (None, None) => Err(msg!("data-no-such-column", column = name, columns = all.listed())),
+                (None, None) => {
+                    Err(msg!("data-no-such-column", column = name, columns = all.listed()))
+                }
             };
-            let found = names.into_iter().map(&mut take).collect::<Result<Vec<_>, _>>().at(param)?;
+            let found =
+                names.into_iter().map(&mut take).collect::<Result<Vec<_>, _>>().at(param)?;
             mapping.columns.push((param, found.join(",")));
         }
         let trainer = params.training.trainer;
@@ -111,32 +128,49 @@ impl Mapping {
             Task::Tabular => table_columns::detect(mapping, columns, records, trainer)?,
             _ => mapping.fit_any(task, trainer, &columns, records)?,
         };
-        let needed = columns::column_params(task).into_iter().filter(|&param| param != "target_columns");
+        let needed =
+            columns::column_params(task).into_iter().filter(|&param| param != "target_columns");
         detected
-            .ok_or_else(|| msg!("data-columns-unclear", columns = all.listed(), params = list(needed)))
+            .ok_or_else(|| {
+                msg!("data-columns-unclear", columns = all.listed(), params = list(needed))
+            })
             .at(file_field)
     }
 
     /// The columns that a finished model reads: the run's own, or those with usual names, or the only one.
     pub(super) fn of_inputs(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
-        let (task, all, values) = (params.job.task, Unassigned(columns_of(records)), params.values());
-        let unclear = || msg!("predict-no-inputs", columns = all.listed(), inputs = list(task.spec().inputs));
+        let (task, all, values) =
+            (params.job.task, Unassigned(columns_of(records)), params.values());
+        let unclear =
+            || msg!("predict-no-inputs", columns = all.listed(), inputs = list(task.spec().inputs));
         let only = || Some(all.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
         let mut columns = all.clone();
         if task.writes_text() && task != Task::Vlm {
             let own = values["prompt_text_column"].as_str().or(values["text_column"].as_str());
-            let usual = [CHATS, columns::PROMPTS, columns::DOCUMENTS].into_iter().flat_map(|names| names.split(' '));
-            let column = columns.take(own.into_iter().chain(usual)).or_else(only).ok_or_else(unclear)?;
-            return Ok(Mapping { columns: vec![("prompt_text_column", column)], ..Mapping::default() });
+            let usual = [CHATS, columns::PROMPTS, columns::DOCUMENTS]
+                .into_iter()
+                .flat_map(|names| names.split(' '));
+            let column =
+                columns.take(own.into_iter().chain(usual)).or_else(only).ok_or_else(unclear)?;
+            return Ok(Mapping {
+                columns: vec![("prompt_text_column", column)],
+                ..Mapping::default()
+            });
         }
-        let is_asked = |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
+        let is_asked =
+            |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
         let slots = columns::layouts(task).find(is_asked).expect("each task has one").slots;
         let mut mapping = Mapping { slots, ..Mapping::default() };
-        for (at, slot) in slots.iter().filter(|slot| task.spec().inputs.contains(&slot.key)).enumerate() {
-            let usual =
-                columns::layouts(task).flat_map(|layout| layout.slots).filter(|other| other.param == slot.param);
-            let names =
-                values[slot.param].as_str().into_iter().chain(usual.flat_map(Slot::names).map(|name| name as &str));
+        for (at, slot) in
+            slots.iter().filter(|slot| task.spec().inputs.contains(&slot.key)).enumerate()
+        {
+            let usual = columns::layouts(task)
+                .flat_map(|layout| layout.slots)
+                .filter(|other| other.param == slot.param);
+            let names = values[slot.param]
+                .as_str()
+                .into_iter()
+                .chain(usual.flat_map(Slot::names).map(|name| name as &str));
             match columns.take(names).or_else(|| only().filter(|_| at == 0)) {
                 Some(column) => mapping.columns.push((slot.param, column)),
                 None if slot.key == "sentence2" || slot.is_optional => {}
@@ -154,31 +188,46 @@ impl Mapping {
         columns: &Unassigned,
         records: &[&Record],
     ) -> Result<Option<Mapping>, FieldError> {
-        let is_asked = |layout: &&Layout| trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer;
+        let is_asked = |layout: &&Layout| {
+            trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer
+        };
         let layouts = Vec::from_iter(columns::layouts(task).filter(is_asked));
         if let (true, Some(trainer)) = (layouts.is_empty(), trainer) {
             let choices = list(columns::layouts(task).filter_map(|layout| layout.trainer));
-            return Err(msg!("value-not-a-choice", value = trainer.to_string(), choices = choices)).at("trainer");
+            return Err(msg!("value-not-a-choice", value = trainer.to_string(), choices = choices))
+                .at("trainer");
         }
         let has_given = |layout: &&Layout| {
             trainer.is_some()
-                || self.columns.iter().all(|(param, _)| layout.slots.iter().any(|slot| slot.param == *param))
+                || self
+                    .columns
+                    .iter()
+                    .all(|(param, _)| layout.slots.iter().any(|slot| slot.param == *param))
         };
-        let fitted =
-            layouts.into_iter().filter(has_given).filter_map(|layout| self.fit(layout, columns.clone(), records));
-        Ok(fitted.min_by_key(|mapping| (mapping.is_guess, mapping.takes_classes_for_numbers(records))))
+        let fitted = layouts
+            .into_iter()
+            .filter(has_given)
+            .filter_map(|layout| self.fit(layout, columns.clone(), records));
+        Ok(fitted
+            .min_by_key(|mapping| (mapping.is_guess, mapping.takes_classes_for_numbers(records))))
     }
 
     /// Where a job names the column, it fits the layouts for both.
     fn takes_classes_for_numbers(&self, records: &[&Record]) -> bool {
         let is_strained = |slot: &Slot| {
             let column = self.column(slot.param).unwrap_or_default();
-            slot.names().all(|name| name != fold(column)) && !table_columns::is_quantity(records, column)
+            slot.names().all(|name| name != fold(column))
+                && !table_columns::is_quantity(records, column)
         };
         self.slots.iter().filter(|slot| slot.kind == Kind::Number).any(is_strained)
     }
 
-    fn fit(&self, layout: &'static Layout, mut columns: Unassigned, records: &[&Record]) -> Option<Mapping> {
+    fn fit(
+        &self,
+        layout: &'static Layout,
+        mut columns: Unassigned,
+        records: &[&Record],
+    ) -> Option<Mapping> {
         let mut mapping = Mapping { trainer: layout.trainer, slots: layout.slots, ..self.clone() };
         mapping.columns.retain(|(param, _)| layout.slots.iter().any(|slot| slot.param == *param));
         let mut missing = Vec::new();
@@ -192,7 +241,10 @@ impl Mapping {
             mapping.guess(missing, &mut columns, records)?;
         }
         if self.task.is_some_and(Task::is_preference) {
-            mapping.columns.extend(chat_columns::take_companions(mapping.column("prompt_text_column"), &mut columns));
+            mapping.columns.extend(chat_columns::take_companions(
+                mapping.column("prompt_text_column"),
+                &mut columns,
+            ));
         }
         for slot in layout.slots.iter().filter(|slot| slot.kind == Kind::Number) {
             let column = mapping.column(slot.param)?.to_owned();
@@ -203,17 +255,30 @@ impl Mapping {
     }
 
     /// Where just enough columns are left, a class or a number takes the shortest, and the rest go in order.
-    fn guess(&mut self, mut missing: Vec<&Slot>, columns: &mut Unassigned, records: &[&Record]) -> Option<()> {
+    fn guess(
+        &mut self,
+        mut missing: Vec<&Slot>,
+        columns: &mut Unassigned,
+        records: &[&Record],
+    ) -> Option<()> {
         let candidates = [columns.without_bookkeeping(), columns.0.clone()];
         let mut left = candidates.into_iter().find(|left| left.len() == missing.len())?;
         let is_short = |slot: &Slot| matches!(slot.kind, Kind::Class | Kind::Number);
         let length = |column: &String| -> usize {
-            records.iter().filter_map(|record| cell::find(record, column)).map(|value| plain(value).len()).sum()
+            records
+                .iter()
+                .filter_map(|record| cell::find(record, column))
+                .map(|value| plain(value).len())
+                .sum()
         };
         missing.sort_by_key(|slot| !is_short(slot));
         let mut taken = Vec::new();
         for slot in missing {
-            let at = if is_short(slot) { (0..left.len()).rev().min_by_key(|&at| length(&left[at]))? } else { 0 };
+            let at = if is_short(slot) {
+                (0..left.len()).rev().min_by_key(|&at| length(&left[at]))?
+            } else {
+                0
+            };
             taken.push((slot.param, columns.take([&*left.remove(at)])?));
         }
         self.take_as_guess(taken);
@@ -221,7 +286,8 @@ impl Mapping {
     }
 
     pub(super) fn take_as_guess(&mut self, taken: Vec<(&'static str, String)>) {
-        let choices = list(taken.iter().map(|(param, column)| format!("{param} = “{}”", excerpt(column))));
+        let choices =
+            list(taken.iter().map(|(param, column)| format!("{param} = “{}”", excerpt(column))));
         self.notes.push(msg!("data-columns-guessed", choices = choices));
         self.columns.extend(taken);
         self.is_guess = true;

@@ -67,7 +67,10 @@ impl Dataset {
     pub fn open(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
         if params.job.task == Task::LlmPretrain && source.is_plain_text() {
             let mapping = Mapping { notes: source.notes.clone(), ..Mapping::default() };
-            return Ok(Dataset { mapping, examples: source.rows(formats::lines, formats::lines).at(source.field)? });
+            return Ok(Dataset {
+                mapping,
+                examples: source.rows(formats::lines, formats::lines).at(source.field)?,
+            });
         }
         Opened::new(source, params.job.task)?.read_as(params)
     }
@@ -77,9 +80,10 @@ impl Dataset {
         let task = params.job.task;
         if source.is_plain_text() {
             let ask = move |example| match example {
-                Example::Line { text } => {
-                    Example::of_inputs(task, &Record::from_iter([("text".into(), text.trim_end().into())]))
-                }
+                Example::Line { text } => Example::of_inputs(
+                    task,
+                    &Record::from_iter([("text".into(), text.trim_end().into())]),
+                ),
                 other => Ok(other),
             };
             let lines = source.rows(formats::lines, formats::lines).at(source.field)?;
@@ -88,31 +92,52 @@ impl Dataset {
         }
         let opened = Opened::new(source, task)?;
         if task == Task::LlmReward {
-            let as_chats = Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
-            return if opened.mapping(params).is_ok() { opened.read_as(params) } else { opened.read_as(&as_chats) };
+            let as_chats =
+                Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
+            return if opened.mapping(params).is_ok() {
+                opened.read_as(params)
+            } else {
+                opened.read_as(&as_chats)
+            };
         }
         let mapping = Mapping::of_inputs(&opened.readable(), params).at(source.field)?;
-        Ok(opened.read(mapping, move |record, mapping, beside| match task.writes_text() && task != Task::Vlm {
-            true => chat::read_question(record, mapping),
-            false => example::by_slots(record, mapping, beside).map(Example::Fields),
+        Ok(opened.read(mapping, move |record, mapping, beside| {
+            match task.writes_text() && task != Task::Vlm {
+                true => chat::read_question(record, mapping),
+                false => example::by_slots(record, mapping, beside).map(Example::Fields),
+            }
         }))
     }
 
     /// Each image by itself, to be captioned. `None` unless there are images and no table.
     pub fn of_bare_images(typed: &str) -> Option<Dataset> {
         let files = Archive::open(typed).ok()?.files;
-        let has_table = files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
-        let images = Vec::from_iter(files.into_iter().filter(|file| crate::data::image::is_picture(&file.name)));
-        let row =
-            |(line, file)| Ok(Row::new(line, Ok(Example::Fields(Fields { image: Some(file), ..Fields::default() }))));
-        (!has_table && !images.is_empty())
-            .then(|| Dataset { mapping: Mapping::default(), examples: Box::new((1..).zip(images).map(row)) })
+        let has_table =
+            files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
+        let images = Vec::from_iter(
+            files.into_iter().filter(|file| crate::data::image::is_picture(&file.name)),
+        );
+        let row = |(line, file)| {
+            Ok(Row::new(
+                line,
+                Ok(Example::Fields(Fields { image: Some(file), ..Fields::default() })),
+            ))
+        };
+        (!has_table && !images.is_empty()).then(|| Dataset {
+            mapping: Mapping::default(),
+            examples: Box::new((1..).zip(images).map(row)),
+        })
     }
 
     /// Streams a table by the columns that a model was made for. Its rows need targets only if they are to be scored.
-    pub fn of_schema(source: &Source, schema: &Schema, is_scored: bool) -> Result<Dataset, FieldError> {
+    pub fn of_schema(
+        source: &Source,
+        schema: &Schema,
+        is_scored: bool,
+    ) -> Result<Dataset, FieldError> {
         let opened = Opened::new(source, Task::Tabular)?;
-        let mapping = table_columns::of_schema(&opened.readable(), schema, is_scored).at(source.field)?;
+        let mapping =
+            table_columns::of_schema(&opened.readable(), schema, is_scored).at(source.field)?;
         Ok(opened.read(mapping, example::read))
     }
 }
@@ -121,7 +146,8 @@ impl Opened {
     pub fn new(source: &Source, task: Task) -> Result<Opened, FieldError> {
         let mut notes = source.notes.clone();
         let later = move |file: &_| formats::records(file, task, &mut Vec::new());
-        let mut rest = source.rows(|file| formats::records(file, task, &mut notes), later).at(source.field)?;
+        let mut rest =
+            source.rows(|file| formats::records(file, task, &mut notes), later).at(source.field)?;
         let (mut head, mut bytes) = (Vec::new(), 0);
         while head.len() < HEAD_ROWS
             && bytes < HEAD_BYTES
@@ -131,7 +157,9 @@ impl Opened {
             head.push(row);
         }
         if head.iter().all(|row| row.content.is_err()) {
-            let cause = head.first().and_then(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+            let cause = head
+                .first()
+                .and_then(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
             return Err(FieldError::new(
                 source.field,
                 cause.unwrap_or_else(|| msg!("data-empty", path = source.name())),
@@ -156,7 +184,8 @@ impl Opened {
         let mut mapping = self.mapping(params)?;
         // A guess goes by the order of the columns, which may differ between the parts.
         if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
-            let (theirs, own) = (Opened::new(trained, params.job.task)?.mapping(params)?, self.columns());
+            let (theirs, own) =
+                (Opened::new(trained, params.job.task)?.mapping(params)?, self.columns());
             if theirs.columns.iter().all(|(_, column)| own.contains(column)) {
                 mapping = theirs;
             }

@@ -17,13 +17,16 @@ pub struct Marks {
 }
 
 pub fn is_missing(value: &Value) -> bool {
-    value.as_str().is_some_and(|text| MISSING.iter().any(|word| text.trim().eq_ignore_ascii_case(word)))
+    value
+        .as_str()
+        .is_some_and(|text| MISSING.iter().any(|word| text.trim().eq_ignore_ascii_case(word)))
 }
 
 /// With `decimal` as its decimal mark. Any other separator must stand between groups of three digits.
 fn parse(text: &str, decimal: char) -> Option<f64> {
     let text = narrow(text.trim()).replace('−', "-");
-    let (text, scale) = text.strip_suffix('%').map_or((&*text, 1.0), |number| (number.trim_end(), 100.0));
+    let (text, scale) =
+        text.strip_suffix('%').map_or((&*text, 1.0), |number| (number.trim_end(), 100.0));
     let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
     let groups = Vec::from_iter(whole.split(['.', ',', ' ', '\'', '’', '\u{a0}', '\u{202f}']));
     let leading = groups[0].trim_start_matches(['+', '-']);
@@ -36,7 +39,8 @@ fn parse(text: &str, decimal: char) -> Option<f64> {
 }
 
 pub fn is_number(value: &Value) -> bool {
-    value.is_number() || value.as_str().is_some_and(|text| parse(text, '.').or(parse(text, ',')).is_some())
+    value.is_number()
+        || value.as_str().is_some_and(|text| parse(text, '.').or(parse(text, ',')).is_some())
 }
 
 impl Marks {
@@ -56,7 +60,9 @@ impl Marks {
     pub fn read(self, value: &Value, field: &str) -> Result<f64, Message> {
         let text = value.as_str().unwrap_or_default();
         match (value.as_f64().or(parse(text, '.')), parse(text, ',')) {
-            (None, None) => Err(msg!("row-not-number", field = field, value = excerpt(&plain(value)))),
+            (None, None) => {
+                Err(msg!("row-not-number", field = field, value = excerpt(&plain(value))))
+            }
             (Some(only), None) | (None, Some(only)) => Ok(only),
             (Some(with_point), Some(with_comma)) => match (self.point, self.comma) {
                 _ if with_point == with_comma => Ok(with_point),

@@ -26,7 +26,8 @@ pub fn names_part(written: &str, name: &str) -> bool {
     written.match_indices(&name).any(|(at, _)| {
         let after = &written[at + name.len()..];
         let after = after.strip_prefix("ing").unwrap_or(after);
-        written[..at].chars().next_back().is_none_or(is_border) && after.chars().next().is_none_or(is_border)
+        written[..at].chars().next_back().is_none_or(is_border)
+            && after.chars().next().is_none_or(is_border)
     })
 }
 
@@ -34,14 +35,19 @@ pub fn names_part(written: &str, name: &str) -> bool {
 fn family(file: &Entry) -> String {
     let stem = file.name.trim_end_matches(".gz");
     let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
-    let stem = stem.rsplit_once("-of-").filter(|(_, rest)| !rest.contains('/')).map_or(stem, |(before, _)| before);
-    let stem = stem.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['-', '_', '.']);
+    let stem = stem
+        .rsplit_once("-of-")
+        .filter(|(_, rest)| !rest.contains('/'))
+        .map_or(stem, |(before, _)| before);
+    let stem =
+        stem.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['-', '_', '.']);
     format!("{stem}.{}", file.extension())
 }
 
 pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
     let (files, mut families) = (Vec::from_iter(files), BTreeSet::new());
-    let names = files.iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
+    let names =
+        files.iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
     let names = Vec::from_iter(names.take(FILES_LISTED));
     list(&names) + if names.len() < files.len() { ", …" } else { "" }
 }
@@ -52,10 +58,13 @@ pub struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn of(archive: &'a Archive) -> Parts<'a> {
-        let is_paperwork =
-            |file: &Entry| PAPERWORK.iter().any(|name| file.file_name().to_lowercase().starts_with(name));
-        let is_bare_part = |file: &Entry| file.extension().is_empty() && usual_part(file.file_name());
-        let is_data = |file: &&Entry| (is_data_file(&file.name) || is_bare_part(file)) && !is_paperwork(file);
+        let is_paperwork = |file: &Entry| {
+            PAPERWORK.iter().any(|name| file.file_name().to_lowercase().starts_with(name))
+        };
+        let is_bare_part =
+            |file: &Entry| file.extension().is_empty() && usual_part(file.file_name());
+        let is_data =
+            |file: &&Entry| (is_data_file(&file.name) || is_bare_part(file)) && !is_paperwork(file);
         Parts { files: archive.files.iter().filter(is_data).collect() }
     }
 
@@ -97,9 +106,15 @@ impl<'a> Parts<'a> {
 
     /// Those that a user would not expect to be left out. Among documents, `unit-testing.txt` is no test part.
     pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
-        let is_held_out = |written: &str| ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name));
-        let is_plain_stem =
-            |file: &Entry| file.file_name().split('.').next().is_some_and(|stem| stem.chars().all(char::is_alphabetic));
+        let is_held_out = |written: &str| {
+            ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
+        };
+        let is_plain_stem = |file: &Entry| {
+            file.file_name()
+                .split('.')
+                .next()
+                .is_some_and(|stem| stem.chars().all(char::is_alphabetic))
+        };
         self.files.iter().copied().filter(move |file| {
             !file.name.split('/').any(is_held_out)
                 || (is_plain_text(file) && is_held_out(file.file_name()) && !is_plain_stem(file))
@@ -109,7 +124,8 @@ impl<'a> Parts<'a> {
     /// Files that name no part are all training data, if they are of one kind.
     pub fn undivided(&self) -> Option<Vec<Entry>> {
         let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(usual_part));
-        let files = if self.files.len() == 1 { self.files.clone() } else { unnamed.copied().collect() };
+        let files =
+            if self.files.len() == 1 { self.files.clone() } else { unnamed.copied().collect() };
         let kinds = BTreeSet::from_iter(files.iter().map(|file| file.extension()));
         (kinds.len() == 1).then(|| files.into_iter().cloned().collect())
     }

@@ -21,7 +21,9 @@ pub struct Row<T> {
 impl Place {
     pub fn say(&self, reason: Message) -> Message {
         let at_line = super::at_line(self.line, reason);
-        self.file.iter().fold(at_line, |reason, file| msg!("data-in-file", path = &**file, reason = reason))
+        self.file
+            .iter()
+            .fold(at_line, |reason, file| msg!("data-in-file", path = &**file, reason = reason))
     }
 }
 

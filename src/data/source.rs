@@ -45,9 +45,12 @@ impl Sources {
         let mut train = Source::open(&archive, &[&data.train_split], "data_path")?;
         let valid = match (Sources::given_valid(data)?, &data.valid_split) {
             (Some(given), _) => Some(given),
-            (None, Some(name)) if !archive.is_one_file => {
-                Some(train.sibling(&[name])?.ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
-            }
+            (None, Some(name)) if !archive.is_one_file => Some(
+                train
+                    .sibling(&[name])?
+                    .ok_or_else(|| train.no_such_part(name))
+                    .at("valid_split")?,
+            ),
             (None, _) => train.other_part(VALID_NAMES)?,
         };
         let test = match train.other_part(&["test"]) {
@@ -64,25 +67,32 @@ impl Sources {
                 .chain(&valid)
                 .any(|part| part.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
         };
-        let unread = Vec::from_iter(Parts::of(&archive).unexplained().filter(|file| !is_read(file)));
-        train.notes.extend(
-            (!unread.is_empty())
-                .then(|| msg!("data-files-unread", read = listed(&train.files), files = listed(unread))),
-        );
-        let [valid, test] =
-            [valid, test].map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
+        let unread =
+            Vec::from_iter(Parts::of(&archive).unexplained().filter(|file| !is_read(file)));
+        train.notes.extend((!unread.is_empty()).then(|| {
+            msg!("data-files-unread", read = listed(&train.files), files = listed(unread))
+        }));
+        let [valid, test] = [valid, test]
+            .map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
         Ok(Sources { train, valid, test })
     }
 
     /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
     pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
         let mut sources = Sources::find(&params.data)?;
-        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else { return Ok(sources) };
-        let (mapping, opened) = (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
-        let labels =
-            ["target_column", "target_columns", "tags_column", "answer_column"].map(|param| mapping.column(param));
-        let is_there =
-            |column| opened.readable().iter().any(|record| cell::find(record, column).is_some_and(|cell| cell != ""));
+        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else {
+            return Ok(sources);
+        };
+        let (mapping, opened) =
+            (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
+        let labels = ["target_column", "target_columns", "tags_column", "answer_column"]
+            .map(|param| mapping.column(param));
+        let is_there = |column| {
+            opened
+                .readable()
+                .iter()
+                .any(|record| cell::find(record, column).is_some_and(|cell| cell != ""))
+        };
         if !labels.into_iter().flatten().flat_map(column_names).all(is_there) {
             sources.train.notes.push(msg!("data-test-unlabelled", path = test.name()));
             sources.test = None;
@@ -92,7 +102,10 @@ impl Sources {
 
     pub fn given_valid(data: &Data) -> Result<Option<Source>, FieldError> {
         let names = [VALID_NAMES, &["test"]].concat();
-        data.valid_path.as_ref().map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path")).transpose()
+        data.valid_path
+            .as_ref()
+            .map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path"))
+            .transpose()
     }
 
     /// Makes the paths mean the same to a trainer that starts in another folder.
@@ -116,9 +129,18 @@ impl Sources {
 
 impl Source {
     /// The first of the named parts, or all of an archive that has no parts.
-    pub fn open(archive: &Arc<Archive>, names: &[&str], field: &'static str) -> Result<Source, FieldError> {
-        let mut source =
-            Source { field, notes: Vec::new(), trained: None, archive: Arc::clone(archive), files: Vec::new() };
+    pub fn open(
+        archive: &Arc<Archive>,
+        names: &[&str],
+        field: &'static str,
+    ) -> Result<Source, FieldError> {
+        let mut source = Source {
+            field,
+            notes: Vec::new(),
+            trained: None,
+            archive: Arc::clone(archive),
+            files: Vec::new(),
+        };
         if archive.is_one_file {
             return Ok(Source { files: archive.files.clone(), ..source });
         }
@@ -129,9 +151,10 @@ impl Source {
         let files = Parts::of(archive).undivided().filter(|_| is_usual);
         source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
         let count = source.files.len();
-        source
-            .notes
-            .extend((count > 1).then(|| msg!("data-files-joined", count = count, files = listed(&source.files))));
+        source.notes.extend(
+            (count > 1)
+                .then(|| msg!("data-files-joined", count = count, files = listed(&source.files))),
+        );
         Ok(source)
     }
 
@@ -159,7 +182,12 @@ impl Source {
     pub fn no_such_part(&self, name: &str) -> Message {
         match Parts::of(&self.archive).files {
             files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
-            files => msg!("data-no-such-part", path = &self.archive.name, name = name, files = listed(files)),
+            files => msg!(
+                "data-no-such-part",
+                path = &self.archive.name,
+                name = name,
+                files = listed(files)
+            ),
         }
     }
 
@@ -185,7 +213,10 @@ impl Source {
 
     /// The file that a cell at `place` names.
     pub(super) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
-        let table = self.files.iter().find(|file| place.file.as_deref().is_none_or(|wanted| file.name == wanted))?;
+        let table = self
+            .files
+            .iter()
+            .find(|file| place.file.as_deref().is_none_or(|wanted| file.name == wanted))?;
         self.archive.beside(table, name)
     }
 
@@ -204,7 +235,9 @@ impl Source {
             let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
             let name: Arc<str> = file.name.into();
             rows.map(move |row| match row {
-                Ok(row) => Ok(Row { place: Place { file: Some(Arc::clone(&name)), ..row.place }, ..row }),
+                Ok(row) => {
+                    Ok(Row { place: Place { file: Some(Arc::clone(&name)), ..row.place }, ..row })
+                }
                 Err(reason) => Err(msg!("data-in-file", path = &*name, reason = reason)),
             })
         })))

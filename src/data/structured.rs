@@ -14,10 +14,15 @@ use crate::util::i18n::{Message, excerpt};
 /// A list, or a text with spaces between its words.
 pub fn words(value: &Value, field: &str) -> Result<Vec<String>, Message> {
     let words: Vec<String> = match &*cell::structured(value) {
-        Value::String(text) if !["['", "[\""].iter().any(|opening| text.trim_start().starts_with(opening)) => {
+        Value::String(text)
+            if !["['", "[\""].iter().any(|opening| text.trim_start().starts_with(opening)) =>
+        {
             text.split_whitespace().map(str::to_owned).collect()
         }
-        list => cell::list(list, field)?.iter().map(|word| cell::text(word, field)).collect::<Result<_, _>>()?,
+        list => cell::list(list, field)?
+            .iter()
+            .map(|word| cell::text(word, field))
+            .collect::<Result<_, _>>()?,
     };
     if words.is_empty() { Err(msg!("row-field-empty", field = field)) } else { Ok(words) }
 }
@@ -30,13 +35,15 @@ fn zipped(value: &Value, keys: [&str; 2]) -> Option<Vec<[Value; 2]>> {
         single => Some(vec![single.clone()]),
     };
     match value {
-        Value::Array(objects) => {
-            objects.iter().map(|object| object.get(keys[0]).map(|_| keys.map(|key| object[key].clone()))).collect()
-        }
+        Value::Array(objects) => objects
+            .iter()
+            .map(|object| object.get(keys[0]).map(|_| keys.map(|key| object[key].clone())))
+            .collect(),
         _ => {
             let first = items(keys[0])?;
             let second = items(keys[1]).unwrap_or(vec![Value::Null; first.len()]);
-            (first.len() == second.len()).then(|| first.into_iter().zip(second).map(Into::into).collect())
+            (first.len() == second.len())
+                .then(|| first.into_iter().zip(second).map(Into::into).collect())
         }
     }
 }
@@ -46,8 +53,12 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
     let value = cell::structured(cell::required(record, field)?);
     let given = match (zipped(&value, ["text", "answer_start"]), &*value) {
         (Some(spans), _) => spans,
-        (None, Value::Array(texts)) => texts.iter().map(|text| [text.clone(), Value::Null]).collect(),
-        (None, text) => vec![[text.clone(), cell::find(record, "answer_start").cloned().unwrap_or_default()]],
+        (None, Value::Array(texts)) => {
+            texts.iter().map(|text| [text.clone(), Value::Null]).collect()
+        }
+        (None, text) => {
+            vec![[text.clone(), cell::find(record, "answer_start").cloned().unwrap_or_default()]]
+        }
     };
     let (mut texts, mut starts) = (Vec::new(), Vec::new());
     for [text, start] in given {
@@ -59,9 +70,17 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
             Value::Null => context.find(&text).map(|at| context[..at].chars().count()),
             start => Some(Marks::default().read(&start, "answer_start")? as usize),
         };
-        let stands_there =
-            |&start: &usize| context.char_indices().nth(start).is_some_and(|(at, _)| context[at..].starts_with(&text));
-        starts.push(start.filter(stands_there).ok_or_else(|| msg!("row-answer-elsewhere", answer = excerpt(&text)))?);
+        let stands_there = |&start: &usize| {
+            context
+                .char_indices()
+                .nth(start)
+                .is_some_and(|(at, _)| context[at..].starts_with(&text))
+        };
+        starts.push(
+            start
+                .filter(stands_there)
+                .ok_or_else(|| msg!("row-answer-elsewhere", answer = excerpt(&text)))?,
+        );
         texts.push(text);
     }
     Ok(json!({"text": texts, "answer_start": starts}))
@@ -71,7 +90,9 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
 pub fn objects(value: &Value, field: &str, classes: &mut Vec<String>) -> Result<Value, Message> {
     let malformed = || msg!("row-bad-objects", field = field);
     let mut boxes = Vec::new();
-    for [bounds, category] in zipped(&cell::structured(value), ["bbox", "category"]).ok_or_else(malformed)? {
+    for [bounds, category] in
+        zipped(&cell::structured(value), ["bbox", "category"]).ok_or_else(malformed)?
+    {
         boxes.push(serde_json::from_value::<[f64; 4]>(bounds).map_err(|_| malformed())?);
         classes.push(cell::class(&category, "category")?);
     }
@@ -81,7 +102,9 @@ pub fn objects(value: &Value, field: &str, classes: &mut Vec<String>) -> Result<
 /// A file's name, or the file itself as the `datasets` library stores it.
 pub fn image(value: &Value, field: &str, beside: Beside) -> Result<Entry, Message> {
     let stored = value.get("bytes").unwrap_or(value);
-    if let Some(bytes) = stored[BASE64_KEY].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()) {
+    if let Some(bytes) =
+        stored[BASE64_KEY].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok())
+    {
         return Ok(Entry::in_memory(value["path"].as_str().unwrap_or(field).to_owned(), bytes));
     }
     let name = cell::filled_text(value.get("path").unwrap_or(value), field)?;

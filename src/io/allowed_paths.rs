@@ -16,8 +16,9 @@ use crate::util::i18n::{Message, list};
 
 const VARIABLE: &str = "NIBBLE_FENCE";
 
-static FENCE: LazyLock<RwLock<Option<AllowedPaths>>> =
-    LazyLock::new(|| RwLock::new(env_var(VARIABLE).map(|json| serde_json::from_str(&json).unwrap_or_default())));
+static FENCE: LazyLock<RwLock<Option<AllowedPaths>>> = LazyLock::new(|| {
+    RwLock::new(env_var(VARIABLE).map(|json| serde_json::from_str(&json).unwrap_or_default()))
+});
 
 /// Paths with their links resolved. The deepest one that holds a file decides.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,7 +39,8 @@ impl AllowedPaths {
     /// What holds secrets is closed whatever is open around it: the database, the Hub's token, processes' variables.
     pub fn new(data_dir: &Path, allowed: impl IntoIterator<Item = PathBuf>) -> AllowedPaths {
         let own = ["datasets", "runs"].map(|name| data_dir.join(name));
-        let closed = [data_dir.to_owned(), "/proc".into()].into_iter().chain(crate::io::hub::token_files());
+        let closed =
+            [data_dir.to_owned(), "/proc".into()].into_iter().chain(crate::io::hub::token_files());
         AllowedPaths {
             open: allowed.into_iter().chain(own).filter_map(|path| resolve(&path)).collect(),
             closed: closed.filter_map(|path| resolve(&path)).collect(),
@@ -52,7 +54,11 @@ impl AllowedPaths {
     fn admits(&self, path: &Path) -> bool {
         let Some(path) = resolve(path) else { return false };
         let depth = |folders: &[PathBuf]| {
-            folders.iter().filter(|folder| path.starts_with(folder)).map(|folder| folder.components().count()).max()
+            folders
+                .iter()
+                .filter(|folder| path.starts_with(folder))
+                .map(|folder| folder.components().count())
+                .max()
         };
         depth(&self.open) > depth(&self.closed)
     }
@@ -66,9 +72,11 @@ pub fn variable() -> Option<(&'static str, String)> {
 
 fn admit_as(path: &Path, shown: &Path) -> Result<(), Message> {
     match FENCE.read().expect("no holder panics").as_ref().filter(|fence| !fence.admits(path)) {
-        Some(fence) => {
-            Err(msg!("path-not-allowed", path = shown, folders = list(fence.open.iter().map(|path| path.display()))))
-        }
+        Some(fence) => Err(msg!(
+            "path-not-allowed",
+            path = shown,
+            folders = list(fence.open.iter().map(|path| path.display()))
+        )),
         None => Ok(()),
     }
 }
@@ -80,7 +88,8 @@ pub fn admit(path: &Path) -> Result<(), Message> {
 
 /// It is the opened file that is checked, so no link can change in between.
 pub fn open(path: &Path) -> Result<File, Message> {
-    let file = File::open(path).map_err(|error| admit(path).err().unwrap_or_else(|| unreadable(path, error)))?;
+    let file = File::open(path)
+        .map_err(|error| admit(path).err().unwrap_or_else(|| unreadable(path, error)))?;
     admit_as(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), path).map(|()| file)
 }
 
@@ -97,17 +106,27 @@ mod tests {
         for folder in ["open/data/runs", "open-too", "private"] {
             std::fs::create_dir_all(at(folder)).unwrap();
         }
-        for (target, link) in [("private", "open/out"), ("open", "private/in"), ("private/absent", "open/broken")] {
+        for (target, link) in
+            [("private", "open/out"), ("open", "private/in"), ("private/absent", "open/broken")]
+        {
             symlink(at(target), at(link)).unwrap();
         }
         let fence = AllowedPaths::new(&at("open/data"), [at("open")]);
-        for name in ["open", "open/absent/a", "private/in/a", "private/../open/a", "open/data/runs/1/model"] {
+        for name in
+            ["open", "open/absent/a", "private/in/a", "private/../open/a", "open/data/runs/1/model"]
+        {
             assert!(fence.admits(&at(name)), "{name}");
         }
-        let outside = ["open-too", "open/..", "open/out/a", "open/absent/../../private", "open/broken"];
-        for name in outside.into_iter().chain(["open/data/nibble.db", "open/data/runs/../nibble.db"]) {
+        let outside =
+            ["open-too", "open/..", "open/out/a", "open/absent/../../private", "open/broken"];
+        for name in
+            outside.into_iter().chain(["open/data/nibble.db", "open/data/runs/../nibble.db"])
+        {
             assert!(!fence.admits(&at(name)), "{name}");
         }
-        assert!(!AllowedPaths::new(&at("open/data"), ["/".into()]).admits("/proc/self/environ".as_ref()));
+        assert!(
+            !AllowedPaths::new(&at("open/data"), ["/".into()])
+                .admits("/proc/self/environ".as_ref())
+        );
     }
 }

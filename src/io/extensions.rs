@@ -6,6 +6,7 @@ const STRUCTURED: &[&str] = &["json", "jsonl", "ndjson", "csv", "tsv", "parquet"
 
 pub fn is_data_file(name: &str) -> bool {
     let name = name.to_lowercase();
-    let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
+    let extension =
+        name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
     [PLAIN_TEXT, CONLL, STRUCTURED].iter().any(|known| known.contains(&extension))
 }

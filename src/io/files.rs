@@ -66,6 +66,7 @@ pub fn hex(digest: Sha256) -> String {
 
 /// A text as one word of a POSIX shell.
 pub fn shell_word(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./:,+@".contains(c));
+    let is_plain =
+        !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./:,+@".contains(c));
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

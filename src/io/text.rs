@@ -47,7 +47,8 @@ impl Text {
     fn decode(bytes: Box<dyn Read>, name: &str) -> Result<Text, Message> {
         let (mut start, mut rest) = read_start(bytes)?;
         if start.starts_with(&[0x1f, 0x8b]) {
-            let unpacked = MultiGzDecoder::new(Cursor::new(start).chain(rest)).take(limits().max_unpacked_size + 1);
+            let unpacked = MultiGzDecoder::new(Cursor::new(start).chain(rest))
+                .take(limits().max_unpacked_size + 1);
             (start, rest) = read_start(Box::new(Bounded(unpacked, unpacks_too_large(name))))?;
         }
         let encoding = detect(&start).ok_or_else(|| msg!("data-not-text", path = name))?;
@@ -72,7 +73,12 @@ impl Text {
     pub fn unfenced(mut self) -> Result<Text, Message> {
         if self.start.starts_with(FENCE) {
             self.next_line()?;
-            self.start.drain(..self.start.find(char::from(self.line_end)).map_or(self.start.len(), |end| end + 1));
+            self.start.drain(
+                ..self
+                    .start
+                    .find(char::from(self.line_end))
+                    .map_or(self.start.len(), |end| end + 1),
+            );
             self.is_fenced = true;
         }
         Ok(self)
@@ -106,7 +112,9 @@ impl Text {
 
     /// Makes what the decoder patched invalid again, so that its row is reported.
     pub fn expose_damage(&self, row: &mut [u8]) {
-        let patch = self.is_transcoded.then(|| row.windows(REPLACEMENT.len()).position(|bytes| bytes == REPLACEMENT));
+        let patch = self
+            .is_transcoded
+            .then(|| row.windows(REPLACEMENT.len()).position(|bytes| bytes == REPLACEMENT));
         if let Some(at) = patch.flatten() {
             row[at] = 0xff;
         }
@@ -150,8 +158,10 @@ fn detect(start: &[u8]) -> Option<&'static Encoding> {
     for chunk in start.utf8_chunks() {
         sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
         // A character cut off at the very end says nothing about the encoding.
-        broken +=
-            usize::from(!chunk.invalid().is_empty() && chunk.invalid().as_ptr_range().end != start.as_ptr_range().end);
+        broken += usize::from(
+            !chunk.invalid().is_empty()
+                && chunk.invalid().as_ptr_range().end != start.as_ptr_range().end,
+        );
     }
     if broken * 10 <= sound { Some(UTF_8) } else { looks_chinese(start).then_some(GB18030) }
 }
@@ -162,7 +172,9 @@ fn looks_chinese(start: &[u8]) -> bool {
     let lone = start.split(u8::is_ascii).filter(|run| run.len() == 1).count();
     let (text, _) = GB18030.decode_without_bom_handling(start);
     let damaged = text.trim_end_matches('\u{fffd}').matches('\u{fffd}').count();
-    lone * 5 < high && damaged * 100 <= high && !(high >= BYTES_TO_TELL_APART && is_of_a_neighbour(start))
+    lone * 5 < high
+        && damaged * 100 <= high
+        && !(high >= BYTES_TO_TELL_APART && is_of_a_neighbour(start))
 }
 
 /// Japanese, Korean and Big5 text decodes as GB18030 without a fault, into nonsense.
@@ -181,7 +193,11 @@ fn line_end(start: &str) -> u8 {
 /// Refuses a row that has grown to this many bytes. Nothing can tell where so long a row ends, so the file ends here.
 pub fn check_row_size(length: usize, line: u64) -> Result<(), Message> {
     let limit = limits().max_row_size;
-    if length as u64 > limit { Err(at_line(line, msg!("limit-row-size", limit = bytes(limit)))) } else { Ok(()) }
+    if length as u64 > limit {
+        Err(at_line(line, msg!("limit-row-size", limit = bytes(limit))))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn unpacks_too_large(name: &str) -> Message {

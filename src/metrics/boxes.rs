@@ -15,7 +15,9 @@ const MOST_PER_IMAGE: usize = 100;
 pub type Detections = (Vec<Object>, Vec<(Object, f64)>);
 
 fn overlap(a: [f64; 4], b: [f64; 4]) -> f64 {
-    let shared = |axis: usize| ((a[axis] + a[axis + 2]).min(b[axis] + b[axis + 2]) - a[axis].max(b[axis])).max(0.0);
+    let shared = |axis: usize| {
+        ((a[axis] + a[axis + 2]).min(b[axis] + b[axis + 2]) - a[axis].max(b[axis])).max(0.0)
+    };
     let both = shared(0) * shared(1);
     both / (a[2] * a[3] + b[2] * b[3] - both)
 }
@@ -29,29 +31,40 @@ fn precision_and_recall(images: &[Detections], class: usize, least: f64) -> [f64
         true_count += open.len();
         found.sort_by(|a, b| b.1.total_cmp(&a.1));
         for (object, score) in found.into_iter().take(MOST_PER_IMAGE) {
-            let overlaps = open.iter().map(|truth| overlap(truth.bounds, object.bounds)).enumerate();
-            let best = overlaps.filter(|(_, share)| *share >= least).max_by(|a, b| a.1.total_cmp(&b.1));
+            let overlaps =
+                open.iter().map(|truth| overlap(truth.bounds, object.bounds)).enumerate();
+            let best =
+                overlaps.filter(|(_, share)| *share >= least).max_by(|a, b| a.1.total_cmp(&b.1));
             verdicts.push((*score, best.map(|(at, _)| open.remove(at)).is_some()));
         }
     }
     verdicts.sort_by(|a, b| b.0.total_cmp(&a.0));
     // The precision at each hit, and then the best from there on.
     let hits = verdicts.iter().zip(1_u32..).filter(|((_, is_hit), _)| *is_hit);
-    let mut precisions = Vec::from_iter(hits.zip(1_u32..).map(|((_, rank), hits)| f64::from(hits) / f64::from(rank)));
-    (1..precisions.len()).rev().for_each(|at| precisions[at - 1] = precisions[at - 1].max(precisions[at]));
+    let mut precisions = Vec::from_iter(
+        hits.zip(1_u32..).map(|((_, rank), hits)| f64::from(hits) / f64::from(rank)),
+    );
+    (1..precisions.len())
+        .rev()
+        .for_each(|at| precisions[at - 1] = precisions[at - 1].max(precisions[at]));
     let recall = |hits: usize| hits as f64 / true_count as f64;
     let at_recall = |step: u32| {
-        (0..precisions.len()).find(|at| recall(at + 1) >= f64::from(step) * 0.01).map_or(0.0, |at| precisions[at])
+        (0..precisions.len())
+            .find(|at| recall(at + 1) >= f64::from(step) * 0.01)
+            .map_or(0.0, |at| precisions[at])
     };
     [mean((0..=100).map(at_recall)), recall(precisions.len())]
 }
 
 pub fn detection(images: &[Detections]) -> Figures {
-    let classes =
-        std::collections::BTreeSet::from_iter(images.iter().flat_map(|(truths, _)| truths).map(|truth| truth.class));
+    let classes = std::collections::BTreeSet::from_iter(
+        images.iter().flat_map(|(truths, _)| truths).map(|truth| truth.class),
+    );
     let at_overlap = |step: u32| {
         let each = Vec::from_iter(
-            classes.iter().map(|&class| precision_and_recall(images, class, 0.5 + 0.05 * f64::from(step))),
+            classes
+                .iter()
+                .map(|&class| precision_and_recall(images, class, 0.5 + 0.05 * f64::from(step))),
         );
         [0, 1].map(|figure| mean(each.iter().map(|both| both[figure])))
     };

@@ -15,10 +15,18 @@ pub struct Entity<'a> {
 pub fn entities(tags: &[String]) -> Vec<Entity<'_>> {
     let (mut found, mut is_open) = (Vec::<Entity>::new(), false);
     for (at, tag) in tags.iter().enumerate() {
-        let prefixed = tag.split_once('-').filter(|(prefix, _)| prefix.len() == 1 && "BIESLUM".contains(prefix));
-        let (prefix, kind) =
-            prefixed.unwrap_or(if ["B", "I"].contains(&tag.as_str()) { (tag, "") } else { ("S", tag) });
-        match found.last_mut().filter(|last| is_open && last.kind == kind && "IELM".contains(prefix)) {
+        let prefixed = tag
+            .split_once('-')
+            .filter(|(prefix, _)| prefix.len() == 1 && "BIESLUM".contains(prefix));
+        let (prefix, kind) = prefixed.unwrap_or(if ["B", "I"].contains(&tag.as_str()) {
+            (tag, "")
+        } else {
+            ("S", tag)
+        });
+        match found
+            .last_mut()
+            .filter(|last| is_open && last.kind == kind && "IELM".contains(prefix))
+        {
             Some(last) => last.words.end = at + 1,
             None => found.extend((tag != "O").then_some(Entity { kind, words: at..at + 1 })),
         }
@@ -45,7 +53,9 @@ pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> Figures {
 /// `Ada Lovelace (person); London (place)`
 pub fn describe(words: &[String], tags: &[String]) -> String {
     Vec::from_iter(
-        entities(tags).into_iter().map(|entity| format!("{} ({})", super::joined(&words[entity.words]), entity.kind)),
+        entities(tags)
+            .into_iter()
+            .map(|entity| format!("{} ({})", super::joined(&words[entity.words]), entity.kind)),
     )
     .join("; ")
 }

@@ -54,13 +54,18 @@ mod tests {
             serde_json::from_value(case["pairs"].clone()).unwrap()
         }
         let per_row = |rows: Vec<Figures>| {
-            Vec::from_iter((0..rows[0].len()).map(|at| (rows[0][at].0, mean(rows.iter().map(|row| row[at].1)))))
+            Vec::from_iter(
+                (0..rows[0].len())
+                    .map(|at| (rows[0][at].0, mean(rows.iter().map(|row| row[at].1)))),
+            )
         };
         for (name, case) in cases.as_object().unwrap() {
             let figures = match name.as_str() {
                 "classes" => vec![("macro_f1", macro_f1(&pairs::<u8, u8>(case)))],
                 "binary" => vec![("auc", auc(&pairs(case)))],
-                "numbers" => [regression(&pairs(case)), vec![("spearman", spearman(&pairs(case)))]].concat(),
+                "numbers" => {
+                    [regression(&pairs(case)), vec![("spearman", spearman(&pairs(case)))]].concat()
+                }
                 "boxes" => {
                     let object = |(class, bounds)| Object { class, bounds };
                     let image = |(truths, found): (Vec<_>, Vec<(_, f64)>)| {
@@ -73,9 +78,17 @@ mod tests {
                 }
                 "tags" => tagging(&pairs(case)),
                 "answers" => per_row(
-                    pairs::<Vec<String>, String>(case).iter().map(|(golds, guess)| squad(golds, guess)).collect(),
+                    pairs::<Vec<String>, String>(case)
+                        .iter()
+                        .map(|(golds, guess)| squad(golds, guess))
+                        .collect(),
                 ),
-                _ => per_row(pairs::<String, String>(case).iter().map(|(truth, guess)| rouge(truth, guess)).collect()),
+                _ => per_row(
+                    pairs::<String, String>(case)
+                        .iter()
+                        .map(|(truth, guess)| rouge(truth, guess))
+                        .collect(),
+                ),
             };
             assert_eq!(figures.len(), case["expected"].as_object().unwrap().len());
             for (metric, figure) in figures {
@@ -89,7 +102,10 @@ mod tests {
 
     #[test]
     fn chinese_is_scored_by_character() {
-        assert_eq!(squad(&["北京大学".into()], "北京。"), [("exact_match", 0.0), ("f1", 2.0 / 3.0)]);
+        assert_eq!(
+            squad(&["北京大学".into()], "北京。"),
+            [("exact_match", 0.0), ("f1", 2.0 / 3.0)]
+        );
         assert_eq!(
             rouge("我爱 Rust 语言", "我爱语言"),
             [("rouge_1", 8.0 / 9.0), ("rouge_2", 4.0 / 7.0), ("rouge_l", 8.0 / 9.0)]

@@ -26,7 +26,9 @@ fn ranks(values: impl Iterator<Item = f64>) -> Vec<f64> {
     let mut sorted = values.clone();
     sorted.sort_by(f64::total_cmp);
     let rank = |value: &f64| {
-        sorted.partition_point(|other| other < value) + sorted.partition_point(|other| other <= value) + 1
+        sorted.partition_point(|other| other < value)
+            + sorted.partition_point(|other| other <= value)
+            + 1
     };
     values.iter().map(|value| rank(value) as f64 / 2.0).collect()
 }
@@ -34,24 +36,35 @@ fn ranks(values: impl Iterator<Item = f64>) -> Vec<f64> {
 /// Not finite unless both classes occur.
 pub fn auc(pairs: &[(bool, f64)]) -> f64 {
     let ranks = ranks(pairs.iter().map(|(_, score)| *score));
-    let of_positives =
-        Vec::from_iter(pairs.iter().zip(ranks).filter(|((is_positive, _), _)| *is_positive).map(|(_, rank)| rank));
-    let (positives, negatives) = (of_positives.len() as f64, (pairs.len() - of_positives.len()) as f64);
-    (of_positives.iter().sum::<f64>() - positives * (positives + 1.0) / 2.0) / (positives * negatives)
+    let of_positives = Vec::from_iter(
+        pairs.iter().zip(ranks).filter(|((is_positive, _), _)| *is_positive).map(|(_, rank)| rank),
+    );
+    let (positives, negatives) =
+        (of_positives.len() as f64, (pairs.len() - of_positives.len()) as f64);
+    (of_positives.iter().sum::<f64>() - positives * (positives + 1.0) / 2.0)
+        / (positives * negatives)
 }
 
 pub fn regression(pairs: &[(f64, f64)]) -> Figures {
     let errors = || pairs.iter().map(|(truth, guess)| truth - guess);
-    let (squared, centre) = (mean(errors().map(|error| error * error)), mean(pairs.iter().map(|(truth, _)| *truth)));
+    let (squared, centre) =
+        (mean(errors().map(|error| error * error)), mean(pairs.iter().map(|(truth, _)| *truth)));
     let variance = mean(pairs.iter().map(|(truth, _)| (truth - centre).powi(2)));
-    vec![("rmse", squared.sqrt()), ("mae", mean(errors().map(f64::abs))), ("r2", 1.0 - squared / variance)]
+    vec![
+        ("rmse", squared.sqrt()),
+        ("mae", mean(errors().map(f64::abs))),
+        ("r2", 1.0 - squared / variance),
+    ]
 }
 
 pub fn spearman(pairs: &[(f64, f64)]) -> f64 {
-    let (truths, guesses) = (ranks(pairs.iter().map(|pair| pair.0)), ranks(pairs.iter().map(|pair| pair.1)));
+    let (truths, guesses) =
+        (ranks(pairs.iter().map(|pair| pair.0)), ranks(pairs.iter().map(|pair| pair.1)));
     let centre = (pairs.len() + 1) as f64 / 2.0;
-    let covariance = |a: &[f64], b: &[f64]| mean(a.iter().zip(b).map(|(a, b)| (a - centre) * (b - centre)));
-    covariance(&truths, &guesses) / (covariance(&truths, &truths) * covariance(&guesses, &guesses)).sqrt()
+    let covariance =
+        |a: &[f64], b: &[f64]| mean(a.iter().zip(b).map(|(a, b)| (a - centre) * (b - centre)));
+    covariance(&truths, &guesses)
+        / (covariance(&truths, &truths) * covariance(&guesses, &guesses)).sqrt()
 }
 
 /// Where some numbers lie. A model learns them best as distances from the mean, in spreads.
@@ -69,6 +82,9 @@ impl Standardization {
         let numbers = numbers.filter(|number| number.is_finite());
         let centre = Some(mean(numbers.clone())).filter(|centre| centre.is_finite()).unwrap_or(0.0);
         let spread = mean(numbers.map(|number| (number - centre).powi(2))).sqrt();
-        Standardization { mean: centre, spread: if spread > 1e-9 * centre.abs() { spread } else { 1.0 } }
+        Standardization {
+            mean: centre,
+            spread: if spread > 1e-9 * centre.abs() { spread } else { 1.0 },
+        }
     }
 }

@@ -13,8 +13,11 @@ pub fn words(text: &str) -> Vec<&str> {
     let joins = |c: char| c.is_alphanumeric() && !is_ideograph(c);
     let (mut words, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
-        let (word, after) =
-            rest.split_at(if joins(first) { rest.find(|c| !joins(c)).unwrap_or(rest.len()) } else { first.len_utf8() });
+        let (word, after) = rest.split_at(if joins(first) {
+            rest.find(|c| !joins(c)).unwrap_or(rest.len())
+        } else {
+            first.len_utf8()
+        });
         words.push(word);
         rest = after.trim_start();
     }
@@ -24,7 +27,8 @@ pub fn words(text: &str) -> Vec<&str> {
 /// With spaces, except beside an ideograph.
 pub fn joined(words: &[String]) -> String {
     words.iter().fold(String::new(), |text, word| {
-        let is_close = text.chars().next_back().is_none_or(is_ideograph) || word.starts_with(is_ideograph);
+        let is_close =
+            text.chars().next_back().is_none_or(is_ideograph) || word.starts_with(is_ideograph);
         text + if is_close { "" } else { " " } + word
     })
 }
@@ -32,8 +36,9 @@ pub fn joined(words: &[String]) -> String {
 fn shared_grams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
     let mut unmatched = HashMap::<_, usize>::new();
     a.windows(size).for_each(|gram| *unmatched.entry(gram).or_default() += 1);
-    let matches =
-        b.windows(size).filter_map(|gram| unmatched.get_mut(gram).filter(|left| **left > 0).map(|left| *left -= 1));
+    let matches = b.windows(size).filter_map(|gram| {
+        unmatched.get_mut(gram).filter(|left| **left > 0).map(|left| *left -= 1)
+    });
     f1(matches.count(), a.windows(size).len(), b.windows(size).len())
 }
 
@@ -52,9 +57,11 @@ fn longest_common(a: &[&str], b: &[&str]) -> usize {
 /// F-measures, with no stemming.
 pub fn rouge(truth: &str, guess: &str) -> Figures {
     let texts = [truth, guess].map(str::to_lowercase);
-    let [a, b] = texts
-        .each_ref()
-        .map(|text| Vec::from_iter(words(text).into_iter().filter(|word| word.starts_with(char::is_alphanumeric))));
+    let [a, b] = texts.each_ref().map(|text| {
+        Vec::from_iter(
+            words(text).into_iter().filter(|word| word.starts_with(char::is_alphanumeric)),
+        )
+    });
     vec![
         ("rouge_1", shared_grams(&a, &b, 1)),
         ("rouge_2", shared_grams(&a, &b, 2)),
@@ -64,13 +71,17 @@ pub fn rouge(truth: &str, guess: &str) -> Figures {
 
 /// Against the best of the true answers. With none, the right answer is an empty one.
 pub fn squad(truths: &[String], guess: &str) -> Figures {
-    let plain = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !c.is_whitespace(), "");
+    let plain = |text: &str| {
+        text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !c.is_whitespace(), "")
+    };
     fn meaningful(text: &str) -> Vec<&str> {
         words(text).into_iter().filter(|word| !["a", "an", "the"].contains(word)).collect()
     }
-    let (guess, mut truths) = (plain(guess), Vec::from_iter(truths.iter().map(|truth| plain(truth))));
+    let (guess, mut truths) =
+        (plain(guess), Vec::from_iter(truths.iter().map(|truth| plain(truth))));
     truths.extend(truths.is_empty().then(String::new));
-    let (guess, truths) = (meaningful(&guess), Vec::from_iter(truths.iter().map(|truth| meaningful(truth))));
+    let (guess, truths) =
+        (meaningful(&guess), Vec::from_iter(truths.iter().map(|truth| meaningful(truth))));
     let exact = f64::from(truths.contains(&guess));
     vec![
         ("exact_match", exact),

@@ -27,8 +27,15 @@ const UNSUPPORTED: &[&str] = &[
 ];
 
 /// The modules that may be kept whole beside an adapter.
-const HEADS: &[&str] =
-    &["classifier", "pre_classifier", "pooler", "score", "qa_outputs", "class_labels_classifier", "bbox_predictor"];
+const HEADS: &[&str] = &[
+    "classifier",
+    "pre_classifier",
+    "pooler",
+    "score",
+    "qa_outputs",
+    "class_labels_classifier",
+    "bbox_predictor",
+];
 
 pub struct Adapter {
     pub folder: PathBuf,
@@ -45,8 +52,8 @@ impl Adapter {
         if !path.exists() {
             return Ok(None);
         }
-        let config: Value =
-            serde_json::from_str(&crate::io::text::read_text(&path)?).map_err(|error| unreadable(&path, error))?;
+        let config: Value = serde_json::from_str(&crate::io::text::read_text(&path)?)
+            .map_err(|error| unreadable(&path, error))?;
         let is_head = |name: &Value| HEADS.iter().any(|head| name == head);
         let is_idle = |value: &Value| {
             ["null", "false", "{}"].contains(&&*value.to_string())
@@ -55,7 +62,9 @@ impl Adapter {
         let is_set = |name: &&&str| !is_idle(&config[**name]);
         match UNSUPPORTED.iter().find(is_set) {
             Some(name) => Err(msg!("adapter-unsupported", name = *name)),
-            None if config["peft_type"] != "LORA" => Err(msg!("adapter-unsupported", name = "peft_type")),
+            None if config["peft_type"] != "LORA" => {
+                Err(msg!("adapter-unsupported", name = "peft_type"))
+            }
             None if config["bias"].as_str().is_some_and(|bias| bias != "none") => {
                 Err(msg!("adapter-unsupported", name = "bias"))
             }
@@ -71,18 +80,27 @@ impl Adapter {
     /// Refuses settings under which the job would not start out as this adapter, and names the ones that would.
     pub fn check_fits(&self, tuning: &Tuning, paths: &[String]) -> Result<(), Message> {
         let names = TensorFile::open(&self.folder.join(ADAPTER_WEIGHTS))?.names();
-        let theirs: BTreeSet<&str> =
-            names.iter().filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight")).collect();
-        if let Some(foreign) = theirs.iter().find(|theirs| !paths.iter().any(|path| path == *theirs)) {
+        let theirs: BTreeSet<&str> = names
+            .iter()
+            .filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight"))
+            .collect();
+        if let Some(foreign) =
+            theirs.iter().find(|theirs| !paths.iter().any(|path| path == *theirs))
+        {
             return Err(msg!("adapter-other-model", name = *foreign));
         }
-        let modules: BTreeSet<&str> = theirs.iter().filter_map(|path| path.rsplit('.').next()).collect();
+        let modules: BTreeSet<&str> =
+            theirs.iter().filter_map(|path| path.rsplit('.').next()).collect();
         let number = |name: &str| self.config[name].as_f64().unwrap_or(8.0);
         let flag = |name: &str| self.config[name] == true;
         let settings = [
             ("tuner", tuning.tuner == Tuner::Lora, "lora".to_owned()),
             ("lora_rank", f64::from(tuning.lora_rank) == number("r"), number("r").to_string()),
-            ("lora_alpha", tuning.lora_alpha == number("lora_alpha"), number("lora_alpha").to_string()),
+            (
+                "lora_alpha",
+                tuning.lora_alpha == number("lora_alpha"),
+                number("lora_alpha").to_string(),
+            ),
             ("use_rslora", tuning.use_rslora == flag("use_rslora"), flag("use_rslora").to_string()),
             ("use_dora", tuning.use_dora == flag("use_dora"), flag("use_dora").to_string()),
             (
@@ -96,6 +114,10 @@ impl Adapter {
             .filter(|(_, agrees, _)| !agrees)
             .map(|(name, _, value)| format!("{name}={value}"))
             .collect();
-        if needed.is_empty() { Ok(()) } else { Err(msg!("adapter-settings-differ", needed = list(needed))) }
+        if needed.is_empty() {
+            Ok(())
+        } else {
+            Err(msg!("adapter-settings-differ", needed = list(needed)))
+        }
     }
 }

@@ -23,8 +23,9 @@ pub struct BaseModel {
 fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
     let folder = absolute(typed);
     crate::io::allowed_paths::admit(&folder).at("init_from")?;
-    let is_result =
-        |folder: &PathBuf| ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists());
+    let is_result = |folder: &PathBuf| {
+        ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists())
+    };
     [folder.join("model"), folder]
         .into_iter()
         .find(is_result)
@@ -33,7 +34,9 @@ fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
 }
 
 /// The adapter that `init_from` names, and the model with the parameter that names it.
-pub(super) fn starting_point(params: &Params) -> Result<(Option<Adapter>, String, &'static str), FieldError> {
+pub(super) fn starting_point(
+    params: &Params,
+) -> Result<(Option<Adapter>, String, &'static str), FieldError> {
     let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
     let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
     Ok(match earlier.filter(|_| adapter.is_none()) {
@@ -54,14 +57,18 @@ pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message>
 impl BaseModel {
     /// The classes that the stored head is for, by number.
     pub fn trained_labels(&self) -> Vec<String> {
-        let own = self
-            .adapter
-            .as_ref()
-            .and_then(|adapter| ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok());
+        let own = self.adapter.as_ref().and_then(|adapter| {
+            ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok()
+        });
         let source = own.as_ref().unwrap_or(&self.source);
-        let config =
-            source.json(source.on_disk(PAIR_CLASSES).map_or("config.json", |_| PAIR_CLASSES)).unwrap_or_default();
-        (0..).map_while(|number: u32| Some(config["id2label"][number.to_string()].as_str()?.to_owned())).collect()
+        let config = source
+            .json(source.on_disk(PAIR_CLASSES).map_or("config.json", |_| PAIR_CLASSES))
+            .unwrap_or_default();
+        (0..)
+            .map_while(|number: u32| {
+                Some(config["id2label"][number.to_string()].as_str()?.to_owned())
+            })
+            .collect()
     }
 
     /// Whether a sentence embedder takes its first token, and not the mean of all.
@@ -75,8 +82,10 @@ impl BaseModel {
         if is_built_in(&name) {
             return Err(msg!("model-for-images", model = name)).at(field);
         }
-        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
-        let (task, model_type) = (params.job.task, source.json("config.json").at(field)?["model_type"].take());
+        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
+            .at(field)?;
+        let (task, model_type) =
+            (params.job.task, source.json("config.json").at(field)?["model_type"].take());
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }

@@ -13,8 +13,15 @@ use crate::util::i18n::{Message, list};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RopeScaling {
     None,
-    Linear { factor: f64 },
-    Llama3 { factor: f64, low_frequency_factor: f64, high_frequency_factor: f64, original_positions: f64 },
+    Linear {
+        factor: f64,
+    },
+    Llama3 {
+        factor: f64,
+        low_frequency_factor: f64,
+        high_frequency_factor: f64,
+        original_positions: f64,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +72,8 @@ pub struct T5Config {
 impl TextConfig {
     pub fn load(source: &ModelSource) -> Result<TextConfig, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
-        let (config, generation) = (source.json("config.json")?, source.json("generation_config.json")?);
+        let (config, generation) =
+            (source.json("config.json")?, source.json("generation_config.json")?);
         if config["model_type"] != "idefics3" && config["model_type"] != "smolvlm" {
             return TextConfig::parse(&config, &generation);
         }
@@ -73,7 +81,11 @@ impl TextConfig {
         let shared = ["tie_word_embeddings", "dtype", "torch_dtype", "quantization_config"];
         text.extend(shared.map(|name| (name.to_owned(), config[name].clone())));
         let vision_encoder = Some(VisionEncoderConfig::of(&config, &source.preprocessor()?)?);
-        Ok(TextConfig { root: "model.text_model.", vision_encoder, ..TextConfig::parse(&text.into(), &generation)? })
+        Ok(TextConfig {
+            root: "model.text_model.",
+            vision_encoder,
+            ..TextConfig::parse(&text.into(), &generation)?
+        })
     }
 
     /// The tensor that holds the output head's rows.
@@ -87,16 +99,22 @@ impl TextConfig {
 
     /// Learned positions end; rotary ones only get worse.
     pub fn length_limit(&self) -> Option<usize> {
-        (self.family == Family::Gpt2 || self.family.is_encoder()).then_some(self.max_positions as usize)
+        (self.family == Family::Gpt2 || self.family.is_encoder())
+            .then_some(self.max_positions as usize)
     }
 
     fn parse(config: &Value, generation: &Value) -> Result<TextConfig, Message> {
         let model_type = config["model_type"].as_str().unwrap_or("?");
         let Some(&(_, family)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
             let supported = list(FAMILIES.iter().map(|(name, _)| name));
-            return Err(msg!("model-family-unsupported", found = model_type, supported = supported));
+            return Err(msg!(
+                "model-family-unsupported",
+                found = model_type,
+                supported = supported
+            ));
         };
-        let (t5, config) = (renamed::t5_parts(config, family)?, &renamed::as_llama(config, family)?);
+        let (t5, config) =
+            (renamed::t5_parts(config, family)?, &renamed::as_llama(config, family)?);
         if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
             return Err(unsupported("hidden_act", &config["hidden_act"]));
         }
@@ -105,9 +123,13 @@ impl TextConfig {
         if heads % kv_heads != 0 {
             return Err(unsupported("num_key_value_heads", &config["num_key_value_heads"]));
         }
-        let rope =
-            if config["rope_scaling"].is_object() { &config["rope_scaling"] } else { &config["rope_parameters"] };
-        let attention_bias = config["attention_bias"] == true && matches!(family, Family::Llama | Family::Qwen3);
+        let rope = if config["rope_scaling"].is_object() {
+            &config["rope_scaling"]
+        } else {
+            &config["rope_parameters"]
+        };
+        let attention_bias =
+            config["attention_bias"] == true && matches!(family, Family::Llama | Family::Qwen3);
         Ok(TextConfig {
             family,
             root: family.root(),
@@ -120,10 +142,17 @@ impl TextConfig {
             intermediate: size(config, "intermediate_size")?,
             heads,
             kv_heads,
-            head_dim: size_or(config, "head_dim", if family == Family::Qwen3 { 128 } else { hidden / heads })?,
+            head_dim: size_or(
+                config,
+                "head_dim",
+                if family == Family::Qwen3 { 128 } else { hidden / heads },
+            )?,
             max_positions: size_or(config, "max_position_embeddings", 2048)?,
             norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6),
-            rope_theta: rope["rope_theta"].as_f64().or(config["rope_theta"].as_f64()).unwrap_or(10_000.0),
+            rope_theta: rope["rope_theta"]
+                .as_f64()
+                .or(config["rope_theta"].as_f64())
+                .unwrap_or(10_000.0),
             rope_scaling: rope_scaling(rope)?,
             qkv_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
@@ -134,7 +163,10 @@ impl TextConfig {
                 _ => 4,
             },
             windows: windows(config, family)?,
-            stop_ids: [config, generation].iter().flat_map(|file| ids(&file["eos_token_id"])).collect(),
+            stop_ids: [config, generation]
+                .iter()
+                .flat_map(|file| ids(&file["eos_token_id"]))
+                .collect(),
             stored_quantization: stored_quantization(&config["quantization_config"])?,
         })
     }
@@ -150,7 +182,11 @@ fn stored_quantization(stored: &Value) -> Result<Option<Quantization>, Message> 
     Ok(Some(Quantization {
         quant_bits,
         quant_method: Some(QuantMethod::Bnb),
-        bnb_4bit_quant_type: if stored["bnb_4bit_quant_type"] == "nf4" { QuantType::Nf4 } else { QuantType::Fp4 },
+        bnb_4bit_quant_type: if stored["bnb_4bit_quant_type"] == "nf4" {
+            QuantType::Nf4
+        } else {
+            QuantType::Fp4
+        },
         bnb_4bit_use_double_quant: stored["bnb_4bit_use_double_quant"] == true,
         ..Quantization::default()
     }))
@@ -210,10 +246,16 @@ mod tests {
 
     #[test]
     fn reads_the_layout_of_transformers_4() {
-        let config = parse(json!({"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2.0}})).unwrap();
-        assert_eq!((config.rope_theta, config.rope_scaling), (5e5, RopeScaling::Linear { factor: 2.0 }));
+        let config =
+            parse(json!({"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2.0}}))
+                .unwrap();
+        assert_eq!(
+            (config.rope_theta, config.rope_scaling),
+            (5e5, RopeScaling::Linear { factor: 2.0 })
+        );
         assert_eq!(config.stop_ids, [1, 2, 3]);
-        let unused_window = json!({"model_type": "qwen2", "sliding_window": 4, "max_window_layers": 0});
+        let unused_window =
+            json!({"model_type": "qwen2", "sliding_window": 4, "max_window_layers": 0});
         assert_eq!(parse(unused_window).unwrap().windows, [None, None]);
     }
 

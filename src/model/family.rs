@@ -85,10 +85,16 @@ impl TextConfig {
         let [queries, keys] = [self.heads, self.kv_heads].map(|heads| heads * self.head_dim);
         let (up, down) = ([hidden, intermediate], [intermediate, hidden]);
         let named = |place: &str, names: &str, shapes: &[[i64; 2]]| {
-            Vec::from_iter(names.split(' ').map(|name| format!("{place}{name}")).zip(shapes.iter().copied()))
+            Vec::from_iter(
+                names.split(' ').map(|name| format!("{place}{name}")).zip(shapes.iter().copied()),
+            )
         };
         let attention = |place: &str, names| {
-            named(place, names, &[[hidden, queries], [hidden, keys], [hidden, keys], [queries, hidden]])
+            named(
+                place,
+                names,
+                &[[hidden, queries], [hidden, keys], [hidden, keys], [queries, hidden]],
+            )
         };
         let parts = match self.family {
             Family::Gpt2 => vec![
@@ -102,10 +108,17 @@ impl TextConfig {
                 ]
             }
             Family::DistilBert => {
-                vec![attention("attention.", "q_lin k_lin v_lin out_lin"), named("ffn.", "lin1 lin2", &[up, down])]
+                vec![
+                    attention("attention.", "q_lin k_lin v_lin out_lin"),
+                    named("ffn.", "lin1 lin2", &[up, down]),
+                ]
             }
             Family::T5 => {
-                let across = if is_t5_decoder { attention("layer.1.EncDecAttention.", "q k v o") } else { Vec::new() };
+                let across = if is_t5_decoder {
+                    attention("layer.1.EncDecAttention.", "q k v o")
+                } else {
+                    Vec::new()
+                };
                 let mlp = format!("layer.{}.DenseReluDense.", 1 + u8::from(is_t5_decoder));
                 let is_gated = self.t5.is_some_and(|t5| t5.is_gated);
                 let mlp = if is_gated {
@@ -127,10 +140,18 @@ impl TextConfig {
     pub fn linears(&self) -> Linears {
         let stack = |blocks: String, count: usize, linears: Linears| {
             (0..count).flat_map(move |block| {
-                Vec::from_iter(linears.iter().map(|(name, shape)| (format!("{blocks}.{block}.{name}"), *shape)))
+                Vec::from_iter(
+                    linears
+                        .iter()
+                        .map(|(name, shape)| (format!("{blocks}.{block}.{name}"), *shape)),
+                )
             })
         };
-        let first = stack(format!("{}{}", self.root, self.family.blocks()), self.windows.len(), self.block_linears());
+        let first = stack(
+            format!("{}{}", self.root, self.family.blocks()),
+            self.windows.len(),
+            self.block_linears(),
+        );
         let decoder_layers = self.t5.map_or(0, |t5| t5.decoder_layers as usize);
         let tower = self
             .vision_encoder
@@ -138,10 +159,15 @@ impl TextConfig {
             .flat_map(|vision_encoder| &vision_encoder.layers)
             .flat_map(Layer::flattened)
             .filter_map(|layer| match layer {
-                Layer::Linear(linear) => Some((linear.path.clone(), [linear.inputs, linear.outputs])),
+                Layer::Linear(linear) => {
+                    Some((linear.path.clone(), [linear.inputs, linear.outputs]))
+                }
                 _ => None,
             });
-        first.chain(stack("decoder.block".into(), decoder_layers, self.linears_of_block(true))).chain(tower).collect()
+        first
+            .chain(stack("decoder.block".into(), decoder_layers, self.linears_of_block(true)))
+            .chain(tower)
+            .collect()
     }
 
     pub fn linear_paths(&self) -> Vec<String> {

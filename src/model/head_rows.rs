@@ -25,35 +25,59 @@ impl HeadRows {
     /// `None` until the weights are on disk, or if the head is not stored in float.
     pub fn read(base: &BaseModel, special_ids: &[u32]) -> Option<HeadRows> {
         let paths = base.weight_files.iter().filter_map(|name| base.source.on_disk(name));
-        let files: Vec<TensorFile> = paths.filter_map(|path| TensorFile::open(&path).ok()).collect();
+        let files: Vec<TensorFile> =
+            paths.filter_map(|path| TensorFile::open(&path).ok()).collect();
         let (file, name) = find_tensor(&files, base.config.head_tensor())?;
         let info = file.info(&name)?;
         let &[rows, width] = &info.shape[..] else { return None };
         let row = |index: usize| -> Option<Vec<f32>> {
             let mut bytes = vec![0; width * info.dtype.bitsize() / 8];
-            (index < rows).then(|| file.read_into(info, index * bytes.len(), &mut bytes).ok())??;
+            (index < rows)
+                .then(|| file.read_into(info, index * bytes.len(), &mut bytes).ok())??;
             match info.dtype {
-                Dtype::F32 => Some(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect()),
-                Dtype::BF16 => {
-                    Some(bytes.as_chunks().0.iter().map(|&value| bf16::from_le_bytes(value).into()).collect())
-                }
-                Dtype::F16 => Some(bytes.as_chunks().0.iter().map(|&value| f16::from_le_bytes(value).into()).collect()),
+                Dtype::F32 => Some(
+                    bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect(),
+                ),
+                Dtype::BF16 => Some(
+                    bytes
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .map(|&value| bf16::from_le_bytes(value).into())
+                        .collect(),
+                ),
+                Dtype::F16 => Some(
+                    bytes
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .map(|&value| f16::from_le_bytes(value).into())
+                        .collect(),
+                ),
                 _ => None,
             }
         };
-        let sampled = (0..ORDINARY_ROWS_SAMPLED).map(|index| row(index * rows / ORDINARY_ROWS_SAMPLED));
-        let mut lengths: Vec<f32> = sampled.map(|row| Some(length(row?.into_iter()))).collect::<Option<_>>()?;
+        let sampled =
+            (0..ORDINARY_ROWS_SAMPLED).map(|index| row(index * rows / ORDINARY_ROWS_SAMPLED));
+        let mut lengths: Vec<f32> =
+            sampled.map(|row| Some(length(row?.into_iter()))).collect::<Option<_>>()?;
         lengths.sort_by(f32::total_cmp);
-        let special =
-            special_ids.iter().take(SPECIAL_ROWS_READ).filter_map(|&id| Some((id, row(id as usize)?))).collect();
+        let special = special_ids
+            .iter()
+            .take(SPECIAL_ROWS_READ)
+            .filter_map(|&id| Some((id, row(id as usize)?)))
+            .collect();
         Some(HeadRows { special, ordinary_length: lengths[lengths.len() / 2] })
     }
 
     /// Its row is next to nothing, or the same as another's: pretraining pushes all unused rows the same way.
     pub fn is_untrained(&self, id: u32) -> bool {
-        let Some((_, row)) = self.special.iter().find(|(known, _)| *known == id) else { return false };
+        let Some((_, row)) = self.special.iter().find(|(known, _)| *known == id) else {
+            return false;
+        };
         let negligible = NEGLIGIBLE * self.ordinary_length;
-        let is_twin = |other: &[f32]| length(row.iter().zip(other).map(|(a, b)| a - b)) < negligible;
+        let is_twin =
+            |other: &[f32]| length(row.iter().zip(other).map(|(a, b)| a - b)) < negligible;
         length(row.iter().copied()) < negligible
             || self.special.iter().any(|(known, other)| *known != id && is_twin(other))
     }

@@ -15,7 +15,11 @@ pub fn as_llama(config: &Value, family: Family) -> Result<Value, Message> {
         _ => return Ok(config.clone()),
     };
     let mut renamed = config.clone();
-    changes.as_object().into_iter().flatten().for_each(|(name, value)| renamed[name] = value.clone());
+    changes
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, value)| renamed[name] = value.clone());
     // Each has been held to its own activation.
     renamed["hidden_act"] = Value::Null;
     Ok(renamed)
@@ -42,7 +46,11 @@ fn bert(config: &Value, family: Family) -> Result<Value, Message> {
     require(config, "position_embedding_type", "absolute")?;
     require(config, "is_decoder", false)?;
     // RoBERTa counts positions from after its padding token.
-    let first = if family == Family::Roberta { config["pad_token_id"].as_i64().unwrap_or(1) + 1 } else { 0 };
+    let first = if family == Family::Roberta {
+        config["pad_token_id"].as_i64().unwrap_or(1) + 1
+    } else {
+        0
+    };
     Ok(json!({
         "first_position": first, "max_position_embeddings": size_or(config, "max_position_embeddings", 512)? - first,
         "type_vocab_size": size_or(config, "type_vocab_size", 2)?,
@@ -84,7 +92,8 @@ pub fn t5_parts(config: &Value, family: Family) -> Result<Option<T5Config>, Mess
         Some(_) => return Err(unsupported("feed_forward_proj", &config["feed_forward_proj"])),
     };
     Ok(Some(T5Config {
-        decoder_layers: size_or(config, "num_decoder_layers", size(config, "num_layers")?)?.min(4096),
+        decoder_layers: size_or(config, "num_decoder_layers", size(config, "num_layers")?)?
+            .min(4096),
         buckets: size_or(config, "relative_attention_num_buckets", 32)?,
         max_distance: size_or(config, "relative_attention_max_distance", 128)?,
         is_gated,

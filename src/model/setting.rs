@@ -6,12 +6,19 @@ use crate::msg;
 use crate::util::i18n::Message;
 
 pub fn unsupported(name: &str, value: &Value) -> Message {
-    msg!("model-setting-unsupported", name = name, value = crate::util::i18n::excerpt(&value.to_string()))
+    msg!(
+        "model-setting-unsupported",
+        name = name,
+        value = crate::util::i18n::excerpt(&value.to_string())
+    )
 }
 
 /// A dimension: positive, and small enough that products of two cannot overflow.
 pub fn size(config: &Value, name: &str) -> Result<i64, Message> {
-    config[name].as_i64().filter(|size| (1..1 << 31).contains(size)).ok_or_else(|| unsupported(name, &config[name]))
+    config[name]
+        .as_i64()
+        .filter(|size| (1..1 << 31).contains(size))
+        .ok_or_else(|| unsupported(name, &config[name]))
 }
 
 pub fn size_or(config: &Value, name: &str, default: i64) -> Result<i64, Message> {

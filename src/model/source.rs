@@ -30,7 +30,10 @@ impl ModelSource {
             allowed_paths::admit(&folder)?;
         }
         if folder.is_dir() {
-            Ok(ModelSource { name: folder.components().collect::<PathBuf>().display().to_string(), repo: None })
+            Ok(ModelSource {
+                name: folder.components().collect::<PathBuf>().display().to_string(),
+                repo: None,
+            })
         } else if hub::is_repo_id(typed) {
             Ok(ModelSource {
                 name: typed.to_owned(),
@@ -67,7 +70,8 @@ impl ModelSource {
     pub fn json(&self, name: &str) -> Result<Value, Message> {
         let Some(path) = self.optional(name)? else { return Ok(Value::Null) };
         let text = fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?;
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(&path, error))
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| unreadable(&path, error))
     }
 
     /// transformers 5 keeps it inside the processor's settings.
@@ -84,27 +88,40 @@ impl ModelSource {
             return Ok(vec![SINGLE_FILE.to_owned()]);
         }
         let index = self.json(SHARD_INDEX)?;
-        let shards: BTreeSet<&str> =
-            index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, file)| file.as_str()).collect();
+        let shards: BTreeSet<&str> = index["weight_map"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, file)| file.as_str())
+            .collect();
         if shards.is_empty() {
             return Err(self.lacks(msg!("model-no-safetensors", model = &self.name)));
         }
         let can_download = self.repo.as_ref().is_some_and(|repo| repo.unreachable().is_none());
         for shard in &shards {
-            let inside = Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
+            let inside =
+                Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
             if !inside || !(can_download || self.on_disk(shard).is_some()) {
-                return Err(self.lacks(msg!("model-file-missing", model = &self.name, file = *shard)));
+                return Err(self.lacks(msg!(
+                    "model-file-missing",
+                    model = &self.name,
+                    file = *shard
+                )));
             }
         }
         Ok(shards.into_iter().map(str::to_owned).collect())
     }
 
     fn has(&self, name: &str) -> Result<bool, Message> {
-        self.repo.as_ref().map_or_else(|| Ok(self.in_folder(name)?.is_some()), |repo| repo.has(name))
+        self.repo
+            .as_ref()
+            .map_or_else(|| Ok(self.in_folder(name)?.is_some()), |repo| repo.has(name))
     }
 
     fn fetch(&self, name: &str, on_progress: OnProgress) -> Result<Option<PathBuf>, Message> {
-        self.repo.as_ref().map_or_else(|| self.in_folder(name), |repo| repo.fetch(name, on_progress))
+        self.repo
+            .as_ref()
+            .map_or_else(|| self.in_folder(name), |repo| repo.fetch(name, on_progress))
     }
 
     fn in_folder(&self, name: &str) -> Result<Option<PathBuf>, Message> {

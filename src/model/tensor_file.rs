@@ -61,16 +61,24 @@ impl TensorFile {
     }
 
     /// Fills `bytes` from a tensor's data, starting `offset` bytes in.
-    pub fn read_into(&self, tensor: &TensorInfo, offset: usize, bytes: &mut [u8]) -> Result<(), Message> {
+    pub fn read_into(
+        &self,
+        tensor: &TensorInfo,
+        offset: usize,
+        bytes: &mut [u8],
+    ) -> Result<(), Message> {
         let start = self.data_start + (tensor.data_offsets.0 + offset) as u64;
         self.file.read_exact_at(bytes, start).map_err(|error| damaged(&self.path, error))
     }
 }
 
-const LEGACY_NAMES: [(&str, &str); 2] = [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
+const LEGACY_NAMES: [(&str, &str); 2] =
+    [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
 
 pub fn modern_name(stored: &str) -> String {
-    LEGACY_NAMES.iter().fold(stored.to_owned(), |name, (modern, legacy)| name.replace(legacy, modern))
+    LEGACY_NAMES
+        .iter()
+        .fold(stored.to_owned(), |name, (modern, legacy)| name.replace(legacy, modern))
 }
 
 /// The file that holds a tensor, and its name there. The names of a model with a head have a first part that those of
@@ -78,9 +86,16 @@ pub fn modern_name(stored: &str) -> String {
 pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
     let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
     let rooted = ["bert", "distilbert", "roberta"].into_iter().map(|root| format!("{root}.{name}"));
-    let legacy =
-        |name: &str| LEGACY_NAMES.iter().fold(name.to_owned(), |name, (modern, legacy)| name.replace(modern, legacy));
-    let names = [name.to_owned()].into_iter().chain(bare).chain(rooted).flat_map(|name| [legacy(&name), name]);
+    let legacy = |name: &str| {
+        LEGACY_NAMES
+            .iter()
+            .fold(name.to_owned(), |name, (modern, legacy)| name.replace(modern, legacy))
+    };
+    let names = [name.to_owned()]
+        .into_iter()
+        .chain(bare)
+        .chain(rooted)
+        .flat_map(|name| [legacy(&name), name]);
     names
         .flat_map(|name| files.iter().map(move |file| (file, name.clone())))
         .find(|(file, name)| file.info(name).is_some())

@@ -34,9 +34,12 @@ impl VisionBaseModel {
         if !name.contains('/') && !crate::io::files::absolute(&name).is_dir() {
             return Err(msg!("model-not-built-in", model = name, known = list(BUILT_IN))).at(field);
         }
-        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json").at(field)?;
-        let (model_type, is_text) =
-            (source.json("config.json").at(field)?["model_type"].take(), TextConfig::load(&source).is_ok());
+        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
+            .at(field)?;
+        let (model_type, is_text) = (
+            source.json("config.json").at(field)?["model_type"].take(),
+            TextConfig::load(&source).is_ok(),
+        );
         if is_text || (model_type == "detr") != detects {
             return Err(params.job.task.unsuited_model(&source.name)).at(field);
         }
@@ -53,15 +56,23 @@ impl VisionBaseModel {
     pub fn trained_labels(&self) -> Vec<String> {
         let Some(adapter) = &self.adapter else { return self.classifier.labels() };
         let source = ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json");
-        source.and_then(|source| Classifier::load(&source)).map(|classifier| classifier.labels()).unwrap_or_default()
+        source
+            .and_then(|source| Classifier::load(&source))
+            .map(|classifier| classifier.labels())
+            .unwrap_or_default()
     }
 
     /// The model for these classes, at the job's size of image.
-    pub fn for_job(&self, params: &Params, labels: &[String]) -> Result<(Classifier, Preprocessing), FieldError> {
+    pub fn for_job(
+        &self,
+        params: &Params,
+        labels: &[String],
+    ) -> Result<(Classifier, Preprocessing), FieldError> {
         let own_size = self.classifier.preprocessing().at("model")?.size;
         let size = params.data.image_size.unwrap_or(own_size);
         // Position embeddings, and a linear layer on a flattened map, fit one size only.
-        let takes_any = self.classifier.architecture().starts_with("resnet") || self.classifier.is_detector();
+        let takes_any =
+            self.classifier.architecture().starts_with("resnet") || self.classifier.is_detector();
         if size != own_size && self.source.is_some() && !takes_any {
             return Err(msg!("image-size-fixed", size = own_size)).at("image_size");
         }

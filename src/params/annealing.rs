@@ -32,7 +32,8 @@ pub struct Annealing {
 impl Annealing {
     pub fn new(params: &Params, train_rows: usize) -> Annealing {
         let slb = &params.slb;
-        let (steps, earlier_steps) = (params.total_steps(train_rows), params.earlier_steps(train_rows));
+        let (steps, earlier_steps) =
+            (params.total_steps(train_rows), params.earlier_steps(train_rows));
         let steps_per_epoch = params.steps_per_epoch(train_rows).max(1);
         let epochs = (steps + earlier_steps) as f64 / steps_per_epoch as f64;
         let [start, end] = [slb.t_start_time, slb.t_end_time].map(|share| match slb.slb_recipe {
@@ -40,8 +41,11 @@ impl Annealing {
             Recipe::Classic => (epochs.ceil() * share + 1e-9).floor(),
             Recipe::Tuned => epochs * share,
         });
-        let to_final = (FINAL_TEMPERATURE / slb.t_start_val).max(1.0).powf(1.0 / (end - start).max(0.01));
-        let delay = slb.act_quant_delay.map_or(LONGEST_ACTIVATION_DELAY.min((steps + earlier_steps) / 2), u64::from);
+        let to_final =
+            (FINAL_TEMPERATURE / slb.t_start_val).max(1.0).powf(1.0 / (end - start).max(0.01));
+        let delay = slb
+            .act_quant_delay
+            .map_or(LONGEST_ACTIVATION_DELAY.min((steps + earlier_steps) / 2), u64::from);
         Annealing {
             recipe: slb.slb_recipe,
             first_temperature: slb.t_start_val,
@@ -67,8 +71,9 @@ impl Annealing {
             Recipe::Classic => self.epoch(step).floor() + 1.0,
             Recipe::Tuned => self.epoch(step),
         };
-        (time < self.end)
-            .then(|| (self.first_temperature * self.factor.powf((time - self.start).max(0.0))).min(HOTTEST))
+        (time < self.end).then(|| {
+            (self.first_temperature * self.factor.powf((time - self.start).max(0.0))).min(HOTTEST)
+        })
     }
 
     /// The first step with hard weights; `steps` if there is none.
@@ -83,18 +88,27 @@ impl Annealing {
 
     /// Reports a schedule that cannot do its work.
     pub fn check(&self, params: &Params, diagnostics: &mut Diagnostics) {
-        let from_scratch =
-            crate::params::model_names::is_built_in(&params.job.model) && params.tuning.init_from.is_none();
-        match self.first_hard_step().checked_sub(1).and_then(|last_soft| self.temperature(last_soft)) {
+        let from_scratch = crate::params::model_names::is_built_in(&params.job.model)
+            && params.tuning.init_from.is_none();
+        match self
+            .first_hard_step()
+            .checked_sub(1)
+            .and_then(|last_soft| self.temperature(last_soft))
+        {
             None if from_scratch => diagnostics.error("t_end_time", msg!("slb-never-soft")),
             None => diagnostics.warn("t_end_time", msg!("slb-only-rounds")),
             Some(_) if self.factor < 1.0 => diagnostics.warn("t_factor", msg!("slb-cooling")),
             Some(last) if last < ANNEALED => {
-                let rises = self.end - self.start - f64::from(u8::from(self.recipe == Recipe::Classic));
+                let rises =
+                    self.end - self.start - f64::from(u8::from(self.recipe == Recipe::Classic));
                 let last = format!("{last:.2}");
                 if rises > 0.0 && params.slb.t_factor.is_some() {
-                    let factor = format!("{:.2}", (3.0 * ANNEALED / self.first_temperature).powf(1.0 / rises));
-                    diagnostics.warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
+                    let factor = format!(
+                        "{:.2}",
+                        (3.0 * ANNEALED / self.first_temperature).powf(1.0 / rises)
+                    );
+                    diagnostics
+                        .warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
                 } else {
                     diagnostics.warn("t_end_time", msg!("slb-no-time", last = last));
                 }
@@ -125,7 +139,8 @@ mod tests {
             "task": "image-classification", "model": "resnet20", "data_path": "d", "quant_bits": 1, "quant_method": "slb",
             "slb_recipe": "classic",
         });
-        let [job, settings] = [job, settings].map(|values| serde_json::from_value::<Values>(values).unwrap());
+        let [job, settings] =
+            [job, settings].map(|values| serde_json::from_value::<Values>(values).unwrap());
         Request::new(job).with(settings).resolve()
     }
 
@@ -136,7 +151,8 @@ mod tests {
     #[track_caller]
     fn assert_table(settings: Value, table: &[(u64, f64)], first_hard_epoch: u64) {
         let annealing = annealing(settings);
-        for (&(epoch, expected), step_of_epoch) in table.iter().flat_map(|row| [(row, 0), (row, 9)]) {
+        for (&(epoch, expected), step_of_epoch) in table.iter().flat_map(|row| [(row, 0), (row, 9)])
+        {
             let found = annealing.temperature((epoch - 1) * 10 + step_of_epoch).unwrap();
             assert!((found / expected - 1.0).abs() < 1e-5, "epoch {epoch}: {found}");
         }
@@ -158,8 +174,16 @@ mod tests {
             (59, 1224.81),
         ];
         assert_table(json!({"epochs": 100}), &hundred, 60);
-        assert_table(json!({"epochs": 10}), &[(1, 1.0), (2, 1.0), (3, 1.2), (4, 1.44), (5, 1.728)], 6);
-        assert_table(json!({"epochs": 10, "t_factor": 3.2}), &[(2, 1.0), (3, 3.2), (4, 10.24), (5, 32.768)], 6);
+        assert_table(
+            json!({"epochs": 10}),
+            &[(1, 1.0), (2, 1.0), (3, 1.2), (4, 1.44), (5, 1.728)],
+            6,
+        );
+        assert_table(
+            json!({"epochs": 10, "t_factor": 3.2}),
+            &[(2, 1.0), (3, 3.2), (4, 10.24), (5, 32.768)],
+            6,
+        );
         assert_table(json!({"epochs": 100, "t_start_time": 0.29}), &[(29, 1.0), (30, 1.2)], 60);
         assert_table(json!({"epochs": 10, "has_trained_epoch": 3}), &[(1, 1.44), (2, 1.728)], 3);
     }
@@ -168,10 +192,16 @@ mod tests {
     fn tuned_rises_at_every_step_to_the_same_end_in_a_run_of_any_length() {
         for epochs in [3, 10, 500] {
             let annealing = annealing(json!({"slb_recipe": "tuned", "epochs": epochs}));
-            let rising = (epochs..annealing.first_hard_step()).map(|step| annealing.temperature(step).unwrap());
+            let rising = (epochs..annealing.first_hard_step())
+                .map(|step| annealing.temperature(step).unwrap());
             let temperatures: Vec<f64> = rising.collect();
-            assert!(temperatures.is_sorted_by(|a, b| a < b) && (temperatures[0] - 1.0).abs() < 1e-9);
-            assert!((0.8..=1.001).contains(&(temperatures.last().unwrap() / FINAL_TEMPERATURE)), "{epochs}");
+            assert!(
+                temperatures.is_sorted_by(|a, b| a < b) && (temperatures[0] - 1.0).abs() < 1e-9
+            );
+            assert!(
+                (0.8..=1.001).contains(&(temperatures.last().unwrap() / FINAL_TEMPERATURE)),
+                "{epochs}"
+            );
         }
     }
 
@@ -186,7 +216,10 @@ mod tests {
                 format!("{kind} {} {}", fault.field, fault.message.key)
             };
             let errors = diagnostics.errors.iter().map(|fault| named("error", fault));
-            errors.chain(diagnostics.warnings.iter().map(|fault| named("warning", fault))).next().unwrap_or_default()
+            errors
+                .chain(diagnostics.warnings.iter().map(|fault| named("warning", fault)))
+                .next()
+                .unwrap_or_default()
         };
         for (settings, expected) in [
             (json!({"t_factor": 3.2}), ""),
@@ -210,8 +243,14 @@ mod tests {
             (json!({}), "warning t_factor slb-too-cool"),
             (json!({"t_factor": 0.9}), "warning t_factor slb-cooling"),
             (json!({"t_end_time": 0.3}), "warning t_end_time slb-no-time"),
-            (json!({"t_factor": 3.2, "has_trained_epoch": 1}), "warning has_trained_epoch slb-nothing-trained"),
-            (json!({"t_factor": 3.2, "enable_act_quant": true}), "warning act_quant_delay slb-delay-outlasts"),
+            (
+                json!({"t_factor": 3.2, "has_trained_epoch": 1}),
+                "warning has_trained_epoch slb-nothing-trained",
+            ),
+            (
+                json!({"t_factor": 3.2, "enable_act_quant": true}),
+                "warning act_quant_delay slb-delay-outlasts",
+            ),
         ] {
             assert_eq!(outcome(settings.clone()), expected, "{settings}");
         }

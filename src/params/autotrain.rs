@@ -22,12 +22,18 @@ const IDLE: &[(&str, &[&str])] = &[
 /// Nibble's task and, for sentence embeddings, its trainer. One that is not known stays as it is, to be refused by name.
 fn task(file: &Values) -> (String, Option<String>) {
     let typed = file.get("task").map(plain).unwrap_or_default();
-    let (name, trainer) =
-        typed.split_once(':').map_or((&*typed, None), |(name, trainer)| (name, Some(trainer.to_owned())));
-    let name =
-        name.replace('_', "-").replace("-binary-", "-").replace("-multi-class-", "-").replace("-single-column-", "-");
-    let llm_trainer =
-        file.get("params").map(|params| plain(&params["trainer"])).filter(|kind| !["", "default"].contains(&&**kind));
+    let (name, trainer) = typed
+        .split_once(':')
+        .map_or((&*typed, None), |(name, trainer)| (name, Some(trainer.to_owned())));
+    let name = name
+        .replace('_', "-")
+        .replace("-binary-", "-")
+        .replace("-multi-class-", "-")
+        .replace("-single-column-", "-");
+    let llm_trainer = file
+        .get("params")
+        .map(|params| plain(&params["trainer"]))
+        .filter(|kind| !["", "default"].contains(&&**kind));
     let own = match name.trim_start_matches("text-extractive").trim_start_matches("extractive") {
         "llm" | "lm-training" => format!("llm-{}", llm_trainer.as_deref().unwrap_or("pretrain")),
         "llm-generic" => "llm-pretrain".into(),
@@ -45,7 +51,9 @@ fn task(file: &Values) -> (String, Option<String>) {
 /// What one of `params` becomes; `None` if it cannot be honoured.
 fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
     let (text, all) = (plain(value).to_lowercase(), &file["params"]);
-    let is_idle = |(known, values): &(&str, &[&str])| *known == name && (values.is_empty() || values.contains(&&*text));
+    let is_idle = |(known, values): &(&str, &[&str])| {
+        *known == name && (values.is_empty() || values.contains(&&*text))
+    };
     let has_block_size = all["block_size"].as_i64().is_some_and(|size| size > 0);
     Some(match (name, &*text) {
         ("mixed_precision", _) if value.is_null() || text == "none" => json!({name: "no"}),
@@ -56,7 +64,9 @@ fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
         ("optimizer", "adamw_torch" | "adamw_torch_fused" | "adamw_hf" | "paged_adamw_32bit") => {
             json!({"optimizer": "adamw"})
         }
-        ("optimizer", "adamw_8bit" | "adamw_bnb_8bit" | "paged_adamw_8bit") => json!({"optimizer": "adamw-8bit"}),
+        ("optimizer", "adamw_8bit" | "adamw_bnb_8bit" | "paged_adamw_8bit") => {
+            json!({"optimizer": "adamw-8bit"})
+        }
         ("optimizer", "sgd") => json!({"optimizer": "sgd", "momentum": 0}),
         ("mixed_precision", _) => json!({name: value}),
         ("model_max_length", _) if has_block_size => json!({}),
@@ -64,7 +74,9 @@ fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
         ("max_target_length", _) => json!({"max_new_tokens": value}),
         ("logging_steps", _) => json!({"log_step": value}),
         ("disable_gradient_checkpointing", _) => json!({"gradient_checkpointing": "off"}),
-        ("early_stopping_patience", _) if !file["data"]["valid_split"].is_null() => json!({name: value}),
+        ("early_stopping_patience", _) if !file["data"]["valid_split"].is_null() => {
+            json!({name: value})
+        }
         _ => return None,
     })
 }
@@ -104,7 +116,9 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
             ("project_name", _) => Some(json!({"name": value})),
             ("log", "tensorboard") => Some(json!({"tensorboard": true})),
             ("log", "wandb") => Some(json!({"use_wandb": true})),
-            ("log", "none" | "") | ("backend", "local" | "local-cli" | "local-ui") | ("data" | "params", _) => continue,
+            ("log", "none" | "")
+            | ("backend", "local" | "local-cli" | "local-ui")
+            | ("data" | "params", _) => continue,
             ("hub", _) => (plain(&value["push_to_hub"]) != "true").then(|| json!({})),
             _ => None,
         };
@@ -116,13 +130,18 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
             ("valid_split", "") => Some(json!({"valid_ratio": 0})),
             ("train_split" | "valid_split", _) => Some(json!({&name: value})),
             ("chat_template", "" | "none" | "tokenizer") => continue,
-            ("column_mapping", _) => Some(entries(&value).into_iter().filter(|column| !is_stock(column)).collect()),
+            ("column_mapping", _) => {
+                Some(entries(&value).into_iter().filter(|column| !is_stock(column)).collect())
+            }
             _ => None,
         };
         parts.push((format!("data.{name}"), part));
     }
-    parts
-        .extend(entries(&settings).iter().map(|(name, value)| (format!("params.{name}"), setting(name, value, &file))));
+    parts.extend(
+        entries(&settings)
+            .iter()
+            .map(|(name, value)| (format!("params.{name}"), setting(name, value, &file))),
+    );
     parts.push(("params.quantization".into(), tuning(&task, &settings)));
     let request = Request::new(parts.iter().flat_map(|(_, part)| part).flat_map(entries));
     let unhonoured = parts.iter().filter(|(_, part)| part.is_none());

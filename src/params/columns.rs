@@ -44,7 +44,12 @@ pub struct Layout {
     pub slots: &'static [Slot],
 }
 
-pub(super) const fn slot(param: &'static str, key: &'static str, kind: Kind, names: &'static str) -> Slot {
+pub(super) const fn slot(
+    param: &'static str,
+    key: &'static str,
+    kind: Kind,
+    names: &'static str,
+) -> Slot {
     Slot { param, key, kind, is_optional: false, names }
 }
 
@@ -60,8 +65,10 @@ pub const CHATS: &str = "messages conversations conversation chat";
 pub const PROMPTS: &str = "instruction prompt question query user input 指令 问题 输入";
 pub const REPLIES: &str = "output response answer completion reply assistant 输出 回答 答案";
 pub const DOCUMENTS: &str = "text content 文本";
-pub(super) const TEXTS: &str = "text sentence review content comment tweet message document 文本 句子 评论 内容";
-const LABELS: &str = "label labels target category class sentiment intent topic gold_label 标签 类别 分类";
+pub(super) const TEXTS: &str =
+    "text sentence review content comment tweet message document 文本 句子 评论 内容";
+const LABELS: &str =
+    "label labels target category class sentiment intent topic gold_label 标签 类别 分类";
 const SCORES: &str = "target score rating similarity label value y 分数 评分 得分";
 
 pub(super) const IMAGE: Slot =
@@ -81,7 +88,9 @@ pub fn layouts(task: Task) -> impl Iterator<Item = &'static Layout> {
 
 /// Returns every task's layouts in the order in which they are tried on a file whose task is not given.
 pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
-    let mut all = Vec::from_iter(Task::ALL.iter().flat_map(|&task| layouts(task).map(move |layout| (task, layout))));
+    let mut all = Vec::from_iter(
+        Task::ALL.iter().flat_map(|&task| layouts(task).map(move |layout| (task, layout))),
+    );
     all.sort_by_key(|(_, layout)| layout.guess_order);
     all
 }
@@ -89,7 +98,11 @@ pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
 /// The parameters that name a task's columns.
 pub fn column_params(task: Task) -> Vec<&'static str> {
     let mut seen = std::collections::HashSet::new();
-    layouts(task).flat_map(|layout| layout.slots).map(|slot| slot.param).filter(|param| seen.insert(*param)).collect()
+    layouts(task)
+        .flat_map(|layout| layout.slots)
+        .map(|slot| slot.param)
+        .filter(|param| seen.insert(*param))
+        .collect()
 }
 
 /// A column parameter's `x-when`.

@@ -31,7 +31,11 @@ pub(super) fn for_small_text_models(job: &Params, own: Value, full_tuning_rate: 
 
 /// `own` holds the task's own defaults.
 pub(super) fn for_preferences(job: &Params, own: Value) -> Rules {
-    vec![(true, json!({"epochs": 1})), (true, own), (job.tuning.tuner == Tuner::Full, json!({"learning_rate": 5e-6}))]
+    vec![
+        (true, json!({"epochs": 1})),
+        (true, own),
+        (job.tuning.tuner == Tuner::Full, json!({"learning_rate": 5e-6})),
+    ]
 }
 
 /// Whether an image job freezes its weights in fewer bits, and so trains an adapter.
@@ -45,7 +49,10 @@ pub(super) fn for_images(job: &Params, own: Value) -> Rules {
     let is_sgd = job.training.optimizer == OptimizerKind::Sgd;
     vec![
         (true, json!({"tuner": "full", "quant_skip_modules": "classifier", "num_samples": 12})),
-        (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32})),
+        (
+            true,
+            json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32}),
+        ),
         (!is_named_vit(&job.job.model), json!({"learning_rate": 1e-3})),
         (has_frozen_base(job), json!({"tuner": "lora", "learning_rate": 1e-3})),
         (is_small, json!({"epochs": 10, "train_batch_size": 100, "learning_rate": 0.01})),
@@ -59,7 +66,13 @@ pub(super) fn for_images(job: &Params, own: Value) -> Rules {
 fn for_slb(job: &Params) -> Rules {
     let is_slb = job.quantization.is_slb();
     vec![
-        (is_slb && job.slb.slb_recipe == Recipe::Classic, json!({"t_factor": 1.2, "act_quant_delay": 900})),
-        (is_slb && job.slb.slb_recipe == Recipe::Tuned, json!({"t_start_time": 0.1, "t_end_time": 0.9})),
+        (
+            is_slb && job.slb.slb_recipe == Recipe::Classic,
+            json!({"t_factor": 1.2, "act_quant_delay": 900}),
+        ),
+        (
+            is_slb && job.slb.slb_recipe == Recipe::Tuned,
+            json!({"t_start_time": 0.1, "t_end_time": 0.9}),
+        ),
     ]
 }

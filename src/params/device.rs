@@ -52,7 +52,8 @@ impl Device {
         match self.choice() {
             None => {
                 let (value, choices) = (excerpt(&self.device), "auto, cpu, cuda, cuda:N");
-                diagnostics.error("device", msg!("value-not-a-choice", value = value, choices = choices));
+                diagnostics
+                    .error("device", msg!("value-not-a-choice", value = value, choices = choices));
             }
             Some(DeviceChoice::Cuda(_)) if self.use_cpu => {
                 diagnostics.error("device", msg!("device-contradicts-use-cpu"))

@@ -7,7 +7,9 @@ use super::{Modality, Params, Tuner};
 use crate::msg;
 use crate::util::i18n::Message;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum ExportFormat {
     /// The LoRA adapter alone, for PEFT
@@ -43,11 +45,18 @@ impl ExportFormat {
             return Some(msg!("export-not-for-tables"));
         }
         match self {
-            ExportFormat::Adapter | ExportFormat::Bnb if !has_adapter => Some(msg!("export-needs-adapter")),
-            ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => Some(msg!("export-needs-width")),
+            ExportFormat::Adapter | ExportFormat::Bnb if !has_adapter => {
+                Some(msg!("export-needs-adapter"))
+            }
+            ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => {
+                Some(msg!("export-needs-width"))
+            }
             ExportFormat::Gguf => (!suits_task).then(|| msg!("export-needs-language-model")),
             ExportFormat::Onnx => (!suits_task).then(|| msg!("export-needs-images")),
-            ExportFormat::Adapter | ExportFormat::Bnb | ExportFormat::Merged | ExportFormat::Packed => None,
+            ExportFormat::Adapter
+            | ExportFormat::Bnb
+            | ExportFormat::Merged
+            | ExportFormat::Packed => None,
         }
     }
 }

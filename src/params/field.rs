@@ -85,7 +85,8 @@ pub fn plain(value: &Value) -> String {
 
 impl Field {
     pub(super) fn of_group<Group: JsonSchema>(group: &'static str) -> Vec<Field> {
-        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let settings =
+            SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
         let schema = settings.into_generator().into_root_schema_for::<Group>().to_value();
         let properties = schema["properties"].as_object().expect("a group is a struct");
         properties.iter().map(|(name, schema)| Field::from_schema(group, name, schema)).collect()
@@ -124,7 +125,9 @@ impl Field {
     }
 
     pub fn applies(&self, job: &Values) -> bool {
-        let holds = |(name, values): (&String, &Vec<Value>)| job.get(name).is_some_and(|value| values.contains(value));
+        let holds = |(name, values): (&String, &Vec<Value>)| {
+            job.get(name).is_some_and(|value| values.contains(value))
+        };
         self.when.iter().all(holds) && !self.unless.iter().any(holds)
     }
 
@@ -134,23 +137,35 @@ impl Field {
 
     /// `quant_bits = 4, …`: the condition under which it applies.
     pub fn condition(&self) -> String {
-        let alternatives = |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
-        let terms = self.when.iter().map(|term| (term, "=")).chain(self.unless.iter().map(|term| (term, "≠")));
+        let alternatives =
+            |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
+        let terms = self
+            .when
+            .iter()
+            .map(|term| (term, "="))
+            .chain(self.unless.iter().map(|term| (term, "≠")));
         list(terms.map(|((name, values), sign)| format!("{name} {sign} {}", alternatives(values))))
     }
 
     /// The allowed numbers, as an interval.
     pub fn range(&self) -> Option<String> {
-        let low = self.minimum.map(|low| format!("[{low}")).or(self.exclusive_minimum.map(|low| format!("({low}")))?;
-        let high =
-            self.maximum.map(|high| format!("{high}]")).or(self.exclusive_maximum.map(|high| format!("{high})")));
+        let low = self
+            .minimum
+            .map(|low| format!("[{low}"))
+            .or(self.exclusive_minimum.map(|low| format!("({low}")))?;
+        let high = self
+            .maximum
+            .map(|high| format!("{high}]"))
+            .or(self.exclusive_maximum.map(|high| format!("{high})")));
         Some(format!("{low}, {}", high.as_deref().unwrap_or("∞)")))
     }
 
     /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was given.
     pub fn read(&self, given: &Value) -> Result<Value, Message> {
         let typed = match given {
-            Value::Array(items) if self.is_list => items.iter().map(plain).collect::<Vec<_>>().join(","),
+            Value::Array(items) if self.is_list => {
+                items.iter().map(plain).collect::<Vec<_>>().join(",")
+            }
             Value::Array(_) | Value::Object(_) => return Err(msg!("value-not-single")),
             // YAML reads `on`, `off` and `no` as booleans, and other tools take booleans for these.
             Value::Bool(flag) if self.kind == FieldKind::Text => {
@@ -166,7 +181,9 @@ impl Field {
             FieldKind::Bool => Value::Bool(read_bool(text)?),
             FieldKind::Integer | FieldKind::Number => self.read_number(text)?,
             FieldKind::Text if self.multiline => Value::from(typed.replace("\r\n", "\n")),
-            FieldKind::Text if text.contains(char::is_control) => return Err(msg!("value-has-control")),
+            FieldKind::Text if text.contains(char::is_control) => {
+                return Err(msg!("value-has-control"));
+            }
             FieldKind::Text if self.choices.is_empty() => Value::from(text),
             FieldKind::Text => {
                 let choice = text.to_lowercase();
@@ -181,7 +198,9 @@ impl Field {
             return Err(msg!("value-not-a-choice", value = excerpt(text), choices = choices));
         }
         match self.max_length {
-            Some(limit) if text.chars().count() > limit => Err(msg!("value-too-long", limit = limit)),
+            Some(limit) if text.chars().count() > limit => {
+                Err(msg!("value-too-long", limit = limit))
+            }
             _ => Ok(value),
         }
     }
@@ -201,9 +220,17 @@ impl Field {
             || self.exclusive_minimum.is_some_and(|low| number <= low)
             || self.exclusive_maximum.is_some_and(|high| number >= high);
         if outside && self.choices.is_empty() {
-            return Err(msg!("value-out-of-range", value = excerpt(text), range = self.range().unwrap_or_default()));
+            return Err(msg!(
+                "value-out-of-range",
+                value = excerpt(text),
+                range = self.range().unwrap_or_default()
+            ));
         }
-        Ok(if self.kind == FieldKind::Integer { Value::from(number as i64) } else { Value::from(number) })
+        Ok(if self.kind == FieldKind::Integer {
+            Value::from(number as i64)
+        } else {
+            Value::from(number)
+        })
     }
 }
 

@@ -18,7 +18,8 @@ group! {
 
 impl JobMetadata {
     pub fn fields() -> &'static [Field] {
-        static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Field::of_group::<JobMetadata>("filing"));
+        static FIELDS: LazyLock<Vec<Field>> =
+            LazyLock::new(|| Field::of_group::<JobMetadata>("filing"));
         &FIELDS
     }
 

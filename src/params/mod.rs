@@ -140,7 +140,8 @@ pub fn entries(list: &str) -> impl Iterator<Item = &str> {
 
 /// Whether an entry of a module list, such as `q_proj`, means the linear layer at `path`. PEFT's rule.
 pub fn names_module(entry: &str, path: &str) -> bool {
-    entry == "all-linear" || path.strip_suffix(entry).is_some_and(|before| before.is_empty() || before.ends_with('.'))
+    entry == "all-linear"
+        || path.strip_suffix(entry).is_some_and(|before| before.is_empty() || before.ends_with('.'))
 }
 
 /// As [`names_module`], but an entry such as `model.layers.0` also means every layer below it. transformers' rule.
@@ -161,9 +162,14 @@ impl Params {
         let (values, defaults) = (self.values(), defaults_for(self));
         let is_chosen = |field: &&Field| {
             let usual = defaults.get(&field.name).unwrap_or(&field.default);
-            field.name == "task" || (field.applies(&values) && plain(&values[&field.name]) != plain(usual))
+            field.name == "task"
+                || (field.applies(&values) && plain(&values[&field.name]) != plain(usual))
         };
-        fields().iter().filter(is_chosen).map(|field| (field.name.clone(), values[&field.name].clone())).collect()
+        fields()
+            .iter()
+            .filter(is_chosen)
+            .map(|field| (field.name.clone(), values[&field.name].clone()))
+            .collect()
     }
 
     /// Of one process.
@@ -172,16 +178,20 @@ impl Params {
     }
 
     pub fn valid_batch_size(&self) -> usize {
-        self.for_each_process(self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size))
+        self.for_each_process(
+            self.evaluation.valid_batch_size.unwrap_or(self.training.train_batch_size),
+        )
     }
 
     fn for_each_process(&self, batch_size: u32) -> usize {
-        batch_size.div_ceil(if self.device.split_batches { self.device.num_processes } else { 1 }) as usize
+        batch_size.div_ceil(if self.device.split_batches { self.device.num_processes } else { 1 })
+            as usize
     }
 
     /// Over all processes.
     pub fn rows_per_step(&self, train_rows: usize) -> usize {
-        let batches = self.device.num_processes as usize * self.training.gradient_accumulate_step as usize;
+        let batches =
+            self.device.num_processes as usize * self.training.gradient_accumulate_step as usize;
         if self.job.grows_trees() { train_rows.max(1) } else { self.batch_size() * batches }
     }
 
@@ -193,21 +203,29 @@ impl Params {
         }
         if self.device.split_batches && !batch.is_multiple_of(count) {
             let nearest = batch.next_multiple_of(count);
-            return Err(msg!("processes-cannot-split", batch = batch, count = count, nearest = nearest))
-                .at("train_batch_size");
+            return Err(msg!(
+                "processes-cannot-split",
+                batch = batch,
+                count = count,
+                nearest = nearest
+            ))
+            .at("train_batch_size");
         }
         Ok(())
     }
 
     pub fn steps_per_epoch(&self, train_rows: usize) -> u64 {
         let per_step = self.rows_per_step(train_rows);
-        (if self.data.drop_last { train_rows / per_step } else { train_rows.div_ceil(per_step) }) as u64
+        (if self.data.drop_last { train_rows / per_step } else { train_rows.div_ceil(per_step) })
+            as u64
     }
 
     /// `max_steps` replaces `epochs`, as it does in transformers.
     pub fn total_steps(&self, train_rows: usize) -> u64 {
         let by_epochs = self.steps_per_epoch(train_rows) * u64::from(self.training.epochs);
-        self.training.max_steps.map_or(by_epochs.saturating_sub(self.earlier_steps(train_rows)), u64::from)
+        self.training
+            .max_steps
+            .map_or(by_epochs.saturating_sub(self.earlier_steps(train_rows)), u64::from)
     }
 
     /// The steps that `has_trained_epoch` stands for. The schedules count them; this run does not take them.
@@ -218,14 +236,17 @@ impl Params {
 
     /// Whether it has validation rows, short of looking for a part of that name.
     pub fn asks_for_validation(&self) -> bool {
-        self.data.valid_path.is_some() || self.data.valid_split.is_some() || self.data.valid_ratio > 0.0
+        self.data.valid_path.is_some()
+            || self.data.valid_split.is_some()
+            || self.data.valid_ratio > 0.0
     }
 
     /// Refuses a number of rows that these settings cannot train on.
     pub fn check_rows(&self, train_rows: usize, has_validation: bool) -> Result<(), FieldError> {
         if self.steps_per_epoch(train_rows) == 0 {
             let batch = self.rows_per_step(train_rows);
-            return Err(msg!("data-drop-last-leaves-none", rows = train_rows, batch = batch)).at("drop_last");
+            return Err(msg!("data-drop-last-leaves-none", rows = train_rows, batch = batch))
+                .at("drop_last");
         }
         if self.training.early_stopping_patience.is_some() && !has_validation {
             return Err(msg!("early-stopping-needs-validation")).at("early_stopping_patience");
@@ -253,7 +274,15 @@ impl Params {
             Split::Test | Split::Val => (Split::Val, vec![valid]),
             Split::All => (Split::All, vec![test, valid, Some(train)]),
         };
-        (split, parts.into_iter().flatten().flatten().take(self.evaluation.total_samples as usize).collect())
+        (
+            split,
+            parts
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(self.evaluation.total_samples as usize)
+                .collect(),
+        )
     }
 
     /// The differences that would make a resumed run another run.
@@ -265,8 +294,10 @@ impl Params {
     pub fn differing<'a>(jobs: impl Iterator<Item = &'a Params>) -> Vec<&'static Field> {
         let jobs = Vec::from_iter(jobs.map(Params::values));
         let differs = |field: &&Field| {
-            let mut values = jobs.iter().filter(|job| field.applies(job)).map(|job| &job[&field.name]);
-            field.name != "name" && values.next().is_some_and(|first| values.any(|other| other != first))
+            let mut values =
+                jobs.iter().filter(|job| field.applies(job)).map(|job| &job[&field.name]);
+            field.name != "name"
+                && values.next().is_some_and(|first| values.any(|other| other != first))
         };
         fields().iter().filter(differs).collect()
     }
@@ -274,12 +305,21 @@ impl Params {
     /// `name: old → new` for each of the chosen parameters that differs and has an effect.
     pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<String> {
         let (old, new) = (earlier.values(), self.values());
-        let show =
-            |value: &Value| if value.is_null() { "–".to_owned() } else { crate::util::i18n::excerpt(&plain(value)) };
+        let show = |value: &Value| {
+            if value.is_null() {
+                "–".to_owned()
+            } else {
+                crate::util::i18n::excerpt(&plain(value))
+            }
+        };
         fields()
             .iter()
-            .filter(|field| chosen(field) && field.applies(&new) && old[&field.name] != new[&field.name])
-            .map(|field| format!("{}: {} → {}", field.name, show(&old[&field.name]), show(&new[&field.name])))
+            .filter(|field| {
+                chosen(field) && field.applies(&new) && old[&field.name] != new[&field.name]
+            })
+            .map(|field| {
+                format!("{}: {} → {}", field.name, show(&old[&field.name]), show(&new[&field.name]))
+            })
             .collect()
     }
 }

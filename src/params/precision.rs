@@ -53,7 +53,8 @@ pub struct DeviceDtypes {
 }
 
 impl DeviceDtypes {
-    pub const CPU: DeviceDtypes = DeviceDtypes { native: &[Dtype::F32], fastest: Dtype::F32, recorded: None };
+    pub const CPU: DeviceDtypes =
+        DeviceDtypes { native: &[Dtype::F32], fastest: Dtype::F32, recorded: None };
 
     /// Tensor cores came with compute capability 7.0 for fp16, and with 8.0 for bf16.
     pub fn of_gpu(compute_major: u32) -> DeviceDtypes {
@@ -93,21 +94,33 @@ impl DeviceDtypes {
 
     /// Returns the dtype of the products with quantized weights.
     pub fn quantized(self, params: &Params) -> Dtype {
-        let is_alone_in_half =
-            params.quantization.quant_bits > 0 && params.device.mixed_precision == MixedPrecision::No;
-        bnb_compute_dtype(params).unwrap_or(if is_alone_in_half { self.fastest } else { self.dense(params) })
+        let is_alone_in_half = params.quantization.quant_bits > 0
+            && params.device.mixed_precision == MixedPrecision::No;
+        bnb_compute_dtype(params).unwrap_or(if is_alone_in_half {
+            self.fastest
+        } else {
+            self.dense(params)
+        })
     }
 
     fn automatic(self, params: &Params) -> Dtype {
         // T5's feed-forward outputs exceed fp16's largest value, 65504, and loss scaling cannot help a forward pass.
-        let overflows =
-            self.fastest == Dtype::Fp16 && params.job.task.spec().backbones.contains(&Backbone::EncoderDecoder);
-        if overflows || bnb_compute_dtype(params) == Some(Dtype::F32) { Dtype::F32 } else { self.fastest }
+        let overflows = self.fastest == Dtype::Fp16
+            && params.job.task.spec().backbones.contains(&Backbone::EncoderDecoder);
+        if overflows || bnb_compute_dtype(params) == Some(Dtype::F32) {
+            Dtype::F32
+        } else {
+            self.fastest
+        }
     }
 }
 
 fn bnb_compute_dtype(params: &Params) -> Option<Dtype> {
-    params.quantization.bnb_4bit_compute_dtype.filter(|_| params.quantization.is_bnb(4)).map(Dtype::from)
+    params
+        .quantization
+        .bnb_4bit_compute_dtype
+        .filter(|_| params.quantization.is_bnb(4))
+        .map(Dtype::from)
 }
 
 #[cfg(test)]
@@ -120,13 +133,19 @@ mod tests {
 
     fn nf4_job(changes: Value) -> Params {
         let job = json!({"model": "a/b", "data_path": "d.json", "quant_bits": 4});
-        let [job, changes] = [job, changes].map(|values| serde_json::from_value::<Values>(values).unwrap());
+        let [job, changes] =
+            [job, changes].map(|values| serde_json::from_value::<Values>(values).unwrap());
         Request::new(job).with(changes).resolve().0
     }
 
     #[test]
     fn each_setting_resolves_by_the_device() {
-        let devices = [DeviceDtypes::CPU, DeviceDtypes::of_gpu(6), DeviceDtypes::of_gpu(7), DeviceDtypes::of_gpu(12)];
+        let devices = [
+            DeviceDtypes::CPU,
+            DeviceDtypes::of_gpu(6),
+            DeviceDtypes::of_gpu(7),
+            DeviceDtypes::of_gpu(12),
+        ];
         for (changes, dense, quantized) in [
             (json!({}), [F32, F32, Fp16, Bf16], [F32, F32, Fp16, Bf16]),
             (json!({"mixed_precision": "no"}), [F32; 4], [F32, F32, Fp16, Bf16]),

@@ -51,10 +51,15 @@ impl Quantization {
             return;
         }
         let method = *self.quant_method.get_or_insert(QuantMethod::Bnb);
-        if !QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&self.quant_bits)) {
+        if !QUANTIZERS
+            .iter()
+            .any(|(known, widths)| *known == method && widths.contains(&self.quant_bits))
+        {
             let (method, bits) = (method.to_string(), u32::from(self.quant_bits));
-            diagnostics
-                .error("quant_bits", msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()));
+            diagnostics.error(
+                "quant_bits",
+                msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()),
+            );
         }
     }
 }

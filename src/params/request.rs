@@ -68,8 +68,11 @@ impl Request {
             }
         }
         let settled = |values: Values, diagnostics: &mut Diagnostics| {
-            let mut params: Params = serde_json::from_value(Value::Object(values)).expect("each value was checked");
-            if params.quantization.quant_bits == 0 && inherited.iter().any(|name| name == "quant_method") {
+            let mut params: Params =
+                serde_json::from_value(Value::Object(values)).expect("each value was checked");
+            if params.quantization.quant_bits == 0
+                && inherited.iter().any(|name| name == "quant_method")
+            {
                 params.quantization.quant_method = None;
             }
             slb::apply_quant_dtype(&mut params, diagnostics);
@@ -85,7 +88,10 @@ impl Request {
 
         let resolved = params.values();
         for field in chosen.into_iter().filter(|field| !field.applies(&resolved)) {
-            diagnostics.warn(&field.name, msg!("param-no-effect", name = &field.name, condition = field.condition()));
+            diagnostics.warn(
+                &field.name,
+                msg!("param-no-effect", name = &field.name, condition = field.condition()),
+            );
         }
         (params, diagnostics)
     }
@@ -107,7 +113,8 @@ fn canonical(typed: &str) -> String {
 
 pub fn unknown_parameter(typed: &str) -> Message {
     let name = excerpt(&canonical(typed));
-    let likeness = |known: &str| strsim::jaro_winkler(&name, known) + strsim::sorensen_dice(&name, known);
+    let likeness =
+        |known: &str| strsim::jaro_winkler(&name, known) + strsim::sorensen_dice(&name, known);
     if let Some(field) = JobMetadata::fields().iter().find(|field| field.name == typed) {
         return msg!("param-queue-only", name = &field.name);
     }
@@ -140,10 +147,15 @@ mod tests {
 
     #[test]
     fn text_aliases_and_groups_name_the_same_parameters() {
-        let (params, diagnostics) =
-            request(json!({"lr": "1e-3", "tuning.lora-r": 8.0, "shuffle": "No", "quantization_bit": "4"})).resolve();
+        let (params, diagnostics) = request(
+            json!({"lr": "1e-3", "tuning.lora-r": 8.0, "shuffle": "No", "quantization_bit": "4"}),
+        )
+        .resolve();
         assert_eq!(diagnostics.errors, []);
-        assert_eq!((params.training.learning_rate, params.tuning.lora_rank, params.data.shuffle), (1e-3, 8, false));
+        assert_eq!(
+            (params.training.learning_rate, params.tuning.lora_rank, params.data.shuffle),
+            (1e-3, 8, false)
+        );
         assert_eq!(params.quantization.quant_method, Some(QuantMethod::Bnb));
     }
 
@@ -151,7 +163,8 @@ mod tests {
     fn every_fault_is_reported_at_once() {
         let given = json!({"lerning_rate": 1, "epochs": 0, "lora_rank": 1.5, "model": "", "truncation": "middle"});
         let (_, diagnostics) = request(given).resolve();
-        let found: Vec<_> = diagnostics.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
+        let found: Vec<_> =
+            diagnostics.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
         let expected = [
             ("lerning_rate", "param-unknown"),
             ("model", "param-required"),
@@ -165,8 +178,9 @@ mod tests {
 
     #[test]
     fn a_later_layer_wins_but_one_layer_may_not_contradict_itself() {
-        let (params, _) =
-            request(json!({"lr": 0.1, "epochs": 7})).with(values(json!({"learning_rate": 0.2}))).resolve();
+        let (params, _) = request(json!({"lr": 0.1, "epochs": 7}))
+            .with(values(json!({"learning_rate": 0.2})))
+            .resolve();
         assert_eq!((params.training.learning_rate, params.training.epochs), (0.2, 7));
         let (_, diagnostics) = request(json!({"lr": 0.1, "learning_rate": 0.2})).resolve();
         assert_eq!(diagnostics.errors[0].message.key, "param-given-twice");
@@ -176,7 +190,8 @@ mod tests {
     fn a_parameter_without_effect_earns_a_warning() {
         let (_, diagnostics) = request(json!({"bnb_4bit_quant_type": "nf4"})).resolve();
         assert_eq!(diagnostics.warnings[0].field, "bnb_4bit_quant_type");
-        let (params, diagnostics) = request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
+        let (params, diagnostics) =
+            request(json!({"bnb_4bit_quant_type": "nf4", "quant_bits": 4})).resolve();
         assert_eq!(diagnostics.warnings, []);
         let (again, diagnostics) =
             Request::inheriting(params.values()).with(values(json!({"quant_bits": 0}))).resolve();
@@ -185,9 +200,19 @@ mod tests {
 
     #[test]
     fn no_value_makes_resolving_panic() {
-        let odd = [json!(-1), json!(1e300), json!("nan"), json!(4294967296_u64), json!([]), json!({}), json!("💥")];
+        let odd = [
+            json!(-1),
+            json!(1e300),
+            json!("nan"),
+            json!(4294967296_u64),
+            json!([]),
+            json!({}),
+            json!("💥"),
+        ];
         for field in fields().iter().filter(|field| field.kind != crate::params::FieldKind::Text) {
-            let refused = |value: &&Value| request(json!({&field.name: value})).resolve().1.has_error(&field.name);
+            let refused = |value: &&Value| {
+                request(json!({&field.name: value})).resolve().1.has_error(&field.name)
+            };
             assert!(odd.iter().filter(refused).count() >= 4, "{}", field.name);
         }
     }

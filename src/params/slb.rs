@@ -40,13 +40,16 @@ pub(super) fn apply_quant_dtype(params: &mut Params, diagnostics: &mut Diagnosti
         ["int8", "int1"] | ["int1"] => 1,
         ["int8", "int2"] | ["int2"] => 2,
         ["int8", "int4"] | ["int4"] => 4,
-        _ => return diagnostics.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed))),
+        _ => {
+            return diagnostics.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed)));
+        }
     };
     let settings = &mut params.quantization;
     if ![0, bits].contains(&settings.quant_bits)
         || settings.quant_method.is_some_and(|method| method != QuantMethod::Slb)
     {
-        return diagnostics.error("quant_dtype", msg!("slb-dtype-contradicts", bits = u32::from(bits)));
+        return diagnostics
+            .error("quant_dtype", msg!("slb-dtype-contradicts", bits = u32::from(bits)));
     }
     (settings.quant_bits, settings.quant_method) = (bits, Some(QuantMethod::Slb));
 }
@@ -64,6 +67,7 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
         diagnostics.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
     }
     if has_trained_epoch >= params.training.epochs {
-        diagnostics.error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
+        diagnostics
+            .error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
     }
 }

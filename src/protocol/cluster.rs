@@ -60,17 +60,22 @@ impl Cluster {
     pub fn read(data_dir: &Path) -> Result<Cluster, Message> {
         let path = data_dir.join(Cluster::FILE);
         let text = match std::fs::read_to_string(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Cluster::default()),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Ok(Cluster::default());
+            }
             other => other.map_err(|error| unreadable(&path, error))?,
         };
-        let faulty = |reason: Message| msg!("cluster-file-faulty", path = path.as_path(), reason = reason);
-        let cluster: Cluster = serde_saphyr::from_str(&text).map_err(|error| {
-            let version =
-                serde_saphyr::from_str::<serde_json::Value>(&text).unwrap_or_default()["format_version"].take();
-            check_format(&path, &version)
-                .err()
-                .unwrap_or_else(|| faulty(msg!("cluster-unparsed", detail = error.to_string())))
-        })?;
+        let faulty =
+            |reason: Message| msg!("cluster-file-faulty", path = path.as_path(), reason = reason);
+        let cluster: Cluster =
+            serde_saphyr::from_str(&text).map_err(|error| {
+                let version = serde_saphyr::from_str::<serde_json::Value>(&text)
+                    .unwrap_or_default()["format_version"]
+                    .take();
+                check_format(&path, &version)
+                    .err()
+                    .unwrap_or_else(|| faulty(msg!("cluster-unparsed", detail = error.to_string())))
+            })?;
         check_format(&path, &cluster.format_version.into())?;
         for (at, profile) in cluster.profiles.iter().enumerate() {
             profile.check(&cluster.profiles[..at]).map_err(faulty)?;
@@ -86,15 +91,20 @@ impl Cluster {
 
 impl Profile {
     fn check(&self, earlier: &[Profile]) -> Result<(), Message> {
-        let (name, limit) =
-            (&self.name, self.time_limit_minutes.map_or(u64::MAX, |minutes| u64::from(minutes.get()) * 60));
-        let is_fit_name =
-            (1..=64).contains(&name.chars().count()) && name.trim() == name && !name.contains(char::is_control);
+        let (name, limit) = (
+            &self.name,
+            self.time_limit_minutes.map_or(u64::MAX, |minutes| u64::from(minutes.get()) * 60),
+        );
+        let is_fit_name = (1..=64).contains(&name.chars().count())
+            && name.trim() == name
+            && !name.contains(char::is_control);
         match () {
             () if !is_fit_name || earlier.iter().any(|other| other.name == *name) => {
                 Err(msg!("cluster-bad-name", name = name))
             }
-            () if self.gpus > 0 && self.gpu_memory_gib.is_none() => Err(msg!("cluster-needs-gpu-memory", name = name)),
+            () if self.gpus > 0 && self.gpu_memory_gib.is_none() => {
+                Err(msg!("cluster-needs-gpu-memory", name = name))
+            }
             () if u64::from(self.nodes.get()) * u64::from(self.processes_per_node()) > 1024 => {
                 Err(msg!("cluster-too-large", name = name))
             }
@@ -118,7 +128,11 @@ impl Profile {
     /// GPUs to be Ampere or later.
     pub fn node(&self, server: &Hardware) -> Hardware {
         let mib = |gib: NonZeroU32| u64::from(gib.get()) << 10;
-        let gpu = Gpu { memory_mib: self.gpu_memory_gib.map_or(0, mib), compute_major: 8, ..Gpu::default() };
+        let gpu = Gpu {
+            memory_mib: self.gpu_memory_gib.map_or(0, mib),
+            compute_major: 8,
+            ..Gpu::default()
+        };
         Hardware {
             memory_mib: self.memory_gib.map_or(server.memory_mib, mib),
             gpus: vec![gpu; self.gpus as usize],

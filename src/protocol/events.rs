@@ -210,13 +210,15 @@ impl EventReader {
 
     /// Every record that is new, read a few at a time.
     pub fn drain(&mut self) -> impl Iterator<Item = Record> {
-        let batches = std::iter::repeat_with(|| self.read(1024)).take_while(|batch| !batch.is_empty());
+        let batches =
+            std::iter::repeat_with(|| self.read(1024)).take_while(|batch| !batch.is_empty());
         batches.flatten().map(|(_, record)| record)
     }
 
     /// Every record that is new, without those that a resume among them voided. It holds only a few at a time.
     pub fn unvoided(&mut self) -> impl Iterator<Item = Record> + use<> {
-        let (mut again, mut resumes) = (EventReader::new(self.path.clone(), self.offset), Vec::new());
+        let (mut again, mut resumes) =
+            (EventReader::new(self.path.clone(), self.offset), Vec::new());
         self.read_lines(|offset, line| {
             if line.starts_with(br#"{"event":"resumed""#)
                 && let Ok(Event::Resumed { step }) = serde_json::from_slice(line)
@@ -226,12 +228,18 @@ impl EventReader {
             true
         });
         let end = self.offset;
-        let batches = std::iter::repeat_with(move || again.read(1024)).take_while(|batch| !batch.is_empty());
-        batches.flatten().take_while(move |(offset, _)| *offset <= end).filter_map(move |(offset, record)| {
-            let mut later = resumes.iter().filter(|(at, _)| *at > offset);
-            let stands = record.event.step().is_none_or(|step| later.all(|&(_, kept)| survives_resume(step, kept)));
-            stands.then_some(record)
-        })
+        let batches =
+            std::iter::repeat_with(move || again.read(1024)).take_while(|batch| !batch.is_empty());
+        batches.flatten().take_while(move |(offset, _)| *offset <= end).filter_map(
+            move |(offset, record)| {
+                let mut later = resumes.iter().filter(|(at, _)| *at > offset);
+                let stands = record
+                    .event
+                    .step()
+                    .is_none_or(|step| later.all(|&(_, kept)| survives_resume(step, kept)));
+                stands.then_some(record)
+            },
+        )
     }
 }
 

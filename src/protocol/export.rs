@@ -10,7 +10,9 @@ use crate::params::{ExportFormat, Params, Tuner};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::list;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 #[value(rename_all = "snake_case")]
 pub enum GgufType {
@@ -20,7 +22,9 @@ pub enum GgufType {
     Q4_0,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum MergeInto {
     /// The base as it was quantized in training, which the adapter has learnt to suit
@@ -75,15 +79,22 @@ impl ExportRequest {
             return Err(msg!("export-unsuited", reason = reason, others = others)).at("format");
         }
         if gguf_type.is_some() && format != ExportFormat::Gguf {
-            return Err(msg!("export-option-idle", name = "gguf_type", formats = "gguf")).at("gguf_type");
+            return Err(msg!("export-option-idle", name = "gguf_type", formats = "gguf"))
+                .at("gguf_type");
         }
         if merge_into.is_some() && !format.merges() {
-            return Err(msg!("export-option-idle", name = "merge_into", formats = "merged, bnb, gguf"))
-                .at("merge_into");
+            return Err(msg!(
+                "export-option-idle",
+                name = "merge_into",
+                formats = "merged, bnb, gguf"
+            ))
+            .at("merge_into");
         }
-        let has_two_bases = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
+        let has_two_bases =
+            params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
         // Dequantized weights lie on the quantizer's levels, and quantizing again would round most updates back there.
-        let usual = if format == ExportFormat::Bnb { MergeInto::Original } else { MergeInto::Dequantized };
+        let usual =
+            if format == ExportFormat::Bnb { MergeInto::Original } else { MergeInto::Dequantized };
         Ok(ExportRequest {
             format,
             gguf_type: (format == ExportFormat::Gguf).then(|| gguf_type.unwrap_or_default()),
@@ -97,7 +108,11 @@ impl ExportRequest {
 
     /// Such as `gguf-q8_0-original`.
     pub fn name(self) -> String {
-        let options = self.gguf_type.map(typed).into_iter().chain(self.is_into_original().then(|| "original".into()));
+        let options = self
+            .gguf_type
+            .map(typed)
+            .into_iter()
+            .chain(self.is_into_original().then(|| "original".into()));
         Vec::from_iter([typed(self.format)].into_iter().chain(options)).join("-")
     }
 
@@ -107,7 +122,9 @@ impl ExportRequest {
             ExportFormat::Packed if params.quantization.is_slb() && params.job.task.is_vision() => {
                 Some(crate::protocol::PACKED_WEIGHTS.to_owned())
             }
-            ExportFormat::Gguf => Some(format!("model-{}.gguf", typed(self.gguf_type.unwrap_or_default()))),
+            ExportFormat::Gguf => {
+                Some(format!("model-{}.gguf", typed(self.gguf_type.unwrap_or_default())))
+            }
             ExportFormat::Onnx => Some("model.onnx".to_owned()),
             _ => None,
         }

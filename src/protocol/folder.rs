@@ -68,7 +68,8 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Mes
 /// Standard input, if it is this file.
 fn handed_over(path: &Path) -> Option<File> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
-    let [given, wanted] = [input.metadata().ok()?, path.metadata().ok()?].map(|file| (file.dev(), file.ino()));
+    let [given, wanted] =
+        [input.metadata().ok()?, path.metadata().ok()?].map(|file| (file.dev(), file.ino()));
     (given == wanted).then_some(input)
 }
 
@@ -104,7 +105,9 @@ impl RunFolder {
 
     pub fn remove_meetings(&self, but_for: Option<&Path>) {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("meeting-")) {
+        for entry in
+            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("meeting-"))
+        {
             if Some(&*entry.path()) != but_for {
                 fs::remove_file(entry.path()).ok();
             }
@@ -121,9 +124,15 @@ impl RunFolder {
 
     /// The steps that have a checkpoint, newest first.
     pub fn checkpoint_steps(&self) -> Vec<u64> {
-        let names = fs::read_dir(self.checkpoints()).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names = fs::read_dir(self.checkpoints())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
         let mut steps: Vec<u64> = names
-            .filter_map(|name| name.to_str()?.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok())
+            .filter_map(|name| {
+                name.to_str()?.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok()
+            })
             .collect();
         steps.sort_unstable_by(|a, b| b.cmp(a));
         steps
@@ -131,7 +140,8 @@ impl RunFolder {
 
     pub fn write_job(&self, params: &Params) -> Result<(), Message> {
         let job = JobFile { format_version: FORMAT_VERSION, params };
-        let written = fs::create_dir_all(&self.0).and_then(|()| files::write_json(&self.0.join("job.json"), &job));
+        let written = fs::create_dir_all(&self.0)
+            .and_then(|()| files::write_json(&self.0.join("job.json"), &job));
         written.map_err(|error| unwritable(&self.0, error))
     }
 

@@ -48,7 +48,8 @@ pub struct Gpu {
 
 impl Gpu {
     /// The arguments that make `nvidia-smi` print what [`Gpu::note_use`] reads.
-    pub const USE_QUERY: [&str; 2] = ["--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits"];
+    pub const USE_QUERY: [&str; 2] =
+        ["--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits"];
 
     /// Takes the card's used memory from lines such as `GPU-1b2c3d4e-…, 512`.
     pub fn note_use(&mut self, report: &str) {
@@ -65,7 +66,11 @@ impl Gpu {
 
     /// Chooses `count` consecutive cards that start at one of `firsts`, and returns that index. It takes the first idle
     /// ones, or else those with the most free memory. Cards that lack kernels come last.
-    pub fn first_free(gpus: &[Gpu], firsts: impl Iterator<Item = usize>, count: usize) -> Option<usize> {
+    pub fn first_free(
+        gpus: &[Gpu],
+        firsts: impl Iterator<Item = usize>,
+        count: usize,
+    ) -> Option<usize> {
         firsts.min_by_key(|&first| {
             let cards = &gpus[first..first + count];
             let is_busy = cards.iter().any(|card| card.used_mib >= IDLE_MIB);
@@ -94,23 +99,35 @@ impl Hardware {
     }
 
     /// Chooses for the first of this many processes on the machine. The others take the GPUs that follow.
-    pub fn choose_for(&self, settings: &Device, processes: usize) -> Result<Option<usize>, FieldError> {
+    pub fn choose_for(
+        &self,
+        settings: &Device,
+        processes: usize,
+    ) -> Result<Option<usize>, FieldError> {
         match self.choose_consecutive(settings, processes)? {
             gpu if settings.num_processes == 1 => Ok(gpu),
             None if !self.has_gloo => Err(msg!("processes-need-gloo")),
             Some(_) if !self.has_nccl => Err(msg!("processes-need-nccl")),
-            Some(first) if first + processes > self.gpus.len() => {
-                Err(msg!("processes-too-few-gpus", count = processes, gpus = self.gpus.len() - first))
-            }
+            Some(first) if first + processes > self.gpus.len() => Err(msg!(
+                "processes-too-few-gpus",
+                count = processes,
+                gpus = self.gpus.len() - first
+            )),
             gpu => Ok(gpu),
         }
         .at("num_processes")
     }
 
-    fn choose_consecutive(&self, settings: &Device, count: usize) -> Result<Option<usize>, FieldError> {
+    fn choose_consecutive(
+        &self,
+        settings: &Device,
+        count: usize,
+    ) -> Result<Option<usize>, FieldError> {
         let first = match settings.choice() {
             None | Some(DeviceChoice::Cpu) => return Ok(None),
-            Some(_) if self.unusable_card && !self.libtorch_has_cuda => Err(msg!("device-cpu-libtorch")),
+            Some(_) if self.unusable_card && !self.libtorch_has_cuda => {
+                Err(msg!("device-cpu-libtorch"))
+            }
             Some(_) if self.unusable_card => {
                 Err(msg!("device-driver", driver = self.driver_cuda.as_deref().unwrap_or("–")))
             }
@@ -123,12 +140,17 @@ impl Hardware {
             Some(DeviceChoice::Cuda(_)) if self.gpus.is_empty() => {
                 Err(msg!("device-no-gpu", device = &settings.device))
             }
-            Some(DeviceChoice::Cuda(_)) => {
-                Err(msg!("device-no-such-gpu", device = &settings.device, last = self.gpus.len() - 1))
-            }
+            Some(DeviceChoice::Cuda(_)) => Err(msg!(
+                "device-no-such-gpu",
+                device = &settings.device,
+                last = self.gpus.len() - 1
+            )),
         }
         .at("device")?;
-        (first..self.gpus.len()).take(count).try_for_each(|index| self.check_kernels(index)).at("device")?;
+        (first..self.gpus.len())
+            .take(count)
+            .try_for_each(|index| self.check_kernels(index))
+            .at("device")?;
         Ok(Some(first))
     }
 
@@ -151,7 +173,9 @@ mod tests {
     use super::*;
 
     fn choose(hardware: &Hardware, device: &str) -> Result<Option<usize>, String> {
-        hardware.choose(&Device { device: device.to_owned(), ..Device::default() }).map_err(|fault| fault.message.key)
+        hardware
+            .choose(&Device { device: device.to_owned(), ..Device::default() })
+            .map_err(|fault| fault.message.key)
     }
 
     #[test]
@@ -166,7 +190,8 @@ mod tests {
     #[test]
     fn auto_takes_the_first_idle_cards_or_else_the_emptiest() {
         let first_of = |used: [u64; 4], count| {
-            let gpus = used.map(|used_mib| Gpu { memory_mib: 8000, used_mib, ..Gpu::default() }).into();
+            let gpus =
+                used.map(|used_mib| Gpu { memory_mib: 8000, used_mib, ..Gpu::default() }).into();
             Hardware { gpus, ..Hardware::default() }.choose_for(&Device::default(), count).unwrap()
         };
         assert_eq!(first_of([900, 4, 0, 0], 1), Some(1));
@@ -177,7 +202,10 @@ mod tests {
 
     #[test]
     fn a_card_without_kernels_is_passed_over_or_refused() {
-        let gpus = vec![Gpu { lacks_kernels: true, ..Gpu::default() }, Gpu { used_mib: 900, ..Gpu::default() }];
+        let gpus = vec![
+            Gpu { lacks_kernels: true, ..Gpu::default() },
+            Gpu { used_mib: 900, ..Gpu::default() },
+        ];
         let hardware = Hardware { gpus, ..Hardware::default() };
         assert_eq!(choose(&hardware, "auto"), Ok(Some(1)));
         assert_eq!(choose(&hardware, "cuda:0"), Err("device-no-kernels".to_owned()));
@@ -185,9 +213,11 @@ mod tests {
 
     #[test]
     fn several_processes_need_their_library_and_a_gpu_each() {
-        let hardware = Hardware { gpus: vec![Gpu::default(); 3], has_nccl: true, ..Hardware::default() };
+        let hardware =
+            Hardware { gpus: vec![Gpu::default(); 3], has_nccl: true, ..Hardware::default() };
         let choose = |device: &str| {
-            let settings = Device { device: device.to_owned(), num_processes: 2, ..Device::default() };
+            let settings =
+                Device { device: device.to_owned(), num_processes: 2, ..Device::default() };
             hardware.choose_for(&settings, 2).map_err(|fault| fault.message.key)
         };
         assert_eq!(choose("cuda:1"), Ok(Some(1)));
@@ -197,7 +227,8 @@ mod tests {
 
     #[test]
     fn a_card_that_libtorch_cannot_use_is_no_quiet_cpu_run() {
-        let hardware = Hardware { unusable_card: true, libtorch_has_cuda: true, ..Hardware::default() };
+        let hardware =
+            Hardware { unusable_card: true, libtorch_has_cuda: true, ..Hardware::default() };
         assert_eq!(choose(&hardware, "auto"), Err("device-driver".to_owned()));
         assert_eq!(choose(&hardware, "cpu"), Ok(None));
     }

@@ -31,7 +31,11 @@ pub enum RendezvousAddress {
 impl RendezvousAddress {
     pub fn loopback(&self) -> Option<IpAddr> {
         let RendezvousAddress::Address { host, .. } = self else { return None };
-        if host == "localhost" { Some([127, 0, 0, 1].into()) } else { host.parse().ok().filter(IpAddr::is_loopback) }
+        if host == "localhost" {
+            Some([127, 0, 0, 1].into())
+        } else {
+            host.parse().ok().filter(IpAddr::is_loopback)
+        }
     }
 }
 
@@ -44,27 +48,45 @@ impl Launch {
         Launch::from_variables(env_var)
     }
 
-    fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Launch>, Message> {
+    fn from_variables(
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Launch>, Message> {
         let wrong = |name: &str| msg!("launch-bad-variable", name = name);
         let number = |names: &[&str]| {
             let given = names.iter().find_map(|name| Some((name, variable(name)?)));
-            given.map(|(name, text)| text.trim().parse::<u16>().map(usize::from).map_err(|_| wrong(name))).transpose()
+            given
+                .map(|(name, text)| {
+                    text.trim().parse::<u16>().map(usize::from).map_err(|_| wrong(name))
+                })
+                .transpose()
         };
-        let Some(size) = number(&Launch::SIZE_VARIABLES)?.filter(|&size| size > 1) else { return Ok(None) };
-        let rank = number(&["RANK", "SLURM_PROCID"])?.filter(|&rank| rank < size).ok_or_else(|| wrong("RANK"))?;
+        let Some(size) = number(&Launch::SIZE_VARIABLES)?.filter(|&size| size > 1) else {
+            return Ok(None);
+        };
+        let rank = number(&["RANK", "SLURM_PROCID"])?
+            .filter(|&rank| rank < size)
+            .ok_or_else(|| wrong("RANK"))?;
         let of_step = || {
             let restarts = variable("SLURM_RESTART_COUNT").unwrap_or("0".into());
             Some(format!("{}.{}.{restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
         };
-        let place = match (variable(MEETING_FILE), variable("MASTER_ADDR"), number(&["MASTER_PORT"])?) {
-            (Some(name), ..) => RendezvousAddress::File(name),
-            (_, Some(host), Some(port @ 1..)) => RendezvousAddress::Address { host, port: port as u16 },
-            (_, host, _) => RendezvousAddress::File(
-                of_step().ok_or_else(|| wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" }))?,
-            ),
-        };
-        let nodes = number(&["SLURM_STEP_NUM_NODES"])?.unwrap_or(if place.loopback().is_some() { 1 } else { size });
-        let local_size = number(&["LOCAL_WORLD_SIZE"])?.unwrap_or(size.div_ceil(nodes.max(1))).max(1);
+        let place =
+            match (variable(MEETING_FILE), variable("MASTER_ADDR"), number(&["MASTER_PORT"])?) {
+                (Some(name), ..) => RendezvousAddress::File(name),
+                (_, Some(host), Some(port @ 1..)) => {
+                    RendezvousAddress::Address { host, port: port as u16 }
+                }
+                (_, host, _) => RendezvousAddress::File(of_step().ok_or_else(|| {
+                    wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" })
+                })?),
+            };
+        let nodes = number(&["SLURM_STEP_NUM_NODES"])?.unwrap_or(if place.loopback().is_some() {
+            1
+        } else {
+            size
+        });
+        let local_size =
+            number(&["LOCAL_WORLD_SIZE"])?.unwrap_or(size.div_ceil(nodes.max(1))).max(1);
         let local_rank = number(&["LOCAL_RANK", "SLURM_LOCALID"])?.unwrap_or(rank % local_size);
         Ok(Some(Launch { rank, size, local_rank, local_size, place }))
     }
@@ -72,15 +94,28 @@ impl Launch {
     /// Rank 0 of processes that it starts itself.
     pub fn of_own(size: usize) -> Launch {
         let name = format!("{}.{}", std::process::id(), jiff::Timestamp::now().as_millisecond());
-        Launch { rank: 0, size, local_rank: 0, local_size: size, place: RendezvousAddress::File(name) }
+        Launch {
+            rank: 0,
+            size,
+            local_rank: 0,
+            local_size: size,
+            place: RendezvousAddress::File(name),
+        }
     }
 
     /// What makes a process another rank of [`Self::of_own`].
     pub fn variables_for(&self, rank: usize) -> Vec<(&'static str, String)> {
-        let numbers =
-            [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", self.size), ("LOCAL_WORLD_SIZE", self.size)];
-        let file =
-            if let RendezvousAddress::File(name) = &self.place { Some((MEETING_FILE, name.clone())) } else { None };
+        let numbers = [
+            ("RANK", rank),
+            ("LOCAL_RANK", rank),
+            ("WORLD_SIZE", self.size),
+            ("LOCAL_WORLD_SIZE", self.size),
+        ];
+        let file = if let RendezvousAddress::File(name) = &self.place {
+            Some((MEETING_FILE, name.clone()))
+        } else {
+            None
+        };
         numbers.into_iter().map(|(name, number)| (name, number.to_string())).chain(file).collect()
     }
 }
@@ -90,15 +125,20 @@ mod tests {
     use super::*;
 
     fn read(variables: &str) -> Result<Option<Launch>, String> {
-        let value = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(&format!("{name}=")));
-        Launch::from_variables(|name| value(name).map(Into::into)).map_err(|message| message.to_string())
+        let value = |name: &str| {
+            variables.split(' ').find_map(|pair| pair.strip_prefix(&format!("{name}=")))
+        };
+        Launch::from_variables(|name| value(name).map(Into::into))
+            .map_err(|message| message.to_string())
     }
 
     #[test]
     fn torchrun_and_srun_each_give_a_rank_its_place() {
         let place = RendezvousAddress::Address { host: "node1".into(), port: 29500 };
         assert_eq!(
-            read("WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500"),
+            read(
+                "WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500"
+            ),
             Ok(Some(Launch { rank: 3, size: 4, local_rank: 1, local_size: 2, place }))
         );
         let step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_RESTART_COUNT=2 SLURM_STEP_NUM_NODES=2";
@@ -118,10 +158,16 @@ mod tests {
 
     #[test]
     fn what_is_missing_or_wrong_is_named() {
-        let cases =
-            [("RANK=2", "RANK"), ("RANK=1", "MASTER_ADDR"), ("RANK=1 MASTER_ADDR=a MASTER_PORT=x", "MASTER_PORT")];
+        let cases = [
+            ("RANK=2", "RANK"),
+            ("RANK=1", "MASTER_ADDR"),
+            ("RANK=1 MASTER_ADDR=a MASTER_PORT=x", "MASTER_PORT"),
+        ];
         for (variables, name) in cases {
-            assert!(read(&format!("WORLD_SIZE=2 {variables}")).unwrap_err().starts_with(name), "{variables}");
+            assert!(
+                read(&format!("WORLD_SIZE=2 {variables}")).unwrap_err().starts_with(name),
+                "{variables}"
+            );
         }
     }
 }

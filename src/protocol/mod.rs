@@ -11,12 +11,16 @@ mod query;
 mod state;
 mod summary;
 
-pub use events::{Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume};
+pub use events::{
+    Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume,
+};
 pub use export::{ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use launch::{Launch, RendezvousAddress};
-pub use predictions::{PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over};
+pub use predictions::{
+    PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over,
+};
 pub use query::{Action, Answer, GenerationSettings, NumberedQuestion, Query, Question};
 pub use state::{Outcome, Progress, RunState, SlurmStatus};
 pub use summary::{Metrics, Speed, Summary};

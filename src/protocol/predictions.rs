@@ -47,7 +47,8 @@ impl Predictions {
 
     /// Takes some from all along the pairs that are two numbers.
     pub fn plot(&mut self, pairs: impl Iterator<Item = [f64; 2]>) {
-        let pairs = Vec::from_iter(pairs.filter(|pair| pair.iter().all(|number| number.is_finite())));
+        let pairs =
+            Vec::from_iter(pairs.filter(|pair| pair.iter().all(|number| number.is_finite())));
         self.points = spread_over(&pairs, MOST_POINTS).copied().collect();
     }
 }

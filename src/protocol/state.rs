@@ -46,7 +46,9 @@ pub struct SlurmStatus {
 
 impl SlurmStatus {
     pub fn is_waiting(&self) -> bool {
-        self.state.as_deref().map_or(self.job_id.is_none(), |state| !["RUNNING", "COMPLETING"].contains(&state))
+        self.state
+            .as_deref()
+            .map_or(self.job_id.is_none(), |state| !["RUNNING", "COMPLETING"].contains(&state))
     }
 }
 
@@ -101,7 +103,9 @@ impl RunState {
             }
             Event::Phase { phase, done, total } => self.enter(phase, done, total, time),
             Event::Plan(plan) => (self.progress.total_steps, self.plan) = (plan.steps, Some(plan)),
-            Event::Resumed { step } => (self.progress.step, self.checkpoint_step) = (step, (step > 0).then_some(step)),
+            Event::Resumed { step } => {
+                (self.progress.step, self.checkpoint_step) = (step, (step > 0).then_some(step))
+            }
             Event::Step(step) => self.advance(&step, time),
             Event::Eval { step: 0, metrics } => self.eval_before = Some(metrics),
             Event::Eval { metrics, .. } => self.eval = Some(metrics),
@@ -117,20 +121,29 @@ impl RunState {
 
     pub fn end(&mut self, outcome: Outcome) {
         self.outcome = Some(outcome);
-        self.progress =
-            Progress { phase: None, phase_done: 0, phase_total: 0, seconds_left: None, ..self.progress.clone() };
+        self.progress = Progress {
+            phase: None,
+            phase_done: 0,
+            phase_total: 0,
+            seconds_left: None,
+            ..self.progress.clone()
+        };
     }
 
     fn enter(&mut self, phase: Phase, done: u64, total: u64, time: f64) {
         let progress = &mut self.progress;
-        if progress.phase != Some(phase) || done < progress.phase_done || total != progress.phase_total {
+        if progress.phase != Some(phase)
+            || done < progress.phase_done
+            || total != progress.phase_total
+        {
             self.pace.phase_start = (time, done);
         }
         (progress.phase, progress.phase_done, progress.phase_total) = (Some(phase), done, total);
         let (start_time, start_done) = self.pace.phase_start;
         progress.seconds_left = if phase == Phase::Train {
             progress.step = done;
-            (self.pace.steps_seen > 0).then(|| self.pace.seconds_per_step * total.saturating_sub(done) as f64)
+            (self.pace.steps_seen > 0)
+                .then(|| self.pace.seconds_per_step * total.saturating_sub(done) as f64)
         } else {
             let rate = (done - start_done) as f64 / (time - start_time);
             (total > 0 && rate > 0.0).then(|| total.saturating_sub(done) as f64 / rate)
@@ -140,8 +153,8 @@ impl RunState {
     fn advance(&mut self, step: &Step, time: f64) {
         let pace = &mut self.pace;
         pace.steps_seen += 1;
-        pace.seconds_per_step +=
-            (step.seconds_per_step - pace.seconds_per_step) / pace.steps_seen.min(PACE_WINDOW) as f64;
+        pace.seconds_per_step += (step.seconds_per_step - pace.seconds_per_step)
+            / pace.steps_seen.min(PACE_WINDOW) as f64;
         self.progress.loss = step.loss;
         (self.progress.speed, self.progress.temperature) = (step.speed, step.temperature);
         self.progress.skipped_steps = step.skipped_steps;

@@ -12,8 +12,13 @@ pub fn settle(kind: Allowed, typed: &str) -> Result<String, Message> {
     let typed = typed.trim();
     match kind {
         Allowed::Folder => {
-            let folder = absolute(typed).canonicalize().ok().filter(|path| !typed.is_empty() && path.is_dir());
-            folder.map(|path| path.display().to_string()).ok_or_else(|| msg!("allow-no-folder", path = excerpt(typed)))
+            let folder = absolute(typed)
+                .canonicalize()
+                .ok()
+                .filter(|path| !typed.is_empty() && path.is_dir());
+            folder
+                .map(|path| path.display().to_string())
+                .ok_or_else(|| msg!("allow-no-folder", path = excerpt(typed)))
         }
         Allowed::Webhook => {
             let url = parse(typed)?;
@@ -26,13 +31,15 @@ pub fn settle(kind: Allowed, typed: &str) -> Result<String, Message> {
 fn parse(typed: &str) -> Result<Url, Message> {
     let is_plain = |url: &Url| {
         // Some servers take these for a slash, or for the end of a `..`.
-        let hides_steps = ["%2f", "%5c", "..;"].iter().any(|sign| url.path().to_lowercase().contains(sign));
+        let hides_steps =
+            ["%2f", "%5c", "..;"].iter().any(|sign| url.path().to_lowercase().contains(sign));
         ["http", "https"].contains(&url.scheme())
             && url.username().is_empty()
             && url.password().is_none()
             && !hides_steps
     };
-    let mut url = Url::parse(typed).ok().filter(is_plain).ok_or_else(|| msg!("webhook-bad-address"))?;
+    let mut url =
+        Url::parse(typed).ok().filter(is_plain).ok_or_else(|| msg!("webhook-bad-address"))?;
     url.set_fragment(None);
     Ok(url)
 }
@@ -47,7 +54,8 @@ pub fn admit_webhook(typed: &str, allowed: &[String]) -> Result<String, Message>
     let url = parse(typed)?;
     let is_below = |base: Url| {
         let rest = url.path().strip_prefix(base.path().trim_end_matches('/'));
-        base.origin() == url.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        base.origin() == url.origin()
+            && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
     let mut origins = Vec::from_iter(allowed.iter().map(|base| origin(base)));
     origins.dedup();
@@ -77,8 +85,10 @@ mod tests {
             ".other.test/team",
             "@other.test/team",
         ];
-        for url in
-            paths.map(|rest| format!("https://hooks.test{rest}")).into_iter().chain(["http://hooks.test/team".into()])
+        for url in paths
+            .map(|rest| format!("https://hooks.test{rest}"))
+            .into_iter()
+            .chain(["http://hooks.test/team".into()])
         {
             assert!(admit_webhook(&url, &allowed).is_err(), "{url}");
         }

@@ -19,7 +19,10 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
     if !data_dir.join(FILE_NAME).is_file() {
         return Err(msg!("no-data-folder", path = data_dir).into());
     }
-    let parent = output.parent().filter(|_| !output.exists()).ok_or_else(|| msg!("backup-exists", path = output))?;
+    let parent = output
+        .parent()
+        .filter(|_| !output.exists())
+        .ok_or_else(|| msg!("backup-exists", path = output))?;
     let failed = |error: io::Error| match is_disk_full(&error) {
         true => msg!("backup-disk-full", path = output).with_kind(ErrorKind::DiskFull),
         false => msg!("backup-failed", path = output, detail = error.to_string()),
@@ -28,7 +31,8 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
     if parent.canonicalize()?.starts_with(data_dir.canonicalize()?) {
         return Err(msg!("backup-inside", path = data_dir).into());
     }
-    let scratch = tempfile::Builder::new().prefix(".nibble-backup-").tempdir_in(parent).map_err(failed)?;
+    let scratch =
+        tempfile::Builder::new().prefix(".nibble-backup-").tempdir_in(parent).map_err(failed)?;
     let draft = scratch.path().join("data");
     DirBuilder::new().mode(0o700).create(&draft).map_err(failed)?;
     // First, so that no job in it is further on than its files.
@@ -38,7 +42,8 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
         if with_files {
             copy_tree(&data_dir.join("datasets"), &draft.join("datasets"), &[])?;
             for name in names_in(&data_dir.join("runs"))? {
-                let [from, to] = [data_dir, &draft].map(|folder| RunFolder::new(folder.join("runs").join(&name)));
+                let [from, to] = [data_dir, &draft]
+                    .map(|folder| RunFolder::new(folder.join("runs").join(&name)));
                 copy_run(&from, &to)?;
             }
         }
@@ -52,7 +57,9 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     ignore_missing(fs::read_dir(folder).and_then(|mut entries| {
-        entries.try_for_each(|entry| entry.map(|entry| names.push(entry.file_name().display().to_string())))
+        entries.try_for_each(|entry| {
+            entry.map(|entry| names.push(entry.file_name().display().to_string()))
+        })
     }))?;
     names.retain(|name| !name.starts_with(".tmp"));
     Ok(names)
@@ -63,14 +70,17 @@ fn copy_tree(from: &Path, to: &Path, left_out: &[&str]) -> io::Result<()> {
         return ignore_missing(fs::copy(from, to).map(drop));
     }
     let mut names = names_in(from)?.into_iter().filter(|name| !left_out.contains(&&**name));
-    names.try_for_each(|name| fs::create_dir_all(to).and_then(|()| copy_tree(&from.join(&name), &to.join(&name), &[])))
+    names.try_for_each(|name| {
+        fs::create_dir_all(to).and_then(|()| copy_tree(&from.join(&name), &to.join(&name), &[]))
+    })
 }
 
 fn copy_run(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     // A summary marks a whole result, so it may come along only if it was there before the rest.
     let is_finished = from.path().join("summary.json").exists();
     copy_checkpoints(from, to)?;
-    let unfinished: &[&str] = if is_finished { &[] } else { &["summary.json", "model", "model.tmp"] };
+    let unfinished: &[&str] =
+        if is_finished { &[] } else { &["summary.json", "model", "model.tmp"] };
     // After the checkpoints, so that the events reach at least as far.
     copy_tree(from.path(), to.path(), &[&["lock", "stop", "checkpoints"], unfinished].concat())
 }

@@ -49,7 +49,12 @@ impl Cache {
     ) -> Result<T, JoinError> {
         let start = || {
             Arc::new(
-                Curves { reader: EventReader::new(events, 0), steps: Vec::new(), evaluations: BTreeMap::new() }.into(),
+                Curves {
+                    reader: EventReader::new(events, 0),
+                    steps: Vec::new(),
+                    evaluations: BTreeMap::new(),
+                }
+                .into(),
             )
         };
         let curves = Arc::clone(self.0.lock().expect("no holder panics").get_or_insert(id, start));
@@ -81,7 +86,9 @@ impl Curves {
         for record in self.reader.drain() {
             match record.event {
                 Event::Step(step) => self.steps.push((step.step as u32, figures(&step))),
-                Event::Eval { step, metrics } => drop(self.evaluations.insert(step as u32, metrics)),
+                Event::Eval { step, metrics } => {
+                    drop(self.evaluations.insert(step as u32, metrics))
+                }
                 Event::Resumed { step: kept } => {
                     self.steps.retain(|(step, _)| survives_resume((*step).into(), kept));
                     self.evaluations.retain(|step, _| survives_resume((*step).into(), kept));
@@ -92,23 +99,37 @@ impl Curves {
     }
 
     pub fn metric_names(&self) -> BTreeSet<String> {
-        self.evaluations.values().flat_map(Metrics::keys).filter(|name| *name != "targets").cloned().collect()
+        self.evaluations
+            .values()
+            .flat_map(Metrics::keys)
+            .filter(|name| *name != "targets")
+            .cloned()
+            .collect()
     }
 
     /// By name: each figure, with `_smooth` its running mean, and with `valid_` each metric of the evaluations.
-    pub fn series(&self, shown: RangeInclusive<u32>, smoothing: f32) -> BTreeMap<String, Vec<Point>> {
+    pub fn series(
+        &self,
+        shown: RangeInclusive<u32>,
+        smoothing: f32,
+    ) -> BTreeMap<String, Vec<Point>> {
         let mut series = BTreeMap::new();
         for (at, (name, is_noisy)) in FIGURES.into_iter().enumerate() {
-            let points = Vec::from_iter(self.steps.iter().map(|(step, figures)| (*step, figures[at])));
+            let points =
+                Vec::from_iter(self.steps.iter().map(|(step, figures)| (*step, figures[at])));
             if is_noisy && smoothing > 0.0 {
                 series.insert(format!("{name}_smooth"), thin(&smooth(&points, smoothing), &shown));
             }
             let is_known = points.iter().any(|(_, figure)| !figure.is_nan());
-            series.insert(name.to_owned(), if is_known { thin(&points, &shown) } else { Vec::new() });
+            series
+                .insert(name.to_owned(), if is_known { thin(&points, &shown) } else { Vec::new() });
         }
         for name in self.metric_names() {
-            let figure = |metrics: &Metrics| metrics.get(&name).map_or(f32::NAN, |&figure| figure as f32);
-            let points = Vec::from_iter(self.evaluations.iter().map(|(step, metrics)| (*step, figure(metrics))));
+            let figure =
+                |metrics: &Metrics| metrics.get(&name).map_or(f32::NAN, |&figure| figure as f32);
+            let points = Vec::from_iter(
+                self.evaluations.iter().map(|(step, metrics)| (*step, figure(metrics))),
+            );
             series.insert(format!("valid_{name}"), thin(&points, &shown));
         }
         series
@@ -131,12 +152,20 @@ fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
 /// Keeps each bucket's lowest and highest point, so that spikes and gaps stay. One point beyond each end stays too.
 fn thin(points: &[Point], shown: &RangeInclusive<u32>) -> Vec<Point> {
     let start = points.partition_point(|(step, _)| step < shown.start()).saturating_sub(1);
-    let end = (points.partition_point(|(step, _)| step <= shown.end()) + 1).clamp(start, points.len());
+    let end =
+        (points.partition_point(|(step, _)| step <= shown.end()) + 1).clamp(start, points.len());
     let points = &points[start..end];
     let by_figure = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
     let buckets = points.chunks(points.len().div_ceil(BUCKETS).max(1));
-    let extremes = buckets.flat_map(|bucket| [bucket.iter().min_by(by_figure), bucket.iter().max_by(by_figure)]);
-    extremes.chain([points.first(), points.last()]).flatten().copied().collect::<BTreeMap<_, _>>().into_iter().collect()
+    let extremes = buckets
+        .flat_map(|bucket| [bucket.iter().min_by(by_figure), bucket.iter().max_by(by_figure)]);
+    extremes
+        .chain([points.first(), points.last()])
+        .flatten()
+        .copied()
+        .collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .collect()
 }
 
 #[cfg(test)]

@@ -24,7 +24,10 @@ impl ServiceError {
     }
 
     pub fn at(field: &str, message: Message) -> ServiceError {
-        ServiceError::Invalid(Diagnostics { errors: vec![FieldError::new(field, message)], warnings: Vec::new() })
+        ServiceError::Invalid(Diagnostics {
+            errors: vec![FieldError::new(field, message)],
+            warnings: Vec::new(),
+        })
     }
 
     /// What a trainer has answered.

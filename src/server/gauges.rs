@@ -37,16 +37,24 @@ impl Level {
 pub fn memory() -> Option<Level> {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
     let figure = |text: &str, label: &str| {
-        text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok())
+        text.lines().find_map(|line| {
+            line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok()
+        })
     };
     let machine = read("/proc/meminfo");
     let total = figure(&machine, "MemTotal:")? << 10;
     let contained = || {
-        let total = figure(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
+        let total =
+            figure(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
         let reclaimable = figure(&read("/sys/fs/cgroup/memory.stat"), "inactive_file ")?;
-        Some(Level { used: figure(&read("/sys/fs/cgroup/memory.current"), "")?.saturating_sub(reclaimable), total })
+        Some(Level {
+            used: figure(&read("/sys/fs/cgroup/memory.current"), "")?.saturating_sub(reclaimable),
+            total,
+        })
     };
-    contained().or_else(|| Some(Level { used: total.saturating_sub(figure(&machine, "MemAvailable:")? << 10), total }))
+    contained().or_else(|| {
+        Some(Level { used: total.saturating_sub(figure(&machine, "MemAvailable:")? << 10), total })
+    })
 }
 
 /// As `df` counts: without the blocks that only root may use.
@@ -81,19 +89,29 @@ impl Gpus {
 }
 
 async fn ask_driver() -> Option<Vec<GpuUse>> {
-    let query = ["--query-gpu=index,memory.used,memory.total,utilization.gpu,name", "--format=csv,noheader,nounits"];
+    let query = [
+        "--query-gpu=index,memory.used,memory.total,utilization.gpu,name",
+        "--format=csv,noheader,nounits",
+    ];
     Some(nvidia_smi(query).await?.lines().filter_map(parse).collect())
 }
 
 /// Returns what the program prints, or `None` if it is missing or hangs.
 pub async fn nvidia_smi(arguments: [&str; 2]) -> Option<String> {
-    let output = Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    Some(String::from_utf8_lossy(&timeout(GIVE_UP_AFTER, output).await.ok()?.ok()?.stdout).into_owned())
+    let output =
+        Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    Some(
+        String::from_utf8_lossy(&timeout(GIVE_UP_AFTER, output).await.ok()?.ok()?.stdout)
+            .into_owned(),
+    )
 }
 
 /// A figure that a card does not give is `[N/A]`.
 fn parse(line: &str) -> Option<GpuUse> {
-    let [index, used, total, busy, name] = Vec::from_iter(line.splitn(5, ',').map(str::trim))[..] else { return None };
+    let [index, used, total, busy, name] = Vec::from_iter(line.splitn(5, ',').map(str::trim))[..]
+    else {
+        return None;
+    };
     let bytes = |mib: &str| mib.parse::<u64>().ok().map(|mib| mib << 20);
     Some(GpuUse {
         index: index.parse().ok()?,

@@ -16,10 +16,13 @@ pub fn read(path: &Path) -> Result<Request, Message> {
 }
 
 pub fn parse(text: &str, path: &Path) -> Result<Request, Message> {
-    let malformed =
-        |error: String| msg!("cli-job-malformed", path = path, detail = error.lines().next().unwrap_or_default());
+    let malformed = |error: String| {
+        msg!("cli-job-malformed", path = path, detail = error.lines().next().unwrap_or_default())
+    };
     let mut values: Values = match serde_json::from_str(text) {
-        Err(_) if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) => {
+        Err(_)
+            if path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) =>
+        {
             serde_saphyr::from_str::<Yaml>(text).map_err(|error| malformed(error.to_string()))?.0
         }
         json => json.map_err(|error| malformed(error.to_string()))?,
@@ -56,7 +59,9 @@ impl<'de> Visitor<'de> for Yaml {
         while let Some(name) = map.next_key::<String>()? {
             // Three groups share their name with a parameter, so only the value can tell which is meant.
             let value = match (params::field(&name), GROUPS.contains(&name.as_str())) {
-                (Some(field), false) if !field.is_list => map.next_value::<Option<String>>()?.into(),
+                (Some(field), false) if !field.is_list => {
+                    map.next_value::<Option<String>>()?.into()
+                }
                 (None, true) => Value::Object(map.next_value::<Yaml>()?.0),
                 _ => map.next_value()?,
             };

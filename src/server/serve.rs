@@ -32,7 +32,13 @@ pub struct Settings {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     slots: u16,
     /// The path that a reverse proxy serves Nibble under, such as /nibble
-    #[arg(long, alias = "path_prefix", default_value = "", hide_default_value = true, value_name = "PATH")]
+    #[arg(
+        long,
+        alias = "path_prefix",
+        default_value = "",
+        hide_default_value = true,
+        value_name = "PATH"
+    )]
     path_prefix: String,
     /// How long the playground keeps a model that nobody asks
     #[arg(long, alias = "playground_idle", default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
@@ -46,8 +52,11 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     let _lock = lock(data_dir)?;
     let store = Store::open(data_dir).await?;
     let listener = listen(address, &store, data_dir).await?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (log, _flushed) = NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES_HELD).finish(std::io::stderr());
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (log, _flushed) = NonBlockingBuilder::default()
+        .buffered_lines_limit(LOG_LINES_HELD)
+        .finish(std::io::stderr());
     tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
 
     let idle_limit = Duration::from_secs(settings.playground_idle.into());
@@ -79,10 +88,13 @@ async fn listen(address: SocketAddr, store: &Store, data_dir: &Path) -> Result<T
     // With no accounts, anyone who can connect can read this user's files.
     if !address.ip().is_loopback() && !store.has_users().await? {
         let folder = shell_word(&data_dir.to_string_lossy());
-        return Err(msg!("serve-needs-account", address = address.to_string(), folder = folder).into());
+        return Err(
+            msg!("serve-needs-account", address = address.to_string(), folder = folder).into()
+        );
     }
-    let refused =
-        |error: std::io::Error| msg!("serve-cannot-listen", address = address.to_string(), detail = error.to_string());
+    let refused = |error: std::io::Error| {
+        msg!("serve-cannot-listen", address = address.to_string(), detail = error.to_string())
+    };
     Ok(TcpListener::bind(address).await.map_err(refused)?)
 }
 

@@ -26,9 +26,16 @@ pub struct Tradeoff {
 pub fn metric_of(job: &Job) -> &'static str {
     let (task, known) = (
         job.params.job.task,
-        job.summary.as_ref().and_then(|summary| summary.eval.as_ref()).or(job.state.eval_before.as_ref()),
+        job.summary
+            .as_ref()
+            .and_then(|summary| summary.eval.as_ref())
+            .or(job.state.eval_before.as_ref()),
     );
-    let own = task.spec().metrics.iter().find(|name| known.is_none_or(|metrics| metrics.contains_key(**name)));
+    let own = task
+        .spec()
+        .metrics
+        .iter()
+        .find(|name| known.is_none_or(|metrics| metrics.contains_key(**name)));
     own.filter(|_| !task.is_causal()).unwrap_or(&"loss")
 }
 
@@ -61,13 +68,15 @@ impl Tradeoff {
         let reference = scored.iter().min_by(|(a, (_, of_a)), (b, (_, of_b))| {
             is_quantized(a).cmp(&is_quantized(b)).then(badness(*of_a).total_cmp(&badness(*of_b)))
         });
-        let limit = reference
-            .map(|(_, (_, best))| if is_error { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 });
+        let limit = reference.map(|(_, (_, best))| {
+            if is_error { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 }
+        });
         // Without the margin, 68% would not be within 2 points of 70%.
-        let within = scored
-            .iter()
-            .filter(|(_, (_, quality))| limit.is_some_and(|limit| badness(*quality) <= badness(limit) + 1e-12));
-        let choice = within.min_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(badness(a.1).total_cmp(&badness(b.1))));
+        let within = scored.iter().filter(|(_, (_, quality))| {
+            limit.is_some_and(|limit| badness(*quality) <= badness(limit) + 1e-12)
+        });
+        let choice = within
+            .min_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(badness(a.1).total_cmp(&badness(b.1))));
         Tradeoff {
             metric,
             tolerance,

@@ -8,7 +8,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nibble::io::files::unwritable;
 use nibble::msg;
-use nibble::protocol::{Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit};
+use nibble::protocol::{
+    Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit,
+};
 use nibble::util::i18n::{ErrorKind, Message};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -16,13 +18,19 @@ const PROGRAM: &str = "nibble-trainer";
 
 /// The trainer beside this program, or else the one on `PATH`.
 pub fn program() -> PathBuf {
-    let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM)).ok().filter(|path| path.is_file());
+    let beside = std::env::current_exe()
+        .map(|own| own.with_file_name(PROGRAM))
+        .ok()
+        .filter(|path| path.is_file());
     beside.unwrap_or_else(|| PROGRAM.into())
 }
 
 /// What makes a trainer read no more than this process may.
 pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
-    nibble::util::limits::limits().variables().into_iter().chain(nibble::io::allowed_paths::variable())
+    nibble::util::limits::limits()
+        .variables()
+        .into_iter()
+        .chain(nibble::io::allowed_paths::variable())
 }
 
 pub fn command() -> Command {
@@ -37,7 +45,8 @@ pub fn bind_to_this_process(command: &mut Command) -> &mut Command {
 }
 
 pub fn cannot_start(detail: impl ToString) -> Message {
-    msg!("trainer-cannot-start", detail = detail.to_string().trim()).with_kind(ErrorKind::Unavailable)
+    msg!("trainer-cannot-start", detail = detail.to_string().trim())
+        .with_kind(ErrorKind::Unavailable)
 }
 
 pub fn hardware() -> Result<Hardware, Message> {
@@ -65,7 +74,9 @@ pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(
     // A trainer that cannot read this has ended, and its status says why.
     serde_json::to_writer(child.stdin.take().expect("it was piped"), query).ok();
     let mut outcome = None;
-    for line in BufReader::new(child.stdout.take().expect("it was piped")).lines().map_while(Result::ok) {
+    for line in
+        BufReader::new(child.stdout.take().expect("it was piped")).lines().map_while(Result::ok)
+    {
         match serde_json::from_str(&line) {
             Ok(Answer::Failed(message)) => outcome = Some(Err(message)),
             Ok(answer) => outcome = (!on_answer(answer)).then_some(Ok(())),
@@ -82,7 +93,9 @@ pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(
     outcome.unwrap_or_else(|| match status.code() {
         Some(0) => Ok(()),
         Some(_) => Err(cannot_start(tail(complaints.path(), 400))),
-        None => Err(msg!("trainer-error", detail = status.to_string()).with_kind(ErrorKind::Failed)),
+        None => {
+            Err(msg!("trainer-error", detail = status.to_string()).with_kind(ErrorKind::Failed))
+        }
     })
 }
 
@@ -127,14 +140,23 @@ impl Attempt {
     /// Follows whichever trainer holds the folder.
     pub fn attach(folder: &RunFolder) -> Attempt {
         let events = EventReader::new(folder.events(), 0);
-        let mut attempt =
-            Attempt { state: RunState::default(), folder: folder.clone(), events, child: None, exit: None, pid: None };
+        let mut attempt = Attempt {
+            state: RunState::default(),
+            folder: folder.clone(),
+            events,
+            child: None,
+            exit: None,
+            pid: None,
+        };
         attempt.read_events();
         attempt
     }
 
     /// `adjust` may add arguments and variables to the trainer's command.
-    pub fn start(folder: &RunFolder, adjust: impl FnOnce(&mut Command)) -> Result<Attempt, Message> {
+    pub fn start(
+        folder: &RunFolder,
+        adjust: impl FnOnce(&mut Command),
+    ) -> Result<Attempt, Message> {
         // Taken here and handed over, so that no second trainer is started while this one loads libtorch.
         let lock = folder.lock().map_err(|error| unwritable(folder.path(), error))?;
         let lock = lock.ok_or_else(|| msg!("run-busy", path = folder.path()))?;
@@ -149,7 +171,13 @@ impl Attempt {
         };
         let mut command = command();
         // In a group of its own, so that Ctrl-C reaches only this program, which then asks for a clean stop.
-        command.arg("run").arg(folder.path()).stdin(lock).stdout(log()?).stderr(log()?).process_group(0);
+        command
+            .arg("run")
+            .arg(folder.path())
+            .stdin(lock)
+            .stdout(log()?)
+            .stderr(log()?)
+            .process_group(0);
         adjust(&mut command);
         attempt.child = Some(command.spawn().map_err(cannot_start)?);
         Ok(attempt)
@@ -173,9 +201,13 @@ impl Attempt {
         // The number of a trainer that has ended may be another process's by now.
         let is_on_folder = |pid: &Pid| {
             let input = std::fs::read_link(format!("/proc/{}/fd/0", pid.as_raw_pid())).ok();
-            input.is_some_and(|input| input.parent() == self.folder.path().canonicalize().ok().as_deref())
+            input.is_some_and(|input| {
+                input.parent() == self.folder.path().canonicalize().ok().as_deref()
+            })
         };
-        if let Some(pid) = self.child.as_ref().map(Pid::from_child).or(self.pid.filter(is_on_folder)) {
+        if let Some(pid) =
+            self.child.as_ref().map(Pid::from_child).or(self.pid.filter(is_on_folder))
+        {
             kill_process(pid, signal).ok();
         }
     }

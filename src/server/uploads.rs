@@ -36,8 +36,9 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 impl Uploads {
     /// Clears away what a killed server was receiving.
     pub fn open(folder: PathBuf) -> Uploads {
-        let is_draft =
-            |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"));
+        let is_draft = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp"))
+        };
         entries(&folder).filter(is_draft).for_each(|draft| drop(std::fs::remove_file(draft)));
         Uploads(folder)
     }
@@ -50,14 +51,17 @@ impl Uploads {
     /// With whether it is new.
     pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<(Upload, bool)> {
         let name = safe_name(given_name);
-        let folder = self.0.join(&nibble::io::files::hex(incoming.digest.chain_update(&name))[..16]);
+        let folder =
+            self.0.join(&nibble::io::files::hex(incoming.digest.chain_update(&name))[..16]);
         let path = folder.join(name);
         incoming.file.as_file().sync_all()?;
         std::fs::create_dir_all(&folder)?;
         let is_new = !path.exists();
         incoming.file.persist(&path)?;
         // A job may name it as soon as this returns, and that job survives a power cut.
-        [&folder, &self.0].into_iter().try_for_each(|folder| std::fs::File::open(folder)?.sync_all())?;
+        [&folder, &self.0]
+            .into_iter()
+            .try_for_each(|folder| std::fs::File::open(folder)?.sync_all())?;
         Ok((describe(&path)?, is_new))
     }
 
@@ -106,8 +110,15 @@ fn describe(path: &Path) -> io::Result<Upload> {
 
 /// The last part of the name, cut from the front so that the extension stays.
 fn safe_name(given: &str) -> String {
-    let last: String =
-        given.rsplit(['/', '\\']).next().unwrap_or_default().chars().filter(|c| !c.is_control()).collect();
-    let name = last[last.ceil_char_boundary(last.len().saturating_sub(200))..].trim_matches(['.', ' ']).trim();
+    let last: String = given
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .filter(|c| !c.is_control())
+        .collect();
+    let name = last[last.ceil_char_boundary(last.len().saturating_sub(200))..]
+        .trim_matches(['.', ' '])
+        .trim();
     if name.is_empty() { "data".to_owned() } else { name.to_owned() }
 }

@@ -19,7 +19,11 @@ pub fn metric(name: &str, lang: Lang) -> String {
 }
 
 pub fn score(metric: &str, value: f64) -> String {
-    if nibble::metrics::is_share(metric) { format!("{:.1}%", value * 100.0) } else { nibble::metrics::readable(value) }
+    if nibble::metrics::is_share(metric) {
+        format!("{:.1}%", value * 100.0)
+    } else {
+        nibble::metrics::readable(value)
+    }
 }
 
 pub fn duration(seconds: f64, lang: Lang) -> String {
@@ -50,7 +54,9 @@ pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     let (done, total) = (progress.phase_done, progress.phase_total);
     let mut parts = vec![lang.text(&phase.text_key())];
     match phase {
-        Phase::Download | Phase::Load if total > 0 => parts.push(format!("{} / {}", bytes(done), bytes(total))),
+        Phase::Download | Phase::Load if total > 0 => {
+            parts.push(format!("{} / {}", bytes(done), bytes(total)))
+        }
         _ if total > 0 => parts.push(format!("{} / {}", count(done), count(total))),
         _ if done > 0 => parts.push(count(done)),
         _ => {}
@@ -58,8 +64,11 @@ pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     if let (Phase::Train, Some(loss)) = (phase, progress.loss) {
         parts.push(format!("loss {loss:.4}"));
     }
-    parts
-        .extend(progress.seconds_left.map(|left| msg!("time-left", time = duration(left.max(1.0), lang)).render(lang)));
+    parts.extend(
+        progress
+            .seconds_left
+            .map(|left| msg!("time-left", time = duration(left.max(1.0), lang)).render(lang)),
+    );
     parts
 }
 

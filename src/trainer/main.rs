@@ -66,7 +66,9 @@ fn main() -> ExitCode {
         Command::Query => (query::run(), PathBuf::new()),
         Command::Hardware => (print_json(&hardware::probe()).map(|()| 0), PathBuf::new()),
         Command::Rates => (rates::run().map(|()| 0), PathBuf::new()),
-        Command::Kernels => (doctor::check_kernels().map(|passed| u8::from(!passed)), PathBuf::new()),
+        Command::Kernels => {
+            (doctor::check_kernels().map(|passed| u8::from(!passed)), PathBuf::new())
+        }
         Command::Doctor => (doctor::run().map(|()| 0), std::env::temp_dir()),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

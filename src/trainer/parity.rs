@@ -47,7 +47,9 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
     }
     if let Device::Cuda(gpu) = context.device {
         match Cuda::compile(gpu) {
-            Ok(cuda) => context.kernels = Kernels::Cuda(without_mismatches(cuda, context, &mut warnings)?),
+            Ok(cuda) => {
+                context.kernels = Kernels::Cuda(without_mismatches(cuda, context, &mut warnings)?)
+            }
             Err(error) if is_out_of_memory(&error) => return Err(error),
             Err(error) => warnings.push(msg!("kernels-not-compiled", detail = cause(&error))),
         }
@@ -56,16 +58,27 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
 }
 
 /// Fails only when the card is out of memory, which is no fault of a kernel.
-fn without_mismatches(mut cuda: Cuda, context: Context, warnings: &mut Vec<Message>) -> Result<Cuda> {
+fn without_mismatches(
+    mut cuda: Cuda,
+    context: Context,
+    warnings: &mut Vec<Message>,
+) -> Result<Cuda> {
     if !context.budget.dtypes.has_flash_attention() {
         cuda = cuda.without(Kernel::Attention);
     }
     for kernel in KERNELS {
-        match context.native_kinds().try_for_each(|kind| check(kernel, Kernels::Cuda(cuda), kind, context.device)) {
+        match context
+            .native_kinds()
+            .try_for_each(|kind| check(kernel, Kernels::Cuda(cuda), kind, context.device))
+        {
             Ok(()) => {}
             Err(error) if is_out_of_memory(&error) => return Err(error),
             Err(error) => {
-                warnings.push(msg!("kernel-differs", name = format!("{kernel:?}"), detail = cause(&error)));
+                warnings.push(msg!(
+                    "kernel-differs",
+                    name = format!("{kernel:?}"),
+                    detail = cause(&error)
+                ));
                 cuda = cuda.without(kernel);
             }
         }
@@ -80,9 +93,13 @@ fn check(kernel: Kernel, kernels: Kernels, kind: Kind, device: Device) -> Result
         _ => 2e-2,
     };
     catching_panics(|| {
-        let [fused, twin] = [kernels, Kernels::Portable].map(|kernels| Trial { kernels, kind, device }.run(kernel));
+        let [fused, twin] =
+            [kernels, Kernels::Portable].map(|kernels| Trial { kernels, kind, device }.run(kernel));
         for (fused, twin) in fused.iter().zip(&twin) {
-            anyhow::ensure!((fused.size(), fused.kind()) == (twin.size(), twin.kind()), "{kind:?}, {fused:?}");
+            anyhow::ensure!(
+                (fused.size(), fused.kind()) == (twin.size(), twin.kind()),
+                "{kind:?}, {fused:?}"
+            );
             let [fused, twin] = [fused, twin].map(|result| result.detach().to_kind(Kind::Float));
             let error = ((fused - &twin).norm() / twin.norm()).double_value(&[]);
             anyhow::ensure!(error < tolerance, "{kind:?}, Δ {error:.0e}");
@@ -115,7 +132,9 @@ impl Trial {
         let input = |width: i64| self.random(&[TOKENS, width], "input").to_kind(kind);
         let packed = || input((HEADS.queries + 2 * HEADS.keys) * HEADS.size);
         match kernel {
-            Kernel::Dequantize => self.weights([5, 4101]).iter().map(|weight| weight.dequantize(kind)).collect(),
+            Kernel::Dequantize => {
+                self.weights([5, 4101]).iter().map(|weight| weight.dequantize(kind)).collect()
+            }
             Kernel::Norm => self.through(input(WIDTH).to_kind(Kind::Float), |input| {
                 kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
             }),
@@ -125,10 +144,15 @@ impl Trial {
             }
             Kernel::Swiglu => self.through(input(2 * WIDTH), |both| kernels::swiglu(both, kernels)),
             Kernel::Attention => {
-                let bounds = Tensor::from_slice(&ROWS).cumsum(0, Kind::Int).constant_pad_nd([1, 0]).to(device);
+                let bounds = Tensor::from_slice(&ROWS)
+                    .cumsum(0, Kind::Int)
+                    .constant_pad_nd([1, 0])
+                    .to(device);
                 let rows = RowLengths { each: ROWS.into(), bounds };
                 let with = |window| {
-                    self.through(packed(), |packed| HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels))
+                    self.through(packed(), |packed| {
+                        HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels)
+                    })
                 };
                 [None, Some(5)].into_iter().flat_map(with).collect()
             }
@@ -140,22 +164,28 @@ impl Trial {
                 // It overflows unless the greatest is found.
                 let _ = logits.get(0).get(WIDTH - 1).fill_(200.0);
                 let (_, correct) = kernels::cross_entropy(&logits, &labels, kernels);
-                let mut results = self.through(logits, |logits| kernels::cross_entropy(logits, &labels, kernels).0);
+                let mut results = self
+                    .through(logits, |logits| kernels::cross_entropy(logits, &labels, kernels).0);
                 results.push(correct);
                 results
             }
             Kernel::Assignment => {
                 // Every row prefers the same columns, so that the augmenting paths are long.
-                let costs = self.random(&[4, 12, WIDTH], "costs") / 8.0 + self.random(&[WIDTH], "preferences");
+                let costs = self.random(&[4, 12, WIDTH], "costs") / 8.0
+                    + self.random(&[WIDTH], "preferences");
                 let square = self.random(&[2, 9, 9], "square");
-                vec![kernels::assign(&costs, &[12, 0, 1, 7], kernels), kernels::assign(&square, &[9, 8], kernels)]
+                vec![
+                    kernels::assign(&costs, &[12, 0, 1, 7], kernels),
+                    kernels::assign(&square, &[9, 8], kernels),
+                ]
             }
         }
     }
 
     /// One in each quantized format.
     fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn QuantizedWeight>> {
-        let (weight, compute) = (self.random(&shape, "weight") / 20.0, Compute::native(self.kind, self.kernels));
+        let (weight, compute) =
+            (self.random(&shape, "weight") / 20.0, Compute::native(self.kind, self.kernels));
         let formats = QUANTIZERS.iter().flat_map(|&(method, widths)| {
             widths.iter().map(move |&quant_bits| Quantization {
                 quant_method: Some(method),
@@ -165,8 +195,13 @@ impl Trial {
         });
         let formats = Vec::from_iter(formats);
         let single = formats.iter().find(|format| format.is_bnb(4));
-        let single = single.map(|format| Quantization { bnb_4bit_use_double_quant: false, ..format.clone() });
-        formats.iter().chain(&single).flat_map(|format| quant::quantize(&weight, format, compute)).collect()
+        let single = single
+            .map(|format| Quantization { bnb_4bit_use_double_quant: false, ..format.clone() });
+        formats
+            .iter()
+            .chain(&single)
+            .flat_map(|format| quant::quantize(&weight, format, compute))
+            .collect()
     }
 }
 
@@ -179,7 +214,9 @@ mod tests {
 
     #[test]
     fn each_cpu_kernel_equals_its_twin() {
-        for (simd, kernel) in Simd::available().flat_map(|simd| KERNELS.map(|kernel| (simd, kernel))) {
+        for (simd, kernel) in
+            Simd::available().flat_map(|simd| KERNELS.map(|kernel| (simd, kernel)))
+        {
             let outcome = check(kernel, Kernels::Cpu(simd), Kind::Float, Device::Cpu);
             assert!(outcome.is_ok(), "{kernel:?} with {}: {outcome:?}", simd.name());
         }
@@ -189,21 +226,33 @@ mod tests {
     fn the_fused_product_equals_the_librarys_for_every_format_and_edge() {
         for [rows, outputs, inputs] in [[1, 1, 3], [5, 33, 7], [13, 64, 320], [103, 403, 269]] {
             let products = |kernels| {
-                let mut weights = Trial { kernels, kind: Kind::Float, device: Device::Cpu }.weights([outputs, inputs]);
+                let mut weights = Trial { kernels, kind: Kind::Float, device: Device::Cpu }
+                    .weights([outputs, inputs]);
                 for kind in [Kind::Float, Kind::BFloat16, Kind::Half] {
-                    let (weight, compute) =
-                        (random(&[outputs, inputs], 0).to_kind(kind), Compute::native(Kind::Float, kernels));
+                    let (weight, compute) = (
+                        random(&[outputs, inputs], 0).to_kind(kind),
+                        Compute::native(Kind::Float, kernels),
+                    );
                     weights.push(Rc::new(Dense { weight, compute }));
                 }
-                let (input, gradient) = (random(&[rows, inputs], 1), random(&[outputs, rows], 2).tr());
+                let (input, gradient) =
+                    (random(&[rows, inputs], 1), random(&[outputs, rows], 2).tr());
                 let each = weights.iter().map(|weight| vec![Product::forward(&input, &**weight)]);
                 let all = weights.iter().map(|weight| Product::backward(&gradient, &**weight));
-                [sums_of(&Vec::from_iter(each), Kind::Float), sums_of(&[all.collect()], Kind::Float)]
+                [
+                    sums_of(&Vec::from_iter(each), Kind::Float),
+                    sums_of(&[all.collect()], Kind::Float),
+                ]
             };
             let expected = products(Kernels::Portable);
             let fused = Vec::from_iter(Simd::available().map(|simd| products(Kernels::Cpu(simd))));
             for (results, side) in fused.iter().flat_map(|results| [(results, 0), (results, 1)]) {
-                assert_close(&results[side], &expected[side], 1e-6, &format!("{rows} × {outputs} × {inputs}"));
+                assert_close(
+                    &results[side],
+                    &expected[side],
+                    1e-6,
+                    &format!("{rows} × {outputs} × {inputs}"),
+                );
                 assert!(results[side].equal(&fused[0][side]), "the vectors' width changes no bit");
             }
         }
@@ -213,12 +262,25 @@ mod tests {
     fn the_cuda_source_equals_the_twins_and_a_kernel_that_does_not_is_withdrawn() {
         let cuda = emulate(|source| source.replace("slope * gate * open", "slope * open"));
         let mut warnings = Vec::new();
-        let checked = without_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings).unwrap();
-        assert!(matches!(&warnings[..], [only] if only.to_string().contains("Swiglu")), "{warnings:?}");
-        assert!(matches!(Kernels::Cuda(checked).of(Kernel::Swiglu), Kernels::Portable) && checked.runs(Kernel::Norm));
+        let checked =
+            without_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings)
+                .unwrap();
+        assert!(
+            matches!(&warnings[..], [only] if only.to_string().contains("Swiglu")),
+            "{warnings:?}"
+        );
+        assert!(
+            matches!(Kernels::Cuda(checked).of(Kernel::Swiglu), Kernels::Portable)
+                && checked.runs(Kernel::Norm)
+        );
 
         warnings.clear();
-        without_mismatches(emulate(str::to_owned), cpu().posing_as_gpu(Kernels::Portable), &mut warnings).unwrap();
+        without_mismatches(
+            emulate(str::to_owned),
+            cpu().posing_as_gpu(Kernels::Portable),
+            &mut warnings,
+        )
+        .unwrap();
         assert_eq!(warnings, []);
     }
 }

@@ -32,7 +32,10 @@ pub fn random(shape: &[i64], seed: u64) -> Tensor {
 
 pub fn fixture(name: &str) -> HashMap<String, Tensor> {
     let file = TensorFile::open(&fixtures().join(name).with_extension("safetensors")).unwrap();
-    file.names().into_iter().map(|name| (name.clone(), tensor_io::read(&file, &name).unwrap().unwrap())).collect()
+    file.names()
+        .into_iter()
+        .map(|name| (name.clone(), tensor_io::read(&file, &name).unwrap().unwrap()))
+        .collect()
 }
 
 pub fn fixture_job(name: &str, settings: Value) -> Params {
@@ -51,7 +54,8 @@ pub fn load_fixture_model(name: &str, settings: Value) -> Model {
 pub fn load_fixture_model_in(context: Context, name: &str, settings: Value) -> Model {
     let params = fixture_job(name, settings);
     let base = BaseModel::open(&params).unwrap();
-    let files: Vec<_> = base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
+    let files: Vec<_> =
+        base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
     models::load(&base, &files, &params, context, &|_, _| Ok(())).unwrap()
 }
 

@@ -9,5 +9,6 @@ pub fn env_var(name: &str) -> Option<String> {
 
 /// An XDG base folder, or its usual place under the home folder.
 pub fn xdg_folder(variable: &str, under_home: &str) -> PathBuf {
-    env_var(variable).map_or_else(|| std::env::home_dir().unwrap_or_default().join(under_home), PathBuf::from)
+    env_var(variable)
+        .map_or_else(|| std::env::home_dir().unwrap_or_default().join(under_home), PathBuf::from)
 }

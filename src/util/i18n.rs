@@ -31,7 +31,8 @@ macro_rules! locale {
     };
 }
 
-static BUNDLES: LazyLock<[FluentBundle<FluentResource>; 2]> = LazyLock::new(|| Lang::ALL.map(Lang::load));
+static BUNDLES: LazyLock<[FluentBundle<FluentResource>; 2]> =
+    LazyLock::new(|| Lang::ALL.map(Lang::load));
 
 impl Lang {
     pub const ALL: [Lang; 2] = [Lang::En, Lang::Zh];
@@ -55,7 +56,8 @@ impl Lang {
 
     /// The terminal's language, by POSIX precedence.
     pub fn from_env() -> Lang {
-        let locale = ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(crate::util::env::env_var);
+        let locale =
+            ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(crate::util::env::env_var);
         locale.as_deref().and_then(Lang::parse).unwrap_or(Lang::En)
     }
 
@@ -67,7 +69,12 @@ impl Lang {
         self.format(key, Some(attribute), None)
     }
 
-    fn format(self, key: &str, attribute: Option<&str>, args: Option<&FluentArgs>) -> Option<String> {
+    fn format(
+        self,
+        key: &str,
+        attribute: Option<&str>,
+        args: Option<&FluentArgs>,
+    ) -> Option<String> {
         let bundle = &BUNDLES[self as usize];
         let message = bundle.get_message(key)?;
         let pattern = match attribute {
@@ -84,9 +91,11 @@ impl Lang {
             Lang::En => locale!("en"),
             Lang::Zh => locale!("zh"),
         };
-        let resource = FluentResource::try_new(source.to_owned())
-            .unwrap_or_else(|(_, errors)| panic!("the {} locale does not parse: {errors:?}", self.tag()));
-        let mut bundle = FluentBundle::new_concurrent(vec![self.tag().parse().expect("a valid tag")]);
+        let resource = FluentResource::try_new(source.to_owned()).unwrap_or_else(|(_, errors)| {
+            panic!("the {} locale does not parse: {errors:?}", self.tag())
+        });
+        let mut bundle =
+            FluentBundle::new_concurrent(vec![self.tag().parse().expect("a valid tag")]);
         // Isolation marks would end up in paths and commands that people copy.
         bundle.set_use_isolating(false);
         bundle.add_resource(resource).expect("each key is defined once");
@@ -145,8 +154,9 @@ macro_rules! msg {
 
 impl Message {
     pub fn new<const N: usize>(key: &str, args: [(&str, Arg); N]) -> Message {
-        let kinds =
-            args.iter().filter_map(|(_, arg)| if let Arg::Message(cause) = arg { Some(cause.kind) } else { None });
+        let kinds = args.iter().filter_map(|(_, arg)| {
+            if let Arg::Message(cause) = arg { Some(cause.kind) } else { None }
+        });
         let kind = kinds.max().unwrap_or_default();
         let args = args.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let mut message = Message { key: key.to_owned(), args, text: key.to_owned(), kind };
@@ -229,7 +239,8 @@ mod tests {
 
     #[test]
     fn a_stored_message_outlives_its_key() {
-        let stored: Message = serde_json::from_str(r#"{"key":"since-removed","text":"It broke."}"#).unwrap();
+        let stored: Message =
+            serde_json::from_str(r#"{"key":"since-removed","text":"It broke."}"#).unwrap();
         assert_eq!(stored.render(Lang::Zh), "It broke.");
     }
 

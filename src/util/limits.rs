@@ -16,7 +16,13 @@ pub struct Limits {
     #[arg(long, global = true, env = "NIBBLE_MAX_UNPACKED_SIZE", default_value = "32GiB", value_parser = size, value_name = "SIZE")]
     pub max_unpacked_size: u64,
     /// Files in a zip or a folder
-    #[arg(long, global = true, env = "NIBBLE_MAX_ENTRIES", default_value = "2000000", value_name = "COUNT")]
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_ENTRIES",
+        default_value = "2000000",
+        value_name = "COUNT"
+    )]
     pub max_entries: usize,
     /// Of one row
     #[arg(long, global = true, env = "NIBBLE_MAX_ROW_SIZE", default_value = "4MiB", value_parser = size, value_name = "SIZE")]
@@ -25,7 +31,13 @@ pub struct Limits {
     #[arg(long, global = true, env = "NIBBLE_MAX_NESTING", default_value = "32", value_parser = value_parser!(u32).range(1..=100), value_name = "DEPTH")]
     pub max_nesting: u32,
     /// Of one image
-    #[arg(long, global = true, env = "NIBBLE_MAX_IMAGE_PIXELS", default_value = "64000000", value_name = "COUNT")]
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_IMAGE_PIXELS",
+        default_value = "64000000",
+        value_name = "COUNT"
+    )]
     pub max_image_pixels: u64,
 }
 

@@ -7,7 +7,10 @@ use sha2::{Digest, Sha256};
 
 /// The stream for one purpose at one moment, such as `("shuffle", epoch)`.
 pub fn stream(seed: u64, purpose: &str, index: u64) -> ChaCha8Rng {
-    let digest = Sha256::new().chain_update(seed.to_le_bytes()).chain_update(index.to_le_bytes()).chain_update(purpose);
+    let digest = Sha256::new()
+        .chain_update(seed.to_le_bytes())
+        .chain_update(index.to_le_bytes())
+        .chain_update(purpose);
     ChaCha8Rng::from_seed(digest.finalize().into())
 }
 

@@ -120,7 +120,9 @@ fn body(route: &str, sandbox: &Sandbox) -> String {
         "sweeps" if route.contains("/api/") => return sweep(sandbox).to_string(),
         "account" => json!({"action": "token"}),
         "admin" => json!({"action": "allow", "kind": "webhook", "value": "http://127.0.0.1/"}),
-        "presets" if route.contains("/api/") => return json!({"name": "a", "params": {}}).to_string(),
+        "presets" if route.contains("/api/") => {
+            return json!({"name": "a", "params": {}}).to_string();
+        }
         "presets" => json!({"form_preset": "a"}),
         _ => sandbox.job(json!({})),
     };
@@ -129,8 +131,12 @@ fn body(route: &str, sandbox: &Sandbox) -> String {
 
 /// A route's path, with something new of the owner's in it.
 fn path(route: &str, owner: &Client, sandbox: &Sandbox) -> String {
-    let path =
-        route.split_once(' ').unwrap().1.replace("static/{*path}", "static/nibble.css").replace("{*path}", "a.txt");
+    let path = route
+        .split_once(' ')
+        .unwrap()
+        .1
+        .replace("static/{*path}", "static/nibble.css")
+        .replace("{*path}", "a.txt");
     let id: Value = if path.contains("jobs/{id}") {
         let id = owner.submit(&sandbox.job(json!({})));
         sandbox.write(&format!("server/runs/{id}/a.txt"), "a");
@@ -165,17 +171,25 @@ fn every_route_admits_whom_it_should_and_a_refusal_changes_nothing() {
     let server = Server::start(&sandbox);
     let [member, owner, admin] = sandbox.team(&server, ["member", "owner", "admin"]);
     admin.wait_until(admin.submit(&sandbox.job(json!({}))), "running");
-    let stored = || ["jobs?limit=1", "presets", "datasets"].map(|list| admin.get(&format!("/api/v1/{list}")).text());
-    wait_for("the first job to settle", || (admin.job(1)["progress"]["phase"] == "start").then_some(()));
+    let stored = || {
+        ["jobs?limit=1", "presets", "datasets"]
+            .map(|list| admin.get(&format!("/api/v1/{list}")).text())
+    };
+    wait_for("the first job to settle", || {
+        (admin.job(1)["progress"]["phase"] == "start").then_some(())
+    });
     for &(route, needed, status) in ROUTES {
-        for (rank, client) in [(Nobody, &*server), (Member, &member), (Owner, &owner), (Admin, &admin)] {
+        for (rank, client) in
+            [(Nobody, &*server), (Member, &member), (Owner, &owner), (Admin, &admin)]
+        {
             let (method, path) = (route.split_once(' ').unwrap().0, path(route, &owner, &sandbox));
             let before = (rank < needed).then(stored);
             let reply = match method == "POST" && path.ends_with("/datasets") {
                 true => client.upload(&path, "sent.csv", "a,b"),
                 false => client.send(method, &path, &[], &body(route, &sandbox)),
             };
-            let leads_to_login = reply.status == 303 && reply.header("location").starts_with("/login?next=");
+            let leads_to_login =
+                reply.status == 303 && reply.header("location").starts_with("/login?next=");
             let is_page = method == "GET" && !path.contains("/v1/") && path != "/metrics";
             let expected = match rank {
                 Nobody if route == "GET /login" => (200, false),
@@ -184,7 +198,12 @@ fn every_route_admits_whom_it_should_and_a_refusal_changes_nothing() {
                 Nobody => (401, false),
                 _ => (403, false),
             };
-            assert_eq!((reply.status, leads_to_login), expected, "{route} as {rank:?}: {}", reply.text());
+            assert_eq!(
+                (reply.status, leads_to_login),
+                expected,
+                "{route} as {rank:?}: {}",
+                reply.text()
+            );
             assert!(before.is_none_or(|before| before == stored()), "{route} as {rank:?}");
         }
     }

@@ -16,11 +16,13 @@ const RUN_AXE: &str = "const done = arguments[0]; axe.run().then(({violations}) 
 #[tokio::test]
 #[ignore = "needs axe-core"]
 async fn axe_finds_no_serious_fault() {
-    let axe = std::fs::read_to_string(std::env::var("AXE_SCRIPT").expect("scripts/test sets it")).unwrap();
+    let axe = std::fs::read_to_string(std::env::var("AXE_SCRIPT").expect("scripts/test sets it"))
+        .unwrap();
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
     let [admin] = sandbox.team(&server, ["admin"]);
-    let text_job = sandbox.job(json!({"valid_ratio": 0.25, "num_samples": 2, "max_new_tokens": 4, "tags": "a"}));
+    let text_job = sandbox
+        .job(json!({"valid_ratio": 0.25, "num_samples": 2, "max_new_tokens": 4, "tags": "a"}));
     admin.post("/api/v1/sweeps", &json!({"params": text_job, "grid": {"quant_bits": [4, 8]}}));
     admin.wait_until(admin.submit(&sandbox.job(image_job(json!({"num_samples": 4})))), "succeeded");
     admin.post("/api/v1/jobs/1/exports", &json!({"format": "bnb"}));
@@ -31,7 +33,9 @@ async fn axe_finds_no_serious_fault() {
         seeing_job("vlm", json!({})),
         sandbox.text_job("rows", &text_cases::of_task("extractive-qa"), json!({"num_samples": 2})),
     ];
-    others.into_iter().for_each(|job| drop(admin.wait_until(admin.submit(&sandbox.job(job)), "succeeded")));
+    others
+        .into_iter()
+        .for_each(|job| drop(admin.wait_until(admin.submit(&sandbox.job(job)), "succeeded")));
     server.run(admin.submit(&endless(&sandbox))).wait_for_step(3);
     signal(server.run(8).trainer_pid(), rustix::process::Signal::STOP);
     admin.submit(&text_job);
@@ -41,12 +45,20 @@ async fn axe_finds_no_serious_fault() {
         let browser = Browser::with_theme(&sandbox, language, is_dark).await;
         for path in ["/login"].into_iter().chain(PAGES.split(' ')) {
             browser.client.goto(&format!("{}{path}", server.url)).await.unwrap();
-            assert_eq!(browser.evaluate("matchMedia('(prefers-color-scheme: dark)').matches").await, is_dark);
+            assert_eq!(
+                browser.evaluate("matchMedia('(prefers-color-scheme: dark)').matches").await,
+                is_dark
+            );
             match path {
                 "/jobs/1/playground" => browser.fill("text", "a\n").await,
                 "/jobs/3/playground" => {
                     let image = sandbox.write("a.png", png(0, 0));
-                    browser.find("[name=image]").await.send_keys(image.to_str().unwrap()).await.unwrap()
+                    browser
+                        .find("[name=image]")
+                        .await
+                        .send_keys(image.to_str().unwrap())
+                        .await
+                        .unwrap()
                 }
                 "/jobs/4/playground" => browser.click("#send").await,
                 "/jobs/6/playground" | "/jobs/7/playground" => {
@@ -56,11 +68,19 @@ async fn axe_finds_no_serious_fault() {
                 _ => {}
             }
             browser.find("main:not(:has(#rounds .pending, #rounds:empty))").await;
-            browser.evaluate("document.querySelectorAll('details').forEach((group) => (group.open = true))").await;
+            browser
+                .evaluate(
+                    "document.querySelectorAll('details').forEach((group) => (group.open = true))",
+                )
+                .await;
             browser.client.execute(&axe, Vec::new()).await.unwrap();
             let found = browser.client.execute_async(RUN_AXE, Vec::new()).await.unwrap();
             faults.extend(
-                found.as_array().unwrap().iter().map(|fault| format!("{path} {language} dark={is_dark} {fault}")),
+                found
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|fault| format!("{path} {language} dark={is_dark} {fault}")),
             );
             if path == "/login" {
                 browser.log_in("admin").await;

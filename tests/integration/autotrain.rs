@@ -19,8 +19,7 @@ fn a_file_trains_as_it_says_and_what_cannot_be_honoured_is_named() {
     let sandbox = Sandbox::new();
     let row = |label| json!({"ask": "a", "good": "b", "bad": "c", "kind": label, "grade": 1});
     sandbox.write_rows("data/train.jsonl", ["x", "y"].map(row));
-    let orpo =
-        "peft: true, quantization: int4, block_size: 64, model_max_length: 8192, max_prompt_length: 9, padding: right";
+    let orpo = "peft: true, quantization: int4, block_size: 64, model_max_length: 8192, max_prompt_length: 9, padding: right";
     for (name, file, expected) in [
         (
             "orpo",
@@ -54,13 +53,22 @@ fn a_file_trains_as_it_says_and_what_cannot_be_honoured_is_named() {
         ),
     ] {
         sandbox.write("job.yml", file);
-        let output = sandbox.nibble(&["train", "job.yml", "--output-dir", name, "--device", "cpu"]).output().unwrap();
+        let output = sandbox
+            .nibble(&["train", "job.yml", "--output-dir", name, "--device", "cpu"])
+            .output()
+            .unwrap();
         let said = text(&output.stderr);
         succeeded(output);
         let job = Run(sandbox.path(name)).json("job.json");
         assert_eq!(merged(job.clone(), &expected), job);
-        assert!(said.contains("hub.push_to_hub") && !format!("{said}{job}").contains("hf_secret"), "{said}");
-        assert_eq!((said.contains("params.max_prompt_length"), said.contains("padding")), (name == "orpo", false));
+        assert!(
+            said.contains("hub.push_to_hub") && !format!("{said}{job}").contains("hf_secret"),
+            "{said}"
+        );
+        assert_eq!(
+            (said.contains("params.max_prompt_length"), said.contains("padding")),
+            (name == "orpo", false)
+        );
     }
 }
 
@@ -69,8 +77,12 @@ fn the_form_imports_a_file_and_keeps_one_that_it_cannot_read() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
     let import = |file: &str| server.submit_form("/jobs/import", &json!({"form_import": file}));
-    let page = import(&job_file("seq2seq", "t5", "text_column: ask", "peft: true, unsloth: true")).text();
-    assert_mentions(&page, &["value=\"seq2seq\" selected", "value=\"moved-over\"", "params.unsloth"]);
+    let page =
+        import(&job_file("seq2seq", "t5", "text_column: ask", "peft: true, unsloth: true")).text();
+    assert_mentions(
+        &page,
+        &["value=\"seq2seq\" selected", "value=\"moved-over\"", "params.unsloth"],
+    );
     assert!(!page.contains("hf_secret"));
     let broken = import("task: [seq2seq");
     assert!(broken.status == 422 && broken.text().contains("task: [seq2seq</textarea>"));

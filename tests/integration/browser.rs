@@ -8,12 +8,18 @@ use crate::support::*;
 async fn a_job_goes_from_the_form_to_its_download_in_each_language() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
-    for (language, start, done) in [("en-US", "Start training", "Succeeded"), ("zh-CN", "开始训练", "已完成")] {
+    for (language, start, done) in
+        [("en-US", "Start training", "Succeeded"), ("zh-CN", "开始训练", "已完成")]
+    {
         let browser = Browser::open(&sandbox, language).await;
         browser.client.goto(&server.url).await.unwrap();
         assert_eq!(browser.find("#start").await.text().await.unwrap(), start);
         assert_eq!(
-            browser.evaluate("document.getElementById('start').getBoundingClientRect().bottom < innerHeight").await,
+            browser
+                .evaluate(
+                    "document.getElementById('start').getBoundingClientRect().bottom < innerHeight"
+                )
+                .await,
             true
         );
 
@@ -35,7 +41,12 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     browser.client.goto(&server.url).await.unwrap();
     browser.find("#quant_bits").await.select_by_value("0").await.unwrap();
     assert!(!browser.find("#bnb_4bit_quant_type").await.is_displayed().await.unwrap());
-    browser.find("#file").await.send_keys(sandbox.path("data.jsonl").to_str().unwrap()).await.unwrap();
+    browser
+        .find("#file")
+        .await
+        .send_keys(sandbox.path("data.jsonl").to_str().unwrap())
+        .await
+        .unwrap();
     browser.find("[data-fill=data_path][aria-pressed=false]").await;
     browser.fill("model", tiny_model().to_str().unwrap()).await;
     browser.fill("epochs", "many").await;
@@ -51,7 +62,11 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     browser.fill("epochs", "100000\n").await;
     browser.find("#loss-chart canvas").await;
     let params = &server.job(1)["params"];
-    assert!(params["quant_bits"] == 0 && params["data_path"].as_str().unwrap().contains("server/datasets"), "{params}");
+    assert!(
+        params["quant_bits"] == 0
+            && params["data_path"].as_str().unwrap().contains("server/datasets"),
+        "{params}"
+    );
     assert_eq!(params["learning_rate"], 2e-4, "the sample's settings left with the sample");
     assert_mentions(&browser.find(".activity").await.text().await.unwrap(), &["正在"]);
     browser.click("#stop").await;
@@ -83,10 +98,18 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     browser.fill("model", "lenet5\n").await;
 
     browser.find("#status.succeeded").await;
-    for part in ["#valid_accuracy-chart canvas", "#temperature-chart canvas", ".matrix .success", "#download"] {
+    for part in [
+        "#valid_accuracy-chart canvas",
+        "#temperature-chart canvas",
+        ".matrix .success",
+        "#download",
+    ] {
         browser.find(part).await;
     }
-    assert_eq!(browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await, true);
+    assert_eq!(
+        browser.evaluate("document.querySelector('.gallery img').decode().then(() => true)").await,
+        true
+    );
     let params = &server.job(1)["params"];
     let chosen = ["data_path", "quant_method", "epochs", "t_end_time", "t_factor", "weight_decay"]
         .map(|name| params[name].clone());

@@ -26,12 +26,24 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     browser.fill("max_tokens", "6").await;
     for (round, message) in [(1, "<b>你好</b>"), (2, "Again")] {
         browser.fill("text", &format!("{message}\n")).await;
-        browser.find(&format!("#rounds:has(> :nth-child({round})):not(:has(.pending)) + #ask:not(.busy)")).await;
+        browser
+            .find(&format!(
+                "#rounds:has(> :nth-child({round})):not(:has(.pending)) + #ask:not(.busy)"
+            ))
+            .await;
     }
-    let shown =
-        browser.evaluate("[...document.querySelectorAll('#rounds > :first-child p')].map((p) => p.textContent)").await;
+    let shown = browser
+        .evaluate(
+            "[...document.querySelectorAll('#rounds > :first-child p')].map((p) => p.textContent)",
+        )
+        .await;
     let answer = |base| {
-        server.post("/api/v1/jobs/5/predict", &json!({"text": "<b>你好</b>", "max_tokens": 6, "base": base})).json()
+        server
+            .post(
+                "/api/v1/jobs/5/predict",
+                &json!({"text": "<b>你好</b>", "max_tokens": 6, "base": base}),
+            )
+            .json()
     };
     assert_eq!(shown, json!(["<b>你好</b>", answer(true)["output"], answer(false)["output"]]));
     assert_mentions(&browser.find("#whereabouts").await.text().await.unwrap(), &["CPU"]);
@@ -39,7 +51,8 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     browser.click(".views [href$=exports]").await;
     browser.find("[name=gguf_type]").await.select_by_value("q4_0").await.unwrap();
     browser.click("#offer-gguf button").await;
-    let download = browser.find("#export-gguf-q4_0 .primary").await.attr("href").await.unwrap().unwrap();
+    let download =
+        browser.find("#export-gguf-q4_0 .primary").await.attr("href").await.unwrap().unwrap();
     assert!(server.get(&download).body.starts_with(b"GGUF"));
 }
 
@@ -47,8 +60,9 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
 async fn ticked_jobs_are_overlaid_smoothed_and_zoomed_and_an_image_is_classified() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
-    let ids = [0.01, 0.02, 0.03]
-        .map(|rate| server.submit(&sandbox.job(image_job(json!({"learning_rate": rate, "epochs": 10})))));
+    let ids = [0.01, 0.02, 0.03].map(|rate| {
+        server.submit(&sandbox.job(image_job(json!({"learning_rate": rate, "epochs": 10}))))
+    });
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&format!("{}/jobs", server.url)).await.unwrap();
     browser.click("#tick-3").await;
@@ -61,7 +75,11 @@ async fn ticked_jobs_are_overlaid_smoothed_and_zoomed_and_an_image_is_classified
     browser.click("#compare button").await;
     browser.find("#peak_memory_mib-chart canvas").await;
     let texts = async |selector: &str| {
-        browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map((e) => e.textContent)")).await
+        browser
+            .evaluate(&format!(
+                "[...document.querySelectorAll('{selector}')].map((e) => e.textContent)"
+            ))
+            .await
     };
     assert_eq!(texts(".setting").await, json!(["Learning rate", "0.01", "0.03"]));
     assert_eq!(texts("#loss-chart .u-label").await, json!(["Step", "#1", "#3"]));
@@ -82,13 +100,19 @@ async fn ticked_jobs_are_overlaid_smoothed_and_zoomed_and_an_image_is_classified
         x: -120.0,
         y: 0.0,
     };
-    let mouse = drag.into_iter().fold(MouseActions::new("mouse".into()).then(to_chart), MouseActions::then);
+    let mouse =
+        drag.into_iter().fold(MouseActions::new("mouse".into()).then(to_chart), MouseActions::then);
     browser.client.perform_actions(mouse).await.unwrap();
     browser.click("#unzoom:not([hidden])").await;
     let zoomed = "performance.getEntriesByType('resource').filter(({name}) => name.includes('&from=')).length";
     assert_eq!(browser.evaluate(zoomed).await, 2);
 
     browser.client.goto(&format!("{}/jobs/1/playground", server.url)).await.unwrap();
-    browser.find("[name=image]").await.send_keys(sandbox.write("a.png", png(0, 0)).to_str().unwrap()).await.unwrap();
+    browser
+        .find("[name=image]")
+        .await
+        .send_keys(sandbox.write("a.png", png(0, 0)).to_str().unwrap())
+        .await
+        .unwrap();
     browser.find(".guess tr:nth-child(4) progress").await;
 }

@@ -36,7 +36,10 @@ fn flags_go_over_the_file_and_update_over_the_flags() {
     let printed = succeeded(
         command
             .args(flags)
-            .args(["-update", "tuning.lora_alpha=5 target_modules=[q_proj, v_proj] project_name='a b'"])
+            .args([
+                "-update",
+                "tuning.lora_alpha=5 target_modules=[q_proj, v_proj] project_name='a b'",
+            ])
             .output()
             .unwrap(),
     );
@@ -50,24 +53,42 @@ fn flags_go_over_the_file_and_update_over_the_flags() {
         "mixed_precision": "bf16", "num_workers": 1, "split": "train", "max_grad_norm": -1.0, "target_modules": "q_proj,v_proj",
     });
     assert_eq!(merged(job.clone(), &expected), job);
-    assert_eq!(run.json("model/adapter_config.json")["target_modules"], json!(["q_proj", "v_proj"]));
+    assert_eq!(
+        run.json("model/adapter_config.json")["target_modules"],
+        json!(["q_proj", "v_proj"])
+    );
 }
 
 #[test]
 fn a_mistake_exits_with_2_in_the_terminals_language() {
     let mut sandbox = Sandbox::new();
     let unknown = ["train", "--lora-rnak", "4", "--output-dir", "run"];
-    assert_mentions(&refused(sandbox.nibble(&unknown).output().unwrap()), &["nearest name is lora_rank"]);
-    assert_mentions(&sandbox.refusal("run", json!({"target_modules": "qproj"})), &["qproj", "q_proj"]);
-    assert_mentions(&sandbox.refusal("run", json!({"format_version": 99})), &["format_version 99", "Upgrade"]);
+    assert_mentions(
+        &refused(sandbox.nibble(&unknown).output().unwrap()),
+        &["nearest name is lora_rank"],
+    );
+    assert_mentions(
+        &sandbox.refusal("run", json!({"target_modules": "qproj"})),
+        &["qproj", "q_proj"],
+    );
+    assert_mentions(
+        &sandbox.refusal("run", json!({"format_version": 99})),
+        &["format_version 99", "Upgrade"],
+    );
     sandbox.write("theirs/model/precious", "");
     assert_mentions(&sandbox.refusal("theirs", json!({})), &["another --output-dir"]);
     sandbox.write("theirs/job.json", sandbox.job(json!({})).to_string());
     assert_mentions(&sandbox.refusal("theirs", json!({})), &["not written by a Nibble run"]);
     assert!(sandbox.path("theirs/model/precious").exists());
     let model = sandbox.edited_model("cut", "config.json", json!({}));
-    sandbox.write("cut/model.safetensors", &std::fs::read(model.join("model.safetensors")).unwrap()[..9000]);
-    assert_mentions(&sandbox.refusal("run", json!({"model": model})), &["model.safetensors", "incomplete"]);
+    sandbox.write(
+        "cut/model.safetensors",
+        &std::fs::read(model.join("model.safetensors")).unwrap()[..9000],
+    );
+    assert_mentions(
+        &sandbox.refusal("run", json!({"model": model})),
+        &["model.safetensors", "incomplete"],
+    );
 
     sandbox.variables.push(("LANG", "zh_CN.UTF-8".into()));
     assert!(has_chinese(&refused(sandbox.nibble(&unknown).output().unwrap())));
@@ -77,7 +98,8 @@ fn a_mistake_exits_with_2_in_the_terminals_language() {
 fn an_interrupted_run_resumes_to_the_same_weights() {
     let sandbox = Sandbox::new();
     let changes = json!({"epochs": 60, "lora_dropout": 0.1, "save_step": 1000});
-    let child = sandbox.train_command("run", changes.clone()).stderr(Stdio::piped()).spawn().unwrap();
+    let child =
+        sandbox.train_command("run", changes.clone()).stderr(Stdio::piped()).spawn().unwrap();
     let run = Run(sandbox.path("run"));
     run.wait_for_step(2);
     signal(child.id(), Signal::INT);
@@ -88,8 +110,15 @@ fn an_interrupted_run_resumes_to_the_same_weights() {
     assert_eq!(run.events("resumed").len(), 1);
     assert!(run.losses() == straight.losses() && run.adapter_bytes() == straight.adapter_bytes());
 
-    assert_eq!(sandbox.train("run", changes.clone()).events("started").len(), 2, "a finished run is left alone");
-    assert_mentions(&sandbox.refusal("run", merged(changes, &json!({"data_path": "sample:intro"}))), &["data_path"]);
+    assert_eq!(
+        sandbox.train("run", changes.clone()).events("started").len(),
+        2,
+        "a finished run is left alone"
+    );
+    assert_mentions(
+        &sandbox.refusal("run", merged(changes, &json!({"data_path": "sample:intro"}))),
+        &["data_path"],
+    );
 }
 
 #[test]
@@ -119,7 +148,8 @@ fn a_missing_trainer_is_named_with_the_remedy() {
     let alone = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     std::fs::hard_link(env!("CARGO_BIN_EXE_nibble"), alone.path().join("nibble")).unwrap();
     let mut command = std::process::Command::new(alone.path().join("nibble"));
-    let output = command.arg("doctor").env_clear().env("PATH", sandbox.path("empty")).output().unwrap();
+    let output =
+        command.arg("doctor").env_clear().env("PATH", sandbox.path("empty")).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert_mentions(&text(&output.stderr), &["nibble-trainer", "PATH"]);
 }

@@ -16,13 +16,18 @@ fn chat(turns: &[(&str, &str)]) -> Value {
 
 #[test]
 fn case_05_every_layout_gives_the_same_chat() {
-    let expected =
-        chat(&[("system", "s"), ("user", "q1"), ("assistant", "a1"), ("user", "q2\nmore"), ("assistant", "42")]);
+    let expected = chat(&[
+        ("system", "s"),
+        ("user", "q1"),
+        ("assistant", "a1"),
+        ("user", "q2\nmore"),
+        ("assistant", "42"),
+    ]);
     let alpaca = json!({"system": "s", "history": [["q1", "a1"]], "instruction": "q2", "input": "more", "output": 42});
     let turns = [("human", "q1"), ("gpt", "a1"), ("human", "q2\nmore"), ("gpt", "42")];
-    let sharegpt =
-        json!({"system": "s", "conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))});
-    let in_a_cell = format!("id,messages\n1,\"{}\"\n", expected["messages"].to_string().replace('"', "\"\""));
+    let sharegpt = json!({"system": "s", "conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))});
+    let in_a_cell =
+        format!("id,messages\n1,\"{}\"\n", expected["messages"].to_string().replace('"', "\"\""));
     for (name, content) in [
         ("alpaca.json", format!("{:#}", json!([alpaca]))),
         ("array-misnamed.jsonl", json!([sharegpt]).to_string()),
@@ -32,7 +37,10 @@ fn case_05_every_layout_gives_the_same_chat() {
         ("fenced.csv", format!("```csv\n{in_a_cell}```")),
         ("wrapped.json", format!("{:#}", json!({"version": 1, "data": [alpaca]}))),
         ("cell.csv", in_a_cell),
-        ("pandas.csv", format!(",messages\n0,\"{}\"\n", expected["messages"].to_string().replace('"', "'"))),
+        (
+            "pandas.csv",
+            format!(",messages\n0,\"{}\"\n", expected["messages"].to_string().replace('"', "'")),
+        ),
         ("python.jsonl", alpaca.to_string().replace('}', ", \"tools\": NaN}")),
     ] {
         assert_eq!(succeeded(inspect(name, content, &[]))["examples"], json!([expected]), "{name}");
@@ -54,7 +62,11 @@ fn case_06_tables_are_read_as_spreadsheets_save_them() {
         ("plain.csv", csv.as_bytes()),
         ("gbk.csv", &encoding_rs::GBK.encode(csv).0),
         ("utf16.txt", &utf16),
-        ("dated.csv", "Log, May\nid,question,answer\n1,\"你好,世界\",\"第一行\n第二行\"\n2,再见,好\nTotal".as_bytes()),
+        (
+            "dated.csv",
+            "Log, May\nid,question,answer\n1,\"你好,世界\",\"第一行\n第二行\"\n2,再见,好\nTotal"
+                .as_bytes(),
+        ),
         ("titled.csv", "My data\n\nleft;right\n你好,世界;\"第一行\n第二行\"\n再见;好\n".as_bytes()),
     ] {
         assert_eq!(succeeded(inspect(name, content, &[]))["examples"], expected, "{name}");
@@ -65,13 +77,17 @@ fn case_06_tables_are_read_as_spreadsheets_save_them() {
 fn case_06_a_cover_sheet_is_passed_over_and_a_formulas_error_is_no_reply() {
     let mut book = rust_xlsxwriter::Workbook::new();
     book.add_worksheet().set_name("Cover").unwrap().write(0, 0, "Our export").unwrap();
-    book.add_worksheet().write_row_matrix(0, 0, [["ｑｕｅｓｔｉｏｎ", "answer"], ["q", "a"], ["r", "#REF!"]]).unwrap();
+    book.add_worksheet()
+        .write_row_matrix(0, 0, [["ｑｕｅｓｔｉｏｎ", "answer"], ["q", "a"], ["r", "#REF!"]])
+        .unwrap();
     let report = succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]));
     assert_eq!(
         (&report["examples"], &report["skipped"][0]["line"]),
         (&json!([chat(&[("user", "q"), ("assistant", "a")])]), &json!(3))
     );
-    assert!(matches!(report["warnings"].as_array().unwrap().as_slice(), [only] if only.to_string().contains("Cover")));
+    assert!(
+        matches!(report["warnings"].as_array().unwrap().as_slice(), [only] if only.to_string().contains("Cover"))
+    );
 }
 
 #[test]
@@ -82,12 +98,19 @@ fn case_06_merged_cells_count_for_each_row_and_another_languages_encoding_is_ref
         .write_row_matrix(0, 0, [["question", "answer"], ["", "a"], ["", "b"], ["r", "c"]])
         .unwrap();
     sheet.merge_range(1, 0, 2, 0, "q", &Default::default()).unwrap();
-    let expected =
-        [("q", "a"), ("q", "b"), ("r", "c")].map(|(asked, reply)| chat(&[("user", asked), ("assistant", reply)]));
-    assert_eq!(succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]))["examples"], json!(expected));
+    let expected = [("q", "a"), ("q", "b"), ("r", "c")]
+        .map(|(asked, reply)| chat(&[("user", asked), ("assistant", reply)]));
+    assert_eq!(
+        succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]))["examples"],
+        json!(expected)
+    );
 
-    let japanese = format!("question,answer\n{}", "この商品はどうですか,とても使いやすいです\n".repeat(3));
-    assert_mentions(&refused(inspect("a.csv", encoding_rs::SHIFT_JIS.encode(&japanese).0, &[])), &["UTF-8"]);
+    let japanese =
+        format!("question,answer\n{}", "この商品はどうですか,とても使いやすいです\n".repeat(3));
+    assert_mentions(
+        &refused(inspect("a.csv", encoding_rs::SHIFT_JIS.encode(&japanese).0, &[])),
+        &["UTF-8"],
+    );
 }
 
 #[test]
@@ -113,14 +136,18 @@ fn case_05_no_part_of_a_chat_is_lost_in_silence() {
         json!({"prompt": "q", "response": [{"role": "assistant", "function_call": {"name": "f", "parameters": {"x": 1}}}]}),
         json!({"prompt": "q", "response": [{"role": "assistant", "content": "wrong", "weight": 0}]}),
     ];
-    let report = succeeded(inspect("a.json", format!("{{\"rows\": {}, \"more\": []}}", json!(rows)), &[]));
+    let report =
+        succeeded(inspect("a.json", format!("{{\"rows\": {}, \"more\": []}}", json!(rows)), &[]));
     assert_eq!(report["examples"][0]["messages"][1]["content"], rows[0]["response"]);
     assert_eq!(
         report["examples"][1]["messages"][1]["tool_calls"][0]["function"],
         json!({"name": "f", "arguments": {"x": 1}})
     );
     assert_mentions(&report["skipped"].to_string(), &["weight 0", "What follows the list"]);
-    assert_mentions(&refused(inspect("a.csv", "instruction,output,kto_tag\nq,a,false\n", &[])), &["KTO"]);
+    assert_mentions(
+        &refused(inspect("a.csv", "instruction,output,kto_tag\nq,a,false\n", &[])),
+        &["KTO"],
+    );
 }
 
 #[test]
@@ -135,22 +162,41 @@ fn detection_never_drops_a_column_in_silence() {
         ("id,text", "1,a", json!([{"text": "a"}]), false),
     ] {
         let report = succeeded(inspect("a.csv", format!("{header}\n{row}\n"), &[]));
-        assert_eq!((&report["examples"], report["warnings"] != json!([])), (&expected, warned), "{header}");
+        assert_eq!(
+            (&report["examples"], report["warnings"] != json!([])),
+            (&expected, warned),
+            "{header}"
+        );
     }
 }
 
 #[test]
 fn quotation_marks_never_swallow_a_row() {
-    let report = succeeded(inspect("a.csv", "prompt,reply\r\n\"Hi\" she said, \"a \"\"b\"\"\"\r\n\r\nx,y,z\r\n", &[]));
-    assert_eq!(report["examples"], json!([chat(&[("user", "\"Hi\" she said"), ("assistant", "a \"b\"")])]));
+    let report = succeeded(inspect(
+        "a.csv",
+        "prompt,reply\r\n\"Hi\" she said, \"a \"\"b\"\"\"\r\n\r\nx,y,z\r\n",
+        &[],
+    ));
+    assert_eq!(
+        report["examples"],
+        json!([chat(&[("user", "\"Hi\" she said"), ("assistant", "a \"b\"")])])
+    );
     assert_eq!(report["skipped"][0]["line"], 4);
-    for unclosed in
-        ["prompt,reply\nq,\"a\nq,b\n", "prompt,reply\nq,\"a\nq,\"b\"\n", "prompt\treply\n\"q\ta\nq\tb\n6 ft 2\"\tc\n"]
-    {
+    for unclosed in [
+        "prompt,reply\nq,\"a\nq,b\n",
+        "prompt,reply\nq,\"a\nq,\"b\"\n",
+        "prompt\treply\n\"q\ta\nq\tb\n6 ft 2\"\tc\n",
+    ] {
         assert_mentions(&refused(inspect("a.csv", unclosed, &[])), &["Line 2", "quotation mark"]);
     }
-    assert_mentions(&refused(inspect("a.csv", "text\nhello, world\nfoo, bar\n", &[])), &["Line 2", "quotation marks"]);
-    assert_mentions(&refused(inspect("a.csv", "messages\n\"[{'role': 'user'\"\n", &[])), &["Line 2", "must be a list"]);
+    assert_mentions(
+        &refused(inspect("a.csv", "text\nhello, world\nfoo, bar\n", &[])),
+        &["Line 2", "quotation marks"],
+    );
+    assert_mentions(
+        &refused(inspect("a.csv", "messages\n\"[{'role': 'user'\"\n", &[])),
+        &["Line 2", "must be a list"],
+    );
 }
 
 #[test]
@@ -160,8 +206,11 @@ fn case_05_a_bad_row_is_named_by_line_and_field() {
         chat(&[("user", "q"), ("asistant", "a")]),
         json!({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": {"a": 1}}]}),
     ];
-    let report =
-        succeeded(inspect("rows.jsonl", rows.map(|row| format!("{row}\n")).concat() + "{\"messages\": [", &[]));
+    let report = succeeded(inspect(
+        "rows.jsonl",
+        rows.map(|row| format!("{row}\n")).concat() + "{\"messages\": [",
+        &[],
+    ));
     assert_eq!(report["rows"], 1);
     let reasons = [
         &["messages[1].role", "asistant", "assistant, gpt"][..],
@@ -180,7 +229,10 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     assert_mentions(&refusal("a.csv", b"x,y,z\n1,2,3\n", &[]), &["x, y, z", "prompt_text_column"]);
     assert_mentions(&refusal("a.csv", b"x,y\n1,2\n", &["--text-column", "w"]), &["“w”", "x, y"]);
     assert_mentions(&refusal("a.csv", b"prompt,reply\ncaf\xe9s,r\xe9sum\xe9s\n", &[]), &["UTF-8"]);
-    assert_mentions(&refusal("a.json", b"[\n{\"text\": \"a\"},\n{\"text\": \"b", &[]), &["Line 3", "ends before"]);
+    assert_mentions(
+        &refusal("a.json", b"[\n{\"text\": \"a\"},\n{\"text\": \"b", &[]),
+        &["Line 3", "ends before"],
+    );
     assert_mentions(&refusal("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", &[]), &["old", "xlsx"]);
     assert_mentions(&refusal("a.csv", b"", &[]), &["no rows"]);
 }
@@ -202,10 +254,13 @@ fn case_06_the_preview_and_the_trainer_agree_on_a_ragged_file() {
         .map(|reply| format!(r#"{{"prompt": "q", "response": {reply}}}"#));
     let long = json!({"prompt": "x".repeat(99), "response": "cut away"});
     let content = format!("\u{feff}{}\n{long}\n{{\"prompt\": \"q", rows.join("\n"));
-    let flags = ["--model", tiny_model().to_str().unwrap(), "--max-length", "64"].map(str::to_owned);
-    let report = sandbox.report("data.json", content, "llm-sft", &flags.each_ref().map(|flag| &**flag));
-    let replies =
-        Vec::from_iter(report["examples"].as_array().unwrap().iter().map(|chat| &chat["messages"][1]["content"]));
+    let flags =
+        ["--model", tiny_model().to_str().unwrap(), "--max-length", "64"].map(str::to_owned);
+    let report =
+        sandbox.report("data.json", content, "llm-sft", &flags.each_ref().map(|flag| &**flag));
+    let replies = Vec::from_iter(
+        report["examples"].as_array().unwrap().iter().map(|chat| &chat["messages"][1]["content"]),
+    );
     assert_eq!(json!(replies), json!(["text", "42", "1.50", "123456789012345678901234567890"]));
 
     let run = sandbox.train("run", json!({"data_path": "data.json", "max_length": 64}));
@@ -213,16 +268,24 @@ fn case_06_the_preview_and_the_trainer_agree_on_a_ragged_file() {
     let skipped = report["skipped"].as_array().unwrap();
     assert_eq!(json!(Vec::from_iter(skipped.iter().map(|row| &row["line"]))), json!([5, 6, 7]));
     for row in skipped {
-        assert_mentions(&run.warnings(), &[&format!("Line {}: {}", row["line"], row["reason"].as_str().unwrap())]);
+        assert_mentions(
+            &run.warnings(),
+            &[&format!("Line {}: {}", row["line"], row["reason"].as_str().unwrap())],
+        );
     }
 }
 
 #[test]
 fn a_byte_that_the_encoding_lacks_skips_its_row_and_is_never_patched() {
     let gbk = |text| encoding_rs::GBK.encode(text).0.into_owned();
-    let content = [gbk(&*format!("问题,回答\n{}", "你好,世界\n".repeat(150_000))), b"a,\xff\n".to_vec()].concat();
+    let content =
+        [gbk(&*format!("问题,回答\n{}", "你好,世界\n".repeat(150_000))), b"a,\xff\n".to_vec()]
+            .concat();
     let report = succeeded(inspect("gbk.csv", content, &[]));
-    assert_eq!((&report["rows"], &report["skipped"][0]["line"]), (&json!(150_000), &json!(150_002)));
+    assert_eq!(
+        (&report["rows"], &report["skipped"][0]["line"]),
+        (&json!(150_000), &json!(150_002))
+    );
 }
 
 #[test]
@@ -231,14 +294,29 @@ fn a_workbook_reads_as_its_sheet_looks() {
     let mut book = Workbook::new();
     book.add_worksheet().set_name("Blank").unwrap();
     let sheet = book.add_worksheet().set_name("Data").unwrap();
-    sheet.write(0, 1, "Quarterly questions").unwrap().write_row(2, 1, ["Prompt", "Response "]).unwrap();
+    sheet
+        .write(0, 1, "Quarterly questions")
+        .unwrap()
+        .write_row(2, 1, ["Prompt", "Response "])
+        .unwrap();
     let date = ExcelDateTime::from_ymd(2024, 2, 1).unwrap();
-    sheet.write(3, 1, 7).unwrap().write_with_format(3, 2, &date, &Format::new().set_num_format("dd/mm/yy")).unwrap();
-    sheet.write(5, 1, "a\r\nb").unwrap().write(5, 2, 0.1 + 0.2).unwrap().write(6, 1, "unanswered").unwrap();
+    sheet
+        .write(3, 1, 7)
+        .unwrap()
+        .write_with_format(3, 2, &date, &Format::new().set_num_format("dd/mm/yy"))
+        .unwrap();
+    sheet
+        .write(5, 1, "a\r\nb")
+        .unwrap()
+        .write(5, 2, 0.1 + 0.2)
+        .unwrap()
+        .write(6, 1, "unanswered")
+        .unwrap();
     book.add_worksheet().set_name("Notes").unwrap().write(0, 0, "x").unwrap();
 
     let report = succeeded(inspect("book.xlsx", book.save_to_buffer().unwrap(), &[]));
-    let expected = [[("user", "7"), ("assistant", "2024-02-01")], [("user", "a\nb"), ("assistant", "0.3")]];
+    let expected =
+        [[("user", "7"), ("assistant", "2024-02-01")], [("user", "a\nb"), ("assistant", "0.3")]];
     assert_eq!(
         (&report["examples"], &report["skipped"][0]["line"]),
         (&json!(expected.map(|turns| chat(&turns))), &json!(7))

@@ -9,7 +9,12 @@ fn row(reply: &str) -> Vec<u8> {
 }
 
 fn replies(report: &Value) -> Vec<&str> {
-    report["examples"].as_array().unwrap().iter().map(|chat| chat["messages"][1]["content"].as_str().unwrap()).collect()
+    report["examples"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|chat| chat["messages"][1]["content"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -22,11 +27,19 @@ fn a_folder_and_a_zip_find_the_same_parts() {
             true,
         ),
         (
-            &["d/train-00000-of-00002.csv", "d/train-00001-of-00002.csv", "d/validation-00000-of-00001.csv"],
+            &[
+                "d/train-00000-of-00002.csv",
+                "d/train-00001-of-00002.csv",
+                "d/validation-00000-of-00001.csv",
+            ],
             &["d/train-00000-of-00002.csv", "d/train-00001-of-00002.csv"],
             true,
         ),
-        (&["w/train/a.csv", "w/train/b.csv", "w/val/a.csv"], &["w/train/a.csv", "w/train/b.csv"], true),
+        (
+            &["w/train/a.csv", "w/train/b.csv", "w/val/a.csv"],
+            &["w/train/a.csv", "w/train/b.csv"],
+            true,
+        ),
         (&["train.csv", "train_old.csv", "constraints.csv"], &["train.csv"], false),
         (&["数据.csv", "test.csv"], &["数据.csv"], false),
         (&["a.csv", "b.csv"], &["a.csv", "b.csv"], false),
@@ -44,18 +57,25 @@ fn a_folder_and_a_zip_find_the_same_parts() {
             );
         }
     }
-    let warnings = |folder| succeeded(sandbox.inspect(folder, "llm-sft", &[]))["warnings"].to_string();
+    let warnings =
+        |folder| succeeded(sandbox.inspect(folder, "llm-sft", &[]))["warnings"].to_string();
     assert_mentions(&warnings("3"), &["not: constraints.csv, train_old.csv"]);
     assert_mentions(&warnings("6"), &["No test part is scored", "test_a.csv, test_b.csv"]);
     assert_eq!(warnings("0"), "[]");
     let report = sandbox.report("5/c.csv", "prompt,response\nq,a\nq,\n", "llm-sft", &[]);
     assert_eq!(report["skipped"][0].get("file"), None);
     let report = succeeded(sandbox.inspect("5", "llm-sft", &[]));
-    assert_eq!((&report["skipped"][0]["file"], &report["skipped"][0]["line"]), (&json!("c.csv"), &json!(3)));
+    assert_eq!(
+        (&report["skipped"][0]["file"], &report["skipped"][0]["line"]),
+        (&json!("c.csv"), &json!(3))
+    );
     assert_mentions(&report["warnings"].to_string(), &["all 3 are read as one"]);
 
     sandbox.write("0/poems_train.jsonl", "");
-    assert_mentions(&refused(sandbox.inspect("0", "llm-sft", &[])), &["poems_train.csv, poems_train.jsonl"]);
+    assert_mentions(
+        &refused(sandbox.inspect("0", "llm-sft", &[])),
+        &["poems_train.csv, poems_train.jsonl"],
+    );
 }
 
 #[test]
@@ -63,7 +83,8 @@ fn a_hub_dataset_is_checked_on_its_first_file_trained_whole_and_then_cached() {
     let hub = hub_datasets::start();
     let mut sandbox = hub::sandbox(&hub);
     let server = Server::start(&sandbox);
-    let check = server.post("/api/v1/jobs/check", &sandbox.job(json!({"data_path": "org/sums"}))).json();
+    let check =
+        server.post("/api/v1/jobs/check", &sandbox.job(json!({"data_path": "org/sums"}))).json();
     assert_eq!(
         (&check["estimate"]["train_rows"], &check["params"]["data_path"]),
         (&json!(4), &json!("org/sums")),
@@ -73,8 +94,15 @@ fn a_hub_dataset_is_checked_on_its_first_file_trained_whole_and_then_cached() {
     assert_eq!(hub.seen("00001-of-00002").len(), 0);
 
     let run = sandbox.train("run", json!({"data_path": "org/sums"}));
-    assert_eq!((run.figure("/target_tokens"), run.figure("/eval/targets")), (2.0 * (6.0 + 7.0), 2.0 * 9.0));
-    assert!(sandbox.path(&format!("hf/hub/datasets--org--sums/snapshots/{}/data", hub::COMMIT)).is_dir());
+    assert_eq!(
+        (run.figure("/target_tokens"), run.figure("/eval/targets")),
+        (2.0 * (6.0 + 7.0), 2.0 * 9.0)
+    );
+    assert!(
+        sandbox
+            .path(&format!("hf/hub/datasets--org--sums/snapshots/{}/data", hub::COMMIT))
+            .is_dir()
+    );
 
     sandbox.variables.push(("HF_HUB_OFFLINE", "1".into()));
     assert_eq!(
@@ -87,9 +115,11 @@ fn a_hub_dataset_is_checked_on_its_first_file_trained_whole_and_then_cached() {
 fn a_hub_path_may_name_a_subset_and_a_script_is_never_fetched() {
     let hub = hub_datasets::start();
     let sandbox = hub::sandbox(&hub);
-    for (path, reply) in
-        [("org/configs/en", "two"), ("hf://datasets/org/configs/中 文/train.csv", "二"), ("org/script", "converted")]
-    {
+    for (path, reply) in [
+        ("org/configs/en", "two"),
+        ("hf://datasets/org/configs/中 文/train.csv", "二"),
+        ("org/script", "converted"),
+    ] {
         assert_eq!(replies(&succeeded(sandbox.inspect(path, "llm-sft", &[])))[0], reply);
     }
     for (path, words) in [

@@ -43,27 +43,34 @@ const FORMATS: usize = 10;
 fn table(stream: &mut ChaCha8Rng) -> Vec<Vec<String>> {
     let rows = stream.random_range(3..12);
     let mut cell = || loop {
-        let cell = String::from_iter((0..stream.random_range(1..6)).map(|_| *PIECES.choose(stream).unwrap()));
+        let cell = String::from_iter(
+            (0..stream.random_range(1..6)).map(|_| *PIECES.choose(stream).unwrap()),
+        );
         if !cell.trim().is_empty() {
             return cell;
         }
     };
     // Enough Chinese for its encoding to show.
-    let fixed =
-        [["source", "target"], ["这是第一行的原文", "这是第一行的译文"]].map(|row| row.map(str::to_owned).to_vec());
+    let fixed = [["source", "target"], ["这是第一行的原文", "这是第一行的译文"]]
+        .map(|row| row.map(str::to_owned).to_vec());
     fixed.into_iter().chain((0..rows).map(|_| vec![cell(), cell()])).collect()
 }
 
 fn csv(rows: &[Vec<String>], separator: &str, stream: &mut ChaCha8Rng) -> String {
     let (quotes_all, end) = (stream.random(), *["\n", "\r\n"].choose(stream).unwrap());
-    let cell = |cell: &String| match quotes_all || cell.contains(separator) || cell.contains(['"', '\n']) {
+    let cell = |cell: &String| match quotes_all
+        || cell.contains(separator)
+        || cell.contains(['"', '\n'])
+    {
         true => format!("\"{}\"", cell.replace('"', "\"\"")),
         false => cell.clone(),
     };
-    let mut text = if stream.random_ratio(1, 4) { format!("A title{end}{end}") } else { String::new() };
+    let mut text =
+        if stream.random_ratio(1, 4) { format!("A title{end}{end}") } else { String::new() };
     for (at, row) in rows.iter().enumerate() {
         let shout = |name: &String| format!("{} ", name.to_uppercase());
-        let row = if at == 0 && stream.random() { row.iter().map(shout).collect() } else { row.clone() };
+        let row =
+            if at == 0 && stream.random() { row.iter().map(shout).collect() } else { row.clone() };
         text += &(Vec::from_iter(row.iter().map(cell)).join(separator) + end);
         text += [&format!("{separator}{end}"), end, "", "", ""].choose(stream).unwrap();
     }
@@ -89,7 +96,9 @@ fn objects(rows: &[Vec<String>]) -> Vec<Value> {
 /// A file's name and content, perhaps packed.
 fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String, Vec<u8>) {
     let (extension, text) = match format {
-        0..4 => (["csv", "csv", "tsv", "txt"][format], csv(rows, [",", ";", "\t", "|"][format], stream)),
+        0..4 => {
+            (["csv", "csv", "tsv", "txt"][format], csv(rows, [",", ";", "\t", "|"][format], stream))
+        }
         4 => ("jsonl", String::from_iter(objects(rows).iter().map(|row| format!("{row}\n")))),
         5 => ("json", format!("{:#}", json!(objects(rows)))),
         6 => ("jsonl", json!(objects(rows)).to_string()),
@@ -118,7 +127,8 @@ fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String
 
 fn params(sandbox: &Sandbox, (name, bytes): (String, Vec<u8>), task: Task) -> Params {
     let mut params = Params::default();
-    (params.job.task, params.data.data_path) = (task, sandbox.write(&name, bytes).display().to_string());
+    (params.job.task, params.data.data_path) =
+        (task, sandbox.write(&name, bytes).display().to_string());
     params
 }
 
@@ -132,15 +142,18 @@ fn a_random_table_reads_back_equal_from_every_format_separator_and_encoding() {
         let dataset = Dataset::open(&Sources::find(&params.data).unwrap().train, &params);
         let examples = dataset.unwrap_or_else(|fault| panic!("round {round}: {fault}")).examples;
         let read = Vec::from_iter(examples.map(|row| json!(row.and_then(|row| row.content))));
-        assert_eq!(read, Vec::from_iter(objects(&rows).into_iter().map(|row| json!({"Ok": row}))), "round {round}");
+        assert_eq!(
+            read,
+            Vec::from_iter(objects(&rows).into_iter().map(|row| json!({"Ok": row}))),
+            "round {round}"
+        );
     }
 }
 
 #[test]
 fn random_corruption_never_panics() {
     let sandbox = Sandbox::new();
-    let chat =
-        r#"{"messages": [{"role": "user", "content": "问"}, {"role": "assistant", "tool_calls": [{"name": "f"}]}]}"#;
+    let chat = r#"{"messages": [{"role": "user", "content": "问"}, {"role": "assistant", "tool_calls": [{"name": "f"}]}]}"#;
     let others = [
         ("a.jsonl", Task::LlmSft, format!("{chat}\n{chat}\n").into_bytes()),
         ("a.conll", Task::TokenClassification, "北\tB-X\n京\tI-X\n\nb O\n".into()),
@@ -151,18 +164,31 @@ fn random_corruption_never_panics() {
         ),
         ("a.csv", Task::Tabular, "id;x;y\n1;1.234,5;2,5\n2;−7%;1 000\n".into()),
         ("a.txt", Task::LlmPretrain, "第一行\n\nsecond\r\n".into()),
-        ("a.parquet", Task::ImageClassification, std::fs::read(fixture("pictures.parquet")).unwrap()),
-        ("a.zip", Task::ImageClassification, zip_of([("a/0.png".into(), png(0, 0)), ("b/0.png".into(), png(1, 0))])),
+        (
+            "a.parquet",
+            Task::ImageClassification,
+            std::fs::read(fixture("pictures.parquet")).unwrap(),
+        ),
+        (
+            "a.zip",
+            Task::ImageClassification,
+            zip_of([("a/0.png".into(), png(0, 0)), ("b/0.png".into(), png(1, 0))]),
+        ),
     ];
     let (mut read, mut refused) = (0, 0);
     for round in 0..3000 {
         let stream = &mut nibble::util::random::stream(0, "corruption", round as u64);
         let ((name, mut bytes), task) = match others.get(round % (FORMATS + others.len())) {
             Some((name, task, bytes)) => ((name.to_string(), bytes.clone()), *task),
-            None => (file(&table(stream), round % FORMATS, stream), *Task::ALL.choose(stream).unwrap()),
+            None => {
+                (file(&table(stream), round % FORMATS, stream), *Task::ALL.choose(stream).unwrap())
+            }
         };
         for _ in 0..stream.random_range(1..4) {
-            let (at, mark) = (stream.random_range(0..bytes.len()), *b"[]{}\"',\\\n\0\xff".choose(stream).unwrap());
+            let (at, mark) = (
+                stream.random_range(0..bytes.len()),
+                *b"[]{}\"',\\\n\0\xff".choose(stream).unwrap(),
+            );
             match stream.random_range(0..8) {
                 0 => bytes.truncate(at + 1),
                 1 => bytes.insert(at, mark),

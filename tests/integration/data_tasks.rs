@@ -17,7 +17,8 @@ fn every_task_detects_its_columns_and_reads_its_cells() {
     let preferred = json!({"prompt": [turn("user", "q")], "chosen": [turn("assistant", "a")], "rejected": [turn("assistant", "b")]});
     let side = |reply| json!([turn("user", "q"), turn("assistant", reply)]);
     let gpt = |reply| json!({"from": "gpt", "value": reply});
-    let pictured = |fields: Value| merged(json!({"image": "a.png", "width": 20, "height": 16}), &fields);
+    let pictured =
+        |fields: Value| merged(json!({"image": "a.png", "width": 20, "height": 16}), &fields);
     #[rustfmt::skip]
     let cases = [
         ("llm-sft", "question,answer\nq,a".to_owned(), json!({"messages": side("a")})),
@@ -43,7 +44,8 @@ fn every_task_detects_its_columns_and_reads_its_cells() {
         let name = if content.starts_with('-') { "rows.txt" } else { "rows.csv" };
         let report = sandbox.report(name, content, task, &[]);
         assert!(
-            report["examples"].as_array().unwrap().contains(expected) && report["skipped_rows"] == 0,
+            report["examples"].as_array().unwrap().contains(expected)
+                && report["skipped_rows"] == 0,
             "{task}: {report}"
         );
     }
@@ -60,12 +62,24 @@ fn a_row_that_its_task_cannot_use_is_named_with_the_cause() {
         ("text-regression", "text;score\na;7\nb;1,234", "could be 1234 or 1.234"),
         ("text-regression", "text,score\na,7\nb,high", "must be a number"),
         ("token-classification", "tokens,tags\na,O\na b,O", "2 words but 1 tags"),
-        ("extractive-qa", "context,question,answer,answer_start\nab,q,b,1\nab,q,b,0", "not at its answer_start"),
+        (
+            "extractive-qa",
+            "context,question,answer,answer_start\nab,q,b,1\nab,q,b,0",
+            "not at its answer_start",
+        ),
         ("vlm", "image,caption\na.png,c\n../outside.png,c", "not in or below"),
-        ("object-detection", "image;objects\na.png;[]\na.png;{'bbox': [[1, 2]], 'category': [0]}", "width, height"),
+        (
+            "object-detection",
+            "image;objects\na.png;[]\na.png;{'bbox': [[1, 2]], 'category': [0]}",
+            "width, height",
+        ),
     ] {
         let report = sandbox.report("set/rows.csv", content, task, &[]);
-        assert_eq!((&report["rows"], &report["skipped"][0]["line"]), (&json!(1), &json!(3)), "{task}");
+        assert_eq!(
+            (&report["rows"], &report["skipped"][0]["line"]),
+            (&json!(1), &json!(3)),
+            "{task}"
+        );
         assert_mentions(&report["skipped"].to_string(), &[cause]);
     }
 }
@@ -81,7 +95,8 @@ fn case_07_headers_match_loosely_and_one_label_map_serves_all_parts() {
         &["--valid-path", "valid.csv"],
     );
     assert_eq!(report["columns"], json!({"text_column": "sentence", "target_column": "Label"}));
-    let [train, valid] = [&report["classes"], &report["validation"]["classes"]].map(Value::to_string);
+    let [train, valid] =
+        [&report["classes"], &report["validation"]["classes"]].map(Value::to_string);
     assert_eq!([train, valid], [r#"{"a":1,"b":1,"c":1}"#, r#"{"a":1,"b":1,"c":0}"#]);
 
     let refusal = |path, flags| refused(sandbox.inspect(path, "text-classification", flags));
@@ -93,13 +108,19 @@ fn case_07_headers_match_loosely_and_one_label_map_serves_all_parts() {
 
     // Only images train yet. Were the labels numbered part by part, c would be taken for b, and score below chance.
     for (part, classes) in [("train", &["a", "b", "c"][..]), ("valid", &["a", "c"])] {
-        for (class, variant) in classes.iter().flat_map(|class| (0..8).map(move |variant| (class, variant))) {
-            sandbox
-                .write(&format!("set/{part}/{class}/{variant}.png"), png((class.as_bytes()[0] - b'a').into(), variant));
+        for (class, variant) in
+            classes.iter().flat_map(|class| (0..8).map(move |variant| (class, variant)))
+        {
+            sandbox.write(
+                &format!("set/{part}/{class}/{variant}.png"),
+                png((class.as_bytes()[0] - b'a').into(), variant),
+            );
         }
     }
-    let run = sandbox
-        .train("run", image_job(json!({"data_path": "set", "quant_method": null, "quant_bits": 0, "epochs": 20})));
+    let run = sandbox.train(
+        "run",
+        image_job(json!({"data_path": "set", "quant_method": null, "quant_bits": 0, "epochs": 20})),
+    );
     assert_eq!(run.json("predictions.json")["confusion"], json!([[0, 0, 8], [2, 2, 8]]));
 }
 
@@ -119,10 +140,18 @@ fn unpaired_preferences_have_no_task_and_an_untrainable_task_is_not_queued() {
 #[test]
 fn parquet_keeps_its_nesting_its_class_names_and_its_images() {
     let sandbox = Sandbox::new();
-    let [nested, pictures] = ["nested.parquet", "pictures.parquet"].map(|name| fixture(name).display().to_string());
-    let example = |task, flags| succeeded(sandbox.inspect(&nested, task, flags))["examples"][0].clone();
-    assert_eq!(example("llm-sft", &[]), json!({"messages": [turn("user", "问"), turn("assistant", "答")]}));
-    assert_eq!(example("token-classification", &[]), json!({"tokens": ["in", "北京"], "tags": ["O", "B-LOC"]}));
+    let [nested, pictures] =
+        ["nested.parquet", "pictures.parquet"].map(|name| fixture(name).display().to_string());
+    let example =
+        |task, flags| succeeded(sandbox.inspect(&nested, task, flags))["examples"][0].clone();
+    assert_eq!(
+        example("llm-sft", &[]),
+        json!({"messages": [turn("user", "问"), turn("assistant", "答")]})
+    );
+    assert_eq!(
+        example("token-classification", &[]),
+        json!({"tokens": ["in", "北京"], "tags": ["O", "B-LOC"]})
+    );
     assert_eq!(example("text-regression", &[]), json!({"text": "2024-02-01", "target": 0.1}));
 
     let run = sandbox.train("run", image_job(json!({"data_path": pictures, "split": "train"})));

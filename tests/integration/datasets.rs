@@ -10,19 +10,33 @@ const ROWS: &str = "prompt,response\nq,a\n";
 fn an_upload_cannot_be_deleted_while_a_job_could_still_train_on_it() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
-    let [upload, twin] = ["a.csv", "b.csv"].map(|name| server.upload("/api/v1/datasets", name, ROWS).json());
-    let delete =
-        |id: &serde_json::Value| server.send("DELETE", &format!("/api/v1/datasets/{}", id.as_str().unwrap()), &[], "");
-    let job = server.submit(&sandbox.job(json!({"valid_path": upload["data_path"], "epochs": 100_000})));
+    let [upload, twin] =
+        ["a.csv", "b.csv"].map(|name| server.upload("/api/v1/datasets", name, ROWS).json());
+    let delete = |id: &serde_json::Value| {
+        server.send("DELETE", &format!("/api/v1/datasets/{}", id.as_str().unwrap()), &[], "")
+    };
+    let job =
+        server.submit(&sandbox.job(json!({"valid_path": upload["data_path"], "epochs": 100_000})));
     assert_mentions(&delete(&upload["id"]).text(), &["409", "a.csv", "#1"]);
     server.act(job, "stop");
     server.wait_until(job, "stopped");
-    let on_page = server.send("POST", &format!("/datasets/{}/delete", upload["id"].as_str().unwrap()), &[], "");
+    let on_page = server.send(
+        "POST",
+        &format!("/datasets/{}/delete", upload["id"].as_str().unwrap()),
+        &[],
+        "",
+    );
     assert!(on_page.status == 409 && on_page.text().contains("href=\"/jobs/1\""));
 
     server.send("DELETE", "/api/v1/jobs/1", &[], "");
-    server.wait_until(server.submit(&sandbox.job(json!({"data_path": upload["data_path"]}))), "succeeded");
-    assert_eq!([&upload["id"], &upload["id"], &json!("..%2Fruns")].map(|id| delete(id).status), [204, 404, 404]);
+    server.wait_until(
+        server.submit(&sandbox.job(json!({"data_path": upload["data_path"]}))),
+        "succeeded",
+    );
+    assert_eq!(
+        [&upload["id"], &upload["id"], &json!("..%2Fruns")].map(|id| delete(id).status),
+        [204, 404, 404]
+    );
     assert_eq!(server.get("/api/v1/datasets").json()["datasets"], json!([twin]));
 }
 
@@ -49,7 +63,9 @@ fn the_servers_memory_does_not_grow_with_the_file() {
     let [small, large] = [2000, 20_000].map(|rows| {
         let upload = server.upload("/api/v1/datasets", "rows.jsonl", &row.repeat(rows)).json();
         assert_eq!(
-            server.post("/api/v1/datasets/preview", &json!({"data_path": upload["data_path"]})).json()["rows"],
+            server
+                .post("/api/v1/datasets/preview", &json!({"data_path": upload["data_path"]}))
+                .json()["rows"],
             rows
         );
         server.peak_memory_mib()

@@ -10,7 +10,10 @@ use crate::support::*;
 
 /// Enough to change the model, with its own rows as the validation data.
 fn tuned(sandbox: &Sandbox, name: &str, changes: Value) -> Run {
-    sandbox.train(name, merged(json!({"valid_path": sandbox.path("data.jsonl"), "epochs": 3}), &changes))
+    sandbox.train(
+        name,
+        merged(json!({"valid_path": sandbox.path("data.jsonl"), "epochs": 3}), &changes),
+    )
 }
 
 #[track_caller]
@@ -21,8 +24,12 @@ fn loss(sandbox: &Sandbox, result: &str) -> f64 {
 fn layout(path: &Path) -> BTreeSet<String> {
     let bytes = std::fs::read(path.join("model.safetensors")).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
-    let shape = |name: &str, shape: &[usize]| if name.contains("quant_state") { Vec::new() } else { shape.to_vec() };
-    file.iter().map(|(name, view)| format!("{name} {} {:?}", view.dtype(), shape(name, view.shape()))).collect()
+    let shape = |name: &str, shape: &[usize]| {
+        if name.contains("quant_state") { Vec::new() } else { shape.to_vec() }
+    };
+    file.iter()
+        .map(|(name, view)| format!("{name} {} {:?}", view.dtype(), shape(name, view.shape())))
+        .collect()
 }
 
 #[test]
@@ -35,7 +42,10 @@ fn case_04_a_merged_model_is_the_trained_one_and_carries_its_template() {
     assert!((loss(&sandbox, "merged") - after).abs() < 0.01);
     assert_eq!(layout(&sandbox.path("merged")), layout(&tiny_model()));
     let merged = Run(sandbox.path("merged"));
-    assert_mentions(merged.json("tokenizer_config.json")["chat_template"].as_str().unwrap(), &["Be brief."]);
+    assert_mentions(
+        merged.json("tokenizer_config.json")["chat_template"].as_str().unwrap(),
+        &["Be brief."],
+    );
     assert_eq!(merged.json("generation_config.json")["eos_token_id"], json!([2]));
     assert!(!merged.json("nibble.json")["params"]["data_path"].as_str().unwrap().contains('/'));
 
@@ -43,7 +53,10 @@ fn case_04_a_merged_model_is_the_trained_one_and_carries_its_template() {
     assert!((loss(&sandbox, "original") - loss(&sandbox, "merged")).abs() > 1e-3);
     for (folder, base) in [("merged", "dequantized"), ("original", "original weights")] {
         let card = std::fs::read_to_string(sandbox.path(folder).join("README.md")).unwrap();
-        assert_mentions(&card, &[base, "data.jsonl", &format!("{after:.4}"), "lora_rank", "from_pretrained(folder)"]);
+        assert_mentions(
+            &card,
+            &[base, "data.jsonl", &format!("{after:.4}"), "lora_rank", "from_pretrained(folder)"],
+        );
     }
 }
 
@@ -55,8 +68,13 @@ fn every_rung_packs_to_its_reported_size_and_needs_no_base() {
     for (method, bits) in rungs {
         let job = json!({"model": base, "quant_method": method, "quant_bits": bits, "epochs": 1, "quant_skip_modules": "k_proj"});
         let run = tuned(&sandbox, &format!("run{bits}"), job);
-        let bytes = sandbox.export(&format!("run{bits}"), "packed", &format!("packed{bits}"), &[])["bytes"].as_f64();
-        assert!((1.0..1.06).contains(&(bytes.unwrap() / run.figure("/model_bytes"))), "{bits}: {bytes:?}");
+        let bytes = sandbox.export(&format!("run{bits}"), "packed", &format!("packed{bits}"), &[])
+            ["bytes"]
+            .as_f64();
+        assert!(
+            (1.0..1.06).contains(&(bytes.unwrap() / run.figure("/model_bytes"))),
+            "{bits}: {bytes:?}"
+        );
     }
     std::fs::remove_dir_all(base).unwrap();
     for (_, bits) in rungs {
@@ -79,12 +97,16 @@ fn a_bitsandbytes_export_has_that_librarys_tensors_and_a_measured_loss() {
         );
         let check = sandbox.export(&name, "bnb", &output, &[])["check"].clone();
         assert_eq!(layout(&sandbox.path(&output)), layout(&fixture(written_by_them)), "{bits}");
-        assert_eq!(check, json!({"rows": 8, "loss": loss(&sandbox, &output), "run_loss": run.figure("/eval/loss")}));
+        assert_eq!(
+            check,
+            json!({"rows": 8, "loss": loss(&sandbox, &output), "run_loss": run.figure("/eval/loss")})
+        );
     }
     let run = tuned(&sandbox, "run", json!({}));
     let (before, after) = (run.figure("/eval_before/loss"), run.figure("/eval/loss"));
-    let kept =
-        (before - sandbox.export("run", "bnb", "bnb", &[])["check"]["loss"].as_f64().unwrap()) / (before - after);
+    let kept = (before
+        - sandbox.export("run", "bnb", "bnb", &[])["check"]["loss"].as_f64().unwrap())
+        / (before - after);
     assert!(kept > 0.8, "{kept}");
     sandbox.export("bnb", "merged", "floats", &[]);
     assert_eq!(layout(&sandbox.path("floats")), layout(&tiny_model()));
@@ -101,8 +123,12 @@ fn each_family_and_way_of_tuning_merges_to_its_own_loss() {
         ("mistral", json!({"quant_bits": 0, "tuner": "full", "learning_rate": 1e-3})),
         ("stored-nf4", json!({"task": "llm-sft"})),
     ] {
-        let job = merged(json!({"model": fixture(family), "tokenizer": tiny_model(), "epochs": 1}), &changes);
-        let (trained, output) = (tuned(&sandbox, family, job).figure("/eval/loss"), format!("{family}-merged"));
+        let job = merged(
+            json!({"model": fixture(family), "tokenizer": tiny_model(), "epochs": 1}),
+            &changes,
+        );
+        let (trained, output) =
+            (tuned(&sandbox, family, job).figure("/eval/loss"), format!("{family}-merged"));
         sandbox.export(family, "merged", &output, &[]);
         assert!((loss(&sandbox, &output) - trained).abs() < 0.01, "{family}");
     }
@@ -114,20 +140,29 @@ fn a_gguf_export_has_its_companions_and_replaces_nothing_of_the_users() {
     tuned(&sandbox, "run", json!({"system_prompt": "Say \"\"\"{{ hi }}", "epochs": 1}));
     sandbox.write("out/README.md", "mine");
     let bytes = ["f16", "q8_0", "q4_0"].map(|kind| {
-        sandbox.export("run", "gguf", &format!("out/{kind}.gguf"), &["--gguf-type", kind])["bytes"].as_u64().unwrap()
+        sandbox.export("run", "gguf", &format!("out/{kind}.gguf"), &["--gguf-type", kind])["bytes"]
+            .as_u64()
+            .unwrap()
     });
     let read = |name: &str| text(&std::fs::read(sandbox.path(name)).unwrap());
     assert!(bytes.is_sorted_by(|a, b| a > b) && read("out/README.md") == "mine");
-    assert_mentions(&read("out/q4_0.gguf"), &["GGUF", "blk.1.ffn_down.weight", "tokenizer.chat_template", "gpt-2"]);
+    assert_mentions(
+        &read("out/q4_0.gguf"),
+        &["GGUF", "blk.1.ffn_down.weight", "tokenizer.chat_template", "gpt-2"],
+    );
     assert_mentions(&read("out/q4_0.gguf.README.md"), &["-m q4_0.gguf", "-f q4_0.gguf.Modelfile"]);
     let modelfile = read("out/q4_0.gguf.Modelfile");
-    assert_mentions(&modelfile, &["FROM ./q4_0.gguf", r#"Say \"\"\"{{ hi }}"#, "PARAMETER stop \"<|im_end|>\""]);
+    assert_mentions(
+        &modelfile,
+        &["FROM ./q4_0.gguf", r#"Say \"\"\"{{ hi }}"#, "PARAMETER stop \"<|im_end|>\""],
+    );
     assert_eq!(modelfile.matches("\"\"\"").count(), 2);
     sandbox.export("run", "gguf", "own", &[]);
     assert_mentions(&read("own/Modelfile"), &["FROM ./model-f16.gguf"]);
 
-    let refusal =
-        |flags: &[&str]| refused(sandbox.nibble(&["export", "run", "--output", "out"]).args(flags).output().unwrap());
+    let refusal = |flags: &[&str]| {
+        refused(sandbox.nibble(&["export", "run", "--output", "out"]).args(flags).output().unwrap())
+    };
     sandbox.export("run", "gguf", "out", &[]);
     for format in ["merged", "gguf"] {
         assert_mentions(&refusal(&["--format", format]), &["nothing was replaced"]);
@@ -146,9 +181,12 @@ fn an_export_holds_far_less_than_the_model() {
         let mut command = std::process::Command::new("/usr/bin/time");
         command.args(["-f", "%M", "-o", "peak_kib", env!("CARGO_BIN_EXE_nibble-trainer"), "query"]);
         let input = std::fs::File::open(sandbox.write("query.json", query.to_string())).unwrap();
-        assert!(command.current_dir(sandbox.path("")).stdin(input).output().unwrap().status.success());
+        assert!(
+            command.current_dir(sandbox.path("")).stdin(input).output().unwrap().status.success()
+        );
         assert!(sandbox.path(&format!("{name}-out/model.safetensors")).exists());
-        std::fs::read_to_string(sandbox.path("peak_kib")).unwrap().trim().parse::<u64>().unwrap() / 1024
+        std::fs::read_to_string(sandbox.path("peak_kib")).unwrap().trim().parse::<u64>().unwrap()
+            / 1024
     };
     // The larger has 105 MiB more of weights.
     let (small, large) = (peak_mib("small", 2), peak_mib("large", 32));
@@ -163,11 +201,17 @@ fn predict_answers_rows_with_or_without_replies() {
     let chat = json!([{"role": "user", "content": "0+0?"}]);
     sandbox.write("asked.csv", "question\n0+0?\n");
     sandbox.write("asked.txt", "0+0?\n");
-    sandbox.write_rows("chats.jsonl", [json!({"messages": chat}), json!({"messages": [{"role": "nobody"}]})]);
+    sandbox.write_rows(
+        "chats.jsonl",
+        [json!({"messages": chat}), json!({"messages": [{"role": "nobody"}]})],
+    );
     for file in ["data.jsonl", "asked.csv", "asked.txt", "chats.jsonl"] {
-        let output =
-            sandbox.nibble(&["predict", "run", "--data-path", file, "--max-new-tokens", "9"]).output().unwrap();
-        let first: Value = serde_json::from_str(text(&output.stdout).lines().next().unwrap()).unwrap();
+        let output = sandbox
+            .nibble(&["predict", "run", "--data-path", file, "--max-new-tokens", "9"])
+            .output()
+            .unwrap();
+        let first: Value =
+            serde_json::from_str(text(&output.stdout).lines().next().unwrap()).unwrap();
         assert_eq!((&first["prompt"], &first["output"]), (&json!("0+0?"), &expected), "{file}");
         assert_eq!(text(&output.stderr).contains("nobody"), file == "chats.jsonl");
     }
@@ -178,13 +222,27 @@ fn the_server_makes_each_export_once_and_cleaning_removes_it() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
     server.wait_until(server.submit(&sandbox.job(json!({"valid_ratio": 0.25}))), "succeeded");
-    assert_eq!(server.submit_form("/jobs/1/exports", &json!({"format": "bnb", "merge_into": "original"})).status, 303);
-    let made = server.post("/api/v1/jobs/1/exports", &json!({"format": "bnb", "merge_into": "original"}));
+    assert_eq!(
+        server
+            .submit_form("/jobs/1/exports", &json!({"format": "bnb", "merge_into": "original"}))
+            .status,
+        303
+    );
+    let made =
+        server.post("/api/v1/jobs/1/exports", &json!({"format": "bnb", "merge_into": "original"}));
     let loss = made.json()["check"]["loss"].as_f64().unwrap();
-    assert_mentions(&server.get("/jobs/1/exports").text(), &["bnb-original", &format!("Loss {loss:.4} on 2")]);
-    assert_mentions(&text(&server.get(made.header("location")).body), &["nibble-job-1-bnb-original/model.safetensors"]);
+    assert_mentions(
+        &server.get("/jobs/1/exports").text(),
+        &["bnb-original", &format!("Loss {loss:.4} on 2")],
+    );
+    assert_mentions(
+        &text(&server.get(made.header("location")).body),
+        &["nibble-job-1-bnb-original/model.safetensors"],
+    );
     assert_eq!(server.get("/api/v1/jobs/1/exports").json()["exports"], json!([made.json()]));
-    let faults = server.post("/api/v1/jobs/1/exports", &json!({"format": "gguf", "gguf_type": "q5", "typ": 1})).json();
+    let faults = server
+        .post("/api/v1/jobs/1/exports", &json!({"format": "gguf", "gguf_type": "q5", "typ": 1}))
+        .json();
     assert_eq!(faults["errors"].as_array().unwrap().len(), 2, "{faults}");
     let heir = server.submit(&sandbox.job(json!({"model": made.json()["path"]})));
     server.wait_until(heir, "succeeded");

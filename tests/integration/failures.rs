@@ -31,7 +31,10 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
     );
     let job = json!({"model": model, "shuffle": false, "train_batch_size": 1, "save_step": 1, "save_total_limit": 1});
     let write_rows = |letters: &str| {
-        sandbox.write_rows("data.jsonl", letters.chars().map(|letter| json!({"text": format!("{letter}bc")})))
+        sandbox.write_rows(
+            "data.jsonl",
+            letters.chars().map(|letter| json!({"text": format!("{letter}bc")})),
+        )
     };
 
     write_rows("aaZaa");
@@ -40,7 +43,12 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
     assert_eq!(server.wait_until(id, "succeeded")["summary"]["skipped_steps"], 1);
     assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["loss"][2], json!([3, null]));
     assert_eq!(server.get(&format!("/api/v1/jobs/{id}/metrics")).json()[2]["loss"], Value::Null);
-    assert!(tensors(&server.run(id).adapter_path(), "").values().flatten().all(|weight| weight.is_finite()));
+    assert!(
+        tensors(&server.run(id).adapter_path(), "")
+            .values()
+            .flatten()
+            .all(|weight| weight.is_finite())
+    );
 
     write_rows("aaZZZZZZZZ");
     assert_mentions(
@@ -83,14 +91,20 @@ fn a_full_disk_is_named_and_loses_nothing() {
         sandbox.train_command("run", json!({}))
     };
     assert_mentions(&failure(onto_a_full_disk), &["is full", "resume"]);
-    assert!(sandbox.train("run", json!({})).adapter_bytes() == sandbox.train("straight", json!({})).adapter_bytes());
+    assert!(
+        sandbox.train("run", json!({})).adapter_bytes()
+            == sandbox.train("straight", json!({})).adapter_bytes()
+    );
 }
 
 #[test]
 fn a_run_that_only_overflowed_is_not_called_diverged() {
     let sandbox = Sandbox::new();
     let job = json!({"mixed_precision": "fp16", "init_scale": 1e20});
-    assert_mentions(&failure(|| sandbox.train_command("run", job.clone())), &["overflowed", "init_scale"]);
+    assert_mentions(
+        &failure(|| sandbox.train_command("run", job.clone())),
+        &["overflowed", "init_scale"],
+    );
 }
 
 #[test]
@@ -102,7 +116,10 @@ fn early_stopping_keeps_the_best_through_divergence_and_waits_for_the_average() 
         "early_stopping_patience": 400,
     });
     let run = sandbox.train("diverged", merged(common.clone(), &exploding));
-    assert!(run.warnings().contains("diverged") && run.figure("/eval/loss") < run.figure("/eval_before/loss"));
+    assert!(
+        run.warnings().contains("diverged")
+            && run.figure("/eval/loss") < run.figure("/eval_before/loss")
+    );
 
     let averaged = json!({"ema": true, "ema_update_after_step": 4, "max_steps": 22, "early_stopping_patience": 2, "learning_rate": 1e-3});
     assert_eq!(sandbox.train("averaged", merged(common, &averaged)).figure("/best_step"), 22.0);

@@ -6,15 +6,18 @@ use crate::support::*;
 
 /// Six images in each of two classes.
 fn colours(under: &str) -> Vec<(String, Vec<u8>)> {
-    let class =
-        |(channel, name)| (0..6).map(move |variant| (format!("{under}{name}/{variant}.png"), png(channel, variant)));
+    let class = |(channel, name)| {
+        (0..6).map(move |variant| (format!("{under}{name}/{variant}.png"), png(channel, variant)))
+    };
     [(0, "红"), (1, "green")].into_iter().flat_map(class).collect()
 }
 
 #[test]
 fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
     let sandbox = Sandbox::new();
-    let parts = |under: &str| [colours(&format!("{under}train/")), colours(&format!("{under}val/"))].concat();
+    let parts = |under: &str| {
+        [colours(&format!("{under}train/")), colours(&format!("{under}val/"))].concat()
+    };
     parts("clean/").into_iter().for_each(|(name, bytes)| drop(sandbox.write(&name, bytes)));
     let litter = [
         "__MACOSX/pets/train/green/._0.png",
@@ -23,10 +26,11 @@ fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
         "pets/train/green/Thumbs.db",
         "README.txt",
     ];
-    let messy = [parts("pets/"), litter.map(|name| (name.to_owned(), b"litter".to_vec())).into()].concat();
+    let messy =
+        [parts("pets/"), litter.map(|name| (name.to_owned(), b"litter".to_vec())).into()].concat();
     sandbox.write("messy.zip", zip_of(messy.clone()));
-    let [clean, zipped] =
-        ["clean", "messy.zip"].map(|path| sandbox.train(&format!("run-{path}"), image_job(json!({"data_path": path}))));
+    let [clean, zipped] = ["clean", "messy.zip"]
+        .map(|path| sandbox.train(&format!("run-{path}"), image_job(json!({"data_path": path}))));
     assert_eq!((clean.losses(), clean.events("eval")), (zipped.losses(), zipped.events("eval")));
     assert_eq!(
         (zipped.warnings().contains("image"), &zipped.json("model/config.json")["label_names"]),
@@ -38,13 +42,25 @@ fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
         ("pets/train/loose.png", png(1, 0)),
         ("pets/val/blue/0.png", png(2, 0)),
     ];
-    sandbox.write("faulty.zip", zip_of(messy.into_iter().chain(faulty.map(|(name, bytes)| (name.to_owned(), bytes)))));
+    sandbox.write(
+        "faulty.zip",
+        zip_of(messy.into_iter().chain(faulty.map(|(name, bytes)| (name.to_owned(), bytes)))),
+    );
     let run = sandbox.train("faulty", image_job(json!({"data_path": "faulty.zip"})));
-    assert_mentions(&run.warnings(), &["green/cut.png is damaged", "loose.png is in no class", "the class “blue”"]);
-    assert_eq!((run.series("plan", "train_rows"), run.series("plan", "valid_rows")), (vec![12.0], vec![12.0]));
+    assert_mentions(
+        &run.warnings(),
+        &["green/cut.png is damaged", "loose.png is in no class", "the class “blue”"],
+    );
+    assert_eq!(
+        (run.series("plan", "train_rows"), run.series("plan", "valid_rows")),
+        (vec![12.0], vec![12.0])
+    );
 
     let seen = succeeded(
-        sandbox.nibble(&["data", "inspect", "faulty.zip", "--task", "image-classification"]).output().unwrap(),
+        sandbox
+            .nibble(&["data", "inspect", "faulty.zip", "--task", "image-classification"])
+            .output()
+            .unwrap(),
     );
     assert_eq!(
         (&seen["rows"], &seen["skipped_rows"], &seen["classes"]),
@@ -55,10 +71,15 @@ fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
 #[test]
 fn a_class_called_train_is_a_class_and_validation_is_held_out() {
     let sandbox = Sandbox::new();
-    colours("data/").into_iter().for_each(|(name, bytes)| drop(sandbox.write(&name.replace("green", "train"), bytes)));
+    colours("data/")
+        .into_iter()
+        .for_each(|(name, bytes)| drop(sandbox.write(&name.replace("green", "train"), bytes)));
     let run = sandbox.train("run", image_job(json!({"data_path": "data", "valid_ratio": 0.25})));
     assert_eq!(run.json("predictions.json")["labels"], json!(["train", "红"]));
-    assert_eq!((run.series("plan", "train_rows"), run.series("plan", "valid_rows")), (vec![9.0], vec![3.0]));
+    assert_eq!(
+        (run.series("plan", "train_rows"), run.series("plan", "valid_rows")),
+        (vec![9.0], vec![3.0])
+    );
 }
 
 #[test]
@@ -73,12 +94,18 @@ fn parts_are_found_under_their_common_names_and_unlabelled_ones_are_passed_over(
         ([colours("train/"), unlabelled("val")], [11, 1], "not scored"),
         ([colours("data/"), unlabelled("docs")], [12, 1], "holds only further folders"),
     ] {
-        let job =
-            image_job(json!({"data_path": sandbox.write("data.zip", zip_of(files.concat())), "valid_ratio": 0.05}));
+        let job = image_job(
+            json!({"data_path": sandbox.write("data.zip", zip_of(files.concat())), "valid_ratio": 0.05}),
+        );
         let check = server.post("/api/v1/jobs/check", &sandbox.job(job)).json();
-        assert_eq!(json!([check["estimate"]["train_rows"], check["estimate"]["valid_rows"]]), json!(rows), "{check}");
+        assert_eq!(
+            json!([check["estimate"]["train_rows"], check["estimate"]["valid_rows"]]),
+            json!(rows),
+            "{check}"
+        );
         assert!(
-            check["warnings"].to_string().contains(warning) && (check["warnings"] == json!([])) == warning.is_empty(),
+            check["warnings"].to_string().contains(warning)
+                && (check["warnings"] == json!([])) == warning.is_empty(),
             "{check}"
         );
     }
@@ -89,8 +116,14 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
     let sandbox = Sandbox::new();
     sandbox.write("single/cat/0.png", png(0, 0));
     sandbox.write("parts.zip", zip_of(colours("train/")));
-    sandbox.write("broken.zip", zip_of(["a/0.png", "b/0.jpg"].map(|name| (name.to_owned(), b"text".to_vec()))));
-    sandbox.write("flat.zip", zip_of(["train/cat.0.png", "test/0.png"].map(|name| (name.to_owned(), png(0, 0)))));
+    sandbox.write(
+        "broken.zip",
+        zip_of(["a/0.png", "b/0.jpg"].map(|name| (name.to_owned(), b"text".to_vec()))),
+    );
+    sandbox.write(
+        "flat.zip",
+        zip_of(["train/cat.0.png", "test/0.png"].map(|name| (name.to_owned(), png(0, 0)))),
+    );
     for (changes, words) in [
         (json!({"data_path": "flat.zip"}), ["[data_path]", "two class folders"]),
         (json!({"data_path": "single"}), ["[data_path]", "two class folders"]),
@@ -100,7 +133,10 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
             ["[data_path]", "not a whole zip"],
         ),
         (json!({"data_path": "broken.zip"}), ["[data_path]", "2 skipped"]),
-        (json!({"data_path": "parts.zip", "valid_split": "test"}), ["[valid_split]", "folders are: train"]),
+        (
+            json!({"data_path": "parts.zip", "valid_split": "test"}),
+            ["[valid_split]", "folders are: train"],
+        ),
         (json!({"data_path": "sample:intro"}), ["[data_path]", "sample:shapes"]),
         (json!({"model": "resnet21"}), ["[model]", "resnet20"]),
         (json!({"model": tiny_model()}), ["[model]", "google/vit-base"]),
@@ -108,7 +144,10 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
         (json!({"quant_method": null, "quant_bits": 0, "tuner": "lora"}), ["[tuner]", "full"]),
         (json!({"model": fixture("vit"), "slb_recipe": "classic"}), ["[slb_recipe]", "tuned"]),
         (json!({"quant_skip_modules": "conv9"}), ["[quant_skip_modules]", "conv2"]),
-        (json!({"task": "llm-sft", "quant_method": "bnb", "quant_bits": 4}), ["[model]", "image-classification"]),
+        (
+            json!({"task": "llm-sft", "quant_method": "bnb", "quant_bits": 4}),
+            ["[model]", "image-classification"],
+        ),
     ] {
         assert_mentions(&sandbox.refusal("run", image_job(changes)), &words);
     }

@@ -31,7 +31,8 @@ fn expand(tree: &mut &str) -> Vec<Vec<String>> {
         *tree = tree.trim_start().trim_start_matches('}');
         return paths;
     }
-    let (name, rest) = tree.split_at(tree.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(tree.len()));
+    let (name, rest) =
+        tree.split_at(tree.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(tree.len()));
     *tree = rest.strip_prefix("::").unwrap_or(rest);
     let tails = if rest.starts_with("::") { expand(tree) } else { vec![Vec::new()] };
     tails.into_iter().map(|tail| [vec![name.to_owned()], tail].concat()).collect()
@@ -41,7 +42,8 @@ fn expand(tree: &mut &str) -> Vec<Vec<String>> {
 fn imports(root: &str) -> Vec<(Vec<String>, Vec<String>)> {
     let mut imports = Vec::new();
     for (file, source) in files_under(Path::new(root)) {
-        let is_in_other_crate = CRATES.iter().any(|(other, _)| other.len() > root.len() && file.starts_with(other));
+        let is_in_other_crate =
+            CRATES.iter().any(|(other, _)| other.len() > root.len() && file.starts_with(other));
         let module = file.strip_prefix(root).unwrap().with_extension("");
         let is_crate_root = ["lib", "main", "testing"].iter().any(|name| module == Path::new(name));
         if is_in_other_crate || is_crate_root || file.extension() != Some("rs".as_ref()) {
@@ -51,7 +53,9 @@ fn imports(root: &str) -> Vec<(Vec<String>, Vec<String>)> {
         let code = source.split("#[cfg(test)]\nmod tests").next().unwrap();
         for mut tree in code.split("crate::").skip(1) {
             // A macro is exported at the crate's root, and `testing` serves unit tests only.
-            let paths = expand(&mut tree).into_iter().filter(|path| !["", "msg", "testing"].contains(&&*path[0]));
+            let paths = expand(&mut tree)
+                .into_iter()
+                .filter(|path| !["", "msg", "testing"].contains(&&*path[0]));
             imports.extend(paths.map(|path| (module.clone(), path)));
         }
     }
@@ -62,13 +66,19 @@ fn imports(root: &str) -> Vec<(Vec<String>, Vec<String>)> {
 fn a_module_uses_only_lower_layers() {
     for (root, order) in CRATES {
         let layer = |module: &str| {
-            let found = order.split(" < ").position(|layer| layer.split(' ').any(|name| name == module));
+            let found =
+                order.split(" < ").position(|layer| layer.split(' ').any(|name| name == module));
             found.unwrap_or_else(|| panic!("{root}/{module} has no place in the order of layers"))
         };
         let imports = imports(root);
         assert!(imports.len() > 100, "{root}: the imports were not found");
         for (user, used) in imports.iter().filter(|(user, used)| user[0] != used[0]) {
-            assert!(layer(&used[0]) < layer(&user[0]), "{root}/{} uses {}", user.join("/"), used.join("::"));
+            assert!(
+                layer(&used[0]) < layer(&user[0]),
+                "{root}/{} uses {}",
+                user.join("/"),
+                used.join("::")
+            );
         }
     }
 }
@@ -77,13 +87,17 @@ fn a_module_uses_only_lower_layers() {
 fn the_modules_within_a_layer_form_no_cycle() {
     for (root, _) in CRATES {
         let mut uses: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-        for (user, used) in imports(root).iter().filter(|(user, used)| user.len() > 1 && used.len() > 1) {
+        for (user, used) in
+            imports(root).iter().filter(|(user, used)| user.len() > 1 && used.len() > 1)
+        {
             if user[..2] != used[..2] {
                 uses.entry(user[..2].join("::")).or_default().insert(used[..2].join("::"));
             }
         }
         // Removing the modules that use none of those which remain leaves exactly the cycles and their users.
-        while let Some(leaf) = uses.keys().find(|module| uses[*module].iter().all(|used| !uses.contains_key(used))) {
+        while let Some(leaf) =
+            uses.keys().find(|module| uses[*module].iter().all(|used| !uses.contains_key(used)))
+        {
             uses.remove(&leaf.clone());
         }
         assert!(uses.is_empty(), "{root} has an import cycle among {:?}", uses.keys());

@@ -15,8 +15,11 @@ fn install(sandbox: &Sandbox, suffix: &str, cuda: &str) {
 
 /// Runs the script with stand-ins for `nvidia-smi` and for a `python3` that can install nothing. Returns all it prints.
 fn choose(sandbox: &Sandbox, driver: &str, capabilities: &str) -> String {
-    let nvidia_smi = format!("case $1 in *driver*) echo {driver} ;; *) printf '%s\\n' {capabilities} ;; esac");
-    for (name, script) in [("nvidia-smi", &*nvidia_smi), ("python3", "case $* in *index*|*install*) exit 1 ;; esac")] {
+    let nvidia_smi =
+        format!("case $1 in *driver*) echo {driver} ;; *) printf '%s\\n' {capabilities} ;; esac");
+    for (name, script) in
+        [("nvidia-smi", &*nvidia_smi), ("python3", "case $* in *index*|*install*) exit 1 ;; esac")]
+    {
         let path = sandbox.write(&format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     }

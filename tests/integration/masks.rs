@@ -13,11 +13,18 @@ fn targets(template: Option<&str>, turns: Vec<Turn>) -> Vec<String> {
     let mut params = Params::default();
     params.job.model = tiny_model().display().to_string();
     params.data.chat_template = template.map(str::to_owned);
-    let tokenizer =
-        TokenizerGroup::new(&BaseModel::open(&params).unwrap(), &params).unwrap().encoder(None).unwrap().tokenizer;
+    let tokenizer = TokenizerGroup::new(&BaseModel::open(&params).unwrap(), &params)
+        .unwrap()
+        .encoder(None)
+        .unwrap()
+        .tokenizer;
     let row = tokenizer.encode(&Example::Chat(Chat { turns, tools: Vec::new() })).unwrap();
-    let spell =
-        |ids: &[u32]| ids.split(|&id| id == 2).map(|ids| tokenizer.decode(ids).unwrap()).collect::<Vec<_>>().join("$");
+    let spell = |ids: &[u32]| {
+        ids.split(|&id| id == 2)
+            .map(|ids| tokenizer.decode(ids).unwrap())
+            .collect::<Vec<_>>()
+            .join("$")
+    };
     row.targets.iter().map(|span| spell(&row.ids[span.start as usize..span.end as usize])).collect()
 }
 
@@ -56,8 +63,12 @@ fn a_thinking_block_that_only_the_last_reply_gets_is_a_target() {
 #[test]
 fn a_tool_call_is_trained_on_whether_or_not_the_template_knows_of_them() {
     let call = json!({"type": "function", "function": {"name": "add", "arguments": {"a": 1}}});
-    let turns =
-        || vec![Turn::new(Role::User, "?"), Turn { tool_calls: vec![call.clone()], ..Turn::new(Role::Assistant, "") }];
+    let turns = || {
+        vec![
+            Turn::new(Role::User, "?"),
+            Turn { tool_calls: vec![call.clone()], ..Turn::new(Role::Assistant, "") },
+        ]
+    };
     assert_eq!(targets(None, turns()), [r#"{"name":"add","arguments":{"a":1}}$"#]);
     let template = "{% for m in messages %}{{ m.role }}:{{ m.content }}\
         {% for call in m.tool_calls or [] %}<call>{{ call.function.name }}</call>{% endfor %}<|im_end|>{% endfor %}";
@@ -77,11 +88,14 @@ fn a_template_that_never_ends_a_reply_is_refused() {
 fn a_template_gets_a_messages_other_fields_and_may_not_drop_a_reply() {
     let template = "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}{{ m.content.split('</think>')[-1] }}<|im_end|>{% endfor %}";
     let sandbox = Sandbox::new();
-    let row =
-        |reply| json!({"messages": [{"role": "user", "content": "?"}, merged(json!({"role": "assistant"}), &reply)]});
+    let row = |reply| json!({"messages": [{"role": "user", "content": "?"}, merged(json!({"role": "assistant"}), &reply)]});
     sandbox.write_rows(
         "data.jsonl",
-        [json!({"reasoning_content": "hm", "content": "a"}), json!({"content": "<think>so</think>a"})].map(row),
+        [
+            json!({"reasoning_content": "hm", "content": "a"}),
+            json!({"content": "<think>so</think>a"}),
+        ]
+        .map(row),
     );
     let run = sandbox.train("run", json!({"chat_template": template}));
     assert_eq!(run.summary()["target_tokens"], "hma$".len());

@@ -21,11 +21,16 @@ fn case_08_evaluation_stays_below_training_however_many_rows() {
     sandbox.write_rows("data.jsonl", texts([1023]));
     sandbox.write_rows("few.jsonl", texts([30; 10]));
     sandbox.write_rows("many.jsonl", texts([30; 999].into_iter().chain([1023])));
-    let job = json!({"model": sandbox.sized_model(4, 64), "quant_bits": 0, "valid_batch_size": 1000});
+    let job =
+        json!({"model": sandbox.sized_model(4, 64), "quant_bits": 0, "valid_batch_size": 1000});
     let training = peak(&sandbox, "none", &job, json!({}));
     for rows in ["few", "many"] {
-        let with_evaluation = peak(&sandbox, rows, &job, json!({"valid_path": format!("{rows}.jsonl")}));
-        assert!(with_evaluation < training + NOISE_MIB, "{rows}: {with_evaluation} against {training}");
+        let with_evaluation =
+            peak(&sandbox, rows, &job, json!({"valid_path": format!("{rows}.jsonl")}));
+        assert!(
+            with_evaluation < training + NOISE_MIB,
+            "{rows}: {with_evaluation} against {training}"
+        );
     }
 }
 
@@ -34,7 +39,8 @@ fn case_08_four_bits_peak_below_sixteen() {
     let sandbox = Sandbox::new();
     // 56 MiB in bf16. Float copies kept for the backward pass would take 112.
     let job = json!({"model": sandbox.sized_model(16, 512), "max_train_rows": 1, "lora_rank": 1});
-    let [four, sixteen] = [4, 0].map(|bits| peak(&sandbox, &format!("bits-{bits}"), &job, json!({"quant_bits": bits})));
+    let [four, sixteen] = [4, 0]
+        .map(|bits| peak(&sandbox, &format!("bits-{bits}"), &job, json!({"quant_bits": bits})));
     assert!(four + 2.0 * NOISE_MIB < sixteen, "{four} against {sixteen}");
 }
 
@@ -43,8 +49,8 @@ fn case_08_memory_is_flat_over_steps() {
     let sandbox = Sandbox::new();
     sandbox.write_rows("data.jsonl", texts([250, 120, 60]));
     let job = json!({"save_step": 50, "gradient_checkpointing": "on", "valid_path": "data.jsonl", "eval_step": 10});
-    let [early, late] =
-        [10, 200].map(|steps| peak(&sandbox, &format!("steps-{steps}"), &job, json!({"max_steps": steps})));
+    let [early, late] = [10, 200]
+        .map(|steps| peak(&sandbox, &format!("steps-{steps}"), &job, json!({"max_steps": steps})));
     assert!(late < early + NOISE_MIB, "{late} against {early}");
 }
 

@@ -12,13 +12,30 @@ fn the_form_has_every_parameter_and_loads_under_150_kb() {
     for lang in ["en", "zh"] {
         let page = server.get(&format!("/jobs/new?lang={lang}")).text();
         for field in fields() {
-            assert_eq!(page.contains(&format!(" name=\"{}\"", field.name)), field.is_on_form(), "{}", field.name);
+            assert_eq!(
+                page.contains(&format!(" name=\"{}\"", field.name)),
+                field.is_on_form(),
+                "{}",
+                field.name
+            );
         }
-        assert_mentions(&page, &["value=\"HuggingFaceTB/SmolLM2-135M-Instruct\"", "value=\"sample:intro\""]);
-        let assets = page.split('"').filter(|piece| piece.starts_with("/static/")).map(|path| server.get(path));
-        let asset_bytes: usize =
-            assets.inspect(|asset| assert_eq!(asset.status, 200)).map(|asset| asset.body.len()).sum();
-        assert!(asset_bytes > 0 && page.len() + asset_bytes < 150_000, "uncompressed: {} + {asset_bytes}", page.len());
+        assert_mentions(
+            &page,
+            &["value=\"HuggingFaceTB/SmolLM2-135M-Instruct\"", "value=\"sample:intro\""],
+        );
+        let assets = page
+            .split('"')
+            .filter(|piece| piece.starts_with("/static/"))
+            .map(|path| server.get(path));
+        let asset_bytes: usize = assets
+            .inspect(|asset| assert_eq!(asset.status, 200))
+            .map(|asset| asset.body.len())
+            .sum();
+        assert!(
+            asset_bytes > 0 && page.len() + asset_bytes < 150_000,
+            "uncompressed: {} + {asset_bytes}",
+            page.len()
+        );
     }
 }
 
@@ -45,7 +62,10 @@ fn without_scripts_the_untouched_fields_still_follow_the_task() {
         "form_prefill": r#"{"model": "a/b", "data_path": "sample:intro", "epochs": 2}"#, "task": "image-classification",
         "model": "a/b", "data_path": "sample:intro", "epochs": "2", "tuner": "lora", "train_batch_size": "400",
     });
-    assert_mentions(&server.submit_form("/jobs/check", &values).text(), &["id=\"estimate-steps\">20<", ">800 / 200<"]);
+    assert_mentions(
+        &server.submit_form("/jobs/check", &values).text(),
+        &["id=\"estimate-steps\">20<", ">800 / 200<"],
+    );
 }
 
 #[test]
@@ -63,21 +83,31 @@ fn users_text_stays_text_on_every_page() {
     let refused = server.submit_form("/jobs", &merged(job, &json!({"epochs": markup, markup: 1})));
     assert_eq!(refused.status, 422);
     let table = format!("text,label,{0}\n{0},{0},a\n,b,c\n", markup.replace('"', "'"));
-    let upload = server.upload("/api/v1/datasets", "'><img src=x onerror=alert(1)>.csv", &table).json();
+    let upload =
+        server.upload("/api/v1/datasets", "'><img src=x onerror=alert(1)>.csv", &table).json();
     let preview = |values: Value| format!("/datasets/preview?{}", encoded(&values));
     let paths = [
         format!("/jobs?{}", encoded(&json!({"q": markup, "tag": markup}))),
         preview(json!({"data_path": data, "model": tiny_model(), "name": markup})),
         preview(json!({"data_path": data, "model": markup})),
         preview(json!({"data_path": upload["data_path"]})),
-        preview(json!({"data_path": upload["data_path"], "task": "tabular", "target_column": markup})),
+        preview(
+            json!({"data_path": upload["data_path"], "task": "tabular", "target_column": markup}),
+        ),
     ];
     let paths = ["/jobs", "/jobs/1", "/jobs/1/clone", "/jobs/new", "/datasets", "/storage"]
         .into_iter()
         .chain(paths.iter().map(|path| &**path));
     let estimate = server.submit_form("/jobs/estimate", &sandbox.job(json!({"data_path": data})));
     for page in paths.map(|path| server.get(path)).chain([refused, estimate]) {
-        assert!(page.text().contains("img src=x") && !page.text().contains("<img src=x"), "{}", page.text());
-        assert_mentions(page.header("content-security-policy"), &["default-src 'none'", "script-src 'self';"]);
+        assert!(
+            page.text().contains("img src=x") && !page.text().contains("<img src=x"),
+            "{}",
+            page.text()
+        );
+        assert_mentions(
+            page.header("content-security-policy"),
+            &["default-src 'none'", "script-src 'self';"],
+        );
     }
 }

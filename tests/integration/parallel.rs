@@ -13,9 +13,12 @@ use crate::support::*;
 pub fn assert_same_figures(run: &Run, alone: &Run) {
     let figures = |run: &Run| {
         let evaluations = run.events("eval").into_iter().map(|event| event["metrics"].clone());
-        let metrics =
-            evaluations.flat_map(|all| Vec::from_iter(all.as_object().unwrap().values().filter_map(Value::as_f64)));
-        Vec::from_iter(run.losses().into_iter().chain(run.series("step", "grad_norm")).chain(metrics))
+        let metrics = evaluations.flat_map(|all| {
+            Vec::from_iter(all.as_object().unwrap().values().filter_map(Value::as_f64))
+        });
+        Vec::from_iter(
+            run.losses().into_iter().chain(run.series("step", "grad_norm")).chain(metrics),
+        )
     };
     let (actual, expected) = (figures(run), figures(alone));
     let is_close = |(a, b): (&f64, &f64)| (a - b).abs() < 1e-4 * b.abs().max(1.0);
@@ -23,7 +26,8 @@ pub fn assert_same_figures(run: &Run, alone: &Run) {
         actual.len() == expected.len() && actual.iter().zip(&expected).all(is_close),
         "{actual:?} against {expected:?}"
     );
-    let largest = run.losses().iter().zip(alone.losses()).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+    let largest =
+        run.losses().iter().zip(alone.losses()).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
     println!("{}: the losses differ by {largest:e} at most", run.0.display());
     assert!(largest < 1e-4);
     assert_eq!(run.summary()["tokens"], alone.summary()["tokens"]);
@@ -40,22 +44,36 @@ fn two_processes_give_the_losses_of_one_on_the_same_global_batch() {
     let job = json!({"max_train_rows": 7, "epochs": 3, "valid_path": "data.jsonl", "valid_batch_size": 3});
     let train = |name, changes| sandbox.train(name, merged(job.clone(), &changes));
     let alone = train("alone", json!({"train_batch_size": 6}));
-    let split = train("split", json!({"train_batch_size": 6, "num_processes": 2, "split_batches": true}));
+    let split =
+        train("split", json!({"train_batch_size": 6, "num_processes": 2, "split_batches": true}));
     assert_same_figures(&split, &alone);
     assert_same_figures(&train("each", json!({"train_batch_size": 3, "num_processes": 2})), &alone);
     assert_same_figures(
-        &train("three", json!({"train_batch_size": 1, "num_processes": 3, "gradient_accumulate_step": 2})),
+        &train(
+            "three",
+            json!({"train_batch_size": 1, "num_processes": 3, "gradient_accumulate_step": 2}),
+        ),
         &alone,
     );
-    assert!(relative_difference(&tensors(&split.adapter_path(), ""), &tensors(&alone.adapter_path(), "")) < 1e-3);
+    assert!(
+        relative_difference(
+            &tensors(&split.adapter_path(), ""),
+            &tensors(&alone.adapter_path(), "")
+        ) < 1e-3
+    );
     assert_eq!(split.events("started").len(), 1);
 }
 
 #[test]
 fn every_kind_of_task_trains_as_it_does_with_accumulated_batches() {
     let sandbox = Sandbox::new();
-    let text =
-        |task| sandbox.text_job(task, &text_cases::of_task(task), json!({"lora_dropout": 0.1, "num_samples": 2}));
+    let text = |task| {
+        sandbox.text_job(
+            task,
+            &text_cases::of_task(task),
+            json!({"lora_dropout": 0.1, "num_samples": 2}),
+        )
+    };
     let jobs = [
         text("llm-orpo"),
         text("token-classification"),
@@ -66,10 +84,15 @@ fn every_kind_of_task_trains_as_it_does_with_accumulated_batches() {
     ];
     for (index, job) in jobs.into_iter().enumerate() {
         let job = merged(job, &json!({"train_batch_size": 1, "max_steps": 4}));
-        let train = |name: &str| sandbox.train(&format!("{name}-{index}"), merged(job.clone(), &json!({name: 2})));
+        let train = |name: &str| {
+            sandbox.train(&format!("{name}-{index}"), merged(job.clone(), &json!({name: 2})))
+        };
         assert_same_figures(&train("num_processes"), &train("gradient_accumulate_step"));
     }
-    assert_mentions(&sandbox.refusal("trees", sandbox.table_job(json!({"num_processes": 2}))), &["one process", "mlp"]);
+    assert_mentions(
+        &sandbox.refusal("trees", sandbox.table_job(json!({"num_processes": 2}))),
+        &["one process", "mlp"],
+    );
 }
 
 #[test]
@@ -90,13 +113,16 @@ fn batch_norms_statistics_are_shared_and_survive_a_stop() {
 #[test]
 fn when_any_rank_dies_or_hangs_the_rest_end_and_the_job_resumes_exactly() {
     let mut sandbox = Sandbox::new();
-    let job = disturbable(json!({"max_steps": 150, "save_step": 10, "eval_step": 7, "num_processes": 2}));
+    let job =
+        disturbable(json!({"max_steps": 150, "save_step": 10, "eval_step": 7, "num_processes": 2}));
     let straight = sandbox.train("straight", job.clone());
     sandbox.variables.push(("NIBBLE_RANK_TIMEOUT", "15".into()));
     let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
     let (id, behind) = (server.submit(&sandbox.job(job)), server.submit(&sandbox.job(json!({}))));
     let run = server.run(id);
-    for (round, (rank, blow)) in [(1, Signal::KILL), (0, Signal::KILL), (1, Signal::STOP)].into_iter().enumerate() {
+    for (round, (rank, blow)) in
+        [(1, Signal::KILL), (0, Signal::KILL), (1, Signal::STOP)].into_iter().enumerate()
+    {
         wait_for("a trainer", || (run.events("started").len() > round).then_some(()));
         run.wait_for_step(run.events("step").len() + 15);
         assert_eq!(server.job(behind)["status"], "queued", "the job holds both slots");
@@ -118,12 +144,31 @@ fn a_launcher_starts_the_ranks_by_the_usual_variables() {
     let job = json!({"data_path": "/proc/self/cwd/data.jsonl", "valid_ratio": 0.1, "split_batches": true});
     let job_file = sandbox.write("job.json", sandbox.job(job.clone()).to_string());
     let launch = |name: &str, second_folder: &str| {
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port()
+            .to_string();
         let ranks = [("0", ""), ("1", second_folder)].map(|(rank, folder)| {
-            let mut command = sandbox.nibble(&["train", job_file.to_str().unwrap(), "--output-dir"]);
-            command.arg(sandbox.path(name)).current_dir(sandbox.path(folder)).env("NIBBLE_RANK_TIMEOUT", "100");
-            command.envs([("WORLD_SIZE", "2"), ("RANK", rank), ("LOCAL_RANK", rank), ("MASTER_ADDR", "127.0.0.1")]);
-            command.env("MASTER_PORT", &port).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+            let mut command =
+                sandbox.nibble(&["train", job_file.to_str().unwrap(), "--output-dir"]);
+            command
+                .arg(sandbox.path(name))
+                .current_dir(sandbox.path(folder))
+                .env("NIBBLE_RANK_TIMEOUT", "100");
+            command.envs([
+                ("WORLD_SIZE", "2"),
+                ("RANK", rank),
+                ("LOCAL_RANK", rank),
+                ("MASTER_ADDR", "127.0.0.1"),
+            ]);
+            command
+                .env("MASTER_PORT", &port)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap()
         });
         ranks.map(|rank| rank.wait_with_output().unwrap())
     };
@@ -133,7 +178,10 @@ fn a_launcher_starts_the_ranks_by_the_usual_variables() {
     assert_eq!(run.json("job.json")["num_processes"], 2);
     assert_same_figures(&run, &sandbox.train("alone", job));
 
-    sandbox.write("other/data.jsonl", std::fs::read_to_string(sandbox.path("data.jsonl")).unwrap().replace("It", "it"));
+    sandbox.write(
+        "other/data.jsonl",
+        std::fs::read_to_string(sandbox.path("data.jsonl")).unwrap().replace("It", "it"),
+    );
     let [first, second] = launch("unlike", "other");
     assert_mentions(&refused(first), &["different data"]);
     assert!(second.status.success(), "a launcher would kill rank 0 before it had reported");

@@ -10,10 +10,12 @@ const CHAT: &str = "/v1/chat/completions";
 /// The processes that hold a model for this server.
 fn loaded(server: &Server) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
-    let children =
-        String::from_iter(threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))));
+    let children = String::from_iter(
+        threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))),
+    );
     let holds = |pid: &u32| {
-        std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|command| text(&command).contains("\0query"))
+        std::fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|command| text(&command).contains("\0query"))
     };
     children.split_whitespace().map(|pid| pid.parse().unwrap()).filter(holds).collect()
 }
@@ -29,16 +31,25 @@ fn asking(model: &str, changes: Value) -> Value {
 fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
-    let job = sandbox.job(json!({"num_samples": 1, "max_new_tokens": 12, "epochs": 40, "system_prompt": "Add."}));
-    let ids = [job.clone(), merged(job, &json!({"tuner": "full", "quant_bits": 0, "learning_rate": 3e-3}))]
-        .map(|job| server.submit(&job));
-    let content = |request: Value| server.post(CHAT, &request).json()["choices"][0]["message"]["content"].clone();
+    let job = sandbox.job(
+        json!({"num_samples": 1, "max_new_tokens": 12, "epochs": 40, "system_prompt": "Add."}),
+    );
+    let ids = [
+        job.clone(),
+        merged(job, &json!({"tuner": "full", "quant_bits": 0, "learning_rate": 3e-3})),
+    ]
+    .map(|job| server.submit(&job));
+    let content = |request: Value| {
+        server.post(CHAT, &request).json()["choices"][0]["message"]["content"].clone()
+    };
     for id in ids {
         server.wait_until(id, "succeeded");
         let samples = server.run(id).events("sample");
-        let answers = ["-base", ""].map(|side| content(asking(&format!("job-{id}{side}"), json!({}))));
+        let answers =
+            ["-base", ""].map(|side| content(asking(&format!("job-{id}{side}"), json!({}))));
         assert!(
-            answers == [0, 1].map(|at| samples[at]["outputs"][0].clone()) && answers[0] != answers[1],
+            answers == [0, 1].map(|at| samples[at]["outputs"][0].clone())
+                && answers[0] != answers[1],
             "{answers:?}"
         );
         assert_eq!(loaded(&server).len(), 1);
@@ -50,12 +61,22 @@ fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
         (&whole["choices"][0]["message"]["content"], &whole["choices"][0]["finish_reason"]),
         (&json!("It is 0"), &json!("stop"))
     );
-    let stream =
-        server.post(CHAT, &asking("2", json!({"stream": true, "stream_options": {"include_usage": true}}))).text();
+    let stream = server
+        .post(
+            CHAT,
+            &asking("2", json!({"stream": true, "stream_options": {"include_usage": true}})),
+        )
+        .text();
     let data = Vec::from_iter(stream.lines().filter_map(|line| line.strip_prefix("data: ")));
-    let chunks = Vec::from_iter(data.iter().map_while(|line| serde_json::from_str::<Value>(line).ok()));
-    let pieces = Vec::from_iter(chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()));
-    assert!(pieces.len() == 7 && pieces.concat() == "It is 0" && data[chunks.len()..] == ["[DONE]"], "{stream}");
+    let chunks =
+        Vec::from_iter(data.iter().map_while(|line| serde_json::from_str::<Value>(line).ok()));
+    let pieces = Vec::from_iter(
+        chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()),
+    );
+    assert!(
+        pieces.len() == 7 && pieces.concat() == "It is 0" && data[chunks.len()..] == ["[DONE]"],
+        "{stream}"
+    );
     assert_eq!(
         (&chunks[0]["choices"][0]["delta"]["role"], &chunks.last().unwrap()["usage"]),
         (&json!("assistant"), &whole["usage"])
@@ -65,7 +86,8 @@ fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
         server.post(CHAT, &asking("2", json!({"max_tokens": 2}))).json()["choices"][0]["finish_reason"],
         "length"
     );
-    let drawn = [1, 1, 2].map(|seed| content(asking("2-base", json!({"temperature": 2, "seed": seed}))));
+    let drawn =
+        [1, 1, 2].map(|seed| content(asking("2-base", json!({"temperature": 2, "seed": seed}))));
     assert!(drawn[0] == drawn[1] && drawn[0] != drawn[2]);
 
     for (request, status, code) in [
@@ -73,7 +95,10 @@ fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
         (asking("2", json!({"n": 2})), 400, "openai-unsupported"),
         (asking("2", json!({"messages": [{"role": "usr", "content": "a"}]})), 400, "row-bad-role"),
         (
-            asking("2", json!({"stream": true, "messages": [{"role": "user", "content": "a".repeat(9000)}]})),
+            asking(
+                "2",
+                json!({"stream": true, "messages": [{"role": "user", "content": "a".repeat(9000)}]}),
+            ),
             400,
             "question-too-long",
         ),
@@ -88,16 +113,24 @@ fn a_model_is_unloaded_when_idle_and_loaded_again_when_killed() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--playground-idle", "2"]);
     server.wait_until(server.submit(&sandbox.job(image_job(json!({})))), "succeeded");
-    let ask = |bytes: &[u8]| server.post("/api/v1/jobs/1/predict", &json!({"image": BASE64_STANDARD.encode(bytes)}));
+    let ask = |bytes: &[u8]| {
+        server.post("/api/v1/jobs/1/predict", &json!({"image": BASE64_STANDARD.encode(bytes)}))
+    };
     sandbox.write("a.png", png(0, 0));
-    let expected = succeeded(sandbox.nibble(&["predict", "server/runs/1", "--data-path", "a.png"]).output().unwrap());
+    let expected = succeeded(
+        sandbox.nibble(&["predict", "server/runs/1", "--data-path", "a.png"]).output().unwrap(),
+    );
     for is_killed in [false, true] {
         assert_eq!(ask(b"no picture").json()["code"], "question-bad-image");
         assert_eq!(ask(&png(0, 0)).json()["probabilities"], expected["probabilities"]);
-        loaded(&server).into_iter().filter(|_| is_killed).for_each(|pid| signal(pid, rustix::process::Signal::KILL));
+        loaded(&server)
+            .into_iter()
+            .filter(|_| is_killed)
+            .for_each(|pid| signal(pid, rustix::process::Signal::KILL));
         wait_for("the model to go", || loaded(&server).is_empty().then_some(()));
     }
-    let pid = wait_for("an answer", || (ask(&png(0, 0)).status == 200).then(|| loaded(&server).pop())?);
+    let pid =
+        wait_for("an answer", || (ask(&png(0, 0)).status == 200).then(|| loaded(&server).pop())?);
     server.kill();
     wait_for("the model to follow its server", || peak_memory_mib(pid).is_none().then_some(()));
 }

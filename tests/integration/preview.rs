@@ -12,7 +12,11 @@ fn the_tokens_shown_are_those_trained_on_and_the_api_gives_the_same() {
         ["a", "bb", "ccc", "0123456789"].map(|reply| json!({"prompt": "问", "response": reply})),
     );
     let model = tiny_model().display().to_string();
-    let report = succeeded(sandbox.inspect("data.jsonl", "llm-sft", &["--model", &model, "--max-length", "28"]));
+    let report = succeeded(sandbox.inspect(
+        "data.jsonl",
+        "llm-sft",
+        &["--model", &model, "--max-length", "28"],
+    ));
     let tokens = &report["tokens"];
     let context = "<|im_start|>user\n问<|im_end|>\n<|im_start|>assistant\n";
     let pieces = json!([
@@ -20,7 +24,10 @@ fn the_tokens_shown_are_those_trained_on_and_the_api_gives_the_same() {
         {"text": "012345", "tokens": 6, "use": "trained"},
         {"text": "6789<|im_end|>\n", "tokens": 6, "use": "cut"},
     ]);
-    assert_eq!((&tokens["examples"][3], &tokens["cut_share"], &tokens["longest"]), (&pieces, &json!(0.25), &json!(34)));
+    assert_eq!(
+        (&tokens["examples"][3], &tokens["cut_share"], &tokens["longest"]),
+        (&pieces, &json!(0.25), &json!(34))
+    );
     let bins = tokens["histogram"].as_array().unwrap();
     let rows_in = |is_over: bool| -> u64 {
         bins.iter()
@@ -37,7 +44,10 @@ fn the_tokens_shown_are_those_trained_on_and_the_api_gives_the_same() {
         .flat_map(|row| row.as_array().unwrap())
         .filter(|piece| piece["use"] == "trained");
     let run = sandbox.train("run", json!({"max_length": 28}));
-    assert_eq!(run.summary()["target_tokens"], trained.map(|piece| piece["tokens"].as_u64().unwrap()).sum::<u64>());
+    assert_eq!(
+        run.summary()["target_tokens"],
+        trained.map(|piece| piece["tokens"].as_u64().unwrap()).sum::<u64>()
+    );
     let asked = json!({"data_path": "data.jsonl", "model": model, "max_length": 28});
     assert_eq!(Server::start(&sandbox).post("/api/v1/datasets/preview", &asked).json(), report);
 }
@@ -45,14 +55,21 @@ fn the_tokens_shown_are_those_trained_on_and_the_api_gives_the_same() {
 #[test]
 fn the_lengths_of_a_large_file_come_from_all_through_it() {
     let sandbox = Sandbox::new();
-    sandbox.write_rows("data.jsonl", (0..6000).map(|row| json!({"text": if row < 3000 { "ab" } else { "abcdefgh" }})));
+    sandbox.write_rows(
+        "data.jsonl",
+        (0..6000).map(|row| json!({"text": if row < 3000 { "ab" } else { "abcdefgh" }})),
+    );
     let report = succeeded(sandbox.inspect(
         "data.jsonl",
         "llm-sft",
         &["--model", tiny_model().to_str().unwrap(), "--max-length", "4"],
     ));
     assert_eq!((&report["rows"], &report["tokens"]["rows"]), (&json!(6000), &json!(2000)));
-    assert!((report["tokens"]["cut_share"].as_f64().unwrap() - 0.5).abs() < 0.04, "{}", report["tokens"]["cut_share"]);
+    assert!(
+        (report["tokens"]["cut_share"].as_f64().unwrap() - 0.5).abs() < 0.04,
+        "{}",
+        report["tokens"]["cut_share"]
+    );
 }
 
 #[test]
@@ -68,7 +85,10 @@ fn rows_and_images_in_both_parts_are_found() {
     }
     assert_eq!(succeeded(sandbox.inspect("set", "image-classification", &[]))["shared_rows"], 1);
     let page = Server::start(&sandbox).get("/datasets/preview?data_path=set").text();
-    assert_eq!((page.matches("src=\"data:image/jpeg").count(), page.contains("validation has too: 1")), (2, true));
+    assert_eq!(
+        (page.matches("src=\"data:image/jpeg").count(), page.contains("validation has too: 1")),
+        (2, true)
+    );
 }
 
 #[test]

@@ -10,7 +10,10 @@ use nibble::util::i18n::{Lang, list};
 use crate::support::root;
 
 pub fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
-    let entries = fs::read_dir(root().join(folder)).unwrap().flatten().map(|entry| folder.join(entry.file_name()));
+    let entries = fs::read_dir(root().join(folder))
+        .unwrap()
+        .flatten()
+        .map(|entry| folder.join(entry.file_name()));
     let read = |path: PathBuf| match fs::read_to_string(root().join(&path)) {
         Ok(text) => vec![(path, text)],
         Err(_) => files_under(&path),
@@ -29,24 +32,37 @@ fn each_part_knows_only_what_it_may() {
         ("unsafe ", &["src/trainer/ffi", "src/trainer/kernels"]),
         (
             "QuantizedWeight",
-            &["src/trainer/quant", "src/trainer/layers", "src/trainer/models/loader", "src/trainer/parity.rs"],
+            &[
+                "src/trainer/quant",
+                "src/trainer/layers",
+                "src/trainer/models/loader",
+                "src/trainer/parity.rs",
+            ],
         ),
     ];
     for (path, source) in files_under(Path::new("src")) {
         let source = source.replace("watch::", "");
         for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {
-            assert!(places.iter().any(|place| path.starts_with(place)), "{} uses {word}", path.display());
+            assert!(
+                places.iter().any(|place| path.starts_with(place)),
+                "{} uses {word}",
+                path.display()
+            );
         }
     }
     let links_libtorch = |program: &str| {
         let libraries = std::process::Command::new("ldd").arg(program).output().unwrap().stdout;
         String::from_utf8_lossy(&libraries).contains("libtorch")
     };
-    assert!(!links_libtorch(env!("CARGO_BIN_EXE_nibble")) && links_libtorch(env!("CARGO_BIN_EXE_nibble-trainer")));
+    assert!(
+        !links_libtorch(env!("CARGO_BIN_EXE_nibble"))
+            && links_libtorch(env!("CARGO_BIN_EXE_nibble-trainer"))
+    );
 }
 
 fn names_after(text: &str, opening: char) -> BTreeSet<String> {
-    let name = |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
+    let name =
+        |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect();
     text.split(opening).skip(1).map(name).collect()
 }
 
@@ -89,19 +105,30 @@ fn both_languages_have_every_text_that_is_used() {
 
     let sources = [files_under(Path::new("src")), files_under(Path::new("templates"))].concat();
     for (path, source) in sources.iter().filter(|(path, _)| !path.ends_with("i18n.rs")) {
-        for call in ["msg!(", ".t(", ".text("].into_iter().flat_map(|opening| source.split(opening).skip(1)) {
-            let Some((key, rest)) = call.trim_start().strip_prefix('"').and_then(|call| call.split_once('"')) else {
+        for call in
+            ["msg!(", ".t(", ".text("].into_iter().flat_map(|opening| source.split(opening).skip(1))
+        {
+            let Some((key, rest)) =
+                call.trim_start().strip_prefix('"').and_then(|call| call.split_once('"'))
+            else {
                 continue;
             };
             assert_eq!(english.get(key), Some(&arguments(rest)), "{key} in {}", path.display());
         }
     }
-    let built_at_run_time = ["param-", "group-", "status-", "phase-", "api-", "format-of-export-", "metric-", "input-"];
-    for key in english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix))) {
-        assert!(sources.iter().any(|(_, source)| source.contains(&format!("\"{key}\""))), "{key} is never used");
+    let built_at_run_time =
+        ["param-", "group-", "status-", "phase-", "api-", "format-of-export-", "metric-", "input-"];
+    for key in
+        english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix)))
+    {
+        assert!(
+            sources.iter().any(|(_, source)| source.contains(&format!("\"{key}\""))),
+            "{key} is never used"
+        );
     }
-    let parameters =
-        fields().iter().flat_map(|field| [format!("param-{}", field.name), format!("param-{}.help", field.name)]);
+    let parameters = fields()
+        .iter()
+        .flat_map(|field| [format!("param-{}", field.name), format!("param-{}.help", field.name)]);
     for key in parameters.chain(GROUPS.iter().map(|group| format!("group-{group}"))) {
         assert!(english.contains_key(&key), "{key} is missing");
     }
@@ -125,10 +152,16 @@ fn parameter_reference() -> String {
             } else {
                 format!(" ({})", list(field.aliases.iter().map(|alias| code(alias))))
             };
-            let name = format!("{}{aliases}{}", code(&field.name), if field.may_change_on_resume { " ↻" } else { "" });
+            let name = format!(
+                "{}{aliases}{}",
+                code(&field.name),
+                if field.may_change_on_resume { " ↻" } else { "" }
+            );
             let default = match plain(&field.default) {
                 _ if field.required => "Required".to_owned(),
-                absent if absent.is_empty() => field.wording(Lang::En, "absent").unwrap_or_default(),
+                absent if absent.is_empty() => {
+                    field.wording(Lang::En, "absent").unwrap_or_default()
+                }
                 value => code(&value),
             };
             let values = match &field.choices[..] {
@@ -140,8 +173,10 @@ fn parameter_reference() -> String {
             } else {
                 format!(" Only with `{}`.", field.condition())
             };
-            page +=
-                &format!("| {name} | {default} | {values} | {}{when} |\n", field.wording(Lang::En, "help").unwrap());
+            page += &format!(
+                "| {name} | {default} | {values} | {}{when} |\n",
+                field.wording(Lang::En, "help").unwrap()
+            );
         }
     }
     page
@@ -153,5 +188,8 @@ fn the_parameter_reference_is_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, parameter_reference()).unwrap();
     }
-    assert!(fs::read_to_string(path).unwrap() == parameter_reference(), "run: UPDATE_DOCS=1 scripts/test reference");
+    assert!(
+        fs::read_to_string(path).unwrap() == parameter_reference(),
+        "run: UPDATE_DOCS=1 scripts/test reference"
+    );
 }

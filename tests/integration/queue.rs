@@ -19,16 +19,30 @@ fn jobs_wait_their_turn_and_a_failure_holds_up_none() {
     std::fs::remove_file(vanishing).unwrap();
 
     server.wait_until(first, "running");
-    assert_eq!(server.post(&format!("/api/v1/jobs/{moved}/move"), &json!({"position": 1})).status, 200);
-    assert_eq!([moved, failing, plain].map(|id| server.job(id)["queue_position"].clone()), [1, 2, 3]);
+    assert_eq!(
+        server.post(&format!("/api/v1/jobs/{moved}/move"), &json!({"position": 1})).status,
+        200
+    );
+    assert_eq!(
+        [moved, failing, plain].map(|id| server.job(id)["queue_position"].clone()),
+        [1, 2, 3]
+    );
     let page = server.get("/api/v1/jobs?status=queued&limit=2").json();
-    let rest = server.get(&format!("/api/v1/jobs?status=queued&cursor={}", page["next"].as_str().unwrap())).json();
-    assert_eq!([&page["jobs"][0]["id"], &page["jobs"][1]["id"], &rest["jobs"][0]["id"]], [moved, plain, failing]);
+    let rest = server
+        .get(&format!("/api/v1/jobs?status=queued&cursor={}", page["next"].as_str().unwrap()))
+        .json();
+    assert_eq!(
+        [&page["jobs"][0]["id"], &page["jobs"][1]["id"], &rest["jobs"][0]["id"]],
+        [moved, plain, failing]
+    );
     assert_eq!((rest["jobs"].as_array().unwrap().len(), &rest["next"]), (1, &Value::Null));
     assert_eq!(server.send("DELETE", &format!("/api/v1/jobs/{first}"), &[], "").status, 409);
 
     server.act(first, "stop");
-    assert_mentions(server.wait_until(failing, "failed")["error"].as_str().unwrap(), &["vanishing.csv"]);
+    assert_mentions(
+        server.wait_until(failing, "failed")["error"].as_str().unwrap(),
+        &["vanishing.csv"],
+    );
     assert_eq!(server.job(moved)["status"], "succeeded");
     server.wait_until(plain, "succeeded");
     assert!(has_chinese(&server.get(&format!("/api/v1/jobs/{failing}?lang=zh")).text()));
@@ -48,7 +62,12 @@ fn stop_saves_a_checkpoint_and_resume_goes_on_from_it() {
     server.act(id, "resume");
     run.wait_for_step(step as usize + 2);
     assert_eq!(run.events("resumed"), [json!({"event": "resumed", "step": step})]);
-    assert!(run.series("step", "step").iter().zip(1..).all(|(step, expected)| *step == f64::from(expected)));
+    assert!(
+        run.series("step", "step")
+            .iter()
+            .zip(1..)
+            .all(|(step, expected)| *step == f64::from(expected))
+    );
 }
 
 #[test]

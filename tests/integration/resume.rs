@@ -51,7 +51,8 @@ fn twenty_kills_at_random_moments_change_no_byte() {
 pub fn killed_at_step_10(sandbox: &Sandbox, name: &str, job: &Value) -> Run {
     let run = sandbox.train(name, job.clone());
     let events = std::fs::read_to_string(run.0.join("events.jsonl")).unwrap();
-    std::fs::write(run.0.join("events.jsonl"), &events[..events.find(r#""step":11,"#).unwrap()]).unwrap();
+    std::fs::write(run.0.join("events.jsonl"), &events[..events.find(r#""step":11,"#).unwrap()])
+        .unwrap();
     for later in [run.checkpoint(15), run.checkpoint(20), run.0.join("summary.json")] {
         std::fs::remove_file(later).unwrap();
     }
@@ -65,7 +66,8 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
     let job = disturbable(
         json!({"max_steps": 20, "save_step": 5, "save_total_limit": 9, "optimizer": "adamw-8bit", "lora_rank": 64, "log_step": 3}),
     );
-    let job = merged(job, &json!({"model": sandbox.copied_model("base", "llama"), "eval_step": 11}));
+    let job =
+        merged(job, &json!({"model": sandbox.copied_model("base", "llama"), "eval_step": 11}));
     let straight = sandbox.train("straight", job.clone());
 
     killed_at_step_10(&sandbox, "killed", &job);
@@ -73,13 +75,18 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
         &sandbox.refusal("killed", merged(job.clone(), &json!({"train_batch_size": 3}))),
         &["train_batch_size: 2 → 3"],
     );
-    let edited =
-        sandbox.write("edited.jsonl", std::fs::read_to_string(sandbox.path("data.jsonl")).unwrap().replace("It", "it"));
+    let edited = sandbox.write(
+        "edited.jsonl",
+        std::fs::read_to_string(sandbox.path("data.jsonl")).unwrap().replace("It", "it"),
+    );
     assert_mentions(
         &sandbox.refusal("killed", merged(job.clone(), &json!({"data_path": edited}))),
         &["data_path has changed"],
     );
-    assert_eq!(read_json(sandbox.path("killed/job.json"))["data_path"], json!(sandbox.path("data.jsonl")));
+    assert_eq!(
+        read_json(sandbox.path("killed/job.json"))["data_path"],
+        json!(sandbox.path("data.jsonl"))
+    );
     sandbox.model_with_row("base", "llama", "model.embed_tokens.weight", 9, 0.5);
     assert_mentions(&sandbox.refusal("killed", job.clone()), &["weights of model have changed"]);
     sandbox.copied_model("base", "llama");
@@ -88,7 +95,12 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
     assert_same_run(&resumed, &straight);
 
     let newest = killed_at_step_10(&sandbox, "torn", &job).checkpoint(10);
-    std::fs::File::options().write(true).open(&newest).unwrap().set_len(newest.metadata().unwrap().len() - 1).unwrap();
+    std::fs::File::options()
+        .write(true)
+        .open(&newest)
+        .unwrap()
+        .set_len(newest.metadata().unwrap().len() - 1)
+        .unwrap();
     let resumed = sandbox.train("torn", job.clone());
     assert_eq!(resumed.series("resumed", "step"), [5.0]);
     assert_mentions(&resumed.warnings(), &["step-00000010", "damaged"]);
@@ -99,7 +111,10 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(newest, bytes).unwrap();
     let half_written = sandbox.write("flipped/checkpoints/.tmpA1b2C3", "half");
-    assert_eq!((sandbox.train("flipped", job).series("resumed", "step"), half_written.exists()), (vec![5.0], false));
+    assert_eq!(
+        (sandbox.train("flipped", job).series("resumed", "step"), half_written.exists()),
+        (vec![5.0], false)
+    );
 }
 
 #[test]

@@ -19,13 +19,22 @@ fn detr_and_idefics3_give_transformers_losses_and_outputs() {
     for task in ["object-detection", "vlm"] {
         // In one step of two batches, so that each mean must be over both.
         let untouched = json!({"quant_bits": 0, "learning_rate": 1e-12, "augment": "none", "train_batch_size": 2, "valid_batch_size": 3});
-        let run = sandbox.train(task, seeing_job(task, merged(untouched, &json!({"gradient_accumulate_step": 2}))));
+        let run = sandbox.train(
+            task,
+            seeing_job(task, merged(untouched, &json!({"gradient_accumulate_step": 2}))),
+        );
         for own in [run.figure("/eval_before/loss"), run.losses()[0]] {
-            assert!((own / number(&expected[task]["loss"]) - 1.0).abs() < 2e-5, "{task}: {own} {expected}");
+            assert!(
+                (own / number(&expected[task]["loss"]) - 1.0).abs() < 2e-5,
+                "{task}: {own} {expected}"
+            );
         }
     }
     let written = sandbox.predictions("vlm", &path_of("questions"), &["--max-new-tokens", "6"]);
-    assert_eq!(Value::from_iter(written.iter().map(|line| line["output"].clone())), expected["vlm"]["outputs"]);
+    assert_eq!(
+        Value::from_iter(written.iter().map(|line| line["output"].clone())),
+        expected["vlm"]["outputs"]
+    );
     let (best, expected) = (
         &sandbox.predictions("object-detection", &path_of("boxes"), &[])[0]["objects"][0],
         &expected["object-detection"],
@@ -50,20 +59,33 @@ fn each_learns_and_its_exports_are_the_same_model() {
             ("merged", json!({"quant_bits": 0, "tuner": "full", "learning_rate": 3e-3})),
         ] {
             let name = format!("{task}-{format}");
-            let run = sandbox
-                .train(&name, seeing_job(task, merged(json!({"epochs": 12, "eval_step": 12, "save_step": 12}), &way)));
+            let run = sandbox.train(
+                &name,
+                seeing_job(
+                    task,
+                    merged(json!({"epochs": 12, "eval_step": 12, "save_step": 12}), &way),
+                ),
+            );
             let after = run.figure("/eval/loss");
             assert!(after < 0.9 * run.figure("/eval_before/loss"), "{name} {}", run.summary());
             for (format, tolerance) in [(format, 1e-4), ("merged", 0.05)] {
                 let output = format!("{name}-{format}-{tolerance}");
                 sandbox.export(&name, format, &output, &[]);
-                assert!((sandbox.loss_of(&output, &path_of(data)) - after).abs() < tolerance, "{output}");
+                assert!(
+                    (sandbox.loss_of(&output, &path_of(data)) - after).abs() < tolerance,
+                    "{output}"
+                );
             }
         }
     }
-    let captions = sandbox.predictions("vlm-packed", &path_of("questions/2.png"), &["--max-new-tokens", "2"]);
-    assert_eq!((captions.len(), &captions[0]["file"], &captions[0]["prompt"]), (1, &json!("2.png"), &json!("")));
-    let cut = sandbox.refusal("cut", seeing_job("vlm", json!({"max_length": 14, "truncation": "left"})));
+    let captions =
+        sandbox.predictions("vlm-packed", &path_of("questions/2.png"), &["--max-new-tokens", "2"]);
+    assert_eq!(
+        (captions.len(), &captions[0]["file"], &captions[0]["prompt"]),
+        (1, &json!("2.png"), &json!(""))
+    );
+    let cut =
+        sandbox.refusal("cut", seeing_job("vlm", json!({"max_length": 14, "truncation": "left"})));
     assert_mentions(&cut, &["Line 1", "max_length"]);
 }
 
@@ -78,8 +100,13 @@ fn coco_is_read_and_its_faulty_boxes_are_named() {
         "categories": [{"id": 7, "name": "猫"}],
     });
     sandbox.write("set/annotations/instances_train2017.json", coco.to_string());
-    ["a", "b"].into_iter().for_each(|name| drop(sandbox.write(&format!("set/train2017/{name}.png"), png(0, 0))));
-    let job = seeing_job("object-detection", json!({"data_path": "set", "valid_path": null, "valid_ratio": 0}));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| drop(sandbox.write(&format!("set/train2017/{name}.png"), png(0, 0))));
+    let job = seeing_job(
+        "object-detection",
+        json!({"data_path": "set", "valid_path": null, "valid_ratio": 0}),
+    );
     let run = sandbox.train("run", job.clone());
     assert_eq!(run.json("model/config.json")["id2label"], json!({"0": "猫"}));
     let log = std::fs::read_to_string(sandbox.path("run/train.log")).unwrap();
@@ -115,13 +142,26 @@ fn a_regression_learns_numbers_of_any_size_with_slb_too() {
     sandbox.write_rows("set/metadata.jsonl", (0..16).map(row));
     let job = json!({"task": "image-regression", "data_path": "set", "valid_path": "set", "epochs": 40, "eval_step": 40, "num_samples": 2});
     let run = sandbox.train("run", image_job(job));
-    assert!(run.figure("/eval/r2") > 0.9 && run.figure("/eval_before/r2") < 0.3, "{}", run.summary());
-    let predictions = run.json("predictions.json");
-    assert_eq!([&predictions["points"], &predictions["pictures"]].map(|list| list.as_array().unwrap().len()), [16, 2]);
     assert!(
-        (sandbox.loss_of("run/model/model.packed.safetensors", "set") / run.figure("/eval/loss") - 1.0).abs() < 1e-2
+        run.figure("/eval/r2") > 0.9 && run.figure("/eval_before/r2") < 0.3,
+        "{}",
+        run.summary()
     );
-    assert!((number(&sandbox.predictions("run", "set/2.png", &[])[0]["value"]) - 5.2e6).abs() < 5e4);
+    let predictions = run.json("predictions.json");
+    assert_eq!(
+        [&predictions["points"], &predictions["pictures"]]
+            .map(|list| list.as_array().unwrap().len()),
+        [16, 2]
+    );
+    assert!(
+        (sandbox.loss_of("run/model/model.packed.safetensors", "set") / run.figure("/eval/loss")
+            - 1.0)
+            .abs()
+            < 1e-2
+    );
+    assert!(
+        (number(&sandbox.predictions("run", "set/2.png", &[])[0]["value"]) - 5.2e6).abs() < 5e4
+    );
 }
 
 #[tokio::test]
@@ -130,10 +170,14 @@ async fn boxes_are_drawn_and_an_image_is_asked_about() {
     let server = Server::start(&sandbox);
     let overfitted = json!({"quant_bits": 0, "tuner": "full", "learning_rate": 5e-3, "epochs": 120, "eval_step": 120, "save_step": 120, "augment": "none", "num_samples": 3});
     for task in ["object-detection", "vlm"] {
-        server.wait_until(server.submit(&sandbox.job(seeing_job(task, overfitted.clone()))), "succeeded");
+        server.wait_until(
+            server.submit(&sandbox.job(seeing_job(task, overfitted.clone()))),
+            "succeeded",
+        );
     }
     let browser = Browser::open(&sandbox, "en").await;
-    let visit = async |path: &str| browser.client.goto(&format!("{}{path}", server.url)).await.unwrap();
+    let visit =
+        async |path: &str| browser.client.goto(&format!("{}{path}", server.url)).await.unwrap();
     visit(&format!("/datasets/preview?data_path={}", path_of("boxes"))).await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.example rect').length").await, 4);
     visit("/jobs/1").await;
@@ -152,7 +196,13 @@ async fn boxes_are_drawn_and_an_image_is_asked_about() {
         server.post("/v1/chat/completions", &question)
     };
     let image = BASE64_STANDARD.encode(std::fs::read(fixture("questions/0.png")).unwrap());
-    assert_eq!(ask(format!("data:image/png;base64,{image}")).json()["choices"][0]["message"]["content"], "a cat");
+    assert_eq!(
+        ask(format!("data:image/png;base64,{image}")).json()["choices"][0]["message"]["content"],
+        "a cat"
+    );
     assert_mentions(&ask(format!("{}/healthz", server.url)).text(), &["fetches no image"]);
-    assert_mentions(&server.post("/api/v1/jobs/2/predict", &json!({"text": "What?"})).text(), &["image"]);
+    assert_mentions(
+        &server.post("/api/v1/jobs/2/predict", &json!({"text": "What?"})).text(),
+        &["image"],
+    );
 }

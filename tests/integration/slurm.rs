@@ -24,10 +24,15 @@ fn run_trainer(run: &Run) {
 #[test]
 fn what_is_not_set_up_is_refused_with_what_is() {
     let mut sandbox = Sandbox::new();
-    let complaint = |server: &Server, job: Value| server.post("/api/v1/jobs", &job).json()["errors"].to_string();
+    let complaint = |server: &Server, job: Value| {
+        server.post("/api/v1/jobs", &job).json()["errors"].to_string()
+    };
     let server = Server::start(&sandbox);
     for backend in ["cloud", "slurm"] {
-        assert_mentions(&complaint(&server, sandbox.job(json!({"backend": backend}))), &["set up here is local"]);
+        assert_mentions(
+            &complaint(&server, sandbox.job(json!({"backend": backend}))),
+            &["set up here is local"],
+        );
     }
     assert!(!server.get("/jobs/new").text().contains("slurm_profile\" aria"));
     drop(server);
@@ -43,14 +48,27 @@ fn what_is_not_set_up_is_refused_with_what_is() {
 
     MockSlurm::new(&mut sandbox);
     let server = Server::start(&sandbox);
-    assert_mentions(&complaint(&server, sandbox.job(json!({"backend": "cloud"}))), &["local, slurm"]);
-    assert_mentions(&complaint(&server, on_slurm(&sandbox, json!({"slurm_profile": "big"}))), &["small, pair, gpus"]);
-    assert_mentions(&server.get("/jobs/new").text(), &["gpus · 1 node × 4 GPUs", "pair · 2 nodes without GPUs"]);
+    assert_mentions(
+        &complaint(&server, sandbox.job(json!({"backend": "cloud"}))),
+        &["local, slurm"],
+    );
+    assert_mentions(
+        &complaint(&server, on_slurm(&sandbox, json!({"slurm_profile": "big"}))),
+        &["small, pair, gpus"],
+    );
+    assert_mentions(
+        &server.get("/jobs/new").text(),
+        &["gpus · 1 node × 4 GPUs", "pair · 2 nodes without GPUs"],
+    );
     let checked = server
-        .post("/api/v1/jobs/check", &on_slurm(&sandbox, json!({"slurm_profile": "gpus", "device": "auto"})))
+        .post(
+            "/api/v1/jobs/check",
+            &on_slurm(&sandbox, json!({"slurm_profile": "gpus", "device": "auto"})),
+        )
         .json();
     assert!(
-        checked["params"]["num_processes"] == 4 && checked["estimate"]["device_memory_mib"] == 80 << 10,
+        checked["params"]["num_processes"] == 4
+            && checked["estimate"]["device_memory_mib"] == 80 << 10,
         "{checked}"
     );
 }
@@ -60,20 +78,33 @@ fn a_profile_makes_the_submission_and_users_text_is_no_part_of_it() {
     let mut sandbox = Sandbox::new();
     let cluster = MockSlurm::new(&mut sandbox);
     let server = Server::start(&sandbox);
-    let data = sandbox.write("$(mine); 'mine'.jsonl", std::fs::read(sandbox.path("data.jsonl")).unwrap());
+    let data =
+        sandbox.write("$(mine); 'mine'.jsonl", std::fs::read(sandbox.path("data.jsonl")).unwrap());
     let id = server.submit(&on_slurm(
         &sandbox,
         json!({"name": "`mine`", "data_path": data, "slurm_profile": "gpus", "device": "auto"}),
     ));
     let arguments = cluster.wait_for_submission(1);
-    assert_mentions(&arguments, &["--qos=high", "--gres=gpu:4", "--ntasks-per-node=4", "--cpus-per-task=8"]);
-    assert!(cluster.read("script").contains("srun") && !(arguments + &cluster.read("script")).contains("mine"));
+    assert_mentions(
+        &arguments,
+        &["--qos=high", "--gres=gpu:4", "--ntasks-per-node=4", "--cpus-per-task=8"],
+    );
+    assert!(
+        cluster.read("script").contains("srun")
+            && !(arguments + &cluster.read("script")).contains("mine")
+    );
     assert_eq!(server.run(id).json("job.json")["device"], "cuda");
-    wait_for_page(&server, "/jobs/1", "Waiting for enough nodes to come free (Slurm says: Resources)");
+    wait_for_page(
+        &server,
+        "/jobs/1",
+        "Waiting for enough nodes to come free (Slurm says: Resources)",
+    );
     assert_mentions(&server.get("/jobs/1?lang=zh").text(), &["Slurm 排队中", "正在等待节点空闲"]);
 
     server.act(id, "stop");
-    wait_for("scancel", || (cluster.read("scancel.calls").lines().next() == Some("1")).then_some(()));
+    wait_for("scancel", || {
+        (cluster.read("scancel.calls").lines().next() == Some("1")).then_some(())
+    });
     cluster.set_state("CANCELLED");
     server.wait_until(id, "stopped");
 
@@ -87,7 +118,10 @@ fn a_profile_makes_the_submission_and_users_text_is_no_part_of_it() {
     assert_eq!(cluster.submissions(), 2);
     cluster.set("sbatch.fails", Some("error: invalid partition specified: gone"));
     server.act(id, "resume");
-    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["invalid partition", "slurm.yaml"]);
+    assert_mentions(
+        &server.wait_until(id, "failed")["error"].to_string(),
+        &["invalid partition", "slurm.yaml"],
+    );
 }
 
 #[test]
@@ -103,7 +137,10 @@ fn a_controller_that_does_not_answer_neither_fails_nor_doubles_a_job() {
     wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
     cluster.set("squeue.fails", Some(UNREACHABLE));
     wait_for_page(&server, "/jobs/1", "Unable to contact");
-    assert_mentions(&server.get(&format!("/jobs/{behind}")).text(), &["its profile is at its limit"]);
+    assert_mentions(
+        &server.get(&format!("/jobs/{behind}")).text(),
+        &["its profile is at its limit"],
+    );
     server.act(behind, "stop");
 
     // It runs, and Slurm forgets it, while there is no server.
@@ -133,12 +170,18 @@ fn a_job_that_is_cut_short_goes_on_until_it_gets_no_further() {
         cluster.wait_for_submission(number);
         cluster.set_state(state);
     }
-    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["without a new checkpoint"]);
+    assert_mentions(
+        &server.wait_until(id, "failed")["error"].to_string(),
+        &["without a new checkpoint"],
+    );
 
     // The earlier failure is not taken for the next attempt's.
     server.act(id, "resume");
     cluster.wait_for_submission(5);
     sandbox.write("server/runs/1/train.log", "execve(): nibble-trainer: No such file or directory");
     cluster.set_state("FAILED");
-    assert_mentions(&server.wait_until(id, "failed")["error"].to_string(), &["did not start", "No such file"]);
+    assert_mentions(
+        &server.wait_until(id, "failed")["error"].to_string(),
+        &["did not start", "No such file"],
+    );
 }

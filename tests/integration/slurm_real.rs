@@ -24,9 +24,16 @@ struct Cluster {
 impl Cluster {
     fn start(sandbox: &mut Sandbox) -> Cluster {
         let mut command = Command::new(root().join("scripts/slurm"));
-        let mut script = command.arg(sandbox.path("cluster")).stdout(Stdio::piped()).spawn().unwrap();
-        let conf = BufReader::new(script.stdout.take().unwrap()).lines().next().expect("Slurm starts").unwrap();
-        sandbox.variables.extend([("SLURM_CONF", conf.clone()), ("PATH", std::env::var("PATH").unwrap())]);
+        let mut script =
+            command.arg(sandbox.path("cluster")).stdout(Stdio::piped()).spawn().unwrap();
+        let conf = BufReader::new(script.stdout.take().unwrap())
+            .lines()
+            .next()
+            .expect("Slurm starts")
+            .unwrap();
+        sandbox
+            .variables
+            .extend([("SLURM_CONF", conf.clone()), ("PATH", std::env::var("PATH").unwrap())]);
         sandbox.write("server/slurm.yaml", PROFILES);
         Cluster { script, conf }
     }
@@ -34,7 +41,11 @@ impl Cluster {
     #[track_caller]
     fn run(&self, line: &str) -> String {
         let words = Vec::from_iter(line.split(' '));
-        let output = Command::new(words[0]).args(&words[1..]).env("SLURM_CONF", &self.conf).output().unwrap();
+        let output = Command::new(words[0])
+            .args(&words[1..])
+            .env("SLURM_CONF", &self.conf)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{line}: {}", text(&output.stderr));
         text(&output.stdout).trim().to_owned()
     }
@@ -63,7 +74,8 @@ async fn a_job_from_the_form_waits_with_its_reason_runs_with_live_charts_and_sto
     let mut sandbox = Sandbox::new();
     let cluster = Cluster::start(&mut sandbox);
     let server = Server::start(&sandbox);
-    let in_the_way = cluster.run("sbatch --parsable --nodes=2 --output=/dev/null --wrap=sleep\t600");
+    let in_the_way =
+        cluster.run("sbatch --parsable --nodes=2 --output=/dev/null --wrap=sleep\t600");
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&server.url).await.unwrap();
     browser.fill("model", tiny_model().to_str().unwrap()).await;
@@ -73,7 +85,9 @@ async fn a_job_from_the_form_waits_with_its_reason_runs_with_live_charts_and_sto
     browser.find(".field:not(.idle) #slurm_profile").await.select_by_value("pair").await.unwrap();
     browser.click("#start").await;
     browser.find("#status").await;
-    wait_for("the reason", || server.get("/jobs/1").text().contains("Slurm says: Resources").then_some(()));
+    wait_for("the reason", || {
+        server.get("/jobs/1").text().contains("Slurm says: Resources").then_some(())
+    });
     cluster.run(&format!("scancel {in_the_way}"));
     browser.find("#loss-chart canvas").await;
     assert_eq!(cluster.run("squeue --noheader --states=running --format=%D"), "2");
@@ -97,14 +111,18 @@ fn a_two_node_job_outlasts_its_server_a_requeue_a_preemption_and_a_dead_rank() {
     let job = disturbable(json!({"max_steps": 600, "save_step": 200, "eval_step": 100}));
     let straight = sandbox.train("straight", merged(job.clone(), &json!({"num_processes": 2})));
     let server = Server::start(&sandbox);
-    let id = server.submit(&sandbox.job(merged(job, &json!({"backend": "slurm", "slurm_profile": "pair"}))));
+    let id = server
+        .submit(&sandbox.job(merged(job, &json!({"backend": "slurm", "slurm_profile": "pair"}))));
     let run = server.run(id);
     wait_for_trainer(&run, 1);
     let slurm_id = cluster.run("squeue --noheader --format=%A");
     server.kill();
     drop(Server::start(&sandbox));
     let server = Server::start(&sandbox);
-    assert_eq!((run.events("started").len(), server.job(id)["status"].take()), (1, json!("running")));
+    assert_eq!(
+        (run.events("started").len(), server.job(id)["status"].take()),
+        (1, json!("running"))
+    );
 
     cluster.run(&format!("scontrol requeue {slurm_id}"));
     wait_for("the requeue", || (slurm_status(&server, id)["state"] == "PENDING").then_some(()));
@@ -129,7 +147,11 @@ fn a_two_node_job_outlasts_its_server_a_requeue_a_preemption_and_a_dead_rank() {
 fn a_job_goes_on_past_its_time_limit_and_a_pause_of_the_controller() {
     let mut sandbox = Sandbox::new();
     let cluster = Cluster::start(&mut sandbox);
-    let controller = std::fs::read_to_string(sandbox.path("cluster/slurmctld.pid")).unwrap().trim().parse().unwrap();
+    let controller = std::fs::read_to_string(sandbox.path("cluster/slurmctld.pid"))
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     signal(controller, Signal::STOP);
     let server = Server::start(&sandbox);
     let job = json!({"backend": "slurm", "slurm_profile": "brief", "epochs": 100_000, "save_step": 1_000_000, "log_step": 20});

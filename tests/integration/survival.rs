@@ -20,13 +20,18 @@ fn a_job_outlives_its_server_and_its_trainer() {
     let id = server.submit(&endless(&sandbox));
     let run = server.run(id);
     run.wait_for_step(12);
-    let second = sandbox.nibble(&["serve", "--addr", "127.0.0.1:0", "--data-dir", "server"]).output().unwrap();
+    let second = sandbox
+        .nibble(&["serve", "--addr", "127.0.0.1:0", "--data-dir", "server"])
+        .output()
+        .unwrap();
     assert_mentions(&refused(second), &["Another Nibble server"]);
 
     server.kill();
     let server = Server::start(&sandbox);
     let step = run.events("step").len() as u64;
-    wait_for("the re-attached job's progress", || (server.job(id)["progress"]["step"].as_u64()? > step).then_some(()));
+    wait_for("the re-attached job's progress", || {
+        (server.job(id)["progress"]["step"].as_u64()? > step).then_some(())
+    });
     assert_eq!(run.events("started").len(), 1);
 
     signal(run.trainer_pid(), Signal::KILL);
@@ -34,15 +39,21 @@ fn a_job_outlives_its_server_and_its_trainer() {
     assert!(resumed >= 10.0);
 
     drop(server);
-    assert!(run.events("stopped").len() == 1 && !nibble::protocol::RunFolder::new(&run.0).is_live());
+    assert!(
+        run.events("stopped").len() == 1 && !nibble::protocol::RunFolder::new(&run.0).is_live()
+    );
     assert_eq!(sandbox.trainers(), [""; 0]);
     let _server = Server::start(&sandbox);
-    wait_for("the job to go on after a clean shutdown", || (run.events("resumed").len() == 2).then_some(()));
+    wait_for("the job to go on after a clean shutdown", || {
+        (run.events("resumed").len() == 2).then_some(())
+    });
 }
 
 /// The number of a job's trainer, once that many have started.
 fn trainer(server: &Server, id: u64, count: usize) -> u32 {
-    wait_for("a trainer", || (server.run(id).events("started").len() == count).then(|| server.run(id).trainer_pid()))
+    wait_for("a trainer", || {
+        (server.run(id).events("started").len() == count).then(|| server.run(id).trainer_pid())
+    })
 }
 
 #[test]
@@ -52,7 +63,8 @@ fn a_job_that_takes_the_machine_down_with_it_is_given_up_and_the_next_runs() {
     let mut server = Server::start(&sandbox);
     let [fatal, next] = [(); 2].map(|()| server.submit(&endless(&sandbox)));
     for start in 1..=4 {
-        let (pid, folder) = (trainer(&server, fatal, start), nibble::protocol::RunFolder::new(server.run(fatal).0));
+        let (pid, folder) =
+            (trainer(&server, fatal, start), nibble::protocol::RunFolder::new(server.run(fatal).0));
         server.kill();
         signal(pid, Signal::KILL);
         wait_for("the trainer's end", || (!folder.is_live()).then_some(()));
@@ -98,8 +110,11 @@ fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
         let (mut made, mut tries) = (0, 0);
         while made < jobs_each {
             let name = format!("{client}-{}", if client.is_multiple_of(2) { made } else { tries });
-            let key = Vec::from_iter(client.is_multiple_of(2).then_some(("idempotency-key", name.as_str())));
-            let (server, job) = (address.read().unwrap().clone(), sandbox.job(json!({"name": name})));
+            let key = Vec::from_iter(
+                client.is_multiple_of(2).then_some(("idempotency-key", name.as_str())),
+            );
+            let (server, job) =
+                (address.read().unwrap().clone(), sandbox.job(json!({"name": name})));
             tries += 1;
             if let Ok(reply) = server.try_send("POST", "/api/v1/jobs", &key, &job.to_string()) {
                 assert_eq!(reply.status, 201, "{}", reply.text());
@@ -112,7 +127,9 @@ fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
         let (mut seen, mut doubled) = (BTreeSet::new(), BTreeSet::new());
         while !is_over.load(Ordering::Relaxed) {
             let mut now = BTreeSet::new();
-            doubled.extend(sandbox.trainers().into_iter().filter(|folder| !now.insert(folder.clone())));
+            doubled.extend(
+                sandbox.trainers().into_iter().filter(|folder| !now.insert(folder.clone())),
+            );
             seen.extend(now);
             sleep(Duration::from_millis(20));
         }
@@ -142,7 +159,9 @@ fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
         let page = server.get(&format!("/api/v1/jobs?limit=500&cursor={at}")).json();
         for job in page["jobs"].as_array().unwrap() {
             assert!(
-                stored.insert(job["params"]["name"].as_str().unwrap().to_owned(), job["id"].clone()).is_none(),
+                stored
+                    .insert(job["params"]["name"].as_str().unwrap().to_owned(), job["id"].clone())
+                    .is_none(),
                 "{job}"
             );
             assert_ne!(job["status"], "failed", "{job}");
@@ -152,7 +171,12 @@ fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
     assert_eq!(acknowledged.len(), clients * jobs_each);
     assert!(acknowledged.iter().all(|(name, id)| stored.get(name) == Some(id)));
     server.wait_until(1, "succeeded");
-    println!("{} acknowledged, {} stored, trainers seen for {} jobs", acknowledged.len(), stored.len(), seen.len());
+    println!(
+        "{} acknowledged, {} stored, trainers seen for {} jobs",
+        acknowledged.len(),
+        stored.len(),
+        seen.len()
+    );
 }
 
 #[test]
@@ -174,12 +198,18 @@ fn a_full_disk_refuses_writes_loses_nothing_and_can_be_freed_from_the_page() {
     // The disk lasts as long as this shell, which starts another server when the first is killed.
     let script = r#"mount -t tmpfs -o size=64m none server; "$0" "$@" & echo $! >pid; wait; exec "$0" "$@" >again"#;
     let mut command = Command::new("unshare");
-    command.args(["-rm", "sh", "-c", script, env!("CARGO_BIN_EXE_nibble")]).args(SERVE).current_dir(sandbox.path(""));
+    command
+        .args(["-rm", "sh", "-c", script, env!("CARGO_BIN_EXE_nibble")])
+        .args(SERVE)
+        .current_dir(sandbox.path(""));
     let server = Server::of(&sandbox, command.env("OMP_NUM_THREADS", "1").env("LC_ALL", "C"));
     let done = server.submit(&sandbox.job(json!({})));
     let before = server.wait_until(done, "succeeded");
-    let [running, waiting] = [endless(&sandbox), sandbox.job(json!({}))].map(|job| server.submit(&job));
-    wait_for("a checkpoint", || (server.job(running)["progress"]["step"].as_u64()? > 20).then_some(()));
+    let [running, waiting] =
+        [endless(&sandbox), sandbox.job(json!({}))].map(|job| server.submit(&job));
+    wait_for("a checkpoint", || {
+        (server.job(running)["progress"]["step"].as_u64()? > 20).then_some(())
+    });
     server.submit_form("/admin", &json!({"action": "allow", "kind": "folder", "value": "/"}));
     server.submit_form("/admin", &json!({"action": "add", "name": "admin", "password": PASSWORD}));
     let admin = server.log_in("admin", PASSWORD);
@@ -203,7 +233,10 @@ fn a_full_disk_refuses_writes_loses_nothing_and_can_be_freed_from_the_page() {
     }
     assert_mentions(admin.job(waiting)["queue_reason"].as_str().unwrap(), &["disk"]);
 
-    signal(std::fs::read_to_string(sandbox.path("pid")).unwrap().trim().parse().unwrap(), Signal::KILL);
+    signal(
+        std::fs::read_to_string(sandbox.path("pid")).unwrap().trim().parse().unwrap(),
+        Signal::KILL,
+    );
     let url = wait_for("a start on the full disk", || {
         std::fs::read_to_string(sandbox.path("again")).ok()?.strip_suffix("/\n").map(Into::into)
     });
@@ -218,6 +251,10 @@ fn a_full_disk_refuses_writes_loses_nothing_and_can_be_freed_from_the_page() {
     assert_eq!(admin.act(running, "resume").status, 200);
     admin.post(&format!("/api/v1/jobs/{running}/move"), &json!({"position": 1}));
     wait_for("a resume", || {
-        admin.get(&format!("/api/v1/jobs/{running}/log")).text().contains("resumed after step").then_some(())
+        admin
+            .get(&format!("/api/v1/jobs/{running}/log"))
+            .text()
+            .contains("resumed after step")
+            .then_some(())
     });
 }

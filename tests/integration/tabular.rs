@@ -12,7 +12,10 @@ fn predictions_keep_the_id_and_the_labels_spelling() {
     let importance = run.json("predictions.json")["importance"].clone();
     assert_eq!((&importance[0][0], &importance[4]), (&json!("size"), &json!(["blank", 0.0])));
 
-    sandbox.write("new.csv", "Kind,price,ID,size,noise,blank\n丙,25000,007,15,1,\nb,1,x,big,1,\nnew,2000,8,2,,\n");
+    sandbox.write(
+        "new.csv",
+        "Kind,price,ID,size,noise,blank\n丙,25000,007,15,1,\nb,1,x,big,1,\nnew,2000,8,2,,\n",
+    );
     let found = Value::from_iter(
         sandbox
             .predictions("run", "new.csv", &[])
@@ -32,9 +35,12 @@ fn both_models_learn_each_kind_of_target_and_reload_from_their_export() {
     let sandbox = Sandbox::new();
     let network = json!({"model": "mlp", "learning_rate": 3e-3, "quant_method": "slb", "quant_bits": 2, "eval_step": 60, "save_step": 60});
     for (at, model) in [json!({}), network].iter().enumerate() {
-        for (columns, metric) in
-            [("kind", "accuracy"), ("kind,sold", "accuracy"), ("price", "r2"), ("price,noise", "r2")]
-        {
+        for (columns, metric) in [
+            ("kind", "accuracy"),
+            ("kind,sold", "accuracy"),
+            ("price", "r2"),
+            ("price,noise", "r2"),
+        ] {
             let trainer = if metric == "r2" { "regression" } else { "classification" };
             let (name, job) = (
                 format!("{at}{columns}"),
@@ -45,7 +51,9 @@ fn both_models_learn_each_kind_of_target_and_reload_from_their_export() {
             assert!(run.figure(&format!("/eval/{metric}")) > least, "{name} {}", run.summary());
             sandbox.export(&name, "packed", &format!("{name}-out"), &[]);
             assert!(
-                (sandbox.loss_of(&format!("{name}-out"), "table.csv") - run.figure("/eval/loss")).abs() < 1e-5,
+                (sandbox.loss_of(&format!("{name}-out"), "table.csv") - run.figure("/eval/loss"))
+                    .abs()
+                    < 1e-5,
                 "{name}"
             );
         }
@@ -64,7 +72,10 @@ fn trees_stop_early_and_resume_as_the_same_trees() {
     let job = sandbox.table_job(json!({"epochs": 400, "save_step": 5, "learning_rate": 0.01}));
     drop(sandbox.start_training("run", job.clone(), 12));
     let resumed = sandbox.train("run", job.clone());
-    assert!(!resumed.events("resumed").is_empty() && trees(&resumed) == trees(&sandbox.train("straight", job)));
+    assert!(
+        !resumed.events("resumed").is_empty()
+            && trees(&resumed) == trees(&sandbox.train("straight", job))
+    );
 }
 
 #[test]

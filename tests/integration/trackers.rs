@@ -53,7 +53,9 @@ fn wandb_gets_the_settings_and_each_step_once_across_a_resume() {
     wait_for("the end", || run.events("stopped").pop());
 
     let history = wandb::history(&service);
-    assert!(history.iter().map(|row| row["_step"].as_u64().unwrap()).eq(0..=run.losses().len() as u64));
+    assert!(
+        history.iter().map(|row| row["_step"].as_u64().unwrap()).eq(0..=run.losses().len() as u64)
+    );
     assert!(history[2]["train/loss"] == run.losses()[1] && history[2]["eval/loss"].is_f64());
     let [first, second] = &service
         .seen("upsertbucket")
@@ -68,7 +70,10 @@ fn wandb_gets_the_settings_and_each_step_once_across_a_resume() {
         (&first["name"], &json!("stored"), &json!("sums"))
     );
     assert_mentions(first["config"].as_str().unwrap(), &[r#""lora_rank":{"value":16}"#]);
-    assert_eq!(wandb::body(service.seen("file_stream").last().unwrap()), json!({"complete": true, "exitcode": 0}));
+    assert_eq!(
+        wandb::body(service.seen("file_stream").last().unwrap()),
+        json!({"complete": true, "exitcode": 0})
+    );
     for file in ["job.json", "events.jsonl", "train.log"] {
         assert!(!std::fs::read_to_string(run.0.join(file)).unwrap().contains("secret"));
     }
@@ -80,7 +85,10 @@ fn a_trackers_failure_is_only_a_warning() {
     let job = json!({"use_wandb": true, "tensorboard": true});
     sandbox.variables.push(("WANDB_API_KEY", "wrong".to_owned()));
     sandbox.write("refused/tensorboard", "a file in the folder's way");
-    assert_mentions(&sandbox.train("refused", job.clone()).warnings(), &["HTTP 401", "TensorBoard may be missing"]);
+    assert_mentions(
+        &sandbox.train("refused", job.clone()).warnings(),
+        &["HTTP 401", "TensorBoard may be missing"],
+    );
     assert_mentions(&Sandbox::new().train("keyless", job.clone()).warnings(), &["WANDB_API_KEY"]);
 
     let mut unanswered = Vec::new();
@@ -90,5 +98,8 @@ fn a_trackers_failure_is_only_a_warning() {
     });
     let (sandbox, started) = (wandb::sandbox(&silent), Instant::now());
     assert_mentions(&sandbox.train("run", job).warnings(), &["timeout"]);
-    assert!(started.elapsed() < Duration::from_secs(50), "it waited for the request's own limit of a minute");
+    assert!(
+        started.elapsed() < Duration::from_secs(50),
+        "it waited for the request's own limit of a minute"
+    );
 }

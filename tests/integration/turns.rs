@@ -18,11 +18,18 @@ fn users_take_turns_in_the_order_that_was_shown() {
     let a4 = busy.with("idempotency-key", "k").submit(&job);
     let places = |ids: [u64; 6]| ids.map(|id| busy.job(id)["queue_position"].clone());
     assert_eq!(places([b1, a1, b2, a2, a3, a4]), [1, 2, 3, 4, 5, 6]);
-    assert_eq!(busy.job(a2)["queue_reason"], "users take turns, and others have 2 of the 3 ahead of it");
+    assert_eq!(
+        busy.job(a2)["queue_reason"],
+        "users take turns, and others have 2 of the 3 ahead of it"
+    );
 
-    let move_first =
-        |client: &Client, id: u64| client.post(&format!("/api/v1/jobs/{id}/move"), &json!({"position": 1})).json();
-    assert_eq!([&move_first(&busy, a3)["queue_position"], &move_first(&admin, a4)["queue_position"]], [2, 1]);
+    let move_first = |client: &Client, id: u64| {
+        client.post(&format!("/api/v1/jobs/{id}/move"), &json!({"position": 1})).json()
+    };
+    assert_eq!(
+        [&move_first(&busy, a3)["queue_position"], &move_first(&admin, a4)["queue_position"]],
+        [2, 1]
+    );
     let order = [a4, b1, a3, b2, a1, a2];
     assert_eq!(places(order), [1, 2, 3, 4, 5, 6]);
     order.into_iter().fold(running, |last, next| {
@@ -66,7 +73,10 @@ fn each_gpu_takes_one_job_and_a_job_that_waits_for_its_own_holds_up_none() {
     );
     assert_mentions(
         &metrics,
-        &["nibble_used_bytes{resource=\"gpu0\"} 21474836480\n", "route=\"/api/v1/jobs/{id}/stop\",status=\"200\"} 1\n"],
+        &[
+            "nibble_used_bytes{resource=\"gpu0\"} 21474836480\n",
+            "route=\"/api/v1/jobs/{id}/stop\",status=\"200\"} 1\n",
+        ],
     );
     assert_mentions(
         &server.get("/jobs").text(),

@@ -14,10 +14,16 @@ fn case_01_a_model_whose_pad_is_its_end_token_learns_to_stop() {
     let sandbox = Sandbox::new();
     let settings = read_json(tiny_model().join("tokenizer_config.json"));
     assert_eq!(settings["pad_token"], settings["eos_token"]);
-    let chats = [json!({"prompt": "a", "response": "yes"}), json!({"prompt": "a longer one", "response": "no way"})];
+    let chats = [
+        json!({"prompt": "a", "response": "yes"}),
+        json!({"prompt": "a longer one", "response": "no way"}),
+    ];
     sandbox.write_rows("data.jsonl", chats);
 
-    let run = sandbox.train("run", json!({"epochs": 80, "num_samples": 1, "max_new_tokens": 20, "save_step": 80}));
+    let run = sandbox.train(
+        "run",
+        json!({"epochs": 80, "num_samples": 1, "max_new_tokens": 20, "save_step": 80}),
+    );
     assert_eq!(run.summary()["target_tokens"], 80 * ("yes".len() + 1 + "no way".len() + 1));
     let samples = run.events("sample");
     assert_ne!(samples[0]["outputs"][0], "yes");
@@ -28,13 +34,19 @@ fn case_01_a_model_whose_pad_is_its_end_token_learns_to_stop() {
 fn case_02_a_base_model_gets_a_stated_template_that_it_can_learn_to_stop_in() {
     let sandbox = Sandbox::new();
     sandbox.write_rows("data.jsonl", [json!({"prompt": "a", "response": "yes"})]);
-    let no_template = sandbox.edited_model("bare", "tokenizer_config.json", json!({"chat_template": null}));
+    let no_template =
+        sandbox.edited_model("bare", "tokenizer_config.json", json!({"chat_template": null}));
     let zero_row = sandbox.model_with_row("zero", "llama", "model.embed_tokens.weight", 2, 0.0);
-    let undeclared = sandbox.edited_model("undeclared", "tokenizer_config.json", json!({"eos_token": "<|endoftext|>"}));
+    let undeclared = sandbox.edited_model(
+        "undeclared",
+        "tokenizer_config.json",
+        json!({"eos_token": "<|endoftext|>"}),
+    );
     sandbox.write("undeclared/generation_config.json", "{}");
     sandbox.write(
         "undeclared/config.json",
-        merged(read_json(tiny_model().join("config.json")), &json!({"eos_token_id": 0})).to_string(),
+        merged(read_json(tiny_model().join("config.json")), &json!({"eos_token_id": 0}))
+            .to_string(),
     );
 
     let server = Server::start(&sandbox);
@@ -46,7 +58,8 @@ fn case_02_a_base_model_gets_a_stated_template_that_it_can_learn_to_stop_in() {
     ] {
         let job = json!({"model": model, "epochs": 80, "num_samples": 1, "max_new_tokens": 20, "save_step": 80});
         assert_mentions(
-            &server.post("/api/v1/jobs/check", &sandbox.job(job.clone())).json()["warnings"].to_string(),
+            &server.post("/api/v1/jobs/check", &sandbox.job(job.clone())).json()["warnings"]
+                .to_string(),
             &said,
         );
         let run = sandbox.train(&format!("run-{}", model.file_name().unwrap().display()), job);
@@ -70,10 +83,16 @@ fn case_03_masks_come_from_structure_and_rows_without_targets_are_counted() {
     let run = sandbox.train("run", json!({"max_length": 32}));
     assert_eq!(run.summary()["target_tokens"], 2, "z and its end token");
     let warnings = run.warnings();
-    assert_mentions(&warnings, &["2 rows of data.jsonl are skipped", "Line 1", "max_length 32", "Line 2", "no reply"]);
+    assert_mentions(
+        &warnings,
+        &["2 rows of data.jsonl are skipped", "Line 1", "max_length 32", "Line 2", "no reply"],
+    );
 
     sandbox.write_rows("data.jsonl", [long_prompt, empty_reply]);
-    assert_mentions(&sandbox.refusal("none", json!({"max_length": 32})), &["No row", "2 skipped", "Raise max_length"]);
+    assert_mentions(
+        &sandbox.refusal("none", json!({"max_length": 32})),
+        &["No row", "2 skipped", "Raise max_length"],
+    );
     assert!(!sandbox.path("none").exists());
 }
 
@@ -87,7 +106,8 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
     // More than any socket buffer holds.
     let filler = json!({"event": "device", "device": "x".repeat(100_000), "time": 0});
     sandbox.write(&format!("server/runs/{id}/events.jsonl"), format!("{filler}\n").repeat(120));
-    sandbox.write(&format!("server/runs/{id}/train.log"), "an old line of the log\n".repeat(500_000));
+    sandbox
+        .write(&format!("server/runs/{id}/train.log"), "an old line of the log\n".repeat(500_000));
     let address = server.url.trim_start_matches("http://");
     let mut unread = TcpStream::connect(address).unwrap();
     write!(unread, "GET /api/v1/jobs/{id}/events HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
@@ -98,7 +118,10 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
     let page = server.get(&format!("/jobs/{id}")).text();
     assert!(page.len() < 100_000, "{} bytes", page.len());
     assert_mentions(&page, &["Succeeded", "40 / 40", "step 40  loss"]);
-    assert_eq!(server.get(&format!("/jobs/{id}/chart")).json()["loss"].as_array().unwrap().len(), 40);
+    assert_eq!(
+        server.get(&format!("/jobs/{id}/chart")).json()["loss"].as_array().unwrap().len(),
+        40
+    );
     assert!(server.get(&format!("/api/v1/jobs/{id}/log")).body.len() > 11_000_000);
     drop(unread);
 }
@@ -107,7 +130,9 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
 fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
-    let post_c = |server: &Server| server.with("idempotency-key", "c").submit(&sandbox.job(json!({"name": "C"})));
+    let post_c = |server: &Server| {
+        server.with("idempotency-key", "c").submit(&sandbox.job(json!({"name": "C"})))
+    };
     let a = server.submit(&sandbox.job(json!({"name": "A", "max_steps": 400})));
     server.run(a).wait_for_step(1);
     // So that A is still at work however long the rest takes.
@@ -118,7 +143,10 @@ fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
     std::fs::remove_file(vanishing).unwrap();
     server.post(&format!("/api/v1/jobs/{d}/move"), &json!({"position": 1}));
     assert_eq!([d, b, c].map(|id| server.job(id)["queue_position"].clone()), [1, 2, 3]);
-    assert_mentions(&server.get(&format!("/jobs/{d}")).text(), &["Number 1 in the queue: waiting for #1"]);
+    assert_mentions(
+        &server.get(&format!("/jobs/{d}")).text(),
+        &["Number 1 in the queue: waiting for #1"],
+    );
     assert_eq!(server.job(c)["queue_reason"], "2 jobs are ahead of it");
 
     signal(server.pid(), Signal::INT);
@@ -129,8 +157,12 @@ fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
     assert_eq!(post_c(&server), c);
     server.wait_until(c, "succeeded");
     assert_eq!((server.run(a).events("resumed").len(), server.run(a).losses().len()), (1, 400));
-    assert_mentions(&server.get(&format!("/jobs/{b}")).text(), &["Failed", "Cannot find", "vanishing.csv"]);
-    let ends = [a, d, b, c].map(|id| server.run(id).0.join("events.jsonl").metadata().unwrap().modified().unwrap());
+    assert_mentions(
+        &server.get(&format!("/jobs/{b}")).text(),
+        &["Failed", "Cannot find", "vanishing.csv"],
+    );
+    let ends = [a, d, b, c]
+        .map(|id| server.run(id).0.join("events.jsonl").metadata().unwrap().modified().unwrap());
     assert!(ends.is_sorted() && server.listed("") == [d, c, b, a]);
 }
 
@@ -138,8 +170,10 @@ fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
 fn case_12_stopping_run1_frees_its_slot_and_leaves_run10_alone() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
-    let submit =
-        |name: &str| server.submit(&sandbox.job(json!({"name": name, "epochs": 100_000, "save_step": 1_000_000})));
+    let submit = |name: &str| {
+        server
+            .submit(&sandbox.job(json!({"name": name, "epochs": 100_000, "save_step": 1_000_000})))
+    };
     // Their folders are alike too: runs/1 and runs/10.
     let run1 = submit("run1");
     server.run(run1).wait_for_step(1);
@@ -164,8 +198,10 @@ fn case_12_stopping_run1_frees_its_slot_and_leaves_run10_alone() {
 #[test]
 fn case_14_batching_and_accumulation_give_the_same_loss_and_gradients() {
     let sandbox = Sandbox::new();
-    let data = sandbox
-        .write_rows("data.jsonl", [1, 5, 20, 50].map(|targets| json!({"text": &"nibble ".repeat(8)[..targets]})));
+    let data = sandbox.write_rows(
+        "data.jsonl",
+        [1, 5, 20, 50].map(|targets| json!({"text": &"nibble ".repeat(8)[..targets]})),
+    );
     let train = |batch: u32, accumulate: u32| {
         let changes = json!({"train_batch_size": batch, "gradient_accumulate_step": accumulate, "valid_path": data, "max_grad_norm": 0});
         sandbox.train(&format!("batch-{batch}"), changes)
@@ -175,7 +211,11 @@ fn case_14_batching_and_accumulation_give_the_same_loss_and_gradients() {
 
     let per_target = batched.summary()["eval_before"]["loss"].as_f64().unwrap();
     for run in [&batched, &accumulated] {
-        assert!(run.losses().len() == 1 && (run.losses()[0] - per_target).abs() < 1e-5, "{:?}", run.losses());
+        assert!(
+            run.losses().len() == 1 && (run.losses()[0] - per_target).abs() < 1e-5,
+            "{:?}",
+            run.losses()
+        );
     }
     // After one step, Adam's mean is a tenth of the gradient.
     let gradients = |run: &Run| tensors(&run.checkpoint(1), "optimizer.mean");
@@ -194,7 +234,8 @@ fn case_15_nothing_falls_back_to_float_or_the_cpu_in_silence() {
         (json!({"device": "cuda"}), "device", "GPU"),
     ] {
         for lang in ["en", "zh"] {
-            let reply = server.post(&format!("/api/v1/jobs?lang={lang}"), &sandbox.job(changes.clone()));
+            let reply =
+                server.post(&format!("/api/v1/jobs?lang={lang}"), &sandbox.job(changes.clone()));
             let error = &reply.json()["errors"][0];
             let message = error["message"].as_str().unwrap();
             assert_eq!((reply.status, error["field"].as_str()), (422, Some(field)));
@@ -203,8 +244,12 @@ fn case_15_nothing_falls_back_to_float_or_the_cpu_in_silence() {
         assert_mentions(&sandbox.refusal("run", changes), &[named]);
     }
 
-    let quantized = server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 4}))), "succeeded");
-    let float = server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 0}))), "succeeded");
+    let quantized =
+        server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 4}))), "succeeded");
+    let float =
+        server.wait_until(server.submit(&sandbox.job(json!({"quant_bits": 0}))), "succeeded");
     assert_eq!(quantized["params"]["quant_method"], "bnb");
-    assert!(quantized["summary"]["model_bytes"].as_u64() < float["summary"]["model_bytes"].as_u64());
+    assert!(
+        quantized["summary"]["model_bytes"].as_u64() < float["summary"]["model_bytes"].as_u64()
+    );
 }

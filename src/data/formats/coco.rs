@@ -56,7 +56,9 @@ struct Category {
 
 pub fn opens(start: &str) -> bool {
     let first_key = start.trim_start().strip_prefix('{').and_then(|rest| rest.split('"').nth(1));
-    first_key.is_some_and(|key| ["info", "licenses", "images", "annotations", "categories", "type"].contains(&key))
+    first_key.is_some_and(|key| {
+        ["info", "licenses", "images", "annotations", "categories", "type"].contains(&key)
+    })
 }
 
 /// A row's line is its image's place in the list. Crowds are left out.
@@ -67,7 +69,8 @@ pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
             0 => msg!("data-large-coco", path = name, limit = crate::util::i18n::bytes(MOST_BYTES)),
             _ => msg!("data-bad-coco", path = name, detail = error.to_string()),
         })?;
-    let names: HashMap<_, _> = categories.into_iter().map(|Category { id, name }| (id, name)).collect();
+    let names: HashMap<_, _> =
+        categories.into_iter().map(|Category { id, name }| (id, name)).collect();
     let mut objects = HashMap::<Name, Vec<_>>::new();
     for Annotation { image_id, category_id, bbox, iscrowd } in annotations {
         let is_crowd = iscrowd.is_some_and(|flag| ["1", "true"].contains(&&*flag.0));
@@ -76,7 +79,13 @@ pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
     let row = move |(line, Image { id, file_name }): (u64, Image)| {
         let object = |(category, bbox)| json!({"bbox": bbox, "category": names.get(&category).unwrap_or(&category).0});
         let own = objects.remove(&id).into_iter().flatten().map(object).collect();
-        Ok(Row::new(line, Ok(Record::from_iter([("file_name".into(), file_name.into()), ("objects".into(), own)]))))
+        Ok(Row::new(
+            line,
+            Ok(Record::from_iter([
+                ("file_name".into(), file_name.into()),
+                ("objects".into(), own),
+            ])),
+        ))
     };
     Ok(Box::new((1..).zip(images).map(row)))
 }

@@ -23,7 +23,8 @@ pub fn records(mut text: Text) -> Rows<Record> {
         let (mut lines, mut size) = (Vec::new(), 0);
         while let Some(line) = text.next_line()? {
             let is_blank = line.trim_ascii().is_empty();
-            let is_remark = line.starts_with(b"-DOCSTART-") || (lines.is_empty() && is_comment(&line));
+            let is_remark =
+                line.starts_with(b"-DOCSTART-") || (lines.is_empty() && is_comment(&line));
             if is_blank && !lines.is_empty() {
                 break;
             }

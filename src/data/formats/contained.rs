@@ -31,12 +31,16 @@ pub fn items<T: Send + 'static>(
     });
     let (sender, receiver) = sync_channel(ITEMS_AHEAD);
     let builder = std::thread::Builder::new().name(THREAD.to_owned()).stack_size(STACK_BYTES);
-    let thread =
-        builder.spawn(move || decode(&|item| sender.send(item).is_ok())).map_err(crate::io::text::read_failed)?;
+    let thread = builder
+        .spawn(move || decode(&|item| sender.send(item).is_ok()))
+        .map_err(crate::io::text::read_failed)?;
     let name = name.to_owned();
     let failure = std::iter::once_with(move || match thread.join() {
         Ok(outcome) => outcome.err(),
-        Err(panic) => Some(damaged(&name, panic.downcast_ref::<String>().map_or("invalid data", String::as_str))),
+        Err(panic) => Some(damaged(
+            &name,
+            panic.downcast_ref::<String>().map_or("invalid data", String::as_str),
+        )),
     });
     Ok(Box::new(receiver.into_iter().map(Ok).chain(failure.flatten().map(Err))))
 }

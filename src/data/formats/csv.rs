@@ -22,10 +22,16 @@ impl Splitter {
         let (line, mut cells, mut at) = (self.text.line, Vec::new(), 0);
         while at <= row.len() {
             let opening = at + row[at..].iter().take_while(|&&byte| byte == b' ' && at > 0).count();
-            let quoted = if row.get(opening) == Some(&b'"') { self.quoted_cell(&mut row, opening)? } else { None };
+            let quoted = if row.get(opening) == Some(&b'"') {
+                self.quoted_cell(&mut row, opening)?
+            } else {
+                None
+            };
             let (cell, end) = quoted.unwrap_or_else(|| {
-                let end =
-                    row[at..].iter().position(|&byte| byte == self.separator).map_or(row.len(), |length| at + length);
+                let end = row[at..]
+                    .iter()
+                    .position(|&byte| byte == self.separator)
+                    .map_or(row.len(), |length| at + length);
                 (row[at..end].to_vec(), end)
             });
             cells.push(cell);
@@ -39,7 +45,11 @@ impl Splitter {
 
     /// The cell's text and where it ends, reading more lines as needed. `None` if its quotation marks are part of the
     /// text, as in `"Hello" she said`.
-    fn quoted_cell(&mut self, row: &mut Vec<u8>, start: usize) -> Result<Option<(Vec<u8>, usize)>, Message> {
+    fn quoted_cell(
+        &mut self,
+        row: &mut Vec<u8>,
+        start: usize,
+    ) -> Result<Option<(Vec<u8>, usize)>, Message> {
         let (first_line, mut cell, mut at) = (self.text.line, Vec::new(), start + 1);
         let stray = || at_line(first_line, msg!("data-stray-quote"));
         loop {
@@ -70,7 +80,8 @@ impl Splitter {
 
 /// TSV is often written with no quoting. Two stray marks then make one cell of rows that each have all their tabs.
 fn holds_whole_rows(cells: &[Vec<u8>]) -> bool {
-    let (row, tabs) = (cells.join(&b'\t'), |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count());
+    let (row, tabs) =
+        (cells.join(&b'\t'), |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count());
     let mut lines = row.split(|&byte| byte == b'\n');
     cells.len() > 1 && lines.clone().count() > 2 && lines.all(|line| tabs(line) == cells.len() - 1)
 }
@@ -78,23 +89,32 @@ fn holds_whole_rows(cells: &[Vec<u8>]) -> bool {
 /// The rows that are not blank.
 fn split(text: Text, separator: u8) -> impl Iterator<Item = Result<Cells, Message>> {
     let mut splitter = Splitter { text, separator };
-    stream(move || splitter.next_row()).filter(|row| !matches!(row, Ok(row) if row.filled().next().is_none()))
+    stream(move || splitter.next_row())
+        .filter(|row| !matches!(row, Ok(row) if row.filled().next().is_none()))
 }
 
 /// The separator that gives the most rows the header's number of cells, and how many title rows stand above the header.
 fn sniff(text: &Text) -> (u8, usize) {
     let score = |separator: u8| {
-        let rows: Vec<_> = split(text.opening(), separator).map_while(Result::ok).take(ROWS_FOR_SNIFFING).collect();
+        let rows: Vec<_> = split(text.opening(), separator)
+            .map_while(Result::ok)
+            .take(ROWS_FOR_SNIFFING)
+            .collect();
         let named = table::named_header(&rows);
-        let titles = named.or_else(|| rows.iter().take(HEADER_WITHIN).position(|row| !row.is_title()))?;
+        let titles =
+            named.or_else(|| rows.iter().take(HEADER_WITHIN).position(|row| !row.is_title()))?;
         let (width, body) = (rows[titles].cells.len(), &rows[titles..]);
         let matching = body.iter().filter(|row| row.cells.len() == width).count();
         // Failing known names, only rows that all agree show that what stands above them is a title.
-        let convincing =
-            if titles == 0 || named.is_some() { width > 1 } else { matching == body.len() && matching > titles };
+        let convincing = if titles == 0 || named.is_some() {
+            width > 1
+        } else {
+            matching == body.len() && matching > titles
+        };
         convincing.then_some((matching, separator, titles))
     };
-    let best = SEPARATORS.into_iter().rev().filter_map(score).max_by_key(|(matching, ..)| *matching);
+    let best =
+        SEPARATORS.into_iter().rev().filter_map(score).max_by_key(|(matching, ..)| *matching);
     best.map_or((b',', 0), |(_, separator, titles)| (separator, titles))
 }
 

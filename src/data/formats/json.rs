@@ -28,8 +28,16 @@ fn first_of_lines(start: &str) -> Option<Value> {
 
 /// Where the list of rows begins in `{"data": [{…`.
 fn wrapped_rows(start: &str) -> Option<usize> {
-    let at = start.find('[').filter(|&at| opens_array(&start[at..]) && start[..at].matches('{').count() == 1)?;
-    let key = start[..at].trim_end().strip_suffix(':')?.trim_end().strip_suffix('"')?.rsplit('"').next()?;
+    let at = start
+        .find('[')
+        .filter(|&at| opens_array(&start[at..]) && start[..at].matches('{').count() == 1)?;
+    let key = start[..at]
+        .trim_end()
+        .strip_suffix(':')?
+        .trim_end()
+        .strip_suffix('"')?
+        .rsplit('"')
+        .next()?;
     (WRAPPERS.contains(&key) && first_of_lines(start).is_none()).then_some(at)
 }
 
@@ -38,12 +46,17 @@ fn is_chat(value: &Value) -> bool {
 }
 
 pub fn array(text: Text) -> Rows<Record> {
-    if first_of_lines(&text.start).is_some_and(|first| is_chat(&first)) { lines(text) } else { values(text, 0) }
+    if first_of_lines(&text.start).is_some_and(|first| is_chat(&first)) {
+        lines(text)
+    } else {
+        values(text, 0)
+    }
 }
 
 /// After the first `skipped` bytes.
 fn values(text: Text, skipped: usize) -> Rows<Record> {
-    let mut values = Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
+    let mut values =
+        Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
     Box::new(stream(move || values.next_row()))
 }
 
@@ -68,8 +81,11 @@ fn lines(mut text: Text) -> Rows<Record> {
 /// A reply of `1.50`, or of thirty digits, must not come out as a float prints it.
 fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
     if record.values().any(Value::is_f64) {
-        for (name, written) in serde_json::from_slice::<HashMap<String, &RawValue>>(json).unwrap_or_default() {
-            let is_respelt = |value: &&mut Value| value.is_f64() && value.to_string().as_str() != written.get();
+        for (name, written) in
+            serde_json::from_slice::<HashMap<String, &RawValue>>(json).unwrap_or_default()
+        {
+            let is_respelt =
+                |value: &&mut Value| value.is_f64() && value.to_string().as_str() != written.get();
             if let Some(value) = record.get_mut(&name).filter(is_respelt) {
                 *value = written.get().into();
             }
@@ -89,11 +105,20 @@ fn parse(bytes: &[u8], line: u64) -> Row<Record> {
         Err(error) if error.is_eof() => Err(msg!("row-cut-off")),
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         // Python writes NaN, and people print dictionaries.
-        Err(_) if let Some(Value::Object(record)) = literal::parse(&String::from_utf8_lossy(bytes)) => Ok(record),
+        Err(_)
+            if let Some(Value::Object(record)) =
+                literal::parse(&String::from_utf8_lossy(bytes)) =>
+        {
+            Ok(record)
+        }
         Err(error) => {
             let detail = error.to_string();
             let detail = detail.rsplit_once(" at line").map_or(&*detail, |(cause, _)| cause);
-            Err(msg!("row-bad-json", detail = detail, line = line + error.line().saturating_sub(1) as u64))
+            Err(msg!(
+                "row-bad-json",
+                detail = detail,
+                line = line + error.line().saturating_sub(1) as u64
+            ))
         }
     };
     Row::new(line, content)

@@ -29,22 +29,29 @@ pub fn lines(file: &Entry) -> Result<Rows<Example>, Message> {
 }
 
 /// The content decides the format, since `.json` and `.jsonl` are so often swapped. `notes` gets what was left out.
-pub fn records(file: &Entry, task: Task, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
+pub fn records(
+    file: &Entry,
+    task: Task,
+    notes: &mut Vec<Message>,
+) -> Result<Rows<Record>, Message> {
     let rows = match &file.magic()?[..] {
         [b'P', b'A', b'R', b'1', ..=0x1f, ..] => parquet::records(file)?,
         [b'P', b'K', 3, 4, ..] => xlsx::records(file, notes)?,
         [0xd0, 0xcf, 0x11, 0xe0, ..] => return Err(msg!("data-old-excel", path = &file.name)),
         _ => text_records(file, task)?,
     };
-    let shallow =
-        |row: Row<Record>| row.and_then(|record| record.values().try_for_each(check_nesting).map(|()| record));
+    let shallow = |row: Row<Record>| {
+        row.and_then(|record| record.values().try_for_each(check_nesting).map(|()| record))
+    };
     Ok(Box::new(rows.map(move |row| row.map(shallow))))
 }
 
 fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
     let (text, extension) = (Text::open(file)?.unfenced()?, file.extension());
     let named_json = extension.contains("json");
-    let may_be_conll = task == Task::TokenClassification && extension != "csv" && conll::has_no_header(&text.start);
+    let may_be_conll = task == Task::TokenClassification
+        && extension != "csv"
+        && conll::has_no_header(&text.start);
     match text.start.trim_start().chars().next() {
         _ if CONLL.contains(&&*extension) => Ok(conll::records(text)),
         _ if task == Task::ObjectDetection && extension == "json" && coco::opens(&text.start) => {
@@ -59,7 +66,11 @@ fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
 }
 
 /// The rows that `next` gives, up to its first error.
-fn stream<T>(mut next: impl FnMut() -> Result<Option<T>, Message>) -> impl Iterator<Item = Result<T, Message>> {
+fn stream<T>(
+    mut next: impl FnMut() -> Result<Option<T>, Message>,
+) -> impl Iterator<Item = Result<T, Message>> {
     let mut failed = false;
-    std::iter::from_fn(move || (!failed).then(&mut next)?.inspect_err(|_| failed = true).transpose())
+    std::iter::from_fn(move || {
+        (!failed).then(&mut next)?.inspect_err(|_| failed = true).transpose()
+    })
 }

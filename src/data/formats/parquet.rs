@@ -29,22 +29,34 @@ fn decode(file: File, name: &str, send: &dyn Fn(Row<Record>) -> bool) -> Result<
     let reader = SerializedFileReader::new(file).map_err(|error| damaged(name, error))?;
     let metadata = reader.metadata();
     let chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
-    if chunks.map(|chunk| chunk.uncompressed_size() as u64).fold(0, u64::saturating_add) > limits().max_unpacked_size {
+    if chunks.map(|chunk| chunk.uncompressed_size() as u64).fold(0, u64::saturating_add)
+        > limits().max_unpacked_size
+    {
         return Err(unpacks_too_large(name));
     }
     // A list takes two steps of a column's path.
     let columns = metadata.file_metadata().schema_descr().columns();
-    if columns.iter().any(|column| column.path().parts().len() > 2 * limits().max_nesting as usize + 1) {
+    if columns
+        .iter()
+        .any(|column| column.path().parts().len() > 2 * limits().max_nesting as usize + 1)
+    {
         return Err(too_deep());
     }
     let notes = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let described = notes.filter(|note| note.key == "huggingface").find_map(|note| note.value.as_deref());
-    let described: Value = described.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let described =
+        notes.filter(|note| note.key == "huggingface").find_map(|note| note.value.as_deref());
+    let described: Value =
+        described.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
 
-    for (row, line) in RowIter::from_file_into(Box::new(reader)).with_batch_size(VALUES_AT_ONCE).zip(1..) {
+    for (row, line) in
+        RowIter::from_file_into(Box::new(reader)).with_batch_size(VALUES_AT_ONCE).zip(1..)
+    {
         let mut text_bytes = 0;
-        let record =
-            object(&row.map_err(|error| damaged(name, error))?, &described["info"]["features"], &mut text_bytes);
+        let record = object(
+            &row.map_err(|error| damaged(name, error))?,
+            &described["info"]["features"],
+            &mut text_bytes,
+        );
         check_row_size(text_bytes, line)?;
         if !send(Row::new(line, Ok(record))) {
             break;
@@ -54,7 +66,9 @@ fn decode(file: File, name: &str, send: &dyn Fn(Row<Record>) -> bool) -> Result<
 }
 
 fn object(row: &parquet::record::Row, features: &Value, text_bytes: &mut usize) -> Record {
-    row.get_column_iter().map(|(name, field)| (name.clone(), value(field, &features[name], text_bytes))).collect()
+    row.get_column_iter()
+        .map(|(name, field)| (name.clone(), value(field, &features[name], text_bytes)))
+        .collect()
 }
 
 /// `feature` is how the `datasets` library describes the field. That is where a class's number gets its name.
@@ -71,20 +85,32 @@ fn value(field: &Field, feature: &Value, text_bytes: &mut usize) -> Value {
         // By way of text, so that 0.1 does not widen to 0.10000000149.
         Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
         Field::Double(number) => (*number).into(),
-        Field::Group(row) => object(row, feature.get("feature").unwrap_or(feature), text_bytes).into(),
+        Field::Group(row) => {
+            object(row, feature.get("feature").unwrap_or(feature), text_bytes).into()
+        }
         Field::ListInternal(list) => {
             let item = feature.get("feature").or(feature.get(0)).unwrap_or(feature);
             list.elements().iter().map(|element| value(element, item, text_bytes)).collect()
         }
         Field::MapInternal(map) => {
             let mut read = |field| value(field, &Value::Null, text_bytes);
-            map.entries().iter().map(|(key, held)| (crate::params::plain(&read(key)), read(held))).collect()
+            map.entries()
+                .iter()
+                .map(|(key, held)| (crate::params::plain(&read(key)), read(held)))
+                .collect()
         }
-        Field::Long(_) | Field::Int(_) if feature["_type"] == "ClassLabel" && feature["names"].is_array() => {
+        Field::Long(_) | Field::Int(_)
+            if feature["_type"] == "ClassLabel" && feature["names"].is_array() =>
+        {
             // -1 marks a row with no label.
-            field.to_string().parse::<usize>().map_or(Value::Null, |class| feature["names"][class].clone())
+            field
+                .to_string()
+                .parse::<usize>()
+                .map_or(Value::Null, |class| feature["names"][class].clone())
         }
         // Integers and booleans print as JSON does; dates and times stay text.
-        other => serde_json::from_str(&other.to_string()).unwrap_or_else(|_| other.to_string().into()),
+        other => {
+            serde_json::from_str(&other.to_string()).unwrap_or_else(|_| other.to_string().into())
+        }
     }
 }

@@ -28,22 +28,36 @@ impl Cells {
 
 /// The first row with two known column names, if the rows above it are of another width.
 pub fn named_header(rows: &[Cells]) -> Option<usize> {
-    let known = |row: &Cells| row.filled().filter(|cell| is_known_column(&String::from_utf8_lossy(cell))).count();
-    let at = rows.iter().take(HEADER_WITHIN).position(|row| known(row) > 0).filter(|&at| known(&rows[at]) > 1)?;
+    let known = |row: &Cells| {
+        row.filled().filter(|cell| is_known_column(&String::from_utf8_lossy(cell))).count()
+    };
+    let at = rows
+        .iter()
+        .take(HEADER_WITHIN)
+        .position(|row| known(row) > 0)
+        .filter(|&at| known(&rows[at]) > 1)?;
     rows[..at].iter().all(|title| title.filled().count() != rows[at].filled().count()).then_some(at)
 }
 
 /// The first of `rows` is the header.
-pub fn records(mut rows: impl Iterator<Item = Result<Cells, Message>> + 'static) -> Result<Rows<Record>, Message> {
+pub fn records(
+    mut rows: impl Iterator<Item = Result<Cells, Message>> + 'static,
+) -> Result<Rows<Record>, Message> {
     let Some(header) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
     let names = column_names(&header)?;
     // In `a, b, c` the spaces are layout.
-    let is_spaced = header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(b" "));
-    Ok(Box::new(rows.map(move |row| row.map(|row| Row::new(row.line, record(&names, row.cells, is_spaced))))))
+    let is_spaced =
+        header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(b" "));
+    Ok(Box::new(
+        rows.map(move |row| {
+            row.map(|row| Row::new(row.line, record(&names, row.cells, is_spaced)))
+        }),
+    ))
 }
 
 fn column_names(header: &Cells) -> Result<Vec<String>, Message> {
-    let names: Vec<String> = header.cells.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
+    let names: Vec<String> =
+        header.cells.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
     let mut seen = std::collections::HashSet::new();
     match names.iter().find(|name| !name.is_empty() && !seen.insert(fold(name))) {
         Some(name) => Err(at_line(header.line, msg!("data-column-twice", column = name))),
@@ -52,7 +66,9 @@ fn column_names(header: &Cells) -> Result<Vec<String>, Message> {
 }
 
 fn record(names: &[String], cells: Vec<Vec<u8>>, is_spaced: bool) -> Result<Record, Message> {
-    let is_homeless = |at: usize| names.get(at).is_none_or(String::is_empty) && !cells[at].trim_ascii().is_empty();
+    let is_homeless = |at: usize| {
+        names.get(at).is_none_or(String::is_empty) && !cells[at].trim_ascii().is_empty()
+    };
     // pandas leaves its index, the first column, without a name.
     if (1..cells.len()).any(is_homeless) {
         let expected = names.iter().filter(|name| !name.is_empty()).count();
@@ -60,7 +76,10 @@ fn record(names: &[String], cells: Vec<Vec<u8>>, is_spaced: bool) -> Result<Reco
     }
     let read = |(name, cell): (&String, Vec<u8>)| {
         let text = String::from_utf8(cell).map_err(|_| msg!("row-not-utf8"))?;
-        Ok((name.clone(), if is_spaced { text.trim_start_matches(' ').into() } else { Value::from(text) }))
+        Ok((
+            name.clone(),
+            if is_spaced { text.trim_start_matches(' ').into() } else { Value::from(text) },
+        ))
     };
     names.iter().zip(cells).filter(|(name, _)| !name.is_empty()).map(read).collect()
 }

@@ -27,8 +27,9 @@ enum Item {
 pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
     let (file, name) = (entry.seekable()?, entry.name.clone());
     Zipped::verify(file.try_clone().map_err(text::read_failed)?, &name)?;
-    let mut items =
-        contained::items(&entry.name, move |send| decode(file, send).map_err(|error| damaged(&name, error)))?;
+    let mut items = contained::items(&entry.name, move |send| {
+        decode(file, send).map_err(|error| damaged(&name, error))
+    })?;
     if let Some(Item::Sheets(sheets)) = items.next().transpose()?
         && let [first, others @ ..] = &sheets[..]
         && !others.is_empty()
@@ -36,11 +37,14 @@ pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, 
         notes.push(msg!("data-other-sheets", sheet = first, others = excerpt(&list(others))));
     }
     let mut rows = items.filter_map(|item| match item {
-        Ok(Item::Row(row)) => Some(check_row_size(row.cells.iter().map(Vec::len).sum(), row.line).map(|()| row)),
+        Ok(Item::Row(row)) => {
+            Some(check_row_size(row.cells.iter().map(Vec::len).sum(), row.line).map(|()| row))
+        }
         other => other.err().map(Err),
     });
     let top = rows.by_ref().take(HEADER_WITHIN).collect::<Result<Vec<_>, _>>()?;
-    let titles = top.iter().position(|row| !row.is_title()).filter(|&at| top[at].filled().count() > 1);
+    let titles =
+        top.iter().position(|row| !row.is_title()).filter(|&at| top[at].filled().count() > 1);
     let titles = table::named_header(&top).or(titles).unwrap_or(0);
     table::records(top.into_iter().skip(titles).map(Ok).chain(rows))
 }
@@ -72,7 +76,8 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
         let cell = cells.next_cell()?;
         let line = cell.as_ref().map(|cell| u64::from(cell.get_position().0) + 1);
         if line != Some(row.line) {
-            let finished = std::mem::replace(&mut row, Cells { line: line.unwrap_or(0), cells: Vec::new() });
+            let finished =
+                std::mem::replace(&mut row, Cells { line: line.unwrap_or(0), cells: Vec::new() });
             if finished.filled().next().is_some() && !send(Item::Row(merged.fill(finished))) {
                 return Ok(());
             }
@@ -95,7 +100,9 @@ struct Merged {
 impl Merged {
     fn new(regions: Vec<Dimensions>) -> Merged {
         let tall = regions.into_iter().filter(|region| region.end.0 > region.start.0);
-        let lines = |Dimensions { start, end }| ((u64::from(start.0) + 1, start.1 as usize), u64::from(end.0) + 1);
+        let lines = |Dimensions { start, end }| {
+            ((u64::from(start.0) + 1, start.1 as usize), u64::from(end.0) + 1)
+        };
         Merged { waiting: tall.map(lines).collect(), open: HashMap::new() }
     }
 
@@ -106,7 +113,11 @@ impl Merged {
             row.cells[column].clone_from(value);
         }
         for (column, value) in row.cells.iter().enumerate() {
-            self.open.extend(self.waiting.remove(&(row.line, column)).map(|last| (column, (last, value.clone()))));
+            self.open.extend(
+                self.waiting
+                    .remove(&(row.line, column))
+                    .map(|last| (column, (last, value.clone()))),
+            );
         }
         row
     }
@@ -119,8 +130,10 @@ fn shown(value: Data) -> String {
         Data::Float(number) => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
         Data::DateTime(time) if time.is_datetime() => {
             let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
-            let (date, clock) =
-                (format!("{year:04}-{month:02}-{day:02}"), format!("{hour:02}:{minute:02}:{second:02}"));
+            let (date, clock) = (
+                format!("{year:04}-{month:02}-{day:02}"),
+                format!("{hour:02}:{minute:02}:{second:02}"),
+            );
             match time.as_f64() {
                 ..1.0 => clock,
                 days if days.fract() == 0.0 => date,

@@ -14,10 +14,14 @@ pub struct Varying {
 impl Varying {
     pub fn draw([width, height]: [u32; 2], augment: Augment, stream: &mut impl RngExt) -> Varying {
         let shifts = [height as i32, width as i32].map(|size| {
-            let reach = if matches!(augment, Augment::Crop | Augment::CropFlip) { size / 8 } else { 0 };
+            let reach =
+                if matches!(augment, Augment::Crop | Augment::CropFlip) { size / 8 } else { 0 };
             (size, stream.random_range(-reach..=reach))
         });
-        Varying { shifts, is_flipped: matches!(augment, Augment::Flip | Augment::CropFlip) && stream.random() }
+        Varying {
+            shifts,
+            is_flipped: matches!(augment, Augment::Flip | Augment::CropFlip) && stream.random(),
+        }
     }
 
     pub fn append(&self, batch: &mut Vec<u8>, pixels: &[u8]) {
@@ -30,7 +34,9 @@ impl Varying {
         }
         let (pixels, width) = (pixels.as_chunks::<3>().0, columns.len());
         for row in rows {
-            columns.iter().for_each(|column| batch.extend_from_slice(&pixels[row * width + column]));
+            columns
+                .iter()
+                .for_each(|column| batch.extend_from_slice(&pixels[row * width + column]));
         }
     }
 }
@@ -44,7 +50,9 @@ mod tests {
     #[test]
     fn each_choice_makes_exactly_its_variants() {
         let pixels: Vec<u8> = (0..8 * 8 * 3).collect();
-        for (augment, count) in [(Augment::None, 1), (Augment::Flip, 2), (Augment::Crop, 9), (Augment::CropFlip, 18)] {
+        for (augment, count) in
+            [(Augment::None, 1), (Augment::Flip, 2), (Augment::Crop, 9), (Augment::CropFlip, 18)]
+        {
             let vary = |seed| {
                 let mut varied = Vec::new();
                 Varying::draw([8, 8], augment, &mut crate::util::random::stream(seed, "test", 0))
@@ -52,7 +60,11 @@ mod tests {
                 varied
             };
             let variants: BTreeSet<Vec<u8>> = (0..300).map(vary).collect();
-            assert!(variants.len() == count && variants.contains(&pixels), "{augment}: {}", variants.len());
+            assert!(
+                variants.len() == count && variants.contains(&pixels),
+                "{augment}: {}",
+                variants.len()
+            );
         }
     }
 }

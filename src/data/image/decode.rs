@@ -5,7 +5,10 @@ use std::io::Cursor;
 
 use image::error::{LimitError, LimitErrorKind};
 use image::imageops::FilterType;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage};
+use image::{
+    DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Rgb,
+    RgbImage,
+};
 
 use crate::io::archive::Entry;
 use crate::model::vision::{Filter, Preprocessing};
@@ -15,17 +18,25 @@ use crate::util::limits::limits;
 
 /// By its extension. The last of these are not read, but are named as skipped where other files are passed over.
 pub fn is_picture(name: &str) -> bool {
-    const EXTENSIONS: &str = "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
-    name.rsplit_once('.')
-        .is_some_and(|(_, extension)| EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
+    const EXTENSIONS: &str =
+        "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
+    name.rsplit_once('.').is_some_and(|(_, extension)| {
+        EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
+    })
 }
 
 /// With a hash of the file, which tells copies of it.
 pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
     let bytes = file.read()?;
     let picture = decode(&bytes).map_err(|error| match error {
-        ImageError::Limits(_) => msg!("limit-pixels", name = &file.name, limit = limits().max_image_pixels),
-        other => msg!("image-unreadable", name = &file.name, detail = other.to_string().trim_end_matches(['.', '\n'])),
+        ImageError::Limits(_) => {
+            msg!("limit-pixels", name = &file.name, limit = limits().max_image_pixels)
+        }
+        other => msg!(
+            "image-unreadable",
+            name = &file.name,
+            detail = other.to_string().trim_end_matches(['.', '\n'])
+        ),
     })?;
     Ok((picture, BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes)))
 }
@@ -36,7 +47,9 @@ pub fn thumbnail(picture: &RgbImage, side: u32, format: ImageFormat) -> Vec<u8> 
     let [width, height] = [picture.width(), picture.height()]
         .map(|own| (u64::from(own) * u64::from(side)).div_ceil(longer.into()) as u32);
     let mut encoded = Cursor::new(Vec::new());
-    image::imageops::thumbnail(picture, width, height).write_to(&mut encoded, format).expect("a small RGB image");
+    image::imageops::thumbnail(picture, width, height)
+        .write_to(&mut encoded, format)
+        .expect("a small RGB image");
     encoded.into_inner()
 }
 
@@ -63,7 +76,8 @@ fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
     let layered = picture.into_rgba8();
     Ok(RgbImage::from_fn(layered.width(), layered.height(), |x, y| {
         let [red, green, blue, alpha] = layered.get_pixel(x, y).0.map(u32::from);
-        Rgb([red, green, blue].map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
+        Rgb([red, green, blue]
+            .map(|value| ((value * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
     }))
 }
 
@@ -93,10 +107,13 @@ pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
     let shorter = picture.width().min(picture.height()).max(1);
     if shorter_side.is_some() {
         // A thin strip would grow without bound, and only its middle is seen.
-        picture = centre(&picture, picture.width().min(4 * shorter), picture.height().min(4 * shorter));
+        picture =
+            centre(&picture, picture.width().min(4 * shorter), picture.height().min(4 * shorter));
     }
     let [width, height] = [picture.width(), picture.height()].map(|side| {
-        shorter_side.map_or(size, |wanted| (u64::from(side) * u64::from(wanted) / u64::from(shorter)) as u32)
+        shorter_side.map_or(size, |wanted| {
+            (u64::from(side) * u64::from(wanted) / u64::from(shorter)) as u32
+        })
     });
     centre(&picture.resize_exact(width, height, filter), size, size).into_rgb8().into_raw()
 }
@@ -129,7 +146,10 @@ mod tests {
             assert_eq!(decode(&encoded(flag(), format)).unwrap(), flag(), "{format:?}");
         }
         let grey = image::GrayAlphaImage::from_fn(2, 1, |x, _| LumaA([40, 255 * x as u8]));
-        assert_eq!(decode(&encoded(grey, ImageFormat::Png)).unwrap().into_raw(), [255, 255, 255, 40, 40, 40]);
+        assert_eq!(
+            decode(&encoded(grey, ImageFormat::Png)).unwrap().into_raw(),
+            [255, 255, 255, 40, 40, 40]
+        );
     }
 
     #[test]
@@ -137,7 +157,11 @@ mod tests {
         let mut bytes = Vec::new();
         let mut encoder = JpegEncoder::new(&mut bytes);
         // One tag: orientation 6, a quarter turn clockwise.
-        encoder.set_exif_metadata(b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".to_vec()).unwrap();
+        encoder
+            .set_exif_metadata(
+                b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".to_vec(),
+            )
+            .unwrap();
         encoder.encode_image(&flag()).unwrap();
         let upright = decode(&bytes).unwrap();
         assert_eq!(upright.dimensions(), (16, 32));
@@ -147,7 +171,9 @@ mod tests {
 
     #[test]
     fn fitting_crops_the_centre_or_stretches() {
-        let framed = || RgbImage::from_fn(48, 16, |x, _| Rgb([if (14..34).contains(&x) { 200 } else { 0 }; 3]));
+        let framed = || {
+            RgbImage::from_fn(48, 16, |x, _| Rgb([if (14..34).contains(&x) { 200 } else { 0 }; 3]))
+        };
         let cropped = Preprocessing {
             size: 8,
             keeps_shape: false,

@@ -64,43 +64,62 @@ impl Parts {
     /// A quick check leaves most of a table's files on the Hub.
     pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, FieldError> {
         let data = &params.data;
-        let open = |typed, names: &[&str], field| Part::open(typed, names, field, params, is_quick_check);
+        let open =
+            |typed, names: &[&str], field| Part::open(typed, names, field, params, is_quick_check);
         let train = open(&data.data_path, &[&data.train_split], "data_path")?;
         let labels = train.labels();
         let notes = train.check_classes(&labels).at("data_path")?;
-        let mut warnings = Vec::from_iter(notes.into_iter().map(|note| FieldError::new("data_path", note)));
+        let mut warnings =
+            Vec::from_iter(notes.into_iter().map(|note| FieldError::new("data_path", note)));
         // A part that nobody asked for by name may well have no labels.
         let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, FieldError> {
             let Some(part) = train.sibling(names)? else { return Ok(None) };
             let is_usable = part.labels().iter().any(|label| labels.contains(label));
-            warnings.extend(
-                (!is_usable).then(|| FieldError::new(part.field, msg!("images-unlabelled", path = part.name()))),
-            );
+            warnings.extend((!is_usable).then(|| {
+                FieldError::new(part.field, msg!("images-unlabelled", path = part.name()))
+            }));
             Ok(is_usable.then_some(part))
         };
         let valid = match (&data.valid_path, &data.valid_split) {
             (Some(path), _) => Some(open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
-            (None, Some(name)) => {
-                Some(train.sibling(&[name])?.ok_or_else(|| train.no_such_part(name)).at("valid_split")?)
-            }
+            (None, Some(name)) => Some(
+                train
+                    .sibling(&[name])?
+                    .ok_or_else(|| train.no_such_part(name))
+                    .at("valid_split")?,
+            ),
             (None, None) => usable_sibling(VALID_NAMES)?,
         };
-        let is_validated_on =
-            |test: &Part| data.valid_path.is_none() && valid.as_ref().is_some_and(|valid| valid.name() == test.name());
+        let is_validated_on = |test: &Part| {
+            data.valid_path.is_none()
+                && valid.as_ref().is_some_and(|valid| valid.name() == test.name())
+        };
         let test = if data.split.wants_test() { usable_sibling(&["test"])? } else { None };
-        Ok(Parts { test: test.filter(|test| !is_validated_on(test)), train, valid, labels, warnings })
+        Ok(Parts {
+            test: test.filter(|test| !is_validated_on(test)),
+            train,
+            valid,
+            labels,
+            warnings,
+        })
     }
 }
 
 impl Reader<'_> {
     pub fn read(mut self) -> Result<ImageSet, FieldError> {
         let Params { data, evaluation, .. } = self.params;
-        let Parts { train, valid, test, labels, mut warnings } = Parts::find(self.params, self.is_quick_check)?;
-        let expected = data.max_train_rows.map_or(usize::MAX, |rows| rows as usize).min(train.expected_count());
+        let Parts { train, valid, test, labels, mut warnings } =
+            Parts::find(self.params, self.is_quick_check)?;
+        let expected = data
+            .max_train_rows
+            .map_or(usize::MAX, |rows| rows as usize)
+            .min(train.expected_count());
         let unchecked = expected.saturating_sub(train.count());
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
-        let mut load_scored = |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
-        let (valid, test) = (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);
+        let mut load_scored =
+            |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
+        let (valid, test) =
+            (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);
         let valid = valid.or_else(|| {
             let held_out = self.params.held_out(train.len());
             (held_out > 0).then(|| train.split_off(train.len() - held_out))
@@ -117,8 +136,12 @@ impl Reader<'_> {
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
     ) -> Result<Vec<Picture>, FieldError> {
-        let mut listed: Vec<_> = part.pictures(labels, self.preprocessing).map(|row| Some(part.located(row))).collect();
-        let order = random::permutation(listed.len(), random::stream(self.params.job.seed.into(), "images", 0));
+        let mut listed: Vec<_> =
+            part.pictures(labels, self.preprocessing).map(|row| Some(part.located(row))).collect();
+        let order = random::permutation(
+            listed.len(),
+            random::stream(self.params.job.seed.into(), "images", 0),
+        );
         let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
         let wanted = limit.map_or(part.count(), |limit| part.count().min(limit as usize));
         let (mut pictures, mut skipped, mut bad_boxes) = (Vec::new(), Vec::new(), Vec::new());
@@ -135,19 +158,24 @@ impl Reader<'_> {
             let left = self.memory_budget.checked_sub(chunk.len() * self.preprocessing.bytes());
             self.memory_budget = left.unwrap_or(0);
             for loaded in Picture::load_all(chunk, left.is_some()) {
-                let Ok((picture, notes)) = loaded.map_err(|reason| skipped.push(reason)) else { continue };
+                let Ok((picture, notes)) = loaded.map_err(|reason| skipped.push(reason)) else {
+                    continue;
+                };
                 pictures.push(picture);
                 bad_boxes.extend(notes);
             }
         }
         let mut notes = part.notes_on(pictures.len(), skipped).at(part.field)?;
-        if let Some(first) =
-            bad_boxes.first().filter(|_| pictures.iter().all(|picture| picture.truth.objects().is_empty()))
+        if let Some(first) = bad_boxes
+            .first()
+            .filter(|_| pictures.iter().all(|picture| picture.truth.objects().is_empty()))
         {
             return Err(first.clone()).at(part.field);
         }
-        notes
-            .extend((!bad_boxes.is_empty()).then(|| msg!("boxes-faulty", path = part.name(), count = bad_boxes.len())));
+        notes.extend(
+            (!bad_boxes.is_empty())
+                .then(|| msg!("boxes-faulty", path = part.name(), count = bad_boxes.len())),
+        );
         notes.extend(bad_boxes.into_iter().take(part::SKIPS_NAMED));
         warnings.extend(notes.into_iter().map(|note| FieldError::new(part.field, note)));
         Ok(pictures)
@@ -160,8 +188,11 @@ pub fn fingerprint(pictures: &[Picture], labels: &[String]) -> String {
     for picture in pictures {
         digest.update(picture.checksum.to_le_bytes());
         digest.update((picture.truth.class() as u64).to_le_bytes());
-        let numbers =
-            picture.truth.objects().iter().flat_map(|object| [object.class as f64].into_iter().chain(object.bounds));
+        let numbers = picture
+            .truth
+            .objects()
+            .iter()
+            .flat_map(|object| [object.class as f64].into_iter().chain(object.bounds));
         let numbers = numbers.chain(Some(picture.truth.number()).filter(|number| !number.is_nan()));
         numbers.for_each(|number| digest.update(number.to_le_bytes()));
     }
@@ -178,14 +209,25 @@ mod tests {
         params.job.task = crate::params::Task::ImageClassification;
         (params.data.data_path, params.data.max_train_rows, params.evaluation.total_samples) =
             (crate::io::samples::SHAPES_SAMPLE.into(), Some(150), 1);
-        let preprocessing = crate::model::vision::Classifier::built_in("lenet5").preprocessing().unwrap();
+        let preprocessing =
+            crate::model::vision::Classifier::built_in("lenet5").preprocessing().unwrap();
         let [held, streamed] = [usize::MAX, 130 * preprocessing.bytes()].map(|memory_budget| {
             let on_progress = &mut |_, _| Ok(());
-            Reader { params: &params, preprocessing, memory_budget, is_quick_check: false, on_progress }.read().unwrap()
+            Reader {
+                params: &params,
+                preprocessing,
+                memory_budget,
+                is_quick_check: false,
+                on_progress,
+            }
+            .read()
+            .unwrap()
         });
-        let in_memory = |set: &ImageSet| set.train.iter().filter(|picture| picture.held.is_some()).count();
+        let in_memory =
+            |set: &ImageSet| set.train.iter().filter(|picture| picture.held.is_some()).count();
         assert_eq!((in_memory(&held), in_memory(&streamed)), (150, PICTURES_PER_CHUNK));
-        let [held, streamed] = [&held, &streamed].map(|set| Picture::all_pixels(&Vec::from_iter(&set.train)));
+        let [held, streamed] =
+            [&held, &streamed].map(|set| Picture::all_pixels(&Vec::from_iter(&set.train)));
         assert!(held == streamed && held.iter().all(Result::is_ok));
     }
 }

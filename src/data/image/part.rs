@@ -39,24 +39,41 @@ enum Origin {
 
 fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
     if typed == crate::io::samples::INTRO_SAMPLE {
-        return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE)).at(field);
+        return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE))
+            .at(field);
     }
     Archive::open(typed).map(Arc::new).at(field)
 }
 
 impl Part {
-    fn of_folders(archive: &Arc<Archive>, folder: Option<&str>, layout: &Layout, field: &'static str) -> Part {
-        let (folder, nested_class) = (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
+    fn of_folders(
+        archive: &Arc<Archive>,
+        folder: Option<&str>,
+        layout: &Layout,
+        field: &'static str,
+    ) -> Part {
+        let (folder, nested_class) =
+            (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
         let row = |(index, class): (usize, Option<String>)| {
             let fields = Fields { classes: class.into_iter().collect(), ..Fields::default() };
             Row::new(index as u64 + 1, Ok((archive.files[index].clone(), fields)))
         };
         let listed = layout.entries().into_iter().map(row).collect();
-        Part { field, archive: Arc::clone(archive), listed, origin: Origin::Folders { folder, nested_class } }
+        Part {
+            field,
+            archive: Arc::clone(archive),
+            listed,
+            origin: Origin::Folders { folder, nested_class },
+        }
     }
 
     fn of_table(archive: &Arc<Archive>, (table, listed): (Table, Vec<Listed>)) -> Part {
-        Part { field: table.source.field, archive: Arc::clone(archive), listed, origin: Origin::Table(table.into()) }
+        Part {
+            field: table.source.field,
+            archive: Arc::clone(archive),
+            listed,
+            origin: Origin::Table(table.into()),
+        }
     }
 
     /// The first of the named parts, or all of an archive that has no parts. `params` may name a table's columns.
@@ -69,17 +86,28 @@ impl Part {
     ) -> Result<Part, FieldError> {
         let archive = open_archive(typed, field)?;
         if params.job.task != Task::ImageClassification {
-            let has_table = archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
-            has_table.then_some(()).ok_or_else(|| msg!("images-need-table", path = &archive.name)).at(field)?;
-            return Ok(Part::of_table(&archive, Table::open(&archive, names, field, params, is_quick_check)?));
+            let has_table =
+                archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
+            has_table
+                .then_some(())
+                .ok_or_else(|| msg!("images-need-table", path = &archive.name))
+                .at(field)?;
+            return Ok(Part::of_table(
+                &archive,
+                Table::open(&archive, names, field, params, is_quick_check)?,
+            ));
         }
         let (whole, data) = (Part::all_of(&archive, field), &params.data);
         let names_columns = data.image_column.is_some() || data.target_column.is_some();
         let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
         if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
             match Table::open(&archive, names, field, params, is_quick_check) {
-                Ok(table) if names_columns || !table.0.mapping.is_guess => return Ok(Part::of_table(&archive, table)),
-                Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => return Err(fault),
+                Ok(table) if names_columns || !table.0.mapping.is_guess => {
+                    return Ok(Part::of_table(&archive, table));
+                }
+                Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => {
+                    return Err(fault);
+                }
                 _ => {}
             }
         }
@@ -97,26 +125,39 @@ impl Part {
 
     fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, FieldError> {
         let part = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
-        if part.listed.is_empty() { Err(msg!("images-none", path = &archive.name)).at(field) } else { Ok(part) }
+        if part.listed.is_empty() {
+            Err(msg!("images-none", path = &archive.name)).at(field)
+        } else {
+            Ok(part)
+        }
     }
 
     /// Refuses what cannot be classes, and gives warnings for what may not be.
     pub fn check_classes(&self, labels: &[String]) -> Result<Vec<Message>, Message> {
-        let first_fault =
-            || self.listed.iter().find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+        let first_fault = || {
+            self.listed
+                .iter()
+                .find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())))
+        };
         match &self.origin {
-            Origin::Table(table) if labels.len() > usize::from(table.params.job.task == Task::ImageClassification) => {
+            Origin::Table(table)
+                if labels.len()
+                    > usize::from(table.params.job.task == Task::ImageClassification) =>
+            {
                 Ok(table.mapping.notes.clone())
             }
             Origin::Table(table) if table.params.job.task == Task::ObjectDetection => {
                 Err(first_fault().unwrap_or_else(|| msg!("boxes-none", path = self.name())))
             }
-            Origin::Table(_) => Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name()))),
+            Origin::Table(_) => {
+                Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name())))
+            }
             _ if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) => {
                 Err(msg!("images-one-class", path = self.name()))
             }
             Origin::Folders { nested_class, .. } => {
-                let nested = |class| msg!("images-nested", class = class, classes = excerpt(&list(labels)));
+                let nested =
+                    |class| msg!("images-nested", class = class, classes = excerpt(&list(labels)));
                 Ok(nested_class.iter().map(nested).collect())
             }
         }
@@ -125,7 +166,9 @@ impl Part {
     /// Another part of the same archive.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, FieldError> {
         match &self.origin {
-            Origin::Table(table) => Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other))),
+            Origin::Table(table) => {
+                Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other)))
+            }
             Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),
         }
     }
@@ -147,7 +190,9 @@ impl Part {
     pub fn name(&self) -> String {
         match &self.origin {
             Origin::Table(table) => table.source.name(),
-            Origin::Folders { folder: Some(folder), .. } => format!("{}/{folder}", self.archive.name),
+            Origin::Folders { folder: Some(folder), .. } => {
+                format!("{}/{folder}", self.archive.name)
+            }
             Origin::Folders { folder: None, .. } => self.archive.name.clone(),
         }
     }
@@ -171,27 +216,35 @@ impl Part {
 
     /// With those of the files that were left on the Hub.
     pub fn expected_count(&self) -> usize {
-        (self.count() as f64 * if let Origin::Table(table) = &self.origin { table.scale } else { 1.0 }) as usize
+        (self.count() as f64
+            * if let Origin::Table(table) = &self.origin { table.scale } else { 1.0 })
+            as usize
     }
 
     /// Its classes, sorted.
     pub fn labels(&self) -> Vec<String> {
-        if matches!(&self.origin, Origin::Table(table) if table.params.job.task == Task::ImageRegression) {
+        if matches!(&self.origin, Origin::Table(table) if table.params.job.task == Task::ImageRegression)
+        {
             return vec![crate::model::vision::SCORE.to_owned()];
         }
-        let classes = self.listed.iter().flat_map(|row| &row.content).flat_map(|(_, fields)| &fields.classes);
+        let classes =
+            self.listed.iter().flat_map(|row| &row.content).flat_map(|(_, fields)| &fields.classes);
         BTreeSet::from_iter(classes).into_iter().cloned().collect()
     }
 
     /// Each file with its truth, or the reason that it has none.
-    pub fn labelled<'a>(&'a self, labels: &'a [String]) -> impl Iterator<Item = Row<(Entry, Truth)>> + 'a {
+    pub fn labelled<'a>(
+        &'a self,
+        labels: &'a [String],
+    ) -> impl Iterator<Item = Row<(Entry, Truth)>> + 'a {
         let numbers: std::collections::HashMap<&String, usize> = labels.iter().zip(0..).collect();
         let number = move |(file, fields): (Entry, Fields)| {
-            Truth::of(&fields, &file.name, |class| numbers.get(class).copied()).map(|truth| (file, truth))
+            Truth::of(&fields, &file.name, |class| numbers.get(class).copied())
+                .map(|truth| (file, truth))
         };
-        self.listed
-            .iter()
-            .map(move |row| Row { place: row.place.clone(), content: row.content.clone() }.and_then(&number))
+        self.listed.iter().map(move |row| {
+            Row { place: row.place.clone(), content: row.content.clone() }.and_then(&number)
+        })
     }
 
     pub fn pictures<'a>(
@@ -199,7 +252,9 @@ impl Part {
         labels: &'a [String],
         preprocessing: Preprocessing,
     ) -> impl Iterator<Item = Row<Picture>> + 'a {
-        self.labelled(labels).map(move |row| row.and_then(|(file, truth)| Ok(Picture::new(file, truth, preprocessing))))
+        self.labelled(labels).map(move |row| {
+            row.and_then(|(file, truth)| Ok(Picture::new(file, truth, preprocessing)))
+        })
     }
 
     /// A fault in a table is found by its line; in folders, by the name that the message has already.

@@ -58,7 +58,10 @@ impl Picture {
     }
 
     /// Decodes them in parallel, and keeps the pixels if asked to. Each comes with what was wrong with its boxes.
-    pub fn load_all(pictures: Vec<Picture>, keep: bool) -> Vec<Result<(Picture, Vec<Message>), Message>> {
+    pub fn load_all(
+        pictures: Vec<Picture>,
+        keep: bool,
+    ) -> Vec<Result<(Picture, Vec<Message>), Message>> {
         let load = |mut picture: Picture| {
             let (original, mut notes) = (picture.original()?, Vec::new());
             let sides = original.dimensions().into();
@@ -70,7 +73,15 @@ impl Picture {
                 });
             }
             let pixels = decode::fit(original, &picture.preprocessing);
-            Ok((Picture { sides, checksum: crc32c::crc32c(&pixels), held: keep.then_some(pixels), ..picture }, notes))
+            Ok((
+                Picture {
+                    sides,
+                    checksum: crc32c::crc32c(&pixels),
+                    held: keep.then_some(pixels),
+                    ..picture
+                },
+                notes,
+            ))
         };
         pictures.into_par_iter().map(load).collect()
     }

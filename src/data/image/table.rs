@@ -23,7 +23,9 @@ pub struct Table {
 pub fn holds_labels(archive: &Archive) -> bool {
     let has = |is_wanted: fn(&Entry) -> bool| archive.files.iter().any(is_wanted);
     match has(|file| is_picture(&file.name)) {
-        true => has(|file| is_data_file(&file.name) && file.file_name().to_lowercase().starts_with("metadata.")),
+        true => has(|file| {
+            is_data_file(&file.name) && file.file_name().to_lowercase().starts_with("metadata.")
+        }),
         false => has(|file| is_data_file(&file.name)),
     }
 }
@@ -41,17 +43,26 @@ impl Table {
 
     pub fn sibling(&self, names: &[&str]) -> Result<Option<(Table, Vec<Listed>)>, FieldError> {
         let source = self.source.sibling(names)?.filter(|other| other.name() != self.source.name());
-        source.map(|source| Table::read(source, self.params.clone(), self.is_quick_check)).transpose()
+        source
+            .map(|source| Table::read(source, self.params.clone(), self.is_quick_check))
+            .transpose()
     }
 
-    fn read(mut source: Source, params: Params, is_quick_check: bool) -> Result<(Table, Vec<Listed>), FieldError> {
-        let (scale, partly_read) = if is_quick_check { source.skip_downloads() } else { (1.0, None) };
+    fn read(
+        mut source: Source,
+        params: Params,
+        is_quick_check: bool,
+    ) -> Result<(Table, Vec<Listed>), FieldError> {
+        let (scale, partly_read) =
+            if is_quick_check { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mut mapping, examples } = Dataset::open(&source, &params)?;
         mapping.notes.extend(partly_read);
         let (mut spool, mut listed) = (Spool::default(), Vec::new());
         for row in examples {
             let mut row = row.at(source.field)?.and_then(|example| match example {
-                Example::Fields(mut fields) => Ok((fields.image.take().expect("its first slot"), fields)),
+                Example::Fields(mut fields) => {
+                    Ok((fields.image.take().expect("its first slot"), fields))
+                }
                 _ => unreachable!("an image task's rows are fields"),
             });
             if let Ok((file, _)) = &mut row.content {

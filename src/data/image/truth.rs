@@ -26,12 +26,18 @@ pub fn boxes(values: &serde_json::Map<String, Value>) -> Option<Vec<[f64; 4]>> {
 }
 
 /// The part of a box that is in the frame, if any; and what is wrong with it, if anything.
-pub fn clip(bounds: [f64; 4], [width, height]: [u32; 2], name: &str) -> (Option<[f64; 4]>, Option<Message>) {
+pub fn clip(
+    bounds: [f64; 4],
+    [width, height]: [u32; 2],
+    name: &str,
+) -> (Option<[f64; 4]>, Option<Message>) {
     let ([x, y, across, down], frame) = (bounds, [width, height].map(f64::from));
-    let [left, top, right, bottom] =
-        [(x, 0), (y, 1), (x + across, 0), (y + down, 1)].map(|(at, axis)| at.clamp(0.0, frame[axis]));
-    let (inside, bounds_text) =
-        ([left, top, right - left, bottom - top], format!("{bounds:?}").replace(".0,", ",").replace(".0]", "]"));
+    let [left, top, right, bottom] = [(x, 0), (y, 1), (x + across, 0), (y + down, 1)]
+        .map(|(at, axis)| at.clamp(0.0, frame[axis]));
+    let (inside, bounds_text) = (
+        [left, top, right - left, bottom - top],
+        format!("{bounds:?}").replace(".0,", ",").replace(".0]", "]"),
+    );
     if across.min(down) <= 0.0 || across.max(down) <= 1.0 {
         return (None, Some(msg!("box-empty", name = name, bounds = bounds_text)));
     }
@@ -40,20 +46,37 @@ pub fn clip(bounds: [f64; 4], [width, height]: [u32; 2], name: &str) -> (Option<
         return (None, Some(msg!("box-outside", name = name, bounds = bounds_text, size = size)));
     }
     let is_cut = across - inside[2] > MARGIN || down - inside[3] > MARGIN;
-    (Some(inside), is_cut.then(|| msg!("box-clipped", name = name, bounds = bounds_text, size = size)))
+    (
+        Some(inside),
+        is_cut.then(|| msg!("box-clipped", name = name, bounds = bounds_text, size = size)),
+    )
 }
 
 impl Truth {
     /// `number` gives a class's.
-    pub(super) fn of(fields: &Fields, name: &str, number: impl Fn(&String) -> Option<usize>) -> Result<Truth, Message> {
-        let number = |class| number(class).ok_or_else(|| msg!("image-class-unknown", name = name, class = class));
+    pub(super) fn of(
+        fields: &Fields,
+        name: &str,
+        number: impl Fn(&String) -> Option<usize>,
+    ) -> Result<Truth, Message> {
+        let number = |class| {
+            number(class).ok_or_else(|| msg!("image-class-unknown", name = name, class = class))
+        };
         if let Some(boxes) = boxes(&fields.values) {
             let object = |(class, bounds)| Ok(Object { class: number(class)?, bounds });
-            return fields.classes.iter().zip(boxes).map(object).collect::<Result<_, _>>().map(Truth::Objects);
+            return fields
+                .classes
+                .iter()
+                .zip(boxes)
+                .map(object)
+                .collect::<Result<_, _>>()
+                .map(Truth::Objects);
         }
         match (fields.values.get("target").and_then(Value::as_f64), fields.classes.first()) {
             (Some(target), _) => Ok(Truth::Number(target)),
-            (None, class) => number(class.ok_or_else(|| msg!("image-no-class", name = name))?).map(Truth::Class),
+            (None, class) => {
+                number(class.ok_or_else(|| msg!("image-no-class", name = name))?).map(Truth::Class)
+            }
         }
     }
 

@@ -48,25 +48,43 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Table, FieldError> {
         let params @ Params { data, evaluation, .. } = self.params;
-        let (sources, mut learner, mut warnings) = (Sources::labelled(params)?, schema::Learner::default(), Vec::new());
+        let (sources, mut learner, mut warnings) =
+            (Sources::labelled(params)?, schema::Learner::default(), Vec::new());
         let dataset = Dataset::open(&sources.train, params)?;
         let (mapping, most_kept) = (dataset.mapping.clone(), self.most_kept);
-        let count = self.visit(&sources.train, dataset, data.max_train_rows, &mut warnings, |fields, done| {
-            learner.add(fields, done < most_kept);
-            Ok(())
-        })?;
+        let count = self.visit(
+            &sources.train,
+            dataset,
+            data.max_train_rows,
+            &mut warnings,
+            |fields, done| {
+                learner.add(fields, done < most_kept);
+                Ok(())
+            },
+        )?;
         let mut notes = Vec::new();
         let schema = learner.finish(&mapping, &mut notes).at("data_path")?;
         warnings.extend(notes.into_iter().map(|note| FieldError::new("data_path", note)));
 
-        let kept = Some(data.max_train_rows.unwrap_or(u32::MAX).min(most_kept.try_into().unwrap_or(u32::MAX)));
+        let kept = Some(
+            data.max_train_rows.unwrap_or(u32::MAX).min(most_kept.try_into().unwrap_or(u32::MAX)),
+        );
         let mut train = self.part(&sources.train, &schema, kept, &mut Vec::new())?;
         let unkept = count.saturating_sub(train.len());
-        let mut scored = |source: Source| self.part(&source, &schema, Some(evaluation.total_samples), &mut warnings);
-        let (valid, test) = (sources.valid.map(&mut scored).transpose()?, sources.test.map(&mut scored).transpose()?);
+        let mut scored = |source: Source| {
+            self.part(&source, &schema, Some(evaluation.total_samples), &mut warnings)
+        };
+        let (valid, test) = (
+            sources.valid.map(&mut scored).transpose()?,
+            sources.test.map(&mut scored).transpose()?,
+        );
         let valid = valid.or_else(|| {
-            let order = random::permutation(train.len(), random::stream(params.job.seed.into(), "hold-out", 0));
-            let (count, mut ranks) = (params.held_out(train.len() + unkept).min(train.len() - 1), order.into_iter());
+            let order = random::permutation(
+                train.len(),
+                random::stream(params.job.seed.into(), "hold-out", 0),
+            );
+            let (count, mut ranks) =
+                (params.held_out(train.len() + unkept).min(train.len() - 1), order.into_iter());
             (count > 0).then(|| train.extract_if(.., |_| ranks.next() < Some(count)).collect())
         });
         params.check_rows(train.len() + unkept, valid.is_some())?;
@@ -82,7 +100,9 @@ impl Reader<'_> {
         warnings: &mut Vec<FieldError>,
     ) -> Result<Vec<Row>, FieldError> {
         let (dataset, mut rows) = (Dataset::of_schema(source, schema, true)?, Vec::new());
-        self.visit(source, dataset, limit, warnings, |fields, _| schema.encode(fields).map(|row| rows.push(row)))?;
+        self.visit(source, dataset, limit, warnings, |fields, _| {
+            schema.encode(fields).map(|row| rows.push(row))
+        })?;
         Ok(rows)
     }
 
@@ -95,7 +115,8 @@ impl Reader<'_> {
         warnings: &mut Vec<FieldError>,
         mut take: impl FnMut(&Fields, usize) -> Result<(), Message>,
     ) -> Result<usize, FieldError> {
-        let (field, path, mut count, mut skipped, mut skips) = (source.field, source.name(), 0, 0_usize, Vec::new());
+        let (field, path, mut count, mut skipped, mut skips) =
+            (source.field, source.name(), 0, 0_usize, Vec::new());
         for row in examples.take(limit.map_or(usize::MAX, |rows| rows as usize)) {
             (self.on_progress)(count).at(field)?;
             let row = row.at(field)?.and_then(|example| match example {
@@ -111,12 +132,23 @@ impl Reader<'_> {
             }
         }
         if count == 0 {
-            let none_usable = |first| msg!("data-none-usable", path = &path, count = skipped, first = first);
-            return Err(skips.into_iter().next().map_or_else(|| msg!("data-empty", path = &path), none_usable))
-                .at(field);
+            let none_usable =
+                |first| msg!("data-none-usable", path = &path, count = skipped, first = first);
+            return Err(skips
+                .into_iter()
+                .next()
+                .map_or_else(|| msg!("data-empty", path = &path), none_usable))
+            .at(field);
         }
         let lead = (skipped > 0).then(|| msg!("data-rows-skipped", path = &path, count = skipped));
-        warnings.extend(mapping.notes.into_iter().chain(lead).chain(skips).map(|note| FieldError::new(field, note)));
+        warnings.extend(
+            mapping
+                .notes
+                .into_iter()
+                .chain(lead)
+                .chain(skips)
+                .map(|note| FieldError::new(field, note)),
+        );
         Ok(count)
     }
 }

@@ -56,7 +56,10 @@ pub(super) struct Learner {
     sides: [Vec<(String, Tally)>; 2],
 }
 
-fn cells<'a>(fields: &'a Fields, side: &str) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+fn cells<'a>(
+    fields: &'a Fields,
+    side: &str,
+) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
     fields.values[side].as_object().into_iter().flatten()
 }
 
@@ -70,10 +73,13 @@ impl Learner {
                 tallies.extend((at == tallies.len()).then(|| (name.clone(), Tally::default())));
                 let Tally { numbers, counts } = &mut tallies[at].1;
                 numbers.extend(value.as_f64().filter(|_| is_thorough));
-                let has_room = counts.len() < if is_thorough { MOST_COUNTED } else { MOST_CLASSES + 1 };
+                let has_room =
+                    counts.len() < if is_thorough { MOST_COUNTED } else { MOST_CLASSES + 1 };
                 let is_short = |text: &&str| side == "targets" || text.len() <= LONGEST_CATEGORY;
-                if let Some(text) =
-                    value.as_str().filter(is_short).filter(|text| has_room || counts.contains_key(*text))
+                if let Some(text) = value
+                    .as_str()
+                    .filter(is_short)
+                    .filter(|text| has_room || counts.contains_key(*text))
                 {
                     counts
                         .entry(text.to_owned())
@@ -88,31 +94,51 @@ impl Learner {
     pub fn finish(self, mapping: &Mapping, notes: &mut Vec<Message>) -> Result<Schema, Message> {
         let mut column = |(name, Tally { numbers, counts }): (String, Tally), is_target: bool| {
             let (count, mut kept) = (counts.len(), Vec::from_iter(counts));
-            let standard = mapping.holds_numbers(&name).then(|| Standardization::of(numbers.iter().copied()));
+            let standard =
+                mapping.holds_numbers(&name).then(|| Standardization::of(numbers.iter().copied()));
             match count {
                 0 | 1 if is_target && standard.is_none() => return Err(msg!("data-one-class")),
                 _ if is_target && count > MOST_CLASSES => {
-                    return Err(msg!("table-many-classes", column = excerpt(&name), limit = MOST_CLASSES));
+                    return Err(msg!(
+                        "table-many-classes",
+                        column = excerpt(&name),
+                        limit = MOST_CLASSES
+                    ));
                 }
                 _ if !is_target && count > MOST_CATEGORIES => {
                     kept.sort_by(|(a, (of_a, _)), (b, (of_b, _))| of_b.cmp(of_a).then(a.cmp(b)));
                     kept.truncate(MOST_CATEGORIES);
                     kept.retain(|(_, (rows, _))| *rows > 1);
-                    notes.push(msg!("table-many-categories", column = excerpt(&name), limit = MOST_CATEGORIES));
+                    notes.push(msg!(
+                        "table-many-categories",
+                        column = excerpt(&name),
+                        limit = MOST_CATEGORIES
+                    ));
                 }
                 _ => {}
             }
             kept.sort();
             let (categories, spellings): (_, Vec<_>) =
                 kept.into_iter().map(|(text, (_, spelling))| (text, spelling)).unzip();
-            Ok(Column { name, standard, categories, spellings: if is_target { spellings } else { Vec::new() } })
+            Ok(Column {
+                name,
+                standard,
+                categories,
+                spellings: if is_target { spellings } else { Vec::new() },
+            })
         };
         let [features, targets] = self.sides;
         let schema = Schema {
             format_version: FORMAT_VERSION,
             id_column: mapping.column("id_column").map(str::to_owned),
-            features: features.into_iter().map(|tally| column(tally, false)).collect::<Result<_, _>>()?,
-            targets: targets.into_iter().map(|tally| column(tally, true)).collect::<Result<_, _>>()?,
+            features: features
+                .into_iter()
+                .map(|tally| column(tally, false))
+                .collect::<Result<_, _>>()?,
+            targets: targets
+                .into_iter()
+                .map(|tally| column(tally, true))
+                .collect::<Result<_, _>>()?,
         };
         if schema.inputs() == 0 { Err(msg!("table-no-features")) } else { Ok(schema) }
     }
@@ -125,7 +151,9 @@ impl Column {
     }
 
     fn place_of(&self, value: &Value) -> Option<usize> {
-        self.categories.binary_search_by(|known| known.as_str().cmp(value.as_str().unwrap_or_default())).ok()
+        self.categories
+            .binary_search_by(|known| known.as_str().cmp(value.as_str().unwrap_or_default()))
+            .ok()
     }
 }
 
@@ -133,7 +161,8 @@ impl Schema {
     pub const FILE: &str = "table.json";
 
     pub fn read(result: &Path) -> Result<Schema, Message> {
-        read_versioned(&result.join(Schema::FILE))?.ok_or_else(|| msg!("init-no-result", path = result))
+        read_versioned(&result.join(Schema::FILE))?
+            .ok_or_else(|| msg!("init-no-result", path = result))
     }
 
     pub fn inputs(&self) -> usize {
@@ -167,7 +196,12 @@ impl Schema {
             };
             value.as_f64().or_else(|| Some(column.place_of(value)? as f64)).ok_or_else(unknown)
         };
-        let targets = self.targets.iter().zip(cells(fields, "targets")).map(target).collect::<Result<_, _>>()?;
+        let targets = self
+            .targets
+            .iter()
+            .zip(cells(fields, "targets"))
+            .map(target)
+            .collect::<Result<_, _>>()?;
         Ok(super::Row {
             id: fields.values.get("id").and_then(Value::as_str).map(Into::into),
             inputs: inputs.into(),
@@ -177,9 +211,12 @@ impl Schema {
 
     /// After the inputs, it takes a flag for each number: whether it is missing.
     pub fn mlp(&self) -> Network {
-        let inputs = self.inputs() + self.features.iter().filter(|column| column.standard.is_some()).count();
+        let inputs =
+            self.inputs() + self.features.iter().filter(|column| column.standard.is_some()).count();
         let hidden = [("input", inputs as i64), ("hidden1", MLP_WIDTH), ("hidden2", MLP_WIDTH)];
-        let layers = hidden.map(|(path, inputs)| [Layer::Linear(Layer::linear(path, inputs, MLP_WIDTH)), Layer::Relu]);
+        let layers = hidden.map(|(path, inputs)| {
+            [Layer::Linear(Layer::linear(path, inputs, MLP_WIDTH)), Layer::Relu]
+        });
         Network::new(layers.concat(), Layer::linear("head", MLP_WIDTH, self.outputs() as i64))
     }
 }

@@ -35,7 +35,9 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
     let fitted = whole.fit(limit as usize, params.data.truncation);
     let fitted = fitted.ok_or_else(|| msg!("row-too-long", length = length, limit = limit))?;
     match fitted.target_count() {
-        0 if fitted.ids.len() < length => Err(msg!("row-reply-cut", length = length, limit = limit)),
+        0 if fitted.ids.len() < length => {
+            Err(msg!("row-reply-cut", length = length, limit = limit))
+        }
         0 => Err(msg!("row-no-reply")),
         _ => Ok(fitted),
     }
@@ -43,7 +45,13 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
 
 impl<'a> Filling<'a> {
     pub fn new(source: Source, params: &'a Params, vocab: i64, start_ids: &'a [u32]) -> Self {
-        let part = Part { rows: Vec::new(), unchecked: 0, longest_unchecked: Vec::new(), source, origins: Vec::new() };
+        let part = Part {
+            rows: Vec::new(),
+            unchecked: 0,
+            longest_unchecked: Vec::new(),
+            source,
+            origins: Vec::new(),
+        };
         Filling {
             part,
             params,
@@ -57,7 +65,11 @@ impl<'a> Filling<'a> {
     }
 
     /// `origin` is the row's place in its file. A bad row is skipped; only one over `max_input_length` is an error.
-    pub fn add(&mut self, origin: usize, Row { place, content }: Row<Tokenized>) -> Result<(), Message> {
+    pub fn add(
+        &mut self,
+        origin: usize,
+        Row { place, content }: Row<Tokenized>,
+    ) -> Result<(), Message> {
         self.check_input_length(&place, &content)?;
         if let Err(reason) = content.and_then(|row| self.take(origin, row)) {
             self.skip(&place, reason);
@@ -69,13 +81,20 @@ impl<'a> Filling<'a> {
     pub fn measure(&mut self, Row { place, content }: Row<Tokenized>) -> Result<(), Message> {
         self.check_input_length(&place, &content)?;
         let fitted = content.and_then(|whole| fit(whole, self.params, self.vocab));
-        self.part
-            .longest_unchecked
-            .extend(fitted.map(|row| row.ids.len()).ok().filter(|_| self.params.job.task != Task::LlmPretrain));
+        self.part.longest_unchecked.extend(
+            fitted
+                .map(|row| row.ids.len())
+                .ok()
+                .filter(|_| self.params.job.task != Task::LlmPretrain),
+        );
         Ok(())
     }
 
-    fn check_input_length(&self, place: &Place, content: &Result<Tokenized, Message>) -> Result<(), Message> {
+    fn check_input_length(
+        &self,
+        place: &Place,
+        content: &Result<Tokenized, Message>,
+    ) -> Result<(), Message> {
         match (content, self.params.tokenizer.max_input_length) {
             (Ok(row), Some(limit)) if row.ids.len() > limit as usize => {
                 Err(place.say(msg!("row-over-input-length", length = row.ids.len(), limit = limit)))
@@ -94,8 +113,9 @@ impl<'a> Filling<'a> {
     fn take(&mut self, origin: usize, whole: Tokenized) -> Result<(), Message> {
         let length = whole.ids.len();
         let fitted = fit(whole, self.params, self.vocab)?;
-        self.truncated +=
-            usize::from(fitted.ids.len() < length || fitted.labelled.as_ref().is_some_and(|row| row.was_cut));
+        self.truncated += usize::from(
+            fitted.ids.len() < length || fitted.labelled.as_ref().is_some_and(|row| row.was_cut),
+        );
         match self.params.job.task {
             Task::LlmPretrain => self.run_on(origin, &fitted.ids),
             _ => self.push(origin, fitted),
@@ -135,7 +155,9 @@ impl<'a> Filling<'a> {
         let path = self.part.source.name();
         if self.part.rows.is_empty() {
             return Err(match self.first_skips.into_iter().next() {
-                Some(first) => msg!("data-none-usable", path = path, count = self.skipped, first = first),
+                Some(first) => {
+                    msg!("data-none-usable", path = path, count = self.skipped, first = first)
+                }
                 None => msg!("data-empty", path = path),
             });
         }

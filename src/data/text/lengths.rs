@@ -23,8 +23,12 @@ impl Lengths {
     /// The most tokens that go through the model at once. One row always may, whatever the budget.
     pub fn largest_pass(&self, batch_rows: usize, max_length: usize, budget: usize) -> usize {
         let filler = std::iter::repeat(self.longest.last()).flatten();
-        let batch =
-            self.longest.iter().chain(filler).take(batch_rows.min(self.rows)).map(|&length| length.min(max_length));
+        let batch = self
+            .longest
+            .iter()
+            .chain(filler)
+            .take(batch_rows.min(self.rows))
+            .map(|&length| length.min(max_length));
         batch.clone().sum::<usize>().min(budget).max(batch.max().unwrap_or(0))
     }
 }

@@ -43,8 +43,10 @@ impl Corpus {
 
     /// A quick check has not seen every row, and a file may be sorted by class.
     fn check_classes(&mut self, task: Task) -> Result<(), FieldError> {
-        let (labels, trained) =
-            (self.labels(), BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)));
+        let (labels, trained) = (
+            self.labels(),
+            BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)),
+        );
         if labels.is_empty() || self.train.unchecked > 0 {
             return Ok(());
         }
@@ -52,22 +54,28 @@ impl Corpus {
             return Err(msg!("data-one-class")).at("data_path");
         }
         // GLUE's test parts have the class -1 throughout.
-        let is_unlabelled =
-            |test: &mut Part| !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class));
-        let unlabelled =
-            self.test.take_if(is_unlabelled).map(|test| msg!("data-test-unlabelled", path = test.source.name()));
-        let is_numbered = task == Task::TokenClassification && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
+        let is_unlabelled = |test: &mut Part| {
+            !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class))
+        };
+        let unlabelled = self
+            .test
+            .take_if(is_unlabelled)
+            .map(|test| msg!("data-test-unlabelled", path = test.source.name()));
+        let is_numbered = task == Task::TokenClassification
+            && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
         let notes = unlabelled.into_iter().chain(is_numbered.then(|| msg!("data-numbered-tags")));
         self.warnings.extend(notes.map(|note| FieldError::new("data_path", note)));
         let unseen = Vec::from_iter(labels.iter().filter(|label| !trained.contains(label)));
-        let note = msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
+        let note =
+            msg!("data-classes-untrained", count = unseen.len(), classes = excerpt(&list(&unseen)));
         self.warnings.extend((!unseen.is_empty()).then(|| FieldError::new("data_path", note)));
         Ok(())
     }
 
     /// The part that the final evaluation scores, and its rows.
     pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
-        let [valid, test] = [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
+        let [valid, test] =
+            [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
         params.scored(&self.train.rows, valid, test)
     }
 }
@@ -129,10 +137,12 @@ impl Reader<'_> {
         let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mapping, examples } = Dataset::open(&source, self.params)?;
         let mut examples = examples.take(limit.map_or(usize::MAX, |rows| rows as usize));
-        let mut filling = Filling::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
+        let mut filling =
+            Filling::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
         let (mut read, mut tokenized) = (0, Amount::default());
         let has_enough = |rows: usize, bytes: usize| {
-            self.quick_check_rows.is_some_and(|enough| rows >= enough || (rows > 0 && bytes >= QUICK_CHECK_BYTES))
+            self.quick_check_rows
+                .is_some_and(|enough| rows >= enough || (rows > 0 && bytes >= QUICK_CHECK_BYTES))
         };
         while !has_enough(filling.part.rows.len(), tokenized.bytes) {
             (self.on_progress)(read).at(field)?;
@@ -160,9 +170,13 @@ impl Reader<'_> {
         let (part, mut notes) = filling.finish((1.0 + more) * scale - 1.0).at(field)?;
         notes.extend(partly_read);
         // Training and validation files usually have the same columns.
-        let new_notes: Vec<_> =
-            mapping.notes.into_iter().filter(|note| warnings.iter().all(|known| known.message != *note)).collect();
-        warnings.extend(new_notes.into_iter().chain(notes).map(|note| FieldError::new(field, note)));
+        let new_notes: Vec<_> = mapping
+            .notes
+            .into_iter()
+            .filter(|note| warnings.iter().all(|known| known.message != *note))
+            .collect();
+        warnings
+            .extend(new_notes.into_iter().chain(notes).map(|note| FieldError::new(field, note)));
         Ok(part)
     }
 
@@ -172,7 +186,8 @@ impl Reader<'_> {
         examples: impl Iterator<Item = Result<Row<Example>, Message>>,
         filling: &mut Filling,
     ) -> Result<Amount, Message> {
-        let (mut unread, mut longest) = (Amount::default(), TopK::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
+        let (mut unread, mut longest) =
+            (Amount::default(), TopK::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
         for (index, row) in examples.enumerate() {
             if index.is_multiple_of(ROWS_PER_CHUNK) {
                 (self.on_progress)(index)?;
@@ -180,12 +195,18 @@ impl Reader<'_> {
             match row? {
                 Row { place, content: Ok(example) } => {
                     unread.add(&example);
-                    longest.offer(example.bytes() as u64, example.bytes(), || Row { place, content: Ok(example) });
+                    longest.offer(example.bytes() as u64, example.bytes(), || Row {
+                        place,
+                        content: Ok(example),
+                    });
                 }
                 Row { place, content: Err(reason) } => filling.skip(&place, reason),
             }
         }
-        self.encoder.encode_all(longest.into_items()).into_iter().try_for_each(|row| filling.measure(row))?;
+        self.encoder
+            .encode_all(longest.into_items())
+            .into_iter()
+            .try_for_each(|row| filling.measure(row))?;
         Ok(unread)
     }
 }

@@ -45,11 +45,14 @@ impl Part {
     pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<Part> {
         let drawn = count.min(self.rows.len() - 1);
         let mut held = vec![false; self.rows.len()];
-        for &index in &random::permutation(held.len(), random::stream(seed.into(), "hold-out", 0))[..drawn] {
+        for &index in
+            &random::permutation(held.len(), random::stream(seed.into(), "hold-out", 0))[..drawn]
+        {
             held[index] = true;
         }
         self.unchecked -= count - drawn;
-        let (rows, origins) = (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
+        let (rows, origins) =
+            (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
         (count > 0).then(|| Part {
             rows,
             unchecked: count - drawn,

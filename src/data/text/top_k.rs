@@ -27,7 +27,9 @@ impl<T> TopK<T> {
         self.offered += 1;
         self.bytes += bytes;
         self.kept.insert((rank, Reverse(self.offered)), (bytes, item()));
-        while self.kept.len() > 1 && (self.kept.len() > self.max_items || self.bytes > self.max_bytes) {
+        while self.kept.len() > 1
+            && (self.kept.len() > self.max_items || self.bytes > self.max_bytes)
+        {
             let ((rank, _), (bytes, _)) = self.kept.pop_first().expect("there are several");
             (self.floor, self.bytes) = (Some(rank), self.bytes - bytes);
         }
@@ -35,8 +37,9 @@ impl<T> TopK<T> {
 
     /// In the order that they came.
     pub fn into_items(self) -> Vec<T> {
-        let by_arrival =
-            BTreeMap::from_iter(self.kept.into_iter().map(|((_, Reverse(arrival)), (_, item))| (arrival, item)));
+        let by_arrival = BTreeMap::from_iter(
+            self.kept.into_iter().map(|((_, Reverse(arrival)), (_, item))| (arrival, item)),
+        );
         by_arrival.into_values().collect()
     }
 }

@@ -47,26 +47,42 @@ fn from_vocabulary(path: &Path, settings: &Value) -> Result<Tokenizer, Message> 
 }
 
 /// The tokenizer, the tokens that it puts before a plain text, and the others that it adds.
-pub fn read_tokenizer(source: &ModelSource, settings: &Value) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
+pub fn read_tokenizer(
+    source: &ModelSource,
+    settings: &Value,
+) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
     let mut tokenizer = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
         Ok(path) => Tokenizer::from_file(&path).map_err(|error| unreadable(&path, error))?,
-        Err(missing) => from_vocabulary(&source.optional("vocab.txt").ok().flatten().ok_or(missing)?, settings)?,
+        Err(missing) => {
+            from_vocabulary(&source.optional("vocab.txt").ok().flatten().ok_or(missing)?, settings)?
+        }
     };
     tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
     // transformers 5 splits text by the tokenizer's class, whatever tokenizer.json says, and it is what will run the
     // result. For SmolLM2 that drops a split at digits.
-    if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("GPT2Tokenizer")) {
-        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(settings["add_prefix_space"] == true, true, true)));
+    if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("GPT2Tokenizer"))
+    {
+        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
+            settings["add_prefix_space"] == true,
+            true,
+            true,
+        )));
     }
     let probe = tokenizer.encode(("a", "a"), true).map_err(failed)?;
     let marked = Vec::from_iter(probe.get_ids().iter().zip(probe.get_special_tokens_mask()));
     let added = Vec::from_iter(
-        marked.split(|(_, is_added)| **is_added == 0).map(|run| Vec::from_iter(run.iter().map(|(id, _)| **id))),
+        marked
+            .split(|(_, is_added)| **is_added == 0)
+            .map(|run| Vec::from_iter(run.iter().map(|(id, _)| **id))),
     );
     let middle = added[1.min(added.len() - 1)..added.len() - 1].concat();
-    let is_byte_level = matches!(tokenizer.get_pre_tokenizer(), Some(PreTokenizerWrapper::ByteLevel(_)));
-    let frame =
-        Frame { middle, end: added[added.len() - 1].clone(), before_word: if is_byte_level { " " } else { "" } };
+    let is_byte_level =
+        matches!(tokenizer.get_pre_tokenizer(), Some(PreTokenizerWrapper::ByteLevel(_)));
+    let frame = Frame {
+        middle,
+        end: added[added.len() - 1].clone(),
+        before_word: if is_byte_level { " " } else { "" },
+    };
     // It would trim the offsets that masks are built from.
     tokenizer.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
     Ok((tokenizer, added[0].clone(), frame))
@@ -92,7 +108,9 @@ pub fn own_template(source: &ModelSource, settings: &Value) -> Result<Option<Str
         return Ok(Some(template));
     }
     let template = match &settings["chat_template"] {
-        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"]),
+        Value::Array(named) => {
+            named.iter().find(|entry| entry["name"] == "default").map(|entry| &entry["template"])
+        }
         single => Some(single),
     };
     Ok(template.and_then(Value::as_str).map(str::to_owned))

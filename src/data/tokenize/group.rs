@@ -40,20 +40,32 @@ impl<'a> TokenizerGroup<'a> {
         let (source, field) = match (&settings.tokenizer, settings.tokenizer_revision.as_deref()) {
             (None, None) => (model.source.clone(), "model"),
             (None, revision) => (
-                ModelSource::open(&model.source.name, revision, TOKENIZER_FILE).at("tokenizer_revision")?,
+                ModelSource::open(&model.source.name, revision, TOKENIZER_FILE)
+                    .at("tokenizer_revision")?,
                 "tokenizer_revision",
             ),
-            (Some(name), revision) => (ModelSource::open(name, revision, TOKENIZER_FILE).at("tokenizer")?, "tokenizer"),
+            (Some(name), revision) => {
+                (ModelSource::open(name, revision, TOKENIZER_FILE).at("tokenizer")?, "tokenizer")
+            }
         };
         let threads = settings.tokenizer_pool_size as usize;
-        let build =
-            || ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("tokenizer-{index}")).build();
+        let build = || {
+            ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .thread_name(|index| format!("tokenizer-{index}"))
+                .build()
+        };
         Ok(TokenizerGroup {
             model,
             params,
             base: Arc::new(ChatTokenizer::load(source, field, model, params)?),
             adapters: LruCache::new(ADAPTERS_KEPT),
-            pool: (threads > 0).then(build).transpose().map_err(failed).at("tokenizer_pool_size")?.map(Arc::new),
+            pool: (threads > 0)
+                .then(build)
+                .transpose()
+                .map_err(failed)
+                .at("tokenizer_pool_size")?
+                .map(Arc::new),
         })
     }
 
@@ -63,7 +75,8 @@ impl<'a> TokenizerGroup<'a> {
             if !folder.join(TOKENIZER_FILE).exists() {
                 return Ok(Arc::clone(&self.base));
             }
-            let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE).at("init_from")?;
+            let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE)
+                .at("init_from")?;
             ChatTokenizer::load(source, "init_from", self.model, self.params).map(Arc::new)
         };
         let tokenizer = match adapter {
@@ -77,12 +90,17 @@ impl<'a> TokenizerGroup<'a> {
     pub fn for_job(&mut self) -> Result<(Encoder, Vec<FieldError>), FieldError> {
         let settings = &self.params.tokenizer;
         let named = settings.tokenizer.is_some() || settings.tokenizer_revision.is_some();
-        let adapter = self.model.adapter.as_ref().filter(|_| !named).map(|adapter| &*adapter.folder);
+        let adapter =
+            self.model.adapter.as_ref().filter(|_| !named).map(|adapter| &*adapter.folder);
         let encoder = self.encoder(adapter)?;
         let borrowed = adapter.is_some() && Arc::ptr_eq(&encoder.tokenizer, &self.base);
         let notes = [
             borrowed.then(|| FieldError::new("init_from", msg!("adapter-no-tokenizer"))),
-            encoder.tokenizer.fallback.clone().map(|reason| FieldError::new("chat_template", reason)),
+            encoder
+                .tokenizer
+                .fallback
+                .clone()
+                .map(|reason| FieldError::new("chat_template", reason)),
         ];
         Ok((encoder, notes.into_iter().flatten().collect()))
     }

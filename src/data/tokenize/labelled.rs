@@ -38,13 +38,16 @@ pub fn encode(tokenizer: &ChatTokenizer, fields: &Fields) -> Result<Tokenized, M
         Task::ExtractiveQa => encoder.windows()?,
         Task::Seq2seq => {
             let texts = encoder.texts(&["source", "target"]);
-            let truth = texts.get(1).map_or(Truth::None, |target| Truth::Text((*target).to_owned()));
+            let truth =
+                texts.get(1).map_or(Truth::None, |target| Truth::Text((*target).to_owned()));
             (encoder.each_framed(&texts)?, truth, texts[0].to_owned())
         }
         _ => {
-            let texts = encoder.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
+            let texts =
+                encoder.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
             let number = fields.values.get("target").and_then(Value::as_f64).map(Truth::Number);
-            let truth = fields.classes.first().cloned().map(Truth::Class).or(number).unwrap_or(Truth::None);
+            let truth =
+                fields.classes.first().cloned().map(Truth::Class).or(number).unwrap_or(Truth::None);
             (encoder.each_framed(&texts)?, truth, texts.join(" | "))
         }
     };
@@ -55,7 +58,12 @@ pub fn encode(tokenizer: &ChatTokenizer, fields: &Fields) -> Result<Tokenized, M
 type Encoded = Result<(Vec<Tokenized>, Truth, String), Message>;
 
 fn strings(value: Option<&Value>) -> Vec<String> {
-    value.and_then(Value::as_array).into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned())).collect()
+    value
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(|item| Some(item.as_str()?.to_owned()))
+        .collect()
 }
 
 impl RowEncoder<'_> {
@@ -92,21 +100,28 @@ impl RowEncoder<'_> {
 
     /// A word's tag goes with its first token.
     fn tagged(&self) -> Encoded {
-        let (words, mut ids, mut firsts) = (strings(self.fields.values.get("tokens")), Vec::new(), Vec::new());
+        let (words, mut ids, mut firsts) =
+            (strings(self.fields.values.get("tokens")), Vec::new(), Vec::new());
         for word in &words {
             let own = self.tokenizer.ids(&format!("{}{word}", self.tokenizer.frame.before_word))?;
             firsts.push((!own.is_empty()).then_some(ids.len()));
             ids.extend(own);
         }
         let (sequence, kept) = self.framed(&ids)?;
-        let place =
-            |first: usize| kept.contains(&first).then(|| (first - kept.start + self.tokenizer.start_ids.len()) as u32);
+        let place = |first: usize| {
+            kept.contains(&first)
+                .then(|| (first - kept.start + self.tokenizer.start_ids.len()) as u32)
+        };
         let positions = Vec::from_iter(firsts.into_iter().map(|first| place(first?)));
         if positions.iter().all(Option::is_none) {
             return Err(msg!("row-no-tokens"));
         }
         let shown = crate::metrics::joined(&words);
-        Ok((vec![sequence], Truth::Tags { words, positions, tags: self.fields.classes.clone() }, shown))
+        Ok((
+            vec![sequence],
+            Truth::Tags { words, positions, tags: self.fields.classes.clone() },
+            shown,
+        ))
     }
 
     /// The question, with as much of the context as fits, as often as it takes.
@@ -132,22 +147,30 @@ impl RowEncoder<'_> {
         }
         let given = self.fields.values.get("answers").unwrap_or(&Value::Null);
         let texts = strings(given.get("text"));
-        let answer = given["answer_start"][0].as_u64().zip(texts.first()).map(|(character, text)| {
-            let start = context.char_indices().nth(character as usize).map_or(0, |(at, _)| at) + text.len()
-                - text.trim_start().len();
-            let end = start + text.trim().len();
-            offsets.partition_point(|offset| offset.1 <= start)..offsets.partition_point(|offset| offset.0 < end)
-        });
-        let mut answers = Answers { context: context.to_owned(), bytes: Vec::new(), spans: Vec::new(), texts };
+        let answer =
+            given["answer_start"][0].as_u64().zip(texts.first()).map(|(character, text)| {
+                let start = context.char_indices().nth(character as usize).map_or(0, |(at, _)| at)
+                    + text.len()
+                    - text.trim_start().len();
+                let end = start + text.trim().len();
+                offsets.partition_point(|offset| offset.1 <= start)
+                    ..offsets.partition_point(|offset| offset.0 < end)
+            });
+        let mut answers =
+            Answers { context: context.to_owned(), bytes: Vec::new(), spans: Vec::new(), texts };
         let mut windows = Vec::new();
         for start in (0..ids.len()).step_by(room - OVERLAP.min(room / 2)) {
             let part = start..ids.len().min(start + room);
             let place = |token: usize| (opening.len() + token - start) as u32;
-            let inside = answer
-                .as_ref()
-                .filter(|answer| !answer.is_empty() && part.start <= answer.start && answer.end <= part.end);
-            answers.spans.push(inside.map_or([0, 0], |answer| [place(answer.start), place(answer.end - 1)]));
-            answers.bytes.extend(offsets[part.clone()].iter().map(|&(from, to)| from as u32..to as u32));
+            let inside = answer.as_ref().filter(|answer| {
+                !answer.is_empty() && part.start <= answer.start && answer.end <= part.end
+            });
+            answers
+                .spans
+                .push(inside.map_or([0, 0], |answer| [place(answer.start), place(answer.end - 1)]));
+            answers
+                .bytes
+                .extend(offsets[part.clone()].iter().map(|&(from, to)| from as u32..to as u32));
             windows.push(Tokenized::new(
                 [&opening, &ids[part.clone()], &frame.end].concat(),
                 Some(place(part.start)..place(part.end)),
@@ -162,19 +185,32 @@ impl RowEncoder<'_> {
     /// The prompt with each reply, whose tokens are the targets. A row to be scored may have one.
     fn preference(&self) -> Encoded {
         let turns = |key: &str| {
-            Chat::of_messages(self.fields.values.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice))
+            Chat::of_messages(
+                self.fields.values.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice),
+            )
         };
         let (mut prompt, mut sides) = (turns("prompt")?, Vec::new());
-        prompt.tools = self.fields.values.get("tools").and_then(Value::as_array).cloned().unwrap_or_default();
-        for reply in [turns("chosen")?, turns("rejected")?].into_iter().filter(|reply| !reply.turns.is_empty()) {
+        prompt.tools =
+            self.fields.values.get("tools").and_then(Value::as_array).cloned().unwrap_or_default();
+        for reply in [turns("chosen")?, turns("rejected")?]
+            .into_iter()
+            .filter(|reply| !reply.turns.is_empty())
+        {
             let replies = reply.turns.iter().filter(|turn| turn.is_reply()).count();
-            let chat = Chat { turns: [prompt.turns.clone(), reply.turns].concat(), tools: prompt.tools.clone() };
+            let chat = Chat {
+                turns: [prompt.turns.clone(), reply.turns].concat(),
+                tools: prompt.tools.clone(),
+            };
             let mut whole = masks::chat(self.tokenizer, &chat)?;
             whole.targets.drain(..whole.targets.len().saturating_sub(replies));
-            let (length, Shaping { max_length, truncation, .. }) = (whole.ids.len(), &self.tokenizer.shaping);
+            let (length, Shaping { max_length, truncation, .. }) =
+                (whole.ids.len(), &self.tokenizer.shaping);
             self.kept(length, 0)?;
             let fitted = whole.fit(*max_length, *truncation).filter(|side| side.target_count() > 0);
-            sides.push(fitted.ok_or_else(|| msg!("row-reply-cut", length = length, limit = *max_length))?);
+            sides.push(
+                fitted
+                    .ok_or_else(|| msg!("row-reply-cut", length = length, limit = *max_length))?,
+            );
         }
         if sides.len() == 2 && sides[0] == sides[1] {
             return Err(msg!("row-same-replies"));

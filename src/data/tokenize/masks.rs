@@ -17,8 +17,8 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     let text = tokenizer.template.render(&chat.turns, &chat.tools, false)?;
     // Earlier replies may lose their reasoning by design, but the last is what the row is for.
     let last_reply = chat.turns.iter().rfind(|turn| turn.is_reply());
-    if let Some(lost) =
-        last_reply.and_then(|turn| turn.content.lines().map(str::trim).find(|line| is_lost(line, &text)))
+    if let Some(lost) = last_reply
+        .and_then(|turn| turn.content.lines().map(str::trim).find(|line| is_lost(line, &text)))
     {
         return Err(msg!("template-drops-reply", text = excerpt(lost)));
     }
@@ -30,8 +30,12 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
         let Some(reply) = reply_bytes(tokenizer, &chat, index, &text)? else { continue };
         let start = offsets.partition_point(|&(_, end)| end <= reply.start);
         let end = offsets.partition_point(|&(start, _)| start < reply.end);
-        let is_blank = |at: usize| text.get(offsets[at].0..offsets[at].1).is_some_and(|token| token.trim().is_empty());
-        let closing = (end..ids.len()).find(|&at| !is_blank(at)).filter(|&at| tokenizer.special_ids.contains(&ids[at]));
+        let is_blank = |at: usize| {
+            text.get(offsets[at].0..offsets[at].1).is_some_and(|token| token.trim().is_empty())
+        };
+        let closing = (end..ids.len())
+            .find(|&at| !is_blank(at))
+            .filter(|&at| tokenizer.special_ids.contains(&ids[at]));
         spans.push(start as u32..closing.map_or(end, |at| at + 1) as u32);
     }
     Ok(Tokenized::new(ids.to_vec(), spans))
@@ -39,7 +43,9 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
 
 /// Templates may rewrite the tags around reasoning, so only the text between tags counts.
 fn is_lost(line: &str, rendered: &str) -> bool {
-    line.split("<think>").flat_map(|part| part.split("</think>")).any(|part| !rendered.contains(part.trim()))
+    line.split("<think>")
+        .flat_map(|part| part.split("</think>"))
+        .any(|part| !rendered.contains(part.trim()))
 }
 
 /// Where a reply stands in the rendered chat: the part that changes when the reply is swapped for a stand-in.
@@ -55,14 +61,17 @@ fn reply_bytes(
     let swapped = tokenizer.template.render(&turns, &chat.tools, false)?;
 
     let start = shared_bytes(text.chars(), swapped.chars());
-    let end = text.len() - shared_bytes(text[start..].chars().rev(), swapped[start..].chars().rev());
+    let end =
+        text.len() - shared_bytes(text[start..].chars().rev(), swapped[start..].chars().rev());
     if start == end {
         return Ok(None);
     }
     // What a template puts between its generation prompt and the reply, such as Qwen3's empty thinking block, the
     // model has to write too. A template may be unable to render a chat that opens with the reply.
     let prompt = tokenizer.template.render(&turns[..index], &chat.tools, true).ok();
-    let prompt = prompt.filter(|prompt| tokenizer.template.has_generation_prompt && text[..start].starts_with(prompt));
+    let prompt = prompt.filter(|prompt| {
+        tokenizer.template.has_generation_prompt && text[..start].starts_with(prompt)
+    });
     Ok(Some(prompt.map_or(start, |prompt| prompt.len())..end))
 }
 

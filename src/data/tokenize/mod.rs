@@ -49,15 +49,22 @@ fn failed(error: impl ToString) -> Message {
 
 impl ChatTokenizer {
     /// `field` is the parameter that named the source.
-    fn load(source: ModelSource, field: &str, base: &BaseModel, params: &Params) -> Result<ChatTokenizer, FieldError> {
+    fn load(
+        source: ModelSource,
+        field: &str,
+        base: &BaseModel,
+        params: &Params,
+    ) -> Result<ChatTokenizer, FieldError> {
         let mut settings = files::settings(&source).at(field)?;
         let (inner, start_ids, frame) = files::read_tokenizer(&source, &settings).at(field)?;
         let added = inner.get_added_tokens_decoder();
-        let mut special: Vec<u32> = added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
+        let mut special: Vec<u32> =
+            added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
         special.sort_unstable();
 
         let named_end = settings["eos_token"].as_str().and_then(|token| inner.token_to_id(token));
-        let stop_ids: Vec<u32> = named_end.into_iter().chain(base.config.stop_ids.iter().copied()).collect();
+        let stop_ids: Vec<u32> =
+            named_end.into_iter().chain(base.config.stop_ids.iter().copied()).collect();
         let (task, data) = (params.job.task, &params.data);
         // An adapter leaves the output head alone, so it can only bring out a token that the head already knows.
         let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
@@ -67,7 +74,8 @@ impl ChatTokenizer {
             frame.end.last().copied().unwrap_or_default()
         } else {
             let no_end = || FieldError::new(field, msg!("tokenizer-no-end", model = &source.name));
-            let text_of = |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
+            let text_of =
+                |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
             let first = text_of(stop_ids.first())?;
             let end = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id));
             let end = end.ok_or_else(|| msg!("end-token-untrained", token = first)).at(field)?;
@@ -80,7 +88,8 @@ impl ChatTokenizer {
 
         let system_prompt = params.data.system_prompt.as_deref();
         let mut tokenizer = ChatTokenizer {
-            template: ChatTemplate::new(template::PLAIN.to_owned(), &settings, system_prompt).at("system_prompt")?,
+            template: ChatTemplate::new(template::PLAIN.to_owned(), &settings, system_prompt)
+                .at("system_prompt")?,
             special_ids: special.iter().copied().chain([end_of_text]).collect(),
             fallback: None,
             source,
@@ -88,7 +97,11 @@ impl ChatTokenizer {
             settings,
             inner,
             frame,
-            shaping: labelled::Shaping { task, max_length: data.max_length as usize, truncation: data.truncation },
+            shaping: labelled::Shaping {
+                task,
+                max_length: data.max_length as usize,
+                truncation: data.truncation,
+            },
             vision_encoder: base.config.vision_encoder.clone(),
             end_of_text,
             stop_ids,
@@ -111,14 +124,20 @@ impl ChatTokenizer {
     ) -> Result<Option<Message>, Message> {
         let given = params.data.chat_template.clone();
         let is_given = given.is_some();
-        let Some(source) =
-            given.map_or_else(|| files::own_template(&self.source, &self.settings), |given| Ok(Some(given)))?
+        let Some(source) = given.map_or_else(
+            || files::own_template(&self.source, &self.settings),
+            |given| Ok(Some(given)),
+        )?
         else {
             return Ok(Some(msg!("template-fallback", token = self.end_token())));
         };
         let own = match &self.vision_encoder {
-            Some(vision_encoder) => ChatTemplate::seeing(source, &self.settings, vision_encoder.text())?,
-            None => ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?,
+            Some(vision_encoder) => {
+                ChatTemplate::seeing(source, &self.settings, vision_encoder.text())?
+            }
+            None => {
+                ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?
+            }
         };
         let plain = std::mem::replace(&mut self.template, own);
         let end_of_turn = self.find_end_of_turn()?;
@@ -128,7 +147,11 @@ impl ChatTokenizer {
         if is_foreign || is_untrained(end_of_turn) {
             self.template = plain;
             let untrained = self.inner.id_to_token(end_of_turn).unwrap_or_default();
-            return Ok(Some(msg!("template-untrained", untrained = untrained, token = self.end_token())));
+            return Ok(Some(msg!(
+                "template-untrained",
+                untrained = untrained,
+                token = self.end_token()
+            )));
         }
         self.stop_ids.push(end_of_turn);
         Ok(None)
@@ -139,7 +162,8 @@ impl ChatTokenizer {
         let turns = vec![Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
         let probe = masks::chat(self, &Chat { turns, tools: Vec::new() })?;
         let last = probe.targets.last().map(|span| probe.ids[span.end as usize - 1]);
-        last.filter(|id| self.special_ids.contains(id)).ok_or_else(|| msg!("template-no-end", token = self.end_token()))
+        last.filter(|id| self.special_ids.contains(id))
+            .ok_or_else(|| msg!("template-no-end", token = self.end_token()))
     }
 
     fn end_token(&self) -> String {
@@ -164,8 +188,11 @@ impl ChatTokenizer {
 
     /// Makes sure that an image can be read, and that these tokens have room for it.
     pub fn see(&self, file: Entry, ids: &[u32]) -> Result<Seen, Message> {
-        let vision_encoder = self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
-        let places = Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == vision_encoder.token).map(|(at, _)| at));
+        let vision_encoder =
+            self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
+        let places = Vec::from_iter(
+            (0..).zip(ids).filter(|(_, id)| **id == vision_encoder.token).map(|(at, _)| at),
+        );
         if places.len() != vision_encoder.tokens {
             return Err(msg!("template-no-image"));
         }
@@ -214,7 +241,8 @@ impl ChatTokenizer {
 
     /// A special token that ends no row: the named one if it will do, and otherwise the first that does.
     pub fn padding_id(&self) -> Option<u32> {
-        let named = self.settings["pad_token"].as_str().and_then(|token| self.inner.token_to_id(token));
+        let named =
+            self.settings["pad_token"].as_str().and_then(|token| self.inner.token_to_id(token));
         let is_free = |id: &u32| !self.shaping.task.is_chat() || !self.stop_ids.contains(id);
         named.filter(is_free).or_else(|| self.special_ids.iter().copied().filter(is_free).min())
     }

@@ -42,38 +42,67 @@ fn failed(error: Error) -> Message {
 impl ChatTemplate {
     /// `settings` gives `bos_token` and its like. The system prompt becomes part of the source, so that it travels with
     /// the result.
-    pub fn new(source: String, settings: &Value, system_prompt: Option<&str>) -> Result<ChatTemplate, Message> {
+    pub fn new(
+        source: String,
+        settings: &Value,
+        system_prompt: Option<&str>,
+    ) -> Result<ChatTemplate, Message> {
         const MARK: &str = "\u{e000}";
-        let probe =
-            [Turn::new(Role::System, MARK), Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
+        let probe = [
+            Turn::new(Role::System, MARK),
+            Turn::new(Role::User, "Hello"),
+            Turn::new(Role::Assistant, "Welcome"),
+        ];
         let keeps_system = ChatTemplate::compile(source.clone(), settings)?
             .render(&probe, &[], false)
             .is_ok_and(|text| text.contains(MARK));
         let folding = if keeps_system { "" } else { SYSTEM_INTO_FIRST_TURN };
-        ChatTemplate::compile(system_prompt.map(default_system_turn).unwrap_or_default() + folding + &source, settings)
+        ChatTemplate::compile(
+            system_prompt.map(default_system_turn).unwrap_or_default() + folding + &source,
+            settings,
+        )
     }
 
-    pub fn seeing(source: String, settings: &Value, image_text: String) -> Result<ChatTemplate, Message> {
-        Ok(ChatTemplate { image_text: Some(image_text), ..ChatTemplate::compile(source, settings)? })
+    pub fn seeing(
+        source: String,
+        settings: &Value,
+        image_text: String,
+    ) -> Result<ChatTemplate, Message> {
+        Ok(ChatTemplate {
+            image_text: Some(image_text),
+            ..ChatTemplate::compile(source, settings)?
+        })
     }
 
     fn compile(source: String, settings: &Value) -> Result<ChatTemplate, Message> {
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()
+                .map_err(failed)?,
+        );
         environment.set_fuel(Some(FUEL));
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("raise_exception", |reason: String| -> Result<String, Error> {
             Err(Error::new(ErrorKind::InvalidOperation, reason))
         });
         // One date for the whole process, since masks compare renderings with each other.
-        static TODAY: std::sync::LazyLock<jiff::ZonedDateTime> = std::sync::LazyLock::new(jiff::ZonedDateTime::now);
+        static TODAY: std::sync::LazyLock<jiff::ZonedDateTime> =
+            std::sync::LazyLock::new(jiff::ZonedDateTime::now);
         environment.add_function("strftime_now", |format: String| {
             jiff::fmt::strtime::format(&format, &*TODAY).unwrap_or_default()
         });
         // minijinja counts none as iterable, and Jinja does not.
-        environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
+        environment.add_test("iterable", |value: &minijinja::Value| {
+            !value.is_none() && value.try_iter().is_ok()
+        });
         environment.add_filter("tojson", to_json);
-        for (name, token) in settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token")) {
+        for (name, token) in
+            settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token"))
+        {
             environment.add_global(name.clone(), minijinja::Value::from(Serde(token)));
         }
         environment.add_template_owned("chat", without_generation_tags(&source)).map_err(failed)?;
@@ -89,7 +118,12 @@ impl ChatTemplate {
         &self.source
     }
 
-    pub fn render(&self, turns: &[Turn], tools: &[Value], add_generation_prompt: bool) -> Result<String, Message> {
+    pub fn render(
+        &self,
+        turns: &[Turn],
+        tools: &[Value],
+        add_generation_prompt: bool,
+    ) -> Result<String, Message> {
         let messages = match self.image_text {
             Some(_) => minijinja::Value::from(Serde(in_parts(turns))),
             None => minijinja::Value::from(Serde(turns)),
@@ -99,15 +133,20 @@ impl ChatTemplate {
             ("tools", minijinja::Value::from(Serde((!tools.is_empty()).then_some(tools)))),
             ("add_generation_prompt", add_generation_prompt.into()),
         ]);
-        let text =
-            self.environment.get_template("chat").and_then(|template| template.render(context)).map_err(failed)?;
+        let text = self
+            .environment
+            .get_template("chat")
+            .and_then(|template| template.render(context))
+            .map_err(failed)?;
         Ok(self.image_text.iter().fold(text, |text, image| text.replacen(IMAGE_MARK, image, 1)))
     }
 
     /// Spells out as text the tools and calls that this template would leave out.
     pub fn adapt<'a>(&self, chat: &'a Chat) -> Cow<'a, Chat> {
         let mut chat = Cow::Borrowed(chat);
-        if chat.turns.iter().any(|turn| !turn.tool_calls.is_empty()) && !self.source.contains("tool_calls") {
+        if chat.turns.iter().any(|turn| !turn.tool_calls.is_empty())
+            && !self.source.contains("tool_calls")
+        {
             for turn in &mut chat.to_mut().turns {
                 let calls = std::mem::take(&mut turn.tool_calls);
                 append_lines(turn, calls.iter().map(|call| &call["function"]));
@@ -133,7 +172,9 @@ fn in_parts(turns: &[Turn]) -> Vec<Value> {
             text = text.replace(IMAGE_MARK, "").trim().to_owned();
         }
         let image = (Some(at) == first).then(|| serde_json::json!({"type": "image"}));
-        let content = Value::from_iter(image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]));
+        let content = Value::from_iter(
+            image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]),
+        );
         serde_json::json!({"role": turn.role, "content": content})
     };
     turns.iter().enumerate().map(message).collect()
@@ -173,13 +214,17 @@ fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     let pretty = serde_json::to_string_pretty(value)
         .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
     // Strings hold no raw line break, so each line of the pretty form is one piece of structure.
-    let lines =
-        pretty.split('\n').map(|line| (line.len() - line.trim_start_matches(' ').len(), line.trim_start_matches(' ')));
+    let lines = pretty.split('\n').map(|line| {
+        (line.len() - line.trim_start_matches(' ').len(), line.trim_start_matches(' '))
+    });
     Ok(match indent {
-        Some(width) => {
-            lines.map(|(spaces, rest)| " ".repeat(spaces / 2 * width.min(16)) + rest).collect::<Vec<_>>().join("\n")
-        }
-        None => lines.map(|(_, rest)| if rest.ends_with(',') { format!("{rest} ") } else { rest.to_owned() }).collect(),
+        Some(width) => lines
+            .map(|(spaces, rest)| " ".repeat(spaces / 2 * width.min(16)) + rest)
+            .collect::<Vec<_>>()
+            .join("\n"),
+        None => lines
+            .map(|(_, rest)| if rest.ends_with(',') { format!("{rest} ") } else { rest.to_owned() })
+            .collect(),
     })
 }
 
@@ -189,16 +234,27 @@ mod tests {
 
     use super::*;
 
-    fn render(source: &str, system_prompt: Option<&str>, tools: &[Value]) -> Result<String, Message> {
-        let template = ChatTemplate::new(source.to_owned(), &json!({"bos_token": "<s>"}), system_prompt)?;
+    fn render(
+        source: &str,
+        system_prompt: Option<&str>,
+        tools: &[Value],
+    ) -> Result<String, Message> {
+        let template =
+            ChatTemplate::new(source.to_owned(), &json!({"bos_token": "<s>"}), system_prompt)?;
         template.render(&[Turn::new(Role::User, " hi ")], tools, false)
     }
 
     #[test]
     fn tojson_writes_what_python_does() {
         let tools = [json!({"z": "<中,>", "a": [1, {}]})];
-        assert_eq!(render("{{ tools[0] | tojson }}", None, &tools).unwrap(), r#"{"z": "<中,>", "a": [1, {}]}"#);
-        assert_eq!(render("{{ tools[0].a | tojson(indent=4) }}", None, &tools).unwrap(), "[\n    1,\n    {}\n]");
+        assert_eq!(
+            render("{{ tools[0] | tojson }}", None, &tools).unwrap(),
+            r#"{"z": "<中,>", "a": [1, {}]}"#
+        );
+        assert_eq!(
+            render("{{ tools[0].a | tojson(indent=4) }}", None, &tools).unwrap(),
+            "[\n    1,\n    {}\n]"
+        );
     }
 
     #[test]

@@ -71,7 +71,12 @@ impl Tokenized {
     pub fn new(ids: Vec<u32>, spans: impl IntoIterator<Item = Range<u32>>) -> Tokenized {
         let length = ids.len() as u32;
         let clipped = spans.into_iter().map(|span| span.start.max(1)..span.end.min(length));
-        Tokenized { ids, targets: clipped.filter(|span| !span.is_empty()).collect(), labelled: None, seen: None }
+        Tokenized {
+            ids,
+            targets: clipped.filter(|span| !span.is_empty()).collect(),
+            labelled: None,
+            seen: None,
+        }
     }
 
     /// A text that is trained on whole.
@@ -79,14 +84,24 @@ impl Tokenized {
         Tokenized::new(ids, Some(0..u32::MAX))
     }
 
-    pub fn of_sequences(sequences: Vec<Tokenized>, truth: Truth, shown: &str, was_cut: bool) -> Tokenized {
+    pub fn of_sequences(
+        sequences: Vec<Tokenized>,
+        truth: Truth,
+        shown: &str,
+        was_cut: bool,
+    ) -> Tokenized {
         let lengths = sequences.iter().map(|sequence| sequence.ids.len() as u32).collect();
-        let labelled =
-            Some(Box::new(Labelled { lengths, truth, shown: shown.chars().take(SHOWN_CHARS).collect(), was_cut }));
+        let labelled = Some(Box::new(Labelled {
+            lengths,
+            truth,
+            shown: shown.chars().take(SHOWN_CHARS).collect(),
+            was_cut,
+        }));
         let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled, seen: None };
         for Tokenized { ids, targets, .. } in sequences {
             let start = row.ids.len() as u32;
-            row.targets.extend(targets.into_iter().map(|span| start + span.start..start + span.end));
+            row.targets
+                .extend(targets.into_iter().map(|span| start + span.start..start + span.end));
             row.ids.extend(ids);
         }
         row
@@ -100,7 +115,10 @@ impl Tokenized {
     pub fn sequences(&self) -> Vec<Range<u32>> {
         let whole = [self.ids.len() as u32];
         let lengths = self.labelled.as_ref().map_or(&whole[..], |labelled| &labelled.lengths);
-        lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect()
+        lengths
+            .iter()
+            .scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end))
+            .collect()
     }
 
     pub fn classes(&self) -> &[String] {
@@ -129,7 +147,8 @@ impl Tokenized {
         let cut = Tokenized::new(self.ids[start..start + max_length].to_vec(), spans);
         let Some(seen) = self.seen else { return Some(cut) };
         let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
-        (tokens.len() == seen.tokens.len()).then(|| Tokenized { seen: Some(Seen { tokens, ..*seen }.into()), ..cut })
+        (tokens.len() == seen.tokens.len())
+            .then(|| Tokenized { seen: Some(Seen { tokens, ..*seen }.into()), ..cut })
     }
 }
 

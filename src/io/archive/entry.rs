@@ -62,7 +62,10 @@ impl Entry {
     /// In lower case, and from before any `.gz`.
     pub fn extension(&self) -> String {
         let name = self.file_name().to_lowercase();
-        name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension.to_owned()).unwrap_or_default()
+        name.trim_end_matches(".gz")
+            .rsplit_once('.')
+            .map(|(_, extension)| extension.to_owned())
+            .unwrap_or_default()
     }
 
     pub fn needs_download(&self) -> bool {
@@ -71,7 +74,9 @@ impl Entry {
 
     /// The path of a file from the Hub.
     pub fn download(&self, on_progress: OnProgress) -> Result<PathBuf, Message> {
-        let Place::Hub(repo, name) = &self.place else { unreachable!("only the Hub's files need a download") };
+        let Place::Hub(repo, name) = &self.place else {
+            unreachable!("only the Hub's files need a download")
+        };
         repo.require_listed(name, on_progress)
     }
 
@@ -92,7 +97,9 @@ impl Entry {
             Place::Hub(..) => self.download(&mut |_, _| Ok(()))?,
             _ => {
                 let (mut bytes, mut copy) = (self.stream()?, temporary_file()?);
-                io::copy(&mut bytes, &mut copy).and_then(|_| copy.rewind()).map_err(|error| self.unreadable(error))?;
+                io::copy(&mut bytes, &mut copy)
+                    .and_then(|_| copy.rewind())
+                    .map_err(|error| self.unreadable(error))?;
                 return Ok(copy);
             }
         };
@@ -110,10 +117,14 @@ impl Entry {
     pub fn read(&self) -> Result<Vec<u8>, Message> {
         let mut bytes = Vec::new();
         let outcome = match &self.place {
-            Place::Disk(_) | Place::Hub(..) => self.seekable()?.take(MAX_WHOLE_BYTES).read_to_end(&mut bytes).map(drop),
+            Place::Disk(_) | Place::Hub(..) => {
+                self.seekable()?.take(MAX_WHOLE_BYTES).read_to_end(&mut bytes).map(drop)
+            }
             Place::InZip(zip, index) => zip.read(*index, MAX_WHOLE_BYTES, &mut bytes),
             Place::BuiltIn(text) => bytes.write_all(text.as_bytes()),
-            Place::Shape(number) => crate::io::samples::shapes::file(*number).map(|file| bytes = file),
+            Place::Shape(number) => {
+                crate::io::samples::shapes::file(*number).map(|file| bytes = file)
+            }
             Place::Memory(held) => bytes.write_all(held),
             Place::Spooled(file, range) => {
                 bytes.resize((range.end - range.start) as usize, 0);
@@ -147,7 +158,8 @@ impl Spool {
             None => self.file.insert(Arc::new(temporary_file()?)),
         };
         let range = self.length..self.length + bytes.len() as u64;
-        file.write_all_at(bytes, range.start).map_err(|error| unwritable(&std::env::temp_dir(), error))?;
+        file.write_all_at(bytes, range.start)
+            .map_err(|error| unwritable(&std::env::temp_dir(), error))?;
         self.length = range.end;
         Ok(Entry { name: entry.name, place: Place::Spooled(Arc::clone(file), range) })
     }

@@ -29,12 +29,15 @@ pub struct Archive {
 fn is_litter(part: &str) -> bool {
     part.starts_with('.')
         || part.starts_with("~$")
-        || ["__macosx", "thumbs.db", "desktop.ini"].iter().any(|known| part.eq_ignore_ascii_case(known))
+        || ["__macosx", "thumbs.db", "desktop.ini"]
+            .iter()
+            .any(|known| part.eq_ignore_ascii_case(known))
 }
 
 /// Windows writes a zip's names in the local code page, and says nothing of it.
 fn decode_name(raw: &[u8]) -> String {
-    let name = std::str::from_utf8(raw).map_or_else(|_| encoding_rs::GB18030.decode(raw).0, Into::into);
+    let name =
+        std::str::from_utf8(raw).map_or_else(|_| encoding_rs::GB18030.decode(raw).0, Into::into);
     name.replace('\\', "/").trim_start_matches("./").trim_start_matches('/').to_owned()
 }
 
@@ -57,7 +60,8 @@ impl Archive {
         let path = absolute(typed);
         let name = path.file_name().unwrap_or_default().display().to_string();
         if typed == INTRO_SAMPLE {
-            let entry = |&(name, text): &(&str, &'static str)| Entry::new(name, Place::BuiltIn(text));
+            let entry =
+                |&(name, text): &(&str, &'static str)| Entry::new(name, Place::BuiltIn(text));
             Ok(Archive::of(typed, INTRO_FILES.iter().map(entry).collect()))
         } else if typed == SHAPES_SAMPLE {
             let entry = |(name, number): (String, u64)| Entry::new(name, Place::Shape(number));
@@ -85,10 +89,14 @@ impl Archive {
 
     fn of_file(entry: Entry) -> Result<Archive, Message> {
         let name = &entry.name.clone();
-        if entry.extension() == "zip" || (entry.extension() != "xlsx" && entry.magic()?.starts_with(b"PK\x03\x04")) {
+        if entry.extension() == "zip"
+            || (entry.extension() != "xlsx" && entry.magic()?.starts_with(b"PK\x03\x04"))
+        {
             let zip = Arc::new(Zipped::open(entry.clone())?);
             if !zip.is_workbook() {
-                let entry = |(index, name): (usize, String)| Entry::new(name, Place::InZip(Arc::clone(&zip), index));
+                let entry = |(index, name): (usize, String)| {
+                    Entry::new(name, Place::InZip(Arc::clone(&zip), index))
+                };
                 return Ok(Archive::of(name, zip.file_names()?.into_iter().map(entry).collect()));
             }
         }
@@ -98,7 +106,9 @@ impl Archive {
     fn on_hub(dataset: &DatasetPath) -> Result<Archive, Message> {
         let (repo, mut names) = Repo::open_dataset(&dataset.id)?;
         let repo = Arc::new(repo);
-        let entry = |name: &str, whole: &str| Entry::new(name, Place::Hub(Arc::clone(&repo), whole.to_owned()));
+        let entry = |name: &str, whole: &str| {
+            Entry::new(name, Place::Hub(Arc::clone(&repo), whole.to_owned()))
+        };
         if names.contains(&dataset.below) {
             let name = dataset.below.rsplit('/').next().unwrap_or_default();
             return Archive::of_file(entry(name, &dataset.below));
@@ -106,7 +116,8 @@ impl Archive {
         if names.len() > limits().max_entries {
             return Err(too_many_entries(&dataset.id));
         }
-        let prefix = if dataset.below.is_empty() { String::new() } else { format!("{}/", dataset.below) };
+        let prefix =
+            if dataset.below.is_empty() { String::new() } else { format!("{}/", dataset.below) };
         names.retain(|name| name.starts_with(&prefix));
         if names.is_empty() {
             return Err(msg!("hub-no-such-path", id = &dataset.id, path = &dataset.below));
@@ -126,12 +137,16 @@ impl Archive {
         let folder = &table.name[..table.name.rfind('/').map_or(0, |at| at + 1)];
         // COCO keeps `annotations/instances_train.json` for `train/` or `images/train/`.
         let above = folder.strip_suffix("annotations/").unwrap_or(folder);
-        let part = table.file_name().trim_end_matches(".json").rsplit('_').next().unwrap_or_default();
+        let part =
+            table.file_name().trim_end_matches(".json").rsplit('_').next().unwrap_or_default();
         let folders = ["images/".to_owned(), format!("{part}/"), format!("images/{part}/")]
             .map(|below| above.to_owned() + &below);
         [folder.to_owned()].into_iter().chain(folders).find_map(|folder| {
             let wanted = folder + relative;
-            self.files.binary_search_by(|file| file.name.cmp(&wanted)).ok().map(|at| self.files[at].clone())
+            self.files
+                .binary_search_by(|file| file.name.cmp(&wanted))
+                .ok()
+                .map(|at| self.files[at].clone())
         })
     }
 }
@@ -149,13 +164,16 @@ fn list_folder(folder: &Path) -> Result<Vec<Entry>, Message> {
             Ok(entry) if !entry.file_type().is_file() => continue,
             Ok(entry) => entry.into_path(),
             // A link to nothing is named later, like any other file that cannot be read.
-            Err(error) if error.path().is_some_and(Path::is_symlink) => error.path().expect("just seen").to_owned(),
+            Err(error) if error.path().is_some_and(Path::is_symlink) => {
+                error.path().expect("just seen").to_owned()
+            }
             Err(error) => return Err(unreadable(folder, error)),
         };
         if files.len() == limits().max_entries {
             return Err(too_many_entries(&folder.display().to_string()));
         }
-        let name = decode_name(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_encoded_bytes());
+        let name =
+            decode_name(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_encoded_bytes());
         files.push(Entry::new(name, Place::Disk(path)));
     }
     Ok(files)

@@ -58,7 +58,9 @@ impl Zipped {
     pub fn verify(file: File, name: &str) -> Result<(), Message> {
         let mut zip = open_within_limits(file, name)?;
         (0..zip.len())
-            .try_for_each(|index| copy_entry(&mut zip, index, limits().max_unpacked_size, &mut io::sink()))
+            .try_for_each(|index| {
+                copy_entry(&mut zip, index, limits().max_unpacked_size, &mut io::sink())
+            })
             .map_err(|error| damaged(name, error))
     }
 
@@ -74,7 +76,9 @@ impl Zipped {
     pub(super) fn file_names(&self) -> Result<Vec<(usize, String)>, Message> {
         let names = Vec::from_iter(self.lock().file_names_raw().map(decode_name).enumerate());
         match names.iter().find(|(_, name)| !stays_inside(name)) {
-            Some((_, entry)) => Err(msg!("data-zip-escapes", path = &self.name, entry = excerpt(entry))),
+            Some((_, entry)) => {
+                Err(msg!("data-zip-escapes", path = &self.name, entry = excerpt(entry)))
+            }
             None => Ok(names.into_iter().filter(|(_, name)| !name.ends_with('/')).collect()),
         }
     }
@@ -90,9 +94,15 @@ impl Zipped {
 
     /// On a thread with its own handle, since an entry's reader borrows the whole zip.
     pub(super) fn stream(&self, index: usize) -> io::Result<impl Read + use<>> {
-        let (file, (pipe, mut writer)) = (self.file.seekable().map_err(io::Error::other)?, io::pipe()?);
+        let (file, (pipe, mut writer)) =
+            (self.file.seekable().map_err(io::Error::other)?, io::pipe()?);
         let unpack = move || {
-            copy_entry(&mut ZipArchive::new(BufReader::new(file))?, index, limits().max_unpacked_size, &mut writer)
+            copy_entry(
+                &mut ZipArchive::new(BufReader::new(file))?,
+                index,
+                limits().max_unpacked_size,
+                &mut writer,
+            )
         };
         Ok(Unpacking { pipe, thread: Some(std::thread::spawn(unpack)) })
     }

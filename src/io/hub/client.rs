@@ -47,11 +47,15 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
 
 impl Client {
     pub fn from_env() -> Result<Client, Message> {
-        if env_var("HF_HUB_OFFLINE").is_some_and(|flag| ["1", "true", "yes", "on"].contains(&&*flag.to_lowercase())) {
+        if env_var("HF_HUB_OFFLINE")
+            .is_some_and(|flag| ["1", "true", "yes", "on"].contains(&&*flag.to_lowercase()))
+        {
             return Err(msg!("hub-offline"));
         }
-        let endpoint = env_var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
-        let token = env_var("HF_TOKEN").or_else(|| std::fs::read_to_string(&super::token_files()[0]).ok());
+        let endpoint =
+            env_var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
+        let token =
+            env_var("HF_TOKEN").or_else(|| std::fs::read_to_string(&super::token_files()[0]).ok());
         Ok(Client {
             agent: crate::io::http::agent(),
             endpoint: endpoint.trim().trim_end_matches('/').to_owned(),
@@ -62,22 +66,37 @@ impl Client {
     /// `None` if the repository is there but the file is not.
     pub fn locate(&self, id: &str, revision: &str, name: &str) -> Result<Option<Remote>, Message> {
         let name = utf8_percent_encode(name, IN_PATH);
-        let mut url = format!("{}/{id}/resolve/{}/{name}", self.endpoint, revision.replace('/', "%2F"));
+        let mut url =
+            format!("{}/{id}/resolve/{}/{name}", self.endpoint, revision.replace('/', "%2F"));
         for _ in 0..MAX_REDIRECTS {
-            let request = self.authorized(self.agent.head(&url), &url).config().max_redirects(0).build();
+            let request =
+                self.authorized(self.agent.head(&url), &url).config().max_redirects(0).build();
             let response = request.call().map_err(|error| self.unreachable(error))?;
-            let moved = header(&response, "location").filter(|_| response.status().is_redirection());
+            let moved =
+                header(&response, "location").filter(|_| response.status().is_redirection());
             match (response.status().as_u16(), header(&response, "x-error-code"), moved) {
                 // A large file redirects to storage, and only this answer describes it.
-                (_, _, Some(to)) if header(&response, "x-linked-etag").is_none() || to.starts_with('/') => {
+                (_, _, Some(to))
+                    if header(&response, "x-linked-etag").is_none() || to.starts_with('/') =>
+                {
                     let origin_end = url.match_indices('/').nth(2).map_or(0, |(at, _)| at);
-                    url = if to.starts_with('/') { format!("{}{to}", &url[..origin_end]) } else { to.to_owned() };
+                    url = if to.starts_with('/') {
+                        format!("{}{to}", &url[..origin_end])
+                    } else {
+                        to.to_owned()
+                    };
                 }
                 (200..=399, ..) => return self.describe(url, &response).map(Some),
-                (_, Some("GatedRepo"), _) => return Err(msg!("hub-gated", id = id, endpoint = self.shown())),
-                (_, Some("RevisionNotFound"), _) => return Err(msg!("hub-no-revision", id = id, revision = revision)),
+                (_, Some("GatedRepo"), _) => {
+                    return Err(msg!("hub-gated", id = id, endpoint = self.shown()));
+                }
+                (_, Some("RevisionNotFound"), _) => {
+                    return Err(msg!("hub-no-revision", id = id, revision = revision));
+                }
                 (404, code, _) if code != Some("RepoNotFound") => return Ok(None),
-                (401 | 403 | 404, ..) => return Err(msg!("hub-no-model", id = id, endpoint = self.shown())),
+                (401 | 403 | 404, ..) => {
+                    return Err(msg!("hub-no-model", id = id, endpoint = self.shown()));
+                }
                 (status, ..) => return Err(self.unreachable(format!("HTTP {status}"))),
             }
         }
@@ -86,16 +105,24 @@ impl Client {
 
     /// `None` if the dataset has no such revision.
     pub fn dataset_info(&self, id: &str, revision: &str) -> Result<Option<DatasetInfo>, Message> {
-        let url = format!("{}/api/datasets/{id}/revision/{}", self.endpoint, revision.replace('/', "%2F"));
-        let mut response =
-            self.authorized(self.agent.get(&url), &url).call().map_err(|error| self.unreachable(error))?;
+        let url = format!(
+            "{}/api/datasets/{id}/revision/{}",
+            self.endpoint,
+            revision.replace('/', "%2F")
+        );
+        let mut response = self
+            .authorized(self.agent.get(&url), &url)
+            .call()
+            .map_err(|error| self.unreachable(error))?;
         match (response.status().as_u16(), header(&response, "x-error-code")) {
             (200, _) => {
                 let body = response.body_mut().with_config().limit(MAX_LISTING_BYTES);
                 body.read_json().map(Some).map_err(|error| self.unreachable(error))
             }
             (_, Some("RevisionNotFound")) => Ok(None),
-            (_, Some("GatedRepo")) => Err(msg!("hub-gated", id = format!("datasets/{id}"), endpoint = self.shown())),
+            (_, Some("GatedRepo")) => {
+                Err(msg!("hub-gated", id = format!("datasets/{id}"), endpoint = self.shown()))
+            }
             (401 | 403 | 404, _) => Err(msg!("hub-no-dataset", id = id, endpoint = self.shown())),
             (status, _) => Err(self.unreachable(format!("HTTP {status}"))),
         }
@@ -106,13 +133,18 @@ impl Client {
         let name = |value: Option<&str>| {
             let name = value.unwrap_or_default().trim_start_matches("W/").trim_matches('"');
             let usable = super::is_plain(name) && !name.contains('/');
-            usable.then(|| name.to_owned()).ok_or_else(|| self.unreachable("the answer has no ETag or X-Repo-Commit"))
+            usable
+                .then(|| name.to_owned())
+                .ok_or_else(|| self.unreachable("the answer has no ETag or X-Repo-Commit"))
         };
-        let own_length = header(response, "content-length").filter(|_| response.status().is_success());
+        let own_length =
+            header(response, "content-length").filter(|_| response.status().is_success());
         Ok(Remote {
             commit: name(header(response, "x-repo-commit"))?,
             etag: name(header(response, "x-linked-etag").or(header(response, "etag")))?,
-            bytes: header(response, "x-linked-size").or(own_length).and_then(|bytes| bytes.parse().ok()),
+            bytes: header(response, "x-linked-size")
+                .or(own_length)
+                .and_then(|bytes| bytes.parse().ok()),
             url,
         })
     }
@@ -131,7 +163,11 @@ impl Client {
     }
 
     /// The token goes to the endpoint alone, never to a host that it redirects to.
-    fn authorized<B>(&self, request: ureq::RequestBuilder<B>, url: &str) -> ureq::RequestBuilder<B> {
+    fn authorized<B>(
+        &self,
+        request: ureq::RequestBuilder<B>,
+        url: &str,
+    ) -> ureq::RequestBuilder<B> {
         let request = request.header("accept-encoding", "identity");
         match &self.token {
             Some(token) if url.starts_with(&format!("{}/", self.endpoint)) => {
@@ -147,7 +183,11 @@ impl Client {
     }
 
     pub fn unreachable(&self, detail: impl ToString) -> Message {
-        msg!("hub-unreachable", endpoint = self.shown(), detail = without_credentials(&detail.to_string()))
-            .with_kind(ErrorKind::Unavailable)
+        msg!(
+            "hub-unreachable",
+            endpoint = self.shown(),
+            detail = without_credentials(&detail.to_string())
+        )
+        .with_kind(ErrorKind::Unavailable)
     }
 }

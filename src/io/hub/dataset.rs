@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Client, OnProgress, Repo, cache_folder, is_plain, is_relative, is_repo_id, write_making_folders};
+use super::{
+    Client, OnProgress, Repo, cache_folder, is_plain, is_relative, is_repo_id, write_making_folders,
+};
 use crate::io::files::absolute;
 use crate::msg;
 use crate::util::i18n::Message;
@@ -22,13 +24,17 @@ pub struct DatasetPath {
 impl DatasetPath {
     /// Whatever could as well be a path here is one, so that a mistyped path is not sent to the Hub.
     pub fn parse(typed: &str) -> Option<DatasetPath> {
-        let marked =
-            ["hf://datasets/", "https://huggingface.co/datasets/"].iter().find_map(|mark| typed.strip_prefix(mark));
+        let marked = ["hf://datasets/", "https://huggingface.co/datasets/"]
+            .iter()
+            .find_map(|mark| typed.strip_prefix(mark));
         let mut parts = marked.unwrap_or(typed).trim_end_matches('/').splitn(3, '/');
         let (owner, name) = (parts.next()?, parts.next()?);
         let id = format!("{owner}/{name}");
-        let may_be_local =
-            || absolute(owner).exists() || name.ends_with(".zip") || crate::io::extensions::is_data_file(name);
+        let may_be_local = || {
+            absolute(owner).exists()
+                || name.ends_with(".zip")
+                || crate::io::extensions::is_data_file(name)
+        };
         (is_repo_id(&id) && (marked.is_some() || !may_be_local()))
             .then(|| DatasetPath { id, below: parts.next().unwrap_or_default().to_owned() })
     }
@@ -44,11 +50,15 @@ fn list(client: &Client, id: &str) -> Result<Vec<String>, Message> {
     let info = info.filter(|info| is_plain(&info.sha) && !info.sha.contains('/'));
     let info = info.ok_or_else(|| msg!("hub-no-revision", id = id, revision = "main"))?;
     let names = info.siblings.into_iter().map(|file| file.rfilename);
-    Ok([info.sha].into_iter().chain(names.filter(|name| is_relative(name) && !name.contains('\n'))).collect())
+    Ok([info.sha]
+        .into_iter()
+        .chain(names.filter(|name| is_relative(name) && !name.contains('\n')))
+        .collect())
 }
 
 fn listed_earlier(folder: &Path) -> Option<Vec<String>> {
-    let text = fs::read_to_string(folder.join(LISTING)).ok().filter(|text| text.ends_with("\n\n"))?;
+    let text =
+        fs::read_to_string(folder.join(LISTING)).ok().filter(|text| text.ends_with("\n\n"))?;
     Some(text.trim_end_matches('\n').split('\n').map(str::to_owned).collect())
 }
 
@@ -57,22 +67,26 @@ impl Repo {
     pub fn open_dataset(id: &str) -> Result<(Repo, Vec<String>), Message> {
         let folder = cache_folder("datasets", id);
         let earlier = listed_earlier(&folder);
-        let (hub, mut names) = match Client::from_env().and_then(|client| Ok((list(&client, id)?, client))) {
-            Ok((names, client)) => {
-                if earlier.as_ref() != Some(&names) {
-                    // The empty line shows that the list is whole.
-                    write_making_folders(&folder.join(LISTING), &(names.join("\n") + "\n\n"))?;
+        let (hub, mut names) =
+            match Client::from_env().and_then(|client| Ok((list(&client, id)?, client))) {
+                Ok((names, client)) => {
+                    if earlier.as_ref() != Some(&names) {
+                        // The empty line shows that the list is whole.
+                        write_making_folders(&folder.join(LISTING), &(names.join("\n") + "\n\n"))?;
+                    }
+                    (Ok(client), names)
                 }
-                (Ok(client), names)
-            }
-            Err(reason) => (Err(reason.clone()), earlier.ok_or(reason)?),
-        };
+                Err(reason) => (Err(reason.clone()), earlier.ok_or(reason)?),
+            };
         Ok((Repo { id: format!("datasets/{id}"), commit: names.remove(0), folder, hub }, names))
     }
 
     pub fn require_listed(&self, name: &str, on_progress: OnProgress) -> Result<PathBuf, Message> {
-        let absent =
-            || self.unreachable().cloned().unwrap_or_else(|| msg!("hub-no-such-path", id = &self.id, path = name));
+        let absent = || {
+            self.unreachable()
+                .cloned()
+                .unwrap_or_else(|| msg!("hub-no-such-path", id = &self.id, path = name))
+        };
         self.fetch(name, on_progress)?.ok_or_else(absent)
     }
 }

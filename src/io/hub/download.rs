@@ -23,7 +23,12 @@ enum Failure {
     Final(Message),
 }
 
-pub fn into_blobs(client: &Client, remote: &Remote, repo: &Path, on_progress: OnProgress) -> Result<(), Message> {
+pub fn into_blobs(
+    client: &Client,
+    remote: &Remote,
+    repo: &Path,
+    on_progress: OnProgress,
+) -> Result<(), Message> {
     let blob = repo.join("blobs").join(&remote.etag);
     let _lock = lock(repo, &remote.etag).map_err(|error| unwritable(repo, error))?;
     if blob.exists() {
@@ -64,7 +69,13 @@ fn lock(repo: &Path, etag: &str) -> io::Result<File> {
     Ok(file)
 }
 
-fn append(client: &Client, remote: &Remote, path: &Path, start: u64, on_progress: OnProgress) -> Result<(), Failure> {
+fn append(
+    client: &Client,
+    remote: &Remote,
+    path: &Path,
+    start: u64,
+    on_progress: OnProgress,
+) -> Result<(), Failure> {
     if start > 0 && remote.bytes == Some(start) {
         return Ok(());
     }
@@ -78,7 +89,8 @@ fn append(client: &Client, remote: &Remote, path: &Path, start: u64, on_progress
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         on_progress(done, remote.bytes.unwrap_or(0)).map_err(Failure::Final)?;
-        let count = body.read(&mut buffer).map_err(|error| Failure::Network(client.unreachable(error)))?;
+        let count =
+            body.read(&mut buffer).map_err(|error| Failure::Network(client.unreachable(error)))?;
         if count == 0 {
             break;
         }
@@ -92,7 +104,8 @@ fn append(client: &Client, remote: &Remote, path: &Path, start: u64, on_progress
 }
 
 fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
+    let (mut file, mut digest, mut buffer) =
+        (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex(digest)),

@@ -43,7 +43,8 @@ pub fn token_files() -> [PathBuf; 2] {
 
 /// `kind` is `models` or `datasets`.
 fn cache_folder(kind: &str, id: &str) -> PathBuf {
-    let cache = env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
+    let cache =
+        env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
     cache.join(format!("{kind}--{}", id.replace('/', "--")))
 }
 
@@ -55,7 +56,8 @@ fn is_relative(name: &str) -> bool {
 /// Whether each part of a name is safe both in a URL and as a path below the cache.
 fn is_plain(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    name.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(allowed))
+    name.split('/')
+        .all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(allowed))
 }
 
 pub fn is_repo_id(name: &str) -> bool {
@@ -70,15 +72,21 @@ impl Repo {
         }
         let folder = cache_folder("models", id);
         let reference = folder.join("refs").join(revision);
-        let known = fs::read_to_string(&reference).map_or(revision.to_owned(), |commit| commit.trim().to_owned());
+        let known = fs::read_to_string(&reference)
+            .map_or(revision.to_owned(), |commit| commit.trim().to_owned());
 
         let online = Client::from_env().and_then(|client| {
             let file = client.locate(id, revision, anchor)?;
-            Ok((client, file.ok_or_else(|| msg!("model-file-missing", model = id, file = anchor))?.commit))
+            Ok((
+                client,
+                file.ok_or_else(|| msg!("model-file-missing", model = id, file = anchor))?.commit,
+            ))
         });
         let (hub, commit) = match online {
             Ok((client, commit)) => (Ok(client), commit),
-            Err(reason) if folder.join("snapshots").join(&known).join(anchor).exists() => (Err(reason), known.clone()),
+            Err(reason) if folder.join("snapshots").join(&known).join(anchor).exists() => {
+                (Err(reason), known.clone())
+            }
             Err(reason) => return Err(reason),
         };
         if commit != known {
@@ -113,7 +121,9 @@ impl Repo {
         download::into_blobs(client, &remote, &self.folder, on_progress)?;
 
         let path = self.snapshot_path(name);
-        let blob = Path::new(&"../".repeat(2 + name.matches('/').count())).join("blobs").join(&remote.etag);
+        let blob = Path::new(&"../".repeat(2 + name.matches('/').count()))
+            .join("blobs")
+            .join(&remote.etag);
         let linked = make_parent(&path).and_then(|()| std::os::unix::fs::symlink(blob, &path));
         match linked {
             // Another process may have fetched it meanwhile.

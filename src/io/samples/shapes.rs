@@ -23,11 +23,14 @@ pub fn files() -> impl Iterator<Item = (String, u64)> {
 pub fn file(number: u64) -> io::Result<Vec<u8>> {
     let mut stream = random::stream(0, "shapes", number);
     let mut between = |low: f32, high: f32| stream.random_range(low..high);
-    let (centre_x, centre_y, radius) = (between(13.0, 19.0), between(13.0, 19.0), between(7.0, 11.0));
+    let (centre_x, centre_y, radius) =
+        (between(13.0, 19.0), between(13.0, 19.0), between(7.0, 11.0));
     let (sin, cos) = between(-0.4, 0.4).sin_cos();
-    let (ink, paper) = ([(); 3].map(|()| between(130.0, 235.0)), [(); 3].map(|()| between(20.0, 100.0)));
+    let (ink, paper) =
+        ([(); 3].map(|()| between(130.0, 235.0)), [(); 3].map(|()| between(20.0, 100.0)));
     let picture = RgbImage::from_fn(SIZE, SIZE, |column, row| {
-        let (across, down) = ((column as f32 - centre_x) / radius, (row as f32 - centre_y) / radius);
+        let (across, down) =
+            ((column as f32 - centre_x) / radius, (row as f32 - centre_y) / radius);
         let (x, y) = ((across * cos - down * sin).abs(), across * sin + down * cos);
         // How far inside the outline, in radii.
         let depth = match SHAPES[number as usize % 4] {

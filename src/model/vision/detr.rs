@@ -42,7 +42,11 @@ impl DetectorWeights {
     pub fn of(config: &Value) -> DetectorWeights {
         let weight = |name: &str, usual: f64| config[name].as_f64().unwrap_or(usual);
         DetectorWeights {
-            matching: [weight("class_cost", 1.0), weight("bbox_cost", 5.0), weight("giou_cost", 2.0)],
+            matching: [
+                weight("class_cost", 1.0),
+                weight("bbox_cost", 5.0),
+                weight("giou_cost", 2.0),
+            ],
             loss: [1.0, weight("bbox_loss_coefficient", 5.0), weight("giou_loss_coefficient", 2.0)],
             no_object: weight("eos_coefficient", 0.1),
         }
@@ -54,7 +58,9 @@ impl Detector {
 
     pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
         let blocks = self.encoder.iter().chain(&self.decoder);
-        blocks.flat_map(|block| block.attentions.as_flattened().iter().chain(&block.mlp)).chain([&self.norm])
+        blocks
+            .flat_map(|block| block.attentions.as_flattened().iter().chain(&block.mlp))
+            .chain([&self.norm])
     }
 }
 
@@ -82,10 +88,12 @@ pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
         }
         let block = |index: i64| {
             let at = |name: &str| format!("model.{side}.layers.{index}.{name}");
-            let linear = |name: &str, inputs, outputs| Layer::Linear(Layer::linear(at(name), inputs, outputs));
+            let linear = |name: &str, inputs, outputs| {
+                Layer::Linear(Layer::linear(at(name), inputs, outputs))
+            };
             let attention = |name: &&str| {
-                let [query, key, value, output] =
-                    ["q", "k", "v", "o"].map(|part| linear(&format!("{name}.{part}_proj"), features, features));
+                let [query, key, value, output] = ["q", "k", "v", "o"]
+                    .map(|part| linear(&format!("{name}.{part}_proj"), features, features));
                 [query, key, value, output, norm(at(&format!("{name}_layer_norm")))]
             };
             let (up, down) = (linear("mlp.fc1", features, wide), linear("mlp.fc2", wide, features));
@@ -103,11 +111,13 @@ pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
     };
     let Network { mut layers, head, .. } = backbone(config)?;
     layers.pop_if(|last| matches!(last, Layer::AveragePool));
-    let (path, window) = ("model.input_projection".into(), Window { size: 1, stride: 1, padding: 0 });
+    let (path, window) =
+        ("model.input_projection".into(), Window { size: 1, stride: 1, padding: 0 });
     let projection = Conv { path, inputs: head.inputs, outputs: features, window, has_bias: true };
     layers.extend([Layer::Conv(projection), Layer::Detector(detector.into())]);
     let [of_classes, of_boxes] = DETECTOR_HEADS;
-    let box_layer = |(at, outputs)| Layer::linear(format!("{of_boxes}.layers.{at}"), features, outputs);
+    let box_layer =
+        |(at, outputs)| Layer::linear(format!("{of_boxes}.layers.{at}"), features, outputs);
     let box_head = [features, features, 4].into_iter().enumerate().map(box_layer).collect();
     Ok(Network { layers, head: Layer::linear(of_classes, features, classes + 1), box_head })
 }

@@ -110,7 +110,9 @@ impl Layer {
     /// The layers in it that hold no others, in order.
     pub fn flattened(&self) -> Vec<&Layer> {
         match self {
-            Layer::Residual { body, shortcut } => body.iter().chain(shortcut).flat_map(Layer::flattened).collect(),
+            Layer::Residual { body, shortcut } => {
+                body.iter().chain(shortcut).flat_map(Layer::flattened).collect()
+            }
             Layer::Attention { projections, .. } => projections.iter().collect(),
             Layer::Detector(detector) => detector.layers().chain([self]).collect(),
             single => vec![single],
@@ -134,9 +136,12 @@ impl Network {
 
     /// How many numbers the model holds, running statistics included.
     pub fn float_count(&self) -> u64 {
-        let of_linear = |linear: &Linear| linear.outputs * (linear.inputs + i64::from(linear.has_bias));
+        let of_linear =
+            |linear: &Linear| linear.outputs * (linear.inputs + i64::from(linear.has_bias));
         let count = |layer: &Layer| match layer {
-            Layer::Conv(conv) => conv.outputs * (conv.inputs * conv.window.size.pow(2) + i64::from(conv.has_bias)),
+            Layer::Conv(conv) => {
+                conv.outputs * (conv.inputs * conv.window.size.pow(2) + i64::from(conv.has_bias))
+            }
             Layer::Linear(linear) => of_linear(linear),
             Layer::BatchNorm { features, .. } => 4 * features,
             Layer::LayerNorm { features, .. } => 2 * features,

@@ -40,12 +40,16 @@ impl Classifier {
             "input_size": [3, 32, 32], "interpolation": "bilinear", "crop_pct": 1.0, "mean": [0.47, 0.47, 0.47],
             "std": [0.25, 0.25, 0.25],
         });
-        Classifier { config: json!({"architecture": name, "pretrained_cfg": settings}), preprocessor: Value::Null }
+        Classifier {
+            config: json!({"architecture": name, "pretrained_cfg": settings}),
+            preprocessor: Value::Null,
+        }
     }
 
     pub fn load(source: &ModelSource) -> Result<Classifier, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
-        let mut classifier = Classifier { config: source.json("config.json")?, preprocessor: Value::Null };
+        let mut classifier =
+            Classifier { config: source.json("config.json")?, preprocessor: Value::Null };
         if classifier.is_transformers() {
             classifier.preprocessor = source.json(PREPROCESSOR)?;
         }
@@ -57,7 +61,9 @@ impl Classifier {
     }
 
     pub fn architecture(&self) -> &str {
-        self.config[if self.is_transformers() { "model_type" } else { "architecture" }].as_str().unwrap_or("?")
+        self.config[if self.is_transformers() { "model_type" } else { "architecture" }]
+            .as_str()
+            .unwrap_or("?")
     }
 
     /// Such a model takes only the size of image that it was made for.
@@ -124,7 +130,8 @@ impl Classifier {
         let Classifier { mut config, mut preprocessor } = self.clone();
         let numbered = || labels.iter().cloned().enumerate();
         if self.is_transformers() {
-            config["id2label"] = numbered().map(|(index, label)| (index.to_string(), label)).collect();
+            config["id2label"] =
+                numbered().map(|(index, label)| (index.to_string(), label)).collect();
             config["label2id"] = numbered().map(|(index, label)| (label, index)).collect();
             (config["dtype"], config["torch_dtype"]) = ("float32".into(), "float32".into());
             if !preprocessor.is_object() {
@@ -137,17 +144,20 @@ impl Classifier {
             }
             preprocessor["size"] = size.into();
             if self.is_detector() {
-                preprocessor["size"] =
-                    json!({"shortest_edge": size, "longest_edge": Preprocessing::longest_side(size)});
+                preprocessor["size"] = json!({"shortest_edge": size, "longest_edge": Preprocessing::longest_side(size)});
                 preprocessor.as_object_mut().map(|settings| settings.shift_remove("max_size"));
             } else {
-                config["problem_type"] =
-                    json!(if labels == [SCORE] { "regression" } else { "single_label_classification" });
+                config["problem_type"] = json!(if labels == [SCORE] {
+                    "regression"
+                } else {
+                    "single_label_classification"
+                });
             }
         } else {
             (config["num_classes"], config["label_names"]) = (labels.len().into(), labels.into());
             let settings = &mut config["pretrained_cfg"];
-            (settings["num_classes"], settings["input_size"]) = (labels.len().into(), json!([3, size, size]));
+            (settings["num_classes"], settings["input_size"]) =
+                (labels.len().into(), json!([3, size, size]));
             settings["test_input_size"] = settings["input_size"].clone();
         }
         Classifier { config, preprocessor }

@@ -50,26 +50,45 @@ impl Preprocessing {
         Ok(Preprocessing {
             size,
             keeps_shape: false,
-            shorter_side: Some(before_crop(size, settings)).filter(|_| settings["crop_mode"] != "squash"),
-            filter: if settings["interpolation"] == "bilinear" { Filter::Bilinear } else { Filter::Bicubic },
+            shorter_side: Some(before_crop(size, settings))
+                .filter(|_| settings["crop_mode"] != "squash"),
+            filter: if settings["interpolation"] == "bilinear" {
+                Filter::Bilinear
+            } else {
+                Filter::Bicubic
+            },
             mean: by_channel(&settings["mean"]),
             std: by_channel(&settings["std"]),
         })
     }
 
-    pub(super) fn of_transformers(settings: &Value, config: &Value) -> Result<Preprocessing, Message> {
+    pub(super) fn of_transformers(
+        settings: &Value,
+        config: &Value,
+    ) -> Result<Preprocessing, Message> {
         if config["model_type"] == "detr" {
             let mut settings = settings.clone();
-            for (name, usual) in [("image_mean", [0.485, 0.456, 0.406]), ("image_std", [0.229, 0.224, 0.225])] {
+            for (name, usual) in
+                [("image_mean", [0.485, 0.456, 0.406]), ("image_std", [0.229, 0.224, 0.225])]
+            {
                 settings[name] = settings.get(name).cloned().unwrap_or_else(|| usual.into());
             }
-            let given = [&settings["size"], &settings["size"]["shortest_edge"]].into_iter().find(|size| size.is_u64());
-            let square = Preprocessing::stretching(given.unwrap_or(&800.into()), Filter::Bilinear, &settings)?;
+            let given = [&settings["size"], &settings["size"]["shortest_edge"]]
+                .into_iter()
+                .find(|size| size.is_u64());
+            let square = Preprocessing::stretching(
+                given.unwrap_or(&800.into()),
+                Filter::Bilinear,
+                &settings,
+            )?;
             return Ok(Preprocessing { keeps_shape: true, ..square });
         }
         let is_vit = config["model_type"] == "vit";
         let given = &settings["size"];
-        let size = match [given, &given["shortest_edge"], &given["height"]].into_iter().find(|size| size.is_u64()) {
+        let size = match [given, &given["shortest_edge"], &given["height"]]
+            .into_iter()
+            .find(|size| size.is_u64())
+        {
             Some(size) if !is_vit => side("size", size)?,
             _ => side("image_size", &size_or(config, "image_size", 224)?.into())?,
         };
@@ -85,9 +104,20 @@ impl Preprocessing {
         })
     }
 
-    pub(super) fn stretching(size: &Value, filter: Filter, settings: &Value) -> Result<Preprocessing, Message> {
+    pub(super) fn stretching(
+        size: &Value,
+        filter: Filter,
+        settings: &Value,
+    ) -> Result<Preprocessing, Message> {
         let [mean, std] = ["image_mean", "image_std"].map(|name| by_channel(&settings[name]));
-        Ok(Preprocessing { size: side("size", size)?, keeps_shape: false, shorter_side: None, filter, mean, std })
+        Ok(Preprocessing {
+            size: side("size", size)?,
+            keeps_shape: false,
+            shorter_side: None,
+            filter,
+            mean,
+            std,
+        })
     }
 
     /// As DETR's 1333 is to its 800.
@@ -98,7 +128,8 @@ impl Preprocessing {
     /// The input's width and height, for an image with these. It rounds as transformers does.
     pub fn fitted(&self, sides: [u32; 2]) -> [u32; 2] {
         let [shorter, longer] = [sides[0].min(sides[1]), sides[0].max(sides[1])].map(f64::from);
-        let wanted = f64::from(self.size).min(f64::from(Self::longest_side(self.size)) * shorter / longer);
+        let wanted =
+            f64::from(self.size).min(f64::from(Self::longest_side(self.size)) * shorter / longer);
         let scaled = |side: u32| match f64::from(side) {
             _ if shorter == wanted.round_ties_even() => side,
             side if side == shorter => wanted.round_ties_even() as u32,

@@ -52,7 +52,9 @@ pub fn of_transformers(config: &Value, root: &str, classes: i64) -> Result<Netwo
     setting::require(config, "num_channels", 3)?;
     let sizes = |name: &str, largest: i64| {
         let size = |value: &Value| value.as_i64().filter(|size| (1..=largest).contains(size));
-        let sizes = config[name].as_array().and_then(|values| values.iter().map(size).collect::<Option<Vec<_>>>());
+        let sizes = config[name]
+            .as_array()
+            .and_then(|values| values.iter().map(size).collect::<Option<Vec<_>>>());
         sizes.filter(|sizes| !sizes.is_empty()).ok_or_else(|| unsupported(name, &config[name]))
     };
     let shape = Shape {
@@ -83,7 +85,11 @@ impl Shape<'_> {
         let (size, stride) = if self.is_small { (3, 1) } else { (7, 2) };
         let mut layers = Vec::from(Layer::normed_conv(stem, [3, self.stem_width], size, stride));
         layers.push(Layer::Relu);
-        layers.extend((!self.is_small).then_some(Layer::MaxPool(Window { size: 3, stride: 2, padding: 1 })));
+        layers.extend((!self.is_small).then_some(Layer::MaxPool(Window {
+            size: 3,
+            stride: 2,
+            padding: 1,
+        })));
         let mut inputs = self.stem_width;
         for (stage, &(width, depth)) in self.stages.iter().enumerate() {
             for index in 0..depth {
@@ -91,20 +97,28 @@ impl Shape<'_> {
                     true => format!("{root}layer{}.{index}", stage + 1),
                     false => format!("{root}encoder.stages.{stage}.layers.{index}"),
                 };
-                let stride = if index == 0 && (stage > 0 || self.strides_first_stage) { 2 } else { 1 };
+                let stride =
+                    if index == 0 && (stage > 0 || self.strides_first_stage) { 2 } else { 1 };
                 layers.extend([self.block(&path, [inputs, width], stride), Layer::Relu]);
                 inputs = width;
             }
         }
         layers.push(Layer::AveragePool);
-        Network::new(layers, Layer::linear(if self.is_timm { "fc" } else { "classifier.1" }, inputs, classes))
+        Network::new(
+            layers,
+            Layer::linear(if self.is_timm { "fc" } else { "classifier.1" }, inputs, classes),
+        )
     }
 
     fn block(&self, path: &str, [inputs, outputs]: [i64; 2], stride: i64) -> Layer {
         let narrow = outputs / 4;
         let (early, late) = if self.strides_before_bottleneck { (stride, 1) } else { (1, stride) };
         let convolutions = match self.has_bottlenecks {
-            true => vec![([inputs, narrow], 1, early), ([narrow, narrow], 3, late), ([narrow, outputs], 1, 1)],
+            true => vec![
+                ([inputs, narrow], 1, early),
+                ([narrow, narrow], 3, late),
+                ([narrow, outputs], 1, 1),
+            ],
             false => vec![([inputs, outputs], 3, stride), ([outputs, outputs], 3, 1)],
         };
         let mut body = Vec::new();
@@ -123,8 +137,8 @@ impl Shape<'_> {
             true => [0, 1].map(|index| format!("{path}.downsample.{index}")),
             false => pair_under(&format!("{path}.shortcut")),
         };
-        let projection =
-            (inputs != outputs || stride > 1).then(|| Layer::normed_conv(paths, [inputs, outputs], 1, stride));
+        let projection = (inputs != outputs || stride > 1)
+            .then(|| Layer::normed_conv(paths, [inputs, outputs], 1, stride));
         Layer::Residual { body, shortcut: projection.into_iter().flatten().collect() }
     }
 }

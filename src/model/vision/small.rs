@@ -16,7 +16,8 @@ pub fn lenet5(size: i64, classes: i64) -> Network {
         layers.extend(convolution(number, channels, 5).chain([HALVE]));
     }
     layers.push(Layer::Flatten);
-    for linear in [Layer::linear("fc1", 16 * (size / 4).pow(2), 120), Layer::linear("fc2", 120, 84)] {
+    for linear in [Layer::linear("fc1", 16 * (size / 4).pow(2), 120), Layer::linear("fc2", 120, 84)]
+    {
         layers.extend([Layer::Linear(linear), Layer::Relu]);
     }
     Network::new(layers, Layer::linear("fc", 84, classes))

@@ -8,8 +8,14 @@ use crate::model::setting::{self, size, size_or, unsupported};
 use crate::params::model_names::TOWER;
 use crate::util::i18n::Message;
 
-const NAMES: [&str; 6] =
-    ["layer_norm1", "layer_norm2", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj"];
+const NAMES: [&str; 6] = [
+    "layer_norm1",
+    "layer_norm2",
+    "self_attn.q_proj",
+    "self_attn.k_proj",
+    "self_attn.v_proj",
+    "self_attn.out_proj",
+];
 
 /// It sees an image whole, at one size, and not cut into tiles.
 #[derive(Clone, Debug)]
@@ -25,20 +31,30 @@ impl VisionEncoderConfig {
     pub fn of(config: &Value, preprocessor: &Value) -> Result<VisionEncoderConfig, Message> {
         let (vision, [root, connector]) = (&config["vision_config"], TOWER);
         setting::require(vision, "hidden_act", "gelu_pytorch_tanh")?;
-        let (shape, scale) = (BlockShape::of(vision, Layer::GeluTanh, 1e-6)?, size_or(config, "scale_factor", 2)?);
-        let preprocessing =
-            Preprocessing::stretching(&size(vision, "image_size")?.into(), Filter::Lanczos, preprocessor)?;
+        let (shape, scale) =
+            (BlockShape::of(vision, Layer::GeluTanh, 1e-6)?, size_or(config, "scale_factor", 2)?);
+        let preprocessing = Preprocessing::stretching(
+            &size(vision, "image_size")?.into(),
+            Filter::Lanczos,
+            preprocessor,
+        )?;
         let (side, features) = (i64::from(preprocessing.size) / shape.patch, shape.features);
         if side == 0 || side % scale != 0 {
             return Err(unsupported("scale_factor", &scale.into()));
         }
         let mut layers = vec![
             shape.patches(&format!("{root}.embeddings.patch_embedding")),
-            Layer::Patches { path: format!("{root}.embeddings.position_embedding"), count: side * side, features },
+            Layer::Patches {
+                path: format!("{root}.embeddings.position_embedding"),
+                count: side * side,
+                features,
+            },
         ];
-        let block_at = |index| block(|name| format!("{root}.encoder.layers.{index}.{name}"), NAMES, &shape);
+        let block_at =
+            |index| block(|name| format!("{root}.encoder.layers.{index}.{name}"), NAMES, &shape);
         layers.extend((0..shape.depth).flat_map(block_at));
-        let (inputs, outputs) = (features * scale * scale, size(&config["text_config"], "hidden_size")?);
+        let (inputs, outputs) =
+            (features * scale * scale, size(&config["text_config"], "hidden_size")?);
         layers.extend([
             Layer::LayerNorm { path: format!("{root}.post_layernorm"), features, eps: shape.eps },
             Layer::Gather(scale),
@@ -50,7 +66,12 @@ impl VisionEncoderConfig {
             }),
         ]);
         let token = size(config, "image_token_id")? as u32;
-        Ok(VisionEncoderConfig { layers, preprocessing, token, tokens: (side / scale).pow(2) as usize })
+        Ok(VisionEncoderConfig {
+            layers,
+            preprocessing,
+            token,
+            tokens: (side / scale).pow(2) as usize,
+        })
     }
 
     /// What stands for an image in a chat's text.

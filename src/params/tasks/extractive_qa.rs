@@ -23,10 +23,18 @@ pub const SPEC: TaskSpec = TaskSpec {
     truncates: false,
     inputs: &["context", "question"],
     metrics: &["f1", "exact_match"],
-    suggested_models: &["distilbert/distilbert-base-cased-distilled-squad", CHINESE_BERT, XLM_ROBERTA],
+    suggested_models: &[
+        "distilbert/distilbert-base-cased-distilled-squad",
+        CHINESE_BERT,
+        XLM_ROBERTA,
+    ],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {
-        defaults::for_small_text_models(job, json!({"epochs": 2, "max_length": 384, "learning_rate": 3e-4}), 5e-5)
+        defaults::for_small_text_models(
+            job,
+            json!({"epochs": 2, "max_length": 384, "learning_rate": 3e-4}),
+            5e-5,
+        )
     },
 };

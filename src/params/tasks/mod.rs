@@ -173,8 +173,8 @@ impl Task {
         use Objective::*;
         match self.spec().objective {
             NextToken | Dpo | Orpo => true,
-            Reward | Classification | Regression | TokenTags | AnswerSpans | Seq2seq | Embedding | Detection
-            | TableTargets => false,
+            Reward | Classification | Regression | TokenTags | AnswerSpans | Seq2seq
+            | Embedding | Detection | TableTargets => false,
         }
     }
 
@@ -187,7 +187,9 @@ impl Task {
     pub fn is_chat(self) -> bool {
         match self.spec().rows {
             RowKind::Chats | RowKind::ImageChats | RowKind::PreferencePairs => true,
-            RowKind::Documents | RowKind::LabelledTexts | RowKind::Images | RowKind::TableRows => false,
+            RowKind::Documents | RowKind::LabelledTexts | RowKind::Images | RowKind::TableRows => {
+                false
+            }
         }
     }
 

@@ -11,7 +11,10 @@ pub const SPEC: TaskSpec = TaskSpec {
     rows: RowKind::Images,
     objective: Objective::Detection,
     backbones: &[Backbone::Detector],
-    layouts: &[layout(30, &[IMAGE, slot("objects_column", "objects", Kind::Objects, "objects annotations")])],
+    layouts: &[layout(
+        30,
+        &[IMAGE, slot("objects_column", "objects", Kind::Objects, "objects annotations")],
+    )],
     truncates: false,
     inputs: &[],
     metrics: &["map", "map_50", "map_75", "mar"],

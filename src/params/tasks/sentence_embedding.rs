@@ -7,14 +7,25 @@ use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec
 use crate::params::columns::{Kind, LABEL, Layout, Slot, slot};
 use crate::params::{Trainer, defaults};
 
-const FIRST: Slot =
-    slot("sentence1_column", "sentence1", Kind::Text, "sentence1 premise anchor text1 text_a question1 query 句子1");
-const SECOND: Slot =
-    slot("sentence2_column", "sentence2", Kind::Text, "sentence2 hypothesis positive text2 text_b question2 pos 句子2");
-const THIRD: Slot = slot("sentence3_column", "sentence3", Kind::Text, "sentence3 negative neg 句子3");
-const SIMILARITY: Slot = slot("target_column", "target", Kind::Number, "score similarity target 分数");
+const FIRST: Slot = slot(
+    "sentence1_column",
+    "sentence1",
+    Kind::Text,
+    "sentence1 premise anchor text1 text_a question1 query 句子1",
+);
+const SECOND: Slot = slot(
+    "sentence2_column",
+    "sentence2",
+    Kind::Text,
+    "sentence2 hypothesis positive text2 text_b question2 pos 句子2",
+);
+const THIRD: Slot =
+    slot("sentence3_column", "sentence3", Kind::Text, "sentence3 negative neg 句子3");
+const SIMILARITY: Slot =
+    slot("target_column", "target", Kind::Number, "score similarity target 分数");
 const QUERY: Slot = slot("sentence1_column", "query", Kind::Text, "query question 问题");
-const ANSWER: Slot = slot("sentence2_column", "answer", Kind::Text, "answer passage document context 答案");
+const ANSWER: Slot =
+    slot("sentence2_column", "answer", Kind::Text, "answer passage document context 答案");
 
 const fn for_trainer(trainer: Trainer, guess_order: u8, slots: &'static [Slot]) -> Layout {
     Layout { guess_order, trainer: Some(trainer), slots }
@@ -39,6 +50,10 @@ pub const SPEC: TaskSpec = TaskSpec {
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {
-        defaults::for_small_text_models(job, json!({"epochs": 2, "train_batch_size": 32, "learning_rate": 5e-4}), 5e-5)
+        defaults::for_small_text_models(
+            job,
+            json!({"epochs": 2, "train_batch_size": 32, "learning_rate": 5e-4}),
+            5e-5,
+        )
     },
 };

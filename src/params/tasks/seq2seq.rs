@@ -18,7 +18,10 @@ pub const SPEC: TaskSpec = TaskSpec {
     backbones: &[Backbone::EncoderDecoder],
     layouts: &[layout(
         110,
-        &[slot("text_column", "source", Kind::Text, SOURCES), slot("target_column", "target", Kind::Text, TARGETS)],
+        &[
+            slot("text_column", "source", Kind::Text, SOURCES),
+            slot("target_column", "target", Kind::Text, TARGETS),
+        ],
     )],
     truncates: true,
     inputs: &["source"],

@@ -20,6 +20,10 @@ pub const SPEC: TaskSpec = TaskSpec {
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {
-        defaults::for_small_text_models(job, json!({"epochs": 5, "train_batch_size": 32, "learning_rate": 2e-3}), 5e-5)
+        defaults::for_small_text_models(
+            job,
+            json!({"epochs": 5, "train_batch_size": 32, "learning_rate": 2e-3}),
+            5e-5,
+        )
     },
 };

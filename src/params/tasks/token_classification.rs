@@ -22,7 +22,12 @@ pub const SPEC: TaskSpec = TaskSpec {
     truncates: true,
     inputs: &["tokens"],
     metrics: &["f1", "precision", "recall"],
-    suggested_models: &["google-bert/bert-base-cased", CHINESE_BERT, "FacebookAI/roberta-base", XLM_ROBERTA],
+    suggested_models: &[
+        "google-bert/bert-base-cased",
+        CHINESE_BERT,
+        "FacebookAI/roberta-base",
+        XLM_ROBERTA,
+    ],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| defaults::for_small_text_models(job, json!({}), 5e-5),

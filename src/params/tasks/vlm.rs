@@ -16,13 +16,21 @@ pub const SPEC: TaskSpec = TaskSpec {
         &[
             IMAGE,
             optional(slot("prompt_text_column", "prompt", Kind::Text, PROMPTS)),
-            slot("text_column", "reply", Kind::Text, "answer response output caption text 回答 答案"),
+            slot(
+                "text_column",
+                "reply",
+                Kind::Text,
+                "answer response output caption text 回答 答案",
+            ),
         ],
     )],
     truncates: true,
     inputs: &["image", "prompt"],
     metrics: &["accuracy"],
-    suggested_models: &["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"],
+    suggested_models: &[
+        "HuggingFaceTB/SmolVLM-256M-Instruct",
+        "HuggingFaceTB/SmolVLM-500M-Instruct",
+    ],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {

@@ -19,7 +19,9 @@ pub fn images_at_once(network: &Network, budget: DeviceBudget, wanted: usize) ->
     for layer in network.leaves() {
         match layer {
             Layer::Tokens { count, .. } => tokens = *count,
-            Layer::Linear(linear) => floats += FLOATS_KEPT * tokens * (linear.inputs + linear.outputs),
+            Layer::Linear(linear) => {
+                floats += FLOATS_KEPT * tokens * (linear.inputs + linear.outputs)
+            }
             _ => {}
         }
     }
@@ -49,8 +51,10 @@ impl Shape {
     }
 
     fn after(self, window: Window, features: f64) -> Shape {
-        let side =
-            ((self.positions.sqrt() + (2 * window.padding - window.size) as f64) / window.stride as f64).floor() + 1.0;
+        let side = ((self.positions.sqrt() + (2 * window.padding - window.size) as f64)
+            / window.stride as f64)
+            .floor()
+            + 1.0;
         Shape { features, positions: side * side }
     }
 }
@@ -61,7 +65,11 @@ impl Tally<'_> {
     }
 
     fn apply(&mut self, layer: &Layer, input: Shape) -> Shape {
-        let rounded = if self.params.quantization.is_slb() && self.params.slb.enable_act_quant { 3.0 } else { 1.0 };
+        let rounded = if self.params.quantization.is_slb() && self.params.slb.enable_act_quant {
+            3.0
+        } else {
+            1.0
+        };
         let (output, copies) = match layer {
             Layer::Conv(conv) => {
                 self.weight(&conv.path, conv.inputs * conv.window.size.pow(2), conv.outputs);
@@ -79,11 +87,19 @@ impl Tally<'_> {
             // Its indices take eight bytes each.
             Layer::MaxPool(window) => (input.after(*window, input.features), 3.0),
             Layer::Relu => (input, 0.0),
-            Layer::AveragePool | Layer::Flatten | Layer::FirstToken => (Shape { positions: 1.0, ..input }, 0.0),
+            Layer::AveragePool | Layer::Flatten | Layer::FirstToken => {
+                (Shape { positions: 1.0, ..input }, 0.0)
+            }
             Layer::Tokens { count, .. } => (Shape { positions: *count as f64, ..input }, 1.0),
             Layer::Gather(side) => {
                 let joined = side.pow(2) as f64;
-                (Shape { features: input.features * joined, positions: input.positions / joined }, 1.0)
+                (
+                    Shape {
+                        features: input.features * joined,
+                        positions: input.positions / joined,
+                    },
+                    1.0,
+                )
             }
             Layer::Detector(detector) => {
                 // Under an adapter, nothing before this needs a gradient.
@@ -92,10 +108,9 @@ impl Tally<'_> {
                 for (blocks, tokens) in [(&detector.encoder, input), (&detector.decoder, queries)] {
                     for block in blocks {
                         // Each layer's input is kept too.
-                        block
-                            .attentions
-                            .iter()
-                            .for_each(|layers| self.kept += 5.0 * self.through(layers, tokens).floats());
+                        block.attentions.iter().for_each(|layers| {
+                            self.kept += 5.0 * self.through(layers, tokens).floats()
+                        });
                         self.through(&block.mlp, tokens);
                     }
                 }
@@ -116,17 +131,19 @@ impl Tally<'_> {
 
     fn weight(&mut self, path: &str, inputs: i64, outputs: i64) {
         let (params, size) = (self.params, (inputs * outputs) as f64);
-        let (trained, levels) = (bytes_per_trained(params), f64::from(1_u32 << params.quantization.quant_bits));
-        self.weight_bytes += match (params.tuning.tuner, params.quantization.is_slb(), params.slb.slb_recipe) {
-            (Tuner::Lora, ..) => {
-                size * bytes_per_frozen(params, path, FLOAT)
-                    + adapter_size(params, path, inputs as f64, outputs as f64) * trained
-            }
-            (_, false, _) => size * trained,
-            // The search keeps the soft weight, and what it was made from.
-            (_, true, Recipe::Tuned) => size * (trained + 3.0 * FLOAT),
-            (_, true, Recipe::Classic) => size * (levels * (trained + FLOAT) + FLOAT),
-        };
+        let (trained, levels) =
+            (bytes_per_trained(params), f64::from(1_u32 << params.quantization.quant_bits));
+        self.weight_bytes +=
+            match (params.tuning.tuner, params.quantization.is_slb(), params.slb.slb_recipe) {
+                (Tuner::Lora, ..) => {
+                    size * bytes_per_frozen(params, path, FLOAT)
+                        + adapter_size(params, path, inputs as f64, outputs as f64) * trained
+                }
+                (_, false, _) => size * trained,
+                // The search keeps the soft weight, and what it was made from.
+                (_, true, Recipe::Tuned) => size * (trained + 3.0 * FLOAT),
+                (_, true, Recipe::Classic) => size * (levels * (trained + FLOAT) + FLOAT),
+            };
     }
 }
 
@@ -154,11 +171,17 @@ impl ImagePlan {
         images: usize,
     ) -> ImagePlan {
         let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
-        let mut tally = Tally { params, weight_bytes: 0.0, kept: input.features * input.positions, widest: 0.0 };
+        let mut tally = Tally {
+            params,
+            weight_bytes: 0.0,
+            kept: input.features * input.positions,
+            widest: 0.0,
+        };
         tally.through(&network.layers, input);
         let batch = images_at_once(network, budget, params.batch_size().min(images));
         // The backward pass holds a few gradients of the widest layer.
-        let on_device = tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
+        let on_device =
+            tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
         let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(budget.bytes));
         ImagePlan { peak_bytes: budget.peak(on_device, WORKING_BYTES + pixels as f64) }
     }

@@ -78,14 +78,16 @@ fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
     match settings.quant_method.filter(|_| !settings.skips(path)) {
         None | Some(QuantMethod::Slb) => stored_bytes,
         Some(QuantMethod::Bnb) if settings.quant_bits == 8 => codes,
-        Some(QuantMethod::Bnb) => codes + if settings.bnb_4bit_use_double_quant { 1.0 } else { FLOAT } / 64.0,
+        Some(QuantMethod::Bnb) => {
+            codes + if settings.bnb_4bit_use_double_quant { 1.0 } else { FLOAT } / 64.0
+        }
         Some(QuantMethod::Hqq) => codes + 4.0 / f64::from(settings.hqq_group_size),
     }
 }
 
 /// The numbers in the adapter of a linear layer, if it has one.
 fn adapter_size(params: &Params, path: &str, inputs: f64, outputs: f64) -> f64 {
-    let size =
-        f64::from(params.tuning.lora_rank) * (inputs + outputs) + if params.tuning.use_dora { outputs } else { 0.0 };
+    let size = f64::from(params.tuning.lora_rank) * (inputs + outputs)
+        + if params.tuning.use_dora { outputs } else { 0.0 };
     if params.tuning.adapts(path) { size } else { 0.0 }
 }

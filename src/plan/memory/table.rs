@@ -14,7 +14,8 @@ pub fn table_peak(schema: &Schema, params: &Params, budget: DeviceBudget, rows: 
     let host = WORKING_BYTES + rows * (BYTES_PER_ROW + 8.0 * inputs);
     let (on_device, on_host) = if params.job.grows_trees() {
         // A copy by columns, its bins, and each output's targets and scores.
-        let nodes = params.total_steps(1) as f64 * outputs * 2.0 * f64::from(params.training.max_leaves);
+        let nodes =
+            params.total_steps(1) as f64 * outputs * 2.0 * f64::from(params.training.max_leaves);
         (0.0, host + rows * (10.0 * inputs + 16.0 * outputs + 40.0) + nodes * BYTES_PER_NODE)
     } else {
         let (network, batch) = (schema.mlp(), rows.min(params.batch_size() as f64));

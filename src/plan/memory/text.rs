@@ -46,31 +46,44 @@ impl TextPlan {
         budget.bytes / 16
     }
 
-    pub fn new(config: &TextConfig, params: &Params, budget: DeviceBudget, lengths: &Lengths) -> TextPlan {
+    pub fn new(
+        config: &TextConfig,
+        params: &Params,
+        budget: DeviceBudget,
+        lengths: &Lengths,
+    ) -> TextPlan {
         let weights = weights(config, params);
         let dense = budget.dtypes.dense(params);
         let element = budget.dtypes.storage(dense).bytes() as f64;
         let blocks = config.windows.len() as f64;
-        let per_block = bytes_kept(config, params, element) + element * row_by_row_attention(config, dense, budget);
+        let per_block = bytes_kept(config, params, element)
+            + element * row_by_row_attention(config, dense, budget);
         let (task, is_decoder) = (params.job.task, config.family.is_decoder());
         let token_budget = match budget.is_gpu {
             // Each row's loss depends on the others of its batch.
             _ if task == Task::SentenceEmbedding => usize::MAX,
             false if !is_decoder => CPU_ENCODER_TOKENS,
-            false => ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
+            false => {
+                ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS)
+            }
             true => (((budget.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
         let (batch, max_length) = (params.batch_size(), params.data.max_length as usize);
         // A row of the other tasks may hold several sequences of that length.
-        let tokens =
-            lengths.largest_pass(batch, if task.is_causal() { max_length } else { usize::MAX }, token_budget) as f64;
+        let tokens = lengths.largest_pass(
+            batch,
+            if task.is_causal() { max_length } else { usize::MAX },
+            token_budget,
+        ) as f64;
 
         let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
         let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
-        let head_gradient = if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
+        let head_gradient =
+            if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
         // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
-        let gradient_element = if budget.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
+        let gradient_element =
+            if budget.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
         // The head holds the logits and their gradient.
         let head = (element + gradient_element)
             * logits
@@ -79,9 +92,11 @@ impl TextPlan {
         let is_fused = !budget.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
         // The widest layer's gradient, and its activation with that one's gradient.
-        let gradients = 2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
+        let gradients =
+            2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
-        let loading = weights.bytes - weights.gradient_bytes + FLOAT * weights.largest * copies_to_quantize(params);
+        let loading = weights.bytes - weights.gradient_bytes
+            + FLOAT * weights.largest * copies_to_quantize(params);
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
@@ -95,19 +110,28 @@ impl TextPlan {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
             budget.peak(training.max(loading), host)
         };
-        let [keeping, recomputing] = [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
+        let [keeping, recomputing] =
+            [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
         let recompute = match params.training.gradient_checkpointing {
             _ if !is_decoder => false,
             Recompute::Auto => keeping > budget.bytes / 10 * 7,
             choice => choice == Recompute::On,
         };
-        TextPlan { token_budget, recompute, peak_bytes: if recompute { recomputing } else { keeping } }
+        TextPlan {
+            token_budget,
+            recompute,
+            peak_bytes: if recompute { recomputing } else { keeping },
+        }
     }
 }
 
 /// Enough to be worth a pass over the head's weight, in logits that stay small.
 fn positions_per_chunk(vocab: usize, budget: DeviceBudget) -> usize {
-    if budget.is_gpu { ((64 << 20) / vocab).clamp(256, 4096) } else { ((8 << 20) / vocab).clamp(96, CPU_TOKENS) }
+    if budget.is_gpu {
+        ((64 << 20) / vocab).clamp(256, 4096)
+    } else {
+        ((8 << 20) / vocab).clamp(96, CPU_TOKENS)
+    }
 }
 
 fn weights(config: &TextConfig, params: &Params) -> Weights {
@@ -125,8 +149,13 @@ fn weights(config: &TextConfig, params: &Params) -> Weights {
         frozen += size * bytes_per_frozen(params, path, stored);
         adapters += adapter_size(params, path, *inputs as f64, *outputs as f64);
     }
-    let (frozen, trained) = if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
-    Weights { bytes: frozen + trained * bytes_per_trained(params), gradient_bytes: FLOAT * trained, largest }
+    let (frozen, trained) =
+        if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
+    Weights {
+        bytes: frozen + trained * bytes_per_trained(params),
+        gradient_bytes: FLOAT * trained,
+        largest,
+    }
 }
 
 /// What one block keeps of each token until its backward pass. `element` is the size of a product's result.
@@ -145,19 +174,24 @@ fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
         Tuner::Full => 2 * normed + inner,
         Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
     };
-    let adapted =
-        config.linears().into_iter().take(config.block_linears().len()).filter(|(path, _)| tuning.adapts(path));
+    let adapted = config
+        .linears()
+        .into_iter()
+        .take(config.block_linears().len())
+        .filter(|(path, _)| tuning.adapts(path));
     let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
         i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
     };
-    element * results as f64 + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
+    element * results as f64
+        + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
 }
 
 /// Returns the extra elements that a block keeps of each token on a GPU that attends row by row, for want of flash
 /// attention. They are each row's own output, and the keys and values repeated for every query head.
 fn row_by_row_attention(config: &TextConfig, dtype: Dtype, budget: DeviceBudget) -> f64 {
-    let has_flash =
-        budget.dtypes.has_flash_attention() && dtype != Dtype::F32 && FLASH_HEAD_DIMS.contains(&config.head_dim);
+    let has_flash = budget.dtypes.has_flash_attention()
+        && dtype != Dtype::F32
+        && FLASH_HEAD_DIMS.contains(&config.head_dim);
     if !budget.is_gpu || has_flash || !config.family.is_decoder() {
         return 0.0;
     }

@@ -30,12 +30,19 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    pub fn new(workload: &Workload, params: &Params, budget: DeviceBudget, train_rows: usize) -> Estimate {
+    pub fn new(
+        workload: &Workload,
+        params: &Params,
+        budget: DeviceBudget,
+        train_rows: usize,
+    ) -> Estimate {
         let peak_bytes = workload.peak(params, budget);
-        let rows_per_epoch =
-            train_rows.min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
-        let epochs = params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
-        let per_row = if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
+        let rows_per_epoch = train_rows
+            .min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
+        let epochs =
+            params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
+        let per_row =
+            if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
         let remedy = (!budget.holds(peak_bytes)).then(|| workload.remedy(params, budget)).flatten();
         Estimate { peak_bytes, budget, work: epochs * rows_per_epoch as f64 * per_row, remedy }
     }
@@ -48,19 +55,26 @@ impl Estimate {
 fn changed(params: &Params, changes: &[Value]) -> Params {
     let mut values = params.values();
     values.extend(
-        changes.iter().filter_map(Value::as_object).flatten().map(|(name, value)| (name.clone(), value.clone())),
+        changes
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.clone())),
     );
     serde_json::from_value(values.into()).expect("each change is valid")
 }
 
 fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
-    std::iter::successors(Some(start / 2), |size| Some(size / 2)).take_while(move |&size| size >= least)
+    std::iter::successors(Some(start / 2), |size| Some(size / 2))
+        .take_while(move |&size| size >= least)
 }
 
 impl Workload {
     fn peak(&self, params: &Params, budget: DeviceBudget) -> u64 {
         match self {
-            Workload::Text { config, lengths } => TextPlan::new(config, params, budget, lengths).peak_bytes,
+            Workload::Text { config, lengths } => {
+                TextPlan::new(config, params, budget, lengths).peak_bytes
+            }
             Workload::Images { network, preprocessing, count } => {
                 ImagePlan::new(network, *preprocessing, params, budget, *count).peak_bytes
             }
@@ -70,7 +84,8 @@ impl Workload {
 
     /// From those that leave the result as it is to those that cost the most.
     fn savings(&self, params: &Params) -> Vec<Value> {
-        let step_rows = params.training.train_batch_size as usize * params.training.gradient_accumulate_step as usize;
+        let step_rows = params.training.train_batch_size as usize
+            * params.training.gradient_accumulate_step as usize;
         let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
         // An embedder learns from the other rows of its batch.
         let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
@@ -83,10 +98,14 @@ impl Workload {
         savings.push(json!({"optimizer": "adamw-8bit"}));
         savings.extend((params.tuning.tuner == Tuner::Full).then(|| json!({"tuner": "lora"})));
         let bits = params.quantization.quant_bits;
-        let is_open = |fewer: &u8| config.stored_quantization.is_none() && (bits == 0 || *fewer < bits);
+        let is_open =
+            |fewer: &u8| config.stored_quantization.is_none() && (bits == 0 || *fewer < bits);
         let quantized = |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": QuantMethod::Bnb});
         savings.extend([8, 4].into_iter().filter(is_open).map(quantized));
-        savings.extend(halvings(params.data.max_length, SHORTEST_OFFERED).map(|length| json!({"max_length": length})));
+        savings.extend(
+            halvings(params.data.max_length, SHORTEST_OFFERED)
+                .map(|length| json!({"max_length": length})),
+        );
         savings
     }
 
@@ -102,7 +121,8 @@ impl Workload {
             }
         }
         let (before, after) = (params.values(), changed(params, &savings));
-        let changes = after.values().into_iter().filter(|(name, value)| before[name] != *value).collect();
+        let changes =
+            after.values().into_iter().filter(|(name, value)| before[name] != *value).collect();
         Some((changes, self.peak(&after, budget)))
     }
 }

@@ -32,12 +32,17 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
     }
     params.job.model.clone_from(&base.source.name);
 
-    if let Some(limit) = base.config.length_limit().filter(|&limit| limit < params.data.max_length as usize) {
+    if let Some(limit) =
+        base.config.length_limit().filter(|&limit| limit < params.data.max_length as usize)
+    {
         params.data.max_length = limit as u32;
         diagnostics.warn("max_length", msg!("length-limited", limit = limit));
     }
     if i64::from(params.data.max_length) > base.config.max_positions {
-        diagnostics.warn("max_length", msg!("length-beyond-training", limit = base.config.max_positions as u64));
+        diagnostics.warn(
+            "max_length",
+            msg!("length-beyond-training", limit = base.config.max_positions as u64),
+        );
     }
     if let Some(stored) = &base.config.stored_quantization {
         adopt_stored(params, stored, diagnostics);
@@ -72,17 +77,27 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Di
 }
 
 /// `known` is what an error offers in place of a name that is not among `paths`.
-pub fn check_module_lists(params: &Params, paths: &[String], head: &str, known: &str, diagnostics: &mut Diagnostics) {
+pub fn check_module_lists(
+    params: &Params,
+    paths: &[String],
+    head: &str,
+    known: &str,
+    diagnostics: &mut Diagnostics,
+) {
     let unknown = |name: &str| msg!("module-unknown", name = name, known = known);
     if params.tuning.tuner == Tuner::Lora {
         let targets = &params.tuning.target_modules;
-        let stray = entries(targets).find(|entry| !paths.iter().any(|path| crate::params::names_module(entry, path)));
+        let stray = entries(targets)
+            .find(|entry| !paths.iter().any(|path| crate::params::names_module(entry, path)));
         if let Some(name) = stray.or(entries(targets).next().is_none().then_some(targets)) {
             diagnostics.error("target_modules", unknown(name));
         }
     }
-    let is_known = |entry: &&str| *entry == head || paths.iter().any(|path| covers_module(entry, path));
-    if let Some(name) = entries(&params.quantization.quant_skip_modules).find(|entry| !is_known(entry)) {
+    let is_known =
+        |entry: &&str| *entry == head || paths.iter().any(|path| covers_module(entry, path));
+    if let Some(name) =
+        entries(&params.quantization.quant_skip_modules).find(|entry| !is_known(entry))
+    {
         diagnostics.error("quant_skip_modules", unknown(name));
     }
 }

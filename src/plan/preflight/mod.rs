@@ -60,11 +60,16 @@ pub fn check(
         task if task.is_vision() => vision::check,
         _ => check_text,
     };
-    let measured = check_task(&mut params, &mut diagnostics, check_cancelled).filter(|_| diagnostics.errors.is_empty());
-    let Some(Measured { train_rows, valid_rows, workload }) = measured else { return Err(diagnostics) };
+    let measured = check_task(&mut params, &mut diagnostics, check_cancelled)
+        .filter(|_| diagnostics.errors.is_empty());
+    let Some(Measured { train_rows, valid_rows, workload }) = measured else {
+        return Err(diagnostics);
+    };
     warn_of_idle_settings(&params, params.total_steps(train_rows), &mut diagnostics);
     let estimate = budget.map(|budget| Estimate::new(&workload, &params, budget, train_rows));
-    diagnostics.warnings.extend(estimate.as_ref().and_then(too_large).map(|message| FieldError::new("model", message)));
+    diagnostics.warnings.extend(
+        estimate.as_ref().and_then(too_large).map(|message| FieldError::new("model", message)),
+    );
     Ok(Checked { params, warnings: diagnostics.warnings, train_rows, valid_rows, estimate })
 }
 
@@ -72,33 +77,58 @@ fn too_large(estimate: &Estimate) -> Option<Message> {
     let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.budget.bytes));
     (!estimate.fits()).then(|| match &estimate.remedy {
         Some((changes, after)) => {
-            let changes = list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
-            msg!("memory-short", peak = peak, device = device, changes = changes, after = bytes(*after))
+            let changes =
+                list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
+            msg!(
+                "memory-short",
+                peak = peak,
+                device = device,
+                changes = changes,
+                after = bytes(*after)
+            )
         }
         None => msg!("memory-short-whatever", peak = peak, device = device),
     })
 }
 
 /// `None` if something is wrong.
-fn check_text(params: &mut Params, diagnostics: &mut Diagnostics, check_cancelled: CancelCheck) -> Option<Measured> {
-    let base = if diagnostics.has_error("model") { None } else { diagnostics.keep(BaseModel::open(params)) };
+fn check_text(
+    params: &mut Params,
+    diagnostics: &mut Diagnostics,
+    check_cancelled: CancelCheck,
+) -> Option<Measured> {
+    let base = if diagnostics.has_error("model") {
+        None
+    } else {
+        diagnostics.keep(BaseModel::open(params))
+    };
     if let Some(base) = &base {
         fit::to_model(params, base, diagnostics);
     }
-    let Corpus { train, valid, warnings, .. } = read_data(params, base.as_ref(), diagnostics, check_cancelled)?;
+    let Corpus { train, valid, warnings, .. } =
+        read_data(params, base.as_ref(), diagnostics, check_cancelled)?;
     diagnostics.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
-    if params.job.task == Task::SentenceEmbedding && params.batch_size() == 1 && compares_rows(&train.rows[0]) {
+    if params.job.task == Task::SentenceEmbedding
+        && params.batch_size() == 1
+        && compares_rows(&train.rows[0])
+    {
         diagnostics.error("train_batch_size", msg!("embedding-needs-batch"));
     }
     let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
-    Some(Measured { train_rows: train.count(), valid_rows: valid.map_or(0, |part| part.count()), workload })
+    Some(Measured {
+        train_rows: train.count(),
+        valid_rows: valid.map_or(0, |part| part.count()),
+        workload,
+    })
 }
 
 /// Makes the paths mean the same to a trainer that starts in another folder.
 fn anchor_paths(params: &mut Params) {
     Sources::anchor(&mut params.data);
-    for typed in [&mut params.tuning.init_from, &mut params.tokenizer.tokenizer].into_iter().flatten() {
+    for typed in
+        [&mut params.tuning.init_from, &mut params.tokenizer.tokenizer].into_iter().flatten()
+    {
         if absolute(typed).is_dir() {
             *typed = absolute(typed).display().to_string();
         }
@@ -112,20 +142,30 @@ fn read_data(
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
 ) -> Option<Corpus> {
-    let tokenizer =
-        base.and_then(|base| diagnostics.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job())));
+    let tokenizer = base.and_then(|base| {
+        diagnostics.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job()))
+    });
     diagnostics.keep(Sources::given_valid(&params.data));
     if diagnostics.has_error("data_path") {
         return None;
     }
     let (Some(base), Some((encoder, notes))) = (base, tokenizer) else {
-        diagnostics.keep(Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)));
+        diagnostics.keep(
+            Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)),
+        );
         return None;
     };
     diagnostics.warnings.extend(notes);
     let (vocab, quick_check_rows) = (base.config.vocab, Some(QUICK_CHECK_ROWS));
     diagnostics.keep(
-        Reader { params, encoder: &encoder, vocab, quick_check_rows, on_progress: &mut |_| check_cancelled() }.read(),
+        Reader {
+            params,
+            encoder: &encoder,
+            vocab,
+            quick_check_rows,
+            on_progress: &mut |_| check_cancelled(),
+        }
+        .read(),
     )
 }
 
@@ -133,10 +173,15 @@ fn read_data(
 fn warn_of_idle_settings(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
     let (data, usual) = (&params.data, Data::default());
     let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
-    let is_local = |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
+    let is_local =
+        |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
     let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
     let idle = [
-        ("train_split", !in_folder && data.train_split != usual.train_split, msg!("idle-without-folder")),
+        (
+            "train_split",
+            !in_folder && data.train_split != usual.train_split,
+            msg!("idle-without-folder"),
+        ),
         ("valid_split", !in_folder && data.valid_split.is_some(), msg!("idle-without-folder")),
         (
             "valid_split",
@@ -163,7 +208,11 @@ fn warn_of_idle_settings(params: &Params, steps: u64, diagnostics: &mut Diagnost
             params.device.split_batches && params.device.num_processes == 1,
             msg!("idle-with-one-process"),
         ),
-        ("ema", params.ema.ema && steps <= params.ema.ema_update_after_step.into(), msg!("idle-ema", steps = steps)),
+        (
+            "ema",
+            params.ema.ema && steps <= params.ema.ema_update_after_step.into(),
+            msg!("idle-ema", steps = steps),
+        ),
     ];
     for (name, _, reason) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
         diagnostics.warn(name, msg!("param-idle", name = name, reason = reason));

@@ -25,7 +25,10 @@ pub(super) fn place(
     let has_cluster = site.is_some_and(|site| !site.cluster.profiles.is_empty());
     if diagnostics.has_error("backend") || (params.job.backend == Backend::Slurm && !has_cluster) {
         diagnostics.errors.retain(|fault| fault.field != "backend");
-        diagnostics.error("backend", if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") });
+        diagnostics.error(
+            "backend",
+            if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") },
+        );
         return None;
     }
     let budget = site.and_then(|site| match params.job.backend {
@@ -43,9 +46,13 @@ fn on_server(
     let count = params.device.num_processes as usize;
     let gpu = hardware.choose_for(&params.device, count)?;
     if gpu.is_none() && count > *cpu_slots {
-        return Err(msg!("processes-too-few-slots", count = count, slots = *cpu_slots)).at("num_processes");
+        return Err(msg!("processes-too-few-slots", count = count, slots = *cpu_slots))
+            .at("num_processes");
     }
-    Ok(DeviceBudget::new(&Hardware { memory_mib: hardware.memory_mib / count as u64, ..hardware.clone() }, gpu))
+    Ok(DeviceBudget::new(
+        &Hardware { memory_mib: hardware.memory_mib / count as u64, ..hardware.clone() },
+        gpu,
+    ))
 }
 
 /// The profile decides the number of processes.
@@ -55,11 +62,15 @@ fn on_cluster(
 ) -> Result<DeviceBudget, FieldError> {
     let asked = params.job.slurm_profile.as_deref();
     let Some(profile) = cluster.profile(asked) else {
-        let (value, choices) =
-            (excerpt(asked.unwrap_or_default()), list(cluster.profiles.iter().map(|known| &known.name)));
-        return Err(msg!("value-not-a-choice", value = value, choices = choices)).at("slurm_profile");
+        let (value, choices) = (
+            excerpt(asked.unwrap_or_default()),
+            list(cluster.profiles.iter().map(|known| &known.name)),
+        );
+        return Err(msg!("value-not-a-choice", value = value, choices = choices))
+            .at("slurm_profile");
     };
-    (params.job.slurm_profile, params.device.num_processes) = (Some(profile.name.clone()), profile.processes());
+    (params.job.slurm_profile, params.device.num_processes) =
+        (Some(profile.name.clone()), profile.processes());
     let names_gpu = matches!(params.device.choice(), Some(DeviceChoice::Cuda(_)));
     if names_gpu && (profile.gpus == 0 || params.device.device != "cuda") {
         return Err(msg!("slurm-chooses-device")).at("device");

@@ -17,17 +17,23 @@ pub(super) fn check(
     let (settings, model) = (&params.quantization, params.job.model.as_str());
     match model {
         _ if diagnostics.has_error("model") => {}
-        TREES if settings.quant_bits > 0 => diagnostics.error("quant_bits", msg!("trees-not-quantized")),
+        TREES if settings.quant_bits > 0 => {
+            diagnostics.error("quant_bits", msg!("trees-not-quantized"))
+        }
         TREES => {
             // The loop must not act on what has no meaning for them.
             params.device = Device { device: "cpu".into(), ..Device::default() };
-            (params.tuning.tuner, params.ema.ema, params.data.shuffle) = (Tuner::Full, false, false);
-            (params.training.lr_scheduler, params.training.warmup_ratio) = (Scheduler::Constant, 0.0);
+            (params.tuning.tuner, params.ema.ema, params.data.shuffle) =
+                (Tuner::Full, false, false);
+            (params.training.lr_scheduler, params.training.warmup_ratio) =
+                (Scheduler::Constant, 0.0);
         }
         MLP if settings.quant_bits > 0 && !settings.is_slb() => {
             diagnostics.error("quant_method", msg!("mlp-needs-slb"))
         }
-        MLP if params.tuning.tuner == Tuner::Lora => diagnostics.error("tuner", msg!("mlp-needs-full")),
+        MLP if params.tuning.tuner == Tuner::Lora => {
+            diagnostics.error("tuner", msg!("mlp-needs-full"))
+        }
         MLP if settings.is_slb() => super::vision::check_without_batch_norm(params, diagnostics),
         MLP => {}
         _ => diagnostics.error("model", params.job.task.unsuited_model(model)),
@@ -35,7 +41,8 @@ pub(super) fn check(
     if diagnostics.has_error("data_path") {
         return None;
     }
-    let reader = Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
+    let reader =
+        Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
     let Table { schema, train, unkept, valid, warnings, .. } = diagnostics.keep(reader.read())?;
     diagnostics.warnings.extend(warnings);
     let (train_rows, valid_rows, paths) =
@@ -44,5 +51,9 @@ pub(super) fn check(
         fit::check_module_lists(params, &paths, "head", &list(&paths), diagnostics);
         Annealing::new(params, train_rows).check(params, diagnostics);
     }
-    Some(Measured { train_rows, valid_rows, workload: Workload::Table { schema, rows: train_rows + valid_rows } })
+    Some(Measured {
+        train_rows,
+        valid_rows,
+        workload: Workload::Table { schema, rows: train_rows + valid_rows },
+    })
 }

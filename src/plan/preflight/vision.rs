@@ -18,7 +18,11 @@ pub(super) fn check(
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
 ) -> Option<Measured> {
-    let base = if diagnostics.has_error("model") { None } else { diagnostics.keep(VisionBaseModel::open(params)) };
+    let base = if diagnostics.has_error("model") {
+        None
+    } else {
+        diagnostics.keep(VisionBaseModel::open(params))
+    };
     let model = base.and_then(|base| {
         fit_to_model(params, &base, diagnostics);
         diagnostics.keep(base.for_job(params, &[]))
@@ -31,16 +35,23 @@ pub(super) fn check(
         return None;
     };
     let on_progress = &mut |_, _| check_cancelled();
-    let images = diagnostics
-        .keep(Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }.read())?;
+    let images = diagnostics.keep(
+        Reader { params, preprocessing, memory_budget: 0, is_quick_check: true, on_progress }
+            .read(),
+    )?;
     diagnostics.warnings.extend(images.warnings);
-    let (train_rows, valid_rows) = (images.train.len() + images.unchecked, images.valid.map_or(0, |part| part.len()));
+    let (train_rows, valid_rows) =
+        (images.train.len() + images.unchecked, images.valid.map_or(0, |part| part.len()));
     if params.quantization.is_slb() && diagnostics.errors.is_empty() {
         Annealing::new(params, train_rows).check(params, diagnostics);
     }
     let count = train_rows + valid_rows + images.test.map_or(0, |part| part.len());
     let network = diagnostics.keep(classifier.network().at("model"))?;
-    Some(Measured { train_rows, valid_rows, workload: Workload::Images { network, preprocessing, count } })
+    Some(Measured {
+        train_rows,
+        valid_rows,
+        workload: Workload::Images { network, preprocessing, count },
+    })
 }
 
 /// For SLB on a model that has none.
@@ -55,7 +66,9 @@ pub(super) fn check_without_batch_norm(params: &Params, diagnostics: &mut Diagno
 fn fit_to_model(params: &mut Params, base: &VisionBaseModel, diagnostics: &mut Diagnostics) {
     let Some(network) = diagnostics.keep(base.classifier.network().at("model")) else { return };
     let (settings, architecture) = (&params.quantization, base.classifier.architecture());
-    if base.classifier.is_detector() && matches!(params.data.augment, Augment::Crop | Augment::CropFlip) {
+    if base.classifier.is_detector()
+        && matches!(params.data.augment, Augment::Crop | Augment::CropFlip)
+    {
         diagnostics.error("augment", msg!("detector-no-crop"));
     }
     match (base.classifier.takes_adapters(), settings.is_slb()) {
@@ -73,10 +86,16 @@ fn fit_to_model(params: &mut Params, base: &VisionBaseModel, diagnostics: &mut D
     }
     let name = base.source.as_ref().map_or(&params.job.model, |source| &source.name).clone();
     match &base.adapter {
-        Some(adapter) => fit::to_adapter(params, adapter, &name, &network.paths(false), diagnostics),
+        Some(adapter) => {
+            fit::to_adapter(params, adapter, &name, &network.paths(false), diagnostics)
+        }
         // An adapter's base must be the weights that it was trained on.
-        None if params.tuning.init_from.is_none() || params.tuning.tuner == Tuner::Lora => params.job.model = name,
-        None if [&params.job.model, architecture].into_iter().any(is_built_in) && params.job.model != architecture => {
+        None if params.tuning.init_from.is_none() || params.tuning.tuner == Tuner::Lora => {
+            params.job.model = name
+        }
+        None if [&params.job.model, architecture].into_iter().any(is_built_in)
+            && params.job.model != architecture =>
+        {
             diagnostics.error("init_from", msg!("init-other-architecture", model = architecture));
         }
         None => {}

@@ -11,7 +11,8 @@ const ROWS_TRIED: usize = 20;
 /// None where the data cannot be read. The preview says why.
 pub fn columns(params: &Params) -> Vec<String> {
     let data = Data { valid_path: None, valid_split: None, ..params.data.clone() };
-    let opened = Sources::find(&data).and_then(|sources| Opened::new(&sources.train, params.job.task));
+    let opened =
+        Sources::find(&data).and_then(|sources| Opened::new(&sources.train, params.job.task));
     opened.map(|opened| opened.columns()).unwrap_or_default()
 }
 
@@ -22,9 +23,13 @@ pub fn likeliest_task(params: &Params) -> Task {
     let fits = |&(task, layout): &(Task, &Layout)| {
         let mut params = params.clone();
         (params.job.task, params.training.trainer) = (task, layout.trainer);
-        let is_named =
-            opened.as_ref().is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
-        let dataset = source.as_ref().filter(|_| is_named).and_then(|source| Dataset::open(source, &params).ok());
+        let is_named = opened
+            .as_ref()
+            .is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
+        let dataset = source
+            .as_ref()
+            .filter(|_| is_named)
+            .and_then(|source| Dataset::open(source, &params).ok());
         dataset.is_some_and(|dataset| {
             let rows = Vec::from_iter(dataset.examples.take(ROWS_TRIED).flatten());
             let usable = Vec::from_iter(rows.iter().flat_map(|row| &row.content));
@@ -44,7 +49,8 @@ pub fn likeliest_task(params: &Params) -> Task {
         Archive::open(&params.data.data_path)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
     };
-    layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source {
+    layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source
+    {
         _ if has_pictures() => Task::ImageClassification,
         Some(source) if source.is_plain_text() => Task::LlmPretrain,
         _ if opened.as_ref().is_some_and(|opened| opened.columns().len() > 3) => Task::Tabular,
@@ -55,7 +61,11 @@ pub fn likeliest_task(params: &Params) -> Task {
 /// Some tasks can read data that is seldom meant for them.
 fn is_typical(task: Task, examples: &[&Example]) -> bool {
     let is_class_number = |example: &&Example| {
-        let target = if let Example::Fields(fields) = example { fields.values["target"].as_f64() } else { None };
+        let target = if let Example::Fields(fields) = example {
+            fields.values["target"].as_f64()
+        } else {
+            None
+        };
         target.is_some_and(|number| number.fract() == 0.0 && number < 20.0)
     };
     match task {

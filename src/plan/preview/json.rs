@@ -24,7 +24,11 @@ impl Preview {
             });
             let mut json = json!({"rows": survey.rows, "skipped_rows": survey.skipped_rows, "skipped": skipped.collect::<Value>()});
             if !self.classes.is_empty() {
-                json["classes"] = self.classes.iter().map(|(class, counts)| (class.clone(), counts[side])).collect();
+                json["classes"] = self
+                    .classes
+                    .iter()
+                    .map(|(class, counts)| (class.clone(), counts[side]))
+                    .collect();
             }
             json
         };
@@ -43,7 +47,8 @@ impl Preview {
         json["examples"] = self.train.examples.iter().map(|shown| json!(shown.example)).collect();
         if let Some(tokens) = &self.tokens {
             json["tokens"] = json!(tokens);
-            json["tokens"]["examples"] = self.train.examples.iter().map(|shown| json!(shown.pieces)).collect();
+            json["tokens"]["examples"] =
+                self.train.examples.iter().map(|shown| json!(shown.pieces)).collect();
         }
         json
     }

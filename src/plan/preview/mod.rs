@@ -54,41 +54,74 @@ impl Preview {
     /// Reading rows takes no model.
     pub fn resolve(request: Request) -> Result<Params, Diagnostics> {
         let (params, mut diagnostics) = request.resolve();
-        diagnostics.errors.retain(|fault| fault.field != "model" || fault.message.key != "param-required");
+        diagnostics
+            .errors
+            .retain(|fault| fault.field != "model" || fault.message.key != "param-required");
         if diagnostics.errors.is_empty() { Ok(params) } else { Err(diagnostics) }
     }
 
-    pub fn new(params: &Params, depth: Depth, check_cancelled: CancelCheck) -> Result<Preview, FieldError> {
+    pub fn new(
+        params: &Params,
+        depth: Depth,
+        check_cancelled: CancelCheck,
+    ) -> Result<Preview, FieldError> {
         let mut warnings = Vec::new();
         let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
-        let open = if params.job.task == Task::ImageClassification { open_images } else { open_rows };
+        let open =
+            if params.job.task == Task::ImageClassification { open_images } else { open_rows };
         let (mapping, train, valid) = open(params, depth, &mut warnings)?;
 
-        let mut surveyor = Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
+        let mut surveyor =
+            Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
         // Validation is the smaller, so it is the one whose rows are remembered.
         let mut prints = Prints::default();
-        let valid =
-            valid.map(|valid| surveyor.survey(valid, 1, Some(&mut |example, place| prints.remember(example, place))));
+        let valid = valid.map(|valid| {
+            surveyor.survey(valid, 1, Some(&mut |example, place| prints.remember(example, place)))
+        });
         let valid = valid.transpose()?.map(|(survey, _)| survey);
         let mut compare = |print, place: &Place| prints.compare(print, place);
         let (train, tokens) = surveyor.survey(train, 0, valid.is_some().then_some(&mut compare))?;
 
         warnings.extend(surveyor.notes());
-        warnings.extend((train.likely_skipped > 0).then(|| msg!("data-likely-skipped", count = train.likely_skipped)));
-        warnings.extend((prints.shared.0 > 0).then(|| msg!("data-rows-shared", count = prints.shared.0)));
+        warnings.extend(
+            (train.likely_skipped > 0)
+                .then(|| msg!("data-likely-skipped", count = train.likely_skipped)),
+        );
+        warnings.extend(
+            (prints.shared.0 > 0).then(|| msg!("data-rows-shared", count = prints.shared.0)),
+        );
         if train.rows == 0 {
             let first = train.skipped.first().map(|(place, reason)| place.say(reason.clone()));
-            let none_usable =
-                |first| msg!("data-none-usable", path = &train.name, count = train.skipped_rows, first = first);
-            return Err(first.map_or_else(|| msg!("data-empty", path = &train.name), none_usable)).at("data_path");
+            let none_usable = |first| {
+                msg!(
+                    "data-none-usable",
+                    path = &train.name,
+                    count = train.skipped_rows,
+                    first = first
+                )
+            };
+            return Err(first.map_or_else(|| msg!("data-empty", path = &train.name), none_usable))
+                .at("data_path");
         }
-        Ok(Preview { mapping, train, valid, classes: surveyor.classes, shared: prints.shared, tokens, warnings })
+        Ok(Preview {
+            mapping,
+            train,
+            valid,
+            classes: surveyor.classes,
+            shared: prints.shared,
+            tokens,
+            warnings,
+        })
     }
 }
 
 type Streams = (Mapping, Stream, Option<Stream>);
 
-fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, FieldError> {
+fn open_rows(
+    params: &Params,
+    depth: Depth,
+    warnings: &mut Vec<Message>,
+) -> Result<Streams, FieldError> {
     let Sources { train, valid, .. } = Sources::find(&params.data)?;
     let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, FieldError> {
         let name = source.name();
@@ -101,17 +134,25 @@ fn open_rows(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Resu
         Ok((mapping, Stream { name, field: source.field, rows }))
     };
     let (mapping, train) = open(train, params.data.max_train_rows)?;
-    Ok((mapping, train, valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream)))
+    Ok((
+        mapping,
+        train,
+        valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream),
+    ))
 }
 
 /// In the order that training draws them, so that the first few show several classes.
-fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Result<Streams, FieldError> {
+fn open_images(
+    params: &Params,
+    depth: Depth,
+    warnings: &mut Vec<Message>,
+) -> Result<Streams, FieldError> {
     let parts = image::Parts::find(params, depth == Depth::Quick)?;
     warnings.extend(parts.warnings.into_iter().map(|fault| fault.message));
     let example = |(file, truth): (crate::io::archive::Entry, image::Truth)| {
         let class = &parts.labels[truth.class()];
-        let values =
-            [("image", &file.name), ("label", class)].map(|(key, text)| (key.to_owned(), text.as_str().into()));
+        let values = [("image", &file.name), ("label", class)]
+            .map(|(key, text)| (key.to_owned(), text.as_str().into()));
         Ok(Example::Fields(Fields {
             values: values.into_iter().collect(),
             classes: vec![class.clone()],
@@ -120,8 +161,10 @@ fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Re
         }))
     };
     let stream = |part: &Part, limit: Option<u32>| {
-        let mut rows = Vec::from_iter(part.labelled(&parts.labels).map(|row| Some(row.and_then(example))));
-        let order = random::permutation(rows.len(), random::stream(params.job.seed.into(), "images", 0));
+        let mut rows =
+            Vec::from_iter(part.labelled(&parts.labels).map(|row| Some(row.and_then(example))));
+        let order =
+            random::permutation(rows.len(), random::stream(params.job.seed.into(), "images", 0));
         let drawn = order.into_iter().take(limit.map_or(usize::MAX, |rows| rows as usize));
         Stream {
             name: part.name(),
@@ -130,5 +173,9 @@ fn open_images(params: &Params, depth: Depth, warnings: &mut Vec<Message>) -> Re
         }
     };
     let train = stream(&parts.train, params.data.max_train_rows);
-    Ok((parts.train.mapping().cloned().unwrap_or_default(), train, parts.valid.as_ref().map(|part| stream(part, None))))
+    Ok((
+        parts.train.mapping().cloned().unwrap_or_default(),
+        train,
+        parts.valid.as_ref().map(|part| stream(part, None)),
+    ))
 }

@@ -84,7 +84,9 @@ impl Prints {
     pub fn compare(&mut self, print: u64, place: &Place) {
         if let Some(other) = self.places.get(&print) {
             self.shared.0 += 1;
-            self.shared.1.extend((self.shared.1.len() < SHARED_KEPT).then(|| [place.clone(), other.clone()]));
+            self.shared.1.extend(
+                (self.shared.1.len() < SHARED_KEPT).then(|| [place.clone(), other.clone()]),
+            );
         }
     }
 }
@@ -93,9 +95,9 @@ impl Prints {
 fn print(example: &Example, image: Option<u64>) -> u64 {
     let mut hasher = DefaultHasher::new();
     let bytes = match example {
-        Example::Fields(Fields { values, .. }) => {
-            serde_json::to_vec(&Vec::from_iter(values.iter().filter(|(key, _)| *key != "id" && *key != "image")))
-        }
+        Example::Fields(Fields { values, .. }) => serde_json::to_vec(&Vec::from_iter(
+            values.iter().filter(|(key, _)| *key != "id" && *key != "image"),
+        )),
         other => serde_json::to_vec(other),
     };
     hasher.write(&bytes.unwrap_or_default());
@@ -119,7 +121,12 @@ pub struct Surveyor<'a> {
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(task: Task, tokenizer: Option<&'a Tokenizer>, depth: Depth, check_cancelled: CancelCheck<'a>) -> Self {
+    pub fn new(
+        task: Task,
+        tokenizer: Option<&'a Tokenizer>,
+        depth: Depth,
+        check_cancelled: CancelCheck<'a>,
+    ) -> Self {
         let classes = BTreeMap::new();
         Surveyor {
             classes,
@@ -141,7 +148,8 @@ impl<'a> Surveyor<'a> {
         mut on_print: Option<OnPrint>,
     ) -> Result<(Survey, Option<Tokens>), FieldError> {
         let mut survey = Survey { name, ..Survey::default() };
-        let (mut sample, mut draws) = (TopK::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
+        let (mut sample, mut draws) =
+            (TopK::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
         let (mut longest, mut pixels) = (TopK::new(LONGEST_ROWS, LONGEST_BYTES), 0);
         for row in rows {
             (self.check_cancelled)().at(field)?;
@@ -158,34 +166,52 @@ impl<'a> Surveyor<'a> {
                 }
             };
             // Some of the first rows fall out only once they are tokens.
-            let pieces = self.tokenizer.filter(|_| is_shown).map(|tokenizer| tokenizer.pieces(&example));
+            let pieces =
+                self.tokenizer.filter(|_| is_shown).map(|tokenizer| tokenizer.pieces(&example));
             if is_shown && let Ok(pieces) = pieces.transpose() {
                 let pieces = pieces.unwrap_or_default();
-                survey.examples.push(Shown { place: place.clone(), example: example.clone(), thumbnail, pieces });
+                survey.examples.push(Shown {
+                    place: place.clone(),
+                    example: example.clone(),
+                    thumbnail,
+                    pieces,
+                });
             }
             survey.rows += 1;
             self.count_classes(&example, side);
             // Two books share many a line, and that is no leak.
-            if let Some(on_print) =
-                on_print.as_mut().filter(|_| !is_trusted && !matches!(example, Example::Line { .. }))
+            if let Some(on_print) = on_print
+                .as_mut()
+                .filter(|_| !is_trusted && !matches!(example, Example::Line { .. }))
             {
                 on_print(print(&example, hash), &place);
             }
             if self.tokenizer.is_some() {
-                let (bytes, row) = (example.bytes(), || Row { place: place.clone(), content: Ok(example.clone()) });
+                let (bytes, row) = (example.bytes(), || Row {
+                    place: place.clone(),
+                    content: Ok(example.clone()),
+                });
                 sample.offer(draws.random(), bytes, row);
                 longest.offer(bytes as u64, bytes, row);
             }
         }
-        let tokens =
-            self.tokenizer.map(|tokenizer| tokenizer.measure(sample.into_items(), longest.into_items(), &mut survey));
+        let tokens = self.tokenizer.map(|tokenizer| {
+            tokenizer.measure(sample.into_items(), longest.into_items(), &mut survey)
+        });
         survey.skipped.sort_by(|a, b| a.0.cmp(&b.0));
         Ok((survey, tokens))
     }
 
     /// Decodes the row's image, if it has one and there is time, and adds its size to the example.
-    fn look_at_image(&mut self, example: &mut Example, is_shown: bool, pixels: &mut u64) -> Result<Seen, Message> {
-        let Example::Fields(Fields { values, image, .. }) = example else { return Ok(Seen::default()) };
+    fn look_at_image(
+        &mut self,
+        example: &mut Example,
+        is_shown: bool,
+        pixels: &mut u64,
+    ) -> Result<Seen, Message> {
+        let Example::Fields(Fields { values, image, .. }) = example else {
+            return Ok(Seen::default());
+        };
         let Some(file) = image.take() else { return Ok(Seen::default()) };
         if self.depth == Depth::Quick && *pixels > QUICK_PIXELS {
             self.images_trusted += 1;
@@ -194,13 +220,19 @@ impl<'a> Surveyor<'a> {
         *pixels += if file.needs_download() { PIXELS_PER_DOWNLOAD } else { PIXELS_PER_FILE };
         let (picture, hash) = image::read(&file)?;
         *pixels += picture.len() as u64 / 3;
-        values.extend([("width".to_owned(), picture.width().into()), ("height".to_owned(), picture.height().into())]);
+        values.extend([
+            ("width".to_owned(), picture.width().into()),
+            ("height".to_owned(), picture.height().into()),
+        ]);
         for bounds in image::boxes(values).into_iter().flatten() {
-            let Some(note) = image::clip(bounds, picture.dimensions().into(), &file.name).1 else { continue };
+            let Some(note) = image::clip(bounds, picture.dimensions().into(), &file.name).1 else {
+                continue;
+            };
             self.bad_boxes.0 += 1;
             self.bad_boxes.1.extend((self.bad_boxes.0 <= BAD_BOXES_NAMED).then_some(note));
         }
-        let thumbnail = is_shown.then(|| image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
+        let thumbnail =
+            is_shown.then(|| image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
         Ok(Seen { hash: Some(hash), thumbnail, is_trusted: false })
     }
 
@@ -217,7 +249,9 @@ impl<'a> Surveyor<'a> {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Message> {
-        let unseen = Vec::from_iter(self.classes.iter().filter(|(_, [train, _])| *train == 0).map(|(class, _)| class));
+        let unseen = Vec::from_iter(
+            self.classes.iter().filter(|(_, [train, _])| *train == 0).map(|(class, _)| class),
+        );
         let is_lone = self.classes.len() == 1 && self.task != Task::ObjectDetection;
         [
             self.has_more_classes.then(|| msg!("data-many-classes", limit = MAX_CLASSES)),

@@ -64,13 +64,20 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// `None` without a language model.
-    pub fn open(params: &Params, warnings: &mut Vec<Message>) -> Result<Option<Tokenizer>, FieldError> {
-        if params.job.model.is_empty() || ![Task::LlmSft, Task::LlmPretrain].contains(&params.job.task) {
+    pub fn open(
+        params: &Params,
+        warnings: &mut Vec<Message>,
+    ) -> Result<Option<Tokenizer>, FieldError> {
+        if params.job.model.is_empty()
+            || ![Task::LlmSft, Task::LlmPretrain].contains(&params.job.task)
+        {
             return Ok(None);
         }
         let (base, mut params) = (BaseModel::open(params)?, params.clone());
-        params.data.max_length =
-            params.data.max_length.min(base.config.length_limit().map_or(u32::MAX, |limit| limit as u32));
+        params.data.max_length = params
+            .data
+            .max_length
+            .min(base.config.length_limit().map_or(u32::MAX, |limit| limit as u32));
         let (encoder, notes) = TokenizerGroup::new(&base, &params)?.for_job()?;
         warnings.extend(notes.into_iter().map(|fault| fault.message));
         Ok(Some(Tokenizer { encoder, vocab: base.config.vocab, params }))
@@ -80,8 +87,11 @@ impl Tokenizer {
     pub fn pieces(&self, example: &Example) -> Result<Vec<Piece>, Message> {
         let whole = self.encoder.tokenizer.encode(example)?;
         let fitted = fit(whole.clone(), &self.params, self.vocab)?;
-        let start =
-            if self.params.data.truncation == Truncation::Left { whole.ids.len() - fitted.ids.len() } else { 0 };
+        let start = if self.params.data.truncation == Truncation::Left {
+            whole.ids.len() - fitted.ids.len()
+        } else {
+            0
+        };
         let mut uses = vec![Use::Cut; whole.ids.len()];
         // Running text has no first token that goes unpredicted.
         uses[start..][..fitted.ids.len()].fill(if matches!(example, Example::Line { .. }) {
@@ -89,7 +99,11 @@ impl Tokenizer {
         } else {
             Use::Context
         });
-        fitted.targets.into_iter().flatten().for_each(|at| uses[start + at as usize] = Use::Trained);
+        fitted
+            .targets
+            .into_iter()
+            .flatten()
+            .for_each(|at| uses[start + at as usize] = Use::Trained);
         let mut end = 0;
         let piece = |run: &[Use]| {
             end += run.len();
@@ -103,8 +117,14 @@ impl Tokenizer {
     }
 
     /// Moves the rows that training would skip from the survey's usable ones to its skipped ones.
-    pub fn measure(&self, sample: Vec<Row<Example>>, longest: Vec<Row<Example>>, survey: &mut Survey) -> Tokens {
-        let (mut lengths, mut trained, drawn, undrawn) = (Vec::new(), 0, sample.len(), survey.rows - sample.len());
+    pub fn measure(
+        &self,
+        sample: Vec<Row<Example>>,
+        longest: Vec<Row<Example>>,
+        survey: &mut Survey,
+    ) -> Tokens {
+        let (mut lengths, mut trained, drawn, undrawn) =
+            (Vec::new(), 0, sample.len(), survey.rows - sample.len());
         for row in self.encoder.encode_all(sample) {
             lengths.extend(row.content.iter().map(|whole| whole.ids.len()));
             match row.and_then(|whole| fit(whole, &self.params, self.vocab)) {
@@ -122,10 +142,15 @@ impl Tokenizer {
         }
         lengths.sort_unstable();
         let max_length = self.params.data.max_length as usize;
-        let Some(&longest_drawn) = lengths.last() else { return Tokens { max_length, ..Tokens::default() } };
+        let Some(&longest_drawn) = lengths.last() else {
+            return Tokens { max_length, ..Tokens::default() };
+        };
         let others = self.encoder.encode_all(if undrawn > 0 { longest } else { Vec::new() });
-        let longest =
-            others.iter().flat_map(|row| &row.content).map(|whole| whole.ids.len()).fold(longest_drawn, usize::max);
+        let longest = others
+            .iter()
+            .flat_map(|row| &row.content)
+            .map(|whole| whole.ids.len())
+            .fold(longest_drawn, usize::max);
         let runs_on = self.params.job.task == Task::LlmPretrain;
         let cut_rows = lengths.iter().filter(|&&length| length > max_length && !runs_on).count();
         Tokens {
@@ -135,7 +160,11 @@ impl Tokenizer {
             longest,
             cut_rows: cut_rows.max((longest > max_length && !runs_on).into()),
             cut_share: cut_rows as f64 / lengths.len() as f64,
-            trained_share: if runs_on { 1.0 } else { trained as f64 / lengths.iter().sum::<usize>() as f64 },
+            trained_share: if runs_on {
+                1.0
+            } else {
+                trained as f64 / lengths.iter().sum::<usize>() as f64
+            },
             histogram: histogram(&lengths, max_length),
         }
     }
@@ -144,8 +173,14 @@ impl Tokenizer {
 /// One bin ends at `max_length`, so that none holds rows from both sides. The last takes in any stragglers.
 fn histogram(sorted: &[usize], max_length: usize) -> Vec<Bin> {
     let longest = sorted[sorted.len() - 1];
-    let width = (sorted[(sorted.len() - 1) * 99 / 100] * 5 / 4).min(longest).div_ceil(BINS).max(1).next_power_of_two();
-    let mut ends = Vec::from_iter((1..BINS).map(|bin| bin * width).chain([max_length]).filter(|&end| end < longest));
+    let width = (sorted[(sorted.len() - 1) * 99 / 100] * 5 / 4)
+        .min(longest)
+        .div_ceil(BINS)
+        .max(1)
+        .next_power_of_two();
+    let mut ends = Vec::from_iter(
+        (1..BINS).map(|bin| bin * width).chain([max_length]).filter(|&end| end < longest),
+    );
     ends.push(longest);
     ends.sort_unstable();
     ends.dedup();

@@ -48,7 +48,11 @@ impl Principal {
     }
 
     pub fn must_own(&self, owner: UserId) -> Result<(), ServiceError> {
-        if self.may_change(owner) { Ok(()) } else { Err(ServiceError::Forbidden(msg!("not-yours"))) }
+        if self.may_change(owner) {
+            Ok(())
+        } else {
+            Err(ServiceError::Forbidden(msg!("not-yours")))
+        }
     }
 }
 
@@ -88,10 +92,20 @@ impl Accounts {
         }
     }
 
-    pub async fn add(&self, name: &str, password: &str, is_admin: bool) -> Result<(), ServiceError> {
+    pub async fn add(
+        &self,
+        name: &str,
+        password: &str,
+        is_admin: bool,
+    ) -> Result<(), ServiceError> {
         self.check_new_name(name).await?;
-        let is_added = self.store.add_user(name, &passwords::hash(password).await?, is_admin).await?;
-        if is_added { Ok(()) } else { Err(ServiceError::Conflict(msg!("user-exists", name = name))) }
+        let is_added =
+            self.store.add_user(name, &passwords::hash(password).await?, is_admin).await?;
+        if is_added {
+            Ok(())
+        } else {
+            Err(ServiceError::Conflict(msg!("user-exists", name = name)))
+        }
     }
 
     /// Ends the user's sessions; tokens stay.
@@ -101,17 +115,27 @@ impl Accounts {
 
     pub async fn change(&self, user: &User, change: Change) -> Result<(), ServiceError> {
         let is_changed = self.store.change_user(user.id, change).await?;
-        if is_changed { Ok(()) } else { Err(ServiceError::Conflict(msg!("user-last-admin", name = &user.name))) }
+        if is_changed {
+            Ok(())
+        } else {
+            Err(ServiceError::Conflict(msg!("user-last-admin", name = &user.name)))
+        }
     }
 
     /// An unknown name takes as long, and gets the same answer, as a wrong password.
-    pub async fn check_password(&self, name: &str, password: &str, from: IpAddr) -> Result<Login, ServiceError> {
+    pub async fn check_password(
+        &self,
+        name: &str,
+        password: &str,
+        from: IpAddr,
+    ) -> Result<Login, ServiceError> {
         let name = name.trim();
         if let Err(wait) = self.throttle.count(name, from) {
             return Ok(Login::Throttled(wait.as_secs() + 1));
         }
         let user = self.store.user_named(name).await?.filter(|user| !user.is_disabled);
-        let is_right = passwords::verify(password, user.as_ref().map(|user| &*user.password_hash)).await?;
+        let is_right =
+            passwords::verify(password, user.as_ref().map(|user| &*user.password_hash)).await?;
         Ok(user.filter(|_| is_right).map_or(Login::Wrong, |user| {
             self.throttle.forgive(name, from);
             Login::Accepted(user)
@@ -136,18 +160,24 @@ impl Accounts {
         }
         // The start lets secret scanners and people recognise it.
         let token = format!("nib_{}", new_secret()?);
-        self.store.add_token(user.id, &digest(&token), label.replace(char::is_control, " ").trim()).await?;
+        self.store
+            .add_token(user.id, &digest(&token), label.replace(char::is_control, " ").trim())
+            .await?;
         Ok(token)
     }
 
     pub async fn revoke_token(&self, id: i64, principal: &Principal) -> Result<(), ServiceError> {
         let token = self.store.tokens().await?.into_iter().find(|token| token.id == id);
-        principal.must_own(token.ok_or(ServiceError::NotFound(msg!("token-not-found")))?.user_id)?;
+        principal
+            .must_own(token.ok_or(ServiceError::NotFound(msg!("token-not-found")))?.user_id)?;
         Ok(self.store.revoke_token(id).await?)
     }
 
     /// `None` for a stranger. Asked on each request, so that what the command line changes holds at once.
-    pub async fn identify(&self, proof: Option<&(Credential, String)>) -> Result<Option<Principal>, ServiceError> {
+    pub async fn identify(
+        &self,
+        proof: Option<&(Credential, String)>,
+    ) -> Result<Option<Principal>, ServiceError> {
         if let Some((kind, secret)) = proof
             && let Some((user, use_is_noted)) = self.store.holder(*kind, &digest(secret)).await?
         {
@@ -155,7 +185,11 @@ impl Accounts {
                 let (store, hash) = (self.store.clone(), digest(secret));
                 tokio::spawn(async move { store.note_use(&hash).await });
             }
-            return Ok(Some(Principal { id: user.id, name: Some(user.name), is_admin: user.is_admin }));
+            return Ok(Some(Principal {
+                id: user.id,
+                name: Some(user.name),
+                is_admin: user.is_admin,
+            }));
         }
         Ok((!self.store.has_users().await?).then_some(Principal::LOCAL))
     }

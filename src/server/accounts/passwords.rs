@@ -14,9 +14,12 @@ use crate::error::ServiceError;
 const CHARS: RangeInclusive<usize> = 8..=256;
 
 /// One thread, so that a flood of logins takes one core and one hash's memory.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ServiceError> {
-    static THREAD: LazyLock<ThreadPool> =
-        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().expect("a thread can be started"));
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ServiceError> {
+    static THREAD: LazyLock<ThreadPool> = LazyLock::new(|| {
+        ThreadPoolBuilder::new().num_threads(1).build().expect("a thread can be started")
+    });
     let (answer, answered) = tokio::sync::oneshot::channel();
     THREAD.spawn_fifo(move || drop(answer.send(work())));
     Ok(answered.await?)
@@ -24,16 +27,23 @@ async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
 
 pub async fn hash(password: &str) -> Result<String, ServiceError> {
     if !CHARS.contains(&password.chars().count()) {
-        return Err(ServiceError::at("password", msg!("password-length", least = *CHARS.start(), most = *CHARS.end())));
+        return Err(ServiceError::at(
+            "password",
+            msg!("password-length", least = *CHARS.start(), most = *CHARS.end()),
+        ));
     }
     let password = password.to_owned();
-    let hash = aside(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())).await?;
+    let hash = aside(move || {
+        Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())
+    })
+    .await?;
     Ok(hash.map_err(|error| anyhow::anyhow!("cannot hash a password: {error}"))?)
 }
 
 /// With no hash, it does the same work and says no.
 pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, ServiceError> {
-    let (password, hash) = (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));
+    let (password, hash) =
+        (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));
     aside(move || match hash {
         Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
         None => {

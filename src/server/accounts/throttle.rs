@@ -36,8 +36,11 @@ impl Throttle {
     fn count_at(&self, name: &str, from: IpAddr, now: Instant) -> Result<(), Duration> {
         let mut tries = self.0.lock().expect("no holder panics");
         let counts = limits(name, from).map(|(key, limit)| {
-            let (count, since) =
-                tries.get(&key).copied().filter(|(_, since)| now < *since + WINDOW).unwrap_or((0, now));
+            let (count, since) = tries
+                .get(&key)
+                .copied()
+                .filter(|(_, since)| now < *since + WINDOW)
+                .unwrap_or((0, now));
             (key, count, since, limit)
         });
         let blocks = counts.iter().filter(|(_, count, _, limit)| count >= limit);
@@ -52,7 +55,8 @@ impl Throttle {
 
     /// Takes back a try that was right.
     pub fn forgive(&self, name: &str, from: IpAddr) {
-        let (mut tries, [own, wider @ ..]) = (self.0.lock().expect("no holder panics"), limits(name, from));
+        let (mut tries, [own, wider @ ..]) =
+            (self.0.lock().expect("no holder panics"), limits(name, from));
         tries.pop(&own.0);
         for (key, _) in wider {
             if let Some((count, _)) = tries.get_mut(&key) {
@@ -70,12 +74,25 @@ mod tests {
     fn guesses_are_limited_by_name_and_by_address_until_the_window_ends() {
         let (throttle, start) = (Throttle::default(), Instant::now());
         let allowed = |tries: &mut dyn Iterator<Item = (String, u8)>, now| {
-            tries.filter(|(name, host)| throttle.count_at(name, IpAddr::from([127, 0, 0, *host]), now).is_ok()).count()
+            tries
+                .filter(|(name, host)| {
+                    throttle.count_at(name, IpAddr::from([127, 0, 0, *host]), now).is_ok()
+                })
+                .count()
         };
-        assert_eq!(allowed(&mut ["a", "A"].iter().cycle().take(99).map(|name| (name.to_string(), 1)), start), 5);
+        assert_eq!(
+            allowed(
+                &mut ["a", "A"].iter().cycle().take(99).map(|name| (name.to_string(), 1)),
+                start
+            ),
+            5
+        );
         assert_eq!(allowed(&mut (0..99).map(|name| (name.to_string(), 2)), start), 30);
         assert_eq!(allowed(&mut (3..99).map(|host| ("b".to_owned(), host)), start), 50);
         assert_eq!(allowed(&mut [1, 3].into_iter().map(|host| ("a".to_owned(), host)), start), 1);
-        assert_eq!(allowed(&mut [1, 2].into_iter().map(|host| ("a".to_owned(), host)), start + WINDOW), 2);
+        assert_eq!(
+            allowed(&mut [1, 2].into_iter().map(|host| ("a".to_owned(), host)), start + WINDOW),
+            2
+        );
     }
 }

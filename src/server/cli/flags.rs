@@ -25,7 +25,10 @@ const SHORT_FORMS: &[(&str, &str)] = &[
 pub fn expand_short_form(argument: OsString) -> OsString {
     let text = argument.to_str().unwrap_or_default();
     let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
-    let long = SHORT_FORMS.iter().find(|(short, _)| *short == flag).map(|(_, long)| format!("{long}{value}"));
+    let long = SHORT_FORMS
+        .iter()
+        .find(|(short, _)| *short == flag)
+        .map(|(_, long)| format!("{long}{value}"));
     long.map_or(argument, OsString::from)
 }
 
@@ -44,10 +47,13 @@ impl ParameterFlags {
     pub fn apply_to(self, request: Request) -> Result<Request, Message> {
         let mut request = request.with(self.given);
         for item in self.updates.iter().flat_map(|update| update_items(update)) {
-            let (name, typed) = item.split_once('=').ok_or_else(|| msg!("cli-bad-update", item = item))?;
+            let (name, typed) =
+                item.split_once('=').ok_or_else(|| msg!("cli-bad-update", item = item))?;
             let value = match typed {
                 "null" | "~" => Value::Null,
-                list if list.starts_with('[') => serde_saphyr::from_str(list).unwrap_or_else(|_| list.into()),
+                list if list.starts_with('[') => {
+                    serde_saphyr::from_str(list).unwrap_or_else(|_| list.into())
+                }
                 single => single.trim_matches(['"', '\'']).into(),
             };
             request = request.with([(name.to_owned(), value)]);
@@ -72,7 +78,8 @@ fn update_items(update: &str) -> impl Iterator<Item = &str> {
 
 fn flag(field: &Field, lang: Lang) -> Arg {
     let long = field.name.replace('_', "-");
-    let mut aliases: Vec<String> = field.names().flat_map(|name| [name.clone(), name.replace('_', "-")]).collect();
+    let mut aliases: Vec<String> =
+        field.names().flat_map(|name| [name.clone(), name.replace('_', "-")]).collect();
     aliases.dedup();
     aliases.retain(|alias| *alias != long);
 
@@ -86,7 +93,11 @@ fn flag(field: &Field, lang: Lang) -> Arg {
         .aliases(aliases)
         .help(help)
         .help_heading(lang.text(&format!("group-{}", field.group)))
-        .value_name(if choices.is_empty() { format!("{:?}", field.kind).to_uppercase() } else { choices.join("|") });
+        .value_name(if choices.is_empty() {
+            format!("{:?}", field.kind).to_uppercase()
+        } else {
+            choices.join("|")
+        });
     match field.kind {
         FieldKind::Bool => flag.num_args(0..=1).default_missing_value("true"),
         _ if field.multiline => flag.allow_hyphen_values(true),
@@ -96,7 +107,8 @@ fn flag(field: &Field, lang: Lang) -> Arg {
 
 impl clap::Args for ParameterFlags {
     fn augment_args(command: Command) -> Command {
-        let update = Arg::new("update").long("update").value_name("\"a=1 b=2\"").action(ArgAction::Append);
+        let update =
+            Arg::new("update").long("update").value_name("\"a=1 b=2\"").action(ArgAction::Append);
         let lang = Lang::from_env();
         command
             .arg(update.help("Overrides the file and the flags"))
@@ -110,7 +122,9 @@ impl clap::Args for ParameterFlags {
 
 impl clap::FromArgMatches for ParameterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |field: &Field| Some((field.name.clone(), matches.get_one::<String>(&field.name)?.as_str().into()));
+        let given = |field: &Field| {
+            Some((field.name.clone(), matches.get_one::<String>(&field.name)?.as_str().into()))
+        };
         Ok(ParameterFlags {
             given: params::fields().iter().filter_map(given).collect(),
             updates: matches.get_many("update").into_iter().flatten().cloned().collect(),

@@ -131,9 +131,10 @@ struct DataDir {
 
 impl DataDir {
     fn path(&self) -> PathBuf {
-        self.data_dir
-            .as_deref()
-            .map_or_else(|| xdg_folder("XDG_DATA_HOME", ".local/share").join("nibble/data"), absolute)
+        self.data_dir.as_deref().map_or_else(
+            || xdg_folder("XDG_DATA_HOME", ".local/share").join("nibble/data"),
+            absolute,
+        )
     }
 }
 
@@ -160,15 +161,22 @@ enum DataCommand {
 
 pub fn main() -> ExitCode {
     let lang = Lang::from_env();
-    ExitCode::from(parse().and_then(|command| run(command, lang)).unwrap_or_else(|error| report(&error, lang)))
+    ExitCode::from(
+        parse().and_then(|command| run(command, lang)).unwrap_or_else(|error| report(&error, lang)),
+    )
 }
 
 fn parse() -> Result<Command> {
     let typed: Vec<_> = std::env::args_os().map(flags::expand_short_form).collect();
-    let takes_parameters = typed.get(1).is_some_and(|command| command == "train" || command == "data");
+    let takes_parameters =
+        typed.get(1).is_some_and(|command| command == "train" || command == "data");
     let Arguments { command, limits } = Arguments::try_parse_from(typed).map_err(|error| {
         match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
-            Some(flag) if takes_parameters && error.kind() == ErrorKind::UnknownArgument && flag.starts_with("--") => {
+            Some(flag)
+                if takes_parameters
+                    && error.kind() == ErrorKind::UnknownArgument
+                    && flag.starts_with("--") =>
+            {
                 unknown_parameter(&flag[2..])
             }
             _ => error.exit(),
@@ -180,16 +188,24 @@ fn parse() -> Result<Command> {
 
 fn run(command: Command, lang: Lang) -> Result<u8> {
     match command {
-        Command::Serve { settings, data_dir } => block_on(serve::serve(settings, &data_dir.path(), lang)),
-        Command::User { command, data_dir } => block_on(team::user(command, &data_dir.path(), lang)),
+        Command::Serve { settings, data_dir } => {
+            block_on(serve::serve(settings, &data_dir.path(), lang))
+        }
+        Command::User { command, data_dir } => {
+            block_on(team::user(command, &data_dir.path(), lang))
+        }
         Command::Token { command, data_dir } => block_on(team::token(command, &data_dir.path())),
-        Command::Allow { allowance, data_dir } => block_on(team::allow(allowance, &data_dir.path())),
+        Command::Allow { allowance, data_dir } => {
+            block_on(team::allow(allowance, &data_dir.path()))
+        }
         Command::Backup { output, database_only, data_dir } => {
             block_on(backup::back_up(&data_dir.path(), &absolute(&output), !database_only))
                 .inspect(|_| println!("{}", absolute(&output).display()))
         }
         Command::Routes => print_json(&web::route_names()).map(|()| 0),
-        Command::Train { job, output_dir, flags } => train::run(job.as_deref(), &absolute(&output_dir), flags, lang),
+        Command::Train { job, output_dir, flags } => {
+            train::run(job.as_deref(), &absolute(&output_dir), flags, lang)
+        }
         Command::Eval { input: Input { run, data_path, device }, split } => {
             query::run(&run, &device, Action::Evaluate { data_path, split }, lang)
         }
@@ -199,7 +215,9 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
         Command::Export { run, request, output } => {
             query::run(&run, "cpu", Action::Export { request, output: absolute(&output) }, lang)
         }
-        Command::Data(DataCommand::Inspect { path, flags }) => inspect::run(&path, flags, lang).map(|()| 0),
+        Command::Data(DataCommand::Inspect { path, flags }) => {
+            inspect::run(&path, flags, lang).map(|()| 0)
+        }
         Command::Doctor => doctor::run(lang),
     }
 }
@@ -218,8 +236,9 @@ fn print_error(text: &str, lang: Lang) {
 
 /// Prints the error and gives its exit code.
 fn report(error: &anyhow::Error, lang: Lang) -> u8 {
-    let print_fault =
-        |fault: &FieldError| print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang);
+    let print_fault = |fault: &FieldError| {
+        print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang)
+    };
     let kind = if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
         diagnostics.errors.iter().for_each(print_fault);
         diagnostics.kind()

@@ -23,7 +23,12 @@ pub struct Display {
 impl Display {
     pub fn new(lang: Lang) -> Display {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("a valid template");
-        Display { lang, bar: ProgressBar::new(1).with_style(style), said: Vec::new(), last_line: None }
+        Display {
+            lang,
+            bar: ProgressBar::new(1).with_style(style),
+            said: Vec::new(),
+            last_line: None,
+        }
     }
 
     pub fn say(&mut self, message: &Message) {
@@ -46,7 +51,9 @@ impl Display {
             self.bar.set_position(progress.phase_done);
             self.bar.set_message(line);
         } else if !line.is_empty()
-            && self.last_line.is_none_or(|(phase, at)| phase != progress.phase || at.elapsed() > LINE_INTERVAL)
+            && self
+                .last_line
+                .is_none_or(|(phase, at)| phase != progress.phase || at.elapsed() > LINE_INTERVAL)
         {
             self.last_line = Some((progress.phase, Instant::now()));
             self.print(&line);
@@ -58,15 +65,22 @@ impl Display {
         self.bar.finish_and_clear();
         if let (Some(before), Some(after)) = (&state.sample_before, &state.sample_after) {
             // Generated text may hold control characters, which a terminal would obey.
-            let safe = |text: Option<&String>| text.map(|text| text.replace(char::is_control, " ")).unwrap_or_default();
-            let (prompt, before, after) =
-                (safe(Some(&after.prompt)), safe(before.outputs.first()), safe(after.outputs.first()));
+            let safe = |text: Option<&String>| {
+                text.map(|text| text.replace(char::is_control, " ")).unwrap_or_default()
+            };
+            let (prompt, before, after) = (
+                safe(Some(&after.prompt)),
+                safe(before.outputs.first()),
+                safe(after.outputs.first()),
+            );
             self.say(&msg!("cli-sample", prompt = prompt, before = before, after = after));
         }
     }
 
     fn say_news(&mut self, state: &RunState) {
-        if let Some((device, precision)) = state.progress.device.as_ref().zip(state.progress.precision) {
+        if let Some((device, precision)) =
+            state.progress.device.as_ref().zip(state.progress.precision)
+        {
             self.say(&msg!("cli-device", device = device, precision = precision.to_string()));
         }
         state.warnings.iter().for_each(|warning| self.warn(warning));

@@ -10,7 +10,8 @@ use super::progress::Display;
 use crate::trainer;
 
 pub fn run(result: &str, device: &str, action: Action, lang: Lang) -> Result<u8> {
-    let (params, diagnostics) = Request::new(Values::from_iter([("device".to_owned(), device.into())])).resolve();
+    let (params, diagnostics) =
+        Request::new(Values::from_iter([("device".to_owned(), device.into())])).resolve();
     if let Some(fault) = diagnostics.errors.into_iter().find(|fault| fault.field == "device") {
         return Err(fault.into());
     }

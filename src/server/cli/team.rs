@@ -79,8 +79,10 @@ fn read_password(lang: Lang) -> Result<String, ServiceError> {
 
 pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(), ServiceError> {
     let may_be_first = matches!(command, UserCommand::Add { .. });
-    let store = if may_be_first { Store::open(data_dir).await? } else { existing(data_dir).await? };
-    let (accounts, say) = (Accounts::new(store.clone()), |message: Message| eprintln!("{}", message.render(lang)));
+    let store =
+        if may_be_first { Store::open(data_dir).await? } else { existing(data_dir).await? };
+    let (accounts, say) =
+        (Accounts::new(store.clone()), |message: Message| eprintln!("{}", message.render(lang)));
     match command {
         UserCommand::Add { name, admin } => {
             accounts.check_new_name(&name).await?;
@@ -93,7 +95,9 @@ pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(
         UserCommand::Password { name } => {
             accounts.set_password(&accounts.user(&name).await?, &read_password(lang)?).await?
         }
-        UserCommand::Set { name, change } => accounts.change(&accounts.user(&name).await?, change).await?,
+        UserCommand::Set { name, change } => {
+            accounts.change(&accounts.user(&name).await?, change).await?
+        }
         UserCommand::List => {
             let users = store.users().await?.into_iter();
             print_json(&Vec::from_iter(
@@ -122,7 +126,10 @@ pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), Service
     Ok(())
 }
 
-pub async fn allow(Allowance { kind, value, remove }: Allowance, data_dir: &Path) -> Result<(), ServiceError> {
+pub async fn allow(
+    Allowance { kind, value, remove }: Allowance,
+    data_dir: &Path,
+) -> Result<(), ServiceError> {
     let store = existing(data_dir).await?;
     match value.map(|typed| (allowances::settle(kind, &typed), typed)) {
         // A folder that is gone can still be withdrawn.

@@ -21,12 +21,19 @@ use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, lang: Lang) -> Result<u8> {
+pub fn run(
+    job_file: Option<&Path>,
+    output_dir: &Path,
+    flags: ParameterFlags,
+    lang: Lang,
+) -> Result<u8> {
     let folder = RunFolder::new(output_dir);
     let earlier = folder.read_job()?;
     let request = match (job_file, &earlier) {
         (Some(path), _) => job_file::read(path)?,
-        (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => Request::inheriting(earlier.values()),
+        (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => {
+            Request::inheriting(earlier.values())
+        }
         (None, _) => Request::default(),
     };
     let launch = Launch::from_env()?;
@@ -35,7 +42,9 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
     let mut checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
     if launch.is_some_and(|launch| launch.rank > 0) {
         // Rank 0 reports for all, and hands them the job.
-        return Err(trainer::cannot_start(trainer::command().arg("run").arg(output_dir).exec()).into());
+        return Err(
+            trainer::cannot_start(trainer::command().arg("run").arg(output_dir).exec()).into()
+        );
     }
     // A run keeps the precision that it began with, also one from when `no` was the default.
     if let Some(earlier) = earlier.as_ref().filter(|_| has_progress(&folder))
@@ -53,8 +62,12 @@ pub fn run(job_file: Option<&Path>, output_dir: &Path, flags: ParameterFlags, la
         let (outcome, state) = train(&folder, &mut display)?;
         display.finish(&state);
         match outcome {
-            Outcome::Finished => eprintln!("{}", msg!("cli-finished", path = folder.model().as_path()).render(lang)),
-            Outcome::Stopped => return Err(msg!("cli-stopped").with_kind(ErrorKind::Failed).into()),
+            Outcome::Finished => {
+                eprintln!("{}", msg!("cli-finished", path = folder.model().as_path()).render(lang))
+            }
+            Outcome::Stopped => {
+                return Err(msg!("cli-stopped").with_kind(ErrorKind::Failed).into());
+            }
             Outcome::Failed(message) => {
                 // A refused resume must leave the run as it can be resumed.
                 if let Some(earlier) = earlier.filter(|_| message.key.starts_with("resume-")) {
@@ -95,8 +108,16 @@ fn claim(folder: &RunFolder, params: &Params, earlier: Option<&Params>) -> Resul
 
 fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(), Message> {
     // No trainer will look at a finished run's data again, so there even a harmless change means another job.
-    let changes = if finished { params.differences(earlier, |_| true) } else { params.changes_since(earlier) };
-    if changes.is_empty() { Ok(()) } else { Err(msg!("resume-settings-changed", changes = list(changes))) }
+    let changes = if finished {
+        params.differences(earlier, |_| true)
+    } else {
+        params.changes_since(earlier)
+    };
+    if changes.is_empty() {
+        Ok(())
+    } else {
+        Err(msg!("resume-settings-changed", changes = list(changes)))
+    }
 }
 
 fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState)> {
@@ -116,7 +137,10 @@ fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState
             Poll::Changed => display.show(&attempt.state),
             Poll::Ended(outcome) => return Ok((outcome, attempt.state)),
             Poll::Died => {
-                return Ok((Outcome::Failed(msg!("trainer-killed").with_kind(ErrorKind::Unavailable)), attempt.state));
+                return Ok((
+                    Outcome::Failed(msg!("trainer-killed").with_kind(ErrorKind::Unavailable)),
+                    attempt.state,
+                ));
             }
         }
         if interrupted.load(Ordering::Relaxed) && !std::mem::replace(&mut stopping, true) {

@@ -14,7 +14,10 @@ use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
 
 fn bytes_under(folder: &Path) -> u64 {
-    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let files = walkdir::WalkDir::new(folder)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file());
     files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
 
@@ -23,7 +26,8 @@ impl Queue {
     pub(super) async fn measure(&self, id: JobId, has_succeeded: bool) {
         let folder = self.folder(id);
         let measured = spawn_blocking(move || {
-            let spare = [folder.checkpoints(), folder.exports()].into_iter().filter(|_| has_succeeded);
+            let spare =
+                [folder.checkpoints(), folder.exports()].into_iter().filter(|_| has_succeeded);
             (bytes_under(folder.path()), spare.map(|part| bytes_under(&part)).sum())
         });
         if let Ok((bytes, spare_bytes)) = measured.await {
@@ -78,8 +82,11 @@ impl Queue {
     pub async fn delete(&self, job: &Job) -> Result<(), ServiceError> {
         self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
-        let _no_submission =
-            if job.status == Status::Succeeded { Some(self.hold_unneeded(folder.path()).await?) } else { None };
+        let _no_submission = if job.status == Status::Succeeded {
+            Some(self.hold_unneeded(folder.path()).await?)
+        } else {
+            None
+        };
         if !self.store.delete(job.id).await? {
             return self.after(job.id, false, msg!("job-not-deletable")).await.map(drop);
         }

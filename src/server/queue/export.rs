@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use nibble::io::files::{ignore_missing, write_json};
 use nibble::msg;
 use nibble::protocol::{
-    Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Progress, Query, Record, RunState, read_versioned,
+    Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Progress, Query, Record,
+    RunState, read_versioned,
 };
 use nibble::util::i18n::{ErrorKind, Message};
 use serde::{Deserialize, Serialize};
@@ -60,12 +61,17 @@ impl Queue {
     /// By name.
     pub fn exports(&self, id: JobId) -> BTreeMap<String, ExportState> {
         let files = std::fs::read_dir(self.folder(id).exports()).into_iter().flatten().flatten();
-        let names = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
-        let unfinished = self.exports.unfinished.lock().expect("no holder panics").clone().into_iter();
-        let own =
-            unfinished.filter(|((job, _), _)| *job == id).map(|((_, name), state)| (name, state.borrow().clone()));
-        own.chain(names.filter_map(|name| self.stored_export(id, &name).map(|done| (name, ExportState::Done(done)))))
-            .collect()
+        let names = files
+            .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
+        let unfinished =
+            self.exports.unfinished.lock().expect("no holder panics").clone().into_iter();
+        let own = unfinished
+            .filter(|((job, _), _)| *job == id)
+            .map(|((_, name), state)| (name, state.borrow().clone()));
+        own.chain(names.filter_map(|name| {
+            self.stored_export(id, &name).map(|done| (name, ExportState::Done(done)))
+        }))
+        .collect()
     }
 
     pub(super) fn refuse_while_exporting(&self, id: JobId) -> Result<(), ServiceError> {
@@ -82,10 +88,14 @@ impl Queue {
         if job.status != Status::Succeeded {
             return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
-        let settled = request.settle(&job.params).map_err(|fault| ServiceError::at(&fault.field, fault.message))?;
+        let settled = request
+            .settle(&job.params)
+            .map_err(|fault| ServiceError::at(&fault.field, fault.message))?;
         let (id, name, queue) = (job.id, settled.name(), Arc::clone(self));
         let mut unfinished = self.exports.unfinished.lock().expect("no holder panics");
-        if let Some(state) = unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active()) {
+        if let Some(state) =
+            unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active())
+        {
             return Ok(state.clone());
         }
         if let Some(export) = self.stored_export(id, &name) {
@@ -101,17 +111,23 @@ impl Queue {
             }
             let worded = |error: anyhow::Error| {
                 error.downcast().unwrap_or_else(|error| {
-                    msg!("trainer-error", detail = format!("{error:#}")).with_kind(ErrorKind::Failed)
+                    msg!("trainer-error", detail = format!("{error:#}"))
+                        .with_kind(ErrorKind::Failed)
                 })
             };
-            state.send_replace(
-                made.map_or_else(|refusal| ExportState::Failed(worded(refusal.into_error())), ExportState::Done),
-            );
+            state.send_replace(made.map_or_else(
+                |refusal| ExportState::Failed(worded(refusal.into_error())),
+                ExportState::Done,
+            ));
         });
         Ok(watched)
     }
 
-    pub async fn export(self: &Arc<Self>, job: &Job, request: ExportRequest) -> Result<Export, ServiceError> {
+    pub async fn export(
+        self: &Arc<Self>,
+        job: &Job,
+        request: ExportRequest,
+    ) -> Result<Export, ServiceError> {
         match self.begin_export(job, request)?.wait_for(|state| !state.is_active()).await?.clone() {
             ExportState::Done(export) => Ok(export),
             ExportState::Failed(message) => Err(ServiceError::of_trainer(message)),
@@ -135,7 +151,8 @@ impl Queue {
         let action = Action::Export { request, output: output.join("") };
         let query = Query { result: folder.path().to_owned(), device: "cpu".into(), action };
         let work = move || {
-            let (mut run, mut result, mut warnings) = (RunState::default(), serde_json::Value::Null, Vec::new());
+            let (mut run, mut result, mut warnings) =
+                (RunState::default(), serde_json::Value::Null, Vec::new());
             state.send_replace(ExportState::Working(Progress::default()));
             trainer::ask(&query, |answer| {
                 match answer {
@@ -162,7 +179,10 @@ impl Queue {
 /// What an export that was killed has left.
 fn remove_remains(output: &Path) -> std::io::Result<()> {
     let beside = output.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    let drafts =
-        beside.filter(|entry| entry.file_name().to_string_lossy().starts_with(".tmp")).map(|entry| entry.path());
-    drafts.chain([output.to_owned()]).try_for_each(|folder| ignore_missing(std::fs::remove_dir_all(folder)))
+    let drafts = beside
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(".tmp"))
+        .map(|entry| entry.path());
+    drafts
+        .chain([output.to_owned()])
+        .try_for_each(|folder| ignore_missing(std::fs::remove_dir_all(folder)))
 }

@@ -78,10 +78,16 @@ fn numbers(ids: Vec<JobId>) -> String {
 
 impl Queue {
     /// `idle_limit` is the playground's.
-    pub async fn open(store: Store, data_dir: &Path, cpu_slots: usize, idle_limit: Duration) -> anyhow::Result<Queue> {
+    pub async fn open(
+        store: Store,
+        data_dir: &Path,
+        cpu_slots: usize,
+        idle_limit: Duration,
+    ) -> anyhow::Result<Queue> {
         // After a lost or restored database, a new job must not land in an old job's folder.
         let folders = std::fs::read_dir(data_dir.join("runs")).into_iter().flatten().flatten();
-        let folder_ids = folders.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+        let folder_ids =
+            folders.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
         store.skip_ids(folder_ids.max().unwrap_or(0).into()).await?;
         Ok(Queue {
             store,
@@ -131,7 +137,9 @@ impl Queue {
     /// Asked of a trainer once, since that means loading libtorch.
     async fn hardware(&self) -> Result<&Hardware, ServiceError> {
         self.hardware
-            .get_or_try_init(async || spawn_blocking(trainer::hardware).await?.map_err(ServiceError::Unavailable))
+            .get_or_try_init(async || {
+                spawn_blocking(trainer::hardware).await?.map_err(ServiceError::Unavailable)
+            })
             .await
     }
 
@@ -155,7 +163,11 @@ impl Queue {
 
     /// Once the hardware is known.
     pub fn known_slots(&self) -> Option<Slots<'_>> {
-        Some(Slots { cpu: self.cpu_slots, gpus: &self.hardware.get()?.gpus, cluster: &self.cluster })
+        Some(Slots {
+            cpu: self.cpu_slots,
+            gpus: &self.hardware.get()?.gpus,
+            cluster: &self.cluster,
+        })
     }
 
     /// Changes whenever a job ends or is deleted.
@@ -191,11 +203,16 @@ impl Queue {
                 self.wake_worker.notify_one();
                 job
             }
-            None => self.made_earlier(idempotency.as_ref()).await?.ok_or_else(ServiceError::no_such_job),
+            None => {
+                self.made_earlier(idempotency.as_ref()).await?.ok_or_else(ServiceError::no_such_job)
+            }
         }
     }
 
-    async fn made_earlier(&self, idempotency: Option<&Idempotency>) -> Result<Option<Job>, ServiceError> {
+    async fn made_earlier(
+        &self,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<Option<Job>, ServiceError> {
         let Some(Idempotency { key, request_hash }) = idempotency else { return Ok(None) };
         match self.store.job_with_key(key).await? {
             Some(job) if job.request_hash.as_ref() != Some(request_hash) => {
@@ -240,7 +257,12 @@ impl Queue {
     }
 
     /// The job after a change, or why there was none.
-    async fn after(&self, id: JobId, changed: bool, otherwise: Message) -> Result<Job, ServiceError> {
+    async fn after(
+        &self,
+        id: JobId,
+        changed: bool,
+        otherwise: Message,
+    ) -> Result<Job, ServiceError> {
         let job = self.job(id).await?;
         if changed { Ok(job) } else { Err(ServiceError::Conflict(otherwise)) }
     }

@@ -16,8 +16,9 @@ pub struct Needs(Vec<(PathBuf, Vec<JobId>)>);
 
 impl Needs {
     pub fn jobs(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<JobId> {
-        let mut jobs =
-            Vec::from_iter(self.0.iter().filter(|(path, _)| is_wanted(path)).flat_map(|(_, jobs)| jobs.clone()));
+        let mut jobs = Vec::from_iter(
+            self.0.iter().filter(|(path, _)| is_wanted(path)).flat_map(|(_, jobs)| jobs.clone()),
+        );
         jobs.sort_unstable();
         jobs.dedup();
         jobs
@@ -33,17 +34,29 @@ impl Queue {
     pub async fn paths_needed(&self) -> Result<Needs, ServiceError> {
         let paths = self.store.paths_needed().await?.into_iter();
         Ok(Needs(block_in_place(|| {
-            paths.filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0))).collect()
+            paths
+                .filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0)))
+                .collect()
         })))
     }
 
-    pub async fn delete_upload(&self, uploads: &Uploads, id: &str, principal: &Principal) -> Result<(), ServiceError> {
-        let upload = block_in_place(|| uploads.find(id)).ok_or(ServiceError::NotFound(msg!("dataset-not-found")))?;
+    pub async fn delete_upload(
+        &self,
+        uploads: &Uploads,
+        id: &str,
+        principal: &Principal,
+    ) -> Result<(), ServiceError> {
+        let upload = block_in_place(|| uploads.find(id))
+            .ok_or(ServiceError::NotFound(msg!("dataset-not-found")))?;
         principal.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
         let _no_submission = self.submitting.write().await;
         match self.paths_needed().await?.jobs_reading(&upload) {
             jobs if jobs.is_empty() => Ok(block_in_place(|| upload.delete())?),
-            jobs => Err(ServiceError::Conflict(msg!("dataset-in-use", name = upload.name, jobs = numbers(jobs)))),
+            jobs => Err(ServiceError::Conflict(msg!(
+                "dataset-in-use",
+                name = upload.name,
+                jobs = numbers(jobs)
+            ))),
         }
     }
 }

@@ -61,9 +61,15 @@ impl Queue {
         let rivals = self.known_slots().and_then(|slots| slots.find(&need, &lineup.running).err());
         match (rivals.map(numbers), ahead, of_others) {
             (None, 0, _) => msg!("waits-to-start"),
-            (Some(jobs), 0, _) if need.slurm_profile.is_some() => msg!("waits-for-profile", jobs = jobs),
-            (Some(jobs), 0, _) if need.processes > 1 => msg!("waits-for-slots", count = need.processes, jobs = jobs),
-            (Some(jobs), ..) if device.starts_with("cuda:") => msg!("waits-for-gpu", device = device, jobs = jobs),
+            (Some(jobs), 0, _) if need.slurm_profile.is_some() => {
+                msg!("waits-for-profile", jobs = jobs)
+            }
+            (Some(jobs), 0, _) if need.processes > 1 => {
+                msg!("waits-for-slots", count = need.processes, jobs = jobs)
+            }
+            (Some(jobs), ..) if device.starts_with("cuda:") => {
+                msg!("waits-for-gpu", device = device, jobs = jobs)
+            }
             (Some(jobs), 0, _) => msg!("waits-for-slot", jobs = jobs),
             (_, _, 0) => msg!("waits-behind", count = ahead),
             _ if lineup.waiting.iter().any(|other| other.is_pinned && other.id != job.id) => {
@@ -74,10 +80,16 @@ impl Queue {
     }
 
     /// `place` counts from 1. Only an admin moves a job past other users' turns.
-    pub async fn move_to(&self, id: JobId, place: u32, mover: &Principal) -> Result<Job, ServiceError> {
+    pub async fn move_to(
+        &self,
+        id: JobId,
+        place: u32,
+        mover: &Principal,
+    ) -> Result<Job, ServiceError> {
         let _turn = self.moving.lock().await;
         let order = self.order().await?;
-        let changes = turns::moved(&turns::forecast(&order.lineup), id, place as usize - 1, mover.is_admin);
+        let changes =
+            turns::moved(&turns::forecast(&order.lineup), id, place as usize - 1, mover.is_admin);
         if let Some(changes) = &changes {
             self.store.reposition(changes).await?;
         }

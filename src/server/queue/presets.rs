@@ -28,7 +28,8 @@ impl Queue {
         let (params, mut diagnostics) = Request::new(values).resolve();
         diagnostics.errors.retain(|fault| fault.message.key != "param-required");
         let name = name.trim();
-        if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
+        if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control)
+        {
             diagnostics.error(field, msg!("preset-bad-name", limit = MAX_NAME_CHARS));
         }
         if !diagnostics.errors.is_empty() {

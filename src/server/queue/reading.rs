@@ -59,7 +59,8 @@ impl Queue {
         self.raise_fence().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
-        let check_cancelled = move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
+        let check_cancelled =
+            move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
         // A tokenizer leaves its cache of words on each thread that used it, so the work gets one that ends with it.
         let thread = std::thread::Builder::new().spawn(move || work(&check_cancelled))?;
         Ok(spawn_blocking(move || {
@@ -88,7 +89,11 @@ impl Queue {
         Ok(())
     }
 
-    pub async fn check(&self, mut values: Values, purpose: Purpose) -> Result<(Checked, JobMetadata), ServiceError> {
+    pub async fn check(
+        &self,
+        mut values: Values,
+        purpose: Purpose,
+    ) -> Result<(Checked, JobMetadata), ServiceError> {
         let mut own = Diagnostics::default();
         let mut filing = JobMetadata::take(&mut values, &mut own);
         if let Some(url) = filing.webhook_url.take() {
@@ -96,8 +101,13 @@ impl Queue {
             filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
         let (request, hardware) = (self.request(values), self.current_hardware().await?);
-        let site = ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
-        match self.read(purpose, move |check_cancelled| preflight::check(request, Some(&site), check_cancelled)).await?
+        let site =
+            ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
+        match self
+            .read(purpose, move |check_cancelled| {
+                preflight::check(request, Some(&site), check_cancelled)
+            })
+            .await?
         {
             Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),
             Ok(_) => Err(ServiceError::Invalid(own)),
@@ -114,9 +124,12 @@ impl Queue {
     ) -> Result<Option<Expected>, ServiceError> {
         let hardware = self.hardware().await?;
         let device = hardware.choose(&params.device).map(|gpu| hardware.describe(gpu)).ok();
-        let earlier = self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;
+        let earlier =
+            self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;
         Ok(earlier.into_iter().find_map(|job| {
-            let is_alike = params.differences(&job.params, |field| PACE_SETTERS.contains(&&*field.name)).is_empty();
+            let is_alike = params
+                .differences(&job.params, |field| PACE_SETTERS.contains(&&*field.name))
+                .is_empty();
             let is_there = |summary: &Summary| match params.job.backend {
                 Backend::Local => device.as_ref() == Some(&summary.device),
                 Backend::Slurm => params.device.device == job.params.device.device,

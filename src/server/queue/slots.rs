@@ -31,7 +31,11 @@ impl Slots<'_> {
     }
 
     /// The first of enough free GPUs in a row, or `None` for free slots elsewhere; otherwise the jobs in the way.
-    pub fn find(self, need: &ResourceRequest, running: &[Running]) -> Result<Option<usize>, Vec<JobId>> {
+    pub fn find(
+        self,
+        need: &ResourceRequest,
+        running: &[Running],
+    ) -> Result<Option<usize>, Vec<JobId>> {
         let gpus = self.gpus_for(need);
         let is_rival = |job: &&Running| match job.gpu {
             Some(_) => gpus.clone().any(|gpu| job.holds(gpu)),
@@ -41,7 +45,10 @@ impl Slots<'_> {
         let is_free = |gpu: usize| !rivals.iter().any(|job| job.holds(gpu));
         let found = match &need.slurm_profile {
             Some(name) => {
-                let most = self.cluster.profile(Some(name)).map_or(u32::MAX, |profile| profile.max_jobs.get());
+                let most = self
+                    .cluster
+                    .profile(Some(name))
+                    .map_or(u32::MAX, |profile| profile.max_jobs.get());
                 (rivals.len() < most as usize).then_some(None)
             }
             // The server may have fewer slots now than when it took the job.
@@ -53,10 +60,13 @@ impl Slots<'_> {
                 let firsts = gpus.start..=gpus.end - need.processes;
                 let cards_from = |first: usize| first..first + need.processes;
                 // A job waits for cards that have kernels. Where there are none it starts, and its trainer says why it fails.
-                let has_kernels = |first: usize| self.gpus[cards_from(first)].iter().all(|gpu| !gpu.lacks_kernels);
+                let has_kernels = |first: usize| {
+                    self.gpus[cards_from(first)].iter().all(|gpu| !gpu.lacks_kernels)
+                };
                 let any_has_kernels = firsts.clone().any(has_kernels);
-                let free =
-                    firsts.filter(|&first| cards_from(first).all(is_free) && (has_kernels(first) || !any_has_kernels));
+                let free = firsts.filter(|&first| {
+                    cards_from(first).all(is_free) && (has_kernels(first) || !any_has_kernels)
+                });
                 Gpu::first_free(self.gpus, free, need.processes).map(Some)
             }
         };
@@ -70,7 +80,8 @@ impl Slots<'_> {
             found.entry(&job.need).or_insert_with(|| self.find(&job.need, &lineup.running).ok());
         }
         let is_wide = |need: &ResourceRequest| need.processes > 1 && need.slurm_profile.is_none();
-        let contenders = lineup.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
+        let contenders =
+            lineup.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
         Turns::among(contenders, lineup).find_map(|job| {
             let Some(first) = found[&job.need] else {
                 kept.push(self.gpus_for(&job.need));
@@ -106,7 +117,11 @@ mod tests {
             is_pinned: false,
         };
         let lineup = QueueSnapshot {
-            running: running.iter().cloned().map(|(need, gpu)| Running { id: 9, owner: 0, need, gpu }).collect(),
+            running: running
+                .iter()
+                .cloned()
+                .map(|(need, gpu)| Running { id: 9, owner: 0, need, gpu })
+                .collect(),
             waiting: waiting.iter().zip(0..).map(waits).collect(),
             ..QueueSnapshot::default()
         };
@@ -118,17 +133,24 @@ mod tests {
     #[test]
     fn a_job_takes_a_slot_for_each_process() {
         assert_eq!(next(&[(need("auto", 1), Some(1))], &[need("auto", 2)]), Some((0, Some(2))));
-        assert_eq!(next(&[(need("auto", 3), Some(0))], &[need("cuda:2", 1), need("auto", 1)]), Some((1, Some(3))));
+        assert_eq!(
+            next(&[(need("auto", 3), Some(0))], &[need("cuda:2", 1), need("auto", 1)]),
+            Some((1, Some(3)))
+        );
         assert_eq!(next(&[(need("cpu", 2), None)], &[need("cpu", 1)]), None);
         assert_eq!(next(&[], &[need("cpu", 5)]), Some((0, None)));
     }
 
     #[test]
     fn a_job_avoids_another_programs_card_and_waits_for_one_that_has_kernels() {
-        let gpus =
-            [Gpu { lacks_kernels: true, ..Gpu::default() }, Gpu { used_mib: 9000, ..Gpu::default() }, Gpu::default()];
+        let gpus = [
+            Gpu { lacks_kernels: true, ..Gpu::default() },
+            Gpu { used_mib: 9000, ..Gpu::default() },
+            Gpu::default(),
+        ];
         let find = |taken: &[usize]| {
-            let job = |&gpu: &usize| Running { id: 9, owner: 0, need: need("auto", 1), gpu: Some(gpu) };
+            let job =
+                |&gpu: &usize| Running { id: 9, owner: 0, need: need("auto", 1), gpu: Some(gpu) };
             let slots = Slots { cpu: 1, gpus: &gpus, cluster: &Cluster::default() };
             slots.find(&need("auto", 1), &Vec::from_iter(taken.iter().map(job))).ok()
         };
@@ -139,8 +161,14 @@ mod tests {
     fn small_jobs_cannot_starve_one_that_needs_several_slots() {
         let on_slurm = ResourceRequest { slurm_profile: Some("any".into()), ..need("auto", 8) };
         let running = [(need("auto", 1), Some(0)), (need("cpu", 1), None)];
-        assert_eq!(next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]), Some((2, None)));
-        assert_eq!(next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]), Some((2, Some(1))));
+        assert_eq!(
+            next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]),
+            Some((2, None))
+        );
+        assert_eq!(
+            next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]),
+            Some((2, Some(1)))
+        );
         assert_eq!(next(&running, &[need("cpu", 2), need("auto", 4), on_slurm]), Some((2, None)));
     }
 }

@@ -39,9 +39,11 @@ impl Queue {
             *outcome = match self.job(id).await?.params.job.backend {
                 params::Backend::Local => Some(self.run(&Local(self), id).await?),
                 // The next server takes it up where it stands.
-                params::Backend::Slurm => {
-                    self.shutdown.run_until_cancelled(self.run(&Slurm(self), id)).await.transpose()?
-                }
+                params::Backend::Slurm => self
+                    .shutdown
+                    .run_until_cancelled(self.run(&Slurm(self), id))
+                    .await
+                    .transpose()?,
             };
         }
         match outcome {
@@ -57,7 +59,9 @@ impl Queue {
                 Some(found) => found,
                 None => {
                     let job = self.job(id).await?;
-                    if let Some(outcome) = self.reason_to_end(backend, &job, &folder, has_died).await? {
+                    if let Some(outcome) =
+                        self.reason_to_end(backend, &job, &folder, has_died).await?
+                    {
                         return Ok(outcome);
                     }
                     has_died = false;
@@ -98,12 +102,19 @@ impl Queue {
         }
         let has_died = has_died || (is_news && state.progress.phase.is_some());
         Ok(match state.outcome {
-            Some(Outcome::Finished) if folder.read_summary().is_ok_and(|summary| summary.is_some()) => state.outcome,
+            Some(Outcome::Finished)
+                if folder.read_summary().is_ok_and(|summary| summary.is_some()) =>
+            {
+                state.outcome
+            }
             Some(Outcome::Failed(_)) if is_news => state.outcome,
-            _ if job.status == Status::Stopping || self.shutdown.is_cancelled() => Some(Outcome::Stopped),
+            _ if job.status == Status::Stopping || self.shutdown.is_cancelled() => {
+                Some(Outcome::Stopped)
+            }
             _ if has_died => {
                 tracing::warn!("job {}: its trainer ended early", job.id);
-                (self.store.count_restart(job.id).await? > MAX_RESTARTS).then(|| Outcome::Failed(backend.gave_up()))
+                (self.store.count_restart(job.id).await? > MAX_RESTARTS)
+                    .then(|| Outcome::Failed(backend.gave_up()))
             }
             _ => None,
         })
@@ -132,7 +143,8 @@ impl Queue {
                 _ => {}
             }
             let ends_with_server = self.shutdown.is_cancelled() && !B::OUTLIVES_SERVER;
-            if ends_with_server || matches!(self.store.status(id).await, Ok(Some(Status::Stopping))) {
+            if ends_with_server || matches!(self.store.status(id).await, Ok(Some(Status::Stopping)))
+            {
                 attempt.stop(self.hurry.is_cancelled()).await;
             }
             sleep(POLL_INTERVAL).await;
@@ -147,7 +159,9 @@ impl Queue {
         // Whatever else happened, a run with a summary is whole.
         let (status, summary, error) = match (folder.read_summary(), outcome) {
             (Ok(Some(summary)), _) => (Status::Succeeded, Some(summary), None),
-            (_, Outcome::Failed(message)) | (Err(message), _) => (Status::Failed, None, Some(message)),
+            (_, Outcome::Failed(message)) | (Err(message), _) => {
+                (Status::Failed, None, Some(message))
+            }
             // Nobody asked for this stop through Nibble: the server or the machine is shutting down.
             (Ok(None), _) if self.store.put_back(id).await? => return Ok(()),
             (Ok(None), _) => (Status::Stopped, None, None),

@@ -24,7 +24,8 @@ pub enum Variation {
 
 /// Whichever of a parameter's names `base` uses, the change wins.
 fn overlaid(base: &Values, changes: &Values) -> Values {
-    let stays = |name: &str| params::named(name).is_none_or(|field| !changes.contains_key(&field.name));
+    let stays =
+        |name: &str| params::named(name).is_none_or(|field| !changes.contains_key(&field.name));
     base.clone().into_iter().filter(|(name, _)| stays(name)).chain(changes.clone()).collect()
 }
 
@@ -33,14 +34,17 @@ fn resolve(values: &Values) -> Params {
 }
 
 fn combinations(grid: &Values) -> Result<Vec<Values>, ServiceError> {
-    let (mut diagnostics, mut axes) = (Diagnostics::default(), Vec::<(&String, Vec<&Value>)>::new());
+    let (mut diagnostics, mut axes) =
+        (Diagnostics::default(), Vec::<(&String, Vec<&Value>)>::new());
     for (typed, values) in grid {
         let mut values = Vec::from_iter(values.as_array().into_iter().flatten().take(MAX_JOBS + 1));
         let mut seen = std::collections::HashSet::new();
         values.retain(|value| seen.insert(plain(value)));
         match params::named(typed) {
             None => diagnostics.error(&excerpt(typed), params::unknown_parameter(typed)),
-            Some(_) if values.is_empty() => diagnostics.error("grid", msg!("sweep-needs-list", name = typed)),
+            Some(_) if values.is_empty() => {
+                diagnostics.error("grid", msg!("sweep-needs-list", name = typed))
+            }
             Some(field) if axes.iter().any(|(name, _)| **name == field.name) => {
                 diagnostics.error("grid", msg!("param-given-twice", name = &field.name))
             }
@@ -49,7 +53,9 @@ fn combinations(grid: &Values) -> Result<Vec<Values>, ServiceError> {
     }
     if grid.is_empty() {
         diagnostics.error("grid", msg!("sweep-needs-grid"));
-    } else if axes.iter().fold(1, |count: usize, (_, values)| count.saturating_mul(values.len())) > MAX_JOBS {
+    } else if axes.iter().fold(1, |count: usize, (_, values)| count.saturating_mul(values.len()))
+        > MAX_JOBS
+    {
         diagnostics.error("grid", msg!("sweep-too-large", limit = MAX_JOBS));
     }
     if !diagnostics.errors.is_empty() {
@@ -59,7 +65,10 @@ fn combinations(grid: &Values) -> Result<Vec<Values>, ServiceError> {
         let with = |earlier: &Values, value: &Value| {
             earlier.clone().into_iter().chain([(name.clone(), value.clone())]).collect()
         };
-        so_far.iter().flat_map(|earlier| values.iter().map(move |value| with(earlier, value))).collect()
+        so_far
+            .iter()
+            .flat_map(|earlier| values.iter().map(move |value| with(earlier, value)))
+            .collect()
     }))
 }
 
@@ -69,9 +78,13 @@ fn rung(method: Option<QuantMethod>, bits: u8) -> Values {
 
 /// Where a grid varies the width alone, a width that the job's quantizer lacks gets the ladder's.
 fn suit_method(job: &Params, changes: &mut Values) {
-    let Some(bits) = changes.get("quant_bits").and_then(|bits| plain(bits).parse::<u8>().ok()) else { return };
+    let Some(bits) = changes.get("quant_bits").and_then(|bits| plain(bits).parse::<u8>().ok())
+    else {
+        return;
+    };
     let method = job.quantization.quant_method.unwrap_or(QuantMethod::Bnb);
-    let has_width = QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&bits));
+    let has_width =
+        QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&bits));
     let other = if bits == 0 { Value::Null } else { json!(QuantMethod::Hqq) };
     if !has_width && (bits == 0 || method == QuantMethod::Bnb) {
         changes.entry("quant_method").or_insert(other);
@@ -80,12 +93,15 @@ fn suit_method(job: &Params, changes: &mut Values) {
 
 /// What all rungs share, and each one's own values. It may read a model's configuration.
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
-    let is_convolutional = || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
+    let is_convolutional =
+        || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
     let is_searched = job.job.task == params::Task::Tabular
         || job.job.task.is_vision() && (job.quantization.is_slb() || is_convolutional());
     let widths = if is_searched { SEARCHED_RUNGS } else { FROZEN_RUNGS };
     let rungs = Vec::from_iter(
-        [rung(None, 0)].into_iter().chain(widths.iter().map(|&(method, bits)| rung(Some(method), bits))),
+        [rung(None, 0)]
+            .into_iter()
+            .chain(widths.iter().map(|&(method, bits)| rung(Some(method), bits))),
     );
     base.retain(|name, _| params::named(name).is_none_or(|field| field.name != "quant_dtype"));
     // Left to their defaults, these would differ for the float rung.
@@ -103,8 +119,9 @@ fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
     let mut variants = Vec::from_iter(changes.iter().map(|changes| overlaid(base, changes)));
     let resolved = Vec::from_iter(variants.iter().map(|values| resolve(values).values()));
     for (values, own) in variants.iter_mut().zip(&resolved) {
-        let is_for_others =
-            |field: &params::Field| !field.applies(own) && resolved.iter().any(|job| field.applies(job));
+        let is_for_others = |field: &params::Field| {
+            !field.applies(own) && resolved.iter().any(|job| field.applies(job))
+        };
         values.retain(|name, _| !params::named(name).is_some_and(is_for_others));
     }
     variants
@@ -113,15 +130,22 @@ fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
 /// A fault that not every variant has says which has it.
 fn gather(faulty: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnostics {
     let mut diagnostics = Diagnostics::default();
-    for (changes, fault) in faulty.iter().flat_map(|(changes, faults)| faults.iter().map(move |fault| (changes, fault)))
+    for (changes, fault) in
+        faulty.iter().flat_map(|(changes, faults)| faults.iter().map(move |fault| (changes, fault)))
     {
-        let is_general = faulty.iter().filter(|(_, faults)| faults.contains(fault)).count() == variants;
+        let is_general =
+            faulty.iter().filter(|(_, faults)| faults.contains(fault)).count() == variants;
         let given = changes.iter().filter(|(_, value)| !value.is_null());
-        let choices = list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
+        let choices =
+            list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
         let message = fault.message.clone();
         diagnostics.error(
             &fault.field,
-            if is_general { message } else { msg!("sweep-fault-in", choices = choices, reason = message) },
+            if is_general {
+                message
+            } else {
+                msg!("sweep-fault-in", choices = choices, reason = message)
+            },
         );
     }
     diagnostics
@@ -129,7 +153,8 @@ fn gather(faulty: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnosti
 
 impl Queue {
     pub async fn sweep(&self, id: SweepId) -> Result<Sweep, ServiceError> {
-        let mut sweep = self.store.sweep(id).await?.ok_or(ServiceError::NotFound(msg!("sweep-not-found")))?;
+        let mut sweep =
+            self.store.sweep(id).await?.ok_or(ServiceError::NotFound(msg!("sweep-not-found")))?;
         self.give_places(&mut sweep.jobs).await?;
         Ok(sweep)
     }
@@ -142,10 +167,16 @@ impl Queue {
         owner: &Principal,
         idempotency_key: Option<String>,
     ) -> Result<Sweep, ServiceError> {
-        let whole = Values::from_iter([("params".into(), json!(base)), ("variation".into(), json!(variation))]);
+        let whole = Values::from_iter([
+            ("params".into(), json!(base)),
+            ("variation".into(), json!(variation)),
+        ]);
         let idempotency = idempotency(idempotency_key, owner, &whole);
-        let made_earlier =
-            async || Ok::<_, ServiceError>(self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id));
+        let made_earlier = async || {
+            Ok::<_, ServiceError>(
+                self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id),
+            )
+        };
         if let Some(id) = made_earlier().await? {
             return self.sweep(id).await;
         }
@@ -165,11 +196,13 @@ impl Queue {
         for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
             match self.check(values, Purpose::Submit).await {
                 Ok(job)
-                    if jobs
-                        .iter()
-                        .any(|(known, _): &(nibble::plan::preflight::Checked, _)| known.params == job.0.params) => {}
+                    if jobs.iter().any(|(known, _): &(nibble::plan::preflight::Checked, _)| {
+                        known.params == job.0.params
+                    }) => {}
                 Ok(job) => jobs.push(job),
-                Err(ServiceError::Invalid(diagnostics)) => faulty.push((changes, diagnostics.errors)),
+                Err(ServiceError::Invalid(diagnostics)) => {
+                    faulty.push((changes, diagnostics.errors))
+                }
                 Err(other) => return Err(other),
             }
         }
@@ -177,7 +210,11 @@ impl Queue {
             return Err(ServiceError::Invalid(gather(faulty, changes.len())));
         }
         let is_ladder = matches!(variation, Variation::Ladder);
-        let id = match self.store.insert_sweep(is_ladder, &jobs, owner.id, idempotency.as_ref()).await? {
+        let id = match self
+            .store
+            .insert_sweep(is_ladder, &jobs, owner.id, idempotency.as_ref())
+            .await?
+        {
             Some(id) => Some(id),
             None => made_earlier().await?,
         };
@@ -185,7 +222,11 @@ impl Queue {
         self.sweep(id.unwrap_or_default()).await
     }
 
-    pub async fn stop_sweep(&self, id: SweepId, principal: &Principal) -> Result<Sweep, ServiceError> {
+    pub async fn stop_sweep(
+        &self,
+        id: SweepId,
+        principal: &Principal,
+    ) -> Result<Sweep, ServiceError> {
         let sweep = self.sweep(id).await?;
         principal.must_own(sweep.jobs[0].owner_id)?;
         // The waiting ones first, so that none takes the slot of one that stops.

@@ -37,7 +37,12 @@ impl<'a> Turns<'a> {
             });
             if job.is_pinned { &mut pinned } else { &mut owners[at].jobs }.push_back(job);
         }
-        Turns { pinned, owners, running, turn: lineup.last_turns.values().copied().max().unwrap_or(0) }
+        Turns {
+            pinned,
+            owners,
+            running,
+            turn: lineup.last_turns.values().copied().max().unwrap_or(0),
+        }
     }
 
     fn owner(&mut self, id: UserId) -> Option<&mut Owner<'a>> {
@@ -57,7 +62,10 @@ impl<'a> Iterator for Turns<'a> {
     fn next(&mut self) -> Option<&'a Waiting> {
         let job = self.pinned.pop_front().or_else(|| {
             let waiting = self.owners.iter_mut().filter(|owner| !owner.jobs.is_empty());
-            waiting.min_by_key(|owner| (owner.running, owner.last_turn, owner.jobs[0].position))?.jobs.pop_front()
+            waiting
+                .min_by_key(|owner| (owner.running, owner.last_turn, owner.jobs[0].position))?
+                .jobs
+                .pop_front()
         })?;
         self.turn += 1;
         self.running.push_back(job.owner);
@@ -81,7 +89,12 @@ pub fn forecast(lineup: &QueueSnapshot) -> Vec<&Waiting> {
 ///
 /// It takes its owner's nearest turn from there on. With `may_pass_others`, it gets that very place, and the order up
 /// to it is pinned.
-pub fn moved(order: &[&Waiting], id: JobId, place: usize, may_pass_others: bool) -> Option<Vec<Waiting>> {
+pub fn moved(
+    order: &[&Waiting],
+    id: JobId,
+    place: usize,
+    may_pass_others: bool,
+) -> Option<Vec<Waiting>> {
     let (from, place) = (order.iter().position(|job| job.id == id)?, place.min(order.len() - 1));
     let owner = order[from].owner;
     if may_pass_others && order[place].owner != owner {
@@ -91,15 +104,26 @@ pub fn moved(order: &[&Waiting], id: JobId, place: usize, may_pass_others: bool)
         let pinned = jobs.iter().take_while(|job| job.is_pinned).count();
         jobs.insert(place, order[from]);
         let ahead = jobs.into_iter().take(place.max(pinned) + 1).zip(first..);
-        return Some(ahead.map(|(job, position)| Waiting { position, is_pinned: true, ..job.clone() }).collect());
+        return Some(
+            ahead
+                .map(|(job, position)| Waiting { position, is_pinned: true, ..job.clone() })
+                .collect(),
+        );
     }
     let turns = Vec::from_iter((0..order.len()).filter(|&at| order[at].owner == owner));
     let mut jobs = Vec::from_iter(turns.iter().filter(|&&at| at != from).map(|&at| order[at]));
     jobs.insert(turns.partition_point(|&at| at < place).min(jobs.len()), order[from]);
-    let changed = jobs.into_iter().zip(turns.iter().map(|&at| order[at])).filter(|(job, turn)| job.id != turn.id);
+    let changed = jobs
+        .into_iter()
+        .zip(turns.iter().map(|&at| order[at]))
+        .filter(|(job, turn)| job.id != turn.id);
     Some(
         changed
-            .map(|(job, turn)| Waiting { position: turn.position, is_pinned: turn.is_pinned, ..job.clone() })
+            .map(|(job, turn)| Waiting {
+                position: turn.position,
+                is_pinned: turn.is_pinned,
+                ..job.clone()
+            })
             .collect(),
     )
 }
@@ -123,7 +147,12 @@ mod tests {
             waiting: waiting.iter().zip(1..).map(waits).collect(),
             running: running
                 .iter()
-                .map(|&id| Running { id, owner: id / 10, need: ResourceRequest::default(), gpu: None })
+                .map(|&id| Running {
+                    id,
+                    owner: id / 10,
+                    need: ResourceRequest::default(),
+                    gpu: None,
+                })
                 .collect(),
             last_turns: running.iter().map(|id| id / 10).zip(1..).collect(),
         }
@@ -133,7 +162,12 @@ mod tests {
         forecast(lineup).iter().map(|job| job.id).collect()
     }
 
-    fn after_move(lineup: &mut QueueSnapshot, id: JobId, place: usize, may_pass_others: bool) -> Vec<JobId> {
+    fn after_move(
+        lineup: &mut QueueSnapshot,
+        id: JobId,
+        place: usize,
+        may_pass_others: bool,
+    ) -> Vec<JobId> {
         for change in moved(&forecast(lineup), id, place, may_pass_others).unwrap() {
             *lineup.waiting.iter_mut().find(|job| job.id == change.id).unwrap() = change.clone();
         }
@@ -143,7 +177,10 @@ mod tests {
 
     #[test]
     fn users_take_turns_however_many_jobs_they_queue() {
-        assert_eq!(ids(&lineup(&[10], &[11, 12, 13, 14, 21, 22, 31])), [21, 31, 11, 22, 12, 13, 14]);
+        assert_eq!(
+            ids(&lineup(&[10], &[11, 12, 13, 14, 21, 22, 31])),
+            [21, 31, 11, 22, 12, 13, 14]
+        );
     }
 
     #[test]

@@ -30,8 +30,12 @@ fn report(job: &Job) -> Value {
 
 fn post(url: &str, report: &Value) -> Result<(), Message> {
     // A redirect could lead anywhere.
-    let request =
-        nibble::io::http::agent().post(url).config().max_redirects(0).timeout_global(Some(ANSWER_WITHIN)).build();
+    let request = nibble::io::http::agent()
+        .post(url)
+        .config()
+        .max_redirects(0)
+        .timeout_global(Some(ANSWER_WITHIN))
+        .build();
     let detail = match request.send_json(report) {
         Ok(answer) if answer.status().is_success() => return Ok(()),
         Ok(answer) => format!("HTTP {}", answer.status().as_u16()),

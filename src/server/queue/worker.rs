@@ -80,7 +80,10 @@ impl Queue {
     }
 
     /// Whether to look again at once. The database says what is running, so a new server takes up the last one's jobs.
-    async fn dispatch(self: &Arc<Self>, supervisors: &mut Supervisors) -> Result<bool, ServiceError> {
+    async fn dispatch(
+        self: &Arc<Self>,
+        supervisors: &mut Supervisors,
+    ) -> Result<bool, ServiceError> {
         let order = self.order().await?;
         let lineup = &order.lineup;
         for job in &lineup.running {
@@ -97,7 +100,9 @@ impl Queue {
             return Ok(true);
         }
         // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
-        let Some((job, mut gpu)) = slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id)) else {
+        let Some((job, mut gpu)) =
+            slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id))
+        else {
             return Ok(false);
         };
         if gpu.is_some() && slots.gpus.len() > 1 {
@@ -120,7 +125,9 @@ impl Queue {
         } else {
             self.store.restore_reserve();
             match any_job_waits.then(|| self.hardware()) {
-                Some(probe) => probe.await.err().and_then(|refusal| refusal.into_error().downcast().ok()),
+                Some(probe) => {
+                    probe.await.err().and_then(|refusal| refusal.into_error().downcast().ok())
+                }
                 None => None,
             }
         };

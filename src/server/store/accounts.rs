@@ -53,19 +53,37 @@ impl Store {
     }
 
     pub async fn user_named(&self, name: &str) -> sqlx::Result<Option<User>> {
-        query_as("SELECT * FROM users WHERE name = ?").bind(name).fetch_optional(&self.readers).await
+        query_as("SELECT * FROM users WHERE name = ?")
+            .bind(name)
+            .fetch_optional(&self.readers)
+            .await
     }
 
     /// False if the name is taken.
-    pub async fn add_user(&self, name: &str, password_hash: &str, is_admin: bool) -> sqlx::Result<bool> {
-        let insert = query("INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?) ON CONFLICT DO NOTHING");
-        Ok(insert.bind(name).bind(password_hash).bind(is_admin).execute(&self.writer).await?.rows_affected() > 0)
+    pub async fn add_user(
+        &self,
+        name: &str,
+        password_hash: &str,
+        is_admin: bool,
+    ) -> sqlx::Result<bool> {
+        let insert = query(
+            "INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        );
+        Ok(insert
+            .bind(name)
+            .bind(password_hash)
+            .bind(is_admin)
+            .execute(&self.writer)
+            .await?
+            .rows_affected()
+            > 0)
     }
 
     /// Ends the user's sessions.
     pub async fn set_password(&self, id: UserId, password_hash: &str) -> sqlx::Result<()> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let update = query("UPDATE users SET password_hash = ? WHERE id = ?").bind(password_hash).bind(id);
+        let update =
+            query("UPDATE users SET password_hash = ? WHERE id = ?").bind(password_hash).bind(id);
         update.execute(&mut *transaction).await?;
         query("DELETE FROM credentials WHERE user_id = ? AND kind = 'session'")
             .bind(id)
@@ -87,7 +105,14 @@ impl Store {
              WHERE id = ?3 AND (?1 IS 1 OR ?2 IS 0 OR NOT is_admin OR is_disabled
                  OR EXISTS (SELECT 1 FROM users WHERE id != ?3 AND is_admin AND NOT is_disabled))",
         );
-        Ok(update.bind(is_admin).bind(is_disabled).bind(id).execute(&self.writer).await?.rows_affected() > 0)
+        Ok(update
+            .bind(is_admin)
+            .bind(is_disabled)
+            .bind(id)
+            .execute(&self.writer)
+            .await?
+            .rows_affected()
+            > 0)
     }
 
     /// Only while the password is still the one that was checked.
@@ -98,13 +123,19 @@ impl Store {
                      SELECT 'session', ?, id, unixepoch() + ? FROM users WHERE id = ? AND password_hash = ?;
                  DELETE FROM credentials WHERE expires_at < unixepoch()",
             );
-            insert.bind(hash).bind(seconds).bind(user.id).bind(&user.password_hash).execute(&self.writer)
+            insert
+                .bind(hash)
+                .bind(seconds)
+                .bind(user.id)
+                .bind(&user.password_hash)
+                .execute(&self.writer)
         };
         self.reserve.spend_on(insert).await.map(drop)
     }
 
     pub async fn add_token(&self, user: UserId, hash: &str, label: &str) -> sqlx::Result<()> {
-        let insert = query("INSERT INTO credentials (kind, hash, user_id, label) VALUES ('token', ?, ?, ?)");
+        let insert =
+            query("INSERT INTO credentials (kind, hash, user_id, label) VALUES ('token', ?, ?, ?)");
         insert.bind(hash).bind(user).bind(label).execute(&self.writer).await.map(drop)
     }
 
@@ -131,8 +162,11 @@ impl Store {
     }
 
     pub async fn end_session(&self, hash: &str) -> sqlx::Result<()> {
-        let delete =
-            || query("DELETE FROM credentials WHERE kind = 'session' AND hash = ?").bind(hash).execute(&self.writer);
+        let delete = || {
+            query("DELETE FROM credentials WHERE kind = 'session' AND hash = ?")
+                .bind(hash)
+                .execute(&self.writer)
+        };
         self.reserve.spend_on(delete).await.map(drop)
     }
 
@@ -146,7 +180,11 @@ impl Store {
     }
 
     pub async fn revoke_token(&self, id: i64) -> sqlx::Result<()> {
-        let delete = || query("DELETE FROM credentials WHERE kind = 'token' AND id = ?").bind(id).execute(&self.writer);
+        let delete = || {
+            query("DELETE FROM credentials WHERE kind = 'token' AND id = ?")
+                .bind(id)
+                .execute(&self.writer)
+        };
         self.reserve.spend_on(delete).await.map(drop)
     }
 }

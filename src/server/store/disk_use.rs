@@ -17,7 +17,13 @@ pub struct DiskUse {
 impl Store {
     pub async fn save_disk_use(&self, id: JobId, bytes: u64, spare_bytes: u64) -> sqlx::Result<()> {
         let update = query("UPDATE jobs SET disk_bytes = ?, spare_bytes = ? WHERE id = ?");
-        update.bind(bytes as i64).bind(spare_bytes as i64).bind(id).execute(&self.writer).await.map(drop)
+        update
+            .bind(bytes as i64)
+            .bind(spare_bytes as i64)
+            .bind(id)
+            .execute(&self.writer)
+            .await
+            .map(drop)
     }
 
     pub async fn unmeasured(&self) -> sqlx::Result<Vec<JobId>> {
@@ -35,13 +41,17 @@ impl Store {
     }
 
     pub async fn largest(&self, count: u32) -> sqlx::Result<Vec<JobId>> {
-        let ids = query_scalar("SELECT id FROM jobs WHERE disk_bytes > 0 ORDER BY disk_bytes DESC LIMIT ?");
+        let ids = query_scalar(
+            "SELECT id FROM jobs WHERE disk_bytes > 0 ORDER BY disk_bytes DESC LIMIT ?",
+        );
         ids.bind(count).fetch_all(&self.readers).await
     }
 
     /// The jobs that a clean-up would make smaller; with no owner, everyone's.
     pub async fn cleanable(&self, owner: Option<UserId>) -> sqlx::Result<Vec<JobId>> {
-        let ids = query_scalar("SELECT id FROM jobs WHERE spare_bytes > 0 AND owner_id = coalesce(?, owner_id)");
+        let ids = query_scalar(
+            "SELECT id FROM jobs WHERE spare_bytes > 0 AND owner_id = coalesce(?, owner_id)",
+        );
         ids.bind(owner).fetch_all(&self.readers).await
     }
 }

@@ -23,8 +23,14 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Status; 6] =
-        [Status::Queued, Status::Running, Status::Stopping, Status::Stopped, Status::Succeeded, Status::Failed];
+    pub const ALL: [Status; 6] = [
+        Status::Queued,
+        Status::Running,
+        Status::Stopping,
+        Status::Stopped,
+        Status::Succeeded,
+        Status::Failed,
+    ];
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -91,9 +97,12 @@ impl Job {
     /// The trainer has seen all of the data, so its notes on it replace those of the quick check.
     pub fn current_warnings(&self) -> Vec<(Option<&str>, &Message)> {
         let trainer_has_read = self.state.plan.is_some();
-        let at_submission =
-            self.warnings.iter().filter(|fault| !(trainer_has_read && fault.message.key.starts_with("data-")));
-        let mut warnings: Vec<_> = at_submission.map(|fault| (Some(&*fault.field), &fault.message)).collect();
+        let at_submission = self
+            .warnings
+            .iter()
+            .filter(|fault| !(trainer_has_read && fault.message.key.starts_with("data-")));
+        let mut warnings: Vec<_> =
+            at_submission.map(|fault| (Some(&*fault.field), &fault.message)).collect();
         for message in &self.state.warnings {
             if !warnings.iter().any(|(_, known)| *known == message) {
                 warnings.push((None, message));

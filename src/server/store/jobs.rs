@@ -55,7 +55,11 @@ pub(super) async fn insert_job(
     .bind(sweep);
     let id = inserted.fetch_all(&mut *transaction).await?.pop();
     if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
-        query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)").bind(id).bind(url).execute(transaction).await?;
+        query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
+            .bind(id)
+            .bind(url)
+            .execute(transaction)
+            .await?;
     }
     Ok(id)
 }
@@ -63,10 +67,10 @@ pub(super) async fn insert_job(
 impl Store {
     /// New ids will be above this one.
     pub async fn skip_ids(&self, highest_in_use: JobId) -> sqlx::Result<()> {
-        let known = query_scalar("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'");
+        let known =
+            query_scalar("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'");
         if highest_in_use > known.fetch_one(&self.readers).await? {
-            let statements =
-                "DELETE FROM sqlite_sequence WHERE name = 'jobs'; INSERT INTO sqlite_sequence VALUES ('jobs', ?)";
+            let statements = "DELETE FROM sqlite_sequence WHERE name = 'jobs'; INSERT INTO sqlite_sequence VALUES ('jobs', ?)";
             query(statements).bind(highest_in_use).execute(&self.writer).await?;
         }
         Ok(())
@@ -87,7 +91,8 @@ impl Store {
 
     /// Newest first.
     pub async fn jobs(&self, ids: &[JobId]) -> sqlx::Result<Vec<Job>> {
-        let jobs = query_as(select_jobs!("WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC"));
+        let jobs =
+            query_as(select_jobs!("WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC"));
         jobs.bind(Json(ids)).fetch_all(&self.readers).await
     }
 
@@ -96,11 +101,17 @@ impl Store {
     }
 
     pub async fn status(&self, id: JobId) -> sqlx::Result<Option<Status>> {
-        query_scalar("SELECT status FROM jobs WHERE id = ?").bind(id).fetch_optional(&self.readers).await
+        query_scalar("SELECT status FROM jobs WHERE id = ?")
+            .bind(id)
+            .fetch_optional(&self.readers)
+            .await
     }
 
     pub async fn job_with_key(&self, key: &str) -> sqlx::Result<Option<Job>> {
-        query_as(select_jobs!("WHERE idempotency_key = ?")).bind(key).fetch_optional(&self.readers).await
+        query_as(select_jobs!("WHERE idempotency_key = ?"))
+            .bind(key)
+            .fetch_optional(&self.readers)
+            .await
     }
 
     /// Each path that a job which may yet train reads from, and each run that is a finished adapter's base, with those jobs.
@@ -123,7 +134,10 @@ impl Store {
     }
 
     /// The newest first: each one's id, its end and its owner.
-    pub async fn succeeded_in(&self, tasks: &[Task]) -> sqlx::Result<Vec<(JobId, i64, Option<String>)>> {
+    pub async fn succeeded_in(
+        &self,
+        tasks: &[Task],
+    ) -> sqlx::Result<Vec<(JobId, i64, Option<String>)>> {
         let jobs = query_as(
             "SELECT id, coalesce(finished_at, created_at), (SELECT name FROM users WHERE users.id = owner_id) FROM jobs
              WHERE status = 'succeeded' AND params ->> 'task' IN (SELECT value FROM json_each(?)) ORDER BY id DESC",
@@ -132,8 +146,15 @@ impl Store {
     }
 
     /// What is `None` stays as it is.
-    pub async fn annotate(&self, id: JobId, tags: Option<Vec<&str>>, notes: Option<&str>) -> sqlx::Result<()> {
-        let update = query("UPDATE jobs SET tags = coalesce(?, tags), notes = coalesce(?, notes) WHERE id = ?");
+    pub async fn annotate(
+        &self,
+        id: JobId,
+        tags: Option<Vec<&str>>,
+        notes: Option<&str>,
+    ) -> sqlx::Result<()> {
+        let update = query(
+            "UPDATE jobs SET tags = coalesce(?, tags), notes = coalesce(?, notes) WHERE id = ?",
+        );
         update.bind(tags.map(Json)).bind(notes).bind(id).execute(&self.writer).await.map(drop)
     }
 
@@ -152,7 +173,9 @@ impl Store {
 
     /// How many restarts that makes without a new checkpoint between them.
     pub async fn count_restart(&self, id: JobId) -> sqlx::Result<u32> {
-        let counted = query_scalar("UPDATE jobs SET restarts = restarts + 1 WHERE id = ? RETURNING restarts").bind(id);
+        let counted =
+            query_scalar("UPDATE jobs SET restarts = restarts + 1 WHERE id = ? RETURNING restarts")
+                .bind(id);
         // Reading to the end is what waits for the commit, and reports its failure.
         Ok(counted.fetch_all(&self.writer).await?.pop().unwrap_or(0))
     }
@@ -164,9 +187,17 @@ impl Store {
         summary: Option<&Summary>,
         error: Option<&Message>,
     ) -> sqlx::Result<()> {
-        let update =
-            query("UPDATE jobs SET status = ?, summary = ?, error = ?, finished_at = unixepoch() WHERE id = ?");
-        update.bind(status).bind(summary.map(Json)).bind(error.map(Json)).bind(id).execute(&self.writer).await.map(drop)
+        let update = query(
+            "UPDATE jobs SET status = ?, summary = ?, error = ?, finished_at = unixepoch() WHERE id = ?",
+        );
+        update
+            .bind(status)
+            .bind(summary.map(Json))
+            .bind(error.map(Json))
+            .bind(id)
+            .execute(&self.writer)
+            .await
+            .map(drop)
     }
 
     /// Puts a running job back at the head of the queue. False if it was asked to stop meanwhile.
@@ -201,7 +232,12 @@ impl Store {
     }
 
     pub async fn delete(&self, id: JobId) -> sqlx::Result<bool> {
-        let delete = || self.change(id, "DELETE FROM jobs WHERE id = ? AND status NOT IN ('running', 'stopping')");
+        let delete = || {
+            self.change(
+                id,
+                "DELETE FROM jobs WHERE id = ? AND status NOT IN ('running', 'stopping')",
+            )
+        };
         self.reserve.spend_on(delete).await
     }
 

@@ -20,7 +20,11 @@ pub struct ResourceRequest {
 impl ResourceRequest {
     pub fn of(Params { job, device, .. }: &Params) -> ResourceRequest {
         let slurm_profile = job.slurm_profile.clone().filter(|_| job.backend == Backend::Slurm);
-        ResourceRequest { device: device.device.clone(), processes: device.num_processes as usize, slurm_profile }
+        ResourceRequest {
+            device: device.device.clone(),
+            processes: device.num_processes as usize,
+            slurm_profile,
+        }
     }
 }
 
@@ -91,7 +95,13 @@ impl Store {
             "UPDATE jobs SET status = 'running', gpu = ?, started_at = coalesce(started_at, unixepoch())
              WHERE id = ? AND status = 'queued'",
         );
-        if claim.bind(gpu.map(|index| index as i64)).bind(job.id).execute(&mut *transaction).await?.rows_affected() > 0
+        if claim
+            .bind(gpu.map(|index| index as i64))
+            .bind(job.id)
+            .execute(&mut *transaction)
+            .await?
+            .rows_affected()
+            > 0
         {
             let turn = query("REPLACE INTO turns SELECT ?, coalesce(max(turn), 0) + 1 FROM turns");
             turn.bind(job.owner).execute(&mut *transaction).await?;

@@ -18,23 +18,32 @@ pub struct Listing {
 impl Store {
     /// Newest first, with the cursor of the next page.
     pub async fn page(&self, listing: &Listing) -> sqlx::Result<(Vec<Job>, Option<JobId>)> {
-        let mut search = QueryBuilder::<Sqlite>::new("SELECT id FROM jobs INDEXED BY jobs_listed WHERE id <= ");
+        let mut search =
+            QueryBuilder::<Sqlite>::new("SELECT id FROM jobs INDEXED BY jobs_listed WHERE id <= ");
         search.push_bind(listing.cursor.unwrap_or(JobId::MAX));
         if let Some(status) = listing.status {
             search.push(" AND status = ").push_bind(status);
         }
         if let Some(owner) = &listing.owner {
-            search.push(" AND owner_id = (SELECT id FROM users WHERE name = ").push_bind(owner).push(")");
+            search
+                .push(" AND owner_id = (SELECT id FROM users WHERE name = ")
+                .push_bind(owner)
+                .push(")");
         }
         if let Some(tag) = &listing.tag {
-            search.push(" AND tags != '[]' AND ").push_bind(tag).push(" IN (SELECT value FROM json_each(tags))");
+            search
+                .push(" AND tags != '[]' AND ")
+                .push_bind(tag)
+                .push(" IN (SELECT value FROM json_each(tags))");
         }
         for word in &listing.words {
-            if let Some(id) = word.strip_prefix('#').and_then(|number| number.parse::<JobId>().ok()) {
+            if let Some(id) = word.strip_prefix('#').and_then(|number| number.parse::<JobId>().ok())
+            {
                 search.push(" AND id = ").push_bind(id);
                 continue;
             }
-            let pattern = format!("%{}%", word.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+            let pattern =
+                format!("%{}%", word.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
             search
                 .push(" AND concat_ws(' ', '#' || id, words, tags, notes) LIKE ")
                 .push_bind(pattern)

@@ -23,7 +23,9 @@ use nibble::io::files::{unreadable, unwritable};
 use nibble::msg;
 use nibble::util::i18n::ErrorKind;
 use sqlx::migrate::MigrateError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::sqlite::{
+    SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
+};
 use sqlx::{ConnectOptions, Connection, query};
 
 pub use accounts::{Change, Credential, NO_OWNER, Token, User, UserId};
@@ -61,29 +63,42 @@ impl Store {
     pub async fn open(data_dir: &Path) -> Result<Store> {
         let (path, reserve) = (data_dir.join(FILE_NAME), Reserve::in_folder(data_dir));
         // It holds password hashes. SQLite gives its other files the same permissions.
-        let create = || OpenOptions::new().create(true).append(true).mode(0o600).open(&path).map(drop);
+        let create =
+            || OpenOptions::new().create(true).append(true).mode(0o600).open(&path).map(drop);
         if !path.exists() {
-            std::fs::create_dir_all(data_dir).and_then(|()| create()).map_err(|error| unwritable(data_dir, error))?;
+            std::fs::create_dir_all(data_dir)
+                .and_then(|()| create())
+                .map_err(|error| unwritable(data_dir, error))?;
         }
-        let store = reserve.spend_on(|| Store::connect(&path, &reserve)).await.map_err(|error| match error {
-            sqlx::Error::Migrate(error) if let MigrateError::VersionMissing(found) = *error => {
-                msg!(
-                    "format-too-new",
-                    path = path.as_path(),
-                    found = found as u64,
-                    known = sqlx::migrate!().iter().count()
-                )
-            }
-            error if is_disk_full(&error) => msg!("disk-full", path = data_dir).with_kind(ErrorKind::DiskFull),
-            error => unreadable(&path, error),
-        });
+        let store =
+            reserve.spend_on(|| Store::connect(&path, &reserve)).await.map_err(
+                |error| match error {
+                    sqlx::Error::Migrate(error)
+                        if let MigrateError::VersionMissing(found) = *error =>
+                    {
+                        msg!(
+                            "format-too-new",
+                            path = path.as_path(),
+                            found = found as u64,
+                            known = sqlx::migrate!().iter().count()
+                        )
+                    }
+                    error if is_disk_full(&error) => {
+                        msg!("disk-full", path = data_dir).with_kind(ErrorKind::DiskFull)
+                    }
+                    error => unreadable(&path, error),
+                },
+            );
         Ok(store?)
     }
 
     async fn connect(path: &Path, reserve: &Reserve) -> sqlx::Result<Store> {
         // Closing the last connection removes the log's files, which a full disk could not make again.
-        let pool = |size| SqlitePoolOptions::new().max_connections(size).idle_timeout(None).max_lifetime(None);
-        let writer = pool(1).connect_with(options(path).journal_mode(SqliteJournalMode::Wal)).await?;
+        let pool = |size| {
+            SqlitePoolOptions::new().max_connections(size).idle_timeout(None).max_lifetime(None)
+        };
+        let writer =
+            pool(1).connect_with(options(path).journal_mode(SqliteJournalMode::Wal)).await?;
         sqlx::migrate!().run(&writer).await?;
         Ok(Store {
             writer,
@@ -95,7 +110,8 @@ impl Store {
     /// A consistent copy, taken without holding up a server and without migrating.
     pub async fn copy(data_dir: &Path, to: &Path) -> Result<()> {
         let mut connection = options(&data_dir.join(FILE_NAME)).connect().await?;
-        let copied = query("VACUUM INTO ?").bind(to.to_string_lossy()).execute(&mut connection).await;
+        let copied =
+            query("VACUUM INTO ?").bind(to.to_string_lossy()).execute(&mut connection).await;
         connection.close().await?;
         match copied {
             Err(error) if is_disk_full(&error) => {

@@ -23,18 +23,23 @@ pub struct Preset {
 impl Store {
     /// By name.
     pub async fn presets(&self) -> sqlx::Result<Vec<Preset>> {
-        let presets =
-            "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner FROM presets ORDER BY name, id";
+        let presets = "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner FROM presets ORDER BY name, id";
         query_as(presets).fetch_all(&self.readers).await
     }
 
     /// In place of the owner's preset of that name.
-    pub async fn save_preset(&self, owner: UserId, name: &str, params: &Values) -> sqlx::Result<i64> {
+    pub async fn save_preset(
+        &self,
+        owner: UserId,
+        name: &str,
+        params: &Values,
+    ) -> sqlx::Result<i64> {
         let saved = query_scalar(
             "INSERT INTO presets (owner_id, name, params) VALUES (?, ?, ?)
              ON CONFLICT DO UPDATE SET params = excluded.params RETURNING id",
         );
-        let mut ids = saved.bind(owner).bind(name).bind(Json(params)).fetch_all(&self.writer).await?;
+        let mut ids =
+            saved.bind(owner).bind(name).bind(Json(params)).fetch_all(&self.writer).await?;
         ids.pop().ok_or(sqlx::Error::RowNotFound)
     }
 

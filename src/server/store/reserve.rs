@@ -19,7 +19,9 @@ pub fn is_disk_full(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Database(error) => error.code().is_some_and(|code| CODES.contains(&&*code)),
         sqlx::Error::Migrate(error) => match &**error {
-            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => is_disk_full(error),
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
+                is_disk_full(error)
+            }
             _ => false,
         },
         _ => false,
@@ -32,7 +34,10 @@ impl Reserve {
     }
 
     /// If the disk is full, gives up the room and tries again.
-    pub async fn spend_on<T, F: Future<Output = sqlx::Result<T>>>(&self, write: impl Fn() -> F) -> sqlx::Result<T> {
+    pub async fn spend_on<T, F: Future<Output = sqlx::Result<T>>>(
+        &self,
+        write: impl Fn() -> F,
+    ) -> sqlx::Result<T> {
         match write().await {
             Err(error) if is_disk_full(&error) && fs::remove_file(&self.0).is_ok() => write().await,
             written => written,

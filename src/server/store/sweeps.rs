@@ -26,10 +26,14 @@ impl Store {
         mut idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<SweepId>> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let sweep = query_scalar("INSERT INTO sweeps (is_ladder) VALUES (?) RETURNING id").bind(is_ladder);
+        let sweep =
+            query_scalar("INSERT INTO sweeps (is_ladder) VALUES (?) RETURNING id").bind(is_ladder);
         let id = sweep.fetch_all(&mut *transaction).await?.pop();
         for (job, filing) in jobs {
-            if insert_job(&mut transaction, job, owner, filing, idempotency.take(), id).await?.is_none() {
+            if insert_job(&mut transaction, job, owner, filing, idempotency.take(), id)
+                .await?
+                .is_none()
+            {
                 return Ok(None);
             }
         }
@@ -39,8 +43,10 @@ impl Store {
     pub async fn sweep(&self, id: SweepId) -> sqlx::Result<Option<Sweep>> {
         let is_ladder = query_scalar("SELECT is_ladder FROM sweeps WHERE id = ?").bind(id);
         let is_ladder = is_ladder.fetch_optional(&self.readers).await?;
-        let ids: Vec<JobId> =
-            query_scalar("SELECT id FROM jobs WHERE sweep_id = ?").bind(id).fetch_all(&self.readers).await?;
+        let ids: Vec<JobId> = query_scalar("SELECT id FROM jobs WHERE sweep_id = ?")
+            .bind(id)
+            .fetch_all(&self.readers)
+            .await?;
         let jobs = Vec::from_iter(self.jobs(&ids).await?.into_iter().rev());
         Ok(is_ladder.filter(|_| !jobs.is_empty()).map(|is_ladder| Sweep { id, is_ladder, jobs }))
     }

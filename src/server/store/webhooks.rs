@@ -19,24 +19,43 @@ pub struct Webhook {
 
 impl Store {
     pub async fn jobs_owing_a_call(&self, count: u32) -> sqlx::Result<Vec<JobId>> {
-        let due = query_scalar("SELECT job_id FROM webhooks WHERE due_at <= unixepoch() ORDER BY due_at LIMIT ?");
+        let due = query_scalar(
+            "SELECT job_id FROM webhooks WHERE due_at <= unixepoch() ORDER BY due_at LIMIT ?",
+        );
         due.bind(count).fetch_all(&self.readers).await
     }
 
     /// Before the call, so that a server that cannot write does not call without end. False if it is no longer due.
-    pub async fn begin_try(&self, id: JobId, webhook: &Webhook, again_in: Option<u32>) -> sqlx::Result<bool> {
-        let update =
-            query("UPDATE webhooks SET tries = tries + 1, due_at = unixepoch() + ? WHERE job_id = ? AND due_at = ?");
+    pub async fn begin_try(
+        &self,
+        id: JobId,
+        webhook: &Webhook,
+        again_in: Option<u32>,
+    ) -> sqlx::Result<bool> {
+        let update = query(
+            "UPDATE webhooks SET tries = tries + 1, due_at = unixepoch() + ? WHERE job_id = ? AND due_at = ?",
+        );
         let update = update.bind(again_in).bind(id).bind(webhook.due_at);
         Ok(update.execute(&self.writer).await?.rows_affected() > 0)
     }
 
     /// Unless the job's status has changed meanwhile.
-    pub async fn end_try(&self, id: JobId, webhook: &Webhook, failure: Option<&Message>) -> sqlx::Result<()> {
+    pub async fn end_try(
+        &self,
+        id: JobId,
+        webhook: &Webhook,
+        failure: Option<&Message>,
+    ) -> sqlx::Result<()> {
         let update = query(
             "UPDATE webhooks SET failure = ?1, is_delivered = ?1 IS NULL, due_at = iif(?1 IS NULL, NULL, due_at)
              WHERE job_id = ?2 AND tries = ?3 + 1",
         );
-        update.bind(failure.map(Json)).bind(id).bind(webhook.tries).execute(&self.writer).await.map(drop)
+        update
+            .bind(failure.map(Json))
+            .bind(id)
+            .bind(webhook.tries)
+            .execute(&self.writer)
+            .await
+            .map(drop)
     }
 }

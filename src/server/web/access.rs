@@ -36,8 +36,10 @@ pub fn session(headers: &HeaderMap) -> Option<String> {
 
 /// With no secret, it makes the browser forget the session.
 pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
-    let (seconds, secure) =
-        (secret.map_or(0, |_| SESSION_SECONDS), if proxy::is_https(headers) { "; Secure" } else { "" });
+    let (seconds, secure) = (
+        secret.map_or(0, |_| SESSION_SECONDS),
+        if proxy::is_https(headers) { "; Secure" } else { "" },
+    );
     let (secret, path) = (secret.unwrap_or_default(), proxy::prefix());
     format!("{COOKIE}={secret}; Path={path}/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
@@ -66,8 +68,10 @@ impl<S: Sync> FromRequestParts<S> for Principal {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Principal, ApiError> {
         principal(&parts.extensions).cloned().ok_or_else(|| {
-            let has_token =
-                parts.extensions.get().is_some_and(|identity: &Identity| identity.offered == Some(Credential::Token));
+            let has_token = parts
+                .extensions
+                .get()
+                .is_some_and(|identity: &Identity| identity.offered == Some(Credential::Token));
             ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 if has_token { msg!("token-refused") } else { msg!("login-needed") },
@@ -90,7 +94,9 @@ pub async fn authorize(
             principal.must_own(Job::from_request_parts(&mut parts, &app).await?.owner_id)?
         }
         (Access::Admin, Ok(principal)) if principal.is_admin => {}
-        (Access::Admin, Ok(_)) => return Err(ApiError::new(StatusCode::FORBIDDEN, msg!("admins-only"))),
+        (Access::Admin, Ok(_)) => {
+            return Err(ApiError::new(StatusCode::FORBIDDEN, msg!("admins-only")));
+        }
     }
     Ok(next.run(Request::from_parts(parts, body)).await)
 }

@@ -34,7 +34,9 @@ const ASSETS: &[(&str, &str)] = assets![
 /// Its address changes whenever any asset does, so browsers may keep them for good.
 pub fn url(path: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
-        nibble::io::files::hex(ASSETS.iter().fold(Sha256::new(), |digest, (_, text)| digest.chain_update(text)))
+        nibble::io::files::hex(
+            ASSETS.iter().fold(Sha256::new(), |digest, (_, text)| digest.chain_update(text)),
+        )
     });
     format!("{}/static/{path}?v={}", super::prefix(), &VERSION[..8])
 }
@@ -46,5 +48,8 @@ pub async fn serve(Path(path): Path<String>) -> Result<impl IntoResponse, Status
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")], *text))
+    Ok((
+        [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")],
+        *text,
+    ))
 }

@@ -23,8 +23,10 @@ pub async fn check(request: Request, next: Next) -> Result<Response, ApiError> {
 }
 
 fn admit(request: &Request) -> Result<(), ApiError> {
-    let (headers, refused) = (request.headers(), |message| Err(ApiError::new(StatusCode::FORBIDDEN, message)));
-    let Identity { principal, offered } = request.extensions().get().cloned().expect("every request is identified");
+    let (headers, refused) =
+        (request.headers(), |message| Err(ApiError::new(StatusCode::FORBIDDEN, message)));
+    let Identity { principal, offered } =
+        request.extensions().get().cloned().expect("every request is identified");
     let principal = principal?;
     let has_no_accounts = principal.as_ref().is_some_and(|principal| principal.name.is_none());
     if has_no_accounts {
@@ -38,7 +40,8 @@ fn admit(request: &Request) -> Result<(), ApiError> {
         }
     }
     // A browser adds the cookie by itself, so such a request must show where it came from. A script's need not.
-    let rides_on_cookie = offered == Some(Credential::Session) && principal.is_some() && !has_no_accounts;
+    let rides_on_cookie =
+        offered == Some(Credential::Session) && principal.is_some() && !has_no_accounts;
     if !request.method().is_safe() && !is_from_own_page(headers).unwrap_or(!rides_on_cookie) {
         return refused(msg!("http-cross-site"));
     }
@@ -48,14 +51,17 @@ fn admit(request: &Request) -> Result<(), ApiError> {
 /// `None` if the request does not say. No page can set these headers, and browsers send at least one with a POST.
 fn is_from_own_page(headers: &HeaderMap) -> Option<bool> {
     let by_site = headers.get("sec-fetch-site").map(|site| site == "same-origin" || site == "none");
-    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, host)| host == proxy::host(headers));
+    let is_own = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, host)| host == proxy::host(headers))
+    };
     by_site.or_else(|| Some(headers.get(header::ORIGIN)?.to_str().is_ok_and(is_own)))
 }
 
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     })
 }
 

@@ -18,9 +18,14 @@ impl<S: Sync> FromRequestParts<S> for Language {
 }
 
 pub fn of(uri: &Uri, headers: &HeaderMap) -> Lang {
-    let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default();
+    let header = |name| {
+        headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
+    };
     let remembered = || Lang::parse(&super::cookie(headers, "lang")?);
-    asked_for(uri).or_else(remembered).or_else(|| preferred(&header(header::ACCEPT_LANGUAGE))).unwrap_or(Lang::En)
+    asked_for(uri)
+        .or_else(remembered)
+        .or_else(|| preferred(&header(header::ACCEPT_LANGUAGE)))
+        .unwrap_or(Lang::En)
 }
 
 pub fn asked_for(uri: &Uri) -> Option<Lang> {
@@ -37,5 +42,9 @@ fn preferred(accept_language: &str) -> Option<Lang> {
         Some((Lang::parse(tag)?, weight.trim().strip_prefix("q=")?.parse::<f32>().ok()?))
     });
     // Reversed, because the last of equal maxima wins.
-    weighted.rev().filter(|(_, weight)| *weight > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(lang, _)| lang)
+    weighted
+        .rev()
+        .filter(|(_, weight)| *weight > 0.0)
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|(lang, _)| lang)
 }

@@ -78,18 +78,22 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
         .layer(middleware::from_fn_with_state(Arc::clone(&app), access::identify))
         .layer(middleware::map_response(guard::add_headers))
         .layer(middleware::map_response(proxy::add_prefix))
-        .layer(CompressionLayer::new().quality(CompressionLevel::Precise(3)).compress_when(compressible))
+        .layer(
+            CompressionLayer::new()
+                .quality(CompressionLevel::Precise(3))
+                .compress_when(compressible),
+        )
         .with_state(app);
-    let service = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(MapRequest::new(
-        router,
-        proxy::strip_prefix,
-    ));
+    let service = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(
+        MapRequest::new(router, proxy::strip_prefix),
+    );
     axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), service).await
 }
 
 /// The number that the route's `{id}` holds.
 async fn path_id(parts: &mut Parts) -> Option<i64> {
-    let segments = Path::<std::collections::HashMap<String, String>>::from_request_parts(parts, &()).await;
+    let segments =
+        Path::<std::collections::HashMap<String, String>>::from_request_parts(parts, &()).await;
     segments.ok()?.get("id")?.parse().ok()
 }
 
@@ -107,9 +111,11 @@ fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
-    let mut lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let mut lines =
+        headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     lines.find_map(|line| {
-        line.split(';').find_map(|pair| Some(pair.trim().strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        line.split(';')
+            .find_map(|pair| Some(pair.trim().strip_prefix(name)?.strip_prefix('=')?.to_owned()))
     })
 }
 
@@ -121,12 +127,15 @@ fn text_of(values: &Values, name: &str) -> String {
 /// A query string or a form's body. A repeated name adds to a list parameter, and replaces any other value.
 fn form_values(encoded: &[u8]) -> Values {
     let mut values = Values::new();
-    form_urlencoded::parse(encoded).for_each(|(name, value)| add_form_value(&mut values, &name, &value));
+    form_urlencoded::parse(encoded)
+        .for_each(|(name, value)| add_form_value(&mut values, &name, &value));
     values
 }
 
 fn add_form_value(values: &mut Values, name: &str, value: &str) {
-    let earlier = values.get(name).filter(|_| params::form_field(name).is_some_and(|field| field.is_list));
-    let joined = earlier.map_or(value.to_owned(), |earlier| format!("{},{value}", params::plain(earlier)));
+    let earlier =
+        values.get(name).filter(|_| params::form_field(name).is_some_and(|field| field.is_list));
+    let joined =
+        earlier.map_or(value.to_owned(), |earlier| format!("{},{value}", params::plain(earlier)));
     values.insert(name.to_owned(), joined.into());
 }

@@ -108,7 +108,9 @@ impl<E: Into<ServiceError>> From<E> for ApiError {
             ServiceError::TooLarge(_) => ApiError::new(StatusCode::CONFLICT, msg!("job-too-large")),
             ServiceError::Invalid(diagnostics) => ApiError::invalid(diagnostics.errors),
             ServiceError::Conflict(message) => ApiError::new(StatusCode::CONFLICT, message),
-            ServiceError::Unavailable(message) => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message),
+            ServiceError::Unavailable(message) => {
+                ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            }
             ServiceError::Internal(error) if is_disk_full(&error) => {
                 ApiError::new(StatusCode::INSUFFICIENT_STORAGE, msg!("http-disk-full"))
             }
@@ -130,28 +132,35 @@ impl IntoResponse for ApiError {
 pub async fn render(page: Page, request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let (for_openai, is_get) = (path.starts_with("/v1/"), request.method().is_safe());
-    let for_script = for_openai || path.starts_with("/api/") || path == "/metrics" || path.ends_with("/ask");
+    let for_script =
+        for_openai || path.starts_with("/api/") || path == "/metrics" || path.ends_with("/ask");
     let mut response = next.run(request).await;
     let status = response.status();
-    let is_page =
-        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+    let is_page = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
     if status.as_u16() < 400 || is_page {
         return response;
     }
     if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
         return pages::login::lead_to(&page);
     }
-    let problem = response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
+    let problem =
+        response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
     let mut worded = match (for_openai, for_script) {
         (true, _) => axum::Json(super::api::openai::error(&problem, page.lang)).into_response(),
         (_, true) => problem.json(page.lang),
         _ => pages::error(&page, &problem),
     };
     // OpenAI's clients try again after a 409, and expect a 400 for what is wrong with a request.
-    let is_bad_request = for_openai && [StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY].contains(&status);
+    let is_bad_request =
+        for_openai && [StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY].contains(&status);
     *worded.status_mut() = if is_bad_request { StatusCode::BAD_REQUEST } else { status };
     for name in [header::ALLOW, header::CONTENT_RANGE] {
-        worded.headers_mut().extend(response.headers_mut().remove(&name).map(|value| (name, value)));
+        worded
+            .headers_mut()
+            .extend(response.headers_mut().remove(&name).map(|value| (name, value)));
     }
     if status == StatusCode::UNAUTHORIZED {
         worded.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -20,8 +20,10 @@ pub fn prefix() -> &'static str {
 
 pub fn set_prefix(typed: &str) -> Result<(), Message> {
     let parts = Vec::from_iter(typed.split('/').filter(|part| !part.is_empty()));
-    let is_plain =
-        |part: &&str| !part.starts_with('.') && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c));
+    let is_plain = |part: &&str| {
+        !part.starts_with('.')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c))
+    };
     if !parts.iter().all(is_plain) {
         return Err(msg!("serve-bad-prefix", prefix = typed));
     }
@@ -32,8 +34,11 @@ pub fn set_prefix(typed: &str) -> Result<(), Message> {
 /// A proxy may have done so already.
 pub fn strip_prefix(mut request: Request) -> Request {
     let whole = request.uri().path_and_query().map_or("", |target| target.as_str());
-    let rest = whole.strip_prefix(prefix()).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
-    if let Some(Ok(uri)) = rest.map(|rest| format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).parse()) {
+    let rest =
+        whole.strip_prefix(prefix()).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+    if let Some(Ok(uri)) =
+        rest.map(|rest| format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).parse())
+    {
         *request.uri_mut() = uri;
     }
     request
@@ -41,8 +46,8 @@ pub fn strip_prefix(mut request: Request) -> Request {
 
 /// To redirects, so that no handler need think of it.
 pub async fn add_prefix(mut response: Response) -> Response {
-    if let Some(Ok(location)) =
-        header_text(response.headers(), "location").map(|path| format!("{}{path}", prefix()).parse())
+    if let Some(Ok(location)) = header_text(response.headers(), "location")
+        .map(|path| format!("{}{path}", prefix()).parse())
     {
         response.headers_mut().insert(header::LOCATION, location);
     }
@@ -54,7 +59,17 @@ pub fn client(headers: &HeaderMap, extensions: &Extensions) -> IpAddr {
     let peer = extensions.get::<ConnectInfo<SocketAddr>>();
     let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
     let forwarded = || {
-        headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?.rsplit(',').next()?.trim().parse().ok()
+        headers
+            .get_all("x-forwarded-for")
+            .iter()
+            .next_back()?
+            .to_str()
+            .ok()?
+            .rsplit(',')
+            .next()?
+            .trim()
+            .parse()
+            .ok()
     };
     forwarded().filter(|_| peer.is_loopback()).unwrap_or(peer)
 }

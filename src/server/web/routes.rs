@@ -127,7 +127,10 @@ fn table() -> Vec<Route> {
 
 pub fn router(app: &Shared) -> Router<Shared> {
     table().into_iter().fold(Router::new(), |router, Route { path, access, handler, .. }| {
-        router.route(path, handler.route_layer(from_fn_with_state((Arc::clone(app), access), authorize)))
+        router.route(
+            path,
+            handler.route_layer(from_fn_with_state((Arc::clone(app), access), authorize)),
+        )
     })
 }
 

@@ -10,8 +10,14 @@ use super::usage::{Usage, quoted};
 /// The groups that shaped the weights. The others hold paths and habits of one machine.
 const GROUPS: &[&str] = &["quantization", "slb", "tuning", "training", "ema"];
 
-pub fn model_card(folder: &Path, params: &Params, summary: &Summary, usage: Usage) -> std::io::Result<()> {
-    let title = if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
+pub fn model_card(
+    folder: &Path,
+    params: &Params,
+    summary: &Summary,
+    usage: Usage,
+) -> std::io::Result<()> {
+    let title =
+        if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
     write(folder, title, "", params, summary, usage)
 }
 
@@ -41,16 +47,28 @@ pub fn write(
     ));
     if let (Some(before), Some(after)) = (&summary.eval_before, &summary.eval) {
         let split = summary.eval_split.unwrap_or(Split::Val);
-        lines.push(format!("\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"));
-        let figure =
-            |metrics: &Metrics, name: &str| metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"));
-        let names = ["loss"].iter().chain(params.job.task.spec().metrics).filter(|name| after.contains_key(**name));
-        lines.extend(names.map(|name| format!("| {name} | {} | {} |", figure(before, name), figure(after, name))));
+        lines.push(format!(
+            "\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"
+        ));
+        let figure = |metrics: &Metrics, name: &str| {
+            metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"))
+        };
+        let names = ["loss"]
+            .iter()
+            .chain(params.job.task.spec().metrics)
+            .filter(|name| after.contains_key(**name));
+        lines.extend(names.map(|name| {
+            format!("| {name} | {} | {} |", figure(before, name), figure(after, name))
+        }));
     }
     lines.push("\n## Settings\n\n| Parameter | Value |\n|---|---|".to_owned());
     let values = params.values();
-    let shown = params::fields().iter().filter(|field| GROUPS.contains(&field.group) && field.applies(&values));
+    let shown = params::fields()
+        .iter()
+        .filter(|field| GROUPS.contains(&field.group) && field.applies(&values));
     let set = shown.filter(|field| !values[&field.name].is_null() && field.name != "init_from");
-    lines.extend(set.map(|field| format!("| `{}` | `{}` |", field.name, plain(&values[&field.name]))));
+    lines.extend(
+        set.map(|field| format!("| `{}` | `{}` |", field.name, plain(&values[&field.name]))),
+    );
     std::fs::write(folder.join("README.md"), lines.join("\n") + "\n")
 }

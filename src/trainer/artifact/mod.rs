@@ -36,8 +36,10 @@ pub fn adapter<'a>(
     params: &'a Params,
     own_settings: Value,
 ) -> io::Result<()> {
-    let tensors: Vec<_> =
-        parameters.iter().map(|(name, tensor)| (format!("{PEFT_PREFIX}{name}"), tensor.detach())).collect();
+    let tensors: Vec<_> = parameters
+        .iter()
+        .map(|(name, tensor)| (format!("{PEFT_PREFIX}{name}"), tensor.detach()))
+        .collect();
     tensor_io::write(&folder.join(ADAPTER_WEIGHTS), &tensors, PYTORCH_FORMAT)?;
 
     let tuning = &params.tuning;
@@ -47,14 +49,19 @@ pub fn adapter<'a>(
         let layers = parameters.iter().filter_map(|(name, _)| name.strip_suffix(".lora_A.weight"));
         // `dense` by itself would mean a pooler's too.
         let last_part = |path: &'a str| {
-            path.rmatch_indices('.').nth(path.ends_with(".dense").into()).map_or(path, |(at, _)| &path[at + 1..])
+            path.rmatch_indices('.')
+                .nth(path.ends_with(".dense").into())
+                .map_or(path, |(at, _)| &path[at + 1..])
         };
         targets = layers.map(last_part).collect();
     }
     targets.sort_unstable();
     targets.dedup();
-    let alpha =
-        if tuning.lora_alpha.fract() == 0.0 { json!(tuning.lora_alpha as i64) } else { json!(tuning.lora_alpha) };
+    let alpha = if tuning.lora_alpha.fract() == 0.0 {
+        json!(tuning.lora_alpha as i64)
+    } else {
+        json!(tuning.lora_alpha)
+    };
     let mut config = json!({
         "peft_type": "LORA",
         "base_model_name_or_path": params.job.model,
@@ -68,7 +75,11 @@ pub fn adapter<'a>(
         "bias": "none",
         "inference_mode": true,
     });
-    own_settings.as_object().into_iter().flatten().for_each(|(name, value)| config[name] = value.clone());
+    own_settings
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, value)| config[name] = value.clone());
     write_json(&folder.join("adapter_config.json"), &config)
 }
 
@@ -81,7 +92,10 @@ pub fn layer_weights(
 ) -> io::Result<()> {
     let stored = |(name, tensor): &(String, Tensor)| {
         let weight = name.strip_suffix(".weight").and_then(|path| model.parts.weight(path));
-        (stored_name(name), weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)))
+        (
+            stored_name(name),
+            weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)),
+        )
     };
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
     // Nothing reads them, but transformers reports them as missing.
@@ -91,10 +105,16 @@ pub fn layer_weights(
         .keys()
         .filter(|_| !model.parts.keeps_statistics)
         .map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
-    let tensors: Named = model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
+    let tensors: Named =
+        model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
     tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
     if params.quantization.is_slb() {
-        packed::write(&folder.join(PACKED_WEIGHTS), model, classifier, params.quantization.quant_bits)?;
+        packed::write(
+            &folder.join(PACKED_WEIGHTS),
+            model,
+            classifier,
+            params.quantization.quant_bits,
+        )?;
     }
     Ok(())
 }

@@ -44,9 +44,16 @@ pub fn bytes(model: &LayerModel) -> u64 {
     tensors(model).iter().map(|(_, tensor)| bytes_of(tensor) as u64).sum()
 }
 
-pub fn write(path: &Path, model: &LayerModel, classifier: Option<&Classifier>, bits: u8) -> io::Result<()> {
+pub fn write(
+    path: &Path,
+    model: &LayerModel,
+    classifier: Option<&Classifier>,
+    bits: u8,
+) -> io::Result<()> {
     // A table's model is described by the schema beside it.
-    let classifier = classifier.cloned().unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
+    let classifier = classifier
+        .cloned()
+        .unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
     let header = Header { format_version: FORMAT_VERSION, bits, classifier };
     tensor_io::write(path, &tensors(model), (METADATA_KEY, &serde_json::to_string(&header)?))
 }
@@ -56,11 +63,15 @@ pub fn read_header(path: &Path) -> Result<Header, Message> {
     let file = TensorFile::open(path).map_err(|damage| {
         if path.extension().is_some_and(|end| end == "safetensors") { damage } else { not_packed() }
     })?;
-    let header: Value =
-        file.metadata(METADATA_KEY).and_then(|text| serde_json::from_str(text).ok()).ok_or_else(not_packed)?;
+    let header: Value = file
+        .metadata(METADATA_KEY)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .ok_or_else(not_packed)?;
     check_format(path, &header["format_version"])?;
     serde_json::from_value(header)
         .ok()
-        .filter(|header: &Header| [1, 2, 4].contains(&header.bits) && !header.classifier.config.is_null())
+        .filter(|header: &Header| {
+            [1, 2, 4].contains(&header.bits) && !header.classifier.config.is_null()
+        })
         .ok_or_else(not_packed)
 }

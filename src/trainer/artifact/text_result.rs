@@ -31,7 +31,8 @@ pub struct TextResult<'a> {
 
 impl TextResult<'_> {
     pub fn write(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        let (TextResult { parameters, base, params, head_names, .. }, task) = (*self, self.params.job.task);
+        let (TextResult { parameters, base, params, head_names, .. }, task) =
+            (*self, self.params.job.task);
         let is_full = params.tuning.tuner == Tuner::Full;
         if is_full {
             // In float32, as it was trained: rounding to the base's dtype would undo much of a short run.
@@ -58,13 +59,18 @@ impl TextResult<'_> {
         if task == Task::SentenceEmbedding {
             self.write_pooling(folder)?;
             if !self.labels.is_empty() {
-                write_json(&folder.join(PAIR_CLASSES), &json!({"id2label": self.config(is_full)?["id2label"]}))?;
+                write_json(
+                    &folder.join(PAIR_CLASSES),
+                    &json!({"id2label": self.config(is_full)?["id2label"]}),
+                )?;
             }
         }
         // transformers matches a path's start or its end.
-        let heads = head_names.iter().map(|&name| if name == "pooler" { "pooler.dense" } else { name });
-        let float_heads =
-            Vec::from_iter(heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")));
+        let heads =
+            head_names.iter().map(|&name| if name == "pooler" { "pooler.dense" } else { name });
+        let float_heads = Vec::from_iter(
+            heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
+        );
         Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
     }
 
@@ -77,19 +83,30 @@ impl TextResult<'_> {
             return Ok(config);
         }
         let stem = config["architectures"][0].as_str().and_then(|class| {
-            ["For", "LMHead", "Model"].iter().filter_map(|end| class.find(end)).min().map(|at| class[..at].to_owned())
+            ["For", "LMHead", "Model"]
+                .iter()
+                .filter_map(|end| class.find(end))
+                .min()
+                .map(|at| class[..at].to_owned())
         });
         let kind = Ecosystem::of(task).class.trim_start_matches("AutoModel");
-        config["architectures"] =
-            json!(stem.map(|stem| [format!("{stem}{}", if kind.is_empty() { "Model" } else { kind })]));
+        config["architectures"] = json!(
+            stem.map(|stem| [format!("{stem}{}", if kind.is_empty() { "Model" } else { kind })])
+        );
         let is_scored = matches!(task, Task::TextRegression | Task::LlmReward);
         let labels = if is_scored { &["score".to_owned()][..] } else { self.labels };
         if !labels.is_empty() {
-            config["id2label"] =
-                labels.iter().enumerate().map(|(at, label)| (at.to_string(), label.as_str())).collect();
+            config["id2label"] = labels
+                .iter()
+                .enumerate()
+                .map(|(at, label)| (at.to_string(), label.as_str()))
+                .collect();
             config["label2id"] = labels.iter().map(String::as_str).zip(0_u32..).collect();
-            config["problem_type"] = json!(if is_scored { "regression" } else { "single_label_classification" });
-            config.as_object_mut().map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));
+            config["problem_type"] =
+                json!(if is_scored { "regression" } else { "single_label_classification" });
+            config
+                .as_object_mut()
+                .map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));
         }
         if self.base.config.family.is_decoder() {
             // transformers reads a decoder's last token that is not this one, and a chat may end on any other.
@@ -101,9 +118,14 @@ impl TextResult<'_> {
     /// With the template and the stop tokens that training used.
     fn write_tokenizer(&self, folder: &Path) -> Result<()> {
         let (TextResult { tokenizer, base, .. }, task) = (*self, self.params.job.task);
-        let definition =
-            if tokenizer.source.optional("tokenizer.json")?.is_some() { "tokenizer.json" } else { "vocab.txt" };
-        for name in [definition].into_iter().chain((!task.is_chat()).then_some("chat_template.jinja")) {
+        let definition = if tokenizer.source.optional("tokenizer.json")?.is_some() {
+            "tokenizer.json"
+        } else {
+            "vocab.txt"
+        };
+        for name in
+            [definition].into_iter().chain((!task.is_chat()).then_some("chat_template.jinja"))
+        {
             if let Some(path) = tokenizer.source.optional(name)? {
                 fs::write(folder.join(name), fs::read(path)?)?;
             }
@@ -117,14 +139,19 @@ impl TextResult<'_> {
             settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
         }
         if base.config.family.is_decoder() && !task.writes_text() {
-            settings["pad_token"] = json!(tokenizer.padding_id().map(|id| tokenizer.spell(&[id], 0..1)).transpose()?);
+            settings["pad_token"] =
+                json!(tokenizer.padding_id().map(|id| tokenizer.spell(&[id], 0..1)).transpose()?);
         }
         write_json(&folder.join("tokenizer_config.json"), &settings)?;
         if task.writes_text() || task == Task::Seq2seq {
-            let mut generation =
-                Some(base.source.json("generation_config.json")?).filter(Value::is_object).unwrap_or_default();
+            let mut generation = Some(base.source.json("generation_config.json")?)
+                .filter(Value::is_object)
+                .unwrap_or_default();
             generation["eos_token_id"] = tokenizer.stop_ids().into();
-            base.config.t5.iter().for_each(|t5| generation["decoder_start_token_id"] = t5.start_id.into());
+            base.config
+                .t5
+                .iter()
+                .for_each(|t5| generation["decoder_start_token_id"] = t5.start_id.into());
             write_json(&folder.join("generation_config.json"), &generation)?;
         }
         Ok(())
@@ -142,11 +169,15 @@ impl TextResult<'_> {
 
     /// What makes the folder a sentence-transformers model.
     fn write_pooling(&self, folder: &Path) -> Result<()> {
-        let steps =
-            [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")].into_iter().enumerate();
+        let steps = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
+            .into_iter()
+            .enumerate();
         let step = |(at, (path, kind))| json!({"idx": at, "name": format!("{at}"), "path": path, "type": format!("sentence_transformers.models.{kind}")});
         write_json(&folder.join("modules.json"), &Value::from_iter(steps.map(step)))?;
-        write_json(&folder.join("sentence_bert_config.json"), &json!({"max_seq_length": self.params.data.max_length}))?;
+        write_json(
+            &folder.join("sentence_bert_config.json"),
+            &json!({"max_seq_length": self.params.data.max_length}),
+        )?;
         let is_first = self.base.pools_first_token();
         let pooling = json!({
             "word_embedding_dimension": self.base.config.hidden, "pooling_mode_cls_token": is_first, "pooling_mode_mean_tokens": !is_first,

@@ -42,26 +42,37 @@ pub struct TrainedModel {
 
 impl TrainedModel {
     pub fn open(path: &Path) -> Result<TrainedModel> {
-        let own_run = path.parent().filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists());
+        let own_run = path
+            .parent()
+            .filter(|run| RunFolder::new(run).model() == path && run.join("job.json").exists());
         let run = RunFolder::new(own_run.unwrap_or(path));
-        let packed_file = [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file());
-        let (params, summary, folder) =
-            if let Some(file) = packed_file.filter(|_| own_run.is_none() && !path.join(MANIFEST).exists()) {
-                return TrainedModel::of_packed_file(file);
-            } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))? {
-                (params, summary, path.to_owned())
-            } else {
-                let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = path))?;
-                (params, run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?, run.model())
-            };
+        let packed_file =
+            [path.to_owned(), path.join(PACKED_WEIGHTS)].into_iter().find(|file| file.is_file());
+        let (params, summary, folder) = if let Some(file) =
+            packed_file.filter(|_| own_run.is_none() && !path.join(MANIFEST).exists())
+        {
+            return TrainedModel::of_packed_file(file);
+        } else if let Some(Manifest { params, summary, .. }) = read_versioned(&path.join(MANIFEST))?
+        {
+            (params, summary, path.to_owned())
+        } else {
+            let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = path))?;
+            (
+                params,
+                run.read_summary()?.ok_or_else(|| msg!("init-no-result", path = path))?,
+                run.model(),
+            )
+        };
         let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
         Ok(TrainedModel { params, summary: Some(summary), folder, packed_file })
     }
 
     fn of_packed_file(file: PathBuf) -> Result<TrainedModel> {
         let (mut params, header) = (Params::default(), packed::read_header(&file)?);
-        (params.job.task, params.job.model) = (header.classifier.task(), header.classifier.architecture().to_owned());
-        (params.tuning.tuner, params.training.train_batch_size) = (Tuner::Full, BATCH_WITHOUT_A_JOB);
+        (params.job.task, params.job.model) =
+            (header.classifier.task(), header.classifier.architecture().to_owned());
+        (params.tuning.tuner, params.training.train_batch_size) =
+            (Tuner::Full, BATCH_WITHOUT_A_JOB);
         params.quantization.quant_bits = header.bits;
         params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
         Ok(TrainedModel { params, summary: None, folder: file.clone(), packed_file: Some(file) })
@@ -69,10 +80,20 @@ impl TrainedModel {
 
     /// Without what belongs to one machine or one account.
     pub fn manifest(&self) -> Manifest {
-        let mut params = Params { logging: Default::default(), tokenizer: Default::default(), ..self.params.clone() };
-        let data_name = Path::new(&params.data.data_path).file_name().unwrap_or_default().display().to_string();
-        (params.data.data_path, params.data.valid_path, params.tuning.init_from) = (data_name, None, None);
-        Manifest { format_version: FORMAT_VERSION, params, summary: self.summary.clone().unwrap_or_default() }
+        let mut params = Params {
+            logging: Default::default(),
+            tokenizer: Default::default(),
+            ..self.params.clone()
+        };
+        let data_name =
+            Path::new(&params.data.data_path).file_name().unwrap_or_default().display().to_string();
+        (params.data.data_path, params.data.valid_path, params.tuning.init_from) =
+            (data_name, None, None);
+        Manifest {
+            format_version: FORMAT_VERSION,
+            params,
+            summary: self.summary.clone().unwrap_or_default(),
+        }
     }
 
     pub fn has_adapter(&self) -> bool {
@@ -128,20 +149,24 @@ impl TrainedModel {
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
-        params.data.chat_template = own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
+        params.data.chat_template =
+            own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
         (params.tokenizer.tokenizer, params.data.system_prompt) = (Some(own.name), None);
         Ok(TokenizerGroup::new(base, &params)?.for_job()?.0)
     }
 
     /// Downloads them again if they have left the cache.
     pub fn weight_files(&self, source: &ModelSource, names: &[String]) -> Result<Vec<PathBuf>> {
-        let require = |name: &String| source.require(name, &mut |done, total| progress(Phase::Download, done, total));
+        let require = |name: &String| {
+            source.require(name, &mut |done, total| progress(Phase::Download, done, total))
+        };
         let files = names.iter().map(require).collect::<Result<Vec<_>, _>>()?;
         let trained_on = self.summary.as_ref().and_then(|summary| summary.base_version.as_ref());
         let is_base = self.has_adapter() && self.packed_base().is_none();
         if is_base
-            && trained_on
-                .is_some_and(|then| crate::artifact::version(Some(source), &files).is_ok_and(|now| now != *then))
+            && trained_on.is_some_and(|then| {
+                crate::artifact::version(Some(source), &files).is_ok_and(|now| now != *then)
+            })
         {
             warn(msg!("base-changed", model = &source.name))?;
         }
@@ -152,17 +177,35 @@ impl TrainedModel {
         let mut params = self.result_params();
         let (classifier, weight_files, adapter) = match &self.packed_file {
             Some(file) => {
-                params.quantization.quant_skip_modules.clone_from(&self.params.quantization.quant_skip_modules);
+                params
+                    .quantization
+                    .quant_skip_modules
+                    .clone_from(&self.params.quantization.quant_skip_modules);
                 (packed::read_header(file)?.classifier, vec![file.clone()], None)
             }
             None => {
                 let base = VisionBaseModel::open(&params)?;
-                let files = base.source.iter().map(|source| self.weight_files(source, &base.weight_files)).next();
-                (base.for_job(&params, &base.trained_labels())?.0, files.transpose()?.unwrap_or_default(), base.adapter)
+                let files = base
+                    .source
+                    .iter()
+                    .map(|source| self.weight_files(source, &base.weight_files))
+                    .next();
+                (
+                    base.for_job(&params, &base.trained_labels())?.0,
+                    files.transpose()?.unwrap_or_default(),
+                    base.adapter,
+                )
             }
         };
-        let start = Start { weight_files: &weight_files, adapter: adapter.as_ref(), keeps_head: true, annealing: None };
-        ImageModel::load(classifier, start, &params, context, &|done, total| Ok(progress(Phase::Load, done, total)?))
+        let start = Start {
+            weight_files: &weight_files,
+            adapter: adapter.as_ref(),
+            keeps_head: true,
+            annealing: None,
+        };
+        ImageModel::load(classifier, start, &params, context, &|done, total| {
+            Ok(progress(Phase::Load, done, total)?)
+        })
     }
 
     /// Its tensors, and the source of the files that go with them.
@@ -176,9 +219,12 @@ impl TrainedModel {
             may_be_adapted: path != "lm_head",
         };
         let (source, names, adapter, matrices, tied) = if params.job.task.is_vision() {
-            let VisionBaseModel { source, classifier, weight_files, adapter } = VisionBaseModel::open(&params)?;
+            let VisionBaseModel { source, classifier, weight_files, adapter } =
+                VisionBaseModel::open(&params)?;
             let of_layer = |layer: &Layer| match layer {
-                Layer::Linear(linear) => Some(matrix(&linear.path, [linear.inputs, linear.outputs], false)),
+                Layer::Linear(linear) => {
+                    Some(matrix(&linear.path, [linear.inputs, linear.outputs], false))
+                }
                 _ => None,
             };
             let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
@@ -186,10 +232,16 @@ impl TrainedModel {
         } else {
             let BaseModel { source, config, weight_files, adapter } = BaseModel::open(&params)?;
             let linears = config.linears();
-            let blocks = linears.iter().map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
-            let matrices = blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
+            let blocks = linears
+                .iter()
+                .map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
+            let matrices =
+                blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
             (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))
         };
-        Ok((TensorSources { files: self.weight_files(&source, &names)?, adapter, matrices, tied }, source))
+        Ok((
+            TensorSources { files: self.weight_files(&source, &names)?, adapter, matrices, tied },
+            source,
+        ))
     }
 }

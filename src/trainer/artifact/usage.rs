@@ -49,9 +49,15 @@ impl Ecosystem {
             Task::ObjectDetection => ("AutoModelForObjectDetection", "", "object-detection"),
             Task::Tabular => ("", "", "tabular-classification"),
             _ if task.writes_text() => ("AutoModelForCausalLM", "CAUSAL_LM", "text-generation"),
-            _ if task.reads_images() => ("AutoModelForImageClassification", "", "image-classification"),
-            Task::TokenClassification => ("AutoModelForTokenClassification", "TOKEN_CLS", "token-classification"),
-            Task::ExtractiveQa => ("AutoModelForQuestionAnswering", "QUESTION_ANS", "question-answering"),
+            _ if task.reads_images() => {
+                ("AutoModelForImageClassification", "", "image-classification")
+            }
+            Task::TokenClassification => {
+                ("AutoModelForTokenClassification", "TOKEN_CLS", "token-classification")
+            }
+            Task::ExtractiveQa => {
+                ("AutoModelForQuestionAnswering", "QUESTION_ANS", "question-answering")
+            }
             Task::Seq2seq => ("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", "text-generation"),
             Task::SentenceEmbedding => ("AutoModel", "FEATURE_EXTRACTION", "sentence-similarity"),
             _ => ("AutoModelForSequenceClassification", "SEQ_CLS", "text-classification"),
@@ -60,18 +66,25 @@ impl Ecosystem {
     }
 }
 
-const OWN_CONFIG: [&str; 2] = ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"];
+const OWN_CONFIG: [&str; 2] =
+    ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"];
 
 impl Usage {
     pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
-        let (task, Ecosystem { class, pipeline, .. }) = (params.job.task, Ecosystem::of(params.job.task));
-        let generation = ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"];
+        let (task, Ecosystem { class, pipeline, .. }) =
+            (params.job.task, Ecosystem::of(params.job.task));
+        let generation =
+            ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"];
         let own_settings = match task {
             Task::SentenceEmbedding => None,
             _ if task.writes_text() || task == Task::Seq2seq => Some(generation),
             _ => Some(OWN_CONFIG),
         };
-        let helper = if task == Task::Vlm { ["AutoProcessor", "processor"] } else { ["AutoTokenizer", "tokenizer"] };
+        let helper = if task == Task::Vlm {
+            ["AutoProcessor", "processor"]
+        } else {
+            ["AutoTokenizer", "tokenizer"]
+        };
         let usage = Loading { pipeline, class, helper, float_heads, own_settings }.usage(params);
         if task != Task::SentenceEmbedding {
             return usage;
@@ -93,7 +106,10 @@ impl Usage {
     pub fn of_whole(params: &Params, classifier: Option<&Classifier>) -> Usage {
         let mut whole = params.clone();
         whole.tuning.tuner = Tuner::Full;
-        classifier.map_or_else(|| Usage::of_text(&whole, &[]), |model| Usage::of_classifier(&whole, model))
+        classifier.map_or_else(
+            || Usage::of_text(&whole, &[]),
+            |model| Usage::of_classifier(&whole, model),
+        )
     }
 
     pub fn of_code(library: &'static str, params: &Params, language: &str, lines: &str) -> Usage {
@@ -131,10 +147,12 @@ impl Usage {
             own_settings: Some(OWN_CONFIG),
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
-        let to_onnx =
-            (!classifier.is_detector()).then(|| format!("nibble export {result} --format onnx --output model.onnx\n"));
-        let commands =
-            format!("```sh\nnibble predict {result} --data-path photo.jpg\n{}```", to_onnx.unwrap_or_default());
+        let to_onnx = (!classifier.is_detector())
+            .then(|| format!("nibble export {result} --format onnx --output model.onnx\n"));
+        let commands = format!(
+            "```sh\nnibble predict {result} --data-path photo.jpg\n{}```",
+            to_onnx.unwrap_or_default()
+        );
         let timm = format!(
             "```python\nimport timm\n\n{FOLDER}\nmodel = timm.create_model(f\"local-dir:{{folder}}\", pretrained=True)\n```"
         );
@@ -171,8 +189,13 @@ impl Loading<'_> {
             (&params.quantization, self.own_settings.map(|[_, argument]| argument.to_owned()));
         imports[0].extend(self.own_settings.map(|[class, _]| format!(", {class}")));
         imports.push("from peft import PeftModel".to_owned());
-        let revision = params.job.model_revision.iter().map(|revision| format!("revision={}", quoted(revision)));
-        let arguments = list([quoted(&params.job.model)].into_iter().chain(revision).chain(own_settings));
+        let revision = params
+            .job
+            .model_revision
+            .iter()
+            .map(|revision| format!("revision={}", quoted(revision)));
+        let arguments =
+            list([quoted(&params.job.model)].into_iter().chain(revision).chain(own_settings));
         let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
         let skipped = Value::from_iter(BTreeSet::from_iter(
             entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),
@@ -180,8 +203,10 @@ impl Loading<'_> {
         let base = match settings.quant_method {
             Some(QuantMethod::Bnb) => {
                 imports[0] += ", BitsAndBytesConfig";
-                let config =
-                    format!("BitsAndBytesConfig({}, llm_int8_skip_modules={skipped})", bnb_arguments(settings));
+                let config = format!(
+                    "BitsAndBytesConfig({}, llm_int8_skip_modules={skipped})",
+                    bnb_arguments(settings)
+                );
                 format!("quantization = {config}\n{}", load(", quantization_config=quantization"))
             }
             // transformers 5 no longer quantizes with HQQ as it loads.

@@ -6,7 +6,9 @@ use nibble::model::ModelSource;
 
 /// What tells these weights from others.
 pub fn version(source: Option<&ModelSource>, files: &[PathBuf]) -> std::io::Result<String> {
-    source.and_then(ModelSource::commit).map_or_else(|| folder_version(files), |commit| Ok(commit.to_owned()))
+    source
+        .and_then(ModelSource::commit)
+        .map_or_else(|| folder_version(files), |commit| Ok(commit.to_owned()))
 }
 
 /// A folder has no commit. Bytes from all along each file tell other weights apart without reading gigabytes.

@@ -15,8 +15,14 @@ use crate::runtime::context::Compute;
 use crate::runtime::tensor_io;
 
 /// Tokens, outputs and inputs: the layers of SmolLM2-135M and 1.7B in training, and one in generation.
-const SHAPES: [[i64; 3]; 6] =
-    [[400, 576, 576], [400, 1536, 576], [400, 576, 1536], [400, 8192, 2048], [2048, 2048, 2048], [1, 8192, 2048]];
+const SHAPES: [[i64; 3]; 6] = [
+    [400, 576, 576],
+    [400, 1536, 576],
+    [400, 576, 1536],
+    [400, 8192, 2048],
+    [2048, 2048, 2048],
+    [1, 8192, 2048],
+];
 const TIME_FOR_EACH: Duration = Duration::from_secs(1);
 const SPIN_ROUNDS: usize = 5_000_000;
 
@@ -40,17 +46,28 @@ pub fn run() -> Result<()> {
     });
     crate::runtime::stdout::print_json(&json!({"threads": threads, "peak_gflops": peak}))?;
 
-    let settings = Quantization { quant_method: Some(QuantMethod::Bnb), quant_bits: 4, ..Quantization::default() };
+    let settings = Quantization {
+        quant_method: Some(QuantMethod::Bnb),
+        quant_bits: 4,
+        ..Quantization::default()
+    };
     let random = |shape: [i64; 2]| tensor_io::uniform(&shape, 1.0, random::stream(0, "rates", 0));
     for [tokens, outputs, inputs] in SHAPES {
-        let [weight, input, gradient] = [[outputs, inputs], [tokens, inputs], [tokens, outputs]].map(random);
+        let [weight, input, gradient] =
+            [[outputs, inputs], [tokens, inputs], [tokens, outputs]].map(random);
         let operations = 4.0 * (tokens * outputs * inputs) as f64;
         let mut line = json!({"tokens": tokens, "outputs": outputs, "inputs": inputs});
-        line["libtorch_float"] = rate(operations, || drop((input.mm(&weight.tr()), gradient.mm(&weight)))).into();
+        line["libtorch_float"] =
+            rate(operations, || drop((input.mm(&weight.tr()), gradient.mm(&weight)))).into();
         for simd in Simd::available() {
-            let packed = quant::quantize(&weight, &settings, Compute::native(Kind::Float, Kernels::Cpu(simd)));
+            let packed = quant::quantize(
+                &weight,
+                &settings,
+                Compute::native(Kind::Float, Kernels::Cpu(simd)),
+            );
             let packed = &*packed.expect("it has four bits");
-            let products = || [Product::forward(&input, packed), Product::backward(&gradient, packed)];
+            let products =
+                || [Product::forward(&input, packed), Product::backward(&gradient, packed)];
             let both_ways = || drop(products().map(|product| product.take(Kind::Float)));
             line[simd.name()] = rate(operations, both_ways).into();
         }

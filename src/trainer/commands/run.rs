@@ -16,7 +16,8 @@ use crate::runtime::reporter::Reporter;
 use crate::runtime::{failure, hardware};
 
 pub fn run(folder: RunFolder) -> Result<u8> {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
+    let log =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
     log.log_internal_errors(false).init();
     match Launch::from_env()? {
         Some(launch) if launch.rank > 0 => end_at_once(follow(folder, &launch)?),
@@ -31,12 +32,14 @@ fn end_at_once(code: u8) -> ! {
 
 /// Slurm gives notice of a time limit by SIGUSR1.
 fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
-    let register = |signal| signal_hook::flag::register(signal, Arc::clone(&reporter.stop)).map(drop);
+    let register =
+        |signal| signal_hook::flag::register(signal, Arc::clone(&reporter.stop)).map(drop);
     [SIGINT, SIGTERM, SIGUSR1].into_iter().try_for_each(register)
 }
 
 fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
-    let mut params = folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
+    let mut params =
+        folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
     let Some(_lock) = folder.lock()? else {
         tracing::warn!("{}", msg!("run-busy", path = folder.path()));
         return Ok(exit::BUSY);
@@ -53,9 +56,16 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
         }
         distributed::take_own_threads(launch.as_ref());
         // A launcher's ranks take the cards by their local rank, so only a process that has no launcher chooses.
-        let hardware = if given.is_some() { hardware::probe() } else { hardware::probe_for(&params.device) };
+        let hardware =
+            if given.is_some() { hardware::probe() } else { hardware::probe_for(&params.device) };
         let Some(launch) = &launch else {
-            return train(&params, &hardware, hardware.choose(&params.device)?, &ProcessGroup::alone(), &reporter);
+            return train(
+                &params,
+                &hardware,
+                hardware.choose(&params.device)?,
+                &ProcessGroup::alone(),
+                &reporter,
+            );
         };
         params.device.num_processes = launch.size as u32;
         if given.is_none() {
@@ -73,7 +83,9 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
         Ok(()) => (Event::Finished, 0),
         Err(message) if message == crate::runtime::reporter::stop_request() => (Event::Stopped, 0),
         // No outcome, as when it is the leader that dies: the job is to go on.
-        Err(message) if message == failure::rank_lost() => (Event::Warning { message }, exit::RANK_LOST),
+        Err(message) if message == failure::rank_lost() => {
+            (Event::Warning { message }, exit::RANK_LOST)
+        }
         Err(message) => (Event::Failed { message: message.clone() }, failure::exit_code(&message)),
     };
     reporter.emit(event)?;
@@ -102,7 +114,9 @@ fn follow(folder: RunFolder, launch: &Launch) -> Result<u8> {
         Err(error) => (Err(error), true),
     };
     let message = outcome.err().map(|error| failure::explain(&error, reporter.folder.path()));
-    if let Some(message) = message.filter(|message| *message != crate::runtime::reporter::stop_request()) {
+    if let Some(message) =
+        message.filter(|message| *message != crate::runtime::reporter::stop_request())
+    {
         tracing::warn!("rank {}: {message}", launch.rank);
     }
     Ok(if leader_knows { 0 } else { exit::RANK_LOST })
@@ -116,11 +130,14 @@ fn train(
     reporter: &Reporter,
 ) -> Result<()> {
     let outcome = failure::catching_panics(|| {
-        let own_part =
-            Hardware { memory_mib: hardware.memory_mib / process_group.local_size as u64, ..hardware.clone() };
+        let own_part = Hardware {
+            memory_mib: hardware.memory_mib / process_group.local_size as u64,
+            ..hardware.clone()
+        };
         let (context, warnings) = parity::choose(Context::new(&own_part, gpu))?;
         warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
         job::run(params, context, hardware.describe(gpu), process_group, reporter)
     });
-    outcome.inspect_err(|error| process_group.abandon(failure::explain(error, reporter.folder.path())))
+    outcome
+        .inspect_err(|error| process_group.abandon(failure::explain(error, reporter.folder.path())))
 }

@@ -36,9 +36,17 @@ pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<
     Ok(())
 }
 
-fn write_weights(folder: &Path, model: &TensorStream, stored: impl Fn(&TensorEntry) -> Result<Named>) -> Result<()> {
-    let count = |piece: &TensorEntry| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
-    let names = model.pieces.iter().flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
+fn write_weights(
+    folder: &Path,
+    model: &TensorStream,
+    stored: impl Fn(&TensorEntry) -> Result<Named>,
+) -> Result<()> {
+    let count =
+        |piece: &TensorEntry| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
+    let names = model
+        .pieces
+        .iter()
+        .flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
     let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
     for (done, piece) in model.pieces.iter().enumerate() {
         progress(Phase::Save, done as u64, model.pieces.len() as u64)?;
@@ -62,7 +70,8 @@ pub fn merged(
 ) -> Result<()> {
     let (tensor_sources, source) = run.tensor_sources()?;
     let model = TensorStream::open(&tensor_sources, loading, context)?;
-    let quant_skip_modules = [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
+    let quant_skip_modules =
+        [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
     write_weights(folder, &model, |piece| model.stored_merged(piece, settings))?;
     copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
@@ -72,8 +81,11 @@ pub fn merged(
     let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
     if settings.quant_bits > 0 {
-        let floats =
-            tensor_sources.matrices.iter().map(|matrix| matrix.path.as_str()).filter(|path| settings.skips(path));
+        let floats = tensor_sources
+            .matrices
+            .iter()
+            .map(|matrix| matrix.path.as_str())
+            .filter(|path| settings.skips(path));
         let heads = model
             .pieces
             .iter()
@@ -83,7 +95,8 @@ pub fn merged(
         let floats = std::collections::BTreeSet::from_iter(
             floats.chain(heads).chain(tensor_sources.tied.map(|_| "lm_head")).chain(["pooler"]),
         );
-        config["quantization_config"] = bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
+        config["quantization_config"] =
+            bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
     }
     Ok(write_json(&folder.join(CONFIG), &config)?)
 }
@@ -116,9 +129,18 @@ pub fn packed(folder: &Path, run: &TrainedModel, context: Context) -> Result<()>
     fs::create_dir(&base)?;
     let model = TensorStream::open(&tensor_sources, &params, context)?;
     write_weights(&base, &model, |piece| model.stored_base(piece))?;
-    for name in [CONFIG, "generation_config.json", PREPROCESSOR, "processor_config.json", "1_Pooling/config.json"] {
-        let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else { continue };
-        fs::create_dir_all(copy.parent().unwrap_or(&base)).and_then(|()| fs::write(&copy, fs::read(path)?))?;
+    for name in [
+        CONFIG,
+        "generation_config.json",
+        PREPROCESSOR,
+        "processor_config.json",
+        "1_Pooling/config.json",
+    ] {
+        let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else {
+            continue;
+        };
+        fs::create_dir_all(copy.parent().unwrap_or(&base))
+            .and_then(|()| fs::write(&copy, fs::read(path)?))?;
     }
     Ok(())
 }

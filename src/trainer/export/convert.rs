@@ -22,7 +22,12 @@ use crate::runtime::stdout::warn;
 /// The check runs on the CPU, where a large model scores a row in seconds.
 const ROWS_CHECKED: usize = 64;
 
-pub fn convert(run: &TrainedModel, request: ExportRequest, output: &Path, context: Context) -> Result<Exported> {
+pub fn convert(
+    run: &TrainedModel,
+    request: ExportRequest,
+    output: &Path,
+    context: Context,
+) -> Result<Exported> {
     let mut as_held = run.params.clone();
     as_held.tuning.tuner = if run.has_adapter() { Tuner::Lora } else { Tuner::Full };
     let is_base_chosen = request.merge_into.is_some();
@@ -42,12 +47,20 @@ pub fn convert(run: &TrainedModel, request: ExportRequest, output: &Path, contex
         ExportFormat::Merged if run.params.tuning.tuner == Tuner::Full => {
             checkpoint::copy_files(&run.folder, &draft, &[])?
         }
-        ExportFormat::Merged => {
-            checkpoint::merged(&draft, run, &merging(run, request)?, &Quantization::default(), context)?
-        }
-        ExportFormat::Bnb => {
-            checkpoint::merged(&draft, run, &merging(run, request)?, &checkpoint::as_bnb(&run.params), context)?
-        }
+        ExportFormat::Merged => checkpoint::merged(
+            &draft,
+            run,
+            &merging(run, request)?,
+            &Quantization::default(),
+            context,
+        )?,
+        ExportFormat::Bnb => checkpoint::merged(
+            &draft,
+            run,
+            &merging(run, request)?,
+            &checkpoint::as_bnb(&run.params),
+            context,
+        )?,
         ExportFormat::Packed => match &run.packed_file {
             Some(_) if run.params.job.task == Task::Tabular => {
                 checkpoint::copy_files(&run.folder, &draft, &["model.safetensors"])?
@@ -55,16 +68,22 @@ pub fn convert(run: &TrainedModel, request: ExportRequest, output: &Path, contex
             Some(packed) => drop(fs::copy(packed, &file)?),
             None => checkpoint::packed(&draft, run, context)?,
         },
-        ExportFormat::Gguf => {
-            gguf::write(&file, run, &merging(run, request)?, request.gguf_type.unwrap_or_default(), context)?
-        }
+        ExportFormat::Gguf => gguf::write(
+            &file,
+            run,
+            &merging(run, request)?,
+            request.gguf_type.unwrap_or_default(),
+            context,
+        )?,
         ExportFormat::Onnx => fs::write(&file, onnx::encode(&run.image_model(context)?))?,
     }
     if destination.file_name.is_none() {
         write_json(&draft.join(MANIFEST), &run.manifest())?;
     }
-    let check = if request.format == ExportFormat::Bnb { check_loss(run, &draft, context)? } else { None };
-    if let Some(summary) = run.summary.as_ref().filter(|_| request.format != ExportFormat::Adapter) {
+    let check =
+        if request.format == ExportFormat::Bnb { check_loss(run, &draft, context)? } else { None };
+    if let Some(summary) = run.summary.as_ref().filter(|_| request.format != ExportFormat::Adapter)
+    {
         let (title, usage) = title_and_usage(run, request, &destination)?;
         card::write(&draft, &title, &making(run, request, check), &run.params, summary, usage)?;
     }
@@ -86,16 +105,24 @@ fn merging(run: &TrainedModel, request: ExportRequest) -> Result<Params> {
 
 /// An export is no less whole when the run's data has gone, so that is only a warning.
 fn check_loss(run: &TrainedModel, draft: &Path, context: Context) -> Result<Option<LossCheck>> {
-    let loss_of = |model: &TrainedModel| inference::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED);
+    let loss_of = |model: &TrainedModel| {
+        inference::load(model, context)?.loss_on_scored(&run.params, ROWS_CHECKED)
+    };
     let measure = || {
-        let run_loss = run.summary.as_ref().and_then(|summary| summary.eval.as_ref()?.get("loss").copied());
+        let run_loss =
+            run.summary.as_ref().and_then(|summary| summary.eval.as_ref()?.get("loss").copied());
         let run_loss = run_loss.ok_or_else(|| msg!("export-no-evaluation"))?;
         let (loss, rows) = loss_of(&TrainedModel::open(draft)?)?;
-        anyhow::Ok(LossCheck { rows, loss, run_loss: if rows < ROWS_CHECKED { run_loss } else { loss_of(run)?.0 } })
+        anyhow::Ok(LossCheck {
+            rows,
+            loss,
+            run_loss: if rows < ROWS_CHECKED { run_loss } else { loss_of(run)?.0 },
+        })
     };
     match measure() {
         Ok(check) => Ok(Some(check).filter(|check| check.loss.is_finite())),
-        Err(error) => Ok(warn(msg!("export-unchecked", reason = failure::explain(&error, draft))).map(|()| None)?),
+        Err(error) => Ok(warn(msg!("export-unchecked", reason = failure::explain(&error, draft)))
+            .map(|()| None)?),
     }
 }
 
@@ -104,15 +131,18 @@ fn making(run: &TrainedModel, request: ExportRequest, check: Option<LossCheck>) 
     let quantizer = format!("{} bits, {}", settings.quant_bits, typed(settings.quant_method));
     match request.merge_into {
         Some(MergeInto::Dequantized) => {
-            text +=
-                &format!(" The adapter is merged into the base as training quantized it ({quantizer}), dequantized.")
+            text += &format!(
+                " The adapter is merged into the base as training quantized it ({quantizer}), dequantized."
+            )
         }
         Some(MergeInto::Original) => {
             text += &format!(
                 " The adapter is merged into the base's original weights, not those that it was trained on ({quantizer})."
             )
         }
-        None if request.format.merges() && run.has_adapter() => text += " The adapter is merged into the base.",
+        None if request.format.merges() && run.has_adapter() => {
+            text += " The adapter is merged into the base."
+        }
         None => {}
     }
     if let Some(LossCheck { rows, loss, run_loss }) = check {
@@ -123,25 +153,39 @@ fn making(run: &TrainedModel, request: ExportRequest, check: Option<LossCheck>) 
     text
 }
 
-fn title_and_usage(run: &TrainedModel, request: ExportRequest, destination: &Destination) -> Result<(String, Usage)> {
+fn title_and_usage(
+    run: &TrainedModel,
+    request: ExportRequest,
+    destination: &Destination,
+) -> Result<(String, Usage)> {
     let (params, file) = (&run.params, destination.file_name.as_deref().unwrap_or("."));
     let in_shell = |library, lines: String| Usage::of_code(library, params, "sh", &lines);
     let whole = || {
-        let base = params.job.task.is_vision().then(|| VisionBaseModel::open(&run.result_params())).transpose()?;
+        let base = params
+            .job
+            .task
+            .is_vision()
+            .then(|| VisionBaseModel::open(&run.result_params()))
+            .transpose()?;
         anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
     };
     let word = nibble::io::files::shell_word;
     Ok(match request.format {
         ExportFormat::Adapter | ExportFormat::Merged => ("Fine-tuned model".into(), whole()?),
-        ExportFormat::Bnb => {
-            (format!("Fine-tuned model, bitsandbytes {}-bit", params.quantization.quant_bits), whole()?)
-        }
+        ExportFormat::Bnb => (
+            format!("Fine-tuned model, bitsandbytes {}-bit", params.quantization.quant_bits),
+            whole()?,
+        ),
         ExportFormat::Packed => ("Packed model".into(), Usage::of_nibble(params, file)),
         ExportFormat::Gguf => {
             let (file, modelfile) = (word(file), word(&destination.name_of(gguf::MODELFILE)));
-            let lines =
-                format!("llama-cli --jinja -m {file}\n\nollama create my-model -f {modelfile}\nollama run my-model");
-            (format!("Fine-tuned model, GGUF {}", typed(request.gguf_type).to_uppercase()), in_shell("gguf", lines))
+            let lines = format!(
+                "llama-cli --jinja -m {file}\n\nollama create my-model -f {modelfile}\nollama run my-model"
+            );
+            (
+                format!("Fine-tuned model, GGUF {}", typed(request.gguf_type).to_uppercase()),
+                in_shell("gguf", lines),
+            )
         }
         ExportFormat::Onnx => ("Fine-tuned model, ONNX".into(), Usage::of_onnx(params, file)),
     })

@@ -21,14 +21,19 @@ pub struct Destination {
 impl Destination {
     /// `usual_name` is that of the model's file, where it is one.
     pub fn new(output: &Path, usual_name: Option<String>) -> Result<Destination, Message> {
-        let extension = |path: &Path| path.extension().map(|extension| extension.to_ascii_lowercase());
+        let extension =
+            |path: &Path| path.extension().map(|extension| extension.to_ascii_lowercase());
         let may_be_file = !output.is_dir() && !output.to_string_lossy().ends_with('/');
-        let names_file = |usual: &String| may_be_file && extension(output) == extension(usual.as_ref());
-        let is_free = fs::read_dir(output).map_or(!output.exists(), |mut entries| entries.next().is_none());
+        let names_file =
+            |usual: &String| may_be_file && extension(output) == extension(usual.as_ref());
+        let is_free =
+            fs::read_dir(output).map_or(!output.exists(), |mut entries| entries.next().is_none());
         let (folder, file_name, joins_others) = match usual_name {
-            Some(usual) if names_file(&usual) => {
-                (output.parent().unwrap_or(output), output.file_name().map(|name| name.display().to_string()), true)
-            }
+            Some(usual) if names_file(&usual) => (
+                output.parent().unwrap_or(output),
+                output.file_name().map(|name| name.display().to_string()),
+                true,
+            ),
             usual if is_free => (output, usual, false),
             Some(usual) if output.join(&usual).exists() => {
                 return Err(msg!("export-exists", path = &*output.join(usual)));
@@ -37,7 +42,11 @@ impl Destination {
             _ => return Err(msg!("export-exists", path = output)),
         };
         // A folder that is there may be a mount point, or someone's working folder.
-        let beside = if joins_others || folder.is_dir() { folder } else { folder.parent().unwrap_or(folder) };
+        let beside = if joins_others || folder.is_dir() {
+            folder
+        } else {
+            folder.parent().unwrap_or(folder)
+        };
         let make = || {
             fs::create_dir_all(beside)?;
             let scratch = tempfile::Builder::new().prefix(".tmp-export-").tempdir_in(beside)?;
@@ -62,15 +71,23 @@ impl Destination {
     /// The model's path and size.
     pub fn finish(self) -> io::Result<(PathBuf, u64)> {
         let (draft, mut bytes) = (self.draft(), 0);
-        for file in walkdir::WalkDir::new(&draft).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+        for file in walkdir::WalkDir::new(&draft)
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file())
+        {
             File::open(file.path())?.sync_all()?;
-            let counts = self.file_name.as_ref().is_none_or(|model| file.file_name() == model.as_str());
+            let counts =
+                self.file_name.as_ref().is_none_or(|model| file.file_name() == model.as_str());
             bytes += if counts { file.metadata()?.len() } else { 0 };
         }
         if self.folder.is_dir() {
             for entry in fs::read_dir(&draft)? {
                 let entry = entry?;
-                fs::rename(entry.path(), self.folder.join(self.name_of(&entry.file_name().to_string_lossy())))?;
+                fs::rename(
+                    entry.path(),
+                    self.folder.join(self.name_of(&entry.file_name().to_string_lossy())),
+                )?;
             }
         } else {
             fs::rename(draft, &self.folder)?;

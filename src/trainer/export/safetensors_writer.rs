@@ -26,8 +26,14 @@ pub struct SafetensorsWriter {
 
 impl SafetensorsWriter {
     /// For at most one tensor for each of `names`, or one of a name not much longer.
-    pub fn create<'a>(path: &Path, names: impl Iterator<Item = &'a str>) -> io::Result<SafetensorsWriter> {
-        let header_bytes = names.map(|name| name.len() + BYTES_PER_TENSOR).sum::<usize>().next_multiple_of(ALIGNMENT);
+    pub fn create<'a>(
+        path: &Path,
+        names: impl Iterator<Item = &'a str>,
+    ) -> io::Result<SafetensorsWriter> {
+        let header_bytes = names
+            .map(|name| name.len() + BYTES_PER_TENSOR)
+            .sum::<usize>()
+            .next_multiple_of(ALIGNMENT);
         let mut file = File::create(path)?;
         file.write_all(&(header_bytes as u64).to_le_bytes())?;
         file.seek(SeekFrom::Current(header_bytes as i64))?;
@@ -45,7 +51,8 @@ impl SafetensorsWriter {
 
     fn write(&mut self, name: String, tensor: &Tensor) -> io::Result<()> {
         let offsets = [self.data_bytes, self.data_bytes + bytes_of(tensor)];
-        self.header[name] = json!({"dtype": dtype_of(tensor), "shape": tensor.size(), "data_offsets": offsets});
+        self.header[name] =
+            json!({"dtype": dtype_of(tensor), "shape": tensor.size(), "data_offsets": offsets});
         self.data_bytes = offsets[1];
         self.file.write_all(&to_bytes(&tensor.contiguous()))
     }

@@ -6,7 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tch::Tensor;
 use torch_sys::C_tensor;
 
-type BackwardFn = unsafe extern "C" fn(*mut c_void, *mut C_tensor, *const *mut C_tensor) -> *mut c_char;
+type BackwardFn =
+    unsafe extern "C" fn(*mut c_void, *mut C_tensor, *const *mut C_tensor) -> *mut c_char;
 
 unsafe extern "C" {
     fn nibble_attach_backward(
@@ -59,17 +60,33 @@ pub fn with_backward(
         return output;
     }
     let pointers: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
-    let closure = Box::into_raw(Box::new(Closure { inputs: inputs.len(), backward: Box::new(backward) }));
+    let closure =
+        Box::into_raw(Box::new(Closure { inputs: inputs.len(), backward: Box::new(backward) }));
     // SAFETY: the tensors outlive the call. The node owns `closure`, and gives it to exactly one of the two callbacks.
     let attached = unsafe {
-        nibble_attach_backward(output.as_ptr(), pointers.as_ptr(), pointers.len(), closure.cast(), run, release)
+        nibble_attach_backward(
+            output.as_ptr(),
+            pointers.as_ptr(),
+            pointers.len(),
+            closure.cast(),
+            run,
+            release,
+        )
     };
-    assert!(!attached.is_null(), "libtorch refused a custom backward for a {:?} tensor", output.kind());
+    assert!(
+        !attached.is_null(),
+        "libtorch refused a custom backward for a {:?} tensor",
+        output.kind()
+    );
     // SAFETY: the bridge made it with `new`, as tch expects of a tensor that it will free.
     unsafe { Tensor::from_ptr(attached) }
 }
 
-unsafe extern "C" fn run(closure: *mut c_void, gradient: *mut C_tensor, slots: *const *mut C_tensor) -> *mut c_char {
+unsafe extern "C" fn run(
+    closure: *mut c_void,
+    gradient: *mut C_tensor,
+    slots: *const *mut C_tensor,
+) -> *mut c_char {
     // SAFETY: this is the box from `with_backward`, and the node has given up its pointer.
     let Closure { inputs, backward } = *unsafe { Box::from_raw(closure.cast::<Closure>()) };
     // tch reports errors by panicking, and a panic must not unwind through C++.
@@ -107,20 +124,28 @@ mod tests {
     #[test]
     fn the_given_backward_is_the_one_that_runs() {
         let x = input();
-        (with_backward(&[&x], || &x * 2.0, |gradient| vec![gradient * 7.0]) * 3.0).sum(None).backward();
+        (with_backward(&[&x], || &x * 2.0, |gradient| vec![gradient * 7.0]) * 3.0)
+            .sum(None)
+            .backward();
         assert_eq!(Vec::<f32>::try_from(x.grad()).unwrap(), [21.0, 21.0]);
     }
 
     #[test]
     fn a_panic_in_backward_comes_back_as_an_error() {
         let x = input();
-        let error = with_backward(&[&x], || &x * 2.0, |_| panic!("no room")).sum(None).f_backward().unwrap_err();
+        let error = with_backward(&[&x], || &x * 2.0, |_| panic!("no room"))
+            .sum(None)
+            .f_backward()
+            .unwrap_err();
         assert!(error.to_string().contains("no room"));
     }
 
     #[test]
     fn gradients_are_recorded_again_after_a_panic_in_forward() {
-        assert!(catch_unwind(|| with_backward(&[], || panic!("no launch"), |_| Vec::new())).is_err() && grad_enabled());
+        assert!(
+            catch_unwind(|| with_backward(&[], || panic!("no launch"), |_| Vec::new())).is_err()
+                && grad_enabled()
+        );
     }
 
     #[test]

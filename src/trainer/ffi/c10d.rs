@@ -28,7 +28,12 @@ unsafe extern "C" {
     ) -> Text;
     fn nibble_post(rendezvous: *mut c_void, key: *const c_char, text: *const c_char) -> Text;
     fn nibble_posted(rendezvous: *mut c_void, key: *const c_char, out: &mut Text) -> Text;
-    fn nibble_join(rendezvous: *mut c_void, gpu: c_int, on_loopback: bool, out: &mut *mut c_void) -> Text;
+    fn nibble_join(
+        rendezvous: *mut c_void,
+        gpu: c_int,
+        on_loopback: bool,
+        out: &mut *mut c_void,
+    ) -> Text;
     fn nibble_all_sum(group: *mut c_void, tensor: *const C_tensor) -> Text;
     fn nibble_broadcast(group: *mut c_void, tensor: *const C_tensor) -> Text;
     fn nibble_all_gather(group: *mut c_void, own: *const C_tensor, all: *const C_tensor) -> Text;
@@ -59,18 +64,37 @@ fn c_text(text: impl Into<Vec<u8>>) -> Result<CString, String> {
 }
 
 impl Rendezvous {
-    pub fn open(at: StoreAt, prefix: &str, [rank, size]: [usize; 2], timeout: Duration) -> Result<Rendezvous, String> {
+    pub fn open(
+        at: StoreAt,
+        prefix: &str,
+        [rank, size]: [usize; 2],
+        timeout: Duration,
+    ) -> Result<Rendezvous, String> {
         let (place, port, hosts, socket) = match at {
-            StoreAt::File(path) => (c_text(path.into_os_string().into_encoded_bytes())?, 0, false, -1),
+            StoreAt::File(path) => {
+                (c_text(path.into_os_string().into_encoded_bytes())?, 0, false, -1)
+            }
             StoreAt::Address { host, port, hosts, listener } => {
                 (c_text(host)?, port, hosts, listener.map_or(-1, IntoRawFd::into_raw_fd))
             }
         };
-        let (prefix, seconds, mut out) = (c_text(prefix)?, timeout.as_secs() as i64, std::ptr::null_mut());
+        let (prefix, seconds, mut out) =
+            (c_text(prefix)?, timeout.as_secs() as i64, std::ptr::null_mut());
         let [rank, size] = [rank as c_int, size as c_int];
         // SAFETY: the texts outlive the call, and the socket is handed over for good.
-        let error =
-            unsafe { nibble_meet(place.as_ptr(), port, hosts, socket, prefix.as_ptr(), rank, size, seconds, &mut out) };
+        let error = unsafe {
+            nibble_meet(
+                place.as_ptr(),
+                port,
+                hosts,
+                socket,
+                prefix.as_ptr(),
+                rank,
+                size,
+                seconds,
+                &mut out,
+            )
+        };
         error.into_result().map(|()| Rendezvous(out))
     }
 
@@ -92,7 +116,9 @@ impl Rendezvous {
     pub fn join(&self, gpu: Option<usize>, on_loopback: bool) -> Result<Collectives, String> {
         let mut group = std::ptr::null_mut();
         // SAFETY: the meeting is never freed. The call sets environment variables, which no other thread reads this early.
-        let error = unsafe { nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback, &mut group) };
+        let error = unsafe {
+            nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback, &mut group)
+        };
         error.into_result().map(|()| Collectives(group))
     }
 }
@@ -143,8 +169,12 @@ mod tests {
     #[test]
     fn a_cuda_build_reaches_libtorchs_nccl() {
         let scratch = tempfile::tempdir().unwrap();
-        let rendezvous =
-            Rendezvous::open(StoreAt::File(scratch.path().join("store")), "", [0, 1], Duration::from_secs(9));
+        let rendezvous = Rendezvous::open(
+            StoreAt::File(scratch.path().join("store")),
+            "",
+            [0, 1],
+            Duration::from_secs(9),
+        );
         let expected = if nibble_has_nccl() { "no GPUs found" } else { "no process group" };
         match rendezvous.unwrap().join(Some(0), true) {
             Ok(group) => group.leave().unwrap(),

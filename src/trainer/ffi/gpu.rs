@@ -50,7 +50,13 @@ pub fn driver_cuda_version() -> Option<String> {
 
 /// Asks the driver alone, so it creates no CUDA context and takes none of the card's memory.
 pub fn describe_gpu(index: usize) -> Option<Gpu> {
-    let mut card = GpuDescription { name: [0; 256], uuid: [0; 16], bytes: 0, compute_major: 0, compute_minor: 0 };
+    let mut card = GpuDescription {
+        name: [0; 256],
+        uuid: [0; 16],
+        bytes: 0,
+        compute_major: 0,
+        compute_minor: 0,
+    };
     if !nibble_describe_gpu(index as c_int, &mut card) {
         return None;
     }
@@ -114,10 +120,19 @@ mod tests {
     #[test]
     fn the_simulated_gpu_refuses_a_tensor_that_was_left_on_the_cpu() {
         if std::env::var_os("SIMULATED_GPU_NAME").is_none() {
-            let mut again = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/simulated-gpu"));
-            let output = again.arg(std::env::current_exe().unwrap()).arg("left_on_the_cpu").output().unwrap();
+            let mut again =
+                Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/simulated-gpu"));
+            let output = again
+                .arg(std::env::current_exe().unwrap())
+                .arg("left_on_the_cpu")
+                .output()
+                .unwrap();
             let report = String::from_utf8_lossy(&output.stdout);
-            return assert!(report.contains("1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+            return assert!(
+                report.contains("1 passed"),
+                "{report}{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
         }
         let on_host = Tensor::from_slice(&[1.0_f32, 2.0]);
         let on_card = upload(&on_host, Device::Cuda(0));

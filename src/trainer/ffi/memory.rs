@@ -31,13 +31,21 @@ pub fn return_freed_memory() {
 pub fn values<T: Element>(tensor: &Tensor) -> &[T] {
     // tch takes its `bf16` for an f16, so those are read as their bits.
     let kind = if tensor.kind() == Kind::BFloat16 { Kind::Int16 } else { tensor.kind() };
-    assert!(tensor.device() == Device::Cpu && tensor.is_contiguous() && kind == T::KIND && tensor.numel() > 0);
+    assert!(
+        tensor.device() == Device::Cpu
+            && tensor.is_contiguous()
+            && kind == T::KIND
+            && tensor.numel() > 0
+    );
     // SAFETY: device, layout and type were just checked, and the borrow keeps the storage alive.
     unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
 }
 
 /// A new tensor of zeros that `fill` has written to.
-pub fn filled<T: Element, E>(length: usize, fill: impl FnOnce(&mut [T]) -> Result<(), E>) -> Result<Tensor, E> {
+pub fn filled<T: Element, E>(
+    length: usize,
+    fill: impl FnOnce(&mut [T]) -> Result<(), E>,
+) -> Result<Tensor, E> {
     let tensor = Tensor::zeros([length as i64], (T::KIND, Device::Cpu));
     if length > 0 {
         // SAFETY: the tensor is new, contiguous and initialised, and nothing else refers to it yet.
@@ -60,8 +68,14 @@ pub unsafe fn written(shape: [usize; 2], write: impl FnOnce(&mut [MaybeUninit<f3
 
 /// A CPU matrix of f32, in any layout, that nothing writes to meanwhile.
 pub fn matrix(tensor: &Tensor) -> ArrayView2<'_, f32> {
-    assert!(tensor.device() == Device::Cpu && tensor.kind() == Kind::Float && tensor.dim() == 2 && tensor.numel() > 0);
-    let [size, steps] = [tensor.size(), tensor.stride()].map(|pair| (pair[0] as usize, pair[1] as usize));
+    assert!(
+        tensor.device() == Device::Cpu
+            && tensor.kind() == Kind::Float
+            && tensor.dim() == 2
+            && tensor.numel() > 0
+    );
+    let [size, steps] =
+        [tensor.size(), tensor.stride()].map(|pair| (pair[0] as usize, pair[1] as usize));
     // SAFETY: device and type were just checked, the layout is the tensor's own, and the borrow keeps the storage alive.
     unsafe { ArrayView2::from_shape_ptr(size.strides(steps), tensor.data_ptr().cast()) }
 }

@@ -12,12 +12,16 @@ mod text;
 mod threads;
 
 pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
-pub use c10d::{Collectives, Rendezvous, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl};
-pub use gpu::{
-    configure_cudnn, cuda_build_settings, current_stream, describe_gpu, driver_cuda_version, gpu_free_bytes,
-    gpu_peak_bytes, select_gpu, start_download, upload,
+pub use c10d::{
+    Collectives, Rendezvous, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl,
 };
-pub use memory::{filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written};
+pub use gpu::{
+    configure_cudnn, cuda_build_settings, current_stream, describe_gpu, driver_cuda_version,
+    gpu_free_bytes, gpu_peak_bytes, select_gpu, start_download, upload,
+};
+pub use memory::{
+    filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written,
+};
 pub use operators::{AdamW, flash_attention, joint_norm};
 pub use profiler::profile;
 pub use system::{libtorch_folder, libtorch_version};
@@ -29,6 +33,9 @@ unsafe extern "C" {}
 
 /// The text that a caught panic carried.
 pub fn panic_text(payload: &(dyn std::any::Any + Send)) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    let text = payload
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(payload.downcast_ref::<&str>().copied());
     text.unwrap_or("panic").to_owned()
 }

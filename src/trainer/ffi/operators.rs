@@ -24,14 +24,33 @@ unsafe extern "C" {
         out: *mut C_tensor,
     ) -> Error;
     fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
-    fn nibble_adamw(slots: *const Pointer, count: usize, settings: &AdamW, scalars: &[Pointer; 3]) -> Error;
+    fn nibble_adamw(
+        slots: *const Pointer,
+        count: usize,
+        settings: &AdamW,
+        scalars: &[Pointer; 3],
+    ) -> Error;
 }
 
 /// Causal, over all rows at once. `heads` are `[tokens, heads, size]`, in half precision on a GPU.
-pub fn flash_attention(heads: &[Tensor; 3], bounds: &Tensor, longest: i64, window: Option<i64>) -> Tensor {
+pub fn flash_attention(
+    heads: &[Tensor; 3],
+    bounds: &Tensor,
+    longest: i64,
+    window: Option<i64>,
+) -> Tensor {
     let (heads, mut out) = (heads.each_ref().map(Tensor::as_ptr), Tensor::new());
     // SAFETY: the tensors outlive the call.
-    unsafe { nibble_flash_attention(&heads, bounds.as_ptr(), longest, window.unwrap_or(0), out.as_mut_ptr()) }.report();
+    unsafe {
+        nibble_flash_attention(
+            &heads,
+            bounds.as_ptr(),
+            longest,
+            window.unwrap_or(0),
+            out.as_mut_ptr(),
+        )
+    }
+    .report();
     out
 }
 
@@ -49,10 +68,18 @@ impl AdamW {
         if slots.is_empty() {
             return;
         }
-        let (update, skips) = (divisor.full_like(update as f64), is_sound.logical_not().to_kind(divisor.kind()));
+        let (update, skips) =
+            (divisor.full_like(update as f64), is_sound.logical_not().to_kind(divisor.kind()));
         let pointers = Vec::from_iter(slots.iter().flatten().map(Tensor::as_ptr));
         // SAFETY: the tensors outlive the call, and there are four for each slot.
-        unsafe { nibble_adamw(pointers.as_ptr(), slots.len(), self, &[&update, divisor, &skips].map(Tensor::as_ptr)) }
-            .report();
+        unsafe {
+            nibble_adamw(
+                pointers.as_ptr(),
+                slots.len(),
+                self,
+                &[&update, divisor, &skips].map(Tensor::as_ptr),
+            )
+        }
+        .report();
     }
 }

@@ -16,7 +16,9 @@ impl Text {
 
     pub fn take(self) -> Option<String> {
         // SAFETY: the bridge made it with `strdup`, and keeps no pointer to it.
-        (!self.0.is_null()).then(|| unsafe { (CStr::from_ptr(self.0).to_string_lossy().into_owned(), free(self.0)).0 })
+        (!self.0.is_null()).then(|| unsafe {
+            (CStr::from_ptr(self.0).to_string_lossy().into_owned(), free(self.0)).0
+        })
     }
 
     pub fn into_result(self) -> Result<(), String> {

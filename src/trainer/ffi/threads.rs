@@ -17,7 +17,9 @@ pub fn in_parallel<T>(items: impl ExactSizeIterator<Item = T> + Send, work: impl
     let next = || items.lock().ok()?.next();
     on_each_thread(&|| {
         // A panic must not unwind through C++.
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| std::iter::from_fn(next).for_each(&work))) {
+        if let Err(payload) =
+            catch_unwind(AssertUnwindSafe(|| std::iter::from_fn(next).for_each(&work)))
+        {
             *panic.lock().expect("nothing panics under this lock") = Some(payload);
         }
     });

@@ -33,8 +33,14 @@ pub struct ImageInference<'a> {
 impl<'a> ImageInference<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<ImageInference<'a>> {
         let (model, params) = (trained.image_model(context)?, &trained.params);
-        let limits = MicroBatchLimits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
-        Ok(ImageInference { objective: images::for_model(&model, Standardization::NONE), params, model, limits })
+        let limits =
+            MicroBatchLimits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
+        Ok(ImageInference {
+            objective: images::for_model(&model, Standardization::NONE),
+            params,
+            model,
+            limits,
+        })
     }
 
     fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
@@ -50,22 +56,38 @@ impl<'a> ImageInference<'a> {
 
     fn score(&self, pictures: &[&Picture]) -> Result<Metrics> {
         let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-        Ok(images::evaluate(&*self.objective, &self.model, pictures, self.limits, &ProcessGroup::alone(), on_progress)?
-            .0)
+        Ok(images::evaluate(
+            &*self.objective,
+            &self.model,
+            pictures,
+            self.limits,
+            &ProcessGroup::alone(),
+            on_progress,
+        )?
+        .0)
     }
 
     /// The name and the prediction of each that can be read.
-    fn look_at(&self, pictures: Vec<Picture>, skipped: &mut Vec<Message>) -> Result<Vec<(String, Value)>> {
+    fn look_at(
+        &self,
+        pictures: Vec<Picture>,
+        skipped: &mut Vec<Message>,
+    ) -> Result<Vec<(String, Value)>> {
         let loaded = Picture::load_all(pictures, true)
             .into_iter()
             .filter_map(|loaded| loaded.map_err(|reason| skipped.push(reason)).ok());
-        let (pictures, mut predictions) = (Vec::from_iter(loaded.map(|(picture, _)| picture)), Vec::new());
+        let (pictures, mut predictions) =
+            (Vec::from_iter(loaded.map(|(picture, _)| picture)), Vec::new());
         for batch in Images::collate(&Vec::from_iter(&pictures), self.limits, None)? {
-            predictions.extend(
-                self.objective.predictions(&self.model.outputs(&batch.pixels, batch.fitted, Pass::Eval), &batch)?,
-            );
+            predictions.extend(self.objective.predictions(
+                &self.model.outputs(&batch.pixels, batch.fitted, Pass::Eval),
+                &batch,
+            )?);
         }
-        for objects in predictions.iter_mut().filter_map(|prediction| prediction.get_mut("objects")?.as_array_mut()) {
+        for objects in predictions
+            .iter_mut()
+            .filter_map(|prediction| prediction.get_mut("objects")?.as_array_mut())
+        {
             objects.retain(|object| object["score"].as_f64() >= Some(LEAST_SCORE));
         }
         Ok(pictures.iter().map(|picture| picture.name().to_owned()).zip(predictions).collect())
@@ -77,16 +99,20 @@ impl InferenceModel for ImageInference<'_> {
         let mut with_usual_columns = Params::default();
         with_usual_columns.job.task = self.params.job.task;
         let open = |params| Part::open(data_path, names, "data_path", params, false);
-        let (part, mut notes) =
-            (open(self.params).or_else(|fault| open(&with_usual_columns).map_err(|_| fault))?, Vec::new());
+        let (part, mut notes) = (
+            open(self.params).or_else(|fault| open(&with_usual_columns).map_err(|_| fault))?,
+            Vec::new(),
+        );
         if let Some(name) = split.filter(|_| !part.is_divided()) {
             warn(msg!("eval-no-parts", path = part.name(), name = name))?;
         }
-        let pictures =
-            self.read(self.params, |mut reader| reader.load(&part, &self.model.classifier.labels(), None, &mut notes))?;
+        let pictures = self.read(self.params, |mut reader| {
+            reader.load(&part, &self.model.classifier.labels(), None, &mut notes)
+        })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         let mut metrics = json!(self.score(&Vec::from_iter(&pictures))?);
-        (metrics["targets"], metrics["skipped"]) = (pictures.len().into(), (part.count() - pictures.len()).into());
+        (metrics["targets"], metrics["skipped"]) =
+            (pictures.len().into(), (part.count() - pictures.len()).into());
         Ok(metrics)
     }
 
@@ -95,7 +121,9 @@ impl InferenceModel for ImageInference<'_> {
         let mut waiting = part.unlabelled(self.model.preprocessing);
         for done in (0..part.count()).step_by(self.limits.rows) {
             progress(Phase::Evaluate, done as u64, part.count() as u64)?;
-            for (name, prediction) in self.look_at(waiting.by_ref().take(self.limits.rows).collect(), &mut skipped)? {
+            for (name, prediction) in
+                self.look_at(waiting.by_ref().take(self.limits.rows).collect(), &mut skipped)?
+            {
                 say(super::result_at("file", name, prediction))?;
             }
         }
@@ -103,8 +131,11 @@ impl InferenceModel for ImageInference<'_> {
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
-        let Question::Image { base64 } = question else { return Err(msg!("question-needs-image").into()) };
-        let picture = Picture::new(super::given_image(&base64)?, Truth::None, self.model.preprocessing);
+        let Question::Image { base64 } = question else {
+            return Err(msg!("question-needs-image").into());
+        };
+        let picture =
+            Picture::new(super::given_image(&base64)?, Truth::None, self.model.preprocessing);
         Ok(Box::new(
             self.look_at(vec![picture], &mut Vec::new())?
                 .into_iter()
@@ -114,7 +145,8 @@ impl InferenceModel for ImageInference<'_> {
 
     fn loss_on_scored(&self, params: &Params, most_rows: usize) -> Result<(f64, usize)> {
         let images = self.read(params, |reader| reader.read())?;
-        let (_, mut rows) = params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
+        let (_, mut rows) =
+            params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
         rows.truncate(most_rows);
         Ok((self.score(&rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
     }

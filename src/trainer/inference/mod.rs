@@ -66,8 +66,10 @@ fn result_at(key: &str, place: impl Into<Value>, prediction: Value) -> Answer {
 
 /// An image that came with a question, if it can be read.
 fn given_image(base64: &str) -> Result<Entry, Message> {
-    let file =
-        Entry::in_memory("image".into(), BASE64_STANDARD.decode(base64).map_err(|_| msg!("question-needs-image"))?);
+    let file = Entry::in_memory(
+        "image".into(),
+        BASE64_STANDARD.decode(base64).map_err(|_| msg!("question-needs-image"))?,
+    );
     match nibble::data::image::read(&file) {
         Err(reason) if reason.key == "image-unreadable" => Err(msg!("question-bad-image")),
         outcome => outcome.map(|_| file),

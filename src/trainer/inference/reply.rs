@@ -66,16 +66,21 @@ impl<'a> Reply<'a> {
                 "prompt_tokens": self.prompt_tokens, "completion_tokens": self.ids.len(),
                 "total_tokens": self.prompt_tokens + self.ids.len(),
             });
-            return Ok(Answer::Result(json!({"output": self.text, "finish_reason": reason, "usage": usage})));
+            return Ok(Answer::Result(
+                json!({"output": self.text, "finish_reason": reason, "usage": usage}),
+            ));
         }
         let GenerationSettings { max_tokens, temperature, top_p, ref stop, .. } = self.writing;
-        let sampling = Sampling { temperature, top_p, top_k: if temperature > 0.0 { i64::MAX } else { 1 } };
+        let sampling =
+            Sampling { temperature, top_p, top_k: if temperature > 0.0 { i64::MAX } else { 1 } };
         let id = self.continuation.next(self.decoder, sampling, &[self.stream.random()])?[0];
         self.ids.push(id);
-        let (has_ended, is_full) = (self.tokenizer.stop_ids().contains(&id), self.ids.len() >= max_tokens as usize);
+        let (has_ended, is_full) =
+            (self.tokenizer.stop_ids().contains(&id), self.ids.len() >= max_tokens as usize);
         let all = self.tokenizer.decode(&self.ids[..self.ids.len() - usize::from(has_ended)])?;
         let (end, has_stopped) = settled(&all, stop, has_ended || is_full);
-        self.finish_reason = if has_ended || has_stopped { Some("stop") } else { is_full.then_some("length") };
+        self.finish_reason =
+            if has_ended || has_stopped { Some("stop") } else { is_full.then_some("length") };
         let added = all.get(self.text.len()..end).unwrap_or_default();
         self.text.push_str(added);
         Ok(Answer::Text(added.to_owned()))
@@ -97,7 +102,13 @@ mod tests {
     #[test]
     fn half_a_character_and_half_a_stop_string_are_held_back() {
         let stops = ["你好".to_owned()];
-        let cases = [("a\u{fffd}", false), ("a你\u{fffd}", false), ("a你们", false), ("a你好b", false), ("a你", true)];
+        let cases = [
+            ("a\u{fffd}", false),
+            ("a你\u{fffd}", false),
+            ("a你们", false),
+            ("a你好b", false),
+            ("a你", true),
+        ];
         let given = cases.map(|(text, is_last)| settled(text, &stops, is_last));
         assert_eq!(given, [(1, false), (1, false), (7, false), (1, true), (4, false)]);
     }

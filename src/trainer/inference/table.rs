@@ -23,11 +23,13 @@ pub struct TableModel<'a> {
 
 impl<'a> TableModel<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TableModel<'a>> {
-        let (TrainedModel { params, folder, packed_file, .. }, schema) = (trained, Schema::read(&trained.folder)?);
+        let (TrainedModel { params, folder, packed_file, .. }, schema) =
+            (trained, Schema::read(&trained.folder)?);
         let learner = if params.job.grows_trees() {
             Learner::Trees(Trees::read(folder, &schema)?.into())
         } else {
-            let weight_files = &[packed_file.clone().unwrap_or_else(|| folder.join("model.safetensors"))];
+            let weight_files =
+                &[packed_file.clone().unwrap_or_else(|| folder.join("model.safetensors"))];
             let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
             Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
         };
@@ -35,22 +37,29 @@ impl<'a> TableModel<'a> {
     }
 
     fn read<T>(params: &Params, read: impl FnOnce(Reader) -> T) -> T {
-        read(Reader { params, most_kept: usize::MAX, on_progress: &mut |rows| progress(Phase::Data, rows as u64, 0) })
+        read(Reader {
+            params,
+            most_kept: usize::MAX,
+            on_progress: &mut |rows| progress(Phase::Data, rows as u64, 0),
+        })
     }
 }
 
 impl InferenceModel for TableModel<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
         let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
-        let rows =
-            Self::read(self.params, |mut reader| reader.part(&source, &self.predictor.schema, None, &mut notes))?;
+        let rows = Self::read(self.params, |mut reader| {
+            reader.part(&source, &self.predictor.schema, None, &mut notes)
+        })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.predictor.evaluate(&rows)?.0))
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let (source, schema) = (Source::given(data_path, &super::predicted_parts())?, &self.predictor.schema);
-        let (mut examples, mut done) = (Dataset::of_schema(&source, schema, false)?.examples.peekable(), 0);
+        let (source, schema) =
+            (Source::given(data_path, &super::predicted_parts())?, &self.predictor.schema);
+        let (mut examples, mut done) =
+            (Dataset::of_schema(&source, schema, false)?.examples.peekable(), 0);
         while examples.peek().is_some() {
             progress(Phase::Sample, done, 0)?;
             let (mut lines, mut rows) = (Vec::new(), Vec::<Row>::new());
@@ -65,15 +74,25 @@ impl InferenceModel for TableModel<'_> {
             }
             done += rows.len() as u64;
             let mut predictions = lines.into_iter().zip(self.predictor.predict(&rows)?);
-            predictions.try_for_each(|(line, prediction)| say(super::result_at("line", line, prediction)))?;
+            predictions.try_for_each(|(line, prediction)| {
+                say(super::result_at("line", line, prediction))
+            })?;
         }
         Ok(())
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
-        let Question::Inputs(cells) = question else { return Err(msg!("question-needs-text").into()) };
-        let row = self.predictor.schema.encode(&data::read_given(&cells, &self.predictor.schema)?)?;
-        Ok(Box::new(self.predictor.predict(&[row])?.into_iter().map(|prediction| Ok(Answer::Result(prediction)))))
+        let Question::Inputs(cells) = question else {
+            return Err(msg!("question-needs-text").into());
+        };
+        let row =
+            self.predictor.schema.encode(&data::read_given(&cells, &self.predictor.schema)?)?;
+        Ok(Box::new(
+            self.predictor
+                .predict(&[row])?
+                .into_iter()
+                .map(|prediction| Ok(Answer::Result(prediction))),
+        ))
     }
 
     fn loss_on_scored(&self, _: &Params, _: usize) -> Result<(f64, usize)> {

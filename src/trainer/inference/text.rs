@@ -37,7 +37,11 @@ pub struct TextModel<'a> {
     untuned: OnceCell<Network>,
 }
 
-fn load_network(trained: &TrainedModel, params: &Params, context: Context) -> Result<(BaseModel, Network)> {
+fn load_network(
+    trained: &TrainedModel,
+    params: &Params,
+    context: Context,
+) -> Result<(BaseModel, Network)> {
     let base = BaseModel::open(params)?;
     let files = trained.weight_files(&base.source, &base.weight_files)?;
     let has_classes = match params.job.task {
@@ -45,9 +49,10 @@ fn load_network(trained: &TrainedModel, params: &Params, context: Context) -> Re
         Task::SentenceEmbedding => trained.folder.join(nibble::model::PAIR_CLASSES).exists(),
         _ => false,
     };
-    let (labels, on_progress) = (if has_classes { base.trained_labels() } else { Vec::new() }, &|done, total| {
-        Ok(progress(Phase::Load, done, total)?)
-    });
+    let (labels, on_progress) =
+        (if has_classes { base.trained_labels() } else { Vec::new() }, &|done, total| {
+            Ok(progress(Phase::Load, done, total)?)
+        });
     let network = Network::load(&base, &files, params, labels, context, on_progress)?;
     Ok((base, network))
 }
@@ -55,12 +60,19 @@ fn load_network(trained: &TrainedModel, params: &Params, context: Context) -> Re
 impl<'a> TextModel<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TextModel<'a>> {
         let (base, network) = load_network(trained, &trained.result_params(), context)?;
-        Ok(TextModel { encoder: trained.encoder(&base)?, trained, base, network, untuned: OnceCell::new() })
+        Ok(TextModel {
+            encoder: trained.encoder(&base)?,
+            trained,
+            base,
+            network,
+            untuned: OnceCell::new(),
+        })
     }
 
     fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
         let mut params = self.trained.params.clone();
-        params.evaluation.max_new_tokens = max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
+        params.evaluation.max_new_tokens =
+            max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
         if !self.trained.has_adapter() {
             // So it is for a merged export too.
             params.tuning.tuner = Tuner::Full;
@@ -97,7 +109,10 @@ impl<'a> TextModel<'a> {
     fn score(&self, rows: &[&Tokenized]) -> Result<Metrics> {
         let (context, lengths) = (self.network.context, Lengths::new(1, 1.0, [1].into_iter()));
         let plan = TextPlan::new(&self.base.config, &self.trained.params, context.budget, &lengths);
-        let limits = MicroBatchLimits { rows: self.trained.params.valid_batch_size(), tokens: plan.token_budget };
+        let limits = MicroBatchLimits {
+            rows: self.trained.params.valid_batch_size(),
+            tokens: plan.token_budget,
+        };
         if self.network.labels.is_empty() && rows.iter().any(|row| !row.classes().is_empty()) {
             return Err(msg!("eval-no-classes").into());
         }
@@ -140,7 +155,8 @@ impl<'a> TextModel<'a> {
         decoder: &'s Decoder,
         pass: Pass,
     ) -> Result<Reply<'s>, Message> {
-        let (prompt, limit) = (self.prompt(chat)?, MAX_TOKENS.min(self.base.config.max_positions as usize));
+        let (prompt, limit) =
+            (self.prompt(chat)?, MAX_TOKENS.min(self.base.config.max_positions as usize));
         if prompt.is_empty() {
             return Err(msg!("question-needs-text"));
         }
@@ -151,14 +167,17 @@ impl<'a> TextModel<'a> {
         if image.is_none() && decoder.tower.is_some() {
             return Err(msg!("question-needs-image"));
         }
-        let image = image.map(|file| ImageInput::of(&self.encoder.tokenizer.see(file, &prompt)?)).transpose()?;
+        let image = image
+            .map(|file| ImageInput::of(&self.encoder.tokenizer.see(file, &prompt)?))
+            .transpose()?;
         Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, image, writing))
     }
 
     /// With its adapter off, it is the model before its training.
     fn untuned(&self) -> Result<&Network> {
         if !self.trained.has_adapter() && self.untuned.get().is_none() {
-            let (_, network) = load_network(self.trained, &self.trained.base_params(), self.network.context)?;
+            let (_, network) =
+                load_network(self.trained, &self.trained.base_params(), self.network.context)?;
             self.untuned.get_or_init(|| network);
         }
         Ok(self.untuned.get().unwrap_or(&self.network))
@@ -172,7 +191,13 @@ impl<'a> TextModel<'a> {
         };
         let file = image.as_ref().map(|file| ("file", json!(file.name)));
         let whole = self
-            .reply(&chat, image, GenerationSettings::greedy(max_new_tokens), self.network.decoder(), Pass::Eval)?
+            .reply(
+                &chat,
+                image,
+                GenerationSettings::greedy(max_new_tokens),
+                self.network.decoder(),
+                Pass::Eval,
+            )?
             .finish()?;
         let prompt = ("prompt", json!(chat.turns.last().map(|turn| &turn.content)));
         Ok(file
@@ -186,20 +211,26 @@ impl<'a> TextModel<'a> {
 impl InferenceModel for TextModel<'_> {
     fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
         let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
-        let part = self.read(&self.trained.params, |mut reader| reader.read_part(source, None, &mut notes))?;
+        let part = self
+            .read(&self.trained.params, |mut reader| reader.read_part(source, None, &mut notes))?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.score(&Vec::from_iter(&part.rows))?))
     }
 
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
         let params = &self.trained.params;
-        let Dataset { mapping, examples } =
-            match (params.job.task == Task::Vlm).then(|| Dataset::of_bare_images(data_path)).flatten() {
-                Some(images) => images,
-                None => Dataset::questions(&Source::given(data_path, &super::predicted_parts())?, params)?,
-            };
+        let Dataset { mapping, examples } = match (params.job.task == Task::Vlm)
+            .then(|| Dataset::of_bare_images(data_path))
+            .flatten()
+        {
+            Some(images) => images,
+            None => {
+                Dataset::questions(&Source::given(data_path, &super::predicted_parts())?, params)?
+            }
+        };
         mapping.notes.into_iter().try_for_each(warn)?;
-        let objective = (!self.trained.params.job.task.writes_text()).then(|| self.objective(Some(max_new_tokens)));
+        let objective = (!self.trained.params.job.task.writes_text())
+            .then(|| self.objective(Some(max_new_tokens)));
         for (done, row) in examples.enumerate() {
             progress(Phase::Sample, done as u64, 0)?;
             let Row { place, content } = row?;
@@ -218,15 +249,27 @@ impl InferenceModel for TextModel<'_> {
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
         match question {
             Question::Chat { messages, image, is_for_base, writing } => {
-                let (network, pass) =
-                    if is_for_base { (self.untuned()?, Pass::Base) } else { (&self.network, Pass::Eval) };
+                let (network, pass) = if is_for_base {
+                    (self.untuned()?, Pass::Base)
+                } else {
+                    (&self.network, Pass::Eval)
+                };
                 let image = image.as_deref().map(super::given_image).transpose()?;
-                let mut reply = self.reply(&Chat::of_messages(&messages)?, image, writing, network.decoder(), pass)?;
+                let mut reply = self.reply(
+                    &Chat::of_messages(&messages)?,
+                    image,
+                    writing,
+                    network.decoder(),
+                    pass,
+                )?;
                 Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
             }
             Question::Inputs(given) => {
                 let example = Example::of_inputs(self.trained.params.job.task, &given)?;
-                Ok(Box::new([self.predict_one(&*self.objective(None), &example).map(Answer::Result)].into_iter()))
+                Ok(Box::new(
+                    [self.predict_one(&*self.objective(None), &example).map(Answer::Result)]
+                        .into_iter(),
+                ))
             }
             Question::Image { .. } => Err(msg!("question-needs-text").into()),
         }

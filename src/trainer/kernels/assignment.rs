@@ -28,7 +28,8 @@ fn assign_on_host(costs: &Tensor, row_counts: &[i64]) -> Tensor {
     let whole_costs = (costs.to_kind(Kind::Double) * COST_STEPS).to_kind(Kind::Int64);
     let assigned = Tensor::zeros(&costs.size()[..2], tch::kind::INT64_CPU);
     for (problem, &count) in (0..).zip(row_counts).filter(|(_, count)| **count > 0) {
-        let rows = Vec::<Vec<i64>>::try_from(whole_costs.get(problem).narrow(0, 0, count)).expect("it is a matrix");
+        let rows = Vec::<Vec<i64>>::try_from(whole_costs.get(problem).narrow(0, 0, count))
+            .expect("it is a matrix");
         let (_, columns) = kuhn_munkres_min(&Matrix::from_rows(rows).expect("it is a matrix"));
         let columns = Vec::from_iter(columns.into_iter().map(|column| column as i64));
         assigned.get(problem).narrow(0, 0, count).copy_(&Tensor::from_slice(&columns));
@@ -38,13 +39,21 @@ fn assign_on_host(costs: &Tensor, row_counts: &[i64]) -> Tensor {
 
 fn assign_on_gpu(cuda: Cuda, costs: &Tensor, row_counts: &[i64]) -> Tensor {
     let (problems, rows, columns) = costs.size3().expect("it has three axes");
-    assert!(costs.kind() == Kind::Float && rows <= columns && row_counts.len() == problems as usize);
+    assert!(
+        costs.kind() == Kind::Float && rows <= columns && row_counts.len() == problems as usize
+    );
     assert!(row_counts.iter().all(|count| (0..=rows).contains(count)));
     let device = costs.device();
     let counts = upload(&Tensor::from_slice(row_counts), device);
-    let [floats, integers] = [Kind::Float, Kind::Int].map(|kind| Tensor::empty([problems, 3, columns], (kind, device)));
+    let [floats, integers] =
+        [Kind::Float, Kind::Int].map(|kind| Tensor::empty([problems, 3, columns], (kind, device)));
     let assigned = Tensor::zeros([problems, rows], (Kind::Int64, device));
     let [problems, rows, columns] = [problems, rows, columns].map(|size| size as usize);
-    cuda.launch("assign", Kind::Float, problems, &[costs, &counts, &rows, &columns, &floats, &integers, &assigned]);
+    cuda.launch(
+        "assign",
+        Kind::Float,
+        problems,
+        &[costs, &counts, &rows, &columns, &floats, &integers, &assigned],
+    );
     assigned
 }

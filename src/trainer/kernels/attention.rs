@@ -26,7 +26,10 @@ impl HeadLayout {
     /// The queries, the keys and the values, `[tokens, heads, size]` each.
     pub fn split(self, packed: &Tensor) -> [Tensor; 3] {
         let heads = packed.view([packed.size()[0], -1, self.size]);
-        heads.split_with_sizes([self.queries, self.keys, self.keys], 1).try_into().expect("three parts")
+        heads
+            .split_with_sizes([self.queries, self.keys, self.keys], 1)
+            .try_into()
+            .expect("three parts")
     }
 
     pub fn attend(self, packed: &Tensor, rows: &RowLengths, kernels: Kernels) -> Tensor {
@@ -37,12 +40,23 @@ impl HeadLayout {
                 with_backward(
                     &[&packed],
                     || cpu::attention::forward(simd, self, &packed, &rows.each),
-                    move |gradient| vec![cpu::attention::backward(simd, self, &kept, &lengths, &gradient.contiguous())],
+                    move |gradient| {
+                        vec![cpu::attention::backward(
+                            simd,
+                            self,
+                            &kept,
+                            &lengths,
+                            &gradient.contiguous(),
+                        )]
+                    },
                 )
             }
-            Kernels::Cuda(_) if packed.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) => {
+            Kernels::Cuda(_)
+                if packed.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) =>
+            {
                 let longest = rows.each.iter().copied().max().unwrap_or(0);
-                flash_attention(&self.split(packed), &rows.bounds, longest, self.window).flatten(1, 2)
+                flash_attention(&self.split(packed), &rows.bounds, longest, self.window)
+                    .flatten(1, 2)
             }
             _ => self.attend_row_by_row(packed, &rows.each, |keys, values| (keys, values)),
         }
@@ -55,9 +69,12 @@ impl HeadLayout {
         lengths: &[i64],
         mut extend: impl FnMut(Tensor, Tensor) -> (Tensor, Tensor),
     ) -> Tensor {
-        let [queries, keys, values] = self
-            .split(packed)
-            .map(|heads| heads.split_with_sizes(lengths, 0).into_iter().map(|row| row.transpose(0, 1).unsqueeze(0)));
+        let [queries, keys, values] = self.split(packed).map(|heads| {
+            heads
+                .split_with_sizes(lengths, 0)
+                .into_iter()
+                .map(|row| row.transpose(0, 1).unsqueeze(0))
+        });
         let attended = queries.zip(keys.zip(values)).map(|(queries, (keys, values))| {
             let (keys, values) = extend(keys, values);
             self.attend_one(&queries, &keys, &values).squeeze_dim(0).transpose(0, 1)
@@ -77,9 +94,13 @@ impl HeadLayout {
         // KV head allows a view, because with a mask that kernel misreads heads of stride 0 (pytorch#191937).
         let [keys, values] = [keys, values].map(|heads| match self.queries / self.keys {
             1 => heads.shallow_clone(),
-            group => heads.unsqueeze(2).expand([-1, -1, group, -1, -1], false).contiguous().flatten(1, 2),
+            group => {
+                heads.unsqueeze(2).expand([-1, -1, group, -1, -1], false).contiguous().flatten(1, 2)
+            }
         });
         let causal = mask.is_none() && new == all;
-        Tensor::scaled_dot_product_attention(queries, &keys, &values, mask, 0.0, causal, None, false)
+        Tensor::scaled_dot_product_attention(
+            queries, &keys, &values, mask, 0.0, causal, None, false,
+        )
     }
 }

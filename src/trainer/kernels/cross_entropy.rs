@@ -15,14 +15,20 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor, kernels: Kernels) -> (Ten
     let logits = logits.contiguous();
     let rows = Rows { logits: logits.detach(), labels: labels.contiguous() };
     match kernels.of(Kernel::CrossEntropy) {
-        Kernels::Cpu(simd) => {
-            total(&logits, rows.forward_cpu(simd), move |figures, upstream| rows.backward_cpu(simd, figures, upstream))
-        }
+        Kernels::Cpu(simd) => total(&logits, rows.forward_cpu(simd), move |figures, upstream| {
+            rows.backward_cpu(simd, figures, upstream)
+        }),
         Kernels::Cuda(cuda) => total(&logits, rows.forward_cuda(cuda), move |figures, upstream| {
             rows.backward_cuda(cuda, figures, upstream)
         }),
         Kernels::Portable => (
-            logits.to_kind(Kind::Float).cross_entropy_loss::<Tensor>(labels, None, Reduction::Sum, -100, 0.0),
+            logits.to_kind(Kind::Float).cross_entropy_loss::<Tensor>(
+                labels,
+                None,
+                Reduction::Sum,
+                -100,
+                0.0,
+            ),
             logits.argmax(1, false).eq_tensor(labels).sum(Kind::Float),
         ),
     }
@@ -34,7 +40,14 @@ fn total(
     backward: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'static,
 ) -> (Tensor, Tensor) {
     let sums = figures.sum_dim_intlist(0, false, None);
-    (with_backward(&[logits], || sums.get(0), move |upstream| vec![backward(&figures, &upstream)]), sums.get(1))
+    (
+        with_backward(
+            &[logits],
+            || sums.get(0),
+            move |upstream| vec![backward(&figures, &upstream)],
+        ),
+        sums.get(1),
+    )
 }
 
 struct Rows {
@@ -60,7 +73,8 @@ impl Rows {
     }
 
     fn backward_cpu(&self, simd: Simd, figures: &Tensor, upstream: &Tensor) -> Tensor {
-        let ([logits, figures], labels) = ([&self.logits, figures].map(values::<f32>), values::<i64>(&self.labels));
+        let ([logits, figures], labels) =
+            ([&self.logits, figures].map(values::<f32>), values::<i64>(&self.labels));
         let upstream = upstream.double_value(&[]) as f32;
         simd.rows(
             rows_of(&self.logits),
@@ -83,8 +97,14 @@ impl Rows {
     }
 
     fn backward_cuda(&self, cuda: Cuda, figures: &Tensor, upstream: &Tensor) -> Tensor {
-        let (Rows { logits, labels }, (rows, width), out) = (self, rows_of(&self.logits), self.logits.empty_like());
-        cuda.launch("cross_entropy_backward", logits.kind(), rows, &[logits, labels, figures, upstream, &width, &out]);
+        let (Rows { logits, labels }, (rows, width), out) =
+            (self, rows_of(&self.logits), self.logits.empty_like());
+        cuda.launch(
+            "cross_entropy_backward",
+            logits.kind(),
+            rows,
+            &[logits, labels, figures, upstream, &width, &out],
+        );
         out
     }
 }

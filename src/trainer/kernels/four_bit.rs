@@ -25,7 +25,11 @@ impl Codebook {
         let mut ascending: [u8; 16] = std::array::from_fn(|code| code as u8);
         ascending.sort_by(|&a, &b| levels[usize::from(a)].total_cmp(&levels[usize::from(b)]));
         let level = |rank: usize| levels[usize::from(ascending[rank])];
-        Codebook { levels, ascending, bounds: std::array::from_fn(|rank| (level(rank) + level(rank + 1)) / 2.0) }
+        Codebook {
+            levels,
+            ascending,
+            bounds: std::array::from_fn(|rank| (level(rank) + level(rank + 1)) / 2.0),
+        }
     }
 
     /// The packed codes and each block's largest magnitude, from flat f32 weights.
@@ -37,16 +41,23 @@ impl Codebook {
     }
 
     fn quantize_fused(&self, simd: Simd, weights: &[f32]) -> (Tensor, Tensor) {
-        let (mut codes, mut scales) = (vec![0; weights.len().div_ceil(2)], vec![0.0; weights.len().div_ceil(BLOCK)]);
-        let outputs = codes.chunks_mut(BLOCKS_PER_TASK * BLOCK / 2).zip(scales.chunks_mut(BLOCKS_PER_TASK));
-        in_parallel(weights.chunks(BLOCKS_PER_TASK * BLOCK).zip(outputs), |(weights, (codes, scales))| {
-            for ((block, bytes), scale) in weights.chunks(BLOCK).zip(codes.chunks_mut(BLOCK / 2)).zip(scales) {
-                *scale = simd.vectorize(
-                    #[inline(always)]
-                    || self.quantize_block(block, bytes),
-                );
-            }
-        });
+        let (mut codes, mut scales) =
+            (vec![0; weights.len().div_ceil(2)], vec![0.0; weights.len().div_ceil(BLOCK)]);
+        let outputs =
+            codes.chunks_mut(BLOCKS_PER_TASK * BLOCK / 2).zip(scales.chunks_mut(BLOCKS_PER_TASK));
+        in_parallel(
+            weights.chunks(BLOCKS_PER_TASK * BLOCK).zip(outputs),
+            |(weights, (codes, scales))| {
+                for ((block, bytes), scale) in
+                    weights.chunks(BLOCK).zip(codes.chunks_mut(BLOCK / 2)).zip(scales)
+                {
+                    *scale = simd.vectorize(
+                        #[inline(always)]
+                        || self.quantize_block(block, bytes),
+                    );
+                }
+            },
+        );
         (Tensor::from_slice(&codes), Tensor::from_slice(&scales))
     }
 
@@ -57,12 +68,18 @@ impl Codebook {
         let (scale, mut scaled) = (largest.max(SMALLEST_SCALE), [0.0; BLOCK]);
         // bitsandbytes multiplies by the reciprocal, but divides in a short last block. The last bit can differ.
         match block.len() {
-            BLOCK => scaled.iter_mut().zip(block).for_each(|(slot, weight)| *slot = weight * (1.0 / scale)),
+            BLOCK => scaled
+                .iter_mut()
+                .zip(block)
+                .for_each(|(slot, weight)| *slot = weight * (1.0 / scale)),
             _ => scaled.iter_mut().zip(block).for_each(|(slot, weight)| *slot = weight / scale),
         }
         let mut ranks = [0_u32; BLOCK];
         for bound in self.bounds {
-            ranks.iter_mut().zip(scaled).for_each(|(rank, value)| *rank += u32::from(value > bound));
+            ranks
+                .iter_mut()
+                .zip(scaled)
+                .for_each(|(rank, value)| *rank += u32::from(value > bound));
         }
         let code = |rank: u32| self.ascending[rank as usize & 15];
         for (byte, [first, second]) in bytes.iter_mut().zip(ranks.as_chunks().0) {
@@ -81,18 +98,26 @@ impl Codebook {
         if padding > 0 {
             scaled.get(-1).copy_(&(blocks.get(-1) / divisors.get(-1)));
         }
-        let ranks = scaled.view([-1]).bucketize(&Tensor::from_slice(&self.bounds).to(device), true, false);
-        let codes = Tensor::from_slice(&self.ascending).to(device).index_select(0, &ranks).view([-1, 2]);
+        let ranks =
+            scaled.view([-1]).bucketize(&Tensor::from_slice(&self.bounds).to(device), true, false);
+        let codes =
+            Tensor::from_slice(&self.ascending).to(device).index_select(0, &ranks).view([-1, 2]);
         let packed = codes.select(1, 0).bitwise_left_shift_tensor_scalar(4) + codes.select(1, 1);
         (packed.narrow(0, 0, count.div_ceil(2) as i64), scales.view([-1]))
     }
 
     /// `count` flat f32 weights.
     pub fn dequantize_portable(&self, codes: &Tensor, scales: &Tensor, count: usize) -> Tensor {
-        let pairs: [[f32; 2]; 256] = std::array::from_fn(|byte| [self.levels[byte >> 4], self.levels[byte & 15]]);
-        let pairs = upload(&Tensor::from_slice(pairs.as_flattened()).view([256, 2]), codes.device());
+        let pairs: [[f32; 2]; 256] =
+            std::array::from_fn(|byte| [self.levels[byte >> 4], self.levels[byte & 15]]);
+        let pairs =
+            upload(&Tensor::from_slice(pairs.as_flattened()).view([256, 2]), codes.device());
         let padding = (scales.numel() * BLOCK / 2 - codes.numel()) as i64;
         let levels = pairs.index_select(0, &codes.constant_pad_nd([0, padding]).to_kind(Kind::Int));
-        (levels.view([-1, BLOCK as i64]) * scales.unsqueeze(1)).view([-1]).narrow(0, 0, count as i64)
+        (levels.view([-1, BLOCK as i64]) * scales.unsqueeze(1)).view([-1]).narrow(
+            0,
+            0,
+            count as i64,
+        )
     }
 }

@@ -8,17 +8,29 @@ use crate::ffi::{values, with_backward};
 
 /// `input` and `gain` are f32, and the result is of `kind`.
 pub fn rms_norm(input: &Tensor, gain: &Tensor, eps: f64, kind: Kind, kernels: Kernels) -> Tensor {
-    assert!(input.kind() == Kind::Float && gain.kind() == Kind::Float && gain.numel() == rows_of(input).1);
+    assert!(
+        input.kind() == Kind::Float
+            && gain.kind() == Kind::Float
+            && gain.numel() == rows_of(input).1
+    );
     let input = input.contiguous();
     let norm = Norm { input: input.detach(), gain: gain.detach(), eps: eps as f32 };
     match kernels.of(Kernel::Norm) {
         Kernels::Cpu(simd) if !gain.requires_grad() => {
             let output = norm.forward_cpu(simd);
-            with_backward(&[&input], || output, move |gradient| vec![norm.backward_cpu(simd, &gradient.contiguous())])
+            with_backward(
+                &[&input],
+                || output,
+                move |gradient| vec![norm.backward_cpu(simd, &gradient.contiguous())],
+            )
         }
         Kernels::Cuda(cuda) if !gain.requires_grad() => {
             let output = norm.forward_cuda(cuda, kind);
-            with_backward(&[&input], || output, move |gradient| vec![norm.backward_cuda(cuda, &gradient.contiguous())])
+            with_backward(
+                &[&input],
+                || output,
+                move |gradient| vec![norm.backward_cuda(cuda, &gradient.contiguous())],
+            )
         }
         _ => input.rms_norm(gain.size(), Some(gain), eps).to_kind(kind),
     }
@@ -53,13 +65,16 @@ impl Norm {
     }
 
     fn backward_cpu(&self, simd: Simd, gradient: &Tensor) -> Tensor {
-        let ([input, gain, gradient], eps) = ([&self.input, &self.gain, gradient].map(values::<f32>), self.eps);
+        let ([input, gain, gradient], eps) =
+            ([&self.input, &self.gain, gradient].map(values::<f32>), self.eps);
         let output = simd.rows(
             rows_of(&self.input),
             #[inline(always)]
             |row, out| {
                 let input = &input[row * out.len()..][..out.len()];
-                for ((out, gradient), gain) in out.iter_mut().zip(&gradient[row * input.len()..]).zip(gain) {
+                for ((out, gradient), gain) in
+                    out.iter_mut().zip(&gradient[row * input.len()..]).zip(gain)
+                {
                     *out = gradient * gain;
                 }
                 let scale = inverse_rms(input, eps);
@@ -82,7 +97,12 @@ impl Norm {
     fn backward_cuda(&self, cuda: Cuda, gradient: &Tensor) -> Tensor {
         let ((rows, width), out) = (rows_of(&self.input), self.input.empty_like());
         let Norm { input, gain, eps } = self;
-        cuda.launch("rms_norm_backward", gradient.kind(), rows, &[input, gain, gradient, &width, eps, &out]);
+        cuda.launch(
+            "rms_norm_backward",
+            gradient.kind(),
+            rows,
+            &[input, gain, gradient, &width, eps, &out],
+        );
         out
     }
 }

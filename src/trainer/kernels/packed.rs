@@ -24,17 +24,9 @@ pub enum Packed<'a> {
         nested: Option<NestedScales<'a>>,
     },
     /// In 127ths of each row's scale.
-    Int8 {
-        codes: &'a Tensor,
-        scales: &'a Tensor,
-    },
+    Int8 { codes: &'a Tensor, scales: &'a Tensor },
     /// Each group's weights are `lowest + code · step`, both in f16.
-    Groups {
-        planes: Vec<Plane<'a>>,
-        size: usize,
-        steps: &'a Tensor,
-        lowest: &'a Tensor,
-    },
+    Groups { planes: Vec<Plane<'a>>, size: usize, steps: &'a Tensor, lowest: &'a Tensor },
 }
 
 /// A block's scale is its entry of `table`, times the scale of its own block, plus `mean`.
@@ -56,7 +48,12 @@ pub struct Plane<'a> {
 /// `out` holds the values from `start` on. It is handed to `fill` in parts that cross no multiple of `period`, each with
 /// the number of its period and its place in it.
 #[inline(always)]
-fn by_period(start: usize, mut out: &mut [f32], period: usize, mut fill: impl FnMut(usize, usize, &mut [f32])) {
+fn by_period(
+    start: usize,
+    mut out: &mut [f32],
+    period: usize,
+    mut fill: impl FnMut(usize, usize, &mut [f32]),
+) {
     let (mut index, mut within) = (start / period, start % period);
     while !out.is_empty() {
         let (part, rest) = out.split_at_mut(out.len().min(period - within));
@@ -85,7 +82,9 @@ impl<'a> Packed<'a> {
                 unpack_four_bit(simd, codes, levels, (scales, nested), ahead)
             }
             Packed::Int8 { codes, scales } => unpack_int8(simd, codes, scales, ahead),
-            Packed::Groups { planes, size, steps, lowest } => unpack_groups(simd, &planes, size, [steps, lowest]),
+            Packed::Groups { planes, size, steps, lowest } => {
+                unpack_groups(simd, &planes, size, [steps, lowest])
+            }
         }
     }
 
@@ -95,10 +94,16 @@ impl<'a> Packed<'a> {
         match self {
             Packed::Floats(floats) => floats.to_kind(kind),
             Packed::FourBit { codes, levels, scales, nested } => {
-                let (out, count, mean) = (empty(codes), rows * width, nested.map_or(0.0, |nested| nested.mean));
+                let (out, count, mean) =
+                    (empty(codes), rows * width, nested.map_or(0.0, |nested| nested.mean));
                 let (indices, table) = nested.map(|nested| (nested.indices, nested.table)).unzip();
                 let name = "dequantize_four_bit";
-                cuda.launch(name, kind, rows, &[codes, levels, scales, &indices, &table, &mean, &count, &out]);
+                cuda.launch(
+                    name,
+                    kind,
+                    rows,
+                    &[codes, levels, scales, &indices, &table, &mean, &count, &out],
+                );
                 out
             }
             Packed::Int8 { codes, scales } => {
@@ -108,13 +113,25 @@ impl<'a> Packed<'a> {
             }
             Packed::Groups { planes, size, steps, lowest } => {
                 let (out, low, high) = (empty(steps), planes[0], planes.get(1));
-                let (high_bytes, high_width) = (high.map(|plane| plane.bytes), high.map_or(0, |plane| plane.width));
+                let (high_bytes, high_width) =
+                    (high.map(|plane| plane.bytes), high.map_or(0, |plane| plane.width));
                 let padded = low.bytes.numel() * 8 / low.width;
                 cuda.launch(
                     "dequantize_groups",
                     kind,
                     rows,
-                    &[low.bytes, &low.width, &high_bytes, &high_width, &padded, steps, lowest, &size, &width, &out],
+                    &[
+                        low.bytes,
+                        &low.width,
+                        &high_bytes,
+                        &high_width,
+                        &padded,
+                        steps,
+                        lowest,
+                        &size,
+                        &width,
+                        &out,
+                    ],
                 );
                 out
             }
@@ -156,7 +173,8 @@ fn unpack_four_bit<'a>(
     ahead: usize,
 ) -> Unpack<'a> {
     let (codes, scales) = (values::<u8>(codes), values::<f32>(scales));
-    let nested = nested.map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
+    let nested = nested
+        .map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
     vectorized(
         simd,
         #[inline(always)]
@@ -174,9 +192,12 @@ fn unpack_four_bit<'a>(
                         }
                         None => scales[block],
                     };
-                    let (table, bytes) = (levels.map(|level| level * scale), &codes[block * BLOCK / 2..]);
+                    let (table, bytes) =
+                        (levels.map(|level| level * scale), &codes[block * BLOCK / 2..]);
                     if let ((eights, []), 0) = (out.as_chunks_mut(), within % 2) {
-                        for (eight, &four) in eights.iter_mut().zip(bytes[within / 2..].as_chunks().0) {
+                        for (eight, &four) in
+                            eights.iter_mut().zip(bytes[within / 2..].as_chunks().0)
+                        {
                             *eight = simd.look_up(table, four);
                         }
                         return;
@@ -206,8 +227,15 @@ fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor, ahead: usi
     )
 }
 
-fn unpack_groups<'a>(simd: Simd, planes: &[Plane<'a>], size: usize, affine: [&'a Tensor; 2]) -> Unpack<'a> {
-    let planes = Vec::from_iter(planes.iter().map(|plane| (values::<u8>(plane.bytes), plane.width, plane.offset)));
+fn unpack_groups<'a>(
+    simd: Simd,
+    planes: &[Plane<'a>],
+    size: usize,
+    affine: [&'a Tensor; 2],
+) -> Unpack<'a> {
+    let planes = Vec::from_iter(
+        planes.iter().map(|plane| (values::<u8>(plane.bytes), plane.width, plane.offset)),
+    );
     let [steps, lowest] = affine.map(values::<f16>);
     vectorized(
         simd,
@@ -222,7 +250,8 @@ fn unpack_groups<'a>(simd: Simd, planes: &[Plane<'a>], size: usize, affine: [&'a
                     #[inline(always)]
                     |run, within, out| {
                         for (out, &byte) in out.iter_mut().zip(&bytes[within..]) {
-                            *out += ((i32::from(byte) >> (run * width) & ((1 << width) - 1)) << offset) as f32;
+                            *out += ((i32::from(byte) >> (run * width) & ((1 << width) - 1))
+                                << offset) as f32;
                         }
                     },
                 );

@@ -40,7 +40,8 @@ impl Rotation {
     }
 
     fn turn_portable(&self, heads: &Tensor) -> Tensor {
-        let (halves, cos, sin) = (heads.to_kind(Kind::Float).chunk(2, 2), self.cos.unsqueeze(1), self.sin.unsqueeze(1));
+        let (halves, cos, sin) =
+            (heads.to_kind(Kind::Float).chunk(2, 2), self.cos.unsqueeze(1), self.sin.unsqueeze(1));
         let turned = [&halves[0] * &cos - &halves[1] * &sin, &halves[1] * cos + &halves[0] * sin];
         Tensor::cat(&turned, 2).to_kind(heads.kind())
     }
@@ -59,7 +60,8 @@ impl Rotation {
                     let turns = cos[row * half..].iter().zip(&sin[row * half..]);
                     for ((first, second), (cos, sin)) in firsts.iter_mut().zip(seconds).zip(turns) {
                         let sin = sin * direction;
-                        (*first, *second) = (*first * cos - *second * sin, *second * cos + *first * sin);
+                        (*first, *second) =
+                            (*first * cos - *second * sin, *second * cos + *first * sin);
                     }
                 }
             },
@@ -67,9 +69,15 @@ impl Rotation {
     }
 
     fn turn_cuda(&self, cuda: Cuda, packed: &Tensor, turned: usize, direction: f32) -> Tensor {
-        let ((rows, width), half, out) = (rows_of(packed), rows_of(&self.cos).1, packed.empty_like());
+        let ((rows, width), half, out) =
+            (rows_of(packed), rows_of(&self.cos).1, packed.empty_like());
         let Rotation { cos, sin } = self;
-        cuda.launch("rotate", packed.kind(), rows, &[packed, cos, sin, &width, &turned, &half, &direction, &out]);
+        cuda.launch(
+            "rotate",
+            packed.kind(),
+            rows,
+            &[packed, cos, sin, &width, &turned, &half, &direction, &out],
+        );
         out
     }
 }

@@ -51,7 +51,9 @@ fn backward_cpu(simd: Simd, both: &Tensor, gradient: &Tensor) -> Tensor {
             let (gates, ups) = both[row * width..][..width].split_at(width / 2);
             let (of_gates, of_ups) = out.split_at_mut(width / 2);
             let inputs = gates.iter().zip(ups).zip(&gradient[row * width / 2..]);
-            for ((of_gate, of_up), ((&gate, up), gradient)) in of_gates.iter_mut().zip(of_ups).zip(inputs) {
+            for ((of_gate, of_up), ((&gate, up), gradient)) in
+                of_gates.iter_mut().zip(of_ups).zip(inputs)
+            {
                 let open = sigmoid(gate);
                 *of_gate = gradient * up * open * (1.0 + gate * (1.0 - open));
                 *of_up = gradient * gate * open;

@@ -19,14 +19,18 @@ pub struct KeyValues(Option<(Tensor, Tensor)>);
 
 impl Clone for KeyValues {
     fn clone(&self) -> KeyValues {
-        KeyValues(self.0.as_ref().map(|(keys, values)| (keys.shallow_clone(), values.shallow_clone())))
+        KeyValues(
+            self.0.as_ref().map(|(keys, values)| (keys.shallow_clone(), values.shallow_clone())),
+        )
     }
 }
 
 impl KeyValues {
     fn extend(&mut self, keys: Tensor, values: Tensor) -> (Tensor, Tensor) {
         let (keys, values) = match self.0.take() {
-            Some((old_keys, old_values)) => (Tensor::cat(&[old_keys, keys], 2), Tensor::cat(&[old_values, values], 2)),
+            Some((old_keys, old_values)) => {
+                (Tensor::cat(&[old_keys, keys], 2), Tensor::cat(&[old_values, values], 2))
+            }
             None => (keys, values),
         };
         self.0 = Some((keys.shallow_clone(), values.shallow_clone()));
@@ -46,12 +50,19 @@ pub struct Attention {
 
 impl Attention {
     /// `cache` has one entry for each row, or none at all.
-    pub fn forward(&self, input: Input, rows: &Rows, cache: &mut [KeyValues], pass: Pass) -> Tensor {
+    pub fn forward(
+        &self,
+        input: Input,
+        rows: &Rows,
+        cache: &mut [KeyValues],
+        pass: Pass,
+    ) -> Tensor {
         let Attention { heads, compute, .. } = *self;
         let mut packed = self.projection.forward(input, pass);
         if let Some((query_norm, key_norm)) = &self.head_norms {
             let ([queries, keys, values], kind) = (heads.split(&packed), packed.kind());
-            let normed = [query_norm.forward(&queries, kind), key_norm.forward(&keys, kind), values];
+            let normed =
+                [query_norm.forward(&queries, kind), key_norm.forward(&keys, kind), values];
             packed = Tensor::cat(&normed, 1).flatten(1, 2);
         }
         if let Some(rotation) = &rows.rotation {

@@ -24,7 +24,17 @@ impl BatchNorm {
             Pass::Calibrate { share } => Some(share),
             Pass::Eval | Pass::Base => None,
         };
-        let [weight, bias, mean, variance] = [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
-        input.batch_norm(weight, bias, mean, variance, share.is_some(), share.unwrap_or(0.0), Self::EPS, true)
+        let [weight, bias, mean, variance] =
+            [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
+        input.batch_norm(
+            weight,
+            bias,
+            mean,
+            variance,
+            share.is_some(),
+            share.unwrap_or(0.0),
+            Self::EPS,
+            true,
+        )
     }
 }

@@ -40,23 +40,37 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn forward(&self, input: &Tensor, rows: &Rows, cache: &mut [KeyValues], pass: Pass) -> Tensor {
+    pub fn forward(
+        &self,
+        input: &Tensor,
+        rows: &Rows,
+        cache: &mut [KeyValues],
+        pass: Pass,
+    ) -> Tensor {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
         let kind = self.attention.compute.held();
-        let hidden = input + self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
+        let hidden = input
+            + self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
         &hidden + self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass)
     }
 
     /// Keeps only the input, and runs the block again when its gradients are due.
-    pub fn forward_to_recompute(self: &Rc<Self>, input: &Tensor, rows: &Rc<Rows>, pass: Pass) -> Tensor {
+    pub fn forward_to_recompute(
+        self: &Rc<Self>,
+        input: &Tensor,
+        rows: &Rc<Rows>,
+        pass: Pass,
+    ) -> Tensor {
         let tracked = || input.detach().set_requires_grad(true);
         // Frozen embeddings want no gradient, but the block's own parameters must still be reached.
         let input = if input.requires_grad() { input.shallow_clone() } else { tracked() };
         let (block, kept_rows, kept) = (Rc::clone(self), Rc::clone(rows), tracked());
         let backward = move |gradient: Tensor| {
-            tch::with_grad(|| (block.forward(&kept, &kept_rows, &mut [], pass) * gradient).sum(None).backward());
+            tch::with_grad(|| {
+                (block.forward(&kept, &kept_rows, &mut [], pass) * gradient).sum(None).backward()
+            });
             vec![kept.grad()]
         };
         with_backward(&[&input], || self.forward(&input, rows, &mut [], pass), backward)

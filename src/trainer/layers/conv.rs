@@ -16,7 +16,8 @@ pub struct Conv {
 impl Conv {
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
         let Window { stride, padding, .. } = self.window;
-        let [input, weight] = [input, &self.weight.values(pass)].map(|tensor| self.compute.round(tensor));
+        let [input, weight] =
+            [input, &self.weight.values(pass)].map(|tensor| self.compute.round(tensor));
         let bias = self.bias.as_ref().map(|bias| self.compute.round(bias));
         self.compute.result(&input.conv2d(&weight, bias, [stride; 2], [padding; 2], [1; 2], 1))
     }

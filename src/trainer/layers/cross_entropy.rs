@@ -21,11 +21,16 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: C
     let mut correct = loss.zeros_like();
     let mut gradients = Vec::new();
     let mut head_gradient: Option<Tensor> = None;
-    let count = TextPlan::head_chunks(hidden.size()[0] as usize, head.outputs() as usize, context.budget) as i64;
+    let count =
+        TextPlan::head_chunks(hidden.size()[0] as usize, head.outputs() as usize, context.budget)
+            as i64;
     for (chunk, labels) in hidden.detach().chunk(count, 0).into_iter().zip(labels.chunk(count, 0)) {
         let chunk = chunk.detach().set_requires_grad(training);
-        let (chunk_loss, chunk_correct) =
-            kernels::cross_entropy(&head.multiply(&chunk, chunk.kind(), Pass::Eval), &labels, context.kernels);
+        let (chunk_loss, chunk_correct) = kernels::cross_entropy(
+            &head.multiply(&chunk, chunk.kind(), Pass::Eval),
+            &labels,
+            context.kernels,
+        );
         correct += chunk_correct;
         if training {
             let inputs: Vec<&Tensor> = [&chunk].into_iter().chain(head.trainable()).collect();
@@ -59,7 +64,8 @@ mod tests {
     fn chunks_give_the_loss_and_gradient_of_the_whole() {
         let positions = 1501;
         assert!(TextPlan::head_chunks(positions as usize, 11, cpu().budget) > 2);
-        let (weight, labels) = (random(&[11, 8], 0), Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11));
+        let (weight, labels) =
+            (random(&[11, 8], 0), Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11));
         let [ours, plain] = [(); 2].map(|()| random(&[positions, 8], 1).set_requires_grad(true));
         let expected = plain.matmul(&weight.tr()).cross_entropy_for_logits(&labels);
         let head = Weight::Frozen(Rc::new(Dense { weight, compute: portable() }));

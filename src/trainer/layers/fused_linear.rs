@@ -38,7 +38,10 @@ pub struct FusedLinear {
 /// The base of a layer that can be joined: nothing trains in it but a plain adapter.
 fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn QuantizedWeight> {
     let Weight::Frozen(base) = &layer.weight else { return None };
-    let is_plain = layer.lora.iter().all(|lora| lora.magnitude.is_none() && !lora.drops(pass) && pass != Pass::Base);
+    let is_plain = layer
+        .lora
+        .iter()
+        .all(|lora| lora.magnitude.is_none() && !lora.drops(pass) && pass != Pass::Base);
     (is_plain && !layer.bias.iter().any(Tensor::requires_grad)).then_some(&**base)
 }
 
@@ -50,7 +53,10 @@ impl FusedLinear {
     /// The layers' outputs, side by side.
     pub fn forward(&self, Input { value, again }: Input, pass: Pass) -> Tensor {
         if self.layers.iter().any(|layer| plain_base(layer, pass).is_none()) {
-            let outputs = self.layers.iter().map(|layer| layer.forward(&value, pass).to_kind(self.compute.held()));
+            let outputs = self
+                .layers
+                .iter()
+                .map(|layer| layer.forward(&value, pass).to_kind(self.compute.held()));
             return match &Vec::from_iter(outputs)[..] {
                 [only] => only.shallow_clone(),
                 outputs => Tensor::cat(outputs, 1),
@@ -58,10 +64,12 @@ impl FusedLinear {
         }
         let reduced = unrecorded(|| self.reduce(&value));
         let output = unrecorded(|| self.outputs(&value, &reduced));
-        let inputs = [&value].into_iter().chain(self.adapters().flat_map(|lora| [&lora.down, &lora.up]));
+        let inputs =
+            [&value].into_iter().chain(self.adapters().flat_map(|lora| [&lora.down, &lora.up]));
         let (this, kind, wants_gradient) = (self.clone(), value.kind(), value.requires_grad());
-        let backward =
-            move |gradient: Tensor| this.gradients(&gradient, &reduced, again, wants_gradient.then_some(kind));
+        let backward = move |gradient: Tensor| {
+            this.gradients(&gradient, &reduced, again, wants_gradient.then_some(kind))
+        };
         with_backward(&Vec::from_iter(inputs), || output, backward)
     }
 
@@ -80,19 +88,24 @@ impl FusedLinear {
     /// All adapters' first halves, one below another and scaled.
     fn downs(&self) -> Option<Tensor> {
         let scale = self.adapters().next()?.scale;
-        Some(Tensor::cat(&Vec::from_iter(self.adapters().map(|lora| lora.down.detach())), 0) * scale)
+        Some(
+            Tensor::cat(&Vec::from_iter(self.adapters().map(|lora| lora.down.detach())), 0) * scale,
+        )
     }
 
     /// The input at each adapter's rank.
     fn reduce(&self, input: &Tensor) -> Vec<Tensor> {
         let count = self.adapters().count() as i64;
-        let reduce = |downs| Product::forward(input, &self.dense(&downs)).take(self.compute.held()).chunk(count, 1);
+        let reduce = |downs| {
+            Product::forward(input, &self.dense(&downs)).take(self.compute.held()).chunk(count, 1)
+        };
         self.downs().map(reduce).unwrap_or_default()
     }
 
     fn outputs(&self, input: &Tensor, reduced: &[Tensor]) -> Tensor {
         let ups = Vec::from_iter(self.adapters().map(|lora| self.dense(&lora.up)));
-        let mut updates = reduced.iter().zip(&ups).map(|(reduced, up)| Product::forward(reduced, up));
+        let mut updates =
+            reduced.iter().zip(&ups).map(|(reduced, up)| Product::forward(reduced, up));
         let sums = self.layers.iter().zip(self.bases()).map(|(layer, base)| {
             let update = layer.lora.as_ref().and_then(|_| updates.next());
             [Product::forward(input, base)].into_iter().chain(update).collect()
@@ -118,14 +131,25 @@ impl FusedLinear {
         input_kind: Option<Kind>,
     ) -> Vec<Tensor> {
         let (compute, parts) = (self.compute, self.parts(&gradient.contiguous()));
-        let adapted = || self.layers.iter().zip(&parts).filter_map(|(layer, part)| Some((layer.lora.as_ref()?, part)));
+        let adapted = || {
+            self.layers
+                .iter()
+                .zip(&parts)
+                .filter_map(|(layer, part)| Some((layer.lora.as_ref()?, part)))
+        };
         let ups = Vec::from_iter(self.adapters().map(|lora| self.dense(&lora.up)));
-        let of_reduced = Vec::from_iter(adapted().zip(&ups).map(|((_, part), up)| vec![Product::backward(part, up)]));
-        let through_adapters = self.downs().map(|downs| (sums_of(&of_reduced, compute.held()), self.dense(&downs)));
+        let of_reduced = Vec::from_iter(
+            adapted().zip(&ups).map(|((_, part), up)| vec![Product::backward(part, up)]),
+        );
+        let through_adapters =
+            self.downs().map(|downs| (sums_of(&of_reduced, compute.held()), self.dense(&downs)));
 
-        let through_bases = parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));
-        let all = through_bases.chain(through_adapters.iter().map(|(of_all, downs)| Product::backward(of_all, downs)));
-        let mut gradients = vec![input_kind.map_or_else(Tensor::new, |kind| sums_of(&[all.collect()], kind))];
+        let through_bases =
+            parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));
+        let all = through_bases
+            .chain(through_adapters.iter().map(|(of_all, downs)| Product::backward(of_all, downs)));
+        let mut gradients =
+            vec![input_kind.map_or_else(Tensor::new, |kind| sums_of(&[all.collect()], kind))];
         if let Some((of_all, _)) = &through_adapters {
             let of_downs = Product::backward(&of_all.tr(), &self.dense(&input())).take(Kind::Float);
             let of_downs = of_downs.chunk(reduced.len() as i64, 0);

@@ -35,10 +35,14 @@ impl Weight {
             // Plain autograd would keep every dequantized weight alive until the backward pass.
             Weight::Frozen(frozen) => {
                 let (kept, input_kind) = (Rc::clone(frozen), input.kind());
-                let backward = move |gradient: Tensor| vec![Product::backward(&gradient, &*kept).take(input_kind)];
+                let backward = move |gradient: Tensor| {
+                    vec![Product::backward(&gradient, &*kept).take(input_kind)]
+                };
                 with_backward(&[input], || Product::forward(input, &**frozen).take(kind), backward)
             }
-            Weight::Trainable { tensor, inputs_first: true, compute } => compute.product(input, tensor),
+            Weight::Trainable { tensor, inputs_first: true, compute } => {
+                compute.product(input, tensor)
+            }
             Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
             Weight::Slb(searched) => searched.compute.product(input, &self.values(pass).tr()),
             Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),

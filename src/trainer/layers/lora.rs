@@ -31,12 +31,15 @@ impl Lora {
     pub fn adapt(&self, product: Tensor, input: &Tensor, pass: Pass) -> Tensor {
         let drops = self.drops(pass);
         let input = input.dropout(self.dropout, drops);
-        let update = self.compute.matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
+        let update = self
+            .compute
+            .matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
         let Some(magnitude) = &self.magnitude else { return product + update };
 
         let gain = magnitude / self.row_lengths();
         if drops {
-            let of_dropped = Weight::Frozen(Rc::clone(&self.base)).multiply(&input, Kind::Float, pass);
+            let of_dropped =
+                Weight::Frozen(Rc::clone(&self.base)).multiply(&input, Kind::Float, pass);
             product + (&gain - 1.0) * of_dropped + gain * update
         } else {
             gain * (product + update)
@@ -54,8 +57,8 @@ impl Lora {
 
     /// The one weight that does what the base and the adapter do together.
     pub fn merged(&self) -> Tensor {
-        self.magnitude
-            .iter()
-            .fold(self.updated(), |weight, magnitude| weight * (magnitude / self.row_lengths()).unsqueeze(1))
+        self.magnitude.iter().fold(self.updated(), |weight, magnitude| {
+            weight * (magnitude / self.row_lengths()).unsqueeze(1)
+        })
     }
 }

@@ -16,13 +16,16 @@ impl Norm {
     pub fn forward(&self, input: &Tensor, kind: Kind) -> Tensor {
         let (Norm { weight, eps, .. }, input) = (self, input.to_kind(Kind::Float));
         match &self.bias {
-            Some(bias) => input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind),
+            Some(bias) => {
+                input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind)
+            }
             None => rms_norm(&input, weight, *eps, kind, self.kernels),
         }
     }
 
     pub fn feed(&self, input: &Tensor, kind: Kind) -> Input {
-        let (weight, bias) = (self.weight.shallow_clone(), self.bias.as_ref().map(Tensor::shallow_clone));
+        let (weight, bias) =
+            (self.weight.shallow_clone(), self.bias.as_ref().map(Tensor::shallow_clone));
         let norm = Norm { weight, bias, ..*self };
         Input::derived(input, move |input| norm.forward(input, kind))
     }

@@ -26,7 +26,13 @@ impl Padding {
         }
         let is_after = context.indices(&is_after).view([rows, 1, 1, longest]);
         let mask = is_after.to_kind(Kind::Float).masked_fill(&is_after.eq(1), f64::NEG_INFINITY);
-        Padding { rows, longest, mask, tokens: context.indices(&tokens), places: context.indices(&places) }
+        Padding {
+            rows,
+            longest,
+            mask,
+            tokens: context.indices(&tokens),
+            places: context.indices(&places),
+        }
     }
 
     /// `[tokens, features]` to `[rows, longest, features]`.
@@ -41,9 +47,19 @@ impl Padding {
     }
 
     /// These rows' queries against any keys, with `bias` added to the scores. The result is `[tokens, features]`.
-    pub fn attend(&self, [queries, keys, values]: [&Tensor; 3], bias: &Tensor, scale: Option<f64>) -> Tensor {
+    pub fn attend(
+        &self,
+        [queries, keys, values]: [&Tensor; 3],
+        bias: &Tensor,
+        scale: Option<f64>,
+    ) -> Tensor {
         let bias = Some(bias.to_kind(queries.kind()));
-        let attended = Tensor::scaled_dot_product_attention(queries, keys, values, bias, 0.0, false, scale, false);
-        attended.transpose(1, 2).reshape([self.rows * self.longest, -1]).index_select(0, &self.places)
+        let attended = Tensor::scaled_dot_product_attention(
+            queries, keys, values, bias, 0.0, false, scale, false,
+        );
+        attended
+            .transpose(1, 2)
+            .reshape([self.rows * self.longest, -1])
+            .index_select(0, &self.places)
     }
 }

@@ -66,7 +66,10 @@ impl Decoder {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(!seed);
         }
-        let places = (0..).zip(ids).filter(|(_, id)| **id == i64::from(tower.vision_encoder.token)).map(|(at, _)| at);
+        let places = (0..)
+            .zip(ids)
+            .filter(|(_, id)| **id == i64::from(tower.vision_encoder.token))
+            .map(|(at, _)| at);
         let seen = Vec::from_iter(images.iter().map(|image| tower.look(image, pass)));
         words.index_copy(0, &self.context.indices(&Vec::from_iter(places)), &Tensor::cat(&seen, 0))
     }
@@ -81,23 +84,30 @@ impl Decoder {
         pass: Pass,
     ) -> Tensor {
         let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
-        let positions: Vec<i64> = lengths.iter().flat_map(|length| earlier..earlier + length).collect();
+        let positions: Vec<i64> =
+            lengths.iter().flat_map(|length| earlier..earlier + length).collect();
         let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
         let (mut hidden, rotation) = match &self.positions {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
             Positions::Learned(table) => (tokens + look_up(table, &positions), None),
         };
-        let bounds = Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
+        let bounds =
+            Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
         let bounds = self.context.indices(&bounds).to_kind(Kind::Int);
-        let rows = Rc::new(Rows { lengths: RowLengths { each: lengths.to_vec(), bounds }, rotation });
+        let rows =
+            Rc::new(Rows { lengths: RowLengths { each: lengths.to_vec(), bounds }, rotation });
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
-                Pass::Train { seed, step } => Pass::Train { seed: seed.wrapping_add(index as i64), step },
+                Pass::Train { seed, step } => {
+                    Pass::Train { seed: seed.wrapping_add(index as i64), step }
+                }
                 other => other,
             };
             let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
             hidden = match pass {
-                Pass::Train { .. } if self.recompute => block.forward_to_recompute(&hidden, &rows, pass),
+                Pass::Train { .. } if self.recompute => {
+                    block.forward_to_recompute(&hidden, &rows, pass)
+                }
                 _ => block.forward(&hidden, &rows, cache, pass),
             };
         }

@@ -34,8 +34,9 @@ struct Block {
 fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
     let linears = config.block_linears();
     let joined = |range: std::ops::Range<usize>| {
-        let layers =
-            linears[range].iter().map(|(name, [inputs, outputs])| layer.at(name).linear(*inputs, *outputs, true));
+        let layers = linears[range]
+            .iter()
+            .map(|(name, [inputs, outputs])| layer.at(name).linear(*inputs, *outputs, true));
         anyhow::Ok(FusedLinear::new(layers.collect::<Result<Vec<_>>>()?, layer.precision().dense))
     };
     let norm = |name: &str| layer.at(name).layer_norm(config.hidden, config.norm_eps);
@@ -60,10 +61,14 @@ pub fn load(root: &Loader, config: &TextConfig) -> Result<Encoder> {
     Ok(Encoder {
         words: table("word_embeddings", config.vocab)?,
         positions: table("position_embeddings", config.first_position + config.max_positions)?,
-        segments: (config.segments > 0).then(|| table("token_type_embeddings", config.segments)).transpose()?,
+        segments: (config.segments > 0)
+            .then(|| table("token_type_embeddings", config.segments))
+            .transpose()?,
         first_position: config.first_position,
         norm: embeddings.at("LayerNorm").layer_norm(config.hidden, config.norm_eps)?,
-        blocks: (0..config.windows.len()).map(|index| block(&blocks.at(index), config)).collect::<Result<_>>()?,
+        blocks: (0..config.windows.len())
+            .map(|index| block(&blocks.at(index), config))
+            .collect::<Result<_>>()?,
         head_dim: config.head_dim,
         compute: root.precision().dense,
         context: root.context(),
@@ -77,8 +82,10 @@ impl Encoder {
             tch::manual_seed(seed);
         }
         let (first, indices) = (self.first_position, |values: &[i64]| self.context.indices(values));
-        let positions = Vec::from_iter(input.lengths.iter().flat_map(|length| first..first + length));
-        let mut hidden = look_up(&self.words, &indices(&input.ids)) + look_up(&self.positions, &indices(&positions));
+        let positions =
+            Vec::from_iter(input.lengths.iter().flat_map(|length| first..first + length));
+        let mut hidden = look_up(&self.words, &indices(&input.ids))
+            + look_up(&self.positions, &indices(&positions));
         if let Some(table) = &self.segments {
             hidden += look_up(table, &indices(&input.segments).clamp_max(table.size()[0] - 1));
         }
@@ -86,11 +93,16 @@ impl Encoder {
             Input::kept(value.to_kind(self.compute.held()))
         });
         self.blocks.iter().fold(self.norm.forward(&hidden, Kind::Float), |hidden, block| {
-            let heads =
-                padding.heads::<3>(&self.compute.round(&block.projection.forward(kept(&hidden), pass)), self.head_dim);
-            let attended = block.output.forward(kept(&padding.attend(heads.each_ref(), &padding.mask, None)), pass);
+            let heads = padding.heads::<3>(
+                &self.compute.round(&block.projection.forward(kept(&hidden), pass)),
+                self.head_dim,
+            );
+            let attended = block
+                .output
+                .forward(kept(&padding.attend(heads.each_ref(), &padding.mask, None)), pass);
             let hidden = block.attention_norm.forward(&(hidden + attended), Kind::Float);
-            let inner = Input::derived(&block.up.forward(kept(&hidden), pass), |inner| inner.gelu("none"));
+            let inner =
+                Input::derived(&block.up.forward(kept(&hidden), pass), |inner| inner.gelu("none"));
             block.mlp_norm.forward(&(&hidden + block.down.forward(inner, pass)), Kind::Float)
         })
     }

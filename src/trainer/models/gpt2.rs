@@ -13,7 +13,8 @@ use crate::layers::{Activation, Attention, Block, FusedLinear, Mlp};
 pub fn load(root: &Loader, config: &TextConfig) -> Result<Decoder> {
     let model = root.at("transformer");
     let embedding = model.at("wte").table(config.vocab, config.hidden)?;
-    let blocks = (0..config.windows.len()).map(|index| block(&model.at("h").at(index), config).map(Rc::new));
+    let blocks =
+        (0..config.windows.len()).map(|index| block(&model.at("h").at(index), config).map(Rc::new));
     Ok(Decoder {
         tower: None,
         positions: Positions::Learned(model.at("wpe").table(config.max_positions, config.hidden)?),
@@ -37,7 +38,12 @@ fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
         attention: Attention {
             projection: linear("attn.c_attn", hidden, 3 * hidden)?,
             output: linear("attn.c_proj", hidden, hidden)?,
-            heads: HeadLayout { queries: config.heads, keys: config.heads, size: head_dim, window: None },
+            heads: HeadLayout {
+                queries: config.heads,
+                keys: config.heads,
+                size: head_dim,
+                window: None,
+            },
             head_norms: None,
             compute,
         },

@@ -18,9 +18,15 @@ pub struct ImageModel {
 }
 
 /// `pixels` holds whole images of this width and height in 8-bit RGB, end to end.
-pub(super) fn normalised(pixels: &[u8], sides: [u32; 2], preprocessing: &Preprocessing, device: Device) -> Tensor {
+pub(super) fn normalised(
+    pixels: &[u8],
+    sides: [u32; 2],
+    preprocessing: &Preprocessing,
+    device: Device,
+) -> Tensor {
     let [width, height] = sides.map(i64::from);
-    let [scale, shift] = preprocessing.scale_and_shift().map(|values| upload(&Tensor::from_slice(&values), device));
+    let [scale, shift] =
+        preprocessing.scale_and_shift().map(|values| upload(&Tensor::from_slice(&values), device));
     let pixels = upload(&Tensor::from_slice(pixels), device);
     let images = pixels.view([-1, height, width, 3]).to_kind(Kind::Float) * scale + shift;
     // The channels stay last in memory, where convolutions are fastest.
@@ -44,6 +50,7 @@ impl ImageModel {
     }
 
     pub fn outputs(&self, pixels: &[u8], sides: [u32; 2], pass: Pass) -> Tensor {
-        self.body.forward(normalised(pixels, sides, &self.preprocessing, self.body.context.device), pass)
+        self.body
+            .forward(normalised(pixels, sides, &self.preprocessing, self.body.context.device), pass)
     }
 }

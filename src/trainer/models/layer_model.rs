@@ -45,21 +45,34 @@ impl LayerModel {
         context: Context,
         on_progress: OnProgress,
     ) -> Result<LayerModel> {
-        let mut loading = Loading::open(start.weight_files, start.adapter, params, context, on_progress)?;
+        let mut loading =
+            Loading::open(start.weight_files, start.adapter, params, context, on_progress)?;
         loading.annealing = start.annealing;
         let root = Loader::root(&loading);
         let mut parts = LayerModules::load(&network.layers, &root)?;
         for path in network.paths(true) {
             if let Some(Weight::Slb(_) | Weight::SlbPacked(_)) = parts.weight(&path) {
-                parts.quantizers.extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
+                parts
+                    .quantizers
+                    .extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
             }
         }
         // Boxes are the same whatever the classes.
         for (at, head) in network.heads().enumerate() {
-            parts.linears.insert(head.path.clone(), root.at(&head.path).classifier(head, start.keeps_head || at > 0)?);
+            parts.linears.insert(
+                head.path.clone(),
+                root.at(&head.path).classifier(head, start.keeps_head || at > 0)?,
+            );
         }
         let (parameters, statistics) = (loading.parameters.take(), loading.statistics.take());
-        Ok(LayerModel { network, parts, parameters, statistics, bytes: loading.bytes_kept.get(), context })
+        Ok(LayerModel {
+            network,
+            parts,
+            parameters,
+            statistics,
+            bytes: loading.bytes_kept.get(),
+            context,
+        })
     }
 
     pub fn head(&self) -> &Linear {
@@ -76,10 +89,13 @@ impl LayerModel {
             return self.head().forward(&features, pass);
         };
         let (tokens, linears) = (features.flatten(0, 1), &self.parts.linears);
-        let inner = earlier
-            .iter()
-            .fold(tokens.shallow_clone(), |inner, layer| linears[&layer.path].forward(&inner, pass).relu());
-        let both = [self.head().forward(&tokens, pass), linears[&last.path].forward(&inner, pass).sigmoid()];
+        let inner = earlier.iter().fold(tokens.shallow_clone(), |inner, layer| {
+            linears[&layer.path].forward(&inner, pass).relu()
+        });
+        let both = [
+            self.head().forward(&tokens, pass),
+            linears[&last.path].forward(&inner, pass).sigmoid(),
+        ];
         Tensor::cat(&both, 1).unflatten(0, &features.size()[..2])
     }
 }

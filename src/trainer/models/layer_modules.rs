@@ -30,7 +30,8 @@ pub struct LayerModules {
 
 impl LayerModules {
     pub fn load(layers: &[Layer], root: &Loader) -> Result<LayerModules> {
-        let (convs, linears, batch_norms, layer_norms, tokens, quantizers, tables) = Default::default();
+        let (convs, linears, batch_norms, layer_norms, tokens, quantizers, tables) =
+            Default::default();
         let (keeps_statistics, compute) = (false, root.precision().dense);
         let mut parts = LayerModules {
             convs,
@@ -50,10 +51,14 @@ impl LayerModules {
     fn add(&mut self, layer: &Layer, root: &Loader) -> Result<()> {
         match layer {
             Layer::Conv(conv) => {
-                self.convs.insert(conv.path.clone(), root.at(&conv.path).conv(conv, self.convs.is_empty())?);
+                self.convs.insert(
+                    conv.path.clone(),
+                    root.at(&conv.path).conv(conv, self.convs.is_empty())?,
+                );
             }
             Layer::Linear(linear) => {
-                self.linears.insert(linear.path.clone(), root.at(&linear.path).image_linear(linear)?);
+                self.linears
+                    .insert(linear.path.clone(), root.at(&linear.path).image_linear(linear)?);
             }
             Layer::BatchNorm { path, features, gain } => {
                 self.batch_norms.insert(path.clone(), root.at(path).batch_norm(*features, *gain)?);
@@ -62,14 +67,19 @@ impl LayerModules {
                 self.layer_norms.insert(path.clone(), root.at(path).layer_norm(*features, *eps)?);
             }
             Layer::Tokens { path, count, features } => {
-                let tokens = |name: &str, count: i64| root.at(path).at(name).tokens(count, *features);
-                self.tokens.insert(path.clone(), [tokens("cls_token", 1)?, tokens("position_embeddings", *count)?]);
+                let tokens =
+                    |name: &str, count: i64| root.at(path).at(name).tokens(count, *features);
+                self.tokens.insert(
+                    path.clone(),
+                    [tokens("cls_token", 1)?, tokens("position_embeddings", *count)?],
+                );
             }
             Layer::Patches { path, count, features } => {
                 self.tables.insert(path.clone(), root.at(path).table(*count, *features)?);
             }
             Layer::Detector(detector) => {
-                let queries = root.at(Detector::QUERIES).table(detector.queries, detector.features)?;
+                let queries =
+                    root.at(Detector::QUERIES).table(detector.queries, detector.features)?;
                 self.tables.insert(Detector::QUERIES.into(), queries);
                 self.keeps_statistics = true;
             }
@@ -80,7 +90,10 @@ impl LayerModules {
 
     /// Of the convolution or the linear layer at `path`.
     pub fn weight(&self, path: &str) -> Option<&Weight> {
-        self.convs.get(path).map(|conv| &conv.weight).or_else(|| self.linears.get(path).map(|linear| &linear.weight))
+        self.convs
+            .get(path)
+            .map(|conv| &conv.weight)
+            .or_else(|| self.linears.get(path).map(|linear| &linear.weight))
     }
 
     pub fn through(&self, layers: &[Layer], input: Tensor, pass: Pass) -> Tensor {
@@ -89,16 +102,17 @@ impl LayerModules {
 
     pub fn apply(&self, layer: &Layer, mut input: Tensor, pass: Pass) -> Tensor {
         match layer {
-            Layer::Conv(conv) => {
-                self.rounded(&conv.path, input, pass, |input| self.convs[&conv.path].forward(&input, pass))
-            }
+            Layer::Conv(conv) => self.rounded(&conv.path, input, pass, |input| {
+                self.convs[&conv.path].forward(&input, pass)
+            }),
             Layer::Linear(linear) => self.rounded(&linear.path, input, pass, |input| {
                 let shape = [&input.size()[..input.dim() - 1], &[linear.outputs]].concat();
-                self.linears[&linear.path].forward(&input.reshape([-1, linear.inputs]), pass).view(&shape[..])
+                self.linears[&linear.path]
+                    .forward(&input.reshape([-1, linear.inputs]), pass)
+                    .view(&shape[..])
             }),
-            Layer::BatchNorm { path, .. } => {
-                self.batch_norms[path].forward(&input, if self.keeps_statistics { Pass::Eval } else { pass })
-            }
+            Layer::BatchNorm { path, .. } => self.batch_norms[path]
+                .forward(&input, if self.keeps_statistics { Pass::Eval } else { pass }),
             Layer::LayerNorm { path, .. } => self.layer_norms[path].forward(&input, input.kind()),
             // In place: it follows only layers whose output nothing else keeps.
             Layer::Relu => input.relu_(),
@@ -115,15 +129,28 @@ impl LayerModules {
             }
             Layer::Tokens { path, .. } => {
                 let [first, positions] = &self.tokens[path];
-                Tensor::cat(&[first.expand([input.size()[0], -1, -1], false), input.flatten(2, 3).transpose(1, 2)], 1)
-                    + positions
+                Tensor::cat(
+                    &[
+                        first.expand([input.size()[0], -1, -1], false),
+                        input.flatten(2, 3).transpose(1, 2),
+                    ],
+                    1,
+                ) + positions
             }
-            Layer::Attention { projections, heads, .. } => self.attend(&**projections, [&input; 3], *heads, pass),
+            Layer::Attention { projections, heads, .. } => {
+                self.attend(&**projections, [&input; 3], *heads, pass)
+            }
             Layer::GeluTanh => input.gelu("tanh"),
-            Layer::Patches { path, .. } => input.flatten(2, 3).transpose(1, 2) + self.tables[path].to_kind(Kind::Float),
+            Layer::Patches { path, .. } => {
+                input.flatten(2, 3).transpose(1, 2) + self.tables[path].to_kind(Kind::Float)
+            }
             &Layer::Gather(side) => {
                 let squares = (input.size()[1] as u64).isqrt() as i64 / side;
-                input.unflatten(1, [squares, side, squares, side]).transpose(2, 3).flatten(3, 5).flatten(1, 2)
+                input
+                    .unflatten(1, [squares, side, squares, side])
+                    .transpose(2, 3)
+                    .flatten(3, 5)
+                    .flatten(1, 2)
             }
             Layer::Detector(detector) => super::detr::forward(self, detector, &input, pass),
             Layer::FirstToken => input.select(1, 0),
@@ -131,18 +158,39 @@ impl LayerModules {
     }
 
     /// The first three of `projections` make the queries, keys and values, each of its own input.
-    pub fn attend(&self, projections: &[Layer], inputs: [&Tensor; 3], heads: i64, pass: Pass) -> Tensor {
+    pub fn attend(
+        &self,
+        projections: &[Layer],
+        inputs: [&Tensor; 3],
+        heads: i64,
+        pass: Pass,
+    ) -> Tensor {
         let [queries, keys, values] = std::array::from_fn(|at| {
-            let projected = self.compute.round(&self.apply(&projections[at], inputs[at].shallow_clone(), pass));
+            let projected =
+                self.compute.round(&self.apply(&projections[at], inputs[at].shallow_clone(), pass));
             projected.unflatten(2, [heads, -1]).transpose(1, 2)
         });
-        let attended =
-            Tensor::scaled_dot_product_attention(&queries, &keys, &values, None::<Tensor>, 0.0, false, None, false);
+        let attended = Tensor::scaled_dot_product_attention(
+            &queries,
+            &keys,
+            &values,
+            None::<Tensor>,
+            0.0,
+            false,
+            None,
+            false,
+        );
         self.compute.result(&attended).transpose(1, 2).flatten(2, 3)
     }
 
     /// Runs a layer between its activation quantizers, if it has them.
-    fn rounded(&self, path: &str, input: Tensor, pass: Pass, layer: impl FnOnce(Tensor) -> Tensor) -> Tensor {
+    fn rounded(
+        &self,
+        path: &str,
+        input: Tensor,
+        pass: Pass,
+        layer: impl FnOnce(Tensor) -> Tensor,
+    ) -> Tensor {
         let Some([before, after]) = self.quantizers.get(path) else { return layer(input) };
         match pass {
             Pass::Train { step, .. } => after.train(layer(before.train(input, step)), step),

@@ -31,7 +31,8 @@ impl Mlp {
                 standards.iter().map(|own| figure(own.unwrap_or(Standardization::NONE))),
             ))
         };
-        let numbers = Vec::from_iter((0_i64..).zip(&standards).filter_map(|(at, own)| own.map(|_| at)));
+        let numbers =
+            Vec::from_iter((0_i64..).zip(&standards).filter_map(|(at, own)| own.map(|_| at)));
         Ok(Mlp {
             body: LayerModel::load(schema.mlp(), start, params, context, &|_, _| Ok(()))?,
             means: each(|standard| standard.mean),
@@ -41,10 +42,16 @@ impl Mlp {
     }
 
     pub fn outputs(&self, rows: &[Row], pass: Pass) -> Tensor {
-        let raw = Tensor::from_slice(&Vec::from_iter(rows.iter().flat_map(|row| row.inputs.iter().copied())));
-        let scaled = ((raw.view([rows.len() as i64, -1]) - &self.means) / &self.spreads).to_kind(Kind::Float);
+        let raw = Tensor::from_slice(&Vec::from_iter(
+            rows.iter().flat_map(|row| row.inputs.iter().copied()),
+        ));
+        let scaled = ((raw.view([rows.len() as i64, -1]) - &self.means) / &self.spreads)
+            .to_kind(Kind::Float);
         let is_missing = scaled.index_select(1, &self.numbers).isnan().to_kind(Kind::Float);
-        let inputs = Tensor::cat(&[scaled.nan_to_num(0.0, None, None).clamp(-FARTHEST, FARTHEST), is_missing], 1);
+        let inputs = Tensor::cat(
+            &[scaled.nan_to_num(0.0, None, None).clamp(-FARTHEST, FARTHEST), is_missing],
+            1,
+        );
         self.body.forward(upload(&inputs, self.body.context.device), pass)
     }
 }

@@ -32,8 +32,14 @@ impl Sequences {
     pub fn of(rows: &[Tokenized], is_wanted: impl Fn(usize) -> bool) -> Sequences {
         let mut all = Sequences::default();
         for row in rows {
-            for (at, span) in row.sequences().into_iter().enumerate().filter(|(at, _)| is_wanted(*at)) {
-                let second_from = if let Truth::Answers(_) = row.truth() { row.targets[at].start } else { span.end };
+            for (at, span) in
+                row.sequences().into_iter().enumerate().filter(|(at, _)| is_wanted(*at))
+            {
+                let second_from = if let Truth::Answers(_) = row.truth() {
+                    row.targets[at].start
+                } else {
+                    span.end
+                };
                 all.ids.extend(span.clone().map(|token| i64::from(row.ids[token as usize])));
                 all.segments.extend(span.clone().map(|token| i64::from(token >= second_from)));
                 all.lengths.push(span.len() as i64);
@@ -43,7 +49,10 @@ impl Sequences {
     }
 
     pub fn starts(&self) -> Vec<i64> {
-        self.lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))).collect()
+        self.lengths
+            .iter()
+            .scan(0, |end, length| Some(std::mem::replace(end, *end + length)))
+            .collect()
     }
 }
 
@@ -80,7 +89,8 @@ impl Network {
         context: Context,
         on_progress: OnProgress,
     ) -> Result<Network> {
-        let (loading, config) = (open(base, weight_files, params, context, on_progress)?, &base.config);
+        let (loading, config) =
+            (open(base, weight_files, params, context, on_progress)?, &base.config);
         let root = Loader::root(&loading);
         let body = match config.t5 {
             Some(t5) => Body::T5(t5::load(&root, config, t5)?.into()),
@@ -91,7 +101,9 @@ impl Network {
         // Each layer's path, with PEFT's name for it.
         let (first, last, shape): (Option<(_, _, Activation)>, _, _) = match (task, config.family) {
             (Task::ExtractiveQa, _) => (None, Some(("qa_outputs", "qa_outputs")), [hidden, 2]),
-            (Task::TokenClassification, _) => (None, Some(("classifier", "classifier")), [hidden, classes]),
+            (Task::TokenClassification, _) => {
+                (None, Some(("classifier", "classifier")), [hidden, classes])
+            }
             // It serves training alone, and no other tool reads it.
             (Task::SentenceEmbedding, _) => {
                 (None, (!labels.is_empty()).then_some(("classifier", "")), [3 * hidden, classes])
@@ -114,8 +126,11 @@ impl Network {
             ),
             _ => (None, Some(("score", "score")), [hidden, classes]),
         };
-        let head_names =
-            first.map(|first| first.1).into_iter().chain(last.map(|last| last.1)).filter(|name| !name.is_empty());
+        let head_names = first
+            .map(|first| first.1)
+            .into_iter()
+            .chain(last.map(|last| last.1))
+            .filter(|name| !name.is_empty());
         let is_kept = labels.is_empty() || labels == base.trained_labels();
         let pooler = first.map(|(path, _, activation)| {
             anyhow::Ok((root.at(path).task_head([hidden, hidden], true, true)?, activation))
@@ -142,14 +157,25 @@ impl Network {
     /// The states at `wanted`, in f32.
     pub fn states(&self, input: &Sequences, wanted: &[i64], pass: Pass) -> Tensor {
         match &self.body {
-            Body::Encoder(encoder) => encoder.hidden(input, pass).index_select(0, &self.context.indices(wanted)),
-            _ => self.decoder().hidden(&input.ids, &input.lengths, wanted, None, pass).to_kind(Kind::Float),
+            Body::Encoder(encoder) => {
+                encoder.hidden(input, pass).index_select(0, &self.context.indices(wanted))
+            }
+            _ => self
+                .decoder()
+                .hidden(&input.ids, &input.lengths, wanted, None, pass)
+                .to_kind(Kind::Float),
         }
     }
 
     pub fn head(&self, states: &Tensor, pass: Pass) -> Tensor {
-        let pooled = self.pooler.as_ref().map(|(layer, activation)| activation(&layer.forward(states, pass)));
-        self.last.as_ref().expect("the task has a head").forward(pooled.as_ref().unwrap_or(states), pass)
+        let pooled = self
+            .pooler
+            .as_ref()
+            .map(|(layer, activation)| activation(&layer.forward(states, pass)));
+        self.last
+            .as_ref()
+            .expect("the task has a head")
+            .forward(pooled.as_ref().unwrap_or(states), pass)
     }
 
     /// The head's outputs for each sequence as a whole: at an encoder's first token, or a decoder's last.

@@ -24,7 +24,12 @@ fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut Ca
 fn each_familys_logits_match_transformers() {
     for family in FAMILIES {
         let model = load_fixture_model(family, json!({}));
-        assert_close(&logits(&model.decoder, &ids(), &[20], None), &fixture("logits")[*family], 1e-5, family);
+        assert_close(
+            &logits(&model.decoder, &ids(), &[20], None),
+            &fixture("logits")[*family],
+            1e-5,
+            family,
+        );
     }
 }
 
@@ -42,15 +47,18 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
     for family in FAMILIES {
         let decoder = load_fixture_model(family, json!({})).decoder;
         let (ids, mut cache) = (ids(), Cache::for_one_row(&decoder));
-        let pieces = [0..3, 3..4, 4..12, 12..13, 13..20]
-            .map(|piece| logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache)));
+        let pieces = [0..3, 3..4, 4..12, 12..13, 13..20].map(|piece| {
+            logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache))
+        });
         assert_close(&Tensor::cat(&pieces, 0), &fixture("logits")[*family], 1e-5, family);
     }
 }
 
 fn assert_gradients_match(name: &str, family: &str, mut settings: Value) {
     (settings["lora_rank"], settings["lora_alpha"]) = (2.into(), 6.into());
-    for (recompute, kernels) in [(false, Kernels::for_cpu()), (true, Kernels::for_cpu()), (false, Kernels::Portable)] {
+    for (recompute, kernels) in
+        [(false, Kernels::for_cpu()), (true, Kernels::for_cpu()), (false, Kernels::Portable)]
+    {
         let mut context = cpu();
         context.kernels = kernels;
         let mut model = load_fixture_model_in(context, family, settings.clone());
@@ -66,7 +74,8 @@ fn assert_model_matches(model: &Model, name: &str, tolerance: f64) {
         parameter.detach().copy_(&expected[&format!("value.{name}")]);
     }
     let predicting: Vec<i64> = (0..19).collect();
-    let hidden = model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0, step: 0 });
+    let hidden =
+        model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0, step: 0 });
     let loss = model.decoder.score(&hidden, &ids[1..]).loss / 19.0;
     loss.backward();
     assert_close(&loss, &expected["loss"], tolerance / 10.0, "loss");
@@ -78,22 +87,36 @@ fn assert_model_matches(model: &Model, name: &str, tolerance: f64) {
 #[test]
 fn a_gpus_paths_match_peft_in_each_precision() {
     let context = cpu().posing_as_gpu(Kernels::Cuda(emulate(str::to_owned)));
-    let precisions =
-        [("no", "float32", 1e-4), ("no", "float16", 2e-2), ("fp16", "float16", 2e-2), ("bf16", "bfloat16", 0.15)];
+    let precisions = [
+        ("no", "float32", 1e-4),
+        ("no", "float16", 2e-2),
+        ("fp16", "float16", 2e-2),
+        ("bf16", "bfloat16", 0.15),
+    ];
     for (mixed, dtype, tolerance) in precisions {
-        for (name, family, is_dora) in [("lora-nf4-double", "llama", false), ("dora-nf4", "qwen3", true)] {
+        for (name, family, is_dora) in
+            [("lora-nf4-double", "llama", false), ("dora-nf4", "qwen3", true)]
+        {
             let settings = json!({
                 "quant_bits": 4, "lora_rank": 2, "lora_alpha": 6, "mixed_precision": mixed, "bnb_4bit_compute_dtype": dtype,
                 "use_dora": is_dora, "use_rslora": is_dora,
             });
-            assert_model_matches(&load_fixture_model_in(context, family, settings), name, tolerance);
+            assert_model_matches(
+                &load_fixture_model_in(context, family, settings),
+                name,
+                tolerance,
+            );
         }
     }
 }
 
 #[test]
 fn lora_gradients_through_nf4_match_peft() {
-    assert_gradients_match("lora-nf4", "llama", json!({"quant_bits": 4, "bnb_4bit_use_double_quant": false}));
+    assert_gradients_match(
+        "lora-nf4",
+        "llama",
+        json!({"quant_bits": 4, "bnb_4bit_use_double_quant": false}),
+    );
 }
 
 #[test]
@@ -103,12 +126,20 @@ fn lora_gradients_through_doubly_quantized_nf4_match_peft() {
 
 #[test]
 fn dora_and_rslora_gradients_match_peft() {
-    assert_gradients_match("dora-nf4", "qwen3", json!({"quant_bits": 4, "use_dora": true, "use_rslora": true}));
+    assert_gradients_match(
+        "dora-nf4",
+        "qwen3",
+        json!({"quant_bits": 4, "use_dora": true, "use_rslora": true}),
+    );
 }
 
 #[test]
 fn gpt2s_lora_gradients_match_peft() {
-    assert_gradients_match("lora-gpt2", "gpt2", json!({"quant_bits": 4, "bnb_4bit_quant_type": "fp4"}));
+    assert_gradients_match(
+        "lora-gpt2",
+        "gpt2",
+        json!({"quant_bits": 4, "bnb_4bit_quant_type": "fp4"}),
+    );
 }
 
 #[test]
@@ -120,9 +151,19 @@ fn full_tunings_gradients_match_transformers() {
 fn a_checkpoint_in_bitsandbytes_format_gives_transformers_logits() {
     // One activation that rounds the other way moves int8's logits.
     for (name, bits, tolerance) in [("stored-nf4", 4, 1e-5), ("stored-int8", 8, 2e-2)] {
-        let stored = logits(&load_fixture_model(name, json!({"quant_bits": bits})).decoder, &ids(), &[20], None);
+        let stored = logits(
+            &load_fixture_model(name, json!({"quant_bits": bits})).decoder,
+            &ids(),
+            &[20],
+            None,
+        );
         assert_close(&stored, &fixture("logits")[name], tolerance, name);
         let settings = json!({"quant_bits": bits, "quant_skip_modules": "lm_head, o_proj"});
-        assert_close(&stored, &logits(&load_fixture_model("qwen2", settings).decoder, &ids(), &[20], None), 1e-4, name);
+        assert_close(
+            &stored,
+            &logits(&load_fixture_model("qwen2", settings).decoder, &ids(), &[20], None),
+            1e-4,
+            name,
+        );
     }
 }

@@ -26,7 +26,10 @@ pub struct ImageInput {
 
 impl ImageInput {
     pub fn of(seen: &Seen) -> Result<ImageInput, Message> {
-        Ok(ImageInput { hash: seen.hash, pixels: image::fit(image::read(&seen.file)?.0, &seen.preprocessing) })
+        Ok(ImageInput {
+            hash: seen.hash,
+            pixels: image::fit(image::read(&seen.file)?.0, &seen.preprocessing),
+        })
     }
 }
 
@@ -44,22 +47,35 @@ impl Tower {
             LayerModules::load(&vision_encoder.layers, root)?,
             (!root.params().tuning.train_vision).then(RefCell::default),
         );
-        Ok(Tower { vision_encoder: vision_encoder.clone(), parts, context: root.context(), remembered })
+        Ok(Tower {
+            vision_encoder: vision_encoder.clone(),
+            parts,
+            context: root.context(),
+            remembered,
+        })
     }
 
     /// `[tokens, features]`
     pub fn look(&self, image: &ImageInput, pass: Pass) -> Tensor {
         let run = |pass| {
             let preprocessing = &self.vision_encoder.preprocessing;
-            let input = normalised(&image.pixels, [preprocessing.size; 2], preprocessing, self.context.device);
+            let input = normalised(
+                &image.pixels,
+                [preprocessing.size; 2],
+                preprocessing,
+                self.context.device,
+            );
             self.parts.through(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
         };
-        let Some(mut known) = self.remembered.as_ref().map(RefCell::borrow_mut) else { return run(pass) };
+        let Some(mut known) = self.remembered.as_ref().map(RefCell::borrow_mut) else {
+            return run(pass);
+        };
         if let Some(tokens) = known.get(&image.hash) {
             return tokens.shallow_clone();
         }
         let tokens = tch::no_grad(|| run(Pass::Eval));
-        if (known.len() * bytes_of(&tokens)) < TextPlan::image_budget(self.context.budget) as usize {
+        if (known.len() * bytes_of(&tokens)) < TextPlan::image_budget(self.context.budget) as usize
+        {
             known.insert(image.hash, tokens.shallow_clone());
         }
         tokens

@@ -55,7 +55,8 @@ impl Trees {
     pub const FILE: &str = "trees.json";
 
     pub fn plant(schema: &Schema, rows: &[Row], training: &Training) -> Result<Trees> {
-        let (mut inputs, weights) = (Vec::with_capacity(rows.len() * schema.inputs()), vec![1.0; rows.len()]);
+        let (mut inputs, weights) =
+            (Vec::with_capacity(rows.len() * schema.inputs()), vec![1.0; rows.len()]);
         for at in 0..schema.inputs() {
             // Forust cannot bin a column that has no number at all.
             let is_blank = rows.iter().all(|row| row.inputs[at].is_nan());
@@ -69,9 +70,13 @@ impl Trees {
                     None => f64::from(row.targets[at] == class as f64),
                 };
                 let own = Vec::from_iter(rows.iter().map(truth));
-                let objective =
-                    if target.standard.is_some() { ObjectiveType::SquaredLoss } else { ObjectiveType::LogLoss };
-                let start = calc_init_callables(&objective)(&own, &weights).clamp(-WILDEST_START, WILDEST_START);
+                let objective = if target.standard.is_some() {
+                    ObjectiveType::SquaredLoss
+                } else {
+                    ObjectiveType::LogLoss
+                };
+                let start = calc_init_callables(&objective)(&own, &weights)
+                    .clamp(-WILDEST_START, WILDEST_START);
                 let mut booster = GradientBooster::default()
                     .set_objective_type(objective)
                     .set_base_score(start)
@@ -91,9 +96,16 @@ impl Trees {
             f64::NAN,
             true,
         )?;
-        let scores = Vec::from_iter(boosters.iter().map(|booster| vec![booster.base_score; rows.len()])).into();
+        let scores =
+            Vec::from_iter(boosters.iter().map(|booster| vec![booster.base_score; rows.len()]))
+                .into();
         let soil = Some(Soil { inputs, binned, weights, truths, scores });
-        Ok(Trees { boosters: boosters.into(), targets: schema.targets.clone(), rounds: count_of(0), soil })
+        Ok(Trees {
+            boosters: boosters.into(),
+            targets: schema.targets.clone(),
+            rounds: count_of(0),
+            soil,
+        })
     }
 
     pub fn read(result: &Path, schema: &Schema) -> Result<Trees> {
@@ -108,13 +120,22 @@ impl Trees {
     /// The rounds that count, after growing any that are missing.
     fn catch_up(&self) -> usize {
         let rounds = self.rounds[0].1.double_value(&[]) as usize;
-        let Some(Soil { inputs, binned, weights, truths, scores }) = &self.soil else { return rounds };
+        let Some(Soil { inputs, binned, weights, truths, scores }) = &self.soil else {
+            return rounds;
+        };
         let (rows, columns) = (weights.len(), Vec::from_iter(0..inputs.len() / weights.len()));
         for ((booster, truths), scores) in
             self.boosters.borrow_mut().iter_mut().zip(truths).zip(scores.borrow_mut().iter_mut())
         {
             let &mut GradientBooster {
-                l1, l2, max_delta_step, gamma, min_leaf_weight, learning_rate, max_leaves, ..
+                l1,
+                l2,
+                max_delta_step,
+                gamma,
+                min_leaf_weight,
+                learning_rate,
+                max_leaves,
+                ..
             } = booster;
             let splitter = MissingImputerSplitter::new(
                 l1,
@@ -127,8 +148,10 @@ impl Trees {
                 HashMap::new(),
             );
             while booster.trees.len() < rounds {
-                let (slopes, curvatures) = gradient_hessian_callables(&booster.objective_type)(truths, scores, weights);
-                let (mut tree, bins) = (Tree::new(), Matrix::new(&binned.binned_data, rows, columns.len()));
+                let (slopes, curvatures) =
+                    gradient_hessian_callables(&booster.objective_type)(truths, scores, weights);
+                let (mut tree, bins) =
+                    (Tree::new(), Matrix::new(&binned.binned_data, rows, columns.len()));
                 let (all, policy) = (bins.index.clone(), &booster.grow_policy);
                 tree.fit(
                     &bins,
@@ -144,7 +167,8 @@ impl Trees {
                     &SampleMethod::None,
                     policy,
                 );
-                let changes = tree.predict(&Matrix::new(inputs, rows, columns.len()), true, &f64::NAN);
+                let changes =
+                    tree.predict(&Matrix::new(inputs, rows, columns.len()), true, &f64::NAN);
                 scores.iter_mut().zip(changes).for_each(|(score, change)| *score += change);
                 booster.trees.push(tree);
             }
@@ -178,9 +202,14 @@ impl Trees {
 
     /// As a network gives them: a logit for each class.
     fn as_outputs(&self, scores: &[Vec<f64>]) -> Tensor {
-        let scores = Tensor::from_slice(&scores.concat()).view([scores.len() as i64, -1]).tr().to_kind(Kind::Float);
-        let each =
-            scores.split_with_sizes(Vec::from_iter(self.targets.iter().map(|target| boosters_for(target) as i64)), 1);
+        let scores = Tensor::from_slice(&scores.concat())
+            .view([scores.len() as i64, -1])
+            .tr()
+            .to_kind(Kind::Float);
+        let each = scores.split_with_sizes(
+            Vec::from_iter(self.targets.iter().map(|target| boosters_for(target) as i64)),
+            1,
+        );
         let logits = |(target, own): (&Column, Tensor)| match target.width() {
             1 => own,
             2 => own.constant_pad_nd([1, 0]),
@@ -225,14 +254,25 @@ mod tests {
         let number = json!({"name": "a", "standard": {"mean": 0, "spread": 1}, "categories": []});
         let schema = json!({"format_version": 1, "features": [number, number], "targets": [{"name": "y", "categories": ["n", "y"]}]});
         let row = |at: u32| {
-            let inputs = [f64::from(at * 7 % 31), if at.is_multiple_of(5) { f64::NAN } else { f64::from(at % 11) }];
-            Row { id: None, targets: [f64::from(inputs[0] + inputs[1] > 19.0)].into(), inputs: inputs.into() }
+            let inputs = [
+                f64::from(at * 7 % 31),
+                if at.is_multiple_of(5) { f64::NAN } else { f64::from(at % 11) },
+            ];
+            Row {
+                id: None,
+                targets: [f64::from(inputs[0] + inputs[1] > 19.0)].into(),
+                inputs: inputs.into(),
+            }
         };
-        let (rows, training) =
-            (Vec::from_iter((0..200).map(row)), Training { learning_rate: 0.3, ..Training::default() });
-        let trees = Trees::plant(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
+        let (rows, training) = (
+            Vec::from_iter((0..200).map(row)),
+            Training { learning_rate: 0.3, ..Training::default() },
+        );
+        let trees =
+            Trees::plant(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
         (0..6).for_each(|_| drop(trees.grow()));
-        let mut theirs = serde_json::from_slice::<Vec<GradientBooster>>(&trees.to_json()).unwrap().remove(0);
+        let mut theirs =
+            serde_json::from_slice::<Vec<GradientBooster>>(&trees.to_json()).unwrap().remove(0);
         let soil = trees.soil.as_ref().unwrap();
         let inputs = Matrix::new(&soil.inputs, 200, 2);
         theirs.fit_unweighted(&inputs, &soil.truths[0], None).unwrap();

@@ -32,7 +32,10 @@ impl ActivationQuantizer {
     pub fn train(&self, values: Tensor, step: u64) -> Tensor {
         let (low, high) = values.detach().aminmax(None, false);
         let rounds = step >= self.delay;
-        let seen = Tensor::stack(&[low.clamp_max(0.0), high.clamp_min(0.0), low.full_like(i64::from(rounds))], 0);
+        let seen = Tensor::stack(
+            &[low.clamp_max(0.0), high.clamp_min(0.0), low.full_like(i64::from(rounds))],
+            0,
+        );
         let _ = self.state.shallow_clone().lerp_(&seen, MOMENTUM.max(1.0 / (step + 1) as f64));
         if rounds { round(&values, &seen) } else { values }
     }
@@ -62,9 +65,13 @@ mod tests {
 
     #[test]
     fn rounds_after_the_delay_and_passes_the_gradient_inside_its_range() {
-        let quantizer = ActivationQuantizer { state: Tensor::zeros([3], tch::kind::FLOAT_CPU), delay: 1 };
+        let quantizer =
+            ActivationQuantizer { state: Tensor::zeros([3], tch::kind::FLOAT_CPU), delay: 1 };
         let values = Tensor::from_slice(&[-5.0_f32, 0.0, 2.5, 3.4, 250.0]);
-        assert!(quantizer.train(values.copy(), 0).equal(&values) && quantizer.evaluate(values.copy()).equal(&values));
+        assert!(
+            quantizer.train(values.copy(), 0).equal(&values)
+                && quantizer.evaluate(values.copy()).equal(&values)
+        );
         // Halves round up.
         assert_close(
             &quantizer.train(values.copy(), 1),

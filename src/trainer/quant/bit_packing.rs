@@ -26,7 +26,10 @@ fn run_shifts(width: i64, device: Device) -> Tensor {
 
 fn widths_and_offsets(bits: u8) -> impl Iterator<Item = (i64, i64)> {
     let bits = i64::from(bits);
-    [1, 2, 4, 8].into_iter().filter(move |width| bits & width != 0).map(move |width| (width, bits & (width - 1)))
+    [1, 2, 4, 8]
+        .into_iter()
+        .filter(move |width| bits & width != 0)
+        .map(move |width| (width, bits & (width - 1)))
 }
 
 impl PackedCodes {
@@ -36,8 +39,10 @@ impl PackedCodes {
         let padded = codes.constant_pad_nd([0, (-count).rem_euclid(8)]);
         let planes = widths_and_offsets(bits).map(|(width, offset)| {
             let shifts = run_shifts(width, codes.device());
-            let runs =
-                padded.bitwise_right_shift_tensor_scalar(offset).bitwise_and((1 << width) - 1).view([8 / width, -1]);
+            let runs = padded
+                .bitwise_right_shift_tensor_scalar(offset)
+                .bitwise_and((1 << width) - 1)
+                .view([8 / width, -1]);
             Plane {
                 bytes: runs.bitwise_left_shift(&shifts).sum_dim_intlist(0, false, Kind::Uint8),
                 shifts,
@@ -53,7 +58,12 @@ impl PackedCodes {
         let per_bit = bytes.numel() as i64 / i64::from(bits);
         let plane = |(width, offset)| {
             let shifts = run_shifts(width, bytes.device());
-            Plane { bytes: bytes.narrow(0, offset * per_bit, width * per_bit), shifts, width, offset }
+            Plane {
+                bytes: bytes.narrow(0, offset * per_bit, width * per_bit),
+                shifts,
+                width,
+                offset,
+            }
         };
         PackedCodes { planes: widths_and_offsets(bits).map(plane).collect(), count }
     }
@@ -64,14 +74,25 @@ impl PackedCodes {
 
     /// Lowest bits first.
     pub fn planes(&self) -> Vec<kernels::Plane<'_>> {
-        let planes = self.planes.iter().map(|plane| (&plane.bytes, plane.width as usize, plane.offset as usize));
+        let planes = self
+            .planes
+            .iter()
+            .map(|plane| (&plane.bytes, plane.width as usize, plane.offset as usize));
         planes.map(|(bytes, width, offset)| kernels::Plane { bytes, width, offset }).collect()
     }
 
     pub fn unpack(&self) -> Tensor {
         let parts = self.planes.iter().map(|plane| {
-            let bits = plane.bytes.bitwise_right_shift(&plane.shifts).bitwise_and((1 << plane.width) - 1).view([-1]);
-            if plane.offset == 0 { bits } else { bits.bitwise_left_shift_tensor_scalar(plane.offset) }
+            let bits = plane
+                .bytes
+                .bitwise_right_shift(&plane.shifts)
+                .bitwise_and((1 << plane.width) - 1)
+                .view([-1]);
+            if plane.offset == 0 {
+                bits
+            } else {
+                bits.bitwise_left_shift_tensor_scalar(plane.offset)
+            }
         });
         parts.reduce(|low, high| low + high).expect("at least one bit").narrow(0, 0, self.count)
     }
@@ -89,8 +110,10 @@ mod tests {
     #[test]
     fn codes_come_back_from_their_real_size() {
         for (bits, count) in (1..=8).flat_map(|bits| [1, 13, 640].map(|count| (bits, count))) {
-            let codes = ((random(&[count], bits.into()) + 1.0) * f64::from(1 << (bits - 1))).to_kind(Kind::Uint8);
-            let packed = PackedCodes::from_bytes(PackedCodes::pack(&codes, bits).to_bytes(), bits, count);
+            let codes = ((random(&[count], bits.into()) + 1.0) * f64::from(1 << (bits - 1)))
+                .to_kind(Kind::Uint8);
+            let packed =
+                PackedCodes::from_bytes(PackedCodes::pack(&codes, bits).to_bytes(), bits, count);
             assert!(packed.unpack().equal(&codes), "{bits} bits, {count} codes");
             assert_eq!(packed.bytes(), (count as usize).div_ceil(8) * usize::from(bits));
         }

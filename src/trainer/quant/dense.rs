@@ -46,8 +46,14 @@ impl QuantizedWeight for Dense {
 
     fn slices(&self) -> Vec<Tensor> {
         let [rows, width] = self.shape();
-        self.weight
-            .split(if self.compute.takes(self.weight.kind()) { rows } else { (SLICE_ELEMENTS / width).max(1) }, 0)
+        self.weight.split(
+            if self.compute.takes(self.weight.kind()) {
+                rows
+            } else {
+                (SLICE_ELEMENTS / width).max(1)
+            },
+            0,
+        )
     }
 }
 
@@ -64,7 +70,12 @@ mod tests {
         let dense = Dense { weight, compute: portable() };
         assert!(dense.slices().len() > 1);
         let (input, gradient) = (random(&[3, 1024], 1), random(&[3, 8400], 2));
-        assert_close(&Product::forward(&input, &dense).take(Kind::Float), &input.matmul(&whole.tr()), 1e-5, "forward");
+        assert_close(
+            &Product::forward(&input, &dense).take(Kind::Float),
+            &input.matmul(&whole.tr()),
+            1e-5,
+            "forward",
+        );
         assert_close(
             &Product::backward(&gradient, &dense).take(Kind::Float),
             &gradient.matmul(&whole),

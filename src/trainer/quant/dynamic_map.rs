@@ -13,14 +13,18 @@ fn centres(first_count: i32) -> impl Iterator<Item = f32> {
     (0..7).flat_map(move |decade| {
         let count = first_count << decade;
         (0..count).map(move |index| {
-            ((0.1 + 0.9 * (f64::from(index) + 0.5) / f64::from(count)) * 10_f64.powi(decade - 6)) as f32
+            ((0.1 + 0.9 * (f64::from(index) + 0.5) / f64::from(count)) * 10_f64.powi(decade - 6))
+                as f32
         })
     })
 }
 
 impl DynamicMap {
     pub fn signed(device: Device) -> DynamicMap {
-        DynamicMap::new(centres(1).flat_map(|level| [level, -level]).chain([0.0, 1.0]).collect(), device)
+        DynamicMap::new(
+            centres(1).flat_map(|level| [level, -level]).chain([0.0, 1.0]).collect(),
+            device,
+        )
     }
 
     /// For variances. Where bitsandbytes has 0, the lowest level stands again: a variance that rounded to 0 under a mean
@@ -40,7 +44,10 @@ impl DynamicMap {
         let scales = blocks.abs().amax([1], true);
         let bounds = (self.levels.narrow(0, 0, 255) + self.levels.narrow(0, 1, 255)) / 2.0;
         let indices = (blocks / scales.clamp_min(1e-38)).bucketize(&bounds, true, false);
-        (indices.view([-1]).narrow(0, 0, values.numel() as i64).to_kind(Kind::Uint8), scales.view([-1]))
+        (
+            indices.view([-1]).narrow(0, 0, values.numel() as i64).to_kind(Kind::Uint8),
+            scales.view([-1]),
+        )
     }
 
     pub fn dequantize(&self, indices: &Tensor, scales: &Tensor) -> Tensor {
@@ -60,9 +67,20 @@ mod tests {
     #[test]
     fn the_table_holds_bitsandbytes_values() {
         let levels = Vec::<f32>::try_from(DynamicMap::signed(Device::Cpu).levels).unwrap();
-        let expected = [(0, -0.992_968_74), (1, -0.978_906_3), (127, 0.0), (128, 5.5e-7), (129, 3.25e-6), (255, 1.0)];
+        let expected = [
+            (0, -0.992_968_74),
+            (1, -0.978_906_3),
+            (127, 0.0),
+            (128, 5.5e-7),
+            (129, 3.25e-6),
+            (255, 1.0),
+        ];
         for (index, value) in expected {
-            assert!((levels[index] - value).abs() <= f32::abs(value) * f32::EPSILON, "{index}: {}", levels[index]);
+            assert!(
+                (levels[index] - value).abs() <= f32::abs(value) * f32::EPSILON,
+                "{index}: {}",
+                levels[index]
+            );
         }
     }
 }

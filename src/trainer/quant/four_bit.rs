@@ -30,7 +30,8 @@ const NF4: [f32; 16] = [
 ];
 
 /// In twelfths. Bit 3 is the sign.
-const FP4: [f32; 16] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
+const FP4: [f32; 16] =
+    [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
 
 pub enum Scales {
     Exact(Tensor),
@@ -61,7 +62,8 @@ fn codebook(kind: QuantType) -> Codebook {
 impl FourBit {
     pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> FourBit {
         let codebook = codebook(settings.bnb_4bit_quant_type);
-        let (codes, exact) = codebook.quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), compute.kernels);
+        let (codes, exact) = codebook
+            .quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), compute.kernels);
         let scales = if settings.bnb_4bit_use_double_quant {
             let (mean, map) = (exact.mean(None), DynamicMap::signed(weight.device()));
             let (indices, scales) = map.quantize(&(exact - &mean));
@@ -75,7 +77,9 @@ impl FourBit {
     fn scales(&self) -> Tensor {
         match &self.scales {
             Scales::Exact(scales) => scales.shallow_clone(),
-            Scales::Nested { indices, scales, mean, map } => map.dequantize(indices, scales) + *mean,
+            Scales::Nested { indices, scales, mean, map } => {
+                map.dequantize(indices, scales) + *mean
+            }
         }
     }
 }
@@ -127,8 +131,11 @@ mod tests {
     const SHAPES: [&str; 5] = ["1x1", "7x19", "6x50", "4x64", "129x131"];
 
     fn quantize(weight: &Tensor, kind: QuantType, double: bool, kernels: Kernels) -> FourBit {
-        let settings =
-            Quantization { bnb_4bit_quant_type: kind, bnb_4bit_use_double_quant: double, ..Quantization::default() };
+        let settings = Quantization {
+            bnb_4bit_quant_type: kind,
+            bnb_4bit_use_double_quant: double,
+            ..Quantization::default()
+        };
         FourBit::quantize(weight, &settings, Compute::native(Kind::Float, kernels))
     }
 
@@ -136,8 +143,9 @@ mod tests {
     fn codes_and_scales_equal_bitsandbytes() {
         let expected = fixture("four-bit");
         for shape in SHAPES {
-            for (&kind, kernels) in
-                QuantType::ALL.iter().flat_map(|kind| [(kind, Kernels::for_cpu()), (kind, Kernels::Portable)])
+            for (&kind, kernels) in QuantType::ALL
+                .iter()
+                .flat_map(|kind| [(kind, Kernels::for_cpu()), (kind, Kernels::Portable)])
             {
                 let ours = quantize(&expected[&format!("{shape}.weight")], kind, false, kernels);
                 assert!(
@@ -159,13 +167,23 @@ mod tests {
     fn doubly_quantized_scales_are_bitsandbytes_or_nearer() {
         let expected = fixture("four-bit");
         for shape in SHAPES {
-            let ours =
-                quantize(&expected[&format!("{shape}.weight")], QuantType::Nf4, true, Kernels::for_cpu()).scales();
-            let (theirs, exact) =
-                (&expected[&format!("{shape}.double.absmax")], &expected[&format!("{shape}.nf4.absmax")]);
+            let ours = quantize(
+                &expected[&format!("{shape}.weight")],
+                QuantType::Nf4,
+                true,
+                Kernels::for_cpu(),
+            )
+            .scales();
+            let (theirs, exact) = (
+                &expected[&format!("{shape}.double.absmax")],
+                &expected[&format!("{shape}.nf4.absmax")],
+            );
             let differing = (&ours - theirs).abs().gt(1e-6).sum(None).int64_value(&[]) as usize;
             assert!(differing * 50 <= ours.numel(), "{shape}: {differing} differ");
-            assert!(((&ours - exact).abs() - (theirs - exact).abs()).max().double_value(&[]) < 1e-6, "{shape}");
+            assert!(
+                ((&ours - exact).abs() - (theirs - exact).abs()).max().double_value(&[]) < 1e-6,
+                "{shape}"
+            );
         }
     }
 
@@ -175,14 +193,17 @@ mod tests {
             let weight = random(shape, seed as u64);
             let _ = weight.get(0).zero_();
             for &kind in QuantType::ALL {
-                let [fused, portable] =
-                    [Kernels::for_cpu(), Kernels::Portable].map(|kernels| quantize(&weight, kind, true, kernels));
+                let [fused, portable] = [Kernels::for_cpu(), Kernels::Portable]
+                    .map(|kernels| quantize(&weight, kind, true, kernels));
                 assert!(
                     fused.codes.equal(&portable.codes)
                         && fused.dequantize(Kind::Float).equal(&portable.dequantize(Kind::Float)),
                     "{shape:?}"
                 );
-                assert!((fused.dequantize(Kind::Float) - &weight).abs().max().double_value(&[]) < 0.2, "{shape:?}");
+                assert!(
+                    (fused.dequantize(Kind::Float) - &weight).abs().max().double_value(&[]) < 0.2,
+                    "{shape:?}"
+                );
             }
         }
     }

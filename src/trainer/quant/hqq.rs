@@ -32,11 +32,14 @@ impl Hqq {
         let top_code = f64::from((1_u32 << bits) - 1);
         let (low, high) = groups.aminmax(1, true);
         let range = high - &low;
-        let per_unit = (range.reciprocal() * top_code).masked_fill(&range.le(1e-4), 1.0).clamp_max(2e4);
+        let per_unit =
+            (range.reciprocal() * top_code).masked_fill(&range.le(1e-4), 1.0).clamp_max(2e4);
         let zero = -low * &per_unit;
-        let zero = solve_zero(&groups, &per_unit, if bits == 4 { zero.round() } else { zero }, top_code);
+        let zero =
+            solve_zero(&groups, &per_unit, if bits == 4 { zero.round() } else { zero }, top_code);
 
-        let (steps, lowest) = (per_unit.reciprocal().to_kind(Kind::Half), (-zero / per_unit).to_kind(Kind::Half));
+        let (steps, lowest) =
+            (per_unit.reciprocal().to_kind(Kind::Half), (-zero / per_unit).to_kind(Kind::Half));
         let codes = ((groups - &lowest) / &steps).round().clamp(0.0, top_code).to_kind(Kind::Uint8);
         let codes = PackedCodes::pack(&codes.view([-1]), bits);
         Hqq { codes, steps, lowest, group_size, shape: shape_of(weight), compute }
@@ -53,7 +56,8 @@ fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f6
         let size = error.abs();
         // Below this size an error has no outlying part, and the power is most of the cost.
         if size.max().double_value(&[]) > BETA.powf(1.0 / (NORM - 2.0)) {
-            error -= error.sign() * (&size - size.pow_tensor_scalar(NORM - 1.0) / BETA).clamp_min(0.0);
+            error -=
+                error.sign() * (&size - size.pow_tensor_scalar(NORM - 1.0) / BETA).clamp_min(0.0);
         }
         zero -= error.mean_dim(1, true, None) * per_unit;
         let mean_size = size.mean(None).double_value(&[]);
@@ -70,8 +74,11 @@ impl QuantizedWeight for Hqq {
     }
 
     fn stored(&self, _: Kind) -> Named {
-        let parts =
-            [("weight", &self.codes.to_bytes()), ("weight.steps", &self.steps), ("weight.lowest", &self.lowest)];
+        let parts = [
+            ("weight", &self.codes.to_bytes()),
+            ("weight.steps", &self.steps),
+            ("weight.lowest", &self.lowest),
+        ];
         parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()
     }
 
@@ -104,9 +111,14 @@ mod tests {
     #[test]
     fn the_error_is_within_two_percent_of_the_hqq_packages() {
         let expected = fixture("hqq");
-        for (name, bits) in ["narrow", "wide"].into_iter().flat_map(|name| [1, 2, 3, 4, 8].map(|bits| (name, bits))) {
+        for (name, bits) in
+            ["narrow", "wide"].into_iter().flat_map(|name| [1, 2, 3, 4, 8].map(|bits| (name, bits)))
+        {
             let weight = expected[name].to_kind(Kind::Float);
-            let error = (Hqq::quantize(&weight, bits, 64, portable()).dequantize_portable() - &weight).abs().mean(None);
+            let error = (Hqq::quantize(&weight, bits, 64, portable()).dequantize_portable()
+                - &weight)
+                .abs()
+                .mean(None);
             let theirs = &expected[&format!("{name}.{bits}")];
             println!(
                 "{name} weights at {bits} bits: {:.4} of the package's error",
@@ -120,6 +132,11 @@ mod tests {
     fn a_short_last_group_and_a_constant_one_survive() {
         let weight = random(&[5, 21], 0);
         let _ = weight.narrow(0, 0, 2).fill_(0.25);
-        assert_close(&Hqq::quantize(&weight, 8, 16, portable()).dequantize_portable(), &weight, 0.01, "weights");
+        assert_close(
+            &Hqq::quantize(&weight, 8, 16, portable()).dequantize_portable(),
+            &weight,
+            0.01,
+            "weights",
+        );
     }
 }

@@ -59,7 +59,8 @@ impl QuantizedWeight for Int8 {
 
     /// It makes one product of the integer one and the outliers' float one, which needs no count of outliers on the host.
     fn prepare(&self, input: &Tensor) -> Tensor {
-        let outliers = input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
+        let outliers =
+            input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
         let (codes, scales) = round_rows(&input.masked_fill(&outliers, 0.0));
         input.where_self(&outliers.any_dim(0, true), &(codes * (scales / 127.0)))
     }

@@ -24,7 +24,11 @@ pub fn level_at(position: &Tensor, bits: u8) -> Tensor {
 
 impl Levels {
     pub fn values(&self) -> Tensor {
-        self.scales.iter().fold(level_at(&self.codes.to_kind(Kind::Float), self.bits), |values, scales| values * scales)
+        self.scales
+            .iter()
+            .fold(level_at(&self.codes.to_kind(Kind::Float), self.bits), |values, scales| {
+                values * scales
+            })
     }
 
     pub fn packed(&self) -> Tensor {
@@ -38,7 +42,9 @@ impl Levels {
 
     pub fn unpacked(bytes: Tensor, scales: Option<Tensor>, bits: u8, shape: &[i64]) -> Levels {
         Levels {
-            codes: PackedCodes::from_bytes(bytes, bits, shape.iter().product()).unpack().view(shape),
+            codes: PackedCodes::from_bytes(bytes, bits, shape.iter().product())
+                .unpack()
+                .view(shape),
             scales,
             bits,
         }

@@ -50,7 +50,8 @@ pub trait QuantizedWeight {
         match self.compute().kernels.of(Kernel::Dequantize) {
             Kernels::Cpu(simd) => {
                 let unpack = self.packed().unpacker(simd, width);
-                simd.rows((rows as usize, width as usize), |row, out| unpack(row * out.len(), out)).to_kind(kind)
+                simd.rows((rows as usize, width as usize), |row, out| unpack(row * out.len(), out))
+                    .to_kind(kind)
             }
             Kernels::Cuda(cuda) => self.packed().dequantize(cuda, shape, kind),
             Kernels::Portable => self.dequantize_portable().to_kind(kind),
@@ -73,11 +74,19 @@ fn shape_of(matrix: &Tensor) -> [i64; 2] {
 }
 
 /// `None` if the job freezes no weight in fewer bits.
-pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> Option<Rc<dyn QuantizedWeight>> {
+pub fn quantize(
+    weight: &Tensor,
+    settings: &Quantization,
+    compute: Compute,
+) -> Option<Rc<dyn QuantizedWeight>> {
     Some(match (settings.quant_method?, settings.quant_bits) {
-        (QuantMethod::Bnb, 8) => Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute)),
+        (QuantMethod::Bnb, 8) => {
+            Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute))
+        }
         (QuantMethod::Bnb, _) => Rc::new(four_bit::FourBit::quantize(weight, settings, compute)),
         (QuantMethod::Slb, _) => return None,
-        (QuantMethod::Hqq, bits) => Rc::new(hqq::Hqq::quantize(weight, bits, settings.hqq_group_size.into(), compute)),
+        (QuantMethod::Hqq, bits) => {
+            Rc::new(hqq::Hqq::quantize(weight, bits, settings.hqq_group_size.into(), compute))
+        }
     })
 }

@@ -40,7 +40,9 @@ impl<'a> Product<'a> {
             let rows = slice.size()[0];
             let (mut sum, left, right, is_first) = match self.is_transposed {
                 true => (sum.narrow(1, at, rows), left.shallow_clone(), slice.tr(), is_first),
-                false => (sum.shallow_clone(), left.narrow(1, at, rows), slice, is_first && at == 0),
+                false => {
+                    (sum.shallow_clone(), left.narrow(1, at, rows), slice, is_first && at == 0)
+                }
             };
             match (compute.takes(sum.kind()), is_first) {
                 (true, true) => drop(left.mm_out(&sum, &compute.round(&right))),
@@ -58,11 +60,14 @@ pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
     let _no_grad = tch::no_grad_guard();
     let first = &sums[0][0];
     let is_float = |product: &Product| product.weight.compute().kind == Kind::Float;
-    if let (Kernels::Cpu(simd), true) = (first.weight.compute().kernels, sums.iter().flatten().all(is_float)) {
+    if let (Kernels::Cpu(simd), true) =
+        (first.weight.compute().kernels, sums.iter().flatten().all(is_float))
+    {
         return fused(simd, sums);
     }
     let widths = Vec::from_iter(sums.iter().map(|products| products[0].columns()));
-    let all = Tensor::empty([first.left.size()[0], widths.iter().sum()], (kind, first.left.device()));
+    let all =
+        Tensor::empty([first.left.size()[0], widths.iter().sum()], (kind, first.left.device()));
     for (sum, products) in all.split_with_sizes(widths, 1).iter().zip(sums) {
         let mut in_order = Vec::from_iter(products);
         // An adapter's small term is listed last. Added to a sum that is already rounded to 16 bits, it would mostly
@@ -77,8 +82,14 @@ pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
 
 fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
     let term = |product: &'a Product| {
-        assert_eq!(product.left.size()[1], product.weight.shape()[usize::from(product.is_transposed)]);
-        let (left, weight) = (matrix(&product.left), product.weight.packed().unpacker(simd, product.weight.shape()[1]));
+        assert_eq!(
+            product.left.size()[1],
+            product.weight.shape()[usize::from(product.is_transposed)]
+        );
+        let (left, weight) = (
+            matrix(&product.left),
+            product.weight.packed().unpacker(simd, product.weight.shape()[1]),
+        );
         Term { left, weight, is_transposed: product.is_transposed }
     };
     let sum = |products: &'a Vec<Product>| Sum {

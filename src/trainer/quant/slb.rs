@@ -48,7 +48,8 @@ fn nearest(weight: &Tensor, scales: Tensor, bits: u8) -> Levels {
 
 /// The levels' numbers, along a new first axis for a weight of `dims` axes.
 fn numbers(bits: u8, dims: usize, like: &Tensor) -> Tensor {
-    Tensor::arange(1_i64 << bits, (like.kind(), like.device())).view(&[vec![-1], vec![1; dims]].concat()[..])
+    Tensor::arange(1_i64 << bits, (like.kind(), like.device()))
+        .view(&[vec![-1], vec![1; dims]].concat()[..])
 }
 
 impl SlbParameters {
@@ -64,11 +65,16 @@ impl SlbParameters {
     /// For each channel of a trained weight, the reach that rounds it with the least squared error.
     pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
         let spread = root_mean_square(weight);
-        let multiples = (-6..=10).map(|step| spread.full_like(SlbParameters::usual_reach(bits) * 1.1_f64.powi(step)));
+        let multiples = (-6..=10)
+            .map(|step| spread.full_like(SlbParameters::usual_reach(bits) * 1.1_f64.powi(step)));
         // The largest value as the top level gives an earlier search's levels back exactly.
-        let largest = weight.abs().amax(Vec::from_iter(1..weight.dim() as i64), true).clamp_min(1e-12) / &spread;
+        let largest =
+            weight.abs().amax(Vec::from_iter(1..weight.dim() as i64), true).clamp_min(1e-12)
+                / &spread;
         let candidates: Vec<Tensor> = multiples.chain([largest]).collect();
-        let error = |reach: &Tensor| channel_mean(&(nearest(weight, &spread * reach, bits).values() - weight).square());
+        let error = |reach: &Tensor| {
+            channel_mean(&(nearest(weight, &spread * reach, bits).values() - weight).square())
+        };
         let errors = Tensor::stack(&candidates.iter().map(error).collect::<Vec<_>>(), 0);
         Tensor::stack(&candidates, 0).gather(0, &errors.argmin(0, true), false).squeeze_dim(0)
     }
@@ -76,7 +82,10 @@ impl SlbParameters {
     /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
         let scales = SlbParameters::best_reach(weight, bits) * root_mean_square(weight);
-        (positions(weight, &scales, bits).clamp(0.0, top(bits)) - numbers(bits, weight.dim(), weight)).square() * PULL
+        (positions(weight, &scales, bits).clamp(0.0, top(bits))
+            - numbers(bits, weight.dim(), weight))
+        .square()
+            * PULL
     }
 }
 
@@ -90,13 +99,17 @@ impl SlbWeight {
                 scales: None,
                 bits: self.bits,
             },
-            SlbParameters::Tied { weight, reach } => nearest(weight, reach * root_mean_square(weight), self.bits),
+            SlbParameters::Tied { weight, reach } => {
+                nearest(weight, reach * root_mean_square(weight), self.bits)
+            }
         }
     }
 
     /// What a training step multiplies with. Once the weights are hard, no gradient reaches them.
     pub fn at_step(&self, step: u64) -> Tensor {
-        self.annealing.temperature(step).map_or_else(|| self.levels().values(), |temperature| self.soft(temperature))
+        self.annealing
+            .temperature(step)
+            .map_or_else(|| self.levels().values(), |temperature| self.soft(temperature))
     }
 
     /// Each weight's expected level.
@@ -115,7 +128,8 @@ impl SlbWeight {
                 past_middle -= 0.5;
                 let [sharpness, cooler] =
                     [temperature, temperature.min(HOTTEST_GRADIENT)].map(|heat| -2.0 * PULL * heat);
-                let expected = level_at(&((&past_middle * sharpness).sigmoid_() + lower), self.bits) * scales;
+                let expected =
+                    level_at(&((&past_middle * sharpness).sigmoid_() + lower), self.bits) * scales;
                 let backward = move |gradient: Tensor| {
                     let upper_share = (past_middle * cooler).sigmoid_();
                     vec![Tensor::sigmoid_backward(&gradient, &upper_share) * cooler]
@@ -154,8 +168,9 @@ mod tests {
         let trained = start.copy().set_requires_grad(true);
         loss(&trained).backward();
         let nudges = Tensor::eye(start.numel() as i64, (Kind::Double, start.device())) * 1e-6;
-        let slope =
-            |nudge: Tensor| (loss(&(start + nudge.view_as(start))) - loss(&(start - nudge.view_as(start)))) / 2e-6;
+        let slope = |nudge: Tensor| {
+            (loss(&(start + nudge.view_as(start))) - loss(&(start - nudge.view_as(start)))) / 2e-6
+        };
         let slopes = Tensor::stack(&nudges.unbind(0).into_iter().map(slope).collect::<Vec<_>>(), 0);
         assert_close(&trained.grad(), &slopes.view_as(start), 1e-6, what);
     }
@@ -165,19 +180,31 @@ mod tests {
         for bits in [1, 2, 4] {
             for temperature in [1.0, 8.0] {
                 let soft = |logits: &Tensor| {
-                    searched(SlbParameters::Free { logits: logits.shallow_clone() }, bits).soft(temperature)
+                    searched(SlbParameters::Free { logits: logits.shallow_clone() }, bits)
+                        .soft(temperature)
                 };
-                assert_gradient_is_the_slope(&double(&[&[1 << bits], &SHAPE[..]].concat(), 0), soft, "classic");
+                assert_gradient_is_the_slope(
+                    &double(&[&[1 << bits], &SHAPE[..]].concat(), 0),
+                    soft,
+                    "classic",
+                );
             }
             // The scales count as constants, so the reach here cancels the weight's own spread.
             let tied = |weight: &Tensor| {
                 searched(
-                    SlbParameters::Tied { weight: weight.shallow_clone(), reach: 0.8 / root_mean_square(weight) },
+                    SlbParameters::Tied {
+                        weight: weight.shallow_clone(),
+                        reach: 0.8 / root_mean_square(weight),
+                    },
                     bits,
                 )
             };
             for temperature in [0.3, HOTTEST_GRADIENT] {
-                assert_gradient_is_the_slope(&double(&SHAPE, 0), |weight| tied(weight).soft(temperature), "tuned");
+                assert_gradient_is_the_slope(
+                    &double(&SHAPE, 0),
+                    |weight| tied(weight).soft(temperature),
+                    "tuned",
+                );
             }
         }
     }
@@ -185,13 +212,29 @@ mod tests {
     #[test]
     fn soft_weights_end_at_the_hard_ones() {
         for (bits, levels) in [(1, vec![-1.0, 1.0]), (2, vec![-1.0, -1.0 / 3.0, 1.0 / 3.0, 1.0])] {
-            let free = searched(SlbParameters::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) }, bits);
-            assert_close(&free.levels().values(), &Tensor::from_slice::<f32>(&levels), 1e-6, "levels");
+            let free = searched(
+                SlbParameters::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) },
+                bits,
+            );
+            assert_close(
+                &free.levels().values(),
+                &Tensor::from_slice::<f32>(&levels),
+                1e-6,
+                "levels",
+            );
             let weight = random(&SHAPE, 1);
-            let tied = searched(SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, bits), weight }, bits);
+            let tied = searched(
+                SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, bits), weight },
+                bits,
+            );
             for searched in [free, tied] {
                 assert_close(&searched.soft(1e20), &searched.levels().values(), 1e-6, "hot");
-                assert!(!searched.soft(1.0).allclose(&searched.levels().values(), 1e-2, 1e-2, false));
+                assert!(!searched.soft(1.0).allclose(
+                    &searched.levels().values(),
+                    1e-2,
+                    1e-2,
+                    false
+                ));
             }
         }
     }
@@ -199,9 +242,14 @@ mod tests {
     #[test]
     fn a_warm_start_keeps_the_trained_weight_and_packs_without_loss() {
         let weight = random(&[4, 75], 2).pow_tensor_scalar(3);
-        let levels =
-            searched(SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, 4), weight: weight.copy() }, 4)
-                .levels();
+        let levels = searched(
+            SlbParameters::Tied {
+                reach: SlbParameters::best_reach(&weight, 4),
+                weight: weight.copy(),
+            },
+            4,
+        )
+        .levels();
         assert_close(&levels.values(), &weight, 0.12, "tuned");
         assert!(
             searched(SlbParameters::Free { logits: SlbParameters::logits_near(&weight, 4) }, 4)

@@ -29,7 +29,8 @@ pub fn restore(
 ) -> Result<Option<Rc<dyn QuantizedWeight>>> {
     let weight = format!("{path}.weight");
     if files.optional(&format!("{path}.SCB"))?.is_some() {
-        let (codes, scales) = (files.read(&weight, &shape)?, files.read(&format!("{path}.SCB"), &shape[..1])?);
+        let (codes, scales) =
+            (files.read(&weight, &shape)?, files.read(&format!("{path}.SCB"), &shape[..1])?);
         return Ok(Some(Rc::new(Int8 {
             codes: codes.to_kind(Kind::Int8),
             scales: scales.to_kind(Kind::Float),
@@ -40,8 +41,9 @@ pub fn restore(
     if files.optional(&format!("{weight}.steps"))?.is_some() {
         return Ok(Some(Rc::new(hqq(files, &weight, shape, settings, compute)?)));
     }
-    let mut states =
-        QuantType::ALL.iter().map(|kind| files.optional(&format!("{weight}.quant_state.bitsandbytes__{kind}")));
+    let mut states = QuantType::ALL
+        .iter()
+        .map(|kind| files.optional(&format!("{weight}.quant_state.bitsandbytes__{kind}")));
     let Some(state) = states.find_map(Result::transpose).transpose()? else { return Ok(None) };
     let state: Value = serde_json::from_slice(&Vec::<u8>::try_from(state)?)?;
 
@@ -53,8 +55,11 @@ pub fn restore(
     let Some(codes) = codes.filter(|codes| usual && codes.numel() == count.div_ceil(2)) else {
         return Err(msg!("tensor-quant-state", name = weight, state = state.to_string()).into());
     };
-    let part = |name: &str, length: usize| files.read(&format!("{weight}.{name}"), &[length as i64]);
-    let floats = |name: &str, length: usize| part(name, length).map(|tensor: Tensor| tensor.to_kind(Kind::Float));
+    let part =
+        |name: &str, length: usize| files.read(&format!("{weight}.{name}"), &[length as i64]);
+    let floats = |name: &str, length: usize| {
+        part(name, length).map(|tensor: Tensor| tensor.to_kind(Kind::Float))
+    };
     let scales = match state["nested_offset"].as_f64() {
         None => Scales::Exact(floats("absmax", blocks)?),
         Some(mean) => Scales::Nested {
@@ -69,13 +74,24 @@ pub fn restore(
     Ok(Some(Rc::new(FourBit { codes, scales, codebook, shape, compute })))
 }
 
-fn hqq(files: &WeightFiles, weight: &str, shape: [i64; 2], settings: &Quantization, compute: Compute) -> Result<Hqq> {
+fn hqq(
+    files: &WeightFiles,
+    weight: &str,
+    shape: [i64; 2],
+    settings: &Quantization,
+    compute: Compute,
+) -> Result<Hqq> {
     let (bits, group_size) = (settings.quant_bits, u64::from(settings.hqq_group_size));
     let groups = ((shape[0] * shape[1]) as u64).div_ceil(group_size);
-    let bytes = files.read(weight, &[(groups * group_size).div_ceil(8) as i64 * i64::from(bits)])?;
+    let bytes =
+        files.read(weight, &[(groups * group_size).div_ceil(8) as i64 * i64::from(bits)])?;
     let per_group = |name| files.read(&format!("{weight}.{name}"), &[groups as i64, 1]);
     Ok(Hqq {
-        codes: PackedCodes::from_bytes(bytes.to_kind(Kind::Uint8), bits, (groups * group_size) as i64),
+        codes: PackedCodes::from_bytes(
+            bytes.to_kind(Kind::Uint8),
+            bits,
+            (groups * group_size) as i64,
+        ),
         steps: per_group("steps")?.to_kind(Kind::Half),
         lowest: per_group("lowest")?.to_kind(Kind::Half),
         group_size: group_size as i64,
@@ -98,7 +114,10 @@ pub(super) fn four_bit(weight: &FourBit, kind: QuantType, float: Kind) -> Named 
             (state["nested_dtype"], state["nested_offset"]) = ("float32".into(), (*mean).into());
         }
     }
-    add(&format!("quant_state.bitsandbytes__{kind}"), &Tensor::from_slice(state.to_string().as_bytes()));
+    add(
+        &format!("quant_state.bitsandbytes__{kind}"),
+        &Tensor::from_slice(state.to_string().as_bytes()),
+    );
     let parts = parts.into_iter().map(|(name, tensor)| (format!("weight.{name}"), tensor));
     parts.chain([("weight".to_owned(), weight.codes.view([-1, 1]))]).collect()
 }

@@ -28,7 +28,9 @@ impl Context {
     /// A GPU starts with the portable kernels, and gets its own from `twins::choose`.
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
         let mut budget = DeviceBudget::new(hardware, gpu);
-        let Some(index) = gpu else { return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), budget } };
+        let Some(index) = gpu else {
+            return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), budget };
+        };
         ffi::select_gpu(index);
         budget.bytes = ffi::gpu_free_bytes(index).unwrap_or(budget.bytes);
         Context { device: Device::Cuda(index), kernels: Kernels::Portable, budget }
@@ -36,9 +38,15 @@ impl Context {
 
     pub fn precision(&self, params: &Params) -> Precision {
         let dtypes = self.budget.dtypes;
-        let compute =
-            |dtype| Compute { kind: kind_of(dtype), native: dtypes.storage(dtype) == dtype, kernels: self.kernels };
-        Precision { dense: compute(dtypes.dense(params)), quantized: compute(dtypes.quantized(params)) }
+        let compute = |dtype| Compute {
+            kind: kind_of(dtype),
+            native: dtypes.storage(dtype) == dtype,
+            kernels: self.kernels,
+        };
+        Precision {
+            dense: compute(dtypes.dense(params)),
+            quantized: compute(dtypes.quantized(params)),
+        }
     }
 
     /// Copies the values to the device without a host synchronization.

@@ -15,11 +15,13 @@ use crate::ffi::panic_text;
 use crate::runtime::reporter::stop_request;
 
 /// How libtorch's CPU and CUDA allocators, and cuBLAS, say so.
-const OUT_OF_MEMORY: &[&str] = &["can't allocate memory", "out of memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED"];
+const OUT_OF_MEMORY: &[&str] =
+    &["can't allocate memory", "out of memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED"];
 
 /// tch reports libtorch's errors by panicking.
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(anyhow!(panic_text(&*payload))))
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|payload| Err(anyhow!(panic_text(&*payload))))
 }
 
 /// The error that unwinds a run when one of its processes has died, or does not answer.

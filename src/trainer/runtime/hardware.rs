@@ -11,10 +11,12 @@ use crate::ffi;
 
 pub fn probe() -> Hardware {
     let count = if Cuda::is_available() { Cuda::device_count() as usize } else { 0 };
-    let hidden = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|list| ["", "-1"].contains(&list.trim()));
+    let hidden =
+        std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|list| ["", "-1"].contains(&list.trim()));
     Hardware {
         libtorch: ffi::libtorch_version(),
-        libtorch_has_cuda: std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("libtorch_cuda")),
+        libtorch_has_cuda: std::fs::read_to_string("/proc/self/maps")
+            .is_ok_and(|maps| maps.contains("libtorch_cuda")),
         driver_cuda: ffi::driver_cuda_version(),
         cpu_threads: tch::get_num_threads() as u32,
         memory_mib: host_memory_mib(),
@@ -33,7 +35,10 @@ pub fn probe_for(settings: &nibble::params::Device) -> Hardware {
         && settings.choice() == Some(DeviceChoice::Auto)
         && let Ok(report) = Command::new("nvidia-smi").args(Gpu::USE_QUERY).output()
     {
-        hardware.gpus.iter_mut().for_each(|gpu| gpu.note_use(&String::from_utf8_lossy(&report.stdout)));
+        hardware
+            .gpus
+            .iter_mut()
+            .for_each(|gpu| gpu.note_use(&String::from_utf8_lossy(&report.stdout)));
     }
     hardware
 }
@@ -42,7 +47,13 @@ fn describe_gpus(count: usize) -> Vec<Gpu> {
     let build_settings = (count > 0).then(ffi::cuda_build_settings).flatten().unwrap_or_default();
     let describe = |index| {
         let gpu = ffi::describe_gpu(index).unwrap_or_default();
-        Gpu { lacks_kernels: lacks_kernels(&build_settings, gpu.compute_major * 10 + gpu.compute_minor), ..gpu }
+        Gpu {
+            lacks_kernels: lacks_kernels(
+                &build_settings,
+                gpu.compute_major * 10 + gpu.compute_minor,
+            ),
+            ..gpu
+        }
     };
     (0..count).map(describe).collect()
 }
@@ -51,18 +62,24 @@ fn describe_gpus(count: usize) -> Vec<Gpu> {
 /// PTX (`code=compute_86`) on every later one. A build that lists neither is given the benefit of the doubt.
 fn lacks_kernels(build_settings: &str, capability: u32) -> bool {
     let targets = |flag: &'static str| {
-        let leading_number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
+        let leading_number =
+            |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
         build_settings.split(flag).skip(1).filter_map(leading_number)
     };
-    let has_machine_code = targets("code=sm_").any(|built| built / 10 == capability / 10 && built <= capability);
+    let has_machine_code =
+        targets("code=sm_").any(|built| built / 10 == capability / 10 && built <= capability);
     let has_ptx = targets("code=compute_").any(|built| built <= capability);
     build_settings.contains("code=") && !has_machine_code && !has_ptx
 }
 
 pub fn host_memory_mib() -> u64 {
-    let from_slurm =
-        nibble::util::env::env_var("SLURM_MEM_PER_NODE").and_then(|mib| mib.parse().ok()).filter(|&mib| mib > 0);
-    container_limit_mib().into_iter().chain(from_slurm).fold(proc_mib("/proc/meminfo", "MemTotal:"), u64::min)
+    let from_slurm = nibble::util::env::env_var("SLURM_MEM_PER_NODE")
+        .and_then(|mib| mib.parse().ok())
+        .filter(|&mib| mib > 0);
+    container_limit_mib()
+        .into_iter()
+        .chain(from_slurm)
+        .fold(proc_mib("/proc/meminfo", "MemTotal:"), u64::min)
 }
 
 pub fn peak_memory_mib(device: Device) -> u64 {
@@ -73,12 +90,17 @@ pub fn peak_memory_mib(device: Device) -> u64 {
 }
 
 fn container_limit_mib() -> Option<u64> {
-    Some(std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok()?.trim().parse::<u64>().ok()? >> 20)
+    Some(
+        std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok()?.trim().parse::<u64>().ok()?
+            >> 20,
+    )
 }
 
 fn proc_mib(path: &str, label: &str) -> u64 {
     let text = std::fs::read_to_string(path).unwrap_or_default();
-    let kib = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok());
+    let kib = text
+        .lines()
+        .find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok());
     kib.unwrap_or(0) / 1024
 }
 
@@ -89,7 +111,10 @@ mod tests {
     #[test]
     fn machine_code_serves_its_major_version_and_ptx_all_later_ones() {
         let flags = "-gencode;arch=compute_75,code=sm_75;-gencode;arch=compute_86,code=sm_86\n";
-        assert_eq!([70, 75, 80, 89, 120].map(|card| lacks_kernels(flags, card)), [true, false, true, false, true]);
+        assert_eq!(
+            [70, 75, 80, 89, 120].map(|card| lacks_kernels(flags, card)),
+            [true, false, true, false, true]
+        );
         assert!(!lacks_kernels(&format!("{flags};-gencode;arch=compute_90,code=compute_90"), 120));
     }
 }

@@ -28,7 +28,8 @@ pub fn stop_request() -> Message {
 
 impl Reporter {
     pub fn open(folder: RunFolder) -> Result<Reporter, Message> {
-        let events = EventWriter::open(&folder.events()).map_err(|error| unwritable(&folder.events(), error))?;
+        let events = EventWriter::open(&folder.events())
+            .map_err(|error| unwritable(&folder.events(), error))?;
         Ok(Reporter { events: Some(Arc::new(events)), ..Reporter::silent(folder) })
     }
 
@@ -63,12 +64,20 @@ impl Reporter {
     }
 
     pub fn check_stop(&self) -> Result<(), Message> {
-        if self.stop.load(Ordering::Relaxed) || self.folder.stop_requested() { Err(stop_request()) } else { Ok(()) }
+        if self.stop.load(Ordering::Relaxed) || self.folder.stop_requested() {
+            Err(stop_request())
+        } else {
+            Ok(())
+        }
     }
 
     /// Cheap enough to call for each row. It is also where long work ends when asked to stop.
     pub fn progress(&self, phase: Phase, done: u64, total: u64) -> Result<(), Message> {
-        if self.last_progress.get().is_some_and(|(last, at)| last == phase && at.elapsed() < PROGRESS_INTERVAL) {
+        if self
+            .last_progress
+            .get()
+            .is_some_and(|(last, at)| last == phase && at.elapsed() < PROGRESS_INTERVAL)
+        {
             return Ok(());
         }
         self.last_progress.set(Some((phase, Instant::now())));
@@ -78,12 +87,18 @@ impl Reporter {
 }
 
 fn log_line(event: &Event) -> Option<String> {
-    let figure = |value: Option<f64>| value.map_or("not finite".to_owned(), |value| format!("{value:.4}"));
+    let figure =
+        |value: Option<f64>| value.map_or("not finite".to_owned(), |value| format!("{value:.4}"));
     Some(match event {
         Event::Phase { .. } | Event::Submitted => return None,
-        Event::Started { pid } => format!("nibble-trainer {} started as process {pid}", env!("CARGO_PKG_VERSION")),
+        Event::Started { pid } => {
+            format!("nibble-trainer {} started as process {pid}", env!("CARGO_PKG_VERSION"))
+        }
         Event::Device { device, precision } => {
-            format!("device: {device}{}", precision.map_or(String::new(), |dtype| format!(", in {dtype}")))
+            format!(
+                "device: {device}{}",
+                precision.map_or(String::new(), |dtype| format!(", in {dtype}"))
+            )
         }
         Event::Plan(plan) => format!(
             "{} steps over {} rows, {} validation rows, {} trainable parameters",
@@ -96,15 +111,24 @@ fn log_line(event: &Event) -> Option<String> {
             figure(step.loss),
             step.lr,
             step.grad_norm.map_or(String::new(), |norm| format!("  gradient norm {norm:.4}")),
-            step.temperature.map_or(String::new(), |temperature| format!("  temperature {temperature:.2}")),
-            step.speed.tokens_per_second.map_or(String::new(), |speed| format!("  {speed:.0} tokens/s")),
-            step.speed.samples_per_second.map_or(String::new(), |speed| format!("  {speed:.0} samples/s")),
+            step.temperature
+                .map_or(String::new(), |temperature| format!("  temperature {temperature:.2}")),
+            step.speed
+                .tokens_per_second
+                .map_or(String::new(), |speed| format!("  {speed:.0} tokens/s")),
+            step.speed
+                .samples_per_second
+                .map_or(String::new(), |speed| format!("  {speed:.0} samples/s")),
         ),
         Event::Eval { step, metrics } => {
-            let figures = metrics.iter().map(|(name, value)| format!("  {name} {}", (value * 1e4).round() / 1e4));
+            let figures = metrics
+                .iter()
+                .map(|(name, value)| format!("  {name} {}", (value * 1e4).round() / 1e4));
             format!("validation at step {step}{}", figures.collect::<String>())
         }
-        Event::Sample(sample) => format!("sample at step {}: {:?}", sample.step, sample.outputs.first()?),
+        Event::Sample(sample) => {
+            format!("sample at step {}: {:?}", sample.step, sample.outputs.first()?)
+        }
         Event::Checkpoint { step } => format!("saved a checkpoint at step {step}"),
         Event::Warning { message } => format!("warning: {message}"),
         Event::Stopped => "stopped".to_owned(),

@@ -17,7 +17,8 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 pub fn say(answer: Answer) -> Result<(), Message> {
-    writeln!(std::io::stdout(), "{}", serde_json::json!(answer)).map_err(|error| unwritable("stdout".as_ref(), error))
+    writeln!(std::io::stdout(), "{}", serde_json::json!(answer))
+        .map_err(|error| unwritable("stdout".as_ref(), error))
 }
 
 pub fn warn(message: Message) -> Result<(), Message> {

@@ -32,7 +32,9 @@ pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
     let Some(&(_, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
         return Err(msg!("tensor-dtype", name = name, dtype = info.dtype.to_string()));
     };
-    let bytes = filled::<u8, _>(info.data_offsets.1 - info.data_offsets.0, |bytes| file.read_into(info, 0, bytes))?;
+    let bytes = filled::<u8, _>(info.data_offsets.1 - info.data_offsets.0, |bytes| {
+        file.read_into(info, 0, bytes)
+    })?;
     let shape: Vec<i64> = info.shape.iter().map(|&size| size as i64).collect();
     Ok(Some(bytes.view_dtype(kind).view(&shape[..])))
 }
@@ -97,9 +99,16 @@ pub fn checksum(tensor: &Tensor) -> u32 {
 }
 
 /// One metadata entry only: several would be written in a random order.
-pub fn write(path: &Path, tensors: &[(String, Tensor)], (key, value): (&str, &str)) -> io::Result<()> {
+pub fn write(
+    path: &Path,
+    tensors: &[(String, Tensor)],
+    (key, value): (&str, &str),
+) -> io::Result<()> {
     let stored = tensors.iter().map(|(name, tensor)| {
-        (name, Stored { tensor, shape: tensor.size().into_iter().map(|size| size as usize).collect() })
+        (
+            name,
+            Stored { tensor, shape: tensor.size().into_iter().map(|size| size as usize).collect() },
+        )
     });
     let metadata = HashMap::from([(key.to_owned(), value.to_owned())]);
     // safetensors writes through a temporary file, which only its owner may read.
@@ -113,7 +122,8 @@ pub fn write(path: &Path, tensors: &[(String, Tensor)], (key, value): (&str, &st
 
 /// Values spread evenly over ±`bound`. They are drawn on the host, so every device starts from the same ones.
 pub fn uniform(shape: &[i64], bound: f32, mut stream: impl rand::RngExt) -> Tensor {
-    let values: Vec<f32> = (0..shape.iter().product()).map(|_| (stream.random::<f32>() * 2.0 - 1.0) * bound).collect();
+    let values: Vec<f32> =
+        (0..shape.iter().product()).map(|_| (stream.random::<f32>() * 2.0 - 1.0) * bound).collect();
     Tensor::from_slice(&values).view(shape)
 }
 

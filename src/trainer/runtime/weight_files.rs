@@ -43,7 +43,11 @@ impl<'a> WeightFiles<'a> {
         let of_file = |file: &TensorFile| {
             let describe = |name: String| {
                 let info = file.info(&name)?;
-                Some((name, info.shape.iter().map(|&size| size as i64).collect(), tensor_io::float_kind(info.dtype)))
+                Some((
+                    name,
+                    info.shape.iter().map(|&size| size as i64).collect(),
+                    tensor_io::float_kind(info.dtype),
+                ))
             };
             Vec::from_iter(file.names().into_iter().filter_map(describe))
         };
@@ -53,11 +57,13 @@ impl<'a> WeightFiles<'a> {
     /// On the device, in its stored dtype unless that is wider than f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
         let name = nibble::model::vision::stored_name(name);
-        let found = find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, &name));
+        let found =
+            find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, &name));
         let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
         self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
         (self.on_progress)(self.bytes_read.get(), self.bytes)?;
-        let tensor = if tensor.kind() == Kind::Double { tensor.to_kind(Kind::Float) } else { tensor };
+        let tensor =
+            if tensor.kind() == Kind::Double { tensor.to_kind(Kind::Float) } else { tensor };
         Ok(Some(tensor.to(self.device)))
     }
 
@@ -65,7 +71,9 @@ impl<'a> WeightFiles<'a> {
         let tensor = self.optional(name)?.ok_or_else(|| msg!("tensor-missing", name = name))?;
         if tensor.size() != shape {
             let (found, expected) = (format!("{:?}", tensor.size()), format!("{shape:?}"));
-            return Err(msg!("tensor-shape", name = name, found = found, expected = expected).into());
+            return Err(
+                msg!("tensor-shape", name = name, found = found, expected = expected).into()
+            );
         }
         Ok(tensor)
     }

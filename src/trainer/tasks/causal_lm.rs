@@ -46,7 +46,10 @@ pub struct Packed {
 impl Packed {
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
         let tokens = decoder.embed(&self.ids, &self.images, pass);
-        decoder.score(&decoder.hidden_after(tokens, &self.lengths, &self.predicting, None, pass), &self.labels)
+        decoder.score(
+            &decoder.hidden_after(tokens, &self.lengths, &self.predicting, None, pass),
+            &self.labels,
+        )
     }
 }
 
@@ -68,7 +71,9 @@ impl Batch for Packed {
                 }
                 batch.ids.extend(row.ids.iter().copied().map(i64::from));
                 batch.lengths.push(row.ids.len() as i64);
-                batch.images.extend(row.seen.as_deref().filter(|_| is_own).map(ImageInput::of).transpose()?);
+                batch.images.extend(
+                    row.seen.as_deref().filter(|_| is_own).map(ImageInput::of).transpose()?,
+                );
             }
             Ok(batch)
         };
@@ -90,10 +95,15 @@ impl CausalLm<'_> {
         match &self.shown.0 {
             Example::Chat(Chat { turns, tools }) => {
                 let asked_at = turns.iter().position(|turn| turn.role == Role::User).unwrap_or(0);
-                let reply_at = (asked_at..turns.len()).find(|&at| turns[at].is_reply()).unwrap_or(turns.len());
-                let ids =
-                    self.tokenizer.encode_prompt(&Chat { turns: turns[..reply_at].to_vec(), tools: tools.clone() })?;
-                let content = |at: Option<usize>| at.and_then(|at| turns.get(at)).map(|turn| turn.content.clone());
+                let reply_at =
+                    (asked_at..turns.len()).find(|&at| turns[at].is_reply()).unwrap_or(turns.len());
+                let ids = self.tokenizer.encode_prompt(&Chat {
+                    turns: turns[..reply_at].to_vec(),
+                    tools: tools.clone(),
+                })?;
+                let content = |at: Option<usize>| {
+                    at.and_then(|at| turns.get(at)).map(|turn| turn.content.clone())
+                };
                 Ok((
                     ids,
                     content(reply_at.checked_sub(1)).unwrap_or_default(),
@@ -103,14 +113,22 @@ impl CausalLm<'_> {
             Example::Fields(fields) => {
                 let mut chat = Chat::about_image(fields);
                 let reply = chat.turns.pop().map(|turn| turn.content).unwrap_or_default();
-                let prompt = format!("[{}] {}", nibble::params::plain(&fields.values["image"]), chat.turns[0].content);
+                let prompt = format!(
+                    "[{}] {}",
+                    nibble::params::plain(&fields.values["image"]),
+                    chat.turns[0].content
+                );
                 Ok((self.tokenizer.encode_prompt(&chat)?, prompt, reply))
             }
             _ => {
                 let ids = &self.shown.1.ids;
                 let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
                 let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
-                Ok((opening.to_vec(), self.tokenizer.decode(opening)?, self.tokenizer.decode(rest)?))
+                Ok((
+                    opening.to_vec(),
+                    self.tokenizer.decode(opening)?,
+                    self.tokenizer.decode(rest)?,
+                ))
             }
         }
     }
@@ -135,9 +153,20 @@ impl Task for CausalLm<'_> {
         batch.score(&self.model.decoder, pass).loss
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(
+        &self,
+        rows: &[&Tokenized],
+        process_group: &ProcessGroup,
+        reporter: &Reporter,
+    ) -> Result<Metrics> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        mean_scores(&self.model.decoder, rows, self.limits(self.params.valid_batch_size()), process_group, on_progress)
+        mean_scores(
+            &self.model.decoder,
+            rows,
+            self.limits(self.params.valid_batch_size()),
+            process_group,
+            on_progress,
+        )
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
@@ -152,7 +181,11 @@ impl Task for CausalLm<'_> {
         let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
         let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
         let image = self.shown.1.seen.as_deref().map(ImageInput::of).transpose()?;
-        let room = if image.is_some() { ids.len() } else { (data.max_length as usize).min(positions - max_new_tokens) };
+        let room = if image.is_some() {
+            ids.len()
+        } else {
+            (data.max_length as usize).min(positions - max_new_tokens)
+        };
         let request = Generation {
             prompt: &ids[ids.len().saturating_sub(room)..],
             image,
@@ -162,7 +195,8 @@ impl Task for CausalLm<'_> {
             seed: job.seed.into(),
         };
         let outputs = generate(&self.model.decoder, request, reporter)?;
-        let outputs = outputs.iter().map(|ids| self.tokenizer.decode(ids)).collect::<Result<_, _>>()?;
+        let outputs =
+            outputs.iter().map(|ids| self.tokenizer.decode(ids)).collect::<Result<_, _>>()?;
         Ok(Some(Sample { step, prompt, reference, outputs }))
     }
 

@@ -33,20 +33,39 @@ pub struct Continuation {
 }
 
 impl Continuation {
-    pub fn new(decoder: &Decoder, prompt: &[u32], image: Option<ImageInput>, rows: usize, pass: Pass) -> Continuation {
+    pub fn new(
+        decoder: &Decoder,
+        prompt: &[u32],
+        image: Option<ImageInput>,
+        rows: usize,
+        pass: Pass,
+    ) -> Continuation {
         let unread = prompt.iter().copied().map(i64::from).collect();
-        Continuation { cache: Cache::for_one_row(decoder), pass, rows, unread, image, has_begun: false }
+        Continuation {
+            cache: Cache::for_one_row(decoder),
+            pass,
+            rows,
+            unread,
+            image,
+            has_begun: false,
+        }
     }
 
     /// Each row's next token. A draw is in [0, 1), and 0 takes the likeliest.
-    pub fn next(&mut self, decoder: &Decoder, sampling: Sampling, draws: &[f32]) -> Result<Vec<u32>> {
+    pub fn next(
+        &mut self,
+        decoder: &Decoder,
+        sampling: Sampling,
+        draws: &[f32],
+    ) -> Result<Vec<u32>> {
         let (_no_grad, count) = (tch::no_grad_guard(), self.unread.len() as i64);
         let (lengths, wanted) = match self.has_begun {
             true => (vec![1; self.rows], Vec::from_iter(0..count)),
             false => (vec![count], vec![count - 1; self.rows]),
         };
         let tokens = decoder.embed(&self.unread, self.image.take().as_slice(), self.pass);
-        let hidden = decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.cache), self.pass);
+        let hidden =
+            decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.cache), self.pass);
         if !std::mem::replace(&mut self.has_begun, true) {
             self.cache.fork(self.rows);
         }
@@ -65,14 +84,21 @@ pub struct Generation<'a> {
 }
 
 /// The first output takes the likeliest token each time; the others draw theirs. A stop token is left out.
-pub fn generate(decoder: &Decoder, request: Generation, reporter: &Reporter) -> Result<Vec<Vec<u32>>> {
+pub fn generate(
+    decoder: &Decoder,
+    request: Generation,
+    reporter: &Reporter,
+) -> Result<Vec<Vec<u32>>> {
     let mut stream = random::stream(request.seed, "generate", 0);
-    let mut continuation = Continuation::new(decoder, request.prompt, request.image, request.outputs, Pass::Eval);
+    let mut continuation =
+        Continuation::new(decoder, request.prompt, request.image, request.outputs, Pass::Eval);
     let mut outputs = vec![Vec::new(); request.outputs];
     let mut ended = vec![false; request.outputs];
     for made in 0..request.max_new_tokens {
         reporter.progress(Phase::Sample, made as u64, request.max_new_tokens as u64)?;
-        let draws = Vec::from_iter((0..request.outputs).map(|row| if row == 0 { 0.0 } else { stream.random() }));
+        let draws = Vec::from_iter(
+            (0..request.outputs).map(|row| if row == 0 { 0.0 } else { stream.random() }),
+        );
         let next = continuation.next(decoder, VARIED, &draws)?;
         for ((output, ended), id) in outputs.iter_mut().zip(&mut ended).zip(next) {
             *ended |= request.stop_ids.contains(&id);
@@ -86,12 +112,17 @@ pub fn generate(decoder: &Decoder, request: Generation, reporter: &Reporter) -> 
 }
 
 /// For each row, the token at which the running probability passes that row's draw.
-fn pick(logits: &Tensor, Sampling { temperature, top_k, top_p }: Sampling, draws: &[f32]) -> Tensor {
+fn pick(
+    logits: &Tensor,
+    Sampling { temperature, top_k, top_p }: Sampling,
+    draws: &[f32],
+) -> Tensor {
     let candidates = top_k.min(logits.size()[1]);
     let (top, ids) = logits.topk(candidates, 1, true, true);
     let running = (top / temperature.max(1e-6)).softmax(1, Kind::Float).cumsum(1, Kind::Float);
-    let rank_of =
-        |share: &Tensor| running.lt_tensor(share).sum_dim_intlist(1, true, Kind::Int64).clamp_max(candidates - 1);
+    let rank_of = |share: &Tensor| {
+        running.lt_tensor(share).sum_dim_intlist(1, true, Kind::Int64).clamp_max(candidates - 1)
+    };
     let mut draws = Tensor::from_slice(draws).to(logits.device()).unsqueeze(1);
     if top_p < 1.0 {
         draws *= running.gather(1, &rank_of(&draws.full_like(top_p)), false);
@@ -106,7 +137,9 @@ mod tests {
     #[test]
     fn top_p_keeps_the_fewest_tokens_that_reach_it() {
         let logits = Tensor::from_slice(&[0.2_f32, 0.5, 0.3]).log().repeat([3, 1]);
-        let picked = |top_p| pick(&logits, Sampling { temperature: 1.0, top_k: 9, top_p }, &[0.0, 0.6, 0.99]);
+        let picked = |top_p| {
+            pick(&logits, Sampling { temperature: 1.0, top_k: 9, top_p }, &[0.0, 0.6, 0.99])
+        };
         let picks = [1.0, 0.7, 0.1].map(|top_p| Vec::<i64>::try_from(picked(top_p)).unwrap());
         assert_eq!(picks, [[1, 2, 0], [1, 1, 2], [1, 1, 1]]);
     }

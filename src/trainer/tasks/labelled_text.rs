@@ -8,7 +8,9 @@ use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::describe;
 use nibble::model::BaseModel;
 use nibble::params::Params;
-use nibble::protocol::{Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
+use nibble::protocol::{
+    Metrics, Phase, Predictions, Sample, Summary, TextPrediction, confusion, spread_over,
+};
 use serde_json::Value;
 use tch::Tensor;
 
@@ -52,10 +54,14 @@ impl LabelledText<'_> {
             predicted: nibble::params::plain(&prediction["output"]),
         };
         let mut predictions = Predictions::new(labels.clone());
-        predictions.texts = spread_over(scored, self.params.evaluation.num_samples as usize).map(text).collect();
+        predictions.texts =
+            spread_over(scored, self.params.evaluation.num_samples as usize).map(text).collect();
         predictions.confusion = confusion(scored.iter().filter_map(classes));
-        predictions
-            .plot(scored.iter().map(|(row, own)| [objectives::true_number(row), objectives::number(&own["value"])]));
+        predictions.plot(
+            scored.iter().map(|(row, own)| {
+                [objectives::true_number(row), objectives::number(&own["value"])]
+            }),
+        );
         predictions
     }
 }
@@ -77,16 +83,31 @@ impl Task for LabelledText<'_> {
 
     fn loss(&self, batch: &Rows, pass: Pass) -> Tensor {
         self.latest.take();
-        self.objective.loss(&self.network, &self.objective.forward(&self.network, &batch.rows, pass), batch)
+        self.objective.loss(
+            &self.network,
+            &self.objective.forward(&self.network, &batch.rows, pass),
+            batch,
+        )
     }
 
-    fn evaluate(&self, rows: &[&Tokenized], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(
+        &self,
+        rows: &[&Tokenized],
+        process_group: &ProcessGroup,
+        reporter: &Reporter,
+    ) -> Result<Metrics> {
         let limits = self.limits(self.params.valid_batch_size());
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        let (metrics, scored) =
-            objectives::evaluate(&*self.objective, &self.network, rows, limits, process_group, on_progress)?;
-        let is_final_part =
-            rows.len() == self.scored.len() && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
+        let (metrics, scored) = objectives::evaluate(
+            &*self.objective,
+            &self.network,
+            rows,
+            limits,
+            process_group,
+            on_progress,
+        )?;
+        let is_final_part = rows.len() == self.scored.len()
+            && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
         // Early stopping may go back to other weights.
         if is_final_part && self.params.training.early_stopping_patience.is_none() {
             self.latest.replace(Some(self.summarise(&scored)));
@@ -99,9 +120,10 @@ impl Task for LabelledText<'_> {
             return Ok(None);
         }
         let afresh = || {
-            let (limits, on_progress) = (self.limits(self.params.valid_batch_size()), &|done, total| {
-                reporter.progress(Phase::Evaluate, done, total)
-            });
+            let (limits, on_progress) =
+                (self.limits(self.params.valid_batch_size()), &|done, total| {
+                    reporter.progress(Phase::Evaluate, done, total)
+                });
             objectives::evaluate(
                 &*self.objective,
                 &self.network,

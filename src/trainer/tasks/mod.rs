@@ -42,10 +42,9 @@ impl MicroBatchLimits {
     fn micro_batches<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
         let (mut groups, mut tokens) = (Vec::<Vec<_>>::new(), 0);
         for &row in rows {
-            match groups
-                .last_mut()
-                .filter(|process_group| process_group.len() < self.rows && tokens + row.ids.len() <= self.tokens)
-            {
+            match groups.last_mut().filter(|process_group| {
+                process_group.len() < self.rows && tokens + row.ids.len() <= self.tokens
+            }) {
                 Some(process_group) => process_group.push(row),
                 None => {
                     groups.push(vec![row]);
@@ -121,7 +120,12 @@ pub trait Task {
     fn loss(&self, batch: &Self::Batch, pass: Pass) -> Tensor;
 
     /// Of one row or more. Every rank of the group calls it with the same rows.
-    fn evaluate(&self, rows: &[&Row<Self>], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics>;
+    fn evaluate(
+        &self,
+        rows: &[&Row<Self>],
+        process_group: &ProcessGroup,
+        reporter: &Reporter,
+    ) -> Result<Metrics>;
 
     /// Outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

@@ -13,8 +13,12 @@ use crate::runtime::distributed::{ExactF64, ProcessGroup};
 
 /// `loss` is summed over the targets.
 pub fn finite(loss: f64, targets: u64, others: Figures) -> Metrics {
-    let figures = [("loss", loss / targets as f64), ("targets", targets as f64)].into_iter().chain(others);
-    figures.filter(|(_, value)| value.is_finite()).map(|(name, value)| (name.to_owned(), value)).collect()
+    let figures =
+        [("loss", loss / targets as f64), ("targets", targets as f64)].into_iter().chain(others);
+    figures
+        .filter(|(_, value)| value.is_finite())
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }
 
 /// Of predicting the next token.
@@ -30,7 +34,8 @@ pub fn mean_scores(
         let score = |batch: Packed| {
             on_progress(done as u64, rows.len() as u64)?;
             let Score { loss, correct } = batch.score(decoder, Pass::Eval);
-            Ok([loss.double_value(&[]), correct.double_value(&[]), batch.targets() as f64].map(ExactF64::new))
+            Ok([loss.double_value(&[]), correct.double_value(&[]), batch.targets() as f64]
+                .map(ExactF64::new))
         };
         Packed::collate(chunk, limits, None)?.into_iter().map(score).collect::<Result<Vec<_>>>()
     })?;

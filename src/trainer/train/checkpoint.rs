@@ -51,20 +51,27 @@ impl<T: Task> Training<'_, T> {
         if step == self.saved.0 || self.state.bad_streak > 0 || !process_group.is_leader() {
             return Ok(());
         }
-        self.state.peak_memory_mib = self.state.peak_memory_mib.max(peak_memory_mib(context.device));
+        self.state.peak_memory_mib =
+            self.state.peak_memory_mib.max(peak_memory_mib(context.device));
         let tensors = self.tensors();
         let header = serde_json::to_string(&Header {
             format_version: FORMAT_VERSION,
             params: params.clone(),
             identity: self.setup.identity.clone(),
             state: self.state.clone(),
-            checksum: tensors.iter().fold(0, |sum, (_, tensor)| sum.wrapping_add(tensor_io::checksum(tensor))),
+            checksum: tensors
+                .iter()
+                .fold(0, |sum, (_, tensor)| sum.wrapping_add(tensor_io::checksum(tensor))),
         })?;
         // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
         reporter.sync()?;
         let path = reporter.folder.checkpoint(step);
         fs::create_dir_all(reporter.folder.checkpoints())
-            .and_then(|()| files::replace(&path, |draft| tensor_io::write(draft, &tensors, (METADATA_KEY, &header))))
+            .and_then(|()| {
+                files::replace(&path, |draft| {
+                    tensor_io::write(draft, &tensors, (METADATA_KEY, &header))
+                })
+            })
             .map_err(|error| unwritable(&path, error))?;
         self.saved = (step, Instant::now());
         Ok(reporter.emit(Event::Checkpoint { step })?)
@@ -76,8 +83,14 @@ impl<T: Task> Training<'_, T> {
         if !process_group.is_leader() {
             return Ok(());
         }
-        let old = reporter.folder.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
-        for step in old.filter(|&step| self.state.best.as_ref().is_none_or(|best| best.step != step)) {
+        let old = reporter
+            .folder
+            .checkpoint_steps()
+            .into_iter()
+            .skip(params.logging.save_total_limit as usize);
+        for step in
+            old.filter(|&step| self.state.best.as_ref().is_none_or(|best| best.step != step))
+        {
             files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
         }
         Ok(())
@@ -121,16 +134,20 @@ impl<T: Task> Training<'_, T> {
                 continue;
             };
             protocol::check_format(&path, &header["format_version"])?;
-            let header: Header = serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
+            let header: Header =
+                serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
             self.check_same_run(&header)?;
             restore(&file, self.tensors())?;
             // Another device may need loss scaling where the first did not, or the reverse.
-            let scaler = self.state.scaler.take().map(|fresh| header.state.scaler.clone().unwrap_or(fresh));
-            (self.state, self.saved.0) = (State { scaler, precision: self.state.precision, ..header.state }, step);
+            let scaler =
+                self.state.scaler.take().map(|fresh| header.state.scaler.clone().unwrap_or(fresh));
+            (self.state, self.saved.0) =
+                (State { scaler, precision: self.state.precision, ..header.state }, step);
             break;
         }
         let mut earlier = EventReader::new(reporter.folder.events(), 0);
-        let attempts = earlier.drain().filter(|record| matches!(record.event, Event::Plan(_))).take(2).count();
+        let attempts =
+            earlier.drain().filter(|record| matches!(record.event, Event::Plan(_))).take(2).count();
         if self.state.step > 0 || attempts > 1 {
             reporter.emit(Event::Resumed { step: self.state.step })?;
         }
@@ -141,12 +158,18 @@ impl<T: Task> Training<'_, T> {
         let changes = self.setup.params.changes_since(&saved.params);
         let (now, then) = (&self.setup.identity, &saved.identity);
         match () {
-            () if !changes.is_empty() => Err(msg!("resume-settings-changed", changes = list(changes))),
-            () if now.model != then.model => Err(msg!("resume-model-changed", version = &then.model)),
+            () if !changes.is_empty() => {
+                Err(msg!("resume-settings-changed", changes = list(changes)))
+            }
+            () if now.model != then.model => {
+                Err(msg!("resume-model-changed", version = &then.model))
+            }
             () if (&now.train_data, &now.test_data) != (&then.train_data, &then.test_data) => {
                 Err(msg!("resume-data-changed", name = "data_path"))
             }
-            () if now.valid_data != then.valid_data => Err(msg!("resume-data-changed", name = "valid_path")),
+            () if now.valid_data != then.valid_data => {
+                Err(msg!("resume-data-changed", name = "valid_path"))
+            }
             () => Ok(()),
         }
     }
@@ -165,11 +188,13 @@ fn open(path: &Path) -> Result<(TensorFile, Value)> {
     let header: Value = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;
     let mut sum = 0_u32;
     for name in file.names() {
-        sum = sum.wrapping_add(tensor_io::read(&file, &name)?.as_ref().map_or(0, tensor_io::checksum));
+        sum = sum
+            .wrapping_add(tensor_io::read(&file, &name)?.as_ref().map_or(0, tensor_io::checksum));
     }
     // A newer format is refused by name, and not set aside as damaged.
     anyhow::ensure!(
-        header["checksum"] == sum || protocol::check_format(path, &header["format_version"]).is_err(),
+        header["checksum"] == sum
+            || protocol::check_format(path, &header["format_version"]).is_err(),
         "checksum"
     );
     Ok((file, header))
@@ -177,7 +202,9 @@ fn open(path: &Path) -> Result<(TensorFile, Value)> {
 
 fn restore(file: &TensorFile, live: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
     for (name, mut tensor) in live {
-        tensor.f_copy_(&tensor_io::read(file, &name)?.ok_or_else(|| msg!("tensor-missing", name = name))?)?;
+        tensor.f_copy_(
+            &tensor_io::read(file, &name)?.ok_or_else(|| msg!("tensor-missing", name = name))?,
+        )?;
     }
     Ok(())
 }

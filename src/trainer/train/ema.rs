@@ -15,9 +15,13 @@ pub struct Average {
 pub struct Swapped<'a>(Option<&'a Average>);
 
 impl Average {
-    pub fn new<'a>(tensors: impl IntoIterator<Item = &'a (String, Tensor)>, settings: &Ema) -> Average {
+    pub fn new<'a>(
+        tensors: impl IntoIterator<Item = &'a (String, Tensor)>,
+        settings: &Ema,
+    ) -> Average {
         let averaged = tensors.into_iter().filter(|_| settings.ema);
-        let pairs = averaged.map(|(name, weight)| (name.clone(), weight.detach(), weight.detach().copy()));
+        let pairs =
+            averaged.map(|(name, weight)| (name.clone(), weight.detach(), weight.detach().copy()));
         Average { pairs: pairs.collect(), settings: settings.clone() }
     }
 
@@ -60,7 +64,10 @@ impl Average {
     }
 
     pub fn state(&self) -> Named {
-        self.pairs.iter().map(|(name, _, average)| (format!("ema.{name}"), average.shallow_clone())).collect()
+        self.pairs
+            .iter()
+            .map(|(name, _, average)| (format!("ema.{name}"), average.shallow_clone()))
+            .collect()
     }
 }
 
@@ -80,8 +87,10 @@ mod tests {
     #[test]
     fn follows_ema_pytorch() {
         let mut weight = Tensor::from(-1.0_f32);
-        let mut average =
-            Average::new(&[("w".to_owned(), weight.shallow_clone())], &Ema { ema: true, ..Ema::default() });
+        let mut average = Average::new(
+            &[("w".to_owned(), weight.shallow_clone())],
+            &Ema { ema: true, ..Ema::default() },
+        );
         let mut seen = Vec::new();
         for update in 0..=200 {
             let _ = weight.fill_(update as f64);
@@ -91,9 +100,14 @@ mod tests {
             drop(swapped);
             assert_eq!(weight.double_value(&[]), update as f64);
         }
-        for (update, expected) in
-            [(9, 0.0), (10, 10.0), (109, 100.0), (110, 102.021_797), (120, 104.383_728), (200, 128.952_103)]
-        {
+        for (update, expected) in [
+            (9, 0.0),
+            (10, 10.0),
+            (109, 100.0),
+            (110, 102.021_797),
+            (120, 104.383_728),
+            (200, 128.952_103),
+        ] {
             assert!((seen[update] - expected).abs() < 1e-4, "{update}: {}", seen[update]);
         }
     }

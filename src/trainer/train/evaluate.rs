@@ -33,10 +33,17 @@ impl<T: Task> Training<'_, T> {
         let loss = |metrics: &Metrics| metrics.get("loss").copied().unwrap_or(f64::INFINITY);
         let to_beat = state.best.as_ref().map_or(f64::INFINITY, |best| loss(&best.metrics));
         // The best needs a checkpoint, and none is written during a run of bad steps.
-        match state.eval.clone().filter(|metrics| loss(metrics) < to_beat && state.bad_streak == 0) {
-            Some(metrics) => (state.best, state.evaluations_since_best) = (Some(Best { step: state.step, metrics }), 0),
+        match state.eval.clone().filter(|metrics| loss(metrics) < to_beat && state.bad_streak == 0)
+        {
+            Some(metrics) => {
+                (state.best, state.evaluations_since_best) =
+                    (Some(Best { step: state.step, metrics }), 0)
+            }
             // While SLB's weights are soft, the hard network's score says little of where it will end.
-            None => state.evaluations_since_best += u32::from(self.setup.task.temperature(state.step - 1).is_none()),
+            None => {
+                state.evaluations_since_best +=
+                    u32::from(self.setup.task.temperature(state.step - 1).is_none())
+            }
         }
     }
 
@@ -59,6 +66,8 @@ impl<T: Task> Training<'_, T> {
     fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {
         let Setup { task, process_group, reporter, .. } = *self.setup;
         // Processors differ in their rounding, and all ranks must agree on when to stop early.
-        (!rows.is_empty()).then(|| process_group.broadcast(task.evaluate(rows, process_group, reporter)?)).transpose()
+        (!rows.is_empty())
+            .then(|| process_group.broadcast(task.evaluate(rows, process_group, reporter)?))
+            .transpose()
     }
 }

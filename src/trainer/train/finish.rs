@@ -15,13 +15,21 @@ use crate::tasks::Task;
 impl<T: Task> Training<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
         let Setup { task, process_group, reporter, .. } = *self.setup;
-        let updates = process_group.broadcast(if process_group.is_leader() { self.return_to_best()? } else { 0 })?;
+        let updates = process_group.broadcast(if process_group.is_leader() {
+            self.return_to_best()?
+        } else {
+            0
+        })?;
         self.broadcast_state()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
-            return Err(msg!("every-step-overflowed", count = state.step).with_kind(ErrorKind::Failed).into());
+            return Err(msg!("every-step-overflowed", count = state.step)
+                .with_kind(ErrorKind::Failed)
+                .into());
         }
-        if state.updates == 0 || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss")) {
+        if state.updates == 0
+            || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss"))
+        {
             return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step)
                 .with_kind(ErrorKind::Failed)
                 .into());
@@ -40,7 +48,8 @@ impl<T: Task> Training<'_, T> {
 
         reporter.progress(Phase::Save, 0, 0)?;
         let summary = self.summary(eval);
-        let (model, draft) = (reporter.folder.model(), reporter.folder.model().with_extension("tmp"));
+        let (model, draft) =
+            (reporter.folder.model(), reporter.folder.model().with_extension("tmp"));
         ignore_missing(fs::remove_dir_all(&draft))?;
         fs::create_dir(&draft)?;
         task.export(&draft, &summary)?;

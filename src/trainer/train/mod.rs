@@ -87,7 +87,8 @@ pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
     }
     training.broadcast_state()?;
     let trackers = Trackers::start(params, reporter);
-    let mut outcome = failure::catching_panics(|| training.train().and_then(|()| training.finish()));
+    let mut outcome =
+        failure::catching_panics(|| training.train().and_then(|()| training.finish()));
     let failed = outcome.as_ref().is_err_and(|error| !failure::is_interruption(error));
     if outcome.is_err() && !failed {
         outcome = training.save().and(outcome);
@@ -109,23 +110,31 @@ impl<T: Task> Training<'_, T> {
             .all_gather_values(task.limits(params.batch_size()))?
             .into_iter()
             .reduce(MicroBatchLimits::least);
-        let order = Order::<T::Batch>::new(train, params, limits.expect("a group has a rank"), process_group.share);
+        let order = Order::<T::Batch>::new(
+            train,
+            params,
+            limits.expect("a group has a rank"),
+            process_group.share,
+        );
         std::thread::scope(|scope| {
             let mut upcoming = order.prefetched(self.state.step..self.total_steps, scope);
             loop {
                 // First, because a stop may have come between a step and its evaluation.
                 self.evaluate_and_save_if_due()?;
                 let started = Instant::now();
-                let Some(batches) = upcoming.next().filter(|_| !self.is_out_of_patience() && !self.has_diverged())
+                let Some(batches) =
+                    upcoming.next().filter(|_| !self.is_out_of_patience() && !self.has_diverged())
                 else {
                     return Ok(());
                 };
                 reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
                 let batches = batches?;
-                match env_var("NIBBLE_PROFILE")
-                    .filter(|_| process_group.is_leader() && self.state.step + 1 == self.total_steps)
-                {
-                    Some(path) => ffi::profile(&path, self.setup.context.device, || self.step(&batches, started))?,
+                match env_var("NIBBLE_PROFILE").filter(|_| {
+                    process_group.is_leader() && self.state.step + 1 == self.total_steps
+                }) {
+                    Some(path) => ffi::profile(&path, self.setup.context.device, || {
+                        self.step(&batches, started)
+                    })?,
                     None => self.step(&batches, started)?,
                 }
             }
@@ -148,7 +157,9 @@ impl<T: Task> Training<'_, T> {
     /// Whether the step just taken is the last, or a multiple of the cadence, which by default is an epoch.
     fn falls_on(&self, cadence: Option<u32>) -> bool {
         let step = self.state.step;
-        step > 0 && (step == self.total_steps || step.is_multiple_of(cadence.map_or(self.steps_per_epoch, u64::from)))
+        step > 0
+            && (step == self.total_steps
+                || step.is_multiple_of(cadence.map_or(self.steps_per_epoch, u64::from)))
     }
 
     fn sample(&self) -> Result<()> {

@@ -23,7 +23,9 @@ enum Moment {
 impl Moment {
     fn zeros(parameter: &Tensor, map: Option<&Rc<DynamicMap>>) -> Moment {
         let zeros = parameter.zeros_like();
-        let Some(map) = map.filter(|_| zeros.numel() >= SMALLEST_QUANTIZED) else { return Moment::Exact(zeros) };
+        let Some(map) = map.filter(|_| zeros.numel() >= SMALLEST_QUANTIZED) else {
+            return Moment::Exact(zeros);
+        };
         let (indices, scales) = map.quantize(&zeros.view([-1]));
         Moment::Quantized { indices, scales, map: Rc::clone(map) }
     }
@@ -43,7 +45,9 @@ impl Moment {
     fn tensors(&self) -> Vec<(&'static str, &Tensor)> {
         match self {
             Moment::Exact(value) => vec![("", value)],
-            Moment::Quantized { indices, scales, .. } => vec![("_indices", indices), ("_scales", scales)],
+            Moment::Quantized { indices, scales, .. } => {
+                vec![("_indices", indices), ("_scales", scales)]
+            }
         }
     }
 }
@@ -64,11 +68,21 @@ impl Slot {
 
     /// What libtorch's fused AdamW takes, if it can take this slot. It walks all four in the order of their memory.
     fn exact(&self) -> Option<[Tensor; 4]> {
-        let (Moment::Exact(mean), Some(Moment::Exact(variance))) = (&self.mean, &self.variance) else { return None };
-        let gradient =
-            Some(self.parameter.grad()).filter(|gradient| gradient.defined() && gradient.stride() == mean.stride())?;
+        let (Moment::Exact(mean), Some(Moment::Exact(variance))) = (&self.mean, &self.variance)
+        else {
+            return None;
+        };
+        let gradient = Some(self.parameter.grad())
+            .filter(|gradient| gradient.defined() && gradient.stride() == mean.stride())?;
         let is_alike = self.parameter.stride() == mean.stride();
-        is_alike.then(|| [self.parameter.shallow_clone(), gradient, mean.shallow_clone(), variance.shallow_clone()])
+        is_alike.then(|| {
+            [
+                self.parameter.shallow_clone(),
+                gradient,
+                mean.shallow_clone(),
+                variance.shallow_clone(),
+            ]
+        })
     }
 }
 
@@ -93,11 +107,21 @@ impl Optimizer {
         let maps = (settings.optimizer == OptimizerKind::AdamW8Bit)
             .then(|| [DynamicMap::signed(device), DynamicMap::positive(device)].map(Rc::new));
         let slots = parameters.iter().map(|(name, parameter)| {
-            let moment = |index: usize| Moment::zeros(parameter, maps.as_ref().map(|maps| &maps[index]));
+            let moment =
+                |index: usize| Moment::zeros(parameter, maps.as_ref().map(|maps| &maps[index]));
             let variance = (settings.optimizer != OptimizerKind::Sgd).then(|| moment(1));
-            Slot { name: name.clone(), parameter: parameter.shallow_clone(), mean: moment(0), variance }
+            Slot {
+                name: name.clone(),
+                parameter: parameter.shallow_clone(),
+                mean: moment(0),
+                variance,
+            }
         });
-        Optimizer { slots: slots.collect(), weight_decay: settings.weight_decay, momentum: settings.momentum }
+        Optimizer {
+            slots: slots.collect(),
+            weight_decay: settings.weight_decay,
+            momentum: settings.momentum,
+        }
     }
 
     /// A weight that the next loss does not reach, such as a hard SLB weight, then neither drifts nor decays.
@@ -115,9 +139,15 @@ impl Optimizer {
     pub fn step_fused(&mut self, update: &Update, is_finite: &Tensor) {
         let _no_grad = tch::no_grad_guard();
         for (decays, weight_decay) in [(true, self.weight_decay), (false, 0.0)] {
-            let slots = Vec::from_iter(self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact));
-            let settings =
-                AdamW { learning_rate: update.learning_rate, betas: BETAS.into(), epsilon: EPSILON, weight_decay };
+            let slots = Vec::from_iter(
+                self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact),
+            );
+            let settings = AdamW {
+                learning_rate: update.learning_rate,
+                betas: BETAS.into(),
+                epsilon: EPSILON,
+                weight_decay,
+            };
             settings.update(&slots, update.number, &update.gradient_divisor, is_finite);
         }
     }
@@ -126,22 +156,34 @@ impl Optimizer {
     pub fn step_unfused(&mut self, update: &Update) {
         let _no_grad = tch::no_grad_guard();
         let Update { learning_rate, gradient_divisor: ref divisor, number } = *update;
-        let [mean_bias, variance_bias] = [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(number as f64));
-        for slot in self.slots.iter_mut().filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none()) {
+        let [mean_bias, variance_bias] =
+            [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(number as f64));
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none())
+        {
             let decays = self.weight_decay > 0.0 && slot.decays();
             let Slot { parameter, mean, variance, .. } = slot;
             let mut gradient = parameter.grad();
             gradient /= divisor;
             let decay = decays.then(|| &*parameter * self.weight_decay);
-            let with_decay = |direction: Tensor| decay.iter().fold(direction, |direction, decay| direction + decay);
+            let with_decay = |direction: Tensor| {
+                decay.iter().fold(direction, |direction, decay| direction + decay)
+            };
             let direction = match variance {
                 Some(variance) => {
-                    let spread =
-                        (variance.approach(&gradient.square(), 1.0 - BETAS.1) / variance_bias).sqrt() + EPSILON;
+                    let spread = (variance.approach(&gradient.square(), 1.0 - BETAS.1)
+                        / variance_bias)
+                        .sqrt()
+                        + EPSILON;
                     with_decay(mean.approach(&gradient, 1.0 - BETAS.0) / mean_bias / spread)
                 }
                 // PyTorch's velocity is this average over one minus the momentum.
-                None => mean.approach(&with_decay(gradient), 1.0 - self.momentum) / (1.0 - self.momentum),
+                None => {
+                    mean.approach(&with_decay(gradient), 1.0 - self.momentum)
+                        / (1.0 - self.momentum)
+                }
             };
             *parameter -= direction * learning_rate;
         }
@@ -151,8 +193,9 @@ impl Optimizer {
     pub fn state(&self) -> Named {
         let mut state = Named::new();
         for Slot { name, mean, variance, .. } in &self.slots {
-            for (label, moment) in
-                [("mean", mean)].into_iter().chain(variance.iter().map(|moment| ("variance", moment)))
+            for (label, moment) in [("mean", mean)]
+                .into_iter()
+                .chain(variance.iter().map(|moment| ("variance", moment)))
             {
                 let named = |(part, tensor): (&str, &Tensor)| {
                     (format!("optimizer.{label}{part}.{name}"), tensor.shallow_clone())
@@ -172,20 +215,29 @@ mod tests {
     use crate::testing::{assert_close, random};
 
     /// Compares the distance that each has moved the weights after ten steps.
-    fn assert_follows(optimizer: OptimizerKind, reference: impl OptimizerConfig, tolerance: f64) -> Optimizer {
+    fn assert_follows(
+        optimizer: OptimizerKind,
+        reference: impl OptimizerConfig,
+        tolerance: f64,
+    ) -> Optimizer {
         let start = random(&[70, 70], 0);
         let store = nn::VarStore::new(tch::Device::Cpu);
         let theirs = store.root().var_copy("w", &start);
         let mut reference = reference.build(&store, 0.01).unwrap();
         let ours = start.copy().set_requires_grad(true);
-        let settings = Training { optimizer, weight_decay: 0.1, momentum: 0.8, ..Training::default() };
+        let settings =
+            Training { optimizer, weight_decay: 0.1, momentum: 0.8, ..Training::default() };
         let mut optimizer = Optimizer::new(&[("w".to_owned(), ours.shallow_clone())], &settings);
         for update in 1..=10 {
             let loss = |weight: &Tensor| (weight - random(&[70, 70], update)).square().sum(None);
             reference.backward_step(&loss(&theirs));
             optimizer.clear_gradients();
             (loss(&ours) * 4.0).backward();
-            let update = Update { learning_rate: 0.01, gradient_divisor: Tensor::from(4.0_f32), number: update };
+            let update = Update {
+                learning_rate: 0.01,
+                gradient_divisor: Tensor::from(4.0_f32),
+                number: update,
+            };
             for is_finite in [false, true] {
                 optimizer.step_fused(&update, &Tensor::from(is_finite));
             }
@@ -198,14 +250,22 @@ mod tests {
     #[test]
     fn adamw_and_sgd_take_libtorchs_steps() {
         assert_follows(OptimizerKind::AdamW, nn::AdamW::default().wd(0.1), 1e-5);
-        assert_follows(OptimizerKind::Sgd, nn::Sgd { momentum: 0.8, wd: 0.1, ..nn::Sgd::default() }, 1e-5);
+        assert_follows(
+            OptimizerKind::Sgd,
+            nn::Sgd { momentum: 0.8, wd: 0.1, ..nn::Sgd::default() },
+            1e-5,
+        );
     }
 
     #[test]
     fn eight_bit_adamw_stays_near_them_in_a_quarter_of_the_memory() {
-        let state = assert_follows(OptimizerKind::AdamW8Bit, nn::AdamW::default().wd(0.1), 0.02).state();
+        let state =
+            assert_follows(OptimizerKind::AdamW8Bit, nn::AdamW::default().wd(0.1), 0.02).state();
         assert_eq!(
-            state.iter().map(|(_, tensor)| crate::runtime::tensor_io::bytes_of(tensor)).sum::<usize>(),
+            state
+                .iter()
+                .map(|(_, tensor)| crate::runtime::tensor_io::bytes_of(tensor))
+                .sum::<usize>(),
             2 * (4900 + 20 * 4)
         );
     }

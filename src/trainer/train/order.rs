@@ -24,7 +24,12 @@ pub struct Order<'a, B: Batch> {
 }
 
 impl<'a, B: Batch + 'a> Order<'a, B> {
-    pub fn new(rows: &'a [B::Row], params: &'a Params, limits: MicroBatchLimits, share: RankShard) -> Self {
+    pub fn new(
+        rows: &'a [B::Row],
+        params: &'a Params,
+        limits: MicroBatchLimits,
+        share: RankShard,
+    ) -> Self {
         Order { rows, params, limits, share, epoch: None }
     }
 
@@ -48,14 +53,15 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
                 steps.clone().skip(worker).step_by(workers),
             );
             let thread = std::thread::Builder::new().name(format!("prefetch-{worker}"));
-            let work = move || own_steps.try_for_each(|step| sender.send(order.batches(step))).is_ok();
+            let work =
+                move || own_steps.try_for_each(|step| sender.send(order.batches(step))).is_ok();
             thread.spawn_scoped(scope, work).expect("a thread for prefetching");
             receiver
         };
         let receivers: Vec<_> = (0..workers).map(start).collect();
-        Box::new(
-            steps.enumerate().map(move |(turn, _)| receivers[turn % workers].recv().expect("a worker for each step")),
-        )
+        Box::new(steps.enumerate().map(move |(turn, _)| {
+            receivers[turn % workers].recv().expect("a worker for each step")
+        }))
     }
 
     /// `step` counts from 0.
@@ -68,7 +74,11 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
             let stream = random::stream(params.job.seed.into(), "shuffle", epoch);
             (
                 epoch,
-                if params.data.shuffle { random::permutation(rows.len(), stream) } else { (0..rows.len()).collect() },
+                if params.data.shuffle {
+                    random::permutation(rows.len(), stream)
+                } else {
+                    (0..rows.len()).collect()
+                },
             )
         });
         let per_step = params.rows_per_step(rows.len());

@@ -22,7 +22,13 @@ impl Scaler {
         let is_explicit = params.device.mixed_precision == MixedPrecision::Fp16;
         let settings = if is_explicit { params.device.clone() } else { Device::default() };
         let Device { init_scale, growth_factor, backoff_factor, growth_interval, .. } = settings;
-        let scaler = Scaler { scale: init_scale, good_steps: 0, growth_factor, backoff_factor, growth_interval };
+        let scaler = Scaler {
+            scale: init_scale,
+            good_steps: 0,
+            growth_factor,
+            backoff_factor,
+            growth_interval,
+        };
         [precision.dense.kind, precision.quantized.kind].contains(&Kind::Half).then_some(scaler)
     }
 
@@ -45,8 +51,13 @@ mod tests {
 
     #[test]
     fn backs_off_at_once_and_grows_after_an_unbroken_interval() {
-        let mut scaler =
-            Scaler { scale: 8.0, good_steps: 0, growth_factor: 3.0, backoff_factor: 0.25, growth_interval: 2 };
+        let mut scaler = Scaler {
+            scale: 8.0,
+            good_steps: 0,
+            growth_factor: 3.0,
+            backoff_factor: 0.25,
+            growth_interval: 2,
+        };
         let scales = [true, false, true, true, true].map(|finite| {
             scaler.update(finite);
             scaler.scale

@@ -29,9 +29,17 @@ mod tests {
             (Scheduler::Linear, [0.5, 1.0, 2.0 / 3.0, 1.0 / 3.0]),
             (Scheduler::Cosine, [0.5, 1.0, 0.75, 0.25]),
         ] {
-            let settings = Training { lr_scheduler, learning_rate: 1.0, warmup_ratio: 0.25, ..Training::default() };
+            let settings = Training {
+                lr_scheduler,
+                learning_rate: 1.0,
+                warmup_ratio: 0.25,
+                ..Training::default()
+            };
             for (update, expected) in (0..).zip(expected) {
-                assert!((learning_rate(&settings, update, 4) - expected).abs() < 1e-12, "{lr_scheduler} {update}");
+                assert!(
+                    (learning_rate(&settings, update, 4) - expected).abs() < 1e-12,
+                    "{lr_scheduler} {update}"
+                );
             }
         }
     }

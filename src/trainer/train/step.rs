@@ -32,29 +32,47 @@ impl<T: Task> Training<'_, T> {
         let mut loss = Tensor::zeros([], (Kind::Float, context.device));
         self.optimizer.clear_gradients();
         // A step that is abandoned or skipped must leave no trace in them.
-        let statistics: Vec<Tensor> = task.statistics().iter().map(|(_, tensor)| tensor.copy()).collect();
-        let undo =
-            || task.statistics().iter().zip(&statistics).for_each(|((_, live), old)| live.shallow_clone().copy_(old));
+        let statistics: Vec<Tensor> =
+            task.statistics().iter().map(|(_, tensor)| tensor.copy()).collect();
+        let undo = || {
+            task.statistics()
+                .iter()
+                .zip(&statistics)
+                .for_each(|((_, live), old)| live.shallow_clone().copy_(old))
+        };
         // Trees have none, and grow as they are scored.
         let has_gradients = !task.parameters().is_empty();
         let seeded = batches.iter().map(|batch| (batch, seeds.random()));
-        for (_, (batch, seed)) in seeded.enumerate().filter(|(index, _)| process_group.share.takes(*index)) {
+        for (_, (batch, seed)) in
+            seeded.enumerate().filter(|(index, _)| process_group.share.takes(*index))
+        {
             reporter.check_stop().inspect_err(|_| undo())?;
-            let share = task.loss(batch, Pass::Train { seed, step: self.state.step }) / targets as f64;
+            let share =
+                task.loss(batch, Pass::Train { seed, step: self.state.step }) / targets as f64;
             if has_gradients {
                 (&share * scale).backward();
             }
             loss += share.detach();
         }
-        self.all_reduce_gradients(&loss, batches.len() > process_group.share.rank).inspect_err(|_| undo())?;
-        let norm = if has_gradients { self.optimizer.gradient_norm() / scale } else { loss.zeros_like() };
+        self.all_reduce_gradients(&loss, batches.len() > process_group.share.rank)
+            .inspect_err(|_| undo())?;
+        let norm =
+            if has_gradients { self.optimizer.gradient_norm() / scale } else { loss.zeros_like() };
         let limit = params.training.max_grad_norm;
         let figures = Tensor::stack(&[&loss, &norm], 0);
-        let clipping = if limit > 0.0 { ((norm + 1e-6) / limit).clamp_min(1.0) } else { norm.ones_like() };
+        let clipping =
+            if limit > 0.0 { ((norm + 1e-6) / limit).clamp_min(1.0) } else { norm.ones_like() };
         let earlier = params.earlier_steps(train.len());
-        let learning_rate =
-            schedule::learning_rate(&params.training, earlier + self.state.updates, earlier + self.total_steps);
-        let update = Update { learning_rate, gradient_divisor: clipping * scale, number: self.state.updates + 1 };
+        let learning_rate = schedule::learning_rate(
+            &params.training,
+            earlier + self.state.updates,
+            earlier + self.total_steps,
+        );
+        let update = Update {
+            learning_rate,
+            gradient_divisor: clipping * scale,
+            number: self.state.updates + 1,
+        };
         let is_finite = figures.isfinite().all();
         // A single process queues its update before it waits. In a group the update must wait for the all-reduce,
         // whose result is garbage if a rank dies during it.
@@ -64,7 +82,8 @@ impl<T: Task> Training<'_, T> {
         }
 
         // This is the step's one host synchronization.
-        let figures = Vec::<f64>::try_from(process_group.download(&figures).inspect_err(|_| undo())?)?;
+        let figures =
+            Vec::<f64>::try_from(process_group.download(&figures).inspect_err(|_| undo())?)?;
         let (loss, norm) = (figures[0], figures[1]);
         let sound = loss.is_finite() && norm.is_finite();
         if sound {
@@ -85,18 +104,20 @@ impl<T: Task> Training<'_, T> {
         }
 
         let tokens = batches.iter().map(Batch::tokens).sum();
-        self.state.record(Totals { steps: 1, tokens, targets, seconds: started.elapsed().as_secs_f64() }, loss);
+        self.state.record(
+            Totals { steps: 1, tokens, targets, seconds: started.elapsed().as_secs_f64() },
+            loss,
+        );
         self.report(learning_rate, Some(norm).filter(|norm| has_gradients && norm.is_finite()))?;
         if self.has_diverged() {
             let (count, step) = (self.state.bad_streak, self.state.step);
             // With early stopping there is a result to go back to.
-            if !self
-                .state
-                .best
-                .as_ref()
-                .is_some_and(|best| !process_group.is_leader() || reporter.folder.checkpoint(best.step).exists())
-            {
-                return Err(msg!("loss-diverged", count = count, step = step).with_kind(ErrorKind::Failed).into());
+            if !self.state.best.as_ref().is_some_and(|best| {
+                !process_group.is_leader() || reporter.folder.checkpoint(best.step).exists()
+            }) {
+                return Err(msg!("loss-diverged", count = count, step = step)
+                    .with_kind(ErrorKind::Failed)
+                    .into());
             }
             reporter.warn(msg!("diverged-after-best", step = step))?;
         }
@@ -119,10 +140,12 @@ impl<T: Task> Training<'_, T> {
         let window = std::mem::take(&mut state.window);
         Ok(reporter.emit(Event::Step(Step {
             step: state.step,
-            loss: (window.scored_targets > 0).then(|| window.loss_sum / window.scored_targets as f64),
+            loss: (window.scored_targets > 0)
+                .then(|| window.loss_sum / window.scored_targets as f64),
             lr,
             grad_norm,
-            epoch: (params.earlier_steps(train.len()) + state.step) as f64 / self.steps_per_epoch as f64,
+            epoch: (params.earlier_steps(train.len()) + state.step) as f64
+                / self.steps_per_epoch as f64,
             speed: window.totals.speed(),
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,
             peak_memory_mib: Some(peak_memory_mib(context.device)),

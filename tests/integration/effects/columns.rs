@@ -13,7 +13,9 @@ fn example(lab: &Lab, task: &str, value: &str) -> Value {
         "pair": "x y", "picture": "b.png", "boxes": "[{'bbox': [0, 0, 1, 1], 'category': 'c'}]",
     });
     lab.sandbox.write_rows("table.jsonl", [row]);
-    let first = |flags: &[&str]| succeeded(lab.sandbox.inspect("table.jsonl", task, flags))["examples"][0].clone();
+    let first = |flags: &[&str]| {
+        succeeded(lab.sandbox.inspect("table.jsonl", task, flags))["examples"][0].clone()
+    };
     let chosen = first(&[&format!("--{}", lab.parameter), value]);
     assert_ne!(chosen, first(&[]));
     chosen

@@ -8,7 +8,10 @@ const SCORED: &str = "/eval/targets";
 /// A folder whose parts have 2, 3, 4 and 5 targets.
 fn with_parts(lab: &Lab) -> Value {
     for (name, reply) in [("train", "a"), ("dev", "ab"), ("sums_test", "abc"), ("extra", "abcd")] {
-        lab.sandbox.write_rows(&format!("parts/{name}.jsonl"), [json!({"prompt": "?", "response": reply})]);
+        lab.sandbox.write_rows(
+            &format!("parts/{name}.jsonl"),
+            [json!({"prompt": "?", "response": reply})],
+        );
     }
     json!({"data_path": "parts", "valid_path": null})
 }

@@ -15,7 +15,10 @@ fn temperatures(run: &Run) -> Vec<f64> {
 }
 
 fn packed_names(run: &Run) -> String {
-    nibble::model::TensorFile::open(&run.0.join("model/model.packed.safetensors")).unwrap().names().join(" ")
+    nibble::model::TensorFile::open(&run.0.join("model/model.packed.safetensors"))
+        .unwrap()
+        .names()
+        .join(" ")
 }
 
 effects! {

@@ -33,12 +33,21 @@ mod training;
 
 #[test]
 fn every_parameter_has_a_test_of_its_effect() {
-    let tested: BTreeSet<&str> =
-        [columns::TESTED, data::TESTED, images::TESTED, model::TESTED, reporting::TESTED, training::TESTED]
-            .concat()
-            .into_iter()
-            .collect();
-    assert_eq!(nibble::params::fields().iter().map(|field| field.name.as_str()).collect::<BTreeSet<_>>(), tested);
+    let tested: BTreeSet<&str> = [
+        columns::TESTED,
+        data::TESTED,
+        images::TESTED,
+        model::TESTED,
+        reporting::TESTED,
+        training::TESTED,
+    ]
+    .concat()
+    .into_iter()
+    .collect();
+    assert_eq!(
+        nibble::params::fields().iter().map(|field| field.name.as_str()).collect::<BTreeSet<_>>(),
+        tested
+    );
 }
 
 /// Runs the sandbox's two-step job, validated on its own data, with one parameter set.
@@ -119,5 +128,8 @@ impl Lab {
 /// Rounding shows, but does no harm.
 #[track_caller]
 fn assert_near_but_not_equal(actual: f64, expected: f64) {
-    assert!(actual != expected && (actual / expected - 1.0).abs() < 0.02, "{actual} against {expected}");
+    assert!(
+        actual != expected && (actual / expected - 1.0).abs() < 0.02,
+        "{actual} against {expected}"
+    );
 }

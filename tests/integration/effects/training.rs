@@ -16,11 +16,16 @@ fn scales(run: &Run) -> Vec<f64> {
 fn assert_result_is_mix(lab: &Lab, value: Value, changes: Value, shares: [f32; 4]) -> Run {
     let common = json!({"ema": true, "ema_update_after_step": 0, "ema_update_every": 1, "epochs": 2, "save_step": 1, "save_total_limit": 4});
     let run = lab.run_with(value, merged(common, &changes));
-    let flat = |path: &std::path::Path, part| tensors(path, part).into_values().flatten().collect::<Vec<f32>>();
+    let flat = |path: &std::path::Path, part| {
+        tensors(path, part).into_values().flatten().collect::<Vec<f32>>()
+    };
     let steps = [1, 2, 3, 4].map(|step| flat(&run.checkpoint(step), "weights."));
-    let mix = (0..steps[0].len()).map(|at| steps.iter().zip(shares).map(|(weights, share)| weights[at] * share).sum());
+    let mix = (0..steps[0].len())
+        .map(|at| steps.iter().zip(shares).map(|(weights, share)| weights[at] * share).sum());
     let named = |values: Vec<f32>| BTreeMap::from([(String::new(), values)]);
-    assert!(relative_difference(&named(flat(&run.adapter_path(), "")), &named(mix.collect())) < 1e-4);
+    assert!(
+        relative_difference(&named(flat(&run.adapter_path(), "")), &named(mix.collect())) < 1e-4
+    );
     run
 }
 

@@ -21,9 +21,12 @@ fn job_of_long_rows(sandbox: &Sandbox, changes: Value) -> Value {
 
 #[test]
 fn each_generation_gets_its_precision_and_stays_within_its_estimate() {
-    for (card, setting, precision) in
-        [("t4", "auto", "fp16"), ("t4", "bf16", "bf16"), ("a100", "auto", "bf16"), ("rtx5090", "auto", "bf16")]
-    {
+    for (card, setting, precision) in [
+        ("t4", "auto", "fp16"),
+        ("t4", "bf16", "bf16"),
+        ("a100", "auto", "bf16"),
+        ("rtx5090", "auto", "bf16"),
+    ] {
         let sandbox = simulated_gpu(card, 1);
         let server = Server::start(&sandbox);
         let job = sandbox.job(job_of_long_rows(&sandbox, json!({"mixed_precision": setting})));
@@ -35,18 +38,28 @@ fn each_generation_gets_its_precision_and_stays_within_its_estimate() {
         assert_eq!(run.events("step")[0]["loss_scale"].is_number(), precision == "fp16");
         let measured = run.figure("/peak_memory_mib");
         println!("{card}, {setting}: {measured} MiB measured, {estimated} estimated");
-        assert!(measured <= estimated && estimated < 1.15 * measured, "{card}, {setting}: {measured} of {estimated}");
+        assert!(
+            measured <= estimated && estimated < 1.15 * measured,
+            "{card}, {setting}: {measured} of {estimated}"
+        );
     }
 }
 
 #[test]
 fn an_explicit_float32_compute_dtype_keeps_the_whole_job_in_float32() {
     let sandbox = simulated_gpu("h100", 1);
-    let run = sandbox.train("run", gpu_job(&sandbox, json!({"bnb_4bit_compute_dtype": "float32", "eval_step": 100})));
+    let run = sandbox.train(
+        "run",
+        gpu_job(&sandbox, json!({"bnb_4bit_compute_dtype": "float32", "eval_step": 100})),
+    );
     assert_ran_cleanly(&run, "f32");
     let step = Trace::of(&run).between_steps(1, 2);
-    let products = Vec::from_iter(step.events(0, "operator").into_iter().filter(|name| name.contains("mm")));
-    assert!(!products.is_empty() && products.iter().all(|name| name.ends_with(" Float")), "{products:?}");
+    let products =
+        Vec::from_iter(step.events(0, "operator").into_iter().filter(|name| name.contains("mm")));
+    assert!(
+        !products.is_empty() && products.iter().all(|name| name.ends_with(" Float")),
+        "{products:?}"
+    );
 }
 
 /// The simulator refuses keys of stride 0 under a mask, as the real kernel misreads them.
@@ -54,12 +67,18 @@ fn an_explicit_float32_compute_dtype_keeps_the_whole_job_in_float32() {
 fn one_kv_head_with_a_sliding_window_attends_correctly_without_flash_attention() {
     let sandbox = simulated_gpu("t4", 1);
     let job = gpu_job(&sandbox, json!({}));
-    let config =
-        merged(read_json(sandbox.path("sized/config.json")), &json!({"model_type": "mistral", "sliding_window": 8}));
+    let config = merged(
+        read_json(sandbox.path("sized/config.json")),
+        &json!({"model_type": "mistral", "sliding_window": 8}),
+    );
     sandbox.write("sized/config.json", config.to_string());
     let gpu = sandbox.train("gpu", job.clone());
     let cpu = sandbox.train("cpu", merged(job, &json!({"device": "cpu"})));
-    assert!(Trace::of(&gpu).events(0, "operator").contains(&"_scaled_dot_product_efficient_attention Half"));
+    assert!(
+        Trace::of(&gpu)
+            .events(0, "operator")
+            .contains(&"_scaled_dot_product_efficient_attention Half")
+    );
     assert_near(gpu.figure("/eval/loss"), cpu.figure("/eval/loss"), "the loss");
 }
 
@@ -85,12 +104,16 @@ fn a_job_is_planned_for_the_memory_that_other_programs_leave() {
     let on_empty_card = estimate(&Server::start(&sandbox), &job);
     assert!(on_empty_card["peak_memory_mib"].as_u64().unwrap() > FREE_MIB);
 
-    sandbox.set("SIMULATED_GPU_USED_MIB", on_empty_card["device_memory_mib"].as_u64().unwrap() - FREE_MIB);
+    sandbox.set(
+        "SIMULATED_GPU_USED_MIB",
+        on_empty_card["device_memory_mib"].as_u64().unwrap() - FREE_MIB,
+    );
     let on_shared_card = estimate(&Server::start(&sandbox), &job);
     assert_eq!(on_shared_card["device_memory_mib"], FREE_MIB);
     assert_eq!(on_shared_card["fits"], true);
     assert!(
-        sandbox.train("run", job).figure("/peak_memory_mib") <= on_shared_card["peak_memory_mib"].as_f64().unwrap()
+        sandbox.train("run", job).figure("/peak_memory_mib")
+            <= on_shared_card["peak_memory_mib"].as_f64().unwrap()
     );
 }
 
@@ -98,7 +121,10 @@ fn a_job_is_planned_for_the_memory_that_other_programs_leave() {
 fn a_card_that_libtorch_has_no_kernels_for_is_refused_with_the_remedy() {
     let mut sandbox = simulated_gpu("v100", 1);
     let job = gpu_job(&sandbox, json!({}));
-    assert_mentions(&sandbox.refusal("run", job.clone()), &["Simulated V100", "capability is 7.0", "scripts/build"]);
+    assert_mentions(
+        &sandbox.refusal("run", job.clone()),
+        &["Simulated V100", "capability is 7.0", "scripts/build"],
+    );
     sandbox.set("LANG", "zh_CN.UTF-8");
     assert_mentions(&sandbox.refusal("run", job), &["计算能力 7.0"]);
 }

@@ -26,8 +26,12 @@ fn running_out_of_memory_in_a_backward_pass_is_explained_and_the_run_resumes() {
 fn running_out_of_memory_in_a_kernels_check_does_not_blame_the_kernel() {
     let mut sandbox = simulated_gpu("h100", 1);
     sandbox.set("SIMULATED_GPU_OUT_OF_MEMORY_AT", "_flash_attention_forward:1");
-    let complaint = text(&sandbox.train_command("run", gpu_job(&sandbox, json!({}))).output().unwrap().stderr);
-    assert!(complaint.contains("Out of memory") && !complaint.contains("failed its check"), "{complaint}");
+    let complaint =
+        text(&sandbox.train_command("run", gpu_job(&sandbox, json!({}))).output().unwrap().stderr);
+    assert!(
+        complaint.contains("Out of memory") && !complaint.contains("failed its check"),
+        "{complaint}"
+    );
 }
 
 #[test]
@@ -41,6 +45,9 @@ fn a_kernel_that_fails_is_replaced_and_the_warning_gives_the_cause() {
     sandbox.set("SIMULATED_GPU_FAIL", "_flash_attention_forward");
     assert_eq!(check_kernels(&sandbox), Some(1));
     let warnings = sandbox.train("run", gpu_job(&sandbox, json!({}))).warnings();
-    assert_mentions(&warnings, &["Attention", "no kernel image is available for execution on the device"]);
+    assert_mentions(
+        &warnings,
+        &["Attention", "no kernel image is available for execution on the device"],
+    );
     assert!(!warnings.contains("Exception raised from"), "{warnings}");
 }

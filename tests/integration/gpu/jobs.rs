@@ -38,8 +38,12 @@ fn job_of_task(sandbox: &Sandbox, task: Task) -> Value {
     let name = task.to_string();
     match task {
         Task::LlmSft => gpu_job(sandbox, json!({})),
-        Task::LlmPretrain => gpu_job(sandbox, json!({"task": task, "text_column": "response", "max_length": 16})),
-        Task::ImageClassification => image_job(json!({"model": "resnet20", "quant_method": null, "quant_bits": 0})),
+        Task::LlmPretrain => {
+            gpu_job(sandbox, json!({"task": task, "text_column": "response", "max_length": 16}))
+        }
+        Task::ImageClassification => {
+            image_job(json!({"model": "resnet20", "quant_method": null, "quant_bits": 0}))
+        }
         Task::ImageRegression => {
             let row = |at: u8| {
                 sandbox.write(&format!("numbered/{at}.png"), png(0, 10 * at));
@@ -52,7 +56,8 @@ fn job_of_task(sandbox: &Sandbox, task: Task) -> Value {
         Task::Tabular => sandbox.table_job(json!({"model": "mlp"})),
         // The fixtures' large random weights magnify rounding, and their heads are too small for flash attention.
         Task::LlmDpo | Task::LlmOrpo | Task::LlmReward => {
-            let mut job = sandbox.text_job(&name, &text_cases::of_task(&name), json!({"init_from": null}));
+            let mut job =
+                sandbox.text_job(&name, &text_cases::of_task(&name), json!({"init_from": null}));
             job["model"] = gpu_job(sandbox, json!({}))["model"].take();
             job
         }
@@ -64,16 +69,26 @@ fn job_of_task(sandbox: &Sandbox, task: Task) -> Value {
 fn each_task_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
     for &task in Task::ALL {
-        assert_matches_cpu_with_one_sync_a_step(&sandbox, &task.to_string(), job_of_task(&sandbox, task));
+        assert_matches_cpu_with_one_sync_a_step(
+            &sandbox,
+            &task.to_string(),
+            job_of_task(&sandbox, task),
+        );
     }
 }
 
 #[test]
 fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
-    for (method, bits) in QUANTIZERS.iter().flat_map(|(method, widths)| widths.iter().map(|bits| (*method, *bits))) {
+    for (method, bits) in
+        QUANTIZERS.iter().flat_map(|(method, widths)| widths.iter().map(|bits| (*method, *bits)))
+    {
         let quantizer = json!({"quant_method": method, "quant_bits": bits});
-        let job = if method == QuantMethod::Slb { image_job(quantizer) } else { gpu_job(&sandbox, quantizer) };
+        let job = if method == QuantMethod::Slb {
+            image_job(quantizer)
+        } else {
+            gpu_job(&sandbox, quantizer)
+        };
         assert_matches_cpu_with_one_sync_a_step(&sandbox, &format!("{method}-{bits}"), job);
     }
 }
@@ -82,9 +97,15 @@ fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
 fn each_tuner_and_optimizer_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
     let jobs = [
-        gpu_job(&sandbox, json!({"use_dora": true, "lora_dropout": 0.1, "gradient_checkpointing": "on"})),
+        gpu_job(
+            &sandbox,
+            json!({"use_dora": true, "lora_dropout": 0.1, "gradient_checkpointing": "on"}),
+        ),
         gpu_job(&sandbox, json!({"tuner": "full", "quant_bits": 0, "optimizer": "adamw-8bit"})),
-        gpu_job(&sandbox, json!({"optimizer": "sgd", "ema": true, "ema_update_after_step": 1, "ema_update_every": 1})),
+        gpu_job(
+            &sandbox,
+            json!({"optimizer": "sgd", "ema": true, "ema_update_after_step": 1, "ema_update_every": 1}),
+        ),
         image_job(
             json!({"slb_recipe": "classic", "enable_act_quant": true, "act_quant_delay": 1, "max_train_rows": 4}),
         ),
@@ -96,16 +117,26 @@ fn each_tuner_and_optimizer_matches_the_cpu_with_one_host_sync_a_step() {
 
 #[test]
 fn the_doctor_passes() {
-    let output = simulated_gpu("h100", 1).nibble(&["doctor"]).env_remove("SIMULATED_GPU_TRACE").output().unwrap();
+    let output = simulated_gpu("h100", 1)
+        .nibble(&["doctor"])
+        .env_remove("SIMULATED_GPU_TRACE")
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}{}", text(&output.stdout), text(&output.stderr));
-    assert_mentions(&text(&output.stdout), &["Jobs will run on cuda:0 (Simulated H100)", "vlm, idefics3, auto"]);
+    assert_mentions(
+        &text(&output.stdout),
+        &["Jobs will run on cuda:0 (Simulated H100)", "vlm, idefics3, auto"],
+    );
 }
 
 #[test]
 fn a_posted_job_takes_flash_attention_and_the_fused_kernels_and_answers_in_the_playground() {
     let sandbox = simulated_gpu("h100", 1);
     let server = Server::start(&sandbox);
-    let job = gpu_job(&sandbox, json!({"num_samples": 1, "max_new_tokens": 6, "eval_step": 100, "save_step": 100}));
+    let job = gpu_job(
+        &sandbox,
+        json!({"num_samples": 1, "max_new_tokens": 6, "eval_step": 100, "save_step": 100}),
+    );
     let id = server.submit(&sandbox.job(job));
     let finished = server.wait_until(id, "succeeded");
     let run = server.run(id);
@@ -115,17 +146,27 @@ fn a_posted_job_takes_flash_attention_and_the_fused_kernels_and_answers_in_the_p
 
     let step = Trace::of(&run).between_steps(1, 2);
     let operators = step.events(0, "operator");
-    assert!(operators.contains(&"_flash_attention_forward BFloat16") && operators.contains(&"mm BFloat16"));
-    assert!(!operators.iter().any(|name| name.contains("mm") && name.ends_with(" Float")), "{operators:?}");
+    assert!(
+        operators.contains(&"_flash_attention_forward BFloat16")
+            && operators.contains(&"mm BFloat16")
+    );
+    assert!(
+        !operators.iter().any(|name| name.contains("mm") && name.ends_with(" Float")),
+        "{operators:?}"
+    );
     for kernel in ["dequantize_four_bit", "rms_norm", "rotate", "swiglu", "cross_entropy"] {
         assert!(step.events(0, "kernel").contains(&kernel), "{kernel} did not run");
     }
 
     let messages = json!([{"role": "user", "content": "0+0?"}]);
-    let question = json!({"model": "job-1", "messages": messages, "temperature": 0, "max_tokens": 6});
+    let question =
+        json!({"model": "job-1", "messages": messages, "temperature": 0, "max_tokens": 6});
     let reply = server.post("/v1/chat/completions", &question);
     assert_eq!(reply.header("x-nibble-device"), "cuda:0");
-    assert_eq!(reply.json()["choices"][0]["message"]["content"], run.events("sample")[1]["outputs"][0]);
+    assert_eq!(
+        reply.json()["choices"][0]["message"]["content"],
+        run.events("sample")[1]["outputs"][0]
+    );
 }
 
 #[test]
@@ -133,7 +174,11 @@ fn a_result_is_evaluated_on_the_card() {
     let sandbox = simulated_gpu("h100", 1);
     let run = sandbox.train("run", gpu_job(&sandbox, json!({})));
     let output = sandbox.nibble(&["eval", "run", "--data-path", "data.jsonl"]).output().unwrap();
-    assert_eq!(succeeded(output)["loss"], run.figure("/eval/loss"), "the CPU would round differently");
+    assert_eq!(
+        succeeded(output)["loss"],
+        run.figure("/eval/loss"),
+        "the CPU would round differently"
+    );
 }
 
 #[test]
@@ -143,11 +188,18 @@ fn a_run_resumes_in_the_precision_that_it_began_with() {
     let job = gpu_job(&on_t4, steps);
     let straight = on_t4.train("straight", job.clone());
     let run = killed_at_step_10(&on_t4, "run", &job);
-    succeeded(on_h100.nibble(&["train", "--output-dir", run.0.to_str().unwrap()]).output().unwrap());
+    succeeded(
+        on_h100.nibble(&["train", "--output-dir", run.0.to_str().unwrap()]).output().unwrap(),
+    );
 
     assert_ran_cleanly(&run, "fp16");
     assert_eq!(run.summary()["device"], "cuda:0 (Simulated H100)");
     assert_eq!(run.series("resumed", "step"), [10.0]);
     assert_eq!(run.series("step", "loss_scale"), straight.series("step", "loss_scale"));
-    assert!(relative_difference(&tensors(&run.adapter_path(), ""), &tensors(&straight.adapter_path(), "")) < 1e-2);
+    assert!(
+        relative_difference(
+            &tensors(&run.adapter_path(), ""),
+            &tensors(&straight.adapter_path(), "")
+        ) < 1e-2
+    );
 }

@@ -15,7 +15,10 @@ const TOLERANCE: f64 = 0.02;
 /// Changes that put the sandbox's job on the GPU, with a model that flash attention can take.
 fn gpu_job(sandbox: &Sandbox, changes: Value) -> Value {
     let model = sandbox.grouped_query_model(2, 64, 1);
-    merged(json!({"model": model, "device": "auto", "valid_path": "data.jsonl", "learning_rate": 1e-3}), &changes)
+    merged(
+        json!({"model": model, "device": "auto", "valid_path": "data.jsonl", "learning_rate": 1e-3}),
+        &changes,
+    )
 }
 
 #[track_caller]

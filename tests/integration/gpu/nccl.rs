@@ -13,8 +13,7 @@ use crate::support::*;
 const STEPS: usize = 6;
 
 fn six_steps(sandbox: &Sandbox, changes: Value) -> Value {
-    let job =
-        json!({"max_steps": STEPS, "train_batch_size": 2, "eval_step": 100, "save_step": 100, "num_processes": 2});
+    let job = json!({"max_steps": STEPS, "train_batch_size": 2, "eval_step": 100, "save_step": 100, "num_processes": 2});
     gpu_job(sandbox, merged(job, &changes))
 }
 
@@ -22,12 +21,16 @@ fn six_steps(sandbox: &Sandbox, changes: Value) -> Value {
 fn launch(sandbox: &Sandbox, run: &str, job: &Value, ranks_on_a_machine: usize) -> Output {
     let job_file = sandbox.write("launched.json", sandbox.job(job.clone()).to_string());
     let command_of = |rank: usize| {
-        let mut command = sandbox.nibble(&["train", job_file.to_str().unwrap(), "--output-dir", run]);
+        let mut command =
+            sandbox.nibble(&["train", job_file.to_str().unwrap(), "--output-dir", run]);
         let numbers = [("WORLD_SIZE", 2), ("RANK", rank), ("LOCAL_WORLD_SIZE", ranks_on_a_machine)];
-        command.envs(numbers.map(|(name, number)| (name, number.to_string()))).env("NIBBLE_MEETING", "launched");
+        command
+            .envs(numbers.map(|(name, number)| (name, number.to_string())))
+            .env("NIBBLE_MEETING", "launched");
         command
     };
-    let _follower = Running(command_of(1).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    let _follower =
+        Running(command_of(1).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     command_of(0).output().unwrap()
 }
 
@@ -81,7 +84,9 @@ fn under_a_launcher_the_leader_notices_a_death_on_its_own_machine_or_on_another(
     let mut sandbox = simulated_gpu("h100", 2);
     let job = six_steps(&sandbox, json!({}));
     let straight = sandbox.train("straight", job.clone());
-    for (name, ranks_on_a_machine, interface) in [("one-machine", 2, "=lo"), ("two-machines", 1, "any")] {
+    for (name, ranks_on_a_machine, interface) in
+        [("one-machine", 2, "=lo"), ("two-machines", 1, "any")]
+    {
         sandbox.set("SIMULATED_GPU_KILL_AT_ALL_REDUCE", 4);
         assert!(!launch(&sandbox, name, &job, ranks_on_a_machine).status.success());
         assert_eq!(Trace::of(&Run(sandbox.path(name))).events(0, "nccl-interface"), [interface]);

@@ -22,10 +22,13 @@ fn every_command_takes_the_flags_and_variables_that_it_took() {
                 faults.push(format!("`nibble {command}` is gone"));
                 continue;
             };
-            let unread = strings(&released["variables"]).into_iter().filter(|name| !help.contains(&format!("{name}=")));
+            let unread = strings(&released["variables"])
+                .into_iter()
+                .filter(|name| !help.contains(&format!("{name}=")));
             faults.extend(unread.map(|name| format!("`nibble {command}` no longer reads {name}")));
 
-            let is_refused = |arguments: &[&str]| help_after(&sandbox, command, arguments).is_none();
+            let is_refused =
+                |arguments: &[&str]| help_after(&sandbox, command, arguments).is_none();
             let mut lines = Vec::from_iter(items(&released["alone"]).iter().map(strings));
             // There are hundreds of flags, so they are tried singly only if they fail together.
             let flags = strings(&released["flags"]);
@@ -33,7 +36,9 @@ fn every_command_takes_the_flags_and_variables_that_it_took() {
                 lines.extend(flags.iter().map(|flag| vec![*flag]));
             }
             let refused = lines.iter().filter(|line| is_refused(line));
-            faults.extend(refused.map(|line| format!("`nibble {command}` refuses {}", line.join(" "))));
+            faults.extend(
+                refused.map(|line| format!("`nibble {command}` refuses {}", line.join(" "))),
+            );
         }
         assert_kept(&release, &faults);
     }

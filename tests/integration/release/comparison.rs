@@ -16,13 +16,20 @@ pub fn differences(place: &str, released: &Value, current: &Value, tolerance: f6
         (Value::Object(released), Value::Object(current)) => {
             let of_field = |(name, old): (&String, &Value)| match current.get(name) {
                 None => vec![format!("{place}.{name} is gone")],
-                Some(new) if WORDING.contains(&name.as_str()) && old.is_string() && new.is_string() => Vec::new(),
+                Some(new)
+                    if WORDING.contains(&name.as_str()) && old.is_string() && new.is_string() =>
+                {
+                    Vec::new()
+                }
                 Some(new) => differences(&format!("{place}.{name}"), old, new, tolerance),
             };
             released.iter().flat_map(of_field).collect()
         }
-        (Value::Array(released), Value::Array(current)) if released.len() == current.len() => (0..released.len())
-            .flat_map(|at| differences(&format!("{place}[{at}]"), &released[at], &current[at], tolerance))
+        (Value::Array(released), Value::Array(current)) if released.len() == current.len() => (0
+            ..released.len())
+            .flat_map(|at| {
+                differences(&format!("{place}[{at}]"), &released[at], &current[at], tolerance)
+            })
             .collect(),
         (Value::Array(released), Value::Array(current)) => {
             vec![format!("{place} had {} items and has {}", released.len(), current.len())]
@@ -36,7 +43,8 @@ fn are_close(released: &Value, current: &Value, tolerance: f64) -> bool {
     // A regression also gives its figure as text.
     let figure = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
     let is_near = |(old, new): (f64, f64)| (old - new).abs() <= tolerance * old.abs().max(1.0);
-    released.is_string() == current.is_string() && figure(released).zip(figure(current)).is_some_and(is_near)
+    released.is_string() == current.is_string()
+        && figure(released).zip(figure(current)).is_some_and(is_near)
 }
 
 #[test]

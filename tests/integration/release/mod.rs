@@ -19,7 +19,9 @@ use crate::support::{Client, Sandbox, Server, fixture, read_json};
 
 /// Gives the folder of each pinned release.
 fn releases() -> Vec<PathBuf> {
-    let folders = Vec::from_iter(fs::read_dir(fixture("releases")).unwrap().map(|entry| entry.unwrap().path()));
+    let folders = Vec::from_iter(
+        fs::read_dir(fixture("releases")).unwrap().map(|entry| entry.unwrap().path()),
+    );
     assert!(!folders.is_empty());
     folders
 }
@@ -59,15 +61,20 @@ impl Unpacked {
         let mut sandbox = Sandbox::new();
         // The data folder has a `slurm.yaml`, and the server must not find a real Slurm.
         sandbox.variables.push(("PATH", String::new()));
-        let mut archive = zip::ZipArchive::new(File::open(release.join("data.zip")).unwrap()).unwrap();
+        let mut archive =
+            zip::ZipArchive::new(File::open(release.join("data.zip")).unwrap()).unwrap();
         archive.extract(sandbox.path("")).unwrap();
         let recorded = read_json(sandbox.path("recorded.json"));
 
         // An upload's age is that of its file, which the archive does not keep.
         for upload in items(&recorded["answers"]["/api/v1/datasets"]["datasets"]) {
-            let name = upload["data_path"].as_str().unwrap().strip_prefix("/proc/self/cwd/").unwrap();
+            let name =
+                upload["data_path"].as_str().unwrap().strip_prefix("/proc/self/cwd/").unwrap();
             let created: jiff::Timestamp = upload["created_at"].as_str().unwrap().parse().unwrap();
-            File::open(sandbox.path(name)).unwrap().set_modified(created.try_into().unwrap()).unwrap();
+            File::open(sandbox.path(name))
+                .unwrap()
+                .set_modified(created.try_into().unwrap())
+                .unwrap();
         }
         Unpacked { sandbox, recorded }
     }

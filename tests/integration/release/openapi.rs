@@ -54,19 +54,28 @@ impl<'a> Contract<'a> {
         // A generated client names its method after this.
         self.offers.insert(format!("{route}: operationId {}", operation["operationId"]));
         for parameter in elements(&operation["parameters"]) {
-            let place = format!("{route}: {} {}", parameter["in"].as_str().unwrap(), parameter["name"]);
+            let place =
+                format!("{route}: {} {}", parameter["in"].as_str().unwrap(), parameter["name"]);
             self.add_schema(&place, &parameter["schema"], Direction::Request);
             if parameter["required"] == true {
                 self.demands.insert(place);
             }
         }
         for (media_type, body) in entries(&operation["requestBody"]["content"]) {
-            self.add_schema(&format!("{route}: request {media_type} "), &body["schema"], Direction::Request);
+            self.add_schema(
+                &format!("{route}: request {media_type} "),
+                &body["schema"],
+                Direction::Request,
+            );
         }
         for (status, response) in entries(&operation["responses"]) {
             self.offers.insert(format!("{route}: {status}"));
             for (media_type, body) in entries(&response["content"]) {
-                self.add_schema(&format!("{route}: {status} {media_type} "), &body["schema"], Direction::Response);
+                self.add_schema(
+                    &format!("{route}: {status} {media_type} "),
+                    &body["schema"],
+                    Direction::Response,
+                );
             }
         }
     }
@@ -77,7 +86,9 @@ impl<'a> Contract<'a> {
             let document = self.document;
             self.add_schema(place, document.pointer(&reference[1..]).unwrap(), direction);
         }
-        for part in ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|keyword| elements(&schema[keyword])) {
+        for part in
+            ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|keyword| elements(&schema[keyword]))
+        {
             self.add_schema(place, part, direction);
         }
         // No client breaks if an answer is never null any more.
@@ -88,7 +99,10 @@ impl<'a> Contract<'a> {
         for value in elements(&schema["enum"]).chain(schema.get("const")) {
             self.offers.insert(format!("{place} = {value}"));
         }
-        for keyword in ["items", "additionalProperties"].into_iter().filter(|keyword| schema[keyword].is_object()) {
+        for keyword in ["items", "additionalProperties"]
+            .into_iter()
+            .filter(|keyword| schema[keyword].is_object())
+        {
             self.add_schema(&format!("{place}[]"), &schema[keyword], direction);
         }
         for (name, field) in entries(&schema["properties"]) {
@@ -99,7 +113,9 @@ impl<'a> Contract<'a> {
         for name in elements(&schema["required"]).filter_map(Value::as_str) {
             match direction {
                 Direction::Request => self.demands.insert(format!("{place}.{name}")),
-                Direction::Response => self.offers.insert(format!("{place}.{name} in every answer")),
+                Direction::Response => {
+                    self.offers.insert(format!("{place}.{name} in every answer"))
+                }
             };
         }
     }
@@ -117,21 +133,33 @@ fn every_operation_keeps_its_parameters_fields_and_values() {
     for release in releases() {
         let document = read_json(release.join("openapi.json"));
         let released = Contract::of(&document);
-        assert!(released.offers.contains("GET /jobs/{id}: 200 application/json .status = \"stopped\""));
-        let gone = released.offers.difference(&current.offers).map(|offer| format!("{offer} is gone"));
-        let is_released = |demand: &&String| released.offers.contains(demand.split_once(": ").unwrap().0);
+        assert!(
+            released.offers.contains("GET /jobs/{id}: 200 application/json .status = \"stopped\"")
+        );
+        let gone =
+            released.offers.difference(&current.offers).map(|offer| format!("{offer} is gone"));
+        let is_released =
+            |demand: &&String| released.offers.contains(demand.split_once(": ").unwrap().0);
         let added = current.demands.difference(&released.demands).filter(is_released);
-        assert_kept(&release, &Vec::from_iter(gone.chain(added.map(|demand| format!("{demand} is now required")))));
+        assert_kept(
+            &release,
+            &Vec::from_iter(gone.chain(added.map(|demand| format!("{demand} is now required")))),
+        );
     }
 }
 
 #[test]
 fn every_parameter_keeps_its_names_and_choices() {
     let document = current_document();
-    let request = &document["paths"]["/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"];
-    let schema = request["$ref"].as_str().map_or(request, |reference| document.pointer(&reference[1..]).unwrap());
+    let request =
+        &document["paths"]["/jobs"]["post"]["requestBody"]["content"]["application/json"]["schema"];
+    let schema = request["$ref"]
+        .as_str()
+        .map_or(request, |reference| document.pointer(&reference[1..]).unwrap());
     let fields: &Map<String, Value> = schema["properties"].as_object().unwrap();
-    let find = |wanted: &str| fields.iter().find(|(name, field)| names(name, field).any(|name| name == wanted));
+    let find = |wanted: &str| {
+        fields.iter().find(|(name, field)| names(name, field).any(|name| name == wanted))
+    };
     for release in releases() {
         let mut faults = Vec::new();
         for (name, released) in entries(&read_json(release.join("parameters.json"))) {
@@ -144,9 +172,11 @@ fn every_parameter_keeps_its_names_and_choices() {
                     faults.push(format!("{alias} no longer means {name}"));
                 }
             }
-            let synonyms = entries(&field["x-synonyms"]).map(|(synonym, _)| Value::from(synonym.as_str()));
+            let synonyms =
+                entries(&field["x-synonyms"]).map(|(synonym, _)| Value::from(synonym.as_str()));
             let choices = Vec::from_iter(elements(&field["enum"]).cloned().chain(synonyms));
-            let gone = items(&released["choices"]).iter().filter(|choice| !choices.contains(choice));
+            let gone =
+                items(&released["choices"]).iter().filter(|choice| !choices.contains(choice));
             faults.extend(gone.map(|choice| format!("{name} no longer takes {choice}")));
         }
         assert_kept(&release, &faults);

@@ -9,7 +9,8 @@ use crate::support::{Run, succeeded};
 /// A run that started afresh would have the same losses, so the step that it resumed at is compared too.
 fn departures(place: &str, run: &Run, record: &Value) -> Vec<String> {
     let expected = json!({"resumed_at": [record["step"]], "losses": record["losses"], "eval_loss": record["loss"]});
-    let resumed_at = Vec::from_iter(run.events("resumed").iter().map(|event| event["step"].clone()));
+    let resumed_at =
+        Vec::from_iter(run.events("resumed").iter().map(|event| event["step"].clone()));
     let actual = json!({"resumed_at": resumed_at, "losses": run.losses(), "eval_loss": run.figure("/eval/loss")});
     differences(place, &expected, &actual, COMPUTED)
 }

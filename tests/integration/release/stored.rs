@@ -14,7 +14,9 @@ fn replay(data: &Unpacked, records: &Value, tolerance: f64) -> Vec<String> {
         if !output.status.success() {
             return vec![format!("{place} fails: {}", text(&output.stderr))];
         }
-        let printed = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map(Result::unwrap);
+        let printed = serde_json::Deserializer::from_slice(&output.stdout)
+            .into_iter::<Value>()
+            .map(Result::unwrap);
         differences(&place, &record["printed"], &Value::from_iter(printed), tolerance)
     };
     items(records).iter().flat_map(of_record).collect()
@@ -42,13 +44,21 @@ fn the_account_logs_in_and_every_page_and_download_answers() {
         let data = Unpacked::new(&release);
         let server = data.serve();
         let account = &data.recorded["account"];
-        let browser = server.log_in(account["name"].as_str().unwrap(), account["password"].as_str().unwrap());
+        let browser =
+            server.log_in(account["name"].as_str().unwrap(), account["password"].as_str().unwrap());
         let fault = |path: &str| {
             let reply = browser.get(path);
-            (reply.status != 200 || reply.body.is_empty()).then(|| format!("{path} answers {}", reply.status))
+            (reply.status != 200 || reply.body.is_empty())
+                .then(|| format!("{path} answers {}", reply.status))
         };
-        assert_kept(&release, &Vec::from_iter(strings(&data.recorded["pages"]).into_iter().filter_map(fault)));
-        assert_mentions(&browser.get("/jobs/new").text(), &strings(&data.recorded["slurm_profiles"]));
+        assert_kept(
+            &release,
+            &Vec::from_iter(strings(&data.recorded["pages"]).into_iter().filter_map(fault)),
+        );
+        assert_mentions(
+            &browser.get("/jobs/new").text(),
+            &strings(&data.recorded["slurm_profiles"]),
+        );
     }
 }
 
@@ -61,14 +71,23 @@ fn a_repeated_submission_finds_its_job_and_a_preset_makes_a_valid_one() {
         let mut faults = Vec::new();
         for submission in items(&data.recorded["submissions"]) {
             let key = submission["key"].as_str().unwrap();
-            let reply = script.with("idempotency-key", key).post("/api/v1/jobs", &submission["job"]);
+            let reply =
+                script.with("idempotency-key", key).post("/api/v1/jobs", &submission["job"]);
             if reply.json()["id"] != submission["id"] {
-                faults.push(format!("the Idempotency-Key {key} no longer finds its job: {}", reply.text()));
+                faults.push(format!(
+                    "the Idempotency-Key {key} no longer finds its job: {}",
+                    reply.text()
+                ));
             }
         }
         for preset in items(&data.recorded["answers"]["/api/v1/presets"]["presets"]) {
             let checked = script.post("/api/v1/jobs/check", &preset["params"]).json();
-            faults.extend(differences("a preset's check", &json!({"params": preset["params"]}), &checked, STORED));
+            faults.extend(differences(
+                "a preset's check",
+                &json!({"params": preset["params"]}),
+                &checked,
+                STORED,
+            ));
         }
         assert_kept(&release, &faults);
     }

@@ -41,9 +41,13 @@ impl Browser {
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .process_group(0);
-        let mut driver = Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
-        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
-        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+        let mut driver =
+            Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
+        let mut lines =
+            BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+        let port = lines
+            .find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")))
+            .unwrap();
 
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
             --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
@@ -51,7 +55,8 @@ impl Browser {
         arguments.push(format!("--accept-lang={language}"));
         arguments.extend(is_dark.then(|| "--blink-settings=preferredColorScheme=0".to_owned()));
         arguments.extend(geteuid().is_root().then(|| "--no-sandbox".to_owned()));
-        let capabilities = serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
+        let capabilities =
+            serde_json::from_value(json!({"goog:chromeOptions": {"args": arguments}})).unwrap();
         let client = ClientBuilder::new(HttpConnector::new())
             .capabilities(capabilities)
             .connect(&format!("http://127.0.0.1:{port}"))
@@ -60,7 +65,9 @@ impl Browser {
     }
 
     pub async fn find(&self, selector: &str) -> Element {
-        let wait = || self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector));
+        let wait = || {
+            self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector))
+        };
         // The page may reload itself during a look.
         let found = match wait().await {
             Err(_) => wait().await,
@@ -80,7 +87,10 @@ impl Browser {
     pub async fn fill(&self, name: &str, value: &str) {
         let input = self.find(&format!("[name={name}]")).await;
         self.client
-            .execute("arguments[0].closest('details')?.setAttribute('open', '')", vec![json!(input)])
+            .execute(
+                "arguments[0].closest('details')?.setAttribute('open', '')",
+                vec![json!(input)],
+            )
             .await
             .unwrap();
         input.clear().await.unwrap();

@@ -20,7 +20,11 @@ pub struct Reply {
 
 /// As a form or a query.
 pub fn encoded(values: &Value) -> String {
-    let pairs = values.as_object().unwrap().iter().map(|(name, value)| (name, nibble::params::plain(value)));
+    let pairs = values
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, value)| (name, nibble::params::plain(value)));
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
@@ -41,7 +45,10 @@ impl Reply {
 
 impl Client {
     pub fn with(&self, name: &'static str, value: &str) -> Client {
-        Client { url: self.url.clone(), headers: [&self.headers[..], &[(name, value.to_owned())]].concat() }
+        Client {
+            url: self.url.clone(),
+            headers: [&self.headers[..], &[(name, value.to_owned())]].concat(),
+        }
     }
 
     pub fn bearing(&self, token: &str) -> Client {
@@ -59,9 +66,14 @@ impl Client {
         headers: &[(&str, &str)],
         body: &str,
     ) -> Result<Reply, ureq::Error> {
-        let config = ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
+        let config =
+            ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
         let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let headers = self.headers.iter().map(|(name, value)| (*name, value.as_str())).chain(headers.iter().copied());
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()))
+            .chain(headers.iter().copied());
         let request = headers.fold(request, |request, (name, value)| request.header(name, value));
         let agent = config.build().new_agent();
         let response = if ["POST", "PATCH"].contains(&method) {
@@ -70,7 +82,11 @@ impl Client {
             agent.run(request.body(())?)
         };
         let (parts, mut body) = response?.into_parts();
-        Ok(Reply { status: parts.status.as_u16(), headers: parts.headers, body: body.with_config().read_to_vec()? })
+        Ok(Reply {
+            status: parts.status.as_u16(),
+            headers: parts.headers,
+            body: body.with_config().read_to_vec()?,
+        })
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -118,7 +134,11 @@ impl Client {
     pub fn wait_until(&self, id: u64, status: &str) -> Value {
         wait_for(status, || {
             let job = self.job(id);
-            assert!(job["status"] == status || (job["status"] != "failed" && job["status"] != "succeeded"), "{job}");
+            assert!(
+                job["status"] == status
+                    || (job["status"] != "failed" && job["status"] != "succeeded"),
+                "{job}"
+            );
             (job["status"] == status).then_some(job)
         })
     }

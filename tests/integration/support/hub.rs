@@ -16,7 +16,8 @@ pub fn start() -> StandIn {
 
 pub fn sandbox(hub: &StandIn) -> Sandbox {
     let mut sandbox = Sandbox::new();
-    sandbox.variables = vec![("HF_ENDPOINT", format!("{}/", hub.url)), ("HF_HOME", "hf".to_owned())];
+    sandbox.variables =
+        vec![("HF_ENDPOINT", format!("{}/", hub.url)), ("HF_HOME", "hf".to_owned())];
     sandbox
 }
 
@@ -24,14 +25,16 @@ fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()
     let request = request.to_lowercase();
     let path: Vec<&str> = request.split(' ').nth(1).unwrap().split('/').collect();
     let mut content = std::fs::read(tiny_model().join(path.last().unwrap()));
-    let mut head =
-        |status: u16, headers: String| write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n{headers}\r\n");
+    let mut head = |status: u16, headers: String| {
+        write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n{headers}\r\n")
+    };
     let error = |code: &str| format!("X-Error-Code: {code}\r\nContent-Length: 0\r\n");
     let body = match (&path[1..], &mut content) {
         (["storage", repo, _], Ok(content)) => {
             content[5000] ^= u8::from(*repo == "corrupt");
-            let start =
-                request.split_once("range: bytes=").map(|(_, rest)| rest.split('-').next().unwrap().parse().unwrap());
+            let start = request
+                .split_once("range: bytes=")
+                .map(|(_, rest)| rest.split('-').next().unwrap().parse().unwrap());
             head(
                 if start.is_some() { 206 } else { 200 },
                 format!("Content-Length: {}\r\n", content.len() - start.unwrap_or(0)),
@@ -47,16 +50,27 @@ fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()
         }
         (_, Err(_)) => return head(404, error("EntryNotFound")),
         ([_, repo, .., "model.safetensors"], Ok(content)) => {
-            let (hash, size) = (nibble::io::files::hex(Sha256::new().chain_update(&content)), content.len());
-            let linked = format!("X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nX-Repo-Commit: {COMMIT}\r\n");
+            let (hash, size) =
+                (nibble::io::files::hex(Sha256::new().chain_update(&content)), content.len());
+            let linked = format!(
+                "X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nX-Repo-Commit: {COMMIT}\r\n"
+            );
             return head(
                 302,
-                format!("{linked}Location: {url}/storage/{repo}/model.safetensors\r\nContent-Length: 0\r\n"),
+                format!(
+                    "{linked}Location: {url}/storage/{repo}/model.safetensors\r\nContent-Length: 0\r\n"
+                ),
             );
         }
         (_, Ok(content)) => {
             let etag = &nibble::io::files::hex(Sha256::new().chain_update(&content))[..40];
-            head(200, format!("ETag: \"{etag}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}\r\n", content.len()))?;
+            head(
+                200,
+                format!(
+                    "ETag: \"{etag}\"\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {}\r\n",
+                    content.len()
+                ),
+            )?;
             if request.starts_with("head") { &[][..] } else { content }
         }
     };

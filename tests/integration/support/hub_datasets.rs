@@ -24,7 +24,10 @@ fn files(name: &str, is_converted: bool) -> Option<Vec<(&'static str, Vec<u8>)>>
             ("data/train-00001-of-00002.parquet", sums("second")),
             ("data/validation-00000-of-00001.parquet", sums("held out")),
         ],
-        ("configs", _) => vec![("en/train.parquet", sums("two")), ("中 文/train.csv", "问题,回答\n1+1,二\n".into())],
+        ("configs", _) => vec![
+            ("en/train.parquet", sums("two")),
+            ("中 文/train.csv", "问题,回答\n1+1,二\n".into()),
+        ],
         ("script", false) => vec![("script.py", b"raise SystemExit".into())],
         ("script", true) => vec![("default/train/0000.parquet", sums("converted"))],
         _ => return None,
@@ -38,11 +41,14 @@ fn answer(mut stream: TcpStream, request: &str, _: &str) -> std::io::Result<()> 
         ["api", "datasets", "org", name, "revision", revision] => {
             match files(name, revision == "refs%2Fconvert%2Fparquet") {
                 Some(files) => {
-                    let siblings = Vec::from_iter(files.iter().map(|(name, _)| json!({"rfilename": name})));
+                    let siblings =
+                        Vec::from_iter(files.iter().map(|(name, _)| json!({"rfilename": name})));
                     (
                         200,
                         String::new(),
-                        json!({"id": format!("org/{name}"), "sha": COMMIT, "siblings": siblings}).to_string().into(),
+                        json!({"id": format!("org/{name}"), "sha": COMMIT, "siblings": siblings})
+                            .to_string()
+                            .into(),
                     )
                 }
                 None => error(401, "RepoNotFound"),
@@ -50,12 +56,17 @@ fn answer(mut stream: TcpStream, request: &str, _: &str) -> std::io::Result<()> 
         }
         ["datasets", "org", name, "resolve", COMMIT, wanted] => {
             let wanted = text(&Vec::from_iter(percent_encoding::percent_decode_str(wanted)));
-            let (_, content) = files(name, true).unwrap().into_iter().find(|(name, _)| *name == wanted).unwrap();
+            let (_, content) =
+                files(name, true).unwrap().into_iter().find(|(name, _)| *name == wanted).unwrap();
             let hash = nibble::io::files::hex(Sha256::new().chain_update(&content));
             (200, format!("ETag: \"{hash}\"\r\nX-Repo-Commit: {COMMIT}\r\n"), content)
         }
         _ => error(404, "EntryNotFound"),
     };
-    write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.len())?;
+    write!(
+        stream,
+        "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+        body.len()
+    )?;
     stream.write_all(if request.starts_with("HEAD") { &[] } else { &body })
 }

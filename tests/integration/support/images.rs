@@ -18,10 +18,15 @@ pub fn image_job(changes: Value) -> Value {
 
 /// Mostly of one colour channel, which is its class.
 pub fn png(channel: usize, variant: u8) -> Vec<u8> {
-    let pixel =
-        |x: u32, y: u32| Rgb(std::array::from_fn(|at| if at == channel { 200 } else { variant + (x * y % 40) as u8 }));
+    let pixel = |x: u32, y: u32| {
+        Rgb(std::array::from_fn(
+            |at| if at == channel { 200 } else { variant + (x * y % 40) as u8 },
+        ))
+    };
     let mut bytes = Cursor::new(Vec::new());
-    RgbImage::from_fn(20 + u32::from(variant), 16, pixel).write_to(&mut bytes, ImageFormat::Png).unwrap();
+    RgbImage::from_fn(20 + u32::from(variant), 16, pixel)
+        .write_to(&mut bytes, ImageFormat::Png)
+        .unwrap();
     bytes.into_inner()
 }
 
@@ -36,6 +41,7 @@ pub fn zip_of(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
 
 /// Changes that turn the sandbox's job into one of `make_seeing.py`'s, validated on its own rows.
 pub fn seeing_job(task: &str, changes: Value) -> Value {
-    let [model, data] = if task == "vlm" { ["idefics3", "questions"] } else { ["detr", "boxes"] }.map(super::fixture);
+    let [model, data] = if task == "vlm" { ["idefics3", "questions"] } else { ["detr", "boxes"] }
+        .map(super::fixture);
     merged(json!({"task": task, "model": model, "data_path": data, "valid_path": data}), &changes)
 }

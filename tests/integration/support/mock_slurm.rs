@@ -35,11 +35,16 @@ impl MockSlurm {
     pub fn new(sandbox: &mut Sandbox) -> MockSlurm {
         sandbox.write("server/slurm.yaml", PROFILES);
         for name in ["sbatch", "squeue", "scancel"] {
-            fs::set_permissions(sandbox.write(&format!("slurm/{name}"), PROGRAM), PermissionsExt::from_mode(0o755))
-                .unwrap();
+            fs::set_permissions(
+                sandbox.write(&format!("slurm/{name}"), PROGRAM),
+                PermissionsExt::from_mode(0o755),
+            )
+            .unwrap();
         }
         sandbox.write("slurm/jobs", "");
-        sandbox.variables.push(("PATH", format!("{}:/usr/bin:/bin", sandbox.path("slurm").display())));
+        sandbox
+            .variables
+            .push(("PATH", format!("{}:/usr/bin:/bin", sandbox.path("slurm").display())));
         MockSlurm(sandbox.path("slurm"))
     }
 
@@ -66,7 +71,10 @@ impl MockSlurm {
     /// Its arguments, once it is listed.
     pub fn wait_for_submission(&self, number: usize) -> String {
         wait_for("a submission", || {
-            self.read("jobs").lines().any(|job| job.starts_with(&format!("{number}|"))).then_some(())
+            self.read("jobs")
+                .lines()
+                .any(|job| job.starts_with(&format!("{number}|")))
+                .then_some(())
         });
         self.read("sbatch.calls").lines().nth(number - 1).unwrap().to_owned()
     }

@@ -81,7 +81,8 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
+        .unwrap();
 }
 
 pub fn peak_memory_mib(pid: u32) -> Option<u64> {
@@ -114,8 +115,7 @@ impl Sandbox {
             program_folder: None,
             variables: vec![("HF_HUB_OFFLINE", "1".into())],
         };
-        let sum =
-            |n: usize| json!({"prompt": format!("{n}+{n}?"), "response": format!("It is {}{}", 2 * n, "!".repeat(n))});
+        let sum = |n: usize| json!({"prompt": format!("{n}+{n}?"), "response": format!("It is {}{}", 2 * n, "!".repeat(n))});
         sandbox.write_rows("data.jsonl", (0..8).map(sum));
         sandbox
     }
@@ -146,7 +146,11 @@ impl Sandbox {
     pub fn nibble(&self, arguments: &[&str]) -> Command {
         let program = self.program_folder.as_ref().map(|folder| folder.path().join("nibble"));
         let mut command = Command::new(program.unwrap_or(env!("CARGO_BIN_EXE_nibble").into()));
-        command.args(arguments).current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path());
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("HOME", self.folder.path());
         // Tests run side by side, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
         command
@@ -158,7 +162,13 @@ impl Sandbox {
 
     /// What `nibble data inspect` prints of a new file.
     #[track_caller]
-    pub fn report(&self, name: &str, content: impl AsRef<[u8]>, task: &str, flags: &[&str]) -> Value {
+    pub fn report(
+        &self,
+        name: &str,
+        content: impl AsRef<[u8]>,
+        task: &str,
+        flags: &[&str],
+    ) -> Value {
         self.write(name, content);
         succeeded(self.inspect(name, task, flags))
     }
@@ -177,7 +187,12 @@ impl Sandbox {
 
     /// A run in the background, once it has taken this many steps.
     pub fn start_training(&self, run: &str, changes: Value, steps: usize) -> (Running, Run) {
-        let child = self.train_command(run, changes).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let child = self
+            .train_command(run, changes)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let (running, run) = (Running(child), Run(self.path(run)));
         run.wait_for_step(steps);
         (running, run)
@@ -186,7 +201,12 @@ impl Sandbox {
     /// What `nibble export` prints.
     #[track_caller]
     pub fn export(&self, run: &str, format: &str, output: &str, flags: &[&str]) -> Value {
-        succeeded(self.nibble(&["export", run, "--format", format, "--output", output]).args(flags).output().unwrap())
+        succeeded(
+            self.nibble(&["export", run, "--format", format, "--output", output])
+                .args(flags)
+                .output()
+                .unwrap(),
+        )
     }
 
     /// What is said of a job that is the user's mistake.

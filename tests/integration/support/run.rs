@@ -20,7 +20,10 @@ impl Run {
     /// The events of one kind that no resume has voided.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let events = nibble::protocol::history(self.0.join("events.jsonl")).into_iter();
-        events.map(|event| serde_json::to_value(event).unwrap()).filter(|event| event["event"] == kind).collect()
+        events
+            .map(|event| serde_json::to_value(event).unwrap())
+            .filter(|event| event["event"] == kind)
+            .collect()
     }
 
     /// One figure of each event of a kind.
@@ -39,8 +42,11 @@ impl Run {
     }
 
     pub fn thread_names(&self) -> String {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.trainer_pid())).unwrap().flatten();
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok()).collect()
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", self.trainer_pid())).unwrap().flatten();
+        threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok())
+            .collect()
     }
 
     pub fn losses(&self) -> Vec<f64> {
@@ -65,7 +71,9 @@ impl Run {
 
     /// The other ranks, which its trainer has started.
     pub fn follower_pids(&self) -> Vec<u32> {
-        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.trainer_pid())).unwrap();
+        let children =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.trainer_pid()))
+                .unwrap();
         children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
@@ -78,15 +86,25 @@ impl Run {
 pub fn tensors(path: &Path, part: &str) -> BTreeMap<String, Vec<f32>> {
     let bytes = std::fs::read(path).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
-    let chosen = file.iter().filter(|(name, view)| name.contains(part) && view.dtype() == Dtype::F32);
+    let chosen =
+        file.iter().filter(|(name, view)| name.contains(part) && view.dtype() == Dtype::F32);
     chosen
-        .map(|(name, view)| (name.into(), view.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
+        .map(|(name, view)| {
+            (
+                name.into(),
+                view.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+            )
+        })
         .collect()
 }
 
-pub fn relative_difference(actual: &BTreeMap<String, Vec<f32>>, expected: &BTreeMap<String, Vec<f32>>) -> f32 {
+pub fn relative_difference(
+    actual: &BTreeMap<String, Vec<f32>>,
+    expected: &BTreeMap<String, Vec<f32>>,
+) -> f32 {
     assert!(actual.keys().eq(expected.keys()) && !actual.is_empty());
     let pairs = actual.values().flatten().zip(expected.values().flatten());
-    let (error, size) = pairs.fold((0.0, 0.0), |(error, size), (a, e)| (error + (a - e).powi(2), size + e * e));
+    let (error, size) =
+        pairs.fold((0.0, 0.0), |(error, size), (a, e)| (error + (a - e).powi(2), size + e * e));
     f32::sqrt(error / size)
 }

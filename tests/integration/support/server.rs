@@ -37,10 +37,13 @@ impl Server {
 
     /// Its log is `server.log`.
     pub fn of(sandbox: &Sandbox, command: &mut Command) -> Server {
-        let log = File::options().create(true).append(true).open(sandbox.path("server.log")).unwrap();
+        let log =
+            File::options().create(true).append(true).open(sandbox.path("server.log")).unwrap();
         let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let url = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let url = url.unwrap_or_else(|| panic!("the server did not start: {}", sandbox.server_log())).unwrap();
+        let url = url
+            .unwrap_or_else(|| panic!("the server did not start: {}", sandbox.server_log()))
+            .unwrap();
         let client = Client { url: url.trim_end_matches('/').to_owned(), headers: Vec::new() };
         Server { client, child, runs: sandbox.path("server/runs") }
     }

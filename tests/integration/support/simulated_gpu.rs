@@ -20,11 +20,16 @@ const VARIABLES: [&str; 9] = [
 /// Returns a sandbox whose commands see `count` simulated cards of one kind, such as `h100`.
 pub fn simulated_gpu(card: &str, count: usize) -> Sandbox {
     let mut script = Command::new(root().join("scripts/simulated-gpu"));
-    let output =
-        script.args(["--card", card, "--count", &count.to_string(), "printenv"]).args(VARIABLES).output().unwrap();
+    let output = script
+        .args(["--card", card, "--count", &count.to_string(), "printenv"])
+        .args(VARIABLES)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     let mut sandbox = Sandbox::new();
-    sandbox.variables.extend(VARIABLES.into_iter().zip(text(&output.stdout).lines().map(str::to_owned)));
+    sandbox
+        .variables
+        .extend(VARIABLES.into_iter().zip(text(&output.stdout).lines().map(str::to_owned)));
     sandbox.set("TMPDIR", sandbox.path("").display());
     // A trainer's standard error is its log, so the trace's lines fall between the log's lines for the steps.
     sandbox.set("SIMULATED_GPU_TRACE", "/dev/stderr");
@@ -48,7 +53,9 @@ impl Trace {
 
     /// Returns what happened between the end of one step and the end of a later one.
     pub fn between_steps(&self, earlier: usize, later: usize) -> Trace {
-        let end_of = |step: usize| self.0.find(&format!(" step {step}  loss")).expect("the step is in the log");
+        let end_of = |step: usize| {
+            self.0.find(&format!(" step {step}  loss")).expect("the step is in the log")
+        };
         Trace(self.0[end_of(earlier)..end_of(later)].to_owned())
     }
 

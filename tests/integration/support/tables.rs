@@ -11,7 +11,8 @@ use parquet::schema::parser::parse_message_type;
 
 /// The first row is the header.
 pub fn parquet(rows: &[Vec<String>], compression: Compression) -> Vec<u8> {
-    let fields = String::from_iter(rows[0].iter().map(|name| format!("required binary {name} (UTF8);")));
+    let fields =
+        String::from_iter(rows[0].iter().map(|name| format!("required binary {name} (UTF8);")));
     let schema = Arc::new(parse_message_type(&format!("message table {{ {fields} }}")).unwrap());
     let properties = Arc::new(WriterProperties::builder().set_compression(compression).build());
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties).unwrap();
@@ -42,5 +43,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// Two sums, each with the reply given.
 pub fn sums(reply: &str) -> Vec<Vec<String>> {
-    [["prompt", "response"], ["1+1", reply], ["2+2", reply]].map(|row| row.map(str::to_owned).into()).into()
+    [["prompt", "response"], ["1+1", reply], ["2+2", reply]]
+        .map(|row| row.map(str::to_owned).into())
+        .into()
 }

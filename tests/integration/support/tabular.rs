@@ -11,11 +11,18 @@ impl Sandbox {
             let (size, kind) = (at * 7 % 20, ["a", "b", "丙"][at as usize % 3]);
             let written = if size == 0 { "?".to_owned() } else { size.to_string() };
             let sold = if size == 0 || size > 9 && kind != "b" { "TRUE" } else { "FALSE" };
-            format!("{at:04},{written},{kind},{},,{},{sold}\n", at * 13 % 7, 1000 * size + 5000 * (at % 3))
+            format!(
+                "{at:04},{written},{kind},{},,{},{sold}\n",
+                at * 13 % 7,
+                1000 * size + 5000 * (at % 3)
+            )
         };
         let table = self.write(
             "table.csv",
-            format!("id,size,kind,noise,blank,price,sold\n{}", String::from_iter((0..120).map(row))),
+            format!(
+                "id,size,kind,noise,blank,price,sold\n{}",
+                String::from_iter((0..120).map(row))
+            ),
         );
         let job = json!({
             "task": "tabular", "model": "gbdt", "quant_bits": 0, "data_path": table, "valid_path": table, "target_column": "sold",

@@ -14,7 +14,11 @@ impl Sandbox {
     /// A command on the server's data folder.
     pub fn manage(&self, arguments: &[&str], input: &str) -> Output {
         let mut command = self.nibble(arguments);
-        command.args(["--data-dir", "server"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(["--data-dir", "server"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         writeln!(child.stdin.take().unwrap(), "{input}").ok();
         child.wait_with_output().unwrap()
@@ -22,7 +26,10 @@ impl Sandbox {
 
     /// Gives a token of the new account. The one named `admin` is one.
     pub fn add_user(&self, name: &str) -> String {
-        let added = self.manage(&["user", "add", name, "--admin"][..3 + usize::from(name == "admin")], PASSWORD);
+        let added = self.manage(
+            &["user", "add", name, "--admin"][..3 + usize::from(name == "admin")],
+            PASSWORD,
+        );
         assert!(added.status.success(), "{}", text(&added.stderr));
         text(&self.manage(&["token", "create", name], "").stdout).trim().to_owned()
     }
@@ -44,7 +51,8 @@ impl Sandbox {
         // The program looks for its trainer beside itself, and a link must stay on its file system.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         std::fs::hard_link(env!("CARGO_BIN_EXE_nibble"), folder.path().join("nibble")).unwrap();
-        let gpu = json!({"name": "Test", "memory_mib": 8000, "compute_major": 8, "compute_minor": 0});
+        let gpu =
+            json!({"name": "Test", "memory_mib": 8000, "compute_major": 8, "compute_minor": 0});
         let hardware = json!({
             "libtorch": "", "libtorch_has_cuda": true, "cpu_threads": 1, "memory_mib": 8000, "idle_mib": 1,
             "gpus": vec![gpu; gpus], "unusable_card": false, "has_gloo": true, "has_nccl": true,
@@ -67,7 +75,13 @@ impl Sandbox {
             .filter_map(|process| std::fs::read(process.path().join("cmdline")).ok());
         commands
             .filter_map(|command| {
-                Some(text(&command).split('\0').nth(2).filter(|folder| folder.starts_with(&runs))?.to_owned())
+                Some(
+                    text(&command)
+                        .split('\0')
+                        .nth(2)
+                        .filter(|folder| folder.starts_with(&runs))?
+                        .to_owned(),
+                )
             })
             .collect()
     }
@@ -79,6 +93,7 @@ impl Client {
     pub fn log_in(&self, name: &str, password: &str) -> Client {
         let reply = self.submit_form("/login", &json!({"name": name, "password": password}));
         assert_eq!(reply.status, 303);
-        self.with("cookie", reply.header("set-cookie").split(';').next().unwrap()).with("sec-fetch-site", "same-origin")
+        self.with("cookie", reply.header("set-cookie").split(';').next().unwrap())
+            .with("sec-fetch-site", "same-origin")
     }
 }

@@ -15,7 +15,8 @@ pub fn of_task(task: &str) -> Value {
 impl Sandbox {
     /// Changes that turn the sandbox's job into a case's, validated on its own rows, which go into `NAME.jsonl`.
     pub fn text_job(&self, name: &str, case: &Value, changes: Value) -> Value {
-        let rows = self.write_rows(&format!("{name}.jsonl"), case["rows"].as_array().unwrap().clone());
+        let rows =
+            self.write_rows(&format!("{name}.jsonl"), case["rows"].as_array().unwrap().clone());
         let mut job = merged(json!({"data_path": rows, "valid_path": rows}), &case["job"]);
         for name in ["model", "tokenizer", "init_from"] {
             job[name] = json!(job[name].as_str().map(fixture));

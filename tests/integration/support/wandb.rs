@@ -15,7 +15,9 @@ pub fn body(request: &str) -> Value {
 
 pub fn sandbox(service: &StandIn) -> Sandbox {
     let mut sandbox = Sandbox::new();
-    sandbox.variables.extend([("WANDB_BASE_URL", service.url.clone()), ("WANDB_API_KEY", "secret".to_owned())]);
+    sandbox
+        .variables
+        .extend([("WANDB_BASE_URL", service.url.clone()), ("WANDB_API_KEY", "secret".to_owned())]);
     sandbox
 }
 
@@ -28,12 +30,17 @@ pub fn start() -> StandIn {
             (401, json!({}))
         } else if request.contains("RunResumeStatus") {
             let run = json!({"id": "stored", "historyLineCount": history.len(), "historyTail": json!(Vec::from_iter(history.last())).to_string()});
-            (200, json!({"data": {"model": {"bucket": (opened == variables["name"]).then_some(run)}}}))
+            (
+                200,
+                json!({"data": {"model": {"bucket": (opened == variables["name"]).then_some(run)}}}),
+            )
         } else if request.contains("upsertBucket") {
             opened = variables["name"].clone();
-            let project =
-                json!({"name": variables["project"], "entity": {"name": variables["entity"].as_str().unwrap_or("me")}});
-            (200, json!({"data": {"upsertBucket": {"bucket": {"name": opened, "project": project}}}}))
+            let project = json!({"name": variables["project"], "entity": {"name": variables["entity"].as_str().unwrap_or("me")}});
+            (
+                200,
+                json!({"data": {"upsertBucket": {"bucket": {"name": opened, "project": project}}}}),
+            )
         } else if chunk.is_null() || chunk["offset"] == history.len() {
             history.extend(chunk["content"].as_array().into_iter().flatten().cloned());
             (200, json!({"exitcode": null, "limits": {}}))
@@ -41,7 +48,11 @@ pub fn start() -> StandIn {
             (409, json!({}))
         };
         let reply = reply.to_string();
-        write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}", reply.len())
+        write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}",
+            reply.len()
+        )
     })
 }
 

@@ -55,8 +55,14 @@ pub struct Controller {
 impl Listed {
     /// `squeue --json` would be surer, but its form differs from one release to the next.
     fn parse(line: &str) -> Option<Listed> {
-        let [id, state, name, reason] = Vec::from_iter(line.trim().splitn(4, '|')).try_into().ok()?;
-        Some(Listed { id: id.parse().ok()?, state: state.into(), name: name.into(), reason: reason.into() })
+        let [id, state, name, reason] =
+            Vec::from_iter(line.trim().splitn(4, '|')).try_into().ok()?;
+        Some(Listed {
+            id: id.parse().ok()?,
+            state: state.into(),
+            name: name.into(),
+            reason: reason.into(),
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -71,12 +77,27 @@ impl Controller {
         latest.take_if(|([asked, came], _)| *asked < since || came.elapsed() > LISTING_INTERVAL);
         if latest.is_none() {
             let (asked, mut squeue) = (Instant::now(), program("squeue"));
-            let printed =
-                run(squeue.args(["--me", "--all", "--noheader", "--states=all", "--format=%A|%T|%j|%r"]), "").await;
+            let printed = run(
+                squeue.args([
+                    "--me",
+                    "--all",
+                    "--noheader",
+                    "--states=all",
+                    "--format=%A|%T|%j|%r",
+                ]),
+                "",
+            )
+            .await;
             let listing = printed.map(|lines| lines.lines().filter_map(Listed::parse).collect());
             *latest = Some(([asked, Instant::now()], listing));
         }
-        let all = latest.iter().next().expect("it was just filled").1.as_ref().map_err(Complaint::clone)?;
+        let all = latest
+            .iter()
+            .next()
+            .expect("it was just filled")
+            .1
+            .as_ref()
+            .map_err(Complaint::clone)?;
         let mut named = Vec::from_iter(all.iter().filter(|job| job.name == name).cloned());
         named.sort_by_key(|job| job.id);
         Ok(named)
@@ -100,9 +121,12 @@ pub fn program(name: &str) -> Command {
         ]
         .iter()
         .any(|start| variable.starts_with(start))
-            && !["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"].contains(&&**variable)
+            && !["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"]
+                .contains(&&**variable)
     };
-    for variable in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_stray) {
+    for variable in
+        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_stray)
+    {
         command.env_remove(variable);
     }
     command
@@ -119,11 +143,14 @@ pub async fn run(command: &mut Command, input: &str) -> Result<String, Complaint
         child.wait_with_output().await
     };
     let (text, kind) = match tokio::time::timeout(TIMEOUT, finish).await {
-        Ok(Ok(output)) if output.status.success() => return Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(Ok(output)) if output.status.success() => {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
         Ok(Ok(output)) => {
-            let text = Vec::from_iter(String::from_utf8_lossy(&output.stderr).split_whitespace()).join(" ");
-            let is_passing =
-                output.status.code().is_none() || PASSING.iter().any(|sign| text.to_lowercase().contains(sign));
+            let text = Vec::from_iter(String::from_utf8_lossy(&output.stderr).split_whitespace())
+                .join(" ");
+            let is_passing = output.status.code().is_none()
+                || PASSING.iter().any(|sign| text.to_lowercase().contains(sign));
             (text, if is_passing { Trouble::Transient } else { Trouble::ServiceError })
         }
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {

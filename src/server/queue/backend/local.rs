@@ -14,13 +14,18 @@ use crate::trainer::{self, Poll};
 pub struct Local<'a>(pub &'a Queue);
 
 impl Local<'_> {
-    fn start(&self, folder: &RunFolder, Job { mut params, gpu, .. }: Job) -> Result<trainer::Attempt, Message> {
+    fn start(
+        &self,
+        folder: &RunFolder,
+        Job { mut params, gpu, .. }: Job,
+    ) -> Result<trainer::Attempt, Message> {
         if let Some(index) = gpu {
             params.device.device = format!("cuda:{index}");
         }
         folder.write_job(&params)?;
         folder.clear_stop().map_err(|error| unwritable(folder.path(), error))?;
-        let at_once = self.0.known_slots().map_or(0, |slots| slots.gpus.len()).max(self.0.cpu_slots);
+        let at_once =
+            self.0.known_slots().map_or(0, |slots| slots.gpus.len()).max(self.0.cpu_slots);
         trainer::Attempt::start(folder, |command| {
             // The server may itself have been started by srun.
             for name in Launch::SIZE_VARIABLES.into_iter().chain(["SLURM_CPUS_PER_TASK"]) {
@@ -40,12 +45,18 @@ impl Backend for Local<'_> {
 
     const OUTLIVES_SERVER: bool = false;
 
-    async fn attach(&self, folder: &RunFolder, _: &Job) -> Result<Option<trainer::Attempt>, BackendError> {
+    async fn attach(
+        &self,
+        folder: &RunFolder,
+        _: &Job,
+    ) -> Result<Option<trainer::Attempt>, BackendError> {
         Ok(folder.is_live().then(|| block_in_place(|| trainer::Attempt::attach(folder))))
     }
 
     async fn submit(&self, folder: &RunFolder, job: Job) -> Result<trainer::Attempt, BackendError> {
-        let gpus = job.gpu.map_or(0..0, |first| first as usize..(first + job.params.device.num_processes) as usize);
+        let gpus = job.gpu.map_or(0..0, |first| {
+            first as usize..(first + job.params.device.num_processes) as usize
+        });
         self.0.playground.make_way(gpus).await;
         block_in_place(|| self.start(folder, job)).map_err(BackendError::Refused)
     }

@@ -34,7 +34,11 @@ pub trait Backend: Sync {
     ) -> impl Future<Output = Result<Option<Self::Attempt>, BackendError>> + Send;
 
     /// Only when [`Self::attach`] has just found nothing.
-    fn submit(&self, folder: &RunFolder, job: Job) -> impl Future<Output = Result<Self::Attempt, BackendError>> + Send;
+    fn submit(
+        &self,
+        folder: &RunFolder,
+        job: Job,
+    ) -> impl Future<Output = Result<Self::Attempt, BackendError>> + Send;
 
     /// Why a job's trainers may keep ending without getting further.
     fn gave_up(&self) -> Message;

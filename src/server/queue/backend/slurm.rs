@@ -9,7 +9,9 @@ use nibble::io::files::{hex, unwritable};
 use nibble::msg;
 use nibble::params::Params;
 use nibble::protocol::cluster::Profile;
-use nibble::protocol::{Event, EventReader, EventWriter, Outcome, RunFolder, RunState, SlurmStatus};
+use nibble::protocol::{
+    Event, EventReader, EventWriter, Outcome, RunFolder, RunState, SlurmStatus,
+};
 use nibble::util::i18n::{ErrorKind, Message};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
@@ -45,7 +47,10 @@ pub struct Submission<'a> {
 
 /// The folder with its links resolved, and the job's name. Servers that share a cluster cannot share a folder of runs.
 fn identify(folder: &RunFolder) -> Result<(PathBuf, String), BackendError> {
-    let (runs, id) = (folder.path().parent().unwrap_or(folder.path()), folder.path().file_name().unwrap_or_default());
+    let (runs, id) = (
+        folder.path().parent().unwrap_or(folder.path()),
+        folder.path().file_name().unwrap_or_default(),
+    );
     // The shared file system may not be mounted yet.
     let resolved = fs::create_dir_all(runs).and_then(|()| runs.canonicalize());
     let runs = resolved.map_err(|error| passing(format!("{}: {error}", runs.display())))?;
@@ -54,7 +59,9 @@ fn identify(folder: &RunFolder) -> Result<(PathBuf, String), BackendError> {
 }
 
 fn sbatch(profile: &Profile, name: &str) -> Command {
-    let number = |number: Option<std::num::NonZeroU32>, unit: &str| number.map(|number| format!("{number}{unit}"));
+    let number = |number: Option<std::num::NonZeroU32>, unit: &str| {
+        number.map(|number| format!("{number}{unit}"))
+    };
     let settings = [
         ("partition", profile.partition.clone()),
         ("account", profile.account.clone()),
@@ -70,9 +77,17 @@ fn sbatch(profile: &Profile, name: &str) -> Command {
     let mut command = program("sbatch");
     // First, so that Nibble's own win.
     command.arg("--requeue").args(&profile.options);
-    command.args(settings.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))));
+    command.args(
+        settings.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))),
+    );
     // Should a submission that seemed lost arrive after all, the two never run together.
-    command.args(["--dependency=singleton", "--parsable", "--export=ALL", "--output=train.log", "--open-mode=append"]);
+    command.args([
+        "--dependency=singleton",
+        "--parsable",
+        "--export=ALL",
+        "--output=train.log",
+        "--open-mode=append",
+    ]);
     // srun does not take it from sbatch in every release.
     command.envs(number(profile.cpus, "").map(|count| ("SRUN_CPUS_PER_TASK", count)));
     command.envs(trainer::variables());
@@ -104,9 +119,17 @@ impl<'a> Slurm<'a> {
         submission
     }
 
-    fn prepare(&self, folder: &RunFolder, job_name: &str, mut params: Params) -> Result<Command, Message> {
-        let (cluster, name) = (&self.0.cluster, params.job.slurm_profile.clone().unwrap_or_default());
-        let profile = cluster.profile(Some(&name)).filter(|profile| profile.processes() == params.device.num_processes);
+    fn prepare(
+        &self,
+        folder: &RunFolder,
+        job_name: &str,
+        mut params: Params,
+    ) -> Result<Command, Message> {
+        let (cluster, name) =
+            (&self.0.cluster, params.job.slurm_profile.clone().unwrap_or_default());
+        let profile = cluster
+            .profile(Some(&name))
+            .filter(|profile| profile.processes() == params.device.num_processes);
         let profile = profile.ok_or_else(|| msg!("slurm-profile-changed", name = &name))?;
         if params.device.device == "auto" {
             params.device.device = if profile.gpus > 0 { "cuda" } else { "cpu" }.into();
@@ -114,8 +137,11 @@ impl<'a> Slurm<'a> {
         folder.write_job(&params)?;
         let RunState { outcome, progress, .. } = trainer::read_state(folder);
         let submitted = || EventWriter::open(&folder.events())?.append(Event::Submitted);
-        let marked = if outcome.is_some() || progress.phase.is_some() { submitted() } else { Ok(()) };
-        marked.and_then(|()| folder.clear_stop()).map_err(|error| unwritable(folder.path(), error))?;
+        let marked =
+            if outcome.is_some() || progress.phase.is_some() { submitted() } else { Ok(()) };
+        marked
+            .and_then(|()| folder.clear_stop())
+            .map_err(|error| unwritable(folder.path(), error))?;
         let mut command = sbatch(profile, job_name);
         command.current_dir(folder.path()).env("NIBBLE_RUN", folder.path());
         command.env("NIBBLE_TRAINER", cluster.trainer.clone().unwrap_or_else(trainer::program));
@@ -128,34 +154,45 @@ impl<'a> Backend for Slurm<'a> {
 
     const OUTLIVES_SERVER: bool = true;
 
-    async fn attach(&self, folder: &RunFolder, job: &Job) -> Result<Option<Submission<'a>>, BackendError> {
+    async fn attach(
+        &self,
+        folder: &RunFolder,
+        job: &Job,
+    ) -> Result<Option<Submission<'a>>, BackendError> {
         let (path, name) = block_in_place(|| identify(folder))?;
         // A folder that was never made was never submitted.
         if matches!(path.try_exists(), Ok(false)) {
             return Ok(None);
         }
-        let listed =
-            self.0.slurm.jobs_named(&name, Instant::now()).await.map_err(|complaint| match complaint.kind {
+        let listed = self.0.slurm.jobs_named(&name, Instant::now()).await.map_err(|complaint| {
+            match complaint.kind {
                 Trouble::NoProgram => refused(complaint),
                 _ => passing(complaint.text),
-            })?;
+            }
+        })?;
         // One that was cancelled while there was no server is followed to that end.
-        let followed =
-            job.state.progress.slurm.as_ref().filter(|_| job.state.outcome.is_none()).and_then(|own| own.job_id);
-        let is_current =
-            |listed: &&Listed| !listed.has_ended() || (listed.state == "CANCELLED" && Some(listed.id) == followed);
+        let followed = job
+            .state
+            .progress
+            .slurm
+            .as_ref()
+            .filter(|_| job.state.outcome.is_none())
+            .and_then(|own| own.job_id);
+        let is_current = |listed: &&Listed| {
+            !listed.has_ended() || (listed.state == "CANCELLED" && Some(listed.id) == followed)
+        };
         Ok(listed.iter().find(is_current).map(|listed| self.submission(folder, name, listed.id)))
     }
 
     async fn submit(&self, folder: &RunFolder, job: Job) -> Result<Submission<'a>, BackendError> {
         let (path, name) = block_in_place(|| identify(folder))?;
         let prepared = block_in_place(|| self.prepare(&RunFolder::new(path), &name, job.params));
-        let printed = run(&mut prepared.map_err(BackendError::Refused)?, SCRIPT).await.map_err(|complaint| {
-            match complaint.kind {
+        let printed = run(&mut prepared.map_err(BackendError::Refused)?, SCRIPT).await.map_err(
+            |complaint| match complaint.kind {
                 Trouble::Transient => passing(complaint.text),
                 _ => refused(complaint),
-            }
-        })?;
+            },
+        )?;
         let id = printed.lines().find_map(|line| line.trim().split(';').next()?.parse().ok());
         // With no number, it was taken all the same, and will be found by its name.
         Ok(self.submission(folder, name, id.ok_or_else(|| passing(printed))?))
@@ -172,7 +209,8 @@ impl Submission<'_> {
     }
 
     async fn scancel(id: u64, options: &[&str]) {
-        if let Err(complaint) = run(program("scancel").args(options).arg(id.to_string()), "").await {
+        if let Err(complaint) = run(program("scancel").args(options).arg(id.to_string()), "").await
+        {
             tracing::warn!("{}", complaint.text);
         }
     }
@@ -180,17 +218,21 @@ impl Submission<'_> {
     /// `listed` is `None` once Slurm has forgotten it.
     fn ending(&mut self, listed: Option<&Listed>) -> Option<Poll> {
         // A shared file system can be late with the trainer's last words.
-        let has_waited = self.ended_at.get_or_insert_with(Instant::now).elapsed() > LISTING_INTERVAL;
+        let has_waited =
+            self.ended_at.get_or_insert_with(Instant::now).elapsed() > LISTING_INTERVAL;
         Some(match (self.state.outcome.clone(), listed.map(|job| &*job.state)) {
             (Some(outcome @ (Outcome::Finished | Outcome::Failed(_))), _) => Poll::Ended(outcome),
             (_, Some("CANCELLED")) => Poll::Ended(Outcome::Stopped),
             // By a time limit or pre-emption, unless the supervisor knows better.
             (Some(Outcome::Stopped), _) => Poll::Died,
             (None, _) if !has_waited => return None,
-            (None, Some("FAILED")) if self.state.progress.phase.is_none() && self.stop_sent_at.is_none() => {
+            (None, Some("FAILED"))
+                if self.state.progress.phase.is_none() && self.stop_sent_at.is_none() =>
+            {
                 let detail = trainer::tail(&self.folder.log(), 400).trim().to_owned();
                 Poll::Ended(Outcome::Failed(
-                    msg!("trainer-slurm-cannot-start", detail = detail).with_kind(ErrorKind::Unavailable),
+                    msg!("trainer-slurm-cannot-start", detail = detail)
+                        .with_kind(ErrorKind::Unavailable),
                 ))
             }
             (None, _) => Poll::Died,
@@ -217,7 +259,10 @@ impl Attempt for Submission<'_> {
                 match jobs.iter().find(|job| job.id == self.id) {
                     Some(job) if !job.has_ended() => {
                         self.ended_at = None;
-                        (Some(job.state.clone()), Some(job.reason.clone()).filter(|reason| reason != "None"))
+                        (
+                            Some(job.state.clone()),
+                            Some(job.reason.clone()).filter(|reason| reason != "None"),
+                        )
                     }
                     ended => return self.ending(ended).unwrap_or(Poll::Unchanged),
                 }
@@ -229,7 +274,9 @@ impl Attempt for Submission<'_> {
     }
 
     async fn stop(&mut self, _at_once: bool) {
-        if self.ended_at.is_some() || self.stop_sent_at.is_some_and(|at| at.elapsed() < LISTING_INTERVAL) {
+        if self.ended_at.is_some()
+            || self.stop_sent_at.is_some_and(|at| at.elapsed() < LISTING_INTERVAL)
+        {
             return;
         }
         self.stop_sent_at = Some(Instant::now());

@@ -44,7 +44,9 @@ impl Playground {
     /// Returns once no model is on these GPUs.
     pub async fn make_way(&self, gpus: std::ops::Range<usize>) {
         let mut loaded = self.loaded.lock().await;
-        if let Some(session) = loaded.take_if(|session| session.place.gpu.is_some_and(|gpu| gpus.contains(&gpu))) {
+        if let Some(session) =
+            loaded.take_if(|session| session.place.gpu.is_some_and(|gpu| gpus.contains(&gpu)))
+        {
             session.end(msg!("playground-made-way")).await;
         }
     }
@@ -62,7 +64,11 @@ impl Playground {
 }
 
 impl Queue {
-    pub async fn ask(&self, job: &Job, mut question: Question) -> Result<Conversation, ServiceError> {
+    pub async fn ask(
+        &self,
+        job: &Job,
+        mut question: Question,
+    ) -> Result<Conversation, ServiceError> {
         if job.status != Status::Succeeded {
             return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
@@ -95,22 +101,32 @@ impl Queue {
         self.hardware().await?;
         self.raise_fence().await?;
         let mut loaded = self.playground.loaded.lock().await;
-        let session =
-            Session::start(job.id, self.folder(job.id).path(), self.place_for(job).await?, self.playground.idle_limit);
+        let session = Session::start(
+            job.id,
+            self.folder(job.id).path(),
+            self.place_for(job).await?,
+            self.playground.idle_limit,
+        );
         Ok(Arc::clone(loaded.insert(session.map_err(ServiceError::Unavailable)?)))
     }
 
     async fn place_for(&self, job: &Job) -> Result<Place, ServiceError> {
-        let (gpus, running) = (self.current_hardware().await?.gpus, self.store.lineup().await?.running);
+        let (gpus, running) =
+            (self.current_hardware().await?.gpus, self.store.lineup().await?.running);
         // After full tuning, the model as it was is a second one.
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
-        let needed = copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
-        let wants_gpu = !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
+        let needed =
+            copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
+        let wants_gpu =
+            !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
         let is_free = |&gpu: &usize| {
-            running.iter().all(|job| !job.holds(gpu)) && !gpus[gpu].lacks_kernels && gpus[gpu].free_mib() << 20 > needed
+            running.iter().all(|job| !job.holds(gpu))
+                && !gpus[gpu].lacks_kernels
+                && gpus[gpu].free_mib() << 20 > needed
         };
         if let Some(gpu) = (0..gpus.len()).rev().find(is_free).filter(|_| wants_gpu) {
-            let note = msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
+            let note =
+                msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
             return Ok(Place { gpu: Some(gpu), shares_cores: false, note });
         }
         let free = gauges::memory().map_or(u64::MAX, gauges::Level::free);
@@ -122,6 +138,10 @@ impl Queue {
             )));
         }
         let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
-        Ok(Place { gpu: None, shares_cores: running.iter().any(|job| job.need.slurm_profile.is_none()), note })
+        Ok(Place {
+            gpu: None,
+            shares_cores: running.iter().any(|job| job.need.slurm_profile.is_none()),
+            note,
+        })
     }
 }

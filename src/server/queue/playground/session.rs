@@ -57,7 +57,12 @@ async fn feed(mut pipe: ChildStdin, mut lines: mpsc::UnboundedReceiver<serde_jso
 }
 
 impl Session {
-    pub fn start(job: JobId, folder: &Path, place: Place, idle_limit: Duration) -> Result<Arc<Session>, Message> {
+    pub fn start(
+        job: JobId,
+        folder: &Path,
+        place: Place,
+        idle_limit: Duration,
+    ) -> Result<Arc<Session>, Message> {
         let mut command = Command::from(trainer::command());
         if place.shares_cores {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -70,7 +75,13 @@ impl Session {
         command.arg("query").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().map_err(trainer::cannot_start)?;
         let (input, lines) = mpsc::unbounded_channel();
-        input.send(json!(Query { result: folder.to_owned(), device: place.device(), action: Action::Converse })).ok();
+        input
+            .send(json!(Query {
+                result: folder.to_owned(),
+                device: place.device(),
+                action: Action::Converse
+            }))
+            .ok();
         tokio::spawn(feed(child.stdin.take().expect("it was piped"), lines));
         let session = Arc::new(Session {
             job,
@@ -95,9 +106,13 @@ impl Session {
     }
 
     /// Gives the question back if the model is no longer loaded.
-    pub async fn ask(&self, question: Question) -> Result<mpsc::UnboundedReceiver<Answer>, Question> {
+    pub async fn ask(
+        &self,
+        question: Question,
+    ) -> Result<mpsc::UnboundedReceiver<Answer>, Question> {
         let seat = Arc::clone(&self.seats).acquire_owned().await.expect("it is never closed");
-        let (number, (sender, answers)) = (self.questions.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
+        let (number, (sender, answers)) =
+            (self.questions.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
         match self.askers().as_mut() {
             Some(askers) => askers.insert(number, (sender, seat)),
             None => return Err(question),
@@ -126,11 +141,15 @@ impl Session {
 
     async fn follow(self: Arc<Self>, mut child: Child, idle_limit: Duration) {
         let mut lines = BufReader::new(child.stdout.take().expect("it was piped")).lines();
-        while let Some(read) =
-            self.unload.run_until_cancelled(tokio::time::timeout(idle_limit, lines.next_line())).await
+        while let Some(read) = self
+            .unload
+            .run_until_cancelled(tokio::time::timeout(idle_limit, lines.next_line()))
+            .await
         {
             match read {
-                Ok(Ok(Some(line))) => serde_json::from_str(&line).into_iter().for_each(|answer| self.pass_on(answer)),
+                Ok(Ok(Some(line))) => {
+                    serde_json::from_str(&line).into_iter().for_each(|answer| self.pass_on(answer))
+                }
                 Ok(_) => break,
                 Err(_) if self.askers().take_if(|askers| askers.is_empty()).is_some() => break,
                 Err(_) => {}

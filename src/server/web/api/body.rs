@@ -15,13 +15,20 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
     type Rejection = Response;
 
     async fn from_request(request: Request, state: &S) -> Result<Flat, Response> {
-        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let kind = request
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
         let says_json = kind.contains("json");
         if kind.starts_with("multipart/") {
-            let form = Multipart::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+            let form = Multipart::from_request(request, state)
+                .await
+                .map_err(IntoResponse::into_response)?;
             return read_multipart(form).await.map(Flat).map_err(IntoResponse::into_response);
         }
-        let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let bytes =
+            Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         // `curl -d` calls JSON a form.
         if !says_json && !bytes.starts_with(b"{") {
@@ -29,12 +36,15 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
         }
         serde_json::from_slice(bytes).map(Flat).map_err(|error| {
             let detail = nibble::util::i18n::excerpt(&error.to_string());
-            ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail)).into_response()
+            ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail))
+                .into_response()
         })
     }
 }
 
-async fn read_multipart(mut form: Multipart) -> Result<Values, axum::extract::multipart::MultipartError> {
+async fn read_multipart(
+    mut form: Multipart,
+) -> Result<Values, axum::extract::multipart::MultipartError> {
     let mut values = Values::new();
     while let Some(field) = form.next_field().await? {
         let name = field.name().unwrap_or_default().to_owned();

@@ -35,7 +35,10 @@ pub fn body_limit() -> u64 {
 }
 
 fn too_large() -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, msg!("limit-upload", limit = bytes(limits().max_upload_size)))
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        msg!("limit-upload", limit = bytes(limits().max_upload_size)),
+    )
 }
 
 fn broken(error: MultipartError) -> ApiError {
@@ -52,7 +55,8 @@ pub async fn receive(
     headers: &HeaderMap,
     mut form: Multipart,
 ) -> Result<Upload, ApiError> {
-    let stated = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let stated =
+        headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if stated > Some(body_limit()) {
         return Err(too_large());
     }
@@ -64,16 +68,21 @@ pub async fn receive(
         let mut incoming = app.uploads.begin();
         // Read to the end even when the disk is full, or a client that is still sending never sees the reason.
         while let Some(chunk) = field.chunk().await.map_err(broken)? {
-            incoming = incoming.and_then(|mut file| block_in_place(|| file.write(&chunk)).map(|()| file));
+            incoming =
+                incoming.and_then(|mut file| block_in_place(|| file.write(&chunk)).map(|()| file));
             if incoming.as_ref().is_ok_and(|file| file.bytes > limits().max_upload_size) {
                 return Err(too_large());
             }
         }
         let incoming = incoming?;
         if incoming.bytes == 0 {
-            return Err(ApiError { message: msg!("upload-empty"), ..refused(msg!("upload-empty")) });
+            return Err(ApiError {
+                message: msg!("upload-empty"),
+                ..refused(msg!("upload-empty"))
+            });
         }
-        let (upload, is_new) = block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?;
+        let (upload, is_new) =
+            block_in_place(|| app.uploads.finish(incoming, field.file_name().unwrap_or_default()))?;
         if is_new {
             app.queue.store.set_upload_owner(&upload.id, principal.id).await?;
         }
@@ -110,11 +119,13 @@ pub async fn preview(
     Flat(mut values): Flat,
 ) -> Result<Json<Value>, ApiError> {
     JobMetadata::take(&mut values, &mut Diagnostics::default());
-    let params =
-        Preview::resolve(app.queue.request(values)).map_err(|diagnostics| ApiError::invalid(diagnostics.errors))?;
+    let params = Preview::resolve(app.queue.request(values))
+        .map_err(|diagnostics| ApiError::invalid(diagnostics.errors))?;
     let preview = app
         .queue
-        .read(Purpose::Look, move |check_cancelled| Preview::new(&params, Depth::Quick, check_cancelled))
+        .read(Purpose::Look, move |check_cancelled| {
+            Preview::new(&params, Depth::Quick, check_cancelled)
+        })
         .await?;
     Ok(Json(preview.map_err(|fault| ApiError::invalid(vec![fault]))?.to_json(lang)))
 }

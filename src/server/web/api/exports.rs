@@ -45,8 +45,14 @@ pub struct ExportList {
 }
 
 impl ExportBody {
-    pub fn of(app: &App, id: JobId, Export { mut made, warnings, .. }: Export, lang: Lang) -> ExportBody {
-        let (exports, job_url) = (app.queue.folder(id).exports(), format!("{}{API}/jobs/{id}", prefix()));
+    pub fn of(
+        app: &App,
+        id: JobId,
+        Export { mut made, warnings, .. }: Export,
+        lang: Lang,
+    ) -> ExportBody {
+        let (exports, job_url) =
+            (app.queue.folder(id).exports(), format!("{}{API}/jobs/{id}", prefix()));
         let name = made.path.iter().next().unwrap_or_default().display().to_string();
         let folder = exports.join(&name);
         let on_disk = walkdir::WalkDir::new(&folder)
@@ -54,21 +60,32 @@ impl ExportBody {
             .into_iter()
             .flatten()
             .filter(|entry| entry.file_type().is_file());
-        let names = on_disk.filter_map(|file| Some(file.path().strip_prefix(&folder).ok()?.display().to_string()));
+        let names = on_disk
+            .filter_map(|file| Some(file.path().strip_prefix(&folder).ok()?.display().to_string()));
         let files = names
-            .map(|file| ExportFile { url: format!("{job_url}/files/exports/{name}/{file}"), name: file })
+            .map(|file| ExportFile {
+                url: format!("{job_url}/files/exports/{name}/{file}"),
+                name: file,
+            })
             .collect();
         let url = match exports.join(&made.path).is_file() {
             true => format!("{job_url}/files/exports/{}", made.path.display()),
             false => format!("{job_url}/exports/{name}"),
         };
         made.path = exports.join(&made.path);
-        ExportBody { made, url, files, warnings: warnings.iter().map(|warning| warning.render(lang)).collect() }
+        ExportBody {
+            made,
+            url,
+            files,
+            warnings: warnings.iter().map(|warning| warning.render(lang)).collect(),
+        }
     }
 }
 
 fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Option<T>, FieldError> {
-    let Some(typed) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(typed) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let choices = list(T::value_variants().iter().map(nibble::protocol::typed));
     let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
     T::from_str(typed.trim(), true).map(Some).map_err(unknown).at(name)
@@ -76,7 +93,9 @@ fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Optio
 
 pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
     let mut diagnostics = Diagnostics::default();
-    for name in values.keys().filter(|name| !["format", "gguf_type", "merge_into"].contains(&name.as_str())) {
+    for name in
+        values.keys().filter(|name| !["format", "gguf_type", "merge_into"].contains(&name.as_str()))
+    {
         diagnostics.error(
             &excerpt(name),
             msg!("field-unknown", name = excerpt(name), known = "format, gguf_type, merge_into"),
@@ -88,8 +107,9 @@ pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
     if format.is_none() {
         diagnostics.error("format", msg!("param-required", name = "format"));
     }
-    let format =
-        format.filter(|_| diagnostics.errors.is_empty()).ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
+    let format = format
+        .filter(|_| diagnostics.errors.is_empty())
+        .ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
     Ok(ExportRequest { format, gguf_type, merge_into })
 }
 
@@ -100,10 +120,18 @@ pub async fn create(
     Flat(values): Flat,
 ) -> Result<impl IntoResponse, ApiError> {
     let body = ExportBody::of(&app, job.id, app.queue.export(&job, request(&values)?).await?, lang);
-    Ok((StatusCode::CREATED, [(header::LOCATION, body.url[prefix().len()..].to_owned())], Json(body)))
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, body.url[prefix().len()..].to_owned())],
+        Json(body),
+    ))
 }
 
-pub async fn list_made(State(app): State<Shared>, Language(lang): Language, job: Job) -> Json<ExportList> {
+pub async fn list_made(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    job: Job,
+) -> Json<ExportList> {
     let made = app.queue.exports(job.id).into_values().filter_map(|state| match state {
         ExportState::Done(export) => Some(ExportBody::of(&app, job.id, export, lang)),
         _ => None,
@@ -117,7 +145,11 @@ pub async fn download(
     Path((_, name)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, ApiError> {
     if !matches!(app.queue.exports(job.id).get(&name), Some(ExportState::Done(_))) {
-        return Err(ApiError::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(&name))));
+        return Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            msg!("job-no-such-file", name = excerpt(&name)),
+        ));
     }
-    zipped(app.queue.folder(job.id).exports().join(&name), format!("nibble-job-{}-{name}", job.id)).await
+    zipped(app.queue.folder(job.id).exports().join(&name), format!("nibble-job-{}-{name}", job.id))
+        .await
 }

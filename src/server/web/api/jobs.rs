@@ -67,7 +67,10 @@ impl JobBody {
         let warnings = job.current_warnings().into_iter();
         JobBody {
             warnings: warnings
-                .map(|(field, message)| Note { field: field.map(Into::into), message: message.render(lang) })
+                .map(|(field, message)| Note {
+                    field: field.map(Into::into),
+                    message: message.render(lang),
+                })
                 .collect(),
             id: job.id,
             status: job.status,
@@ -102,7 +105,10 @@ pub struct JobList {
 }
 
 pub fn idempotency_key(headers: &HeaderMap) -> Option<String> {
-    headers.get("idempotency-key").filter(|key| !key.is_empty()).map(|key| key.as_bytes().escape_ascii().to_string())
+    headers
+        .get("idempotency-key")
+        .filter(|key| !key.is_empty())
+        .map(|key| key.as_bytes().escape_ascii().to_string())
 }
 
 pub async fn create(
@@ -113,10 +119,18 @@ pub async fn create(
     Flat(values): Flat,
 ) -> Result<impl IntoResponse, ApiError> {
     let job = app.queue.submit(values, &principal, idempotency_key(&headers), false).await?;
-    Ok((StatusCode::CREATED, [(header::LOCATION, format!("{API}/jobs/{}", job.id))], Json(JobBody::of(job, lang))))
+    Ok((
+        StatusCode::CREATED,
+        [(header::LOCATION, format!("{API}/jobs/{}", job.id))],
+        Json(JobBody::of(job, lang)),
+    ))
 }
 
-pub async fn list(State(app): State<Shared>, Language(lang): Language, listing: Listing) -> Reply<JobList> {
+pub async fn list(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    listing: Listing,
+) -> Reply<JobList> {
     let (jobs, next) = app.queue.page(&listing).await?;
     Ok(Json(JobList {
         jobs: jobs.into_iter().map(|job| JobBody::of(job, lang)).collect(),
@@ -132,13 +146,18 @@ pub async fn stop(State(app): State<Shared>, Language(lang): Language, job: Job)
     Ok(Json(JobBody::of(app.queue.stop(job.id).await?, lang)))
 }
 
-pub async fn resume(State(app): State<Shared>, Language(lang): Language, job: Job) -> Reply<JobBody> {
+pub async fn resume(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    job: Job,
+) -> Reply<JobBody> {
     Ok(Json(JobBody::of(app.queue.resume(job.id).await?, lang)))
 }
 
 pub fn position(values: &Values) -> Result<u32, ApiError> {
     let missing = || FieldError::new("position", msg!("param-required", name = "position"));
-    let place = counting_number(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
+    let place =
+        counting_number(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
     place.map_err(ApiError::at)
 }
 
@@ -161,7 +180,11 @@ pub async fn annotate(
     Ok(Json(JobBody::of(app.queue.annotate(job.id, values).await?, lang)))
 }
 
-pub async fn clean(State(app): State<Shared>, Language(lang): Language, job: Job) -> Reply<JobBody> {
+pub async fn clean(
+    State(app): State<Shared>,
+    Language(lang): Language,
+    job: Job,
+) -> Reply<JobBody> {
     app.queue.clean(job.id).await?;
     Ok(Json(JobBody::of(app.queue.job(job.id).await?, lang)))
 }

@@ -23,9 +23,18 @@ impl<S: Sync> FromRequestParts<S> for Listing {
         let given = |name| Some(text_of(&query, name)).filter(|text| !text.is_empty());
         let mut diagnostics = Diagnostics::default();
         let status = given("status").and_then(|name| {
-            let unknown =
-                msg!("value-not-a-choice", value = excerpt(&name), choices = list(Status::ALL.map(Status::name)));
-            diagnostics.keep(Status::ALL.into_iter().find(|status| status.name() == name).ok_or(unknown).at("status"))
+            let unknown = msg!(
+                "value-not-a-choice",
+                value = excerpt(&name),
+                choices = list(Status::ALL.map(Status::name))
+            );
+            diagnostics.keep(
+                Status::ALL
+                    .into_iter()
+                    .find(|status| status.name() == name)
+                    .ok_or(unknown)
+                    .at("status"),
+            )
         });
         let search = text_of(&query, "q");
         if search.chars().count() > MAX_SEARCH_CHARS {
@@ -36,33 +45,66 @@ impl<S: Sync> FromRequestParts<S> for Listing {
             owner: given("owner"),
             tag: given("tag"),
             words: search.split_whitespace().map(Into::into).collect(),
-            cursor: diagnostics.keep(counting_number(&query, "cursor", u32::MAX)).flatten().map(JobId::from),
-            limit: diagnostics.keep(counting_number(&query, "limit", MAX_LIMIT)).flatten().unwrap_or(DEFAULT_LIMIT),
+            cursor: diagnostics
+                .keep(counting_number(&query, "cursor", u32::MAX))
+                .flatten()
+                .map(JobId::from),
+            limit: diagnostics
+                .keep(counting_number(&query, "limit", MAX_LIMIT))
+                .flatten()
+                .unwrap_or(DEFAULT_LIMIT),
         };
-        if diagnostics.errors.is_empty() { Ok(listing) } else { Err(ApiError::invalid(diagnostics.errors)) }
+        if diagnostics.errors.is_empty() {
+            Ok(listing)
+        } else {
+            Err(ApiError::invalid(diagnostics.errors))
+        }
     }
 }
 
 pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, FieldError> {
-    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let number = text.parse().ok().filter(|number| (1..=max).contains(number));
     number
         .map(Some)
-        .ok_or_else(|| msg!("value-out-of-range", value = excerpt(&text), range = format!("[1, {max}]")))
+        .ok_or_else(|| {
+            msg!("value-out-of-range", value = excerpt(&text), range = format!("[1, {max}]"))
+        })
         .at(name)
 }
 
-pub fn number_in(values: &Values, name: &str, range: std::ops::RangeInclusive<f64>) -> Result<Option<f64>, FieldError> {
-    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else { return Ok(None) };
-    let outside =
-        || msg!("value-out-of-range", value = excerpt(&text), range = format!("[{}, {}]", range.start(), range.end()));
-    text.trim().parse().ok().filter(|number| range.contains(number)).map(Some).ok_or_else(outside).at(name)
+pub fn number_in(
+    values: &Values,
+    name: &str,
+    range: std::ops::RangeInclusive<f64>,
+) -> Result<Option<f64>, FieldError> {
+    let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let outside = || {
+        msg!(
+            "value-out-of-range",
+            value = excerpt(&text),
+            range = format!("[{}, {}]", range.start(), range.end())
+        )
+    };
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number))
+        .map(Some)
+        .ok_or_else(outside)
+        .at(name)
 }
 
 /// The numbers in a query's `jobs`, which may be repeated, each once.
 pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, FieldError> {
     let mut ids = std::collections::BTreeSet::new();
-    for (_, typed) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()).filter(|(name, _)| name == "jobs") {
+    for (_, typed) in form_urlencoded::parse(query.unwrap_or_default().as_bytes())
+        .filter(|(name, _)| name == "jobs")
+    {
         for entry in nibble::params::entries(&typed) {
             ids.insert(
                 entry

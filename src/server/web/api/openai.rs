@@ -26,7 +26,8 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 ];
 
 pub fn error(problem: &ApiError, lang: Lang) -> Value {
-    let kind = if problem.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+    let kind =
+        if problem.status.is_server_error() { "server_error" } else { "invalid_request_error" };
     let fault = problem.faults.first();
     let code = fault.map_or(&problem.message, |fault| &fault.message).key.as_str();
     json!({"error": {"message": problem.causes(lang).join(" "), "type": kind, "param": fault.map(|fault| &fault.field), "code": code}})
@@ -43,19 +44,26 @@ async fn model_named(app: &App, name: &str) -> Result<(Job, bool), ApiError> {
         Ok(id) => app.queue.store.job(id).await?,
         Err(_) => None,
     };
-    let job = job.filter(|job| job.status == Status::Succeeded && job.params.job.task.writes_text());
-    let unknown = || ApiError::new(StatusCode::NOT_FOUND, msg!("openai-no-model", name = excerpt(name)));
+    let job =
+        job.filter(|job| job.status == Status::Succeeded && job.params.job.task.writes_text());
+    let unknown =
+        || ApiError::new(StatusCode::NOT_FOUND, msg!("openai-no-model", name = excerpt(name)));
     Ok((job.ok_or_else(unknown)?, number.ends_with("-base")))
 }
 
 pub async fn models(State(app): State<Shared>) -> Result<Json<Value>, ApiError> {
     let tasks = Vec::from_iter(Task::ALL.iter().copied().filter(|task| task.writes_text()));
     let jobs = app.queue.store.succeeded_in(&tasks).await?;
-    let cards = jobs.iter().map(|(id, finished_at, owner)| card(&format!("job-{id}"), *finished_at, owner.as_deref()));
+    let cards = jobs
+        .iter()
+        .map(|(id, finished_at, owner)| card(&format!("job-{id}"), *finished_at, owner.as_deref()));
     Ok(Json(json!({"object": "list", "data": Value::from_iter(cards)})))
 }
 
-pub async fn model(State(app): State<Shared>, Path(name): Path<String>) -> Result<Json<Value>, ApiError> {
+pub async fn model(
+    State(app): State<Shared>,
+    Path(name): Path<String>,
+) -> Result<Json<Value>, ApiError> {
     let (job, _) = model_named(&app, &name).await?;
     Ok(Json(card(&name, job.finished_at.unwrap_or_default(), job.owner.as_deref())))
 }
@@ -63,13 +71,14 @@ pub async fn model(State(app): State<Shared>, Path(name): Path<String>) -> Resul
 fn refuse_unsupported(values: &Values) -> Result<(), ServiceError> {
     let asks = |(name, idle): &&(&str, &str)| {
         let idle: Value = serde_json::from_str(idle).expect("it is JSON");
-        let is_idle = |given: &Value| *given == idle || (given.is_number() && given.as_f64() == idle.as_f64());
+        let is_idle = |given: &Value| {
+            *given == idle || (given.is_number() && given.as_f64() == idle.as_f64())
+        };
         values.get(*name).is_some_and(|given| !given.is_null() && !is_idle(given))
     };
-    UNSUPPORTED
-        .iter()
-        .find(asks)
-        .map_or(Ok(()), |(name, _)| Err(ServiceError::at(name, msg!("openai-unsupported", name = *name))))
+    UNSUPPORTED.iter().find(asks).map_or(Ok(()), |(name, _)| {
+        Err(ServiceError::at(name, msg!("openai-unsupported", name = *name)))
+    })
 }
 
 pub async fn complete(
@@ -81,7 +90,8 @@ pub async fn complete(
     let (job, is_for_base) = model_named(&app, &name).await?;
     refuse_unsupported(&values)?;
     let mut conversation = app.queue.ask(&job, questions::chat(&values, is_for_base, 1.0)?).await?;
-    let (now, device) = (jiff::Timestamp::now(), [("x-nibble-device", conversation.device.clone())]);
+    let (now, device) =
+        (jiff::Timestamp::now(), [("x-nibble-device", conversation.device.clone())]);
     let wrap = move |object: &str, choices: Value, usage: &Value| {
         let id = format!("chatcmpl-{:x}", now.as_nanosecond());
         json!({"id": id, "object": object, "created": now.as_second(), "model": name, "choices": choices, "usage": usage})
@@ -89,22 +99,33 @@ pub async fn complete(
     if text_of(&values, "stream") != "true" {
         let result = conversation.result().await?;
         let message = json!({"role": "assistant", "content": result["output"]});
-        let choice = json!([{"index": 0, "message": message, "finish_reason": result["finish_reason"]}]);
-        return Ok((device, Json(wrap("chat.completion", choice, &result["usage"]))).into_response());
+        let choice =
+            json!([{"index": 0, "message": message, "finish_reason": result["finish_reason"]}]);
+        return Ok(
+            (device, Json(wrap("chat.completion", choice, &result["usage"]))).into_response()
+        );
     }
     // So that a question which is refused gets its status.
     let first = conversation.substance().await?;
-    let wants_usage = values.get("stream_options").is_some_and(|options| options["include_usage"] == true);
+    let wants_usage =
+        values.get("stream_options").is_some_and(|options| options["include_usage"] == true);
     let mut role = Some("assistant");
     let chunks = stream::iter([first]).chain(conversation.into_stream()).flat_map(move |answer| {
         let mut chunk = |mut delta: Value, reason: &Value| {
             role.take().into_iter().for_each(|role| delta["role"] = role.into());
-            wrap("chat.completion.chunk", json!([{"index": 0, "delta": delta, "finish_reason": reason}]), &Value::Null)
+            wrap(
+                "chat.completion.chunk",
+                json!([{"index": 0, "delta": delta, "finish_reason": reason}]),
+                &Value::Null,
+            )
         };
         let chunks = match answer {
-            Answer::Text(text) if !text.is_empty() => vec![chunk(json!({"content": text}), &Value::Null)],
+            Answer::Text(text) if !text.is_empty() => {
+                vec![chunk(json!({"content": text}), &Value::Null)]
+            }
             Answer::Result(result) => {
-                let usage = wants_usage.then(|| wrap("chat.completion.chunk", json!([]), &result["usage"]));
+                let usage =
+                    wants_usage.then(|| wrap("chat.completion.chunk", json!([]), &result["usage"]));
                 [chunk(json!({}), &result["finish_reason"])].into_iter().chain(usage).collect()
             }
             Answer::Failed(message) => vec![error(&ServiceError::of_trainer(message).into(), lang)],
@@ -112,6 +133,9 @@ pub async fn complete(
         };
         stream::iter(chunks)
     });
-    Ok((device, streamed(chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]))))
+    Ok((
+        device,
+        streamed(chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]))),
+    )
         .into_response())
 }

@@ -46,9 +46,13 @@ fn properties<'a>(fields: impl IntoIterator<Item = &'a Field>, lang: Lang) -> Va
             schema.remove("default");
         }
         if field.is_list {
-            let as_text = schema.as_object_mut().map(|schema| ["type", "enum"].map(|key| (key, schema.remove(key))));
-            let as_text = as_text.into_iter().flatten().filter_map(|(key, value)| Some((key, value?)));
-            schema["anyOf"] = json!([Value::from_iter(as_text), {"type": "array", "items": text()}]);
+            let as_text = schema
+                .as_object_mut()
+                .map(|schema| ["type", "enum"].map(|key| (key, schema.remove(key))));
+            let as_text =
+                as_text.into_iter().flatten().filter_map(|(key, value)| Some((key, value?)));
+            schema["anyOf"] =
+                json!([Value::from_iter(as_text), {"type": "array", "items": text()}]);
         }
         (field.name.clone(), schema)
     };
@@ -56,14 +60,26 @@ fn properties<'a>(fields: impl IntoIterator<Item = &'a Field>, lang: Lang) -> Va
 }
 
 fn schemas(lang: Lang) -> Values {
-    let settings =
-        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    let settings = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut generator = settings.for_serialize().into_generator();
-    generator
-        .subschema_for::<(JobBody, JobList, Check, ExportList, SweepBody, Step, UploadList, PresetList, ProblemBody)>();
+    generator.subschema_for::<(
+        JobBody,
+        JobList,
+        Check,
+        ExportList,
+        SweepBody,
+        Step,
+        UploadList,
+        PresetList,
+        ProblemBody,
+    )>();
     let mut schemas = generator.take_definitions(true);
-    let required = Vec::from_iter(params::fields().iter().filter(|field| field.required).map(|field| &*field.name));
-    let mut parameters = object(&required, properties(params::fields().iter().chain(JobMetadata::fields()), lang));
+    let required = Vec::from_iter(
+        params::fields().iter().filter(|field| field.required).map(|field| &*field.name),
+    );
+    let mut parameters =
+        object(&required, properties(params::fields().iter().chain(JobMetadata::fields()), lang));
     parameters["description"] = lang.text("api-parameters").into();
     schemas.insert("Parameters".to_owned(), parameters);
     schemas
@@ -77,8 +93,7 @@ struct Operation {
 impl Operation {
     /// `route` is a method and a path; each `{name}` in it is a parameter.
     fn new(route: &'static str, id: &str, lang: Lang) -> Operation {
-        let json =
-            json!({"operationId": id, "summary": lang.text(&format!("api-{id}")), "parameters": [], "responses": {}});
+        let json = json!({"operationId": id, "summary": lang.text(&format!("api-{id}")), "parameters": [], "responses": {}});
         let mut operation = Operation { route, json }.fails(&["401", "403", "5XX"]);
         for name in route.split('{').filter_map(|rest| Some(rest.split_once('}')?.0)) {
             let is_number = name == "id" && !route.contains("/datasets/");
@@ -89,13 +104,15 @@ impl Operation {
     }
 
     fn takes(mut self, name: &str, place: &str, schema: Value) -> Operation {
-        let parameter = json!({"name": name, "in": place, "required": place == "path", "schema": schema});
+        let parameter =
+            json!({"name": name, "in": place, "required": place == "path", "schema": schema});
         self.json["parameters"].as_array_mut().expect("every operation has them").push(parameter);
         self
     }
 
     fn reads_as(mut self, media_types: &[&str], schema: Value) -> Operation {
-        let content = Value::from_iter(media_types.iter().map(|&kind| (kind, json!({"schema": schema}))));
+        let content =
+            Value::from_iter(media_types.iter().map(|&kind| (kind, json!({"schema": schema}))));
         self.json["requestBody"] = json!({"required": true, "content": content});
         self.fails(&["400", "413", "422"])
     }
@@ -105,8 +122,12 @@ impl Operation {
     }
 
     fn answers(mut self, status: &str, content: Value) -> Operation {
-        let reason = status.parse().ok().and_then(|status: axum::http::StatusCode| status.canonical_reason());
-        self.json["responses"][status] = json!({"description": reason.unwrap_or("Server Error"), "content": content});
+        let reason = status
+            .parse()
+            .ok()
+            .and_then(|status: axum::http::StatusCode| status.canonical_reason());
+        self.json["responses"][status] =
+            json!({"description": reason.unwrap_or("Server Error"), "content": content});
         self
     }
 
@@ -134,14 +155,22 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let count = |max: u32| json!({"type": "integer", "minimum": 1, "maximum": max});
     let mut limit = count(MAX_LIMIT);
     limit["default"] = DEFAULT_LIMIT.into();
-    let mut annotation =
-        object(&[], properties(JobMetadata::fields().iter().filter(|field| field.name != "webhook_url"), lang));
+    let mut annotation = object(
+        &[],
+        properties(JobMetadata::fields().iter().filter(|field| field.name != "webhook_url"), lang),
+    );
     annotation["additionalProperties"] = false.into();
     let up_to = |max: f64| json!({"type": "number", "minimum": 0, "maximum": max});
-    let (grid, flag) =
-        (json!({"type": "object", "additionalProperties": {"type": "array"}}), json!({"type": "boolean"}));
-    let options = [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
-    let export = object(&["format"], options.into_iter().map(|(name, kind)| (name, reference(kind))).collect());
+    let (grid, flag) = (
+        json!({"type": "object", "additionalProperties": {"type": "array"}}),
+        json!({"type": "boolean"}),
+    );
+    let options =
+        [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
+    let export = object(
+        &["format"],
+        options.into_iter().map(|(name, kind)| (name, reference(kind))).collect(),
+    );
     let question = json!({
         "text": text(), "messages": {"type": "array", "items": {"type": "object"}}, "image": text(), "base": flag,
         "max_tokens": count(u32::MAX), "temperature": up_to(2.0), "top_p": up_to(1.0), "seed": {"type": "integer"},
@@ -153,7 +182,10 @@ fn operations(lang: Lang) -> Vec<Operation> {
     }
     let table = |route, id| {
         let numbers = json!({"type": "string", "examples": ["1,2"]});
-        new(route, id).takes("jobs", "query", numbers).sends("text/csv", text()).fails(&["404", "422"])
+        new(route, id)
+            .takes("jobs", "query", numbers)
+            .sends("text/csv", text())
+            .fails(&["404", "422"])
     };
     vec![
         new("post /jobs", "createJob")
@@ -176,9 +208,13 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("delete /jobs/{id}", "deleteJob").deletes().fails(&["409"]),
         steer("post /jobs/{id}/stop", "stopJob"),
         steer("post /jobs/{id}/resume", "resumeJob"),
-        steer("post /jobs/{id}/move", "moveJob").reads(object(&["position"], json!({"position": count(u32::MAX)}))),
+        steer("post /jobs/{id}/move", "moveJob")
+            .reads(object(&["position"], json!({"position": count(u32::MAX)}))),
         steer("post /jobs/{id}/clean", "cleanJob"),
-        new("post /jobs/{id}/exports", "exportJob").reads(export).gives("201", "Export").fails(&["409"]),
+        new("post /jobs/{id}/exports", "exportJob")
+            .reads(export)
+            .gives("201", "Export")
+            .fails(&["409"]),
         new("get /jobs/{id}/exports", "listExports").gives("200", "ExportList"),
         new("get /jobs/{id}/exports/{name}", "downloadExport").sends("application/zip", binary()),
         new("post /jobs/{id}/predict", "askJob")
@@ -192,14 +228,19 @@ fn operations(lang: Lang) -> Vec<Operation> {
             .answers("200", json!({"text/event-stream": {}})),
         new("get /jobs/{id}/log", "getJobLog").sends("text/plain", text()),
         new("get /jobs/{id}/files/{path}", "getJobFile").answers("200", json!({"*/*": {}})),
-        new("get /jobs/{id}/model.zip", "downloadModel").sends("application/zip", binary()).fails(&["409"]),
+        new("get /jobs/{id}/model.zip", "downloadModel")
+            .sends("application/zip", binary())
+            .fails(&["409"]),
         table("get /metrics.csv", "downloadMetrics"),
         table("get /comparison.csv", "downloadComparison"),
         new("post /sweeps", "createSweep")
             .takes("Idempotency-Key", "header", text())
             .reads_as(
                 &[JSON],
-                object(&["params"], json!({"params": reference("Parameters"), "grid": grid, "ladder": flag})),
+                object(
+                    &["params"],
+                    json!({"params": reference("Parameters"), "grid": grid, "ladder": flag}),
+                ),
             )
             .gives("201", "Sweep")
             .fails(&["409"]),
@@ -210,7 +251,10 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("post /sweeps/{id}/stop", "stopSweep").gives("200", "Sweep"),
         new("get /presets", "listPresets").gives("200", "PresetList"),
         new("post /presets", "savePreset")
-            .reads_as(&[JSON], object(&["name", "params"], json!({"name": text(), "params": {"type": "object"}})))
+            .reads_as(
+                &[JSON],
+                object(&["name", "params"], json!({"name": text(), "params": {"type": "object"}})),
+            )
             .gives("201", "Preset"),
         new("delete /presets/{id}", "deletePreset").deletes(),
         new("post /datasets", "uploadDataset")

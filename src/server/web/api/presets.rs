@@ -29,9 +29,13 @@ pub async fn save(
     Flat(body): Flat,
 ) -> Result<(StatusCode, Json<Preset>), ApiError> {
     let params: Option<&Values> = body.get("params").and_then(|params| params.as_object());
-    let params = params.ok_or_else(|| ServiceError::at("params", msg!("preset-no-params")))?.clone();
+    let params =
+        params.ok_or_else(|| ServiceError::at("params", msg!("preset-no-params")))?.clone();
     let name = body.get("name").and_then(|name| name.as_str()).unwrap_or_default();
-    Ok((StatusCode::CREATED, Json(app.queue.save_preset(&principal, ["name", name], params).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.queue.save_preset(&principal, ["name", name], params).await?),
+    ))
 }
 
 pub async fn delete(

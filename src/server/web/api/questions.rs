@@ -33,13 +33,19 @@ fn base64_in(image: &Value) -> Option<String> {
 
 /// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data URL.
 fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
-    let contents = messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
-    let parts = contents.flat_map(|parts| Vec::from_iter(parts.extract_if(.., |part| part["type"] == "image_url")));
+    let contents =
+        messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
+    let parts = contents
+        .flat_map(|parts| Vec::from_iter(parts.extract_if(.., |part| part["type"] == "image_url")));
     let image = |part: Value| {
         let url = part["image_url"].get("url").unwrap_or(&part["image_url"]);
         base64_in(url).filter(|_| url.as_str().is_some_and(|url| url.starts_with("data:")))
     };
-    parts.map(image).collect::<Option<_>>().ok_or_else(|| msg!("question-image-address")).at("messages")
+    parts
+        .map(image)
+        .collect::<Option<_>>()
+        .ok_or_else(|| msg!("question-image-address"))
+        .at("messages")
 }
 
 /// With the image that they are about, if any.
@@ -47,7 +53,9 @@ fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError>
     let given = values.get("image").and_then(base64_in);
     let mut messages = match (values.get("messages"), text_of(values, "text")) {
         (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
-        (None, text) if !text.is_empty() || given.is_some() => vec![json!({"role": "user", "content": text})],
+        (None, text) if !text.is_empty() || given.is_some() => {
+            vec![json!({"role": "user", "content": text})]
+        }
         _ => return Err(msg!("question-needs-text")).at("messages"),
     };
     let mut images = [take_images(&mut messages)?, given.into_iter().collect()].concat();
@@ -62,20 +70,28 @@ fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError>
 
 fn stops(values: &Values) -> Result<Vec<String>, FieldError> {
     let given = values.get("stop").filter(|stop| !stop.is_null());
-    let each = given.map_or(&[][..], |stop| stop.as_array().map_or(std::slice::from_ref(stop), Vec::as_slice));
-    let texts: Option<Vec<_>> =
-        each.iter().map(|stop| stop.as_str().filter(|text| !text.is_empty()).map(Into::into)).collect();
+    let each = given
+        .map_or(&[][..], |stop| stop.as_array().map_or(std::slice::from_ref(stop), Vec::as_slice));
+    let texts: Option<Vec<_>> = each
+        .iter()
+        .map(|stop| stop.as_str().filter(|text| !text.is_empty()).map(Into::into))
+        .collect();
     texts
         .filter(|texts| texts.len() <= MAX_STOPS)
         .ok_or_else(|| msg!("question-bad-stop", limit = MAX_STOPS))
         .at("stop")
 }
 
-pub fn chat(values: &Values, is_for_base: bool, usual_temperature: f64) -> Result<Question, ApiError> {
+pub fn chat(
+    values: &Values,
+    is_for_base: bool,
+    usual_temperature: f64,
+) -> Result<Question, ApiError> {
     let mut diagnostics = Diagnostics::default();
-    let limits =
-        ["max_completion_tokens", "max_tokens"].map(|name| diagnostics.keep(counting_number(values, name, u32::MAX)));
-    let seed = diagnostics.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
+    let limits = ["max_completion_tokens", "max_tokens"]
+        .map(|name| diagnostics.keep(counting_number(values, name, u32::MAX)));
+    let seed =
+        diagnostics.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
     let writing = GenerationSettings {
         max_tokens: limits.into_iter().flatten().flatten().next().unwrap_or(DEFAULT_MAX_TOKENS),
         temperature: diagnostics
@@ -100,7 +116,9 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
     if !task.is_vision() {
         let field = task.spec().inputs[0];
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
-            return Err(ServiceError::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into());
+            return Err(
+                ServiceError::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into()
+            );
         }
         if task == Task::Tabular {
             return Ok(Question::Inputs(values.clone()));
@@ -145,10 +163,15 @@ impl Conversation {
 /// Each text as one server-sent event.
 pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
     let events = data.map(|text| Ok::<_, std::convert::Infallible>(Event::default().data(text)));
-    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
+    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
+        .into_response()
 }
 
-pub async fn predict(State(app): State<Shared>, job: Job, Flat(values): Flat) -> Result<Json<Value>, ApiError> {
+pub async fn predict(
+    State(app): State<Shared>,
+    job: Job,
+    Flat(values): Flat,
+) -> Result<Json<Value>, ApiError> {
     let mut conversation = app.queue.ask(&job, read(&job, &values)?).await?;
     let mut result = conversation.result().await?;
     result["device"] = conversation.device.into();

@@ -19,9 +19,17 @@ use crate::web::{ApiError, Shared};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub async fn log(State(app): State<Shared>, job: Job, request: Request) -> Result<Response, ApiError> {
+pub async fn log(
+    State(app): State<Shared>,
+    job: Job,
+    request: Request,
+) -> Result<Response, ApiError> {
     let path = app.queue.folder(job.id).log();
-    if path.exists() { send(&path, request).await } else { Ok(([(header::CONTENT_TYPE, TEXT)], "").into_response()) }
+    if path.exists() {
+        send(&path, request).await
+    } else {
+        Ok(([(header::CONTENT_TYPE, TEXT)], "").into_response())
+    }
 }
 
 pub async fn file(
@@ -30,7 +38,8 @@ pub async fn file(
     Path((_, name)): Path<(String, String)>,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let inside = std::path::Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+    let inside =
+        std::path::Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
     let path = app.queue.folder(job.id).path().join(&name);
     if !inside || !path.is_file() {
         return Err(ApiError::new(
@@ -69,17 +78,28 @@ pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, 
         (header::CONTENT_DISPOSITION, disposition),
         (header::CONTENT_LENGTH, archive.metadata()?.len().to_string()),
     ];
-    Ok((headers, Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(archive), 1 << 16))))
+    Ok((
+        headers,
+        Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(archive), 1 << 16)),
+    ))
 }
 
 /// Into a nameless file: an archive that is streamed as it is made has no sizes up front, which some unzippers need.
 fn zip_folder(folder: &std::path::Path, name: &str) -> anyhow::Result<File> {
     let mut archive = zip::ZipWriter::new(tempfile::tempfile_in(folder)?);
-    for entry in walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+    for entry in walkdir::WalkDir::new(folder)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file())
+    {
         // Weights do not compress.
-        let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let options =
+            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
         let options = options.large_file(entry.metadata()?.len() >= u32::MAX.into());
-        archive.start_file(format!("{name}/{}", entry.path().strip_prefix(folder)?.display()), options)?;
+        archive.start_file(
+            format!("{name}/{}", entry.path().strip_prefix(folder)?.display()),
+            options,
+        )?;
         io::copy(&mut File::open(entry.path())?, &mut archive)?;
     }
     let mut file = archive.finish()?;

@@ -18,14 +18,17 @@ use crate::store::Job;
 use crate::web::{ApiError, App, Shared};
 
 fn text_cell(text: &str) -> String {
-    let is_formula =
-        text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) || text.starts_with(['\t', '\r']);
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        || text.starts_with(['\t', '\r']);
     let guard = if is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) { "'" } else { "" };
     format!("\"{guard}{}\"", text.replace('"', "\"\""))
 }
 
 fn number_cell<N: ToString + Copy + Into<f64>>(number: Option<N>) -> String {
-    number.filter(|&number| number.into().is_finite()).map(|number| number.to_string()).unwrap_or_default()
+    number
+        .filter(|&number| number.into().is_finite())
+        .map(|number| number.to_string())
+        .unwrap_or_default()
 }
 
 fn line(cells: impl IntoIterator<Item = String>) -> String {
@@ -34,7 +37,10 @@ fn line(cells: impl IntoIterator<Item = String>) -> String {
 
 /// The mark at its start makes Excel read UTF-8.
 fn heading(names: impl IntoIterator<Item = impl Into<String>>) -> String {
-    format!("\u{feff}{}", line(["job".into(), "name".into()].into_iter().chain(names.into_iter().map(Into::into))))
+    format!(
+        "\u{feff}{}",
+        line(["job".into(), "name".into()].into_iter().chain(names.into_iter().map(Into::into)))
+    )
 }
 
 fn first_cells(job: &Job) -> [String; 2] {
@@ -44,7 +50,10 @@ fn first_cells(job: &Job) -> [String; 2] {
 fn download(name: &str, body: impl Into<Body>) -> Response {
     let disposition = format!("attachment; filename=\"nibble-{name}.csv\"");
     (
-        [(header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()), (header::CONTENT_DISPOSITION, disposition)],
+        [
+            (header::CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
+            (header::CONTENT_DISPOSITION, disposition),
+        ],
         body.into(),
     )
         .into_response()
@@ -53,21 +62,30 @@ fn download(name: &str, body: impl Into<Body>) -> Response {
 async fn jobs_of(app: &App, query: Option<String>) -> Result<Vec<Job>, ApiError> {
     let ids = chosen_jobs(query.as_deref()).map_err(ApiError::at)?;
     match app.queue.jobs(&ids).await? {
-        _ if ids.is_empty() => Err(ServiceError::at("jobs", msg!("param-required", name = "jobs")).into()),
+        _ if ids.is_empty() => {
+            Err(ServiceError::at("jobs", msg!("param-required", name = "jobs")).into())
+        }
         jobs if jobs.len() < ids.len() => Err(ServiceError::no_such_job().into()),
         jobs => Ok(jobs),
     }
 }
 
 /// A row for each step that was logged or evaluated.
-fn step_rows(curves: &Curves, first: [String; 2], metrics: BTreeSet<String>) -> impl Iterator<Item = String> + use<> {
+fn step_rows(
+    curves: &Curves,
+    first: [String; 2],
+    metrics: BTreeSet<String>,
+) -> impl Iterator<Item = String> + use<> {
     let (mut steps, evaluations) = (curves.steps.clone(), curves.evaluations.clone());
-    let unlogged = evaluations.keys().filter(|step| curves.steps.binary_search_by_key(step, |(own, _)| own).is_err());
+    let unlogged = evaluations
+        .keys()
+        .filter(|step| curves.steps.binary_search_by_key(step, |(own, _)| own).is_err());
     steps.extend(unlogged.map(|&step| (step, [f32::NAN; FIGURES.len()])));
     steps.sort_by_key(|(step, _)| *step);
     steps.into_iter().map(move |(step, figures)| {
-        let scores =
-            metrics.iter().map(|name| number_cell(evaluations.get(&step).and_then(|all| all.get(name).copied())));
+        let scores = metrics
+            .iter()
+            .map(|name| number_cell(evaluations.get(&step).and_then(|all| all.get(name).copied())));
         line(
             first
                 .clone()
@@ -79,19 +97,29 @@ fn step_rows(curves: &Curves, first: [String; 2], metrics: BTreeSet<String>) -> 
     })
 }
 
-pub async fn metrics(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
+pub async fn metrics(
+    State(app): State<Shared>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
     let (jobs, mut metrics) = (jobs_of(&app, query).await?, BTreeSet::new());
     for job in &jobs {
-        metrics.extend(app.curves.with(job.id, app.queue.folder(job.id).events(), Curves::metric_names).await?);
+        metrics.extend(
+            app.curves
+                .with(job.id, app.queue.folder(job.id).events(), Curves::metric_names)
+                .await?,
+        );
     }
     let names = ["step"].into_iter().chain(FIGURES.map(|(name, _)| name)).map(String::from);
     let heading = heading(names.chain(metrics.iter().map(|name| format!("valid_{name}"))));
     let of_job = move |job: Job| {
         let (app, first, metrics) = (app.clone(), first_cells(&job), metrics.clone());
         async move {
-            let rows =
-                app.curves.with(job.id, app.queue.folder(job.id).events(), |curves| step_rows(curves, first, metrics));
-            stream::iter(rows.await.into_iter().flatten()).ready_chunks(256).map(|rows| rows.concat())
+            let rows = app.curves.with(job.id, app.queue.folder(job.id).events(), |curves| {
+                step_rows(curves, first, metrics)
+            });
+            stream::iter(rows.await.into_iter().flatten())
+                .ready_chunks(256)
+                .map(|rows| rows.concat())
         }
     };
     let chunks = stream::iter([heading]).chain(stream::iter(jobs).then(of_job).flatten());
@@ -99,26 +127,48 @@ pub async fn metrics(State(app): State<Shared>, RawQuery(query): RawQuery) -> Re
 }
 
 /// A row for each job: the parameters that differ, and the results.
-pub async fn comparison(State(app): State<Shared>, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    const RESULTS: [&str; 7] =
-        ["status", "loss", "accuracy", "model_bytes", "peak_memory_mib", "throughput", "train_seconds"];
+pub async fn comparison(
+    State(app): State<Shared>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
+    const RESULTS: [&str; 7] = [
+        "status",
+        "loss",
+        "accuracy",
+        "model_bytes",
+        "peak_memory_mib",
+        "throughput",
+        "train_seconds",
+    ];
     let jobs = jobs_of(&app, query).await?;
     let differing = Params::differing(jobs.iter().map(|job| &job.params));
     let row = |job: &Job| {
         let (values, summary) = (job.params.values(), job.summary.as_ref());
-        let settings = differing
-            .iter()
-            .map(|field| text_cell(&if field.applies(&values) { plain(&values[&field.name]) } else { String::new() }));
+        let settings = differing.iter().map(|field| {
+            text_cell(&if field.applies(&values) {
+                plain(&values[&field.name])
+            } else {
+                String::new()
+            })
+        });
         let score = |name: &str| summary?.eval.as_ref()?.get(name).copied();
         let figures = [
             score("loss"),
             score("accuracy"),
             summary.map(|summary| summary.model_bytes as f64),
             summary.map(|summary| summary.peak_memory_mib as f64),
-            summary.and_then(|summary| summary.speed.tokens_per_second.or(summary.speed.samples_per_second)),
+            summary.and_then(|summary| {
+                summary.speed.tokens_per_second.or(summary.speed.samples_per_second)
+            }),
             summary.map(|summary| summary.train_seconds),
         ];
-        line(first_cells(job).into_iter().chain(settings).chain([job.status.name()]).chain(figures.map(number_cell)))
+        line(
+            first_cells(job)
+                .into_iter()
+                .chain(settings)
+                .chain([job.status.name()])
+                .chain(figures.map(number_cell)),
+        )
     };
     let heading = heading(differing.iter().map(|field| field.name.as_str()).chain(RESULTS));
     Ok(download("comparison", String::from_iter([heading].into_iter().chain(jobs.iter().map(row)))))

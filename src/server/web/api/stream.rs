@@ -36,13 +36,21 @@ pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<impl IntoRes
     let mut reader = EventReader::new(app.queue.folder(job.id).events(), 0);
     let records = spawn_blocking(move || reader.unvoided()).await?;
     let steps = records.map(|record| record.event).filter(|event| matches!(event, Event::Step(_)));
-    let items = steps.enumerate().map(|(at, step)| format!("{}{}", if at > 0 { "," } else { "" }, json!(step)));
-    let chunks =
-        stream::unfold(["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]), async |mut pieces| {
-            let (chunk, pieces) = in_turn(move || (String::from_iter(pieces.by_ref().take(32)), pieces)).await?;
+    let items = steps
+        .enumerate()
+        .map(|(at, step)| format!("{}{}", if at > 0 { "," } else { "" }, json!(step)));
+    let chunks = stream::unfold(
+        ["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]),
+        async |mut pieces| {
+            let (chunk, pieces) =
+                in_turn(move || (String::from_iter(pieces.by_ref().take(32)), pieces)).await?;
             (!chunk.is_empty()).then_some((Ok::<_, Infallible>(chunk), pieces))
-        });
-    Ok(([("content-type", "application/json")], Body::from_stream(futures_util::StreamExt::fuse(chunks))))
+        },
+    );
+    Ok((
+        [("content-type", "application/json")],
+        Body::from_stream(futures_util::StreamExt::fuse(chunks)),
+    ))
 }
 
 struct Follower {
@@ -83,8 +91,9 @@ impl Follower {
             if is_due || self.endings.has_changed().ok()? {
                 self.endings.mark_unchanged();
                 let status = self.app.queue.store.status(self.id).await.ok()?;
-                self.last_words = (!status.is_some_and(|status| status.is_active()))
-                    .then(|| format!("event: end\ndata: {}\n\n", json!({"event": "end", "status": status})));
+                self.last_words = (!status.is_some_and(|status| status.is_active())).then(|| {
+                    format!("event: end\ndata: {}\n\n", json!({"event": "end", "status": status}))
+                });
             }
             if self.reader.is_behind() {
                 let chunk;
@@ -105,14 +114,27 @@ impl Follower {
 /// Replays from the start or from `Last-Event-ID`, and ends with an `end` event once the job is at rest.
 pub async fn events(State(app): State<Shared>, job: Job, headers: HeaderMap) -> impl IntoResponse {
     let offset = header_text(&headers, "last-event-id").and_then(|id| id.parse().ok());
-    let (reader, mut endings) =
-        (EventReader::new(app.queue.folder(job.id).events(), offset.unwrap_or(0)), app.queue.endings());
+    let (reader, mut endings) = (
+        EventReader::new(app.queue.folder(job.id).events(), offset.unwrap_or(0)),
+        app.queue.endings(),
+    );
     endings.mark_changed();
     let proof = access::proof(&headers);
-    let follower = Follower { app, id: job.id, proof, reader, endings, last_words: None, looked_at: Instant::now() };
+    let follower = Follower {
+        app,
+        id: job.id,
+        proof,
+        reader,
+        endings,
+        last_words: None,
+        looked_at: Instant::now(),
+    };
     let chunks = stream::unfold(Some(follower), async |follower| {
         follower?.next().await.map(|(chunk, follower)| (Ok::<_, Infallible>(chunk), follower))
     });
     // The second header keeps nginx from holding events back.
-    ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], Body::from_stream(chunks))
+    (
+        [("content-type", "text/event-stream"), ("x-accel-buffering", "no")],
+        Body::from_stream(chunks),
+    )
 }

@@ -35,7 +35,11 @@ pub struct SweepBody {
 }
 
 impl SweepBody {
-    fn of(Sweep { id, is_ladder, jobs }: Sweep, tolerance: Option<f64>, lang: Lang) -> Json<SweepBody> {
+    fn of(
+        Sweep { id, is_ladder, jobs }: Sweep,
+        tolerance: Option<f64>,
+        lang: Lang,
+    ) -> Json<SweepBody> {
         Json(SweepBody {
             id,
             ladder: is_ladder,
@@ -52,13 +56,21 @@ pub fn tolerance(query: Option<&str>) -> Result<Option<f64>, ApiError> {
 }
 
 fn read(mut body: Values) -> Result<(Values, Variation), ServiceError> {
-    let [params, grid, ladder] = ["params", "grid", "ladder"].map(|name| body.remove(name).unwrap_or_default());
+    let [params, grid, ladder] =
+        ["params", "grid", "ladder"].map(|name| body.remove(name).unwrap_or_default());
     if let Some(name) = body.keys().next().map(|name| excerpt(name)) {
-        return Err(ServiceError::at(&name, msg!("field-unknown", name = &name, known = "params, grid, ladder")));
+        return Err(ServiceError::at(
+            &name,
+            msg!("field-unknown", name = &name, known = "params, grid, ladder"),
+        ));
     }
-    let Value::Object(params) = params else { return Err(ServiceError::at("params", msg!("preset-no-params"))) };
+    let Value::Object(params) = params else {
+        return Err(ServiceError::at("params", msg!("preset-no-params")));
+    };
     match (grid, ladder) {
-        (Value::Object(grid), Value::Null | Value::Bool(false)) => Ok((params, Variation::Grid(grid))),
+        (Value::Object(grid), Value::Null | Value::Bool(false)) => {
+            Ok((params, Variation::Grid(grid)))
+        }
         (Value::Null, Value::Bool(true)) => Ok((params, Variation::Ladder)),
         _ => Err(ServiceError::at("grid", msg!("sweep-needs-grid"))),
     }
@@ -72,7 +84,8 @@ pub async fn create(
     Flat(body): Flat,
 ) -> Result<impl IntoResponse, ApiError> {
     let (params, variation) = read(body)?;
-    let sweep = app.queue.submit_sweep(params, variation, &principal, idempotency_key(&headers)).await?;
+    let sweep =
+        app.queue.submit_sweep(params, variation, &principal, idempotency_key(&headers)).await?;
     Ok((
         StatusCode::CREATED,
         [(header::LOCATION, format!("{API}/sweeps/{}", sweep.id))],

@@ -31,16 +31,26 @@ struct News {
     errors: Vec<String>,
 }
 
-async fn render(app: &App, page: &Page, principal: &Principal, news: News) -> Result<Response, ApiError> {
+async fn render(
+    app: &App,
+    page: &Page,
+    principal: &Principal,
+    news: News,
+) -> Result<Response, ApiError> {
     if principal.name.is_none() {
         return Ok(page.respond(Redirect::to("/admin")));
     }
     let mut tokens = app.queue.store.tokens().await?;
     tokens.retain(|token| token.user_id == principal.id);
-    Ok(([(header::CACHE_CONTROL, "no-store")], page.render(&AccountPage { page, tokens, news })).into_response())
+    Ok(([(header::CACHE_CONTROL, "no-store")], page.render(&AccountPage { page, tokens, news }))
+        .into_response())
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, principal: Principal) -> Result<Response, ApiError> {
+pub async fn show(
+    State(app): State<Shared>,
+    page: Page,
+    principal: Principal,
+) -> Result<Response, ApiError> {
     render(&app, &page, &principal, News::default()).await
 }
 
@@ -56,11 +66,18 @@ async fn change_password(
     if new != again {
         return Err(ServiceError::at("password", msg!("password-mismatch")).into());
     }
-    match app.accounts.check_password(name, &current, proxy::client(&request.headers, &request.extensions)).await? {
+    match app
+        .accounts
+        .check_password(name, &current, proxy::client(&request.headers, &request.extensions))
+        .await?
+    {
         Login::Accepted(user) => app.accounts.set_password(&user, &new).await?,
         Login::Wrong => return Err(ServiceError::at("current", msg!("password-wrong")).into()),
         Login::Throttled(seconds) => {
-            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, login::throttled(seconds, page.lang)));
+            return Err(ApiError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                login::throttled(seconds, page.lang),
+            ));
         }
     }
     let secret = app.accounts.begin_session(&app.accounts.user(name).await?).await?;
@@ -77,17 +94,23 @@ async fn act(
     let name = principal.name.as_deref().unwrap_or_default();
     match text_of(form, "action").as_str() {
         "token" => {
-            let token = app.accounts.create_token(&app.accounts.user(name).await?, &text_of(form, "label")).await?;
+            let token = app
+                .accounts
+                .create_token(&app.accounts.user(name).await?, &text_of(form, "label"))
+                .await?;
             render(app, page, principal, News { token: Some(token), ..News::default() }).await
         }
         "revoke" => {
-            app.accounts.revoke_token(text_of(form, "token").parse().unwrap_or_default(), principal).await?;
+            app.accounts
+                .revoke_token(text_of(form, "token").parse().unwrap_or_default(), principal)
+                .await?;
             Ok(Redirect::to("/account").into_response())
         }
         "password" => {
             let cookie = change_password(app, page, name, request, form).await?;
             let news = News { done: Some(page.t("password-changed")), ..News::default() };
-            Ok(([(header::SET_COOKIE, cookie)], render(app, page, principal, news).await?).into_response())
+            Ok(([(header::SET_COOKIE, cookie)], render(app, page, principal, news).await?)
+                .into_response())
         }
         _ => Err(ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
     }

@@ -54,14 +54,20 @@ async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError>
         example,
         entries,
     };
-    let (folders, webhooks) = (store.allowed(Allowed::Folder).await?, store.allowed(Allowed::Webhook).await?);
+    let (folders, webhooks) =
+        (store.allowed(Allowed::Folder).await?, store.allowed(Allowed::Webhook).await?);
     Ok(AdminPage {
         page,
         users: store.users().await?,
         tokens: store.tokens().await?,
         lists: vec![
             list("folder", ["admin-folders", "admin-folders-help"], "/data", folders),
-            list("webhook", ["admin-webhooks", "admin-webhooks-help"], "https://ci.example.com/hooks", webhooks),
+            list(
+                "webhook",
+                ["admin-webhooks", "admin-webhooks-help"],
+                "https://ci.example.com/hooks",
+                webhooks,
+            ),
         ],
         typed: Values::new(),
         done: None,
@@ -77,7 +83,11 @@ pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Api
 async fn act(app: &App, principal: &Principal, form: &Values) -> Result<Option<Message>, ApiError> {
     let (accounts, store, field) = (&app.accounts, &app.queue.store, |name| text_of(form, name));
     let (name, action) = (field("name"), field("action"));
-    match (action.as_str(), Change::from_str(&action, false), Allowed::from_str(&field("kind"), false)) {
+    match (
+        action.as_str(),
+        Change::from_str(&action, false),
+        Allowed::from_str(&field("kind"), false),
+    ) {
         ("add", ..) => {
             // The first account locks this page, so it had better open it too.
             let is_admin = form.contains_key("admin") || principal.name.is_none();
@@ -88,10 +98,12 @@ async fn act(app: &App, principal: &Principal, form: &Values) -> Result<Option<M
             return Ok(Some(msg!("admin-password-set", name = name)));
         }
         (_, Ok(change), _) => accounts.change(&accounts.user(&name).await?, change).await?,
-        ("revoke", ..) => accounts.revoke_token(field("token").parse().unwrap_or_default(), principal).await?,
+        ("revoke", ..) => {
+            accounts.revoke_token(field("token").parse().unwrap_or_default(), principal).await?
+        }
         ("allow", _, Ok(kind)) => {
-            let value =
-                allowances::settle(kind, &field("value")).map_err(|message| ServiceError::at("value", message))?;
+            let value = allowances::settle(kind, &field("value"))
+                .map_err(|message| ServiceError::at("value", message))?;
             store.allow(kind, &value).await?;
         }
         ("withdraw", _, Ok(kind)) => drop(store.disallow(kind, &field("value")).await?),
@@ -111,7 +123,8 @@ pub async fn change(
         Ok(None) => Redirect::to("/admin").into_response(),
         Ok(done) => page.render(&AdminPage { done, ..draft(&app, &page).await? }),
         Err(problem) => {
-            let refused = AdminPage { typed, errors: problem.causes(page.lang), ..draft(&app, &page).await? };
+            let refused =
+                AdminPage { typed, errors: problem.causes(page.lang), ..draft(&app, &page).await? };
             (problem.status, page.render(&refused)).into_response()
         }
     })

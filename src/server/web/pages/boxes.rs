@@ -22,7 +22,12 @@ struct Drawn {
 
 impl Boxes {
     /// Each box has its class's number. The dashed ones are the true ones, beside a prediction.
-    pub fn new(sides: [u32; 2], labels: &[String], solid: &[(usize, [f64; 4])], dashed: &[(usize, [f64; 4])]) -> Boxes {
+    pub fn new(
+        sides: [u32; 2],
+        labels: &[String],
+        solid: &[(usize, [f64; 4])],
+        dashed: &[(usize, [f64; 4])],
+    ) -> Boxes {
         let all = dashed.iter().map(|own| (own, true)).chain(solid.iter().map(|own| (own, false)));
         let drawn = all.map(|(&(class, bounds), is_dashed)| Drawn {
             bounds,
@@ -30,7 +35,10 @@ impl Boxes {
             label: labels.get(class).cloned().unwrap_or_default(),
             is_dashed,
         });
-        Boxes { sides, drawn: drawn.filter(|drawn| drawn.bounds[2].min(drawn.bounds[3]) > 0.0).collect() }
+        Boxes {
+            sides,
+            drawn: drawn.filter(|drawn| drawn.bounds[2].min(drawn.bounds[3]) > 0.0).collect(),
+        }
     }
 
     fn letter(&self) -> f64 {

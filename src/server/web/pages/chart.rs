@@ -53,10 +53,15 @@ impl Charts {
             lines: lines.iter().map(|(series, label)| json!([series, page.t(label)])).collect(),
             empty: page.t("chart-empty"),
         };
-        let plain =
-            |name, title: &str, is_due: bool| is_due.then(|| panel(name, page.t(title), &[(name, "chart-value")]));
+        let plain = |name, title: &str, is_due: bool| {
+            is_due.then(|| panel(name, page.t(title), &[(name, "chart-value")]))
+        };
         let loss = match jobs.len() {
-            1 => panel("loss", page.t("job-loss"), &[("loss", "chart-train"), ("valid_loss", "chart-valid")]),
+            1 => panel(
+                "loss",
+                page.t("job-loss"),
+                &[("loss", "chart-train"), ("valid_loss", "chart-valid")],
+            ),
             _ => panel("loss", page.t("figure-loss"), &[("loss", "chart-train")]),
         };
         let unit = |job: &&Job| match job.params.job.task {
@@ -64,9 +69,16 @@ impl Charts {
             task if task.reads_tokens() => "chart-tokens-per-second",
             _ => "chart-rows-per-second",
         };
-        let throughput =
-            jobs.iter().map(unit).reduce(|a, b| if a == b { a } else { "figure-speed" }).unwrap_or_default();
-        let mut scores = Vec::from_iter(plain("valid_loss", "figure-valid-loss", is_validated && jobs.len() > 1));
+        let throughput = jobs
+            .iter()
+            .map(unit)
+            .reduce(|a, b| if a == b { a } else { "figure-speed" })
+            .unwrap_or_default();
+        let mut scores = Vec::from_iter(plain(
+            "valid_loss",
+            "figure-valid-loss",
+            is_validated && jobs.len() > 1,
+        ));
         for (metric, label) in jobs.iter().flat_map(|job| validated_metrics(job, page.lang)) {
             let name = format!("valid_{metric}");
             if scores.iter().all(|known| known.name != name) {
@@ -74,9 +86,17 @@ impl Charts {
             }
         }
         let others = [
-            plain("temperature", "figure-temperature", has_begun && any(|job| job.params.quantization.is_slb())),
+            plain(
+                "temperature",
+                "figure-temperature",
+                has_begun && any(|job| job.params.quantization.is_slb()),
+            ),
             plain("lr", "param-learning_rate", has_begun),
-            plain("grad_norm", "chart-gradient-norm", has_begun && any(|job| !job.params.job.grows_trees())),
+            plain(
+                "grad_norm",
+                "chart-gradient-norm",
+                has_begun && any(|job| !job.params.job.grows_trees()),
+            ),
             plain("throughput", throughput, has_begun),
             plain("peak_memory_mib", "chart-memory", has_begun),
         ];
@@ -85,7 +105,11 @@ impl Charts {
             format!(
                 "{}:{:?} ",
                 job.state.progress.step,
-                job.state.eval.as_ref().or(job.state.eval_before.as_ref()).and_then(|metrics| metrics.get("loss"))
+                job.state
+                    .eval
+                    .as_ref()
+                    .or(job.state.eval_before.as_ref())
+                    .and_then(|metrics| metrics.get("loss"))
             )
         };
         Charts {
@@ -105,11 +129,14 @@ pub async fn series(
 ) -> Result<impl IntoResponse, ApiError> {
     let query = form_values(query.unwrap_or_default().as_bytes());
     let number = |name, most: f64| number_in(&query, name, 0.0..=most).map_err(ApiError::at);
-    let shown = number("from", f64::MAX)?.unwrap_or(0.0) as u32..=number("to", f64::MAX)?.unwrap_or(f64::MAX) as u32;
+    let shown = number("from", f64::MAX)?.unwrap_or(0.0) as u32
+        ..=number("to", f64::MAX)?.unwrap_or(f64::MAX) as u32;
     let smoothing = number("smoothing", 0.999)?.unwrap_or(0.0) as f32;
     Ok(Json(
         app.curves
-            .with(job.id, app.queue.folder(job.id).events(), move |curves| curves.series(shown, smoothing))
+            .with(job.id, app.queue.folder(job.id).events(), move |curves| {
+                curves.series(shown, smoothing)
+            })
             .await?,
     ))
 }

@@ -17,13 +17,24 @@ pub fn field(name: &str) -> &'static Field {
 }
 
 /// `mapping` is what was detected, where the data could be read.
-pub fn selects(typed: &Values, task: Task, columns: &[String], mapping: Option<&Mapping>, lang: Lang) -> Vec<Select> {
+pub fn selects(
+    typed: &Values,
+    task: Task,
+    columns: &[String],
+    mapping: Option<&Mapping>,
+    lang: Lang,
+) -> Vec<Select> {
     let select = |name: &str, detected: Option<String>, values: Vec<String>| {
         let (field, given) = (field(name), typed.get(name).map(plain).unwrap_or_default());
-        let chosen = if field.is_list { column_names(&given).collect() } else { vec![given.trim()] };
+        let chosen =
+            if field.is_list { column_names(&given).collect() } else { vec![given.trim()] };
         let option = |value: String| {
             let is_chosen = chosen.iter().any(|name| name.to_lowercase() == value.to_lowercase());
-            (value.clone(), field.wording(lang, &format!("choice-{value}")).unwrap_or(value), is_chosen)
+            (
+                value.clone(),
+                field.wording(lang, &format!("choice-{value}")).unwrap_or(value),
+                is_chosen,
+            )
         };
         let automatic = match detected.filter(|_| given.is_empty()) {
             Some(column) => msg!("preview-detected", column = column).render(lang),
@@ -40,9 +51,12 @@ pub fn selects(typed: &Values, task: Task, columns: &[String], mapping: Option<&
     };
     let detected = mapping.and_then(|mapping| mapping.trainer).map(|trainer| trainer.to_string());
     selects.extend(
-        (!trainers.is_empty()).then(|| select("trainer", detected, trainers.iter().map(Trainer::to_string).collect())),
+        (!trainers.is_empty()).then(|| {
+            select("trainer", detected, trainers.iter().map(Trainer::to_string).collect())
+        }),
     );
-    let has_columns = !columns.is_empty() && mapping.is_none_or(|mapping| !mapping.columns.is_empty());
+    let has_columns =
+        !columns.is_empty() && mapping.is_none_or(|mapping| !mapping.columns.is_empty());
     for param in column_params(task).into_iter().filter(|_| has_columns) {
         selects.push(select(
             param,

@@ -41,8 +41,13 @@ struct ComparePage<'a> {
 }
 
 impl<'a> ComparePage<'a> {
-    fn new(page: &'a Page, jobs: Vec<Job>, sweep: Option<(SweepId, bool)>) -> Result<ComparePage<'a>, ApiError> {
-        let (all, is_ladder) = (Vec::from_iter(&jobs), sweep.is_some_and(|(_, is_ladder)| is_ladder));
+    fn new(
+        page: &'a Page,
+        jobs: Vec<Job>,
+        sweep: Option<(SweepId, bool)>,
+    ) -> Result<ComparePage<'a>, ApiError> {
+        let (all, is_ladder) =
+            (Vec::from_iter(&jobs), sweep.is_some_and(|(_, is_ladder)| is_ladder));
         let tradeoff = Tradeoff::among(&all, tolerance(page.uri.query())?);
         let mut columns = Params::differing(jobs.iter().map(|job| &job.params));
         columns.retain(|field| !is_ladder || field.group != "quantization");
@@ -90,13 +95,17 @@ impl<'a> ComparePage<'a> {
     }
 
     fn left_out(&self) -> Option<String> {
-        let others = self
-            .views
-            .iter()
-            .filter(|view| view.job.summary.is_some() && !is_comparable(&view.job, &self.views[0].job));
+        let others = self.views.iter().filter(|view| {
+            view.job.summary.is_some() && !is_comparable(&view.job, &self.views[0].job)
+        });
         let jobs = list(others.map(|view| format!("#{}", view.job.id)));
-        (!jobs.is_empty())
-            .then(|| self.page.say(&msg!("tradeoff-left-out", jobs = jobs, first = self.views[0].job.id as u64)))
+        (!jobs.is_empty()).then(|| {
+            self.page.say(&msg!(
+                "tradeoff-left-out",
+                jobs = jobs,
+                first = self.views[0].job.id as u64
+            ))
+        })
     }
 
     fn first_drawn(&self) -> String {
@@ -157,7 +166,11 @@ pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Api
     Ok(ComparePage::new(&page, jobs, None)?.respond())
 }
 
-pub async fn show_sweep(State(app): State<Shared>, page: Page, Path(id): Path<SweepId>) -> Result<Response, ApiError> {
+pub async fn show_sweep(
+    State(app): State<Shared>,
+    page: Page,
+    Path(id): Path<SweepId>,
+) -> Result<Response, ApiError> {
     let Sweep { id, is_ladder, jobs } = app.queue.sweep(id).await?;
     Ok(ComparePage::new(&page, jobs, Some((id, is_ladder)))?.respond())
 }

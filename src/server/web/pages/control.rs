@@ -37,8 +37,9 @@ struct Choice {
 }
 
 fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
-    let is_offered =
-        |bits: &Value| *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width);
+    let is_offered = |bits: &Value| {
+        *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width)
+    };
     let offered = field.choices.iter().filter(|choice| match &*field.name {
         "quant_bits" => is_offered(choice),
         _ => true,
@@ -48,8 +49,12 @@ fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
         .map(|value| {
             let widths = QUANTIZERS.iter().find(|(method, _)| method.to_string() == value);
             Choice {
-                label: field.wording(lang, &format!("choice-{value}")).unwrap_or_else(|| value.clone()),
-                bits: widths.map(|(_, widths)| Value::from(*widths).to_string()).unwrap_or_default(),
+                label: field
+                    .wording(lang, &format!("choice-{value}"))
+                    .unwrap_or_else(|| value.clone()),
+                bits: widths
+                    .map(|(_, widths)| Value::from(*widths).to_string())
+                    .unwrap_or_default(),
                 value,
             }
         })
@@ -70,20 +75,28 @@ impl Control {
     ) -> Control {
         let value = typed.get(&field.name).unwrap_or(&field.default);
         let notes = |faults: &[nibble::util::error::FieldError]| -> Vec<String> {
-            faults.iter().filter(|fault| fault.field == field.name).map(|fault| fault.message.render(lang)).collect()
+            faults
+                .iter()
+                .filter(|fault| fault.field == field.name)
+                .map(|fault| fault.message.render(lang))
+                .collect()
         };
         let errors = notes(&diagnostics.errors);
         let read = field.read(value);
-        let usual =
-            (!field.required && field.name != "name").then(|| usual.get(&field.name).map(plain).unwrap_or_default());
-        let differs = |usual: &String| read.as_ref().map_or(true, |read| !read.is_null() && plain(read) != *usual);
+        let usual = (!field.required && field.name != "name")
+            .then(|| usual.get(&field.name).map(plain).unwrap_or_default());
+        let differs = |usual: &String| {
+            read.as_ref().map_or(true, |read| !read.is_null() && plain(read) != *usual)
+        };
         Control {
             field,
             label: field.label(lang),
             help: field.wording(lang, "help").unwrap_or_default(),
             // Numbers and text stay as typed.
             value: match &read {
-                Ok(read) if field.kind == FieldKind::Bool || !field.choices.is_empty() => plain(read),
+                Ok(read) if field.kind == FieldKind::Bool || !field.choices.is_empty() => {
+                    plain(read)
+                }
                 _ => plain(value),
             },
             placeholder: field.wording(lang, "absent").unwrap_or_else(|| plain(&field.default)),
@@ -99,9 +112,13 @@ impl Control {
     /// The profiles, if it is their field.
     pub fn offering(mut self, profiles: &[Profile], lang: Lang) -> Control {
         let choice = |profile: &Profile| {
-            let time = profile.time_limit_minutes.map(|minutes| duration(f64::from(minutes.get()) * 60.0, lang));
-            let size = msg!("slurm-profile-size", nodes = profile.nodes.get(), gpus = profile.gpus).render(lang);
-            let label = Vec::from_iter([profile.name.clone(), size].into_iter().chain(time)).join(" · ");
+            let time = profile
+                .time_limit_minutes
+                .map(|minutes| duration(f64::from(minutes.get()) * 60.0, lang));
+            let size = msg!("slurm-profile-size", nodes = profile.nodes.get(), gpus = profile.gpus)
+                .render(lang);
+            let label =
+                Vec::from_iter([profile.name.clone(), size].into_iter().chain(time)).join(" · ");
             Choice { value: profile.name.clone(), label, bits: String::new() }
         };
         if self.field.name == "slurm_profile" {
@@ -119,7 +136,8 @@ impl Control {
     }
 
     fn when(&self) -> String {
-        let negated = self.field.unless.iter().map(|(name, values)| (format!("!{name}"), values.clone()));
+        let negated =
+            self.field.unless.iter().map(|(name, values)| (format!("!{name}"), values.clone()));
         Value::from_iter(self.field.when.clone().into_iter().chain(negated)).to_string()
     }
 }

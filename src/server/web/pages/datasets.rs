@@ -38,14 +38,17 @@ impl DatasetsPage<'_> {
 fn link(route: &str, upload: &Upload) -> String {
     format!(
         "{route}?{}",
-        form_urlencoded::Serializer::new(String::new()).append_pair("data_path", &upload.data_path).finish()
+        form_urlencoded::Serializer::new(String::new())
+            .append_pair("data_path", &upload.data_path)
+            .finish()
     )
 }
 
 async fn render(app: &App, page: &Page, problem: Option<ApiError>) -> Result<Response, ApiError> {
     let (needs, owners) = (app.queue.paths_needed().await?, app.queue.store.upload_owners().await?);
     let described = |upload: Upload| {
-        let (owner, jobs) = (owners.get(&upload.id).copied().unwrap_or(NO_OWNER), needs.jobs_reading(&upload));
+        let (owner, jobs) =
+            (owners.get(&upload.id).copied().unwrap_or(NO_OWNER), needs.jobs_reading(&upload));
         (upload, owner, jobs)
     };
     let uploads = block_in_place(|| app.uploads.list().into_iter().map(described).collect());

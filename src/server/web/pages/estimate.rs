@@ -36,7 +36,8 @@ struct Figures {
 impl Estimate {
     pub fn unknown(lang: Lang, errors: Vec<FieldError>) -> Estimate {
         let worded = |fault: &FieldError| {
-            let label = nibble::params::form_field(&fault.field).map_or(fault.field.clone(), |field| field.label(lang));
+            let label = nibble::params::form_field(&fault.field)
+                .map_or(fault.field.clone(), |field| field.label(lang));
             msg!("estimate-fault", field = label, reason = fault.message.clone()).render(lang)
         };
         Estimate {
@@ -54,12 +55,19 @@ impl Estimate {
 
     pub fn of(checked: &Checked, expected: Option<Expected>, lang: Lang) -> Estimate {
         let memory = checked.estimate.as_ref().expect("the server knows its hardware");
-        let (own, others): (Vec<_>, Vec<_>) = checked.warnings.iter().partition(|fault| Estimate::shows(fault));
-        let remedy = memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
-        let [train, valid] = [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
+        let (own, others): (Vec<_>, Vec<_>) =
+            checked.warnings.iter().partition(|fault| Estimate::shows(fault));
+        let remedy =
+            memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
+        let [train, valid] =
+            [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
         let (peak, device) = (bytes(memory.peak_bytes), bytes(memory.budget.bytes));
         let time = expected.map_or(msg!("estimate-no-time"), |Expected { seconds, like_job }| {
-            msg!("estimate-time-like", time = duration(seconds.max(1.0), lang), job = like_job.to_string())
+            msg!(
+                "estimate-time-like",
+                time = duration(seconds.max(1.0), lang),
+                job = like_job.to_string()
+            )
         });
         let figures = Figures {
             steps: count(checked.params.total_steps(checked.train_rows)),
@@ -69,7 +77,8 @@ impl Estimate {
             time: time.render(lang),
             shortage: own.first().map(|fault| (fault.message.render(lang), remedy)),
         };
-        let warnings = others.iter().take(NOTES_SHOWN).map(|fault| fault.message.render(lang)).collect();
+        let warnings =
+            others.iter().take(NOTES_SHOWN).map(|fault| fault.message.render(lang)).collect();
         Estimate { lang, figures: Some(figures), errors: Vec::new(), warnings }
     }
 }

@@ -35,7 +35,9 @@ pub fn place(place: &Place, lang: Lang) -> String {
 fn shortened(text: &str) -> String {
     let head = text.char_indices().nth(CHARACTERS_SHOWN * 2 / 3);
     match (head, text.char_indices().nth_back(CHARACTERS_SHOWN / 3)) {
-        (Some((head, _)), Some((tail, _))) if head < tail => format!("{} […] {}", &text[..head], &text[tail..]),
+        (Some((head, _)), Some((tail, _))) if head < tail => {
+            format!("{} […] {}", &text[..head], &text[tail..])
+        }
         _ => text.to_owned(),
     }
 }
@@ -44,9 +46,14 @@ fn shortened(text: &str) -> String {
 fn readable(value: &Value) -> String {
     match value {
         Value::Array(items) if items.first().is_some_and(|item| item["role"].is_string()) => {
-            Vec::from_iter(items.iter().map(|turn| format!("{}: {}", plain(&turn["role"]), said(turn)))).join("\n")
+            Vec::from_iter(
+                items.iter().map(|turn| format!("{}: {}", plain(&turn["role"]), said(turn))),
+            )
+            .join("\n")
         }
-        Value::Array(items) if items.iter().all(Value::is_string) => Vec::from_iter(items.iter().map(plain)).join(" "),
+        Value::Array(items) if items.iter().all(Value::is_string) => {
+            Vec::from_iter(items.iter().map(plain)).join(" ")
+        }
         Value::Object(fields) => {
             let field = |(name, value): (&String, &Value)| {
                 format!("{name} = {}", if value.is_null() { "–".into() } else { readable(value) })
@@ -63,16 +70,23 @@ fn said(turn: &Value) -> String {
 
 fn fields(example: &Example) -> Vec<(String, String)> {
     let Ok(Value::Object(mut values)) = serde_json::to_value(example) else { return Vec::new() };
-    let turns = values.shift_remove("messages").and_then(|turns| serde_json::from_value::<Vec<Value>>(turns).ok());
+    let turns = values
+        .shift_remove("messages")
+        .and_then(|turns| serde_json::from_value::<Vec<Value>>(turns).ok());
     let turns = turns.into_iter().flatten().map(|turn| (plain(&turn["role"]), said(&turn)));
     if let Some((width, height)) = values.shift_remove("width").zip(values.shift_remove("height")) {
         values["image"] = format!("{} · {width} × {height}", plain(&values["image"])).into();
     }
-    if let (Some(Value::Array(words)), Some(Value::Array(tags))) = (values.get("tokens"), values.get("tags")) {
+    if let (Some(Value::Array(words)), Some(Value::Array(tags))) =
+        (values.get("tokens"), values.get("tags"))
+    {
         let tagged = |(word, tag): (&Value, &Value)| {
             if tag == "O" { plain(word) } else { format!("{}⟨{}⟩", plain(word), plain(tag)) }
         };
-        return vec![("tokens".to_owned(), shortened(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")))];
+        return vec![(
+            "tokens".to_owned(),
+            shortened(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")),
+        )];
     }
     if let Some(objects) = values.get_mut("objects") {
         *objects = objects["category"].take();
@@ -84,8 +98,9 @@ fn fields(example: &Example) -> Vec<(String, String)> {
 fn boxes(example: &Example, labels: &[String]) -> Option<Boxes> {
     let Example::Fields(Fields { values, classes, .. }) = example else { return None };
     let side = |name: &str| Some(values.get(name)?.as_u64()? as u32);
-    let numbers =
-        classes.iter().map(|class| labels.iter().position(|label| *label == excerpt(class)).unwrap_or(labels.len()));
+    let numbers = classes.iter().map(|class| {
+        labels.iter().position(|label| *label == excerpt(class)).unwrap_or(labels.len())
+    });
     let solid = Vec::from_iter(numbers.zip(nibble::data::image::boxes(values)?));
     Some(Boxes::new([side("width")?, side("height")?], labels, &solid, &[]))
 }
@@ -105,7 +120,11 @@ impl ExampleView {
                 .as_ref()
                 .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
             boxes: boxes(&shown.example, labels),
-            pieces: shown.pieces.iter().map(|piece| (class(piece.r#use), shortened(&piece.text))).collect(),
+            pieces: shown
+                .pieces
+                .iter()
+                .map(|piece| (class(piece.r#use), shortened(&piece.text)))
+                .collect(),
             fields: if shown.pieces.is_empty() { fields(&shown.example) } else { Vec::new() },
         }
     }

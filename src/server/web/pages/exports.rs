@@ -54,20 +54,35 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     }
     let entry = |state| match state {
         ExportState::Waiting => Entry::Active(page.t("exports-waiting")),
-        ExportState::Working(progress) if progress.phase.is_none() => Entry::Active(page.t("phase-start")),
-        ExportState::Working(progress) => Entry::Active(wording::activity(&progress, page.lang).join(" · ")),
+        ExportState::Working(progress) if progress.phase.is_none() => {
+            Entry::Active(page.t("phase-start"))
+        }
+        ExportState::Working(progress) => {
+            Entry::Active(wording::activity(&progress, page.lang).join(" · "))
+        }
         ExportState::Failed(message) => Entry::Failed(page.say(&message)),
         ExportState::Done(export) => Entry::Done(ExportBody::of(&app, job.id, export, page.lang)),
     };
-    let offer = |format| ExportRequest { format, gguf_type: None, merge_into: None }.settle(&job.params).ok();
+    let offer = |format| {
+        ExportRequest { format, gguf_type: None, merge_into: None }.settle(&job.params).ok()
+    };
     let exports = ExportsPage {
         page: &page,
         offers: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
-        entries: app.queue.exports(job.id).into_iter().map(|(name, state)| (name, entry(state))).collect(),
+        entries: app
+            .queue
+            .exports(job.id)
+            .into_iter()
+            .map(|(name, state)| (name, entry(state)))
+            .collect(),
         view: JobView { job, lang: page.lang },
     };
     // The reloaded page no longer polls.
-    if page.is_poll && !exports.is_active() { [("hx-refresh", "true")].into_response() } else { page.render(&exports) }
+    if page.is_poll && !exports.is_active() {
+        [("hx-refresh", "true")].into_response()
+    } else {
+        page.render(&exports)
+    }
 }
 
 pub async fn begin(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {

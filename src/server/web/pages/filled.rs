@@ -42,7 +42,8 @@ impl Filled {
 
     /// The `kept` values stay when the others follow a choice.
     pub fn keeping(typed: Values, kept: &Values) -> Filled {
-        let touched = kept.keys().filter_map(|name| Some(params::field(name)?.name.as_str())).collect();
+        let touched =
+            kept.keys().filter_map(|name| Some(params::field(name)?.name.as_str())).collect();
         Filled { typed, touched, ..Filled::default() }
     }
 
@@ -50,17 +51,24 @@ impl Filled {
         let mut typed = form_values(body);
         let (token, starts_anyway) = (typed.remove(TOKEN), typed.remove(ANYWAY).is_some());
         let preset_name = typed.remove(PRESET_NAME).as_ref().map(plain).unwrap_or_default();
-        let (grid, sweeps_grid) =
-            (typed.remove(GRID).as_ref().map(plain).unwrap_or_default(), typed.remove(SWEEPS).is_some());
+        let (grid, sweeps_grid) = (
+            typed.remove(GRID).as_ref().map(plain).unwrap_or_default(),
+            typed.remove(SWEEPS).is_some(),
+        );
         let job_file = typed.remove(IMPORT).as_ref().map(plain).unwrap_or_default();
         // A browser sends nothing for a box that is not ticked.
-        let is_box = |field: &&params::Field| token.is_some() && field.kind == FieldKind::Bool && field.is_on_form();
+        let is_box = |field: &&params::Field| {
+            token.is_some() && field.kind == FieldKind::Bool && field.is_on_form()
+        };
         for field in params::fields().iter().filter(is_box) {
             typed.entry(&field.name).or_insert(false.into());
         }
-        let remedy = typed.remove(REMEDY).and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
+        let remedy = typed
+            .remove(REMEDY)
+            .and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
         typed.extend(remedy.unwrap_or_default());
-        let touched = typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
+        let touched =
+            typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
         Filled {
             typed,
             touched: touched.unwrap_or_default(),
@@ -77,8 +85,9 @@ impl Filled {
     pub fn chosen(&self) -> Values {
         let visible = self.visible();
         let (params, diagnostics) = Request::new(visible.clone()).resolve();
-        let faulty =
-            visible.into_iter().filter(|(name, _)| diagnostics.has_error(name) && params::field(name).is_some());
+        let faulty = visible
+            .into_iter()
+            .filter(|(name, _)| diagnostics.has_error(name) && params::field(name).is_some());
         params.chosen().into_iter().chain(faulty).collect()
     }
 
@@ -89,8 +98,12 @@ impl Filled {
             let (name, values) = line.split_once(['=', '＝', ':', '：']).unwrap_or((line, ""));
             // The values of a parameter that is itself a list have semicolons between them.
             let is_list = params::named(name).is_some_and(|field| field.is_list);
-            let values = values.split(if is_list { [';', '；'] } else { [',', '，'] }).map(str::trim);
-            (name.trim().to_owned(), Vec::from_iter(values.filter(|value| !value.is_empty()).map(Value::from)))
+            let values =
+                values.split(if is_list { [';', '；'] } else { [',', '，'] }).map(str::trim);
+            (
+                name.trim().to_owned(),
+                Vec::from_iter(values.filter(|value| !value.is_empty()).map(Value::from)),
+            )
         };
         let mut grid = Values::new();
         for (name, values) in self.grid.lines().filter(|line| !line.trim().is_empty()).map(axis) {
@@ -106,7 +119,10 @@ impl Filled {
     /// Leaves out the fields that the page had hidden.
     pub fn visible(&self) -> Values {
         let job = prefill::resolve(&self.typed).values();
-        let shown = self.typed.iter().filter(|(name, _)| params::field(name).is_none_or(|field| field.applies(&job)));
+        let shown = self
+            .typed
+            .iter()
+            .filter(|(name, _)| params::field(name).is_none_or(|field| field.applies(&job)));
         shown.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 }

@@ -72,7 +72,9 @@ impl Group {
     }
 
     fn has_notes(&self) -> bool {
-        self.controls.iter().any(|control| !control.errors.is_empty() || !control.warnings.is_empty())
+        self.controls
+            .iter()
+            .any(|control| !control.errors.is_empty() || !control.warnings.is_empty())
     }
 }
 
@@ -94,7 +96,8 @@ impl Shortcuts {
         };
         Task::ALL
             .chunk_by(|&a, &b| {
-                a.spec().suggested_models == b.spec().suggested_models && prefill::sample_of(a) == prefill::sample_of(b)
+                a.spec().suggested_models == b.spec().suggested_models
+                    && prefill::sample_of(a) == prefill::sample_of(b)
             })
             .map(of_tasks)
             .collect()
@@ -124,10 +127,16 @@ fn plot(typed: &Values, page: &Page) -> Plot {
     Plot::new(&params, &diagnostics, page.lang)
 }
 
-pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Feedback) -> Response {
+pub(super) async fn render(
+    app: &App,
+    page: &Page,
+    filled: &Filled,
+    feedback: Feedback,
+) -> Response {
     // Whatever is wrong with the database, what was typed comes back.
     let presets = app.queue.store.presets().await.unwrap_or_default();
-    let (Filled { typed, touched, .. }, Feedback { diagnostics, banner, done, estimate }) = (filled, feedback);
+    let (Filled { typed, touched, .. }, Feedback { diagnostics, banner, done, estimate }) =
+        (filled, feedback);
     let (usual, job) = (prefill::usual(typed), prefill::resolve(&filled.visible()).values());
     let control = |field| Control::new(field, [typed, &usual, &job], &diagnostics, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
@@ -144,9 +153,14 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
     let profiles = &app.queue.cluster.profiles;
     let placement = if profiles.is_empty() { &[] } else { PLACEMENT };
     let is_shown = |field: &params::Field| field.is_on_form() || placement.contains(&&*field.name);
-    let homeless = diagnostics.errors.iter().filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
-    let essentials = ESSENTIALS.iter().chain(placement).filter_map(|name| params::field(name)).map(control);
-    let unplaced = diagnostics.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
+    let homeless = diagnostics
+        .errors
+        .iter()
+        .filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
+    let essentials =
+        ESSENTIALS.iter().chain(placement).filter_map(|name| params::field(name)).map(control);
+    let unplaced =
+        diagnostics.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
     let unplaced = unplaced.map(|fault| fault.message.render(page.lang)).collect();
     page.render(&FormPage {
         page,
@@ -158,9 +172,15 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
         slb: controls_of("slb"),
         plot: plot(typed, page),
         groups: folded
-            .map(|group| Group { title: page.t(&format!("group-{group}")), controls: controls_of(group) })
+            .map(|group| Group {
+                title: page.t(&format!("group-{group}")),
+                controls: controls_of(group),
+            })
             .collect(),
-        banners: banner.into_iter().chain(homeless.map(|fault| fault.message.render(page.lang))).collect(),
+        banners: banner
+            .into_iter()
+            .chain(homeless.map(|fault| fault.message.render(page.lang)))
+            .collect(),
         estimate: estimate.unwrap_or_else(|| Estimate::unknown(page.lang, Vec::new())),
         shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
@@ -174,25 +194,45 @@ pub(super) async fn render(app: &App, page: &Page, filled: &Filled, feedback: Fe
     })
 }
 
-pub(super) async fn render_refused(app: &App, page: &Page, filled: &Filled, problem: ApiError) -> Response {
+pub(super) async fn render_refused(
+    app: &App,
+    page: &Page,
+    filled: &Filled,
+    problem: ApiError,
+) -> Response {
     let diagnostics = Diagnostics { errors: problem.faults, warnings: Vec::new() };
-    let feedback = Feedback { diagnostics, banner: Some(problem.message.render(page.lang)), ..Feedback::default() };
+    let feedback = Feedback {
+        diagnostics,
+        banner: Some(problem.message.render(page.lang)),
+        ..Feedback::default()
+    };
     (problem.status, render(app, page, filled, feedback).await).into_response()
 }
 
 /// Filled in with the quick start or a `preset`, under any parameters in the query.
-pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
+pub async fn show(
+    State(app): State<Shared>,
+    page: Page,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
     let given = form_values(query.unwrap_or_default().as_bytes());
     let preset = match text_of(&given, "preset").parse() {
         Ok(id) => Some(app.queue.preset(id).await?),
         Err(_) => None,
     };
-    let mut chosen = preset.as_ref().map(|preset| prefill::resolve(&preset.params).values()).unwrap_or_default();
-    chosen.extend(given.into_iter().filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))));
+    let mut chosen =
+        preset.as_ref().map(|preset| prefill::resolve(&preset.params).values()).unwrap_or_default();
+    chosen.extend(
+        given
+            .into_iter()
+            .filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))),
+    );
     let mut typed = prefill::usual(&chosen);
     typed.extend(chosen);
     let filled = match preset {
-        Some(preset) => Filled { preset_name: preset.name, ..Filled::keeping(typed, &preset.params) },
+        Some(preset) => {
+            Filled { preset_name: preset.name, ..Filled::keeping(typed, &preset.params) }
+        }
         None => Filled::with(typed),
     };
     Ok(render(&app, &page, &filled, Feedback::default()).await)
@@ -204,7 +244,9 @@ pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
     let snippets = Snippets::new(&filled.chosen(), &page).render()?;
     let Filled { typed, touched, .. } = filled;
     let usual = prefill::usual(&typed);
-    let as_typed = |values: &Values| values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>();
+    let as_typed = |values: &Values| {
+        values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>()
+    };
     Ok(Json(json!({
         "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual, &touched), "lead": lead(&typed, &page),
         "plot": plot(&typed, &page).render()?, "snippets": snippets,
@@ -219,14 +261,22 @@ pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> R
 /// Fills the form from a job file.
 pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
     let filled = Filled::submitted(&body);
-    let (params, mut diagnostics) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref()) {
+    let (params, mut diagnostics) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref())
+    {
         Ok(request) => request.resolve(),
         Err(reason) => {
-            return render_refused(&app, &page, &filled, ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason)).await;
+            return render_refused(
+                &app,
+                &page,
+                &filled,
+                ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason),
+            )
+            .await;
         }
     };
     diagnostics.warnings.retain(|fault| params::field(&fault.field).is_none());
-    let feedback = Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
+    let feedback =
+        Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
     render(&app, &page, &Filled::keeping(params.values(), &params.chosen()), feedback).await
 }
 
@@ -235,7 +285,13 @@ pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Respon
 }
 
 /// The form with its estimate, and each warning at its field.
-async fn render_checked(app: &App, page: &Page, filled: &Filled, checked: Checked, banner: Option<String>) -> Response {
+async fn render_checked(
+    app: &App,
+    page: &Page,
+    filled: &Filled,
+    checked: Checked,
+    banner: Option<String>,
+) -> Response {
     let expected = app.queue.expected_time(&checked).await.ok().flatten();
     let estimate = Some(Estimate::of(&checked, expected, page.lang));
     let at_fields = checked.warnings.into_iter().filter(|fault| !Estimate::shows(fault));
@@ -252,34 +308,54 @@ pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Respon
 }
 
 /// The estimate alone, as the open form's values change.
-pub async fn estimate(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, ApiError> {
+pub async fn estimate(
+    State(app): State<Shared>,
+    page: Page,
+    body: Bytes,
+) -> Result<Response, ApiError> {
     let estimate = match app.queue.check(Filled::submitted(&body).visible(), Purpose::Look).await {
-        Ok((checked, _)) => Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang),
+        Ok((checked, _)) => {
+            Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang)
+        }
         Err(ServiceError::Invalid(diagnostics)) => Estimate::unknown(page.lang, diagnostics.errors),
         Err(other) => return Err(other.into()),
     };
     Ok(page.render(&estimate))
 }
 
-pub async fn submit(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
+pub async fn submit(
+    State(app): State<Shared>,
+    page: Page,
+    principal: Principal,
+    body: Bytes,
+) -> Response {
     let filled = Filled::submitted(&body);
     // With the values in it, going back and changing one makes another job.
-    let key = filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
+    let key =
+        filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
     match app.queue.submit(filled.visible(), &principal, key, !filled.starts_anyway).await {
         Ok(job) => page.respond(Redirect::to(&format!("/jobs/{}", job.id))),
         Err(ServiceError::TooLarge(checked)) => {
-            let form = render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
+            let form =
+                render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
             (StatusCode::CONFLICT, form).into_response()
         }
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }
 }
 
-pub async fn submit_sweep(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
+pub async fn submit_sweep(
+    State(app): State<Shared>,
+    page: Page,
+    principal: Principal,
+    body: Bytes,
+) -> Response {
     let filled = Filled::submitted(&body);
     let (values, variation) = filled.sweep();
-    let key =
-        filled.token.as_ref().map(|token| format!("sweep {token} {} {}", request_hash(&values), json!(variation)));
+    let key = filled
+        .token
+        .as_ref()
+        .map(|token| format!("sweep {token} {} {}", request_hash(&values), json!(variation)));
     match app.queue.submit_sweep(values, variation, &principal, key).await {
         Ok(sweep) => page.respond(Redirect::to(&format!("/sweeps/{}", sweep.id))),
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,

@@ -27,19 +27,34 @@ struct Gauge {
 
 impl Gauge {
     fn new(label: String, level: Option<Level>) -> Gauge {
-        let text = level.map_or("–".to_owned(), |level| format!("{} / {}", bytes(level.used), bytes(level.total)));
-        Gauge { label, text, share: level.map_or(0.0, |level| level.used as f64 / level.total.max(1) as f64) }
+        let text = level.map_or("–".to_owned(), |level| {
+            format!("{} / {}", bytes(level.used), bytes(level.total))
+        });
+        Gauge {
+            label,
+            text,
+            share: level.map_or(0.0, |level| level.used as f64 / level.total.max(1) as f64),
+        }
     }
 }
 
 impl Gauges {
     pub async fn read(app: &App, lang: Lang) -> Gauges {
         let gpus = app.gpus.read(GPU_PATIENCE).await.into_iter().map(|gpu| {
-            let busy =
-                gpu.busy_percent.map(|percent| format!(" · {}", msg!("gauge-busy", percent = percent).render(lang)));
-            Gauge::new(format!("GPU {} · {}{}", gpu.index, gpu.name, busy.unwrap_or_default()), gpu.memory)
+            let busy = gpu.busy_percent.map(|percent| {
+                format!(" · {}", msg!("gauge-busy", percent = percent).render(lang))
+            });
+            Gauge::new(
+                format!("GPU {} · {}{}", gpu.index, gpu.name, busy.unwrap_or_default()),
+                gpu.memory,
+            )
         });
-        let host = [("gauge-memory", gauges::memory()), ("gauge-disk", gauges::disk(&app.queue.data_dir))];
-        Gauges { gauges: gpus.chain(host.map(|(key, level)| Gauge::new(lang.text(key), level))).collect() }
+        let host =
+            [("gauge-memory", gauges::memory()), ("gauge-disk", gauges::disk(&app.queue.data_dir))];
+        Gauges {
+            gauges: gpus
+                .chain(host.map(|(key, level)| Gauge::new(lang.text(key), level)))
+                .collect(),
+        }
     }
 }

@@ -44,7 +44,8 @@ impl Histogram {
         let step = WIDTH / bins.len().max(1) as f64;
         let edge = |at: usize| (10.0 * (LEFT + step * at as f64)).round() / 10.0;
         let tallest = bins.iter().map(|bin| bin.rows).max().unwrap_or(0).max(1) as f64;
-        let first_cut = bins.iter().position(|bin| bin.to > tokens.max_length).filter(|_| tokens.cut_rows > 0);
+        let first_cut =
+            bins.iter().position(|bin| bin.to > tokens.max_length).filter(|_| tokens.cut_rows > 0);
         let bars = bins.iter().enumerate().map(|(at, bin)| Bar {
             x: edge(at),
             height: (HEIGHT * bin.rows as f64 / tallest).ceil(),
@@ -52,20 +53,39 @@ impl Histogram {
             is_cut: first_cut.is_some_and(|first| at >= first),
         });
         let every = bins.len().div_ceil(8).max(1);
-        let ticks = bins.iter().enumerate().rev().step_by(every).map(|(at, bin)| (edge(at + 1), bin.to.to_string()));
+        let ticks = bins
+            .iter()
+            .enumerate()
+            .rev()
+            .step_by(every)
+            .map(|(at, bin)| (edge(at + 1), bin.to.to_string()));
         let [median, longest] = [tokens.median, tokens.longest].map(|length| count(length as u64));
         let sentences = [
-            Some(msg!("lengths-summary", median = median, longest = longest, trained = percent(tokens.trained_share))),
+            Some(msg!(
+                "lengths-summary",
+                median = median,
+                longest = longest,
+                trained = percent(tokens.trained_share)
+            )),
             Some(match tokens.cut_rows {
                 0 => msg!("lengths-none-cut", limit = tokens.max_length),
-                _ if tokens.cut_share < 0.001 => msg!("lengths-cut", share = "<0.1", limit = tokens.max_length),
-                _ => msg!("lengths-cut", share = percent(tokens.cut_share), limit = tokens.max_length),
+                _ if tokens.cut_share < 0.001 => {
+                    msg!("lengths-cut", share = "<0.1", limit = tokens.max_length)
+                }
+                _ => msg!(
+                    "lengths-cut",
+                    share = percent(tokens.cut_share),
+                    limit = tokens.max_length
+                ),
             }),
             (tokens.rows < rows).then(|| msg!("lengths-sampled", rows = count(tokens.rows as u64))),
         ];
         Histogram {
             title: lang.text("lengths-title"),
-            summary: Vec::from_iter(sentences.iter().flatten().map(|sentence| sentence.render(lang))).join(" "),
+            summary: Vec::from_iter(
+                sentences.iter().flatten().map(|sentence| sentence.render(lang)),
+            )
+            .join(" "),
             bars: bars.collect(),
             bar_width: (step - 1.5).floor(),
             ticks: ticks.collect(),

@@ -55,10 +55,15 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     }
     let folder = app.queue.folder(job.id);
     let log = trainer::tail(&folder.log(), LOG_TAIL_BYTES);
-    let predictions = folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
+    let predictions =
+        folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
     page.render(&JobPage {
         page: &page,
-        gauges: if job.status == Status::Running { Some(Gauges::read(&app, page.lang).await) } else { None },
+        gauges: if job.status == Status::Running {
+            Some(Gauges::read(&app, page.lang).await)
+        } else {
+            None
+        },
         snippets: Snippets::new(&job.params.chosen(), &page),
         charts: Charts::of(&[&job], &page),
         view: JobView { job, lang: page.lang },
@@ -100,7 +105,11 @@ pub async fn move_in_queue(
     Ok(back_to(&job))
 }
 
-pub async fn annotate(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
+pub async fn annotate(
+    State(app): State<Shared>,
+    job: Job,
+    body: Bytes,
+) -> Result<Redirect, ApiError> {
     Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
 }
 
@@ -114,7 +123,11 @@ pub async fn clean(State(app): State<Shared>, job: Job, body: Bytes) -> Result<R
     Ok(back_to_storage(&body).unwrap_or_else(|| back_to(&job)))
 }
 
-pub async fn delete(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
+pub async fn delete(
+    State(app): State<Shared>,
+    job: Job,
+    body: Bytes,
+) -> Result<Redirect, ApiError> {
     app.queue.delete(&job).await?;
     Ok(back_to_storage(&body).unwrap_or_else(|| Redirect::to("/jobs")))
 }

@@ -25,7 +25,11 @@ fn last_part(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }
 
-fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &str) -> Option<String> {
+fn before_and_after(
+    before: &Option<Metrics>,
+    after: &Option<Metrics>,
+    metric: &str,
+) -> Option<String> {
     let figures: Vec<String> = [before, after]
         .into_iter()
         .flatten()
@@ -39,9 +43,18 @@ fn before_and_after(before: &Option<Metrics>, after: &Option<Metrics>, metric: &
 pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
     let task = job.params.job.task;
     let is_known = |name: &&str| {
-        [&job.state.eval_before, &job.state.eval].into_iter().flatten().any(|all| all.contains_key(*name))
+        [&job.state.eval_before, &job.state.eval]
+            .into_iter()
+            .flatten()
+            .any(|all| all.contains_key(*name))
     };
-    let label = |name| if task.is_causal() { lang.text("figure-valid-accuracy") } else { wording::metric(name, lang) };
+    let label = |name| {
+        if task.is_causal() {
+            lang.text("figure-valid-accuracy")
+        } else {
+            wording::metric(name, lang)
+        }
+    };
     task.spec().metrics.iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
 }
 
@@ -57,25 +70,40 @@ impl JobView {
     /// The data, and the model where the title does not give it.
     pub fn subtitle(&self) -> String {
         let data = last_part(&self.job.params.data.data_path);
-        if self.job.params.job.name.is_some() { format!("{} · {data}", self.model()) } else { data.to_owned() }
+        if self.job.params.job.name.is_some() {
+            format!("{} · {data}", self.model())
+        } else {
+            data.to_owned()
+        }
     }
 
     pub fn status(&self) -> String {
-        if self.held_by_slurm().is_some() { self.lang.text("slurm-waiting") } else { self.job.status.label(self.lang) }
+        if self.held_by_slurm().is_some() {
+            self.lang.text("slurm-waiting")
+        } else {
+            self.job.status.label(self.lang)
+        }
     }
 
     fn held_by_slurm(&self) -> Option<&SlurmStatus> {
-        self.job.state.progress.slurm.as_ref().filter(|slurm| self.job.status == Status::Running && slurm.is_waiting())
+        self.job
+            .state
+            .progress
+            .slurm
+            .as_ref()
+            .filter(|slurm| self.job.status == Status::Running && slurm.is_waiting())
     }
 
     /// What keeps it from running there, or from being followed.
     fn slurm_trouble(&self) -> Option<Message> {
-        let slurm = self.job.state.progress.slurm.as_ref().filter(|_| self.job.status.is_active())?;
+        let slurm =
+            self.job.state.progress.slurm.as_ref().filter(|_| self.job.status.is_active())?;
         let reason = slurm.reason.as_deref().unwrap_or_default();
         let Some(state) = &slurm.state else { return Some(msg!("slurm-silent", detail = reason)) };
         let word = if reason.is_empty() { state } else { reason };
         let kind = word.split([' ', ',', '(']).next().unwrap_or_default();
-        let kind = if kind.starts_with("QOS") || kind.starts_with("Assoc") { "Limit" } else { kind };
+        let kind =
+            if kind.starts_with("QOS") || kind.starts_with("Assoc") { "Limit" } else { kind };
         self.held_by_slurm().map(|_| msg!("slurm-pending", reason = word, kind = kind))
     }
 
@@ -93,13 +121,23 @@ impl JobView {
 
     /// The paths and names of a finished job's pages.
     pub fn tabs(&self) -> [(String, String); 3] {
-        let tabs = [("", "job-overview"), ("/playground", "playground-title"), ("/exports", "exports-title")];
+        let tabs = [
+            ("", "job-overview"),
+            ("/playground", "playground-title"),
+            ("/exports", "exports-title"),
+        ];
         tabs.map(|(path, key)| (format!("/jobs/{}{path}", self.job.id), self.lang.text(key)))
     }
 
     pub fn speed(&self) -> Option<String> {
-        let speed = self.job.summary.as_ref().map_or(self.job.state.progress.speed, |summary| summary.speed);
-        let rate = |rate: f64| if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) };
+        let speed = self
+            .job
+            .summary
+            .as_ref()
+            .map_or(self.job.state.progress.speed, |summary| summary.speed);
+        let rate = |rate: f64| {
+            if rate < 10.0 { format!("{rate:.1}") } else { wording::count(rate.round() as u64) }
+        };
         let of_samples = |speed| match self.is_vision() {
             true => msg!("figure-images", rate = rate(speed)),
             false => msg!("figure-rows", rate = rate(speed)),
@@ -168,7 +206,9 @@ impl JobView {
                 let seconds = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
                 msg!("job-took", time = wording::duration(seconds as f64, self.lang))
             }
-            (Status::Stopped | Status::Failed, Some(step)) => msg!("job-has-checkpoint", step = step),
+            (Status::Stopped | Status::Failed, Some(step)) => {
+                msg!("job-has-checkpoint", step = step)
+            }
             (Status::Stopped | Status::Failed, None) => msg!("job-has-no-checkpoint"),
         };
         message.render(self.lang)
@@ -196,8 +236,15 @@ impl JobView {
         let summary = self.job.summary.as_ref()?;
         let split = summary.eval_split.filter(|&split| split != Split::Val)?;
         let metric = metric_of(&self.job);
-        let label = msg!("figure-split", split = split.to_string(), metric = wording::metric(metric, self.lang));
-        Some((label.render(self.lang), before_and_after(&summary.eval_before, &summary.eval, metric)?))
+        let label = msg!(
+            "figure-split",
+            split = split.to_string(),
+            metric = wording::metric(metric, self.lang)
+        );
+        Some((
+            label.render(self.lang),
+            before_and_after(&summary.eval_before, &summary.eval, metric)?,
+        ))
     }
 
     /// The figures known so far, each with its label.
@@ -208,7 +255,11 @@ impl JobView {
             (
                 "figure-steps",
                 (progress.total_steps > 0).then(|| {
-                    format!("{} / {}", summary.map_or(progress.step, |summary| summary.steps), progress.total_steps)
+                    format!(
+                        "{} / {}",
+                        summary.map_or(progress.step, |summary| summary.steps),
+                        progress.total_steps
+                    )
                 }),
             ),
             ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
@@ -221,20 +272,35 @@ impl JobView {
             ("figure-precision", progress.precision.map(|dtype| dtype.to_string())),
             (
                 "param-num_processes",
-                Some(params.device.num_processes).filter(|&count| count > 1).map(|count| count.to_string()),
+                Some(params.device.num_processes)
+                    .filter(|&count| count > 1)
+                    .map(|count| count.to_string()),
             ),
             ("param-slurm_profile", ResourceRequest::of(params).slurm_profile),
-            ("figure-slurm-job", progress.slurm.as_ref().and_then(|slurm| Some(slurm.job_id?.to_string()))),
+            (
+                "figure-slurm-job",
+                progress.slurm.as_ref().and_then(|slurm| Some(slurm.job_id?.to_string())),
+            ),
             ("figure-memory", self.memory()),
             ("figure-size", self.size()),
             ("figure-against-float", self.against_float()),
             ("figure-disk", self.disk()),
-            ("figure-skipped", (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string())),
+            (
+                "figure-skipped",
+                (progress.skipped_steps > 0).then(|| progress.skipped_steps.to_string()),
+            ),
         ];
         let labelled = |(key, value): (&str, Option<String>)| Some((self.lang.text(key), value?));
-        let metrics = self.metrics().into_iter().filter_map(|(name, label)| Some((label, self.validation(name)?)));
+        let metrics = self
+            .metrics()
+            .into_iter()
+            .filter_map(|(name, label)| Some((label, self.validation(name)?)));
         let first = first.into_iter().filter_map(labelled);
-        first.chain(metrics).chain(others.into_iter().filter_map(labelled)).chain(self.other_split()).collect()
+        first
+            .chain(metrics)
+            .chain(others.into_iter().filter_map(labelled))
+            .chain(self.other_split())
+            .collect()
     }
 
     fn metrics(&self) -> Vec<(&'static str, String)> {
@@ -251,15 +317,20 @@ impl JobView {
 
     fn temperature(&self) -> Option<String> {
         let progress = &self.job.state.progress;
-        let shown =
-            || progress.temperature.map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"));
-        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none()).then(shown)
+        let shown = || {
+            progress
+                .temperature
+                .map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"))
+        };
+        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none())
+            .then(shown)
     }
 
     fn against_float(&self) -> Option<String> {
         let summary = self.job.summary.as_ref()?;
-        let (float, ratio) =
-            summary.float_bytes.map(|bytes| (wording::bytes(bytes), bytes as f64 / summary.model_bytes as f64))?;
+        let (float, ratio) = summary
+            .float_bytes
+            .map(|bytes| (wording::bytes(bytes), bytes as f64 / summary.model_bytes as f64))?;
         Some(msg!("figure-smaller", ratio = format!("{ratio:.1}"), float = float).render(self.lang))
     }
 
@@ -271,13 +342,17 @@ impl JobView {
     pub fn settings(&self) -> Vec<(String, Vec<Setting>)> {
         let (values, defaults) = (self.job.params.values(), params::defaults_for(&self.job.params));
         let of_group = |group: &&str| {
-            let fields = params::fields().iter().filter(|field| field.group == *group && !field.scripts_only);
-            let settings =
-                fields.filter(|field| field.applies(&values) && !values[&field.name].is_null()).map(|field| Setting {
+            let fields = params::fields()
+                .iter()
+                .filter(|field| field.group == *group && !field.scripts_only);
+            let settings = fields
+                .filter(|field| field.applies(&values) && !values[&field.name].is_null())
+                .map(|field| Setting {
                     label: field.label(self.lang),
                     name: &field.name,
                     value: plain(&values[&field.name]),
-                    changed: plain(&values[&field.name]) != plain(defaults.get(&field.name).unwrap_or(&field.default)),
+                    changed: plain(&values[&field.name])
+                        != plain(defaults.get(&field.name).unwrap_or(&field.default)),
                 });
             (self.lang.text(&format!("group-{group}")), settings.collect::<Vec<_>>())
         };

@@ -10,7 +10,8 @@ use super::job_view::JobView;
 use crate::store::{JobId, Listing, Status};
 use crate::web::{ApiError, Shared};
 
-const TABS: [Status; 5] = [Status::Running, Status::Queued, Status::Succeeded, Status::Stopped, Status::Failed];
+const TABS: [Status; 5] =
+    [Status::Running, Status::Queued, Status::Succeeded, Status::Stopped, Status::Failed];
 
 #[derive(Template)]
 #[template(path = "list.html")]
@@ -31,11 +32,19 @@ impl ListPage<'_> {
 
     fn is_filtered(&self) -> bool {
         let Listing { status, owner, tag, words, cursor, .. } = &self.listing;
-        status.is_some() || owner.is_some() || tag.is_some() || !words.is_empty() || cursor.is_some()
+        status.is_some()
+            || owner.is_some()
+            || tag.is_some()
+            || !words.is_empty()
+            || cursor.is_some()
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, listing: Listing) -> Result<Response, ApiError> {
+pub async fn show(
+    State(app): State<Shared>,
+    page: Page,
+    listing: Listing,
+) -> Result<Response, ApiError> {
     let (jobs, next) = app.queue.page(&listing).await?;
     Ok(page.render(&ListPage {
         page: &page,

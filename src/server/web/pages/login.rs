@@ -34,8 +34,9 @@ pub fn lead_to(page: &Page) -> Response {
 /// Only to a page of this server.
 fn onward(query: Option<&str>) -> Redirect {
     let next = text_of(&form_values(query.unwrap_or_default().as_bytes()), "next");
-    let is_own =
-        next.starts_with('/') && !next.starts_with("//") && next.chars().all(|c| c.is_ascii_graphic() && c != '\\');
+    let is_own = next.starts_with('/')
+        && !next.starts_with("//")
+        && next.chars().all(|c| c.is_ascii_graphic() && c != '\\');
     Redirect::to(if is_own { &next } else { "/" })
 }
 
@@ -50,22 +51,39 @@ pub async fn show(page: Page, RawQuery(query): RawQuery) -> Response {
     }
 }
 
-pub async fn submit(State(app): State<Shared>, page: Page, request: Parts, body: Bytes) -> Result<Response, ApiError> {
+pub async fn submit(
+    State(app): State<Shared>,
+    page: Page,
+    request: Parts,
+    body: Bytes,
+) -> Result<Response, ApiError> {
     let (form, from) = (form_values(&body), proxy::client(&request.headers, &request.extensions));
     let name = text_of(&form, "name");
-    let (status, wait, error) = match app.accounts.check_password(&name, &text_of(&form, "password"), from).await? {
-        Login::Accepted(user) => {
-            let cookie = access::session_cookie(Some(&app.accounts.begin_session(&user).await?), &request.headers);
-            return Ok(page.respond(([(header::SET_COOKIE, cookie)], onward(request.uri.query()))));
-        }
-        Login::Wrong => (StatusCode::UNAUTHORIZED, None, msg!("login-wrong")),
-        Login::Throttled(seconds) => (StatusCode::TOO_MANY_REQUESTS, Some(seconds), throttled(seconds, page.lang)),
-    };
+    let (status, wait, error) =
+        match app.accounts.check_password(&name, &text_of(&form, "password"), from).await? {
+            Login::Accepted(user) => {
+                let cookie = access::session_cookie(
+                    Some(&app.accounts.begin_session(&user).await?),
+                    &request.headers,
+                );
+                return Ok(
+                    page.respond(([(header::SET_COOKIE, cookie)], onward(request.uri.query())))
+                );
+            }
+            Login::Wrong => (StatusCode::UNAUTHORIZED, None, msg!("login-wrong")),
+            Login::Throttled(seconds) => {
+                (StatusCode::TOO_MANY_REQUESTS, Some(seconds), throttled(seconds, page.lang))
+            }
+        };
     let wait = AppendHeaders(wait.map(|seconds| (header::RETRY_AFTER, seconds)));
-    Ok((status, wait, page.render(&LoginPage { page: &page, name, error: Some(error) })).into_response())
+    Ok((status, wait, page.render(&LoginPage { page: &page, name, error: Some(error) }))
+        .into_response())
 }
 
-pub async fn log_out(State(app): State<Shared>, headers: HeaderMap) -> Result<impl IntoResponse, ApiError> {
+pub async fn log_out(
+    State(app): State<Shared>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, ApiError> {
     if let Some(secret) = access::session(&headers) {
         app.accounts.end_session(&secret).await?;
     }

@@ -114,10 +114,17 @@ impl Page {
 
     /// This page's query without some names, and with one value set unless that is empty.
     fn query_with(&self, dropped: &[&str], name: &str, value: &str) -> String {
-        let kept = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
-            .filter(|(other, value)| other != name && !dropped.contains(&&**other) && !value.is_empty());
+        let kept = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).filter(
+            |(other, value)| other != name && !dropped.contains(&&**other) && !value.is_empty(),
+        );
         let added = Some((name, value)).filter(|_| !value.is_empty());
-        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).extend_pairs(added).finish())
+        format!(
+            "?{}",
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(kept)
+                .extend_pairs(added)
+                .finish()
+        )
     }
 
     fn in_lang(&self, lang: Lang) -> String {
@@ -127,7 +134,8 @@ impl Page {
     /// Remembers a language that the visitor has just asked for.
     fn respond(&self, body: impl IntoResponse) -> Response {
         let chosen = language::asked_for(&self.uri).filter(|_| !self.is_poll);
-        (AppendHeaders(chosen.map(|lang| (header::SET_COOKIE, language::cookie(lang)))), body).into_response()
+        (AppendHeaders(chosen.map(|lang| (header::SET_COOKIE, language::cookie(lang)))), body)
+            .into_response()
     }
 
     fn render(&self, template: &impl Template) -> Response {
@@ -148,5 +156,9 @@ struct ErrorPage<'a> {
 }
 
 pub fn error(page: &Page, problem: &ApiError) -> Response {
-    page.render(&ErrorPage { page, status: problem.status.as_u16(), causes: problem.causes(page.lang) })
+    page.render(&ErrorPage {
+        page,
+        status: problem.status.as_u16(),
+        causes: problem.causes(page.lang),
+    })
 }

@@ -32,7 +32,8 @@ struct PlaygroundPage<'a> {
 impl PlaygroundPage<'_> {
     /// Each one's name and label.
     fn inputs(&self) -> Vec<(&'static str, String)> {
-        let names = self.view.job.params.job.task.spec().inputs.iter().filter(|_| self.features.is_empty());
+        let names =
+            self.view.job.params.job.task.spec().inputs.iter().filter(|_| self.features.is_empty());
         names.map(|&name| (name, self.page.t(&format!("input-{name}")))).collect()
     }
 }
@@ -43,12 +44,26 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     }
     let (task, result) = (job.params.job.task, app.queue.folder(job.id).model());
     let schema = (task == Task::Tabular).then(|| Schema::read(&result).ok()).flatten();
-    let (features, view) = (schema.map(|schema| schema.features).unwrap_or_default(), JobView { job, lang: page.lang });
-    page.render(&PlaygroundPage { page: &page, view, is_chat: task.is_chat(), sees: task == Task::Vlm, features })
+    let (features, view) = (
+        schema.map(|schema| schema.features).unwrap_or_default(),
+        JobView { job, lang: page.lang },
+    );
+    page.render(&PlaygroundPage {
+        page: &page,
+        view,
+        is_chat: task.is_chat(),
+        sees: task == Task::Vlm,
+        features,
+    })
 }
 
 /// The events that `playground.js` shows.
-pub async fn ask(State(app): State<Shared>, page: Page, job: Job, Flat(values): Flat) -> Result<Response, ApiError> {
+pub async fn ask(
+    State(app): State<Shared>,
+    page: Page,
+    job: Job,
+    Flat(values): Flat,
+) -> Result<Response, ApiError> {
     let conversation = app.queue.ask(&job, questions::read(&job, &values)?).await?;
     let (note, mut loading) = (json!({"note": page.say(&conversation.note)}), RunState::default());
     let events = conversation.into_stream().map(move |answer| match answer {

@@ -30,7 +30,8 @@ pub struct Cell {
 impl Matrix {
     pub fn of(predictions: &Predictions) -> Matrix {
         let classes = predictions.labels.len();
-        let (mut totals, mut mistakes, mut counts) = (vec![0; classes], vec![0; classes], HashMap::new());
+        let (mut totals, mut mistakes, mut counts) =
+            (vec![0; classes], vec![0; classes], HashMap::new());
         for &(truth, guess, count) in
             predictions.confusion.iter().filter(|(truth, guess, _)| *truth.max(guess) < classes)
         {
@@ -47,7 +48,11 @@ impl Matrix {
         shown.sort_unstable();
         let cell = |truth: usize, guess: usize| {
             let count = counts.get(&(truth, guess)).copied().unwrap_or(0);
-            Cell { count, shade: (count * SHADES).div_ceil(totals[truth].max(1)), is_right: truth == guess }
+            Cell {
+                count,
+                shade: (count * SHADES).div_ceil(totals[truth].max(1)),
+                is_right: truth == guess,
+            }
         };
         let row = |&truth: &usize| Row {
             label: predictions.labels[truth].clone(),

@@ -40,16 +40,18 @@ fn method_for(job: &Params) -> QuantMethod {
         _ => &[Slb, Bnb, Hqq],
     };
     let bits = job.quantization.quant_bits;
-    let has_width =
-        |method: &&QuantMethod| QUANTIZERS.iter().any(|(known, widths)| known == *method && widths.contains(&bits));
+    let has_width = |method: &&QuantMethod| {
+        QUANTIZERS.iter().any(|(known, widths)| known == *method && widths.contains(&bits))
+    };
     *order.iter().find(has_width).unwrap_or(&order[0])
 }
 
 /// Every parameter's value, given the choices made for the others.
 pub fn usual(chosen: &Values) -> Values {
     let task = resolve(chosen).job.task;
-    let mut start =
-        object(json!({"model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS}));
+    let mut start = object(
+        json!({"model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS}),
+    );
     let job = |start: &Values| resolve(&start.clone().into_iter().chain(chosen.clone()).collect());
     let first = job(&start);
     let is_in_float = first.job.grows_trees();
@@ -83,7 +85,9 @@ pub fn follow_choices(typed: &mut Values, memo: &str) -> Vec<&'static str> {
     };
     let sent = params::fields().iter().filter(|field| typed.contains_key(&field.name));
     let (touched, untouched): (Vec<_>, Vec<_>) = sent.partition(is_touched);
-    let usual = usual(&touched.iter().map(|field| (field.name.clone(), typed[&field.name].clone())).collect());
+    let usual = usual(
+        &touched.iter().map(|field| (field.name.clone(), typed[&field.name].clone())).collect(),
+    );
     for field in untouched.into_iter().filter(|field| plain(&usual[&field.name]) != before(field)) {
         typed.insert(field.name.clone(), usual[&field.name].clone());
     }

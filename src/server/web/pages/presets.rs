@@ -11,9 +11,18 @@ use super::form::{Feedback, render, render_refused};
 use crate::accounts::Principal;
 use crate::web::{ApiError, Shared};
 
-pub async fn save(State(app): State<Shared>, page: Page, principal: Principal, body: Bytes) -> Response {
+pub async fn save(
+    State(app): State<Shared>,
+    page: Page,
+    principal: Principal,
+    body: Bytes,
+) -> Response {
     let filled = Filled::submitted(&body);
-    match app.queue.save_preset(&principal, [PRESET_NAME, &filled.preset_name], filled.visible()).await {
+    match app
+        .queue
+        .save_preset(&principal, [PRESET_NAME, &filled.preset_name], filled.visible())
+        .await
+    {
         Ok(preset) => {
             let done = Some(page.say(&msg!("preset-saved", name = preset.name)));
             render(&app, &page, &filled, Feedback { done, ..Feedback::default() }).await
@@ -38,7 +47,13 @@ pub async fn delete(
     let filled = Filled::submitted(&body);
     match app.queue.delete_preset(id, &principal).await {
         Ok(()) => {
-            render(&app, &page, &filled, Feedback { done: Some(page.t("preset-deleted")), ..Feedback::default() }).await
+            render(
+                &app,
+                &page,
+                &filled,
+                Feedback { done: Some(page.t("preset-deleted")), ..Feedback::default() },
+            )
+            .await
         }
         Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
     }

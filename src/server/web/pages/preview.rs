@@ -52,7 +52,8 @@ fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
     let (params, mut diagnostics) = request.resolve();
     diagnostics.errors.retain(|fault| fault.field != "model");
     let attempt = |params: &Params| Preview::new(params, Depth::Quick, check_cancelled);
-    let is_of_model = |fault: &FieldError| !fault.field.ends_with("_path") && !fault.field.contains("column");
+    let is_of_model =
+        |fault: &FieldError| !fault.field.ends_with("_path") && !fault.field.contains("column");
     let preview = diagnostics.errors.is_empty().then(|| match attempt(&params) {
         Err(fault) if is_of_model(&fault) && !params.job.model.is_empty() => {
             let mut bare = params.clone();
@@ -64,12 +65,19 @@ fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
         }
         outcome => outcome,
     });
-    let preview = preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|fault| vec![fault]));
+    let preview =
+        preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|fault| vec![fault]));
     Reading { columns: nibble::plan::preview::columns(&params), params, preview }
 }
 
-async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>) -> Result<Response, ApiError> {
-    let bears_on_data = |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
+async fn render(
+    app: &App,
+    page: &Page,
+    mut typed: Values,
+    memo: Option<String>,
+) -> Result<Response, ApiError> {
+    let bears_on_data =
+        |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
     if typed.get("task").is_none_or(|task| task == "") {
         let params = prefill::resolve(&typed);
         let task = app.queue.read(Purpose::Look, move |_| likeliest_task(&params)).await?;
@@ -82,8 +90,13 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
     } else if memo.is_none() {
         typed.remove("model");
     }
-    let request = app.queue.request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
-    let reading = app.queue.read(Purpose::Look, move |check_cancelled| read(request, check_cancelled)).await?;
+    let request = app
+        .queue
+        .request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
+    let reading = app
+        .queue
+        .read(Purpose::Look, move |check_cancelled| read(request, check_cancelled))
+        .await?;
 
     let selects = selects(
         &typed,
@@ -97,12 +110,14 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
     } else {
         &["data_path", "valid_path"]
     };
-    let inputs = Vec::from_iter(
-        names.iter().map(|&name| (field(name), typed.remove(name).as_ref().map(plain).unwrap_or_default())),
-    );
+    let inputs =
+        Vec::from_iter(names.iter().map(|&name| {
+            (field(name), typed.remove(name).as_ref().map(plain).unwrap_or_default())
+        }));
     typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
     let data_path = reading.params.data.data_path;
-    let (preview, faults) = reading.preview.map_or_else(|faults| (None, faults), |preview| (Some(preview), Vec::new()));
+    let (preview, faults) =
+        reading.preview.map_or_else(|faults| (None, faults), |preview| (Some(preview), Vec::new()));
     let status = if faults.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
     let body = page.render(&PreviewPage {
         page,
@@ -123,15 +138,30 @@ async fn render(app: &App, page: &Page, mut typed: Values, memo: Option<String>)
 }
 
 fn declared(values: Values) -> Values {
-    values.into_iter().filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value))).collect()
+    values
+        .into_iter()
+        .filter_map(|(name, value)| Some((params::form_field(&name)?.name.clone(), value)))
+        .collect()
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
+pub async fn show(
+    State(app): State<Shared>,
+    page: Page,
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
     let typed = declared(form_values(query.unwrap_or_default().as_bytes()));
-    if typed.is_empty() { Ok(page.respond(Redirect::to("/datasets"))) } else { render(&app, &page, typed, None).await }
+    if typed.is_empty() {
+        Ok(page.respond(Redirect::to("/datasets")))
+    } else {
+        render(&app, &page, typed, None).await
+    }
 }
 
-pub async fn show_for_form(State(app): State<Shared>, page: Page, body: Bytes) -> Result<Response, ApiError> {
+pub async fn show_for_form(
+    State(app): State<Shared>,
+    page: Page,
+    body: Bytes,
+) -> Result<Response, ApiError> {
     let Filled { typed, touched, .. } = Filled::submitted(&body);
     let memo = prefill::memo(&prefill::usual(&typed), &touched);
     render(&app, &page, declared(typed), Some(memo)).await
@@ -143,7 +173,8 @@ impl PreviewPage<'_> {
     }
 
     fn figures(&self, preview: &Preview) -> Vec<(String, String)> {
-        let skipped = preview.train.skipped_rows + preview.valid.as_ref().map_or(0, |valid| valid.skipped_rows);
+        let skipped = preview.train.skipped_rows
+            + preview.valid.as_ref().map_or(0, |valid| valid.skipped_rows);
         let figures = [
             ("preview-rows", Some(preview.train.rows)),
             ("preview-valid-rows", preview.valid.as_ref().map(|valid| valid.rows)),
@@ -151,16 +182,23 @@ impl PreviewPage<'_> {
             ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.0)),
             ("preview-classes", Some(preview.classes.len()).filter(|&classes| classes > 0)),
         ];
-        figures.into_iter().filter_map(|(key, value)| Some((self.page.t(key), count(value? as u64)))).collect()
+        figures
+            .into_iter()
+            .filter_map(|(key, value)| Some((self.page.t(key), count(value? as u64))))
+            .collect()
     }
 
     fn histogram(&self, preview: &Preview) -> Option<Histogram> {
-        preview.tokens.as_ref().map(|tokens| Histogram::new(tokens, preview.train.rows, self.page.lang))
+        preview
+            .tokens
+            .as_ref()
+            .map(|tokens| Histogram::new(tokens, preview.train.rows, self.page.lang))
     }
 
     /// The commonest first.
     fn classes<'a>(&self, preview: &'a Preview) -> Vec<(&'a String, [usize; 2])> {
-        let mut classes = Vec::from_iter(preview.classes.iter().map(|(class, counts)| (class, *counts)));
+        let mut classes =
+            Vec::from_iter(preview.classes.iter().map(|(class, counts)| (class, *counts)));
         classes.sort_by_key(|(_, [train, _])| std::cmp::Reverse(*train));
         classes.truncate(CLASSES_SHOWN);
         classes
@@ -177,11 +215,21 @@ impl PreviewPage<'_> {
     }
 
     fn shared(&self, preview: &Preview) -> Vec<[String; 2]> {
-        preview.shared.1.iter().map(|pair| pair.each_ref().map(|at| place(at, self.page.lang))).collect()
+        preview
+            .shared
+            .1
+            .iter()
+            .map(|pair| pair.each_ref().map(|at| place(at, self.page.lang)))
+            .collect()
     }
 
     fn examples(&self, preview: &Preview) -> Vec<ExampleView> {
         let labels = Vec::from_iter(preview.classes.keys().cloned());
-        preview.train.examples.iter().map(|shown| ExampleView::new(shown, &labels, self.page.lang)).collect()
+        preview
+            .train
+            .examples
+            .iter()
+            .map(|shown| ExampleView::new(shown, &labels, self.page.lang))
+            .collect()
     }
 }

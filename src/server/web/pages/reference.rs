@@ -52,7 +52,9 @@ fn link(schema: &Value) -> Option<String> {
 /// Such as `integer | null` or `Job[]`.
 fn kind(schema: &Value) -> String {
     let either = |parts: Vec<String>| parts.join(" | ");
-    match ["$ref", "const", "enum", "anyOf", "oneOf", "items"].into_iter().find_map(|key| Some((key, schema.get(key)?)))
+    match ["$ref", "const", "enum", "anyOf", "oneOf", "items"]
+        .into_iter()
+        .find_map(|key| Some((key, schema.get(key)?)))
     {
         Some(("$ref", _)) => link(schema).unwrap_or_default(),
         Some(("const", value)) => value.to_string(),
@@ -73,20 +75,30 @@ fn row(name: &str, is_required: bool, schema: &Value, note: String) -> Row {
 /// One for each property, or one for the whole if it has none.
 fn rows(name: &str, schema: &Value) -> Vec<Row> {
     let described = |name: &str, part: &Value| {
-        row(name, items(&schema["required"]).any(|required| required == name), part, plain(&part["description"]))
+        row(
+            name,
+            items(&schema["required"]).any(|required| required == name),
+            part,
+            plain(&part["description"]),
+        )
     };
     match schema.get("properties") {
-        Some(properties) => entries(properties).map(|(name, property)| described(name, property)).collect(),
+        Some(properties) => {
+            entries(properties).map(|(name, property)| described(name, property)).collect()
+        }
         None => vec![described(name, schema)],
     }
 }
 
 fn operation(method: &str, path: &str, operation: &Value) -> Operation {
-    let parameters = items(&operation["parameters"]).filter(|parameter| parameter["name"] != "lang");
     let parameters =
-        parameters.map(|one| row(&plain(&one["name"]), one["required"] == true, &one["schema"], plain(&one["in"])));
-    let body =
-        entries(&operation["requestBody"]["content"]).take(1).flat_map(|(kind, body)| rows(kind, &body["schema"]));
+        items(&operation["parameters"]).filter(|parameter| parameter["name"] != "lang");
+    let parameters = parameters.map(|one| {
+        row(&plain(&one["name"]), one["required"] == true, &one["schema"], plain(&one["in"]))
+    });
+    let body = entries(&operation["requestBody"]["content"])
+        .take(1)
+        .flat_map(|(kind, body)| rows(kind, &body["schema"]));
     let (good, bad): (Vec<_>, Vec<_>) =
         entries(&operation["responses"]).partition(|(status, _)| status.starts_with('2'));
     let answer = |(status, answer): (&String, &Value)| match entries(&answer["content"]).next() {
@@ -106,10 +118,12 @@ fn operation(method: &str, path: &str, operation: &Value) -> Operation {
 pub async fn show(page: Page) -> Response {
     let document = openapi::document(page.lang);
     let paths = entries(&document["paths"]);
-    let operations =
-        paths.flat_map(|(path, methods)| entries(methods).map(|(method, json)| operation(method, path, json)));
+    let operations = paths.flat_map(|(path, methods)| {
+        entries(methods).map(|(method, json)| operation(method, path, json))
+    });
     let mut schemas = Vec::from_iter(
-        entries(&document["components"]["schemas"]).map(|(name, schema)| (name.clone(), rows(name, schema))),
+        entries(&document["components"]["schemas"])
+            .map(|(name, schema)| (name.clone(), rows(name, schema))),
     );
     schemas.sort_by(|a, b| a.0.cmp(&b.0));
     page.render(&ReferencePage { page: &page, operations: operations.collect(), schemas })

@@ -18,10 +18,13 @@ pub struct Scatter {
 
 impl Scatter {
     pub fn new(points: &[[f64; 2]], titles: [String; 3]) -> Scatter {
-        let (low, high) =
-            points.as_flattened().iter().fold((f64::MAX, f64::MIN), |(low, high), &at| (low.min(at), high.max(at)));
+        let (low, high) = points
+            .as_flattened()
+            .iter()
+            .fold((f64::MAX, f64::MIN), |(low, high), &at| (low.min(at), high.max(at)));
         let range = if high > low { high - low } else { 1.0 };
-        let along = |value: f64| (SIDE * (0.03 + 0.94 * (value - low) / range) * 10.0).round() / 10.0;
+        let along =
+            |value: f64| (SIDE * (0.03 + 0.94 * (value - low) / range) * 10.0).round() / 10.0;
         let power = 10_f64.powf((range / 5.0).log10().floor());
         let step = [1.0, 2.0, 5.0]
             .map(|times| times * power)
@@ -29,8 +32,9 @@ impl Scatter {
             .find(|step| range / step <= 5.0)
             .unwrap_or(10.0 * power);
         let decimals = (-step.log10().floor()).max(0.0) as usize;
-        let values =
-            (0..=5).map(|at| ((low / step).ceil() + f64::from(at)) * step + 0.0).filter(|&value| value <= high);
+        let values = (0..=5)
+            .map(|at| ((low / step).ceil() + f64::from(at)) * step + 0.0)
+            .filter(|&value| value <= high);
         let ticks = values.map(|value| (along(value), format!("{value:.decimals$}"))).collect();
         Scatter { titles, dots: points.iter().map(|point| point.map(along)).collect(), ticks }
     }

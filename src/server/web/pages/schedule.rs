@@ -43,32 +43,50 @@ impl Plot {
         let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.rows_per_step(1));
         let (steps, soft_steps) = (annealing.steps.max(1), annealing.first_hard_step());
         let sampled = (0..=POINTS).map(|point| soft_steps.saturating_sub(1) * point / POINTS);
-        let curve: Vec<(u64, f64)> =
-            sampled.filter_map(|step| Some((step, annealing.temperature(step)?.max(1e-30)))).collect();
-        let extreme = |pick: fn(f64, f64) -> f64| curve.iter().map(|point| point.1).reduce(pick).unwrap_or(1.0);
+        let curve: Vec<(u64, f64)> = sampled
+            .filter_map(|step| Some((step, annealing.temperature(step)?.max(1e-30))))
+            .collect();
+        let extreme = |pick: fn(f64, f64) -> f64| {
+            curve.iter().map(|point| point.1).reduce(pick).unwrap_or(1.0)
+        };
         let (low, high) = (extreme(f64::min), extreme(f64::max));
         let x = |step: u64| (LEFT + WIDTH * step as f64 / steps as f64).round();
         // Never less than two decades, so that a schedule which barely moves looks it.
-        let y = |temperature: f64| (BOTTOM - HEIGHT * (temperature / low).ln() / (high / low).max(100.0).ln()).round();
+        let y = |temperature: f64| {
+            (BOTTOM - HEIGHT * (temperature / low).ln() / (high / low).max(100.0).ln()).round()
+        };
 
-        let is_of_slb = |field: &str| nibble::params::field(field).is_some_and(|field| field.group == "slb");
+        let is_of_slb =
+            |field: &str| nibble::params::field(field).is_some_and(|field| field.group == "slb");
         let mut diagnostics = Diagnostics::default();
-        diagnostics.errors.extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
+        diagnostics
+            .errors
+            .extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
         // With a number of steps, only the data tells the epochs, and the check at the start does.
         if diagnostics.errors.is_empty() && params.training.max_steps.is_none() {
             annealing.check(params, &mut diagnostics);
         }
-        let notes =
-            diagnostics.errors.iter().chain(&diagnostics.warnings).filter(|fault| fault.field != "act_quant_delay");
-        let mut points: Vec<String> =
-            curve.iter().map(|&(step, temperature)| format!("{},{}", x(step), y(temperature))).collect();
+        let notes = diagnostics
+            .errors
+            .iter()
+            .chain(&diagnostics.warnings)
+            .filter(|fault| fault.field != "act_quant_delay");
+        let mut points: Vec<String> = curve
+            .iter()
+            .map(|&(step, temperature)| format!("{},{}", x(step), y(temperature)))
+            .collect();
         points.dedup();
         let mark = |step: u64| {
-            if params.training.max_steps.is_some() { step.to_string() } else { short(annealing.epoch(step)) }
+            if params.training.max_steps.is_some() {
+                step.to_string()
+            } else {
+                short(annealing.epoch(step))
+            }
         };
         let mut epochs = vec![(x(0), mark(0)), (x(steps), mark(steps))];
         epochs.extend(
-            (x(soft_steps) > x(0) + 30.0 && x(soft_steps) < x(steps) - 30.0).then(|| (x(soft_steps), mark(soft_steps))),
+            (x(soft_steps) > x(0) + 30.0 && x(soft_steps) < x(steps) - 30.0)
+                .then(|| (x(soft_steps), mark(soft_steps))),
         );
         let mut temperatures = vec![(y(high), short(high))];
         temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), short(low))));

@@ -19,7 +19,8 @@ pub struct Snippets {
 fn curl(values: &Values, page: &Page) -> String {
     let url = shell_word(&format!("{}{API}/jobs", page.base_url));
     let token = page.user_name().map(|_| r#"-H "Authorization: Bearer $NIBBLE_TOKEN""#.to_owned());
-    let body = format!("-d {}", shell_word(&serde_json::to_string_pretty(values).unwrap_or_default()));
+    let body =
+        format!("-d {}", shell_word(&serde_json::to_string_pretty(values).unwrap_or_default()));
     let lines = [format!("curl {url}")]
         .into_iter()
         .chain(token)
@@ -29,18 +30,26 @@ fn curl(values: &Values, page: &Page) -> String {
 
 fn command(values: &Values) -> String {
     // It trains where it is typed.
-    let flags = values.iter().filter(|(name, _)| !["backend", "slurm_profile"].contains(&name.as_str())).map(
-        |(name, value)| {
+    let flags = values
+        .iter()
+        .filter(|(name, _)| !["backend", "slurm_profile"].contains(&name.as_str()))
+        .map(|(name, value)| {
             let (flag, value) = (name.replace('_', "-"), plain(value));
-            format!(" \\\n  --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(&value))
-        },
-    );
+            format!(
+                " \\\n  --{flag}{}{}",
+                if value.starts_with('-') { '=' } else { ' ' },
+                shell_word(&value)
+            )
+        });
     format!("nibble train --output-dir run{}", String::from_iter(flags))
 }
 
 impl Snippets {
     pub fn new(values: &Values, page: &Page) -> Snippets {
         let yaml = serde_saphyr::to_string(values).unwrap_or_default();
-        Snippets { lang: page.lang, texts: [("curl", curl(values, page)), ("CLI", command(values)), ("YAML", yaml)] }
+        Snippets {
+            lang: page.lang,
+            texts: [("curl", curl(values, page)), ("CLI", command(values)), ("YAML", yaml)],
+        }
     }
 }

@@ -54,7 +54,10 @@ pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, Api
     }))
 }
 
-pub async fn clean_all(State(app): State<Shared>, principal: Principal) -> Result<Redirect, ApiError> {
+pub async fn clean_all(
+    State(app): State<Shared>,
+    principal: Principal,
+) -> Result<Redirect, ApiError> {
     app.queue.clean_all(&principal).await?;
     Ok(Redirect::to("/storage"))
 }

@@ -43,14 +43,15 @@ struct Axis {
 impl Axis {
     fn over(values: impl Iterator<Item = f64>, is_logarithmic: bool) -> Axis {
         let values = values.map(|value| if is_logarithmic { value.max(1e-9).ln() } else { value });
-        let (least, most) =
-            values.fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
+        let (least, most) = values
+            .fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
         let span = (most - least).max(0.02);
         Axis { least: (least + most - span) / 2.0, span, is_logarithmic }
     }
 
     fn share(&self, value: f64) -> f64 {
-        0.1 + 0.8 * (if self.is_logarithmic { value.max(1e-9).ln() } else { value } - self.least) / self.span
+        0.1 + 0.8 * (if self.is_logarithmic { value.max(1e-9).ln() } else { value } - self.least)
+            / self.span
     }
 
     fn value(&self, share: f64) -> f64 {
@@ -61,14 +62,23 @@ impl Axis {
 
 impl TradeoffPlot {
     /// `None` until a job has a result.
-    pub fn of(jobs: &[(&JobView, String)], tradeoff: &Tradeoff, description: String) -> Option<TradeoffPlot> {
-        let (limit, metric, is_error) = (tradeoff.limit?, tradeoff.metric, nibble::metrics::is_error(tradeoff.metric));
-        let alike = jobs.iter().enumerate().filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
-        let points = Vec::from_iter(
-            alike.filter_map(|(at, (view, label))| Some((at, view.job.id, label, point(&view.job, metric)?))),
-        );
+    pub fn of(
+        jobs: &[(&JobView, String)],
+        tradeoff: &Tradeoff,
+        description: String,
+    ) -> Option<TradeoffPlot> {
+        let (limit, metric, is_error) =
+            (tradeoff.limit?, tradeoff.metric, nibble::metrics::is_error(tradeoff.metric));
+        let alike = jobs
+            .iter()
+            .enumerate()
+            .filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
+        let points = Vec::from_iter(alike.filter_map(|(at, (view, label))| {
+            Some((at, view.job.id, label, point(&view.job, metric)?))
+        }));
         let sizes = Axis::over(points.iter().map(|(.., (bytes, _))| *bytes as f64), true);
-        let qualities = Axis::over(points.iter().map(|(.., (_, quality))| *quality).chain([limit]), is_error);
+        let qualities =
+            Axis::over(points.iter().map(|(.., (_, quality))| *quality).chain([limit]), is_error);
         let (x, y) = (
             |share: f64| (LEFT + share * (RIGHT - LEFT)).round(),
             |share: f64| (BOTTOM - share * (BOTTOM - TOP)).round(),
@@ -77,11 +87,15 @@ impl TradeoffPlot {
         for (index, id, label, (bytes, quality)) in points {
             let at = [x(sizes.share(bytes as f64)), y(qualities.share(quality))];
             let is_free = |height: &f64| {
-                dots.iter().all(|dot| (dot.at[0] - at[0]).abs() > LABEL[0] || (dot.label_at - height).abs() > LABEL[1])
+                dots.iter().all(|dot| {
+                    (dot.at[0] - at[0]).abs() > LABEL[0] || (dot.label_at - height).abs() > LABEL[1]
+                })
             };
             let label_at = [at[1] - 12.0, at[1] + 20.0].into_iter().find(is_free);
-            let (label, label_at) =
-                (if label_at.is_some() { label.clone() } else { String::new() }, label_at.unwrap_or_default());
+            let (label, label_at) = (
+                if label_at.is_some() { label.clone() } else { String::new() },
+                label_at.unwrap_or_default(),
+            );
             dots.push(Dot {
                 at,
                 label,
@@ -95,7 +109,9 @@ impl TradeoffPlot {
             description,
             band: if is_error { [edge, BOTTOM] } else { [TOP, edge] },
             sizes: TICKS.map(|share| (x(share), wording::bytes(sizes.value(share) as u64))).into(),
-            qualities: TICKS.map(|share| (y(share), wording::score(metric, qualities.value(share)))).into(),
+            qualities: TICKS
+                .map(|share| (y(share), wording::score(metric, qualities.value(share))))
+                .into(),
             dots,
         })
     }

@@ -3,7 +3,9 @@
 use anyhow::Result;
 use nibble::io::samples::INTRO_SAMPLE;
 use nibble::params::catalog::QUANTIZERS;
-use nibble::params::{ComputeDtype, MLP, Params, QuantMethod, QuantType, Request, TREES, Task, Values};
+use nibble::params::{
+    ComputeDtype, MLP, Params, QuantMethod, QuantType, Request, TREES, Task, Values,
+};
 use serde_json::{Value, json};
 
 use super::tiny_data;
@@ -36,29 +38,47 @@ pub fn cases() -> Vec<Case> {
         compared: Compared::EveryLoss,
         tolerance: FULL_PRECISION,
     };
-    let rounded = |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
+    let rounded =
+        |name: &str, settings: Value| Case { tolerance: HALF_PRECISION, ..exact(name, settings) };
     let mut cases = Vec::new();
     for task in [Task::LlmSft, Task::LlmPretrain] {
         let text_column = (task == Task::LlmPretrain).then_some("response");
-        cases.push(exact(&format!("{task}, unquantized"), json!({"task": task, "text_column": text_column})));
+        cases.push(exact(
+            &format!("{task}, unquantized"),
+            json!({"task": task, "text_column": text_column}),
+        ));
     }
     for kind in QuantType::ALL {
-        cases.push(exact(&format!("bnb 4-bit {kind}"), json!({"quant_bits": 4, "bnb_4bit_quant_type": kind})));
+        cases.push(exact(
+            &format!("bnb 4-bit {kind}"),
+            json!({"quant_bits": 4, "bnb_4bit_quant_type": kind}),
+        ));
     }
     for dtype in [ComputeDtype::Bfloat16, ComputeDtype::Float16] {
-        cases
-            .push(rounded(&format!("bnb 4-bit in {dtype}"), json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype})));
+        cases.push(rounded(
+            &format!("bnb 4-bit in {dtype}"),
+            json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype}),
+        ));
     }
     // On a GPU these compute in half precision.
     for &(method, widths) in QUANTIZERS.iter().filter(|(method, _)| *method != QuantMethod::Slb) {
         for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
-            cases.push(rounded(&format!("{method} {bits}-bit"), json!({"quant_method": method, "quant_bits": bits})));
+            cases.push(rounded(
+                &format!("{method} {bits}-bit"),
+                json!({"quant_method": method, "quant_bits": bits}),
+            ));
         }
     }
     cases.extend([
-        exact("DoRA, recomputed", json!({"quant_bits": 4, "use_dora": true, "gradient_checkpointing": "on"})),
+        exact(
+            "DoRA, recomputed",
+            json!({"quant_bits": 4, "use_dora": true, "gradient_checkpointing": "on"}),
+        ),
         exact("full, 8-bit AdamW", json!({"tuner": "full", "optimizer": "adamw-8bit"})),
-        exact("SGD with EMA", json!({"optimizer": "sgd", "learning_rate": 0.1, "ema": true, "ema_update_every": 1})),
+        exact(
+            "SGD with EMA",
+            json!({"optimizer": "sgd", "learning_rate": 0.1, "ema": true, "ema_update_every": 1}),
+        ),
         rounded("mixed precision bf16", json!({"mixed_precision": "bf16"})),
         rounded(
             "bnb 4-bit, mixed bf16",
@@ -74,12 +94,19 @@ pub fn cases() -> Vec<Case> {
 /// Each task and quantizer again with `mixed_precision=auto`, which on a GPU means half precision.
 pub fn cases_at_default_precision() -> Vec<Case> {
     let names_precision = |case: &Case| {
-        ["mixed_precision", "bnb_4bit_compute_dtype"].iter().any(|name| case.settings.get(name).is_some())
+        ["mixed_precision", "bnb_4bit_compute_dtype"]
+            .iter()
+            .any(|name| case.settings.get(name).is_some())
     };
     let at_default = |mut case: Case| {
         case.settings["mixed_precision"] = Value::Null;
         case.settings["bnb_4bit_compute_dtype"] = Value::Null;
-        Case { name: format!("{}, auto", case.name), compared: Compared::FirstStep, tolerance: HALF_PRECISION, ..case }
+        Case {
+            name: format!("{}, auto", case.name),
+            compared: Compared::FirstStep,
+            tolerance: HALF_PRECISION,
+            ..case
+        }
     };
     cases().into_iter().filter(|case| !names_precision(case)).map(at_default).collect()
 }
@@ -92,11 +119,18 @@ fn image_cases() -> Vec<Case> {
             "max_train_rows": 16, "train_batch_size": 16, "total_samples": 16, "split": "train", "augment": "none",
             "learning_rate": 3e-3,
         });
-        changes.as_object().into_iter().flatten().for_each(|(name, value)| settings[name] = value.clone());
+        changes
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| settings[name] = value.clone());
         Case { name, settings, compared: Compared::EveryLoss, tolerance: HALF_PRECISION }
     };
     let slb = |bits: u8| json!({"quant_method": "slb", "quant_bits": bits, "enable_bn_calibration": true});
-    let widths = QUANTIZERS.iter().filter(|(method, _)| *method == QuantMethod::Slb).flat_map(|(_, widths)| *widths);
+    let widths = QUANTIZERS
+        .iter()
+        .filter(|(method, _)| *method == QuantMethod::Slb)
+        .flat_map(|(_, widths)| *widths);
     let mut cases = vec![case(Task::ImageClassification.to_string(), json!({"model": "resnet20"}))];
     cases.extend(widths.map(|&bits| case(format!("slb {bits}-bit"), slb(bits))));
     let mut classic = slb(2);
@@ -119,7 +153,12 @@ fn other_tasks() -> Vec<Case> {
             Task::ImageRegression => settings["image_size"] = 16.into(),
             _ => {}
         }
-        Case { name: format!("{task}, {model}"), settings, compared: Compared::EveryLoss, tolerance: HALF_PRECISION }
+        Case {
+            name: format!("{task}, {model}"),
+            settings,
+            compared: Compared::EveryLoss,
+            tolerance: HALF_PRECISION,
+        }
     };
     let of_task = |&task: &Task| match task {
         Task::LlmSft | Task::LlmPretrain | Task::ImageClassification => Vec::new(),

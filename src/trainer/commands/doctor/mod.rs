@@ -89,19 +89,26 @@ fn open_gpus(hardware: &Hardware) -> Result<(Vec<NamedDevice>, usize)> {
 }
 
 /// Trains the case on each device, and prints how its losses compare with those of the first.
-fn compare<'a>(case: &Case, devices: impl Iterator<Item = &'a NamedDevice>, scratch: &Path) -> Result<()> {
+fn compare<'a>(
+    case: &Case,
+    devices: impl Iterator<Item = &'a NamedDevice>,
+    scratch: &Path,
+) -> Result<()> {
     let params = cases::params(case)?;
     let mut on_cpu: Option<Figures> = None;
     for device in devices {
         let trained = failure::catching_panics(|| train(&params, device.context, scratch));
         let figures = trained.as_ref().cloned().unwrap_or_default();
-        let difference = on_cpu.as_ref().map(|expected| figures.difference_from(expected, case.compared));
+        let difference =
+            on_cpu.as_ref().map(|expected| figures.difference_from(expected, case.compared));
         let loss_before = *figures.losses.first().unwrap_or(&0.0);
         let loss_after = *figures.losses.last().unwrap_or(&0.0);
         let failure = match &trained {
             Err(error) => Some(failure::explain(error, scratch)),
             Ok(_) if loss_after >= loss_before => Some(msg!("doctor-no-learning")),
-            Ok(_) => difference.filter(|&difference| difference > case.tolerance).map(|_| msg!("doctor-differs")),
+            Ok(_) => difference
+                .filter(|&difference| difference > case.tolerance)
+                .map(|_| msg!("doctor-differs")),
         };
         on_cpu.get_or_insert(figures);
         crate::runtime::stdout::print_json(&DoctorCheck {
@@ -124,14 +131,20 @@ fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
     let reporter = Reporter::open(RunFolder::new(folder.path()))?;
     job::run(params, context, String::new(), &ProcessGroup::alone(), &reporter)?;
     let summary = reporter.folder.read_summary()?.unwrap_or_default();
-    let [before, after] = [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
-    let steps =
-        Vec::from_iter(protocol::history(reporter.folder.events()).into_iter().filter_map(|event| match event {
+    let [before, after] =
+        [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());
+    let steps = Vec::from_iter(protocol::history(reporter.folder.events()).into_iter().filter_map(
+        |event| match event {
             Event::Step(step) => Some(step),
             _ => None,
-        }));
+        },
+    ));
     Ok(Figures {
-        losses: before.into_iter().chain(steps.iter().filter_map(|step| step.loss)).chain(after).collect(),
+        losses: before
+            .into_iter()
+            .chain(steps.iter().filter_map(|step| step.loss))
+            .chain(after)
+            .collect(),
         first_grad_norm: steps.first().and_then(|step| step.grad_norm),
     })
 }
@@ -153,8 +166,13 @@ impl Figures {
         let losses = self.losses.iter().copied().zip(expected.losses.iter().copied());
         let pairs: Vec<(f64, f64)> = match compared {
             Compared::EveryLoss => losses.collect(),
-            Compared::FirstStep => losses.take(2).chain(self.first_grad_norm.zip(expected.first_grad_norm)).collect(),
+            Compared::FirstStep => {
+                losses.take(2).chain(self.first_grad_norm.zip(expected.first_grad_norm)).collect()
+            }
         };
-        pairs.into_iter().map(|(figure, expected)| (figure / expected - 1.0).abs()).fold(0.0, f64::max)
+        pairs
+            .into_iter()
+            .map(|(figure, expected)| (figure / expected - 1.0).abs())
+            .fold(0.0, f64::max)
     }
 }

@@ -13,8 +13,11 @@ pub const TABLE: &str = "table.csv";
 pub fn write(folder: &Path) -> Result<()> {
     let mut rows = String::new();
     for (at, word) in (0..).zip(["red", "green", "blue", "grey"]) {
-        let pixel =
-            |x: u32, _| Rgb(std::array::from_fn(|channel| if channel as u32 == at && x > 4 * at { 220 } else { 60 }));
+        let pixel = |x: u32, _| {
+            Rgb(std::array::from_fn(
+                |channel| if channel as u32 == at && x > 4 * at { 220 } else { 60 },
+            ))
+        };
         let (file_name, text) = (format!("{word}.png"), format!("it is {word}"));
         RgbImage::from_fn(40, 32, pixel).save(folder.join(&file_name))?;
         let row = json!({

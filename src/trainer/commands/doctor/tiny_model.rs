@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::vision::{Classifier, Detector, IMAGE_MARK, Layer, Linear, PREPROCESSOR, stored_name};
+use nibble::model::vision::{
+    Classifier, Detector, IMAGE_MARK, Layer, Linear, PREPROCESSOR, stored_name,
+};
 use nibble::model::{ModelSource, TextConfig};
 use nibble::util::random;
 use serde_json::{Map, Value, json};
@@ -45,7 +47,9 @@ pub fn write_all(folder: &Path) -> Result<()> {
             "decoder_ffn_dim": HIDDEN, "backbone_config": {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16], "depths": [1]},
         }),
     ];
-    configs.iter().try_for_each(|config| write(&folder.join(config["model_type"].as_str().unwrap_or_default()), config))
+    configs.iter().try_for_each(|config| {
+        write(&folder.join(config["model_type"].as_str().unwrap_or_default()), config)
+    })
 }
 
 fn write(folder: &Path, config: &Value) -> Result<()> {
@@ -66,10 +70,15 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
     };
     let weights = shapes.into_iter().map(|(name, shape)| {
         let values = tensor_io::uniform(&shape, 0.15, random::stream(0, &name, 0));
-        let is_gain = shape.len() == 1 && (name.ends_with(".weight") || name.ends_with(".running_var"));
+        let is_gain =
+            shape.len() == 1 && (name.ends_with(".weight") || name.ends_with(".running_var"));
         (stored_name(&name), (values + f64::from(is_gain)).to_kind(Kind::BFloat16))
     });
-    Ok(tensor_io::write(&folder.join("model.safetensors"), &weights.collect::<Vec<_>>(), ("format", "pt"))?)
+    Ok(tensor_io::write(
+        &folder.join("model.safetensors"),
+        &weights.collect::<Vec<_>>(),
+        ("format", "pt"),
+    )?)
 }
 
 /// With a bias, which a model that has none does not read.
@@ -83,14 +92,20 @@ fn of_linear(layer: &Linear) -> Shapes {
 
 fn of_layer(layer: &Layer) -> Shapes {
     match layer {
-        Layer::Conv(conv) => weighted(&conv.path, &[conv.outputs, conv.inputs, conv.window.size, conv.window.size]),
+        Layer::Conv(conv) => {
+            weighted(&conv.path, &[conv.outputs, conv.inputs, conv.window.size, conv.window.size])
+        }
         Layer::Linear(linear) => of_linear(linear),
-        Layer::BatchNorm { path, features, .. } => ["weight", "bias", "running_mean", "running_var"]
-            .map(|name| (format!("{path}.{name}"), vec![*features]))
-            .into(),
+        Layer::BatchNorm { path, features, .. } => {
+            ["weight", "bias", "running_mean", "running_var"]
+                .map(|name| (format!("{path}.{name}"), vec![*features]))
+                .into()
+        }
         Layer::LayerNorm { path, features, .. } => weighted(path, &[*features]),
         Layer::Patches { path, count, features } => weighted(path, &[*count, *features]),
-        Layer::Detector(detector) => weighted(Detector::QUERIES, &[detector.queries, detector.features]),
+        Layer::Detector(detector) => {
+            weighted(Detector::QUERIES, &[detector.queries, detector.features])
+        }
         _ => Vec::new(),
     }
 }
@@ -126,11 +141,18 @@ fn of_text(config: &TextConfig) -> Shapes {
         .map(|(name, shape)| (*name, &shape[..]))
         .chain(norms.split(' ').map(|name| (name, &[HIDDEN][..])));
     let own = own.flat_map(|(name, shape)| weighted(&format!("{}{name}", config.root), shape));
-    let linears =
-        config.linears().into_iter().flat_map(|(path, [inputs, outputs])| weighted(&path, &[outputs, inputs]));
-    let tower =
-        config.vision_encoder.iter().flat_map(|vision_encoder| &vision_encoder.layers).flat_map(Layer::flattened);
-    own.chain(linears).chain(tower.filter(|layer| !matches!(layer, Layer::Linear(_))).flat_map(of_layer)).collect()
+    let linears = config
+        .linears()
+        .into_iter()
+        .flat_map(|(path, [inputs, outputs])| weighted(&path, &[outputs, inputs]));
+    let tower = config
+        .vision_encoder
+        .iter()
+        .flat_map(|vision_encoder| &vision_encoder.layers)
+        .flat_map(Layer::flattened);
+    own.chain(linears)
+        .chain(tower.filter(|layer| !matches!(layer, Layer::Linear(_))).flat_map(of_layer))
+        .collect()
 }
 
 fn tokenizer() -> Value {

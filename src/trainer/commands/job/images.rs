@@ -28,7 +28,9 @@ pub fn run(
     let images = Reader {
         params,
         preprocessing: base.for_job(params, &[])?.1,
-        memory_budget: ImagePlan::pixel_budget((host_memory_mib() << 20) / process_group.local_size as u64),
+        memory_budget: ImagePlan::pixel_budget(
+            (host_memory_mib() << 20) / process_group.local_size as u64,
+        ),
         is_quick_check: false,
         on_progress: &mut |done, total| reporter.progress(Phase::Data, done as u64, total as u64),
     }
@@ -39,11 +41,19 @@ pub fn run(
 
     let download = |source| super::download(source, &base.weight_files, reporter);
     let files = base.source.as_ref().map(download).transpose()?.unwrap_or_default();
-    let annealing = params.quantization.is_slb().then(|| Annealing::new(params, images.train.len()));
+    let annealing =
+        params.quantization.is_slb().then(|| Annealing::new(params, images.train.len()));
     let keeps_head = base.trained_labels() == images.labels;
-    let start = Start { weight_files: &files, adapter: base.adapter.as_ref(), keeps_head, annealing };
+    let start =
+        Start { weight_files: &files, adapter: base.adapter.as_ref(), keeps_head, annealing };
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
-    let model = ImageModel::load(base.for_job(params, &images.labels)?.0, start, params, context, on_progress)?;
+    let model = ImageModel::load(
+        base.for_job(params, &images.labels)?.0,
+        start,
+        params,
+        context,
+        on_progress,
+    )?;
 
     let standard = Standardization::of(images.train.iter().map(|picture| picture.truth.number()));
     if keeps_head {

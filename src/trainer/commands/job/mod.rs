@@ -26,11 +26,14 @@ pub fn run(
     reporter: &Reporter,
 ) -> Result<()> {
     // Every rank computes in the leader's precision, and a resumed run in the one that it began with.
-    let resolved = train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(params));
+    let resolved =
+        train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(params));
     context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
     let precision = Some(context.budget.dtypes.dense(params));
     reporter.emit(Event::Device { device: device_name.clone(), precision })?;
-    Sources::download(&params.data, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
+    Sources::download(&params.data, &mut |done, total| {
+        reporter.progress(Phase::Download, done, total)
+    })?;
     let run_task = match params.job.task {
         Task::Tabular => table::run,
         task if task.is_vision() => images::run,
@@ -39,9 +42,15 @@ pub fn run(
     run_task(params, context, device_name, process_group, reporter)
 }
 
-fn download(source: &ModelSource, names: &[String], reporter: &Reporter) -> Result<Vec<PathBuf>, Message> {
+fn download(
+    source: &ModelSource,
+    names: &[String],
+    reporter: &Reporter,
+) -> Result<Vec<PathBuf>, Message> {
     names
         .iter()
-        .map(|name| source.require(name, &mut |done, total| reporter.progress(Phase::Download, done, total)))
+        .map(|name| {
+            source.require(name, &mut |done, total| reporter.progress(Phase::Download, done, total))
+        })
         .collect()
 }

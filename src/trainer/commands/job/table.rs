@@ -33,13 +33,19 @@ pub fn run(
         Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
     };
     let scored = params.scored(&train, valid.as_deref(), test.as_deref());
-    let (predictor, own_scored) = (Predictor { schema, learner }, scored.1.iter().copied().cloned().collect());
+    let (predictor, own_scored) =
+        (Predictor { schema, learner }, scored.1.iter().copied().cloned().collect());
     let [valid_data, test_data] = [&valid, &test].map(|part| part.as_deref().map(fingerprint));
     train::run(&Setup {
         task: &Tabular { predictor, params, annealing, scored: own_scored },
         train: &train,
         valid: valid.as_deref().unwrap_or_default(),
-        identity: Identity { model: params.job.model.clone(), train_data: fingerprint(&train), valid_data, test_data },
+        identity: Identity {
+            model: params.job.model.clone(),
+            train_data: fingerprint(&train),
+            valid_data,
+            test_data,
+        },
         scored,
         params,
         context,

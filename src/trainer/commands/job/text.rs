@@ -29,8 +29,14 @@ pub fn run(
 
     let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
-    let corpus =
-        Reader { params, encoder: &encoder, vocab: base.config.vocab, quick_check_rows: None, on_progress }.read()?;
+    let corpus = Reader {
+        params,
+        encoder: &encoder,
+        vocab: base.config.vocab,
+        quick_check_rows: None,
+        on_progress,
+    }
+    .read()?;
     for fault in notes.iter().chain(&corpus.warnings) {
         reporter.warn(fault.message.clone())?;
     }
@@ -58,28 +64,38 @@ pub fn run(
     }
     // A head that knows all of these classes keeps its own, in its own order.
     let (known, found) = (base.trained_labels(), corpus.labels());
-    let labels = if !found.is_empty() && found.iter().all(|label| known.contains(label)) { known } else { found };
+    let labels = if !found.is_empty() && found.iter().all(|label| known.contains(label)) {
+        known
+    } else {
+        found
+    };
     let mut network = Network::load(&base, &files, params, labels, context, on_progress)?;
     if let Body::Decoder(decoder) = &mut network.body {
         decoder.recompute = plan.recompute;
     }
     // A decoder's head has no bias to hold the mean.
-    if let Some(head) = network.last.as_ref().filter(|_| params.job.task == nibble::params::Task::TextRegression) {
-        let numbers = corpus
-            .train
-            .rows
-            .iter()
-            .filter_map(|row| if let Truth::Number(number) = row.truth() { Some(*number) } else { None });
+    if let Some(head) =
+        network.last.as_ref().filter(|_| params.job.task == nibble::params::Task::TextRegression)
+    {
+        let numbers = corpus.train.rows.iter().filter_map(|row| {
+            if let Truth::Number(number) = row.truth() { Some(*number) } else { None }
+        });
         let own = Standardization::of(numbers);
-        network.standard = Standardization { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
+        network.standard =
+            Standardization { mean: if head.bias.is_some() { own.mean } else { 0.0 }, ..own };
         if base.trained_labels().len() == 1 {
             head.rescale(1.0 / own.spread, -own.mean / own.spread);
         }
     }
     let mut objective = objectives::for_job(params, &base, &encoder.tokenizer);
-    let rows = [&corpus.train].into_iter().chain(&corpus.valid).chain(&corpus.test).flat_map(|part| &part.rows);
-    objective
-        .look_ahead(&network, &Vec::from_iter(rows), &|done, total| reporter.progress(Phase::Evaluate, done, total))?;
+    let rows = [&corpus.train]
+        .into_iter()
+        .chain(&corpus.valid)
+        .chain(&corpus.test)
+        .flat_map(|part| &part.rows);
+    objective.look_ahead(&network, &Vec::from_iter(rows), &|done, total| {
+        reporter.progress(Phase::Evaluate, done, total)
+    })?;
     let scored = corpus.scored(params).1;
     job.train(&LabelledText {
         network,

@@ -16,25 +16,35 @@ pub fn listen() -> Receiver<NumberedQuestion> {
     let (sender, questions) = channel();
     std::thread::spawn(move || {
         let lines = std::io::stdin().lines().map_while(Result::ok);
-        lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|asked| sender.send(asked)).ok();
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).ok();
+        lines
+            .filter_map(|line| serde_json::from_str(&line).ok())
+            .try_for_each(|asked| sender.send(asked))
+            .ok();
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
+            .ok();
     });
     questions
 }
 
-pub fn serve(model: &dyn InferenceModel, questions: Receiver<NumberedQuestion>, folder: &Path) -> Result<()> {
+pub fn serve(
+    model: &dyn InferenceModel,
+    questions: Receiver<NumberedQuestion>,
+    folder: &Path,
+) -> Result<()> {
     let mut under_way: BTreeMap<u64, Answers> = BTreeMap::new();
     loop {
         let first = if under_way.is_empty() { Some(questions.recv()?) } else { None };
         for NumberedQuestion { number, question } in first.into_iter().chain(questions.try_iter()) {
             under_way.remove(&number);
-            let begun = question.map(|question| failure::catching_panics(|| model.answer(question)));
+            let begun =
+                question.map(|question| failure::catching_panics(|| model.answer(question)));
             let or_failure = |error| Box::new(std::iter::once(Err(error))) as Answers;
             under_way.extend(begun.map(|answers| (number, answers.unwrap_or_else(or_failure))));
         }
         for (number, mut answers) in std::mem::take(&mut under_way) {
             let next = failure::catching_panics(|| answers.next().expect("a result comes last"));
-            let answer = next.unwrap_or_else(|error| Answer::Failed(failure::explain(&error, folder)));
+            let answer =
+                next.unwrap_or_else(|error| Answer::Failed(failure::explain(&error, folder)));
             if matches!(answer, Answer::Text(_)) {
                 under_way.insert(number, answers);
             }

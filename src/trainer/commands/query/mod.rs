@@ -16,9 +16,11 @@ use crate::runtime::{failure, hardware};
 
 pub fn run() -> Result<u8> {
     give_way_to_jobs();
-    let query: Query = serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    let query: Query =
+        serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
     let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
-    let place = if let Action::Export { output, .. } = &query.action { output } else { &query.result };
+    let place =
+        if let Action::Export { output, .. } = &query.action { output } else { &query.result };
     let message = failure::explain(&error, place);
     let code = failure::exit_code(&message);
     Ok(say(Answer::Failed(message)).map(|()| code)?)
@@ -51,14 +53,20 @@ fn answer(query: &Query) -> Result<()> {
         Action::Predict { data_path, max_new_tokens } => {
             return load(&trained, context)?.predict(data_path, *max_new_tokens);
         }
-        Action::Export { request, output } => serde_json::json!(export::convert(&trained, *request, output, context)?),
+        Action::Export { request, output } => {
+            serde_json::json!(export::convert(&trained, *request, output, context)?)
+        }
         Action::Converse => {
             if gpu.is_none() {
                 // On a CPU, half precision only slows a reply.
                 trained.params.device.mixed_precision = MixedPrecision::No;
                 trained.params.quantization.bnb_4bit_compute_dtype = None;
             }
-            return converse::serve(&*load(&trained, context)?, questions.expect("it listens"), &query.result);
+            return converse::serve(
+                &*load(&trained, context)?,
+                questions.expect("it listens"),
+                &query.result,
+            );
         }
     };
     Ok(say(Answer::Result(result))?)

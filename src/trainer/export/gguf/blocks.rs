@@ -27,7 +27,8 @@ impl Encoding {
 
     pub fn encode(self, flat: &Tensor) -> Vec<u8> {
         let blocks = || flat.to_kind(Kind::Float).view([-1, BLOCK]);
-        let in_units = |scales: &Tensor| blocks() * scales.reciprocal().masked_fill(&scales.eq(0.0), 0.0);
+        let in_units =
+            |scales: &Tensor| blocks() * scales.reciprocal().masked_fill(&scales.eq(0.0), 0.0);
         let (scales, codes) = match self {
             Encoding::F32 => return to_bytes(&flat.to_kind(Kind::Float)),
             Encoding::F16 => return to_bytes(&flat.to_kind(Kind::Half)),
@@ -39,7 +40,8 @@ impl Encoding {
             Encoding::Q4_0 => {
                 // The weight of the largest magnitude takes the level -8, whatever its sign.
                 let scales = blocks().gather(1, &blocks().abs().argmax(1, true), false) / -8.0;
-                let halves = (in_units(&scales) + 8.5).clamp(0.0, 15.0).to_kind(Kind::Uint8).chunk(2, 1);
+                let halves =
+                    (in_units(&scales) + 8.5).clamp(0.0, 15.0).to_kind(Kind::Uint8).chunk(2, 1);
                 (scales, &halves[0] + &halves[1] * 16)
             }
         };
@@ -56,7 +58,8 @@ mod tests {
 
     #[test]
     fn blocks_decode_to_within_a_step_of_their_weights() {
-        let weights = Tensor::cat(&[random(&[96], 0), Tensor::zeros([32], tch::kind::FLOAT_CPU)], 0);
+        let weights =
+            Tensor::cat(&[random(&[96], 0), Tensor::zeros([32], tch::kind::FLOAT_CPU)], 0);
         for (encoding, step) in [(Encoding::Q8_0, 1.0 / 127.0), (Encoding::Q4_0, 1.0 / 8.0)] {
             let bytes = encoding.encode(&weights);
             assert_eq!(bytes.len(), encoding.bytes(128));
@@ -66,7 +69,11 @@ mod tests {
                     Encoding::Q8_0 => f32::from(block[2 + at % 32] as i8),
                     _ => f32::from(block[2 + at % 16] >> (at % 32 / 16 * 4) & 15) - 8.0,
                 };
-                assert!((f16::from_le_bytes([block[0], block[1]]).to_f32() * level - weight).abs() <= step, "{at}");
+                assert!(
+                    (f16::from_le_bytes([block[0], block[1]]).to_f32() * level - weight).abs()
+                        <= step,
+                    "{at}"
+                );
             }
         }
     }

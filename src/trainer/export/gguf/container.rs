@@ -82,13 +82,16 @@ impl Header {
         shape.iter().rev().for_each(|&size| (size as u64).append_to(&mut self.table));
         (encoding as u32).append_to(&mut self.table);
         (self.data_bytes as u64).append_to(&mut self.table);
-        self.data_bytes += encoding.bytes(shape.iter().product::<i64>() as usize).next_multiple_of(ALIGNMENT);
+        self.data_bytes +=
+            encoding.bytes(shape.iter().product::<i64>() as usize).next_multiple_of(ALIGNMENT);
         self.tensors += 1;
     }
 
     pub fn write(self, file: &mut impl Write) -> io::Result<()> {
         let counts = [self.tensors, self.keys].map(u64::to_le_bytes).concat();
-        let mut bytes = [b"GGUF".as_slice(), &3_u32.to_le_bytes(), &counts, &self.metadata, &self.table].concat();
+        let mut bytes =
+            [b"GGUF".as_slice(), &3_u32.to_le_bytes(), &counts, &self.metadata, &self.table]
+                .concat();
         bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
         file.write_all(&bytes)
     }

@@ -77,7 +77,11 @@ fn describe(header: &mut Header, config: &TextConfig, wanted: GgufType) {
         },
     );
     // llama.cpp gives these architectures no sliding window, which is right for as long as a text fits in one.
-    let context = config.windows.iter().flatten().fold(config.max_positions, |least, &window| least.min(window));
+    let context = config
+        .windows
+        .iter()
+        .flatten()
+        .fold(config.max_positions, |least, &window| least.min(window));
     let sizes = [
         ("context_length", context),
         ("block_count", config.windows.len() as i64),
@@ -107,30 +111,44 @@ fn pair_neighbours(rows: &Tensor, head_dim: i64) -> Tensor {
 }
 
 /// The Modelfile goes beside `path`.
-pub fn write(path: &Path, run: &TrainedModel, loading: &Params, wanted: GgufType, context: Context) -> Result<()> {
+pub fn write(
+    path: &Path,
+    run: &TrainedModel,
+    loading: &Params,
+    wanted: GgufType,
+    context: Context,
+) -> Result<()> {
     let (base, is_chat) = (BaseModel::open(loading)?, run.params.job.task.is_chat());
-    let (config, tokenizer, mut header) = (&base.config, run.encoder(&base)?.tokenizer, Header::default());
+    let (config, tokenizer, mut header) =
+        (&base.config, run.encoder(&base)?.tokenizer, Header::default());
     describe(&mut header, config, wanted);
     let start = vocabulary::describe(&mut header, &tokenizer, config.vocab as usize, is_chat)?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    fs::write(path.with_file_name(MODELFILE), modelfile::text(&file_name, &tokenizer, is_chat, &start)?)?;
+    fs::write(
+        path.with_file_name(MODELFILE),
+        modelfile::text(&file_name, &tokenizer, is_chat, &start)?,
+    )?;
 
     let model = TensorStream::open(&run.tensor_sources()?.0, loading, context)?;
     let pieces = Vec::from_iter(model.pieces.iter().filter_map(|piece| {
         let name = ggml_name(&piece.name)?;
         Some((piece, encoding(&name, &piece.shape, wanted), name))
     }));
-    pieces.iter().for_each(|(piece, encoding, name)| header.announce(name, &piece.shape, *encoding));
+    pieces
+        .iter()
+        .for_each(|(piece, encoding, name)| header.announce(name, &piece.shape, *encoding));
     let is_stretched = matches!(config.rope_scaling, RopeScaling::Llama3 { .. });
     let divisors = is_stretched.then(|| Tensor::from_slice(&Rope::divisors(config)));
-    divisors.iter().for_each(|divisors| header.announce("rope_freqs.weight", &divisors.size(), Encoding::F32));
+    divisors
+        .iter()
+        .for_each(|divisors| header.announce("rope_freqs.weight", &divisors.size(), Encoding::F32));
 
     let mut file = File::create(path)?;
     header.write(&mut file)?;
     for (done, (piece, encoding, name)) in pieces.iter().enumerate() {
         progress(Phase::Save, done as u64, pieces.len() as u64)?;
-        let is_rotated =
-            architecture(config.family) == "llama" && (name.contains("attn_q.") || name.contains("attn_k."));
+        let is_rotated = architecture(config.family) == "llama"
+            && (name.contains("attn_q.") || name.contains("attn_k."));
         let tensor = model.merged(piece)?;
         write_tensor(
             &mut file,

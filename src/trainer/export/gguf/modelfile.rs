@@ -15,11 +15,17 @@ fn literal(text: &str) -> String {
 /// `None` for a template that repeats or drops turns.
 fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Message> {
     let pieces = |roles: &[Role]| {
-        let text = tokenizer.render_prompt(&Vec::from_iter(roles.iter().map(|&role| Turn::new(role, MARK))))?;
-        Ok::<_, Message>(Vec::from_iter(text.strip_prefix(start).unwrap_or(&text).split(MARK).map(literal)))
+        let text = tokenizer
+            .render_prompt(&Vec::from_iter(roles.iter().map(|&role| Turn::new(role, MARK))))?;
+        Ok::<_, Message>(Vec::from_iter(
+            text.strip_prefix(start).unwrap_or(&text).split(MARK).map(literal),
+        ))
     };
-    let (bare, long) = (pieces(&[Role::User])?, pieces(&[Role::System, Role::User, Role::Assistant, Role::User])?);
-    let ([opening, _], [before_system, after_system, after_user, after_reply, closing]) = (&bare[..], &long[..]) else {
+    let (bare, long) =
+        (pieces(&[Role::User])?, pieces(&[Role::System, Role::User, Role::Assistant, Role::User])?);
+    let ([opening, _], [before_system, after_system, after_user, after_reply, closing]) =
+        (&bare[..], &long[..])
+    else {
         return Ok(None);
     };
     let parts = [
@@ -45,13 +51,22 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
 }
 
 /// `start` is what Ollama puts before the prompt by itself.
-pub fn text(file_name: &str, tokenizer: &ChatTokenizer, is_chat: bool, start: &str) -> Result<String, Message> {
+pub fn text(
+    file_name: &str,
+    tokenizer: &ChatTokenizer,
+    is_chat: bool,
+    start: &str,
+) -> Result<String, Message> {
     let mut lines = vec![format!("FROM ./{file_name}")];
-    let template = if is_chat { template(tokenizer, start)? } else { Some("{{ .Prompt }}".to_owned()) };
+    let template =
+        if is_chat { template(tokenizer, start)? } else { Some("{{ .Prompt }}".to_owned()) };
     lines.extend(template.map(|template| format!("TEMPLATE \"\"\"{template}\"\"\"")));
     for at in 0..tokenizer.stop_ids().len() {
         let stop = tokenizer.spell(&tokenizer.stop_ids()[at..], 0..1)?;
-        lines.extend((!stop.is_empty() && !stop.contains(['"', '\n'])).then(|| format!("PARAMETER stop \"{stop}\"")));
+        lines.extend(
+            (!stop.is_empty() && !stop.contains(['"', '\n']))
+                .then(|| format!("PARAMETER stop \"{stop}\"")),
+        );
     }
     Ok(lines.join("\n") + "\n")
 }

@@ -22,16 +22,25 @@ const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L
 /// llama.cpp has its ways of cutting text into words built in, and a file names one.
 fn word_cutter(definition: &Value) -> Result<&'static str, Message> {
     let whole = &definition["pre_tokenizer"];
-    let steps = whole["pretokenizers"].as_array().map_or(std::slice::from_ref(whole), Vec::as_slice);
+    let steps =
+        whole["pretokenizers"].as_array().map_or(std::slice::from_ref(whole), Vec::as_slice);
     let is_bytes = |step: &Value, cuts: bool| {
-        step["type"] == "ByteLevel" && step["use_regex"] == cuts && step["add_prefix_space"] == false
+        step["type"] == "ByteLevel"
+            && step["use_regex"] == cuts
+            && step["add_prefix_space"] == false
     };
     let cuts_by = |step: &Value, pattern: &str| step["pattern"]["Regex"] == pattern;
     match steps {
         [only] if is_bytes(only, true) => Ok("gpt-2"),
-        [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => Ok("smollm"),
+        [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => {
+            Ok("smollm")
+        }
         [words, bytes] if is_bytes(bytes, false) && cuts_by(words, LLAMA3_WORDS) => Ok("llama-bpe"),
-        [words, bytes] if is_bytes(bytes, false) && cuts_by(words, &LLAMA3_WORDS.replace("{1,3}", "")) => Ok("qwen2"),
+        [words, bytes]
+            if is_bytes(bytes, false) && cuts_by(words, &LLAMA3_WORDS.replace("{1,3}", "")) =>
+        {
+            Ok("qwen2")
+        }
         _ => Err(msg!("export-tokenizer", detail = excerpt(&whole.to_string()))),
     }
 }
@@ -41,13 +50,18 @@ fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)
     let mut tokens = Vec::from_iter((0..rows).map(|id| (format!("[PAD{id}]"), UNUSED)));
     let model = &definition["model"];
     let ordinary = model["vocab"].as_object().into_iter().flatten().map(|(text, id)| {
-        let is_byte = has_bytes && text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
+        let is_byte =
+            has_bytes && text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
         (id, text.as_str(), if is_byte { BYTE } else { NORMAL })
     });
     let added = definition["added_tokens"].as_array().into_iter().flatten().map(|token| {
         let kind = if token["special"] == true { CONTROL } else { USER_DEFINED };
         let is_unknown = has_bytes && token["content"] == model["unk_token"];
-        (&token["id"], token["content"].as_str().unwrap_or_default(), if is_unknown { UNKNOWN } else { kind })
+        (
+            &token["id"],
+            token["content"].as_str().unwrap_or_default(),
+            if is_unknown { UNKNOWN } else { kind },
+        )
     });
     for (id, text, kind) in ordinary.chain(added) {
         if let Some(token) = id.as_u64().and_then(|id| tokens.get_mut(id as usize)) {
@@ -58,7 +72,12 @@ fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)
 }
 
 /// Gives the text of the token that llama.cpp will put before a prompt by itself, if any.
-pub fn describe(header: &mut Header, tokenizer: &ChatTokenizer, rows: usize, is_chat: bool) -> Result<String, Message> {
+pub fn describe(
+    header: &mut Header,
+    tokenizer: &ChatTokenizer,
+    rows: usize,
+    is_chat: bool,
+) -> Result<String, Message> {
     let definition = tokenizer.definition()?;
     let model = &definition["model"];
     if model["type"] != "BPE" {
@@ -67,10 +86,13 @@ pub fn describe(header: &mut Header, tokenizer: &ChatTokenizer, rows: usize, is_
     let is_sentencepiece = model["byte_fallback"] == true;
     let tokens = tokens(&definition, rows, is_sentencepiece);
     let text_of = |id: u32| tokens.get(id as usize).map_or("", |(text, _)| text.as_str());
-    let id_of = |name: &str| tokens.iter().position(|(text, _)| tokenizer.settings[name] == **text).map(|id| id as u32);
+    let id_of = |name: &str| {
+        tokens.iter().position(|(text, _)| tokenizer.settings[name] == **text).map(|id| id as u32)
+    };
     let pair = |merge: &Value| Some((merge[0].as_str()?.to_owned(), merge[1].as_str()?.to_owned()));
     let merges = model["merges"].as_array().into_iter().flatten().filter_map(pair);
-    header.set("tokenizer.ggml.tokens", Vec::from_iter(tokens.iter().map(|(text, _)| text.as_str())));
+    header
+        .set("tokenizer.ggml.tokens", Vec::from_iter(tokens.iter().map(|(text, _)| text.as_str())));
     header.set("tokenizer.ggml.token_type", Vec::from_iter(tokens.iter().map(|(_, kind)| *kind)));
 
     let end = id_of("eos_token").unwrap_or(tokenizer.stop_ids()[0]);
@@ -80,12 +102,16 @@ pub fn describe(header: &mut Header, tokenizer: &ChatTokenizer, rows: usize, is_
         for ((left, right), rank) in merges.zip(0_u32..) {
             ranks.entry(left + &right).or_insert(rank);
         }
-        let score = |(text, _): &(String, i32)| ranks.get(text).map_or(-1e9, |&rank| -(rank as f32));
+        let score =
+            |(text, _): &(String, i32)| ranks.get(text).map_or(-1e9, |&rank| -(rank as f32));
         // llama.cpp puts a space at the start and after each special token, or at neither. A chat's text follows one.
         let probe = tokenizer.ids(&format!("{}a", if is_chat { text_of(end) } else { "" }))?;
         header.set("tokenizer.ggml.model", "llama");
         header.set("tokenizer.ggml.scores", Vec::from_iter(tokens.iter().map(score)));
-        header.set("tokenizer.ggml.add_space_prefix", probe.iter().any(|&id| text_of(id).starts_with('▁')));
+        header.set(
+            "tokenizer.ggml.add_space_prefix",
+            probe.iter().any(|&id| text_of(id).starts_with('▁')),
+        );
     } else {
         let merges = Vec::from_iter(merges.map(|(left, right)| format!("{left} {right}")));
         header.set("tokenizer.ggml.model", "gpt2");
@@ -94,21 +120,28 @@ pub fn describe(header: &mut Header, tokenizer: &ChatTokenizer, rows: usize, is_
     }
 
     let start = tokenizer.start_ids.first().copied();
-    let opening =
-        if is_chat { tokenizer.ids(&tokenizer.render_prompt(&[Turn::new(Role::User, "a")])?)? } else { Vec::new() };
+    let opening = if is_chat {
+        tokenizer.ids(&tokenizer.render_prompt(&[Turn::new(Role::User, "a")])?)?
+    } else {
+        Vec::new()
+    };
     let added_start = start.filter(|start| !is_chat || opening.first() == Some(start));
     header.set("tokenizer.ggml.bos_token_id", id_of("bos_token").or(start).unwrap_or(end));
     header.set("tokenizer.ggml.add_bos_token", added_start.is_some());
     header.set("tokenizer.ggml.eos_token_id", end);
     let end_of_turn = is_chat.then(|| tokenizer.find_end_of_turn()).transpose()?;
-    let other_stops = end_of_turn.into_iter().chain(tokenizer.stop_ids().iter().copied()).filter(|&id| id != end);
+    let other_stops =
+        end_of_turn.into_iter().chain(tokenizer.stop_ids().iter().copied()).filter(|&id| id != end);
     for (key, id) in ["eot", "eom"].into_iter().zip(other_stops) {
         header.set(&format!("tokenizer.ggml.{key}_token_id"), id);
     }
     if is_chat {
         // llama.cpp would fill in one that training left empty.
         let unset = if id_of("bos_token").is_none() { "{%- set bos_token = '' %}" } else { "" };
-        header.set("tokenizer.chat_template", format!("{unset}{}", tokenizer.template_source()).as_str());
+        header.set(
+            "tokenizer.chat_template",
+            format!("{unset}{}", tokenizer.template_source()).as_str(),
+        );
     }
     Ok(added_start.map(text_of).unwrap_or_default().to_owned())
 }

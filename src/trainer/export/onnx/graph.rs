@@ -9,7 +9,12 @@ use crate::runtime::tensor_io::to_bytes;
 pub type Value = String;
 
 impl Graph {
-    pub fn op<const N: usize>(&mut self, kind: &str, inputs: &[&str], attributes: [Attribute; N]) -> Value {
+    pub fn op<const N: usize>(
+        &mut self,
+        kind: &str,
+        inputs: &[&str],
+        attributes: [Attribute; N],
+    ) -> Value {
         self.named_op(&format!("v{}", self.node.len()), kind, inputs, attributes)
     }
 
@@ -21,7 +26,12 @@ impl Graph {
         attributes: [Attribute; N],
     ) -> Value {
         let input = inputs.iter().map(|&input| input.to_owned()).collect();
-        self.node.push(Node { input, output: name.into(), op_type: kind.into(), attribute: attributes.into() });
+        self.node.push(Node {
+            input,
+            output: name.into(),
+            op_type: kind.into(),
+            attribute: attributes.into(),
+        });
         name.to_owned()
     }
 
@@ -34,7 +44,11 @@ impl Graph {
         attributes: [Attribute; N],
     ) -> Value {
         let constants: Vec<Value> = constants.iter().map(|tensor| self.constant(tensor)).collect();
-        self.op(kind, &Vec::from_iter([input].into_iter().chain(constants.iter().map(Value::as_str))), attributes)
+        self.op(
+            kind,
+            &Vec::from_iter([input].into_iter().chain(constants.iter().map(Value::as_str))),
+            attributes,
+        )
     }
 
     /// Elementwise, with one number.
@@ -62,7 +76,12 @@ impl Graph {
             Kind::Int64 => proto::INT64,
             other => unreachable!("no {other:?} is exported"),
         };
-        self.keep(proto::Tensor { dims: tensor.size(), data_type, raw_data: to_bytes(tensor), ..Default::default() })
+        self.keep(proto::Tensor {
+            dims: tensor.size(),
+            data_type,
+            raw_data: to_bytes(tensor),
+            ..Default::default()
+        })
     }
 
     pub fn strings(&mut self, string_data: Vec<String>) -> Value {

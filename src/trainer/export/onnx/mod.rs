@@ -39,11 +39,16 @@ pub fn encode(model: &ImageModel) -> Vec<u8> {
         let best = graph.op("ArgMax", &[&logits], [int("axis", 1), int("keepdims", 0)]);
         let names = graph.strings(labels.clone());
         graph.named_op("label", "Gather", &[&names, &best], []);
-        graph.output =
-            vec![by_class("logits"), by_class("probabilities"), value_info("label", proto::STRING, &["batch"])];
+        graph.output = vec![
+            by_class("logits"),
+            by_class("probabilities"),
+            value_info("label", proto::STRING, &["batch"]),
+        ];
     }
-    let metadata =
-        [("labels", serde_json::Value::from(labels).to_string()), ("format_version", FORMAT_VERSION.to_string())];
+    let metadata = [
+        ("labels", serde_json::Value::from(labels).to_string()),
+        ("format_version", FORMAT_VERSION.to_string()),
+    ];
     let file = proto::Model {
         ir_version: IR_VERSION,
         producer_name: "nibble".into(),
@@ -78,11 +83,16 @@ fn preprocess(graph: &mut Graph, preprocessing: &Preprocessing) -> Value {
         float("cubic_coeff_a", -0.5),
     ];
     let resized = graph.op("Resize", &[&planes, "", "", &sides], how);
-    let cropped =
-        graph.with("CenterCropPad", &resized, &[&Tensor::from_slice(&[i64::from(size); 2])], [ints("axes", &[2, 3])]);
+    let cropped = graph.with(
+        "CenterCropPad",
+        &resized,
+        &[&Tensor::from_slice(&[i64::from(size); 2])],
+        [ints("axes", &[2, 3])],
+    );
     let rounded = graph.op("Round", &[&cropped], []);
     let bytes = graph.clip(&rounded, 0.0, 255.0);
-    let [scale, shift] = preprocessing.scale_and_shift().map(|values| Tensor::from_slice(&values).view([3, 1, 1]));
+    let [scale, shift] =
+        preprocessing.scale_and_shift().map(|values| Tensor::from_slice(&values).view([3, 1, 1]));
     let scaled = graph.with("Mul", &bytes, &[&scale], []);
     graph.with("Add", &scaled, &[&shift], [])
 }
@@ -104,10 +114,11 @@ impl Writer<'_> {
     fn layer(&mut self, layer: &Layer, input: &str) -> Value {
         let (parts, graph) = (&self.model.body.parts, &mut self.graph);
         match layer {
-            Layer::Conv(conv) => self.rounded(&conv.path, input, |writer, input| writer.conv(&conv.path, input)),
-            Layer::Linear(linear) => {
-                self.rounded(&linear.path, input, |writer, input| writer.linear(&linear.path, input))
+            Layer::Conv(conv) => {
+                self.rounded(&conv.path, input, |writer, input| writer.conv(&conv.path, input))
             }
+            Layer::Linear(linear) => self
+                .rounded(&linear.path, input, |writer, input| writer.linear(&linear.path, input)),
             Layer::BatchNorm { path, .. } => {
                 let BatchNorm { weight, bias, mean, variance } = &parts.batch_norms[path];
                 graph.with(
@@ -119,7 +130,8 @@ impl Writer<'_> {
             }
             Layer::LayerNorm { path, eps, .. } => {
                 let norm = &parts.layer_norms[path];
-                let constants: Vec<&Tensor> = [&norm.weight].into_iter().chain(&norm.bias).collect();
+                let constants: Vec<&Tensor> =
+                    [&norm.weight].into_iter().chain(&norm.bias).collect();
                 graph.with("LayerNormalization", input, &constants, [float("epsilon", *eps)])
             }
             Layer::Relu => graph.op("Relu", &[input], []),
@@ -131,7 +143,8 @@ impl Writer<'_> {
             }
             Layer::Flatten => graph.op("Flatten", &[input], []),
             Layer::Residual { body, shortcut } => {
-                let [body, shortcut] = [body, shortcut].map(|layers| self.layers(layers, input.to_owned()));
+                let [body, shortcut] =
+                    [body, shortcut].map(|layers| self.layers(layers, input.to_owned()));
                 self.graph.op("Add", &[&body, &shortcut], [])
             }
             Layer::Tokens { path, count, .. } => {
@@ -139,8 +152,14 @@ impl Writer<'_> {
                 let flat = graph.reshape(input, &[0, 0, -1]);
                 let tokens = graph.transpose(&flat, &[0, 2, 1]);
                 // An empty token in front, which the sum then makes the class token.
-                let padded = graph.with("Pad", &tokens, &[&Tensor::from_slice(&[0_i64, 1, 0, 0, 0, 0])], []);
-                graph.with("Add", &padded, &[&(first.constant_pad_nd([0, 0, 0, count - 1]) + positions)], [])
+                let padded =
+                    graph.with("Pad", &tokens, &[&Tensor::from_slice(&[0_i64, 1, 0, 0, 0, 0])], []);
+                graph.with(
+                    "Add",
+                    &padded,
+                    &[&(first.constant_pad_nd([0, 0, 0, count - 1]) + positions)],
+                    [],
+                )
             }
             Layer::Attention { projections, heads, head_size } => {
                 self.attention(projections, [*heads, *head_size], input)
@@ -148,13 +167,20 @@ impl Writer<'_> {
             Layer::GeluTanh | Layer::Patches { .. } | Layer::Gather(_) | Layer::Detector(_) => {
                 unreachable!("their tasks have no such export")
             }
-            Layer::FirstToken => graph.with("Gather", input, &[&Tensor::from(0_i64)], [int("axis", 1)]),
+            Layer::FirstToken => {
+                graph.with("Gather", input, &[&Tensor::from(0_i64)], [int("axis", 1)])
+            }
         }
     }
 
-    fn attention(&mut self, projections: &[Layer; 3], [heads, head_size]: [i64; 2], input: &str) -> Value {
-        let [queries, keys, values] =
-            [(0, [0, 2, 1, 3]), (1, [0, 2, 3, 1]), (2, [0, 2, 1, 3])].map(|(index, order)| {
+    fn attention(
+        &mut self,
+        projections: &[Layer; 3],
+        [heads, head_size]: [i64; 2],
+        input: &str,
+    ) -> Value {
+        let [queries, keys, values] = [(0, [0, 2, 1, 3]), (1, [0, 2, 3, 1]), (2, [0, 2, 1, 3])]
+            .map(|(index, order)| {
                 let projected = self.layer(&projections[index], input);
                 let by_head = self.graph.reshape(&projected, &[0, 0, heads, head_size]);
                 self.graph.transpose(&by_head, &order)
@@ -172,7 +198,11 @@ impl Writer<'_> {
         let conv = &self.model.body.parts.convs[path];
         let mut inputs = vec![input.to_owned(), self.weight(&conv.weight)];
         inputs.extend(conv.bias.iter().map(|bias| self.graph.constant(bias)));
-        self.graph.op("Conv", &Vec::from_iter(inputs.iter().map(Value::as_str)), window_attributes(conv.window))
+        self.graph.op(
+            "Conv",
+            &Vec::from_iter(inputs.iter().map(Value::as_str)),
+            window_attributes(conv.window),
+        )
     }
 
     fn linear(&mut self, path: &str, input: &str) -> Value {
@@ -183,7 +213,10 @@ impl Writer<'_> {
         };
         let transposed = self.graph.transpose(&weight, &[1, 0]);
         let product = self.graph.op("MatMul", &[input, &transposed], []);
-        linear.bias.iter().fold(product, |product, bias| self.graph.with("Add", &product, &[bias], []))
+        linear
+            .bias
+            .iter()
+            .fold(product, |product, bias| self.graph.with("Add", &product, &[bias], []))
     }
 
     fn weight(&mut self, weight: &Weight) -> Value {
@@ -196,22 +229,34 @@ impl Writer<'_> {
     fn unpack(&mut self, levels: &Levels) -> Value {
         let graph = &mut self.graph;
         let bytes = graph.constant(&levels.packed());
-        let shifts = Tensor::from_slice(&Vec::from_iter((0..8_u8).step_by(levels.bits.into()))).unsqueeze(1);
+        let shifts =
+            Tensor::from_slice(&Vec::from_iter((0..8_u8).step_by(levels.bits.into()))).unsqueeze(1);
         let runs = graph.with("BitShift", &bytes, &[&shifts], [string("direction", "RIGHT")]);
-        let masked = graph.with("BitwiseAnd", &runs, &[&Tensor::from((1_u8 << levels.bits) - 1)], []);
+        let masked =
+            graph.with("BitwiseAnd", &runs, &[&Tensor::from((1_u8 << levels.bits) - 1)], []);
         let flat = graph.reshape(&masked, &[-1]);
-        let [start, end] = [0, levels.codes.numel() as i64].map(|bound| Tensor::from_slice(&[bound]));
+        let [start, end] =
+            [0, levels.codes.numel() as i64].map(|bound| Tensor::from_slice(&[bound]));
         let codes = graph.with("Slice", &flat, &[&start, &end], []);
         let shaped = graph.reshape(&codes, &levels.codes.size());
         let numbers = graph.op("Cast", &[&shaped], [int("to", proto::FLOAT.into())]);
         let spread = graph.by("Mul", &numbers, levels.spacing() as f32);
         let values = graph.by("Sub", &spread, 1.0);
-        levels.scales.iter().fold(values, |values, scales| graph.with("Mul", &values, &[scales], []))
+        levels
+            .scales
+            .iter()
+            .fold(values, |values, scales| graph.with("Mul", &values, &[scales], []))
     }
 
     /// Writes a layer between its activation quantizers, if it has them.
-    fn rounded(&mut self, path: &str, input: &str, layer: impl FnOnce(&mut Self, &str) -> Value) -> Value {
-        let quantizers = self.model.body.parts.quantizers.get(path).filter(|[before, _]| before.is_active());
+    fn rounded(
+        &mut self,
+        path: &str,
+        input: &str,
+        layer: impl FnOnce(&mut Self, &str) -> Value,
+    ) -> Value {
+        let quantizers =
+            self.model.body.parts.quantizers.get(path).filter(|[before, _]| before.is_active());
         let Some([before, after]) = quantizers else { return layer(self, input) };
         let input = self.round(before, input);
         let output = layer(self, &input);

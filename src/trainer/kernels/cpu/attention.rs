@@ -23,12 +23,25 @@ struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    fn new(simd: Simd, heads: HeadLayout, packed: ArrayView2<'a, f32>, tokens: Range<usize>, head: usize) -> Head<'a> {
-        let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
+    fn new(
+        simd: Simd,
+        heads: HeadLayout,
+        packed: ArrayView2<'a, f32>,
+        tokens: Range<usize>,
+        head: usize,
+    ) -> Head<'a> {
+        let [queries, keys, size] =
+            [heads.queries, heads.keys, heads.size].map(|count| count as usize);
         let shared = queries + head / (queries / keys);
-        let [queries, keys, values] =
-            [head, shared, shared + keys].map(|at| packed.slice_move(s![tokens.clone(), at * size..(at + 1) * size]));
-        Head { simd, queries, keys, values, window: heads.window.map_or(usize::MAX, |window| window as usize) }
+        let [queries, keys, values] = [head, shared, shared + keys]
+            .map(|at| packed.slice_move(s![tokens.clone(), at * size..(at + 1) * size]));
+        Head {
+            simd,
+            queries,
+            keys,
+            values,
+            window: heads.window.map_or(usize::MAX, |window| window as usize),
+        }
     }
 
     fn scale(&self) -> f32 {
@@ -48,7 +61,8 @@ impl<'a> Head<'a> {
 
     /// `left`'s band times the panels' columns up to the band's end, and on to the end of that panel.
     fn scores(&self, left: ArrayView2<f32>, panels: &Panels, band: &Range<usize>) -> Array2<f32> {
-        let mut scores = Array2::zeros((band.len(), band.end.next_multiple_of(self.simd.panel_width())));
+        let mut scores =
+            Array2::zeros((band.len(), band.end.next_multiple_of(self.simd.panel_width())));
         panels.add_product(left.slice(s![band.clone(), ..]), scores.view_mut());
         scores
     }
@@ -56,7 +70,8 @@ impl<'a> Head<'a> {
     fn weights(&self, keys: &Panels, band: &Range<usize>) -> Array2<f32> {
         let (mut weights, scale) = (self.scores(self.queries, keys, band), self.scale());
         for (row, position) in weights.rows_mut().into_iter().zip(band.clone()) {
-            let (row, first) = (row.into_slice().expect("it is new"), (position + 1).saturating_sub(self.window));
+            let (row, first) =
+                (row.into_slice().expect("it is new"), (position + 1).saturating_sub(self.window));
             row[..first].fill(0.0);
             row[position + 1..].fill(0.0);
             self.simd.vectorize(
@@ -79,13 +94,16 @@ impl<'a> Head<'a> {
     fn backward(&self, gradient: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
         let [keys_across, values_across, keys] =
             [self.keys.t(), self.values.t(), self.keys.view()].map(|part| self.panels(part));
-        let (size, scale, mut of_band) = (self.queries.ncols(), self.scale(), Panels::new(self.simd));
+        let (size, scale, mut of_band) =
+            (self.queries.ncols(), self.scale(), Panels::new(self.simd));
         for band in self.bands() {
             let weights = self.weights(&keys_across, &band);
             let mut slopes = self.scores(gradient, &values_across, &band);
             for (slopes, weights) in slopes.rows_mut().into_iter().zip(weights.rows()) {
-                let (slopes, weights) =
-                    (slopes.into_slice().expect("it is new"), weights.to_slice().expect("so is it"));
+                let (slopes, weights) = (
+                    slopes.into_slice().expect("it is new"),
+                    weights.to_slice().expect("so is it"),
+                );
                 self.simd.vectorize(
                     #[inline(always)]
                     || {
@@ -96,7 +114,8 @@ impl<'a> Head<'a> {
                     },
                 );
             }
-            let [weights, slopes] = [&weights, &slopes].map(|scores| scores.slice(s![.., ..band.end]));
+            let [weights, slopes] =
+                [&weights, &slopes].map(|scores| scores.slice(s![.., ..band.end]));
             keys.add_product(slopes, out.slice_mut(s![band.clone(), ..size]));
             of_band.copy(self.queries.slice(s![band.clone(), ..]));
             of_band.add_product(slopes.t(), out.slice_mut(s![..band.end, size..2 * size]));
@@ -114,7 +133,8 @@ fn for_each_head(
     width: usize,
     fill: impl Fn(Head, Range<usize>, usize, ArrayViewMut2<f32>) + Sync,
 ) -> Tensor {
-    let (packed, lengths) = (matrix(packed), Vec::from_iter(lengths.iter().map(|&length| length as usize)));
+    let (packed, lengths) =
+        (matrix(packed), Vec::from_iter(lengths.iter().map(|&length| length as usize)));
     let firsts = starts(&lengths);
     blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
         let tokens = firsts[row]..firsts[row] + lengths[row];
@@ -125,21 +145,33 @@ fn for_each_head(
 }
 
 pub fn forward(simd: Simd, heads: HeadLayout, packed: &Tensor, lengths: &[i64]) -> Tensor {
-    for_each_head(simd, heads, (packed, lengths), heads.size as usize, |head, _, _, out| head.forward(out))
+    for_each_head(simd, heads, (packed, lengths), heads.size as usize, |head, _, _, out| {
+        head.forward(out)
+    })
 }
 
-pub fn backward(simd: Simd, heads: HeadLayout, packed: &Tensor, lengths: &[i64], gradient: &Tensor) -> Tensor {
+pub fn backward(
+    simd: Simd,
+    heads: HeadLayout,
+    packed: &Tensor,
+    lengths: &[i64],
+    gradient: &Tensor,
+) -> Tensor {
     let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
     let gradient = matrix(gradient);
-    let by_head = for_each_head(simd, heads, (packed, lengths), 3 * size, |head, tokens, at, out| {
-        head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
-    });
+    let by_head =
+        for_each_head(simd, heads, (packed, lengths), 3 * size, |head, tokens, at, out| {
+            head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
+        });
     let by_head = values::<f32>(&by_head);
     simd.rows(
         (gradient.nrows(), (queries + 2 * keys) * size),
         #[inline(always)]
         |token, out| {
-            for (head, parts) in by_head[token * queries * 3 * size..].chunks_exact(3 * size).take(queries).enumerate()
+            for (head, parts) in by_head[token * queries * 3 * size..]
+                .chunks_exact(3 * size)
+                .take(queries)
+                .enumerate()
             {
                 let shared = queries + head / (queries / keys);
                 for (part, at) in parts.chunks_exact(size).zip([head, shared, shared + keys]) {

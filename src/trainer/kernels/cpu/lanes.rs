@@ -29,8 +29,14 @@ pub fn sigmoid(x: f32) -> f32 {
 
 /// Folds pairs of values into separate lanes, which a single running total would not allow.
 #[inline(always)]
-fn fold(left: &[f32], right: &[f32], start: f32, step: impl Fn(f32, f32, f32) -> f32) -> [f32; LANES] {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+fn fold(
+    left: &[f32],
+    right: &[f32],
+    start: f32,
+    step: impl Fn(f32, f32, f32) -> f32,
+) -> [f32; LANES] {
+    let ((left, left_rest), (right, right_rest)) =
+        (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
     let mut lanes = [start; LANES];
     for (left, right) in left.iter().zip(right) {
         for at in 0..LANES {
@@ -45,8 +51,9 @@ fn fold(left: &[f32], right: &[f32], start: f32, step: impl Fn(f32, f32, f32) ->
 
 #[inline(always)]
 fn merge(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
-    let eight: [f32; 8] =
-        std::array::from_fn(|at| join(join(lanes[at], lanes[at + 8]), join(lanes[at + 16], lanes[at + 24])));
+    let eight: [f32; 8] = std::array::from_fn(|at| {
+        join(join(lanes[at], lanes[at + 8]), join(lanes[at + 16], lanes[at + 24]))
+    });
     let four: [f32; 4] = std::array::from_fn(|at| join(eight[at], eight[at + 4]));
     join(join(four[0], four[2]), join(four[1], four[3]))
 }
@@ -99,7 +106,11 @@ mod tests {
     #[test]
     fn exp_is_as_close_as_it_says() {
         for x in (-6000..8800).map(|hundredths| hundredths as f32 / 100.0) {
-            assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 2.0 * f64::from(f32::EPSILON), "{x}");
+            assert!(
+                (f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs()
+                    < 2.0 * f64::from(f32::EPSILON),
+                "{x}"
+            );
         }
         assert!(exp(f32::NAN).is_nan() && exp(f32::NEG_INFINITY) == 0.0 && exp(1e9) > 1e38);
     }

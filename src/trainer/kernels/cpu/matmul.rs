@@ -41,7 +41,9 @@ impl Simd {
         for sum in sums {
             let mut first_column = 0;
             while first_column < sum.columns {
-                let share = (remaining / (2 * threads)).next_multiple_of(COLUMN_UNIT).clamp(MIN_COLUMNS, MAX_COLUMNS);
+                let share = (remaining / (2 * threads))
+                    .next_multiple_of(COLUMN_UNIT)
+                    .clamp(MIN_COLUMNS, MAX_COLUMNS);
                 let width = *widths.push_mut(share.min(sum.columns - first_column));
                 owners.push((sum, first_column));
                 (first_column, remaining) = (first_column + width, remaining - width);
@@ -56,25 +58,36 @@ impl Simd {
         })
     }
 
-    fn write_block<'a>(self, sum: &Sum, [top, first_column]: [usize; 2], out: Unwritten<'a>) -> ArrayViewMut2<'a, f32> {
+    fn write_block<'a>(
+        self,
+        sum: &Sum,
+        [top, first_column]: [usize; 2],
+        out: Unwritten<'a>,
+    ) -> ArrayViewMut2<'a, f32> {
         let (height, columns) = out.dim();
         // An adapter's rank would leave half of a wide panel empty.
-        let mut panels = Panels::new(Simd { is_wide: self.is_wide && columns.is_multiple_of(COLUMN_UNIT) });
+        let mut panels =
+            Panels::new(Simd { is_wide: self.is_wide && columns.is_multiple_of(COLUMN_UNIT) });
         // Fills the panels with a slab of the weight, and gives the columns of `left` that go with it.
         let unpack = |panels: &mut Panels, (term, first): (usize, usize)| {
             let Term { left, weight, is_transposed } = &sum.terms[term];
             let depth = MAX_DEPTH.min(left.ncols() - first);
             if *is_transposed {
-                let read = |column, run: &mut [f32]| weight((first_column + column) * left.ncols() + first, run);
+                let read = |column, run: &mut [f32]| {
+                    weight((first_column + column) * left.ncols() + first, run)
+                };
                 panels.fill_by_columns(depth, columns, read);
             } else {
-                panels.fill(depth, columns, |row, run| weight((first + row) * sum.columns + first_column, run));
+                panels.fill(depth, columns, |row, run| {
+                    weight((first + row) * sum.columns + first_column, run)
+                });
             }
             left.slice(s![top..top + height, first..first + depth])
         };
         let terms = sum.terms.iter().enumerate();
-        let mut slabs =
-            terms.flat_map(|(at, term)| (0..term.left.ncols()).step_by(MAX_DEPTH).map(move |first| (at, first)));
+        let mut slabs = terms.flat_map(|(at, term)| {
+            (0..term.left.ncols()).step_by(MAX_DEPTH).map(move |first| (at, first))
+        });
         let left = unpack(&mut panels, slabs.next().expect("a sum has a term"));
         let mut out = panels.write_product(left, out);
         for slab in slabs {

@@ -34,7 +34,9 @@ impl Simd {
     pub fn available() -> impl Iterator<Item = Simd> {
         let narrow = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
         let wide = narrow && is_x86_feature_detected!("avx512f");
-        [narrow.then_some(Simd { is_wide: false }), wide.then_some(Simd { is_wide: true })].into_iter().flatten()
+        [narrow.then_some(Simd { is_wide: false }), wide.then_some(Simd { is_wide: true })]
+            .into_iter()
+            .flatten()
     }
 
     pub fn name(self) -> &'static str {
@@ -53,7 +55,11 @@ impl Simd {
     }
 
     /// A new matrix. `fill` gets each row's number and its zeros, and should be `#[inline(always)]`.
-    pub fn rows(self, (count, width): (usize, usize), fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
+    pub fn rows(
+        self,
+        (count, width): (usize, usize),
+        fill: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Tensor {
         let per_task = FLOATS_PER_TASK.div_ceil(width);
         let write = |slots: &mut [MaybeUninit<f32>]| {
             in_parallel(slots.chunks_mut(per_task * width).enumerate(), |(task, slots)| {
@@ -101,7 +107,9 @@ fn blocks(
     let write_all = |slots: &mut [MaybeUninit<f32>]| {
         let whole = ArrayViewMut2::from_shape(shape, slots).expect("as many slots");
         let blocks = cut(whole, Axis(0), heights).enumerate().flat_map(|(down, band)| {
-            cut(band, Axis(1), widths).enumerate().map(move |(across, block)| ([down, across], block))
+            cut(band, Axis(1), widths)
+                .enumerate()
+                .map(move |(across, block)| ([down, across], block))
         });
         in_parallel(Vec::from_iter(blocks).into_iter(), |(place, block)| {
             let given = (block.as_ptr().cast(), block.dim());
@@ -119,7 +127,11 @@ fn zeroed(mut block: Unwritten) -> ArrayViewMut2<f32> {
     unsafe { block.assume_init() }
 }
 
-fn cut<'a, T>(whole: ArrayViewMut2<'a, T>, axis: Axis, sizes: &[usize]) -> impl Iterator<Item = ArrayViewMut2<'a, T>> {
+fn cut<'a, T>(
+    whole: ArrayViewMut2<'a, T>,
+    axis: Axis,
+    sizes: &[usize],
+) -> impl Iterator<Item = ArrayViewMut2<'a, T>> {
     sizes.iter().scan(Some(whole), move |rest, &size| {
         let (part, after) = rest.take()?.split_at(axis, size);
         *rest = Some(after);

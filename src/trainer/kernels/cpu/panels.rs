@@ -37,7 +37,12 @@ impl Panels {
     }
 
     /// Gives the panels and `run_floats` of room, both with any content.
-    fn reshape(&mut self, depth: usize, columns: usize, run_floats: usize) -> (&mut [f32], &mut [f32]) {
+    fn reshape(
+        &mut self,
+        depth: usize,
+        columns: usize,
+        run_floats: usize,
+    ) -> (&mut [f32], &mut [f32]) {
         let width = self.simd.panel_width();
         self.panel_size = depth.next_multiple_of(8) * width;
         let size = self.panel_size * columns.div_ceil(width);
@@ -64,7 +69,8 @@ impl Panels {
                     read(row, &mut run[..columns]);
                     for (at, part) in run.as_chunks::<16>().0.iter().enumerate() {
                         let (panel, within) = if simd.is_wide { (at / 2, at % 2) } else { (at, 0) };
-                        panels[panel * panel_size + row * width + within * 16..][..16].copy_from_slice(part);
+                        panels[panel * panel_size + row * width + within * 16..][..16]
+                            .copy_from_slice(part);
                     }
                 }
             },
@@ -72,7 +78,12 @@ impl Panels {
     }
 
     /// `read` gives the numbered column.
-    pub fn fill_by_columns(&mut self, depth: usize, columns: usize, read: impl Fn(usize, &mut [f32])) {
+    pub fn fill_by_columns(
+        &mut self,
+        depth: usize,
+        columns: usize,
+        read: impl Fn(usize, &mut [f32]),
+    ) {
         let (simd, width, padded) = (self.simd, self.simd.panel_width(), depth.next_multiple_of(8));
         let (panels, runs) = self.reshape(depth, columns, 8 * padded);
         simd.vectorize(
@@ -80,11 +91,18 @@ impl Panels {
             || {
                 for first in (0..columns.next_multiple_of(width)).step_by(8) {
                     for (run, column) in runs.chunks_exact_mut(padded).zip(first..) {
-                        if column < columns { read(column, &mut run[..depth]) } else { run.fill(0.0) }
+                        if column < columns {
+                            read(column, &mut run[..depth])
+                        } else {
+                            run.fill(0.0)
+                        }
                     }
-                    let (eights, panel) = (runs.as_chunks::<8>().0, &mut panels[first / width * padded * width..]);
-                    for (at, rows) in panel.chunks_exact_mut(8 * width).take(padded / 8).enumerate() {
-                        let square = simd.transpose(std::array::from_fn(|run| eights[run * (padded / 8) + at]));
+                    let (eights, panel) =
+                        (runs.as_chunks::<8>().0, &mut panels[first / width * padded * width..]);
+                    for (at, rows) in panel.chunks_exact_mut(8 * width).take(padded / 8).enumerate()
+                    {
+                        let square = simd
+                            .transpose(std::array::from_fn(|run| eights[run * (padded / 8) + at]));
                         for (row, values) in square.iter().enumerate() {
                             rows[row * width + first % width..][..8].copy_from_slice(values);
                         }
@@ -98,9 +116,13 @@ impl Panels {
     pub fn copy(&mut self, matrix: ArrayView2<f32>) {
         let (depth, columns) = matrix.dim();
         if matrix.row(0).is_standard_layout() {
-            self.fill(depth, columns, |at, run| run.copy_from_slice(matrix.row(at).as_slice().expect("as the first")));
+            self.fill(depth, columns, |at, run| {
+                run.copy_from_slice(matrix.row(at).as_slice().expect("as the first"))
+            });
         } else {
-            let read = |at, run: &mut [f32]| run.copy_from_slice(matrix.column(at).as_slice().expect("its columns"));
+            let read = |at, run: &mut [f32]| {
+                run.copy_from_slice(matrix.column(at).as_slice().expect("its columns"))
+            };
             self.fill_by_columns(depth, columns, read);
         }
     }
@@ -112,7 +134,11 @@ impl Panels {
     }
 
     /// `out = left · self`, likewise.
-    pub fn write_product<'a>(&self, left: ArrayView2<f32>, mut out: Unwritten<'a>) -> ArrayViewMut2<'a, f32> {
+    pub fn write_product<'a>(
+        &self,
+        left: ArrayView2<f32>,
+        mut out: Unwritten<'a>,
+    ) -> ArrayViewMut2<'a, f32> {
         // SAFETY: the view is exclusive, and the tiles write all of it.
         unsafe {
             self.simd.multiply_tiles(left, self.contents(), out.raw_view_mut().cast(), false);

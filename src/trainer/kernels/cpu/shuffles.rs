@@ -26,7 +26,8 @@ impl Simd {
             macro_rules! by_halves {
                 ($a:ident, $b:ident, $c:ident, $d:ident) => {{
                     let (low, high) = (_mm256_unpacklo_ps($a, $c), _mm256_unpackhi_ps($a, $c));
-                    let (next_low, next_high) = (_mm256_unpacklo_ps($b, $d), _mm256_unpackhi_ps($b, $d));
+                    let (next_low, next_high) =
+                        (_mm256_unpacklo_ps($b, $d), _mm256_unpackhi_ps($b, $d));
                     [
                         _mm256_unpacklo_ps(low, next_low),
                         _mm256_unpackhi_ps(low, next_low),
@@ -54,7 +55,8 @@ impl Simd {
             let shifts = _mm256_setr_epi32(4, 0, 12, 8, 20, 16, 28, 24);
             let codes = _mm256_srlv_epi32(_mm256_set1_epi32(i32::from_le_bytes(bytes)), shifts);
             let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes));
-            let (low, high) = (_mm256_permutevar8x32_ps(low, codes), _mm256_permutevar8x32_ps(high, codes));
+            let (low, high) =
+                (_mm256_permutevar8x32_ps(low, codes), _mm256_permutevar8x32_ps(high, codes));
             transmute::<__m256, Eight>(_mm256_blendv_ps(low, high, is_high))
         }
     }

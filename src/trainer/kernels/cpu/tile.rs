@@ -31,9 +31,12 @@ macro_rules! tiles {
             /// # Safety
             /// `left` must span `HEIGHT` rows as deep as the panel, and `out` as many rows of two vectors.
             #[target_feature(enable = $features)]
-            unsafe fn add<const HEIGHT: usize>(Tile { mut left, left_steps, panel, out, out_step, adds }: Tile) {
-                let place =
-                    |row: usize, half: usize| out.wrapping_offset(row as isize * out_step).wrapping_add(half * $lanes);
+            unsafe fn add<const HEIGHT: usize>(
+                Tile { mut left, left_steps, panel, out, out_step, adds }: Tile,
+            ) {
+                let place = |row: usize, half: usize| {
+                    out.wrapping_offset(row as isize * out_step).wrapping_add(half * $lanes)
+                };
                 for row in 0..HEIGHT {
                     _mm_prefetch::<_MM_HINT_T0>(place(row, 0).cast());
                     _mm_prefetch::<_MM_HINT_T0>(place(row, 1).cast());
@@ -45,13 +48,17 @@ macro_rules! tiles {
                         let right = [$load(pair.as_ptr()), $load(pair.as_ptr().add($lanes))];
                         for (row, sums) in sums.iter_mut().enumerate() {
                             let factor = $splat(*left.offset(row as isize * left_steps[0]));
-                            *sums = [$fma(factor, right[0], sums[0]), $fma(factor, right[1], sums[1])];
+                            *sums =
+                                [$fma(factor, right[0], sums[0]), $fma(factor, right[1], sums[1])];
                         }
                         left = left.wrapping_offset(left_steps[1]);
                     }
                     for (row, sums) in sums.into_iter().enumerate() {
                         for (half, sum) in sums.into_iter().enumerate() {
-                            $store(place(row, half), if adds { $add($load(place(row, half)), sum) } else { sum });
+                            $store(
+                                place(row, half),
+                                if adds { $add($load(place(row, half)), sum) } else { sum },
+                            );
                         }
                     }
                 }
@@ -63,7 +70,8 @@ macro_rules! tiles {
 
             #[target_feature(enable = $features)]
             pub(super) fn spin(rounds: usize) {
-                let (mut sums, factor) = (black_box([$splat(1.0); 2 * ROWS]), black_box($splat(0.5)));
+                let (mut sums, factor) =
+                    (black_box([$splat(1.0); 2 * ROWS]), black_box($splat(0.5)));
                 for _ in 0..rounds {
                     for sum in &mut sums {
                         *sum = $fma(*sum, factor, factor);
@@ -75,8 +83,26 @@ macro_rules! tiles {
     };
 }
 
-tiles!(narrow, "avx2,fma", 8, _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_fmadd_ps, _mm256_add_ps);
-tiles!(wide, "avx512f", 16, _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_fmadd_ps, _mm512_add_ps);
+tiles!(
+    narrow,
+    "avx2,fma",
+    8,
+    _mm256_set1_ps,
+    _mm256_loadu_ps,
+    _mm256_storeu_ps,
+    _mm256_fmadd_ps,
+    _mm256_add_ps
+);
+tiles!(
+    wide,
+    "avx512f",
+    16,
+    _mm512_set1_ps,
+    _mm512_loadu_ps,
+    _mm512_storeu_ps,
+    _mm512_fmadd_ps,
+    _mm512_add_ps
+);
 
 impl Simd {
     /// The columns of one panel.
@@ -107,10 +133,15 @@ impl Simd {
             for index in 0..panels {
                 // The next rows are too short for the processor to see them coming.
                 if left_steps[1] == 1 {
-                    prefetch(left.wrapping_add(index * lines_per_panel * CACHE_LINE), left_steps[0], lines_per_panel);
+                    prefetch(
+                        left.wrapping_add(index * lines_per_panel * CACHE_LINE),
+                        left_steps[0],
+                        lines_per_panel,
+                    );
                 }
                 let (panel, first) = (&right[index * panel_size..][..depth * width], index * width);
-                let out = out.as_mut_ptr().wrapping_offset(top as isize * out_step).wrapping_add(first);
+                let out =
+                    out.as_mut_ptr().wrapping_offset(top as isize * out_step).wrapping_add(first);
                 let tile = Tile { left, left_steps, panel, out, out_step, adds };
                 if first + width <= columns {
                     // SAFETY: `self` proves the features, and these rows and columns lie inside the two views.

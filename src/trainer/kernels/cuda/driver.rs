@@ -51,12 +51,16 @@ fn check(status: c_int, action: &str) -> Result<()> {
 
 impl Modules {
     pub fn load(gpu: usize) -> Result<Modules> {
-        let (card, nvrtc) = (describe_gpu(gpu).context("the driver does not know this card")?, Nvrtc::open()?);
+        let (card, nvrtc) =
+            (describe_gpu(gpu).context("the driver does not know this card")?, Nvrtc::open()?);
         // SAFETY: the signatures are those of cuda.h, and the functions are kept with their library.
         let mut modules = unsafe {
             let (driver, mut device, mut context) = (Library::new("libcuda.so.1")?, 0, null_mut());
-            let get = driver.get::<unsafe extern "C" fn(&mut c_int, c_int) -> c_int>("cuDeviceGet")?;
-            let retain = driver.get::<unsafe extern "C" fn(&mut Handle, c_int) -> c_int>("cuDevicePrimaryCtxRetain")?;
+            let get =
+                driver.get::<unsafe extern "C" fn(&mut c_int, c_int) -> c_int>("cuDeviceGet")?;
+            let retain = driver.get::<unsafe extern "C" fn(&mut Handle, c_int) -> c_int>(
+                "cuDevicePrimaryCtxRetain",
+            )?;
             check(get(&mut device, gpu as c_int), "cuDeviceGet")?;
             check(retain(&mut context, device), "cuDevicePrimaryCtxRetain")?;
             Modules {
@@ -81,13 +85,16 @@ impl Modules {
         type GetFunction = unsafe extern "C" fn(&mut Handle, Handle, *const c_char) -> c_int;
         // SAFETY: the signatures are those of cuda.h, and the driver copies the code.
         unsafe {
-            let load = self.driver.get::<unsafe extern "C" fn(&mut Handle, *const u8) -> c_int>("cuModuleLoadData")?;
+            let load = self
+                .driver
+                .get::<unsafe extern "C" fn(&mut Handle, *const u8) -> c_int>("cuModuleLoadData")?;
             let get = self.driver.get::<GetFunction>("cuModuleGetFunction")?;
             let mut module = null_mut();
             check(load(&mut module, code.as_ptr()), "cuModuleLoadData")?;
             let function = |name: &str| {
                 let mut function = null_mut();
-                check(get(&mut function, module, CString::new(name)?.as_ptr()), name).map(|()| function)
+                check(get(&mut function, module, CString::new(name)?.as_ptr()), name)
+                    .map(|()| function)
             };
             kernel_names().map(function).collect()
         }
@@ -112,7 +119,19 @@ impl Launcher for Modules {
         let (function, stream) = (self.functions[&(name, kind)], current_stream(self.gpu));
         // SAFETY: the caller vouches for the arguments. libtorch frees a tensor for reuse only in this stream's order.
         let launch = || unsafe {
-            (self.launch)(function, blocks as c_uint, 1, 1, THREADS, 1, 1, 0, stream, arguments.as_ptr(), null_mut())
+            (self.launch)(
+                function,
+                blocks as c_uint,
+                1,
+                1,
+                THREADS,
+                1,
+                1,
+                0,
+                stream,
+                arguments.as_ptr(),
+                null_mut(),
+            )
         };
         // As tch reports libtorch's errors.
         self.in_context(|| check(launch(), name)).unwrap_or_else(|error| panic!("{error}"));

@@ -14,14 +14,22 @@ struct Emulator(Vec<(Kind, Library)>);
 /// `edit` may change the source first.
 pub fn emulate(edit: impl FnOnce(&str) -> String) -> Cuda {
     let folder = tempfile::tempdir().unwrap();
-    let (source, exports) = (folder.path().join("kernels.cpp"), kernel_names().map(|name| format!("EXPORT({name})\n")));
-    std::fs::write(&source, include_str!("emulator.cpp").to_owned() + &edit(SOURCE) + &String::from_iter(exports))
-        .unwrap();
+    let (source, exports) =
+        (folder.path().join("kernels.cpp"), kernel_names().map(|name| format!("EXPORT({name})\n")));
+    std::fs::write(
+        &source,
+        include_str!("emulator.cpp").to_owned() + &edit(SOURCE) + &String::from_iter(exports),
+    )
+    .unwrap();
     let build = |(kind, element): (Kind, &str)| {
         let library = folder.path().join(format!("{element}.so"));
-        let flags = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-mf16c", "-fno-gnu-unique", "-o"];
-        let status =
-            Command::new("c++").arg(format!("-DELEMENT={element}")).args(flags).args([&library, &source]).status();
+        let flags =
+            ["-std=c++17", "-shared", "-fPIC", "-pthread", "-mf16c", "-fno-gnu-unique", "-o"];
+        let status = Command::new("c++")
+            .arg(format!("-DELEMENT={element}"))
+            .args(flags)
+            .args([&library, &source])
+            .status();
         assert!(status.unwrap().success());
         // SAFETY: it was just built, and runs nothing as it loads.
         (kind, unsafe { Library::new(library) }.unwrap())

@@ -15,7 +15,8 @@ use super::Kernel;
 
 const SOURCE: &str = include_str!("kernels.cu");
 /// What the source calls each kind.
-const ELEMENTS: [(Kind, &str); 3] = [(Kind::Float, "float"), (Kind::BFloat16, "BFloat16"), (Kind::Half, "Half")];
+const ELEMENTS: [(Kind, &str); 3] =
+    [(Kind::Float, "float"), (Kind::BFloat16, "BFloat16"), (Kind::Half, "Half")];
 
 fn kernel_names() -> impl Iterator<Item = &'static str> {
     SOURCE.lines().filter_map(|line| Some(line.strip_prefix("KERNEL ")?.split_once('(')?.0))
@@ -81,7 +82,9 @@ impl Argument for f32 {
 
 impl Argument for [f32; 16] {
     fn words(&self) -> [u64; 8] {
-        std::array::from_fn(|at| u64::from(self[2 * at].to_bits()) | u64::from(self[2 * at + 1].to_bits()) << 32)
+        std::array::from_fn(|at| {
+            u64::from(self[2 * at].to_bits()) | u64::from(self[2 * at + 1].to_bits()) << 32
+        })
     }
 }
 
@@ -105,7 +108,12 @@ impl Cuda {
 
     /// Queues the kernel on libtorch's stream, and does not wait.
     pub(super) fn launch(self, name: &str, kind: Kind, blocks: usize, arguments: &[&dyn Argument]) {
-        assert!(arguments.iter().flat_map(|argument| argument.device()).all(|device| device == self.launcher.device()));
+        assert!(
+            arguments
+                .iter()
+                .flat_map(|argument| argument.device())
+                .all(|device| device == self.launcher.device())
+        );
         let values = Vec::from_iter(arguments.iter().map(|argument| argument.words()));
         let addresses = Vec::from_iter(values.iter().map(|words| words.as_ptr().cast()));
         // SAFETY: only the kernels' own modules call this, with sizes and `kind` taken from the tensors that they

@@ -31,39 +31,61 @@ fn find(folder: &Path, is_wanted: fn(&str) -> bool) -> Option<PathBuf> {
 impl Nvrtc {
     /// Looks beside libtorch, then along `LD_LIBRARY_PATH`.
     pub fn open() -> Result<Nvrtc> {
-        let (own, path) =
-            (libtorch_folder().unwrap_or_default(), std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default());
-        let mut folders = FOLDERS.iter().map(|folder| own.join(folder)).chain(std::env::split_paths(&path));
+        let (own, path) = (
+            libtorch_folder().unwrap_or_default(),
+            std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
+        );
+        let mut folders =
+            FOLDERS.iter().map(|folder| own.join(folder)).chain(std::env::split_paths(&path));
         let in_folder = |folder: PathBuf| {
-            let library = find(&folder, |name| name.starts_with("libnvrtc") && !name.contains("builtins"))?;
+            let library =
+                find(&folder, |name| name.starts_with("libnvrtc") && !name.contains("builtins"))?;
             Some((library, find(&folder, |name| name.starts_with("libnvrtc-builtins"))?))
         };
-        let (library, builtins) = folders.find_map(in_folder).context("libnvrtc.so was not found")?;
+        let (library, builtins) =
+            folders.find_map(in_folder).context("libnvrtc.so was not found")?;
         // SAFETY: NVIDIA's libraries ask nothing of those who load them.
         unsafe { Ok(Nvrtc { _builtins: Library::new(builtins)?, library: Library::new(library)? }) }
     }
 
     /// Machine code for a card of this compute capability, such as 90.
     pub fn compile(&self, element: &str, capability: u32) -> Result<Vec<u8>> {
-        let options = [format!("-DELEMENT={element}"), format!("--gpu-architecture=sm_{capability}")];
+        let options =
+            [format!("-DELEMENT={element}"), format!("--gpu-architecture=sm_{capability}")];
         let options = options.map(|option| CString::new(option).expect("it has no zero"));
-        let (options, source) = (options.each_ref().map(|option| option.as_ptr()), CString::new(SOURCE)?);
-        type Create =
-            unsafe extern "C" fn(&mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int;
+        let (options, source) =
+            (options.each_ref().map(|option| option.as_ptr()), CString::new(SOURCE)?);
+        type Create = unsafe extern "C" fn(
+            &mut Program,
+            *const c_char,
+            *const c_char,
+            c_int,
+            Strings,
+            Strings,
+        ) -> c_int;
         // SAFETY: the signatures are those of nvrtc.h, the strings outlive the calls, and the program is destroyed last.
         unsafe {
             let create = self.library.get::<Create>("nvrtcCreateProgram")?;
             let compile =
-                self.library.get::<unsafe extern "C" fn(Program, c_int, Strings) -> c_int>("nvrtcCompileProgram")?;
-            let destroy = self.library.get::<unsafe extern "C" fn(&mut Program) -> c_int>("nvrtcDestroyProgram")?;
+                self.library.get::<unsafe extern "C" fn(Program, c_int, Strings) -> c_int>(
+                    "nvrtcCompileProgram",
+                )?;
+            let destroy = self
+                .library
+                .get::<unsafe extern "C" fn(&mut Program) -> c_int>("nvrtcDestroyProgram")?;
             let mut program = null_mut();
-            let status = create(&mut program, source.as_ptr(), c"kernels.cu".as_ptr(), 0, null(), null());
+            let status =
+                create(&mut program, source.as_ptr(), c"kernels.cu".as_ptr(), 0, null(), null());
             ensure!(status == 0, "NVRTC error {status}");
             let status = compile(program, options.len() as c_int, options.as_ptr());
             let output = self.fetch(program, if status == 0 { "CUBIN" } else { "ProgramLog" });
             destroy(&mut program);
             let output = output?;
-            ensure!(status == 0, "NVRTC error {status}: {}", CStr::from_bytes_until_nul(&output)?.to_string_lossy());
+            ensure!(
+                status == 0,
+                "NVRTC error {status}: {}",
+                CStr::from_bytes_until_nul(&output)?.to_string_lossy()
+            );
             Ok(output)
         }
     }
@@ -73,11 +95,12 @@ impl Nvrtc {
     unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>> {
         // SAFETY: the signatures are those of nvrtc.h, and the buffer has the size that NVRTC asks for.
         unsafe {
-            let size_of = self
-                .library
-                .get::<unsafe extern "C" fn(Program, &mut usize) -> c_int>(format!("nvrtcGet{what}Size"))?;
-            let copy =
-                self.library.get::<unsafe extern "C" fn(Program, *mut u8) -> c_int>(format!("nvrtcGet{what}"))?;
+            let size_of = self.library.get::<unsafe extern "C" fn(Program, &mut usize) -> c_int>(
+                format!("nvrtcGet{what}Size"),
+            )?;
+            let copy = self.library.get::<unsafe extern "C" fn(Program, *mut u8) -> c_int>(
+                format!("nvrtcGet{what}"),
+            )?;
             let mut size = 0;
             ensure!(size_of(program, &mut size) == 0, "NVRTC gave no {what}");
             let mut bytes = vec![0; size];
@@ -98,8 +121,12 @@ mod tests {
         for ((_, element), capability) in
             ELEMENTS.into_iter().flat_map(|element| [75, 90, 120].map(|card| (element, card)))
         {
-            let code = String::from_utf8_lossy(&nvrtc.compile(element, capability).unwrap()).into_owned();
-            assert_eq!(kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(), 11);
+            let code =
+                String::from_utf8_lossy(&nvrtc.compile(element, capability).unwrap()).into_owned();
+            assert_eq!(
+                kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(),
+                11
+            );
         }
         assert!(nvrtc.compile("Unknown", 90).unwrap_err().to_string().contains("Unknown"));
     }

@@ -31,8 +31,14 @@ impl Loader<'_> {
         let &vision::Conv { inputs, outputs, window, has_bias, .. } = layer;
         // The first layer is small, and everything else sees the image through it.
         let is_searched = !is_first || self.loading.params.slb.slb_recipe == Recipe::Classic;
-        let weight = self.image_weight(&[outputs, inputs, window.size, window.size], is_searched)?;
-        Ok(Conv { weight, bias: self.bias(has_bias, outputs)?, window, compute: self.precision().dense })
+        let weight =
+            self.image_weight(&[outputs, inputs, window.size, window.size], is_searched)?;
+        Ok(Conv {
+            weight,
+            bias: self.bias(has_bias, outputs)?,
+            window,
+            compute: self.precision().dense,
+        })
     }
 
     pub fn image_linear(&self, layer: &vision::Linear) -> Result<Linear> {
@@ -41,7 +47,10 @@ impl Loader<'_> {
             return self.linear(inputs, outputs, has_bias);
         }
         // Levels with no scale need a BatchNorm after them.
-        let weight = self.image_weight(&[outputs, inputs], self.loading.params.slb.slb_recipe == Recipe::Tuned)?;
+        let weight = self.image_weight(
+            &[outputs, inputs],
+            self.loading.params.slb.slb_recipe == Recipe::Tuned,
+        )?;
         Ok(Linear { weight, bias: self.bias(has_bias, outputs)?, lora: None })
     }
 
@@ -51,14 +60,21 @@ impl Loader<'_> {
             let place = self.at(name);
             match (is_kept, &self.loading.adapter) {
                 (true, Some(_)) => place.adapter_part(place.draw(shape, fresh)),
-                (true, None) => Ok(place.trainable(&self.loading.weights.read(&place.path, shape)?)),
+                (true, None) => {
+                    Ok(place.trainable(&self.loading.weights.read(&place.path, shape)?))
+                }
                 (false, _) => Ok(place.trainable(&place.draw(shape, fresh))),
             }
         };
         let deviation = (3.0 * layer.inputs as f64).powf(-0.5);
         let tensor = part("weight", &[layer.outputs, layer.inputs], Fresh::Normal { deviation })?;
-        let weight = Weight::Trainable { tensor, inputs_first: false, compute: self.precision().dense };
-        Ok(Linear { weight, bias: Some(part("bias", &[layer.outputs], Fresh::Constant(0.0))?), lora: None })
+        let weight =
+            Weight::Trainable { tensor, inputs_first: false, compute: self.precision().dense };
+        Ok(Linear {
+            weight,
+            bias: Some(part("bias", &[layer.outputs], Fresh::Constant(0.0))?),
+            lora: None,
+        })
     }
 
     pub fn batch_norm(&self, features: i64, gain: f64) -> Result<BatchNorm> {
@@ -85,7 +101,9 @@ impl Loader<'_> {
         let quantizer = |name: &str| -> Result<_> {
             let place = self.at(name);
             let state = match annealing {
-                Some(_) => params.slb.enable_act_quant.then(|| place.draw(&[3], Fresh::Constant(0.0))),
+                Some(_) => {
+                    params.slb.enable_act_quant.then(|| place.draw(&[3], Fresh::Constant(0.0)))
+                }
                 None => weights.optional(&place.path)?,
             };
             let delay = annealing.map_or(0, |annealing| annealing.activation_delay);
@@ -98,7 +116,8 @@ impl Loader<'_> {
         let Loading { weights, params, annealing, .. } = self.loading;
         let (bits, compute) = (params.quantization.quant_bits, self.precision().dense);
         if weights.optional(&self.at("codes").path)?.is_some() {
-            let codes = weights.read(&self.at("codes").path, &[Levels::packed_length(shape, bits)])?;
+            let codes =
+                weights.read(&self.at("codes").path, &[Levels::packed_length(shape, bits)])?;
             return Ok(Weight::SlbPacked(Levels::unpacked(
                 codes,
                 weights.optional(&self.at("scales").path)?,
@@ -106,8 +125,15 @@ impl Loader<'_> {
                 shape,
             )));
         }
-        if let Some(annealing) = annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path)) {
-            return Ok(Weight::Slb(SlbWeight { search: self.at("weight").search(shape)?, bits, annealing, compute }));
+        if let Some(annealing) =
+            annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path))
+        {
+            return Ok(Weight::Slb(SlbWeight {
+                search: self.at("weight").search(shape)?,
+                bits,
+                annealing,
+                compute,
+            }));
         }
         let tensor = self.at("weight").parameter(shape, he(shape))?;
         Ok(match tensor.requires_grad() {
@@ -125,18 +151,22 @@ impl Loader<'_> {
                 weight: self.trainable(&start),
                 reach: self.draw(&[], Fresh::Constant(SlbParameters::usual_reach(bits))),
             },
-            (Recipe::Tuned, false) => {
-                SlbParameters::Tied { weight: self.trainable(&start), reach: SlbParameters::best_reach(&start, bits) }
-            }
+            (Recipe::Tuned, false) => SlbParameters::Tied {
+                weight: self.trainable(&start),
+                reach: SlbParameters::best_reach(&start, bits),
+            },
             (Recipe::Classic, true) => {
                 // He's rule by the outputs, with the levels counted among them.
                 let shape = [&[1 << bits], shape].concat();
-                let deviation = (2.0 * shape[2] as f64 / shape.iter().product::<i64>() as f64).sqrt();
-                SlbParameters::Free { logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })) }
+                let deviation =
+                    (2.0 * shape[2] as f64 / shape.iter().product::<i64>() as f64).sqrt();
+                SlbParameters::Free {
+                    logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })),
+                }
             }
-            (Recipe::Classic, false) => {
-                SlbParameters::Free { logits: self.trainable(&SlbParameters::logits_near(&start, bits)) }
-            }
+            (Recipe::Classic, false) => SlbParameters::Free {
+                logits: self.trainable(&SlbParameters::logits_near(&start, bits)),
+            },
         })
     }
 
@@ -170,8 +200,12 @@ impl Loader<'_> {
     fn draw(&self, shape: &[i64], fresh: Fresh) -> Tensor {
         let stream = random::stream(self.loading.params.job.seed.into(), &self.path, 0);
         match fresh {
-            Fresh::Constant(value) => Tensor::full(shape, value, (Kind::Float, self.context().device)),
-            Fresh::Normal { deviation } => tensor_io::normal(shape, deviation, stream).to(self.context().device),
+            Fresh::Constant(value) => {
+                Tensor::full(shape, value, (Kind::Float, self.context().device))
+            }
+            Fresh::Normal { deviation } => {
+                tensor_io::normal(shape, deviation, stream).to(self.context().device)
+            }
         }
     }
 }

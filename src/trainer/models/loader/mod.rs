@@ -46,7 +46,9 @@ impl<'a> Loading<'a> {
         on_progress: OnProgress<'a>,
     ) -> Result<Loading<'a>> {
         let open_adapter = |adapter: &Adapter| {
-            WeightFiles::open(&[adapter.folder.join(ADAPTER_WEIGHTS)], context.device, &|_, _| Ok(()))
+            WeightFiles::open(&[adapter.folder.join(ADAPTER_WEIGHTS)], context.device, &|_, _| {
+                Ok(())
+            })
         };
         Ok(Loading {
             weights: WeightFiles::open(weight_files, context.device, on_progress)?,
@@ -74,7 +76,8 @@ impl<'a> Loader<'a> {
     }
 
     pub fn at(&self, name: impl std::fmt::Display) -> Loader<'a> {
-        let path = if self.path.is_empty() { name.to_string() } else { format!("{}.{name}", self.path) };
+        let path =
+            if self.path.is_empty() { name.to_string() } else { format!("{}.{name}", self.path) };
         Loader { loading: self.loading, path }
     }
 
@@ -91,7 +94,12 @@ impl<'a> Loader<'a> {
     }
 
     pub fn rms_norm(&self, features: i64, eps: f64) -> Result<Norm> {
-        Ok(Norm { weight: self.at("weight").vector(features)?, bias: None, eps, kernels: self.context().kernels })
+        Ok(Norm {
+            weight: self.at("weight").vector(features)?,
+            bias: None,
+            eps,
+            kernels: self.context().kernels,
+        })
     }
 
     pub fn layer_norm(&self, features: i64, eps: f64) -> Result<Norm> {
@@ -107,7 +115,9 @@ impl<'a> Loader<'a> {
         let (tensor, compute) = (embedding.shallow_clone(), self.precision().dense);
         match tied {
             false => self.weight(embedding.size()[1], embedding.size()[0], false),
-            true if tensor.requires_grad() => Ok(Weight::Trainable { tensor, inputs_first: false, compute }),
+            true if tensor.requires_grad() => {
+                Ok(Weight::Trainable { tensor, inputs_first: false, compute })
+            }
             true => Ok(Weight::Frozen(Rc::new(Dense { weight: tensor, compute }))),
         }
     }
@@ -117,23 +127,39 @@ impl<'a> Loader<'a> {
     }
 
     /// It always trains. With `is_kept`, it starts as the adapter or else the model has it, if either has one of this shape.
-    pub fn task_head(&self, [inputs, outputs]: [i64; 2], has_bias: bool, is_kept: bool) -> Result<Linear> {
+    pub fn task_head(
+        &self,
+        [inputs, outputs]: [i64; 2],
+        has_bias: bool,
+        is_kept: bool,
+    ) -> Result<Linear> {
         let part = |name: &str, shape: &[i64], deviation: f64| {
             let (place, Loading { adapter, weights, params, .. }) = (self.at(name), self.loading);
-            let beside_adapter =
-                adapter.as_ref().map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", place.path)));
+            let beside_adapter = adapter
+                .as_ref()
+                .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", place.path)));
             let stored = beside_adapter
                 .transpose()?
                 .flatten()
                 .map_or_else(|| weights.optional(&place.path), |own| Ok(Some(own)))?;
-            let fresh = || tensor_io::normal(shape, deviation, random::stream(params.job.seed.into(), &place.path, 0));
-            anyhow::Ok(
-                place.trainable(&stored.filter(|stored| is_kept && stored.size() == shape).unwrap_or_else(fresh)),
-            )
+            let fresh = || {
+                tensor_io::normal(
+                    shape,
+                    deviation,
+                    random::stream(params.job.seed.into(), &place.path, 0),
+                )
+            };
+            anyhow::Ok(place.trainable(
+                &stored.filter(|stored| is_kept && stored.size() == shape).unwrap_or_else(fresh),
+            ))
         };
         let (tensor, compute) = (part("weight", &[outputs, inputs], 0.02)?, self.precision().dense);
         let bias = has_bias.then(|| part("bias", &[outputs], 0.0)).transpose()?;
-        Ok(Linear { weight: Weight::Trainable { tensor, inputs_first: false, compute }, bias, lora: None })
+        Ok(Linear {
+            weight: Weight::Trainable { tensor, inputs_first: false, compute },
+            bias,
+            lora: None,
+        })
     }
 
     /// GPT-2's name for a linear layer that is stored inputs first.
@@ -148,7 +174,11 @@ impl<'a> Loader<'a> {
             }
             _ => None,
         };
-        Ok(Linear { weight, lora, bias: has_bias.then(|| self.at("bias").vector(outputs)).transpose()? })
+        Ok(Linear {
+            weight,
+            lora,
+            bias: has_bias.then(|| self.at("bias").vector(outputs)).transpose()?,
+        })
     }
 
     fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {
@@ -162,13 +192,20 @@ impl<'a> Loader<'a> {
                 compute: precision.dense,
             });
         }
-        let frozen = match quant::restore(weights, &self.path, [outputs, inputs], settings, precision.quantized)? {
+        let frozen = match quant::restore(
+            weights,
+            &self.path,
+            [outputs, inputs],
+            settings,
+            precision.quantized,
+        )? {
             Some(stored) => stored,
             None => {
                 let weight = weights.read(&self.at("weight").path, &shape)?;
                 let weight = if inputs_first { weight.tr().contiguous() } else { weight };
                 let quantize = || quant::quantize(&weight, settings, precision.quantized);
-                let quantized = (!already_quantized && !settings.skips(&self.path)).then(quantize).flatten();
+                let quantized =
+                    (!already_quantized && !settings.skips(&self.path)).then(quantize).flatten();
                 quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
             }
         };
@@ -187,17 +224,21 @@ impl<'a> Loader<'a> {
                 (inputs as f32).powf(-0.5),
                 stream,
             ))?,
-            up: self
-                .at("lora_B.weight")
-                .adapter_part(Tensor::zeros([outputs, rank], (Kind::Float, self.context().device)))?,
+            up: self.at("lora_B.weight").adapter_part(Tensor::zeros(
+                [outputs, rank],
+                (Kind::Float, self.context().device),
+            ))?,
             magnitude: None,
             base: Rc::clone(base),
-            scale: tuning.lora_alpha / if tuning.use_rslora { (rank as f64).sqrt() } else { rank as f64 },
+            scale: tuning.lora_alpha
+                / if tuning.use_rslora { (rank as f64).sqrt() } else { rank as f64 },
             dropout: tuning.lora_dropout,
             compute: self.precision().dense,
         };
-        lora.magnitude =
-            tuning.use_dora.then(|| self.at("lora_magnitude_vector").adapter_part(lora.row_lengths())).transpose()?;
+        lora.magnitude = tuning
+            .use_dora
+            .then(|| self.at("lora_magnitude_vector").adapter_part(lora.row_lengths()))
+            .transpose()?;
         Ok(lora)
     }
 
@@ -224,7 +265,8 @@ impl<'a> Loader<'a> {
     }
 
     fn trainable(&self, initial: &Tensor) -> Tensor {
-        let tensor = initial.to(self.context().device).to_kind(Kind::Float).detach().set_requires_grad(true);
+        let tensor =
+            initial.to(self.context().device).to_kind(Kind::Float).detach().set_requires_grad(true);
         self.count_kept(bytes_of(&tensor));
         self.loading.parameters.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
         tensor

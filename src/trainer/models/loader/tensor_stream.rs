@@ -57,9 +57,18 @@ pub struct TensorStream<'a> {
 }
 
 impl<'a> TensorStream<'a> {
-    pub fn open(tensor_sources: &TensorSources, params: &'a Params, context: Context) -> Result<TensorStream<'a>> {
-        let loading =
-            Loading::open(&tensor_sources.files, tensor_sources.adapter.as_ref(), params, context, &|_, _| Ok(()))?;
+    pub fn open(
+        tensor_sources: &TensorSources,
+        params: &'a Params,
+        context: Context,
+    ) -> Result<TensorStream<'a>> {
+        let loading = Loading::open(
+            &tensor_sources.files,
+            tensor_sources.adapter.as_ref(),
+            params,
+            context,
+            &|_, _| Ok(()),
+        )?;
         let matrix_named = |name: &str| {
             tensor_sources
                 .matrices
@@ -73,24 +82,41 @@ impl<'a> TensorStream<'a> {
             .matrices
             .first()
             .map_or(String::new(), |matrix| stored_name(&format!("{}.weight", matrix.path)));
-        let stored =
-            listed.iter().map(|(name, ..)| name.clone()).find(|name| name.ends_with(&first) || first.ends_with(name));
+        let stored = listed
+            .iter()
+            .map(|(name, ..)| name.clone())
+            .find(|name| name.ends_with(&first) || first.ends_with(name));
         let stored = stored.unwrap_or_else(|| first.clone());
-        let (extra, missing) =
-            (stored.strip_suffix(&first).unwrap_or_default(), first.strip_suffix(&stored).unwrap_or_default());
+        let (extra, missing) = (
+            stored.strip_suffix(&first).unwrap_or_default(),
+            first.strip_suffix(&stored).unwrap_or_default(),
+        );
         listed.iter_mut().for_each(|(name, ..)| {
             *name = format!("{missing}{}", modern_name(name.strip_prefix(extra).unwrap_or(name)))
         });
         let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
         let mut pieces =
-            Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(|(name, shape, _)| {
-                TensorEntry { name: name.replacen(PEFT_PREFIX, "", 1), shape, matrix: None, is_beside_adapter: true }
-            }));
-        let is_companion = |name: &str| name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end));
-        let companions = Vec::from_iter(listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name));
-        listed.retain(|(name, ..)| tensor_sources.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name));
+            Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(
+                |(name, shape, _)| TensorEntry {
+                    name: name.replacen(PEFT_PREFIX, "", 1),
+                    shape,
+                    matrix: None,
+                    is_beside_adapter: true,
+                },
+            ));
+        let is_companion = |name: &str| {
+            name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end))
+        };
+        let companions = Vec::from_iter(
+            listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name),
+        );
+        listed.retain(|(name, ..)| {
+            tensor_sources.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name)
+        });
         let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
-        let float = floats.max_by_key(|(_, shape, _)| shape.iter().product::<i64>()).map_or(Kind::Float, |most| most.2);
+        let float = floats
+            .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
+            .map_or(Kind::Float, |most| most.2);
         let is_quantized = |path: &&String| {
             let marks = [".SCB", ".weight."].map(|mark| stored_name(&format!("{path}{mark}")));
             companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
@@ -110,7 +136,9 @@ impl<'a> TensorStream<'a> {
     pub fn merged(&self, piece: &TensorEntry) -> Result<Tensor> {
         let Some(matrix) = &piece.matrix else {
             return match self.loading.adapter.as_ref().filter(|_| piece.is_beside_adapter) {
-                Some(adapter) => adapter.read(&format!("{PEFT_PREFIX}{}", piece.name), &piece.shape),
+                Some(adapter) => {
+                    adapter.read(&format!("{PEFT_PREFIX}{}", piece.name), &piece.shape)
+                }
                 None => self.loading.weights.read(&piece.name, &piece.shape),
             };
         };
@@ -125,11 +153,15 @@ impl<'a> TensorStream<'a> {
 
     /// The tensors that store the merged piece, quantized as `settings` say.
     pub fn stored_merged(&self, piece: &TensorEntry, settings: &Quantization) -> Result<Named> {
-        let (merged, compute) = (self.merged(piece)?, Loader::root(&self.loading).precision().quantized);
-        let is_quantized = piece.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
+        let (merged, compute) =
+            (self.merged(piece)?, Loader::root(&self.loading).precision().quantized);
+        let is_quantized =
+            piece.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
         Ok(match is_quantized.then(|| quant::quantize(&merged, settings, compute)).flatten() {
             Some(quantized) => piece.named(quantized.stored(self.float)),
-            None if piece.matrix.is_some() || piece.is_beside_adapter => piece.alone(merged.to_kind(self.float)),
+            None if piece.matrix.is_some() || piece.is_beside_adapter => {
+                piece.alone(merged.to_kind(self.float))
+            }
             None => piece.alone(merged),
         })
     }

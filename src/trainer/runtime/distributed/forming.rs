@@ -26,8 +26,10 @@ pub fn take_own_threads(launch: Option<&Launch>) {
     let number = |name| env_var(name).and_then(|count| count.parse::<i32>().ok());
     let here = launch.map_or(1, |launch| launch.local_size as i32);
     // Slurm's count is for each of its own tasks.
-    let sharing = if number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1) { 1 } else { here };
-    let count = number("SLURM_CPUS_PER_TASK").map_or(tch::get_num_threads() / here, |cpus| cpus / sharing);
+    let sharing =
+        if number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1) { 1 } else { here };
+    let count =
+        number("SLURM_CPUS_PER_TASK").map_or(tch::get_num_threads() / here, |cpus| cpus / sharing);
     if env_var("OMP_NUM_THREADS").is_none() && count != tch::get_num_threads() {
         tch::set_num_threads(count.max(1));
     }
@@ -83,11 +85,22 @@ fn meet(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
         }
         RendezvousAddress::Address { host, port } => {
             // torchrun hosts the store itself.
-            let hosts = launch.rank == 0 && env_var("TORCHELASTIC_USE_AGENT_STORE").is_none_or(|flag| flag != "True");
-            let listener = launch.place.loopback().filter(|_| hosts).map(|address| TcpListener::bind((address, *port)));
-            let busy =
-                |error: std::io::Error| msg!("launch-port-busy", port = port.to_string(), detail = error.to_string());
-            StoreAt::Address { host, port: *port, hosts, listener: listener.transpose().map_err(busy)? }
+            let hosts = launch.rank == 0
+                && env_var("TORCHELASTIC_USE_AGENT_STORE").is_none_or(|flag| flag != "True");
+            let listener = launch
+                .place
+                .loopback()
+                .filter(|_| hosts)
+                .map(|address| TcpListener::bind((address, *port)));
+            let busy = |error: std::io::Error| {
+                msg!("launch-port-busy", port = port.to_string(), detail = error.to_string())
+            };
+            StoreAt::Address {
+                host,
+                port: *port,
+                hosts,
+                listener: listener.transpose().map_err(busy)?,
+            }
         }
     };
     if launch.rank == 0 {
@@ -98,7 +111,9 @@ fn meet(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
 }
 
 fn rank_timeout() -> Duration {
-    let seconds = env_var("NIBBLE_RANK_TIMEOUT").and_then(|text| text.parse().ok()).filter(|&seconds| seconds > 0);
+    let seconds = env_var("NIBBLE_RANK_TIMEOUT")
+        .and_then(|text| text.parse().ok())
+        .filter(|&seconds| seconds > 0);
     Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS))
 }
 
@@ -111,18 +126,24 @@ fn join(
     // Slurm can be set to show each task only its own GPU.
     let is_bound = hardware.gpus.len() == 1 && env_var("SLURM_STEP_GPUS").is_some();
     let offset = if is_bound { 0 } else { launch.local_rank };
-    let chosen = params.check_processes().and_then(|()| hardware.choose_for(&params.device, offset + 1));
+    let chosen =
+        params.check_processes().and_then(|()| hardware.choose_for(&params.device, offset + 1));
     let own = chosen.map(|first| first.map(|first| first + offset)).map_err(|fault| fault.message);
 
     // A rank that cannot join says why here, or the others would wait for it.
-    rendezvous.post(&format!("device-{}", launch.rank), &serde_json::to_string(&own)?).map_err(lost)?;
+    rendezvous
+        .post(&format!("device-{}", launch.rank), &serde_json::to_string(&own)?)
+        .map_err(lost)?;
     for rank in 0..launch.size {
         let theirs = rendezvous.posted(&format!("device-{rank}")).map_err(lost)?;
-        if serde_json::from_str::<Result<Option<usize>, Message>>(&theirs)??.is_some() != own.clone()?.is_some() {
+        if serde_json::from_str::<Result<Option<usize>, Message>>(&theirs)??.is_some()
+            != own.clone()?.is_some()
+        {
             return Err(msg!("processes-differ").into());
         }
     }
-    let (gpu, on_loopback) = (own?, launch.local_size == launch.size || launch.place.loopback().is_some());
+    let (gpu, on_loopback) =
+        (own?, launch.local_size == launch.size || launch.place.loopback().is_some());
     let process_group = ProcessGroup {
         share: RankShard { rank: launch.rank, size: launch.size },
         local_size: launch.local_size,

@@ -102,7 +102,9 @@ impl ProcessGroup {
     ) -> Result<Vec<T>> {
         let size = self.broadcast(chunk_size)?;
         let own = rows.chunks(size).enumerate().filter(|(index, _)| self.share.takes(*index));
-        let own = own.map(|(index, chunk)| Ok((index, work(index * size, chunk)?))).collect::<Result<Vec<_>>>()?;
+        let own = own
+            .map(|(index, chunk)| Ok((index, work(index * size, chunk)?)))
+            .collect::<Result<Vec<_>>>()?;
         let mut all = Vec::from_iter(self.all_gather_values(own)?.into_iter().flatten());
         all.sort_by_key(|(index, _)| *index);
         Ok(all.into_iter().map(|(_, result)| result).collect())
@@ -137,7 +139,8 @@ impl ProcessGroup {
         while self.link.borrow().as_ref().is_some_and(|link| link.device.is_cuda()) {
             let (is_done, can_exchange) =
                 self.with_link(|link| Ok((link.poll_card(started)?, link.has_message_group())))?;
-            let everyone = if can_exchange { self.all_gather_values(is_done)? } else { vec![is_done] };
+            let everyone =
+                if can_exchange { self.all_gather_values(is_done)? } else { vec![is_done] };
             if !everyone.contains(&false) {
                 break;
             }
@@ -177,9 +180,12 @@ impl ProcessGroup {
         let lengths = self.gather(&Tensor::from_slice(&[bytes.len() as i64]))?;
         // JSON allows spaces after a value.
         let padding = vec![b' '; lengths.max().int64_value(&[]) as usize - bytes.len()];
-        let said = Vec::<Vec<u8>>::try_from(self.gather(&Tensor::from_slice(&[bytes, padding].concat()))?)?;
+        let said = Vec::<Vec<u8>>::try_from(
+            self.gather(&Tensor::from_slice(&[bytes, padding].concat()))?,
+        )?;
         // The reasons first: a rank that is ending has not said what the others expect.
-        let reason = |bytes: &Vec<u8>| serde_json::from_slice::<Result<(), Message>>(bytes).ok()?.err();
+        let reason =
+            |bytes: &Vec<u8>| serde_json::from_slice::<Result<(), Message>>(bytes).ok()?.err();
         if let Some(reason) = said.iter().find_map(reason) {
             self.leave();
             return Err(reason.into());
@@ -192,7 +198,11 @@ impl ProcessGroup {
         self.with_link(|link| link.all_gather(own, self.share.size))
     }
 
-    fn in_buckets(&self, mut tensors: &[Tensor], apply: fn(&Collectives, &Tensor) -> Result<(), String>) -> Result<()> {
+    fn in_buckets(
+        &self,
+        mut tensors: &[Tensor],
+        apply: fn(&Collectives, &Tensor) -> Result<(), String>,
+    ) -> Result<()> {
         if self.is_alone() {
             return Ok(());
         }
@@ -205,14 +215,26 @@ impl ProcessGroup {
                     tensor.kind() == kind && elements <= BUCKET
                 };
                 let bucket;
-                (bucket, tensors) = tensors.split_at(tensors.iter().take_while(fits).count().max(1));
-                let mut flats = Vec::from_iter(bucket.iter().map(|tensor| tensor.reshape([-1]).to(link.device)));
+                (bucket, tensors) =
+                    tensors.split_at(tensors.iter().take_while(fits).count().max(1));
+                let mut flats = Vec::from_iter(
+                    bucket.iter().map(|tensor| tensor.reshape([-1]).to(link.device)),
+                );
                 // A large one is not copied.
-                let flat = if flats.len() == 1 { flats.remove(0).contiguous() } else { Tensor::cat(&flats, 0) };
+                let flat = if flats.len() == 1 {
+                    flats.remove(0).contiguous()
+                } else {
+                    Tensor::cat(&flats, 0)
+                };
                 apply(&link.tensors, &flat)?;
-                let parts = flat.split_with_sizes(Vec::from_iter(bucket.iter().map(|tensor| tensor.numel() as i64)), 0);
-                for (tensor, part) in
-                    bucket.iter().zip(parts).filter(|(tensor, part)| tensor.data_ptr() != part.data_ptr())
+                let parts = flat.split_with_sizes(
+                    Vec::from_iter(bucket.iter().map(|tensor| tensor.numel() as i64)),
+                    0,
+                );
+                for (tensor, part) in bucket
+                    .iter()
+                    .zip(parts)
+                    .filter(|(tensor, part)| tensor.data_ptr() != part.data_ptr())
                 {
                     tensor.shallow_clone().copy_(&part.view_as(tensor));
                 }

@@ -27,8 +27,10 @@ impl Batch for Images {
     ) -> Result<Vec<Images>, Message> {
         let batch = |(index, pictures): (usize, &[&Picture])| {
             let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
-            let mut batch = Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
-            if let Some(Augmentation { augment, stream, .. }) = variation.as_mut().filter(|own| !own.share.takes(index))
+            let mut batch =
+                Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
+            if let Some(Augmentation { augment, stream, .. }) =
+                variation.as_mut().filter(|own| !own.share.takes(index))
             {
                 // Its draws are taken all the same, so that the number of processes changes no image.
                 for _ in pictures {
@@ -52,9 +54,9 @@ impl Batch for Images {
                 };
                 if let (true, Truth::Objects(objects)) = (is_flipped, &mut truth) {
                     let width = f64::from(picture.sides[0]);
-                    objects
-                        .iter_mut()
-                        .for_each(|object| object.bounds[0] = width - object.bounds[0] - object.bounds[2]);
+                    objects.iter_mut().for_each(|object| {
+                        object.bounds[0] = width - object.bounds[0] - object.bounds[2]
+                    });
                 }
                 batch.sides.push(picture.sides);
                 batch.truths.push(truth);

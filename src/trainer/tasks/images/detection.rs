@@ -40,8 +40,9 @@ struct Targets {
 impl Targets {
     /// An image keeps at most one object for each query.
     fn new(batch: &Images, queries: usize, context: Context) -> Targets {
-        let objects =
-            Vec::from_iter(batch.truths.iter().map(|truth| &truth.objects()[..truth.objects().len().min(queries)]));
+        let objects = Vec::from_iter(
+            batch.truths.iter().map(|truth| &truth.objects()[..truth.objects().len().min(queries)]),
+        );
         let slots = objects.iter().map(|own| own.len()).max().unwrap_or(0).max(1);
         let mut classes = vec![0; objects.len() * slots];
         let mut boxes = vec![[0.0; 4]; objects.len() * slots];
@@ -50,7 +51,12 @@ impl Targets {
             let [across, down] = sides.map(f64::from);
             for (slot, object) in (image * slots..).zip(*own) {
                 let [x, y, width, height] = object.bounds;
-                let fractions = [(x + width / 2.0) / across, (y + height / 2.0) / down, width / across, height / down];
+                let fractions = [
+                    (x + width / 2.0) / across,
+                    (y + height / 2.0) / down,
+                    width / across,
+                    height / down,
+                ];
                 boxes[slot] = fractions.map(|fraction| fraction as f32);
                 classes[slot] = object.class as i64;
                 filled.push(slot as i64);
@@ -59,7 +65,11 @@ impl Targets {
         Targets {
             counts: objects.iter().map(|own| own.len() as i64).collect(),
             classes: context.indices(&classes).view([-1, slots as i64]),
-            boxes: upload(&Tensor::from_slice(boxes.as_flattened()), context.device).view([-1, slots as i64, 4]),
+            boxes: upload(&Tensor::from_slice(boxes.as_flattened()), context.device).view([
+                -1,
+                slots as i64,
+                4,
+            ]),
             filled: context.indices(&filled),
         }
     }
@@ -72,7 +82,9 @@ impl Targets {
 
 /// Of boxes as centres and sizes, in the last axis: their distance, and their generalised overlap.
 fn compare(a: &Tensor, b: &Tensor) -> [Tensor; 2] {
-    let corners = |boxes: &Tensor| [-0.5, 0.5].map(|side| boxes.narrow(-1, 0, 2) + boxes.narrow(-1, 2, 2) * side);
+    let corners = |boxes: &Tensor| {
+        [-0.5, 0.5].map(|side| boxes.narrow(-1, 0, 2) + boxes.narrow(-1, 2, 2) * side)
+    };
     let area = |sides: Tensor| sides.select(-1, 0) * sides.select(-1, 1);
     let ([a_from, a_to], [b_from, b_to]) = (corners(a), corners(b));
     let both = area((a_to.minimum(&b_to) - a_from.maximum(&b_from)).clamp_min(0.0));
@@ -82,7 +94,10 @@ fn compare(a: &Tensor, b: &Tensor) -> [Tensor; 2] {
 }
 
 /// Those of a prediction, each with its score.
-fn objects_in<'a>(prediction: &'a Value, labels: &'a [String]) -> impl Iterator<Item = (Object, f64)> + 'a {
+fn objects_in<'a>(
+    prediction: &'a Value,
+    labels: &'a [String],
+) -> impl Iterator<Item = (Object, f64)> + 'a {
     prediction["objects"].as_array().into_iter().flatten().filter_map(|object| {
         let class = labels.iter().position(|label| object["label"] == *label)?;
         Some((
@@ -93,19 +108,28 @@ fn objects_in<'a>(prediction: &'a Value, labels: &'a [String]) -> impl Iterator<
 }
 
 pub fn sure_objects(prediction: &Value, labels: &[String]) -> Vec<Object> {
-    objects_in(prediction, labels).filter(|(_, score)| *score >= SURE).map(|(object, _)| object).collect()
+    objects_in(prediction, labels)
+        .filter(|(_, score)| *score >= SURE)
+        .map(|(object, _)| object)
+        .collect()
 }
 
 /// `cat × 2, dog × 1`
 pub fn tally(classes: impl Iterator<Item = usize>, labels: &[String]) -> String {
     let mut counts = BTreeMap::new();
     classes.for_each(|class| *counts.entry(class).or_insert(0) += 1);
-    nibble::util::i18n::list(counts.into_iter().map(|(class, count)| format!("{} × {count}", labels[class])))
+    nibble::util::i18n::list(
+        counts.into_iter().map(|(class, count)| format!("{} × {count}", labels[class])),
+    )
 }
 
 impl Detection {
     pub fn new(classifier: &Classifier, context: Context) -> Detection {
-        Detection { labels: classifier.labels(), weights: DetectorWeights::of(&classifier.config), context }
+        Detection {
+            labels: classifier.labels(),
+            weights: DetectorWeights::of(&classifier.config),
+            context,
+        }
     }
 
     /// The logits and the boxes.
@@ -123,9 +147,13 @@ impl Detection {
         let [distance, overlap] = compare(&boxes.unsqueeze(1), &targets.boxes.unsqueeze(2));
         let classes = targets.classes.unsqueeze(2).expand([-1, -1, queries], false);
         let probability = logits.softmax(2, None).transpose(1, 2).gather(1, &classes, false);
-        let costs = distance * distance_weight - overlap * overlap_weight - probability * class_weight;
-        let first_queries = Tensor::arange(images, (Kind::Int64, outputs.device())).unsqueeze(1) * queries;
-        targets.unpadded(&(kernels::assign(&costs, &targets.counts, self.context.kernels) + first_queries))
+        let costs =
+            distance * distance_weight - overlap * overlap_weight - probability * class_weight;
+        let first_queries =
+            Tensor::arange(images, (Kind::Int64, outputs.device())).unsqueeze(1) * queries;
+        targets.unpadded(
+            &(kernels::assign(&costs, &targets.counts, self.context.kernels) + first_queries),
+        )
     }
 }
 
@@ -139,15 +167,16 @@ impl Objective for Detection {
 
         // The class after the last label means that a query found nothing.
         let nothing = self.labels.len();
-        let wanted = Tensor::full([logits.size()[0]], nothing as i64, (Kind::Int64, logits.device())).index_copy(
-            0,
-            &matched,
-            &targets.unpadded(&targets.classes),
-        );
-        let class_weights = Tensor::from_slice(&[vec![1.0; nothing], vec![no_object as f32]].concat());
+        let wanted =
+            Tensor::full([logits.size()[0]], nothing as i64, (Kind::Int64, logits.device()))
+                .index_copy(0, &matched, &targets.unpadded(&targets.classes));
+        let class_weights =
+            Tensor::from_slice(&[vec![1.0; nothing], vec![no_object as f32]].concat());
         let class_weights = upload(&class_weights, logits.device());
-        let of_classes = logits.cross_entropy_loss(&wanted, Some(class_weights), Reduction::Sum, -100, 0.0);
-        let [distance, overlap] = compare(&boxes.index_select(0, &matched), &targets.unpadded(&targets.boxes));
+        let of_classes =
+            logits.cross_entropy_loss(&wanted, Some(class_weights), Reduction::Sum, -100, 0.0);
+        let [distance, overlap] =
+            compare(&boxes.index_select(0, &matched), &targets.unpadded(&targets.boxes));
         let of_boxes = distance.sum(None) * shares[1] + (1.0_f64 - overlap).sum(None) * shares[2];
 
         // Each term is a mean over the whole step, however that is split.
@@ -162,12 +191,16 @@ impl Objective for Detection {
     /// One object for each query, likeliest first.
     fn predictions(&self, outputs: &Tensor, batch: &Images) -> Result<Vec<Value>> {
         let [logits, boxes] = self.split(&outputs.to(Device::Cpu).to_kind(Kind::Double));
-        let (scores, classes) = logits.softmax(2, None).narrow(2, 0, self.labels.len() as i64).max_dim(2, false);
+        let (scores, classes) =
+            logits.softmax(2, None).narrow(2, 0, self.labels.len() as i64).max_dim(2, false);
         let prediction = |(image, &[width, height]): (i64, &[u32; 2])| {
-            let (scores, classes) =
-                (Vec::<f64>::try_from(scores.get(image))?, Vec::<i64>::try_from(classes.get(image))?);
+            let (scores, classes) = (
+                Vec::<f64>::try_from(scores.get(image))?,
+                Vec::<i64>::try_from(classes.get(image))?,
+            );
             let boxes = Vec::<Vec<f64>>::try_from(
-                boxes.get(image) * Tensor::from_slice(&[width, height, width, height].map(f64::from)),
+                boxes.get(image)
+                    * Tensor::from_slice(&[width, height, width, height].map(f64::from)),
             )?;
             let mut order = Vec::from_iter(0..scores.len());
             order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
@@ -177,7 +210,10 @@ impl Objective for Detection {
                     .map(|at| (at * 100.0).round() / 100.0);
                 json!({"label": self.labels[classes[query] as usize], "score": scores[query], "bbox": bounds})
             };
-            let sure = order.iter().filter(|&&query| scores[query] >= SURE).map(|&query| classes[query] as usize);
+            let sure = order
+                .iter()
+                .filter(|&&query| scores[query] >= SURE)
+                .map(|&query| classes[query] as usize);
             Ok(
                 json!({"output": tally(sure, &self.labels), "width": width, "height": height, "objects": Value::from_iter(order.iter().map(object))}),
             )

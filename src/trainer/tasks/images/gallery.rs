@@ -6,7 +6,9 @@ use anyhow::Result;
 use nibble::data::image::{Picture, Truth, thumbnail};
 use nibble::metrics::Object;
 use nibble::params::plain;
-use nibble::protocol::{PicturePrediction, Prediction, Predictions, RunFolder, TextPrediction, confusion};
+use nibble::protocol::{
+    PicturePrediction, Prediction, Predictions, RunFolder, TextPrediction, confusion,
+};
 use serde_json::Value;
 
 use super::detection::{sure_objects, tally};
@@ -16,23 +18,34 @@ const THUMBNAIL_SIDE: u32 = 192;
 /// Boxes need more room.
 const DETECTION_SIDE: u32 = 384;
 
-pub fn write(folder: &RunFolder, scored: &[(&Picture, Value)], labels: &[String], shown: usize) -> Result<()> {
+pub fn write(
+    folder: &RunFolder,
+    scored: &[(&Picture, Value)],
+    labels: &[String],
+    shown: usize,
+) -> Result<()> {
     let guess = |prediction: &Value| labels.iter().position(|label| prediction["label"] == *label);
     let mut predictions = Predictions::new(labels.to_vec());
-    predictions.confusion =
-        confusion(scored.iter().filter_map(|(picture, own)| Some((picture.truth.class(), guess(own)?))));
-    predictions.plot(scored.iter().map(|(picture, own)| [picture.truth.number(), number(&own["value"])]));
+    predictions.confusion = confusion(
+        scored.iter().filter_map(|(picture, own)| Some((picture.truth.class(), guess(own)?))),
+    );
+    predictions
+        .plot(scored.iter().map(|(picture, own)| [picture.truth.number(), number(&own["value"])]));
     for (index, (picture, own)) in scored.iter().enumerate().take(shown) {
         // The data may be gone by now, and the run is worth more than a thumbnail.
         let Ok(original) = picture.original() else { continue };
         let (side, expected) = match &picture.truth {
-            Truth::Objects(objects) => (DETECTION_SIDE, tally(objects.iter().map(|object| object.class), labels)),
+            Truth::Objects(objects) => {
+                (DETECTION_SIDE, tally(objects.iter().map(|object| object.class), labels))
+            }
             other => (THUMBNAIL_SIDE, other.number().to_string()),
         };
         let (image, file) = (format!("samples/{index}.png"), picture.name().to_owned());
         fs::create_dir_all(folder.path().join("samples"))?;
         fs::write(folder.path().join(&image), thumbnail(&original, side, image::ImageFormat::Png))?;
-        let listed = |objects: &[Object]| objects.iter().map(|object| (object.class, object.bounds)).collect();
+        let listed = |objects: &[Object]| {
+            objects.iter().map(|object| (object.class, object.bounds)).collect()
+        };
         match guess(own) {
             Some(predicted) => {
                 let probability = number(&own["probabilities"][&labels[predicted]]);

@@ -98,7 +98,11 @@ impl Task for ImageTask<'_> {
     }
 
     fn model_bytes(&self) -> u64 {
-        if self.annealing.is_some() { artifact::packed::bytes(&self.model.body) } else { self.model.body.bytes }
+        if self.annealing.is_some() {
+            artifact::packed::bytes(&self.model.body)
+        } else {
+            self.model.body.bytes
+        }
     }
 
     fn float_bytes(&self) -> Option<u64> {
@@ -113,16 +117,28 @@ impl Task for ImageTask<'_> {
         self.objective.loss(&self.model.outputs(&batch.pixels, batch.fitted, pass), batch)
     }
 
-    fn evaluate(&self, pictures: &[&Picture], process_group: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
+    fn evaluate(
+        &self,
+        pictures: &[&Picture],
+        process_group: &ProcessGroup,
+        reporter: &Reporter,
+    ) -> Result<Metrics> {
         Ok(self.predict(pictures, process_group, reporter)?.0)
     }
 
     /// Its samples hold images, so they go into files of their own and not into an event.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 && !self.scored.is_empty() {
-            let (scored, labels) =
-                (self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1, self.model.classifier.labels());
-            gallery::write(&reporter.folder, &scored, &labels, self.params.evaluation.num_samples as usize)?;
+            let (scored, labels) = (
+                self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1,
+                self.model.classifier.labels(),
+            );
+            gallery::write(
+                &reporter.folder,
+                &scored,
+                &labels,
+                self.params.evaluation.num_samples as usize,
+            )?;
         }
         Ok(None)
     }
@@ -140,6 +156,11 @@ impl Task for ImageTask<'_> {
             Tuner::Full => artifact::layer_weights(folder, body, Some(classifier), params)?,
         }
         artifact::classifier(folder, classifier)?;
-        Ok(artifact::model_card(folder, params, summary, artifact::Usage::of_classifier(params, classifier))?)
+        Ok(artifact::model_card(
+            folder,
+            params,
+            summary,
+            artifact::Usage::of_classifier(params, classifier),
+        )?)
     }
 }

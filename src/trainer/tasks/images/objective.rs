@@ -58,7 +58,8 @@ pub fn evaluate<'p>(
         Ok((ExactF64::new(loss), predictions))
     })?;
     let loss = chunks.iter().map(|(loss, _)| loss.get()).sum();
-    let scored = Vec::from_iter(pictures.iter().copied().zip(chunks.into_iter().flat_map(|(_, own)| own)));
+    let scored =
+        Vec::from_iter(pictures.iter().copied().zip(chunks.into_iter().flat_map(|(_, own)| own)));
     Ok((finite(loss, scored.len() as u64, objective.metrics(&scored)), scored))
 }
 
@@ -66,8 +67,16 @@ struct Classes(Vec<String>);
 
 impl Objective for Classes {
     fn loss(&self, logits: &Tensor, batch: &Images) -> Tensor {
-        let classes = Tensor::from_slice(&Vec::from_iter(batch.truths.iter().map(|truth| truth.class() as i64)));
-        logits.cross_entropy_loss::<Tensor>(&upload(&classes, logits.device()), None, Reduction::Sum, -100, 0.0)
+        let classes = Tensor::from_slice(&Vec::from_iter(
+            batch.truths.iter().map(|truth| truth.class() as i64),
+        ));
+        logits.cross_entropy_loss::<Tensor>(
+            &upload(&classes, logits.device()),
+            None,
+            Reduction::Sum,
+            -100,
+            0.0,
+        )
     }
 
     fn predictions(&self, logits: &Tensor, _: &Images) -> Result<Vec<Value>> {
@@ -75,8 +84,9 @@ impl Objective for Classes {
     }
 
     fn metrics(&self, scored: &[(&Picture, Value)]) -> Figures {
-        let is_right =
-            |(picture, guess): &(&Picture, Value)| f64::from(guess["label"] == self.0[picture.truth.class()]);
+        let is_right = |(picture, guess): &(&Picture, Value)| {
+            f64::from(guess["label"] == self.0[picture.truth.class()])
+        };
         vec![("accuracy", metrics::mean(scored.iter().map(is_right)))]
     }
 }

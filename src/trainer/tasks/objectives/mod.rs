@@ -34,9 +34,17 @@ pub struct Rows {
 impl Batch for Rows {
     type Row = Tokenized;
 
-    fn collate(rows: &[&Tokenized], limits: MicroBatchLimits, _: Option<Augmentation>) -> Result<Vec<Rows>, Message> {
-        let mean_predictions = nibble::metrics::mean(rows.iter().map(|row| row.sequences()[0].len() as f64 - 1.0));
-        let batch = |rows: Vec<&Tokenized>| Rows { rows: rows.into_iter().cloned().collect(), mean_predictions };
+    fn collate(
+        rows: &[&Tokenized],
+        limits: MicroBatchLimits,
+        _: Option<Augmentation>,
+    ) -> Result<Vec<Rows>, Message> {
+        let mean_predictions =
+            nibble::metrics::mean(rows.iter().map(|row| row.sequences()[0].len() as f64 - 1.0));
+        let batch = |rows: Vec<&Tokenized>| Rows {
+            rows: rows.into_iter().cloned().collect(),
+            mean_predictions,
+        };
         Ok(limits.micro_batches(rows).into_iter().map(batch).collect())
     }
 
@@ -63,12 +71,22 @@ pub trait Objective {
     fn loss(&self, network: &Network, output: &Tensor, batch: &Rows) -> Tensor;
 
     /// An object for each row, whose `output` is for a person to read.
-    fn predictions(&self, network: &Network, output: &Tensor, rows: &[Tokenized]) -> Result<Vec<Value>>;
+    fn predictions(
+        &self,
+        network: &Network,
+        output: &Tensor,
+        rows: &[Tokenized],
+    ) -> Result<Vec<Value>>;
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures;
 
     /// Shows it the rows that it will score, and the model as it is before any training.
-    fn look_ahead(&mut self, _untrained: &Network, _rows: &[&Tokenized], _on_progress: OnRows) -> Result<()> {
+    fn look_ahead(
+        &mut self,
+        _untrained: &Network,
+        _rows: &[&Tokenized],
+        _on_progress: OnRows,
+    ) -> Result<()> {
         Ok(())
     }
 }
@@ -76,7 +94,11 @@ pub trait Objective {
 /// Told the rows that are done, and all of them.
 pub type OnRows<'a> = &'a dyn Fn(u64, u64) -> Result<(), Message>;
 
-pub fn for_job(params: &Params, base: &BaseModel, tokenizer: &std::sync::Arc<ChatTokenizer>) -> Box<dyn Objective> {
+pub fn for_job(
+    params: &Params,
+    base: &BaseModel,
+    tokenizer: &std::sync::Arc<ChatTokenizer>,
+) -> Box<dyn Objective> {
     match params.job.task {
         Task::TextClassification => Box::new(whole_text::Classes),
         Task::TextRegression => Box::new(whole_text::Numbers),
@@ -86,7 +108,9 @@ pub fn for_job(params: &Params, base: &BaseModel, tokenizer: &std::sync::Arc<Cha
             tokenizer: tokenizer.clone(),
             max_new_tokens: params.evaluation.max_new_tokens,
         }),
-        Task::SentenceEmbedding => Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() }),
+        Task::SentenceEmbedding => {
+            Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() })
+        }
         _ => Box::new(preference::Preference::new(params)),
     }
 }
@@ -112,17 +136,24 @@ pub fn evaluate<'r>(
         }
         Ok((ExactF64::new(loss), targets, predictions))
     })?;
-    let (loss, targets) =
-        chunks.iter().fold((0.0, 0), |sums, (loss, targets, _)| (sums.0 + loss.get(), sums.1 + targets));
-    let scored = Vec::from_iter(rows.iter().copied().zip(chunks.into_iter().flat_map(|(.., own)| own)));
+    let (loss, targets) = chunks
+        .iter()
+        .fold((0.0, 0), |sums, (loss, targets, _)| (sums.0 + loss.get(), sums.1 + targets));
+    let scored =
+        Vec::from_iter(rows.iter().copied().zip(chunks.into_iter().flat_map(|(.., own)| own)));
     Ok((super::finite(loss, targets, objective.metrics(&scored)), scored))
 }
 
 /// Summed. A class that the model does not have counts for nothing.
-fn class_loss<'a>(network: &Network, logits: &Tensor, classes: impl Iterator<Item = &'a String>) -> Tensor {
+fn class_loss<'a>(
+    network: &Network,
+    logits: &Tensor,
+    classes: impl Iterator<Item = &'a String>,
+) -> Tensor {
     const UNKNOWN: i64 = -100;
-    let numbers =
-        classes.map(|class| network.labels.iter().position(|label| label == class).map_or(UNKNOWN, |at| at as i64));
+    let numbers = classes.map(|class| {
+        network.labels.iter().position(|label| label == class).map_or(UNKNOWN, |at| at as i64)
+    });
     logits.cross_entropy_loss::<Tensor>(
         &network.context.indices(&Vec::from_iter(numbers)),
         None,
@@ -154,5 +185,7 @@ fn text(value: &Value) -> &str {
 pub fn mean_figures(rows: impl Iterator<Item = Figures>) -> Figures {
     let rows = Vec::from_iter(rows);
     let names = rows.first().into_iter().flatten().enumerate();
-    names.map(|(at, (name, _))| (*name, nibble::metrics::mean(rows.iter().map(|row| row[at].1)))).collect()
+    names
+        .map(|(at, (name, _))| (*name, nibble::metrics::mean(rows.iter().map(|row| row[at].1))))
+        .collect()
 }

@@ -30,8 +30,16 @@ impl Objective for Seq2seq {
             return Tensor::new();
         }
         let mut before = [&[0], &targets.ids[..targets.ids.len() - 1]].concat();
-        targets.starts().into_iter().for_each(|start| before[start as usize] = model.config.start_id);
-        model.decode(&before, &targets.lengths, &mut model.encode(&Sequences::of(rows, |at| at == 0), pass), pass)
+        targets
+            .starts()
+            .into_iter()
+            .for_each(|start| before[start as usize] = model.config.start_id);
+        model.decode(
+            &before,
+            &targets.lengths,
+            &mut model.encode(&Sequences::of(rows, |at| at == 0), pass),
+            pass,
+        )
     }
 
     fn loss(&self, network: &Network, states: &Tensor, batch: &Rows) -> Tensor {
@@ -43,11 +51,17 @@ impl Objective for Seq2seq {
     fn predictions(&self, network: &Network, _: &Tensor, rows: &[Tokenized]) -> Result<Vec<Value>> {
         let (model, is_stop) = (t5(network), |id: &u32| self.tokenizer.stop_ids().contains(id));
         let mut memory = model.encode(&Sequences::of(rows, |at| at == 0), Pass::Eval);
-        let (mut newest, mut outputs) = (vec![model.config.start_id; rows.len()], vec![Vec::new(); rows.len()]);
+        let (mut newest, mut outputs) =
+            (vec![model.config.start_id; rows.len()], vec![Vec::new(); rows.len()]);
         for _ in 0..self.max_new_tokens {
             let states = model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval);
-            newest = model.head.multiply(&states, Kind::Float, Pass::Eval).argmax(1, false).try_into()?;
-            let open = outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
+            newest = model
+                .head
+                .multiply(&states, Kind::Float, Pass::Eval)
+                .argmax(1, false)
+                .try_into()?;
+            let open =
+                outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
             open.for_each(|(ids, &id)| ids.push(id as u32));
             if outputs.iter().all(|ids| ids.last().is_some_and(is_stop)) {
                 break;

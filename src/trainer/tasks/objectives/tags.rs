@@ -13,32 +13,44 @@ use crate::models::{Network, Sequences};
 pub struct Tags;
 
 fn words_of(row: &Tokenized) -> (&[String], &[Option<u32>]) {
-    let Truth::Tags { words, positions, .. } = row.truth() else { unreachable!("its rows are words") };
+    let Truth::Tags { words, positions, .. } = row.truth() else {
+        unreachable!("its rows are words")
+    };
     (words, positions)
 }
 
 impl Objective for Tags {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         let input = Sequences::of(rows, |_| true);
-        let places = rows
-            .iter()
-            .zip(input.starts())
-            .flat_map(|(row, start)| words_of(row).1.iter().flatten().map(move |&at| start + i64::from(at)));
+        let places = rows.iter().zip(input.starts()).flat_map(|(row, start)| {
+            words_of(row).1.iter().flatten().map(move |&at| start + i64::from(at))
+        });
         network.head(&network.states(&input, &Vec::from_iter(places), pass), pass)
     }
 
     fn loss(&self, network: &Network, logits: &Tensor, batch: &Rows) -> Tensor {
         let tagged = batch.rows.iter().flat_map(|row| row.classes().iter().zip(words_of(row).1));
-        class_loss(network, logits, tagged.filter(|(_, position)| position.is_some()).map(|(tag, _)| tag))
+        class_loss(
+            network,
+            logits,
+            tagged.filter(|(_, position)| position.is_some()).map(|(tag, _)| tag),
+        )
     }
 
     /// A word that was cut off is outside every entity.
-    fn predictions(&self, network: &Network, logits: &Tensor, rows: &[Tokenized]) -> Result<Vec<Value>> {
+    fn predictions(
+        &self,
+        network: &Network,
+        logits: &Tensor,
+        rows: &[Tokenized],
+    ) -> Result<Vec<Value>> {
         let mut classes = Vec::<i64>::try_from(logits.argmax(1, false))?.into_iter();
         let prediction = |row: &Tokenized| {
             let (words, positions) = words_of(row);
             let tag = |position: &Option<u32>| {
-                position.and_then(|_| classes.next()).map_or("O".into(), |class| network.labels[class as usize].clone())
+                position
+                    .and_then(|_| classes.next())
+                    .map_or("O".into(), |class| network.labels[class as usize].clone())
             };
             let tags = Vec::from_iter(positions.iter().map(tag));
             let entity = |Entity { kind, words: span }| json!({"type": kind, "start": span.start, "end": span.end, "text": metrics::joined(&words[span])});
@@ -49,7 +61,9 @@ impl Objective for Tags {
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
-        let tags = |prediction: &Value| serde_json::from_value(prediction["tags"].clone()).expect("they are texts");
+        let tags = |prediction: &Value| {
+            serde_json::from_value(prediction["tags"].clone()).expect("they are texts")
+        };
         metrics::tagging(&Vec::from_iter(
             scored.iter().map(|(row, prediction)| (row.classes().to_vec(), tags(prediction))),
         ))

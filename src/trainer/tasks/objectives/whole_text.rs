@@ -21,10 +21,13 @@ pub struct Numbers;
 
 /// Each row's `label`, and its highest `probabilities`.
 pub fn likeliest(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
-    let (shares, classes) = logits.softmax(1, Kind::Float).topk(LIKELIEST.min(labels.len() as i64), 1, true, true);
-    let rows = Vec::<Vec<i64>>::try_from(classes)?.into_iter().zip(Vec::<Vec<f64>>::try_from(shares)?);
+    let (shares, classes) =
+        logits.softmax(1, Kind::Float).topk(LIKELIEST.min(labels.len() as i64), 1, true, true);
+    let rows =
+        Vec::<Vec<i64>>::try_from(classes)?.into_iter().zip(Vec::<Vec<f64>>::try_from(shares)?);
     let prediction = |(classes, shares): (Vec<i64>, Vec<f64>)| {
-        let names = Vec::from_iter(classes.into_iter().map(|class| labels[class as usize].as_str()));
+        let names =
+            Vec::from_iter(classes.into_iter().map(|class| labels[class as usize].as_str()));
         json!({"output": names[0], "label": names[0], "probabilities": Value::from_iter(names.iter().copied().zip(shares))})
     };
     Ok(rows.map(prediction).collect())
@@ -36,19 +39,25 @@ pub fn squared_error(
     truths: impl Iterator<Item = f64>,
     Standardization { mean, spread }: Standardization,
 ) -> Tensor {
-    let truths = Tensor::from_slice(&Vec::from_iter(truths.map(|truth| ((truth - mean) / spread) as f32)));
+    let truths =
+        Tensor::from_slice(&Vec::from_iter(truths.map(|truth| ((truth - mean) / spread) as f32)));
     let error = (outputs - upload(&truths, outputs.device())).square().sum(None);
     error.detach() * spread.powi(2) + (&error - error.detach())
 }
 
 /// Each row's `value`, from outputs in the terms of `standard`.
-pub fn values(outputs: &Tensor, Standardization { mean, spread }: Standardization) -> Result<Vec<Value>> {
+pub fn values(
+    outputs: &Tensor,
+    Standardization { mean, spread }: Standardization,
+) -> Result<Vec<Value>> {
     let values = Vec::<f64>::try_from(outputs)?.into_iter().map(|output| output * spread + mean);
     Ok(values.map(|value| json!({"output": metrics::readable(value), "value": value})).collect())
 }
 
 pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
-    metrics::mean(scored.iter().map(|(row, prediction)| f64::from(prediction["label"] == *row.classes()[0])))
+    metrics::mean(
+        scored.iter().map(|(row, prediction)| f64::from(prediction["label"] == *row.classes()[0])),
+    )
 }
 
 impl Objective for Classes {
@@ -60,14 +69,21 @@ impl Objective for Classes {
         class_loss(network, logits, batch.rows.iter().flat_map(Tokenized::classes))
     }
 
-    fn predictions(&self, network: &Network, logits: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+    fn predictions(
+        &self,
+        network: &Network,
+        logits: &Tensor,
+        _: &[Tokenized],
+    ) -> Result<Vec<Value>> {
         likeliest(&network.labels, logits)
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
-        let pairs =
-            Vec::from_iter(scored.iter().map(|(row, prediction)| (&*row.classes()[0], text(&prediction["label"]))));
-        let listed = scored[0].1["probabilities"].as_object().into_iter().flat_map(|shares| shares.keys());
+        let pairs = Vec::from_iter(
+            scored.iter().map(|(row, prediction)| (&*row.classes()[0], text(&prediction["label"]))),
+        );
+        let listed =
+            scored[0].1["probabilities"].as_object().into_iter().flat_map(|shares| shares.keys());
         let classes = BTreeSet::from_iter(listed);
         let auc = classes.last().filter(|_| classes.len() == 2).map(|&positive| {
             let scores = scored.iter().map(|(row, prediction)| {
@@ -75,7 +91,10 @@ impl Objective for Classes {
             });
             ("auc", metrics::auc(&Vec::from_iter(scores)))
         });
-        [("accuracy", accuracy(scored)), ("macro_f1", metrics::macro_f1(&pairs))].into_iter().chain(auc).collect()
+        [("accuracy", accuracy(scored)), ("macro_f1", metrics::macro_f1(&pairs))]
+            .into_iter()
+            .chain(auc)
+            .collect()
     }
 }
 
@@ -88,7 +107,12 @@ impl Objective for Numbers {
         squared_error(output, batch.rows.iter().map(true_number), network.standard)
     }
 
-    fn predictions(&self, network: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+    fn predictions(
+        &self,
+        network: &Network,
+        output: &Tensor,
+        _: &[Tokenized],
+    ) -> Result<Vec<Value>> {
         values(output, network.standard)
     }
 

@@ -9,7 +9,9 @@ use nibble::data::tabular::{Column, Row, Schema};
 use nibble::io::files::write_json;
 use nibble::params::annealing::Annealing;
 use nibble::params::{Params, plain};
-use nibble::protocol::{Metrics, Predictions, Sample, Summary, TextPrediction, confusion, spread_over};
+use nibble::protocol::{
+    Metrics, Predictions, Sample, Summary, TextPrediction, confusion, spread_over,
+};
 use nibble::util::i18n::Message;
 use tch::Tensor;
 
@@ -38,8 +40,15 @@ pub struct Rows(Vec<Row>);
 impl Batch for Rows {
     type Row = Row;
 
-    fn collate(rows: &[&Row], limits: MicroBatchLimits, _: Option<Augmentation>) -> Result<Vec<Rows>, Message> {
-        Ok(rows.chunks(limits.rows).map(|rows| Rows(rows.iter().copied().cloned().collect())).collect())
+    fn collate(
+        rows: &[&Row],
+        limits: MicroBatchLimits,
+        _: Option<Augmentation>,
+    ) -> Result<Vec<Rows>, Message> {
+        Ok(rows
+            .chunks(limits.rows)
+            .map(|rows| Rows(rows.iter().copied().cloned().collect()))
+            .collect())
     }
 
     fn tokens(&self) -> u64 {
@@ -52,8 +61,14 @@ impl Batch for Rows {
 }
 
 /// Each feature with its part of a row's inputs, or of anything as wide.
-fn by_feature<'a>(schema: &'a Schema, mut inputs: &'a [f64]) -> impl Iterator<Item = (&'a Column, &'a [f64])> {
-    schema.features.iter().map(move |column| (column, inputs.split_off(..column.width()).expect("they are as wide")))
+fn by_feature<'a>(
+    schema: &'a Schema,
+    mut inputs: &'a [f64],
+) -> impl Iterator<Item = (&'a Column, &'a [f64])> {
+    schema
+        .features
+        .iter()
+        .map(move |column| (column, inputs.split_off(..column.width()).expect("they are as wide")))
 }
 
 fn described(schema: &Schema, row: &Row) -> String {
@@ -80,8 +95,9 @@ impl Tabular<'_> {
         let mut predictions = Predictions::new(schema.targets[0].spellings.clone());
         let first = || self.scored.iter().map(|row| row.targets[0]).zip(&guesses[0]);
         let class = |label| schema.targets[0].spellings.iter().position(|known| label == known);
-        predictions.confusion =
-            confusion(first().filter_map(|(truth, guess)| Some((truth as usize, class(&guess["label"])?))));
+        predictions.confusion = confusion(
+            first().filter_map(|(truth, guess)| Some((truth as usize, class(&guess["label"])?))),
+        );
         predictions.plot(first().map(|(truth, guess)| [truth, number(&guess["value"])]));
         let text = |&(at, row): &(usize, &Row)| {
             let truth = |(target, truth): (&Column, &f64)| {
@@ -90,23 +106,28 @@ impl Tabular<'_> {
             let names = || schema.targets.iter().map(|target| target.name.as_str());
             TextPrediction {
                 input: described(schema, row),
-                expected: shown(names().zip(schema.targets.iter().zip(row.targets.iter()).map(truth))),
+                expected: shown(
+                    names().zip(schema.targets.iter().zip(row.targets.iter()).map(truth)),
+                ),
                 predicted: shown(names().zip(guesses.iter().map(|own| plain(&own[at]["output"])))),
             }
         };
         let numbered = Vec::from_iter(self.scored.iter().enumerate());
-        predictions.texts = spread_over(&numbered, self.params.evaluation.num_samples as usize).map(text).collect();
+        predictions.texts =
+            spread_over(&numbered, self.params.evaluation.num_samples as usize).map(text).collect();
         Ok(predictions)
     }
 
     fn importance(&self) -> Vec<(String, f64)> {
-        let (Learner::Trees(trees), schema) = (&self.predictor.learner, &self.predictor.schema) else {
+        let (Learner::Trees(trees), schema) = (&self.predictor.learner, &self.predictor.schema)
+        else {
             return Vec::new();
         };
         let gains = trees.gains(schema.inputs());
         let total = gains.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let mut shares = Vec::from_iter(
-            by_feature(schema, &gains).map(|(column, own)| (column.name.clone(), own.iter().sum::<f64>() / total)),
+            by_feature(schema, &gains)
+                .map(|(column, own)| (column.name.clone(), own.iter().sum::<f64>() / total)),
         );
         shares.sort_by(|a, b| b.1.total_cmp(&a.1));
         shares
@@ -143,7 +164,10 @@ impl Task for Tabular<'_> {
     }
 
     fn limits(&self, rows: usize) -> MicroBatchLimits {
-        MicroBatchLimits { rows: if self.params.job.grows_trees() { usize::MAX } else { rows }, tokens: 0 }
+        MicroBatchLimits {
+            rows: if self.params.job.grows_trees() { usize::MAX } else { rows },
+            tokens: 0,
+        }
     }
 
     fn loss(&self, Rows(rows): &Rows, pass: Pass) -> Tensor {
@@ -158,8 +182,14 @@ impl Task for Tabular<'_> {
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 {
-            let predictions = if self.scored.is_empty() { Predictions::new(Vec::new()) } else { self.predictions()? };
-            reporter.folder.write_predictions(&Predictions { importance: self.importance(), ..predictions })?;
+            let predictions = if self.scored.is_empty() {
+                Predictions::new(Vec::new())
+            } else {
+                self.predictions()?
+            };
+            reporter
+                .folder
+                .write_predictions(&Predictions { importance: self.importance(), ..predictions })?;
         }
         Ok(None)
     }
@@ -170,6 +200,11 @@ impl Task for Tabular<'_> {
             Learner::Trees(trees) => std::fs::write(folder.join(Trees::FILE), trees.to_json())?,
             Learner::Mlp(mlp) => artifact::layer_weights(folder, &mlp.body, None, self.params)?,
         }
-        Ok(artifact::model_card(folder, self.params, summary, artifact::Usage::of_nibble(self.params, "RUN"))?)
+        Ok(artifact::model_card(
+            folder,
+            self.params,
+            summary,
+            artifact::Usage::of_nibble(self.params, "RUN"),
+        )?)
     }
 }

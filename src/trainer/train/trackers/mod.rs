@@ -73,7 +73,8 @@ impl Trackers {
         let deadline = Instant::now() + GRACE;
         self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
         for Running { name, ended, .. } in self.0 {
-            if ended.recv_timeout(deadline.saturating_duration_since(Instant::now())) == Err(RecvTimeoutError::Timeout)
+            if ended.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+                == Err(RecvTimeoutError::Timeout)
             {
                 reporter.warn(msg!("tracker-failed", name = name, detail = "timeout")).ok();
             }
@@ -81,7 +82,13 @@ impl Trackers {
     }
 }
 
-fn follow(name: &str, mut tracker: Box<dyn Tracker>, folder: &RunFolder, events: &EventWriter, end: &Receiver<u8>) {
+fn follow(
+    name: &str,
+    mut tracker: Box<dyn Tracker>,
+    folder: &RunFolder,
+    events: &EventWriter,
+    end: &Receiver<u8>,
+) {
     let mut reader = EventReader::new(folder.events(), 0);
     let mut waiting: Vec<Point> = Vec::new();
     reader.unvoided().for_each(|record| gather(&mut waiting, record));
@@ -99,7 +106,8 @@ fn follow(name: &str, mut tracker: Box<dyn Tracker>, folder: &RunFolder, events:
             Err(error) => {
                 pause = (pause * 2).clamp(INTERVAL, LONGEST_BACKOFF);
                 if !std::mem::replace(&mut warned, true) {
-                    let message = msg!("tracker-failed", name = name, detail = format!("{error:#}"));
+                    let message =
+                        msg!("tracker-failed", name = name, detail = format!("{error:#}"));
                     tracing::info!("warning: {message}");
                     events.append(Event::Warning { message }).ok();
                 }
@@ -123,11 +131,18 @@ fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
                 ("train/samples_per_second", step.speed.samples_per_second),
                 ("train/temperature", step.temperature),
             ];
-            (step.step, figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect())
+            (
+                step.step,
+                figures
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+                    .collect(),
+            )
         }
-        Event::Eval { step, metrics } => {
-            (step, metrics.into_iter().map(|(name, value)| (format!("eval/{name}"), value)).collect())
-        }
+        Event::Eval { step, metrics } => (
+            step,
+            metrics.into_iter().map(|(name, value)| (format!("eval/{name}"), value)).collect(),
+        ),
         _ => return,
     };
     match points.last_mut().filter(|last| last.step == step) {

@@ -46,7 +46,9 @@ pub struct EventFile {
 }
 
 fn record(event: &Event) -> Vec<u8> {
-    let checksum = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
+    let checksum = |bytes: &[u8]| {
+        crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+    };
     let data = event.encode_to_vec();
     let length = (data.len() as u64).to_le_bytes();
     [&length[..], &checksum(&length), &data, &checksum(&data)].concat()
@@ -62,7 +64,9 @@ impl EventFile {
         ignore_missing(fs::remove_dir_all(&self.folder))?;
         fs::create_dir(&self.folder)?;
         let now = jiff::Timestamp::now().as_second();
-        let file = File::create(self.folder.join(format!("events.out.tfevents.{now}.nibble.{}", std::process::id())))?;
+        let file = File::create(
+            self.folder.join(format!("events.out.tfevents.{now}.nibble.{}", std::process::id())),
+        )?;
         let header = record(&Event {
             wall_time: now as f64,
             file_version: Some("brain.Event:2".to_owned()),
@@ -80,10 +84,17 @@ impl Tracker for EventFile {
             None => self.file.insert(self.create()?),
         };
         let records = points.iter().flat_map(|point| {
-            let values =
-                point.figures.iter().map(|(tag, &value)| Scalar { tag: tag.clone(), simple_value: Some(value as f32) });
+            let values = point
+                .figures
+                .iter()
+                .map(|(tag, &value)| Scalar { tag: tag.clone(), simple_value: Some(value as f32) });
             let summary = Some(Summary { values: values.collect() });
-            record(&Event { wall_time: point.time, step: point.step as i64, file_version: None, summary })
+            record(&Event {
+                wall_time: point.time,
+                step: point.step as i64,
+                file_version: None,
+                summary,
+            })
         });
         let bytes: Vec<u8> = records.collect();
         file.write_all_at(&bytes, *length)?;

@@ -56,7 +56,10 @@ struct Stream {
 
 impl Api {
     fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        let request = self.agent.post(format!("{}{path}", self.base_url)).header("authorization", &self.authorization);
+        let request = self
+            .agent
+            .post(format!("{}{path}", self.base_url))
+            .header("authorization", &self.authorization);
         let mut response = request.send_json(body)?;
         ensure!(response.status().is_success(), "HTTP {}", response.status().as_u16());
         Ok(response.body_mut().read_json().unwrap_or_default())
@@ -73,17 +76,28 @@ impl Api {
 
 impl Run {
     pub fn new(params: &Params, folder: &RunFolder) -> Result<Run, Message> {
-        if let Some(mode) = env_var("WANDB_MODE").filter(|mode| ["disabled", "offline", "dryrun"].contains(&&**mode)) {
+        if let Some(mode) = env_var("WANDB_MODE")
+            .filter(|mode| ["disabled", "offline", "dryrun"].contains(&&**mode))
+        {
             return Err(msg!("wandb-switched-off", mode = mode));
         }
         let key = env_var("WANDB_API_KEY").ok_or_else(|| msg!("wandb-no-key"))?;
-        let base_url = env_var("WANDB_BASE_URL").unwrap_or_else(|| "https://api.wandb.ai".to_owned());
+        let base_url =
+            env_var("WANDB_BASE_URL").unwrap_or_else(|| "https://api.wandb.ai".to_owned());
         let api = Api {
             agent: nibble::io::http::agent(),
             base_url: base_url.trim_end_matches('/').to_owned(),
-            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("api:{}", key.trim()))),
+            authorization: format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("api:{}", key.trim()))
+            ),
         };
-        Ok(Run { api, params: params.clone(), id_file: folder.path().join("wandb-run-id"), stream: None })
+        Ok(Run {
+            api,
+            params: params.clone(),
+            id_file: folder.path().join("wandb-run-id"),
+            stream: None,
+        })
     }
 
     fn id(&self) -> Result<String> {
@@ -98,20 +112,28 @@ impl Run {
 
     fn open(&self) -> Result<Stream> {
         let Params { logging, job, .. } = &self.params;
-        let mut variables = json!({"project": logging.project_name, "entity": logging.entity, "name": self.id()?});
+        let mut variables =
+            json!({"project": logging.project_name, "entity": logging.entity, "name": self.id()?});
         let earlier = &self.api.graphql(FIND_RUN, &variables)?["model"]["bucket"];
 
-        let config: Values =
-            self.params.values().into_iter().map(|(name, value)| (name, json!({"value": value}))).collect();
+        let config: Values = self
+            .params
+            .values()
+            .into_iter()
+            .map(|(name, value)| (name, json!({"value": value})))
+            .collect();
         variables["id"] = earlier["id"].clone();
         variables["displayName"] = job.name.clone().into();
         variables["config"] = Value::Object(config).to_string().into();
         let run = &self.api.graphql(OPEN_RUN, &variables)?["upsertBucket"]["bucket"];
         let segment = |name: &Value| {
-            let encoded = form_urlencoded::byte_serialize(name.as_str().context("the answer names no run")?.as_bytes());
+            let encoded = form_urlencoded::byte_serialize(
+                name.as_str().context("the answer names no run")?.as_bytes(),
+            );
             anyhow::Ok(encoded.collect::<String>().replace('+', "%20"))
         };
-        let (entity, project) = (segment(&run["project"]["entity"]["name"])?, segment(&run["project"]["name"])?);
+        let (entity, project) =
+            (segment(&run["project"]["entity"]["name"])?, segment(&run["project"]["name"])?);
         // The tail is JSON text of a list of JSON texts.
         let parse = |text: &Value| serde_json::from_str::<Value>(text.as_str()?).ok();
         Ok(Stream {
@@ -126,7 +148,8 @@ impl Run {
 }
 
 fn history_row(point: &Point) -> Values {
-    let own = [("_step".to_owned(), point.step.into()), ("_timestamp".to_owned(), point.time.into())];
+    let own =
+        [("_step".to_owned(), point.step.into()), ("_timestamp".to_owned(), point.time.into())];
     point.figures.iter().map(|(name, &value)| (name.clone(), value.into())).chain(own).collect()
 }
 
@@ -137,20 +160,25 @@ impl Tracker for Run {
             None => self.stream.insert(self.open()?),
         };
         stream.summary.extend(points.iter().flat_map(history_row));
-        let unsent = &points[points.partition_point(|point| Some(point.step) <= stream.last_step)..];
+        let unsent =
+            &points[points.partition_point(|point| Some(point.step) <= stream.last_step)..];
         for batch in unsent.chunks(LINES_PER_REQUEST) {
-            let lines: Vec<String> = batch.iter().map(|point| json!(history_row(point)).to_string()).collect();
+            let lines: Vec<String> =
+                batch.iter().map(|point| json!(history_row(point)).to_string()).collect();
             let files = json!({
                 "wandb-history.jsonl": {"offset": stream.lines_sent, "content": lines},
                 "wandb-summary.json": {"offset": 0, "content": [json!(stream.summary).to_string()]},
             });
             self.api.post(&stream.path, &json!({"files": files}))?;
             stream.lines_sent += batch.len() as u64;
-            (stream.last_step, stream.last_request) = (batch.last().map(|point| point.step), Instant::now());
+            (stream.last_step, stream.last_request) =
+                (batch.last().map(|point| point.step), Instant::now());
         }
         if exit_code.is_some() || stream.last_request.elapsed() > HEARTBEAT {
-            self.api
-                .post(&stream.path, &exit_code.map_or(json!({}), |code| json!({"complete": true, "exitcode": code})))?;
+            self.api.post(
+                &stream.path,
+                &exit_code.map_or(json!({}), |code| json!({"complete": true, "exitcode": code})),
+            )?;
             stream.last_request = Instant::now();
         }
         Ok(())
