@@ -41,7 +41,8 @@ pub(super) fn apply_quant_dtype(params: &mut Params, diagnostics: &mut Diagnosti
         ["int8", "int2"] | ["int2"] => 2,
         ["int8", "int4"] | ["int4"] => 4,
         _ => {
-            return diagnostics.error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed)));
+            return diagnostics
+                .error("quant_dtype", msg!("slb-bad-dtype", value = excerpt(&typed)));
         }
     };
     let settings = &mut params.quantization;

@@ -67,15 +67,14 @@ impl Cluster {
         };
         let faulty =
             |reason: Message| msg!("cluster-file-faulty", path = path.as_path(), reason = reason);
-        let cluster: Cluster =
-            serde_saphyr::from_str(&text).map_err(|error| {
-                let version = serde_saphyr::from_str::<serde_json::Value>(&text)
+        let cluster: Cluster = serde_saphyr::from_str(&text).map_err(|error| {
+            let version = serde_saphyr::from_str::<serde_json::Value>(&text)
                     .unwrap_or_default()["format_version"]
                     .take();
-                check_format(&path, &version)
-                    .err()
-                    .unwrap_or_else(|| faulty(msg!("cluster-unparsed", detail = error.to_string())))
-            })?;
+            check_format(&path, &version)
+                .err()
+                .unwrap_or_else(|| faulty(msg!("cluster-unparsed", detail = error.to_string())))
+        })?;
         check_format(&path, &cluster.format_version.into())?;
         for (at, profile) in cluster.profiles.iter().enumerate() {
             profile.check(&cluster.profiles[..at]).map_err(faulty)?;

@@ -102,8 +102,8 @@ fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::context::Compute;
     use crate::quant::Dense;
+    use crate::runtime::context::Compute;
     use crate::testing::random;
 
     #[test]
