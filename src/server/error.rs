@@ -3,7 +3,7 @@
 use nibble::msg;
 use nibble::plan::preflight::Checked;
 use nibble::util::error::{Diagnostics, FieldError};
-use nibble::util::i18n::Message;
+use nibble::util::i18n::{ErrorKind, Message};
 
 pub enum ServiceError {
     NotFound(Message),
@@ -44,8 +44,11 @@ impl ServiceError {
         match self {
             ServiceError::NotFound(message)
             | ServiceError::Forbidden(message)
-            | ServiceError::Conflict(message)
-            | ServiceError::Unavailable(message) => message.into(),
+            | ServiceError::Conflict(message) => message.into(),
+            ServiceError::Unavailable(message) => {
+                let kind = message.kind.max(ErrorKind::Unavailable);
+                message.with_kind(kind).into()
+            }
             ServiceError::Invalid(diagnostics) => diagnostics.into(),
             ServiceError::TooLarge(_) => msg!("job-too-large").into(),
             ServiceError::Internal(error) => error,

@@ -24,6 +24,12 @@ impl fmt::Display for FieldError {
 
 impl std::error::Error for FieldError {}
 
+/// Returns the error whose kind stands for all of them. A user's mistake comes first, since no
+/// retry can succeed before that is mended.
+pub fn deciding_error(errors: &[FieldError]) -> Option<&FieldError> {
+    errors.iter().min_by_key(|error| error.message.kind)
+}
+
 /// Names the parameter that a failed step was about.
 pub trait AtField<T> {
     fn at(self, field: &str) -> Result<T, FieldError>;
@@ -54,9 +60,9 @@ impl Diagnostics {
         self.warnings.push(FieldError::new(field, message));
     }
 
-    /// Returns `UserMistake` if any error is one, since no retry can succeed before that is mended.
+    /// Returns the kind of the [`deciding_error`].
     pub fn kind(&self) -> ErrorKind {
-        self.errors.iter().map(|error| error.message.kind).min().unwrap_or_default()
+        deciding_error(&self.errors).map(|error| error.message.kind).unwrap_or_default()
     }
 
     pub fn has_error(&self, field: &str) -> bool {

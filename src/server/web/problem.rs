@@ -1,12 +1,13 @@
-//! The one error type. It is put into words last, as problem+json for the API and as a page for people.
+//! The HTTP layer's error type. It is rendered last, as problem+json for the API and as a page for
+//! people.
 
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
-use nibble::util::error::FieldError;
-use nibble::util::i18n::{Lang, Message};
+use nibble::util::error::{FieldError, deciding_error};
+use nibble::util::i18n::{ErrorKind, Lang, Message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -20,16 +21,16 @@ pub struct ApiError {
     pub faults: Vec<FieldError>,
 }
 
-/// RFC 9457.
+/// An error, in the form that RFC 9457 defines.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Problem")]
 pub struct ProblemBody {
     title: String,
     status: u16,
     detail: String,
-    /// A name for the cause that is the same in every language.
+    /// This names the cause, and is the same in every language.
     code: String,
-    /// With status 422, every fault at once.
+    /// This lists every field that has an error.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     errors: Vec<Note>,
 }
@@ -47,16 +48,25 @@ impl Note {
 }
 
 impl ApiError {
+    /// `status` is used for a user's mistake. Any other kind of message has a 5xx of its own.
     pub fn new(status: StatusCode, message: Message) -> ApiError {
+        let status = match message.kind {
+            ErrorKind::UserMistake => status,
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+        };
         ApiError { status, message, faults: Vec::new() }
     }
 
-    pub fn invalid(faults: Vec<FieldError>) -> ApiError {
-        ApiError {
-            status: StatusCode::UNPROCESSABLE_ENTITY,
-            message: msg!("http-invalid", count = faults.len()),
-            faults,
-        }
+    /// Builds a 422 if any of the errors is the user's mistake. Otherwise their cause, such as a
+    /// Hub outage, gives the status and the message. Each error stays at its field in both cases.
+    pub fn invalid(errors: Vec<FieldError>) -> ApiError {
+        let message = match deciding_error(&errors) {
+            Some(error) if !error.message.kind.is_user_mistake() => error.message.clone(),
+            Some(_) | None => msg!("http-invalid", count = errors.len()),
+        };
+        ApiError { faults: errors, ..ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
     }
 
     pub fn at(fault: FieldError) -> ApiError {
@@ -98,6 +108,12 @@ impl ApiError {
 fn is_disk_full(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(crate::store::is_disk_full)
         || error.downcast_ref().is_some_and(nibble::io::files::is_disk_full)
+        || message_of(error).is_some_and(|message| message.kind == ErrorKind::DiskFull)
+}
+
+/// Returns the message of an error that `?` has turned into an `anyhow::Error`, if it had one.
+fn message_of(error: &anyhow::Error) -> Option<&Message> {
+    error.downcast_ref().or_else(|| Some(&error.downcast_ref::<FieldError>()?.message))
 }
 
 impl<E: Into<ServiceError>> From<E> for ApiError {
@@ -116,7 +132,12 @@ impl<E: Into<ServiceError>> From<E> for ApiError {
             }
             ServiceError::Internal(error) => {
                 tracing::error!("{error:#}");
-                ApiError::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+                match message_of(&error).filter(|message| message.kind == ErrorKind::Unavailable) {
+                    Some(message) => {
+                        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message.clone())
+                    }
+                    None => ApiError::from_status(StatusCode::INTERNAL_SERVER_ERROR),
+                }
             }
         }
     }
@@ -166,4 +187,38 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
         worded.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     worded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(kind: ErrorKind) -> Message {
+        msg!("playground-closed").with_kind(kind)
+    }
+
+    #[test]
+    fn the_status_follows_the_kind_on_every_path() {
+        let statuses =
+            [(ErrorKind::Unavailable, 503), (ErrorKind::DiskFull, 507), (ErrorKind::Failed, 500)];
+        for (kind, status) in statuses {
+            let errors = [
+                ServiceError::at("model", message(kind)),
+                ServiceError::of_trainer(message(kind)),
+                ServiceError::Conflict(message(kind)),
+                ServiceError::from(message(kind)),
+                ServiceError::from(FieldError::new("model", message(kind))),
+            ];
+            assert_eq!(errors.map(|error| ApiError::from(error).status.as_u16()), [status; 5]);
+        }
+    }
+
+    #[test]
+    fn a_mistake_beside_an_outage_is_a_422_that_lists_both() {
+        let error = ApiError::invalid(vec![
+            FieldError::new("model", message(ErrorKind::Unavailable)),
+            FieldError::new("epochs", message(ErrorKind::UserMistake)),
+        ]);
+        assert_eq!((error.status.as_u16(), error.faults.len()), (422, 2));
+    }
 }

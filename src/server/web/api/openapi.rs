@@ -192,7 +192,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
             .takes("Idempotency-Key", "header", text())
             .reads(reference("Parameters"))
             .gives("201", "Job")
-            .fails(&["409"]),
+            .fails(&["409", "503"]),
         new("get /jobs", "listJobs")
             .takes("status", "query", reference("Status"))
             .takes("q", "query", json!({"type": "string", "maxLength": MAX_SEARCH_CHARS}))
@@ -202,7 +202,10 @@ fn operations(lang: Lang) -> Vec<Operation> {
             .takes("cursor", "query", json!({"type": "string", "pattern": "^[1-9][0-9]{0,8}$"}))
             .gives("200", "JobList")
             .fails(&["422"]),
-        new("post /jobs/check", "checkJob").reads(reference("Parameters")).gives("200", "Check"),
+        new("post /jobs/check", "checkJob")
+            .reads(reference("Parameters"))
+            .gives("200", "Check")
+            .fails(&["503"]),
         new("get /jobs/{id}", "getJob").gives("200", "Job"),
         new("patch /jobs/{id}", "annotateJob").reads(annotation).gives("200", "Job"),
         new("delete /jobs/{id}", "deleteJob").deletes().fails(&["409"]),
@@ -214,13 +217,13 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("post /jobs/{id}/exports", "exportJob")
             .reads(export)
             .gives("201", "Export")
-            .fails(&["409"]),
+            .fails(&["409", "503"]),
         new("get /jobs/{id}/exports", "listExports").gives("200", "ExportList"),
         new("get /jobs/{id}/exports/{name}", "downloadExport").sends("application/zip", binary()),
         new("post /jobs/{id}/predict", "askJob")
             .reads_as(&[JSON], question)
             .sends(JSON, json!({"type": "object"}))
-            .fails(&["409"]),
+            .fails(&["409", "503"]),
         new("get /jobs/{id}/metrics", "getJobMetrics")
             .sends(JSON, json!({"type": "array", "items": reference("Step")})),
         new("get /jobs/{id}/events", "followJob")
@@ -243,7 +246,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
                 ),
             )
             .gives("201", "Sweep")
-            .fails(&["409"]),
+            .fails(&["409", "503"]),
         new("get /sweeps/{id}", "getSweep")
             .takes("tolerance", "query", up_to(MAX_TOLERANCE))
             .gives("200", "Sweep")
@@ -263,7 +266,8 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("get /datasets", "listDatasets").gives("200", "UploadList"),
         new("post /datasets/preview", "previewDataset")
             .reads(object(&["data_path"], json!({"data_path": text()})))
-            .sends(JSON, json!({"type": "object"})),
+            .sends(JSON, json!({"type": "object"}))
+            .fails(&["503"]),
         new("delete /datasets/{id}", "deleteDataset").deletes().fails(&["409"]),
         new("get /openapi.json", "getOpenApi").sends(JSON, json!({"type": "object"})),
     ]
