@@ -106,9 +106,11 @@ fn each_tuner_and_optimizer_matches_the_cpu_with_one_host_sync_a_step() {
             &sandbox,
             json!({"optimizer": "sgd", "ema": true, "ema_update_after_step": 1, "ema_update_every": 1}),
         ),
-        image_job(
-            json!({"slb_recipe": "classic", "enable_act_quant": true, "act_quant_delay": 1, "max_train_rows": 4}),
-        ),
+        // The weights are soft in the first two steps, and hard in the third.
+        image_job(json!({
+            "slb_recipe": "classic", "t_end_time": 1.0, "max_train_rows": 4,
+            "enable_act_quant": true, "act_quant_delay": 1,
+        })),
     ];
     for (index, job) in jobs.into_iter().enumerate() {
         assert_matches_cpu_with_one_sync_a_step(&sandbox, &format!("job-{index}"), job);
