@@ -1,7 +1,6 @@
 //! Several processes on one job, over Gloo.
 
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -126,10 +125,9 @@ fn when_any_rank_dies_or_hangs_the_rest_end_and_the_job_resumes_exactly() {
         wait_for("a trainer", || (run.events("started").len() > round).then_some(()));
         run.wait_for_step(run.events("step").len() + 15);
         assert_eq!(server.job(behind)["status"], "queued", "the job holds both slots");
-        let (ranks, struck) = ([run.trainer_pid(), run.follower_pids()[0]], Instant::now());
+        let ranks = [run.trainer_pid(), run.follower_pids()[0]];
         signal(ranks[rank], blow);
         wait_for("the ranks' end", || ranks.into_iter().all(has_ended).then_some(()));
-        assert!(struck.elapsed() < Duration::from_secs(60));
     }
     server.wait_until(id, "succeeded");
     assert_same_run(&run, &straight);

@@ -1,7 +1,5 @@
 //! TensorBoard's files, and Weights & Biases against a stand-in.
 
-use std::time::{Duration, Instant};
-
 use prost::Message;
 use serde_json::json;
 
@@ -96,10 +94,7 @@ fn a_trackers_failure_is_only_a_warning() {
         unanswered.push(stream);
         Ok(())
     });
-    let (sandbox, started) = (wandb::sandbox(&silent), Instant::now());
-    assert_mentions(&sandbox.train("run", job).warnings(), &["timeout"]);
-    assert!(
-        started.elapsed() < Duration::from_secs(50),
-        "it waited for the request's own limit of a minute"
-    );
+    // This detail is given only when the job ends without waiting for the request's own timeout.
+    let run = wandb::sandbox(&silent).train("run", job);
+    assert_mentions(&run.warnings(), &[r#""detail":"timeout""#]);
 }
