@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the scripts share. They speak on standard error, so that standard output carries only results.
+# The functions that the scripts share. Messages go to standard error, so that standard output carries only results.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 data_home=${XDG_DATA_HOME:-$HOME/.local/share}/nibble
@@ -46,14 +46,16 @@ pip_install() {
   [ "$status" = 0 ] && mv -T "$folder.partial" "$folder"
 }
 
+lacks_gloo() { [ -z "${GLOO_INCLUDE:-}" ] && [ ! -e /usr/include/gloo ]; }
+
 # Unpacks Debian's package of Gloo's headers, which needs no root. A build without them lacks only CPU data parallelism.
 find_gloo() {
-  [ -z "${GLOO_INCLUDE:-}" ] && [ ! -e /usr/include/gloo ] || return 0
+  lacks_gloo || return 0
   local folder=$data_home/gloo
   if [ ! -d "$folder" ] && has apt-get; then
     say "Getting Gloo's headers"
     rm -rf "$folder.partial"
-    # With package lists of its own, since a new machine has none.
+    # apt-get is given package lists of its own, because a new machine has none.
     mkdir -p "$folder.partial/lists/partial" "$folder.partial/cache"
     local own=(-qq -o "Dir::State::Lists=$folder.partial/lists" -o "Dir::Cache=$folder.partial/cache" -o APT::Sandbox::User="$(id -un)")
     (cd "$folder.partial" && { apt-get -qq download libgloo-dev || { apt-get "${own[@]}" update; apt-get "${own[@]}" download libgloo-dev; }; } &&
