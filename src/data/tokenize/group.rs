@@ -1,11 +1,11 @@
-//! The one way to tokens, for the server's checks and the trainer alike: a base tokenizer, those of adapters, and
-//! threads to run them on.
+//! The tokenizer group, through which the server's checks and the trainer alike get their tokens.
+//!
+//! A group is a base tokenizer, those of adapters, and a thread pool to run them on. The LRU cache
+//! of parsed tokenizers outlives any group, and is in `files::cache`.
 
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use lru::LruCache;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -16,15 +16,12 @@ use crate::msg;
 use crate::params::Params;
 use crate::util::error::{AtField, FieldError};
 
-const ADAPTERS_KEPT: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const TOKENIZER_FILE: &str = "tokenizer.json";
 
 pub struct TokenizerGroup<'a> {
     model: &'a BaseModel,
     params: &'a Params,
     base: Arc<ChatTokenizer>,
-    /// An adapter with no tokenizer of its own is remembered with the base's.
-    adapters: LruCache<PathBuf, Arc<ChatTokenizer>>,
     pool: Option<Arc<ThreadPool>>,
 }
 
@@ -59,7 +56,6 @@ impl<'a> TokenizerGroup<'a> {
             model,
             params,
             base: Arc::new(ChatTokenizer::load(source, field, model, params)?),
-            adapters: LruCache::new(ADAPTERS_KEPT),
             pool: (threads > 0)
                 .then(build)
                 .transpose()
@@ -69,33 +65,30 @@ impl<'a> TokenizerGroup<'a> {
         })
     }
 
-    /// The tokenizer saved with the adapter, if there is one, and otherwise the base's.
-    pub fn encoder(&mut self, adapter: Option<&Path>) -> Result<Encoder, FieldError> {
-        let load = |folder: &Path| {
-            if !folder.join(TOKENIZER_FILE).exists() {
-                return Ok(Arc::clone(&self.base));
+    /// Returns the tokenizer saved with the adapter, if there is one, and otherwise the base's.
+    pub fn encoder(&self, adapter: Option<&Path>) -> Result<Encoder, FieldError> {
+        let tokenizer = match adapter.filter(|folder| folder.join(TOKENIZER_FILE).exists()) {
+            Some(folder) => {
+                let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE)
+                    .at("init_from")?;
+                Arc::new(ChatTokenizer::load(source, "init_from", self.model, self.params)?)
             }
-            let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE)
-                .at("init_from")?;
-            ChatTokenizer::load(source, "init_from", self.model, self.params).map(Arc::new)
+            None => Arc::clone(&self.base),
         };
-        let tokenizer = match adapter {
-            Some(folder) => self.adapters.try_get_or_insert(folder.to_owned(), || load(folder))?,
-            None => &self.base,
-        };
-        Ok(Encoder { tokenizer: Arc::clone(tokenizer), pool: self.pool.clone() })
+        Ok(Encoder { tokenizer, pool: self.pool.clone() })
     }
 
-    /// The job's own, with what the user should know of it. One that they named outranks that of `init_from`.
+    /// Returns the job's tokenizer, with warnings for the user. A tokenizer that the job names
+    /// outranks that of `init_from`.
     pub fn for_job(&mut self) -> Result<(Encoder, Vec<FieldError>), FieldError> {
         let settings = &self.params.tokenizer;
         let named = settings.tokenizer.is_some() || settings.tokenizer_revision.is_some();
         let adapter =
             self.model.adapter.as_ref().filter(|_| !named).map(|adapter| &*adapter.folder);
         let encoder = self.encoder(adapter)?;
-        let borrowed = adapter.is_some() && Arc::ptr_eq(&encoder.tokenizer, &self.base);
+        let falls_back = adapter.is_some() && Arc::ptr_eq(&encoder.tokenizer, &self.base);
         let notes = [
-            borrowed.then(|| FieldError::new("init_from", msg!("adapter-no-tokenizer"))),
+            falls_back.then(|| FieldError::new("init_from", msg!("adapter-no-tokenizer"))),
             encoder
                 .tokenizer
                 .fallback
@@ -107,7 +100,7 @@ impl<'a> TokenizerGroup<'a> {
 }
 
 impl Encoder {
-    /// In the order given.
+    /// Tokenizes the rows, and keeps their order.
     pub fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<Row<Tokenized>> {
         let encode = |row: Row<Example>| row.and_then(|example| self.tokenizer.encode(&example));
         match &self.pool {

@@ -1,6 +1,10 @@
-//! Reading a tokenizer's files as transformers does.
+//! Reads a tokenizer's files as transformers does.
 
+mod cache;
+
+use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
@@ -10,16 +14,20 @@ use super::failed;
 use crate::io::files::unreadable;
 use crate::model::ModelSource;
 use crate::util::i18n::Message;
+use cache::CACHE;
 
-/// What a model expects between and after its texts, and before a word that is given by itself.
+/// What a model expects to be added to its texts.
 pub struct Frame {
+    /// The special tokens between the two texts of a pair.
     pub middle: Vec<u32>,
+    /// The special tokens after the last text.
     pub end: Vec<u32>,
+    /// The prefix of a word that is tokenized by itself.
     pub before_word: &'static str,
 }
 
-/// BERT's, for a repository from before `tokenizer.json`.
-fn from_vocabulary(path: &Path, settings: &Value) -> Result<Tokenizer, Message> {
+/// Builds BERT's `tokenizer.json` from the `vocab.txt` of a repository that predates that file.
+fn wordpiece_definition(path: &Path, settings: &Value) -> Result<Vec<u8>, Message> {
     let text = crate::io::text::read_text(path)?;
     let vocabulary: serde_json::Map<_, _> =
         text.lines().zip(0_u32..).map(|(token, id)| (token.to_owned(), id.into())).collect();
@@ -29,37 +37,56 @@ fn from_vocabulary(path: &Path, settings: &Value) -> Result<Tokenizer, Message> 
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     };
+    let added_tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"].map(special);
     let definition = json!({
-        "added_tokens": Vec::from_iter(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"].map(special)),
+        "added_tokens": added_tokens,
         "normalizer": {
-            "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": settings["tokenize_chinese_chars"] != false,
-            "strip_accents": settings["strip_accents"], "lowercase": settings["do_lower_case"] != false,
+            "type": "BertNormalizer",
+            "clean_text": true,
+            "handle_chinese_chars": settings["tokenize_chinese_chars"] != false,
+            "strip_accents": settings["strip_accents"],
+            "lowercase": settings["do_lower_case"] != false,
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", vocabulary.get("[SEP]")], "cls": ["[CLS]", vocabulary.get("[CLS]")]},
+        "post_processor": {
+            "type": "BertProcessing",
+            "sep": ["[SEP]", vocabulary.get("[SEP]")],
+            "cls": ["[CLS]", vocabulary.get("[CLS]")],
+        },
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
         "model": {
-            "type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
             "vocab": vocabulary,
         },
     });
-    Tokenizer::from_bytes(definition.to_string()).map_err(|error| unreadable(path, error))
+    Ok(definition.to_string().into_bytes())
 }
 
-/// The tokenizer, the tokens that it puts before a plain text, and the others that it adds.
+/// Returns the tokenizer as its file defines it. The file is found and read on every call, so the
+/// allowed paths and the revision apply before the cache is asked.
+fn parse(source: &ModelSource, settings: &Value) -> Result<Arc<Tokenizer>, Message> {
+    let (json, path) = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
+        Ok(path) => (fs::read(&path).map_err(|error| unreadable(&path, error))?, path),
+        Err(missing) => {
+            let path = source.optional("vocab.txt").ok().flatten().ok_or(missing)?;
+            (wordpiece_definition(&path, settings)?, path)
+        }
+    };
+    CACHE.get_or_parse(&json).map_err(|error| unreadable(&path, error))
+}
+
+/// Returns the tokenizer, the tokens that it puts before a plain text, and the others that it adds.
 pub fn read_tokenizer(
     source: &ModelSource,
     settings: &Value,
 ) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
-    let mut tokenizer = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
-        Ok(path) => Tokenizer::from_file(&path).map_err(|error| unreadable(&path, error))?,
-        Err(missing) => {
-            from_vocabulary(&source.optional("vocab.txt").ok().flatten().ok_or(missing)?, settings)?
-        }
-    };
+    let mut tokenizer = Arc::unwrap_or_clone(parse(source, settings)?);
     tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
-    // transformers 5 splits text by the tokenizer's class, whatever tokenizer.json says, and it is what will run the
-    // result. For SmolLM2 that drops a split at digits.
+    // transformers 5 pre-tokenizes by the tokenizer's class, whatever tokenizer.json says, and it
+    // is what will run the result. For SmolLM2 that drops a split at digits.
     if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("GPT2Tokenizer"))
     {
         tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
@@ -83,12 +110,12 @@ pub fn read_tokenizer(
         end: added[added.len() - 1].clone(),
         before_word: if is_byte_level { " " } else { "" },
     };
-    // It would trim the offsets that masks are built from.
+    // The post-processor would trim the offsets that masks are built from.
     tokenizer.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
     Ok((tokenizer, added[0].clone(), frame))
 }
 
-/// `tokenizer_config.json` over `special_tokens_map.json`, with each token as plain text.
+/// Merges `tokenizer_config.json` over `special_tokens_map.json`, with each token as plain text.
 pub fn settings(source: &ModelSource) -> Result<Value, Message> {
     let mut settings = serde_json::Map::new();
     for name in ["special_tokens_map.json", "tokenizer_config.json"] {
@@ -100,9 +127,10 @@ pub fn settings(source: &ModelSource) -> Result<Value, Message> {
     Ok(Value::Object(settings))
 }
 
+/// Returns the chat template that the model ships, if it has one.
 pub fn own_template(source: &ModelSource, settings: &Value) -> Result<Option<String>, Message> {
     if let Some(path) = source.optional("chat_template.jinja")? {
-        return std::fs::read_to_string(&path).map(Some).map_err(|error| unreadable(&path, error));
+        return fs::read_to_string(&path).map(Some).map_err(|error| unreadable(&path, error));
     }
     if let Value::String(template) = source.json("chat_template.json")?["chat_template"].take() {
         return Ok(Some(template));
