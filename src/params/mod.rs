@@ -41,7 +41,6 @@ macro_rules! choice {
 
 pub mod annealing;
 mod autotrain;
-pub mod catalog;
 pub mod columns;
 mod data;
 mod defaults;
@@ -62,6 +61,7 @@ mod tasks;
 mod tokenizer;
 mod training;
 mod tuning;
+mod weight_formats;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -86,6 +86,7 @@ pub use tasks::{Backbone, FEATURED_MODELS, Modality, Objective, RowKind, Task, T
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
 pub use tuning::{Tuner, Tuning};
+pub use weight_formats::WeightFormat;
 
 /// Parameters by their flat names.
 pub type Values = Map<String, Value>;

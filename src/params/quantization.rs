@@ -1,7 +1,9 @@
-use super::{covers_module, entries};
+//! The parameters that choose a weight format and configure it.
+
+use super::{WeightFormat, covers_module, entries};
 use crate::msg;
-use crate::params::catalog::{QUANTIZERS, valid_quantizers};
 use crate::util::error::Diagnostics;
+use crate::util::i18n::list;
 
 choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq", Slb = "slb" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
@@ -31,6 +33,18 @@ group! {
 }
 
 impl Quantization {
+    /// Returns `None` for a job in float, and for a method that does not take the width.
+    pub fn format(&self) -> Option<WeightFormat> {
+        WeightFormat::of(self.quant_method?, self.quant_bits)
+    }
+
+    /// Returns how many float32 copies of one matrix exist while it is loaded and quantized.
+    pub fn copies_to_quantize(&self) -> f64 {
+        const WITHOUT_FROZEN_FORMAT: f64 = 3.0;
+        let memory = self.format().and_then(WeightFormat::frozen_memory);
+        memory.map_or(WITHOUT_FROZEN_FORMAT, |memory| memory.copies_to_quantize)
+    }
+
     pub fn is_bnb(&self, bits: u8) -> bool {
         self.quant_method == Some(QuantMethod::Bnb) && self.quant_bits == bits
     }
@@ -51,15 +65,18 @@ impl Quantization {
             return;
         }
         let method = *self.quant_method.get_or_insert(QuantMethod::Bnb);
-        if !QUANTIZERS
-            .iter()
-            .any(|(known, widths)| *known == method && widths.contains(&self.quant_bits))
-        {
+        if self.format().is_none() {
             let (method, bits) = (method.to_string(), u32::from(self.quant_bits));
             diagnostics.error(
                 "quant_bits",
-                msg!("quant-pair", method = method, bits = bits, valid = valid_quantizers()),
+                msg!("quant-pair", method = method, bits = bits, valid = valid_widths()),
             );
         }
     }
+}
+
+/// Lists each method with its widths, as in `bnb: 4, 8; hqq: …`.
+fn valid_widths() -> String {
+    let describe = |method: &QuantMethod| format!("{method}: {}", list(method.bit_widths()));
+    Vec::from_iter(QuantMethod::ALL.iter().map(describe)).join("; ")
 }

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::msg;
-use nibble::params::Quantization;
-use nibble::params::catalog::QUANTIZERS;
+use nibble::params::{Quantization, WeightFormat};
 use nibble::util::env::env_var;
 use nibble::util::i18n::{Message, list};
 use nibble::util::random;
@@ -186,12 +185,10 @@ impl Trial {
     fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn QuantizedWeight>> {
         let (weight, compute) =
             (self.random(&shape, "weight") / 20.0, Compute::native(self.kind, self.kernels));
-        let formats = QUANTIZERS.iter().flat_map(|&(method, widths)| {
-            widths.iter().map(move |&quant_bits| Quantization {
-                quant_method: Some(method),
-                quant_bits,
-                ..Quantization::default()
-            })
+        let formats = WeightFormat::all_widths().map(|(format, quant_bits)| Quantization {
+            quant_method: Some(format.spec().method),
+            quant_bits,
+            ..Quantization::default()
         });
         let formats = Vec::from_iter(formats);
         let single = formats.iter().find(|format| format.is_bnb(4));

@@ -6,7 +6,7 @@ mod table;
 mod text;
 
 use crate::params::precision::DeviceDtypes;
-use crate::params::{OptimizerKind, Params, QuantMethod};
+use crate::params::{OptimizerKind, Params, WeightFormat};
 use crate::protocol::{Gpu, Hardware};
 pub use images::{ImagePlan, images_at_once};
 pub use table::table_peak;
@@ -74,15 +74,9 @@ fn bytes_per_trained(params: &Params) -> f64 {
 /// Of each weight of the frozen layer at `path`, scales included.
 fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
     let settings = &params.quantization;
-    let codes = f64::from(settings.quant_bits) / 8.0;
-    match settings.quant_method.filter(|_| !settings.skips(path)) {
-        None | Some(QuantMethod::Slb) => stored_bytes,
-        Some(QuantMethod::Bnb) if settings.quant_bits == 8 => codes,
-        Some(QuantMethod::Bnb) => {
-            codes + if settings.bnb_4bit_use_double_quant { 1.0 } else { FLOAT } / 64.0
-        }
-        Some(QuantMethod::Hqq) => codes + 4.0 / f64::from(settings.hqq_group_size),
-    }
+    let format = settings.format().filter(|_| !settings.skips(path));
+    let memory = format.and_then(WeightFormat::frozen_memory);
+    memory.map_or(stored_bytes, |memory| (memory.bytes_per_weight)(settings))
 }
 
 /// The numbers in the adapter of a linear layer, if it has one.

@@ -2,8 +2,7 @@
 
 use nibble::model::VisionBaseModel;
 use nibble::msg;
-use nibble::params::catalog::{FROZEN_RUNGS, QUANTIZERS, SEARCHED_RUNGS};
-use nibble::params::{self, Params, QuantMethod, Request, Values, plain};
+use nibble::params::{self, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain};
 use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
 use serde_json::{Value, json};
@@ -83,8 +82,7 @@ fn suit_method(job: &Params, changes: &mut Values) {
         return;
     };
     let method = job.quantization.quant_method.unwrap_or(QuantMethod::Bnb);
-    let has_width =
-        QUANTIZERS.iter().any(|(known, widths)| *known == method && widths.contains(&bits));
+    let has_width = WeightFormat::of(method, bits).is_some();
     let other = if bits == 0 { Value::Null } else { json!(QuantMethod::Hqq) };
     if !has_width && (bits == 0 || method == QuantMethod::Bnb) {
         changes.entry("quant_method").or_insert(other);
@@ -95,13 +93,14 @@ fn suit_method(job: &Params, changes: &mut Values) {
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     let is_convolutional =
         || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
-    let is_searched = job.job.task == params::Task::Tabular
-        || job.job.task.is_vision() && (job.quantization.is_slb() || is_convolutional());
-    let widths = if is_searched { SEARCHED_RUNGS } else { FROZEN_RUNGS };
-    let rungs = Vec::from_iter(
-        [rung(None, 0)]
-            .into_iter()
-            .chain(widths.iter().map(|&(method, bits)| rung(Some(method), bits))),
+    let is_trained = match job.job.task.spec().modality {
+        Modality::Text => false,
+        Modality::Image => job.quantization.is_slb() || is_convolutional(),
+        Modality::Table => true,
+    };
+    let mut rungs = vec![rung(None, 0)];
+    rungs.extend(
+        WeightFormat::ladder(is_trained).into_iter().map(|(method, bits)| rung(Some(method), bits)),
     );
     base.retain(|name, _| params::named(name).is_none_or(|field| field.name != "quant_dtype"));
     // Left to their defaults, these would differ for the float rung.

@@ -14,14 +14,13 @@ use serde_json::{Value, json};
 use super::safetensors_writer::SafetensorsWriter;
 use crate::artifact::trained_model::{PACKED_BASE, TrainedModel};
 use crate::models::{TensorEntry, TensorStream};
+use crate::quant::max_tensors_per_matrix;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use crate::runtime::tensor_io::{Named, dtype_name};
 
 const WEIGHTS: &str = "model.safetensors";
 const CONFIG: &str = "config.json";
-/// A 4-bit matrix is stored as this many.
-const MOST_TENSORS_PER_MATRIX: usize = 6;
 
 pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<()> {
     for entry in fs::read_dir(from)? {
@@ -42,7 +41,7 @@ fn write_weights(
     stored: impl Fn(&TensorEntry) -> Result<Named>,
 ) -> Result<()> {
     let count =
-        |piece: &TensorEntry| if piece.matrix.is_some() { MOST_TENSORS_PER_MATRIX } else { 1 };
+        |piece: &TensorEntry| if piece.matrix.is_some() { max_tensors_per_matrix() } else { 1 };
     let names = model
         .pieces
         .iter()

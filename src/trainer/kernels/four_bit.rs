@@ -1,9 +1,9 @@
 //! Blocks of 4-bit codes with one scale each, two codes a byte, the first in the high half.
 
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::{Kernels, Simd};
-use crate::ffi::{in_parallel, upload, values};
+use crate::ffi::{in_parallel, values};
 
 pub const BLOCK: usize = 64;
 const BLOCKS_PER_TASK: usize = 1024;
@@ -104,20 +104,5 @@ impl Codebook {
             Tensor::from_slice(&self.ascending).to(device).index_select(0, &ranks).view([-1, 2]);
         let packed = codes.select(1, 0).bitwise_left_shift_tensor_scalar(4) + codes.select(1, 1);
         (packed.narrow(0, 0, count.div_ceil(2) as i64), scales.view([-1]))
-    }
-
-    /// `count` flat f32 weights.
-    pub fn dequantize_portable(&self, codes: &Tensor, scales: &Tensor, count: usize) -> Tensor {
-        let pairs: [[f32; 2]; 256] =
-            std::array::from_fn(|byte| [self.levels[byte >> 4], self.levels[byte & 15]]);
-        let pairs =
-            upload(&Tensor::from_slice(pairs.as_flattened()).view([256, 2]), codes.device());
-        let padding = (scales.numel() * BLOCK / 2 - codes.numel()) as i64;
-        let levels = pairs.index_select(0, &codes.constant_pad_nd([0, padding]).to_kind(Kind::Int));
-        (levels.view([-1, BLOCK as i64]) * scales.unsqueeze(1)).view([-1]).narrow(
-            0,
-            0,
-            count as i64,
-        )
     }
 }

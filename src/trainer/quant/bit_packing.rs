@@ -1,11 +1,13 @@
-//! Codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into ones that do: 3 is 2 + 1.
+//! Codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into ones
+//! that do: 3 is 2 + 1.
 
 use tch::{Device, Kind, Tensor};
 
 use super::bytes_of;
 use crate::kernels;
 
-/// Some bits of every code. The codes are cut into equal runs, and each byte holds one code of each run.
+/// Some bits of every code. The codes are cut into equal runs, and each byte holds one code of each
+/// run.
 struct Plane {
     bytes: Tensor,
     /// Of each run within a byte, `[runs, 1]`.

@@ -32,8 +32,8 @@ impl QuantizedWeight for Dense {
         vec![("weight".into(), self.weight.shallow_clone())]
     }
 
-    fn packed(&self) -> Packed<'_> {
-        Packed::Floats(&self.weight)
+    fn packed(&self) -> Option<Packed<'_>> {
+        Some(Packed::Floats(&self.weight))
     }
 
     fn dequantize_portable(&self) -> Tensor {

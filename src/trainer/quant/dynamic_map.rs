@@ -1,4 +1,5 @@
-//! bitsandbytes' 8-bit format: blocks of 256 values, each an index into a table that is finest near zero.
+//! bitsandbytes' 8-bit format: blocks of 256 values, each an index into a table that is finest near
+//! zero.
 
 use tch::{Device, Kind, Tensor};
 
@@ -8,7 +9,8 @@ pub struct DynamicMap {
     pub levels: Tensor,
 }
 
-/// The centres of seven decades' intervals. The lowest has `first_count`, and each is cut twice as finely as the last.
+/// The centres of seven decades' intervals. The lowest has `first_count`, and each is cut twice as
+/// finely as the last.
 fn centres(first_count: i32) -> impl Iterator<Item = f32> {
     (0..7).flat_map(move |decade| {
         let count = first_count << decade;
@@ -27,8 +29,8 @@ impl DynamicMap {
         )
     }
 
-    /// For variances. Where bitsandbytes has 0, the lowest level stands again: a variance that rounded to 0 under a mean
-    /// that did not would make a huge step.
+    /// For variances. Where bitsandbytes has 0, the lowest level stands again: a variance that
+    /// rounded to 0 under a mean that did not would make a huge step.
     pub fn positive(device: Device) -> DynamicMap {
         DynamicMap::new(centres(2).chain(centres(2).next()).chain([1.0]).collect(), device)
     }

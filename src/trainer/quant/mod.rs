@@ -1,20 +1,12 @@
-//! The forms in which a weight is kept other than as trainable floats.
+//! Weights in low-bit formats, and matrix products with frozen weights.
 
 mod activations;
 mod bit_packing;
 mod dense;
 mod dynamic_map;
-mod four_bit;
-mod hqq;
-mod int8;
-mod levels;
+mod formats;
 mod product;
-mod slb;
-mod stored;
 
-use std::rc::Rc;
-
-use nibble::params::{QuantMethod, Quantization};
 use tch::{Kind, Tensor};
 
 use crate::kernels::{Kernel, Kernels, Packed};
@@ -23,47 +15,55 @@ use crate::runtime::tensor_io::{Named, bytes_of};
 pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
-pub use levels::Levels;
+pub use formats::slb::{Levels, SlbParameters, SlbWeight};
+pub use formats::{StoredLayer, companion_names, max_tensors_per_matrix, quantize, restore};
 pub use product::{Product, sums_of};
-pub use slb::{SlbParameters, SlbWeight};
-pub use stored::restore;
 
-/// An `[out, in]` matrix that is only multiplied with. No float copy of it outlives a product.
+/// A frozen `[out, in]` matrix. No float copy of it outlives a product.
 pub trait QuantizedWeight {
     fn shape(&self) -> [i64; 2];
 
     fn compute(&self) -> Compute;
 
+    /// Returns the memory that the codes and scales take.
     fn bytes(&self) -> usize;
 
-    /// The tensors that [`restore`] reads, named from the layer's path on. `float` is the kind of the model's others.
+    /// Returns the tensors that [`restore`] reads, named relative to the layer's path. `float` is
+    /// the dtype of the model's other tensors.
     fn stored(&self, float: Kind) -> Named;
 
-    /// What the fused kernels read.
-    fn packed(&self) -> Packed<'_>;
-
-    /// Their twin.
+    /// Dequantizes in plain tensor operations, on any device. This is the reference implementation
+    /// for the fused kernels.
     fn dequantize_portable(&self) -> Tensor;
 
+    /// Returns the layout that the fused kernels read. A format that has none runs through
+    /// [`Self::dequantize_portable`] on every device.
+    fn packed(&self) -> Option<Packed<'_>> {
+        None
+    }
+
+    /// Dequantizes with a fused kernel, where the format and the device have one.
     fn dequantize(&self, kind: Kind) -> Tensor {
         let shape @ [rows, width] = self.shape();
-        match self.compute().kernels.of(Kernel::Dequantize) {
-            Kernels::Cpu(simd) => {
-                let unpack = self.packed().unpacker(simd, width);
+        match (self.compute().kernels.of(Kernel::Dequantize), self.packed()) {
+            (Kernels::Cpu(simd), Some(packed)) => {
+                let unpack = packed.unpacker(simd, width);
                 simd.rows((rows as usize, width as usize), |row, out| unpack(row * out.len(), out))
                     .to_kind(kind)
             }
-            Kernels::Cuda(cuda) => self.packed().dequantize(cuda, shape, kind),
-            Kernels::Portable => self.dequantize_portable().to_kind(kind),
+            (Kernels::Cuda(cuda), Some(packed)) => packed.dequantize(cuda, shape, kind),
+            (Kernels::Portable, _) | (_, None) => self.dequantize_portable().to_kind(kind),
         }
     }
 
-    /// The runs of its rows that libtorch multiplies by, one at a time.
+    /// Returns the float weight as consecutive slices of rows, which libtorch multiplies by one at
+    /// a time.
     fn slices(&self) -> Vec<Tensor> {
         vec![self.dequantize(self.compute().held())]
     }
 
-    /// What it multiplies in place of a layer's input.
+    /// Returns what the forward pass multiplies in place of the layer's `[tokens, in]` input. A
+    /// format that quantizes activations does so here.
     fn prepare(&self, input: &Tensor) -> Tensor {
         input.shallow_clone()
     }
@@ -71,22 +71,4 @@ pub trait QuantizedWeight {
 
 fn shape_of(matrix: &Tensor) -> [i64; 2] {
     matrix.size2().expect("a matrix").into()
-}
-
-/// `None` if the job freezes no weight in fewer bits.
-pub fn quantize(
-    weight: &Tensor,
-    settings: &Quantization,
-    compute: Compute,
-) -> Option<Rc<dyn QuantizedWeight>> {
-    Some(match (settings.quant_method?, settings.quant_bits) {
-        (QuantMethod::Bnb, 8) => {
-            Rc::new(int8::Int8::quantize(weight, settings.llm_int8_threshold, compute))
-        }
-        (QuantMethod::Bnb, _) => Rc::new(four_bit::FourBit::quantize(weight, settings, compute)),
-        (QuantMethod::Slb, _) => return None,
-        (QuantMethod::Hqq, bits) => {
-            Rc::new(hqq::Hqq::quantize(weight, bits, settings.hqq_group_size.into(), compute))
-        }
-    })
 }

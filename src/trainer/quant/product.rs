@@ -1,5 +1,5 @@
-//! Sums of products with frozen weights. A layer's base and its adapter are one sum, and so are the gradients that several
-//! layers send back to one input.
+//! Sums of products with frozen weights. A layer's base and its adapter are one sum, and so are the
+//! gradients that several layers send back to one input.
 
 use tch::{Kind, Tensor};
 
@@ -59,9 +59,11 @@ impl<'a> Product<'a> {
 pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
     let _no_grad = tch::no_grad_guard();
     let first = &sums[0][0];
-    let is_float = |product: &Product| product.weight.compute().kind == Kind::Float;
-    if let (Kernels::Cpu(simd), true) =
-        (first.weight.compute().kernels, sums.iter().flatten().all(is_float))
+    let can_fuse = |Product { weight, .. }: &Product| {
+        weight.compute().kind == Kind::Float && weight.packed().is_some()
+    };
+    if let Kernels::Cpu(simd) = first.weight.compute().kernels
+        && sums.iter().flatten().all(can_fuse)
     {
         return fused(simd, sums);
     }
@@ -70,8 +72,9 @@ pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
         Tensor::empty([first.left.size()[0], widths.iter().sum()], (kind, first.left.device()));
     for (sum, products) in all.split_with_sizes(widths, 1).iter().zip(sums) {
         let mut in_order = Vec::from_iter(products);
-        // An adapter's small term is listed last. Added to a sum that is already rounded to 16 bits, it would mostly
-        // round away. Taken first, it joins the base's product in cuBLAS's float32 accumulator.
+        // An adapter's small term is listed last. Added to a sum that is already rounded to 16
+        // bits, it would mostly round away. Taken first, it joins the base's product in cuBLAS's
+        // float32 accumulator.
         if kind != Kind::Float {
             in_order.reverse();
         }
@@ -86,10 +89,9 @@ fn fused<'a>(simd: Simd, sums: &'a [Vec<Product<'a>>]) -> Tensor {
             product.left.size()[1],
             product.weight.shape()[usize::from(product.is_transposed)]
         );
-        let (left, weight) = (
-            matrix(&product.left),
-            product.weight.packed().unpacker(simd, product.weight.shape()[1]),
-        );
+        let left = matrix(&product.left);
+        let packed = product.weight.packed().expect("only packed weights are fused");
+        let weight = packed.unpacker(simd, product.weight.shape()[1]);
         Term { left, weight, is_transposed: product.is_transposed }
     };
     let sum = |products: &'a Vec<Product>| Sum {

@@ -1,7 +1,6 @@
 //! Each task, quantizer and optimizer on a simulated H100, at the default precision, against the CPU.
 
-use nibble::params::catalog::QUANTIZERS;
-use nibble::params::{QuantMethod, Task};
+use nibble::params::{Task, WeightFormat};
 use serde_json::{Value, json};
 
 use super::{assert_near, assert_ran_cleanly, gpu_job};
@@ -80,15 +79,11 @@ fn each_task_matches_the_cpu_with_one_host_sync_a_step() {
 #[test]
 fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
-    for (method, bits) in
-        QUANTIZERS.iter().flat_map(|(method, widths)| widths.iter().map(|bits| (*method, *bits)))
-    {
+    for (format, bits) in WeightFormat::all_widths() {
+        let method = format.spec().method;
         let quantizer = json!({"quant_method": method, "quant_bits": bits});
-        let job = if method == QuantMethod::Slb {
-            image_job(quantizer)
-        } else {
-            gpu_job(&sandbox, quantizer)
-        };
+        let job =
+            if format.is_trained() { image_job(quantizer) } else { gpu_job(&sandbox, quantizer) };
         assert_matches_cpu_with_one_sync_a_step(&sandbox, &format!("{method}-{bits}"), job);
     }
 }

@@ -2,8 +2,7 @@
 
 use askama::Template;
 use nibble::msg;
-use nibble::params::catalog::QUANTIZERS;
-use nibble::params::{Field, FieldKind, Values, plain};
+use nibble::params::{Field, FieldKind, QuantMethod, Values, WeightFormat, plain};
 use nibble::protocol::cluster::Profile;
 use nibble::util::error::Diagnostics;
 use nibble::util::i18n::Lang;
@@ -37,9 +36,8 @@ struct Choice {
 }
 
 fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
-    let is_offered = |bits: &Value| {
-        *bits == 0 || QUANTIZERS.iter().flat_map(|(_, widths)| *widths).any(|width| bits == width)
-    };
+    let is_offered =
+        |bits: &Value| *bits == 0 || WeightFormat::all_widths().any(|(_, width)| *bits == width);
     let offered = field.choices.iter().filter(|choice| match &*field.name {
         "quant_bits" => is_offered(choice),
         _ => true,
@@ -47,13 +45,13 @@ fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
     let mut choices: Vec<Choice> = offered
         .map(plain)
         .map(|value| {
-            let widths = QUANTIZERS.iter().find(|(method, _)| method.to_string() == value);
+            let method = QuantMethod::ALL.iter().find(|method| method.to_string() == value);
             Choice {
                 label: field
                     .wording(lang, &format!("choice-{value}"))
                     .unwrap_or_else(|| value.clone()),
-                bits: widths
-                    .map(|(_, widths)| Value::from(*widths).to_string())
+                bits: method
+                    .map(|method| Value::from(method.bit_widths()).to_string())
                     .unwrap_or_default(),
                 value,
             }

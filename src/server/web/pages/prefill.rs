@@ -1,9 +1,11 @@
 //! What the form holds where the user has chosen nothing. It follows the choices made: pick an image task, and the
 //! untouched fields become an image job's.
 
-use nibble::params::catalog::QUANTIZERS;
 use nibble::params::model_names::is_named_vit;
-use nibble::params::{self, Params, QuantMethod, Request, Task, Values, defaults_for, plain};
+use nibble::params::{
+    self, Modality, Objective, Params, QuantMethod, Request, Task, Values, WeightFormat,
+    defaults_for, plain,
+};
 use serde_json::{Value, json};
 
 /// Unlike a script, the form starts quantized.
@@ -34,15 +36,15 @@ fn sample_settings(task: Task) -> Value {
 /// The first that has the width, of the quantizers in the order that suits the model.
 fn method_for(job: &Params) -> QuantMethod {
     use QuantMethod::{Bnb, Hqq, Slb};
-    let order: &[QuantMethod] = match job.job.task {
-        task if task.reads_tokens() || task == Task::ObjectDetection => &[Bnb, Hqq],
-        _ if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
-        _ => &[Slb, Bnb, Hqq],
+    let task = job.job.task.spec();
+    let order: &[QuantMethod] = match task.modality {
+        Modality::Text => &[Bnb, Hqq],
+        Modality::Image if task.objective == Objective::Detection => &[Bnb, Hqq],
+        Modality::Image | Modality::Table if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
+        Modality::Image | Modality::Table => &[Slb, Bnb, Hqq],
     };
     let bits = job.quantization.quant_bits;
-    let has_width = |method: &&QuantMethod| {
-        QUANTIZERS.iter().any(|(known, widths)| known == *method && widths.contains(&bits))
-    };
+    let has_width = |method: &&QuantMethod| WeightFormat::of(**method, bits).is_some();
     *order.iter().find(has_width).unwrap_or(&order[0])
 }
 

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use nibble::io::samples::INTRO_SAMPLE;
-use nibble::params::catalog::QUANTIZERS;
 use nibble::params::{
-    ComputeDtype, MLP, Params, QuantMethod, QuantType, Request, TREES, Task, Values,
+    Backbone, ComputeDtype, MLP, Modality, Params, QuantType, Request, TREES, Task, Values,
+    WeightFormat,
 };
 use serde_json::{Value, json};
 
@@ -27,6 +27,7 @@ pub enum Compared {
     FirstStep,
 }
 
+const RESNET: &str = "resnet20";
 const FULL_PRECISION: f64 = 2e-3;
 const HALF_PRECISION: f64 = 2e-2;
 
@@ -60,9 +61,10 @@ pub fn cases() -> Vec<Case> {
             json!({"quant_bits": 4, "bnb_4bit_compute_dtype": dtype}),
         ));
     }
-    // On a GPU these compute in half precision.
-    for &(method, widths) in QUANTIZERS.iter().filter(|(method, _)| *method != QuantMethod::Slb) {
-        for &bits in widths.iter().filter(|&&bits| (method, bits) != (QuantMethod::Bnb, 4)) {
+    // On a GPU, the other frozen formats compute in half precision.
+    for (format, bits) in WeightFormat::all_widths() {
+        if !format.is_trained() && format != WeightFormat::Bnb4Bit {
+            let method = format.spec().method;
             cases.push(rounded(
                 &format!("{method} {bits}-bit"),
                 json!({"quant_method": method, "quant_bits": bits}),
@@ -126,16 +128,18 @@ fn image_cases() -> Vec<Case> {
             .for_each(|(name, value)| settings[name] = value.clone());
         Case { name, settings, compared: Compared::EveryLoss, tolerance: HALF_PRECISION }
     };
-    let slb = |bits: u8| json!({"quant_method": "slb", "quant_bits": bits, "enable_bn_calibration": true});
-    let widths = QUANTIZERS
-        .iter()
-        .filter(|(method, _)| *method == QuantMethod::Slb)
-        .flat_map(|(_, widths)| *widths);
-    let mut cases = vec![case(Task::ImageClassification.to_string(), json!({"model": "resnet20"}))];
-    cases.extend(widths.map(|&bits| case(format!("slb {bits}-bit"), slb(bits))));
-    let mut classic = slb(2);
-    (classic["slb_recipe"], classic["enable_act_quant"], classic["act_quant_delay"]) =
-        ("classic".into(), true.into(), 1.into());
+    let trained = |format: WeightFormat, bits: u8| {
+        let method = format.spec().method;
+        json!({"quant_method": method, "quant_bits": bits, "enable_bn_calibration": true})
+    };
+    let mut cases = vec![case(Task::ImageClassification.to_string(), json!({"model": RESNET}))];
+    for (format, bits) in WeightFormat::all_widths().filter(|(format, _)| format.is_trained()) {
+        cases.push(case(format!("{} {bits}-bit", format.spec().method), trained(format, bits)));
+    }
+    let mut classic = trained(WeightFormat::Slb, 2);
+    classic["slb_recipe"] = "classic".into();
+    classic["enable_act_quant"] = true.into();
+    classic["act_quant_delay"] = 1.into();
     cases.push(case("slb classic, 8-bit inputs".into(), classic));
     cases
 }
@@ -148,10 +152,10 @@ fn other_tasks() -> Vec<Case> {
             "task": task, "model": model, "data_path": tiny_data::FILE, "quant_bits": quant_bits, "quant_method": quant_method,
             "split": "train", "valid_ratio": 0, "train_batch_size": 4, "max_steps": 6, "augment": "none", "min_leaf_weight": 0,
         });
-        match task {
-            Task::Tabular => settings["data_path"] = tiny_data::TABLE.into(),
-            Task::ImageRegression => settings["image_size"] = 16.into(),
-            _ => {}
+        match task.spec().modality {
+            Modality::Table => settings["data_path"] = tiny_data::TABLE.into(),
+            Modality::Image if model == RESNET => settings["image_size"] = 16.into(),
+            Modality::Image | Modality::Text => {}
         }
         Case {
             name: format!("{task}, {model}"),
@@ -160,16 +164,17 @@ fn other_tasks() -> Vec<Case> {
             tolerance: HALF_PRECISION,
         }
     };
-    let of_task = |&task: &Task| match task {
-        Task::LlmSft | Task::LlmPretrain | Task::ImageClassification => Vec::new(),
-        Task::Tabular => vec![case(task, TREES, 0), case(task, MLP, 4)],
-        Task::ImageRegression => vec![case(task, "resnet20", 0)],
-        Task::ObjectDetection => vec![case(task, "detr", 4)],
-        Task::Vlm => vec![case(task, "idefics3", 4)],
-        Task::Seq2seq => vec![case(task, "t5", 4)],
-        _ => vec![case(task, if task.is_preference() { "llama" } else { "bert" }, 4)],
+    let of_task = |&task: &Task| match task.spec().backbones.first() {
+        None => vec![case(task, TREES, 0), case(task, MLP, 4)],
+        Some(Backbone::Decoder) => vec![case(task, "llama", 4)],
+        Some(Backbone::Encoder) => vec![case(task, "bert", 4)],
+        Some(Backbone::EncoderDecoder) => vec![case(task, "t5", 4)],
+        Some(Backbone::VisionLanguage) => vec![case(task, "idefics3", 4)],
+        Some(Backbone::ImageClassifier) => vec![case(task, RESNET, 0)],
+        Some(Backbone::Detector) => vec![case(task, "detr", 4)],
     };
-    Task::ALL.iter().flat_map(of_task).collect()
+    let covered = [Task::LlmSft, Task::LlmPretrain, Task::ImageClassification];
+    Task::ALL.iter().filter(|task| !covered.contains(task)).flat_map(of_task).collect()
 }
 
 pub fn params(case: &Case) -> Result<Params> {

@@ -115,15 +115,8 @@ impl Loader<'_> {
     fn image_weight(&self, shape: &[i64], may_be_searched: bool) -> Result<Weight> {
         let Loading { weights, params, annealing, .. } = self.loading;
         let (bits, compute) = (params.quantization.quant_bits, self.precision().dense);
-        if weights.optional(&self.at("codes").path)?.is_some() {
-            let codes =
-                weights.read(&self.at("codes").path, &[Levels::packed_length(shape, bits)])?;
-            return Ok(Weight::SlbPacked(Levels::unpacked(
-                codes,
-                weights.optional(&self.at("scales").path)?,
-                bits,
-                shape,
-            )));
+        if let Some(levels) = Levels::restore(weights, &self.path, shape, bits)? {
+            return Ok(Weight::SlbPacked(levels));
         }
         if let Some(annealing) =
             annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path))

@@ -15,7 +15,7 @@ use nibble::util::random;
 use tch::{Kind, Tensor};
 
 use crate::layers::{Linear, Lora, Norm, Weight};
-use crate::quant::{self, Dense, QuantizedWeight};
+use crate::quant::{self, Dense, QuantizedWeight, StoredLayer};
 use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, Named, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
@@ -192,13 +192,8 @@ impl<'a> Loader<'a> {
                 compute: precision.dense,
             });
         }
-        let frozen = match quant::restore(
-            weights,
-            &self.path,
-            [outputs, inputs],
-            settings,
-            precision.quantized,
-        )? {
+        let layer = StoredLayer { files: weights, path: &self.path, shape: [outputs, inputs] };
+        let frozen = match quant::restore(&layer, settings, precision.quantized)? {
             Some(stored) => stored,
             None => {
                 let weight = weights.read(&self.at("weight").path, &shape)?;

@@ -14,9 +14,8 @@ use crate::quant;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
 
-/// What stands beside a quantized weight, and what old checkpoints hold that is no weight.
-const COMPANIONS: &[&str] =
-    &[".SCB", ".weight_format", ".attn.bias", ".attn.masked_bias", ".inv_freq", ".position_ids"];
+/// Old checkpoints hold buffers whose names end like this. They are not weights.
+const LEGACY_BUFFERS: &[&str] = &[".attn.bias", ".attn.masked_bias", ".inv_freq", ".position_ids"];
 
 /// A linear layer that may be quantized.
 #[derive(Clone)]
@@ -104,8 +103,11 @@ impl<'a> TensorStream<'a> {
                     is_beside_adapter: true,
                 },
             ));
+        let suffixes = Vec::from_iter(quant::companion_names().map(|name| format!(".{name}")));
         let is_companion = |name: &str| {
-            name.contains(".weight.") || COMPANIONS.iter().any(|end| name.ends_with(end))
+            name.contains(".weight.")
+                || suffixes.iter().any(|end| name.ends_with(end))
+                || LEGACY_BUFFERS.iter().any(|end| name.ends_with(end))
         };
         let companions = Vec::from_iter(
             listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name),
@@ -118,7 +120,8 @@ impl<'a> TensorStream<'a> {
             .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
             .map_or(Kind::Float, |most| most.2);
         let is_quantized = |path: &&String| {
-            let marks = [".SCB", ".weight."].map(|mark| stored_name(&format!("{path}{mark}")));
+            let marks = suffixes.iter().map(String::as_str).chain([".weight."]);
+            let marks = Vec::from_iter(marks.map(|mark| stored_name(&format!("{path}{mark}"))));
             companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
         };
         let (quantized, spared): (Vec<_>, Vec<_>) =

@@ -1,30 +1,45 @@
-//! Half-quadratic quantization: evenly spaced levels for each group of weights, shifted to suit them. It needs no data.
+//! Half-quadratic quantization: evenly spaced levels for each group of weights, shifted to suit
+//! them. It needs no data.
 
+use std::rc::Rc;
+
+use anyhow::Result;
+use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
-use super::bit_packing::PackedCodes;
-use super::{QuantizedWeight, bytes_of, shape_of};
+use super::{FrozenFormat, SharedWeight, StoredLayer};
 use crate::kernels::Packed;
+use crate::quant::bit_packing::PackedCodes;
+use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::Named;
+
+pub(super) const FORMAT: FrozenFormat = FrozenFormat {
+    quantize: |weight, settings, compute| {
+        let group_size = settings.hqq_group_size.into();
+        Rc::new(Hqq::quantize(weight, settings.quant_bits, group_size, compute))
+    },
+    restore,
+    companions: &["weight.steps", "weight.lowest"],
+};
 
 const ITERATIONS: usize = 20;
 /// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.
 const NORM: f64 = 0.7;
 const BETA: f64 = 10.0;
 
-pub struct Hqq {
-    pub codes: PackedCodes,
+struct Hqq {
+    codes: PackedCodes,
     /// For each group, in float16: weight = lowest + code · step.
-    pub steps: Tensor,
-    pub lowest: Tensor,
-    pub group_size: i64,
-    pub shape: [i64; 2],
-    pub compute: Compute,
+    steps: Tensor,
+    lowest: Tensor,
+    group_size: i64,
+    shape: [i64; 2],
+    compute: Compute,
 }
 
 impl Hqq {
-    pub fn quantize(weight: &Tensor, bits: u8, group_size: i64, compute: Compute) -> Hqq {
+    fn quantize(weight: &Tensor, bits: u8, group_size: i64, compute: Compute) -> Hqq {
         let flat = weight.to_kind(Kind::Float).reshape([-1]);
         // A short last group repeats its last weight, which leaves its range alone.
         let filler = flat.get(-1).expand([(-(flat.numel() as i64)).rem_euclid(group_size)], false);
@@ -46,7 +61,8 @@ impl Hqq {
     }
 }
 
-/// Moves each group's zero point while the mean error falls, paying no heed to the part of an error that is an outlier.
+/// Moves each group's zero point while the mean error falls, paying no heed to the part of an error
+/// that is an outlier.
 fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f64) -> Tensor {
     let scaled = groups * per_unit;
     let mut best = f64::INFINITY;
@@ -68,6 +84,32 @@ fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f6
     zero
 }
 
+/// The stored layout is Nibble's own. It records neither the width nor the group size, so they come
+/// from `settings`.
+fn restore(
+    layer: &StoredLayer,
+    settings: &Quantization,
+    compute: Compute,
+) -> Result<Option<SharedWeight>> {
+    if layer.optional("weight.steps")?.is_none() {
+        return Ok(None);
+    }
+    let shape = layer.shape;
+    let bits = settings.quant_bits;
+    let group_size = u64::from(settings.hqq_group_size);
+    let groups = ((shape[0] * shape[1]) as u64).div_ceil(group_size);
+    let count = groups * group_size;
+    let bytes = layer.read("weight", &[count.div_ceil(8) as i64 * i64::from(bits)])?;
+    Ok(Some(Rc::new(Hqq {
+        codes: PackedCodes::from_bytes(bytes.to_kind(Kind::Uint8), bits, count as i64),
+        steps: layer.read("weight.steps", &[groups as i64, 1])?.to_kind(Kind::Half),
+        lowest: layer.read("weight.lowest", &[groups as i64, 1])?.to_kind(Kind::Half),
+        group_size: group_size as i64,
+        shape,
+        compute,
+    })))
+}
+
 impl QuantizedWeight for Hqq {
     fn shape(&self) -> [i64; 2] {
         self.shape
@@ -82,9 +124,9 @@ impl QuantizedWeight for Hqq {
         parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()
     }
 
-    fn packed(&self) -> Packed<'_> {
+    fn packed(&self) -> Option<Packed<'_>> {
         let Hqq { codes, steps, lowest, group_size, .. } = self;
-        Packed::Groups { planes: codes.planes(), size: *group_size as usize, steps, lowest }
+        Some(Packed::Groups { planes: codes.planes(), size: *group_size as usize, steps, lowest })
     }
 
     fn dequantize_portable(&self) -> Tensor {

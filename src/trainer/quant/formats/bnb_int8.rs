@@ -1,22 +1,37 @@
-//! bitsandbytes' LLM.int8: one scale a row, activations rounded to 8 bits too, and their outliers left in float.
+//! bitsandbytes' LLM.int8: one scale a row, activations rounded to 8 bits too, and their outliers
+//! left in float.
 
+use std::rc::Rc;
+
+use anyhow::Result;
+use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
-use super::{QuantizedWeight, bytes_of, shape_of};
+use super::{FrozenFormat, SharedWeight, StoredLayer};
 use crate::kernels::Packed;
+use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::Named;
 
-pub struct Int8 {
-    pub codes: Tensor,
+pub(super) const FORMAT: FrozenFormat = FrozenFormat {
+    quantize: |weight, settings, compute| {
+        Rc::new(Int8::quantize(weight, settings.llm_int8_threshold, compute))
+    },
+    restore,
+    companions: &["SCB", "weight_format"],
+};
+
+struct Int8 {
+    codes: Tensor,
     /// Each row's largest magnitude.
-    pub scales: Tensor,
+    scales: Tensor,
     /// 0 means that nothing is an outlier.
-    pub threshold: f64,
-    pub compute: Compute,
+    threshold: f64,
+    compute: Compute,
 }
 
-/// Each row in 127ths of its largest magnitude, and that magnitude. bitsandbytes starts from float16.
+/// Each row in 127ths of its largest magnitude, and that magnitude. bitsandbytes starts from
+/// float16.
 fn round_rows(matrix: &Tensor) -> (Tensor, Tensor) {
     let matrix = matrix.to_kind(Kind::Half).to_kind(Kind::Float);
     let scales = matrix.abs().amax([1], true);
@@ -24,10 +39,26 @@ fn round_rows(matrix: &Tensor) -> (Tensor, Tensor) {
 }
 
 impl Int8 {
-    pub fn quantize(weight: &Tensor, threshold: f64, compute: Compute) -> Int8 {
+    fn quantize(weight: &Tensor, threshold: f64, compute: Compute) -> Int8 {
         let (codes, scales) = round_rows(weight);
         Int8 { codes: codes.to_kind(Kind::Int8), scales: scales.view([-1]), threshold, compute }
     }
+}
+
+fn restore(
+    layer: &StoredLayer,
+    settings: &Quantization,
+    compute: Compute,
+) -> Result<Option<SharedWeight>> {
+    if layer.optional("SCB")?.is_none() {
+        return Ok(None);
+    }
+    Ok(Some(Rc::new(Int8 {
+        codes: layer.read("weight", &layer.shape)?.to_kind(Kind::Int8),
+        scales: layer.read("SCB", &layer.shape[..1])?.to_kind(Kind::Float),
+        threshold: settings.llm_int8_threshold,
+        compute,
+    })))
 }
 
 impl QuantizedWeight for Int8 {
@@ -41,8 +72,8 @@ impl QuantizedWeight for Int8 {
         parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()
     }
 
-    fn packed(&self) -> Packed<'_> {
-        Packed::Int8 { codes: &self.codes, scales: &self.scales }
+    fn packed(&self) -> Option<Packed<'_>> {
+        Some(Packed::Int8 { codes: &self.codes, scales: &self.scales })
     }
 
     fn dequantize_portable(&self) -> Tensor {
@@ -57,7 +88,8 @@ impl QuantizedWeight for Int8 {
         bytes_of(&self.codes) + bytes_of(&self.scales)
     }
 
-    /// It makes one product of the integer one and the outliers' float one, which needs no count of outliers on the host.
+    /// It makes one product of the integer one and the outliers' float one, which needs no count of
+    /// outliers on the host.
     fn prepare(&self, input: &Tensor) -> Tensor {
         let outliers =
             input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
@@ -78,7 +110,8 @@ mod tests {
         for threshold in [0.0, 6.0] {
             let ours = Int8::quantize(&expected["weight"], threshold, portable());
             assert!(ours.codes.equal(&expected["codes"]) && ours.scales.equal(&expected["scales"]));
-            // bitsandbytes rounds parts of the product to float16. The two thresholds differ by ten times as much.
+            // bitsandbytes rounds parts of the product to float16. The two thresholds differ by ten
+            // times as much.
             let output = Product::forward(&expected["input"], &ours).take(Kind::Float);
             assert_close(&output, &expected[&format!("output.{threshold}")], 1e-3, "output");
         }

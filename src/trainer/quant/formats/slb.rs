@@ -1,22 +1,27 @@
-//! SLB: each weight is a distribution over the levels, which training sharpens until one level is left.
+//! SLB: each weight is a distribution over the levels, which training sharpens until one level is
+//! left.
 
+use anyhow::Result;
 use nibble::params::annealing::Annealing;
 use tch::{Kind, Tensor};
 
-use super::levels::{Levels, level_at, top};
 use crate::ffi::with_backward;
+use crate::quant::bit_packing::PackedCodes;
 use crate::runtime::context::Compute;
+use crate::runtime::weight_files::WeightFiles;
 
-/// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1 the soft weight
-/// then stays close to the float one.
+/// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1
+/// the soft weight then stays close to the float one.
 const PULL: f64 = -2.0;
-/// Hotter than this, the true gradient is nearly zero except between two levels, so this temperature's is used.
+/// Hotter than this, the true gradient is nearly zero except between two levels, so this
+/// temperature's is used.
 const HOTTEST_GRADIENT: f64 = 1.5;
 
 pub enum SlbParameters {
     /// The classic recipe: a free logit for each level, `[levels, outputs, …]`.
     Free { logits: Tensor },
-    /// The tuned recipe: the logits follow from one float weight. `reach` is the top level over each channel's RMS.
+    /// The tuned recipe: the logits follow from one float weight. `reach` is the top level over
+    /// each channel's RMS.
     Tied { weight: Tensor, reach: Tensor },
 }
 
@@ -25,6 +30,84 @@ pub struct SlbWeight {
     pub bits: u8,
     pub annealing: Annealing,
     pub compute: Compute,
+}
+
+/// A hard weight. Each value is one of `2^bits` levels, evenly spaced from −1 to 1, times its
+/// output channel's scale.
+pub struct Levels {
+    /// The level's number, in u8 and in the weight's shape.
+    pub codes: Tensor,
+    /// `[outputs, 1, …]`. The classic recipe has none.
+    pub scales: Option<Tensor>,
+    pub bits: u8,
+}
+
+/// The last level's number.
+fn top(bits: u8) -> f64 {
+    f64::from((1_u8 << bits) - 1)
+}
+
+/// The value at a level's number, or between two.
+fn level_at(position: &Tensor, bits: u8) -> Tensor {
+    position * (2.0 / top(bits)) - 1.0
+}
+
+impl Levels {
+    pub fn values(&self) -> Tensor {
+        self.scales
+            .iter()
+            .fold(level_at(&self.codes.to_kind(Kind::Float), self.bits), |values, scales| {
+                values * scales
+            })
+    }
+
+    pub fn packed(&self) -> Tensor {
+        PackedCodes::pack(&self.codes.reshape([-1]), self.bits).to_bytes()
+    }
+
+    /// Reads the layer at `path` from a packed file. Returns `None` if it is stored in float.
+    pub fn restore(
+        files: &WeightFiles,
+        path: &str,
+        shape: &[i64],
+        bits: u8,
+    ) -> Result<Option<Levels>> {
+        let codes = format!("{path}.codes");
+        if files.optional(&codes)?.is_none() {
+            return Ok(None);
+        }
+        let bytes = files.read(&codes, &[Levels::packed_length(shape, bits)])?;
+        let scales = files.optional(&format!("{path}.scales"))?;
+        Ok(Some(Levels::unpacked(bytes, scales, bits, shape)))
+    }
+
+    /// The length of [`Self::packed`] for a weight of this shape.
+    fn packed_length(shape: &[i64], bits: u8) -> i64 {
+        (shape.iter().product::<i64>() + 7) / 8 * i64::from(bits)
+    }
+
+    fn unpacked(bytes: Tensor, scales: Option<Tensor>, bits: u8, shape: &[i64]) -> Levels {
+        Levels {
+            codes: PackedCodes::from_bytes(bytes, bits, shape.iter().product())
+                .unpack()
+                .view(shape),
+            scales,
+            bits,
+        }
+    }
+
+    /// Between neighbouring levels.
+    pub fn spacing(&self) -> f64 {
+        2.0 / top(self.bits)
+    }
+
+    pub fn shallow_clone(&self) -> Levels {
+        Levels {
+            codes: self.codes.shallow_clone(),
+            scales: self.scales.as_ref().map(Tensor::shallow_clone),
+            bits: self.bits,
+        }
+    }
 }
 
 /// Over each output channel, keeping the axes.
@@ -79,7 +162,8 @@ impl SlbParameters {
         Tensor::stack(&candidates, 0).gather(0, &errors.argmin(0, true), false).squeeze_dim(0)
     }
 
-    /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the lost scale.
+    /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the
+    /// lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
         let scales = SlbParameters::best_reach(weight, bits) * root_mean_square(weight);
         (positions(weight, &scales, bits).clamp(0.0, top(bits))
@@ -119,7 +203,8 @@ impl SlbWeight {
                 let levels = level_at(&numbers(self.bits, logits.dim() - 1, logits), self.bits);
                 ((logits * temperature).softmax(0, None) * levels).sum_dim_intlist(0, false, None)
             }
-            // Only the two levels around a weight take part, so the softmax is a sigmoid and every width costs the same.
+            // Only the two levels around a weight take part, so the softmax is a sigmoid and every
+            // width costs the same.
             SlbParameters::Tied { weight, reach } => {
                 let scales = reach * root_mean_square(weight);
                 let mut past_middle = positions(weight, &scales, self.bits);

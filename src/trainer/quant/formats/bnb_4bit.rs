@@ -1,14 +1,33 @@
 //! bitsandbytes' NF4 and FP4, with the scales optionally quantized too.
 
+use std::rc::Rc;
+
+use anyhow::Result;
+use nibble::msg;
 use nibble::params::{QuantType, Quantization};
+use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::dynamic_map::DynamicMap;
-use super::{QuantizedWeight, bytes_of, shape_of};
-use crate::kernels::four_bit::Codebook;
+use super::{FrozenFormat, SharedWeight, StoredLayer};
+use crate::ffi::upload;
+use crate::kernels::four_bit::{BLOCK, Codebook};
 use crate::kernels::{NestedScales, Packed};
+use crate::quant::dynamic_map::{self, DynamicMap};
+use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::{Named, dtype_name};
+
+pub(super) const FORMAT: FrozenFormat = FrozenFormat {
+    quantize: |weight, settings, compute| Rc::new(FourBit::quantize(weight, settings, compute)),
+    restore,
+    companions: &[
+        "weight.absmax",
+        "weight.quant_map",
+        "weight.nested_absmax",
+        "weight.nested_quant_map",
+        "weight.quant_state",
+    ],
+};
 
 const NF4: [f32; 16] = [
     -1.0,
@@ -33,7 +52,7 @@ const NF4: [f32; 16] = [
 const FP4: [f32; 16] =
     [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
 
-pub enum Scales {
+enum Scales {
     Exact(Tensor),
     /// Quantized around their mean.
     Nested {
@@ -44,12 +63,12 @@ pub enum Scales {
     },
 }
 
-pub struct FourBit {
-    pub codes: Tensor,
-    pub scales: Scales,
-    pub codebook: Codebook,
-    pub shape: [i64; 2],
-    pub compute: Compute,
+struct FourBit {
+    codes: Tensor,
+    scales: Scales,
+    codebook: Codebook,
+    shape: [i64; 2],
+    compute: Compute,
 }
 
 fn codebook(kind: QuantType) -> Codebook {
@@ -60,7 +79,7 @@ fn codebook(kind: QuantType) -> Codebook {
 }
 
 impl FourBit {
-    pub fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> FourBit {
+    fn quantize(weight: &Tensor, settings: &Quantization, compute: Compute) -> FourBit {
         let codebook = codebook(settings.bnb_4bit_quant_type);
         let (codes, exact) = codebook
             .quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), compute.kernels);
@@ -84,6 +103,65 @@ impl FourBit {
     }
 }
 
+/// Dequantizes `count` flat weights to float32, as bitsandbytes' `dequantize_4bit` does:
+/// `weight[i] = levels[code[i]] · scales[i / 64]`.
+///
+/// This is the reference implementation. The fused kernels are in `kernels/packed.rs` for the CPU
+/// and in `kernels.cu` for CUDA.
+fn dequantize_nf4_or_fp4(
+    codes: &Tensor,
+    levels: &[f32; 16],
+    scales: &Tensor,
+    count: usize,
+) -> Tensor {
+    let pairs: [[f32; 2]; 256] = std::array::from_fn(|byte| [levels[byte >> 4], levels[byte & 15]]);
+    let pairs = upload(&Tensor::from_slice(pairs.as_flattened()).view([256, 2]), codes.device());
+    let padding = (scales.numel() * BLOCK / 2 - codes.numel()) as i64;
+    let values = pairs.index_select(0, &codes.constant_pad_nd([0, padding]).to_kind(Kind::Int));
+    (values.view([-1, BLOCK as i64]) * scales.unsqueeze(1)).view([-1]).narrow(0, 0, count as i64)
+}
+
+/// Reads the tensors and the JSON `quant_state` that bitsandbytes writes for a `Linear4bit`.
+fn restore(
+    layer: &StoredLayer,
+    _: &Quantization,
+    compute: Compute,
+) -> Result<Option<SharedWeight>> {
+    let mut states = QuantType::ALL
+        .iter()
+        .map(|kind| layer.optional(&format!("weight.quant_state.bitsandbytes__{kind}")));
+    let Some(state) = states.find_map(Result::transpose).transpose()? else { return Ok(None) };
+    let state: Value = serde_json::from_slice(&Vec::<u8>::try_from(state)?)?;
+
+    let shape = layer.shape;
+    let count = (shape[0] * shape[1]) as usize;
+    let blocks = count.div_ceil(BLOCK);
+    // `bnb_4bit_quant_storage` may have relabelled the bytes as another dtype.
+    let codes = layer.optional("weight")?.map(|codes| codes.view([-1]).view_dtype(Kind::Uint8));
+    let is_supported = state["blocksize"] == BLOCK && state["shape"] == Value::from(&shape[..]);
+    let Some(codes) = codes.filter(|codes| is_supported && codes.numel() == count.div_ceil(2))
+    else {
+        let name = format!("{}.weight", layer.path);
+        return Err(msg!("tensor-quant-state", name = name, state = state.to_string()).into());
+    };
+    let part = |name: &str, length: usize| layer.read(&format!("weight.{name}"), &[length as i64]);
+    let floats = |name: &str, length: usize| {
+        part(name, length).map(|tensor: Tensor| tensor.to_kind(Kind::Float))
+    };
+    let scales = match state["nested_offset"].as_f64() {
+        None => Scales::Exact(floats("absmax", blocks)?),
+        Some(mean) => Scales::Nested {
+            indices: part("absmax", blocks)?.to_kind(Kind::Uint8),
+            scales: floats("nested_absmax", blocks.div_ceil(dynamic_map::BLOCK as usize))?,
+            map: DynamicMap { levels: floats("nested_quant_map", 256)? },
+            mean,
+        },
+    };
+    let levels = Vec::<f32>::try_from(floats("quant_map", 16)?)?;
+    let codebook = Codebook::new(std::array::from_fn(|code| levels[code]));
+    Ok(Some(Rc::new(FourBit { codes, scales, codebook, shape, compute })))
+}
+
 impl QuantizedWeight for FourBit {
     fn shape(&self) -> [i64; 2] {
         self.shape
@@ -91,22 +169,45 @@ impl QuantizedWeight for FourBit {
 
     fn stored(&self, float: Kind) -> Named {
         let kind = if self.codebook.levels == NF4 { QuantType::Nf4 } else { QuantType::Fp4 };
-        super::stored::four_bit(self, kind, float)
+        let mut state = json!({
+            "quant_type": kind, "blocksize": BLOCK, "dtype": dtype_name(float), "shape": self.shape,
+        });
+        let mut parts = vec![("quant_map".to_owned(), Tensor::from_slice(&self.codebook.levels))];
+        let mut add =
+            |name: &str, tensor: &Tensor| parts.push((name.to_owned(), tensor.view([-1])));
+        match &self.scales {
+            Scales::Exact(scales) => add("absmax", scales),
+            Scales::Nested { indices, scales, mean, map } => {
+                add("absmax", indices);
+                add("nested_absmax", scales);
+                add("nested_quant_map", &map.levels);
+                state["nested_blocksize"] = dynamic_map::BLOCK.into();
+                state["nested_dtype"] = "float32".into();
+                state["nested_offset"] = (*mean).into();
+            }
+        }
+        add(
+            &format!("quant_state.bitsandbytes__{kind}"),
+            &Tensor::from_slice(state.to_string().as_bytes()),
+        );
+        let parts = parts.into_iter().map(|(name, tensor)| (format!("weight.{name}"), tensor));
+        parts.chain([("weight".to_owned(), self.codes.view([-1, 1]))]).collect()
     }
 
-    fn packed(&self) -> Packed<'_> {
+    fn packed(&self) -> Option<Packed<'_>> {
         let (scales, nested) = match &self.scales {
             Scales::Exact(scales) => (scales, None),
             Scales::Nested { indices, scales, mean, map } => {
                 (scales, Some(NestedScales { indices, table: &map.levels, mean: *mean as f32 }))
             }
         };
-        Packed::FourBit { codes: &self.codes, levels: &self.codebook.levels, scales, nested }
+        Some(Packed::FourBit { codes: &self.codes, levels: &self.codebook.levels, scales, nested })
     }
 
     fn dequantize_portable(&self) -> Tensor {
         let count = self.shape.iter().product::<i64>() as usize;
-        self.codebook.dequantize_portable(&self.codes, &self.scales(), count).view(self.shape)
+        dequantize_nf4_or_fp4(&self.codes, &self.codebook.levels, &self.scales(), count)
+            .view(self.shape)
     }
 
     fn compute(&self) -> Compute {
@@ -162,7 +263,8 @@ mod tests {
         }
     }
 
-    /// bitsandbytes' CPU code finds the nearest entry through a coarser table, so a few may be one entry apart.
+    /// bitsandbytes' CPU code finds the nearest entry through a coarser table, so a few may be one
+    /// entry apart.
     #[test]
     fn doubly_quantized_scales_are_bitsandbytes_or_nearer() {
         let expected = fixture("four-bit");
@@ -188,7 +290,7 @@ mod tests {
     }
 
     #[test]
-    fn the_fused_kernels_equal_their_portable_twins() {
+    fn the_fused_kernels_equal_their_reference_implementations() {
         for (seed, shape) in [[1, 3], [5, 13], [2, 64], [301, 257]].iter().enumerate() {
             let weight = random(shape, seed as u64);
             let _ = weight.get(0).zero_();

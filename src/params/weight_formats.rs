@@ -1,0 +1,178 @@
+//! The table of weight formats, which validation, the form, the memory estimate, sweeps, the doctor
+//! and the parity checks all read.
+//!
+//! A new format takes a row here and a file in `src/trainer/quant/formats/`. The trainer does not
+//! compile until it has both.
+
+use std::cmp::Reverse;
+
+use super::{QuantMethod, Quantization};
+
+/// Declares [`WeightFormat`] from one list, so that no variant can lack its row or be left out of
+/// `ALL`.
+macro_rules! weight_formats {
+    ($($variant:ident => $spec:ident,)*) => {
+        /// A way to hold a weight in fewer bits. A job's `quant_method` and `quant_bits` select it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum WeightFormat {
+            $($variant,)*
+        }
+
+        impl WeightFormat {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn spec(self) -> &'static FormatSpec {
+                match self {
+                    $(Self::$variant => &$spec,)*
+                }
+            }
+        }
+    };
+}
+
+weight_formats! {
+    Bnb4Bit => BNB_4BIT,
+    BnbInt8 => BNB_INT8,
+    Hqq => HQQ,
+    Slb => SLB,
+}
+
+/// What is known of a weight format without libtorch.
+pub struct FormatSpec {
+    pub method: QuantMethod,
+    /// The values of `quant_bits` that select this format, in ascending order.
+    pub bit_widths: &'static [u8],
+    /// The widths at which the format is a rung of the bit ladder.
+    pub ladder_rungs: &'static [u8],
+    pub kind: FormatKind,
+}
+
+/// Whether training changes the low-bit weights.
+pub enum FormatKind {
+    /// The weight is quantized once as it loads, and an adapter trains on top of it.
+    Frozen(FrozenMemory),
+    /// The low-bit weights themselves are trained (quantization-aware training).
+    Trained,
+}
+
+/// The memory that a frozen format takes.
+pub struct FrozenMemory {
+    /// Returns the bytes that one weight takes, with its share of the scales.
+    pub bytes_per_weight: fn(&Quantization) -> f64,
+    /// How many float32 copies of one matrix exist while it is quantized.
+    pub copies_to_quantize: f64,
+}
+
+/// bitsandbytes' NF4 and FP4. A block of 64 weights shares one scale, which is a float32, or a byte
+/// under double quantization.
+const BNB_4BIT: FormatSpec = FormatSpec {
+    method: QuantMethod::Bnb,
+    bit_widths: &[4],
+    ladder_rungs: &[4],
+    kind: FormatKind::Frozen(FrozenMemory {
+        bytes_per_weight: |settings| {
+            0.5 + if settings.bnb_4bit_use_double_quant { 1.0 } else { 4.0 } / 64.0
+        },
+        copies_to_quantize: 3.0,
+    }),
+};
+
+/// bitsandbytes' LLM.int8. Its one scale for each row is too small to count.
+const BNB_INT8: FormatSpec = FormatSpec {
+    method: QuantMethod::Bnb,
+    bit_widths: &[8],
+    ladder_rungs: &[8],
+    kind: FormatKind::Frozen(FrozenMemory { bytes_per_weight: |_| 1.0, copies_to_quantize: 3.0 }),
+};
+
+/// Half-quadratic quantization. A group shares two float16 values. At 1 bit it leaves nothing of a
+/// model, so the ladder stops at 2.
+const HQQ: FormatSpec = FormatSpec {
+    method: QuantMethod::Hqq,
+    bit_widths: &[1, 2, 3, 4, 8],
+    ladder_rungs: &[3, 2],
+    kind: FormatKind::Frozen(FrozenMemory {
+        bytes_per_weight: |settings| {
+            f64::from(settings.quant_bits) / 8.0 + 4.0 / f64::from(settings.hqq_group_size)
+        },
+        copies_to_quantize: 8.0,
+    }),
+};
+
+/// Searching for low-bit weights (SLB), which trains a distribution over each weight's levels.
+const SLB: FormatSpec = FormatSpec {
+    method: QuantMethod::Slb,
+    bit_widths: &[1, 2, 4],
+    ladder_rungs: &[4, 2, 1],
+    kind: FormatKind::Trained,
+};
+
+impl WeightFormat {
+    /// Returns `None` if the method does not take this width.
+    pub fn of(method: QuantMethod, bits: u8) -> Option<WeightFormat> {
+        Self::ALL.iter().copied().find(|format| {
+            format.spec().method == method && format.spec().bit_widths.contains(&bits)
+        })
+    }
+
+    /// Returns every format at each of its widths, in the table's order.
+    pub fn all_widths() -> impl Iterator<Item = (WeightFormat, u8)> {
+        Self::ALL
+            .iter()
+            .flat_map(|&format| format.spec().bit_widths.iter().map(move |&bits| (format, bits)))
+    }
+
+    /// Returns the bit ladder's rungs below float, widest first. They are all of trained formats or
+    /// all of frozen ones.
+    pub fn ladder(is_trained: bool) -> Vec<(QuantMethod, u8)> {
+        let mut rungs: Vec<_> = Self::all_widths()
+            .filter(|(format, _)| format.is_trained() == is_trained)
+            .filter(|(format, bits)| format.spec().ladder_rungs.contains(bits))
+            .map(|(format, bits)| (format.spec().method, bits))
+            .collect();
+        rungs.sort_by_key(|&(_, bits)| Reverse(bits));
+        rungs
+    }
+
+    /// Returns `None` for a trained format.
+    pub fn frozen_memory(self) -> Option<&'static FrozenMemory> {
+        match &self.spec().kind {
+            FormatKind::Frozen(memory) => Some(memory),
+            FormatKind::Trained => None,
+        }
+    }
+
+    pub fn is_trained(self) -> bool {
+        self.frozen_memory().is_none()
+    }
+}
+
+impl QuantMethod {
+    /// Returns the widths of all the method's formats.
+    pub fn bit_widths(self) -> Vec<u8> {
+        WeightFormat::all_widths()
+            .filter(|(format, _)| format.spec().method == self)
+            .map(|(_, bits)| bits)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_method_and_a_width_select_one_format() {
+        for (format, bits) in WeightFormat::all_widths() {
+            assert_eq!(WeightFormat::of(format.spec().method, bits), Some(format));
+        }
+        assert_eq!(WeightFormat::of(QuantMethod::Bnb, 3), None);
+    }
+
+    #[test]
+    fn the_ladders_descend() {
+        use QuantMethod::{Bnb, Hqq, Slb};
+        assert_eq!(WeightFormat::ladder(false), [(Bnb, 8), (Bnb, 4), (Hqq, 3), (Hqq, 2)]);
+        assert_eq!(WeightFormat::ladder(true), [(Slb, 4), (Slb, 2), (Slb, 1)]);
+    }
+}
