@@ -1,4 +1,4 @@
-//! The model card: what was trained, how well, and the lines that load it.
+//! Writes the model card, which says what was trained, how well it scored and how to load it.
 
 use std::path::Path;
 
@@ -7,9 +7,11 @@ use nibble::protocol::{Metrics, Summary};
 
 use super::usage::{Usage, quoted};
 
-/// The groups that shaped the weights. The others hold paths and habits of one machine.
+/// The card lists these parameter groups, which shaped the weights. The other groups hold paths and
+/// settings that are specific to one machine.
 const GROUPS: &[&str] = &["quantization", "slb", "tuning", "training", "ema"];
 
+/// Writes the card of a run's own `model/` folder.
 pub fn model_card(
     folder: &Path,
     params: &Params,
@@ -21,11 +23,12 @@ pub fn model_card(
     write(folder, title, "", params, summary, usage)
 }
 
-/// `making` is sentences on how these files came from the run's.
+/// Writes `README.md` in `folder`. For an export, `provenance` holds sentences that say how its
+/// files were derived from the run's, and starts with white space.
 pub fn write(
     folder: &Path,
     title: &str,
-    making: &str,
+    provenance: &str,
     params: &Params,
     summary: &Summary,
     usage: Usage,
@@ -39,7 +42,7 @@ pub fn write(
     let Usage { library, pipeline, code } = usage;
     lines.push(format!(
         "library_name: {library}\npipeline_tag: {pipeline}\ntags: [nibble]\n---\n\n# {title}\n\n\
-         Trained with Nibble {} from `{}` on `{}`, for {} steps.{making}\n\n## Use\n\n{code}",
+         Trained with Nibble {} from `{}` on `{}`, for {} steps.{provenance}\n\n## Use\n\n{code}",
         env!("CARGO_PKG_VERSION"),
         base.replace('`', "'"),
         data.replace('`', "'"),
@@ -50,16 +53,17 @@ pub fn write(
         lines.push(format!(
             "\n## The run's evaluation on `{split}`\n\n| Metric | Before | After |\n|---|---|---|"
         ));
-        let figure = |metrics: &Metrics, name: &str| {
+        let cell = |metrics: &Metrics, name: &str| {
             metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"))
         };
         let names = ["loss"]
             .iter()
             .chain(params.job.task.spec().metrics)
             .filter(|name| after.contains_key(**name));
-        lines.extend(names.map(|name| {
-            format!("| {name} | {} | {} |", figure(before, name), figure(after, name))
-        }));
+        lines
+            .extend(names.map(|name| {
+                format!("| {name} | {} | {} |", cell(before, name), cell(after, name))
+            }));
     }
     lines.push("\n## Settings\n\n| Parameter | Value |\n|---|---|".to_owned());
     let values = params.values();

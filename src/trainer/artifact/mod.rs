@@ -1,6 +1,7 @@
-//! A run's `model/` folder: writing it in the layout that PEFT and transformers load, and opening it again.
+//! Writes a run's `model/` folder in the layout that PEFT and transformers load, and reopens it.
 
 pub mod card;
+mod ecosystem;
 pub mod packed;
 mod text_result;
 pub mod trained_model;
@@ -26,15 +27,16 @@ pub use text_result::TextResult;
 pub use usage::Usage;
 pub use version::version;
 
-/// What transformers expects in a safetensors file's metadata.
+/// transformers expects this entry in a safetensors file's metadata.
 pub const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
 
-/// `own_settings` are the task's additions to PEFT's configuration.
+/// Writes a LoRA adapter's weights and `adapter_config.json` as PEFT does. The entries of
+/// `task_config` are added to that configuration.
 pub fn adapter<'a>(
     folder: &Path,
     parameters: &'a [(String, Tensor)],
     params: &'a Params,
-    own_settings: Value,
+    task_config: Value,
 ) -> io::Result<()> {
     let tensors: Vec<_> = parameters
         .iter()
@@ -45,15 +47,15 @@ pub fn adapter<'a>(
     let tuning = &params.tuning;
     let mut targets: Vec<&str> = nibble::params::entries(&tuning.target_modules).collect();
     if targets.contains(&"all-linear") {
-        // Spelt out, since inference servers do not know PEFT's shorthand.
+        // The modules are listed by name, since inference servers do not know PEFT's shorthand.
         let layers = parameters.iter().filter_map(|(name, _)| name.strip_suffix(".lora_A.weight"));
-        // `dense` by itself would mean a pooler's too.
-        let last_part = |path: &'a str| {
+        // `dense` keeps its parent's name, because alone it would also match the pooler's layer.
+        let module_name = |path: &'a str| {
             path.rmatch_indices('.')
                 .nth(path.ends_with(".dense").into())
                 .map_or(path, |(at, _)| &path[at + 1..])
         };
-        targets = layers.map(last_part).collect();
+        targets = layers.map(module_name).collect();
     }
     targets.sort_unstable();
     targets.dedup();
@@ -75,7 +77,7 @@ pub fn adapter<'a>(
         "bias": "none",
         "inference_mode": true,
     });
-    own_settings
+    task_config
         .as_object()
         .into_iter()
         .flatten()
@@ -83,7 +85,8 @@ pub fn adapter<'a>(
     write_json(&folder.join("adapter_config.json"), &config)
 }
 
-/// In float32 for other tools, with searched weights at their levels; and after SLB also packed.
+/// Writes `model.safetensors` in float32 for other tools, with SLB weights at their quantized
+/// levels. After SLB training it also writes the packed file.
 pub fn layer_weights(
     folder: &Path,
     model: &LayerModel,
@@ -98,7 +101,7 @@ pub fn layer_weights(
         )
     };
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
-    // Nothing reads them, but transformers reports them as missing.
+    // Nothing reads batch norm's counters, but transformers reports them if they are missing.
     let counters = model
         .parts
         .batch_norms
@@ -119,6 +122,7 @@ pub fn layer_weights(
     Ok(())
 }
 
+/// Writes an image model's `config.json`, and for transformers also its preprocessor's settings.
 pub fn classifier(folder: &Path, classifier: &Classifier) -> io::Result<()> {
     if classifier.is_transformers() {
         write_json(&folder.join(PREPROCESSOR), &classifier.preprocessor)?;

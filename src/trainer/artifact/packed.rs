@@ -1,4 +1,4 @@
-//! An SLB model at its real size, in one safetensors file that needs nothing beside it.
+//! Writes an SLB model at its quantized size, as one self-contained safetensors file.
 
 use std::io;
 use std::path::Path;
@@ -16,6 +16,7 @@ use crate::runtime::tensor_io::{self, Named, bytes_of};
 
 const METADATA_KEY: &str = "nibble_packed";
 
+/// The JSON that the file's metadata holds under `METADATA_KEY`.
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     format_version: u64,
@@ -24,7 +25,8 @@ pub struct Header {
     pub classifier: Classifier,
 }
 
-/// A searched layer has `codes`, and with the tuned recipe `scales`, in place of its `weight`.
+/// Returns the tensors to store. In place of its `weight`, an SLB layer has bit-packed `codes`, and
+/// with the tuned recipe also `scales`.
 fn tensors(model: &LayerModel) -> Named {
     let mut tensors = Named::new();
     for (name, tensor) in model.parameters.iter().chain(&model.statistics) {
@@ -40,6 +42,7 @@ fn tensors(model: &LayerModel) -> Named {
     tensors.into_iter().map(|(name, tensor)| (stored_name(&name), tensor)).collect()
 }
 
+/// Returns the size of the packed tensors, without the file's header.
 pub fn bytes(model: &LayerModel) -> u64 {
     tensors(model).iter().map(|(_, tensor)| bytes_of(tensor) as u64).sum()
 }
@@ -50,7 +53,7 @@ pub fn write(
     classifier: Option<&Classifier>,
     bits: u8,
 ) -> io::Result<()> {
-    // A table's model is described by the schema beside it.
+    // A tabular model has no classifier: the schema file beside it describes it.
     let classifier = classifier
         .cloned()
         .unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
@@ -58,10 +61,11 @@ pub fn write(
     tensor_io::write(path, &tensors(model), (METADATA_KEY, &serde_json::to_string(&header)?))
 }
 
+/// Reads the header of a packed image model, and refuses any other file.
 pub fn read_header(path: &Path) -> Result<Header, Message> {
     let not_packed = || msg!("result-not-packed", path = path);
-    let file = TensorFile::open(path).map_err(|damage| {
-        if path.extension().is_some_and(|end| end == "safetensors") { damage } else { not_packed() }
+    let file = TensorFile::open(path).map_err(|error| {
+        if path.extension().is_some_and(|end| end == "safetensors") { error } else { not_packed() }
     })?;
     let header: Value = file
         .metadata(METADATA_KEY)

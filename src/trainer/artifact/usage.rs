@@ -1,108 +1,111 @@
-//! The lines that load a result in other tools.
+//! Builds the model card's code snippets, which load a trained model in other tools.
 
 use std::collections::BTreeSet;
 
 use nibble::model::vision::Classifier;
 use nibble::params::model_names::is_built_in;
-use nibble::params::{Params, QuantMethod, Quantization, Task, Tuner, entries};
+use nibble::params::{Objective, Params, QuantMethod, Quantization, Tuner, entries};
 use nibble::protocol::PACKED_WEIGHTS;
 use nibble::util::i18n::list;
 use serde_json::Value;
 
+pub(super) use super::ecosystem::Ecosystem;
+
 const FOLDER: &str = "folder = \".\"  # where this file is";
 
+/// A model card's snippet, with the `library_name` and `pipeline_tag` that go with it.
 pub struct Usage {
     pub library: &'static str,
     pub pipeline: &'static str,
-    /// In Markdown.
+    /// The snippet is Markdown, with its code in fences.
     pub code: String,
 }
 
-/// A JSON string is also a valid string in YAML and in Python.
+/// Quotes `text` as a JSON string, which is also a valid string in YAML and in Python.
 pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-/// How transformers loads one kind of model.
-struct Loading<'a> {
+/// Describes how transformers loads one kind of model.
+struct TransformersLoader<'a> {
     pipeline: &'static str,
     class: &'a str,
-    /// The class that prepares its inputs, and a variable for it.
-    helper: [&'a str; 2],
-    /// Those that stayed in float whatever `quant_skip_modules` says.
+    preprocessor: Preprocessor,
+    /// The heads that stayed in float, whatever `quant_skip_modules` says.
     float_heads: &'a [&'a str],
-    /// The class of the settings that PEFT does not take from an adapter's folder, and the argument for them.
-    own_settings: Option<[&'a str; 2]>,
+    saved_config: Option<SavedConfig>,
 }
 
-/// What the Python stack calls a task.
-pub(super) struct Ecosystem {
-    pub class: &'static str,
-    pub peft_task: &'static str,
-    pipeline: &'static str,
+/// The class that prepares a model's inputs, and the variable that holds it in the snippet.
+#[derive(Clone, Copy)]
+struct Preprocessor {
+    class: &'static str,
+    variable: &'static str,
 }
 
-impl Ecosystem {
-    pub fn of(task: Task) -> Ecosystem {
-        let (class, peft_task, pipeline) = match task {
-            Task::Vlm => ("AutoModelForImageTextToText", "CAUSAL_LM", "image-text-to-text"),
-            Task::ObjectDetection => ("AutoModelForObjectDetection", "", "object-detection"),
-            Task::Tabular => ("", "", "tabular-classification"),
-            _ if task.writes_text() => ("AutoModelForCausalLM", "CAUSAL_LM", "text-generation"),
-            _ if task.reads_images() => {
-                ("AutoModelForImageClassification", "", "image-classification")
-            }
-            Task::TokenClassification => {
-                ("AutoModelForTokenClassification", "TOKEN_CLS", "token-classification")
-            }
-            Task::ExtractiveQa => {
-                ("AutoModelForQuestionAnswering", "QUESTION_ANS", "question-answering")
-            }
-            Task::Seq2seq => ("AutoModelForSeq2SeqLM", "SEQ_2_SEQ_LM", "text-generation"),
-            Task::SentenceEmbedding => ("AutoModel", "FEATURE_EXTRACTION", "sentence-similarity"),
-            _ => ("AutoModelForSequenceClassification", "SEQ_CLS", "text-classification"),
-        };
-        Ecosystem { class, peft_task, pipeline }
-    }
+/// A configuration that is saved beside an adapter but that PEFT does not read, so that the snippet
+/// must pass it to the base model.
+#[derive(Clone, Copy)]
+struct SavedConfig {
+    class: &'static str,
+    /// The keyword arguments of `from_pretrained` that apply it.
+    arguments: &'static str,
 }
 
-const OWN_CONFIG: [&str; 2] =
-    ["AutoConfig", "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True"];
+const MODEL_CONFIG: SavedConfig = SavedConfig {
+    class: "AutoConfig",
+    arguments: "config=AutoConfig.from_pretrained(folder), ignore_mismatched_sizes=True",
+};
+const GENERATION_CONFIG: SavedConfig = SavedConfig {
+    class: "GenerationConfig",
+    arguments: "generation_config=GenerationConfig.from_pretrained(folder)",
+};
 
 impl Usage {
+    /// Returns the snippet for a model that reads tokens.
     pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
-        let (task, Ecosystem { class, pipeline, .. }) =
-            (params.job.task, Ecosystem::of(params.job.task));
-        let generation =
-            ["GenerationConfig", "generation_config=GenerationConfig.from_pretrained(folder)"];
-        let own_settings = match task {
-            Task::SentenceEmbedding => None,
-            _ if task.writes_text() || task == Task::Seq2seq => Some(generation),
-            _ => Some(OWN_CONFIG),
-        };
-        let helper = if task == Task::Vlm {
-            ["AutoProcessor", "processor"]
+        use Objective::*;
+        let task = params.job.task;
+        let Ecosystem { class, pipeline, .. } = Ecosystem::of(task);
+        let preprocessor = if task.reads_images() {
+            Preprocessor { class: "AutoProcessor", variable: "processor" }
         } else {
-            ["AutoTokenizer", "tokenizer"]
+            Preprocessor { class: "AutoTokenizer", variable: "tokenizer" }
         };
-        let usage = Loading { pipeline, class, helper, float_heads, own_settings }.usage(params);
-        if task != Task::SentenceEmbedding {
-            return usage;
+        let with_config = |saved_config| {
+            TransformersLoader { pipeline, class, preprocessor, float_heads, saved_config }
+                .usage(params)
+        };
+        match task.spec().objective {
+            NextToken | Dpo | Orpo | Seq2seq => with_config(Some(GENERATION_CONFIG)),
+            Reward | Classification | Regression | TokenTags | AnswerSpans | Detection
+            | TableTargets => with_config(Some(MODEL_CONFIG)),
+            Embedding => Usage::of_sentence_transformer(params, with_config(None)),
         }
+    }
+
+    /// Returns the snippet for an embedding model. sentence-transformers loads the base in float,
+    /// so for a quantized base the `encoder` snippet follows, which loads it as it was trained.
+    fn of_sentence_transformer(params: &Params, encoder: Usage) -> Usage {
         let lines = format!(
-            "from sentence_transformers import SentenceTransformer\n\n{FOLDER}\nmodel = SentenceTransformer(folder)"
+            "from sentence_transformers import SentenceTransformer\n\n\
+             {FOLDER}\nmodel = SentenceTransformer(folder)"
         );
         let whole = Usage::of_code("sentence-transformers", params, "python", &lines);
-        let over_quantized = "That loads the base in float. Over the base as it was trained, and short of the pooling:";
+        let over_quantized = "That loads the base in float. \
+                              Over the base as it was trained, and short of the pooling:";
         let is_quantized = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
         if is_quantized {
-            Usage { code: format!("{}\n\n{over_quantized}\n\n{}", whole.code, usage.code), ..whole }
+            Usage {
+                code: format!("{}\n\n{over_quantized}\n\n{}", whole.code, encoder.code),
+                ..whole
+            }
         } else {
             whole
         }
     }
 
-    /// Of an export that is one model for transformers, with no adapter.
+    /// Returns the snippet for an export that transformers loads as one model, with no adapter.
     pub fn of_whole(params: &Params, classifier: Option<&Classifier>) -> Usage {
         let mut whole = params.clone();
         whole.tuning.tuner = Tuner::Full;
@@ -112,12 +115,13 @@ impl Usage {
         )
     }
 
+    /// Puts `lines` in a code fence of the given language.
     pub fn of_code(library: &'static str, params: &Params, language: &str, lines: &str) -> Usage {
         let pipeline = Ecosystem::of(params.job.task).pipeline;
         Usage { library, pipeline, code: format!("```{language}\n{lines}\n```") }
     }
 
-    /// Of a result that Nibble alone loads.
+    /// Returns the commands for a model that only Nibble loads.
     pub fn of_nibble(params: &Params, path: &str) -> Usage {
         let lines = format!(
             "nibble predict {0} --data-path DATA\nnibble eval {0} --data-path DATA",
@@ -126,10 +130,13 @@ impl Usage {
         Usage::of_code("nibble", params, "sh", &lines)
     }
 
+    /// Returns the snippet that runs an ONNX export with onnxruntime.
     pub fn of_onnx(params: &Params, file: &str) -> Usage {
-        let output = if params.job.task == Task::ImageRegression { "value" } else { "label" };
+        let is_regression = params.job.task.spec().objective == Objective::Regression;
+        let output = if is_regression { "value" } else { "label" };
         let lines = format!(
-            "import numpy, onnxruntime\nfrom PIL import Image, ImageOps\n\nsession = onnxruntime.InferenceSession({})\n\
+            "import numpy, onnxruntime\nfrom PIL import Image, ImageOps\n\n\
+             session = onnxruntime.InferenceSession({})\n\
              image = ImageOps.exif_transpose(Image.open(\"photo.jpg\")).convert(\"RGB\")\n\
              ({output},) = session.run([\"{output}\"], {{\"image\": numpy.asarray(image)[None]}})",
             quoted(file)
@@ -137,14 +144,15 @@ impl Usage {
         Usage::of_code("onnx", params, "python", &lines)
     }
 
+    /// Returns the snippet for an image model, in the library that its base came from.
     pub fn of_classifier(params: &Params, classifier: &Classifier) -> Usage {
         let Ecosystem { class, pipeline, .. } = Ecosystem::of(params.job.task);
-        let loading = Loading {
+        let loader = TransformersLoader {
             pipeline,
             class,
-            helper: ["AutoImageProcessor", "processor"],
+            preprocessor: Preprocessor { class: "AutoImageProcessor", variable: "processor" },
             float_heads: classifier.head_names(),
-            own_settings: Some(OWN_CONFIG),
+            saved_config: Some(MODEL_CONFIG),
         };
         let result = if params.quantization.is_slb() { PACKED_WEIGHTS } else { "RUN" };
         let to_onnx = (!classifier.is_detector())
@@ -154,40 +162,44 @@ impl Usage {
             to_onnx.unwrap_or_default()
         );
         let timm = format!(
-            "```python\nimport timm\n\n{FOLDER}\nmodel = timm.create_model(f\"local-dir:{{folder}}\", pretrained=True)\n```"
+            "```python\nimport timm\n\n{FOLDER}\n\
+             model = timm.create_model(f\"local-dir:{{folder}}\", pretrained=True)\n```"
         );
         let usage = match classifier.is_transformers() {
-            true => loading.usage(params),
+            true => loader.usage(params),
             false if is_built_in(classifier.architecture()) => {
-                return Usage { library: "nibble", pipeline: loading.pipeline, code: commands };
+                return Usage { library: "nibble", pipeline: loader.pipeline, code: commands };
             }
-            false => Usage { library: "timm", pipeline: loading.pipeline, code: timm },
+            false => Usage { library: "timm", pipeline: loader.pipeline, code: timm },
         };
         Usage { code: format!("{}\n\n{commands}", usage.code), ..usage }
     }
 }
 
-impl Loading<'_> {
+impl TransformersLoader<'_> {
     fn usage(&self, params: &Params) -> Usage {
-        let Loading { pipeline, class, helper: [helper_class, helper], .. } = *self;
-        let mut imports = vec![format!("from transformers import {class}, {helper_class}")];
+        let TransformersLoader { pipeline, class, .. } = *self;
+        let Preprocessor { class: preprocessor, variable } = self.preprocessor;
+        let mut imports = vec![format!("from transformers import {class}, {preprocessor}")];
         let (library, lines) = match params.tuning.tuner {
             Tuner::Lora => ("peft", self.adapter_lines(params, &mut imports)),
             Tuner::Full => ("transformers", format!("model = {class}.from_pretrained(folder)")),
         };
         imports.reverse();
         let code = format!(
-            "```python\n{}\n\n{FOLDER}\n{lines}\n{helper} = {helper_class}.from_pretrained(folder)\n```",
+            "```python\n{}\n\n{FOLDER}\n{lines}\n\
+             {variable} = {preprocessor}.from_pretrained(folder)\n```",
             imports.join("\n")
         );
         Usage { library, pipeline, code }
     }
 
-    /// `imports` starts with transformers' line.
+    /// Returns the lines that load the base, quantized as in training, and put the adapter on it.
+    /// It adds what they need to `imports`, whose first line must be that of transformers.
     fn adapter_lines(&self, params: &Params, imports: &mut Vec<String>) -> String {
-        let (settings, own_settings) =
-            (&params.quantization, self.own_settings.map(|[_, argument]| argument.to_owned()));
-        imports[0].extend(self.own_settings.map(|[class, _]| format!(", {class}")));
+        let settings = &params.quantization;
+        let config_arguments = self.saved_config.map(|config| config.arguments.to_owned());
+        imports[0].extend(self.saved_config.map(|config| format!(", {}", config.class)));
         imports.push("from peft import PeftModel".to_owned());
         let revision = params
             .job
@@ -195,7 +207,7 @@ impl Loading<'_> {
             .iter()
             .map(|revision| format!("revision={}", quoted(revision)));
         let arguments =
-            list([quoted(&params.job.model)].into_iter().chain(revision).chain(own_settings));
+            list([quoted(&params.job.model)].into_iter().chain(revision).chain(config_arguments));
         let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
         let skipped = Value::from_iter(BTreeSet::from_iter(
             entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),
@@ -217,9 +229,12 @@ impl Loading<'_> {
                 ]);
                 format!(
                     "{}\nfor name, layer in list(base.named_modules()):\n    \
-                     if isinstance(layer, torch.nn.Linear) and not any(f\".{{part}}.\" in f\".{{name}}.\" for part in {skipped}):\n        \
+                     if isinstance(layer, torch.nn.Linear) \
+                     and not any(f\".{{part}}.\" in f\".{{name}}.\" \
+                     for part in {skipped}):\n        \
                      config = BaseQuantizeConfig(nbits={}, group_size={})\n        \
-                     base.set_submodule(name, HQQLinear(layer, config, compute_dtype=torch.float32, device=base.device.type))",
+                     base.set_submodule(name, HQQLinear(layer, config, \
+                     compute_dtype=torch.float32, device=base.device.type))",
                     load(", dtype=torch.float32"),
                     settings.quant_bits,
                     settings.hqq_group_size,

@@ -1,18 +1,18 @@
-//! The version of a base model's weights, which a checkpoint and a summary record.
+//! Identifies the version of a base model's weights, which a checkpoint and a summary record.
 
 use std::path::PathBuf;
 
 use nibble::model::ModelSource;
 
-/// What tells these weights from others.
+/// Returns the Hub commit of the weights, or a fingerprint of their files if they have no commit.
 pub fn version(source: Option<&ModelSource>, files: &[PathBuf]) -> std::io::Result<String> {
     source
         .and_then(ModelSource::commit)
-        .map_or_else(|| folder_version(files), |commit| Ok(commit.to_owned()))
+        .map_or_else(|| fingerprint(files), |commit| Ok(commit.to_owned()))
 }
 
-/// A folder has no commit. Bytes from all along each file tell other weights apart without reading gigabytes.
-fn folder_version(files: &[PathBuf]) -> std::io::Result<String> {
+/// Hashes evenly spaced samples of each file, which tells weights apart without reading gigabytes.
+fn fingerprint(files: &[PathBuf]) -> std::io::Result<String> {
     use sha2::Digest;
     use std::os::unix::fs::FileExt;
 

@@ -1,4 +1,6 @@
-//! Where an export goes. It is written beside that place and moved there whole, and replaces only a file that was named.
+//! Stages an export next to its output path, and moves it into place once it is complete.
+//!
+//! An existing file is replaced only if the output path names it.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,86 +13,93 @@ use tempfile::TempDir;
 
 pub struct Destination {
     scratch: TempDir,
-    /// The folder that the draft becomes, or that its files join.
+    /// The folder that the staging folder becomes, or that its files are moved into.
     folder: PathBuf,
-    /// The model's file, where it is one.
+    /// The name of the model's file, if the format is a single file.
     pub file_name: Option<String>,
-    joins_others: bool,
+    /// Whether `folder` may hold files that are not part of this export.
+    shares_folder: bool,
 }
 
 impl Destination {
-    /// `usual_name` is that of the model's file, where it is one.
-    pub fn new(output: &Path, usual_name: Option<String>) -> Result<Destination, Message> {
+    /// Prepares to write to `output`. For a single-file format, `default_name` is the file's name
+    /// unless `output` names a file with the same extension.
+    pub fn new(output: &Path, default_name: Option<String>) -> Result<Destination, Message> {
         let extension =
             |path: &Path| path.extension().map(|extension| extension.to_ascii_lowercase());
         let may_be_file = !output.is_dir() && !output.to_string_lossy().ends_with('/');
         let names_file =
-            |usual: &String| may_be_file && extension(output) == extension(usual.as_ref());
+            |default: &String| may_be_file && extension(output) == extension(default.as_ref());
         let is_free =
             fs::read_dir(output).map_or(!output.exists(), |mut entries| entries.next().is_none());
-        let (folder, file_name, joins_others) = match usual_name {
-            Some(usual) if names_file(&usual) => (
-                output.parent().unwrap_or(output),
-                output.file_name().map(|name| name.display().to_string()),
-                true,
-            ),
-            usual if is_free => (output, usual, false),
-            Some(usual) if output.join(&usual).exists() => {
-                return Err(msg!("export-exists", path = &*output.join(usual)));
+        let mut folder = output;
+        let (file_name, shares_folder) = match default_name {
+            Some(default) if names_file(&default) => {
+                folder = output.parent().unwrap_or(output);
+                (output.file_name().map(|name| name.display().to_string()), true)
             }
-            Some(usual) if output.is_dir() => (output, Some(usual), true),
+            default if is_free => (default, false),
+            Some(default) if output.join(&default).exists() => {
+                return Err(msg!("export-exists", path = &*output.join(default)));
+            }
+            Some(default) if output.is_dir() => (Some(default), true),
             _ => return Err(msg!("export-exists", path = output)),
         };
-        // A folder that is there may be a mount point, or someone's working folder.
-        let beside = if joins_others || folder.is_dir() {
+        // An existing folder may be a mount point or someone's working directory, so the export is
+        // staged inside it and the folder is never replaced.
+        let scratch_parent = if shares_folder || folder.is_dir() {
             folder
         } else {
             folder.parent().unwrap_or(folder)
         };
         let make = || {
-            fs::create_dir_all(beside)?;
-            let scratch = tempfile::Builder::new().prefix(".tmp-export-").tempdir_in(beside)?;
+            fs::create_dir_all(scratch_parent)?;
+            let scratch =
+                tempfile::Builder::new().prefix(".tmp-export-").tempdir_in(scratch_parent)?;
             fs::create_dir(scratch.path().join("draft")).map(|()| scratch)
         };
         let scratch = make().map_err(|error| unwritable(output, error))?;
-        Ok(Destination { scratch, folder: folder.components().collect(), file_name, joins_others })
+        Ok(Destination { scratch, folder: folder.components().collect(), file_name, shares_folder })
     }
 
-    pub fn draft(&self) -> PathBuf {
+    /// Returns the folder that the export is written to before `finish()` moves it.
+    pub fn staging(&self) -> PathBuf {
         self.scratch.path().join("draft")
     }
 
-    /// Among other files, a companion such as `README.md` is named after the model's.
-    pub fn name_of(&self, companion: &str) -> String {
-        match self.file_name.as_deref().filter(|&model| self.joins_others && model != companion) {
-            Some(model) => format!("{model}.{companion}"),
-            None => companion.to_owned(),
+    /// Returns the final name of a sidecar file such as `README.md`. In a shared folder, the name
+    /// of the model's file is put in front of it.
+    pub fn sidecar_name(&self, sidecar: &str) -> String {
+        match self.file_name.as_deref().filter(|&model| self.shares_folder && model != sidecar) {
+            Some(model) => format!("{model}.{sidecar}"),
+            None => sidecar.to_owned(),
         }
     }
 
-    /// The model's path and size.
+    /// Syncs the files and moves them into place. Returns the model's path and its size in bytes.
     pub fn finish(self) -> io::Result<(PathBuf, u64)> {
-        let (draft, mut bytes) = (self.draft(), 0);
-        for file in walkdir::WalkDir::new(&draft)
+        let staging = self.staging();
+        let mut bytes = 0;
+        for file in walkdir::WalkDir::new(&staging)
             .into_iter()
             .flatten()
             .filter(|entry| entry.file_type().is_file())
         {
             File::open(file.path())?.sync_all()?;
-            let counts =
+            let is_model =
                 self.file_name.as_ref().is_none_or(|model| file.file_name() == model.as_str());
-            bytes += if counts { file.metadata()?.len() } else { 0 };
+            bytes += if is_model { file.metadata()?.len() } else { 0 };
         }
         if self.folder.is_dir() {
-            for entry in fs::read_dir(&draft)? {
+            for entry in fs::read_dir(&staging)? {
                 let entry = entry?;
                 fs::rename(
                     entry.path(),
-                    self.folder.join(self.name_of(&entry.file_name().to_string_lossy())),
+                    self.folder.join(self.sidecar_name(&entry.file_name().to_string_lossy())),
                 )?;
             }
         } else {
-            fs::rename(draft, &self.folder)?;
+            fs::rename(staging, &self.folder)?;
         }
         Ok((self.file_name.iter().fold(self.folder, |folder, name| folder.join(name)), bytes))
     }

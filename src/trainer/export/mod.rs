@@ -1,5 +1,6 @@
 //! Converts a trained model to the formats of `nibble export`.
 
+mod card;
 mod checkpoint;
 mod convert;
 mod destination;

@@ -1,4 +1,7 @@
-//! A safetensors file whose tensors are made one by one. The crate's own writer needs all their sizes first.
+//! Streams tensors into a safetensors file one at a time.
+//!
+//! The `safetensors` crate's writer needs the sizes of all tensors first. This one reserves room
+//! for the header, and fills it in at the end.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -11,21 +14,24 @@ use tch::Tensor;
 use crate::runtime::tensor_io::{Named, bytes_of, dtype_of, to_bytes};
 
 const ALIGNMENT: usize = 8;
-/// In the header, beside its name.
+/// The header reserves this many bytes for each tensor, besides its name.
 const BYTES_PER_TENSOR: usize = 140;
 
 pub struct SafetensorsWriter {
     file: File,
     header: Value,
-    /// What the header does not fill is spaces, as the format allows.
+    /// The room reserved for the header. What is left over is padded with spaces, as the format
+    /// allows.
     header_bytes: usize,
     data_bytes: usize,
-    /// Those whose length would leave the next one unaligned. They go last.
-    uneven: Named,
+    /// The tensors whose length would leave the next one unaligned. They are written last, widest
+    /// element type first.
+    unaligned: Named,
 }
 
 impl SafetensorsWriter {
-    /// For at most one tensor for each of `names`, or one of a name not much longer.
+    /// Creates a file with room for one tensor for each of `names`. A tensor may be added under a
+    /// slightly longer name than was given here.
     pub fn create<'a>(
         path: &Path,
         names: impl Iterator<Item = &'a str>,
@@ -38,14 +44,14 @@ impl SafetensorsWriter {
         file.write_all(&(header_bytes as u64).to_le_bytes())?;
         file.seek(SeekFrom::Current(header_bytes as i64))?;
         let header = json!({"__metadata__": {"format": "pt"}});
-        Ok(SafetensorsWriter { file, header, header_bytes, data_bytes: 0, uneven: Vec::new() })
+        Ok(SafetensorsWriter { file, header, header_bytes, data_bytes: 0, unaligned: Vec::new() })
     }
 
     pub fn add(&mut self, name: String, tensor: Tensor) -> io::Result<()> {
         if bytes_of(&tensor).is_multiple_of(ALIGNMENT) {
             return self.write(name, &tensor);
         }
-        self.uneven.push((name, tensor));
+        self.unaligned.push((name, tensor));
         Ok(())
     }
 
@@ -58,9 +64,9 @@ impl SafetensorsWriter {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        let mut uneven = std::mem::take(&mut self.uneven);
-        uneven.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.kind().elt_size_in_bytes()));
-        uneven.into_iter().try_for_each(|(name, tensor)| self.write(name, &tensor))?;
+        let mut unaligned = std::mem::take(&mut self.unaligned);
+        unaligned.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.kind().elt_size_in_bytes()));
+        unaligned.into_iter().try_for_each(|(name, tensor)| self.write(name, &tensor))?;
         let mut header = self.header.to_string().into_bytes();
         assert!(header.len() <= self.header_bytes, "the header has outgrown its room");
         header.resize(self.header_bytes, b' ');

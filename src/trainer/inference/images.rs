@@ -1,4 +1,4 @@
-//! A finished image model at work.
+//! Runs inference with a trained image model.
 
 use anyhow::Result;
 use nibble::data::image::{Part, Picture, Reader, Truth};
@@ -18,10 +18,10 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::tasks::images::{self, Images, Objective};
 use crate::tasks::{Batch, MicroBatchLimits};
 
-/// Pixels beyond this many bytes are decoded twice.
+/// At most this many bytes of decoded pixels are cached. Images beyond that are decoded twice.
 const PIXEL_BUDGET: usize = 256 << 20;
-/// A detector's less likely objects are not listed.
-const LEAST_SCORE: f64 = 0.05;
+/// A detector's objects that score below this are left out of a prediction.
+const SCORE_THRESHOLD: f64 = 0.05;
 
 pub struct ImageInference<'a> {
     params: &'a Params,
@@ -32,7 +32,8 @@ pub struct ImageInference<'a> {
 
 impl<'a> ImageInference<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<ImageInference<'a>> {
-        let (model, params) = (trained.image_model(context)?, &trained.params);
+        let model = trained.image_model(context)?;
+        let params = &trained.params;
         let limits =
             MicroBatchLimits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
         Ok(ImageInference {
@@ -43,7 +44,7 @@ impl<'a> ImageInference<'a> {
         })
     }
 
-    fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
+    fn with_reader<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
         let on_progress = &mut |done, total| progress(Phase::Data, done as u64, total as u64);
         read(Reader {
             params,
@@ -67,8 +68,9 @@ impl<'a> ImageInference<'a> {
         .0)
     }
 
-    /// The name and the prediction of each that can be read.
-    fn look_at(
+    /// Returns the name and the prediction of each readable image. For each of the others, it adds
+    /// the reason to `skipped`.
+    fn predict_batch(
         &self,
         pictures: Vec<Picture>,
         skipped: &mut Vec<Message>,
@@ -76,8 +78,8 @@ impl<'a> ImageInference<'a> {
         let loaded = Picture::load_all(pictures, true)
             .into_iter()
             .filter_map(|loaded| loaded.map_err(|reason| skipped.push(reason)).ok());
-        let (pictures, mut predictions) =
-            (Vec::from_iter(loaded.map(|(picture, _)| picture)), Vec::new());
+        let pictures = Vec::from_iter(loaded.map(|(picture, _)| picture));
+        let mut predictions = Vec::new();
         for batch in Images::collate(&Vec::from_iter(&pictures), self.limits, None)? {
             predictions.extend(self.objective.predictions(
                 &self.model.outputs(&batch.pixels, batch.fitted, Pass::Eval),
@@ -88,25 +90,29 @@ impl<'a> ImageInference<'a> {
             .iter_mut()
             .filter_map(|prediction| prediction.get_mut("objects")?.as_array_mut())
         {
-            objects.retain(|object| object["score"].as_f64() >= Some(LEAST_SCORE));
+            objects.retain(|object| object["score"].as_f64() >= Some(SCORE_THRESHOLD));
         }
         Ok(pictures.iter().map(|picture| picture.name().to_owned()).zip(predictions).collect())
     }
 }
 
 impl InferenceModel for ImageInference<'_> {
-    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
-        let mut with_usual_columns = Params::default();
-        with_usual_columns.job.task = self.params.job.task;
-        let open = |params| Part::open(data_path, names, "data_path", params, false);
-        let (part, mut notes) = (
-            open(self.params).or_else(|fault| open(&with_usual_columns).map_err(|_| fault))?,
-            Vec::new(),
-        );
+    fn evaluate(
+        &self,
+        data_path: &str,
+        split_names: &[&str],
+        split: Option<&str>,
+    ) -> Result<Value> {
+        let mut with_default_columns = Params::default();
+        with_default_columns.job.task = self.params.job.task;
+        let open = |params| Part::open(data_path, split_names, "data_path", params, false);
+        let part =
+            open(self.params).or_else(|error| open(&with_default_columns).map_err(|_| error))?;
+        let mut notes = Vec::new();
         if let Some(name) = split.filter(|_| !part.is_divided()) {
             warn(msg!("eval-no-parts", path = part.name(), name = name))?;
         }
-        let pictures = self.read(self.params, |mut reader| {
+        let pictures = self.with_reader(self.params, |mut reader| {
             reader.load(&part, &self.model.classifier.labels(), None, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
@@ -117,14 +123,15 @@ impl InferenceModel for ImageInference<'_> {
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let (part, mut skipped) = (Part::whole(data_path, "data_path")?, Vec::new());
-        let mut waiting = part.unlabelled(self.model.preprocessing);
+        let part = Part::whole(data_path, "data_path")?;
+        let mut skipped = Vec::new();
+        let mut pending = part.unlabelled(self.model.preprocessing);
         for done in (0..part.count()).step_by(self.limits.rows) {
             progress(Phase::Evaluate, done as u64, part.count() as u64)?;
             for (name, prediction) in
-                self.look_at(waiting.by_ref().take(self.limits.rows).collect(), &mut skipped)?
+                self.predict_batch(pending.by_ref().take(self.limits.rows).collect(), &mut skipped)?
             {
-                say(super::result_at("file", name, prediction))?;
+                say(super::keyed_result("file", name, prediction))?;
             }
         }
         Ok(part.notes_on(part.count() - skipped.len(), skipped)?.into_iter().try_for_each(warn)?)
@@ -135,19 +142,19 @@ impl InferenceModel for ImageInference<'_> {
             return Err(msg!("question-needs-image").into());
         };
         let picture =
-            Picture::new(super::given_image(&base64)?, Truth::None, self.model.preprocessing);
+            Picture::new(super::decode_image(&base64)?, Truth::None, self.model.preprocessing);
         Ok(Box::new(
-            self.look_at(vec![picture], &mut Vec::new())?
+            self.predict_batch(vec![picture], &mut Vec::new())?
                 .into_iter()
                 .map(|(_, prediction)| Ok(Answer::Result(prediction))),
         ))
     }
 
-    fn loss_on_scored(&self, params: &Params, most_rows: usize) -> Result<(f64, usize)> {
-        let images = self.read(params, |reader| reader.read())?;
+    fn eval_loss(&self, params: &Params, max_rows: usize) -> Result<(f64, usize)> {
+        let images = self.with_reader(params, |reader| reader.read())?;
         let (_, mut rows) =
             params.scored(&images.train, images.valid.as_deref(), images.test.as_deref());
-        rows.truncate(most_rows);
+        rows.truncate(max_rows);
         Ok((self.score(&rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
     }
 }

@@ -1,4 +1,4 @@
-//! A trained model, loaded to evaluate, to predict or to answer questions.
+//! Loads a trained model to evaluate it, to predict with it or to answer questions.
 
 mod images;
 mod reply;
@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nibble::data::{Source, VALID_NAMES};
 use nibble::io::archive::Entry;
 use nibble::msg;
-use nibble::params::{Params, Task};
+use nibble::params::{Modality, Params};
 use nibble::protocol::{Answer, Question};
 use nibble::util::i18n::Message;
 use serde_json::Value;
@@ -19,53 +19,57 @@ use crate::artifact::trained_model::TrainedModel;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, say, warn};
 
-/// The answers to one question, each worked out when it is asked for. The last is a result.
+/// The streamed answers to one question, each computed on demand. The last is `Answer::Result`.
 pub type Answers<'a> = Box<dyn Iterator<Item = Result<Answer>> + 'a>;
 
-/// A loaded result.
+/// A trained model that is loaded for inference. Each modality has one implementation.
 pub trait InferenceModel {
-    /// `names` are those of the part to score, and `split` the one that was asked for, if any.
-    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value>;
+    /// Returns the metrics on one split of the data. `split_names` are the names that the split may
+    /// have, and `split` is the one that the user asked for, if any.
+    fn evaluate(&self, data_path: &str, split_names: &[&str], split: Option<&str>)
+    -> Result<Value>;
 
-    /// Says a result for each row.
+    /// Prints a prediction for each row.
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()>;
 
+    /// Answers one question from the playground or the API.
     fn answer(&self, question: Question) -> Result<Answers<'_>>;
 
-    /// The loss on the first rows of a job's final evaluation, and how many those are.
-    fn loss_on_scored(&self, job: &Params, most_rows: usize) -> Result<(f64, usize)>;
+    /// Returns the loss on the first `max_rows` rows of a job's final evaluation, and the number of
+    /// rows that it scored.
+    fn eval_loss(&self, job: &Params, max_rows: usize) -> Result<(f64, usize)>;
 }
 
 pub fn load(trained: &TrainedModel, context: Context) -> Result<Box<dyn InferenceModel + '_>> {
-    Ok(match trained.params.job.task {
-        Task::Tabular => Box::new(table::TableModel::load(trained, context)?),
-        task if task.is_vision() => Box::new(images::ImageInference::load(trained, context)?),
-        _ => Box::new(text::TextModel::load(trained, context)?),
+    Ok(match trained.params.job.task.spec().modality {
+        Modality::Text => Box::new(text::TextInference::load(trained, context)?),
+        Modality::Image => Box::new(images::ImageInference::load(trained, context)?),
+        Modality::Table => Box::new(table::TableInference::load(trained, context)?),
     })
 }
 
-/// The names of the part that is scored or predicted, unless another is asked for.
+/// Returns the names of the split that is evaluated or predicted by default.
 pub fn predicted_parts() -> Vec<&'static str> {
     [&["test"], VALID_NAMES].concat()
 }
 
-/// With a warning if a part was asked for of what has none.
-fn scored_source(data_path: &str, names: &[&str], split: Option<&str>) -> Result<Source> {
-    let source = Source::given(data_path, names)?;
+/// Opens the split to evaluate. It warns if a split was asked for and the data has none.
+fn eval_source(data_path: &str, split_names: &[&str], split: Option<&str>) -> Result<Source> {
+    let source = Source::given(data_path, split_names)?;
     if let Some(name) = split.filter(|_| source.is_whole_file()) {
         warn(msg!("eval-no-parts", path = source.name(), name = name))?;
     }
     Ok(source)
 }
 
-/// A prediction, after what tells its row.
-fn result_at(key: &str, place: impl Into<Value>, prediction: Value) -> Answer {
+/// Returns a prediction with `key` as its first field, which identifies the row that it is for.
+fn keyed_result(key: &str, place: impl Into<Value>, prediction: Value) -> Answer {
     let Value::Object(fields) = prediction else { unreachable!("a prediction is an object") };
     Answer::Result([(key.to_owned(), place.into())].into_iter().chain(fields).collect())
 }
 
-/// An image that came with a question, if it can be read.
-fn given_image(base64: &str) -> Result<Entry, Message> {
+/// Decodes the image that came with a question, and checks that it can be read.
+fn decode_image(base64: &str) -> Result<Entry, Message> {
     let file = Entry::in_memory(
         "image".into(),
         BASE64_STANDARD.decode(base64).map_err(|_| msg!("question-needs-image"))?,

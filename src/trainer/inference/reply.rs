@@ -1,4 +1,4 @@
-//! One reply, written a token at a time and given out in whole characters.
+//! Generates one reply token by token, and streams it in whole characters.
 
 use anyhow::Result;
 use nibble::data::tokenize::ChatTokenizer;
@@ -16,17 +16,17 @@ pub struct Reply<'a> {
     decoder: &'a Decoder,
     tokenizer: &'a ChatTokenizer,
     continuation: Continuation,
-    writing: GenerationSettings,
-    stream: ChaCha8Rng,
+    settings: GenerationSettings,
+    rng: ChaCha8Rng,
     prompt_tokens: usize,
     ids: Vec<u32>,
-    /// What has been given out.
+    /// The text that has been streamed so far.
     text: String,
     finish_reason: Option<&'static str>,
 }
 
-/// How much of a text can be given out, and whether a stop string ends it there.
-fn settled(text: &str, stops: &[String], is_last: bool) -> (usize, bool) {
+/// Returns how many bytes of `text` can be streamed, and whether a stop string ends it there.
+fn streamable_prefix(text: &str, stops: &[String], is_last: bool) -> (usize, bool) {
     if let Some(at) = stops.iter().filter_map(|stop| text.find(stop)).min() {
         return (at, true);
     }
@@ -44,22 +44,23 @@ impl<'a> Reply<'a> {
         tokenizer: &'a ChatTokenizer,
         prompt: &[u32],
         image: Option<ImageInput>,
-        writing: GenerationSettings,
+        settings: GenerationSettings,
     ) -> Self {
         Reply {
             continuation: Continuation::new(decoder, prompt, image, 1, pass),
-            stream: random::stream(writing.seed, "reply", 0),
+            rng: random::stream(settings.seed, "reply", 0),
             prompt_tokens: prompt.len(),
             ids: Vec::new(),
             text: String::new(),
             finish_reason: None,
             decoder,
             tokenizer,
-            writing,
+            settings,
         }
     }
 
-    /// The text that one more token adds, which may be none; or, once it is whole, the result.
+    /// Samples one token and returns the text that it adds, which may be empty. Once the reply is
+    /// complete, it returns the result instead.
     pub fn advance(&mut self) -> Result<Answer> {
         if let Some(reason) = self.finish_reason {
             let usage = json!({
@@ -70,22 +71,28 @@ impl<'a> Reply<'a> {
                 json!({"output": self.text, "finish_reason": reason, "usage": usage}),
             ));
         }
-        let GenerationSettings { max_tokens, temperature, top_p, ref stop, .. } = self.writing;
+        let GenerationSettings { max_tokens, temperature, top_p, ref stop, .. } = self.settings;
         let sampling =
             Sampling { temperature, top_p, top_k: if temperature > 0.0 { i64::MAX } else { 1 } };
-        let id = self.continuation.next(self.decoder, sampling, &[self.stream.random()])?[0];
+        let id = self.continuation.next(self.decoder, sampling, &[self.rng.random()])?[0];
         self.ids.push(id);
-        let (has_ended, is_full) =
-            (self.tokenizer.stop_ids().contains(&id), self.ids.len() >= max_tokens as usize);
-        let all = self.tokenizer.decode(&self.ids[..self.ids.len() - usize::from(has_ended)])?;
-        let (end, has_stopped) = settled(&all, stop, has_ended || is_full);
-        self.finish_reason =
-            if has_ended || has_stopped { Some("stop") } else { is_full.then_some("length") };
+        let is_stop_token = self.tokenizer.stop_ids().contains(&id);
+        let is_at_max_tokens = self.ids.len() >= max_tokens as usize;
+        let all =
+            self.tokenizer.decode(&self.ids[..self.ids.len() - usize::from(is_stop_token)])?;
+        let (end, has_stop_string) =
+            streamable_prefix(&all, stop, is_stop_token || is_at_max_tokens);
+        self.finish_reason = if is_stop_token || has_stop_string {
+            Some("stop")
+        } else {
+            is_at_max_tokens.then_some("length")
+        };
         let added = all.get(self.text.len()..end).unwrap_or_default();
         self.text.push_str(added);
         Ok(Answer::Text(added.to_owned()))
     }
 
+    /// Generates the rest of the reply, and returns the result.
     pub fn finish(mut self) -> Result<Value> {
         loop {
             if let Answer::Result(whole) = self.advance()? {
@@ -109,7 +116,7 @@ mod tests {
             ("a你好b", false),
             ("a你", true),
         ];
-        let given = cases.map(|(text, is_last)| settled(text, &stops, is_last));
+        let given = cases.map(|(text, is_last)| streamable_prefix(text, &stops, is_last));
         assert_eq!(given, [(1, false), (1, false), (7, false), (1, true), (4, false)]);
     }
 }

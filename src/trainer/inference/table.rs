@@ -1,4 +1,4 @@
-//! A finished model of a table at work.
+//! Runs inference with a trained tabular model.
 
 use anyhow::Result;
 use nibble::data::tabular::{Reader, Row, Schema};
@@ -14,17 +14,17 @@ use crate::models::{Mlp, Start, Trees};
 use crate::runtime::context::Context;
 use crate::tasks::tabular::{Learner, Predictor};
 
-const ROWS_AT_ONCE: usize = 1024;
+const BATCH_ROWS: usize = 1024;
 
-pub struct TableModel<'a> {
+pub struct TableInference<'a> {
     params: &'a Params,
     predictor: Predictor,
 }
 
-impl<'a> TableModel<'a> {
-    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TableModel<'a>> {
-        let (TrainedModel { params, folder, packed_file, .. }, schema) =
-            (trained, Schema::read(&trained.folder)?);
+impl<'a> TableInference<'a> {
+    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TableInference<'a>> {
+        let TrainedModel { params, folder, packed_file, .. } = trained;
+        let schema = Schema::read(&trained.folder)?;
         let learner = if params.job.grows_trees() {
             Learner::Trees(Trees::read(folder, &schema)?.into())
         } else {
@@ -33,10 +33,10 @@ impl<'a> TableModel<'a> {
             let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
             Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
         };
-        Ok(TableModel { params, predictor: Predictor { schema, learner } })
+        Ok(TableInference { params, predictor: Predictor { schema, learner } })
     }
 
-    fn read<T>(params: &Params, read: impl FnOnce(Reader) -> T) -> T {
+    fn with_reader<T>(params: &Params, read: impl FnOnce(Reader) -> T) -> T {
         read(Reader {
             params,
             most_kept: usize::MAX,
@@ -45,10 +45,16 @@ impl<'a> TableModel<'a> {
     }
 }
 
-impl InferenceModel for TableModel<'_> {
-    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
-        let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
-        let rows = Self::read(self.params, |mut reader| {
+impl InferenceModel for TableInference<'_> {
+    fn evaluate(
+        &self,
+        data_path: &str,
+        split_names: &[&str],
+        split: Option<&str>,
+    ) -> Result<Value> {
+        let source = super::eval_source(data_path, split_names, split)?;
+        let mut notes = Vec::new();
+        let rows = Self::with_reader(self.params, |mut reader| {
             reader.part(&source, &self.predictor.schema, None, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
@@ -56,14 +62,15 @@ impl InferenceModel for TableModel<'_> {
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let (source, schema) =
-            (Source::given(data_path, &super::predicted_parts())?, &self.predictor.schema);
-        let (mut examples, mut done) =
-            (Dataset::of_schema(&source, schema, false)?.examples.peekable(), 0);
+        let source = Source::given(data_path, &super::predicted_parts())?;
+        let schema = &self.predictor.schema;
+        let mut examples = Dataset::of_schema(&source, schema, false)?.examples.peekable();
+        let mut done = 0;
         while examples.peek().is_some() {
             progress(Phase::Sample, done, 0)?;
-            let (mut lines, mut rows) = (Vec::new(), Vec::<Row>::new());
-            for row in examples.by_ref().take(ROWS_AT_ONCE) {
+            let mut lines = Vec::new();
+            let mut rows = Vec::<Row>::new();
+            for row in examples.by_ref().take(BATCH_ROWS) {
                 let data::Row { place, content } = row?.and_then(|example| match example {
                     Example::Fields(fields) => schema.encode(&fields),
                     _ => unreachable!("a table's rows are fields"),
@@ -75,7 +82,7 @@ impl InferenceModel for TableModel<'_> {
             done += rows.len() as u64;
             let mut predictions = lines.into_iter().zip(self.predictor.predict(&rows)?);
             predictions.try_for_each(|(line, prediction)| {
-                say(super::result_at("line", line, prediction))
+                say(super::keyed_result("line", line, prediction))
             })?;
         }
         Ok(())
@@ -95,7 +102,7 @@ impl InferenceModel for TableModel<'_> {
         ))
     }
 
-    fn loss_on_scored(&self, _: &Params, _: usize) -> Result<(f64, usize)> {
+    fn eval_loss(&self, _: &Params, _: usize) -> Result<(f64, usize)> {
         unreachable!("only an export that is quantized again is checked")
     }
 }

@@ -1,4 +1,4 @@
-//! A finished text model at work.
+//! Runs inference with a trained model that reads tokens.
 
 use std::cell::OnceCell;
 
@@ -9,7 +9,7 @@ use nibble::data::{Chat, Dataset, Example, Row, Source};
 use nibble::io::archive::Entry;
 use nibble::model::BaseModel;
 use nibble::msg;
-use nibble::params::{Params, Task, Tuner};
+use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::{Answer, GenerationSettings, Metrics, Phase, Question};
 use nibble::util::i18n::Message;
@@ -25,16 +25,38 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::tasks::objectives::{self, Objective};
 use crate::tasks::{MicroBatchLimits, mean_scores};
 
-/// Of a prompt and its reply together. It bounds the memory that one question can take.
+/// A prompt and its reply together have at most this many tokens, which bounds the memory that one
+/// question can take.
 const MAX_TOKENS: usize = 8192;
 
-pub struct TextModel<'a> {
+pub struct TextInference<'a> {
     trained: &'a TrainedModel,
     base: BaseModel,
     encoder: Encoder,
     network: Network,
-    /// After full tuning, the model as it was is another one, loaded when it is first asked.
-    untuned: OnceCell<Network>,
+    /// Without an adapter, the model before training is a second network, loaded on first use.
+    base_network: OnceCell<Network>,
+}
+
+/// Whether the model's head predicts named classes.
+fn has_classes(trained: &TrainedModel) -> bool {
+    use ObjectiveKind::*;
+    match trained.params.job.task.spec().objective {
+        Classification | TokenTags => true,
+        Embedding => trained.folder.join(nibble::model::PAIR_CLASSES).exists(),
+        NextToken | Dpo | Orpo | Reward | Regression | AnswerSpans | Seq2seq | Detection
+        | TableTargets => false,
+    }
+}
+
+/// Whether the loss compares the model with a reference model, which is the one before training.
+fn needs_reference_model(objective: ObjectiveKind) -> bool {
+    use ObjectiveKind::*;
+    match objective {
+        Dpo => true,
+        NextToken | Orpo | Reward | Classification | Regression | TokenTags | AnswerSpans
+        | Seq2seq | Embedding | Detection | TableTargets => false,
+    }
 }
 
 fn load_network(
@@ -44,28 +66,21 @@ fn load_network(
 ) -> Result<(BaseModel, Network)> {
     let base = BaseModel::open(params)?;
     let files = trained.weight_files(&base.source, &base.weight_files)?;
-    let has_classes = match params.job.task {
-        Task::TextClassification | Task::TokenClassification => true,
-        Task::SentenceEmbedding => trained.folder.join(nibble::model::PAIR_CLASSES).exists(),
-        _ => false,
-    };
-    let (labels, on_progress) =
-        (if has_classes { base.trained_labels() } else { Vec::new() }, &|done, total| {
-            Ok(progress(Phase::Load, done, total)?)
-        });
+    let labels = if has_classes(trained) { base.trained_labels() } else { Vec::new() };
+    let on_progress = &|done, total| Ok(progress(Phase::Load, done, total)?);
     let network = Network::load(&base, &files, params, labels, context, on_progress)?;
     Ok((base, network))
 }
 
-impl<'a> TextModel<'a> {
-    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TextModel<'a>> {
+impl<'a> TextInference<'a> {
+    pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TextInference<'a>> {
         let (base, network) = load_network(trained, &trained.result_params(), context)?;
-        Ok(TextModel {
+        Ok(TextInference {
             encoder: trained.encoder(&base)?,
             trained,
             base,
             network,
-            untuned: OnceCell::new(),
+            base_network: OnceCell::new(),
         })
     }
 
@@ -74,13 +89,14 @@ impl<'a> TextModel<'a> {
         params.evaluation.max_new_tokens =
             max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
         if !self.trained.has_adapter() {
-            // So it is for a merged export too.
+            // A merged export has no adapter either, so it counts as fully tuned.
             params.tuning.tuner = Tuner::Full;
         }
         objectives::for_job(&params, &self.base, &self.encoder.tokenizer)
     }
 
-    /// For any model but one that writes.
+    /// Predicts one example with any model but a causal language model, for which there is
+    /// `generate_one()`.
     fn predict_one(&self, objective: &dyn Objective, example: &Example) -> Result<Value> {
         let mut row = self.encoder.tokenizer.encode(example)?;
         if row.labelled.is_none() {
@@ -95,7 +111,7 @@ impl<'a> TextModel<'a> {
         Ok(prediction)
     }
 
-    fn read<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
+    fn with_reader<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
         let on_progress = &mut |rows| progress(Phase::Data, rows as u64, 0);
         read(Reader {
             params,
@@ -107,7 +123,8 @@ impl<'a> TextModel<'a> {
     }
 
     fn score(&self, rows: &[&Tokenized]) -> Result<Metrics> {
-        let (context, lengths) = (self.network.context, Lengths::new(1, 1.0, [1].into_iter()));
+        let context = self.network.context;
+        let lengths = Lengths::new(1, 1.0, [1].into_iter());
         let plan = TextPlan::new(&self.base.config, &self.trained.params, context.budget, &lengths);
         let limits = MicroBatchLimits {
             rows: self.trained.params.valid_batch_size(),
@@ -117,10 +134,10 @@ impl<'a> TextModel<'a> {
             return Err(msg!("eval-no-classes").into());
         }
         if !self.trained.params.job.task.is_causal() {
-            let (mut objective, on_progress) =
-                (self.objective(None), &|done, total| progress(Phase::Evaluate, done, total));
-            if self.trained.params.job.task == Task::LlmDpo {
-                objective.look_ahead(self.untuned()?, rows, on_progress)?;
+            let mut objective = self.objective(None);
+            let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
+            if needs_reference_model(self.trained.params.job.task.spec().objective) {
+                objective.look_ahead(self.base_network()?, rows, on_progress)?;
             }
             return Ok(objectives::evaluate(
                 &*objective,
@@ -137,7 +154,8 @@ impl<'a> TextModel<'a> {
         })
     }
 
-    /// A model that was trained on plain text continues the turns' text.
+    /// Tokenizes a prompt. A model that was trained on plain text gets the turns' text joined
+    /// together, with no chat template.
     fn prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
         let tokenizer = &self.encoder.tokenizer;
         if self.trained.params.job.task.is_chat() {
@@ -155,8 +173,8 @@ impl<'a> TextModel<'a> {
         decoder: &'s Decoder,
         pass: Pass,
     ) -> Result<Reply<'s>, Message> {
-        let (prompt, limit) =
-            (self.prompt(chat)?, MAX_TOKENS.min(self.base.config.max_positions as usize));
+        let prompt = self.prompt(chat)?;
+        let limit = MAX_TOKENS.min(self.base.config.max_positions as usize);
         if prompt.is_empty() {
             return Err(msg!("question-needs-text"));
         }
@@ -173,17 +191,19 @@ impl<'a> TextModel<'a> {
         Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, image, writing))
     }
 
-    /// With its adapter off, it is the model before its training.
-    fn untuned(&self) -> Result<&Network> {
-        if !self.trained.has_adapter() && self.untuned.get().is_none() {
+    /// Returns the network that gives the model before training under `Pass::Base`. With an adapter
+    /// that is the trained network itself, because that pass turns the adapter off.
+    fn base_network(&self) -> Result<&Network> {
+        if !self.trained.has_adapter() && self.base_network.get().is_none() {
             let (_, network) =
                 load_network(self.trained, &self.trained.base_params(), self.network.context)?;
-            self.untuned.get_or_init(|| network);
+            self.base_network.get_or_init(|| network);
         }
-        Ok(self.untuned.get().unwrap_or(&self.network))
+        Ok(self.base_network.get().unwrap_or(&self.network))
     }
 
-    fn write_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
+    /// Generates a reply to one example by greedy decoding.
+    fn generate_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
         let (chat, image) = match example {
             Example::Chat(chat) => (chat.clone(), None),
             Example::Fields(fields) => (Chat::about_image(fields), fields.image.clone()),
@@ -208,21 +228,27 @@ impl<'a> TextModel<'a> {
     }
 }
 
-impl InferenceModel for TextModel<'_> {
-    fn evaluate(&self, data_path: &str, names: &[&str], split: Option<&str>) -> Result<Value> {
-        let (source, mut notes) = (super::scored_source(data_path, names, split)?, Vec::new());
-        let part = self
-            .read(&self.trained.params, |mut reader| reader.read_part(source, None, &mut notes))?;
+impl InferenceModel for TextInference<'_> {
+    fn evaluate(
+        &self,
+        data_path: &str,
+        split_names: &[&str],
+        split: Option<&str>,
+    ) -> Result<Value> {
+        let source = super::eval_source(data_path, split_names, split)?;
+        let mut notes = Vec::new();
+        let part = self.with_reader(&self.trained.params, |mut reader| {
+            reader.read_part(source, None, &mut notes)
+        })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.score(&Vec::from_iter(&part.rows))?))
     }
 
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
         let params = &self.trained.params;
-        let Dataset { mapping, examples } = match (params.job.task == Task::Vlm)
-            .then(|| Dataset::of_bare_images(data_path))
-            .flatten()
-        {
+        let reads_images = params.job.task.spec().rows == RowKind::ImageChats;
+        let bare_images = reads_images.then(|| Dataset::of_bare_images(data_path)).flatten();
+        let Dataset { mapping, examples } = match bare_images {
             Some(images) => images,
             None => {
                 Dataset::questions(&Source::given(data_path, &super::predicted_parts())?, params)?
@@ -236,10 +262,10 @@ impl InferenceModel for TextModel<'_> {
             let Row { place, content } = row?;
             let predicted = content.map_err(Into::into).and_then(|example| match &objective {
                 Some(objective) => self.predict_one(&**objective, &example),
-                None => self.write_one(&example, max_new_tokens),
+                None => self.generate_one(&example, max_new_tokens),
             });
             match predicted {
-                Ok(prediction) => say(super::result_at("line", place.line, prediction))?,
+                Ok(prediction) => say(super::keyed_result("line", place.line, prediction))?,
                 Err(error) => warn(place.say(error.downcast()?))?,
             }
         }
@@ -250,11 +276,11 @@ impl InferenceModel for TextModel<'_> {
         match question {
             Question::Chat { messages, image, is_for_base, writing } => {
                 let (network, pass) = if is_for_base {
-                    (self.untuned()?, Pass::Base)
+                    (self.base_network()?, Pass::Base)
                 } else {
                     (&self.network, Pass::Eval)
                 };
-                let image = image.as_deref().map(super::given_image).transpose()?;
+                let image = image.as_deref().map(super::decode_image).transpose()?;
                 let mut reply = self.reply(
                     &Chat::of_messages(&messages)?,
                     image,
@@ -275,10 +301,10 @@ impl InferenceModel for TextModel<'_> {
         }
     }
 
-    fn loss_on_scored(&self, params: &Params, most_rows: usize) -> Result<(f64, usize)> {
-        let corpus = self.read(params, |reader| reader.read())?;
+    fn eval_loss(&self, params: &Params, max_rows: usize) -> Result<(f64, usize)> {
+        let corpus = self.with_reader(params, |reader| reader.read())?;
         let (_, mut rows) = corpus.scored(params);
-        rows.truncate(most_rows);
+        rows.truncate(max_rows);
         Ok((self.score(&rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
     }
 }

@@ -1,27 +1,27 @@
-//! Adds operations and constants to a graph, and names their results.
+//! Builds an ONNX graph by adding nodes and initializers, and names their values.
 
 use tch::{Kind, Tensor};
 
 use super::proto::{self, Attribute, Graph, Node};
 use crate::runtime::tensor_io::to_bytes;
 
-/// A result or a constant, by its name.
+/// The name of a node's output or of an initializer.
 pub type Value = String;
 
 impl Graph {
     pub fn op<const N: usize>(
         &mut self,
-        kind: &str,
+        op_type: &str,
         inputs: &[&str],
         attributes: [Attribute; N],
     ) -> Value {
-        self.named_op(&format!("v{}", self.node.len()), kind, inputs, attributes)
+        self.named_op(&format!("v{}", self.node.len()), op_type, inputs, attributes)
     }
 
     pub fn named_op<const N: usize>(
         &mut self,
         name: &str,
-        kind: &str,
+        op_type: &str,
         inputs: &[&str],
         attributes: [Attribute; N],
     ) -> Value {
@@ -29,40 +29,40 @@ impl Graph {
         self.node.push(Node {
             input,
             output: name.into(),
-            op_type: kind.into(),
+            op_type: op_type.into(),
             attribute: attributes.into(),
         });
         name.to_owned()
     }
 
-    /// An operation whose other inputs are constants.
-    pub fn with<const N: usize>(
+    /// Adds a node whose inputs after the first are constants.
+    pub fn op_with_constants<const N: usize>(
         &mut self,
-        kind: &str,
+        op_type: &str,
         input: &str,
         constants: &[&Tensor],
         attributes: [Attribute; N],
     ) -> Value {
         let constants: Vec<Value> = constants.iter().map(|tensor| self.constant(tensor)).collect();
         self.op(
-            kind,
+            op_type,
             &Vec::from_iter([input].into_iter().chain(constants.iter().map(Value::as_str))),
             attributes,
         )
     }
 
-    /// Elementwise, with one number.
-    pub fn by(&mut self, kind: &str, input: &str, number: f32) -> Value {
-        self.with(kind, input, &[&Tensor::from(number)], [])
+    /// Adds an elementwise node whose second input is one number.
+    pub fn op_with_scalar(&mut self, op_type: &str, input: &str, number: f32) -> Value {
+        self.op_with_constants(op_type, input, &[&Tensor::from(number)], [])
     }
 
     pub fn clip(&mut self, input: &str, low: f32, high: f32) -> Value {
-        self.with("Clip", input, &[&Tensor::from(low), &Tensor::from(high)], [])
+        self.op_with_constants("Clip", input, &[&Tensor::from(low), &Tensor::from(high)], [])
     }
 
-    /// A 0 keeps that axis as it is.
+    /// Adds a `Reshape` node. A 0 in `shape` keeps that axis's length.
     pub fn reshape(&mut self, input: &str, shape: &[i64]) -> Value {
-        self.with("Reshape", input, &[&Tensor::from_slice(shape)], [])
+        self.op_with_constants("Reshape", input, &[&Tensor::from_slice(shape)], [])
     }
 
     pub fn transpose(&mut self, input: &str, order: &[i64]) -> Value {
@@ -76,7 +76,7 @@ impl Graph {
             Kind::Int64 => proto::INT64,
             other => unreachable!("no {other:?} is exported"),
         };
-        self.keep(proto::Tensor {
+        self.add_initializer(proto::Tensor {
             dims: tensor.size(),
             data_type,
             raw_data: to_bytes(tensor),
@@ -85,7 +85,7 @@ impl Graph {
     }
 
     pub fn strings(&mut self, string_data: Vec<String>) -> Value {
-        self.keep(proto::Tensor {
+        self.add_initializer(proto::Tensor {
             dims: vec![string_data.len() as i64],
             data_type: proto::STRING,
             string_data,
@@ -93,7 +93,7 @@ impl Graph {
         })
     }
 
-    fn keep(&mut self, tensor: proto::Tensor) -> Value {
+    fn add_initializer(&mut self, tensor: proto::Tensor) -> Value {
         let name = format!("c{}", self.initializer.len());
         self.initializer.push(proto::Tensor { name: name.clone(), ..tensor });
         name

@@ -1,7 +1,8 @@
-//! The messages of `onnx.proto` that the export writes, with that file's field numbers.
+//! Declares the messages of `onnx.proto` that the export writes, with that file's field numbers.
 
 use prost::Message;
 
+// These are values of `TensorProto.DataType`.
 pub const FLOAT: i32 = 1;
 pub const UINT8: i32 = 2;
 pub const INT64: i32 = 7;
@@ -145,7 +146,7 @@ pub fn ints(name: &str, values: &[i64]) -> Attribute {
     Attribute { name: name.into(), kind: 7, ints: values.into(), ..Attribute::default() }
 }
 
-/// An axis is a number, or a name for one of any length.
+/// Describes an input or output. Each axis is a number, or a name if its length is dynamic.
 pub fn value_info(name: &str, elem_type: i32, axes: &[&str]) -> ValueInfo {
     let dimension = |axis: &&str| match axis.parse() {
         Ok(length) => Dimension { dim_value: Some(length), dim_param: None },
