@@ -1,4 +1,5 @@
-// The charts of one job, or of several overlaid. The server smooths and thins, so zooming in brings every step back.
+// Draws the charts of one job, or of several overlaid. The server smooths and downsamples the
+// series, so zooming in fetches them again and brings every step back.
 
 const tools = () => document.getElementById("chart-tools");
 const slider = document.getElementById("smoothing");
@@ -17,7 +18,8 @@ let loading = false;
 
 const smoothing = () => (slider.value === "0" ? 0 : 1 - 0.6 ** slider.value);
 
-// Each line of a chart: its points and its look. A smoothed one has the raw figures faint behind it.
+// Returns the points and the style of each line of a chart. A smoothed line has the raw values
+// drawn faintly behind it.
 function linesOf(box, jobs) {
   return jobs.flatMap(({ label: job, series }, at) =>
     JSON.parse(box.dataset.lines).flatMap(([name, label], own) => {
@@ -39,7 +41,8 @@ function linesOf(box, jobs) {
   );
 }
 
-// Those just outside a zoom count too, or a line between two evaluations would leave the plot.
+// Returns the y range. It includes the points just outside the zoomed range, or a line between two
+// evaluations would leave the plot.
 function overAllPoints(plot) {
   const values = plot.data.slice(1).flat().filter((value) => value != null);
   return values.length ? uPlot.rangeNum(Math.min(...values), Math.max(...values), 0.1, true) : [0, 1];
@@ -101,7 +104,7 @@ async function refresh() {
   } finally {
     loading = false;
   }
-  // What is wanted may have changed meanwhile.
+  // The zoom, the smoothing or the data may have changed during the fetch.
   refresh();
 }
 

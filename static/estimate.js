@@ -1,4 +1,4 @@
-// Keeps the form's estimate current. It reads the data, so it waits until the typing has paused.
+// Keeps the job form's estimate current. An estimate reads the data, so requests are debounced.
 
 const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
@@ -7,7 +7,7 @@ const PAUSE_MS = 700;
 let timer, asking;
 
 const values = () => new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_.*|name|tags|notes)$/.test(name)));
-// What the card stands for, unless the server has left it empty.
+// These are the form values that the card describes, or null if the server left it empty.
 let estimated = card.querySelector("[data-busy]") ? null : String(values());
 
 async function ask() {
@@ -26,14 +26,14 @@ async function ask() {
     card.innerHTML = await reply.text();
     card.removeAttribute("aria-busy");
   } catch {
-    // It stays dimmed. Starting the job reports whatever is wrong.
+    // The card stays dimmed. Starting the job reports whatever is wrong.
     if (estimated === wanted) estimated = null;
   }
 }
 
 form.addEventListener("refreshed", () => {
   clearTimeout(timer);
-  // Half a model's id or half a path is not worth asking the Hub about.
+  // A half-typed model id or path is not worth a request to the Hub.
   const isTyping = document.activeElement.matches("[list]") && document.activeElement.dataset.settled !== document.activeElement.value;
   if (!isTyping) timer = setTimeout(ask, PAUSE_MS);
 });

@@ -1,4 +1,4 @@
-// Conveniences on the form. It submits without them.
+// Adds conveniences to the job form, which also submits without JavaScript.
 
 const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
@@ -32,7 +32,8 @@ function markChanges() {
   }
 }
 
-// The memo holds what a field was filled in with, or null once the user has touched it.
+// Updates the hidden input that holds each field's prefilled value, or null once the user has
+// edited the field.
 function remember(name, value) {
   const memo = JSON.parse(form.elements.form_prefill.value);
   if (memo[name] !== null) form.elements.form_prefill.value = JSON.stringify({ ...memo, [name]: value });
@@ -48,7 +49,8 @@ function offerMethodsForBits() {
   remember(method.name, method.value);
 }
 
-// The server knows what the untouched fields should hold for the choices made, and draws the schedule.
+// Asks the server for the defaults of the untouched fields under the current choices, and for the
+// schedule's plot.
 async function preview() {
   const turn = ++previews;
   const body = new URLSearchParams(new FormData(form));
@@ -72,7 +74,8 @@ async function preview() {
 
 function refresh() {
   redraw();
-  preview().catch(() => {}); // The submission itself makes the same changes.
+  // A failure does no harm, because submitting the form makes the same changes.
+  preview().catch(() => {});
 }
 
 function redraw() {
@@ -110,7 +113,7 @@ document.getElementById("import-file").addEventListener("change", async ({ targe
   document.getElementById("import").click();
 });
 
-// Elsewhere on the form, Enter starts the job.
+// Enter in the preset's name saves the preset. Elsewhere on the form, it starts the job.
 document.getElementById("preset-name").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
   event.preventDefault();
@@ -122,6 +125,6 @@ form.addEventListener("submit", ({ submitter }) => {
   if (!submitter?.classList.contains("language")) lead.textContent = lead.dataset.busy;
 });
 
-// Also after going back, when the browser has put the old values in.
+// `pageshow` also fires after going back, when the browser has restored the old values.
 addEventListener("pageshow", refresh);
 form.querySelector("[aria-invalid]")?.focus();

@@ -1,4 +1,4 @@
-// What the pages that refresh themselves share.
+// Sets up htmx for the pages that refresh themselves by polling.
 
 // A refresh must not close what the reader has opened.
 htmx.config.morphIgnore.push("open");
@@ -7,6 +7,7 @@ const offline = document.getElementById("offline");
 document.addEventListener("htmx:error", () => (offline.hidden = false));
 document.addEventListener("htmx:after:request", () => (offline.hidden = true));
 
-// A tab that nobody sees asks for nothing. Nor does one with unsaved notes, which the job's end would reload.
+// A hidden tab does not poll. Nor does one with unsaved notes, since the page reloads when the job
+// ends and would lose them.
 const hasUnsavedNotes = () => [...document.querySelectorAll("#notes [name]")].some((input) => input.value !== input.defaultValue);
 document.addEventListener("htmx:before:request", (event) => (document.hidden || hasUnsavedNotes()) && event.preventDefault());

@@ -1,4 +1,5 @@
-// What any page may have: a question before a button acts, a list that applies itself, and text to copy.
+// Handles what any page may have: confirmation prompts, inputs that submit their form on change,
+// and copy buttons.
 
 document.addEventListener("click", (event) => {
   const question = event.target.dataset.confirm;
@@ -11,7 +12,7 @@ document.addEventListener("click", async ({ target: button }) => {
   if (!button.dataset.copied || button.dataset.label) return;
   const text = button.parentElement.querySelector("pre");
   getSelection().selectAllChildren(text);
-  // The clipboard's own API needs HTTPS or localhost.
+  // The Clipboard API needs HTTPS or localhost, so `execCommand` is the fallback.
   const byApi = navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
   if (!(await byApi) && !document.execCommand("copy")) return;
   button.dataset.label = button.textContent;

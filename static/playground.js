@@ -1,16 +1,17 @@
-// Asks a finished job, and for a language model its base too, and shows the answers as they come.
+// Sends the playground's questions to a finished job, and for a language model to its base too, and
+// shows the answers as they stream in.
 
 const form = document.getElementById("ask");
 const status = document.getElementById("whereabouts");
 const rounds = document.getElementById("rounds");
-// Each side goes on from its own answers.
+// The base and the tuned model each continue from their own replies.
 const histories = { base: [], tuned: [] };
 const subject = document.getElementById("subject");
-// A detector's less likely objects are not drawn.
+// A detector's objects that score below this are not drawn.
 const SURE = 0.5;
 let stopper;
 
-// Gives `hear` each event of the answer: `note`, `waiting`, `text`, `result` or `error`.
+// Calls `hear` with each server-sent event: `note`, `waiting`, `text`, `result` or `error`.
 async function ask(question, hear) {
   const signal = stopper.signal;
   try {
@@ -36,7 +37,7 @@ function shortfall(result) {
   return result?.finish_reason === "length" ? form.dataset.cut : "";
 }
 
-// Fills one answer's box. Gives the result, if there is one.
+// Streams one answer into its box. Returns the result, if there is one.
 async function answer(box, question) {
   const [output, remark] = [box.querySelector("p"), box.querySelector("small")];
   let whole;
@@ -84,7 +85,7 @@ async function chat(round) {
   if (!replies.some(Boolean) && !text.value) text.value = asked.content;
 }
 
-// Puts an image in a round, and gives it as a data URL.
+// Shows an image in a round, and returns it as a data URL.
 async function show(round, file) {
   const image = await new Promise((resolve) => {
     const reader = Object.assign(new FileReader(), { onloadend: () => resolve(reader.result) });

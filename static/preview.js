@@ -1,11 +1,11 @@
-// The data preview: a changed setting is applied at once.
+// Reloads the data preview as soon as a drop-down changes.
 
 const form = document.getElementById("settings");
 const lead = document.getElementById("lead");
 const usual = lead.textContent;
 
 form.addEventListener("change", ({ target }) => {
-  // Another task or other data has other columns.
+  // The chosen columns are reset, because another task or dataset has other columns.
   if (["task", "data_path"].includes(target.name)) {
     for (const select of form.querySelectorAll("[data-column]")) select.value = "";
   }

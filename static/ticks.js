@@ -1,4 +1,4 @@
-// The jobs that are ticked for comparison. They stay ticked through refreshes, searches and pages.
+// Tracks the jobs that are ticked for comparison, across refreshes, searches and pages.
 
 const form = document.getElementById("compare");
 const ticked = new Set(JSON.parse(sessionStorage.ticked ?? "[]"));

@@ -1,4 +1,5 @@
-// Sends the file that is picked, or dropped anywhere on the page. The picker tells of it by "uploading" and "uploaded".
+// Uploads the file that is picked, or dropped anywhere on the page. The file input fires
+// "uploading" at the start and "uploaded" at the end.
 
 const { root } = document.documentElement.dataset;
 const picker = document.getElementById("file");

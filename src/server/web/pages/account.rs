@@ -1,4 +1,4 @@
-//! A user's own password and tokens.
+//! Serves the page where users change their own password and manage their API tokens.
 
 use askama::Template;
 use axum::body::Bytes;
@@ -20,12 +20,12 @@ use crate::web::{ApiError, App, Shared, access, form_values, proxy, text_of};
 struct AccountPage<'a> {
     page: &'a Page,
     tokens: Vec<Token>,
-    news: News,
+    flash: Flash,
 }
 
-/// What the last action came to.
+/// The outcome of the last action, which the page shows once.
 #[derive(Default)]
-struct News {
+struct Flash {
     token: Option<String>,
     done: Option<String>,
     errors: Vec<String>,
@@ -35,14 +35,14 @@ async fn render(
     app: &App,
     page: &Page,
     principal: &Principal,
-    news: News,
+    flash: Flash,
 ) -> Result<Response, ApiError> {
     if principal.name.is_none() {
         return Ok(page.respond(Redirect::to("/admin")));
     }
     let mut tokens = app.queue.store.tokens().await?;
     tokens.retain(|token| token.user_id == principal.id);
-    Ok(([(header::CACHE_CONTROL, "no-store")], page.render(&AccountPage { page, tokens, news }))
+    Ok(([(header::CACHE_CONTROL, "no-store")], page.render(&AccountPage { page, tokens, flash }))
         .into_response())
 }
 
@@ -51,10 +51,10 @@ pub async fn show(
     page: Page,
     principal: Principal,
 ) -> Result<Response, ApiError> {
-    render(&app, &page, &principal, News::default()).await
+    render(&app, &page, &principal, Flash::default()).await
 }
 
-/// The cookie of a new session, since the change ends all the old ones.
+/// Changes the password, which ends all of the user's sessions. Returns the cookie of a new one.
 async fn change_password(
     app: &App,
     page: &Page,
@@ -84,7 +84,7 @@ async fn change_password(
     Ok(access::session_cookie(Some(&secret), &request.headers))
 }
 
-async fn act(
+async fn apply_action(
     app: &App,
     page: &Page,
     principal: &Principal,
@@ -98,7 +98,7 @@ async fn act(
                 .accounts
                 .create_token(&app.accounts.user(name).await?, &text_of(form, "label"))
                 .await?;
-            render(app, page, principal, News { token: Some(token), ..News::default() }).await
+            render(app, page, principal, Flash { token: Some(token), ..Flash::default() }).await
         }
         "revoke" => {
             app.accounts
@@ -108,8 +108,8 @@ async fn act(
         }
         "password" => {
             let cookie = change_password(app, page, name, request, form).await?;
-            let news = News { done: Some(page.t("password-changed")), ..News::default() };
-            Ok(([(header::SET_COOKIE, cookie)], render(app, page, principal, news).await?)
+            let flash = Flash { done: Some(page.t("password-changed")), ..Flash::default() };
+            Ok(([(header::SET_COOKIE, cookie)], render(app, page, principal, flash).await?)
                 .into_response())
         }
         _ => Err(ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-request"))),
@@ -123,11 +123,11 @@ pub async fn change(
     request: Parts,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    match act(&app, &page, &principal, &request, &form_values(&body)).await {
+    match apply_action(&app, &page, &principal, &request, &form_values(&body)).await {
         Ok(response) => Ok(response),
-        Err(problem) => {
-            let news = News { errors: problem.causes(page.lang), ..News::default() };
-            Ok((problem.status, render(&app, &page, &principal, news).await?).into_response())
+        Err(error) => {
+            let flash = Flash { errors: error.causes(page.lang), ..Flash::default() };
+            Ok((error.status, render(&app, &page, &principal, flash).await?).into_response())
         }
     }
 }

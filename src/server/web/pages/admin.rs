@@ -1,4 +1,4 @@
-//! The accounts, everyone's tokens, and what jobs may reach.
+//! Serves the admin page: accounts, everyone's tokens, and the folder and webhook allow lists.
 
 use askama::Template;
 use axum::body::Bytes;
@@ -24,8 +24,8 @@ struct AdminPage<'a> {
     users: Vec<User>,
     tokens: Vec<Token>,
     lists: Vec<AllowList>,
-    /// The form that was refused.
-    typed: Values,
+    /// The values of a form that was rejected, so that the page can show them again.
+    submitted: Values,
     done: Option<Message>,
     errors: Vec<String>,
 }
@@ -39,13 +39,18 @@ struct AllowList {
 }
 
 impl AdminPage<'_> {
-    /// What a field held, if its form is the one that `key` = `value` picks out.
-    fn kept(&self, key: &str, value: &str, field: &str) -> String {
-        if text_of(&self.typed, key) == value { text_of(&self.typed, field) } else { String::new() }
+    /// Returns what was submitted for `field`, if the rejected form had `value` for `key`. That
+    /// pair tells the page's forms apart.
+    fn submitted_value(&self, key: &str, value: &str, field: &str) -> String {
+        if text_of(&self.submitted, key) == value {
+            text_of(&self.submitted, field)
+        } else {
+            String::new()
+        }
     }
 }
 
-async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError> {
+async fn load_page<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError> {
     let store = &app.queue.store;
     let list = |kind, [title, help]: [&str; 2], example, entries| AllowList {
         kind,
@@ -54,8 +59,8 @@ async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError>
         example,
         entries,
     };
-    let (folders, webhooks) =
-        (store.allowed(Allowed::Folder).await?, store.allowed(Allowed::Webhook).await?);
+    let folders = store.allowed(Allowed::Folder).await?;
+    let webhooks = store.allowed(Allowed::Webhook).await?;
     Ok(AdminPage {
         page,
         users: store.users().await?,
@@ -69,27 +74,35 @@ async fn draft<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError>
                 webhooks,
             ),
         ],
-        typed: Values::new(),
+        submitted: Values::new(),
         done: None,
         errors: Vec::new(),
     })
 }
 
 pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
-    Ok(page.render(&draft(&app, &page).await?))
+    Ok(page.render(&load_page(&app, &page).await?))
 }
 
-/// With a word of confirmation where the page would not show the change.
-async fn act(app: &App, principal: &Principal, form: &Values) -> Result<Option<Message>, ApiError> {
-    let (accounts, store, field) = (&app.accounts, &app.queue.store, |name| text_of(form, name));
-    let (name, action) = (field("name"), field("action"));
+/// Applies a form's action. Returns a confirmation where the page would not show the change.
+async fn apply_action(
+    app: &App,
+    principal: &Principal,
+    form: &Values,
+) -> Result<Option<Message>, ApiError> {
+    let accounts = &app.accounts;
+    let store = &app.queue.store;
+    let field = |name| text_of(form, name);
+    let name = field("name");
+    let action = field("action");
     match (
         action.as_str(),
         Change::from_str(&action, false),
         Allowed::from_str(&field("kind"), false),
     ) {
         ("add", ..) => {
-            // The first account locks this page, so it had better open it too.
+            // Adding the first account puts this page behind a login, so that account must be an
+            // admin.
             let is_admin = form.contains_key("admin") || principal.name.is_none();
             accounts.add(name.trim(), &field("password"), is_admin).await?;
         }
@@ -118,14 +131,17 @@ pub async fn change(
     principal: Principal,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let typed = form_values(&body);
-    Ok(match act(&app, &principal, &typed).await {
+    let submitted = form_values(&body);
+    Ok(match apply_action(&app, &principal, &submitted).await {
         Ok(None) => Redirect::to("/admin").into_response(),
-        Ok(done) => page.render(&AdminPage { done, ..draft(&app, &page).await? }),
-        Err(problem) => {
-            let refused =
-                AdminPage { typed, errors: problem.causes(page.lang), ..draft(&app, &page).await? };
-            (problem.status, page.render(&refused)).into_response()
+        Ok(done) => page.render(&AdminPage { done, ..load_page(&app, &page).await? }),
+        Err(error) => {
+            let refused = AdminPage {
+                submitted,
+                errors: error.causes(page.lang),
+                ..load_page(&app, &page).await?
+            };
+            (error.status, page.render(&refused)).into_response()
         }
     })
 }

@@ -1,8 +1,8 @@
-//! Boxes, drawn over their image.
+//! Draws bounding boxes as an SVG overlay for their image.
 
 use askama::Template;
 
-/// As many as the stylesheet has.
+/// The stylesheet defines this many `line-N` colours.
 const COLOURS: usize = 8;
 
 #[derive(Template)]
@@ -10,10 +10,11 @@ const COLOURS: usize = 8;
 pub struct Boxes {
     /// The image's width and height.
     sides: [u32; 2],
-    drawn: Vec<Drawn>,
+    boxes: Vec<BoundingBox>,
 }
 
-struct Drawn {
+struct BoundingBox {
+    /// The box as `[x, y, width, height]`, in the image's pixels.
     bounds: [f64; 4],
     colour: usize,
     label: String,
@@ -21,7 +22,7 @@ struct Drawn {
 }
 
 impl Boxes {
-    /// Each box has its class's number. The dashed ones are the true ones, beside a prediction.
+    /// Takes boxes with their class indices. Beside a prediction, the ground truth is `dashed`.
     pub fn new(
         sides: [u32; 2],
         labels: &[String],
@@ -29,19 +30,16 @@ impl Boxes {
         dashed: &[(usize, [f64; 4])],
     ) -> Boxes {
         let all = dashed.iter().map(|own| (own, true)).chain(solid.iter().map(|own| (own, false)));
-        let drawn = all.map(|(&(class, bounds), is_dashed)| Drawn {
+        let boxes = all.map(|(&(class, bounds), is_dashed)| BoundingBox {
             bounds,
             colour: class % COLOURS,
             label: labels.get(class).cloned().unwrap_or_default(),
             is_dashed,
         });
-        Boxes {
-            sides,
-            drawn: drawn.filter(|drawn| drawn.bounds[2].min(drawn.bounds[3]) > 0.0).collect(),
-        }
+        Boxes { sides, boxes: boxes.filter(|one| one.bounds[2].min(one.bounds[3]) > 0.0).collect() }
     }
 
-    fn letter(&self) -> f64 {
+    fn font_size(&self) -> f64 {
         (f64::from(self.sides[0]) / 24.0).ceil()
     }
 }

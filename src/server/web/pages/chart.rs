@@ -1,9 +1,10 @@
-//! Which charts a page has, and the points that fill them.
+//! Chooses the charts that a page shows, and serves their data points.
 
 use askama::Template;
 use axum::Json;
 use axum::extract::{RawQuery, State};
 use axum::response::IntoResponse;
+use nibble::params::Modality;
 use serde_json::{Value, json};
 
 use super::Page;
@@ -19,33 +20,33 @@ pub struct Panel {
     name: String,
     is_share: bool,
     title: String,
-    /// Each series' name and label.
+    /// A JSON array with the name and the label of each series.
     lines: Value,
     empty: String,
 }
 
 pub struct Charts {
-    /// Where each job's points are, with its label.
+    /// A JSON array with the label of each job and the URL of its points.
     pub sources: Value,
-    /// Changes when there is more to draw.
+    /// This value changes whenever there is more to draw, which makes `chart.js` fetch again.
     pub version: String,
     pub csv: String,
-    /// The first is the loss.
+    /// The first panel shows the loss.
     pub panels: Vec<Panel>,
 }
 
-/// `1,2,3`
-pub fn numbers(jobs: &[&Job]) -> String {
+/// Joins the jobs' ids with commas, as in `1,2,3`.
+pub fn id_list(jobs: &[&Job]) -> String {
     Vec::from_iter(jobs.iter().map(|job| job.id.to_string())).join(",")
 }
 
 impl Charts {
-    /// Several jobs are overlaid, a colour each.
+    /// Returns the charts of one job, or of several overlaid with a colour each.
     pub fn of(all: &[&Job], page: &Page) -> Charts {
         let jobs = &all[..all.len().min(JOBS_KEPT)];
         let any = |holds: fn(&Job) -> bool| jobs.iter().any(|job| holds(job));
-        let (has_begun, is_validated) =
-            (any(|job| job.state.progress.step > 0), any(|job| job.state.eval_before.is_some()));
+        let has_begun = any(|job| job.state.progress.step > 0);
+        let is_validated = any(|job| job.state.eval_before.is_some());
         let panel = |name: &str, title: String, lines: &[(&str, &str)]| Panel {
             name: name.to_owned(),
             is_share: name.strip_prefix("valid_").is_some_and(nibble::metrics::is_share),
@@ -53,8 +54,8 @@ impl Charts {
             lines: lines.iter().map(|(series, label)| json!([series, page.t(label)])).collect(),
             empty: page.t("chart-empty"),
         };
-        let plain = |name, title: &str, is_due: bool| {
-            is_due.then(|| panel(name, page.t(title), &[(name, "chart-value")]))
+        let single_line = |name, title: &str, is_shown: bool| {
+            is_shown.then(|| panel(name, page.t(title), &[(name, "chart-value")]))
         };
         let loss = match jobs.len() {
             1 => panel(
@@ -64,43 +65,46 @@ impl Charts {
             ),
             _ => panel("loss", page.t("figure-loss"), &[("loss", "chart-train")]),
         };
-        let unit = |job: &&Job| match job.params.job.task {
-            task if task.is_vision() => "chart-images-per-second",
-            task if task.reads_tokens() => "chart-tokens-per-second",
-            _ => "chart-rows-per-second",
+        let unit = |job: &&Job| match job.params.job.task.spec().modality {
+            Modality::Text => "chart-tokens-per-second",
+            Modality::Image => "chart-images-per-second",
+            Modality::Table => "chart-rows-per-second",
         };
         let throughput = jobs
             .iter()
             .map(unit)
             .reduce(|a, b| if a == b { a } else { "figure-speed" })
             .unwrap_or_default();
-        let mut scores = Vec::from_iter(plain(
+        let mut metric_panels = Vec::from_iter(single_line(
             "valid_loss",
             "figure-valid-loss",
             is_validated && jobs.len() > 1,
         ));
         for (metric, label) in jobs.iter().flat_map(|job| validated_metrics(job, page.lang)) {
             let name = format!("valid_{metric}");
-            if scores.iter().all(|known| known.name != name) {
-                scores.push(panel(&name, label, &[(&name, "chart-valid")]));
+            if metric_panels.iter().all(|known| known.name != name) {
+                metric_panels.push(panel(&name, label, &[(&name, "chart-valid")]));
             }
         }
         let others = [
-            plain(
+            single_line(
                 "temperature",
                 "figure-temperature",
                 has_begun && any(|job| job.params.quantization.is_slb()),
             ),
-            plain("lr", "param-learning_rate", has_begun),
-            plain(
+            single_line("lr", "param-learning_rate", has_begun),
+            single_line(
                 "grad_norm",
                 "chart-gradient-norm",
                 has_begun && any(|job| !job.params.job.grows_trees()),
             ),
-            plain("throughput", throughput, has_begun),
-            plain("peak_memory_mib", "chart-memory", has_begun),
+            single_line("throughput", throughput, has_begun),
+            single_line("peak_memory_mib", "chart-memory", has_begun),
         ];
-        let source = |job: &&Job| json!({"url": format!("{}/jobs/{}/chart", page.root, job.id), "label": format!("#{}", job.id)});
+        let source = |job: &&Job| {
+            let url = format!("{}/jobs/{}/chart", page.root, job.id);
+            json!({"url": url, "label": format!("#{}", job.id)})
+        };
         let version = |job: &&Job| {
             format!(
                 "{}:{:?} ",
@@ -115,13 +119,17 @@ impl Charts {
         Charts {
             sources: jobs.iter().map(source).collect(),
             version: jobs.iter().map(version).collect(),
-            csv: format!("{}{API}/metrics.csv?jobs={}", page.root, numbers(all)),
-            panels: [loss].into_iter().chain(scores).chain(others.into_iter().flatten()).collect(),
+            csv: format!("{}{API}/metrics.csv?jobs={}", page.root, id_list(all)),
+            panels: [loss]
+                .into_iter()
+                .chain(metric_panels)
+                .chain(others.into_iter().flatten())
+                .collect(),
         }
     }
 }
 
-/// Takes `from` and `to`, which are steps, and `smoothing`.
+/// Serves a job's series. The query may give a range of steps (`from`, `to`) and `smoothing`.
 pub async fn series(
     State(app): State<Shared>,
     job: Job,

@@ -1,14 +1,14 @@
-//! The preview's drop-downs: the task, and a column for each thing that it reads.
+//! Builds the data preview's drop-downs: the task, and a column for each input that it reads.
 
 use nibble::data::{Mapping, column_names};
 use nibble::msg;
 use nibble::params::columns::{column_params, layouts};
-use nibble::params::{self, Field, Task, Trainer, Values, plain};
+use nibble::params::{self, Field, Modality, Task, Trainer, Values, plain};
 use nibble::util::i18n::Lang;
 
 pub struct Select {
     pub field: &'static Field,
-    /// Each value, with its label and whether it is chosen.
+    /// Each option has its value, its label and whether it is selected.
     pub options: Vec<(String, String, bool)>,
 }
 
@@ -16,7 +16,8 @@ pub fn field(name: &str) -> &'static Field {
     params::form_field(name).expect("a declared parameter")
 }
 
-/// `mapping` is what was detected, where the data could be read.
+/// Returns the drop-downs in order. `mapping` holds the columns that were detected, if the data
+/// could be read.
 pub fn selects(
     typed: &Values,
     task: Task,
@@ -25,7 +26,8 @@ pub fn selects(
     lang: Lang,
 ) -> Vec<Select> {
     let select = |name: &str, detected: Option<String>, values: Vec<String>| {
-        let (field, given) = (field(name), typed.get(name).map(plain).unwrap_or_default());
+        let field = field(name);
+        let given = typed.get(name).map(plain).unwrap_or_default();
         let chosen =
             if field.is_list { column_names(&given).collect() } else { vec![given.trim()] };
         let option = |value: String| {
@@ -45,9 +47,11 @@ pub fn selects(
         Select { field, options: first.into_iter().chain(values.into_iter().map(option)).collect() }
     };
     let mut selects = vec![select("task", None, Task::ALL.iter().map(Task::to_string).collect())];
-    let trainers = match task {
-        Task::Tabular => vec![Trainer::Classification, Trainer::Regression],
-        _ => layouts(task).filter_map(|layout| layout.trainer).collect(),
+    let trainers = match task.spec().modality {
+        Modality::Table => vec![Trainer::Classification, Trainer::Regression],
+        Modality::Text | Modality::Image => {
+            layouts(task).filter_map(|layout| layout.trainer).collect()
+        }
     };
     let detected = mapping.and_then(|mapping| mapping.trainer).map(|trainer| trainer.to_string());
     selects.extend(

@@ -1,4 +1,4 @@
-//! Several jobs side by side: a sweep's, or any that were ticked.
+//! Serves the page that compares jobs: those of a sweep, or any that were ticked in the list.
 
 use askama::Template;
 use axum::extract::{Path, State};
@@ -8,7 +8,7 @@ use nibble::params::{Field, Params, plain};
 use nibble::util::i18n::list;
 
 use super::Page;
-use super::chart::{Charts, numbers};
+use super::chart::{Charts, id_list};
 use super::job_view::JobView;
 use super::tradeoff_plot::TradeoffPlot;
 use crate::accounts::Principal;
@@ -20,7 +20,7 @@ use crate::web::api::sweeps::tolerance;
 use crate::web::{ApiError, Shared};
 use crate::wording;
 
-/// As many as the stylesheet has.
+/// The stylesheet defines this many `line-N` colours.
 pub const COLOURS: usize = 8;
 
 #[derive(Template)]
@@ -31,9 +31,10 @@ struct ComparePage<'a> {
     sweep: Option<SweepId>,
     is_ladder: bool,
     views: Vec<JobView>,
-    /// `1,2,3`
-    numbers: String,
-    /// The parameters that differ. A ladder shows its widths in their place.
+    /// The jobs' ids, joined with commas as in `1,2,3`.
+    id_list: String,
+    /// The parameters that differ between the jobs. A ladder shows its bit widths in place of the
+    /// quantization parameters.
     columns: Vec<&'static Field>,
     tradeoff: Tradeoff,
     plot: Option<TradeoffPlot>,
@@ -46,12 +47,13 @@ impl<'a> ComparePage<'a> {
         jobs: Vec<Job>,
         sweep: Option<(SweepId, bool)>,
     ) -> Result<ComparePage<'a>, ApiError> {
-        let (all, is_ladder) =
-            (Vec::from_iter(&jobs), sweep.is_some_and(|(_, is_ladder)| is_ladder));
+        let all = Vec::from_iter(&jobs);
+        let is_ladder = sweep.is_some_and(|(_, is_ladder)| is_ladder);
         let tradeoff = Tradeoff::among(&all, tolerance(page.uri.query())?);
         let mut columns = Params::differing(jobs.iter().map(|job| &job.params));
         columns.retain(|field| !is_ladder || field.group != "quantization");
-        let (charts, numbers) = (Charts::of(&all, page), numbers(&all));
+        let charts = Charts::of(&all, page);
+        let id_list = id_list(&all);
         let views = Vec::from_iter(jobs.into_iter().map(|job| JobView { job, lang: page.lang }));
         let label = |view: &JobView| match view.job.params.quantization.quant_bits {
             _ if !is_ladder => format!("#{}", view.job.id),
@@ -70,7 +72,7 @@ impl<'a> ComparePage<'a> {
             title: page.say(&title),
             sweep: sweep.map(|(id, _)| id),
             is_ladder,
-            numbers,
+            id_list,
             columns,
             tradeoff,
             plot,
@@ -94,7 +96,8 @@ impl<'a> ComparePage<'a> {
         })
     }
 
-    fn left_out(&self) -> Option<String> {
+    /// Names the finished jobs that cannot be compared with the first, if there are any.
+    fn incomparable_notice(&self) -> Option<String> {
         let others = self.views.iter().filter(|view| {
             view.job.summary.is_some() && !is_comparable(&view.job, &self.views[0].job)
         });
@@ -108,7 +111,7 @@ impl<'a> ComparePage<'a> {
         })
     }
 
-    fn first_drawn(&self) -> String {
+    fn chart_limit_notice(&self) -> String {
         self.page.say(&msg!("compare-first-drawn", count = JOBS_KEPT))
     }
 
@@ -119,11 +122,12 @@ impl<'a> ComparePage<'a> {
             .unwrap_or_else(|| "–".into())
     }
 
-    /// The chosen job, and what it costs and saves against the reference.
+    /// Returns the recommended job, and a sentence on its size and quality against the reference.
     fn verdict(&self) -> Option<(&JobView, String)> {
         let find = |id| self.views.iter().find(|view| Some(view.job.id) == id);
-        let (choice, reference, metric) =
-            (find(self.tradeoff.choice)?, find(self.tradeoff.reference)?, self.tradeoff.metric);
+        let choice = find(self.tradeoff.choice)?;
+        let reference = find(self.tradeoff.reference)?;
+        let metric = self.tradeoff.metric;
         let name = |view: &JobView| match view.job.params.quantization.quant_bits {
             _ if !self.is_ladder => format!("#{}", view.job.id),
             0 => self.page.t("tradeoff-float"),
@@ -152,7 +156,7 @@ impl<'a> ComparePage<'a> {
     }
 
     fn respond(&self) -> Response {
-        // The reloaded page no longer polls.
+        // Once all jobs have ended, htmx reloads the page, and the new page does not poll.
         if self.page.is_poll && !self.is_active() {
             [("hx-refresh", "true")].into_response()
         } else {

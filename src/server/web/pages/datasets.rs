@@ -1,4 +1,4 @@
-//! The uploads.
+//! Serves the page that lists, receives and deletes uploaded datasets.
 
 use askama::Template;
 use axum::extract::{Multipart, Path, State};
@@ -20,9 +20,15 @@ use crate::wording::{ago, bytes};
 #[template(path = "datasets.html")]
 struct DatasetsPage<'a> {
     page: &'a Page,
-    /// Each with its owner and the jobs that need it.
-    uploads: Vec<(Upload, UserId, Vec<JobId>)>,
+    rows: Vec<UploadRow>,
     error: Option<String>,
+}
+
+struct UploadRow {
+    upload: Upload,
+    owner: UserId,
+    /// The jobs that still need the upload, and so keep it from being deleted.
+    jobs: Vec<JobId>,
 }
 
 impl DatasetsPage<'_> {
@@ -44,17 +50,18 @@ fn link(route: &str, upload: &Upload) -> String {
     )
 }
 
-async fn render(app: &App, page: &Page, problem: Option<ApiError>) -> Result<Response, ApiError> {
-    let (needs, owners) = (app.queue.paths_needed().await?, app.queue.store.upload_owners().await?);
+async fn render(app: &App, page: &Page, error: Option<ApiError>) -> Result<Response, ApiError> {
+    let needs = app.queue.paths_needed().await?;
+    let owners = app.queue.store.upload_owners().await?;
     let described = |upload: Upload| {
-        let (owner, jobs) =
-            (owners.get(&upload.id).copied().unwrap_or(NO_OWNER), needs.jobs_reading(&upload));
-        (upload, owner, jobs)
+        let owner = owners.get(&upload.id).copied().unwrap_or(NO_OWNER);
+        let jobs = needs.jobs_reading(&upload);
+        UploadRow { upload, owner, jobs }
     };
-    let uploads = block_in_place(|| app.uploads.list().into_iter().map(described).collect());
-    let error = problem.as_ref().map(|problem| page.say(&problem.message));
-    let body = page.render(&DatasetsPage { page, uploads, error });
-    Ok((problem.map(|problem| problem.status).unwrap_or_default(), body).into_response())
+    let rows = block_in_place(|| app.uploads.list().into_iter().map(described).collect());
+    let message = error.as_ref().map(|error| page.say(&error.message));
+    let body = page.render(&DatasetsPage { page, rows, error: message });
+    Ok((error.map(|error| error.status).unwrap_or_default(), body).into_response())
 }
 
 pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
@@ -70,7 +77,7 @@ pub async fn upload(
 ) -> Result<Response, ApiError> {
     match receive(&app, &principal, &headers, form).await {
         Ok(upload) => Ok(page.respond(Redirect::to(&link("/datasets/preview", &upload)))),
-        Err(problem) => render(&app, &page, Some(problem)).await,
+        Err(error) => render(&app, &page, Some(error)).await,
     }
 }
 
@@ -82,6 +89,6 @@ pub async fn delete(
 ) -> Result<Response, ApiError> {
     match app.queue.delete_upload(&app.uploads, &id, &principal).await {
         Ok(()) => Ok(page.respond(Redirect::to("/datasets"))),
-        Err(refusal) => render(&app, &page, Some(refusal.into())).await,
+        Err(error) => render(&app, &page, Some(error.into())).await,
     }
 }

@@ -1,4 +1,4 @@
-//! What the form says a job will take.
+//! Renders the job form's estimate of steps, memory and time.
 
 use askama::Template;
 use nibble::msg;
@@ -9,7 +9,8 @@ use nibble::util::i18n::Lang;
 use crate::queue::Expected;
 use crate::wording::{bytes, count, duration};
 
-/// More would push the form out of sight. **Check only** shows them all, each at its field.
+/// The card shows at most this many errors or warnings, since more would push the form out of
+/// sight. The **Check only** button shows them all, each at its field.
 const NOTES_SHOWN: usize = 3;
 
 #[derive(Template)]
@@ -17,7 +18,7 @@ const NOTES_SHOWN: usize = 3;
 pub struct Estimate {
     lang: Lang,
     figures: Option<Figures>,
-    /// Why there are none.
+    /// The errors that prevented an estimate.
     errors: Vec<String>,
     warnings: Vec<String>,
 }
@@ -26,42 +27,43 @@ struct Figures {
     steps: String,
     rows: String,
     memory: String,
-    /// Of the device's memory.
+    /// The peak memory as a fraction of the device's memory.
     share: f64,
     time: String,
-    /// Where it does not fit, with the changes on offer as JSON.
+    /// If the job does not fit in memory, this holds the warning and any suggested changes as JSON.
     shortage: Option<(String, Option<String>)>,
 }
 
 impl Estimate {
     pub fn unknown(lang: Lang, errors: Vec<FieldError>) -> Estimate {
-        let worded = |fault: &FieldError| {
-            let label = nibble::params::form_field(&fault.field)
-                .map_or(fault.field.clone(), |field| field.label(lang));
-            msg!("estimate-fault", field = label, reason = fault.message.clone()).render(lang)
+        let describe = |error: &FieldError| {
+            let label = nibble::params::form_field(&error.field)
+                .map_or(error.field.clone(), |field| field.label(lang));
+            msg!("estimate-fault", field = label, reason = error.message.clone()).render(lang)
         };
         Estimate {
             lang,
             figures: None,
-            errors: errors.iter().take(NOTES_SHOWN).map(worded).collect(),
+            errors: errors.iter().take(NOTES_SHOWN).map(describe).collect(),
             warnings: Vec::new(),
         }
     }
 
-    /// Whether a warning is the estimate's own.
-    pub fn shows(fault: &FieldError) -> bool {
-        fault.message.key.starts_with("memory-")
+    /// Whether a warning is about memory, which the estimate shows with its own buttons.
+    pub fn shows(warning: &FieldError) -> bool {
+        warning.message.key.starts_with("memory-")
     }
 
     pub fn of(checked: &Checked, expected: Option<Expected>, lang: Lang) -> Estimate {
         let memory = checked.estimate.as_ref().expect("the server knows its hardware");
-        let (own, others): (Vec<_>, Vec<_>) =
-            checked.warnings.iter().partition(|fault| Estimate::shows(fault));
+        let (memory_warnings, others): (Vec<_>, Vec<_>) =
+            checked.warnings.iter().partition(|warning| Estimate::shows(warning));
         let remedy =
             memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
         let [train, valid] =
             [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
-        let (peak, device) = (bytes(memory.peak_bytes), bytes(memory.budget.bytes));
+        let peak = bytes(memory.peak_bytes);
+        let device = bytes(memory.budget.bytes);
         let time = expected.map_or(msg!("estimate-no-time"), |Expected { seconds, like_job }| {
             msg!(
                 "estimate-time-like",
@@ -75,10 +77,10 @@ impl Estimate {
             memory: msg!("estimate-memory-of", peak = peak, device = device).render(lang),
             share: memory.peak_bytes as f64 / memory.budget.bytes.max(1) as f64,
             time: time.render(lang),
-            shortage: own.first().map(|fault| (fault.message.render(lang), remedy)),
+            shortage: memory_warnings.first().map(|warning| (warning.message.render(lang), remedy)),
         };
         let warnings =
-            others.iter().take(NOTES_SHOWN).map(|fault| fault.message.render(lang)).collect();
+            others.iter().take(NOTES_SHOWN).map(|warning| warning.message.render(lang)).collect();
         Estimate { lang, figures: Some(figures), errors: Vec::new(), warnings }
     }
 }

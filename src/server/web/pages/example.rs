@@ -1,4 +1,4 @@
-//! One row as the preview shows it.
+//! Renders one row of a dataset for the data preview.
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,28 +11,29 @@ use serde_json::Value;
 
 use super::boxes::Boxes;
 
-/// A longer text loses its middle, since both of its ends matter.
+/// A text longer than this loses its middle, since both of its ends matter.
 const CHARACTERS_SHOWN: usize = 1200;
 
 #[derive(Template)]
 #[template(path = "example.html")]
 pub struct ExampleView {
     place: String,
-    /// A `data:` address.
+    /// The thumbnail is a `data:` URL.
     thumbnail: Option<String>,
     boxes: Option<Boxes>,
-    /// With a tokenizer: each run of text, with its class.
+    /// With a tokenizer, this holds each span of text after its CSS class.
     pieces: Vec<(&'static str, String)>,
-    /// Without one: each label with its text.
+    /// Without a tokenizer, this holds the label and the text of each field.
     fields: Vec<(String, String)>,
 }
 
+/// Names a row's line, and its file if that is known.
 pub fn place(place: &Place, lang: Lang) -> String {
     let line = msg!("preview-line", line = place.line).render(lang);
     place.file.iter().fold(line, |line, file| format!("{file} · {line}"))
 }
 
-fn shortened(text: &str) -> String {
+fn elide_middle(text: &str) -> String {
     let head = text.char_indices().nth(CHARACTERS_SHOWN * 2 / 3);
     match (head, text.char_indices().nth_back(CHARACTERS_SHOWN / 3)) {
         (Some((head, _)), Some((tail, _))) if head < tail => {
@@ -42,12 +43,12 @@ fn shortened(text: &str) -> String {
     }
 }
 
-/// Lists and objects on one line, and messages on one each.
+/// Formats a value as text. A list or an object takes one line, and a chat one for each message.
 fn readable(value: &Value) -> String {
     match value {
         Value::Array(items) if items.first().is_some_and(|item| item["role"].is_string()) => {
             Vec::from_iter(
-                items.iter().map(|turn| format!("{}: {}", plain(&turn["role"]), said(turn))),
+                items.iter().map(|turn| format!("{}: {}", plain(&turn["role"]), turn_text(turn))),
             )
             .join("\n")
         }
@@ -64,7 +65,7 @@ fn readable(value: &Value) -> String {
     }
 }
 
-fn said(turn: &Value) -> String {
+fn turn_text(turn: &Value) -> String {
     plain(&turn["content"]) + &plain(&turn["tool_calls"])
 }
 
@@ -73,7 +74,7 @@ fn fields(example: &Example) -> Vec<(String, String)> {
     let turns = values
         .shift_remove("messages")
         .and_then(|turns| serde_json::from_value::<Vec<Value>>(turns).ok());
-    let turns = turns.into_iter().flatten().map(|turn| (plain(&turn["role"]), said(&turn)));
+    let turns = turns.into_iter().flatten().map(|turn| (plain(&turn["role"]), turn_text(&turn)));
     if let Some((width, height)) = values.shift_remove("width").zip(values.shift_remove("height")) {
         values["image"] = format!("{} · {width} × {height}", plain(&values["image"])).into();
     }
@@ -85,28 +86,28 @@ fn fields(example: &Example) -> Vec<(String, String)> {
         };
         return vec![(
             "tokens".to_owned(),
-            shortened(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")),
+            elide_middle(&Vec::from_iter(words.iter().zip(tags).map(tagged)).join(" ")),
         )];
     }
     if let Some(objects) = values.get_mut("objects") {
         *objects = objects["category"].take();
     }
     let others = values.iter().map(|(key, value)| (key.clone(), readable(value)));
-    others.chain(turns).map(|(label, text)| (label, shortened(text.trim_end()))).collect()
+    others.chain(turns).map(|(label, text)| (label, elide_middle(text.trim_end()))).collect()
 }
 
 fn boxes(example: &Example, labels: &[String]) -> Option<Boxes> {
     let Example::Fields(Fields { values, classes, .. }) = example else { return None };
     let side = |name: &str| Some(values.get(name)?.as_u64()? as u32);
-    let numbers = classes.iter().map(|class| {
+    let class_indices = classes.iter().map(|class| {
         labels.iter().position(|label| *label == excerpt(class)).unwrap_or(labels.len())
     });
-    let solid = Vec::from_iter(numbers.zip(nibble::data::image::boxes(values)?));
+    let solid = Vec::from_iter(class_indices.zip(nibble::data::image::boxes(values)?));
     Some(Boxes::new([side("width")?, side("height")?], labels, &solid, &[]))
 }
 
 impl ExampleView {
-    /// `labels` are all the data's classes.
+    /// Builds the view of a row. `labels` are all the classes in the data.
     pub fn new(shown: &Shown, labels: &[String], lang: Lang) -> ExampleView {
         let class = |r#use| match r#use {
             Use::Context => "context",
@@ -123,7 +124,7 @@ impl ExampleView {
             pieces: shown
                 .pieces
                 .iter()
-                .map(|piece| (class(piece.r#use), shortened(&piece.text)))
+                .map(|piece| (class(piece.r#use), elide_middle(&piece.text)))
                 .collect(),
             fields: if shown.pieces.is_empty() { fields(&shown.example) } else { Vec::new() },
         }

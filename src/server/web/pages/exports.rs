@@ -1,4 +1,4 @@
-//! A finished job's exports: those that can be made, those under way, and those that are there.
+//! Serves the page that starts a finished job's exports and lists the running and finished ones.
 
 use askama::Template;
 use axum::body::Bytes;
@@ -21,8 +21,8 @@ use crate::wording;
 struct ExportsPage<'a> {
     page: &'a Page,
     view: JobView,
-    /// Each with the options that it has here.
-    offers: Vec<ExportRequest>,
+    /// The formats that the job can be exported to, each with the options that apply to it.
+    formats: Vec<ExportRequest>,
     entries: Vec<(String, Entry)>,
 }
 
@@ -68,7 +68,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     };
     let exports = ExportsPage {
         page: &page,
-        offers: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
+        formats: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
         entries: app
             .queue
             .exports(job.id)
@@ -77,7 +77,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
             .collect(),
         view: JobView { job, lang: page.lang },
     };
-    // The reloaded page no longer polls.
+    // Once no export is active, htmx reloads the page, and the new page does not poll.
     if page.is_poll && !exports.is_active() {
         [("hx-refresh", "true")].into_response()
     } else {

@@ -1,4 +1,4 @@
-//! What the job form holds, read back from a submission.
+//! Parses a submission of the job form into the values that the form holds.
 
 use nibble::params::{self, FieldKind, Request, Values, plain};
 use serde_json::Value;
@@ -7,26 +7,30 @@ use super::prefill;
 use crate::queue::Variation;
 use crate::web::form_values;
 
-/// A hidden input that differs each time the form is shown, so that a double click queues one job.
+/// This hidden input is an idempotency key. It differs each time the form is shown, so that a
+/// double click queues one job.
 const TOKEN: &str = "form_token";
-/// A hidden input that tells the values that were filled in from those that the user chose.
+/// This hidden input tells the prefilled values from those that the user chose.
 pub const MEMO: &str = "form_prefill";
-/// The button that takes the changes offered for a job that does not fit. They are its value.
+/// This button applies the changes suggested for a job that does not fit in memory. Its value holds
+/// them as JSON.
 const REMEDY: &str = "form_remedy";
-/// The button that starts such a job as it is.
+/// This button starts a job as it is, although it does not fit in memory.
 const ANYWAY: &str = "form_anyway";
-/// Lines such as `lora_rank = 8, 16`, and the button that queues them.
+/// This field holds a sweep's grid, in lines such as `lora_rank = 8, 16`.
 const GRID: &str = "form_grid";
+/// This button queues the grid's jobs.
 const SWEEPS: &str = "form_sweeps";
 const IMPORT: &str = "form_import";
 pub const PRESET_NAME: &str = "form_preset";
 
+/// The state of the job form.
 #[derive(Default)]
 pub struct Filled {
     pub typed: Values,
     /// The fields that the user has set, and which therefore stay as they are.
     pub touched: Vec<&'static str>,
-    /// If it came from the page.
+    /// The idempotency key, which only a submission from the page itself has.
     pub token: Option<Value>,
     pub starts_anyway: bool,
     pub preset_name: String,
@@ -40,7 +44,8 @@ impl Filled {
         Filled { typed, ..Filled::default() }
     }
 
-    /// The `kept` values stay when the others follow a choice.
+    /// Marks the `kept` fields as set by the user, so that they stay when a choice changes the
+    /// defaults of the others.
     pub fn keeping(typed: Values, kept: &Values) -> Filled {
         let touched =
             kept.keys().filter_map(|name| Some(params::field(name)?.name.as_str())).collect();
@@ -49,18 +54,17 @@ impl Filled {
 
     pub fn submitted(body: &[u8]) -> Filled {
         let mut typed = form_values(body);
-        let (token, starts_anyway) = (typed.remove(TOKEN), typed.remove(ANYWAY).is_some());
+        let token = typed.remove(TOKEN);
+        let starts_anyway = typed.remove(ANYWAY).is_some();
         let preset_name = typed.remove(PRESET_NAME).as_ref().map(plain).unwrap_or_default();
-        let (grid, sweeps_grid) = (
-            typed.remove(GRID).as_ref().map(plain).unwrap_or_default(),
-            typed.remove(SWEEPS).is_some(),
-        );
+        let grid = typed.remove(GRID).as_ref().map(plain).unwrap_or_default();
+        let sweeps_grid = typed.remove(SWEEPS).is_some();
         let job_file = typed.remove(IMPORT).as_ref().map(plain).unwrap_or_default();
-        // A browser sends nothing for a box that is not ticked.
-        let is_box = |field: &&params::Field| {
+        // A browser sends nothing for a checkbox that is not ticked.
+        let is_checkbox = |field: &&params::Field| {
             token.is_some() && field.kind == FieldKind::Bool && field.is_on_form()
         };
-        for field in params::fields().iter().filter(is_box) {
+        for field in params::fields().iter().filter(is_checkbox) {
             typed.entry(&field.name).or_insert(false.into());
         }
         let remedy = typed
@@ -81,19 +85,21 @@ impl Filled {
         }
     }
 
-    /// The fewest parameters that make this job. A faulty one stays as it was typed.
+    /// Returns the fewest parameters that describe this job. An invalid one stays as it was typed.
     pub fn chosen(&self) -> Values {
         let visible = self.visible();
         let (params, diagnostics) = Request::new(visible.clone()).resolve();
-        let faulty = visible
+        let invalid = visible
             .into_iter()
             .filter(|(name, _)| diagnostics.has_error(name) && params::field(name).is_some());
-        params.chosen().into_iter().chain(faulty).collect()
+        params.chosen().into_iter().chain(invalid).collect()
     }
 
-    /// What all of a sweep's jobs share, and how they vary. Defaults are left out, so that each job gets its own.
+    /// Returns the values that a sweep's jobs share, and how the jobs vary. Defaults are left out,
+    /// so that each job resolves its own.
     pub fn sweep(&self) -> (Values, Variation) {
-        let filing = self.visible().into_iter().filter(|(name, _)| params::field(name).is_none());
+        let annotations =
+            self.visible().into_iter().filter(|(name, _)| params::field(name).is_none());
         let axis = |line: &str| {
             let (name, values) = line.split_once(['=', '＝', ':', '：']).unwrap_or((line, ""));
             // The values of a parameter that is itself a list have semicolons between them.
@@ -111,12 +117,12 @@ impl Filled {
             grid.insert(name, [earlier, values].concat().into());
         }
         (
-            self.chosen().into_iter().chain(filing).collect(),
+            self.chosen().into_iter().chain(annotations).collect(),
             if self.sweeps_grid { Variation::Grid(grid) } else { Variation::Ladder },
         )
     }
 
-    /// Leaves out the fields that the page had hidden.
+    /// Returns the submitted values without the fields that the page had hidden.
     pub fn visible(&self) -> Values {
         let job = prefill::resolve(&self.typed).values();
         let shown = self

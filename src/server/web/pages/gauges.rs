@@ -1,4 +1,4 @@
-//! The machine's gauges, as the pages show them.
+//! Renders the gauges of the machine's GPUs, memory and disk.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use crate::gauges::{self, Level};
 use crate::web::App;
 use crate::wording::bytes;
 
-/// The page's next refresh shows a reading that took longer.
-const GPU_PATIENCE: Duration = Duration::from_millis(20);
+/// A page waits this long for the GPUs' readings. Its next refresh shows one that took longer.
+const GPU_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(Template)]
 #[template(path = "gauges.html")]
@@ -40,7 +40,7 @@ impl Gauge {
 
 impl Gauges {
     pub async fn read(app: &App, lang: Lang) -> Gauges {
-        let gpus = app.gpus.read(GPU_PATIENCE).await.into_iter().map(|gpu| {
+        let gpus = app.gpus.read(GPU_TIMEOUT).await.into_iter().map(|gpu| {
             let busy = gpu.busy_percent.map(|percent| {
                 format!(" · {}", msg!("gauge-busy", percent = percent).render(lang))
             });

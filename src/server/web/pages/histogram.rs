@@ -1,4 +1,4 @@
-//! The preview's plot of row lengths.
+//! Draws the data preview's histogram of row lengths in tokens.
 
 use askama::Template;
 use nibble::msg;
@@ -7,7 +7,7 @@ use nibble::util::i18n::Lang;
 
 use crate::wording::count;
 
-/// The plotted area, in the picture's units.
+// These four constants give the plot area in SVG units.
 const LEFT: f64 = 12.0;
 const WIDTH: f64 = 456.0;
 const BOTTOM: f64 = 130.0;
@@ -20,9 +20,9 @@ pub struct Histogram {
     summary: String,
     bars: Vec<Bar>,
     bar_width: f64,
-    /// Each with its place.
+    /// Each tick has its x coordinate and its label.
     ticks: Vec<(f64, String)>,
-    /// Where `max_length` falls, if any row is longer.
+    /// The x coordinate of `max_length`, if any row is longer.
     limit: Option<f64>,
 }
 
@@ -38,7 +38,8 @@ fn percent(share: f64) -> String {
 }
 
 impl Histogram {
-    /// `rows` is how many the data has.
+    /// Draws the histogram. `rows` counts all the data's rows, of which `tokens` may cover a
+    /// sample.
     pub fn new(tokens: &Tokens, rows: usize, lang: Lang) -> Histogram {
         let bins = &tokens.histogram;
         let step = WIDTH / bins.len().max(1) as f64;

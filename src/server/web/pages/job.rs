@@ -1,4 +1,4 @@
-//! One job's page, and its buttons.
+//! Serves one job's page, and handles its buttons.
 
 use askama::Template;
 use axum::body::Bytes;
@@ -11,7 +11,7 @@ use super::boxes::Boxes;
 use super::chart::Charts;
 use super::gauges::Gauges;
 use super::job_view::JobView;
-use super::predictions::Matrix;
+use super::predictions::ConfusionMatrix;
 use super::scatter::Scatter;
 use super::snippets::Snippets;
 use crate::accounts::Principal;
@@ -28,19 +28,16 @@ struct JobPage<'a> {
     view: JobView,
     folder: String,
     log: String,
-    /// While it runs.
+    /// The gauges are shown only while the job runs.
     gauges: Option<Gauges>,
     snippets: Snippets,
     charts: Charts,
-    predictions: Option<(Predictions, Matrix)>,
+    predictions: Option<(Predictions, ConfusionMatrix)>,
 }
 
 impl JobPage<'_> {
     fn scatter(&self, predictions: &Predictions) -> Scatter {
-        Scatter::new(
-            &predictions.points,
-            ["scatter-title", "scatter-true", "scatter-predicted"].map(|key| self.page.t(key)),
-        )
+        Scatter::new(&predictions.points, self.page.lang)
     }
 
     fn boxes(&self, predictions: &Predictions, picture: &PicturePrediction) -> Boxes {
@@ -50,7 +47,7 @@ impl JobPage<'_> {
 
 pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     if page.is_poll && !job.status.is_active() {
-        // The reloaded page no longer polls.
+        // Once the job has ended, htmx reloads the page, and the new page does not poll.
         return [("hx-refresh", "true")].into_response();
     }
     let folder = app.queue.folder(job.id);
@@ -70,7 +67,7 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
         folder: folder.model().display().to_string(),
         log,
         predictions: predictions.map(|predictions| {
-            let matrix = Matrix::of(&predictions);
+            let matrix = ConfusionMatrix::of(&predictions);
             (predictions, matrix)
         }),
     })
@@ -81,7 +78,7 @@ fn back_to(job: &Job) -> Redirect {
 }
 
 pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, ApiError> {
-    // It may have ended since the page was drawn.
+    // The job may have ended since the page was rendered.
     if job.status.is_active() {
         app.queue.stop(job.id).await?;
     }
@@ -98,7 +95,7 @@ pub async fn move_in_queue(
     job: Job,
     body: Bytes,
 ) -> Result<Redirect, ApiError> {
-    // It may have started since the page was drawn.
+    // The job may have started since the page was rendered.
     if job.status == Status::Queued {
         app.queue.move_to(job.id, api::jobs::position(&form_values(&body))?, &principal).await?;
     }
@@ -113,7 +110,8 @@ pub async fn annotate(
     Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
 }
 
-/// The storage page has these two buttons too, and says so.
+/// Redirects to the storage page if the form came from there, as its `from` field tells. That page
+/// has the clean and delete buttons too.
 fn back_to_storage(body: &[u8]) -> Option<Redirect> {
     (text_of(&form_values(body), "from") == "storage").then(|| Redirect::to("/storage"))
 }

@@ -1,4 +1,4 @@
-//! The list of jobs.
+//! Serves the list of jobs, with its filters and pagination.
 
 use askama::Template;
 use axum::extract::State;
@@ -25,7 +25,7 @@ struct ListPage<'a> {
 }
 
 impl ListPage<'_> {
-    /// The first page of this list, with one filter changed.
+    /// Returns the URL of this list's first page, with one filter changed.
     fn filtered(&self, name: &str, value: &str) -> String {
         format!("{}/jobs{}", self.page.root, self.page.query_with(&["cursor", "lang"], name, value))
     }

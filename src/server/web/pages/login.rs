@@ -1,11 +1,11 @@
-//! Logging in and out.
+//! Serves the login page, and handles logging in and out.
 
 use askama::Template;
 use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::util::i18n::{Lang, Message};
 
@@ -22,7 +22,7 @@ struct LoginPage<'a> {
     error: Option<Message>,
 }
 
-/// Sends a stranger to the login page, and from there back.
+/// Redirects an unauthenticated visitor to the login page, which leads back afterwards.
 pub fn lead_to(page: &Page) -> Response {
     if page.is_poll {
         return [("hx-refresh", "true")].into_response();
@@ -31,13 +31,14 @@ pub fn lead_to(page: &Page) -> Response {
     page.respond(Redirect::to(&format!("/login?next={next}")))
 }
 
-/// Only to a page of this server.
-fn onward(query: Option<&str>) -> Redirect {
+/// Redirects to the query's `next` only if that is a path on this server, which prevents an open
+/// redirect.
+fn redirect_to_next(query: Option<&str>) -> Redirect {
     let next = text_of(&form_values(query.unwrap_or_default().as_bytes()), "next");
-    let is_own = next.starts_with('/')
+    let is_local_path = next.starts_with('/')
         && !next.starts_with("//")
         && next.chars().all(|c| c.is_ascii_graphic() && c != '\\');
-    Redirect::to(if is_own { &next } else { "/" })
+    Redirect::to(if is_local_path { &next } else { "/" })
 }
 
 pub fn throttled(seconds: u64, lang: Lang) -> Message {
@@ -46,7 +47,7 @@ pub fn throttled(seconds: u64, lang: Lang) -> Message {
 
 pub async fn show(page: Page, RawQuery(query): RawQuery) -> Response {
     match page.principal {
-        Some(_) => page.respond(onward(query.as_deref())),
+        Some(_) => page.respond(redirect_to_next(query.as_deref())),
         None => page.render(&LoginPage { page: &page, name: String::new(), error: None }),
     }
 }
@@ -57,27 +58,23 @@ pub async fn submit(
     request: Parts,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let (form, from) = (form_values(&body), proxy::client(&request.headers, &request.extensions));
+    let form = form_values(&body);
+    let client = proxy::client(&request.headers, &request.extensions);
     let name = text_of(&form, "name");
-    let (status, wait, error) =
-        match app.accounts.check_password(&name, &text_of(&form, "password"), from).await? {
-            Login::Accepted(user) => {
-                let cookie = access::session_cookie(
-                    Some(&app.accounts.begin_session(&user).await?),
-                    &request.headers,
-                );
-                return Ok(
-                    page.respond(([(header::SET_COOKIE, cookie)], onward(request.uri.query())))
-                );
-            }
-            Login::Wrong => (StatusCode::UNAUTHORIZED, None, msg!("login-wrong")),
-            Login::Throttled(seconds) => {
-                (StatusCode::TOO_MANY_REQUESTS, Some(seconds), throttled(seconds, page.lang))
-            }
-        };
-    let wait = AppendHeaders(wait.map(|seconds| (header::RETRY_AFTER, seconds)));
-    Ok((status, wait, page.render(&LoginPage { page: &page, name, error: Some(error) }))
-        .into_response())
+    let login = app.accounts.check_password(&name, &text_of(&form, "password"), client).await?;
+    let rejected = |error| page.render(&LoginPage { page: &page, name, error: Some(error) });
+    Ok(match login {
+        Login::Accepted(user) => {
+            let secret = app.accounts.begin_session(&user).await?;
+            let cookie = access::session_cookie(Some(&secret), &request.headers);
+            page.respond(([(header::SET_COOKIE, cookie)], redirect_to_next(request.uri.query())))
+        }
+        Login::Wrong => (StatusCode::UNAUTHORIZED, rejected(msg!("login-wrong"))).into_response(),
+        Login::Throttled(seconds) => {
+            let body = rejected(throttled(seconds, page.lang));
+            (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, seconds)], body).into_response()
+        }
+    })
 }
 
 pub async fn log_out(

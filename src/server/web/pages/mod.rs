@@ -1,4 +1,7 @@
-//! The pages. All but the playground work without JavaScript, which only adds charts, live updates and convenience.
+//! Renders the HTML pages.
+//!
+//! All but the playground work without JavaScript, which only adds charts, live updates and
+//! convenience.
 
 pub mod account;
 pub mod admin;
@@ -44,16 +47,16 @@ use super::{ApiError, access, assets, language, proxy};
 use crate::accounts::Principal;
 use crate::store::UserId;
 
-/// What every page needs to know of its request.
+/// The request context that every page's template receives.
 pub struct Page {
     pub lang: Lang,
-    /// What every link starts with.
+    /// The path prefix of every link, which is set when the server is behind a reverse proxy.
     root: &'static str,
-    /// `None` for a stranger.
+    /// This is `None` for an unauthenticated visitor.
     principal: Option<Principal>,
     base_url: String,
     uri: Uri,
-    /// htmx is refreshing a page that is already open.
+    /// Whether htmx is refreshing a page that is already open.
     is_poll: bool,
 }
 
@@ -81,7 +84,7 @@ impl Page {
         message.render(self.lang)
     }
 
-    /// `None` on a server with no accounts, too.
+    /// Returns the name of the user who is logged in. A server with no accounts has none.
     fn user_name(&self) -> Option<&str> {
         self.principal.as_ref()?.name.as_deref()
     }
@@ -98,7 +101,8 @@ impl Page {
         crate::wording::ago(*time, self.lang)
     }
 
-    /// For a script to refuse a file before sending it: the limit, and what to say.
+    /// Returns the upload limit in bytes and its error message, so that a script can reject a file
+    /// before sending it.
     fn upload_limit(&self) -> (u64, String) {
         let limit = nibble::util::limits::limits().max_upload_size;
         (limit, self.say(&nibble::msg!("limit-upload", limit = nibble::util::i18n::bytes(limit))))
@@ -112,7 +116,8 @@ impl Page {
         if self.lang == Lang::En { Lang::Zh } else { Lang::En }
     }
 
-    /// This page's query without some names, and with one value set unless that is empty.
+    /// Returns this page's query string without the `dropped` keys, and with `name` set to `value`.
+    /// Empty values are left out.
     fn query_with(&self, dropped: &[&str], name: &str, value: &str) -> String {
         let kept = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes()).filter(
             |(other, value)| other != name && !dropped.contains(&&**other) && !value.is_empty(),
@@ -131,7 +136,7 @@ impl Page {
         self.query_with(&[], "lang", lang.tag())
     }
 
-    /// Remembers a language that the visitor has just asked for.
+    /// Builds the response, with a cookie that remembers a language the visitor has just asked for.
     fn respond(&self, body: impl IntoResponse) -> Response {
         let chosen = language::asked_for(&self.uri).filter(|_| !self.is_poll);
         (AppendHeaders(chosen.map(|lang| (header::SET_COOKIE, language::cookie(lang)))), body)
@@ -155,10 +160,6 @@ struct ErrorPage<'a> {
     causes: Vec<String>,
 }
 
-pub fn error(page: &Page, problem: &ApiError) -> Response {
-    page.render(&ErrorPage {
-        page,
-        status: problem.status.as_u16(),
-        causes: problem.causes(page.lang),
-    })
+pub fn error(page: &Page, error: &ApiError) -> Response {
+    page.render(&ErrorPage { page, status: error.status.as_u16(), causes: error.causes(page.lang) })
 }

@@ -1,11 +1,11 @@
-//! Trying a finished job.
+//! Serves the playground, where a user tries a finished job's model.
 
 use askama::Template;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use futures_util::{StreamExt, stream};
 use nibble::data::tabular::{Column, Schema};
-use nibble::params::Task;
+use nibble::params::{Modality, RowKind};
 use nibble::protocol::{Answer, Event, Record, RunState};
 use serde_json::json;
 
@@ -23,14 +23,14 @@ struct PlaygroundPage<'a> {
     page: &'a Page,
     view: JobView,
     is_chat: bool,
-    /// Its chats are about an image.
-    sees: bool,
-    /// Of a table.
+    /// Whether each chat is about an image.
+    is_image_chat: bool,
+    /// The input columns of a tabular model. Other models have none.
     features: Vec<Column>,
 }
 
 impl PlaygroundPage<'_> {
-    /// Each one's name and label.
+    /// Returns the name and the label of each text input.
     fn inputs(&self) -> Vec<(&'static str, String)> {
         let names =
             self.view.job.params.job.task.spec().inputs.iter().filter(|_| self.features.is_empty());
@@ -42,22 +42,24 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
     if job.status != Status::Succeeded {
         return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
     }
-    let (task, result) = (job.params.job.task, app.queue.folder(job.id).model());
-    let schema = (task == Task::Tabular).then(|| Schema::read(&result).ok()).flatten();
-    let (features, view) = (
-        schema.map(|schema| schema.features).unwrap_or_default(),
-        JobView { job, lang: page.lang },
-    );
+    let task = job.params.job.task;
+    let model_folder = app.queue.folder(job.id).model();
+    let schema = match task.spec().modality {
+        Modality::Table => Schema::read(&model_folder).ok(),
+        Modality::Text | Modality::Image => None,
+    };
+    let features = schema.map(|schema| schema.features).unwrap_or_default();
+    let view = JobView { job, lang: page.lang };
     page.render(&PlaygroundPage {
         page: &page,
         view,
         is_chat: task.is_chat(),
-        sees: task == Task::Vlm,
+        is_image_chat: task.spec().rows == RowKind::ImageChats,
         features,
     })
 }
 
-/// The events that `playground.js` shows.
+/// Streams the answer to a question, as the server-sent events that `playground.js` shows.
 pub async fn ask(
     State(app): State<Shared>,
     page: Page,
@@ -65,7 +67,8 @@ pub async fn ask(
     Flat(values): Flat,
 ) -> Result<Response, ApiError> {
     let conversation = app.queue.ask(&job, questions::read(&job, &values)?).await?;
-    let (note, mut loading) = (json!({"note": page.say(&conversation.note)}), RunState::default());
+    let note = json!({"note": page.say(&conversation.note)});
+    let mut loading = RunState::default();
     let events = conversation.into_stream().map(move |answer| match answer {
         Answer::Progress { phase, done, total } => {
             loading.apply(Record::now(Event::Phase { phase, done, total }));

@@ -1,20 +1,20 @@
-//! A classifier's confusion matrix and sample predictions, as the job page shows them.
+//! Builds a classifier's confusion matrix for the job page.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use nibble::protocol::Predictions;
 
-/// With more classes than this, the matrix keeps to the most confused.
+/// With more classes than this, the matrix shows only those that are confused most often.
 const CLASSES_SHOWN: usize = 20;
 const SHADES: u64 = 5;
 
-pub struct Matrix {
+pub struct ConfusionMatrix {
     pub rows: Vec<Row>,
     pub is_partial: bool,
 }
 
-/// The images of one true class, by the class predicted.
+/// The examples of one true class, counted by predicted class.
 pub struct Row {
     pub label: String,
     pub cells: Vec<Cell>,
@@ -22,42 +22,48 @@ pub struct Row {
 
 pub struct Cell {
     pub count: u64,
-    /// From 0 to `SHADES`, by its share of the row.
+    /// The shade runs from 0 to `SHADES`, in proportion to the cell's share of its row.
     pub shade: u64,
     pub is_right: bool,
 }
 
-impl Matrix {
-    pub fn of(predictions: &Predictions) -> Matrix {
+impl ConfusionMatrix {
+    pub fn of(predictions: &Predictions) -> ConfusionMatrix {
         let classes = predictions.labels.len();
-        let (mut totals, mut mistakes, mut counts) =
-            (vec![0; classes], vec![0; classes], HashMap::new());
-        for &(truth, guess, count) in
-            predictions.confusion.iter().filter(|(truth, guess, _)| *truth.max(guess) < classes)
+        let mut totals = vec![0; classes];
+        let mut mistakes = vec![0; classes];
+        let mut counts = HashMap::new();
+        for &(truth, predicted, count) in predictions
+            .confusion
+            .iter()
+            .filter(|(truth, predicted, _)| *truth.max(predicted) < classes)
         {
-            counts.insert((truth, guess), count);
+            counts.insert((truth, predicted), count);
             totals[truth] += count;
-            if truth != guess {
+            if truth != predicted {
                 mistakes[truth] += count;
-                mistakes[guess] += count;
+                mistakes[predicted] += count;
             }
         }
         let mut shown = Vec::from_iter(0..classes);
         shown.sort_by_key(|&class| Reverse(mistakes[class]));
         shown.truncate(CLASSES_SHOWN);
         shown.sort_unstable();
-        let cell = |truth: usize, guess: usize| {
-            let count = counts.get(&(truth, guess)).copied().unwrap_or(0);
+        let cell = |truth: usize, predicted: usize| {
+            let count = counts.get(&(truth, predicted)).copied().unwrap_or(0);
             Cell {
                 count,
                 shade: (count * SHADES).div_ceil(totals[truth].max(1)),
-                is_right: truth == guess,
+                is_right: truth == predicted,
             }
         };
         let row = |&truth: &usize| Row {
             label: predictions.labels[truth].clone(),
-            cells: shown.iter().map(|&guess| cell(truth, guess)).collect(),
+            cells: shown.iter().map(|&predicted| cell(truth, predicted)).collect(),
         };
-        Matrix { rows: shown.iter().map(row).collect(), is_partial: classes > CLASSES_SHOWN }
+        ConfusionMatrix {
+            rows: shown.iter().map(row).collect(),
+            is_partial: classes > CLASSES_SHOWN,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The form's buttons that save and delete a preset. Both bring the form back as it was.
+//! Handles the job form's buttons that save and delete a preset. Both return the form as it was.
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
@@ -27,12 +27,12 @@ pub async fn save(
             let done = Some(page.say(&msg!("preset-saved", name = preset.name)));
             render(&app, &page, &filled, Feedback { done, ..Feedback::default() }).await
         }
-        Err(refusal) => {
-            let mut problem = ApiError::from(refusal);
-            if !problem.faults.is_empty() {
-                problem.message = msg!("preset-not-saved");
+        Err(error) => {
+            let mut error = ApiError::from(error);
+            if !error.faults.is_empty() {
+                error.message = msg!("preset-not-saved");
             }
-            render_refused(&app, &page, &filled, problem).await
+            render_refused(&app, &page, &filled, error).await
         }
     }
 }
@@ -55,6 +55,6 @@ pub async fn delete(
             )
             .await
         }
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+        Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
 }

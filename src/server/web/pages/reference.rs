@@ -1,4 +1,4 @@
-//! The API, as a page drawn from its OpenAPI document.
+//! Renders the API reference page from the OpenAPI document.
 
 use askama::Template;
 use axum::response::Response;
@@ -22,16 +22,16 @@ struct Operation {
     path: String,
     summary: String,
     inputs: Vec<Row>,
-    /// The good ones.
-    answers: Vec<Row>,
+    /// The successful (2xx) responses.
+    responses: Vec<Row>,
     errors: String,
 }
 
 struct Row {
     name: String,
     is_required: bool,
-    kind: String,
-    /// The named schema in it.
+    type_name: String,
+    /// The name of the schema that the type refers to, if any.
     link: Option<String>,
     note: String,
 }
@@ -49,8 +49,8 @@ fn link(schema: &Value) -> Option<String> {
     own.or_else(|| schema.get("items").into_iter().chain(items(&schema["anyOf"])).find_map(link))
 }
 
-/// Such as `integer | null` or `Job[]`.
-fn kind(schema: &Value) -> String {
+/// Formats a schema's type, such as `integer | null` or `Job[]`.
+fn type_name(schema: &Value) -> String {
     let either = |parts: Vec<String>| parts.join(" | ");
     match ["$ref", "const", "enum", "anyOf", "oneOf", "items"]
         .into_iter()
@@ -59,8 +59,8 @@ fn kind(schema: &Value) -> String {
         Some(("$ref", _)) => link(schema).unwrap_or_default(),
         Some(("const", value)) => value.to_string(),
         Some(("enum", values)) => either(items(values).map(Value::to_string).collect()),
-        Some(("items", item)) => format!("{}[]", kind(item)),
-        Some((_, schemas)) => either(items(schemas).map(kind).collect()),
+        Some(("items", item)) => format!("{}[]", type_name(item)),
+        Some((_, schemas)) => either(items(schemas).map(type_name).collect()),
         None if schema["type"].is_array() => either(items(&schema["type"]).map(plain).collect()),
         None => plain(&schema["type"]),
     }
@@ -68,11 +68,12 @@ fn kind(schema: &Value) -> String {
 
 fn row(name: &str, is_required: bool, schema: &Value, note: String) -> Row {
     let default = Some(plain(&schema["default"])).filter(|default| !default.is_empty());
-    let kind = kind(schema) + &default.map(|default| format!(" = {default}")).unwrap_or_default();
-    Row { name: name.to_owned(), is_required, kind, link: link(schema), note }
+    let type_name =
+        type_name(schema) + &default.map(|default| format!(" = {default}")).unwrap_or_default();
+    Row { name: name.to_owned(), is_required, type_name, link: link(schema), note }
 }
 
-/// One for each property, or one for the whole if it has none.
+/// Returns a row for each of a schema's properties, or one for the whole schema if it has none.
 fn rows(name: &str, schema: &Value) -> Vec<Row> {
     let described = |name: &str, part: &Value| {
         row(
@@ -98,20 +99,22 @@ fn operation(method: &str, path: &str, operation: &Value) -> Operation {
     });
     let body = entries(&operation["requestBody"]["content"])
         .take(1)
-        .flat_map(|(kind, body)| rows(kind, &body["schema"]));
-    let (good, bad): (Vec<_>, Vec<_>) =
+        .flat_map(|(media_type, body)| rows(media_type, &body["schema"]));
+    let (successes, failures): (Vec<_>, Vec<_>) =
         entries(&operation["responses"]).partition(|(status, _)| status.starts_with('2'));
-    let answer = |(status, answer): (&String, &Value)| match entries(&answer["content"]).next() {
-        Some((kind, content)) => row(status, false, &content["schema"], kind.clone()),
-        None => row(status, false, &Value::Null, plain(&answer["description"])),
+    let response = |(status, response): (&String, &Value)| {
+        let Some((media_type, content)) = entries(&response["content"]).next() else {
+            return row(status, false, &Value::Null, plain(&response["description"]));
+        };
+        row(status, false, &content["schema"], media_type.clone())
     };
     Operation {
         method: method.to_uppercase(),
         path: path.to_owned(),
         summary: plain(&operation["summary"]),
         inputs: parameters.chain(body).collect(),
-        answers: good.into_iter().map(answer).collect(),
-        errors: nibble::util::i18n::list(bad.into_iter().map(|(status, _)| status)),
+        responses: successes.into_iter().map(response).collect(),
+        errors: nibble::util::i18n::list(failures.into_iter().map(|(status, _)| status)),
     }
 }
 

@@ -1,6 +1,7 @@
-//! A regression's predictions against the truth.
+//! Draws a scatter plot of a regression's predictions against the true values.
 
 use askama::Template;
+use nibble::util::i18n::Lang;
 
 const LEFT: f64 = 70.0;
 const TOP: f64 = 10.0;
@@ -9,15 +10,16 @@ const SIDE: f64 = 250.0;
 #[derive(Template)]
 #[template(path = "scatter.html")]
 pub struct Scatter {
-    /// Of the plot, of the true axis and of the predicted one.
-    titles: [String; 3],
+    title: String,
+    true_label: String,
+    predicted_label: String,
     dots: Vec<[f64; 2]>,
-    /// How far along both axes each is.
+    /// Each tick has its offset, which is the same along both axes, and its label.
     ticks: Vec<(f64, String)>,
 }
 
 impl Scatter {
-    pub fn new(points: &[[f64; 2]], titles: [String; 3]) -> Scatter {
+    pub fn new(points: &[[f64; 2]], lang: Lang) -> Scatter {
         let (low, high) = points
             .as_flattened()
             .iter()
@@ -36,6 +38,12 @@ impl Scatter {
             .map(|at| ((low / step).ceil() + f64::from(at)) * step + 0.0)
             .filter(|&value| value <= high);
         let ticks = values.map(|value| (along(value), format!("{value:.decimals$}"))).collect();
-        Scatter { titles, dots: points.iter().map(|point| point.map(along)).collect(), ticks }
+        Scatter {
+            title: lang.text("scatter-title"),
+            true_label: lang.text("scatter-true"),
+            predicted_label: lang.text("scatter-predicted"),
+            dots: points.iter().map(|point| point.map(along)).collect(),
+            ticks,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The form's plot of SLB's temperature.
+//! Draws the job form's plot of SLB's temperature schedule.
 
 use askama::Template;
 use nibble::params::Params;
@@ -6,10 +6,12 @@ use nibble::params::annealing::Annealing;
 use nibble::util::error::Diagnostics;
 use nibble::util::i18n::Lang;
 
-/// The form does not know the data's size yet. Over epochs, the curve hardly depends on it.
+/// The plot assumes this many steps per epoch, since the form does not know the data's size yet.
+/// Drawn over epochs, the curve hardly depends on it.
 const STEPS_PER_EPOCH: usize = 100;
 const POINTS: u64 = 300;
-/// The plotted area, in the picture's units.
+
+// These four constants give the plot area in SVG units.
 const LEFT: f64 = 48.0;
 const WIDTH: f64 = 420.0;
 const BOTTOM: f64 = 130.0;
@@ -21,15 +23,15 @@ pub struct Plot {
     lang: Lang,
     title: String,
     points: String,
-    /// Where the weights turn hard.
+    /// The x coordinate from which training uses hard weights.
     hard_from: f64,
-    /// Each with its place.
+    /// Each tick, here and in `temperatures`, has its coordinate and its label.
     epochs: Vec<(f64, String)>,
     temperatures: Vec<(f64, String)>,
     notes: Vec<String>,
 }
 
-fn short(value: f64) -> String {
+fn format_number(value: f64) -> String {
     if (0.01..1e5).contains(&value) || value == 0.0 {
         ((value * 100.0).round() / 100.0).to_string()
     } else {
@@ -38,10 +40,11 @@ fn short(value: f64) -> String {
 }
 
 impl Plot {
-    /// `faults` are those that resolving `params` found.
-    pub fn new(params: &Params, faults: &Diagnostics, lang: Lang) -> Plot {
+    /// Draws the schedule. `resolved` holds the diagnostics from resolving `params`.
+    pub fn new(params: &Params, resolved: &Diagnostics, lang: Lang) -> Plot {
         let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.rows_per_step(1));
-        let (steps, soft_steps) = (annealing.steps.max(1), annealing.first_hard_step());
+        let steps = annealing.steps.max(1);
+        let soft_steps = annealing.first_hard_step();
         let sampled = (0..=POINTS).map(|point| soft_steps.saturating_sub(1) * point / POINTS);
         let curve: Vec<(u64, f64)> = sampled
             .filter_map(|step| Some((step, annealing.temperature(step)?.max(1e-30))))
@@ -49,9 +52,10 @@ impl Plot {
         let extreme = |pick: fn(f64, f64) -> f64| {
             curve.iter().map(|point| point.1).reduce(pick).unwrap_or(1.0)
         };
-        let (low, high) = (extreme(f64::min), extreme(f64::max));
+        let low = extreme(f64::min);
+        let high = extreme(f64::max);
         let x = |step: u64| (LEFT + WIDTH * step as f64 / steps as f64).round();
-        // Never less than two decades, so that a schedule which barely moves looks it.
+        // The log axis spans at least two decades, so that a nearly flat schedule looks flat.
         let y = |temperature: f64| {
             (BOTTOM - HEIGHT * (temperature / low).ln() / (high / low).max(100.0).ln()).round()
         };
@@ -61,8 +65,9 @@ impl Plot {
         let mut diagnostics = Diagnostics::default();
         diagnostics
             .errors
-            .extend(faults.errors.iter().filter(|fault| is_of_slb(&fault.field)).cloned());
-        // With a number of steps, only the data tells the epochs, and the check at the start does.
+            .extend(resolved.errors.iter().filter(|error| is_of_slb(&error.field)).cloned());
+        // With `max_steps`, the number of epochs depends on the data, so the schedule is checked
+        // when the job starts.
         if diagnostics.errors.is_empty() && params.training.max_steps.is_none() {
             annealing.check(params, &mut diagnostics);
         }
@@ -70,26 +75,26 @@ impl Plot {
             .errors
             .iter()
             .chain(&diagnostics.warnings)
-            .filter(|fault| fault.field != "act_quant_delay");
+            .filter(|error| error.field != "act_quant_delay");
         let mut points: Vec<String> = curve
             .iter()
             .map(|&(step, temperature)| format!("{},{}", x(step), y(temperature)))
             .collect();
         points.dedup();
-        let mark = |step: u64| {
+        let tick_label = |step: u64| {
             if params.training.max_steps.is_some() {
                 step.to_string()
             } else {
-                short(annealing.epoch(step))
+                format_number(annealing.epoch(step))
             }
         };
-        let mut epochs = vec![(x(0), mark(0)), (x(steps), mark(steps))];
+        let mut epochs = vec![(x(0), tick_label(0)), (x(steps), tick_label(steps))];
         epochs.extend(
             (x(soft_steps) > x(0) + 30.0 && x(soft_steps) < x(steps) - 30.0)
-                .then(|| (x(soft_steps), mark(soft_steps))),
+                .then(|| (x(soft_steps), tick_label(soft_steps))),
         );
-        let mut temperatures = vec![(y(high), short(high))];
-        temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), short(low))));
+        let mut temperatures = vec![(y(high), format_number(high))];
+        temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), format_number(low))));
         Plot {
             lang,
             title: lang.text(if params.training.max_steps.is_some() {
@@ -101,7 +106,7 @@ impl Plot {
             hard_from: x(soft_steps),
             epochs,
             temperatures,
-            notes: notes.map(|fault| fault.message.render(lang)).collect(),
+            notes: notes.map(|error| error.message.render(lang)).collect(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What takes the disk, and freeing it.
+//! Serves the page that shows disk use and frees space.
 
 use std::cmp::Reverse;
 
@@ -29,8 +29,8 @@ struct StoragePage<'a> {
 }
 
 impl StoragePage<'_> {
-    /// The button's words, if it would free anything.
-    fn offer(&self) -> Option<String> {
+    /// Returns the label of the button that cleans all jobs, if it would free anything.
+    fn clean_all_label(&self) -> Option<String> {
         let spare = self
             .owners
             .iter()

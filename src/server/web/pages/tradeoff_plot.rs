@@ -1,8 +1,9 @@
-//! Quality against model size, as SVG.
+//! Draws the compared jobs' quality against their model size, as SVG.
 
 use askama::Template;
 
 use super::job_view::JobView;
+use crate::store::JobId;
 use crate::tradeoff::{Tradeoff, is_comparable, point};
 use crate::wording;
 
@@ -11,31 +12,40 @@ const RIGHT: f64 = 550.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = 240.0;
 const TICKS: [f64; 4] = [0.1, 0.1 + 0.8 / 3.0, 0.9 - 0.8 / 3.0, 0.9];
-/// The room that a point's label takes.
-const LABEL: [f64; 2] = [44.0, 13.0];
+/// A point's label takes this width and height.
+const LABEL_SIZE: [f64; 2] = [44.0, 13.0];
 
 #[derive(Template)]
 #[template(path = "tradeoff.html")]
 pub struct TradeoffPlot {
     description: String,
-    /// From the top to the bottom of what is within the tolerance.
+    /// The top and bottom y coordinates of the band that is within the tolerance.
     band: [f64; 2],
     sizes: Vec<(f64, String)>,
     qualities: Vec<(f64, String)>,
     dots: Vec<Dot>,
 }
 
+struct JobPoint<'a> {
+    /// The job's position among those compared, which picks its colour.
+    index: usize,
+    id: JobId,
+    label: &'a String,
+    bytes: u64,
+    quality: f64,
+}
+
 struct Dot {
     at: [f64; 2],
     label: String,
-    label_at: f64,
+    label_y: f64,
     colour: usize,
     is_chosen: bool,
 }
 
-/// Puts its least value at 0.1 and its greatest at 0.9.
+/// An axis that puts the smallest value at 0.1 of its length and the largest at 0.9.
 struct Axis {
-    least: f64,
+    min: f64,
     span: f64,
     is_logarithmic: bool,
 }
@@ -43,63 +53,62 @@ struct Axis {
 impl Axis {
     fn over(values: impl Iterator<Item = f64>, is_logarithmic: bool) -> Axis {
         let values = values.map(|value| if is_logarithmic { value.max(1e-9).ln() } else { value });
-        let (least, most) = values
-            .fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
-        let span = (most - least).max(0.02);
-        Axis { least: (least + most - span) / 2.0, span, is_logarithmic }
+        let (min, max) =
+            values.fold((f64::MAX, f64::MIN), |(min, max), value| (min.min(value), max.max(value)));
+        let span = (max - min).max(0.02);
+        Axis { min: (min + max - span) / 2.0, span, is_logarithmic }
     }
 
     fn share(&self, value: f64) -> f64 {
-        0.1 + 0.8 * (if self.is_logarithmic { value.max(1e-9).ln() } else { value } - self.least)
+        0.1 + 0.8 * (if self.is_logarithmic { value.max(1e-9).ln() } else { value } - self.min)
             / self.span
     }
 
     fn value(&self, share: f64) -> f64 {
-        let plain = self.least + (share - 0.1) / 0.8 * self.span;
+        let plain = self.min + (share - 0.1) / 0.8 * self.span;
         if self.is_logarithmic { plain.exp() } else { plain }
     }
 }
 
 impl TradeoffPlot {
-    /// `None` until a job has a result.
+    /// Returns `None` until a job has a result.
     pub fn of(
         jobs: &[(&JobView, String)],
         tradeoff: &Tradeoff,
         description: String,
     ) -> Option<TradeoffPlot> {
-        let (limit, metric, is_error) =
-            (tradeoff.limit?, tradeoff.metric, nibble::metrics::is_error(tradeoff.metric));
-        let alike = jobs
+        let limit = tradeoff.limit?;
+        let metric = tradeoff.metric;
+        let is_error = nibble::metrics::is_error(tradeoff.metric);
+        let comparable = jobs
             .iter()
             .enumerate()
             .filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
-        let points = Vec::from_iter(alike.filter_map(|(at, (view, label))| {
-            Some((at, view.job.id, label, point(&view.job, metric)?))
+        let points = Vec::from_iter(comparable.filter_map(|(index, (view, label))| {
+            let (bytes, quality) = point(&view.job, metric)?;
+            Some(JobPoint { index, id: view.job.id, label, bytes, quality })
         }));
-        let sizes = Axis::over(points.iter().map(|(.., (bytes, _))| *bytes as f64), true);
+        let sizes = Axis::over(points.iter().map(|point| point.bytes as f64), true);
         let qualities =
-            Axis::over(points.iter().map(|(.., (_, quality))| *quality).chain([limit]), is_error);
-        let (x, y) = (
-            |share: f64| (LEFT + share * (RIGHT - LEFT)).round(),
-            |share: f64| (BOTTOM - share * (BOTTOM - TOP)).round(),
-        );
+            Axis::over(points.iter().map(|point| point.quality).chain([limit]), is_error);
+        let x = |share: f64| (LEFT + share * (RIGHT - LEFT)).round();
+        let y = |share: f64| (BOTTOM - share * (BOTTOM - TOP)).round();
         let mut dots = Vec::<Dot>::new();
-        for (index, id, label, (bytes, quality)) in points {
+        for JobPoint { index, id, label, bytes, quality } in points {
             let at = [x(sizes.share(bytes as f64)), y(qualities.share(quality))];
             let is_free = |height: &f64| {
                 dots.iter().all(|dot| {
-                    (dot.at[0] - at[0]).abs() > LABEL[0] || (dot.label_at - height).abs() > LABEL[1]
+                    (dot.at[0] - at[0]).abs() > LABEL_SIZE[0]
+                        || (dot.label_y - height).abs() > LABEL_SIZE[1]
                 })
             };
-            let label_at = [at[1] - 12.0, at[1] + 20.0].into_iter().find(is_free);
-            let (label, label_at) = (
-                if label_at.is_some() { label.clone() } else { String::new() },
-                label_at.unwrap_or_default(),
-            );
+            let label_y = [at[1] - 12.0, at[1] + 20.0].into_iter().find(is_free);
+            let label = if label_y.is_some() { label.clone() } else { String::new() };
+            let label_y = label_y.unwrap_or_default();
             dots.push(Dot {
                 at,
                 label,
-                label_at,
+                label_y,
                 colour: index % super::compare::COLOURS,
                 is_chosen: tradeoff.choice == Some(id),
             });
