@@ -1,11 +1,26 @@
 //! The parameters that say what a job is: its task, its model and where it runs.
 
+use std::hash::{Hash, Hasher};
+
 use super::Task;
+use super::tasks::Modality;
 
 choice!(Backend { Local = "local", Slurm = "slurm" });
 
-/// The two models of `tabular`.
+impl Backend {
+    /// These parameters say where a server runs a job: the backend, and each backend's pool.
+    pub const PARAMETERS: &[&str] = &["backend", "slurm_profile"];
+}
+
+impl Hash for Backend {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self).hash(state);
+    }
+}
+
+/// This built-in model of `tabular` is gradient-boosted decision trees.
 pub const TREES: &str = "gbdt";
+/// This built-in model of `tabular` is a multilayer perceptron.
 pub const MLP: &str = "mlp";
 
 group! {
@@ -27,8 +42,16 @@ group! {
 }
 
 impl Job {
-    /// Then a step is one round of boosting, over all rows.
+    /// Returns the name of the remote backend's capacity pool that the job runs in.
+    pub fn pool(&self) -> Option<&str> {
+        match self.backend {
+            Backend::Local => None,
+            Backend::Slurm => self.slurm_profile.as_deref(),
+        }
+    }
+
+    /// Whether the model is boosted trees, for which a step is one round of boosting over all rows.
     pub fn grows_trees(&self) -> bool {
-        self.task == Task::Tabular && self.model == TREES
+        self.task.spec().modality == Modality::Table && self.model == TREES
     }
 }

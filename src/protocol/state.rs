@@ -44,14 +44,6 @@ pub struct SlurmStatus {
     pub reason: Option<String>,
 }
 
-impl SlurmStatus {
-    pub fn is_waiting(&self) -> bool {
-        self.state
-            .as_deref()
-            .map_or(self.job_id.is_none(), |state| !["RUNNING", "COMPLETING"].contains(&state))
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod allowances;
+mod backends;
 mod backup;
 mod cli;
 mod curves;

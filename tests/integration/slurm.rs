@@ -1,6 +1,8 @@
 //! The Slurm backend against stand-ins for Slurm's programs. `slurm_real.rs` has the cluster itself.
 
 use serde_json::{Value, json};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{Connection, SqliteConnection};
 
 use crate::support::*;
 
@@ -184,4 +186,41 @@ fn a_job_that_is_cut_short_goes_on_until_it_gets_no_further() {
         &server.wait_until(id, "failed")["error"].to_string(),
         &["did not start", "No such file"],
     );
+}
+
+#[tokio::test]
+async fn a_cancelled_job_is_not_requeued_when_the_database_refuses_a_write() {
+    let mut sandbox = Sandbox::new();
+    let cluster = MockSlurm::new(&mut sandbox);
+    let server = Server::start(&sandbox);
+    let options = SqliteConnectOptions::new().filename(sandbox.path("server/nibble.db"));
+    let mut database = SqliteConnection::connect_with(&options).await.unwrap();
+    let mut execute = async |statements: &'static str| {
+        sqlx::query(statements).execute(&mut database).await.unwrap();
+    };
+    let has_logged = |words| sandbox.server_log().contains(words);
+    execute(
+        "CREATE TRIGGER refuse_state BEFORE UPDATE OF state ON jobs
+             WHEN new.state LIKE '%PENDING%' BEGIN SELECT RAISE(ABORT, 'state refused'); END;
+         CREATE TRIGGER refuse_stop BEFORE UPDATE OF status ON jobs
+             WHEN new.status = 'stopping' BEGIN SELECT RAISE(ABORT, 'stop refused'); END",
+    )
+    .await;
+
+    // The state names the Slurm job, and is stored in the end although it never changes again.
+    let id = server.submit(&on_slurm(&sandbox, json!({})));
+    wait_for("the refused state", || has_logged("state refused").then_some(()));
+    execute("DROP TRIGGER refuse_state").await;
+    wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
+
+    cluster.set_state("CANCELLED");
+    wait_for("the refused stop", || {
+        assert_eq!(cluster.submissions(), 1, "the cancelled job was submitted again");
+        has_logged("stop refused").then_some(())
+    });
+    // Slurm forgets the job before the database takes the write.
+    cluster.set("jobs", Some(""));
+    execute("DROP TRIGGER refuse_stop").await;
+    server.wait_until(id, "stopped");
+    assert_eq!(cluster.submissions(), 1);
 }

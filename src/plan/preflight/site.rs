@@ -23,7 +23,11 @@ pub(super) fn place(
     diagnostics: &mut Diagnostics,
 ) -> Option<DeviceBudget> {
     let has_cluster = site.is_some_and(|site| !site.cluster.profiles.is_empty());
-    if diagnostics.has_error("backend") || (params.job.backend == Backend::Slurm && !has_cluster) {
+    let is_set_up = match params.job.backend {
+        Backend::Local => true,
+        Backend::Slurm => has_cluster,
+    };
+    if diagnostics.has_error("backend") || !is_set_up {
         diagnostics.errors.retain(|fault| fault.field != "backend");
         diagnostics.error(
             "backend",

@@ -23,7 +23,7 @@ fn bytes_under(folder: &Path) -> u64 {
 
 impl Queue {
     /// The figures are only a copy, so failing to store them is no failure.
-    pub(super) async fn measure(&self, id: JobId, has_succeeded: bool) {
+    pub(super) async fn measure_disk_use(&self, id: JobId, has_succeeded: bool) {
         let folder = self.folder(id);
         let measured = spawn_blocking(move || {
             let spare =
@@ -38,7 +38,8 @@ impl Queue {
     /// Those from a database that kept no sizes.
     pub(super) async fn measure_old_jobs(&self) -> Result<(), ServiceError> {
         for id in self.store.unmeasured().await? {
-            self.measure(id, self.store.status(id).await? == Some(Status::Succeeded)).await;
+            self.measure_disk_use(id, self.store.status(id).await? == Some(Status::Succeeded))
+                .await;
         }
         Ok(())
     }
@@ -63,7 +64,7 @@ impl Queue {
         for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
             ignore_missing(remove_dir_all(part).await)?;
         }
-        self.measure(id, true).await;
+        self.measure_disk_use(id, true).await;
         Ok(())
     }
 

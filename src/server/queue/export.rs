@@ -105,7 +105,7 @@ impl Queue {
         unfinished.insert((id, name.clone()), watched.clone());
         tokio::spawn(async move {
             let made = queue.make_export(id, name.clone(), request, state.clone()).await;
-            queue.measure(id, true).await;
+            queue.measure_disk_use(id, true).await;
             if made.is_ok() {
                 queue.exports.unfinished.lock().expect("no holder panics").remove(&(id, name));
             }
@@ -146,7 +146,7 @@ impl Queue {
         let folder = self.folder(id);
         let output = folder.exports().join(&name);
         block_in_place(|| remove_remains(&output))?;
-        self.raise_fence().await?;
+        self.restrict_paths().await?;
         // On the CPU, so that it takes no memory from a running job's GPU.
         let action = Action::Export { request, output: output.join("") };
         let query = Query { result: folder.path().to_owned(), device: "cpu".into(), action };

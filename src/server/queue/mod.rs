@@ -1,6 +1,5 @@
 //! What can be done to a job. The pages and the API are two faces of this.
 
-mod backend;
 mod disk;
 mod export;
 mod needs;
@@ -34,7 +33,6 @@ use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
-use backend::Controller;
 use export::Exports;
 pub use export::{Export, ExportState};
 use order::Order;
@@ -52,7 +50,6 @@ pub struct Queue {
     pub data_dir: PathBuf,
     cpu_slots: usize,
     pub cluster: Cluster,
-    slurm: Controller,
     hardware: OnceCell<Hardware>,
     readers: Readers,
     order: Mutex<Arc<Order>>,
@@ -67,7 +64,7 @@ pub struct Queue {
     ended: watch::Sender<()>,
     shutdown: CancellationToken,
     /// The shutdown is not to wait for checkpoints.
-    hurry: CancellationToken,
+    force_shutdown: CancellationToken,
 }
 
 /// `#1, #2`
@@ -94,7 +91,6 @@ impl Queue {
             data_dir: data_dir.to_owned(),
             cpu_slots,
             cluster: Cluster::read(data_dir)?,
-            slurm: Controller::default(),
             hardware: OnceCell::new(),
             readers: Readers::default(),
             order: Mutex::default(),
@@ -106,7 +102,7 @@ impl Queue {
             wake_worker: Notify::new(),
             ended: watch::Sender::new(()),
             shutdown: CancellationToken::new(),
-            hurry: CancellationToken::new(),
+            force_shutdown: CancellationToken::new(),
         })
     }
 
@@ -150,7 +146,7 @@ impl Queue {
         if hardware.gpus.is_empty() {
             return Ok(hardware);
         }
-        let running = self.store.lineup().await?.running;
+        let running = self.store.queue_snapshot().await?.running;
         let playground_gpu = self.playground.gpu();
         let report = gauges::nvidia_smi(Gpu::USE_QUERY).await.unwrap_or_default();
         for (index, gpu) in hardware.gpus.iter_mut().enumerate() {

@@ -8,25 +8,26 @@ use nibble::util::i18n::Message;
 
 use super::{Queue, numbers, turns};
 use crate::accounts::Principal;
+use crate::backends;
 use crate::error::ServiceError;
 use crate::store::{Job, JobId, QueueSnapshot, ResourceRequest, Status};
 
 #[derive(Default)]
 pub struct Order {
-    pub lineup: QueueSnapshot,
+    pub snapshot: QueueSnapshot,
     /// How many jobs are ahead of each, and how many of those are other users'.
     ahead: HashMap<JobId, (u32, u32)>,
 }
 
 impl Order {
-    fn new(lineup: QueueSnapshot) -> Order {
+    fn new(snapshot: QueueSnapshot) -> Order {
         let (mut ahead, mut own_ahead) = (HashMap::new(), HashMap::new());
-        for (job, all) in turns::forecast(&lineup).into_iter().zip(0..) {
+        for (job, all) in turns::forecast(&snapshot).into_iter().zip(0..) {
             let own = own_ahead.entry(job.owner).or_insert(0);
             ahead.insert(job.id, (all, all - *own));
             *own += 1;
         }
-        Order { lineup, ahead }
+        Order { snapshot, ahead }
     }
 }
 
@@ -34,8 +35,8 @@ impl Queue {
     pub(super) async fn order(&self) -> Result<Arc<Order>, ServiceError> {
         let version = self.store.queue_version().await?;
         let mut known = self.order.lock().await;
-        if known.lineup.version < version {
-            *known = Arc::new(Order::new(self.store.lineup().await?));
+        if known.snapshot.version < version {
+            *known = Arc::new(Order::new(self.store.queue_snapshot().await?));
         }
         Ok(Arc::clone(&known))
     }
@@ -46,24 +47,24 @@ impl Queue {
             for job in jobs.iter_mut().filter(|job| job.status == Status::Queued) {
                 // It may have started since it was read.
                 let (all, others) = order.ahead.get(&job.id).copied().unwrap_or_default();
-                job.waiting = Some((all + 1, self.reason(job, &order.lineup, all, others)));
+                job.waiting = Some((all + 1, self.reason(job, &order.snapshot, all, others)));
             }
         }
         Ok(())
     }
 
-    fn reason(&self, job: &Job, lineup: &QueueSnapshot, ahead: u32, of_others: u32) -> Message {
+    fn reason(&self, job: &Job, snapshot: &QueueSnapshot, ahead: u32, of_others: u32) -> Message {
         if let Some(reason) = self.held.borrow().clone() {
             return reason;
         }
         let need = ResourceRequest::of(&job.params);
         let device = &need.device;
-        let rivals = self.known_slots().and_then(|slots| slots.find(&need, &lineup.running).err());
+        let remote = backends::of(job.params.job.backend).remote();
+        let rivals =
+            self.known_slots().and_then(|slots| slots.find(&need, &snapshot.running).err());
         match (rivals.map(numbers), ahead, of_others) {
             (None, 0, _) => msg!("waits-to-start"),
-            (Some(jobs), 0, _) if need.slurm_profile.is_some() => {
-                msg!("waits-for-profile", jobs = jobs)
-            }
+            (Some(jobs), 0, _) if let Some(remote) = remote => remote.pool_is_full(jobs),
             (Some(jobs), 0, _) if need.processes > 1 => {
                 msg!("waits-for-slots", count = need.processes, jobs = jobs)
             }
@@ -72,7 +73,7 @@ impl Queue {
             }
             (Some(jobs), 0, _) => msg!("waits-for-slot", jobs = jobs),
             (_, _, 0) => msg!("waits-behind", count = ahead),
-            _ if lineup.waiting.iter().any(|other| other.is_pinned && other.id != job.id) => {
+            _ if snapshot.waiting.iter().any(|other| other.is_pinned && other.id != job.id) => {
                 msg!("waits-behind-placed", count = ahead)
             }
             _ => msg!("waits-for-turn", count = ahead, others = of_others),
@@ -89,7 +90,7 @@ impl Queue {
         let _turn = self.moving.lock().await;
         let order = self.order().await?;
         let changes =
-            turns::moved(&turns::forecast(&order.lineup), id, place as usize - 1, mover.is_admin);
+            turns::moved(&turns::forecast(&order.snapshot), id, place as usize - 1, mover.is_admin);
         if let Some(changes) = &changes {
             self.store.reposition(changes).await?;
         }

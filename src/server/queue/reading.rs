@@ -14,17 +14,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::Queue;
 use crate::allowances::admit_webhook;
+use crate::backends;
 use crate::error::ServiceError;
 use crate::store::{Allowed, JobId};
 
 /// Each holds a tokenizer in memory.
 const AT_ONCE: usize = 2;
 
-/// Two jobs train at the same rate if these agree, and the device does.
+/// Two jobs train at the same rate if they agree in these, in their backend and in their device.
 #[rustfmt::skip]
-const PACE_SETTERS: &[&str] = &[
-    "quant_bits", "quant_method", "bnb_4bit_compute_dtype", "tuner", "use_dora", "gradient_checkpointing",
-    "mixed_precision", "image_size", "slb_recipe", "enable_act_quant", "num_processes", "backend", "slurm_profile",
+const THROUGHPUT_PARAMETERS: &[&str] = &[
+    "quant_bits", "quant_method", "bnb_4bit_compute_dtype", "tuner", "use_dora",
+    "gradient_checkpointing", "mixed_precision", "image_size", "slb_recipe", "enable_act_quant",
+    "num_processes",
 ];
 
 /// Each has its own turns, so that nobody's previews hold up a job.
@@ -56,7 +58,7 @@ impl Queue {
         work: impl FnOnce(CancelCheck) -> T + Send + 'static,
     ) -> Result<T, ServiceError> {
         let turn = Arc::clone(&self.readers.0[purpose as usize]).acquire_owned().await?;
-        self.raise_fence().await?;
+        self.restrict_paths().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
         let check_cancelled =
@@ -81,7 +83,7 @@ impl Queue {
     }
 
     /// Once there are accounts, before anything reads a path that a user gave.
-    pub(super) async fn raise_fence(&self) -> Result<(), ServiceError> {
+    pub(super) async fn restrict_paths(&self) -> Result<(), ServiceError> {
         if self.store.has_users().await? {
             let allowed = self.store.allowed(Allowed::Folder).await?.into_iter().map(Into::into);
             block_in_place(|| AllowedPaths::new(&self.data_dir, allowed).raise());
@@ -126,13 +128,15 @@ impl Queue {
         let device = hardware.choose(&params.device).map(|gpu| hardware.describe(gpu)).ok();
         let earlier =
             self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;
+        let affects_throughput = |name: &str| {
+            THROUGHPUT_PARAMETERS.contains(&name) || Backend::PARAMETERS.contains(&name)
+        };
         Ok(earlier.into_iter().find_map(|job| {
-            let is_alike = params
-                .differences(&job.params, |field| PACE_SETTERS.contains(&&*field.name))
-                .is_empty();
-            let is_there = |summary: &Summary| match params.job.backend {
-                Backend::Local => device.as_ref() == Some(&summary.device),
-                Backend::Slurm => params.device.device == job.params.device.device,
+            let is_alike =
+                params.differences(&job.params, |field| affects_throughput(&field.name)).is_empty();
+            let is_there = |summary: &Summary| match backends::of(params.job.backend).remote() {
+                None => device.as_ref() == Some(&summary.device),
+                Some(_) => params.device.device == job.params.device.device,
             };
             let speed = job.summary.filter(|summary| is_alike && is_there(summary))?.speed;
             let rate = speed.tokens_per_second.or(speed.samples_per_second)?;

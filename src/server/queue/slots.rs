@@ -8,7 +8,8 @@ use nibble::protocol::Gpu;
 use nibble::protocol::cluster::Cluster;
 
 use super::turns::Turns;
-use crate::store::{JobId, QueueSnapshot, ResourceRequest, Running, Waiting};
+use crate::backends;
+use crate::store::{JobId, Pool, QueueSnapshot, ResourceRequest, Running, Waiting};
 
 #[derive(Clone, Copy)]
 pub struct Slots<'a> {
@@ -18,10 +19,17 @@ pub struct Slots<'a> {
 }
 
 impl Slots<'_> {
+    /// A pool that is gone has no limit, so that its jobs start and their backend says why they fail.
+    fn pool_capacity(self, pool: &Pool) -> usize {
+        let remote = backends::of(pool.backend).remote();
+        let capacity = remote.and_then(|remote| remote.pool_capacity(&pool.name, self.cluster));
+        capacity.map_or(usize::MAX, |jobs| jobs as usize)
+    }
+
     /// The GPUs that would do. Those that are gone give none: the job's trainer then says so.
     fn gpus_for(self, need: &ResourceRequest) -> Range<usize> {
         let gpus = match Device::parse(&need.device) {
-            _ if need.slurm_profile.is_some() => 0..0,
+            _ if need.pool.is_some() => 0..0,
             _ if need.device == "cuda" => 0..self.gpus.len(),
             Some(DeviceChoice::Auto) => 0..self.gpus.len(),
             Some(DeviceChoice::Cuda(index)) => index..index.saturating_add(need.processes),
@@ -39,18 +47,12 @@ impl Slots<'_> {
         let gpus = self.gpus_for(need);
         let is_rival = |job: &&Running| match job.gpu {
             Some(_) => gpus.clone().any(|gpu| job.holds(gpu)),
-            None => gpus.is_empty() && job.need.slurm_profile == need.slurm_profile,
+            None => gpus.is_empty() && job.need.pool == need.pool,
         };
         let rivals = Vec::from_iter(running.iter().filter(is_rival));
         let is_free = |gpu: usize| !rivals.iter().any(|job| job.holds(gpu));
-        let found = match &need.slurm_profile {
-            Some(name) => {
-                let most = self
-                    .cluster
-                    .profile(Some(name))
-                    .map_or(u32::MAX, |profile| profile.max_jobs.get());
-                (rivals.len() < most as usize).then_some(None)
-            }
+        let found = match &need.pool {
+            Some(pool) => (rivals.len() < self.pool_capacity(pool)).then_some(None),
             // The server may have fewer slots now than when it took the job.
             None if gpus.is_empty() => {
                 let taken: usize = rivals.iter().map(|job| job.need.processes).sum();
@@ -74,22 +76,22 @@ impl Slots<'_> {
     }
 
     /// The job to start now, with its first GPU. One that waits for several slots keeps those behind it from taking them.
-    pub fn next_job(self, lineup: &QueueSnapshot) -> Option<(&Waiting, Option<usize>)> {
+    pub fn next_job(self, snapshot: &QueueSnapshot) -> Option<(&Waiting, Option<usize>)> {
         let (mut found, mut kept) = (HashMap::new(), Vec::<Range<usize>>::new());
-        for job in &lineup.waiting {
-            found.entry(&job.need).or_insert_with(|| self.find(&job.need, &lineup.running).ok());
+        for job in &snapshot.waiting {
+            found.entry(&job.need).or_insert_with(|| self.find(&job.need, &snapshot.running).ok());
         }
-        let is_wide = |need: &ResourceRequest| need.processes > 1 && need.slurm_profile.is_none();
+        let is_wide = |need: &ResourceRequest| need.processes > 1 && need.pool.is_none();
         let contenders =
-            lineup.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
-        Turns::among(contenders, lineup).find_map(|job| {
+            snapshot.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
+        Turns::among(contenders, snapshot).find_map(|job| {
             let Some(first) = found[&job.need] else {
                 kept.push(self.gpus_for(&job.need));
                 return None;
             };
             let is_kept = |gpus: &Range<usize>| match first {
                 Some(first) => (first..first + job.need.processes).any(|gpu| gpus.contains(&gpu)),
-                None => gpus.is_empty() && job.need.slurm_profile.is_none(),
+                None => gpus.is_empty() && job.need.pool.is_none(),
             };
             (!kept.iter().any(is_kept)).then_some((job, first))
         })
@@ -98,10 +100,12 @@ impl Slots<'_> {
 
 #[cfg(test)]
 mod tests {
+    use nibble::params::Backend;
+
     use super::*;
 
     fn need(device: &str, processes: usize) -> ResourceRequest {
-        ResourceRequest { device: device.into(), processes, slurm_profile: None }
+        ResourceRequest { device: device.into(), processes, pool: None }
     }
 
     /// Of two CPU slots and four GPUs: the index of the waiting job that starts, and its first GPU.
@@ -116,7 +120,7 @@ mod tests {
             position: id,
             is_pinned: false,
         };
-        let lineup = QueueSnapshot {
+        let snapshot = QueueSnapshot {
             running: running
                 .iter()
                 .cloned()
@@ -126,7 +130,7 @@ mod tests {
             ..QueueSnapshot::default()
         };
         Slots { cpu: 2, gpus: &vec![Gpu::default(); 4], cluster: &Cluster::default() }
-            .next_job(&lineup)
+            .next_job(&snapshot)
             .map(|(job, gpu)| (job.id, gpu))
     }
 
@@ -159,7 +163,8 @@ mod tests {
 
     #[test]
     fn small_jobs_cannot_starve_one_that_needs_several_slots() {
-        let on_slurm = ResourceRequest { slurm_profile: Some("any".into()), ..need("auto", 8) };
+        let pool = Pool { backend: Backend::Slurm, name: "any".into() };
+        let remote = ResourceRequest { pool: Some(pool), ..need("auto", 8) };
         let running = [(need("auto", 1), Some(0)), (need("cpu", 1), None)];
         assert_eq!(
             next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]),
@@ -169,6 +174,6 @@ mod tests {
             next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]),
             Some((2, Some(1)))
         );
-        assert_eq!(next(&running, &[need("cpu", 2), need("auto", 4), on_slurm]), Some((2, None)));
+        assert_eq!(next(&running, &[need("cpu", 2), need("auto", 4), remote]), Some((2, None)));
     }
 }

@@ -22,15 +22,18 @@ struct Owner<'a> {
 
 impl<'a> Turns<'a> {
     /// Among some of the lineup's waiting jobs.
-    pub fn among(jobs: impl IntoIterator<Item = &'a Waiting>, lineup: &QueueSnapshot) -> Turns<'a> {
-        let running = VecDeque::from_iter(lineup.running.iter().map(|job| job.owner));
+    pub fn among(
+        jobs: impl IntoIterator<Item = &'a Waiting>,
+        snapshot: &QueueSnapshot,
+    ) -> Turns<'a> {
+        let running = VecDeque::from_iter(snapshot.running.iter().map(|job| job.owner));
         let (mut pinned, mut owners) = (VecDeque::new(), Vec::<Owner>::new());
         for job in jobs {
             let at = owners.iter().position(|owner| owner.id == job.owner).unwrap_or_else(|| {
                 owners.push(Owner {
                     id: job.owner,
                     running: running.iter().filter(|&&id| id == job.owner).count(),
-                    last_turn: lineup.last_turns.get(&job.owner).copied().unwrap_or(0),
+                    last_turn: snapshot.last_turns.get(&job.owner).copied().unwrap_or(0),
                     jobs: VecDeque::new(),
                 });
                 owners.len() - 1
@@ -41,7 +44,7 @@ impl<'a> Turns<'a> {
             pinned,
             owners,
             running,
-            turn: lineup.last_turns.values().copied().max().unwrap_or(0),
+            turn: snapshot.last_turns.values().copied().max().unwrap_or(0),
         }
     }
 
@@ -77,8 +80,8 @@ impl<'a> Iterator for Turns<'a> {
 }
 
 /// The order in which the jobs will start, if jobs end in the order in which they started.
-pub fn forecast(lineup: &QueueSnapshot) -> Vec<&Waiting> {
-    let mut turns = Turns::among(&lineup.waiting, lineup);
+pub fn forecast(snapshot: &QueueSnapshot) -> Vec<&Waiting> {
+    let mut turns = Turns::among(&snapshot.waiting, snapshot);
     Vec::from_iter(std::iter::from_fn(|| {
         turns.end_oldest();
         turns.next()
@@ -134,7 +137,7 @@ mod tests {
     use crate::store::{ResourceRequest, Running};
 
     /// A job's tens are its owner. The running jobs took the last turns.
-    fn lineup(running: &[JobId], waiting: &[JobId]) -> QueueSnapshot {
+    fn snapshot(running: &[JobId], waiting: &[JobId]) -> QueueSnapshot {
         let waits = |(&id, position)| Waiting {
             id,
             owner: id / 10,
@@ -158,45 +161,45 @@ mod tests {
         }
     }
 
-    fn ids(lineup: &QueueSnapshot) -> Vec<JobId> {
-        forecast(lineup).iter().map(|job| job.id).collect()
+    fn ids(snapshot: &QueueSnapshot) -> Vec<JobId> {
+        forecast(snapshot).iter().map(|job| job.id).collect()
     }
 
     fn after_move(
-        lineup: &mut QueueSnapshot,
+        snapshot: &mut QueueSnapshot,
         id: JobId,
         place: usize,
         may_pass_others: bool,
     ) -> Vec<JobId> {
-        for change in moved(&forecast(lineup), id, place, may_pass_others).unwrap() {
-            *lineup.waiting.iter_mut().find(|job| job.id == change.id).unwrap() = change.clone();
+        for change in moved(&forecast(snapshot), id, place, may_pass_others).unwrap() {
+            *snapshot.waiting.iter_mut().find(|job| job.id == change.id).unwrap() = change.clone();
         }
-        lineup.waiting.sort_by_key(|job| job.position);
-        ids(lineup)
+        snapshot.waiting.sort_by_key(|job| job.position);
+        ids(snapshot)
     }
 
     #[test]
     fn users_take_turns_however_many_jobs_they_queue() {
         assert_eq!(
-            ids(&lineup(&[10], &[11, 12, 13, 14, 21, 22, 31])),
+            ids(&snapshot(&[10], &[11, 12, 13, 14, 21, 22, 31])),
             [21, 31, 11, 22, 12, 13, 14]
         );
     }
 
     #[test]
     fn a_free_slot_goes_to_the_user_who_holds_none() {
-        let mut lineup = lineup(&[10], &[11, 21]);
-        lineup.last_turns.insert(2, 9);
-        assert_eq!(Turns::among(&lineup.waiting, &lineup).next().unwrap().id, 21);
+        let mut snapshot = snapshot(&[10], &[11, 21]);
+        snapshot.last_turns.insert(2, 9);
+        assert_eq!(Turns::among(&snapshot.waiting, &snapshot).next().unwrap().id, 21);
     }
 
     #[test]
     fn a_member_moves_among_their_own_turns_and_an_admin_anywhere() {
-        let mut lineup = lineup(&[10], &[11, 12, 13, 21, 22]);
-        assert_eq!(after_move(&mut lineup, 13, 0, false), [21, 13, 22, 11, 12]);
-        assert_eq!(after_move(&mut lineup, 21, 99, false), [22, 13, 21, 11, 12]);
+        let mut snapshot = snapshot(&[10], &[11, 12, 13, 21, 22]);
+        assert_eq!(after_move(&mut snapshot, 13, 0, false), [21, 13, 22, 11, 12]);
+        assert_eq!(after_move(&mut snapshot, 21, 99, false), [22, 13, 21, 11, 12]);
         for (id, place) in [(12, 0), (21, 1), (12, 3), (22, 4), (11, 0), (13, 2)] {
-            assert_eq!(after_move(&mut lineup, id, place, true)[place], id);
+            assert_eq!(after_move(&mut snapshot, id, place, true)[place], id);
         }
     }
 }

@@ -47,7 +47,7 @@ impl Queue {
 
     /// Kills the trainers that a shutdown is waiting for.
     pub fn hurry(&self) {
-        self.hurry.cancel();
+        self.force_shutdown.cancel();
     }
 
     pub async fn work(self: Arc<Self>) {
@@ -76,7 +76,7 @@ impl Queue {
         self.playground.close().await;
         while supervisors.one_ends().await.is_some() {}
         // It is a process too.
-        self.hurry.run_until_cancelled(probe).await;
+        self.force_shutdown.run_until_cancelled(probe).await;
     }
 
     /// Whether to look again at once. The database says what is running, so a new server takes up the last one's jobs.
@@ -85,15 +85,15 @@ impl Queue {
         supervisors: &mut Supervisors,
     ) -> Result<bool, ServiceError> {
         let order = self.order().await?;
-        let lineup = &order.lineup;
-        for job in &lineup.running {
+        let snapshot = &order.snapshot;
+        for job in &snapshot.running {
             if !supervisors.has(job.id) {
-                let task = supervisors.tasks.spawn(Arc::clone(self).see_through(job.id));
+                let task = supervisors.tasks.spawn(Arc::clone(self).supervise(job.id));
                 supervisors.jobs.insert(task.id(), job.id);
             }
         }
         let were_known = self.known_slots().is_some();
-        let slots = self.usable_slots(!lineup.waiting.is_empty()).await;
+        let slots = self.usable_slots(!snapshot.waiting.is_empty()).await;
         let Some(slots) = slots.filter(|_| !self.shutdown.is_cancelled()) else { return Ok(false) };
         if !were_known {
             // The order may have changed while a trainer was asked.
@@ -101,7 +101,7 @@ impl Queue {
         }
         // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
         let Some((job, mut gpu)) =
-            slots.next_job(lineup).filter(|(job, _)| !supervisors.has(job.id))
+            slots.next_job(snapshot).filter(|(job, _)| !supervisors.has(job.id))
         else {
             return Ok(false);
         };
@@ -109,7 +109,7 @@ impl Queue {
             // Only now is it worth asking which of the free slots other programs are using.
             let hardware = self.current_hardware().await?;
             gpu = Slots { gpus: &hardware.gpus, ..slots }
-                .next_job(lineup)
+                .next_job(snapshot)
                 .filter(|(same, _)| same.id == job.id)
                 .map_or(gpu, |(_, better)| better);
         }

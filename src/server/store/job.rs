@@ -1,5 +1,7 @@
 //! A job as it is stored.
 
+use std::ops::Range;
+
 use nibble::params::Params;
 use nibble::protocol::{RunState, Summary};
 use nibble::util::i18n::{Lang, Message};
@@ -90,6 +92,12 @@ pub struct Idempotency {
 }
 
 impl Job {
+    /// Returns the server's GPUs that the queue has given the job.
+    pub fn gpus(&self) -> Option<Range<usize>> {
+        let first = self.gpu? as usize;
+        Some(first..first + self.params.device.num_processes as usize)
+    }
+
     pub fn queue_position(&self) -> Option<u32> {
         self.waiting.as_ref().map(|(place, _)| *place)
     }

@@ -40,7 +40,7 @@ pub(super) async fn insert_job(
         "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, sweep_id, device,
              processes, slurm_profile, words, disk_bytes, spare_bytes, status, position)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?1 ->> 'device',
-             ?1 ->> 'num_processes', iif(?1 ->> 'backend' = 'slurm', ?1 ->> 'slurm_profile', NULL),
+             ?1 ->> 'num_processes', ?9,
              concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
         last_position!(),
         ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
@@ -52,7 +52,8 @@ pub(super) async fn insert_job(
     .bind(filing.notes.as_deref().unwrap_or_default())
     .bind(idempotency.map(|idempotency| &idempotency.key))
     .bind(idempotency.map(|idempotency| &idempotency.request_hash))
-    .bind(sweep);
+    .bind(sweep)
+    .bind(job.params.job.pool());
     let id = inserted.fetch_all(&mut *transaction).await?.pop();
     if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
         query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
@@ -201,7 +202,7 @@ impl Store {
     }
 
     /// Puts a running job back at the head of the queue. False if it was asked to stop meanwhile.
-    pub async fn put_back(&self, id: JobId) -> sqlx::Result<bool> {
+    pub async fn requeue(&self, id: JobId) -> sqlx::Result<bool> {
         self.change(
             id,
             "UPDATE jobs SET status = 'queued', is_pinned = 1,

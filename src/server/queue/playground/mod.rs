@@ -42,7 +42,7 @@ impl Playground {
     }
 
     /// Returns once no model is on these GPUs.
-    pub async fn make_way(&self, gpus: std::ops::Range<usize>) {
+    pub async fn evict_from(&self, gpus: std::ops::Range<usize>) {
         let mut loaded = self.loaded.lock().await;
         if let Some(session) =
             loaded.take_if(|session| session.place.gpu.is_some_and(|gpu| gpus.contains(&gpu)))
@@ -99,7 +99,7 @@ impl Queue {
             session.end_when_idle().await;
         }
         self.hardware().await?;
-        self.raise_fence().await?;
+        self.restrict_paths().await?;
         let mut loaded = self.playground.loaded.lock().await;
         let session = Session::start(
             job.id,
@@ -112,7 +112,7 @@ impl Queue {
 
     async fn place_for(&self, job: &Job) -> Result<Place, ServiceError> {
         let (gpus, running) =
-            (self.current_hardware().await?.gpus, self.store.lineup().await?.running);
+            (self.current_hardware().await?.gpus, self.store.queue_snapshot().await?.running);
         // After full tuning, the model as it was is a second one.
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
         let needed =
@@ -140,7 +140,7 @@ impl Queue {
         let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
         Ok(Place {
             gpu: None,
-            shares_cores: running.iter().any(|job| job.need.slurm_profile.is_none()),
+            shares_cores: running.iter().any(|job| job.need.pool.is_none()),
             note,
         })
     }

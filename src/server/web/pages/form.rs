@@ -6,7 +6,9 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::params::{self, FEATURED_MODELS, GROUPS, JobMetadata, Request, Task, Values, plain};
+use nibble::params::{
+    self, Backend, FEATURED_MODELS, GROUPS, JobMetadata, Request, Task, Values, plain,
+};
 use nibble::plan::preflight::Checked;
 use nibble::util::error::Diagnostics;
 use serde_json::{Value, json};
@@ -26,8 +28,6 @@ use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// The few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
-/// They follow those, on a server that has a cluster.
-const PLACEMENT: &[&str] = &["backend", "slurm_profile"];
 
 #[derive(Template)]
 #[template(path = "form.html")]
@@ -150,8 +150,9 @@ pub(super) async fn render(
         .chain(&GROUPS[..1])
         .chain(&["filing"])
         .filter(|&&group| !["quantization", "slb"].contains(&group));
+    // The choice of a backend follows the essentials, on a server that has a cluster.
     let profiles = &app.queue.cluster.profiles;
-    let placement = if profiles.is_empty() { &[] } else { PLACEMENT };
+    let placement = if profiles.is_empty() { &[] } else { Backend::PARAMETERS };
     let is_shown = |field: &params::Field| field.is_on_form() || placement.contains(&&*field.name);
     let homeless = diagnostics
         .errors

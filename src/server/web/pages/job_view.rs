@@ -2,10 +2,11 @@
 
 use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
-use nibble::protocol::{Metrics, SlurmStatus};
-use nibble::util::i18n::{Lang, Message};
+use nibble::protocol::Metrics;
+use nibble::util::i18n::Lang;
 
-use crate::store::{Job, ResourceRequest, Status, SweepId};
+use crate::backends::{self, Remote, RemoteStatus};
+use crate::store::{Job, Status, SweepId};
 use crate::tradeoff::metric_of;
 use crate::{allowances, wording};
 
@@ -78,33 +79,27 @@ impl JobView {
     }
 
     pub fn status(&self) -> String {
-        if self.held_by_slurm().is_some() {
-            self.lang.text("slurm-waiting")
-        } else {
-            self.job.status.label(self.lang)
+        match self.remote().zip(self.remote_status()) {
+            Some((remote, status)) if status.is_waiting => self.lang.text(remote.labels().waiting),
+            _ => self.job.status.label(self.lang),
         }
     }
 
-    fn held_by_slurm(&self) -> Option<&SlurmStatus> {
-        self.job
-            .state
-            .progress
-            .slurm
-            .as_ref()
-            .filter(|slurm| self.job.status == Status::Running && slurm.is_waiting())
+    fn remote(&self) -> Option<&'static dyn Remote> {
+        backends::of(self.job.params.job.backend).remote()
     }
 
-    /// What keeps it from running there, or from being followed.
-    fn slurm_trouble(&self) -> Option<Message> {
-        let slurm =
-            self.job.state.progress.slurm.as_ref().filter(|_| self.job.status.is_active())?;
-        let reason = slurm.reason.as_deref().unwrap_or_default();
-        let Some(state) = &slurm.state else { return Some(msg!("slurm-silent", detail = reason)) };
-        let word = if reason.is_empty() { state } else { reason };
-        let kind = word.split([' ', ',', '(']).next().unwrap_or_default();
-        let kind =
-            if kind.starts_with("QOS") || kind.starts_with("Assoc") { "Limit" } else { kind };
-        self.held_by_slurm().map(|_| msg!("slurm-pending", reason = word, kind = kind))
+    fn remote_status(&self) -> Option<RemoteStatus> {
+        self.remote()?.status(&self.job)
+    }
+
+    /// Returns the pool and the id of a job on a remote backend, each with its label's key.
+    fn remote_figures(&self) -> Vec<(&'static str, Option<String>)> {
+        let Some(labels) = self.remote().map(|remote| remote.labels()) else { return Vec::new() };
+        vec![
+            (labels.pool, self.job.params.job.pool().map(str::to_owned)),
+            (labels.remote_id, self.remote_status().and_then(|status| status.id)),
+        ]
     }
 
     pub fn quantization(&self) -> String {
@@ -188,8 +183,10 @@ impl JobView {
     /// What is happening to it, or what last did.
     pub fn activity(&self) -> String {
         let Job { status, state, waiting, started_at, finished_at, .. } = &self.job;
-        if let Some(trouble) = self.slurm_trouble().filter(|_| *status != Status::Queued) {
-            return trouble.render(self.lang);
+        if matches!(status, Status::Running | Status::Stopping)
+            && let Some(message) = self.remote_status().and_then(|remote| remote.message)
+        {
+            return message.render(self.lang);
         }
         let message = match (status, state.checkpoint_step) {
             (Status::Running, _) if state.progress.phase.is_some() => {
@@ -250,7 +247,8 @@ impl JobView {
     /// The figures known so far, each with its label.
     pub fn figures(&self) -> Vec<(String, String)> {
         let Job { state, summary, params, .. } = &self.job;
-        let (progress, summary) = (&state.progress, summary.as_ref());
+        let progress = &state.progress;
+        let summary = summary.as_ref();
         let first = [
             (
                 "figure-steps",
@@ -265,7 +263,7 @@ impl JobView {
             ("figure-loss", progress.loss.map(|loss| format!("{loss:.4}"))),
             ("figure-valid-loss", self.validation("loss")),
         ];
-        let others = [
+        let execution = [
             ("figure-speed", self.speed()),
             ("figure-temperature", self.temperature()),
             ("figure-device", progress.device.clone()),
@@ -276,11 +274,8 @@ impl JobView {
                     .filter(|&count| count > 1)
                     .map(|count| count.to_string()),
             ),
-            ("param-slurm_profile", ResourceRequest::of(params).slurm_profile),
-            (
-                "figure-slurm-job",
-                progress.slurm.as_ref().and_then(|slurm| Some(slurm.job_id?.to_string())),
-            ),
+        ];
+        let footprint = [
             ("figure-memory", self.memory()),
             ("figure-size", self.size()),
             ("figure-against-float", self.against_float()),
@@ -295,12 +290,9 @@ impl JobView {
             .metrics()
             .into_iter()
             .filter_map(|(name, label)| Some((label, self.validation(name)?)));
+        let others = execution.into_iter().chain(self.remote_figures()).chain(footprint);
         let first = first.into_iter().filter_map(labelled);
-        first
-            .chain(metrics)
-            .chain(others.into_iter().filter_map(labelled))
-            .chain(self.other_split())
-            .collect()
+        first.chain(metrics).chain(others.filter_map(labelled)).chain(self.other_split()).collect()
     }
 
     fn metrics(&self) -> Vec<(&'static str, String)> {

@@ -1,7 +1,7 @@
 //! A job as a curl command, a `nibble train` command and a YAML file.
 
 use askama::Template;
-use nibble::params::{Values, plain};
+use nibble::params::{Backend, Values, plain};
 use nibble::util::i18n::Lang;
 
 use super::Page;
@@ -32,7 +32,7 @@ fn command(values: &Values) -> String {
     // It trains where it is typed.
     let flags = values
         .iter()
-        .filter(|(name, _)| !["backend", "slurm_profile"].contains(&name.as_str()))
+        .filter(|(name, _)| !Backend::PARAMETERS.contains(&name.as_str()))
         .map(|(name, value)| {
             let (flag, value) = (name.replace('_', "-"), plain(value));
             format!(

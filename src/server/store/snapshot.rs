@@ -14,16 +14,23 @@ use super::{JobId, Store, UserId};
 pub struct ResourceRequest {
     pub device: String,
     pub processes: usize,
-    pub slurm_profile: Option<String>,
+    /// A job without a pool takes slots on the server's own machine.
+    pub pool: Option<Pool>,
+}
+
+/// A share of a remote backend that takes a limited number of jobs at once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pool {
+    pub backend: Backend,
+    pub name: String,
 }
 
 impl ResourceRequest {
     pub fn of(Params { job, device, .. }: &Params) -> ResourceRequest {
-        let slurm_profile = job.slurm_profile.clone().filter(|_| job.backend == Backend::Slurm);
         ResourceRequest {
             device: device.device.clone(),
             processes: device.num_processes as usize,
-            slurm_profile,
+            pool: job.pool().map(|name| Pool { backend: job.backend, name: name.to_owned() }),
         }
     }
 }
@@ -66,26 +73,36 @@ pub struct QueueSnapshot {
     pub last_turns: HashMap<UserId, i64>,
 }
 
+/// Expands to the SQL for a job's [`ResourceRequest`]. The column `slurm_profile` holds the name of
+/// the pool, whichever backend it belongs to.
+macro_rules! resource_request {
+    () => {
+        "json_array(device, processes, json(iif(slurm_profile IS NULL, NULL,
+             json_array(params ->> 'backend', slurm_profile))))"
+    };
+}
+
 impl Store {
     pub async fn queue_version(&self) -> sqlx::Result<i64> {
         query_scalar("SELECT version FROM queue_version").fetch_one(&self.readers).await
     }
 
     /// One statement, so that its parts agree.
-    pub async fn lineup(&self) -> sqlx::Result<QueueSnapshot> {
-        let lineup = query_as(
+    pub async fn queue_snapshot(&self) -> sqlx::Result<QueueSnapshot> {
+        let snapshot = query_as(concat!(
             "SELECT version,
-                 (SELECT json_group_array(
-                         json_array(id, owner_id, json_array(device, processes, slurm_profile), position,
-                             json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
+                 (SELECT json_group_array(json_array(id, owner_id, ",
+            resource_request!(),
+            ", position, json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
                      FROM jobs WHERE status = 'queued') AS waiting,
-                 (SELECT json_group_array(
-                         json_array(id, owner_id, json_array(device, processes, slurm_profile), gpu) ORDER BY started_at, id)
+                 (SELECT json_group_array(json_array(id, owner_id, ",
+            resource_request!(),
+            ", gpu) ORDER BY started_at, id)
                      FROM jobs WHERE status IN ('running', 'stopping')) AS running,
                  (SELECT json_group_object(CAST(owner_id AS TEXT), turn) FROM turns) AS last_turns
              FROM queue_version",
-        );
-        lineup.fetch_one(&self.readers).await
+        ));
+        snapshot.fetch_one(&self.readers).await
     }
 
     /// Takes its owner's turn, unless it no longer waits.

@@ -1,0 +1,174 @@
+//! The backend that runs trainers on a Slurm cluster.
+//!
+//! A job is known there by a name that follows from its folder, so nothing has to be stored to find
+//! it again. Slurm soon forgets a job, so the folder alone says how it ended.
+
+mod commands;
+mod status;
+mod submission;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use nibble::io::files::{hex, unwritable};
+use nibble::msg;
+use nibble::params::Params;
+use nibble::protocol::cluster::{Cluster, Profile};
+use nibble::protocol::{Event, EventWriter, RunFolder, RunState};
+use nibble::util::i18n::{ErrorKind, Message};
+use sha2::{Digest, Sha256};
+use tokio::process::Command;
+use tokio::task::block_in_place;
+
+use super::{Attempt, Backend, BackendError, BackendFuture, Host, Remote};
+use crate::store::Job;
+use crate::trainer;
+use commands::{SlurmJob, jobs_named, program, run};
+use submission::Submission;
+
+/// Every job runs the same script. What a user typed reaches the trainer in `job.json` alone.
+const SCRIPT: &str = r#"#!/bin/sh
+echo "Slurm job $SLURM_JOB_ID on $SLURM_JOB_NODELIST"
+exec srun --kill-on-bad-exit=1 --wait=0 --export=ALL "$NIBBLE_TRAINER" run "$NIBBLE_RUN"
+"#;
+
+pub struct Slurm;
+
+impl Backend for Slurm {
+    fn attach<'a>(
+        &self,
+        folder: &'a RunFolder,
+        job: &'a Job,
+    ) -> BackendFuture<'a, Option<Box<dyn Attempt>>> {
+        Box::pin(attach(folder, job))
+    }
+
+    fn submit<'a>(
+        &self,
+        folder: &'a RunFolder,
+        job: Job,
+        host: Host<'a>,
+    ) -> BackendFuture<'a, Box<dyn Attempt>> {
+        Box::pin(submit(folder, job.params, host.cluster))
+    }
+
+    fn restart_limit_error(&self) -> Message {
+        msg!("trainer-slurm-no-progress").with_kind(ErrorKind::Unavailable)
+    }
+
+    fn remote(&self) -> Option<&dyn Remote> {
+        Some(self)
+    }
+}
+
+async fn attach(folder: &RunFolder, job: &Job) -> Result<Option<Box<dyn Attempt>>, BackendError> {
+    let (path, name) = block_in_place(|| identify(folder))?;
+    // A folder that was never made was never submitted.
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(None);
+    }
+    let listed = match jobs_named(&name, Instant::now()).await {
+        Ok(listed) => listed,
+        // The job may well be running, so a refusal to list it must not fail it.
+        Err(error) if error.kind == ErrorKind::Failed => {
+            return Err(BackendError::Transient(error.text));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    // A job that was cancelled while there was no server is followed to that end.
+    let stored = job.state.progress.slurm.as_ref().filter(|_| job.state.outcome.is_none());
+    let followed = stored.and_then(|status| status.job_id);
+    let is_current = |listed: &&SlurmJob| {
+        !listed.has_ended() || (listed.state == "CANCELLED" && Some(listed.id) == followed)
+    };
+    Ok(listed.iter().find(is_current).map(|listed| Submission::follow(folder, name, listed.id)))
+}
+
+async fn submit(
+    folder: &RunFolder,
+    params: Params,
+    cluster: &Cluster,
+) -> Result<Box<dyn Attempt>, BackendError> {
+    let (path, name) = block_in_place(|| identify(folder))?;
+    let prepared = block_in_place(|| prepare(&RunFolder::new(path), &name, params, cluster));
+    let stdout = run(&mut prepared.map_err(BackendError::Permanent)?, SCRIPT).await?;
+    let id = stdout.lines().find_map(|line| line.trim().split(';').next()?.parse().ok());
+    // If sbatch printed no id, it took the job all the same, and the retry finds it by its name.
+    Ok(Submission::follow(folder, name, id.ok_or(BackendError::Transient(stdout))?))
+}
+
+/// Returns the folder with its links resolved, and the job's name. The name is unique, since
+/// servers that share a cluster cannot share a folder of runs.
+fn identify(folder: &RunFolder) -> Result<(PathBuf, String), BackendError> {
+    let runs = folder.path().parent().unwrap_or(folder.path());
+    let id = folder.path().file_name().unwrap_or_default();
+    // The shared file system may not be mounted yet.
+    let resolved = fs::create_dir_all(runs).and_then(|()| runs.canonicalize());
+    let runs = resolved
+        .map_err(|error| BackendError::Transient(format!("{}: {error}", runs.display())))?;
+    let digest = hex(Sha256::new().chain_update(runs.as_os_str().as_encoded_bytes()));
+    Ok((runs.join(id), format!("nibble-{}-{}", id.display(), &digest[..8])))
+}
+
+/// Readies the run folder, and returns the `sbatch` command that submits it.
+fn prepare(
+    folder: &RunFolder,
+    job_name: &str,
+    mut params: Params,
+    cluster: &Cluster,
+) -> Result<Command, Message> {
+    let name = params.job.slurm_profile.clone().unwrap_or_default();
+    let profile = cluster
+        .profile(Some(&name))
+        .filter(|profile| profile.processes() == params.device.num_processes);
+    let profile = profile.ok_or_else(|| msg!("slurm-profile-changed", name = &name))?;
+    if params.device.device == "auto" {
+        params.device.device = if profile.gpus > 0 { "cuda" } else { "cpu" }.into();
+    }
+    folder.write_job(&params)?;
+    let RunState { outcome, progress, .. } = trainer::read_state(folder);
+    let submitted = || EventWriter::open(&folder.events())?.append(Event::Submitted);
+    let marked = if outcome.is_some() || progress.phase.is_some() { submitted() } else { Ok(()) };
+    marked.and_then(|()| folder.clear_stop()).map_err(|error| unwritable(folder.path(), error))?;
+    let mut command = sbatch(profile, job_name);
+    command.current_dir(folder.path()).env("NIBBLE_RUN", folder.path());
+    command.env("NIBBLE_TRAINER", cluster.trainer.clone().unwrap_or_else(trainer::program));
+    Ok(command)
+}
+
+fn sbatch(profile: &Profile, name: &str) -> Command {
+    let number = |number: Option<std::num::NonZeroU32>, unit: &str| {
+        number.map(|number| format!("{number}{unit}"))
+    };
+    let settings = [
+        ("partition", profile.partition.clone()),
+        ("account", profile.account.clone()),
+        ("gres", (profile.gpus > 0).then(|| format!("gpu:{}", profile.gpus))),
+        ("cpus-per-task", number(profile.cpus, "")),
+        ("mem", number(profile.memory_gib, "G")),
+        ("time", number(profile.time_limit_minutes, "")),
+        ("nodes", Some(profile.nodes.to_string())),
+        ("ntasks-per-node", Some(profile.processes_per_node().to_string())),
+        ("signal", Some(format!("USR1@{}", profile.grace_seconds))),
+        ("job-name", Some(name.to_owned())),
+    ];
+    let mut command = program("sbatch");
+    // The admin's options come first, so that Nibble's own override them.
+    command.arg("--requeue").args(&profile.options);
+    command.args(
+        settings.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))),
+    );
+    // Should a submission that seemed lost arrive after all, the two never run together.
+    command.args([
+        "--dependency=singleton",
+        "--parsable",
+        "--export=ALL",
+        "--output=train.log",
+        "--open-mode=append",
+    ]);
+    // srun does not inherit this count from sbatch in every release.
+    command.envs(number(profile.cpus, "").map(|count| ("SRUN_CPUS_PER_TASK", count)));
+    command.envs(trainer::variables());
+    command
+}
