@@ -2,6 +2,7 @@
 
 pub mod allowed_paths;
 pub mod archive;
+mod encoding;
 pub mod extensions;
 pub mod files;
 pub mod http;

@@ -4,20 +4,18 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{BIG5, EUC_JP, EUC_KR, Encoding, GB18030, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use crate::io::archive::Entry;
+use crate::io::encoding::detect;
 use crate::io::files::unreadable;
 use crate::msg;
 use crate::util::i18n::{Message, bytes};
 use crate::util::limits::limits;
 
 const SNIFF_BYTES: usize = 1 << 20;
-/// With less text than this, a guess at its language is worth nothing.
-const BYTES_TO_TELL_APART: usize = 64;
 const FENCE: &str = "```";
 const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
@@ -30,7 +28,8 @@ pub struct Text {
     pub line: u64,
     /// Old Mac programs write a lone CR.
     pub line_end: u8,
-    is_transcoded: bool,
+    /// The encoding that the file was saved in.
+    pub encoding: &'static Encoding,
     /// It stands in a Markdown code block, as when it is copied from a chat.
     pub is_fenced: bool,
 }
@@ -64,7 +63,7 @@ impl Text {
             line: 0,
             line_end: line_end(&opening),
             start: opening,
-            is_transcoded: encoding != UTF_8,
+            encoding,
             is_fenced: false,
         })
     }
@@ -112,8 +111,7 @@ impl Text {
 
     /// Makes what the decoder patched invalid again, so that its row is reported.
     pub fn expose_damage(&self, row: &mut [u8]) {
-        let patch = self
-            .is_transcoded
+        let patch = (self.encoding != UTF_8)
             .then(|| row.windows(REPLACEMENT.len()).position(|bytes| bytes == REPLACEMENT));
         if let Some(at) = patch.flatten() {
             row[at] = 0xff;
@@ -142,46 +140,6 @@ fn read_start(mut bytes: Box<dyn Read>) -> Result<(Vec<u8>, Box<dyn Read>), Mess
     let mut start = Vec::new();
     bytes.by_ref().take(SNIFF_BYTES as u64).read_to_end(&mut start).map_err(read_failed)?;
     Ok((start, bytes))
-}
-
-fn detect(start: &[u8]) -> Option<&'static Encoding> {
-    if let Some((encoding, _)) = Encoding::for_bom(start) {
-        return Some(encoding);
-    }
-    match start {
-        [1..=127, 0, 1..=127, 0, ..] => return Some(UTF_16LE),
-        [0, 1..=127, 0, 1..=127, ..] => return Some(UTF_16BE),
-        _ if start.iter().take(1024).filter(|&&byte| byte == 0).count() > 2 => return None,
-        _ => {}
-    }
-    let (mut sound, mut broken) = (0, 0);
-    for chunk in start.utf8_chunks() {
-        sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-        // A character cut off at the very end says nothing about the encoding.
-        broken += usize::from(
-            !chunk.invalid().is_empty()
-                && chunk.invalid().as_ptr_range().end != start.as_ptr_range().end,
-        );
-    }
-    if broken * 10 <= sound { Some(UTF_8) } else { looks_chinese(start).then_some(GB18030) }
-}
-
-/// Western code pages often decode as GB18030 too, but their accents stand alone while Chinese bytes come in pairs.
-fn looks_chinese(start: &[u8]) -> bool {
-    let high = start.iter().filter(|byte| !byte.is_ascii()).count();
-    let lone = start.split(u8::is_ascii).filter(|run| run.len() == 1).count();
-    let (text, _) = GB18030.decode_without_bom_handling(start);
-    let damaged = text.trim_end_matches('\u{fffd}').matches('\u{fffd}').count();
-    lone * 5 < high
-        && damaged * 100 <= high
-        && !(high >= BYTES_TO_TELL_APART && is_of_a_neighbour(start))
-}
-
-/// Japanese, Korean and Big5 text decodes as GB18030 without a fault, into nonsense.
-fn is_of_a_neighbour(start: &[u8]) -> bool {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&start[..start.len().min(1 << 16)], false);
-    [BIG5, EUC_JP, EUC_KR, SHIFT_JIS].contains(&detector.guess(None, Utf8Detection::Deny))
 }
 
 /// Going by the first line.

@@ -91,7 +91,7 @@ fn case_06_a_cover_sheet_is_passed_over_and_a_formulas_error_is_no_reply() {
 }
 
 #[test]
-fn case_06_merged_cells_count_for_each_row_and_another_languages_encoding_is_refused() {
+fn case_06_merged_cells_count_for_each_row() {
     let mut book = rust_xlsxwriter::Workbook::new();
     let sheet = book
         .add_worksheet()
@@ -104,13 +104,44 @@ fn case_06_merged_cells_count_for_each_row_and_another_languages_encoding_is_ref
         succeeded(inspect("a.xlsx", book.save_to_buffer().unwrap(), &[]))["examples"],
         json!(expected)
     );
+}
 
-    let japanese =
-        format!("question,answer\n{}", "この商品はどうですか,とても使いやすいです\n".repeat(3));
-    assert_mentions(
-        &refused(inspect("a.csv", encoding_rs::SHIFT_JIS.encode(&japanese).0, &[])),
-        &["UTF-8"],
-    );
+#[test]
+fn a_legacy_encoding_is_read_and_named() {
+    for (name, question, answer) in [
+        ("windows-1252", "It’s the best café in town", "Too dear at £5"),
+        ("windows-1252", "cafés", "résumés"),
+        ("windows-1252", "Grüße aus München", "schön"),
+        ("windows-1251", "Как дела", "Всё хорошо"),
+        ("Shift_JIS", "この商品はどうですか", "とても使いやすいです"),
+        ("Big5", "這個商品怎麼樣", "非常好用，我很喜歡"),
+        ("GBK", "这个商品怎么样", "非常好用，我很喜欢"),
+        ("GBK", "男", "女"),
+        ("GBK", "你好", "hello"),
+        ("UTF-8", "café", "你好"),
+    ] {
+        let encoding = encoding_rs::Encoding::for_label(name.as_bytes()).unwrap();
+        for rows in [1, 100] {
+            let csv = format!("question,answer\n{}", format!("{question},{answer}\n").repeat(rows));
+            let report = succeeded(inspect("a.csv", encoding.encode(&csv).0, &[]));
+            assert_eq!(report["examples"][0], chat(&[("user", question), ("assistant", answer)]));
+            assert_eq!(report["encoding"], name);
+        }
+    }
+}
+
+#[test]
+fn one_damaged_row_does_not_change_a_files_encoding() {
+    for (encoding, text, rows) in
+        [(encoding_rs::UTF_8, "café", 1), (encoding_rs::GBK, "这个商品怎么样", 20)]
+    {
+        let csv = format!("question,answer\n{}", format!("{text},a\n").repeat(rows));
+        let report =
+            succeeded(inspect("a.csv", [&*encoding.encode(&csv).0, b"q,\xff\n"].concat(), &[]));
+        assert_eq!(report["encoding"], encoding.name());
+        assert_eq!(report["examples"][0]["messages"][0]["content"], text);
+        assert_eq!(report["skipped"][0]["line"], rows + 2);
+    }
 }
 
 #[test]
@@ -228,7 +259,9 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     let refusal = |name, content: &[u8], flags| refused(inspect(name, content, flags));
     assert_mentions(&refusal("a.csv", b"x,y,z\n1,2,3\n", &[]), &["x, y, z", "prompt_text_column"]);
     assert_mentions(&refusal("a.csv", b"x,y\n1,2\n", &["--text-column", "w"]), &["“w”", "x, y"]);
-    assert_mentions(&refusal("a.csv", b"prompt,reply\ncaf\xe9s,r\xe9sum\xe9s\n", &[]), &["UTF-8"]);
+    for binary in [&b"\x7fELF\x02\x01\x01\0\0\0\0"[..], b"\x89\x03\xf1\x1a\x9c\x05\xe0\x11"] {
+        assert_mentions(&refusal("a.csv", binary, &[]), &["binary", "UTF-8"]);
+    }
     assert_mentions(
         &refusal("a.json", b"[\n{\"text\": \"a\"},\n{\"text\": \"b", &[]),
         &["Line 3", "ends before"],

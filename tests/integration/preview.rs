@@ -135,3 +135,18 @@ fn questions_and_answers_open_as_a_chat_and_validation_follows_trainings_guess()
     sandbox.write("pairs/valid.csv", "fr,en\noui,yes\n");
     assert_eq!(succeeded(sandbox.inspect("pairs", "llm-sft", &[]))["shared_rows"], 1);
 }
+
+#[test]
+fn the_page_and_the_api_name_the_encoding_of_each_split() {
+    let sandbox = Sandbox::new();
+    sandbox.write("set/train.csv", b"question,answer\nq,caf\xe9\n");
+    sandbox.write("set/valid.csv", "question,answer\nq,a\n");
+    let server = Server::start(&sandbox);
+    let report = server.post("/api/v1/datasets/preview", &json!({"data_path": "set"})).json();
+    assert_eq!(report["encoding"], "windows-1252");
+    assert_eq!(report["validation"]["encoding"], "UTF-8");
+    for (lang, label) in [("en", "Encoding"), ("zh", "文件编码")] {
+        let page = server.get(&format!("/datasets/preview?data_path=set&model=&lang={lang}"));
+        assert_mentions(&page.text(), &[&format!("<dt>{label}</dt><dd>windows-1252 / UTF-8</dd>")]);
+    }
+}

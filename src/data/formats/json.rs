@@ -6,9 +6,8 @@ use std::io::BufRead;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Record, Row, Rows, Text, at_line, check_row_size, stream};
-use crate::data::cell::too_deep;
-use crate::data::literal;
+use super::nesting::too_deep;
+use super::{Record, Row, Rows, Text, at_line, check_row_size, python_literal, stream};
 use crate::io::text::read_failed;
 use crate::msg;
 use crate::util::i18n::Message;
@@ -107,7 +106,7 @@ fn parse(bytes: &[u8], line: u64) -> Row<Record> {
         // Python writes NaN, and people print dictionaries.
         Err(_)
             if let Some(Value::Object(record)) =
-                literal::parse(&String::from_utf8_lossy(bytes)) =>
+                python_literal::parse(&String::from_utf8_lossy(bytes)) =>
         {
             Ok(record)
         }

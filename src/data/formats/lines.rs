@@ -1,10 +1,10 @@
 //! A plain text file, a line at a time.
 
-use super::{Example, Row, Rows, Text, check_row_size, stream};
+use super::{Row, Rows, Text, check_row_size, stream};
 use crate::msg;
 
 /// Blank lines stay with the line before them, so that the pieces add up to the text.
-pub fn examples(mut text: Text) -> Rows<Example> {
+pub fn read(mut text: Text) -> Rows<String> {
     let mut held: Option<(u64, Vec<u8>)> = None;
     Box::new(stream(move || {
         let finished = loop {
@@ -21,7 +21,7 @@ pub fn examples(mut text: Text) -> Rows<Example> {
         };
         Ok(finished.map(|(line, bytes)| {
             let piece = String::from_utf8(bytes).map_err(|_| msg!("row-not-utf8"));
-            Row::new(line, piece.map(|piece| Example::Line { text: piece + "\n" }))
+            Row::new(line, piece.map(|piece| piece + "\n"))
         }))
     }))
 }

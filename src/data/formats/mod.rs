@@ -2,43 +2,56 @@
 
 mod coco;
 mod conll;
-mod contained;
 mod csv;
+mod decoder_thread;
 mod json;
 mod lines;
+mod nesting;
 mod parquet;
+pub mod python_literal;
+mod row;
 mod table;
 mod xlsx;
 
-use super::cell::check_nesting;
-use super::{Example, Record, Row, Rows};
 use crate::io::archive::Entry;
 use crate::io::extensions::{CONLL, PLAIN_TEXT};
 use crate::io::text::{Text, at_line, check_row_size, unpacks_too_large};
 use crate::msg;
 use crate::params::Task;
 use crate::util::i18n::Message;
+pub use nesting::check_nesting;
 pub use parquet::BASE64_KEY;
+pub use row::{Place, Record, Row, Rows};
+
+/// What opening a file found out, besides its rows.
+#[derive(Default)]
+pub struct FileInfo {
+    /// The WHATWG name of a text file's encoding, such as `UTF-8` or `windows-1252`.
+    pub encoding: Option<&'static str>,
+    /// Warnings about what was left out.
+    pub notes: Vec<Message>,
+}
+
+fn open_text(file: &Entry, info: &mut FileInfo) -> Result<Text, Message> {
+    Text::open(file).inspect(|text| info.encoding = Some(text.encoding.name()))
+}
 
 pub fn is_plain_text(file: &Entry) -> bool {
     file.extension().is_empty() || PLAIN_TEXT.contains(&&*file.extension())
 }
 
-pub fn lines(file: &Entry) -> Result<Rows<Example>, Message> {
-    Text::open(file).map(lines::examples)
+/// Streams a plain text file, a line at a time.
+pub fn lines(file: &Entry, info: &mut FileInfo) -> Result<Rows<String>, Message> {
+    open_text(file, info).map(lines::read)
 }
 
-/// The content decides the format, since `.json` and `.jsonl` are so often swapped. `notes` gets what was left out.
-pub fn records(
-    file: &Entry,
-    task: Task,
-    notes: &mut Vec<Message>,
-) -> Result<Rows<Record>, Message> {
+/// The content decides the format, since `.json` and `.jsonl` are so often swapped.
+pub fn records(file: &Entry, task: Task, info: &mut FileInfo) -> Result<Rows<Record>, Message> {
     let rows = match &file.magic()?[..] {
         [b'P', b'A', b'R', b'1', ..=0x1f, ..] => parquet::records(file)?,
-        [b'P', b'K', 3, 4, ..] => xlsx::records(file, notes)?,
+        [b'P', b'K', 3, 4, ..] => xlsx::records(file, &mut info.notes)?,
         [0xd0, 0xcf, 0x11, 0xe0, ..] => return Err(msg!("data-old-excel", path = &file.name)),
-        _ => text_records(file, task)?,
+        _ => text_records(open_text(file, info)?.unfenced()?, file, task)?,
     };
     let shallow = |row: Row<Record>| {
         row.and_then(|record| record.values().try_for_each(check_nesting).map(|()| record))
@@ -46,8 +59,8 @@ pub fn records(
     Ok(Box::new(rows.map(move |row| row.map(shallow))))
 }
 
-fn text_records(file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
-    let (text, extension) = (Text::open(file)?.unfenced()?, file.extension());
+fn text_records(text: Text, file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
+    let extension = file.extension();
     let named_json = extension.contains("json");
     let may_be_conll = task == Task::TokenClassification
         && extension != "csv"

@@ -8,9 +8,9 @@ use parquet::record::Field;
 use parquet::record::reader::RowIter;
 use serde_json::{Value, json};
 
-use super::contained::{self, damaged};
+use super::decoder_thread::{self, damaged};
+use super::nesting::too_deep;
 use super::{Record, Row, Rows, check_row_size, unpacks_too_large};
-use crate::data::cell::too_deep;
 use crate::io::archive::Entry;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
@@ -22,7 +22,7 @@ const VALUES_AT_ONCE: usize = 64;
 
 pub fn records(entry: &Entry) -> Result<Rows<Record>, Message> {
     let (file, name) = (entry.seekable()?, entry.name.clone());
-    contained::items(&entry.name, move |send| decode(file, &name, send))
+    decoder_thread::items(&entry.name, move |send| decode(file, &name, send))
 }
 
 fn decode(file: File, name: &str, send: &dyn Fn(Row<Record>) -> bool) -> Result<(), Message> {

@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::{Record, Row, Rows, at_line};
-use crate::data::fold;
 use crate::msg;
-use crate::params::columns::is_known_column;
+use crate::params::columns::{fold, is_known_column};
 use crate::util::i18n::Message;
 
 /// The header is among the first rows of this many.

@@ -6,7 +6,7 @@ use std::io::BufReader;
 
 use calamine::{Data, DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 
-use super::contained::{self, damaged};
+use super::decoder_thread::{self, damaged};
 use super::table::{self, Cells, HEADER_WITHIN};
 use super::{Record, Rows, check_row_size};
 use crate::io::archive::{Entry, Zipped};
@@ -27,7 +27,7 @@ enum Item {
 pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
     let (file, name) = (entry.seekable()?, entry.name.clone());
     Zipped::verify(file.try_clone().map_err(text::read_failed)?, &name)?;
-    let mut items = contained::items(&entry.name, move |send| {
+    let mut items = decoder_thread::items(&entry.name, move |send| {
         decode(file, send).map_err(|error| damaged(&name, error))
     })?;
     if let Some(Item::Sheets(sheets)) = items.next().transpose()?

@@ -22,7 +22,14 @@ impl Preview {
                 json["reason"] = reason.render(lang).into();
                 json
             });
-            let mut json = json!({"rows": survey.rows, "skipped_rows": survey.skipped_rows, "skipped": skipped.collect::<Value>()});
+            let mut json = json!({
+                "rows": survey.rows,
+                "skipped_rows": survey.skipped_rows,
+                "skipped": skipped.collect::<Value>(),
+            });
+            if let Some(encoding) = survey.encoding {
+                json["encoding"] = encoding.into();
+            }
             if !self.classes.is_empty() {
                 json["classes"] = self
                     .classes

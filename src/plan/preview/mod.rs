@@ -47,6 +47,7 @@ pub enum Depth {
 struct Stream {
     name: String,
     field: &'static str,
+    encoding: Option<&'static str>,
     rows: Rows<Example>,
 }
 
@@ -131,7 +132,8 @@ fn open_rows(
             warnings.extend((!warnings.contains(&note)).then_some(note));
         }
         let rows = Box::new(examples.take(limit.map_or(usize::MAX, |rows| rows as usize)));
-        Ok((mapping, Stream { name, field: source.field, rows }))
+        let stream = Stream { name, field: source.field, encoding: mapping.encoding, rows };
+        Ok((mapping, stream))
     };
     let (mapping, train) = open(train, params.data.max_train_rows)?;
     Ok((
@@ -169,6 +171,7 @@ fn open_images(
         Stream {
             name: part.name(),
             field: part.field,
+            encoding: part.mapping().and_then(|mapping| mapping.encoding),
             rows: Box::new(drawn.filter_map(move |at| rows[at].take().map(Ok))),
         }
     };

@@ -41,6 +41,8 @@ const THUMBNAIL_SIDE: u32 = 224;
 #[derive(Default)]
 pub struct Survey {
     pub name: String,
+    /// The encoding of the split's first file, if that is a text file.
+    pub encoding: Option<&'static str>,
     pub rows: usize,
     pub skipped_rows: usize,
     /// The first of them.
@@ -143,11 +145,11 @@ impl<'a> Surveyor<'a> {
     /// `side` is 0 for training and 1 for validation.
     pub(super) fn survey(
         &mut self,
-        Stream { name, field, rows }: Stream,
+        Stream { name, field, encoding, rows }: Stream,
         side: usize,
         mut on_print: Option<OnPrint>,
     ) -> Result<(Survey, Option<Tokens>), FieldError> {
-        let mut survey = Survey { name, ..Survey::default() };
+        let mut survey = Survey { name, encoding, ..Survey::default() };
         let (mut sample, mut draws) =
             (TopK::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
         let (mut longest, mut pixels) = (TopK::new(LONGEST_ROWS, LONGEST_BYTES), 0);

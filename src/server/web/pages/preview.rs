@@ -182,10 +182,13 @@ impl PreviewPage<'_> {
             ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.0)),
             ("preview-classes", Some(preview.classes.len()).filter(|&classes| classes > 0)),
         ];
-        figures
-            .into_iter()
-            .filter_map(|(key, value)| Some((self.page.t(key), count(value? as u64))))
-            .collect()
+        let counts =
+            figures.into_iter().filter_map(|(key, value)| Some((key, count(value? as u64))));
+        let splits = [&preview.train].into_iter().chain(&preview.valid);
+        let mut encodings = Vec::from_iter(splits.filter_map(|split| split.encoding));
+        encodings.dedup();
+        let encoding = (!encodings.is_empty()).then(|| ("data-encoding", encodings.join(" / ")));
+        counts.chain(encoding).map(|(key, value)| (self.page.t(key), value)).collect()
     }
 
     fn histogram(&self, preview: &Preview) -> Option<Histogram> {

@@ -1,17 +1,20 @@
 //! Which files a job's data is in.
 
+mod splits;
+
 use std::sync::Arc;
 
-use super::parts::{Parts, VALID_NAMES, listed};
-use super::{Dataset, Opened, Place, Row, Rows, cell, column_names, formats};
+use crate::data::formats::{self, Place, Row, Rows};
 use crate::io::archive::{self, Archive, Entry};
 use crate::io::files::absolute;
 use crate::io::hub::OnProgress;
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
-use crate::params::{Data, Params};
+use crate::params::Data;
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
+use splits::{Splits, listed};
+pub use splits::{VALID_NAMES, names_part};
 
 /// The files of one part, read one after another.
 #[derive(Clone)]
@@ -19,9 +22,9 @@ pub struct Source {
     /// The parameter that named it.
     pub field: &'static str,
     /// How its files were chosen, where that is not plain.
-    pub(super) notes: Vec<Message>,
+    pub(in crate::data) notes: Vec<Message>,
     /// For a part that is scored, the one that is trained on.
-    pub(super) trained: Option<Box<Source>>,
+    pub(in crate::data) trained: Option<Box<Source>>,
     archive: Arc<Archive>,
     files: Vec<Entry>,
 }
@@ -51,9 +54,9 @@ impl Sources {
                     .ok_or_else(|| train.no_such_part(name))
                     .at("valid_split")?,
             ),
-            (None, _) => train.other_part(VALID_NAMES)?,
+            (None, _) => train.other_split(VALID_NAMES)?,
         };
-        let test = match train.other_part(&["test"]) {
+        let test = match train.other_split(&["test"]) {
             _ if !data.split.wants_test() => None,
             Ok(test) => test,
             Err(fault) => {
@@ -65,39 +68,17 @@ impl Sources {
             [&train]
                 .into_iter()
                 .chain(&valid)
-                .any(|part| part.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
+                .any(|split| split.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
         };
         let unread =
-            Vec::from_iter(Parts::of(&archive).unexplained().filter(|file| !is_read(file)));
+            Vec::from_iter(Splits::of(&archive).unexplained().filter(|file| !is_read(file)));
         train.notes.extend((!unread.is_empty()).then(|| {
             msg!("data-files-unread", read = listed(&train.files), files = listed(unread))
         }));
-        let [valid, test] = [valid, test]
-            .map(|part| part.map(|part| Source { trained: Some(train.clone().into()), ..part }));
+        let [valid, test] = [valid, test].map(|split| {
+            split.map(|split| Source { trained: Some(train.clone().into()), ..split })
+        });
         Ok(Sources { train, valid, test })
-    }
-
-    /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
-    pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
-        let mut sources = Sources::find(&params.data)?;
-        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else {
-            return Ok(sources);
-        };
-        let (mapping, opened) =
-            (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
-        let labels = ["target_column", "target_columns", "tags_column", "answer_column"]
-            .map(|param| mapping.column(param));
-        let is_there = |column| {
-            opened
-                .readable()
-                .iter()
-                .any(|record| cell::find(record, column).is_some_and(|cell| cell != ""))
-        };
-        if !labels.into_iter().flatten().flat_map(column_names).all(is_there) {
-            sources.train.notes.push(msg!("data-test-unlabelled", path = test.name()));
-            sources.test = None;
-        }
-        Ok(sources)
     }
 
     pub fn given_valid(data: &Data) -> Result<Option<Source>, FieldError> {
@@ -144,11 +125,11 @@ impl Source {
         if archive.is_one_file {
             return Ok(Source { files: archive.files.clone(), ..source });
         }
-        if let Some(part) = source.sibling(names)? {
-            return Ok(part);
+        if let Some(split) = source.sibling(names)? {
+            return Ok(split);
         }
         let is_usual = names[0] == Data::default().train_split || names.len() > 1;
-        let files = Parts::of(archive).undivided().filter(|_| is_usual);
+        let files = Splits::of(archive).unsplit().filter(|_| is_usual);
         source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
         let count = source.files.len();
         source.notes.extend(
@@ -169,18 +150,18 @@ impl Source {
 
     /// A part of the same archive.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
-        let files = Parts::of(&self.archive).named(names).at(self.field)?;
+        let files = Splits::of(&self.archive).named(names).at(self.field)?;
         let (field, archive) = (self.field, Arc::clone(&self.archive));
         Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
     }
 
     /// As [`Self::sibling`], but never this part itself.
-    fn other_part(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
+    fn other_split(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
         Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
     }
 
     pub fn no_such_part(&self, name: &str) -> Message {
-        match Parts::of(&self.archive).files {
+        match Splits::of(&self.archive).files {
             files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
             files => msg!(
                 "data-no-such-part",
@@ -212,7 +193,7 @@ impl Source {
     }
 
     /// The file that a cell at `place` names.
-    pub(super) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
+    pub(in crate::data) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
         let table = self
             .files
             .iter()
@@ -221,7 +202,7 @@ impl Source {
     }
 
     /// `first` opens the first file now, and `later` each of the others when its turn comes.
-    pub(super) fn rows<T: 'static>(
+    pub(in crate::data) fn rows<T: 'static>(
         &self,
         first: impl FnOnce(&Entry) -> Result<Rows<T>, Message>,
         later: impl Fn(&Entry) -> Result<Rows<T>, Message> + 'static,

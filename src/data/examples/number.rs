@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Record, cell, narrow};
+use super::cell;
+use crate::data::formats::Record;
 use crate::msg;
+use crate::params::columns::narrow;
 use crate::params::plain;
 use crate::util::i18n::{Message, excerpt};
 

@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Chat, Mapping, Record, Role, Turn, cell, chat, structured, table_columns};
+use super::{Chat, Mapping, Role, Turn, cell, chat, structured, table_columns};
+use crate::data::formats::Record;
 use crate::io::archive::Entry;
 use crate::msg;
 use crate::params::Task;
@@ -45,7 +46,7 @@ pub struct Fields {
 const BYTES_PER_IMAGE: usize = 16 << 10;
 
 /// Finds the file that a cell names.
-pub(super) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
+pub(in crate::data) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
 
 impl Example {
     /// From texts under the task's [`inputs`]. `text` may stand for the first.
@@ -107,7 +108,11 @@ impl Example {
     }
 }
 
-pub(super) fn read(record: &Record, mapping: &Mapping, beside: Beside) -> Result<Example, Message> {
+pub(in crate::data) fn read(
+    record: &Record,
+    mapping: &Mapping,
+    beside: Beside,
+) -> Result<Example, Message> {
     match mapping.task {
         Some(Task::LlmSft) => chat::read(record, mapping),
         Some(Task::LlmPretrain) => {
@@ -122,7 +127,7 @@ pub(super) fn read(record: &Record, mapping: &Mapping, beside: Beside) -> Result
     }
 }
 
-pub(super) fn by_slots(
+pub(in crate::data) fn by_slots(
     record: &Record,
     mapping: &Mapping,
     beside: Beside,

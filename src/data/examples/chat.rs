@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use super::cell::{self, filled_text, optional_list, optional_text, required, structured, text};
 use super::chat_columns::{SYSTEMS, inputs_after};
-use super::{Example, Fields, Mapping, Record, fold};
+use super::{Example, Fields, Mapping};
+use crate::data::formats::Record;
 use crate::msg;
+use crate::params::columns::fold;
 use crate::util::i18n::{Message, excerpt, list};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -88,13 +90,16 @@ impl Chat {
 }
 
 /// What a model is to reply to: the row without its last reply, which it need not have.
-pub(super) fn read_question(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
+pub(in crate::data) fn read_question(
+    record: &Record,
+    mapping: &Mapping,
+) -> Result<Example, Message> {
     let mut turns = prompt(record, mapping)?;
     turns.pop_if(|turn| turn.role == Role::Assistant);
     Ok(Example::Chat(Chat { turns: with_system(record, turns)?, tools: tools(record)? }))
 }
 
-pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
+pub(in crate::data) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Message> {
     let column = mapping.column("text_column").expect("detection found it");
     let last = required(record, column)?;
     let mut turns = prompt(record, mapping)?;
@@ -120,7 +125,10 @@ pub(super) fn read(record: &Record, mapping: &Mapping) -> Result<Example, Messag
 }
 
 /// A prompt with a better and a worse way to go on. Where those are whole chats, what they share is the prompt.
-pub(super) fn read_preference(record: &Record, mapping: &Mapping) -> Result<Fields, Message> {
+pub(in crate::data) fn read_preference(
+    record: &Record,
+    mapping: &Mapping,
+) -> Result<Fields, Message> {
     let side = |param: &str| {
         let column = mapping.column(param).expect("detection found it");
         let value = required(record, column)?;

@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 
 use super::mapping::{Mapping, Unassigned, column_names, columns_of};
 use super::number::{Marks, is_missing, is_number};
-use super::{Fields, Record, cell, fold};
+use super::{Fields, cell};
+use crate::data::formats::Record;
 use crate::data::tabular::Schema;
 use crate::msg;
+use crate::params::columns::fold;
 use crate::params::{Task, Trainer, columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt};

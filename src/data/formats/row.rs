@@ -2,9 +2,19 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
+use crate::io::text::at_line;
 use crate::msg;
 use crate::util::i18n::Message;
 
+/// A row's cells, by column name.
+pub type Record = Map<String, Value>;
+
+/// A stream of rows. An `Err` item ends the reading, while an unusable row does not.
+pub type Rows<T> = Box<dyn Iterator<Item = Result<Row<T>, Message>>>;
+
+/// The position of a row in its split.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     /// Only where a part has several.
@@ -20,7 +30,7 @@ pub struct Row<T> {
 
 impl Place {
     pub fn say(&self, reason: Message) -> Message {
-        let at_line = super::at_line(self.line, reason);
+        let at_line = at_line(self.line, reason);
         self.file
             .iter()
             .fold(at_line, |reason, file| msg!("data-in-file", path = &**file, reason = reason))

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::number::Marks;
-use super::{Record, cell, chat_columns, fold, table_columns};
+use super::{cell, chat_columns, table_columns};
+use crate::data::formats::Record;
 use crate::msg;
-use crate::params::columns::{self, CHATS, Kind, Layout, Slot};
+use crate::params::columns::{self, CHATS, Kind, Layout, Slot, fold};
 use crate::params::{Params, Task, Trainer, plain};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
@@ -25,17 +26,19 @@ pub struct Mapping {
     pub is_guess: bool,
     /// What detection guessed or left out.
     pub notes: Vec<Message>,
-    pub(super) task: Option<Task>,
-    pub(super) slots: &'static [Slot],
+    /// The encoding of the split's first file, if that is a text file.
+    pub encoding: Option<&'static str>,
+    pub(in crate::data) task: Option<Task>,
+    pub(in crate::data) slots: &'static [Slot],
     /// A table's other columns.
-    pub(super) features: Vec<String>,
+    pub(in crate::data) features: Vec<String>,
     /// The columns that hold numbers.
-    pub(super) numbers: BTreeMap<String, Marks>,
+    pub(in crate::data) numbers: BTreeMap<String, Marks>,
 }
 
 /// The columns that have no role yet, in the file's order.
 #[derive(Clone)]
-pub(super) struct Unassigned(pub Vec<String>);
+pub(in crate::data) struct Unassigned(pub Vec<String>);
 
 impl Unassigned {
     pub fn take<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
@@ -63,7 +66,7 @@ impl Unassigned {
     }
 }
 
-pub(super) fn columns_of(records: &[&Record]) -> Vec<String> {
+pub(in crate::data) fn columns_of(records: &[&Record]) -> Vec<String> {
     let (mut written, mut seen) = (HashSet::new(), HashSet::new());
     let names =
         records.iter().flat_map(|record| record.keys()).filter(|name| written.insert(*name));
@@ -95,7 +98,7 @@ impl Mapping {
         self.numbers.contains_key(column)
     }
 
-    pub(super) fn detect(
+    pub(in crate::data) fn detect(
         records: &[&Record],
         params: &Params,
         file_field: &str,
@@ -138,7 +141,10 @@ impl Mapping {
     }
 
     /// The columns that a finished model reads: the run's own, or those with usual names, or the only one.
-    pub(super) fn of_inputs(records: &[&Record], params: &Params) -> Result<Mapping, Message> {
+    pub(in crate::data) fn of_inputs(
+        records: &[&Record],
+        params: &Params,
+    ) -> Result<Mapping, Message> {
         let (task, all, values) =
             (params.job.task, Unassigned(columns_of(records)), params.values());
         let unclear =
@@ -285,7 +291,7 @@ impl Mapping {
         Some(())
     }
 
-    pub(super) fn take_as_guess(&mut self, taken: Vec<(&'static str, String)>) {
+    pub(in crate::data) fn take_as_guess(&mut self, taken: Vec<(&'static str, String)>) {
         let choices =
             list(taken.iter().map(|(param, column)| format!("{param} = “{}”", excerpt(column))));
         self.notes.push(msg!("data-columns-guessed", choices = choices));

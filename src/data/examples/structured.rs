@@ -3,10 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::cell;
 use super::example::Beside;
-use super::formats::BASE64_KEY;
 use super::number::Marks;
-use super::{Record, cell};
+use crate::data::formats::{BASE64_KEY, Record};
 use crate::io::archive::Entry;
 use crate::msg;
 use crate::util::i18n::{Message, excerpt};

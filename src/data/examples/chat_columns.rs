@@ -1,8 +1,7 @@
 //! The columns of chat data: a whole chat or text in one, or a prompt and a reply.
 
-use super::fold;
 use super::mapping::{Mapping, Unassigned};
-use crate::params::columns::{CHATS, DOCUMENTS, PROMPTS, REPLIES};
+use crate::params::columns::{CHATS, DOCUMENTS, PROMPTS, REPLIES, fold};
 
 pub const SYSTEMS: [&str; 3] = ["system", "system_prompt", "系统"];
 /// What follows an instruction in the user's turn.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::formats::is_plain_text;
+use crate::data::formats::is_plain_text;
 use crate::io::archive::{Archive, Entry};
 use crate::io::extensions::is_data_file;
 use crate::msg;
@@ -10,16 +10,17 @@ use crate::util::i18n::{Message, list};
 
 /// What a validation part is usually called.
 pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev", "eval"];
-const IN_CHINESE: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
+const CHINESE_NAMES: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
 /// What stands beside data without being any.
-const PAPERWORK: &[&str] =
+const METADATA_FILES: &[&str] =
     &["readme", "license", "licence", "dataset_info", "dataset_dict", "config.json", "state.json"];
 const FILES_LISTED: usize = 12;
 
 /// `train` also means `Training`, `seg_train`, `train-set` and `训练集`.
 pub fn names_part(written: &str, name: &str) -> bool {
     let (written, name) = (written.to_lowercase(), name.to_lowercase());
-    if IN_CHINESE.iter().any(|(english, chinese)| name == *english && written.contains(chinese)) {
+    if CHINESE_NAMES.iter().any(|(english, chinese)| name == *english && written.contains(chinese))
+    {
         return true;
     }
     let is_border = |c: char| !c.is_ascii_alphabetic();
@@ -32,7 +33,7 @@ pub fn names_part(written: &str, name: &str) -> bool {
 }
 
 /// The same for all shards of one file, such as `train-00003-of-00010-5f1c.parquet` or `train_2.csv`.
-fn family(file: &Entry) -> String {
+fn shard_group(file: &Entry) -> String {
     let stem = file.name.trim_end_matches(".gz");
     let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
     let stem = stem
@@ -45,37 +46,38 @@ fn family(file: &Entry) -> String {
 }
 
 pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
-    let (files, mut families) = (Vec::from_iter(files), BTreeSet::new());
+    let (files, mut groups) = (Vec::from_iter(files), BTreeSet::new());
     let names =
-        files.iter().filter(|file| families.insert(family(file))).map(|file| file.name.as_str());
+        files.iter().filter(|file| groups.insert(shard_group(file))).map(|file| file.name.as_str());
     let names = Vec::from_iter(names.take(FILES_LISTED));
     list(&names) + if names.len() < files.len() { ", …" } else { "" }
 }
 
-pub struct Parts<'a> {
+pub struct Splits<'a> {
     pub files: Vec<&'a Entry>,
 }
 
-impl<'a> Parts<'a> {
-    pub fn of(archive: &'a Archive) -> Parts<'a> {
-        let is_paperwork = |file: &Entry| {
-            PAPERWORK.iter().any(|name| file.file_name().to_lowercase().starts_with(name))
+impl<'a> Splits<'a> {
+    pub fn of(archive: &'a Archive) -> Splits<'a> {
+        let is_metadata = |file: &Entry| {
+            METADATA_FILES.iter().any(|name| file.file_name().to_lowercase().starts_with(name))
         };
-        let is_bare_part =
-            |file: &Entry| file.extension().is_empty() && usual_part(file.file_name());
+        let is_bare_split =
+            |file: &Entry| file.extension().is_empty() && is_usual_split(file.file_name());
         let is_data =
-            |file: &&Entry| (is_data_file(&file.name) || is_bare_part(file)) && !is_paperwork(file);
-        Parts { files: archive.files.iter().filter(is_data).collect() }
+            |file: &&Entry| (is_data_file(&file.name) || is_bare_split(file)) && !is_metadata(file);
+        Splits { files: archive.files.iter().filter(is_data).collect() }
     }
 
     /// The files of the first of `names` that has any. A file's own name counts before its folder's.
     pub fn named(&self, names: &[&str]) -> Result<Option<Vec<Entry>>, Message> {
         for name in names {
-            let own_name = |file: &Entry| names_part(file.file_name(), name).then(|| family(file));
+            let own_name =
+                |file: &Entry| names_part(file.file_name(), name).then(|| shard_group(file));
             let its_folder = |file: &Entry| {
                 let folders = Vec::from_iter(file.name.rsplit_once('/')?.0.split('/'));
                 let at = folders.iter().rposition(|folder| names_part(folder, name));
-                let at = at.filter(|_| !usual_part(file.file_name()))?;
+                let at = at.filter(|_| !is_usual_split(file.file_name()))?;
                 Some(format!("{}.{}", folders[..=at].join("/"), file.extension()))
             };
             let mut found: Vec<(String, &Entry)> = self
@@ -122,8 +124,8 @@ impl<'a> Parts<'a> {
     }
 
     /// Files that name no part are all training data, if they are of one kind.
-    pub fn undivided(&self) -> Option<Vec<Entry>> {
-        let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(usual_part));
+    pub fn unsplit(&self) -> Option<Vec<Entry>> {
+        let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(is_usual_split));
         let files =
             if self.files.len() == 1 { self.files.clone() } else { unnamed.copied().collect() };
         let kinds = BTreeSet::from_iter(files.iter().map(|file| file.extension()));
@@ -131,6 +133,6 @@ impl<'a> Parts<'a> {
     }
 }
 
-fn usual_part(written: &str) -> bool {
+fn is_usual_split(written: &str) -> bool {
     ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
 }

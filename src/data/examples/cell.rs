@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Record, literal, narrow};
+use crate::data::formats::{Record, check_nesting, python_literal};
 use crate::msg;
+use crate::params::columns::{narrow, narrow_sign};
 use crate::util::i18n::{Message, excerpt};
-use crate::util::limits::limits;
 
 const SPREADSHEET_ERRORS: [&str; 7] =
     ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
@@ -15,7 +15,7 @@ const SPREADSHEET_ERRORS: [&str; 7] =
 /// A cell that holds something.
 pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
-        name.trim().chars().map(super::narrow_sign).flat_map(char::to_lowercase)
+        name.trim().chars().map(narrow_sign).flat_map(char::to_lowercase)
     }
     let alike =
         || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
@@ -36,27 +36,11 @@ pub fn size(value: &Value) -> usize {
     }
 }
 
-fn depth(value: &Value) -> u32 {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
-pub fn too_deep() -> Message {
-    msg!("limit-nesting", limit = limits().max_nesting)
-}
-
-pub fn check_nesting(value: &Value) -> Result<(), Message> {
-    if depth(value) > limits().max_nesting { Err(too_deep()) } else { Ok(()) }
-}
-
 /// A list or an object, also where a cell holds it as JSON or as a Python literal.
 pub fn structured(value: &Value) -> Cow<'_, Value> {
     let written = value.as_str().map(str::trim).filter(|text| text.starts_with(['[', '{', '(']));
-    let parsed =
-        written.and_then(|text| serde_json::from_str(text).ok().or_else(|| literal::parse(text)));
+    let parsed = written
+        .and_then(|text| serde_json::from_str(text).ok().or_else(|| python_literal::parse(text)));
     parsed.filter(|parsed| check_nesting(parsed).is_ok()).map_or(Cow::Borrowed(value), Cow::Owned)
 }
 

@@ -1,0 +1,220 @@
+//! Streams a split as examples: it opens the files, detects the columns and converts each row.
+
+use std::sync::Arc;
+
+use serde_json::Map;
+
+use crate::data::examples::{
+    Example, Fields, Mapping, cell, chat, column_names, example, mapping, table_columns,
+};
+use crate::data::formats::{self, FileInfo, Record, Row, Rows};
+use crate::data::source::{Source, Sources};
+use crate::data::tabular::Schema;
+use crate::io::archive::Archive;
+use crate::io::extensions::is_data_file;
+use crate::msg;
+use crate::params::{Job, Params, Task};
+use crate::util::error::{AtField, FieldError};
+use crate::util::i18n::Message;
+
+/// The columns are detected from this many rows, or from fewer if they are long.
+const HEAD_ROWS: usize = 1000;
+const HEAD_BYTES: usize = 4 << 20;
+
+pub struct Dataset {
+    pub mapping: Mapping,
+    pub examples: Rows<Example>,
+}
+
+/// A source's first rows, before any column has a meaning.
+pub struct Opened {
+    source: Source,
+    head: Vec<Row<Record>>,
+    rest: Rows<Record>,
+    info: FileInfo,
+}
+
+impl Dataset {
+    /// Starts to stream a source.
+    pub fn open(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
+        if params.job.task == Task::LlmPretrain && source.is_plain_text() {
+            return Dataset::of_lines(source);
+        }
+        Opened::new(source, params.job.task)?.read_as(params)
+    }
+
+    /// Streams plain text files, a line at a time.
+    fn of_lines(source: &Source) -> Result<Dataset, FieldError> {
+        let mut info = FileInfo::default();
+        let later = |file: &_| formats::lines(file, &mut FileInfo::default());
+        let lines = source.rows(|file| formats::lines(file, &mut info), later).at(source.field)?;
+        let example = |row: Row<String>| row.and_then(|text| Ok(Example::Line { text }));
+        Ok(Dataset {
+            mapping: Mapping {
+                notes: source.notes.clone(),
+                encoding: info.encoding,
+                ..Mapping::default()
+            },
+            examples: Box::new(lines.map(move |row| row.map(example))),
+        })
+    }
+
+    /// Streams what a finished model is to be given: rows with no need of a reply or a label. A language model's are chats.
+    pub fn questions(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
+        let task = params.job.task;
+        if source.is_plain_text() {
+            let ask = move |example| match example {
+                Example::Line { text } => Example::of_inputs(
+                    task,
+                    &Record::from_iter([("text".into(), text.trim_end().into())]),
+                ),
+                other => Ok(other),
+            };
+            let lines = Dataset::of_lines(source)?.examples;
+            let examples = Box::new(lines.map(move |row| row.map(|row| row.and_then(ask))));
+            return Ok(Dataset { mapping: Mapping::default(), examples });
+        }
+        let opened = Opened::new(source, task)?;
+        if task == Task::LlmReward {
+            let as_chats =
+                Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
+            return if opened.mapping(params).is_ok() {
+                opened.read_as(params)
+            } else {
+                opened.read_as(&as_chats)
+            };
+        }
+        let mapping = Mapping::of_inputs(&opened.readable(), params).at(source.field)?;
+        Ok(opened.read(mapping, move |record, mapping, beside| {
+            match task.writes_text() && task != Task::Vlm {
+                true => chat::read_question(record, mapping),
+                false => example::by_slots(record, mapping, beside).map(Example::Fields),
+            }
+        }))
+    }
+
+    /// Each image by itself, to be captioned. `None` unless there are images and no table.
+    pub fn of_bare_images(typed: &str) -> Option<Dataset> {
+        let files = Archive::open(typed).ok()?.files;
+        let has_table =
+            files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
+        let images = Vec::from_iter(
+            files.into_iter().filter(|file| crate::data::image::is_picture(&file.name)),
+        );
+        let row = |(line, file)| {
+            Ok(Row::new(
+                line,
+                Ok(Example::Fields(Fields { image: Some(file), ..Fields::default() })),
+            ))
+        };
+        (!has_table && !images.is_empty()).then(|| Dataset {
+            mapping: Mapping::default(),
+            examples: Box::new((1..).zip(images).map(row)),
+        })
+    }
+
+    /// Streams a table by the columns that a model was made for. Its rows need targets only if they are to be scored.
+    pub fn of_schema(
+        source: &Source,
+        schema: &Schema,
+        is_scored: bool,
+    ) -> Result<Dataset, FieldError> {
+        let opened = Opened::new(source, Task::Tabular)?;
+        let mapping =
+            table_columns::of_schema(&opened.readable(), schema, is_scored).at(source.field)?;
+        Ok(opened.read(mapping, example::read))
+    }
+}
+
+impl Opened {
+    pub fn new(source: &Source, task: Task) -> Result<Opened, FieldError> {
+        let mut info = FileInfo { encoding: None, notes: source.notes.clone() };
+        let later = move |file: &_| formats::records(file, task, &mut FileInfo::default());
+        let mut rest =
+            source.rows(|file| formats::records(file, task, &mut info), later).at(source.field)?;
+        let (mut head, mut bytes) = (Vec::new(), 0);
+        while head.len() < HEAD_ROWS
+            && bytes < HEAD_BYTES
+            && let Some(row) = rest.next().transpose().at(source.field)?
+        {
+            bytes += row.content.iter().flat_map(Map::values).map(cell::size).sum::<usize>();
+            head.push(row);
+        }
+        if head.iter().all(|row| row.content.is_err()) {
+            let cause = head
+                .first()
+                .and_then(|row| Some(row.place.say(row.content.as_ref().err()?.clone())));
+            return Err(FieldError::new(
+                source.field,
+                cause.unwrap_or_else(|| msg!("data-empty", path = source.name())),
+            ));
+        }
+        Ok(Opened { source: source.clone(), head, rest, info })
+    }
+
+    fn readable(&self) -> Vec<&Record> {
+        self.head.iter().filter_map(|row| row.content.as_ref().ok()).collect()
+    }
+
+    pub fn columns(&self) -> Vec<String> {
+        mapping::columns_of(&self.readable())
+    }
+
+    pub fn mapping(&self, params: &Params) -> Result<Mapping, FieldError> {
+        Mapping::detect(&self.readable(), params, self.source.field)
+    }
+
+    fn read_as(self, params: &Params) -> Result<Dataset, FieldError> {
+        let mut mapping = self.mapping(params)?;
+        // A guess goes by the order of the columns, which may differ between the parts.
+        if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
+            let (theirs, own) =
+                (Opened::new(trained, params.job.task)?.mapping(params)?, self.columns());
+            if theirs.columns.iter().all(|(_, column)| own.contains(column)) {
+                mapping = theirs;
+            }
+        }
+        Ok(self.read(mapping, example::read))
+    }
+
+    fn read(
+        self,
+        mut mapping: Mapping,
+        read: impl Fn(&Record, &Mapping, example::Beside) -> Result<Example, Message> + 'static,
+    ) -> Dataset {
+        mapping.notes.splice(..0, self.info.notes);
+        mapping.encoding = self.info.encoding;
+        let (reader, source) = (mapping.clone(), Arc::new(self.source));
+        let read = move |row: Row<Record>| {
+            let place = row.place.clone();
+            row.and_then(|record| read(&record, &reader, &|name| source.beside(&place, name)))
+        };
+        let records = self.head.into_iter().map(Ok).chain(self.rest);
+        Dataset { mapping, examples: Box::new(records.map(move |row| row.map(&read))) }
+    }
+}
+
+impl Sources {
+    /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
+    pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
+        let mut sources = Sources::find(&params.data)?;
+        let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else {
+            return Ok(sources);
+        };
+        let (mapping, opened) =
+            (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
+        let labels = ["target_column", "target_columns", "tags_column", "answer_column"]
+            .map(|param| mapping.column(param));
+        let is_there = |column| {
+            opened
+                .readable()
+                .iter()
+                .any(|record| cell::find(record, column).is_some_and(|cell| cell != ""))
+        };
+        if !labels.into_iter().flatten().flat_map(column_names).all(is_there) {
+            sources.train.notes.push(msg!("data-test-unlabelled", path = test.name()));
+            sources.test = None;
+        }
+        Ok(sources)
+    }
+}
