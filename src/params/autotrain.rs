@@ -1,4 +1,5 @@
-//! AutoTrain's job files. What a file leaves unsaid takes Nibble's default, but for `peft` and `quantization`.
+//! Imports AutoTrain's job files. What a file leaves out takes Nibble's default, except for `peft`
+//! and `quantization`.
 
 use serde_json::{Value, json};
 
@@ -6,11 +7,12 @@ use super::{Request, Task, Values, plain};
 use crate::msg;
 use crate::util::i18n::excerpt;
 
-/// Under one name in both.
+/// These parameters have the same name in AutoTrain and Nibble.
 const SAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed lora_r lora_alpha lora_dropout \
     target_modules dpo_beta save_total_limit";
 
-/// Each with the values that ask for nothing but what Nibble does. With none, any value does.
+/// These settings are ignored when they have a listed value, which asks for what Nibble does
+/// anyway. An empty list stands for any value.
 #[rustfmt::skip]
 const IDLE: &[(&str, &[&str])] = &[
     ("padding", &[]), ("use_flash_attention_2", &[]), ("peft", &[]), ("quantization", &[]), ("trainer", &[]),
@@ -19,7 +21,8 @@ const IDLE: &[(&str, &[&str])] = &[
     ("logging_steps", &["-1"]), ("block_size", &["-1"]), ("disable_gradient_checkpointing", &["false"]),
 ];
 
-/// Nibble's task and, for sentence embeddings, its trainer. One that is not known stays as it is, to be refused by name.
+/// Returns Nibble's task and, for sentence embeddings, its trainer. An unknown task stays as it is,
+/// to be refused by name.
 fn task(file: &Values) -> (String, Option<String>) {
     let typed = file.get("task").map(plain).unwrap_or_default();
     let (name, trainer) = typed
@@ -48,7 +51,7 @@ fn task(file: &Values) -> (String, Option<String>) {
     (own, trainer)
 }
 
-/// What one of `params` becomes; `None` if it cannot be honoured.
+/// Translates one entry of `params`, or returns `None` if it cannot be honoured.
 fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
     let (text, all) = (plain(value).to_lowercase(), &file["params"]);
     let is_idle = |(known, values): &(&str, &[&str])| {
@@ -81,7 +84,8 @@ fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
     })
 }
 
-/// AutoTrain quantizes only under an adapter, and by default.
+/// Translates `peft` and `quantization`. AutoTrain quantizes only under an adapter, and then does
+/// so by default.
 fn tuning(task: &str, settings: &Value) -> Option<Value> {
     let usual = match task {
         "seq2seq" => "int8",
@@ -97,7 +101,8 @@ fn tuning(task: &str, settings: &Value) -> Option<Value> {
     })
 }
 
-/// `None` for a file of any other kind. Each key that cannot be honoured earns a warning.
+/// Translates an AutoTrain file, or returns `None` for any other file. Each key that cannot be
+/// honoured gets a warning.
 pub fn from_autotrain(file: &Values) -> Option<Request> {
     let data = file.get("data").filter(|data| data.get("path").is_some())?;
     let mut file = file.clone();

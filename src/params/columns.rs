@@ -1,11 +1,12 @@
-//! The columns that tasks read, and the names that they are found under. Each task's `TaskSpec` lists its own.
+//! Describes the columns that tasks read, and the names that they are found under. Each task's
+//! `TaskSpec` lists its own.
 
 use serde_json::{Value, json};
 
 use crate::params::{Task, Trainer};
 use Kind::*;
 
-/// What a column holds.
+/// Says what a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Text,
@@ -13,33 +14,33 @@ pub enum Kind {
     Number,
     Words,
     Tags,
-    /// A text, or a list of messages.
+    /// The column holds a text, or a list of messages.
     Turns,
     Answers,
     Image,
     Objects,
-    /// Several columns of a table.
+    /// This stands for several columns of a table.
     Targets,
 }
 
-/// One column that a task reads.
+/// Describes one column that a task reads.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
-    /// The parameter that names the column.
+    /// This parameter names the column.
     pub param: &'static str,
-    /// Its name in an example.
+    /// An example holds the column under this key.
     pub key: &'static str,
     pub kind: Kind,
     pub is_optional: bool,
-    /// Likeliest first, with spaces between.
+    /// The column is detected by these space-separated names, likeliest first.
     names: &'static str,
 }
 
-/// One set of columns that a task can read.
+/// Describes one set of columns that a task can read.
 pub struct Layout {
     /// When a file's task is not given, the layouts are tried from the lowest of these numbers up.
     pub guess_order: u8,
-    /// The value of `trainer` that selects this layout, for a task that has several.
+    /// This value of `trainer` selects the layout, for a task that has several.
     pub trainer: Option<Trainer>,
     pub slots: &'static [Slot],
 }
@@ -86,7 +87,8 @@ pub fn layouts(task: Task) -> impl Iterator<Item = &'static Layout> {
     task.spec().layouts.iter()
 }
 
-/// Returns every task's layouts in the order in which they are tried on a file whose task is not given.
+/// Returns every task's layouts in the order in which they are tried on a file whose task is not
+/// given.
 pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
     let mut all = Vec::from_iter(
         Task::ALL.iter().flat_map(|&task| layouts(task).map(move |layout| (task, layout))),
@@ -95,7 +97,7 @@ pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
     all
 }
 
-/// The parameters that name a task's columns.
+/// Returns the parameters that name a task's columns.
 pub fn column_params(task: Task) -> Vec<&'static str> {
     let mut seen = std::collections::HashSet::new();
     layouts(task)
@@ -105,7 +107,7 @@ pub fn column_params(task: Task) -> Vec<&'static str> {
         .collect()
 }
 
-/// A column parameter's `x-when`.
+/// Builds a column parameter's `x-when`, which lists the tasks that read the column.
 pub fn when_read(param: &str) -> Value {
     json!({"task": Vec::from_iter(Task::ALL.iter().filter(|&&task| column_params(task).contains(&param)))})
 }
@@ -116,12 +118,12 @@ pub fn is_known_column(name: &str) -> bool {
     slots.flat_map(Slot::names).chain(CHATS.split(' ')).any(|known| known == name)
 }
 
-/// Column names match after trimming and case folding.
+/// Normalizes a column name for matching, by trimming it and folding its width and case.
 pub fn fold(name: &str) -> String {
     narrow(name.trim()).to_lowercase()
 }
 
-/// A Chinese keyboard may type letters, digits and signs in their full-width forms.
+/// Converts to ASCII the full-width letters, digits and signs that a Chinese keyboard may type.
 pub fn narrow(text: &str) -> String {
     text.chars().map(narrow_sign).collect()
 }

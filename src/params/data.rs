@@ -1,3 +1,5 @@
+//! The parameters that say where a job's data is and how it is read.
+
 use super::Task;
 use crate::params::columns::when_read;
 
@@ -8,7 +10,10 @@ choice!(Augment { CropFlip = "crop-flip", Crop = "crop", Flip = "flip", None = "
 group! {
     Data {
         // The files may move: a resumed run compares their tokens.
-        #[schemars(length(max = 4096), extend("x-required" = true, "x-may-change-on-resume" = true))]
+        #[schemars(
+            length(max = 4096),
+            extend("x-required" = true, "x-may-change-on-resume" = true)
+        )]
         data_path: String = String::new(),
         #[schemars(length(max = 4096), extend("x-may-change-on-resume" = true))]
         valid_path: Option<String> = None,
@@ -27,7 +32,10 @@ group! {
             "true": "crop-flip", "crop,flip": "crop-flip", "flip,crop": "crop-flip", "false": "none",
         }))]
         augment: Augment = Augment::CropFlip,
-        #[schemars(range(min = 2, max = 1_048_576), extend("x-when" = Task::when(Task::reads_tokens)))]
+        #[schemars(
+            range(min = 2, max = 1_048_576),
+            extend("x-when" = Task::when(Task::reads_tokens))
+        )]
         max_length: u32 = 1024,
         #[schemars(extend("x-when" = Task::when(Task::truncates)))]
         truncation: Truncation = Truncation::Right,
@@ -39,7 +47,10 @@ group! {
         rejected_text_column: Option<String> = None,
         #[schemars(length(max = 200), extend("x-when" = when_read("target_column")))]
         target_column: Option<String> = None,
-        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = when_read("target_columns")))]
+        #[schemars(
+            length(max = 4096),
+            extend("x-list" = true, "x-when" = when_read("target_columns"))
+        )]
         target_columns: Option<String> = None,
         #[schemars(length(max = 200), extend("x-when" = when_read("id_column")))]
         id_column: Option<String> = None,
@@ -65,9 +76,18 @@ group! {
         num_workers: u32 = 0,
         shuffle: bool = true,
         drop_last: bool = false,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(|task| task.is_chat() && task != Task::Vlm)))]
+        #[schemars(
+            length(max = 100_000),
+            extend(
+                "x-multiline" = true,
+                "x-when" = Task::when(|task| task.is_chat() && task != Task::Vlm)
+            )
+        )]
         system_prompt: Option<String> = None,
-        #[schemars(length(max = 100_000), extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat)))]
+        #[schemars(
+            length(max = 100_000),
+            extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat))
+        )]
         chat_template: Option<String> = None,
     }
 }

@@ -1,11 +1,12 @@
-//! Defaults that depend on the job, where the declared ones, which suit chat tuning, would train badly.
+//! Computes the defaults that depend on the job. The declared defaults suit chat tuning, and would
+//! train other tasks badly.
 
 use serde_json::{Value, json};
 
 use super::model_names::{is_built_in, is_named_vit};
 use super::{OptimizerKind, Params, Recipe, Tuner, Values};
 
-/// `job` need only hold what was given.
+/// Returns the defaults that differ from the declared ones. `job` need only hold what was given.
 pub fn defaults_for(job: &Params) -> Values {
     let rules = (job.job.task.spec().defaults)(job);
     let objects = rules
@@ -19,7 +20,8 @@ pub fn defaults_for(job: &Params) -> Values {
 /// Each entry holds some defaults, and whether they apply. A later entry wins over an earlier one.
 pub(super) type Rules = Vec<(bool, Value)>;
 
-/// These suit encoders and T5, which are small and take short texts. `own` holds the task's own defaults.
+/// Returns defaults for encoders and T5, which are small and take short texts. `own` holds the
+/// task's own defaults.
 pub(super) fn for_small_text_models(job: &Params, own: Value, full_tuning_rate: f64) -> Rules {
     vec![
         (true, json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "learning_rate": 1e-3})),
@@ -29,7 +31,7 @@ pub(super) fn for_small_text_models(job: &Params, own: Value, full_tuning_rate: 
     ]
 }
 
-/// `own` holds the task's own defaults.
+/// Returns defaults for training on preference pairs. `own` holds the task's own defaults.
 pub(super) fn for_preferences(job: &Params, own: Value) -> Rules {
     vec![
         (true, json!({"epochs": 1})),
@@ -38,12 +40,12 @@ pub(super) fn for_preferences(job: &Params, own: Value) -> Rules {
     ]
 }
 
-/// Whether an image job freezes its weights in fewer bits, and so trains an adapter.
+/// Returns whether an image job freezes its weights in fewer bits, and so trains an adapter.
 pub(super) fn has_frozen_base(job: &Params) -> bool {
     job.quantization.quant_bits > 0 && !job.quantization.is_slb()
 }
 
-/// `own` holds the task's own defaults.
+/// Returns defaults for image models. `own` holds the task's own defaults.
 pub(super) fn for_images(job: &Params, own: Value) -> Rules {
     let is_small = is_built_in(&job.job.model);
     let is_sgd = job.training.optimizer == OptimizerKind::Sgd;

@@ -1,3 +1,5 @@
+//! The parameters that choose the device, the number of processes and mixed precision.
+
 use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::excerpt;
@@ -18,7 +20,13 @@ group! {
         init_scale: f64 = 65_536.0,
         #[schemars(extend("exclusiveMinimum" = 1, "x-when" = {"mixed_precision": ["fp16"]}))]
         growth_factor: f64 = 2.0,
-        #[schemars(extend("exclusiveMinimum" = 0, "exclusiveMaximum" = 1, "x-when" = {"mixed_precision": ["fp16"]}))]
+        #[schemars(
+            extend(
+                "exclusiveMinimum" = 0,
+                "exclusiveMaximum" = 1,
+                "x-when" = {"mixed_precision": ["fp16"]}
+            )
+        )]
         backoff_factor: f64 = 0.5,
         #[schemars(range(min = 1), extend("x-when" = {"mixed_precision": ["fp16"]}))]
         growth_interval: u32 = 2000,
@@ -33,7 +41,7 @@ pub enum DeviceChoice {
 }
 
 impl Device {
-    /// `None` for a name that is no device.
+    /// Parses `device`, and returns `None` for a name that is no device.
     pub fn choice(&self) -> Option<DeviceChoice> {
         Device::parse(&self.device)
     }

@@ -1,3 +1,5 @@
+//! The parameters of the exponential moving average (EMA) of the weights.
+
 group! {
     Ema {
         ema: bool = false,

@@ -1,3 +1,5 @@
+//! The parameters of evaluation and of the samples that a run generates.
+
 group! {
     Evaluation {
         #[schemars(range(min = 1, max = 65_536), extend("x-may-change-on-resume" = true))]
@@ -6,7 +8,13 @@ group! {
         total_samples: u32 = 2000,
         #[schemars(range(max = 64), extend("x-may-change-on-resume" = true))]
         num_samples: u32 = 4,
-        #[schemars(range(min = 1, max = 32_768), extend("x-may-change-on-resume" = true, "x-when" = {"task": ["llm-sft", "llm-pretrain", "seq2seq", "vlm"]}))]
+        #[schemars(
+            range(min = 1, max = 32_768),
+            extend(
+                "x-may-change-on-resume" = true,
+                "x-when" = {"task": ["llm-sft", "llm-pretrain", "seq2seq", "vlm"]}
+            )
+        )]
         max_new_tokens: u32 = 64,
     }
 }

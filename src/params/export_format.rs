@@ -12,17 +12,17 @@ use crate::util::i18n::Message;
 )]
 #[serde(rename_all = "lowercase")]
 pub enum ExportFormat {
-    /// The LoRA adapter alone, for PEFT
+    /// Writes the LoRA adapter alone, for PEFT
     Adapter,
-    /// One float model, for transformers
+    /// Writes one float model, for transformers
     Merged,
-    /// The merged model, quantized again by bitsandbytes at the run's width
+    /// Writes the merged model, quantized again by bitsandbytes at the run's width
     Bnb,
-    /// The weights as they were trained, at their real size, for Nibble
+    /// Writes the weights as they were trained, at their real size, for Nibble
     Packed,
-    /// For llama.cpp, with a Modelfile for Ollama
+    /// Writes a model for llama.cpp, with a Modelfile for Ollama
     Gguf,
-    /// An image model with its preprocessing and labels
+    /// Writes an image model with its preprocessing and labels
     Onnx,
 }
 

@@ -1,4 +1,4 @@
-//! One parameter's declaration, read back from its JSON Schema, and the check of a value against it.
+//! Reads a parameter's declaration back from its JSON Schema, and validates values against it.
 
 use std::collections::BTreeMap;
 
@@ -41,39 +41,42 @@ pub struct Field {
     pub max_length: Option<usize>,
     #[serde(rename = "x-aliases")]
     pub aliases: Vec<String>,
-    /// It has an effect only while each parameter named here holds one of the listed values.
+    /// The parameter has an effect only while each parameter named here holds one of the listed
+    /// values.
     #[serde(rename = "x-when")]
     pub when: BTreeMap<String, Vec<Value>>,
-    /// Nor has it one where a parameter named here holds one of the listed values.
+    /// The parameter has no effect while a parameter named here holds one of the listed values.
     #[serde(skip)]
     pub unless: BTreeMap<String, Vec<Value>>,
-    /// Values known from other tools, each with the key of the message that says why it is refused.
+    /// These values are known from other tools. Each has the key of the message that says why it is
+    /// refused.
     #[serde(rename = "x-refused")]
     pub refused: BTreeMap<String, String>,
-    /// Other spellings of its choices.
+    /// This maps other spellings to the parameter's choices.
     #[serde(rename = "x-synonyms")]
     pub synonyms: BTreeMap<String, String>,
     #[serde(rename = "x-required")]
     pub required: bool,
-    /// Free text, kept exactly as typed.
+    /// The value is free text, which is kept exactly as typed.
     #[serde(rename = "x-multiline")]
     pub multiline: bool,
-    /// Comma-separated; an array is accepted too.
+    /// The value is a comma-separated list. An array is accepted too.
     #[serde(rename = "x-list")]
     pub is_list: bool,
-    /// Accepted for scripts, but of no use on the form.
+    /// The parameter is accepted from scripts, but is of no use on the form.
     #[serde(rename = "x-scripts-only")]
     pub scripts_only: bool,
     #[serde(rename = "x-may-change-on-resume")]
     pub may_change_on_resume: bool,
 }
 
-/// They are about batches, gradients or tensors.
+/// These parameters have no effect on boosted trees, since they concern batches, gradients or
+/// tensors.
 const IDLE_FOR_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
     warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu num_processes \
     split_batches";
 
-/// A value as a person would type it.
+/// Returns a value as a person would type it.
 pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -119,7 +122,8 @@ impl Field {
         lang.text(&format!("param-{}", self.name))
     }
 
-    /// A line of the locale entry: `help`, `absent` (what no value means) or `choice-VALUE`.
+    /// Returns an attribute of the locale entry: `help`, `absent` (what no value means) or
+    /// `choice-VALUE`.
     pub fn wording(&self, lang: Lang, attribute: &str) -> Option<String> {
         lang.attribute(&format!("param-{}", self.name), attribute)
     }
@@ -135,7 +139,7 @@ impl Field {
         !self.scripts_only
     }
 
-    /// `quant_bits = 4, …`: the condition under which it applies.
+    /// Returns the condition under which the parameter applies, such as `quant_bits = 4`.
     pub fn condition(&self) -> String {
         let alternatives =
             |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
@@ -147,7 +151,7 @@ impl Field {
         list(terms.map(|((name, values), sign)| format!("{name} {sign} {}", alternatives(values))))
     }
 
-    /// The allowed numbers, as an interval.
+    /// Returns the allowed numbers as an interval, such as `[0, 1)`.
     pub fn range(&self) -> Option<String> {
         let low = self
             .minimum
@@ -160,7 +164,8 @@ impl Field {
         Some(format!("{low}, {}", high.as_deref().unwrap_or("∞)")))
     }
 
-    /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was given.
+    /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was
+    /// given.
     pub fn read(&self, given: &Value) -> Result<Value, Message> {
         let typed = match given {
             Value::Array(items) if self.is_list => {

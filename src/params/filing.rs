@@ -1,4 +1,5 @@
-//! What the queue keeps beside a job's parameters. No trainer sees it, since a webhook's address may hold a secret.
+//! The metadata that the queue keeps beside a job's parameters. No trainer sees it, since a
+//! webhook's address may hold a secret.
 
 use std::sync::LazyLock;
 
@@ -23,7 +24,7 @@ impl JobMetadata {
         &FIELDS
     }
 
-    /// Takes its own values out, and leaves the parameters.
+    /// Takes the metadata out of `values`, and leaves the parameters.
     pub fn take(values: &mut Values, diagnostics: &mut Diagnostics) -> JobMetadata {
         let own = JobMetadata::fields().iter().filter_map(|field| {
             let given = values.shift_remove(&field.name)?;
@@ -32,7 +33,7 @@ impl JobMetadata {
         serde_json::from_value(own.collect()).expect("each value was checked")
     }
 
-    /// Each once, in the order given.
+    /// Returns the distinct tags, in the order given.
     pub fn tags(&self) -> Vec<&str> {
         let mut tags = Vec::new();
         for tag in entries(self.tags.as_deref().unwrap_or_default()) {

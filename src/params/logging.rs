@@ -1,3 +1,5 @@
+//! The parameters that say how often a run logs, evaluates and saves, and which trackers it uses.
+
 group! {
     Logging {
         #[schemars(range(min = 1), extend("x-may-change-on-resume" = true))]
@@ -12,9 +14,15 @@ group! {
         tensorboard: bool = false,
         #[schemars(extend("x-may-change-on-resume" = true))]
         use_wandb: bool = false,
-        #[schemars(length(max = 128), extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]}))]
+        #[schemars(
+            length(max = 128),
+            extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]})
+        )]
         project_name: String = "nibble".to_owned(),
-        #[schemars(length(max = 128), extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]}))]
+        #[schemars(
+            length(max = 128),
+            extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]})
+        )]
         entity: Option<String> = None,
     }
 }

@@ -1,6 +1,7 @@
-//! What the parameters need to know of a model from its name alone, before any of its files is read.
+//! Tells what can be known of a model from its name alone, before any of its files is read.
 
 pub const BUILT_IN: &[&str] = &["lenet5", "resnet20", "vgg-small"];
+/// A vision-language model keeps its vision encoder and projector under these module paths.
 pub const TOWER: [&str; 2] = ["model.vision_model", "model.connector"];
 
 pub fn is_in_tower(path: &str) -> bool {
@@ -11,7 +12,8 @@ pub fn is_built_in(model: &str) -> bool {
     BUILT_IN.contains(&model)
 }
 
-/// A guess from the name, for defaults that are needed before the model's files are at hand.
+/// Guesses from its name whether a model is a ViT, for defaults that are needed before its files
+/// are at hand.
 pub fn is_named_vit(model: &str) -> bool {
     model.to_lowercase().split(|c: char| !c.is_alphanumeric()).any(|word| word == "vit")
 }

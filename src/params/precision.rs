@@ -1,11 +1,12 @@
-//! The dtypes that a job's matrix products run in. The trainer and the memory estimate both take them from here.
+//! Chooses the dtypes that a job's matrix products run in, for both the trainer and the memory
+//! estimate.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::params::{Backbone, ComputeDtype, MixedPrecision, Params};
 
-/// The head sizes that flash attention trains with on every card that has it.
+/// Flash attention trains with these head sizes on every card that has it.
 pub const FLASH_HEAD_DIMS: [i64; 4] = [32, 64, 96, 128];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,12 +44,12 @@ impl From<ComputeDtype> for Dtype {
     }
 }
 
-/// The dtypes that one device multiplies in, and what `mixed_precision=auto` means there.
+/// Holds the dtypes that one device multiplies in, and what `mixed_precision=auto` means there.
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceDtypes {
     native: &'static [Dtype],
     fastest: Dtype,
-    /// What `auto` resolved to when the run began, which may have been on another device.
+    /// `auto` resolved to this when the run began, which may have been on another device.
     pub recorded: Option<Dtype>,
 }
 
@@ -75,13 +76,14 @@ impl DeviceDtypes {
         self.native.contains(&Dtype::Bf16)
     }
 
-    /// Returns the dtype of a product's operands and results in memory. A device that lacks `dtype` rounds the values
-    /// to it and multiplies them in float32.
+    /// Returns the dtype of a product's operands and results in memory. A device that lacks `dtype`
+    /// rounds the values to it and multiplies them in float32.
     pub fn storage(self, dtype: Dtype) -> Dtype {
         if self.native.contains(&dtype) { dtype } else { Dtype::F32 }
     }
 
-    /// Returns the dtype of attention and of every product whose weight is not quantized. This is the run's precision.
+    /// Returns the dtype of attention and of every product whose weight is not quantized. This is
+    /// the run's precision.
     pub fn dense(self, params: &Params) -> Dtype {
         match params.device.mixed_precision {
             _ if params.job.grows_trees() => Dtype::F32,
@@ -104,7 +106,8 @@ impl DeviceDtypes {
     }
 
     fn automatic(self, params: &Params) -> Dtype {
-        // T5's feed-forward outputs exceed fp16's largest value, 65504, and loss scaling cannot help a forward pass.
+        // T5's feed-forward outputs exceed fp16's largest value, 65504, and loss scaling cannot
+        // help a forward pass.
         let overflows = self.fastest == Dtype::Fp16
             && params.job.task.spec().backbones.contains(&Backbone::EncoderDecoder);
         if overflows || bnb_compute_dtype(params) == Some(Dtype::F32) {

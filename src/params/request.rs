@@ -7,11 +7,12 @@ use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::{Message, excerpt};
 
-/// Parameters gathered from layers, such as a job file and then flags.
+/// Gathers parameters from layers, such as a job file and then flags.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     given: Values,
-    /// Those that a resolved job brought along. It holds every parameter, so the idle ones earn no warning.
+    /// These names came from an earlier job. That holds every parameter, so the ones without effect
+    /// get no warning.
     inherited: Vec<String>,
     diagnostics: Diagnostics,
 }
@@ -27,7 +28,7 @@ impl Request {
         Request { inherited: request.given.keys().cloned().collect(), ..request }
     }
 
-    /// Something that resolving will warn of.
+    /// Adds a warning that `resolve` will report.
     pub(super) fn noting(mut self, name: &str, message: Message) -> Request {
         self.diagnostics.warn(name, message);
         self
@@ -50,7 +51,8 @@ impl Request {
         self
     }
 
-    /// The parameters and all that is wrong with them. A faulty value is left at its default.
+    /// Returns the parameters and all that is wrong with them. An invalid value is left at its
+    /// default.
     pub fn resolve(self) -> (Params, Diagnostics) {
         let Request { given, inherited, mut diagnostics } = self;
         let (mut values, mut chosen) = (Values::new(), Vec::new());
@@ -97,12 +99,12 @@ impl Request {
     }
 }
 
-/// The parameter that a person means by this name.
+/// Finds a parameter by its name or an alias, in any accepted spelling.
 pub fn named(typed: &str) -> Option<&'static Field> {
     field(&canonical(typed))
 }
 
-/// `Training.Learning-Rate` is `learning_rate`.
+/// Normalizes a name, so that `Training.Learning-Rate` becomes `learning_rate`.
 fn canonical(typed: &str) -> String {
     let name = typed.trim().to_lowercase().replace('-', "_");
     match name.split_once('.') {

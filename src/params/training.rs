@@ -1,3 +1,5 @@
+//! The parameters of the training loop: epochs, batches, the optimizer and the schedule.
+
 use super::Task;
 
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
@@ -15,13 +17,22 @@ choice!(Trainer {
 
 group! {
     Training {
-        #[schemars(range(min = 1, max = 100_000), extend("x-aliases" = ["epoch_size", "num_train_epochs"]))]
+        #[schemars(
+            range(min = 1, max = 100_000),
+            extend("x-aliases" = ["epoch_size", "num_train_epochs"])
+        )]
         epochs: u32 = 3,
         #[schemars(range(min = 1))]
         max_steps: Option<u32> = None,
-        #[schemars(range(min = 1, max = 65_536), extend("x-aliases" = ["batch_size", "per_device_train_batch_size"]))]
+        #[schemars(
+            range(min = 1, max = 65_536),
+            extend("x-aliases" = ["batch_size", "per_device_train_batch_size"])
+        )]
         train_batch_size: u32 = 8,
-        #[schemars(range(min = 1, max = 65_536), extend("x-aliases" = ["gradient_accumulation_steps"]))]
+        #[schemars(
+            range(min = 1, max = 65_536),
+            extend("x-aliases" = ["gradient_accumulation_steps"])
+        )]
         gradient_accumulate_step: u32 = 1,
         #[schemars(extend("exclusiveMinimum" = 0, "x-aliases" = ["lr"]))]
         learning_rate: f64 = 2e-4,
@@ -29,12 +40,20 @@ group! {
         #[schemars(range(min = 0, max = 1))]
         warmup_ratio: f64 = 0.03,
         optimizer: OptimizerKind = OptimizerKind::AdamW,
-        #[schemars(range(min = 0), extend("exclusiveMaximum" = 1, "x-when" = {"optimizer": ["sgd"]}))]
+        #[schemars(
+            range(min = 0),
+            extend("exclusiveMaximum" = 1, "x-when" = {"optimizer": ["sgd"]})
+        )]
         momentum: f64 = 0.9,
         #[schemars(range(min = 0))]
         weight_decay: f64 = 0.0,
         max_grad_norm: f64 = 1.0,
-        #[schemars(extend("x-may-change-on-resume" = true, "x-when" = Task::when(|task| task.is_causal() || task.is_chat())))]
+        #[schemars(
+            extend(
+                "x-may-change-on-resume" = true,
+                "x-when" = Task::when(|task| task.is_causal() || task.is_chat())
+            )
+        )]
         gradient_checkpointing: Recompute = Recompute::Auto,
         #[schemars(range(min = 1))]
         early_stopping_patience: Option<u32> = None,

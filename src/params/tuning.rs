@@ -1,3 +1,5 @@
+//! The parameters that say which weights train: a LoRA adapter, or the whole model.
+
 use super::{Quantization, entries, names_module};
 use crate::msg;
 use crate::util::error::Diagnostics;
@@ -7,7 +9,10 @@ choice!(Tuner { Lora = "lora", Full = "full" });
 group! {
     Tuning {
         tuner: Tuner = Tuner::Lora,
-        #[schemars(range(min = 1, max = 1024), extend("x-aliases" = ["lora_r"], "x-when" = {"tuner": ["lora"]}))]
+        #[schemars(
+            range(min = 1, max = 1024),
+            extend("x-aliases" = ["lora_r"], "x-when" = {"tuner": ["lora"]})
+        )]
         lora_rank: u32 = 16,
         #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"tuner": ["lora"]}))]
         lora_alpha: f64 = 32.0,
@@ -15,7 +20,10 @@ group! {
         lora_dropout: f64 = 0.0,
         #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"tuner": ["lora"]}))]
         target_modules: String = "all-linear".to_owned(),
-        #[schemars(length(max = 4096), extend("x-when" = super::Task::when(|task| task != super::Task::Tabular)))]
+        #[schemars(
+            length(max = 4096),
+            extend("x-when" = super::Task::when(|task| task != super::Task::Tabular))
+        )]
         init_from: Option<String> = None,
         #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
         use_rslora: bool = false,
@@ -27,7 +35,7 @@ group! {
 }
 
 impl Tuning {
-    /// Whether the block's linear layer at `path` gets an adapter.
+    /// Returns whether the block's linear layer at `path` gets an adapter.
     pub fn adapts(&self, path: &str) -> bool {
         let is_frozen = !self.train_vision && crate::params::model_names::is_in_tower(path);
         self.tuner == Tuner::Lora

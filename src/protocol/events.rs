@@ -1,4 +1,5 @@
-//! `events.jsonl`: all that happens to a run, one object a line, only ever appended to.
+//! Writes and reads `events.jsonl`, the append-only log of a run, which has one JSON object on each
+//! line.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
@@ -26,14 +27,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         precision: Option<Dtype>,
     },
-    /// Work other than steps. `total` is 0 where it is not known.
+    /// The trainer is doing work other than steps. `total` is 0 where it is not known.
     Phase {
         phase: Phase,
         done: u64,
         total: u64,
     },
     Plan(Plan),
-    /// Voids the earlier events past `step`.
+    /// The run was resumed, which voids the earlier events past `step`.
     Resumed {
         step: u64,
     },
@@ -86,35 +87,35 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub step: u64,
-    /// Over the steps since the last such event. Null if it was not finite.
+    /// The loss covers the steps since the last step event. It is null if it was not finite.
     pub loss: Option<f64>,
     pub lr: f64,
-    /// Before clipping. Null if it was not finite, and for trees.
+    /// The norm is taken before clipping. It is null if it was not finite, and for trees.
     pub grad_norm: Option<f64>,
     pub epoch: f64,
     #[serde(flatten)]
     pub speed: Speed,
     pub seconds_per_step: f64,
-    /// So far, as the summary measures it.
+    /// This is the peak so far, measured as in the summary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_memory_mib: Option<u64>,
-    /// What the next step's loss is multiplied by, in float16 training.
+    /// In float16 training, the next step's loss is multiplied by this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss_scale: Option<f64>,
-    /// SLB's, while the weights are soft.
+    /// SLB reports its temperature while the weights are soft.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
-    /// Steps so far that changed no weight, because their loss or gradient was not finite.
+    /// This many steps so far changed no weight, because their loss or gradient was not finite.
     pub skipped_steps: u64,
 }
 
-/// What the model answers to one prompt.
+/// Holds the model's answers to one prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub step: u64,
     pub prompt: String,
     pub reference: String,
-    /// The first is the most likely answer; the others are drawn.
+    /// The first output is decoded greedily, and the others are sampled.
     pub outputs: Vec<String>,
 }
 
@@ -122,7 +123,7 @@ pub struct Sample {
 pub struct Record {
     #[serde(flatten)]
     pub event: Event,
-    /// Seconds since 1970.
+    /// The time is in seconds since 1970.
     pub time: f64,
 }
 
@@ -154,7 +155,7 @@ impl EventWriter {
             file.read_exact_at(&mut last, end)?;
         }
         if last != [b'\n'] {
-            // Keeps a line that a crash tore from swallowing the next one.
+            // This keeps a line that a crash tore from swallowing the next one.
             file.write_all(b"\n")?;
         }
         Ok(EventWriter(file))
@@ -193,7 +194,8 @@ impl EventReader {
         }
     }
 
-    /// Up to `limit` new records, each with the offset just past it. Torn lines and unknown events are passed over.
+    /// Returns up to `limit` new records, each with the offset just past it. Torn lines and unknown
+    /// events are skipped.
     pub fn read(&mut self, limit: usize) -> Vec<(u64, Record)> {
         let mut records = Vec::new();
         self.read_lines(|offset, line| {
@@ -203,19 +205,20 @@ impl EventReader {
         records
     }
 
-    /// Whether the file has grown past what was read.
+    /// Returns whether the file has grown past what was read.
     pub fn is_behind(&self) -> bool {
         self.path.metadata().is_ok_and(|file| file.len() > self.offset)
     }
 
-    /// Every record that is new, read a few at a time.
+    /// Yields every new record, reading a few at a time.
     pub fn drain(&mut self) -> impl Iterator<Item = Record> {
         let batches =
             std::iter::repeat_with(|| self.read(1024)).take_while(|batch| !batch.is_empty());
         batches.flatten().map(|(_, record)| record)
     }
 
-    /// Every record that is new, without those that a resume among them voided. It holds only a few at a time.
+    /// Yields every new record except those that a resume among them voided. It holds only a few in
+    /// memory at a time.
     pub fn unvoided(&mut self) -> impl Iterator<Item = Record> + use<> {
         let (mut again, mut resumes) =
             (EventReader::new(self.path.clone(), self.offset), Vec::new());
@@ -243,12 +246,13 @@ impl EventReader {
     }
 }
 
-/// Step 0 has no checkpoint, so what was measured there is measured again.
+/// Returns whether an event of `step` still counts after a resume. Step 0 has no checkpoint, so
+/// what was measured there is measured again.
 pub fn survives_resume(step: u64, resumed_after: u64) -> bool {
     step <= resumed_after && resumed_after > 0
 }
 
-/// A run's events without those that a resume voided.
+/// Returns a run's events without those that a resume voided.
 pub fn history(path: PathBuf) -> Vec<Event> {
     EventReader::new(path, 0).unvoided().map(|record| record.event).collect()
 }

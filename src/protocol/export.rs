@@ -1,4 +1,4 @@
-//! What a finished run can be written as.
+//! Describes a request to export a finished run, and its result.
 
 use std::path::PathBuf;
 
@@ -27,13 +27,13 @@ pub enum GgufType {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum MergeInto {
-    /// The base as it was quantized in training, which the adapter has learnt to suit
+    /// Merges into the base as it was quantized in training, which the adapter has learnt to suit
     Dequantized,
-    /// The base's own float weights
+    /// Merges into the base's original float weights
     Original,
 }
 
-/// A value as it is typed.
+/// Returns a value as a user would type it.
 pub fn typed(value: impl Serialize) -> String {
     crate::params::plain(&serde_json::json!(value))
 }
@@ -42,27 +42,27 @@ pub fn typed(value: impl Serialize) -> String {
 pub struct ExportRequest {
     #[arg(long, ignore_case = true)]
     pub format: ExportFormat,
-    /// For gguf [default: f16]
+    /// Sets the weight type of a gguf export [default: f16]
     #[arg(long, alias = "gguf_type", ignore_case = true)]
     pub gguf_type: Option<GgufType>,
-    /// [default: dequantized for merged and gguf, original for bnb]
+    /// Chooses the base to merge into [default: dequantized for merged and gguf, original for bnb]
     #[arg(long, alias = "merge_into", ignore_case = true)]
     pub merge_into: Option<MergeInto>,
 }
 
-/// What was written.
+/// Describes a finished export.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Exported {
     #[serde(flatten)]
     pub request: ExportRequest,
-    /// The model's file, or its folder where it has several.
+    /// This is the model's file, or its folder where it has several.
     pub path: PathBuf,
     pub bytes: u64,
-    /// Of a model that was quantized again.
+    /// A model that was quantized again has its loss checked.
     pub check: Option<LossCheck>,
 }
 
-/// The export's loss beside the run's, on the same rows of the run's final evaluation.
+/// Compares the export's loss with the run's, on the same rows of the run's final evaluation.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LossCheck {
     pub rows: usize,
@@ -71,7 +71,7 @@ pub struct LossCheck {
 }
 
 impl ExportRequest {
-    /// With just the options that count for this run, each given.
+    /// Validates the request, fills in the options that apply to this run, and drops the others.
     pub fn settle(self, params: &Params) -> Result<ExportRequest, FieldError> {
         let ExportRequest { format, gguf_type, merge_into } = self;
         if let Some(reason) = format.obstacle(params) {
@@ -92,7 +92,8 @@ impl ExportRequest {
         }
         let has_two_bases =
             params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
-        // Dequantized weights lie on the quantizer's levels, and quantizing again would round most updates back there.
+        // Dequantized weights lie on the quantizer's levels, and quantizing again would round most
+        // updates back there.
         let usual =
             if format == ExportFormat::Bnb { MergeInto::Original } else { MergeInto::Dequantized };
         Ok(ExportRequest {
@@ -106,7 +107,7 @@ impl ExportRequest {
         self.merge_into == Some(MergeInto::Original)
     }
 
-    /// Such as `gguf-q8_0-original`.
+    /// Returns the export's name, such as `gguf-q8_0-original`.
     pub fn name(self) -> String {
         let options = self
             .gguf_type
@@ -116,7 +117,7 @@ impl ExportRequest {
         Vec::from_iter([typed(self.format)].into_iter().chain(options)).join("-")
     }
 
-    /// `None` for a model that is a folder.
+    /// Returns the model's file name, or `None` for a model that is a folder.
     pub fn file_name(self, params: &Params) -> Option<String> {
         match self.format {
             ExportFormat::Packed if params.quantization.is_slb() && params.job.task.is_vision() => {

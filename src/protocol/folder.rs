@@ -1,4 +1,4 @@
-//! The files of one run.
+//! Names, reads and writes the files of a run folder.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -18,16 +18,18 @@ use crate::msg;
 use crate::params::Params;
 use crate::util::i18n::Message;
 
-/// The version of everything in a run folder.
+/// This version covers everything in a run folder.
 pub const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone, Debug)]
 pub struct RunFolder(PathBuf);
 
-/// Held by the one live trainer of a folder. The system lets go of it however the process ends.
+/// The one live trainer of a folder holds this lock. The system releases it however the process
+/// ends.
 pub struct RunLock(File);
 
-/// As a trainer's standard input, the lock is held from the moment that its process exists.
+/// Passing the lock as a trainer's standard input means that it is held from the moment that the
+/// process exists.
 impl From<RunLock> for Stdio {
     fn from(lock: RunLock) -> Stdio {
         lock.0.into()
@@ -51,7 +53,7 @@ pub fn check_format(path: &Path, version: &Value) -> Result<(), Message> {
     }
 }
 
-/// A JSON file with a `format_version`, if it is there.
+/// Reads a JSON file that has a `format_version`, or returns `None` if it is missing.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Message> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -65,7 +67,8 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Mes
     serde_json::from_value(json).map(Some).map_err(|error| unreadable(path, error))
 }
 
-/// Standard input, if it is this file.
+/// Returns standard input if it is the file at `path`, as it is when the parent has passed on the
+/// lock.
 fn handed_over(path: &Path) -> Option<File> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
     let [given, wanted] =
@@ -98,7 +101,7 @@ impl RunFolder {
         self.0.join("exports")
     }
 
-    /// Where the processes of one launch find each other.
+    /// Returns the rendezvous file, through which the ranks of one launch find each other.
     pub fn meeting(&self, launch: &str) -> PathBuf {
         self.0.join(format!("meeting-{launch}"))
     }
@@ -122,7 +125,7 @@ impl RunFolder {
         self.checkpoints().join(format!("step-{step:08}.safetensors"))
     }
 
-    /// The steps that have a checkpoint, newest first.
+    /// Returns the steps that have a checkpoint, newest first.
     pub fn checkpoint_steps(&self) -> Vec<u64> {
         let names = fs::read_dir(self.checkpoints())
             .into_iter()
@@ -153,7 +156,7 @@ impl RunFolder {
         files::write_json(&self.0.join("summary.json"), summary)
     }
 
-    /// Only a finished run has one.
+    /// Reads the summary, which only a finished run has.
     pub fn read_summary(&self) -> Result<Option<Summary>, Message> {
         self.read("summary.json")
     }
@@ -182,7 +185,8 @@ impl RunFolder {
         files::ignore_missing(fs::remove_file(self.0.join("stop")))
     }
 
-    /// `None` if a trainer holds it. Waits a little for one that is just ending, or for [`Self::is_live`]'s glance.
+    /// Takes the lock, or returns `None` if a trainer holds it. It waits up to two seconds for a
+    /// trainer that is just ending, or for the brief shared lock of [`Self::is_live`].
     pub fn lock(&self) -> io::Result<Option<RunLock>> {
         let path = self.0.join("lock");
         let file = handed_over(&path).map_or_else(|| File::create(&path), Ok)?;

@@ -1,4 +1,4 @@
-//! What a trainer reports about the machine, and the choice of a device from that.
+//! Describes the hardware that a trainer finds, and chooses a job's device from it.
 
 use std::cmp::Reverse;
 
@@ -13,32 +13,34 @@ use crate::util::i18n::Message;
 pub struct Hardware {
     pub libtorch: String,
     pub libtorch_has_cuda: bool,
-    /// The newest CUDA version that the NVIDIA driver supports.
+    /// This is the newest CUDA version that the NVIDIA driver supports.
     pub driver_cuda: Option<String>,
     pub cpu_threads: u32,
     pub memory_mib: u64,
-    /// The resident set of a trainer that has only loaded libtorch.
+    /// This is the resident set of a trainer that has only loaded libtorch.
     pub idle_mib: u64,
-    /// The GPUs that libtorch can use.
+    /// These are the GPUs that libtorch can use.
     pub gpus: Vec<Gpu>,
     /// There is an NVIDIA card, not hidden on purpose, and libtorch cannot use it.
     pub unusable_card: bool,
-    /// What joins several processes on CPUs, and on GPUs.
+    /// Distributed training needs Gloo on CPUs, and NCCL on GPUs.
     pub has_gloo: bool,
     pub has_nccl: bool,
 }
 
-/// A card on which other programs hold less than this is idle. One CUDA context takes about as much.
+/// A card on which other programs hold less than this is idle. One CUDA context takes about as
+/// much.
 const IDLE_MIB: u64 = 256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gpu {
     pub name: String,
-    /// These 32 hexadecimal digits identify the card to `nvidia-smi`, which may number the cards differently.
+    /// These 32 hexadecimal digits identify the card to `nvidia-smi`, which may number the cards
+    /// differently.
     pub uuid: String,
     pub memory_mib: u64,
-    /// The memory that other programs hold. It is 0 until [`Gpu::note_use`] has been told.
+    /// Other programs hold this much memory. It is 0 until [`Gpu::note_use`] has been called.
     pub used_mib: u64,
     pub compute_major: u32,
     pub compute_minor: u32,
@@ -47,7 +49,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The arguments that make `nvidia-smi` print what [`Gpu::note_use`] reads.
+    /// These arguments make `nvidia-smi` print what [`Gpu::note_use`] reads.
     pub const USE_QUERY: [&str; 2] =
         ["--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits"];
 
@@ -64,8 +66,9 @@ impl Gpu {
         self.memory_mib.saturating_sub(self.used_mib)
     }
 
-    /// Chooses `count` consecutive cards that start at one of `firsts`, and returns that index. It takes the first idle
-    /// ones, or else those with the most free memory. Cards that lack kernels come last.
+    /// Chooses `count` consecutive cards that start at one of `firsts`, and returns that index. It
+    /// takes the first idle ones, or else those with the most free memory. Cards that lack kernels
+    /// come last.
     pub fn first_free(
         gpus: &[Gpu],
         firsts: impl Iterator<Item = usize>,
@@ -80,14 +83,14 @@ impl Gpu {
     }
 }
 
-/// One line of `nibble-trainer doctor`.
+/// `nibble-trainer doctor` prints one of these on each line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DoctorCheck {
     pub name: String,
     pub device: String,
     pub loss_before: f64,
     pub loss_after: f64,
-    /// The largest relative difference from the CPU's losses; `None` for the CPU itself.
+    /// This is the largest relative difference from the CPU's losses, or `None` for the CPU itself.
     pub difference: Option<f64>,
     pub failure: Option<Message>,
 }
@@ -98,7 +101,8 @@ impl Hardware {
         self.choose_consecutive(settings, 1)
     }
 
-    /// Chooses for the first of this many processes on the machine. The others take the GPUs that follow.
+    /// Chooses for the first of this many processes on the machine. The others take the GPUs that
+    /// follow.
     pub fn choose_for(
         &self,
         settings: &Device,

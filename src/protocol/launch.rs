@@ -1,4 +1,5 @@
-//! A process's place among those of one job, as `torchrun`, `srun` or rank 0 itself has set it in the environment.
+//! Reads a process's rank and world size from the environment, where `torchrun`, `srun` or rank 0
+//! itself has set them.
 
 use std::net::IpAddr;
 
@@ -12,7 +13,7 @@ const MEETING_FILE: &str = "NIBBLE_MEETING";
 pub struct Launch {
     pub rank: usize,
     pub size: usize,
-    /// On its machine.
+    /// The local rank and size count only the processes on this machine.
     pub local_rank: usize,
     pub local_size: usize,
     pub place: RendezvousAddress,
@@ -20,7 +21,8 @@ pub struct Launch {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RendezvousAddress {
-    /// In the run folder, so that no port has to be chosen. It is named after the launch.
+    /// The ranks meet at a file in the run folder, so that no port has to be chosen. The file is
+    /// named after the launch.
     File(String),
     Address {
         host: String,
@@ -40,10 +42,10 @@ impl RendezvousAddress {
 }
 
 impl Launch {
-    /// Without them, a trainer is nobody's rank.
+    /// These variables give the world size. A trainer that has neither runs alone.
     pub const SIZE_VARIABLES: [&str; 2] = ["WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
-    /// `None` for a process that is alone.
+    /// Returns `None` for a process that runs alone.
     pub fn from_env() -> Result<Option<Launch>, Message> {
         Launch::from_variables(env_var)
     }
@@ -91,7 +93,7 @@ impl Launch {
         Ok(Some(Launch { rank, size, local_rank, local_size, place }))
     }
 
-    /// Rank 0 of processes that it starts itself.
+    /// Describes rank 0 of a launch whose other ranks it starts itself.
     pub fn of_own(size: usize) -> Launch {
         let name = format!("{}.{}", std::process::id(), jiff::Timestamp::now().as_millisecond());
         Launch {
@@ -103,7 +105,7 @@ impl Launch {
         }
     }
 
-    /// What makes a process another rank of [`Self::of_own`].
+    /// Returns the environment variables that make a process another rank of [`Self::of_own`].
     pub fn variables_for(&self, rank: usize) -> Vec<(&'static str, String)> {
         let numbers = [
             ("RANK", rank),
@@ -152,7 +154,7 @@ mod tests {
                 place: RendezvousAddress::File("7.0.2".into())
             }))
         );
-        // A batch script has a task's number, and is no task.
+        // A batch script has `SLURM_PROCID` set, but is not a rank.
         assert_eq!(read("SLURM_NTASKS=4 SLURM_PROCID=0"), Ok(None));
     }
 

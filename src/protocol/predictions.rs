@@ -1,43 +1,43 @@
-//! `predictions.json`: how a model did on the rows of its final evaluation.
+//! Describes `predictions.json`, which shows how a model did on the rows of its final evaluation.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Predictions {
     pub format_version: u64,
-    /// By class number.
+    /// The labels are indexed by class.
     pub labels: Vec<String>,
-    /// The true class, the predicted one and how often, for each pair that occurred.
+    /// Each entry is a true class, a predicted class and how often that pair occurred.
     pub confusion: Vec<(usize, usize, u64)>,
     pub samples: Vec<Prediction>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub texts: Vec<TextPrediction>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pictures: Vec<PicturePrediction>,
-    /// Of a regression: the true number and the predicted one, for some rows.
+    /// A regression keeps the true and the predicted number of some rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub points: Vec<[f64; 2]>,
-    /// Each feature's share of what the trees' splits gained, greatest first.
+    /// This is each feature's share of the trees' split gain, greatest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub importance: Vec<(String, f64)>,
 }
 
-/// Of a regression or a detector.
+/// Holds the prediction of an image regression or a detector for one image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PicturePrediction {
-    /// A small copy, in the run's folder.
+    /// This is the path of a thumbnail in the run folder.
     pub image: String,
-    /// The original's width and height, which the boxes go by.
+    /// These are the original's width and height, which the boxes are relative to.
     pub sides: [u32; 2],
-    /// Its input is the file's name.
+    /// The `input` of this text is the file's name.
     #[serde(flatten)]
     pub text: TextPrediction,
-    /// Each with its class's number.
+    /// Each box comes with the index of its class.
     pub boxes: Vec<(usize, [f64; 4])>,
     pub true_boxes: Vec<(usize, [f64; 4])>,
 }
 
-/// At most this many are plotted.
+/// At most this many points are plotted.
 const MOST_POINTS: usize = 500;
 
 impl Predictions {
@@ -45,7 +45,7 @@ impl Predictions {
         Predictions { format_version: super::FORMAT_VERSION, labels, ..Predictions::default() }
     }
 
-    /// Takes some from all along the pairs that are two numbers.
+    /// Keeps an evenly spaced sample of the pairs whose numbers are both finite.
     pub fn plot(&mut self, pairs: impl Iterator<Item = [f64; 2]>) {
         let pairs =
             Vec::from_iter(pairs.filter(|pair| pair.iter().all(|number| number.is_finite())));
@@ -53,21 +53,21 @@ impl Predictions {
     }
 }
 
-/// So many from all along a list, which may be sorted by class.
+/// Takes `wanted` evenly spaced items, since a list may be sorted by class.
 pub fn spread_over<T>(items: &[T], wanted: usize) -> impl Iterator<Item = &T> {
     items.iter().step_by((items.len() / wanted.max(1)).max(1)).take(wanted)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TextPrediction {
-    /// Its start.
+    /// Only the start of the input is kept.
     pub input: String,
-    /// Empty where the data gives none.
+    /// This is empty where the data gives no answer.
     pub expected: String,
     pub predicted: String,
 }
 
-/// The true class, the predicted one and how often, for each pair that occurs.
+/// Counts (true, predicted) pairs into the nonzero cells of a confusion matrix.
 pub fn confusion(pairs: impl Iterator<Item = (usize, usize)>) -> Vec<(usize, usize, u64)> {
     let mut counts = std::collections::BTreeMap::new();
     pairs.for_each(|pair| *counts.entry(pair).or_insert(0) += 1);
@@ -76,9 +76,9 @@ pub fn confusion(pairs: impl Iterator<Item = (usize, usize)>) -> Vec<(usize, usi
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prediction {
-    /// In the data.
+    /// This is the image's name in the dataset.
     pub file: String,
-    /// A small copy, in the run's folder.
+    /// This is the path of a thumbnail in the run folder.
     pub image: String,
     pub truth: usize,
     pub predicted: usize,

@@ -1,4 +1,5 @@
-//! What `nibble` asks a trainer to do with a finished run, and the lines that it answers with.
+//! Defines the JSON lines by which `nibble` asks a trainer to use a finished run, and the trainer
+//! answers.
 
 use std::path::PathBuf;
 
@@ -8,10 +9,10 @@ use serde_json::Value;
 use super::{ExportRequest, Phase};
 use crate::util::i18n::Message;
 
-/// The first line of a trainer's input.
+/// A query is the first line of a trainer's input.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Query {
-    /// A run's folder, or an export that Nibble loads.
+    /// This is a run folder, or an export that Nibble can load.
     pub result: PathBuf,
     pub device: String,
     pub action: Action,
@@ -31,11 +32,11 @@ pub enum Action {
         request: ExportRequest,
         output: PathBuf,
     },
-    /// Each later line is an [`NumberedQuestion`]. The trainer ends with its input.
+    /// Each later line is a [`NumberedQuestion`]. The trainer exits when its input ends.
     Converse,
 }
 
-/// With no question, it withdraws the one of this number.
+/// Asks a question, or with none cancels the earlier question of this number.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NumberedQuestion {
     pub number: u64,
@@ -46,7 +47,7 @@ pub struct NumberedQuestion {
 pub enum Question {
     Chat {
         messages: Vec<Value>,
-        /// What they are about, in base64.
+        /// The messages are about this image, which is in base64.
         image: Option<String>,
         is_for_base: bool,
         writing: GenerationSettings,
@@ -54,15 +55,15 @@ pub enum Question {
     Image {
         base64: String,
     },
-    /// Texts, by the names of the task's inputs; or a table's row.
+    /// These are texts by the names of the task's inputs, or a table's row.
     Inputs(crate::params::Values),
 }
 
-/// How a reply is written.
+/// Holds the sampling parameters of one reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GenerationSettings {
     pub max_tokens: u32,
-    /// 0 takes the likeliest token each time.
+    /// A temperature of 0 decodes greedily.
     pub temperature: f64,
     pub top_p: f64,
     pub seed: u64,
@@ -82,11 +83,11 @@ pub enum Answer {
         done: u64,
         total: u64,
     },
-    /// More of a reply.
+    /// This is the next piece of a streamed reply.
     Text(String),
     Result(Value),
     Warning(Message),
     Failed(Message),
-    /// About one question, which a result or a failure ends.
+    /// This answers the question of this number. A result or a failure is its last answer.
     To(u64, Box<Answer>),
 }

@@ -1,4 +1,4 @@
-//! `summary.json`: the result of a finished run.
+//! Describes `summary.json`, the result of a finished run.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::params::Split;
 use crate::params::precision::Dtype;
 
-/// Figures by name, such as `loss`. One that was not finite is left out.
+/// Holds metrics by name, such as `loss`. One that was not finite is left out.
 pub type Metrics = BTreeMap<String, f64>;
 
-/// A text task has the first, and any other the second.
+/// A text task reports tokens per second, and any other task samples per second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Speed {
@@ -27,32 +27,32 @@ pub struct Summary {
     pub format_version: u64,
     pub steps: u64,
     pub skipped_steps: u64,
-    /// Steps only: no loading, evaluation or saving.
+    /// This counts the steps only, without loading, evaluation or saving.
     pub train_seconds: f64,
-    /// Of a text task.
+    /// Only a text task counts tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_tokens: Option<u64>,
     #[serde(flatten)]
     pub speed: Speed,
-    /// The trainer's peak resident set; on a GPU, its peak allocation there.
+    /// This is the trainer's peak resident set, or on a GPU its peak allocation there.
     pub peak_memory_mib: u64,
     pub device: String,
-    /// What `mixed_precision` resolved to. A run from before the `auto` setting has none.
+    /// `mixed_precision` resolved to this. A run from before the `auto` setting has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub precision: Option<Dtype>,
-    /// What running the result needs: the base as quantized, plus the adapter.
+    /// This is the size of the base as quantized, plus the adapter.
     pub model_bytes: u64,
-    /// What a quantized image model would need in float32.
+    /// A quantized image model would have this size in float32.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub float_bytes: Option<u64>,
-    /// The base's commit on the Hub, or a digest of its folder's weights.
+    /// This is the base's commit on the Hub, or a digest of its folder's weights.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_version: Option<String>,
-    /// The step whose weights are the result, where early stopping chose one.
+    /// Early stopping chose this step's weights as the result.
     pub best_step: Option<u64>,
-    /// The part of the data that the two evaluations scored.
+    /// The two evaluations scored this split.
     pub eval_split: Option<Split>,
     pub eval_before: Option<Metrics>,
     pub eval: Option<Metrics>,

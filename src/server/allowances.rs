@@ -1,4 +1,5 @@
-//! What an admin may allow, and whether a webhook's address is within it.
+//! Validates entries of the admin's allowlists, and checks webhook URLs against them to prevent
+//! SSRF.
 
 use nibble::io::files::absolute;
 use nibble::msg;
@@ -7,7 +8,7 @@ use url::Url;
 
 use crate::store::Allowed;
 
-/// The form in which it is stored.
+/// Returns the canonical form of an allowlist entry, in which it is stored.
 pub fn settle(kind: Allowed, typed: &str) -> Result<String, Message> {
     let typed = typed.trim();
     match kind {
@@ -27,7 +28,7 @@ pub fn settle(kind: Allowed, typed: &str) -> Result<String, Message> {
     }
 }
 
-/// The address is never repeated in a message, since it may hold a secret.
+/// Parses a webhook URL. No error repeats the URL, since it may hold a secret.
 fn parse(typed: &str) -> Result<Url, Message> {
     let is_plain = |url: &Url| {
         // Some servers take these for a slash, or for the end of a `..`.
@@ -44,12 +45,12 @@ fn parse(typed: &str) -> Result<Url, Message> {
     Ok(url)
 }
 
-/// The part of an address that anyone may see.
+/// Returns a URL's origin, which is the part that anyone may see.
 pub fn origin(url: &str) -> String {
     Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
 }
 
-/// The address as it will be called.
+/// Returns the URL as it will be called, if it lies under an allowed one.
 pub fn admit_webhook(typed: &str, allowed: &[String]) -> Result<String, Message> {
     let url = parse(typed)?;
     let is_below = |base: Url| {

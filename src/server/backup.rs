@@ -1,4 +1,4 @@
-//! `nibble backup`: a copy of a data folder, itself a data folder, taken while its server runs.
+//! `nibble backup` copies a data folder while its server runs. The copy is itself a data folder.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -14,7 +14,7 @@ use nibble::util::i18n::ErrorKind;
 
 use crate::store::{FILE_NAME, Store};
 
-/// `output` appears only once it is whole.
+/// Writes the backup. `output` appears only once it is complete.
 pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result<()> {
     if !data_dir.join(FILE_NAME).is_file() {
         return Err(msg!("no-data-folder", path = data_dir).into());
@@ -35,7 +35,7 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
         tempfile::Builder::new().prefix(".nibble-backup-").tempdir_in(parent).map_err(failed)?;
     let draft = scratch.path().join("data");
     DirBuilder::new().mode(0o700).create(&draft).map_err(failed)?;
-    // First, so that no job in it is further on than its files.
+    // The database is copied first, so that no job in it is further on than its files.
     Store::copy(data_dir, &draft.join(FILE_NAME)).await?;
     let finish = || {
         copy_tree(&data_dir.join(Cluster::FILE), &draft.join(Cluster::FILE), &[])?;
@@ -53,7 +53,7 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
     Ok(finish().map_err(failed)?)
 }
 
-/// Without drafts. A folder that has just been deleted has none.
+/// Lists a folder's entries without temporary files. A folder that has just been deleted has none.
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     ignore_missing(fs::read_dir(folder).and_then(|mut entries| {
@@ -81,11 +81,12 @@ fn copy_run(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     copy_checkpoints(from, to)?;
     let unfinished: &[&str] =
         if is_finished { &[] } else { &["summary.json", "model", "model.tmp"] };
-    // After the checkpoints, so that the events reach at least as far.
+    // The rest is copied after the checkpoints, so that the events reach at least as far.
     copy_tree(from.path(), to.path(), &[&["lock", "stop", "checkpoints"], unfinished].concat())
 }
 
-/// All are opened before any is copied: a trainer deletes the old as it saves new ones, and an open file outlives that.
+/// Opens every checkpoint before it copies any. A trainer deletes old ones as it saves new ones,
+/// and an open file outlives that.
 fn copy_checkpoints(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     let mut tries = 0;
     let opened = loop {

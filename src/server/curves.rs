@@ -1,4 +1,4 @@
-//! A job's figures by step, for its charts and its CSV.
+//! Collects a job's metrics by step, for its charts and its CSV.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
@@ -12,12 +12,12 @@ use tokio::task::{JoinError, spawn_blocking};
 
 use crate::store::JobId;
 
-/// As many as one chart overlays.
+/// The cache holds as many jobs as one chart overlays.
 pub const JOBS_KEPT: usize = 16;
-/// About one for each pixel.
+/// A series is downsampled to about one bucket for each pixel.
 const BUCKETS: usize = 600;
 
-/// The figures of a step, and whether each is noisy enough to smooth.
+/// Names each metric of a step, and says whether it is noisy enough to smooth.
 pub const FIGURES: [(&str, bool); 6] = [
     ("loss", true),
     ("lr", false),
@@ -27,10 +27,11 @@ pub const FIGURES: [(&str, bool); 6] = [
     ("temperature", false),
 ];
 
-/// A step and its figure. NaN, for one that was not finite, is a gap and never a 0.
+/// A point is a step and a value. A value that was not finite is NaN, which is drawn as a gap and
+/// never as 0.
 type Point = (u32, f32);
 
-/// The curves of the jobs that were looked at last, so that a refresh reads only the new events.
+/// Holds the curves of the jobs that were viewed last, so that a refresh reads only the new events.
 pub struct Cache(Mutex<LruCache<JobId, Arc<tokio::sync::Mutex<Curves>>>>);
 
 impl Default for Cache {
@@ -69,7 +70,7 @@ impl Cache {
 
 pub struct Curves {
     reader: EventReader,
-    /// In the order of [`FIGURES`].
+    /// Each step's values are in the order of [`FIGURES`].
     pub steps: Vec<(u32, [f32; FIGURES.len()])>,
     pub evaluations: BTreeMap<u32, Metrics>,
 }
@@ -107,7 +108,8 @@ impl Curves {
             .collect()
     }
 
-    /// By name: each figure, with `_smooth` its running mean, and with `valid_` each metric of the evaluations.
+    /// Returns each step metric under its name, its moving average under `NAME_smooth`, and each
+    /// evaluation metric under `valid_NAME`.
     pub fn series(
         &self,
         shown: RangeInclusive<u32>,
@@ -136,7 +138,8 @@ impl Curves {
     }
 }
 
-/// An exponential mean, corrected so that it does not start from 0.
+/// Returns the bias-corrected exponential moving average, `y[t] = Σ wᵏ·x[t−k] / Σ wᵏ`, where `w` is
+/// `weight`. Gaps are skipped.
 fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
     let (mut sum, mut total) = (0.0, 0.0);
     let follow = |&(step, figure): &Point| {
@@ -149,7 +152,8 @@ fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
     points.iter().map(follow).collect()
 }
 
-/// Keeps each bucket's lowest and highest point, so that spikes and gaps stay. One point beyond each end stays too.
+/// Keeps each bucket's lowest and highest point, so that spikes and gaps stay. One point beyond
+/// each end stays too.
 fn thin(points: &[Point], shown: &RangeInclusive<u32>) -> Vec<Point> {
     let start = points.partition_point(|(step, _)| step < shown.start()).saturating_sub(1);
     let end =

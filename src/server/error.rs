@@ -1,4 +1,5 @@
-//! Why something was not done.
+//! The error type that the queue and the accounts return to both HTTP handlers and the command
+//! line.
 
 use nibble::msg;
 use nibble::plan::preflight::Checked;
@@ -7,12 +8,12 @@ use nibble::util::i18n::{ErrorKind, Message};
 
 pub enum ServiceError {
     NotFound(Message),
-    /// It is someone else's.
+    /// The resource belongs to another user.
     Forbidden(Message),
     Invalid(Diagnostics),
-    /// It is not expected to fit in memory.
+    /// The job is not expected to fit in memory.
     TooLarge(Box<Checked>),
-    /// It does not suit the present state.
+    /// The request conflicts with the present state of its resource.
     Conflict(Message),
     Unavailable(Message),
     Internal(anyhow::Error),
@@ -30,7 +31,8 @@ impl ServiceError {
         })
     }
 
-    /// What a trainer has answered.
+    /// Classifies an error that a trainer has answered with. The message keeps its kind, which
+    /// decides the HTTP status.
     pub fn of_trainer(message: Message) -> ServiceError {
         if message.kind.is_user_mistake() {
             ServiceError::Conflict(message)
@@ -39,7 +41,7 @@ impl ServiceError {
         }
     }
 
-    /// For the command line.
+    /// Converts this to an error that keeps its message and kind, as the command line needs.
     pub fn into_error(self) -> anyhow::Error {
         match self {
             ServiceError::NotFound(message)

@@ -1,4 +1,5 @@
-//! How full the machine is. The GPUs' figures come from `nvidia-smi`, since the server loads no CUDA.
+//! Measures the use of memory, disk and GPUs. The GPUs are read through `nvidia-smi`, since the
+//! server loads no CUDA.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -9,10 +10,10 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 const FRESH_FOR: Duration = Duration::from_secs(2);
-/// A driver in trouble can leave it hanging.
+/// A driver in trouble can leave `nvidia-smi` hanging.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
-/// In bytes.
+/// Says how many bytes of a resource are in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Level {
     pub used: u64,
@@ -33,7 +34,7 @@ impl Level {
     }
 }
 
-/// The container's, where that has a lower limit than the machine.
+/// Returns the machine's memory use, or the container's where its cgroup has a lower limit.
 pub fn memory() -> Option<Level> {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
     let figure = |text: &str, label: &str| {
@@ -57,7 +58,7 @@ pub fn memory() -> Option<Level> {
     })
 }
 
-/// As `df` counts: without the blocks that only root may use.
+/// Returns the disk's use as `df` counts it, without the blocks that only root may use.
 pub fn disk(path: &Path) -> Option<Level> {
     let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
     let used = disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize;
@@ -67,12 +68,12 @@ pub fn disk(path: &Path) -> Option<Level> {
 #[derive(Default)]
 pub struct Gpus {
     last: Arc<Mutex<Vec<GpuUse>>>,
-    /// When that was read. It is held during a reading.
+    /// This is the time of the last reading. Its lock is held while a new one is taken.
     read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 impl Gpus {
-    /// The last reading, if a new one takes longer than `patience`.
+    /// Returns a fresh reading, or the last one if that takes longer than `patience`.
     pub async fn read(&self, patience: Duration) -> Vec<GpuUse> {
         if let Ok(mut read_at) = Arc::clone(&self.read_at).try_lock_owned()
             && read_at.is_none_or(|at| at.elapsed() > FRESH_FOR)
@@ -106,7 +107,7 @@ pub async fn nvidia_smi(arguments: [&str; 2]) -> Option<String> {
     )
 }
 
-/// A figure that a card does not give is `[N/A]`.
+/// Parses one line of the query. A value that a card does not report is `[N/A]`.
 fn parse(line: &str) -> Option<GpuUse> {
     let [index, used, total, busy, name] = Vec::from_iter(line.splitn(5, ',').map(str::trim))[..]
     else {

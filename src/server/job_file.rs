@@ -1,5 +1,5 @@
-//! Parameters in a JSON or YAML file: one flat object, or an object for each group. A run's `job.json` is one
-//! too, and so is AutoTrain's.
+//! Reads parameters from a JSON or YAML file, which holds one flat object or an object for each
+//! group. It also reads a run's `job.json` and AutoTrain's job files.
 
 use std::fmt;
 use std::path::Path;
@@ -39,7 +39,8 @@ pub fn parse(text: &str, path: &Path) -> Result<Request, Message> {
     Ok(if version.is_some() { Request::inheriting(flat) } else { Request::new(flat) })
 }
 
-/// Reads a parameter's value as the text that was typed. Left to guess, YAML makes `1.10` 1.1 and `no` false.
+/// Reads a parameter's value as the text that was typed. Left to guess, YAML makes `1.10` 1.1 and
+/// `no` false.
 struct Yaml(Values);
 
 impl<'de> Deserialize<'de> for Yaml {
@@ -57,7 +58,8 @@ impl<'de> Visitor<'de> for Yaml {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Yaml, A::Error> {
         while let Some(name) = map.next_key::<String>()? {
-            // Three groups share their name with a parameter, so only the value can tell which is meant.
+            // Three groups share their name with a parameter, so only the value can tell which is
+            // meant.
             let value = match (params::field(&name), GROUPS.contains(&name.as_str())) {
                 (Some(field), false) if !field.is_list => {
                     map.next_value::<Option<String>>()?.into()

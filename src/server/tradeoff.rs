@@ -1,4 +1,4 @@
-//! Which of several finished jobs is the smallest that is good enough.
+//! Chooses the smallest model of several finished jobs whose quality is within a tolerance.
 
 use nibble::metrics;
 use nibble::params::Split;
@@ -11,15 +11,15 @@ pub const MAX_TOLERANCE: f64 = 1000.0;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Tradeoff {
-    /// What quality is measured by: a language model's `loss`, and otherwise the task's first metric.
+    /// Quality is measured by a language model's `loss`, and otherwise by the task's first metric.
     pub metric: &'static str,
-    /// In percent of the reference's loss or error, or in points of any other metric.
+    /// This is in percent of the reference's loss or error, or in points of any other metric.
     pub tolerance: f64,
-    /// The job that the others are held to: the best in float, or with none in float the best.
+    /// The others are compared with this job: the best unquantized one, or else the best.
     pub reference: Option<JobId>,
-    /// The smallest model within the tolerance, among those that have finished.
+    /// This finished job has the smallest model within the tolerance.
     pub choice: Option<JobId>,
-    /// The worst quality that is within it.
+    /// This is the worst quality within the tolerance.
     pub limit: Option<f64>,
 }
 
@@ -39,13 +39,13 @@ pub fn metric_of(job: &Job) -> &'static str {
     own.filter(|_| !task.is_causal()).unwrap_or(&"loss")
 }
 
-/// Its size and its quality, once it has both.
+/// Returns a job's model size and quality, once it has both.
 pub fn point(job: &Job, metric: &str) -> Option<(u64, f64)> {
     let summary = job.summary.as_ref()?;
     Some((summary.model_bytes, *summary.eval.as_ref()?.get(metric)?))
 }
 
-/// Whether their final evaluations score the same rows for the same task.
+/// Returns whether two jobs' final evaluations score the same rows for the same task.
 pub fn is_comparable(a: &Job, b: &Job) -> bool {
     const SCORED_BY: [&str; 7] =
         ["task", "data_path", "valid_path", "valid_split", "valid_ratio", "split", "total_samples"];
@@ -56,7 +56,8 @@ pub fn is_comparable(a: &Job, b: &Job) -> bool {
 }
 
 impl Tradeoff {
-    /// The first job's task decides the metric, and jobs that cannot be compared with it are left out.
+    /// The first job's task decides the metric, and jobs that cannot be compared with it are left
+    /// out.
     pub fn among(jobs: &[&Job], tolerance: Option<f64>) -> Tradeoff {
         let metric = jobs.first().map_or("loss", |job| metric_of(job));
         let is_error = metrics::is_error(metric);

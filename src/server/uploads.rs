@@ -1,4 +1,5 @@
-//! Data files sent through the page or the API. Each lives in a folder named after its content and its name.
+//! Stores the data files that are uploaded through a page or the API. Each lives in a folder named
+//! after a hash of its content and its name.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use tempfile::NamedTempFile;
 pub struct Upload {
     pub id: String,
     pub name: String,
-    /// What a job gives as its `data_path`.
+    /// A job names the file by this `data_path`.
     pub data_path: String,
     pub bytes: u64,
     #[schemars(with = "String")]
@@ -22,7 +23,7 @@ pub struct Upload {
 
 pub struct Uploads(PathBuf);
 
-/// A file on its way in. Dropped unfinished, it leaves nothing behind.
+/// Holds a file that is being received. If it is dropped unfinished, it leaves nothing behind.
 pub struct Incoming {
     file: NamedTempFile,
     digest: Sha256,
@@ -48,7 +49,7 @@ impl Uploads {
         Ok(Incoming { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new(), bytes: 0 })
     }
 
-    /// With whether it is new.
+    /// Stores a received file, and also returns whether it is new.
     pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<(Upload, bool)> {
         let name = safe_name(given_name);
         let folder =
@@ -65,7 +66,7 @@ impl Uploads {
         Ok((describe(&path)?, is_new))
     }
 
-    /// Newest first.
+    /// Lists the uploads, newest first.
     pub fn list(&self) -> Vec<Upload> {
         let files = entries(&self.0).flat_map(|folder| entries(&folder));
         let mut uploads: Vec<Upload> = files.filter_map(|path| describe(&path).ok()).collect();
@@ -82,7 +83,7 @@ impl Upload {
     pub fn delete(self) -> io::Result<()> {
         let path = PathBuf::from(self.data_path);
         nibble::io::files::ignore_missing(std::fs::remove_file(&path))?;
-        // It stays if someone has put another file there.
+        // The folder stays if someone has put another file there.
         path.parent().map(std::fs::remove_dir);
         Ok(())
     }
@@ -108,7 +109,7 @@ fn describe(path: &Path) -> io::Result<Upload> {
     })
 }
 
-/// The last part of the name, cut from the front so that the extension stays.
+/// Returns the last component of a given file name, cut from the front so that the extension stays.
 fn safe_name(given: &str) -> String {
     let last: String = given
         .rsplit(['/', '\\'])

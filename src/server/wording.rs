@@ -1,4 +1,4 @@
-//! Figures in words, the same on the pages and in the terminal.
+//! Formats numbers, times and progress, in the same way for the pages and the terminal.
 
 pub use nibble::io::files::shell_word;
 use nibble::msg;
@@ -6,7 +6,7 @@ use nibble::protocol::{Phase, Progress};
 use nibble::util::i18n::Lang;
 pub use nibble::util::i18n::bytes;
 
-/// `12,345`
+/// Formats a count with thousands separators, such as `12,345`.
 pub fn count(value: u64) -> String {
     match value {
         0..1000 => value.to_string(),
@@ -36,7 +36,7 @@ pub fn duration(seconds: f64, lang: Lang) -> String {
     message.render(lang)
 }
 
-/// `time` is in seconds since 1970.
+/// Says how long ago `time` was, which is in seconds since 1970.
 pub fn ago(time: i64, lang: Lang) -> String {
     let seconds = (jiff::Timestamp::now().as_second() - time).max(0) as u64;
     let message = match seconds {
@@ -48,7 +48,8 @@ pub fn ago(time: i64, lang: Lang) -> String {
     message.render(lang)
 }
 
-/// What the trainer is doing, how far it is and how long is left; nothing if none is at work.
+/// Says what the trainer is doing, how far it is and how long is left. The list is empty if no
+/// trainer is at work.
 pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     let Some(phase) = progress.phase else { return Vec::new() };
     let (done, total) = (progress.phase_done, progress.phase_total);
@@ -72,7 +73,7 @@ pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     parts
 }
 
-/// RFC 3339, from seconds since 1970.
+/// Formats seconds since 1970 as RFC 3339.
 pub fn timestamp(seconds: i64) -> String {
     jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
 }

@@ -1,4 +1,4 @@
-//! Messages tied to the parameter that caused them.
+//! Errors and warnings that name the parameter that caused them.
 
 use std::fmt;
 
@@ -41,7 +41,7 @@ impl<T> AtField<T> for Result<T, Message> {
     }
 }
 
-/// Everything that is wrong with a job, gathered so that it can be reported at once.
+/// Gathers everything that is wrong with a job, so that it can be reported at once.
 #[derive(Clone, Debug, Default)]
 pub struct Diagnostics {
     pub errors: Vec<FieldError>,
@@ -49,7 +49,7 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    /// Keeps a field's first error only: later ones follow from it.
+    /// Records an error, unless the field already has one: later errors follow from the first.
     pub fn error(&mut self, field: &str, message: Message) {
         if !self.has_error(field) {
             self.errors.push(FieldError::new(field, message));
@@ -69,7 +69,7 @@ impl Diagnostics {
         self.errors.iter().any(|fault| fault.field == field)
     }
 
-    /// The value, or `None` once the fault is recorded.
+    /// Returns the value, or records the error and returns `None`.
     pub fn keep<T>(&mut self, result: Result<T, FieldError>) -> Option<T> {
         result.map_err(|fault| self.error(&fault.field, fault.message)).ok()
     }

@@ -1,4 +1,5 @@
-//! Chinese and English text from `locales/`, and messages whose language is chosen when they are read.
+//! Renders the Chinese and English text of `locales/`, and defines messages whose language is
+//! chosen when they are read.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -37,7 +38,7 @@ static BUNDLES: LazyLock<[FluentBundle<FluentResource>; 2]> =
 impl Lang {
     pub const ALL: [Lang; 2] = [Lang::En, Lang::Zh];
 
-    /// The BCP 47 tag.
+    /// Returns the BCP 47 language tag.
     pub fn tag(self) -> &'static str {
         match self {
             Lang::En => "en",
@@ -54,7 +55,7 @@ impl Lang {
         }
     }
 
-    /// The terminal's language, by POSIX precedence.
+    /// Returns the terminal's language, by the POSIX precedence of the locale variables.
     pub fn from_env() -> Lang {
         let locale =
             ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(crate::util::env::env_var);
@@ -103,14 +104,16 @@ impl Lang {
     }
 }
 
-/// What kind of failure an error is. The kind decides the exit code, the HTTP status and whether a retry can help.
+/// Says what kind of failure an error is. The kind decides the exit code, the HTTP status and
+/// whether a retry can help.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// Other input would have avoided the error.
     #[default]
     UserMistake,
-    /// The Hub, a cluster, a trainer or memory was not to be had. The same request may succeed later.
+    /// The Hub, a cluster, a trainer or memory was not to be had. The same request may succeed
+    /// later.
     Unavailable,
     DiskFull,
     /// The work itself failed, through a bug in Nibble or a run that diverged.
@@ -123,13 +126,15 @@ impl ErrorKind {
     }
 }
 
-/// Something to tell a user, in a language that is chosen when it is shown. It also serves as an error.
+/// A message is a locale key with arguments, whose language is chosen when it is shown. It also
+/// serves as an error.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub key: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     args: BTreeMap<String, Arg>,
-    /// English, for scripts that read a run folder and for releases that no longer know the key.
+    /// The English text is kept for scripts that read a run folder, and for releases that no longer
+    /// know the key.
     text: String,
     /// A message that quotes another one as an argument takes on its kind.
     #[serde(default, skip_serializing_if = "ErrorKind::is_user_mistake")]
@@ -210,11 +215,12 @@ args_from! {
     Message => |message| Arg::Message(Box::new(message)),
 }
 
-/// `a, b, c`, for a message's argument.
+/// Joins items as `a, b, c`, for use as a message's argument.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// Formats a size in binary units, such as `1.5 GiB`.
 pub fn bytes(count: u64) -> String {
     match count as f64 / f64::from(1 << 20) {
         mib if mib >= 1024.0 => format!("{:.1} GiB", mib / 1024.0),
@@ -225,7 +231,7 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// The start of a user's text, short enough to quote in a message.
+/// Shortens a user's text so that a message can quote it.
 pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{}…", &text[..end]),

@@ -1,4 +1,5 @@
-//! How much of anything Nibble reads from a user's data. A trainer gets them from its parent, as variables.
+//! Limits how much Nibble reads from a user's data. A trainer inherits the limits from its parent
+//! as environment variables.
 
 use std::sync::OnceLock;
 
@@ -9,13 +10,27 @@ static LIMITS: OnceLock<Limits> = OnceLock::new();
 #[derive(Parser, Debug)]
 #[command(next_help_heading = "Limits on data")]
 pub struct Limits {
-    /// Of one upload
-    #[arg(long, global = true, env = "NIBBLE_MAX_UPLOAD_SIZE", default_value = "8GiB", value_parser = size, value_name = "SIZE")]
+    /// Limits the size of one upload
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_UPLOAD_SIZE",
+        default_value = "8GiB",
+        value_parser = size,
+        value_name = "SIZE"
+    )]
     pub max_upload_size: u64,
-    /// Of a zip, gzip, xlsx or Parquet file, once unpacked
-    #[arg(long, global = true, env = "NIBBLE_MAX_UNPACKED_SIZE", default_value = "32GiB", value_parser = size, value_name = "SIZE")]
+    /// Limits the unpacked size of a zip, gzip, xlsx or Parquet file
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_UNPACKED_SIZE",
+        default_value = "32GiB",
+        value_parser = size,
+        value_name = "SIZE"
+    )]
     pub max_unpacked_size: u64,
-    /// Files in a zip or a folder
+    /// Limits the number of files in a zip or a folder
     #[arg(
         long,
         global = true,
@@ -24,13 +39,27 @@ pub struct Limits {
         value_name = "COUNT"
     )]
     pub max_entries: usize,
-    /// Of one row
-    #[arg(long, global = true, env = "NIBBLE_MAX_ROW_SIZE", default_value = "4MiB", value_parser = size, value_name = "SIZE")]
+    /// Limits the size of one row
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_ROW_SIZE",
+        default_value = "4MiB",
+        value_parser = size,
+        value_name = "SIZE"
+    )]
     pub max_row_size: u64,
-    /// Lists and objects inside one another, in a row
-    #[arg(long, global = true, env = "NIBBLE_MAX_NESTING", default_value = "32", value_parser = value_parser!(u32).range(1..=100), value_name = "DEPTH")]
+    /// Limits how deeply a row's lists and objects nest
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_NESTING",
+        default_value = "32",
+        value_parser = value_parser!(u32).range(1..=100),
+        value_name = "DEPTH"
+    )]
     pub max_nesting: u32,
-    /// Of one image
+    /// Limits the pixels of one image
     #[arg(
         long,
         global = true,
@@ -53,12 +82,12 @@ pub fn limits() -> &'static Limits {
 }
 
 impl Limits {
-    /// Before any data is read.
+    /// Makes these the limits of this process. It must be called before any data is read.
     pub fn adopt(self) {
         LIMITS.set(self).expect("no data has been read");
     }
 
-    /// What makes a trainer read as this process does.
+    /// Returns the environment variables that give a trainer the same limits.
     pub fn variables(&self) -> [(&'static str, String); 5] {
         [
             ("NIBBLE_MAX_UNPACKED_SIZE", self.max_unpacked_size.to_string()),

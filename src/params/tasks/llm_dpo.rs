@@ -1,4 +1,5 @@
-//! Direct preference optimization (Rafailov et al., 2023) on pairs of a chosen and a rejected reply.
+//! Direct preference optimization (Rafailov et al., 2023) on pairs of a chosen and a rejected
+//! reply.
 
 use serde_json::json;
 

@@ -1,7 +1,9 @@
-//! The table of tasks. Each task is one file that holds its `TaskSpec`, and one arm of `Task::spec`.
+//! The table of tasks. Each task is one file that holds its `TaskSpec`, and one arm of
+//! `Task::spec`.
 //!
-//! Code elsewhere reads the spec, or matches on its enums with no catch-all arm. So a task that combines existing
-//! values needs nothing more, and for a new value the compiler lists every place that must handle it.
+//! Code elsewhere reads the spec, or matches on its enums with no catch-all arm. So a task that
+//! combines existing values needs nothing more, and for a new value the compiler lists every place
+//! that must handle it.
 
 mod extractive_qa;
 mod image_classification;
@@ -60,16 +62,18 @@ pub struct TaskSpec {
     pub modality: Modality,
     pub rows: RowKind,
     pub objective: Objective,
-    /// The kinds of pretrained model that the task can train. A task with none has only built-in models.
+    /// The kinds of pretrained model that the task can train. A task with none has only built-in
+    /// models.
     pub backbones: &'static [Backbone],
     /// The sets of columns that the task can read.
     pub layouts: &'static [Layout],
     /// Whether a row that is longer than `max_length` loses text, so that `truncation` applies.
     pub truncates: bool,
-    /// The keys of an example that a trained model is given. A model that writes text takes messages instead, and a
-    /// table's model takes its own columns.
+    /// The keys of an example that a trained model is given. A model that writes text takes
+    /// messages instead, and a table's model takes its own columns.
     pub inputs: &'static [&'static str],
-    /// The metrics that an evaluation may report besides the loss. The first one that a run has ranks it.
+    /// The metrics that an evaluation may report besides the loss. The first one that a run has
+    /// ranks it.
     pub metrics: &'static [&'static str],
     /// The form opens with the first of these models.
     pub suggested_models: &'static [&'static str],
@@ -83,7 +87,8 @@ pub struct TaskSpec {
 /// The pipeline that reads a task's data, checks it and trains on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Modality {
-    /// The model reads tokens. A vision-language model counts as such, since its images become tokens.
+    /// The model reads tokens. A vision-language model counts as such, since its images become
+    /// tokens.
     Text,
     Image,
     Table,

@@ -1,4 +1,4 @@
-//! Whether a job fits its device, and the least harmful change that makes it fit.
+//! Estimates whether a job fits its device, and finds the least harmful change that makes it fit.
 
 use serde_json::{Value, json};
 
@@ -9,10 +9,10 @@ use crate::model::vision::{Network, Preprocessing};
 use crate::params::{Params, QuantMethod, Task, Tuner, Values};
 use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
 
-/// No shorter rows are offered: little could be learnt from them.
+/// No shorter `max_length` is suggested, since little could be learnt from such rows.
 const SHORTEST_OFFERED: u32 = 128;
 
-/// What a job's memory and time depend on, besides its parameters.
+/// Holds what a job's memory and time depend on, besides its parameters.
 pub enum Workload {
     Text { config: Box<TextConfig>, lengths: Lengths },
     Images { network: Network, preprocessing: Preprocessing, count: usize },
@@ -23,9 +23,9 @@ pub enum Workload {
 pub struct Estimate {
     pub peak_bytes: u64,
     pub budget: DeviceBudget,
-    /// Tokens, images or rows, over all steps.
+    /// This counts the tokens, images or rows of all steps.
     pub work: f64,
-    /// Where it does not fit: the parameters that make it, and the peak with them.
+    /// If the job does not fit, this holds the changes that make it fit, and the peak with them.
     pub remedy: Option<(Values, u64)>,
 }
 
@@ -82,12 +82,13 @@ impl Workload {
         }
     }
 
-    /// From those that leave the result as it is to those that cost the most.
+    /// Lists the changes that save memory, from those that leave the result as it is to those that
+    /// harm it most.
     fn savings(&self, params: &Params) -> Vec<Value> {
         let step_rows = params.training.train_batch_size as usize
             * params.training.gradient_accumulate_step as usize;
         let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
-        // An embedder learns from the other rows of its batch.
+        // An embedding model takes its negatives from the other rows of its batch.
         let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
         let smaller_batches = halvings(params.batch_size() as u32, least).map(|own| own * parts).map(
             |batch| json!({"train_batch_size": batch, "gradient_accumulate_step": step_rows.div_ceil(batch as usize).min(65_536)}),

@@ -23,30 +23,32 @@ pub use estimate::Estimate;
 use estimate::Workload;
 pub use site::ServerResources;
 
-/// Rows tokenized from the start of each file. The rest are read, and only the longest of them tokenized.
+/// Rows tokenized from the start of each file. The rest are read, and only the longest of them
+/// tokenized.
 const QUICK_CHECK_ROWS: usize = 1000;
 
-/// A job that is fit to run.
+/// Holds a job that has passed its checks.
 pub struct Checked {
     pub params: Params,
     pub warnings: Vec<FieldError>,
     pub train_rows: usize,
     pub valid_rows: usize,
-    /// Where the hardware is known.
+    /// There is an estimate only where the hardware is known.
     pub estimate: Option<Estimate>,
 }
 
-/// What a job's data comes to.
+/// Holds the size of a job's data.
 struct Measured {
     train_rows: usize,
     valid_rows: usize,
     workload: Workload,
 }
 
-/// Asked now and then during a long reading; an error ends it.
+/// A long read calls this now and then, and stops if it returns an error.
 pub type CancelCheck<'a> = &'a dyn Fn() -> Result<(), Message>;
 
-/// With no `site`, the trainer is left to check the device.
+/// Checks a job's parameters, model and data. With no `site`, the trainer is left to check the
+/// device.
 pub fn check(
     request: Request,
     site: Option<&ServerResources>,
@@ -91,7 +93,7 @@ fn too_large(estimate: &Estimate) -> Option<Message> {
     })
 }
 
-/// `None` if something is wrong.
+/// Checks a text job, and returns `None` if an error keeps its data from being measured.
 fn check_text(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
@@ -135,7 +137,7 @@ fn anchor_paths(params: &mut Params) {
     }
 }
 
-/// With no tokenizer to be had, it still looks at the file and its columns.
+/// Reads and tokenizes the data. Without a tokenizer, it still checks the file and its columns.
 fn read_data(
     params: &Params,
     base: Option<&BaseModel>,
@@ -169,7 +171,8 @@ fn read_data(
     )
 }
 
-/// Those that only the files, the environment or the run's length show to have no effect.
+/// Warns of the parameters that only the files, the environment or the run's length show to have no
+/// effect.
 fn warn_of_idle_settings(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
     let (data, usual) = (&params.data, Data::default());
     let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);

@@ -1,4 +1,4 @@
-//! Whether a table and one of the two built-in models suit a job.
+//! Checks that a table and one of the two built-in models suit a job.
 
 use super::{CancelCheck, Measured, QUICK_CHECK_ROWS, Workload, fit};
 use crate::data::tabular::{Reader, Table};
@@ -8,7 +8,7 @@ use crate::params::{Device, MLP, Params, Scheduler, TREES, Tuner};
 use crate::util::error::Diagnostics;
 use crate::util::i18n::list;
 
-/// `None` if something is wrong.
+/// Checks a tabular job, and returns `None` if an error keeps its data from being measured.
 pub(super) fn check(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
@@ -21,7 +21,7 @@ pub(super) fn check(
             diagnostics.error("quant_bits", msg!("trees-not-quantized"))
         }
         TREES => {
-            // The loop must not act on what has no meaning for them.
+            // The training loop must not act on parameters that mean nothing for trees.
             params.device = Device { device: "cpu".into(), ..Device::default() };
             (params.tuning.tuner, params.ema.ema, params.data.shuffle) =
                 (Tuner::Full, false, false);

@@ -12,7 +12,7 @@ use crate::params::{Augment, Params, Recipe, Tuner};
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
-/// `None` if something is wrong.
+/// Checks an image job, and returns `None` if an error keeps its data from being measured.
 pub(super) fn check(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
@@ -54,7 +54,7 @@ pub(super) fn check(
     })
 }
 
-/// For SLB on a model that has none.
+/// Checks the SLB parameters for a model that has no batch normalization.
 pub(super) fn check_without_batch_norm(params: &Params, diagnostics: &mut Diagnostics) {
     if params.slb.slb_recipe == Recipe::Classic {
         diagnostics.error("slb_recipe", msg!("slb-classic-needs-norm"));

@@ -1,4 +1,4 @@
-//! Who is asking, and how they prove it. The pages and the command line both manage accounts through this.
+//! Manages accounts, sessions and API tokens, for both the pages and the command line.
 
 mod passwords;
 mod throttle;
@@ -27,7 +27,7 @@ pub struct Accounts {
 #[derive(Clone)]
 pub struct Principal {
     pub id: UserId,
-    /// `None` on a server with no accounts.
+    /// This is `None` on a server with no accounts.
     pub name: Option<String>,
     pub is_admin: bool,
 }
@@ -35,12 +35,12 @@ pub struct Principal {
 pub enum Login {
     Accepted(User),
     Wrong,
-    /// For this many seconds.
+    /// The client must wait this many seconds.
     Throttled(u64),
 }
 
 impl Principal {
-    /// Whoever can reach a server that has no accounts.
+    /// This stands for whoever can reach a server that has no accounts.
     pub const LOCAL: Principal = Principal { id: NO_OWNER, name: None, is_admin: true };
 
     pub fn may_change(&self, owner: UserId) -> bool {
@@ -56,7 +56,8 @@ impl Principal {
     }
 }
 
-/// A secret of 256 random bits needs no slow hash.
+/// Hashes a token or a session's secret for storage. A secret of 256 random bits needs no slow
+/// hash.
 fn digest(secret: &str) -> String {
     nibble::io::files::hex(Sha256::new().chain_update(secret))
 }
@@ -108,7 +109,7 @@ impl Accounts {
         }
     }
 
-    /// Ends the user's sessions; tokens stay.
+    /// Sets the password and ends the user's sessions. API tokens stay valid.
     pub async fn set_password(&self, user: &User, password: &str) -> Result<(), ServiceError> {
         Ok(self.store.set_password(user.id, &passwords::hash(password).await?).await?)
     }
@@ -122,7 +123,8 @@ impl Accounts {
         }
     }
 
-    /// An unknown name takes as long, and gets the same answer, as a wrong password.
+    /// Checks a login. An unknown name takes as long, and gets the same answer, as a wrong
+    /// password.
     pub async fn check_password(
         &self,
         name: &str,
@@ -142,7 +144,7 @@ impl Accounts {
         }))
     }
 
-    /// The cookie's value.
+    /// Starts a session and returns its secret, which is the cookie's value.
     pub async fn begin_session(&self, user: &User) -> Result<String, ServiceError> {
         let secret = new_secret()?;
         self.store.add_session(user, &digest(&secret), SESSION_SECONDS).await?;
@@ -153,12 +155,12 @@ impl Accounts {
         Ok(self.store.end_session(&digest(secret)).await?)
     }
 
-    /// This is the only time that the token is known.
+    /// Creates an API token. Only its hash is stored, so it cannot be shown again.
     pub async fn create_token(&self, user: &User, label: &str) -> Result<String, ServiceError> {
         if label.chars().count() > MAX_LABEL_CHARS {
             return Err(ServiceError::at("label", msg!("value-too-long", limit = MAX_LABEL_CHARS)));
         }
-        // The start lets secret scanners and people recognise it.
+        // The prefix lets secret scanners and people recognise a token.
         let token = format!("nib_{}", new_secret()?);
         self.store
             .add_token(user.id, &digest(&token), label.replace(char::is_control, " ").trim())
@@ -173,7 +175,8 @@ impl Accounts {
         Ok(self.store.revoke_token(id).await?)
     }
 
-    /// `None` for a stranger. Asked on each request, so that what the command line changes holds at once.
+    /// Authenticates a credential, and returns `None` if it belongs to nobody. Nothing is cached,
+    /// so a change from the command line takes effect at once.
     pub async fn identify(
         &self,
         proof: Option<&(Credential, String)>,

@@ -1,4 +1,4 @@
-//! Argon2id, at the crate's default cost: 19 MiB and two passes.
+//! Hashes passwords with Argon2id, at the crate's default cost of 19 MiB and two passes.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -13,7 +13,8 @@ use crate::error::ServiceError;
 
 const CHARS: RangeInclusive<usize> = 8..=256;
 
-/// One thread, so that a flood of logins takes one core and one hash's memory.
+/// Runs `work` on the one hashing thread, so that a flood of logins takes one core and one hash's
+/// memory.
 async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ServiceError> {
@@ -40,7 +41,8 @@ pub async fn hash(password: &str) -> Result<String, ServiceError> {
     Ok(hash.map_err(|error| anyhow::anyhow!("cannot hash a password: {error}"))?)
 }
 
-/// With no hash, it does the same work and says no.
+/// Checks a password. With no hash, it does the same work and returns false, so that timing reveals
+/// nothing.
 pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, ServiceError> {
     let (password, hash) =
         (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));

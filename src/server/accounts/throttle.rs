@@ -1,4 +1,5 @@
-//! Limits on wrong passwords. The tightest is for a name from one address, so that a stranger locks nobody out cheaply.
+//! Rate-limits login attempts. The tightest limit is for one name from one address, so that a
+//! stranger cannot cheaply lock a user out.
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -12,7 +13,7 @@ const KEPT: NonZeroUsize = NonZeroUsize::new(20_000).expect("not zero");
 
 type Key = (Option<String>, Option<IpAddr>);
 
-/// The tries of each key, and when the first was.
+/// Holds each key's number of attempts, and the time of the first.
 pub struct Throttle(Mutex<LruCache<Key, (u32, Instant)>>);
 
 impl Default for Throttle {
@@ -21,14 +22,15 @@ impl Default for Throttle {
     }
 }
 
-/// What a try counts against, each with the tries that a window allows.
+/// Returns the keys that an attempt counts against, each with the attempts that a window allows.
 fn limits(name: &str, from: IpAddr) -> [(Key, u32); 3] {
     let name = Some(nibble::util::i18n::excerpt(name).to_lowercase());
     [((name.clone(), Some(from)), 5), ((None, Some(from)), 30), ((name, None), 50)]
 }
 
 impl Throttle {
-    /// Before the password is checked, so that tries in parallel count too. The error is how long to wait.
+    /// Counts an attempt, or returns how long to wait. It is called before the password is checked,
+    /// so that parallel attempts count too.
     pub fn count(&self, name: &str, from: IpAddr) -> Result<(), Duration> {
         self.count_at(name, from, Instant::now())
     }
@@ -53,7 +55,7 @@ impl Throttle {
         Ok(())
     }
 
-    /// Takes back a try that was right.
+    /// Takes back an attempt whose password was right.
     pub fn forgive(&self, name: &str, from: IpAddr) {
         let (mut tries, [own, wider @ ..]) =
             (self.0.lock().expect("no holder panics"), limits(name, from));

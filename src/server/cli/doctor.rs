@@ -1,4 +1,4 @@
-//! `nibble doctor`: what the trainer finds on this machine, in the user's language.
+//! `nibble doctor` reports what the trainer finds on this machine, in the user's language.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -1,4 +1,4 @@
-//! One flag for each declared parameter, and `--update`.
+//! Derives one flag from each declared parameter, and parses `--update`.
 
 use std::ffi::OsString;
 
@@ -8,7 +8,7 @@ use nibble::params::{self, Field, FieldKind, Request, Values, plain};
 use nibble::util::i18n::{Lang, Message};
 use serde_json::Value;
 
-/// Single-dash forms, which clap has no place for.
+/// clap cannot declare these single-dash flags, so they are expanded before it parses.
 const SHORT_FORMS: &[(&str, &str)] = &[
     ("-cpu", "--use-cpu"),
     ("-mprec", "--mixed-precision"),
@@ -32,7 +32,7 @@ pub fn expand_short_form(argument: OsString) -> OsString {
     long.map_or(argument, OsString::from)
 }
 
-/// Only the flags that were really given, so that no default overrides a job file.
+/// Holds only the flags that were really given, so that no default overrides a job file.
 pub struct ParameterFlags {
     given: Values,
     updates: Vec<String>,
@@ -43,7 +43,7 @@ impl ParameterFlags {
         self.given.is_empty() && self.updates.is_empty()
     }
 
-    /// Flags go over what the request holds, and `--update` over the flags.
+    /// Applies the flags over the request's values, and `--update` over the flags.
     pub fn apply_to(self, request: Request) -> Result<Request, Message> {
         let mut request = request.with(self.given);
         for item in self.updates.iter().flat_map(|update| update_items(update)) {

@@ -1,4 +1,4 @@
-//! `nibble data inspect`.
+//! `nibble data inspect` prints a dataset's preview as JSON.
 
 use anyhow::Result;
 use nibble::params::Request;

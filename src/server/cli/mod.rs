@@ -1,4 +1,5 @@
-//! The command line. Results go to standard output, progress to standard error.
+//! Parses the command line and runs its subcommand. Results go to standard output, and progress to
+//! standard error.
 
 mod doctor;
 mod flags;
@@ -46,9 +47,9 @@ enum Command {
     },
     /// Trains one job in the foreground. Run again on the same folder, it resumes
     Train {
-        /// Parameters as JSON or YAML; flags override them
+        /// Reads parameters from this JSON or YAML file; flags override them
         job: Option<PathBuf>,
-        /// The run's folder
+        /// Writes the run to this folder
         #[arg(long, alias = "output_dir", value_name = "RUN")]
         output_dir: String,
         #[command(flatten)]
@@ -58,25 +59,31 @@ enum Command {
     Eval {
         #[command(flatten)]
         input: Input,
-        /// The part to score, where the data has parts [default: test, or else the validation part]
+        /// Scores this split, where the data has splits [default: test, or else validation]
         #[arg(long)]
         split: Option<String>,
     },
-    /// Answers each row of a file, or classifies each image of a folder or a zip, and prints JSON Lines
+    /// Answers each row of a file, or classifies each image of a folder or a zip, and prints JSON
+    /// Lines
     Predict {
         #[command(flatten)]
         input: Input,
-        /// Of a language model's answer
-        #[arg(long, alias = "max_new_tokens", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+        /// Limits the length of a language model's answer
+        #[arg(
+            long,
+            alias = "max_new_tokens",
+            default_value_t = 256,
+            value_parser = clap::value_parser!(u32).range(1..)
+        )]
         max_new_tokens: u32,
     },
     /// Writes a finished run in a form that other tools load, with a model card
     Export {
-        /// A run's folder, or a packed export
+        /// Reads this run folder or packed export
         run: String,
         #[command(flatten)]
         request: ExportRequest,
-        /// A new folder; for gguf, onnx and an SLB run's packed, also a file's name
+        /// Writes to this new folder, or for gguf, onnx and an SLB run's packed to this file
         #[arg(long, value_name = "PATH")]
         output: String,
     },
@@ -108,7 +115,7 @@ enum Command {
     },
     /// Copies the data folder. It is safe while the server runs
     Backup {
-        /// A new folder
+        /// Writes the copy to this new folder
         #[arg(long, value_name = "PATH")]
         output: String,
         /// Leaves out the runs and the uploads
@@ -124,7 +131,8 @@ enum Command {
 
 #[derive(clap::Args)]
 struct DataDir {
-    /// Holds the queue, the accounts, the runs and the uploads [default: ~/.local/share/nibble/data]
+    /// Holds the queue, the accounts, the runs and the uploads [default:
+    /// ~/.local/share/nibble/data]
     #[arg(long, alias = "data_dir", global = true, value_name = "DIR")]
     data_dir: Option<String>,
 }
@@ -140,18 +148,18 @@ impl DataDir {
 
 #[derive(clap::Args)]
 struct Input {
-    /// A run's folder, or its packed, merged or bnb export
+    /// Reads this run folder, or its packed, merged or bnb export
     run: String,
     #[arg(long, alias = "data_path", value_name = "PATH")]
     data_path: String,
-    /// auto, cpu, cuda or cuda:N
+    /// Runs on auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
 }
 
 #[derive(Subcommand)]
 enum DataCommand {
-    /// Prints the rows as the task will see them, as JSON. With --model, their tokens too
+    /// Prints the rows as the task will see them, as JSON. With --model, it prints their tokens too
     Inspect {
         path: String,
         #[command(flatten)]
@@ -234,7 +242,7 @@ fn print_error(text: &str, lang: Lang) {
     eprintln!("{}{text}", lang.text("cli-error"));
 }
 
-/// Prints the error and gives its exit code.
+/// Prints the error and returns the exit code for its kind.
 fn report(error: &anyhow::Error, lang: Lang) -> u8 {
     let print_fault = |fault: &FieldError| {
         print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang)
@@ -255,7 +263,7 @@ fn report(error: &anyhow::Error, lang: Lang) -> u8 {
     if kind.is_user_mistake() { exit::USER_MISTAKE } else { 1 }
 }
 
-/// A reader that has seen enough, as `head` does, is no failure.
+/// Prints JSON. A reader that closes the pipe early, as `head` does, is not an error.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     use std::io::{ErrorKind, Write};
     match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {

@@ -1,4 +1,5 @@
-//! A run's progress on standard error: a bar on a terminal, and now and then a line in a log.
+//! Shows a run's progress on standard error, as a bar on a terminal and as an occasional line in a
+//! log.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Display {
     lang: Lang,
     bar: ProgressBar,
-    /// What is said only once.
+    /// These messages have been printed, and are not printed again.
     said: Vec<Message>,
     last_line: Option<(Option<Phase>, Instant)>,
 }
@@ -86,12 +87,13 @@ impl Display {
         state.warnings.iter().for_each(|warning| self.warn(warning));
     }
 
-    /// On standard output. False once nobody reads that.
+    /// Prints a result on standard output, and returns false once that is closed.
     pub fn print_result(&self, value: &serde_json::Value) -> bool {
         self.bar.suspend(|| writeln!(std::io::stdout(), "{value}").is_ok())
     }
 
-    /// A closed terminal must not end the run.
+    /// Prints on standard error. Write errors are ignored, since a closed terminal must not end the
+    /// run.
     fn print(&self, line: &str) {
         self.bar.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
     }

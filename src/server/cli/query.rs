@@ -1,4 +1,4 @@
-//! `nibble eval`, `predict` and `export`.
+//! `nibble eval`, `predict` and `export` each send one query to a trainer and print its answers.
 
 use anyhow::Result;
 use nibble::io::files::absolute;

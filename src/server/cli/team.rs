@@ -1,4 +1,5 @@
-//! `nibble user`, `token` and `allow`. They work beside a running server, which follows at once.
+//! `nibble user`, `token` and `allow` edit the database. A running server follows their changes at
+//! once.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -20,7 +21,7 @@ pub enum UserCommand {
     /// Creates an account. The password comes from a prompt or standard input
     Add {
         name: String,
-        /// May change every job, and manage the accounts and what jobs may reach
+        /// Lets the user change every job, and manage the accounts and what jobs may reach
         #[arg(long)]
         admin: bool,
     },
@@ -36,29 +37,30 @@ pub enum UserCommand {
 pub enum TokenCommand {
     /// Prints a new API token for an account, once
     Create {
-        /// The account's name
+        /// Names the account
         name: String,
-        /// What it is for
+        /// Says what the token is for
         #[arg(long, default_value = "", hide_default_value = true)]
         label: String,
     },
     /// Prints each token's id, owner and last use as JSON
     List,
-    /// Ends a token
+    /// Revokes a token
     Revoke { id: i64 },
 }
 
 #[derive(clap::Args)]
 pub struct Allowance {
     kind: Allowed,
-    /// Without one, prints those that are allowed
+    /// Names the folder or address. Without one, the allowed ones are printed
     value: Option<String>,
-    /// Withdraws it
+    /// Withdraws the permission
     #[arg(long, requires = "value")]
     remove: bool,
 }
 
-/// A mistyped `--data-dir` must not start a new one.
+/// Opens a data folder that already exists, so that a mistyped `--data-dir` does not start a new
+/// one.
 async fn existing(data_dir: &Path) -> Result<Store, ServiceError> {
     if !data_dir.join(FILE_NAME).is_file() {
         return Err(ServiceError::NotFound(msg!("no-data-folder", path = data_dir)));

@@ -1,4 +1,4 @@
-//! `nibble train`: one job in the foreground, with no server.
+//! `nibble train` runs one job in the foreground, with no server.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -37,7 +37,7 @@ pub fn run(
         (None, _) => Request::default(),
     };
     let launch = Launch::from_env()?;
-    // A launcher's count of processes stands.
+    // A launcher's world size overrides `num_processes`.
     let count = launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.size.into()));
     let mut checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
     if launch.is_some_and(|launch| launch.rank > 0) {
@@ -107,7 +107,8 @@ fn claim(folder: &RunFolder, params: &Params, earlier: Option<&Params>) -> Resul
 }
 
 fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(), Message> {
-    // No trainer will look at a finished run's data again, so there even a harmless change means another job.
+    // No trainer will look at a finished run's data again, so there even a harmless change means
+    // another job.
     let changes = if finished {
         params.differences(earlier, |_| true)
     } else {

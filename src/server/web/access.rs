@@ -1,4 +1,4 @@
-//! Who sent a request, and whether its route is open to them.
+//! Authenticates each request, and authorizes it for its route.
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
@@ -16,16 +16,16 @@ const COOKIE: &str = "nibble_session";
 #[derive(Clone, Copy)]
 pub enum Access {
     Anyone,
-    /// Any account. The handler looks at the owner of what is not a job.
+    /// Any account has access. The handler itself checks the owner of anything that is not a job.
     Member,
-    /// The owner of the job that `{id}` names, or an admin.
+    /// Only an admin and the owner of the job that `{id}` names have access.
     Owner,
     Admin,
 }
 
 #[derive(Clone)]
 pub struct Identity {
-    /// `None` for a stranger; an error if the database cannot say.
+    /// This is `None` for an unauthenticated visitor, and an error if the database cannot be read.
     pub principal: Result<Option<Principal>, ApiError>,
     pub offered: Option<Credential>,
 }
@@ -34,7 +34,8 @@ pub fn session(headers: &HeaderMap) -> Option<String> {
     cookie(headers, COOKIE)
 }
 
-/// With no secret, it makes the browser forget the session.
+/// Returns the session's `Set-Cookie` value. With no secret, it makes the browser forget the
+/// session.
 pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
     let (seconds, secure) = (
         secret.map_or(0, |_| SESSION_SECONDS),
@@ -44,6 +45,7 @@ pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
     format!("{COOKIE}={secret}; Path={path}/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
 
+/// Returns the request's bearer token, or else its session cookie.
 pub fn proof(headers: &HeaderMap) -> Option<(Credential, String)> {
     let bearer = header_text(headers, "authorization").and_then(|value| value.split_once(' '));
     match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
@@ -80,7 +82,7 @@ impl<S: Sync> FromRequestParts<S> for Principal {
     }
 }
 
-/// Before the handler reads any of the body.
+/// Enforces a route's access rule, before the handler reads any of the body.
 pub async fn authorize(
     State((app, access)): State<(Shared, Access)>,
     request: Request,

@@ -1,4 +1,4 @@
-//! The files of `static/`, compiled in.
+//! Serves the files of `static/`, which are compiled into the program.
 
 use std::sync::LazyLock;
 
@@ -31,7 +31,8 @@ const ASSETS: &[(&str, &str)] = assets![
     "vendor/uPlot.min.css",
 ];
 
-/// Its address changes whenever any asset does, so browsers may keep them for good.
+/// Returns an asset's URL. The URL changes whenever any asset does, so browsers may cache it for
+/// good.
 pub fn url(path: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
         nibble::io::files::hex(

@@ -1,4 +1,5 @@
-//! Keeps other web sites from using a visitor's browser, and other machines from a server that has no accounts.
+//! Keeps other web sites from using a visitor's browser, and other machines from a server that has
+//! no accounts.
 
 use std::net::IpAddr;
 
@@ -39,7 +40,8 @@ fn admit(request: &Request) -> Result<(), ApiError> {
             return refused(msg!("http-proxied"));
         }
     }
-    // A browser adds the cookie by itself, so such a request must show where it came from. A script's need not.
+    // A browser adds the cookie by itself, so such a request must show where it came from. A
+    // script's need not.
     let rides_on_cookie =
         offered == Some(Credential::Session) && principal.is_some() && !has_no_accounts;
     if !request.method().is_safe() && !is_from_own_page(headers).unwrap_or(!rides_on_cookie) {
@@ -48,7 +50,8 @@ fn admit(request: &Request) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// `None` if the request does not say. No page can set these headers, and browsers send at least one with a POST.
+/// `None` if the request does not say. No page can set these headers, and browsers send at least
+/// one with a POST.
 fn is_from_own_page(headers: &HeaderMap) -> Option<bool> {
     let by_site = headers.get("sec-fetch-site").map(|site| site == "same-origin" || site == "none");
     let is_own = |origin: &str| {

@@ -1,4 +1,4 @@
-//! Each visitor's language: `?lang=`, then the cookie, then `Accept-Language`.
+//! Chooses a visitor's language from `?lang=`, then the cookie, then `Accept-Language`.
 
 use std::convert::Infallible;
 
@@ -41,7 +41,7 @@ fn preferred(accept_language: &str) -> Option<Lang> {
         let (tag, weight) = entry.split_once(';').unwrap_or((entry, "q=1"));
         Some((Lang::parse(tag)?, weight.trim().strip_prefix("q=")?.parse::<f32>().ok()?))
     });
-    // Reversed, because the last of equal maxima wins.
+    // The order is reversed because `max_by` returns the last of equal maxima.
     weighted
         .rev()
         .filter(|(_, weight)| *weight > 0.0)

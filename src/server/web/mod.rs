@@ -1,4 +1,4 @@
-//! HTTP: the pages, and the API under `/api/v1`.
+//! The HTTP server, which serves the pages and the API under `/api/v1`.
 
 mod access;
 mod api;
@@ -69,7 +69,7 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
     let compressible = DefaultPredicate::new()
         .and(NotForContentType::const_new("application/zip"))
         .and(NotForContentType::const_new("application/octet-stream"));
-    // A request passes these from the last to the first.
+    // A request passes through these layers from the last to the first.
     let router = routes::router(&app)
         .layer(CatchPanicLayer::new())
         .layer(middleware::from_fn(guard::check))
@@ -90,14 +90,14 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
     axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), service).await
 }
 
-/// The number that the route's `{id}` holds.
+/// Returns the number that the route's `{id}` holds.
 async fn path_id(parts: &mut Parts) -> Option<i64> {
     let segments =
         Path::<std::collections::HashMap<String, String>>::from_request_parts(parts, &()).await;
     segments.ok()?.get("id")?.parse().ok()
 }
 
-/// The job that the route's `{id}` names.
+/// Extracts the job that the route's `{id}` names.
 impl FromRequestParts<Shared> for Job {
     type Rejection = ApiError;
 
@@ -119,12 +119,13 @@ fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
     })
 }
 
-/// A form's or a query's value, or nothing.
+/// Returns a value of a form or a query as text, which is empty if it was not given.
 fn text_of(values: &Values, name: &str) -> String {
     values.get(name).map(params::plain).unwrap_or_default()
 }
 
-/// A query string or a form's body. A repeated name adds to a list parameter, and replaces any other value.
+/// Parses a query string or a form's body. A repeated name adds to a list parameter, and replaces
+/// any other value.
 fn form_values(encoded: &[u8]) -> Values {
     let mut values = Values::new();
     form_urlencoded::parse(encoded)

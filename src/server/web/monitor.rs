@@ -1,4 +1,4 @@
-//! The request log, and `/metrics` for Prometheus.
+//! Logs and counts requests, and serves `/metrics` for Prometheus.
 
 use std::time::{Duration, Instant};
 
@@ -34,7 +34,8 @@ impl Traffic {
     }
 }
 
-/// No query and no header is logged, since they may hold a secret. Nor is an open page's refreshing of itself.
+/// Logs and counts a request. Its query and headers are not logged, since they may hold a secret.
+/// An open page's polling is not logged either.
 pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> Response {
     let (started, extensions) = (Instant::now(), request.extensions());
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());

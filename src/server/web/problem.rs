@@ -73,7 +73,7 @@ impl ApiError {
         ApiError::invalid(vec![fault])
     }
 
-    /// For the answers that axum and tower make by themselves.
+    /// Builds the error for a bare status, such as axum and tower answer with by themselves.
     fn from_status(status: StatusCode) -> ApiError {
         let message = match status {
             StatusCode::NOT_FOUND => msg!("http-not-found"),
@@ -85,7 +85,7 @@ impl ApiError {
         ApiError::new(status, message)
     }
 
-    /// For a page with no field to show each fault at.
+    /// Returns the errors' texts, for a page that has no fields to show them at.
     pub fn causes(&self, lang: Lang) -> Vec<String> {
         match &self.faults[..] {
             [] => vec![self.message.render(lang)],

@@ -1,4 +1,4 @@
-//! What changes behind a reverse proxy: the path, the client's address, and the address that people type.
+//! Supports a reverse proxy, which changes the path, the client's address and the public host name.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::OnceLock;
@@ -13,7 +13,8 @@ use super::header_text;
 
 static PREFIX: OnceLock<String> = OnceLock::new();
 
-/// Nothing, or a path such as `/nibble`. Every address that Nibble gives out starts with it.
+/// Returns the path prefix, which is empty or a path such as `/nibble`. Every URL that Nibble gives
+/// out starts with it.
 pub fn prefix() -> &'static str {
     PREFIX.get().map_or("", String::as_str)
 }
@@ -31,7 +32,7 @@ pub fn set_prefix(typed: &str) -> Result<(), Message> {
     Ok(())
 }
 
-/// A proxy may have done so already.
+/// Removes the prefix from a request's path, unless a proxy has done so already.
 pub fn strip_prefix(mut request: Request) -> Request {
     let whole = request.uri().path_and_query().map_or("", |target| target.as_str());
     let rest =
@@ -44,7 +45,7 @@ pub fn strip_prefix(mut request: Request) -> Request {
     request
 }
 
-/// To redirects, so that no handler need think of it.
+/// Adds the prefix to a `Location` header, so that no handler has to.
 pub async fn add_prefix(mut response: Response) -> Response {
     if let Some(Ok(location)) = header_text(response.headers(), "location")
         .map(|path| format!("{}{path}", prefix()).parse())
@@ -54,7 +55,8 @@ pub async fn add_prefix(mut response: Response) -> Response {
     response
 }
 
-/// Only a proxy on this machine is believed about it, and only about the hop that it saw itself.
+/// Returns the client's IP address. `X-Forwarded-For` is trusted only from a proxy on this machine,
+/// and only for the hop that the proxy saw itself.
 pub fn client(headers: &HeaderMap, extensions: &Extensions) -> IpAddr {
     let peer = extensions.get::<ConnectInfo<SocketAddr>>();
     let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
@@ -74,7 +76,7 @@ pub fn client(headers: &HeaderMap, extensions: &Extensions) -> IpAddr {
     forwarded().filter(|_| peer.is_loopback()).unwrap_or(peer)
 }
 
-/// As the browser has it.
+/// Returns the host name and port that the browser used.
 pub fn host(headers: &HeaderMap) -> &str {
     header_text(headers, "x-forwarded-host").or(header_text(headers, "host")).unwrap_or_default()
 }
@@ -85,7 +87,7 @@ pub fn is_https(headers: &HeaderMap) -> bool {
         .any(|name| header_text(headers, name).is_some_and(|value| value.starts_with("https")))
 }
 
-/// With the prefix, and no slash at its end.
+/// Returns the server's public URL, with the prefix and without a trailing slash.
 pub fn base_url(headers: &HeaderMap) -> String {
     format!("{}://{}{}", if is_https(headers) { "https" } else { "http" }, host(headers), prefix())
 }

@@ -1,4 +1,5 @@
-//! Every route, with who may use it. Once released, one under `/api/v1` keeps working.
+//! The table of routes, each with its access rule. A released route under `/api/v1` must keep
+//! working.
 
 use std::sync::Arc;
 
@@ -134,7 +135,7 @@ pub fn router(app: &Shared) -> Router<Shared> {
     })
 }
 
-/// `GET /jobs` and so on.
+/// Returns each route's method and path, such as `GET /jobs`.
 pub fn route_names() -> Vec<String> {
     table().iter().map(|route| format!("{} {}", route.method, route.path)).collect()
 }

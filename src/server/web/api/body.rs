@@ -1,4 +1,5 @@
-//! A flat object, sent as JSON or as either kind of form.
+//! Extracts a request body that is one object, sent as JSON, a URL-encoded form or a multipart
+//! form.
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Multipart, Request};
@@ -30,7 +31,7 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
         let bytes =
             Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        // `curl -d` calls JSON a form.
+        // `curl -d` sends JSON with a form's content type.
         if !says_json && !bytes.starts_with(b"{") {
             return Ok(Flat(form_values(bytes)));
         }

@@ -1,4 +1,4 @@
-//! `POST /jobs/check`.
+//! Handles `POST /jobs/check`, which validates and estimates a job without queueing it.
 
 use axum::Json;
 use axum::extract::State;
@@ -25,17 +25,17 @@ struct Estimate {
     steps: u64,
     train_rows: usize,
     valid_rows: usize,
-    /// As `summary.peak_memory_mib` will measure it.
+    /// This predicts `summary.peak_memory_mib`.
     peak_memory_mib: u64,
     /// On a GPU, this leaves out the memory that other programs hold.
     device_memory_mib: u64,
-    /// Whether the peak leaves a tenth of the device free.
+    /// This is true if the peak leaves a tenth of the device free.
     fits: bool,
-    /// Where it does not: the parameters to change, if any would do.
+    /// If the job does not fit, these changes make it fit, where any can.
     remedy: Option<Values>,
-    /// Of the steps alone, once a like job has run here.
+    /// This counts the steps alone, and is known once a similar job has run here.
     train_seconds: Option<f64>,
-    /// That job.
+    /// The time is estimated from this job.
     like_job: Option<JobId>,
 }
 

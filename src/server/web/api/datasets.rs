@@ -1,4 +1,4 @@
-//! Uploading, listing, previewing and deleting data.
+//! Handles the routes that upload, list, preview and delete datasets.
 
 use axum::Json;
 use axum::extract::multipart::MultipartError;
@@ -22,7 +22,7 @@ use crate::uploads::Upload;
 use crate::web::language::Language;
 use crate::web::{ApiError, App, Shared};
 
-/// What a form wraps around its file.
+/// A multipart form may add this many bytes to its file.
 const WRAPPING_BYTES: u64 = 1 << 16;
 
 #[derive(Serialize, JsonSchema)]
@@ -66,7 +66,8 @@ pub async fn receive(
             continue;
         }
         let mut incoming = app.uploads.begin();
-        // Read to the end even when the disk is full, or a client that is still sending never sees the reason.
+        // Read to the end even when the disk is full, or a client that is still sending never sees
+        // the reason.
         while let Some(chunk) = field.chunk().await.map_err(broken)? {
             incoming =
                 incoming.and_then(|mut file| block_in_place(|| file.write(&chunk)).map(|()| file));

@@ -1,4 +1,4 @@
-//! A job's exports.
+//! Handles the routes that make, list and download a job's exports.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -23,12 +23,12 @@ use crate::web::{API, ApiError, App, Shared, prefix, text_of};
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Export")]
 pub struct ExportBody {
-    /// Its `path` is on the server.
+    /// The export's `path` is on the server.
     #[serde(flatten)]
     pub made: Exported,
-    /// Downloads the model: its file, or its folder as a zip.
+    /// This URL downloads the model's file, or its folder as a zip.
     pub url: String,
-    /// Every file, the model card included.
+    /// This lists every file, including the model card.
     pub files: Vec<ExportFile>,
     pub warnings: Vec<String>,
 }

@@ -1,4 +1,4 @@
-//! Making, listing and steering jobs.
+//! Handles the routes that create, list, change and delete jobs.
 
 use axum::Json;
 use axum::extract::State;
@@ -28,23 +28,23 @@ type Reply<T> = Result<Json<T>, ApiError>;
 pub struct JobBody {
     id: JobId,
     status: Status,
-    /// Its place among the waiting jobs, from 1.
+    /// Waiting jobs are numbered from 1.
     queue_position: Option<u32>,
-    /// Why it waits.
+    /// This says why the job waits.
     queue_reason: Option<String>,
-    /// The account that submitted it.
+    /// This account submitted the job.
     owner: Option<String>,
-    /// The sweep that it is part of.
+    /// The job is part of this sweep.
     sweep: Option<SweepId>,
     tags: Vec<String>,
     notes: String,
-    /// Every parameter, resolved.
+    /// This holds every parameter, with defaults filled in.
     params: Values,
     progress: Progress,
     summary: Option<Summary>,
     error: Option<String>,
     warnings: Vec<Note>,
-    /// Of its run folder, at its last checkpoint or its end.
+    /// The run folder had this size at the job's last checkpoint or its end.
     disk_bytes: Option<u64>,
     webhook: Option<WebhookBody>,
     created_at: String,
@@ -55,10 +55,10 @@ pub struct JobBody {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Webhook")]
 struct WebhookBody {
-    /// The address without its path, which may hold a secret.
+    /// The URL's path is left out, since it may hold a secret.
     origin: String,
     delivered: bool,
-    /// Why the last try failed.
+    /// This says why the last delivery failed.
     error: Option<String>,
 }
 
@@ -100,7 +100,7 @@ impl JobBody {
 #[derive(Serialize, JsonSchema)]
 pub struct JobList {
     jobs: Vec<JobBody>,
-    /// The `cursor` of the next page.
+    /// Pass this as `cursor` to get the next page.
     next: Option<String>,
 }
 

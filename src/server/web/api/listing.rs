@@ -1,4 +1,4 @@
-//! What a query asks for. The pages take the same ones.
+//! Parses query parameters, for both the API and the pages.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -62,6 +62,7 @@ impl<S: Sync> FromRequestParts<S> for Listing {
     }
 }
 
+/// Reads an optional integer from 1 to `max`.
 pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, FieldError> {
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
         return Ok(None);
@@ -99,7 +100,7 @@ pub fn number_in(
         .at(name)
 }
 
-/// The numbers in a query's `jobs`, which may be repeated, each once.
+/// Returns the distinct ids in a query's `jobs` parameter, which may be repeated.
 pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, FieldError> {
     let mut ids = std::collections::BTreeSet::new();
     for (_, typed) in form_urlencoded::parse(query.unwrap_or_default().as_bytes())

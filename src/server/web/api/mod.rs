@@ -1,4 +1,4 @@
-//! `/api/v1`, and OpenAI's `/v1`.
+//! The handlers of Nibble's API under `/api/v1`, and of the OpenAI-compatible one under `/v1`.
 
 pub mod body;
 pub mod check;

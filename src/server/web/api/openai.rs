@@ -1,4 +1,5 @@
-//! OpenAI's chat API, with each finished language model as `job-ID`, and the model before its training as `job-ID-base`.
+//! Serves OpenAI's chat API. Each finished language model is `job-ID`, and the model before its
+//! training is `job-ID-base`.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -18,7 +19,8 @@ use crate::store::{Job, Status};
 use crate::web::language::Language;
 use crate::web::{ApiError, App, Shared, text_of};
 
-/// What would change the answer and is not done, each with the value that asks for nothing.
+/// These options would change the answer and are not implemented. Each is listed with its neutral
+/// value, which is accepted.
 #[rustfmt::skip]
 const UNSUPPORTED: &[(&str, &str)] = &[
     ("n", "1"), ("tools", "[]"), ("functions", "[]"), ("logprobs", "false"), ("logit_bias", "{}"),
@@ -37,7 +39,8 @@ fn card(id: &str, created: i64, owner: Option<&str>) -> Value {
     json!({"id": id, "object": "model", "created": created, "owned_by": owner.unwrap_or("nibble")})
 }
 
-/// The job, and whether its base is meant. A number alone will do.
+/// Returns the job that a model's name refers to, and whether its base model is meant. A bare
+/// number is accepted too.
 async fn model_named(app: &App, name: &str) -> Result<(Job, bool), ApiError> {
     let number = name.trim_start_matches("job-").trim_start_matches('#');
     let job = match number.trim_end_matches("-base").parse() {
@@ -105,7 +108,8 @@ pub async fn complete(
             (device, Json(wrap("chat.completion", choice, &result["usage"]))).into_response()
         );
     }
-    // So that a question which is refused gets its status.
+    // The first answer is awaited before the stream starts, so that a refused request gets its
+    // status.
     let first = conversation.substance().await?;
     let wants_usage =
         values.get("stream_options").is_some_and(|options| options["include_usage"] == true);

@@ -1,4 +1,5 @@
-//! The OpenAPI 3.1 document. Its schemas come from the types that the routes use, and its summaries from `api.ftl`.
+//! Builds the OpenAPI 3.1 document. Its schemas come from the types that the routes use, and its
+//! summaries from `api.ftl`.
 
 use axum::Json;
 use nibble::params::{self, Field, JobMetadata, Values};

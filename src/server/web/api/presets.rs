@@ -1,4 +1,4 @@
-//! Saved parameters.
+//! Handles the routes that save, list and delete presets, which are named sets of parameters.
 
 use axum::Json;
 use axum::extract::{Path, State};

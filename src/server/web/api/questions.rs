@@ -1,4 +1,5 @@
-//! Questions to a finished job, as the playground, `/predict` and OpenAI's clients put them.
+//! Parses and answers inference requests to a finished job, for the playground, `/predict` and
+//! OpenAI's clients.
 
 use axum::Json;
 use axum::extract::State;
@@ -19,19 +20,20 @@ use crate::queue::Conversation;
 use crate::store::Job;
 use crate::web::{ApiError, Shared, text_of};
 
-/// Room for a photograph in base64.
+/// This limit leaves room for a photograph in base64.
 pub const BODY_LIMIT: usize = 32 << 20;
 /// No model's context holds more text, and tokenizing it would hold up the others.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const MAX_STOPS: usize = 16;
 
-/// A data URL will do too.
+/// Returns an image's base64 text, which may be wrapped in a data URL.
 fn base64_in(image: &Value) -> Option<String> {
     image.as_str().and_then(|image| image.rsplit(',').next()).map(str::to_owned)
 }
 
-/// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data URL.
+/// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data
+/// URL.
 fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
     let contents =
         messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
@@ -48,7 +50,7 @@ fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
         .at("messages")
 }
 
-/// With the image that they are about, if any.
+/// Returns a request's chat messages, and the image that they are about, if any.
 fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError> {
     let given = values.get("image").and_then(base64_in);
     let mut messages = match (values.get("messages"), text_of(values, "text")) {
@@ -107,7 +109,7 @@ pub fn chat(
     Ok(Question::Chat { messages, image, is_for_base, writing })
 }
 
-/// Whatever the job's task takes. A reply is the likeliest one, unless a temperature is given.
+/// Reads the input that the job's task takes. Decoding is greedy unless a temperature is given.
 pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
     let task = job.params.job.task;
     if task.writes_text() {
@@ -135,7 +137,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
 }
 
 impl Conversation {
-    /// The next text or the result.
+    /// Waits for the next piece of text or the result, and skips progress and warnings.
     pub async fn substance(&mut self) -> Result<Answer, ServiceError> {
         loop {
             match self.answers.recv().await {
@@ -160,7 +162,7 @@ impl Conversation {
     }
 }
 
-/// Each text as one server-sent event.
+/// Sends each text as one server-sent event.
 pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
     let events = data.map(|text| Ok::<_, std::convert::Infallible>(Event::default().data(text)));
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))

@@ -1,4 +1,4 @@
-//! What a run's folder holds.
+//! Serves the files of a run folder.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -50,7 +50,7 @@ pub async fn file(
     send(&path, request).await
 }
 
-/// With ranges, and never as a type that a browser would run.
+/// Sends a file with support for range requests, and never as a type that a browser would execute.
 async fn send(path: &std::path::Path, request: Request) -> Result<Response, ApiError> {
     let kind = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
@@ -84,7 +84,8 @@ pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, 
     ))
 }
 
-/// Into a nameless file: an archive that is streamed as it is made has no sizes up front, which some unzippers need.
+/// Zips a folder into an anonymous temporary file. An archive that is streamed as it is made has no
+/// sizes up front, which some unzippers need.
 fn zip_folder(folder: &std::path::Path, name: &str) -> anyhow::Result<File> {
     let mut archive = zip::ZipWriter::new(tempfile::tempfile_in(folder)?);
     for entry in walkdir::WalkDir::new(folder)

@@ -1,4 +1,4 @@
-//! Jobs as CSV, in which no user's text can become a formula.
+//! Serves jobs as CSV, escaped so that no user's text can become a spreadsheet formula.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -35,7 +35,7 @@ fn line(cells: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(cells).join(",") + "\r\n"
 }
 
-/// The mark at its start makes Excel read UTF-8.
+/// Returns the header row. Its byte order mark makes Excel read UTF-8.
 fn heading(names: impl IntoIterator<Item = impl Into<String>>) -> String {
     format!(
         "\u{feff}{}",
@@ -70,7 +70,7 @@ async fn jobs_of(app: &App, query: Option<String>) -> Result<Vec<Job>, ApiError>
     }
 }
 
-/// A row for each step that was logged or evaluated.
+/// Returns a row for each step that was logged or evaluated.
 fn step_rows(
     curves: &Curves,
     first: [String; 2],
@@ -126,7 +126,7 @@ pub async fn metrics(
     Ok(download("metrics", Body::from_stream(chunks.map(Ok::<_, Infallible>).fuse())))
 }
 
-/// A row for each job: the parameters that differ, and the results.
+/// Serves a row for each job, with the parameters that differ and the results.
 pub async fn comparison(
     State(app): State<Shared>,
     RawQuery(query): RawQuery,

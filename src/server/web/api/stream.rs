@@ -1,5 +1,5 @@
-//! A job's events, streamed from their file. Each client reads at its own pace, so none can hold up another, or the
-//! trainer, and a long run takes no more memory than a short one.
+//! Streams a job's events from their file. Each client reads at its own pace, so none can hold up
+//! another or the trainer, and a long run takes no more memory than a short one.
 
 use std::convert::Infallible;
 use std::io::Write;
@@ -22,10 +22,11 @@ use crate::web::{ApiError, Shared, access, header_text};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A stream that says nothing for longer is closed by some proxies.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// The server holds up to sixteen for a client that does not read.
+/// The server buffers up to sixteen chunks for a client that does not read.
 const CHUNK_BYTES: usize = 8 << 10;
 
-/// However many clients replay a long run, that takes one core, and the pages have the rest.
+/// Runs one blocking read at a time. However many clients replay a long run, they take one core,
+/// and the pages have the rest.
 async fn in_turn<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await.ok()?;
@@ -59,12 +60,12 @@ struct Follower {
     proof: Option<(Credential, String)>,
     reader: EventReader,
     endings: watch::Receiver<()>,
-    /// What to close with, once the job is at rest.
+    /// This event closes the stream. It is set once the job is neither waiting nor running.
     last_words: Option<String>,
     looked_at: Instant,
 }
 
-/// Whole lines as server-sent events. A line that a crash tore is left out.
+/// Formats the next whole lines as server-sent events. A line that a crash tore is left out.
 fn next_events(reader: &mut EventReader) -> Vec<u8> {
     let mut chunk = Vec::with_capacity(CHUNK_BYTES + 512);
     reader.read_lines(|offset, line| {
@@ -78,7 +79,7 @@ fn next_events(reader: &mut EventReader) -> Vec<u8> {
 }
 
 impl Follower {
-    /// The next bytes, and the follower unless they are the last.
+    /// Returns the next chunk, and the follower too unless that chunk is the last.
     async fn next(mut self) -> Option<(Vec<u8>, Option<Follower>)> {
         loop {
             let is_due = self.looked_at.elapsed() > KEEP_ALIVE;
@@ -87,7 +88,8 @@ impl Follower {
                 self.app.accounts.identify(self.proof.as_ref()).await.ok()??;
                 self.looked_at = Instant::now();
             }
-            // Asked before reading, so that the last events come before the end.
+            // The status is checked before the file is read, so that the last events come before
+            // the end.
             if is_due || self.endings.has_changed().ok()? {
                 self.endings.mark_unchanged();
                 let status = self.app.queue.store.status(self.id).await.ok()?;
@@ -111,7 +113,8 @@ impl Follower {
     }
 }
 
-/// Replays from the start or from `Last-Event-ID`, and ends with an `end` event once the job is at rest.
+/// Replays from the start or from `Last-Event-ID`, and ends with an `end` event once the job is at
+/// rest.
 pub async fn events(State(app): State<Shared>, job: Job, headers: HeaderMap) -> impl IntoResponse {
     let offset = header_text(&headers, "last-event-id").and_then(|id| id.parse().ok());
     let (reader, mut endings) = (

@@ -1,4 +1,4 @@
-//! Sweeps.
+//! Handles the routes that create, show and stop sweeps.
 
 use axum::Json;
 use axum::extract::{Path, RawQuery, State};
@@ -27,7 +27,7 @@ use crate::web::{API, ApiError, Shared, form_values};
 pub struct SweepBody {
     id: SweepId,
     ladder: bool,
-    /// Whether none of its jobs is waiting or running.
+    /// This is true once none of the sweep's jobs is waiting or running.
     finished: bool,
     #[serde(flatten)]
     tradeoff: Tradeoff,
