@@ -30,6 +30,13 @@ pub struct Identity {
     pub offered: Option<Credential>,
 }
 
+impl Identity {
+    /// Returns what [`authenticate`] has found out about a request.
+    pub fn of(request: &Request) -> Identity {
+        request.extensions().get().cloned().expect("every request is authenticated")
+    }
+}
+
 pub fn session(headers: &HeaderMap) -> Option<String> {
     cookie(headers, COOKIE)
 }
@@ -58,7 +65,7 @@ pub fn principal(extensions: &Extensions) -> Option<&Principal> {
     extensions.get::<Identity>()?.principal.as_ref().ok()?.as_ref()
 }
 
-pub async fn identify(State(app): State<Shared>, mut request: Request, next: Next) -> Response {
+pub async fn authenticate(State(app): State<Shared>, mut request: Request, next: Next) -> Response {
     let proof = proof(request.headers());
     let principal = app.accounts.identify(proof.as_ref()).await.map_err(ApiError::from);
     request.extensions_mut().insert(Identity { principal, offered: proof.map(|(kind, _)| kind) });

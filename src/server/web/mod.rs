@@ -3,13 +3,15 @@
 mod access;
 mod api;
 mod assets;
-mod guard;
+mod csrf;
 mod language;
+mod loopback;
 mod monitor;
 mod pages;
 mod problem;
 mod proxy;
 mod routes;
+mod security_headers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -72,11 +74,12 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
     // A request passes through these layers from the last to the first.
     let router = routes::router(&app)
         .layer(CatchPanicLayer::new())
-        .layer(middleware::from_fn(guard::check))
+        .layer(middleware::from_fn(csrf::check_csrf))
+        .layer(middleware::from_fn(loopback::require_without_accounts))
         .layer(middleware::from_fn(problem::render))
         .layer(middleware::from_fn_with_state(Arc::clone(&app), monitor::record))
-        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::identify))
-        .layer(middleware::map_response(guard::add_headers))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::authenticate))
+        .layer(middleware::map_response(security_headers::add))
         .layer(middleware::map_response(proxy::add_prefix))
         .layer(
             CompressionLayer::new()
