@@ -80,7 +80,7 @@ group! {
             length(max = 100_000),
             extend(
                 "x-multiline" = true,
-                "x-when" = Task::when(|task| task.is_chat() && task != Task::Vlm)
+                "x-when" = Task::when(|task| task.is_chat() && !task.reads_images())
             )
         )]
         system_prompt: Option<String> = None,

@@ -1,5 +1,16 @@
 //! The parameters of evaluation and of the samples that a run generates.
 
+use super::{Objective, Task};
+
+fn generates_samples(task: Task) -> bool {
+    use Objective::*;
+    match task.spec().objective {
+        NextToken | Seq2seq => true,
+        Dpo | Orpo | Reward | Classification | Regression | TokenTags | AnswerSpans | Embedding
+        | Detection | TableTargets => false,
+    }
+}
+
 group! {
     Evaluation {
         #[schemars(range(min = 1, max = 65_536), extend("x-may-change-on-resume" = true))]
@@ -12,7 +23,7 @@ group! {
             range(min = 1, max = 32_768),
             extend(
                 "x-may-change-on-resume" = true,
-                "x-when" = {"task": ["llm-sft", "llm-pretrain", "seq2seq", "vlm"]}
+                "x-when" = Task::when(generates_samples)
             )
         )]
         max_new_tokens: u32 = 64,

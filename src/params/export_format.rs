@@ -33,7 +33,10 @@ impl ExportFormat {
     }
 
     pub fn merges(self) -> bool {
-        matches!(self, ExportFormat::Merged | ExportFormat::Bnb | ExportFormat::Gguf)
+        match self {
+            ExportFormat::Merged | ExportFormat::Bnb | ExportFormat::Gguf => true,
+            ExportFormat::Adapter | ExportFormat::Packed | ExportFormat::Onnx => false,
+        }
     }
 
     /// Returns the reason why this job cannot be exported in this format, if there is one.

@@ -1,5 +1,7 @@
 //! The parameters that choose the tokenizer and how it runs.
 
+use super::Task;
+
 choice!(TokenizerMode { Auto = "auto" });
 
 group! {
@@ -9,7 +11,7 @@ group! {
             length(max = 4096),
             extend(
                 "x-may-change-on-resume" = true,
-                "x-when" = super::Task::when(super::Task::reads_tokens)
+                "x-when" = Task::when(Task::reads_tokens)
             )
         )]
         tokenizer: Option<String> = None,
@@ -17,7 +19,7 @@ group! {
             length(max = 200),
             extend(
                 "x-may-change-on-resume" = true,
-                "x-when" = super::Task::when(super::Task::reads_tokens)
+                "x-when" = Task::when(Task::reads_tokens)
             )
         )]
         tokenizer_revision: Option<String> = None,
@@ -25,7 +27,7 @@ group! {
             range(max = 64),
             extend(
                 "x-may-change-on-resume" = true,
-                "x-when" = super::Task::when(super::Task::reads_tokens)
+                "x-when" = Task::when(Task::reads_tokens)
             )
         )]
         tokenizer_pool_size: u32 = 0,
@@ -33,7 +35,7 @@ group! {
             range(min = 1),
             extend(
                 "x-may-change-on-resume" = true,
-                "x-when" = super::Task::when(super::Task::reads_tokens)
+                "x-when" = Task::when(Task::reads_tokens)
             )
         )]
         max_input_length: Option<u32> = None,

@@ -1,6 +1,8 @@
 //! The parameters of the training loop: epochs, batches, the optimizer and the schedule.
 
-use super::Task;
+use serde_json::Value;
+
+use super::{Objective, Task};
 
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
 choice!(OptimizerKind { AdamW = "adamw", AdamW8Bit = "adamw-8bit", Sgd = "sgd" });
@@ -14,6 +16,11 @@ choice!(Trainer {
     Classification = "classification",
     Regression = "regression",
 });
+
+/// Builds the `x-when` of a parameter that only these objectives read.
+fn when_objective(objectives: &[Objective]) -> Value {
+    Task::when(|task| objectives.contains(&task.spec().objective))
+}
 
 group! {
     Training {
@@ -57,13 +64,20 @@ group! {
         gradient_checkpointing: Recompute = Recompute::Auto,
         #[schemars(range(min = 1))]
         early_stopping_patience: Option<u32> = None,
-        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"task": ["llm-dpo", "llm-orpo"]}))]
+        #[schemars(
+            extend(
+                "exclusiveMinimum" = 0,
+                "x-when" = when_objective(&[Objective::Dpo, Objective::Orpo])
+            )
+        )]
         dpo_beta: f64 = 0.1,
         #[schemars(range(min = 2, max = 4096), extend("x-when" = {"model": ["gbdt"]}))]
         max_leaves: u32 = 16,
         #[schemars(range(min = 0), extend("x-when" = {"model": ["gbdt"]}))]
         min_leaf_weight: f64 = 1.0,
-        #[schemars(extend("x-when" = {"task": ["sentence-embedding", "tabular"]}))]
+        #[schemars(
+            extend("x-when" = when_objective(&[Objective::Embedding, Objective::TableTargets]))
+        )]
         trainer: Option<Trainer> = None,
     }
 }

@@ -1,6 +1,6 @@
 //! The parameters that say which weights train: a LoRA adapter, or the whole model.
 
-use super::{Quantization, entries, names_module};
+use super::{Modality, Quantization, RowKind, Task, entries, names_module};
 use crate::msg;
 use crate::util::error::Diagnostics;
 
@@ -22,14 +22,14 @@ group! {
         target_modules: String = "all-linear".to_owned(),
         #[schemars(
             length(max = 4096),
-            extend("x-when" = super::Task::when(|task| task != super::Task::Tabular))
+            extend("x-when" = Task::when(|task| task.spec().modality != Modality::Table))
         )]
         init_from: Option<String> = None,
         #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
         use_rslora: bool = false,
         #[schemars(extend("x-when" = {"tuner": ["lora"]}))]
         use_dora: bool = false,
-        #[schemars(extend("x-when" = {"task": ["vlm"]}))]
+        #[schemars(extend("x-when" = Task::when(|task| task.spec().rows == RowKind::ImageChats)))]
         train_vision: bool = false,
     }
 }

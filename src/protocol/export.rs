@@ -127,7 +127,10 @@ impl ExportRequest {
                 Some(format!("model-{}.gguf", typed(self.gguf_type.unwrap_or_default())))
             }
             ExportFormat::Onnx => Some("model.onnx".to_owned()),
-            _ => None,
+            ExportFormat::Adapter
+            | ExportFormat::Merged
+            | ExportFormat::Bnb
+            | ExportFormat::Packed => None,
         }
     }
 }

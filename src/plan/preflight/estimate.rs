@@ -6,7 +6,7 @@ use crate::data::tabular::Schema;
 use crate::data::text::Lengths;
 use crate::model::TextConfig;
 use crate::model::vision::{Network, Preprocessing};
-use crate::params::{Params, QuantMethod, Task, Tuner, Values};
+use crate::params::{Objective, Params, QuantMethod, Tuner, Values};
 use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
 
 /// No shorter `max_length` is suggested, since little could be learnt from such rows.
@@ -41,8 +41,10 @@ impl Estimate {
             .min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
         let epochs =
             params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
-        let per_row =
-            if let Workload::Text { lengths, .. } = workload { lengths.mean } else { 1.0 };
+        let per_row = match workload {
+            Workload::Text { lengths, .. } => lengths.mean,
+            Workload::Images { .. } | Workload::Table { .. } => 1.0,
+        };
         let remedy = (!budget.holds(peak_bytes)).then(|| workload.remedy(params, budget)).flatten();
         Estimate { peak_bytes, budget, work: epochs * rows_per_epoch as f64 * per_row, remedy }
     }
@@ -89,11 +91,17 @@ impl Workload {
             * params.training.gradient_accumulate_step as usize;
         let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
         // An embedding model takes its negatives from the other rows of its batch.
-        let least = if params.job.task == Task::SentenceEmbedding { 8 } else { 1 };
-        let smaller_batches = halvings(params.batch_size() as u32, least).map(|own| own * parts).map(
-            |batch| json!({"train_batch_size": batch, "gradient_accumulate_step": step_rows.div_ceil(batch as usize).min(65_536)}),
-        );
-        let Workload::Text { config, .. } = self else { return smaller_batches.collect() };
+        let least = if params.job.task.spec().objective == Objective::Embedding { 8 } else { 1 };
+        let with_batch_size = |per_process: u32| {
+            let batch = per_process * parts;
+            let accumulation = step_rows.div_ceil(batch as usize).min(65_536);
+            json!({"train_batch_size": batch, "gradient_accumulate_step": accumulation})
+        };
+        let smaller_batches = halvings(params.batch_size() as u32, least).map(with_batch_size);
+        let config = match self {
+            Workload::Text { config, .. } => config,
+            Workload::Images { .. } | Workload::Table { .. } => return smaller_batches.collect(),
+        };
         let mut savings = vec![json!({"gradient_checkpointing": "on"})];
         savings.extend(smaller_batches);
         savings.push(json!({"optimizer": "adamw-8bit"}));

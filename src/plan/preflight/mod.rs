@@ -15,7 +15,7 @@ use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
 use crate::model::BaseModel;
 use crate::msg;
-use crate::params::{Data, Params, Request, Task, plain};
+use crate::params::{Data, Modality, Objective, Params, Request, plain};
 use crate::util::env::env_var;
 use crate::util::error::{Diagnostics, FieldError};
 use crate::util::i18n::{Message, bytes, list};
@@ -57,10 +57,10 @@ pub fn check(
     let (mut params, mut diagnostics) = request.resolve();
     anchor_paths(&mut params);
     let budget = site::place(&mut params, site, &mut diagnostics);
-    let check_task = match params.job.task {
-        Task::Tabular => table::check,
-        task if task.is_vision() => vision::check,
-        _ => check_text,
+    let check_task = match params.job.task.spec().modality {
+        Modality::Text => check_text,
+        Modality::Image => vision::check,
+        Modality::Table => table::check,
     };
     let measured = check_task(&mut params, &mut diagnostics, check_cancelled)
         .filter(|_| diagnostics.errors.is_empty());
@@ -111,7 +111,7 @@ fn check_text(
         read_data(params, base.as_ref(), diagnostics, check_cancelled)?;
     diagnostics.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
-    if params.job.task == Task::SentenceEmbedding
+    if params.job.task.spec().objective == Objective::Embedding
         && params.batch_size() == 1
         && compares_rows(&train.rows[0])
     {

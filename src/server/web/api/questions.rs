@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use nibble::data::{Chat, Example};
 use nibble::msg;
-use nibble::params::{Task, Values};
+use nibble::params::{Modality, Values};
 use nibble::protocol::{Answer, GenerationSettings, Question};
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use serde_json::{Value, json};
@@ -112,27 +112,26 @@ pub fn chat(
 /// Reads the input that the job's task takes. Decoding is greedy unless a temperature is given.
 pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
     let task = job.params.job.task;
-    if task.writes_text() {
-        return chat(values, text_of(values, "base") == "true", 0.0);
-    }
-    if !task.is_vision() {
-        let field = task.spec().inputs[0];
+    let inputs = || {
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
-            return Err(
-                ServiceError::at(field, msg!("value-too-long", limit = MAX_TEXT_BYTES)).into()
-            );
+            return Err(msg!("value-too-long", limit = MAX_TEXT_BYTES)).at(task.spec().inputs[0]);
         }
-        if task == Task::Tabular {
-            return Ok(Question::Inputs(values.clone()));
+        Ok(Question::Inputs(values.clone()))
+    };
+    match task.spec().modality {
+        Modality::Text if task.writes_text() => {
+            chat(values, text_of(values, "base") == "true", 0.0)
         }
-        return Example::of_inputs(task, values)
-            .at(field)
-            .map(|_| Question::Inputs(values.clone()))
-            .map_err(ApiError::at);
-    }
-    match values.get("image").and_then(base64_in) {
-        Some(base64) => Ok(Question::Image { base64 }),
-        None => Err(ServiceError::at("image", msg!("question-needs-image")).into()),
+        Modality::Text => {
+            let question = inputs().map_err(ApiError::at)?;
+            Example::of_inputs(task, values).at(task.spec().inputs[0]).map_err(ApiError::at)?;
+            Ok(question)
+        }
+        Modality::Table => inputs().map_err(ApiError::at),
+        Modality::Image => match values.get("image").and_then(base64_in) {
+            Some(base64) => Ok(Question::Image { base64 }),
+            None => Err(ServiceError::at("image", msg!("question-needs-image")).into()),
+        },
     }
 }
 
