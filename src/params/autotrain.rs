@@ -8,13 +8,13 @@ use crate::msg;
 use crate::util::i18n::excerpt;
 
 /// These parameters have the same name in AutoTrain and Nibble.
-const SAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed lora_r lora_alpha lora_dropout \
+const SAME_NAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed lora_r lora_alpha lora_dropout \
     target_modules dpo_beta save_total_limit";
 
 /// These settings are ignored when they have a listed value, which asks for what Nibble does
 /// anyway. An empty list stands for any value.
 #[rustfmt::skip]
-const IDLE: &[(&str, &[&str])] = &[
+const IGNORED: &[(&str, &[&str])] = &[
     ("padding", &[]), ("use_flash_attention_2", &[]), ("peft", &[]), ("quantization", &[]), ("trainer", &[]),
     ("add_eos_token", &["true"]), ("auto_find_batch_size", &["false"]), ("unsloth", &["false"]), ("merge_adapter", &["false"]),
     ("eval_strategy", &["epoch"]), ("evaluation_strategy", &["epoch"]), ("max_doc_stride", &["128"]),
@@ -53,15 +53,16 @@ fn task(file: &Values) -> (String, Option<String>) {
 
 /// Translates one entry of `params`, or returns `None` if it cannot be honoured.
 fn setting(name: &str, value: &Value, file: &Values) -> Option<Value> {
-    let (text, all) = (plain(value).to_lowercase(), &file["params"]);
-    let is_idle = |(known, values): &(&str, &[&str])| {
+    let text = plain(value).to_lowercase();
+    let all = &file["params"];
+    let is_ignored = |(known, values): &(&str, &[&str])| {
         *known == name && (values.is_empty() || values.contains(&&*text))
     };
     let has_block_size = all["block_size"].as_i64().is_some_and(|size| size > 0);
     Some(match (name, &*text) {
         ("mixed_precision", _) if value.is_null() || text == "none" => json!({name: "no"}),
-        _ if value.is_null() || IDLE.iter().any(is_idle) => json!({}),
-        _ if SAME.split(' ').any(|same| same == name) => json!({name: value}),
+        _ if value.is_null() || IGNORED.iter().any(is_ignored) => json!({}),
+        _ if SAME_NAME.split(' ').any(|same| same == name) => json!({name: value}),
         ("gradient_accumulation", _) => json!({"gradient_accumulate_step": value}),
         ("scheduler", "linear" | "cosine" | "constant") => json!({"lr_scheduler": value}),
         ("optimizer", "adamw_torch" | "adamw_torch_fused" | "adamw_hf" | "paged_adamw_32bit") => {
@@ -107,7 +108,8 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
     let data = file.get("data").filter(|data| data.get("path").is_some())?;
     let mut file = file.clone();
     let settings = file.entry("params").or_insert(Value::Null).clone();
-    let ((task, trainer), mut parts) = (task(&file), Vec::<(String, Option<Value>)>::new());
+    let (task, trainer) = task(&file);
+    let mut parts = Vec::<(String, Option<Value>)>::new();
     // These name what AutoTrain makes of a folder of images, and no column of it.
     let is_stock = |(name, column): &(String, Value)| {
         column == "image" && name == "image_column"
@@ -151,6 +153,6 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
     let request = Request::new(parts.iter().flat_map(|(_, part)| part).flat_map(entries));
     let unhonoured = parts.iter().filter(|(_, part)| part.is_none());
     Some(unhonoured.fold(request, |request, (key, _)| {
-        request.noting("autotrain", msg!("autotrain-unhonoured", key = excerpt(key)))
+        request.with_warning("autotrain", msg!("autotrain-unhonoured", key = excerpt(key)))
     }))
 }

@@ -59,7 +59,8 @@ impl Device {
         self.device.make_ascii_lowercase();
         match self.choice() {
             None => {
-                let (value, choices) = (excerpt(&self.device), "auto, cpu, cuda, cuda:N");
+                let value = excerpt(&self.device);
+                let choices = "auto, cpu, cuda, cuda:N";
                 diagnostics
                     .error("device", msg!("value-not-a-choice", value = value, choices = choices));
             }

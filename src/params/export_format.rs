@@ -29,7 +29,7 @@ pub enum ExportFormat {
 impl ExportFormat {
     pub fn all_for(params: &Params) -> Vec<ExportFormat> {
         let all = <ExportFormat as clap::ValueEnum>::value_variants().iter().copied();
-        all.filter(|format| format.obstacle(params).is_none()).collect()
+        all.filter(|format| format.unsupported_reason(params).is_none()).collect()
     }
 
     pub fn merges(self) -> bool {
@@ -40,7 +40,7 @@ impl ExportFormat {
     }
 
     /// Returns the reason why this job cannot be exported in this format, if there is one.
-    pub fn obstacle(self, params: &Params) -> Option<Message> {
+    pub fn unsupported_reason(self, params: &Params) -> Option<Message> {
         let spec = params.job.task.spec();
         let has_adapter = params.tuning.tuner == Tuner::Lora;
         let suits_task = spec.exports.contains(&self);

@@ -72,7 +72,7 @@ pub struct Field {
 
 /// These parameters have no effect on boosted trees, since they concern batches, gradients or
 /// tensors.
-const IDLE_FOR_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
+const UNUSED_BY_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
     warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu num_processes \
     split_batches";
 
@@ -108,7 +108,7 @@ impl Field {
         if kind == FieldKind::Integer {
             field.maximum.get_or_insert(f64::from(u32::MAX));
         }
-        if group == "ema" || IDLE_FOR_TREES.split_whitespace().any(|idle| idle == name) {
+        if group == "ema" || UNUSED_BY_TREES.split_whitespace().any(|idle| idle == name) {
             field.unless.insert("model".into(), vec![super::TREES.into()]);
         }
         Field { name: name.to_owned(), group, kind, schema: schema.clone(), ..field }

@@ -29,7 +29,7 @@ impl Request {
     }
 
     /// Adds a warning that `resolve` will report.
-    pub(super) fn noting(mut self, name: &str, message: Message) -> Request {
+    pub(super) fn with_warning(mut self, name: &str, message: Message) -> Request {
         self.diagnostics.warn(name, message);
         self
     }
@@ -55,7 +55,8 @@ impl Request {
     /// default.
     pub fn resolve(self) -> (Params, Diagnostics) {
         let Request { given, inherited, mut diagnostics } = self;
-        let (mut values, mut chosen) = (Values::new(), Vec::new());
+        let mut values = Values::new();
+        let mut chosen = Vec::new();
         for field in fields() {
             match given.get(&field.name).map(|value| field.read(value)) {
                 None | Some(Ok(Value::Null)) => {}
@@ -166,7 +167,7 @@ mod tests {
         let given = json!({"lerning_rate": 1, "epochs": 0, "lora_rank": 1.5, "model": "", "truncation": "middle"});
         let (_, diagnostics) = request(given).resolve();
         let found: Vec<_> =
-            diagnostics.errors.iter().map(|fault| (&*fault.field, &*fault.message.key)).collect();
+            diagnostics.errors.iter().map(|error| (&*error.field, &*error.message.key)).collect();
         let expected = [
             ("lerning_rate", "param-unknown"),
             ("model", "param-required"),

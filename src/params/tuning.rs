@@ -37,7 +37,7 @@ group! {
 impl Tuning {
     /// Returns whether the block's linear layer at `path` gets an adapter.
     pub fn adapts(&self, path: &str) -> bool {
-        let is_frozen = !self.train_vision && crate::params::model_names::is_in_tower(path);
+        let is_frozen = !self.train_vision && crate::params::model_names::is_in_vision_tower(path);
         self.tuner == Tuner::Lora
             && !is_frozen
             && entries(&self.target_modules).any(|entry| names_module(entry, path))

@@ -220,8 +220,8 @@ impl EventReader {
     /// Yields every new record except those that a resume among them voided. It holds only a few in
     /// memory at a time.
     pub fn unvoided(&mut self) -> impl Iterator<Item = Record> + use<> {
-        let (mut again, mut resumes) =
-            (EventReader::new(self.path.clone(), self.offset), Vec::new());
+        let mut again = EventReader::new(self.path.clone(), self.offset);
+        let mut resumes = Vec::new();
         self.read_lines(|offset, line| {
             if line.starts_with(br#"{"event":"resumed""#)
                 && let Ok(Event::Resumed { step }) = serde_json::from_slice(line)

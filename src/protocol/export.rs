@@ -74,7 +74,7 @@ impl ExportRequest {
     /// Validates the request, fills in the options that apply to this run, and drops the others.
     pub fn settle(self, params: &Params) -> Result<ExportRequest, FieldError> {
         let ExportRequest { format, gguf_type, merge_into } = self;
-        if let Some(reason) = format.obstacle(params) {
+        if let Some(reason) = format.unsupported_reason(params) {
             let others = list(ExportFormat::all_for(params).into_iter().map(typed));
             return Err(msg!("export-unsuited", reason = reason, others = others)).at("format");
         }

@@ -69,7 +69,7 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Mes
 
 /// Returns standard input if it is the file at `path`, as it is when the parent has passed on the
 /// lock.
-fn handed_over(path: &Path) -> Option<File> {
+fn inherited_as_stdin(path: &Path) -> Option<File> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
     let [given, wanted] =
         [input.metadata().ok()?, path.metadata().ok()?].map(|file| (file.dev(), file.ino()));
@@ -189,7 +189,7 @@ impl RunFolder {
     /// trainer that is just ending, or for the brief shared lock of [`Self::is_live`].
     pub fn lock(&self) -> io::Result<Option<RunLock>> {
         let path = self.0.join("lock");
-        let file = handed_over(&path).map_or_else(|| File::create(&path), Ok)?;
+        let file = inherited_as_stdin(&path).map_or_else(|| File::create(&path), Ok)?;
         for _ in 0..40 {
             match file.try_lock() {
                 Ok(()) => return Ok(Some(RunLock(file))),

@@ -179,7 +179,7 @@ mod tests {
     fn choose(hardware: &Hardware, device: &str) -> Result<Option<usize>, String> {
         hardware
             .choose(&Device { device: device.to_owned(), ..Device::default() })
-            .map_err(|fault| fault.message.key)
+            .map_err(|error| error.message.key)
     }
 
     #[test]
@@ -222,7 +222,7 @@ mod tests {
         let choose = |device: &str| {
             let settings =
                 Device { device: device.to_owned(), num_processes: 2, ..Device::default() };
-            hardware.choose_for(&settings, 2).map_err(|fault| fault.message.key)
+            hardware.choose_for(&settings, 2).map_err(|error| error.message.key)
         };
         assert_eq!(choose("cuda:1"), Ok(Some(1)));
         assert_eq!(choose("cuda:2"), Err("processes-too-few-gpus".to_owned()));

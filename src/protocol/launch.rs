@@ -7,7 +7,7 @@ use crate::msg;
 use crate::util::env::env_var;
 use crate::util::i18n::Message;
 
-const MEETING_FILE: &str = "NIBBLE_MEETING";
+const RENDEZVOUS_VARIABLE: &str = "NIBBLE_MEETING";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
@@ -72,16 +72,19 @@ impl Launch {
             let restarts = variable("SLURM_RESTART_COUNT").unwrap_or("0".into());
             Some(format!("{}.{}.{restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
         };
-        let place =
-            match (variable(MEETING_FILE), variable("MASTER_ADDR"), number(&["MASTER_PORT"])?) {
-                (Some(name), ..) => RendezvousAddress::File(name),
-                (_, Some(host), Some(port @ 1..)) => {
-                    RendezvousAddress::Address { host, port: port as u16 }
-                }
-                (_, host, _) => RendezvousAddress::File(of_step().ok_or_else(|| {
-                    wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" })
-                })?),
-            };
+        let place = match (
+            variable(RENDEZVOUS_VARIABLE),
+            variable("MASTER_ADDR"),
+            number(&["MASTER_PORT"])?,
+        ) {
+            (Some(name), ..) => RendezvousAddress::File(name),
+            (_, Some(host), Some(port @ 1..)) => {
+                RendezvousAddress::Address { host, port: port as u16 }
+            }
+            (_, host, _) => RendezvousAddress::File(of_step().ok_or_else(|| {
+                wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" })
+            })?),
+        };
         let nodes = number(&["SLURM_STEP_NUM_NODES"])?.unwrap_or(if place.loopback().is_some() {
             1
         } else {
@@ -114,7 +117,7 @@ impl Launch {
             ("LOCAL_WORLD_SIZE", self.size),
         ];
         let file = if let RendezvousAddress::File(name) = &self.place {
-            Some((MEETING_FILE, name.clone()))
+            Some((RENDEZVOUS_VARIABLE, name.clone()))
         } else {
             None
         };

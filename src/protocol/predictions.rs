@@ -38,7 +38,7 @@ pub struct PicturePrediction {
 }
 
 /// At most this many points are plotted.
-const MOST_POINTS: usize = 500;
+const MAX_POINTS: usize = 500;
 
 impl Predictions {
     pub fn new(labels: Vec<String>) -> Predictions {
@@ -49,7 +49,7 @@ impl Predictions {
     pub fn plot(&mut self, pairs: impl Iterator<Item = [f64; 2]>) {
         let pairs =
             Vec::from_iter(pairs.filter(|pair| pair.iter().all(|number| number.is_finite())));
-        self.points = spread_over(&pairs, MOST_POINTS).copied().collect();
+        self.points = spread_over(&pairs, MAX_POINTS).copied().collect();
     }
 }
 

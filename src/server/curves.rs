@@ -18,7 +18,7 @@ pub const JOBS_KEPT: usize = 16;
 const BUCKETS: usize = 600;
 
 /// Names each metric of a step, and says whether it is noisy enough to smooth.
-pub const FIGURES: [(&str, bool); 6] = [
+pub const STEP_METRICS: [(&str, bool); 6] = [
     ("loss", true),
     ("lr", false),
     ("grad_norm", true),
@@ -70,23 +70,23 @@ impl Cache {
 
 pub struct Curves {
     reader: EventReader,
-    /// Each step's values are in the order of [`FIGURES`].
-    pub steps: Vec<(u32, [f32; FIGURES.len()])>,
+    /// Each step's values are in the order of [`STEP_METRICS`].
+    pub steps: Vec<(u32, [f32; STEP_METRICS.len()])>,
     pub evaluations: BTreeMap<u32, Metrics>,
 }
 
-fn figures(step: &Step) -> [f32; FIGURES.len()] {
+fn step_values(step: &Step) -> [f32; STEP_METRICS.len()] {
     let throughput = step.speed.tokens_per_second.or(step.speed.samples_per_second);
     let memory = step.peak_memory_mib.map(|mib| mib as f64);
     [step.loss, Some(step.lr), step.grad_norm, throughput, memory, step.temperature]
-        .map(|figure| figure.unwrap_or(f64::NAN) as f32)
+        .map(|value| value.unwrap_or(f64::NAN) as f32)
 }
 
 impl Curves {
     fn catch_up(&mut self) {
         for record in self.reader.drain() {
             match record.event {
-                Event::Step(step) => self.steps.push((step.step as u32, figures(&step))),
+                Event::Step(step) => self.steps.push((step.step as u32, step_values(&step))),
                 Event::Eval { step, metrics } => {
                     drop(self.evaluations.insert(step as u32, metrics))
                 }
@@ -116,23 +116,28 @@ impl Curves {
         smoothing: f32,
     ) -> BTreeMap<String, Vec<Point>> {
         let mut series = BTreeMap::new();
-        for (at, (name, is_noisy)) in FIGURES.into_iter().enumerate() {
+        for (at, (name, is_noisy)) in STEP_METRICS.into_iter().enumerate() {
             let points =
-                Vec::from_iter(self.steps.iter().map(|(step, figures)| (*step, figures[at])));
+                Vec::from_iter(self.steps.iter().map(|(step, values)| (*step, values[at])));
             if is_noisy && smoothing > 0.0 {
-                series.insert(format!("{name}_smooth"), thin(&smooth(&points, smoothing), &shown));
+                series.insert(
+                    format!("{name}_smooth"),
+                    downsample(&smooth(&points, smoothing), &shown),
+                );
             }
-            let is_known = points.iter().any(|(_, figure)| !figure.is_nan());
-            series
-                .insert(name.to_owned(), if is_known { thin(&points, &shown) } else { Vec::new() });
+            let is_known = points.iter().any(|(_, value)| !value.is_nan());
+            series.insert(
+                name.to_owned(),
+                if is_known { downsample(&points, &shown) } else { Vec::new() },
+            );
         }
         for name in self.metric_names() {
-            let figure =
-                |metrics: &Metrics| metrics.get(&name).map_or(f32::NAN, |&figure| figure as f32);
+            let value =
+                |metrics: &Metrics| metrics.get(&name).map_or(f32::NAN, |&value| value as f32);
             let points = Vec::from_iter(
-                self.evaluations.iter().map(|(step, metrics)| (*step, figure(metrics))),
+                self.evaluations.iter().map(|(step, metrics)| (*step, value(metrics))),
             );
-            series.insert(format!("valid_{name}"), thin(&points, &shown));
+            series.insert(format!("valid_{name}"), downsample(&points, &shown));
         }
         series
     }
@@ -141,12 +146,14 @@ impl Curves {
 /// Returns the bias-corrected exponential moving average, `y[t] = Σ wᵏ·x[t−k] / Σ wᵏ`, where `w` is
 /// `weight`. Gaps are skipped.
 fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
-    let (mut sum, mut total) = (0.0, 0.0);
-    let follow = |&(step, figure): &Point| {
-        if figure.is_nan() {
-            return (step, figure);
+    let mut sum = 0.0;
+    let mut total = 0.0;
+    let follow = |&(step, value): &Point| {
+        if value.is_nan() {
+            return (step, value);
         }
-        (sum, total) = (sum * weight + figure, total * weight + 1.0);
+        sum = sum * weight + value;
+        total = total * weight + 1.0;
         (step, sum / total)
     };
     points.iter().map(follow).collect()
@@ -154,15 +161,15 @@ fn smooth(points: &[Point], weight: f32) -> Vec<Point> {
 
 /// Keeps each bucket's lowest and highest point, so that spikes and gaps stay. One point beyond
 /// each end stays too.
-fn thin(points: &[Point], shown: &RangeInclusive<u32>) -> Vec<Point> {
+fn downsample(points: &[Point], shown: &RangeInclusive<u32>) -> Vec<Point> {
     let start = points.partition_point(|(step, _)| step < shown.start()).saturating_sub(1);
     let end =
         (points.partition_point(|(step, _)| step <= shown.end()) + 1).clamp(start, points.len());
     let points = &points[start..end];
-    let by_figure = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
+    let by_value = |a: &&Point, b: &&Point| a.1.total_cmp(&b.1);
     let buckets = points.chunks(points.len().div_ceil(BUCKETS).max(1));
-    let extremes = buckets
-        .flat_map(|bucket| [bucket.iter().min_by(by_figure), bucket.iter().max_by(by_figure)]);
+    let extremes =
+        buckets.flat_map(|bucket| [bucket.iter().min_by(by_value), bucket.iter().max_by(by_value)]);
     extremes
         .chain([points.first(), points.last()])
         .flatten()
@@ -177,13 +184,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thinning_keeps_spikes_and_gaps_and_zooming_brings_every_step_back() {
+    fn downsampling_keeps_spikes_and_gaps_and_zooming_brings_every_step_back() {
         let mut points: Vec<Point> = (0..100_000).map(|step| (step, 1.0)).collect();
-        (points[777].1, points[55_555].1) = (9.0, f32::NAN);
-        let thinned = thin(&points, &(0..=u32::MAX));
-        assert!(thinned.len() <= 2 * BUCKETS + 2 && thinned.contains(&points[777]));
-        assert!(thinned.iter().any(|(step, figure)| *step == 55_555 && figure.is_nan()));
-        assert_eq!(thin(&points, &(700..=800)), points[699..=801]);
+        points[777].1 = 9.0;
+        points[55_555].1 = f32::NAN;
+        let downsampled = downsample(&points, &(0..=u32::MAX));
+        assert!(downsampled.len() <= 2 * BUCKETS + 2 && downsampled.contains(&points[777]));
+        assert!(downsampled.iter().any(|(step, value)| *step == 55_555 && value.is_nan()));
+        assert_eq!(downsample(&points, &(700..=800)), points[699..=801]);
     }
 
     #[test]

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-const FRESH_FOR: Duration = Duration::from_secs(2);
+const CACHE_TTL: Duration = Duration::from_secs(2);
 /// A driver in trouble can leave `nvidia-smi` hanging.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
+const NVIDIA_SMI_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Says how many bytes of a resource are in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub struct Level {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct GpuUse {
+pub struct GpuUsage {
     pub index: u32,
     pub name: String,
     pub memory: Option<Level>,
@@ -37,24 +37,28 @@ impl Level {
 /// Returns the machine's memory use, or the container's where its cgroup has a lower limit.
 pub fn memory() -> Option<Level> {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let figure = |text: &str, label: &str| {
+    let number_after = |text: &str, label: &str| {
         text.lines().find_map(|line| {
             line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok()
         })
     };
     let machine = read("/proc/meminfo");
-    let total = figure(&machine, "MemTotal:")? << 10;
+    let total = number_after(&machine, "MemTotal:")? << 10;
     let contained = || {
         let total =
-            figure(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
-        let reclaimable = figure(&read("/sys/fs/cgroup/memory.stat"), "inactive_file ")?;
+            number_after(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
+        let reclaimable = number_after(&read("/sys/fs/cgroup/memory.stat"), "inactive_file ")?;
         Some(Level {
-            used: figure(&read("/sys/fs/cgroup/memory.current"), "")?.saturating_sub(reclaimable),
+            used: number_after(&read("/sys/fs/cgroup/memory.current"), "")?
+                .saturating_sub(reclaimable),
             total,
         })
     };
     contained().or_else(|| {
-        Some(Level { used: total.saturating_sub(figure(&machine, "MemAvailable:")? << 10), total })
+        Some(Level {
+            used: total.saturating_sub(number_after(&machine, "MemAvailable:")? << 10),
+            total,
+        })
     })
 }
 
@@ -66,30 +70,31 @@ pub fn disk(path: &Path) -> Option<Level> {
 }
 
 #[derive(Default)]
-pub struct Gpus {
-    last: Arc<Mutex<Vec<GpuUse>>>,
+pub struct GpuMonitor {
+    last: Arc<Mutex<Vec<GpuUsage>>>,
     /// This is the time of the last reading. Its lock is held while a new one is taken.
     read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
-impl Gpus {
-    /// Returns a fresh reading, or the last one if that takes longer than `patience`.
-    pub async fn read(&self, patience: Duration) -> Vec<GpuUse> {
+impl GpuMonitor {
+    /// Returns a fresh reading, or the last one if that takes longer than `max_wait`.
+    pub async fn read(&self, max_wait: Duration) -> Vec<GpuUsage> {
         if let Ok(mut read_at) = Arc::clone(&self.read_at).try_lock_owned()
-            && read_at.is_none_or(|at| at.elapsed() > FRESH_FOR)
+            && read_at.is_none_or(|at| at.elapsed() > CACHE_TTL)
         {
             let last = Arc::clone(&self.last);
             let reading = tokio::spawn(async move {
                 let gpus = ask_driver().await.unwrap_or_default();
-                (*last.lock().expect("no holder panics"), *read_at) = (gpus, Some(Instant::now()));
+                *last.lock().expect("no holder panics") = gpus;
+                *read_at = Some(Instant::now());
             });
-            timeout(patience, reading).await.ok();
+            timeout(max_wait, reading).await.ok();
         }
         self.last.lock().expect("no holder panics").clone()
     }
 }
 
-async fn ask_driver() -> Option<Vec<GpuUse>> {
+async fn ask_driver() -> Option<Vec<GpuUsage>> {
     let query = [
         "--query-gpu=index,memory.used,memory.total,utilization.gpu,name",
         "--format=csv,noheader,nounits",
@@ -102,19 +107,19 @@ pub async fn nvidia_smi(arguments: [&str; 2]) -> Option<String> {
     let output =
         Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     Some(
-        String::from_utf8_lossy(&timeout(GIVE_UP_AFTER, output).await.ok()?.ok()?.stdout)
+        String::from_utf8_lossy(&timeout(NVIDIA_SMI_TIMEOUT, output).await.ok()?.ok()?.stdout)
             .into_owned(),
     )
 }
 
 /// Parses one line of the query. A value that a card does not report is `[N/A]`.
-fn parse(line: &str) -> Option<GpuUse> {
+fn parse(line: &str) -> Option<GpuUsage> {
     let [index, used, total, busy, name] = Vec::from_iter(line.splitn(5, ',').map(str::trim))[..]
     else {
         return None;
     };
     let bytes = |mib: &str| mib.parse::<u64>().ok().map(|mib| mib << 20);
-    Some(GpuUse {
+    Some(GpuUsage {
         index: index.parse().ok()?,
         name: name.to_owned(),
         memory: bytes(used).zip(bytes(total)).map(|(used, total)| Level { used, total }),

@@ -24,13 +24,12 @@ pub struct Tradeoff {
 }
 
 pub fn metric_of(job: &Job) -> &'static str {
-    let (task, known) = (
-        job.params.job.task,
-        job.summary
-            .as_ref()
-            .and_then(|summary| summary.eval.as_ref())
-            .or(job.state.eval_before.as_ref()),
-    );
+    let task = job.params.job.task;
+    let known = job
+        .summary
+        .as_ref()
+        .and_then(|summary| summary.eval.as_ref())
+        .or(job.state.eval_before.as_ref());
     let own = task
         .spec()
         .metrics

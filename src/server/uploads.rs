@@ -24,7 +24,7 @@ pub struct Upload {
 pub struct Uploads(PathBuf);
 
 /// Holds a file that is being received. If it is dropped unfinished, it leaves nothing behind.
-pub struct Incoming {
+pub struct PartialUpload {
     file: NamedTempFile,
     digest: Sha256,
     pub bytes: u64,
@@ -44,13 +44,13 @@ impl Uploads {
         Uploads(folder)
     }
 
-    pub fn begin(&self) -> io::Result<Incoming> {
+    pub fn begin(&self) -> io::Result<PartialUpload> {
         std::fs::create_dir_all(&self.0)?;
-        Ok(Incoming { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new(), bytes: 0 })
+        Ok(PartialUpload { file: NamedTempFile::new_in(&self.0)?, digest: Sha256::new(), bytes: 0 })
     }
 
     /// Stores a received file, and also returns whether it is new.
-    pub fn finish(&self, incoming: Incoming, given_name: &str) -> io::Result<(Upload, bool)> {
+    pub fn finish(&self, incoming: PartialUpload, given_name: &str) -> io::Result<(Upload, bool)> {
         let name = safe_name(given_name);
         let folder =
             self.0.join(&nibble::io::files::hex(incoming.digest.chain_update(&name))[..16]);
@@ -89,7 +89,7 @@ impl Upload {
     }
 }
 
-impl Incoming {
+impl PartialUpload {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.digest.update(bytes);
         self.bytes += bytes.len() as u64;

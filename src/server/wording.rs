@@ -52,7 +52,8 @@ pub fn ago(time: i64, lang: Lang) -> String {
 /// trainer is at work.
 pub fn activity(progress: &Progress, lang: Lang) -> Vec<String> {
     let Some(phase) = progress.phase else { return Vec::new() };
-    let (done, total) = (progress.phase_done, progress.phase_total);
+    let done = progress.phase_done;
+    let total = progress.phase_total;
     let mut parts = vec![lang.text(&phase.text_key())];
     match phase {
         Phase::Download | Phase::Load if total > 0 => {

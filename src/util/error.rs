@@ -66,18 +66,18 @@ impl Diagnostics {
     }
 
     pub fn has_error(&self, field: &str) -> bool {
-        self.errors.iter().any(|fault| fault.field == field)
+        self.errors.iter().any(|error| error.field == field)
     }
 
     /// Returns the value, or records the error and returns `None`.
     pub fn keep<T>(&mut self, result: Result<T, FieldError>) -> Option<T> {
-        result.map_err(|fault| self.error(&fault.field, fault.message)).ok()
+        result.map_err(|error| self.error(&error.field, error.message)).ok()
     }
 }
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.errors.iter().try_for_each(|fault| writeln!(formatter, "{fault}"))
+        self.errors.iter().try_for_each(|error| writeln!(formatter, "{error}"))
     }
 }
 

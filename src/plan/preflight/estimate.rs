@@ -10,7 +10,7 @@ use crate::params::{Objective, Params, QuantMethod, Tuner, Values};
 use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
 
 /// No shorter `max_length` is suggested, since little could be learnt from such rows.
-const SHORTEST_OFFERED: u32 = 128;
+const MIN_SUGGESTED_LENGTH: u32 = 128;
 
 /// Holds what a job's memory and time depend on, besides its parameters.
 pub enum Workload {
@@ -89,11 +89,11 @@ impl Workload {
     fn savings(&self, params: &Params) -> Vec<Value> {
         let step_rows = params.training.train_batch_size as usize
             * params.training.gradient_accumulate_step as usize;
-        let parts = if params.device.split_batches { params.device.num_processes } else { 1 };
+        let processes = if params.device.split_batches { params.device.num_processes } else { 1 };
         // An embedding model takes its negatives from the other rows of its batch.
         let least = if params.job.task.spec().objective == Objective::Embedding { 8 } else { 1 };
         let with_batch_size = |per_process: u32| {
-            let batch = per_process * parts;
+            let batch = per_process * processes;
             let accumulation = step_rows.div_ceil(batch as usize).min(65_536);
             json!({"train_batch_size": batch, "gradient_accumulate_step": accumulation})
         };
@@ -112,7 +112,7 @@ impl Workload {
         let quantized = |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": QuantMethod::Bnb});
         savings.extend([8, 4].into_iter().filter(is_open).map(quantized));
         savings.extend(
-            halvings(params.data.max_length, SHORTEST_OFFERED)
+            halvings(params.data.max_length, MIN_SUGGESTED_LENGTH)
                 .map(|length| json!({"max_length": length})),
         );
         savings
@@ -129,7 +129,8 @@ impl Workload {
                 savings = without;
             }
         }
-        let (before, after) = (params.values(), changed(params, &savings));
+        let before = params.values();
+        let after = changed(params, &savings);
         let changes =
             after.values().into_iter().filter(|(name, value)| before[name] != *value).collect();
         Some((changes, self.peak(&after, budget)))

@@ -38,7 +38,7 @@ pub struct Checked {
 }
 
 /// Holds the size of a job's data.
-struct Measured {
+struct DataSize {
     train_rows: usize,
     valid_rows: usize,
     workload: Workload,
@@ -64,10 +64,10 @@ pub fn check(
     };
     let measured = check_task(&mut params, &mut diagnostics, check_cancelled)
         .filter(|_| diagnostics.errors.is_empty());
-    let Some(Measured { train_rows, valid_rows, workload }) = measured else {
+    let Some(DataSize { train_rows, valid_rows, workload }) = measured else {
         return Err(diagnostics);
     };
-    warn_of_idle_settings(&params, params.total_steps(train_rows), &mut diagnostics);
+    warn_of_unused_params(&params, params.total_steps(train_rows), &mut diagnostics);
     let estimate = budget.map(|budget| Estimate::new(&workload, &params, budget, train_rows));
     diagnostics.warnings.extend(
         estimate.as_ref().and_then(too_large).map(|message| FieldError::new("model", message)),
@@ -76,7 +76,8 @@ pub fn check(
 }
 
 fn too_large(estimate: &Estimate) -> Option<Message> {
-    let (peak, device) = (bytes(estimate.peak_bytes), bytes(estimate.budget.bytes));
+    let peak = bytes(estimate.peak_bytes);
+    let device = bytes(estimate.budget.bytes);
     (!estimate.fits()).then(|| match &estimate.remedy {
         Some((changes, after)) => {
             let changes =
@@ -98,7 +99,7 @@ fn check_text(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
-) -> Option<Measured> {
+) -> Option<DataSize> {
     let base = if diagnostics.has_error("model") {
         None
     } else {
@@ -118,7 +119,7 @@ fn check_text(
         diagnostics.error("train_batch_size", msg!("embedding-needs-batch"));
     }
     let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
-    Some(Measured {
+    Some(DataSize {
         train_rows: train.count(),
         valid_rows: valid.map_or(0, |part| part.count()),
         workload,
@@ -158,7 +159,8 @@ fn read_data(
         return None;
     };
     diagnostics.warnings.extend(notes);
-    let (vocab, quick_check_rows) = (base.config.vocab, Some(QUICK_CHECK_ROWS));
+    let vocab = base.config.vocab;
+    let quick_check_rows = Some(QUICK_CHECK_ROWS);
     diagnostics.keep(
         Reader {
             params,
@@ -173,53 +175,54 @@ fn read_data(
 
 /// Warns of the parameters that only the files, the environment or the run's length show to have no
 /// effect.
-fn warn_of_idle_settings(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
-    let (data, usual) = (&params.data, Data::default());
+fn warn_of_unused_params(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
+    let data = &params.data;
+    let usual = Data::default();
     let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
     let is_local =
         |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
     let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
-    let idle = [
-        (
-            "train_split",
-            !in_folder && data.train_split != usual.train_split,
-            msg!("idle-without-folder"),
-        ),
-        ("valid_split", !in_folder && data.valid_split.is_some(), msg!("idle-without-folder")),
-        (
-            "valid_split",
-            in_folder && data.valid_path.is_some() && data.valid_split.is_some(),
-            msg!("idle-with-valid-path"),
-        ),
-        (
-            "valid_ratio",
-            data.valid_path.is_some() && ![0.0, usual.valid_ratio].contains(&data.valid_ratio),
-            msg!("idle-with-valid-path"),
-        ),
-        (
-            "model_revision",
-            is_local(&params.job.model) && params.job.model_revision.is_some(),
-            msg!("idle-without-hub"),
-        ),
-        (
-            "tokenizer_revision",
-            is_local(tokenizer) && params.tokenizer.tokenizer_revision.is_some(),
-            msg!("idle-without-hub"),
-        ),
-        (
-            "split_batches",
-            params.device.split_batches && params.device.num_processes == 1,
-            msg!("idle-with-one-process"),
-        ),
-        (
-            "ema",
-            params.ema.ema && steps <= params.ema.ema_update_after_step.into(),
-            msg!("idle-ema", steps = steps),
-        ),
-    ];
-    for (name, _, reason) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
-        diagnostics.warn(name, msg!("param-idle", name = name, reason = reason));
-    }
+    let mut warn_if = |is_idle: bool, name: &str, reason: Message| {
+        if is_idle {
+            diagnostics.warn(name, msg!("param-idle", name = name, reason = reason));
+        }
+    };
+    warn_if(
+        !in_folder && data.train_split != usual.train_split,
+        "train_split",
+        msg!("idle-without-folder"),
+    );
+    warn_if(!in_folder && data.valid_split.is_some(), "valid_split", msg!("idle-without-folder"));
+    warn_if(
+        in_folder && data.valid_path.is_some() && data.valid_split.is_some(),
+        "valid_split",
+        msg!("idle-with-valid-path"),
+    );
+    warn_if(
+        data.valid_path.is_some() && ![0.0, usual.valid_ratio].contains(&data.valid_ratio),
+        "valid_ratio",
+        msg!("idle-with-valid-path"),
+    );
+    warn_if(
+        is_local(&params.job.model) && params.job.model_revision.is_some(),
+        "model_revision",
+        msg!("idle-without-hub"),
+    );
+    warn_if(
+        is_local(tokenizer) && params.tokenizer.tokenizer_revision.is_some(),
+        "tokenizer_revision",
+        msg!("idle-without-hub"),
+    );
+    warn_if(
+        params.device.split_batches && params.device.num_processes == 1,
+        "split_batches",
+        msg!("idle-with-one-process"),
+    );
+    warn_if(
+        params.ema.ema && steps <= params.ema.ema_update_after_step.into(),
+        "ema",
+        msg!("idle-ema", steps = steps),
+    );
     if params.logging.use_wandb && env_var("WANDB_API_KEY").is_none() {
         diagnostics.warn("use_wandb", msg!("wandb-no-key"));
     }

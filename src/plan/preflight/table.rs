@@ -1,6 +1,6 @@
 //! Checks that a table and one of the two built-in models suit a job.
 
-use super::{CancelCheck, Measured, QUICK_CHECK_ROWS, Workload, fit};
+use super::{CancelCheck, DataSize, QUICK_CHECK_ROWS, Workload, fit};
 use crate::data::tabular::{Reader, Table};
 use crate::msg;
 use crate::params::annealing::Annealing;
@@ -13,8 +13,9 @@ pub(super) fn check(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
-) -> Option<Measured> {
-    let (settings, model) = (&params.quantization, params.job.model.as_str());
+) -> Option<DataSize> {
+    let settings = &params.quantization;
+    let model = params.job.model.as_str();
     match model {
         _ if diagnostics.has_error("model") => {}
         TREES if settings.quant_bits > 0 => {
@@ -23,10 +24,11 @@ pub(super) fn check(
         TREES => {
             // The training loop must not act on parameters that mean nothing for trees.
             params.device = Device { device: "cpu".into(), ..Device::default() };
-            (params.tuning.tuner, params.ema.ema, params.data.shuffle) =
-                (Tuner::Full, false, false);
-            (params.training.lr_scheduler, params.training.warmup_ratio) =
-                (Scheduler::Constant, 0.0);
+            params.tuning.tuner = Tuner::Full;
+            params.ema.ema = false;
+            params.data.shuffle = false;
+            params.training.lr_scheduler = Scheduler::Constant;
+            params.training.warmup_ratio = 0.0;
         }
         MLP if settings.quant_bits > 0 && !settings.is_slb() => {
             diagnostics.error("quant_method", msg!("mlp-needs-slb"))
@@ -45,13 +47,14 @@ pub(super) fn check(
         Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
     let Table { schema, train, unkept, valid, warnings, .. } = diagnostics.keep(reader.read())?;
     diagnostics.warnings.extend(warnings);
-    let (train_rows, valid_rows, paths) =
-        (train.len() + unkept, valid.map_or(0, |rows| rows.len()), schema.mlp().paths(true));
+    let train_rows = train.len() + unkept;
+    let valid_rows = valid.map_or(0, |rows| rows.len());
+    let paths = schema.mlp().paths(true);
     if params.quantization.is_slb() && diagnostics.errors.is_empty() {
         fit::check_module_lists(params, &paths, "head", &list(&paths), diagnostics);
         Annealing::new(params, train_rows).check(params, diagnostics);
     }
-    Some(Measured {
+    Some(DataSize {
         train_rows,
         valid_rows,
         workload: Workload::Table { schema, rows: train_rows + valid_rows },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{CancelCheck, Measured, Workload, fit};
+use super::{CancelCheck, DataSize, Workload, fit};
 use crate::data::image::{Parts, Reader};
 use crate::model::VisionBaseModel;
 use crate::msg;
@@ -17,7 +17,7 @@ pub(super) fn check(
     params: &mut Params,
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
-) -> Option<Measured> {
+) -> Option<DataSize> {
     let base = if diagnostics.has_error("model") {
         None
     } else {
@@ -40,14 +40,14 @@ pub(super) fn check(
             .read(),
     )?;
     diagnostics.warnings.extend(images.warnings);
-    let (train_rows, valid_rows) =
-        (images.train.len() + images.unchecked, images.valid.map_or(0, |part| part.len()));
+    let train_rows = images.train.len() + images.unchecked;
+    let valid_rows = images.valid.map_or(0, |part| part.len());
     if params.quantization.is_slb() && diagnostics.errors.is_empty() {
         Annealing::new(params, train_rows).check(params, diagnostics);
     }
     let count = train_rows + valid_rows + images.test.map_or(0, |part| part.len());
     let network = diagnostics.keep(classifier.network().at("model"))?;
-    Some(Measured {
+    Some(DataSize {
         train_rows,
         valid_rows,
         workload: Workload::Images { network, preprocessing, count },
@@ -65,7 +65,8 @@ pub(super) fn check_without_batch_norm(params: &Params, diagnostics: &mut Diagno
 
 fn fit_to_model(params: &mut Params, base: &VisionBaseModel, diagnostics: &mut Diagnostics) {
     let Some(network) = diagnostics.keep(base.classifier.network().at("model")) else { return };
-    let (settings, architecture) = (&params.quantization, base.classifier.architecture());
+    let settings = &params.quantization;
+    let architecture = base.classifier.architecture();
     if base.classifier.is_detector()
         && matches!(params.data.augment, Augment::Crop | Augment::CropFlip)
     {

@@ -179,13 +179,14 @@ impl Accounts {
     /// so a change from the command line takes effect at once.
     pub async fn identify(
         &self,
-        proof: Option<&(Credential, String)>,
+        credential: Option<&(Credential, String)>,
     ) -> Result<Option<Principal>, ServiceError> {
-        if let Some((kind, secret)) = proof
+        if let Some((kind, secret)) = credential
             && let Some((user, use_is_noted)) = self.store.holder(*kind, &digest(secret)).await?
         {
             if *kind == Credential::Token && !use_is_noted {
-                let (store, hash) = (self.store.clone(), digest(secret));
+                let store = self.store.clone();
+                let hash = digest(secret);
                 tokio::spawn(async move { store.note_use(&hash).await });
             }
             return Ok(Some(Principal {

@@ -15,7 +15,7 @@ const CHARS: RangeInclusive<usize> = 8..=256;
 
 /// Runs `work` on the one hashing thread, so that a flood of logins takes one core and one hash's
 /// memory.
-async fn aside<T: Send + 'static>(
+async fn on_hashing_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ServiceError> {
     static THREAD: LazyLock<ThreadPool> = LazyLock::new(|| {
@@ -34,7 +34,7 @@ pub async fn hash(password: &str) -> Result<String, ServiceError> {
         ));
     }
     let password = password.to_owned();
-    let hash = aside(move || {
+    let hash = on_hashing_thread(move || {
         Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string())
     })
     .await?;
@@ -44,9 +44,9 @@ pub async fn hash(password: &str) -> Result<String, ServiceError> {
 /// Checks a password. With no hash, it does the same work and returns false, so that timing reveals
 /// nothing.
 pub async fn verify(password: &str, hash: Option<&str>) -> Result<bool, ServiceError> {
-    let (password, hash) =
-        (password.to_owned(), hash.and_then(|hash| PasswordHash::new(hash).ok()));
-    aside(move || match hash {
+    let password = password.to_owned();
+    let hash = hash.and_then(|hash| PasswordHash::new(hash).ok());
+    on_hashing_thread(move || match hash {
         Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
         None => {
             std::hint::black_box(Argon2::default().hash_password(password.as_bytes())).ok();

@@ -9,16 +9,22 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 
 const WINDOW: Duration = Duration::from_secs(300);
-const KEPT: NonZeroUsize = NonZeroUsize::new(20_000).expect("not zero");
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(20_000).expect("not zero");
 
 type Key = (Option<String>, Option<IpAddr>);
 
-/// Holds each key's number of attempts, and the time of the first.
-pub struct Throttle(Mutex<LruCache<Key, (u32, Instant)>>);
+/// Counts the attempts of one key since the start of its window.
+#[derive(Clone, Copy)]
+struct Attempts {
+    count: u32,
+    since: Instant,
+}
+
+pub struct Throttle(Mutex<LruCache<Key, Attempts>>);
 
 impl Default for Throttle {
     fn default() -> Throttle {
-        Throttle(Mutex::new(LruCache::sparse(KEPT)))
+        Throttle(Mutex::new(LruCache::sparse(CAPACITY)))
     }
 }
 
@@ -36,32 +42,32 @@ impl Throttle {
     }
 
     fn count_at(&self, name: &str, from: IpAddr, now: Instant) -> Result<(), Duration> {
-        let mut tries = self.0.lock().expect("no holder panics");
-        let counts = limits(name, from).map(|(key, limit)| {
-            let (count, since) = tries
-                .get(&key)
-                .copied()
-                .filter(|(_, since)| now < *since + WINDOW)
-                .unwrap_or((0, now));
-            (key, count, since, limit)
+        let mut cache = self.0.lock().expect("no holder panics");
+        let mut wait = None;
+        let counted = limits(name, from).map(|(key, limit)| {
+            let current = cache.get(&key).copied().filter(|known| now < known.since + WINDOW);
+            let attempts = current.unwrap_or(Attempts { count: 0, since: now });
+            if attempts.count >= limit {
+                wait = wait.max(Some(attempts.since + WINDOW - now));
+            }
+            (key, attempts)
         });
-        let blocks = counts.iter().filter(|(_, count, _, limit)| count >= limit);
-        if let Some(wait) = blocks.map(|(_, _, since, _)| *since + WINDOW - now).max() {
+        if let Some(wait) = wait {
             return Err(wait);
         }
-        for (key, count, since, _) in counts {
-            tries.put(key, (count + 1, since));
+        for (key, Attempts { count, since }) in counted {
+            cache.put(key, Attempts { count: count + 1, since });
         }
         Ok(())
     }
 
     /// Takes back an attempt whose password was right.
     pub fn forgive(&self, name: &str, from: IpAddr) {
-        let (mut tries, [own, wider @ ..]) =
-            (self.0.lock().expect("no holder panics"), limits(name, from));
-        tries.pop(&own.0);
+        let mut cache = self.0.lock().expect("no holder panics");
+        let [(own, _), wider @ ..] = limits(name, from);
+        cache.pop(&own);
         for (key, _) in wider {
-            if let Some((count, _)) = tries.get_mut(&key) {
+            if let Some(Attempts { count, .. }) = cache.get_mut(&key) {
                 *count = count.saturating_sub(1);
             }
         }
@@ -74,7 +80,8 @@ mod tests {
 
     #[test]
     fn guesses_are_limited_by_name_and_by_address_until_the_window_ends() {
-        let (throttle, start) = (Throttle::default(), Instant::now());
+        let throttle = Throttle::default();
+        let start = Instant::now();
         let allowed = |tries: &mut dyn Iterator<Item = (String, u8)>, now| {
             tries
                 .filter(|(name, host)| {

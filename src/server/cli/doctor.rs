@@ -39,12 +39,13 @@ pub fn run(lang: Lang) -> Result<u8> {
     if !hardware.has_nccl && hardware.gpus.len() > 1 {
         say(msg!("processes-need-nccl"));
     }
-    let (mut passed, mut failed) = (0_u32, 0_u32);
+    let mut passed = 0_u32;
+    let mut failed = 0_u32;
     match hardware.choose(&Device::default()) {
         Ok(gpu) => say(msg!("doctor-chosen", device = hardware.describe(gpu))),
-        Err(fault) => {
+        Err(error) => {
             failed += 1;
-            say(fault.message);
+            say(error.message);
         }
     }
 

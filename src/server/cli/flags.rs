@@ -64,7 +64,8 @@ impl ParameterFlags {
 
 /// Splits at spaces that stand outside quotes and brackets.
 fn update_items(update: &str) -> impl Iterator<Item = &str> {
-    let (mut closing, mut previous) = (None, ' ');
+    let mut closing = None;
+    let mut previous = ' ';
     let ends_item = move |c: char| {
         closing = match (closing, std::mem::replace(&mut previous, c), c) {
             (None, '=', '"' | '\'') => Some(c),

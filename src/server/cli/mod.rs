@@ -235,7 +235,7 @@ fn block_on(work: impl Future<Output = Result<(), impl Into<ServiceError>>>) -> 
     let outcome = runtime.block_on(work);
     // A check that is waiting on the network must not hold up the exit.
     runtime.shutdown_background();
-    outcome.map(|()| 0).map_err(|refusal| refusal.into().into_error())
+    outcome.map(|()| 0).map_err(|error| error.into().into_error())
 }
 
 fn print_error(text: &str, lang: Lang) {
@@ -244,15 +244,15 @@ fn print_error(text: &str, lang: Lang) {
 
 /// Prints the error and returns the exit code for its kind.
 fn report(error: &anyhow::Error, lang: Lang) -> u8 {
-    let print_fault = |fault: &FieldError| {
-        print_error(&format!("[{}] {}", fault.field, fault.message.render(lang)), lang)
+    let print_field_error = |error: &FieldError| {
+        print_error(&format!("[{}] {}", error.field, error.message.render(lang)), lang)
     };
     let kind = if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
-        diagnostics.errors.iter().for_each(print_fault);
+        diagnostics.errors.iter().for_each(print_field_error);
         diagnostics.kind()
-    } else if let Some(fault) = error.downcast_ref::<FieldError>() {
-        print_fault(fault);
-        fault.message.kind
+    } else if let Some(error) = error.downcast_ref::<FieldError>() {
+        print_field_error(error);
+        error.message.kind
     } else if let Some(message) = error.downcast_ref::<Message>() {
         print_error(&message.render(lang), lang);
         message.kind

@@ -13,28 +13,28 @@ use crate::wording;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Display {
+pub struct ProgressDisplay {
     lang: Lang,
     bar: ProgressBar,
     /// These messages have been printed, and are not printed again.
-    said: Vec<Message>,
+    printed: Vec<Message>,
     last_line: Option<(Option<Phase>, Instant)>,
 }
 
-impl Display {
-    pub fn new(lang: Lang) -> Display {
+impl ProgressDisplay {
+    pub fn new(lang: Lang) -> ProgressDisplay {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("a valid template");
-        Display {
+        ProgressDisplay {
             lang,
             bar: ProgressBar::new(1).with_style(style),
-            said: Vec::new(),
+            printed: Vec::new(),
             last_line: None,
         }
     }
 
     pub fn say(&mut self, message: &Message) {
-        if !self.said.contains(message) {
-            self.said.push(message.clone());
+        if !self.printed.contains(message) {
+            self.printed.push(message.clone());
             self.print(&message.render(self.lang));
         }
     }
@@ -44,7 +44,7 @@ impl Display {
     }
 
     pub fn show(&mut self, state: &RunState) {
-        self.say_news(state);
+        self.print_new_messages(state);
         let progress = &state.progress;
         let line = wording::activity(progress, self.lang).join(" · ");
         if !self.bar.is_hidden() {
@@ -62,23 +62,21 @@ impl Display {
     }
 
     pub fn finish(&mut self, state: &RunState) {
-        self.say_news(state);
+        self.print_new_messages(state);
         self.bar.finish_and_clear();
         if let (Some(before), Some(after)) = (&state.sample_before, &state.sample_after) {
             // Generated text may hold control characters, which a terminal would obey.
             let safe = |text: Option<&String>| {
                 text.map(|text| text.replace(char::is_control, " ")).unwrap_or_default()
             };
-            let (prompt, before, after) = (
-                safe(Some(&after.prompt)),
-                safe(before.outputs.first()),
-                safe(after.outputs.first()),
-            );
+            let prompt = safe(Some(&after.prompt));
+            let before = safe(before.outputs.first());
+            let after = safe(after.outputs.first());
             self.say(&msg!("cli-sample", prompt = prompt, before = before, after = after));
         }
     }
 
-    fn say_news(&mut self, state: &RunState) {
+    fn print_new_messages(&mut self, state: &RunState) {
         if let Some((device, precision)) =
             state.progress.device.as_ref().zip(state.progress.precision)
         {

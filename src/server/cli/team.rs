@@ -83,8 +83,8 @@ pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(
     let may_be_first = matches!(command, UserCommand::Add { .. });
     let store =
         if may_be_first { Store::open(data_dir).await? } else { existing(data_dir).await? };
-    let (accounts, say) =
-        (Accounts::new(store.clone()), |message: Message| eprintln!("{}", message.render(lang)));
+    let accounts = Accounts::new(store.clone());
+    let say = |message: Message| eprintln!("{}", message.render(lang));
     match command {
         UserCommand::Add { name, admin } => {
             accounts.check_new_name(&name).await?;

@@ -15,7 +15,7 @@ use nibble::util::i18n::{ErrorKind, Lang, Message, list};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;
-use super::progress::Display;
+use super::progress::ProgressDisplay;
 use crate::job_file;
 use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
 
@@ -52,7 +52,7 @@ pub fn run(
     {
         checked.params.device.mixed_precision = earlier.device.mixed_precision;
     }
-    let mut display = Display::new(lang);
+    let mut display = ProgressDisplay::new(lang);
     checked.warnings.iter().for_each(|warning| display.warn(&warning.message));
     claim(&folder, &checked.params, earlier.as_ref())?;
 
@@ -121,7 +121,7 @@ fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(
     }
 }
 
-fn train(folder: &RunFolder, display: &mut Display) -> Result<(Outcome, RunState)> {
+fn train(folder: &RunFolder, display: &mut ProgressDisplay) -> Result<(Outcome, RunState)> {
     let interrupted = Arc::new(AtomicBool::new(false));
     // A second Ctrl-C ends this process at once, and the trainer with it.
     signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&interrupted))?;

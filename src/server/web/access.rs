@@ -27,7 +27,7 @@ pub enum Access {
 pub struct Identity {
     /// This is `None` for an unauthenticated visitor, and an error if the database cannot be read.
     pub principal: Result<Option<Principal>, ApiError>,
-    pub offered: Option<Credential>,
+    pub credential_kind: Option<Credential>,
 }
 
 impl Identity {
@@ -44,16 +44,15 @@ pub fn session(headers: &HeaderMap) -> Option<String> {
 /// Returns the session's `Set-Cookie` value. With no secret, it makes the browser forget the
 /// session.
 pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
-    let (seconds, secure) = (
-        secret.map_or(0, |_| SESSION_SECONDS),
-        if proxy::is_https(headers) { "; Secure" } else { "" },
-    );
-    let (secret, path) = (secret.unwrap_or_default(), proxy::prefix());
+    let seconds = secret.map_or(0, |_| SESSION_SECONDS);
+    let secure = if proxy::is_https(headers) { "; Secure" } else { "" };
+    let secret = secret.unwrap_or_default();
+    let path = proxy::prefix();
     format!("{COOKIE}={secret}; Path={path}/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }
 
 /// Returns the request's bearer token, or else its session cookie.
-pub fn proof(headers: &HeaderMap) -> Option<(Credential, String)> {
+pub fn credential(headers: &HeaderMap) -> Option<(Credential, String)> {
     let bearer = header_text(headers, "authorization").and_then(|value| value.split_once(' '));
     match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
         Some((_, token)) => Some((Credential::Token, token.trim().to_owned())),
@@ -66,9 +65,11 @@ pub fn principal(extensions: &Extensions) -> Option<&Principal> {
 }
 
 pub async fn authenticate(State(app): State<Shared>, mut request: Request, next: Next) -> Response {
-    let proof = proof(request.headers());
-    let principal = app.accounts.identify(proof.as_ref()).await.map_err(ApiError::from);
-    request.extensions_mut().insert(Identity { principal, offered: proof.map(|(kind, _)| kind) });
+    let credential = credential(request.headers());
+    let principal = app.accounts.identify(credential.as_ref()).await.map_err(ApiError::from);
+    request
+        .extensions_mut()
+        .insert(Identity { principal, credential_kind: credential.map(|(kind, _)| kind) });
     next.run(request).await
 }
 
@@ -77,10 +78,9 @@ impl<S: Sync> FromRequestParts<S> for Principal {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Principal, ApiError> {
         principal(&parts.extensions).cloned().ok_or_else(|| {
-            let has_token = parts
-                .extensions
-                .get()
-                .is_some_and(|identity: &Identity| identity.offered == Some(Credential::Token));
+            let has_token = parts.extensions.get().is_some_and(|identity: &Identity| {
+                identity.credential_kind == Some(Credential::Token)
+            });
             ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 if has_token { msg!("token-refused") } else { msg!("login-needed") },
@@ -98,7 +98,7 @@ pub async fn authorize(
     let (mut parts, body) = request.into_parts();
     match (access, Principal::from_request_parts(&mut parts, &app).await) {
         (Access::Anyone, _) | (Access::Member, Ok(_)) => {}
-        (_, Err(stranger)) => return Err(stranger),
+        (_, Err(unauthenticated)) => return Err(unauthenticated),
         (Access::Owner, Ok(principal)) => {
             principal.must_own(Job::from_request_parts(&mut parts, &app).await?.owner_id)?
         }

@@ -13,11 +13,11 @@ use crate::store::Credential;
 
 /// Refuses a request with an unsafe method that another site has made a browser send.
 pub async fn check_csrf(request: Request, next: Next) -> Result<Response, ApiError> {
-    let Identity { principal, offered } = Identity::of(&request);
+    let Identity { principal, credential_kind } = Identity::of(&request);
     let is_logged_in = principal?.is_some_and(|principal| principal.name.is_some());
     // A browser adds the cookie by itself, so a request that relies on it must show where it came
     // from. A script's request need not.
-    let relies_on_cookie = offered == Some(Credential::Session) && is_logged_in;
+    let relies_on_cookie = credential_kind == Some(Credential::Session) && is_logged_in;
     let is_trusted = is_same_origin(request.headers()).unwrap_or(!relies_on_cookie);
     if !request.method().is_safe() && !is_trusted {
         return Err(ApiError::new(StatusCode::FORBIDDEN, msg!("http-cross-site")));

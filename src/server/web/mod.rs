@@ -31,7 +31,7 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use crate::accounts::Accounts;
 use crate::curves;
 use crate::error::ServiceError;
-use crate::gauges::Gpus;
+use crate::gauges::GpuMonitor;
 use crate::queue::Queue;
 use crate::store::Job;
 use crate::uploads::Uploads;
@@ -45,8 +45,8 @@ pub struct App {
     queue: Arc<Queue>,
     accounts: Accounts,
     uploads: Uploads,
-    gpus: Gpus,
-    traffic: monitor::Traffic,
+    gpus: GpuMonitor,
+    request_metrics: monitor::RequestMetrics,
     curves: curves::Cache,
 }
 
@@ -57,8 +57,8 @@ impl App {
         Ok(App {
             accounts: Accounts::new(queue.store.clone()),
             uploads: Uploads::open(queue.data_dir.join("datasets")),
-            gpus: Gpus::default(),
-            traffic: monitor::Traffic::new()?,
+            gpus: GpuMonitor::default(),
+            request_metrics: monitor::RequestMetrics::new()?,
             curves: curves::Cache::default(),
             queue,
         })

@@ -14,22 +14,22 @@ use super::{ApiError, Shared, access, proxy};
 use crate::gauges::{self, Level};
 use crate::store::Status;
 
-const GPU_PATIENCE: Duration = Duration::from_secs(3);
-const SECONDS: [f64; 7] = [0.005, 0.025, 0.05, 0.25, 1.0, 5.0, 30.0];
+const GPU_TIMEOUT: Duration = Duration::from_secs(3);
+const LATENCY_BUCKETS: [f64; 7] = [0.005, 0.025, 0.05, 0.25, 1.0, 5.0, 30.0];
 
-pub struct Traffic {
+pub struct RequestMetrics {
     requests: IntCounterVec,
     seconds: HistogramVec,
 }
 
-impl Traffic {
-    pub fn new() -> prometheus::Result<Traffic> {
+impl RequestMetrics {
+    pub fn new() -> prometheus::Result<RequestMetrics> {
         let requests = Opts::new("nibble_http_requests_total", "Requests answered");
         let seconds =
             HistogramOpts::new("nibble_http_request_seconds", "Time until the answer's head");
-        Ok(Traffic {
+        Ok(RequestMetrics {
             requests: IntCounterVec::new(requests, &["method", "route", "status"])?,
-            seconds: HistogramVec::new(seconds.buckets(SECONDS.into()), &["route"])?,
+            seconds: HistogramVec::new(seconds.buckets(LATENCY_BUCKETS.into()), &["route"])?,
         })
     }
 }
@@ -37,8 +37,10 @@ impl Traffic {
 /// Logs and counts a request. Its query and headers are not logged, since they may hold a secret.
 /// An open page's polling is not logged either.
 pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> Response {
-    let (started, extensions) = (Instant::now(), request.extensions());
-    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let started = Instant::now();
+    let extensions = request.extensions();
+    let method = request.method().clone();
+    let path = request.uri().path().to_owned();
     let route = extensions.get::<MatchedPath>().map_or("none", MatchedPath::as_str).to_owned();
     let user = access::principal(extensions)
         .and_then(|principal| principal.name.clone())
@@ -48,11 +50,12 @@ pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> 
         && (request.headers().contains_key("hx-request") || route.ends_with("/chart"));
 
     let response = next.run(request).await;
-    let (status, seconds) = (response.status(), started.elapsed().as_secs_f64());
+    let status = response.status();
+    let seconds = started.elapsed().as_secs_f64();
     // A client may make up any method, and each label takes memory for good.
     let is_usual =
         [Method::GET, Method::POST, Method::PATCH, Method::DELETE, Method::HEAD].contains(&method);
-    app.traffic
+    app.request_metrics
         .requests
         .with_label_values(&[
             if is_usual { method.as_str() } else { "other" },
@@ -60,7 +63,7 @@ pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> 
             status.as_str(),
         ])
         .inc();
-    app.traffic.seconds.with_label_values(&[&route]).observe(seconds);
+    app.request_metrics.seconds.with_label_values(&[&route]).observe(seconds);
     if !(is_refresh && status.is_success()) {
         tracing::info!(
             "{client} {user} {method} {} {} {:.1} ms",
@@ -73,9 +76,10 @@ pub async fn record(State(app): State<Shared>, request: Request, next: Next) -> 
 }
 
 pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, ApiError> {
-    let (registry, queue) = (Registry::new(), &app.queue);
-    registry.register(Box::new(app.traffic.requests.clone()))?;
-    registry.register(Box::new(app.traffic.seconds.clone()))?;
+    let registry = Registry::new();
+    let queue = &app.queue;
+    registry.register(Box::new(app.request_metrics.requests.clone()))?;
+    registry.register(Box::new(app.request_metrics.seconds.clone()))?;
     let gauge = |name: &str, help: &str, label: &str, values: Vec<(String, f64)>| {
         let gauge = GaugeVec::new(Opts::new(name, help).namespace("nibble"), &[label])?;
         values.iter().for_each(|(label, value)| gauge.with_label_values(&[label]).set(*value));
@@ -106,7 +110,7 @@ pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, Api
         slots.map(|(kind, count)| (kind.into(), count as f64)).collect(),
     )?;
 
-    let gpus = app.gpus.read(GPU_PATIENCE).await;
+    let gpus = app.gpus.read(GPU_TIMEOUT).await;
     let busy = gpus
         .iter()
         .filter_map(|gpu| Some((gpu.index.to_string(), f64::from(gpu.busy_percent?) / 100.0)));

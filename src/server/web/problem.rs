@@ -32,18 +32,20 @@ pub struct ProblemBody {
     code: String,
     /// This lists every field that has an error.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
-    errors: Vec<Note>,
+    errors: Vec<FieldMessage>,
 }
 
+/// This is an error or a warning, with the field that it concerns.
 #[derive(Serialize, JsonSchema)]
-pub struct Note {
+#[schemars(rename = "Note")]
+pub struct FieldMessage {
     pub field: Option<String>,
     pub message: String,
 }
 
-impl Note {
-    pub fn of(fault: &FieldError, lang: Lang) -> Note {
-        Note { field: Some(fault.field.clone()), message: fault.message.render(lang) }
+impl FieldMessage {
+    pub fn of(error: &FieldError, lang: Lang) -> FieldMessage {
+        FieldMessage { field: Some(error.field.clone()), message: error.message.render(lang) }
     }
 }
 
@@ -69,8 +71,8 @@ impl ApiError {
         ApiError { faults: errors, ..ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
     }
 
-    pub fn at(fault: FieldError) -> ApiError {
-        ApiError::invalid(vec![fault])
+    pub fn at(error: FieldError) -> ApiError {
+        ApiError::invalid(vec![error])
     }
 
     /// Builds the error for a bare status, such as axum and tower answer with by themselves.
@@ -89,7 +91,7 @@ impl ApiError {
     pub fn causes(&self, lang: Lang) -> Vec<String> {
         match &self.faults[..] {
             [] => vec![self.message.render(lang)],
-            faults => faults.iter().map(|fault| fault.message.render(lang)).collect(),
+            faults => faults.iter().map(|error| error.message.render(lang)).collect(),
         }
     }
 
@@ -99,7 +101,7 @@ impl ApiError {
             status: self.status.as_u16(),
             detail: self.message.render(lang),
             code: self.message.key.clone(),
-            errors: self.faults.iter().map(|fault| Note::of(fault, lang)).collect(),
+            errors: self.faults.iter().map(|error| FieldMessage::of(error, lang)).collect(),
         };
         ([(header::CONTENT_TYPE, "application/problem+json")], axum::Json(body)).into_response()
     }
@@ -117,8 +119,8 @@ fn message_of(error: &anyhow::Error) -> Option<&Message> {
 }
 
 impl<E: Into<ServiceError>> From<E> for ApiError {
-    fn from(refusal: E) -> ApiError {
-        match refusal.into() {
+    fn from(error: E) -> ApiError {
+        match error.into() {
             ServiceError::NotFound(message) => ApiError::new(StatusCode::NOT_FOUND, message),
             ServiceError::Forbidden(message) => ApiError::new(StatusCode::FORBIDDEN, message),
             ServiceError::TooLarge(_) => ApiError::new(StatusCode::CONFLICT, msg!("job-too-large")),
@@ -152,7 +154,8 @@ impl IntoResponse for ApiError {
 /// Gives every error its body, except a page that already shows its own.
 pub async fn render(page: Page, request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    let (for_openai, is_get) = (path.starts_with("/v1/"), request.method().is_safe());
+    let for_openai = path.starts_with("/v1/");
+    let is_get = request.method().is_safe();
     let for_script =
         for_openai || path.starts_with("/api/") || path == "/metrics" || path.ends_with("/ask");
     let mut response = next.run(request).await;
@@ -167,26 +170,28 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
     if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
         return pages::login::lead_to(&page);
     }
-    let problem =
+    let api_error =
         response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
-    let mut worded = match (for_openai, for_script) {
-        (true, _) => axum::Json(super::api::openai::error(&problem, page.lang)).into_response(),
-        (_, true) => problem.json(page.lang),
-        _ => pages::error(&page, &problem),
+    let mut rendered = match (for_openai, for_script) {
+        (true, _) => {
+            axum::Json(super::api::openai::error_body(&api_error, page.lang)).into_response()
+        }
+        (_, true) => api_error.json(page.lang),
+        _ => pages::error(&page, &api_error),
     };
     // OpenAI's clients try again after a 409, and expect a 400 for what is wrong with a request.
     let is_bad_request =
         for_openai && [StatusCode::CONFLICT, StatusCode::UNPROCESSABLE_ENTITY].contains(&status);
-    *worded.status_mut() = if is_bad_request { StatusCode::BAD_REQUEST } else { status };
+    *rendered.status_mut() = if is_bad_request { StatusCode::BAD_REQUEST } else { status };
     for name in [header::ALLOW, header::CONTENT_RANGE] {
-        worded
+        rendered
             .headers_mut()
             .extend(response.headers_mut().remove(&name).map(|value| (name, value)));
     }
     if status == StatusCode::UNAUTHORIZED {
-        worded.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        rendered.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
-    worded
+    rendered
 }
 
 #[cfg(test)]

@@ -99,7 +99,7 @@ fn table() -> Vec<Route> {
         Owner POST "/api/v1/jobs/{id}/move" => api::jobs::move_in_queue,
         Owner POST "/api/v1/jobs/{id}/clean" => api::jobs::clean,
         Owner POST "/api/v1/jobs/{id}/exports" => api::exports::create,
-        Member GET "/api/v1/jobs/{id}/exports" => api::exports::list_made,
+        Member GET "/api/v1/jobs/{id}/exports" => api::exports::list_finished,
         Member GET "/api/v1/jobs/{id}/exports/{name}" => api::exports::download,
         Member POST "/api/v1/jobs/{id}/predict" => api::questions::predict.layer(question_limit),
         Member GET "/api/v1/jobs/{id}/metrics" => api::stream::metrics,

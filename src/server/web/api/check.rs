@@ -10,13 +10,13 @@ use super::body::Flat;
 use crate::queue::Purpose;
 use crate::store::JobId;
 use crate::web::language::Language;
-use crate::web::problem::Note;
+use crate::web::problem::FieldMessage;
 use crate::web::{ApiError, Shared};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Check {
     params: Values,
-    warnings: Vec<Note>,
+    warnings: Vec<FieldMessage>,
     estimate: Estimate,
 }
 
@@ -47,10 +47,11 @@ pub async fn check(
     let (checked, _) = app.queue.check(values, Purpose::Look).await?;
     let expected = app.queue.expected_time(&checked).await?;
     let memory = checked.estimate.expect("the server knows its hardware");
-    let (train_rows, valid_rows) = (checked.train_rows, checked.valid_rows);
+    let train_rows = checked.train_rows;
+    let valid_rows = checked.valid_rows;
     Ok(Json(Check {
         params: checked.params.values(),
-        warnings: checked.warnings.iter().map(|fault| Note::of(fault, lang)).collect(),
+        warnings: checked.warnings.iter().map(|error| FieldMessage::of(error, lang)).collect(),
         estimate: Estimate {
             steps: checked.params.total_steps(train_rows),
             train_rows,

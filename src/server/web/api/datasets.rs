@@ -23,7 +23,7 @@ use crate::web::language::Language;
 use crate::web::{ApiError, App, Shared};
 
 /// A multipart form may add this many bytes to its file.
-const WRAPPING_BYTES: u64 = 1 << 16;
+const MULTIPART_OVERHEAD_BYTES: u64 = 1 << 16;
 
 #[derive(Serialize, JsonSchema)]
 pub struct UploadList {
@@ -31,7 +31,7 @@ pub struct UploadList {
 }
 
 pub fn body_limit() -> u64 {
-    limits().max_upload_size + WRAPPING_BYTES
+    limits().max_upload_size + MULTIPART_OVERHEAD_BYTES
 }
 
 fn too_large() -> ApiError {
@@ -41,7 +41,7 @@ fn too_large() -> ApiError {
     )
 }
 
-fn broken(error: MultipartError) -> ApiError {
+fn multipart_error(error: MultipartError) -> ApiError {
     match error.status() {
         StatusCode::PAYLOAD_TOO_LARGE => too_large(),
         _ => ApiError::new(StatusCode::BAD_REQUEST, msg!("upload-broken")),
@@ -61,14 +61,14 @@ pub async fn receive(
         return Err(too_large());
     }
     let refused = |message| ApiError::invalid(vec![FieldError::new("file", message)]);
-    while let Some(mut field) = form.next_field().await.map_err(broken)? {
+    while let Some(mut field) = form.next_field().await.map_err(multipart_error)? {
         if field.name() != Some("file") {
             continue;
         }
         let mut incoming = app.uploads.begin();
         // Read to the end even when the disk is full, or a client that is still sending never sees
         // the reason.
-        while let Some(chunk) = field.chunk().await.map_err(broken)? {
+        while let Some(chunk) = field.chunk().await.map_err(multipart_error)? {
             incoming =
                 incoming.and_then(|mut file| block_in_place(|| file.write(&chunk)).map(|()| file));
             if incoming.as_ref().is_ok_and(|file| file.bytes > limits().max_upload_size) {
@@ -128,5 +128,5 @@ pub async fn preview(
             Preview::new(&params, Depth::Quick, check_cancelled)
         })
         .await?;
-    Ok(Json(preview.map_err(|fault| ApiError::invalid(vec![fault]))?.to_json(lang)))
+    Ok(Json(preview.map_err(|error| ApiError::invalid(vec![error]))?.to_json(lang)))
 }

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::Flat;
-use super::run_files::zipped;
+use super::run_files::zip_response;
 use crate::queue::{Export, ExportState};
 use crate::store::{Job, JobId};
 use crate::web::language::Language;
@@ -51,8 +51,8 @@ impl ExportBody {
         Export { mut made, warnings, .. }: Export,
         lang: Lang,
     ) -> ExportBody {
-        let (exports, job_url) =
-            (app.queue.folder(id).exports(), format!("{}{API}/jobs/{id}", prefix()));
+        let exports = app.queue.folder(id).exports();
+        let job_url = format!("{}{API}/jobs/{id}", prefix());
         let name = made.path.iter().next().unwrap_or_default().display().to_string();
         let folder = exports.join(&name);
         let on_disk = walkdir::WalkDir::new(&folder)
@@ -127,7 +127,7 @@ pub async fn create(
     ))
 }
 
-pub async fn list_made(
+pub async fn list_finished(
     State(app): State<Shared>,
     Language(lang): Language,
     job: Job,
@@ -150,6 +150,9 @@ pub async fn download(
             msg!("job-no-such-file", name = excerpt(&name)),
         ));
     }
-    zipped(app.queue.folder(job.id).exports().join(&name), format!("nibble-job-{}-{name}", job.id))
-        .await
+    zip_response(
+        app.queue.folder(job.id).exports().join(&name),
+        format!("nibble-job-{}-{name}", job.id),
+    )
+    .await
 }

@@ -13,11 +13,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::Flat;
-use super::listing::counting_number;
+use super::listing::positive_integer;
 use crate::accounts::Principal;
 use crate::store::{Job, JobId, Listing, Status, SweepId, Webhook};
 use crate::web::language::Language;
-use crate::web::problem::Note;
+use crate::web::problem::FieldMessage;
 use crate::web::{API, ApiError, Shared};
 use crate::wording::timestamp;
 
@@ -43,7 +43,7 @@ pub struct JobBody {
     progress: Progress,
     summary: Option<Summary>,
     error: Option<String>,
-    warnings: Vec<Note>,
+    warnings: Vec<FieldMessage>,
     /// The run folder had this size at the job's last checkpoint or its end.
     disk_bytes: Option<u64>,
     webhook: Option<WebhookBody>,
@@ -67,7 +67,7 @@ impl JobBody {
         let warnings = job.current_warnings().into_iter();
         JobBody {
             warnings: warnings
-                .map(|(field, message)| Note {
+                .map(|(field, message)| FieldMessage {
                     field: field.map(Into::into),
                     message: message.render(lang),
                 })
@@ -157,7 +157,7 @@ pub async fn resume(
 pub fn position(values: &Values) -> Result<u32, ApiError> {
     let missing = || FieldError::new("position", msg!("param-required", name = "position"));
     let place =
-        counting_number(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
+        positive_integer(values, "position", u32::MAX).and_then(|place| place.ok_or_else(missing));
     place.map_err(ApiError::at)
 }
 

@@ -46,11 +46,11 @@ impl<S: Sync> FromRequestParts<S> for Listing {
             tag: given("tag"),
             words: search.split_whitespace().map(Into::into).collect(),
             cursor: diagnostics
-                .keep(counting_number(&query, "cursor", u32::MAX))
+                .keep(positive_integer(&query, "cursor", u32::MAX))
                 .flatten()
                 .map(JobId::from),
             limit: diagnostics
-                .keep(counting_number(&query, "limit", MAX_LIMIT))
+                .keep(positive_integer(&query, "limit", MAX_LIMIT))
                 .flatten()
                 .unwrap_or(DEFAULT_LIMIT),
         };
@@ -63,7 +63,7 @@ impl<S: Sync> FromRequestParts<S> for Listing {
 }
 
 /// Reads an optional integer from 1 to `max`.
-pub fn counting_number(values: &Values, name: &str, max: u32) -> Result<Option<u32>, FieldError> {
+pub fn positive_integer(values: &Values, name: &str, max: u32) -> Result<Option<u32>, FieldError> {
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };

@@ -27,15 +27,16 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("frequency_penalty", "0"), ("presence_penalty", "0"), ("response_format", r#"{"type":"text"}"#),
 ];
 
-pub fn error(problem: &ApiError, lang: Lang) -> Value {
+/// Renders an error in the shape that OpenAI's clients expect.
+pub fn error_body(api_error: &ApiError, lang: Lang) -> Value {
     let kind =
-        if problem.status.is_server_error() { "server_error" } else { "invalid_request_error" };
-    let fault = problem.faults.first();
-    let code = fault.map_or(&problem.message, |fault| &fault.message).key.as_str();
-    json!({"error": {"message": problem.causes(lang).join(" "), "type": kind, "param": fault.map(|fault| &fault.field), "code": code}})
+        if api_error.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+    let error = api_error.faults.first();
+    let code = error.map_or(&api_error.message, |error| &error.message).key.as_str();
+    json!({"error": {"message": api_error.causes(lang).join(" "), "type": kind, "param": error.map(|error| &error.field), "code": code}})
 }
 
-fn card(id: &str, created: i64, owner: Option<&str>) -> Value {
+fn model_object(id: &str, created: i64, owner: Option<&str>) -> Value {
     json!({"id": id, "object": "model", "created": created, "owned_by": owner.unwrap_or("nibble")})
 }
 
@@ -57,9 +58,9 @@ async fn model_named(app: &App, name: &str) -> Result<(Job, bool), ApiError> {
 pub async fn models(State(app): State<Shared>) -> Result<Json<Value>, ApiError> {
     let tasks = Vec::from_iter(Task::ALL.iter().copied().filter(|task| task.writes_text()));
     let jobs = app.queue.store.succeeded_in(&tasks).await?;
-    let cards = jobs
-        .iter()
-        .map(|(id, finished_at, owner)| card(&format!("job-{id}"), *finished_at, owner.as_deref()));
+    let cards = jobs.iter().map(|(id, finished_at, owner)| {
+        model_object(&format!("job-{id}"), *finished_at, owner.as_deref())
+    });
     Ok(Json(json!({"object": "list", "data": Value::from_iter(cards)})))
 }
 
@@ -68,16 +69,16 @@ pub async fn model(
     Path(name): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     let (job, _) = model_named(&app, &name).await?;
-    Ok(Json(card(&name, job.finished_at.unwrap_or_default(), job.owner.as_deref())))
+    Ok(Json(model_object(&name, job.finished_at.unwrap_or_default(), job.owner.as_deref())))
 }
 
 fn refuse_unsupported(values: &Values) -> Result<(), ServiceError> {
-    let asks = |(name, idle): &&(&str, &str)| {
-        let idle: Value = serde_json::from_str(idle).expect("it is JSON");
-        let is_idle = |given: &Value| {
-            *given == idle || (given.is_number() && given.as_f64() == idle.as_f64())
+    let asks = |(name, neutral): &&(&str, &str)| {
+        let neutral: Value = serde_json::from_str(neutral).expect("it is JSON");
+        let is_neutral = |given: &Value| {
+            *given == neutral || (given.is_number() && given.as_f64() == neutral.as_f64())
         };
-        values.get(*name).is_some_and(|given| !given.is_null() && !is_idle(given))
+        values.get(*name).is_some_and(|given| !given.is_null() && !is_neutral(given))
     };
     UNSUPPORTED.iter().find(asks).map_or(Ok(()), |(name, _)| {
         Err(ServiceError::at(name, msg!("openai-unsupported", name = *name)))
@@ -93,8 +94,8 @@ pub async fn complete(
     let (job, is_for_base) = model_named(&app, &name).await?;
     refuse_unsupported(&values)?;
     let mut conversation = app.queue.ask(&job, questions::chat(&values, is_for_base, 1.0)?).await?;
-    let (now, device) =
-        (jiff::Timestamp::now(), [("x-nibble-device", conversation.device.clone())]);
+    let now = jiff::Timestamp::now();
+    let device = [("x-nibble-device", conversation.device.clone())];
     let wrap = move |object: &str, choices: Value, usage: &Value| {
         let id = format!("chatcmpl-{:x}", now.as_nanosecond());
         json!({"id": id, "object": object, "created": now.as_second(), "model": name, "choices": choices, "usage": usage})
@@ -110,7 +111,7 @@ pub async fn complete(
     }
     // The first answer is awaited before the stream starts, so that a refused request gets its
     // status.
-    let first = conversation.substance().await?;
+    let first = conversation.next_output().await?;
     let wants_usage =
         values.get("stream_options").is_some_and(|options| options["include_usage"] == true);
     let mut role = Some("assistant");
@@ -132,7 +133,9 @@ pub async fn complete(
                     wants_usage.then(|| wrap("chat.completion.chunk", json!([]), &result["usage"]));
                 [chunk(json!({}), &result["finish_reason"])].into_iter().chain(usage).collect()
             }
-            Answer::Failed(message) => vec![error(&ServiceError::of_trainer(message).into(), lang)],
+            Answer::Failed(message) => {
+                vec![error_body(&ServiceError::of_trainer(message).into(), lang)]
+            }
             _ => Vec::new(),
         };
         stream::iter(chunks)

@@ -95,34 +95,34 @@ impl Operation {
     /// `route` is a method and a path; each `{name}` in it is a parameter.
     fn new(route: &'static str, id: &str, lang: Lang) -> Operation {
         let json = json!({"operationId": id, "summary": lang.text(&format!("api-{id}")), "parameters": [], "responses": {}});
-        let mut operation = Operation { route, json }.fails(&["401", "403", "5XX"]);
+        let mut operation = Operation { route, json }.error_responses(&["401", "403", "5XX"]);
         for name in route.split('{').filter_map(|rest| Some(rest.split_once('}')?.0)) {
             let is_number = name == "id" && !route.contains("/datasets/");
             let schema = if is_number { json!({"type": "integer", "minimum": 1}) } else { text() };
-            operation = operation.takes(name, "path", schema).fails(&["400", "404"]);
+            operation = operation.parameter(name, "path", schema).error_responses(&["400", "404"]);
         }
-        operation.takes("lang", "query", json!({"type": "string", "examples": ["en", "zh"]}))
+        operation.parameter("lang", "query", json!({"type": "string", "examples": ["en", "zh"]}))
     }
 
-    fn takes(mut self, name: &str, place: &str, schema: Value) -> Operation {
+    fn parameter(mut self, name: &str, location: &str, schema: Value) -> Operation {
         let parameter =
-            json!({"name": name, "in": place, "required": place == "path", "schema": schema});
+            json!({"name": name, "in": location, "required": location == "path", "schema": schema});
         self.json["parameters"].as_array_mut().expect("every operation has them").push(parameter);
         self
     }
 
-    fn reads_as(mut self, media_types: &[&str], schema: Value) -> Operation {
+    fn request_body(mut self, media_types: &[&str], schema: Value) -> Operation {
         let content =
             Value::from_iter(media_types.iter().map(|&kind| (kind, json!({"schema": schema}))));
         self.json["requestBody"] = json!({"required": true, "content": content});
-        self.fails(&["400", "413", "422"])
+        self.error_responses(&["400", "413", "422"])
     }
 
-    fn reads(self, schema: Value) -> Operation {
-        self.reads_as(&[JSON, "application/x-www-form-urlencoded"], schema)
+    fn json_or_form_body(self, schema: Value) -> Operation {
+        self.request_body(&[JSON, "application/x-www-form-urlencoded"], schema)
     }
 
-    fn answers(mut self, status: &str, content: Value) -> Operation {
+    fn response(mut self, status: &str, content: Value) -> Operation {
         let reason = status
             .parse()
             .ok()
@@ -132,27 +132,28 @@ impl Operation {
         self
     }
 
-    fn sends(self, media_type: &str, schema: Value) -> Operation {
-        self.answers("200", json!({media_type: {"schema": schema}}))
+    fn ok_response(self, media_type: &str, schema: Value) -> Operation {
+        self.response("200", json!({media_type: {"schema": schema}}))
     }
 
-    fn gives(self, status: &str, name: &str) -> Operation {
-        self.answers(status, json!({JSON: {"schema": reference(name)}}))
+    fn json_response(self, status: &str, name: &str) -> Operation {
+        self.response(status, json!({JSON: {"schema": reference(name)}}))
     }
 
-    fn deletes(self) -> Operation {
-        self.answers("204", json!({}))
+    fn no_content(self) -> Operation {
+        self.response("204", json!({}))
     }
 
-    fn fails(self, statuses: &[&str]) -> Operation {
+    fn error_responses(self, statuses: &[&str]) -> Operation {
         let problem = json!({"application/problem+json": {"schema": reference("Problem")}});
-        statuses.iter().fold(self, |operation, status| operation.answers(status, problem.clone()))
+        statuses.iter().fold(self, |operation, status| operation.response(status, problem.clone()))
     }
 }
 
 fn operations(lang: Lang) -> Vec<Operation> {
     let new = |route, id| Operation::new(route, id, lang);
-    let steer = |route, id| new(route, id).gives("200", "Job").fails(&["409"]);
+    let job_action =
+        |route, id| new(route, id).json_response("200", "Job").error_responses(&["409"]);
     let count = |max: u32| json!({"type": "integer", "minimum": 1, "maximum": max});
     let mut limit = count(MAX_LIMIT);
     limit["default"] = DEFAULT_LIMIT.into();
@@ -162,10 +163,8 @@ fn operations(lang: Lang) -> Vec<Operation> {
     );
     annotation["additionalProperties"] = false.into();
     let up_to = |max: f64| json!({"type": "number", "minimum": 0, "maximum": max});
-    let (grid, flag) = (
-        json!({"type": "object", "additionalProperties": {"type": "array"}}),
-        json!({"type": "boolean"}),
-    );
+    let grid = json!({"type": "object", "additionalProperties": {"type": "array"}});
+    let flag = json!({"type": "boolean"});
     let options =
         [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
     let export = object(
@@ -184,93 +183,96 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let table = |route, id| {
         let numbers = json!({"type": "string", "examples": ["1,2"]});
         new(route, id)
-            .takes("jobs", "query", numbers)
-            .sends("text/csv", text())
-            .fails(&["404", "422"])
+            .parameter("jobs", "query", numbers)
+            .ok_response("text/csv", text())
+            .error_responses(&["404", "422"])
     };
     vec![
         new("post /jobs", "createJob")
-            .takes("Idempotency-Key", "header", text())
-            .reads(reference("Parameters"))
-            .gives("201", "Job")
-            .fails(&["409", "503"]),
+            .parameter("Idempotency-Key", "header", text())
+            .json_or_form_body(reference("Parameters"))
+            .json_response("201", "Job")
+            .error_responses(&["409", "503"]),
         new("get /jobs", "listJobs")
-            .takes("status", "query", reference("Status"))
-            .takes("q", "query", json!({"type": "string", "maxLength": MAX_SEARCH_CHARS}))
-            .takes("owner", "query", text())
-            .takes("tag", "query", text())
-            .takes("limit", "query", limit)
-            .takes("cursor", "query", json!({"type": "string", "pattern": "^[1-9][0-9]{0,8}$"}))
-            .gives("200", "JobList")
-            .fails(&["422"]),
+            .parameter("status", "query", reference("Status"))
+            .parameter("q", "query", json!({"type": "string", "maxLength": MAX_SEARCH_CHARS}))
+            .parameter("owner", "query", text())
+            .parameter("tag", "query", text())
+            .parameter("limit", "query", limit)
+            .parameter("cursor", "query", json!({"type": "string", "pattern": "^[1-9][0-9]{0,8}$"}))
+            .json_response("200", "JobList")
+            .error_responses(&["422"]),
         new("post /jobs/check", "checkJob")
-            .reads(reference("Parameters"))
-            .gives("200", "Check")
-            .fails(&["503"]),
-        new("get /jobs/{id}", "getJob").gives("200", "Job"),
-        new("patch /jobs/{id}", "annotateJob").reads(annotation).gives("200", "Job"),
-        new("delete /jobs/{id}", "deleteJob").deletes().fails(&["409"]),
-        steer("post /jobs/{id}/stop", "stopJob"),
-        steer("post /jobs/{id}/resume", "resumeJob"),
-        steer("post /jobs/{id}/move", "moveJob")
-            .reads(object(&["position"], json!({"position": count(u32::MAX)}))),
-        steer("post /jobs/{id}/clean", "cleanJob"),
+            .json_or_form_body(reference("Parameters"))
+            .json_response("200", "Check")
+            .error_responses(&["503"]),
+        new("get /jobs/{id}", "getJob").json_response("200", "Job"),
+        new("patch /jobs/{id}", "annotateJob")
+            .json_or_form_body(annotation)
+            .json_response("200", "Job"),
+        new("delete /jobs/{id}", "deleteJob").no_content().error_responses(&["409"]),
+        job_action("post /jobs/{id}/stop", "stopJob"),
+        job_action("post /jobs/{id}/resume", "resumeJob"),
+        job_action("post /jobs/{id}/move", "moveJob")
+            .json_or_form_body(object(&["position"], json!({"position": count(u32::MAX)}))),
+        job_action("post /jobs/{id}/clean", "cleanJob"),
         new("post /jobs/{id}/exports", "exportJob")
-            .reads(export)
-            .gives("201", "Export")
-            .fails(&["409", "503"]),
-        new("get /jobs/{id}/exports", "listExports").gives("200", "ExportList"),
-        new("get /jobs/{id}/exports/{name}", "downloadExport").sends("application/zip", binary()),
+            .json_or_form_body(export)
+            .json_response("201", "Export")
+            .error_responses(&["409", "503"]),
+        new("get /jobs/{id}/exports", "listExports").json_response("200", "ExportList"),
+        new("get /jobs/{id}/exports/{name}", "downloadExport")
+            .ok_response("application/zip", binary()),
         new("post /jobs/{id}/predict", "askJob")
-            .reads_as(&[JSON], question)
-            .sends(JSON, json!({"type": "object"}))
-            .fails(&["409", "503"]),
+            .request_body(&[JSON], question)
+            .ok_response(JSON, json!({"type": "object"}))
+            .error_responses(&["409", "503"]),
         new("get /jobs/{id}/metrics", "getJobMetrics")
-            .sends(JSON, json!({"type": "array", "items": reference("Step")})),
+            .ok_response(JSON, json!({"type": "array", "items": reference("Step")})),
         new("get /jobs/{id}/events", "followJob")
-            .takes("Last-Event-ID", "header", text())
-            .answers("200", json!({"text/event-stream": {}})),
-        new("get /jobs/{id}/log", "getJobLog").sends("text/plain", text()),
-        new("get /jobs/{id}/files/{path}", "getJobFile").answers("200", json!({"*/*": {}})),
+            .parameter("Last-Event-ID", "header", text())
+            .response("200", json!({"text/event-stream": {}})),
+        new("get /jobs/{id}/log", "getJobLog").ok_response("text/plain", text()),
+        new("get /jobs/{id}/files/{path}", "getJobFile").response("200", json!({"*/*": {}})),
         new("get /jobs/{id}/model.zip", "downloadModel")
-            .sends("application/zip", binary())
-            .fails(&["409"]),
+            .ok_response("application/zip", binary())
+            .error_responses(&["409"]),
         table("get /metrics.csv", "downloadMetrics"),
         table("get /comparison.csv", "downloadComparison"),
         new("post /sweeps", "createSweep")
-            .takes("Idempotency-Key", "header", text())
-            .reads_as(
+            .parameter("Idempotency-Key", "header", text())
+            .request_body(
                 &[JSON],
                 object(
                     &["params"],
                     json!({"params": reference("Parameters"), "grid": grid, "ladder": flag}),
                 ),
             )
-            .gives("201", "Sweep")
-            .fails(&["409", "503"]),
+            .json_response("201", "Sweep")
+            .error_responses(&["409", "503"]),
         new("get /sweeps/{id}", "getSweep")
-            .takes("tolerance", "query", up_to(MAX_TOLERANCE))
-            .gives("200", "Sweep")
-            .fails(&["422"]),
-        new("post /sweeps/{id}/stop", "stopSweep").gives("200", "Sweep"),
-        new("get /presets", "listPresets").gives("200", "PresetList"),
+            .parameter("tolerance", "query", up_to(MAX_TOLERANCE))
+            .json_response("200", "Sweep")
+            .error_responses(&["422"]),
+        new("post /sweeps/{id}/stop", "stopSweep").json_response("200", "Sweep"),
+        new("get /presets", "listPresets").json_response("200", "PresetList"),
         new("post /presets", "savePreset")
-            .reads_as(
+            .request_body(
                 &[JSON],
                 object(&["name", "params"], json!({"name": text(), "params": {"type": "object"}})),
             )
-            .gives("201", "Preset"),
-        new("delete /presets/{id}", "deletePreset").deletes(),
+            .json_response("201", "Preset"),
+        new("delete /presets/{id}", "deletePreset").no_content(),
         new("post /datasets", "uploadDataset")
-            .reads_as(&["multipart/form-data"], object(&["file"], json!({"file": binary()})))
-            .gives("201", "Upload"),
-        new("get /datasets", "listDatasets").gives("200", "UploadList"),
+            .request_body(&["multipart/form-data"], object(&["file"], json!({"file": binary()})))
+            .json_response("201", "Upload"),
+        new("get /datasets", "listDatasets").json_response("200", "UploadList"),
         new("post /datasets/preview", "previewDataset")
-            .reads(object(&["data_path"], json!({"data_path": text()})))
-            .sends(JSON, json!({"type": "object"}))
-            .fails(&["503"]),
-        new("delete /datasets/{id}", "deleteDataset").deletes().fails(&["409"]),
-        new("get /openapi.json", "getOpenApi").sends(JSON, json!({"type": "object"})),
+            .json_or_form_body(object(&["data_path"], json!({"data_path": text()})))
+            .ok_response(JSON, json!({"type": "object"}))
+            .error_responses(&["503"]),
+        new("delete /datasets/{id}", "deleteDataset").no_content().error_responses(&["409"]),
+        new("get /openapi.json", "getOpenApi").ok_response(JSON, json!({"type": "object"})),
     ]
 }
 

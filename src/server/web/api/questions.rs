@@ -14,7 +14,7 @@ use nibble::util::error::{AtField, Diagnostics, FieldError};
 use serde_json::{Value, json};
 
 use super::body::Flat;
-use super::listing::{counting_number, number_in};
+use super::listing::{number_in, positive_integer};
 use crate::error::ServiceError;
 use crate::queue::Conversation;
 use crate::store::Job;
@@ -87,11 +87,11 @@ fn stops(values: &Values) -> Result<Vec<String>, FieldError> {
 pub fn chat(
     values: &Values,
     is_for_base: bool,
-    usual_temperature: f64,
+    default_temperature: f64,
 ) -> Result<Question, ApiError> {
     let mut diagnostics = Diagnostics::default();
     let limits = ["max_completion_tokens", "max_tokens"]
-        .map(|name| diagnostics.keep(counting_number(values, name, u32::MAX)));
+        .map(|name| diagnostics.keep(positive_integer(values, name, u32::MAX)));
     let seed =
         diagnostics.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
     let writing = GenerationSettings {
@@ -99,7 +99,7 @@ pub fn chat(
         temperature: diagnostics
             .keep(number_in(values, "temperature", 0.0..=2.0))
             .flatten()
-            .unwrap_or(usual_temperature),
+            .unwrap_or(default_temperature),
         top_p: diagnostics.keep(number_in(values, "top_p", 0.0..=1.0)).flatten().unwrap_or(1.0),
         seed: seed.map_or_else(|| getrandom::u64().unwrap_or_default(), f64::to_bits),
         stop: diagnostics.keep(stops(values)).unwrap_or_default(),
@@ -137,7 +137,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
 
 impl Conversation {
     /// Waits for the next piece of text or the result, and skips progress and warnings.
-    pub async fn substance(&mut self) -> Result<Answer, ServiceError> {
+    pub async fn next_output(&mut self) -> Result<Answer, ServiceError> {
         loop {
             match self.answers.recv().await {
                 Some(answer @ (Answer::Text(_) | Answer::Result(_))) => return Ok(answer),
@@ -150,7 +150,7 @@ impl Conversation {
 
     pub async fn result(&mut self) -> Result<Value, ServiceError> {
         loop {
-            if let Answer::Result(result) = self.substance().await? {
+            if let Answer::Result(result) = self.next_output().await? {
                 return Ok(result);
             }
         }

@@ -67,10 +67,10 @@ pub async fn model_zip(State(app): State<Shared>, job: Job) -> Result<impl IntoR
     if job.status != Status::Succeeded {
         return Err(ApiError::new(StatusCode::CONFLICT, msg!("job-no-model")));
     }
-    zipped(app.queue.folder(job.id).model(), format!("nibble-job-{}", job.id)).await
+    zip_response(app.queue.folder(job.id).model(), format!("nibble-job-{}", job.id)).await
 }
 
-pub async fn zipped(folder: PathBuf, name: String) -> Result<impl IntoResponse, ApiError> {
+pub async fn zip_response(folder: PathBuf, name: String) -> Result<impl IntoResponse, ApiError> {
     let disposition = format!("attachment; filename=\"{name}.zip\"");
     let archive = spawn_blocking(move || zip_folder(&folder, &name)).await??;
     let headers = [

@@ -12,7 +12,7 @@ use nibble::msg;
 use nibble::params::{Params, plain};
 
 use super::listing::chosen_jobs;
-use crate::curves::{Curves, FIGURES};
+use crate::curves::{Curves, STEP_METRICS};
 use crate::error::ServiceError;
 use crate::store::Job;
 use crate::web::{ApiError, App, Shared};
@@ -36,7 +36,7 @@ fn line(cells: impl IntoIterator<Item = String>) -> String {
 }
 
 /// Returns the header row. Its byte order mark makes Excel read UTF-8.
-fn heading(names: impl IntoIterator<Item = impl Into<String>>) -> String {
+fn header_row(names: impl IntoIterator<Item = impl Into<String>>) -> String {
     format!(
         "\u{feff}{}",
         line(["job".into(), "name".into()].into_iter().chain(names.into_iter().map(Into::into)))
@@ -76,13 +76,14 @@ fn step_rows(
     first: [String; 2],
     metrics: BTreeSet<String>,
 ) -> impl Iterator<Item = String> + use<> {
-    let (mut steps, evaluations) = (curves.steps.clone(), curves.evaluations.clone());
+    let mut steps = curves.steps.clone();
+    let evaluations = curves.evaluations.clone();
     let unlogged = evaluations
         .keys()
         .filter(|step| curves.steps.binary_search_by_key(step, |(own, _)| own).is_err());
-    steps.extend(unlogged.map(|&step| (step, [f32::NAN; FIGURES.len()])));
+    steps.extend(unlogged.map(|&step| (step, [f32::NAN; STEP_METRICS.len()])));
     steps.sort_by_key(|(step, _)| *step);
-    steps.into_iter().map(move |(step, figures)| {
+    steps.into_iter().map(move |(step, numbers)| {
         let scores = metrics
             .iter()
             .map(|name| number_cell(evaluations.get(&step).and_then(|all| all.get(name).copied())));
@@ -91,7 +92,7 @@ fn step_rows(
                 .clone()
                 .into_iter()
                 .chain([step.to_string()])
-                .chain(figures.map(|figure| number_cell(Some(figure))))
+                .chain(numbers.map(|number| number_cell(Some(number))))
                 .chain(scores),
         )
     })
@@ -101,7 +102,8 @@ pub async fn metrics(
     State(app): State<Shared>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
-    let (jobs, mut metrics) = (jobs_of(&app, query).await?, BTreeSet::new());
+    let jobs = jobs_of(&app, query).await?;
+    let mut metrics = BTreeSet::new();
     for job in &jobs {
         metrics.extend(
             app.curves
@@ -109,10 +111,12 @@ pub async fn metrics(
                 .await?,
         );
     }
-    let names = ["step"].into_iter().chain(FIGURES.map(|(name, _)| name)).map(String::from);
-    let heading = heading(names.chain(metrics.iter().map(|name| format!("valid_{name}"))));
+    let names = ["step"].into_iter().chain(STEP_METRICS.map(|(name, _)| name)).map(String::from);
+    let header_row = header_row(names.chain(metrics.iter().map(|name| format!("valid_{name}"))));
     let of_job = move |job: Job| {
-        let (app, first, metrics) = (app.clone(), first_cells(&job), metrics.clone());
+        let app = app.clone();
+        let first = first_cells(&job);
+        let metrics = metrics.clone();
         async move {
             let rows = app.curves.with(job.id, app.queue.folder(job.id).events(), |curves| {
                 step_rows(curves, first, metrics)
@@ -122,7 +126,7 @@ pub async fn metrics(
                 .map(|rows| rows.concat())
         }
     };
-    let chunks = stream::iter([heading]).chain(stream::iter(jobs).then(of_job).flatten());
+    let chunks = stream::iter([header_row]).chain(stream::iter(jobs).then(of_job).flatten());
     Ok(download("metrics", Body::from_stream(chunks.map(Ok::<_, Infallible>).fuse())))
 }
 
@@ -143,7 +147,8 @@ pub async fn comparison(
     let jobs = jobs_of(&app, query).await?;
     let differing = Params::differing(jobs.iter().map(|job| &job.params));
     let row = |job: &Job| {
-        let (values, summary) = (job.params.values(), job.summary.as_ref());
+        let values = job.params.values();
+        let summary = job.summary.as_ref();
         let settings = differing.iter().map(|field| {
             text_cell(&if field.applies(&values) {
                 plain(&values[&field.name])
@@ -152,7 +157,7 @@ pub async fn comparison(
             })
         });
         let score = |name: &str| summary?.eval.as_ref()?.get(name).copied();
-        let figures = [
+        let numbers = [
             score("loss"),
             score("accuracy"),
             summary.map(|summary| summary.model_bytes as f64),
@@ -167,9 +172,12 @@ pub async fn comparison(
                 .into_iter()
                 .chain(settings)
                 .chain([job.status.name()])
-                .chain(figures.map(number_cell)),
+                .chain(numbers.map(number_cell)),
         )
     };
-    let heading = heading(differing.iter().map(|field| field.name.as_str()).chain(RESULTS));
-    Ok(download("comparison", String::from_iter([heading].into_iter().chain(jobs.iter().map(row)))))
+    let header_row = header_row(differing.iter().map(|field| field.name.as_str()).chain(RESULTS));
+    Ok(download(
+        "comparison",
+        String::from_iter([header_row].into_iter().chain(jobs.iter().map(row))),
+    ))
 }

@@ -27,7 +27,7 @@ const CHUNK_BYTES: usize = 8 << 10;
 
 /// Runs one blocking read at a time. However many clients replay a long run, they take one core,
 /// and the pages have the rest.
-async fn in_turn<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+async fn read_serially<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await.ok()?;
     spawn_blocking(move || (read(), turn).0).await.ok()
@@ -44,7 +44,8 @@ pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<impl IntoRes
         ["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]),
         async |mut pieces| {
             let (chunk, pieces) =
-                in_turn(move || (String::from_iter(pieces.by_ref().take(32)), pieces)).await?;
+                read_serially(move || (String::from_iter(pieces.by_ref().take(32)), pieces))
+                    .await?;
             (!chunk.is_empty()).then_some((Ok::<_, Infallible>(chunk), pieces))
         },
     );
@@ -57,12 +58,12 @@ pub async fn metrics(State(app): State<Shared>, job: Job) -> Result<impl IntoRes
 struct Follower {
     app: Shared,
     id: JobId,
-    proof: Option<(Credential, String)>,
+    credential: Option<(Credential, String)>,
     reader: EventReader,
     endings: watch::Receiver<()>,
     /// This event closes the stream. It is set once the job is neither waiting nor running.
-    last_words: Option<String>,
-    looked_at: Instant,
+    end_event: Option<String>,
+    checked_at: Instant,
 }
 
 /// Formats the next whole lines as server-sent events. A line that a crash tore is left out.
@@ -82,29 +83,30 @@ impl Follower {
     /// Returns the next chunk, and the follower too unless that chunk is the last.
     async fn next(mut self) -> Option<(Vec<u8>, Option<Follower>)> {
         loop {
-            let is_due = self.looked_at.elapsed() > KEEP_ALIVE;
+            let is_due = self.checked_at.elapsed() > KEEP_ALIVE;
             if is_due {
                 // A revoked token ends the streams that it opened.
-                self.app.accounts.identify(self.proof.as_ref()).await.ok()??;
-                self.looked_at = Instant::now();
+                self.app.accounts.identify(self.credential.as_ref()).await.ok()??;
+                self.checked_at = Instant::now();
             }
             // The status is checked before the file is read, so that the last events come before
             // the end.
             if is_due || self.endings.has_changed().ok()? {
                 self.endings.mark_unchanged();
                 let status = self.app.queue.store.status(self.id).await.ok()?;
-                self.last_words = (!status.is_some_and(|status| status.is_active())).then(|| {
+                self.end_event = (!status.is_some_and(|status| status.is_active())).then(|| {
                     format!("event: end\ndata: {}\n\n", json!({"event": "end", "status": status}))
                 });
             }
             if self.reader.is_behind() {
                 let chunk;
-                (chunk, self) = in_turn(move || (next_events(&mut self.reader), self)).await?;
+                (chunk, self) =
+                    read_serially(move || (next_events(&mut self.reader), self)).await?;
                 if !chunk.is_empty() {
                     return Some((chunk, Some(self)));
                 }
             }
-            match self.last_words {
+            match self.end_event {
                 Some(end) => return Some((end.into(), None)),
                 None if is_due => return Some((b":\n\n".into(), Some(self))),
                 None => tokio::time::sleep(POLL_INTERVAL).await,
@@ -117,20 +119,18 @@ impl Follower {
 /// rest.
 pub async fn events(State(app): State<Shared>, job: Job, headers: HeaderMap) -> impl IntoResponse {
     let offset = header_text(&headers, "last-event-id").and_then(|id| id.parse().ok());
-    let (reader, mut endings) = (
-        EventReader::new(app.queue.folder(job.id).events(), offset.unwrap_or(0)),
-        app.queue.endings(),
-    );
+    let reader = EventReader::new(app.queue.folder(job.id).events(), offset.unwrap_or(0));
+    let mut endings = app.queue.endings();
     endings.mark_changed();
-    let proof = access::proof(&headers);
+    let credential = access::credential(&headers);
     let follower = Follower {
         app,
         id: job.id,
-        proof,
+        credential,
         reader,
         endings,
-        last_words: None,
-        looked_at: Instant::now(),
+        end_event: None,
+        checked_at: Instant::now(),
     };
     let chunks = stream::unfold(Some(follower), async |follower| {
         follower?.next().await.map(|(chunk, follower)| (Ok::<_, Infallible>(chunk), follower))
