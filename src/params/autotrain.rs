@@ -8,17 +8,27 @@ use crate::msg;
 use crate::util::i18n::excerpt;
 
 /// These parameters have the same name in AutoTrain and Nibble.
-const SAME_NAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed lora_r lora_alpha lora_dropout \
-    target_modules dpo_beta save_total_limit";
+const SAME_NAME: &str = "lr epochs batch_size warmup_ratio weight_decay max_grad_norm seed \
+    lora_r lora_alpha lora_dropout target_modules dpo_beta save_total_limit";
 
 /// These settings are ignored when they have a listed value, which asks for what Nibble does
 /// anyway. An empty list stands for any value.
-#[rustfmt::skip]
 const IGNORED: &[(&str, &[&str])] = &[
-    ("padding", &[]), ("use_flash_attention_2", &[]), ("peft", &[]), ("quantization", &[]), ("trainer", &[]),
-    ("add_eos_token", &["true"]), ("auto_find_batch_size", &["false"]), ("unsloth", &["false"]), ("merge_adapter", &["false"]),
-    ("eval_strategy", &["epoch"]), ("evaluation_strategy", &["epoch"]), ("max_doc_stride", &["128"]),
-    ("logging_steps", &["-1"]), ("block_size", &["-1"]), ("disable_gradient_checkpointing", &["false"]),
+    ("padding", &[]),
+    ("use_flash_attention_2", &[]),
+    ("peft", &[]),
+    ("quantization", &[]),
+    ("trainer", &[]),
+    ("add_eos_token", &["true"]),
+    ("auto_find_batch_size", &["false"]),
+    ("unsloth", &["false"]),
+    ("merge_adapter", &["false"]),
+    ("eval_strategy", &["epoch"]),
+    ("evaluation_strategy", &["epoch"]),
+    ("max_doc_stride", &["128"]),
+    ("logging_steps", &["-1"]),
+    ("block_size", &["-1"]),
+    ("disable_gradient_checkpointing", &["false"]),
 ];
 
 /// Returns Nibble's task and, for sentence embeddings, its trainer. An unknown task stays as it is,

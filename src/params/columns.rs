@@ -1,7 +1,7 @@
 //! Describes the columns that tasks read, and the names that they are found under. Each task's
 //! `TaskSpec` lists its own.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::params::{Task, Trainer};
 use Kind::*;
@@ -109,7 +109,7 @@ pub fn column_params(task: Task) -> Vec<&'static str> {
 
 /// Builds a column parameter's `x-when`, which lists the tasks that read the column.
 pub fn when_read(param: &str) -> Value {
-    json!({"task": Vec::from_iter(Task::ALL.iter().filter(|&&task| column_params(task).contains(&param)))})
+    Task::when(|task| column_params(task).contains(&param))
 }
 
 pub fn is_known_column(name: &str) -> bool {

@@ -29,7 +29,10 @@ group! {
         #[schemars(range(min = 8, max = 2048), extend("x-when" = Task::when(Task::is_vision)))]
         image_size: Option<u32> = None,
         #[schemars(extend("x-list" = true, "x-when" = Task::when(Task::is_vision), "x-synonyms" = {
-            "true": "crop-flip", "crop,flip": "crop-flip", "flip,crop": "crop-flip", "false": "none",
+            "true": "crop-flip",
+            "crop,flip": "crop-flip",
+            "flip,crop": "crop-flip",
+            "false": "none",
         }))]
         augment: Augment = Augment::CropFlip,
         #[schemars(

@@ -53,7 +53,12 @@ pub(super) fn for_images(job: &Params, own: Value) -> Rules {
         (true, json!({"tuner": "full", "quant_skip_modules": "classifier", "num_samples": 12})),
         (
             true,
-            json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "weight_decay": 0.05, "train_batch_size": 32}),
+            json!({
+                "lr_scheduler": "linear",
+                "warmup_ratio": 0.1,
+                "weight_decay": 0.05,
+                "train_batch_size": 32,
+            }),
         ),
         (!is_named_vit(&job.job.model), json!({"learning_rate": 1e-3})),
         (has_frozen_base(job), json!({"tuner": "lora", "learning_rate": 1e-3})),

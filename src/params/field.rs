@@ -72,9 +72,9 @@ pub struct Field {
 
 /// These parameters have no effect on boosted trees, since they concern batches, gradients or
 /// tensors.
-const UNUSED_BY_TREES: &str = "shuffle drop_last num_workers train_batch_size gradient_accumulate_step lr_scheduler \
-    warmup_ratio optimizer weight_decay max_grad_norm mixed_precision valid_batch_size tuner device use_cpu num_processes \
-    split_batches";
+const UNUSED_BY_TREES: &str = "shuffle drop_last num_workers train_batch_size \
+    gradient_accumulate_step lr_scheduler warmup_ratio optimizer weight_decay max_grad_norm \
+    mixed_precision valid_batch_size tuner device use_cpu num_processes split_batches";
 
 /// Returns a value as a person would type it.
 pub fn plain(value: &Value) -> String {

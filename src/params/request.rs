@@ -164,7 +164,13 @@ mod tests {
 
     #[test]
     fn every_fault_is_reported_at_once() {
-        let given = json!({"lerning_rate": 1, "epochs": 0, "lora_rank": 1.5, "model": "", "truncation": "middle"});
+        let given = json!({
+            "lerning_rate": 1,
+            "epochs": 0,
+            "lora_rank": 1.5,
+            "model": "",
+            "truncation": "middle",
+        });
         let (_, diagnostics) = request(given).resolve();
         let found: Vec<_> =
             diagnostics.errors.iter().map(|error| (&*error.field, &*error.message.key)).collect();

@@ -142,7 +142,8 @@ mod tests {
         let place = RendezvousAddress::Address { host: "node1".into(), port: 29500 };
         assert_eq!(
             read(
-                "WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500"
+                "WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 \
+                 MASTER_ADDR=node1 MASTER_PORT=29500"
             ),
             Ok(Some(Launch { rank: 3, size: 4, local_rank: 1, local_size: 2, place }))
         );

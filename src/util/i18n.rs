@@ -153,7 +153,10 @@ pub enum Arg {
 #[macro_export]
 macro_rules! msg {
     ($key:expr $(, $name:ident = $value:expr)* $(,)?) => {
-        $crate::util::i18n::Message::new($key, [$((stringify!($name), $crate::util::i18n::Arg::from($value))),*])
+        $crate::util::i18n::Message::new(
+            $key,
+            [$((stringify!($name), $crate::util::i18n::Arg::from($value))),*],
+        )
     };
 }
 

@@ -23,7 +23,11 @@ pub const SPEC: TaskSpec = TaskSpec {
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {
         let own = json!({
-            "augment": "flip", "epochs": 10, "train_batch_size": 4, "weight_decay": 1e-4, "num_samples": 6,
+            "augment": "flip",
+            "epochs": 10,
+            "train_batch_size": 4,
+            "weight_decay": 1e-4,
+            "num_samples": 6,
             "learning_rate": if defaults::has_frozen_base(job) { 1e-3 } else { 5e-5 },
         });
         defaults::for_images(job, own)

@@ -6,7 +6,8 @@ use super::{Modality, Objective, RowKind, TaskSpec};
 use crate::params::columns::{Kind, layout, optional, slot};
 use crate::params::{ExportFormat, MLP, TREES};
 
-const TARGETS: &str = "target label class y outcome income quality species survived price median_house_value 标签 目标";
+const TARGETS: &str = "target label class y outcome income quality species survived price \
+    median_house_value 标签 目标";
 
 pub const SPEC: TaskSpec = TaskSpec {
     modality: Modality::Table,
@@ -46,11 +47,20 @@ pub const SPEC: TaskSpec = TaskSpec {
             (!grows_trees && job.asks_for_validation(), json!({"early_stopping_patience": 5})),
             (
                 !grows_trees,
-                json!({"epochs": 20, "train_batch_size": 64, "learning_rate": 2e-3, "weight_decay": 0.05}),
+                json!({
+                    "epochs": 20,
+                    "train_batch_size": 64,
+                    "learning_rate": 2e-3,
+                    "weight_decay": 0.05,
+                }),
             ),
             (
                 !grows_trees,
-                json!({"lr_scheduler": "linear", "warmup_ratio": 0.1, "quant_skip_modules": "input"}),
+                json!({
+                    "lr_scheduler": "linear",
+                    "warmup_ratio": 0.1,
+                    "quant_skip_modules": "input",
+                }),
             ),
         ]
     },

@@ -109,7 +109,9 @@ impl Workload {
         let bits = params.quantization.quant_bits;
         let is_open =
             |fewer: &u8| config.stored_quantization.is_none() && (bits == 0 || *fewer < bits);
-        let quantized = |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": QuantMethod::Bnb});
+        let method = QuantMethod::Bnb;
+        let quantized =
+            |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": method});
         savings.extend([8, 4].into_iter().filter(is_open).map(quantized));
         savings.extend(
             halvings(params.data.max_length, MIN_SUGGESTED_LENGTH)

@@ -101,10 +101,10 @@ pub async fn user(command: UserCommand, data_dir: &Path, lang: Lang) -> Result<(
             accounts.change(&accounts.user(&name).await?, change).await?
         }
         UserCommand::List => {
-            let users = store.users().await?.into_iter();
-            print_json(&Vec::from_iter(
-                users.map(|user| json!({"name": user.name, "admin": user.is_admin, "disabled": user.is_disabled})),
-            ))?;
+            let users = store.users().await?.into_iter().map(|user| {
+                json!({"name": user.name, "admin": user.is_admin, "disabled": user.is_disabled})
+            });
+            print_json(&Vec::from_iter(users))?;
         }
     }
     Ok(())
@@ -118,12 +118,18 @@ pub async fn token(command: TokenCommand, data_dir: &Path) -> Result<(), Service
             println!("{}", accounts.create_token(&accounts.user(&name).await?, &label).await?)
         }
         TokenCommand::Revoke { id } => accounts.revoke_token(id, &Principal::LOCAL).await?,
-        TokenCommand::List => print_json(&Vec::from_iter(store.tokens().await?.into_iter().map(|token| {
-            json!({
-                "id": token.id, "user": token.user, "label": token.label,
-                "created_at": timestamp(token.created_at), "last_used_at": token.last_used_at.map(timestamp),
-            })
-        })))?,
+        TokenCommand::List => {
+            let tokens = store.tokens().await?.into_iter().map(|token| {
+                json!({
+                    "id": token.id,
+                    "user": token.user,
+                    "label": token.label,
+                    "created_at": timestamp(token.created_at),
+                    "last_used_at": token.last_used_at.map(timestamp),
+                })
+            });
+            print_json(&Vec::from_iter(tokens))?;
+        }
     }
     Ok(())
 }

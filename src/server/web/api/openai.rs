@@ -21,10 +21,15 @@ use crate::web::{ApiError, App, Shared, text_of};
 
 /// These options would change the answer and are not implemented. Each is listed with its neutral
 /// value, which is accepted.
-#[rustfmt::skip]
 const UNSUPPORTED: &[(&str, &str)] = &[
-    ("n", "1"), ("tools", "[]"), ("functions", "[]"), ("logprobs", "false"), ("logit_bias", "{}"),
-    ("frequency_penalty", "0"), ("presence_penalty", "0"), ("response_format", r#"{"type":"text"}"#),
+    ("n", "1"),
+    ("tools", "[]"),
+    ("functions", "[]"),
+    ("logprobs", "false"),
+    ("logit_bias", "{}"),
+    ("frequency_penalty", "0"),
+    ("presence_penalty", "0"),
+    ("response_format", r#"{"type":"text"}"#),
 ];
 
 /// Renders an error in the shape that OpenAI's clients expect.
@@ -33,7 +38,14 @@ pub fn error_body(api_error: &ApiError, lang: Lang) -> Value {
         if api_error.status.is_server_error() { "server_error" } else { "invalid_request_error" };
     let error = api_error.faults.first();
     let code = error.map_or(&api_error.message, |error| &error.message).key.as_str();
-    json!({"error": {"message": api_error.causes(lang).join(" "), "type": kind, "param": error.map(|error| &error.field), "code": code}})
+    json!({
+        "error": {
+            "message": api_error.causes(lang).join(" "),
+            "type": kind,
+            "param": error.map(|error| &error.field),
+            "code": code,
+        },
+    })
 }
 
 fn model_object(id: &str, created: i64, owner: Option<&str>) -> Value {
@@ -98,7 +110,14 @@ pub async fn complete(
     let device = [("x-nibble-device", conversation.device.clone())];
     let wrap = move |object: &str, choices: Value, usage: &Value| {
         let id = format!("chatcmpl-{:x}", now.as_nanosecond());
-        json!({"id": id, "object": object, "created": now.as_second(), "model": name, "choices": choices, "usage": usage})
+        json!({
+            "id": id,
+            "object": object,
+            "created": now.as_second(),
+            "model": name,
+            "choices": choices,
+            "usage": usage,
+        })
     };
     if text_of(&values, "stream") != "true" {
         let result = conversation.result().await?;

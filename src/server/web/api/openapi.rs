@@ -94,7 +94,12 @@ struct Operation {
 impl Operation {
     /// `route` is a method and a path; each `{name}` in it is a parameter.
     fn new(route: &'static str, id: &str, lang: Lang) -> Operation {
-        let json = json!({"operationId": id, "summary": lang.text(&format!("api-{id}")), "parameters": [], "responses": {}});
+        let json = json!({
+            "operationId": id,
+            "summary": lang.text(&format!("api-{id}")),
+            "parameters": [],
+            "responses": {},
+        });
         let mut operation = Operation { route, json }.error_responses(&["401", "403", "5XX"]);
         for name in route.split('{').filter_map(|rest| Some(rest.split_once('}')?.0)) {
             let is_number = name == "id" && !route.contains("/datasets/");
@@ -172,8 +177,14 @@ fn operations(lang: Lang) -> Vec<Operation> {
         options.into_iter().map(|(name, kind)| (name, reference(kind))).collect(),
     );
     let question = json!({
-        "text": text(), "messages": {"type": "array", "items": {"type": "object"}}, "image": text(), "base": flag,
-        "max_tokens": count(u32::MAX), "temperature": up_to(2.0), "top_p": up_to(1.0), "seed": {"type": "integer"},
+        "text": text(),
+        "messages": {"type": "array", "items": {"type": "object"}},
+        "image": text(),
+        "base": flag,
+        "max_tokens": count(u32::MAX),
+        "temperature": up_to(2.0),
+        "top_p": up_to(1.0),
+        "seed": {"type": "integer"},
         "stop": {"type": "array", "items": text()},
     });
     let mut question = object(&[], question);
@@ -285,13 +296,23 @@ pub fn document(lang: Lang) -> Value {
     }
     json!({
         "openapi": "3.1.0",
-        "info": {"title": "Nibble", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0"}},
+        "info": {
+            "title": "Nibble",
+            "version": env!("CARGO_PKG_VERSION"),
+            "license": {"name": "Apache-2.0"},
+        },
         "servers": [{"url": format!("{}{API}", prefix())}],
         "security": [{"token": []}],
         "paths": paths,
         "components": {
             "schemas": schemas(lang),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": lang.text("api-token")}},
+            "securitySchemes": {
+                "token": {
+                    "type": "http",
+                    "scheme": "bearer",
+                    "description": lang.text("api-token"),
+                },
+            },
         },
     })
 }
