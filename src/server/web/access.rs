@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use nibble::msg;
 
-use super::{ApiError, Shared, cookie, header_text, proxy};
+use super::{ApiError, Shared, cookies, header_text, proxy};
 use crate::accounts::{Principal, SESSION_SECONDS};
 use crate::store::{Credential, Job};
 
@@ -38,17 +38,17 @@ impl Identity {
 }
 
 pub fn session(headers: &HeaderMap) -> Option<String> {
-    cookie(headers, COOKIE)
+    cookies::get(headers, COOKIE)
 }
 
 /// Returns the session's `Set-Cookie` value. With no secret, it makes the browser forget the
 /// session.
 pub fn session_cookie(secret: Option<&str>, headers: &HeaderMap) -> String {
-    let seconds = secret.map_or(0, |_| SESSION_SECONDS);
-    let secure = if proxy::is_https(headers) { "; Secure" } else { "" };
-    let secret = secret.unwrap_or_default();
-    let path = proxy::prefix();
-    format!("{COOKIE}={secret}; Path={path}/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+    let max_age = secret.map_or(0, |_| SESSION_SECONDS);
+    cookies::build(COOKIE, secret.unwrap_or_default(), max_age)
+        .http_only(true)
+        .secure(proxy::is_https(headers))
+        .to_string()
 }
 
 /// Returns the request's bearer token, or else its session cookie.

@@ -7,6 +7,11 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
 use nibble::util::i18n::Lang;
 
+use super::cookies;
+
+const COOKIE: &str = "lang";
+const COOKIE_SECONDS: i64 = 365 * 86_400;
+
 pub struct Language(pub Lang);
 
 impl<S: Sync> FromRequestParts<S> for Language {
@@ -21,7 +26,7 @@ pub fn of(uri: &Uri, headers: &HeaderMap) -> Lang {
     let header = |name| {
         headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
     };
-    let remembered = || Lang::parse(&super::cookie(headers, "lang")?);
+    let remembered = || Lang::parse(&cookies::get(headers, COOKIE)?);
     asked_for(uri)
         .or_else(remembered)
         .or_else(|| preferred(&header(header::ACCEPT_LANGUAGE)))
@@ -32,8 +37,9 @@ pub fn asked_for(uri: &Uri) -> Option<Lang> {
     Lang::parse(super::form_values(uri.query()?.as_bytes()).get("lang")?.as_str()?)
 }
 
+/// Returns the `Set-Cookie` value that remembers a language.
 pub fn cookie(lang: Lang) -> String {
-    format!("lang={}; Path={}/; Max-Age=31536000; SameSite=Lax", lang.tag(), super::prefix())
+    cookies::build(COOKIE, lang.tag(), COOKIE_SECONDS).to_string()
 }
 
 fn preferred(accept_language: &str) -> Option<Lang> {

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod assets;
+mod cookies;
 mod csrf;
 mod language;
 mod loopback;
@@ -17,8 +18,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Request};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
 use axum::serve::ListenerExt;
 use axum::{ServiceExt, middleware};
 use nibble::params::{self, Values};
@@ -111,15 +112,6 @@ impl FromRequestParts<Shared> for Job {
 
 fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
-}
-
-fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
-    let mut lines =
-        headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-    lines.find_map(|line| {
-        line.split(';')
-            .find_map(|pair| Some(pair.trim().strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-    })
 }
 
 /// Returns a value of a form or a query as text, which is empty if it was not given.
