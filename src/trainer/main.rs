@@ -1,4 +1,5 @@
-//! `nibble-trainer`: the only program that loads libtorch. `nibble` starts it; people rarely need to.
+//! `nibble-trainer`: the only program that loads libtorch. `nibble` starts it; people rarely need
+//! to.
 
 mod artifact;
 mod commands;
@@ -48,7 +49,8 @@ enum Command {
     Hardware,
     /// Trains a tiny model in every way on every device, and prints one JSON line for each
     Doctor,
-    /// Checks each CUDA kernel against its reference implementation, and prints one JSON line for each failure
+    /// Checks each CUDA kernel against its reference implementation, and prints one JSON line for
+    /// each failure
     Kernels,
     /// Measures the CPU's peak, and the fused 4-bit product against libtorch's, as JSON lines
     Rates,
@@ -79,7 +81,8 @@ fn main() -> ExitCode {
     }))
 }
 
-/// False if the parent has ended already, as it may have while libtorch was loading.
+/// Makes this process die with its parent. Returns false if the parent has ended already, as it may
+/// have while libtorch was loading.
 fn bind_to(parent: i32) -> bool {
     set_parent_process_death_signal(Some(Signal::KILL)).is_ok()
         && getppid().is_some_and(|pid| pid.as_raw_pid() == parent)

@@ -1,4 +1,4 @@
-//! What the trainer's unit tests share.
+//! Fixtures and assertions that the trainer's unit tests share.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -59,7 +59,7 @@ pub fn load_fixture_model_in(context: Context, name: &str, settings: Value) -> M
     models::load(&base, &files, &params, context, &|_, _| Ok(())).unwrap()
 }
 
-/// By the norm of the difference, relative to the norm of `expected`.
+/// Asserts that `‖actual - expected‖ / ‖expected‖ < tolerance`.
 #[track_caller]
 pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
     assert_eq!(actual.size(), expected.size(), "{what}");

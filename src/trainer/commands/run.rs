@@ -1,4 +1,4 @@
-//! `nibble-trainer run`: one process's time on a run folder, from taking it to saying how it ended.
+//! `nibble-trainer run`: one rank's process, from locking the run folder to reporting how it ended.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use crate::commands::job;
 use crate::parity;
 use crate::runtime::context::Context;
-use crate::runtime::distributed::{self, ProcessGroup};
-use crate::runtime::reporter::Reporter;
+use crate::runtime::distributed::{self, Membership, ProcessGroup};
+use crate::runtime::reporter::{Reporter, stop_request};
 use crate::runtime::{failure, hardware};
 
 pub fn run(folder: RunFolder) -> Result<u8> {
@@ -20,24 +20,27 @@ pub fn run(folder: RunFolder) -> Result<u8> {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_level(false);
     log.log_internal_errors(false).init();
     match Launch::from_env()? {
-        Some(launch) if launch.rank > 0 => end_at_once(follow(folder, &launch)?),
-        launch => lead(folder, launch),
+        Some(launch) if launch.rank > 0 => exit_immediately(run_follower(folder, &launch)?),
+        launch => run_leader(folder, launch),
     }
 }
 
-/// A process group's threads are still running, and exit handlers would pull libtorch from under them.
-fn end_at_once(code: u8) -> ! {
+/// Exits without running exit handlers, which would tear libtorch down under the process group's
+/// running threads.
+fn exit_immediately(code: u8) -> ! {
     signal_hook::low_level::exit(code.into())
 }
 
-/// Slurm gives notice of a time limit by SIGUSR1.
+/// Makes signals request a stop. Slurm gives notice of a time limit by SIGUSR1.
 fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
     let register =
         |signal| signal_hook::flag::register(signal, Arc::clone(&reporter.stop)).map(drop);
     [SIGINT, SIGTERM, SIGUSR1].into_iter().try_for_each(register)
 }
 
-fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
+/// Runs rank 0, or the only process. It holds the lock, and starts the other ranks unless a
+/// launcher such as torchrun has.
+fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
     let mut params =
         folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
     let Some(_lock) = folder.lock()? else {
@@ -48,16 +51,23 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
     stop_on_signals(&reporter)?;
     reporter.emit(Event::Started { pid: std::process::id() })?;
 
-    let (folder, asked) = (&reporter.folder, params.device.num_processes as usize);
-    let launch = given.clone().or_else(|| (asked > 1).then(|| Launch::of_own(asked)));
+    let folder = &reporter.folder;
+    let num_processes = params.device.num_processes as usize;
+    let launch = from_launcher
+        .clone()
+        .or_else(|| (num_processes > 1).then(|| Launch::of_own(num_processes)));
     let outcome = failure::catching_panics(|| {
         if folder.read_summary()?.is_some() {
             return Ok(());
         }
-        distributed::take_own_threads(launch.as_ref());
-        // A launcher's ranks take the cards by their local rank, so only a process that has no launcher chooses.
-        let hardware =
-            if given.is_some() { hardware::probe() } else { hardware::probe_for(&params.device) };
+        distributed::set_thread_count(launch.as_ref());
+        // A launcher's ranks take the GPUs by their local rank, so only a process that has no
+        // launcher chooses.
+        let hardware = if from_launcher.is_some() {
+            hardware::probe()
+        } else {
+            hardware::probe_for(&params.device)
+        };
         let Some(launch) = &launch else {
             return train(
                 &params,
@@ -68,21 +78,22 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
             );
         };
         params.device.num_processes = launch.size as u32;
-        if given.is_none() {
+        if from_launcher.is_none() {
             if let Some(first) = hardware.choose_for(&params.device, launch.size)? {
                 params.device.device = format!("cuda:{first}");
             }
-            distributed::start_followers(launch, folder)?;
-        } else if launch.size != asked && folder.checkpoint_steps().is_empty() {
+            distributed::spawn_followers(launch, folder)?;
+        } else if launch.size != num_processes && folder.checkpoint_steps().is_empty() {
             folder.write_job(&params)?;
         }
-        let (process_group, gpu) = distributed::lead(launch, folder, &params, &hardware)?;
+        let Membership { process_group, gpu, .. } =
+            distributed::init_leader(launch, folder, &params, &hardware)?;
         train(&params, &hardware, gpu, &process_group, &reporter)
     });
     let (event, code) = match outcome.map_err(|error| failure::explain(&error, folder.path())) {
         Ok(()) => (Event::Finished, 0),
-        Err(message) if message == crate::runtime::reporter::stop_request() => (Event::Stopped, 0),
-        // No outcome, as when it is the leader that dies: the job is to go on.
+        Err(message) if message == stop_request() => (Event::Stopped, 0),
+        // No outcome is recorded, just as when the leader dies, so that the job can be resumed.
         Err(message) if message == failure::rank_lost() => {
             (Event::Warning { message }, exit::RANK_LOST)
         }
@@ -92,31 +103,32 @@ fn lead(folder: RunFolder, given: Option<Launch>) -> Result<u8> {
     reporter.sync()?;
     if launch.is_some() {
         folder.remove_meetings(None);
-        end_at_once(code);
+        exit_immediately(code);
     }
     Ok(code)
 }
 
-/// It leaves reporting a failure to the leader, which a launcher would kill for a follower's bad exit.
-fn follow(folder: RunFolder, launch: &Launch) -> Result<u8> {
+/// Runs any rank but 0. It leaves a failure for the leader to report, because a launcher would kill
+/// the leader if a follower exited with an error.
+fn run_follower(folder: RunFolder, launch: &Launch) -> Result<u8> {
     let reporter = Reporter::silent(folder);
     stop_on_signals(&reporter)?;
     if reporter.folder.read_summary()?.is_some() {
         return Ok(0);
     }
-    distributed::take_own_threads(Some(launch));
+    distributed::set_thread_count(Some(launch));
     let hardware = hardware::probe();
-    let (outcome, leader_knows) = match distributed::follow(launch, &reporter.folder, &hardware) {
-        Ok((params, process_group, gpu)) => {
-            (train(&params, &hardware, gpu, &process_group, &reporter), process_group.has_parted())
-        }
-        Err(error) if failure::is_interruption(&error) => (Err(error), false),
-        Err(error) => (Err(error), true),
-    };
+    let (outcome, leader_knows) =
+        match distributed::init_follower(launch, &reporter.folder, &hardware) {
+            Ok(Membership { params, process_group, gpu }) => (
+                train(&params, &hardware, gpu, &process_group, &reporter),
+                process_group.is_shut_down(),
+            ),
+            Err(error) if failure::is_interruption(&error) => (Err(error), false),
+            Err(error) => (Err(error), true),
+        };
     let message = outcome.err().map(|error| failure::explain(&error, reporter.folder.path()));
-    if let Some(message) =
-        message.filter(|message| *message != crate::runtime::reporter::stop_request())
-    {
+    if let Some(message) = message.filter(|message| *message != stop_request()) {
         tracing::warn!("rank {}: {message}", launch.rank);
     }
     Ok(if leader_knows { 0 } else { exit::RANK_LOST })
@@ -130,14 +142,14 @@ fn train(
     reporter: &Reporter,
 ) -> Result<()> {
     let outcome = failure::catching_panics(|| {
-        let own_part = Hardware {
-            memory_mib: hardware.memory_mib / process_group.local_size as u64,
+        let rank_hardware = Hardware {
+            memory_mib: hardware.memory_mib / process_group.local_world_size as u64,
             ..hardware.clone()
         };
-        let (context, warnings) = parity::choose(Context::new(&own_part, gpu))?;
+        let (context, warnings) = parity::choose(Context::new(&rank_hardware, gpu))?;
         warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
         job::run(params, context, hardware.describe(gpu), process_group, reporter)
     });
     outcome
-        .inspect_err(|error| process_group.abandon(failure::explain(error, reporter.folder.path())))
+        .inspect_err(|error| process_group.abort(failure::explain(error, reporter.folder.path())))
 }

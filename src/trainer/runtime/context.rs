@@ -25,7 +25,8 @@ fn kind_of(dtype: Dtype) -> Kind {
 }
 
 impl Context {
-    /// A GPU starts with the portable kernels, and gets its own from `twins::choose`.
+    /// Selects the device. A GPU starts with the portable kernels, and `parity::choose` gives it
+    /// the CUDA kernels that pass their parity checks.
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
         let mut budget = DeviceBudget::new(hardware, gpu);
         let Some(index) = gpu else {
@@ -69,17 +70,18 @@ impl Context {
 
 #[derive(Clone, Copy)]
 pub struct Precision {
-    /// Of products with quantized weights.
+    /// How products with quantized weights are computed.
     pub quantized: Compute,
-    /// Of all other products.
+    /// How all other products are computed.
     pub dense: Compute,
 }
 
-/// How a matrix product is taken.
+/// The dtype and the kernels of a matrix product.
 #[derive(Clone, Copy)]
 pub struct Compute {
     pub kind: Kind,
-    /// Otherwise values are rounded to `kind` and multiplied in f32, some thirty times faster than emulation.
+    /// Whether the device multiplies in `kind`. If not, values are rounded to `kind` and multiplied
+    /// in f32, which is some thirty times faster than emulation.
     native: bool,
     pub kernels: Kernels,
 }
@@ -89,24 +91,27 @@ impl Compute {
         Compute { kind, native: true, kernels }
     }
 
-    /// The kind of its operands and results.
+    /// Returns the dtype in which operands and results are stored.
     pub fn held(self) -> Kind {
         if self.native { self.kind } else { Kind::Float }
     }
 
+    /// Rounds a tensor to `kind`, and returns it in the storage dtype.
     pub fn round(self, tensor: &Tensor) -> Tensor {
         tensor.to_kind(self.kind).to_kind(self.held())
     }
 
+    /// Returns `left @ right` in the storage dtype, with the operands and the result rounded.
     pub fn product(self, left: &Tensor, right: &Tensor) -> Tensor {
         self.round(&self.round(left).matmul(&self.round(right)))
     }
 
-    /// Rounded, and in f32.
+    /// Rounds a tensor to `kind`, and returns it in f32.
     pub fn result(self, tensor: &Tensor) -> Tensor {
         self.round(tensor).to_kind(Kind::Float)
     }
 
+    /// Returns [`Self::product`] in f32.
     pub fn matmul(self, left: &Tensor, right: &Tensor) -> Tensor {
         self.result(&self.product(left, right))
     }

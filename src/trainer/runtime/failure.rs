@@ -1,4 +1,4 @@
-//! Puts whatever ended a run into the user's words.
+//! Turns whatever error or panic ended a command into a message and an exit code.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,26 +14,26 @@ use nibble::util::i18n::{ErrorKind, Message};
 use crate::ffi::panic_text;
 use crate::runtime::reporter::stop_request;
 
-/// How libtorch's CPU and CUDA allocators, and cuBLAS, say so.
+/// libtorch's CPU and CUDA allocators, and cuBLAS, report running out of memory in these words.
 const OUT_OF_MEMORY: &[&str] =
     &["can't allocate memory", "out of memory", "bad_alloc", "CUBLAS_STATUS_ALLOC_FAILED"];
 
-/// tch reports libtorch's errors by panicking.
+/// Runs `work` and turns a panic into an error, because tch reports libtorch's errors by panicking.
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|payload| Err(anyhow!(panic_text(&*payload))))
 }
 
-/// The error that unwinds a run when one of its processes has died, or does not answer.
+/// Returns the error that unwinds a run when one of its ranks has died or does not answer.
 pub fn rank_lost() -> Message {
     msg!("trainer-rank-lost").with_kind(ErrorKind::Unavailable)
 }
 
 fn message_in(error: &Error) -> Option<&Message> {
-    error.downcast_ref().or_else(|| error.downcast_ref::<FieldError>().map(|fault| &fault.message))
+    error.downcast_ref().or_else(|| error.downcast_ref::<FieldError>().map(|error| &error.message))
 }
 
-/// Whether it leaves the run sound, and worth a checkpoint.
+/// Whether the error is a stop request or a lost rank, which leave the run worth a checkpoint.
 pub fn is_interruption(error: &Error) -> bool {
     message_in(error).is_some_and(|message| [stop_request(), rank_lost()].contains(message))
 }
@@ -43,7 +43,8 @@ pub fn is_out_of_memory(error: &Error) -> bool {
     OUT_OF_MEMORY.iter().any(|sign| detail.contains(sign))
 }
 
-/// Returns what libtorch or CUDA said, without tch's wrapping before it and the C++ stack trace after it.
+/// Returns what libtorch or CUDA said, without tch's wrapping before it and the C++ stack trace
+/// after it.
 pub fn cause(error: &Error) -> String {
     let detail = format!("{error:#}");
     let cause = detail.split("Exception raised from").next().unwrap_or_default();
@@ -51,6 +52,7 @@ pub fn cause(error: &Error) -> String {
     cause.trim_end_matches("\\n").trim().chars().take(400).collect()
 }
 
+/// Returns the message for the user. A full disk is reported as that of `folder`.
 pub fn explain(error: &Error, folder: &Path) -> Message {
     if let Some(message) = message_in(error) {
         message.clone()

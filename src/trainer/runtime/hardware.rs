@@ -1,4 +1,4 @@
-//! What this machine has, and how much of its memory a run took.
+//! Probes this machine's devices and memory, and measures a run's peak memory.
 
 use std::path::Path;
 use std::process::Command;
@@ -28,7 +28,8 @@ pub fn probe() -> Hardware {
     }
 }
 
-/// As [`probe`], and also finds how much of each card other programs hold, where `device=auto` has several to choose from.
+/// Probes as [`probe`] does. Where `device=auto` has several GPUs to choose from, it also finds how
+/// much of each one other programs hold.
 pub fn probe_for(settings: &nibble::params::Device) -> Hardware {
     let mut hardware = probe();
     if hardware.gpus.len() > 1
@@ -58,8 +59,9 @@ fn describe_gpus(count: usize) -> Vec<Gpu> {
     (0..count).map(describe).collect()
 }
 
-/// Reads nvcc's flags. Machine code (`code=sm_86`) runs on that capability and the later ones of its major version, and
-/// PTX (`code=compute_86`) on every later one. A build that lists neither is given the benefit of the doubt.
+/// Whether libtorch was built without kernels for a compute capability, judging by nvcc's flags.
+/// Machine code (`code=sm_86`) runs on that capability and the later ones of its major version, and
+/// PTX (`code=compute_86`) on every later one. A build that lists neither is assumed to work.
 fn lacks_kernels(build_settings: &str, capability: u32) -> bool {
     let targets = |flag: &'static str| {
         let leading_number =
@@ -72,6 +74,7 @@ fn lacks_kernels(build_settings: &str, capability: u32) -> bool {
     build_settings.contains("code=") && !has_machine_code && !has_ptx
 }
 
+/// Returns the least of the machine's memory, the cgroup's limit and Slurm's allocation.
 pub fn host_memory_mib() -> u64 {
     let from_slurm = nibble::util::env::env_var("SLURM_MEM_PER_NODE")
         .and_then(|mib| mib.parse().ok())
@@ -82,6 +85,7 @@ pub fn host_memory_mib() -> u64 {
         .fold(proc_mib("/proc/meminfo", "MemTotal:"), u64::min)
 }
 
+/// Returns the allocator's peak on a GPU, or the process's peak resident size on a CPU.
 pub fn peak_memory_mib(device: Device) -> u64 {
     match device {
         Device::Cuda(index) => ffi::gpu_peak_bytes(index) >> 20,

@@ -1,4 +1,5 @@
-//! What every command needs from the process that it runs in: a device, the other ranks, tensor files and a way to report.
+//! What every command needs from the process that it runs in: a device, the other ranks, tensor
+//! files and a way to report.
 
 pub mod context;
 pub mod distributed;

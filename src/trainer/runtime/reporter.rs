@@ -1,4 +1,5 @@
-//! The trainer's side of the run folder: it writes events and the log, and notices a request to stop.
+//! The trainer's side of the run folder: it writes events and the log, and notices a request to
+//! stop.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -14,14 +15,14 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Reporter {
     pub folder: RunFolder,
-    /// Set by a signal; a stop file in the folder does the same.
+    /// A signal sets this flag. A stop file in the folder has the same effect.
     pub stop: Arc<AtomicBool>,
-    /// Only the leader of a group has one.
+    /// Only the leader of a process group writes events.
     events: Option<Arc<EventWriter>>,
     last_progress: Cell<Option<(Phase, Instant)>>,
 }
 
-/// The error that unwinds a run which was asked to stop.
+/// Returns the error that unwinds a run which was asked to stop.
 pub fn stop_request() -> Message {
     msg!("run-stopped")
 }
@@ -33,7 +34,7 @@ impl Reporter {
         Ok(Reporter { events: Some(Arc::new(events)), ..Reporter::silent(folder) })
     }
 
-    /// It writes nothing.
+    /// Returns a reporter that writes nothing, for the ranks other than the leader.
     pub fn silent(folder: RunFolder) -> Reporter {
         Reporter { folder, stop: Arc::default(), events: None, last_progress: Cell::new(None) }
     }
@@ -46,7 +47,7 @@ impl Reporter {
         events.append(event).map_err(|error| unwritable(&self.folder.events(), error))
     }
 
-    /// For other threads to append to.
+    /// Returns the event writer, for other threads to append to.
     pub fn events(&self) -> Option<Arc<EventWriter>> {
         self.events.clone()
     }
@@ -71,7 +72,8 @@ impl Reporter {
         }
     }
 
-    /// Cheap enough to call for each row. It is also where long work ends when asked to stop.
+    /// Emits throttled progress, so it is cheap enough to call for each row. It fails if a stop was
+    /// requested, which is how long work ends.
     pub fn progress(&self, phase: Phase, done: u64, total: u64) -> Result<(), Message> {
         if self
             .last_progress
@@ -86,6 +88,7 @@ impl Reporter {
     }
 }
 
+/// Formats an event for `train.log`. Tests read the start of a step's line.
 fn log_line(event: &Event) -> Option<String> {
     let figure =
         |value: Option<f64>| value.map_or("not finite".to_owned(), |value| format!("{value:.4}"));

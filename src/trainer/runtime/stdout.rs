@@ -25,7 +25,7 @@ pub fn warn(message: Message) -> Result<(), Message> {
     say(Answer::Warning(message))
 }
 
-/// Cheap enough to call for each row.
+/// Prints throttled progress, so it is cheap enough to call for each row.
 pub fn progress(phase: Phase, done: u64, total: u64) -> Result<(), Message> {
     thread_local!(static LAST: Cell<Option<(Phase, Instant)>> = const { Cell::new(None) });
     if LAST.get().is_some_and(|(last, at)| last == phase && at.elapsed() < PROGRESS_INTERVAL) {

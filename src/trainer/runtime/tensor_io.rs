@@ -1,4 +1,4 @@
-//! Tensors to and from safetensors files, one tensor in memory at a time.
+//! Reads and writes safetensors files one tensor at a time, and draws seeded random tensors.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -26,7 +26,7 @@ const KINDS: &[(Dtype, Kind)] = &[
 /// Tensors with their names, in a fixed order.
 pub type Named = Vec<(String, Tensor)>;
 
-/// A CPU tensor in its stored dtype; `None` if the file has none of that name.
+/// Reads a tensor to the CPU in its stored dtype. Returns `None` if the file has none of that name.
 pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
     let Some(info) = file.info(name) else { return Ok(None) };
     let Some(&(_, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
@@ -43,7 +43,7 @@ pub fn dtype_of(tensor: &Tensor) -> Dtype {
     KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).expect("a kind that Nibble makes").0
 }
 
-/// The kind that a tensor of floats is read in.
+/// Returns the kind in which a tensor of floats is read.
 pub fn float_kind(dtype: Dtype) -> Kind {
     match dtype {
         Dtype::BF16 => Kind::BFloat16,
@@ -52,7 +52,7 @@ pub fn float_kind(dtype: Dtype) -> Kind {
     }
 }
 
-/// As transformers writes a float's.
+/// Returns the name of a float dtype as transformers writes it in `config.json`.
 pub fn dtype_name(kind: Kind) -> &'static str {
     match kind {
         Kind::BFloat16 => "bfloat16",
@@ -98,7 +98,8 @@ pub fn checksum(tensor: &Tensor) -> u32 {
     crc32c::crc32c(&to_bytes(tensor))
 }
 
-/// One metadata entry only: several would be written in a random order.
+/// Writes a safetensors file. It takes only one metadata entry, because several would be written in
+/// a random order.
 pub fn write(
     path: &Path,
     tensors: &[(String, Tensor)],
@@ -120,14 +121,16 @@ pub fn write(
     std::fs::set_permissions(path, usual_permissions)
 }
 
-/// Values spread evenly over ±`bound`. They are drawn on the host, so every device starts from the same ones.
+/// Draws values uniformly from `[-bound, bound)`. They are drawn on the host, so every device
+/// starts from the same ones.
 pub fn uniform(shape: &[i64], bound: f32, mut stream: impl rand::RngExt) -> Tensor {
     let values: Vec<f32> =
         (0..shape.iter().product()).map(|_| (stream.random::<f32>() * 2.0 - 1.0) * bound).collect();
     Tensor::from_slice(&values).view(shape)
 }
 
-/// Normally distributed values, drawn like [`uniform`]'s.
+/// Draws from a normal distribution with mean 0, as `sqrt(2) * deviation * erfinv(u)` for a
+/// [`uniform`] `u`.
 pub fn normal(shape: &[i64], deviation: f64, stream: impl rand::RngExt) -> Tensor {
     uniform(shape, 1.0 - f32::EPSILON, stream).erfinv() * (std::f64::consts::SQRT_2 * deviation)
 }

@@ -1,4 +1,4 @@
-//! A model's tensors on disk, found by name across its shards.
+//! Finds a model's tensors by name across its safetensors shards.
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use tch::{Device, Kind, Tensor};
 use crate::runtime::tensor_io;
 use crate::runtime::tensor_io::bytes_of;
 
-/// Told the bytes read and in all; an error ends the loading.
+/// A callback that gets the bytes read and the total. An error from it ends the loading.
 pub type OnProgress<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
 
 pub struct WeightFiles<'a> {
@@ -33,12 +33,13 @@ impl<'a> WeightFiles<'a> {
         })
     }
 
-    /// So it is for a model that starts from random weights.
+    /// Whether there are no files, as for a model that starts from random weights.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }
 
-    /// The name, shape and kind of each, the last as if it were of floats.
+    /// Returns each tensor's name, its shape, and the kind that it would have as a tensor of
+    /// floats.
     pub fn listed(&self) -> Vec<(String, Vec<i64>, Kind)> {
         let of_file = |file: &TensorFile| {
             let describe = |name: String| {
@@ -54,7 +55,8 @@ impl<'a> WeightFiles<'a> {
         self.files.iter().flat_map(of_file).collect()
     }
 
-    /// On the device, in its stored dtype unless that is wider than f32.
+    /// Reads a tensor to the device, if there is one of that name. It keeps its stored dtype unless
+    /// that is f64, which becomes f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
         let name = nibble::model::vision::stored_name(name);
         let found =
@@ -67,10 +69,12 @@ impl<'a> WeightFiles<'a> {
         Ok(Some(tensor.to(self.device)))
     }
 
+    /// Reads a tensor that must exist and have this shape.
     pub fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         let tensor = self.optional(name)?.ok_or_else(|| msg!("tensor-missing", name = name))?;
         if tensor.size() != shape {
-            let (found, expected) = (format!("{:?}", tensor.size()), format!("{shape:?}"));
+            let found = format!("{:?}", tensor.size());
+            let expected = format!("{shape:?}");
             return Err(
                 msg!("tensor-shape", name = name, found = found, expected = expected).into()
             );

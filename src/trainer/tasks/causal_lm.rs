@@ -1,4 +1,12 @@
-//! Predicting the next token, at the positions that the data marks as targets.
+//! Causal language modelling, which serves SFT, pretraining and vision-language tuning.
+//!
+//! The loss is the next-token cross-entropy at the positions that the data marks as targets, as in
+//! transformers' `ForCausalLM` models:
+//!
+//! ```text
+//! logits = lm_head(hidden[target - 1])             [targets, vocab]
+//! loss   = Σ -log softmax(logits)[ids[target]]
+//! ```
 
 use std::path::Path;
 
@@ -19,7 +27,7 @@ use crate::models::{Decoder, ImageInput, Model};
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
-/// A plain text's opening, which the model is asked to continue.
+/// A sample of plain text continues this many of its first tokens.
 const TEXT_PROMPT_TOKENS: usize = 32;
 
 pub struct CausalLm<'a> {
@@ -28,56 +36,59 @@ pub struct CausalLm<'a> {
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
     pub token_budget: usize,
-    /// The row that samples are drawn for.
-    pub shown: (Example, &'a Tokenized),
+    /// The row whose prompt the samples continue.
+    pub sample_row: (Example, &'a Tokenized),
 }
 
-/// Rows end to end, with no padding.
+/// Rows packed end to end with no padding, for varlen attention.
 #[derive(Default)]
-pub struct Packed {
+pub struct PackedMicroBatch {
     ids: Vec<i64>,
     lengths: Vec<i64>,
-    /// The position before each target.
-    predicting: Vec<i64>,
+    /// The position before each target, whose logits predict it.
+    logit_positions: Vec<i64>,
     labels: Vec<i64>,
     images: Vec<ImageInput>,
 }
 
-impl Packed {
+impl PackedMicroBatch {
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
         let tokens = decoder.embed(&self.ids, &self.images, pass);
         decoder.score(
-            &decoder.hidden_after(tokens, &self.lengths, &self.predicting, None, pass),
+            &decoder.hidden_after(tokens, &self.lengths, &self.logit_positions, None, pass),
             &self.labels,
         )
     }
 }
 
-impl Batch for Packed {
+impl Batch for PackedMicroBatch {
     type Row = Tokenized;
 
     fn collate(
         rows: &[&Tokenized],
         limits: MicroBatchLimits,
-        variation: Option<Augmentation>,
-    ) -> Result<Vec<Packed>, Message> {
+        augmentation: Option<Augmentation>,
+    ) -> Result<Vec<PackedMicroBatch>, Message> {
         let pack = |(index, rows): (usize, Vec<&Tokenized>)| {
-            let is_own = variation.as_ref().is_none_or(|variation| variation.share.takes(index));
-            let mut batch = Packed::default();
+            let is_own =
+                augmentation.as_ref().is_none_or(|augmentation| augmentation.shard.owns(index));
+            let mut micro_batch = PackedMicroBatch::default();
             for row in rows {
                 for target in row.targets.iter().cloned().flatten() {
-                    batch.predicting.push(batch.ids.len() as i64 + i64::from(target) - 1);
-                    batch.labels.push(row.ids[target as usize].into());
+                    micro_batch
+                        .logit_positions
+                        .push(micro_batch.ids.len() as i64 + i64::from(target) - 1);
+                    micro_batch.labels.push(row.ids[target as usize].into());
                 }
-                batch.ids.extend(row.ids.iter().copied().map(i64::from));
-                batch.lengths.push(row.ids.len() as i64);
-                batch.images.extend(
+                micro_batch.ids.extend(row.ids.iter().copied().map(i64::from));
+                micro_batch.lengths.push(row.ids.len() as i64);
+                micro_batch.images.extend(
                     row.seen.as_deref().filter(|_| is_own).map(ImageInput::of).transpose()?,
                 );
             }
-            Ok(batch)
+            Ok(micro_batch)
         };
-        limits.micro_batches(rows).into_iter().enumerate().map(pack).collect()
+        limits.cut_micro_batches(rows).into_iter().enumerate().map(pack).collect()
     }
 
     fn tokens(&self) -> u64 {
@@ -89,10 +100,18 @@ impl Batch for Packed {
     }
 }
 
+/// What a run's samples continue, and what they are shown beside.
+struct SamplePrompt {
+    ids: Vec<u32>,
+    /// The prompt as a person reads it.
+    prompt: String,
+    /// The answer that the data gives.
+    reference: String,
+}
+
 impl CausalLm<'_> {
-    /// The prompt's tokens, its text, and the answer that the data gives.
-    fn question(&self) -> Result<(Vec<u32>, String, String)> {
-        match &self.shown.0 {
+    fn sample_prompt(&self) -> Result<SamplePrompt> {
+        match &self.sample_row.0 {
             Example::Chat(Chat { turns, tools }) => {
                 let asked_at = turns.iter().position(|turn| turn.role == Role::User).unwrap_or(0);
                 let reply_at =
@@ -104,38 +123,38 @@ impl CausalLm<'_> {
                 let content = |at: Option<usize>| {
                     at.and_then(|at| turns.get(at)).map(|turn| turn.content.clone())
                 };
-                Ok((
+                Ok(SamplePrompt {
                     ids,
-                    content(reply_at.checked_sub(1)).unwrap_or_default(),
-                    content(Some(reply_at)).unwrap_or_default(),
-                ))
+                    prompt: content(reply_at.checked_sub(1)).unwrap_or_default(),
+                    reference: content(Some(reply_at)).unwrap_or_default(),
+                })
             }
             Example::Fields(fields) => {
                 let mut chat = Chat::about_image(fields);
-                let reply = chat.turns.pop().map(|turn| turn.content).unwrap_or_default();
+                let reference = chat.turns.pop().map(|turn| turn.content).unwrap_or_default();
                 let prompt = format!(
                     "[{}] {}",
                     nibble::params::plain(&fields.values["image"]),
                     chat.turns[0].content
                 );
-                Ok((self.tokenizer.encode_prompt(&chat)?, prompt, reply))
+                Ok(SamplePrompt { ids: self.tokenizer.encode_prompt(&chat)?, prompt, reference })
             }
             _ => {
-                let ids = &self.shown.1.ids;
+                let ids = &self.sample_row.1.ids;
                 let (opening, rest) = ids.split_at(TEXT_PROMPT_TOKENS.min(ids.len() / 2));
                 let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
-                Ok((
-                    opening.to_vec(),
-                    self.tokenizer.decode(opening)?,
-                    self.tokenizer.decode(rest)?,
-                ))
+                Ok(SamplePrompt {
+                    ids: opening.to_vec(),
+                    prompt: self.tokenizer.decode(opening)?,
+                    reference: self.tokenizer.decode(rest)?,
+                })
             }
         }
     }
 }
 
 impl Task for CausalLm<'_> {
-    type Batch = Packed;
+    type MicroBatch = PackedMicroBatch;
 
     fn parameters(&self) -> &[(String, Tensor)] {
         &self.model.parameters
@@ -145,12 +164,12 @@ impl Task for CausalLm<'_> {
         self.model.bytes
     }
 
-    fn limits(&self, rows: usize) -> MicroBatchLimits {
+    fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
         MicroBatchLimits { rows, tokens: self.token_budget }
     }
 
-    fn loss(&self, batch: &Packed, pass: Pass) -> Tensor {
-        batch.score(&self.model.decoder, pass).loss
+    fn loss(&self, micro_batch: &PackedMicroBatch, pass: Pass) -> Tensor {
+        micro_batch.score(&self.model.decoder, pass).loss
     }
 
     fn evaluate(
@@ -163,7 +182,7 @@ impl Task for CausalLm<'_> {
         mean_scores(
             &self.model.decoder,
             rows,
-            self.limits(self.params.valid_batch_size()),
+            self.micro_batch_limits(self.params.valid_batch_size()),
             process_group,
             on_progress,
         )
@@ -174,13 +193,13 @@ impl Task for CausalLm<'_> {
         if evaluation.num_samples == 0 {
             return Ok(None);
         }
-        let (ids, prompt, reference) = self.question()?;
+        let SamplePrompt { ids, prompt, reference } = self.sample_prompt()?;
         if ids.is_empty() {
             return Ok(None);
         }
         let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
         let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
-        let image = self.shown.1.seen.as_deref().map(ImageInput::of).transpose()?;
+        let image = self.sample_row.1.seen.as_deref().map(ImageInput::of).transpose()?;
         let room = if image.is_some() {
             ids.len()
         } else {

@@ -1,4 +1,4 @@
-//! Generation with a key-value cache.
+//! Autoregressive generation with a KV cache, and top-k and top-p sampling.
 
 use anyhow::Result;
 use nibble::protocol::Phase;
@@ -10,8 +10,8 @@ use crate::layers::Pass;
 use crate::models::{Cache, Decoder, ImageInput};
 use crate::runtime::reporter::Reporter;
 
-/// For the samples of a run.
-const VARIED: Sampling = Sampling { temperature: 0.7, top_k: 40, top_p: 1.0 };
+/// A training run draws its samples with these settings.
+const RUN_SAMPLING: Sampling = Sampling { temperature: 0.7, top_k: 40, top_p: 1.0 };
 
 #[derive(Clone, Copy)]
 pub struct Sampling {
@@ -22,14 +22,14 @@ pub struct Sampling {
 
 /// One prompt, continued in one way or in several at once.
 pub struct Continuation {
-    cache: Cache,
+    kv_cache: Cache,
     pass: Pass,
     rows: usize,
-    /// What the model has yet to read: the prompt, and then each row's newest token.
-    unread: Vec<i64>,
-    /// The one that the prompt is about.
+    /// The tokens that are not yet in the KV cache: the prompt, and then each row's newest token.
+    pending_ids: Vec<i64>,
+    /// The prompt's image, until the prefill has read it.
     image: Option<ImageInput>,
-    has_begun: bool,
+    is_prefilled: bool,
 }
 
 impl Continuation {
@@ -40,37 +40,39 @@ impl Continuation {
         rows: usize,
         pass: Pass,
     ) -> Continuation {
-        let unread = prompt.iter().copied().map(i64::from).collect();
+        let pending_ids = prompt.iter().copied().map(i64::from).collect();
         Continuation {
-            cache: Cache::for_one_row(decoder),
+            kv_cache: Cache::for_one_row(decoder),
             pass,
             rows,
-            unread,
+            pending_ids,
             image,
-            has_begun: false,
+            is_prefilled: false,
         }
     }
 
-    /// Each row's next token. A draw is in [0, 1), and 0 takes the likeliest.
+    /// Returns each row's next token. The first call prefills the KV cache with the prompt, and
+    /// each later one decodes a token. A row's draw is in [0, 1), and 0 is greedy.
     pub fn next(
         &mut self,
         decoder: &Decoder,
         sampling: Sampling,
         draws: &[f32],
     ) -> Result<Vec<u32>> {
-        let (_no_grad, count) = (tch::no_grad_guard(), self.unread.len() as i64);
-        let (lengths, wanted) = match self.has_begun {
+        let _no_grad = tch::no_grad_guard();
+        let count = self.pending_ids.len() as i64;
+        let (lengths, wanted) = match self.is_prefilled {
             true => (vec![1; self.rows], Vec::from_iter(0..count)),
             false => (vec![count], vec![count - 1; self.rows]),
         };
-        let tokens = decoder.embed(&self.unread, self.image.take().as_slice(), self.pass);
+        let tokens = decoder.embed(&self.pending_ids, self.image.take().as_slice(), self.pass);
         let hidden =
-            decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.cache), self.pass);
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.cache.fork(self.rows);
+            decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.kv_cache), self.pass);
+        if !std::mem::replace(&mut self.is_prefilled, true) {
+            self.kv_cache.fork(self.rows);
         }
-        self.unread = pick(&decoder.logits(&hidden), sampling, draws).try_into()?;
-        Ok(self.unread.iter().map(|&id| id as u32).collect())
+        self.pending_ids = sample_tokens(&decoder.logits(&hidden), sampling, draws).try_into()?;
+        Ok(self.pending_ids.iter().map(|&id| id as u32).collect())
     }
 }
 
@@ -83,7 +85,8 @@ pub struct Generation<'a> {
     pub seed: u64,
 }
 
-/// The first output takes the likeliest token each time; the others draw theirs. A stop token is left out.
+/// Generates outputs without their stop tokens. The first output is greedy, and the others are
+/// sampled.
 pub fn generate(
     decoder: &Decoder,
     request: Generation,
@@ -99,7 +102,7 @@ pub fn generate(
         let draws = Vec::from_iter(
             (0..request.outputs).map(|row| if row == 0 { 0.0 } else { stream.random() }),
         );
-        let next = continuation.next(decoder, VARIED, &draws)?;
+        let next = continuation.next(decoder, RUN_SAMPLING, &draws)?;
         for ((output, ended), id) in outputs.iter_mut().zip(&mut ended).zip(next) {
             *ended |= request.stop_ids.contains(&id);
             output.extend((!*ended).then_some(id));
@@ -111,21 +114,25 @@ pub fn generate(
     Ok(outputs)
 }
 
-/// For each row, the token at which the running probability passes that row's draw.
-fn pick(
+/// Samples `[rows]` token ids from `logits` of `[rows, vocab]`. Each row gets the token at which
+/// the cumulative probability, in descending order, passes its draw.
+fn sample_tokens(
     logits: &Tensor,
     Sampling { temperature, top_k, top_p }: Sampling,
     draws: &[f32],
 ) -> Tensor {
     let candidates = top_k.min(logits.size()[1]);
     let (top, ids) = logits.topk(candidates, 1, true, true);
-    let running = (top / temperature.max(1e-6)).softmax(1, Kind::Float).cumsum(1, Kind::Float);
-    let rank_of = |share: &Tensor| {
-        running.lt_tensor(share).sum_dim_intlist(1, true, Kind::Int64).clamp_max(candidates - 1)
+    let cumulative = (top / temperature.max(1e-6)).softmax(1, Kind::Float).cumsum(1, Kind::Float);
+    let rank_of = |probability: &Tensor| {
+        cumulative
+            .lt_tensor(probability)
+            .sum_dim_intlist(1, true, Kind::Int64)
+            .clamp_max(candidates - 1)
     };
     let mut draws = Tensor::from_slice(draws).to(logits.device()).unsqueeze(1);
     if top_p < 1.0 {
-        draws *= running.gather(1, &rank_of(&draws.full_like(top_p)), false);
+        draws *= cumulative.gather(1, &rank_of(&draws.full_like(top_p)), false);
     }
     ids.gather(1, &rank_of(&draws), false).squeeze_dim(1)
 }
@@ -138,7 +145,11 @@ mod tests {
     fn top_p_keeps_the_fewest_tokens_that_reach_it() {
         let logits = Tensor::from_slice(&[0.2_f32, 0.5, 0.3]).log().repeat([3, 1]);
         let picked = |top_p| {
-            pick(&logits, Sampling { temperature: 1.0, top_k: 9, top_p }, &[0.0, 0.6, 0.99])
+            sample_tokens(
+                &logits,
+                Sampling { temperature: 1.0, top_k: 9, top_p },
+                &[0.0, 0.6, 0.99],
+            )
         };
         let picks = [1.0, 0.7, 0.1].map(|top_p| Vec::<i64>::try_from(picked(top_p)).unwrap());
         assert_eq!(picks, [[1, 2, 0], [1, 1, 2], [1, 1, 1]]);

@@ -1,4 +1,4 @@
-//! Any text task but predicting the next token: a network and an objective.
+//! The `Task` of all text tasks except causal language modelling: a network and an objective.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -14,7 +14,7 @@ use nibble::protocol::{
 use serde_json::Value;
 use tch::Tensor;
 
-use super::objectives::{self, Objective, Rows};
+use super::objectives::{self, Objective, TextMicroBatch};
 use super::{MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
@@ -29,14 +29,14 @@ pub struct LabelledText<'a> {
     pub tokenizer: &'a ChatTokenizer,
     pub params: &'a Params,
     pub token_budget: usize,
-    /// Those of the final evaluation.
+    /// The rows of the final evaluation.
     pub scored: Vec<&'a Tokenized>,
-    /// Of the latest evaluation of those rows, if no step has been taken since.
-    pub latest: RefCell<Option<Predictions>>,
+    /// The predictions of the latest evaluation of those rows, if no step has been taken since.
+    pub cached_predictions: RefCell<Option<Predictions>>,
 }
 
 impl LabelledText<'_> {
-    fn summarise(&self, scored: &[(&Tokenized, Value)]) -> Predictions {
+    fn collect_predictions(&self, scored: &[(&Tokenized, Value)]) -> Predictions {
         let labels = &self.network.labels;
         let number = |label: &str| labels.iter().position(|known| known == label);
         let classes = |(row, prediction): &(&Tokenized, Value)| {
@@ -67,7 +67,7 @@ impl LabelledText<'_> {
 }
 
 impl Task for LabelledText<'_> {
-    type Batch = Rows;
+    type MicroBatch = TextMicroBatch;
 
     fn parameters(&self) -> &[(String, Tensor)] {
         &self.network.parameters
@@ -77,16 +77,16 @@ impl Task for LabelledText<'_> {
         self.network.bytes
     }
 
-    fn limits(&self, rows: usize) -> MicroBatchLimits {
+    fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
         MicroBatchLimits { rows, tokens: self.token_budget }
     }
 
-    fn loss(&self, batch: &Rows, pass: Pass) -> Tensor {
-        self.latest.take();
+    fn loss(&self, micro_batch: &TextMicroBatch, pass: Pass) -> Tensor {
+        self.cached_predictions.take();
         self.objective.loss(
             &self.network,
-            &self.objective.forward(&self.network, &batch.rows, pass),
-            batch,
+            &self.objective.forward(&self.network, &micro_batch.rows, pass),
+            micro_batch,
         )
     }
 
@@ -96,7 +96,7 @@ impl Task for LabelledText<'_> {
         process_group: &ProcessGroup,
         reporter: &Reporter,
     ) -> Result<Metrics> {
-        let limits = self.limits(self.params.valid_batch_size());
+        let limits = self.micro_batch_limits(self.params.valid_batch_size());
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
         let (metrics, scored) = objectives::evaluate(
             &*self.objective,
@@ -106,11 +106,11 @@ impl Task for LabelledText<'_> {
             process_group,
             on_progress,
         )?;
-        let is_final_part = rows.len() == self.scored.len()
+        let is_final_split = rows.len() == self.scored.len()
             && rows.iter().zip(&self.scored).all(|(a, b)| std::ptr::eq(*a, *b));
         // Early stopping may go back to other weights.
-        if is_final_part && self.params.training.early_stopping_patience.is_none() {
-            self.latest.replace(Some(self.summarise(&scored)));
+        if is_final_split && self.params.training.early_stopping_patience.is_none() {
+            self.cached_predictions.replace(Some(self.collect_predictions(&scored)));
         }
         Ok(metrics)
     }
@@ -119,11 +119,9 @@ impl Task for LabelledText<'_> {
         if step == 0 || self.scored.is_empty() {
             return Ok(None);
         }
-        let afresh = || {
-            let (limits, on_progress) =
-                (self.limits(self.params.valid_batch_size()), &|done, total| {
-                    reporter.progress(Phase::Evaluate, done, total)
-                });
+        let evaluate_again = || {
+            let limits = self.micro_batch_limits(self.params.valid_batch_size());
+            let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
             objectives::evaluate(
                 &*self.objective,
                 &self.network,
@@ -132,9 +130,11 @@ impl Task for LabelledText<'_> {
                 &ProcessGroup::alone(),
                 on_progress,
             )
-            .map(|(_, scored)| self.summarise(&scored))
+            .map(|(_, scored)| self.collect_predictions(&scored))
         };
-        reporter.folder.write_predictions(&self.latest.take().map_or_else(afresh, Ok)?)?;
+        reporter
+            .folder
+            .write_predictions(&self.cached_predictions.take().map_or_else(evaluate_again, Ok)?)?;
         Ok(None)
     }
 

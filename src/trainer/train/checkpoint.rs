@@ -1,4 +1,7 @@
-//! Saving and resuming. A checkpoint is one file, so that it is either whole or not there.
+//! Saving checkpoints and resuming from them.
+//!
+//! A checkpoint is one safetensors file, so that it is either whole or not there. The names in its
+//! header and of its tensors are stored data.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::Tensor;
 
-use super::{Identity, Setup, State, Training};
+use super::{Fingerprints, Setup, Trainer, TrainerState};
 use crate::runtime::hardware::peak_memory_mib;
 use crate::runtime::tensor_io::{self, Named};
 use crate::tasks::Task;
@@ -27,37 +30,41 @@ const METADATA_KEY: &str = "nibble";
 struct Header {
     format_version: u64,
     params: Params,
-    identity: Identity,
-    state: State,
-    /// Of the tensors, since a disk can damage a file without changing its length.
+    #[serde(rename = "identity")]
+    fingerprints: Fingerprints,
+    state: TrainerState,
+    /// The sum of the tensors' CRC-32C values. A disk can damage a file without changing its
+    /// length.
     checksum: u32,
 }
 
-impl<T: Task> Training<'_, T> {
-    pub(super) fn tensors(&self) -> Named {
+impl<T: Task> Trainer<'_, T> {
+    /// Returns the live tensors that a checkpoint holds: weights, buffers, optimizer state and EMA.
+    pub(super) fn state_dict(&self) -> Named {
         let task = self.setup.task;
         let weights = task
             .parameters()
             .iter()
-            .chain(task.statistics())
+            .chain(task.buffers())
             .map(|(name, tensor)| (format!("weights.{name}"), tensor.detach()));
-        weights.chain(self.optimizer.state()).chain(self.average.state()).collect()
+        weights.chain(self.optimizer.state()).chain(self.ema.state()).collect()
     }
 
-    /// Does nothing if there is nothing new, or while the loss is not finite: the last good checkpoint must stay.
-    pub(super) fn save(&mut self) -> Result<()> {
+    /// Writes a checkpoint on the leader. It does nothing if there is nothing new, or during a
+    /// streak of bad steps, when the last good checkpoint must stay.
+    pub(super) fn save_checkpoint(&mut self) -> Result<()> {
         let Setup { params, process_group, reporter, context, .. } = *self.setup;
         let step = self.state.step;
-        if step == self.saved.0 || self.state.bad_streak > 0 || !process_group.is_leader() {
+        if step == self.saved_step || self.state.bad_streak > 0 || !process_group.is_leader() {
             return Ok(());
         }
         self.state.peak_memory_mib =
             self.state.peak_memory_mib.max(peak_memory_mib(context.device));
-        let tensors = self.tensors();
+        let tensors = self.state_dict();
         let header = serde_json::to_string(&Header {
             format_version: FORMAT_VERSION,
             params: params.clone(),
-            identity: self.setup.identity.clone(),
+            fingerprints: self.setup.fingerprints.clone(),
             state: self.state.clone(),
             checksum: tensors
                 .iter()
@@ -73,11 +80,13 @@ impl<T: Task> Training<'_, T> {
                 })
             })
             .map_err(|error| unwritable(&path, error))?;
-        self.saved = (step, Instant::now());
+        self.saved_step = step;
+        self.saved_at = Instant::now();
         Ok(reporter.emit(Event::Checkpoint { step })?)
     }
 
-    /// Only once the newest has proved good, by giving a finite loss or by being the last.
+    /// Deletes the checkpoints beyond `save_total_limit`, except the best. Call it only once the
+    /// newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
         let Setup { params, process_group, reporter, .. } = *self.setup;
         if !process_group.is_leader() {
@@ -96,9 +105,9 @@ impl<T: Task> Training<'_, T> {
         Ok(())
     }
 
-    /// Puts back the weights that validated best. Without their checkpoint, the last weights stay. Gives the number
-    /// of updates that the weights have had.
-    pub(super) fn return_to_best(&mut self) -> Result<u64> {
+    /// Restores the weights that validated best, and returns the number of updates that they have
+    /// had. If their checkpoint is lost, the last weights stay.
+    pub(super) fn restore_best(&mut self) -> Result<u64> {
         let reporter = self.setup.reporter;
         let Some(best) = self.state.best.clone().filter(|best| best.step != self.state.step) else {
             return Ok(self.state.updates);
@@ -109,17 +118,18 @@ impl<T: Task> Training<'_, T> {
             reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?;
             return Ok(self.state.updates);
         };
-        restore(&file, self.tensors())?;
+        restore(&file, self.state_dict())?;
         // From here the tensors are not this step's, and must never be saved as such.
-        (self.state.eval, self.saved.0) = (Some(best.metrics), self.state.step);
+        self.state.eval = Some(best.metrics);
+        self.saved_step = self.state.step;
         reporter.warn(msg!("best-step-used", best = best.step, last = self.state.step))?;
         Ok(serde_json::from_value::<Header>(header)?.state.updates)
     }
 
-    /// Takes up the newest checkpoint that is whole.
+    /// Resumes from the newest checkpoint that is intact.
     pub(super) fn resume(&mut self) -> Result<()> {
         let reporter = self.setup.reporter;
-        // What a kill during a save left.
+        // A process that was killed during a save leaves a temporary file.
         for entry in fs::read_dir(reporter.folder.checkpoints()).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().contains(".tmp") {
                 fs::remove_file(entry.path())?;
@@ -129,7 +139,8 @@ impl<T: Task> Training<'_, T> {
             let path = reporter.folder.checkpoint(step);
             let Ok((file, header)) = open(&path) else {
                 reporter.warn(msg!("checkpoint-damaged", path = path.as_path()))?;
-                // Kept for inspection, under a name that no longer counts towards the limit.
+                // The file is kept for inspection, under a name that does not count towards the
+                // limit.
                 fs::rename(&path, path.with_added_extension("damaged"))?;
                 continue;
             };
@@ -137,12 +148,16 @@ impl<T: Task> Training<'_, T> {
             let header: Header =
                 serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
             self.check_same_run(&header)?;
-            restore(&file, self.tensors())?;
+            restore(&file, self.state_dict())?;
             // Another device may need loss scaling where the first did not, or the reverse.
-            let scaler =
-                self.state.scaler.take().map(|fresh| header.state.scaler.clone().unwrap_or(fresh));
-            (self.state, self.saved.0) =
-                (State { scaler, precision: self.state.precision, ..header.state }, step);
+            let grad_scaler = self
+                .state
+                .grad_scaler
+                .take()
+                .map(|fresh| header.state.grad_scaler.clone().unwrap_or(fresh));
+            self.state =
+                TrainerState { grad_scaler, precision: self.state.precision, ..header.state };
+            self.saved_step = step;
             break;
         }
         let mut earlier = EventReader::new(reporter.folder.events(), 0);
@@ -156,26 +171,24 @@ impl<T: Task> Training<'_, T> {
 
     fn check_same_run(&self, saved: &Header) -> Result<(), Message> {
         let changes = self.setup.params.changes_since(&saved.params);
-        let (now, then) = (&self.setup.identity, &saved.identity);
-        match () {
-            () if !changes.is_empty() => {
-                Err(msg!("resume-settings-changed", changes = list(changes)))
-            }
-            () if now.model != then.model => {
-                Err(msg!("resume-model-changed", version = &then.model))
-            }
-            () if (&now.train_data, &now.test_data) != (&then.train_data, &then.test_data) => {
-                Err(msg!("resume-data-changed", name = "data_path"))
-            }
-            () if now.valid_data != then.valid_data => {
-                Err(msg!("resume-data-changed", name = "valid_path"))
-            }
-            () => Ok(()),
+        let now = &self.setup.fingerprints;
+        let then = &saved.fingerprints;
+        if !changes.is_empty() {
+            Err(msg!("resume-settings-changed", changes = list(changes)))
+        } else if now.model != then.model {
+            Err(msg!("resume-model-changed", version = &then.model))
+        } else if now.train_data != then.train_data || now.test_data != then.test_data {
+            Err(msg!("resume-data-changed", name = "data_path"))
+        } else if now.valid_data != then.valid_data {
+            Err(msg!("resume-data-changed", name = "valid_path"))
+        } else {
+            Ok(())
         }
     }
 }
 
-/// Returns the precision of the run's checkpoints. It reads headers only, since the model is not loaded yet.
+/// Returns the precision of the run's checkpoints. It reads headers only, since the model is not
+/// loaded yet.
 pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
     folder.checkpoint_steps().into_iter().find_map(|step| {
         let file = TensorFile::open(&folder.checkpoint(step)).ok()?;
@@ -183,6 +196,7 @@ pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
     })
 }
 
+/// Opens a checkpoint and verifies its checksum. Returns the file and its header.
 fn open(path: &Path) -> Result<(TensorFile, Value)> {
     let file = TensorFile::open(path)?;
     let header: Value = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;

@@ -1,33 +1,51 @@
-//! An exponential moving average of the trained weights, on ema-pytorch's schedule.
+//! An exponential moving average (EMA) of the trained weights, on ema-pytorch's schedule.
+//!
+//! ```text
+//! age     = max(0, update - ema_update_after_step)
+//! decay   = min(ema_decay, 1 - (1 + age)^(-2/3))
+//! average = decay * average + (1 - decay) * weight
+//! ```
 
 use nibble::params::Ema;
 use tch::Tensor;
 
 use crate::runtime::tensor_io::Named;
 
-pub struct Average {
-    /// Each weight with its average. Empty if the job keeps none.
-    pairs: Vec<(String, Tensor, Tensor)>,
+pub struct EmaWeights {
+    /// The list is empty if the job keeps no EMA.
+    shadows: Vec<Shadow>,
     settings: Ema,
 }
 
-/// While it lives, the model holds the averages.
-pub struct Swapped<'a>(Option<&'a Average>);
+/// A live weight and its average.
+struct Shadow {
+    name: String,
+    weight: Tensor,
+    average: Tensor,
+}
 
-impl Average {
+/// The model holds the averages for as long as this guard lives.
+pub struct EmaGuard<'a>(Option<&'a EmaWeights>);
+
+impl EmaWeights {
     pub fn new<'a>(
         tensors: impl IntoIterator<Item = &'a (String, Tensor)>,
         settings: &Ema,
-    ) -> Average {
+    ) -> EmaWeights {
         let averaged = tensors.into_iter().filter(|_| settings.ema);
-        let pairs =
-            averaged.map(|(name, weight)| (name.clone(), weight.detach(), weight.detach().copy()));
-        Average { pairs: pairs.collect(), settings: settings.clone() }
+        let shadows = averaged.map(|(name, weight)| Shadow {
+            name: name.clone(),
+            weight: weight.detach(),
+            average: weight.detach().copy(),
+        });
+        EmaWeights { shadows: shadows.collect(), settings: settings.clone() }
     }
 
-    /// After each update of the weights, counted from 0.
-    pub fn follow(&mut self, update: u64) {
-        // A start between two updates would otherwise begin from a stale copy, and score worse than the weights.
+    /// Moves the averages if they are due. Call it after each update of the weights, counted from
+    /// 0.
+    pub fn update(&mut self, update: u64) {
+        // The average is refreshed at its start even between two intervals. Otherwise it would
+        // begin from a stale copy, and score worse than the weights.
         let is_start = update == u64::from(self.settings.ema_update_after_step);
         if !is_start && !update.is_multiple_of(self.settings.ema_update_every.into()) {
             return;
@@ -35,18 +53,19 @@ impl Average {
         // Until the average starts, the decay is 0 and it is a copy.
         let age = update.saturating_sub(self.settings.ema_update_after_step.into()) as f64;
         let decay = (1.0 - (1.0 + age).powf(-2.0 / 3.0)).min(self.settings.ema_decay);
-        for (_, weight, average) in &mut self.pairs {
+        for Shadow { weight, average, .. } in &mut self.shadows {
             let _ = average.lerp_(weight, 1.0 - decay);
         }
     }
 
-    /// Until the average starts it is only a stale copy, and the weights stay.
-    pub fn swap_in(&self, updates: u64) -> Swapped<'_> {
-        Swapped(self.has_started(updates).then_some(self).inspect(|average| average.swap()))
+    /// Swaps the averages into the model. Until the EMA starts it is only a stale copy, so the
+    /// weights stay.
+    pub fn swap_in(&self, updates: u64) -> EmaGuard<'_> {
+        EmaGuard(self.has_started(updates).then_some(self).inspect(|average| average.swap()))
     }
 
-    /// Whether what is evaluated is the same after these two numbers of updates.
-    pub fn stood_still(&self, earlier: u64, later: u64) -> bool {
+    /// Whether an evaluation sees the same weights after these two numbers of updates.
+    pub fn is_unchanged(&self, earlier: u64, later: u64) -> bool {
         let moves = |updates: u64| updates.div_ceil(self.settings.ema_update_every.into());
         self.has_started(earlier) && moves(earlier) == moves(later)
     }
@@ -56,24 +75,26 @@ impl Average {
     }
 
     fn swap(&self) {
-        for (_, weight, average) in &self.pairs {
+        for Shadow { weight, average, .. } in &self.shadows {
             let held = weight.copy();
             weight.shallow_clone().copy_(average);
             average.shallow_clone().copy_(&held);
         }
     }
 
+    /// Returns the live averages under their names in a checkpoint.
     pub fn state(&self) -> Named {
-        self.pairs
+        self.shadows
             .iter()
-            .map(|(name, _, average)| (format!("ema.{name}"), average.shallow_clone()))
+            .map(|Shadow { name, average, .. }| (format!("ema.{name}"), average.shallow_clone()))
             .collect()
     }
 }
 
-impl Drop for Swapped<'_> {
+impl Drop for EmaGuard<'_> {
     fn drop(&mut self) {
-        // After a panic nothing is saved, and a second one would abort before the failure is reported.
+        // After a panic nothing is saved, and a second one would abort before the failure is
+        // reported.
         if let Some(average) = self.0.filter(|_| !std::thread::panicking()) {
             average.swap();
         }
@@ -87,14 +108,14 @@ mod tests {
     #[test]
     fn follows_ema_pytorch() {
         let mut weight = Tensor::from(-1.0_f32);
-        let mut average = Average::new(
+        let mut average = EmaWeights::new(
             &[("w".to_owned(), weight.shallow_clone())],
             &Ema { ema: true, ..Ema::default() },
         );
         let mut seen = Vec::new();
         for update in 0..=200 {
             let _ = weight.fill_(update as f64);
-            average.follow(update);
+            average.update(update);
             let swapped = average.swap_in(u64::MAX);
             seen.push(weight.double_value(&[]));
             drop(swapped);

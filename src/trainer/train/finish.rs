@@ -1,4 +1,4 @@
-//! From the last step to `model/` and `summary.json`.
+//! The end of a run: the final evaluation, `model/` and `summary.json`.
 
 use std::fs;
 
@@ -8,18 +8,15 @@ use nibble::msg;
 use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
 use nibble::util::i18n::ErrorKind;
 
-use super::{Setup, Training};
+use super::{Setup, Trainer};
 use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::Task;
 
-impl<T: Task> Training<'_, T> {
+impl<T: Task> Trainer<'_, T> {
     pub(super) fn finish(&mut self) -> Result<()> {
         let Setup { task, process_group, reporter, .. } = *self.setup;
-        let updates = process_group.broadcast(if process_group.is_leader() {
-            self.return_to_best()?
-        } else {
-            0
-        })?;
+        let updates = if process_group.is_leader() { self.restore_best()? } else { 0 };
+        let updates = process_group.broadcast(updates)?;
         self.broadcast_state()?;
         let state = &self.state;
         if state.updates == 0 && state.bad_streak == 0 {
@@ -38,9 +35,9 @@ impl<T: Task> Training<'_, T> {
             reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;
         }
         self.prune_checkpoints()?;
-        let _averaged = self.average.swap_in(updates);
-        let eval = self.score_split()?;
-        process_group.part()?;
+        let _ema_guard = self.ema.swap_in(updates);
+        let eval = self.evaluate_final_split()?;
+        process_group.shut_down()?;
         if !process_group.is_leader() {
             return Ok(());
         }
@@ -48,8 +45,8 @@ impl<T: Task> Training<'_, T> {
 
         reporter.progress(Phase::Save, 0, 0)?;
         let summary = self.summary(eval);
-        let (model, draft) =
-            (reporter.folder.model(), reporter.folder.model().with_extension("tmp"));
+        let model = reporter.folder.model();
+        let draft = reporter.folder.model().with_extension("tmp");
         ignore_missing(fs::remove_dir_all(&draft))?;
         fs::create_dir(&draft)?;
         task.export(&draft, &summary)?;
@@ -58,12 +55,13 @@ impl<T: Task> Training<'_, T> {
         }
         ignore_missing(fs::remove_dir_all(&model))?;
         fs::rename(draft, model)?;
-        // Last, because it marks the run as finished.
+        // The summary is written last, because it marks the run as finished.
         Ok(reporter.folder.write_summary(&summary)?)
     }
 
     fn summary(&self, eval: Option<Metrics>) -> Summary {
-        let (setup, state) = (self.setup, &self.state);
+        let setup = self.setup;
+        let state = &self.state;
         let is_text = state.totals.tokens > 0;
         Summary {
             format_version: FORMAT_VERSION,
@@ -78,7 +76,7 @@ impl<T: Task> Training<'_, T> {
             precision: state.precision,
             model_bytes: setup.task.model_bytes(),
             float_bytes: setup.task.float_bytes(),
-            base_version: Some(setup.identity.model.clone()),
+            base_version: Some(setup.fingerprints.model.clone()),
             best_step: state.best.as_ref().map(|best| best.step),
             eval_split: eval.is_some().then_some(setup.scored.0),
             eval_before: state.eval_before.clone(),

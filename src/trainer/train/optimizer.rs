@@ -1,4 +1,16 @@
-//! AdamW, its 8-bit form, and SGD. tch's optimizers cannot save their state, and an exact resume needs it.
+//! The optimizers: AdamW, 8-bit AdamW and SGD with momentum.
+//!
+//! tch's own optimizers cannot save their state, which an exact resume needs. AdamW must match
+//! `torch.optim.AdamW` (Loshchilov and Hutter, 2019). For a gradient `g` at update `t`:
+//!
+//! ```text
+//! m = β1 m + (1 - β1) g
+//! v = β2 v + (1 - β2) g²
+//! w = w - lr * (m / (1 - β1^t) / (sqrt(v / (1 - β2^t)) + ε) + weight_decay * w)
+//! ```
+//!
+//! 8-bit AdamW stores `m` and `v` quantized block-wise (Dettmers et al., 2022). SGD must match
+//! `torch.optim.SGD`, which adds the weight decay to the gradient.
 
 use std::rc::Rc;
 
@@ -12,28 +24,29 @@ use crate::runtime::tensor_io::Named;
 const BETAS: (f64, f64) = (0.9, 0.999);
 const EPSILON: f64 = 1e-8;
 /// As in bitsandbytes, a smaller tensor keeps its moments in f32.
-const SMALLEST_QUANTIZED: usize = 4096;
+const MIN_8BIT_SIZE: usize = 4096;
 
 /// A running average with the shape of its parameter.
 enum Moment {
-    Exact(Tensor),
+    Float(Tensor),
     Quantized { indices: Tensor, scales: Tensor, map: Rc<DynamicMap> },
 }
 
 impl Moment {
     fn zeros(parameter: &Tensor, map: Option<&Rc<DynamicMap>>) -> Moment {
         let zeros = parameter.zeros_like();
-        let Some(map) = map.filter(|_| zeros.numel() >= SMALLEST_QUANTIZED) else {
-            return Moment::Exact(zeros);
+        let Some(map) = map.filter(|_| zeros.numel() >= MIN_8BIT_SIZE) else {
+            return Moment::Float(zeros);
         };
         let (indices, scales) = map.quantize(&zeros.view([-1]));
         Moment::Quantized { indices, scales, map: Rc::clone(map) }
     }
 
-    /// Moves it `weight` of the way to `target`, and gives the new value before any rounding.
-    fn approach(&mut self, target: &Tensor, weight: f64) -> Tensor {
+    /// Moves the moment `weight` of the way to `target`, and returns its new value before any
+    /// quantization.
+    fn lerp_towards(&mut self, target: &Tensor, weight: f64) -> Tensor {
         match self {
-            Moment::Exact(value) => value.lerp_(target, weight),
+            Moment::Float(value) => value.lerp_(target, weight),
             Moment::Quantized { indices, scales, map } => {
                 let value = map.dequantize(indices, scales).lerp(&target.reshape([-1]), weight);
                 (*indices, *scales) = map.quantize(&value);
@@ -44,7 +57,7 @@ impl Moment {
 
     fn tensors(&self) -> Vec<(&'static str, &Tensor)> {
         match self {
-            Moment::Exact(value) => vec![("", value)],
+            Moment::Float(value) => vec![("", value)],
             Moment::Quantized { indices, scales, .. } => {
                 vec![("_indices", indices), ("_scales", scales)]
             }
@@ -52,35 +65,39 @@ impl Moment {
     }
 }
 
-struct Slot {
+/// One parameter with its optimizer state.
+struct ParamState {
     name: String,
     parameter: Tensor,
-    mean: Moment,
-    /// SGD has none.
-    variance: Option<Moment>,
+    /// The first moment, `m`.
+    exp_avg: Moment,
+    /// The second moment, `v`, which SGD does not have.
+    exp_avg_sq: Option<Moment>,
 }
 
-impl Slot {
-    /// Gains and biases do not.
+impl ParamState {
+    /// Whether weight decay applies. It does not apply to norm weights and biases.
     fn decays(&self) -> bool {
         self.parameter.dim() > 1
     }
 
-    /// What libtorch's fused AdamW takes, if it can take this slot. It walks all four in the order of their memory.
-    fn exact(&self) -> Option<[Tensor; 4]> {
-        let (Moment::Exact(mean), Some(Moment::Exact(variance))) = (&self.mean, &self.variance)
+    /// Returns the parameter, gradient and moments for libtorch's fused AdamW, if it can take them.
+    /// It walks all four in memory order, so their strides must agree.
+    fn fused_operands(&self) -> Option<[Tensor; 4]> {
+        let (Moment::Float(exp_avg), Some(Moment::Float(exp_avg_sq))) =
+            (&self.exp_avg, &self.exp_avg_sq)
         else {
             return None;
         };
         let gradient = Some(self.parameter.grad())
-            .filter(|gradient| gradient.defined() && gradient.stride() == mean.stride())?;
-        let is_alike = self.parameter.stride() == mean.stride();
-        is_alike.then(|| {
+            .filter(|gradient| gradient.defined() && gradient.stride() == exp_avg.stride())?;
+        let has_same_layout = self.parameter.stride() == exp_avg.stride();
+        has_same_layout.then(|| {
             [
                 self.parameter.shallow_clone(),
                 gradient,
-                mean.shallow_clone(),
-                variance.shallow_clone(),
+                exp_avg.shallow_clone(),
+                exp_avg_sq.shallow_clone(),
             ]
         })
     }
@@ -90,13 +107,13 @@ impl Slot {
 pub struct Update {
     pub learning_rate: f64,
     /// This scalar on the device undoes the loss scaling and clips the gradients.
-    pub gradient_divisor: Tensor,
+    pub grad_divisor: Tensor,
     /// Updates count from 1.
     pub number: u64,
 }
 
 pub struct Optimizer {
-    slots: Vec<Slot>,
+    states: Vec<ParamState>,
     weight_decay: f64,
     momentum: f64,
 }
@@ -106,41 +123,47 @@ impl Optimizer {
         let device = parameters.first().map_or(tch::Device::Cpu, |(_, tensor)| tensor.device());
         let maps = (settings.optimizer == OptimizerKind::AdamW8Bit)
             .then(|| [DynamicMap::signed(device), DynamicMap::positive(device)].map(Rc::new));
-        let slots = parameters.iter().map(|(name, parameter)| {
+        let states = parameters.iter().map(|(name, parameter)| {
             let moment =
                 |index: usize| Moment::zeros(parameter, maps.as_ref().map(|maps| &maps[index]));
-            let variance = (settings.optimizer != OptimizerKind::Sgd).then(|| moment(1));
-            Slot {
+            let exp_avg_sq = (settings.optimizer != OptimizerKind::Sgd).then(|| moment(1));
+            ParamState {
                 name: name.clone(),
                 parameter: parameter.shallow_clone(),
-                mean: moment(0),
-                variance,
+                exp_avg: moment(0),
+                exp_avg_sq,
             }
         });
         Optimizer {
-            slots: slots.collect(),
+            states: states.collect(),
             weight_decay: settings.weight_decay,
             momentum: settings.momentum,
         }
     }
 
-    /// A weight that the next loss does not reach, such as a hard SLB weight, then neither drifts nor decays.
-    pub fn clear_gradients(&mut self) {
-        self.slots.iter_mut().for_each(|slot| drop_gradient(&mut slot.parameter));
+    /// Drops the gradients, as PyTorch's `zero_grad(set_to_none=True)` does. A weight that the next
+    /// loss does not reach, such as a hard SLB weight, then neither drifts nor decays.
+    pub fn zero_grad(&mut self) {
+        self.states.iter_mut().for_each(|param| drop_gradient(&mut param.parameter));
     }
 
-    pub fn gradient_norm(&self) -> Tensor {
-        let gradients = self.slots.iter().map(|slot| slot.parameter.grad()).filter(Tensor::defined);
+    /// Returns the L2 norm of all gradients together, as a scalar on the device.
+    pub fn grad_norm(&self) -> Tensor {
+        let gradients =
+            self.states.iter().map(|param| param.parameter.grad()).filter(Tensor::defined);
         joint_norm(&Vec::from_iter(gradients))
     }
 
-    /// Queues libtorch's fused AdamW for the parameters that it can take. Nothing changes unless `is_finite`, which the
-    /// device reads by itself, so the host need not know it yet.
+    /// Queues libtorch's fused AdamW for the parameters that it can take. Nothing changes unless
+    /// `is_finite`, which the device reads by itself, so the host need not know it yet.
     pub fn step_fused(&mut self, update: &Update, is_finite: &Tensor) {
         let _no_grad = tch::no_grad_guard();
         for (decays, weight_decay) in [(true, self.weight_decay), (false, 0.0)] {
-            let slots = Vec::from_iter(
-                self.slots.iter().filter(|slot| slot.decays() == decays).flat_map(Slot::exact),
+            let operands = Vec::from_iter(
+                self.states
+                    .iter()
+                    .filter(|param| param.decays() == decays)
+                    .flat_map(ParamState::fused_operands),
             );
             let settings = AdamW {
                 learning_rate: update.learning_rate,
@@ -148,40 +171,44 @@ impl Optimizer {
                 epsilon: EPSILON,
                 weight_decay,
             };
-            settings.update(&slots, update.number, &update.gradient_divisor, is_finite);
+            settings.update(&operands, update.number, &update.grad_divisor, is_finite);
         }
     }
 
-    /// Updates the parameters that [`Self::step_fused`] leaves out. The caller must know that the gradients are finite.
+    /// Updates the parameters that [`Self::step_fused`] leaves out. The caller must know that the
+    /// gradients are finite.
     pub fn step_unfused(&mut self, update: &Update) {
         let _no_grad = tch::no_grad_guard();
-        let Update { learning_rate, gradient_divisor: ref divisor, number } = *update;
-        let [mean_bias, variance_bias] =
+        let Update { learning_rate, grad_divisor: ref divisor, number } = *update;
+        let [bias_correction1, bias_correction2] =
             [BETAS.0, BETAS.1].map(|beta| 1.0 - beta.powf(number as f64));
-        for slot in self
-            .slots
+        for param in self
+            .states
             .iter_mut()
-            .filter(|slot| slot.parameter.grad().defined() && slot.exact().is_none())
+            .filter(|param| param.parameter.grad().defined() && param.fused_operands().is_none())
         {
-            let decays = self.weight_decay > 0.0 && slot.decays();
-            let Slot { parameter, mean, variance, .. } = slot;
+            let decays = self.weight_decay > 0.0 && param.decays();
+            let ParamState { parameter, exp_avg, exp_avg_sq, .. } = param;
             let mut gradient = parameter.grad();
             gradient /= divisor;
             let decay = decays.then(|| &*parameter * self.weight_decay);
-            let with_decay = |direction: Tensor| {
-                decay.iter().fold(direction, |direction, decay| direction + decay)
+            let with_decay = |direction: Tensor| match &decay {
+                Some(decay) => direction + decay,
+                None => direction,
             };
-            let direction = match variance {
-                Some(variance) => {
-                    let spread = (variance.approach(&gradient.square(), 1.0 - BETAS.1)
-                        / variance_bias)
+            let direction = match exp_avg_sq {
+                Some(exp_avg_sq) => {
+                    let denominator = (exp_avg_sq.lerp_towards(&gradient.square(), 1.0 - BETAS.1)
+                        / bias_correction2)
                         .sqrt()
                         + EPSILON;
-                    with_decay(mean.approach(&gradient, 1.0 - BETAS.0) / mean_bias / spread)
+                    let numerator =
+                        exp_avg.lerp_towards(&gradient, 1.0 - BETAS.0) / bias_correction1;
+                    with_decay(numerator / denominator)
                 }
-                // PyTorch's velocity is this average over one minus the momentum.
+                // PyTorch's momentum buffer is this average divided by `1 - momentum`.
                 None => {
-                    mean.approach(&with_decay(gradient), 1.0 - self.momentum)
+                    exp_avg.lerp_towards(&with_decay(gradient), 1.0 - self.momentum)
                         / (1.0 - self.momentum)
                 }
             };
@@ -189,13 +216,14 @@ impl Optimizer {
         }
     }
 
-    /// The live tensors, so that a checkpoint can be read into them as well as written from them.
+    /// Returns the live moments, so that a checkpoint can be read into them as well as written from
+    /// them. Their names are stored data.
     pub fn state(&self) -> Named {
         let mut state = Named::new();
-        for Slot { name, mean, variance, .. } in &self.slots {
-            for (label, moment) in [("mean", mean)]
+        for ParamState { name, exp_avg, exp_avg_sq, .. } in &self.states {
+            for (label, moment) in [("mean", exp_avg)]
                 .into_iter()
-                .chain(variance.iter().map(|moment| ("variance", moment)))
+                .chain(exp_avg_sq.iter().map(|moment| ("variance", moment)))
             {
                 let named = |(part, tensor): (&str, &Tensor)| {
                     (format!("optimizer.{label}{part}.{name}"), tensor.shallow_clone())
@@ -214,7 +242,7 @@ mod tests {
     use super::*;
     use crate::testing::{assert_close, random};
 
-    /// Compares the distance that each has moved the weights after ten steps.
+    /// Compares how far this optimizer and libtorch's have moved the weights after ten steps.
     fn assert_follows(
         optimizer: OptimizerKind,
         reference: impl OptimizerConfig,
@@ -231,13 +259,10 @@ mod tests {
         for update in 1..=10 {
             let loss = |weight: &Tensor| (weight - random(&[70, 70], update)).square().sum(None);
             reference.backward_step(&loss(&theirs));
-            optimizer.clear_gradients();
+            optimizer.zero_grad();
             (loss(&ours) * 4.0).backward();
-            let update = Update {
-                learning_rate: 0.01,
-                gradient_divisor: Tensor::from(4.0_f32),
-                number: update,
-            };
+            let update =
+                Update { learning_rate: 0.01, grad_divisor: Tensor::from(4.0_f32), number: update };
             for is_finite in [false, true] {
                 optimizer.step_fused(&update, &Tensor::from(is_finite));
             }

@@ -1,21 +1,23 @@
-//! The learning rate at each update.
+//! The learning rate schedule: a linear warm-up, and then a constant, linear or cosine decay.
 
 use std::f64::consts::PI;
 
 use nibble::params::{Scheduler, Training};
 
-/// `update` counts from 0. As in transformers, except that warm-up starts above 0 and so wastes no step.
+/// Returns the learning rate of an update, which counts from 0. The schedules are those of
+/// transformers' `get_scheduler`, except that warm-up starts above 0 and so wastes no step.
 pub fn learning_rate(settings: &Training, update: u64, total_steps: u64) -> f64 {
-    let (update, total) = (update as f64, total_steps as f64);
+    let update = update as f64;
+    let total = total_steps as f64;
     let warmup = (total * settings.warmup_ratio).ceil();
     let progress = (update - warmup) / (total - warmup).max(1.0);
-    let share = match settings.lr_scheduler {
+    let factor = match settings.lr_scheduler {
         _ if update < warmup => (update + 1.0) / (warmup + 1.0),
         Scheduler::Constant => 1.0,
         Scheduler::Linear => 1.0 - progress,
         Scheduler::Cosine => 0.5 * (1.0 + (PI * progress).cos()),
     };
-    settings.learning_rate * share
+    settings.learning_rate * factor
 }
 
 #[cfg(test)]

@@ -1,22 +1,27 @@
-//! All that a checkpoint holds besides tensors. Data order and dropout follow from the seed and the step.
+//! The trainer's state: all that a checkpoint holds besides tensors.
+//!
+//! The serialized field names are stored data. Data order and dropout follow from the seed and the
+//! step, so no random state is saved.
 
 use nibble::params::Params;
 use nibble::params::precision::Dtype;
 use nibble::protocol::{Metrics, Speed};
 use serde::{Deserialize, Serialize};
 
-use super::scaler::Scaler;
+use super::grad_scaler::GradScaler;
 use crate::runtime::context::Context;
 
-/// What the parameters point to. A resumed run must find the same there.
+/// Identifies the model and the data that the parameters point to. A resumed run must find the
+/// same.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct Fingerprints {
     pub model: String,
     pub train_data: String,
     pub valid_data: Option<String>,
     pub test_data: Option<String>,
 }
 
+/// The work that some steps did, and the time that they took.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub steps: u64,
@@ -27,39 +32,42 @@ pub struct Totals {
 
 /// The steps since the last step event.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Window {
+pub struct LogWindow {
     pub totals: Totals,
-    /// Over the steps whose loss was finite.
+    /// The sum of `loss * targets` over the steps whose loss was finite.
     pub loss_sum: f64,
+    /// The number of targets in those steps.
     pub scored_targets: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct TrainerState {
     pub step: u64,
-    /// Steps that changed the weights.
+    /// The number of steps that changed the weights. The other steps were skipped.
     pub updates: u64,
+    /// The number of latest steps in a row that count towards divergence.
     pub bad_streak: u64,
-    /// What `mixed_precision` resolved to.
+    /// The dtype that `mixed_precision` resolved to.
     pub precision: Option<Dtype>,
-    pub scaler: Option<Scaler>,
+    #[serde(rename = "scaler")]
+    pub grad_scaler: Option<GradScaler>,
     pub totals: Totals,
-    pub window: Window,
+    pub window: LogWindow,
     pub peak_memory_mib: u64,
     pub evaluated_step: u64,
     pub evaluated_updates: u64,
-    /// Of the part that `split` names.
+    /// The metrics before training, on the split that the `split` parameter names.
     pub eval_before: Option<Metrics>,
-    /// The latest validation.
+    /// The metrics of the latest validation.
     pub eval: Option<Metrics>,
-    /// Kept only with early stopping.
-    pub best: Option<Best>,
+    /// The validation with the lowest loss, which is kept only with early stopping.
+    pub best: Option<BestEval>,
     pub evaluations_since_best: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Best {
+pub struct BestEval {
     pub step: u64,
     pub metrics: Metrics,
 }
@@ -81,10 +89,14 @@ impl Totals {
     }
 }
 
-impl State {
-    pub fn new(params: &Params, context: Context) -> State {
+impl TrainerState {
+    pub fn new(params: &Params, context: Context) -> TrainerState {
         let precision = Some(context.budget.dtypes.dense(params));
-        State { precision, scaler: Scaler::if_needed(params, context), ..State::default() }
+        TrainerState {
+            precision,
+            grad_scaler: GradScaler::if_needed(params, context),
+            ..TrainerState::default()
+        }
     }
 
     pub fn record(&mut self, work: Totals, loss: f64) {

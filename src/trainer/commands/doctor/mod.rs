@@ -1,4 +1,5 @@
-//! Trains a tiny generated model with each task and quantizer on each device, and compares with the CPU.
+//! `nibble-trainer doctor`: trains a tiny generated model with each task and quantizer on each
+//! device, and compares the losses with the CPU's.
 
 mod cases;
 mod tiny_data;
@@ -18,6 +19,7 @@ use crate::kernels::Kernels;
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
+use crate::runtime::stdout::print_json;
 use crate::runtime::{failure, hardware};
 use crate::{ffi, parity};
 use cases::{Case, Compared};
@@ -50,14 +52,15 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// Runs only the CUDA kernels' parity checks, which is short enough for compute-sanitizer. Says whether all passed.
+/// Runs only the CUDA kernels' parity checks, which is short enough for compute-sanitizer. Returns
+/// whether all passed.
 pub fn check_kernels() -> Result<bool> {
     let (gpus, failures) = open_gpus(&hardware::probe())?;
     anyhow::ensure!(failures > 0 || !gpus.is_empty(), msg!("device-no-gpu", device = "cuda"));
     Ok(failures == 0)
 }
 
-/// Returns the cards that can train, and how many failed checks of their kernels it has printed.
+/// Returns the GPUs that can train, and the number of failed parity checks that it has printed.
 fn open_gpus(hardware: &Hardware) -> Result<(Vec<NamedDevice>, usize)> {
     let mut gpus = Vec::new();
     let mut failed_checks = 0;
@@ -82,7 +85,7 @@ fn open_gpus(hardware: &Hardware) -> Result<(Vec<NamedDevice>, usize)> {
                 failure: Some(failure),
                 ..DoctorCheck::default()
             };
-            crate::runtime::stdout::print_json(&check)?;
+            print_json(&check)?;
         }
     }
     Ok((gpus, failed_checks))
@@ -95,14 +98,14 @@ fn compare<'a>(
     scratch: &Path,
 ) -> Result<()> {
     let params = cases::params(case)?;
-    let mut on_cpu: Option<Figures> = None;
+    let mut on_cpu: Option<LossTrace> = None;
     for device in devices {
         let trained = failure::catching_panics(|| train(&params, device.context, scratch));
-        let figures = trained.as_ref().cloned().unwrap_or_default();
+        let trace = trained.as_ref().cloned().unwrap_or_default();
         let difference =
-            on_cpu.as_ref().map(|expected| figures.difference_from(expected, case.compared));
-        let loss_before = *figures.losses.first().unwrap_or(&0.0);
-        let loss_after = *figures.losses.last().unwrap_or(&0.0);
+            on_cpu.as_ref().map(|expected| trace.difference_from(expected, case.compared));
+        let loss_before = *trace.losses.first().unwrap_or(&0.0);
+        let loss_after = *trace.losses.last().unwrap_or(&0.0);
         let failure = match &trained {
             Err(error) => Some(failure::explain(error, scratch)),
             Ok(_) if loss_after >= loss_before => Some(msg!("doctor-no-learning")),
@@ -110,8 +113,8 @@ fn compare<'a>(
                 .filter(|&difference| difference > case.tolerance)
                 .map(|_| msg!("doctor-differs")),
         };
-        on_cpu.get_or_insert(figures);
-        crate::runtime::stdout::print_json(&DoctorCheck {
+        on_cpu.get_or_insert(trace);
+        print_json(&DoctorCheck {
             name: case.name.clone(),
             device: device.name.clone(),
             loss_before,
@@ -123,7 +126,7 @@ fn compare<'a>(
     Ok(())
 }
 
-fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
+fn train(params: &Params, context: Context, scratch: &Path) -> Result<LossTrace> {
     if let Device::Cuda(index) = context.device {
         ffi::select_gpu(index);
     }
@@ -139,7 +142,7 @@ fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
             _ => None,
         },
     ));
-    Ok(Figures {
+    Ok(LossTrace {
         losses: before
             .into_iter()
             .chain(steps.iter().filter_map(|step| step.loss))
@@ -150,16 +153,18 @@ fn train(params: &Params, context: Context, scratch: &Path) -> Result<Figures> {
 }
 
 #[derive(Clone, Default)]
-struct Figures {
-    /// The evaluation's loss before training, each step's loss, and the evaluation's loss after training.
+struct LossTrace {
+    /// The evaluation's loss before training, each step's loss, and the evaluation's loss after
+    /// training.
     losses: Vec<f64>,
-    /// Trees have none, nor has a first step that overflowed under fp16's loss scaling.
+    /// The first step's gradient norm. Trees have none, nor has a step that overflowed under fp16's
+    /// loss scaling.
     first_grad_norm: Option<f64>,
 }
 
-impl Figures {
+impl LossTrace {
     /// Returns the largest relative difference.
-    fn difference_from(&self, expected: &Figures, compared: Compared) -> f64 {
+    fn difference_from(&self, expected: &LossTrace, compared: Compared) -> f64 {
         if self.losses.len() != expected.losses.len() {
             return 1.0;
         }
@@ -172,7 +177,7 @@ impl Figures {
         };
         pairs
             .into_iter()
-            .map(|(figure, expected)| (figure / expected - 1.0).abs())
+            .map(|(actual, expected)| (actual / expected - 1.0).abs())
             .fold(0.0, f64::max)
     }
 }

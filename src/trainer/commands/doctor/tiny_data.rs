@@ -1,4 +1,4 @@
-//! Four rows that have the columns of every task, and a table.
+//! Writes the doctor's data: four rows that have the columns of every task, and a table.
 
 use std::fs;
 use std::path::Path;
@@ -18,12 +18,23 @@ pub fn write(folder: &Path) -> Result<()> {
                 |channel| if channel as u32 == at && x > 4 * at { 220 } else { 60 },
             ))
         };
-        let (file_name, text) = (format!("{word}.png"), format!("it is {word}"));
+        let file_name = format!("{word}.png");
+        let text = format!("it is {word}");
         RgbImage::from_fn(40, 32, pixel).save(folder.join(&file_name))?;
         let row = json!({
-            "file_name": file_name, "objects": [{"bbox": [4 * at, 2, 20, 24], "category": at % 2}], "target": at, "label": at % 2,
-            "text": text, "question": "which?", "answer": word, "chosen": word, "rejected": "none", "sentence1": text,
-            "sentence2": word, "tokens": ["it", word], "tags": ["O", "B-colour"],
+            "file_name": file_name,
+            "objects": [{"bbox": [4 * at, 2, 20, 24], "category": at % 2}],
+            "target": at,
+            "label": at % 2,
+            "text": text,
+            "question": "which?",
+            "answer": word,
+            "chosen": word,
+            "rejected": "none",
+            "sentence1": text,
+            "sentence2": word,
+            "tokens": ["it", word],
+            "tags": ["O", "B-colour"],
         });
         rows += &format!("{row}\n");
     }

@@ -1,4 +1,4 @@
-//! A job that trains an image model.
+//! Loads the data and the model of an image job, and trains it.
 
 use anyhow::Result;
 use nibble::data::image::{Picture, Reader, fingerprint};
@@ -15,7 +15,7 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware::host_memory_mib;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::images::{ImageTask, for_model};
-use crate::train::{self, Identity, Setup};
+use crate::train::{self, Fingerprints, Setup};
 
 pub fn run(
     params: &Params,
@@ -29,14 +29,14 @@ pub fn run(
         params,
         preprocessing: base.for_job(params, &[])?.1,
         memory_budget: ImagePlan::pixel_budget(
-            (host_memory_mib() << 20) / process_group.local_size as u64,
+            (host_memory_mib() << 20) / process_group.local_world_size as u64,
         ),
         is_quick_check: false,
         on_progress: &mut |done, total| reporter.progress(Phase::Data, done as u64, total as u64),
     }
     .read()?;
-    for fault in &images.warnings {
-        reporter.warn(fault.message.clone())?;
+    for error in &images.warnings {
+        reporter.warn(error.message.clone())?;
     }
 
     let download = |source| super::download(source, &base.weight_files, reporter);
@@ -78,7 +78,7 @@ pub fn run(
         valid: images.valid.as_deref().unwrap_or_default(),
         scored,
         params,
-        identity: Identity {
+        fingerprints: Fingerprints {
             model: crate::artifact::version(base.source.as_ref(), &files)?,
             train_data: fingerprint(&images.train),
             valid_data: images.valid.as_deref().map(fingerprint),

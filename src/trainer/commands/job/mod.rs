@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::data::Sources;
 use nibble::model::ModelSource;
-use nibble::params::{Params, Task};
+use nibble::params::{Modality, Params};
 use nibble::protocol::{Event, Phase};
 use nibble::util::i18n::Message;
 
@@ -25,7 +25,8 @@ pub fn run(
     process_group: &ProcessGroup,
     reporter: &Reporter,
 ) -> Result<()> {
-    // Every rank computes in the leader's precision, and a resumed run in the one that it began with.
+    // Every rank computes in the leader's precision, and a resumed run in the one that it began
+    // with.
     let resolved =
         train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(params));
     context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
@@ -34,10 +35,10 @@ pub fn run(
     Sources::download(&params.data, &mut |done, total| {
         reporter.progress(Phase::Download, done, total)
     })?;
-    let run_task = match params.job.task {
-        Task::Tabular => table::run,
-        task if task.is_vision() => images::run,
-        _ => text::run,
+    let run_task = match params.job.task.spec().modality {
+        Modality::Text => text::run,
+        Modality::Image => images::run,
+        Modality::Table => table::run,
     };
     run_task(params, context, device_name, process_group, reporter)
 }

@@ -1,4 +1,4 @@
-//! A job that trains a model of a table.
+//! Loads the data and the model of a tabular job, and trains it.
 
 use anyhow::Result;
 use nibble::data::tabular::{Reader, Table, fingerprint};
@@ -11,7 +11,7 @@ use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::tabular::{Learner, Predictor, Tabular};
-use crate::train::{self, Identity, Setup};
+use crate::train::{self, Fingerprints, Setup};
 
 pub fn run(
     params: &Params,
@@ -23,7 +23,7 @@ pub fn run(
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
     let Table { schema, train, valid, test, warnings, .. } =
         Reader { params, most_kept: usize::MAX, on_progress }.read()?;
-    warnings.into_iter().try_for_each(|fault| reporter.warn(fault.message))?;
+    warnings.into_iter().try_for_each(|error| reporter.warn(error.message))?;
 
     let annealing = params.quantization.is_slb().then(|| Annealing::new(params, train.len()));
     let learner = if params.job.grows_trees() {
@@ -33,14 +33,14 @@ pub fn run(
         Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
     };
     let scored = params.scored(&train, valid.as_deref(), test.as_deref());
-    let (predictor, own_scored) =
-        (Predictor { schema, learner }, scored.1.iter().copied().cloned().collect());
-    let [valid_data, test_data] = [&valid, &test].map(|part| part.as_deref().map(fingerprint));
+    let predictor = Predictor { schema, learner };
+    let own_scored = scored.1.iter().copied().cloned().collect();
+    let [valid_data, test_data] = [&valid, &test].map(|split| split.as_deref().map(fingerprint));
     train::run(&Setup {
         task: &Tabular { predictor, params, annealing, scored: own_scored },
         train: &train,
         valid: valid.as_deref().unwrap_or_default(),
-        identity: Identity {
+        fingerprints: Fingerprints {
             model: params.job.model.clone(),
             train_data: fingerprint(&train),
             valid_data,

@@ -1,11 +1,11 @@
-//! A job that trains a text model.
+//! Loads the data and the model of a text job, and trains it.
 
 use anyhow::Result;
 use nibble::data::text::{Corpus, Part, Reader};
 use nibble::data::tokenize::{Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
 use nibble::model::BaseModel;
-use nibble::params::Params;
+use nibble::params::{Objective, Params};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::Phase;
 
@@ -14,7 +14,7 @@ use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
-use crate::train::{self, Identity, Setup};
+use crate::train::{self, Fingerprints, Setup};
 
 pub fn run(
     params: &Params,
@@ -24,7 +24,8 @@ pub fn run(
     reporter: &Reporter,
 ) -> Result<()> {
     let base = BaseModel::open(params)?;
-    // Before the data: the weights show whether the template's end token was ever trained.
+    // The weights come before the data, because they show whether the template's end token was ever
+    // trained.
     let files = super::download(&base.source, &base.weight_files, reporter)?;
 
     let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
@@ -37,12 +38,13 @@ pub fn run(
         on_progress,
     }
     .read()?;
-    for fault in notes.iter().chain(&corpus.warnings) {
-        reporter.warn(fault.message.clone())?;
+    for error in notes.iter().chain(&corpus.warnings) {
+        reporter.warn(error.message.clone())?;
     }
 
     let plan = TextPlan::new(&base.config, params, context.budget, &corpus.train.lengths());
-    let (tokenizer, token_budget) = (&*encoder.tokenizer, plan.token_budget);
+    let tokenizer = &*encoder.tokenizer;
+    let token_budget = plan.token_budget;
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let job = Job {
         version: crate::artifact::version(Some(&base.source), &files)?,
@@ -54,16 +56,22 @@ pub fn run(
         reporter,
     };
     if params.job.task.is_causal() {
-        let (mut model, shown) = (
-            models::load(&base, &files, params, context, on_progress)?,
-            corpus.valid.as_ref().unwrap_or(&corpus.train),
-        );
+        let mut model = models::load(&base, &files, params, context, on_progress)?;
         model.decoder.recompute = plan.recompute;
-        let shown = (shown.first_example(params)?, &shown.rows[0]);
-        return job.train(&CausalLm { model, base: &base, tokenizer, params, token_budget, shown });
+        let split = corpus.valid.as_ref().unwrap_or(&corpus.train);
+        let sample_row = (split.first_example(params)?, &split.rows[0]);
+        return job.train(&CausalLm {
+            model,
+            base: &base,
+            tokenizer,
+            params,
+            token_budget,
+            sample_row,
+        });
     }
     // A head that knows all of these classes keeps its own, in its own order.
-    let (known, found) = (base.trained_labels(), corpus.labels());
+    let known = base.trained_labels();
+    let found = corpus.labels();
     let labels = if !found.is_empty() && found.iter().all(|label| known.contains(label)) {
         known
     } else {
@@ -73,10 +81,9 @@ pub fn run(
     if let Body::Decoder(decoder) = &mut network.body {
         decoder.recompute = plan.recompute;
     }
+    let is_regression = params.job.task.spec().objective == Objective::Regression;
     // A decoder's head has no bias to hold the mean.
-    if let Some(head) =
-        network.last.as_ref().filter(|_| params.job.task == nibble::params::Task::TextRegression)
-    {
+    if let Some(head) = network.last.as_ref().filter(|_| is_regression) {
         let numbers = corpus.train.rows.iter().filter_map(|row| {
             if let Truth::Number(number) = row.truth() { Some(*number) } else { None }
         });
@@ -92,7 +99,7 @@ pub fn run(
         .into_iter()
         .chain(&corpus.valid)
         .chain(&corpus.test)
-        .flat_map(|part| &part.rows);
+        .flat_map(|split| &split.rows);
     objective.look_ahead(&network, &Vec::from_iter(rows), &|done, total| {
         reporter.progress(Phase::Evaluate, done, total)
     })?;
@@ -105,7 +112,7 @@ pub fn run(
         params,
         token_budget,
         scored,
-        latest: None.into(),
+        cached_predictions: None.into(),
     })
 }
 
@@ -120,16 +127,16 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn train(self, task: &impl Task<Batch: Batch<Row = Tokenized>>) -> Result<()> {
+    fn train(self, task: &impl Task<MicroBatch: Batch<Row = Tokenized>>) -> Result<()> {
         let Job { version, corpus, params, context, device_name, process_group, reporter } = self;
         crate::ffi::keep_freed_memory();
         train::run(&Setup {
             task,
             train: &corpus.train.rows,
-            valid: corpus.valid.as_ref().map_or(&[], |part| &part.rows),
+            valid: corpus.valid.as_ref().map_or(&[], |split| &split.rows),
             scored: corpus.scored(params),
             params,
-            identity: Identity {
+            fingerprints: Fingerprints {
                 model: version,
                 train_data: corpus.train.fingerprint(),
                 valid_data: corpus.valid.as_ref().map(Part::fingerprint),

@@ -1,4 +1,4 @@
-//! Answers questions for as long as they come. Those under way take turns, a token each.
+//! The playground's loop, which interleaves the answers in flight one token at a time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,8 @@ use crate::inference::{Answers, InferenceModel};
 use crate::runtime::failure;
 use crate::runtime::stdout::say;
 
-/// Ends the process with its input, whatever it is doing then.
+/// Reads questions from standard input on a thread. When the input ends, it kills the process,
+/// whatever that is doing.
 pub fn listen() -> Receiver<NumberedQuestion> {
     let (sender, questions) = channel();
     std::thread::spawn(move || {
@@ -31,22 +32,22 @@ pub fn serve(
     questions: Receiver<NumberedQuestion>,
     folder: &Path,
 ) -> Result<()> {
-    let mut under_way: BTreeMap<u64, Answers> = BTreeMap::new();
+    let mut in_flight: BTreeMap<u64, Answers> = BTreeMap::new();
     loop {
-        let first = if under_way.is_empty() { Some(questions.recv()?) } else { None };
+        let first = if in_flight.is_empty() { Some(questions.recv()?) } else { None };
         for NumberedQuestion { number, question } in first.into_iter().chain(questions.try_iter()) {
-            under_way.remove(&number);
+            in_flight.remove(&number);
             let begun =
                 question.map(|question| failure::catching_panics(|| model.answer(question)));
             let or_failure = |error| Box::new(std::iter::once(Err(error))) as Answers;
-            under_way.extend(begun.map(|answers| (number, answers.unwrap_or_else(or_failure))));
+            in_flight.extend(begun.map(|answers| (number, answers.unwrap_or_else(or_failure))));
         }
-        for (number, mut answers) in std::mem::take(&mut under_way) {
+        for (number, mut answers) in std::mem::take(&mut in_flight) {
             let next = failure::catching_panics(|| answers.next().expect("a result comes last"));
             let answer =
                 next.unwrap_or_else(|error| Answer::Failed(failure::explain(&error, folder)));
             if matches!(answer, Answer::Text(_)) {
-                under_way.insert(number, answers);
+                in_flight.insert(number, answers);
             }
             say(Answer::To(number, answer.into()))?;
         }

@@ -1,4 +1,6 @@
-//! Using a finished run. A query comes as JSON, and its answers go out as JSON lines.
+//! `nibble-trainer query`: evaluates, predicts with or exports a finished run.
+//!
+//! The query comes as JSON on standard input, and its answers go out as JSON lines.
 
 mod converse;
 
@@ -15,7 +17,7 @@ use crate::runtime::stdout::{say, warn};
 use crate::runtime::{failure, hardware};
 
 pub fn run() -> Result<u8> {
-    give_way_to_jobs();
+    lower_priority();
     let query: Query =
         serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
     let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
@@ -26,8 +28,9 @@ pub fn run() -> Result<u8> {
     Ok(say(Answer::Failed(message)).map(|()| code)?)
 }
 
-/// A training job gets the cores first, and when memory runs out the system ends this process and not that one.
-fn give_way_to_jobs() {
+/// Lets training jobs have the cores first, and makes the OOM killer choose this process before
+/// them.
+fn lower_priority() {
     rustix::process::nice(5).ok();
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
 }

@@ -1,10 +1,14 @@
-//! The processes that train one job together. Each holds the whole model; rank 0, the leader, alone writes.
+//! The process group: the ranks that train one job together, and the collectives between them.
 //!
-//! Every use of the group starts with an exchange, in which a rank can say that it is ending instead. So a stop or a
-//! failure anywhere reaches all the others at their next use, whatever that is.
+//! Each rank holds the whole model, and only rank 0, the leader, writes. `train::ddp` builds data
+//! parallel training on this.
+//!
+//! Every use of the group starts with an exchange (an all-gather of JSON values), in which a rank
+//! can say that it is ending instead. So a stop or a failure anywhere reaches all the other ranks
+//! at their next use, whatever that is.
 
-mod forming;
-mod link;
+mod communicator;
+mod rendezvous;
 
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
@@ -13,30 +17,30 @@ use anyhow::Result;
 use nibble::util::i18n::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Tensor};
 
 use crate::ffi::{self, Collectives};
 use crate::runtime::failure::{catching_panics, rank_lost};
-pub use forming::{follow, lead, start_followers, take_own_threads};
-use link::Link;
+use communicator::Communicator;
+pub use rendezvous::{Membership, init_follower, init_leader, set_thread_count, spawn_followers};
 
-/// Small tensors travel together, up to this many elements.
-const BUCKET: usize = 1 << 23;
+/// Small tensors share one collective, in a bucket of up to this many elements.
+const BUCKET_ELEMENTS: usize = 1 << 23;
 
-/// Which of some numbered pieces of work are one rank's.
+/// One rank's part of some numbered pieces of work, which the ranks take round-robin.
 #[derive(Clone, Copy)]
 pub struct RankShard {
     pub rank: usize,
-    pub size: usize,
+    pub world_size: usize,
 }
 
 impl RankShard {
-    pub fn takes(self, piece: usize) -> bool {
-        piece % self.size == self.rank
+    pub fn owns(self, index: usize) -> bool {
+        index % self.world_size == self.rank
     }
 }
 
-/// A number that keeps its value on the way, even one that JSON has no word for.
+/// An `f64` that is sent as its bits, so that it survives JSON exactly, even if it is not finite.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct ExactF64(u64);
 
@@ -51,49 +55,52 @@ impl ExactF64 {
 }
 
 pub struct ProcessGroup {
-    pub share: RankShard,
-    /// How many of its processes are on this machine.
-    pub local_size: usize,
-    /// `None` once the group has ended, and for a process that is alone.
-    link: RefCell<Option<Link>>,
-    /// Whether it ended with all ranks knowing so.
-    has_parted: Cell<bool>,
+    pub shard: RankShard,
+    /// The number of ranks on this machine.
+    pub local_world_size: usize,
+    /// It is `None` for a single process, and once the group has ended.
+    communicator: RefCell<Option<Communicator>>,
+    /// Whether the group ended in good order, with every rank knowing it.
+    is_shut_down: Cell<bool>,
 }
 
+/// Logs why a collective failed, and returns the error for a lost rank.
 fn lost(detail: String) -> Message {
     tracing::warn!("{}", detail.split("Exception raised from").next().unwrap_or_default().trim());
     rank_lost()
 }
 
 impl ProcessGroup {
+    /// Returns a group with a world size of 1, whose collectives do nothing.
     pub fn alone() -> ProcessGroup {
         ProcessGroup {
-            share: RankShard { rank: 0, size: 1 },
-            local_size: 1,
-            link: None.into(),
-            has_parted: false.into(),
+            shard: RankShard { rank: 0, world_size: 1 },
+            local_world_size: 1,
+            communicator: None.into(),
+            is_shut_down: false.into(),
         }
     }
 
     pub fn is_leader(&self) -> bool {
-        self.share.rank == 0
+        self.shard.rank == 0
     }
 
-    pub fn is_alone(&self) -> bool {
-        self.link.borrow().is_none()
+    pub fn is_single_process(&self) -> bool {
+        self.communicator.borrow().is_none()
     }
 
-    /// Every rank's value, in the order of the ranks.
+    /// Returns every rank's value, in rank order.
     pub fn all_gather_values<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<Vec<T>> {
-        if self.is_alone() { Ok(vec![own]) } else { self.say(Ok(own)) }
+        if self.is_single_process() { Ok(vec![own]) } else { self.exchange(Ok(own)) }
     }
 
+    /// Returns the leader's value on every rank.
     pub fn broadcast<T: Serialize + DeserializeOwned>(&self, own: T) -> Result<T> {
         Ok(self.all_gather_values(own)?.swap_remove(0))
     }
 
-    /// Does `work` on each chunk of the rows in one rank, and gives all ranks all the results, in order. `work` is also
-    /// told how many rows come before the chunk.
+    /// Runs `work` on each chunk of the rows on one rank, and returns all results on every rank, in
+    /// order. `work` is also told how many rows come before its chunk.
     pub fn map_sharded<Row, T: Serialize + DeserializeOwned>(
         &self,
         rows: &[Row],
@@ -101,7 +108,7 @@ impl ProcessGroup {
         mut work: impl FnMut(usize, &[Row]) -> Result<T>,
     ) -> Result<Vec<T>> {
         let size = self.broadcast(chunk_size)?;
-        let own = rows.chunks(size).enumerate().filter(|(index, _)| self.share.takes(*index));
+        let own = rows.chunks(size).enumerate().filter(|(index, _)| self.shard.owns(*index));
         let own = own
             .map(|(index, chunk)| Ok((index, work(index * size, chunk)?)))
             .collect::<Result<Vec<_>>>()?;
@@ -110,35 +117,42 @@ impl ProcessGroup {
         Ok(all.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Replaces each tensor by its sum over the ranks. It may follow only an exchange, and on a GPU the sums can be
-    /// trusted only after [`Self::download`].
-    pub fn sum(&self, tensors: &[Tensor]) -> Result<()> {
+    /// Replaces each tensor by its sum over the ranks. It must directly follow an exchange, and on
+    /// a GPU the sums can be trusted only after [`Self::download`].
+    pub fn all_reduce_sum(&self, tensors: &[Tensor]) -> Result<()> {
         self.in_buckets(tensors, Collectives::all_reduce_sum)
     }
 
-    /// Replaces each tensor by the leader's. Only straight after an exchange.
+    /// Replaces each tensor by the leader's. It must directly follow an exchange.
     pub fn broadcast_tensors(&self, tensors: &[Tensor]) -> Result<()> {
         self.in_buckets(tensors, Collectives::broadcast)?;
-        self.wait_for_cards()
+        self.synchronize()
     }
 
-    /// Copies a tensor to the host. Unlike `Tensor::to`, it fails and does not hang if a rank is lost during a collective
-    /// that is queued before the copy. Every rank must call it.
+    /// Copies a tensor to the host. Unlike `Tensor::to`, it fails and does not hang if a rank is
+    /// lost during a collective that is queued before the copy. Every rank must call it.
     pub fn download(&self, tensor: &Tensor) -> Result<Tensor> {
-        if self.is_alone() || !tensor.device().is_cuda() {
+        if self.is_single_process() || !tensor.device().is_cuda() {
             return Ok(tensor.to(Device::Cpu));
         }
         let on_host = ffi::start_download(tensor);
-        self.wait_for_cards()?;
+        self.synchronize()?;
         Ok(on_host)
     }
 
-    /// Waits until the queued collectives are done. The ranks' messages meanwhile show whether one of them has died.
-    fn wait_for_cards(&self) -> Result<()> {
+    /// Waits until the queued collectives are done. The ranks' messages meanwhile show whether one
+    /// of them has died.
+    fn synchronize(&self) -> Result<()> {
         let started = Instant::now();
-        while self.link.borrow().as_ref().is_some_and(|link| link.device.is_cuda()) {
-            let (is_done, can_exchange) =
-                self.with_link(|link| Ok((link.poll_card(started)?, link.has_message_group())))?;
+        while self
+            .communicator
+            .borrow()
+            .as_ref()
+            .is_some_and(|communicator| communicator.device.is_cuda())
+        {
+            let (is_done, can_exchange) = self.with_communicator(|communicator| {
+                Ok((communicator.poll_device(started)?, communicator.has_message_group()))
+            })?;
             let everyone =
                 if can_exchange { self.all_gather_values(is_done)? } else { vec![is_done] };
             if !everyone.contains(&false) {
@@ -149,9 +163,9 @@ impl ProcessGroup {
     }
 
     /// Ends the group once every rank has come this far. The leader goes on alone.
-    pub fn part(&self) -> Result<()> {
+    pub fn shut_down(&self) -> Result<()> {
         match self.all_gather_values(()) {
-            // Nothing more is needed of it.
+            // A rank that is lost now does no harm, since nothing more is needed of it.
             Err(error) if error.downcast_ref() == Some(&rank_lost()) => {}
             other => drop(other?),
         }
@@ -159,74 +173,81 @@ impl ProcessGroup {
         Ok(())
     }
 
-    /// Ends the group, and tells the others why if it still can.
-    pub fn abandon(&self, reason: Message) {
-        if !self.is_alone() {
-            catching_panics(|| self.say::<()>(Err(reason))).ok();
+    /// Ends the group, and tells the other ranks why if it still can.
+    pub fn abort(&self, reason: Message) {
+        if !self.is_single_process() {
+            catching_panics(|| self.exchange::<()>(Err(reason))).ok();
         }
     }
 
-    pub fn has_parted(&self) -> bool {
-        self.has_parted.get()
+    pub fn is_shut_down(&self) -> bool {
+        self.is_shut_down.get()
     }
 
     fn leave(&self) {
-        self.link.take().into_iter().for_each(Link::leave);
-        self.has_parted.set(true);
+        self.communicator.take().into_iter().for_each(Communicator::leave);
+        self.is_shut_down.set(true);
     }
 
-    fn say<T: Serialize + DeserializeOwned>(&self, own: Result<T, Message>) -> Result<Vec<T>> {
+    /// All-gathers each rank's value, or its reason for ending. Any such reason ends the group and
+    /// becomes the error on every rank.
+    fn exchange<T: Serialize + DeserializeOwned>(&self, own: Result<T, Message>) -> Result<Vec<T>> {
         let bytes = serde_json::to_vec(&own)?;
-        let lengths = self.gather(&Tensor::from_slice(&[bytes.len() as i64]))?;
+        let lengths = self.all_gather(&Tensor::from_slice(&[bytes.len() as i64]))?;
         // JSON allows spaces after a value.
         let padding = vec![b' '; lengths.max().int64_value(&[]) as usize - bytes.len()];
-        let said = Vec::<Vec<u8>>::try_from(
-            self.gather(&Tensor::from_slice(&[bytes, padding].concat()))?,
+        let payloads = Vec::<Vec<u8>>::try_from(
+            self.all_gather(&Tensor::from_slice(&[bytes, padding].concat()))?,
         )?;
-        // The reasons first: a rank that is ending has not said what the others expect.
+        // The reasons are read first, because a rank that is ending has not sent a `T`.
         let reason =
             |bytes: &Vec<u8>| serde_json::from_slice::<Result<(), Message>>(bytes).ok()?.err();
-        if let Some(reason) = said.iter().find_map(reason) {
+        if let Some(reason) = payloads.iter().find_map(reason) {
             self.leave();
             return Err(reason.into());
         }
-        said.iter().map(|bytes| Ok(serde_json::from_slice::<Result<T, Message>>(bytes)??)).collect()
+        payloads
+            .iter()
+            .map(|bytes| Ok(serde_json::from_slice::<Result<T, Message>>(bytes)??))
+            .collect()
     }
 
-    /// On the host, a row for each rank.
-    fn gather(&self, own: &Tensor) -> Result<Tensor> {
-        self.with_link(|link| link.all_gather(own, self.share.size))
+    /// Takes a host tensor of `[n]`, and returns a host tensor of `[world_size, n]`.
+    fn all_gather(&self, own: &Tensor) -> Result<Tensor> {
+        self.with_communicator(|communicator| communicator.all_gather(own, self.shard.world_size))
     }
 
+    /// Applies an in-place collective to the tensors, flattened into buckets of one dtype each.
     fn in_buckets(
         &self,
         mut tensors: &[Tensor],
         apply: fn(&Collectives, &Tensor) -> Result<(), String>,
     ) -> Result<()> {
-        if self.is_alone() {
+        if self.is_single_process() {
             return Ok(());
         }
         let _no_grad = tch::no_grad_guard();
-        self.with_link(|link| {
+        self.with_communicator(|communicator| {
             while let Some(first) = tensors.first() {
-                let (kind, mut elements): (Kind, _) = (first.kind(), 0);
+                let kind = first.kind();
+                let mut elements = 0;
                 let fits = |tensor: &&Tensor| {
                     elements += tensor.numel();
-                    tensor.kind() == kind && elements <= BUCKET
+                    tensor.kind() == kind && elements <= BUCKET_ELEMENTS
                 };
                 let bucket;
                 (bucket, tensors) =
                     tensors.split_at(tensors.iter().take_while(fits).count().max(1));
                 let mut flats = Vec::from_iter(
-                    bucket.iter().map(|tensor| tensor.reshape([-1]).to(link.device)),
+                    bucket.iter().map(|tensor| tensor.reshape([-1]).to(communicator.device)),
                 );
-                // A large one is not copied.
+                // A tensor that has a bucket to itself is not copied.
                 let flat = if flats.len() == 1 {
                     flats.remove(0).contiguous()
                 } else {
                     Tensor::cat(&flats, 0)
                 };
-                apply(&link.tensors, &flat)?;
+                apply(&communicator.tensors, &flat)?;
                 let parts = flat.split_with_sizes(
                     Vec::from_iter(bucket.iter().map(|tensor| tensor.numel() as i64)),
                     0,
@@ -243,16 +264,20 @@ impl ProcessGroup {
         })
     }
 
-    /// After an error or a panic in `call` the ranks are out of step, and the link is not used again.
-    fn with_link<T>(&self, call: impl FnOnce(&Link) -> Result<T, String>) -> Result<T> {
-        let link = self.link.take().ok_or_else(rank_lost)?;
-        match call(&link) {
+    /// Calls the communicator. After an error or a panic in `call` the ranks are out of step, so it
+    /// is not used again.
+    fn with_communicator<T>(
+        &self,
+        call: impl FnOnce(&Communicator) -> Result<T, String>,
+    ) -> Result<T> {
+        let communicator = self.communicator.take().ok_or_else(rank_lost)?;
+        match call(&communicator) {
             Ok(result) => {
-                self.link.replace(Some(link));
+                self.communicator.replace(Some(communicator));
                 Ok(result)
             }
             Err(detail) => {
-                link.abort();
+                communicator.abort();
                 Err(lost(detail).into())
             }
         }

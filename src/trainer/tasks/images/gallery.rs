@@ -1,4 +1,4 @@
-//! What the job's page shows of an image model's predictions.
+//! Writes the thumbnails and predictions that a job's page shows for an image model.
 
 use std::fs;
 
@@ -11,11 +11,11 @@ use nibble::protocol::{
 };
 use serde_json::Value;
 
-use super::detection::{sure_objects, tally};
+use super::detection::{confident_objects, format_counts};
 use crate::tasks::objectives::number;
 
 const THUMBNAIL_SIDE: u32 = 192;
-/// Boxes need more room.
+/// A thumbnail with boxes on it needs more room.
 const DETECTION_SIDE: u32 = 384;
 
 pub fn write(
@@ -24,10 +24,13 @@ pub fn write(
     labels: &[String],
     shown: usize,
 ) -> Result<()> {
-    let guess = |prediction: &Value| labels.iter().position(|label| prediction["label"] == *label);
+    let predicted_class =
+        |prediction: &Value| labels.iter().position(|label| prediction["label"] == *label);
     let mut predictions = Predictions::new(labels.to_vec());
     predictions.confusion = confusion(
-        scored.iter().filter_map(|(picture, own)| Some((picture.truth.class(), guess(own)?))),
+        scored
+            .iter()
+            .filter_map(|(picture, own)| Some((picture.truth.class(), predicted_class(own)?))),
     );
     predictions
         .plot(scored.iter().map(|(picture, own)| [picture.truth.number(), number(&own["value"])]));
@@ -36,17 +39,18 @@ pub fn write(
         let Ok(original) = picture.original() else { continue };
         let (side, expected) = match &picture.truth {
             Truth::Objects(objects) => {
-                (DETECTION_SIDE, tally(objects.iter().map(|object| object.class), labels))
+                (DETECTION_SIDE, format_counts(objects.iter().map(|object| object.class), labels))
             }
             other => (THUMBNAIL_SIDE, other.number().to_string()),
         };
-        let (image, file) = (format!("samples/{index}.png"), picture.name().to_owned());
+        let image = format!("samples/{index}.png");
+        let file = picture.name().to_owned();
         fs::create_dir_all(folder.path().join("samples"))?;
         fs::write(folder.path().join(&image), thumbnail(&original, side, image::ImageFormat::Png))?;
         let listed = |objects: &[Object]| {
             objects.iter().map(|object| (object.class, object.bounds)).collect()
         };
-        match guess(own) {
+        match predicted_class(own) {
             Some(predicted) => {
                 let probability = number(&own["probabilities"][&labels[predicted]]);
                 predictions.samples.push(Prediction {
@@ -61,7 +65,7 @@ pub fn write(
                 image,
                 sides: picture.sides,
                 text: TextPrediction { input: file, expected, predicted: plain(&own["output"]) },
-                boxes: listed(&sure_objects(own, labels)),
+                boxes: listed(&confident_objects(own, labels)),
                 true_boxes: listed(picture.truth.objects()),
             }),
         }

@@ -1,8 +1,8 @@
-//! The tasks whose rows are images alone: a model and an objective.
+//! The `Task` of all tasks whose rows are images alone: a model and an objective.
 
-mod batch;
 mod detection;
 mod gallery;
+mod micro_batch;
 mod objective;
 
 use std::path::Path;
@@ -22,21 +22,22 @@ use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
-pub use batch::Images;
+pub use micro_batch::Images;
 pub use objective::{Objective, evaluate, for_model};
 
-/// More would not make BatchNorm's statistics any steadier.
-const CALIBRATION_IMAGES: usize = 2000;
+/// Calibration reads this many images at most. More would not steady BatchNorm's statistics
+/// further.
+const BN_CALIBRATION_IMAGES: usize = 2000;
 
 pub struct ImageTask<'a> {
     pub model: ImageModel,
     pub objective: Box<dyn Objective>,
-    /// Of a regression's targets. The result's head has it built in.
+    /// The standardization of a regression's targets, which the export folds into the head.
     pub standard: Standardization,
     pub params: &'a Params,
     pub annealing: Option<Annealing>,
     pub train: &'a [Picture],
-    /// Those of the final evaluation.
+    /// The rows of the final evaluation.
     pub scored: Vec<&'a Picture>,
 }
 
@@ -52,7 +53,7 @@ impl ImageTask<'_> {
             &*self.objective,
             &self.model,
             pictures,
-            self.limits(self.params.valid_batch_size()),
+            self.micro_batch_limits(self.params.valid_batch_size()),
             process_group,
             on_progress,
         )
@@ -60,18 +61,19 @@ impl ImageTask<'_> {
 }
 
 impl Task for ImageTask<'_> {
-    type Batch = Images;
+    type MicroBatch = Images;
 
     fn parameters(&self) -> &[(String, Tensor)] {
         &self.model.body.parameters
     }
 
-    fn statistics(&self) -> &[(String, Tensor)] {
+    fn buffers(&self) -> &[(String, Tensor)] {
         let body = &self.model.body;
         if body.parts.keeps_statistics { &[] } else { &body.statistics }
     }
 
-    /// A plain average over training images, seen through the hard weights.
+    /// Recomputes BatchNorm's statistics as a plain average over training images, with SLB's hard
+    /// weights.
     fn calibrate(&self, reporter: &Reporter) -> Result<()> {
         if self.annealing.is_none()
             || !self.params.slb.enable_bn_calibration
@@ -79,15 +81,19 @@ impl Task for ImageTask<'_> {
         {
             return Ok(());
         }
-        let (pictures, mut seen) = (Vec::from_iter(self.train.iter().take(CALIBRATION_IMAGES)), 0);
-        // In training's batches, whatever the evaluation's are: their size shapes the statistics.
-        let limits = self.limits(self.params.batch_size());
-        for process_group in pictures.chunks(limits.rows) {
+        let pictures = Vec::from_iter(self.train.iter().take(BN_CALIBRATION_IMAGES));
+        let mut seen = 0;
+        // Calibration uses training's micro-batch size and not the evaluation's, because the size
+        // shapes the statistics.
+        let limits = self.micro_batch_limits(self.params.batch_size());
+        for chunk in pictures.chunks(limits.rows) {
             reporter.progress(Phase::Evaluate, seen as u64, pictures.len() as u64)?;
-            seen += process_group.len();
-            let pass = Pass::Calibrate { share: process_group.len() as f64 / seen as f64 };
-            for batch in Images::collate(process_group, limits, None)? {
-                drop(tch::no_grad(|| self.model.outputs(&batch.pixels, batch.fitted, pass)));
+            seen += chunk.len();
+            let pass = Pass::Calibrate { share: chunk.len() as f64 / seen as f64 };
+            for micro_batch in Images::collate(chunk, limits, None)? {
+                drop(tch::no_grad(|| {
+                    self.model.outputs(&micro_batch.pixels, micro_batch.fitted, pass)
+                }));
             }
         }
         Ok(())
@@ -109,12 +115,13 @@ impl Task for ImageTask<'_> {
         (self.params.quantization.quant_bits > 0).then(|| 4 * self.model.body.network.float_count())
     }
 
-    fn limits(&self, rows: usize) -> MicroBatchLimits {
+    fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
         MicroBatchLimits { rows: self.model.images_at_once(rows), tokens: 0 }
     }
 
-    fn loss(&self, batch: &Images, pass: Pass) -> Tensor {
-        self.objective.loss(&self.model.outputs(&batch.pixels, batch.fitted, pass), batch)
+    fn loss(&self, micro_batch: &Images, pass: Pass) -> Tensor {
+        self.objective
+            .loss(&self.model.outputs(&micro_batch.pixels, micro_batch.fitted, pass), micro_batch)
     }
 
     fn evaluate(
@@ -126,13 +133,11 @@ impl Task for ImageTask<'_> {
         Ok(self.predict(pictures, process_group, reporter)?.0)
     }
 
-    /// Its samples hold images, so they go into files of their own and not into an event.
+    /// These samples hold images, so they go into files of their own and not into an event.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 && !self.scored.is_empty() {
-            let (scored, labels) = (
-                self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1,
-                self.model.classifier.labels(),
-            );
+            let scored = self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1;
+            let labels = self.model.classifier.labels();
             gallery::write(
                 &reporter.folder,
                 &scored,
@@ -144,7 +149,8 @@ impl Task for ImageTask<'_> {
     }
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        let (ImageModel { classifier, body, .. }, params) = (&self.model, self.params);
+        let ImageModel { classifier, body, .. } = &self.model;
+        let params = self.params;
         body.head().rescale(self.standard.spread, self.standard.mean);
         match params.tuning.tuner {
             Tuner::Lora => artifact::adapter(

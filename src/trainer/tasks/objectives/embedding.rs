@@ -1,4 +1,26 @@
-//! Sentence embeddings of length 1, by sentence-transformers' losses. The shape of the rows decides which.
+//! Sentence embeddings of unit length, trained by sentence-transformers' losses.
+//!
+//! The rows' labels decide the loss. `u` and `v` are the embeddings of a row's first two sentences,
+//! each of `[rows, features]`, and `s` is `SCALE`.
+//!
+//! A class gives `SoftmaxLoss` (Reimers and Gurevych, 2019), here with scaled features:
+//!
+//! ```text
+//! loss = Σ CE(head(s [u, v, |u - v|]), class)
+//! ```
+//!
+//! A score gives `CoSENTLoss`, summed over the rows `i` and `j` with `score_i < score_j`:
+//!
+//! ```text
+//! loss = rows * log(1 + Σ exp(s (cos(u_i, v_i) - cos(u_j, v_j))))
+//! ```
+//!
+//! No label gives `MultipleNegativesRankingLoss` (InfoNCE), where `c` holds the second and any
+//! third sentences of the micro-batch:
+//!
+//! ```text
+//! loss = Σ_i CE(s u_i cᵀ, i)
+//! ```
 
 use std::collections::BTreeMap;
 
@@ -6,35 +28,41 @@ use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::{self, Figures};
 use serde_json::{Value, json};
-use tch::{Kind, Reduction, Tensor};
+use tch::{Kind, Tensor};
 
-use super::whole_text::{accuracy, likeliest};
-use super::{Objective, Rows, class_loss, number, true_number, true_numbers};
+use super::sequence_classification::{accuracy, class_predictions};
+use super::{
+    Objective, TextMicroBatch, class_cross_entropy, cross_entropy_sum, number, true_number,
+    true_numbers,
+};
 use crate::layers::{Padding, Pass};
 use crate::models::{Network, Sequences};
 
-/// What a cosine is multiplied by to be a logit.
+/// A cosine is multiplied by this to become a logit.
 const SCALE: f64 = 20.0;
-const QUERIES_AT_ONCE: i64 = 256;
+const QUERY_CHUNK: i64 = 256;
 const RECALLS: [(&str, i64); 3] = [("recall_at_1", 1), ("recall_at_5", 5), ("recall_at_10", 10)];
 
 pub struct Embedding {
-    /// Otherwise the mean of all.
+    /// Whether a sentence's embedding is its first token's (CLS pooling), and not the mean of all.
     pub pools_first_token: bool,
 }
 
-fn cosines(vectors: &Tensor, other: i64) -> Tensor {
-    (vectors.select(1, 0) * vectors.select(1, other)).sum_dim_intlist(1, false, None)
+/// Returns the cosine between each row's first sentence and its sentence `other`, as `[rows]`.
+fn cosines(embeddings: &Tensor, other: i64) -> Tensor {
+    (embeddings.select(1, 0) * embeddings.select(1, other)).sum_dim_intlist(1, false, None)
 }
 
-fn pair_logits(network: &Network, vectors: &Tensor) -> Tensor {
-    let (first, second) = (vectors.select(1, 0), vectors.select(1, 1));
+fn pair_logits(network: &Network, embeddings: &Tensor) -> Tensor {
+    let first = embeddings.select(1, 0);
+    let second = embeddings.select(1, 1);
     // Unscaled, the features are so small that the head would need many more steps.
     network
         .head(&(Tensor::cat(&[&first, &second, &(&first - &second).abs()], 1) * SCALE), Pass::Eval)
 }
 
-/// Each first sentence looks for its second among all the different second ones.
+/// Returns recall at k, with each first sentence as a query and all distinct second sentences as
+/// the documents.
 fn recalls(scored: &[(&Tokenized, Value)]) -> Figures {
     let vector = |prediction: &Value, at: usize| {
         Tensor::from_slice(&Vec::from_iter(
@@ -53,17 +81,17 @@ fn recalls(scored: &[(&Tokenized, Value)]) -> Figures {
         &Vec::from_iter(documents.values().map(|prediction| vector(prediction, 1))),
         1,
     );
-    let right =
+    let relevant =
         Tensor::from_slice(&Vec::from_iter(scored.iter().map(|(row, _)| numbers[&second(row)])));
-    let count_ahead = |(queries, right): (Tensor, Tensor)| {
+    let count_ahead = |(queries, relevant): (Tensor, Tensor)| {
         let scores = queries.matmul(&documents_by_column);
-        scores.gt_tensor(&scores.gather(1, &right.unsqueeze(1), false)).sum_dim_intlist(
+        scores.gt_tensor(&scores.gather(1, &relevant.unsqueeze(1), false)).sum_dim_intlist(
             1,
             false,
             Kind::Int64,
         )
     };
-    let chunks = queries.split(QUERIES_AT_ONCE, 0).into_iter().zip(right.split(QUERIES_AT_ONCE, 0));
+    let chunks = queries.split(QUERY_CHUNK, 0).into_iter().zip(relevant.split(QUERY_CHUNK, 0));
     let ahead = Tensor::cat(&Vec::from_iter(chunks.map(count_ahead)), 0);
     RECALLS
         .map(|(name, places)| (name, ahead.lt(places).mean(Kind::Double).double_value(&[])))
@@ -71,17 +99,15 @@ fn recalls(scored: &[(&Tokenized, Value)]) -> Figures {
 }
 
 impl Objective for Embedding {
-    /// `[rows, sentences, features]`
+    /// Returns the normalized embeddings as `[rows, sentences, features]`.
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         let input = Sequences::of(rows, |_| true);
         let pooled = if self.pools_first_token {
             network.states(&input, &input.starts(), pass)
         } else {
-            let (all, padding) = (
-                Vec::from_iter(0..input.ids.len() as i64),
-                Padding::new(&input.lengths, network.context),
-            );
-            // Its length does not matter, so the sum serves as the mean.
+            let all = Vec::from_iter(0..input.ids.len() as i64);
+            let padding = Padding::new(&input.lengths, network.context);
+            // The embedding is normalized afterwards, so the sum serves as the mean.
             padding
                 .mask
                 .squeeze_dim(1)
@@ -93,29 +119,34 @@ impl Objective for Embedding {
             .unflatten(0, [rows.len() as i64, -1])
     }
 
-    fn loss(&self, network: &Network, vectors: &Tensor, Rows { rows, .. }: &Rows) -> Tensor {
+    fn loss(
+        &self,
+        network: &Network,
+        embeddings: &Tensor,
+        TextMicroBatch { rows, .. }: &TextMicroBatch,
+    ) -> Tensor {
         match rows[0].truth() {
-            Truth::Class(_) => class_loss(
+            Truth::Class(_) => class_cross_entropy(
                 network,
-                &pair_logits(network, vectors),
+                &pair_logits(network, embeddings),
                 rows.iter().flat_map(Tokenized::classes),
             ),
             // CoSENT: every two pairs should have their cosines in the order of their scores.
             Truth::Number(_) => {
-                let (logits, scores) = (cosines(vectors, 1) * SCALE, true_numbers(network, rows));
+                let logits = cosines(embeddings, 1) * SCALE;
+                let scores = true_numbers(network, rows);
                 let is_no_lower = scores.unsqueeze(1).ge_tensor(&scores.unsqueeze(0));
-                let wrong_by = (logits.unsqueeze(1) - logits.unsqueeze(0))
+                let differences = (logits.unsqueeze(1) - logits.unsqueeze(0))
                     .masked_fill(&is_no_lower, f64::NEG_INFINITY);
-                wrong_by.flatten(0, 1).constant_pad_nd([1, 0]).logsumexp(0, false)
+                differences.flatten(0, 1).constant_pad_nd([1, 0]).logsumexp(0, false)
                     * rows.len() as f64
             }
-            // Each first sentence should pick its own second, among all the second and third ones of the batch.
-            _ => {
+            // In-batch negatives: each first sentence should pick its own second one.
+            Truth::None | Truth::Text(_) | Truth::Tags { .. } | Truth::Answers(_) => {
                 let candidates =
-                    vectors.narrow(1, 1, vectors.size()[1] - 1).transpose(0, 1).flatten(0, 1);
+                    embeddings.narrow(1, 1, embeddings.size()[1] - 1).transpose(0, 1).flatten(0, 1);
                 let own = Tensor::arange(rows.len() as i64, (Kind::Int64, network.context.device));
-                (vectors.select(1, 0).matmul(&candidates.tr()) * SCALE)
-                    .cross_entropy_loss::<Tensor>(&own, None, Reduction::Sum, -100, 0.0)
+                cross_entropy_sum(&(embeddings.select(1, 0).matmul(&candidates.tr()) * SCALE), &own)
             }
         }
     }
@@ -123,23 +154,24 @@ impl Objective for Embedding {
     fn predictions(
         &self,
         network: &Network,
-        vectors: &Tensor,
+        embeddings: &Tensor,
         _: &[Tokenized],
     ) -> Result<Vec<Value>> {
-        let [rows, sentences, features] = vectors.size()[..].try_into()?;
+        let [rows, sentences, features] = embeddings.size()[..].try_into()?;
         let is_classified = sentences == 2 && !network.labels.is_empty();
         let mut predictions = match is_classified {
-            true => likeliest(&network.labels, &pair_logits(network, vectors))?,
+            true => class_predictions(&network.labels, &pair_logits(network, embeddings))?,
             false => vec![json!({}); rows as usize],
         };
-        let similar = (1..sentences)
-            .map(|other| Vec::<f64>::try_from(cosines(vectors, other)))
+        let similarities = (1..sentences)
+            .map(|other| Vec::<f64>::try_from(cosines(embeddings, other)))
             .collect::<Result<Vec<_>, _>>()?;
         for (row, (prediction, own)) in
-            predictions.iter_mut().zip(Vec::<Vec<Vec<f32>>>::try_from(vectors)?).enumerate()
+            predictions.iter_mut().zip(Vec::<Vec<Vec<f32>>>::try_from(embeddings)?).enumerate()
         {
-            let shown =
-                Vec::from_iter(similar.iter().map(|cosines| format!("cos {:.4}", cosines[row])));
+            let shown = Vec::from_iter(
+                similarities.iter().map(|cosines| format!("cos {:.4}", cosines[row])),
+            );
             if !is_classified {
                 prediction["output"] = if shown.is_empty() {
                     format!("[{:.4}, {:.4}, …] × {features}", own[0][0], own[0][1])
@@ -148,7 +180,7 @@ impl Objective for Embedding {
                 }
                 .into();
             }
-            prediction["similarities"] = similar.iter().map(|cosines| cosines[row]).collect();
+            prediction["similarities"] = similarities.iter().map(|cosines| cosines[row]).collect();
             prediction["embeddings"] = json!(own);
         }
         Ok(predictions)

@@ -1,19 +1,20 @@
-//! What each labelled text task makes of a network: its loss, its predictions and its metrics.
+//! The objectives of the labelled text tasks. Each has a loss, predictions and metrics.
 
 mod embedding;
 mod preference;
+mod question_answering;
 mod seq2seq;
-mod spans;
-mod tags;
-mod whole_text;
+mod sequence_classification;
+mod token_classification;
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::Figures;
 use nibble::model::BaseModel;
-use nibble::params::{Params, Task};
+use nibble::params::Params;
 use nibble::protocol::Metrics;
 use nibble::util::i18n::Message;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
@@ -22,30 +23,35 @@ use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::Network;
 use crate::runtime::distributed::{ExactF64, ProcessGroup};
-pub use whole_text::{likeliest, squared_error, values};
+pub use sequence_classification::{class_predictions, regression_predictions, squared_error};
 
+/// A target of this class adds nothing to a cross-entropy, as in PyTorch.
+pub const IGNORE_INDEX: i64 = -100;
+
+/// A micro-batch of labelled rows, each of one or more token sequences.
 #[derive(Default)]
-pub struct Rows {
+pub struct TextMicroBatch {
     pub rows: Vec<Tokenized>,
-    /// Of the first sequences of all rows of its step, after their first tokens.
-    mean_predictions: f64,
+    /// The mean length less one of each row's first sequence, over the whole step. ORPO divides its
+    /// NLL term by this, so that the term is a mean over the step's tokens.
+    mean_chosen_targets: f64,
 }
 
-impl Batch for Rows {
+impl Batch for TextMicroBatch {
     type Row = Tokenized;
 
     fn collate(
         rows: &[&Tokenized],
         limits: MicroBatchLimits,
         _: Option<Augmentation>,
-    ) -> Result<Vec<Rows>, Message> {
-        let mean_predictions =
+    ) -> Result<Vec<TextMicroBatch>, Message> {
+        let mean_chosen_targets =
             nibble::metrics::mean(rows.iter().map(|row| row.sequences()[0].len() as f64 - 1.0));
-        let batch = |rows: Vec<&Tokenized>| Rows {
+        let micro_batch = |rows: Vec<&Tokenized>| TextMicroBatch {
             rows: rows.into_iter().cloned().collect(),
-            mean_predictions,
+            mean_chosen_targets,
         };
-        Ok(limits.micro_batches(rows).into_iter().map(batch).collect())
+        Ok(limits.cut_micro_batches(rows).into_iter().map(micro_batch).collect())
     }
 
     fn tokens(&self) -> u64 {
@@ -57,20 +63,21 @@ impl Batch for Rows {
             Truth::Tags { positions, .. } => positions.iter().flatten().count(),
             Truth::Answers(answers) => answers.spans.len(),
             Truth::Text(_) => row.sequences()[1].len(),
-            _ => 1,
+            Truth::None | Truth::Class(_) | Truth::Number(_) => 1,
         };
         self.rows.iter().map(of_row).sum::<usize>() as u64
     }
 }
 
 pub trait Objective {
-    /// What the loss and the predictions both follow from. The rows may have no truth.
+    /// Returns the tensor from which both the loss and the predictions follow. The rows may have no
+    /// labels.
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor;
 
-    /// Summed over the batch's targets.
-    fn loss(&self, network: &Network, output: &Tensor, batch: &Rows) -> Tensor;
+    /// Returns the loss, summed over the micro-batch's targets.
+    fn loss(&self, network: &Network, output: &Tensor, micro_batch: &TextMicroBatch) -> Tensor;
 
-    /// An object for each row, whose `output` is for a person to read.
+    /// Returns a JSON object for each row, whose `output` is for a person to read.
     fn predictions(
         &self,
         network: &Network,
@@ -80,90 +87,104 @@ pub trait Objective {
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures;
 
-    /// Shows it the rows that it will score, and the model as it is before any training.
+    /// Lets the objective precompute what it needs of the untrained model, for all rows that it
+    /// will score.
     fn look_ahead(
         &mut self,
         _untrained: &Network,
         _rows: &[&Tokenized],
-        _on_progress: OnRows,
+        _on_progress: OnRowProgress,
     ) -> Result<()> {
         Ok(())
     }
 }
 
-/// Told the rows that are done, and all of them.
-pub type OnRows<'a> = &'a dyn Fn(u64, u64) -> Result<(), Message>;
+/// A callback that gets the number of rows done and their total.
+pub type OnRowProgress<'a> = &'a dyn Fn(u64, u64) -> Result<(), Message>;
 
+/// Returns the objective of a text task that is not causal language modelling.
 pub fn for_job(
     params: &Params,
     base: &BaseModel,
     tokenizer: &std::sync::Arc<ChatTokenizer>,
 ) -> Box<dyn Objective> {
-    match params.job.task {
-        Task::TextClassification => Box::new(whole_text::Classes),
-        Task::TextRegression => Box::new(whole_text::Numbers),
-        Task::TokenClassification => Box::new(tags::Tags),
-        Task::ExtractiveQa => Box::new(spans::Spans),
-        Task::Seq2seq => Box::new(seq2seq::Seq2seq {
+    use nibble::params::Objective::*;
+    match params.job.task.spec().objective {
+        Classification => Box::new(sequence_classification::Classification),
+        Regression => Box::new(sequence_classification::Regression),
+        TokenTags => Box::new(token_classification::TokenClassification),
+        AnswerSpans => Box::new(question_answering::QuestionAnswering),
+        Seq2seq => Box::new(seq2seq::Seq2seq {
             tokenizer: tokenizer.clone(),
             max_new_tokens: params.evaluation.max_new_tokens,
         }),
-        Task::SentenceEmbedding => {
-            Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() })
-        }
-        _ => Box::new(preference::Preference::new(params)),
+        Embedding => Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() }),
+        Dpo => Box::new(preference::Dpo::new(params)),
+        Orpo => Box::new(preference::Orpo { beta: params.training.dpo_beta }),
+        Reward => Box::new(preference::Reward),
+        NextToken => unreachable!("`CausalLm` has the next-token loss"),
+        Detection | TableTargets => unreachable!("no text task has this objective"),
     }
 }
 
-/// The metrics, and each row with its prediction.
+/// One rank's evaluation of a chunk of rows.
+#[derive(Serialize, Deserialize)]
+struct EvaluatedChunk {
+    loss_sum: ExactF64,
+    targets: u64,
+    predictions: Vec<Value>,
+}
+
+/// Returns the metrics, and each row with its prediction. The rows are sharded over the ranks.
 pub fn evaluate<'r>(
     objective: &dyn Objective,
     network: &Network,
     rows: &[&'r Tokenized],
     limits: MicroBatchLimits,
     process_group: &ProcessGroup,
-    on_progress: OnRows,
+    on_progress: OnRowProgress,
 ) -> Result<(Metrics, Vec<(&'r Tokenized, Value)>)> {
     let _no_grad = tch::no_grad_guard();
     let chunks = process_group.map_sharded(rows, limits.rows, |done, chunk| {
-        let (mut loss, mut targets, mut predictions) = (0.0, 0, Vec::new());
-        for batch in Rows::collate(chunk, limits, None)? {
+        let mut loss = 0.0;
+        let mut targets = 0;
+        let mut predictions = Vec::new();
+        for micro_batch in TextMicroBatch::collate(chunk, limits, None)? {
             on_progress((done + predictions.len()) as u64, rows.len() as u64)?;
-            let output = objective.forward(network, &batch.rows, Pass::Eval);
-            loss += objective.loss(network, &output, &batch).double_value(&[]);
-            targets += batch.targets();
-            predictions.extend(objective.predictions(network, &output, &batch.rows)?);
+            let output = objective.forward(network, &micro_batch.rows, Pass::Eval);
+            loss += objective.loss(network, &output, &micro_batch).double_value(&[]);
+            targets += micro_batch.targets();
+            predictions.extend(objective.predictions(network, &output, &micro_batch.rows)?);
         }
-        Ok((ExactF64::new(loss), targets, predictions))
+        Ok(EvaluatedChunk { loss_sum: ExactF64::new(loss), targets, predictions })
     })?;
-    let (loss, targets) = chunks
-        .iter()
-        .fold((0.0, 0), |sums, (loss, targets, _)| (sums.0 + loss.get(), sums.1 + targets));
-    let scored =
-        Vec::from_iter(rows.iter().copied().zip(chunks.into_iter().flat_map(|(.., own)| own)));
-    Ok((super::finite(loss, targets, objective.metrics(&scored)), scored))
+    let loss = chunks.iter().fold(0.0, |sum, chunk| sum + chunk.loss_sum.get());
+    let targets = chunks.iter().map(|chunk| chunk.targets).sum();
+    let predictions = chunks.into_iter().flat_map(|chunk| chunk.predictions);
+    let scored = Vec::from_iter(rows.iter().copied().zip(predictions));
+    Ok((super::finite_metrics(loss, targets, objective.metrics(&scored)), scored))
 }
 
-/// Summed. A class that the model does not have counts for nothing.
-fn class_loss<'a>(
+/// Returns the summed cross-entropy for classes given by name. A class that the model does not have
+/// is ignored.
+fn class_cross_entropy<'a>(
     network: &Network,
     logits: &Tensor,
     classes: impl Iterator<Item = &'a String>,
 ) -> Tensor {
-    const UNKNOWN: i64 = -100;
     let numbers = classes.map(|class| {
-        network.labels.iter().position(|label| label == class).map_or(UNKNOWN, |at| at as i64)
+        network.labels.iter().position(|label| label == class).map_or(IGNORE_INDEX, |at| at as i64)
     });
-    logits.cross_entropy_loss::<Tensor>(
-        &network.context.indices(&Vec::from_iter(numbers)),
-        None,
-        Reduction::Sum,
-        UNKNOWN,
-        0.0,
-    )
+    cross_entropy_sum(logits, &network.context.indices(&Vec::from_iter(numbers)))
 }
 
-/// Each row's number, on the network's device.
+/// Returns `Σᵢ -log softmax(logits[i])[classes[i]]`, for `logits` of `[n, classes]` and `classes`
+/// of `[n]`.
+pub fn cross_entropy_sum(logits: &Tensor, classes: &Tensor) -> Tensor {
+    logits.cross_entropy_loss::<Tensor>(classes, None, Reduction::Sum, IGNORE_INDEX, 0.0)
+}
+
+/// Returns the rows' numeric labels as `[rows]`, on the network's device.
 fn true_numbers(network: &Network, rows: &[Tokenized]) -> Tensor {
     let numbers = Tensor::from_slice(&Vec::from_iter(rows.iter().map(true_number)));
     upload(&numbers.to_kind(Kind::Float), network.context.device)
@@ -181,8 +202,8 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Of figures that every row has in the same order.
-pub fn mean_figures(rows: impl Iterator<Item = Figures>) -> Figures {
+/// Averages metrics that every row has in the same order.
+pub fn mean_metrics(rows: impl Iterator<Item = Figures>) -> Figures {
     let rows = Vec::from_iter(rows);
     let names = rows.first().into_iter().flatten().enumerate();
     names

@@ -1,42 +1,42 @@
-//! Preferring one reply to another: DPO, ORPO and reward models, by TRL's losses.
+//! Learning from preference pairs: DPO, ORPO and reward models.
+//!
+//! A row holds two sequences, the prompt with the chosen reply and then with the rejected one. In
+//! the formulas, `π` is the model, `σ` is the sigmoid, and `Σ` runs over the rows.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::metrics::{Figures, mean};
-use nibble::params::{Params, Task, Tuner};
+use nibble::params::{Params, Tuner};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::{Objective, OnRows, Rows, number};
+use super::{Objective, OnRowProgress, TextMicroBatch, number};
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
-pub struct Preference {
-    task: Task,
-    beta: f64,
-    /// DPO's reference is the model with its adapter off. Full tuning has none, and must ask before it changes the model.
-    remembered: Option<HashMap<Vec<u32>, Tensor>>,
-}
-
-/// The summed log-probability of each reply, `[rows, 2]`; and with `of_prompts` that of the rest of each first sequence.
+/// Returns the summed log-probability of each reply, as `[rows, 2]`. `with_prompt` adds a third
+/// column, for the tokens of the chosen sequence that are not targets.
 fn log_probabilities(
     network: &Network,
     rows: &[Tokenized],
-    of_prompts: bool,
+    with_prompt: bool,
     pass: Pass,
 ) -> Tensor {
-    let (input, decoder, mut groups, mut start) =
-        (Sequences::of(rows, |_| true), network.decoder(), Vec::new(), 0);
+    let input = Sequences::of(rows, |_| true);
+    let decoder = network.decoder();
+    let mut groups = Vec::new();
+    let mut start = 0;
     for row in rows {
         let is_target = |at: &u32| row.targets.iter().any(|span| span.contains(at));
-        let (spans, place) = (row.sequences(), |at: u32| start + i64::from(at));
+        let spans = row.sequences();
+        let place = |at: u32| start + i64::from(at);
         groups.extend(
             spans.iter().map(|span| Vec::from_iter(span.clone().filter(is_target).map(place))),
         );
         groups.extend(
-            of_prompts.then(|| (1..spans[0].end).filter(|at| !is_target(at)).map(place).collect()),
+            with_prompt.then(|| (1..spans[0].end).filter(|at| !is_target(at)).map(place).collect()),
         );
         start += row.ids.len() as i64;
     }
@@ -56,7 +56,7 @@ fn log_probabilities(
         .view([rows.len() as i64, -1])
 }
 
-/// `[rows, 2]`
+/// Returns the number of target tokens in each reply, as `[rows, 2]`.
 fn reply_lengths(network: &Network, rows: &[Tokenized]) -> Tensor {
     let of_row = |row: &Tokenized| {
         let first_end = row.sequences()[0].end;
@@ -71,93 +71,159 @@ fn reply_lengths(network: &Network, rows: &[Tokenized]) -> Tensor {
     network.context.indices(&Vec::from_iter(rows.iter().flat_map(of_row))).view([-1, 2])
 }
 
-impl Preference {
-    pub fn new(params: &Params) -> Preference {
-        let must_remember = params.job.task == Task::LlmDpo && params.tuning.tuner == Tuner::Full;
-        Preference {
-            task: params.job.task,
+/// Returns the Bradley-Terry loss `Σ -log σ(chosen - rejected)`, for `scores` of `[rows, 2]`.
+fn pairwise_loss(scores: &Tensor) -> Tensor {
+    -(scores.select(1, 0) - scores.select(1, 1)).log_sigmoid().sum(None)
+}
+
+/// Returns each row's `rewards`, which are the first two columns of `output`, or its only one.
+fn reward_predictions(output: &Tensor) -> Result<Vec<Value>> {
+    let prediction = |rewards: Vec<f64>| {
+        let order = if rewards.first() > rewards.last() { " > " } else { " ≤ " };
+        let shown = Vec::from_iter(rewards.iter().map(|reward| format!("{reward:.4}")));
+        json!({"output": shown.join(order), "rewards": rewards})
+    };
+    Ok(Vec::<Vec<f64>>::try_from(output.slice(1, 0, 2, 1))?.into_iter().map(prediction).collect())
+}
+
+fn reward_metrics(scored: &[(&Tokenized, Value)]) -> Figures {
+    let margins = || {
+        scored.iter().map(|(_, prediction)| {
+            number(&prediction["rewards"][0]) - number(&prediction["rewards"][1])
+        })
+    };
+    // The threshold is above 0 because an untrained model's two DPO rewards differ by rounding.
+    vec![
+        ("accuracy", mean(margins().map(|margin| f64::from(margin > 1e-4)))),
+        ("margin", mean(margins())),
+    ]
+}
+
+/// Direct preference optimization (Rafailov et al., 2023), as in TRL's `DPOTrainer`.
+///
+/// ```text
+/// reward = β (log π(reply) - log π_ref(reply))            [rows, 2]
+/// loss   = Σ -log σ(reward_chosen - reward_rejected)
+/// ```
+pub struct Dpo {
+    beta: f64,
+    /// The reference model is the model with its adapter off. Full tuning has no adapter, so it
+    /// computes each row's reference log-probabilities before training, and keeps them here.
+    precomputed: Option<HashMap<Vec<u32>, Tensor>>,
+}
+
+impl Dpo {
+    pub fn new(params: &Params) -> Dpo {
+        Dpo {
             beta: params.training.dpo_beta,
-            remembered: must_remember.then(HashMap::new),
+            precomputed: (params.tuning.tuner == Tuner::Full).then(HashMap::new),
         }
     }
 
-    fn reference(&self, network: &Network, rows: &[Tokenized]) -> Tensor {
-        match &self.remembered {
+    fn reference_log_probabilities(&self, network: &Network, rows: &[Tokenized]) -> Tensor {
+        match &self.precomputed {
             Some(known) => Tensor::cat(&Vec::from_iter(rows.iter().map(|row| &known[&row.ids])), 0),
             None => tch::no_grad(|| log_probabilities(network, rows, false, Pass::Base)),
         }
     }
 }
 
-impl Objective for Preference {
-    /// Each row starts with its replies' rewards. ORPO's goes on with the log-probability of all of its first sequence.
+impl Objective for Dpo {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        match self.task {
-            Task::LlmDpo => {
-                // First, so that its activations are gone before the others are kept.
-                let reference = self.reference(network, rows);
-                (log_probabilities(network, rows, false, pass) - reference) * self.beta
-            }
-            Task::LlmOrpo => {
-                let sums = log_probabilities(network, rows, true, pass);
-                let rewards = sums.narrow(1, 0, 2) / reply_lengths(network, rows) * self.beta;
-                Tensor::cat(&[rewards, sums.narrow(1, 0, 1) + sums.narrow(1, 2, 1)], 1)
-            }
-            _ => network.judge(&Sequences::of(rows, |_| true), pass).view([rows.len() as i64, -1]),
-        }
+        // The reference goes first, so that its activations are freed before the policy's are kept.
+        let reference = self.reference_log_probabilities(network, rows);
+        (log_probabilities(network, rows, false, pass) - reference) * self.beta
     }
 
-    fn loss(&self, _: &Network, output: &Tensor, batch: &Rows) -> Tensor {
-        let ranking =
-            |pairs: &Tensor| -(pairs.select(1, 0) - pairs.select(1, 1)).log_sigmoid().sum(None);
-        if self.task != Task::LlmOrpo {
-            return ranking(output);
-        }
-        let per_token = (output.narrow(1, 0, 2) / self.beta).clamp_max(-1e-7);
-        let log_odds = &per_token - (-per_token.expm1()).log();
-        ranking(&log_odds) * self.beta - output.select(1, 2).sum(None) / batch.mean_predictions
+    fn loss(&self, _: &Network, rewards: &Tensor, _: &TextMicroBatch) -> Tensor {
+        pairwise_loss(rewards)
     }
 
-    fn predictions(&self, _: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
-        let prediction = |rewards: Vec<f64>| {
-            let order = if rewards.first() > rewards.last() { " > " } else { " ≤ " };
-            json!({"output": Vec::from_iter(rewards.iter().map(|reward| format!("{reward:.4}"))).join(order), "rewards": rewards})
-        };
-        Ok(Vec::<Vec<f64>>::try_from(output.slice(1, 0, 2, 1))?
-            .into_iter()
-            .map(prediction)
-            .collect())
+    fn predictions(&self, _: &Network, rewards: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        reward_predictions(rewards)
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
-        let margins = || {
-            scored.iter().map(|(_, prediction)| {
-                number(&prediction["rewards"][0]) - number(&prediction["rewards"][1])
-            })
-        };
-        // Before any training, DPO's two rewards differ by rounding alone.
-        vec![
-            ("accuracy", mean(margins().map(|margin| f64::from(margin > 1e-4)))),
-            ("margin", mean(margins())),
-        ]
+        reward_metrics(scored)
     }
 
     fn look_ahead(
         &mut self,
         untrained: &Network,
         rows: &[&Tokenized],
-        on_progress: OnRows,
+        on_progress: OnRowProgress,
     ) -> Result<()> {
-        let Some(known) = &mut self.remembered else { return Ok(()) };
+        let Some(known) = &mut self.precomputed else { return Ok(()) };
         for (done, &row) in rows.iter().enumerate() {
             on_progress(done as u64, rows.len() as u64)?;
-            let ask = || {
+            known.entry(row.ids.clone()).or_insert_with(|| {
                 tch::no_grad(|| {
                     log_probabilities(untrained, std::slice::from_ref(row), false, Pass::Base)
                 })
-            };
-            known.entry(row.ids.clone()).or_insert_with(ask);
+            });
         }
         Ok(())
+    }
+}
+
+/// Odds ratio preference optimization (Hong et al., 2024), as in TRL's `ORPOTrainer`.
+///
+/// ```text
+/// p        = log π(reply) / the reply's length            [rows, 2]
+/// log_odds = p - log(1 - exp(p))                          [rows, 2]
+/// nll      = -log π(prompt and chosen reply)              [rows]
+/// loss     = β Σ -log σ(log_odds_chosen - log_odds_rejected) + Σ nll / mean_chosen_targets
+/// ```
+pub struct Orpo {
+    pub beta: f64,
+}
+
+impl Objective for Orpo {
+    /// Returns `[rows, 3]`: the two rewards `β p`, and then `-nll`.
+    fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
+        let sums = log_probabilities(network, rows, true, pass);
+        let rewards = sums.narrow(1, 0, 2) / reply_lengths(network, rows) * self.beta;
+        Tensor::cat(&[rewards, sums.narrow(1, 0, 1) + sums.narrow(1, 2, 1)], 1)
+    }
+
+    fn loss(&self, _: &Network, output: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
+        let per_token = (output.narrow(1, 0, 2) / self.beta).clamp_max(-1e-7);
+        let log_odds = &per_token - (-per_token.expm1()).log();
+        pairwise_loss(&log_odds) * self.beta
+            - output.select(1, 2).sum(None) / micro_batch.mean_chosen_targets
+    }
+
+    fn predictions(&self, _: &Network, output: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        reward_predictions(output)
+    }
+
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+        reward_metrics(scored)
+    }
+}
+
+/// A reward model, as in TRL's `RewardTrainer`.
+///
+/// ```text
+/// reward = the head's output for a whole sequence         [rows, 2]
+/// loss   = Σ -log σ(reward_chosen - reward_rejected)
+/// ```
+pub struct Reward;
+
+impl Objective for Reward {
+    fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
+        network.judge(&Sequences::of(rows, |_| true), pass).view([rows.len() as i64, -1])
+    }
+
+    fn loss(&self, _: &Network, rewards: &Tensor, _: &TextMicroBatch) -> Tensor {
+        pairwise_loss(rewards)
+    }
+
+    fn predictions(&self, _: &Network, rewards: &Tensor, _: &[Tokenized]) -> Result<Vec<Value>> {
+        reward_predictions(rewards)
+    }
+
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+        reward_metrics(scored)
     }
 }

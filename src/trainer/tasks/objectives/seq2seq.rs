@@ -1,4 +1,11 @@
-//! Writing one text for another.
+//! Sequence-to-sequence training of an encoder-decoder, with teacher forcing.
+//!
+//! The loss is that of transformers' `T5ForConditionalGeneration` (Raffel et al., 2020):
+//!
+//! ```text
+//! states = decoder(shift_right(target), encoder(source))   [target tokens, hidden]
+//! loss   = Σ -log softmax(lm_head(states))[target]
+//! ```
 
 use std::sync::Arc;
 
@@ -8,7 +15,7 @@ use nibble::metrics::{self, Figures};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::{Objective, Rows, mean_figures, text};
+use super::{Objective, TextMicroBatch, mean_metrics, text};
 use crate::layers::{Pass, cross_entropy};
 use crate::models::{Body, Network, Sequences, T5};
 
@@ -23,36 +30,39 @@ fn t5(network: &Network) -> &T5 {
 }
 
 impl Objective for Seq2seq {
-    /// The decoder's states before each token of the targets; nothing where there are none.
+    /// Returns the decoder's state before each target token, or an undefined tensor if the rows
+    /// have no targets.
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        let (model, targets) = (t5(network), Sequences::of(rows, |at| at == 1));
+        let model = t5(network);
+        let targets = Sequences::of(rows, |at| at == 1);
         if targets.ids.is_empty() {
             return Tensor::new();
         }
-        let mut before = [&[0], &targets.ids[..targets.ids.len() - 1]].concat();
+        let mut decoder_input_ids = [&[0], &targets.ids[..targets.ids.len() - 1]].concat();
         targets
             .starts()
             .into_iter()
-            .for_each(|start| before[start as usize] = model.config.start_id);
+            .for_each(|start| decoder_input_ids[start as usize] = model.config.start_id);
         model.decode(
-            &before,
+            &decoder_input_ids,
             &targets.lengths,
             &mut model.encode(&Sequences::of(rows, |at| at == 0), pass),
             pass,
         )
     }
 
-    fn loss(&self, network: &Network, states: &Tensor, batch: &Rows) -> Tensor {
-        let labels = network.context.indices(&Sequences::of(&batch.rows, |at| at == 1).ids);
+    fn loss(&self, network: &Network, states: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
+        let labels = network.context.indices(&Sequences::of(&micro_batch.rows, |at| at == 1).ids);
         cross_entropy(states, &t5(network).head, &labels, network.context).loss
     }
 
-    /// The likeliest token each time.
+    /// Decodes greedily.
     fn predictions(&self, network: &Network, _: &Tensor, rows: &[Tokenized]) -> Result<Vec<Value>> {
-        let (model, is_stop) = (t5(network), |id: &u32| self.tokenizer.stop_ids().contains(id));
+        let model = t5(network);
+        let is_stop = |id: &u32| self.tokenizer.stop_ids().contains(id);
         let mut memory = model.encode(&Sequences::of(rows, |at| at == 0), Pass::Eval);
-        let (mut newest, mut outputs) =
-            (vec![model.config.start_id; rows.len()], vec![Vec::new(); rows.len()]);
+        let mut newest = vec![model.config.start_id; rows.len()];
+        let mut outputs = vec![Vec::new(); rows.len()];
         for _ in 0..self.max_new_tokens {
             let states = model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval);
             newest = model
@@ -60,9 +70,9 @@ impl Objective for Seq2seq {
                 .multiply(&states, Kind::Float, Pass::Eval)
                 .argmax(1, false)
                 .try_into()?;
-            let open =
+            let unfinished =
                 outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
-            open.for_each(|(ids, &id)| ids.push(id as u32));
+            unfinished.for_each(|(ids, &id)| ids.push(id as u32));
             if outputs.iter().all(|ids| ids.last().is_some_and(is_stop)) {
                 break;
             }
@@ -75,7 +85,7 @@ impl Objective for Seq2seq {
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
-        mean_figures(scored.iter().filter_map(|(row, prediction)| match row.truth() {
+        mean_metrics(scored.iter().filter_map(|(row, prediction)| match row.truth() {
             Truth::Text(truth) => Some(metrics::rouge(truth, text(&prediction["output"]))),
             _ => None,
         }))

@@ -1,4 +1,4 @@
-//! Predicting some columns of a table from the others.
+//! The `Task` that predicts some columns of a table from the others.
 
 mod predictor;
 
@@ -22,7 +22,7 @@ use crate::layers::Pass;
 use crate::models::Trees;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
-use predictor::shown;
+use predictor::format_cells;
 pub use predictor::{Learner, Predictor};
 
 const FEATURES_SHOWN: usize = 12;
@@ -31,23 +31,23 @@ pub struct Tabular<'a> {
     pub predictor: Predictor,
     pub params: &'a Params,
     pub annealing: Option<Annealing>,
-    /// Those of the final evaluation.
+    /// The rows of the final evaluation.
     pub scored: Vec<Row>,
 }
 
-pub struct Rows(Vec<Row>);
+pub struct TableMicroBatch(Vec<Row>);
 
-impl Batch for Rows {
+impl Batch for TableMicroBatch {
     type Row = Row;
 
     fn collate(
         rows: &[&Row],
         limits: MicroBatchLimits,
         _: Option<Augmentation>,
-    ) -> Result<Vec<Rows>, Message> {
+    ) -> Result<Vec<TableMicroBatch>, Message> {
         Ok(rows
             .chunks(limits.rows)
-            .map(|rows| Rows(rows.iter().copied().cloned().collect()))
+            .map(|rows| TableMicroBatch(rows.iter().copied().cloned().collect()))
             .collect())
     }
 
@@ -60,7 +60,7 @@ impl Batch for Rows {
     }
 }
 
-/// Each feature with its part of a row's inputs, or of anything as wide.
+/// Pairs each feature with its slice of a row's encoded inputs, or of any list that is as wide.
 fn by_feature<'a>(
     schema: &'a Schema,
     mut inputs: &'a [f64],
@@ -71,14 +71,14 @@ fn by_feature<'a>(
         .map(move |column| (column, inputs.split_off(..column.width()).expect("they are as wide")))
 }
 
-fn described(schema: &Schema, row: &Row) -> String {
+fn format_row(schema: &Schema, row: &Row) -> String {
     let cell = |column: &Column, own: &[f64]| match column.standard {
         Some(_) => own.first().filter(|number| !number.is_nan()).map(f64::to_string),
         None => own.iter().position(|&flag| flag == 1.0).map(|at| column.categories[at].clone()),
     };
     let features = by_feature(schema, &row.inputs)
         .map(|(column, own)| (column.name.as_str(), cell(column, own).unwrap_or("–".into())));
-    shown(
+    format_cells(
         schema
             .id_column
             .as_deref()
@@ -89,27 +89,31 @@ fn described(schema: &Schema, row: &Row) -> String {
 }
 
 impl Tabular<'_> {
-    /// The matrix and the plot are of the first target.
+    /// Returns what the job's page shows. The confusion matrix and the plot are of the first
+    /// target.
     fn predictions(&self) -> Result<Predictions> {
-        let (schema, guesses) = (&self.predictor.schema, self.predictor.evaluate(&self.scored)?.1);
+        let schema = &self.predictor.schema;
+        let predicted = self.predictor.evaluate(&self.scored)?.1;
         let mut predictions = Predictions::new(schema.targets[0].spellings.clone());
-        let first = || self.scored.iter().map(|row| row.targets[0]).zip(&guesses[0]);
+        let first = || self.scored.iter().map(|row| row.targets[0]).zip(&predicted[0]);
         let class = |label| schema.targets[0].spellings.iter().position(|known| label == known);
-        predictions.confusion = confusion(
-            first().filter_map(|(truth, guess)| Some((truth as usize, class(&guess["label"])?))),
-        );
-        predictions.plot(first().map(|(truth, guess)| [truth, number(&guess["value"])]));
+        predictions.confusion = confusion(first().filter_map(|(truth, prediction)| {
+            Some((truth as usize, class(&prediction["label"])?))
+        }));
+        predictions.plot(first().map(|(truth, prediction)| [truth, number(&prediction["value"])]));
         let text = |&(at, row): &(usize, &Row)| {
             let truth = |(target, truth): (&Column, &f64)| {
                 target.spellings.get(*truth as usize).cloned().unwrap_or(truth.to_string())
             };
             let names = || schema.targets.iter().map(|target| target.name.as_str());
             TextPrediction {
-                input: described(schema, row),
-                expected: shown(
+                input: format_row(schema, row),
+                expected: format_cells(
                     names().zip(schema.targets.iter().zip(row.targets.iter()).map(truth)),
                 ),
-                predicted: shown(names().zip(guesses.iter().map(|own| plain(&own[at]["output"])))),
+                predicted: format_cells(
+                    names().zip(predicted.iter().map(|own| plain(&own[at]["output"]))),
+                ),
             }
         };
         let numbered = Vec::from_iter(self.scored.iter().enumerate());
@@ -118,9 +122,10 @@ impl Tabular<'_> {
         Ok(predictions)
     }
 
+    /// Returns each feature's fraction of the trees' total gain, in descending order.
     fn importance(&self) -> Vec<(String, f64)> {
-        let (Learner::Trees(trees), schema) = (&self.predictor.learner, &self.predictor.schema)
-        else {
+        let schema = &self.predictor.schema;
+        let Learner::Trees(trees) = &self.predictor.learner else {
             return Vec::new();
         };
         let gains = trees.gains(schema.inputs());
@@ -135,13 +140,16 @@ impl Tabular<'_> {
 }
 
 impl Task for Tabular<'_> {
-    type Batch = Rows;
+    type MicroBatch = TableMicroBatch;
 
     fn parameters(&self) -> &[(String, Tensor)] {
-        if let Learner::Mlp(mlp) = &self.predictor.learner { &mlp.body.parameters } else { &[] }
+        match &self.predictor.learner {
+            Learner::Trees(_) => &[],
+            Learner::Mlp(mlp) => &mlp.body.parameters,
+        }
     }
 
-    fn statistics(&self) -> &[(String, Tensor)] {
+    fn buffers(&self) -> &[(String, Tensor)] {
         match &self.predictor.learner {
             Learner::Trees(trees) => &trees.rounds,
             Learner::Mlp(mlp) => &mlp.body.statistics,
@@ -163,18 +171,18 @@ impl Task for Tabular<'_> {
         self.annealing.map(|_| 4 * self.predictor.schema.mlp().float_count())
     }
 
-    fn limits(&self, rows: usize) -> MicroBatchLimits {
+    fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
         MicroBatchLimits {
             rows: if self.params.job.grows_trees() { usize::MAX } else { rows },
             tokens: 0,
         }
     }
 
-    fn loss(&self, Rows(rows): &Rows, pass: Pass) -> Tensor {
+    fn loss(&self, TableMicroBatch(rows): &TableMicroBatch, pass: Pass) -> Tensor {
         self.predictor.loss(&self.predictor.outputs(rows, pass), rows)
     }
 
-    /// Sharing it out would take longer than doing it.
+    /// Every rank evaluates all rows, because sharding them would take longer than that.
     fn evaluate(&self, rows: &[&Row], _: &ProcessGroup, reporter: &Reporter) -> Result<Metrics> {
         reporter.check_stop()?;
         Ok(self.predictor.evaluate(&Vec::from_iter(rows.iter().copied().cloned()))?.0)

@@ -1,19 +1,21 @@
-//! What a table's model makes of its rows: a loss, predictions and metrics, the same for trees and for a network.
+//! The loss, predictions and metrics of a tabular model, which are the same for trees and an MLP.
 
 use anyhow::Result;
 use nibble::data::tabular::{Column, Row, Schema};
 use nibble::metrics::{self, Figures};
 use nibble::protocol::Metrics;
 use serde_json::{Value, json};
-use tch::{Kind, Reduction, Tensor};
+use tch::{Kind, Tensor};
 
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::{Mlp, Trees};
-use crate::tasks::finite;
-use crate::tasks::objectives::{likeliest, mean_figures, number, values};
+use crate::tasks::finite_metrics;
+use crate::tasks::objectives::{
+    class_predictions, cross_entropy_sum, mean_metrics, number, regression_predictions,
+};
 
-const ROWS_AT_ONCE: usize = 4096;
+const EVAL_MICRO_BATCH_ROWS: usize = 4096;
 
 pub enum Learner {
     Trees(Box<Trees>),
@@ -25,35 +27,42 @@ pub struct Predictor {
     pub learner: Learner,
 }
 
-/// By target, then by row: each one's `output`, with its `value` or its `probabilities`.
-pub type Guesses = Vec<Vec<Value>>;
+/// Predictions by target and then by row. Each has an `output`, and a `value` or `probabilities`.
+pub type TargetPredictions = Vec<Vec<Value>>;
 
-fn figures(target: &Column, truths: impl Iterator<Item = f64>, guesses: &[Value]) -> Figures {
-    let pairs = truths.zip(guesses);
+fn target_metrics(
+    target: &Column,
+    truths: impl Iterator<Item = f64>,
+    predicted: &[Value],
+) -> Figures {
+    let pairs = truths.zip(predicted);
     if target.standard.is_some() {
         return metrics::regression(&Vec::from_iter(
-            pairs.map(|(truth, guess)| (truth, number(&guess["value"]))),
+            pairs.map(|(truth, prediction)| (truth, number(&prediction["value"]))),
         ));
     }
-    let (pairs, names) = (Vec::from_iter(pairs), &target.spellings);
-    let labels = Vec::from_iter(pairs.iter().map(|(truth, guess)| {
-        (names[*truth as usize].as_str(), guess["label"].as_str().unwrap_or_default())
+    let pairs = Vec::from_iter(pairs);
+    let names = &target.spellings;
+    let labels = Vec::from_iter(pairs.iter().map(|(truth, prediction)| {
+        (names[*truth as usize].as_str(), prediction["label"].as_str().unwrap_or_default())
     }));
-    let shares = pairs
-        .iter()
-        .map(|(truth, guess)| (*truth == 1.0, number(&guess["probabilities"][&names[1]])));
+    let shares = pairs.iter().map(|(truth, prediction)| {
+        (*truth == 1.0, number(&prediction["probabilities"][&names[1]]))
+    });
     let auc = if names.len() == 2 { metrics::auc(&Vec::from_iter(shares)) } else { f64::NAN };
-    let accuracy = metrics::mean(labels.iter().map(|(truth, guess)| f64::from(truth == guess)));
+    let accuracy =
+        metrics::mean(labels.iter().map(|(truth, prediction)| f64::from(truth == prediction)));
     vec![("accuracy", accuracy), ("macro_f1", metrics::macro_f1(&labels)), ("auc", auc)]
 }
 
 impl Predictor {
-    /// A logit for each class of each target, or its number in spreads. In training, trees first grow a round.
+    /// Returns `[rows, outputs]`, with a logit for each class of a categorical target and a
+    /// standardized value for a numeric one. In training, trees first grow a boosting round.
     pub fn outputs(&self, rows: &[Row], pass: Pass) -> Tensor {
-        match (&self.learner, pass) {
-            (Learner::Trees(trees), Pass::Train { .. }) => trees.grow(),
-            (Learner::Trees(trees), _) => trees.outputs(rows),
-            (Learner::Mlp(mlp), _) => mlp.outputs(rows, pass),
+        match &self.learner {
+            Learner::Trees(trees) if matches!(pass, Pass::Train { .. }) => trees.grow(),
+            Learner::Trees(trees) => trees.outputs(rows),
+            Learner::Mlp(mlp) => mlp.outputs(rows, pass),
         }
     }
 
@@ -62,7 +71,12 @@ impl Predictor {
         self.schema.targets.iter().zip(outputs.split_with_sizes(widths, 1))
     }
 
-    /// Summed over the rows, and a mean over the targets.
+    /// Returns the mean over the target columns of each one's loss, summed over the rows.
+    ///
+    /// ```text
+    /// numeric:      Σ (output - (truth - mean) / spread)²     output [rows]
+    /// categorical:  Σ -log softmax(logits)[class]             logits [rows, classes]
+    /// ```
     pub fn loss(&self, outputs: &Tensor, rows: &[Row]) -> Tensor {
         let of_target = |(at, (target, own)): (usize, (&Column, Tensor))| {
             let truths =
@@ -73,65 +87,68 @@ impl Predictor {
                     - ((truths - standard.mean) / standard.spread).to_kind(Kind::Float))
                 .square()
                 .sum(None),
-                None => own.cross_entropy_loss::<Tensor>(
-                    &truths.to_kind(Kind::Int64),
-                    None,
-                    Reduction::Sum,
-                    -100,
-                    0.0,
-                ),
+                None => cross_entropy_sum(&own, &truths.to_kind(Kind::Int64)),
             }
         };
         Tensor::stack(&Vec::from_iter(self.by_target(outputs).enumerate().map(of_target)), 0)
             .mean(None)
     }
 
-    fn guess(&self, rows: &[Row]) -> Result<(Tensor, Guesses)> {
+    fn predict_by_target(&self, rows: &[Row]) -> Result<(Tensor, TargetPredictions)> {
         let outputs = tch::no_grad(|| {
             Tensor::cat(
                 &Vec::from_iter(
-                    rows.chunks(ROWS_AT_ONCE).map(|rows| self.outputs(rows, Pass::Eval)),
+                    rows.chunks(EVAL_MICRO_BATCH_ROWS).map(|rows| self.outputs(rows, Pass::Eval)),
                 ),
                 0,
             )
         });
         let of_target = |(target, own): (&Column, Tensor)| match target.standard {
-            Some(standard) => values(&own.squeeze_dim(1).contiguous(), standard),
-            None => likeliest(&target.spellings, &own),
+            Some(standard) => regression_predictions(&own.squeeze_dim(1).contiguous(), standard),
+            None => class_predictions(&target.spellings, &own),
         };
-        let guesses = self.by_target(&outputs).map(of_target).collect::<Result<_>>()?;
-        Ok((outputs, guesses))
+        let predicted = self.by_target(&outputs).map(of_target).collect::<Result<_>>()?;
+        Ok((outputs, predicted))
     }
 
-    /// With several targets, each metric is the mean of theirs.
-    pub fn evaluate(&self, rows: &[Row]) -> Result<(Metrics, Guesses)> {
-        let (outputs, guesses) = self.guess(rows)?;
-        let each = self.schema.targets.iter().zip(&guesses).enumerate();
-        let means = mean_figures(each.map(|(at, (target, own))| {
-            figures(target, rows.iter().map(|row| row.targets[at]), own)
+    /// Returns the metrics and the predictions. With several targets, each metric is the mean of
+    /// theirs.
+    pub fn evaluate(&self, rows: &[Row]) -> Result<(Metrics, TargetPredictions)> {
+        let (outputs, predicted) = self.predict_by_target(rows)?;
+        let each = self.schema.targets.iter().zip(&predicted).enumerate();
+        let means = mean_metrics(each.map(|(at, (target, own))| {
+            target_metrics(target, rows.iter().map(|row| row.targets[at]), own)
         }));
-        Ok((finite(self.loss(&outputs, rows).double_value(&[]), rows.len() as u64, means), guesses))
+        Ok((
+            finite_metrics(self.loss(&outputs, rows).double_value(&[]), rows.len() as u64, means),
+            predicted,
+        ))
     }
 
-    /// Each row's `id`, and its `targets` by column. With one target, also what [`Guesses`] has of it.
+    /// Returns each row's `id`, and its `targets` by column. With one target, it adds that target's
+    /// fields from [`TargetPredictions`].
     pub fn predict(&self, rows: &[Row]) -> Result<Vec<Value>> {
-        let guesses = if rows.is_empty() { Vec::new() } else { self.guess(rows)?.1 };
+        let predicted = if rows.is_empty() { Vec::new() } else { self.predict_by_target(rows)?.1 };
         let prediction = |(at, row): (usize, &Row)| {
             let own = || {
                 self.schema
                     .targets
                     .iter()
-                    .zip(&guesses)
+                    .zip(&predicted)
                     .map(|(target, all)| (target.name.as_str(), &all[at]))
             };
             let mut prediction = row.id.as_deref().map_or(json!({}), |id| json!({"id": id}));
             prediction["targets"] = own()
-                .map(|(name, guess)| (name, guess.get("label").unwrap_or(&guess["value"]).clone()))
+                .map(|(name, prediction)| {
+                    (name, prediction.get("label").unwrap_or(&prediction["value"]).clone())
+                })
                 .collect();
             prediction["output"] =
-                shown(own().map(|(name, guess)| (name, nibble::params::plain(&guess["output"]))))
-                    .into();
-            if let [only] = &guesses[..] {
+                format_cells(own().map(|(name, prediction)| {
+                    (name, nibble::params::plain(&prediction["output"]))
+                }))
+                .into();
+            if let [only] = &predicted[..] {
                 only[at]
                     .as_object()
                     .into_iter()
@@ -144,8 +161,8 @@ impl Predictor {
     }
 }
 
-/// `name = value · …`, or a value that is alone.
-pub fn shown<'a>(cells: impl Iterator<Item = (&'a str, String)>) -> String {
+/// Formats cells as `name = value · …`, or a single cell as its value.
+pub fn format_cells<'a>(cells: impl Iterator<Item = (&'a str, String)>) -> String {
     match &Vec::from_iter(cells)[..] {
         [(_, only)] => only.clone(),
         several => Vec::from_iter(several.iter().map(|(name, value)| format!("{name} = {value}")))

@@ -1,5 +1,6 @@
-//! Copies a run's figures to TensorBoard and Weights & Biases. Each tracker reads `events.jsonl` on a thread of its
-//! own, so training never waits for one.
+//! Experiment trackers, which copy a run's metrics to TensorBoard and Weights & Biases.
+//!
+//! Each tracker reads `events.jsonl` on a thread of its own, so training never waits for one.
 
 mod tensorboard;
 mod wandb;
@@ -16,31 +17,32 @@ use nibble::protocol::{Event, EventReader, EventWriter, Record, RunFolder};
 use crate::runtime::failure::catching_panics;
 use crate::runtime::reporter::Reporter;
 
-const INTERVAL: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
-/// How long the trainer waits for the last figures to go out, once its own work is done.
-const GRACE: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(120);
+/// Once its own work is done, the trainer waits this long for the last metrics to go out.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Everything measured at one step.
 #[derive(Clone)]
 struct Point {
     step: u64,
     time: f64,
-    figures: BTreeMap<String, f64>,
+    metrics: BTreeMap<String, f64>,
 }
 
-/// After an error it is given the same points again, and maybe more.
+/// A destination for metrics.
 trait Tracker: Send {
+    /// Sends some points. After an error it is given the same points again, and maybe more.
     /// `exit_code` comes with the last call.
     fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()>;
 }
 
-pub struct Trackers(Vec<Running>);
+pub struct Trackers(Vec<TrackerThread>);
 
-struct Running {
+struct TrackerThread {
     name: &'static str,
     end: Sender<u8>,
-    /// Closed when the thread ends.
+    /// This channel closes when the thread ends.
     ended: Receiver<()>,
 }
 
@@ -58,21 +60,23 @@ impl Trackers {
             }
         }
         let spawn = |(name, tracker)| {
-            let ((end, told_to_end), (on_exit, ended)) = (mpsc::channel(), mpsc::channel());
-            let (folder, events) = (reporter.folder.clone(), events.clone());
+            let (end, end_signal) = mpsc::channel();
+            let (on_exit, ended) = mpsc::channel();
+            let folder = reporter.folder.clone();
+            let events = events.clone();
             std::thread::spawn(move || {
-                follow(name, tracker, &folder, &events, &told_to_end);
+                tail_events(name, tracker, &folder, &events, &end_signal);
                 drop::<Sender<()>>(on_exit);
             });
-            Running { name, end, ended }
+            TrackerThread { name, end, ended }
         };
         Trackers(chosen.into_iter().map(spawn).collect())
     }
 
     pub fn finish(self, exit_code: u8, reporter: &Reporter) {
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
         self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
-        for Running { name, ended, .. } in self.0 {
+        for TrackerThread { name, ended, .. } in self.0 {
             if ended.recv_timeout(deadline.saturating_duration_since(Instant::now()))
                 == Err(RecvTimeoutError::Timeout)
             {
@@ -82,7 +86,9 @@ impl Trackers {
     }
 }
 
-fn follow(
+/// Forwards the run's events to a tracker, with exponential backoff, until `end` gives an exit
+/// code.
+fn tail_events(
     name: &str,
     mut tracker: Box<dyn Tracker>,
     folder: &RunFolder,
@@ -90,21 +96,25 @@ fn follow(
     end: &Receiver<u8>,
 ) {
     let mut reader = EventReader::new(folder.events(), 0);
-    let mut waiting: Vec<Point> = Vec::new();
-    reader.unvoided().for_each(|record| gather(&mut waiting, record));
-    let (mut pause, mut warned) = (Duration::ZERO, false);
+    let mut pending: Vec<Point> = Vec::new();
+    reader.unvoided().for_each(|record| collect_point(&mut pending, record));
+    let mut pause = Duration::ZERO;
+    let mut warned = false;
     loop {
         let exit_code = match end.recv_timeout(pause) {
             Err(RecvTimeoutError::Timeout) => None,
             told => Some(told.unwrap_or(1)),
         };
-        reader.drain().for_each(|record| gather(&mut waiting, record));
-        // The newest step may yet be evaluated.
-        let ready = waiting.len().saturating_sub(exit_code.is_none().into());
-        match catching_panics(|| tracker.send(&waiting[..ready], exit_code)) {
-            Ok(()) => (waiting, pause) = (waiting.split_off(ready), INTERVAL),
+        reader.drain().for_each(|record| collect_point(&mut pending, record));
+        // The newest point is held back, because its step may yet be evaluated.
+        let ready = pending.len().saturating_sub(exit_code.is_none().into());
+        match catching_panics(|| tracker.send(&pending[..ready], exit_code)) {
+            Ok(()) => {
+                pending.drain(..ready);
+                pause = POLL_INTERVAL;
+            }
             Err(error) => {
-                pause = (pause * 2).clamp(INTERVAL, LONGEST_BACKOFF);
+                pause = (pause * 2).clamp(POLL_INTERVAL, MAX_BACKOFF);
                 if !std::mem::replace(&mut warned, true) {
                     let message =
                         msg!("tracker-failed", name = name, detail = format!("{error:#}"));
@@ -119,10 +129,10 @@ fn follow(
     }
 }
 
-fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
-    let (step, figures): (u64, Vec<_>) = match event {
+fn collect_point(points: &mut Vec<Point>, Record { event, time }: Record) {
+    let (step, metrics): (u64, Vec<_>) = match event {
         Event::Step(step) => {
-            let figures = [
+            let metrics = [
                 ("train/loss", step.loss),
                 ("train/learning_rate", Some(step.lr)),
                 ("train/grad_norm", step.grad_norm),
@@ -133,7 +143,7 @@ fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
             ];
             (
                 step.step,
-                figures
+                metrics
                     .into_iter()
                     .filter_map(|(name, value)| Some((name.to_owned(), value?)))
                     .collect(),
@@ -146,7 +156,7 @@ fn gather(points: &mut Vec<Point>, Record { event, time }: Record) {
         _ => return,
     };
     match points.last_mut().filter(|last| last.step == step) {
-        Some(last) => last.figures.extend(figures),
-        None => points.push(Point { step, time, figures: figures.into_iter().collect() }),
+        Some(last) => last.metrics.extend(metrics),
+        None => points.push(Point { step, time, metrics: metrics.into_iter().collect() }),
     }
 }

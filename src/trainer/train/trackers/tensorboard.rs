@@ -1,4 +1,4 @@
-//! TensorBoard's event file: protocol buffers in TFRecord framing.
+//! Writes TensorBoard's event file, which is protocol buffers in TFRecord framing.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -34,17 +34,18 @@ struct Summary {
 struct Scalar {
     #[prost(string, tag = "1")]
     tag: String,
-    /// Optional, or a 0 would not be written.
+    /// The field is optional because protobuf would otherwise leave out a 0.
     #[prost(float, optional, tag = "2")]
     simple_value: Option<f32>,
 }
 
 pub struct EventFile {
     folder: PathBuf,
-    /// With the length of its whole records, so that a failed write is written over.
+    /// The open file and the length of its whole records, so that a failed write is overwritten.
     file: Option<(File, u64)>,
 }
 
+/// Frames an event as a TFRecord: the length and the data, each followed by its masked CRC-32C.
 fn record(event: &Event) -> Vec<u8> {
     let checksum = |bytes: &[u8]| {
         crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
@@ -59,7 +60,8 @@ impl EventFile {
         EventFile { folder: run.path().join("tensorboard"), file: None }
     }
 
-    /// An earlier trainer's file may hold steps that a resume has voided, so each trainer writes the run anew.
+    /// An earlier trainer's file may hold steps that a resume has voided, so each trainer writes
+    /// the run anew.
     fn create(&self) -> Result<(File, u64)> {
         ignore_missing(fs::remove_dir_all(&self.folder))?;
         fs::create_dir(&self.folder)?;
@@ -85,7 +87,7 @@ impl Tracker for EventFile {
         };
         let records = points.iter().flat_map(|point| {
             let values = point
-                .figures
+                .metrics
                 .iter()
                 .map(|(tag, &value)| Scalar { tag: tag.clone(), simple_value: Some(value as f32) });
             let summary = Some(Summary { values: values.collect() });

@@ -1,4 +1,5 @@
-//! Weights & Biases, spoken to as its own client does: GraphQL to open the run, then its file stream.
+//! A Weights & Biases client. Like the official one, it opens a run by GraphQL and then posts to
+//! the run's file stream.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -17,24 +18,28 @@ use sha2::{Digest, Sha256};
 use super::{Point, Tracker};
 
 const FIND_RUN: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) {
-    model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) { id historyLineCount historyTail } }
+    model(name: $project, entityName: $entity) {
+        bucket(name: $name, missingOk: true) { id historyLineCount historyTail }
+    }
 }";
 const OPEN_RUN: &str = "mutation UpsertBucket(
-    $id: String, $name: String, $project: String, $entity: String, $displayName: String, $config: JSONString
+    $id: String, $name: String, $project: String, $entity: String, $displayName: String,
+    $config: JSONString
 ) {
     upsertBucket(input: {
-        id: $id, name: $name, modelName: $project, entityName: $entity, displayName: $displayName, config: $config
+        id: $id, name: $name, modelName: $project, entityName: $entity, displayName: $displayName,
+        config: $config
     }) { bucket { name project { name entity { name } } } }
 }";
 
-/// A run that says nothing for long is marked as crashed.
+/// The client posts at least this often, because W&B marks a silent run as crashed.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const LINES_PER_REQUEST: usize = 2000;
 
 pub struct Run {
     api: Api,
     params: Params,
-    /// Holds the run's id, so that a resumed job goes on in the same run.
+    /// This file holds the run's id, so that a resumed job continues the same run.
     id_file: PathBuf,
     stream: Option<Stream>,
 }
@@ -132,8 +137,8 @@ impl Run {
             );
             anyhow::Ok(encoded.collect::<String>().replace('+', "%20"))
         };
-        let (entity, project) =
-            (segment(&run["project"]["entity"]["name"])?, segment(&run["project"]["name"])?);
+        let entity = segment(&run["project"]["entity"]["name"])?;
+        let project = segment(&run["project"]["name"])?;
         // The tail is JSON text of a list of JSON texts.
         let parse = |text: &Value| serde_json::from_str::<Value>(text.as_str()?).ok();
         Ok(Stream {
@@ -150,7 +155,7 @@ impl Run {
 fn history_row(point: &Point) -> Values {
     let own =
         [("_step".to_owned(), point.step.into()), ("_timestamp".to_owned(), point.time.into())];
-    point.figures.iter().map(|(name, &value)| (name.clone(), value.into())).chain(own).collect()
+    point.metrics.iter().map(|(name, &value)| (name.clone(), value.into())).chain(own).collect()
 }
 
 impl Tracker for Run {
@@ -162,17 +167,17 @@ impl Tracker for Run {
         stream.summary.extend(points.iter().flat_map(history_row));
         let unsent =
             &points[points.partition_point(|point| Some(point.step) <= stream.last_step)..];
-        for batch in unsent.chunks(LINES_PER_REQUEST) {
+        for chunk in unsent.chunks(LINES_PER_REQUEST) {
             let lines: Vec<String> =
-                batch.iter().map(|point| json!(history_row(point)).to_string()).collect();
+                chunk.iter().map(|point| json!(history_row(point)).to_string()).collect();
             let files = json!({
                 "wandb-history.jsonl": {"offset": stream.lines_sent, "content": lines},
                 "wandb-summary.json": {"offset": 0, "content": [json!(stream.summary).to_string()]},
             });
             self.api.post(&stream.path, &json!({"files": files}))?;
-            stream.lines_sent += batch.len() as u64;
-            (stream.last_step, stream.last_request) =
-                (batch.last().map(|point| point.step), Instant::now());
+            stream.lines_sent += chunk.len() as u64;
+            stream.last_step = chunk.last().map(|point| point.step);
+            stream.last_request = Instant::now();
         }
         if exit_code.is_some() || stream.last_request.elapsed() > HEARTBEAT {
             self.api.post(

@@ -1,19 +1,20 @@
-//! Images of one size, end to end.
+//! Collates and augments images into micro-batches.
 
 use nibble::data::image::{Picture, Truth, Varying};
 use nibble::util::i18n::Message;
 
 use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
 
+/// A micro-batch of images of one size, with their pixels end to end.
 #[derive(Default)]
 pub struct Images {
     pub pixels: Vec<u8>,
-    /// The width and height of all of those.
+    /// The width and height to which all of the images were resized.
     pub fitted: [u32; 2],
-    /// Each image's own, which its boxes go by.
+    /// Each image's original width and height, to which its boxes refer.
     pub sides: Vec<[u32; 2]>,
     pub truths: Vec<Truth>,
-    /// Of all the images of its step.
+    /// The number of objects in each image of the whole step, which normalizes DETR's loss.
     pub step_objects: Vec<usize>,
 }
 
@@ -23,50 +24,51 @@ impl Batch for Images {
     fn collate(
         rows: &[&Picture],
         limits: MicroBatchLimits,
-        mut variation: Option<Augmentation>,
+        mut augmentation: Option<Augmentation>,
     ) -> Result<Vec<Images>, Message> {
-        let batch = |(index, pictures): (usize, &[&Picture])| {
+        let micro_batch = |(index, pictures): (usize, &[&Picture])| {
             let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
-            let mut batch =
+            let mut micro_batch =
                 Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
             if let Some(Augmentation { augment, stream, .. }) =
-                variation.as_mut().filter(|own| !own.share.takes(index))
+                augmentation.as_mut().filter(|own| !own.shard.owns(index))
             {
-                // Its draws are taken all the same, so that the number of processes changes no image.
+                // Another rank's random draws are made here too, so that the world size changes no
+                // image.
                 for _ in pictures {
-                    Varying::draw(batch.fitted, *augment, stream);
+                    Varying::draw(micro_batch.fitted, *augment, stream);
                 }
-                batch.truths.extend(pictures.iter().map(|picture| picture.truth.clone()));
-                return Ok(batch);
+                micro_batch.truths.extend(pictures.iter().map(|picture| picture.truth.clone()));
+                return Ok(micro_batch);
             }
             for (picture, image) in pictures.iter().zip(Picture::all_pixels(pictures)) {
                 let mut truth = picture.truth.clone();
-                let is_flipped = match &mut variation {
+                let is_flipped = match &mut augmentation {
                     Some(Augmentation { augment, stream, .. }) => {
-                        let varying = Varying::draw(batch.fitted, *augment, stream);
-                        varying.append(&mut batch.pixels, &image?);
+                        let varying = Varying::draw(micro_batch.fitted, *augment, stream);
+                        varying.append(&mut micro_batch.pixels, &image?);
                         varying.is_flipped
                     }
                     None => {
-                        batch.pixels.extend_from_slice(&image?);
+                        micro_batch.pixels.extend_from_slice(&image?);
                         false
                     }
                 };
-                if let (true, Truth::Objects(objects)) = (is_flipped, &mut truth) {
+                if is_flipped && let Truth::Objects(objects) = &mut truth {
                     let width = f64::from(picture.sides[0]);
                     objects.iter_mut().for_each(|object| {
                         object.bounds[0] = width - object.bounds[0] - object.bounds[2]
                     });
                 }
-                batch.sides.push(picture.sides);
-                batch.truths.push(truth);
+                micro_batch.sides.push(picture.sides);
+                micro_batch.truths.push(truth);
             }
-            Ok(batch)
+            Ok(micro_batch)
         };
         rows.chunk_by(|a, b| a.fitted() == b.fitted())
             .flat_map(|alike| alike.chunks(limits.rows))
             .enumerate()
-            .map(batch)
+            .map(micro_batch)
             .collect()
     }
 

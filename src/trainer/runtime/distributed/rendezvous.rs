@@ -1,4 +1,4 @@
-//! Starting the processes of a group, and bringing them together.
+//! The rendezvous: starting a job's ranks, and joining them into a process group.
 
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
@@ -12,33 +12,46 @@ use nibble::protocol::{Hardware, Launch, RendezvousAddress, RunFolder, exit};
 use nibble::util::env::env_var;
 use nibble::util::i18n::Message;
 
-use super::link::{FOLLOWER_DIED, Link};
+use super::communicator::{Communicator, FOLLOWER_DIED};
 use super::{ProcessGroup, RankShard, lost};
 use crate::ffi::{Rendezvous, StoreAt};
 
-/// How long a rank waits for another, which may be writing a checkpoint or a sample.
-const USUAL_TIMEOUT_SECONDS: u64 = 1800;
+/// A rank waits this long for another, which may be writing a checkpoint or a sample.
+const DEFAULT_TIMEOUT_SECONDS: u64 = 1800;
 /// After a follower's death, the leader has this long to notice and save a checkpoint.
-const GRACE: Duration = Duration::from_secs(30);
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
-/// Threads that outnumber the cores spin against each other.
-pub fn take_own_threads(launch: Option<&Launch>) {
+/// What a rank has once it has joined its process group.
+pub struct Membership {
+    /// The job's parameters, as the leader has them.
+    pub params: Params,
+    pub process_group: ProcessGroup,
+    /// The index of this rank's GPU, or `None` on a CPU.
+    pub gpu: Option<usize>,
+}
+
+/// Divides the machine's cores among its ranks. Threads that outnumber the cores spin against each
+/// other.
+pub fn set_thread_count(launch: Option<&Launch>) {
     let number = |name| env_var(name).and_then(|count| count.parse::<i32>().ok());
-    let here = launch.map_or(1, |launch| launch.local_size as i32);
+    let local_world_size = launch.map_or(1, |launch| launch.local_size as i32);
     // Slurm's count is for each of its own tasks.
-    let sharing =
-        if number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1) { 1 } else { here };
-    let count =
-        number("SLURM_CPUS_PER_TASK").map_or(tch::get_num_threads() / here, |cpus| cpus / sharing);
+    let ranks_per_task = if number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1) {
+        1
+    } else {
+        local_world_size
+    };
+    let count = number("SLURM_CPUS_PER_TASK")
+        .map_or(tch::get_num_threads() / local_world_size, |cpus| cpus / ranks_per_task);
     if env_var("OMP_NUM_THREADS").is_none() && count != tch::get_num_threads() {
         tch::set_num_threads(count.max(1));
     }
 }
 
-/// They end with this thread.
-pub fn start_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
+/// Starts the ranks from 1 to `world_size - 1` as child processes, which end with this thread.
+pub fn spawn_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
     for rank in 1..launch.size {
-        // Not its path, where an upgrade may have put another program.
+        // The program is not run by its path, where an upgrade may have put another one.
         let mut command = Command::new("/proc/self/exe");
         command.arg("run").arg(folder.path()).args(["--parent", &std::process::id().to_string()]);
         let mut follower = command.envs(launch.variables_for(rank)).stdin(Stdio::null()).spawn()?;
@@ -46,7 +59,7 @@ pub fn start_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
             if let Some(status) = follower.wait().ok().filter(|status| !status.success()) {
                 tracing::warn!("rank {rank} ended with {status}");
                 FOLLOWER_DIED.store(true, Ordering::Relaxed);
-                std::thread::sleep(GRACE);
+                std::thread::sleep(GRACE_PERIOD);
                 signal_hook::low_level::exit(exit::RANK_LOST.into());
             }
         });
@@ -54,30 +67,31 @@ pub fn start_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
     Ok(())
 }
 
-/// As rank 0, which hands the others the job. Gives its GPU too.
-pub fn lead(
+/// Joins the group as rank 0, which sends the job's parameters to the other ranks.
+pub fn init_leader(
     launch: &Launch,
     folder: &RunFolder,
     params: &Params,
     hardware: &Hardware,
-) -> Result<(ProcessGroup, Option<usize>)> {
-    let rendezvous = meet(launch, folder)?;
+) -> Result<Membership> {
+    let rendezvous = open_rendezvous(launch, folder)?;
     rendezvous.post("job", &serde_json::to_string(params)?).map_err(lost)?;
-    join(rendezvous, launch, params, hardware)
+    init_process_group(rendezvous, launch, params, hardware)
 }
 
-pub fn follow(
+/// Joins the group as any rank but 0, and receives the job's parameters.
+pub fn init_follower(
     launch: &Launch,
     folder: &RunFolder,
     hardware: &Hardware,
-) -> Result<(Params, ProcessGroup, Option<usize>)> {
-    let rendezvous = meet(launch, folder)?;
+) -> Result<Membership> {
+    let rendezvous = open_rendezvous(launch, folder)?;
     let params = serde_json::from_str(&rendezvous.posted("job").map_err(lost)?)?;
-    let (process_group, gpu) = join(rendezvous, launch, &params, hardware)?;
-    Ok((params, process_group, gpu))
+    init_process_group(rendezvous, launch, &params, hardware)
 }
 
-fn meet(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
+/// Opens the key-value store through which the ranks find each other, in a file or over TCP.
+fn open_rendezvous(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
     let at = match &launch.place {
         RendezvousAddress::File(name) => {
             std::fs::create_dir_all(folder.path()).map_err(|error| lost(error.to_string()))?;
@@ -114,21 +128,22 @@ fn rank_timeout() -> Duration {
     let seconds = env_var("NIBBLE_RANK_TIMEOUT")
         .and_then(|text| text.parse().ok())
         .filter(|&seconds| seconds > 0);
-    Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS))
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS))
 }
 
-fn join(
+/// Picks this rank's device, checks that all ranks have the same kind, and connects them.
+fn init_process_group(
     rendezvous: Rendezvous,
     launch: &Launch,
     params: &Params,
     hardware: &Hardware,
-) -> Result<(ProcessGroup, Option<usize>)> {
+) -> Result<Membership> {
     // Slurm can be set to show each task only its own GPU.
     let is_bound = hardware.gpus.len() == 1 && env_var("SLURM_STEP_GPUS").is_some();
     let offset = if is_bound { 0 } else { launch.local_rank };
     let chosen =
         params.check_processes().and_then(|()| hardware.choose_for(&params.device, offset + 1));
-    let own = chosen.map(|first| first.map(|first| first + offset)).map_err(|fault| fault.message);
+    let own = chosen.map(|first| first.map(|first| first + offset)).map_err(|error| error.message);
 
     // A rank that cannot join says why here, or the others would wait for it.
     rendezvous
@@ -142,14 +157,17 @@ fn join(
             return Err(msg!("processes-differ").into());
         }
     }
-    let (gpu, on_loopback) =
-        (own?, launch.local_size == launch.size || launch.place.loopback().is_some());
+    let gpu = own?;
+    let on_loopback = launch.local_size == launch.size || launch.place.loopback().is_some();
     let process_group = ProcessGroup {
-        share: RankShard { rank: launch.rank, size: launch.size },
-        local_size: launch.local_size,
-        link: Some(Link::join(&rendezvous, gpu, on_loopback, rank_timeout()).map_err(lost)?).into(),
-        has_parted: false.into(),
+        shard: RankShard { rank: launch.rank, world_size: launch.size },
+        local_world_size: launch.local_size,
+        communicator: Some(
+            Communicator::join(&rendezvous, gpu, on_loopback, rank_timeout()).map_err(lost)?,
+        )
+        .into(),
+        is_shut_down: false.into(),
     };
-    process_group.wait_for_cards()?;
-    Ok((process_group, gpu))
+    process_group.synchronize()?;
+    Ok(Membership { params: params.clone(), process_group, gpu })
 }

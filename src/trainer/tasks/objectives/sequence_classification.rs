@@ -1,4 +1,6 @@
-//! A class or a number for a whole text.
+//! Sequence classification and regression: a class or a number for a whole text.
+//!
+//! The losses are those of transformers' `ForSequenceClassification` models.
 
 use std::collections::BTreeSet;
 
@@ -8,32 +10,44 @@ use nibble::metrics::{self, Figures, Standardization};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::{Objective, Rows, class_loss, number, text, true_number};
+use super::{Objective, TextMicroBatch, class_cross_entropy, number, text, true_number};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
-/// How many classes a prediction lists.
-const LIKELIEST: i64 = 5;
+/// A prediction lists at most this many classes.
+const TOP_CLASSES: i64 = 5;
 
-pub struct Classes;
-pub struct Numbers;
+/// The loss is `Σ -log softmax(logits)[class]`, for `logits` of `[rows, classes]`.
+pub struct Classification;
 
-/// Each row's `label`, and its highest `probabilities`.
-pub fn likeliest(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
-    let (shares, classes) =
-        logits.softmax(1, Kind::Float).topk(LIKELIEST.min(labels.len() as i64), 1, true, true);
-    let rows =
-        Vec::<Vec<i64>>::try_from(classes)?.into_iter().zip(Vec::<Vec<f64>>::try_from(shares)?);
-    let prediction = |(classes, shares): (Vec<i64>, Vec<f64>)| {
+/// The loss is [`squared_error`], for outputs of `[rows]`.
+pub struct Regression;
+
+/// Returns each row's `label` and its highest `probabilities`, from `logits` of `[rows, classes]`.
+pub fn class_predictions(labels: &[String], logits: &Tensor) -> Result<Vec<Value>> {
+    let (top_probabilities, classes) =
+        logits.softmax(1, Kind::Float).topk(TOP_CLASSES.min(labels.len() as i64), 1, true, true);
+    let rows = Vec::<Vec<i64>>::try_from(classes)?
+        .into_iter()
+        .zip(Vec::<Vec<f64>>::try_from(top_probabilities)?);
+    let prediction = |(classes, top_probabilities): (Vec<i64>, Vec<f64>)| {
         let names =
             Vec::from_iter(classes.into_iter().map(|class| labels[class as usize].as_str()));
-        json!({"output": names[0], "label": names[0], "probabilities": Value::from_iter(names.iter().copied().zip(shares))})
+        let probabilities = Value::from_iter(names.iter().copied().zip(top_probabilities));
+        json!({"output": names[0], "label": names[0], "probabilities": probabilities})
     };
     Ok(rows.map(prediction).collect())
 }
 
-/// Summed, in the truths' own units. Its gradient is that in the terms of `standard`, which suits any optimizer and precision.
+/// Returns the summed squared error of standardized `outputs` of `[rows]`.
+///
+/// ```text
+/// error = Σ (output - (truth - mean) / spread)²
+/// ```
+///
+/// The value is `spread² * error`, in the labels' own units. The gradient is that of `error` alone,
+/// whose scale suits any optimizer and precision.
 pub fn squared_error(
     outputs: &Tensor,
     truths: impl Iterator<Item = f64>,
@@ -45,8 +59,8 @@ pub fn squared_error(
     error.detach() * spread.powi(2) + (&error - error.detach())
 }
 
-/// Each row's `value`, from outputs in the terms of `standard`.
-pub fn values(
+/// Returns each row's `value`, which is `output * spread + mean`.
+pub fn regression_predictions(
     outputs: &Tensor,
     Standardization { mean, spread }: Standardization,
 ) -> Result<Vec<Value>> {
@@ -60,13 +74,13 @@ pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
     )
 }
 
-impl Objective for Classes {
+impl Objective for Classification {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         network.judge(&Sequences::of(rows, |_| true), pass)
     }
 
-    fn loss(&self, network: &Network, logits: &Tensor, batch: &Rows) -> Tensor {
-        class_loss(network, logits, batch.rows.iter().flat_map(Tokenized::classes))
+    fn loss(&self, network: &Network, logits: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
+        class_cross_entropy(network, logits, micro_batch.rows.iter().flat_map(Tokenized::classes))
     }
 
     fn predictions(
@@ -75,15 +89,17 @@ impl Objective for Classes {
         logits: &Tensor,
         _: &[Tokenized],
     ) -> Result<Vec<Value>> {
-        likeliest(&network.labels, logits)
+        class_predictions(&network.labels, logits)
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
         let pairs = Vec::from_iter(
             scored.iter().map(|(row, prediction)| (&*row.classes()[0], text(&prediction["label"]))),
         );
-        let listed =
-            scored[0].1["probabilities"].as_object().into_iter().flat_map(|shares| shares.keys());
+        let listed = scored[0].1["probabilities"]
+            .as_object()
+            .into_iter()
+            .flat_map(|by_class| by_class.keys());
         let classes = BTreeSet::from_iter(listed);
         let auc = classes.last().filter(|_| classes.len() == 2).map(|&positive| {
             let scores = scored.iter().map(|(row, prediction)| {
@@ -98,13 +114,13 @@ impl Objective for Classes {
     }
 }
 
-impl Objective for Numbers {
+impl Objective for Regression {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         network.judge(&Sequences::of(rows, |_| true), pass).squeeze_dim(1)
     }
 
-    fn loss(&self, network: &Network, output: &Tensor, batch: &Rows) -> Tensor {
-        squared_error(output, batch.rows.iter().map(true_number), network.standard)
+    fn loss(&self, network: &Network, output: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
+        squared_error(output, micro_batch.rows.iter().map(true_number), network.standard)
     }
 
     fn predictions(
@@ -113,7 +129,7 @@ impl Objective for Numbers {
         output: &Tensor,
         _: &[Tokenized],
     ) -> Result<Vec<Value>> {
-        values(output, network.standard)
+        regression_predictions(output, network.standard)
     }
 
     fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {

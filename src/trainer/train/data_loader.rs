@@ -1,4 +1,6 @@
-//! Which rows each step takes. It follows from the seed and the step alone.
+//! The data loader: which rows each step takes, and the threads that prefetch its micro-batches.
+//!
+//! The order follows from the seed and the step alone, so a checkpoint holds nothing of it.
 
 use std::ops::Range;
 use std::sync::mpsc::sync_channel;
@@ -11,30 +13,31 @@ use nibble::util::random;
 use crate::runtime::distributed::RankShard;
 use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
 
-/// How many steps each worker prepares ahead.
-const STEPS_AHEAD: usize = 2;
+/// Each worker prepares this many steps ahead.
+const PREFETCH_FACTOR: usize = 2;
 
-pub struct Order<'a, B: Batch> {
+pub struct DataLoader<'a, B: Batch> {
     rows: &'a [B::Row],
     params: &'a Params,
     limits: MicroBatchLimits,
-    share: RankShard,
-    /// The epoch last asked for, and its order of rows.
+    shard: RankShard,
+    /// The epoch that was last asked for, with its permutation of the rows.
     epoch: Option<(u64, Vec<usize>)>,
 }
 
-impl<'a, B: Batch + 'a> Order<'a, B> {
+impl<'a, B: Batch + 'a> DataLoader<'a, B> {
     pub fn new(
         rows: &'a [B::Row],
         params: &'a Params,
         limits: MicroBatchLimits,
-        share: RankShard,
+        shard: RankShard,
     ) -> Self {
-        Order { rows, params, limits, share, epoch: None }
+        DataLoader { rows, params, limits, shard, epoch: None }
     }
 
-    /// Each step's batches. `num_workers` threads take the steps in turn, so their number cannot change the order.
-    pub fn prefetched<'scope>(
+    /// Yields the micro-batches of each step. `num_workers` threads take the steps round-robin, so
+    /// their number cannot change the order.
+    pub fn prefetch<'scope>(
         mut self,
         steps: Range<u64>,
         scope: &'scope Scope<'scope, '_>,
@@ -44,17 +47,16 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
     {
         let workers = self.params.data.num_workers as usize;
         if workers == 0 {
-            return Box::new(steps.map(move |step| self.batches(step)));
+            return Box::new(steps.map(move |step| self.micro_batches(step)));
         }
         let start = |worker: usize| {
-            let (sender, receiver) = sync_channel(STEPS_AHEAD);
-            let (mut order, mut own_steps) = (
-                Order::new(self.rows, self.params, self.limits, self.share),
-                steps.clone().skip(worker).step_by(workers),
-            );
+            let (sender, receiver) = sync_channel(PREFETCH_FACTOR);
+            let mut loader = DataLoader::new(self.rows, self.params, self.limits, self.shard);
+            let mut own_steps = steps.clone().skip(worker).step_by(workers);
             let thread = std::thread::Builder::new().name(format!("prefetch-{worker}"));
-            let work =
-                move || own_steps.try_for_each(|step| sender.send(order.batches(step))).is_ok();
+            let work = move || {
+                own_steps.try_for_each(|step| sender.send(loader.micro_batches(step))).is_ok()
+            };
             thread.spawn_scoped(scope, work).expect("a thread for prefetching");
             receiver
         };
@@ -64,30 +66,32 @@ impl<'a, B: Batch + 'a> Order<'a, B> {
         }))
     }
 
-    /// `step` counts from 0.
-    fn batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
-        let Order { rows, params, limits, share, .. } = *self;
+    /// Returns the micro-batches of all ranks for a step, which counts from 0.
+    fn micro_batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
+        let DataLoader { rows, params, limits, shard, .. } = *self;
         let steps_per_epoch = params.steps_per_epoch(rows.len());
         let epoch = step / steps_per_epoch;
         self.epoch.take_if(|(known, _)| *known != epoch);
         let (_, order) = self.epoch.get_or_insert_with(|| {
             let stream = random::stream(params.job.seed.into(), "shuffle", epoch);
-            (
-                epoch,
-                if params.data.shuffle {
-                    random::permutation(rows.len(), stream)
-                } else {
-                    (0..rows.len()).collect()
-                },
-            )
+            let order = if params.data.shuffle {
+                random::permutation(rows.len(), stream)
+            } else {
+                (0..rows.len()).collect()
+            };
+            (epoch, order)
         });
         let per_step = params.rows_per_step(rows.len());
         let chosen = order[(step % steps_per_epoch) as usize * per_step..].iter().take(per_step);
-        let variation = Augmentation {
+        let augmentation = Augmentation {
             augment: params.data.augment,
             stream: random::stream(params.job.seed.into(), "augment", step),
-            share,
+            shard,
         };
-        B::collate(&chosen.map(|&index| &rows[index]).collect::<Vec<_>>(), limits, Some(variation))
+        B::collate(
+            &chosen.map(|&index| &rows[index]).collect::<Vec<_>>(),
+            limits,
+            Some(augmentation),
+        )
     }
 }

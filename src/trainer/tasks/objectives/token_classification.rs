@@ -1,4 +1,12 @@
-//! A tag for each word, read at its first token.
+//! Token classification, such as NER: a tag for each word, which is read at its first token.
+//!
+//! The loss is that of transformers' `BertForTokenClassification`, with a word's other tokens
+//! ignored:
+//!
+//! ```text
+//! logits = head(hidden[first token of each word])  [words, tags]
+//! loss   = Σ -log softmax(logits)[tag]
+//! ```
 
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
@@ -6,11 +14,11 @@ use nibble::metrics::{self, Entity, Figures};
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::{Objective, Rows, class_loss};
+use super::{Objective, TextMicroBatch, class_cross_entropy};
 use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
-pub struct Tags;
+pub struct TokenClassification;
 
 fn words_of(row: &Tokenized) -> (&[String], &[Option<u32>]) {
     let Truth::Tags { words, positions, .. } = row.truth() else {
@@ -19,7 +27,7 @@ fn words_of(row: &Tokenized) -> (&[String], &[Option<u32>]) {
     (words, positions)
 }
 
-impl Objective for Tags {
+impl Objective for TokenClassification {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         let input = Sequences::of(rows, |_| true);
         let places = rows.iter().zip(input.starts()).flat_map(|(row, start)| {
@@ -28,16 +36,17 @@ impl Objective for Tags {
         network.head(&network.states(&input, &Vec::from_iter(places), pass), pass)
     }
 
-    fn loss(&self, network: &Network, logits: &Tensor, batch: &Rows) -> Tensor {
-        let tagged = batch.rows.iter().flat_map(|row| row.classes().iter().zip(words_of(row).1));
-        class_loss(
+    fn loss(&self, network: &Network, logits: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
+        let tagged =
+            micro_batch.rows.iter().flat_map(|row| row.classes().iter().zip(words_of(row).1));
+        class_cross_entropy(
             network,
             logits,
             tagged.filter(|(_, position)| position.is_some()).map(|(tag, _)| tag),
         )
     }
 
-    /// A word that was cut off is outside every entity.
+    /// A word that truncation cut off gets the tag `O`, outside every entity.
     fn predictions(
         &self,
         network: &Network,
@@ -53,9 +62,21 @@ impl Objective for Tags {
                     .map_or("O".into(), |class| network.labels[class as usize].clone())
             };
             let tags = Vec::from_iter(positions.iter().map(tag));
-            let entity = |Entity { kind, words: span }| json!({"type": kind, "start": span.start, "end": span.end, "text": metrics::joined(&words[span])});
+            let entity = |Entity { kind, words: span }| {
+                json!({
+                    "type": kind,
+                    "start": span.start,
+                    "end": span.end,
+                    "text": metrics::joined(&words[span]),
+                })
+            };
             let entities = Value::from_iter(metrics::entities(&tags).into_iter().map(entity));
-            json!({"output": metrics::describe(words, &tags), "tokens": words, "tags": tags, "entities": entities})
+            json!({
+                "output": metrics::describe(words, &tags),
+                "tokens": words,
+                "tags": tags,
+                "entities": entities,
+            })
         };
         Ok(rows.iter().map(prediction).collect())
     }
