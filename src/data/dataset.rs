@@ -13,7 +13,7 @@ use crate::data::tabular::Schema;
 use crate::io::archive::Archive;
 use crate::io::extensions::is_data_file;
 use crate::msg;
-use crate::params::{Job, Params, Task};
+use crate::params::{Job, Objective, Params, RowKind, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
@@ -21,12 +21,13 @@ use crate::util::i18n::Message;
 const HEAD_ROWS: usize = 1000;
 const HEAD_BYTES: usize = 4 << 20;
 
+/// A split's stream of examples, with the column mapping that produces them.
 pub struct Dataset {
     pub mapping: Mapping,
     pub examples: Rows<Example>,
 }
 
-/// A source's first rows, before any column has a meaning.
+/// A split whose first rows have been read, but whose columns are not yet mapped.
 pub struct Opened {
     source: Source,
     head: Vec<Row<Record>>,
@@ -37,7 +38,7 @@ pub struct Opened {
 impl Dataset {
     /// Starts to stream a source.
     pub fn open(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
-        if params.job.task == Task::LlmPretrain && source.is_plain_text() {
+        if params.job.task.spec().rows == RowKind::Documents && source.is_plain_text() {
             return Dataset::of_lines(source);
         }
         Opened::new(source, params.job.task)?.read_as(params)
@@ -59,7 +60,8 @@ impl Dataset {
         })
     }
 
-    /// Streams what a finished model is to be given: rows with no need of a reply or a label. A language model's are chats.
+    /// Streams the inputs for a trained model, which need no reply or label. For a language model
+    /// they are chats.
     pub fn questions(source: &Source, params: &Params) -> Result<Dataset, FieldError> {
         let task = params.job.task;
         if source.is_plain_text() {
@@ -75,7 +77,7 @@ impl Dataset {
             return Ok(Dataset { mapping: Mapping::default(), examples });
         }
         let opened = Opened::new(source, task)?;
-        if task == Task::LlmReward {
+        if task.spec().objective == Objective::Reward {
             let as_chats =
                 Params { job: Job { task: Task::LlmSft, ..params.job.clone() }, ..params.clone() };
             return if opened.mapping(params).is_ok() {
@@ -85,15 +87,16 @@ impl Dataset {
             };
         }
         let mapping = Mapping::of_inputs(&opened.readable(), params).at(source.field)?;
-        Ok(opened.read(mapping, move |record, mapping, beside| {
-            match task.writes_text() && task != Task::Vlm {
-                true => chat::read_question(record, mapping),
-                false => example::by_slots(record, mapping, beside).map(Example::Fields),
-            }
+        Ok(opened.read(mapping, move |record, mapping, beside| match mapping::is_prompted_by_chat(
+            task,
+        ) {
+            true => chat::read_question(record, mapping),
+            false => example::by_slots(record, mapping, beside).map(Example::Fields),
         }))
     }
 
-    /// Each image by itself, to be captioned. `None` unless there are images and no table.
+    /// Streams each image as an example to be captioned. Returns `None` unless the path holds
+    /// images and no table.
     pub fn of_bare_images(typed: &str) -> Option<Dataset> {
         let files = Archive::open(typed).ok()?.files;
         let has_table =
@@ -113,7 +116,8 @@ impl Dataset {
         })
     }
 
-    /// Streams a table by the columns that a model was made for. Its rows need targets only if they are to be scored.
+    /// Streams a table by the columns that a model was made for. Its rows need targets only if they
+    /// are to be scored.
     pub fn of_schema(
         source: &Source,
         schema: &Schema,
@@ -132,7 +136,8 @@ impl Opened {
         let later = move |file: &_| formats::records(file, task, &mut FileInfo::default());
         let mut rest =
             source.rows(|file| formats::records(file, task, &mut info), later).at(source.field)?;
-        let (mut head, mut bytes) = (Vec::new(), 0);
+        let mut head = Vec::new();
+        let mut bytes = 0;
         while head.len() < HEAD_ROWS
             && bytes < HEAD_BYTES
             && let Some(row) = rest.next().transpose().at(source.field)?
@@ -166,10 +171,10 @@ impl Opened {
 
     fn read_as(self, params: &Params) -> Result<Dataset, FieldError> {
         let mut mapping = self.mapping(params)?;
-        // A guess goes by the order of the columns, which may differ between the parts.
+        // A guess goes by the order of the columns, which may differ between the splits.
         if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
-            let (theirs, own) =
-                (Opened::new(trained, params.job.task)?.mapping(params)?, self.columns());
+            let theirs = Opened::new(trained, params.job.task)?.mapping(params)?;
+            let own = self.columns();
             if theirs.columns.iter().all(|(_, column)| own.contains(column)) {
                 mapping = theirs;
             }
@@ -180,11 +185,12 @@ impl Opened {
     fn read(
         self,
         mut mapping: Mapping,
-        read: impl Fn(&Record, &Mapping, example::Beside) -> Result<Example, Message> + 'static,
+        read: impl Fn(&Record, &Mapping, example::FindFile) -> Result<Example, Message> + 'static,
     ) -> Dataset {
         mapping.notes.splice(..0, self.info.notes);
         mapping.encoding = self.info.encoding;
-        let (reader, source) = (mapping.clone(), Arc::new(self.source));
+        let reader = mapping.clone();
+        let source = Arc::new(self.source);
         let read = move |row: Row<Record>| {
             let place = row.place.clone();
             row.and_then(|record| read(&record, &reader, &|name| source.beside(&place, name)))
@@ -195,14 +201,15 @@ impl Opened {
 }
 
 impl Sources {
-    /// As [`Self::find`], without a test part that lacks the labels, as a competition's does.
+    /// Works as [`Self::find`] does, but drops a test split that has no labels, such as a
+    /// competition's.
     pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
         let mut sources = Sources::find(&params.data)?;
         let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else {
             return Ok(sources);
         };
-        let (mapping, opened) =
-            (Dataset::open(&sources.train, params)?.mapping, Opened::new(test, params.job.task)?);
+        let mapping = Dataset::open(&sources.train, params)?.mapping;
+        let opened = Opened::new(test, params.job.task)?;
         let labels = ["target_column", "target_columns", "tags_column", "answer_column"]
             .map(|param| mapping.column(param));
         let is_there = |column| {

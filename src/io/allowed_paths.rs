@@ -1,6 +1,8 @@
-//! The folders that jobs may read. There is no fence until a server has accounts; a trainer gets its server's.
+//! Restricts the folders that jobs may read. Nothing is restricted until a server has accounts, and
+//! a trainer inherits its server's restriction.
 //!
-//! It is asked wherever a user's file is opened, since a link can be changed after a job was checked.
+//! The check runs wherever a user's file is opened, since a symlink can change after a job was
+//! checked.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -16,18 +18,21 @@ use crate::util::i18n::{Message, list};
 
 const VARIABLE: &str = "NIBBLE_FENCE";
 
-static FENCE: LazyLock<RwLock<Option<AllowedPaths>>> = LazyLock::new(|| {
+static ALLOWED: LazyLock<RwLock<Option<AllowedPaths>>> = LazyLock::new(|| {
     RwLock::new(env_var(VARIABLE).map(|json| serde_json::from_str(&json).unwrap_or_default()))
 });
 
-/// Paths with their links resolved. The deepest one that holds a file decides.
+/// An allowlist and a denylist of canonical paths. The deepest path that contains a file decides.
 #[derive(Default, Serialize, Deserialize)]
 pub struct AllowedPaths {
-    open: Vec<PathBuf>,
-    closed: Vec<PathBuf>,
+    #[serde(rename = "open")]
+    allowed: Vec<PathBuf>,
+    #[serde(rename = "closed")]
+    denied: Vec<PathBuf>,
 }
 
-/// With links and `..` resolved as far as it exists, so that the answer does not tell what exists outside.
+/// Resolves symlinks and `..` in as much of the path as exists, so that the answer does not reveal
+/// what exists outside the allowed folders.
 fn resolve(path: &Path) -> Option<PathBuf> {
     path.canonicalize().ok().or_else(|| {
         let name = path.file_name().filter(|_| !path.is_symlink())?;
@@ -36,19 +41,21 @@ fn resolve(path: &Path) -> Option<PathBuf> {
 }
 
 impl AllowedPaths {
-    /// What holds secrets is closed whatever is open around it: the database, the Hub's token, processes' variables.
+    /// Denies the places that hold secrets, whatever is allowed around them: the database, the
+    /// Hub's token and the environments of processes.
     pub fn new(data_dir: &Path, allowed: impl IntoIterator<Item = PathBuf>) -> AllowedPaths {
         let own = ["datasets", "runs"].map(|name| data_dir.join(name));
-        let closed =
+        let denied =
             [data_dir.to_owned(), "/proc".into()].into_iter().chain(crate::io::hub::token_files());
         AllowedPaths {
-            open: allowed.into_iter().chain(own).filter_map(|path| resolve(&path)).collect(),
-            closed: closed.filter_map(|path| resolve(&path)).collect(),
+            allowed: allowed.into_iter().chain(own).filter_map(|path| resolve(&path)).collect(),
+            denied: denied.filter_map(|path| resolve(&path)).collect(),
         }
     }
 
+    /// Enforces these paths for the rest of the process.
     pub fn raise(self) {
-        *FENCE.write().expect("no holder panics") = Some(self);
+        *ALLOWED.write().expect("no holder panics") = Some(self);
     }
 
     fn admits(&self, path: &Path) -> bool {
@@ -60,33 +67,36 @@ impl AllowedPaths {
                 .map(|folder| folder.components().count())
                 .max()
         };
-        depth(&self.open) > depth(&self.closed)
+        depth(&self.allowed) > depth(&self.denied)
     }
 }
 
-/// What gives a trainer this process's fence.
+/// Returns the environment variable that passes this process's restriction on to a trainer.
 pub fn variable() -> Option<(&'static str, String)> {
-    let fence = FENCE.read().expect("no holder panics");
-    Some((VARIABLE, serde_json::to_string(fence.as_ref()?).unwrap_or_else(|_| "{}".to_owned())))
+    let allowed_paths = ALLOWED.read().expect("no holder panics");
+    let json = serde_json::to_string(allowed_paths.as_ref()?).unwrap_or_else(|_| "{}".to_owned());
+    Some((VARIABLE, json))
 }
 
 fn admit_as(path: &Path, shown: &Path) -> Result<(), Message> {
-    match FENCE.read().expect("no holder panics").as_ref().filter(|fence| !fence.admits(path)) {
-        Some(fence) => Err(msg!(
+    let allowed_paths = ALLOWED.read().expect("no holder panics");
+    match allowed_paths.as_ref().filter(|allowed_paths| !allowed_paths.admits(path)) {
+        Some(allowed_paths) => Err(msg!(
             "path-not-allowed",
             path = shown,
-            folders = list(fence.open.iter().map(|path| path.display()))
+            folders = list(allowed_paths.allowed.iter().map(|path| path.display()))
         )),
         None => Ok(()),
     }
 }
 
-/// `path` is absolute, and need not exist.
+/// Fails unless `path` is allowed. The path must be absolute, and need not exist.
 pub fn admit(path: &Path) -> Result<(), Message> {
     admit_as(path, path)
 }
 
-/// It is the opened file that is checked, so no link can change in between.
+/// Opens a file if it is allowed. The opened descriptor is checked, so that no symlink can change
+/// between the check and the use (TOCTOU).
 pub fn open(path: &Path) -> Result<File, Message> {
     let file = File::open(path)
         .map_err(|error| admit(path).err().unwrap_or_else(|| unreadable(path, error)))?;
@@ -111,18 +121,18 @@ mod tests {
         {
             symlink(at(target), at(link)).unwrap();
         }
-        let fence = AllowedPaths::new(&at("open/data"), [at("open")]);
+        let allowed_paths = AllowedPaths::new(&at("open/data"), [at("open")]);
         for name in
             ["open", "open/absent/a", "private/in/a", "private/../open/a", "open/data/runs/1/model"]
         {
-            assert!(fence.admits(&at(name)), "{name}");
+            assert!(allowed_paths.admits(&at(name)), "{name}");
         }
         let outside =
             ["open-too", "open/..", "open/out/a", "open/absent/../../private", "open/broken"];
         for name in
             outside.into_iter().chain(["open/data/nibble.db", "open/data/runs/../nibble.db"])
         {
-            assert!(!fence.admits(&at(name)), "{name}");
+            assert!(!allowed_paths.admits(&at(name)), "{name}");
         }
         assert!(
             !AllowedPaths::new(&at("open/data"), ["/".into()])

@@ -1,4 +1,4 @@
-//! The extensions by which a file is known to hold rows of data.
+//! Lists the file extensions that mark a data file.
 
 pub const PLAIN_TEXT: &[&str] = &["txt", "text", "md"];
 pub const CONLL: &[&str] = &["conll", "bio", "iob", "iob2"];

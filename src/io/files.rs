@@ -1,4 +1,4 @@
-//! Paths, and writes that survive a crash.
+//! Provides helpers for paths, file errors and atomic writes.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::msg;
 use crate::util::i18n::{ErrorKind, Message};
 
-/// A path as a person typed it, made independent of the working folder.
+/// Expands `~/` in a path that a user typed, and makes the path absolute.
 pub fn absolute(typed: &str) -> PathBuf {
     let path = match (typed.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
@@ -19,7 +19,7 @@ pub fn absolute(typed: &str) -> PathBuf {
     std::path::absolute(&path).unwrap_or(path)
 }
 
-/// Has `write` fill a temporary path, then puts that in place: `path` is always whole, old or new.
+/// Replaces a file atomically: `write` fills a temporary path, which is then renamed to `path`.
 pub fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension("tmp");
     let written = write(&draft).and_then(|()| File::open(&draft)?.sync_all());
@@ -36,7 +36,7 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     replace(path, |draft| fs::write(draft, serde_json::to_string_pretty(value)? + "\n"))
 }
 
-/// Removing what is not there is no failure.
+/// Treats "not found" as success, for removing a file that may not exist.
 pub fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -64,7 +64,7 @@ pub fn hex(digest: Sha256) -> String {
     digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A text as one word of a POSIX shell.
+/// Quotes a text as one word of a POSIX shell.
 pub fn shell_word(text: &str) -> String {
     let is_plain =
         !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./:,+@".contains(c));

@@ -1,11 +1,11 @@
-//! The HTTP client that the Hub and the trackers share.
+//! Builds the HTTP client that the Hub and the trackers share.
 
 use std::time::Duration;
 
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
-/// Trusts the system's certificates and gives up on a silent server.
+/// Returns a client that trusts the system's certificates and times out on a silent server.
 pub fn agent() -> Agent {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     Agent::config_builder()
@@ -19,7 +19,7 @@ pub fn agent() -> Agent {
         .new_agent()
 }
 
-/// A text with the `name:password@` taken out of each address in it.
+/// Removes the `name:password@` from each URL in a text.
 pub fn without_credentials(text: &str) -> String {
     let mut pieces = text.split("://");
     let start = pieces.next().unwrap_or_default().to_owned();

@@ -1,4 +1,4 @@
-//! Reading bytes and text from folders, archives and the Hub, within the allowed paths.
+//! Reads bytes and text from folders, archives and the Hub, within the allowed paths.
 
 pub mod allowed_paths;
 pub mod archive;

@@ -1,4 +1,4 @@
-//! Text files as people save them, turned into UTF-8.
+//! Streams a text file as UTF-8 lines, whatever its encoding and line ends, gzipped or not.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -19,18 +19,19 @@ const SNIFF_BYTES: usize = 1 << 20;
 const FENCE: &str = "```";
 const REPLACEMENT: &[u8] = "\u{fffd}".as_bytes();
 
-/// UTF-8 passes through unchecked, so that a damaged row is reported by its line and not silently patched.
+/// A text file, as a stream of UTF-8. A UTF-8 file passes through unchecked, so that a damaged row
+/// is reported by its line and not silently patched.
 pub struct Text {
     pub bytes: Box<dyn BufRead>,
-    /// The file's opening, to tell the format from.
+    /// The first megabyte, from which the format is detected.
     pub start: String,
-    /// How many have been read.
+    /// The number of lines that have been read.
     pub line: u64,
-    /// Old Mac programs write a lone CR.
+    /// The byte that ends a line. It is LF, or the lone CR that old Mac programs write.
     pub line_end: u8,
     /// The encoding that the file was saved in.
     pub encoding: &'static Encoding,
-    /// It stands in a Markdown code block, as when it is copied from a chat.
+    /// Whether the file is wrapped in a Markdown code block, as when it is copied from a chat.
     pub is_fenced: bool,
 }
 
@@ -68,7 +69,7 @@ impl Text {
         })
     }
 
-    /// Passes over the two lines of a code block around the whole file.
+    /// Skips the two fence lines of a Markdown code block around the whole file.
     pub fn unfenced(mut self) -> Result<Text, Message> {
         if self.start.starts_with(FENCE) {
             self.next_line()?;
@@ -83,12 +84,12 @@ impl Text {
         Ok(self)
     }
 
-    /// Its opening alone, to try a way of reading on.
+    /// Returns a stream of `start` alone, on which a way of parsing can be tried.
     pub fn opening(&self) -> Text {
         Text { bytes: Box::new(Cursor::new(self.start.clone())), start: String::new(), ..*self }
     }
 
-    /// Without its end.
+    /// Returns the next line without its line end.
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>, Message> {
         let mut line = Vec::new();
         let mut bounded = self.bytes.by_ref().take(limits().max_row_size + "\r\n".len() as u64);
@@ -109,7 +110,8 @@ impl Text {
         Ok(Some(line))
     }
 
-    /// Makes what the decoder patched invalid again, so that its row is reported.
+    /// Turns the decoder's replacement character back into invalid UTF-8, so that its row is
+    /// reported.
     pub fn expose_damage(&self, row: &mut [u8]) {
         let patch = (self.encoding != UTF_8)
             .then(|| row.windows(REPLACEMENT.len()).position(|bytes| bytes == REPLACEMENT));
@@ -119,7 +121,7 @@ impl Text {
     }
 }
 
-/// Fails with the message where a plain `Take` would end.
+/// A reader that fails with the message where a plain `Take` would end.
 struct Bounded<R>(io::Take<R>, Message);
 
 impl<R: Read> Read for Bounded<R> {
@@ -129,7 +131,7 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
-/// A small file, whole.
+/// Reads the whole of a small text file.
 pub fn read_text(path: &Path) -> Result<String, Message> {
     let file = File::open(path).map_err(|error| unreadable(path, error))?;
     let text = Text::decode(Box::new(file), &path.display().to_string())?;
@@ -142,13 +144,14 @@ fn read_start(mut bytes: Box<dyn Read>) -> Result<(Vec<u8>, Box<dyn Read>), Mess
     Ok((start, bytes))
 }
 
-/// Going by the first line.
+/// Detects the line end from the first line.
 fn line_end(start: &str) -> u8 {
     let first = start.find(['\r', '\n']).map(|at| &start.as_bytes()[at..]);
     if matches!(first, Some([b'\r', next, ..]) if *next != b'\n') { b'\r' } else { b'\n' }
 }
 
-/// Refuses a row that has grown to this many bytes. Nothing can tell where so long a row ends, so the file ends here.
+/// Refuses a row of `length` bytes if that is over the limit. The end of such a row cannot be
+/// found, so the error ends the file.
 pub fn check_row_size(length: usize, line: u64) -> Result<(), Message> {
     let limit = limits().max_row_size;
     if length as u64 > limit {

@@ -1,4 +1,4 @@
-//! Data files, through `nibble data inspect`.
+//! Tests the reading of data files through `nibble data inspect`.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,8 @@ fn inspect(name: &str, content: impl AsRef<[u8]>, flags: &[&str]) -> std::proces
 }
 
 fn chat(turns: &[(&str, &str)]) -> Value {
-    json!({"messages": turns.iter().map(|(role, content)| json!({"role": role, "content": content})).collect::<Vec<_>>()})
+    let messages = turns.iter().map(|(role, content)| json!({"role": role, "content": content}));
+    json!({"messages": messages.collect::<Vec<_>>()})
 }
 
 #[test]
@@ -23,9 +24,13 @@ fn case_05_every_layout_gives_the_same_chat() {
         ("user", "q2\nmore"),
         ("assistant", "42"),
     ]);
-    let alpaca = json!({"system": "s", "history": [["q1", "a1"]], "instruction": "q2", "input": "more", "output": 42});
+    let alpaca = json!({
+        "system": "s", "history": [["q1", "a1"]],
+        "instruction": "q2", "input": "more", "output": 42,
+    });
     let turns = [("human", "q1"), ("gpt", "a1"), ("human", "q2\nmore"), ("gpt", "42")];
-    let sharegpt = json!({"system": "s", "conversations": turns.map(|(from, value)| json!({"from": from, "value": value}))});
+    let turns = turns.map(|(from, value)| json!({"from": from, "value": value}));
+    let sharegpt = json!({"system": "s", "conversations": turns});
     let in_a_cell =
         format!("id,messages\n1,\"{}\"\n", expected["messages"].to_string().replace('"', "\"\""));
     for (name, content) in [
@@ -85,9 +90,8 @@ fn case_06_a_cover_sheet_is_passed_over_and_a_formulas_error_is_no_reply() {
         (&report["examples"], &report["skipped"][0]["line"]),
         (&json!([chat(&[("user", "q"), ("assistant", "a")])]), &json!(3))
     );
-    assert!(
-        matches!(report["warnings"].as_array().unwrap().as_slice(), [only] if only.to_string().contains("Cover"))
-    );
+    let warnings = report["warnings"].as_array().unwrap();
+    assert!(matches!(warnings.as_slice(), [only] if only.to_string().contains("Cover")));
 }
 
 #[test]
@@ -164,8 +168,12 @@ fn case_05_no_part_of_a_chat_is_lost_in_silence() {
 
     let rows = [
         json!({"prompt": "q", "response": plain["messages"].to_string()}),
-        json!({"prompt": "q", "response": [{"role": "assistant", "function_call": {"name": "f", "parameters": {"x": 1}}}]}),
-        json!({"prompt": "q", "response": [{"role": "assistant", "content": "wrong", "weight": 0}]}),
+        json!({"prompt": "q", "response": [
+            {"role": "assistant", "function_call": {"name": "f", "parameters": {"x": 1}}},
+        ]}),
+        json!({"prompt": "q", "response": [
+            {"role": "assistant", "content": "wrong", "weight": 0},
+        ]}),
     ];
     let report =
         succeeded(inspect("a.json", format!("{{\"rows\": {}, \"more\": []}}", json!(rows)), &[]));
@@ -235,7 +243,9 @@ fn case_05_a_bad_row_is_named_by_line_and_field() {
     let rows = [
         chat(&[("user", "q"), ("assistant", "a")]),
         chat(&[("user", "q"), ("asistant", "a")]),
-        json!({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": {"a": 1}}]}),
+        json!({"messages": [
+            {"role": "user", "content": "q"}, {"role": "assistant", "content": {"a": 1}},
+        ]}),
     ];
     let report = succeeded(inspect(
         "rows.jsonl",

@@ -1,4 +1,4 @@
-//! Seeded random tables, in every format and encoding: whole, and corrupted.
+//! Reads seeded random tables in every format and encoding, both whole and corrupted.
 
 use nibble::data::{Dataset, Sources};
 use nibble::params::{Params, Task};
@@ -50,14 +50,15 @@ fn table(stream: &mut ChaCha8Rng) -> Vec<Vec<String>> {
             return cell;
         }
     };
-    // Enough Chinese for its encoding to show.
+    // The fixed rows hold enough Chinese for the encoding to be detected.
     let fixed = [["source", "target"], ["这是第一行的原文", "这是第一行的译文"]]
         .map(|row| row.map(str::to_owned).to_vec());
     fixed.into_iter().chain((0..rows).map(|_| vec![cell(), cell()])).collect()
 }
 
 fn csv(rows: &[Vec<String>], separator: &str, stream: &mut ChaCha8Rng) -> String {
-    let (quotes_all, end) = (stream.random(), *["\n", "\r\n"].choose(stream).unwrap());
+    let quotes_all = stream.random();
+    let end = *["\n", "\r\n"].choose(stream).unwrap();
     let cell = |cell: &String| match quotes_all
         || cell.contains(separator)
         || cell.contains(['"', '\n'])
@@ -93,7 +94,7 @@ fn objects(rows: &[Vec<String>]) -> Vec<Value> {
     rows[1..].iter().map(|row| json!({"source": row[0], "target": row[1]})).collect()
 }
 
-/// A file's name and content, perhaps packed.
+/// Returns a file's name and content, which may be zipped or gzipped.
 fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String, Vec<u8>) {
     let (extension, text) = match format {
         0..4 => {
@@ -140,7 +141,7 @@ fn a_random_table_reads_back_equal_from_every_format_separator_and_encoding() {
         let rows = table(stream);
         let params = params(&sandbox, file(&rows, round % FORMATS, stream), Task::Seq2seq);
         let dataset = Dataset::open(&Sources::find(&params.data).unwrap().train, &params);
-        let examples = dataset.unwrap_or_else(|fault| panic!("round {round}: {fault}")).examples;
+        let examples = dataset.unwrap_or_else(|error| panic!("round {round}: {error}")).examples;
         let read = Vec::from_iter(examples.map(|row| json!(row.and_then(|row| row.content))));
         assert_eq!(
             read,
@@ -153,7 +154,10 @@ fn a_random_table_reads_back_equal_from_every_format_separator_and_encoding() {
 #[test]
 fn random_corruption_never_panics() {
     let sandbox = Sandbox::new();
-    let chat = r#"{"messages": [{"role": "user", "content": "问"}, {"role": "assistant", "tool_calls": [{"name": "f"}]}]}"#;
+    let chat = concat!(
+        r#"{"messages": [{"role": "user", "content": "问"}, "#,
+        r#"{"role": "assistant", "tool_calls": [{"name": "f"}]}]}"#
+    );
     let others = [
         ("a.jsonl", Task::LlmSft, format!("{chat}\n{chat}\n").into_bytes()),
         ("a.conll", Task::TokenClassification, "北\tB-X\n京\tI-X\n\nb O\n".into()),
@@ -175,7 +179,8 @@ fn random_corruption_never_panics() {
             zip_of([("a/0.png".into(), png(0, 0)), ("b/0.png".into(), png(1, 0))]),
         ),
     ];
-    let (mut read, mut refused) = (0, 0);
+    let mut read = 0;
+    let mut refused = 0;
     for round in 0..3000 {
         let stream = &mut nibble::util::random::stream(0, "corruption", round as u64);
         let ((name, mut bytes), task) = match others.get(round % (FORMATS + others.len())) {
@@ -185,10 +190,8 @@ fn random_corruption_never_panics() {
             }
         };
         for _ in 0..stream.random_range(1..4) {
-            let (at, mark) = (
-                stream.random_range(0..bytes.len()),
-                *b"[]{}\"',\\\n\0\xff".choose(stream).unwrap(),
-            );
+            let at = stream.random_range(0..bytes.len());
+            let mark = *b"[]{}\"',\\\n\0\xff".choose(stream).unwrap();
             match stream.random_range(0..8) {
                 0 => bytes.truncate(at + 1),
                 1 => bytes.insert(at, mark),

@@ -1,4 +1,4 @@
-//! What a preview shows of the tokens, and of the rows that the parts share.
+//! Tests what a preview shows of tokens, encodings and the rows that splits share.
 
 use serde_json::{Value, json};
 
@@ -73,7 +73,7 @@ fn the_lengths_of_a_large_file_come_from_all_through_it() {
 }
 
 #[test]
-fn rows_and_images_in_both_parts_are_found() {
+fn rows_and_images_in_both_splits_are_found() {
     let sandbox = Sandbox::new();
     sandbox.write("rows/valid.csv", "question,answer\nnew,row\n1+1?,It is 2!\n");
     std::fs::rename(sandbox.path("data.jsonl"), sandbox.path("rows/train.jsonl")).unwrap();
@@ -112,8 +112,12 @@ fn unclear_columns_still_get_their_drop_downs_and_a_missing_model_its_rows() {
 
 #[test]
 fn a_draw_of_rows_hides_neither_the_longest_nor_those_that_are_skipped() {
-    let (sandbox, model) = (Sandbox::new(), tiny_model().display().to_string());
-    let row = |asked: usize, replied: usize| json!({"prompt": "q".repeat(asked), "response": "a".repeat(replied)});
+    let sandbox = Sandbox::new();
+    let model = tiny_model().display().to_string();
+    let row = |asked: usize, replied: usize| {
+        let prompt = "q".repeat(asked);
+        json!({"prompt": prompt, "response": "a".repeat(replied)})
+    };
     let inspect = |rows: Vec<Value>| {
         sandbox.write_rows("rows.jsonl", rows);
         sandbox.inspect("rows.jsonl", "llm-sft", &["--model", &model, "--max-length", "100"])

@@ -1,4 +1,4 @@
-//! One cell's value, as text or as a list.
+//! Reads one cell's value as a text, a list or a class.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,8 @@ use crate::util::i18n::{Message, excerpt};
 const SPREADSHEET_ERRORS: [&str; 7] =
     ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
 
-/// A cell that holds something.
+/// Returns a column's cell unless it is absent or null. Names match loosely if none matches
+/// exactly.
 pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
         name.trim().chars().map(narrow_sign).flat_map(char::to_lowercase)
@@ -26,7 +27,7 @@ pub fn required<'a>(record: &'a Record, column: &str) -> Result<&'a Value, Messa
     find(record, column).ok_or_else(|| msg!("row-field-missing", field = column))
 }
 
-/// Roughly its bytes.
+/// Estimates a value's size in bytes.
 pub fn size(value: &Value) -> usize {
     match value {
         Value::String(text) => text.len(),
@@ -36,7 +37,8 @@ pub fn size(value: &Value) -> usize {
     }
 }
 
-/// A list or an object, also where a cell holds it as JSON or as a Python literal.
+/// Parses a cell that holds a list or an object as JSON or as a Python literal. Any other value is
+/// returned as it is.
 pub fn structured(value: &Value) -> Cow<'_, Value> {
     let written = value.as_str().map(str::trim).filter(|text| text.starts_with(['[', '{', '(']));
     let parsed = written
@@ -53,7 +55,7 @@ pub fn text(value: &Value, field: &str) -> Result<String, Message> {
         }
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        // OpenAI's content parts.
+        // A list is taken for OpenAI's content parts.
         Value::Array(parts) => {
             parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect()
         }
@@ -86,7 +88,8 @@ pub fn optional_list(record: &Record, column: &str) -> Result<Vec<Value>, Messag
     find(record, column).map_or(Ok(Vec::new()), |value| list(value, column))
 }
 
-/// A class's name. Tools differ over `1` and `1.0`, and over `TRUE` and `true`; those are one class.
+/// Returns a class's normalized name. Tools differ over `1` and `1.0`, and over `TRUE` and `true`,
+/// so each such pair is one class.
 pub fn class(value: &Value, field: &str) -> Result<String, Message> {
     let written = filled_text(value, field)?;
     let narrowed = narrow(written.trim());

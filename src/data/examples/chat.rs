@@ -1,4 +1,4 @@
-//! Alpaca, ShareGPT, messages and two-column rows all become a chat.
+//! Converts Alpaca, ShareGPT, OpenAI messages and two-column rows into chats.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -23,10 +23,10 @@ pub struct Chat {
 pub struct Turn {
     pub role: Role,
     pub content: String,
-    /// In OpenAI's shape, which chat templates expect.
+    /// The tool calls, in OpenAI's shape, which chat templates expect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<Value>,
-    /// What some templates read besides: `reasoning_content`, `tool_call_id`, `name`.
+    /// The other fields that some templates read: `reasoning_content`, `tool_call_id` and `name`.
     #[serde(flatten)]
     pub extras: Record,
 }
@@ -59,7 +59,7 @@ impl Turn {
         Turn { role, content: content.into(), tool_calls: Vec::new(), extras: Record::new() }
     }
 
-    /// Whether there is anything in it to train on.
+    /// Whether this is an assistant's turn with something in it to train on.
     pub fn is_reply(&self) -> bool {
         self.role == Role::Assistant
             && !(self.content.trim().is_empty() && self.tool_calls.is_empty())
@@ -67,12 +67,13 @@ impl Turn {
 }
 
 impl Chat {
-    /// From messages in OpenAI's shape.
+    /// Builds a chat from messages in OpenAI's shape.
     pub fn of_messages(messages: &[Value]) -> Result<Chat, Message> {
         read_messages(messages, "messages").map(Chat::of_turns)
     }
 
-    /// A row of `vlm`. A caption has no prompt, and a question no reply.
+    /// Builds a chat from a row of the `vlm` task. A caption has no prompt, and a question has no
+    /// reply.
     pub fn about_image(Fields { values, .. }: &Fields) -> Chat {
         let text = |key: &str| values.get(key).and_then(Value::as_str);
         let reply = text("reply").map(|reply| Turn::new(Role::Assistant, reply));
@@ -89,7 +90,8 @@ impl Chat {
     }
 }
 
-/// What a model is to reply to: the row without its last reply, which it need not have.
+/// Reads the chat that a model is to reply to, which is the row without its last reply, if it has
+/// one.
 pub(in crate::data) fn read_question(
     record: &Record,
     mapping: &Mapping,
@@ -124,7 +126,8 @@ pub(in crate::data) fn read(record: &Record, mapping: &Mapping) -> Result<Exampl
     Ok(Example::Chat(Chat { turns: with_system(record, turns)?, tools: tools(record)? }))
 }
 
-/// A prompt with a better and a worse way to go on. Where those are whole chats, what they share is the prompt.
+/// Reads a prompt with a chosen and a rejected reply. Where those are whole chats, their common
+/// prefix is the prompt.
 pub(in crate::data) fn read_preference(
     record: &Record,
     mapping: &Mapping,
@@ -138,7 +141,8 @@ pub(in crate::data) fn read_preference(
             _ => Ok(vec![Turn::new(Role::Assistant, filled_text(value, column)?)]),
         }
     };
-    let (mut chosen, mut rejected) = (side("text_column")?, side("rejected_text_column")?);
+    let mut chosen = side("text_column")?;
+    let mut rejected = side("rejected_text_column")?;
     if chosen == rejected {
         return Err(msg!("row-same-replies"));
     }
@@ -160,7 +164,7 @@ pub(in crate::data) fn read_preference(
     Ok(Fields { values, ..Fields::default() })
 }
 
-/// `None` for a cell that is a plain text.
+/// Reads a cell as messages. Returns `None` for a cell that is plain text.
 fn messages(value: &Value, column: &str) -> Result<Option<Vec<Turn>>, Message> {
     let is_message = |item: &Value| {
         item.as_object()
@@ -181,7 +185,7 @@ fn messages(value: &Value, column: &str) -> Result<Option<Vec<Turn>>, Message> {
     }
 }
 
-/// `functions` is OpenAI's older form.
+/// Reads a row's tools, including those in `functions`, which is OpenAI's older form.
 fn tools(record: &Record) -> Result<Vec<Value>, Message> {
     let functions = optional_list(record, "functions")?
         .into_iter()
@@ -198,15 +202,16 @@ fn with_system(record: &Record, mut turns: Vec<Turn>) -> Result<Vec<Turn>, Messa
     Ok(turns)
 }
 
-/// The turns up to the last reply; none where there is no prompt column.
+/// Returns the turns before the last reply, or none where there is no prompt column.
 fn prompt(record: &Record, mapping: &Mapping) -> Result<Vec<Turn>, Message> {
     let Some(column) = mapping.column("prompt_text_column") else { return Ok(Vec::new()) };
-    let (asked, mut turns) = (required(record, column)?, history(record)?);
+    let asked = required(record, column)?;
+    let mut turns = history(record)?;
     match messages(asked, column) {
         Ok(Some(messages)) => turns.extend(messages),
         Err(reason) if !asked.is_string() => return Err(reason),
         _ => {
-            // Rows after those that the columns were detected from may be the first to have one.
+            // An input column may first appear after the rows that the columns were detected from.
             let is_free =
                 |name: &&str| mapping.columns.iter().all(|(_, taken)| fold(taken) != *name);
             let later = || {
@@ -251,7 +256,8 @@ fn read_message(message: &Value, place: &str) -> Result<Turn, Message> {
     let message = message.as_object().ok_or_else(|| msg!("row-bad-message", field = place))?;
     let (role_key, text_key) =
         if cell::find(message, "from").is_some() { ("from", "value") } else { ("role", "content") };
-    let (role_field, text_field) = (format!("{place}.{role_key}"), format!("{place}.{text_key}"));
+    let role_field = format!("{place}.{role_key}");
+    let text_field = format!("{place}.{text_key}");
 
     let role =
         cell::find(message, role_key).ok_or_else(|| msg!("row-bad-message", field = place))?;

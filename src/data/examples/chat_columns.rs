@@ -1,13 +1,13 @@
-//! The columns of chat data: a whole chat or text in one, or a prompt and a reply.
+//! Detects the columns of chat data: one that holds a whole chat or text, or a prompt and a reply.
 
 use super::mapping::{Mapping, Unassigned};
 use crate::params::columns::{CHATS, DOCUMENTS, PROMPTS, REPLIES, fold};
 
 pub const SYSTEMS: [&str; 3] = ["system", "system_prompt", "系统"];
-/// What follows an instruction in the user's turn.
+/// The columns whose text follows an instruction in the user's turn.
 const INPUTS: [&str; 3] = ["input", "context", "输入"];
 
-/// Takes the columns that are read along with a prompt, and gives the one that is joined on to it.
+/// Takes the columns that are read along with a prompt, and returns the one that is appended to it.
 pub fn take_companions(
     prompt: Option<&str>,
     columns: &mut Unassigned,
@@ -18,12 +18,13 @@ pub fn take_companions(
     Some(("input_column", columns.take(inputs_after(prompt?).iter().copied())?))
 }
 
-/// The columns that may be joined on to this prompt's.
+/// Returns the columns that may be appended to this prompt column.
 pub fn inputs_after(prompt: &str) -> &'static [&'static str] {
     if ["instruction", "指令"].contains(&&*fold(prompt)) { &INPUTS } else { &[] }
 }
 
-/// `mapping` holds the columns that the job gave.
+/// Completes `mapping`, which holds the columns that the job gave. Returns `None` if the columns
+/// are unclear.
 pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> {
     let was_given = mapping.column("text_column").is_some();
     take_companions(None, &mut columns);
@@ -59,7 +60,7 @@ fn two_sides(mapping: &mut Mapping, columns: &mut Unassigned, has_prompt: bool) 
             None => missing.push(param),
         }
     }
-    let rest = Some(columns.without_bookkeeping())
+    let rest = Some(columns.without_metadata())
         .filter(|rest| !rest.is_empty())
         .unwrap_or(columns.0.clone());
     match (&missing[..], &rest[..]) {
@@ -67,7 +68,7 @@ fn two_sides(mapping: &mut Mapping, columns: &mut Unassigned, has_prompt: bool) 
         ([_, _], [only]) if DOCUMENTS.split(' ').any(|name| name == fold(only)) => {
             mapping.columns.push(("text_column", columns.take([&**only])?));
         }
-        // One side is known, or neither: the other takes what is left, if that is plain.
+        // The sides that have no column take the remaining ones, if exactly enough remain.
         _ if missing.len() == rest.len() => {
             columns.0.retain(|column| !rest.contains(column));
             mapping.take_as_guess(missing.into_iter().zip(rest).collect());

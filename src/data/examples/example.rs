@@ -1,4 +1,4 @@
-//! A row as its task sees it.
+//! Defines an example, which is a row as its task sees it, and builds one from a record.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -7,8 +7,8 @@ use super::{Chat, Mapping, Role, Turn, cell, chat, structured, table_columns};
 use crate::data::formats::Record;
 use crate::io::archive::Entry;
 use crate::msg;
-use crate::params::Task;
 use crate::params::columns::Kind;
+use crate::params::{RowKind, Task};
 use crate::util::i18n::{Message, list};
 
 #[derive(Clone, Serialize)]
@@ -29,10 +29,10 @@ pub enum Example {
 /// A row of any task but chat tuning and pretraining.
 #[derive(Clone, Default, Serialize)]
 pub struct Fields {
-    /// By the keys of the task's slots.
+    /// The values, under the keys of the task's slots.
     #[serde(flatten)]
     pub values: Record,
-    /// Its class, or that of each word, object or target.
+    /// The row's class, or the class of each word, object or target.
     #[serde(skip)]
     pub classes: Vec<String>,
     #[serde(skip)]
@@ -46,10 +46,11 @@ pub struct Fields {
 const BYTES_PER_IMAGE: usize = 16 << 10;
 
 /// Finds the file that a cell names.
-pub(in crate::data) type Beside<'a> = &'a dyn Fn(&str) -> Option<Entry>;
+pub(in crate::data) type FindFile<'a> = &'a dyn Fn(&str) -> Option<Entry>;
 
 impl Example {
-    /// From texts under the task's [`inputs`]. `text` may stand for the first.
+    /// Builds an example from texts under the keys in `TaskSpec::inputs`. The key `text` may stand
+    /// for the first of them.
     pub fn of_inputs(task: Task, given: &Record) -> Result<Example, Message> {
         let text = |key: &str| {
             given.get(key).and_then(Value::as_str).filter(|text| !text.trim().is_empty())
@@ -71,19 +72,25 @@ impl Example {
             };
         }
         let turn = |role, key: &str| Turn::new(role, values[key].as_str().unwrap_or_default());
-        Ok(match task {
-            Task::LlmReward => Example::Chat(Chat::of_turns(vec![
-                turn(Role::User, "prompt"),
-                turn(Role::Assistant, "reply"),
-            ])),
-            _ if task.writes_text() => {
-                Example::Chat(Chat::of_turns(vec![turn(Role::User, "text")]))
+        Ok(match task.spec().rows {
+            RowKind::LabelledTexts | RowKind::Images | RowKind::TableRows => {
+                Example::Fields(Fields { values, ..Fields::default() })
             }
-            _ => Example::Fields(Fields { values, ..Fields::default() }),
+            RowKind::Chats
+            | RowKind::Documents
+            | RowKind::PreferencePairs
+            | RowKind::ImageChats => {
+                // A model that does not write the reply is given one to score.
+                Example::Chat(Chat::of_turns(if task.writes_text() {
+                    vec![turn(Role::User, "text")]
+                } else {
+                    vec![turn(Role::User, "prompt"), turn(Role::Assistant, "reply")]
+                }))
+            }
         })
     }
 
-    /// Of its text, which its tokens roughly follow.
+    /// Estimates the size of the text in bytes, which the token count roughly follows.
     pub fn bytes(&self) -> usize {
         match self {
             Example::Text { text } | Example::Line { text } => text.len(),
@@ -111,26 +118,28 @@ impl Example {
 pub(in crate::data) fn read(
     record: &Record,
     mapping: &Mapping,
-    beside: Beside,
+    find_file: FindFile,
 ) -> Result<Example, Message> {
-    match mapping.task {
-        Some(Task::LlmSft) => chat::read(record, mapping),
-        Some(Task::LlmPretrain) => {
+    match mapping.task.map(|task| task.spec().rows) {
+        Some(RowKind::Chats) => chat::read(record, mapping),
+        Some(RowKind::Documents) => {
             let column = mapping.column("text_column").expect("its one slot");
             Ok(Example::Text { text: cell::filled_text(cell::required(record, column)?, column)? })
         }
-        Some(Task::Tabular) => table_columns::read(record, mapping).map(Example::Fields),
-        Some(task) if task.is_preference() => {
+        Some(RowKind::TableRows) => table_columns::read(record, mapping).map(Example::Fields),
+        Some(RowKind::PreferencePairs) => {
             chat::read_preference(record, mapping).map(Example::Fields)
         }
-        _ => by_slots(record, mapping, beside).map(Example::Fields),
+        Some(RowKind::ImageChats | RowKind::LabelledTexts | RowKind::Images) | None => {
+            by_slots(record, mapping, find_file).map(Example::Fields)
+        }
     }
 }
 
 pub(in crate::data) fn by_slots(
     record: &Record,
     mapping: &Mapping,
-    beside: Beside,
+    find_file: FindFile,
 ) -> Result<Fields, Message> {
     let mut fields = Fields::default();
     for slot in mapping.slots {
@@ -147,8 +156,8 @@ pub(in crate::data) fn by_slots(
             Kind::Words => structured::words(value, column)?.into(),
             Kind::Tags => {
                 fields.classes = structured::words(value, column)?;
-                let (tags, words) =
-                    (fields.classes.len(), fields.values["tokens"].as_array().map_or(0, Vec::len));
+                let tags = fields.classes.len();
+                let words = fields.values["tokens"].as_array().map_or(0, Vec::len);
                 (tags == words)
                     .then(|| fields.classes.clone().into())
                     .ok_or_else(|| msg!("row-tags-differ", tags = tags, words = words))?
@@ -158,9 +167,12 @@ pub(in crate::data) fn by_slots(
                 column,
                 fields.values["context"].as_str().unwrap_or_default(),
             )?,
-            Kind::Image => {
-                fields.image.insert(structured::image(value, column, beside)?).name.as_str().into()
-            }
+            Kind::Image => fields
+                .image
+                .insert(structured::image(value, column, find_file)?)
+                .name
+                .as_str()
+                .into(),
             Kind::Objects => structured::objects(value, column, &mut fields.classes)?,
             Kind::Text | Kind::Turns | Kind::Targets => cell::filled_text(value, column)?.into(),
         };

@@ -1,39 +1,40 @@
-//! Which column holds what: as the job says, or detected from the names.
+//! Maps columns to their roles, as the job says or as detected from their names.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::number::Marks;
+use super::number::DecimalMarks;
 use super::{cell, chat_columns, table_columns};
 use crate::data::formats::Record;
 use crate::msg;
 use crate::params::columns::{self, CHATS, Kind, Layout, Slot, fold};
-use crate::params::{Params, Task, Trainer, plain};
+use crate::params::{Params, RowKind, Task, Trainer, plain};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
-/// Nobody means to train on these.
-const BOOKKEEPING: &str = "id idx index source category url title lang language fname";
+/// The names of metadata columns, which nobody means to train on.
+const METADATA_COLUMNS: &str = "id idx index source category url title lang language fname";
 const MAX_COLUMNS_LISTED: usize = 30;
 
+/// The role of each column, and what else was found out on opening the data.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
-    /// Each parameter with its column.
+    /// Each column parameter, paired with the column that it refers to.
     pub columns: Vec<(&'static str, String)>,
     pub trainer: Option<Trainer>,
-    /// Some column was chosen by its place, and not by its name.
+    /// Whether some column was chosen by its position, and not by its name.
     pub is_guess: bool,
-    /// What detection guessed or left out.
+    /// Warnings about what detection guessed or left out.
     pub notes: Vec<Message>,
     /// The encoding of the split's first file, if that is a text file.
     pub encoding: Option<&'static str>,
     pub(in crate::data) task: Option<Task>,
     pub(in crate::data) slots: &'static [Slot],
-    /// A table's other columns.
+    /// The feature columns of a table.
     pub(in crate::data) features: Vec<String>,
     /// The columns that hold numbers.
-    pub(in crate::data) numbers: BTreeMap<String, Marks>,
+    pub(in crate::data) numbers: BTreeMap<String, DecimalMarks>,
 }
 
 /// The columns that have no role yet, in the file's order.
@@ -48,10 +49,10 @@ impl Unassigned {
         Some(self.0.remove(at))
     }
 
-    pub fn without_bookkeeping(&self) -> Vec<String> {
+    pub fn without_metadata(&self) -> Vec<String> {
         self.0
             .iter()
-            .filter(|column| BOOKKEEPING.split(' ').all(|name| name != fold(column)))
+            .filter(|column| METADATA_COLUMNS.split(' ').all(|name| name != fold(column)))
             .cloned()
             .collect()
     }
@@ -61,24 +62,26 @@ impl Unassigned {
     }
 
     pub fn note_unused(&self) -> Option<Message> {
-        let unused = Unassigned(self.without_bookkeeping());
+        let unused = Unassigned(self.without_metadata());
         (!unused.0.is_empty()).then(|| msg!("data-columns-unused", columns = unused.listed()))
     }
 }
 
 pub(in crate::data) fn columns_of(records: &[&Record]) -> Vec<String> {
-    let (mut written, mut seen) = (HashSet::new(), HashSet::new());
+    let mut written = HashSet::new();
+    let mut seen = HashSet::new();
     let names =
         records.iter().flat_map(|record| record.keys()).filter(|name| written.insert(*name));
     names.filter(|name| seen.insert(fold(name))).map(|name| name.trim().to_owned()).collect()
 }
 
-/// The names in `target_columns`, which may hold spaces.
+/// Splits `target_columns` into names, which may hold spaces.
 pub fn column_names(given: &str) -> impl Iterator<Item = &str> {
     given.split([',', '，']).map(str::trim).filter(|name| !name.is_empty())
 }
 
-/// One reply with a thumbs-up or thumbs-down. Read any other way, the bad replies would be learnt too.
+/// Whether each row is one reply with a thumbs-up or thumbs-down, as for KTO. If such data were
+/// read any other way, the bad replies would be learnt too.
 fn is_unpaired_preference(records: &[&Record], columns: &Unassigned) -> bool {
     let has = |names: &str| columns.clone().take(names.split(' '));
     let is_flag = |value: &Value| ["true", "false"].contains(&&*fold(&plain(value)));
@@ -87,6 +90,11 @@ fn is_unpaired_preference(records: &[&Record], columns: &Unassigned) -> bool {
     };
     let is_chat = has(CHATS).is_some() || has("completion").is_some();
     has(if is_chat { "kto_tag label" } else { "kto_tag" }).is_some_and(is_verdict)
+}
+
+/// Whether a model that was trained for this task is prompted with a text-only chat.
+pub fn is_prompted_by_chat(task: Task) -> bool {
+    task.writes_text() && !task.reads_images()
 }
 
 impl Mapping {
@@ -108,7 +116,8 @@ impl Mapping {
         if params.data.text_column.is_none() && is_unpaired_preference(records, &columns) {
             return Err(msg!("data-unpaired-preference")).at(file_field);
         }
-        let (all, values) = (columns.clone(), params.values());
+        let all = columns.clone();
+        let values = params.values();
         let mut mapping = Mapping { task: Some(task), ..Mapping::default() };
         for param in columns::column_params(task) {
             let Some(given) = values[param].as_str() else { continue };
@@ -126,10 +135,14 @@ impl Mapping {
             mapping.columns.push((param, found.join(",")));
         }
         let trainer = params.training.trainer;
-        let detected = match task {
-            Task::LlmSft => chat_columns::detect(mapping, columns),
-            Task::Tabular => table_columns::detect(mapping, columns, records, trainer)?,
-            _ => mapping.fit_any(task, trainer, &columns, records)?,
+        let detected = match task.spec().rows {
+            RowKind::Chats => chat_columns::detect(mapping, columns),
+            RowKind::TableRows => table_columns::detect(mapping, columns, records, trainer)?,
+            RowKind::Documents
+            | RowKind::PreferencePairs
+            | RowKind::ImageChats
+            | RowKind::LabelledTexts
+            | RowKind::Images => mapping.fit_any(task, trainer, &columns, records)?,
         };
         let needed =
             columns::column_params(task).into_iter().filter(|&param| param != "target_columns");
@@ -140,18 +153,20 @@ impl Mapping {
             .at(file_field)
     }
 
-    /// The columns that a finished model reads: the run's own, or those with usual names, or the only one.
+    /// Maps the columns that a trained model reads: the run's own, or those with the usual names,
+    /// or the only one.
     pub(in crate::data) fn of_inputs(
         records: &[&Record],
         params: &Params,
     ) -> Result<Mapping, Message> {
-        let (task, all, values) =
-            (params.job.task, Unassigned(columns_of(records)), params.values());
+        let task = params.job.task;
+        let all = Unassigned(columns_of(records));
+        let values = params.values();
         let unclear =
             || msg!("predict-no-inputs", columns = all.listed(), inputs = list(task.spec().inputs));
-        let only = || Some(all.without_bookkeeping()).filter(|left| left.len() == 1)?.pop();
+        let only = || Some(all.without_metadata()).filter(|left| left.len() == 1)?.pop();
         let mut columns = all.clone();
-        if task.writes_text() && task != Task::Vlm {
+        if is_prompted_by_chat(task) {
             let own = values["prompt_text_column"].as_str().or(values["text_column"].as_str());
             let usual = [CHATS, columns::PROMPTS, columns::DOCUMENTS]
                 .into_iter()
@@ -186,7 +201,8 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// A layout that the names fit is taken before one that needs a guess.
+    /// Fits the best of the task's layouts. One that the names fit wins over one that needs a
+    /// guess.
     fn fit_any(
         &self,
         task: Task,
@@ -218,14 +234,15 @@ impl Mapping {
             .min_by_key(|mapping| (mapping.is_guess, mapping.takes_classes_for_numbers(records))))
     }
 
-    /// Where a job names the column, it fits the layouts for both.
+    /// Whether a column of classes is mapped to a numeric slot. This breaks a tie, since a column
+    /// that the job names fits the layouts for both.
     fn takes_classes_for_numbers(&self, records: &[&Record]) -> bool {
-        let is_strained = |slot: &Slot| {
+        let holds_classes = |slot: &Slot| {
             let column = self.column(slot.param).unwrap_or_default();
             slot.names().all(|name| name != fold(column))
                 && !table_columns::is_quantity(records, column)
         };
-        self.slots.iter().filter(|slot| slot.kind == Kind::Number).any(is_strained)
+        self.slots.iter().filter(|slot| slot.kind == Kind::Number).any(holds_classes)
     }
 
     fn fit(
@@ -254,20 +271,24 @@ impl Mapping {
         }
         for slot in layout.slots.iter().filter(|slot| slot.kind == Kind::Number) {
             let column = mapping.column(slot.param)?.to_owned();
-            mapping.numbers.insert(column.clone(), Marks::of(records, &column, Marks::default()));
+            mapping.numbers.insert(
+                column.clone(),
+                DecimalMarks::of(records, &column, DecimalMarks::default()),
+            );
         }
         mapping.notes.extend(columns.note_unused().filter(|_| self.columns.is_empty()));
         Some(mapping)
     }
 
-    /// Where just enough columns are left, a class or a number takes the shortest, and the rest go in order.
+    /// Guesses the missing columns where exactly enough are left. A class or a number takes the
+    /// shortest column, and the rest go in order.
     fn guess(
         &mut self,
         mut missing: Vec<&Slot>,
         columns: &mut Unassigned,
         records: &[&Record],
     ) -> Option<()> {
-        let candidates = [columns.without_bookkeeping(), columns.0.clone()];
+        let candidates = [columns.without_metadata(), columns.0.clone()];
         let mut left = candidates.into_iter().find(|left| left.len() == missing.len())?;
         let is_short = |slot: &Slot| matches!(slot.kind, Kind::Class | Kind::Number);
         let length = |column: &String| -> usize {

@@ -1,4 +1,5 @@
-//! Numbers as people write them. Whether `1,234` is more than a thousand depends on its neighbours.
+//! Parses numbers as people write them. Whether `1,234` is over a thousand depends on the other
+//! numbers of its column.
 
 use serde_json::Value;
 
@@ -11,9 +12,9 @@ use crate::util::i18n::{Message, excerpt};
 
 const MISSING: &[&str] = &["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"];
 
-/// Which decimal marks a column's unambiguous numbers have.
+/// The decimal marks that a column's unambiguous numbers use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Marks {
+pub struct DecimalMarks {
     point: bool,
     comma: bool,
 }
@@ -24,7 +25,8 @@ pub fn is_missing(value: &Value) -> bool {
         .is_some_and(|text| MISSING.iter().any(|word| text.trim().eq_ignore_ascii_case(word)))
 }
 
-/// With `decimal` as its decimal mark. Any other separator must stand between groups of three digits.
+/// Parses a number whose decimal mark is `decimal`. Any other separator must stand between groups
+/// of three digits.
 fn parse(text: &str, decimal: char) -> Option<f64> {
     let text = narrow(text.trim()).replace('−', "-");
     let (text, scale) =
@@ -45,17 +47,21 @@ pub fn is_number(value: &Value) -> bool {
         || value.as_str().is_some_and(|text| parse(text, '.').or(parse(text, ',')).is_some())
 }
 
-impl Marks {
-    /// Of one column, or of them all where its own numbers do not tell.
-    pub fn of(records: &[&Record], column: &str, all_columns: Marks) -> Marks {
-        let own = Marks::among(records.iter().filter_map(|record| cell::find(record, column)));
-        if own == Marks::default() { all_columns } else { own }
+impl DecimalMarks {
+    /// Returns one column's marks, or those of all columns where its own numbers do not tell.
+    pub fn of(records: &[&Record], column: &str, all_columns: DecimalMarks) -> DecimalMarks {
+        let own =
+            DecimalMarks::among(records.iter().filter_map(|record| cell::find(record, column)));
+        if own == DecimalMarks::default() { all_columns } else { own }
     }
 
-    pub fn among<'a>(values: impl Iterator<Item = &'a Value>) -> Marks {
-        values.filter_map(Value::as_str).fold(Marks::default(), |seen, text| {
+    pub fn among<'a>(values: impl Iterator<Item = &'a Value>) -> DecimalMarks {
+        values.filter_map(Value::as_str).fold(DecimalMarks::default(), |seen, text| {
             let [point, comma] = ['.', ','].map(|mark| parse(text, mark).is_some());
-            Marks { point: seen.point || (point && !comma), comma: seen.comma || (comma && !point) }
+            DecimalMarks {
+                point: seen.point || (point && !comma),
+                comma: seen.comma || (comma && !point),
+            }
         })
     }
 
@@ -89,7 +95,7 @@ mod tests {
 
     fn read(column: &[&str]) -> Result<f64, String> {
         let values = Vec::from_iter(column.iter().map(|&text| Value::from(text)));
-        Marks::among(values.iter()).read(&values[0], "x").map_err(|message| message.key)
+        DecimalMarks::among(values.iter()).read(&values[0], "x").map_err(|message| message.key)
     }
 
     #[test]

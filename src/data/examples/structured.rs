@@ -1,17 +1,17 @@
-//! Cells that hold more than a text: words, answer spans, boxes and images.
+//! Reads the cells that hold more than a text: words, answer spans, boxes and images.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::cell;
-use super::example::Beside;
-use super::number::Marks;
+use super::example::FindFile;
+use super::number::DecimalMarks;
 use crate::data::formats::{BASE64_KEY, Record};
 use crate::io::archive::Entry;
 use crate::msg;
 use crate::util::i18n::{Message, excerpt};
 
-/// A list, or a text with spaces between its words.
+/// Reads words from a list, or from a text with spaces between them.
 pub fn words(value: &Value, field: &str) -> Result<Vec<String>, Message> {
     let words: Vec<String> = match &*cell::structured(value) {
         Value::String(text)
@@ -27,7 +27,7 @@ pub fn words(value: &Value, field: &str) -> Result<Vec<String>, Message> {
     if words.is_empty() { Err(msg!("row-field-empty", field = field)) } else { Ok(words) }
 }
 
-/// The values under two keys, side by side: from an object of two lists, or from a list of objects.
+/// Pairs the values under two keys, from an object of two lists or from a list of objects.
 fn zipped(value: &Value, keys: [&str; 2]) -> Option<Vec<[Value; 2]>> {
     let items = |key: &str| match &value[key] {
         Value::Array(items) => Some(items.clone()),
@@ -48,7 +48,8 @@ fn zipped(value: &Value, keys: [&str; 2]) -> Option<Vec<[Value; 2]>> {
     }
 }
 
-/// In SQuAD's shape, with offsets in characters. A question with no answer has empty lists.
+/// Reads answers into SQuAD's shape, with offsets in characters. A question with no answer has
+/// empty lists.
 pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Message> {
     let value = cell::structured(cell::required(record, field)?);
     let given = match (zipped(&value, ["text", "answer_start"]), &*value) {
@@ -60,7 +61,8 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
             vec![[text.clone(), cell::find(record, "answer_start").cloned().unwrap_or_default()]]
         }
     };
-    let (mut texts, mut starts) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut starts = Vec::new();
     for [text, start] in given {
         let text = cell::text(&text, field)?;
         if text.trim().is_empty() {
@@ -68,7 +70,7 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
         }
         let start = match start {
             Value::Null => context.find(&text).map(|at| context[..at].chars().count()),
-            start => Some(Marks::default().read(&start, "answer_start")? as usize),
+            start => Some(DecimalMarks::default().read(&start, "answer_start")? as usize),
         };
         let stands_there = |&start: &usize| {
             context
@@ -86,7 +88,7 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
     Ok(json!({"text": texts, "answer_start": starts}))
 }
 
-/// `bbox` and `category`, as two lists. The categories are added to `classes`.
+/// Reads objects into the two lists `bbox` and `category`, and adds the categories to `classes`.
 pub fn objects(value: &Value, field: &str, classes: &mut Vec<String>) -> Result<Value, Message> {
     let malformed = || msg!("row-bad-objects", field = field);
     let mut boxes = Vec::new();
@@ -99,8 +101,9 @@ pub fn objects(value: &Value, field: &str, classes: &mut Vec<String>) -> Result<
     Ok(json!({"bbox": boxes, "category": classes}))
 }
 
-/// A file's name, or the file itself as the `datasets` library stores it.
-pub fn image(value: &Value, field: &str, beside: Beside) -> Result<Entry, Message> {
+/// Finds the image of a cell that holds a file name, or the file itself as the `datasets` library
+/// stores it.
+pub fn image(value: &Value, field: &str, find_file: FindFile) -> Result<Entry, Message> {
     let stored = value.get("bytes").unwrap_or(value);
     if let Some(bytes) =
         stored[BASE64_KEY].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok())
@@ -108,5 +111,5 @@ pub fn image(value: &Value, field: &str, beside: Beside) -> Result<Entry, Messag
         return Ok(Entry::in_memory(value["path"].as_str().unwrap_or(field).to_owned(), bytes));
     }
     let name = cell::filled_text(value.get("path").unwrap_or(value), field)?;
-    beside(&name).ok_or_else(|| msg!("row-image-missing", name = excerpt(&name)))
+    find_file(&name).ok_or_else(|| msg!("row-image-missing", name = excerpt(&name)))
 }

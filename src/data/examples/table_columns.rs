@@ -1,11 +1,12 @@
-//! A table with targets to predict. Every other column is a feature, of numbers or of categories.
+//! Maps and reads the columns of tabular data. Every column but the id and the targets is a numeric
+//! or categorical feature.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::mapping::{Mapping, Unassigned, column_names, columns_of};
-use super::number::{Marks, is_missing, is_number};
+use super::number::{DecimalMarks, is_missing, is_number};
 use super::{Fields, cell};
 use crate::data::formats::Record;
 use crate::data::tabular::Schema;
@@ -26,8 +27,9 @@ fn present<'a>(records: &[&'a Record], column: &str) -> Vec<&'a Value> {
         .collect()
 }
 
-/// A slip of the pen is then reported by its line, and does not turn the column into categories. A text that recurs
-/// among a few values, as `3+` does, is no slip.
+/// Whether a column is numeric. A few texts are tolerated, so that a typo is reported by its line
+/// and does not make the column categorical. A text that recurs among a few values, as `3+` does,
+/// is no typo.
 fn is_mostly_numbers(values: &[&Value]) -> bool {
     let distinct =
         |values: &[&Value]| BTreeSet::from_iter(values.iter().map(|value| value.to_string())).len();
@@ -53,7 +55,8 @@ fn targets(mapping: &Mapping) -> impl Iterator<Item = &str> {
     single.chain(mapping.column("target_columns").into_iter().flat_map(column_names))
 }
 
-/// `mapping` holds the columns that the job gave.
+/// Completes `mapping`, which holds the columns that the job gave. Returns `None` if no feature is
+/// left.
 pub fn detect(
     mut mapping: Mapping,
     mut columns: Unassigned,
@@ -63,7 +66,8 @@ pub fn detect(
     if let Some(other) =
         trainer.filter(|trainer| ![Trainer::Classification, Trainer::Regression].contains(trainer))
     {
-        let (value, choices) = (other.to_string(), "classification, regression");
+        let value = other.to_string();
+        let choices = "classification, regression";
         return Err(msg!("value-not-a-choice", value = value, choices = choices)).at("trainer");
     }
     let Some([id, target, _]) = columns::layouts(Task::Tabular).next().map(|layout| layout.slots)
@@ -108,14 +112,14 @@ pub fn detect(
     }))
 }
 
-/// Refuses rows that lack one of the model's columns.
+/// Maps the columns of a model's schema, and refuses rows that lack one of them.
 pub fn of_schema(
     records: &[&Record],
     schema: &Schema,
     is_scored: bool,
 ) -> Result<Mapping, Message> {
-    let (all, targets) =
-        (Unassigned(columns_of(records)), if is_scored { &schema.targets[..] } else { &[] });
+    let all = Unassigned(columns_of(records));
+    let targets = if is_scored { &schema.targets[..] } else { &[] };
     let needed = || schema.features.iter().chain(targets);
     if let Some(missing) = needed().find(|column| all.clone().take([&*column.name]).is_none()) {
         return Err(msg!(
@@ -146,16 +150,16 @@ pub fn of_schema(
     })
 }
 
-/// One row that a person or a script gives a finished model.
+/// Reads one row that a person or a script gives a trained model.
 pub fn read_given(record: &Record, schema: &Schema) -> Result<Fields, Message> {
     read(record, &of_schema(&[record], schema, false)?)
 }
 
-fn marks(records: &[&Record], numeric: Vec<&str>) -> BTreeMap<String, Marks> {
-    let in_all = Marks::among(numeric.iter().flat_map(|column| present(records, column)));
+fn marks(records: &[&Record], numeric: Vec<&str>) -> BTreeMap<String, DecimalMarks> {
+    let in_all = DecimalMarks::among(numeric.iter().flat_map(|column| present(records, column)));
     numeric
         .into_iter()
-        .map(|column| (column.to_owned(), Marks::of(records, column, in_all)))
+        .map(|column| (column.to_owned(), DecimalMarks::of(records, column, in_all)))
         .collect()
 }
 

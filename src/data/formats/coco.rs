@@ -1,4 +1,5 @@
-//! COCO's JSON, as one row for each image. Its annotations may come in any order, so it is read whole.
+//! Parses COCO's JSON into one row for each image. Annotations may come in any order, so the file
+//! is read whole.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -11,8 +12,8 @@ use crate::msg;
 use crate::params::plain;
 use crate::util::i18n::Message;
 
-/// It bounds the memory that a preview takes.
-const MOST_BYTES: u64 = 512 << 20;
+/// The largest file that is read, which bounds the memory that a preview takes.
+const MAX_BYTES: u64 = 512 << 20;
 
 #[derive(Deserialize)]
 struct File {
@@ -23,7 +24,7 @@ struct File {
     categories: Vec<Category>,
 }
 
-/// A number or a text.
+/// An id or a name, which the file may write as a number or as a string.
 #[derive(Deserialize, PartialEq, Eq, Hash)]
 #[serde(from = "Value")]
 struct Name(Box<str>);
@@ -61,12 +62,13 @@ pub fn opens(start: &str) -> bool {
     })
 }
 
-/// A row's line is its image's place in the list. Crowds are left out.
+/// Streams the images without their crowd annotations. A row's line is its image's position in the
+/// list.
 pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
-    let mut bytes = text.bytes.take(MOST_BYTES);
+    let mut bytes = text.bytes.take(MAX_BYTES);
     let File { images, annotations, categories } =
         serde_json::from_reader(&mut bytes).map_err(|error| match bytes.limit() {
-            0 => msg!("data-large-coco", path = name, limit = crate::util::i18n::bytes(MOST_BYTES)),
+            0 => msg!("data-large-coco", path = name, limit = crate::util::i18n::bytes(MAX_BYTES)),
             _ => msg!("data-bad-coco", path = name, detail = error.to_string()),
         })?;
     let names: HashMap<_, _> =
@@ -77,7 +79,10 @@ pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
         objects.entry(image_id).or_default().extend((!is_crowd).then_some((category_id, bbox)));
     }
     let row = move |(line, Image { id, file_name }): (u64, Image)| {
-        let object = |(category, bbox)| json!({"bbox": bbox, "category": names.get(&category).unwrap_or(&category).0});
+        let object = |(category, bbox)| {
+            let name = names.get(&category).unwrap_or(&category);
+            json!({"bbox": bbox, "category": name.0})
+        };
         let own = objects.remove(&id).into_iter().flatten().map(object).collect();
         Ok(Row::new(
             line,

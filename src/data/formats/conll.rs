@@ -1,4 +1,5 @@
-//! CoNLL: a word a line with its tag last, and a blank line after each sentence.
+//! Parses CoNLL, which has a word on each line with its tag last, and a blank line after each
+//! sentence.
 
 use serde_json::Value;
 
@@ -20,7 +21,8 @@ fn fields(line: &str) -> Vec<&str> {
 
 pub fn records(mut text: Text) -> Rows<Record> {
     Box::new(stream(move || {
-        let (mut lines, mut size) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut size = 0;
         while let Some(line) = text.next_line()? {
             let is_blank = line.trim_ascii().is_empty();
             let is_remark =
@@ -38,13 +40,14 @@ pub fn records(mut text: Text) -> Rows<Record> {
     }))
 }
 
-/// Such as `# id = 7`. A lone `#` with a tag is a word.
+/// Whether a line is a comment such as `# id = 7`. A lone `#` with a tag is a word.
 fn is_comment(line: &[u8]) -> bool {
     line.starts_with(b"# ") && line.contains(&b'=')
 }
 
 fn sentence(lines: &[(u64, Vec<u8>)]) -> Result<Record, Message> {
-    let (mut tokens, mut tags) = (Vec::new(), Vec::new());
+    let mut tokens = Vec::new();
+    let mut tags = Vec::new();
     for (line, bytes) in lines {
         let text = std::str::from_utf8(bytes).map_err(|_| msg!("row-not-utf8"))?;
         let [token, .., tag] = fields(text)[..] else {

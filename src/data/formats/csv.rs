@@ -1,7 +1,7 @@
-//! CSV and TSV as spreadsheets save them.
+//! Parses CSV and TSV as spreadsheets save them.
 //!
-//! The `csv` crate takes a stray quotation mark in silence and swallows the rows after it, and its line numbers lag
-//! after CRLF. Both have to be reported exactly, so rows are cut here.
+//! The `csv` crate takes a stray quotation mark in silence and swallows the rows after it, and its
+//! line numbers lag after CRLF. Both have to be reported exactly, so rows are cut here.
 
 use super::table::{self, Cells, HEADER_WITHIN};
 use super::{Record, Rows, Text, at_line, check_row_size, stream};
@@ -11,6 +11,12 @@ use crate::util::i18n::Message;
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 const ROWS_FOR_SNIFFING: usize = 50;
 
+struct Dialect {
+    separator: u8,
+    /// The number of title rows above the header.
+    titles: usize,
+}
+
 struct Splitter {
     text: Text,
     separator: u8,
@@ -19,7 +25,9 @@ struct Splitter {
 impl Splitter {
     fn next_row(&mut self) -> Result<Option<Cells>, Message> {
         let Some(mut row) = self.text.next_line()? else { return Ok(None) };
-        let (line, mut cells, mut at) = (self.text.line, Vec::new(), 0);
+        let line = self.text.line;
+        let mut cells = Vec::new();
+        let mut at = 0;
         while at <= row.len() {
             let opening = at + row[at..].iter().take_while(|&&byte| byte == b' ' && at > 0).count();
             let quoted = if row.get(opening) == Some(&b'"') {
@@ -43,14 +51,16 @@ impl Splitter {
         Ok(Some(Cells { line, cells }))
     }
 
-    /// The cell's text and where it ends, reading more lines as needed. `None` if its quotation marks are part of the
-    /// text, as in `"Hello" she said`.
+    /// Returns a quoted cell's text and where it ends, reading more lines as needed. Returns `None`
+    /// if the quotation marks are part of the text, as in `"Hello" she said`.
     fn quoted_cell(
         &mut self,
         row: &mut Vec<u8>,
         start: usize,
     ) -> Result<Option<(Vec<u8>, usize)>, Message> {
-        let (first_line, mut cell, mut at) = (self.text.line, Vec::new(), start + 1);
+        let first_line = self.text.line;
+        let mut cell = Vec::new();
+        let mut at = start + 1;
         let stray = || at_line(first_line, msg!("data-stray-quote"));
         loop {
             match row[at..] {
@@ -78,23 +88,24 @@ impl Splitter {
     }
 }
 
-/// TSV is often written with no quoting. Two stray marks then make one cell of rows that each have all their tabs.
+/// Whether a quoted cell has swallowed whole rows. TSV is often written with no quoting, and two
+/// stray marks then make one cell of rows that each have all their tabs.
 fn holds_whole_rows(cells: &[Vec<u8>]) -> bool {
-    let (row, tabs) =
-        (cells.join(&b'\t'), |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count());
+    let row = cells.join(&b'\t');
+    let tabs = |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count();
     let mut lines = row.split(|&byte| byte == b'\n');
     cells.len() > 1 && lines.clone().count() > 2 && lines.all(|line| tabs(line) == cells.len() - 1)
 }
 
-/// The rows that are not blank.
+/// Yields the rows that are not blank.
 fn split(text: Text, separator: u8) -> impl Iterator<Item = Result<Cells, Message>> {
     let mut splitter = Splitter { text, separator };
     stream(move || splitter.next_row())
         .filter(|row| !matches!(row, Ok(row) if row.filled().next().is_none()))
 }
 
-/// The separator that gives the most rows the header's number of cells, and how many title rows stand above the header.
-fn sniff(text: &Text) -> (u8, usize) {
+/// Detects the dialect whose separator gives the most rows the header's number of cells.
+fn sniff(text: &Text) -> Dialect {
     let score = |separator: u8| {
         let rows: Vec<_> = split(text.opening(), separator)
             .map_while(Result::ok)
@@ -103,22 +114,23 @@ fn sniff(text: &Text) -> (u8, usize) {
         let named = table::named_header(&rows);
         let titles =
             named.or_else(|| rows.iter().take(HEADER_WITHIN).position(|row| !row.is_title()))?;
-        let (width, body) = (rows[titles].cells.len(), &rows[titles..]);
+        let width = rows[titles].cells.len();
+        let body = &rows[titles..];
         let matching = body.iter().filter(|row| row.cells.len() == width).count();
-        // Failing known names, only rows that all agree show that what stands above them is a title.
+        // Without known column names, the lines above count as titles only if all rows below agree
+        // in width.
         let convincing = if titles == 0 || named.is_some() {
             width > 1
         } else {
             matching == body.len() && matching > titles
         };
-        convincing.then_some((matching, separator, titles))
+        convincing.then_some((matching, Dialect { separator, titles }))
     };
-    let best =
-        SEPARATORS.into_iter().rev().filter_map(score).max_by_key(|(matching, ..)| *matching);
-    best.map_or((b',', 0), |(_, separator, titles)| (separator, titles))
+    let best = SEPARATORS.into_iter().rev().filter_map(score).max_by_key(|(matching, _)| *matching);
+    best.map_or(Dialect { separator: b',', titles: 0 }, |(_, dialect)| dialect)
 }
 
 pub fn records(text: Text) -> Result<Rows<Record>, Message> {
-    let (separator, titles) = sniff(&text);
+    let Dialect { separator, titles } = sniff(&text);
     table::records(split(text, separator).skip(titles))
 }

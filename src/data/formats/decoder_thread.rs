@@ -1,4 +1,5 @@
-//! Runs another crate's decoder on a thread of its own. Some panic on a damaged file, and here that is only an error.
+//! Runs another crate's decoder on its own thread, so that a panic on a damaged file becomes an
+//! error.
 
 use std::sync::Once;
 use std::sync::mpsc::sync_channel;
@@ -15,7 +16,8 @@ pub fn damaged(name: &str, detail: impl ToString) -> Message {
     msg!("data-damaged", path = name, detail = excerpt(&detail.to_string()))
 }
 
-/// `decode` hands each item to its argument, which says whether more are wanted.
+/// Streams the items that `decode` passes to its callback. The callback returns whether more are
+/// wanted.
 pub fn items<T: Send + 'static>(
     name: &str,
     decode: impl FnOnce(&dyn Fn(T) -> bool) -> Result<(), Message> + Send + 'static,

@@ -1,4 +1,4 @@
-//! JSON arrays and JSON Lines, streamed, with the line that each row starts on.
+//! Streams JSON arrays and JSON Lines, with the line that each row starts on.
 
 use std::collections::HashMap;
 use std::io::BufRead;
@@ -12,20 +12,20 @@ use crate::io::text::read_failed;
 use crate::msg;
 use crate::util::i18n::Message;
 
-/// What a file's one object may call its list of rows.
+/// The keys under which a top-level object may hold its list of rows.
 const WRAPPERS: [&str; 6] = ["data", "rows", "examples", "records", "items", "instances"];
 
 pub fn opens_array(start: &str) -> bool {
     start.trim_start()[1..].trim_start().starts_with(['{', ']'])
 }
 
-/// Its first line, if that is a whole value and others follow.
+/// Returns the first line's value, if that line is a whole value and more lines follow.
 fn first_of_lines(start: &str) -> Option<Value> {
     let (first, rest) = start.trim_start().split_once('\n')?;
     serde_json::from_str(first).ok().filter(|_| !rest.trim().is_empty())
 }
 
-/// Where the list of rows begins in `{"data": [{…`.
+/// Returns the offset at which the list of rows begins in `{"data": [{…`.
 fn wrapped_rows(start: &str) -> Option<usize> {
     let at = start
         .find('[')
@@ -52,14 +52,15 @@ pub fn array(text: Text) -> Rows<Record> {
     }
 }
 
-/// After the first `skipped` bytes.
+/// Streams the values that follow the first `skipped` bytes.
 fn values(text: Text, skipped: usize) -> Rows<Record> {
     let mut values =
         Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
     Box::new(stream(move || values.next_row()))
 }
 
-/// One object a line, pretty-printed objects one after another, or one object around them all.
+/// Streams a file that begins with `{`. It may hold one object on each line, pretty-printed objects
+/// one after another, or one object around all rows.
 pub fn objects(text: Text) -> Rows<Record> {
     let wrapped = wrapped_rows(&text.start);
     let is_pretty = text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{");
@@ -77,7 +78,8 @@ fn lines(mut text: Text) -> Rows<Record> {
     }))
 }
 
-/// A reply of `1.50`, or of thirty digits, must not come out as a float prints it.
+/// Keeps a number as text where a float would print differently, so that a reply of `1.50` or of
+/// thirty digits stays as written.
 fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
     if record.values().any(Value::is_f64) {
         for (name, written) in
@@ -123,12 +125,13 @@ fn parse(bytes: &[u8], line: u64) -> Row<Record> {
     Row::new(line, content)
 }
 
-/// Cuts a stream into its values by counting brackets. serde_json cannot stream an array's items with their lines.
+/// Cuts a stream into its values by counting brackets. serde_json cannot stream an array's items
+/// with their lines.
 struct Values {
     text: Text,
     line: u64,
     inside_array: bool,
-    /// The bytes still to pass over before the rows.
+    /// The number of bytes still to skip before the rows.
     skipped: usize,
     is_wrapped: bool,
 }
@@ -169,7 +172,10 @@ impl Values {
     }
 
     fn take_value(&mut self) -> Result<Vec<u8>, Message> {
-        let (mut value, mut depth, mut quoted, mut escaped) = (Vec::new(), 0_usize, false, false);
+        let mut value = Vec::new();
+        let mut depth = 0_usize;
+        let mut quoted = false;
+        let mut escaped = false;
         let first_line = self.line;
         while let Some(byte) = self.peek()? {
             match byte {

@@ -1,4 +1,4 @@
-//! A plain text file, a line at a time.
+//! Streams a plain text file, a line at a time.
 
 use super::{Row, Rows, Text, check_row_size, stream};
 use crate::msg;

@@ -1,4 +1,4 @@
-//! A file to its rows of named cells, streamed.
+//! Detects a file's format and streams its rows of named cells.
 
 mod coco;
 mod conll;
@@ -17,7 +17,7 @@ use crate::io::archive::Entry;
 use crate::io::extensions::{CONLL, PLAIN_TEXT};
 use crate::io::text::{Text, at_line, check_row_size, unpacks_too_large};
 use crate::msg;
-use crate::params::Task;
+use crate::params::{Objective, Task};
 use crate::util::i18n::Message;
 pub use nesting::check_nesting;
 pub use parquet::BASE64_KEY;
@@ -45,7 +45,8 @@ pub fn lines(file: &Entry, info: &mut FileInfo) -> Result<Rows<String>, Message>
     open_text(file, info).map(lines::read)
 }
 
-/// The content decides the format, since `.json` and `.jsonl` are so often swapped.
+/// Streams a file's records. The content decides the format, since `.json` and `.jsonl` are so
+/// often swapped.
 pub fn records(file: &Entry, task: Task, info: &mut FileInfo) -> Result<Rows<Record>, Message> {
     let rows = match &file.magic()?[..] {
         [b'P', b'A', b'R', b'1', ..=0x1f, ..] => parquet::records(file)?,
@@ -62,12 +63,15 @@ pub fn records(file: &Entry, task: Task, info: &mut FileInfo) -> Result<Rows<Rec
 fn text_records(text: Text, file: &Entry, task: Task) -> Result<Rows<Record>, Message> {
     let extension = file.extension();
     let named_json = extension.contains("json");
-    let may_be_conll = task == Task::TokenClassification
+    let may_be_conll = task.spec().objective == Objective::TokenTags
         && extension != "csv"
         && conll::has_no_header(&text.start);
     match text.start.trim_start().chars().next() {
         _ if CONLL.contains(&&*extension) => Ok(conll::records(text)),
-        _ if task == Task::ObjectDetection && extension == "json" && coco::opens(&text.start) => {
+        _ if task.spec().objective == Objective::Detection
+            && extension == "json"
+            && coco::opens(&text.start) =>
+        {
             coco::records(text, &file.name)
         }
         Some('[') if named_json || json::opens_array(&text.start) => Ok(json::array(text)),
@@ -78,7 +82,7 @@ fn text_records(text: Text, file: &Entry, task: Task) -> Result<Rows<Record>, Me
     }
 }
 
-/// The rows that `next` gives, up to its first error.
+/// Yields the rows that `next` returns, up to and including its first error.
 fn stream<T>(
     mut next: impl FnMut() -> Result<Option<T>, Message>,
 ) -> impl Iterator<Item = Result<T, Message>> {

@@ -1,4 +1,4 @@
-//! Parquet. A row's line is its number in the file.
+//! Streams a Parquet file. A row's line is its number in the file.
 
 use std::fs::File;
 
@@ -17,11 +17,12 @@ use crate::util::limits::limits;
 
 /// Bytes that are not text, such as an image's, become an object with this one key.
 pub const BASE64_KEY: &str = "base64";
-/// Each column holds this many values at a time, and they may be images.
+/// Each column buffers this many values at a time. The number is small because they may be images.
 const VALUES_AT_ONCE: usize = 64;
 
 pub fn records(entry: &Entry) -> Result<Rows<Record>, Message> {
-    let (file, name) = (entry.seekable()?, entry.name.clone());
+    let file = entry.seekable()?;
+    let name = entry.name.clone();
     decoder_thread::items(&entry.name, move |send| decode(file, &name, send))
 }
 
@@ -71,7 +72,8 @@ fn object(row: &parquet::record::Row, features: &Value, text_bytes: &mut usize) 
         .collect()
 }
 
-/// `feature` is how the `datasets` library describes the field. That is where a class's number gets its name.
+/// Converts a field to JSON. `feature` is the `datasets` library's description of the field, which
+/// gives a class's number its name.
 fn value(field: &Field, feature: &Value, text_bytes: &mut usize) -> Value {
     let mut text = |text: &str| {
         *text_bytes += text.len();
@@ -82,7 +84,7 @@ fn value(field: &Field, feature: &Value, text_bytes: &mut usize) -> Value {
         Field::Str(string) => text(string),
         Field::Bytes(bytes) => std::str::from_utf8(bytes.data())
             .map_or_else(|_| json!({BASE64_KEY: BASE64_STANDARD.encode(bytes.data())}), text),
-        // By way of text, so that 0.1 does not widen to 0.10000000149.
+        // The number is converted through text, so that 0.1 does not widen to 0.10000000149.
         Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
         Field::Double(number) => (*number).into(),
         Field::Group(row) => {

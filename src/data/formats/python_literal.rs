@@ -1,11 +1,12 @@
-//! Lists and dictionaries as Python prints them, which is how pandas saves them in a cell. NumPy's arrays too.
+//! Parses Python's lists and dictionaries and NumPy's arrays, as pandas saves them in a cell.
 
 use serde_json::{Map, Value};
 
-/// Above every allowed nesting limit, and well within the stack.
+/// The parser's recursion limit. It is above every allowed nesting limit, and well within the
+/// stack.
 const MAX_DEPTH: u32 = 128;
 
-/// `None` unless the whole text is one literal.
+/// Returns `None` unless the whole text is one literal.
 pub fn parse(text: &str) -> Option<Value> {
     let mut parser = Parser { rest: text };
     parser.value(0).filter(|_| parser.rest.trim().is_empty())
@@ -53,7 +54,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// NumPy puts no commas between items.
+    /// Parses the items of a list. Commas are optional, since NumPy prints none.
     fn items(&mut self, closing: &str, depth: u32) -> Option<Value> {
         let mut items = Vec::new();
         while !self.eat(closing) {

@@ -1,4 +1,4 @@
-//! A row, with where it stands.
+//! Defines a row, which carries its position so that errors can name it.
 
 use std::sync::Arc;
 
@@ -17,18 +17,19 @@ pub type Rows<T> = Box<dyn Iterator<Item = Result<Row<T>, Message>>>;
 /// The position of a row in its split.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    /// Only where a part has several.
+    /// The file's name, given only where the split has several files.
     pub file: Option<Arc<str>>,
     pub line: u64,
 }
 
-/// What stands at a place, or why it cannot be used.
+/// A row's content, or the reason why it cannot be used.
 pub struct Row<T> {
     pub place: Place,
     pub content: Result<T, Message>,
 }
 
 impl Place {
+    /// Prefixes a message with this file and line.
     pub fn say(&self, reason: Message) -> Message {
         let at_line = at_line(self.line, reason);
         self.file

@@ -1,4 +1,4 @@
-//! Rows of cells under a header, from CSV or a workbook.
+//! Turns rows of cells under a header into records, for CSV and for workbooks.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::msg;
 use crate::params::columns::{fold, is_known_column};
 use crate::util::i18n::Message;
 
-/// The header is among the first rows of this many.
+/// The header is looked for in this many rows.
 pub const HEADER_WITHIN: usize = 6;
 
 pub struct Cells {
@@ -21,11 +21,13 @@ impl Cells {
     }
 
     pub fn is_title(&self) -> bool {
-        matches!(Vec::from_iter(self.filled())[..], [only] if !is_known_column(&String::from_utf8_lossy(only)))
+        let filled = Vec::from_iter(self.filled());
+        matches!(filled[..], [only] if !is_known_column(&String::from_utf8_lossy(only)))
     }
 }
 
-/// The first row with two known column names, if the rows above it are of another width.
+/// Finds the first row with a known column name. It is the header if it has two such names and the
+/// rows above it are of another width.
 pub fn named_header(rows: &[Cells]) -> Option<usize> {
     let known = |row: &Cells| {
         row.filled().filter(|cell| is_known_column(&String::from_utf8_lossy(cell))).count()
@@ -38,7 +40,7 @@ pub fn named_header(rows: &[Cells]) -> Option<usize> {
     rows[..at].iter().all(|title| title.filled().count() != rows[at].filled().count()).then_some(at)
 }
 
-/// The first of `rows` is the header.
+/// Streams records, taking the first of `rows` as the header.
 pub fn records(
     mut rows: impl Iterator<Item = Result<Cells, Message>> + 'static,
 ) -> Result<Rows<Record>, Message> {
@@ -65,11 +67,11 @@ fn column_names(header: &Cells) -> Result<Vec<String>, Message> {
 }
 
 fn record(names: &[String], cells: Vec<Vec<u8>>, is_spaced: bool) -> Result<Record, Message> {
-    let is_homeless = |at: usize| {
+    let has_no_column = |at: usize| {
         names.get(at).is_none_or(String::is_empty) && !cells[at].trim_ascii().is_empty()
     };
     // pandas leaves its index, the first column, without a name.
-    if (1..cells.len()).any(is_homeless) {
+    if (1..cells.len()).any(has_no_column) {
         let expected = names.iter().filter(|name| !name.is_empty()).count();
         return Err(msg!("row-too-many-cells", expected = expected));
     }

@@ -1,4 +1,5 @@
-//! An Excel workbook's first sheet that holds a table. Cells read as that sheet saved as CSV would give them.
+//! Streams the first sheet of an Excel workbook that holds a table. Cells read as they would if
+//! that sheet were saved as CSV.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,17 +16,19 @@ use crate::msg;
 use crate::params::columns::is_known_column;
 use crate::util::i18n::{Message, excerpt, list};
 
-/// Excel has no more.
+/// The most columns that an Excel sheet can have.
 const MAX_COLUMNS: usize = 16_384;
 
 enum Item {
-    /// Those that hold anything, the one that is read first. It comes before the rows.
+    /// The names of the non-empty sheets, beginning with the one that is read. This item comes
+    /// before the rows.
     Sheets(Vec<String>),
     Row(Cells),
 }
 
 pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
-    let (file, name) = (entry.seekable()?, entry.name.clone());
+    let file = entry.seekable()?;
+    let name = entry.name.clone();
     Zipped::verify(file.try_clone().map_err(text::read_failed)?, &name)?;
     let mut items = decoder_thread::items(&entry.name, move |send| {
         decode(file, send).map_err(|error| damaged(&name, error))
@@ -89,11 +92,12 @@ fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
     }
 }
 
-/// Cells that are merged down several rows. Only the top one holds the value, which belongs to them all.
+/// Cells that are merged down several rows. Only the top one holds the value, which belongs to them
+/// all.
 struct Merged {
-    /// The top row's line and the column, with the last line.
+    /// Maps the top line and the column of each region that is not yet reached to its last line.
     waiting: HashMap<(u64, usize), u64>,
-    /// By column, the last line and the value.
+    /// Maps the column of each region that has been entered to its last line and its value.
     open: HashMap<usize, (u64, Vec<u8>)>,
 }
 
@@ -130,10 +134,8 @@ fn shown(value: Data) -> String {
         Data::Float(number) => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
         Data::DateTime(time) if time.is_datetime() => {
             let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
-            let (date, clock) = (
-                format!("{year:04}-{month:02}-{day:02}"),
-                format!("{hour:02}:{minute:02}:{second:02}"),
-            );
+            let date = format!("{year:04}-{month:02}-{day:02}");
+            let clock = format!("{hour:02}:{minute:02}:{second:02}");
             match time.as_f64() {
                 ..1.0 => clock,
                 days if days.fract() == 0.0 => date,

@@ -1,4 +1,4 @@
-//! Which files a job's data is in.
+//! Finds the files of a job's training, validation and test splits.
 
 mod splits;
 
@@ -16,19 +16,20 @@ use crate::util::i18n::Message;
 use splits::{Splits, listed};
 pub use splits::{VALID_NAMES, names_part};
 
-/// The files of one part, read one after another.
+/// The files of one split, which are read one after another.
 #[derive(Clone)]
 pub struct Source {
-    /// The parameter that named it.
+    /// The parameter that named the files, to which errors are attributed.
     pub field: &'static str,
-    /// How its files were chosen, where that is not plain.
+    /// Warnings about how the files were chosen.
     pub(in crate::data) notes: Vec<Message>,
-    /// For a part that is scored, the one that is trained on.
+    /// The training split, if this is a validation or test split.
     pub(in crate::data) trained: Option<Box<Source>>,
     archive: Arc<Archive>,
     files: Vec<Entry>,
 }
 
+/// The splits of a job's data.
 pub struct Sources {
     pub train: Source,
     pub valid: Option<Source>,
@@ -59,8 +60,8 @@ impl Sources {
         let test = match train.other_split(&["test"]) {
             _ if !data.split.wants_test() => None,
             Ok(test) => test,
-            Err(fault) => {
-                train.notes.push(msg!("data-test-unscored", reason = fault.message));
+            Err(error) => {
+                train.notes.push(msg!("data-test-unscored", reason = error.message));
                 None
             }
         };
@@ -98,7 +99,8 @@ impl Sources {
         }
     }
 
-    /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left until needed.
+    /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left
+    /// until needed.
     pub fn download(data: &Data, on_progress: OnProgress) -> Result<(), Message> {
         // Whatever is wrong with them, reading the data reports.
         let is_wanted = data.max_train_rows.is_none() && !archive::is_local(&data.data_path);
@@ -109,7 +111,8 @@ impl Sources {
 }
 
 impl Source {
-    /// The first of the named parts, or all of an archive that has no parts.
+    /// Opens the first of the named splits that exists, or the whole of an archive that has no
+    /// splits.
     pub fn open(
         archive: &Arc<Archive>,
         names: &[&str],
@@ -139,7 +142,7 @@ impl Source {
         Ok(source)
     }
 
-    /// What a finished model is given, by `data_path`.
+    /// Opens the data that `data_path` names as the input of a trained model.
     pub fn given(typed: &str, names: &[&str]) -> Result<Source, FieldError> {
         Source::open(&open(typed, "data_path")?, names, "data_path")
     }
@@ -148,14 +151,15 @@ impl Source {
         self.archive.is_one_file
     }
 
-    /// A part of the same archive.
+    /// Opens the first of the named splits that the same archive has.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
         let files = Splits::of(&self.archive).named(names).at(self.field)?;
-        let (field, archive) = (self.field, Arc::clone(&self.archive));
+        let field = self.field;
+        let archive = Arc::clone(&self.archive);
         Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
     }
 
-    /// As [`Self::sibling`], but never this part itself.
+    /// Works as [`Self::sibling`] does, but never returns this split itself.
     fn other_split(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
         Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
     }
@@ -176,10 +180,11 @@ impl Source {
         self.files[0].name.clone() + if self.files.len() > 1 { ", …" } else { "" }
     }
 
-    /// Leaves out the files after the first that are still on the Hub. Gives what to multiply a count of rows by, and
-    /// what to tell the user.
+    /// Drops the files from the first one on that still needs a download, but always keeps one
+    /// file. Returns the factor by which to scale a row count, and a warning for the user.
     pub fn skip_downloads(&mut self) -> (f64, Option<Message>) {
-        let (all, name) = (self.files.len(), self.name());
+        let all = self.files.len();
+        let name = self.name();
         let kept = 1 + self.files[1..].iter().take_while(|file| !file.needs_download()).count();
         self.files.truncate(kept);
         (
@@ -192,7 +197,7 @@ impl Source {
         self.files.iter().all(formats::is_plain_text)
     }
 
-    /// The file that a cell at `place` names.
+    /// Finds the file that a cell at `place` names.
     pub(in crate::data) fn beside(&self, place: &Place, name: &str) -> Option<Entry> {
         let table = self
             .files
@@ -201,7 +206,8 @@ impl Source {
         self.archive.beside(table, name)
     }
 
-    /// `first` opens the first file now, and `later` each of the others when its turn comes.
+    /// Chains the rows of all files. `first` opens the first file now, and `later` opens each of
+    /// the others when its turn comes.
     pub(in crate::data) fn rows<T: 'static>(
         &self,
         first: impl FnOnce(&Entry) -> Result<Rows<T>, Message>,

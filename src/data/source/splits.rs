@@ -1,4 +1,4 @@
-//! Which of an archive's data files are which part, going by their names and folders.
+//! Assigns an archive's data files to splits by their names and folders.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,19 @@ use crate::io::extensions::is_data_file;
 use crate::msg;
 use crate::util::i18n::{Message, list};
 
-/// What a validation part is usually called.
+/// The usual names of a validation split.
 pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev", "eval"];
 const CHINESE_NAMES: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
-/// What stands beside data without being any.
+/// Files whose names begin like these accompany a dataset and hold no rows.
 const METADATA_FILES: &[&str] =
     &["readme", "license", "licence", "dataset_info", "dataset_dict", "config.json", "state.json"];
 const FILES_LISTED: usize = 12;
 
-/// `train` also means `Training`, `seg_train`, `train-set` and `训练集`.
+/// Whether a file or folder name refers to the split `name`. For example, `Training`, `seg_train`,
+/// `train-set` and `训练集` all refer to `train`.
 pub fn names_part(written: &str, name: &str) -> bool {
-    let (written, name) = (written.to_lowercase(), name.to_lowercase());
+    let written = written.to_lowercase();
+    let name = name.to_lowercase();
     if CHINESE_NAMES.iter().any(|(english, chinese)| name == *english && written.contains(chinese))
     {
         return true;
@@ -32,7 +34,8 @@ pub fn names_part(written: &str, name: &str) -> bool {
     })
 }
 
-/// The same for all shards of one file, such as `train-00003-of-00010-5f1c.parquet` or `train_2.csv`.
+/// Returns a key that all shards of one file share, such as `train-00003-of-00010-5f1c.parquet` or
+/// `train_2.csv`.
 fn shard_group(file: &Entry) -> String {
     let stem = file.name.trim_end_matches(".gz");
     let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
@@ -45,14 +48,17 @@ fn shard_group(file: &Entry) -> String {
     format!("{stem}.{}", file.extension())
 }
 
+/// Lists files for a message, with one name for each group of shards.
 pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
-    let (files, mut groups) = (Vec::from_iter(files), BTreeSet::new());
+    let files = Vec::from_iter(files);
+    let mut groups = BTreeSet::new();
     let names =
         files.iter().filter(|file| groups.insert(shard_group(file))).map(|file| file.name.as_str());
     let names = Vec::from_iter(names.take(FILES_LISTED));
     list(&names) + if names.len() < files.len() { ", …" } else { "" }
 }
 
+/// An archive's data files, which can be looked up by split.
 pub struct Splits<'a> {
     pub files: Vec<&'a Entry>,
 }
@@ -69,7 +75,8 @@ impl<'a> Splits<'a> {
         Splits { files: archive.files.iter().filter(is_data).collect() }
     }
 
-    /// The files of the first of `names` that has any. A file's own name counts before its folder's.
+    /// Returns the files of the first of `names` that has any. A file's own name counts before its
+    /// folder's.
     pub fn named(&self, names: &[&str]) -> Result<Option<Vec<Entry>>, Message> {
         for name in names {
             let own_name =
@@ -85,7 +92,7 @@ impl<'a> Splits<'a> {
                 .iter()
                 .filter_map(|&file| Some((own_name(file).or_else(|| its_folder(file))?, file)))
                 .collect();
-            // `train.csv` is meant before `train_notes.txt`.
+            // An exact name wins, so `train.csv` is chosen over `train_notes.txt`.
             let is_exact = |(group, _): &(String, &Entry)| {
                 group
                     .rsplit('/')
@@ -106,7 +113,8 @@ impl<'a> Splits<'a> {
         Ok(None)
     }
 
-    /// Those that a user would not expect to be left out. Among documents, `unit-testing.txt` is no test part.
+    /// Returns the files that a user would not expect to be left out of training. Among documents,
+    /// `unit-testing.txt` is no test split.
     pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
         let is_held_out = |written: &str| {
             ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
@@ -123,7 +131,7 @@ impl<'a> Splits<'a> {
         })
     }
 
-    /// Files that name no part are all training data, if they are of one kind.
+    /// Returns the files that name no split as the training data, if they all have one extension.
     pub fn unsplit(&self) -> Option<Vec<Entry>> {
         let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(is_usual_split));
         let files =

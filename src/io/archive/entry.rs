@@ -1,4 +1,4 @@
-//! One file, wherever it is kept. Any thread may read it.
+//! Reads one file of an archive, wherever it is stored, from any thread.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, Write};
@@ -12,18 +12,18 @@ use crate::io::files::{unreadable, unwritable};
 use crate::io::hub::{OnProgress, Repo};
 use crate::util::i18n::Message;
 
-/// No picture is larger.
+/// The most that is read into memory at once. No image is expected to be larger.
 const MAX_WHOLE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct Entry {
-    /// Relative, with `/` between the parts.
+    /// The path within the archive, with `/` as its separator.
     pub name: String,
-    pub(super) place: Place,
+    pub(super) storage: Storage,
 }
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum Storage {
     Disk(PathBuf),
     InZip(Arc<Zipped>, usize),
     Hub(Arc<Repo>, String),
@@ -39,7 +39,7 @@ impl std::fmt::Debug for Entry {
     }
 }
 
-/// Within one archive, its name tells it from the others.
+/// Entries are compared by name, which is unique within one archive.
 impl PartialEq for Entry {
     fn eq(&self, other: &Entry) -> bool {
         self.name == other.name
@@ -47,19 +47,19 @@ impl PartialEq for Entry {
 }
 
 impl Entry {
-    pub(super) fn new(name: impl Into<String>, place: Place) -> Entry {
-        Entry { name: name.into(), place }
+    pub(super) fn new(name: impl Into<String>, storage: Storage) -> Entry {
+        Entry { name: name.into(), storage }
     }
 
     pub fn in_memory(name: String, bytes: Vec<u8>) -> Entry {
-        Entry { name, place: Place::Memory(bytes.into()) }
+        Entry { name, storage: Storage::Memory(bytes.into()) }
     }
 
     pub fn file_name(&self) -> &str {
         self.name.rsplit('/').next().unwrap_or_default()
     }
 
-    /// In lower case, and from before any `.gz`.
+    /// Returns the extension in lower case, ignoring a final `.gz`.
     pub fn extension(&self) -> String {
         let name = self.file_name().to_lowercase();
         name.trim_end_matches(".gz")
@@ -69,34 +69,35 @@ impl Entry {
     }
 
     pub fn needs_download(&self) -> bool {
-        matches!(&self.place, Place::Hub(repo, name) if repo.cached(name).is_none())
+        matches!(&self.storage, Storage::Hub(repo, name) if repo.cached(name).is_none())
     }
 
-    /// The path of a file from the Hub.
+    /// Downloads a Hub file unless it is cached, and returns its path.
     pub fn download(&self, on_progress: OnProgress) -> Result<PathBuf, Message> {
-        let Place::Hub(repo, name) = &self.place else {
+        let Storage::Hub(repo, name) = &self.storage else {
             unreachable!("only the Hub's files need a download")
         };
         repo.require_listed(name, on_progress)
     }
 
     pub fn stream(&self) -> Result<Box<dyn Read>, Message> {
-        Ok(match &self.place {
-            Place::Disk(_) | Place::Hub(..) => Box::new(self.seekable()?),
-            Place::InZip(zip, index) if !zip.is_small(*index) => {
+        Ok(match &self.storage {
+            Storage::Disk(_) | Storage::Hub(..) => Box::new(self.seekable()?),
+            Storage::InZip(zip, index) if !zip.is_small(*index) => {
                 Box::new(zip.stream(*index).map_err(|error| self.unreadable(error))?)
             }
             _ => Box::new(Cursor::new(self.read()?)),
         })
     }
 
-    /// What is not a file of its own is copied into a temporary one.
+    /// Opens the entry as a file. An entry that is no file on disk is copied to a temporary one.
     pub fn seekable(&self) -> Result<File, Message> {
-        let path = match &self.place {
-            Place::Disk(path) => return crate::io::allowed_paths::open(path),
-            Place::Hub(..) => self.download(&mut |_, _| Ok(()))?,
+        let path = match &self.storage {
+            Storage::Disk(path) => return crate::io::allowed_paths::open(path),
+            Storage::Hub(..) => self.download(&mut |_, _| Ok(()))?,
             _ => {
-                let (mut bytes, mut copy) = (self.stream()?, temporary_file()?);
+                let mut bytes = self.stream()?;
+                let mut copy = temporary_file()?;
                 io::copy(&mut bytes, &mut copy)
                     .and_then(|_| copy.rewind())
                     .map_err(|error| self.unreadable(error))?;
@@ -106,27 +107,27 @@ impl Entry {
         File::open(&path).map_err(|error| unreadable(&path, error))
     }
 
-    /// Its first bytes, which tell the format.
+    /// Returns the first bytes, which identify the format.
     pub fn magic(&self) -> Result<Vec<u8>, Message> {
         let mut start = Vec::new();
         self.stream()?.take(8).read_to_end(&mut start).map_err(|error| self.unreadable(error))?;
         Ok(start)
     }
 
-    /// A small file, whole.
+    /// Reads the whole of a small file.
     pub fn read(&self) -> Result<Vec<u8>, Message> {
         let mut bytes = Vec::new();
-        let outcome = match &self.place {
-            Place::Disk(_) | Place::Hub(..) => {
+        let outcome = match &self.storage {
+            Storage::Disk(_) | Storage::Hub(..) => {
                 self.seekable()?.take(MAX_WHOLE_BYTES).read_to_end(&mut bytes).map(drop)
             }
-            Place::InZip(zip, index) => zip.read(*index, MAX_WHOLE_BYTES, &mut bytes),
-            Place::BuiltIn(text) => bytes.write_all(text.as_bytes()),
-            Place::Shape(number) => {
+            Storage::InZip(zip, index) => zip.read(*index, MAX_WHOLE_BYTES, &mut bytes),
+            Storage::BuiltIn(text) => bytes.write_all(text.as_bytes()),
+            Storage::Shape(number) => {
                 crate::io::samples::shapes::file(*number).map(|file| bytes = file)
             }
-            Place::Memory(held) => bytes.write_all(held),
-            Place::Spooled(file, range) => {
+            Storage::Memory(held) => bytes.write_all(held),
+            Storage::Spooled(file, range) => {
                 bytes.resize((range.end - range.start) as usize, 0);
                 file.read_exact_at(&mut bytes, range.start)
             }
@@ -143,7 +144,8 @@ fn temporary_file() -> Result<File, Message> {
     tempfile::tempfile().map_err(|error| unwritable(&std::env::temp_dir(), error))
 }
 
-/// A temporary file that takes over the files held in memory, such as the images inside a Parquet file.
+/// A temporary file that takes over the files held in memory, such as the images inside a Parquet
+/// file.
 #[derive(Default)]
 pub struct Spool {
     file: Option<Arc<File>>,
@@ -152,7 +154,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn keep(&mut self, entry: Entry) -> Result<Entry, Message> {
-        let Place::Memory(bytes) = &entry.place else { return Ok(entry) };
+        let Storage::Memory(bytes) = &entry.storage else { return Ok(entry) };
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(Arc::new(temporary_file()?)),
@@ -161,6 +163,6 @@ impl Spool {
         file.write_all_at(bytes, range.start)
             .map_err(|error| unwritable(&std::env::temp_dir(), error))?;
         self.length = range.end;
-        Ok(Entry { name: entry.name, place: Place::Spooled(Arc::clone(file), range) })
+        Ok(Entry { name: entry.name, storage: Storage::Spooled(Arc::clone(file), range) })
     }
 }

@@ -1,4 +1,5 @@
-//! What a `data_path` names, as a list of files: a file, a folder, a zip, a Hub dataset or a built-in sample.
+//! Lists the files that a `data_path` names. It may be a file, a folder, a zip, a Hub dataset or a
+//! built-in sample.
 
 mod entry;
 mod zipped;
@@ -13,20 +14,20 @@ use crate::io::samples::{INTRO_FILES, INTRO_SAMPLE, SHAPES_SAMPLE, shapes};
 use crate::msg;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
-use entry::Place;
+use entry::Storage;
 pub use entry::{Entry, Spool};
 pub use zipped::Zipped;
 
 pub struct Archive {
     pub name: String,
-    /// Sorted by name.
+    /// The files, sorted by name.
     pub files: Vec<Entry>,
-    /// The user named this one file, and not something that holds files.
+    /// Whether the user named a single file, and not a container of files.
     pub is_one_file: bool,
 }
 
-/// What operating systems and editors leave behind.
-fn is_litter(part: &str) -> bool {
+/// Whether a path component is one that operating systems and editors leave behind.
+fn is_junk(part: &str) -> bool {
     part.starts_with('.')
         || part.starts_with("~$")
         || ["__macosx", "thumbs.db", "desktop.ini"]
@@ -34,7 +35,8 @@ fn is_litter(part: &str) -> bool {
             .any(|known| part.eq_ignore_ascii_case(known))
 }
 
-/// Windows writes a zip's names in the local code page, and says nothing of it.
+/// Decodes a file name as UTF-8, or else as GBK. Windows writes a zip's names in the local code
+/// page without saying which.
 fn decode_name(raw: &[u8]) -> String {
     let name =
         std::str::from_utf8(raw).map_or_else(|_| encoding_rs::GB18030.decode(raw).0, Into::into);
@@ -61,10 +63,10 @@ impl Archive {
         let name = path.file_name().unwrap_or_default().display().to_string();
         if typed == INTRO_SAMPLE {
             let entry =
-                |&(name, text): &(&str, &'static str)| Entry::new(name, Place::BuiltIn(text));
+                |&(name, text): &(&str, &'static str)| Entry::new(name, Storage::BuiltIn(text));
             Ok(Archive::of(typed, INTRO_FILES.iter().map(entry).collect()))
         } else if typed == SHAPES_SAMPLE {
-            let entry = |(name, number): (String, u64)| Entry::new(name, Place::Shape(number));
+            let entry = |(name, number): (String, u64)| Entry::new(name, Storage::Shape(number));
             Ok(Archive::of(typed, shapes::files().map(entry).collect()))
         } else if let Some(dataset) = DatasetPath::parse(typed) {
             Archive::on_hub(&dataset)
@@ -73,7 +75,7 @@ impl Archive {
         } else if path.is_dir() {
             Ok(Archive::of(&name, list_folder(&path)?))
         } else if path.is_file() {
-            Archive::of_file(Entry::new(name, Place::Disk(path)))
+            Archive::of_file(Entry::new(name, Storage::Disk(path)))
         } else if path.exists() {
             Err(msg!("data-not-a-file", path = path.as_path()))
         } else {
@@ -82,7 +84,7 @@ impl Archive {
     }
 
     fn of(name: &str, mut files: Vec<Entry>) -> Archive {
-        files.retain(|file| !file.name.split('/').any(is_litter));
+        files.retain(|file| !file.name.split('/').any(is_junk));
         files.sort_by(|a, b| a.name.cmp(&b.name));
         Archive { name: name.to_owned(), files, is_one_file: false }
     }
@@ -95,7 +97,7 @@ impl Archive {
             let zip = Arc::new(Zipped::open(entry.clone())?);
             if !zip.is_workbook() {
                 let entry = |(index, name): (usize, String)| {
-                    Entry::new(name, Place::InZip(Arc::clone(&zip), index))
+                    Entry::new(name, Storage::InZip(Arc::clone(&zip), index))
                 };
                 return Ok(Archive::of(name, zip.file_names()?.into_iter().map(entry).collect()));
             }
@@ -107,7 +109,7 @@ impl Archive {
         let (repo, mut names) = Repo::open_dataset(&dataset.id)?;
         let repo = Arc::new(repo);
         let entry = |name: &str, whole: &str| {
-            Entry::new(name, Place::Hub(Arc::clone(&repo), whole.to_owned()))
+            Entry::new(name, Storage::Hub(Arc::clone(&repo), whole.to_owned()))
         };
         if names.contains(&dataset.below) {
             let name = dataset.below.rsplit('/').next().unwrap_or_default();
@@ -126,20 +128,21 @@ impl Archive {
         Ok(Archive::of(format!("{}/{}", dataset.id, dataset.below).trim_end_matches('/'), files))
     }
 
-    /// The file that a table's cell names, from the table's own folder. It is never outside the archive.
+    /// Finds the file that a table's cell names, relative to the table's folder. The result is
+    /// never outside the archive.
     pub fn beside(&self, table: &Entry, cell: &str) -> Option<Entry> {
         let relative = cell.trim().replace('\\', "/");
         let relative = Some(relative.trim_start_matches("./")).filter(|name| stays_inside(name))?;
-        if let (true, Place::Disk(path)) = (self.is_one_file, &table.place) {
+        if let (true, Storage::Disk(path)) = (self.is_one_file, &table.storage) {
             let path = path.with_file_name(relative);
-            return path.is_file().then(|| Entry::new(relative, Place::Disk(path)));
+            return path.is_file().then(|| Entry::new(relative, Storage::Disk(path)));
         }
         let folder = &table.name[..table.name.rfind('/').map_or(0, |at| at + 1)];
         // COCO keeps `annotations/instances_train.json` for `train/` or `images/train/`.
         let above = folder.strip_suffix("annotations/").unwrap_or(folder);
-        let part =
+        let split =
             table.file_name().trim_end_matches(".json").rsplit('_').next().unwrap_or_default();
-        let folders = ["images/".to_owned(), format!("{part}/"), format!("images/{part}/")]
+        let folders = ["images/".to_owned(), format!("{split}/"), format!("images/{split}/")]
             .map(|below| above.to_owned() + &below);
         [folder.to_owned()].into_iter().chain(folders).find_map(|folder| {
             let wanted = folder + relative;
@@ -154,7 +157,7 @@ impl Archive {
 fn list_folder(folder: &Path) -> Result<Vec<Entry>, Message> {
     let mut files = Vec::new();
     let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
-    for entry in walk.filter_entry(|entry| !is_litter(&entry.file_name().to_string_lossy())) {
+    for entry in walk.filter_entry(|entry| !is_junk(&entry.file_name().to_string_lossy())) {
         let path = match entry {
             Ok(entry) if entry.file_type().is_dir() => {
                 // Not even the names of what lies outside may be listed.
@@ -174,7 +177,7 @@ fn list_folder(folder: &Path) -> Result<Vec<Entry>, Message> {
         }
         let name =
             decode_name(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_encoded_bytes());
-        files.push(Entry::new(name, Place::Disk(path)));
+        files.push(Entry::new(name, Storage::Disk(path)));
     }
     Ok(files)
 }

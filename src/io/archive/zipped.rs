@@ -1,4 +1,4 @@
-//! A zip, held to the limits. Its entries are read in place and never unpacked into a folder.
+//! Reads a zip within the size limits. Its entries are read in place and never unpacked to disk.
 
 use std::fs::File;
 use std::io::{self, BufReader, PipeReader, Read, Write};
@@ -38,7 +38,8 @@ fn open_within_limits(file: File, name: &str) -> Result<Zip, Message> {
     Ok(zip)
 }
 
-/// The limits went by the size that the entry states, so it may hold no more.
+/// Copies an entry, and fails if it is larger than its declared size, by which the limits were
+/// checked.
 fn copy_entry(zip: &mut Zip, index: usize, at_most: u64, into: &mut impl Write) -> io::Result<()> {
     let entry = zip.by_index(index)?;
     let stated = entry.size().min(at_most);
@@ -54,7 +55,7 @@ impl Zipped {
         Ok(Zipped { name: file.name.clone(), file, zip })
     }
 
-    /// For a zip that another library will unpack.
+    /// Checks the limits on a zip that another library will unpack, to stop a zip bomb.
     pub fn verify(file: File, name: &str) -> Result<(), Message> {
         let mut zip = open_within_limits(file, name)?;
         (0..zip.len())
@@ -72,7 +73,8 @@ impl Zipped {
         self.lock().index_for_name("xl/workbook.xml").is_some()
     }
 
-    /// Each with its index.
+    /// Returns each file's index and name, and refuses a name that points outside the zip (zip
+    /// slip).
     pub(super) fn file_names(&self) -> Result<Vec<(usize, String)>, Message> {
         let names = Vec::from_iter(self.lock().file_names_raw().map(decode_name).enumerate());
         match names.iter().find(|(_, name)| !stays_inside(name)) {
@@ -87,15 +89,17 @@ impl Zipped {
         copy_entry(&mut self.lock(), index, at_most, into)
     }
 
-    /// Whether reading it whole is cheaper than a handle of its own, which reads the zip's directory again.
+    /// Whether reading the entry whole is cheaper than streaming it, which reads the zip's
+    /// directory again.
     pub(super) fn is_small(&self, index: usize) -> bool {
         self.lock().by_index_data(index).is_ok_and(|entry| entry.size() <= SMALL_BYTES)
     }
 
-    /// On a thread with its own handle, since an entry's reader borrows the whole zip.
+    /// Streams an entry from a thread with its own handle, since an entry's reader borrows the
+    /// whole zip.
     pub(super) fn stream(&self, index: usize) -> io::Result<impl Read + use<>> {
-        let (file, (pipe, mut writer)) =
-            (self.file.seekable().map_err(io::Error::other)?, io::pipe()?);
+        let file = self.file.seekable().map_err(io::Error::other)?;
+        let (pipe, mut writer) = io::pipe()?;
         let unpack = move || {
             copy_entry(
                 &mut ZipArchive::new(BufReader::new(file))?,

@@ -1,4 +1,4 @@
-//! The Hub's `resolve` route, and its description of a dataset, over HTTP.
+//! Calls the Hub's HTTP API: the `resolve` route and the description of a dataset.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -22,7 +22,7 @@ pub struct Client {
 }
 
 /// A file as the Hub describes it.
-pub struct Remote {
+pub struct FileMetadata {
     pub url: String,
     pub commit: String,
     /// The blob's name in the cache: for a large file, its SHA-256.
@@ -63,8 +63,13 @@ impl Client {
         })
     }
 
-    /// `None` if the repository is there but the file is not.
-    pub fn locate(&self, id: &str, revision: &str, name: &str) -> Result<Option<Remote>, Message> {
+    /// Fetches a file's metadata. Returns `None` if the repository exists but the file does not.
+    pub fn locate(
+        &self,
+        id: &str,
+        revision: &str,
+        name: &str,
+    ) -> Result<Option<FileMetadata>, Message> {
         let name = utf8_percent_encode(name, IN_PATH);
         let mut url =
             format!("{}/{id}/resolve/{}/{name}", self.endpoint, revision.replace('/', "%2F"));
@@ -103,7 +108,7 @@ impl Client {
         Err(self.unreachable("too many redirects"))
     }
 
-    /// `None` if the dataset has no such revision.
+    /// Fetches a dataset's commit and file list. Returns `None` if it has no such revision.
     pub fn dataset_info(&self, id: &str, revision: &str) -> Result<Option<DatasetInfo>, Message> {
         let url = format!(
             "{}/api/datasets/{id}/revision/{}",
@@ -128,8 +133,8 @@ impl Client {
         }
     }
 
-    fn describe(&self, url: String, response: &Response<Body>) -> Result<Remote, Message> {
-        // Both become file names.
+    fn describe(&self, url: String, response: &Response<Body>) -> Result<FileMetadata, Message> {
+        // The commit and the ETag become file names, so they must be safe as such.
         let name = |value: Option<&str>| {
             let name = value.unwrap_or_default().trim_start_matches("W/").trim_matches('"');
             let usable = super::is_plain(name) && !name.contains('/');
@@ -139,7 +144,7 @@ impl Client {
         };
         let own_length =
             header(response, "content-length").filter(|_| response.status().is_success());
-        Ok(Remote {
+        Ok(FileMetadata {
             commit: name(header(response, "x-repo-commit"))?,
             etag: name(header(response, "x-linked-etag").or(header(response, "etag")))?,
             bytes: header(response, "x-linked-size")
@@ -149,7 +154,8 @@ impl Client {
         })
     }
 
-    /// The file from byte `start` on, or whole (status 200) if the server ignores ranges.
+    /// Requests the file from byte `start` on. A server that ignores ranges sends all of it, with
+    /// status 200.
     pub fn get(&self, url: &str, start: u64) -> Result<Response<Body>, Message> {
         let mut request = self.authorized(self.agent.get(url), url);
         if start > 0 {
@@ -177,7 +183,7 @@ impl Client {
         }
     }
 
-    /// A mirror's address may hold a password.
+    /// Returns the endpoint for messages, without the password that a mirror's URL may hold.
     fn shown(&self) -> String {
         without_credentials(&self.endpoint)
     }

@@ -1,4 +1,4 @@
-//! Dataset repositories: which `data_path` means one, and what files it has.
+//! Recognises a `data_path` that names a Hub dataset, and lists that dataset's files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,25 +10,28 @@ use crate::io::files::absolute;
 use crate::msg;
 use crate::util::i18n::Message;
 
-/// Where the Hub keeps its own Parquet copy of a dataset.
+/// The revision in which the Hub keeps its own Parquet copy of a dataset.
 const CONVERTED: &str = "refs/convert/parquet";
-/// The commit, then each file, a line each. The cache alone could not tell a whole dataset from part of one.
+/// A cache file that lists the commit and then each file, one on each line. The cached files alone
+/// do not show whether the dataset is complete.
 const LISTING: &str = ".nibble-files";
 
-/// `owner/name`, and perhaps a folder or a file below it.
+/// A dataset's `owner/name`, with the folder or file below it, which may be empty.
 pub struct DatasetPath {
     pub id: String,
     pub below: String,
 }
 
 impl DatasetPath {
-    /// Whatever could as well be a path here is one, so that a mistyped path is not sent to the Hub.
+    /// Returns `None` for whatever could also be a local path, so that a mistyped path is not sent
+    /// to the Hub.
     pub fn parse(typed: &str) -> Option<DatasetPath> {
         let marked = ["hf://datasets/", "https://huggingface.co/datasets/"]
             .iter()
             .find_map(|mark| typed.strip_prefix(mark));
         let mut parts = marked.unwrap_or(typed).trim_end_matches('/').splitn(3, '/');
-        let (owner, name) = (parts.next()?, parts.next()?);
+        let owner = parts.next()?;
+        let name = parts.next()?;
         let id = format!("{owner}/{name}");
         let may_be_local = || {
             absolute(owner).exists()
@@ -40,7 +43,8 @@ impl DatasetPath {
     }
 }
 
-/// The commit, then each file. A dataset that is only a loading script is taken from the Hub's Parquet copy.
+/// Returns the commit, followed by the file names. A dataset that has a loading script is taken
+/// from the Hub's Parquet copy.
 fn list(client: &Client, id: &str) -> Result<Vec<String>, Message> {
     let mut info = client.dataset_info(id, "main")?;
     let script = format!("{}.py", id.rsplit('/').next().unwrap_or_default());
@@ -63,7 +67,7 @@ fn listed_earlier(folder: &Path) -> Option<Vec<String>> {
 }
 
 impl Repo {
-    /// With the names of its files.
+    /// Opens a dataset repository, and returns it with the names of its files.
     pub fn open_dataset(id: &str) -> Result<(Repo, Vec<String>), Message> {
         let folder = cache_folder("datasets", id);
         let earlier = listed_earlier(&folder);

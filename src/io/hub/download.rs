@@ -1,4 +1,4 @@
-//! A download that continues where it broke off, and is checked before it enters the cache.
+//! Downloads a file into the cache. It resumes after an interruption and verifies the checksum.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::client::{Client, Remote};
+use super::client::{Client, FileMetadata};
 use crate::io::files::{hex, unreadable, unwritable};
 use crate::msg;
 use crate::util::i18n::{ErrorKind, Message};
@@ -15,17 +15,17 @@ use crate::util::i18n::{ErrorKind, Message};
 const ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const BUFFER_BYTES: usize = 1 << 18;
 
-/// Told the bytes done and in all; an error ends the download.
+/// A callback that is given the bytes done and the total. Its error ends the download.
 pub type OnProgress<'a> = &'a mut dyn FnMut(u64, u64) -> Result<(), Message>;
 
-enum Failure {
-    Network(Message),
-    Final(Message),
+enum DownloadError {
+    Transient(Message),
+    Fatal(Message),
 }
 
 pub fn into_blobs(
     client: &Client,
-    remote: &Remote,
+    remote: &FileMetadata,
     repo: &Path,
     on_progress: OnProgress,
 ) -> Result<(), Message> {
@@ -41,8 +41,8 @@ pub fn into_blobs(
         let start = length();
         match append(client, remote, &partial, start, on_progress) {
             Ok(()) => break,
-            Err(Failure::Final(message)) => return Err(message),
-            Err(Failure::Network(message)) => {
+            Err(DownloadError::Fatal(message)) => return Err(message),
+            Err(DownloadError::Transient(message)) => {
                 stalls = if length() > start { 0 } else { stalls + 1 };
                 if stalls == ATTEMPTS_WITHOUT_PROGRESS {
                     return Err(message);
@@ -59,7 +59,7 @@ pub fn into_blobs(
     fs::rename(&partial, &blob).map_err(|error| unwritable(&blob, error))
 }
 
-/// The same lock file as the Python client's, so that the two never write one blob at once.
+/// Locks the same file as the Python client does, so that the two never write one blob at once.
 fn lock(repo: &Path, etag: &str) -> io::Result<File> {
     let folder = repo.with_file_name(".locks").join(repo.file_name().unwrap_or_default());
     fs::create_dir_all(&folder)?;
@@ -71,16 +71,16 @@ fn lock(repo: &Path, etag: &str) -> io::Result<File> {
 
 fn append(
     client: &Client,
-    remote: &Remote,
+    remote: &FileMetadata,
     path: &Path,
     start: u64,
     on_progress: OnProgress,
-) -> Result<(), Failure> {
+) -> Result<(), DownloadError> {
     if start > 0 && remote.bytes == Some(start) {
         return Ok(());
     }
-    let disk = |error| Failure::Final(unwritable(path, error));
-    let response = client.get(&remote.url, start).map_err(Failure::Network)?;
+    let disk = |error| DownloadError::Fatal(unwritable(path, error));
+    let response = client.get(&remote.url, start).map_err(DownloadError::Transient)?;
     let mut done = if response.status() == 206 { start } else { 0 };
     let mut file = OpenOptions::new().create(true).append(true).open(path).map_err(disk)?;
     file.set_len(done).map_err(disk)?;
@@ -88,9 +88,10 @@ fn append(
     let mut body = response.into_body().into_reader();
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
-        on_progress(done, remote.bytes.unwrap_or(0)).map_err(Failure::Final)?;
-        let count =
-            body.read(&mut buffer).map_err(|error| Failure::Network(client.unreachable(error)))?;
+        on_progress(done, remote.bytes.unwrap_or(0)).map_err(DownloadError::Fatal)?;
+        let count = body
+            .read(&mut buffer)
+            .map_err(|error| DownloadError::Transient(client.unreachable(error)))?;
         if count == 0 {
             break;
         }
@@ -98,14 +99,15 @@ fn append(
         done += count as u64;
     }
     if remote.bytes.is_some_and(|expected| done < expected) {
-        return Err(Failure::Network(client.unreachable("the connection closed early")));
+        return Err(DownloadError::Transient(client.unreachable("the connection closed early")));
     }
     file.sync_all().map_err(disk)
 }
 
 fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut digest, mut buffer) =
-        (File::open(path)?, Sha256::new(), vec![0; BUFFER_BYTES]);
+    let mut file = File::open(path)?;
+    let mut digest = Sha256::new();
+    let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex(digest)),

@@ -1,7 +1,7 @@
-//! Files of a Hugging Face repository, kept in the cache layout that the Python clients share.
+//! Fetches the files of a Hugging Face repository into the cache layout of the Python clients.
 //!
-//! The `hf-hub` crate always takes large files from Xet storage, around an `HF_ENDPOINT` mirror, and cannot continue
-//! a broken download. Both matter most to the users who need a mirror.
+//! The `hf-hub` crate always takes large files from Xet storage, around an `HF_ENDPOINT` mirror,
+//! and cannot continue a broken download. Both matter most to the users who need a mirror.
 
 mod client;
 mod dataset;
@@ -21,11 +21,11 @@ pub use download::OnProgress;
 /// One commit of a repository.
 #[derive(Clone)]
 pub struct Repo {
-    /// As it stands in a URL: for a dataset, after `datasets/`.
+    /// The id as a URL has it, so a dataset's begins with `datasets/`.
     id: String,
     commit: String,
     folder: PathBuf,
-    /// The client, or why the cache has to do.
+    /// The client, or the reason why only the cache can be used.
     hub: Result<Client, Message>,
 }
 
@@ -36,12 +36,12 @@ fn home() -> PathBuf {
     )
 }
 
-/// Where the Python clients keep the token in use, and all that they know.
+/// Returns the files in which the Python clients keep the active token and all stored tokens.
 pub fn token_files() -> [PathBuf; 2] {
     ["token", "stored_tokens"].map(|name| home().join(name))
 }
 
-/// `kind` is `models` or `datasets`.
+/// Returns a repository's cache folder. `kind` is `models` or `datasets`.
 fn cache_folder(kind: &str, id: &str) -> PathBuf {
     let cache =
         env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
@@ -99,7 +99,7 @@ impl Repo {
         &self.commit
     }
 
-    /// Why files that are not in the cache cannot be had.
+    /// Returns the reason why uncached files cannot be fetched, if there is one.
     pub fn unreachable(&self) -> Option<&Message> {
         self.hub.as_ref().err()
     }
@@ -112,7 +112,8 @@ impl Repo {
         Ok(self.cached(name).is_some() || self.locate(name)?.is_some())
     }
 
-    /// The file's path in the cache, downloaded if need be; `None` if there is no such file.
+    /// Returns the file's path in the cache, after downloading it if needed, or `None` if there is
+    /// no such file.
     pub fn fetch(&self, name: &str, on_progress: OnProgress) -> Result<Option<PathBuf>, Message> {
         if let Some(path) = self.cached(name) {
             return Ok(Some(path));
@@ -136,7 +137,7 @@ impl Repo {
         self.folder.join("snapshots").join(&self.commit).join(name)
     }
 
-    fn locate(&self, name: &str) -> Result<Option<(&Client, client::Remote)>, Message> {
+    fn locate(&self, name: &str) -> Result<Option<(&Client, client::FileMetadata)>, Message> {
         let known_absent = self.folder.join(".no_exist").join(&self.commit).join(name);
         let Ok(client) = &self.hub else { return Ok(None) };
         if !is_relative(name) || known_absent.exists() {
@@ -144,7 +145,7 @@ impl Repo {
         }
         let remote = client.locate(&self.id, &self.commit, name)?;
         if remote.is_none() {
-            // Only saves asking again, so a read-only cache is no failure.
+            // The marker only saves a later request, so a read-only cache is no failure.
             write_making_folders(&known_absent, "").ok();
         }
         Ok(remote.map(|remote| (client, remote)))

@@ -1,4 +1,4 @@
-//! The sample data sets that are compiled into the programs.
+//! Holds the sample datasets that are compiled into the programs.
 
 pub mod shapes;
 

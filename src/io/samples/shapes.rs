@@ -1,4 +1,4 @@
-//! The built-in sample: four shapes in random colours, drawn when they are asked for.
+//! Draws the built-in image sample on demand: four shapes in random colours.
 
 use std::io::{self, Cursor};
 
@@ -12,27 +12,30 @@ const SIZE: u32 = 32;
 const TRAIN: u64 = 800;
 const VALID: u64 = 200;
 
-/// Each file's name and number.
+/// Lists each image's file name and number.
 pub fn files() -> impl Iterator<Item = (String, u64)> {
     (0..TRAIN + VALID).map(|number| {
-        let part = if number < TRAIN { "train" } else { "valid" };
-        (format!("{part}/{}/{number:03}.bmp", SHAPES[number as usize % 4]), number)
+        let split = if number < TRAIN { "train" } else { "valid" };
+        (format!("{split}/{}/{number:03}.bmp", SHAPES[number as usize % 4]), number)
     })
 }
 
+/// Draws the image with this number, as a BMP file.
 pub fn file(number: u64) -> io::Result<Vec<u8>> {
     let mut stream = random::stream(0, "shapes", number);
     let mut between = |low: f32, high: f32| stream.random_range(low..high);
-    let (centre_x, centre_y, radius) =
-        (between(13.0, 19.0), between(13.0, 19.0), between(7.0, 11.0));
+    let centre_x = between(13.0, 19.0);
+    let centre_y = between(13.0, 19.0);
+    let radius = between(7.0, 11.0);
     let (sin, cos) = between(-0.4, 0.4).sin_cos();
-    let (ink, paper) =
-        ([(); 3].map(|()| between(130.0, 235.0)), [(); 3].map(|()| between(20.0, 100.0)));
+    let ink = [(); 3].map(|()| between(130.0, 235.0));
+    let paper = [(); 3].map(|()| between(20.0, 100.0));
     let picture = RgbImage::from_fn(SIZE, SIZE, |column, row| {
-        let (across, down) =
-            ((column as f32 - centre_x) / radius, (row as f32 - centre_y) / radius);
-        let (x, y) = ((across * cos - down * sin).abs(), across * sin + down * cos);
-        // How far inside the outline, in radii.
+        let across = (column as f32 - centre_x) / radius;
+        let down = (row as f32 - centre_y) / radius;
+        let x = (across * cos - down * sin).abs();
+        let y = across * sin + down * cos;
+        // This is the signed distance from the outline in radii, positive inside the shape.
         let depth = match SHAPES[number as usize % 4] {
             "circle" => 1.0 - x.hypot(y),
             "cross" => (1.0 - x.max(y.abs())).min(0.3 - x.min(y.abs())),

@@ -1,14 +1,15 @@
-//! What can be told of data before its task and its columns are known.
+//! Guesses the task and lists the columns of data for which neither is known yet.
 
 use crate::data::image::is_picture;
 use crate::data::{Dataset, Example, Opened, Sources};
 use crate::io::archive::Archive;
 use crate::params::columns::{Layout, layouts_to_guess};
-use crate::params::{Data, Params, Task};
+use crate::params::{Data, Objective, Params, RowKind, Task};
 
 const ROWS_TRIED: usize = 20;
 
-/// None where the data cannot be read. The preview says why.
+/// Lists the training data's columns. The list is empty if the data cannot be read, and the preview
+/// says why.
 pub fn columns(params: &Params) -> Vec<String> {
     let data = Data { valid_path: None, valid_split: None, ..params.data.clone() };
     let opened =
@@ -16,13 +17,15 @@ pub fn columns(params: &Params) -> Vec<String> {
     opened.map(|opened| opened.columns()).unwrap_or_default()
 }
 
-/// The first task whose columns are there by name, and which can use most of the first rows.
+/// Returns the first task whose columns are there by name, and which can use most of the first
+/// rows.
 pub fn likeliest_task(params: &Params) -> Task {
     let source = Sources::find(&params.data).ok().map(|sources| sources.train);
     let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
     let fits = |&(task, layout): &(Task, &Layout)| {
         let mut params = params.clone();
-        (params.job.task, params.training.trainer) = (task, layout.trainer);
+        params.job.task = task;
+        params.training.trainer = layout.trainer;
         let is_named = opened
             .as_ref()
             .is_some_and(|opened| opened.mapping(&params).is_ok_and(|mapping| !mapping.is_guess));
@@ -45,20 +48,21 @@ pub fn likeliest_task(params: &Params) -> Task {
     {
         return Task::ObjectDetection;
     }
-    let has_pictures = || {
+    let has_images = || {
         Archive::open(&params.data.data_path)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
     };
     layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source
     {
-        _ if has_pictures() => Task::ImageClassification,
+        _ if has_images() => Task::ImageClassification,
         Some(source) if source.is_plain_text() => Task::LlmPretrain,
         _ if opened.as_ref().is_some_and(|opened| opened.columns().len() > 3) => Task::Tabular,
         _ => Task::LlmSft,
     })
 }
 
-/// Some tasks can read data that is seldom meant for them.
+/// Whether the examples are typical of the task. Some tasks can read data that is seldom meant for
+/// them.
 fn is_typical(task: Task, examples: &[&Example]) -> bool {
     let is_class_number = |example: &&Example| {
         let target = if let Example::Fields(fields) = example {
@@ -68,9 +72,8 @@ fn is_typical(task: Task, examples: &[&Example]) -> bool {
         };
         target.is_some_and(|number| number.fract() == 0.0 && number < 20.0)
     };
-    match task {
-        Task::LlmSft => examples.iter().any(|example| matches!(example, Example::Chat(_))),
-        Task::TextRegression | Task::ImageRegression => !examples.iter().all(is_class_number),
-        _ => true,
+    if task.spec().rows == RowKind::Chats {
+        return examples.iter().any(|example| matches!(example, Example::Chat(_)));
     }
+    task.spec().objective != Objective::Regression || !examples.iter().all(is_class_number)
 }

@@ -1,4 +1,4 @@
-//! A preview as `nibble data inspect` and the API give it.
+//! Serializes a preview for `nibble data inspect` and the API.
 
 use serde_json::{Value, json};
 
@@ -47,9 +47,12 @@ impl Preview {
         json["warnings"] = self.warnings.iter().map(|warning| warning.render(lang)).collect();
         if let Some(valid) = &self.valid {
             json["validation"] = counts(valid, 1);
-            json["shared_rows"] = self.shared.0.into();
-            let pair = |[train, valid]: &[Place; 2]| json!({"train": place(train), "validation": place(valid)});
-            json["shared"] = self.shared.1.iter().map(pair).collect();
+            json["shared_rows"] = self.shared.count.into();
+            let pair = |pair: &[Place; 2]| {
+                let [train, valid] = pair.each_ref().map(place);
+                json!({"train": train, "validation": valid})
+            };
+            json["shared"] = self.shared.places.iter().map(pair).collect();
         }
         json["examples"] = self.train.examples.iter().map(|shown| json!(shown.example)).collect();
         if let Some(tokens) = &self.tokens {

@@ -1,4 +1,5 @@
-//! What a job's data holds, and what the model will see of it. The page, the API and the command line show this.
+//! Previews what a job's data holds and what the model will see of it, for the page, the API and
+//! the command line.
 
 mod guess;
 mod json;
@@ -10,15 +11,15 @@ use std::collections::BTreeMap;
 use crate::data::image::{self, Part};
 use crate::data::{Dataset, Example, Fields, Mapping, Place, Rows, Source, Sources};
 use crate::msg;
-use crate::params::{Params, Request, Task};
+use crate::params::{Objective, Params, Request};
 use crate::plan::preflight::CancelCheck;
 use crate::util::error::{AtField, Diagnostics, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use guess::{columns, likeliest_task};
-use survey::{Prints, Surveyor};
-pub use survey::{Shown, Survey};
-pub use tokens::{Piece, Tokens, Use};
+use survey::{Duplicates, Surveyor};
+pub use survey::{SharedRows, Shown, Survey};
+pub use tokens::{Piece, Tokens, Use, shows_tokens};
 
 pub const EXAMPLES_SHOWN: usize = 20;
 
@@ -28,9 +29,9 @@ pub struct Preview {
     pub valid: Option<Survey>,
     /// Each class's count in training and in validation.
     pub classes: BTreeMap<String, [usize; 2]>,
-    /// Training rows that validation has too: how many, and where the first few stand in each.
-    pub shared: (usize, Vec<[Place; 2]>),
-    /// With a language model.
+    /// The training rows that validation has too.
+    pub shared: SharedRows,
+    /// The token statistics, which need a language model.
     pub tokens: Option<Tokens>,
     pub warnings: Vec<Message>,
 }
@@ -43,7 +44,7 @@ pub enum Depth {
     Whole,
 }
 
-/// One part, ready to stream.
+/// One split, ready to stream.
 struct Stream {
     name: String,
     field: &'static str,
@@ -52,12 +53,12 @@ struct Stream {
 }
 
 impl Preview {
-    /// Reading rows takes no model.
+    /// Resolves a request's parameters without requiring a model, since reading rows needs none.
     pub fn resolve(request: Request) -> Result<Params, Diagnostics> {
         let (params, mut diagnostics) = request.resolve();
         diagnostics
             .errors
-            .retain(|fault| fault.field != "model" || fault.message.key != "param-required");
+            .retain(|error| error.field != "model" || error.message.key != "param-required");
         if diagnostics.errors.is_empty() { Ok(params) } else { Err(diagnostics) }
     }
 
@@ -68,19 +69,25 @@ impl Preview {
     ) -> Result<Preview, FieldError> {
         let mut warnings = Vec::new();
         let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
-        let open =
-            if params.job.task == Task::ImageClassification { open_images } else { open_rows };
-        let (mapping, train, valid) = open(params, depth, &mut warnings)?;
+        // Only image classification takes its labels from the names of folders.
+        let has_class_folders = params.job.task.is_vision()
+            && params.job.task.spec().objective == Objective::Classification;
+        let open = if has_class_folders { open_images } else { open_rows };
+        let Streams { mapping, train, valid } = open(params, depth, &mut warnings)?;
 
         let mut surveyor =
             Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
-        // Validation is the smaller, so it is the one whose rows are remembered.
-        let mut prints = Prints::default();
+        // The validation split is the smaller, so its rows are the ones that are remembered.
+        let mut duplicates = Duplicates::default();
         let valid = valid.map(|valid| {
-            surveyor.survey(valid, 1, Some(&mut |example, place| prints.remember(example, place)))
+            surveyor.survey(
+                valid,
+                1,
+                Some(&mut |example, place| duplicates.remember(example, place)),
+            )
         });
         let valid = valid.transpose()?.map(|(survey, _)| survey);
-        let mut compare = |print, place: &Place| prints.compare(print, place);
+        let mut compare = |content_hash, place: &Place| duplicates.compare(content_hash, place);
         let (train, tokens) = surveyor.survey(train, 0, valid.is_some().then_some(&mut compare))?;
 
         warnings.extend(surveyor.notes());
@@ -89,7 +96,8 @@ impl Preview {
                 .then(|| msg!("data-likely-skipped", count = train.likely_skipped)),
         );
         warnings.extend(
-            (prints.shared.0 > 0).then(|| msg!("data-rows-shared", count = prints.shared.0)),
+            (duplicates.shared.count > 0)
+                .then(|| msg!("data-rows-shared", count = duplicates.shared.count)),
         );
         if train.rows == 0 {
             let first = train.skipped.first().map(|(place, reason)| place.say(reason.clone()));
@@ -109,14 +117,18 @@ impl Preview {
             train,
             valid,
             classes: surveyor.classes,
-            shared: prints.shared,
+            shared: duplicates.shared,
             tokens,
             warnings,
         })
     }
 }
 
-type Streams = (Mapping, Stream, Option<Stream>);
+struct Streams {
+    mapping: Mapping,
+    train: Stream,
+    valid: Option<Stream>,
+}
 
 fn open_rows(
     params: &Params,
@@ -136,23 +148,21 @@ fn open_rows(
         Ok((mapping, stream))
     };
     let (mapping, train) = open(train, params.data.max_train_rows)?;
-    Ok((
-        mapping,
-        train,
-        valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream),
-    ))
+    let valid = valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream);
+    Ok(Streams { mapping, train, valid })
 }
 
-/// In the order that training draws them, so that the first few show several classes.
+/// Streams images in the order that training draws them, so that the first few show several
+/// classes.
 fn open_images(
     params: &Params,
     depth: Depth,
     warnings: &mut Vec<Message>,
 ) -> Result<Streams, FieldError> {
-    let parts = image::Parts::find(params, depth == Depth::Quick)?;
-    warnings.extend(parts.warnings.into_iter().map(|fault| fault.message));
+    let splits = image::Parts::find(params, depth == Depth::Quick)?;
+    warnings.extend(splits.warnings.into_iter().map(|error| error.message));
     let example = |(file, truth): (crate::io::archive::Entry, image::Truth)| {
-        let class = &parts.labels[truth.class()];
+        let class = &splits.labels[truth.class()];
         let values = [("image", &file.name), ("label", class)]
             .map(|(key, text)| (key.to_owned(), text.as_str().into()));
         Ok(Example::Fields(Fields {
@@ -162,23 +172,23 @@ fn open_images(
             ..Fields::default()
         }))
     };
-    let stream = |part: &Part, limit: Option<u32>| {
+    let stream = |split: &Part, limit: Option<u32>| {
         let mut rows =
-            Vec::from_iter(part.labelled(&parts.labels).map(|row| Some(row.and_then(example))));
+            Vec::from_iter(split.labelled(&splits.labels).map(|row| Some(row.and_then(example))));
         let order =
             random::permutation(rows.len(), random::stream(params.job.seed.into(), "images", 0));
         let drawn = order.into_iter().take(limit.map_or(usize::MAX, |rows| rows as usize));
         Stream {
-            name: part.name(),
-            field: part.field,
-            encoding: part.mapping().and_then(|mapping| mapping.encoding),
+            name: split.name(),
+            field: split.field,
+            encoding: split.mapping().and_then(|mapping| mapping.encoding),
             rows: Box::new(drawn.filter_map(move |at| rows[at].take().map(Ok))),
         }
     };
-    let train = stream(&parts.train, params.data.max_train_rows);
-    Ok((
-        parts.train.mapping().cloned().unwrap_or_default(),
+    let train = stream(&splits.train, params.data.max_train_rows);
+    Ok(Streams {
+        mapping: splits.train.mapping().cloned().unwrap_or_default(),
         train,
-        parts.valid.as_ref().map(|part| stream(part, None)),
-    ))
+        valid: splits.valid.as_ref().map(|split| stream(split, None)),
+    })
 }

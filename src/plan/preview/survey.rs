@@ -1,4 +1,4 @@
-//! One pass over a part's rows, in bounded memory.
+//! Gathers a split's statistics and examples in one pass, in bounded memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
@@ -11,7 +11,7 @@ use super::{Depth, EXAMPLES_SHOWN, Stream};
 use crate::data::text::TopK;
 use crate::data::{Example, Fields, Place, Row, image};
 use crate::msg;
-use crate::params::Task;
+use crate::params::{Objective, Task};
 use crate::plan::preflight::CancelCheck;
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
@@ -21,17 +21,18 @@ const SKIPS_KEPT: usize = 1000;
 const BAD_BOXES_NAMED: usize = 5;
 const SHARED_KEPT: usize = 20;
 const MAX_CLASSES: usize = 10_000;
-/// Validation rows that training is compared with.
-const MAX_PRINTS: usize = 200_000;
-/// A seeded draw of this much goes through the tokenizer.
+/// At most this many validation rows are compared with the training rows.
+const MAX_HASHES: usize = 200_000;
+/// A seeded sample of at most this many rows and bytes is tokenized.
 const SAMPLE_ROWS: usize = 2000;
 const SAMPLE_BYTES: usize = 3 << 20;
-/// So do the longest rows, which the draw would miss.
+/// The longest rows are tokenized too, since the sample would miss them.
 const LONGEST_ROWS: usize = 16;
 const LONGEST_BYTES: usize = 1 << 20;
 /// The examples are looked for among this many usable rows.
 const EXAMPLES_WITHIN: usize = 200;
-/// A quick look decodes this many pixels of each part. Each image counts as some, for opening it.
+/// A quick preview decodes this many pixels of each split. Opening an image costs `PIXELS_PER_FILE`
+/// of them.
 const QUICK_PIXELS: u64 = 300_000_000;
 const PIXELS_PER_FILE: u64 = 10_000;
 /// An image that is still on the Hub takes as long as one this large.
@@ -45,9 +46,9 @@ pub struct Survey {
     pub encoding: Option<&'static str>,
     pub rows: usize,
     pub skipped_rows: usize,
-    /// The first of them.
+    /// The first skipped rows, each with its reason.
     pub skipped: Vec<(Place, Message)>,
-    /// About how many of `rows` are skipped too, going by the draw that was tokenized.
+    /// An estimate of how many of `rows` are skipped too, from the sample that was tokenized.
     pub likely_skipped: usize,
     /// The first usable rows.
     pub examples: Vec<Shown>,
@@ -56,9 +57,9 @@ pub struct Survey {
 pub struct Shown {
     pub place: Place,
     pub example: Example,
-    /// A JPEG.
+    /// The row's image as a small JPEG.
     pub thumbnail: Option<Vec<u8>>,
-    /// Where there is a tokenizer.
+    /// The row's tokens. This is empty where there is no tokenizer.
     pub pieces: Vec<super::Piece>,
 }
 
@@ -69,32 +70,40 @@ impl Survey {
     }
 }
 
-/// Hashes of the validation rows, and the training rows that match one.
+/// The training rows that the validation split has too.
 #[derive(Default)]
-pub struct Prints {
-    places: HashMap<u64, Place>,
-    pub shared: (usize, Vec<[Place; 2]>),
+pub struct SharedRows {
+    pub count: usize,
+    /// The places of the first few, in training and in validation.
+    pub places: Vec<[Place; 2]>,
 }
 
-impl Prints {
-    pub fn remember(&mut self, print: u64, place: &Place) {
-        if self.places.len() < MAX_PRINTS {
-            self.places.entry(print).or_insert_with(|| place.clone());
+/// Finds the training rows that duplicate a validation row, by their hashes.
+#[derive(Default)]
+pub struct Duplicates {
+    places: HashMap<u64, Place>,
+    pub shared: SharedRows,
+}
+
+impl Duplicates {
+    pub fn remember(&mut self, content_hash: u64, place: &Place) {
+        if self.places.len() < MAX_HASHES {
+            self.places.entry(content_hash).or_insert_with(|| place.clone());
         }
     }
 
-    pub fn compare(&mut self, print: u64, place: &Place) {
-        if let Some(other) = self.places.get(&print) {
-            self.shared.0 += 1;
-            self.shared.1.extend(
-                (self.shared.1.len() < SHARED_KEPT).then(|| [place.clone(), other.clone()]),
+    pub fn compare(&mut self, content_hash: u64, place: &Place) {
+        if let Some(other) = self.places.get(&content_hash) {
+            self.shared.count += 1;
+            self.shared.places.extend(
+                (self.shared.places.len() < SHARED_KEPT).then(|| [place.clone(), other.clone()]),
             );
         }
     }
 }
 
-/// The same for the same content, whatever its id and the name of its image's file.
-fn print(example: &Example, image: Option<u64>) -> u64 {
+/// Hashes an example's content, ignoring its id and the name of its image file.
+fn content_hash(example: &Example, image: Option<u64>) -> u64 {
     let mut hasher = DefaultHasher::new();
     let bytes = match example {
         Example::Fields(Fields { values, .. }) => serde_json::to_vec(&Vec::from_iter(
@@ -107,8 +116,8 @@ fn print(example: &Example, image: Option<u64>) -> u64 {
     hasher.finish()
 }
 
-/// Told each usable row's hash.
-type OnPrint<'a> = &'a mut dyn FnMut(u64, &Place);
+/// A callback that is given each usable row's hash.
+type OnHash<'a> = &'a mut dyn FnMut(u64, &Place);
 
 pub struct Surveyor<'a> {
     pub classes: BTreeMap<String, [usize; 2]>,
@@ -117,8 +126,8 @@ pub struct Surveyor<'a> {
     depth: Depth,
     check_cancelled: CancelCheck<'a>,
     has_more_classes: bool,
-    images_trusted: usize,
-    /// How many, and the first few.
+    images_unchecked: usize,
+    /// The number of faulty boxes, and warnings about the first few.
     bad_boxes: (usize, Vec<Message>),
 }
 
@@ -137,37 +146,38 @@ impl<'a> Surveyor<'a> {
             depth,
             check_cancelled,
             has_more_classes: false,
-            images_trusted: 0,
+            images_unchecked: 0,
             bad_boxes: Default::default(),
         }
     }
 
-    /// `side` is 0 for training and 1 for validation.
+    /// Reads a whole split. `side` is 0 for training and 1 for validation.
     pub(super) fn survey(
         &mut self,
         Stream { name, field, encoding, rows }: Stream,
         side: usize,
-        mut on_print: Option<OnPrint>,
+        mut on_hash: Option<OnHash>,
     ) -> Result<(Survey, Option<Tokens>), FieldError> {
         let mut survey = Survey { name, encoding, ..Survey::default() };
-        let (mut sample, mut draws) =
-            (TopK::new(SAMPLE_ROWS, SAMPLE_BYTES), random::stream(0, "preview", 0));
-        let (mut longest, mut pixels) = (TopK::new(LONGEST_ROWS, LONGEST_BYTES), 0);
+        let mut sample = TopK::new(SAMPLE_ROWS, SAMPLE_BYTES);
+        let mut draws = random::stream(0, "preview", 0);
+        let mut longest = TopK::new(LONGEST_ROWS, LONGEST_BYTES);
+        let mut pixels = 0;
         for row in rows {
             (self.check_cancelled)().at(field)?;
             let is_shown = survey.examples.len() < EXAMPLES_SHOWN && survey.rows < EXAMPLES_WITHIN;
             let Row { place, content } = row.at(field)?.and_then(|mut example| {
-                let seen = self.look_at_image(&mut example, is_shown, &mut pixels)?;
+                let seen = self.decode_image(&mut example, is_shown, &mut pixels)?;
                 Ok((example, seen))
             });
-            let (example, Seen { hash, thumbnail, is_trusted }) = match content {
+            let (example, DecodedImage { hash, thumbnail, is_unchecked }) = match content {
                 Ok(usable) => usable,
                 Err(reason) => {
                     survey.skip(place, reason);
                     continue;
                 }
             };
-            // Some of the first rows fall out only once they are tokens.
+            // Some of the first rows prove unusable only once they are tokenized.
             let pieces =
                 self.tokenizer.filter(|_| is_shown).map(|tokenizer| tokenizer.pieces(&example));
             if is_shown && let Ok(pieces) = pieces.transpose() {
@@ -182,17 +192,15 @@ impl<'a> Surveyor<'a> {
             survey.rows += 1;
             self.count_classes(&example, side);
             // Two books share many a line, and that is no leak.
-            if let Some(on_print) = on_print
+            if let Some(on_hash) = on_hash
                 .as_mut()
-                .filter(|_| !is_trusted && !matches!(example, Example::Line { .. }))
+                .filter(|_| !is_unchecked && !matches!(example, Example::Line { .. }))
             {
-                on_print(print(&example, hash), &place);
+                on_hash(content_hash(&example, hash), &place);
             }
             if self.tokenizer.is_some() {
-                let (bytes, row) = (example.bytes(), || Row {
-                    place: place.clone(),
-                    content: Ok(example.clone()),
-                });
+                let bytes = example.bytes();
+                let row = || Row { place: place.clone(), content: Ok(example.clone()) };
                 sample.offer(draws.random(), bytes, row);
                 longest.offer(bytes as u64, bytes, row);
             }
@@ -205,19 +213,19 @@ impl<'a> Surveyor<'a> {
     }
 
     /// Decodes the row's image, if it has one and there is time, and adds its size to the example.
-    fn look_at_image(
+    fn decode_image(
         &mut self,
         example: &mut Example,
         is_shown: bool,
         pixels: &mut u64,
-    ) -> Result<Seen, Message> {
+    ) -> Result<DecodedImage, Message> {
         let Example::Fields(Fields { values, image, .. }) = example else {
-            return Ok(Seen::default());
+            return Ok(DecodedImage::default());
         };
-        let Some(file) = image.take() else { return Ok(Seen::default()) };
+        let Some(file) = image.take() else { return Ok(DecodedImage::default()) };
         if self.depth == Depth::Quick && *pixels > QUICK_PIXELS {
-            self.images_trusted += 1;
-            return Ok(Seen { is_trusted: true, ..Seen::default() });
+            self.images_unchecked += 1;
+            return Ok(DecodedImage { is_unchecked: true, ..DecodedImage::default() });
         }
         *pixels += if file.needs_download() { PIXELS_PER_DOWNLOAD } else { PIXELS_PER_FILE };
         let (picture, hash) = image::read(&file)?;
@@ -235,7 +243,7 @@ impl<'a> Surveyor<'a> {
         }
         let thumbnail =
             is_shown.then(|| image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
-        Ok(Seen { hash: Some(hash), thumbnail, is_trusted: false })
+        Ok(DecodedImage { hash: Some(hash), thumbnail, is_unchecked: false })
     }
 
     fn count_classes(&mut self, example: &Example, side: usize) {
@@ -254,13 +262,14 @@ impl<'a> Surveyor<'a> {
         let unseen = Vec::from_iter(
             self.classes.iter().filter(|(_, [train, _])| *train == 0).map(|(class, _)| class),
         );
-        let is_lone = self.classes.len() == 1 && self.task != Task::ObjectDetection;
+        let is_lone = self.classes.len() == 1 && self.task.spec().objective != Objective::Detection;
         [
             self.has_more_classes.then(|| msg!("data-many-classes", limit = MAX_CLASSES)),
             (!unseen.is_empty() && !self.has_more_classes)
                 .then(|| msg!("data-classes-unseen", classes = excerpt(&list(unseen)))),
             is_lone.then(|| msg!("data-one-class")),
-            (self.images_trusted > 0).then(|| msg!("images-trusted", count = self.images_trusted)),
+            (self.images_unchecked > 0)
+                .then(|| msg!("images-trusted", count = self.images_unchecked)),
             (self.bad_boxes.0 > 0).then(|| msg!("boxes-faulty-in-all", count = self.bad_boxes.0)),
         ]
         .into_iter()
@@ -269,11 +278,11 @@ impl<'a> Surveyor<'a> {
     }
 }
 
-/// What decoding a row's image gave.
+/// The result of decoding a row's image.
 #[derive(Default)]
-struct Seen {
+struct DecodedImage {
     hash: Option<u64>,
     thumbnail: Option<Vec<u8>>,
-    /// It has one, which was not opened.
-    is_trusted: bool,
+    /// Whether the row has an image that was not opened.
+    is_unchecked: bool,
 }

@@ -1,4 +1,4 @@
-//! Rows through the model's own tokenizer and template.
+//! Runs rows through the model's own tokenizer and chat template, and measures their lengths.
 
 use serde::Serialize;
 
@@ -7,7 +7,7 @@ use crate::data::text::fit;
 use crate::data::tokenize::{Encoder, TokenizerGroup};
 use crate::data::{Example, Row};
 use crate::model::BaseModel;
-use crate::params::{Params, Task, Truncation};
+use crate::params::{Params, RowKind, Task, Truncation};
 use crate::util::error::FieldError;
 use crate::util::i18n::Message;
 
@@ -17,14 +17,14 @@ const BINS: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Use {
-    /// It is read, and not predicted.
+    /// The token is read, and not predicted.
     Context,
     Trained,
-    /// It falls outside `max_length`.
+    /// The token falls outside `max_length`.
     Cut,
 }
 
-/// Tokens in a row that share a use.
+/// A run of consecutive tokens that share a use.
 #[derive(Serialize)]
 pub struct Piece {
     pub text: String,
@@ -32,18 +32,19 @@ pub struct Piece {
     pub r#use: Use,
 }
 
-/// The lengths of a seeded draw of rows, which in all but large files is every row.
+/// The token lengths of a seeded sample of rows, which in all but large files is every row.
 #[derive(Default, Serialize)]
 pub struct Tokens {
     pub rows: usize,
     pub max_length: usize,
     pub median: usize,
-    /// Of all rows.
+    /// The length of the longest of all rows, sampled or not.
     pub longest: usize,
-    /// Those over `max_length`, and at least 1 if any row is. Pretraining loses nothing, and has none.
+    /// The number of sampled rows over `max_length`, and at least 1 if any row is. It is 0 for
+    /// pretraining, which loses nothing.
     pub cut_rows: usize,
     pub cut_share: f64,
-    /// Of all their tokens.
+    /// The share of the sample's tokens that are trained on.
     pub trained_share: f64,
     pub histogram: Vec<Bin>,
 }
@@ -51,9 +52,21 @@ pub struct Tokens {
 #[derive(Serialize)]
 pub struct Bin {
     pub from: usize,
-    /// Included.
+    /// The inclusive upper end of the bin.
     pub to: usize,
     pub rows: usize,
+}
+
+/// Whether a preview for this task shows tokens when it is given a model.
+pub fn shows_tokens(task: Task) -> bool {
+    match task.spec().rows {
+        RowKind::Chats | RowKind::Documents => true,
+        RowKind::PreferencePairs
+        | RowKind::ImageChats
+        | RowKind::LabelledTexts
+        | RowKind::Images
+        | RowKind::TableRows => false,
+    }
 }
 
 pub struct Tokenizer {
@@ -63,27 +76,26 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// `None` without a language model.
+    /// Returns `None` unless the job has a language model.
     pub fn open(
         params: &Params,
         warnings: &mut Vec<Message>,
     ) -> Result<Option<Tokenizer>, FieldError> {
-        if params.job.model.is_empty()
-            || ![Task::LlmSft, Task::LlmPretrain].contains(&params.job.task)
-        {
+        if params.job.model.is_empty() || !shows_tokens(params.job.task) {
             return Ok(None);
         }
-        let (base, mut params) = (BaseModel::open(params)?, params.clone());
+        let base = BaseModel::open(params)?;
+        let mut params = params.clone();
         params.data.max_length = params
             .data
             .max_length
             .min(base.config.length_limit().map_or(u32::MAX, |limit| limit as u32));
         let (encoder, notes) = TokenizerGroup::new(&base, &params)?.for_job()?;
-        warnings.extend(notes.into_iter().map(|fault| fault.message));
+        warnings.extend(notes.into_iter().map(|error| error.message));
         Ok(Some(Tokenizer { encoder, vocab: base.config.vocab, params }))
     }
 
-    /// An error if training would skip the row.
+    /// Splits a row's tokens by their use. Fails if training would skip the row.
     pub fn pieces(&self, example: &Example) -> Result<Vec<Piece>, Message> {
         let whole = self.encoder.tokenizer.encode(example)?;
         let fitted = fit(whole.clone(), &self.params, self.vocab)?;
@@ -116,15 +128,18 @@ impl Tokenizer {
         uses.chunk_by(PartialEq::eq).map(piece).collect()
     }
 
-    /// Moves the rows that training would skip from the survey's usable ones to its skipped ones.
+    /// Measures the sample, and moves the rows that training would skip from the survey's usable
+    /// rows to its skipped ones.
     pub fn measure(
         &self,
         sample: Vec<Row<Example>>,
         longest: Vec<Row<Example>>,
         survey: &mut Survey,
     ) -> Tokens {
-        let (mut lengths, mut trained, drawn, undrawn) =
-            (Vec::new(), 0, sample.len(), survey.rows - sample.len());
+        let mut lengths = Vec::new();
+        let mut trained = 0;
+        let drawn = sample.len();
+        let undrawn = survey.rows - sample.len();
         for row in self.encoder.encode_all(sample) {
             lengths.extend(row.content.iter().map(|whole| whole.ids.len()));
             match row.and_then(|whole| fit(whole, &self.params, self.vocab)) {
@@ -138,7 +153,8 @@ impl Tokenizer {
         let skipped = drawn + undrawn - survey.rows;
         survey.likely_skipped = undrawn * skipped / drawn.max(1);
         if skipped == drawn && survey.examples.is_empty() {
-            (survey.rows, survey.skipped_rows) = (0, survey.skipped_rows + undrawn);
+            survey.rows = 0;
+            survey.skipped_rows += undrawn;
         }
         lengths.sort_unstable();
         let max_length = self.params.data.max_length as usize;
@@ -151,16 +167,17 @@ impl Tokenizer {
             .flat_map(|row| &row.content)
             .map(|whole| whole.ids.len())
             .fold(longest_drawn, usize::max);
-        let runs_on = self.params.job.task == Task::LlmPretrain;
-        let cut_rows = lengths.iter().filter(|&&length| length > max_length && !runs_on).count();
+        let is_continuous_text = self.params.job.task.spec().rows == RowKind::Documents;
+        let cut_rows =
+            lengths.iter().filter(|&&length| length > max_length && !is_continuous_text).count();
         Tokens {
             rows: lengths.len(),
             max_length,
             median: lengths[lengths.len() / 2],
             longest,
-            cut_rows: cut_rows.max((longest > max_length && !runs_on).into()),
+            cut_rows: cut_rows.max((longest > max_length && !is_continuous_text).into()),
             cut_share: cut_rows as f64 / lengths.len() as f64,
-            trained_share: if runs_on {
+            trained_share: if is_continuous_text {
                 1.0
             } else {
                 trained as f64 / lengths.iter().sum::<usize>() as f64
@@ -170,7 +187,8 @@ impl Tokenizer {
     }
 }
 
-/// One bin ends at `max_length`, so that none holds rows from both sides. The last takes in any stragglers.
+/// Bins the lengths. One bin ends at `max_length`, so that none holds rows from both sides of it,
+/// and the last bin takes the outliers.
 fn histogram(sorted: &[usize], max_length: usize) -> Vec<Bin> {
     let longest = sorted[sorted.len() - 1];
     let width = (sorted[(sorted.len() - 1) * 99 / 100] * 5 / 4)

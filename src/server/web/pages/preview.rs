@@ -1,4 +1,5 @@
-//! A preview of data, with the settings that decide how it is read. It carries a job form's values there and back.
+//! Serves the preview of data, with the settings that decide how it is read. The page carries a job
+//! form's values there and back.
 
 use askama::Template;
 use axum::body::Bytes;
@@ -8,7 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
 use nibble::plan::preflight::CancelCheck;
-use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task};
+use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task, shows_tokens};
 use nibble::util::error::FieldError;
 use nibble::util::i18n::Message;
 
@@ -30,7 +31,7 @@ const READING_GROUPS: &[&str] = &["job", "data", "tuning", "tokenizer"];
 #[template(path = "preview.html")]
 struct PreviewPage<'a> {
     page: &'a Page,
-    /// It came from the job form, and goes back there.
+    /// Whether the user came from the job form, and will go back there.
     is_from_form: bool,
     task: Task,
     title: String,
@@ -47,26 +48,26 @@ struct Reading {
     preview: Result<Preview, Vec<FieldError>>,
 }
 
-/// Data that cannot go through the model's tokenizer is still worth showing.
+/// Builds the preview. If the model's tokenizer fails, the data is still shown, without tokens.
 fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
     let (params, mut diagnostics) = request.resolve();
-    diagnostics.errors.retain(|fault| fault.field != "model");
+    diagnostics.errors.retain(|error| error.field != "model");
     let attempt = |params: &Params| Preview::new(params, Depth::Quick, check_cancelled);
     let is_of_model =
-        |fault: &FieldError| !fault.field.ends_with("_path") && !fault.field.contains("column");
+        |error: &FieldError| !error.field.ends_with("_path") && !error.field.contains("column");
     let preview = diagnostics.errors.is_empty().then(|| match attempt(&params) {
-        Err(fault) if is_of_model(&fault) && !params.job.model.is_empty() => {
+        Err(error) if is_of_model(&error) && !params.job.model.is_empty() => {
             let mut bare = params.clone();
             bare.job.model.clear();
             attempt(&bare).map(|mut preview| {
-                preview.warnings.insert(0, msg!("preview-no-tokens", reason = fault.message));
+                preview.warnings.insert(0, msg!("preview-no-tokens", reason = error.message));
                 preview
             })
         }
         outcome => outcome,
     });
     let preview =
-        preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|fault| vec![fault]));
+        preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|error| vec![error]));
     Reading { columns: nibble::plan::preview::columns(&params), params, preview }
 }
 
@@ -84,7 +85,7 @@ async fn render(
         typed.insert("task".to_owned(), task.to_string().into());
     }
     let task = prefill::resolve(&typed).job.task;
-    let takes_tokenizer = [Task::LlmSft, Task::LlmPretrain].contains(&task);
+    let takes_tokenizer = shows_tokens(task);
     if takes_tokenizer {
         typed.entry("model").or_insert(task.spec().suggested_models[0].into());
     } else if memo.is_none() {
@@ -116,9 +117,9 @@ async fn render(
         }));
     typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
     let data_path = reading.params.data.data_path;
-    let (preview, faults) =
-        reading.preview.map_or_else(|faults| (None, faults), |preview| (Some(preview), Vec::new()));
-    let status = if faults.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    let (preview, errors) =
+        reading.preview.map_or_else(|errors| (None, errors), |preview| (Some(preview), Vec::new()));
+    let status = if errors.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
     let body = page.render(&PreviewPage {
         page,
         is_from_form: memo.is_some(),
@@ -131,7 +132,7 @@ async fn render(
             .map(|(name, value)| (name.clone(), plain(value)))
             .chain(memo.map(|memo| (MEMO.to_owned(), memo)))
             .collect(),
-        errors: faults.iter().map(|fault| page.say(&fault.message)).collect(),
+        errors: errors.iter().map(|error| page.say(&error.message)).collect(),
         preview,
     });
     Ok((status, body).into_response())
@@ -179,7 +180,7 @@ impl PreviewPage<'_> {
             ("preview-rows", Some(preview.train.rows)),
             ("preview-valid-rows", preview.valid.as_ref().map(|valid| valid.rows)),
             ("preview-skipped", Some(skipped)),
-            ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.0)),
+            ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.count)),
             ("preview-classes", Some(preview.classes.len()).filter(|&classes| classes > 0)),
         ];
         let counts =
@@ -198,7 +199,7 @@ impl PreviewPage<'_> {
             .map(|tokens| Histogram::new(tokens, preview.train.rows, self.page.lang))
     }
 
-    /// The commonest first.
+    /// Returns the classes to show, the commonest first.
     fn classes<'a>(&self, preview: &'a Preview) -> Vec<(&'a String, [usize; 2])> {
         let mut classes =
             Vec::from_iter(preview.classes.iter().map(|(class, counts)| (class, *counts)));
@@ -208,19 +209,19 @@ impl PreviewPage<'_> {
     }
 
     fn skips(&self, preview: &Preview) -> Vec<(String, String)> {
-        let of_part = |part: &Survey| {
+        let of_split = |split: &Survey| {
             let worded = |(at, reason): &(_, Message)| {
-                (format!("{} · {}", part.name, place(at, self.page.lang)), self.page.say(reason))
+                (format!("{} · {}", split.name, place(at, self.page.lang)), self.page.say(reason))
             };
-            Vec::from_iter(part.skipped.iter().take(SKIPS_SHOWN).map(worded))
+            Vec::from_iter(split.skipped.iter().take(SKIPS_SHOWN).map(worded))
         };
-        [&preview.train].into_iter().chain(&preview.valid).flat_map(of_part).collect()
+        [&preview.train].into_iter().chain(&preview.valid).flat_map(of_split).collect()
     }
 
     fn shared(&self, preview: &Preview) -> Vec<[String; 2]> {
         preview
             .shared
-            .1
+            .places
             .iter()
             .map(|pair| pair.each_ref().map(|at| place(at, self.page.lang)))
             .collect()
