@@ -1,39 +1,43 @@
-//! SLB's schedule: how sharply each weight prefers its nearest level at each step. The form plots what the trainer runs.
+//! SLB's temperature schedule, which says how sharply each weight prefers its nearest level at each
+//! step. The form plots what the trainer runs.
+//!
+//! Until `end`, `temperature = t_start_val · factor^max(epoch − start, 0)`. After that the weights
+//! are hard.
 
 use crate::msg;
 use crate::params::{Params, Recipe};
 use crate::util::error::Diagnostics;
 
-/// Where `tuned` ends up when no `t_factor` is given.
+/// The `tuned` recipe ends at this temperature when no `t_factor` is given.
 const FINAL_TEMPERATURE: f64 = 100.0;
 /// A last soft temperature below this leaves the weights far from their levels.
 const ANNEALED: f64 = 10.0;
-/// Long past any effect, and short of overflowing f32.
-const HOTTEST: f64 = 1e20;
-const LONGEST_ACTIVATION_DELAY: u64 = 900;
+/// This cap is long past any effect, and short of overflowing f32.
+const MAX_TEMPERATURE: f64 = 1e20;
+const MAX_ACTIVATION_DELAY: u64 = 900;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Annealing {
     recipe: Recipe,
     first_temperature: f64,
-    /// For each epoch.
+    /// The temperature is multiplied by this in each epoch.
     factor: f64,
-    /// In epochs: when the temperature starts to move, and when the weights turn hard.
+    /// The temperature starts to move at the epoch `start`, and the weights turn hard at `end`.
     start: f64,
     end: f64,
     steps_per_epoch: u64,
     earlier_steps: u64,
-    /// Of this run.
+    /// This run has this many steps, not counting those of `has_trained_epoch`.
     pub steps: u64,
-    /// The first step whose activations are quantized.
+    /// Activations are quantized from this step on.
     pub activation_delay: u64,
 }
 
 impl Annealing {
     pub fn new(params: &Params, train_rows: usize) -> Annealing {
         let slb = &params.slb;
-        let (steps, earlier_steps) =
-            (params.total_steps(train_rows), params.earlier_steps(train_rows));
+        let steps = params.total_steps(train_rows);
+        let earlier_steps = params.earlier_steps(train_rows);
         let steps_per_epoch = params.steps_per_epoch(train_rows).max(1);
         let epochs = (steps + earlier_steps) as f64 / steps_per_epoch as f64;
         let [start, end] = [slb.t_start_time, slb.t_end_time].map(|share| match slb.slb_recipe {
@@ -45,7 +49,7 @@ impl Annealing {
             (FINAL_TEMPERATURE / slb.t_start_val).max(1.0).powf(1.0 / (end - start).max(0.01));
         let delay = slb
             .act_quant_delay
-            .map_or(LONGEST_ACTIVATION_DELAY.min((steps + earlier_steps) / 2), u64::from);
+            .map_or(MAX_ACTIVATION_DELAY.min((steps + earlier_steps) / 2), u64::from);
         Annealing {
             recipe: slb.slb_recipe,
             first_temperature: slb.t_start_val,
@@ -59,12 +63,12 @@ impl Annealing {
         }
     }
 
-    /// The epochs done before `step`, `has_trained_epoch` included. Steps count from 0.
+    /// Returns the epochs done before `step`, `has_trained_epoch` included. Steps count from 0.
     pub fn epoch(&self, step: u64) -> f64 {
         (step + self.earlier_steps) as f64 / self.steps_per_epoch as f64
     }
 
-    /// `None` once the weights are hard.
+    /// Returns `None` once the weights are hard.
     pub fn temperature(&self, step: u64) -> Option<f64> {
         let time = match self.recipe {
             // The reference moves once an epoch, and counts them from 1.
@@ -72,13 +76,15 @@ impl Annealing {
             Recipe::Tuned => self.epoch(step),
         };
         (time < self.end).then(|| {
-            (self.first_temperature * self.factor.powf((time - self.start).max(0.0))).min(HOTTEST)
+            (self.first_temperature * self.factor.powf((time - self.start).max(0.0)))
+                .min(MAX_TEMPERATURE)
         })
     }
 
-    /// The first step with hard weights; `steps` if there is none.
+    /// Returns the first step with hard weights, or `steps` if there is none.
     pub fn first_hard_step(&self) -> u64 {
-        let (mut soft, mut hard) = (0, self.steps);
+        let mut soft = 0;
+        let mut hard = self.steps;
         while soft < hard {
             let middle = soft.midpoint(hard);
             if self.temperature(middle).is_some() { soft = middle + 1 } else { hard = middle }
@@ -131,12 +137,13 @@ mod tests {
     use super::*;
     use crate::params::{Request, Values};
 
-    /// Ten steps an epoch.
+    /// These rows make ten steps an epoch.
     const ROWS: usize = 1000;
 
     fn resolve(settings: Value) -> (Params, Diagnostics) {
         let job = json!({
-            "task": "image-classification", "model": "resnet20", "data_path": "d", "quant_bits": 1, "quant_method": "slb",
+            "task": "image-classification", "model": "resnet20", "data_path": "d",
+            "quant_bits": 1, "quant_method": "slb",
             "slb_recipe": "classic",
         });
         let [job, settings] =

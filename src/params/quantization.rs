@@ -14,7 +14,8 @@ group! {
         #[schemars(extend("enum" = [0, 1, 2, 3, 4, 8], "x-aliases" = ["quantization_bit"]))]
         quant_bits: u8 = 0,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8]}, "x-refused" = {
-            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-hqq", "bitsandbytes": "quant-use-bnb",
+            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-hqq",
+            "bitsandbytes": "quant-use-bnb",
         }))]
         quant_method: Option<QuantMethod> = None,
         #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
@@ -25,9 +26,15 @@ group! {
         bnb_4bit_use_double_quant: bool = true,
         #[schemars(range(min = 0), extend("x-when" = {"quant_bits": [8], "quant_method": ["bnb"]}))]
         llm_int8_threshold: f64 = 6.0,
-        #[schemars(range(min = 8, max = 65_536), extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8], "quant_method": ["hqq"]}))]
+        #[schemars(
+            range(min = 8, max = 65_536),
+            extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8], "quant_method": ["hqq"]})
+        )]
         hqq_group_size: u32 = 64,
-        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"quant_bits": [1, 2, 3, 4, 8]}))]
+        #[schemars(
+            length(max = 4096),
+            extend("x-list" = true, "x-when" = {"quant_bits": [1, 2, 3, 4, 8]})
+        )]
         quant_skip_modules: String = "lm_head".to_owned(),
     }
 }
@@ -53,7 +60,7 @@ impl Quantization {
         self.quant_method == Some(QuantMethod::Slb)
     }
 
-    /// Whether the layer at `path` is left in float.
+    /// Returns whether the layer at `path` is left in float.
     pub fn skips(&self, path: &str) -> bool {
         entries(&self.quant_skip_modules).any(|entry| covers_module(entry, path))
     }
@@ -66,7 +73,8 @@ impl Quantization {
         }
         let method = *self.quant_method.get_or_insert(QuantMethod::Bnb);
         if self.format().is_none() {
-            let (method, bits) = (method.to_string(), u32::from(self.quant_bits));
+            let method = method.to_string();
+            let bits = u32::from(self.quant_bits);
             diagnostics.error(
                 "quant_bits",
                 msg!("quant-pair", method = method, bits = bits, valid = valid_widths()),

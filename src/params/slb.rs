@@ -1,3 +1,5 @@
+//! SLB's parameters, and the checks between them.
+
 use super::{Params, QuantMethod, entries};
 use crate::msg;
 use crate::util::error::Diagnostics;
@@ -9,30 +11,62 @@ group! {
     Slb {
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
         slb_recipe: Recipe = Recipe::Tuned,
-        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            extend(
+                "exclusiveMinimum" = 0,
+                "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}
+            )
+        )]
         t_start_val: f64 = 1.0,
-        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            extend(
+                "exclusiveMinimum" = 0,
+                "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}
+            )
+        )]
         t_factor: Option<f64> = None,
-        #[schemars(range(min = 0, max = 1), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            range(min = 0, max = 1),
+            extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]})
+        )]
         t_start_time: f64 = 0.2,
-        #[schemars(range(min = 0, max = 1), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            range(min = 0, max = 1),
+            extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]})
+        )]
         t_end_time: f64 = 0.6,
-        #[schemars(range(max = 100_000), extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            range(max = 100_000),
+            extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]})
+        )]
         has_trained_epoch: u32 = 0,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
         enable_bn_calibration: bool = false,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
         enable_act_quant: bool = false,
-        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"], "enable_act_quant": [true]}))]
+        #[schemars(
+            extend(
+                "x-when" = {
+                    "quant_bits": [1, 2, 4], "quant_method": ["slb"], "enable_act_quant": [true],
+                }
+            )
+        )]
         act_quant_delay: Option<u32> = None,
-        #[schemars(extend("enum" = [8], "x-scripts-only" = true, "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(
+            extend(
+                "enum" = [8],
+                "x-scripts-only" = true,
+                "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}
+            )
+        )]
         act_quant_bits: u8 = 8,
         #[schemars(length(max = 40), extend("x-list" = true, "x-scripts-only" = true))]
         quant_dtype: Option<String> = None,
     }
 }
 
-/// Turns `quant_dtype` into the parameters that it stands for, so that a job holds its bit width once.
+/// Turns `quant_dtype` into the parameters that it stands for, so that a job holds its bit width
+/// once.
 pub(super) fn apply_quant_dtype(params: &mut Params, diagnostics: &mut Diagnostics) {
     let Some(typed) = params.slb.quant_dtype.take() else { return };
     let lower = typed.to_lowercase();
@@ -64,7 +98,8 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
         diagnostics.error("quant_method", msg!("slb-needs-images"));
     }
     if t_end_time < t_start_time {
-        let (start, end) = (t_start_time.to_string(), t_end_time.to_string());
+        let start = t_start_time.to_string();
+        let end = t_end_time.to_string();
         diagnostics.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
     }
     if has_trained_epoch >= params.training.epochs {

@@ -1,4 +1,5 @@
-//! Holds each fused kernel to its portable twin: in the tests, and on a GPU before every job.
+//! Parity checks of each fused kernel against its reference implementation. They run in the tests,
+//! and on a GPU before every job.
 
 use std::rc::Rc;
 
@@ -25,13 +26,14 @@ const KERNELS: [Kernel; 7] = [
     Kernel::CrossEntropy,
     Kernel::Assignment,
 ];
-/// Sizes that no vector or block divides, and some over a block's threads.
+/// No vector or block divides these sizes, and some exceed a block's threads.
 const ROWS: [i64; 3] = [1, 57, 10];
 const TOKENS: i64 = 68;
 const WIDTH: i64 = 301;
 const HEADS: HeadLayout = HeadLayout { queries: 4, keys: 2, size: 64, window: None };
 
-/// The context with the fastest kernels that work, unless `NIBBLE_KERNELS` names others, and what to tell the user.
+/// Returns the context with the fastest kernels that work, unless `NIBBLE_KERNELS` names others,
+/// and the warnings for the user.
 pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
     let mut others = vec![Kernels::Portable];
     others.extend(Simd::available().map(Kernels::Cpu).filter(|_| context.device == Device::Cpu));
@@ -47,7 +49,7 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
     if let Device::Cuda(gpu) = context.device {
         match Cuda::compile(gpu) {
             Ok(cuda) => {
-                context.kernels = Kernels::Cuda(without_mismatches(cuda, context, &mut warnings)?)
+                context.kernels = Kernels::Cuda(disable_mismatches(cuda, context, &mut warnings)?)
             }
             Err(error) if is_out_of_memory(&error) => return Err(error),
             Err(error) => warnings.push(msg!("kernels-not-compiled", detail = cause(&error))),
@@ -56,8 +58,9 @@ pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
     Ok((context, warnings))
 }
 
-/// Fails only when the card is out of memory, which is no fault of a kernel.
-fn without_mismatches(
+/// Disables each CUDA kernel that fails its parity check. This fails only when the card is out of
+/// memory, which is no fault of a kernel.
+fn disable_mismatches(
     mut cuda: Cuda,
     context: Context,
     warnings: &mut Vec<Message>,
@@ -85,6 +88,7 @@ fn without_mismatches(
     Ok(cuda)
 }
 
+/// Fails if the relative L2 error of any output or gradient exceeds the dtype's tolerance.
 fn check(kernel: Kernel, kernels: Kernels, kind: Kind, device: Device) -> Result<()> {
     let tolerance = match kind {
         Kind::Float => 1e-5,
@@ -92,34 +96,40 @@ fn check(kernel: Kernel, kernels: Kernels, kind: Kind, device: Device) -> Result
         _ => 2e-2,
     };
     catching_panics(|| {
-        let [fused, twin] =
-            [kernels, Kernels::Portable].map(|kernels| Trial { kernels, kind, device }.run(kernel));
-        for (fused, twin) in fused.iter().zip(&twin) {
+        let [fused, reference] = [kernels, Kernels::Portable]
+            .map(|kernels| ParityCase { kernels, kind, device }.run(kernel));
+        for (fused, reference) in fused.iter().zip(&reference) {
             anyhow::ensure!(
-                (fused.size(), fused.kind()) == (twin.size(), twin.kind()),
+                (fused.size(), fused.kind()) == (reference.size(), reference.kind()),
                 "{kind:?}, {fused:?}"
             );
-            let [fused, twin] = [fused, twin].map(|result| result.detach().to_kind(Kind::Float));
-            let error = ((fused - &twin).norm() / twin.norm()).double_value(&[]);
+            let [fused, reference] =
+                [fused, reference].map(|result| result.detach().to_kind(Kind::Float));
+            let error = ((fused - &reference).norm() / reference.norm()).double_value(&[]);
             anyhow::ensure!(error < tolerance, "{kind:?}, Δ {error:.0e}");
         }
         Ok(())
     })
 }
 
-struct Trial {
+/// Runs a kernel on fixed random inputs.
+struct ParityCase {
     kernels: Kernels,
     kind: Kind,
     device: Device,
 }
 
-impl Trial {
+impl ParityCase {
     fn random(&self, shape: &[i64], name: &str) -> Tensor {
         tensor_io::uniform(shape, 2.0, random::stream(0, name, 0)).to(self.device)
     }
 
-    /// The result, and the gradient of the input.
-    fn through(&self, input: Tensor, step: impl FnOnce(&Tensor) -> Tensor) -> Vec<Tensor> {
+    /// Returns the step's output and the gradient of its input.
+    fn forward_and_backward(
+        &self,
+        input: Tensor,
+        step: impl FnOnce(&Tensor) -> Tensor,
+    ) -> Vec<Tensor> {
         let input = input.detach().set_requires_grad(true);
         let output = step(&input);
         (&output * self.random(&output.size(), "gradient")).sum(None).backward();
@@ -127,21 +137,23 @@ impl Trial {
     }
 
     fn run(&self, kernel: Kernel) -> Vec<Tensor> {
-        let &Trial { kernels, kind, device } = self;
+        let &ParityCase { kernels, kind, device } = self;
         let input = |width: i64| self.random(&[TOKENS, width], "input").to_kind(kind);
         let packed = || input((HEADS.queries + 2 * HEADS.keys) * HEADS.size);
         match kernel {
             Kernel::Dequantize => {
                 self.weights([5, 4101]).iter().map(|weight| weight.dequantize(kind)).collect()
             }
-            Kernel::Norm => self.through(input(WIDTH).to_kind(Kind::Float), |input| {
+            Kernel::Norm => self.forward_and_backward(input(WIDTH).to_kind(Kind::Float), |input| {
                 kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
             }),
             Kernel::Rotary => {
                 let rotation = Rotation::by(&self.random(&[TOKENS, HEADS.size / 2], "angles"));
-                self.through(packed(), |packed| rotation.apply(packed, HEADS, kernels))
+                self.forward_and_backward(packed(), |packed| rotation.apply(packed, HEADS, kernels))
             }
-            Kernel::Swiglu => self.through(input(2 * WIDTH), |both| kernels::swiglu(both, kernels)),
+            Kernel::Swiglu => {
+                self.forward_and_backward(input(2 * WIDTH), |both| kernels::swiglu(both, kernels))
+            }
             Kernel::Attention => {
                 let bounds = Tensor::from_slice(&ROWS)
                     .cumsum(0, Kind::Int)
@@ -149,22 +161,24 @@ impl Trial {
                     .to(device);
                 let rows = RowLengths { each: ROWS.into(), bounds };
                 let with = |window| {
-                    self.through(packed(), |packed| {
+                    self.forward_and_backward(packed(), |packed| {
                         HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels)
                     })
                 };
                 [None, Some(5)].into_iter().flat_map(with).collect()
             }
             Kernel::CrossEntropy => {
-                // Half of the labels are the last of the likeliest, so that some are correct and some only tie.
+                // Half of the labels are the last of the likeliest, so that some are correct and
+                // some only tie.
                 let logits = (input(WIDTH) * 50.0).round() / 8.0;
                 let labels = -logits.flip([1]).argmax(1, false) + (WIDTH - 1);
                 let _ = labels.narrow(0, 0, TOKENS / 2).fill_(7);
-                // It overflows unless the greatest is found.
+                // This logit overflows unless the kernel subtracts the row's maximum.
                 let _ = logits.get(0).get(WIDTH - 1).fill_(200.0);
                 let (_, correct) = kernels::cross_entropy(&logits, &labels, kernels);
-                let mut results = self
-                    .through(logits, |logits| kernels::cross_entropy(logits, &labels, kernels).0);
+                let mut results = self.forward_and_backward(logits, |logits| {
+                    kernels::cross_entropy(logits, &labels, kernels).0
+                });
                 results.push(correct);
                 results
             }
@@ -181,10 +195,11 @@ impl Trial {
         }
     }
 
-    /// One in each quantized format.
+    /// Returns a weight in each frozen format at each width, and in NF4 without double
+    /// quantization.
     fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn QuantizedWeight>> {
-        let (weight, compute) =
-            (self.random(&shape, "weight") / 20.0, Compute::native(self.kind, self.kernels));
+        let weight = self.random(&shape, "weight") / 20.0;
+        let compute = Compute::native(self.kind, self.kernels);
         let formats = WeightFormat::all_widths().map(|(format, quant_bits)| Quantization {
             quant_method: Some(format.spec().method),
             quant_bits,
@@ -210,7 +225,7 @@ mod tests {
     use crate::testing::{assert_close, cpu, random};
 
     #[test]
-    fn each_cpu_kernel_equals_its_twin() {
+    fn each_cpu_kernel_equals_its_reference() {
         for (simd, kernel) in
             Simd::available().flat_map(|simd| KERNELS.map(|kernel| (simd, kernel)))
         {
@@ -223,17 +238,15 @@ mod tests {
     fn the_fused_product_equals_the_librarys_for_every_format_and_edge() {
         for [rows, outputs, inputs] in [[1, 1, 3], [5, 33, 7], [13, 64, 320], [103, 403, 269]] {
             let products = |kernels| {
-                let mut weights = Trial { kernels, kind: Kind::Float, device: Device::Cpu }
+                let mut weights = ParityCase { kernels, kind: Kind::Float, device: Device::Cpu }
                     .weights([outputs, inputs]);
                 for kind in [Kind::Float, Kind::BFloat16, Kind::Half] {
-                    let (weight, compute) = (
-                        random(&[outputs, inputs], 0).to_kind(kind),
-                        Compute::native(Kind::Float, kernels),
-                    );
+                    let weight = random(&[outputs, inputs], 0).to_kind(kind);
+                    let compute = Compute::native(Kind::Float, kernels);
                     weights.push(Rc::new(Dense { weight, compute }));
                 }
-                let (input, gradient) =
-                    (random(&[rows, inputs], 1), random(&[outputs, rows], 2).tr());
+                let input = random(&[rows, inputs], 1);
+                let gradient = random(&[outputs, rows], 2).tr();
                 let each = weights.iter().map(|weight| vec![Product::forward(&input, &**weight)]);
                 let all = weights.iter().map(|weight| Product::backward(&gradient, &**weight));
                 [
@@ -256,11 +269,11 @@ mod tests {
     }
 
     #[test]
-    fn the_cuda_source_equals_the_twins_and_a_kernel_that_does_not_is_withdrawn() {
+    fn the_cuda_source_equals_the_references_and_a_kernel_that_does_not_is_disabled() {
         let cuda = emulate(|source| source.replace("slope * gate * open", "slope * open"));
         let mut warnings = Vec::new();
         let checked =
-            without_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings)
+            disable_mismatches(cuda, cpu().posing_as_gpu(Kernels::Portable), &mut warnings)
                 .unwrap();
         assert!(
             matches!(&warnings[..], [only] if only.to_string().contains("Swiglu")),
@@ -272,7 +285,7 @@ mod tests {
         );
 
         warnings.clear();
-        without_mismatches(
+        disable_mismatches(
             emulate(str::to_owned),
             cpu().posing_as_gpu(Kernels::Portable),
             &mut warnings,

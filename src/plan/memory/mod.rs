@@ -1,5 +1,5 @@
-//! How much memory a job will take, from its model's configuration and its rows' lengths. The trainer plans by the
-//! same figures, so the two agree on how a step is split.
+//! Estimates a job's memory from its model's configuration and its rows' lengths. The trainer plans
+//! by the same figures, so the two agree on how a step is cut into micro-batches.
 
 mod images;
 mod table;
@@ -22,7 +22,8 @@ pub struct DeviceBudget {
     pub bytes: u64,
     pub is_gpu: bool,
     pub dtypes: DeviceDtypes,
-    /// What a trainer holds there whatever the job: libtorch itself on a CPU, and cuBLAS's workspaces on a GPU.
+    /// A trainer holds this much whatever the job: libtorch itself on a CPU, and cuBLAS's
+    /// workspaces on a GPU.
     idle_bytes: u64,
 }
 
@@ -44,24 +45,27 @@ impl DeviceBudget {
         }
     }
 
-    /// Returns the peak that a run reports. On a GPU, that leaves out what the trainer keeps on the host.
+    /// Returns the peak that a run reports. On a GPU, that leaves out what the trainer keeps on the
+    /// host.
     fn peak(self, device_bytes: f64, host_bytes: f64) -> u64 {
         self.idle_bytes + (device_bytes + if self.is_gpu { 0.0 } else { host_bytes }) as u64
     }
 
-    /// The rest is for the system, or on a GPU for CUDA itself and its allocator's gaps.
+    /// Returns whether `bytes` fit in nine tenths of the device. The rest is for the system, or on
+    /// a GPU for CUDA itself and its allocator's gaps.
     pub fn holds(self, bytes: u64) -> bool {
         bytes <= self.bytes / 10 * 9
     }
 }
 
-/// libtorch allocates a workspace for the thread of the forward pass, and one for the thread of the backward pass.
-/// Hopper gets 32 MiB for each, and other cards 8 MiB.
+/// libtorch allocates a workspace for the thread of the forward pass, and one for the thread of the
+/// backward pass. Hopper gets 32 MiB for each, and other cards 8 MiB.
 fn cublas_workspace_bytes(card: &Gpu) -> u64 {
     2 * if card.compute_major == 9 { 33 << 20 } else { 10 << 20 }
 }
 
-/// What each number that trains takes: itself, its gradient, the optimizer's moments and its average.
+/// Returns the bytes of each trainable parameter: itself, its gradient, the optimizer's moments and
+/// its EMA.
 fn bytes_per_trained(params: &Params) -> f64 {
     let moments = match params.training.optimizer {
         OptimizerKind::AdamW => 2.0 * FLOAT,
@@ -71,7 +75,7 @@ fn bytes_per_trained(params: &Params) -> f64 {
     2.0 * FLOAT + moments + if params.ema.ema { FLOAT } else { 0.0 }
 }
 
-/// Of each weight of the frozen layer at `path`, scales included.
+/// Returns the bytes of each weight of the frozen layer at `path`, scales included.
 fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
     let settings = &params.quantization;
     let format = settings.format().filter(|_| !settings.skips(path));
@@ -79,7 +83,7 @@ fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
     memory.map_or(stored_bytes, |memory| (memory.bytes_per_weight)(settings))
 }
 
-/// The numbers in the adapter of a linear layer, if it has one.
+/// Returns the number of parameters in a linear layer's adapter, or 0 if it has none.
 fn adapter_size(params: &Params, path: &str, inputs: f64, outputs: f64) -> f64 {
     let size = f64::from(params.tuning.lora_rank) * (inputs + outputs)
         + if params.tuning.use_dora { outputs } else { 0.0 };

@@ -1,4 +1,5 @@
-//! One job in several variants: a grid over any parameters, or the ladder of bit widths.
+//! Sweeps, which queue one job in several variants: a grid over any parameters, or the ladder of
+//! bit widths.
 
 use nibble::model::VisionBaseModel;
 use nibble::msg;
@@ -17,11 +18,11 @@ pub const MAX_JOBS: usize = 64;
 #[derive(serde::Serialize)]
 pub enum Variation {
     Ladder,
-    /// A list of values for each name.
+    /// A grid has a list of values for each parameter's name.
     Grid(Values),
 }
 
-/// Whichever of a parameter's names `base` uses, the change wins.
+/// Applies `changes` to `base`. A change wins whichever of the parameter's names `base` uses.
 fn overlaid(base: &Values, changes: &Values) -> Values {
     let stays =
         |name: &str| params::named(name).is_none_or(|field| !changes.contains_key(&field.name));
@@ -33,8 +34,8 @@ fn resolve(values: &Values) -> Params {
 }
 
 fn combinations(grid: &Values) -> Result<Vec<Values>, ServiceError> {
-    let (mut diagnostics, mut axes) =
-        (Diagnostics::default(), Vec::<(&String, Vec<&Value>)>::new());
+    let mut diagnostics = Diagnostics::default();
+    let mut axes = Vec::<(&String, Vec<&Value>)>::new();
     for (typed, values) in grid {
         let mut values = Vec::from_iter(values.as_array().into_iter().flatten().take(MAX_JOBS + 1));
         let mut seen = std::collections::HashSet::new();
@@ -75,8 +76,9 @@ fn rung(method: Option<QuantMethod>, bits: u8) -> Values {
     Values::from_iter([("quant_bits".into(), json!(bits)), ("quant_method".into(), json!(method))])
 }
 
-/// Where a grid varies the width alone, a width that the job's quantizer lacks gets the ladder's.
-fn suit_method(job: &Params, changes: &mut Values) {
+/// Chooses the method for a variant that changes only the width: none at 0 bits, and HQQ at a width
+/// that bitsandbytes lacks.
+fn choose_method(job: &Params, changes: &mut Values) {
     let Some(bits) = changes.get("quant_bits").and_then(|bits| plain(bits).parse::<u8>().ok())
     else {
         return;
@@ -89,7 +91,8 @@ fn suit_method(job: &Params, changes: &mut Values) {
     }
 }
 
-/// What all rungs share, and each one's own values. It may read a model's configuration.
+/// Returns the values that all rungs share, and each rung's own. It may read a model's
+/// configuration.
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     let is_convolutional =
         || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
@@ -113,7 +116,8 @@ fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     (base, rungs)
 }
 
-/// Each variant's values. One that has no effect in a variant, but has in another, is left out there.
+/// Returns each variant's values. A parameter that has no effect in a variant, but has in another,
+/// is left out there.
 fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
     let mut variants = Vec::from_iter(changes.iter().map(|changes| overlaid(base, changes)));
     let resolved = Vec::from_iter(variants.iter().map(|values| resolve(values).values()));
@@ -126,20 +130,21 @@ fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
     variants
 }
 
-/// A fault that not every variant has says which has it.
-fn gather(faulty: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnostics {
+/// Merges the variants' errors. An error that not every variant has says which one has it.
+fn merge_errors(invalid: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnostics {
     let mut diagnostics = Diagnostics::default();
-    for (changes, fault) in
-        faulty.iter().flat_map(|(changes, faults)| faults.iter().map(move |fault| (changes, fault)))
+    for (changes, error) in invalid
+        .iter()
+        .flat_map(|(changes, errors)| errors.iter().map(move |error| (changes, error)))
     {
         let is_general =
-            faulty.iter().filter(|(_, faults)| faults.contains(fault)).count() == variants;
+            invalid.iter().filter(|(_, errors)| errors.contains(error)).count() == variants;
         let given = changes.iter().filter(|(_, value)| !value.is_null());
         let choices =
             list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
-        let message = fault.message.clone();
+        let message = error.message.clone();
         diagnostics.error(
-            &fault.field,
+            &error.field,
             if is_general {
                 message
             } else {
@@ -182,8 +187,9 @@ impl Queue {
         let _submitting = self.submitting.read().await;
         let (base, changes) = match &variation {
             Variation::Grid(grid) => {
-                let (job, mut changes) = (resolve(&base), combinations(grid)?);
-                changes.iter_mut().for_each(|changes| suit_method(&job, changes));
+                let job = resolve(&base);
+                let mut changes = combinations(grid)?;
+                changes.iter_mut().for_each(|changes| choose_method(&job, changes));
                 (base, changes)
             }
             Variation::Ladder => {
@@ -191,7 +197,8 @@ impl Queue {
                 self.read(Purpose::Submit, move |_| ladder(base, &job)).await?
             }
         };
-        let (mut jobs, mut faulty) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut invalid = Vec::new();
         for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
             match self.check(values, Purpose::Submit).await {
                 Ok(job)
@@ -200,13 +207,13 @@ impl Queue {
                     }) => {}
                 Ok(job) => jobs.push(job),
                 Err(ServiceError::Invalid(diagnostics)) => {
-                    faulty.push((changes, diagnostics.errors))
+                    invalid.push((changes, diagnostics.errors))
                 }
                 Err(other) => return Err(other),
             }
         }
-        if !faulty.is_empty() {
-            return Err(ServiceError::Invalid(gather(faulty, changes.len())));
+        if !invalid.is_empty() {
+            return Err(ServiceError::Invalid(merge_errors(invalid, changes.len())));
         }
         let is_ladder = matches!(variation, Variation::Ladder);
         let id = match self
@@ -228,7 +235,7 @@ impl Queue {
     ) -> Result<Sweep, ServiceError> {
         let sweep = self.sweep(id).await?;
         principal.must_own(sweep.jobs[0].owner_id)?;
-        // The waiting ones first, so that none takes the slot of one that stops.
+        // The waiting jobs stop first, so that none takes the slot of one that stops.
         for job in sweep.jobs.iter().rev().filter(|job| job.status.is_active()) {
             match self.stop(job.id).await {
                 Ok(_) | Err(ServiceError::Conflict(_)) => {}

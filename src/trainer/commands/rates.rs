@@ -1,4 +1,5 @@
-//! What this CPU can do at most, and how near each way of multiplying by a 4-bit weight comes.
+//! Benchmarks this CPU's peak rate, and how near each way of multiplying by a 4-bit weight comes to
+//! it.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,8 @@ use crate::quant::{self, Product};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io;
 
-/// Tokens, outputs and inputs: the layers of SmolLM2-135M and 1.7B in training, and one in generation.
+/// Each shape is tokens, outputs and inputs. They are the layers of SmolLM2-135M and 1.7B in
+/// training, and one in generation.
 const SHAPES: [[i64; 3]; 6] = [
     [400, 576, 576],
     [400, 1536, 576],
@@ -26,9 +28,10 @@ const SHAPES: [[i64; 3]; 6] = [
 const TIME_FOR_EACH: Duration = Duration::from_secs(1);
 const SPIN_ROUNDS: usize = 5_000_000;
 
-/// In GFLOP/s, from the shortest time: whatever else the machine does can only add to it.
+/// Returns GFLOP/s from the shortest time, since whatever else the machine does can only add to it.
 fn rate(operations: f64, work: impl Fn()) -> f64 {
-    let (started, mut times) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 3 || started.elapsed() < TIME_FOR_EACH {
         let begun = Instant::now();
         work();

@@ -1,4 +1,4 @@
-//! The exports that are folders of safetensors: merged, bitsandbytes and packed.
+//! Writes the exports that are folders of safetensors: merged, bitsandbytes and packed.
 
 use std::fs;
 use std::path::Path;
@@ -41,25 +41,26 @@ fn write_weights(
     stored: impl Fn(&TensorEntry) -> Result<Named>,
 ) -> Result<()> {
     let count =
-        |piece: &TensorEntry| if piece.matrix.is_some() { max_tensors_per_matrix() } else { 1 };
+        |entry: &TensorEntry| if entry.matrix.is_some() { max_tensors_per_matrix() } else { 1 };
     let names = model
         .pieces
         .iter()
-        .flat_map(|piece| std::iter::repeat_n(piece.name.as_str(), count(piece)));
+        .flat_map(|entry| std::iter::repeat_n(entry.name.as_str(), count(entry)));
     let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
-    for (done, piece) in model.pieces.iter().enumerate() {
+    for (done, entry) in model.pieces.iter().enumerate() {
         progress(Phase::Save, done as u64, model.pieces.len() as u64)?;
-        stored(piece)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;
+        stored(entry)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;
     }
     Ok(file.finish()?)
 }
 
-/// The run's settings, at bitsandbytes' quantizer of the same width.
+/// Returns the run's settings, with bitsandbytes' format of the same width.
 pub fn as_bnb(params: &Params) -> Quantization {
     Quantization { quant_method: Some(QuantMethod::Bnb), ..params.quantization.clone() }
 }
 
-/// `loading` says what the adapter is merged into, and `settings` how the sum is stored.
+/// Writes the model with its adapter merged in. `loading` says what the adapter is merged into, and
+/// `settings` how the sum is stored.
 pub fn merged(
     folder: &Path,
     run: &TrainedModel,
@@ -72,10 +73,10 @@ pub fn merged(
     let quant_skip_modules =
         [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
-    write_weights(folder, &model, |piece| model.stored_merged(piece, settings))?;
+    write_weights(folder, &model, |entry| model.stored_merged(entry, settings))?;
     copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
 
-    // An image classifier has its own, with its classes.
+    // An image classifier's run has its own configuration, with its classes.
     let own = ModelSource::open(&run.folder.to_string_lossy(), None, CONFIG)?.json(CONFIG)?;
     let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
@@ -88,8 +89,8 @@ pub fn merged(
         let heads = model
             .pieces
             .iter()
-            .filter(|piece| piece.is_beside_adapter)
-            .filter_map(|piece| piece.name.strip_suffix(".weight"));
+            .filter(|entry| entry.is_beside_adapter)
+            .filter_map(|entry| entry.name.strip_suffix(".weight"));
         // A sentence embedder's pooler is unused, and transformers must not expect it quantized.
         let floats = std::collections::BTreeSet::from_iter(
             floats.chain(heads).chain(tensor_sources.tied.map(|_| "lm_head")).chain(["pooler"]),
@@ -101,33 +102,37 @@ pub fn merged(
 }
 
 fn bnb_config(settings: &Quantization, float: &str, left_in_float: Value) -> Value {
+    let compute_dtype =
+        settings.bnb_4bit_compute_dtype.map_or(float.to_owned(), |dtype| dtype.to_string());
     json!({
         "quant_method": "bitsandbytes",
         "load_in_4bit": settings.quant_bits == 4,
         "load_in_8bit": settings.quant_bits == 8,
         "bnb_4bit_quant_type": settings.bnb_4bit_quant_type,
         "bnb_4bit_use_double_quant": settings.bnb_4bit_use_double_quant,
-        "bnb_4bit_compute_dtype": settings.bnb_4bit_compute_dtype.map_or(float.to_owned(), |dtype| dtype.to_string()),
+        "bnb_4bit_compute_dtype": compute_dtype,
         "bnb_4bit_quant_storage": "uint8",
         "llm_int8_threshold": settings.llm_int8_threshold,
         "llm_int8_skip_modules": left_in_float,
     })
 }
 
-/// The result as it is, and under it the base that an adapter was trained on, in the very codes.
+/// Copies the run's result. Under an adapter, it also writes the base in exactly the codes that the
+/// adapter was trained on.
 pub fn packed(folder: &Path, run: &TrainedModel, context: Context) -> Result<()> {
     copy_files(&run.folder, folder, &[])?;
     if !run.has_adapter() {
         return Ok(());
     }
-    let (base, (tensor_sources, source), mut params) =
-        (folder.join(PACKED_BASE), run.tensor_sources()?, run.result_params());
+    let base = folder.join(PACKED_BASE);
+    let (tensor_sources, source) = run.tensor_sources()?;
+    let mut params = run.result_params();
     if !run.has_original()? {
         params.quantization.quant_skip_modules = "all-linear".to_owned();
     }
     fs::create_dir(&base)?;
     let model = TensorStream::open(&tensor_sources, &params, context)?;
-    write_weights(&base, &model, |piece| model.stored_base(piece))?;
+    write_weights(&base, &model, |entry| model.stored_base(entry))?;
     for name in [
         CONFIG,
         "generation_config.json",

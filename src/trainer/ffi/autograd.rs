@@ -1,4 +1,4 @@
-//! Operations with a backward pass of our own.
+//! Custom autograd functions, which tch does not offer.
 
 use std::ffi::{c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -33,23 +33,23 @@ pub fn grad_enabled() -> bool {
     nibble_grad_enabled()
 }
 
-/// Unlike `tch::no_grad`, it records again after a panic.
+/// Runs `work` without recording gradients. Unlike `tch::no_grad`, it records again after a panic.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     let _no_grad = tch::no_grad_guard();
     work()
 }
 
-/// Leaves it with no gradient, where tch's `zero_grad` would leave zeros.
+/// Removes the tensor's gradient, where tch's `zero_grad` would leave zeros.
 pub fn drop_gradient(tensor: &mut Tensor) {
     // SAFETY: the tensor is live, and borrowed exclusively.
     unsafe { nibble_drop_gradient(tensor.as_mut_ptr()) }
 }
 
-/// Runs `forward` unrecorded. `backward` later maps the result's gradient to one gradient for each of `inputs`, so
-/// only what it captures is kept alive in between.
+/// Runs `forward` unrecorded. `backward` later maps the result's gradient to one gradient for each
+/// of `inputs`, so only what it captures is kept alive in between.
 ///
-/// On a GPU, libtorch calls `backward` on its one thread for that device while the thread that built the graph waits.
-/// The two never run at once, which is why the closure need not be `Send`.
+/// On a GPU, libtorch calls `backward` on its one thread for that device while the thread that
+/// built the graph waits. The two never run at once, which is why the closure need not be `Send`.
 pub fn with_backward(
     inputs: &[&Tensor],
     forward: impl FnOnce() -> Tensor,
@@ -62,7 +62,8 @@ pub fn with_backward(
     let pointers: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
     let closure =
         Box::into_raw(Box::new(Closure { inputs: inputs.len(), backward: Box::new(backward) }));
-    // SAFETY: the tensors outlive the call. The node owns `closure`, and gives it to exactly one of the two callbacks.
+    // SAFETY: the tensors outlive the call. The node owns `closure`, and gives it to exactly one of
+    // the two callbacks.
     let attached = unsafe {
         nibble_attach_backward(
             output.as_ptr(),
@@ -150,7 +151,8 @@ mod tests {
 
     #[test]
     fn an_abandoned_graph_frees_its_closure() {
-        let (x, captured) = (input(), Rc::new(1.0));
+        let x = input();
+        let captured = Rc::new(1.0);
         let held = Rc::clone(&captured);
         let output = with_backward(&[&x], || &x * 2.0, move |gradient| vec![gradient * *held]);
         assert_eq!(Rc::strong_count(&captured), 2);

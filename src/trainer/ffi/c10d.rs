@@ -1,4 +1,4 @@
-//! libtorch's store and process group. An error is libtorch's own text.
+//! libtorch's c10d store and process group, which DDP runs on. An error is libtorch's own text.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::net::TcpListener;
@@ -53,10 +53,11 @@ pub enum StoreAt<'a> {
     },
 }
 
-/// Where the ranks find each other. It is never freed: with a rank gone, that could wait for ever.
+/// The store through which the ranks find each other. It is never freed, because with a rank gone
+/// that could wait for ever.
 pub struct Rendezvous(*mut c_void);
 
-/// A process group that all ranks have joined. Like the meeting, it is never freed.
+/// A process group that all ranks have joined. Like the store, it is never freed.
 pub struct Collectives(*mut c_void);
 
 fn c_text(text: impl Into<Vec<u8>>) -> Result<CString, String> {
@@ -78,8 +79,9 @@ impl Rendezvous {
                 (c_text(host)?, port, hosts, listener.map_or(-1, IntoRawFd::into_raw_fd))
             }
         };
-        let (prefix, seconds, mut out) =
-            (c_text(prefix)?, timeout.as_secs() as i64, std::ptr::null_mut());
+        let prefix = c_text(prefix)?;
+        let seconds = timeout.as_secs() as i64;
+        let mut out = std::ptr::null_mut();
         let [rank, size] = [rank as c_int, size as c_int];
         // SAFETY: the texts outlive the call, and the socket is handed over for good.
         let error = unsafe {
@@ -99,23 +101,26 @@ impl Rendezvous {
     }
 
     pub fn post(&self, key: &str, text: &str) -> Result<(), String> {
-        let (key, text) = (c_text(key)?, c_text(text)?);
-        // SAFETY: the meeting is never freed, and the texts outlive the call.
+        let key = c_text(key)?;
+        let text = c_text(text)?;
+        // SAFETY: the store is never freed, and the texts outlive the call.
         unsafe { nibble_post(self.0, key.as_ptr(), text.as_ptr()) }.into_result()
     }
 
-    /// Waits for it.
+    /// Waits until some rank has posted `key`, and returns its value.
     pub fn posted(&self, key: &str) -> Result<String, String> {
-        let (key, mut text) = (c_text(key)?, Text::NONE);
+        let key = c_text(key)?;
+        let mut text = Text::NONE;
         // SAFETY: as in `post`.
         unsafe { nibble_posted(self.0, key.as_ptr(), &mut text) }.into_result()?;
         Ok(text.take().unwrap_or_default())
     }
 
-    /// Over NCCL on a GPU, and otherwise over Gloo.
+    /// Joins the process group, over NCCL on a GPU and otherwise over Gloo.
     pub fn join(&self, gpu: Option<usize>, on_loopback: bool) -> Result<Collectives, String> {
         let mut group = std::ptr::null_mut();
-        // SAFETY: the meeting is never freed. The call sets environment variables, which no other thread reads this early.
+        // SAFETY: the store is never freed. The call sets environment variables, which no other
+        // thread reads this early.
         let error = unsafe {
             nibble_join(self.0, gpu.map_or(-1, |index| index as c_int), on_loopback, &mut group)
         };
@@ -123,26 +128,28 @@ impl Rendezvous {
     }
 }
 
-/// Each takes contiguous tensors on the group's device, and writes into them. On a GPU it only queues the work.
+/// Each collective takes contiguous tensors on the group's device, and writes into them. On a GPU
+/// it only queues the work.
 impl Collectives {
     pub fn all_reduce_sum(&self, tensor: &Tensor) -> Result<(), String> {
         // SAFETY: the group is never freed, and libtorch keeps its own references to tensors.
         unsafe { nibble_all_sum(self.0, tensor.as_ptr()) }.into_result()
     }
 
-    /// From rank 0.
+    /// Overwrites the tensor with rank 0's.
     pub fn broadcast(&self, tensor: &Tensor) -> Result<(), String> {
         // SAFETY: as in `all_sum`.
         unsafe { nibble_broadcast(self.0, tensor.as_ptr()) }.into_result()
     }
 
-    /// `all` has a row for each rank.
+    /// Gathers each rank's `own` into that rank's row of `all`.
     pub fn all_gather(&self, own: &Tensor, all: &Tensor) -> Result<(), String> {
         // SAFETY: as in `all_sum`.
         unsafe { nibble_all_gather(self.0, own.as_ptr(), all.as_ptr()) }.into_result()
     }
 
-    /// Says whether the card has finished all that is queued, without blocking. Fails if a collective has failed.
+    /// Says whether the card has finished all that is queued, without blocking. Fails if a
+    /// collective has failed.
     pub fn is_idle(&self) -> Result<bool, String> {
         let mut is_idle = false;
         // SAFETY: the group is never freed.
@@ -154,7 +161,7 @@ impl Collectives {
         unsafe { nibble_abort(self.0) }.into_result()
     }
 
-    /// Only when every rank does.
+    /// Shuts the group down. Call it only when every rank does.
     pub fn leave(self) -> Result<(), String> {
         // SAFETY: the group is never freed.
         unsafe { nibble_leave(self.0) }.into_result()

@@ -1,4 +1,5 @@
-//! The NVIDIA cards as libtorch and the driver see them, and copies to and from a card that do not block the host.
+//! The NVIDIA cards as libtorch and the driver see them, and copies to and from a card that do not
+//! block the host.
 
 use std::ffi::{CStr, c_int, c_void};
 
@@ -30,13 +31,15 @@ unsafe extern "C" {
     fn nibble_start_download(tensor: *const C_tensor, out: *mut C_tensor) -> Text;
 }
 
-/// Turns off two of libtorch's defaults. cuDNN's attention plans anew for each length, and unpadded rows all differ.
-/// cuDNN's float32 convolutions round their operands to TF32, although a float32 job has asked for float32.
+/// Turns off two of libtorch's defaults. cuDNN's attention plans anew for each length, and unpadded
+/// rows all differ. cuDNN's float32 convolutions round their operands to TF32, although a float32
+/// job has asked for float32.
 pub fn configure_cudnn() {
     nibble_configure_cudnn();
 }
 
-/// Returns libtorch's account of how its CUDA part was built, which includes nvcc's architecture flags.
+/// Returns libtorch's account of how its CUDA part was built, which includes nvcc's architecture
+/// flags.
 pub fn cuda_build_settings() -> Option<String> {
     let mut settings = Text::NONE;
     nibble_cuda_build_settings(&mut settings).into_result().ok()?;
@@ -70,7 +73,8 @@ pub fn describe_gpu(index: usize) -> Option<Gpu> {
     })
 }
 
-/// Makes this the thread's current card. Otherwise libtorch may create a context on card 0, which another job has.
+/// Makes this the thread's current card. Otherwise libtorch may create a context on card 0, which
+/// another job has.
 pub fn select_gpu(index: usize) {
     nibble_select_gpu(index as c_int).report();
 }
@@ -92,8 +96,8 @@ pub fn current_stream(index: usize) -> *mut c_void {
     stream
 }
 
-/// Copies a host tensor to the device. `Tensor::to` would first wait for all the work that is queued on a GPU, so code
-/// that runs inside a training step uses this function.
+/// Copies a host tensor to the device. `Tensor::to` would first wait for all the work that is
+/// queued on a GPU, so code that runs inside a training step uses this function.
 pub fn upload(tensor: &Tensor, device: Device) -> Tensor {
     let Device::Cuda(index) = device else { return tensor.shallow_clone() };
     let mut uploaded = Tensor::new();
@@ -102,7 +106,8 @@ pub fn upload(tensor: &Tensor, device: Device) -> Tensor {
     uploaded
 }
 
-/// Queues a copy to the host. The result holds the values only once the card's current stream has finished.
+/// Queues a copy to the host. The result holds the values only once the card's current stream has
+/// finished.
 pub fn start_download(tensor: &Tensor) -> Tensor {
     let mut downloaded = Tensor::new();
     // SAFETY: both tensors outlive the call.

@@ -1,4 +1,4 @@
-//! CPU tensors as Rust slices.
+//! Views of CPU tensors as Rust slices, and the settings of the CPU allocator.
 
 use std::mem::MaybeUninit;
 
@@ -17,17 +17,19 @@ pub fn use_plain_allocator() {
     nibble_use_plain_allocator();
 }
 
-/// For steps that all need the same blocks. Handing those back and faulting them in again takes a fifth of the time.
+/// Keeps freed blocks, for steps that all need the same ones. Handing those back and faulting them
+/// in again takes a fifth of the time.
 pub fn keep_freed_memory() {
     nibble_keep_freed_memory();
 }
 
-/// For work that passes over many tensors once, whose holes in the heap would add up.
+/// Returns freed blocks to the system, for work that passes over many tensors once and whose holes
+/// in the heap would add up.
 pub fn return_freed_memory() {
     nibble_return_freed_memory();
 }
 
-/// The elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.
+/// Returns the elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.
 pub fn values<T: Element>(tensor: &Tensor) -> &[T] {
     // tch takes its `bf16` for an f16, so those are read as their bits.
     let kind = if tensor.kind() == Kind::BFloat16 { Kind::Int16 } else { tensor.kind() };
@@ -41,7 +43,7 @@ pub fn values<T: Element>(tensor: &Tensor) -> &[T] {
     unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
 }
 
-/// A new tensor of zeros that `fill` has written to.
+/// Returns a new tensor of zeros that `fill` has written to.
 pub fn filled<T: Element, E>(
     length: usize,
     fill: impl FnOnce(&mut [T]) -> Result<(), E>,
@@ -54,7 +56,7 @@ pub fn filled<T: Element, E>(
     Ok(tensor)
 }
 
-/// A new matrix of f32.
+/// Returns a new f32 matrix, which `write` gets uninitialised.
 ///
 /// # Safety
 /// `write` must write all of it.
@@ -66,7 +68,7 @@ pub unsafe fn written(shape: [usize; 2], write: impl FnOnce(&mut [MaybeUninit<f3
     tensor
 }
 
-/// A CPU matrix of f32, in any layout, that nothing writes to meanwhile.
+/// Views a CPU matrix of f32, in any layout. Nothing may write to it meanwhile.
 pub fn matrix(tensor: &Tensor) -> ArrayView2<'_, f32> {
     assert!(
         tensor.device() == Device::Cpu
@@ -76,6 +78,7 @@ pub fn matrix(tensor: &Tensor) -> ArrayView2<'_, f32> {
     );
     let [size, steps] =
         [tensor.size(), tensor.stride()].map(|pair| (pair[0] as usize, pair[1] as usize));
-    // SAFETY: device and type were just checked, the layout is the tensor's own, and the borrow keeps the storage alive.
+    // SAFETY: device and type were just checked, the layout is the tensor's own, and the borrow
+    // keeps the storage alive.
     unsafe { ArrayView2::from_shape_ptr(size.strides(steps), tensor.data_ptr().cast()) }
 }

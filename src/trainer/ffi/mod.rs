@@ -1,4 +1,4 @@
-//! Safe doors to the C++ beside them, and to tensors' memory.
+//! Safe wrappers around the C++ in this folder, and around tensors' memory.
 #![allow(unsafe_code)]
 
 mod autograd;
@@ -31,7 +31,7 @@ pub use threads::in_parallel;
 #[link(name = "libgomp.so.1", modifiers = "+verbatim")]
 unsafe extern "C" {}
 
-/// The text that a caught panic carried.
+/// Returns the text that a caught panic carried.
 pub fn panic_text(payload: &(dyn std::any::Any + Send)) -> String {
     let text = payload
         .downcast_ref::<String>()

@@ -18,8 +18,8 @@ pub struct AdamW {
 unsafe extern "C" {
     fn nibble_flash_attention(
         heads: &[Pointer; 3],
-        bounds: Pointer,
-        longest: i64,
+        cu_seqlens: Pointer,
+        max_seqlen: i64,
         window: i64,
         out: *mut C_tensor,
     ) -> Error;
@@ -32,20 +32,23 @@ unsafe extern "C" {
     ) -> Error;
 }
 
-/// Causal, over all rows at once. `heads` are `[tokens, heads, size]`, in half precision on a GPU.
+/// Runs causal varlen flash attention over all sequences at once. `heads` holds the queries, keys
+/// and values, `[tokens, heads, head_dim]` each, in half precision on a GPU. `cu_seqlens` is where
+/// each sequence begins and the last ends, in i32.
 pub fn flash_attention(
     heads: &[Tensor; 3],
-    bounds: &Tensor,
-    longest: i64,
+    cu_seqlens: &Tensor,
+    max_seqlen: i64,
     window: Option<i64>,
 ) -> Tensor {
-    let (heads, mut out) = (heads.each_ref().map(Tensor::as_ptr), Tensor::new());
+    let heads = heads.each_ref().map(Tensor::as_ptr);
+    let mut out = Tensor::new();
     // SAFETY: the tensors outlive the call.
     unsafe {
         nibble_flash_attention(
             &heads,
-            bounds.as_ptr(),
-            longest,
+            cu_seqlens.as_ptr(),
+            max_seqlen,
             window.unwrap_or(0),
             out.as_mut_ptr(),
         )
@@ -54,22 +57,24 @@ pub fn flash_attention(
     out
 }
 
-/// Of all their elements together.
+/// Returns the L2 norm of all the tensors' elements together.
 pub fn joint_norm(tensors: &[Tensor]) -> Tensor {
-    let (pointers, mut out) = (Vec::from_iter(tensors.iter().map(Tensor::as_ptr)), Tensor::new());
+    let pointers = Vec::from_iter(tensors.iter().map(Tensor::as_ptr));
+    let mut out = Tensor::new();
     // SAFETY: the tensors outlive the call.
     unsafe { nibble_joint_norm(pointers.as_ptr(), pointers.len(), out.as_mut_ptr()) }.report();
     out
 }
 
 impl AdamW {
-    /// Each slot holds a parameter, its gradient, and its two moments. Gradients are divided by `divisor` first.
+    /// Runs libtorch's fused AdamW. Each slot holds a parameter, its gradient, and its two moments.
+    /// Gradients are divided by `divisor` first.
     pub fn update(&self, slots: &[[Tensor; 4]], update: u64, divisor: &Tensor, is_sound: &Tensor) {
         if slots.is_empty() {
             return;
         }
-        let (update, skips) =
-            (divisor.full_like(update as f64), is_sound.logical_not().to_kind(divisor.kind()));
+        let update = divisor.full_like(update as f64);
+        let skips = is_sound.logical_not().to_kind(divisor.kind());
         let pointers = Vec::from_iter(slots.iter().flatten().map(Tensor::as_ptr));
         // SAFETY: the tensors outlive the call, and there are four for each slot.
         unsafe {

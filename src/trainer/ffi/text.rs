@@ -1,4 +1,4 @@
-//! Texts that the C++ side hands over. Most are errors.
+//! Strings that the C++ side hands over. Most are errors.
 
 use std::ffi::{CStr, c_char};
 
@@ -6,7 +6,7 @@ unsafe extern "C" {
     fn free(text: *mut c_char);
 }
 
-/// Null, or a text from malloc.
+/// A C string from malloc, or null.
 #[must_use]
 #[repr(transparent)]
 pub struct Text(*mut c_char);
@@ -25,7 +25,7 @@ impl Text {
         self.take().map_or(Ok(()), Err)
     }
 
-    /// By a panic, as tch does.
+    /// Panics if this holds an error, as tch does.
     pub fn report(self) {
         self.into_result().unwrap_or_else(|error| panic!("{error}"));
     }

@@ -1,4 +1,4 @@
-//! Work on libtorch's own threads.
+//! A parallel loop on libtorch's own OpenMP threads.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -8,12 +8,13 @@ unsafe extern "C" {
     fn nibble_on_each_thread(task: unsafe extern "C" fn(*const c_void), closure: *const c_void);
 }
 
-/// Each thread takes the next item as soon as it is free.
+/// Runs `work` on every item. Each thread takes the next item as soon as it is free.
 pub fn in_parallel<T>(items: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     if items.len() < 2 {
         return items.for_each(work);
     }
-    let (items, panic) = (Mutex::new(items), Mutex::new(None));
+    let items = Mutex::new(items);
+    let panic = Mutex::new(None);
     let next = || items.lock().ok()?.next();
     on_each_thread(&|| {
         // A panic must not unwind through C++.

@@ -1,5 +1,6 @@
 //! The linear assignment problem, which DETR's loss solves for each image. It must match SciPy's
-//! `linear_sum_assignment`. Solving it on the card spares a training step a second host synchronization.
+//! `linear_sum_assignment`. Solving it on the card spares a training step a second host
+//! synchronization.
 
 use pathfinding::prelude::{Matrix, kuhn_munkres_min};
 use tch::{Device, Kind, Tensor};
@@ -12,8 +13,9 @@ const COST_STEPS: f64 = 1e9;
 
 /// Gives each row of a cost matrix a column of its own, at the least total cost.
 ///
-/// `costs` is `[problems, rows, columns]` in f32, with no more rows than columns. Each problem uses only its first
-/// `row_counts[problem]` rows. The result is `[problems, rows]`, and holds 0 for the unused rows.
+/// `costs` is `[problems, rows, columns]` in f32, with no more rows than columns. Each problem uses
+/// only its first `row_counts[problem]` rows. The result is `[problems, rows]`, and holds 0 for the
+/// unused rows.
 pub fn assign(costs: &Tensor, row_counts: &[i64], kernels: Kernels) -> Tensor {
     let costs = costs.detach().nan_to_num(0.0, 0.0, 0.0).contiguous();
     match kernels.of(Kernel::Assignment) {

@@ -1,4 +1,5 @@
-//! Causal attention over rows that lie end to end, kept inside each row.
+//! Causal varlen attention: `softmax(Q · Kᵀ / √head_dim) · V` within each of the sequences that lie
+//! end to end, without padding, in one tensor.
 
 use nibble::params::precision::FLASH_HEAD_DIMS;
 use tch::{Kind, Tensor};
@@ -7,44 +8,50 @@ use super::{Kernel, Kernels, cpu};
 use crate::ffi::{flash_attention, with_backward};
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
+/// With fewer key heads than query heads, this is grouped-query attention.
 #[derive(Clone, Copy)]
 pub struct HeadLayout {
     pub queries: i64,
     pub keys: i64,
     pub size: i64,
-    /// How many tokens each one sees, itself included.
+    /// Under a sliding window, each token sees this many tokens, itself included.
     pub window: Option<i64>,
 }
 
+/// The lengths of the sequences of a varlen batch.
 pub struct RowLengths {
     pub each: Vec<i64>,
-    /// Where each row begins and the last ends, as i32 on the device.
+    /// This is flash attention's `cu_seqlens`: where each sequence begins and the last ends, as i32
+    /// on the device.
     pub bounds: Tensor,
 }
 
 impl HeadLayout {
-    /// The queries, the keys and the values, `[tokens, heads, size]` each.
-    pub fn split(self, packed: &Tensor) -> [Tensor; 3] {
-        let heads = packed.view([packed.size()[0], -1, self.size]);
+    /// Returns the queries, the keys and the values, `[tokens, heads, head_dim]` each.
+    pub fn split(self, qkv: &Tensor) -> [Tensor; 3] {
+        let heads = qkv.view([qkv.size()[0], -1, self.size]);
         heads
             .split_with_sizes([self.queries, self.keys, self.keys], 1)
             .try_into()
             .expect("three parts")
     }
 
-    pub fn attend(self, packed: &Tensor, rows: &RowLengths, kernels: Kernels) -> Tensor {
+    /// Returns `[tokens, query_heads · head_dim]`. A GPU runs libtorch's varlen flash attention, if
+    /// the dtype and the head size allow it.
+    pub fn attend(self, qkv: &Tensor, rows: &RowLengths, kernels: Kernels) -> Tensor {
         match kernels.of(Kernel::Attention) {
             Kernels::Cpu(simd) => {
-                let packed = packed.contiguous();
-                let (kept, lengths) = (packed.detach(), rows.each.clone());
+                let qkv = qkv.contiguous();
+                let saved = qkv.detach();
+                let lengths = rows.each.clone();
                 with_backward(
-                    &[&packed],
-                    || cpu::attention::forward(simd, self, &packed, &rows.each),
+                    &[&qkv],
+                    || cpu::attention::forward(simd, self, &qkv, &rows.each),
                     move |gradient| {
                         vec![cpu::attention::backward(
                             simd,
                             self,
-                            &kept,
+                            &saved,
                             &lengths,
                             &gradient.contiguous(),
                         )]
@@ -52,24 +59,27 @@ impl HeadLayout {
                 )
             }
             Kernels::Cuda(_)
-                if packed.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) =>
+                if qkv.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) =>
             {
-                let longest = rows.each.iter().copied().max().unwrap_or(0);
-                flash_attention(&self.split(packed), &rows.bounds, longest, self.window)
+                let max_seqlen = rows.each.iter().copied().max().unwrap_or(0);
+                flash_attention(&self.split(qkv), &rows.bounds, max_seqlen, self.window)
                     .flatten(1, 2)
             }
-            _ => self.attend_row_by_row(packed, &rows.each, |keys, values| (keys, values)),
+            Kernels::Cuda(_) | Kernels::Portable => {
+                self.attend_row_by_row(qkv, &rows.each, |keys, values| (keys, values))
+            }
         }
     }
 
-    /// The portable twin. `extend` may put earlier keys and values before each row's, as `[1, heads, tokens, size]`.
+    /// Reference for [`Self::attend`], one sequence at a time. `extend` may put a KV cache's keys
+    /// and values before each sequence's, as `[1, heads, tokens, head_dim]`.
     pub fn attend_row_by_row(
         self,
-        packed: &Tensor,
+        qkv: &Tensor,
         lengths: &[i64],
         mut extend: impl FnMut(Tensor, Tensor) -> (Tensor, Tensor),
     ) -> Tensor {
-        let [queries, keys, values] = self.split(packed).map(|heads| {
+        let [queries, keys, values] = self.split(qkv).map(|heads| {
             heads
                 .split_with_sizes(lengths, 0)
                 .into_iter()
@@ -82,16 +92,18 @@ impl HeadLayout {
         Tensor::cat(&Vec::from_iter(attended), 0).flatten(1, 2)
     }
 
-    /// The queries are the last of the keys' positions.
+    /// Attends within one sequence. The queries stand at the last of the keys' positions.
     fn attend_one(self, queries: &Tensor, keys: &Tensor, values: &Tensor) -> Tensor {
-        let (new, all) = (queries.size()[2], keys.size()[2]);
+        let new = queries.size()[2];
+        let all = keys.size()[2];
         let window = self.window.filter(|&window| window < all);
         let mask = (window.is_some() || (new > 1 && new < all)).then(|| {
             let visible = Tensor::ones([new, all], (Kind::Bool, queries.device())).tril(all - new);
             visible.triu(all - new + 1 - window.unwrap_or(all))
         });
-        // CUDA's memory-efficient kernel takes no grouped heads, so they are repeated. They are copied even where one
-        // KV head allows a view, because with a mask that kernel misreads heads of stride 0 (pytorch#191937).
+        // CUDA's memory-efficient kernel takes no grouped heads, so they are repeated. They are
+        // copied even where one KV head allows a view, because with a mask that kernel misreads
+        // heads of stride 0 (pytorch#191937).
         let [keys, values] = [keys, values].map(|heads| match self.queries / self.keys {
             1 => heads.shallow_clone(),
             group => {

@@ -1,4 +1,5 @@
-//! Cross-entropy from logits, with no tensor of log-probabilities in between.
+//! Cross-entropy from logits, `logsumexp(logits) − logits[label]`, with no tensor of
+//! log-probabilities in between. It must match PyTorch's `cross_entropy` with `reduction="sum"`.
 
 use tch::{Kind, Reduction, Tensor};
 
@@ -6,20 +7,21 @@ use super::cpu::lanes::{exp, log_sum_exp, max};
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
 use crate::ffi::{values, with_backward};
 
-/// What the fused forms find for each row: its loss, 1 if its label is the first of the likeliest, and the logarithm of
-/// its softmax's divisor.
-const FIGURES: usize = 3;
+/// The fused kernels find three statistics for each row: its loss, 1 if its label is the first
+/// argmax, and its logsumexp.
+const ROW_STATS: usize = 3;
 
-/// The summed loss, and how many labels are the likeliest.
+/// Returns the summed loss, and how many labels are their row's argmax. `logits` is
+/// `[tokens, vocabulary]`, and `labels` is `[tokens]`.
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor, kernels: Kernels) -> (Tensor, Tensor) {
     let logits = logits.contiguous();
     let rows = Rows { logits: logits.detach(), labels: labels.contiguous() };
     match kernels.of(Kernel::CrossEntropy) {
-        Kernels::Cpu(simd) => total(&logits, rows.forward_cpu(simd), move |figures, upstream| {
-            rows.backward_cpu(simd, figures, upstream)
+        Kernels::Cpu(simd) => total(&logits, rows.forward_cpu(simd), move |stats, upstream| {
+            rows.backward_cpu(simd, stats, upstream)
         }),
-        Kernels::Cuda(cuda) => total(&logits, rows.forward_cuda(cuda), move |figures, upstream| {
-            rows.backward_cuda(cuda, figures, upstream)
+        Kernels::Cuda(cuda) => total(&logits, rows.forward_cuda(cuda), move |stats, upstream| {
+            rows.backward_cuda(cuda, stats, upstream)
         }),
         Kernels::Portable => (
             logits.to_kind(Kind::Float).cross_entropy_loss::<Tensor>(
@@ -36,16 +38,12 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor, kernels: Kernels) -> (Ten
 
 fn total(
     logits: &Tensor,
-    figures: Tensor,
+    stats: Tensor,
     backward: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'static,
 ) -> (Tensor, Tensor) {
-    let sums = figures.sum_dim_intlist(0, false, None);
+    let sums = stats.sum_dim_intlist(0, false, None);
     (
-        with_backward(
-            &[logits],
-            || sums.get(0),
-            move |upstream| vec![backward(&figures, &upstream)],
-        ),
+        with_backward(&[logits], || sums.get(0), move |upstream| vec![backward(&stats, &upstream)]),
         sums.get(1),
     )
 }
@@ -57,32 +55,35 @@ struct Rows {
 
 impl Rows {
     fn forward_cpu(&self, simd: Simd) -> Tensor {
-        let ((rows, width), logits, labels) =
-            (rows_of(&self.logits), values::<f32>(&self.logits), values::<i64>(&self.labels));
+        let (rows, width) = rows_of(&self.logits);
+        let logits = values::<f32>(&self.logits);
+        let labels = values::<i64>(&self.labels);
         simd.summaries(
             (rows, width),
             #[inline(always)]
-            |row| -> [f32; FIGURES] {
-                let (logits, label) = (&logits[row * width..][..width], labels[row] as usize);
-                let most = max(logits);
-                let divisor = log_sum_exp(logits, most);
-                let is_likeliest = logits[label] == most && max(&logits[..label]) < most;
-                [divisor - logits[label], is_likeliest.into(), divisor]
+            |row| -> [f32; ROW_STATS] {
+                let logits = &logits[row * width..][..width];
+                let label = labels[row] as usize;
+                let max_logit = max(logits);
+                let logsumexp = log_sum_exp(logits, max_logit);
+                let is_argmax = logits[label] == max_logit && max(&logits[..label]) < max_logit;
+                [logsumexp - logits[label], is_argmax.into(), logsumexp]
             },
         )
     }
 
-    fn backward_cpu(&self, simd: Simd, figures: &Tensor, upstream: &Tensor) -> Tensor {
-        let ([logits, figures], labels) =
-            ([&self.logits, figures].map(values::<f32>), values::<i64>(&self.labels));
+    fn backward_cpu(&self, simd: Simd, stats: &Tensor, upstream: &Tensor) -> Tensor {
+        let [logits, stats] = [&self.logits, stats].map(values::<f32>);
+        let labels = values::<i64>(&self.labels);
         let upstream = upstream.double_value(&[]) as f32;
         simd.rows(
             rows_of(&self.logits),
             #[inline(always)]
             |row, out| {
-                let (logits, divisor) = (&logits[row * out.len()..], figures[row * FIGURES + 2]);
+                let logits = &logits[row * out.len()..];
+                let logsumexp = stats[row * ROW_STATS + 2];
                 for (out, logit) in out.iter_mut().zip(logits) {
-                    *out = exp(logit - divisor) * upstream;
+                    *out = exp(logit - logsumexp) * upstream;
                 }
                 out[labels[row] as usize] -= upstream;
             },
@@ -90,20 +91,22 @@ impl Rows {
     }
 
     fn forward_cuda(&self, cuda: Cuda) -> Tensor {
-        let (Rows { logits, labels }, (rows, width)) = (self, rows_of(&self.logits));
-        let figures = Tensor::empty([rows as i64, FIGURES as i64], (Kind::Float, logits.device()));
-        cuda.launch("cross_entropy", logits.kind(), rows, &[logits, labels, &width, &figures]);
-        figures
+        let Rows { logits, labels } = self;
+        let (rows, width) = rows_of(&self.logits);
+        let stats = Tensor::empty([rows as i64, ROW_STATS as i64], (Kind::Float, logits.device()));
+        cuda.launch("cross_entropy", logits.kind(), rows, &[logits, labels, &width, &stats]);
+        stats
     }
 
-    fn backward_cuda(&self, cuda: Cuda, figures: &Tensor, upstream: &Tensor) -> Tensor {
-        let (Rows { logits, labels }, (rows, width), out) =
-            (self, rows_of(&self.logits), self.logits.empty_like());
+    fn backward_cuda(&self, cuda: Cuda, stats: &Tensor, upstream: &Tensor) -> Tensor {
+        let Rows { logits, labels } = self;
+        let (rows, width) = rows_of(&self.logits);
+        let out = self.logits.empty_like();
         cuda.launch(
             "cross_entropy_backward",
             logits.kind(),
             rows,
-            &[logits, labels, figures, upstream, &width, &out],
+            &[logits, labels, stats, upstream, &width, &out],
         );
         out
     }

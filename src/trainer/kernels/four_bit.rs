@@ -1,4 +1,5 @@
-//! Blocks of 4-bit codes with one scale each, two codes a byte, the first in the high half.
+//! Quantizes to NF4 or FP4 codes, as bitsandbytes' `quantize_4bit` does. Each block has one scale,
+//! and each byte holds two codes, the first in its high half.
 
 use tch::Tensor;
 
@@ -8,15 +9,15 @@ use crate::ffi::{in_parallel, values};
 pub const BLOCK: usize = 64;
 const BLOCKS_PER_TASK: usize = 1024;
 
-/// Keeps the reciprocal of an all-zero block's scale finite.
+/// This floor keeps the reciprocal of an all-zero block's scale finite.
 const SMALLEST_SCALE: f32 = 1e-38;
 
 pub struct Codebook {
-    /// The value of each code.
+    /// This is the value of each code.
     pub levels: [f32; 16],
-    /// The codes in the order of their values.
+    /// These are the codes in the order of their values.
     ascending: [u8; 16],
-    /// The midpoints between neighbouring values. A tie goes to the lower.
+    /// These are the midpoints between neighbouring values. A tie goes to the lower value.
     bounds: [f32; 15],
 }
 
@@ -32,17 +33,17 @@ impl Codebook {
         }
     }
 
-    /// The packed codes and each block's largest magnitude, from flat f32 weights.
+    /// Returns the packed codes and each block's largest magnitude, from flat f32 weights.
     pub fn quantize(&self, weights: &Tensor, kernels: Kernels) -> (Tensor, Tensor) {
         match kernels {
             Kernels::Cpu(simd) => self.quantize_fused(simd, values(weights)),
-            _ => self.quantize_portable(weights),
+            Kernels::Cuda(_) | Kernels::Portable => self.quantize_portable(weights),
         }
     }
 
     fn quantize_fused(&self, simd: Simd, weights: &[f32]) -> (Tensor, Tensor) {
-        let (mut codes, mut scales) =
-            (vec![0; weights.len().div_ceil(2)], vec![0.0; weights.len().div_ceil(BLOCK)]);
+        let mut codes = vec![0; weights.len().div_ceil(2)];
+        let mut scales = vec![0.0; weights.len().div_ceil(BLOCK)];
         let outputs =
             codes.chunks_mut(BLOCKS_PER_TASK * BLOCK / 2).zip(scales.chunks_mut(BLOCKS_PER_TASK));
         in_parallel(
@@ -61,12 +62,14 @@ impl Codebook {
         (Tensor::from_slice(&codes), Tensor::from_slice(&scales))
     }
 
-    /// Gives its scale.
+    /// Writes one block's codes to `bytes`, and returns its scale.
     #[inline(always)]
     fn quantize_block(&self, block: &[f32], bytes: &mut [u8]) -> f32 {
         let largest = block.iter().fold(0.0, |largest, weight| weight.abs().max(largest));
-        let (scale, mut scaled) = (largest.max(SMALLEST_SCALE), [0.0; BLOCK]);
-        // bitsandbytes multiplies by the reciprocal, but divides in a short last block. The last bit can differ.
+        let scale = largest.max(SMALLEST_SCALE);
+        let mut scaled = [0.0; BLOCK];
+        // bitsandbytes multiplies by the reciprocal, but divides in a short last block. The last
+        // bit can differ.
         match block.len() {
             BLOCK => scaled
                 .iter_mut()
@@ -88,8 +91,10 @@ impl Codebook {
         largest
     }
 
+    /// Reference for `quantize_fused`, in plain tensor operations.
     fn quantize_portable(&self, weights: &Tensor) -> (Tensor, Tensor) {
-        let (count, device) = (weights.numel(), weights.device());
+        let count = weights.numel();
+        let device = weights.device();
         let padding = (count.next_multiple_of(BLOCK) - count) as i64;
         let blocks = weights.constant_pad_nd([0, padding]).view([-1, BLOCK as i64]);
         let scales = blocks.abs().amax([1], true);

@@ -1,5 +1,7 @@
-//! Hot loops. Each has a portable twin in plain tensor operations, which any device runs, and fused forms for the CPU and
-//! CUDA, where attention is libtorch's flash attention. `twins.rs` holds them together.
+//! The fused kernels for the CPU and CUDA.
+//!
+//! Each has a reference implementation in plain tensor operations, which any device runs as
+//! `Kernels::Portable`. The parity checks in `parity.rs` compare the two.
 
 mod assignment;
 mod attention;
@@ -22,7 +24,7 @@ pub use packed::{NestedScales, Packed, Plane};
 pub use rotary::Rotation;
 pub use swiglu::swiglu;
 
-/// Which form of the kernels runs.
+/// The implementation of the kernels that runs.
 #[derive(Clone, Copy)]
 pub enum Kernels {
     Cpu(Simd),
@@ -30,7 +32,7 @@ pub enum Kernels {
     Portable,
 }
 
-/// What can be sent back to its twin on its own.
+/// A kernel that can fall back to its reference implementation independently of the others.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
     Dequantize,
@@ -43,11 +45,13 @@ pub enum Kernel {
 }
 
 impl Kernels {
-    /// The fastest that this processor runs.
+    /// Returns the fastest kernels that this processor runs.
     pub fn for_cpu() -> Kernels {
         Simd::available().last().map_or(Kernels::Portable, Kernels::Cpu)
     }
 
+    /// Returns the implementation that runs `kernel`, which is the reference if its CUDA form is
+    /// disabled.
     pub fn of(self, kernel: Kernel) -> Kernels {
         match self {
             Kernels::Cuda(cuda) if !cuda.runs(kernel) => Kernels::Portable,
@@ -64,7 +68,7 @@ impl Kernels {
     }
 }
 
-/// The number of rows, and the length of the last axis.
+/// Returns the number of rows, and the length of the last axis.
 fn rows_of(tensor: &tch::Tensor) -> (usize, usize) {
     let width = *tensor.size().last().expect("it has an axis") as usize;
     (tensor.numel() / width, width)

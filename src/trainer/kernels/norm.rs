@@ -1,4 +1,5 @@
-//! RMSNorm over the last axis. It keeps only its input for the backward pass.
+//! RMSNorm over the last axis, `x · gain / √(mean(x²) + eps)`. It must match PyTorch's `rms_norm`.
+//! The fused kernels keep only their input for the backward pass.
 
 use tch::{Kind, Tensor};
 
@@ -6,7 +7,8 @@ use super::cpu::lanes::dot;
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
 use crate::ffi::{values, with_backward};
 
-/// `input` and `gain` are f32, and the result is of `kind`.
+/// `input` and `gain` are f32, and the result is of `kind`. A gain that trains takes the reference
+/// implementation, since the fused kernels give it no gradient.
 pub fn rms_norm(input: &Tensor, gain: &Tensor, eps: f64, kind: Kind, kernels: Kernels) -> Tensor {
     assert!(
         input.kind() == Kind::Float
@@ -32,7 +34,9 @@ pub fn rms_norm(input: &Tensor, gain: &Tensor, eps: f64, kind: Kind, kernels: Ke
                 move |gradient| vec![norm.backward_cuda(cuda, &gradient.contiguous())],
             )
         }
-        _ => input.rms_norm(gain.size(), Some(gain), eps).to_kind(kind),
+        Kernels::Cpu(_) | Kernels::Cuda(_) | Kernels::Portable => {
+            input.rms_norm(gain.size(), Some(gain), eps).to_kind(kind)
+        }
     }
 }
 
@@ -49,7 +53,9 @@ fn inverse_rms(row: &[f32], eps: f32) -> f32 {
 
 impl Norm {
     fn forward_cpu(&self, simd: Simd) -> Tensor {
-        let (input, gain, eps) = (values::<f32>(&self.input), values::<f32>(&self.gain), self.eps);
+        let input = values::<f32>(&self.input);
+        let gain = values::<f32>(&self.gain);
+        let eps = self.eps;
         let output = simd.rows(
             rows_of(&self.input),
             #[inline(always)]
@@ -65,8 +71,8 @@ impl Norm {
     }
 
     fn backward_cpu(&self, simd: Simd, gradient: &Tensor) -> Tensor {
-        let ([input, gain, gradient], eps) =
-            ([&self.input, &self.gain, gradient].map(values::<f32>), self.eps);
+        let [input, gain, gradient] = [&self.input, &self.gain, gradient].map(values::<f32>);
+        let eps = self.eps;
         let output = simd.rows(
             rows_of(&self.input),
             #[inline(always)]
@@ -88,14 +94,15 @@ impl Norm {
     }
 
     fn forward_cuda(&self, cuda: Cuda, kind: Kind) -> Tensor {
-        let ((rows, width), out) =
-            (rows_of(&self.input), Tensor::empty(self.input.size(), (kind, self.input.device())));
+        let (rows, width) = rows_of(&self.input);
+        let out = Tensor::empty(self.input.size(), (kind, self.input.device()));
         cuda.launch("rms_norm", kind, rows, &[&self.input, &self.gain, &width, &self.eps, &out]);
         out
     }
 
     fn backward_cuda(&self, cuda: Cuda, gradient: &Tensor) -> Tensor {
-        let ((rows, width), out) = (rows_of(&self.input), self.input.empty_like());
+        let (rows, width) = rows_of(&self.input);
+        let out = self.input.empty_like();
         let Norm { input, gain, eps } = self;
         cuda.launch(
             "rms_norm_backward",

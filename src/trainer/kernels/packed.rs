@@ -1,4 +1,5 @@
-//! Weights that do not train, as they lie in memory, and the fused ways from there to floats. Their twins are in `quant`.
+//! The memory layouts of frozen weights, and the fused kernels that dequantize them. The reference
+//! implementations are in `quant/formats/`.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -9,23 +10,26 @@ use super::four_bit::BLOCK;
 use super::{Cuda, Simd};
 use crate::ffi::values;
 
-/// How many scales share one of their own.
+/// Under double quantization, this many scales share one second-level scale.
 const NESTED_BLOCK: usize = 256;
-/// A product reads short runs, row after row, and those are fetched from memory this many rows early.
+/// A product reads short runs, row after row, and those are fetched from memory this many rows
+/// early.
 const ROWS_AHEAD: usize = 8;
 
+/// A layout that the fused kernels can read. A format need not have one.
 pub enum Packed<'a> {
-    /// In f32, bf16 or f16.
+    /// The weights are f32, bf16 or f16.
     Floats(&'a Tensor),
+    /// In NF4 and FP4, a weight is its entry of `levels` times the scale of its block of 64.
     FourBit {
         codes: &'a Tensor,
         levels: &'a [f32; 16],
         scales: &'a Tensor,
         nested: Option<NestedScales<'a>>,
     },
-    /// In 127ths of each row's scale.
+    /// A weight is its code times its row's scale, divided by 127.
     Int8 { codes: &'a Tensor, scales: &'a Tensor },
-    /// Each group's weights are `lowest + code · step`, both in f16.
+    /// A weight is `lowest + code · step`, with one f16 `lowest` and `step` for each group.
     Groups { planes: Vec<Plane<'a>>, size: usize, steps: &'a Tensor, lowest: &'a Tensor },
 }
 
@@ -37,7 +41,8 @@ pub struct NestedScales<'a> {
     pub mean: f32,
 }
 
-/// `width` bits of every code, from bit `offset`. The codes are cut into equal runs, and each byte holds one of each run.
+/// A plane holds `width` bits of every code, from bit `offset`. The codes are cut into equal runs,
+/// and each byte holds one code of each run.
 #[derive(Clone, Copy)]
 pub struct Plane<'a> {
     pub bytes: &'a Tensor,
@@ -45,8 +50,8 @@ pub struct Plane<'a> {
     pub offset: usize,
 }
 
-/// `out` holds the values from `start` on. It is handed to `fill` in parts that cross no multiple of `period`, each with
-/// the number of its period and its place in it.
+/// Hands `out`, which holds the values from `start` on, to `fill` in parts that cross no multiple
+/// of `period`. `fill` also gets the index of the part's period and its offset in it.
 #[inline(always)]
 fn by_period(
     start: usize,
@@ -54,7 +59,8 @@ fn by_period(
     period: usize,
     mut fill: impl FnMut(usize, usize, &mut [f32]),
 ) {
-    let (mut index, mut within) = (start / period, start % period);
+    let mut index = start / period;
+    let mut within = start % period;
     while !out.is_empty() {
         let (part, rest) = out.split_at_mut(out.len().min(period - within));
         fill(index, within, part);
@@ -62,7 +68,7 @@ fn by_period(
     }
 }
 
-/// `unpack` should be `#[inline(always)]`.
+/// Compiles `unpack` for AVX2. It should be `#[inline(always)]`.
 fn vectorized<'a>(simd: Simd, unpack: impl Fn(usize, &mut [f32]) + Sync + 'a) -> Unpack<'a> {
     Box::new(move |start, out| {
         simd.vectorize(
@@ -73,29 +79,31 @@ fn vectorized<'a>(simd: Simd, unpack: impl Fn(usize, &mut [f32]) + Sync + 'a) ->
 }
 
 impl<'a> Packed<'a> {
-    /// `width` is the length of a row.
+    /// Returns the CPU kernel that dequantizes a run of weights. `width` is the length of a row.
     pub fn unpacker(self, simd: Simd, width: i64) -> Unpack<'a> {
         let ahead = ROWS_AHEAD * width as usize;
         match self {
-            Packed::Floats(floats) => unpack_floats(simd, floats, ahead),
+            Packed::Floats(floats) => convert_floats(simd, floats, ahead),
             Packed::FourBit { codes, levels, scales, nested } => {
-                unpack_four_bit(simd, codes, levels, (scales, nested), ahead)
+                dequantize_nf4_or_fp4(simd, codes, levels, (scales, nested), ahead)
             }
-            Packed::Int8 { codes, scales } => unpack_int8(simd, codes, scales, ahead),
+            Packed::Int8 { codes, scales } => dequantize_int8(simd, codes, scales, ahead),
             Packed::Groups { planes, size, steps, lowest } => {
-                unpack_groups(simd, &planes, size, [steps, lowest])
+                dequantize_groups(simd, &planes, size, [steps, lowest])
             }
         }
     }
 
+    /// Dequantizes the whole matrix with one CUDA kernel.
     pub fn dequantize(self, cuda: Cuda, shape: [i64; 2], kind: Kind) -> Tensor {
         let [rows, width] = shape.map(|size| size as usize);
         let empty = |like: &Tensor| Tensor::empty(shape, (kind, like.device()));
         match self {
             Packed::Floats(floats) => floats.to_kind(kind),
             Packed::FourBit { codes, levels, scales, nested } => {
-                let (out, count, mean) =
-                    (empty(codes), rows * width, nested.map_or(0.0, |nested| nested.mean));
+                let out = empty(codes);
+                let count = rows * width;
+                let mean = nested.map_or(0.0, |nested| nested.mean);
                 let (indices, table) = nested.map(|nested| (nested.indices, nested.table)).unzip();
                 let name = "dequantize_four_bit";
                 cuda.launch(
@@ -112,9 +120,11 @@ impl<'a> Packed<'a> {
                 out
             }
             Packed::Groups { planes, size, steps, lowest } => {
-                let (out, low, high) = (empty(steps), planes[0], planes.get(1));
-                let (high_bytes, high_width) =
-                    (high.map(|plane| plane.bytes), high.map_or(0, |plane| plane.width));
+                let out = empty(steps);
+                let low = planes[0];
+                let high = planes.get(1);
+                let high_bytes = high.map(|plane| plane.bytes);
+                let high_width = high.map_or(0, |plane| plane.width);
                 let padded = low.bytes.numel() * 8 / low.width;
                 cuda.launch(
                     "dequantize_groups",
@@ -139,7 +149,7 @@ impl<'a> Packed<'a> {
     }
 }
 
-fn unpack_floats(simd: Simd, floats: &Tensor, ahead: usize) -> Unpack<'_> {
+fn convert_floats(simd: Simd, floats: &Tensor, ahead: usize) -> Unpack<'_> {
     match floats.kind() {
         Kind::BFloat16 => {
             let stored = values::<i16>(floats);
@@ -165,14 +175,15 @@ fn unpack_floats(simd: Simd, floats: &Tensor, ahead: usize) -> Unpack<'_> {
     }
 }
 
-fn unpack_four_bit<'a>(
+fn dequantize_nf4_or_fp4<'a>(
     simd: Simd,
     codes: &'a Tensor,
     &levels: &[f32; 16],
     (scales, nested): (&'a Tensor, Option<NestedScales<'a>>),
     ahead: usize,
 ) -> Unpack<'a> {
-    let (codes, scales) = (values::<u8>(codes), values::<f32>(scales));
+    let codes = values::<u8>(codes);
+    let scales = values::<f32>(scales);
     let nested = nested
         .map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
     vectorized(
@@ -192,8 +203,8 @@ fn unpack_four_bit<'a>(
                         }
                         None => scales[block],
                     };
-                    let (table, bytes) =
-                        (levels.map(|level| level * scale), &codes[block * BLOCK / 2..]);
+                    let table = levels.map(|level| level * scale);
+                    let bytes = &codes[block * BLOCK / 2..];
                     if let ((eights, []), 0) = (out.as_chunks_mut(), within % 2) {
                         for (eight, &four) in
                             eights.iter_mut().zip(bytes[within / 2..].as_chunks().0)
@@ -211,8 +222,14 @@ fn unpack_four_bit<'a>(
     )
 }
 
-fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor, ahead: usize) -> Unpack<'a> {
-    let (codes, scales) = (values::<i8>(codes), values::<f32>(scales));
+fn dequantize_int8<'a>(
+    simd: Simd,
+    codes: &'a Tensor,
+    scales: &'a Tensor,
+    ahead: usize,
+) -> Unpack<'a> {
+    let codes = values::<i8>(codes);
+    let scales = values::<f32>(scales);
     let width = codes.len() / scales.len();
     vectorized(
         simd,
@@ -227,7 +244,7 @@ fn unpack_int8<'a>(simd: Simd, codes: &'a Tensor, scales: &'a Tensor, ahead: usi
     )
 }
 
-fn unpack_groups<'a>(
+fn dequantize_groups<'a>(
     simd: Simd,
     planes: &[Plane<'a>],
     size: usize,
@@ -262,7 +279,8 @@ fn unpack_groups<'a>(
                 size,
                 #[inline(always)]
                 |group, _, out| {
-                    let (step, lowest) = (steps[group].to_f32(), lowest[group].to_f32());
+                    let step = steps[group].to_f32();
+                    let lowest = lowest[group].to_f32();
                     out.iter_mut().for_each(|out| *out = *out * step + lowest);
                 },
             );

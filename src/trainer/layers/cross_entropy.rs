@@ -1,4 +1,5 @@
-//! The output head and its loss in one, a chunk of positions at a time, so that the logits never exist whole.
+//! Chunked linear cross-entropy: the output head and its loss, a chunk of positions at a time, so
+//! that the logits never exist whole.
 
 use nibble::plan::memory::TextPlan;
 use tch::{Kind, Tensor};
@@ -8,13 +9,15 @@ use crate::ffi::{grad_enabled, with_backward};
 use crate::kernels;
 use crate::runtime::context::Context;
 
-/// Sums over targets. They stay on the device.
+/// The loss and the number of correct predictions, each summed over the targets. They stay on the
+/// device.
 pub struct Score {
     pub loss: Tensor,
     pub correct: Tensor,
 }
 
-/// `hidden` holds the target positions only. Each chunk's gradient is taken while its logits are at hand.
+/// `hidden` is `[targets, features]`, and holds the target positions only. Each chunk's gradient is
+/// taken while its logits are at hand.
 pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: Context) -> Score {
     let training = grad_enabled() && hidden.requires_grad();
     let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
@@ -64,8 +67,8 @@ mod tests {
     fn chunks_give_the_loss_and_gradient_of_the_whole() {
         let positions = 1501;
         assert!(TextPlan::head_chunks(positions as usize, 11, cpu().budget) > 2);
-        let (weight, labels) =
-            (random(&[11, 8], 0), Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11));
+        let weight = random(&[11, 8], 0);
+        let labels = Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11);
         let [ours, plain] = [(); 2].map(|()| random(&[positions, 8], 1).set_requires_grad(true));
         let expected = plain.matmul(&weight.tr()).cross_entropy_for_logits(&labels);
         let head = Weight::Frozen(Rc::new(Dense { weight, compute: portable() }));

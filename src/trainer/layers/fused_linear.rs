@@ -1,4 +1,5 @@
-//! Linear layers that read one input, run as one: one product, and one backward pass for their bases and adapters.
+//! Runs linear layers that read one input, such as the query, key and value projections, as one
+//! product with one backward pass for their bases and LoRA adapters.
 
 use std::rc::Rc;
 
@@ -9,34 +10,36 @@ use crate::ffi::{unrecorded, with_backward};
 use crate::quant::{Dense, Product, QuantizedWeight, sums_of};
 use crate::runtime::context::Compute;
 
-/// A layer's input, and how to have it again for its adapter's gradient.
+/// A layer's `[tokens, in]` input, and a way to get it again for its adapter's gradient.
 pub struct Input {
     value: Tensor,
-    again: Box<dyn FnOnce() -> Tensor>,
+    recompute: Box<dyn FnOnce() -> Tensor>,
 }
 
 impl Input {
     pub fn kept(value: Tensor) -> Input {
         let kept = value.detach();
-        Input { value, again: Box::new(|| kept) }
+        Input { value, recompute: Box::new(|| kept) }
     }
 
-    /// For a cheap step that keeps its `source` anyway. Its result is worked out twice, and takes no memory in between.
+    /// Recomputes the input in the backward pass, so that it takes no memory in between. This suits
+    /// a cheap step that keeps its `source` anyway.
     pub fn derived(source: &Tensor, step: impl Fn(&Tensor) -> Tensor + 'static) -> Input {
         let kept = source.detach();
-        Input { value: step(source), again: Box::new(move || step(&kept)) }
+        Input { value: step(source), recompute: Box::new(move || step(&kept)) }
     }
 }
 
 #[derive(Clone)]
 pub struct FusedLinear {
     layers: Rc<[Linear]>,
-    /// Of the adapters. The result is of its kind.
+    /// This is the adapters' precision, and the dtype of the result.
     compute: Compute,
 }
 
-/// The base of a layer that can be joined: nothing trains in it but a plain adapter.
-fn plain_base(layer: &Linear, pass: Pass) -> Option<&dyn QuantizedWeight> {
+/// Returns the layer's base if it can be fused, which it can if nothing trains in it but a plain
+/// LoRA adapter.
+fn fusable_base(layer: &Linear, pass: Pass) -> Option<&dyn QuantizedWeight> {
     let Weight::Frozen(base) = &layer.weight else { return None };
     let is_plain = layer
         .lora
@@ -50,9 +53,9 @@ impl FusedLinear {
         FusedLinear { layers: layers.into(), compute }
     }
 
-    /// The layers' outputs, side by side.
-    pub fn forward(&self, Input { value, again }: Input, pass: Pass) -> Tensor {
-        if self.layers.iter().any(|layer| plain_base(layer, pass).is_none()) {
+    /// Returns the layers' outputs, concatenated along the columns.
+    pub fn forward(&self, Input { value, recompute }: Input, pass: Pass) -> Tensor {
+        if self.layers.iter().any(|layer| fusable_base(layer, pass).is_none()) {
             let outputs = self
                 .layers
                 .iter()
@@ -66,9 +69,11 @@ impl FusedLinear {
         let output = unrecorded(|| self.outputs(&value, &reduced));
         let inputs =
             [&value].into_iter().chain(self.adapters().flat_map(|lora| [&lora.down, &lora.up]));
-        let (this, kind, wants_gradient) = (self.clone(), value.kind(), value.requires_grad());
+        let this = self.clone();
+        let kind = value.kind();
+        let wants_gradient = value.requires_grad();
         let backward = move |gradient: Tensor| {
-            this.gradients(&gradient, &reduced, again, wants_gradient.then_some(kind))
+            this.gradients(&gradient, &reduced, recompute, wants_gradient.then_some(kind))
         };
         with_backward(&Vec::from_iter(inputs), || output, backward)
     }
@@ -78,14 +83,14 @@ impl FusedLinear {
     }
 
     fn bases(&self) -> impl Iterator<Item = &dyn QuantizedWeight> {
-        self.layers.iter().flat_map(|layer| plain_base(layer, Pass::Eval))
+        self.layers.iter().flat_map(|layer| fusable_base(layer, Pass::Eval))
     }
 
     fn dense(&self, weight: &Tensor) -> Dense {
         Dense { weight: weight.detach().contiguous(), compute: self.compute }
     }
 
-    /// All adapters' first halves, one below another and scaled.
+    /// Returns all adapters' scaled `down` matrices, stacked as `[adapters · rank, in]`.
     fn downs(&self) -> Option<Tensor> {
         let scale = self.adapters().next()?.scale;
         Some(
@@ -93,7 +98,7 @@ impl FusedLinear {
         )
     }
 
-    /// The input at each adapter's rank.
+    /// Returns `scale · input · downᵀ` for each adapter, `[tokens, rank]`.
     fn reduce(&self, input: &Tensor) -> Vec<Tensor> {
         let count = self.adapters().count() as i64;
         let reduce = |downs| {
@@ -117,12 +122,13 @@ impl FusedLinear {
         output
     }
 
-    /// Each layer's columns.
+    /// Splits a `[tokens, all outputs]` tensor into each layer's columns.
     fn parts(&self, all: &Tensor) -> Vec<Tensor> {
         all.split_with_sizes(Vec::from_iter(self.bases().map(|base| base.shape()[0])), 1)
     }
 
-    /// Of the input, if its kind is given, and then of each adapter's two halves.
+    /// Returns the gradient of the input, if its dtype is given, and then those of each adapter's
+    /// `down` and `up`.
     fn gradients(
         &self,
         gradient: &Tensor,
@@ -130,7 +136,8 @@ impl FusedLinear {
         input: impl FnOnce() -> Tensor,
         input_kind: Option<Kind>,
     ) -> Vec<Tensor> {
-        let (compute, parts) = (self.compute, self.parts(&gradient.contiguous()));
+        let compute = self.compute;
+        let parts = self.parts(&gradient.contiguous());
         let adapted = || {
             self.layers
                 .iter()
@@ -138,23 +145,29 @@ impl FusedLinear {
                 .filter_map(|(layer, part)| Some((layer.lora.as_ref()?, part)))
         };
         let ups = Vec::from_iter(self.adapters().map(|lora| self.dense(&lora.up)));
-        let of_reduced = Vec::from_iter(
+        let reduced_terms = Vec::from_iter(
             adapted().zip(&ups).map(|((_, part), up)| vec![Product::backward(part, up)]),
         );
         let through_adapters =
-            self.downs().map(|downs| (sums_of(&of_reduced, compute.held()), self.dense(&downs)));
+            self.downs().map(|downs| (sums_of(&reduced_terms, compute.held()), self.dense(&downs)));
 
         let through_bases =
             parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));
-        let all = through_bases
-            .chain(through_adapters.iter().map(|(of_all, downs)| Product::backward(of_all, downs)));
+        let all = through_bases.chain(
+            through_adapters
+                .iter()
+                .map(|(reduced_gradient, downs)| Product::backward(reduced_gradient, downs)),
+        );
         let mut gradients =
             vec![input_kind.map_or_else(Tensor::new, |kind| sums_of(&[all.collect()], kind))];
-        if let Some((of_all, _)) = &through_adapters {
-            let of_downs = Product::backward(&of_all.tr(), &self.dense(&input())).take(Kind::Float);
-            let of_downs = of_downs.chunk(reduced.len() as i64, 0);
-            for (((lora, part), reduced), of_down) in adapted().zip(reduced).zip(of_downs) {
-                gradients.extend([of_down * lora.scale, compute.matmul(&part.tr(), reduced)]);
+        if let Some((reduced_gradient, _)) = &through_adapters {
+            let down_gradients =
+                Product::backward(&reduced_gradient.tr(), &self.dense(&input())).take(Kind::Float);
+            let down_gradients = down_gradients.chunk(reduced.len() as i64, 0);
+            for (((lora, part), reduced), down_gradient) in
+                adapted().zip(reduced).zip(down_gradients)
+            {
+                gradients.extend([down_gradient * lora.scale, compute.matmul(&part.tr(), reduced)]);
             }
         }
         gradients

@@ -9,6 +9,7 @@ use crate::ffi::with_backward;
 use crate::quant::{Levels, Product, QuantizedWeight, SlbWeight};
 use crate::runtime::context::Compute;
 
+/// A layer's weight, in each of the forms that a job can hold it in.
 pub enum Weight {
     Frozen(Rc<dyn QuantizedWeight>),
     /// It keeps its file's layout, which for GPT-2 is `[in, out]`.
@@ -18,7 +19,7 @@ pub enum Weight {
         compute: Compute,
     },
     Slb(SlbWeight),
-    /// A finished search, read from a packed file.
+    /// A finished SLB weight, read from a packed file.
     SlbPacked(Levels),
 }
 
@@ -29,14 +30,15 @@ pub struct Linear {
 }
 
 impl Weight {
-    /// The result is of `kind`.
+    /// Returns `input · Wᵀ` in the dtype `kind`. `input` is `[tokens, in]`.
     pub fn multiply(&self, input: &Tensor, kind: Kind, pass: Pass) -> Tensor {
         let product = match self {
             // Plain autograd would keep every dequantized weight alive until the backward pass.
             Weight::Frozen(frozen) => {
-                let (kept, input_kind) = (Rc::clone(frozen), input.kind());
+                let saved = Rc::clone(frozen);
+                let input_kind = input.kind();
                 let backward = move |gradient: Tensor| {
-                    vec![Product::backward(&gradient, &*kept).take(input_kind)]
+                    vec![Product::backward(&gradient, &*saved).take(input_kind)]
                 };
                 with_backward(&[input], || Product::forward(input, &**frozen).take(kind), backward)
             }
@@ -44,43 +46,45 @@ impl Weight {
                 compute.product(input, tensor)
             }
             Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
-            Weight::Slb(searched) => searched.compute.product(input, &self.values(pass).tr()),
+            Weight::Slb(slb) => slb.compute.product(input, &self.values(pass).tr()),
             Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),
         };
         product.to_kind(kind)
     }
 
-    /// In its file's layout. Only training sees a searched weight soft.
+    /// Returns the float weight, in its file's layout. Only training sees an SLB weight soft.
     pub fn values(&self, pass: Pass) -> Tensor {
         match (self, pass) {
             (Weight::Frozen(frozen), _) => frozen.dequantize(Kind::Float),
             (Weight::Trainable { tensor, .. }, _) => tensor.shallow_clone(),
-            (Weight::Slb(searched), Pass::Train { step, .. }) => searched.at_step(step),
-            (Weight::Slb(searched), _) => searched.levels().values(),
+            (Weight::Slb(slb), Pass::Train { step, .. }) => slb.at_step(step),
+            (Weight::Slb(slb), _) => slb.levels().values(),
             (Weight::SlbPacked(levels), _) => levels.values(),
         }
     }
 
-    /// Of a weight whose rows are its outputs, as a head's are.
+    /// Returns the number of outputs of a weight whose rows are its outputs, as a head's are.
     pub fn outputs(&self) -> i64 {
         match self {
             Weight::Frozen(frozen) => frozen.shape()[0],
-            other => other.values(Pass::Eval).size()[0],
+            Weight::Trainable { .. } | Weight::Slb(_) | Weight::SlbPacked(_) => {
+                self.values(Pass::Eval).size()[0]
+            }
         }
     }
 
     pub fn levels(&self) -> Option<Levels> {
         match self {
-            Weight::Slb(searched) => Some(searched.levels()),
+            Weight::Slb(slb) => Some(slb.levels()),
             Weight::SlbPacked(levels) => Some(levels.shallow_clone()),
-            _ => None,
+            Weight::Frozen(_) | Weight::Trainable { .. } => None,
         }
     }
 
     pub fn trainable(&self) -> Option<&Tensor> {
         match self {
             Weight::Trainable { tensor, .. } => Some(tensor),
-            _ => None,
+            Weight::Frozen(_) | Weight::Slb(_) | Weight::SlbPacked(_) => None,
         }
     }
 }
@@ -88,7 +92,8 @@ impl Weight {
 impl Linear {
     /// Makes a trainable head give `output × scale + shift`, where it gave `output`.
     pub fn rescale(&self, scale: f64, shift: f64) {
-        let (_no_grad, mut weight) = (tch::no_grad_guard(), self.weight.values(Pass::Eval));
+        let _no_grad = tch::no_grad_guard();
+        let mut weight = self.weight.values(Pass::Eval);
         weight *= scale;
         self.bias.iter().for_each(|bias| bias.shallow_clone().copy_(&(bias * scale + shift)));
     }

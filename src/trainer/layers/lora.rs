@@ -1,4 +1,7 @@
-//! PEFT's low-rank adapter, and DoRA, which also learns the length of each row of the weight.
+//! LoRA (Hu et al., 2021) and DoRA (Liu et al., 2024). Both must match PEFT.
+//!
+//! LoRA's weight is `W + scale · up · down`. DoRA also rescales each row of that to a trained
+//! magnitude.
 
 use std::rc::Rc;
 
@@ -10,11 +13,11 @@ use crate::quant::QuantizedWeight;
 use crate::runtime::context::Compute;
 
 pub struct Lora {
-    /// `[rank, in]`
+    /// This is PEFT's `lora_A`, `[rank, in]`.
     pub down: Tensor,
-    /// `[out, rank]`
+    /// This is PEFT's `lora_B`, `[out, rank]`.
     pub up: Tensor,
-    /// DoRA's row lengths, `[out]`.
+    /// This is DoRA's magnitude of each row, `[out]`.
     pub magnitude: Option<Tensor>,
     pub base: Rc<dyn QuantizedWeight>,
     pub scale: f64,
@@ -27,7 +30,7 @@ impl Lora {
         self.dropout > 0.0 && matches!(pass, Pass::Train { .. })
     }
 
-    /// `product` is the frozen weight's product with `input`.
+    /// Adds the adapter to `product`, which is the frozen weight's product with `input`.
     pub fn adapt(&self, product: Tensor, input: &Tensor, pass: Pass) -> Tensor {
         let drops = self.drops(pass);
         let input = input.dropout(self.dropout, drops);
@@ -38,9 +41,9 @@ impl Lora {
 
         let gain = magnitude / self.row_lengths();
         if drops {
-            let of_dropped =
+            let dropped_product =
                 Weight::Frozen(Rc::clone(&self.base)).multiply(&input, Kind::Float, pass);
-            product + (&gain - 1.0) * of_dropped + gain * update
+            product + (&gain - 1.0) * dropped_product + gain * update
         } else {
             gain * (product + update)
         }
@@ -50,12 +53,13 @@ impl Lora {
         unrecorded(|| self.base.dequantize(Kind::Float).addmm(&(&self.up * self.scale), &self.down))
     }
 
-    /// Of the weight with the update added. As in PEFT, no gradient passes through them.
+    /// Returns the L2 norm of each row of the updated weight. As in PEFT, no gradient passes
+    /// through it.
     pub fn row_lengths(&self) -> Tensor {
         self.updated().norm_scalaropt_dim(2, [1], false).clamp_min(1e-30)
     }
 
-    /// The one weight that does what the base and the adapter do together.
+    /// Returns the one `[out, in]` weight that does what the base and the adapter do together.
     pub fn merged(&self) -> Tensor {
         self.magnitude.iter().fold(self.updated(), |weight, magnitude| {
             weight * (magnitude / self.row_lengths()).unsqueeze(1)

@@ -1,25 +1,29 @@
-//! Rounds a layer's input or output to 8 bits: one asymmetric grid for the whole tensor.
+//! Fake quantization of a layer's input or output to 8 bits, on one asymmetric grid for the whole
+//! tensor.
 
 use tch::{Kind, Tensor};
 
 const STEPS: f64 = 255.0;
-/// How far the kept range moves towards each batch's.
+/// The running range moves this share of the way towards each batch's range.
 const MOMENTUM: f64 = 0.1;
 
 pub struct ActivationQuantizer {
-    /// The running lowest and highest value; and a third that is above 0 once training has rounded.
+    /// This holds three values: the running minimum, the running maximum, and one that is above 0
+    /// once training has rounded.
     pub state: Tensor,
-    /// The first step that rounds.
+    /// Rounding starts at this step.
     pub delay: u64,
 }
 
-/// The lowest value and the step of a grid that covers about this range and holds 0 exactly.
+/// Returns the lowest value and the step of a grid that covers about this range and holds 0
+/// exactly.
 fn grid(range: &Tensor) -> (Tensor, Tensor) {
     let step = ((range.get(1) - range.get(0)) / STEPS).clamp_min(1e-12);
     ((range.get(0).neg() / &step + 0.5).floor().clamp(0.0, STEPS).neg() * &step, step)
 }
 
-/// The gradient passes inside the grid, and not outside it.
+/// Rounds with a straight-through estimator: the gradient passes inside the grid, and not outside
+/// it.
 fn round(values: &Tensor, range: &Tensor) -> Tensor {
     let (low, step) = grid(range);
     let inside = values.clamp_tensor(Some(&low), Some(&(&low + &step * STEPS)));
@@ -28,7 +32,7 @@ fn round(values: &Tensor, range: &Tensor) -> Tensor {
 }
 
 impl ActivationQuantizer {
-    /// Rounds on the batch's own range, and follows it for evaluation.
+    /// Rounds on the batch's own range, and updates the running range that evaluation uses.
     pub fn train(&self, values: Tensor, step: u64) -> Tensor {
         let (low, high) = values.detach().aminmax(None, false);
         let rounds = step >= self.delay;
@@ -41,16 +45,17 @@ impl ActivationQuantizer {
     }
 
     pub fn evaluate(&self, values: Tensor) -> Tensor {
-        // Chosen on the device, so that a GPU is not waited for at every layer.
+        // The choice is made on the device, so that the host does not wait for a GPU at every
+        // layer.
         round(&values, &self.state).where_self(&self.state.get(2).gt(0.0), &values)
     }
 
-    /// Until training rounds, neither does evaluation.
+    /// Returns whether evaluation rounds, which it does only once training has.
     pub fn is_active(&self) -> bool {
         self.state.double_value(&[2]) > 0.0
     }
 
-    /// The lowest value, the highest and the step that evaluation rounds to.
+    /// Returns the lowest value, the highest value and the step of evaluation's grid.
     pub fn grid(&self) -> [f32; 3] {
         let (low, step) = grid(&self.state);
         [low.shallow_clone(), low + &step * STEPS, step]

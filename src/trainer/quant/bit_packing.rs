@@ -1,19 +1,19 @@
-//! Codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into ones
-//! that do: 3 is 2 + 1.
+//! Packs codes of 1 to 8 bits with no bit wasted. A width that does not divide a byte is cut into
+//! bit planes whose widths do: 3 is 2 + 1.
 
 use tch::{Device, Kind, Tensor};
 
 use super::bytes_of;
 use crate::kernels;
 
-/// Some bits of every code. The codes are cut into equal runs, and each byte holds one code of each
-/// run.
+/// A plane holds some bits of every code. The codes are cut into equal runs, and each byte holds
+/// one code of each run.
 struct Plane {
     bytes: Tensor,
-    /// Of each run within a byte, `[runs, 1]`.
+    /// This is the shift of each run within a byte, `[runs, 1]`.
     shifts: Tensor,
     width: i64,
-    /// Of these bits within a code.
+    /// The plane's bits start at this bit of a code.
     offset: i64,
 }
 
@@ -55,7 +55,7 @@ impl PackedCodes {
         PackedCodes { planes: planes.collect(), count }
     }
 
-    /// `count` codes, from what [`Self::to_bytes`] gave.
+    /// Reads `count` codes from what [`Self::to_bytes`] returned.
     pub fn from_bytes(bytes: Tensor, bits: u8, count: i64) -> PackedCodes {
         let per_bit = bytes.numel() as i64 / i64::from(bits);
         let plane = |(width, offset)| {
@@ -74,13 +74,14 @@ impl PackedCodes {
         Tensor::cat(&Vec::from_iter(self.planes.iter().map(|plane| &plane.bytes)), 0)
     }
 
-    /// Lowest bits first.
+    /// Returns the planes, lowest bits first.
     pub fn planes(&self) -> Vec<kernels::Plane<'_>> {
-        let planes = self
-            .planes
-            .iter()
-            .map(|plane| (&plane.bytes, plane.width as usize, plane.offset as usize));
-        planes.map(|(bytes, width, offset)| kernels::Plane { bytes, width, offset }).collect()
+        let planes = self.planes.iter().map(|plane| kernels::Plane {
+            bytes: &plane.bytes,
+            width: plane.width as usize,
+            offset: plane.offset as usize,
+        });
+        planes.collect()
     }
 
     pub fn unpack(&self) -> Tensor {

@@ -1,4 +1,4 @@
-//! A frozen weight left in the dtype that it was stored in.
+//! A frozen weight that is not quantized, and stays in the dtype that it was stored in.
 
 use tch::{Kind, Tensor};
 
@@ -69,7 +69,8 @@ mod tests {
         let whole = weight.to_kind(Kind::Float);
         let dense = Dense { weight, compute: portable() };
         assert!(dense.slices().len() > 1);
-        let (input, gradient) = (random(&[3, 1024], 1), random(&[3, 8400], 2));
+        let input = random(&[3, 1024], 1);
+        let gradient = random(&[3, 8400], 2);
         assert_close(
             &Product::forward(&input, &dense).take(Kind::Float),
             &input.matmul(&whole.tr()),

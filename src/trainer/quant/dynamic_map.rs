@@ -1,5 +1,7 @@
-//! bitsandbytes' 8-bit format: blocks of 256 values, each an index into a table that is finest near
-//! zero.
+//! bitsandbytes' blockwise 8-bit format, for double quantization and 8-bit AdamW.
+//!
+//! In each block of 256 values, `value = levels[index] · absmax`. The levels are finest near zero,
+//! as in bitsandbytes' `create_dynamic_map`.
 
 use tch::{Device, Kind, Tensor};
 
@@ -9,8 +11,8 @@ pub struct DynamicMap {
     pub levels: Tensor,
 }
 
-/// The centres of seven decades' intervals. The lowest has `first_count`, and each is cut twice as
-/// finely as the last.
+/// Returns the centres of the intervals of seven decades. The lowest decade has `first_count`
+/// intervals, and each next one has twice as many.
 fn centres(first_count: i32) -> impl Iterator<Item = f32> {
     (0..7).flat_map(move |decade| {
         let count = first_count << decade;
@@ -29,8 +31,8 @@ impl DynamicMap {
         )
     }
 
-    /// For variances. Where bitsandbytes has 0, the lowest level stands again: a variance that
-    /// rounded to 0 under a mean that did not would make a huge step.
+    /// Returns the map for variances. Where bitsandbytes has 0, it repeats the lowest level,
+    /// because a variance that rounded to 0 under a mean that did not would make a huge step.
     pub fn positive(device: Device) -> DynamicMap {
         DynamicMap::new(centres(2).chain(centres(2).next()).chain([1.0]).collect(), device)
     }
@@ -40,7 +42,7 @@ impl DynamicMap {
         DynamicMap { levels: Tensor::from_slice(&levels).to(device) }
     }
 
-    /// The index of each flat value, and each block's largest magnitude.
+    /// Returns the u8 index of each flat value, and each block's largest magnitude.
     pub fn quantize(&self, values: &Tensor) -> (Tensor, Tensor) {
         let blocks = blocks(values);
         let scales = blocks.abs().amax([1], true);

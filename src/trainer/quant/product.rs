@@ -1,5 +1,5 @@
-//! Sums of products with frozen weights. A layer's base and its adapter are one sum, and so are the
-//! gradients that several layers send back to one input.
+//! Sums of matrix products with frozen weights. A layer's base and its adapter are one sum, and so
+//! are the gradients that several layers send back to one input.
 
 use tch::{Kind, Tensor};
 
@@ -8,6 +8,7 @@ use crate::ffi::matrix;
 use crate::kernels::cpu::{Sum, Term};
 use crate::kernels::{Kernels, Simd};
 
+/// A matrix product with a frozen weight `W`, `[out, in]`, that has not been computed yet.
 pub struct Product<'a> {
     left: Tensor,
     weight: &'a dyn QuantizedWeight,
@@ -15,16 +16,17 @@ pub struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    /// `input · Wᵀ`
+    /// Describes `input · Wᵀ`, where `input` is `[tokens, in]`.
     pub fn forward(input: &Tensor, weight: &'a dyn QuantizedWeight) -> Product<'a> {
         Product { left: weight.prepare(input), weight, is_transposed: true }
     }
 
-    /// `gradient · W`
+    /// Describes `gradient · W`, where `gradient` is `[tokens, out]`.
     pub fn backward(gradient: &Tensor, weight: &'a dyn QuantizedWeight) -> Product<'a> {
         Product { left: gradient.shallow_clone(), weight, is_transposed: false }
     }
 
+    /// Computes the product, in the dtype `kind`.
     pub fn take(self, kind: Kind) -> Tensor {
         sums_of(&[vec![self]], kind)
     }
@@ -34,7 +36,8 @@ impl<'a> Product<'a> {
     }
 
     fn add_to(&self, sum: &Tensor, is_first: bool) {
-        let (compute, mut at) = (self.weight.compute(), 0);
+        let compute = self.weight.compute();
+        let mut at = 0;
         let left = compute.round(&self.left);
         for slice in self.weight.slices() {
             let rows = slice.size()[0];
@@ -55,7 +58,7 @@ impl<'a> Product<'a> {
     }
 }
 
-/// The sums, side by side. No gradient is recorded.
+/// Computes each sum, and concatenates the results along the columns. No gradient is recorded.
 pub fn sums_of(sums: &[Vec<Product>], kind: Kind) -> Tensor {
     let _no_grad = tch::no_grad_guard();
     let first = &sums[0][0];

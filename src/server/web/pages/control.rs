@@ -1,4 +1,4 @@
-//! One parameter as the form shows it.
+//! Renders one parameter as a form control.
 
 use askama::Template;
 use nibble::msg;
@@ -17,11 +17,11 @@ pub struct Control {
     label: String,
     help: String,
     value: String,
-    /// What an empty value means.
+    /// This says what an empty value means.
     placeholder: String,
     options: Vec<Choice>,
     applies: bool,
-    /// The value that counts as unchanged; `None` for a field that every job fills in anew.
+    /// This value counts as unchanged. It is `None` for a field that every job fills in anew.
     usual: Option<String>,
     pub changed: bool,
     pub errors: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Control {
 struct Choice {
     value: String,
     label: String,
-    /// For a quantizer, the widths that it takes.
+    /// For a quantization method, this is the JSON list of the widths that it takes.
     bits: String,
 }
 
@@ -64,7 +64,8 @@ fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
 }
 
 impl Control {
-    /// `typed` is what the form holds, `usual` what it holds by default, and `resolved` the job that `typed` makes.
+    /// `typed` is what the form holds, `usual` what it holds by default, and `resolved` the job
+    /// that `typed` makes.
     pub fn new(
         field: &'static Field,
         [typed, usual, resolved]: [&Values; 3],
@@ -72,11 +73,11 @@ impl Control {
         lang: Lang,
     ) -> Control {
         let value = typed.get(&field.name).unwrap_or(&field.default);
-        let notes = |faults: &[nibble::util::error::FieldError]| -> Vec<String> {
-            faults
+        let notes = |errors: &[nibble::util::error::FieldError]| -> Vec<String> {
+            errors
                 .iter()
-                .filter(|fault| fault.field == field.name)
-                .map(|fault| fault.message.render(lang))
+                .filter(|error| error.field == field.name)
+                .map(|error| error.message.render(lang))
                 .collect()
         };
         let errors = notes(&diagnostics.errors);
@@ -107,7 +108,7 @@ impl Control {
         }
     }
 
-    /// The profiles, if it is their field.
+    /// Offers the Slurm profiles as the options, if this is the `slurm_profile` control.
     pub fn offering(mut self, profiles: &[Profile], lang: Lang) -> Control {
         let choice = |profile: &Profile| {
             let time = profile

@@ -1,5 +1,5 @@
-//! What the form holds where the user has chosen nothing. It follows the choices made: pick an image task, and the
-//! untouched fields become an image job's.
+//! Prefills the form where the user has chosen nothing. The values follow the choices made: pick an
+//! image task, and the untouched fields become an image job's.
 
 use nibble::params::model_names::is_named_vit;
 use nibble::params::{
@@ -19,12 +19,13 @@ pub fn resolve(values: &Values) -> Params {
     Request::new(values.clone()).resolve().0
 }
 
-/// Empty for a task that has none.
+/// Returns the `data_path` of the task's built-in sample, or an empty string if it has none.
 pub fn sample_of(task: Task) -> &'static str {
     task.spec().sample.unwrap_or_default()
 }
 
-/// What lets a few rows change a model in a minute or two. It would not suit real data.
+/// Returns settings that let a few rows change a model in a minute or two. They would not suit real
+/// data.
 fn sample_settings(task: Task) -> Value {
     if task.reads_images() {
         json!({"train_batch_size": 32})
@@ -33,7 +34,7 @@ fn sample_settings(task: Task) -> Value {
     }
 }
 
-/// The first that has the width, of the quantizers in the order that suits the model.
+/// Returns the first method that takes the job's width, in the order that suits the model.
 fn method_for(job: &Params) -> QuantMethod {
     use QuantMethod::{Bnb, Hqq, Slb};
     let task = job.job.task.spec();
@@ -48,12 +49,12 @@ fn method_for(job: &Params) -> QuantMethod {
     *order.iter().find(has_width).unwrap_or(&order[0])
 }
 
-/// Every parameter's value, given the choices made for the others.
+/// Returns every parameter's prefilled value, given the choices made for the others.
 pub fn usual(chosen: &Values) -> Values {
     let task = resolve(chosen).job.task;
-    let mut start = object(
-        json!({"model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS}),
-    );
+    let mut start = object(json!({
+        "model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS,
+    }));
     let job = |start: &Values| resolve(&start.clone().into_iter().chain(chosen.clone()).collect());
     let first = job(&start);
     let is_in_float = first.job.grows_trees();
@@ -69,15 +70,17 @@ pub fn usual(chosen: &Values) -> Values {
     usual
 }
 
-/// What the form sends back to tell the values that were filled in from those that the user chose: the usual values
-/// that differ from the declared defaults, and null for each field that the user has touched.
+/// Returns the JSON that the form sends back to tell prefilled values from the user's choices. It
+/// holds the prefilled values that differ from the declared defaults, and null for each field that
+/// the user has touched.
 pub fn memo(usual: &Values, touched: &[&str]) -> String {
     let unusual = params::fields().iter().filter(|field| usual[&field.name] != field.default);
     let shown = unusual.map(|field| (field.name.as_str(), usual[&field.name].clone()));
     shown.chain(touched.iter().map(|&name| (name, Value::Null))).collect::<Value>().to_string()
 }
 
-/// Moves the untouched values to what the others now call for, and gives the names of those others.
+/// Moves the untouched values to what the touched ones now call for, and returns the touched
+/// fields' names.
 pub fn follow_choices(typed: &mut Values, memo: &str) -> Vec<&'static str> {
     let Ok(shown) = serde_json::from_str::<Values>(memo) else { return Vec::new() };
     let before = |field: &params::Field| plain(shown.get(&field.name).unwrap_or(&field.default));

@@ -1,7 +1,8 @@
-//! The tiny jobs that `doctor` trains: one for each task, quantizer, tuner, optimizer and precision.
+//! The tiny jobs that `doctor` trains: one for each task, weight format, tuner, optimizer and
+//! precision.
 
 use anyhow::Result;
-use nibble::io::samples::INTRO_SAMPLE;
+use nibble::io::samples::{INTRO_SAMPLE, SHAPES_SAMPLE};
 use nibble::params::{
     Backbone, ComputeDtype, MLP, Modality, Params, QuantType, Request, TREES, Task, Values,
     WeightFormat,
@@ -14,16 +15,17 @@ pub struct Case {
     pub name: String,
     settings: Value,
     pub compared: Compared,
-    /// How far, relatively, another device's figures may be from the CPU's.
+    /// Another device's metrics may differ from the CPU's by this relative amount.
     pub tolerance: f64,
 }
 
-/// The figures of a run that are compared with the CPU's.
+/// The metrics of a run that are compared with the CPU's.
 #[derive(Clone, Copy)]
 pub enum Compared {
     EveryLoss,
-    /// The losses and the gradient norm before any update. Runs in two precisions drift apart after that, by 5% in six
-    /// steps of a small convolutional network, so the later losses only have to fall.
+    /// Only the losses and the gradient norm before any update are compared. Runs in two precisions
+    /// drift apart after that, by 5% in six steps of a small convolutional network, so the later
+    /// losses only have to fall.
     FirstStep,
 }
 
@@ -31,7 +33,7 @@ const RESNET: &str = "resnet20";
 const FULL_PRECISION: f64 = 2e-3;
 const HALF_PRECISION: f64 = 2e-2;
 
-/// Each of these names its precision, so that every device computes the same thing.
+/// Returns the cases that name their precision, so that every device computes the same thing.
 pub fn cases() -> Vec<Case> {
     let exact = |name: &str, settings: Value| Case {
         name: name.to_owned(),
@@ -93,7 +95,8 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
-/// Each task and quantizer again with `mixed_precision=auto`, which on a GPU means half precision.
+/// Returns each task and weight format again with `mixed_precision=auto`, which on a GPU means half
+/// precision.
 pub fn cases_at_default_precision() -> Vec<Case> {
     let names_precision = |case: &Case| {
         ["mixed_precision", "bnb_4bit_compute_dtype"]
@@ -113,13 +116,14 @@ pub fn cases_at_default_precision() -> Vec<Case> {
     cases().into_iter().filter(|case| !names_precision(case)).map(at_default).collect()
 }
 
-/// A weight near the middle of two levels may round the other way on another device, so these get the wider tolerance.
+/// A weight near the middle of two levels may round the other way on another device, so these get
+/// the wider tolerance.
 fn image_cases() -> Vec<Case> {
     let case = |name: String, changes: Value| {
         let mut settings = json!({
-            "task": Task::ImageClassification, "model": "lenet5", "data_path": nibble::io::samples::SHAPES_SAMPLE, "image_size": 16, "max_steps": 8,
-            "max_train_rows": 16, "train_batch_size": 16, "total_samples": 16, "split": "train", "augment": "none",
-            "learning_rate": 3e-3,
+            "task": Task::ImageClassification, "model": "lenet5", "data_path": SHAPES_SAMPLE,
+            "image_size": 16, "max_steps": 8, "max_train_rows": 16, "train_batch_size": 16,
+            "total_samples": 16, "split": "train", "augment": "none", "learning_rate": 3e-3,
         });
         changes
             .as_object()
@@ -144,13 +148,15 @@ fn image_cases() -> Vec<Case> {
     cases
 }
 
-/// On the generated rows, with a quantized base wherever there is a base.
+/// Returns a case for each remaining task, on generated rows and with the task's first kind of
+/// backbone. A transformer's base is quantized.
 fn other_tasks() -> Vec<Case> {
     let case = |task: Task, model: &str, quant_bits: u8| {
         let quant_method = (quant_bits > 0).then_some(if model == MLP { "slb" } else { "bnb" });
         let mut settings = json!({
-            "task": task, "model": model, "data_path": tiny_data::FILE, "quant_bits": quant_bits, "quant_method": quant_method,
-            "split": "train", "valid_ratio": 0, "train_batch_size": 4, "max_steps": 6, "augment": "none", "min_leaf_weight": 0,
+            "task": task, "model": model, "data_path": tiny_data::FILE, "quant_bits": quant_bits,
+            "quant_method": quant_method, "split": "train", "valid_ratio": 0, "train_batch_size": 4,
+            "max_steps": 6, "augment": "none", "min_leaf_weight": 0,
         });
         match task.spec().modality {
             Modality::Table => settings["data_path"] = tiny_data::TABLE.into(),
@@ -179,8 +185,9 @@ fn other_tasks() -> Vec<Case> {
 
 pub fn params(case: &Case) -> Result<Params> {
     let common = json!({
-        "model": "llama", "data_path": INTRO_SAMPLE, "max_steps": 4, "train_batch_size": 2, "learning_rate": 1e-3,
-        "mixed_precision": "no", "bnb_4bit_compute_dtype": "float32", "num_samples": 2, "max_new_tokens": 3,
+        "model": "llama", "data_path": INTRO_SAMPLE, "max_steps": 4, "train_batch_size": 2,
+        "learning_rate": 1e-3, "mixed_precision": "no", "bnb_4bit_compute_dtype": "float32",
+        "num_samples": 2, "max_new_tokens": 3,
     });
     let [common, settings] = [common, case.settings.clone()].map(serde_json::from_value::<Values>);
     let (params, diagnostics) = Request::new(common?).with(settings?).resolve();

@@ -1,5 +1,6 @@
-//! Causal attention for one head of one row at a time, a band of queries at a time. Keys after the band are never touched,
-//! and the backward pass works the weights out again.
+//! Causal varlen attention on the CPU, for one head of one sequence and one band of queries at a
+//! time. Keys after the band are never touched, and the backward pass recomputes the attention
+//! weights.
 
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use crate::kernels::HeadLayout;
 
 const BAND: usize = 48;
 
-/// One head of one row.
+/// One attention head of one sequence.
 struct Head<'a> {
     simd: Simd,
     queries: ArrayView2<'a, f32>,
@@ -59,7 +60,8 @@ impl<'a> Head<'a> {
         (0..length).step_by(BAND).map(move |first| first..length.min(first + BAND))
     }
 
-    /// `left`'s band times the panels' columns up to the band's end, and on to the end of that panel.
+    /// Multiplies the band of `left` by the panels' columns up to the band's end, and on to the end
+    /// of that panel.
     fn scores(&self, left: ArrayView2<f32>, panels: &Panels, band: &Range<usize>) -> Array2<f32> {
         let mut scores =
             Array2::zeros((band.len(), band.end.next_multiple_of(self.simd.panel_width())));
@@ -68,10 +70,11 @@ impl<'a> Head<'a> {
     }
 
     fn weights(&self, keys: &Panels, band: &Range<usize>) -> Array2<f32> {
-        let (mut weights, scale) = (self.scores(self.queries, keys, band), self.scale());
+        let mut weights = self.scores(self.queries, keys, band);
+        let scale = self.scale();
         for (row, position) in weights.rows_mut().into_iter().zip(band.clone()) {
-            let (row, first) =
-                (row.into_slice().expect("it is new"), (position + 1).saturating_sub(self.window));
+            let row = row.into_slice().expect("it is new");
+            let first = (position + 1).saturating_sub(self.window);
             row[..first].fill(0.0);
             row[position + 1..].fill(0.0);
             self.simd.vectorize(
@@ -83,7 +86,8 @@ impl<'a> Head<'a> {
     }
 
     fn forward(&self, mut out: ArrayViewMut2<f32>) {
-        let (keys, values) = (self.panels(self.keys.t()), self.panels(self.values));
+        let keys = self.panels(self.keys.t());
+        let values = self.panels(self.values);
         for band in self.bands() {
             let weights = self.weights(&keys, &band);
             values.add_product(weights.slice(s![.., ..band.end]), out.slice_mut(s![band, ..]));
@@ -94,16 +98,15 @@ impl<'a> Head<'a> {
     fn backward(&self, gradient: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
         let [keys_across, values_across, keys] =
             [self.keys.t(), self.values.t(), self.keys.view()].map(|part| self.panels(part));
-        let (size, scale, mut of_band) =
-            (self.queries.ncols(), self.scale(), Panels::new(self.simd));
+        let size = self.queries.ncols();
+        let scale = self.scale();
+        let mut of_band = Panels::new(self.simd);
         for band in self.bands() {
             let weights = self.weights(&keys_across, &band);
             let mut slopes = self.scores(gradient, &values_across, &band);
             for (slopes, weights) in slopes.rows_mut().into_iter().zip(weights.rows()) {
-                let (slopes, weights) = (
-                    slopes.into_slice().expect("it is new"),
-                    weights.to_slice().expect("so is it"),
-                );
+                let slopes = slopes.into_slice().expect("it is new");
+                let weights = weights.to_slice().expect("so is it");
                 self.simd.vectorize(
                     #[inline(always)]
                     || {
@@ -125,7 +128,8 @@ impl<'a> Head<'a> {
     }
 }
 
-/// A new matrix, with `width` columns for each query head. `fill` also gets the head's tokens and its number.
+/// Returns a new matrix with `width` columns for each query head. `fill` also gets the head's
+/// tokens and its index.
 fn for_each_head(
     simd: Simd,
     heads: HeadLayout,
@@ -133,8 +137,8 @@ fn for_each_head(
     width: usize,
     fill: impl Fn(Head, Range<usize>, usize, ArrayViewMut2<f32>) + Sync,
 ) -> Tensor {
-    let (packed, lengths) =
-        (matrix(packed), Vec::from_iter(lengths.iter().map(|&length| length as usize)));
+    let packed = matrix(packed);
+    let lengths = Vec::from_iter(lengths.iter().map(|&length| length as usize));
     let firsts = starts(&lengths);
     blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
         let tokens = firsts[row]..firsts[row] + lengths[row];

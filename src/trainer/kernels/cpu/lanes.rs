@@ -2,12 +2,13 @@
 
 const LANES: usize = 32;
 
-/// Within two units of the last place. It is 0 below e⁻⁶⁰, which keeps slow subnormal numbers out of later products.
+/// Returns eˣ to within two units in the last place. It is 0 below e⁻⁶⁰, which keeps slow subnormal
+/// numbers out of later products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding this rounds to a whole number, and leaves that number in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32;
-    // In two parts, the first of which multiplies exactly.
+    // ln 2 is split into two parts, the first of which multiplies exactly.
     const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
     const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
     let bounded = if x > 88.0 { 88.0 } else { x };
@@ -35,8 +36,8 @@ fn fold(
     start: f32,
     step: impl Fn(f32, f32, f32) -> f32,
 ) -> [f32; LANES] {
-    let ((left, left_rest), (right, right_rest)) =
-        (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (left, left_rest) = left.as_chunks::<LANES>();
+    let (right, right_rest) = right.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
     for (left, right) in left.iter().zip(right) {
         for at in 0..LANES {
@@ -86,7 +87,7 @@ pub fn log_sum_exp(values: &[f32], most: f32) -> f32 {
     most + merge(sums, |a, b| a + b).ln()
 }
 
-/// Of `values` times `scale`.
+/// Computes the softmax of `values` times `scale`, in place.
 #[inline(always)]
 pub fn softmax(values: &mut [f32], scale: f32) {
     let most = max(values);

@@ -1,5 +1,5 @@
-//! Products with packed weights. A thread unpacks one block of a weight into its cache, and takes all tokens past it, so
-//! the float matrix never exists.
+//! Fused dequantization and matrix multiplication. A thread dequantizes one block of a weight into
+//! its cache and multiplies all tokens by it, so the float matrix never exists.
 
 use ndarray::{ArrayView2, ArrayViewMut2, s};
 use tch::Tensor;
@@ -16,10 +16,11 @@ const COLUMN_UNIT: usize = 32;
 /// With fewer rows, unpacking would cost a thread more than its share of the product.
 const MIN_ROWS: usize = 48;
 
-/// Writes a run of a row-major matrix as floats, from the flat index given. A run never crosses a row's end.
+/// Writes a run of a row-major matrix as floats, from the flat index given. A run never crosses a
+/// row's end.
 pub type Unpack<'a> = Box<dyn Fn(usize, &mut [f32]) + Sync + 'a>;
 
-/// `left` times a weight.
+/// One term of a sum, which is `left` times a weight.
 pub struct Term<'a> {
     pub left: ArrayView2<'a, f32>,
     pub weight: Unpack<'a>,
@@ -32,10 +33,12 @@ pub struct Sum<'a> {
 }
 
 impl Simd {
-    /// The sums, side by side.
+    /// Computes each sum, and concatenates the results along the columns.
     pub fn multiply(self, sums: &[Sum]) -> Tensor {
-        let (threads, rows) = (tch::get_num_threads() as usize, sums[0].terms[0].left.nrows());
-        let (mut widths, mut owners) = (Vec::new(), Vec::new());
+        let threads = tch::get_num_threads() as usize;
+        let rows = sums[0].terms[0].left.nrows();
+        let mut widths = Vec::new();
+        let mut owners = Vec::new();
         // The blocks narrow towards the end, so that no thread waits long for another's last one.
         let mut remaining: usize = sums.iter().map(|sum| sum.columns).sum();
         for sum in sums {
@@ -68,7 +71,8 @@ impl Simd {
         // An adapter's rank would leave half of a wide panel empty.
         let mut panels =
             Panels::new(Simd { is_wide: self.is_wide && columns.is_multiple_of(COLUMN_UNIT) });
-        // Fills the panels with a slab of the weight, and gives the columns of `left` that go with it.
+        // Fills the panels with a slab of the weight, and gives the columns of `left` that go with
+        // it.
         let unpack = |panels: &mut Panels, (term, first): (usize, usize)| {
             let Term { left, weight, is_transposed } = &sum.terms[term];
             let depth = MAX_DEPTH.min(left.ncols() - first);

@@ -1,5 +1,5 @@
-//! What the fused CPU kernels are built from. All of them compute in f32, and the order of each sum depends on neither
-//! the threads nor the vectors' width.
+//! The building blocks of the fused CPU kernels. All of them compute in f32, and the order of each
+//! sum depends on neither the threads nor the vectors' width.
 #![allow(unsafe_code)]
 
 pub(super) mod attention;
@@ -18,19 +18,19 @@ use crate::ffi::{in_parallel, written};
 pub use matmul::{Sum, Term, Unpack};
 pub(super) use shuffles::prefetch;
 
-/// How many floats of output a thread takes on at a time.
+/// A thread takes on this many floats of output at a time.
 const FLOATS_PER_TASK: usize = 1 << 14;
 
 type Unwritten<'a> = ArrayViewMut2<'a, MaybeUninit<f32>>;
 
-/// Proof that this processor has AVX2 and FMA, and perhaps AVX-512.
+/// A value of this type proves that the processor has AVX2 and FMA, and perhaps AVX-512.
 #[derive(Clone, Copy)]
 pub struct Simd {
     is_wide: bool,
 }
 
 impl Simd {
-    /// Narrowest first.
+    /// Returns the instruction sets that this processor has, narrowest first.
     pub fn available() -> impl Iterator<Item = Simd> {
         let narrow = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
         let wide = narrow && is_x86_feature_detected!("avx512f");
@@ -43,7 +43,8 @@ impl Simd {
         if self.is_wide { "avx512" } else { "avx2" }
     }
 
-    /// Compiles `body` for AVX2, as far as it is inlined. Loops that wait on memory gain nothing from wider vectors.
+    /// Compiles `body` for AVX2, as far as it is inlined. Loops that wait on memory gain nothing
+    /// from wider vectors.
     #[inline(always)]
     pub(super) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma")]
@@ -54,7 +55,8 @@ impl Simd {
         unsafe { run(body) }
     }
 
-    /// A new matrix. `fill` gets each row's number and its zeros, and should be `#[inline(always)]`.
+    /// Returns a new matrix. `fill` gets each row's index and the zeroed row, and should be
+    /// `#[inline(always)]`.
     pub fn rows(
         self,
         (count, width): (usize, usize),
@@ -78,26 +80,29 @@ impl Simd {
         unsafe { written([count, width], write) }
     }
 
-    /// A few figures for each row of a matrix of this size. `summarize` should be `#[inline(always)]`.
+    /// Returns `N` statistics for each row of a matrix of this size. `summarize` should be
+    /// `#[inline(always)]`.
     pub(super) fn summaries<const N: usize>(
         self,
         (count, width): (usize, usize),
         summarize: impl Fn(usize) -> [f32; N] + Sync,
     ) -> Tensor {
-        let (per_task, mut figures) = (FLOATS_PER_TASK.div_ceil(width), vec![[0.0; N]; count]);
-        in_parallel(figures.chunks_mut(per_task).enumerate(), |(task, figures)| {
-            for (offset, figures) in figures.iter_mut().enumerate() {
-                *figures = self.vectorize(
+        let per_task = FLOATS_PER_TASK.div_ceil(width);
+        let mut stats = vec![[0.0; N]; count];
+        in_parallel(stats.chunks_mut(per_task).enumerate(), |(task, stats)| {
+            for (offset, stats) in stats.iter_mut().enumerate() {
+                *stats = self.vectorize(
                     #[inline(always)]
                     || summarize(task * per_task + offset),
                 );
             }
         });
-        Tensor::from_slice(figures.as_flattened()).view([-1, N as i64])
+        Tensor::from_slice(stats.as_flattened()).view([-1, N as i64])
     }
 }
 
-/// A new matrix, cut into blocks of these heights and widths. `write` gets each block's place, and gives it back written.
+/// Returns a new matrix that is written in blocks of these heights and widths. `write` gets each
+/// uninitialised block, and returns it written.
 fn blocks(
     heights: &[usize],
     widths: &[usize],
@@ -139,7 +144,7 @@ fn cut<'a, T>(
     })
 }
 
-/// Where each of these parts begins, if they lie end to end.
+/// Returns where each of these parts begins, if they lie end to end.
 fn starts(sizes: &[usize]) -> Vec<usize> {
     sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))).collect()
 }

@@ -1,4 +1,5 @@
-//! The right-hand side of a product, in the order that tiles read it: panel after panel, each a few columns wide.
+//! Packs the right-hand side of a matrix product in the order that the micro-kernel reads it: panel
+//! after panel, each a few columns wide.
 
 use std::cell::RefCell;
 use std::mem::take;
@@ -7,20 +8,20 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::{Simd, Unwritten};
 
-/// In floats: a cache line.
+/// Panels are aligned to a cache line, which is this many floats.
 const ALIGNMENT: usize = 16;
 
 thread_local! {
-    /// Buffers that are done with. They are likely to be in this core's cache still.
+    /// These buffers are free for reuse, and are likely to be in this core's cache still.
     static SPARE: RefCell<Vec<(Vec<f32>, Vec<f32>)>> = RefCell::default();
 }
 
 pub struct Panels {
     simd: Simd,
     buffer: Vec<f32>,
-    /// Rows as they are read, before they are spread over the panels.
+    /// This holds rows as they are read, before they are spread over the panels.
     runs: Vec<f32>,
-    /// The floats from one panel to the next.
+    /// One panel starts this many floats after the one before.
     panel_size: usize,
 }
 
@@ -36,7 +37,7 @@ impl Panels {
         Panels { simd, buffer, runs, panel_size: 0 }
     }
 
-    /// Gives the panels and `run_floats` of room, both with any content.
+    /// Returns the panels and `run_floats` of scratch space, both with arbitrary content.
     fn reshape(
         &mut self,
         depth: usize,
@@ -56,9 +57,10 @@ impl Panels {
         self.buffer.as_ptr().align_offset(ALIGNMENT * size_of::<f32>())
     }
 
-    /// `read` gives the numbered row.
+    /// Fills the panels row by row. `read` writes the row with the given index.
     pub fn fill(&mut self, depth: usize, columns: usize, read: impl Fn(usize, &mut [f32])) {
-        let (simd, width) = (self.simd, self.simd.panel_width());
+        let simd = self.simd;
+        let width = self.simd.panel_width();
         let (panels, run) = self.reshape(depth, columns, columns.next_multiple_of(width));
         run[columns..].fill(0.0);
         let panel_size = panels.len() / columns.div_ceil(width);
@@ -77,14 +79,16 @@ impl Panels {
         );
     }
 
-    /// `read` gives the numbered column.
+    /// Fills the panels column by column. `read` writes the column with the given index.
     pub fn fill_by_columns(
         &mut self,
         depth: usize,
         columns: usize,
         read: impl Fn(usize, &mut [f32]),
     ) {
-        let (simd, width, padded) = (self.simd, self.simd.panel_width(), depth.next_multiple_of(8));
+        let simd = self.simd;
+        let width = self.simd.panel_width();
+        let padded = depth.next_multiple_of(8);
         let (panels, runs) = self.reshape(depth, columns, 8 * padded);
         simd.vectorize(
             #[inline(always)]
@@ -97,8 +101,8 @@ impl Panels {
                             run.fill(0.0)
                         }
                     }
-                    let (eights, panel) =
-                        (runs.as_chunks::<8>().0, &mut panels[first / width * padded * width..]);
+                    let eights = runs.as_chunks::<8>().0;
+                    let panel = &mut panels[first / width * padded * width..];
                     for (at, rows) in panel.chunks_exact_mut(8 * width).take(padded / 8).enumerate()
                     {
                         let square = simd
@@ -112,7 +116,7 @@ impl Panels {
         );
     }
 
-    /// `matrix` must have contiguous rows or columns.
+    /// Fills the panels from `matrix`, which must have contiguous rows or columns.
     pub fn copy(&mut self, matrix: ArrayView2<f32>) {
         let (depth, columns) = matrix.dim();
         if matrix.row(0).is_standard_layout() {
@@ -127,13 +131,14 @@ impl Panels {
         }
     }
 
-    /// `out += left · self`, with as many of its first rows and columns as those two call for.
+    /// Computes `out += left · self`, with as many of the first rows and columns of `self` as
+    /// `left` and `out` call for.
     pub fn add_product(&self, left: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {
         // SAFETY: the view is exclusive and initialised.
         unsafe { self.simd.multiply_tiles(left, self.contents(), out.raw_view_mut(), true) }
     }
 
-    /// `out = left · self`, likewise.
+    /// Computes `out = left · self`, with the same rows and columns as [`Self::add_product`].
     pub fn write_product<'a>(
         &self,
         left: ArrayView2<f32>,

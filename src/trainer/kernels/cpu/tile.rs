@@ -1,4 +1,4 @@
-//! The innermost loop of a matrix product: six rows by two vectors of sums, held in registers.
+//! The GEMM micro-kernel: a tile of six rows by two vectors of sums, held in registers.
 
 use std::arch::x86_64::*;
 use std::hint::black_box;
@@ -11,7 +11,7 @@ use super::Simd;
 const ROWS: usize = 6;
 const CACHE_LINE: usize = 16;
 
-/// Where a tile's operands lie. Steps count floats.
+/// The addresses of a tile's operands. Steps count floats.
 #[derive(Clone, Copy)]
 struct Tile<'a> {
     left: *const f32,
@@ -19,17 +19,21 @@ struct Tile<'a> {
     panel: &'a [f32],
     out: *mut f32,
     out_step: isize,
-    /// Otherwise `out` is only written, and may hold anything before.
+    /// If this is false, `out` is only written, and may hold anything before.
     adds: bool,
 }
 
 macro_rules! tiles {
-    ($module:ident, $features:literal, $lanes:literal, $splat:ident, $load:ident, $store:ident, $fma:ident, $add:ident) => {
+    (
+        $module:ident, $features:literal, $lanes:literal,
+        $splat:ident, $load:ident, $store:ident, $fma:ident, $add:ident
+    ) => {
         mod $module {
             use super::*;
 
             /// # Safety
-            /// `left` must span `HEIGHT` rows as deep as the panel, and `out` as many rows of two vectors.
+            /// `left` must span `HEIGHT` rows as deep as the panel, and `out` as many rows of two
+            /// vectors.
             #[target_feature(enable = $features)]
             unsafe fn add<const HEIGHT: usize>(
                 Tile { mut left, left_steps, panel, out, out_step, adds }: Tile,
@@ -42,7 +46,8 @@ macro_rules! tiles {
                     _mm_prefetch::<_MM_HINT_T0>(place(row, 1).cast());
                 }
                 let mut sums = [[$splat(0.0); 2]; HEIGHT];
-                // SAFETY: the caller vouches for `left` and `out`, and each chunk of the panel holds two vectors.
+                // SAFETY: the caller vouches for `left` and `out`, and each chunk of the panel
+                // holds two vectors.
                 unsafe {
                     for pair in panel.as_chunks::<{ 2 * $lanes }>().0 {
                         let right = [$load(pair.as_ptr()), $load(pair.as_ptr().add($lanes))];
@@ -64,14 +69,14 @@ macro_rules! tiles {
                 }
             }
 
-            /// By height.
+            /// The micro-kernel for a tile of `n` rows is at index `n − 1`.
             pub(super) const ADD: [unsafe fn(Tile); ROWS] =
                 [add::<1>, add::<2>, add::<3>, add::<4>, add::<5>, add::<6>];
 
             #[target_feature(enable = $features)]
             pub(super) fn spin(rounds: usize) {
-                let (mut sums, factor) =
-                    (black_box([$splat(1.0); 2 * ROWS]), black_box($splat(0.5)));
+                let mut sums = black_box([$splat(1.0); 2 * ROWS]);
+                let factor = black_box($splat(0.5));
                 for _ in 0..rounds {
                     for sum in &mut sums {
                         *sum = $fma(*sum, factor, factor);
@@ -105,12 +110,13 @@ tiles!(
 );
 
 impl Simd {
-    /// The columns of one panel.
+    /// Returns the number of columns in one panel.
     pub(super) fn panel_width(self) -> usize {
         if self.is_wide { 32 } else { 16 }
     }
 
-    /// Adds or writes `left · right` to `out`. `right` is a row of panels, `panel_size` floats apart.
+    /// Adds or writes `left · right` to `out`. `right` is a row of panels, `panel_size` floats
+    /// apart.
     ///
     /// # Safety
     /// `out` must be the caller's alone, and initialised if it is added to.
@@ -121,10 +127,13 @@ impl Simd {
         mut out: RawArrayViewMut<f32, Ix2>,
         adds: bool,
     ) {
-        let ((height, depth), columns, width) = (left.dim(), out.ncols(), self.panel_width());
+        let (height, depth) = left.dim();
+        let columns = out.ncols();
+        let width = self.panel_width();
         assert!(out.nrows() == height && (out.strides()[1] == 1 || columns == 1));
         let adders = if self.is_wide { wide::ADD } else { narrow::ADD };
-        let (left_steps, out_step) = ([left.strides()[0], left.strides()[1]], out.strides()[0]);
+        let left_steps = [left.strides()[0], left.strides()[1]];
+        let out_step = out.strides()[0];
         let panels = columns.div_ceil(width);
         let lines_per_panel = depth.div_ceil(CACHE_LINE * panels);
         for top in (0..height).step_by(ROWS) {
@@ -139,17 +148,20 @@ impl Simd {
                         lines_per_panel,
                     );
                 }
-                let (panel, first) = (&right[index * panel_size..][..depth * width], index * width);
+                let panel = &right[index * panel_size..][..depth * width];
+                let first = index * width;
                 let out =
                     out.as_mut_ptr().wrapping_offset(top as isize * out_step).wrapping_add(first);
                 let tile = Tile { left, left_steps, panel, out, out_step, adds };
                 if first + width <= columns {
-                    // SAFETY: `self` proves the features, and these rows and columns lie inside the two views.
+                    // SAFETY: `self` proves the features, and these rows and columns lie inside the
+                    // two views.
                     unsafe { adders[rows - 1](tile) };
                     continue;
                 }
                 let mut edge = [[0.0; 32]; ROWS];
-                // SAFETY: `edge` has room for the widest tile, and only the columns that `out` has are copied from it.
+                // SAFETY: `edge` has room for the widest tile, and only the columns that `out` has
+                // are copied from it.
                 unsafe {
                     adders[rows - 1](Tile { out: edge.as_mut_ptr().cast(), out_step: 32, ..tile });
                     for (row, sums) in edge[..rows].iter().enumerate() {
@@ -171,7 +183,7 @@ impl Simd {
     }
 }
 
-/// Of the six rows after the six that begin at `rows`.
+/// Prefetches the six rows that follow the six that begin at `rows`.
 #[inline(always)]
 fn prefetch(rows: *const f32, step: isize, lines: usize) {
     for row in ROWS..2 * ROWS {

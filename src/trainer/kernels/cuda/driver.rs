@@ -12,11 +12,12 @@ use super::nvrtc::Nvrtc;
 use super::{ELEMENTS, Launcher, kernel_names};
 use crate::ffi::{current_stream, describe_gpu};
 
-/// The source's `MAX_THREADS`.
+/// This must equal the source's `MAX_THREADS`.
 const THREADS: c_uint = 256;
 
 type Handle = *mut c_void;
-/// Three sizes of the grid and three of a block, the shared memory, the stream, the arguments, and other arguments.
+/// `cuLaunchKernel` takes the grid's three sizes, the block's three sizes, the shared memory, the
+/// stream, the arguments and extra options.
 type Launch = unsafe extern "C" fn(
     Handle,
     c_uint,
@@ -33,7 +34,7 @@ type Launch = unsafe extern "C" fn(
 
 pub struct Modules {
     gpu: usize,
-    /// The card's primary one, which libtorch uses too.
+    /// This is the card's primary context, which libtorch uses too.
     context: Handle,
     functions: HashMap<(&'static str, Kind), Handle>,
     push_context: unsafe extern "C" fn(Handle) -> c_int,
@@ -51,11 +52,14 @@ fn check(status: c_int, action: &str) -> Result<()> {
 
 impl Modules {
     pub fn load(gpu: usize) -> Result<Modules> {
-        let (card, nvrtc) =
-            (describe_gpu(gpu).context("the driver does not know this card")?, Nvrtc::open()?);
-        // SAFETY: the signatures are those of cuda.h, and the functions are kept with their library.
+        let card = describe_gpu(gpu).context("the driver does not know this card")?;
+        let nvrtc = Nvrtc::open()?;
+        // SAFETY: the signatures are those of cuda.h, and the functions are kept with their
+        // library.
         let mut modules = unsafe {
-            let (driver, mut device, mut context) = (Library::new("libcuda.so.1")?, 0, null_mut());
+            let driver = Library::new("libcuda.so.1")?;
+            let mut device = 0;
+            let mut context = null_mut();
             let get =
                 driver.get::<unsafe extern "C" fn(&mut c_int, c_int) -> c_int>("cuDeviceGet")?;
             let retain = driver.get::<unsafe extern "C" fn(&mut Handle, c_int) -> c_int>(
@@ -100,7 +104,8 @@ impl Modules {
         }
     }
 
-    /// The backward pass runs on another thread, which may have no context yet, or another card's.
+    /// Runs `work` with the card's context current. The backward pass runs on another thread, which
+    /// may have no context yet, or another card's.
     fn in_context<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context is retained for good.
         check(unsafe { (self.push_context)(self.context) }, "cuCtxPushCurrent")?;
@@ -116,8 +121,10 @@ impl Launcher for Modules {
     }
 
     unsafe fn launch(&self, name: &str, kind: Kind, blocks: usize, arguments: &[*const c_void]) {
-        let (function, stream) = (self.functions[&(name, kind)], current_stream(self.gpu));
-        // SAFETY: the caller vouches for the arguments. libtorch frees a tensor for reuse only in this stream's order.
+        let function = self.functions[&(name, kind)];
+        let stream = current_stream(self.gpu);
+        // SAFETY: the caller vouches for the arguments. libtorch frees a tensor for reuse only in
+        // this stream's order.
         let launch = || unsafe {
             (self.launch)(
                 function,
@@ -133,7 +140,7 @@ impl Launcher for Modules {
                 null_mut(),
             )
         };
-        // As tch reports libtorch's errors.
+        // A failed launch panics, as tch does for libtorch's errors.
         self.in_context(|| check(launch(), name)).unwrap_or_else(|error| panic!("{error}"));
     }
 }

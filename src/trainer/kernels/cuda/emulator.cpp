@@ -1,4 +1,5 @@
-// Lets a C++ compiler build kernels.cu, which follows this text, and runs each block on a few real threads.
+// Lets a C++ compiler build kernels.cu, which follows this text, and runs each block on a few real
+// threads.
 
 #include <immintrin.h>
 #include <math.h>

@@ -1,4 +1,5 @@
-//! Runs the CUDA source on the CPU, so that its arithmetic and its launches are tested where there is no GPU.
+//! Runs the CUDA source on the CPU, so that its arithmetic and its launches are tested where there
+//! is no GPU.
 
 use std::ffi::{c_uint, c_void};
 use std::process::Command;
@@ -11,11 +12,11 @@ use crate::kernels::Kernel;
 
 struct Emulator(Vec<(Kind, Library)>);
 
-/// `edit` may change the source first.
+/// Builds the CUDA source for the CPU, after `edit` has had the chance to change it.
 pub fn emulate(edit: impl FnOnce(&str) -> String) -> Cuda {
     let folder = tempfile::tempdir().unwrap();
-    let (source, exports) =
-        (folder.path().join("kernels.cpp"), kernel_names().map(|name| format!("EXPORT({name})\n")));
+    let source = folder.path().join("kernels.cpp");
+    let exports = kernel_names().map(|name| format!("EXPORT({name})\n"));
     std::fs::write(
         &source,
         include_str!("emulator.cpp").to_owned() + &edit(SOURCE) + &String::from_iter(exports),

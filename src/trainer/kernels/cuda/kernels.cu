@@ -1,5 +1,5 @@
-// The CUDA kernels. They are compiled at run time, once for each element type, which ELEMENT names. A block takes one
-// row, and any power of two up to MAX_THREADS may be its number of threads.
+// The CUDA kernels. They are compiled at run time, once for each element type, which ELEMENT names.
+// A block takes one row, and any power of two up to MAX_THREADS may be its number of threads.
 
 #define MAX_THREADS 256
 #define KERNEL extern "C" __global__ void
@@ -35,7 +35,7 @@ inline float get(Half value) { return _cvtsh_ss(value.bits); }
 inline void put(Half& slot, float value) { slot.bits = _cvtss_sh(value, 0); }
 #endif
 
-// Gives every thread of the block the sum, or the greatest, of their values.
+// Block-wide reduction: gives every thread of the block the sum, or the maximum, of their values.
 template <bool IS_MAX>
 __device__ inline float across_block(float value) {
   __shared__ float values[MAX_THREADS];
@@ -132,7 +132,8 @@ KERNEL cross_entropy_backward(IN(Element, logits), IN(Size, labels), IN(float, f
 struct Levels { float of[16]; };
 struct alignas(16) Eight { Element of[8]; };
 
-// Blocks of codes run on across rows, so here a thread takes any eight weights, and stores them at once.
+// Dequantizes NF4 or FP4. Blocks of codes run on across rows, so here a thread takes any eight
+// weights, and stores them at once.
 KERNEL dequantize_four_bit(IN(Byte, codes), Levels given, IN(float, scales), IN(Byte, indices), IN(float, table),
                            float mean, Size count, OUT(Element, out)) {
   __shared__ float levels[16];
@@ -176,9 +177,10 @@ KERNEL dequantize_groups(IN(Byte, low), Size low_bits, IN(Byte, high), Size high
   }
 }
 
-// Solves one linear assignment problem in each block, by the Hungarian method with shortest augmenting paths. Each row
-// in turn grows a tree of columns, nearest first by reduced cost, until the tree reaches a column that no row owns.
-// `floats` and `integers` are scratch memory of [problems, 3, columns], which the block's threads share.
+// Solves one linear assignment problem in each block, by the Hungarian method with shortest
+// augmenting paths. Each row in turn grows a tree of columns, nearest first by reduced cost, until
+// the tree reaches a column that no row owns. `floats` and `integers` are scratch memory of
+// [problems, 3, columns], which the block's threads share.
 KERNEL assign(IN(float, costs), IN(Size, row_counts), Size rows, Size columns, volatile float* floats,
               volatile int* integers, OUT(Size, assigned)) {
   const float far = 3e38f;

@@ -14,7 +14,7 @@ use tch::{Device, Kind, Tensor};
 use super::Kernel;
 
 const SOURCE: &str = include_str!("kernels.cu");
-/// What the source calls each kind.
+/// These are the source's names for the dtypes.
 const ELEMENTS: [(Kind, &str); 3] =
     [(Kind::Float, "float"), (Kind::BFloat16, "BFloat16"), (Kind::Half, "Half")];
 
@@ -22,20 +22,21 @@ fn kernel_names() -> impl Iterator<Item = &'static str> {
     SOURCE.lines().filter_map(|line| Some(line.strip_prefix("KERNEL ")?.split_once('(')?.0))
 }
 
-/// What runs the compiled kernels.
+/// Runs the compiled kernels: the driver on a GPU, or the emulator in tests.
 trait Launcher {
     fn device(&self) -> Device;
 
     /// # Safety
-    /// `arguments` must point to the values that the kernel takes, and each tensor must be as large as it assumes.
+    /// `arguments` must point to the values that the kernel takes, and each tensor must be as large
+    /// as it assumes.
     unsafe fn launch(&self, name: &str, kind: Kind, blocks: usize, arguments: &[*const c_void]);
 }
 
 #[derive(Clone, Copy)]
 pub struct Cuda {
     launcher: &'static dyn Launcher,
-    /// A bit for each `Kernel` whose twin runs in its place.
-    withdrawn: u8,
+    /// A bit is set for each `Kernel` whose reference implementation runs in its place.
+    disabled: u8,
 }
 
 /// A kernel's argument. The widest is a table of sixteen floats.
@@ -95,15 +96,15 @@ impl Cuda {
 
     /// The kernels stay loaded for as long as the process lives.
     fn on(launcher: impl Launcher + 'static) -> Cuda {
-        Cuda { launcher: Box::leak(Box::new(launcher)), withdrawn: 0 }
+        Cuda { launcher: Box::leak(Box::new(launcher)), disabled: 0 }
     }
 
     pub fn runs(self, kernel: Kernel) -> bool {
-        self.withdrawn & 1 << kernel as u8 == 0
+        self.disabled & 1 << kernel as u8 == 0
     }
 
     pub fn without(self, kernel: Kernel) -> Cuda {
-        Cuda { withdrawn: self.withdrawn | 1 << kernel as u8, ..self }
+        Cuda { disabled: self.disabled | 1 << kernel as u8, ..self }
     }
 
     /// Queues the kernel on libtorch's stream, and does not wait.
@@ -116,8 +117,8 @@ impl Cuda {
         );
         let values = Vec::from_iter(arguments.iter().map(|argument| argument.words()));
         let addresses = Vec::from_iter(values.iter().map(|words| words.as_ptr().cast()));
-        // SAFETY: only the kernels' own modules call this, with sizes and `kind` taken from the tensors that they
-        // pass. The emulator's tests run each of those calls.
+        // SAFETY: only the kernels' own modules call this, with sizes and `kind` taken from the
+        // tensors that they pass. The emulator's tests run each of those calls.
         unsafe { self.launcher.launch(name, kind, blocks, &addresses) }
     }
 }

@@ -1,4 +1,4 @@
-//! NVIDIA's run-time compiler, which comes with libtorch's CUDA builds and needs no GPU.
+//! Compiles the CUDA source with NVRTC, which comes with libtorch's CUDA builds and needs no GPU.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,8 @@ use libloading::Library;
 use super::SOURCE;
 use crate::ffi::libtorch_folder;
 
-/// From libtorch's own folder: in its zip, in the CUDA 13 wheel, and in the CUDA 12 wheels.
+/// NVRTC lies in one of these folders, relative to libtorch's own: in its zip, in the CUDA 13
+/// wheel, or in the CUDA 12 wheels.
 const FOLDERS: [&str; 3] = [".", "../../nvidia/cu13/lib", "../../nvidia/cuda_nvrtc/lib"];
 
 type Program = *mut c_void;
@@ -31,10 +32,8 @@ fn find(folder: &Path, is_wanted: fn(&str) -> bool) -> Option<PathBuf> {
 impl Nvrtc {
     /// Looks beside libtorch, then along `LD_LIBRARY_PATH`.
     pub fn open() -> Result<Nvrtc> {
-        let (own, path) = (
-            libtorch_folder().unwrap_or_default(),
-            std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
-        );
+        let own = libtorch_folder().unwrap_or_default();
+        let path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let mut folders =
             FOLDERS.iter().map(|folder| own.join(folder)).chain(std::env::split_paths(&path));
         let in_folder = |folder: PathBuf| {
@@ -48,13 +47,13 @@ impl Nvrtc {
         unsafe { Ok(Nvrtc { _builtins: Library::new(builtins)?, library: Library::new(library)? }) }
     }
 
-    /// Machine code for a card of this compute capability, such as 90.
+    /// Returns a cubin for a card of this compute capability, such as 90.
     pub fn compile(&self, element: &str, capability: u32) -> Result<Vec<u8>> {
         let options =
             [format!("-DELEMENT={element}"), format!("--gpu-architecture=sm_{capability}")];
         let options = options.map(|option| CString::new(option).expect("it has no zero"));
-        let (options, source) =
-            (options.each_ref().map(|option| option.as_ptr()), CString::new(SOURCE)?);
+        let options = options.each_ref().map(|option| option.as_ptr());
+        let source = CString::new(SOURCE)?;
         type Create = unsafe extern "C" fn(
             &mut Program,
             *const c_char,
@@ -63,7 +62,8 @@ impl Nvrtc {
             Strings,
             Strings,
         ) -> c_int;
-        // SAFETY: the signatures are those of nvrtc.h, the strings outlive the calls, and the program is destroyed last.
+        // SAFETY: the signatures are those of nvrtc.h, the strings outlive the calls, and the
+        // program is destroyed last.
         unsafe {
             let create = self.library.get::<Create>("nvrtcCreateProgram")?;
             let compile =
@@ -93,7 +93,8 @@ impl Nvrtc {
     /// # Safety
     /// `program` must be live.
     unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>> {
-        // SAFETY: the signatures are those of nvrtc.h, and the buffer has the size that NVRTC asks for.
+        // SAFETY: the signatures are those of nvrtc.h, and the buffer has the size that NVRTC asks
+        // for.
         unsafe {
             let size_of = self.library.get::<unsafe extern "C" fn(Program, &mut usize) -> c_int>(
                 format!("nvrtcGet{what}Size"),

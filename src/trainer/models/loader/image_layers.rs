@@ -1,4 +1,4 @@
-//! The layers of an image model, which may start from random weights and whose weights SLB may search.
+//! Loads the layers of an image model, which may start from random weights and may train with SLB.
 
 use std::rc::Rc;
 
@@ -14,25 +14,24 @@ use crate::quant::{ActivationQuantizer, Dense, Levels, SlbParameters, SlbWeight}
 use crate::runtime::tensor_io;
 use crate::runtime::tensor_io::bytes_of;
 
-/// What a model with no weights starts from.
+/// How a tensor is initialised in a model that has no pretrained weights.
 #[derive(Clone, Copy)]
-enum Fresh {
+enum Init {
     Constant(f64),
     Normal { deviation: f64 },
 }
 
-/// He's rule for a weight `[outputs, …]`.
-fn he(shape: &[i64]) -> Fresh {
-    Fresh::Normal { deviation: (2.0 / shape[1..].iter().product::<i64>() as f64).sqrt() }
+/// Returns He (Kaiming) initialisation for a weight `[outputs, …]`, with deviation `√(2 / fan_in)`.
+fn he_init(shape: &[i64]) -> Init {
+    Init::Normal { deviation: (2.0 / shape[1..].iter().product::<i64>() as f64).sqrt() }
 }
 
 impl Loader<'_> {
     pub fn conv(&self, layer: &vision::Conv, is_first: bool) -> Result<Conv> {
         let &vision::Conv { inputs, outputs, window, has_bias, .. } = layer;
         // The first layer is small, and everything else sees the image through it.
-        let is_searched = !is_first || self.loading.params.slb.slb_recipe == Recipe::Classic;
-        let weight =
-            self.image_weight(&[outputs, inputs, window.size, window.size], is_searched)?;
+        let takes_slb = !is_first || self.loading.params.slb.slb_recipe == Recipe::Classic;
+        let weight = self.image_weight(&[outputs, inputs, window.size, window.size], takes_slb)?;
         Ok(Conv {
             weight,
             bias: self.bias(has_bias, outputs)?,
@@ -54,107 +53,112 @@ impl Loader<'_> {
         Ok(Linear { weight, bias: self.bias(has_bias, outputs)?, lora: None })
     }
 
-    /// With `is_kept`, it is read from the adapter or else from the model.
+    /// Loads the classification head. With `is_kept`, it is read from the adapter or else from the
+    /// model.
     pub fn classifier(&self, layer: &vision::Linear, is_kept: bool) -> Result<Linear> {
-        let part = |name: &str, shape: &[i64], fresh: Fresh| {
-            let place = self.at(name);
+        let part = |name: &str, shape: &[i64], init: Init| {
+            let loader = self.at(name);
             match (is_kept, &self.loading.adapter) {
-                (true, Some(_)) => place.adapter_part(place.draw(shape, fresh)),
+                (true, Some(_)) => loader.adapter_part(loader.initialize(shape, init)),
                 (true, None) => {
-                    Ok(place.trainable(&self.loading.weights.read(&place.path, shape)?))
+                    Ok(loader.trainable(&self.loading.weights.read(&loader.path, shape)?))
                 }
-                (false, _) => Ok(place.trainable(&place.draw(shape, fresh))),
+                (false, _) => Ok(loader.trainable(&loader.initialize(shape, init))),
             }
         };
         let deviation = (3.0 * layer.inputs as f64).powf(-0.5);
-        let tensor = part("weight", &[layer.outputs, layer.inputs], Fresh::Normal { deviation })?;
+        let tensor = part("weight", &[layer.outputs, layer.inputs], Init::Normal { deviation })?;
         let weight =
             Weight::Trainable { tensor, inputs_first: false, compute: self.precision().dense };
         Ok(Linear {
             weight,
-            bias: Some(part("bias", &[layer.outputs], Fresh::Constant(0.0))?),
+            bias: Some(part("bias", &[layer.outputs], Init::Constant(0.0))?),
             lora: None,
         })
     }
 
     pub fn batch_norm(&self, features: i64, gain: f64) -> Result<BatchNorm> {
-        let statistic = |name: &str, fresh: f64| {
-            let place = self.at(name);
-            place.initial(&[features], Fresh::Constant(fresh)).map(|tensor| place.statistic(tensor))
+        let buffer = |name: &str, init: f64| {
+            let loader = self.at(name);
+            loader.initial(&[features], Init::Constant(init)).map(|tensor| loader.buffer(tensor))
         };
         Ok(BatchNorm {
-            weight: self.at("weight").parameter(&[features], Fresh::Constant(gain))?,
-            bias: self.at("bias").parameter(&[features], Fresh::Constant(0.0))?,
-            mean: statistic("running_mean", 0.0)?,
-            variance: statistic("running_var", 1.0)?,
+            weight: self.at("weight").parameter(&[features], Init::Constant(gain))?,
+            bias: self.at("bias").parameter(&[features], Init::Constant(0.0))?,
+            mean: buffer("running_mean", 0.0)?,
+            variance: buffer("running_var", 1.0)?,
         })
     }
 
-    /// A tensor that is added to the tokens or put among them.
+    /// Loads a tensor that is added to the tokens or put among them, such as position embeddings or
+    /// a class token.
     pub fn tokens(&self, count: i64, features: i64) -> Result<Tensor> {
         Ok(self.float(&[1, count, features])?.to_kind(Kind::Float))
     }
 
-    /// For the input and the output of a searched layer, if the job or the packed file has them.
+    /// Returns the quantizers of an SLB layer's input and output, if the job or the packed file has
+    /// them.
     pub fn activation_quantizers(&self) -> Result<Option<[ActivationQuantizer; 2]>> {
         let Loading { weights, params, annealing, .. } = self.loading;
         let quantizer = |name: &str| -> Result<_> {
-            let place = self.at(name);
+            let loader = self.at(name);
             let state = match annealing {
-                Some(_) => {
-                    params.slb.enable_act_quant.then(|| place.draw(&[3], Fresh::Constant(0.0)))
-                }
-                None => weights.optional(&place.path)?,
+                Some(_) => params
+                    .slb
+                    .enable_act_quant
+                    .then(|| loader.initialize(&[3], Init::Constant(0.0))),
+                None => weights.optional(&loader.path)?,
             };
             let delay = annealing.map_or(0, |annealing| annealing.activation_delay);
-            Ok(state.map(|state| ActivationQuantizer { state: place.statistic(state), delay }))
+            Ok(state.map(|state| ActivationQuantizer { state: loader.buffer(state), delay }))
         };
         Ok(quantizer("input_range")?.zip(quantizer("output_range")?).map(Into::into))
     }
 
-    fn image_weight(&self, shape: &[i64], may_be_searched: bool) -> Result<Weight> {
+    fn image_weight(&self, shape: &[i64], takes_slb: bool) -> Result<Weight> {
         let Loading { weights, params, annealing, .. } = self.loading;
-        let (bits, compute) = (params.quantization.quant_bits, self.precision().dense);
+        let bits = params.quantization.quant_bits;
+        let compute = self.precision().dense;
         if let Some(levels) = Levels::restore(weights, &self.path, shape, bits)? {
             return Ok(Weight::SlbPacked(levels));
         }
         if let Some(annealing) =
-            annealing.filter(|_| may_be_searched && !params.quantization.skips(&self.path))
+            annealing.filter(|_| takes_slb && !params.quantization.skips(&self.path))
         {
             return Ok(Weight::Slb(SlbWeight {
-                search: self.at("weight").search(shape)?,
+                parameters: self.at("weight").slb_parameters(shape)?,
                 bits,
                 annealing,
                 compute,
             }));
         }
-        let tensor = self.at("weight").parameter(shape, he(shape))?;
+        let tensor = self.at("weight").parameter(shape, he_init(shape))?;
         Ok(match tensor.requires_grad() {
             true => Weight::Trainable { tensor, inputs_first: false, compute },
             false => Weight::Frozen(Rc::new(Dense { weight: tensor, compute })),
         })
     }
 
-    fn search(&self, shape: &[i64]) -> Result<SlbParameters> {
+    fn slb_parameters(&self, shape: &[i64]) -> Result<SlbParameters> {
         let Loading { weights, params, .. } = self.loading;
         let bits = params.quantization.quant_bits;
-        let start = self.initial(shape, he(shape))?;
+        let start = self.initial(shape, he_init(shape))?;
         Ok(match (params.slb.slb_recipe, weights.is_empty()) {
             (Recipe::Tuned, true) => SlbParameters::Tied {
                 weight: self.trainable(&start),
-                reach: self.draw(&[], Fresh::Constant(SlbParameters::usual_reach(bits))),
+                reach: self.initialize(&[], Init::Constant(SlbParameters::usual_reach(bits))),
             },
             (Recipe::Tuned, false) => SlbParameters::Tied {
                 weight: self.trainable(&start),
                 reach: SlbParameters::best_reach(&start, bits),
             },
             (Recipe::Classic, true) => {
-                // He's rule by the outputs, with the levels counted among them.
+                // This is He initialisation by fan-out, with the levels counted among the outputs.
                 let shape = [&[1 << bits], shape].concat();
                 let deviation =
                     (2.0 * shape[2] as f64 / shape.iter().product::<i64>() as f64).sqrt();
                 SlbParameters::Free {
-                    logits: self.trainable(&self.draw(&shape, Fresh::Normal { deviation })),
+                    logits: self.trainable(&self.initialize(&shape, Init::Normal { deviation })),
                 }
             }
             (Recipe::Classic, false) => SlbParameters::Free {
@@ -164,39 +168,39 @@ impl Loader<'_> {
     }
 
     fn bias(&self, has_bias: bool, outputs: i64) -> Result<Option<Tensor>> {
-        has_bias.then(|| self.at("bias").parameter(&[outputs], Fresh::Constant(0.0))).transpose()
+        has_bias.then(|| self.at("bias").parameter(&[outputs], Init::Constant(0.0))).transpose()
     }
 
-    /// In f32. It trains, unless the job trains an adapter.
-    fn parameter(&self, shape: &[i64], fresh: Fresh) -> Result<Tensor> {
+    /// Loads a parameter in f32. It trains, unless the job trains an adapter.
+    fn parameter(&self, shape: &[i64], init: Init) -> Result<Tensor> {
         match self.loading.weights.is_empty() {
-            true => Ok(self.trainable(&self.draw(shape, fresh))),
+            true => Ok(self.trainable(&self.initialize(shape, init))),
             false => Ok(self.float(shape)?.to_kind(Kind::Float)),
         }
     }
 
-    fn statistic(&self, tensor: Tensor) -> Tensor {
-        self.count_kept(bytes_of(&tensor));
+    fn buffer(&self, tensor: Tensor) -> Tensor {
+        self.count_resident_bytes(bytes_of(&tensor));
         self.loading.statistics.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
         tensor
     }
 
-    fn initial(&self, shape: &[i64], fresh: Fresh) -> Result<Tensor> {
+    fn initial(&self, shape: &[i64], init: Init) -> Result<Tensor> {
         let weights = &self.loading.weights;
         if weights.is_empty() {
-            Ok(self.draw(shape, fresh))
+            Ok(self.initialize(shape, init))
         } else {
             Ok(weights.read(&self.path, shape)?.to_kind(Kind::Float))
         }
     }
 
-    fn draw(&self, shape: &[i64], fresh: Fresh) -> Tensor {
+    fn initialize(&self, shape: &[i64], init: Init) -> Tensor {
         let stream = random::stream(self.loading.params.job.seed.into(), &self.path, 0);
-        match fresh {
-            Fresh::Constant(value) => {
+        match init {
+            Init::Constant(value) => {
                 Tensor::full(shape, value, (Kind::Float, self.context().device))
             }
-            Fresh::Normal { deviation } => {
+            Init::Normal { deviation } => {
                 tensor_io::normal(shape, deviation, stream).to(self.context().device)
             }
         }

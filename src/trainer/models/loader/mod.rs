@@ -20,20 +20,20 @@ use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, Named, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
 
-/// One model being loaded.
+/// The state that is shared while one model loads.
 pub struct Loading<'a> {
     pub weights: WeightFiles<'a>,
-    /// The checkpoint's makers chose which of its layers to quantize.
+    /// If this is true, the checkpoint's makers chose which of its layers to quantize.
     pub already_quantized: bool,
-    /// What `init_from` starts the adapter at.
+    /// The adapter starts from these weights, which `init_from` names.
     pub adapter: Option<WeightFiles<'a>>,
     pub params: &'a Params,
     pub context: Context,
     pub bytes_kept: Cell<u64>,
     pub parameters: RefCell<Named>,
-    /// What changes in training without a gradient.
+    /// These are the buffers, which change in training without a gradient.
     pub statistics: RefCell<Named>,
-    /// With SLB.
+    /// This is SLB's schedule, if the job trains with SLB.
     pub annealing: Option<Annealing>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Loading<'a> {
     }
 }
 
-/// A place in the model, such as `model.layers.3.mlp`.
+/// Loads the module at one path of the model, such as `model.layers.3.mlp`.
 pub struct Loader<'a> {
     loading: &'a Loading<'a>,
     path: String,
@@ -106,13 +106,14 @@ impl<'a> Loader<'a> {
         Ok(Norm { bias: Some(self.at("bias").vector(features)?), ..self.rms_norm(features, eps)? })
     }
 
-    /// An embedding. These are never quantized.
+    /// Loads an embedding, which is never quantized.
     pub fn table(&self, rows: i64, features: i64) -> Result<Tensor> {
         self.at("weight").float(&[rows, features])
     }
 
     pub fn head(&self, embedding: &Tensor, tied: bool) -> Result<Weight> {
-        let (tensor, compute) = (embedding.shallow_clone(), self.precision().dense);
+        let tensor = embedding.shallow_clone();
+        let compute = self.precision().dense;
         match tied {
             false => self.weight(embedding.size()[1], embedding.size()[0], false),
             true if tensor.requires_grad() => {
@@ -126,7 +127,8 @@ impl<'a> Loader<'a> {
         self.layer(self.weight(inputs, outputs, false)?, [inputs, outputs], has_bias)
     }
 
-    /// It always trains. With `is_kept`, it starts as the adapter or else the model has it, if either has one of this shape.
+    /// Loads a task's head, which always trains. With `is_kept`, it starts as the adapter or else
+    /// the model has it, if either has one of this shape.
     pub fn task_head(
         &self,
         [inputs, outputs]: [i64; 2],
@@ -134,26 +136,28 @@ impl<'a> Loader<'a> {
         is_kept: bool,
     ) -> Result<Linear> {
         let part = |name: &str, shape: &[i64], deviation: f64| {
-            let (place, Loading { adapter, weights, params, .. }) = (self.at(name), self.loading);
+            let loader = self.at(name);
+            let Loading { adapter, weights, params, .. } = self.loading;
             let beside_adapter = adapter
                 .as_ref()
-                .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", place.path)));
+                .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", loader.path)));
             let stored = beside_adapter
                 .transpose()?
                 .flatten()
-                .map_or_else(|| weights.optional(&place.path), |own| Ok(Some(own)))?;
+                .map_or_else(|| weights.optional(&loader.path), |own| Ok(Some(own)))?;
             let fresh = || {
                 tensor_io::normal(
                     shape,
                     deviation,
-                    random::stream(params.job.seed.into(), &place.path, 0),
+                    random::stream(params.job.seed.into(), &loader.path, 0),
                 )
             };
-            anyhow::Ok(place.trainable(
+            anyhow::Ok(loader.trainable(
                 &stored.filter(|stored| is_kept && stored.size() == shape).unwrap_or_else(fresh),
             ))
         };
-        let (tensor, compute) = (part("weight", &[outputs, inputs], 0.02)?, self.precision().dense);
+        let tensor = part("weight", &[outputs, inputs], 0.02)?;
+        let compute = self.precision().dense;
         let bias = has_bias.then(|| part("bias", &[outputs], 0.0)).transpose()?;
         Ok(Linear {
             weight: Weight::Trainable { tensor, inputs_first: false, compute },
@@ -162,7 +166,7 @@ impl<'a> Loader<'a> {
         })
     }
 
-    /// GPT-2's name for a linear layer that is stored inputs first.
+    /// Loads GPT-2's `Conv1D`, which is a linear layer that is stored `[in, out]`.
     pub fn conv1d(&self, inputs: i64, outputs: i64) -> Result<Linear> {
         self.layer(self.weight(inputs, outputs, true)?, [inputs, outputs], true)
     }
@@ -172,7 +176,10 @@ impl<'a> Loader<'a> {
             Weight::Frozen(base) if self.loading.params.tuning.adapts(&self.path) => {
                 Some(self.lora(base, inputs, outputs)?)
             }
-            _ => None,
+            Weight::Frozen(_)
+            | Weight::Trainable { .. }
+            | Weight::Slb(_)
+            | Weight::SlbPacked(_) => None,
         };
         Ok(Linear {
             weight,
@@ -183,7 +190,8 @@ impl<'a> Loader<'a> {
 
     fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {
         let Loading { weights, params, already_quantized, .. } = self.loading;
-        let (settings, precision) = (&params.quantization, self.precision());
+        let settings = &params.quantization;
+        let precision = self.precision();
         let shape = if inputs_first { [inputs, outputs] } else { [outputs, inputs] };
         if params.tuning.tuner == Tuner::Full {
             return Ok(Weight::Trainable {
@@ -204,11 +212,12 @@ impl<'a> Loader<'a> {
                 quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
             }
         };
-        self.count_kept(frozen.bytes());
+        self.count_resident_bytes(frozen.bytes());
         Ok(Weight::Frozen(frozen))
     }
 
-    /// As PEFT starts it: `down` uniform in ±1/√inputs, `up` zero, and the magnitudes as the weight has them.
+    /// Initialises an adapter as PEFT does: `down` uniform in ±1/√inputs, `up` zero, and the
+    /// magnitudes as the weight has them.
     fn lora(&self, base: &Rc<dyn QuantizedWeight>, inputs: i64, outputs: i64) -> Result<Lora> {
         let Params { job, tuning, .. } = self.loading.params;
         let rank = i64::from(tuning.lora_rank);
@@ -244,30 +253,30 @@ impl<'a> Loader<'a> {
         }))
     }
 
-    /// A gain or a bias, in f32.
+    /// Loads a gain or a bias, in f32.
     fn vector(&self, length: i64) -> Result<Tensor> {
         Ok(self.float(&[length])?.to_kind(Kind::Float))
     }
 
-    /// The tensor at this very path: in its stored dtype, or in f32 if it trains.
+    /// Loads the tensor at exactly this path: in its stored dtype, or in f32 if it trains.
     fn float(&self, shape: &[i64]) -> Result<Tensor> {
         let stored = self.loading.weights.read(&self.path, shape)?;
         if self.loading.params.tuning.tuner == Tuner::Full {
             return Ok(self.trainable(&stored));
         }
-        self.count_kept(bytes_of(&stored));
+        self.count_resident_bytes(bytes_of(&stored));
         Ok(stored)
     }
 
     fn trainable(&self, initial: &Tensor) -> Tensor {
         let tensor =
             initial.to(self.context().device).to_kind(Kind::Float).detach().set_requires_grad(true);
-        self.count_kept(bytes_of(&tensor));
+        self.count_resident_bytes(bytes_of(&tensor));
         self.loading.parameters.borrow_mut().push((self.path.clone(), tensor.shallow_clone()));
         tensor
     }
 
-    fn count_kept(&self, bytes: usize) {
+    fn count_resident_bytes(&self, bytes: usize) {
         self.loading.bytes_kept.update(|kept| kept + bytes as u64);
     }
 }

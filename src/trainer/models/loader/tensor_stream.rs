@@ -1,4 +1,4 @@
-//! A trained model one tensor at a time, for writing it in another form without holding it.
+//! Streams a trained model one tensor at a time, so that an export never holds all of it.
 
 use std::path::PathBuf;
 
@@ -23,34 +23,34 @@ pub struct Matrix {
     pub path: String,
     pub inputs: i64,
     pub outputs: i64,
-    /// As floats, it is stored `[in, out]`.
+    /// If this is true, the float weight is stored `[in, out]`.
     pub inputs_first: bool,
     pub may_be_adapted: bool,
 }
 
-/// Where a model's tensors are.
+/// The files that hold a model's tensors, and which of those are matrices.
 pub struct TensorSources {
     pub files: Vec<PathBuf>,
     pub adapter: Option<Adapter>,
     pub matrices: Vec<Matrix>,
-    /// A tensor that the files may hold although another stands for it.
+    /// This names a tied tensor, which the files may hold although another stands for it.
     pub tied: Option<&'static str>,
 }
 
 pub struct TensorEntry {
     pub name: String,
-    /// A matrix's is `[out, in]`.
+    /// A matrix's shape is `[out, in]`.
     pub shape: Vec<i64>,
     pub matrix: Option<Matrix>,
-    /// It was trained whole, and is in the adapter's file.
+    /// If this is true, the tensor was trained whole and is in the adapter's file.
     pub is_beside_adapter: bool,
 }
 
 pub struct TensorStream<'a> {
     pub pieces: Vec<TensorEntry>,
-    /// The kind that the base keeps its floats in.
+    /// The base keeps its floats in this dtype.
     pub float: Kind,
-    /// Where the base is stored quantized, the matrices that its makers left in float.
+    /// If the base is stored quantized, these are the matrices that its makers left in float.
     pub spared: Vec<String>,
     loading: Loading<'a>,
 }
@@ -76,7 +76,8 @@ impl<'a> TensorStream<'a> {
                 .cloned()
         };
         let mut listed = loading.weights.listed();
-        // The names of a model with a head have a first part that those of the same model without one lack.
+        // The names of a model with a head have a first part that those of the same model without
+        // one lack.
         let first = tensor_sources
             .matrices
             .first()
@@ -86,10 +87,8 @@ impl<'a> TensorStream<'a> {
             .map(|(name, ..)| name.clone())
             .find(|name| name.ends_with(&first) || first.ends_with(name));
         let stored = stored.unwrap_or_else(|| first.clone());
-        let (extra, missing) = (
-            stored.strip_suffix(&first).unwrap_or_default(),
-            first.strip_suffix(&stored).unwrap_or_default(),
-        );
+        let extra = stored.strip_suffix(&first).unwrap_or_default();
+        let missing = first.strip_suffix(&stored).unwrap_or_default();
         listed.iter_mut().for_each(|(name, ..)| {
             *name = format!("{missing}{}", modern_name(name.strip_prefix(extra).unwrap_or(name)))
         });
@@ -113,7 +112,7 @@ impl<'a> TensorStream<'a> {
             listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name),
         );
         listed.retain(|(name, ..)| {
-            tensor_sources.tied != Some(name) && pieces.iter().all(|piece| piece.name != *name)
+            tensor_sources.tied != Some(name) && pieces.iter().all(|entry| entry.name != *name)
         });
         let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
         let float = floats
@@ -135,67 +134,68 @@ impl<'a> TensorStream<'a> {
         Ok(TensorStream { pieces, float, spared, loading })
     }
 
-    /// With the adapter added in. A matrix is `[out, in]`, in f32.
-    pub fn merged(&self, piece: &TensorEntry) -> Result<Tensor> {
-        let Some(matrix) = &piece.matrix else {
-            return match self.loading.adapter.as_ref().filter(|_| piece.is_beside_adapter) {
+    /// Returns the tensor with the adapter merged in. A matrix is `[out, in]`, in f32.
+    pub fn merged(&self, entry: &TensorEntry) -> Result<Tensor> {
+        let Some(matrix) = &entry.matrix else {
+            return match self.loading.adapter.as_ref().filter(|_| entry.is_beside_adapter) {
                 Some(adapter) => {
-                    adapter.read(&format!("{PEFT_PREFIX}{}", piece.name), &piece.shape)
+                    adapter.read(&format!("{PEFT_PREFIX}{}", entry.name), &entry.shape)
                 }
-                None => self.loading.weights.read(&piece.name, &piece.shape),
+                None => self.loading.weights.read(&entry.name, &entry.shape),
             };
         };
-        let (place, weight) = self.base(matrix)?;
+        let (loader, weight) = self.base(matrix)?;
         if !matrix.may_be_adapted {
             return Ok(weight.values(Pass::Eval));
         }
-        let layer = place.layer(weight, [matrix.inputs, matrix.outputs], false)?;
+        let layer = loader.layer(weight, [matrix.inputs, matrix.outputs], false)?;
         self.loading.parameters.take();
         Ok(layer.lora.map_or_else(|| layer.weight.values(Pass::Eval), |lora| lora.merged()))
     }
 
-    /// The tensors that store the merged piece, quantized as `settings` say.
-    pub fn stored_merged(&self, piece: &TensorEntry, settings: &Quantization) -> Result<Named> {
-        let (merged, compute) =
-            (self.merged(piece)?, Loader::root(&self.loading).precision().quantized);
+    /// Returns the tensors that store the merged entry, quantized as `settings` say.
+    pub fn stored_merged(&self, entry: &TensorEntry, settings: &Quantization) -> Result<Named> {
+        let merged = self.merged(entry)?;
+        let compute = Loader::root(&self.loading).precision().quantized;
         let is_quantized =
-            piece.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
+            entry.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
         Ok(match is_quantized.then(|| quant::quantize(&merged, settings, compute)).flatten() {
-            Some(quantized) => piece.named(quantized.stored(self.float)),
-            None if piece.matrix.is_some() || piece.is_beside_adapter => {
-                piece.alone(merged.to_kind(self.float))
+            Some(quantized) => entry.as_quantized(quantized.stored(self.float)),
+            None if entry.matrix.is_some() || entry.is_beside_adapter => {
+                entry.as_float(merged.to_kind(self.float))
             }
-            None => piece.alone(merged),
+            None => entry.as_float(merged),
         })
     }
 
-    /// The tensors that store the piece as training held it, without the adapter.
-    pub fn stored_base(&self, piece: &TensorEntry) -> Result<Named> {
-        match piece.matrix.as_ref().map(|matrix| self.base(matrix)).transpose()? {
+    /// Returns the tensors that store the entry as training held it, without the adapter.
+    pub fn stored_base(&self, entry: &TensorEntry) -> Result<Named> {
+        match entry.matrix.as_ref().map(|matrix| self.base(matrix)).transpose()? {
             Some((_, Weight::Frozen(frozen))) => Ok(match frozen.stored(self.float) {
-                mut only if only.len() == 1 => piece.alone(only.remove(0).1),
-                parts => piece.named(parts),
+                mut only if only.len() == 1 => entry.as_float(only.remove(0).1),
+                parts => entry.as_quantized(parts),
             }),
-            _ if piece.is_beside_adapter => Ok(Vec::new()),
-            _ => Ok(piece.alone(self.merged(piece)?)),
+            _ if entry.is_beside_adapter => Ok(Vec::new()),
+            _ => Ok(entry.as_float(self.merged(entry)?)),
         }
     }
 
     fn base(&self, matrix: &Matrix) -> Result<(Loader<'_>, Weight)> {
-        let place = Loader::root(&self.loading).at(&matrix.path);
-        let weight = place.weight(matrix.inputs, matrix.outputs, matrix.inputs_first)?;
-        Ok((place, weight))
+        let loader = Loader::root(&self.loading).at(&matrix.path);
+        let weight = loader.weight(matrix.inputs, matrix.outputs, matrix.inputs_first)?;
+        Ok((loader, weight))
     }
 }
 
 impl TensorEntry {
-    /// As floats, in its file's layout.
-    fn alone(&self, tensor: Tensor) -> Named {
-        let is_turned = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);
-        vec![(self.name.clone(), if is_turned { tensor.tr() } else { tensor })]
+    /// Names a float tensor, and puts it in its file's layout.
+    fn as_float(&self, tensor: Tensor) -> Named {
+        let is_transposed = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);
+        vec![(self.name.clone(), if is_transposed { tensor.tr() } else { tensor })]
     }
 
-    fn named(&self, parts: Named) -> Named {
+    /// Prefixes the names of a quantized weight's tensors with its layer's path.
+    fn as_quantized(&self, parts: Named) -> Named {
         let layer = self.name.trim_end_matches("weight");
         parts.into_iter().map(|(name, tensor)| (format!("{layer}{name}"), tensor)).collect()
     }

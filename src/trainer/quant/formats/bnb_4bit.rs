@@ -1,4 +1,8 @@
-//! bitsandbytes' NF4 and FP4, with the scales optionally quantized too.
+//! bitsandbytes' 4-bit formats, NF4 and FP4: how they are quantized, dequantized and stored.
+//!
+//! The flat weights are cut into blocks of 64. A weight is one of 16 levels times its block's
+//! largest magnitude (`absmax`). Double quantization stores those scales in 8 bits. NF4 and double
+//! quantization are from QLoRA (Dettmers et al., 2023).
 
 use std::rc::Rc;
 
@@ -29,6 +33,7 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     ],
 };
 
+/// The NormalFloat4 level of each code.
 const NF4: [f32; 16] = [
     -1.0,
     -0.696_192_8,
@@ -48,13 +53,14 @@ const NF4: [f32; 16] = [
     1.0,
 ];
 
-/// In twelfths. Bit 3 is the sign.
+/// The FP4 level of each code, in twelfths. Bit 3 of a code is its sign.
 const FP4: [f32; 16] =
     [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0, 0.0, -0.0625, -8.0, -12.0, -4.0, -6.0, -2.0, -3.0];
 
+/// The `absmax` of each block.
 enum Scales {
     Exact(Tensor),
-    /// Quantized around their mean.
+    /// Under double quantization, `absmax[i] = map[indices[i]] · scales[i / 256] + mean`.
     Nested {
         indices: Tensor,
         scales: Tensor,
@@ -64,6 +70,7 @@ enum Scales {
 }
 
 struct FourBit {
+    /// Each byte holds two codes, the first in its high half.
     codes: Tensor,
     scales: Scales,
     codebook: Codebook,
@@ -84,7 +91,8 @@ impl FourBit {
         let (codes, exact) = codebook
             .quantize(&weight.to_kind(Kind::Float).contiguous().view([-1]), compute.kernels);
         let scales = if settings.bnb_4bit_use_double_quant {
-            let (mean, map) = (exact.mean(None), DynamicMap::signed(weight.device()));
+            let mean = exact.mean(None);
+            let map = DynamicMap::signed(weight.device());
             let (indices, scales) = map.quantize(&(exact - &mean));
             Scales::Nested { indices, scales, mean: mean.double_value(&[]), map }
         } else {
@@ -93,6 +101,7 @@ impl FourBit {
         FourBit { codes, scales, codebook, shape: shape_of(weight), compute }
     }
 
+    /// Returns each block's `absmax` in float32.
     fn scales(&self) -> Tensor {
         match &self.scales {
             Scales::Exact(scales) => scales.shallow_clone(),
@@ -276,10 +285,8 @@ mod tests {
                 Kernels::for_cpu(),
             )
             .scales();
-            let (theirs, exact) = (
-                &expected[&format!("{shape}.double.absmax")],
-                &expected[&format!("{shape}.nf4.absmax")],
-            );
+            let theirs = &expected[&format!("{shape}.double.absmax")];
+            let exact = &expected[&format!("{shape}.nf4.absmax")];
             let differing = (&ours - theirs).abs().gt(1e-6).sum(None).int64_value(&[]) as usize;
             assert!(differing * 50 <= ours.numel(), "{shape}: {differing} differ");
             assert!(

@@ -1,5 +1,7 @@
-//! bitsandbytes' LLM.int8: one scale a row, activations rounded to 8 bits too, and their outliers
-//! left in float.
+//! bitsandbytes' LLM.int8() (Dettmers et al., 2022): how it is quantized, dequantized and stored.
+//!
+//! `weight[row, i] = codes[row, i] · scales[row] / 127`. Activations are rounded to 8 bits in the
+//! same way, except in the features that hold an outlier.
 
 use std::rc::Rc;
 
@@ -22,16 +24,17 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
 };
 
 struct Int8 {
+    /// The codes are `[out, in]`, in i8.
     codes: Tensor,
-    /// Each row's largest magnitude.
+    /// This holds each row's largest magnitude, `[out]`. bitsandbytes calls it `SCB`.
     scales: Tensor,
-    /// 0 means that nothing is an outlier.
+    /// An activation of this magnitude or more is an outlier. At 0, none is.
     threshold: f64,
     compute: Compute,
 }
 
-/// Each row in 127ths of its largest magnitude, and that magnitude. bitsandbytes starts from
-/// float16.
+/// Returns each row in 127ths of its largest magnitude, and those magnitudes as `[rows, 1]`. It
+/// starts from float16, as bitsandbytes does.
 fn round_rows(matrix: &Tensor) -> (Tensor, Tensor) {
     let matrix = matrix.to_kind(Kind::Half).to_kind(Kind::Float);
     let scales = matrix.abs().amax([1], true);
@@ -88,8 +91,8 @@ impl QuantizedWeight for Int8 {
         bytes_of(&self.codes) + bytes_of(&self.scales)
     }
 
-    /// It makes one product of the integer one and the outliers' float one, which needs no count of
-    /// outliers on the host.
+    /// Rounds the input, except in the features that hold an outlier. One product then stands for
+    /// bitsandbytes' integer and float products, and the host need not count the outliers.
     fn prepare(&self, input: &Tensor) -> Tensor {
         let outliers =
             input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });

@@ -1,5 +1,8 @@
-//! Half-quadratic quantization: evenly spaced levels for each group of weights, shifted to suit
-//! them. It needs no data.
+//! Half-quadratic quantization (HQQ): how it is quantized, dequantized and stored.
+//!
+//! Each group of flat weights has evenly spaced levels, `weight = lowest + code · step`, whose zero
+//! point is fitted without calibration data. It must match the `hqq` package's
+//! `Quantizer.quantize`.
 
 use std::rc::Rc;
 
@@ -24,13 +27,14 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
 };
 
 const ITERATIONS: usize = 20;
-/// The norm that the solver minimises, and the weight of its penalty. The `hqq` package's defaults.
+/// The solver minimises the Lp norm of the error with this `p`, and `BETA` weighs its penalty. Both
+/// are the `hqq` package's defaults.
 const NORM: f64 = 0.7;
 const BETA: f64 = 10.0;
 
 struct Hqq {
     codes: PackedCodes,
-    /// For each group, in float16: weight = lowest + code · step.
+    /// `steps` and `lowest` are `[groups, 1]`, in float16.
     steps: Tensor,
     lowest: Tensor,
     group_size: i64,
@@ -47,35 +51,39 @@ impl Hqq {
         let top_code = f64::from((1_u32 << bits) - 1);
         let (low, high) = groups.aminmax(1, true);
         let range = high - &low;
-        let per_unit =
+        let inverse_step =
             (range.reciprocal() * top_code).masked_fill(&range.le(1e-4), 1.0).clamp_max(2e4);
-        let zero = -low * &per_unit;
-        let zero =
-            solve_zero(&groups, &per_unit, if bits == 4 { zero.round() } else { zero }, top_code);
+        let zero = -low * &inverse_step;
+        let zero = solve_zero(
+            &groups,
+            &inverse_step,
+            if bits == 4 { zero.round() } else { zero },
+            top_code,
+        );
 
-        let (steps, lowest) =
-            (per_unit.reciprocal().to_kind(Kind::Half), (-zero / per_unit).to_kind(Kind::Half));
+        let steps = inverse_step.reciprocal().to_kind(Kind::Half);
+        let lowest = (-zero / inverse_step).to_kind(Kind::Half);
         let codes = ((groups - &lowest) / &steps).round().clamp(0.0, top_code).to_kind(Kind::Uint8);
         let codes = PackedCodes::pack(&codes.view([-1]), bits);
         Hqq { codes, steps, lowest, group_size, shape: shape_of(weight), compute }
     }
 }
 
-/// Moves each group's zero point while the mean error falls, paying no heed to the part of an error
-/// that is an outlier.
-fn solve_zero(groups: &Tensor, per_unit: &Tensor, mut zero: Tensor, top_code: f64) -> Tensor {
-    let scaled = groups * per_unit;
+/// Moves each group's zero point while the mean error falls, ignoring the outlying part of each
+/// error. `groups` is `[groups, group_size]`, and `inverse_step` and `zero` are `[groups, 1]`.
+fn solve_zero(groups: &Tensor, inverse_step: &Tensor, mut zero: Tensor, top_code: f64) -> Tensor {
+    let scaled = groups * inverse_step;
     let mut best = f64::INFINITY;
     for _ in 0..ITERATIONS {
         let shifted = &scaled + &zero;
-        let mut error = (&shifted - shifted.round().clamp(0.0, top_code)) / per_unit;
+        let mut error = (&shifted - shifted.round().clamp(0.0, top_code)) / inverse_step;
         let size = error.abs();
         // Below this size an error has no outlying part, and the power is most of the cost.
         if size.max().double_value(&[]) > BETA.powf(1.0 / (NORM - 2.0)) {
             error -=
                 error.sign() * (&size - size.pow_tensor_scalar(NORM - 1.0) / BETA).clamp_min(0.0);
         }
-        zero -= error.mean_dim(1, true, None) * per_unit;
+        zero -= error.mean_dim(1, true, None) * inverse_step;
         let mean_size = size.mean(None).double_value(&[]);
         if mean_size >= std::mem::replace(&mut best, mean_size) {
             break;

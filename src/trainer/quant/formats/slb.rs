@@ -1,5 +1,8 @@
-//! SLB: each weight is a distribution over the levels, which training sharpens until one level is
-//! left.
+//! SLB, the trained format of "Searching for Low-Bit Weights in Quantized Neural Networks" (Yang et
+//! al., 2020).
+//!
+//! Each weight is a distribution over the levels, `softmax(temperature · logits)`. The temperature
+//! rises until one level is left, so a higher temperature is a sharper one.
 
 use anyhow::Result;
 use nibble::params::annealing::Annealing;
@@ -13,20 +16,22 @@ use crate::runtime::weight_files::WeightFiles;
 /// A level's logit is this times its squared distance, in levels, from the weight. At temperature 1
 /// the soft weight then stays close to the float one.
 const PULL: f64 = -2.0;
-/// Hotter than this, the true gradient is nearly zero except between two levels, so this
-/// temperature's is used.
-const HOTTEST_GRADIENT: f64 = 1.5;
+/// Above this temperature the true gradient is nearly zero except between two levels, so the
+/// backward pass uses this temperature instead.
+const MAX_GRADIENT_TEMPERATURE: f64 = 1.5;
 
+/// The tensors that SLB trains.
 pub enum SlbParameters {
-    /// The classic recipe: a free logit for each level, `[levels, outputs, …]`.
+    /// The classic recipe has a free logit for each level, `[levels, outputs, …]`.
     Free { logits: Tensor },
-    /// The tuned recipe: the logits follow from one float weight. `reach` is the top level over
-    /// each channel's RMS.
+    /// In the tuned recipe, the logits follow from one float weight. `reach` is the top level
+    /// divided by each channel's RMS.
     Tied { weight: Tensor, reach: Tensor },
 }
 
+/// A weight that SLB is training.
 pub struct SlbWeight {
-    pub search: SlbParameters,
+    pub parameters: SlbParameters,
     pub bits: u8,
     pub annealing: Annealing,
     pub compute: Compute,
@@ -35,24 +40,25 @@ pub struct SlbWeight {
 /// A hard weight. Each value is one of `2^bits` levels, evenly spaced from −1 to 1, times its
 /// output channel's scale.
 pub struct Levels {
-    /// The level's number, in u8 and in the weight's shape.
+    /// Each code is the index of a level. The tensor is u8, in the weight's shape.
     pub codes: Tensor,
-    /// `[outputs, 1, …]`. The classic recipe has none.
+    /// The scales are `[outputs, 1, …]`. The classic recipe has none.
     pub scales: Option<Tensor>,
     pub bits: u8,
 }
 
-/// The last level's number.
-fn top(bits: u8) -> f64 {
+/// Returns the index of the last level.
+fn top_code(bits: u8) -> f64 {
     f64::from((1_u8 << bits) - 1)
 }
 
-/// The value at a level's number, or between two.
+/// Returns the value at a level's index, which may be fractional: `2 · position / top_code − 1`.
 fn level_at(position: &Tensor, bits: u8) -> Tensor {
-    position * (2.0 / top(bits)) - 1.0
+    position * (2.0 / top_code(bits)) - 1.0
 }
 
 impl Levels {
+    /// Dequantizes to float32.
     pub fn values(&self) -> Tensor {
         self.scales
             .iter()
@@ -61,6 +67,7 @@ impl Levels {
             })
     }
 
+    /// Returns the codes as flat bytes, at `bits` bits each.
     pub fn packed(&self) -> Tensor {
         PackedCodes::pack(&self.codes.reshape([-1]), self.bits).to_bytes()
     }
@@ -81,7 +88,7 @@ impl Levels {
         Ok(Some(Levels::unpacked(bytes, scales, bits, shape)))
     }
 
-    /// The length of [`Self::packed`] for a weight of this shape.
+    /// Returns the length of [`Self::packed`] for a weight of this shape.
     fn packed_length(shape: &[i64], bits: u8) -> i64 {
         (shape.iter().product::<i64>() + 7) / 8 * i64::from(bits)
     }
@@ -96,9 +103,9 @@ impl Levels {
         }
     }
 
-    /// Between neighbouring levels.
+    /// Returns the distance between neighbouring levels, before scaling.
     pub fn spacing(&self) -> f64 {
-        2.0 / top(self.bits)
+        2.0 / top_code(self.bits)
     }
 
     pub fn shallow_clone(&self) -> Levels {
@@ -110,7 +117,7 @@ impl Levels {
     }
 }
 
-/// Over each output channel, keeping the axes.
+/// Returns the mean over each output channel, as `[outputs, 1, …]`.
 fn channel_mean(values: &Tensor) -> Tensor {
     values.mean_dim(Vec::from_iter(1..values.dim() as i64), true, None)
 }
@@ -119,24 +126,25 @@ fn root_mean_square(weight: &Tensor) -> Tensor {
     channel_mean(&weight.detach().square()).sqrt().clamp_min(1e-12)
 }
 
-/// Where each value lies among the levels' numbers.
+/// Returns each value's fractional index among the levels.
 fn positions(weight: &Tensor, scales: &Tensor, bits: u8) -> Tensor {
-    (weight.detach() / scales + 1.0) * (top(bits) / 2.0)
+    (weight.detach() / scales + 1.0) * (top_code(bits) / 2.0)
 }
 
 fn nearest(weight: &Tensor, scales: Tensor, bits: u8) -> Levels {
-    let codes = positions(weight, &scales, bits).round().clamp(0.0, top(bits)).to_kind(Kind::Uint8);
+    let codes =
+        positions(weight, &scales, bits).round().clamp(0.0, top_code(bits)).to_kind(Kind::Uint8);
     Levels { codes, scales: Some(scales), bits }
 }
 
-/// The levels' numbers, along a new first axis for a weight of `dims` axes.
-fn numbers(bits: u8, dims: usize, like: &Tensor) -> Tensor {
+/// Returns the levels' indices, along a new first axis for a weight of `dims` axes.
+fn level_indices(bits: u8, dims: usize, like: &Tensor) -> Tensor {
     Tensor::arange(1_i64 << bits, (like.kind(), like.device()))
         .view(&[vec![-1], vec![1; dims]].concat()[..])
 }
 
 impl SlbParameters {
-    /// What rounds normally distributed weights with the least squared error.
+    /// Returns the reach that rounds normally distributed weights with the least squared error.
     pub fn usual_reach(bits: u8) -> f64 {
         match bits {
             1 => 0.798,
@@ -145,7 +153,8 @@ impl SlbParameters {
         }
     }
 
-    /// For each channel of a trained weight, the reach that rounds it with the least squared error.
+    /// Returns, for each channel of a trained weight, the reach that rounds it with the least
+    /// squared error.
     pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
         let spread = root_mean_square(weight);
         let multiples = (-6..=10)
@@ -162,21 +171,21 @@ impl SlbParameters {
         Tensor::stack(&candidates, 0).gather(0, &errors.argmin(0, true), false).squeeze_dim(0)
     }
 
-    /// Free logits that favour the levels nearest to a trained weight. BatchNorm makes up for the
-    /// lost scale.
+    /// Returns free logits that favour the levels nearest to a trained weight. BatchNorm makes up
+    /// for the lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
         let scales = SlbParameters::best_reach(weight, bits) * root_mean_square(weight);
-        (positions(weight, &scales, bits).clamp(0.0, top(bits))
-            - numbers(bits, weight.dim(), weight))
+        (positions(weight, &scales, bits).clamp(0.0, top_code(bits))
+            - level_indices(bits, weight.dim(), weight))
         .square()
             * PULL
     }
 }
 
 impl SlbWeight {
-    /// Each weight's most likely level.
+    /// Returns each weight's most likely level.
     pub fn levels(&self) -> Levels {
-        match &self.search {
+        match &self.parameters {
             // `max` along the first axis is many times faster than `argmax`.
             SlbParameters::Free { logits } => Levels {
                 codes: logits.detach().max_dim(0, false).1.to_kind(Kind::Uint8),
@@ -189,18 +198,20 @@ impl SlbWeight {
         }
     }
 
-    /// What a training step multiplies with. Once the weights are hard, no gradient reaches them.
+    /// Returns the weight that a training step multiplies by. Once the weights are hard, no
+    /// gradient reaches them.
     pub fn at_step(&self, step: u64) -> Tensor {
         self.annealing
             .temperature(step)
             .map_or_else(|| self.levels().values(), |temperature| self.soft(temperature))
     }
 
-    /// Each weight's expected level.
+    /// Returns each weight's expected level, `Σ softmax(temperature · logits) · levels`.
     fn soft(&self, temperature: f64) -> Tensor {
-        match &self.search {
+        match &self.parameters {
             SlbParameters::Free { logits } => {
-                let levels = level_at(&numbers(self.bits, logits.dim() - 1, logits), self.bits);
+                let levels =
+                    level_at(&level_indices(self.bits, logits.dim() - 1, logits), self.bits);
                 ((logits * temperature).softmax(0, None) * levels).sum_dim_intlist(0, false, None)
             }
             // Only the two levels around a weight take part, so the softmax is a sigmoid and every
@@ -208,16 +219,17 @@ impl SlbWeight {
             SlbParameters::Tied { weight, reach } => {
                 let scales = reach * root_mean_square(weight);
                 let mut past_middle = positions(weight, &scales, self.bits);
-                let lower = past_middle.floor().clamp_(0.0, top(self.bits) - 1.0);
+                let lower = past_middle.floor().clamp_(0.0, top_code(self.bits) - 1.0);
                 past_middle -= &lower;
                 past_middle -= 0.5;
-                let [sharpness, cooler] =
-                    [temperature, temperature.min(HOTTEST_GRADIENT)].map(|heat| -2.0 * PULL * heat);
+                let [sharpness, gradient_sharpness] =
+                    [temperature, temperature.min(MAX_GRADIENT_TEMPERATURE)]
+                        .map(|temperature| -2.0 * PULL * temperature);
                 let expected =
                     level_at(&((&past_middle * sharpness).sigmoid_() + lower), self.bits) * scales;
                 let backward = move |gradient: Tensor| {
-                    let upper_share = (past_middle * cooler).sigmoid_();
-                    vec![Tensor::sigmoid_backward(&gradient, &upper_share) * cooler]
+                    let upper_share = (past_middle * gradient_sharpness).sigmoid_();
+                    vec![Tensor::sigmoid_backward(&gradient, &upper_share) * gradient_sharpness]
                 };
                 with_backward(&[weight], || expected, backward)
             }
@@ -234,9 +246,9 @@ mod tests {
 
     const SHAPE: [i64; 4] = [3, 2, 2, 2];
 
-    fn searched(search: SlbParameters, bits: u8) -> SlbWeight {
+    fn slb_weight(parameters: SlbParameters, bits: u8) -> SlbWeight {
         SlbWeight {
-            search,
+            parameters,
             bits,
             annealing: Annealing::new(&Params::default(), 80),
             compute: crate::testing::portable(),
@@ -265,7 +277,7 @@ mod tests {
         for bits in [1, 2, 4] {
             for temperature in [1.0, 8.0] {
                 let soft = |logits: &Tensor| {
-                    searched(SlbParameters::Free { logits: logits.shallow_clone() }, bits)
+                    slb_weight(SlbParameters::Free { logits: logits.shallow_clone() }, bits)
                         .soft(temperature)
                 };
                 assert_gradient_is_the_slope(
@@ -276,7 +288,7 @@ mod tests {
             }
             // The scales count as constants, so the reach here cancels the weight's own spread.
             let tied = |weight: &Tensor| {
-                searched(
+                slb_weight(
                     SlbParameters::Tied {
                         weight: weight.shallow_clone(),
                         reach: 0.8 / root_mean_square(weight),
@@ -284,7 +296,7 @@ mod tests {
                     bits,
                 )
             };
-            for temperature in [0.3, HOTTEST_GRADIENT] {
+            for temperature in [0.3, MAX_GRADIENT_TEMPERATURE] {
                 assert_gradient_is_the_slope(
                     &double(&SHAPE, 0),
                     |weight| tied(weight).soft(temperature),
@@ -297,7 +309,7 @@ mod tests {
     #[test]
     fn soft_weights_end_at_the_hard_ones() {
         for (bits, levels) in [(1, vec![-1.0, 1.0]), (2, vec![-1.0, -1.0 / 3.0, 1.0 / 3.0, 1.0])] {
-            let free = searched(
+            let free = slb_weight(
                 SlbParameters::Free { logits: Tensor::eye(1 << bits, tch::kind::FLOAT_CPU) },
                 bits,
             );
@@ -308,18 +320,13 @@ mod tests {
                 "levels",
             );
             let weight = random(&SHAPE, 1);
-            let tied = searched(
+            let tied = slb_weight(
                 SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, bits), weight },
                 bits,
             );
-            for searched in [free, tied] {
-                assert_close(&searched.soft(1e20), &searched.levels().values(), 1e-6, "hot");
-                assert!(!searched.soft(1.0).allclose(
-                    &searched.levels().values(),
-                    1e-2,
-                    1e-2,
-                    false
-                ));
+            for slb in [free, tied] {
+                assert_close(&slb.soft(1e20), &slb.levels().values(), 1e-6, "hot");
+                assert!(!slb.soft(1.0).allclose(&slb.levels().values(), 1e-2, 1e-2, false));
             }
         }
     }
@@ -327,7 +334,7 @@ mod tests {
     #[test]
     fn a_warm_start_keeps_the_trained_weight_and_packs_without_loss() {
         let weight = random(&[4, 75], 2).pow_tensor_scalar(3);
-        let levels = searched(
+        let levels = slb_weight(
             SlbParameters::Tied {
                 reach: SlbParameters::best_reach(&weight, 4),
                 weight: weight.copy(),
@@ -337,7 +344,7 @@ mod tests {
         .levels();
         assert_close(&levels.values(), &weight, 0.12, "tuned");
         assert!(
-            searched(SlbParameters::Free { logits: SlbParameters::logits_near(&weight, 4) }, 4)
+            slb_weight(SlbParameters::Free { logits: SlbParameters::logits_near(&weight, 4) }, 4)
                 .levels()
                 .codes
                 .equal(&levels.codes)
