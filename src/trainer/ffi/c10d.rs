@@ -131,6 +131,7 @@ impl Rendezvous {
 /// Each collective takes contiguous tensors on the group's device, and writes into them. On a GPU
 /// it only queues the work.
 impl Collectives {
+    /// Sums the tensor over the ranks, in place.
     pub fn all_reduce_sum(&self, tensor: &Tensor) -> Result<(), String> {
         // SAFETY: the group is never freed, and libtorch keeps its own references to tensors.
         unsafe { nibble_all_sum(self.0, tensor.as_ptr()) }.into_result()
@@ -138,13 +139,13 @@ impl Collectives {
 
     /// Overwrites the tensor with rank 0's.
     pub fn broadcast(&self, tensor: &Tensor) -> Result<(), String> {
-        // SAFETY: as in `all_sum`.
+        // SAFETY: as in `all_reduce_sum`.
         unsafe { nibble_broadcast(self.0, tensor.as_ptr()) }.into_result()
     }
 
     /// Gathers each rank's `own` into that rank's row of `all`.
     pub fn all_gather(&self, own: &Tensor, all: &Tensor) -> Result<(), String> {
-        // SAFETY: as in `all_sum`.
+        // SAFETY: as in `all_reduce_sum`.
         unsafe { nibble_all_gather(self.0, own.as_ptr(), all.as_ptr()) }.into_result()
     }
 
