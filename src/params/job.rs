@@ -36,7 +36,11 @@ group! {
         seed: u32 = 42,
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         backend: Backend = Backend::Local,
-        #[schemars(length(max = 64), extend("x-scripts-only" = true, "x-may-change-on-resume" = true, "x-when" = {"backend": ["slurm"]}))]
+        #[schemars(length(max = 64), extend(
+            "x-scripts-only" = true,
+            "x-may-change-on-resume" = true,
+            "x-when" = {"backend": ["slurm"]}
+        ))]
         slurm_profile: Option<String> = None,
     }
 }

@@ -1,4 +1,4 @@
-//! `slurm.yaml`: the hardware that an admin offers on a Slurm cluster.
+//! Reads `slurm.yaml`, which describes the hardware that an admin offers on a Slurm cluster.
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -15,9 +15,9 @@ use crate::util::i18n::Message;
 pub struct Cluster {
     #[serde(default)]
     format_version: u64,
-    /// Where the nodes find it, if not where the server does.
+    /// The nodes find the trainer at this path, if not where the server does.
     pub trainer: Option<PathBuf>,
-    /// The first is the default.
+    /// The first profile is the default.
     pub profiles: Vec<Profile>,
 }
 
@@ -27,36 +27,37 @@ pub struct Profile {
     pub name: String,
     pub partition: Option<String>,
     pub account: Option<String>,
-    #[serde(default = "at_least::<1>")]
+    #[serde(default = "nonzero::<1>")]
     pub nodes: NonZeroU32,
-    /// On each node.
+    /// Each node has this many GPUs.
     #[serde(default)]
     pub gpus: u32,
     pub gpu_memory_gib: Option<NonZeroU32>,
-    /// For each process.
+    /// Each process gets this many CPU cores.
     pub cpus: Option<NonZeroU32>,
-    /// On each node.
+    /// Each node has this much memory.
     pub memory_gib: Option<NonZeroU32>,
     pub time_limit_minutes: Option<NonZeroU32>,
-    /// How long before the time limit the job starts its last checkpoint.
-    #[serde(default = "at_least::<120>")]
+    /// The job starts its last checkpoint this long before the time limit.
+    #[serde(default = "nonzero::<120>")]
     pub grace_seconds: NonZeroU32,
-    /// Handed to Slurm at once. The others wait in Nibble's queue, where users take turns.
-    #[serde(default = "at_least::<8>")]
+    /// This many jobs are handed to Slurm at once. The others wait in Nibble's queue, where users
+    /// take turns.
+    #[serde(default = "nonzero::<8>")]
     pub max_jobs: NonZeroU32,
-    /// Further arguments of `sbatch`.
+    /// These are further arguments of `sbatch`.
     #[serde(default)]
     pub options: Vec<String>,
 }
 
-fn at_least<const COUNT: u32>() -> NonZeroU32 {
+fn nonzero<const COUNT: u32>() -> NonZeroU32 {
     NonZeroU32::new(COUNT).unwrap_or(NonZeroU32::MIN)
 }
 
 impl Cluster {
     pub const FILE: &str = "slurm.yaml";
 
-    /// Without the file, it has no profiles.
+    /// Reads the file. Without one, the cluster has no profiles.
     pub fn read(data_dir: &Path) -> Result<Cluster, Message> {
         let path = data_dir.join(Cluster::FILE);
         let text = match std::fs::read_to_string(&path) {
@@ -65,7 +66,7 @@ impl Cluster {
             }
             other => other.map_err(|error| unreadable(&path, error))?,
         };
-        let faulty =
+        let invalid =
             |reason: Message| msg!("cluster-file-faulty", path = path.as_path(), reason = reason);
         let cluster: Cluster = serde_saphyr::from_str(&text).map_err(|error| {
             let version = serde_saphyr::from_str::<serde_json::Value>(&text)
@@ -73,16 +74,16 @@ impl Cluster {
                     .take();
             check_format(&path, &version)
                 .err()
-                .unwrap_or_else(|| faulty(msg!("cluster-unparsed", detail = error.to_string())))
+                .unwrap_or_else(|| invalid(msg!("cluster-unparsed", detail = error.to_string())))
         })?;
         check_format(&path, &cluster.format_version.into())?;
-        for (at, profile) in cluster.profiles.iter().enumerate() {
-            profile.check(&cluster.profiles[..at]).map_err(faulty)?;
+        for (index, profile) in cluster.profiles.iter().enumerate() {
+            profile.check(&cluster.profiles[..index]).map_err(invalid)?;
         }
         Ok(cluster)
     }
 
-    /// With no name, the default.
+    /// Returns the profile of this name, or with no name the default one.
     pub fn profile(&self, name: Option<&str>) -> Option<&Profile> {
         self.profiles.iter().find(|profile| name.is_none_or(|name| name == profile.name))
     }
@@ -90,15 +91,14 @@ impl Cluster {
 
 impl Profile {
     fn check(&self, earlier: &[Profile]) -> Result<(), Message> {
-        let (name, limit) = (
-            &self.name,
-            self.time_limit_minutes.map_or(u64::MAX, |minutes| u64::from(minutes.get()) * 60),
-        );
-        let is_fit_name = (1..=64).contains(&name.chars().count())
+        let name = &self.name;
+        let limit =
+            self.time_limit_minutes.map_or(u64::MAX, |minutes| u64::from(minutes.get()) * 60);
+        let is_valid_name = (1..=64).contains(&name.chars().count())
             && name.trim() == name
             && !name.contains(char::is_control);
         match () {
-            () if !is_fit_name || earlier.iter().any(|other| other.name == *name) => {
+            () if !is_valid_name || earlier.iter().any(|other| other.name == *name) => {
                 Err(msg!("cluster-bad-name", name = name))
             }
             () if self.gpus > 0 && self.gpu_memory_gib.is_none() => {
@@ -123,8 +123,8 @@ impl Profile {
         self.nodes.get() * self.processes_per_node()
     }
 
-    /// One of its nodes, for an estimate. What the profile does not say is taken to be as on the server, and its
-    /// GPUs to be Ampere or later.
+    /// Returns the hardware of one of its nodes, for an estimate. What the profile does not say is
+    /// taken to be as on the server, and its GPUs to be Ampere or later.
     pub fn node(&self, server: &Hardware) -> Hardware {
         let mib = |gib: NonZeroU32| u64::from(gib.get()) << 10;
         let gpu = Gpu {

@@ -25,16 +25,18 @@ pub use query::{Action, Answer, GenerationSettings, NumberedQuestion, Query, Que
 pub use state::{Outcome, Progress, RunState, SlurmStatus};
 pub use summary::{Metrics, Speed, Summary};
 
-/// An SLB result with its weights at their real size, and its configuration in the metadata.
+/// This file holds an SLB result with its weights at their real size, and its configuration in the
+/// metadata.
 pub const PACKED_WEIGHTS: &str = "model.packed.safetensors";
 
 /// The trainer's exit codes besides 0 and 1.
 pub mod exit {
     pub const USER_MISTAKE: u8 = 2;
-    /// The one failure that the trainer cannot count on writing down.
+    /// A full disk is the one failure that the trainer cannot count on writing down.
     pub const DISK_FULL: u8 = 74;
     /// Another trainer holds the folder; nothing was written.
     pub const BUSY: u8 = 75;
-    /// Another process of the job has died, or does not answer. The job can go on from its checkpoint.
+    /// Another process of the job has died, or does not answer. The job can go on from its
+    /// checkpoint.
     pub const RANK_LOST: u8 = 76;
 }

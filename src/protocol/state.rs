@@ -7,7 +7,7 @@ use super::{Event, Metrics, Phase, Plan, Record, Sample, Speed, Step};
 use crate::params::precision::Dtype;
 use crate::util::i18n::Message;
 
-/// How many steps the time estimate averages over.
+/// The time estimate averages over this many steps.
 const PACE_WINDOW: u64 = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +15,8 @@ const PACE_WINDOW: u64 = 20;
 pub struct Progress {
     /// What the trainer is doing; null when none is at work.
     pub phase: Option<Phase>,
-    /// Bytes, rows, tensors or tokens of the phase. The total is 0 where it is not known.
+    /// The phase is counted in bytes, rows, tensors or tokens. The total is 0 where it is not
+    /// known.
     pub phase_done: u64,
     pub phase_total: u64,
     pub step: u64,
@@ -23,22 +24,23 @@ pub struct Progress {
     pub loss: Option<f64>,
     #[serde(flatten)]
     pub speed: Speed,
-    /// SLB's, while the weights are soft.
+    /// This is SLB's temperature, while the weights are soft.
     pub temperature: Option<f64>,
     pub skipped_steps: u64,
-    /// Until the phase ends.
+    /// This estimates the time until the phase ends.
     pub seconds_left: Option<f64>,
     pub device: Option<String>,
     /// What `mixed_precision` resolved to on that device.
     pub precision: Option<Dtype>,
-    /// While the job is with Slurm.
+    /// This is set while the job is with Slurm.
     pub slurm: Option<SlurmStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SlurmStatus {
     pub job_id: Option<u64>,
-    /// As `squeue` names it. Null while Slurm does not answer, or will not take the job yet.
+    /// The state is as `squeue` names it. It is null while Slurm does not answer, or will not take
+    /// the job yet.
     pub state: Option<String>,
     /// Why it is pending, or what Slurm's program said.
     pub reason: Option<String>,
@@ -71,7 +73,7 @@ pub struct RunState {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Pace {
-    /// When the phase began, and how much of it was done by then.
+    /// This holds when the phase began, and how much of it was done by then.
     phase_start: (f64, u64),
     steps_seen: u64,
     seconds_per_step: f64,
@@ -85,7 +87,8 @@ impl RunState {
                 self.outcome = None;
             }
             Event::Started { .. } => {
-                (self.outcome, self.pace) = (None, Pace::default());
+                self.outcome = None;
+                self.pace = Pace::default();
                 self.warnings.clear();
                 self.enter(Phase::Start, 0, 0, time);
             }
@@ -94,9 +97,13 @@ impl RunState {
                 self.progress.precision = precision;
             }
             Event::Phase { phase, done, total } => self.enter(phase, done, total, time),
-            Event::Plan(plan) => (self.progress.total_steps, self.plan) = (plan.steps, Some(plan)),
+            Event::Plan(plan) => {
+                self.progress.total_steps = plan.steps;
+                self.plan = Some(plan);
+            }
             Event::Resumed { step } => {
-                (self.progress.step, self.checkpoint_step) = (step, (step > 0).then_some(step))
+                self.progress.step = step;
+                self.checkpoint_step = (step > 0).then_some(step);
             }
             Event::Step(step) => self.advance(&step, time),
             Event::Eval { step: 0, metrics } => self.eval_before = Some(metrics),
@@ -130,7 +137,9 @@ impl RunState {
         {
             self.pace.phase_start = (time, done);
         }
-        (progress.phase, progress.phase_done, progress.phase_total) = (Some(phase), done, total);
+        progress.phase = Some(phase);
+        progress.phase_done = done;
+        progress.phase_total = total;
         let (start_time, start_done) = self.pace.phase_start;
         progress.seconds_left = if phase == Phase::Train {
             progress.step = done;
@@ -148,7 +157,8 @@ impl RunState {
         pace.seconds_per_step += (step.seconds_per_step - pace.seconds_per_step)
             / pace.steps_seen.min(PACE_WINDOW) as f64;
         self.progress.loss = step.loss;
-        (self.progress.speed, self.progress.temperature) = (step.speed, step.temperature);
+        self.progress.speed = step.speed;
+        self.progress.temperature = step.temperature;
         self.progress.skipped_steps = step.skipped_steps;
         self.enter(Phase::Train, step.step, self.progress.total_steps, time);
     }

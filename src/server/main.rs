@@ -1,4 +1,5 @@
-//! `nibble`: the command line, the pages and the API. It never loads libtorch.
+//! The `nibble` program, which holds the command line, the pages and the API. It never loads
+//! libtorch.
 
 mod accounts;
 mod allowances;

@@ -1,4 +1,4 @@
-//! `nibble serve`: the store, the worker and the web server, from start to a clean end.
+//! `nibble serve` runs the store, the worker and the web server, from start to a graceful shutdown.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -19,9 +19,10 @@ use crate::store::Store;
 use crate::web::{self, App};
 use crate::wording::shell_word;
 
-/// Beyond these, lines are dropped: a log that nobody reads must not stall the server.
-const LOG_LINES_HELD: usize = 4096;
-const KILLED_WITHIN: Duration = Duration::from_secs(5);
+/// Beyond this many buffered lines, new ones are dropped: a log that nobody reads must not stall
+/// the server.
+const MAX_BUFFERED_LOG_LINES: usize = 4096;
+const FORCED_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -41,7 +42,13 @@ pub struct Settings {
     )]
     path_prefix: String,
     /// How long the playground keeps a model that nobody asks
-    #[arg(long, alias = "playground_idle", default_value_t = 300, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(
+        long,
+        alias = "playground_idle",
+        default_value_t = 300,
+        value_name = "SECONDS",
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
     playground_idle: u32,
 }
 
@@ -52,10 +59,10 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     let _lock = lock(data_dir)?;
     let store = Store::open(data_dir).await?;
     let listener = listen(address, &store, data_dir).await?;
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let (log, _flushed) = NonBlockingBuilder::default()
-        .buffered_lines_limit(LOG_LINES_HELD)
+        .buffered_lines_limit(MAX_BUFFERED_LOG_LINES)
         .finish(std::io::stderr());
     tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
 
@@ -78,9 +85,9 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     tracing::info!("{}", lang.text("serve-stopping"));
     tokio::select! {
         finished = &mut worker => return Ok(finished?),
-        _ = interrupt.recv() => queue.hurry(),
+        _ = interrupt.recv() => queue.force_shut_down(),
     }
-    tokio::time::timeout(KILLED_WITHIN, worker).await.ok();
+    tokio::time::timeout(FORCED_SHUTDOWN_TIMEOUT, worker).await.ok();
     Ok(())
 }
 

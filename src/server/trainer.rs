@@ -1,4 +1,4 @@
-//! Starting `nibble-trainer` and following it. The command line and the queue both do it this way.
+//! Starts `nibble-trainer` and follows it, for the command line and the queue alike.
 
 use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 const PROGRAM: &str = "nibble-trainer";
 
-/// The trainer beside this program, or else the one on `PATH`.
+/// Returns the trainer beside this program, or else the one on `PATH`.
 pub fn program() -> PathBuf {
     let beside = std::env::current_exe()
         .map(|own| own.with_file_name(PROGRAM))
@@ -25,7 +25,7 @@ pub fn program() -> PathBuf {
     beside.unwrap_or_else(|| PROGRAM.into())
 }
 
-/// What makes a trainer read no more than this process may.
+/// Returns the environment variables that give a trainer this process's limits and allowed paths.
 pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
     nibble::util::limits::limits()
         .variables()
@@ -61,15 +61,16 @@ pub fn hardware() -> Result<Hardware, Message> {
     })
 }
 
-/// Has a trainer answer a query. `on_answer` gets all but a failure, and returns whether it wants more.
+/// Has a trainer answer a query. `on_answer` gets every answer but a failure, and returns whether
+/// it wants more.
 pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(), Message> {
-    let complaints = tempfile::NamedTempFile::new().map_err(cannot_start)?;
+    let stderr = tempfile::NamedTempFile::new().map_err(cannot_start)?;
     let mut command = command();
     bind_to_this_process(&mut command)
         .arg("query")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(complaints.reopen().map_err(cannot_start)?);
+        .stderr(stderr.reopen().map_err(cannot_start)?);
     let mut child = command.spawn().map_err(cannot_start)?;
     // A trainer that cannot read this has ended, and its status says why.
     serde_json::to_writer(child.stdin.take().expect("it was piped"), query).ok();
@@ -92,14 +93,14 @@ pub fn ask(query: &Query, mut on_answer: impl FnMut(Answer) -> bool) -> Result<(
     let status = child.wait().map_err(cannot_start)?;
     outcome.unwrap_or_else(|| match status.code() {
         Some(0) => Ok(()),
-        Some(_) => Err(cannot_start(tail(complaints.path(), 400))),
+        Some(_) => Err(cannot_start(tail(stderr.path(), 400))),
         None => {
             Err(msg!("trainer-error", detail = status.to_string()).with_kind(ErrorKind::Failed))
         }
     })
 }
 
-/// The last whole lines of a file, within `bytes`.
+/// Returns the last whole lines of a file, within `bytes`.
 pub fn tail(path: &Path, bytes: u64) -> String {
     let read = || -> std::io::Result<String> {
         let mut file = File::open(path)?;
@@ -124,7 +125,7 @@ pub struct Attempt {
     events: EventReader,
     child: Option<Child>,
     exit: Option<ExitStatus>,
-    /// Of the trainer that is at work, by its own word.
+    /// This is the process id that the working trainer reported in its events.
     pid: Option<Pid>,
 }
 
@@ -132,7 +133,7 @@ pub enum Poll {
     Unchanged,
     Changed,
     Ended(Outcome),
-    /// It was killed before it could say how it ended, or cut short by its cluster.
+    /// The trainer was killed before it could say how it ended, or cut short by its cluster.
     Died,
 }
 
@@ -152,16 +153,18 @@ impl Attempt {
         attempt
     }
 
-    /// `adjust` may add arguments and variables to the trainer's command.
+    /// Starts a trainer on the folder. `adjust` may add arguments and variables to its command.
     pub fn start(
         folder: &RunFolder,
         adjust: impl FnOnce(&mut Command),
     ) -> Result<Attempt, Message> {
-        // Taken here and handed over, so that no second trainer is started while this one loads libtorch.
+        // The lock is taken here and handed over, so that no second trainer is started while this
+        // one loads libtorch.
         let lock = folder.lock().map_err(|error| unwritable(folder.path(), error))?;
         let lock = lock.ok_or_else(|| msg!("run-busy", path = folder.path()))?;
         let mut attempt = Attempt::attach(folder);
-        (attempt.state.outcome, attempt.pid) = (None, None);
+        attempt.state.outcome = None;
+        attempt.pid = None;
         let log = || {
             OpenOptions::new()
                 .create(true)
@@ -170,7 +173,8 @@ impl Attempt {
                 .map_err(|error| unwritable(&folder.log(), error))
         };
         let mut command = command();
-        // In a group of its own, so that Ctrl-C reaches only this program, which then asks for a clean stop.
+        // It gets a process group of its own, so that Ctrl-C reaches only this program, which then
+        // asks for a clean stop.
         command
             .arg("run")
             .arg(folder.path())
@@ -187,7 +191,7 @@ impl Attempt {
         self.exit?.code()?.try_into().ok()
     }
 
-    /// Its newest checkpoint stays whole.
+    /// Kills the trainer. Its newest checkpoint stays whole.
     pub fn kill(&self) {
         self.signal(Signal::KILL);
     }
@@ -198,7 +202,7 @@ impl Attempt {
     }
 
     fn signal(&self, signal: Signal) {
-        // The number of a trainer that has ended may be another process's by now.
+        // The process id of a trainer that has ended may be another process's by now.
         let is_on_folder = |pid: &Pid| {
             let input = std::fs::read_link(format!("/proc/{}/fd/0", pid.as_raw_pid())).ok();
             input.is_some_and(|input| {
@@ -214,9 +218,10 @@ impl Attempt {
 
     pub fn poll(&mut self) -> Poll {
         if let Some(Ok(Some(status))) = self.child.as_mut().map(Child::try_wait) {
-            (self.child, self.exit) = (None, Some(status));
+            self.child = None;
+            self.exit = Some(status);
         }
-        // Looked at before the events, so that a trainer's last words are never missed.
+        // Liveness is checked before the events are read, so that the last events are never missed.
         let alive = self.child.is_some() || self.folder.is_live();
         let changed = self.read_events();
         match (&self.state.outcome, self.exit_code()) {
@@ -233,14 +238,14 @@ impl Attempt {
     }
 
     fn read_events(&mut self) -> bool {
-        let mut has_news = false;
+        let mut has_new_events = false;
         for record in self.events.drain() {
             if let Event::Started { pid } = record.event {
                 self.pid = Pid::from_raw(pid as i32);
             }
             self.state.apply(record);
-            has_news = true;
+            has_new_events = true;
         }
-        has_news
+        has_new_events
     }
 }

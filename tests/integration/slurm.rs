@@ -1,4 +1,5 @@
-//! The Slurm backend against stand-ins for Slurm's programs. `slurm_real.rs` has the cluster itself.
+//! Tests the Slurm backend against stand-ins for Slurm's programs. `slurm_real.rs` uses a real
+//! cluster.
 
 use serde_json::{Value, json};
 use sqlx::sqlite::SqliteConnectOptions;
@@ -17,7 +18,7 @@ fn wait_for_page(server: &Server, path: &str, words: &str) {
     wait_for(words, || server.get(path).text().contains(words).then_some(()));
 }
 
-/// As a node would.
+/// Runs the trainer on the folder, as a node would.
 fn run_trainer(run: &Run) {
     let mut trainer = std::process::Command::new(env!("CARGO_BIN_EXE_nibble-trainer"));
     trainer.arg("run").arg(&run.0).output().unwrap();
@@ -26,13 +27,13 @@ fn run_trainer(run: &Run) {
 #[test]
 fn what_is_not_set_up_is_refused_with_what_is() {
     let mut sandbox = Sandbox::new();
-    let complaint = |server: &Server, job: Value| {
+    let errors_of = |server: &Server, job: Value| {
         server.post("/api/v1/jobs", &job).json()["errors"].to_string()
     };
     let server = Server::start(&sandbox);
     for backend in ["cloud", "slurm"] {
         assert_mentions(
-            &complaint(&server, sandbox.job(json!({"backend": backend}))),
+            &errors_of(&server, sandbox.job(json!({"backend": backend}))),
             &["set up here is local"],
         );
     }
@@ -51,11 +52,11 @@ fn what_is_not_set_up_is_refused_with_what_is() {
     MockSlurm::new(&mut sandbox);
     let server = Server::start(&sandbox);
     assert_mentions(
-        &complaint(&server, sandbox.job(json!({"backend": "cloud"}))),
+        &errors_of(&server, sandbox.job(json!({"backend": "cloud"}))),
         &["local, slurm"],
     );
     assert_mentions(
-        &complaint(&server, on_slurm(&sandbox, json!({"slurm_profile": "big"}))),
+        &errors_of(&server, on_slurm(&sandbox, json!({"slurm_profile": "big"}))),
         &["small, pair, gpus"],
     );
     assert_mentions(

@@ -1,4 +1,5 @@
-//! Whether a job can run where it asks to, and how much memory each of its processes has there.
+//! Checks whether a job can run where it asks to, and finds how much memory each of its processes
+//! has there.
 
 use crate::msg;
 use crate::params::{Backend, DeviceChoice, Params};
@@ -16,7 +17,8 @@ pub struct ServerResources {
     pub cluster: Cluster,
 }
 
-/// With no `site`, the trainer is left to check the device.
+/// Checks the job's backend and returns one process's memory budget. With no `site`, the trainer is
+/// left to check the device.
 pub(super) fn place(
     params: &mut Params,
     site: Option<&ServerResources>,
@@ -28,7 +30,7 @@ pub(super) fn place(
         Backend::Slurm => has_cluster,
     };
     if diagnostics.has_error("backend") || !is_set_up {
-        diagnostics.errors.retain(|fault| fault.field != "backend");
+        diagnostics.errors.retain(|error| error.field != "backend");
         diagnostics.error(
             "backend",
             if has_cluster { msg!("backend-unknown") } else { msg!("backend-only-local") },
@@ -59,22 +61,20 @@ fn on_server(
     ))
 }
 
-/// The profile decides the number of processes.
+/// Checks a Slurm job against its profile, which decides the number of processes.
 fn on_cluster(
     params: &mut Params,
     ServerResources { hardware, cluster, .. }: &ServerResources,
 ) -> Result<DeviceBudget, FieldError> {
     let asked = params.job.slurm_profile.as_deref();
     let Some(profile) = cluster.profile(asked) else {
-        let (value, choices) = (
-            excerpt(asked.unwrap_or_default()),
-            list(cluster.profiles.iter().map(|known| &known.name)),
-        );
+        let value = excerpt(asked.unwrap_or_default());
+        let choices = list(cluster.profiles.iter().map(|known| &known.name));
         return Err(msg!("value-not-a-choice", value = value, choices = choices))
             .at("slurm_profile");
     };
-    (params.job.slurm_profile, params.device.num_processes) =
-        (Some(profile.name.clone()), profile.processes());
+    params.job.slurm_profile = Some(profile.name.clone());
+    params.device.num_processes = profile.processes();
     let names_gpu = matches!(params.device.choice(), Some(DeviceChoice::Cuda(_)));
     if names_gpu && (profile.gpus == 0 || params.device.device != "cuda") {
         return Err(msg!("slurm-chooses-device")).at("device");

@@ -1,4 +1,4 @@
-//! The room that jobs take, and freeing it.
+//! Measures the disk space that jobs take, and frees it.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use tokio::fs::remove_dir_all;
 use tokio::sync::RwLockWriteGuard;
 use tokio::task::{block_in_place, spawn_blocking};
 
-use super::{Queue, numbers};
+use super::{Queue, format_ids};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
@@ -22,7 +22,8 @@ fn bytes_under(folder: &Path) -> u64 {
 }
 
 impl Queue {
-    /// The figures are only a copy, so failing to store them is no failure.
+    /// Stores a job's disk use. The figures are only a copy, so failing to store them is no
+    /// failure.
     pub(super) async fn measure_disk_use(&self, id: JobId, has_succeeded: bool) {
         let folder = self.folder(id);
         let measured = spawn_blocking(move || {
@@ -35,7 +36,7 @@ impl Queue {
         }
     }
 
-    /// Those from a database that kept no sizes.
+    /// Measures the jobs that come from a database which kept no sizes.
     pub(super) async fn measure_old_jobs(&self) -> Result<(), ServiceError> {
         for id in self.store.unmeasured().await? {
             self.measure_disk_use(id, self.store.status(id).await? == Some(Status::Succeeded))
@@ -44,23 +45,28 @@ impl Queue {
         Ok(())
     }
 
-    /// Refuses if a job needs anything in the folder. While the guard lives, none can come to.
-    async fn hold_unneeded(&self, folder: &Path) -> Result<RwLockWriteGuard<'_, ()>, ServiceError> {
+    /// Refuses if a job needs anything in the folder. While the guard lives, no job can be
+    /// submitted that would.
+    async fn lock_if_unused(
+        &self,
+        folder: &Path,
+    ) -> Result<RwLockWriteGuard<'_, ()>, ServiceError> {
         let guard = self.submitting.write().await;
         let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
         match self.paths_needed().await?.jobs(|path| path.starts_with(&own)) {
             jobs if jobs.is_empty() => Ok(guard),
-            jobs => Err(ServiceError::Conflict(msg!("job-in-use", jobs = numbers(jobs)))),
+            jobs => Err(ServiceError::Conflict(msg!("job-in-use", jobs = format_ids(jobs)))),
         }
     }
 
-    /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can be made again.
+    /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can
+    /// be made again.
     pub async fn clean(&self, id: JobId) -> Result<(), ServiceError> {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
         self.refuse_while_exporting(id)?;
-        let _no_submission = self.hold_unneeded(&self.folder(id).exports()).await?;
+        let _no_submission = self.lock_if_unused(&self.folder(id).exports()).await?;
         for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
             ignore_missing(remove_dir_all(part).await)?;
         }
@@ -68,7 +74,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Every job that the visitor may change.
+    /// Cleans every job that the principal may change.
     pub async fn clean_all(&self, principal: &Principal) -> Result<(), ServiceError> {
         for id in self.store.cleanable((!principal.is_admin).then_some(principal.id)).await? {
             match self.clean(id).await {
@@ -84,12 +90,12 @@ impl Queue {
         self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
         let _no_submission = if job.status == Status::Succeeded {
-            Some(self.hold_unneeded(folder.path()).await?)
+            Some(self.lock_if_unused(folder.path()).await?)
         } else {
             None
         };
         if !self.store.delete(job.id).await? {
-            return self.after(job.id, false, msg!("job-not-deletable")).await.map(drop);
+            return self.job_after_change(job.id, false, msg!("job-not-deletable")).await.map(drop);
         }
         self.announce_end();
         Ok(ignore_missing(remove_dir_all(folder.path()).await)?)

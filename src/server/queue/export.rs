@@ -1,4 +1,5 @@
-//! A finished job in other forms, each made when it is first asked for and kept in the run's `exports/`.
+//! Exports finished jobs. Each export is made when it is first asked for, and is kept in the run's
+//! `exports/`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,8 @@ use crate::error::ServiceError;
 use crate::store::{Job, JobId, Status};
 use crate::trainer;
 
-/// `exports/NAME.json`, written last. Its path is the model's inside `exports/`.
+/// The content of `exports/NAME.json`, which is written last. Its path is the model's, relative to
+/// `exports/`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Export {
     format_version: u64,
@@ -39,9 +41,9 @@ pub enum ExportState {
 
 #[derive(Default)]
 pub struct Exports {
-    /// One at a time, since each takes the cores.
+    /// Exports run one at a time, since each takes all the cores.
     turn: tokio::sync::Mutex<()>,
-    /// Those under way, and those that failed.
+    /// These are the exports that are under way or have failed.
     unfinished: Mutex<BTreeMap<(JobId, String), watch::Receiver<ExportState>>>,
 }
 
@@ -58,7 +60,7 @@ impl Queue {
         exports.join(&export.made.path).exists().then_some(export)
     }
 
-    /// By name.
+    /// Returns the state of each of a job's exports, by name.
     pub fn exports(&self, id: JobId) -> BTreeMap<String, ExportState> {
         let files = std::fs::read_dir(self.folder(id).exports()).into_iter().flatten().flatten();
         let names = files
@@ -79,7 +81,7 @@ impl Queue {
         if is_busy { Err(ServiceError::Conflict(msg!("job-being-exported"))) } else { Ok(()) }
     }
 
-    /// It goes on whether or not anyone waits for it.
+    /// Starts an export, which goes on whether or not anyone waits for it.
     pub fn begin_export(
         self: &Arc<Self>,
         job: &Job,
@@ -90,8 +92,10 @@ impl Queue {
         }
         let settled = request
             .settle(&job.params)
-            .map_err(|fault| ServiceError::at(&fault.field, fault.message))?;
-        let (id, name, queue) = (job.id, settled.name(), Arc::clone(self));
+            .map_err(|error| ServiceError::at(&error.field, error.message))?;
+        let id = job.id;
+        let name = settled.name();
+        let queue = Arc::clone(self);
         let mut unfinished = self.exports.unfinished.lock().expect("no holder panics");
         if let Some(state) =
             unfinished.get(&(id, name.clone())).filter(|state| state.borrow().is_active())
@@ -109,14 +113,14 @@ impl Queue {
             if made.is_ok() {
                 queue.exports.unfinished.lock().expect("no holder panics").remove(&(id, name));
             }
-            let worded = |error: anyhow::Error| {
+            let to_message = |error: anyhow::Error| {
                 error.downcast().unwrap_or_else(|error| {
                     msg!("trainer-error", detail = format!("{error:#}"))
                         .with_kind(ErrorKind::Failed)
                 })
             };
             state.send_replace(made.map_or_else(
-                |refusal| ExportState::Failed(worded(refusal.into_error())),
+                |error| ExportState::Failed(to_message(error.into_error())),
                 ExportState::Done,
             ));
         });
@@ -131,7 +135,7 @@ impl Queue {
         match self.begin_export(job, request)?.wait_for(|state| !state.is_active()).await?.clone() {
             ExportState::Done(export) => Ok(export),
             ExportState::Failed(message) => Err(ServiceError::of_trainer(message)),
-            _ => unreachable!("it was waited for"),
+            ExportState::Waiting | ExportState::Working(_) => unreachable!("it was waited for"),
         }
     }
 
@@ -145,14 +149,15 @@ impl Queue {
         let _turn = self.exports.turn.lock().await;
         let folder = self.folder(id);
         let output = folder.exports().join(&name);
-        block_in_place(|| remove_remains(&output))?;
+        block_in_place(|| remove_partial_export(&output))?;
         self.restrict_paths().await?;
-        // On the CPU, so that it takes no memory from a running job's GPU.
+        // It runs on the CPU, so that it takes no memory from a running job's GPU.
         let action = Action::Export { request, output: output.join("") };
         let query = Query { result: folder.path().to_owned(), device: "cpu".into(), action };
         let work = move || {
-            let (mut run, mut result, mut warnings) =
-                (RunState::default(), serde_json::Value::Null, Vec::new());
+            let mut run = RunState::default();
+            let mut result = serde_json::Value::Null;
+            let mut warnings = Vec::new();
             state.send_replace(ExportState::Working(Progress::default()));
             trainer::ask(&query, |answer| {
                 match answer {
@@ -176,8 +181,8 @@ impl Queue {
     }
 }
 
-/// What an export that was killed has left.
-fn remove_remains(output: &Path) -> std::io::Result<()> {
+/// Removes what a killed export has left behind.
+fn remove_partial_export(output: &Path) -> std::io::Result<()> {
     let beside = output.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     let drafts = beside
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(".tmp"))

@@ -1,16 +1,16 @@
-//! What can be done to a job. The pages and the API are two faces of this.
+//! The job queue, which offers the pages and the API everything that can be done to a job.
 
+mod checks;
 mod disk;
 mod export;
-mod needs;
+mod fair_share;
 mod order;
+mod paths_in_use;
 mod playground;
 mod presets;
-mod reading;
 mod slots;
 mod supervise;
 mod sweeps;
-mod turns;
 mod webhooks;
 mod worker;
 
@@ -33,17 +33,17 @@ use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
+use checks::Readers;
+pub use checks::{Expected, Purpose};
 use export::Exports;
 pub use export::{Export, ExportState};
 use order::Order;
 pub use playground::Conversation;
 use playground::Playground;
-use reading::Readers;
-pub use reading::{Expected, Purpose};
 use slots::Slots;
 pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, Variation};
 
-const NUMBERS_LISTED: usize = 8;
+const MAX_IDS_LISTED: usize = 8;
 
 pub struct Queue {
     pub store: Store,
@@ -53,9 +53,10 @@ pub struct Queue {
     hardware: OnceCell<Hardware>,
     readers: Readers,
     order: Mutex<Arc<Order>>,
-    /// Why no job can start, where that is not for want of a slot.
-    held: watch::Sender<Option<Message>>,
-    /// Held from a job's check until it is stored, so that what it reads is not deleted in between.
+    /// This says why no job can start, where that is not for want of a slot.
+    blocked_reason: watch::Sender<Option<Message>>,
+    /// This is held from a job's check until it is stored, so that what it reads is not deleted in
+    /// between.
     submitting: RwLock<()>,
     exports: Exports,
     playground: Playground,
@@ -63,18 +64,18 @@ pub struct Queue {
     wake_worker: Notify,
     ended: watch::Sender<()>,
     shutdown: CancellationToken,
-    /// The shutdown is not to wait for checkpoints.
+    /// Once this is cancelled, the shutdown does not wait for checkpoints.
     force_shutdown: CancellationToken,
 }
 
-/// `#1, #2`
-fn numbers(ids: Vec<JobId>) -> String {
-    let more = (ids.len() > NUMBERS_LISTED).then(|| "…".to_owned());
-    list(ids.iter().take(NUMBERS_LISTED).map(|id| format!("#{id}")).chain(more))
+/// Lists job ids for a message, as in `#1, #2`.
+fn format_ids(ids: Vec<JobId>) -> String {
+    let more = (ids.len() > MAX_IDS_LISTED).then(|| "…".to_owned());
+    list(ids.iter().take(MAX_IDS_LISTED).map(|id| format!("#{id}")).chain(more))
 }
 
 impl Queue {
-    /// `idle_limit` is the playground's.
+    /// The playground unloads a model that has been idle for `idle_limit`.
     pub async fn open(
         store: Store,
         data_dir: &Path,
@@ -94,7 +95,7 @@ impl Queue {
             hardware: OnceCell::new(),
             readers: Readers::default(),
             order: Mutex::default(),
-            held: watch::Sender::new(None),
+            blocked_reason: watch::Sender::new(None),
             submitting: RwLock::new(()),
             exports: Exports::default(),
             playground: Playground::new(idle_limit),
@@ -116,21 +117,21 @@ impl Queue {
         Ok(job)
     }
 
-    /// Those that exist, in the order of their numbers.
+    /// Returns those of the jobs that exist, in the order of their ids.
     pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>, ServiceError> {
         let mut jobs = Vec::from_iter(self.store.jobs(ids).await?.into_iter().rev());
         self.give_places(&mut jobs).await?;
         Ok(jobs)
     }
 
-    /// Newest first, with the cursor of the next page.
+    /// Returns one page of jobs, newest first, with the cursor of the next page.
     pub async fn page(&self, listing: &Listing) -> Result<(Vec<Job>, Option<JobId>), ServiceError> {
         let (mut jobs, next) = self.store.page(listing).await?;
         self.give_places(&mut jobs).await?;
         Ok((jobs, next))
     }
 
-    /// Asked of a trainer once, since that means loading libtorch.
+    /// Returns the hardware. A trainer is asked only once, since that means loading libtorch.
     async fn hardware(&self) -> Result<&Hardware, ServiceError> {
         self.hardware
             .get_or_try_init(async || {
@@ -139,8 +140,9 @@ impl Queue {
             .await
     }
 
-    /// Returns the hardware with the GPU memory that other programs hold now. A card that has one of this server's jobs
-    /// or its playground counts as empty, since they will have left it before another job starts there.
+    /// Returns the hardware with the GPU memory that other programs hold now. A card that has one
+    /// of this server's jobs or its playground counts as empty, since they will have left it before
+    /// another job starts there.
     async fn current_hardware(&self) -> Result<Hardware, ServiceError> {
         let mut hardware = self.hardware().await?.clone();
         if hardware.gpus.is_empty() {
@@ -157,7 +159,7 @@ impl Queue {
         Ok(hardware)
     }
 
-    /// Once the hardware is known.
+    /// Returns the slots, or `None` until the hardware is known.
     pub fn known_slots(&self) -> Option<Slots<'_>> {
         Some(Slots {
             cpu: self.cpu_slots,
@@ -166,7 +168,7 @@ impl Queue {
         })
     }
 
-    /// Changes whenever a job ends or is deleted.
+    /// Returns a channel that changes whenever a job ends or is deleted.
     pub fn endings(&self) -> watch::Receiver<()> {
         self.ended.subscribe()
     }
@@ -175,7 +177,8 @@ impl Queue {
         self.ended.send_replace(());
     }
 
-    /// Without `must_fit`, a job that seems too large is queued with a warning: the estimate may be wrong.
+    /// Checks a job and queues it. Without `must_fit`, a job that seems too large is queued with a
+    /// warning: the estimate may be wrong.
     pub async fn submit(
         &self,
         values: Values,
@@ -184,16 +187,17 @@ impl Queue {
         must_fit: bool,
     ) -> Result<Job, ServiceError> {
         let idempotency = idempotency(idempotency_key, owner, &values);
-        // Before the check: the first request's job stands even if its files have since gone.
+        // This comes before the check: the first request's job stands even if its files have since
+        // gone.
         if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
             return Ok(job);
         }
         let _submitting = self.submitting.read().await;
-        let (checked, filing) = self.check(values, Purpose::Submit).await?;
+        let (checked, metadata) = self.check(values, Purpose::Submit).await?;
         if must_fit && checked.estimate.as_ref().is_some_and(|estimate| !estimate.fits()) {
             return Err(ServiceError::TooLarge(checked.into()));
         }
-        match self.store.insert(&checked, owner.id, &filing, idempotency.as_ref()).await? {
+        match self.store.insert(&checked, owner.id, &metadata, idempotency.as_ref()).await? {
             Some(id) => {
                 let job = self.job(id).await;
                 self.wake_worker.notify_one();
@@ -220,9 +224,11 @@ impl Queue {
     }
 
     pub async fn stop(&self, id: JobId) -> Result<Job, ServiceError> {
-        let job = self.after(id, self.store.stop(id).await?, msg!("job-not-stoppable")).await?;
+        let job = self
+            .job_after_change(id, self.store.stop(id).await?, msg!("job-not-stoppable"))
+            .await?;
         if job.status == Status::Stopping {
-            // Sooner than the worker would, which repeats the request until the trainer ends.
+            // This is sooner than the supervisor, which repeats the request until the trainer ends.
             self.folder(id).request_stop().ok();
         } else {
             self.announce_end();
@@ -231,7 +237,9 @@ impl Queue {
     }
 
     pub async fn resume(&self, id: JobId) -> Result<Job, ServiceError> {
-        let job = self.after(id, self.store.resume(id).await?, msg!("job-not-resumable")).await;
+        let job = self
+            .job_after_change(id, self.store.resume(id).await?, msg!("job-not-resumable"))
+            .await;
         self.wake_worker.notify_one();
         job
     }
@@ -243,17 +251,17 @@ impl Queue {
             diagnostics.error(&nibble::util::i18n::excerpt(name), msg!("job-field-fixed"));
         }
         let [has_tags, has_notes] = ["tags", "notes"].map(|name| values.contains_key(name));
-        let filing = JobMetadata::take(&mut values, &mut diagnostics);
+        let metadata = JobMetadata::take(&mut values, &mut diagnostics);
         if !diagnostics.errors.is_empty() {
             return Err(ServiceError::Invalid(diagnostics));
         }
-        let notes = has_notes.then(|| filing.notes.as_deref().unwrap_or_default());
-        self.store.annotate(id, has_tags.then(|| filing.tags()), notes).await?;
+        let notes = has_notes.then(|| metadata.notes.as_deref().unwrap_or_default());
+        self.store.annotate(id, has_tags.then(|| metadata.tags()), notes).await?;
         self.job(id).await
     }
 
-    /// The job after a change, or why there was none.
-    async fn after(
+    /// Returns the job after a change, or the conflict `otherwise` if nothing changed.
+    async fn job_after_change(
         &self,
         id: JobId,
         changed: bool,
@@ -270,7 +278,7 @@ fn idempotency(key: Option<String>, owner: &Principal, request: &Values) -> Opti
     key.map(|key| Idempotency { key: scoped(key), request_hash: request_hash(request) })
 }
 
-/// The same for the same parameters in any order.
+/// Returns a hash that is the same for the same parameters in any order.
 pub fn request_hash(values: &Values) -> String {
     let mut sorted = serde_json::Value::Object(values.clone());
     sorted.sort_all_objects();

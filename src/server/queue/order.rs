@@ -1,4 +1,4 @@
-//! Each waiting job's place and reason, and moving one.
+//! Gives each waiting job its place in the queue and its reason to wait, and moves jobs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nibble::msg;
 use nibble::util::i18n::Message;
 
-use super::{Queue, numbers, turns};
+use super::{Queue, fair_share, format_ids};
 use crate::accounts::Principal;
 use crate::backends;
 use crate::error::ServiceError;
@@ -15,14 +15,15 @@ use crate::store::{Job, JobId, QueueSnapshot, ResourceRequest, Status};
 #[derive(Default)]
 pub struct Order {
     pub snapshot: QueueSnapshot,
-    /// How many jobs are ahead of each, and how many of those are other users'.
+    /// This counts the jobs ahead of each job, and how many of those are other users'.
     ahead: HashMap<JobId, (u32, u32)>,
 }
 
 impl Order {
     fn new(snapshot: QueueSnapshot) -> Order {
-        let (mut ahead, mut own_ahead) = (HashMap::new(), HashMap::new());
-        for (job, all) in turns::forecast(&snapshot).into_iter().zip(0..) {
+        let mut ahead = HashMap::new();
+        let mut own_ahead = HashMap::new();
+        for (job, all) in fair_share::forecast(&snapshot).into_iter().zip(0..) {
             let own = own_ahead.entry(job.owner).or_insert(0);
             ahead.insert(job.id, (all, all - *own));
             *own += 1;
@@ -54,19 +55,19 @@ impl Queue {
     }
 
     fn reason(&self, job: &Job, snapshot: &QueueSnapshot, ahead: u32, of_others: u32) -> Message {
-        if let Some(reason) = self.held.borrow().clone() {
+        if let Some(reason) = self.blocked_reason.borrow().clone() {
             return reason;
         }
-        let need = ResourceRequest::of(&job.params);
-        let device = &need.device;
+        let request = ResourceRequest::of(&job.params);
+        let device = &request.device;
         let remote = backends::of(job.params.job.backend).remote();
-        let rivals =
-            self.known_slots().and_then(|slots| slots.find(&need, &snapshot.running).err());
-        match (rivals.map(numbers), ahead, of_others) {
+        let competitors =
+            self.known_slots().and_then(|slots| slots.find(&request, &snapshot.running).err());
+        match (competitors.map(format_ids), ahead, of_others) {
             (None, 0, _) => msg!("waits-to-start"),
             (Some(jobs), 0, _) if let Some(remote) = remote => remote.pool_is_full(jobs),
-            (Some(jobs), 0, _) if need.processes > 1 => {
-                msg!("waits-for-slots", count = need.processes, jobs = jobs)
+            (Some(jobs), 0, _) if request.processes > 1 => {
+                msg!("waits-for-slots", count = request.processes, jobs = jobs)
             }
             (Some(jobs), ..) if device.starts_with("cuda:") => {
                 msg!("waits-for-gpu", device = device, jobs = jobs)
@@ -80,7 +81,8 @@ impl Queue {
         }
     }
 
-    /// `place` counts from 1. Only an admin moves a job past other users' turns.
+    /// Moves a waiting job to `place`, which counts from 1. Only an admin moves a job past other
+    /// users' turns.
     pub async fn move_to(
         &self,
         id: JobId,
@@ -89,11 +91,15 @@ impl Queue {
     ) -> Result<Job, ServiceError> {
         let _turn = self.moving.lock().await;
         let order = self.order().await?;
-        let changes =
-            turns::moved(&turns::forecast(&order.snapshot), id, place as usize - 1, mover.is_admin);
+        let changes = fair_share::moved(
+            &fair_share::forecast(&order.snapshot),
+            id,
+            place as usize - 1,
+            mover.is_admin,
+        );
         if let Some(changes) = &changes {
             self.store.reposition(changes).await?;
         }
-        self.after(id, changes.is_some(), msg!("job-not-waiting")).await
+        self.job_after_change(id, changes.is_some(), msg!("job-not-waiting")).await
     }
 }

@@ -1,4 +1,4 @@
-//! Saving and deleting presets.
+//! Saves and deletes presets.
 
 use nibble::msg;
 use nibble::params::{JobMetadata, Request, Values};
@@ -17,7 +17,8 @@ impl Queue {
         preset.ok_or(ServiceError::NotFound(msg!("preset-not-found")))
     }
 
-    /// It need name no model or data, and no file is looked at. `field` is where the name was given.
+    /// Saves a preset, which need name no model or data, and looks at no file. `field` is the field
+    /// in which the name was given.
     pub async fn save_preset(
         &self,
         principal: &Principal,
@@ -26,7 +27,7 @@ impl Queue {
     ) -> Result<Preset, ServiceError> {
         JobMetadata::take(&mut values, &mut Diagnostics::default());
         let (params, mut diagnostics) = Request::new(values).resolve();
-        diagnostics.errors.retain(|fault| fault.message.key != "param-required");
+        diagnostics.errors.retain(|error| error.message.key != "param-required");
         let name = name.trim();
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control)
         {

@@ -1,4 +1,5 @@
-//! Where jobs can run: a process on each GPU, a set number on the CPU, and a set number of jobs for each Slurm profile.
+//! Allocates slots: one process on each GPU, a set number of processes on the CPU, and a set number
+//! of jobs in each remote pool.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,7 +8,7 @@ use nibble::params::{Device, DeviceChoice};
 use nibble::protocol::Gpu;
 use nibble::protocol::cluster::Cluster;
 
-use super::turns::Turns;
+use super::fair_share::FairShare;
 use crate::backends;
 use crate::store::{JobId, Pool, QueueSnapshot, ResourceRequest, Running, Waiting};
 
@@ -19,49 +20,53 @@ pub struct Slots<'a> {
 }
 
 impl Slots<'_> {
-    /// A pool that is gone has no limit, so that its jobs start and their backend says why they fail.
+    /// A pool that is gone has no limit, so that its jobs start and their backend says why they
+    /// fail.
     fn pool_capacity(self, pool: &Pool) -> usize {
         let remote = backends::of(pool.backend).remote();
         let capacity = remote.and_then(|remote| remote.pool_capacity(&pool.name, self.cluster));
         capacity.map_or(usize::MAX, |jobs| jobs as usize)
     }
 
-    /// The GPUs that would do. Those that are gone give none: the job's trainer then says so.
-    fn gpus_for(self, need: &ResourceRequest) -> Range<usize> {
-        let gpus = match Device::parse(&need.device) {
-            _ if need.pool.is_some() => 0..0,
-            _ if need.device == "cuda" => 0..self.gpus.len(),
+    /// Returns the GPUs that would do for a request. If those that it names are gone, the range is
+    /// empty, and the job's trainer then says so.
+    fn gpus_for(self, request: &ResourceRequest) -> Range<usize> {
+        let gpus = match Device::parse(&request.device) {
+            _ if request.pool.is_some() => 0..0,
+            _ if request.device == "cuda" => 0..self.gpus.len(),
             Some(DeviceChoice::Auto) => 0..self.gpus.len(),
-            Some(DeviceChoice::Cuda(index)) => index..index.saturating_add(need.processes),
+            Some(DeviceChoice::Cuda(index)) => index..index.saturating_add(request.processes),
             _ => 0..0,
         };
-        if gpus.end <= self.gpus.len() && gpus.len() >= need.processes { gpus } else { 0..0 }
+        if gpus.end <= self.gpus.len() && gpus.len() >= request.processes { gpus } else { 0..0 }
     }
 
-    /// The first of enough free GPUs in a row, or `None` for free slots elsewhere; otherwise the jobs in the way.
+    /// Returns the first of enough free GPUs in a row, or `None` for free slots on the CPU or in a
+    /// pool. The error lists the jobs in the way.
     pub fn find(
         self,
-        need: &ResourceRequest,
+        request: &ResourceRequest,
         running: &[Running],
     ) -> Result<Option<usize>, Vec<JobId>> {
-        let gpus = self.gpus_for(need);
-        let is_rival = |job: &&Running| match job.gpu {
+        let gpus = self.gpus_for(request);
+        let competes = |job: &&Running| match job.gpu {
             Some(_) => gpus.clone().any(|gpu| job.holds(gpu)),
-            None => gpus.is_empty() && job.need.pool == need.pool,
+            None => gpus.is_empty() && job.request.pool == request.pool,
         };
-        let rivals = Vec::from_iter(running.iter().filter(is_rival));
-        let is_free = |gpu: usize| !rivals.iter().any(|job| job.holds(gpu));
-        let found = match &need.pool {
-            Some(pool) => (rivals.len() < self.pool_capacity(pool)).then_some(None),
+        let competitors = Vec::from_iter(running.iter().filter(competes));
+        let is_free = |gpu: usize| !competitors.iter().any(|job| job.holds(gpu));
+        let found = match &request.pool {
+            Some(pool) => (competitors.len() < self.pool_capacity(pool)).then_some(None),
             // The server may have fewer slots now than when it took the job.
             None if gpus.is_empty() => {
-                let taken: usize = rivals.iter().map(|job| job.need.processes).sum();
-                (taken + need.processes.min(self.cpu) <= self.cpu).then_some(None)
+                let taken: usize = competitors.iter().map(|job| job.request.processes).sum();
+                (taken + request.processes.min(self.cpu) <= self.cpu).then_some(None)
             }
             None => {
-                let firsts = gpus.start..=gpus.end - need.processes;
-                let cards_from = |first: usize| first..first + need.processes;
-                // A job waits for cards that have kernels. Where there are none it starts, and its trainer says why it fails.
+                let firsts = gpus.start..=gpus.end - request.processes;
+                let cards_from = |first: usize| first..first + request.processes;
+                // A job waits for cards that have kernels. Where there are none it starts, and its
+                // trainer says why it fails.
                 let has_kernels = |first: usize| {
                     self.gpus[cards_from(first)].iter().all(|gpu| !gpu.lacks_kernels)
                 };
@@ -69,31 +74,39 @@ impl Slots<'_> {
                 let free = firsts.filter(|&first| {
                     cards_from(first).all(is_free) && (has_kernels(first) || !any_has_kernels)
                 });
-                Gpu::first_free(self.gpus, free, need.processes).map(Some)
+                Gpu::first_free(self.gpus, free, request.processes).map(Some)
             }
         };
-        found.ok_or_else(|| rivals.iter().map(|job| job.id).collect())
+        found.ok_or_else(|| competitors.iter().map(|job| job.id).collect())
     }
 
-    /// The job to start now, with its first GPU. One that waits for several slots keeps those behind it from taking them.
+    /// Returns the job to start now, with its first GPU. A job that waits for several slots
+    /// reserves them against the jobs behind it.
     pub fn next_job(self, snapshot: &QueueSnapshot) -> Option<(&Waiting, Option<usize>)> {
-        let (mut found, mut kept) = (HashMap::new(), Vec::<Range<usize>>::new());
+        let mut found = HashMap::new();
+        let mut reserved = Vec::<Range<usize>>::new();
         for job in &snapshot.waiting {
-            found.entry(&job.need).or_insert_with(|| self.find(&job.need, &snapshot.running).ok());
+            found
+                .entry(&job.request)
+                .or_insert_with(|| self.find(&job.request, &snapshot.running).ok());
         }
-        let is_wide = |need: &ResourceRequest| need.processes > 1 && need.pool.is_none();
-        let contenders =
-            snapshot.waiting.iter().filter(|job| found[&job.need].is_some() || is_wide(&job.need));
-        Turns::among(contenders, snapshot).find_map(|job| {
-            let Some(first) = found[&job.need] else {
-                kept.push(self.gpus_for(&job.need));
+        let is_wide = |request: &ResourceRequest| request.processes > 1 && request.pool.is_none();
+        let contenders = snapshot
+            .waiting
+            .iter()
+            .filter(|job| found[&job.request].is_some() || is_wide(&job.request));
+        FairShare::among(contenders, snapshot).find_map(|job| {
+            let Some(first) = found[&job.request] else {
+                reserved.push(self.gpus_for(&job.request));
                 return None;
             };
-            let is_kept = |gpus: &Range<usize>| match first {
-                Some(first) => (first..first + job.need.processes).any(|gpu| gpus.contains(&gpu)),
-                None => gpus.is_empty() && job.need.pool.is_none(),
+            let is_reserved = |gpus: &Range<usize>| match first {
+                Some(first) => {
+                    (first..first + job.request.processes).any(|gpu| gpus.contains(&gpu))
+                }
+                None => gpus.is_empty() && job.request.pool.is_none(),
             };
-            (!kept.iter().any(is_kept)).then_some((job, first))
+            (!reserved.iter().any(is_reserved)).then_some((job, first))
         })
     }
 }
@@ -104,19 +117,19 @@ mod tests {
 
     use super::*;
 
-    fn need(device: &str, processes: usize) -> ResourceRequest {
+    fn request(device: &str, processes: usize) -> ResourceRequest {
         ResourceRequest { device: device.into(), processes, pool: None }
     }
 
-    /// Of two CPU slots and four GPUs: the index of the waiting job that starts, and its first GPU.
+    /// Returns the index and first GPU of the job that starts, on two CPU slots and four GPUs.
     fn next(
         running: &[(ResourceRequest, Option<usize>)],
         waiting: &[ResourceRequest],
     ) -> Option<(JobId, Option<usize>)> {
-        let waits = |(need, id): (&ResourceRequest, _)| Waiting {
+        let waits = |(request, id): (&ResourceRequest, _)| Waiting {
             id,
             owner: 0,
-            need: need.clone(),
+            request: request.clone(),
             position: id,
             is_pinned: false,
         };
@@ -124,7 +137,7 @@ mod tests {
             running: running
                 .iter()
                 .cloned()
-                .map(|(need, gpu)| Running { id: 9, owner: 0, need, gpu })
+                .map(|(request, gpu)| Running { id: 9, owner: 0, request, gpu })
                 .collect(),
             waiting: waiting.iter().zip(0..).map(waits).collect(),
             ..QueueSnapshot::default()
@@ -136,13 +149,16 @@ mod tests {
 
     #[test]
     fn a_job_takes_a_slot_for_each_process() {
-        assert_eq!(next(&[(need("auto", 1), Some(1))], &[need("auto", 2)]), Some((0, Some(2))));
         assert_eq!(
-            next(&[(need("auto", 3), Some(0))], &[need("cuda:2", 1), need("auto", 1)]),
+            next(&[(request("auto", 1), Some(1))], &[request("auto", 2)]),
+            Some((0, Some(2)))
+        );
+        assert_eq!(
+            next(&[(request("auto", 3), Some(0))], &[request("cuda:2", 1), request("auto", 1)]),
             Some((1, Some(3)))
         );
-        assert_eq!(next(&[(need("cpu", 2), None)], &[need("cpu", 1)]), None);
-        assert_eq!(next(&[], &[need("cpu", 5)]), Some((0, None)));
+        assert_eq!(next(&[(request("cpu", 2), None)], &[request("cpu", 1)]), None);
+        assert_eq!(next(&[], &[request("cpu", 5)]), Some((0, None)));
     }
 
     #[test]
@@ -153,10 +169,14 @@ mod tests {
             Gpu::default(),
         ];
         let find = |taken: &[usize]| {
-            let job =
-                |&gpu: &usize| Running { id: 9, owner: 0, need: need("auto", 1), gpu: Some(gpu) };
+            let job = |&gpu: &usize| Running {
+                id: 9,
+                owner: 0,
+                request: request("auto", 1),
+                gpu: Some(gpu),
+            };
             let slots = Slots { cpu: 1, gpus: &gpus, cluster: &Cluster::default() };
-            slots.find(&need("auto", 1), &Vec::from_iter(taken.iter().map(job))).ok()
+            slots.find(&request("auto", 1), &Vec::from_iter(taken.iter().map(job))).ok()
         };
         assert_eq!([find(&[]), find(&[2]), find(&[1, 2])], [Some(Some(2)), Some(Some(1)), None]);
     }
@@ -164,16 +184,19 @@ mod tests {
     #[test]
     fn small_jobs_cannot_starve_one_that_needs_several_slots() {
         let pool = Pool { backend: Backend::Slurm, name: "any".into() };
-        let remote = ResourceRequest { pool: Some(pool), ..need("auto", 8) };
-        let running = [(need("auto", 1), Some(0)), (need("cpu", 1), None)];
+        let remote = ResourceRequest { pool: Some(pool), ..request("auto", 8) };
+        let running = [(request("auto", 1), Some(0)), (request("cpu", 1), None)];
         assert_eq!(
-            next(&running, &[need("auto", 4), need("auto", 1), need("cpu", 1)]),
+            next(&running, &[request("auto", 4), request("auto", 1), request("cpu", 1)]),
             Some((2, None))
         );
         assert_eq!(
-            next(&running, &[need("cpu", 2), need("cpu", 1), need("auto", 1)]),
+            next(&running, &[request("cpu", 2), request("cpu", 1), request("auto", 1)]),
             Some((2, Some(1)))
         );
-        assert_eq!(next(&running, &[need("cpu", 2), need("auto", 4), remote]), Some((2, None)));
+        assert_eq!(
+            next(&running, &[request("cpu", 2), request("auto", 4), remote]),
+            Some((2, None))
+        );
     }
 }

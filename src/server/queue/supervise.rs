@@ -1,6 +1,7 @@
 //! Supervises one running job: attaches to its trainer or submits one, and records what it reports.
 //!
-//! A write to the store that decides a job's fate is never dropped. It is retried until it succeeds.
+//! A write to the store that decides a job's fate is never dropped. It is retried until it
+//! succeeds.
 
 use std::sync::Arc;
 use std::time::Duration;

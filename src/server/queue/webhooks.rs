@@ -15,16 +15,22 @@ use crate::allowances::admit_webhook;
 use crate::error::ServiceError;
 use crate::store::{Allowed, Job, JobId};
 
-/// The seconds after each try until the next.
-const PAUSES: [u32; 5] = [2, 30, 120, 600, 3600];
-const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-const AT_ONCE: u32 = 16;
+/// After each failed delivery, the next waits this many seconds.
+const BACKOFF_SECONDS: [u32; 5] = [2, 30, 120, 600, 3600];
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_CONCURRENT: u32 = 16;
 
 fn report(job: &Job) -> Value {
     json!({
-        "event": "job.ended", "id": job.id, "status": job.status, "name": job.params.job.name, "owner": job.owner,
-        "tags": job.tags, "summary": job.summary, "error": job.error.as_ref().map(|error| error.render(Lang::En)),
+        "event": "job.ended",
+        "id": job.id,
+        "status": job.status,
+        "name": job.params.job.name,
+        "owner": job.owner,
+        "tags": job.tags,
+        "summary": job.summary,
+        "error": job.error.as_ref().map(|error| error.render(Lang::En)),
     })
 }
 
@@ -34,7 +40,7 @@ fn post(url: &str, report: &Value) -> Result<(), Message> {
         .post(url)
         .config()
         .max_redirects(0)
-        .timeout_global(Some(ANSWER_WITHIN))
+        .timeout_global(Some(REQUEST_TIMEOUT))
         .build();
     let detail = match request.send_json(report) {
         Ok(answer) if answer.status().is_success() => return Ok(()),
@@ -48,10 +54,10 @@ impl Queue {
     pub(super) async fn call_webhooks(self: Arc<Self>) {
         let mut endings = self.endings();
         loop {
-            let due = self.store.jobs_owing_a_call(AT_ONCE).await.unwrap_or_default();
+            let due = self.store.due_webhooks(MAX_CONCURRENT).await.unwrap_or_default();
             let called = join_all(due.into_iter().map(|id| self.call(id))).await;
             if !called.iter().any(Result::is_ok) {
-                timeout(LOOK_INTERVAL, endings.changed()).await.ok();
+                timeout(POLL_INTERVAL, endings.changed()).await.ok();
             }
         }
     }
@@ -59,15 +65,19 @@ impl Queue {
     async fn call(&self, id: JobId) -> Result<(), ServiceError> {
         let mut job = self.job(id).await?;
         let Some(webhook) = &job.webhook.take() else { return Ok(()) };
-        if !self.store.begin_try(id, webhook, PAUSES.get(webhook.tries as usize).copied()).await? {
+        if !self
+            .store
+            .begin_delivery(id, webhook, BACKOFF_SECONDS.get(webhook.tries as usize).copied())
+            .await?
+        {
             return Ok(());
         }
-        // Asked again, since an admin may have withdrawn it.
+        // The URL is checked again, since an admin may have withdrawn it.
         let url = admit_webhook(&webhook.url, &self.store.allowed(Allowed::Webhook).await?);
         let failure = spawn_blocking(move || post(&url?, &report(&job))).await?.err();
         if let Some(failure) = &failure {
             tracing::warn!("job {id}: {failure}");
         }
-        Ok(self.store.end_try(id, webhook, failure.as_ref()).await?)
+        Ok(self.store.end_delivery(id, webhook, failure.as_ref()).await?)
     }
 }

@@ -15,12 +15,12 @@ use crate::error::ServiceError;
 use crate::gauges;
 use crate::store::JobId;
 
-/// How long to wait after the database has refused a write, as it does on a full disk.
+/// A write is retried this long after the database has refused it, as it does on a full disk.
 pub const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// With less free, the queue waits. Otherwise each job in turn would start and fail.
-const LEAST_FREE_BYTES: u64 = 32 << 20;
+/// With less free disk space, the queue waits. Otherwise each job in turn would start and fail.
+const MIN_FREE_BYTES: u64 = 32 << 20;
 
-/// A task for each running job.
+/// The tasks that supervise the running jobs, one for each.
 #[derive(Default)]
 struct Supervisors {
     tasks: JoinSet<()>,
@@ -32,21 +32,22 @@ impl Supervisors {
         self.jobs.values().any(|&id| id == job)
     }
 
-    /// `None` if there is no task.
-    async fn one_ends(&mut self) -> Option<JobId> {
+    /// Waits for a supervisor to end and returns its job, or returns `None` if there is none.
+    async fn join_next(&mut self) -> Option<JobId> {
         let ended = self.tasks.join_next_with_id().await?;
         self.jobs.remove(&ended.map_or_else(|panic| panic.id(), |(task, ())| task))
     }
 }
 
 impl Queue {
-    /// Jobs on this machine save a checkpoint and go back to the head of the queue; then [`Self::work`] returns.
+    /// Begins a graceful shutdown. Jobs on this machine save a checkpoint and go back to the head
+    /// of the queue; then [`Self::work`] returns.
     pub fn shut_down(&self) {
         self.shutdown.cancel();
     }
 
     /// Kills the trainers that a shutdown is waiting for.
-    pub fn hurry(&self) {
+    pub fn force_shut_down(&self) {
         self.force_shutdown.cancel();
     }
 
@@ -62,24 +63,25 @@ impl Queue {
             match self.dispatch(&mut supervisors).await {
                 Ok(true) => continue,
                 Ok(false) => {}
-                Err(refusal) => tracing::error!("cannot start a job: {:#}", refusal.into_error()),
+                Err(error) => tracing::error!("cannot start a job: {:#}", error.into_error()),
             }
             tokio::select! {
                 biased;
                 () = self.shutdown.cancelled() => break,
-                Some(_) = supervisors.one_ends() => {}
+                Some(_) = supervisors.join_next() => {}
                 () = self.wake_worker.notified() => {}
                 () = sleep(RETRY_INTERVAL) => {}
             }
         }
-        self.held.send_replace(Some(msg!("waits-for-restart")));
+        self.blocked_reason.send_replace(Some(msg!("waits-for-restart")));
         self.playground.close().await;
-        while supervisors.one_ends().await.is_some() {}
-        // It is a process too.
+        while supervisors.join_next().await.is_some() {}
+        // The hardware probe is a child process too, so it is waited for.
         self.force_shutdown.run_until_cancelled(probe).await;
     }
 
-    /// Whether to look again at once. The database says what is running, so a new server takes up the last one's jobs.
+    /// Starts at most one job, and returns whether to look again at once at once. The database says
+    /// what is running, so a new server takes up the last one's jobs.
     async fn dispatch(
         self: &Arc<Self>,
         supervisors: &mut Supervisors,
@@ -99,7 +101,8 @@ impl Queue {
             // The order may have changed while a trainer was asked.
             return Ok(true);
         }
-        // One that was put back or resumed just now keeps its turn, until its last supervisor has gone.
+        // A job that was requeued or resumed just now keeps its turn, until its last supervisor has
+        // gone.
         let Some((job, mut gpu)) =
             slots.next_job(snapshot).filter(|(job, _)| !supervisors.has(job.id))
         else {
@@ -117,22 +120,22 @@ impl Queue {
         Ok(true)
     }
 
-    /// `None` while no job can start, with the reason in `held`.
+    /// Returns `None` while no job can start, and leaves the reason in `blocked_reason`.
     async fn usable_slots(&self, any_job_waits: bool) -> Option<Slots<'_>> {
         let free = gauges::disk(&self.data_dir).map_or(u64::MAX, gauges::Level::free);
-        let reason = if free < LEAST_FREE_BYTES {
+        let reason = if free < MIN_FREE_BYTES {
             Some(msg!("waits-for-disk", free = bytes(free)))
         } else {
             self.store.restore_reserve();
             match any_job_waits.then(|| self.hardware()) {
                 Some(probe) => {
-                    probe.await.err().and_then(|refusal| refusal.into_error().downcast().ok())
+                    probe.await.err().and_then(|error| error.into_error().downcast().ok())
                 }
                 None => None,
             }
         };
         let slots = self.known_slots().filter(|_| reason.is_none());
-        self.held.send_replace(reason);
+        self.blocked_reason.send_replace(reason);
         slots
     }
 }

@@ -1,4 +1,4 @@
-//! Users, and the hashes of their passwords, sessions and tokens.
+//! Stores users, and the hashes of their passwords, sessions and tokens.
 
 use sqlx::{query, query_as, query_scalar};
 
@@ -6,7 +6,7 @@ use super::Store;
 
 pub type UserId = i64;
 
-/// Owns what was made before the server had accounts.
+/// This id owns what was made before the server had accounts.
 pub const NO_OWNER: UserId = 0;
 
 #[derive(Clone, sqlx::FromRow)]
@@ -59,7 +59,7 @@ impl Store {
             .await
     }
 
-    /// False if the name is taken.
+    /// Adds a user, or returns false if the name is taken.
     pub async fn add_user(
         &self,
         name: &str,
@@ -67,7 +67,8 @@ impl Store {
         is_admin: bool,
     ) -> sqlx::Result<bool> {
         let insert = query(
-            "INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?)
+             ON CONFLICT DO NOTHING",
         );
         Ok(insert
             .bind(name)
@@ -79,7 +80,7 @@ impl Store {
             > 0)
     }
 
-    /// Ends the user's sessions.
+    /// Sets the password and ends the user's sessions.
     pub async fn set_password(&self, id: UserId, password_hash: &str) -> sqlx::Result<()> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
         let update =
@@ -92,7 +93,7 @@ impl Store {
         transaction.commit().await
     }
 
-    /// False if that would take the last admin away.
+    /// Applies the change, or returns false if that would take the last admin away.
     pub async fn change_user(&self, id: UserId, change: Change) -> sqlx::Result<bool> {
         let (is_admin, is_disabled) = match change {
             Change::Admin => (Some(true), None),
@@ -101,7 +102,8 @@ impl Store {
             Change::Enabled => (None, Some(false)),
         };
         let update = query(
-            "UPDATE users SET is_admin = coalesce(?1, is_admin), is_disabled = coalesce(?2, is_disabled)
+            "UPDATE users SET is_admin = coalesce(?1, is_admin),
+                 is_disabled = coalesce(?2, is_disabled)
              WHERE id = ?3 AND (?1 IS 1 OR ?2 IS 0 OR NOT is_admin OR is_disabled
                  OR EXISTS (SELECT 1 FROM users WHERE id != ?3 AND is_admin AND NOT is_disabled))",
         );
@@ -115,12 +117,13 @@ impl Store {
             > 0)
     }
 
-    /// Only while the password is still the one that was checked.
+    /// Adds a session, but only while the password is still the one that was checked.
     pub async fn add_session(&self, user: &User, hash: &str, seconds: i64) -> sqlx::Result<()> {
         let insert = || {
             let insert = query(
                 "INSERT INTO credentials (kind, hash, user_id, expires_at)
-                     SELECT 'session', ?, id, unixepoch() + ? FROM users WHERE id = ? AND password_hash = ?;
+                     SELECT 'session', ?, id, unixepoch() + ?
+                     FROM users WHERE id = ? AND password_hash = ?;
                  DELETE FROM credentials WHERE expires_at < unixepoch()",
             );
             insert
@@ -130,7 +133,7 @@ impl Store {
                 .bind(&user.password_hash)
                 .execute(&self.writer)
         };
-        self.reserve.spend_on(insert).await.map(drop)
+        self.reserve.retry_with_reserve(insert).await.map(drop)
     }
 
     pub async fn add_token(&self, user: UserId, hash: &str, label: &str) -> sqlx::Result<()> {
@@ -139,7 +142,7 @@ impl Store {
         insert.bind(hash).bind(user).bind(label).execute(&self.writer).await.map(drop)
     }
 
-    /// With whether the credential's use is on record for this minute.
+    /// Returns the user who holds a credential, and whether its use was noted in the last minute.
     pub async fn holder(&self, kind: Credential, hash: &str) -> sqlx::Result<Option<(User, bool)>> {
         #[derive(sqlx::FromRow)]
         struct Holder {
@@ -150,7 +153,8 @@ impl Store {
         let holder = query_as::<_, Holder>(
             "SELECT users.*, coalesce(last_used_at, 0) > unixepoch() - 60 AS is_recent
              FROM credentials JOIN users ON users.id = user_id
-             WHERE kind = ? AND hash = ? AND NOT is_disabled AND (expires_at IS NULL OR expires_at > unixepoch())",
+             WHERE kind = ? AND hash = ? AND NOT is_disabled
+                 AND (expires_at IS NULL OR expires_at > unixepoch())",
         );
         let holder = holder.bind(kind).bind(hash).fetch_optional(&self.readers).await?;
         Ok(holder.map(|holder| (holder.user, holder.is_recent)))
@@ -167,10 +171,10 @@ impl Store {
                 .bind(hash)
                 .execute(&self.writer)
         };
-        self.reserve.spend_on(delete).await.map(drop)
+        self.reserve.retry_with_reserve(delete).await.map(drop)
     }
 
-    /// Newest first.
+    /// Returns every API token, newest first.
     pub async fn tokens(&self) -> sqlx::Result<Vec<Token>> {
         let tokens = query_as(
             "SELECT credentials.*, name AS user FROM credentials JOIN users ON users.id = user_id
@@ -185,6 +189,6 @@ impl Store {
                 .bind(id)
                 .execute(&self.writer)
         };
-        self.reserve.spend_on(delete).await.map(drop)
+        self.reserve.retry_with_reserve(delete).await.map(drop)
     }
 }

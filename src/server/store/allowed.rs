@@ -1,4 +1,4 @@
-//! What an admin allows jobs to reach.
+//! Stores the allowlists of the folders and webhook addresses that jobs may reach.
 
 use sqlx::{query, query_scalar};
 
@@ -30,7 +30,7 @@ impl Store {
             .map(drop)
     }
 
-    /// Whether it was allowed.
+    /// Removes an entry, and returns whether it was there.
     pub async fn disallow(&self, kind: Allowed, value: &str) -> sqlx::Result<bool> {
         let delete = query("DELETE FROM allowed WHERE kind = ? AND value = ?");
         Ok(delete.bind(kind).bind(value).execute(&self.writer).await?.rows_affected() > 0)

@@ -1,10 +1,10 @@
-//! How much of the disk the jobs take.
+//! Stores how much of the disk the jobs take.
 
 use sqlx::{query, query_as, query_scalar};
 
 use super::{JobId, Store, UserId};
 
-/// Of one owner's jobs.
+/// The disk use of one owner's jobs.
 #[derive(sqlx::FromRow)]
 pub struct DiskUse {
     pub owner_id: UserId,
@@ -30,11 +30,12 @@ impl Store {
         query_scalar("SELECT id FROM jobs WHERE disk_bytes IS NULL").fetch_all(&self.readers).await
     }
 
-    /// The largest first.
+    /// Returns each owner's disk use, the largest first.
     pub async fn disk_use(&self) -> sqlx::Result<Vec<DiskUse>> {
         let uses = query_as(
-            "SELECT owner_id, (SELECT name FROM users WHERE users.id = owner_id) AS owner, count(*) AS jobs,
-                 coalesce(sum(disk_bytes), 0) AS bytes, coalesce(sum(spare_bytes), 0) AS spare_bytes
+            "SELECT owner_id, (SELECT name FROM users WHERE users.id = owner_id) AS owner,
+                 count(*) AS jobs, coalesce(sum(disk_bytes), 0) AS bytes,
+                 coalesce(sum(spare_bytes), 0) AS spare_bytes
              FROM jobs GROUP BY owner_id ORDER BY bytes DESC",
         );
         uses.fetch_all(&self.readers).await
@@ -47,7 +48,7 @@ impl Store {
         ids.bind(count).fetch_all(&self.readers).await
     }
 
-    /// The jobs that a clean-up would make smaller; with no owner, everyone's.
+    /// Returns the jobs that a clean-up would make smaller. With no owner, it returns everyone's.
     pub async fn cleanable(&self, owner: Option<UserId>) -> sqlx::Result<Vec<JobId>> {
         let ids = query_scalar(
             "SELECT id FROM jobs WHERE spare_bytes > 0 AND owner_id = coalesce(?, owner_id)",

@@ -42,7 +42,7 @@ impl Status {
         lang.text(&format!("status-{}", self.name()))
     }
 
-    /// Whether it will change without anyone's doing.
+    /// Whether the status will change without anyone's doing.
     pub fn is_active(self) -> bool {
         matches!(self, Status::Queued | Status::Running | Status::Stopping)
     }
@@ -52,11 +52,11 @@ impl Status {
 pub struct Job {
     pub id: JobId,
     pub status: Status,
-    /// Its place among the waiting jobs, from 1, and why it waits. The queue fills it in.
+    /// The queue fills in the job's place among the waiting jobs, from 1, and why it waits.
     #[sqlx(skip)]
     pub waiting: Option<(u32, Message)>,
     pub owner_id: UserId,
-    /// The account's name.
+    /// This is the name of the owner's account.
     pub owner: Option<String>,
     #[sqlx(json)]
     pub tags: Vec<String>,
@@ -66,11 +66,11 @@ pub struct Job {
     pub sweep_id: Option<SweepId>,
     pub gpu: Option<u32>,
     pub disk_bytes: Option<u64>,
-    /// What a clean-up would free.
+    /// A clean-up would free this many bytes.
     pub spare_bytes: Option<u64>,
     #[sqlx(json)]
     pub params: Params,
-    /// Those of the check at submission, by field.
+    /// These warnings come from the check at submission.
     #[sqlx(json)]
     pub warnings: Vec<nibble::util::error::FieldError>,
     #[sqlx(json)]
@@ -85,7 +85,7 @@ pub struct Job {
     pub finished_at: Option<i64>,
 }
 
-/// Makes a repeated request give the job that the first one made.
+/// An idempotency key, which makes a repeated request return the job that the first one made.
 pub struct Idempotency {
     pub key: String,
     pub request_hash: String,
@@ -102,15 +102,16 @@ impl Job {
         self.waiting.as_ref().map(|(place, _)| *place)
     }
 
-    /// The trainer has seen all of the data, so its notes on it replace those of the quick check.
+    /// Returns the warnings with their fields. Once the trainer has seen all of the data, its
+    /// warnings about the data replace those of the quick check.
     pub fn current_warnings(&self) -> Vec<(Option<&str>, &Message)> {
         let trainer_has_read = self.state.plan.is_some();
         let at_submission = self
             .warnings
             .iter()
-            .filter(|fault| !(trainer_has_read && fault.message.key.starts_with("data-")));
+            .filter(|error| !(trainer_has_read && error.message.key.starts_with("data-")));
         let mut warnings: Vec<_> =
-            at_submission.map(|fault| (Some(&*fault.field), &fault.message)).collect();
+            at_submission.map(|error| (Some(&*error.field), &error.message)).collect();
         for message in &self.state.warnings {
             if !warnings.iter().any(|(_, known)| *known == message) {
                 warnings.push((None, message));

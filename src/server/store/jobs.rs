@@ -1,4 +1,4 @@
-//! A job's row, from its submission to its deletion.
+//! Reads and writes a job's row, from its submission to its deletion.
 
 use nibble::params::{JobMetadata, Task};
 use nibble::plan::preflight::Checked;
@@ -13,7 +13,8 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner,
-                 (SELECT json_array(url, due_at, tries, json(iif(is_delivered, 'true', 'false')), json(failure))
+                 (SELECT json_array(url, due_at, tries,
+                         json(iif(is_delivered, 'true', 'false')), json(failure))
                      FROM webhooks WHERE job_id = jobs.id) AS webhook
              FROM jobs ",
             $rest
@@ -21,7 +22,7 @@ macro_rules! select_jobs {
     };
 }
 
-/// A position behind every waiting job.
+/// Expands to the SQL for a position behind every waiting job.
 macro_rules! last_position {
     () => {
         "(SELECT coalesce(max(position), 0) + 1 FROM jobs WHERE status = 'queued')"
@@ -32,30 +33,32 @@ pub(super) async fn insert_job(
     transaction: &mut SqliteConnection,
     job: &Checked,
     owner: UserId,
-    filing: &JobMetadata,
+    metadata: &JobMetadata,
     idempotency: Option<&Idempotency>,
     sweep: Option<SweepId>,
 ) -> sqlx::Result<Option<JobId>> {
     let inserted = query_scalar(concat!(
-        "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash, sweep_id, device,
-             processes, slurm_profile, words, disk_bytes, spare_bytes, status, position)
+        "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash,
+             sweep_id, device, processes, slurm_profile, words, disk_bytes, spare_bytes,
+             status, position)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?1 ->> 'device',
              ?1 ->> 'num_processes', ?9,
-             concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'), 0, 0, 'queued', ",
+             concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'),
+             0, 0, 'queued', ",
         last_position!(),
         ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
     ))
     .bind(Json(&job.params))
     .bind(Json(&job.warnings))
     .bind(owner)
-    .bind(Json(filing.tags()))
-    .bind(filing.notes.as_deref().unwrap_or_default())
+    .bind(Json(metadata.tags()))
+    .bind(metadata.notes.as_deref().unwrap_or_default())
     .bind(idempotency.map(|idempotency| &idempotency.key))
     .bind(idempotency.map(|idempotency| &idempotency.request_hash))
     .bind(sweep)
     .bind(job.params.job.pool());
     let id = inserted.fetch_all(&mut *transaction).await?.pop();
-    if let (Some(id), Some(url)) = (id, &filing.webhook_url) {
+    if let (Some(id), Some(url)) = (id, &metadata.webhook_url) {
         query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
             .bind(id)
             .bind(url)
@@ -66,31 +69,32 @@ pub(super) async fn insert_job(
 }
 
 impl Store {
-    /// New ids will be above this one.
+    /// Makes sure that new ids are above `highest_in_use`.
     pub async fn skip_ids(&self, highest_in_use: JobId) -> sqlx::Result<()> {
         let known =
             query_scalar("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'");
         if highest_in_use > known.fetch_one(&self.readers).await? {
-            let statements = "DELETE FROM sqlite_sequence WHERE name = 'jobs'; INSERT INTO sqlite_sequence VALUES ('jobs', ?)";
+            let statements = "DELETE FROM sqlite_sequence WHERE name = 'jobs';
+                 INSERT INTO sqlite_sequence VALUES ('jobs', ?)";
             query(statements).bind(highest_in_use).execute(&self.writer).await?;
         }
         Ok(())
     }
 
-    /// `None` if a job with this idempotency key exists.
+    /// Queues a job and returns its id, or `None` if a job with this idempotency key exists.
     pub async fn insert(
         &self,
         job: &Checked,
         owner: UserId,
-        filing: &JobMetadata,
+        metadata: &JobMetadata,
         idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<JobId>> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let id = insert_job(&mut transaction, job, owner, filing, idempotency, None).await?;
+        let id = insert_job(&mut transaction, job, owner, metadata, idempotency, None).await?;
         transaction.commit().await.map(|()| id)
     }
 
-    /// Newest first.
+    /// Returns those of the jobs that exist, newest first.
     pub async fn jobs(&self, ids: &[JobId]) -> sqlx::Result<Vec<Job>> {
         let jobs =
             query_as(select_jobs!("WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id DESC"));
@@ -115,38 +119,45 @@ impl Store {
             .await
     }
 
-    /// Each path that a job which may yet train reads from, and each run that is a finished adapter's base, with those jobs.
+    /// Returns each path that a job which may yet train reads from, and each run that is a finished
+    /// adapter's base, with those jobs.
     pub async fn paths_needed(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
         let paths = query_as(
             "SELECT path.value, json_group_array(jobs.id)
-             FROM jobs, json_each(json_extract(params, '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer')) AS path
-             WHERE (status != 'succeeded' OR (words LIKE '%/runs/%' AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
+             FROM jobs, json_each(json_extract(params,
+                 '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer')) AS path
+             WHERE (status != 'succeeded' OR (words LIKE '%/runs/%'
+                     AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
                  AND path.value LIKE '/%' GROUP BY path.value",
         );
         paths.fetch_all(&self.readers).await
     }
 
-    /// The newest of them.
+    /// Returns the newest 100 jobs that succeeded with this model and task.
     pub async fn succeeded_with(&self, model: &str, task: &str) -> sqlx::Result<Vec<Job>> {
         let jobs = query_as(select_jobs!(
-            "WHERE status = 'succeeded' AND params ->> 'model' = ? AND params ->> 'task' = ? ORDER BY id DESC LIMIT 100"
+            "WHERE status = 'succeeded' AND params ->> 'model' = ? AND params ->> 'task' = ?
+             ORDER BY id DESC LIMIT 100"
         ));
         jobs.bind(model).bind(task).fetch_all(&self.readers).await
     }
 
-    /// The newest first: each one's id, its end and its owner.
+    /// Returns the id, end time and owner of each job that succeeded in one of the tasks, newest
+    /// first.
     pub async fn succeeded_in(
         &self,
         tasks: &[Task],
     ) -> sqlx::Result<Vec<(JobId, i64, Option<String>)>> {
         let jobs = query_as(
-            "SELECT id, coalesce(finished_at, created_at), (SELECT name FROM users WHERE users.id = owner_id) FROM jobs
-             WHERE status = 'succeeded' AND params ->> 'task' IN (SELECT value FROM json_each(?)) ORDER BY id DESC",
+            "SELECT id, coalesce(finished_at, created_at),
+                 (SELECT name FROM users WHERE users.id = owner_id) FROM jobs
+             WHERE status = 'succeeded' AND params ->> 'task' IN (SELECT value FROM json_each(?))
+             ORDER BY id DESC",
         );
         jobs.bind(Json(tasks)).fetch_all(&self.readers).await
     }
 
-    /// What is `None` stays as it is.
+    /// Sets a job's tags and notes. Whichever is `None` stays as it is.
     pub async fn annotate(
         &self,
         id: JobId,
@@ -161,7 +172,8 @@ impl Store {
 
     pub async fn save_state(&self, id: JobId, state: &RunState) -> sqlx::Result<()> {
         query(
-            "UPDATE jobs SET state = ?1, restarts = iif(?2 > coalesce(state ->> 'checkpoint_step', 0), 0, restarts)
+            "UPDATE jobs SET state = ?1,
+                 restarts = iif(?2 > coalesce(state ->> 'checkpoint_step', 0), 0, restarts)
              WHERE id = ?3",
         )
         .bind(Json(state))
@@ -172,7 +184,7 @@ impl Store {
         .map(drop)
     }
 
-    /// How many restarts that makes without a new checkpoint between them.
+    /// Counts a restart, and returns how many there have been since the last new checkpoint.
     pub async fn count_restart(&self, id: JobId) -> sqlx::Result<u32> {
         let counted =
             query_scalar("UPDATE jobs SET restarts = restarts + 1 WHERE id = ? RETURNING restarts")
@@ -189,7 +201,8 @@ impl Store {
         error: Option<&Message>,
     ) -> sqlx::Result<()> {
         let update = query(
-            "UPDATE jobs SET status = ?, summary = ?, error = ?, finished_at = unixepoch() WHERE id = ?",
+            "UPDATE jobs SET status = ?, summary = ?, error = ?, finished_at = unixepoch()
+             WHERE id = ?",
         );
         update
             .bind(status)
@@ -201,12 +214,14 @@ impl Store {
             .map(drop)
     }
 
-    /// Puts a running job back at the head of the queue. False if it was asked to stop meanwhile.
+    /// Puts a running job back at the head of the queue, or returns false if it was asked to stop
+    /// meanwhile.
     pub async fn requeue(&self, id: JobId) -> sqlx::Result<bool> {
         self.change(
             id,
             "UPDATE jobs SET status = 'queued', is_pinned = 1,
-                 position = (SELECT coalesce(min(position), 1) - 1 FROM jobs WHERE status = 'queued')
+                 position = (SELECT coalesce(min(position), 1) - 1
+                     FROM jobs WHERE status = 'queued')
              WHERE id = ? AND status = 'running'",
         )
         .await
@@ -225,7 +240,8 @@ impl Store {
 
     pub async fn resume(&self, id: JobId) -> sqlx::Result<bool> {
         let statement = concat!(
-            "UPDATE jobs SET status = 'queued', error = NULL, finished_at = NULL, restarts = 0, is_pinned = 0, position = ",
+            "UPDATE jobs SET status = 'queued', error = NULL, finished_at = NULL, restarts = 0,
+                 is_pinned = 0, position = ",
             last_position!(),
             " WHERE id = ? AND status IN ('stopped', 'failed')"
         );
@@ -239,10 +255,11 @@ impl Store {
                 "DELETE FROM jobs WHERE id = ? AND status NOT IN ('running', 'stopping')",
             )
         };
-        self.reserve.spend_on(delete).await
+        self.reserve.retry_with_reserve(delete).await
     }
 
-    /// Whether the job was in a state that the statement applies to.
+    /// Runs the statement, and returns whether the job was in a state that the statement applies
+    /// to.
     async fn change(&self, id: JobId, statement: &'static str) -> sqlx::Result<bool> {
         Ok(query(statement).bind(id).execute(&self.writer).await?.rows_affected() > 0)
     }

@@ -1,4 +1,4 @@
-//! Finding jobs. Only an index is searched, so that it stays quick with many.
+//! Searches for jobs. Only an index is searched, so that it stays quick with many.
 
 use sqlx::{QueryBuilder, Sqlite, query_as};
 
@@ -9,14 +9,14 @@ pub struct Listing {
     pub status: Option<Status>,
     pub owner: Option<String>,
     pub tag: Option<String>,
-    /// Each must be in the job's number, name, task, model, data, tags or notes.
+    /// Each word must be in the job's number, name, task, model, data, tags or notes.
     pub words: Vec<String>,
     pub cursor: Option<JobId>,
     pub limit: u32,
 }
 
 impl Store {
-    /// Newest first, with the cursor of the next page.
+    /// Returns one page of jobs, newest first, with the cursor of the next page.
     pub async fn page(&self, listing: &Listing) -> sqlx::Result<(Vec<Job>, Option<JobId>)> {
         let mut search =
             QueryBuilder::<Sqlite>::new("SELECT id FROM jobs INDEXED BY jobs_listed WHERE id <= ");
@@ -55,7 +55,7 @@ impl Store {
         Ok((self.jobs(&ids).await?, next))
     }
 
-    /// Of the statuses that any job has.
+    /// Returns the number of jobs in each status that any job has.
     pub async fn counts(&self) -> sqlx::Result<Vec<(Status, u64)>> {
         query_as("SELECT status, count(*) FROM jobs GROUP BY status").fetch_all(&self.readers).await
     }

@@ -1,4 +1,5 @@
-//! SQLite. Each change is one statement or one short transaction, and none spans a job.
+//! The server's SQLite database. Each change is one statement or one short transaction, and none
+//! spans a job.
 
 mod accounts;
 mod allowed;
@@ -44,7 +45,7 @@ pub const FILE_NAME: &str = "nibble.db";
 
 #[derive(Clone)]
 pub struct Store {
-    /// One connection, so that writes wait in line and never keep a page from a reader.
+    /// There is one writing connection, so that writes wait in line and never block a page's reads.
     writer: SqlitePool,
     readers: SqlitePool,
     reserve: Reserve,
@@ -61,8 +62,9 @@ fn options(path: &Path) -> SqliteConnectOptions {
 
 impl Store {
     pub async fn open(data_dir: &Path) -> Result<Store> {
-        let (path, reserve) = (data_dir.join(FILE_NAME), Reserve::in_folder(data_dir));
-        // It holds password hashes. SQLite gives its other files the same permissions.
+        let path = data_dir.join(FILE_NAME);
+        let reserve = Reserve::in_folder(data_dir);
+        // The file holds password hashes. SQLite gives its other files the same permissions.
         let create =
             || OpenOptions::new().create(true).append(true).mode(0o600).open(&path).map(drop);
         if !path.exists() {
@@ -71,8 +73,8 @@ impl Store {
                 .map_err(|error| unwritable(data_dir, error))?;
         }
         let store =
-            reserve.spend_on(|| Store::connect(&path, &reserve)).await.map_err(
-                |error| match error {
+            reserve.retry_with_reserve(|| Store::connect(&path, &reserve)).await.map_err(|error| {
+                match error {
                     sqlx::Error::Migrate(error)
                         if let MigrateError::VersionMissing(found) = *error =>
                     {
@@ -87,13 +89,14 @@ impl Store {
                         msg!("disk-full", path = data_dir).with_kind(ErrorKind::DiskFull)
                     }
                     error => unreadable(&path, error),
-                },
-            );
+                }
+            });
         Ok(store?)
     }
 
     async fn connect(path: &Path, reserve: &Reserve) -> sqlx::Result<Store> {
-        // Closing the last connection removes the log's files, which a full disk could not make again.
+        // Closing the last connection removes the log's files, which a full disk could not make
+        // again.
         let pool = |size| {
             SqlitePoolOptions::new().max_connections(size).idle_timeout(None).max_lifetime(None)
         };
@@ -107,7 +110,7 @@ impl Store {
         })
     }
 
-    /// A consistent copy, taken without holding up a server and without migrating.
+    /// Takes a consistent copy of the database, without holding up a server and without migrating.
     pub async fn copy(data_dir: &Path, to: &Path) -> Result<()> {
         let mut connection = options(&data_dir.join(FILE_NAME)).connect().await?;
         let copied =

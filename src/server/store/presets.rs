@@ -1,4 +1,4 @@
-//! Parameters saved under a name, for the whole team.
+//! Stores presets, which are parameters saved under a name for the whole team.
 
 use nibble::params::Values;
 use schemars::JsonSchema;
@@ -15,19 +15,20 @@ pub struct Preset {
     #[serde(skip)]
     pub owner_id: UserId,
     pub owner: Option<String>,
-    /// Those that differ from the defaults. `POST /jobs` takes them as they are.
+    /// These are the parameters that differ from the defaults. `POST /jobs` takes them as they are.
     #[sqlx(json)]
     pub params: Values,
 }
 
 impl Store {
-    /// By name.
+    /// Returns every preset, sorted by name.
     pub async fn presets(&self) -> sqlx::Result<Vec<Preset>> {
-        let presets = "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner FROM presets ORDER BY name, id";
+        let presets = "SELECT *, (SELECT name FROM users WHERE users.id = owner_id) AS owner
+             FROM presets ORDER BY name, id";
         query_as(presets).fetch_all(&self.readers).await
     }
 
-    /// In place of the owner's preset of that name.
+    /// Saves a preset in place of the owner's preset of that name, and returns its id.
     pub async fn save_preset(
         &self,
         owner: UserId,

@@ -1,4 +1,5 @@
-//! Room set aside for the writes that get a server out of a full disk: starting, logging in and deleting.
+//! Reserves disk space for the writes that get a server out of a full disk: starting, logging in
+//! and deleting.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ const BYTES: u64 = 8 << 20;
 pub struct Reserve(PathBuf);
 
 pub fn is_disk_full(error: &sqlx::Error) -> bool {
-    // SQLITE_FULL; and SQLITE_IOERR_SHMSIZE, for the log's index.
+    // The codes are SQLITE_FULL, and SQLITE_IOERR_SHMSIZE for the write-ahead log's index.
     const CODES: [&str; 2] = ["13", "4874"];
     match error {
         sqlx::Error::Database(error) => error.code().is_some_and(|code| CODES.contains(&&*code)),
@@ -33,8 +34,8 @@ impl Reserve {
         Reserve(data_dir.join("reserve"))
     }
 
-    /// If the disk is full, gives up the room and tries again.
-    pub async fn spend_on<T, F: Future<Output = sqlx::Result<T>>>(
+    /// Runs a write. If the disk is full, it frees the reserve and tries again.
+    pub async fn retry_with_reserve<T, F: Future<Output = sqlx::Result<T>>>(
         &self,
         write: impl Fn() -> F,
     ) -> sqlx::Result<T> {
@@ -46,7 +47,7 @@ impl Reserve {
 }
 
 impl Store {
-    /// For when the disk has room again.
+    /// Recreates the reserve. It is called once the disk has room again.
     pub fn restore_reserve(&self) {
         if let Ok(file) = File::create_new(&self.reserve.0) {
             fallocate(file, FallocateFlags::empty(), 0, BYTES).ok();

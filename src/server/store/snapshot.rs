@@ -1,4 +1,4 @@
-//! What the order of the queue is worked out from, and the writes that change it.
+//! Reads the snapshot that the order of the queue is worked out from, and changes that order.
 
 use std::collections::HashMap;
 
@@ -39,8 +39,8 @@ impl ResourceRequest {
 pub struct Waiting {
     pub id: JobId,
     pub owner: UserId,
-    pub need: ResourceRequest,
-    /// Orders one owner's jobs, and the pinned ones.
+    pub request: ResourceRequest,
+    /// The position orders one owner's jobs, and the pinned jobs.
     pub position: i64,
     pub is_pinned: bool,
 }
@@ -49,24 +49,24 @@ pub struct Waiting {
 pub struct Running {
     pub id: JobId,
     pub owner: UserId,
-    pub need: ResourceRequest,
-    /// The first of its own.
+    pub request: ResourceRequest,
+    /// This is the first of the job's GPUs.
     pub gpu: Option<usize>,
 }
 
 impl Running {
     pub fn holds(&self, gpu: usize) -> bool {
-        self.gpu.is_some_and(|first| (first..first + self.need.processes).contains(&gpu))
+        self.gpu.is_some_and(|first| (first..first + self.request.processes).contains(&gpu))
     }
 }
 
 #[derive(Default, sqlx::FromRow)]
 pub struct QueueSnapshot {
     pub version: i64,
-    /// By position.
+    /// These are sorted by position.
     #[sqlx(json)]
     pub waiting: Vec<Waiting>,
-    /// The longest running first.
+    /// The job that has run longest comes first.
     #[sqlx(json)]
     pub running: Vec<Running>,
     #[sqlx(json)]
@@ -87,7 +87,7 @@ impl Store {
         query_scalar("SELECT version FROM queue_version").fetch_one(&self.readers).await
     }
 
-    /// One statement, so that its parts agree.
+    /// Reads the snapshot in one statement, so that its parts agree.
     pub async fn queue_snapshot(&self) -> sqlx::Result<QueueSnapshot> {
         let snapshot = query_as(concat!(
             "SELECT version,
@@ -105,11 +105,12 @@ impl Store {
         snapshot.fetch_one(&self.readers).await
     }
 
-    /// Takes its owner's turn, unless it no longer waits.
+    /// Marks a job as running and uses up its owner's turn, unless it no longer waits.
     pub async fn claim(&self, job: &Waiting, gpu: Option<usize>) -> sqlx::Result<()> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
         let claim = query(
-            "UPDATE jobs SET status = 'running', gpu = ?, started_at = coalesce(started_at, unixepoch())
+            "UPDATE jobs SET status = 'running', gpu = ?,
+                 started_at = coalesce(started_at, unixepoch())
              WHERE id = ? AND status = 'queued'",
         );
         if claim
@@ -128,8 +129,10 @@ impl Store {
 
     pub async fn reposition(&self, jobs: &[Waiting]) -> sqlx::Result<()> {
         let update = query(
-            "UPDATE jobs SET position = moved.value ->> 'position', is_pinned = moved.value ->> 'is_pinned'
-             FROM json_each(?) AS moved WHERE jobs.id = moved.value ->> 'id' AND +status = 'queued'",
+            "UPDATE jobs SET position = moved.value ->> 'position',
+                 is_pinned = moved.value ->> 'is_pinned'
+             FROM json_each(?) AS moved
+             WHERE jobs.id = moved.value ->> 'id' AND +status = 'queued'",
         );
         update.bind(Json(jobs)).execute(&self.writer).await.map(drop)
     }

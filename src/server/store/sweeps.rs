@@ -1,4 +1,4 @@
-//! Jobs that were queued together.
+//! Stores sweeps, which are jobs that were queued together.
 
 use nibble::params::JobMetadata;
 use nibble::plan::preflight::Checked;
@@ -12,12 +12,13 @@ pub type SweepId = i64;
 pub struct Sweep {
     pub id: SweepId,
     pub is_ladder: bool,
-    /// At least one, in the order in which they were queued.
+    /// A sweep has at least one job. They stand in the order in which they were queued.
     pub jobs: Vec<Job>,
 }
 
 impl Store {
-    /// All of the jobs, or none if the idempotency key is known. The first job carries that.
+    /// Queues all of the jobs, or none if the idempotency key is known. The first job carries the
+    /// key.
     pub async fn insert_sweep(
         &self,
         is_ladder: bool,
@@ -29,8 +30,8 @@ impl Store {
         let sweep =
             query_scalar("INSERT INTO sweeps (is_ladder) VALUES (?) RETURNING id").bind(is_ladder);
         let id = sweep.fetch_all(&mut *transaction).await?.pop();
-        for (job, filing) in jobs {
-            if insert_job(&mut transaction, job, owner, filing, idempotency.take(), id)
+        for (job, metadata) in jobs {
+            if insert_job(&mut transaction, job, owner, metadata, idempotency.take(), id)
                 .await?
                 .is_none()
             {

@@ -1,4 +1,4 @@
-//! Who first sent each upload.
+//! Stores who first sent each upload.
 
 use std::collections::HashMap;
 

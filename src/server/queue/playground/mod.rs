@@ -1,4 +1,5 @@
-//! Lets people try finished jobs. One model is loaded at a time, and only where it is in no job's way.
+//! Lets people try finished jobs. One model is loaded at a time, and only where it is in no job's
+//! way.
 
 mod session;
 
@@ -15,22 +16,24 @@ use super::Queue;
 use crate::error::ServiceError;
 use crate::gauges;
 use crate::store::{Job, Status};
-use session::{Place, Session};
+use session::{Placement, Session};
 
-/// Beside the weights: libtorch, a long prompt's activations and its cache.
+/// Besides its weights, a model needs this much for libtorch, a long prompt's activations and its
+/// KV cache.
 const WORKING_BYTES: u64 = 768 << 20;
 
 pub struct Playground {
     idle_limit: Duration,
-    /// Questions get their seats in order, so that one for another model is not passed over for ever.
-    line: Mutex<()>,
-    /// Held from choosing a device until the process is there, so that a job which takes that device finds it.
+    /// Questions are admitted in order, so that one for another model is not starved.
+    admission: Mutex<()>,
+    /// This is held from choosing a device until the process is there, so that a job which takes
+    /// that device finds it.
     loaded: Mutex<Option<Arc<Session>>>,
 }
 
-/// One question's answers. Dropping it withdraws the question.
+/// The stream of answers to one question. Dropping it withdraws the question.
 pub struct Conversation {
-    /// Where the model runs, and why there.
+    /// This says where the model runs, and why there.
     pub note: Message,
     pub device: String,
     pub answers: mpsc::UnboundedReceiver<Answer>,
@@ -38,10 +41,10 @@ pub struct Conversation {
 
 impl Playground {
     pub fn new(idle_limit: Duration) -> Playground {
-        Playground { idle_limit, line: Mutex::new(()), loaded: Mutex::new(None) }
+        Playground { idle_limit, admission: Mutex::new(()), loaded: Mutex::new(None) }
     }
 
-    /// Returns once no model is on these GPUs.
+    /// Unloads the model if it is on one of these GPUs, and returns once it has gone.
     pub async fn evict_from(&self, gpus: std::ops::Range<usize>) {
         let mut loaded = self.loaded.lock().await;
         if let Some(session) =
@@ -51,7 +54,8 @@ impl Playground {
         }
     }
 
-    /// Returns the GPU that a model is loaded on. While one is being loaded or unloaded, it returns `None`.
+    /// Returns the GPU that a model is loaded on. While one is being loaded or unloaded, it returns
+    /// `None`.
     pub fn gpu(&self) -> Option<usize> {
         self.loaded.try_lock().ok()?.as_ref().filter(|session| session.is_open())?.place.gpu
     }
@@ -72,8 +76,8 @@ impl Queue {
         if job.status != Status::Succeeded {
             return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
-        let _my_turn = self.playground.line.lock().await;
-        // A model may be unloaded just as it is asked, once.
+        let _my_turn = self.playground.admission.lock().await;
+        // A model may be unloaded just as it is asked, so there is one retry.
         for _ in 0..2 {
             let session = self.session_for(job).await?;
             match session.ask(question).await {
@@ -110,10 +114,10 @@ impl Queue {
         Ok(Arc::clone(loaded.insert(session.map_err(ServiceError::Unavailable)?)))
     }
 
-    async fn place_for(&self, job: &Job) -> Result<Place, ServiceError> {
-        let (gpus, running) =
-            (self.current_hardware().await?.gpus, self.store.queue_snapshot().await?.running);
-        // After full tuning, the model as it was is a second one.
+    async fn place_for(&self, job: &Job) -> Result<Placement, ServiceError> {
+        let gpus = self.current_hardware().await?.gpus;
+        let running = self.store.queue_snapshot().await?.running;
+        // After full tuning, the base model is loaded as a second copy.
         let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
         let needed =
             copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
@@ -127,7 +131,7 @@ impl Queue {
         if let Some(gpu) = (0..gpus.len()).rev().find(is_free).filter(|_| wants_gpu) {
             let note =
                 msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
-            return Ok(Place { gpu: Some(gpu), shares_cores: false, note });
+            return Ok(Placement { gpu: Some(gpu), shares_cores: false, note });
         }
         let free = gauges::memory().map_or(u64::MAX, gauges::Level::free);
         if free < needed {
@@ -138,9 +142,9 @@ impl Queue {
             )));
         }
         let note = if wants_gpu { msg!("playground-gpu-taken") } else { msg!("playground-on-cpu") };
-        Ok(Place {
+        Ok(Placement {
             gpu: None,
-            shares_cores: running.iter().any(|job| job.need.pool.is_none()),
+            shares_cores: running.iter().any(|job| job.request.pool.is_none()),
             note,
         })
     }

@@ -19,33 +19,33 @@ use tokio_util::sync::CancellationToken;
 use crate::store::JobId;
 use crate::trainer;
 
-/// Questions under way at once. Each holds a cache of its tokens.
-const SEATS: u32 = 4;
+/// At most this many questions are under way at once, since each holds a KV cache.
+const MAX_CONCURRENT_QUESTIONS: u32 = 4;
 
-pub struct Place {
+pub struct Placement {
     pub gpu: Option<usize>,
-    /// A job is running.
+    /// Whether a job is running on the same cores.
     pub shares_cores: bool,
     pub note: Message,
 }
 
-impl Place {
+impl Placement {
     pub fn device(&self) -> String {
         self.gpu.map_or("cpu".to_owned(), |index| format!("cuda:{index}"))
     }
 }
 
-/// By the question's number.
-type Askers = HashMap<u64, (mpsc::UnboundedSender<Answer>, OwnedSemaphorePermit)>;
+/// The questions that are under way, by their numbers.
+type OpenQuestions = HashMap<u64, (mpsc::UnboundedSender<Answer>, OwnedSemaphorePermit)>;
 
 pub struct Session {
     pub job: JobId,
-    pub place: Place,
+    pub place: Placement,
     input: mpsc::UnboundedSender<serde_json::Value>,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     questions: AtomicU64,
-    /// `None` once it takes no more.
-    askers: Mutex<Option<Askers>>,
+    /// This is `None` once the session takes no more questions.
+    open_questions: Mutex<Option<OpenQuestions>>,
     unload: CancellationToken,
     is_gone: CancellationToken,
 }
@@ -60,7 +60,7 @@ impl Session {
     pub fn start(
         job: JobId,
         folder: &Path,
-        place: Place,
+        place: Placement,
         idle_limit: Duration,
     ) -> Result<Arc<Session>, Message> {
         let mut command = Command::from(trainer::command());
@@ -87,9 +87,9 @@ impl Session {
             job,
             place,
             input,
-            seats: Arc::new(Semaphore::new(SEATS as usize)),
+            permits: Arc::new(Semaphore::new(MAX_CONCURRENT_QUESTIONS as usize)),
             questions: AtomicU64::new(0),
-            askers: Mutex::new(Some(Askers::new())),
+            open_questions: Mutex::new(Some(OpenQuestions::new())),
             unload: CancellationToken::new(),
             is_gone: CancellationToken::new(),
         });
@@ -97,45 +97,47 @@ impl Session {
         Ok(session)
     }
 
-    fn askers(&self) -> std::sync::MutexGuard<'_, Option<Askers>> {
-        self.askers.lock().expect("no holder panics")
+    fn open_questions(&self) -> std::sync::MutexGuard<'_, Option<OpenQuestions>> {
+        self.open_questions.lock().expect("no holder panics")
     }
 
     pub fn is_open(&self) -> bool {
-        self.askers().is_some()
+        self.open_questions().is_some()
     }
 
-    /// Gives the question back if the model is no longer loaded.
+    /// Sends a question, or gives it back if the model is no longer loaded.
     pub async fn ask(
         &self,
         question: Question,
     ) -> Result<mpsc::UnboundedReceiver<Answer>, Question> {
-        let seat = Arc::clone(&self.seats).acquire_owned().await.expect("it is never closed");
-        let (number, (sender, answers)) =
-            (self.questions.fetch_add(1, Ordering::Relaxed), mpsc::unbounded_channel());
-        match self.askers().as_mut() {
-            Some(askers) => askers.insert(number, (sender, seat)),
+        let permit = Arc::clone(&self.permits).acquire_owned().await.expect("it is never closed");
+        let number = self.questions.fetch_add(1, Ordering::Relaxed);
+        let (sender, answers) = mpsc::unbounded_channel();
+        match self.open_questions().as_mut() {
+            Some(open_questions) => open_questions.insert(number, (sender, permit)),
             None => return Err(question),
         };
         self.input.send(json!(NumberedQuestion { number, question: Some(question) })).ok();
         Ok(answers)
     }
 
-    /// Returns once the process has gone.
+    /// Fails the open questions with `reason`, and returns once the process has gone.
     pub async fn end(&self, reason: Message) {
-        self.dismiss_all(reason);
+        self.fail_all(reason);
         self.unload.cancel();
         self.is_gone.cancelled().await;
     }
 
     pub async fn end_when_idle(&self) {
-        let _all_seats = self.seats.acquire_many(SEATS).await;
+        let _all_permits = self.permits.acquire_many(MAX_CONCURRENT_QUESTIONS).await;
         self.end(msg!("playground-closed")).await;
     }
 
-    fn dismiss_all(&self, reason: Message) {
-        for (asker, _) in self.askers().take().into_iter().flat_map(Askers::into_values) {
-            asker.send(Answer::Failed(reason.clone())).ok();
+    fn fail_all(&self, reason: Message) {
+        for (sender, _) in
+            self.open_questions().take().into_iter().flat_map(OpenQuestions::into_values)
+        {
+            sender.send(Answer::Failed(reason.clone())).ok();
         }
     }
 
@@ -147,31 +149,38 @@ impl Session {
             .await
         {
             match read {
-                Ok(Ok(Some(line))) => {
-                    serde_json::from_str(&line).into_iter().for_each(|answer| self.pass_on(answer))
-                }
+                Ok(Ok(Some(line))) => serde_json::from_str(&line)
+                    .into_iter()
+                    .for_each(|answer| self.route_answer(answer)),
                 Ok(_) => break,
-                Err(_) if self.askers().take_if(|askers| askers.is_empty()).is_some() => break,
+                Err(_)
+                    if self
+                        .open_questions()
+                        .take_if(|open_questions| open_questions.is_empty())
+                        .is_some() =>
+                {
+                    break;
+                }
                 Err(_) => {}
             }
         }
-        self.dismiss_all(msg!("trainer-playground-died").with_kind(ErrorKind::Unavailable));
+        self.fail_all(msg!("trainer-playground-died").with_kind(ErrorKind::Unavailable));
         child.kill().await.ok();
         self.is_gone.cancel();
     }
 
-    fn pass_on(&self, answer: Answer) {
+    fn route_answer(&self, answer: Answer) {
         let (number, answer) = match answer {
-            Answer::Failed(reason) => return self.dismiss_all(reason),
+            Answer::Failed(reason) => return self.fail_all(reason),
             Answer::To(number, answer) => (Some(number), *answer),
             for_all => (None, for_all),
         };
         let is_last = matches!(answer, Answer::Result(_) | Answer::Failed(_));
-        let mut askers = self.askers();
-        let Some(askers) = askers.as_mut() else { return };
-        askers.retain(|&own, (asker, _)| {
+        let mut open_questions = self.open_questions();
+        let Some(open_questions) = open_questions.as_mut() else { return };
+        open_questions.retain(|&own, (sender, _)| {
             let is_meant = number.is_none_or(|number| number == own);
-            let has_left = asker.is_closed() || (is_meant && asker.send(answer.clone()).is_err());
+            let has_left = sender.is_closed() || (is_meant && sender.send(answer.clone()).is_err());
             if has_left {
                 self.input.send(json!(NumberedQuestion { number: own, question: None })).ok();
             }

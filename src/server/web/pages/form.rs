@@ -26,7 +26,7 @@ use crate::store::{Job, Preset};
 use crate::uploads::Upload;
 use crate::web::{ApiError, App, Shared, form_values, text_of};
 
-/// The few choices that a first job needs, in the order shown.
+/// These are the few choices that a first job needs, in the order shown.
 const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
 
 #[derive(Template)]
@@ -41,7 +41,7 @@ struct FormPage<'a> {
     slb: Vec<Control>,
     plot: Plot,
     groups: Vec<Group>,
-    /// Faults that stand at no field.
+    /// These errors belong to no field that is shown.
     banners: Vec<String>,
     estimate: Estimate,
     shortcuts: Vec<Shortcuts>,
@@ -135,16 +135,17 @@ pub(super) async fn render(
 ) -> Response {
     // Whatever is wrong with the database, what was typed comes back.
     let presets = app.queue.store.presets().await.unwrap_or_default();
-    let (Filled { typed, touched, .. }, Feedback { diagnostics, banner, done, estimate }) =
-        (filled, feedback);
-    let (usual, job) = (prefill::usual(typed), prefill::resolve(&filled.visible()).values());
+    let Filled { typed, touched, .. } = filled;
+    let Feedback { diagnostics, banner, done, estimate } = feedback;
+    let usual = prefill::usual(typed);
+    let job = prefill::resolve(&filled.visible()).values();
     let control = |field| Control::new(field, [typed, &usual, &job], &diagnostics, page.lang);
     let controls_of = |group: &str| -> Vec<Control> {
         let fields = params::fields().iter().chain(JobMetadata::fields());
         let fields = fields.filter(|field| field.group == group && field.is_on_form());
         fields.filter(|field| !ESSENTIALS.contains(&&*field.name)).map(control).collect()
     };
-    // What is left of the first group matters least.
+    // What is left of the first group matters least, so it comes late.
     let folded = GROUPS[1..]
         .iter()
         .chain(&GROUPS[..1])
@@ -154,15 +155,15 @@ pub(super) async fn render(
     let profiles = &app.queue.cluster.profiles;
     let placement = if profiles.is_empty() { &[] } else { Backend::PARAMETERS };
     let is_shown = |field: &params::Field| field.is_on_form() || placement.contains(&&*field.name);
-    let homeless = diagnostics
+    let fieldless_errors = diagnostics
         .errors
         .iter()
-        .filter(|fault| !params::form_field(&fault.field).is_some_and(is_shown));
+        .filter(|error| !params::form_field(&error.field).is_some_and(is_shown));
     let essentials =
         ESSENTIALS.iter().chain(placement).filter_map(|name| params::field(name)).map(control);
     let unplaced =
-        diagnostics.warnings.iter().filter(|fault| params::form_field(&fault.field).is_none());
-    let unplaced = unplaced.map(|fault| fault.message.render(page.lang)).collect();
+        diagnostics.warnings.iter().filter(|error| params::form_field(&error.field).is_none());
+    let unplaced = unplaced.map(|error| error.message.render(page.lang)).collect();
     page.render(&FormPage {
         page,
         token: format!("{:x}", jiff::Timestamp::now().as_nanosecond()),
@@ -180,7 +181,7 @@ pub(super) async fn render(
             .collect(),
         banners: banner
             .into_iter()
-            .chain(homeless.map(|fault| fault.message.render(page.lang)))
+            .chain(fieldless_errors.map(|error| error.message.render(page.lang)))
             .collect(),
         estimate: estimate.unwrap_or_else(|| Estimate::unknown(page.lang, Vec::new())),
         shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
@@ -199,18 +200,19 @@ pub(super) async fn render_refused(
     app: &App,
     page: &Page,
     filled: &Filled,
-    problem: ApiError,
+    error: ApiError,
 ) -> Response {
-    let diagnostics = Diagnostics { errors: problem.faults, warnings: Vec::new() };
+    let diagnostics = Diagnostics { errors: error.faults, warnings: Vec::new() };
     let feedback = Feedback {
         diagnostics,
-        banner: Some(problem.message.render(page.lang)),
+        banner: Some(error.message.render(page.lang)),
         ..Feedback::default()
     };
-    (problem.status, render(app, page, filled, feedback).await).into_response()
+    (error.status, render(app, page, filled, feedback).await).into_response()
 }
 
-/// Filled in with the quick start or a `preset`, under any parameters in the query.
+/// Shows the form, filled in with the quick start or a `preset`. Any parameters in the query
+/// override those.
 pub async fn show(
     State(app): State<Shared>,
     page: Page,
@@ -239,7 +241,7 @@ pub async fn show(
     Ok(render(&app, &page, &filled, Feedback::default()).await)
 }
 
-/// What changes on the open form as its values do.
+/// Returns what changes on the open form as its values do.
 pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
     let filled = Filled::submitted(&body);
     let snippets = Snippets::new(&filled.chosen(), &page).render()?;
@@ -249,12 +251,16 @@ pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
         values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>()
     };
     Ok(Json(json!({
-        "values": as_typed(&typed), "usual": as_typed(&usual), "memo": prefill::memo(&usual, &touched), "lead": lead(&typed, &page),
-        "plot": plot(&typed, &page).render()?, "snippets": snippets,
+        "values": as_typed(&typed),
+        "usual": as_typed(&usual),
+        "memo": prefill::memo(&usual, &touched),
+        "lead": lead(&typed, &page),
+        "plot": plot(&typed, &page).render()?,
+        "snippets": snippets,
     })))
 }
 
-/// The language switch submits here.
+/// Shows the form again with what was typed. The language switch submits here.
 pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
     render(&app, &page, &Filled::submitted(&body), Feedback::default()).await
 }
@@ -275,7 +281,7 @@ pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Respo
             .await;
         }
     };
-    diagnostics.warnings.retain(|fault| params::field(&fault.field).is_none());
+    diagnostics.warnings.retain(|error| params::field(&error.field).is_none());
     let feedback =
         Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
     render(&app, &page, &Filled::keeping(params.values(), &params.chosen()), feedback).await
@@ -285,7 +291,7 @@ pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Respon
     render(&app, &page, &Filled::with(job.params.values()), Feedback::default()).await
 }
 
-/// The form with its estimate, and each warning at its field.
+/// Renders the form with its estimate, and each warning at its field.
 async fn render_checked(
     app: &App,
     page: &Page,
@@ -295,7 +301,7 @@ async fn render_checked(
 ) -> Response {
     let expected = app.queue.expected_time(&checked).await.ok().flatten();
     let estimate = Some(Estimate::of(&checked, expected, page.lang));
-    let at_fields = checked.warnings.into_iter().filter(|fault| !Estimate::shows(fault));
+    let at_fields = checked.warnings.into_iter().filter(|error| !Estimate::shows(error));
     let diagnostics = Diagnostics { errors: Vec::new(), warnings: at_fields.collect() };
     render(app, page, filled, Feedback { diagnostics, banner, done: None, estimate }).await
 }
@@ -304,11 +310,11 @@ pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Respon
     let filled = Filled::submitted(&body);
     match app.queue.check(filled.visible(), Purpose::Look).await {
         Ok((checked, _)) => render_checked(&app, &page, &filled, checked, None).await,
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+        Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
 }
 
-/// The estimate alone, as the open form's values change.
+/// Renders the estimate alone, as the open form's values change.
 pub async fn estimate(
     State(app): State<Shared>,
     page: Page,
@@ -331,7 +337,7 @@ pub async fn submit(
     body: Bytes,
 ) -> Response {
     let filled = Filled::submitted(&body);
-    // With the values in it, going back and changing one makes another job.
+    // The key covers the values, so that going back and changing one makes another job.
     let key =
         filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
     match app.queue.submit(filled.visible(), &principal, key, !filled.starts_anyway).await {
@@ -341,7 +347,7 @@ pub async fn submit(
                 render_checked(&app, &page, &filled, *checked, Some(page.t("job-too-large"))).await;
             (StatusCode::CONFLICT, form).into_response()
         }
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+        Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
 }
 
@@ -359,6 +365,6 @@ pub async fn submit_sweep(
         .map(|token| format!("sweep {token} {} {}", request_hash(&values), json!(variation)));
     match app.queue.submit_sweep(values, variation, &principal, key).await {
         Ok(sweep) => page.respond(Redirect::to(&format!("/sweeps/{}", sweep.id))),
-        Err(refusal) => render_refused(&app, &page, &filled, refusal.into()).await,
+        Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
 }

@@ -1,4 +1,4 @@
-//! A job in words, for its own page and for the lists.
+//! Puts a job into words, for its own page and for the lists.
 
 use nibble::msg;
 use nibble::params::{self, GROUPS, Split, plain};
@@ -22,7 +22,7 @@ pub struct Setting {
     pub changed: bool,
 }
 
-fn last_part(path: &str) -> &str {
+fn basename(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }
 
@@ -40,7 +40,7 @@ fn before_and_after(
     (!figures.is_empty()).then(|| figures.join(" → "))
 }
 
-/// Those beside the loss that its validation has given, each with its label.
+/// Returns the metrics besides the loss that the job's validation has given, each with its label.
 pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
     let task = job.params.job.task;
     let is_known = |name: &&str| {
@@ -65,12 +65,12 @@ impl JobView {
     }
 
     fn model(&self) -> &str {
-        last_part(&self.job.params.job.model)
+        basename(&self.job.params.job.model)
     }
 
-    /// The data, and the model where the title does not give it.
+    /// Names the data, and the model where the title does not give it.
     pub fn subtitle(&self) -> String {
-        let data = last_part(&self.job.params.data.data_path);
+        let data = basename(&self.job.params.data.data_path);
         if self.job.params.job.name.is_some() {
             format!("{} · {data}", self.model())
         } else {
@@ -114,7 +114,7 @@ impl JobView {
         self.job.sweep_id.map(|id| (id, msg!("sweep-link", id = id as u64).render(self.lang)))
     }
 
-    /// The paths and names of a finished job's pages.
+    /// Returns the paths and names of a finished job's pages.
     pub fn tabs(&self) -> [(String, String); 3] {
         let tabs = [
             ("", "job-overview"),
@@ -149,7 +149,7 @@ impl JobView {
         self.job.summary.as_ref().map(|summary| wording::bytes(summary.model_bytes))
     }
 
-    /// Of its final evaluation.
+    /// Returns a metric of the job's final evaluation.
     pub fn score(&self, metric: &str) -> Option<String> {
         before_and_after(&None, &self.job.summary.as_ref()?.eval, metric)
     }
@@ -162,7 +162,7 @@ impl JobView {
         self.job.disk_bytes.filter(|&bytes| bytes > 0).map(wording::bytes)
     }
 
-    /// The words of its clean-up button, if that would free anything.
+    /// Returns the label of the job's clean-up button, if that would free anything.
     pub fn clean_up(&self) -> Option<String> {
         let spare = self.job.spare_bytes.filter(|&bytes| bytes > 0)?;
         Some(msg!("storage-free", size = wording::bytes(spare)).render(self.lang))
@@ -180,7 +180,7 @@ impl JobView {
         Some(message.render(self.lang))
     }
 
-    /// What is happening to it, or what last did.
+    /// Says what is happening to the job, or what last did.
     pub fn activity(&self) -> String {
         let Job { status, state, waiting, started_at, finished_at, .. } = &self.job;
         if matches!(status, Status::Running | Status::Stopping)
@@ -211,7 +211,8 @@ impl JobView {
         message.render(self.lang)
     }
 
-    /// Done and in all: of the steps once they are known, and before that of the phase.
+    /// Returns the progress bar's done and total: steps once they are known, and before that the
+    /// phase's own units.
     pub fn bar(&self) -> (u64, u64) {
         let progress = &self.job.state.progress;
         match progress.total_steps {
@@ -220,7 +221,7 @@ impl JobView {
         }
     }
 
-    /// `before → after`, as far as they are known.
+    /// Returns a validation metric as `before → after`, as far as those are known.
     pub fn validation(&self, metric: &str) -> Option<String> {
         match self.job.summary.as_ref().filter(|summary| summary.eval_split == Some(Split::Val)) {
             Some(summary) => before_and_after(&summary.eval_before, &summary.eval, metric),
@@ -228,7 +229,8 @@ impl JobView {
         }
     }
 
-    /// The label and the main metric of the final evaluation, where that scored another part than the validation rows.
+    /// Returns the label and the main metric of the final evaluation, if that scored another split
+    /// than the validation split.
     fn other_split(&self) -> Option<(String, String)> {
         let summary = self.job.summary.as_ref()?;
         let split = summary.eval_split.filter(|&split| split != Split::Val)?;
@@ -244,7 +246,7 @@ impl JobView {
         ))
     }
 
-    /// The figures known so far, each with its label.
+    /// Returns the figures known so far, each with its label.
     pub fn figures(&self) -> Vec<(String, String)> {
         let Job { state, summary, params, .. } = &self.job;
         let progress = &state.progress;
@@ -330,9 +332,10 @@ impl JobView {
         self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
     }
 
-    /// By group: the parameters that are set and have an effect.
+    /// Returns the parameters that are set and have an effect, by group.
     pub fn settings(&self) -> Vec<(String, Vec<Setting>)> {
-        let (values, defaults) = (self.job.params.values(), params::defaults_for(&self.job.params));
+        let values = self.job.params.values();
+        let defaults = params::defaults_for(&self.job.params);
         let of_group = |group: &&str| {
             let fields = params::fields()
                 .iter()

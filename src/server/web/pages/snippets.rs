@@ -1,4 +1,4 @@
-//! A job as a curl command, a `nibble train` command and a YAML file.
+//! Writes a job as a curl command, a `nibble train` command and a YAML file.
 
 use askama::Template;
 use nibble::params::{Backend, Values, plain};
@@ -12,7 +12,7 @@ use crate::wording::shell_word;
 #[template(path = "snippets.html")]
 pub struct Snippets {
     lang: Lang,
-    /// Each with its title.
+    /// Each snippet follows its title.
     texts: [(&'static str, String); 3],
 }
 
@@ -29,12 +29,13 @@ fn curl(values: &Values, page: &Page) -> String {
 }
 
 fn command(values: &Values) -> String {
-    // It trains where it is typed.
+    // `nibble train` runs where it is typed, so it takes no backend.
     let flags = values
         .iter()
         .filter(|(name, _)| !Backend::PARAMETERS.contains(&name.as_str()))
         .map(|(name, value)| {
-            let (flag, value) = (name.replace('_', "-"), plain(value));
+            let flag = name.replace('_', "-");
+            let value = plain(value);
             format!(
                 " \\\n  --{flag}{}{}",
                 if value.starts_with('-') { '=' } else { ' ' },

@@ -1,20 +1,21 @@
-//! Which files the jobs that may yet train will read. A stopped or failed job needs its own too, to resume.
+//! Finds the files that unfinished jobs will read, so that they are not deleted. A stopped or
+//! failed job counts, since it may be resumed.
 
 use std::path::{Path, PathBuf};
 
 use nibble::msg;
 use tokio::task::block_in_place;
 
-use super::{Queue, numbers};
+use super::{Queue, format_ids};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{JobId, NO_OWNER};
 use crate::uploads::{Upload, Uploads};
 
-/// Paths with their links resolved.
-pub struct Needs(Vec<(PathBuf, Vec<JobId>)>);
+/// Each path that is in use, with its links resolved, and the jobs that use it.
+pub struct PathsInUse(Vec<(PathBuf, Vec<JobId>)>);
 
-impl Needs {
+impl PathsInUse {
     pub fn jobs(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<JobId> {
         let mut jobs = Vec::from_iter(
             self.0.iter().filter(|(path, _)| is_wanted(path)).flat_map(|(_, jobs)| jobs.clone()),
@@ -31,9 +32,9 @@ impl Needs {
 }
 
 impl Queue {
-    pub async fn paths_needed(&self) -> Result<Needs, ServiceError> {
+    pub async fn paths_needed(&self) -> Result<PathsInUse, ServiceError> {
         let paths = self.store.paths_needed().await?.into_iter();
-        Ok(Needs(block_in_place(|| {
+        Ok(PathsInUse(block_in_place(|| {
             paths
                 .filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0)))
                 .collect()
@@ -55,7 +56,7 @@ impl Queue {
             jobs => Err(ServiceError::Conflict(msg!(
                 "dataset-in-use",
                 name = upload.name,
-                jobs = numbers(jobs)
+                jobs = format_ids(jobs)
             ))),
         }
     }

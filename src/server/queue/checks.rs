@@ -1,4 +1,5 @@
-//! Checks and previews. They read a user's data, which can take long, so they run aside and take turns.
+//! Runs checks and previews. They read a user's data, which can take long, so they run on threads
+//! of their own and only a few at a time.
 
 use std::sync::Arc;
 
@@ -18,8 +19,8 @@ use crate::backends;
 use crate::error::ServiceError;
 use crate::store::{Allowed, JobId};
 
-/// Each holds a tokenizer in memory.
-const AT_ONCE: usize = 2;
+/// The number of readers is limited because each holds a tokenizer in memory.
+const MAX_CONCURRENT: usize = 2;
 
 /// Two jobs train at the same rate if they agree in these, in their backend and in their device.
 #[rustfmt::skip]
@@ -29,7 +30,7 @@ const THROUGHPUT_PARAMETERS: &[&str] = &[
     "num_processes",
 ];
 
-/// Each has its own turns, so that nobody's previews hold up a job.
+/// Each purpose has its own semaphore, so that nobody's previews hold up a job.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Submit,
@@ -40,18 +41,18 @@ pub struct Readers([Arc<Semaphore>; 2]);
 
 impl Default for Readers {
     fn default() -> Readers {
-        Readers([(); 2].map(|()| Arc::new(Semaphore::new(AT_ONCE))))
+        Readers([(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT))))
     }
 }
 
-/// How long a job's steps should take, going by an earlier job's rate.
+/// How long a job's steps should take, going by an earlier job's throughput.
 pub struct Expected {
     pub seconds: f64,
     pub like_job: JobId,
 }
 
 impl Queue {
-    /// `work` is told to end once nobody waits for it.
+    /// Runs `work` on a thread of its own, and cancels it once nobody waits for it.
     pub async fn read<T: Send + 'static>(
         &self,
         purpose: Purpose,
@@ -63,7 +64,8 @@ impl Queue {
         let _waiting = abandoned.clone().drop_guard();
         let check_cancelled =
             move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
-        // A tokenizer leaves its cache of words on each thread that used it, so the work gets one that ends with it.
+        // A tokenizer leaves its cache of words on each thread that used it, so the work gets one
+        // that ends with it.
         let thread = std::thread::Builder::new().spawn(move || work(&check_cancelled))?;
         Ok(spawn_blocking(move || {
             let _turn = turn;
@@ -72,7 +74,7 @@ impl Queue {
         .await?)
     }
 
-    /// Here an earlier run is best known by its job's number.
+    /// Builds a request, in which `init_from` may name an earlier job by its id.
     pub fn request(&self, mut values: Values) -> Request {
         if let Some(earlier) = values.get_mut("init_from")
             && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
@@ -82,7 +84,8 @@ impl Queue {
         Request::new(values)
     }
 
-    /// Once there are accounts, before anything reads a path that a user gave.
+    /// Confines file access to the allowed paths, once there are accounts. It must be called before
+    /// anything reads a path that a user gave.
     pub(super) async fn restrict_paths(&self) -> Result<(), ServiceError> {
         if self.store.has_users().await? {
             let allowed = self.store.allowed(Allowed::Folder).await?.into_iter().map(Into::into);
@@ -97,12 +100,13 @@ impl Queue {
         purpose: Purpose,
     ) -> Result<(Checked, JobMetadata), ServiceError> {
         let mut own = Diagnostics::default();
-        let mut filing = JobMetadata::take(&mut values, &mut own);
-        if let Some(url) = filing.webhook_url.take() {
+        let mut metadata = JobMetadata::take(&mut values, &mut own);
+        if let Some(url) = metadata.webhook_url.take() {
             let allowed = self.store.allowed(Allowed::Webhook).await?;
-            filing.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
+            metadata.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
-        let (request, hardware) = (self.request(values), self.current_hardware().await?);
+        let request = self.request(values);
+        let hardware = self.current_hardware().await?;
         let site =
             ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
         match self
@@ -111,7 +115,7 @@ impl Queue {
             })
             .await?
         {
-            Ok(checked) if own.errors.is_empty() => Ok((checked, filing)),
+            Ok(checked) if own.errors.is_empty() => Ok((checked, metadata)),
             Ok(_) => Err(ServiceError::Invalid(own)),
             Err(diagnostics) => Err(ServiceError::Invalid(Diagnostics {
                 errors: [diagnostics.errors, own.errors].concat(),

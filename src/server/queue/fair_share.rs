@@ -1,12 +1,12 @@
-//! The order of the queue. The next turn is that of the user with the fewest jobs running, and among those, of the one
-//! who has waited longest since their last turn.
+//! Orders the queue by fair share. The next turn is that of the user with the fewest jobs running,
+//! and among those, of the one who has waited longest since their last turn.
 
 use std::collections::VecDeque;
 
 use crate::store::{JobId, QueueSnapshot, UserId, Waiting};
 
-/// Gives the waiting jobs in turn, as if each one started.
-pub struct Turns<'a> {
+/// An iterator that yields the waiting jobs in turn, as if each one started.
+pub struct FairShare<'a> {
     pinned: VecDeque<&'a Waiting>,
     owners: Vec<Owner<'a>>,
     running: VecDeque<UserId>,
@@ -20,14 +20,15 @@ struct Owner<'a> {
     jobs: VecDeque<&'a Waiting>,
 }
 
-impl<'a> Turns<'a> {
-    /// Among some of the lineup's waiting jobs.
+impl<'a> FairShare<'a> {
+    /// Orders `jobs`, which are some of the snapshot's waiting jobs.
     pub fn among(
         jobs: impl IntoIterator<Item = &'a Waiting>,
         snapshot: &QueueSnapshot,
-    ) -> Turns<'a> {
+    ) -> FairShare<'a> {
         let running = VecDeque::from_iter(snapshot.running.iter().map(|job| job.owner));
-        let (mut pinned, mut owners) = (VecDeque::new(), Vec::<Owner>::new());
+        let mut pinned = VecDeque::new();
+        let mut owners = Vec::<Owner>::new();
         for job in jobs {
             let at = owners.iter().position(|owner| owner.id == job.owner).unwrap_or_else(|| {
                 owners.push(Owner {
@@ -40,7 +41,7 @@ impl<'a> Turns<'a> {
             });
             if job.is_pinned { &mut pinned } else { &mut owners[at].jobs }.push_back(job);
         }
-        Turns {
+        FairShare {
             pinned,
             owners,
             running,
@@ -59,7 +60,7 @@ impl<'a> Turns<'a> {
     }
 }
 
-impl<'a> Iterator for Turns<'a> {
+impl<'a> Iterator for FairShare<'a> {
     type Item = &'a Waiting;
 
     fn next(&mut self) -> Option<&'a Waiting> {
@@ -74,31 +75,33 @@ impl<'a> Iterator for Turns<'a> {
         self.running.push_back(job.owner);
         let turn = self.turn;
         let owner = self.owner(job.owner)?;
-        (owner.running, owner.last_turn) = (owner.running + 1, turn);
+        owner.running += 1;
+        owner.last_turn = turn;
         Some(job)
     }
 }
 
-/// The order in which the jobs will start, if jobs end in the order in which they started.
+/// Returns the order in which the jobs will start, if jobs end in the order in which they started.
 pub fn forecast(snapshot: &QueueSnapshot) -> Vec<&Waiting> {
-    let mut turns = Turns::among(&snapshot.waiting, snapshot);
+    let mut turns = FairShare::among(&snapshot.waiting, snapshot);
     Vec::from_iter(std::iter::from_fn(|| {
         turns.end_oldest();
         turns.next()
     }))
 }
 
-/// The changes that bring a job to `place`, counted from 0; `None` if it is not waiting.
+/// Returns the changes that bring a job to `place`, counted from 0, or `None` if it is not waiting.
 ///
-/// It takes its owner's nearest turn from there on. With `may_pass_others`, it gets that very place, and the order up
-/// to it is pinned.
+/// It takes its owner's nearest turn from there on. With `may_pass_others`, it gets that very
+/// place, and the order up to it is pinned.
 pub fn moved(
     order: &[&Waiting],
     id: JobId,
     place: usize,
     may_pass_others: bool,
 ) -> Option<Vec<Waiting>> {
-    let (from, place) = (order.iter().position(|job| job.id == id)?, place.min(order.len() - 1));
+    let from = order.iter().position(|job| job.id == id)?;
+    let place = place.min(order.len() - 1);
     let owner = order[from].owner;
     if may_pass_others && order[place].owner != owner {
         let first = order.iter().map(|job| job.position).min()? - order.len() as i64;
@@ -136,12 +139,12 @@ mod tests {
     use super::*;
     use crate::store::{ResourceRequest, Running};
 
-    /// A job's tens are its owner. The running jobs took the last turns.
+    /// A job's owner is its id divided by ten. The running jobs took the last turns.
     fn snapshot(running: &[JobId], waiting: &[JobId]) -> QueueSnapshot {
         let waits = |(&id, position)| Waiting {
             id,
             owner: id / 10,
-            need: ResourceRequest::default(),
+            request: ResourceRequest::default(),
             position,
             is_pinned: false,
         };
@@ -153,7 +156,7 @@ mod tests {
                 .map(|&id| Running {
                     id,
                     owner: id / 10,
-                    need: ResourceRequest::default(),
+                    request: ResourceRequest::default(),
                     gpu: None,
                 })
                 .collect(),
@@ -190,7 +193,7 @@ mod tests {
     fn a_free_slot_goes_to_the_user_who_holds_none() {
         let mut snapshot = snapshot(&[10], &[11, 21]);
         snapshot.last_turns.insert(2, 9);
-        assert_eq!(Turns::among(&snapshot.waiting, &snapshot).next().unwrap().id, 21);
+        assert_eq!(FairShare::among(&snapshot.waiting, &snapshot).next().unwrap().id, 21);
     }
 
     #[test]
