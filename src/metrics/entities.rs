@@ -1,8 +1,8 @@
-//! Entities in tagged words.
+//! Extracts entities from tagged words, and scores them as seqeval does.
 
 use std::ops::Range;
 
-use super::{Figures, f1, share};
+use super::{Figures, f1, ratio};
 
 #[derive(PartialEq)]
 pub struct Entity<'a> {
@@ -10,10 +10,11 @@ pub struct Entity<'a> {
     pub words: Range<usize>,
 }
 
-/// As leniently as seqeval reads them: an `I-` that continues nothing begins one. A tag with no prefix, such as a part
-/// of speech, is an entity of one word.
+/// Extracts entities as leniently as seqeval does: an `I-` that continues nothing begins one. A tag
+/// with no prefix, such as a part of speech, is an entity of one word.
 pub fn entities(tags: &[String]) -> Vec<Entity<'_>> {
-    let (mut found, mut is_open) = (Vec::<Entity>::new(), false);
+    let mut found = Vec::<Entity>::new();
+    let mut is_open = false;
     for (at, tag) in tags.iter().enumerate() {
         let prefixed = tag
             .split_once('-')
@@ -35,22 +36,26 @@ pub fn entities(tags: &[String]) -> Vec<Entity<'_>> {
     found
 }
 
-/// Each pair is a row's true tags and its predicted ones.
+/// Returns entity-level precision, recall and F1. Each pair is a row's true and predicted tags.
 pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> Figures {
-    let (mut shared, mut guessed, mut true_count) = (0, 0, 0);
-    for (truth, guess) in pairs {
-        let (truth, guess) = (entities(truth), entities(guess));
-        shared += guess.iter().filter(|entity| truth.contains(entity)).count();
-        (guessed, true_count) = (guessed + guess.len(), true_count + truth.len());
+    let mut shared = 0;
+    let mut predicted_count = 0;
+    let mut true_count = 0;
+    for (truth, prediction) in pairs {
+        let truth = entities(truth);
+        let prediction = entities(prediction);
+        shared += prediction.iter().filter(|entity| truth.contains(entity)).count();
+        predicted_count = predicted_count + prediction.len();
+        true_count = true_count + truth.len();
     }
     vec![
-        ("precision", share(shared, guessed)),
-        ("recall", share(shared, true_count)),
-        ("f1", f1(shared, guessed, true_count)),
+        ("precision", ratio(shared, predicted_count)),
+        ("recall", ratio(shared, true_count)),
+        ("f1", f1(shared, predicted_count, true_count)),
     ]
 }
 
-/// `Ada Lovelace (person); London (place)`
+/// Lists the entities for a reader, as in `Ada Lovelace (person); London (place)`.
 pub fn describe(words: &[String], tags: &[String]) -> String {
     Vec::from_iter(
         entities(tags)

@@ -1,41 +1,44 @@
-//! The measures of an evaluation, as scikit-learn, seqeval, SQuAD's script, rouge-score and pycocotools define them.
+//! Computes evaluation metrics as scikit-learn, seqeval, SQuAD's script, rouge-score and
+//! pycocotools define them.
 
-mod boxes;
+mod detection;
 mod entities;
 mod numbers;
 mod overlap;
+mod standardization;
 
-pub use boxes::Object;
-pub use boxes::{Detections, detection};
+pub use detection::{Detections, Object, detection};
 pub use entities::{Entity, describe, entities, tagging};
-pub use numbers::{Standardization, auc, macro_f1, mean, regression, spearman};
+pub use numbers::{auc, macro_f1, mean, regression, spearman};
 pub use overlap::{joined, rouge, squad, words};
+pub use standardization::Standardization;
 
-/// Figures by name.
+/// The values of some metrics, each with its name.
 pub type Figures = Vec<(&'static str, f64)>;
 
-/// The others are better when higher.
+/// Returns whether a lower value of the metric is better.
 pub fn is_error(metric: &str) -> bool {
     ["loss", "rmse", "mae"].contains(&metric)
 }
 
-/// Whether it is shown as a percentage.
+/// Returns whether the metric is shown as a percentage.
 pub fn is_share(metric: &str) -> bool {
     !is_error(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
 }
 
-/// For reading: a price or a count has no use for decimals.
+/// Formats a value for a reader. A large one, such as a price or a count, gets no decimals.
 pub fn readable(value: f64) -> String {
     if value.abs() < 1000.0 { format!("{value:.4}") } else { format!("{value:.0}") }
 }
 
-/// 0 where there is nothing to divide by.
-fn share(part: usize, whole: usize) -> f64 {
+/// Returns `part / whole`, or 0 if both are 0.
+fn ratio(part: usize, whole: usize) -> f64 {
     part as f64 / whole.max(1) as f64
 }
 
-fn f1(shared: usize, guessed: usize, true_count: usize) -> f64 {
-    share(2 * shared, guessed + true_count)
+/// Returns `2 × true positives / (predicted + actual)`, the harmonic mean of precision and recall.
+fn f1(shared: usize, predicted_count: usize, true_count: usize) -> f64 {
+    ratio(2 * shared, predicted_count + true_count)
 }
 
 #[cfg(test)]
@@ -45,7 +48,7 @@ mod tests {
 
     use super::*;
 
-    /// `make_metrics.py` wrote it with the libraries themselves.
+    /// `make_metrics.py` wrote the fixture with the libraries themselves.
     #[test]
     fn each_equals_its_librarys_on_fixed_predictions() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/metrics.json");
@@ -60,7 +63,7 @@ mod tests {
             )
         };
         for (name, case) in cases.as_object().unwrap() {
-            let figures = match name.as_str() {
+            let metrics = match name.as_str() {
                 "classes" => vec![("macro_f1", macro_f1(&pairs::<u8, u8>(case)))],
                 "binary" => vec![("auc", auc(&pairs(case)))],
                 "numbers" => {
@@ -80,21 +83,21 @@ mod tests {
                 "answers" => per_row(
                     pairs::<Vec<String>, String>(case)
                         .iter()
-                        .map(|(golds, guess)| squad(golds, guess))
+                        .map(|(golds, prediction)| squad(golds, prediction))
                         .collect(),
                 ),
                 _ => per_row(
                     pairs::<String, String>(case)
                         .iter()
-                        .map(|(truth, guess)| rouge(truth, guess))
+                        .map(|(truth, prediction)| rouge(truth, prediction))
                         .collect(),
                 ),
             };
-            assert_eq!(figures.len(), case["expected"].as_object().unwrap().len());
-            for (metric, figure) in figures {
+            assert_eq!(metrics.len(), case["expected"].as_object().unwrap().len());
+            for (metric, value) in metrics {
                 assert!(
-                    (figure - case["expected"][metric].as_f64().unwrap()).abs() < 1e-6,
-                    "{name} {metric}: {figure}"
+                    (value - case["expected"][metric].as_f64().unwrap()).abs() < 1e-6,
+                    "{name} {metric}: {value}"
                 );
             }
         }

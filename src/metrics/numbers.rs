@@ -1,4 +1,4 @@
-//! Of classes and numbers. Each pair is the truth and then the prediction.
+//! Computes classification and regression metrics. Each pair is the truth and then the prediction.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,22 @@ pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
     sum / count
 }
 
-/// Over the classes that occur on either side.
+/// Returns the mean F1 of the classes that occur among the truths or the predictions.
 pub fn macro_f1<T: Ord>(pairs: &[(T, T)]) -> f64 {
     let mut counts = BTreeMap::<&T, [usize; 3]>::new();
-    for (truth, guess) in pairs {
-        counts.entry(guess).or_default()[0] += usize::from(truth == guess);
-        counts.entry(guess).or_default()[1] += 1;
+    for (truth, prediction) in pairs {
+        counts.entry(prediction).or_default()[0] += usize::from(truth == prediction);
+        counts.entry(prediction).or_default()[1] += 1;
         counts.entry(truth).or_default()[2] += 1;
     }
-    mean(counts.into_values().map(|[shared, guessed, true_count]| f1(shared, guessed, true_count)))
+    mean(
+        counts
+            .into_values()
+            .map(|[shared, predicted_count, true_count]| f1(shared, predicted_count, true_count)),
+    )
 }
 
-/// From 1. Equal values share their mean rank.
+/// Ranks values from 1. Equal values share their mean rank.
 fn ranks(values: impl Iterator<Item = f64>) -> Vec<f64> {
     let values = Vec::from_iter(values);
     let mut sorted = values.clone();
@@ -33,22 +37,24 @@ fn ranks(values: impl Iterator<Item = f64>) -> Vec<f64> {
     values.iter().map(|value| rank(value) as f64 / 2.0).collect()
 }
 
-/// Not finite unless both classes occur.
+/// Returns the area under the ROC curve, which is the Mann-Whitney U statistic divided by
+/// `positives × negatives`. It is not finite unless both classes occur.
 pub fn auc(pairs: &[(bool, f64)]) -> f64 {
     let ranks = ranks(pairs.iter().map(|(_, score)| *score));
     let of_positives = Vec::from_iter(
         pairs.iter().zip(ranks).filter(|((is_positive, _), _)| *is_positive).map(|(_, rank)| rank),
     );
-    let (positives, negatives) =
-        (of_positives.len() as f64, (pairs.len() - of_positives.len()) as f64);
+    let positives = of_positives.len() as f64;
+    let negatives = (pairs.len() - of_positives.len()) as f64;
     (of_positives.iter().sum::<f64>() - positives * (positives + 1.0) / 2.0)
         / (positives * negatives)
 }
 
+/// Returns RMSE, MAE and `R² = 1 - MSE / variance of the truths`.
 pub fn regression(pairs: &[(f64, f64)]) -> Figures {
-    let errors = || pairs.iter().map(|(truth, guess)| truth - guess);
-    let (squared, centre) =
-        (mean(errors().map(|error| error * error)), mean(pairs.iter().map(|(truth, _)| *truth)));
+    let errors = || pairs.iter().map(|(truth, prediction)| truth - prediction);
+    let squared = mean(errors().map(|error| error * error));
+    let centre = mean(pairs.iter().map(|(truth, _)| *truth));
     let variance = mean(pairs.iter().map(|(truth, _)| (truth - centre).powi(2)));
     vec![
         ("rmse", squared.sqrt()),
@@ -57,34 +63,13 @@ pub fn regression(pairs: &[(f64, f64)]) -> Figures {
     ]
 }
 
+/// Returns Spearman's correlation, which is Pearson's correlation of the ranks.
 pub fn spearman(pairs: &[(f64, f64)]) -> f64 {
-    let (truths, guesses) =
-        (ranks(pairs.iter().map(|pair| pair.0)), ranks(pairs.iter().map(|pair| pair.1)));
+    let truths = ranks(pairs.iter().map(|pair| pair.0));
+    let predictions = ranks(pairs.iter().map(|pair| pair.1));
     let centre = (pairs.len() + 1) as f64 / 2.0;
     let covariance =
         |a: &[f64], b: &[f64]| mean(a.iter().zip(b).map(|(a, b)| (a - centre) * (b - centre)));
-    covariance(&truths, &guesses)
-        / (covariance(&truths, &truths) * covariance(&guesses, &guesses)).sqrt()
-}
-
-/// Where some numbers lie. A model learns them best as distances from the mean, in spreads.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Standardization {
-    pub mean: f64,
-    pub spread: f64,
-}
-
-impl Standardization {
-    pub const NONE: Standardization = Standardization { mean: 0.0, spread: 1.0 };
-
-    /// Of those that are there. Numbers that are all the same have a spread of 1.
-    pub fn of(numbers: impl Iterator<Item = f64> + Clone) -> Standardization {
-        let numbers = numbers.filter(|number| number.is_finite());
-        let centre = Some(mean(numbers.clone())).filter(|centre| centre.is_finite()).unwrap_or(0.0);
-        let spread = mean(numbers.map(|number| (number - centre).powi(2))).sqrt();
-        Standardization {
-            mean: centre,
-            spread: if spread > 1e-9 * centre.abs() { spread } else { 1.0 },
-        }
-    }
+    covariance(&truths, &predictions)
+        / (covariance(&truths, &truths) * covariance(&predictions, &predictions)).sqrt()
 }

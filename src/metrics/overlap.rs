@@ -1,17 +1,24 @@
-//! How much of one text is in another. Each Chinese or Japanese character counts as a word.
+//! Computes ROUGE and SQuAD's metrics. Each Chinese or Japanese character counts as a word.
 
 use std::collections::HashMap;
 
 use super::{Figures, f1};
 
 fn is_ideograph(c: char) -> bool {
-    matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}')
+    matches!(
+        c,
+        '\u{3040}'..='\u{30ff}'
+            | '\u{3400}'..='\u{9fff}'
+            | '\u{f900}'..='\u{faff}'
+            | '\u{20000}'..='\u{3ffff}'
+    )
 }
 
-/// Runs of letters and digits; and each ideograph and each sign by itself.
+/// Splits a text into runs of letters and digits. Each ideograph and each sign stands alone.
 pub fn words(text: &str) -> Vec<&str> {
     let joins = |c: char| c.is_alphanumeric() && !is_ideograph(c);
-    let (mut words, mut rest) = (Vec::new(), text.trim_start());
+    let mut words = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let (word, after) = rest.split_at(if joins(first) {
             rest.find(|c| !joins(c)).unwrap_or(rest.len())
@@ -24,7 +31,7 @@ pub fn words(text: &str) -> Vec<&str> {
     words
 }
 
-/// With spaces, except beside an ideograph.
+/// Joins words with spaces, except beside an ideograph.
 pub fn joined(words: &[String]) -> String {
     words.iter().fold(String::new(), |text, word| {
         let is_close =
@@ -33,7 +40,8 @@ pub fn joined(words: &[String]) -> String {
     })
 }
 
-fn shared_grams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
+/// Returns the F1 of the n-grams of `size` words that two texts share.
+fn ngram_f1<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
     let mut unmatched = HashMap::<_, usize>::new();
     a.windows(size).for_each(|gram| *unmatched.entry(gram).or_default() += 1);
     let matches = b.windows(size).filter_map(|gram| {
@@ -42,7 +50,8 @@ fn shared_grams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
     f1(matches.count(), a.windows(size).len(), b.windows(size).len())
 }
 
-fn longest_common(a: &[&str], b: &[&str]) -> usize {
+/// Returns the length of the longest common subsequence.
+fn lcs_length(a: &[&str], b: &[&str]) -> usize {
     let mut lengths = vec![0; b.len() + 1];
     for word in a {
         let mut diagonal = 0;
@@ -54,37 +63,38 @@ fn longest_common(a: &[&str], b: &[&str]) -> usize {
     lengths[b.len()]
 }
 
-/// F-measures, with no stemming.
-pub fn rouge(truth: &str, guess: &str) -> Figures {
-    let texts = [truth, guess].map(str::to_lowercase);
+/// Returns the F-measures of ROUGE-1, ROUGE-2 and ROUGE-L, with no stemming.
+pub fn rouge(truth: &str, prediction: &str) -> Figures {
+    let texts = [truth, prediction].map(str::to_lowercase);
     let [a, b] = texts.each_ref().map(|text| {
         Vec::from_iter(
             words(text).into_iter().filter(|word| word.starts_with(char::is_alphanumeric)),
         )
     });
     vec![
-        ("rouge_1", shared_grams(&a, &b, 1)),
-        ("rouge_2", shared_grams(&a, &b, 2)),
-        ("rouge_l", f1(longest_common(&a, &b), a.len(), b.len())),
+        ("rouge_1", ngram_f1(&a, &b, 1)),
+        ("rouge_2", ngram_f1(&a, &b, 2)),
+        ("rouge_l", f1(lcs_length(&a, &b), a.len(), b.len())),
     ]
 }
 
-/// Against the best of the true answers. With none, the right answer is an empty one.
-pub fn squad(truths: &[String], guess: &str) -> Figures {
+/// Returns exact match and F1 against the best of the true answers. If there is none, the right
+/// answer is an empty one.
+pub fn squad(truths: &[String], prediction: &str) -> Figures {
     let plain = |text: &str| {
         text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !c.is_whitespace(), "")
     };
     fn meaningful(text: &str) -> Vec<&str> {
         words(text).into_iter().filter(|word| !["a", "an", "the"].contains(word)).collect()
     }
-    let (guess, mut truths) =
-        (plain(guess), Vec::from_iter(truths.iter().map(|truth| plain(truth))));
+    let prediction = plain(prediction);
+    let mut truths = Vec::from_iter(truths.iter().map(|truth| plain(truth)));
     truths.extend(truths.is_empty().then(String::new));
-    let (guess, truths) =
-        (meaningful(&guess), Vec::from_iter(truths.iter().map(|truth| meaningful(truth))));
-    let exact = f64::from(truths.contains(&guess));
+    let prediction = meaningful(&prediction);
+    let truths = Vec::from_iter(truths.iter().map(|truth| meaningful(truth)));
+    let exact = f64::from(truths.contains(&prediction));
     vec![
         ("exact_match", exact),
-        ("f1", truths.iter().map(|truth| shared_grams(truth, &guess, 1)).fold(exact, f64::max)),
+        ("f1", truths.iter().map(|truth| ngram_f1(truth, &prediction, 1)).fold(exact, f64::max)),
     ]
 }

@@ -1,15 +1,15 @@
-//! The model that an image job starts from, short of the weights themselves.
+//! Opens the model that an image job starts from, without loading its weights.
 
 use super::{Adapter, ModelSource, TextConfig, base};
 use crate::model::vision::{Classifier, Preprocessing};
 use crate::msg;
 use crate::params::model_names::{BUILT_IN, is_built_in};
-use crate::params::{Params, Task};
+use crate::params::{Backbone, Params};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::list;
 
 pub struct VisionBaseModel {
-    /// `None` for a built-in model that starts from random weights.
+    /// The source is `None` for a built-in model that starts from random weights.
     pub source: Option<ModelSource>,
     pub classifier: Classifier,
     pub weight_files: Vec<String>,
@@ -19,7 +19,7 @@ pub struct VisionBaseModel {
 impl VisionBaseModel {
     pub fn open(params: &Params) -> Result<VisionBaseModel, FieldError> {
         let (adapter, name, field) = base::starting_point(params)?;
-        let detects = params.job.task == Task::ObjectDetection;
+        let detects = params.job.task.spec().backbones.contains(&Backbone::Detector);
         if detects && is_built_in(&name) {
             return Err(params.job.task.unsuited_model(&name)).at(field);
         }
@@ -36,10 +36,8 @@ impl VisionBaseModel {
         }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
             .at(field)?;
-        let (model_type, is_text) = (
-            source.json("config.json").at(field)?["model_type"].take(),
-            TextConfig::load(&source).is_ok(),
-        );
+        let model_type = source.json("config.json").at(field)?["model_type"].take();
+        let is_text = TextConfig::load(&source).is_ok();
         if is_text || (model_type == "detr") != detects {
             return Err(params.job.task.unsuited_model(&source.name)).at(field);
         }
@@ -52,7 +50,7 @@ impl VisionBaseModel {
         })
     }
 
-    /// The classes that the stored head is for.
+    /// Returns the classes that the stored head was trained for.
     pub fn trained_labels(&self) -> Vec<String> {
         let Some(adapter) = &self.adapter else { return self.classifier.labels() };
         let source = ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json");
@@ -62,7 +60,7 @@ impl VisionBaseModel {
             .unwrap_or_default()
     }
 
-    /// The model for these classes, at the job's size of image.
+    /// Returns the model for these classes, at the job's size of image.
     pub fn for_job(
         &self,
         params: &Params,
@@ -70,10 +68,7 @@ impl VisionBaseModel {
     ) -> Result<(Classifier, Preprocessing), FieldError> {
         let own_size = self.classifier.preprocessing().at("model")?.size;
         let size = params.data.image_size.unwrap_or(own_size);
-        // Position embeddings, and a linear layer on a flattened map, fit one size only.
-        let takes_any =
-            self.classifier.architecture().starts_with("resnet") || self.classifier.is_detector();
-        if size != own_size && self.source.is_some() && !takes_any {
+        if size != own_size && self.source.is_some() && !self.classifier.takes_any_size() {
             return Err(msg!("image-size-fixed", size = own_size)).at("image_size");
         }
         let classifier = self.classifier.adapted(labels, size);

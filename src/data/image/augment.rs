@@ -1,12 +1,13 @@
-//! Random changes to a training image that keep its class.
+//! Augments a training image with a random crop and flip, which keep its class.
 
 use rand::RngExt;
 
 use crate::params::Augment;
 
-/// The changes to one image. A crop moves it by up to an eighth of its side, and mirrors it into the gap.
+/// The augmentation drawn for one image. A crop shifts it by up to an eighth of its side, and fills
+/// the gap by reflection.
 pub struct Varying {
-    /// Its height and its width, each with how far it moves that way.
+    /// The image's height and width, each with the shift along it.
     shifts: [(i32, i32); 2],
     pub is_flipped: bool,
 }
@@ -24,6 +25,7 @@ impl Varying {
         }
     }
 
+    /// Appends the augmented image to `batch`. Both hold 8-bit RGB as `[height, width, 3]`.
     pub fn append(&self, batch: &mut Vec<u8>, pixels: &[u8]) {
         let [rows, mut columns] = self.shifts.map(|(size, shift)| {
             let mirrored = |at: i32| (size - 1 - (size - 1 - at.abs()).abs()) as usize;
@@ -32,7 +34,8 @@ impl Varying {
         if self.is_flipped {
             columns.reverse();
         }
-        let (pixels, width) = (pixels.as_chunks::<3>().0, columns.len());
+        let pixels = pixels.as_chunks::<3>().0;
+        let width = columns.len();
         for row in rows {
             columns
                 .iter()

@@ -1,4 +1,4 @@
-//! A picture's file to upright 8-bit RGB at a model's size.
+//! Decodes an image file to upright 8-bit RGB, and resizes it for a model.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Cursor;
@@ -16,7 +16,8 @@ use crate::msg;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
 
-/// By its extension. The last of these are not read, but are named as skipped where other files are passed over.
+/// Returns whether a name has an image's extension. The last in the list cannot be decoded, but
+/// such a file is reported as skipped, while other files are passed over in silence.
 pub fn is_picture(name: &str) -> bool {
     const EXTENSIONS: &str =
         "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
@@ -25,7 +26,7 @@ pub fn is_picture(name: &str) -> bool {
     })
 }
 
-/// With a hash of the file, which tells copies of it.
+/// Decodes an image, and returns it with a hash of its file, by which duplicates are found.
 pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
     let bytes = file.read()?;
     let picture = decode(&bytes).map_err(|error| match error {
@@ -41,7 +42,7 @@ pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
     Ok((picture, BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes)))
 }
 
-/// At most `side` pixels each way.
+/// Encodes a thumbnail that is at most `side` pixels each way.
 pub fn thumbnail(picture: &RgbImage, side: u32, format: ImageFormat) -> Vec<u8> {
     let longer = picture.width().max(picture.height()).max(side);
     let [width, height] = [picture.width(), picture.height()]
@@ -53,13 +54,13 @@ pub fn thumbnail(picture: &RgbImage, side: u32, format: ImageFormat) -> Vec<u8> 
     encoded.into_inner()
 }
 
-/// The content decides the format. What is transparent turns white, as a viewer shows it.
+/// Decodes the format that the content shows. What is transparent turns white, as in a viewer.
 fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
     let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
     let mut allowed = Limits::default();
     allowed.max_alloc = allowed.max_alloc.max(Some(limits().max_image_pixels.saturating_mul(8)));
     reader.limits(allowed);
-    if reader.format() == Some(ImageFormat::Jpeg) && is_cut_off(bytes) {
+    if reader.format() == Some(ImageFormat::Jpeg) && is_truncated(bytes) {
         return Err(ImageError::IoError(std::io::ErrorKind::UnexpectedEof.into()));
     }
     let mut decoder = reader.into_decoder()?;
@@ -81,17 +82,18 @@ fn decode(bytes: &[u8]) -> ImageResult<RgbImage> {
     }))
 }
 
-/// The JPEG decoder would fill in the missing part without a word. A whole file closes its first scan with an end mark.
-fn is_cut_off(jpeg: &[u8]) -> bool {
+/// Returns whether a JPEG file is truncated, which the decoder would fill in silently. A whole file
+/// has an end-of-image marker after its first scan.
+fn is_truncated(jpeg: &[u8]) -> bool {
     let mut at = 2;
-    // Segments are passed over by their length, since a thumbnail inside one has marks of its own.
+    // Segments are skipped by their length, since a thumbnail in one has markers of its own.
     while let Some(&[0xFF, 0xC0..=0xD9 | 0xDB..=0xFE, high, low]) = jpeg.get(at..at + 4) {
         at += 2 + usize::from(u16::from_be_bytes([high, low]));
     }
     !jpeg.get(at..).unwrap_or_default().windows(2).rev().any(|pair| pair == [0xFF, 0xD9])
 }
 
-/// Rows of pixels, top to bottom.
+/// Resizes and crops an image to the model's input. Returns 8-bit RGB as `[height, width, 3]`.
 pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
     let Preprocessing { size, shorter_side, filter, .. } = *preprocessing;
     let filter = match filter {
@@ -107,18 +109,21 @@ pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
     let shorter = picture.width().min(picture.height()).max(1);
     if shorter_side.is_some() {
         // A thin strip would grow without bound, and only its middle is seen.
-        picture =
-            centre(&picture, picture.width().min(4 * shorter), picture.height().min(4 * shorter));
+        picture = centre_crop(
+            &picture,
+            picture.width().min(4 * shorter),
+            picture.height().min(4 * shorter),
+        );
     }
     let [width, height] = [picture.width(), picture.height()].map(|side| {
         shorter_side.map_or(size, |wanted| {
             (u64::from(side) * u64::from(wanted) / u64::from(shorter)) as u32
         })
     });
-    centre(&picture.resize_exact(width, height, filter), size, size).into_rgb8().into_raw()
+    centre_crop(&picture.resize_exact(width, height, filter), size, size).into_rgb8().into_raw()
 }
 
-fn centre(picture: &DynamicImage, width: u32, height: u32) -> DynamicImage {
+fn centre_crop(picture: &DynamicImage, width: u32, height: u32) -> DynamicImage {
     picture.crop_imm((picture.width() - width) / 2, (picture.height() - height) / 2, width, height)
 }
 
@@ -135,7 +140,7 @@ mod tests {
         bytes.into_inner()
     }
 
-    /// Red on the left, blue on the right.
+    /// Returns an image that is red on the left and blue on the right.
     fn flag() -> RgbImage {
         RgbImage::from_fn(32, 16, |x, _| if x < 16 { Rgb([255, 0, 0]) } else { Rgb([0, 0, 255]) })
     }
@@ -156,7 +161,7 @@ mod tests {
     fn a_photo_is_turned_upright_and_a_cut_one_is_refused() {
         let mut bytes = Vec::new();
         let mut encoder = JpegEncoder::new(&mut bytes);
-        // One tag: orientation 6, a quarter turn clockwise.
+        // The only EXIF tag is orientation 6, a quarter turn clockwise.
         encoder
             .set_exif_metadata(
                 b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0".to_vec(),

@@ -1,4 +1,4 @@
-//! Which of an archive's files belong to which part and class, going by its folders.
+//! Infers the split and the class of each image in an archive from its folders.
 
 use std::collections::BTreeSet;
 
@@ -7,24 +7,26 @@ use crate::data::{VALID_NAMES, names_part};
 use crate::io::archive::{Archive, Entry};
 
 pub struct Layout<'a> {
-    /// Each picture's place in the archive, with the folders that it is in.
+    /// Each image's index in the archive, with the folders that it is in.
     pictures: Vec<(usize, Vec<&'a str>)>,
 }
 
-/// A file with no extension in a folder is most likely a picture too. If it is not, it is named as skipped.
+/// A file with no extension in a folder is most likely an image too, unless it is named like
+/// `LICENSE`. If it is not an image, it is reported as skipped.
 fn may_be_picture(file: &Entry) -> bool {
-    let is_paperwork = file.file_name().chars().all(|c| c.is_ascii_uppercase());
+    let is_readme_like = file.file_name().chars().all(|c| c.is_ascii_uppercase());
     is_picture(&file.name)
-        || (file.extension().is_empty() && file.name.contains('/') && !is_paperwork)
+        || (file.extension().is_empty() && file.name.contains('/') && !is_readme_like)
 }
 
-pub fn is_usual_part(folder: &str) -> bool {
+pub fn is_usual_split(folder: &str) -> bool {
     ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(folder, name))
 }
 
 impl<'a> Layout<'a> {
-    /// Below any folders that wrap everything. A part wraps nothing, even where it is alone, unless it holds parts.
-    pub fn of(archive: &'a Archive, part_names: &[&str]) -> Layout<'a> {
+    /// Reads the layout below any folders that wrap everything. A split's folder is no wrapper,
+    /// even where it is alone, unless it holds splits itself.
+    pub fn of(archive: &'a Archive, split_names: &[&str]) -> Layout<'a> {
         let names = archive.files.iter().enumerate().filter(|(_, file)| may_be_picture(file));
         let folders = |name: &'a str| {
             name.rsplit_once('/').map_or(Vec::new(), |(folders, _)| folders.split('/').collect())
@@ -33,9 +35,9 @@ impl<'a> Layout<'a> {
             Layout { pictures: names.map(|(index, file)| (index, folders(&file.name))).collect() };
         while let [only] = layout.folders()[..] {
             let inside = layout.inside(only);
-            let is_part =
-                part_names.iter().any(|name| names_part(only, name)) && !inside.has_parts(only);
-            if is_part || inside.folders().is_empty() {
+            let is_split =
+                split_names.iter().any(|name| names_part(only, name)) && !inside.has_splits(only);
+            if is_split || inside.folders().is_empty() {
                 break;
             }
             layout = inside;
@@ -50,16 +52,16 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// The topmost ones.
+    /// Returns the topmost folders.
     pub fn folders(&self) -> Vec<&'a str> {
         let names: BTreeSet<&str> =
             self.pictures.iter().filter_map(|(_, folders)| folders.first().copied()).collect();
         names.into_iter().collect()
     }
 
-    /// Whether the topmost folders are parts such as `train`, and not classes. A class may well be called `train`, but
-    /// it holds pictures and no class folders.
-    pub fn has_parts(&self, train_name: &str) -> bool {
+    /// Returns whether the topmost folders are splits such as `train`, and not classes. A class may
+    /// well be called `train`, but it holds images and no class folders.
+    pub fn has_splits(&self, train_name: &str) -> bool {
         let holding_folders: BTreeSet<&str> = self
             .pictures
             .iter()
@@ -68,11 +70,11 @@ impl<'a> Layout<'a> {
             .collect();
         holding_folders
             .into_iter()
-            .any(|folder| is_usual_part(folder) || names_part(folder, train_name))
+            .any(|folder| is_usual_split(folder) || names_part(folder, train_name))
     }
 
-    /// The folder that is this part, and what it holds.
-    pub fn part(&self, name: &str) -> Option<(&'a str, Layout<'a>)> {
+    /// Returns the folder of the named split, and the layout inside it.
+    pub fn split(&self, name: &str) -> Option<(&'a str, Layout<'a>)> {
         let folder = self
             .folders()
             .into_iter()
@@ -83,7 +85,7 @@ impl<'a> Layout<'a> {
         Some((folder, if inside.folders() == [folder] { inside.inside(folder) } else { inside }))
     }
 
-    /// Each picture's place, and the topmost folder as its class.
+    /// Returns each image's index, with its topmost folder as its class.
     pub fn entries(&self) -> Vec<(usize, Option<String>)> {
         self.pictures
             .iter()
@@ -91,7 +93,8 @@ impl<'a> Layout<'a> {
             .collect()
     }
 
-    /// A class with all of its pictures in further folders, which may well be the classes that were meant.
+    /// Finds a class with all of its images in subfolders, which may be the classes that were
+    /// meant.
     pub fn nested_class(&self) -> Option<&'a str> {
         let direct: BTreeSet<&str> = self
             .pictures

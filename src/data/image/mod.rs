@@ -1,10 +1,10 @@
-//! A job's images, from class folders or a table, divided into parts under one label map.
+//! Reads a job's images, from class folders or a table, into splits that share one label map.
 
 mod augment;
 mod decode;
 mod layout;
-mod part;
 mod picture;
+mod split;
 mod table;
 mod truth;
 
@@ -20,21 +20,21 @@ use crate::util::i18n::Message;
 use crate::util::random;
 pub use augment::Varying;
 pub use decode::{fit, is_picture, read, thumbnail};
-pub use part::Part;
 pub use picture::Picture;
+pub use split::Part;
 pub use truth::{Truth, boxes, clip};
 
-/// How many are decoded at once.
-const PICTURES_PER_CHUNK: usize = 128;
+/// This many images are decoded at once.
+const IMAGES_PER_CHUNK: usize = 128;
 
 pub struct ImageSet {
-    /// By class number.
+    /// The class names, by class index.
     pub labels: Vec<String>,
     pub train: Vec<Picture>,
-    /// About how many more are still on the Hub, in a quick check.
+    /// An estimate of the training images that a quick check left on the Hub.
     pub unchecked: usize,
     pub valid: Option<Vec<Picture>>,
-    /// Read only if the final evaluation scores it.
+    /// The test split is read only if the final evaluation scores it.
     pub test: Option<Vec<Picture>>,
     pub warnings: Vec<FieldError>,
 }
@@ -44,24 +44,24 @@ pub struct Reader<'a> {
     pub preprocessing: Preprocessing,
     /// Pixels beyond this many bytes are not kept, but decoded again for each batch.
     pub memory_budget: usize,
-    /// Decodes only the first few of each part, and trusts the rest.
+    /// A quick check decodes only the first few images of each split, and trusts the rest.
     pub is_quick_check: bool,
-    /// Told the pictures read and in all; an error ends the reading.
+    /// This is called with the number of images read and the total. An error ends the reading.
     pub on_progress: &'a mut dyn FnMut(usize, usize) -> Result<(), Message>,
 }
 
-/// The parts that a job reads, before any picture is.
+/// The splits that a job reads, before any image is decoded.
 pub struct Parts {
     pub train: Part,
     pub valid: Option<Part>,
     pub test: Option<Part>,
-    /// By class number.
+    /// The class names, by class index.
     pub labels: Vec<String>,
     pub warnings: Vec<FieldError>,
 }
 
 impl Parts {
-    /// A quick check leaves most of a table's files on the Hub.
+    /// Lists the job's splits. A quick check leaves most of a table's files on the Hub.
     pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, FieldError> {
         let data = &params.data;
         let open =
@@ -71,14 +71,14 @@ impl Parts {
         let notes = train.check_classes(&labels).at("data_path")?;
         let mut warnings =
             Vec::from_iter(notes.into_iter().map(|note| FieldError::new("data_path", note)));
-        // A part that nobody asked for by name may well have no labels.
+        // A split that nobody asked for by name may well have no labels.
         let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, FieldError> {
-            let Some(part) = train.sibling(names)? else { return Ok(None) };
-            let is_usable = part.labels().iter().any(|label| labels.contains(label));
+            let Some(split) = train.sibling(names)? else { return Ok(None) };
+            let is_usable = split.labels().iter().any(|label| labels.contains(label));
             warnings.extend((!is_usable).then(|| {
-                FieldError::new(part.field, msg!("images-unlabelled", path = part.name()))
+                FieldError::new(split.field, msg!("images-unlabelled", path = split.name()))
             }));
-            Ok(is_usable.then_some(part))
+            Ok(is_usable.then_some(split))
         };
         let valid = match (&data.valid_path, &data.valid_split) {
             (Some(path), _) => Some(open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
@@ -117,9 +117,9 @@ impl Reader<'_> {
         let unchecked = expected.saturating_sub(train.count());
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
         let mut load_scored =
-            |part: Part| self.load(&part, &labels, Some(evaluation.total_samples), &mut warnings);
-        let (valid, test) =
-            (valid.map(&mut load_scored).transpose()?, test.map(&mut load_scored).transpose()?);
+            |split: Part| self.load(&split, &labels, Some(evaluation.total_samples), &mut warnings);
+        let valid = valid.map(&mut load_scored).transpose()?;
+        let test = test.map(&mut load_scored).transpose()?;
         let valid = valid.or_else(|| {
             let held_out = self.params.held_out(train.len());
             (held_out > 0).then(|| train.split_off(train.len() - held_out))
@@ -128,27 +128,31 @@ impl Reader<'_> {
         Ok(ImageSet { labels, train, unchecked, valid, test, warnings })
     }
 
-    /// In a seeded order, since the first files by name are all of one class.
+    /// Loads a split in a seeded random order, since the first files by name are all of one class.
     pub fn load(
         &mut self,
-        part: &Part,
+        split: &Part,
         labels: &[String],
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
     ) -> Result<Vec<Picture>, FieldError> {
-        let mut listed: Vec<_> =
-            part.pictures(labels, self.preprocessing).map(|row| Some(part.located(row))).collect();
+        let mut listed: Vec<_> = split
+            .pictures(labels, self.preprocessing)
+            .map(|row| Some(split.located(row)))
+            .collect();
         let order = random::permutation(
             listed.len(),
             random::stream(self.params.job.seed.into(), "images", 0),
         );
         let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
-        let wanted = limit.map_or(part.count(), |limit| part.count().min(limit as usize));
-        let (mut pictures, mut skipped, mut bad_boxes) = (Vec::new(), Vec::new(), Vec::new());
+        let wanted = limit.map_or(split.count(), |limit| split.count().min(limit as usize));
+        let mut pictures = Vec::new();
+        let mut skipped = Vec::new();
+        let mut bad_boxes = Vec::new();
         while pictures.len() < wanted && waiting.peek().is_some() {
-            (self.on_progress)(pictures.len(), wanted).at(part.field)?;
+            (self.on_progress)(pictures.len(), wanted).at(split.field)?;
             let mut chunk = Vec::new();
-            for picture in waiting.by_ref().take(PICTURES_PER_CHUNK.min(wanted - pictures.len())) {
+            for picture in waiting.by_ref().take(IMAGES_PER_CHUNK.min(wanted - pictures.len())) {
                 picture.map_or_else(|reason| skipped.push(reason), |picture| chunk.push(picture));
             }
             if self.is_quick_check && !pictures.is_empty() {
@@ -165,24 +169,24 @@ impl Reader<'_> {
                 bad_boxes.extend(notes);
             }
         }
-        let mut notes = part.notes_on(pictures.len(), skipped).at(part.field)?;
+        let mut notes = split.notes_on(pictures.len(), skipped).at(split.field)?;
         if let Some(first) = bad_boxes
             .first()
             .filter(|_| pictures.iter().all(|picture| picture.truth.objects().is_empty()))
         {
-            return Err(first.clone()).at(part.field);
+            return Err(first.clone()).at(split.field);
         }
         notes.extend(
             (!bad_boxes.is_empty())
-                .then(|| msg!("boxes-faulty", path = part.name(), count = bad_boxes.len())),
+                .then(|| msg!("boxes-faulty", path = split.name(), count = bad_boxes.len())),
         );
-        notes.extend(bad_boxes.into_iter().take(part::SKIPS_NAMED));
-        warnings.extend(notes.into_iter().map(|note| FieldError::new(part.field, note)));
+        notes.extend(bad_boxes.into_iter().take(split::MAX_SKIPS_NAMED));
+        warnings.extend(notes.into_iter().map(|note| FieldError::new(split.field, note)));
         Ok(pictures)
     }
 }
 
-/// Changes whenever a pixel, a label or the order does.
+/// Returns a hash that changes whenever a pixel, a label or the order of the images does.
 pub fn fingerprint(pictures: &[Picture], labels: &[String]) -> String {
     let mut digest = Sha256::new().chain_update(labels.join("/"));
     for picture in pictures {
@@ -207,8 +211,9 @@ mod tests {
     fn what_does_not_fit_in_memory_is_streamed_with_the_same_pixels() {
         let mut params = Params::default();
         params.job.task = crate::params::Task::ImageClassification;
-        (params.data.data_path, params.data.max_train_rows, params.evaluation.total_samples) =
-            (crate::io::samples::SHAPES_SAMPLE.into(), Some(150), 1);
+        params.data.data_path = crate::io::samples::SHAPES_SAMPLE.into();
+        params.data.max_train_rows = Some(150);
+        params.evaluation.total_samples = 1;
         let preprocessing =
             crate::model::vision::Classifier::built_in("lenet5").preprocessing().unwrap();
         let [held, streamed] = [usize::MAX, 130 * preprocessing.bytes()].map(|memory_budget| {
@@ -225,7 +230,7 @@ mod tests {
         });
         let in_memory =
             |set: &ImageSet| set.train.iter().filter(|picture| picture.held.is_some()).count();
-        assert_eq!((in_memory(&held), in_memory(&streamed)), (150, PICTURES_PER_CHUNK));
+        assert_eq!((in_memory(&held), in_memory(&streamed)), (150, IMAGES_PER_CHUNK));
         let [held, streamed] =
             [&held, &streamed].map(|set| Picture::all_pixels(&Vec::from_iter(&set.train)));
         assert!(held == streamed && held.iter().all(Result::is_ok));

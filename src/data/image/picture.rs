@@ -1,4 +1,4 @@
-//! One image of a data set: in memory, or read again from its archive whenever it is needed.
+//! Holds one image of a dataset, in memory or as a file that is decoded whenever it is needed.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use crate::util::i18n::Message;
 
 pub struct Picture {
     pub truth: Truth,
-    /// Its own width and height, once it has been loaded.
+    /// The original width and height, once the image has been loaded.
     pub sides: [u32; 2],
-    /// Of its pixels, once it has been loaded.
+    /// The CRC-32C of the resized pixels, once the image has been loaded.
     pub(super) checksum: u32,
     pub(super) held: Option<Vec<u8>>,
     pub file: Entry,
@@ -22,7 +22,7 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// Reads nothing yet.
+    /// Refers to an image without reading it yet.
     pub fn new(file: Entry, truth: Truth, preprocessing: Preprocessing) -> Picture {
         Picture { truth, sides: [0; 2], checksum: 0, held: None, file, preprocessing }
     }
@@ -31,12 +31,12 @@ impl Picture {
         &self.file.name
     }
 
-    /// Upright, at its own size.
+    /// Decodes the image upright, at its original size.
     pub fn original(&self) -> Result<RgbImage, Message> {
         decode::read(&self.file).map(|(picture, _)| picture)
     }
 
-    /// 8-bit RGB at the model's size.
+    /// Returns 8-bit RGB at the model's size.
     pub fn pixels(&self) -> Result<Cow<'_, [u8]>, Message> {
         match &self.held {
             Some(pixels) => Ok(pixels.into()),
@@ -44,7 +44,7 @@ impl Picture {
         }
     }
 
-    /// The pixels of each, decoded in parallel where they are not in memory.
+    /// Returns each image's pixels, and decodes in parallel those that are not in memory.
     pub fn all_pixels<'a>(pictures: &[&'a Picture]) -> Vec<Result<Cow<'a, [u8]>, Message>> {
         if pictures.iter().all(|picture| picture.held.is_some()) {
             return pictures.iter().map(|picture| picture.pixels()).collect();
@@ -52,18 +52,20 @@ impl Picture {
         pictures.par_iter().map(|picture| picture.pixels()).collect()
     }
 
-    /// The width and height of its pixels, once it has been loaded.
+    /// Returns the width and height after resizing, once the image has been loaded.
     pub fn fitted(&self) -> [u32; 2] {
         self.preprocessing.fitted(self.sides)
     }
 
-    /// Decodes them in parallel, and keeps the pixels if asked to. Each comes with what was wrong with its boxes.
+    /// Decodes images in parallel, and keeps the pixels if asked to. Each image comes with the
+    /// warnings about its boxes.
     pub fn load_all(
         pictures: Vec<Picture>,
         keep: bool,
     ) -> Vec<Result<(Picture, Vec<Message>), Message>> {
         let load = |mut picture: Picture| {
-            let (original, mut notes) = (picture.original()?, Vec::new());
+            let original = picture.original()?;
+            let mut notes = Vec::new();
             let sides = original.dimensions().into();
             if let Truth::Objects(objects) = &mut picture.truth {
                 objects.retain_mut(|object| {

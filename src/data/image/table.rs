@@ -1,25 +1,26 @@
-//! Labelled images that a table lists or holds: a metadata file beside them, or Parquet as the Hub has it.
+//! Reads labelled images from a table: a metadata file beside them, or Parquet as the Hub has it.
 
 use std::sync::Arc;
 
 use super::is_picture;
-use super::part::Listed;
+use super::split::Listed;
 use crate::data::{Dataset, Example, Mapping, Source};
 use crate::io::archive::{Archive, Entry, Spool};
 use crate::io::extensions::is_data_file;
-use crate::params::Params;
+use crate::params::{Objective, Params};
 use crate::util::error::{AtField, FieldError};
 
 pub struct Table {
     pub source: Source,
     pub mapping: Mapping,
-    /// What to multiply a count by, for the files that were left on the Hub.
+    /// The factor that extends a count to the files that were left on the Hub.
     pub scale: f64,
-    pub params: Params,
+    params: Params,
     is_quick_check: bool,
 }
 
-/// Whether the labels are in a table. Where class folders would do too, only a table with the usual names counts.
+/// Returns whether the labels are in a table. Where class folders would do too, only a table that
+/// is named `metadata` counts.
 pub fn holds_labels(archive: &Archive) -> bool {
     let has = |is_wanted: fn(&Entry) -> bool| archive.files.iter().any(is_wanted);
     match has(|file| is_picture(&file.name)) {
@@ -41,6 +42,10 @@ impl Table {
         Table::read(Source::open(archive, names, field)?, params.clone(), is_quick_check)
     }
 
+    pub fn objective(&self) -> Objective {
+        self.params.job.task.spec().objective
+    }
+
     pub fn sibling(&self, names: &[&str]) -> Result<Option<(Table, Vec<Listed>)>, FieldError> {
         let source = self.source.sibling(names)?.filter(|other| other.name() != self.source.name());
         source
@@ -57,13 +62,16 @@ impl Table {
             if is_quick_check { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mut mapping, examples } = Dataset::open(&source, &params)?;
         mapping.notes.extend(partly_read);
-        let (mut spool, mut listed) = (Spool::default(), Vec::new());
+        let mut spool = Spool::default();
+        let mut listed = Vec::new();
         for row in examples {
             let mut row = row.at(source.field)?.and_then(|example| match example {
                 Example::Fields(mut fields) => {
                     Ok((fields.image.take().expect("its first slot"), fields))
                 }
-                _ => unreachable!("an image task's rows are fields"),
+                Example::Chat(_) | Example::Text { .. } | Example::Line { .. } => {
+                    unreachable!("an image task's rows are fields")
+                }
             });
             if let Ok((file, _)) = &mut row.content {
                 *file = spool.keep(file.clone()).at(source.field)?;

@@ -1,4 +1,4 @@
-//! What the data says of one image.
+//! Defines the ground truth of an image: a class, a number or boxes.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ const MARGIN: f64 = 1.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Truth {
-    /// It is only to be predicted.
+    /// The image is only to be predicted.
     #[default]
     None,
     Class(usize),
@@ -20,32 +20,32 @@ pub enum Truth {
     Objects(Vec<Object>),
 }
 
-/// A row's boxes, in the order of its classes.
+/// Returns a row's boxes, in the order of its classes.
 pub fn boxes(values: &serde_json::Map<String, Value>) -> Option<Vec<[f64; 4]>> {
     serde_json::from_value(values.get("objects")?["bbox"].clone()).ok()
 }
 
-/// The part of a box that is in the frame, if any; and what is wrong with it, if anything.
+/// Clips a box, `[left, top, width, height]` in pixels, to its image. Returns what is left of it,
+/// if anything, and a warning if it was empty, outside or cut by more than the margin.
 pub fn clip(
     bounds: [f64; 4],
     [width, height]: [u32; 2],
     name: &str,
 ) -> (Option<[f64; 4]>, Option<Message>) {
-    let ([x, y, across, down], frame) = (bounds, [width, height].map(f64::from));
-    let [left, top, right, bottom] = [(x, 0), (y, 1), (x + across, 0), (y + down, 1)]
+    let [x, y, box_width, box_height] = bounds;
+    let frame = [width, height].map(f64::from);
+    let [left, top, right, bottom] = [(x, 0), (y, 1), (x + box_width, 0), (y + box_height, 1)]
         .map(|(at, axis)| at.clamp(0.0, frame[axis]));
-    let (inside, bounds_text) = (
-        [left, top, right - left, bottom - top],
-        format!("{bounds:?}").replace(".0,", ",").replace(".0]", "]"),
-    );
-    if across.min(down) <= 0.0 || across.max(down) <= 1.0 {
+    let inside = [left, top, right - left, bottom - top];
+    let bounds_text = format!("{bounds:?}").replace(".0,", ",").replace(".0]", "]");
+    if box_width.min(box_height) <= 0.0 || box_width.max(box_height) <= 1.0 {
         return (None, Some(msg!("box-empty", name = name, bounds = bounds_text)));
     }
     let size = format!("{width} × {height}");
     if inside[2].min(inside[3]) <= 0.0 {
         return (None, Some(msg!("box-outside", name = name, bounds = bounds_text, size = size)));
     }
-    let is_cut = across - inside[2] > MARGIN || down - inside[3] > MARGIN;
+    let is_cut = box_width - inside[2] > MARGIN || box_height - inside[3] > MARGIN;
     (
         Some(inside),
         is_cut.then(|| msg!("box-clipped", name = name, bounds = bounds_text, size = size)),
@@ -53,7 +53,7 @@ pub fn clip(
 }
 
 impl Truth {
-    /// `number` gives a class's.
+    /// Reads the label of the image called `name`. `number` gives a class's index.
     pub(super) fn of(
         fields: &Fields,
         name: &str,

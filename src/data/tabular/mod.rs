@@ -1,4 +1,4 @@
-//! A job's table as numbers, divided into parts under one schema.
+//! Reads a job's table into numeric splits that share one schema.
 
 mod schema;
 
@@ -15,55 +15,57 @@ use crate::util::i18n::Message;
 use crate::util::random;
 pub use schema::{Column, Schema};
 
-const SKIPS_NAMED: usize = 5;
+const MAX_SKIPS_NAMED: usize = 5;
 
-/// Cheap to clone.
+/// One encoded row, which is cheap to clone.
 #[derive(Clone)]
 pub struct Row {
     pub id: Option<Arc<str>>,
     pub inputs: Arc<[f64]>,
-    /// Each a number, or a class's. A row that is only to be predicted has none.
+    /// Each target is a number or a class index. A row that is only to be predicted has none.
     pub targets: Arc<[f64]>,
 }
 
 pub struct Table {
     pub schema: Schema,
     pub train: Vec<Row>,
-    /// How many more there are, in a quick check.
+    /// The number of further training rows that a quick check only counted.
     pub unkept: usize,
     pub valid: Option<Vec<Row>>,
-    /// Read only if the final evaluation scores it.
+    /// The test split is read only if the final evaluation scores it.
     pub test: Option<Vec<Row>>,
     pub warnings: Vec<FieldError>,
 }
 
 pub struct Reader<'a> {
     pub params: &'a Params,
-    /// Keeps no more than this many training rows, and only counts the others.
+    /// No more than this many training rows are kept, and the others are only counted.
     pub most_kept: usize,
-    /// Told the rows read so far; an error ends the reading.
+    /// This is called with the number of rows read so far. An error ends the reading.
     pub on_progress: &'a mut dyn FnMut(usize) -> Result<(), Message>,
 }
 
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Table, FieldError> {
         let params @ Params { data, evaluation, .. } = self.params;
-        let (sources, mut learner, mut warnings) =
-            (Sources::labelled(params)?, schema::Learner::default(), Vec::new());
+        let sources = Sources::labelled(params)?;
+        let mut builder = schema::SchemaBuilder::default();
+        let mut warnings = Vec::new();
         let dataset = Dataset::open(&sources.train, params)?;
-        let (mapping, most_kept) = (dataset.mapping.clone(), self.most_kept);
+        let mapping = dataset.mapping.clone();
+        let most_kept = self.most_kept;
         let count = self.visit(
             &sources.train,
             dataset,
             data.max_train_rows,
             &mut warnings,
             |fields, done| {
-                learner.add(fields, done < most_kept);
+                builder.add(fields, done < most_kept);
                 Ok(())
             },
         )?;
         let mut notes = Vec::new();
-        let schema = learner.finish(&mapping, &mut notes).at("data_path")?;
+        let schema = builder.finish(&mapping, &mut notes).at("data_path")?;
         warnings.extend(notes.into_iter().map(|note| FieldError::new("data_path", note)));
 
         let kept = Some(
@@ -74,24 +76,22 @@ impl Reader<'_> {
         let mut scored = |source: Source| {
             self.part(&source, &schema, Some(evaluation.total_samples), &mut warnings)
         };
-        let (valid, test) = (
-            sources.valid.map(&mut scored).transpose()?,
-            sources.test.map(&mut scored).transpose()?,
-        );
+        let valid = sources.valid.map(&mut scored).transpose()?;
+        let test = sources.test.map(&mut scored).transpose()?;
         let valid = valid.or_else(|| {
             let order = random::permutation(
                 train.len(),
                 random::stream(params.job.seed.into(), "hold-out", 0),
             );
-            let (count, mut ranks) =
-                (params.held_out(train.len() + unkept).min(train.len() - 1), order.into_iter());
+            let count = params.held_out(train.len() + unkept).min(train.len() - 1);
+            let mut ranks = order.into_iter();
             (count > 0).then(|| train.extract_if(.., |_| ranks.next() < Some(count)).collect())
         });
         params.check_rows(train.len() + unkept, valid.is_some())?;
         Ok(Table { schema, train, unkept, valid, test, warnings })
     }
 
-    /// The rows that can be scored.
+    /// Reads and encodes the rows of one split that can be scored.
     pub fn part(
         &mut self,
         source: &Source,
@@ -99,14 +99,15 @@ impl Reader<'_> {
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
     ) -> Result<Vec<Row>, FieldError> {
-        let (dataset, mut rows) = (Dataset::of_schema(source, schema, true)?, Vec::new());
+        let dataset = Dataset::of_schema(source, schema, true)?;
+        let mut rows = Vec::new();
         self.visit(source, dataset, limit, warnings, |fields, _| {
             schema.encode(fields).map(|row| rows.push(row))
         })?;
         Ok(rows)
     }
 
-    /// Gives `take` each usable row, with the count before it; and counts those that it takes.
+    /// Calls `take` with each usable row and the count so far. Returns how many rows it accepted.
     fn visit(
         &mut self,
         source: &Source,
@@ -115,19 +116,24 @@ impl Reader<'_> {
         warnings: &mut Vec<FieldError>,
         mut take: impl FnMut(&Fields, usize) -> Result<(), Message>,
     ) -> Result<usize, FieldError> {
-        let (field, path, mut count, mut skipped, mut skips) =
-            (source.field, source.name(), 0, 0_usize, Vec::new());
+        let field = source.field;
+        let path = source.name();
+        let mut count = 0;
+        let mut skipped = 0_usize;
+        let mut skips = Vec::new();
         for row in examples.take(limit.map_or(usize::MAX, |rows| rows as usize)) {
             (self.on_progress)(count).at(field)?;
             let row = row.at(field)?.and_then(|example| match example {
                 Example::Fields(fields) => take(&fields, count),
-                _ => unreachable!("a table's rows are fields"),
+                Example::Chat(_) | Example::Text { .. } | Example::Line { .. } => {
+                    unreachable!("a table's rows are fields")
+                }
             });
             match row.content {
                 Ok(()) => count += 1,
                 Err(reason) => {
                     skipped += 1;
-                    skips.extend((skipped <= SKIPS_NAMED).then(|| row.place.say(reason)));
+                    skips.extend((skipped <= MAX_SKIPS_NAMED).then(|| row.place.say(reason)));
                 }
             }
         }
@@ -153,7 +159,7 @@ impl Reader<'_> {
     }
 }
 
-/// Changes whenever a number or the order does.
+/// Returns a hash that changes whenever a number or the order of the rows does.
 pub fn fingerprint(rows: &[Row]) -> String {
     let mut digest = Sha256::new();
     rows.iter()

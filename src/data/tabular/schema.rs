@@ -1,4 +1,4 @@
-//! A table's columns as its model knows them. `table.json` in a result holds this.
+//! Infers a table's schema and encodes rows by it. A result stores the schema as `table.json`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,13 +13,13 @@ use crate::msg;
 use crate::protocol::{FORMAT_VERSION, read_versioned};
 use crate::util::i18n::{Message, excerpt};
 
-/// A feature's rarer categories are all alike to the model.
-const MOST_CATEGORIES: usize = 64;
-const MOST_CLASSES: usize = 1000;
-/// Of a column's different values, no more are counted.
-const MOST_COUNTED: usize = 100_000;
-/// In bytes. A longer text is no category.
-const LONGEST_CATEGORY: usize = 256;
+/// A feature keeps this many categories. The rarer ones are all alike to the model.
+const MAX_CATEGORIES: usize = 64;
+const MAX_CLASSES: usize = 1000;
+/// No more than this many of a column's distinct values are counted.
+const MAX_DISTINCT_VALUES: usize = 100_000;
+/// A text of more bytes than this is not taken as a category.
+const MAX_CATEGORY_BYTES: usize = 256;
 const MLP_WIDTH: i64 = 256;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,27 +33,28 @@ pub struct Schema {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    /// Where it holds numbers.
+    /// The mean and standard deviation, if the column is numeric.
     pub standard: Option<Standardization>,
-    /// Otherwise, sorted.
+    /// The sorted categories, if the column is categorical.
     pub categories: Vec<String>,
-    /// Of a target's categories, as the data first wrote each.
+    /// A target's categories as the data first spelled each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spellings: Vec<String>,
 }
 
-/// One column's values so far.
+/// The values of one column that have been seen so far.
 #[derive(Default)]
-struct Tally {
+struct ColumnStats {
     numbers: Vec<f64>,
+    /// Each category's number of rows and its first spelling.
     counts: HashMap<String, (usize, String)>,
 }
 
-/// Learns a schema from the training rows.
+/// Infers a schema from the training rows.
 #[derive(Default)]
-pub(super) struct Learner {
-    /// Of the features, and of the targets.
-    sides: [Vec<(String, Tally)>; 2],
+pub(super) struct SchemaBuilder {
+    /// The feature columns, and then the target columns.
+    sides: [Vec<(String, ColumnStats)>; 2],
 }
 
 fn cells<'a>(
@@ -63,19 +64,21 @@ fn cells<'a>(
     fields.values[side].as_object().into_iter().flatten()
 }
 
-impl Learner {
-    /// A quick check has no room for every number and category.
+impl SchemaBuilder {
+    /// Counts one row. Unless `is_thorough`, it keeps no numbers and fewer categories, since a
+    /// quick check has no room for them all.
     pub fn add(&mut self, fields: &Fields, is_thorough: bool) {
-        for (tallies, (side, spellings)) in
+        for (columns, (side, spellings)) in
             self.sides.iter_mut().zip([("features", &[][..]), ("targets", &fields.spellings)])
         {
             for (at, (name, value)) in cells(fields, side).enumerate() {
-                tallies.extend((at == tallies.len()).then(|| (name.clone(), Tally::default())));
-                let Tally { numbers, counts } = &mut tallies[at].1;
+                columns
+                    .extend((at == columns.len()).then(|| (name.clone(), ColumnStats::default())));
+                let ColumnStats { numbers, counts } = &mut columns[at].1;
                 numbers.extend(value.as_f64().filter(|_| is_thorough));
                 let has_room =
-                    counts.len() < if is_thorough { MOST_COUNTED } else { MOST_CLASSES + 1 };
-                let is_short = |text: &&str| side == "targets" || text.len() <= LONGEST_CATEGORY;
+                    counts.len() < if is_thorough { MAX_DISTINCT_VALUES } else { MAX_CLASSES + 1 };
+                let is_short = |text: &&str| side == "targets" || text.len() <= MAX_CATEGORY_BYTES;
                 if let Some(text) = value
                     .as_str()
                     .filter(is_short)
@@ -90,29 +93,31 @@ impl Learner {
         }
     }
 
-    /// With a warning for each feature that has too many categories to be of much use.
+    /// Returns the schema, and warns of each feature with too many categories to be of much use.
     pub fn finish(self, mapping: &Mapping, notes: &mut Vec<Message>) -> Result<Schema, Message> {
-        let mut column = |(name, Tally { numbers, counts }): (String, Tally), is_target: bool| {
-            let (count, mut kept) = (counts.len(), Vec::from_iter(counts));
+        let mut column = |(name, ColumnStats { numbers, counts }): (String, ColumnStats),
+                          is_target: bool| {
+            let count = counts.len();
+            let mut kept = Vec::from_iter(counts);
             let standard =
                 mapping.holds_numbers(&name).then(|| Standardization::of(numbers.iter().copied()));
             match count {
                 0 | 1 if is_target && standard.is_none() => return Err(msg!("data-one-class")),
-                _ if is_target && count > MOST_CLASSES => {
+                _ if is_target && count > MAX_CLASSES => {
                     return Err(msg!(
                         "table-many-classes",
                         column = excerpt(&name),
-                        limit = MOST_CLASSES
+                        limit = MAX_CLASSES
                     ));
                 }
-                _ if !is_target && count > MOST_CATEGORIES => {
+                _ if !is_target && count > MAX_CATEGORIES => {
                     kept.sort_by(|(a, (of_a, _)), (b, (of_b, _))| of_b.cmp(of_a).then(a.cmp(b)));
-                    kept.truncate(MOST_CATEGORIES);
+                    kept.truncate(MAX_CATEGORIES);
                     kept.retain(|(_, (rows, _))| *rows > 1);
                     notes.push(msg!(
                         "table-many-categories",
                         column = excerpt(&name),
-                        limit = MOST_CATEGORIES
+                        limit = MAX_CATEGORIES
                     ));
                 }
                 _ => {}
@@ -133,11 +138,11 @@ impl Learner {
             id_column: mapping.column("id_column").map(str::to_owned),
             features: features
                 .into_iter()
-                .map(|tally| column(tally, false))
+                .map(|stats| column(stats, false))
                 .collect::<Result<_, _>>()?,
             targets: targets
                 .into_iter()
-                .map(|tally| column(tally, true))
+                .map(|stats| column(stats, true))
                 .collect::<Result<_, _>>()?,
         };
         if schema.inputs() == 0 { Err(msg!("table-no-features")) } else { Ok(schema) }
@@ -145,12 +150,12 @@ impl Learner {
 }
 
 impl Column {
-    /// How many of a model's inputs or outputs are its own.
+    /// Returns how many of the model's inputs or outputs belong to this column.
     pub fn width(&self) -> usize {
         if self.standard.is_some() { 1 } else { self.categories.len() }
     }
 
-    fn place_of(&self, value: &Value) -> Option<usize> {
+    fn category_index(&self, value: &Value) -> Option<usize> {
         self.categories
             .binary_search_by(|known| known.as_str().cmp(value.as_str().unwrap_or_default()))
             .ok()
@@ -173,16 +178,17 @@ impl Schema {
         self.targets.iter().map(Column::width).sum()
     }
 
-    /// Each input's column.
+    /// Returns the column that each of the model's inputs comes from.
     pub fn input_columns(&self) -> impl Iterator<Item = &Column> {
         self.features.iter().flat_map(|column| std::iter::repeat_n(column, column.width()))
     }
 
-    /// A missing number is NaN. A category is a 1 among 0s; one that is missing or unknown, 0s alone.
+    /// Encodes a row. A missing number is NaN. A category is one-hot, and all zeros if it is
+    /// missing or unknown.
     pub fn encode(&self, fields: &Fields) -> Result<super::Row, Message> {
         let mut inputs = Vec::with_capacity(self.inputs());
         for (column, (_, value)) in self.features.iter().zip(cells(fields, "features")) {
-            let place = column.place_of(value);
+            let place = column.category_index(value);
             inputs.extend(column.standard.map(|_| value.as_f64().unwrap_or(f64::NAN)));
             inputs.extend((0..column.categories.len()).map(|at| f64::from(place == Some(at))));
         }
@@ -194,7 +200,10 @@ impl Schema {
                     class = excerpt(value.as_str().unwrap_or_default())
                 )
             };
-            value.as_f64().or_else(|| Some(column.place_of(value)? as f64)).ok_or_else(unknown)
+            value
+                .as_f64()
+                .or_else(|| Some(column.category_index(value)? as f64))
+                .ok_or_else(unknown)
         };
         let targets = self
             .targets
@@ -209,7 +218,8 @@ impl Schema {
         })
     }
 
-    /// After the inputs, it takes a flag for each number: whether it is missing.
+    /// Describes the MLP for this table. After the inputs, it takes a flag for each numeric feature
+    /// that says whether it is missing.
     pub fn mlp(&self) -> Network {
         let inputs =
             self.inputs() + self.features.iter().filter(|column| column.standard.is_some()).count();

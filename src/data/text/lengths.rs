@@ -1,14 +1,15 @@
-//! The lengths of a split's rows, by which the memory estimate and the trainer size a micro-batch.
+//! Summarizes a split's row lengths, by which the estimate and the trainer size a micro-batch.
 
-/// The longest rows that are remembered. A batch with more is taken to fill up with the shortest of them.
+/// This many of the longest rows are remembered. A batch with more is taken to fill up with the
+/// shortest of them.
 const LONGEST_KEPT: usize = 1024;
 
-/// How long a part's rows are, in tokens.
+/// The lengths of a split's rows, in tokens.
 #[derive(Clone, Debug)]
 pub struct Lengths {
     pub rows: usize,
     pub mean: f64,
-    /// Longest first.
+    /// The greatest lengths, in descending order.
     longest: Vec<usize>,
 }
 
@@ -20,7 +21,7 @@ impl Lengths {
         Lengths { rows, mean, longest }
     }
 
-    /// The most tokens that go through the model at once. One row always may, whatever the budget.
+    /// Returns the most tokens in one micro-batch. A single row may always exceed the budget.
     pub fn largest_pass(&self, batch_rows: usize, max_length: usize, budget: usize) -> usize {
         let filler = std::iter::repeat(self.longest.last()).flatten();
         let batch = self

@@ -1,8 +1,8 @@
-//! A job's data as tokens: read, cut to length and divided into parts. The raw text is not kept.
+//! Reads a job's data into tokenized, truncated splits. The raw text is not kept.
 
-mod filling;
+mod builder;
 mod lengths;
-mod part;
+mod split;
 mod top_k;
 
 use std::collections::BTreeSet;
@@ -10,50 +10,50 @@ use std::collections::BTreeSet;
 use crate::data::tokenize::{Encoder, Tokenized};
 use crate::data::{Dataset, Example, Row, Source, Sources};
 use crate::msg;
-use crate::params::{Params, Split, Task};
+use crate::params::{Objective, Params, Split, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
-use filling::Filling;
-pub use filling::fit;
+pub use builder::fit;
+use builder::{SplitBuilder, packs_rows};
 pub use lengths::Lengths;
-pub use part::Part;
+pub use split::Part;
 pub use top_k::TopK;
 
-/// How much goes to the tokenizers at once.
+/// A chunk goes to the tokenizer once it has this many rows, or `BYTES_PER_CHUNK` of text.
 const ROWS_PER_CHUNK: usize = 250;
 const BYTES_PER_CHUNK: usize = 1 << 20;
-/// A quick check tokenizes no more text than this from the start of a file, and as much again of its longest rows.
+/// A quick check tokenizes no more text than this from the start of a file, and as much again of
+/// its longest rows.
 const QUICK_CHECK_BYTES: usize = 2 << 20;
 const LONGEST_MEASURED: usize = 64;
 
 pub struct Corpus {
     pub train: Part,
     pub valid: Option<Part>,
-    /// Read only if the final evaluation scores it.
+    /// The test split is read only if the final evaluation scores it.
     pub test: Option<Part>,
     pub warnings: Vec<FieldError>,
 }
 
 impl Corpus {
-    /// The classes of training and validation, in the order of their names.
+    /// Returns the classes of the training and validation splits, sorted by name.
     pub fn labels(&self) -> Vec<String> {
-        let rows = [&self.train].into_iter().chain(&self.valid).flat_map(|part| &part.rows);
+        let rows = [&self.train].into_iter().chain(&self.valid).flat_map(|split| &split.rows);
         BTreeSet::from_iter(rows.flat_map(Tokenized::classes)).into_iter().cloned().collect()
     }
 
-    /// A quick check has not seen every row, and a file may be sorted by class.
+    /// Refuses a single class, and warns of doubtful ones. It passes a quick check that has not
+    /// seen every row, since a file may be sorted by class.
     fn check_classes(&mut self, task: Task) -> Result<(), FieldError> {
-        let (labels, trained) = (
-            self.labels(),
-            BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes)),
-        );
+        let labels = self.labels();
+        let trained = BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes));
         if labels.is_empty() || self.train.unchecked > 0 {
             return Ok(());
         }
         if labels.len() == 1 {
             return Err(msg!("data-one-class")).at("data_path");
         }
-        // GLUE's test parts have the class -1 throughout.
+        // GLUE's test splits have the class -1 throughout.
         let is_unlabelled = |test: &mut Part| {
             !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class))
         };
@@ -61,7 +61,7 @@ impl Corpus {
             .test
             .take_if(is_unlabelled)
             .map(|test| msg!("data-test-unlabelled", path = test.source.name()));
-        let is_numbered = task == Task::TokenClassification
+        let is_numbered = task.spec().objective == Objective::TokenTags
             && labels.iter().all(|tag| tag.parse::<i64>().is_ok());
         let notes = unlabelled.into_iter().chain(is_numbered.then(|| msg!("data-numbered-tags")));
         self.warnings.extend(notes.map(|note| FieldError::new("data_path", note)));
@@ -72,21 +72,21 @@ impl Corpus {
         Ok(())
     }
 
-    /// The part that the final evaluation scores, and its rows.
+    /// Returns the split that the final evaluation scores, and its rows.
     pub fn scored(&self, params: &Params) -> (Split, Vec<&Tokenized>) {
         let [valid, test] =
-            [&self.valid, &self.test].map(|part| part.as_ref().map(|part| &part.rows[..]));
+            [&self.valid, &self.test].map(|split| split.as_ref().map(|split| &split.rows[..]));
         params.scored(&self.train.rows, valid, test)
     }
 }
 
 #[derive(Default)]
-struct Amount {
+struct DataSize {
     rows: usize,
     bytes: usize,
 }
 
-impl Amount {
+impl DataSize {
     fn add(&mut self, example: &Example) {
         self.rows += 1;
         self.bytes += example.bytes();
@@ -97,9 +97,9 @@ pub struct Reader<'a> {
     pub params: &'a Params,
     pub encoder: &'a Encoder,
     pub vocab: i64,
-    /// Tokenizes only about this many usable rows of each file.
+    /// A quick check tokenizes only about this many usable rows of each file.
     pub quick_check_rows: Option<usize>,
-    /// Told the rows read so far; an error ends the reading.
+    /// This is called with the number of rows read so far. An error ends the reading.
     pub on_progress: &'a mut dyn FnMut(usize) -> Result<(), Message>,
 }
 
@@ -111,9 +111,10 @@ impl Reader<'_> {
         let mut train = self.read_part(sources.train, data.max_train_rows, &mut warnings)?;
         let at_most = evaluation.total_samples as usize;
         let mut read_scored = |source| {
-            let mut part = self.read_part(source, Some(evaluation.total_samples), &mut warnings)?;
-            part.rows.truncate(at_most);
-            Ok::<_, FieldError>(part)
+            let mut split =
+                self.read_part(source, Some(evaluation.total_samples), &mut warnings)?;
+            split.rows.truncate(at_most);
+            Ok::<_, FieldError>(split)
         };
         let valid = match sources.valid {
             Some(source) => Some(read_scored(source)?),
@@ -126,6 +127,7 @@ impl Reader<'_> {
         corpus.check_classes(params.job.task).map(|()| corpus)
     }
 
+    /// Reads and tokenizes one split, or only its first `limit` rows.
     pub fn read_part(
         &mut self,
         mut source: Source,
@@ -137,16 +139,18 @@ impl Reader<'_> {
         let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };
         let Dataset { mapping, examples } = Dataset::open(&source, self.params)?;
         let mut examples = examples.take(limit.map_or(usize::MAX, |rows| rows as usize));
-        let mut filling =
-            Filling::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
-        let (mut read, mut tokenized) = (0, Amount::default());
+        let mut builder =
+            SplitBuilder::new(source, self.params, self.vocab, &self.encoder.tokenizer.start_ids);
+        let mut read = 0;
+        let mut tokenized = DataSize::default();
         let has_enough = |rows: usize, bytes: usize| {
             self.quick_check_rows
                 .is_some_and(|enough| rows >= enough || (rows > 0 && bytes >= QUICK_CHECK_BYTES))
         };
-        while !has_enough(filling.part.rows.len(), tokenized.bytes) {
+        while !has_enough(builder.split.rows.len(), tokenized.bytes) {
             (self.on_progress)(read).at(field)?;
-            let (mut chunk, full_at) = (Vec::new(), tokenized.bytes + BYTES_PER_CHUNK);
+            let mut chunk = Vec::new();
+            let full_at = tokenized.bytes + BYTES_PER_CHUNK;
             while chunk.len() < ROWS_PER_CHUNK
                 && tokenized.bytes < full_at
                 && let Some(row) = examples.next().transpose().at(field)?
@@ -158,16 +162,17 @@ impl Reader<'_> {
                 break;
             }
             for row in self.encoder.encode_all(chunk) {
-                filling.add(read, row).at(field)?;
+                builder.add(read, row).at(field)?;
                 read += 1;
             }
         }
-        let unread = self.skim(examples, &mut filling).at(field)?;
-        let more = match self.params.job.task {
-            Task::LlmPretrain => unread.bytes as f64 / tokenized.bytes.max(1) as f64,
-            _ => unread.rows as f64 / tokenized.rows.max(1) as f64,
+        let unread = self.skim(examples, &mut builder).at(field)?;
+        let more = if packs_rows(self.params) {
+            unread.bytes as f64 / tokenized.bytes.max(1) as f64
+        } else {
+            unread.rows as f64 / tokenized.rows.max(1) as f64
         };
-        let (part, mut notes) = filling.finish((1.0 + more) * scale - 1.0).at(field)?;
+        let (split, mut notes) = builder.finish((1.0 + more) * scale - 1.0).at(field)?;
         notes.extend(partly_read);
         // Training and validation files usually have the same columns.
         let new_notes: Vec<_> = mapping
@@ -177,17 +182,18 @@ impl Reader<'_> {
             .collect();
         warnings
             .extend(new_notes.into_iter().chain(notes).map(|note| FieldError::new(field, note)));
-        Ok(part)
+        Ok(split)
     }
 
-    /// Reads the rows that a quick check has no time for. The longest set the peak of memory, so those are tokenized.
+    /// Counts the rows that a quick check has no time to tokenize. The longest set the peak of
+    /// memory, so those are tokenized after all.
     fn skim(
         &mut self,
         examples: impl Iterator<Item = Result<Row<Example>, Message>>,
-        filling: &mut Filling,
-    ) -> Result<Amount, Message> {
-        let (mut unread, mut longest) =
-            (Amount::default(), TopK::new(LONGEST_MEASURED, QUICK_CHECK_BYTES));
+        builder: &mut SplitBuilder,
+    ) -> Result<DataSize, Message> {
+        let mut unread = DataSize::default();
+        let mut longest = TopK::new(LONGEST_MEASURED, QUICK_CHECK_BYTES);
         for (index, row) in examples.enumerate() {
             if index.is_multiple_of(ROWS_PER_CHUNK) {
                 (self.on_progress)(index)?;
@@ -200,13 +206,13 @@ impl Reader<'_> {
                         content: Ok(example),
                     });
                 }
-                Row { place, content: Err(reason) } => filling.skip(&place, reason),
+                Row { place, content: Err(reason) } => builder.skip(&place, reason),
             }
         }
         self.encoder
             .encode_all(longest.into_items())
             .into_iter()
-            .try_for_each(|row| filling.measure(row))?;
+            .try_for_each(|row| builder.measure(row))?;
         Ok(unread)
     }
 }

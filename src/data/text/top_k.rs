@@ -1,21 +1,22 @@
-//! The highest-ranked items of a stream, in bounded memory.
+//! Keeps the highest-ranked items of a stream, in bounded memory.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub struct TopK<T> {
-    /// By rank, then by arrival; each with its bytes.
+    /// The items with their sizes in bytes, ordered by rank and then by arrival.
     kept: BTreeMap<(u64, Reverse<usize>), (usize, T)>,
     offered: usize,
     bytes: usize,
     max_items: usize,
     max_bytes: usize,
-    /// The highest rank dropped. Without it, small items would slip in where large ones did not fit.
+    /// The highest rank that was dropped. Without it, small items would slip in where large ones
+    /// did not fit.
     floor: Option<u64>,
 }
 
 impl<T> TopK<T> {
-    /// One item is kept whatever its size.
+    /// Makes an empty selection. One item is always kept, whatever its size.
     pub fn new(max_items: usize, max_bytes: usize) -> Self {
         TopK { kept: BTreeMap::new(), offered: 0, bytes: 0, max_items, max_bytes, floor: None }
     }
@@ -31,11 +32,12 @@ impl<T> TopK<T> {
             && (self.kept.len() > self.max_items || self.bytes > self.max_bytes)
         {
             let ((rank, _), (bytes, _)) = self.kept.pop_first().expect("there are several");
-            (self.floor, self.bytes) = (Some(rank), self.bytes - bytes);
+            self.floor = Some(rank);
+            self.bytes = self.bytes - bytes;
         }
     }
 
-    /// In the order that they came.
+    /// Returns the kept items in the order that they came.
     pub fn into_items(self) -> Vec<T> {
         let by_arrival = BTreeMap::from_iter(
             self.kept.into_iter().map(|((_, Reverse(arrival)), (_, item))| (arrival, item)),

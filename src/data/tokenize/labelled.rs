@@ -1,4 +1,4 @@
-//! The rows of the tasks that have a label, each cut to `max_length` in its own way.
+//! Tokenizes the rows of the tasks that have a label, and truncates each in its task's way.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -8,16 +8,16 @@ use serde_json::Value;
 use super::{Answers, ChatTokenizer, Tokenized, Truth, failed, masks};
 use crate::data::{Chat, Fields};
 use crate::msg;
-use crate::params::{Task, Truncation};
+use crate::params::{Objective, Task, Truncation};
 use crate::util::i18n::Message;
 
-/// How many tokens of a long context one window shares with the next.
-const OVERLAP: usize = 128;
+/// The tokens that consecutive windows of a long context share (transformers' `stride`).
+const WINDOW_OVERLAP: usize = 128;
 
-/// In tokens. All windows of one go through the model at once.
-const LONGEST_CONTEXT: usize = 8192;
+/// The most tokens in a context. It is bounded since all its windows go through the model at once.
+const MAX_CONTEXT_TOKENS: usize = 8192;
 
-/// What a job asks of its rows.
+/// The settings of a job that decide how its rows are tokenized and truncated.
 pub struct Shaping {
     pub task: Task,
     pub max_length: usize,
@@ -32,30 +32,30 @@ struct RowEncoder<'a> {
 
 pub fn encode(tokenizer: &ChatTokenizer, fields: &Fields) -> Result<Tokenized, Message> {
     let encoder = RowEncoder { tokenizer, fields, was_cut: Cell::new(false) };
-    let (sequences, truth, shown) = match tokenizer.shaping.task {
-        task if task.is_preference() => encoder.preference()?,
-        Task::TokenClassification => encoder.tagged()?,
-        Task::ExtractiveQa => encoder.windows()?,
-        Task::Seq2seq => {
-            let texts = encoder.texts(&["source", "target"]);
-            let truth =
-                texts.get(1).map_or(Truth::None, |target| Truth::Text((*target).to_owned()));
-            (encoder.each_framed(&texts)?, truth, texts[0].to_owned())
+    let EncodedRow { sequences, truth, shown } = match tokenizer.shaping.task.spec().objective {
+        Objective::Dpo | Objective::Orpo | Objective::Reward => encoder.preference()?,
+        Objective::TokenTags => encoder.tagged()?,
+        Objective::AnswerSpans => encoder.windows()?,
+        Objective::Seq2seq => encoder.source_and_target()?,
+        Objective::Classification | Objective::Regression | Objective::Embedding => {
+            encoder.whole_texts()?
         }
-        _ => {
-            let texts =
-                encoder.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
-            let number = fields.values.get("target").and_then(Value::as_f64).map(Truth::Number);
-            let truth =
-                fields.classes.first().cloned().map(Truth::Class).or(number).unwrap_or(Truth::None);
-            (encoder.each_framed(&texts)?, truth, texts.join(" | "))
+        // These have no labelled rows of their own, so any fields are read as plain texts.
+        Objective::NextToken | Objective::Detection | Objective::TableTargets => {
+            encoder.whole_texts()?
         }
     };
     Ok(Tokenized::of_sequences(sequences, truth, &shown, encoder.was_cut.get()))
 }
 
-/// The sequences, the truth and the text to show.
-type Encoded = Result<(Vec<Tokenized>, Truth, String), Message>;
+struct EncodedRow {
+    sequences: Vec<Tokenized>,
+    truth: Truth,
+    /// The text to show beside a prediction.
+    shown: String,
+}
+
+type Encoded = Result<EncodedRow, Message>;
 
 fn strings(value: Option<&Value>) -> Vec<String> {
     value
@@ -71,7 +71,7 @@ impl RowEncoder<'_> {
         keys.iter().filter_map(|key| self.fields.values.get(*key)?.as_str()).collect()
     }
 
-    /// The part of so many tokens that fits beside `reserved` others.
+    /// Returns which of `count` tokens fit in `max_length` beside `reserved` others.
     fn kept(&self, count: usize, reserved: usize) -> Result<Range<usize>, Message> {
         let Shaping { max_length, truncation, .. } = self.tokenizer.shaping;
         let room = max_length.saturating_sub(reserved);
@@ -80,13 +80,16 @@ impl RowEncoder<'_> {
             _ if count <= room => Ok(0..count),
             Truncation::Right if room > 0 => Ok(0..room),
             Truncation::Left if room > 0 => Ok(count - room..count),
-            _ => Err(msg!("row-too-long", length = count + reserved, limit = max_length)),
+            Truncation::Right | Truncation::Left | Truncation::Drop => {
+                Err(msg!("row-too-long", length = count + reserved, limit = max_length))
+            }
         }
     }
 
-    /// Between the tokens that the model expects around a text, with the part that is kept.
+    /// Truncates a text and adds the model's special tokens. Also returns the range that was kept.
     fn framed(&self, ids: &[u32]) -> Result<(Tokenized, Range<usize>), Message> {
-        let (start, end) = (&self.tokenizer.start_ids, &self.tokenizer.frame.end);
+        let start = &self.tokenizer.start_ids;
+        let end = &self.tokenizer.frame.end;
         let kept = self.kept(ids.len(), start.len() + end.len())?;
         if kept.is_empty() {
             return Err(msg!("row-no-tokens"));
@@ -98,10 +101,26 @@ impl RowEncoder<'_> {
         texts.iter().map(|text| Ok(self.framed(&self.tokenizer.ids(text)?)?.0)).collect()
     }
 
-    /// A word's tag goes with its first token.
+    /// Encodes each text as a sequence of its own, with the row's class or number as the truth.
+    fn whole_texts(&self) -> Encoded {
+        let texts = self.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
+        let number = self.fields.values.get("target").and_then(Value::as_f64).map(Truth::Number);
+        let class = self.fields.classes.first().cloned().map(Truth::Class);
+        let truth = class.or(number).unwrap_or(Truth::None);
+        Ok(EncodedRow { sequences: self.each_framed(&texts)?, truth, shown: texts.join(" | ") })
+    }
+
+    fn source_and_target(&self) -> Encoded {
+        let texts = self.texts(&["source", "target"]);
+        let truth = texts.get(1).map_or(Truth::None, |target| Truth::Text((*target).to_owned()));
+        Ok(EncodedRow { sequences: self.each_framed(&texts)?, truth, shown: texts[0].to_owned() })
+    }
+
+    /// Encodes a row for token classification. A word's tag goes with its first token.
     fn tagged(&self) -> Encoded {
-        let (words, mut ids, mut firsts) =
-            (strings(self.fields.values.get("tokens")), Vec::new(), Vec::new());
+        let words = strings(self.fields.values.get("tokens"));
+        let mut ids = Vec::new();
+        let mut firsts = Vec::new();
         for word in &words {
             let own = self.tokenizer.ids(&format!("{}{word}", self.tokenizer.frame.before_word))?;
             firsts.push((!own.is_empty()).then_some(ids.len()));
@@ -117,26 +136,27 @@ impl RowEncoder<'_> {
             return Err(msg!("row-no-tokens"));
         }
         let shown = crate::metrics::joined(&words);
-        Ok((
-            vec![sequence],
-            Truth::Tags { words, positions, tags: self.fields.classes.clone() },
-            shown,
-        ))
+        let truth = Truth::Tags { words, positions, tags: self.fields.classes.clone() };
+        Ok(EncodedRow { sequences: vec![sequence], truth, shown })
     }
 
-    /// The question, with as much of the context as fits, as often as it takes.
+    /// Encodes a row for extractive QA as overlapping windows over the context. Each window holds
+    /// the question and as much of the context as fits.
     fn windows(&self) -> Encoded {
-        let (tokenizer, [context, question]) =
-            (self.tokenizer, self.texts(&["context", "question"])[..].try_into().expect("both"));
-        let (frame, max_length) = (&tokenizer.frame, tokenizer.shaping.max_length);
-        let mut asked = tokenizer.ids(question.trim())?;
-        asked.truncate(max_length / 2);
-        let opening = [&tokenizer.start_ids[..], &asked, &frame.middle].concat();
+        let tokenizer = self.tokenizer;
+        let [context, question] =
+            self.texts(&["context", "question"])[..].try_into().expect("both");
+        let frame = &tokenizer.frame;
+        let max_length = tokenizer.shaping.max_length;
+        let mut question_ids = tokenizer.ids(question.trim())?;
+        question_ids.truncate(max_length / 2);
+        let opening = [&tokenizer.start_ids[..], &question_ids, &frame.middle].concat();
         let room = max_length.saturating_sub(opening.len() + frame.end.len());
         let encoding = tokenizer.inner.encode(context, false).map_err(failed)?;
-        let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
-        if ids.len() > LONGEST_CONTEXT {
-            return Err(msg!("row-long-context", length = ids.len(), limit = LONGEST_CONTEXT));
+        let ids = encoding.get_ids();
+        let offsets = encoding.get_offsets();
+        if ids.len() > MAX_CONTEXT_TOKENS {
+            return Err(msg!("row-long-context", length = ids.len(), limit = MAX_CONTEXT_TOKENS));
         }
         if room == 0 || ids.is_empty() {
             return Err(if room == 0 {
@@ -159,7 +179,7 @@ impl RowEncoder<'_> {
         let mut answers =
             Answers { context: context.to_owned(), bytes: Vec::new(), spans: Vec::new(), texts };
         let mut windows = Vec::new();
-        for start in (0..ids.len()).step_by(room - OVERLAP.min(room / 2)) {
+        for start in (0..ids.len()).step_by(room - WINDOW_OVERLAP.min(room / 2)) {
             let part = start..ids.len().min(start + room);
             let place = |token: usize| (opening.len() + token - start) as u32;
             let inside = answer.as_ref().filter(|answer| {
@@ -179,17 +199,23 @@ impl RowEncoder<'_> {
                 break;
             }
         }
-        Ok((windows, Truth::Answers(answers), question.to_owned()))
+        Ok(EncodedRow {
+            sequences: windows,
+            truth: Truth::Answers(answers),
+            shown: question.to_owned(),
+        })
     }
 
-    /// The prompt with each reply, whose tokens are the targets. A row to be scored may have one.
+    /// Encodes the prompt with each reply, whose tokens are the targets. A row that is only to be
+    /// scored may have a single reply.
     fn preference(&self) -> Encoded {
         let turns = |key: &str| {
             Chat::of_messages(
                 self.fields.values.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice),
             )
         };
-        let (mut prompt, mut sides) = (turns("prompt")?, Vec::new());
+        let mut prompt = turns("prompt")?;
+        let mut sides = Vec::new();
         prompt.tools =
             self.fields.values.get("tools").and_then(Value::as_array).cloned().unwrap_or_default();
         for reply in [turns("chosen")?, turns("rejected")?]
@@ -203,8 +229,8 @@ impl RowEncoder<'_> {
             };
             let mut whole = masks::chat(self.tokenizer, &chat)?;
             whole.targets.drain(..whole.targets.len().saturating_sub(replies));
-            let (length, Shaping { max_length, truncation, .. }) =
-                (whole.ids.len(), &self.tokenizer.shaping);
+            let length = whole.ids.len();
+            let Shaping { max_length, truncation, .. } = &self.tokenizer.shaping;
             self.kept(length, 0)?;
             let fitted = whole.fit(*max_length, *truncation).filter(|side| side.target_count() > 0);
             sides.push(
@@ -215,6 +241,7 @@ impl RowEncoder<'_> {
         if sides.len() == 2 && sides[0] == sides[1] {
             return Err(msg!("row-same-replies"));
         }
-        Ok((sides, Truth::None, prompt.turns.pop().map(|turn| turn.content).unwrap_or_default()))
+        let shown = prompt.turns.pop().map(|turn| turn.content).unwrap_or_default();
+        Ok(EncodedRow { sequences: sides, truth: Truth::None, shown })
     }
 }

@@ -1,4 +1,6 @@
-//! Finds a chat's replies among its tokens from the chat's structure. Searching the text for markers would be fooled
+//! Builds a chat's loss mask, by finding its replies among its tokens.
+//!
+//! The replies are found from the chat's structure. Searching the text for markers would be fooled
 //! by a user who quotes one.
 
 use std::ops::Range;
@@ -8,10 +10,10 @@ use crate::data::{Chat, Role, Turn};
 use crate::msg;
 use crate::util::i18n::{Message, excerpt};
 
-/// Private-use characters, which differ in their first and their last byte.
-const STAND_INS: [&str; 2] = ["\u{e000}", "\u{f0001}"];
+/// These private-use characters replace a reply. They differ in their first and their last byte.
+const PLACEHOLDERS: [&str; 2] = ["\u{e000}", "\u{f0001}"];
 
-/// The targets are each reply and its end-of-turn token.
+/// Tokenizes a chat. The targets are each reply and its end-of-turn token.
 pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message> {
     let chat = tokenizer.template.adapt(chat);
     let text = tokenizer.template.render(&chat.turns, &chat.tools, false)?;
@@ -23,7 +25,8 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
         return Err(msg!("template-drops-reply", text = excerpt(lost)));
     }
     let encoding = tokenizer.inner.encode(text.as_str(), false).map_err(failed)?;
-    let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
+    let ids = encoding.get_ids();
+    let offsets = encoding.get_offsets();
 
     let mut spans = Vec::new();
     for index in (0..chat.turns.len()).filter(|&index| chat.turns[index].is_reply()) {
@@ -41,14 +44,16 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     Ok(Tokenized::new(ids.to_vec(), spans))
 }
 
-/// Templates may rewrite the tags around reasoning, so only the text between tags counts.
+/// Returns whether the template dropped a line of a reply. Templates may rewrite the tags around
+/// reasoning, so only the text between tags counts.
 fn is_lost(line: &str, rendered: &str) -> bool {
     line.split("<think>")
         .flat_map(|part| part.split("</think>"))
         .any(|part| !rendered.contains(part.trim()))
 }
 
-/// Where a reply stands in the rendered chat: the part that changes when the reply is swapped for a stand-in.
+/// Returns a reply's byte range in the rendered chat, which is the part that changes when the reply
+/// is swapped for a placeholder.
 fn reply_bytes(
     tokenizer: &ChatTokenizer,
     chat: &Chat,
@@ -56,8 +61,8 @@ fn reply_bytes(
     text: &str,
 ) -> Result<Option<Range<usize>>, Message> {
     let mut turns = chat.turns.clone();
-    let stand_in = STAND_INS[usize::from(turns[index].content.contains(STAND_INS[0]))];
-    turns[index] = Turn::new(Role::Assistant, stand_in);
+    let placeholder = PLACEHOLDERS[usize::from(turns[index].content.contains(PLACEHOLDERS[0]))];
+    turns[index] = Turn::new(Role::Assistant, placeholder);
     let swapped = tokenizer.template.render(&turns, &chat.tools, false)?;
 
     let start = shared_bytes(text.chars(), swapped.chars());
@@ -66,8 +71,9 @@ fn reply_bytes(
     if start == end {
         return Ok(None);
     }
-    // What a template puts between its generation prompt and the reply, such as Qwen3's empty thinking block, the
-    // model has to write too. A template may be unable to render a chat that opens with the reply.
+    // What a template puts between its generation prompt and the reply, such as Qwen3's empty
+    // thinking block, the model has to write too. A template may be unable to render a chat that
+    // opens with the reply.
     let prompt = tokenizer.template.render(&turns[..index], &chat.tools, true).ok();
     let prompt = prompt.filter(|prompt| {
         tokenizer.template.has_generation_prompt && text[..start].starts_with(prompt)

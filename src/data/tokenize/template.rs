@@ -1,4 +1,4 @@
-//! Jinja chat templates, rendered as transformers renders them.
+//! Renders Jinja chat templates as transformers' `apply_chat_template` does.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,23 +13,27 @@ use crate::model::vision::IMAGE_MARK;
 use crate::msg;
 use crate::util::i18n::Message;
 
-/// For a model with no template: ordinary words, and the end-of-text token that pretraining taught it.
+/// The template for a model that has none. It uses only ordinary words and the end-of-text token
+/// that pretraining taught the model.
 pub const PLAIN: &str = "{{ bos_token }}{% for message in messages %}\
 {{ '### ' + message.role | capitalize + ':\\n' + message.content }}\
 {{ eos_token if message.role == 'assistant' else '\\n\\n' }}{% endfor %}\
 {% if add_generation_prompt %}{{ '### Assistant:\\n' }}{% endif %}";
 
-/// For a template that refuses a system turn or, like Mistral's, writes it only when the chat ends with the user.
-const SYSTEM_INTO_FIRST_TURN: &str = "{%- if messages[0]['role'] == 'system' and messages | length > 1 %}\
-{%- set messages = [{'role': messages[1]['role'], 'content': messages[0]['content'] + '\\n\\n' + messages[1]['content']}] \
+/// Jinja that moves the system turn into the first turn. It goes before a template that refuses a
+/// system turn or, like Mistral's, writes it only when the chat ends with the user.
+const SYSTEM_INTO_FIRST_TURN: &str = "\
+{%- if messages[0]['role'] == 'system' and messages | length > 1 %}\
+{%- set messages = [{'role': messages[1]['role'], \
+'content': messages[0]['content'] + '\\n\\n' + messages[1]['content']}] \
 + messages[2:] %}{%- endif %}\n";
 
-/// Ends a template that would loop for ever.
+/// This budget of instructions ends a template that would loop for ever.
 const FUEL: u64 = 20_000_000;
 
 pub struct ChatTemplate {
     pub has_generation_prompt: bool,
-    /// For a model that sees: what stands for the image, which opens the first user turn.
+    /// A vision-language model's placeholder tokens for the image, which opens the first user turn.
     image_text: Option<String>,
     source: String,
     environment: Environment<'static>,
@@ -40,8 +44,8 @@ fn failed(error: Error) -> Message {
 }
 
 impl ChatTemplate {
-    /// `settings` gives `bos_token` and its like. The system prompt becomes part of the source, so that it travels with
-    /// the result.
+    /// Compiles a template, with `bos_token` and its like from `settings`. The system prompt
+    /// becomes part of the source, so that it is saved with the trained model.
     pub fn new(
         source: String,
         settings: &Value,
@@ -63,6 +67,7 @@ impl ChatTemplate {
         )
     }
 
+    /// Compiles a vision-language model's template, whose image mark expands to `image_text`.
     pub fn seeing(
         source: String,
         settings: &Value,
@@ -89,7 +94,7 @@ impl ChatTemplate {
         environment.add_function("raise_exception", |reason: String| -> Result<String, Error> {
             Err(Error::new(ErrorKind::InvalidOperation, reason))
         });
-        // One date for the whole process, since masks compare renderings with each other.
+        // The date is fixed for the whole process, since masks compare renderings with each other.
         static TODAY: std::sync::LazyLock<jiff::ZonedDateTime> =
             std::sync::LazyLock::new(jiff::ZonedDateTime::now);
         environment.add_function("strftime_now", |format: String| {
@@ -125,7 +130,7 @@ impl ChatTemplate {
         add_generation_prompt: bool,
     ) -> Result<String, Message> {
         let messages = match self.image_text {
-            Some(_) => minijinja::Value::from(Serde(in_parts(turns))),
+            Some(_) => minijinja::Value::from(Serde(as_content_parts(turns))),
             None => minijinja::Value::from(Serde(turns)),
         };
         let context = BTreeMap::from([
@@ -163,8 +168,9 @@ impl ChatTemplate {
     }
 }
 
-/// Data made for LLaVA marks the image's place in its text, where the template does so again.
-fn in_parts(turns: &[Turn]) -> Vec<Value> {
+/// Converts turns to the lists of content parts that a vision-language template takes. Data made
+/// for LLaVA marks the image's place in its text; that mark is removed, as the template adds one.
+fn as_content_parts(turns: &[Turn]) -> Vec<Value> {
     let first = turns.iter().position(|turn| turn.role == Role::User);
     let message = |(at, turn): (usize, &Turn)| {
         let mut text = turn.content.clone();
@@ -189,7 +195,8 @@ fn append_lines<'a>(turn: &mut Turn, values: impl Iterator<Item = &'a Value>) {
     }
 }
 
-/// Jinja that gives a chat with no system turn this one. A JSON string is a valid Jinja literal.
+/// Returns Jinja that gives this system prompt to a chat that has none. A JSON string is a valid
+/// Jinja literal.
 fn default_system_turn(prompt: &str) -> String {
     format!(
         "{{%- if messages[0]['role'] != 'system' %}}\
@@ -198,7 +205,7 @@ fn default_system_turn(prompt: &str) -> String {
     )
 }
 
-/// `{% generation %}` is transformers' own tag for masks; it renders its body unchanged.
+/// Replaces `{% generation %}`, transformers' own tag for masks, which renders its body unchanged.
 fn without_generation_tags(source: &str) -> String {
     let mut source = source.to_owned();
     for opening in ["{% ", "{%- "] {
@@ -208,7 +215,8 @@ fn without_generation_tags(source: &str) -> String {
     source
 }
 
-/// Python's `json.dumps`. Jinja's own filter escapes characters for HTML, which transformers turns off.
+/// Formats a value as Python's `json.dumps` does. Jinja's own `tojson` escapes characters for HTML,
+/// which transformers turns off.
 fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     let indent: Option<usize> = options.get("indent")?;
     let pretty = serde_json::to_string_pretty(value)
@@ -260,13 +268,15 @@ mod tests {
     #[test]
     fn a_system_prompt_stays_text() {
         let prompt = "say \"%}{{ 1 + 1 }}\" \\ 你好\n🙂";
-        let source = "{{ bos_token }}{% for m in messages %}{% generation %}{{ m.content.strip() }}|{% endgeneration %}{% endfor %}";
+        let source = "{{ bos_token }}{% for m in messages %}\
+            {% generation %}{{ m.content.strip() }}|{% endgeneration %}{% endfor %}";
         assert_eq!(render(source, Some(prompt), &[]).unwrap(), format!("<s>{prompt}|hi|"));
     }
 
     #[test]
     fn a_system_turn_that_the_template_drops_joins_the_first_turn() {
-        let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}{{ tools is iterable and tools | length }}";
+        let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}\
+            {{ tools is iterable and tools | length }}";
         assert!(render(source, Some("be kind"), &[]).unwrap().starts_with("be kind\n\n hi "));
     }
 

@@ -1,4 +1,4 @@
-//! One row's tokens.
+//! Defines a tokenized row: its token ids, its loss mask and its label.
 
 use std::ops::Range;
 
@@ -10,9 +10,9 @@ const SHOWN_CHARS: usize = 200;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tokenized {
     pub ids: Vec<u32>,
-    /// The positions to train on. Never the first: nothing predicts it.
+    /// The positions to train on. The first is never among them, since nothing predicts it.
     pub targets: Vec<Range<u32>>,
-    /// Of any task but predicting the next token.
+    /// The label and the sequences, for any task but next-token prediction.
     pub labelled: Option<Box<Labelled>>,
     pub seen: Option<Box<Seen>>,
 }
@@ -21,27 +21,27 @@ pub struct Tokenized {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {
     pub file: Entry,
-    /// Of the file.
+    /// A hash of the file's bytes.
     pub hash: u64,
     pub preprocessing: crate::model::vision::Preprocessing,
-    /// Those that stand for it.
+    /// The positions of the image's placeholder tokens.
     pub tokens: Range<u32>,
 }
 
-/// A row of one or more sequences, end to end, with what the model should make of it.
+/// The label of a row, and the lengths of the one or more sequences that lie end to end in it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Labelled {
     pub lengths: Vec<u32>,
     pub truth: Truth,
-    /// The start of its text, to show beside a prediction.
+    /// The start of the row's text, to show beside a prediction.
     pub shown: String,
     pub was_cut: bool,
 }
 
-/// A row that is only to be predicted has `None`, no tags or no answers.
+/// The ground truth of a row. A row that is only to be predicted has `None`, no tags or no answers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Truth {
-    /// Beyond the order of its sequences, in which the better comes first.
+    /// The row has no label beyond the order of its sequences, in which the better comes first.
     None,
     Class(String),
     Number(f64),
@@ -51,18 +51,18 @@ pub enum Truth {
         positions: Vec<Option<u32>>,
         tags: Vec<String>,
     },
-    /// The sequences are windows, and the row's targets the part of the context in each.
+    /// The sequences are windows, and the row's targets are the context's tokens in each.
     Answers(Answers),
-    /// The second sequence is its tokens.
+    /// This is the target text, whose tokens are the second sequence.
     Text(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Answers {
     pub context: String,
-    /// In the context, of each target.
+    /// The byte range in the context of each target token.
     pub bytes: Vec<Range<u32>>,
-    /// The first and last token in each window. Where it has no answer, both are its first token.
+    /// The answer's first and last token in each window. Both are 0 in a window without it.
     pub spans: Vec<[u32; 2]>,
     pub texts: Vec<String>,
 }
@@ -79,7 +79,7 @@ impl Tokenized {
         }
     }
 
-    /// A text that is trained on whole.
+    /// Makes a row in which every token but the first is a target.
     pub fn whole(ids: Vec<u32>) -> Tokenized {
         Tokenized::new(ids, Some(0..u32::MAX))
     }
@@ -111,7 +111,7 @@ impl Tokenized {
         self.labelled.as_ref().map_or(&Truth::None, |labelled| &labelled.truth)
     }
 
-    /// Where each sequence is.
+    /// Returns the range of each sequence in `ids`.
     pub fn sequences(&self) -> Vec<Range<u32>> {
         let whole = [self.ids.len() as u32];
         let lengths = self.labelled.as_ref().map_or(&whole[..], |labelled| &labelled.lengths);
@@ -125,7 +125,7 @@ impl Tokenized {
         match self.truth() {
             Truth::Class(class) => std::slice::from_ref(class),
             Truth::Tags { tags, .. } => tags,
-            _ => &[],
+            Truth::None | Truth::Number(_) | Truth::Answers(_) | Truth::Text(_) => &[],
         }
     }
 
@@ -133,7 +133,8 @@ impl Tokenized {
         self.targets.iter().map(ExactSizeIterator::len).sum()
     }
 
-    /// `None` if the row is too long and such rows are dropped, or if its image would be cut.
+    /// Truncates the row to `max_length`. Returns `None` if it is too long and such rows are
+    /// dropped, or if its image would be cut.
     pub fn fit(self, max_length: usize, truncation: Truncation) -> Option<Tokenized> {
         let excess = self.ids.len().saturating_sub(max_length);
         let start = match truncation {

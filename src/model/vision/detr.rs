@@ -1,4 +1,6 @@
-//! DETR: a ResNet, and a transformer that answers each of its queries with a class and a box.
+//! Describes DETR: a ResNet, and a transformer that predicts a class and a box for each query.
+//!
+//! The paper is Carion et al. 2020, "End-to-End Object Detection with Transformers".
 
 use serde_json::Value;
 
@@ -7,7 +9,7 @@ use crate::model::setting::{require, size_or, unsupported};
 use crate::util::i18n::Message;
 
 const BACKBONE: &str = "model.backbone.conv_encoder.model.";
-/// The two heads, as PEFT names them.
+/// These are the names under which PEFT saves the class head and the box head.
 pub const DETECTOR_HEADS: [&str; 2] = ["class_labels_classifier", "bbox_predictor"];
 
 #[derive(Clone, Debug)]
@@ -19,28 +21,29 @@ pub struct Detector {
     pub norm: Layer,
 }
 
-/// Each part is added to its input, and the sum is normalised.
+/// A post-norm transformer block: each sublayer is added to its input, and the sum is normalised.
 #[derive(Clone, Debug)]
 pub struct Block {
     pub heads: i64,
-    /// Among its own tokens; and in the decoder, then to the encoder's. Query, key, value, output and norm.
+    /// Self-attention and, in the decoder, then cross-attention. Each is the query, key, value and
+    /// output projections, and the norm.
     pub attentions: Vec<[Layer; 5]>,
-    /// The last is the norm.
+    /// The up projection, the activation, the down projection and the norm.
     pub mlp: [Layer; 4],
 }
 
-/// How the loss and the matching weigh their terms: the class, the boxes' distance, and their overlap.
+/// The weights of the class, L1 and GIoU terms, in the Hungarian matching and in the loss.
 #[derive(Clone, Copy)]
 pub struct DetectorWeights {
     pub matching: [f64; 3],
     pub loss: [f64; 3],
-    /// Of a query that should find nothing.
+    /// The weight in the class loss of a query that should find nothing.
     pub no_object: f64,
 }
 
 impl DetectorWeights {
     pub fn of(config: &Value) -> DetectorWeights {
-        let weight = |name: &str, usual: f64| config[name].as_f64().unwrap_or(usual);
+        let weight = |name: &str, default: f64| config[name].as_f64().unwrap_or(default);
         DetectorWeights {
             matching: [
                 weight("class_cost", 1.0),
@@ -80,10 +83,13 @@ pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
     let features = size_or(config, "d_model", 256)?;
     let norm = |path: String| Layer::LayerNorm { path, features, eps: 1e-5 };
     let stack = |side: &str, attentions: &[&str]| -> Result<Vec<Block>, Message> {
-        let [heads, wide, depth] = [("attention_heads", 8), ("ffn_dim", 2048), ("layers", 6)]
-            .map(|(name, usual)| size_or(config, &format!("{side}_{name}"), usual));
-        let (heads, wide, depth) = (heads?, wide?, depth?);
-        if features % heads != 0 || features % 4 != 0 || depth > 1000 {
+        let [heads, intermediate_size, num_layers] =
+            [("attention_heads", 8), ("ffn_dim", 2048), ("layers", 6)]
+                .map(|(name, default)| size_or(config, &format!("{side}_{name}"), default));
+        let heads = heads?;
+        let intermediate_size = intermediate_size?;
+        let num_layers = num_layers?;
+        if features % heads != 0 || features % 4 != 0 || num_layers > 1000 {
             return Err(unsupported("d_model", &features.into()));
         }
         let block = |index: i64| {
@@ -96,11 +102,12 @@ pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
                     .map(|part| linear(&format!("{name}.{part}_proj"), features, features));
                 [query, key, value, output, norm(at(&format!("{name}_layer_norm")))]
             };
-            let (up, down) = (linear("mlp.fc1", features, wide), linear("mlp.fc2", wide, features));
+            let up = linear("mlp.fc1", features, intermediate_size);
+            let down = linear("mlp.fc2", intermediate_size, features);
             let mlp = [up, Layer::Relu, down, norm(at("final_layer_norm"))];
             Block { heads, attentions: attentions.iter().map(attention).collect(), mlp }
         };
-        Ok((0..depth).map(block).collect())
+        Ok((0..num_layers).map(block).collect())
     };
     let detector = Detector {
         queries: size_or(config, "num_queries", 100)?,
@@ -111,8 +118,8 @@ pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
     };
     let Network { mut layers, head, .. } = backbone(config)?;
     layers.pop_if(|last| matches!(last, Layer::AveragePool));
-    let (path, window) =
-        ("model.input_projection".into(), Window { size: 1, stride: 1, padding: 0 });
+    let path = "model.input_projection".into();
+    let window = Window { size: 1, stride: 1, padding: 0 };
     let projection = Conv { path, inputs: head.inputs, outputs: features, window, has_bias: true };
     layers.extend([Layer::Conv(projection), Layer::Detector(detector.into())]);
     let [of_classes, of_boxes] = DETECTOR_HEADS;

@@ -1,4 +1,4 @@
-//! A network as a tree of layers. The trainer runs this tree, and the ONNX export writes it out.
+//! Describes a network as a tree of layers, which the trainer runs and the ONNX export writes.
 
 use super::Detector;
 
@@ -31,7 +31,7 @@ pub struct Linear {
 pub enum Layer {
     Conv(Conv),
     Linear(Linear),
-    /// `gain` is what a model without weights starts at.
+    /// `gain` is the initial scale in a model that starts from random weights.
     BatchNorm {
         path: String,
         features: i64,
@@ -46,10 +46,10 @@ pub enum Layer {
     Gelu,
     GeluTanh,
     MaxPool(Window),
-    /// Over each channel's whole map.
+    /// Averages each channel's whole map.
     AveragePool,
     Flatten,
-    /// The sum of the two. An empty shortcut passes the input on.
+    /// Computes `body(x) + shortcut(x)`. An empty shortcut is the identity.
     Residual {
         body: Vec<Layer>,
         shortcut: Vec<Layer>,
@@ -73,18 +73,18 @@ pub enum Layer {
         count: i64,
         features: i64,
     },
-    /// Joins each square of tokens with this side into one.
+    /// Concatenates each square of tokens with this side into one token (a pixel shuffle).
     Gather(i64),
-    /// From a feature map to one token for each query.
+    /// Turns a feature map into one token for each object query.
     Detector(Box<Detector>),
 }
 
 #[derive(Clone, Debug)]
 pub struct Network {
     pub layers: Vec<Layer>,
-    /// Gives the logits. It always trains, and always in float.
+    /// The head gives the logits. It always trains, and always in float.
     pub head: Linear,
-    /// A detector's second head, with ReLU between its layers. It trains likewise.
+    /// A detector's box head is an MLP with ReLU. It too always trains in float.
     pub box_head: Vec<Linear>,
 }
 
@@ -93,7 +93,7 @@ impl Layer {
         Linear { path: path.into(), inputs, outputs, has_bias: true }
     }
 
-    /// A convolution with no bias, padded to keep the size, and its BatchNorm.
+    /// Returns a convolution with no bias, padded to keep the size at stride 1, and its BatchNorm.
     pub(super) fn normed_conv(
         [conv, norm]: [String; 2],
         [inputs, outputs]: [i64; 2],
@@ -107,7 +107,8 @@ impl Layer {
         ]
     }
 
-    /// The layers in it that hold no others, in order.
+    /// Returns the leaf layers of this one, in order. A detector follows its own leaves, since it
+    /// holds the queries.
     pub fn flattened(&self) -> Vec<&Layer> {
         match self {
             Layer::Residual { body, shortcut } => {
@@ -129,12 +130,12 @@ impl Network {
         std::iter::once(&self.head).chain(&self.box_head)
     }
 
-    /// The layers that hold no others, in order.
+    /// Returns the network's leaf layers, in order.
     pub fn leaves(&self) -> impl Iterator<Item = &Layer> {
         self.layers.iter().flat_map(Layer::flattened)
     }
 
-    /// How many numbers the model holds, running statistics included.
+    /// Counts the numbers that the model holds, running statistics included.
     pub fn float_count(&self) -> u64 {
         let of_linear =
             |linear: &Linear| linear.outputs * (linear.inputs + i64::from(linear.has_bias));
@@ -152,7 +153,7 @@ impl Network {
         (self.leaves().map(count).sum::<i64>() + self.heads().map(of_linear).sum::<i64>()) as u64
     }
 
-    /// The paths of the linear layers but the head, and if asked of the convolutions too.
+    /// Returns the paths of the linear layers but the heads, and if asked of the convolutions too.
     pub fn paths(&self, with_convolutions: bool) -> Vec<String> {
         let path = |layer: &Layer| match layer {
             Layer::Linear(linear) => Some(linear.path.clone()),

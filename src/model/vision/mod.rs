@@ -1,5 +1,6 @@
-//! Image models without libtorch: their layers, their configuration files, and how they see an image.
+//! Describes image models without libtorch: their layers, configuration files and preprocessing.
 
+mod architecture;
 pub mod detr;
 mod layer;
 mod names;
@@ -16,6 +17,7 @@ use crate::model::ModelSource;
 use crate::msg;
 use crate::params::Task;
 use crate::util::i18n::{Message, excerpt};
+use architecture::Architecture;
 pub use detr::Detector;
 pub use layer::{Conv, Layer, Linear, Network, Window};
 pub use names::stored_name;
@@ -25,19 +27,22 @@ pub use vision_encoder::{IMAGE_MARK, VisionEncoderConfig};
 pub const SCORE: &str = "score";
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
-/// A model's configuration files: in transformers' layout, or in timm's, which the built-in models share. A regression
-/// has the one class [`SCORE`].
+/// An image model's configuration files, in transformers' layout or in timm's, which the built-in
+/// models share. A regression model has the one class [`SCORE`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Classifier {
     pub config: Value,
-    /// Null in timm's layout.
+    /// The content of `preprocessor_config.json`, which is null in timm's layout.
     pub preprocessor: Value,
 }
 
 impl Classifier {
     pub fn built_in(name: &str) -> Classifier {
         let settings = json!({
-            "input_size": [3, 32, 32], "interpolation": "bilinear", "crop_pct": 1.0, "mean": [0.47, 0.47, 0.47],
+            "input_size": [3, 32, 32],
+            "interpolation": "bilinear",
+            "crop_pct": 1.0,
+            "mean": [0.47, 0.47, 0.47],
             "std": [0.25, 0.25, 0.25],
         });
         Classifier {
@@ -66,17 +71,28 @@ impl Classifier {
             .unwrap_or("?")
     }
 
-    /// Such a model takes only the size of image that it was made for.
+    /// Returns the row of the architecture table, or `None` for a model that `network` refuses.
+    fn spec(&self) -> Option<&'static Architecture> {
+        Architecture::named(self.architecture())
+    }
+
+    /// Returns whether this is a ViT, which takes only the size of image that it was made for.
     pub fn is_vit(&self) -> bool {
         self.architecture() == "vit"
     }
 
     pub fn is_detector(&self) -> bool {
-        self.architecture() == "detr"
+        self.spec().is_some_and(|spec| spec.is_detector)
     }
 
     pub fn takes_adapters(&self) -> bool {
-        self.is_vit() || self.is_detector()
+        self.spec().is_some_and(|spec| spec.takes_adapters)
+    }
+
+    /// Returns whether pretrained weights fit any size of image. Position embeddings, and a linear
+    /// layer on a flattened map, fit one size only.
+    pub fn takes_any_size(&self) -> bool {
+        self.spec().is_some_and(|spec| spec.takes_any_size)
     }
 
     pub fn task(&self) -> Task {
@@ -87,12 +103,12 @@ impl Classifier {
         }
     }
 
-    /// The modules that PEFT keeps whole.
+    /// Returns the modules that PEFT saves whole (its `modules_to_save`).
     pub fn head_names(&self) -> &'static [&'static str] {
         if self.is_detector() { &detr::DETECTOR_HEADS } else { &["classifier"] }
     }
 
-    /// By class number. Empty if the configuration names none.
+    /// Returns the class names by class index, or none if the configuration has none.
     pub fn labels(&self) -> Vec<String> {
         let name = |index: usize| match self.is_transformers() {
             true => self.config["id2label"][index.to_string()].as_str(),
@@ -109,23 +125,16 @@ impl Classifier {
     }
 
     pub fn network(&self) -> Result<Network, Message> {
-        let classes = self.labels().len() as i64;
-        let size = || self.preprocessing().map(|preprocessing| i64::from(preprocessing.size));
-        let network = match (self.is_transformers(), self.architecture()) {
-            (true, "resnet") => resnet::of_transformers(&self.config, "resnet.", classes)?,
-            (true, "vit") => vit::network(&self.config, classes)?,
-            (true, "detr") => detr::network(&self.config, classes)?,
-            (false, "lenet5") => small::lenet5(size()?, classes),
-            (false, "vgg-small") => small::vgg_small(size()?, classes),
-            (_, name) => resnet::of_timm(name, "", classes).ok_or_else(|| {
-                let supported = "lenet5, resnet20, vgg-small, ResNet (transformers, timm), ViT, DETR (transformers)";
-                msg!("model-family-unsupported", found = excerpt(name), supported = supported)
-            })?,
+        let unsupported = || {
+            let found = excerpt(self.architecture());
+            msg!("model-family-unsupported", found = found, supported = architecture::SUPPORTED)
         };
-        size().map(|_| network)
+        let build = self.spec().ok_or_else(unsupported)?.network;
+        let network = build(self, self.labels().len() as i64)?.ok_or_else(unsupported)?;
+        self.preprocessing().map(|_| network)
     }
 
-    /// The same model for other classes and another size of image.
+    /// Returns the same model for other classes and another size of image.
     pub fn adapted(&self, labels: &[String], size: u32) -> Classifier {
         let Classifier { mut config, mut preprocessor } = self.clone();
         let numbered = || labels.iter().cloned().enumerate();
@@ -133,18 +142,16 @@ impl Classifier {
             config["id2label"] =
                 numbered().map(|(index, label)| (index.to_string(), label)).collect();
             config["label2id"] = numbered().map(|(index, label)| (label, index)).collect();
-            (config["dtype"], config["torch_dtype"]) = ("float32".into(), "float32".into());
+            config["dtype"] = "float32".into();
+            config["torch_dtype"] = "float32".into();
             if !preprocessor.is_object() {
-                let class = match self.architecture() {
-                    "vit" => "ViTImageProcessor",
-                    "detr" => "DetrImageProcessor",
-                    _ => "ConvNextImageProcessor",
-                };
+                let class = self.spec().map(|spec| spec.image_processor);
                 preprocessor = json!({"image_processor_type": class});
             }
             preprocessor["size"] = size.into();
             if self.is_detector() {
-                preprocessor["size"] = json!({"shortest_edge": size, "longest_edge": Preprocessing::longest_side(size)});
+                let longest = Preprocessing::longest_side(size);
+                preprocessor["size"] = json!({"shortest_edge": size, "longest_edge": longest});
                 preprocessor.as_object_mut().map(|settings| settings.shift_remove("max_size"));
             } else {
                 config["problem_type"] = json!(if labels == [SCORE] {
@@ -154,10 +161,11 @@ impl Classifier {
                 });
             }
         } else {
-            (config["num_classes"], config["label_names"]) = (labels.len().into(), labels.into());
+            config["num_classes"] = labels.len().into();
+            config["label_names"] = labels.into();
             let settings = &mut config["pretrained_cfg"];
-            (settings["num_classes"], settings["input_size"]) =
-                (labels.len().into(), json!([3, size, size]));
+            settings["num_classes"] = labels.len().into();
+            settings["input_size"] = json!([3, size, size]);
             settings["test_input_size"] = settings["input_size"].clone();
         }
         Classifier { config, preprocessor }

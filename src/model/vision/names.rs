@@ -1,4 +1,4 @@
-//! Paths are those of transformers 5's modules, which PEFT goes by. Checkpoints keep older ones.
+//! Maps the module paths of transformers 5, which PEFT goes by, to the older names in checkpoints.
 
 const VIT: &[(&str, &str)] = &[
     ("vit.layers.", "vit.encoder.layer."),
@@ -11,7 +11,7 @@ const VIT: &[(&str, &str)] = &[
 ];
 const DETR: &[(&str, &str)] = &[("o_proj", "out_proj"), ("mlp.fc", "fc")];
 
-/// What a checkpoint calls the tensor at `path`.
+/// Returns the name under which a checkpoint stores the tensor at `path`.
 pub fn stored_name(path: &str) -> String {
     let renames = match path.split_once(".layers.") {
         Some(("vit", _)) => VIT,

@@ -1,4 +1,4 @@
-//! How an image of any size becomes a model's input, read from the model's own files.
+//! Reads from a model's own files how an image is resized and normalised for it.
 
 use serde_json::Value;
 
@@ -17,13 +17,14 @@ pub enum Filter {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Preprocessing {
-    /// The input is square; or, if it keeps its shape, this is its shorter side.
+    /// The side of the square input, or the shorter side if `keeps_shape` keeps the aspect ratio.
     pub size: u32,
     pub keeps_shape: bool,
-    /// The shorter side is scaled to this and the centre is cut out. With `None`, the image is stretched to fit.
+    /// The shorter side is scaled to this before a centre crop. With `None`, the image is stretched
+    /// to fit.
     pub shorter_side: Option<u32>,
     pub filter: Filter,
-    /// For each channel, of values from 0 to 1.
+    /// Each channel is normalised as `(x - mean) / std`, where `x` runs from 0 to 1.
     pub mean: [f32; 3],
     pub std: [f32; 3],
 }
@@ -68,10 +69,10 @@ impl Preprocessing {
     ) -> Result<Preprocessing, Message> {
         if config["model_type"] == "detr" {
             let mut settings = settings.clone();
-            for (name, usual) in
+            for (name, default) in
                 [("image_mean", [0.485, 0.456, 0.406]), ("image_std", [0.229, 0.224, 0.225])]
             {
-                settings[name] = settings.get(name).cloned().unwrap_or_else(|| usual.into());
+                settings[name] = settings.get(name).cloned().unwrap_or_else(|| default.into());
             }
             let given = [&settings["size"], &settings["size"]["shortest_edge"]]
                 .into_iter()
@@ -92,7 +93,7 @@ impl Preprocessing {
             Some(size) if !is_vit => side("size", size)?,
             _ => side("image_size", &size_or(config, "image_size", 224)?.into())?,
         };
-        // Pillow's numbers for its filters.
+        // `resample` holds Pillow's number for a filter, and 2 is bilinear.
         let is_bilinear = settings["resample"].as_u64().map_or(is_vit, |filter| filter == 2);
         Ok(Preprocessing {
             size,
@@ -120,12 +121,12 @@ impl Preprocessing {
         })
     }
 
-    /// As DETR's 1333 is to its 800.
+    /// Returns the limit on the longer side, in the ratio of DETR's 1333 to its 800.
     pub(super) fn longest_side(size: u32) -> u32 {
         size * 1333 / 800
     }
 
-    /// The input's width and height, for an image with these. It rounds as transformers does.
+    /// Returns the width and height to which an image is resized, rounded as transformers does.
     pub fn fitted(&self, sides: [u32; 2]) -> [u32; 2] {
         let [shorter, longer] = [sides[0].min(sides[1]), sides[0].max(sides[1])].map(f64::from);
         let wanted =
@@ -138,17 +139,18 @@ impl Preprocessing {
         if self.keeps_shape { sides.map(|side| scaled(side).max(1)) } else { [self.size; 2] }
     }
 
-    /// Of one image. Where it keeps its shape, a photograph's 4 to 3 is assumed.
+    /// Returns the pixels in one resized image. A kept aspect ratio is assumed to be 4 to 3.
     pub fn pixels(&self) -> usize {
         self.fitted([4 * self.size, 3 * self.size]).iter().map(|&side| side as usize).product()
     }
 
-    /// Of one image in 8-bit RGB.
+    /// Returns the bytes of one resized image in 8-bit RGB.
     pub fn bytes(&self) -> usize {
         3 * self.pixels()
     }
 
-    /// `byte × scale + shift` is the model's input, for each channel.
+    /// Returns each channel's scale and shift, such that the model's input is
+    /// `byte × scale + shift`.
     pub fn scale_and_shift(&self) -> [[f32; 3]; 2] {
         [
             self.std.map(|std| 1.0 / (255.0 * std)),

@@ -1,4 +1,6 @@
-//! ResNets, under timm's names or transformers'.
+//! Describes ResNets, under timm's tensor names or transformers'.
+//!
+//! The paper is He et al. 2015, "Deep Residual Learning for Image Recognition".
 
 use serde_json::Value;
 
@@ -9,11 +11,11 @@ use crate::util::i18n::Message;
 /// A block that starts near the identity trains faster from scratch.
 const LAST_GAIN: f64 = 0.25;
 
-struct Shape<'a> {
-    /// What every path starts with.
+struct ResNetConfig<'a> {
+    /// The prefix of every path.
     root: &'a str,
     is_timm: bool,
-    /// Made for 32 pixels: its stem does not shrink the image.
+    /// A network for 32-pixel images has a stem that does not shrink the image.
     is_small: bool,
     stem_width: i64,
     /// Each stage's width and number of blocks.
@@ -23,21 +25,31 @@ struct Shape<'a> {
     strides_before_bottleneck: bool,
 }
 
+struct ConvShape {
+    /// The input and the output channels.
+    channels: [i64; 2],
+    size: i64,
+    stride: i64,
+}
+
+/// Returns the ResNet that timm or the built-in models call `name`, if there is one.
 pub fn of_timm(name: &str, root: &str, classes: i64) -> Option<Network> {
-    let (stem_width, depths, has_bottlenecks): (i64, &[i64], bool) = match name {
-        "resnet20" => (16, &[3, 3, 3], false),
-        "resnet18" => (64, &[2, 2, 2, 2], false),
-        "resnet34" => (64, &[3, 4, 6, 3], false),
-        "resnet50" => (64, &[3, 4, 6, 3], true),
-        "resnet101" => (64, &[3, 4, 23, 3], true),
-        "resnet152" => (64, &[3, 8, 36, 3], true),
+    let (depths, has_bottlenecks): (&[i64], bool) = match name {
+        "resnet20" => (&[3, 3, 3], false),
+        "resnet18" => (&[2, 2, 2, 2], false),
+        "resnet34" => (&[3, 4, 6, 3], false),
+        "resnet50" => (&[3, 4, 6, 3], true),
+        "resnet101" => (&[3, 4, 23, 3], true),
+        "resnet152" => (&[3, 8, 36, 3], true),
         _ => return None,
     };
+    let is_small = name == "resnet20";
+    let stem_width: i64 = if is_small { 16 } else { 64 };
     let widths = (0..).map(|stage| (stem_width * if has_bottlenecks { 4 } else { 1 }) << stage);
-    let shape = Shape {
+    let shape = ResNetConfig {
         root,
         is_timm: true,
-        is_small: name == "resnet20",
+        is_small,
         stem_width,
         stages: depths.iter().zip(widths).map(|(&depth, width)| (width, depth)).collect(),
         has_bottlenecks,
@@ -57,7 +69,7 @@ pub fn of_transformers(config: &Value, root: &str, classes: i64) -> Result<Netwo
             .and_then(|values| values.iter().map(size).collect::<Option<Vec<_>>>());
         sizes.filter(|sizes| !sizes.is_empty()).ok_or_else(|| unsupported(name, &config[name]))
     };
-    let shape = Shape {
+    let shape = ResNetConfig {
         root,
         is_timm: false,
         is_small: false,
@@ -75,7 +87,7 @@ fn pair_under(path: &str) -> [String; 2] {
     [format!("{path}.convolution"), format!("{path}.normalization")]
 }
 
-impl Shape<'_> {
+impl ResNetConfig<'_> {
     fn network(&self, classes: i64) -> Network {
         let root = self.root;
         let stem = match self.is_timm {
@@ -113,16 +125,17 @@ impl Shape<'_> {
     fn block(&self, path: &str, [inputs, outputs]: [i64; 2], stride: i64) -> Layer {
         let narrow = outputs / 4;
         let (early, late) = if self.strides_before_bottleneck { (stride, 1) } else { (1, stride) };
+        let conv = |channels, size, stride| ConvShape { channels, size, stride };
         let convolutions = match self.has_bottlenecks {
             true => vec![
-                ([inputs, narrow], 1, early),
-                ([narrow, narrow], 3, late),
-                ([narrow, outputs], 1, 1),
+                conv([inputs, narrow], 1, early),
+                conv([narrow, narrow], 3, late),
+                conv([narrow, outputs], 1, 1),
             ],
-            false => vec![([inputs, outputs], 3, stride), ([outputs, outputs], 3, 1)],
+            false => vec![conv([inputs, outputs], 3, stride), conv([outputs, outputs], 3, 1)],
         };
         let mut body = Vec::new();
-        for (index, (channels, size, stride)) in convolutions.into_iter().enumerate() {
+        for (index, ConvShape { channels, size, stride }) in convolutions.into_iter().enumerate() {
             let paths = match self.is_timm {
                 true => ["conv", "bn"].map(|name| format!("{path}.{name}{}", index + 1)),
                 false => pair_under(&format!("{path}.layer.{index}")),

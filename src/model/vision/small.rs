@@ -1,4 +1,4 @@
-//! The built-in models that have no shortcuts.
+//! Describes LeNet-5 and VGG-Small, the built-in models that have no shortcuts.
 
 use super::{Layer, Network, Window};
 
@@ -9,7 +9,8 @@ fn convolution(number: usize, channels: [i64; 2], size: i64) -> impl Iterator<It
     Layer::normed_conv(paths, channels, size, 1).into_iter().chain([Layer::Relu])
 }
 
-/// With padding, so that any size of image fits, and with the BatchNorm that unscaled levels need.
+/// Returns LeNet-5 with padding, so that any size of image fits, and with the BatchNorm that
+/// unscaled quantization levels need.
 pub fn lenet5(size: i64, classes: i64) -> Network {
     let mut layers = Vec::new();
     for (number, channels) in [(1, [3, 6]), (2, [6, 16])] {

@@ -1,8 +1,9 @@
-//! What Idefics3 and SmolVLM have before their decoder: a ViT, and a layer that makes its output into tokens.
+//! Describes the vision encoder of Idefics3 and SmolVLM: a ViT, and a connector that projects its
+//! output to the decoder's embeddings.
 
 use serde_json::Value;
 
-use super::vit::{BlockShape, block};
+use super::vit::{VitConfig, block};
 use super::{Filter, Layer, Linear, Preprocessing};
 use crate::model::setting::{self, size, size_or, unsupported};
 use crate::params::model_names::TOWER;
@@ -17,28 +18,31 @@ const NAMES: [&str; 6] = [
     "self_attn.out_proj",
 ];
 
-/// It sees an image whole, at one size, and not cut into tiles.
+/// The encoder takes an image whole, at one size, and does not cut it into tiles.
 #[derive(Clone, Debug)]
 pub struct VisionEncoderConfig {
     pub layers: Vec<Layer>,
     pub preprocessing: Preprocessing,
-    /// The token whose places an image's tokens take, and how many of those there are.
+    /// The id of the placeholder token, whose embeddings an image's features replace.
     pub token: u32,
+    /// The number of placeholder tokens for one image.
     pub tokens: usize,
 }
 
 impl VisionEncoderConfig {
     pub fn of(config: &Value, preprocessor: &Value) -> Result<VisionEncoderConfig, Message> {
-        let (vision, [root, connector]) = (&config["vision_config"], TOWER);
+        let vision = &config["vision_config"];
+        let [root, connector] = TOWER;
         setting::require(vision, "hidden_act", "gelu_pytorch_tanh")?;
-        let (shape, scale) =
-            (BlockShape::of(vision, Layer::GeluTanh, 1e-6)?, size_or(config, "scale_factor", 2)?);
+        let shape = VitConfig::of(vision, Layer::GeluTanh, 1e-6)?;
+        let scale = size_or(config, "scale_factor", 2)?;
         let preprocessing = Preprocessing::stretching(
             &size(vision, "image_size")?.into(),
             Filter::Lanczos,
             preprocessor,
         )?;
-        let (side, features) = (i64::from(preprocessing.size) / shape.patch, shape.features);
+        let side = i64::from(preprocessing.size) / shape.patch;
+        let features = shape.features;
         if side == 0 || side % scale != 0 {
             return Err(unsupported("scale_factor", &scale.into()));
         }
@@ -52,9 +56,9 @@ impl VisionEncoderConfig {
         ];
         let block_at =
             |index| block(|name| format!("{root}.encoder.layers.{index}.{name}"), NAMES, &shape);
-        layers.extend((0..shape.depth).flat_map(block_at));
-        let (inputs, outputs) =
-            (features * scale * scale, size(&config["text_config"], "hidden_size")?);
+        layers.extend((0..shape.num_layers).flat_map(block_at));
+        let inputs = features * scale * scale;
+        let outputs = size(&config["text_config"], "hidden_size")?;
         layers.extend([
             Layer::LayerNorm { path: format!("{root}.post_layernorm"), features, eps: shape.eps },
             Layer::Gather(scale),
@@ -74,12 +78,12 @@ impl VisionEncoderConfig {
         })
     }
 
-    /// What stands for an image in a chat's text.
+    /// Returns the placeholder text for one image in a chat.
     pub fn text(&self) -> String {
         let border = "<fake_token_around_image>";
         format!("{border}<global-img>{}{border}", IMAGE_MARK.repeat(self.tokens))
     }
 }
 
-/// Where a chat template puts an image.
+/// A chat template writes this where an image goes.
 pub const IMAGE_MARK: &str = "<image>";

@@ -1,4 +1,6 @@
-//! transformers' Vision Transformer. Its own dropout is not applied.
+//! Describes transformers' Vision Transformer, without its dropout.
+//!
+//! The paper is Dosovitskiy et al. 2020, "An Image is Worth 16x16 Words".
 
 use serde_json::Value;
 
@@ -15,13 +17,13 @@ const NAMES: [&str; 6] = [
     "attention.o_proj",
 ];
 
-/// A block with the given paths for its two norms and its attention's four projections.
+/// Returns a pre-norm block, given the names of its two norms and its four attention projections.
 pub(super) fn block(
     at: impl Fn(&str) -> String,
     [first_norm, second_norm, query, key, value, output]: [&str; 6],
-    shape: &BlockShape,
+    shape: &VitConfig,
 ) -> [Layer; 2] {
-    let &BlockShape { features, wide, heads, eps, qkv_bias, .. } = shape;
+    let &VitConfig { features, intermediate_size, heads, eps, qkv_bias, .. } = shape;
     let linear = |name: &str, inputs, outputs| Layer::linear(at(name), inputs, outputs);
     let norm = |name: &str| Layer::LayerNorm { path: at(name), features, eps };
     let projections = [query, key, value].map(|name| {
@@ -34,50 +36,47 @@ pub(super) fn block(
     ];
     let mlp = vec![
         norm(second_norm),
-        Layer::Linear(linear("mlp.fc1", features, wide)),
+        Layer::Linear(linear("mlp.fc1", features, intermediate_size)),
         shape.activation.clone(),
-        Layer::Linear(linear("mlp.fc2", wide, features)),
+        Layer::Linear(linear("mlp.fc2", intermediate_size, features)),
     ];
     [attention, mlp].map(|body| Layer::Residual { body, shortcut: Vec::new() })
 }
 
-pub(super) struct BlockShape {
+pub(super) struct VitConfig {
     pub features: i64,
-    pub depth: i64,
+    pub num_layers: i64,
     pub patch: i64,
     pub eps: f64,
-    wide: i64,
+    intermediate_size: i64,
     heads: i64,
     qkv_bias: bool,
     activation: Layer,
 }
 
-impl BlockShape {
-    pub fn of(config: &Value, activation: Layer, usual_eps: f64) -> Result<BlockShape, Message> {
+impl VitConfig {
+    pub fn of(config: &Value, activation: Layer, default_eps: f64) -> Result<VitConfig, Message> {
         setting::require(config, "num_channels", 3)?;
-        let (features, heads) =
-            (size_or(config, "hidden_size", 768)?, size_or(config, "num_attention_heads", 12)?);
-        let (wide, depth) = (
-            size_or(config, "intermediate_size", 3072)?,
-            size_or(config, "num_hidden_layers", 12)?,
-        );
-        for (name, is_sound) in
-            [("num_attention_heads", features % heads == 0), ("num_hidden_layers", depth <= 1000)]
-        {
+        let features = size_or(config, "hidden_size", 768)?;
+        let heads = size_or(config, "num_attention_heads", 12)?;
+        let intermediate_size = size_or(config, "intermediate_size", 3072)?;
+        let num_layers = size_or(config, "num_hidden_layers", 12)?;
+        for (name, is_sound) in [
+            ("num_attention_heads", features % heads == 0),
+            ("num_hidden_layers", num_layers <= 1000),
+        ] {
             if !is_sound {
                 return Err(unsupported(name, &config[name]));
             }
         }
-        let (patch, eps) = (
-            size_or(config, "patch_size", 16)?,
-            config["layer_norm_eps"].as_f64().unwrap_or(usual_eps),
-        );
-        Ok(BlockShape {
+        let patch = size_or(config, "patch_size", 16)?;
+        let eps = config["layer_norm_eps"].as_f64().unwrap_or(default_eps);
+        Ok(VitConfig {
             features,
-            depth,
+            num_layers,
             patch,
             eps,
-            wide,
+            intermediate_size,
             heads,
             qkv_bias: config["qkv_bias"] != false,
             activation,
@@ -98,15 +97,16 @@ impl BlockShape {
 
 pub fn network(config: &Value, classes: i64) -> Result<Network, Message> {
     setting::require(config, "hidden_act", "gelu")?;
-    let shape @ BlockShape { features, patch, eps, .. } =
-        &BlockShape::of(config, Layer::Gelu, 1e-12)?;
-    let (features, count) = (*features, (size_or(config, "image_size", 224)? / patch).pow(2) + 1);
+    let shape @ VitConfig { features, patch, eps, .. } =
+        &VitConfig::of(config, Layer::Gelu, 1e-12)?;
+    let features = *features;
+    let count = (size_or(config, "image_size", 224)? / patch).pow(2) + 1;
     let mut layers = vec![
         shape.patches("vit.embeddings.patch_embeddings.projection"),
         Layer::Tokens { path: "vit.embeddings".into(), count, features },
     ];
     layers.extend(
-        (0..shape.depth)
+        (0..shape.num_layers)
             .flat_map(|index| block(|name| format!("vit.layers.{index}.{name}"), NAMES, shape)),
     );
     layers.extend([

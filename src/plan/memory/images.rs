@@ -1,21 +1,24 @@
-//! An image model's memory.
+//! Estimates the peak memory of training an image model.
 
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::model::vision::{Layer, Network, Preprocessing, VisionEncoderConfig, Window};
 use crate::params::{Params, Recipe, Tuner};
 
-/// libtorch's code and its convolution buffers, which a CPU run touches beyond those of an idle trainer.
+/// A CPU run touches this much of libtorch's code and convolution buffers beyond an idle trainer.
 const WORKING_BYTES: f64 = 30.0 * MIB;
-/// Roughly how many floats a transformer's training pass keeps for each one that its linear layers take or give.
+/// A transformer keeps roughly this many floats of activations for each one that its linear layers
+/// take or give.
 const FLOATS_KEPT: i64 = 2;
 
 pub struct ImagePlan {
     pub peak_bytes: u64,
 }
 
-/// At most `wanted`. BatchNorm's result depends on the batch, so only a transformer's batch is ever split.
+/// Returns the micro-batch size, which is at most `wanted`. BatchNorm's result depends on the
+/// batch, so only a ViT's batch is ever split.
 pub fn images_at_once(network: &Network, budget: DeviceBudget, wanted: usize) -> usize {
-    let (mut tokens, mut floats) = (0, 0);
+    let mut tokens = 0;
+    let mut floats = 0;
     for layer in network.leaves() {
         match layer {
             Layer::Tokens { count, .. } => tokens = *count,
@@ -29,19 +32,21 @@ pub fn images_at_once(network: &Network, budget: DeviceBudget, wanted: usize) ->
     fitting.map_or(wanted, |fitting| wanted.min(fitting.max(1) as usize))
 }
 
-/// Adds up a network's weights, and the floats that one image leaves behind on its way through.
-struct Tally<'a> {
+/// Adds up a network's weights, and the activations that one image keeps for the backward pass.
+struct Footprint<'a> {
     params: &'a Params,
     weight_bytes: f64,
+    /// The floats of all activations that are kept.
     kept: f64,
+    /// The floats of the largest single activation.
     widest: f64,
 }
 
-/// The size of what passes between two layers.
+/// The shape of one image's activations between two layers.
 #[derive(Clone, Copy)]
 struct Shape {
     features: f64,
-    /// Pixels of a square map, or tokens.
+    /// The number of pixels in a square map, or of tokens.
     positions: f64,
 }
 
@@ -59,13 +64,14 @@ impl Shape {
     }
 }
 
-impl Tally<'_> {
+impl Footprint<'_> {
     fn through(&mut self, layers: &[Layer], shape: Shape) -> Shape {
         layers.iter().fold(shape, |shape, layer| self.apply(layer, shape))
     }
 
     fn apply(&mut self, layer: &Layer, input: Shape) -> Shape {
-        let rounded = if self.params.quantization.is_slb() && self.params.slb.enable_act_quant {
+        let linear_copies = if self.params.quantization.is_slb() && self.params.slb.enable_act_quant
+        {
             3.0
         } else {
             1.0
@@ -73,18 +79,18 @@ impl Tally<'_> {
         let (output, copies) = match layer {
             Layer::Conv(conv) => {
                 self.weight(&conv.path, conv.inputs * conv.window.size.pow(2), conv.outputs);
-                (input.after(conv.window, conv.outputs as f64), rounded)
+                (input.after(conv.window, conv.outputs as f64), linear_copies)
             }
             Layer::Linear(linear) => {
                 self.weight(&linear.path, linear.inputs, linear.outputs);
-                (Shape { features: linear.outputs as f64, ..input }, rounded)
+                (Shape { features: linear.outputs as f64, ..input }, linear_copies)
             }
             Layer::BatchNorm { .. }
             | Layer::LayerNorm { .. }
             | Layer::Gelu
             | Layer::GeluTanh
             | Layer::Patches { .. } => (input, 1.0),
-            // Its indices take eight bytes each.
+            // Max pooling also keeps its indices, which take eight bytes each.
             Layer::MaxPool(window) => (input.after(*window, input.features), 3.0),
             Layer::Relu => (input, 0.0),
             Layer::AveragePool | Layer::Flatten | Layer::FirstToken => {
@@ -125,14 +131,16 @@ impl Tally<'_> {
             }
         };
         let floats = output.floats();
-        (self.kept, self.widest) = (self.kept + copies * floats, self.widest.max(floats));
+        self.kept = self.kept + copies * floats;
+        self.widest = self.widest.max(floats);
         output
     }
 
     fn weight(&mut self, path: &str, inputs: i64, outputs: i64) {
-        let (params, size) = (self.params, (inputs * outputs) as f64);
-        let (trained, levels) =
-            (bytes_per_trained(params), f64::from(1_u32 << params.quantization.quant_bits));
+        let params = self.params;
+        let size = (inputs * outputs) as f64;
+        let trained = bytes_per_trained(params);
+        let levels = f64::from(1_u32 << params.quantization.quant_bits);
         self.weight_bytes +=
             match (params.tuning.tuner, params.quantization.is_slb(), params.slb.slb_recipe) {
                 (Tuner::Lora, ..) => {
@@ -140,21 +148,22 @@ impl Tally<'_> {
                         + adapter_size(params, path, inputs as f64, outputs as f64) * trained
                 }
                 (_, false, _) => size * trained,
-                // The search keeps the soft weight, and what it was made from.
+                // SLB keeps the soft weight, and what it was made from.
                 (_, true, Recipe::Tuned) => size * (trained + 3.0 * FLOAT),
                 (_, true, Recipe::Classic) => size * (levels * (trained + FLOAT) + FLOAT),
             };
     }
 }
 
-/// What one image takes on its way through a language model's tower, and what it leaves for the backward pass.
+/// Returns the bytes that one image needs while it passes through a vision encoder, and the bytes
+/// that it keeps for the backward pass.
 pub(super) fn tower_bytes(vision_encoder: &VisionEncoderConfig, params: &Params) -> [f64; 2] {
-    let mut tally = Tally { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
-    tally.through(
+    let mut footprint = Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
+    footprint.through(
         &vision_encoder.layers,
         Shape { features: 3.0, positions: vision_encoder.preprocessing.pixels() as f64 },
     );
-    [4.0 * FLOAT * tally.widest, FLOAT * tally.kept * f64::from(params.tuning.train_vision)]
+    [4.0 * FLOAT * footprint.widest, FLOAT * footprint.kept * f64::from(params.tuning.train_vision)]
 }
 
 impl ImagePlan {
@@ -171,17 +180,17 @@ impl ImagePlan {
         images: usize,
     ) -> ImagePlan {
         let input = Shape { features: 3.0, positions: preprocessing.pixels() as f64 };
-        let mut tally = Tally {
+        let mut footprint = Footprint {
             params,
             weight_bytes: 0.0,
             kept: input.features * input.positions,
             widest: 0.0,
         };
-        tally.through(&network.layers, input);
+        footprint.through(&network.layers, input);
         let batch = images_at_once(network, budget, params.batch_size().min(images));
         // The backward pass holds a few gradients of the widest layer.
-        let on_device =
-            tally.weight_bytes + batch as f64 * FLOAT * (tally.kept + 3.0 * tally.widest);
+        let on_device = footprint.weight_bytes
+            + batch as f64 * FLOAT * (footprint.kept + 3.0 * footprint.widest);
         let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(budget.bytes));
         ImagePlan { peak_bytes: budget.peak(on_device, WORKING_BYTES + pixels as f64) }
     }

@@ -1,10 +1,14 @@
+//! Normalises a feature map by channel, as `torch.nn.BatchNorm2d` does.
+
 use tch::Tensor;
 
 use super::Pass;
 
 const MOMENTUM: f64 = 0.1;
 
-/// Normalises each channel: by the batch in training, and by running statistics otherwise.
+/// Computes `(x - mean) / √(variance + EPS) × weight + bias` for each channel of
+/// `[batch, channels, height, width]`. Training uses the batch's statistics, and evaluation the
+/// running ones.
 pub struct BatchNorm {
     pub weight: Tensor,
     pub bias: Tensor,
@@ -16,10 +20,11 @@ impl BatchNorm {
     pub const EPS: f64 = 1e-5;
 
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
-        let share = match pass {
+        let momentum = match pass {
             // One value for each channel has no variance.
             _ if input.numel() == self.weight.numel() => None,
-            // A plain average at first, so that a short run does not end on the statistics that it started with.
+            // The average is plain at first, so that a short run does not end on the statistics
+            // that it started with.
             Pass::Train { step, .. } => Some(MOMENTUM.max(1.0 / (step + 1) as f64)),
             Pass::Calibrate { share } => Some(share),
             Pass::Eval | Pass::Base => None,
@@ -31,8 +36,8 @@ impl BatchNorm {
             bias,
             mean,
             variance,
-            share.is_some(),
-            share.unwrap_or(0.0),
+            momentum.is_some(),
+            momentum.unwrap_or(0.0),
             Self::EPS,
             true,
         )

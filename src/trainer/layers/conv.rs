@@ -1,4 +1,4 @@
-//! A square convolution over any kind of weight.
+//! Runs a 2-D convolution with a square kernel, over any kind of weight.
 
 use nibble::model::vision::Window;
 use tch::Tensor;
@@ -14,6 +14,7 @@ pub struct Conv {
 }
 
 impl Conv {
+    /// Convolves `[batch, inputs, height, width]` with a weight of `[outputs, inputs, size, size]`.
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
         let Window { stride, padding, .. } = self.window;
         let [input, weight] =

@@ -1,4 +1,4 @@
-//! Any image model: the tree of layers that its family describes, and how it sees an image.
+//! Runs any image model, from its tree of layers and its preprocessing.
 
 use anyhow::Result;
 use nibble::model::vision::{Classifier, Preprocessing};
@@ -17,7 +17,8 @@ pub struct ImageModel {
     pub body: LayerModel,
 }
 
-/// `pixels` holds whole images of this width and height in 8-bit RGB, end to end.
+/// Converts 8-bit RGB, `[batch, height, width, 3]`, to normalised `[batch, 3, height, width]`.
+/// `sides` is the width and the height.
 pub(super) fn normalised(
     pixels: &[u8],
     sides: [u32; 2],

@@ -1,4 +1,4 @@
-//! Holds the image models to transformers, through the fixtures that `tests/fixtures/make_vision.py` wrote.
+//! Checks the image models' parity with transformers, on fixtures from `make_vision.py`.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! A tree of layers with its heads: an image model's, or a table's.
+//! Loads and runs a tree of layers with its heads, for an image model or a table's MLP.
 
 use std::path::PathBuf;
 
@@ -16,14 +16,14 @@ use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
 use crate::runtime::weight_files::OnProgress;
 
-/// What a model's weights start as.
+/// The source of a model's initial weights.
 pub struct Start<'a> {
-    /// None at all means random weights.
+    /// With no files, the weights start at random.
     pub weight_files: &'a [PathBuf],
     pub adapter: Option<&'a Adapter>,
-    /// The stored head is for the same classes.
+    /// Whether the stored head is for the same classes, and so is kept.
     pub keeps_head: bool,
-    /// With SLB.
+    /// The temperature schedule, if the job uses SLB.
     pub annealing: Option<Annealing>,
 }
 
@@ -32,7 +32,7 @@ pub struct LayerModel {
     pub parts: LayerModules,
     pub parameters: Named,
     pub statistics: Named,
-    /// As loaded, with any searched weights at their training size.
+    /// The model's size as loaded, with any SLB weights at their training size.
     pub bytes: u64,
     pub context: Context,
 }
@@ -57,14 +57,15 @@ impl LayerModel {
                     .extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
             }
         }
-        // Boxes are the same whatever the classes.
+        // The box head is always kept, since boxes are the same whatever the classes.
         for (at, head) in network.heads().enumerate() {
             parts.linears.insert(
                 head.path.clone(),
                 root.at(&head.path).classifier(head, start.keeps_head || at > 0)?,
             );
         }
-        let (parameters, statistics) = (loading.parameters.take(), loading.statistics.take());
+        let parameters = loading.parameters.take();
+        let statistics = loading.statistics.take();
         Ok(LayerModel {
             network,
             parts,
@@ -79,7 +80,9 @@ impl LayerModel {
         &self.parts.linears[&self.network.head.path]
     }
 
-    /// The logits. A detector's are followed by each box's centre and size, as shares of the image.
+    /// Returns the logits, `[batch, classes]`. A detector returns
+    /// `[batch, queries, classes + 1 + 4]`, where the last four are a box's centre and size as
+    /// fractions of the image.
     pub fn forward(&self, input: Tensor, pass: Pass) -> Tensor {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
@@ -88,7 +91,8 @@ impl LayerModel {
         let Some((last, earlier)) = self.network.box_head.split_last() else {
             return self.head().forward(&features, pass);
         };
-        let (tokens, linears) = (features.flatten(0, 1), &self.parts.linears);
+        let tokens = features.flatten(0, 1);
+        let linears = &self.parts.linears;
         let inner = earlier.iter().fold(tokens.shallow_clone(), |inner, layer| {
             linears[&layer.path].forward(&inner, pass).relu()
         });

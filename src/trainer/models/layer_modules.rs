@@ -17,35 +17,32 @@ pub struct LayerModules {
     pub linears: HashMap<String, Linear>,
     pub batch_norms: HashMap<String, BatchNorm>,
     pub layer_norms: HashMap<String, Norm>,
-    /// The class token and the positions.
+    /// A ViT's class token and position embeddings.
     pub tokens: HashMap<String, [Tensor; 2]>,
-    /// Of a layer's input and its output.
+    /// The activation quantizers of a layer's input and of its output.
     pub quantizers: HashMap<String, [ActivationQuantizer; 2]>,
-    /// By the path of an embedding of positions or of queries.
+    /// The embeddings of positions and of object queries.
     pub tables: HashMap<String, Tensor>,
-    /// BatchNorm keeps the statistics that it came with.
+    /// Whether BatchNorm keeps the running statistics that it came with.
     pub keeps_statistics: bool,
     compute: Compute,
 }
 
 impl LayerModules {
     pub fn load(layers: &[Layer], root: &Loader) -> Result<LayerModules> {
-        let (convs, linears, batch_norms, layer_norms, tokens, quantizers, tables) =
-            Default::default();
-        let (keeps_statistics, compute) = (false, root.precision().dense);
-        let mut parts = LayerModules {
-            convs,
-            linears,
-            batch_norms,
-            layer_norms,
-            tokens,
-            quantizers,
-            tables,
-            keeps_statistics,
-            compute,
+        let mut modules = LayerModules {
+            convs: HashMap::new(),
+            linears: HashMap::new(),
+            batch_norms: HashMap::new(),
+            layer_norms: HashMap::new(),
+            tokens: HashMap::new(),
+            quantizers: HashMap::new(),
+            tables: HashMap::new(),
+            keeps_statistics: false,
+            compute: root.precision().dense,
         };
-        layers.iter().flat_map(Layer::flattened).try_for_each(|layer| parts.add(layer, root))?;
-        Ok(parts)
+        layers.iter().flat_map(Layer::flattened).try_for_each(|layer| modules.add(layer, root))?;
+        Ok(modules)
     }
 
     fn add(&mut self, layer: &Layer, root: &Loader) -> Result<()> {
@@ -83,12 +80,22 @@ impl LayerModules {
                 self.tables.insert(Detector::QUERIES.into(), queries);
                 self.keeps_statistics = true;
             }
-            _ => {}
+            // These hold no tensors of their own.
+            Layer::Relu
+            | Layer::Gelu
+            | Layer::GeluTanh
+            | Layer::MaxPool(_)
+            | Layer::AveragePool
+            | Layer::Flatten
+            | Layer::Residual { .. }
+            | Layer::Attention { .. }
+            | Layer::FirstToken
+            | Layer::Gather(_) => {}
         }
         Ok(())
     }
 
-    /// Of the convolution or the linear layer at `path`.
+    /// Returns the weight of the convolution or the linear layer at `path`.
     pub fn weight(&self, path: &str) -> Option<&Weight> {
         self.convs
             .get(path)
@@ -102,19 +109,23 @@ impl LayerModules {
 
     pub fn apply(&self, layer: &Layer, mut input: Tensor, pass: Pass) -> Tensor {
         match layer {
-            Layer::Conv(conv) => self.rounded(&conv.path, input, pass, |input| {
-                self.convs[&conv.path].forward(&input, pass)
-            }),
-            Layer::Linear(linear) => self.rounded(&linear.path, input, pass, |input| {
-                let shape = [&input.size()[..input.dim() - 1], &[linear.outputs]].concat();
-                self.linears[&linear.path]
-                    .forward(&input.reshape([-1, linear.inputs]), pass)
-                    .view(&shape[..])
-            }),
+            Layer::Conv(conv) => {
+                self.with_activation_quantizers(&conv.path, input, pass, |input| {
+                    self.convs[&conv.path].forward(&input, pass)
+                })
+            }
+            Layer::Linear(linear) => {
+                self.with_activation_quantizers(&linear.path, input, pass, |input| {
+                    let shape = [&input.size()[..input.dim() - 1], &[linear.outputs]].concat();
+                    self.linears[&linear.path]
+                        .forward(&input.reshape([-1, linear.inputs]), pass)
+                        .view(&shape[..])
+                })
+            }
             Layer::BatchNorm { path, .. } => self.batch_norms[path]
                 .forward(&input, if self.keeps_statistics { Pass::Eval } else { pass }),
             Layer::LayerNorm { path, .. } => self.layer_norms[path].forward(&input, input.kind()),
-            // In place: it follows only layers whose output nothing else keeps.
+            // ReLU runs in place, since it follows only layers whose output nothing else keeps.
             Layer::Relu => input.relu_(),
             Layer::Gelu => input.gelu("none"),
             &Layer::MaxPool(Window { size, stride, padding }) => {
@@ -157,7 +168,8 @@ impl LayerModules {
         }
     }
 
-    /// The first three of `projections` make the queries, keys and values, each of its own input.
+    /// Computes multi-head attention, `softmax(Q Kᵀ / √head_dim) V`, with no mask. The first three
+    /// `projections` make Q, K and V, each from its own input of `[batch, tokens, features]`.
     pub fn attend(
         &self,
         projections: &[Layer],
@@ -184,7 +196,7 @@ impl LayerModules {
     }
 
     /// Runs a layer between its activation quantizers, if it has them.
-    fn rounded(
+    fn with_activation_quantizers(
         &self,
         path: &str,
         input: Tensor,
@@ -194,7 +206,9 @@ impl LayerModules {
         let Some([before, after]) = self.quantizers.get(path) else { return layer(input) };
         match pass {
             Pass::Train { step, .. } => after.train(layer(before.train(input, step)), step),
-            _ => after.evaluate(layer(before.evaluate(input))),
+            Pass::Eval | Pass::Base | Pass::Calibrate { .. } => {
+                after.evaluate(layer(before.evaluate(input)))
+            }
         }
     }
 }

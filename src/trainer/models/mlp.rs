@@ -1,4 +1,4 @@
-//! A table's neural network.
+//! Runs the MLP of a tabular job.
 
 use anyhow::Result;
 use nibble::data::tabular::{Row, Schema};
@@ -11,24 +11,24 @@ use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
 
-/// In spreads. A wild number would swamp the others.
-const FARTHEST: f64 = 10.0;
+/// Inputs are clamped to this many standard deviations, since an outlier would swamp the others.
+const MAX_Z_SCORE: f64 = 10.0;
 
 pub struct Mlp {
     pub body: LayerModel,
-    /// Of each input, on the host.
+    /// Each input's mean is kept on the host, as is its standard deviation.
     means: Tensor,
-    spreads: Tensor,
-    /// The inputs that may be missing.
+    std_devs: Tensor,
+    /// The indices of the numeric inputs, which are those that may be missing.
     numbers: Tensor,
 }
 
 impl Mlp {
     pub fn load(schema: &Schema, start: Start, params: &Params, context: Context) -> Result<Mlp> {
         let standards = Vec::from_iter(schema.input_columns().map(|column| column.standard));
-        let each = |figure: fn(Standardization) -> f64| {
+        let each = |statistic: fn(Standardization) -> f64| {
             Tensor::from_slice(&Vec::from_iter(
-                standards.iter().map(|own| figure(own.unwrap_or(Standardization::NONE))),
+                standards.iter().map(|own| statistic(own.unwrap_or(Standardization::NONE))),
             ))
         };
         let numbers =
@@ -36,20 +36,21 @@ impl Mlp {
         Ok(Mlp {
             body: LayerModel::load(schema.mlp(), start, params, context, &|_, _| Ok(()))?,
             means: each(|standard| standard.mean),
-            spreads: each(|standard| standard.spread),
+            std_devs: each(|standard| standard.spread),
             numbers: Tensor::from_slice(&numbers),
         })
     }
 
+    /// Returns `[rows, outputs]`. Numbers are standardized, and a missing one is 0 with a flag.
     pub fn outputs(&self, rows: &[Row], pass: Pass) -> Tensor {
         let raw = Tensor::from_slice(&Vec::from_iter(
             rows.iter().flat_map(|row| row.inputs.iter().copied()),
         ));
-        let scaled = ((raw.view([rows.len() as i64, -1]) - &self.means) / &self.spreads)
+        let scaled = ((raw.view([rows.len() as i64, -1]) - &self.means) / &self.std_devs)
             .to_kind(Kind::Float);
         let is_missing = scaled.index_select(1, &self.numbers).isnan().to_kind(Kind::Float);
         let inputs = Tensor::cat(
-            &[scaled.nan_to_num(0.0, None, None).clamp(-FARTHEST, FARTHEST), is_missing],
+            &[scaled.nan_to_num(0.0, None, None).clamp(-MAX_Z_SCORE, MAX_Z_SCORE), is_missing],
             1,
         );
         self.body.forward(upload(&inputs, self.body.context.device), pass)

@@ -1,4 +1,6 @@
-//! Gradient-boosted trees, by Forust. Its boosters are grown here a round at a time, so that a run reports and stops.
+//! Trains and runs gradient-boosted trees with the Forust library.
+//!
+//! Its boosters are grown here one round at a time, so that a run can report and stop.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -19,27 +21,30 @@ use tch::{Kind, Tensor};
 
 use crate::runtime::tensor_io::Named;
 
-const DEEPEST: usize = 16;
-/// A class that no training row has would start at minus infinity.
-const WILDEST_START: f64 = 20.0;
+const MAX_DEPTH: usize = 16;
+/// The base score is clamped to this, since a class that no training row has would start at minus
+/// infinity.
+const MAX_BASE_SCORE: f64 = 20.0;
 
 pub struct Trees {
-    /// One for a number or for two classes, and otherwise one for each class.
+    /// A numeric or binary target has one booster, and any other has one for each class.
     boosters: RefCell<Vec<GradientBooster>>,
     targets: Vec<Column>,
-    /// How many rounds count. It is all that a checkpoint needs, since the same rows grow the same trees again.
+    /// The number of boosting rounds that count. It is all that a checkpoint needs, since the same
+    /// rows grow the same trees again.
     pub rounds: Named,
-    soil: Option<Soil>,
+    /// Trees that were read from a result have no training data.
+    training_data: Option<TrainingData>,
 }
 
-/// The training rows.
-struct Soil {
-    /// By column.
+/// The training rows, in the form that boosting needs.
+struct TrainingData {
+    /// The features in column-major order, `[inputs, rows]`.
     inputs: Vec<f64>,
     binned: BinnedData<f64>,
     weights: Vec<f64>,
-    /// By booster, then by row.
-    truths: Vec<Vec<f64>>,
+    /// The labels are `[boosters, rows]`, and so are the current raw scores.
+    labels: Vec<Vec<f64>>,
     scores: RefCell<Vec<Vec<f64>>>,
 }
 
@@ -47,46 +52,48 @@ fn boosters_for(target: &Column) -> usize {
     if target.width() == 2 { 1 } else { target.width() }
 }
 
-fn count_of(rounds: usize) -> Named {
+fn round_counter(rounds: usize) -> Named {
     vec![("rounds".to_owned(), Tensor::from(rounds as f64))]
 }
 
 impl Trees {
     pub const FILE: &str = "trees.json";
 
+    /// Bins the training rows, and sets up boosters that have no trees yet.
     pub fn plant(schema: &Schema, rows: &[Row], training: &Training) -> Result<Trees> {
-        let (mut inputs, weights) =
-            (Vec::with_capacity(rows.len() * schema.inputs()), vec![1.0; rows.len()]);
+        let mut inputs = Vec::with_capacity(rows.len() * schema.inputs());
+        let weights = vec![1.0; rows.len()];
         for at in 0..schema.inputs() {
             // Forust cannot bin a column that has no number at all.
             let is_blank = rows.iter().all(|row| row.inputs[at].is_nan());
             inputs.extend(rows.iter().map(|row| if is_blank { 0.0 } else { row.inputs[at] }));
         }
-        let (mut boosters, mut truths) = (Vec::new(), Vec::new());
+        let mut boosters = Vec::new();
+        let mut labels = Vec::new();
         for (at, target) in schema.targets.iter().enumerate() {
             for class in target.width() - boosters_for(target)..target.width() {
-                let truth = |row: &Row| match target.standard {
+                let label = |row: &Row| match target.standard {
                     Some(standard) => (row.targets[at] - standard.mean) / standard.spread,
                     None => f64::from(row.targets[at] == class as f64),
                 };
-                let own = Vec::from_iter(rows.iter().map(truth));
+                let own = Vec::from_iter(rows.iter().map(label));
                 let objective = if target.standard.is_some() {
                     ObjectiveType::SquaredLoss
                 } else {
                     ObjectiveType::LogLoss
                 };
                 let start = calc_init_callables(&objective)(&own, &weights)
-                    .clamp(-WILDEST_START, WILDEST_START);
+                    .clamp(-MAX_BASE_SCORE, MAX_BASE_SCORE);
                 let mut booster = GradientBooster::default()
                     .set_objective_type(objective)
                     .set_base_score(start)
                     .set_learning_rate(training.learning_rate as f32)
-                    .set_max_depth(DEEPEST)
+                    .set_max_depth(MAX_DEPTH)
                     .set_max_leaves(training.max_leaves as usize)
                     .set_min_leaf_weight(training.min_leaf_weight as f32);
                 booster.grow_policy = GrowPolicy::LossGuide;
                 boosters.push(booster);
-                truths.push(own);
+                labels.push(own);
             }
         }
         let binned = bin_matrix(
@@ -99,12 +106,12 @@ impl Trees {
         let scores =
             Vec::from_iter(boosters.iter().map(|booster| vec![booster.base_score; rows.len()]))
                 .into();
-        let soil = Some(Soil { inputs, binned, weights, truths, scores });
+        let training_data = Some(TrainingData { inputs, binned, weights, labels, scores });
         Ok(Trees {
             boosters: boosters.into(),
             targets: schema.targets.clone(),
-            rounds: count_of(0),
-            soil,
+            rounds: round_counter(0),
+            training_data,
         })
     }
 
@@ -113,19 +120,26 @@ impl Trees {
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error))?;
         let boosters: Vec<GradientBooster> =
             serde_json::from_slice(&bytes).map_err(|error| unreadable(&path, error))?;
-        let rounds = count_of(boosters.first().map_or(0, |booster| booster.trees.len()));
-        Ok(Trees { boosters: boosters.into(), targets: schema.targets.clone(), rounds, soil: None })
+        let rounds = round_counter(boosters.first().map_or(0, |booster| booster.trees.len()));
+        Ok(Trees {
+            boosters: boosters.into(),
+            targets: schema.targets.clone(),
+            rounds,
+            training_data: None,
+        })
     }
 
-    /// The rounds that count, after growing any that are missing.
-    fn catch_up(&self) -> usize {
+    /// Grows any rounds that are missing, as after a resume, and returns the number that count.
+    fn grow_missing_rounds(&self) -> usize {
         let rounds = self.rounds[0].1.double_value(&[]) as usize;
-        let Some(Soil { inputs, binned, weights, truths, scores }) = &self.soil else {
+        let Some(TrainingData { inputs, binned, weights, labels, scores }) = &self.training_data
+        else {
             return rounds;
         };
-        let (rows, columns) = (weights.len(), Vec::from_iter(0..inputs.len() / weights.len()));
-        for ((booster, truths), scores) in
-            self.boosters.borrow_mut().iter_mut().zip(truths).zip(scores.borrow_mut().iter_mut())
+        let rows = weights.len();
+        let columns = Vec::from_iter(0..inputs.len() / weights.len());
+        for ((booster, labels), scores) in
+            self.boosters.borrow_mut().iter_mut().zip(labels).zip(scores.borrow_mut().iter_mut())
         {
             let &mut GradientBooster {
                 l1,
@@ -148,21 +162,22 @@ impl Trees {
                 HashMap::new(),
             );
             while booster.trees.len() < rounds {
-                let (slopes, curvatures) =
-                    gradient_hessian_callables(&booster.objective_type)(truths, scores, weights);
-                let (mut tree, bins) =
-                    (Tree::new(), Matrix::new(&binned.binned_data, rows, columns.len()));
-                let (all, policy) = (bins.index.clone(), &booster.grow_policy);
+                let (gradients, hessians) =
+                    gradient_hessian_callables(&booster.objective_type)(labels, scores, weights);
+                let mut tree = Tree::new();
+                let bins = Matrix::new(&binned.binned_data, rows, columns.len());
+                let all = bins.index.clone();
+                let policy = &booster.grow_policy;
                 tree.fit(
                     &bins,
                     all,
                     &columns,
                     &binned.cuts,
-                    &slopes,
-                    &curvatures,
+                    &gradients,
+                    &hessians,
                     &splitter,
                     max_leaves,
-                    DEEPEST,
+                    MAX_DEPTH,
                     true,
                     &SampleMethod::None,
                     policy,
@@ -180,12 +195,12 @@ impl Trees {
     pub fn grow(&self) -> Tensor {
         let mut rounds = self.rounds[0].1.shallow_clone();
         rounds += 1.0;
-        self.catch_up();
-        self.as_outputs(&self.soil.as_ref().expect("they were planted").scores.borrow())
+        self.grow_missing_rounds();
+        self.as_outputs(&self.training_data.as_ref().expect("they are in training").scores.borrow())
     }
 
     pub fn outputs(&self, rows: &[Row]) -> Tensor {
-        let rounds = self.catch_up();
+        let rounds = self.grow_missing_rounds();
         let scores = |booster: &GradientBooster| {
             let sum = |row: &Row| {
                 let each = booster
@@ -200,7 +215,8 @@ impl Trees {
         self.as_outputs(&Vec::from_iter(self.boosters.borrow().iter().map(scores)))
     }
 
-    /// As a network gives them: a logit for each class.
+    /// Converts scores, `[boosters, rows]`, to `[rows, outputs]` as a network gives them, with a
+    /// logit for each class.
     fn as_outputs(&self, scores: &[Vec<f64>]) -> Tensor {
         let scores = Tensor::from_slice(&scores.concat())
             .view([scores.len() as i64, -1])
@@ -218,9 +234,9 @@ impl Trees {
         Tensor::cat(&Vec::from_iter(self.targets.iter().zip(each).map(logits)), 1)
     }
 
-    /// Drops the rounds that early stopping went back over. They grow no more after it.
+    /// Drops the rounds that early stopping went back over. The trees must not grow after this.
     fn prune(&self) -> std::cell::Ref<'_, Vec<GradientBooster>> {
-        let rounds = self.catch_up();
+        let rounds = self.grow_missing_rounds();
         for booster in self.boosters.borrow_mut().iter_mut() {
             booster.trees.truncate(rounds);
             booster.iterations = rounds;
@@ -232,7 +248,7 @@ impl Trees {
         serde_json::to_vec(&*self.prune()).expect("they are numbers")
     }
 
-    /// What the splits on each of so many inputs gained.
+    /// Returns each input's total gain over all splits, which is its feature importance.
     pub fn gains(&self, inputs: usize) -> Vec<f64> {
         let mut gains = vec![0.0; inputs];
         for booster in self.prune().iter() {
@@ -252,7 +268,9 @@ mod tests {
     #[test]
     fn round_by_round_they_are_the_trees_of_forusts_own_fit() {
         let number = json!({"name": "a", "standard": {"mean": 0, "spread": 1}, "categories": []});
-        let schema = json!({"format_version": 1, "features": [number, number], "targets": [{"name": "y", "categories": ["n", "y"]}]});
+        let target = json!({"name": "y", "categories": ["n", "y"]});
+        let schema =
+            json!({"format_version": 1, "features": [number, number], "targets": [target]});
         let row = |at: u32| {
             let inputs = [
                 f64::from(at * 7 % 31),
@@ -264,18 +282,16 @@ mod tests {
                 inputs: inputs.into(),
             }
         };
-        let (rows, training) = (
-            Vec::from_iter((0..200).map(row)),
-            Training { learning_rate: 0.3, ..Training::default() },
-        );
+        let rows = Vec::from_iter((0..200).map(row));
+        let training = Training { learning_rate: 0.3, ..Training::default() };
         let trees =
             Trees::plant(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
         (0..6).for_each(|_| drop(trees.grow()));
         let mut theirs =
             serde_json::from_slice::<Vec<GradientBooster>>(&trees.to_json()).unwrap().remove(0);
-        let soil = trees.soil.as_ref().unwrap();
-        let inputs = Matrix::new(&soil.inputs, 200, 2);
-        theirs.fit_unweighted(&inputs, &soil.truths[0], None).unwrap();
+        let training_data = trees.training_data.as_ref().unwrap();
+        let inputs = Matrix::new(&training_data.inputs, 200, 2);
+        theirs.fit_unweighted(&inputs, &training_data.labels[0], None).unwrap();
         let expected = Tensor::from_slice(&theirs.predict(&inputs, false)).to_kind(Kind::Float);
         assert!(
             expected.std(true).double_value(&[]) > 1.0

@@ -1,37 +1,51 @@
-//! Fits one file's tokenized rows to `max_length`, and counts those that were not taken whole.
+//! Builds a split from tokenized rows, and counts those that were truncated or skipped.
 
 use super::Part;
 use crate::data::tokenize::Tokenized;
 use crate::data::{Place, Row, Source};
 use crate::msg;
-use crate::params::{Params, Task};
+use crate::params::{Params, RowKind};
 use crate::util::i18n::Message;
 
-/// How many skipped rows a warning names.
-const SKIPS_NAMED: usize = 5;
+/// A warning names at most this many skipped rows.
+const MAX_SKIPS_NAMED: usize = 5;
 
-pub struct Filling<'a> {
-    pub part: Part,
+pub struct SplitBuilder<'a> {
+    pub split: Part,
     params: &'a Params,
     vocab: i64,
     start_ids: &'a [u32],
-    /// Running text that does not yet fill a row.
+    /// The packed tokens that do not yet fill a row.
     unfinished: Vec<u32>,
     truncated: usize,
     skipped: usize,
     first_skips: Vec<Message>,
 }
 
-/// The row as it is trained on, or why it is skipped.
+/// Returns whether rows are packed end to end into rows of `max_length`, and not truncated.
+pub fn packs_rows(params: &Params) -> bool {
+    match params.job.task.spec().rows {
+        RowKind::Documents => true,
+        RowKind::Chats
+        | RowKind::PreferencePairs
+        | RowKind::ImageChats
+        | RowKind::LabelledTexts
+        | RowKind::Images
+        | RowKind::TableRows => false,
+    }
+}
+
+/// Returns the row as it is trained on, or the reason that it is skipped.
 pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, Message> {
     if let Some(&id) = whole.ids.iter().find(|&&id| i64::from(id) >= vocab) {
         return Err(msg!("row-token-unknown", id = id));
     }
     // A labelled row was cut as it was encoded.
-    if params.job.task == Task::LlmPretrain || whole.labelled.is_some() {
+    if packs_rows(params) || whole.labelled.is_some() {
         return Ok(whole);
     }
-    let (length, limit) = (whole.ids.len(), params.data.max_length);
+    let length = whole.ids.len();
+    let limit = params.data.max_length;
     let fitted = whole.fit(limit as usize, params.data.truncation);
     let fitted = fitted.ok_or_else(|| msg!("row-too-long", length = length, limit = limit))?;
     match fitted.target_count() {
@@ -43,17 +57,17 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
     }
 }
 
-impl<'a> Filling<'a> {
+impl<'a> SplitBuilder<'a> {
     pub fn new(source: Source, params: &'a Params, vocab: i64, start_ids: &'a [u32]) -> Self {
-        let part = Part {
+        let split = Part {
             rows: Vec::new(),
             unchecked: 0,
             longest_unchecked: Vec::new(),
             source,
             origins: Vec::new(),
         };
-        Filling {
-            part,
+        SplitBuilder {
+            split,
             params,
             vocab,
             start_ids,
@@ -64,7 +78,8 @@ impl<'a> Filling<'a> {
         }
     }
 
-    /// `origin` is the row's place in its file. A bad row is skipped; only one over `max_input_length` is an error.
+    /// Adds the row at index `origin` of its file. A bad row is skipped, and only one that is
+    /// longer than `max_input_length` is an error.
     pub fn add(
         &mut self,
         origin: usize,
@@ -77,16 +92,13 @@ impl<'a> Filling<'a> {
         Ok(())
     }
 
-    /// One of the longest rows that a quick check leaves out. Only its length is kept.
+    /// Records only the length of a row, one of the longest that a quick check leaves out.
     pub fn measure(&mut self, Row { place, content }: Row<Tokenized>) -> Result<(), Message> {
         self.check_input_length(&place, &content)?;
         let fitted = content.and_then(|whole| fit(whole, self.params, self.vocab));
-        self.part.longest_unchecked.extend(
-            fitted
-                .map(|row| row.ids.len())
-                .ok()
-                .filter(|_| self.params.job.task != Task::LlmPretrain),
-        );
+        self.split
+            .longest_unchecked
+            .extend(fitted.map(|row| row.ids.len()).ok().filter(|_| !packs_rows(self.params)));
         Ok(())
     }
 
@@ -105,7 +117,7 @@ impl<'a> Filling<'a> {
 
     pub fn skip(&mut self, place: &Place, reason: Message) {
         self.skipped += 1;
-        if self.first_skips.len() < SKIPS_NAMED {
+        if self.first_skips.len() < MAX_SKIPS_NAMED {
             self.first_skips.push(place.say(reason));
         }
     }
@@ -116,15 +128,16 @@ impl<'a> Filling<'a> {
         self.truncated += usize::from(
             fitted.ids.len() < length || fitted.labelled.as_ref().is_some_and(|row| row.was_cut),
         );
-        match self.params.job.task {
-            Task::LlmPretrain => self.run_on(origin, &fitted.ids),
-            _ => self.push(origin, fitted),
+        if packs_rows(self.params) {
+            self.pack(origin, &fitted.ids);
+        } else {
+            self.push(origin, fitted);
         }
         Ok(())
     }
 
-    /// Pretraining loses nothing to the length: the text runs on from one full row into the next.
-    fn run_on(&mut self, origin: usize, ids: &[u32]) {
+    /// Packs a document, so that its text runs on from one full row into the next and none is lost.
+    fn pack(&mut self, origin: usize, ids: &[u32]) {
         for &id in ids {
             if self.unfinished.is_empty() && self.start_ids.first() != Some(&id) {
                 self.unfinished.extend(self.start_ids);
@@ -144,16 +157,16 @@ impl<'a> Filling<'a> {
     }
 
     fn push(&mut self, origin: usize, row: Tokenized) {
-        self.part.rows.push(row);
-        self.part.origins.push(origin);
+        self.split.rows.push(row);
+        self.split.origins.push(origin);
     }
 
-    /// The part, and what the user should know of it. Rows that looked sound but were not tokenized would make
-    /// `unread` times as many again.
+    /// Returns the split, with warnings for the user. `unread` is the ratio of the rows that looked
+    /// sound but were not tokenized to those that were.
     pub fn finish(mut self, unread: f64) -> Result<(Part, Vec<Message>), Message> {
-        self.end_row(self.part.origins.last().copied().unwrap_or(0));
-        let path = self.part.source.name();
-        if self.part.rows.is_empty() {
+        self.end_row(self.split.origins.last().copied().unwrap_or(0));
+        let path = self.split.source.name();
+        if self.split.rows.is_empty() {
             return Err(match self.first_skips.into_iter().next() {
                 Some(first) => {
                     msg!("data-none-usable", path = path, count = self.skipped, first = first)
@@ -161,7 +174,7 @@ impl<'a> Filling<'a> {
                 None => msg!("data-empty", path = path),
             });
         }
-        self.part.unchecked = (unread * self.part.rows.len() as f64).round() as usize;
+        self.split.unchecked = (unread * self.split.rows.len() as f64).round() as usize;
         let mut notes = Vec::new();
         if self.skipped > 0 {
             notes.push(msg!("data-rows-skipped", path = &path, count = self.skipped));
@@ -175,6 +188,6 @@ impl<'a> Filling<'a> {
                 limit = self.params.data.max_length
             ));
         }
-        Ok((self.part, notes))
+        Ok((self.split, notes))
     }
 }

@@ -1,9 +1,9 @@
-//! The pictures of one use, such as training, before any is read.
+//! Lists the images of one split, such as the training split, before any is decoded.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::layout::{Layout, is_usual_part};
+use super::layout::{Layout, is_usual_split};
 use super::table::{Table, holds_labels};
 use super::{Picture, Truth};
 use crate::data::{Fields, Mapping, Row};
@@ -11,17 +11,18 @@ use crate::io::archive::{Archive, Entry};
 use crate::io::extensions::is_data_file;
 use crate::model::vision::Preprocessing;
 use crate::msg;
-use crate::params::{Params, Task};
+use crate::params::{Objective, Params};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
-pub(super) const SKIPS_NAMED: usize = 5;
+pub(super) const MAX_SKIPS_NAMED: usize = 5;
 
-/// A file with what is said of it. Outside a table, its line is its place among the archive's files.
+/// An image file with its annotations. Outside a table, its line number is its position among the
+/// archive's files.
 pub(super) type Listed = Row<(Entry, Fields)>;
 
 pub struct Part {
-    /// The parameter that named it.
+    /// The parameter that named the split.
     pub field: &'static str,
     archive: Arc<Archive>,
     listed: Vec<Listed>,
@@ -30,7 +31,7 @@ pub struct Part {
 
 enum Origin {
     Folders {
-        /// The one that the part is, where the archive is divided into parts.
+        /// The split's folder, if the archive is divided into splits.
         folder: Option<String>,
         nested_class: Option<String>,
     },
@@ -52,8 +53,8 @@ impl Part {
         layout: &Layout,
         field: &'static str,
     ) -> Part {
-        let (folder, nested_class) =
-            (folder.map(str::to_owned), layout.nested_class().map(str::to_owned));
+        let folder = folder.map(str::to_owned);
+        let nested_class = layout.nested_class().map(str::to_owned);
         let row = |(index, class): (usize, Option<String>)| {
             let fields = Fields { classes: class.into_iter().collect(), ..Fields::default() };
             Row::new(index as u64 + 1, Ok((archive.files[index].clone(), fields)))
@@ -76,7 +77,8 @@ impl Part {
         }
     }
 
-    /// The first of the named parts, or all of an archive that has no parts. `params` may name a table's columns.
+    /// Opens the first of the named splits that exists, or all of an archive that has no splits.
+    /// `params` may name a table's columns.
     pub fn open(
         typed: &str,
         names: &[&str],
@@ -85,7 +87,8 @@ impl Part {
         is_quick_check: bool,
     ) -> Result<Part, FieldError> {
         let archive = open_archive(typed, field)?;
-        if params.job.task != Task::ImageClassification {
+        // Folders can give an image a class, but no other kind of label.
+        if params.job.task.spec().objective != Objective::Classification {
             let has_table =
                 archive.is_one_file || archive.files.iter().any(|file| is_data_file(&file.name));
             has_table
@@ -97,7 +100,8 @@ impl Part {
                 Table::open(&archive, names, field, params, is_quick_check)?,
             ));
         }
-        let (whole, data) = (Part::all_of(&archive, field), &params.data);
+        let whole = Part::all_of(&archive, field);
+        let data = &params.data;
         let names_columns = data.image_column.is_some() || data.target_column.is_some();
         let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
         if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
@@ -105,54 +109,55 @@ impl Part {
                 Ok(table) if names_columns || !table.0.mapping.is_guess => {
                     return Ok(Part::of_table(&archive, table));
                 }
-                Err(fault) if names_columns || (whole.is_err() && holds_labels(&archive)) => {
-                    return Err(fault);
+                Err(error) if names_columns || (whole.is_err() && holds_labels(&archive)) => {
+                    return Err(error);
                 }
                 _ => {}
             }
         }
         let whole = whole?;
-        if !Layout::of(&archive, names).has_parts(names[0]) {
+        if !Layout::of(&archive, names).has_splits(names[0]) {
             return Ok(whole);
         }
         whole.find(names).ok_or_else(|| whole.no_such_part(names[0])).at(field)
     }
 
-    /// Every picture, whatever its folders mean.
+    /// Lists every image, whatever its folders mean.
     pub fn whole(typed: &str, field: &'static str) -> Result<Part, FieldError> {
         Part::all_of(&open_archive(typed, field)?, field)
     }
 
     fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, FieldError> {
-        let part = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
-        if part.listed.is_empty() {
+        let split = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
+        if split.listed.is_empty() {
             Err(msg!("images-none", path = &archive.name)).at(field)
         } else {
-            Ok(part)
+            Ok(split)
         }
     }
 
     /// Refuses what cannot be classes, and gives warnings for what may not be.
     pub fn check_classes(&self, labels: &[String]) -> Result<Vec<Message>, Message> {
-        let first_fault = || {
+        let first_error = || {
             self.listed
                 .iter()
                 .find_map(|row| Some(row.place.say(row.content.as_ref().err()?.clone())))
         };
         match &self.origin {
             Origin::Table(table)
-                if labels.len()
-                    > usize::from(table.params.job.task == Task::ImageClassification) =>
+                if labels.len() > usize::from(table.objective() == Objective::Classification) =>
             {
                 Ok(table.mapping.notes.clone())
             }
-            Origin::Table(table) if table.params.job.task == Task::ObjectDetection => {
-                Err(first_fault().unwrap_or_else(|| msg!("boxes-none", path = self.name())))
+            Origin::Table(table) if table.objective() == Objective::Detection => {
+                Err(first_error().unwrap_or_else(|| msg!("boxes-none", path = self.name())))
             }
             Origin::Table(_) => {
-                Err(first_fault().unwrap_or_else(|| msg!("images-one-label", path = self.name())))
+                Err(first_error().unwrap_or_else(|| msg!("images-one-label", path = self.name())))
             }
-            _ if labels.len() < 2 || labels.iter().all(|label| is_usual_part(label)) => {
+            Origin::Folders { .. }
+                if labels.len() < 2 || labels.iter().all(|label| is_usual_split(label)) =>
+            {
                 Err(msg!("images-one-class", path = self.name()))
             }
             Origin::Folders { nested_class, .. } => {
@@ -163,7 +168,7 @@ impl Part {
         }
     }
 
-    /// Another part of the same archive.
+    /// Opens another split of the same archive.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, FieldError> {
         match &self.origin {
             Origin::Table(table) => {
@@ -175,7 +180,7 @@ impl Part {
 
     fn find(&self, names: &[&str]) -> Option<Part> {
         let layout = Layout::of(&self.archive, names);
-        let (folder, inside) = names.iter().find_map(|name| layout.part(name))?;
+        let (folder, inside) = names.iter().find_map(|name| layout.split(name))?;
         Some(Part::of_folders(&self.archive, Some(folder), &inside, self.field))
     }
 
@@ -197,15 +202,15 @@ impl Part {
         }
     }
 
-    /// Whether it is one part among others, and not a whole archive.
+    /// Returns whether this is one split among others, and not a whole archive.
     pub fn is_divided(&self) -> bool {
         match &self.origin {
-            Origin::Table(table) => is_usual_part(&table.source.name()),
+            Origin::Table(table) => is_usual_split(&table.source.name()),
             Origin::Folders { folder, .. } => folder.is_some(),
         }
     }
 
-    /// Where the labels come from a table.
+    /// Returns the column mapping, if the labels come from a table.
     pub fn mapping(&self) -> Option<&Mapping> {
         if let Origin::Table(table) = &self.origin { Some(&table.mapping) } else { None }
     }
@@ -214,16 +219,17 @@ impl Part {
         self.listed.len()
     }
 
-    /// With those of the files that were left on the Hub.
+    /// Estimates the number of images, with those in the files that were left on the Hub.
     pub fn expected_count(&self) -> usize {
         (self.count() as f64
             * if let Origin::Table(table) = &self.origin { table.scale } else { 1.0 })
             as usize
     }
 
-    /// Its classes, sorted.
+    /// Returns the split's classes, sorted.
     pub fn labels(&self) -> Vec<String> {
-        if matches!(&self.origin, Origin::Table(table) if table.params.job.task == Task::ImageRegression)
+        if let Origin::Table(table) = &self.origin
+            && table.objective() == Objective::Regression
         {
             return vec![crate::model::vision::SCORE.to_owned()];
         }
@@ -232,7 +238,7 @@ impl Part {
         BTreeSet::from_iter(classes).into_iter().cloned().collect()
     }
 
-    /// Each file with its truth, or the reason that it has none.
+    /// Returns each file with its label, or the reason that it has none.
     pub fn labelled<'a>(
         &'a self,
         labels: &'a [String],
@@ -257,14 +263,15 @@ impl Part {
         })
     }
 
-    /// A fault in a table is found by its line; in folders, by the name that the message has already.
+    /// Adds the line number to an error in a table. In folders, the error already names the file.
     pub fn located(&self, Row { place, content }: Row<Picture>) -> Result<Picture, Message> {
         content.map_err(|reason| if self.mapping().is_some() { place.say(reason) } else { reason })
     }
 
-    /// What to say of the pictures that were skipped. It is an error if none was used.
+    /// Returns the warnings about skipped images, or an error if no image was used.
     pub fn notes_on(&self, used: usize, skipped: Vec<Message>) -> Result<Vec<Message>, Message> {
-        let (path, count) = (self.name(), skipped.len());
+        let path = self.name();
+        let count = skipped.len();
         match skipped.first() {
             None => Ok(Vec::new()),
             Some(first) if used == 0 => {
@@ -273,12 +280,12 @@ impl Part {
             Some(_) => Ok([msg!("images-skipped", path = path, count = count)]
                 .into_iter()
                 .chain(skipped)
-                .take(1 + SKIPS_NAMED)
+                .take(1 + MAX_SKIPS_NAMED)
                 .collect()),
         }
     }
 
-    /// For predicting, where the folders mean nothing.
+    /// Returns the images without labels, for prediction, where the folders mean nothing.
     pub fn unlabelled(&self, preprocessing: Preprocessing) -> impl Iterator<Item = Picture> {
         self.listed
             .iter()

@@ -1,4 +1,4 @@
-//! The rows of one use, such as training.
+//! Holds the tokenized rows of one split, such as the training split.
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -14,12 +14,12 @@ use crate::util::random;
 
 pub struct Part {
     pub rows: Vec<Tokenized>,
-    /// Rows that look sound but were not tokenized, in a quick check.
+    /// The number of rows that look sound but that a quick check did not tokenize.
     pub unchecked: usize,
-    /// The tokens of the longest among those.
+    /// The lengths in tokens of the longest unchecked rows.
     pub(super) longest_unchecked: Vec<usize>,
     pub(super) source: Source,
-    /// Each row's place in its file.
+    /// Each row's index in its file.
     pub(super) origins: Vec<usize>,
 }
 
@@ -41,7 +41,7 @@ impl Part {
         row.and_then(|row| row.content).at(self.source.field)
     }
 
-    /// Moves a seeded draw of rows into a part of their own.
+    /// Moves a seeded random sample of rows into a validation split.
     pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<Part> {
         let drawn = count.min(self.rows.len() - 1);
         let mut held = vec![false; self.rows.len()];
@@ -51,8 +51,8 @@ impl Part {
             held[index] = true;
         }
         self.unchecked -= count - drawn;
-        let (rows, origins) =
-            (take_marked(&mut self.rows, &held), take_marked(&mut self.origins, &held));
+        let rows = take_marked(&mut self.rows, &held);
+        let origins = take_marked(&mut self.origins, &held);
         (count > 0).then(|| Part {
             rows,
             unchecked: count - drawn,
@@ -62,7 +62,7 @@ impl Part {
         })
     }
 
-    /// Changes whenever a token or a target does.
+    /// Returns a hash that changes whenever a token or a target does.
     pub fn fingerprint(&self) -> String {
         let mut digest = Sha256::new();
         for row in &self.rows {
@@ -73,7 +73,9 @@ impl Part {
             digest.update(match row.truth() {
                 Truth::Number(number) => number.to_string(),
                 Truth::Answers(answers) => json!(answers.spans).to_string(),
-                _ => row.classes().join("\n"),
+                Truth::None | Truth::Class(_) | Truth::Tags { .. } | Truth::Text(_) => {
+                    row.classes().join("\n")
+                }
             });
         }
         files::hex(digest)
