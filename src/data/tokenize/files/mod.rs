@@ -4,7 +4,7 @@ mod cache;
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
@@ -14,9 +14,32 @@ use super::failed;
 use crate::io::files::unreadable;
 use crate::model::ModelSource;
 use crate::util::i18n::Message;
-use cache::CACHE;
+use cache::ContentCache;
+
+const MAX_CACHED: usize = 4;
+/// The most JSON that the cached tokenizers may come from together. It stands in for their size in
+/// memory, which the `tokenizers` crate does not report.
+const MAX_CACHED_BYTES: usize = 40 << 20;
+
+/// The process has one cache, since a `TokenizerGroup` lives for only one check, preview or job.
+static CACHE: LazyLock<ContentCache<Option<ByteLevelOverride>, Loaded>> =
+    LazyLock::new(|| ContentCache::new(MAX_CACHED, MAX_CACHED_BYTES));
+
+/// Replaces the pre-tokenizer of `tokenizer.json` with GPT-2's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ByteLevelOverride {
+    add_prefix_space: bool,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    tokenizer: Arc<Tokenizer>,
+    start_ids: Vec<u32>,
+    frame: Frame,
+}
 
 /// What a model expects to be added to its texts.
+#[derive(Clone)]
 pub struct Frame {
     /// The special tokens between the two texts of a pair.
     pub middle: Vec<u32>,
@@ -65,9 +88,13 @@ fn wordpiece_definition(path: &Path, settings: &Value) -> Result<Vec<u8>, Messag
     Ok(definition.to_string().into_bytes())
 }
 
-/// Returns the tokenizer as its file defines it. The file is found and read on every call, so the
-/// allowed paths and the revision apply before the cache is asked.
-fn parse(source: &ModelSource, settings: &Value) -> Result<Arc<Tokenizer>, Message> {
+/// Returns the tokenizer, the tokens that it puts before a plain text, and the others that it adds.
+/// The file is found and read on every call, so the allowed paths and the revision apply before
+/// the cache is asked.
+pub fn read_tokenizer(
+    source: &ModelSource,
+    settings: &Value,
+) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
     let (json, path) = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
         Ok(path) => (fs::read(&path).map_err(|error| unreadable(&path, error))?, path),
         Err(missing) => {
@@ -75,25 +102,26 @@ fn parse(source: &ModelSource, settings: &Value) -> Result<Arc<Tokenizer>, Messa
             (wordpiece_definition(&path, settings)?, path)
         }
     };
-    CACHE.get_or_parse(&json).map_err(|error| unreadable(&path, error))
-}
-
-/// Returns the tokenizer, the tokens that it puts before a plain text, and the others that it adds.
-pub fn read_tokenizer(
-    source: &ModelSource,
-    settings: &Value,
-) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
-    let mut tokenizer = Arc::unwrap_or_clone(parse(source, settings)?);
-    tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
     // transformers 5 pre-tokenizes by the tokenizer's class, whatever tokenizer.json says, and it
     // is what will run the result. For SmolLM2 that drops a split at digits.
-    if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("GPT2Tokenizer"))
-    {
-        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
-            settings["add_prefix_space"] == true,
-            true,
-            true,
-        )));
+    let class = settings["tokenizer_class"].as_str().unwrap_or_default();
+    let byte_level = class
+        .starts_with("GPT2Tokenizer")
+        .then(|| ByteLevelOverride { add_prefix_space: settings["add_prefix_space"] == true });
+    let loaded = CACHE.get_or_load(&json, byte_level, || {
+        prepare(Tokenizer::from_bytes(&json).map_err(|error| unreadable(&path, error))?, byte_level)
+    })?;
+    Ok((Arc::unwrap_or_clone(loaded.tokenizer), loaded.start_ids, loaded.frame))
+}
+
+/// Finds the special tokens that a tokenizer adds, and stops it from adding, padding or truncating.
+fn prepare(
+    mut tokenizer: Tokenizer,
+    byte_level: Option<ByteLevelOverride>,
+) -> Result<Loaded, Message> {
+    tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
+    if let Some(ByteLevelOverride { add_prefix_space }) = byte_level {
+        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(add_prefix_space, true, true)));
     }
     let probe = tokenizer.encode(("a", "a"), true).map_err(failed)?;
     let marked = Vec::from_iter(probe.get_ids().iter().zip(probe.get_special_tokens_mask()));
@@ -112,7 +140,7 @@ pub fn read_tokenizer(
     };
     // The post-processor would trim the offsets that masks are built from.
     tokenizer.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
-    Ok((tokenizer, added[0].clone(), frame))
+    Ok(Loaded { tokenizer: Arc::new(tokenizer), start_ids: added[0].clone(), frame })
 }
 
 /// Merges `tokenizer_config.json` over `special_tokens_map.json`, with each token as plain text.
