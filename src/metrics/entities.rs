@@ -45,8 +45,8 @@ pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> Figures {
         let truth = entities(truth);
         let prediction = entities(prediction);
         shared += prediction.iter().filter(|entity| truth.contains(entity)).count();
-        predicted_count = predicted_count + prediction.len();
-        true_count = true_count + truth.len();
+        predicted_count += prediction.len();
+        true_count += truth.len();
     }
     vec![
         ("precision", ratio(shared, predicted_count)),

@@ -33,7 +33,7 @@ impl<T> TopK<T> {
         {
             let ((rank, _), (bytes, _)) = self.kept.pop_first().expect("there are several");
             self.floor = Some(rank);
-            self.bytes = self.bytes - bytes;
+            self.bytes -= bytes;
         }
     }
 

@@ -131,7 +131,7 @@ impl Footprint<'_> {
             }
         };
         let floats = output.floats();
-        self.kept = self.kept + copies * floats;
+        self.kept += copies * floats;
         self.widest = self.widest.max(floats);
         output
     }
