@@ -6,7 +6,7 @@ use crate::io::files::absolute;
 use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::model_names::is_built_in;
-use crate::params::{Params, Task};
+use crate::params::{Objective, Params};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
@@ -84,18 +84,20 @@ impl BaseModel {
         }
         let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
             .at(field)?;
-        let (task, model_type) =
-            (params.job.task, source.json("config.json").at(field)?["model_type"].take());
+        let task = params.job.task;
+        let model_type = source.json("config.json").at(field)?["model_type"].take();
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
         let mut config = TextConfig::load(&source).at(field)?;
-        if !config.family.suits(task) || config.vision_encoder.is_some() != (task == Task::Vlm) {
+        if !config.suits(task) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
-        // A task that writes nothing never reads the language head, which is to say that it needs none of its own.
-        config.tied_head |= !task.writes_text() && task != Task::Seq2seq;
-        if task == Task::SentenceEmbedding {
+        // A task that generates no text never reads the language head, so it needs no weight for it.
+        let objective = task.spec().objective;
+        config.tied_head |= !task.writes_text() && objective != Objective::Seq2seq;
+        // sentence-transformers stores the body alone, so its tensors have no prefix.
+        if objective == Objective::Embedding {
             config.root = "";
         }
         Ok(BaseModel { weight_files: weight_files(&source).at(field)?, source, config, adapter })

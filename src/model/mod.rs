@@ -1,11 +1,13 @@
 //! A base model's files and configuration, without libtorch.
 
 mod adapter;
+pub mod architecture;
 mod base;
 mod config;
-mod family;
+mod families;
 mod head_rows;
-mod renamed;
+pub mod layer_spec;
+pub mod rope;
 pub(crate) mod setting;
 mod source;
 mod tensor_file;
@@ -14,12 +16,11 @@ mod vision_base;
 
 pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 pub use base::BaseModel;
-pub use config::{RopeScaling, T5Config, TextConfig};
-pub use family::Family;
+pub use config::{LinearWeight, TextConfig};
 pub use head_rows::HeadRows;
 pub use source::ModelSource;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;
 
-/// Beside a sentence embedder that was trained on classes of pairs: their names.
+/// The file in which a sentence embedder that was trained on labelled pairs names their classes.
 pub const PAIR_CLASSES: &str = "pair_classes.json";

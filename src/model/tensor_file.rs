@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::families::FAMILIES;
 use crate::msg;
 use crate::util::i18n::Message;
 
@@ -85,7 +86,8 @@ pub fn modern_name(stored: &str) -> String {
 /// the same model without one lack.
 pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
     let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
-    let rooted = ["bert", "distilbert", "roberta"].into_iter().map(|root| format!("{root}.{name}"));
+    let roots = FAMILIES.iter().map(|family| family.root);
+    let rooted = roots.map(|root| format!("{root}{name}"));
     let legacy = |name: &str| {
         LEGACY_NAMES
             .iter()

@@ -70,7 +70,7 @@ impl ChatTokenizer {
         let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
         let head = is_head_frozen.then(|| HeadRows::read(base, &special)).flatten();
         let is_untrained = |id: u32| head.as_ref().is_some_and(|head| head.is_untrained(id));
-        let end_of_text = if base.config.family.is_encoder() {
+        let end_of_text = if base.config.is_encoder() {
             frame.end.last().copied().unwrap_or_default()
         } else {
             let no_end = || FieldError::new(field, msg!("tokenizer-no-end", model = &source.name));

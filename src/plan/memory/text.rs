@@ -2,9 +2,10 @@
 
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::data::text::Lengths;
-use crate::model::{Family, TextConfig};
+use crate::model::layer_spec::{FeedForward, LayerSpec, TokenMixer};
+use crate::model::{LinearWeight, TextConfig};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
-use crate::params::{Params, QuantMethod, Recompute, Task, Tuner};
+use crate::params::{Objective, Params, QuantMethod, Recompute, Tuner};
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
 /// its activations within `CPU_KEPT_BYTES`.
@@ -55,21 +56,26 @@ impl TextPlan {
         let weights = weights(config, params);
         let dense = budget.dtypes.dense(params);
         let element = budget.dtypes.storage(dense).bytes() as f64;
-        let blocks = config.windows.len() as f64;
-        let per_block = bytes_kept(config, params, element)
-            + element * row_by_row_attention(config, dense, budget);
-        let (task, is_decoder) = (params.job.task, config.family.is_decoder());
+        let stack = config.architecture.input_stack();
+        let kept_by_layer = Vec::from_iter(stack.layers.iter().map(|layer| {
+            activation_bytes(config, layer, params, element)
+                + element * row_by_row_attention(config, layer, dense, budget)
+        }));
+        let kept_by_all: f64 = kept_by_layer.iter().sum();
+        let kept_by_largest = kept_by_layer.iter().copied().fold(0.0, f64::max);
+        let task = params.job.task;
+        let objective = task.spec().objective;
+        let is_decoder = config.is_decoder();
         let token_budget = match budget.is_gpu {
-            // Each row's loss depends on the others of its batch.
-            _ if task == Task::SentenceEmbedding => usize::MAX,
+            // Each row's loss depends on the others of its batch, so the batch cannot be split.
+            _ if objective == Objective::Embedding => usize::MAX,
             false if !is_decoder => CPU_ENCODER_TOKENS,
-            false => {
-                ((CPU_KEPT_BYTES / (blocks * per_block)) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS)
-            }
-            true => (((budget.bytes as f64 - weights.bytes) / 2.0 / (blocks * per_block)) as usize)
+            false => ((CPU_KEPT_BYTES / kept_by_all) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
+            true => (((budget.bytes as f64 - weights.bytes) / 2.0 / kept_by_all) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
-        let (batch, max_length) = (params.batch_size(), params.data.max_length as usize);
+        let batch = params.batch_size();
+        let max_length = params.data.max_length as usize;
         // A row of the other tasks may hold several sequences of that length.
         let tokens = lengths.largest_pass(
             batch,
@@ -77,8 +83,10 @@ impl TextPlan {
             token_budget,
         ) as f64;
 
-        let (vocab, hidden) = (config.vocab as f64, config.hidden as f64);
-        let logits = if task.writes_text() || task == Task::Seq2seq { vocab } else { 0.0 };
+        let vocab = config.vocab as f64;
+        let hidden = config.hidden as f64;
+        let logits =
+            if task.writes_text() || objective == Objective::Seq2seq { vocab } else { 0.0 };
         let head_gradient =
             if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
         // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
@@ -91,9 +99,9 @@ impl TextPlan {
         // Only the CPU's fused product does without the float matrix.
         let is_fused = !budget.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
         let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
-        // The widest layer's gradient, and its activation with that one's gradient.
-        let gradients =
-            2.0 * (element + gradient_element) * (config.intermediate + config.hidden) as f64;
+        let intermediate = stack.layers.iter().map(intermediate_size).max().unwrap_or(0);
+        // The backward pass holds the widest layer's gradient, and its activation's with it.
+        let gradients = 2.0 * (element + gradient_element) * (intermediate + config.hidden) as f64;
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes
             + FLOAT * weights.largest * copies_to_quantize(params);
@@ -110,8 +118,8 @@ impl TextPlan {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
             budget.peak(training.max(loading), host)
         };
-        let [keeping, recomputing] =
-            [blocks * per_block, blocks * FLOAT * hidden + per_block].map(peak);
+        let keeping = peak(kept_by_all);
+        let recomputing = peak(stack.num_layers() as f64 * FLOAT * hidden + kept_by_largest);
         let recompute = match params.training.gradient_checkpointing {
             _ if !is_decoder => false,
             Recompute::Auto => keeping > budget.bytes / 10 * 7,
@@ -135,17 +143,21 @@ fn positions_per_chunk(vocab: usize, budget: DeviceBudget) -> usize {
 }
 
 fn weights(config: &TextConfig, params: &Params) -> Weights {
-    let (table, stored) = ((config.vocab * config.hidden) as f64, config.stored_bytes as f64);
+    let table = (config.vocab * config.hidden) as f64;
+    let stored = config.stored_bytes as f64;
     let positions = (config.length_limit().unwrap_or(0) as i64 * config.hidden) as f64;
-    let (mut all, mut frozen, mut adapters, mut largest) =
-        (table + positions, stored * (table + positions), 0.0, 0.0_f64);
+    let mut all = table + positions;
+    let mut frozen = stored * (table + positions);
+    let mut adapters = 0.0;
+    let mut largest = 0.0_f64;
     if !config.tied_head {
         all += table;
         frozen += table * bytes_per_frozen(params, "lm_head", stored);
     }
-    for (path, [inputs, outputs]) in &config.linears() {
+    for LinearWeight { path, inputs, outputs, .. } in &config.linears() {
         let size = (inputs * outputs) as f64;
-        (all, largest) = (all + size, largest.max(size));
+        all += size;
+        largest = largest.max(size);
         frozen += size * bytes_per_frozen(params, path, stored);
         adapters += adapter_size(params, path, *inputs as f64, *outputs as f64);
     }
@@ -158,48 +170,105 @@ fn weights(config: &TextConfig, params: &Params) -> Weights {
     }
 }
 
-/// What one block keeps of each token until its backward pass. `element` is the size of a product's result.
-fn bytes_kept(config: &TextConfig, params: &Params, element: f64) -> f64 {
-    let (hidden, inner, tuning) = (config.hidden, config.intermediate, &params.tuning);
-    let [queries, keys] = [config.heads, config.kv_heads].map(|heads| heads * config.head_dim);
-    let is_gated = config.length_limit().is_none();
-    // The other families keep padded copies for attention, and the inputs that a decoder works out again.
-    let besides = if config.family.is_decoder() { 0 } else { 4 * queries + 2 * hidden };
-    let results = 2 * (queries + keys) + besides + if is_gated { 2 * inner } else { inner };
-    let normed = 2 * hidden + if config.family == Family::Qwen3 { queries + keys } else { 0 };
+/// Returns the number of features that the feed-forward network's activation gives each token.
+fn intermediate_size(layer: &LayerSpec) -> i64 {
+    match &layer.feed_forward {
+        FeedForward::Dense(mlp) => mlp.down.inputs,
+    }
+}
 
-    // Layers that cannot be joined keep their inputs, where the others work them out again.
-    let (dropout, dora) = (i64::from(tuning.lora_dropout > 0.0), i64::from(tuning.use_dora));
+/// Returns the bytes that one layer keeps for each token until its backward pass. `element` is the
+/// size of one element of a matrix product's result.
+fn activation_bytes(config: &TextConfig, layer: &LayerSpec, params: &Params, element: f64) -> f64 {
+    let hidden = config.hidden;
+    let inner = intermediate_size(layer);
+    let tuning = &params.tuning;
+    // These count the elements that are kept of products' results, and of norms' inputs.
+    let mut results = 0;
+    let mut normed = 2 * hidden;
+    match &layer.mixer {
+        TokenMixer::Attention(attention) => {
+            let queries = attention.heads * attention.head_dim;
+            let keys = attention.kv_heads * attention.head_dim;
+            results += 2 * (queries + keys);
+            // The other architectures keep padded copies, and the inputs that a decoder recomputes.
+            if !config.is_decoder() {
+                results += 4 * queries + 2 * hidden;
+            }
+            if attention.qk_norms.is_some() {
+                normed += queries + keys;
+            }
+        }
+    }
+    results += match &layer.feed_forward {
+        FeedForward::Dense(mlp) => mlp.up.iter().map(|linear| linear.outputs).sum::<i64>(),
+    };
+
+    // Linear layers that cannot be fused keep their inputs, which fused ones recompute.
+    let dropout = i64::from(tuning.lora_dropout > 0.0);
+    let dora = i64::from(tuning.use_dora);
     let inputs = match tuning.tuner {
         Tuner::Full => 2 * normed + inner,
         Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
     };
-    let adapted = config
+    // Every layer is taken to have adapters where the first one does.
+    let first_layer = format!("{}{}.0", config.root, config.architecture.input_stack().path);
+    let in_adapters: i64 = layer
         .linears()
         .into_iter()
-        .take(config.block_linears().len())
-        .filter(|(path, _)| tuning.adapts(path));
-    let in_adapter = |(_, [inputs, outputs]): (_, [i64; 2])| {
-        i64::from(tuning.lora_rank) + 2 * dropout * inputs + dora * (1 + dropout) * outputs
-    };
-    element * results as f64
-        + FLOAT * (normed + inputs + adapted.map(in_adapter).sum::<i64>()) as f64
+        .filter(|linear| tuning.adapts(&format!("{first_layer}.{}", linear.name.path)))
+        .map(|linear| {
+            i64::from(tuning.lora_rank)
+                + 2 * dropout * linear.inputs
+                + dora * (1 + dropout) * linear.outputs
+        })
+        .sum();
+    element * results as f64 + FLOAT * (normed + inputs + in_adapters) as f64
 }
 
-/// Returns the extra elements that a block keeps of each token on a GPU that attends row by row, for want of flash
-/// attention. They are each row's own output, and the keys and values repeated for every query head.
-fn row_by_row_attention(config: &TextConfig, dtype: Dtype, budget: DeviceBudget) -> f64 {
+/// Returns the extra elements that a layer keeps for each token on a GPU that attends row by row,
+/// for want of flash attention. They are each row's own output, and the keys and values repeated
+/// for every query head.
+fn row_by_row_attention(
+    config: &TextConfig,
+    layer: &LayerSpec,
+    dtype: Dtype,
+    budget: DeviceBudget,
+) -> f64 {
+    let TokenMixer::Attention(attention) = &layer.mixer;
     let has_flash = budget.dtypes.has_flash_attention()
         && dtype != Dtype::F32
-        && FLASH_HEAD_DIMS.contains(&config.head_dim);
-    if !budget.is_gpu || has_flash || !config.family.is_decoder() {
+        && FLASH_HEAD_DIMS.contains(&attention.head_dim);
+    if !budget.is_gpu || has_flash || !config.is_decoder() {
         return 0.0;
     }
-    let copies = if config.kv_heads < config.heads { 3 } else { 1 };
-    (copies * config.heads * config.head_dim) as f64
+    let copies = if attention.kv_heads < attention.heads { 3 } else { 1 };
+    (copies * attention.heads * attention.head_dim) as f64
 }
 
 /// The float copies of one matrix that exist while it is quantized.
 fn copies_to_quantize(params: &Params) -> f64 {
     if params.quantization.quant_method == Some(QuantMethod::Hqq) { 8.0 } else { 3.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_a_t5_with_a_gated_mlp_is_charged_for_a_gate() {
+        let mut params = Params::default();
+        params.tuning.tuner = Tuner::Full;
+        let [plain, gated] = ["relu", "gated-gelu"].map(|activation| {
+            let config = json!({
+                "model_type": "t5", "vocab_size": 8, "d_model": 8, "d_ff": 100, "d_kv": 4,
+                "num_heads": 2, "num_layers": 1, "feed_forward_proj": activation,
+            });
+            let config = TextConfig::parse(&config, &Value::Null).unwrap();
+            activation_bytes(&config, &config.architecture.input_stack().layers[0], &params, FLOAT)
+        });
+        assert_eq!(gated - plain, 100.0 * FLOAT);
+    }
 }

@@ -47,13 +47,9 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
     if let Some(stored) = &base.config.stored_quantization {
         adopt_stored(params, stored, diagnostics);
     }
-    check_module_lists(
-        params,
-        &paths,
-        "lm_head",
-        &list(base.config.block_linears().into_iter().map(|(name, _)| name)),
-        diagnostics,
-    );
+    let first_layer = &base.config.architecture.input_stack().layers[0];
+    let known = list(first_layer.linears().into_iter().map(|linear| &linear.name.path));
+    check_module_lists(params, &paths, "lm_head", &known, diagnostics);
 }
 
 fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Diagnostics) {

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::data::tokenize::ChatTokenizer;
 use nibble::io::files::write_json;
+use nibble::model::architecture::Architecture;
 use nibble::model::vision::PREPROCESSOR;
-use nibble::model::{BaseModel, Family, PAIR_CLASSES};
+use nibble::model::{BaseModel, PAIR_CLASSES};
 use nibble::params::model_names::TOWER;
-use nibble::params::{Params, Task, Tuner};
+use nibble::params::{Objective, Params, Tuner};
 use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
@@ -31,32 +32,25 @@ pub struct TextResult<'a> {
 
 impl TextResult<'_> {
     pub fn write(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        let (TextResult { parameters, base, params, head_names, .. }, task) =
-            (*self, self.params.job.task);
+        let TextResult { parameters, base, params, head_names, .. } = *self;
+        let task = params.job.task;
+        let objective = task.spec().objective;
         let is_full = params.tuning.tuner == Tuner::Full;
         if is_full {
             // In float32, as it was trained: rounding to the base's dtype would undo much of a short run.
             tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
         } else {
-            // PEFT's wrapper for questions drops `token_type_ids`; the one for no task passes them on.
-            let needs_segments = task == Task::ExtractiveQa && base.config.segments > 1;
-            let own_settings = json!({
-                "task_type": (!needs_segments).then_some(Ecosystem::of(task).peft_task),
-                "fan_in_fan_out": base.config.family == Family::Gpt2 && params.quantization.quant_bits == 0,
-                "exclude_modules": (task == Task::Vlm && !params.tuning.train_vision).then(|| format!("({}).*", TOWER.join("|"))),
-                "modules_to_save": (!head_names.is_empty()).then_some(head_names),
-            });
-            adapter(folder, parameters, params, own_settings)?;
+            adapter(folder, parameters, params, self.adapter_settings())?;
         }
         // sentence-transformers would take an adapter with a config.json for a whole model.
-        if is_full || !task.writes_text() && task != Task::SentenceEmbedding {
+        if is_full || !task.writes_text() && objective != Objective::Embedding {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
         if let Some(vision_encoder) = &base.config.vision_encoder {
             self.write_processor(folder, vision_encoder.tokens)?;
         }
-        if task == Task::SentenceEmbedding {
+        if objective == Objective::Embedding {
             self.write_pooling(folder)?;
             if !self.labels.is_empty() {
                 write_json(
@@ -65,21 +59,49 @@ impl TextResult<'_> {
                 )?;
             }
         }
-        // transformers matches a path's start or its end.
-        let heads =
-            head_names.iter().map(|&name| if name == "pooler" { "pooler.dense" } else { name });
+        // transformers matches a path's start or its end, so the pooler needs its path in the body.
+        let pooler = base.config.architecture.sequence_head().pooler;
+        let heads = head_names.iter().map(|&name| match pooler {
+            Some((layer, _)) if layer.peft_module == Some(name) => {
+                layer.path.strip_prefix(base.config.root).unwrap_or(layer.path)
+            }
+            Some(_) | None => name,
+        });
         let float_heads = Vec::from_iter(
             heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
         );
         Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
     }
 
+    /// Returns the settings of `adapter_config.json` that depend on the task and the model.
+    fn adapter_settings(&self) -> Value {
+        let TextResult { base, params, head_names, .. } = *self;
+        let task = params.job.task;
+        let token_types = match &base.config.architecture {
+            Architecture::Encoder(encoder) => encoder.token_types.as_ref(),
+            Architecture::Decoder(_) | Architecture::EncoderDecoder(_) => None,
+        };
+        // PEFT's question-answering wrapper drops `token_type_ids`, and its plain one passes them.
+        let needs_token_types = task.spec().objective == Objective::AnswerSpans
+            && token_types.is_some_and(|table| table.rows > 1);
+        let has_conv1d = base.config.linears().iter().any(|linear| linear.inputs_first);
+        let is_tower_frozen = base.config.vision_encoder.is_some() && !params.tuning.train_vision;
+        json!({
+            "task_type": (!needs_token_types).then_some(Ecosystem::of(task).peft_task),
+            "fan_in_fan_out": has_conv1d && params.quantization.quant_bits == 0,
+            "exclude_modules": is_tower_frozen.then(|| format!("({}).*", TOWER.join("|"))),
+            "modules_to_save": (!head_names.is_empty()).then_some(head_names),
+        })
+    }
+
+    /// Returns the base's `config.json`, changed to describe the task's head and labels.
     fn config(&self, is_full: bool) -> Result<Value> {
-        let (mut config, task) = (self.base.source.json("config.json")?, self.params.job.task);
+        let mut config = self.base.source.json("config.json")?;
+        let task = self.params.job.task;
         for name in ["dtype", "torch_dtype"].into_iter().filter(|_| is_full) {
             config[name] = "float32".into();
         }
-        if task.writes_text() || task == Task::Seq2seq {
+        if task.writes_text() || task.spec().objective == Objective::Seq2seq {
             return Ok(config);
         }
         let stem = config["architectures"][0].as_str().and_then(|class| {
@@ -93,7 +115,7 @@ impl TextResult<'_> {
         config["architectures"] = json!(
             stem.map(|stem| [format!("{stem}{}", if kind.is_empty() { "Model" } else { kind })])
         );
-        let is_scored = matches!(task, Task::TextRegression | Task::LlmReward);
+        let is_scored = matches!(task.spec().objective, Objective::Regression | Objective::Reward);
         let labels = if is_scored { &["score".to_owned()][..] } else { self.labels };
         if !labels.is_empty() {
             config["id2label"] = labels
@@ -108,7 +130,7 @@ impl TextResult<'_> {
                 .as_object_mut()
                 .map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));
         }
-        if self.base.config.family.is_decoder() {
+        if self.base.config.is_decoder() {
             // transformers reads a decoder's last token that is not this one, and a chat may end on any other.
             config["pad_token_id"] = json!(self.tokenizer.padding_id());
         }
@@ -117,7 +139,8 @@ impl TextResult<'_> {
 
     /// With the template and the stop tokens that training used.
     fn write_tokenizer(&self, folder: &Path) -> Result<()> {
-        let (TextResult { tokenizer, base, .. }, task) = (*self, self.params.job.task);
+        let TextResult { tokenizer, base, .. } = *self;
+        let task = self.params.job.task;
         let definition = if tokenizer.source.optional("tokenizer.json")?.is_some() {
             "tokenizer.json"
         } else {
@@ -135,23 +158,22 @@ impl TextResult<'_> {
             settings["chat_template"] = tokenizer.template_source().into();
         }
         // Without it, transformers would look for a config.json, which a language model's adapter has none of.
-        if settings["tokenizer_class"].is_null() && base.config.family.is_decoder() {
+        if settings["tokenizer_class"].is_null() && base.config.is_decoder() {
             settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
         }
-        if base.config.family.is_decoder() && !task.writes_text() {
+        if base.config.is_decoder() && !task.writes_text() {
             settings["pad_token"] =
                 json!(tokenizer.padding_id().map(|id| tokenizer.spell(&[id], 0..1)).transpose()?);
         }
         write_json(&folder.join("tokenizer_config.json"), &settings)?;
-        if task.writes_text() || task == Task::Seq2seq {
+        if task.writes_text() || task.spec().objective == Objective::Seq2seq {
             let mut generation = Some(base.source.json("generation_config.json")?)
                 .filter(Value::is_object)
                 .unwrap_or_default();
             generation["eos_token_id"] = tokenizer.stop_ids().into();
-            base.config
-                .t5
-                .iter()
-                .for_each(|t5| generation["decoder_start_token_id"] = t5.start_id.into());
+            if let Architecture::EncoderDecoder(t5) = &base.config.architecture {
+                generation["decoder_start_token_id"] = t5.config.start_id.into();
+            }
             write_json(&folder.join("generation_config.json"), &generation)?;
         }
         Ok(())

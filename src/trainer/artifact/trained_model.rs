@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nibble::data::tokenize::{Encoder, TokenizerGroup};
 use nibble::model::vision::Layer;
-use nibble::model::{ADAPTER_WEIGHTS, BaseModel, Family, ModelSource, VisionBaseModel};
+use nibble::model::{ADAPTER_WEIGHTS, BaseModel, ModelSource, VisionBaseModel};
 use nibble::msg;
 use nibble::params::{Params, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
@@ -232,9 +232,9 @@ impl TrainedModel {
         } else {
             let BaseModel { source, config, weight_files, adapter } = BaseModel::open(&params)?;
             let linears = config.linears();
-            let blocks = linears
-                .iter()
-                .map(|(path, shape)| matrix(path, *shape, config.family == Family::Gpt2));
+            let blocks = linears.iter().map(|linear| {
+                matrix(&linear.path, [linear.inputs, linear.outputs], linear.inputs_first)
+            });
             let matrices =
                 blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
             (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))

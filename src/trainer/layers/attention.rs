@@ -44,7 +44,7 @@ pub struct Attention {
     pub output: FusedLinear,
     pub heads: HeadLayout,
     /// Of each query head and each key head.
-    pub head_norms: Option<(Norm, Norm)>,
+    pub qk_norms: Option<(Norm, Norm)>,
     pub compute: Compute,
 }
 
@@ -59,7 +59,7 @@ impl Attention {
     ) -> Tensor {
         let Attention { heads, compute, .. } = *self;
         let mut packed = self.projection.forward(input, pass);
-        if let Some((query_norm, key_norm)) = &self.head_norms {
+        if let Some((query_norm, key_norm)) = &self.qk_norms {
             let ([queries, keys, values], kind) = (heads.split(&packed), packed.kind());
             let normed =
                 [query_norm.forward(&queries, kind), key_norm.forward(&keys, kind), values];

@@ -1,32 +1,34 @@
-//! One transformer block, normalised before each half.
+//! A pre-norm decoder block, and the MLP that every text architecture uses.
 
 use std::rc::Rc;
 
+use nibble::model::layer_spec::Activation;
 use tch::Tensor;
 
 use super::{Attention, FusedLinear, Input, KeyValues, Norm, Pass, Rows};
 use crate::ffi::with_backward;
 use crate::kernels::{Kernels, swiglu};
 
-#[derive(Clone, Copy)]
-pub enum Activation {
-    /// Of the gate's outputs and then as many others.
-    Swiglu(Kernels),
-    Gelu,
-}
-
 pub struct Mlp {
     pub up: FusedLinear,
     pub activation: Activation,
     pub down: FusedLinear,
+    pub kernels: Kernels,
 }
 
 impl Mlp {
-    fn forward(&self, input: Input, pass: Pass) -> Tensor {
-        let activation = self.activation;
+    /// Computes `down(activation(up(input)))`, from and to `[tokens, hidden]`.
+    pub fn forward(&self, input: Input, pass: Pass) -> Tensor {
+        let Mlp { activation, kernels, .. } = *self;
         let activate = move |inner: &Tensor| match activation {
-            Activation::Swiglu(kernels) => swiglu(inner, kernels),
-            Activation::Gelu => inner.gelu("tanh"),
+            Activation::Relu => inner.relu(),
+            Activation::Gelu => inner.gelu("none"),
+            Activation::GeluTanh => inner.gelu("tanh"),
+            Activation::Swiglu => swiglu(inner, kernels),
+            Activation::GegluTanh => {
+                let halves = inner.chunk(2, 1);
+                halves[0].gelu("tanh") * &halves[1]
+            }
         };
         self.down.forward(Input::derived(&self.up.forward(input, pass), activate), pass)
     }

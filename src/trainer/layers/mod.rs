@@ -14,7 +14,7 @@ mod rope;
 
 pub use attention::{Attention, KeyValues, Rows};
 pub use batch_norm::BatchNorm;
-pub use block::{Activation, Block, Mlp};
+pub use block::{Block, Mlp};
 pub use conv::Conv;
 pub use cross_entropy::{Score, cross_entropy};
 pub use fused_linear::{FusedLinear, Input};

@@ -1,8 +1,8 @@
-//! The angles of rotary position embedding.
+//! Computes the angles of rotary position embedding (RoPE, <https://arxiv.org/abs/2104.09864>).
 
 use std::f64::consts::TAU;
 
-use nibble::model::{RopeScaling, TextConfig};
+use nibble::model::rope::{RopeScaling, RopeSpec};
 use tch::{Device, Kind, Tensor};
 
 use crate::kernels::Rotation;
@@ -11,6 +11,7 @@ pub struct Rope {
     radians_per_position: Tensor,
 }
 
+/// Scales one frequency as transformers' `modeling_rope_utils.py` does for each `rope_type`.
 fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
     match scaling {
         RopeScaling::None => frequency,
@@ -30,27 +31,24 @@ fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
     }
 }
 
-/// Of each pair of features, before any scaling.
-fn frequencies(config: &TextConfig) -> impl Iterator<Item = f64> {
-    (0..config.head_dim / 2)
-        .map(|pair| config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64))
+/// Returns the unscaled frequency `theta^(-2i / dim)` of each pair `i` of features.
+fn frequencies(spec: RopeSpec) -> impl Iterator<Item = f64> {
+    (0..spec.dim / 2).map(move |pair| spec.theta.powf(-2.0 * pair as f64 / spec.dim as f64))
 }
 
 impl Rope {
-    pub fn new(config: &TextConfig, device: Device) -> Rope {
-        let frequencies = Vec::from_iter(
-            frequencies(config).map(|plain| scaled(plain, config.rope_scaling) as f32),
-        );
+    pub fn new(spec: RopeSpec, device: Device) -> Rope {
+        let frequencies =
+            Vec::from_iter(frequencies(spec).map(|plain| scaled(plain, spec.scaling) as f32));
         Rope { radians_per_position: Tensor::from_slice(&frequencies).to(device) }
     }
 
-    /// What the scaling divides each frequency by.
-    pub fn divisors(config: &TextConfig) -> Vec<f32> {
-        frequencies(config)
-            .map(|plain| (plain / scaled(plain, config.rope_scaling)) as f32)
-            .collect()
+    /// Returns what the scaling divides each frequency by, which GGUF stores as `rope_freqs`.
+    pub fn divisors(spec: RopeSpec) -> Vec<f32> {
+        frequencies(spec).map(|plain| (plain / scaled(plain, spec.scaling)) as f32).collect()
     }
 
+    /// Returns the rotation by the `[tokens, dim / 2]` angles `position × frequency`.
     pub fn at(&self, positions: &Tensor) -> Rotation {
         Rotation::by(&positions.to_kind(Kind::Float).outer(&self.radians_per_position))
     }

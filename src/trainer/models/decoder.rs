@@ -1,12 +1,19 @@
-//! A decoder-only language model.
+//! A decoder-only language model of any family, built from the family's description.
 
 use std::rc::Rc;
 
+use anyhow::Result;
+use nibble::model::TextConfig;
+use nibble::model::architecture::{DecoderSpec, PositionEncoding};
+use nibble::model::layer_spec::{AttentionSpec, LayerSpec, TokenMixer};
 use tch::{Kind, Tensor};
 
-use super::{ImageInput, Tower, look_up};
-use crate::kernels::RowLengths;
-use crate::layers::{Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy};
+use super::loader::Loader;
+use super::{ImageInput, Tower, from_spec, look_up};
+use crate::kernels::{HeadLayout, RowLengths};
+use crate::layers::{
+    Attention, Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy,
+};
 use crate::runtime::context::Context;
 
 pub enum Positions {
@@ -24,6 +31,61 @@ pub struct Decoder {
     pub context: Context,
     /// Trades a second forward pass for keeping one block's activations at a time.
     pub recompute: bool,
+}
+
+/// Loads the modules in a fixed order, which becomes the order of the trainable parameters.
+pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<Decoder> {
+    let body = from_spec::body(root, config);
+    let embedding = from_spec::embedding(&body, &spec.embedding)?;
+    let tower = config.vision_encoder.as_ref().map(|encoder| Tower::load(root, encoder));
+    Ok(Decoder {
+        tower: tower.transpose()?.map(Box::new),
+        positions: match &spec.positions {
+            PositionEncoding::Rotary(rope) => {
+                Positions::Rotary(Rope::new(*rope, root.context().device))
+            }
+            PositionEncoding::Learned(table) => {
+                Positions::Learned(from_spec::embedding(&body, table)?)
+            }
+        },
+        blocks: from_spec::layers(&body, &spec.stack, load_block)?,
+        norm: from_spec::norm(&body, &spec.final_norm)?,
+        head: root.at("lm_head").head(&embedding, config.tied_head)?,
+        embedding,
+        context: root.context(),
+        recompute: false,
+    })
+}
+
+fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Rc<Block>> {
+    Ok(Rc::new(Block {
+        attention_norm: from_spec::norm(layer, &spec.mixer_norm)?,
+        attention: match &spec.mixer {
+            TokenMixer::Attention(attention) => load_attention(layer, attention)?,
+        },
+        mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
+        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+    }))
+}
+
+fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
+    Ok(Attention {
+        projection: from_spec::linears(layer, &spec.qkv)?,
+        output: from_spec::linears(layer, [&spec.output])?,
+        qk_norms: match &spec.qk_norms {
+            Some([query, key]) => {
+                Some((from_spec::norm(layer, query)?, from_spec::norm(layer, key)?))
+            }
+            None => None,
+        },
+        heads: HeadLayout {
+            queries: spec.heads,
+            keys: spec.kv_heads,
+            size: spec.head_dim,
+            window: spec.window,
+        },
+        compute: layer.precision().dense,
+    })
 }
 
 /// What generation keeps between tokens. All of its rows are equally long.

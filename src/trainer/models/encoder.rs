@@ -1,109 +1,92 @@
-//! BERT, DistilBERT, RoBERTa and XLM-R, which differ in their names. Their own dropout is not applied.
+//! A bidirectional encoder of BERT's kind. The model's own dropout is not applied.
 
 use anyhow::Result;
-use nibble::model::{Family, TextConfig};
+use nibble::model::TextConfig;
+use nibble::model::architecture::EncoderSpec;
+use nibble::model::layer_spec::{LayerSpec, TokenMixer};
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
-use super::{Sequences, look_up};
-use crate::layers::{FusedLinear, Input, Norm, Padding, Pass};
+use super::{Sequences, from_spec, look_up};
+use crate::layers::{FusedLinear, Input, Mlp, Norm, Padding, Pass};
 use crate::runtime::context::{Compute, Context};
 
 pub struct Encoder {
     words: Tensor,
     positions: Tensor,
-    segments: Option<Tensor>,
+    token_types: Option<Tensor>,
     first_position: i64,
     norm: Norm,
     blocks: Vec<Block>,
-    head_dim: i64,
     compute: Compute,
     context: Context,
 }
 
-/// Normalised after each half.
+/// A post-norm block: `x = norm(x + attention(x))`, and then `x = norm(x + mlp(x))`.
 struct Block {
-    projection: FusedLinear,
+    qkv: FusedLinear,
     output: FusedLinear,
+    head_dim: i64,
     attention_norm: Norm,
-    up: FusedLinear,
-    down: FusedLinear,
+    mlp: Mlp,
     mlp_norm: Norm,
 }
 
-fn block(layer: &Loader, config: &TextConfig) -> Result<Block> {
-    let linears = config.block_linears();
-    let joined = |range: std::ops::Range<usize>| {
-        let layers = linears[range]
-            .iter()
-            .map(|(name, [inputs, outputs])| layer.at(name).linear(*inputs, *outputs, true));
-        anyhow::Ok(FusedLinear::new(layers.collect::<Result<Vec<_>>>()?, layer.precision().dense))
-    };
-    let norm = |name: &str| layer.at(name).layer_norm(config.hidden, config.norm_eps);
-    let [first, second] = match config.family {
-        Family::DistilBert => ["sa_layer_norm", "output_layer_norm"],
-        _ => ["attention.output.LayerNorm", "output.LayerNorm"],
-    };
+fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Block> {
+    let TokenMixer::Attention(attention) = &spec.mixer;
     Ok(Block {
-        projection: joined(0..3)?,
-        output: joined(3..4)?,
-        attention_norm: norm(first)?,
-        up: joined(4..5)?,
-        down: joined(5..6)?,
-        mlp_norm: norm(second)?,
+        qkv: from_spec::linears(layer, &attention.qkv)?,
+        output: from_spec::linears(layer, [&attention.output])?,
+        head_dim: attention.head_dim,
+        attention_norm: from_spec::norm(layer, &spec.mixer_norm)?,
+        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+        mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
     })
 }
 
-pub fn load(root: &Loader, config: &TextConfig) -> Result<Encoder> {
-    let embeddings = root.at(format!("{}embeddings", config.root));
-    let table = |name: &str, rows| embeddings.at(name).table(rows, config.hidden);
-    let blocks = root.at(format!("{}{}", config.root, config.family.blocks()));
+pub fn load(root: &Loader, config: &TextConfig, spec: &EncoderSpec) -> Result<Encoder> {
+    let body = from_spec::body(root, config);
+    let embedding = |table| from_spec::embedding(&body, table);
     Ok(Encoder {
-        words: table("word_embeddings", config.vocab)?,
-        positions: table("position_embeddings", config.first_position + config.max_positions)?,
-        segments: (config.segments > 0)
-            .then(|| table("token_type_embeddings", config.segments))
-            .transpose()?,
-        first_position: config.first_position,
-        norm: embeddings.at("LayerNorm").layer_norm(config.hidden, config.norm_eps)?,
-        blocks: (0..config.windows.len())
-            .map(|index| block(&blocks.at(index), config))
-            .collect::<Result<_>>()?,
-        head_dim: config.head_dim,
+        words: embedding(&spec.embedding)?,
+        positions: embedding(&spec.positions)?,
+        token_types: spec.token_types.as_ref().map(embedding).transpose()?,
+        first_position: spec.first_position,
+        norm: from_spec::norm(&body, &spec.embedding_norm)?,
+        blocks: from_spec::layers(&body, &spec.stack, load_block)?,
         compute: root.precision().dense,
         context: root.context(),
     })
 }
 
 impl Encoder {
-    /// Of every token.
+    /// Returns the `[tokens, hidden]` states of all tokens, as transformers' `BertModel` does.
     pub fn hidden(&self, input: &Sequences, pass: Pass) -> Tensor {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let (first, indices) = (self.first_position, |values: &[i64]| self.context.indices(values));
+        let first = self.first_position;
+        let indices = |values: &[i64]| self.context.indices(values);
         let positions =
             Vec::from_iter(input.lengths.iter().flat_map(|length| first..first + length));
         let mut hidden = look_up(&self.words, &indices(&input.ids))
             + look_up(&self.positions, &indices(&positions));
-        if let Some(table) = &self.segments {
+        if let Some(table) = &self.token_types {
             hidden += look_up(table, &indices(&input.segments).clamp_max(table.size()[0] - 1));
         }
-        let (padding, kept) = (Padding::new(&input.lengths, self.context), |value: &Tensor| {
-            Input::kept(value.to_kind(self.compute.held()))
-        });
+        let padding = Padding::new(&input.lengths, self.context);
+        let kept = |value: &Tensor| Input::kept(value.to_kind(self.compute.held()));
         self.blocks.iter().fold(self.norm.forward(&hidden, Kind::Float), |hidden, block| {
             let heads = padding.heads::<3>(
-                &self.compute.round(&block.projection.forward(kept(&hidden), pass)),
-                self.head_dim,
+                &self.compute.round(&block.qkv.forward(kept(&hidden), pass)),
+                block.head_dim,
             );
             let attended = block
                 .output
                 .forward(kept(&padding.attend(heads.each_ref(), &padding.mask, None)), pass);
             let hidden = block.attention_norm.forward(&(hidden + attended), Kind::Float);
-            let inner =
-                Input::derived(&block.up.forward(kept(&hidden), pass), |inner| inner.gelu("none"));
-            block.mlp_norm.forward(&(&hidden + block.down.forward(inner, pass)), Kind::Float)
+            let transformed = block.mlp.forward(kept(&hidden), pass);
+            block.mlp_norm.forward(&(&hidden + transformed), Kind::Float)
         })
     }
 }

@@ -3,13 +3,12 @@
 mod decoder;
 mod detr;
 mod encoder;
-mod gpt2;
+mod from_spec;
 mod image_model;
 #[cfg(test)]
 mod image_parity;
 mod layer_model;
 mod layer_modules;
-mod llama;
 mod loader;
 mod mlp;
 mod network;
@@ -22,7 +21,8 @@ mod trees;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::model::{BaseModel, Family, TextConfig};
+use nibble::model::BaseModel;
+use nibble::model::architecture::Architecture;
 use nibble::params::Params;
 use tch::{Kind, Tensor};
 
@@ -57,7 +57,10 @@ pub fn load(
     on_progress: OnProgress,
 ) -> Result<Model> {
     let loading = open(base, weight_files, params, context, on_progress)?;
-    let decoder = load_decoder(&Loader::root(&loading), &base.config)?;
+    let Architecture::Decoder(spec) = &base.config.architecture else {
+        unreachable!("only a decoder suits a task that writes text")
+    };
+    let decoder = decoder::load(&Loader::root(&loading), &base.config, spec)?;
     Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })
 }
 
@@ -70,10 +73,6 @@ fn open<'a>(
 ) -> Result<Loading<'a>> {
     let loading = Loading::open(weight_files, base.adapter.as_ref(), params, context, on_progress)?;
     Ok(Loading { already_quantized: base.config.stored_quantization.is_some(), ..loading })
-}
-
-fn load_decoder(root: &Loader, config: &TextConfig) -> Result<Decoder> {
-    if config.family == Family::Gpt2 { gpt2::load(root, config) } else { llama::load(root, config) }
 }
 
 /// Rows of an embedding, in f32.

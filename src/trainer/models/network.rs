@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::Standardization;
-use nibble::model::{BaseModel, Family};
-use nibble::params::{Params, Task};
+use nibble::model::BaseModel;
+use nibble::model::architecture::{Architecture, HeadLayer, PoolerActivation};
+use nibble::params::{Objective, Params};
 use tch::{Kind, Tensor};
 
 use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
-use super::{Decoder, load_decoder, open};
+use super::{Decoder, decoder, open};
 use crate::layers::{Linear, Pass};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
@@ -62,12 +63,10 @@ pub enum Body {
     T5(Box<T5>),
 }
 
-type Activation = fn(&Tensor) -> Tensor;
-
 pub struct Network {
     pub body: Body,
     /// The head's first layer, where it has two.
-    pooler: Option<(Linear, Activation)>,
+    pooler: Option<(Linear, PoolerActivation)>,
     pub last: Option<Linear>,
     /// The modules that PEFT keeps whole.
     pub head_names: Vec<&'static str>,
@@ -89,53 +88,47 @@ impl Network {
         context: Context,
         on_progress: OnProgress,
     ) -> Result<Network> {
-        let (loading, config) =
-            (open(base, weight_files, params, context, on_progress)?, &base.config);
+        let loading = open(base, weight_files, params, context, on_progress)?;
+        let config = &base.config;
         let root = Loader::root(&loading);
-        let body = match config.t5 {
-            Some(t5) => Body::T5(t5::load(&root, config, t5)?.into()),
-            None if config.family.is_encoder() => Body::Encoder(encoder::load(&root, config)?),
-            None => Body::Decoder(load_decoder(&root, config)?),
+        let body = match &config.architecture {
+            Architecture::Decoder(spec) => Body::Decoder(decoder::load(&root, config, spec)?),
+            Architecture::Encoder(spec) => Body::Encoder(encoder::load(&root, config, spec)?),
+            Architecture::EncoderDecoder(spec) => Body::T5(t5::load(&root, config, spec)?.into()),
         };
-        let (hidden, classes, task) = (config.hidden, labels.len().max(1) as i64, params.job.task);
-        // Each layer's path, with PEFT's name for it.
-        let (first, last, shape): (Option<(_, _, Activation)>, _, _) = match (task, config.family) {
-            (Task::ExtractiveQa, _) => (None, Some(("qa_outputs", "qa_outputs")), [hidden, 2]),
-            (Task::TokenClassification, _) => {
-                (None, Some(("classifier", "classifier")), [hidden, classes])
+        let hidden = config.hidden;
+        let classes = labels.len().max(1) as i64;
+        let classifier = HeadLayer::named("classifier");
+        // The last layer comes with its numbers of inputs and outputs.
+        let (pooler, last) = match params.job.task.spec().objective {
+            Objective::AnswerSpans => (None, Some((HeadLayer::named("qa_outputs"), [hidden, 2]))),
+            Objective::TokenTags => (None, Some((classifier, [hidden, classes]))),
+            Objective::Embedding => {
+                // The classifier of pairs serves only training, and no other tool reads it.
+                let layer = HeadLayer { peft_module: None, ..classifier };
+                (None, (!labels.is_empty()).then_some((layer, [3 * hidden, classes])))
             }
-            // It serves training alone, and no other tool reads it.
-            (Task::SentenceEmbedding, _) => {
-                (None, (!labels.is_empty()).then_some(("classifier", "")), [3 * hidden, classes])
+            Objective::Reward | Objective::Classification | Objective::Regression => {
+                let head = config.architecture.sequence_head();
+                (head.pooler, Some((head.output, [hidden, classes])))
             }
-            _ if task.writes_text() || task == Task::Seq2seq => (None, None, [0, 0]),
-            (_, Family::Bert) => (
-                Some(("bert.pooler.dense", "pooler", Tensor::tanh)),
-                Some(("classifier", "classifier")),
-                [hidden, classes],
-            ),
-            (_, Family::DistilBert) => (
-                Some(("pre_classifier", "pre_classifier", Tensor::relu)),
-                Some(("classifier", "classifier")),
-                [hidden, classes],
-            ),
-            (_, Family::Roberta) => (
-                Some(("classifier.dense", "", Tensor::tanh)),
-                Some(("classifier.out_proj", "classifier")),
-                [hidden, classes],
-            ),
-            _ => (None, Some(("score", "score")), [hidden, classes]),
+            Objective::NextToken | Objective::Dpo | Objective::Orpo | Objective::Seq2seq => {
+                (None, None)
+            }
+            Objective::Detection | Objective::TableTargets => {
+                unreachable!("no text model suits the task")
+            }
         };
-        let head_names = first
-            .map(|first| first.1)
-            .into_iter()
-            .chain(last.map(|last| last.1))
-            .filter(|name| !name.is_empty());
+        let head_layers = [pooler.map(|(layer, _)| layer), last.map(|(layer, _)| layer)];
+        let head_names = head_layers.into_iter().flatten().filter_map(|layer| layer.peft_module);
         let is_kept = labels.is_empty() || labels == base.trained_labels();
-        let pooler = first.map(|(path, _, activation)| {
-            anyhow::Ok((root.at(path).task_head([hidden, hidden], true, true)?, activation))
+        let load = |layer: HeadLayer, shape, is_kept| {
+            root.at(layer.path).task_head(shape, layer.has_bias, is_kept)
+        };
+        let pooler = pooler.map(|(layer, activation)| {
+            anyhow::Ok((load(layer, [hidden, hidden], true)?, activation))
         });
-        let last = last.map(|(path, _)| root.at(path).task_head(shape, path != "score", is_kept));
+        let last = last.map(|(layer, shape)| load(layer, shape, is_kept));
         Ok(Network {
             body,
             pooler: pooler.transpose()?,
@@ -160,7 +153,7 @@ impl Network {
             Body::Encoder(encoder) => {
                 encoder.hidden(input, pass).index_select(0, &self.context.indices(wanted))
             }
-            _ => self
+            Body::Decoder(_) | Body::T5(_) => self
                 .decoder()
                 .hidden(&input.ids, &input.lengths, wanted, None, pass)
                 .to_kind(Kind::Float),
@@ -168,10 +161,10 @@ impl Network {
     }
 
     pub fn head(&self, states: &Tensor, pass: Pass) -> Tensor {
-        let pooled = self
-            .pooler
-            .as_ref()
-            .map(|(layer, activation)| activation(&layer.forward(states, pass)));
+        let pooled = self.pooler.as_ref().map(|(layer, activation)| match activation {
+            PoolerActivation::Tanh => layer.forward(states, pass).tanh(),
+            PoolerActivation::Relu => layer.forward(states, pass).relu(),
+        });
         self.last
             .as_ref()
             .expect("the task has a head")

@@ -9,7 +9,27 @@ use crate::kernels::cuda::emulator::emulate;
 use crate::layers::Pass;
 use crate::testing::{assert_close, cpu, fixture, load_fixture_model, load_fixture_model_in};
 
-const FAMILIES: &[&str] = &["llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2"];
+/// The decoders whose logits are in the shared `logits.safetensors`.
+const SHARED_LOGITS: &[&str] = &["llama", "llama3", "mistral", "qwen2", "qwen3", "gpt2"];
+
+/// Returns each decoder fixture's name with transformers' logits for `ids()`. Any fixture folder
+/// that has a `logits.safetensors` of its own is among them.
+fn decoder_fixtures() -> Vec<(String, Tensor)> {
+    let shared = fixture("logits");
+    let mut all = Vec::from_iter(
+        SHARED_LOGITS.iter().map(|&name| (name.to_owned(), shared[name].shallow_clone())),
+    );
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures")).unwrap()
+    {
+        let entry = entry.unwrap();
+        if entry.path().join("logits.safetensors").exists() {
+            let name = entry.file_name().into_string().unwrap();
+            let logits = fixture(&format!("{name}/logits"))["logits"].shallow_clone();
+            all.push((name, logits));
+        }
+    }
+    all
+}
 
 fn ids() -> Vec<i64> {
     Vec::try_from(&fixture("logits")["ids"]).unwrap()
@@ -22,35 +42,30 @@ fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut Ca
 
 #[test]
 fn each_familys_logits_match_transformers() {
-    for family in FAMILIES {
+    for (family, expected) in &decoder_fixtures() {
         let model = load_fixture_model(family, json!({}));
-        assert_close(
-            &logits(&model.decoder, &ids(), &[20], None),
-            &fixture("logits")[*family],
-            1e-5,
-            family,
-        );
+        assert_close(&logits(&model.decoder, &ids(), &[20], None), expected, 1e-5, family);
     }
 }
 
 #[test]
 fn a_row_sees_nothing_of_the_row_before_it() {
-    for family in FAMILIES {
+    for (family, expected) in &decoder_fixtures() {
         let model = load_fixture_model(family, json!({}));
         let packed = logits(&model.decoder, &[vec![9; 7], ids()].concat(), &[7, 20], None);
-        assert_close(&packed.narrow(0, 7, 20), &fixture("logits")[*family], 1e-5, family);
+        assert_close(&packed.narrow(0, 7, 20), expected, 1e-5, family);
     }
 }
 
 #[test]
 fn the_cache_gives_the_logits_of_a_whole_pass() {
-    for family in FAMILIES {
+    for (family, expected) in &decoder_fixtures() {
         let decoder = load_fixture_model(family, json!({})).decoder;
         let (ids, mut cache) = (ids(), Cache::for_one_row(&decoder));
         let pieces = [0..3, 3..4, 4..12, 12..13, 13..20].map(|piece| {
             logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache))
         });
-        assert_close(&Tensor::cat(&pieces, 0), &fixture("logits")[*family], 1e-5, family);
+        assert_close(&Tensor::cat(&pieces, 0), expected, 1e-5, family);
     }
 }
 

@@ -1,12 +1,15 @@
-//! T5 and Flan-T5: an encoder, and a decoder that also attends to it. Their own dropout is not applied.
+//! T5's encoder-decoder, which must match transformers' `T5ForConditionalGeneration`. The model's
+//! own dropout is not applied.
 
 use anyhow::Result;
-use nibble::model::{T5Config, TextConfig};
+use nibble::model::TextConfig;
+use nibble::model::architecture::{T5Config, T5Spec, T5Stack};
+use nibble::model::layer_spec::{AttentionSpec, LayerSpec, NormSpec, TokenMixer};
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
-use super::{Sequences, look_up};
-use crate::layers::{FusedLinear, Input, Norm, Padding, Pass, Weight};
+use super::{Sequences, from_spec, look_up};
+use crate::layers::{FusedLinear, Input, Mlp, Norm, Padding, Pass, Weight};
 use crate::runtime::context::{Compute, Context};
 
 pub struct T5 {
@@ -21,8 +24,8 @@ pub struct T5 {
 }
 
 struct Stack {
-    /// For each bucket of distances, each head's addition to a score.
-    relative: Tensor,
+    /// The `[buckets, heads]` biases that are added to the self-attention scores.
+    relative_bias: Tensor,
     blocks: Vec<Block>,
     norm: Norm,
 }
@@ -35,76 +38,73 @@ struct Attention {
 }
 
 struct Block {
-    own: Attention,
-    /// In the decoder.
-    across: Option<Attention>,
+    self_attention: Attention,
+    /// Only the decoder's blocks have cross-attention.
+    cross_attention: Option<Attention>,
     mlp_norm: Norm,
-    up: FusedLinear,
-    down: FusedLinear,
+    mlp: Mlp,
 }
 
-/// What the decoder knows of the source, and of what it has read so far: keys and values, by block.
-pub struct Memory {
+/// The decoder's KV cache. Each block has keys and values of `[rows, heads, tokens, head_dim]`.
+pub struct T5Cache {
+    /// The cross-attention's keys and values, which come from the encoder's output.
     source: Vec<[Tensor; 2]>,
+    /// The padding mask of the source.
     mask: Tensor,
-    earlier: Vec<Option<[Tensor; 2]>>,
+    /// The self-attention's keys and values for the tokens that are decoded so far.
+    past: Vec<Option<[Tensor; 2]>>,
 }
 
-fn stack(place: &Loader, config: &TextConfig, t5: T5Config, is_decoder: bool) -> Result<Stack> {
-    let (&TextConfig { hidden, intermediate, .. }, inner) =
-        (config, config.heads * config.head_dim);
-    let norm = |place: Loader| place.rms_norm(hidden, config.norm_eps);
-    let joined = |at: &Loader, names: &[&str], inputs, outputs| {
-        let layers = names.iter().map(|name| at.at(name).linear(inputs, outputs, false));
-        anyhow::Ok(FusedLinear::new(layers.collect::<Result<Vec<_>>>()?, at.precision().dense))
-    };
-    let attention = |layer: Loader, name: &str| {
-        let at = layer.at(name);
-        anyhow::Ok(Attention {
-            norm: norm(layer.at("layer_norm"))?,
-            query: joined(&at, &["q"], hidden, inner)?,
-            key_value: joined(&at, &["k", "v"], hidden, inner)?,
-            output: joined(&at, &["o"], inner, hidden)?,
-        })
-    };
-    let block = |index| {
-        let layer = |number: u8| place.at("block").at(index).at("layer").at(number);
-        let last = layer(1 + u8::from(is_decoder));
-        let (mlp, ups) =
-            (last.at("DenseReluDense"), if t5.is_gated { &["wi_0", "wi_1"][..] } else { &["wi"] });
-        Ok(Block {
-            own: attention(layer(0), "SelfAttention")?,
-            across: is_decoder.then(|| attention(layer(1), "EncDecAttention")).transpose()?,
-            mlp_norm: norm(last.at("layer_norm"))?,
-            up: joined(&mlp, ups, hidden, intermediate)?,
-            down: joined(&mlp, &["wo"], intermediate, hidden)?,
-        })
-    };
-    let count = if is_decoder { t5.decoder_layers } else { config.windows.len() as i64 };
-    Ok(Stack {
-        relative: place
-            .at("block.0.layer.0.SelfAttention.relative_attention_bias")
-            .table(t5.buckets, config.heads)?,
-        blocks: (0..count).map(block).collect::<Result<_>>()?,
-        norm: norm(place.at("final_layer_norm"))?,
+fn load_attention(layer: &Loader, norm: &NormSpec, spec: &AttentionSpec) -> Result<Attention> {
+    // Cross-attention projects its queries from another input than its keys and values.
+    let (query, key_value) = spec.qkv.split_at(1);
+    Ok(Attention {
+        norm: from_spec::norm(layer, norm)?,
+        query: from_spec::linears(layer, query)?,
+        key_value: from_spec::linears(layer, key_value)?,
+        output: from_spec::linears(layer, [&spec.output])?,
     })
 }
 
-pub fn load(root: &Loader, config: &TextConfig, t5: T5Config) -> Result<T5> {
-    let embedding = root.at("shared").table(config.vocab, config.hidden)?;
+fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Block> {
+    let TokenMixer::Attention(attention) = &spec.mixer;
+    let cross = spec.cross_attention.as_ref();
+    Ok(Block {
+        self_attention: load_attention(layer, &spec.mixer_norm, attention)?,
+        cross_attention: cross
+            .map(|cross| load_attention(layer, &cross.norm, &cross.attention))
+            .transpose()?,
+        mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
+        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+    })
+}
+
+fn load_stack(body: &Loader, spec: &T5Stack) -> Result<Stack> {
+    Ok(Stack {
+        relative_bias: from_spec::embedding(body, &spec.relative_bias)?,
+        blocks: from_spec::layers(body, &spec.stack, load_block)?,
+        norm: from_spec::norm(body, &spec.final_norm)?,
+    })
+}
+
+pub fn load(root: &Loader, config: &TextConfig, spec: &T5Spec) -> Result<T5> {
+    let body = from_spec::body(root, config);
+    let embedding = from_spec::embedding(&body, &spec.embedding)?;
+    let TokenMixer::Attention(attention) = &spec.encoder.stack.layers[0].mixer;
     Ok(T5 {
-        encoder: stack(&root.at("encoder"), config, t5, false)?,
-        decoder: stack(&root.at("decoder"), config, t5, true)?,
+        encoder: load_stack(&body, &spec.encoder)?,
+        decoder: load_stack(&body, &spec.decoder)?,
         head: root.at("lm_head").head(&embedding, config.tied_head)?,
-        config: t5,
+        config: spec.config,
         embedding,
-        head_dim: config.head_dim,
+        head_dim: attention.head_dim,
         compute: root.precision().dense,
         context: root.context(),
     })
 }
 
-/// Near distances have a bucket each, and far ones share by their logarithm.
+/// Returns a distance's bucket, as transformers' `T5Attention._relative_position_bucket` does. Near
+/// distances have a bucket each, and far ones share buckets by their logarithm.
 fn bucket(distance: i64, buckets: i64, max_distance: i64) -> i64 {
     let exact = (buckets / 2).max(1);
     let far = (distance as f32 / exact as f32).ln()
@@ -114,14 +114,17 @@ fn bucket(distance: i64, buckets: i64, max_distance: i64) -> i64 {
 }
 
 impl T5 {
-    /// `[1, heads, queries, keys]`, where the queries are the last of the keys' positions.
+    /// Returns the `[1, heads, queries, keys]` position bias, which in the decoder is also the causal
+    /// mask. The queries are at the last of the keys' positions.
     fn bias(&self, is_decoder: bool, queries: i64, keys: i64) -> Tensor {
-        let (T5Config { buckets, max_distance, .. }, half) = (self.config, self.config.buckets / 2);
+        let T5Config { buckets, max_distance, .. } = self.config;
+        let half = buckets / 2;
         let of_offset = |ahead: i64| match is_decoder {
             true => bucket((-ahead).max(0), buckets, max_distance),
             false => bucket(ahead.abs(), half, max_distance) + if ahead > 0 { half } else { 0 },
         };
-        let table = if is_decoder { &self.decoder.relative } else { &self.encoder.relative };
+        let table =
+            if is_decoder { &self.decoder.relative_bias } else { &self.encoder.relative_bias };
         let by_offset =
             look_up(table, &self.context.indices(&Vec::from_iter((-keys..keys).map(of_offset))));
         let positions = Tensor::arange(keys, (Kind::Int64, self.context.device));
@@ -145,22 +148,24 @@ impl T5 {
         )
     }
 
-    /// The states after a stack's last norm. The decoder's has a memory.
-    fn through(
+    /// Runs the decoder if there is a cache, and otherwise the encoder. Returns the
+    /// `[tokens, hidden]` states after the final norm.
+    fn run_stack(
         &self,
         ids: &[i64],
         padding: &Padding,
-        mut memory: Option<&mut Memory>,
+        mut cache: Option<&mut T5Cache>,
         pass: Pass,
     ) -> Tensor {
-        let (stack, kind) =
-            (if memory.is_some() { &self.decoder } else { &self.encoder }, self.compute.held());
-        let earlier = memory
+        let stack = if cache.is_some() { &self.decoder } else { &self.encoder };
+        let kind = self.compute.held();
+        let past_tokens = cache
             .as_ref()
-            .and_then(|memory| memory.earlier[0].as_ref())
+            .and_then(|cache| cache.past[0].as_ref())
             .map_or(0, |[keys, _]| keys.size()[2]);
-        let bias = self.bias(memory.is_some(), padding.longest, earlier + padding.longest);
-        let bias = if memory.is_some() { bias } else { bias + &padding.mask };
+        let bias = self.bias(cache.is_some(), padding.longest, past_tokens + padding.longest);
+        let bias = if cache.is_some() { bias } else { bias + &padding.mask };
+        // T5 does not divide its scores by the square root of the head size.
         let attend = |attention: &Attention,
                       normed: &Tensor,
                       [keys, values]: &[Tensor; 2],
@@ -171,53 +176,42 @@ impl T5 {
                 pass,
             )
         };
-        let (mut hidden, is_gated) =
-            (look_up(&self.embedding, &self.context.indices(ids)), self.config.is_gated);
+        let mut hidden = look_up(&self.embedding, &self.context.indices(ids));
         for (index, block) in stack.blocks.iter().enumerate() {
-            let normed = block.own.norm.forward(&hidden, kind);
-            let mut own = self.heads::<2>(&block.own.key_value, &normed, padding, pass);
-            if let Some(earlier) = memory.as_ref().and_then(|memory| memory.earlier[index].as_ref())
-            {
-                own = [0, 1].map(|at| Tensor::cat(&[&earlier[at], &own[at]], 2));
+            let attention = &block.self_attention;
+            let normed = attention.norm.forward(&hidden, kind);
+            let mut key_values = self.heads::<2>(&attention.key_value, &normed, padding, pass);
+            if let Some(past) = cache.as_ref().and_then(|cache| cache.past[index].as_ref()) {
+                key_values = [0, 1].map(|at| Tensor::cat(&[&past[at], &key_values[at]], 2));
             }
-            hidden = &hidden + attend(&block.own, &normed, &own, &bias);
-            if let Some((memory, across)) = memory.as_mut().zip(block.across.as_ref()) {
-                memory.earlier[index] = Some(own);
-                hidden = &hidden
-                    + attend(
-                        across,
-                        &across.norm.forward(&hidden, kind),
-                        &memory.source[index],
-                        &memory.mask,
-                    );
+            hidden = &hidden + attend(attention, &normed, &key_values, &bias);
+            if let Some((cache, cross)) = cache.as_mut().zip(block.cross_attention.as_ref()) {
+                cache.past[index] = Some(key_values);
+                let normed = cross.norm.forward(&hidden, kind);
+                hidden = &hidden + attend(cross, &normed, &cache.source[index], &cache.mask);
             }
-            let activate = move |inner: &Tensor| match &inner.chunk(1 + i64::from(is_gated), 1)[..]
-            {
-                [gate, other] => gate.gelu("tanh") * other,
-                _ => inner.relu(),
-            };
-            let inner = block.up.forward(block.mlp_norm.feed(&hidden, kind), pass);
-            hidden = &hidden + block.down.forward(Input::derived(&inner, activate), pass);
+            hidden = &hidden + block.mlp.forward(block.mlp_norm.feed(&hidden, kind), pass);
         }
         stack.norm.forward(&hidden, kind)
     }
 
-    pub fn encode(&self, source: &Sequences, pass: Pass) -> Memory {
+    pub fn encode(&self, source: &Sequences, pass: Pass) -> T5Cache {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
         let padding = Padding::new(&source.lengths, self.context);
-        let hidden = self.through(&source.ids, &padding, None, pass);
-        let across = self.decoder.blocks.iter().flat_map(|block| &block.across);
+        let hidden = self.run_stack(&source.ids, &padding, None, pass);
+        let cross = self.decoder.blocks.iter().flat_map(|block| &block.cross_attention);
         let source = Vec::from_iter(
-            across.map(|attention| self.heads(&attention.key_value, &hidden, &padding, pass)),
+            cross.map(|attention| self.heads(&attention.key_value, &hidden, &padding, pass)),
         );
-        Memory { earlier: source.iter().map(|_| None).collect(), source, mask: padding.mask }
+        T5Cache { past: source.iter().map(|_| None).collect(), source, mask: padding.mask }
     }
 
-    /// Of every token, ready for the head. To go on from an earlier call, all rows must be equally long.
-    pub fn decode(&self, ids: &[i64], lengths: &[i64], memory: &mut Memory, pass: Pass) -> Tensor {
-        let hidden = self.through(ids, &Padding::new(lengths, self.context), Some(memory), pass);
+    /// Returns the `[tokens, hidden]` states of all tokens, ready for the head. To continue from an
+    /// earlier call, all rows must be equally long.
+    pub fn decode(&self, ids: &[i64], lengths: &[i64], cache: &mut T5Cache, pass: Pass) -> Tensor {
+        let hidden = self.run_stack(ids, &Padding::new(lengths, self.context), Some(cache), pass);
         if self.config.scales_output {
             &hidden * (hidden.size()[1] as f64).powf(-0.5)
         } else {

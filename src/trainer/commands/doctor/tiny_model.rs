@@ -111,48 +111,11 @@ fn of_layer(layer: &Layer) -> Shapes {
 }
 
 fn of_text(config: &TextConfig) -> Shapes {
-    let (tables, norms): (&[(&str, [i64; 2])], _) = match config.t5 {
-        Some(_) => (
-            &[
-                ("shared", [VOCAB, HIDDEN]),
-                ("encoder.block.0.layer.0.SelfAttention.relative_attention_bias", [32, 2]),
-                ("decoder.block.0.layer.0.SelfAttention.relative_attention_bias", [32, 2]),
-            ],
-            "encoder.block.0.layer.0.layer_norm encoder.block.0.layer.1.layer_norm encoder.final_layer_norm \
-             decoder.block.0.layer.0.layer_norm decoder.block.0.layer.1.layer_norm decoder.block.0.layer.2.layer_norm \
-             decoder.final_layer_norm",
-        ),
-        None if config.family.is_encoder() => (
-            &[
-                ("embeddings.word_embeddings", [VOCAB, HIDDEN]),
-                ("embeddings.position_embeddings", [512, HIDDEN]),
-                ("embeddings.token_type_embeddings", [2, HIDDEN]),
-            ],
-            "embeddings.LayerNorm encoder.layer.0.attention.output.LayerNorm encoder.layer.0.output.LayerNorm",
-        ),
-        None => (
-            &[("embed_tokens", [VOCAB, HIDDEN])],
-            "layers.0.input_layernorm layers.0.post_attention_layernorm layers.1.input_layernorm \
-             layers.1.post_attention_layernorm norm",
-        ),
-    };
-    let own = tables
-        .iter()
-        .map(|(name, shape)| (*name, &shape[..]))
-        .chain(norms.split(' ').map(|name| (name, &[HIDDEN][..])));
-    let own = own.flat_map(|(name, shape)| weighted(&format!("{}{name}", config.root), shape));
-    let linears = config
-        .linears()
-        .into_iter()
-        .flat_map(|(path, [inputs, outputs])| weighted(&path, &[outputs, inputs]));
-    let tower = config
-        .vision_encoder
-        .iter()
-        .flat_map(|vision_encoder| &vision_encoder.layers)
-        .flat_map(Layer::flattened);
-    own.chain(linears)
-        .chain(tower.filter(|layer| !matches!(layer, Layer::Linear(_))).flat_map(of_layer))
-        .collect()
+    let modules = config.architecture.modules().into_iter();
+    let body = modules
+        .flat_map(|module| weighted(&format!("{}{}", config.root, module.path), &module.shape));
+    let vision_layers = config.vision_encoder.iter().flat_map(|encoder| &encoder.layers);
+    body.chain(vision_layers.flat_map(Layer::flattened).flat_map(of_layer)).collect()
 }
 
 fn tokenizer() -> Value {

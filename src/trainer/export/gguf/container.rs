@@ -75,8 +75,8 @@ impl Header {
         self.keys += 1;
     }
 
-    /// In the order in which they will be written.
-    pub fn announce(&mut self, name: &str, shape: &[i64], encoding: Encoding) {
+    /// Adds a tensor to the table. The tensors' data must be written in the same order.
+    pub fn add_tensor(&mut self, name: &str, shape: &[i64], encoding: Encoding) {
         name.append_to(&mut self.table);
         (shape.len() as u32).append_to(&mut self.table);
         shape.iter().rev().for_each(|&size| (size as u64).append_to(&mut self.table));

@@ -1,22 +1,26 @@
-//! A language model as llama.cpp and Ollama load it.
+//! Exports a decoder as a GGUF file, which llama.cpp and Ollama load.
 
 mod blocks;
 mod container;
 mod modelfile;
 mod vocabulary;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::model::{BaseModel, Family, RopeScaling, TextConfig};
+use nibble::model::architecture::{Architecture, DecoderSpec, PositionEncoding};
+use nibble::model::layer_spec::{AttentionSpec, FeedForward, LayerSpec, NormKind, TokenMixer};
+use nibble::model::rope::RopeScaling;
+use nibble::model::{BaseModel, TextConfig};
 use nibble::params::Params;
 use nibble::protocol::{GgufType, Phase};
 use tch::Tensor;
 
 use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Rope;
-use crate::models::TensorStream;
+use crate::models::{TensorEntry, TensorStream};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use blocks::{BLOCK, Encoding};
@@ -24,32 +28,16 @@ use container::{Header, write_tensor};
 
 pub const MODELFILE: &str = "Modelfile";
 
-/// The end of each layer's path, and ggml's name for it.
-#[rustfmt::skip]
-const NAMES: &[(&str, &str)] = &[
-    ("embed_tokens", "token_embd"), ("model.norm", "output_norm"), ("lm_head", "output"),
-    ("input_layernorm", "attn_norm"), ("post_attention_layernorm", "ffn_norm"),
-    ("q_proj", "attn_q"), ("k_proj", "attn_k"), ("v_proj", "attn_v"), ("o_proj", "attn_output"),
-    ("q_norm", "attn_q_norm"), ("k_norm", "attn_k_norm"),
-    ("gate_proj", "ffn_gate"), ("up_proj", "ffn_up"), ("down_proj", "ffn_down"),
-    ("wte", "token_embd"), ("wpe", "position_embd"), ("ln_f", "output_norm"), ("ln_1", "attn_norm"), ("ln_2", "ffn_norm"),
-    ("c_attn", "attn_qkv"), ("attn.c_proj", "attn_output"), ("c_fc", "ffn_up"), ("mlp.c_proj", "ffn_down"),
-];
-
-/// `None` for a tensor that the model does not use.
-fn ggml_name(name: &str) -> Option<String> {
-    let (path, part) = name.rsplit_once('.')?;
-    let (_, layer) = NAMES.iter().find(|(end, _)| path.ends_with(end))?;
-    let block = path.split('.').find(|step| step.parse::<u32>().is_ok());
-    Some(format!("{}{layer}.{part}", block.map_or(String::new(), |index| format!("blk.{index}."))))
+/// Maps each module's path, without the model's root, to its name in GGUF.
+fn gguf_names(config: &TextConfig) -> HashMap<String, String> {
+    let modules = config.architecture.modules().into_iter();
+    let head = ("lm_head".to_owned(), "output".to_owned());
+    modules.filter_map(|module| Some((module.path, module.gguf?))).chain([head]).collect()
 }
 
-fn architecture(family: Family) -> &'static str {
-    match family {
-        Family::Qwen2 => "qwen2",
-        Family::Qwen3 => "qwen3",
-        Family::Gpt2 => "gpt2",
-        _ => "llama",
+fn attention(layer: &LayerSpec) -> &AttentionSpec {
+    match &layer.mixer {
+        TokenMixer::Attention(attention) => attention,
     }
 }
 
@@ -64,8 +52,10 @@ fn encoding(name: &str, shape: &[i64], wanted: GgufType) -> Encoding {
     }
 }
 
-fn describe(header: &mut Header, config: &TextConfig, wanted: GgufType) {
-    let name = architecture(config.family);
+/// Writes the model's hyperparameters, taking the sizes of all layers from the first.
+fn describe(header: &mut Header, config: &TextConfig, decoder: &DecoderSpec, wanted: GgufType) {
+    let name = decoder.gguf.architecture;
+    let key = |key: &str| format!("{name}.{key}");
     header.set("general.architecture", name);
     header.set("general.quantization_version", 2_u32);
     header.set::<u32>(
@@ -76,41 +66,68 @@ fn describe(header: &mut Header, config: &TextConfig, wanted: GgufType) {
             GgufType::Q8_0 => 7,
         },
     );
-    // llama.cpp gives these architectures no sliding window, which is right for as long as a text fits in one.
-    let context = config
-        .windows
-        .iter()
-        .flatten()
-        .fold(config.max_positions, |least, &window| least.min(window));
+    // llama.cpp applies no sliding window in these architectures, so the context is cut to one
+    // window, within which the results are the same.
+    let windows = decoder.stack.layers.iter().filter_map(|layer| attention(layer).window);
+    let context_length = windows.fold(config.max_positions, i64::min);
+    let first = &decoder.stack.layers[0];
+    let FeedForward::Dense(mlp) = &first.feed_forward;
+    let AttentionSpec { heads, kv_heads, head_dim, .. } = *attention(first);
     let sizes = [
-        ("context_length", context),
-        ("block_count", config.windows.len() as i64),
+        ("context_length", context_length),
+        ("block_count", decoder.stack.num_layers() as i64),
         ("embedding_length", config.hidden),
-        ("feed_forward_length", config.intermediate),
-        ("attention.head_count", config.heads),
-        ("attention.head_count_kv", config.kv_heads),
-        ("attention.key_length", config.head_dim),
-        ("attention.value_length", config.head_dim),
+        ("feed_forward_length", mlp.down.inputs),
+        ("attention.head_count", heads),
+        ("attention.head_count_kv", kv_heads),
+        ("attention.key_length", head_dim),
+        ("attention.value_length", head_dim),
     ];
-    sizes.into_iter().for_each(|(key, size)| header.set(&format!("{name}.{key}"), size as u32));
-    if config.family == Family::Gpt2 {
-        return header.set("gpt2.attention.layer_norm_epsilon", config.norm_eps as f32);
+    sizes.into_iter().for_each(|(size, value)| header.set(&key(size), value as u32));
+    let epsilon = match decoder.final_norm.kind {
+        NormKind::LayerNorm => "attention.layer_norm_epsilon",
+        NormKind::RmsNorm => "attention.layer_norm_rms_epsilon",
+    };
+    header.set(&key(epsilon), decoder.final_norm.eps as f32);
+    match decoder.positions {
+        PositionEncoding::Rotary(rope) => {
+            header.set(&key("rope.dimension_count"), rope.dim as u32);
+            header.set(&key("rope.freq_base"), rope.theta as f32);
+            if let RopeScaling::Linear { factor } = rope.scaling {
+                header.set(&key("rope.scaling.type"), "linear");
+                header.set(&key("rope.scaling.factor"), factor as f32);
+            }
+        }
+        PositionEncoding::Learned(_) => {}
     }
-    header.set(&format!("{name}.attention.layer_norm_rms_epsilon"), config.norm_eps as f32);
-    header.set(&format!("{name}.rope.dimension_count"), config.head_dim as u32);
-    header.set(&format!("{name}.rope.freq_base"), config.rope_theta as f32);
-    if let RopeScaling::Linear { factor } = config.rope_scaling {
-        header.set(&format!("{name}.rope.scaling.type"), "linear");
-        header.set(&format!("{name}.rope.scaling.factor"), factor as f32);
+    decoder.gguf.metadata.iter().for_each(|&(setting, value)| header.set(&key(setting), value));
+}
+
+/// Returns the `rope_freqs` tensor, for a scaling that GGUF's metadata cannot express.
+fn rope_divisors(decoder: &DecoderSpec) -> Option<Tensor> {
+    match decoder.positions {
+        PositionEncoding::Rotary(rope) => match rope.scaling {
+            RopeScaling::Llama3 { .. } => Some(Tensor::from_slice(&Rope::divisors(rope))),
+            RopeScaling::None | RopeScaling::Linear { .. } => None,
+        },
+        PositionEncoding::Learned(_) => None,
     }
 }
 
-/// transformers rotates a head's two halves against each other, and llama.cpp's `llama` each feature and the next.
-fn pair_neighbours(rows: &Tensor, head_dim: i64) -> Tensor {
+/// Permutes the rows of each head so that features `i` and `i + head_dim / 2`, which transformers
+/// rotates together, become neighbours.
+fn interleave_halves(rows: &Tensor, head_dim: i64) -> Tensor {
     rows.unflatten(0, [-1, 2, head_dim / 2]).transpose(1, 2).flatten(0, 2)
 }
 
-/// The Modelfile goes beside `path`.
+/// One tensor of the file.
+struct GgufTensor<'a> {
+    source: &'a TensorEntry,
+    name: String,
+    encoding: Encoding,
+}
+
+/// Writes the GGUF file to `path`, and its Modelfile beside it.
 pub fn write(
     path: &Path,
     run: &TrainedModel,
@@ -118,10 +135,15 @@ pub fn write(
     wanted: GgufType,
     context: Context,
 ) -> Result<()> {
-    let (base, is_chat) = (BaseModel::open(loading)?, run.params.job.task.is_chat());
-    let (config, tokenizer, mut header) =
-        (&base.config, run.encoder(&base)?.tokenizer, Header::default());
-    describe(&mut header, config, wanted);
+    let base = BaseModel::open(loading)?;
+    let config = &base.config;
+    let Architecture::Decoder(decoder) = &config.architecture else {
+        unreachable!("only a decoder's task exports to GGUF")
+    };
+    let is_chat = run.params.job.task.is_chat();
+    let tokenizer = run.encoder(&base)?.tokenizer;
+    let mut header = Header::default();
+    describe(&mut header, config, decoder, wanted);
     let start = vocabulary::describe(&mut header, &tokenizer, config.vocab as usize, is_chat)?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     fs::write(
@@ -130,31 +152,32 @@ pub fn write(
     )?;
 
     let model = TensorStream::open(&run.tensor_sources()?.0, loading, context)?;
-    let pieces = Vec::from_iter(model.pieces.iter().filter_map(|piece| {
-        let name = ggml_name(&piece.name)?;
-        Some((piece, encoding(&name, &piece.shape, wanted), name))
+    let names = gguf_names(config);
+    // A checkpoint may hold tensors that the model does not use, which have no name in GGUF.
+    let tensors = Vec::from_iter(model.pieces.iter().filter_map(|source| {
+        let (module, part) = source.name.rsplit_once('.')?;
+        let module = module.strip_prefix(config.root).unwrap_or(module);
+        let name = format!("{}.{part}", names.get(module)?);
+        Some(GgufTensor { source, encoding: encoding(&name, &source.shape, wanted), name })
     }));
-    pieces
-        .iter()
-        .for_each(|(piece, encoding, name)| header.announce(name, &piece.shape, *encoding));
-    let is_stretched = matches!(config.rope_scaling, RopeScaling::Llama3 { .. });
-    let divisors = is_stretched.then(|| Tensor::from_slice(&Rope::divisors(config)));
-    divisors
-        .iter()
-        .for_each(|divisors| header.announce("rope_freqs.weight", &divisors.size(), Encoding::F32));
+    for tensor in &tensors {
+        header.add_tensor(&tensor.name, &tensor.source.shape, tensor.encoding);
+    }
+    let divisors = rope_divisors(decoder);
+    if let Some(divisors) = &divisors {
+        header.add_tensor("rope_freqs.weight", &divisors.size(), Encoding::F32);
+    }
 
     let mut file = File::create(path)?;
     header.write(&mut file)?;
-    for (done, (piece, encoding, name)) in pieces.iter().enumerate() {
-        progress(Phase::Save, done as u64, pieces.len() as u64)?;
-        let is_rotated = architecture(config.family) == "llama"
-            && (name.contains("attn_q.") || name.contains("attn_k."));
-        let tensor = model.merged(piece)?;
-        write_tensor(
-            &mut file,
-            &if is_rotated { pair_neighbours(&tensor, config.head_dim) } else { tensor },
-            *encoding,
-        )?;
+    let head_dim = attention(&decoder.stack.layers[0]).head_dim;
+    for (done, GgufTensor { source, name, encoding }) in tensors.iter().enumerate() {
+        progress(Phase::Save, done as u64, tensors.len() as u64)?;
+        let mut tensor = model.merged(source)?;
+        if decoder.gguf.interleaves_rope && (name.contains("attn_q.") || name.contains("attn_k.")) {
+            tensor = interleave_halves(&tensor, head_dim);
+        }
+        write_tensor(&mut file, &tensor, *encoding)?;
     }
     Ok(divisors.iter().try_for_each(|divisors| write_tensor(&mut file, divisors, Encoding::F32))?)
 }

@@ -1,0 +1,238 @@
+//! Describes a whole text model, for the loader, the memory estimate and the exports to read.
+//!
+//! A path here starts below [`TextConfig::root`](super::TextConfig::root), unless it is a head's.
+
+use super::layer_spec::{LayerSpec, Name, NormSpec};
+use super::rope::RopeSpec;
+
+#[derive(Clone, Debug)]
+pub enum Architecture {
+    Decoder(Box<DecoderSpec>),
+    Encoder(Box<EncoderSpec>),
+    EncoderDecoder(Box<T5Spec>),
+}
+
+/// An embedding table of shape `[rows, features]`.
+#[derive(Clone, Debug)]
+pub struct EmbeddingSpec {
+    pub name: Name,
+    pub rows: i64,
+    pub features: i64,
+}
+
+/// A list of layers, of which number `i` is at `{path}.{i}`.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub path: String,
+    pub layers: Vec<LayerSpec>,
+}
+
+impl Stack {
+    pub fn num_layers(&self) -> usize {
+        self.layers.len()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum PositionEncoding {
+    Rotary(RopeSpec),
+    Learned(EmbeddingSpec),
+}
+
+/// What llama.cpp needs to know of a decoder, beyond its sizes and its tensors' names.
+#[derive(Clone, Debug)]
+pub struct GgufSpec {
+    /// The value of `general.architecture`.
+    pub architecture: &'static str,
+    /// Whether llama.cpp rotates adjacent features in this architecture, where transformers rotates
+    /// a head's two halves. The export then permutes the rows of `attn_q` and `attn_k`.
+    pub interleaves_rope: bool,
+    /// Further metadata, whose keys follow `{architecture}.`.
+    pub metadata: Vec<(&'static str, u32)>,
+}
+
+impl GgufSpec {
+    /// Describes an architecture that takes transformers' tensors as they are.
+    pub(super) fn new(architecture: &'static str) -> GgufSpec {
+        GgufSpec { architecture, interleaves_rope: false, metadata: Vec::new() }
+    }
+}
+
+/// A decoder-only language model.
+#[derive(Clone, Debug)]
+pub struct DecoderSpec {
+    pub embedding: EmbeddingSpec,
+    pub positions: PositionEncoding,
+    pub stack: Stack,
+    pub final_norm: NormSpec,
+    pub gguf: GgufSpec,
+}
+
+/// A bidirectional encoder in the manner of BERT.
+#[derive(Clone, Debug)]
+pub struct EncoderSpec {
+    pub embedding: EmbeddingSpec,
+    pub positions: EmbeddingSpec,
+    /// The row of `positions` that a sequence's first token takes.
+    pub first_position: i64,
+    pub token_types: Option<EmbeddingSpec>,
+    pub embedding_norm: NormSpec,
+    pub stack: Stack,
+    pub sequence_head: SequenceHead,
+}
+
+/// An encoder-decoder in the manner of T5.
+#[derive(Clone, Debug)]
+pub struct T5Spec {
+    pub embedding: EmbeddingSpec,
+    pub encoder: T5Stack,
+    pub decoder: T5Stack,
+    pub config: T5Config,
+}
+
+#[derive(Clone, Debug)]
+pub struct T5Stack {
+    /// The `[buckets, heads]` biases that every layer adds to its self-attention scores.
+    pub relative_bias: EmbeddingSpec,
+    pub stack: Stack,
+    pub final_norm: NormSpec,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct T5Config {
+    /// The number of buckets that relative positions fall into.
+    pub buckets: i64,
+    /// The distance from which all positions share the last bucket.
+    pub max_distance: i64,
+    /// Whether the decoder's output is multiplied by `hidden^-0.5` before the head.
+    pub scales_output: bool,
+    /// The token that the decoder starts from.
+    pub start_id: i64,
+}
+
+/// A linear layer of a task's head.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadLayer {
+    /// The layer's whole path in transformers.
+    pub path: &'static str,
+    /// The entry of PEFT's `modules_to_save` that this layer adds, if it adds one.
+    pub peft_module: Option<&'static str>,
+    pub has_bias: bool,
+}
+
+impl HeadLayer {
+    /// Describes a layer with a bias, which PEFT saves under the layer's own path.
+    pub const fn named(path: &'static str) -> HeadLayer {
+        HeadLayer { path, peft_module: Some(path), has_bias: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum PoolerActivation {
+    Tanh,
+    Relu,
+}
+
+/// The head of transformers' `ForSequenceClassification` class for a family.
+#[derive(Clone, Copy, Debug)]
+pub struct SequenceHead {
+    /// A `[hidden, hidden]` layer that comes before `output`.
+    pub pooler: Option<(HeadLayer, PoolerActivation)>,
+    pub output: HeadLayer,
+}
+
+/// A module of the model's body that has a `weight`.
+pub struct Module {
+    pub path: String,
+    /// The tensor's name in GGUF, without `.weight`.
+    pub gguf: Option<String>,
+    /// The shape of the weight in the checkpoint.
+    pub shape: Vec<i64>,
+}
+
+impl Architecture {
+    /// Returns the stack that reads the input, which in an encoder-decoder is the encoder's.
+    pub fn input_stack(&self) -> &Stack {
+        self.stacks()[0]
+    }
+
+    pub(super) fn stacks(&self) -> Vec<&Stack> {
+        match self {
+            Architecture::Decoder(decoder) => vec![&decoder.stack],
+            Architecture::Encoder(encoder) => vec![&encoder.stack],
+            Architecture::EncoderDecoder(t5) => vec![&t5.encoder.stack, &t5.decoder.stack],
+        }
+    }
+
+    pub(super) fn token_embedding(&self) -> &EmbeddingSpec {
+        match self {
+            Architecture::Decoder(decoder) => &decoder.embedding,
+            Architecture::Encoder(encoder) => &encoder.embedding,
+            Architecture::EncoderDecoder(t5) => &t5.embedding,
+        }
+    }
+
+    pub fn sequence_head(&self) -> SequenceHead {
+        match self {
+            Architecture::Encoder(encoder) => encoder.sequence_head,
+            Architecture::Decoder(_) | Architecture::EncoderDecoder(_) => SequenceHead {
+                pooler: None,
+                output: HeadLayer { has_bias: false, ..HeadLayer::named("score") },
+            },
+        }
+    }
+
+    /// Lists every embedding, norm and linear layer of the body.
+    pub fn modules(&self) -> Vec<Module> {
+        let mut embeddings = vec![self.token_embedding()];
+        let mut norms = Vec::new();
+        match self {
+            Architecture::Decoder(decoder) => {
+                match &decoder.positions {
+                    PositionEncoding::Learned(table) => embeddings.push(table),
+                    PositionEncoding::Rotary(_) => {}
+                }
+                norms.push(&decoder.final_norm);
+            }
+            Architecture::Encoder(encoder) => {
+                embeddings.push(&encoder.positions);
+                embeddings.extend(&encoder.token_types);
+                norms.push(&encoder.embedding_norm);
+            }
+            Architecture::EncoderDecoder(t5) => {
+                embeddings.extend([&t5.encoder.relative_bias, &t5.decoder.relative_bias]);
+                norms.extend([&t5.encoder.final_norm, &t5.decoder.final_norm]);
+            }
+        }
+        let outside_layers = |name: &Name, shape| Module {
+            path: name.path.clone(),
+            gguf: name.gguf.map(str::to_owned),
+            shape,
+        };
+        let mut modules = Vec::new();
+        for table in embeddings {
+            modules.push(outside_layers(&table.name, vec![table.rows, table.features]));
+        }
+        modules.extend(norms.iter().map(|norm| outside_layers(&norm.name, vec![norm.features])));
+        for stack in self.stacks() {
+            for (index, layer) in stack.layers.iter().enumerate() {
+                let in_layer = |name: &Name, shape| Module {
+                    path: format!("{}.{index}.{}", stack.path, name.path),
+                    gguf: name.gguf.map(|gguf| format!("blk.{index}.{gguf}")),
+                    shape,
+                };
+                for norm in layer.norms() {
+                    modules.push(in_layer(&norm.name, vec![norm.features]));
+                }
+                for linear in layer.linears() {
+                    let shape = match linear.inputs_first {
+                        true => vec![linear.inputs, linear.outputs],
+                        false => vec![linear.outputs, linear.inputs],
+                    };
+                    modules.push(in_layer(&linear.name, shape));
+                }
+            }
+        }
+        modules
+    }
+}

@@ -1,0 +1,102 @@
+//! Llama (<https://arxiv.org/abs/2302.13971>), whose parts the other rotary decoders build on.
+
+use serde_json::Value;
+
+use super::sizes::num_layers;
+use super::{Description, Family, Sizes};
+use crate::model::architecture::{Architecture, DecoderSpec, GgufSpec, PositionEncoding};
+use crate::model::layer_spec::{
+    Activation, AttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, TokenMixer,
+};
+use crate::model::rope::RopeSpec;
+use crate::model::setting::{size, size_or, unsupported};
+use crate::util::i18n::Message;
+
+pub const FAMILY: Family = Family { model_types: &["llama"], root: "model.", describe };
+
+fn describe(config: &Value) -> Result<Description, Message> {
+    let sizes = sizes(config)?;
+    decoder(config, &sizes, gguf(), |_| {
+        let attention = attention(&sizes, config["attention_bias"] == true);
+        layer(&sizes, attention, mlp(&sizes, config["mlp_bias"] == true))
+    })
+}
+
+pub fn gguf() -> GgufSpec {
+    GgufSpec { interleaves_rope: true, ..GgufSpec::new("llama") }
+}
+
+pub fn sizes(config: &Value) -> Result<Sizes, Message> {
+    let hidden = size(config, "hidden_size")?;
+    let heads = size(config, "num_attention_heads")?;
+    let kv_heads = size_or(config, "num_key_value_heads", heads)?;
+    if heads % kv_heads != 0 {
+        return Err(unsupported("num_key_value_heads", &config["num_key_value_heads"]));
+    }
+    Ok(Sizes {
+        vocab: size(config, "vocab_size")?,
+        hidden,
+        intermediate: size(config, "intermediate_size")?,
+        heads,
+        kv_heads,
+        head_dim: size_or(config, "head_dim", hidden / heads)?,
+        max_positions: size_or(config, "max_position_embeddings", 2048)?,
+        num_layers: num_layers(config, "num_hidden_layers")?,
+        norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6),
+    })
+}
+
+pub fn attention(sizes: &Sizes, has_bias: bool) -> AttentionSpec {
+    let names = [
+        Name::with_gguf("self_attn.q_proj", "attn_q"),
+        Name::with_gguf("self_attn.k_proj", "attn_k"),
+        Name::with_gguf("self_attn.v_proj", "attn_v"),
+        Name::with_gguf("self_attn.o_proj", "attn_output"),
+    ];
+    sizes.attention(names, has_bias)
+}
+
+pub fn mlp(sizes: &Sizes, has_bias: bool) -> MlpSpec {
+    MlpSpec {
+        up: vec![
+            sizes.up(Name::with_gguf("mlp.gate_proj", "ffn_gate"), has_bias),
+            sizes.up(Name::with_gguf("mlp.up_proj", "ffn_up"), has_bias),
+        ],
+        activation: Activation::Swiglu,
+        down: sizes.down(Name::with_gguf("mlp.down_proj", "ffn_down"), has_bias),
+    }
+}
+
+pub fn layer(sizes: &Sizes, attention: AttentionSpec, mlp: MlpSpec) -> LayerSpec {
+    LayerSpec {
+        mixer_norm: sizes.rms_norm(Name::with_gguf("input_layernorm", "attn_norm")),
+        mixer: TokenMixer::Attention(attention),
+        cross_attention: None,
+        feed_forward_norm: sizes.rms_norm(Name::with_gguf("post_attention_layernorm", "ffn_norm")),
+        feed_forward: FeedForward::Dense(mlp),
+    }
+}
+
+/// Describes Llama's embedding, rotary positions and final norm around the given layers.
+pub fn decoder(
+    config: &Value,
+    sizes: &Sizes,
+    gguf: GgufSpec,
+    layer: impl Fn(usize) -> LayerSpec,
+) -> Result<Description, Message> {
+    if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
+        return Err(unsupported("hidden_act", &config["hidden_act"]));
+    }
+    let decoder = DecoderSpec {
+        embedding: sizes.embedding(Name::with_gguf("embed_tokens", "token_embd"), sizes.vocab),
+        positions: PositionEncoding::Rotary(RopeSpec::parse(config, sizes.head_dim)?),
+        stack: sizes.stack("layers", layer),
+        final_norm: sizes.rms_norm(Name::with_gguf("norm", "output_norm")),
+        gguf,
+    };
+    Ok(Description {
+        architecture: Architecture::Decoder(decoder.into()),
+        max_positions: sizes.max_positions,
+        tied_head: config["tie_word_embeddings"] == true,
+    })
+}

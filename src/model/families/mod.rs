@@ -1,0 +1,58 @@
+//! The table of text families, each of which turns a `config.json` into an [`Architecture`].
+//!
+//! To add a family, write a file here that defines `FAMILY`, and name it in the list below. A
+//! relative of another family builds on that one's functions and holds only its differences. A
+//! setting that changes the mathematics and is not computed must be refused by name.
+
+mod sizes;
+
+use serde_json::Value;
+
+use super::architecture::Architecture;
+use crate::msg;
+use crate::util::i18n::{Message, list};
+use sizes::Sizes;
+
+/// Declares each family's module, and makes its `FAMILY` a row of `FAMILIES`.
+macro_rules! families {
+    ($($module:ident,)*) => {
+        $(mod $module;)*
+
+        pub(super) const FAMILIES: &[Family] = &[$($module::FAMILY),*];
+    };
+}
+
+families! {
+    llama,
+    mistral,
+    qwen2,
+    qwen3,
+    gpt2,
+    bert,
+    distilbert,
+    roberta,
+    t5,
+}
+
+pub(super) struct Family {
+    /// The values of `model_type` in `config.json` that select this family.
+    model_types: &'static [&'static str],
+    /// The prefix of the body's tensors in a checkpoint that has a head.
+    pub root: &'static str,
+    pub describe: fn(&Value) -> Result<Description, Message>,
+}
+
+/// What a family makes of one `config.json`.
+pub(super) struct Description {
+    pub architecture: Architecture,
+    pub max_positions: i64,
+    /// Whether the output head shares the token embedding's weight.
+    pub tied_head: bool,
+}
+
+pub(super) fn find(model_type: &str) -> Result<&'static Family, Message> {
+    FAMILIES.iter().find(|family| family.model_types.contains(&model_type)).ok_or_else(|| {
+        let supported = list(FAMILIES.iter().flat_map(|family| family.model_types));
+        msg!("model-family-unsupported", found = model_type, supported = supported)
+    })
+}

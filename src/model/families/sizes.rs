@@ -1,0 +1,80 @@
+//! The sizes that every family has, and the modules that follow from them.
+
+use serde_json::Value;
+
+use crate::model::architecture::{EmbeddingSpec, Stack};
+use crate::model::layer_spec::{AttentionSpec, LayerSpec, LinearSpec, Name, NormKind, NormSpec};
+use crate::model::setting::{size, unsupported};
+use crate::util::i18n::Message;
+
+pub const MAX_LAYERS: i64 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub vocab: i64,
+    pub hidden: i64,
+    pub intermediate: i64,
+    pub heads: i64,
+    pub kv_heads: i64,
+    pub head_dim: i64,
+    pub num_layers: usize,
+    pub max_positions: i64,
+    pub norm_eps: f64,
+}
+
+/// Reads the number of layers, which is limited because each one is described in memory.
+pub fn num_layers(config: &Value, name: &str) -> Result<usize, Message> {
+    let num_layers = size(config, name)?;
+    if num_layers > MAX_LAYERS {
+        return Err(unsupported(name, &config[name]));
+    }
+    Ok(num_layers as usize)
+}
+
+impl Sizes {
+    pub fn embedding(&self, name: Name, rows: i64) -> EmbeddingSpec {
+        EmbeddingSpec { name, rows, features: self.hidden }
+    }
+
+    pub fn rms_norm(&self, name: Name) -> NormSpec {
+        NormSpec { name, kind: NormKind::RmsNorm, features: self.hidden, eps: self.norm_eps }
+    }
+
+    pub fn layer_norm(&self, name: Name) -> NormSpec {
+        NormSpec { kind: NormKind::LayerNorm, ..self.rms_norm(name) }
+    }
+
+    /// Describes an MLP's projection from `hidden` to `intermediate` features.
+    pub fn up(&self, name: Name, has_bias: bool) -> LinearSpec {
+        LinearSpec::new(name, self.hidden, self.intermediate, has_bias)
+    }
+
+    /// Describes an MLP's projection from `intermediate` to `hidden` features.
+    pub fn down(&self, name: Name, has_bias: bool) -> LinearSpec {
+        LinearSpec::new(name, self.intermediate, self.hidden, has_bias)
+    }
+
+    /// Describes attention with separate projections, no window and no norms of its own.
+    pub fn attention(
+        &self,
+        [query, key, value, output]: [Name; 4],
+        has_bias: bool,
+    ) -> AttentionSpec {
+        let Sizes { hidden, heads, kv_heads, head_dim, .. } = *self;
+        let project = |name, heads| LinearSpec::new(name, hidden, heads * head_dim, has_bias);
+        AttentionSpec {
+            qkv: vec![project(query, heads), project(key, kv_heads), project(value, kv_heads)],
+            output: LinearSpec::new(output, heads * head_dim, hidden, has_bias),
+            qk_norms: None,
+            heads,
+            kv_heads,
+            head_dim,
+            window: None,
+        }
+    }
+
+    /// Describes `num_layers` layers, each as `layer` gives it for its index.
+    pub fn stack(&self, path: &str, layer: impl Fn(usize) -> LayerSpec) -> Stack {
+        Stack { path: path.to_owned(), layers: (0..self.num_layers).map(layer).collect() }
+    }
+}
