@@ -47,6 +47,9 @@ pub struct GgufSpec {
     /// Whether llama.cpp rotates adjacent features in this architecture, where transformers rotates
     /// a head's two halves. The export then permutes the rows of `attn_q` and `attn_k`.
     pub interleaves_rope: bool,
+    /// The `general.name` under which llama.cpp drops the whitespace after special tokens. GGUF has
+    /// no key for that, so the export writes this name if the tokenizer does so.
+    pub rstrip_name: Option<&'static str>,
     /// Further metadata, whose keys follow `{architecture}.`.
     pub metadata: Vec<(&'static str, u32)>,
 }
@@ -54,7 +57,7 @@ pub struct GgufSpec {
 impl GgufSpec {
     /// Describes an architecture that takes transformers' tensors as they are.
     pub(super) fn new(architecture: &'static str) -> GgufSpec {
-        GgufSpec { architecture, interleaves_rope: false, metadata: Vec::new() }
+        GgufSpec { architecture, interleaves_rope: false, rstrip_name: None, metadata: Vec::new() }
     }
 }
 

@@ -145,6 +145,11 @@ pub fn write(
     let mut header = Header::default();
     describe(&mut header, config, decoder, wanted);
     let start = vocabulary::describe(&mut header, &tokenizer, config.vocab as usize, is_chat)?;
+    if let Some(name) = decoder.gguf.rstrip_name
+        && vocabulary::suits_rstrip_rule(&tokenizer.definition()?)
+    {
+        header.set("general.name", name);
+    }
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     fs::write(
         path.with_file_name(MODELFILE),

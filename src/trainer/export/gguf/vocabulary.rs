@@ -1,4 +1,5 @@
-//! The tokenizer in GGUF's terms. One that llama.cpp would apply differently is refused.
+//! Writes the tokenizer into GGUF's metadata, and refuses one that llama.cpp would apply
+//! differently.
 
 use std::collections::HashMap;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use super::container::Header;
 
+// These are the values of llama.cpp's `llama_token_type`.
 const NORMAL: i32 = 1;
 const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
@@ -17,27 +19,33 @@ const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 const BYTE: i32 = 6;
 
-const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const LLAMA3_SPLIT_REGEX: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 
-/// llama.cpp has its ways of cutting text into words built in, and a file names one.
-fn word_cutter(definition: &Value) -> Result<&'static str, Message> {
+/// Returns the name of the pre-tokenizer, among those built into llama.cpp, that equals this one.
+fn pre_tokenizer_name(definition: &Value) -> Result<&'static str, Message> {
     let whole = &definition["pre_tokenizer"];
     let steps =
         whole["pretokenizers"].as_array().map_or(std::slice::from_ref(whole), Vec::as_slice);
-    let is_bytes = |step: &Value, cuts: bool| {
+    let is_bytes = |step: &Value, uses_regex: bool| {
         step["type"] == "ByteLevel"
-            && step["use_regex"] == cuts
+            && step["use_regex"] == uses_regex
             && step["add_prefix_space"] == false
     };
-    let cuts_by = |step: &Value, pattern: &str| step["pattern"]["Regex"] == pattern;
+    let splits_by = |step: &Value, pattern: &str| step["pattern"]["Regex"] == pattern;
     match steps {
         [only] if is_bytes(only, true) => Ok("gpt-2"),
         [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => {
             Ok("smollm")
         }
-        [words, bytes] if is_bytes(bytes, false) && cuts_by(words, LLAMA3_WORDS) => Ok("llama-bpe"),
+        [words, bytes] if is_bytes(bytes, false) && splits_by(words, LLAMA3_SPLIT_REGEX) => {
+            Ok("llama-bpe")
+        }
         [words, bytes]
-            if is_bytes(bytes, false) && cuts_by(words, &LLAMA3_WORDS.replace("{1,3}", "")) =>
+            if is_bytes(bytes, false)
+                && splits_by(words, &LLAMA3_SPLIT_REGEX.replace("{1,3}", "")) =>
         {
             Ok("qwen2")
         }
@@ -45,7 +53,7 @@ fn word_cutter(definition: &Value) -> Result<&'static str, Message> {
     }
 }
 
-/// Each id's text and type. The model may have rows that no token uses.
+/// Returns each id's text and token type. The model may have rows that no token uses.
 fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)> {
     let mut tokens = Vec::from_iter((0..rows).map(|id| (format!("[PAD{id}]"), UNUSED)));
     let model = &definition["model"];
@@ -71,7 +79,17 @@ fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)
     tokens
 }
 
-/// Gives the text of the token that llama.cpp will put before a prompt by itself, if any.
+/// Returns whether the tokenizer drops the whitespace after special tokens, and has the tokens that
+/// llama.cpp's rule for doing so looks up by name.
+pub fn suits_rstrip_rule(definition: &Value) -> bool {
+    let added = || definition["added_tokens"].as_array().into_iter().flatten();
+    let has_token = |text: &&str| added().any(|token| token["content"] == *text);
+    added().any(|token| token["rstrip"] == true)
+        && ["<unk>", "<s>", "</s>", "<|endoftext|>"].iter().all(has_token)
+}
+
+/// Writes the tokenizer's metadata. Returns the text of the token that llama.cpp will put before a
+/// prompt by itself, if any.
 pub fn describe(
     header: &mut Header,
     tokenizer: &ChatTokenizer,
@@ -97,14 +115,15 @@ pub fn describe(
 
     let end = id_of("eos_token").unwrap_or(tokenizer.stop_ids()[0]);
     if is_sentencepiece {
-        // It joins first the pair whose result has the highest score.
+        // llama.cpp first merges the pair whose result has the highest score.
         let mut ranks = HashMap::new();
         for ((left, right), rank) in merges.zip(0_u32..) {
             ranks.entry(left + &right).or_insert(rank);
         }
         let score =
             |(text, _): &(String, i32)| ranks.get(text).map_or(-1e9, |&rank| -(rank as f32));
-        // llama.cpp puts a space at the start and after each special token, or at neither. A chat's text follows one.
+        // llama.cpp puts a space at the start and after each special token, or at neither. A chat's
+        // text follows one.
         let probe = tokenizer.ids(&format!("{}a", if is_chat { text_of(end) } else { "" }))?;
         header.set("tokenizer.ggml.model", "llama");
         header.set("tokenizer.ggml.scores", Vec::from_iter(tokens.iter().map(score)));
@@ -115,7 +134,7 @@ pub fn describe(
     } else {
         let merges = Vec::from_iter(merges.map(|(left, right)| format!("{left} {right}")));
         header.set("tokenizer.ggml.model", "gpt2");
-        header.set("tokenizer.ggml.pre", word_cutter(&definition)?);
+        header.set("tokenizer.ggml.pre", pre_tokenizer_name(&definition)?);
         header.set("tokenizer.ggml.merges", Vec::from_iter(merges.iter().map(String::as_str)));
     }
 
@@ -136,7 +155,7 @@ pub fn describe(
         header.set(&format!("tokenizer.ggml.{key}_token_id"), id);
     }
     if is_chat {
-        // llama.cpp would fill in one that training left empty.
+        // llama.cpp would fill in a `bos_token` that training left empty.
         let unset = if id_of("bos_token").is_none() { "{%- set bos_token = '' %}" } else { "" };
         header.set(
             "tokenizer.chat_template",
@@ -144,4 +163,21 @@ pub fn describe(
         );
     }
     Ok(added_start.map(text_of).unwrap_or_default().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_rstrip_rule_needs_a_stripping_token_and_the_tokens_that_it_names() {
+        let suits = |texts: &[&str], rstrip: bool| {
+            let tokens = texts.iter().map(|text| json!({"content": text, "rstrip": rstrip}));
+            suits_rstrip_rule(&json!({"added_tokens": Value::from_iter(tokens)}))
+        };
+        let all = ["<unk>", "<s>", "</s>", "<|endoftext|>"];
+        assert!(suits(&all, true) && !suits(&all, false) && !suits(&all[1..], true));
+    }
 }
