@@ -1,4 +1,4 @@
-//! A PEFT adapter that a job starts from.
+//! Opens the PEFT adapter that a job starts from, and checks it against the job.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::params::{Tuner, Tuning};
 use crate::util::i18n::{Message, list};
 
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-/// What PEFT puts before the model's own names.
+/// The prefix that PEFT puts before the model's own tensor names.
 pub const PEFT_PREFIX: &str = "base_model.model.";
 
 /// PEFT's settings that change the mathematics in ways that Nibble does not follow.
@@ -43,7 +43,7 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// `None` if the folder holds no adapter.
+    /// Returns `None` if the folder holds no adapter.
     pub fn open(folder: &Path) -> Result<Option<Adapter>, Message> {
         let path = folder.join("adapter_config.json");
         [&path, &folder.join(ADAPTER_WEIGHTS)]
@@ -55,11 +55,11 @@ impl Adapter {
         let config: Value = serde_json::from_str(&crate::io::text::read_text(&path)?)
             .map_err(|error| unreadable(&path, error))?;
         let is_head = |name: &Value| HEADS.iter().any(|head| name == head);
-        let is_idle = |value: &Value| {
+        let is_unset = |value: &Value| {
             ["null", "false", "{}"].contains(&&*value.to_string())
                 || value.as_array().is_some_and(|names| names.iter().all(is_head))
         };
-        let is_set = |name: &&&str| !is_idle(&config[**name]);
+        let is_set = |name: &&&str| !is_unset(&config[**name]);
         match UNSUPPORTED.iter().find(is_set) {
             Some(name) => Err(msg!("adapter-unsupported", name = *name)),
             None if config["peft_type"] != "LORA" => {
@@ -76,21 +76,19 @@ impl Adapter {
         self.config["base_model_name_or_path"].as_str()
     }
 
-    /// `paths` are the model's linear layers.
-    /// Refuses settings under which the job would not start out as this adapter, and names the ones that would.
+    /// Refuses settings under which the job would not start out as this adapter, and names the ones
+    /// that would. `paths` are the model's linear layers.
     pub fn check_fits(&self, tuning: &Tuning, paths: &[String]) -> Result<(), Message> {
         let names = TensorFile::open(&self.folder.join(ADAPTER_WEIGHTS))?.names();
-        let theirs: BTreeSet<&str> = names
+        let adapted: BTreeSet<&str> = names
             .iter()
             .filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight"))
             .collect();
-        if let Some(foreign) =
-            theirs.iter().find(|theirs| !paths.iter().any(|path| path == *theirs))
-        {
+        if let Some(foreign) = adapted.iter().find(|name| !paths.iter().any(|path| path == *name)) {
             return Err(msg!("adapter-other-model", name = *foreign));
         }
         let modules: BTreeSet<&str> =
-            theirs.iter().filter_map(|path| path.rsplit('.').next()).collect();
+            adapted.iter().filter_map(|path| path.rsplit('.').next()).collect();
         let number = |name: &str| self.config[name].as_f64().unwrap_or(8.0);
         let flag = |name: &str| self.config[name] == true;
         let settings = [
@@ -105,7 +103,7 @@ impl Adapter {
             ("use_dora", tuning.use_dora == flag("use_dora"), flag("use_dora").to_string()),
             (
                 "target_modules",
-                paths.iter().all(|path| tuning.adapts(path) == theirs.contains(&**path)),
+                paths.iter().all(|path| tuning.adapts(path) == adapted.contains(&**path)),
                 Vec::from_iter(modules).join(","),
             ),
         ];

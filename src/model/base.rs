@@ -1,4 +1,4 @@
-//! What a job starts from, short of the weights themselves.
+//! Opens the text model that a job starts from, short of reading its weights.
 
 use std::path::PathBuf;
 
@@ -11,15 +11,15 @@ use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
 pub struct BaseModel {
-    /// `model`; or, where `init_from` is a fully tuned model, that.
+    /// The files of `model`, or of `init_from` if that is a fully tuned model.
     pub source: ModelSource,
     pub config: TextConfig,
     pub weight_files: Vec<String>,
-    /// Where `init_from` is an adapter.
+    /// The adapter that `init_from` names, if it names one.
     pub adapter: Option<Adapter>,
 }
 
-/// `init_from` may name a run, or the result inside it.
+/// Returns the result folder that `init_from` means, which may name a run or the result in it.
 fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
     let folder = absolute(typed);
     crate::io::allowed_paths::admit(&folder).at("init_from")?;
@@ -33,7 +33,7 @@ fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
         .at("init_from")
 }
 
-/// The adapter that `init_from` names, and the model with the parameter that names it.
+/// Returns the adapter that `init_from` names, the model's name, and the parameter that gave it.
 pub(super) fn starting_point(
     params: &Params,
 ) -> Result<(Option<Adapter>, String, &'static str), FieldError> {
@@ -45,7 +45,7 @@ pub(super) fn starting_point(
     })
 }
 
-/// Their names. Those on disk are checked for damage.
+/// Returns the names of the weight files, after checking those on disk for damage.
 pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message> {
     let names = source.weight_files()?;
     for path in names.iter().filter_map(|name| source.on_disk(name)) {
@@ -55,7 +55,7 @@ pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message>
 }
 
 impl BaseModel {
-    /// The classes that the stored head is for, by number.
+    /// Returns the classes that the stored head was trained for, in the order of their ids.
     pub fn trained_labels(&self) -> Vec<String> {
         let own = self.adapter.as_ref().and_then(|adapter| {
             ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok()
@@ -71,7 +71,7 @@ impl BaseModel {
             .collect()
     }
 
-    /// Whether a sentence embedder takes its first token, and not the mean of all.
+    /// Returns whether a sentence embedder pools by its first token (CLS) and not by the mean.
     pub fn pools_first_token(&self) -> bool {
         let pooling = self.source.json("1_Pooling/config.json").unwrap_or_default();
         pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
@@ -93,7 +93,8 @@ impl BaseModel {
         if !config.suits(task) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
-        // A task that generates no text never reads the language head, so it needs no weight for it.
+        // A task that generates no text never reads the language head, so it needs no weight for
+        // it.
         let objective = task.spec().objective;
         config.tied_head |= !task.writes_text() && objective != Objective::Seq2seq;
         // sentence-transformers stores the body alone, so its tensors have no prefix.

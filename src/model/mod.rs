@@ -1,4 +1,4 @@
-//! A base model's files and configuration, without libtorch.
+//! Reads a base model's files and configuration, without libtorch.
 
 mod adapter;
 pub mod architecture;

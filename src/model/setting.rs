@@ -1,4 +1,4 @@
-//! Single settings of a `config.json`.
+//! Reads and checks single settings of a `config.json`.
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ pub fn unsupported(name: &str, value: &Value) -> Message {
     )
 }
 
-/// A dimension: positive, and small enough that products of two cannot overflow.
+/// Reads a dimension, which must be positive and so small that a product of two cannot overflow.
 pub fn size(config: &Value, name: &str) -> Result<i64, Message> {
     config[name]
         .as_i64()

@@ -1,4 +1,4 @@
-//! Where a model's files come from: a folder or the Hub.
+//! Fetches a model's files from a folder or from the Hub.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -23,7 +23,7 @@ pub struct ModelSource {
 }
 
 impl ModelSource {
-    /// `anchor` is a file that must be there.
+    /// Opens a folder or a Hub repository. `anchor` is a file that the repository must have.
     pub fn open(typed: &str, revision: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);
         if folder.is_dir() || !hub::is_repo_id(typed) {
@@ -44,12 +44,12 @@ impl ModelSource {
         }
     }
 
-    /// The Hub commit; `None` for a folder.
+    /// Returns the Hub commit, or `None` for a folder.
     pub fn commit(&self) -> Option<&str> {
         self.repo.as_ref().map(Repo::commit)
     }
 
-    /// A file that needs no download.
+    /// Returns a file's path if it needs no download.
     pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
         match &self.repo {
             Some(repo) => repo.cached(name),
@@ -62,11 +62,12 @@ impl ModelSource {
     }
 
     pub fn require(&self, name: &str, on_progress: OnProgress) -> Result<PathBuf, Message> {
-        self.fetch(name, on_progress)?
-            .ok_or_else(|| self.lacks(msg!("model-file-missing", model = &self.name, file = name)))
+        self.fetch(name, on_progress)?.ok_or_else(|| {
+            self.missing_file_error(msg!("model-file-missing", model = &self.name, file = name))
+        })
     }
 
-    /// A JSON file's content; null if there is no such file.
+    /// Returns a JSON file's content, or null if there is no such file.
     pub fn json(&self, name: &str) -> Result<Value, Message> {
         let Some(path) = self.optional(name)? else { return Ok(Value::Null) };
         let text = fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?;
@@ -74,7 +75,8 @@ impl ModelSource {
             .map_err(|error| unreadable(&path, error))
     }
 
-    /// transformers 5 keeps it inside the processor's settings.
+    /// Returns the image preprocessor's settings, which transformers 5 keeps inside the
+    /// processor's.
     pub fn preprocessor(&self) -> Result<Value, Message> {
         match self.json(crate::model::vision::PREPROCESSOR)? {
             Value::Null => Ok(self.json("processor_config.json")?["image_processor"].take()),
@@ -82,7 +84,7 @@ impl ModelSource {
         }
     }
 
-    /// The names of the safetensors files, found without downloading them.
+    /// Returns the names of the safetensors files, without downloading them.
     pub fn weight_files(&self) -> Result<Vec<String>, Message> {
         if self.has(SINGLE_FILE)? {
             return Ok(vec![SINGLE_FILE.to_owned()]);
@@ -95,14 +97,14 @@ impl ModelSource {
             .filter_map(|(_, file)| file.as_str())
             .collect();
         if shards.is_empty() {
-            return Err(self.lacks(msg!("model-no-safetensors", model = &self.name)));
+            return Err(self.missing_file_error(msg!("model-no-safetensors", model = &self.name)));
         }
         let can_download = self.repo.as_ref().is_some_and(|repo| repo.unreachable().is_none());
         for shard in &shards {
             let inside =
                 Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
             if !inside || !(can_download || self.on_disk(shard).is_some()) {
-                return Err(self.lacks(msg!(
+                return Err(self.missing_file_error(msg!(
                     "model-file-missing",
                     model = &self.name,
                     file = *shard
@@ -129,8 +131,8 @@ impl ModelSource {
         allowed_paths::admit(&path).map(|()| Some(path).filter(|path| path.is_file()))
     }
 
-    /// With the Hub out of reach, that is the cause, and not the file.
-    fn lacks(&self, otherwise: Message) -> Message {
+    /// Returns the error for a missing file, which is the outage itself if the Hub is unreachable.
+    fn missing_file_error(&self, otherwise: Message) -> Message {
         self.repo.as_ref().and_then(Repo::unreachable).cloned().unwrap_or(otherwise)
     }
 }

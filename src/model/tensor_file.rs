@@ -1,4 +1,5 @@
-//! A safetensors file, read one tensor at a time. It is not mapped: mapped pages would count as memory in use.
+//! Reads a safetensors file one tensor at a time. The file is not memory-mapped, because mapped
+//! pages would count as memory in use.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +12,7 @@ use super::families::FAMILIES;
 use crate::msg;
 use crate::util::i18n::Message;
 
-/// The format's own limit.
+/// The safetensors format sets this limit itself.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 pub struct TensorFile {
@@ -42,7 +43,8 @@ impl TensorFile {
         file.read_exact_at(&mut json, 8)?;
         let header: Metadata = serde_json::from_slice(&json)?;
         let data_start = 8 + header_bytes;
-        let (expected, found) = (data_start + header.data_len() as u64, file.metadata()?.len());
+        let expected = data_start + header.data_len() as u64;
+        let found = file.metadata()?.len();
         if found != expected {
             return Err(io::Error::other(format!("{found} of {expected} bytes")));
         }
@@ -76,14 +78,15 @@ impl TensorFile {
 const LEGACY_NAMES: [(&str, &str); 2] =
     [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
 
+/// Replaces the `gamma` and `beta` of old BERT checkpoints with `weight` and `bias`.
 pub fn modern_name(stored: &str) -> String {
     LEGACY_NAMES
         .iter()
         .fold(stored.to_owned(), |name, (modern, legacy)| name.replace(legacy, modern))
 }
 
-/// The file that holds a tensor, and its name there. The names of a model with a head have a first part that those of
-/// the same model without one lack.
+/// Returns the file that holds a tensor, and its name there. The names of a model with a head have
+/// a prefix that those of the same model without one lack.
 pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
     let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
     let roots = FAMILIES.iter().map(|family| family.root);

@@ -1,4 +1,4 @@
-//! Examples to tokens, with the tokens to train on marked.
+//! Tokenizes examples, and marks the tokens that the loss is computed on.
 
 mod files;
 mod group;
@@ -17,7 +17,7 @@ use crate::io::archive::Entry;
 use crate::model::vision::VisionEncoderConfig;
 use crate::model::{BaseModel, HeadRows, ModelSource};
 use crate::msg;
-use crate::params::{Params, Task, Tuner};
+use crate::params::{Objective, Params, Tuner};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 pub use group::{Encoder, TokenizerGroup};
@@ -29,7 +29,7 @@ pub struct ChatTokenizer {
     pub source: ModelSource,
     /// Why the format is not the model's own, if it is not.
     pub fallback: Option<Message>,
-    /// What the tokenizer puts before a plain text.
+    /// The tokens that the tokenizer puts before a plain text.
     pub start_ids: Vec<u32>,
     /// `tokenizer_config.json`, with the end token that is in use.
     pub settings: Value,
@@ -48,7 +48,7 @@ fn failed(error: impl ToString) -> Message {
 }
 
 impl ChatTokenizer {
-    /// `field` is the parameter that named the source.
+    /// Loads the tokenizer. `field` is the parameter that named the source, for errors to point at.
     fn load(
         source: ModelSource,
         field: &str,
@@ -65,8 +65,10 @@ impl ChatTokenizer {
         let named_end = settings["eos_token"].as_str().and_then(|token| inner.token_to_id(token));
         let stop_ids: Vec<u32> =
             named_end.into_iter().chain(base.config.stop_ids.iter().copied()).collect();
-        let (task, data) = (params.job.task, &params.data);
-        // An adapter leaves the output head alone, so it can only bring out a token that the head already knows.
+        let task = params.job.task;
+        let data = &params.data;
+        // An adapter leaves the output head alone, so it can only bring out a token that the head
+        // already knows.
         let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
         let head = is_head_frozen.then(|| HeadRows::read(base, &special)).flatten();
         let is_untrained = |id: u32| head.as_ref().is_some_and(|head| head.is_untrained(id));
@@ -82,7 +84,7 @@ impl ChatTokenizer {
             settings["eos_token"] = text_of(Some(end))?.into();
             *end
         };
-        if task == Task::TokenClassification && !frame.before_word.is_empty() {
+        if task.spec().objective == Objective::TokenTags && !frame.before_word.is_empty() {
             settings["add_prefix_space"] = true.into();
         }
 
@@ -141,7 +143,8 @@ impl ChatTokenizer {
         };
         let plain = std::mem::replace(&mut self.template, own);
         let end_of_turn = self.find_end_of_turn()?;
-        // Base models often ship their chat sibling's template. Their makers then do not list its token as a stop.
+        // Base models often ship their chat sibling's template. Their makers then do not list its
+        // token as a stop.
         let is_head_frozen = params.tuning.tuner == Tuner::Lora && params.job.task.writes_text();
         let is_foreign = !is_given && is_head_frozen && !self.stop_ids.contains(&end_of_turn);
         if is_foreign || is_untrained(end_of_turn) {
@@ -157,7 +160,8 @@ impl ChatTokenizer {
         Ok(None)
     }
 
-    /// The special token that the template closes a reply with. Without one, a model could not learn to stop.
+    /// Returns the special token that the template closes a reply with. Without one, a model could
+    /// not learn to stop.
     pub fn find_end_of_turn(&self) -> Result<u32, Message> {
         let turns = vec![Turn::new(Role::User, "Hello"), Turn::new(Role::Assistant, "Welcome")];
         let probe = masks::chat(self, &Chat { turns, tools: Vec::new() })?;
@@ -204,18 +208,18 @@ impl ChatTokenizer {
         })
     }
 
-    /// The tokens that ask the model for a chat's next reply.
+    /// Returns the tokens that ask the model for a chat's next reply.
     pub fn encode_prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
         let chat = self.template.adapt(chat);
         self.ids(&self.template.render(&chat.turns, &chat.tools, true)?)
     }
 
-    /// The text of [`Self::encode_prompt`].
+    /// Returns the text that [`Self::encode_prompt`] would tokenize.
     pub fn render_prompt(&self, turns: &[Turn]) -> Result<String, Message> {
         self.template.render(turns, &[], true)
     }
 
-    /// `tokenizer.json` as it is applied.
+    /// Returns `tokenizer.json` as it is applied.
     pub fn definition(&self) -> Result<Value, Message> {
         serde_json::to_value(&self.inner).map_err(failed)
     }
@@ -228,7 +232,7 @@ impl ChatTokenizer {
         self.inner.decode(ids, true).map_err(failed)
     }
 
-    /// The text of some of a row's tokens, with the special ones written out.
+    /// Returns the text of some of a row's tokens, with the special ones written out.
     pub fn spell(&self, ids: &[u32], span: std::ops::Range<usize>) -> Result<String, Message> {
         let decode = |ids| self.inner.decode(ids, false).map_err(failed);
         // On its own, a span can lose the space that it starts with.
@@ -239,7 +243,8 @@ impl ChatTokenizer {
         }
     }
 
-    /// A special token that ends no row: the named one if it will do, and otherwise the first that does.
+    /// Returns a special token that ends no row: `pad_token` if it qualifies, and otherwise the
+    /// first that does.
     pub fn padding_id(&self) -> Option<u32> {
         let named =
             self.settings["pad_token"].as_str().and_then(|token| self.inner.token_to_id(token));
@@ -251,7 +256,7 @@ impl ChatTokenizer {
         &self.stop_ids
     }
 
-    /// The template as it was trained with, the job's system prompt included.
+    /// Returns the template as it was trained with, including the job's system prompt.
     pub fn template_source(&self) -> &str {
         self.template.source()
     }

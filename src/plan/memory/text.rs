@@ -1,4 +1,4 @@
-//! A text model's memory.
+//! Estimates a text model's peak memory, and chooses its micro-batch size and checkpointing.
 
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::data::text::Lengths;
@@ -7,29 +7,30 @@ use crate::model::{LinearWeight, TextConfig};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
 use crate::params::{Objective, Params, QuantMethod, Recompute, Tuner};
 
-/// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model takes as few as keep
-/// its activations within `CPU_KEPT_BYTES`.
+/// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model
+/// takes as few as keep its activations within `CPU_KEPT_BYTES`.
 const CPU_TOKENS: usize = 512;
 const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
-/// The other families are narrower, so their products need more rows to be efficient.
+/// Encoders and T5 are narrower, so their products need more rows to be efficient.
 const CPU_ENCODER_TOKENS: usize = 1024;
 const MAX_GPU_TOKENS: usize = 16_384;
-/// libtorch's code and its BLAS buffers, which a CPU run touches beyond those of an idle trainer.
+/// A CPU run touches this much of libtorch's code and BLAS buffers beyond an idle trainer.
 const WORKING_BYTES: f64 = 25.0 * MIB;
 const TOKENIZER_BYTES_PER_TOKEN: f64 = 700.0;
-/// A row's two vectors, its targets and its origin.
+/// This covers a row's two vectors, its targets and its origin.
 const BYTES_PER_ROW: f64 = 110.0;
 
 pub struct TextPlan {
-    /// How many tokens go through the model at once. It sets the order of floating-point sums, so on a CPU, where a
-    /// resume is exact, it depends on nothing that varies between two runs. On a GPU it follows the free memory.
+    /// The number of tokens in a micro-batch. It sets the order of floating-point sums, so on a
+    /// CPU, where a resume is exact, it depends on nothing that varies between two runs. On a GPU
+    /// it follows the free memory.
     pub token_budget: usize,
-    /// Whether each block runs again in the backward pass.
+    /// Whether gradient checkpointing is on, so that each block runs again in the backward pass.
     pub recompute: bool,
     pub peak_bytes: u64,
 }
 
-/// What the model holds between steps, and the size of its largest block matrix.
+/// The bytes that the model holds between steps, and the elements of its largest matrix.
 struct Weights {
     bytes: f64,
     gradient_bytes: f64,
@@ -37,12 +38,13 @@ struct Weights {
 }
 
 impl TextPlan {
-    /// How many equal chunks the output head scores these positions in.
+    /// Returns the number of equal chunks in which the output head scores these positions.
     pub fn head_chunks(positions: usize, vocab: usize, budget: DeviceBudget) -> usize {
         positions.div_ceil(positions_per_chunk(vocab, budget))
     }
 
-    /// How much a frozen tower's outputs may take, which are kept so that it sees each image once.
+    /// Returns the bytes allowed for caching a frozen vision tower's outputs, so that it encodes
+    /// each image once.
     pub fn image_budget(budget: DeviceBudget) -> u64 {
         budget.bytes / 16
     }
@@ -89,7 +91,8 @@ impl TextPlan {
             if task.writes_text() || objective == Objective::Seq2seq { vocab } else { 0.0 };
         let head_gradient =
             if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
-        // A device that lacks the dtype rounds each gradient through a 16-bit copy into another float32 one.
+        // A device that lacks the dtype rounds each gradient through a 16-bit copy into another
+        // float32 one.
         let gradient_element =
             if budget.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
         // The head holds the logits and their gradient.
@@ -109,10 +112,10 @@ impl TextPlan {
         let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
             let [passing, kept] = super::images::tower_bytes(vision_encoder, params);
-            let remembered = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
+            let cached = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
             passing
                 + kept * (tokens / lengths.mean).floor().max(1.0)
-                + remembered.min(TextPlan::image_budget(budget) as f64)
+                + cached.min(TextPlan::image_budget(budget) as f64)
         });
         let peak = |kept_per_token: f64| {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
@@ -133,7 +136,7 @@ impl TextPlan {
     }
 }
 
-/// Enough to be worth a pass over the head's weight, in logits that stay small.
+/// Returns enough positions to be worth a pass over the head's weight, while the logits stay small.
 fn positions_per_chunk(vocab: usize, budget: DeviceBudget) -> usize {
     if budget.is_gpu {
         ((64 << 20) / vocab).clamp(256, 4096)
@@ -246,7 +249,7 @@ fn row_by_row_attention(
     (copies * attention.heads * attention.head_dim) as f64
 }
 
-/// The float copies of one matrix that exist while it is quantized.
+/// Returns the number of float copies of one matrix that exist while it is quantized.
 fn copies_to_quantize(params: &Params) -> f64 {
     if params.quantization.quant_method == Some(QuantMethod::Hqq) { 8.0 } else { 3.0 }
 }

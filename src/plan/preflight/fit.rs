@@ -1,4 +1,4 @@
-//! Holds the parameters to the model that they are for. Whatever the model overrules is said.
+//! Checks a job's parameters against its model, and warns of each one that the model overrules.
 
 use super::BaseModel;
 use crate::model::Adapter;
@@ -7,7 +7,8 @@ use crate::params::{Params, Quantization, Tuner, covers_module, entries};
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
-/// Holds the job to the adapter that it starts from. `linear_paths` are the layers that an adapter could change.
+/// Checks the job against the adapter that it starts from. `linear_paths` are the layers that an
+/// adapter could change.
 pub fn to_adapter(
     params: &Params,
     adapter: &Adapter,
@@ -54,25 +55,28 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
 
 fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Diagnostics) {
     let asked = &mut params.quantization;
-    let (bits, before) = (u32::from(stored.quant_bits), asked.clone());
+    let bits = u32::from(stored.quant_bits);
+    let before = asked.clone();
     if params.tuning.tuner == Tuner::Full {
         return diagnostics.error("tuner", msg!("tuner-full-quantized"));
     }
     if asked.quant_bits > 0 && !asked.is_bnb(stored.quant_bits) {
         return diagnostics.error("quant_bits", msg!("quant-stored-differs", bits = bits));
     }
-    (asked.quant_bits, asked.quant_method) = (stored.quant_bits, stored.quant_method);
+    asked.quant_bits = stored.quant_bits;
+    asked.quant_method = stored.quant_method;
     asked.quant_skip_modules.clone_from(&stored.quant_skip_modules);
     if bits == 4 {
-        (asked.bnb_4bit_quant_type, asked.bnb_4bit_use_double_quant) =
-            (stored.bnb_4bit_quant_type, stored.bnb_4bit_use_double_quant);
+        asked.bnb_4bit_quant_type = stored.bnb_4bit_quant_type;
+        asked.bnb_4bit_use_double_quant = stored.bnb_4bit_use_double_quant;
     }
     if *asked != before {
         diagnostics.warn("quant_bits", msg!("quant-stored-used", bits = bits));
     }
 }
 
-/// `known` is what an error offers in place of a name that is not among `paths`.
+/// Checks that `target_modules` and `quant_skip_modules` name layers among `paths`. An error offers
+/// `known` in place of a name that does not.
 pub fn check_module_lists(
     params: &Params,
     paths: &[String],

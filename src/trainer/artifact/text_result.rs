@@ -1,4 +1,4 @@
-//! A text task's `model/` folder.
+//! Writes a text task's `model/` folder.
 
 use std::fs;
 use std::path::Path;
@@ -37,7 +37,8 @@ impl TextResult<'_> {
         let objective = task.spec().objective;
         let is_full = params.tuning.tuner == Tuner::Full;
         if is_full {
-            // In float32, as it was trained: rounding to the base's dtype would undo much of a short run.
+            // The weights stay in float32, as rounding to the base's dtype would undo much of a
+            // short run.
             tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
         } else {
             adapter(folder, parameters, params, self.adapter_settings())?;
@@ -131,13 +132,14 @@ impl TextResult<'_> {
                 .map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));
         }
         if self.base.config.is_decoder() {
-            // transformers reads a decoder's last token that is not this one, and a chat may end on any other.
+            // transformers reads a decoder's last token that is not this one, and a chat may end on
+            // any other.
             config["pad_token_id"] = json!(self.tokenizer.padding_id());
         }
         Ok(config)
     }
 
-    /// With the template and the stop tokens that training used.
+    /// Writes the tokenizer, with the template and the stop tokens that training used.
     fn write_tokenizer(&self, folder: &Path) -> Result<()> {
         let TextResult { tokenizer, base, .. } = *self;
         let task = self.params.job.task;
@@ -157,7 +159,8 @@ impl TextResult<'_> {
         if task.is_chat() {
             settings["chat_template"] = tokenizer.template_source().into();
         }
-        // Without it, transformers would look for a config.json, which a language model's adapter has none of.
+        // Without a class, transformers would look for a config.json, which a language model's
+        // adapter lacks.
         if settings["tokenizer_class"].is_null() && base.config.is_decoder() {
             settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
         }
@@ -179,22 +182,30 @@ impl TextResult<'_> {
         Ok(())
     }
 
-    /// Such that transformers, too, scales an image once and sees it whole.
+    /// Writes processor settings under which transformers, too, scales an image once and does not
+    /// tile it.
     fn write_processor(&self, folder: &Path, tokens: usize) -> Result<()> {
         let mut settings = self.base.source.preprocessor()?;
-        (settings["do_image_splitting"], settings["do_resize"]) = (false.into(), false.into());
+        settings["do_image_splitting"] = false.into();
+        settings["do_resize"] = false.into();
         write_json(&folder.join(PREPROCESSOR), &settings)?;
-        let processor = json!({"image_seq_len": tokens, "processor_class": self.tokenizer.settings["processor_class"]});
+        let processor = json!({
+            "image_seq_len": tokens,
+            "processor_class": self.tokenizer.settings["processor_class"],
+        });
         write_json(&folder.join("processor_config.json"), &processor)?;
         Ok(fs::write(folder.join("chat_template.jinja"), self.tokenizer.template_source())?)
     }
 
-    /// What makes the folder a sentence-transformers model.
+    /// Writes the files that make the folder a sentence-transformers model.
     fn write_pooling(&self, folder: &Path) -> Result<()> {
         let steps = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
             .into_iter()
             .enumerate();
-        let step = |(at, (path, kind))| json!({"idx": at, "name": format!("{at}"), "path": path, "type": format!("sentence_transformers.models.{kind}")});
+        let step = |(at, (path, kind))| {
+            let class = format!("sentence_transformers.models.{kind}");
+            json!({"idx": at, "name": format!("{at}"), "path": path, "type": class})
+        };
         write_json(&folder.join("modules.json"), &Value::from_iter(steps.map(step)))?;
         write_json(
             &folder.join("sentence_bert_config.json"),
@@ -202,7 +213,9 @@ impl TextResult<'_> {
         )?;
         let is_first = self.base.pools_first_token();
         let pooling = json!({
-            "word_embedding_dimension": self.base.config.hidden, "pooling_mode_cls_token": is_first, "pooling_mode_mean_tokens": !is_first,
+            "word_embedding_dimension": self.base.config.hidden,
+            "pooling_mode_cls_token": is_first,
+            "pooling_mode_mean_tokens": !is_first,
         });
         fs::create_dir(folder.join("1_Pooling"))?;
         Ok(write_json(&folder.join("1_Pooling/config.json"), &pooling)?)

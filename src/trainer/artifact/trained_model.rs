@@ -1,4 +1,4 @@
-//! What a finished run left, or an export of it, and how to load that again.
+//! Opens the result of a finished run, or an export of it, and loads it again.
 
 use std::path::{Path, PathBuf};
 
@@ -16,9 +16,9 @@ use crate::models::{ImageModel, Matrix, Start, TensorSources};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, warn};
 
-/// What makes an exported folder one that Nibble loads.
+/// The file that makes an exported folder one that Nibble loads.
 pub const MANIFEST: &str = "nibble.json";
-/// Where a packed folder has its base.
+/// The subfolder in which a packed export has its base.
 pub const PACKED_BASE: &str = "base";
 const BATCH_WITHOUT_A_JOB: u32 = 32;
 
@@ -30,13 +30,13 @@ pub struct Manifest {
 }
 
 pub struct TrainedModel {
-    /// As it was trained.
+    /// The parameters that the model was trained with.
     pub params: Params,
-    /// A packed file by itself has none.
+    /// A packed file by itself has no summary.
     pub summary: Option<Summary>,
-    /// The adapter's or the whole model's.
+    /// The folder of the adapter or of the whole model.
     pub folder: PathBuf,
-    /// After SLB.
+    /// The file of packed weights, which only an SLB run has.
     pub packed_file: Option<PathBuf>,
 }
 
@@ -68,17 +68,18 @@ impl TrainedModel {
     }
 
     fn of_packed_file(file: PathBuf) -> Result<TrainedModel> {
-        let (mut params, header) = (Params::default(), packed::read_header(&file)?);
-        (params.job.task, params.job.model) =
-            (header.classifier.task(), header.classifier.architecture().to_owned());
-        (params.tuning.tuner, params.training.train_batch_size) =
-            (Tuner::Full, BATCH_WITHOUT_A_JOB);
+        let mut params = Params::default();
+        let header = packed::read_header(&file)?;
+        params.job.task = header.classifier.task();
+        params.job.model = header.classifier.architecture().to_owned();
+        params.tuning.tuner = Tuner::Full;
+        params.training.train_batch_size = BATCH_WITHOUT_A_JOB;
         params.quantization.quant_bits = header.bits;
         params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
         Ok(TrainedModel { params, summary: None, folder: file.clone(), packed_file: Some(file) })
     }
 
-    /// Without what belongs to one machine or one account.
+    /// Returns the manifest, without the parameters that belong to one machine or one account.
     pub fn manifest(&self) -> Manifest {
         let mut params = Params {
             logging: Default::default(),
@@ -87,8 +88,9 @@ impl TrainedModel {
         };
         let data_name =
             Path::new(&params.data.data_path).file_name().unwrap_or_default().display().to_string();
-        (params.data.data_path, params.data.valid_path, params.tuning.init_from) =
-            (data_name, None, None);
+        params.data.data_path = data_name;
+        params.data.valid_path = None;
+        params.tuning.init_from = None;
         Manifest {
             format_version: FORMAT_VERSION,
             params,
@@ -104,7 +106,8 @@ impl TrainedModel {
         Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
     }
 
-    /// The parameters under which the loader gives the base by itself, at the commit that was trained on.
+    /// Returns the parameters under which the loader gives the base by itself, at the commit that
+    /// was trained on.
     pub fn base_params(&self) -> Params {
         let mut params = self.params.clone();
         match self.packed_base() {
@@ -117,27 +120,28 @@ impl TrainedModel {
         }
         params.tuning.init_from = None;
         if !params.job.task.is_vision() || params.tuning.tuner == Tuner::Lora {
-            // Nothing in it trains, and it gets no adapter.
-            (params.tuning.tuner, params.tuning.target_modules) = (Tuner::Lora, String::new());
+            // LoRA with no targets freezes the whole base and adds no adapter.
+            params.tuning.tuner = Tuner::Lora;
+            params.tuning.target_modules = String::new();
         }
         params
     }
 
-    /// The parameters under which the loader gives the result.
+    /// Returns the parameters under which the loader gives the trained model.
     pub fn result_params(&self) -> Params {
         let mut params = self.base_params();
         if self.has_adapter() {
             params.tuning = self.params.tuning.clone();
         }
         if !self.has_adapter() || self.packed_base().is_some() {
-            // What is to be quantized is stored so.
+            // The layers that should be quantized are already stored that way.
             params.quantization.quant_skip_modules = "all-linear".to_owned();
         }
         params.tuning.init_from = Some(self.folder.display().to_string());
         params
     }
 
-    /// Whether the base's float weights can be had.
+    /// Returns whether the base's float weights are available.
     pub fn has_original(&self) -> Result<bool> {
         let is_text = self.params.job.task.reads_tokens();
         let is_stored_quantized =
@@ -145,17 +149,19 @@ impl TrainedModel {
         Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
     }
 
-    /// The tokenizer that was saved with the result, whose template has the job's system prompt.
+    /// Returns the tokenizer that was saved with the result, whose template has the job's system
+    /// prompt.
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
         params.data.chat_template =
             own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
-        (params.tokenizer.tokenizer, params.data.system_prompt) = (Some(own.name), None);
+        params.tokenizer.tokenizer = Some(own.name);
+        params.data.system_prompt = None;
         Ok(TokenizerGroup::new(base, &params)?.for_job()?.0)
     }
 
-    /// Downloads them again if they have left the cache.
+    /// Returns the weight files' paths, and downloads the files again if they have left the cache.
     pub fn weight_files(&self, source: &ModelSource, names: &[String]) -> Result<Vec<PathBuf>> {
         let require = |name: &String| {
             source.require(name, &mut |done, total| progress(Phase::Download, done, total))
@@ -208,7 +214,7 @@ impl TrainedModel {
         })
     }
 
-    /// Its tensors, and the source of the files that go with them.
+    /// Returns where the model's tensors are, and the source of the files that go with them.
     pub fn tensor_sources(&self) -> Result<(TensorSources, ModelSource)> {
         let params = self.result_params();
         let matrix = |path: &str, [inputs, outputs]: [i64; 2], inputs_first| Matrix {

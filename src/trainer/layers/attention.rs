@@ -1,4 +1,4 @@
-//! Causal self-attention, kept inside each row.
+//! Causal self-attention over packed rows (varlen), in which no token sees another row.
 
 use tch::Tensor;
 
@@ -6,10 +6,10 @@ use super::{FusedLinear, Input, Norm, Pass};
 use crate::kernels::{HeadLayout, Rotation, RowLengths};
 use crate::runtime::context::Compute;
 
-/// How a batch's tokens divide into rows.
+/// The division of a batch's tokens into rows, with their rotary angles.
 pub struct Rows {
     pub lengths: RowLengths,
-    /// `None` for a model with learned positions.
+    /// A model with learned positions has no rotation.
     pub rotation: Option<Rotation>,
 }
 
@@ -39,17 +39,18 @@ impl KeyValues {
 }
 
 pub struct Attention {
-    /// To queries, keys and values, in that order.
+    /// The projection to queries, keys and values, in that order.
     pub projection: FusedLinear,
     pub output: FusedLinear,
     pub heads: HeadLayout,
-    /// Of each query head and each key head.
+    /// The norms of each query head and of each key head.
     pub qk_norms: Option<(Norm, Norm)>,
     pub compute: Compute,
 }
 
 impl Attention {
-    /// `cache` has one entry for each row, or none at all.
+    /// Computes `softmax(q kᵀ / √head_dim) v` for each head and projects the result, from and to
+    /// `[tokens, hidden]`. `cache` has one entry for each row, or none at all.
     pub fn forward(
         &self,
         input: Input,
@@ -60,7 +61,8 @@ impl Attention {
         let Attention { heads, compute, .. } = *self;
         let mut packed = self.projection.forward(input, pass);
         if let Some((query_norm, key_norm)) = &self.qk_norms {
-            let ([queries, keys, values], kind) = (heads.split(&packed), packed.kind());
+            let [queries, keys, values] = heads.split(&packed);
+            let kind = packed.kind();
             let normed =
                 [query_norm.forward(&queries, kind), key_norm.forward(&keys, kind), values];
             packed = Tensor::cat(&normed, 1).flatten(1, 2);
@@ -68,7 +70,8 @@ impl Attention {
         if let Some(rotation) = &rows.rotation {
             packed = rotation.apply(&packed, heads, compute.kernels);
         }
-        let (packed, mut cache) = (compute.round(&packed), cache.iter_mut());
+        let packed = compute.round(&packed);
+        let mut cache = cache.iter_mut();
         let attended = match cache.len() {
             0 => heads.attend(&packed, &rows.lengths, compute.kernels),
             _ => heads.attend_row_by_row(&packed, &rows.lengths.each, |keys, values| {

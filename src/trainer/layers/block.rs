@@ -42,6 +42,7 @@ pub struct Block {
 }
 
 impl Block {
+    /// Computes `x += attention(norm(x))` and then `x += mlp(norm(x))`, on `[tokens, hidden]`.
     pub fn forward(
         &self,
         input: &Tensor,
@@ -58,8 +59,9 @@ impl Block {
         &hidden + self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass)
     }
 
-    /// Keeps only the input, and runs the block again when its gradients are due.
-    pub fn forward_to_recompute(
+    /// Runs the block with gradient checkpointing: it keeps only the input, and runs again in the
+    /// backward pass.
+    pub fn forward_checkpointed(
         self: &Rc<Self>,
         input: &Tensor,
         rows: &Rc<Rows>,
@@ -68,7 +70,9 @@ impl Block {
         let tracked = || input.detach().set_requires_grad(true);
         // Frozen embeddings want no gradient, but the block's own parameters must still be reached.
         let input = if input.requires_grad() { input.shallow_clone() } else { tracked() };
-        let (block, kept_rows, kept) = (Rc::clone(self), Rc::clone(rows), tracked());
+        let block = Rc::clone(self);
+        let kept_rows = Rc::clone(rows);
+        let kept = tracked();
         let backward = move |gradient: Tensor| {
             tch::with_grad(|| {
                 (block.forward(&kept, &kept_rows, &mut [], pass) * gradient).sum(None).backward()

@@ -1,4 +1,5 @@
-//! The blocks that models are built from. A text's activations are `[tokens, features]`: rows lie end to end, with no padding.
+//! The layers that models are built from. Text activations are `[tokens, features]`, with the rows
+//! packed end to end and no padding (varlen).
 
 mod attention;
 mod batch_norm;
@@ -24,7 +25,7 @@ pub use norm::Norm;
 pub use padding::Padding;
 pub use rope::Rope;
 
-/// What a forward pass is for.
+/// The purpose of a forward pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pass {
     /// Dropout draws from `seed`, so that the same pass can be run again.
@@ -33,9 +34,10 @@ pub enum Pass {
         step: u64,
     },
     Eval,
-    /// As `Eval`, with the adapters off.
+    /// The pass is like `Eval`, with the adapters off.
     Base,
-    /// As `Eval`, but BatchNorm moves its statistics this share of the way to the batch's.
+    /// The pass is like `Eval`, but BatchNorm moves its statistics this share of the way to the
+    /// batch's.
     Calibrate {
         share: f64,
     },

@@ -1,3 +1,5 @@
+//! LayerNorm and RMSNorm, as `torch.nn.LayerNorm` and transformers' `LlamaRMSNorm` define them.
+
 use tch::{Kind, Tensor};
 
 use super::Input;
@@ -12,9 +14,11 @@ pub struct Norm {
 }
 
 impl Norm {
-    /// The result is of `kind`.
+    /// Returns `(x - mean(x)) / √(var(x) + eps) × weight + bias`, or without a bias `x / √(mean(x²)
+    /// + eps) × weight`, converted to `kind`.
     pub fn forward(&self, input: &Tensor, kind: Kind) -> Tensor {
-        let (Norm { weight, eps, .. }, input) = (self, input.to_kind(Kind::Float));
+        let Norm { weight, eps, .. } = self;
+        let input = input.to_kind(Kind::Float);
         match &self.bias {
             Some(bias) => {
                 input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind)
@@ -23,9 +27,10 @@ impl Norm {
         }
     }
 
+    /// Normalises `input` for a linear layer, whose backward pass recomputes the result.
     pub fn feed(&self, input: &Tensor, kind: Kind) -> Input {
-        let (weight, bias) =
-            (self.weight.shallow_clone(), self.bias.as_ref().map(Tensor::shallow_clone));
+        let weight = self.weight.shallow_clone();
+        let bias = self.bias.as_ref().map(Tensor::shallow_clone);
         let norm = Norm { weight, bias, ..*self };
         Input::derived(input, move |input| norm.forward(input, kind))
     }

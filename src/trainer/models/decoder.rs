@@ -29,7 +29,8 @@ pub struct Decoder {
     pub norm: Norm,
     pub head: Weight,
     pub context: Context,
-    /// Trades a second forward pass for keeping one block's activations at a time.
+    /// Whether gradient checkpointing is on, which trades a second forward pass for keeping only
+    /// one block's activations at a time.
     pub recompute: bool,
 }
 
@@ -88,10 +89,10 @@ fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
     })
 }
 
-/// What generation keeps between tokens. All of its rows are equally long.
+/// The KV cache that generation keeps between tokens. All of its rows are equally long.
 pub struct Cache {
     tokens_per_row: i64,
-    /// By block, then by row.
+    /// The keys and values, indexed by block and then by row.
     blocks: Vec<Vec<KeyValues>>,
 }
 
@@ -100,7 +101,7 @@ impl Cache {
         Cache { tokens_per_row: 0, blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()] }
     }
 
-    /// Continues one prompt in several ways without reading it again.
+    /// Copies the one row `rows` times, to continue a prompt in several ways without rereading it.
     pub fn fork(&mut self, rows: usize) {
         for block in &mut self.blocks {
             block.resize(rows, block[0].clone());
@@ -109,7 +110,8 @@ impl Cache {
 }
 
 impl Decoder {
-    /// The states at `wanted`, ready for the head. `ids` holds rows of `lengths` tokens, end to end.
+    /// Returns the `[wanted, hidden]` states after the final norm, ready for the head. `ids` holds
+    /// rows of `lengths` tokens, packed end to end.
     pub fn hidden(
         &self,
         ids: &[i64],
@@ -121,7 +123,8 @@ impl Decoder {
         self.hidden_after(self.embed(ids, &[], pass), lengths, wanted, cache, pass)
     }
 
-    /// The images' tokens take the places that `ids` keeps for them, in order.
+    /// Returns the `[tokens, hidden]` embeddings. The images' features replace the image tokens in
+    /// `ids`, in order.
     pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Tensor {
         let words = look_up(&self.embedding, &self.context.indices(ids));
         let Some(tower) = self.tower.as_ref().filter(|_| !images.is_empty()) else { return words };
@@ -132,11 +135,15 @@ impl Decoder {
             .zip(ids)
             .filter(|(_, id)| **id == i64::from(tower.vision_encoder.token))
             .map(|(at, _)| at);
-        let seen = Vec::from_iter(images.iter().map(|image| tower.look(image, pass)));
-        words.index_copy(0, &self.context.indices(&Vec::from_iter(places)), &Tensor::cat(&seen, 0))
+        let features = Vec::from_iter(images.iter().map(|image| tower.encode(image, pass)));
+        words.index_copy(
+            0,
+            &self.context.indices(&Vec::from_iter(places)),
+            &Tensor::cat(&features, 0),
+        )
     }
 
-    /// As [`Self::hidden`], from embedded tokens.
+    /// Does what [`Self::hidden`] does, from tokens that are already embedded.
     pub fn hidden_after(
         &self,
         tokens: Tensor,
@@ -145,9 +152,8 @@ impl Decoder {
         mut cache: Option<&mut Cache>,
         pass: Pass,
     ) -> Tensor {
-        let earlier = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
-        let positions: Vec<i64> =
-            lengths.iter().flat_map(|length| earlier..earlier + length).collect();
+        let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
+        let positions: Vec<i64> = lengths.iter().flat_map(|length| past..past + length).collect();
         let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
         let (mut hidden, rotation) = match &self.positions {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
@@ -168,7 +174,7 @@ impl Decoder {
             let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
             hidden = match pass {
                 Pass::Train { .. } if self.recompute => {
-                    block.forward_to_recompute(&hidden, &rows, pass)
+                    block.forward_checkpointed(&hidden, &rows, pass)
                 }
                 _ => block.forward(&hidden, &rows, cache, pass),
             };

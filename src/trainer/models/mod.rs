@@ -1,4 +1,4 @@
-//! Model families: shared layers, a configuration and weight names. None of them knows of quantization or LoRA.
+//! Builds models from shared layers. Only the loader knows of quantization and LoRA.
 
 mod decoder;
 mod detr;
@@ -42,13 +42,13 @@ pub use trees::Trees;
 
 pub struct Model {
     pub decoder: Decoder,
-    /// What trains, under the names that transformers and PEFT give it.
+    /// The trainable parameters, under the names that transformers and PEFT give them.
     pub parameters: Named,
-    /// The base as quantized, plus what trains.
+    /// The size of the base as quantized, plus that of the trainable parameters.
     pub bytes: u64,
 }
 
-/// Quantizes tensor by tensor as it reads.
+/// Loads a decoder, and quantizes it tensor by tensor as it reads.
 pub fn load(
     base: &BaseModel,
     weight_files: &[PathBuf],
@@ -75,7 +75,7 @@ fn open<'a>(
     Ok(Loading { already_quantized: base.config.stored_quantization.is_some(), ..loading })
 }
 
-/// Rows of an embedding, in f32.
+/// Returns the rows of an embedding table at `indices`, in f32.
 fn look_up(table: &Tensor, indices: &Tensor) -> Tensor {
     Tensor::embedding(table, indices, -1, false, false).to_kind(Kind::Float)
 }

@@ -19,17 +19,17 @@ use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
 use crate::runtime::weight_files::OnProgress;
 
-/// End to end.
+/// A batch of token sequences, packed end to end without padding.
 #[derive(Default)]
 pub struct Sequences {
     pub ids: Vec<i64>,
     pub lengths: Vec<i64>,
-    /// 1 in the context that follows a question, and otherwise 0.
+    /// The token type ids: 1 in the context that follows a question, and otherwise 0.
     pub segments: Vec<i64>,
 }
 
 impl Sequences {
-    /// Those of each row whose numbers are wanted.
+    /// Packs each row's sequences whose index within the row is wanted.
     pub fn of(rows: &[Tokenized], is_wanted: impl Fn(usize) -> bool) -> Sequences {
         let mut all = Sequences::default();
         for row in rows {
@@ -70,9 +70,9 @@ pub struct Network {
     pub last: Option<Linear>,
     /// The modules that PEFT keeps whole.
     pub head_names: Vec<&'static str>,
-    /// By class number.
+    /// The class names, in the order of their ids.
     pub labels: Vec<String>,
-    /// What a regression head's outputs are in the terms of.
+    /// The standardization of the targets that a regression head predicts.
     pub standard: Standardization,
     pub parameters: Named,
     pub bytes: u64,
@@ -147,7 +147,7 @@ impl Network {
         decoder
     }
 
-    /// The states at `wanted`, in f32.
+    /// Returns the `[wanted, hidden]` states of the tokens at `wanted`, in f32.
     pub fn states(&self, input: &Sequences, wanted: &[i64], pass: Pass) -> Tensor {
         match &self.body {
             Body::Encoder(encoder) => {
@@ -171,7 +171,8 @@ impl Network {
             .forward(pooled.as_ref().unwrap_or(states), pass)
     }
 
-    /// The head's outputs for each sequence as a whole: at an encoder's first token, or a decoder's last.
+    /// Returns the head's outputs for each sequence as a whole, which it reads at an encoder's
+    /// first token or a decoder's last.
     pub fn judge(&self, input: &Sequences, pass: Pass) -> Tensor {
         let is_decoder = matches!(self.body, Body::Decoder(_));
         let places = input

@@ -1,4 +1,4 @@
-//! Holds the models to transformers and PEFT, through the fixtures that `tests/fixtures/make.py` wrote.
+//! Checks parity with transformers and PEFT, on the fixtures that `tests/fixtures/make.py` wrote.
 
 use serde_json::{Value, json};
 use tch::Tensor;
@@ -61,7 +61,8 @@ fn a_row_sees_nothing_of_the_row_before_it() {
 fn the_cache_gives_the_logits_of_a_whole_pass() {
     for (family, expected) in &decoder_fixtures() {
         let decoder = load_fixture_model(family, json!({})).decoder;
-        let (ids, mut cache) = (ids(), Cache::for_one_row(&decoder));
+        let ids = ids();
+        let mut cache = Cache::for_one_row(&decoder);
         let pieces = [0..3, 3..4, 4..12, 12..13, 13..20].map(|piece| {
             logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache))
         });
@@ -70,7 +71,8 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
 }
 
 fn assert_gradients_match(name: &str, family: &str, mut settings: Value) {
-    (settings["lora_rank"], settings["lora_alpha"]) = (2.into(), 6.into());
+    settings["lora_rank"] = 2.into();
+    settings["lora_alpha"] = 6.into();
     for (recompute, kernels) in
         [(false, Kernels::for_cpu()), (true, Kernels::for_cpu()), (false, Kernels::Portable)]
     {
@@ -83,7 +85,8 @@ fn assert_gradients_match(name: &str, family: &str, mut settings: Value) {
 }
 
 fn assert_model_matches(model: &Model, name: &str, tolerance: f64) {
-    let (expected, ids) = (fixture(name), ids());
+    let expected = fixture(name);
+    let ids = ids();
     assert_eq!(model.parameters.len() * 2 + 1, expected.len());
     for (name, parameter) in &model.parameters {
         parameter.detach().copy_(&expected[&format!("value.{name}")]);
@@ -113,7 +116,8 @@ fn a_gpus_paths_match_peft_in_each_precision() {
             [("lora-nf4-double", "llama", false), ("dora-nf4", "qwen3", true)]
         {
             let settings = json!({
-                "quant_bits": 4, "lora_rank": 2, "lora_alpha": 6, "mixed_precision": mixed, "bnb_4bit_compute_dtype": dtype,
+                "quant_bits": 4, "lora_rank": 2, "lora_alpha": 6, "mixed_precision": mixed,
+                "bnb_4bit_compute_dtype": dtype,
                 "use_dora": is_dora, "use_rslora": is_dora,
             });
             assert_model_matches(

@@ -114,8 +114,8 @@ fn bucket(distance: i64, buckets: i64, max_distance: i64) -> i64 {
 }
 
 impl T5 {
-    /// Returns the `[1, heads, queries, keys]` position bias, which in the decoder is also the causal
-    /// mask. The queries are at the last of the keys' positions.
+    /// Returns the `[1, heads, queries, keys]` position bias, which in the decoder is also the
+    /// causal mask. The queries are at the last of the keys' positions.
     fn bias(&self, is_decoder: bool, queries: i64, keys: i64) -> Tensor {
         let T5Config { buckets, max_distance, .. } = self.config;
         let half = buckets / 2;

@@ -1,4 +1,4 @@
-//! What turns an image into a language model's tokens.
+//! The vision tower, which turns an image into embeddings for a language model.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use crate::layers::Pass;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::bytes_of;
 
-/// An image at the model's size.
+/// An image that is resized to the vision tower's input size.
 pub struct ImageInput {
     hash: u64,
     pixels: Vec<u8>,
@@ -35,28 +35,26 @@ impl ImageInput {
 
 pub struct Tower {
     pub vision_encoder: VisionEncoderConfig,
-    parts: LayerModules,
+    modules: LayerModules,
     context: Context,
-    /// Where it is frozen: what it has made of each image.
-    remembered: Option<RefCell<HashMap<u64, Tensor>>>,
+    /// A frozen tower caches its output for each image, by the image's hash.
+    cache: Option<RefCell<HashMap<u64, Tensor>>>,
 }
 
 impl Tower {
     pub fn load(root: &Loader, vision_encoder: &VisionEncoderConfig) -> Result<Tower> {
-        let (parts, remembered) = (
-            LayerModules::load(&vision_encoder.layers, root)?,
-            (!root.params().tuning.train_vision).then(RefCell::default),
-        );
+        let modules = LayerModules::load(&vision_encoder.layers, root)?;
+        let cache = (!root.params().tuning.train_vision).then(RefCell::default);
         Ok(Tower {
             vision_encoder: vision_encoder.clone(),
-            parts,
+            modules,
             context: root.context(),
-            remembered,
+            cache,
         })
     }
 
-    /// `[tokens, features]`
-    pub fn look(&self, image: &ImageInput, pass: Pass) -> Tensor {
+    /// Returns the image's `[tokens, features]` embeddings.
+    pub fn encode(&self, image: &ImageInput, pass: Pass) -> Tensor {
         let run = |pass| {
             let preprocessing = &self.vision_encoder.preprocessing;
             let input = normalised(
@@ -65,18 +63,18 @@ impl Tower {
                 preprocessing,
                 self.context.device,
             );
-            self.parts.through(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
+            self.modules.through(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
         };
-        let Some(mut known) = self.remembered.as_ref().map(RefCell::borrow_mut) else {
+        let Some(mut cache) = self.cache.as_ref().map(RefCell::borrow_mut) else {
             return run(pass);
         };
-        if let Some(tokens) = known.get(&image.hash) {
+        if let Some(tokens) = cache.get(&image.hash) {
             return tokens.shallow_clone();
         }
         let tokens = tch::no_grad(|| run(Pass::Eval));
-        if (known.len() * bytes_of(&tokens)) < TextPlan::image_budget(self.context.budget) as usize
+        if (cache.len() * bytes_of(&tokens)) < TextPlan::image_budget(self.context.budget) as usize
         {
-            known.insert(image.hash, tokens.shallow_clone());
+            cache.insert(image.hash, tokens.shallow_clone());
         }
         tokens
     }

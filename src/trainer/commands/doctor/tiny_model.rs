@@ -1,4 +1,5 @@
-//! A model of each kind with random weights and a byte tokenizer, small enough to train in a moment.
+//! Writes a model of each kind with random weights and a byte tokenizer, small enough to train in a
+//! moment.
 
 use std::fs;
 use std::path::Path;
@@ -20,31 +21,41 @@ const SPECIAL: [&str; 2] = ["<|end|>", IMAGE_MARK];
 const VOCAB: i64 = 258;
 const HIDDEN: i64 = 64;
 const TEMPLATE: &str = "{% for turn in messages %}{{ turn.role }}:{% for part in turn.content %}\
-{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
+{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}<|end|>{% endfor %}\
+{% if add_generation_prompt %}assistant:{% endif %}";
 
 type Shapes = Vec<(String, Vec<i64>)>;
 
-/// Each in a folder that is named for its `model_type`.
+/// Writes each model into a subfolder that is named for its `model_type`.
 pub fn write_all(folder: &Path) -> Result<()> {
     let text = |model_type: &str, layers: u32| {
         json!({
-            "model_type": model_type, "vocab_size": VOCAB, "hidden_size": HIDDEN, "intermediate_size": 2 * HIDDEN, "eos_token_id": 0,
-            "num_hidden_layers": layers, "num_attention_heads": 2, "tie_word_embeddings": true,
+            "model_type": model_type, "vocab_size": VOCAB, "hidden_size": HIDDEN,
+            "intermediate_size": 2 * HIDDEN, "eos_token_id": 0, "num_hidden_layers": layers,
+            "num_attention_heads": 2, "tie_word_embeddings": true,
         })
     };
-    let (mut llama, mut vision) = (text("llama", 2), text("siglip", 1));
-    (llama["num_key_value_heads"], vision["image_size"]) = (1.into(), 32.into());
+    let mut llama = text("llama", 2);
+    llama["num_key_value_heads"] = 1.into();
+    let mut vision = text("siglip", 1);
+    vision["image_size"] = 32.into();
     let configs = [
-        json!({"model_type": "idefics3", "text_config": llama, "vision_config": vision, "image_token_id": 1, "tie_word_embeddings": true}),
+        json!({
+            "model_type": "idefics3", "text_config": llama, "vision_config": vision,
+            "image_token_id": 1, "tie_word_embeddings": true,
+        }),
         llama,
         text("bert", 1),
         json!({
-            "model_type": "t5", "vocab_size": VOCAB, "d_model": HIDDEN, "d_ff": HIDDEN, "d_kv": 32, "num_heads": 2, "num_layers": 1,
-            "eos_token_id": 0,
+            "model_type": "t5", "vocab_size": VOCAB, "d_model": HIDDEN, "d_ff": HIDDEN, "d_kv": 32,
+            "num_heads": 2, "num_layers": 1, "eos_token_id": 0,
         }),
         json!({
-            "model_type": "detr", "d_model": HIDDEN, "num_queries": 4, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": HIDDEN,
-            "decoder_ffn_dim": HIDDEN, "backbone_config": {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16], "depths": [1]},
+            "model_type": "detr", "d_model": HIDDEN, "num_queries": 4, "encoder_layers": 1,
+            "decoder_layers": 1, "encoder_ffn_dim": HIDDEN, "decoder_ffn_dim": HIDDEN,
+            "backbone_config": {
+                "model_type": "resnet", "embedding_size": 8, "hidden_sizes": [16], "depths": [1],
+            },
         }),
     ];
     configs.iter().try_for_each(|config| {
@@ -81,7 +92,7 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
     )?)
 }
 
-/// With a bias, which a model that has none does not read.
+/// Lists a module's weight and a bias, which a model without biases does not read.
 fn weighted(path: &str, shape: &[i64]) -> Shapes {
     vec![(format!("{path}.weight"), shape.to_vec()), (format!("{path}.bias"), vec![shape[0]])]
 }
@@ -123,11 +134,13 @@ fn tokenizer() -> Value {
     bytes.sort();
     let vocab: Map<String, Value> =
         SPECIAL.map(String::from).into_iter().chain(bytes).zip((0..).map(Value::from)).collect();
-    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
+    let byte_level = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true,
+    });
     let special = |(id, content)| {
         json!({
-            "id": id, "content": content, "special": true, "single_word": false, "lstrip": false, "rstrip": false,
-            "normalized": false,
+            "id": id, "content": content, "special": true, "single_word": false, "lstrip": false,
+            "rstrip": false, "normalized": false,
         })
     };
     json!({

@@ -1,4 +1,5 @@
-//! How ggml stores numbers. A quantized block is a float16 scale and then the codes of 32 weights.
+//! Encodes weights in ggml's types, as its `quantize_row_q8_0_ref` and `quantize_row_q4_0_ref` do.
+//! A quantized block is a float16 scale and then the codes of 32 weights.
 
 use tch::{Kind, Tensor};
 
@@ -6,7 +7,7 @@ use crate::runtime::tensor_io::to_bytes;
 
 pub const BLOCK: i64 = 32;
 
-/// With ggml's numbers for them.
+/// A tensor's type, with its number in ggml's `ggml_type`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
     F32 = 0,

@@ -1,4 +1,4 @@
-//! The GGUF file format, version 3: typed metadata, a table of tensors, and their data.
+//! Writes the GGUF container, version 3: typed metadata, a table of tensors, and their data.
 
 use std::io::{self, Write};
 
@@ -7,7 +7,7 @@ use tch::Tensor;
 use super::blocks::Encoding;
 
 const ALIGNMENT: usize = 32;
-/// How much of a tensor is encoded at once.
+/// A tensor is encoded in chunks of this many elements, to bound the memory in use.
 const ELEMENTS_AT_ONCE: i64 = 1 << 22;
 
 /// A value of the metadata, which has a number for its type.
@@ -57,7 +57,7 @@ impl<T: Typed> Typed for Vec<T> {
     }
 }
 
-/// All that comes before the tensors' data.
+/// The metadata and the table of tensors, which come before the tensors' data.
 #[derive(Default)]
 pub struct Header {
     keys: u64,

@@ -1,4 +1,5 @@
-//! Ollama's Modelfile. Its templates are Go's, so the Jinja one is rendered around marks and the pieces are joined anew.
+//! Writes Ollama's Modelfile. Its templates are Go's, so the Jinja template is rendered around
+//! placeholders and the pieces are joined anew.
 
 use nibble::data::tokenize::ChatTokenizer;
 use nibble::data::{Role, Turn};
@@ -7,12 +8,13 @@ use serde_json::Value;
 
 const MARK: &str = "\u{e000}";
 
-/// A JSON string is a Go string too, and whatever it holds stays text.
+/// Quotes text for a Go template. A JSON string is a Go string too, so whatever it holds stays
+/// text.
 fn literal(text: &str) -> String {
     format!("{{{{ {} }}}}", Value::from(text))
 }
 
-/// `None` for a template that repeats or drops turns.
+/// Returns the Go template, or `None` for a chat template that repeats or drops turns.
 fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Message> {
     let pieces = |roles: &[Role]| {
         let text = tokenizer
@@ -21,8 +23,8 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
             text.strip_prefix(start).unwrap_or(&text).split(MARK).map(literal),
         ))
     };
-    let (bare, long) =
-        (pieces(&[Role::User])?, pieces(&[Role::System, Role::User, Role::Assistant, Role::User])?);
+    let bare = pieces(&[Role::User])?;
+    let long = pieces(&[Role::System, Role::User, Role::Assistant, Role::User])?;
     let ([opening, _], [before_system, after_system, after_user, after_reply, closing]) =
         (&bare[..], &long[..])
     else {
@@ -50,7 +52,7 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
     Ok(Some(parts.concat()))
 }
 
-/// `start` is what Ollama puts before the prompt by itself.
+/// Returns the Modelfile's text. `start` is what Ollama puts before the prompt by itself.
 pub fn text(
     file_name: &str,
     tokenizer: &ChatTokenizer,
