@@ -27,6 +27,7 @@ families! {
     mistral,
     qwen2,
     qwen3,
+    phi3,
     gpt2,
     bert,
     distilbert,
