@@ -19,6 +19,7 @@ mod effects;
 mod estimate;
 mod exports;
 mod failures;
+mod families;
 mod filing;
 mod gpu;
 mod hub;
