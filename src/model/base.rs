@@ -1,12 +1,10 @@
 //! Opens the text model that a job starts from, short of reading its weights.
 
-use std::path::PathBuf;
-
-use crate::io::files::absolute;
+use crate::model::location::{ModelLocation, Resolved};
 use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::model_names::is_built_in;
-use crate::params::{Objective, Params};
+use crate::params::{Objective, Params, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
@@ -17,32 +15,6 @@ pub struct BaseModel {
     pub weight_files: Vec<String>,
     /// The adapter that `init_from` names, if it names one.
     pub adapter: Option<Adapter>,
-}
-
-/// Returns the result folder that `init_from` means, which may name a run or the result in it.
-fn earlier_result(typed: &str) -> Result<PathBuf, FieldError> {
-    let folder = absolute(typed);
-    crate::io::allowed_paths::admit(&folder).at("init_from")?;
-    let is_result = |folder: &PathBuf| {
-        ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists())
-    };
-    [folder.join("model"), folder]
-        .into_iter()
-        .find(is_result)
-        .ok_or_else(|| msg!("init-no-result", path = typed))
-        .at("init_from")
-}
-
-/// Returns the adapter that `init_from` names, the model's name, and the parameter that gave it.
-pub(super) fn starting_point(
-    params: &Params,
-) -> Result<(Option<Adapter>, String, &'static str), FieldError> {
-    let earlier = params.tuning.init_from.as_deref().map(earlier_result).transpose()?;
-    let adapter = earlier.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
-    Ok(match earlier.filter(|_| adapter.is_none()) {
-        Some(tuned) => (adapter, tuned.display().to_string(), "init_from"),
-        None => (adapter, params.job.model.clone(), "model"),
-    })
 }
 
 /// Returns the names of the weight files, after checking those on disk for damage.
@@ -77,14 +49,18 @@ impl BaseModel {
         pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
     }
 
+    /// Opens the model that a job starts from.
     pub fn open(params: &Params) -> Result<BaseModel, FieldError> {
-        let (adapter, name, field) = starting_point(params)?;
+        BaseModel::open_at(&ModelLocation::of_job(params), params.job.task)
+    }
+
+    pub fn open_at(location: &ModelLocation, task: Task) -> Result<BaseModel, FieldError> {
+        let Resolved { adapter, name, field } = location.resolve()?;
         if is_built_in(&name) {
             return Err(msg!("model-for-images", model = name)).at(field);
         }
-        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
-            .at(field)?;
-        let task = params.job.task;
+        let source =
+            ModelSource::open(&name, location.revision.as_deref(), "config.json").at(field)?;
         let model_type = source.json("config.json").at(field)?["model_type"].take();
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
             return Err(task.unsuited_model(&source.name)).at(field);

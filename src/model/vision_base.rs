@@ -1,10 +1,11 @@
 //! Opens the model that an image job starts from, without loading its weights.
 
+use super::location::{ModelLocation, Resolved};
 use super::{Adapter, ModelSource, TextConfig, base};
 use crate::model::vision::{Classifier, Preprocessing};
 use crate::msg;
 use crate::params::model_names::{BUILT_IN, is_built_in};
-use crate::params::{Backbone, Params};
+use crate::params::{Backbone, Params, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::list;
 
@@ -17,11 +18,16 @@ pub struct VisionBaseModel {
 }
 
 impl VisionBaseModel {
+    /// Opens the model that a job starts from.
     pub fn open(params: &Params) -> Result<VisionBaseModel, FieldError> {
-        let (adapter, name, field) = base::starting_point(params)?;
-        let detects = params.job.task.spec().backbones.contains(&Backbone::Detector);
+        VisionBaseModel::open_at(&ModelLocation::of_job(params), params.job.task)
+    }
+
+    pub fn open_at(location: &ModelLocation, task: Task) -> Result<VisionBaseModel, FieldError> {
+        let Resolved { adapter, name, field } = location.resolve()?;
+        let detects = task.spec().backbones.contains(&Backbone::Detector);
         if detects && is_built_in(&name) {
-            return Err(params.job.task.unsuited_model(&name)).at(field);
+            return Err(task.unsuited_model(&name)).at(field);
         }
         if is_built_in(&name) {
             return Ok(VisionBaseModel {
@@ -34,12 +40,12 @@ impl VisionBaseModel {
         if !name.contains('/') && !crate::io::files::absolute(&name).is_dir() {
             return Err(msg!("model-not-built-in", model = name, known = list(BUILT_IN))).at(field);
         }
-        let source = ModelSource::open(&name, params.job.model_revision.as_deref(), "config.json")
-            .at(field)?;
+        let source =
+            ModelSource::open(&name, location.revision.as_deref(), "config.json").at(field)?;
         let model_type = source.json("config.json").at(field)?["model_type"].take();
         let is_text = TextConfig::load(&source).is_ok();
         if is_text || (model_type == "detr") != detects {
-            return Err(params.job.task.unsuited_model(&source.name)).at(field);
+            return Err(task.unsuited_model(&source.name)).at(field);
         }
         let classifier = Classifier::load(&source).at(field)?;
         Ok(VisionBaseModel {

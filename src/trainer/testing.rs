@@ -10,7 +10,7 @@ use serde_json::Value;
 use tch::Tensor;
 
 use crate::kernels::Kernels;
-use crate::models::{self, Model};
+use crate::models::{self, LoadPlan, Model};
 use crate::runtime::context::{Compute, Context};
 use crate::runtime::tensor_io;
 
@@ -56,7 +56,7 @@ pub fn load_fixture_model_in(context: Context, name: &str, settings: Value) -> M
     let base = BaseModel::open(&params).unwrap();
     let files: Vec<_> =
         base.weight_files.iter().map(|name| base.source.on_disk(name).unwrap()).collect();
-    models::load(&base, &files, &params, context, &|_, _| Ok(())).unwrap()
+    models::load(&base, &files, LoadPlan::for_training(&params), context, &|_, _| Ok(())).unwrap()
 }
 
 /// Asserts that `‖actual - expected‖ / ‖expected‖ < tolerance`.

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nibble::data::tokenize::{Encoder, TokenizerGroup};
 use nibble::model::vision::Layer;
-use nibble::model::{ADAPTER_WEIGHTS, BaseModel, ModelSource, VisionBaseModel};
+use nibble::model::{ADAPTER_WEIGHTS, BaseModel, ModelLocation, ModelSource, VisionBaseModel};
 use nibble::msg;
 use nibble::params::{Params, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::packed;
-use crate::models::{ImageModel, Matrix, Start, TensorSources};
+use crate::models::{ImageModel, LoadPlan, Matrix, Start, TensorSources};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, warn};
 
@@ -106,46 +106,53 @@ impl TrainedModel {
         Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
     }
 
-    /// Returns the parameters under which the loader gives the base by itself, at the commit that
-    /// was trained on.
-    pub fn base_params(&self) -> Params {
-        let mut params = self.params.clone();
-        match self.packed_base() {
-            Some(base) => params.job.model = base.display().to_string(),
-            None if nibble::io::hub::is_repo_id(&params.job.model) => {
-                let commit = self.summary.as_ref().and_then(|summary| summary.base_version.clone());
-                params.job.model_revision = commit.or(params.job.model_revision);
-            }
-            None => {}
+    /// Returns where the base is by itself, at the commit that was trained on.
+    pub fn base_location(&self) -> ModelLocation {
+        let job = &self.params.job;
+        let revision = job.model_revision.clone();
+        if let Some(base) = self.packed_base() {
+            return ModelLocation { model: base.display().to_string(), revision, trained: None };
         }
-        params.tuning.init_from = None;
-        if !params.job.task.is_vision() || params.tuning.tuner == Tuner::Lora {
-            // LoRA with no targets freezes the whole base and adds no adapter.
-            params.tuning.tuner = Tuner::Lora;
-            params.tuning.target_modules = String::new();
-        }
-        params
+        let commit = self
+            .summary
+            .as_ref()
+            .and_then(|summary| summary.base_version.clone())
+            .filter(|_| nibble::io::hub::is_repo_id(&job.model));
+        ModelLocation { model: job.model.clone(), revision: commit.or(revision), trained: None }
     }
 
-    /// Returns the parameters under which the loader gives the trained model.
-    pub fn result_params(&self) -> Params {
-        let mut params = self.base_params();
-        if self.has_adapter() {
-            params.tuning = self.params.tuning.clone();
-        }
-        if !self.has_adapter() || self.packed_base().is_some() {
-            // The layers that should be quantized are already stored that way.
-            params.quantization.quant_skip_modules = "all-linear".to_owned();
-        }
-        params.tuning.init_from = Some(self.folder.display().to_string());
-        params
+    /// Returns where the trained model is.
+    pub fn location(&self) -> ModelLocation {
+        ModelLocation { trained: Some(self.folder.display().to_string()), ..self.base_location() }
+    }
+
+    /// Returns the plan that loads the base as it was before training, with no adapter.
+    pub fn base_plan(&self) -> LoadPlan<'_> {
+        // Fully tuned convolutions and SLB weights have no frozen form, so they load as in training.
+        let in_training = LoadPlan::for_training(&self.params);
+        let freezes_base = in_training.freezes_base || self.params.job.task.reads_tokens();
+        LoadPlan { freezes_base, adds_adapter: false, ..in_training }
+    }
+
+    /// Returns the plan that loads the trained model.
+    pub fn plan(&self) -> LoadPlan<'_> {
+        // A merged or packed export already stores each layer as it is meant to be used.
+        let quantizes = self.has_adapter() && self.packed_base().is_none();
+        LoadPlan { adds_adapter: self.has_adapter(), quantizes, ..self.base_plan() }
+    }
+
+    pub fn open_text(&self) -> Result<BaseModel> {
+        Ok(BaseModel::open_at(&self.location(), self.params.job.task)?)
+    }
+
+    pub fn open_vision(&self) -> Result<VisionBaseModel> {
+        Ok(VisionBaseModel::open_at(&self.location(), self.params.job.task)?)
     }
 
     /// Returns whether the base's float weights are available.
     pub fn has_original(&self) -> Result<bool> {
         let is_text = self.params.job.task.reads_tokens();
-        let is_stored_quantized =
-            is_text && BaseModel::open(&self.result_params())?.config.stored_quantization.is_some();
+        let is_stored_quantized = is_text && self.open_text()?.config.stored_quantization.is_some();
         Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
     }
 
@@ -180,24 +187,17 @@ impl TrainedModel {
     }
 
     pub fn image_model(&self, context: Context) -> Result<ImageModel> {
-        let mut params = self.result_params();
         let (classifier, weight_files, adapter) = match &self.packed_file {
-            Some(file) => {
-                params
-                    .quantization
-                    .quant_skip_modules
-                    .clone_from(&self.params.quantization.quant_skip_modules);
-                (packed::read_header(file)?.classifier, vec![file.clone()], None)
-            }
+            Some(file) => (packed::read_header(file)?.classifier, vec![file.clone()], None),
             None => {
-                let base = VisionBaseModel::open(&params)?;
+                let base = self.open_vision()?;
                 let files = base
                     .source
                     .iter()
                     .map(|source| self.weight_files(source, &base.weight_files))
                     .next();
                 (
-                    base.for_job(&params, &base.trained_labels())?.0,
+                    base.for_job(&self.params, &base.trained_labels())?.0,
                     files.transpose()?.unwrap_or_default(),
                     base.adapter,
                 )
@@ -209,14 +209,13 @@ impl TrainedModel {
             keeps_head: true,
             annealing: None,
         };
-        ImageModel::load(classifier, start, &params, context, &|done, total| {
+        ImageModel::load(classifier, start, self.plan(), context, &|done, total| {
             Ok(progress(Phase::Load, done, total)?)
         })
     }
 
     /// Returns where the model's tensors are, and the source of the files that go with them.
     pub fn tensor_sources(&self) -> Result<(TensorSources, ModelSource)> {
-        let params = self.result_params();
         let matrix = |path: &str, [inputs, outputs]: [i64; 2], inputs_first| Matrix {
             path: path.to_owned(),
             inputs,
@@ -224,9 +223,9 @@ impl TrainedModel {
             inputs_first,
             may_be_adapted: path != "lm_head",
         };
-        let (source, names, adapter, matrices, tied) = if params.job.task.is_vision() {
+        let (source, names, adapter, matrices, tied) = if self.params.job.task.is_vision() {
             let VisionBaseModel { source, classifier, weight_files, adapter } =
-                VisionBaseModel::open(&params)?;
+                self.open_vision()?;
             let of_layer = |layer: &Layer| match layer {
                 Layer::Linear(linear) => {
                     Some(matrix(&linear.path, [linear.inputs, linear.outputs], false))
@@ -236,7 +235,7 @@ impl TrainedModel {
             let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
             (source.expect("a result is a folder"), weight_files, adapter, matrices, None)
         } else {
-            let BaseModel { source, config, weight_files, adapter } = BaseModel::open(&params)?;
+            let BaseModel { source, config, weight_files, adapter } = self.open_text()?;
             let linears = config.linears();
             let blocks = linears.iter().map(|linear| {
                 matrix(&linear.path, [linear.inputs, linear.outputs], linear.inputs_first)

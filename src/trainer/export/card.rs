@@ -1,7 +1,6 @@
 //! Words an export's model card: its title, how it was made, and the snippet that loads it.
 
 use anyhow::Result;
-use nibble::model::VisionBaseModel;
 use nibble::params::ExportFormat;
 use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
 
@@ -51,12 +50,7 @@ pub fn title_and_usage(
     let file = destination.file_name.as_deref().unwrap_or(".");
     let in_shell = |library, lines: String| Usage::of_code(library, params, "sh", &lines);
     let whole = || {
-        let base = params
-            .job
-            .task
-            .is_vision()
-            .then(|| VisionBaseModel::open(&run.result_params()))
-            .transpose()?;
+        let base = params.job.task.is_vision().then(|| run.open_vision()).transpose()?;
         anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
     };
     let quote = nibble::io::files::shell_word;

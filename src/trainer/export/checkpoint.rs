@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::safetensors_writer::SafetensorsWriter;
 use crate::artifact::trained_model::{PACKED_BASE, TrainedModel};
-use crate::models::{TensorEntry, TensorStream};
+use crate::models::{LoadPlan, TensorEntry, TensorStream};
 use crate::quant::max_tensors_per_matrix;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
@@ -59,17 +59,17 @@ pub fn as_bnb(params: &Params) -> Quantization {
     Quantization { quant_method: Some(QuantMethod::Bnb), ..params.quantization.clone() }
 }
 
-/// Writes the model with its adapter merged in. `loading` says what the adapter is merged into, and
+/// Writes the model with its adapter merged in. `plan` says what the adapter is merged into, and
 /// `settings` how the sum is stored.
 pub fn merged(
     folder: &Path,
     run: &TrainedModel,
-    loading: &Params,
+    plan: LoadPlan,
     settings: &Quantization,
     context: Context,
 ) -> Result<()> {
     let (tensor_sources, source) = run.tensor_sources()?;
-    let model = TensorStream::open(&tensor_sources, loading, context)?;
+    let model = TensorStream::open(&tensor_sources, plan, context)?;
     let quant_skip_modules =
         [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
@@ -126,12 +126,9 @@ pub fn packed(folder: &Path, run: &TrainedModel, context: Context) -> Result<()>
     }
     let base = folder.join(PACKED_BASE);
     let (tensor_sources, source) = run.tensor_sources()?;
-    let mut params = run.result_params();
-    if !run.has_original()? {
-        params.quantization.quant_skip_modules = "all-linear".to_owned();
-    }
+    let plan = LoadPlan { quantizes: run.has_original()?, ..run.plan() };
     fs::create_dir(&base)?;
-    let model = TensorStream::open(&tensor_sources, &params, context)?;
+    let model = TensorStream::open(&tensor_sources, plan, context)?;
     write_weights(&base, &model, |entry| model.stored_base(entry))?;
     for name in [
         CONFIG,

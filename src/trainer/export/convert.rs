@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::io::files::write_json;
 use nibble::msg;
-use nibble::params::{ExportFormat, Modality, Params, Quantization, Tuner};
+use nibble::params::{ExportFormat, Modality, Quantization, Tuner};
 use nibble::protocol::{ExportRequest, Exported, LossCheck, MergeInto};
 
 use super::card::{provenance, title_and_usage};
@@ -15,6 +15,7 @@ use super::{checkpoint, gguf, onnx};
 use crate::artifact::card;
 use crate::artifact::trained_model::{MANIFEST, TrainedModel};
 use crate::inference;
+use crate::models::LoadPlan;
 use crate::runtime::context::Context;
 use crate::runtime::failure;
 use crate::runtime::stdout::warn;
@@ -51,14 +52,14 @@ pub fn convert(
         ExportFormat::Merged => checkpoint::merged(
             &staging,
             run,
-            &merge_base_params(run, request)?,
+            merge_plan(run, request)?,
             &Quantization::default(),
             context,
         )?,
         ExportFormat::Bnb => checkpoint::merged(
             &staging,
             run,
-            &merge_base_params(run, request)?,
+            merge_plan(run, request)?,
             &checkpoint::as_bnb(&run.params),
             context,
         )?,
@@ -75,7 +76,7 @@ pub fn convert(
         ExportFormat::Gguf => gguf::write(
             &file,
             run,
-            &merge_base_params(run, request)?,
+            merge_plan(run, request)?,
             request.gguf_type.unwrap_or_default(),
             context,
         )?,
@@ -105,17 +106,13 @@ pub fn convert(
     Ok(Exported { request, path, bytes, check })
 }
 
-/// Returns the parameters that load the base into which the adapter is merged.
-fn merge_base_params(run: &TrainedModel, request: ExportRequest) -> Result<Params> {
-    let mut params = run.result_params();
+/// Returns the plan that loads the base into which the adapter is merged.
+fn merge_plan(run: &TrainedModel, request: ExportRequest) -> Result<LoadPlan<'_>> {
     let has_original = run.has_original()?;
     if request.is_into_original() && !has_original {
         return Err(msg!("export-no-original").into());
     }
-    if request.is_into_original() || !has_original {
-        params.quantization.quant_skip_modules = "all-linear".to_owned();
-    }
-    Ok(params)
+    Ok(LoadPlan { quantizes: has_original && !request.is_into_original(), ..run.plan() })
 }
 
 /// Scores a requantized export on the run's first evaluation rows, for comparison with the run. The

@@ -31,7 +31,7 @@ impl<'a> TableInference<'a> {
             let weight_files =
                 &[packed_file.clone().unwrap_or_else(|| folder.join("model.safetensors"))];
             let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
-            Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
+            Learner::Mlp(Mlp::load(&schema, start, trained.plan(), context)?.into())
         };
         Ok(TableInference { params, predictor: Predictor { schema, learner } })
     }

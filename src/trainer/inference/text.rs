@@ -7,7 +7,7 @@ use nibble::data::text::{Lengths, Reader, fit};
 use nibble::data::tokenize::{Encoder, Tokenized};
 use nibble::data::{Chat, Dataset, Example, Row, Source};
 use nibble::io::archive::Entry;
-use nibble::model::BaseModel;
+use nibble::model::{BaseModel, ModelLocation};
 use nibble::msg;
 use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner};
 use nibble::plan::memory::TextPlan;
@@ -19,7 +19,7 @@ use super::reply::Reply;
 use super::{Answers, InferenceModel, progress, say, warn};
 use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Pass;
-use crate::models::{Decoder, ImageInput, Network};
+use crate::models::{Decoder, ImageInput, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::tasks::objectives::{self, Objective};
@@ -61,20 +61,21 @@ fn needs_reference_model(objective: ObjectiveKind) -> bool {
 
 fn load_network(
     trained: &TrainedModel,
-    params: &Params,
+    location: &ModelLocation,
+    plan: LoadPlan,
     context: Context,
 ) -> Result<(BaseModel, Network)> {
-    let base = BaseModel::open(params)?;
+    let base = BaseModel::open_at(location, trained.params.job.task)?;
     let files = trained.weight_files(&base.source, &base.weight_files)?;
     let labels = if has_classes(trained) { base.trained_labels() } else { Vec::new() };
     let on_progress = &|done, total| Ok(progress(Phase::Load, done, total)?);
-    let network = Network::load(&base, &files, params, labels, context, on_progress)?;
+    let network = Network::load(&base, &files, plan, labels, context, on_progress)?;
     Ok((base, network))
 }
 
 impl<'a> TextInference<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<TextInference<'a>> {
-        let (base, network) = load_network(trained, &trained.result_params(), context)?;
+        let (base, network) = load_network(trained, &trained.location(), trained.plan(), context)?;
         Ok(TextInference {
             encoder: trained.encoder(&base)?,
             trained,
@@ -195,8 +196,12 @@ impl<'a> TextInference<'a> {
     /// that is the trained network itself, because that pass turns the adapter off.
     fn base_network(&self) -> Result<&Network> {
         if !self.trained.has_adapter() && self.base_network.get().is_none() {
-            let (_, network) =
-                load_network(self.trained, &self.trained.base_params(), self.network.context)?;
+            let (_, network) = load_network(
+                self.trained,
+                &self.trained.base_location(),
+                self.trained.base_plan(),
+                self.network.context,
+            )?;
             self.base_network.get_or_init(|| network);
         }
         Ok(self.base_network.get().unwrap_or(&self.network))

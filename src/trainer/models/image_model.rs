@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use nibble::model::vision::{Classifier, Preprocessing};
-use nibble::params::Params;
 use tch::{Device, Kind, Tensor};
 
-use super::{LayerModel, Start};
+use super::{LayerModel, LoadPlan, Start};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
@@ -38,11 +37,11 @@ impl ImageModel {
     pub fn load(
         classifier: Classifier,
         start: Start,
-        params: &Params,
+        plan: LoadPlan,
         context: Context,
         on_progress: OnProgress,
     ) -> Result<ImageModel> {
-        let body = LayerModel::load(classifier.network()?, start, params, context, on_progress)?;
+        let body = LayerModel::load(classifier.network()?, start, plan, context, on_progress)?;
         Ok(ImageModel { preprocessing: classifier.preprocessing()?, classifier, body })
     }
 

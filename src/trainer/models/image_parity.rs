@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{ImageModel, Start};
 use crate::layers::Pass;
+use crate::models::LoadPlan;
 use crate::testing::{assert_close, cpu, fixture, fixture_job};
 
 #[test]
@@ -15,8 +16,14 @@ fn each_familys_logits_match_transformers() {
         let base = nibble::model::VisionBaseModel::open(&params).unwrap();
         let weight_files = &[base.source.unwrap().on_disk(&base.weight_files[0]).unwrap()];
         let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
-        let model =
-            ImageModel::load(base.classifier, start, &params, cpu(), &|_, _| Ok(())).unwrap();
+        let model = ImageModel::load(
+            base.classifier,
+            start,
+            LoadPlan::for_training(&params),
+            cpu(),
+            &|_, _| Ok(()),
+        )
+        .unwrap();
         assert_close(
             &model.outputs(&pixels, [model.preprocessing.size; 2], Pass::Eval),
             &expected[family],

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::model::Adapter;
 use nibble::model::vision::Network;
-use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use tch::Tensor;
 
+use super::LoadPlan;
 use super::layer_modules::LayerModules;
 use super::loader::{Loader, Loading};
 use crate::layers::{Linear, Pass, Weight};
@@ -41,12 +41,12 @@ impl LayerModel {
     pub fn load(
         network: Network,
         start: Start,
-        params: &Params,
+        plan: LoadPlan,
         context: Context,
         on_progress: OnProgress,
     ) -> Result<LayerModel> {
         let mut loading =
-            Loading::open(start.weight_files, start.adapter, params, context, on_progress)?;
+            Loading::open(start.weight_files, start.adapter, plan, context, on_progress)?;
         loading.annealing = start.annealing;
         let root = Loader::root(&loading);
         let mut parts = LayerModules::load(&network.layers, &root)?;

@@ -3,10 +3,9 @@
 use anyhow::Result;
 use nibble::data::tabular::{Row, Schema};
 use nibble::metrics::Standardization;
-use nibble::params::Params;
 use tch::{Kind, Tensor};
 
-use super::{LayerModel, Start};
+use super::{LayerModel, LoadPlan, Start};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
@@ -24,7 +23,7 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(schema: &Schema, start: Start, params: &Params, context: Context) -> Result<Mlp> {
+    pub fn load(schema: &Schema, start: Start, plan: LoadPlan, context: Context) -> Result<Mlp> {
         let standards = Vec::from_iter(schema.input_columns().map(|column| column.standard));
         let each = |statistic: fn(Standardization) -> f64| {
             Tensor::from_slice(&Vec::from_iter(
@@ -34,7 +33,7 @@ impl Mlp {
         let numbers =
             Vec::from_iter((0_i64..).zip(&standards).filter_map(|(at, own)| own.map(|_| at)));
         Ok(Mlp {
-            body: LayerModel::load(schema.mlp(), start, params, context, &|_, _| Ok(()))?,
+            body: LayerModel::load(schema.mlp(), start, plan, context, &|_, _| Ok(()))?,
             means: each(|standard| standard.mean),
             std_devs: each(|standard| standard.spread),
             numbers: Tensor::from_slice(&numbers),

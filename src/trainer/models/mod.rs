@@ -23,7 +23,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::model::BaseModel;
 use nibble::model::architecture::Architecture;
-use nibble::params::Params;
 use tch::{Kind, Tensor};
 
 use crate::runtime::context::Context;
@@ -32,6 +31,7 @@ use crate::runtime::weight_files::OnProgress;
 pub use decoder::{Cache, Decoder};
 pub use image_model::ImageModel;
 pub use layer_model::{LayerModel, Start};
+pub use loader::LoadPlan;
 pub use loader::tensor_stream::{Matrix, TensorEntry, TensorSources, TensorStream};
 use loader::{Loader, Loading};
 pub use mlp::Mlp;
@@ -52,11 +52,11 @@ pub struct Model {
 pub fn load(
     base: &BaseModel,
     weight_files: &[PathBuf],
-    params: &Params,
+    plan: LoadPlan,
     context: Context,
     on_progress: OnProgress,
 ) -> Result<Model> {
-    let loading = open(base, weight_files, params, context, on_progress)?;
+    let loading = open(base, weight_files, plan, context, on_progress)?;
     let Architecture::Decoder(spec) = &base.config.architecture else {
         unreachable!("only a decoder suits a task that writes text")
     };
@@ -67,12 +67,14 @@ pub fn load(
 fn open<'a>(
     base: &BaseModel,
     weight_files: &[PathBuf],
-    params: &'a Params,
+    plan: LoadPlan<'a>,
     context: Context,
     on_progress: OnProgress<'a>,
 ) -> Result<Loading<'a>> {
-    let loading = Loading::open(weight_files, base.adapter.as_ref(), params, context, on_progress)?;
-    Ok(Loading { already_quantized: base.config.stored_quantization.is_some(), ..loading })
+    // The makers of a quantized checkpoint chose which of its layers to leave in float.
+    let quantizes = plan.quantizes && base.config.stored_quantization.is_none();
+    let plan = LoadPlan { quantizes, ..plan };
+    Loading::open(weight_files, base.adapter.as_ref(), plan, context, on_progress)
 }
 
 /// Returns the rows of an embedding table at `indices`, in f32.

@@ -7,13 +7,13 @@ use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::Standardization;
 use nibble::model::BaseModel;
 use nibble::model::architecture::{Architecture, HeadLayer, PoolerActivation};
-use nibble::params::{Objective, Params};
+use nibble::params::Objective;
 use tch::{Kind, Tensor};
 
 use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
-use super::{Decoder, decoder, open};
+use super::{Decoder, LoadPlan, decoder, open};
 use crate::layers::{Linear, Pass};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::Named;
@@ -83,12 +83,12 @@ impl Network {
     pub fn load(
         base: &BaseModel,
         weight_files: &[PathBuf],
-        params: &Params,
+        plan: LoadPlan,
         labels: Vec<String>,
         context: Context,
         on_progress: OnProgress,
     ) -> Result<Network> {
-        let loading = open(base, weight_files, params, context, on_progress)?;
+        let loading = open(base, weight_files, plan, context, on_progress)?;
         let config = &base.config;
         let root = Loader::root(&loading);
         let body = match &config.architecture {
@@ -100,7 +100,7 @@ impl Network {
         let classes = labels.len().max(1) as i64;
         let classifier = HeadLayer::named("classifier");
         // The last layer comes with its numbers of inputs and outputs.
-        let (pooler, last) = match params.job.task.spec().objective {
+        let (pooler, last) = match plan.params.job.task.spec().objective {
             Objective::AnswerSpans => (None, Some((HeadLayer::named("qa_outputs"), [hidden, 2]))),
             Objective::TokenTags => (None, Some((classifier, [hidden, classes]))),
             Objective::Embedding => {

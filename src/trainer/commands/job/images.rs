@@ -9,7 +9,7 @@ use nibble::params::annealing::Annealing;
 use nibble::plan::memory::ImagePlan;
 use nibble::protocol::Phase;
 
-use crate::models::{ImageModel, Start};
+use crate::models::{ImageModel, LoadPlan, Start};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware::host_memory_mib;
@@ -50,7 +50,7 @@ pub fn run(
     let model = ImageModel::load(
         base.for_job(params, &images.labels)?.0,
         start,
-        params,
+        LoadPlan::for_training(params),
         context,
         on_progress,
     )?;

@@ -6,7 +6,7 @@ use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use nibble::protocol::Phase;
 
-use crate::models::{Mlp, Start, Trees};
+use crate::models::{LoadPlan, Mlp, Start, Trees};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
@@ -30,7 +30,7 @@ pub fn run(
         Learner::Trees(Trees::plant(&schema, &train, &params.training)?.into())
     } else {
         let start = Start { weight_files: &[], adapter: None, keeps_head: false, annealing };
-        Learner::Mlp(Mlp::load(&schema, start, params, context)?.into())
+        Learner::Mlp(Mlp::load(&schema, start, LoadPlan::for_training(params), context)?.into())
     };
     let scored = params.scored(&train, valid.as_deref(), test.as_deref());
     let predictor = Predictor { schema, learner };

@@ -9,7 +9,7 @@ use nibble::params::{Objective, Params};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::Phase;
 
-use crate::models::{self, Body, Network};
+use crate::models::{self, Body, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
@@ -56,7 +56,8 @@ pub fn run(
         reporter,
     };
     if params.job.task.is_causal() {
-        let mut model = models::load(&base, &files, params, context, on_progress)?;
+        let mut model =
+            models::load(&base, &files, LoadPlan::for_training(params), context, on_progress)?;
         model.decoder.recompute = plan.recompute;
         let split = corpus.valid.as_ref().unwrap_or(&corpus.train);
         let sample_row = (split.first_example(params)?, &split.rows[0]);
@@ -77,7 +78,8 @@ pub fn run(
     } else {
         found
     };
-    let mut network = Network::load(&base, &files, params, labels, context, on_progress)?;
+    let mut network =
+        Network::load(&base, &files, LoadPlan::for_training(params), labels, context, on_progress)?;
     if let Body::Decoder(decoder) = &mut network.body {
         decoder.recompute = plan.recompute;
     }

@@ -10,17 +10,16 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::Result;
+use nibble::model::TextConfig;
 use nibble::model::architecture::{Architecture, DecoderSpec, PositionEncoding};
 use nibble::model::layer_spec::{AttentionSpec, FeedForward, LayerSpec, NormKind, TokenMixer};
 use nibble::model::rope::RopeScaling;
-use nibble::model::{BaseModel, TextConfig};
-use nibble::params::Params;
 use nibble::protocol::{GgufType, Phase};
 use tch::Tensor;
 
 use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Rope;
-use crate::models::{TensorEntry, TensorStream};
+use crate::models::{LoadPlan, TensorEntry, TensorStream};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use blocks::{BLOCK, Encoding};
@@ -131,11 +130,11 @@ struct GgufTensor<'a> {
 pub fn write(
     path: &Path,
     run: &TrainedModel,
-    loading: &Params,
+    plan: LoadPlan,
     wanted: GgufType,
     context: Context,
 ) -> Result<()> {
-    let base = BaseModel::open(loading)?;
+    let base = run.open_text()?;
     let config = &base.config;
     let Architecture::Decoder(decoder) = &config.architecture else {
         unreachable!("only a decoder's task exports to GGUF")
@@ -156,7 +155,7 @@ pub fn write(
         modelfile::text(&file_name, &tokenizer, is_chat, &start)?,
     )?;
 
-    let model = TensorStream::open(&run.tensor_sources()?.0, loading, context)?;
+    let model = TensorStream::open(&run.tensor_sources()?.0, plan, context)?;
     let names = gguf_names(config);
     // A checkpoint may hold tensors that the model does not use, which have no name in GGUF.
     let tensors = Vec::from_iter(model.pieces.iter().filter_map(|source| {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::vision;
-use nibble::params::{Recipe, Tuner};
+use nibble::params::Recipe;
 use nibble::util::random;
 use tch::{Kind, Tensor};
 
@@ -30,7 +30,7 @@ impl Loader<'_> {
     pub fn conv(&self, layer: &vision::Conv, is_first: bool) -> Result<Conv> {
         let &vision::Conv { inputs, outputs, window, has_bias, .. } = layer;
         // The first layer is small, and everything else sees the image through it.
-        let takes_slb = !is_first || self.loading.params.slb.slb_recipe == Recipe::Classic;
+        let takes_slb = !is_first || self.params().slb.slb_recipe == Recipe::Classic;
         let weight = self.image_weight(&[outputs, inputs, window.size, window.size], takes_slb)?;
         Ok(Conv {
             weight,
@@ -42,14 +42,12 @@ impl Loader<'_> {
 
     pub fn image_linear(&self, layer: &vision::Linear) -> Result<Linear> {
         let &vision::Linear { inputs, outputs, has_bias, .. } = layer;
-        if self.loading.params.tuning.tuner == Tuner::Lora {
+        if self.loading.plan.freezes_base {
             return self.linear(inputs, outputs, has_bias);
         }
         // Levels with no scale need a BatchNorm after them.
-        let weight = self.image_weight(
-            &[outputs, inputs],
-            self.loading.params.slb.slb_recipe == Recipe::Tuned,
-        )?;
+        let weight =
+            self.image_weight(&[outputs, inputs], self.params().slb.slb_recipe == Recipe::Tuned)?;
         Ok(Linear { weight, bias: self.bias(has_bias, outputs)?, lora: None })
     }
 
@@ -99,7 +97,8 @@ impl Loader<'_> {
     /// Returns the quantizers of an SLB layer's input and output, if the job or the packed file has
     /// them.
     pub fn activation_quantizers(&self) -> Result<Option<[ActivationQuantizer; 2]>> {
-        let Loading { weights, params, annealing, .. } = self.loading;
+        let Loading { weights, annealing, .. } = self.loading;
+        let params = self.params();
         let quantizer = |name: &str| -> Result<_> {
             let loader = self.at(name);
             let state = match annealing {
@@ -116,7 +115,8 @@ impl Loader<'_> {
     }
 
     fn image_weight(&self, shape: &[i64], takes_slb: bool) -> Result<Weight> {
-        let Loading { weights, params, annealing, .. } = self.loading;
+        let Loading { weights, annealing, .. } = self.loading;
+        let params = self.params();
         let bits = params.quantization.quant_bits;
         let compute = self.precision().dense;
         if let Some(levels) = Levels::restore(weights, &self.path, shape, bits)? {
@@ -140,7 +140,8 @@ impl Loader<'_> {
     }
 
     fn slb_parameters(&self, shape: &[i64]) -> Result<SlbParameters> {
-        let Loading { weights, params, .. } = self.loading;
+        let Loading { weights, .. } = self.loading;
+        let params = self.params();
         let bits = params.quantization.quant_bits;
         let start = self.initial(shape, he_init(shape))?;
         Ok(match (params.slb.slb_recipe, weights.is_empty()) {
@@ -195,7 +196,7 @@ impl Loader<'_> {
     }
 
     fn initialize(&self, shape: &[i64], init: Init) -> Tensor {
-        let stream = random::stream(self.loading.params.job.seed.into(), &self.path, 0);
+        let stream = random::stream(self.params().job.seed.into(), &self.path, 0);
         match init {
             Init::Constant(value) => {
                 Tensor::full(shape, value, (Kind::Float, self.context().device))

@@ -1,6 +1,7 @@
 //! Builds layers from weights by path, and decides which are quantized and which train.
 
 mod image_layers;
+mod plan;
 pub mod tensor_stream;
 
 use std::cell::{Cell, RefCell};
@@ -9,8 +10,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
+use nibble::params::Params;
 use nibble::params::annealing::Annealing;
-use nibble::params::{Params, Tuner};
 use nibble::util::random;
 use tch::{Kind, Tensor};
 
@@ -19,15 +20,14 @@ use crate::quant::{self, Dense, QuantizedWeight, StoredLayer};
 use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, Named, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
+pub use plan::LoadPlan;
 
 /// The state that is shared while one model loads.
 pub struct Loading<'a> {
     pub weights: WeightFiles<'a>,
-    /// If this is true, the checkpoint's makers chose which of its layers to quantize.
-    pub already_quantized: bool,
     /// The adapter starts from these weights, which `init_from` names.
     pub adapter: Option<WeightFiles<'a>>,
-    pub params: &'a Params,
+    pub plan: LoadPlan<'a>,
     pub context: Context,
     pub bytes_kept: Cell<u64>,
     pub parameters: RefCell<Named>,
@@ -41,7 +41,7 @@ impl<'a> Loading<'a> {
     pub fn open(
         weight_files: &[PathBuf],
         adapter: Option<&Adapter>,
-        params: &'a Params,
+        plan: LoadPlan<'a>,
         context: Context,
         on_progress: OnProgress<'a>,
     ) -> Result<Loading<'a>> {
@@ -52,9 +52,8 @@ impl<'a> Loading<'a> {
         };
         Ok(Loading {
             weights: WeightFiles::open(weight_files, context.device, on_progress)?,
-            already_quantized: false,
             adapter: adapter.map(open_adapter).transpose()?,
-            params,
+            plan,
             context,
             bytes_kept: Cell::default(),
             parameters: RefCell::default(),
@@ -86,11 +85,11 @@ impl<'a> Loader<'a> {
     }
 
     pub fn params(&self) -> &'a Params {
-        self.loading.params
+        self.loading.plan.params
     }
 
     pub fn precision(&self) -> Precision {
-        self.context().precision(self.loading.params)
+        self.context().precision(self.params())
     }
 
     pub fn rms_norm(&self, features: i64, eps: f64) -> Result<Norm> {
@@ -137,7 +136,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Linear> {
         let part = |name: &str, shape: &[i64], deviation: f64| {
             let loader = self.at(name);
-            let Loading { adapter, weights, params, .. } = self.loading;
+            let Loading { adapter, weights, .. } = self.loading;
             let beside_adapter = adapter
                 .as_ref()
                 .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", loader.path)));
@@ -149,7 +148,7 @@ impl<'a> Loader<'a> {
                 tensor_io::normal(
                     shape,
                     deviation,
-                    random::stream(params.job.seed.into(), &loader.path, 0),
+                    random::stream(self.params().job.seed.into(), &loader.path, 0),
                 )
             };
             anyhow::Ok(loader.trainable(
@@ -173,7 +172,7 @@ impl<'a> Loader<'a> {
 
     fn layer(&self, weight: Weight, [inputs, outputs]: [i64; 2], has_bias: bool) -> Result<Linear> {
         let lora = match &weight {
-            Weight::Frozen(base) if self.loading.params.tuning.adapts(&self.path) => {
+            Weight::Frozen(base) if self.loading.plan.adapts(&self.path) => {
                 Some(self.lora(base, inputs, outputs)?)
             }
             Weight::Frozen(_)
@@ -189,11 +188,11 @@ impl<'a> Loader<'a> {
     }
 
     fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {
-        let Loading { weights, params, already_quantized, .. } = self.loading;
-        let settings = &params.quantization;
+        let Loading { weights, plan, .. } = self.loading;
+        let settings = &plan.params.quantization;
         let precision = self.precision();
         let shape = if inputs_first { [inputs, outputs] } else { [outputs, inputs] };
-        if params.tuning.tuner == Tuner::Full {
+        if !plan.freezes_base {
             return Ok(Weight::Trainable {
                 tensor: self.at("weight").float(&shape)?,
                 inputs_first,
@@ -207,8 +206,7 @@ impl<'a> Loader<'a> {
                 let weight = weights.read(&self.at("weight").path, &shape)?;
                 let weight = if inputs_first { weight.tr().contiguous() } else { weight };
                 let quantize = || quant::quantize(&weight, settings, precision.quantized);
-                let quantized =
-                    (!already_quantized && !settings.skips(&self.path)).then(quantize).flatten();
+                let quantized = plan.quantizes(&self.path).then(quantize).flatten();
                 quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
             }
         };
@@ -219,7 +217,7 @@ impl<'a> Loader<'a> {
     /// Initialises an adapter as PEFT does: `down` uniform in ±1/√inputs, `up` zero, and the
     /// magnitudes as the weight has them.
     fn lora(&self, base: &Rc<dyn QuantizedWeight>, inputs: i64, outputs: i64) -> Result<Lora> {
-        let Params { job, tuning, .. } = self.loading.params;
+        let Params { job, tuning, .. } = self.params();
         let rank = i64::from(tuning.lora_rank);
         let stream = random::stream(job.seed.into(), &self.path, 0);
         let mut lora = Lora {
@@ -261,7 +259,7 @@ impl<'a> Loader<'a> {
     /// Loads the tensor at exactly this path: in its stored dtype, or in f32 if it trains.
     fn float(&self, shape: &[i64]) -> Result<Tensor> {
         let stored = self.loading.weights.read(&self.path, shape)?;
-        if self.loading.params.tuning.tuner == Tuner::Full {
+        if !self.loading.plan.freezes_base {
             return Ok(self.trainable(&stored));
         }
         self.count_resident_bytes(bytes_of(&stored));

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::model::vision::stored_name;
 use nibble::model::{Adapter, PEFT_PREFIX, modern_name};
-use nibble::params::{Params, Quantization};
+use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
-use super::{Loader, Loading};
+use super::{LoadPlan, Loader, Loading};
 use crate::layers::{Pass, Weight};
 use crate::quant;
 use crate::runtime::context::Context;
@@ -58,13 +58,13 @@ pub struct TensorStream<'a> {
 impl<'a> TensorStream<'a> {
     pub fn open(
         tensor_sources: &TensorSources,
-        params: &'a Params,
+        plan: LoadPlan<'a>,
         context: Context,
     ) -> Result<TensorStream<'a>> {
         let loading = Loading::open(
             &tensor_sources.files,
             tensor_sources.adapter.as_ref(),
-            params,
+            plan,
             context,
             &|_, _| Ok(()),
         )?;

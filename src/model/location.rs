@@ -1,0 +1,61 @@
+//! Says where a model's files are, and resolves that to a base and an adapter.
+
+use std::path::PathBuf;
+
+use super::Adapter;
+use crate::io::files::absolute;
+use crate::msg;
+use crate::params::Params;
+use crate::util::error::{AtField, FieldError};
+
+pub struct ModelLocation {
+    /// The base model's id on the Hub, its folder, or the name of a built-in model.
+    pub model: String,
+    pub revision: Option<String>,
+    /// The folder of an adapter for that base, or of a fully tuned model that replaces it.
+    pub trained: Option<String>,
+}
+
+pub(super) struct Resolved {
+    pub adapter: Option<Adapter>,
+    /// The name of the model that holds the base's weights.
+    pub name: String,
+    /// The parameter that gave that name, at which an error in the model is reported.
+    pub field: &'static str,
+}
+
+impl ModelLocation {
+    /// Returns the model that a job starts from.
+    pub fn of_job(params: &Params) -> ModelLocation {
+        ModelLocation {
+            model: params.job.model.clone(),
+            revision: params.job.model_revision.clone(),
+            trained: params.tuning.init_from.clone(),
+        }
+    }
+
+    pub(super) fn resolve(&self) -> Result<Resolved, FieldError> {
+        let trained = self.trained.as_deref().map(result_folder).transpose()?;
+        let adapter = trained.as_deref().map(Adapter::open).transpose().at("init_from")?.flatten();
+        Ok(match trained.filter(|_| adapter.is_none()) {
+            Some(tuned) => {
+                Resolved { adapter, name: tuned.display().to_string(), field: "init_from" }
+            }
+            None => Resolved { adapter, name: self.model.clone(), field: "model" },
+        })
+    }
+}
+
+/// Returns the result folder that `init_from` means, which may name a run or the result in it.
+fn result_folder(typed: &str) -> Result<PathBuf, FieldError> {
+    let folder = absolute(typed);
+    crate::io::allowed_paths::admit(&folder).at("init_from")?;
+    let is_result = |folder: &PathBuf| {
+        ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists())
+    };
+    [folder.join("model"), folder]
+        .into_iter()
+        .find(is_result)
+        .ok_or_else(|| msg!("init-no-result", path = typed))
+        .at("init_from")
+}

@@ -1,0 +1,34 @@
+//! Says what the loader makes of the weights that it reads.
+
+use nibble::params::{Params, Tuner};
+
+#[derive(Clone, Copy)]
+pub struct LoadPlan<'a> {
+    /// The job's own parameters, which give the weight format, the adapter's shape and the seed.
+    pub params: &'a Params,
+    /// Whether the base's weights are frozen. Otherwise each is loaded as an f32 parameter.
+    pub freezes_base: bool,
+    /// Whether the layers in `target_modules` get a LoRA adapter.
+    pub adds_adapter: bool,
+    /// Whether frozen weights that are stored as floats are quantized as they are read. Weights
+    /// that are stored quantized stay so in either case.
+    pub quantizes: bool,
+}
+
+impl<'a> LoadPlan<'a> {
+    pub fn for_training(params: &'a Params) -> LoadPlan<'a> {
+        let uses_lora = match params.tuning.tuner {
+            Tuner::Lora => true,
+            Tuner::Full => false,
+        };
+        LoadPlan { params, freezes_base: uses_lora, adds_adapter: uses_lora, quantizes: true }
+    }
+
+    pub(super) fn adapts(&self, path: &str) -> bool {
+        self.adds_adapter && self.params.tuning.adapts(path)
+    }
+
+    pub(super) fn quantizes(&self, path: &str) -> bool {
+        self.quantizes && !self.params.quantization.skips(path)
+    }
+}
