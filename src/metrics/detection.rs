@@ -1,6 +1,6 @@
 //! Computes COCO's mean average precision and recall over boxes of every size, as pycocotools does.
 
-use super::{Figures, mean};
+use super::{MetricList, mean};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Object {
@@ -60,7 +60,7 @@ fn precision_and_recall(images: &[Detections], class: usize, min_iou: f64) -> [f
 }
 
 /// Returns mAP and mAR over the IoU thresholds 0.5, 0.55, ..., 0.95, and mAP at 0.5 and 0.75.
-pub fn detection(images: &[Detections]) -> Figures {
+pub fn detection(images: &[Detections]) -> MetricList {
     let classes = std::collections::BTreeSet::from_iter(
         images.iter().flat_map(|(truths, _)| truths).map(|truth| truth.class),
     );

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Figures, f1, ratio};
+use super::{MetricList, f1, ratio};
 
 #[derive(PartialEq)]
 pub struct Entity<'a> {
@@ -37,7 +37,7 @@ pub fn entities(tags: &[String]) -> Vec<Entity<'_>> {
 }
 
 /// Returns entity-level precision, recall and F1. Each pair is a row's true and predicted tags.
-pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> Figures {
+pub fn tagging(pairs: &[(Vec<String>, Vec<String>)]) -> MetricList {
     let mut shared = 0;
     let mut predicted_count = 0;
     let mut true_count = 0;

@@ -14,16 +14,16 @@ pub use overlap::{joined, rouge, squad, words};
 pub use standardization::Standardization;
 
 /// The values of some metrics, each with its name.
-pub type Figures = Vec<(&'static str, f64)>;
+pub type MetricList = Vec<(&'static str, f64)>;
 
 /// Returns whether a lower value of the metric is better.
-pub fn is_error(metric: &str) -> bool {
+pub fn lower_is_better(metric: &str) -> bool {
     ["loss", "rmse", "mae"].contains(&metric)
 }
 
 /// Returns whether the metric is shown as a percentage.
 pub fn is_share(metric: &str) -> bool {
-    !is_error(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
+    !lower_is_better(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
 }
 
 /// Formats a value for a reader. A large one, such as a price or a count, gets no decimals.
@@ -56,7 +56,7 @@ mod tests {
         fn pairs<A: DeserializeOwned, B: DeserializeOwned>(case: &Value) -> Vec<(A, B)> {
             serde_json::from_value(case["pairs"].clone()).unwrap()
         }
-        let per_row = |rows: Vec<Figures>| {
+        let per_row = |rows: Vec<MetricList>| {
             Vec::from_iter(
                 (0..rows[0].len())
                     .map(|at| (rows[0][at].0, mean(rows.iter().map(|row| row[at].1)))),

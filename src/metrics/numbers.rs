@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Figures, f1};
+use super::{MetricList, f1};
 
 pub fn mean(values: impl Iterator<Item = f64>) -> f64 {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
@@ -51,7 +51,7 @@ pub fn auc(pairs: &[(bool, f64)]) -> f64 {
 }
 
 /// Returns RMSE, MAE and `R² = 1 - MSE / variance of the truths`.
-pub fn regression(pairs: &[(f64, f64)]) -> Figures {
+pub fn regression(pairs: &[(f64, f64)]) -> MetricList {
     let errors = || pairs.iter().map(|(truth, prediction)| truth - prediction);
     let squared = mean(errors().map(|error| error * error));
     let centre = mean(pairs.iter().map(|(truth, _)| *truth));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Figures, f1};
+use super::{MetricList, f1};
 
 fn is_ideograph(c: char) -> bool {
     matches!(
@@ -64,7 +64,7 @@ fn lcs_length(a: &[&str], b: &[&str]) -> usize {
 }
 
 /// Returns the F-measures of ROUGE-1, ROUGE-2 and ROUGE-L, with no stemming.
-pub fn rouge(truth: &str, prediction: &str) -> Figures {
+pub fn rouge(truth: &str, prediction: &str) -> MetricList {
     let texts = [truth, prediction].map(str::to_lowercase);
     let [a, b] = texts.each_ref().map(|text| {
         Vec::from_iter(
@@ -80,7 +80,7 @@ pub fn rouge(truth: &str, prediction: &str) -> Figures {
 
 /// Returns exact match and F1 against the best of the true answers. If there is none, the right
 /// answer is an empty one.
-pub fn squad(truths: &[String], prediction: &str) -> Figures {
+pub fn squad(truths: &[String], prediction: &str) -> MetricList {
     let plain = |text: &str| {
         text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !c.is_whitespace(), "")
     };

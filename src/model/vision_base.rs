@@ -2,7 +2,7 @@
 
 use super::location::{ModelLocation, Resolved};
 use super::{Adapter, ModelSource, TextConfig, base};
-use crate::model::vision::{Classifier, Preprocessing};
+use crate::model::vision::{ImageModelConfig, Preprocessing};
 use crate::msg;
 use crate::params::model_names::{BUILT_IN, is_built_in};
 use crate::params::{Backbone, Params, Task};
@@ -12,7 +12,7 @@ use crate::util::i18n::list;
 pub struct VisionBaseModel {
     /// The source is `None` for a built-in model that starts from random weights.
     pub source: Option<ModelSource>,
-    pub classifier: Classifier,
+    pub classifier: ImageModelConfig,
     pub weight_files: Vec<String>,
     pub adapter: Option<Adapter>,
 }
@@ -32,7 +32,7 @@ impl VisionBaseModel {
         if is_built_in(&name) {
             return Ok(VisionBaseModel {
                 source: None,
-                classifier: Classifier::built_in(&name),
+                classifier: ImageModelConfig::built_in(&name),
                 weight_files: Vec::new(),
                 adapter,
             });
@@ -47,7 +47,7 @@ impl VisionBaseModel {
         if is_text || (model_type == "detr") != detects {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
-        let classifier = Classifier::load(&source).at(field)?;
+        let classifier = ImageModelConfig::load(&source).at(field)?;
         Ok(VisionBaseModel {
             weight_files: base::weight_files(&source).at(field)?,
             source: Some(source),
@@ -61,7 +61,7 @@ impl VisionBaseModel {
         let Some(adapter) = &self.adapter else { return self.classifier.labels() };
         let source = ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json");
         source
-            .and_then(|source| Classifier::load(&source))
+            .and_then(|source| ImageModelConfig::load(&source))
             .map(|classifier| classifier.labels())
             .unwrap_or_default()
     }
@@ -71,7 +71,7 @@ impl VisionBaseModel {
         &self,
         params: &Params,
         labels: &[String],
-    ) -> Result<(Classifier, Preprocessing), FieldError> {
+    ) -> Result<(ImageModelConfig, Preprocessing), FieldError> {
         let own_size = self.classifier.preprocessing().at("model")?.size;
         let size = params.data.image_size.unwrap_or(own_size);
         if size != own_size && self.source.is_some() && !self.classifier.takes_any_size() {

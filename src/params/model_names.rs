@@ -2,10 +2,10 @@
 
 pub const BUILT_IN: &[&str] = &["lenet5", "resnet20", "vgg-small"];
 /// A vision-language model keeps its vision encoder and projector under these module paths.
-pub const TOWER: [&str; 2] = ["model.vision_model", "model.connector"];
+pub const VISION_TOWER: [&str; 2] = ["model.vision_model", "model.connector"];
 
 pub fn is_in_vision_tower(path: &str) -> bool {
-    TOWER.iter().any(|root| path.starts_with(root))
+    VISION_TOWER.iter().any(|root| path.starts_with(root))
 }
 
 pub fn is_built_in(model: &str) -> bool {

@@ -102,11 +102,11 @@ impl RunFolder {
     }
 
     /// Returns the rendezvous file, through which the ranks of one launch find each other.
-    pub fn meeting(&self, launch: &str) -> PathBuf {
+    pub fn rendezvous_file(&self, launch: &str) -> PathBuf {
         self.0.join(format!("meeting-{launch}"))
     }
 
-    pub fn remove_meetings(&self, but_for: Option<&Path>) {
+    pub fn remove_rendezvous_files(&self, but_for: Option<&Path>) {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         for entry in
             entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("meeting-"))

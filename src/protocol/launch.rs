@@ -12,11 +12,11 @@ const RENDEZVOUS_VARIABLE: &str = "NIBBLE_MEETING";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub rank: usize,
-    pub size: usize,
+    pub world_size: usize,
     /// The local rank and size count only the processes on this machine.
     pub local_rank: usize,
-    pub local_size: usize,
-    pub place: RendezvousAddress,
+    pub local_world_size: usize,
+    pub rendezvous: RendezvousAddress,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,17 +62,19 @@ impl Launch {
                 })
                 .transpose()
         };
-        let Some(size) = number(&Launch::SIZE_VARIABLES)?.filter(|&size| size > 1) else {
+        let Some(world_size) =
+            number(&Launch::SIZE_VARIABLES)?.filter(|&world_size| world_size > 1)
+        else {
             return Ok(None);
         };
         let rank = number(&["RANK", "SLURM_PROCID"])?
-            .filter(|&rank| rank < size)
+            .filter(|&rank| rank < world_size)
             .ok_or_else(|| wrong("RANK"))?;
         let of_step = || {
             let restarts = variable("SLURM_RESTART_COUNT").unwrap_or("0".into());
             Some(format!("{}.{}.{restarts}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?))
         };
-        let place = match (
+        let rendezvous = match (
             variable(RENDEZVOUS_VARIABLE),
             variable("MASTER_ADDR"),
             number(&["MASTER_PORT"])?,
@@ -85,26 +87,24 @@ impl Launch {
                 wrong(if host.is_none() { "MASTER_ADDR" } else { "MASTER_PORT" })
             })?),
         };
-        let nodes = number(&["SLURM_STEP_NUM_NODES"])?.unwrap_or(if place.loopback().is_some() {
-            1
-        } else {
-            size
-        });
-        let local_size =
-            number(&["LOCAL_WORLD_SIZE"])?.unwrap_or(size.div_ceil(nodes.max(1))).max(1);
-        let local_rank = number(&["LOCAL_RANK", "SLURM_LOCALID"])?.unwrap_or(rank % local_size);
-        Ok(Some(Launch { rank, size, local_rank, local_size, place }))
+        let nodes = number(&["SLURM_STEP_NUM_NODES"])?
+            .unwrap_or(if rendezvous.loopback().is_some() { 1 } else { world_size });
+        let local_world_size =
+            number(&["LOCAL_WORLD_SIZE"])?.unwrap_or(world_size.div_ceil(nodes.max(1))).max(1);
+        let local_rank =
+            number(&["LOCAL_RANK", "SLURM_LOCALID"])?.unwrap_or(rank % local_world_size);
+        Ok(Some(Launch { rank, world_size, local_rank, local_world_size, rendezvous }))
     }
 
     /// Describes rank 0 of a launch whose other ranks it starts itself.
-    pub fn of_own(size: usize) -> Launch {
+    pub fn of_own(world_size: usize) -> Launch {
         let name = format!("{}.{}", std::process::id(), jiff::Timestamp::now().as_millisecond());
         Launch {
             rank: 0,
-            size,
+            world_size,
             local_rank: 0,
-            local_size: size,
-            place: RendezvousAddress::File(name),
+            local_world_size: world_size,
+            rendezvous: RendezvousAddress::File(name),
         }
     }
 
@@ -113,10 +113,10 @@ impl Launch {
         let numbers = [
             ("RANK", rank),
             ("LOCAL_RANK", rank),
-            ("WORLD_SIZE", self.size),
-            ("LOCAL_WORLD_SIZE", self.size),
+            ("WORLD_SIZE", self.world_size),
+            ("LOCAL_WORLD_SIZE", self.world_size),
         ];
-        let file = if let RendezvousAddress::File(name) = &self.place {
+        let file = if let RendezvousAddress::File(name) = &self.rendezvous {
             Some((RENDEZVOUS_VARIABLE, name.clone()))
         } else {
             None
@@ -139,23 +139,29 @@ mod tests {
 
     #[test]
     fn torchrun_and_srun_each_give_a_rank_its_place() {
-        let place = RendezvousAddress::Address { host: "node1".into(), port: 29500 };
+        let rendezvous = RendezvousAddress::Address { host: "node1".into(), port: 29500 };
         assert_eq!(
             read(
                 "WORLD_SIZE=4 RANK=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 \
                  MASTER_ADDR=node1 MASTER_PORT=29500"
             ),
-            Ok(Some(Launch { rank: 3, size: 4, local_rank: 1, local_size: 2, place }))
+            Ok(Some(Launch {
+                rank: 3,
+                world_size: 4,
+                local_rank: 1,
+                local_world_size: 2,
+                rendezvous
+            }))
         );
         let step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_RESTART_COUNT=2 SLURM_STEP_NUM_NODES=2";
         assert_eq!(
             read(&format!("{step} SLURM_STEP_NUM_TASKS=8 SLURM_PROCID=5 SLURM_LOCALID=1")),
             Ok(Some(Launch {
                 rank: 5,
-                size: 8,
+                world_size: 8,
                 local_rank: 1,
-                local_size: 4,
-                place: RendezvousAddress::File("7.0.2".into())
+                local_world_size: 4,
+                rendezvous: RendezvousAddress::File("7.0.2".into())
             }))
         );
         // A batch script has `SLURM_PROCID` set, but is not a rank.

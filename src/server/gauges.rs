@@ -15,7 +15,7 @@ const NVIDIA_SMI_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Says how many bytes of a resource are in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Level {
+pub struct Usage {
     pub used: u64,
     pub total: u64,
 }
@@ -24,18 +24,18 @@ pub struct Level {
 pub struct GpuUsage {
     pub index: u32,
     pub name: String,
-    pub memory: Option<Level>,
+    pub memory: Option<Usage>,
     pub busy_percent: Option<u32>,
 }
 
-impl Level {
+impl Usage {
     pub fn free(self) -> u64 {
         self.total.saturating_sub(self.used)
     }
 }
 
 /// Returns the machine's memory use, or the container's where its cgroup has a lower limit.
-pub fn memory() -> Option<Level> {
+pub fn memory() -> Option<Usage> {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
     let number_after = |text: &str, label: &str| {
         text.lines().find_map(|line| {
@@ -48,14 +48,14 @@ pub fn memory() -> Option<Level> {
         let total =
             number_after(&read("/sys/fs/cgroup/memory.max"), "").filter(|&limit| limit < total)?;
         let reclaimable = number_after(&read("/sys/fs/cgroup/memory.stat"), "inactive_file ")?;
-        Some(Level {
+        Some(Usage {
             used: number_after(&read("/sys/fs/cgroup/memory.current"), "")?
                 .saturating_sub(reclaimable),
             total,
         })
     };
     contained().or_else(|| {
-        Some(Level {
+        Some(Usage {
             used: total.saturating_sub(number_after(&machine, "MemAvailable:")? << 10),
             total,
         })
@@ -63,10 +63,10 @@ pub fn memory() -> Option<Level> {
 }
 
 /// Returns the disk's use as `df` counts it, without the blocks that only root may use.
-pub fn disk(path: &Path) -> Option<Level> {
+pub fn disk(path: &Path) -> Option<Usage> {
     let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
     let used = disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize;
-    Some(Level { used, total: used + disk.f_bavail * disk.f_frsize })
+    Some(Usage { used, total: used + disk.f_bavail * disk.f_frsize })
 }
 
 #[derive(Default)]
@@ -122,7 +122,7 @@ fn parse(line: &str) -> Option<GpuUsage> {
     Some(GpuUsage {
         index: index.parse().ok()?,
         name: name.to_owned(),
-        memory: bytes(used).zip(bytes(total)).map(|(used, total)| Level { used, total }),
+        memory: bytes(used).zip(bytes(total)).map(|(used, total)| Usage { used, total }),
         busy_percent: busy.parse().ok(),
     })
 }

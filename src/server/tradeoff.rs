@@ -59,9 +59,9 @@ impl Tradeoff {
     /// out.
     pub fn among(jobs: &[&Job], tolerance: Option<f64>) -> Tradeoff {
         let metric = jobs.first().map_or("loss", |job| metric_of(job));
-        let is_error = metrics::is_error(metric);
-        let tolerance = tolerance.unwrap_or(if is_error { 5.0 } else { 2.0 });
-        let badness = |quality: f64| if is_error { quality } else { -quality };
+        let lower_is_better = metrics::lower_is_better(metric);
+        let tolerance = tolerance.unwrap_or(if lower_is_better { 5.0 } else { 2.0 });
+        let badness = |quality: f64| if lower_is_better { quality } else { -quality };
         let alike = jobs.iter().filter(|job| is_comparable(job, jobs[0]));
         let scored = Vec::from_iter(alike.filter_map(|job| Some((job, point(job, metric)?))));
         let is_quantized = |job: &Job| job.params.quantization.quant_bits > 0;
@@ -69,7 +69,11 @@ impl Tradeoff {
             is_quantized(a).cmp(&is_quantized(b)).then(badness(*of_a).total_cmp(&badness(*of_b)))
         });
         let limit = reference.map(|(_, (_, best))| {
-            if is_error { best * (1.0 + tolerance / 100.0) } else { best - tolerance / 100.0 }
+            if lower_is_better {
+                best * (1.0 + tolerance / 100.0)
+            } else {
+                best - tolerance / 100.0
+            }
         });
         // Without the margin, 68% would not be within 2 points of 70%.
         let within = scored.iter().filter(|(_, (_, quality))| {

@@ -6,20 +6,24 @@ use crate::params::Augment;
 
 /// The augmentation drawn for one image. A crop shifts it by up to an eighth of its side, and fills
 /// the gap by reflection.
-pub struct Varying {
+pub struct AugmentOptions {
     /// The image's height and width, each with the shift along it.
     shifts: [(i32, i32); 2],
     pub is_flipped: bool,
 }
 
-impl Varying {
-    pub fn draw([width, height]: [u32; 2], augment: Augment, stream: &mut impl RngExt) -> Varying {
+impl AugmentOptions {
+    pub fn draw(
+        [width, height]: [u32; 2],
+        augment: Augment,
+        stream: &mut impl RngExt,
+    ) -> AugmentOptions {
         let shifts = [height as i32, width as i32].map(|size| {
             let reach =
                 if matches!(augment, Augment::Crop | Augment::CropFlip) { size / 8 } else { 0 };
             (size, stream.random_range(-reach..=reach))
         });
-        Varying {
+        AugmentOptions {
             shifts,
             is_flipped: matches!(augment, Augment::Flip | Augment::CropFlip) && stream.random(),
         }
@@ -58,8 +62,12 @@ mod tests {
         {
             let vary = |seed| {
                 let mut varied = Vec::new();
-                Varying::draw([8, 8], augment, &mut crate::util::random::stream(seed, "test", 0))
-                    .append(&mut varied, &pixels);
+                AugmentOptions::draw(
+                    [8, 8],
+                    augment,
+                    &mut crate::util::random::stream(seed, "test", 0),
+                )
+                .append(&mut varied, &pixels);
                 varied
             };
             let variants: BTreeSet<Vec<u8>> = (0..300).map(vary).collect();

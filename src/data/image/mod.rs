@@ -18,10 +18,10 @@ use crate::params::Params;
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
-pub use augment::Varying;
+pub use augment::AugmentOptions;
 pub use decode::{fit, is_picture, read, thumbnail};
 pub use picture::Picture;
-pub use split::Part;
+pub use split::ImageSplit;
 pub use truth::{Truth, boxes, clip};
 
 /// This many images are decoded at once.
@@ -51,28 +51,29 @@ pub struct Reader<'a> {
 }
 
 /// The splits that a job reads, before any image is decoded.
-pub struct Parts {
-    pub train: Part,
-    pub valid: Option<Part>,
-    pub test: Option<Part>,
+pub struct ImageSplits {
+    pub train: ImageSplit,
+    pub valid: Option<ImageSplit>,
+    pub test: Option<ImageSplit>,
     /// The class names, by class index.
     pub labels: Vec<String>,
     pub warnings: Vec<FieldError>,
 }
 
-impl Parts {
+impl ImageSplits {
     /// Lists the job's splits. A quick check leaves most of a table's files on the Hub.
-    pub fn find(params: &Params, is_quick_check: bool) -> Result<Parts, FieldError> {
+    pub fn find(params: &Params, is_quick_check: bool) -> Result<ImageSplits, FieldError> {
         let data = &params.data;
-        let open =
-            |typed, names: &[&str], field| Part::open(typed, names, field, params, is_quick_check);
+        let open = |typed, names: &[&str], field| {
+            ImageSplit::open(typed, names, field, params, is_quick_check)
+        };
         let train = open(&data.data_path, &[&data.train_split], "data_path")?;
         let labels = train.labels();
         let notes = train.check_classes(&labels).at("data_path")?;
         let mut warnings =
             Vec::from_iter(notes.into_iter().map(|note| FieldError::new("data_path", note)));
         // A split that nobody asked for by name may well have no labels.
-        let mut usable_sibling = |names: &[&str]| -> Result<Option<Part>, FieldError> {
+        let mut usable_sibling = |names: &[&str]| -> Result<Option<ImageSplit>, FieldError> {
             let Some(split) = train.sibling(names)? else { return Ok(None) };
             let is_usable = split.labels().iter().any(|label| labels.contains(label));
             warnings.extend((!is_usable).then(|| {
@@ -85,17 +86,17 @@ impl Parts {
             (None, Some(name)) => Some(
                 train
                     .sibling(&[name])?
-                    .ok_or_else(|| train.no_such_part(name))
+                    .ok_or_else(|| train.no_such_split(name))
                     .at("valid_split")?,
             ),
             (None, None) => usable_sibling(VALID_NAMES)?,
         };
-        let is_validated_on = |test: &Part| {
+        let is_validated_on = |test: &ImageSplit| {
             data.valid_path.is_none()
                 && valid.as_ref().is_some_and(|valid| valid.name() == test.name())
         };
         let test = if data.split.wants_test() { usable_sibling(&["test"])? } else { None };
-        Ok(Parts {
+        Ok(ImageSplits {
             test: test.filter(|test| !is_validated_on(test)),
             train,
             valid,
@@ -108,16 +109,17 @@ impl Parts {
 impl Reader<'_> {
     pub fn read(mut self) -> Result<ImageSet, FieldError> {
         let Params { data, evaluation, .. } = self.params;
-        let Parts { train, valid, test, labels, mut warnings } =
-            Parts::find(self.params, self.is_quick_check)?;
+        let ImageSplits { train, valid, test, labels, mut warnings } =
+            ImageSplits::find(self.params, self.is_quick_check)?;
         let expected = data
             .max_train_rows
             .map_or(usize::MAX, |rows| rows as usize)
             .min(train.expected_count());
         let unchecked = expected.saturating_sub(train.count());
         let mut train = self.load(&train, &labels, data.max_train_rows, &mut warnings)?;
-        let mut load_scored =
-            |split: Part| self.load(&split, &labels, Some(evaluation.total_samples), &mut warnings);
+        let mut load_scored = |split: ImageSplit| {
+            self.load(&split, &labels, Some(evaluation.total_samples), &mut warnings)
+        };
         let valid = valid.map(&mut load_scored).transpose()?;
         let test = test.map(&mut load_scored).transpose()?;
         let valid = valid.or_else(|| {
@@ -131,7 +133,7 @@ impl Reader<'_> {
     /// Loads a split in a seeded random order, since the first files by name are all of one class.
     pub fn load(
         &mut self,
-        split: &Part,
+        split: &ImageSplit,
         labels: &[String],
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
@@ -215,7 +217,7 @@ mod tests {
         params.data.max_train_rows = Some(150);
         params.evaluation.total_samples = 1;
         let preprocessing =
-            crate::model::vision::Classifier::built_in("lenet5").preprocessing().unwrap();
+            crate::model::vision::ImageModelConfig::built_in("lenet5").preprocessing().unwrap();
         let [held, streamed] = [usize::MAX, 130 * preprocessing.bytes()].map(|memory_budget| {
             let on_progress = &mut |_, _| Ok(());
             Reader {

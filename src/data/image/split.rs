@@ -21,7 +21,7 @@ pub(super) const MAX_SKIPS_NAMED: usize = 5;
 /// archive's files.
 pub(super) type Listed = Row<(Entry, Fields)>;
 
-pub struct Part {
+pub struct ImageSplit {
     /// The parameter that named the split.
     pub field: &'static str,
     archive: Arc<Archive>,
@@ -46,13 +46,13 @@ fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
     Archive::open(typed).map(Arc::new).at(field)
 }
 
-impl Part {
+impl ImageSplit {
     fn of_folders(
         archive: &Arc<Archive>,
         folder: Option<&str>,
         layout: &Layout,
         field: &'static str,
-    ) -> Part {
+    ) -> ImageSplit {
         let folder = folder.map(str::to_owned);
         let nested_class = layout.nested_class().map(str::to_owned);
         let row = |(index, class): (usize, Option<String>)| {
@@ -60,7 +60,7 @@ impl Part {
             Row::new(index as u64 + 1, Ok((archive.files[index].clone(), fields)))
         };
         let listed = layout.entries().into_iter().map(row).collect();
-        Part {
+        ImageSplit {
             field,
             archive: Arc::clone(archive),
             listed,
@@ -68,8 +68,8 @@ impl Part {
         }
     }
 
-    fn of_table(archive: &Arc<Archive>, (table, listed): (Table, Vec<Listed>)) -> Part {
-        Part {
+    fn of_table(archive: &Arc<Archive>, (table, listed): (Table, Vec<Listed>)) -> ImageSplit {
+        ImageSplit {
             field: table.source.field,
             archive: Arc::clone(archive),
             listed,
@@ -85,7 +85,7 @@ impl Part {
         field: &'static str,
         params: &Params,
         is_quick_check: bool,
-    ) -> Result<Part, FieldError> {
+    ) -> Result<ImageSplit, FieldError> {
         let archive = open_archive(typed, field)?;
         // Folders can give an image a class, but no other kind of label.
         if params.job.task.spec().objective != Objective::Classification {
@@ -95,19 +95,19 @@ impl Part {
                 .then_some(())
                 .ok_or_else(|| msg!("images-need-table", path = &archive.name))
                 .at(field)?;
-            return Ok(Part::of_table(
+            return Ok(ImageSplit::of_table(
                 &archive,
                 Table::open(&archive, names, field, params, is_quick_check)?,
             ));
         }
-        let whole = Part::all_of(&archive, field);
+        let whole = ImageSplit::all_of(&archive, field);
         let data = &params.data;
         let names_columns = data.image_column.is_some() || data.target_column.is_some();
         let has_classes = whole.as_ref().is_ok_and(|whole| whole.labels().len() > 1);
         if names_columns || holds_labels(&archive) || (whole.is_ok() && !has_classes) {
             match Table::open(&archive, names, field, params, is_quick_check) {
                 Ok(table) if names_columns || !table.0.mapping.is_guess => {
-                    return Ok(Part::of_table(&archive, table));
+                    return Ok(ImageSplit::of_table(&archive, table));
                 }
                 Err(error) if names_columns || (whole.is_err() && holds_labels(&archive)) => {
                     return Err(error);
@@ -119,16 +119,16 @@ impl Part {
         if !Layout::of(&archive, names).has_splits(names[0]) {
             return Ok(whole);
         }
-        whole.find(names).ok_or_else(|| whole.no_such_part(names[0])).at(field)
+        whole.find(names).ok_or_else(|| whole.no_such_split(names[0])).at(field)
     }
 
     /// Lists every image, whatever its folders mean.
-    pub fn whole(typed: &str, field: &'static str) -> Result<Part, FieldError> {
-        Part::all_of(&open_archive(typed, field)?, field)
+    pub fn whole(typed: &str, field: &'static str) -> Result<ImageSplit, FieldError> {
+        ImageSplit::all_of(&open_archive(typed, field)?, field)
     }
 
-    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<Part, FieldError> {
-        let split = Part::of_folders(archive, None, &Layout::of(archive, &[]), field);
+    fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<ImageSplit, FieldError> {
+        let split = ImageSplit::of_folders(archive, None, &Layout::of(archive, &[]), field);
         if split.listed.is_empty() {
             Err(msg!("images-none", path = &archive.name)).at(field)
         } else {
@@ -169,24 +169,24 @@ impl Part {
     }
 
     /// Opens another split of the same archive.
-    pub fn sibling(&self, names: &[&str]) -> Result<Option<Part>, FieldError> {
+    pub fn sibling(&self, names: &[&str]) -> Result<Option<ImageSplit>, FieldError> {
         match &self.origin {
             Origin::Table(table) => {
-                Ok(table.sibling(names)?.map(|other| Part::of_table(&self.archive, other)))
+                Ok(table.sibling(names)?.map(|other| ImageSplit::of_table(&self.archive, other)))
             }
             Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),
         }
     }
 
-    fn find(&self, names: &[&str]) -> Option<Part> {
+    fn find(&self, names: &[&str]) -> Option<ImageSplit> {
         let layout = Layout::of(&self.archive, names);
         let (folder, inside) = names.iter().find_map(|name| layout.split(name))?;
-        Some(Part::of_folders(&self.archive, Some(folder), &inside, self.field))
+        Some(ImageSplit::of_folders(&self.archive, Some(folder), &inside, self.field))
     }
 
-    pub fn no_such_part(&self, name: &str) -> Message {
+    pub fn no_such_split(&self, name: &str) -> Message {
         if let Origin::Table(table) = &self.origin {
-            return table.source.no_such_part(name);
+            return table.source.no_such_split(name);
         }
         let folders = excerpt(&list(Layout::of(&self.archive, &["train", "test"]).folders()));
         msg!("images-no-such-part", path = &self.archive.name, name = name, folders = folders)

@@ -52,7 +52,7 @@ impl Sources {
             (None, Some(name)) if !archive.is_one_file => Some(
                 train
                     .sibling(&[name])?
-                    .ok_or_else(|| train.no_such_part(name))
+                    .ok_or_else(|| train.no_such_split(name))
                     .at("valid_split")?,
             ),
             (None, _) => train.other_split(VALID_NAMES)?,
@@ -133,7 +133,7 @@ impl Source {
         }
         let is_usual = names[0] == Data::default().train_split || names.len() > 1;
         let files = Splits::of(archive).unsplit().filter(|_| is_usual);
-        source.files = files.ok_or_else(|| source.no_such_part(names[0])).at(field)?;
+        source.files = files.ok_or_else(|| source.no_such_split(names[0])).at(field)?;
         let count = source.files.len();
         source.notes.extend(
             (count > 1)
@@ -164,7 +164,7 @@ impl Source {
         Ok(self.sibling(names)?.filter(|other| other.files[0].name != self.files[0].name))
     }
 
-    pub fn no_such_part(&self, name: &str) -> Message {
+    pub fn no_such_split(&self, name: &str) -> Message {
         match Splits::of(&self.archive).files {
             files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
             files => msg!(

@@ -40,7 +40,7 @@ pub struct Table {
 pub struct Reader<'a> {
     pub params: &'a Params,
     /// No more than this many training rows are kept, and the others are only counted.
-    pub most_kept: usize,
+    pub max_rows: usize,
     /// This is called with the number of rows read so far. An error ends the reading.
     pub on_progress: &'a mut dyn FnMut(usize) -> Result<(), Message>,
 }
@@ -53,14 +53,14 @@ impl Reader<'_> {
         let mut warnings = Vec::new();
         let dataset = Dataset::open(&sources.train, params)?;
         let mapping = dataset.mapping.clone();
-        let most_kept = self.most_kept;
+        let max_rows = self.max_rows;
         let count = self.visit(
             &sources.train,
             dataset,
             data.max_train_rows,
             &mut warnings,
             |fields, done| {
-                builder.add(fields, done < most_kept);
+                builder.add(fields, done < max_rows);
                 Ok(())
             },
         )?;
@@ -69,12 +69,12 @@ impl Reader<'_> {
         warnings.extend(notes.into_iter().map(|note| FieldError::new("data_path", note)));
 
         let kept = Some(
-            data.max_train_rows.unwrap_or(u32::MAX).min(most_kept.try_into().unwrap_or(u32::MAX)),
+            data.max_train_rows.unwrap_or(u32::MAX).min(max_rows.try_into().unwrap_or(u32::MAX)),
         );
-        let mut train = self.part(&sources.train, &schema, kept, &mut Vec::new())?;
+        let mut train = self.read_split(&sources.train, &schema, kept, &mut Vec::new())?;
         let unkept = count.saturating_sub(train.len());
         let mut scored = |source: Source| {
-            self.part(&source, &schema, Some(evaluation.total_samples), &mut warnings)
+            self.read_split(&source, &schema, Some(evaluation.total_samples), &mut warnings)
         };
         let valid = sources.valid.map(&mut scored).transpose()?;
         let test = sources.test.map(&mut scored).transpose()?;
@@ -92,7 +92,7 @@ impl Reader<'_> {
     }
 
     /// Reads and encodes the rows of one split that can be scored.
-    pub fn part(
+    pub fn read_split(
         &mut self,
         source: &Source,
         schema: &Schema,

@@ -1,6 +1,6 @@
 //! Builds a split from tokenized rows, and counts those that were truncated or skipped.
 
-use super::Part;
+use super::TextSplit;
 use crate::data::tokenize::Tokenized;
 use crate::data::{Place, Row, Source};
 use crate::msg;
@@ -11,7 +11,7 @@ use crate::util::i18n::Message;
 const MAX_SKIPS_NAMED: usize = 5;
 
 pub struct SplitBuilder<'a> {
-    pub split: Part,
+    pub split: TextSplit,
     params: &'a Params,
     vocab: i64,
     start_ids: &'a [u32],
@@ -59,7 +59,7 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
 
 impl<'a> SplitBuilder<'a> {
     pub fn new(source: Source, params: &'a Params, vocab: i64, start_ids: &'a [u32]) -> Self {
-        let split = Part {
+        let split = TextSplit {
             rows: Vec::new(),
             unchecked: 0,
             longest_unchecked: Vec::new(),
@@ -163,7 +163,7 @@ impl<'a> SplitBuilder<'a> {
 
     /// Returns the split, with warnings for the user. `unread` is the ratio of the rows that looked
     /// sound but were not tokenized to those that were.
-    pub fn finish(mut self, unread: f64) -> Result<(Part, Vec<Message>), Message> {
+    pub fn finish(mut self, unread: f64) -> Result<(TextSplit, Vec<Message>), Message> {
         self.end_row(self.split.origins.last().copied().unwrap_or(0));
         let path = self.split.source.name();
         if self.split.rows.is_empty() {

@@ -22,7 +22,12 @@ impl Lengths {
     }
 
     /// Returns the most tokens in one micro-batch. A single row may always exceed the budget.
-    pub fn largest_pass(&self, batch_rows: usize, max_length: usize, budget: usize) -> usize {
+    pub fn largest_micro_batch(
+        &self,
+        batch_rows: usize,
+        max_length: usize,
+        budget: usize,
+    ) -> usize {
         let filler = std::iter::repeat(self.longest.last()).flatten();
         let batch = self
             .longest

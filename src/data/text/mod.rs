@@ -16,7 +16,7 @@ use crate::util::i18n::{Message, excerpt, list};
 pub use builder::fit;
 use builder::{SplitBuilder, packs_rows};
 pub use lengths::Lengths;
-pub use split::Part;
+pub use split::TextSplit;
 pub use top_k::TopK;
 
 /// A chunk goes to the tokenizer once it has this many rows, or `BYTES_PER_CHUNK` of text.
@@ -28,10 +28,10 @@ const QUICK_CHECK_BYTES: usize = 2 << 20;
 const LONGEST_MEASURED: usize = 64;
 
 pub struct Corpus {
-    pub train: Part,
-    pub valid: Option<Part>,
+    pub train: TextSplit,
+    pub valid: Option<TextSplit>,
     /// The test split is read only if the final evaluation scores it.
-    pub test: Option<Part>,
+    pub test: Option<TextSplit>,
     pub warnings: Vec<FieldError>,
 }
 
@@ -54,7 +54,7 @@ impl Corpus {
             return Err(msg!("data-one-class")).at("data_path");
         }
         // GLUE's test splits have the class -1 throughout.
-        let is_unlabelled = |test: &mut Part| {
+        let is_unlabelled = |test: &mut TextSplit| {
             !test.rows.iter().flat_map(Tokenized::classes).any(|class| labels.contains(class))
         };
         let unlabelled = self
@@ -108,11 +108,11 @@ impl Reader<'_> {
         let params @ Params { data, evaluation, job, .. } = self.params;
         let sources = Sources::labelled(params)?;
         let mut warnings = Vec::new();
-        let mut train = self.read_part(sources.train, data.max_train_rows, &mut warnings)?;
+        let mut train = self.read_split(sources.train, data.max_train_rows, &mut warnings)?;
         let at_most = evaluation.total_samples as usize;
         let mut read_scored = |source| {
             let mut split =
-                self.read_part(source, Some(evaluation.total_samples), &mut warnings)?;
+                self.read_split(source, Some(evaluation.total_samples), &mut warnings)?;
             split.rows.truncate(at_most);
             Ok::<_, FieldError>(split)
         };
@@ -128,12 +128,12 @@ impl Reader<'_> {
     }
 
     /// Reads and tokenizes one split, or only its first `limit` rows.
-    pub fn read_part(
+    pub fn read_split(
         &mut self,
         mut source: Source,
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
-    ) -> Result<Part, FieldError> {
+    ) -> Result<TextSplit, FieldError> {
         let field = source.field;
         let is_sampled = self.quick_check_rows.is_some() && limit.is_none();
         let (scale, partly_read) = if is_sampled { source.skip_downloads() } else { (1.0, None) };

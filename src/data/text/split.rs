@@ -12,7 +12,7 @@ use crate::params::Params;
 use crate::util::error::{AtField, FieldError};
 use crate::util::random;
 
-pub struct Part {
+pub struct TextSplit {
     pub rows: Vec<Tokenized>,
     /// The number of rows that look sound but that a quick check did not tokenize.
     pub unchecked: usize,
@@ -23,7 +23,7 @@ pub struct Part {
     pub(super) origins: Vec<usize>,
 }
 
-impl Part {
+impl TextSplit {
     pub fn count(&self) -> usize {
         self.rows.len() + self.unchecked
     }
@@ -42,7 +42,7 @@ impl Part {
     }
 
     /// Moves a seeded random sample of rows into a validation split.
-    pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<Part> {
+    pub(super) fn hold_out(&mut self, count: usize, seed: u32) -> Option<TextSplit> {
         let drawn = count.min(self.rows.len() - 1);
         let mut held = vec![false; self.rows.len()];
         for &index in
@@ -53,7 +53,7 @@ impl Part {
         self.unchecked -= count - drawn;
         let rows = take_marked(&mut self.rows, &held);
         let origins = take_marked(&mut self.origins, &held);
-        (count > 0).then(|| Part {
+        (count > 0).then(|| TextSplit {
             rows,
             unchecked: count - drawn,
             longest_unchecked: Vec::new(),

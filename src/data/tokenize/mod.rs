@@ -22,7 +22,7 @@ use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 pub use group::{Encoder, TokenizerGroup};
 use template::ChatTemplate;
-pub use tokenized::{Answers, Labelled, Seen, Tokenized, Truth};
+pub use tokenized::{Answers, Labelled, PromptImage, Tokenized, Truth};
 
 /// A model's tokenizer, with the chat format that one job uses.
 pub struct ChatTokenizer {
@@ -33,8 +33,8 @@ pub struct ChatTokenizer {
     pub start_ids: Vec<u32>,
     /// `tokenizer_config.json`, with the end token that is in use.
     pub settings: Value,
-    inner: Tokenizer,
-    frame: files::Frame,
+    inner: std::sync::Arc<Tokenizer>,
+    frame: files::SpecialTokens,
     shaping: labelled::Shaping,
     vision_encoder: Option<VisionEncoderConfig>,
     template: ChatTemplate,
@@ -135,7 +135,7 @@ impl ChatTokenizer {
         };
         let own = match &self.vision_encoder {
             Some(vision_encoder) => {
-                ChatTemplate::seeing(source, &self.settings, vision_encoder.text())?
+                ChatTemplate::with_images(source, &self.settings, vision_encoder.text())?
             }
             None => {
                 ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?
@@ -191,7 +191,7 @@ impl ChatTokenizer {
     }
 
     /// Makes sure that an image can be read, and that these tokens have room for it.
-    pub fn see(&self, file: Entry, ids: &[u32]) -> Result<Seen, Message> {
+    pub fn see(&self, file: Entry, ids: &[u32]) -> Result<PromptImage, Message> {
         let vision_encoder =
             self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
         let places = Vec::from_iter(
@@ -200,7 +200,7 @@ impl ChatTokenizer {
         if places.len() != vision_encoder.tokens {
             return Err(msg!("template-no-image"));
         }
-        Ok(Seen {
+        Ok(PromptImage {
             hash: crate::data::image::read(&file)?.1,
             file,
             preprocessing: vision_encoder.preprocessing,
@@ -221,7 +221,7 @@ impl ChatTokenizer {
 
     /// Returns `tokenizer.json` as it is applied.
     pub fn definition(&self) -> Result<Value, Message> {
-        serde_json::to_value(&self.inner).map_err(failed)
+        serde_json::to_value(&*self.inner).map_err(failed)
     }
 
     pub fn ids(&self, text: &str) -> Result<Vec<u32>, Message> {

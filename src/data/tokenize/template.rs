@@ -68,7 +68,7 @@ impl ChatTemplate {
     }
 
     /// Compiles a vision-language model's template, whose image mark expands to `image_text`.
-    pub fn seeing(
+    pub fn with_images(
         source: String,
         settings: &Value,
         image_text: String,

@@ -14,12 +14,12 @@ pub struct Tokenized {
     pub targets: Vec<Range<u32>>,
     /// The label and the sequences, for any task but next-token prediction.
     pub labelled: Option<Box<Labelled>>,
-    pub seen: Option<Box<Seen>>,
+    pub seen: Option<Box<PromptImage>>,
 }
 
 /// The image that a chat is about.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Seen {
+pub struct PromptImage {
     pub file: Entry,
     /// A hash of the file's bytes.
     pub hash: u64,
@@ -149,7 +149,7 @@ impl Tokenized {
         let Some(seen) = self.seen else { return Some(cut) };
         let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
         (tokens.len() == seen.tokens.len())
-            .then(|| Tokenized { seen: Some(Seen { tokens, ..*seen }.into()), ..cut })
+            .then(|| Tokenized { seen: Some(PromptImage { tokens, ..*seen }.into()), ..cut })
     }
 }
 

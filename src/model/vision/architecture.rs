@@ -1,6 +1,6 @@
 //! Lists the supported image architectures, with one row for each.
 
-use super::{Classifier, Network, detr, resnet, small, vit};
+use super::{ImageModelConfig, Network, detr, resnet, small, vit};
 use crate::util::i18n::Message;
 
 /// The error for an unsupported model lists these.
@@ -17,7 +17,7 @@ pub struct Architecture {
     pub image_processor: &'static str,
     /// Builds the network for a number of classes. It returns `None` for a layout or a depth that
     /// the architecture does not come in.
-    pub network: fn(&Classifier, i64) -> Result<Option<Network>, Message>,
+    pub network: fn(&ImageModelConfig, i64) -> Result<Option<Network>, Message>,
 }
 
 const CONVNEXT_PROCESSOR: &str = "ConvNextImageProcessor";
@@ -80,7 +80,7 @@ impl Architecture {
 
 /// Builds a network that comes only in transformers' layout, from its `config.json`.
 fn from_config(
-    model: &Classifier,
+    model: &ImageModelConfig,
     classes: i64,
     build: fn(&serde_json::Value, i64) -> Result<Network, Message>,
 ) -> Result<Option<Network>, Message> {
@@ -89,7 +89,7 @@ fn from_config(
 
 /// Builds a network that comes only in timm's layout, from the size of its images.
 fn from_size(
-    model: &Classifier,
+    model: &ImageModelConfig,
     classes: i64,
     build: fn(i64, i64) -> Network,
 ) -> Result<Option<Network>, Message> {

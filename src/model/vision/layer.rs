@@ -74,7 +74,7 @@ pub enum Layer {
         features: i64,
     },
     /// Concatenates each square of tokens with this side into one token (a pixel shuffle).
-    Gather(i64),
+    PixelShuffle(i64),
     /// Turns a feature map into one token for each object query.
     Detector(Box<Detector>),
 }

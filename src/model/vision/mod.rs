@@ -30,14 +30,14 @@ pub const PREPROCESSOR: &str = "preprocessor_config.json";
 /// An image model's configuration files, in transformers' layout or in timm's, which the built-in
 /// models share. A regression model has the one class [`SCORE`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Classifier {
+pub struct ImageModelConfig {
     pub config: Value,
     /// The content of `preprocessor_config.json`, which is null in timm's layout.
     pub preprocessor: Value,
 }
 
-impl Classifier {
-    pub fn built_in(name: &str) -> Classifier {
+impl ImageModelConfig {
+    pub fn built_in(name: &str) -> ImageModelConfig {
         let settings = json!({
             "input_size": [3, 32, 32],
             "interpolation": "bilinear",
@@ -45,16 +45,16 @@ impl Classifier {
             "mean": [0.47, 0.47, 0.47],
             "std": [0.25, 0.25, 0.25],
         });
-        Classifier {
+        ImageModelConfig {
             config: json!({"architecture": name, "pretrained_cfg": settings}),
             preprocessor: Value::Null,
         }
     }
 
-    pub fn load(source: &ModelSource) -> Result<Classifier, Message> {
+    pub fn load(source: &ModelSource) -> Result<ImageModelConfig, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
         let mut classifier =
-            Classifier { config: source.json("config.json")?, preprocessor: Value::Null };
+            ImageModelConfig { config: source.json("config.json")?, preprocessor: Value::Null };
         if classifier.is_transformers() {
             classifier.preprocessor = source.json(PREPROCESSOR)?;
         }
@@ -135,8 +135,8 @@ impl Classifier {
     }
 
     /// Returns the same model for other classes and another size of image.
-    pub fn adapted(&self, labels: &[String], size: u32) -> Classifier {
-        let Classifier { mut config, mut preprocessor } = self.clone();
+    pub fn adapted(&self, labels: &[String], size: u32) -> ImageModelConfig {
+        let ImageModelConfig { mut config, mut preprocessor } = self.clone();
         let numbered = || labels.iter().cloned().enumerate();
         if self.is_transformers() {
             config["id2label"] =
@@ -168,6 +168,6 @@ impl Classifier {
             settings["input_size"] = json!([3, size, size]);
             settings["test_input_size"] = settings["input_size"].clone();
         }
-        Classifier { config, preprocessor }
+        ImageModelConfig { config, preprocessor }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::vit::{VitConfig, block};
 use super::{Filter, Layer, Linear, Preprocessing};
 use crate::model::setting::{self, size, size_or, unsupported};
-use crate::params::model_names::TOWER;
+use crate::params::model_names::VISION_TOWER;
 use crate::util::i18n::Message;
 
 const NAMES: [&str; 6] = [
@@ -32,7 +32,7 @@ pub struct VisionEncoderConfig {
 impl VisionEncoderConfig {
     pub fn of(config: &Value, preprocessor: &Value) -> Result<VisionEncoderConfig, Message> {
         let vision = &config["vision_config"];
-        let [root, connector] = TOWER;
+        let [root, connector] = VISION_TOWER;
         setting::require(vision, "hidden_act", "gelu_pytorch_tanh")?;
         let shape = VitConfig::of(vision, Layer::GeluTanh, 1e-6)?;
         let scale = size_or(config, "scale_factor", 2)?;
@@ -61,7 +61,7 @@ impl VisionEncoderConfig {
         let outputs = size(&config["text_config"], "hidden_size")?;
         layers.extend([
             Layer::LayerNorm { path: format!("{root}.post_layernorm"), features, eps: shape.eps },
-            Layer::Gather(scale),
+            Layer::PixelShuffle(scale),
             Layer::Linear(Linear {
                 path: format!("{connector}.modality_projection.proj"),
                 inputs,

@@ -16,7 +16,7 @@ pub struct ImagePlan {
 
 /// Returns the micro-batch size, which is at most `wanted`. BatchNorm's result depends on the
 /// batch, so only a ViT's batch is ever split.
-pub fn images_at_once(network: &Network, budget: DeviceBudget, wanted: usize) -> usize {
+pub fn images_per_micro_batch(network: &Network, budget: DeviceBudget, wanted: usize) -> usize {
     let mut tokens = 0;
     let mut floats = 0;
     for layer in network.leaves() {
@@ -97,7 +97,7 @@ impl Footprint<'_> {
                 (Shape { positions: 1.0, ..input }, 0.0)
             }
             Layer::Tokens { count, .. } => (Shape { positions: *count as f64, ..input }, 1.0),
-            Layer::Gather(side) => {
+            Layer::PixelShuffle(side) => {
                 let joined = side.pow(2) as f64;
                 (
                     Shape {
@@ -157,7 +157,10 @@ impl Footprint<'_> {
 
 /// Returns the bytes that one image needs while it passes through a vision encoder, and the bytes
 /// that it keeps for the backward pass.
-pub(super) fn tower_bytes(vision_encoder: &VisionEncoderConfig, params: &Params) -> [f64; 2] {
+pub(super) fn vision_encoder_bytes(
+    vision_encoder: &VisionEncoderConfig,
+    params: &Params,
+) -> [f64; 2] {
     let mut footprint = Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
     footprint.through(
         &vision_encoder.layers,
@@ -187,7 +190,7 @@ impl ImagePlan {
             widest: 0.0,
         };
         footprint.through(&network.layers, input);
-        let batch = images_at_once(network, budget, params.batch_size().min(images));
+        let batch = images_per_micro_batch(network, budget, params.batch_size().min(images));
         // The backward pass holds a few gradients of the widest layer.
         let on_device = footprint.weight_bytes
             + batch as f64 * FLOAT * (footprint.kept + 3.0 * footprint.widest);

@@ -8,7 +8,7 @@ mod text;
 use crate::params::precision::DeviceDtypes;
 use crate::params::{OptimizerKind, Params, WeightFormat};
 use crate::protocol::{Gpu, Hardware};
-pub use images::{ImagePlan, images_at_once};
+pub use images::{ImagePlan, images_per_micro_batch};
 pub use table::table_peak;
 pub use text::TextPlan;
 

@@ -79,7 +79,7 @@ impl TextPlan {
         let batch = params.batch_size();
         let max_length = params.data.max_length as usize;
         // A row of the other tasks may hold several sequences of that length.
-        let tokens = lengths.largest_pass(
+        let tokens = lengths.largest_micro_batch(
             batch,
             if task.is_causal() { max_length } else { usize::MAX },
             token_budget,
@@ -111,7 +111,7 @@ impl TextPlan {
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
-            let [passing, kept] = super::images::tower_bytes(vision_encoder, params);
+            let [passing, kept] = super::images::vision_encoder_bytes(vision_encoder, params);
             let cached = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
             passing
                 + kept * (tokens / lengths.mean).floor().max(1.0)

@@ -44,7 +44,7 @@ pub(super) fn check(
         return None;
     }
     let reader =
-        Reader { params, most_kept: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
+        Reader { params, max_rows: QUICK_CHECK_ROWS, on_progress: &mut |_| check_cancelled() };
     let Table { schema, train, unkept, valid, warnings, .. } = diagnostics.keep(reader.read())?;
     diagnostics.warnings.extend(warnings);
     let train_rows = train.len() + unkept;

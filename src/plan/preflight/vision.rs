@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{CancelCheck, DataSize, Workload, fit};
-use crate::data::image::{Parts, Reader};
+use crate::data::image::{ImageSplits, Reader};
 use crate::model::VisionBaseModel;
 use crate::msg;
 use crate::params::annealing::Annealing;
@@ -31,7 +31,7 @@ pub(super) fn check(
         return None;
     }
     let Some((classifier, preprocessing)) = model else {
-        diagnostics.keep(Parts::find(params, true));
+        diagnostics.keep(ImageSplits::find(params, true));
         return None;
     };
     let on_progress = &mut |_, _| check_cancelled();

@@ -8,7 +8,7 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-use crate::data::image::{self, Part};
+use crate::data::image::{self, ImageSplit};
 use crate::data::{Dataset, Example, Fields, Mapping, Place, Rows, Source, Sources};
 use crate::msg;
 use crate::params::{Objective, Params, Request};
@@ -159,7 +159,7 @@ fn open_images(
     depth: Depth,
     warnings: &mut Vec<Message>,
 ) -> Result<Streams, FieldError> {
-    let splits = image::Parts::find(params, depth == Depth::Quick)?;
+    let splits = image::ImageSplits::find(params, depth == Depth::Quick)?;
     warnings.extend(splits.warnings.into_iter().map(|error| error.message));
     let example = |(file, truth): (crate::io::archive::Entry, image::Truth)| {
         let class = &splits.labels[truth.class()];
@@ -172,7 +172,7 @@ fn open_images(
             ..Fields::default()
         }))
     };
-    let stream = |split: &Part, limit: Option<u32>| {
+    let stream = |split: &ImageSplit, limit: Option<u32>| {
         let mut rows =
             Vec::from_iter(split.labelled(&splits.labels).map(|row| Some(row.and_then(example))));
         let order =

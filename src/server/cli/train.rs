@@ -38,7 +38,8 @@ pub fn run(
     };
     let launch = Launch::from_env()?;
     // A launcher's world size overrides `num_processes`.
-    let count = launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.size.into()));
+    let count =
+        launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.world_size.into()));
     let mut checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
     if launch.is_some_and(|launch| launch.rank > 0) {
         // Rank 0 reports for all, and hands them the job.

@@ -34,7 +34,7 @@ const THROUGHPUT_PARAMETERS: &[&str] = &[
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Submit,
-    Look,
+    Preview,
 }
 
 pub struct Readers([Arc<Semaphore>; 2]);
@@ -46,7 +46,7 @@ impl Default for Readers {
 }
 
 /// How long a job's steps should take, going by an earlier job's throughput.
-pub struct Expected {
+pub struct TimeEstimate {
     pub seconds: f64,
     pub like_job: JobId,
 }
@@ -127,7 +127,7 @@ impl Queue {
     pub async fn expected_time(
         &self,
         Checked { params, estimate, .. }: &Checked,
-    ) -> Result<Option<Expected>, ServiceError> {
+    ) -> Result<Option<TimeEstimate>, ServiceError> {
         let hardware = self.hardware().await?;
         let device = hardware.choose(&params.device).map(|gpu| hardware.describe(gpu)).ok();
         let earlier =
@@ -144,7 +144,7 @@ impl Queue {
             };
             let speed = job.summary.filter(|summary| is_alike && is_there(summary))?.speed;
             let rate = speed.tokens_per_second.or(speed.samples_per_second)?;
-            Some(Expected { seconds: estimate.as_ref()?.work / rate, like_job: job.id })
+            Some(TimeEstimate { seconds: estimate.as_ref()?.work / rate, like_job: job.id })
         }))
     }
 }

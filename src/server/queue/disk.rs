@@ -53,7 +53,7 @@ impl Queue {
     ) -> Result<RwLockWriteGuard<'_, ()>, ServiceError> {
         let guard = self.submitting.write().await;
         let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
-        match self.paths_needed().await?.jobs(|path| path.starts_with(&own)) {
+        match self.paths_in_use().await?.jobs(|path| path.starts_with(&own)) {
             jobs if jobs.is_empty() => Ok(guard),
             jobs => Err(ServiceError::Conflict(msg!("job-in-use", jobs = format_ids(jobs)))),
         }

@@ -34,7 +34,7 @@ use crate::error::ServiceError;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
 use checks::Readers;
-pub use checks::{Expected, Purpose};
+pub use checks::{Purpose, TimeEstimate};
 use export::Exports;
 pub use export::{Export, ExportState};
 use order::Order;
@@ -113,21 +113,21 @@ impl Queue {
 
     pub async fn job(&self, id: JobId) -> Result<Job, ServiceError> {
         let mut job = self.store.job(id).await?.ok_or_else(ServiceError::no_such_job)?;
-        self.give_places(std::slice::from_mut(&mut job)).await?;
+        self.fill_queue_positions(std::slice::from_mut(&mut job)).await?;
         Ok(job)
     }
 
     /// Returns those of the jobs that exist, in the order of their ids.
     pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>, ServiceError> {
         let mut jobs = Vec::from_iter(self.store.jobs(ids).await?.into_iter().rev());
-        self.give_places(&mut jobs).await?;
+        self.fill_queue_positions(&mut jobs).await?;
         Ok(jobs)
     }
 
     /// Returns one page of jobs, newest first, with the cursor of the next page.
     pub async fn page(&self, listing: &Listing) -> Result<(Vec<Job>, Option<JobId>), ServiceError> {
         let (mut jobs, next) = self.store.page(listing).await?;
-        self.give_places(&mut jobs).await?;
+        self.fill_queue_positions(&mut jobs).await?;
         Ok((jobs, next))
     }
 
@@ -189,7 +189,7 @@ impl Queue {
         let idempotency = idempotency(idempotency_key, owner, &values);
         // This comes before the check: the first request's job stands even if its files have since
         // gone.
-        if let Some(job) = self.made_earlier(idempotency.as_ref()).await? {
+        if let Some(job) = self.job_for_idempotency_key(idempotency.as_ref()).await? {
             return Ok(job);
         }
         let _submitting = self.submitting.read().await;
@@ -203,13 +203,14 @@ impl Queue {
                 self.wake_worker.notify_one();
                 job
             }
-            None => {
-                self.made_earlier(idempotency.as_ref()).await?.ok_or_else(ServiceError::no_such_job)
-            }
+            None => self
+                .job_for_idempotency_key(idempotency.as_ref())
+                .await?
+                .ok_or_else(ServiceError::no_such_job),
         }
     }
 
-    async fn made_earlier(
+    async fn job_for_idempotency_key(
         &self,
         idempotency: Option<&Idempotency>,
     ) -> Result<Option<Job>, ServiceError> {

@@ -42,7 +42,7 @@ impl Queue {
         Ok(Arc::clone(&known))
     }
 
-    pub(super) async fn give_places(&self, jobs: &mut [Job]) -> Result<(), ServiceError> {
+    pub(super) async fn fill_queue_positions(&self, jobs: &mut [Job]) -> Result<(), ServiceError> {
         if jobs.iter().any(|job| job.status == Status::Queued) {
             let order = self.order().await?;
             for job in jobs.iter_mut().filter(|job| job.status == Status::Queued) {

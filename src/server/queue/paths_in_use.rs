@@ -32,8 +32,8 @@ impl PathsInUse {
 }
 
 impl Queue {
-    pub async fn paths_needed(&self) -> Result<PathsInUse, ServiceError> {
-        let paths = self.store.paths_needed().await?.into_iter();
+    pub async fn paths_in_use(&self) -> Result<PathsInUse, ServiceError> {
+        let paths = self.store.paths_in_use().await?.into_iter();
         Ok(PathsInUse(block_in_place(|| {
             paths
                 .filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0)))
@@ -51,7 +51,7 @@ impl Queue {
             .ok_or(ServiceError::NotFound(msg!("dataset-not-found")))?;
         principal.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
         let _no_submission = self.submitting.write().await;
-        match self.paths_needed().await?.jobs_reading(&upload) {
+        match self.paths_in_use().await?.jobs_reading(&upload) {
             jobs if jobs.is_empty() => Ok(block_in_place(|| upload.delete())?),
             jobs => Err(ServiceError::Conflict(msg!(
                 "dataset-in-use",

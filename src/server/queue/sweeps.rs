@@ -159,7 +159,7 @@ impl Queue {
     pub async fn sweep(&self, id: SweepId) -> Result<Sweep, ServiceError> {
         let mut sweep =
             self.store.sweep(id).await?.ok_or(ServiceError::NotFound(msg!("sweep-not-found")))?;
-        self.give_places(&mut sweep.jobs).await?;
+        self.fill_queue_positions(&mut sweep.jobs).await?;
         Ok(sweep)
     }
 
@@ -176,12 +176,14 @@ impl Queue {
             ("variation".into(), json!(variation)),
         ]);
         let idempotency = idempotency(idempotency_key, owner, &whole);
-        let made_earlier = async || {
+        let job_for_idempotency_key = async || {
             Ok::<_, ServiceError>(
-                self.made_earlier(idempotency.as_ref()).await?.and_then(|job| job.sweep_id),
+                self.job_for_idempotency_key(idempotency.as_ref())
+                    .await?
+                    .and_then(|job| job.sweep_id),
             )
         };
-        if let Some(id) = made_earlier().await? {
+        if let Some(id) = job_for_idempotency_key().await? {
             return self.sweep(id).await;
         }
         let _submitting = self.submitting.read().await;
@@ -222,7 +224,7 @@ impl Queue {
             .await?
         {
             Some(id) => Some(id),
-            None => made_earlier().await?,
+            None => job_for_idempotency_key().await?,
         };
         self.wake_worker.notify_one();
         self.sweep(id.unwrap_or_default()).await

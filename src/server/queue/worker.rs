@@ -122,7 +122,7 @@ impl Queue {
 
     /// Returns `None` while no job can start, and leaves the reason in `blocked_reason`.
     async fn usable_slots(&self, any_job_waits: bool) -> Option<Slots<'_>> {
-        let free = gauges::disk(&self.data_dir).map_or(u64::MAX, gauges::Level::free);
+        let free = gauges::disk(&self.data_dir).map_or(u64::MAX, gauges::Usage::free);
         let reason = if free < MIN_FREE_BYTES {
             Some(msg!("waits-for-disk", free = bytes(free)))
         } else {

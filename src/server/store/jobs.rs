@@ -121,7 +121,7 @@ impl Store {
 
     /// Returns each path that a job which may yet train reads from, and each run that is a finished
     /// adapter's base, with those jobs.
-    pub async fn paths_needed(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
+    pub async fn paths_in_use(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
         let paths = query_as(
             "SELECT path.value, json_group_array(jobs.id)
              FROM jobs, json_each(json_extract(params,

@@ -11,7 +11,7 @@ use prometheus::{
 };
 
 use super::{ApiError, Shared, access, proxy};
-use crate::gauges::{self, Level};
+use crate::gauges::{self, Usage};
 use crate::store::Status;
 
 const GPU_TIMEOUT: Duration = Duration::from_secs(3);
@@ -122,7 +122,7 @@ pub async fn metrics(State(app): State<Shared>) -> Result<impl IntoResponse, Api
     let levels = Vec::from_iter(
         host.into_iter().chain(gpus.iter().map(|gpu| (format!("gpu{}", gpu.index), gpu.memory))),
     );
-    let bytes = |part: fn(Level) -> u64| {
+    let bytes = |part: fn(Usage) -> u64| {
         levels
             .iter()
             .filter_map(|(name, level)| Some((name.clone(), part((*level)?) as f64)))

@@ -11,14 +11,14 @@ use nibble::util::i18n::{ErrorKind, Lang, Message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::pages::{self, Page};
+use super::pages::{self, PageContext};
 use crate::error::ServiceError;
 
 #[derive(Clone)]
 pub struct ApiError {
     pub status: StatusCode,
     pub message: Message,
-    pub faults: Vec<FieldError>,
+    pub errors: Vec<FieldError>,
 }
 
 /// An error, in the form that RFC 9457 defines.
@@ -58,7 +58,7 @@ impl ApiError {
             ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        ApiError { status, message, faults: Vec::new() }
+        ApiError { status, message, errors: Vec::new() }
     }
 
     /// Builds a 422 if any of the errors is the user's mistake. Otherwise their cause, such as a
@@ -68,7 +68,7 @@ impl ApiError {
             Some(error) if !error.message.kind.is_user_mistake() => error.message.clone(),
             Some(_) | None => msg!("http-invalid", count = errors.len()),
         };
-        ApiError { faults: errors, ..ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
+        ApiError { errors, ..ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
     }
 
     pub fn at(error: FieldError) -> ApiError {
@@ -89,9 +89,9 @@ impl ApiError {
 
     /// Returns the errors' texts, for a page that has no fields to show them at.
     pub fn causes(&self, lang: Lang) -> Vec<String> {
-        match &self.faults[..] {
+        match &self.errors[..] {
             [] => vec![self.message.render(lang)],
-            faults => faults.iter().map(|error| error.message.render(lang)).collect(),
+            errors => errors.iter().map(|error| error.message.render(lang)).collect(),
         }
     }
 
@@ -101,7 +101,7 @@ impl ApiError {
             status: self.status.as_u16(),
             detail: self.message.render(lang),
             code: self.message.key.clone(),
-            errors: self.faults.iter().map(|error| FieldMessage::of(error, lang)).collect(),
+            errors: self.errors.iter().map(|error| FieldMessage::of(error, lang)).collect(),
         };
         ([(header::CONTENT_TYPE, "application/problem+json")], axum::Json(body)).into_response()
     }
@@ -152,7 +152,7 @@ impl IntoResponse for ApiError {
 }
 
 /// Gives every error its body, except a page that already shows its own.
-pub async fn render(page: Page, request: Request, next: Next) -> Response {
+pub async fn render(page: PageContext, request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let for_openai = path.starts_with("/v1/");
     let is_get = request.method().is_safe();
@@ -168,7 +168,7 @@ pub async fn render(page: Page, request: Request, next: Next) -> Response {
         return response;
     }
     if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
-        return pages::login::lead_to(&page);
+        return pages::login::redirect_to_login(&page);
     }
     let api_error =
         response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
@@ -224,6 +224,6 @@ mod tests {
             FieldError::new("model", message(ErrorKind::Unavailable)),
             FieldError::new("epochs", message(ErrorKind::UserMistake)),
         ]);
-        assert_eq!((error.status.as_u16(), error.faults.len()), (422, 2));
+        assert_eq!((error.status.as_u16(), error.errors.len()), (422, 2));
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a run's `model/` folder in the layout that PEFT and transformers load, and reopens it.
 
 pub mod card;
-mod ecosystem;
+mod hf_task_names;
 pub mod packed;
 mod text_result;
 pub mod trained_model;
@@ -12,7 +12,7 @@ use std::io;
 use std::path::Path;
 
 use nibble::io::files::write_json;
-use nibble::model::vision::{Classifier, PREPROCESSOR, stored_name};
+use nibble::model::vision::{ImageModelConfig, PREPROCESSOR, stored_name};
 use nibble::model::{ADAPTER_WEIGHTS, PEFT_PREFIX};
 use nibble::params::Params;
 use nibble::protocol::PACKED_WEIGHTS;
@@ -21,7 +21,7 @@ use tch::Tensor;
 
 use crate::layers::Pass;
 use crate::models::LayerModel;
-use crate::runtime::tensor_io::{self, Named};
+use crate::runtime::tensor_io::{self, NamedTensors};
 pub use card::model_card;
 pub use text_result::TextResult;
 pub use usage::Usage;
@@ -32,7 +32,7 @@ pub const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
 
 /// Writes a LoRA adapter's weights and `adapter_config.json` as PEFT does. The entries of
 /// `task_config` are added to that configuration.
-pub fn adapter<'a>(
+pub fn write_adapter<'a>(
     folder: &Path,
     parameters: &'a [(String, Tensor)],
     params: &'a Params,
@@ -87,14 +87,14 @@ pub fn adapter<'a>(
 
 /// Writes `model.safetensors` in float32 for other tools, with SLB weights at their quantized
 /// levels. After SLB training it also writes the packed file.
-pub fn layer_weights(
+pub fn write_layer_weights(
     folder: &Path,
     model: &LayerModel,
-    classifier: Option<&Classifier>,
+    classifier: Option<&ImageModelConfig>,
     params: &Params,
 ) -> io::Result<()> {
     let stored = |(name, tensor): &(String, Tensor)| {
-        let weight = name.strip_suffix(".weight").and_then(|path| model.parts.weight(path));
+        let weight = name.strip_suffix(".weight").and_then(|path| model.modules.weight(path));
         (
             stored_name(name),
             weight.map_or_else(|| tensor.shallow_clone(), |weight| weight.values(Pass::Eval)),
@@ -103,12 +103,12 @@ pub fn layer_weights(
     let statistics = model.statistics.iter().filter(|(name, _)| !name.ends_with("_range"));
     // Nothing reads batch norm's counters, but transformers reports them if they are missing.
     let counters = model
-        .parts
+        .modules
         .batch_norms
         .keys()
-        .filter(|_| !model.parts.keeps_statistics)
+        .filter(|_| !model.modules.keeps_statistics)
         .map(|path| (format!("{path}.num_batches_tracked"), Tensor::from(0_i64)));
-    let tensors: Named =
+    let tensors: NamedTensors =
         model.parameters.iter().chain(statistics).map(stored).chain(counters).collect();
     tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
     if params.quantization.is_slb() {
@@ -123,7 +123,7 @@ pub fn layer_weights(
 }
 
 /// Writes an image model's `config.json`, and for transformers also its preprocessor's settings.
-pub fn classifier(folder: &Path, classifier: &Classifier) -> io::Result<()> {
+pub fn write_image_config(folder: &Path, classifier: &ImageModelConfig) -> io::Result<()> {
     if classifier.is_transformers() {
         write_json(&folder.join(PREPROCESSOR), &classifier.preprocessor)?;
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use nibble::model::TensorFile;
-use nibble::model::vision::{Classifier, stored_name};
+use nibble::model::vision::{ImageModelConfig, stored_name};
 use nibble::msg;
 use nibble::protocol::{FORMAT_VERSION, check_format};
 use nibble::util::i18n::Message;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::models::LayerModel;
-use crate::runtime::tensor_io::{self, Named, bytes_of};
+use crate::runtime::tensor_io::{self, NamedTensors, bytes_of};
 
 const METADATA_KEY: &str = "nibble_packed";
 
@@ -22,16 +22,16 @@ pub struct Header {
     format_version: u64,
     pub bits: u8,
     #[serde(flatten)]
-    pub classifier: Classifier,
+    pub classifier: ImageModelConfig,
 }
 
 /// Returns the tensors to store. In place of its `weight`, an SLB layer has bit-packed `codes`, and
 /// with the tuned recipe also `scales`.
-fn tensors(model: &LayerModel) -> Named {
-    let mut tensors = Named::new();
+fn tensors(model: &LayerModel) -> NamedTensors {
+    let mut tensors = NamedTensors::new();
     for (name, tensor) in model.parameters.iter().chain(&model.statistics) {
         let path = name.strip_suffix(".weight").unwrap_or_default();
-        match model.parts.weight(path).and_then(|weight| weight.levels()) {
+        match model.modules.weight(path).and_then(|weight| weight.levels()) {
             Some(levels) => {
                 tensors.push((format!("{path}.codes"), levels.packed()));
                 tensors.extend(levels.scales.map(|scales| (format!("{path}.scales"), scales)));
@@ -50,13 +50,13 @@ pub fn bytes(model: &LayerModel) -> u64 {
 pub fn write(
     path: &Path,
     model: &LayerModel,
-    classifier: Option<&Classifier>,
+    classifier: Option<&ImageModelConfig>,
     bits: u8,
 ) -> io::Result<()> {
     // A tabular model has no classifier: the schema file beside it describes it.
     let classifier = classifier
         .cloned()
-        .unwrap_or(Classifier { config: Value::Null, preprocessor: Value::Null });
+        .unwrap_or(ImageModelConfig { config: Value::Null, preprocessor: Value::Null });
     let header = Header { format_version: FORMAT_VERSION, bits, classifier };
     tensor_io::write(path, &tensors(model), (METADATA_KEY, &serde_json::to_string(&header)?))
 }

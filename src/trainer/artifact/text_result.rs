@@ -9,14 +9,14 @@ use nibble::io::files::write_json;
 use nibble::model::architecture::Architecture;
 use nibble::model::vision::PREPROCESSOR;
 use nibble::model::{BaseModel, PAIR_CLASSES};
-use nibble::params::model_names::TOWER;
+use nibble::params::model_names::VISION_TOWER;
 use nibble::params::{Objective, Params, Tuner};
 use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::usage::Ecosystem;
-use super::{PYTORCH_FORMAT, Usage, adapter, model_card};
+use super::hf_task_names::HfTaskNames;
+use super::{PYTORCH_FORMAT, Usage, model_card, write_adapter};
 use crate::runtime::tensor_io;
 
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl TextResult<'_> {
             // short run.
             tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
         } else {
-            adapter(folder, parameters, params, self.adapter_settings())?;
+            write_adapter(folder, parameters, params, self.adapter_settings())?;
         }
         // sentence-transformers would take an adapter with a config.json for a whole model.
         if is_full || !task.writes_text() && objective != Objective::Embedding {
@@ -88,9 +88,9 @@ impl TextResult<'_> {
         let has_conv1d = base.config.linears().iter().any(|linear| linear.inputs_first);
         let is_tower_frozen = base.config.vision_encoder.is_some() && !params.tuning.train_vision;
         json!({
-            "task_type": (!needs_token_types).then_some(Ecosystem::of(task).peft_task),
+            "task_type": (!needs_token_types).then_some(HfTaskNames::of(task).peft_task),
             "fan_in_fan_out": has_conv1d && params.quantization.quant_bits == 0,
-            "exclude_modules": is_tower_frozen.then(|| format!("({}).*", TOWER.join("|"))),
+            "exclude_modules": is_tower_frozen.then(|| format!("({}).*", VISION_TOWER.join("|"))),
             "modules_to_save": (!head_names.is_empty()).then_some(head_names),
         })
     }
@@ -112,7 +112,7 @@ impl TextResult<'_> {
                 .min()
                 .map(|at| class[..at].to_owned())
         });
-        let kind = Ecosystem::of(task).class.trim_start_matches("AutoModel");
+        let kind = HfTaskNames::of(task).class.trim_start_matches("AutoModel");
         config["architectures"] = json!(
             stem.map(|stem| [format!("{stem}{}", if kind.is_empty() { "Model" } else { kind })])
         );

@@ -12,7 +12,7 @@ use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary
 use serde::{Deserialize, Serialize};
 
 use crate::artifact::packed;
-use crate::models::{ImageModel, LoadPlan, Matrix, Start, TensorSources};
+use crate::models::{ImageModel, InitialWeights, LoadPlan, Matrix, TensorSources};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, warn};
 
@@ -203,7 +203,7 @@ impl TrainedModel {
                 )
             }
         };
-        let start = Start {
+        let start = InitialWeights {
             weight_files: &weight_files,
             adapter: adapter.as_ref(),
             keeps_head: true,

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use nibble::model::vision::Classifier;
+use nibble::model::vision::ImageModelConfig;
 use nibble::params::model_names::is_built_in;
 use nibble::params::{Objective, Params, QuantMethod, Quantization, Tuner, entries};
 use nibble::protocol::PACKED_WEIGHTS;
 use nibble::util::i18n::list;
 use serde_json::Value;
 
-pub(super) use super::ecosystem::Ecosystem;
+use super::hf_task_names::HfTaskNames;
 
 const FOLDER: &str = "folder = \".\"  # where this file is";
 
@@ -66,7 +66,7 @@ impl Usage {
     pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
         use Objective::*;
         let task = params.job.task;
-        let Ecosystem { class, pipeline, .. } = Ecosystem::of(task);
+        let HfTaskNames { class, pipeline, .. } = HfTaskNames::of(task);
         let preprocessor = if task.reads_images() {
             Preprocessor { class: "AutoProcessor", variable: "processor" }
         } else {
@@ -106,7 +106,7 @@ impl Usage {
     }
 
     /// Returns the snippet for an export that transformers loads as one model, with no adapter.
-    pub fn of_whole(params: &Params, classifier: Option<&Classifier>) -> Usage {
+    pub fn of_whole(params: &Params, classifier: Option<&ImageModelConfig>) -> Usage {
         let mut whole = params.clone();
         whole.tuning.tuner = Tuner::Full;
         classifier.map_or_else(
@@ -117,7 +117,7 @@ impl Usage {
 
     /// Puts `lines` in a code fence of the given language.
     pub fn of_code(library: &'static str, params: &Params, language: &str, lines: &str) -> Usage {
-        let pipeline = Ecosystem::of(params.job.task).pipeline;
+        let pipeline = HfTaskNames::of(params.job.task).pipeline;
         Usage { library, pipeline, code: format!("```{language}\n{lines}\n```") }
     }
 
@@ -145,8 +145,8 @@ impl Usage {
     }
 
     /// Returns the snippet for an image model, in the library that its base came from.
-    pub fn of_classifier(params: &Params, classifier: &Classifier) -> Usage {
-        let Ecosystem { class, pipeline, .. } = Ecosystem::of(params.job.task);
+    pub fn of_classifier(params: &Params, classifier: &ImageModelConfig) -> Usage {
+        let HfTaskNames { class, pipeline, .. } = HfTaskNames::of(params.job.task);
         let loader = TransformersLoader {
             pipeline,
             class,

@@ -73,17 +73,17 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
                 &params,
                 &hardware,
                 hardware.choose(&params.device)?,
-                &ProcessGroup::alone(),
+                &ProcessGroup::single_process(),
                 &reporter,
             );
         };
-        params.device.num_processes = launch.size as u32;
+        params.device.num_processes = launch.world_size as u32;
         if from_launcher.is_none() {
-            if let Some(first) = hardware.choose_for(&params.device, launch.size)? {
+            if let Some(first) = hardware.choose_for(&params.device, launch.world_size)? {
                 params.device.device = format!("cuda:{first}");
             }
             distributed::spawn_followers(launch, folder)?;
-        } else if launch.size != num_processes && folder.checkpoint_steps().is_empty() {
+        } else if launch.world_size != num_processes && folder.checkpoint_steps().is_empty() {
             folder.write_job(&params)?;
         }
         let Membership { process_group, gpu, .. } =
@@ -102,7 +102,7 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
     reporter.emit(event)?;
     reporter.sync()?;
     if launch.is_some() {
-        folder.remove_meetings(None);
+        folder.remove_rendezvous_files(None);
         exit_immediately(code);
     }
     Ok(code)

@@ -17,7 +17,7 @@ use crate::models::{LoadPlan, TensorEntry, TensorStream};
 use crate::quant::max_tensors_per_matrix;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
-use crate::runtime::tensor_io::{Named, dtype_name};
+use crate::runtime::tensor_io::{NamedTensors, dtype_name};
 
 const WEIGHTS: &str = "model.safetensors";
 const CONFIG: &str = "config.json";
@@ -38,7 +38,7 @@ pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<
 fn write_weights(
     folder: &Path,
     model: &TensorStream,
-    stored: impl Fn(&TensorEntry) -> Result<Named>,
+    stored: impl Fn(&TensorEntry) -> Result<NamedTensors>,
 ) -> Result<()> {
     let count =
         |entry: &TensorEntry| if entry.matrix.is_some() { max_tensors_per_matrix() } else { 1 };

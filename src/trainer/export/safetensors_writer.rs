@@ -11,7 +11,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use crate::runtime::tensor_io::{Named, bytes_of, dtype_of, to_bytes};
+use crate::runtime::tensor_io::{NamedTensors, bytes_of, dtype_of, to_bytes};
 
 const ALIGNMENT: usize = 8;
 /// The header reserves this many bytes for each tensor, besides its name.
@@ -26,7 +26,7 @@ pub struct SafetensorsWriter {
     data_bytes: usize,
     /// The tensors whose length would leave the next one unaligned. They are written last, widest
     /// element type first.
-    unaligned: Named,
+    unaligned: NamedTensors,
 }
 
 impl SafetensorsWriter {

@@ -1,7 +1,7 @@
 //! Runs inference with a trained image model.
 
 use anyhow::Result;
-use nibble::data::image::{Part, Picture, Reader, Truth};
+use nibble::data::image::{ImageSplit, Picture, Reader, Truth};
 use nibble::metrics::Standardization;
 use nibble::msg;
 use nibble::params::Params;
@@ -15,8 +15,8 @@ use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
-use crate::tasks::images::{self, Images, Objective};
-use crate::tasks::{Batch, MicroBatchLimits};
+use crate::tasks::images::{self, ImageMicroBatch, Objective};
+use crate::tasks::{MicroBatch, MicroBatchLimits};
 
 /// At most this many bytes of decoded pixels are cached. Images beyond that are decoded twice.
 const PIXEL_BUDGET: usize = 256 << 20;
@@ -34,8 +34,10 @@ impl<'a> ImageInference<'a> {
     pub fn load(trained: &'a TrainedModel, context: Context) -> Result<ImageInference<'a>> {
         let model = trained.image_model(context)?;
         let params = &trained.params;
-        let limits =
-            MicroBatchLimits { rows: model.images_at_once(params.valid_batch_size()), tokens: 0 };
+        let limits = MicroBatchLimits {
+            rows: model.images_per_micro_batch(params.valid_batch_size()),
+            tokens: 0,
+        };
         Ok(ImageInference {
             objective: images::for_model(&model, Standardization::NONE),
             params,
@@ -62,7 +64,7 @@ impl<'a> ImageInference<'a> {
             &self.model,
             pictures,
             self.limits,
-            &ProcessGroup::alone(),
+            &ProcessGroup::single_process(),
             on_progress,
         )?
         .0)
@@ -80,7 +82,7 @@ impl<'a> ImageInference<'a> {
             .filter_map(|loaded| loaded.map_err(|reason| skipped.push(reason)).ok());
         let pictures = Vec::from_iter(loaded.map(|(picture, _)| picture));
         let mut predictions = Vec::new();
-        for batch in Images::collate(&Vec::from_iter(&pictures), self.limits, None)? {
+        for batch in ImageMicroBatch::collate(&Vec::from_iter(&pictures), self.limits, None)? {
             predictions.extend(self.objective.predictions(
                 &self.model.outputs(&batch.pixels, batch.fitted, Pass::Eval),
                 &batch,
@@ -105,7 +107,7 @@ impl InferenceModel for ImageInference<'_> {
     ) -> Result<Value> {
         let mut with_default_columns = Params::default();
         with_default_columns.job.task = self.params.job.task;
-        let open = |params| Part::open(data_path, split_names, "data_path", params, false);
+        let open = |params| ImageSplit::open(data_path, split_names, "data_path", params, false);
         let part =
             open(self.params).or_else(|error| open(&with_default_columns).map_err(|_| error))?;
         let mut notes = Vec::new();
@@ -123,7 +125,7 @@ impl InferenceModel for ImageInference<'_> {
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let part = Part::whole(data_path, "data_path")?;
+        let part = ImageSplit::whole(data_path, "data_path")?;
         let mut skipped = Vec::new();
         let mut pending = part.unlabelled(self.model.preprocessing);
         for done in (0..part.count()).step_by(self.limits.rows) {

@@ -49,7 +49,7 @@ pub fn load(trained: &TrainedModel, context: Context) -> Result<Box<dyn Inferenc
 }
 
 /// Returns the names of the split that is evaluated or predicted by default.
-pub fn predicted_parts() -> Vec<&'static str> {
+pub fn default_eval_splits() -> Vec<&'static str> {
     [&["test"], VALID_NAMES].concat()
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Answers, InferenceModel, progress, say, warn};
 use crate::artifact::trained_model::TrainedModel;
-use crate::models::{Mlp, Start, Trees};
+use crate::models::{InitialWeights, Mlp, Trees};
 use crate::runtime::context::Context;
 use crate::tasks::tabular::{Learner, Predictor};
 
@@ -30,7 +30,8 @@ impl<'a> TableInference<'a> {
         } else {
             let weight_files =
                 &[packed_file.clone().unwrap_or_else(|| folder.join("model.safetensors"))];
-            let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
+            let start =
+                InitialWeights { weight_files, adapter: None, keeps_head: true, annealing: None };
             Learner::Mlp(Mlp::load(&schema, start, trained.plan(), context)?.into())
         };
         Ok(TableInference { params, predictor: Predictor { schema, learner } })
@@ -39,7 +40,7 @@ impl<'a> TableInference<'a> {
     fn with_reader<T>(params: &Params, read: impl FnOnce(Reader) -> T) -> T {
         read(Reader {
             params,
-            most_kept: usize::MAX,
+            max_rows: usize::MAX,
             on_progress: &mut |rows| progress(Phase::Data, rows as u64, 0),
         })
     }
@@ -55,14 +56,14 @@ impl InferenceModel for TableInference<'_> {
         let source = super::eval_source(data_path, split_names, split)?;
         let mut notes = Vec::new();
         let rows = Self::with_reader(self.params, |mut reader| {
-            reader.part(&source, &self.predictor.schema, None, &mut notes)
+            reader.read_split(&source, &self.predictor.schema, None, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.predictor.evaluate(&rows)?.0))
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let source = Source::given(data_path, &super::predicted_parts())?;
+        let source = Source::given(data_path, &super::default_eval_splits())?;
         let schema = &self.predictor.schema;
         let mut examples = Dataset::of_schema(&source, schema, false)?.examples.peekable();
         let mut done = 0;

@@ -23,7 +23,7 @@ use crate::models::{Decoder, ImageInput, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::tasks::objectives::{self, Objective};
-use crate::tasks::{MicroBatchLimits, mean_scores};
+use crate::tasks::{MicroBatchLimits, evaluate_next_token};
 
 /// A prompt and its reply together have at most this many tokens, which bounds the memory that one
 /// question can take.
@@ -138,21 +138,25 @@ impl<'a> TextInference<'a> {
             let mut objective = self.objective(None);
             let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
             if needs_reference_model(self.trained.params.job.task.spec().objective) {
-                objective.look_ahead(self.base_network()?, rows, on_progress)?;
+                objective.precompute_reference(self.base_network()?, rows, on_progress)?;
             }
             return Ok(objectives::evaluate(
                 &*objective,
                 &self.network,
                 rows,
                 limits,
-                &ProcessGroup::alone(),
+                &ProcessGroup::single_process(),
                 on_progress,
             )?
             .0);
         }
-        mean_scores(self.network.decoder(), rows, limits, &ProcessGroup::alone(), &|done, total| {
-            progress(Phase::Evaluate, done, total)
-        })
+        evaluate_next_token(
+            self.network.decoder(),
+            rows,
+            limits,
+            &ProcessGroup::single_process(),
+            &|done, total| progress(Phase::Evaluate, done, total),
+        )
     }
 
     /// Tokenizes a prompt. A model that was trained on plain text gets the turns' text joined
@@ -243,7 +247,7 @@ impl InferenceModel for TextInference<'_> {
         let source = super::eval_source(data_path, split_names, split)?;
         let mut notes = Vec::new();
         let part = self.with_reader(&self.trained.params, |mut reader| {
-            reader.read_part(source, None, &mut notes)
+            reader.read_split(source, None, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
         Ok(json!(self.score(&Vec::from_iter(&part.rows))?))
@@ -255,9 +259,10 @@ impl InferenceModel for TextInference<'_> {
         let bare_images = reads_images.then(|| Dataset::of_bare_images(data_path)).flatten();
         let Dataset { mapping, examples } = match bare_images {
             Some(images) => images,
-            None => {
-                Dataset::questions(&Source::given(data_path, &super::predicted_parts())?, params)?
-            }
+            None => Dataset::questions(
+                &Source::given(data_path, &super::default_eval_splits())?,
+                params,
+            )?,
         };
         mapping.notes.into_iter().try_for_each(warn)?;
         let objective = (!self.trained.params.job.task.writes_text())

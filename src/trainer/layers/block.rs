@@ -53,7 +53,7 @@ impl Block {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let kind = self.attention.compute.held();
+        let kind = self.attention.compute.storage_kind();
         let hidden = input
             + self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
         &hidden + self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass)

@@ -59,7 +59,7 @@ impl FusedLinear {
             let outputs = self
                 .layers
                 .iter()
-                .map(|layer| layer.forward(&value, pass).to_kind(self.compute.held()));
+                .map(|layer| layer.forward(&value, pass).to_kind(self.compute.storage_kind()));
             return match &Vec::from_iter(outputs)[..] {
                 [only] => only.shallow_clone(),
                 outputs => Tensor::cat(outputs, 1),
@@ -102,7 +102,9 @@ impl FusedLinear {
     fn reduce(&self, input: &Tensor) -> Vec<Tensor> {
         let count = self.adapters().count() as i64;
         let reduce = |downs| {
-            Product::forward(input, &self.dense(&downs)).take(self.compute.held()).chunk(count, 1)
+            Product::forward(input, &self.dense(&downs))
+                .take(self.compute.storage_kind())
+                .chunk(count, 1)
         };
         self.downs().map(reduce).unwrap_or_default()
     }
@@ -115,7 +117,7 @@ impl FusedLinear {
             let update = layer.lora.as_ref().and_then(|_| updates.next());
             [Product::forward(input, base)].into_iter().chain(update).collect()
         });
-        let output = sums_of(&Vec::from_iter(sums), self.compute.held());
+        let output = sums_of(&Vec::from_iter(sums), self.compute.storage_kind());
         for (layer, mut part) in self.layers.iter().zip(self.parts(&output)) {
             layer.bias.iter().for_each(|bias| part += bias);
         }
@@ -148,8 +150,9 @@ impl FusedLinear {
         let reduced_terms = Vec::from_iter(
             adapted().zip(&ups).map(|((_, part), up)| vec![Product::backward(part, up)]),
         );
-        let through_adapters =
-            self.downs().map(|downs| (sums_of(&reduced_terms, compute.held()), self.dense(&downs)));
+        let through_adapters = self
+            .downs()
+            .map(|downs| (sums_of(&reduced_terms, compute.storage_kind()), self.dense(&downs)));
 
         let through_bases =
             parts.iter().zip(self.bases()).map(|(part, base)| Product::backward(part, base));

@@ -90,15 +90,18 @@ fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
 }
 
 /// The KV cache that generation keeps between tokens. All of its rows are equally long.
-pub struct Cache {
+pub struct KvCache {
     tokens_per_row: i64,
     /// The keys and values, indexed by block and then by row.
     blocks: Vec<Vec<KeyValues>>,
 }
 
-impl Cache {
-    pub fn for_one_row(decoder: &Decoder) -> Cache {
-        Cache { tokens_per_row: 0, blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()] }
+impl KvCache {
+    pub fn for_one_row(decoder: &Decoder) -> KvCache {
+        KvCache {
+            tokens_per_row: 0,
+            blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()],
+        }
     }
 
     /// Copies the one row `rows` times, to continue a prompt in several ways without rereading it.
@@ -117,7 +120,7 @@ impl Decoder {
         ids: &[i64],
         lengths: &[i64],
         wanted: &[i64],
-        cache: Option<&mut Cache>,
+        cache: Option<&mut KvCache>,
         pass: Pass,
     ) -> Tensor {
         self.hidden_after(self.embed(ids, &[], pass), lengths, wanted, cache, pass)
@@ -149,7 +152,7 @@ impl Decoder {
         tokens: Tensor,
         lengths: &[i64],
         wanted: &[i64],
-        mut cache: Option<&mut Cache>,
+        mut cache: Option<&mut KvCache>,
         pass: Pass,
     ) -> Tensor {
         let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
@@ -182,7 +185,7 @@ impl Decoder {
         if let Some(cache) = cache {
             cache.tokens_per_row += lengths[0];
         }
-        let kind = self.blocks[0].attention.compute.held();
+        let kind = self.blocks[0].attention.compute.storage_kind();
         self.norm.forward(&hidden.index_select(0, &wanted), kind)
     }
 

@@ -75,7 +75,7 @@ impl Encoder {
             hidden += look_up(table, &indices(&input.segments).clamp_max(table.size()[0] - 1));
         }
         let padding = Padding::new(&input.lengths, self.context);
-        let kept = |value: &Tensor| Input::kept(value.to_kind(self.compute.held()));
+        let kept = |value: &Tensor| Input::kept(value.to_kind(self.compute.storage_kind()));
         self.blocks.iter().fold(self.norm.forward(&hidden, Kind::Float), |hidden, block| {
             let heads = padding.heads::<3>(
                 &self.compute.round(&block.qkv.forward(kept(&hidden), pass)),

@@ -1,17 +1,17 @@
 //! Runs any image model, from its tree of layers and its preprocessing.
 
 use anyhow::Result;
-use nibble::model::vision::{Classifier, Preprocessing};
+use nibble::model::vision::{ImageModelConfig, Preprocessing};
 use tch::{Device, Kind, Tensor};
 
-use super::{LayerModel, LoadPlan, Start};
+use super::{InitialWeights, LayerModel, LoadPlan};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
 use crate::runtime::weight_files::OnProgress;
 
 pub struct ImageModel {
-    pub classifier: Classifier,
+    pub classifier: ImageModelConfig,
     pub preprocessing: Preprocessing,
     pub body: LayerModel,
 }
@@ -35,8 +35,8 @@ pub(super) fn normalised(
 
 impl ImageModel {
     pub fn load(
-        classifier: Classifier,
-        start: Start,
+        classifier: ImageModelConfig,
+        start: InitialWeights,
         plan: LoadPlan,
         context: Context,
         on_progress: OnProgress,
@@ -45,8 +45,12 @@ impl ImageModel {
         Ok(ImageModel { preprocessing: classifier.preprocessing()?, classifier, body })
     }
 
-    pub fn images_at_once(&self, wanted: usize) -> usize {
-        nibble::plan::memory::images_at_once(&self.body.network, self.body.context.budget, wanted)
+    pub fn images_per_micro_batch(&self, wanted: usize) -> usize {
+        nibble::plan::memory::images_per_micro_batch(
+            &self.body.network,
+            self.body.context.budget,
+            wanted,
+        )
     }
 
     pub fn outputs(&self, pixels: &[u8], sides: [u32; 2], pass: Pass) -> Tensor {

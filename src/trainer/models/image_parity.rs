@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ImageModel, Start};
+use super::{ImageModel, InitialWeights};
 use crate::layers::Pass;
 use crate::models::LoadPlan;
 use crate::testing::{assert_close, cpu, fixture, fixture_job};
@@ -15,7 +15,8 @@ fn each_familys_logits_match_transformers() {
         let params = fixture_job(family, json!({"task": "image-classification"}));
         let base = nibble::model::VisionBaseModel::open(&params).unwrap();
         let weight_files = &[base.source.unwrap().on_disk(&base.weight_files[0]).unwrap()];
-        let start = Start { weight_files, adapter: None, keeps_head: true, annealing: None };
+        let start =
+            InitialWeights { weight_files, adapter: None, keeps_head: true, annealing: None };
         let model = ImageModel::load(
             base.classifier,
             start,

@@ -13,11 +13,11 @@ use super::layer_modules::LayerModules;
 use super::loader::{Loader, Loading};
 use crate::layers::{Linear, Pass, Weight};
 use crate::runtime::context::Context;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
 
 /// The source of a model's initial weights.
-pub struct Start<'a> {
+pub struct InitialWeights<'a> {
     /// With no files, the weights start at random.
     pub weight_files: &'a [PathBuf],
     pub adapter: Option<&'a Adapter>,
@@ -29,9 +29,9 @@ pub struct Start<'a> {
 
 pub struct LayerModel {
     pub network: Network,
-    pub parts: LayerModules,
-    pub parameters: Named,
-    pub statistics: Named,
+    pub modules: LayerModules,
+    pub parameters: NamedTensors,
+    pub statistics: NamedTensors,
     /// The model's size as loaded, with any SLB weights at their training size.
     pub bytes: u64,
     pub context: Context,
@@ -40,7 +40,7 @@ pub struct LayerModel {
 impl LayerModel {
     pub fn load(
         network: Network,
-        start: Start,
+        start: InitialWeights,
         plan: LoadPlan,
         context: Context,
         on_progress: OnProgress,
@@ -49,17 +49,17 @@ impl LayerModel {
             Loading::open(start.weight_files, start.adapter, plan, context, on_progress)?;
         loading.annealing = start.annealing;
         let root = Loader::root(&loading);
-        let mut parts = LayerModules::load(&network.layers, &root)?;
+        let mut modules = LayerModules::load(&network.layers, &root)?;
         for path in network.paths(true) {
-            if let Some(Weight::Slb(_) | Weight::SlbPacked(_)) = parts.weight(&path) {
-                parts
+            if let Some(Weight::Slb(_) | Weight::SlbPacked(_)) = modules.weight(&path) {
+                modules
                     .quantizers
                     .extend(root.at(&path).activation_quantizers()?.map(|pair| (path, pair)));
             }
         }
         // The box head is always kept, since boxes are the same whatever the classes.
         for (at, head) in network.heads().enumerate() {
-            parts.linears.insert(
+            modules.linears.insert(
                 head.path.clone(),
                 root.at(&head.path).classifier(head, start.keeps_head || at > 0)?,
             );
@@ -68,7 +68,7 @@ impl LayerModel {
         let statistics = loading.statistics.take();
         Ok(LayerModel {
             network,
-            parts,
+            modules,
             parameters,
             statistics,
             bytes: loading.bytes_kept.get(),
@@ -77,7 +77,7 @@ impl LayerModel {
     }
 
     pub fn head(&self) -> &Linear {
-        &self.parts.linears[&self.network.head.path]
+        &self.modules.linears[&self.network.head.path]
     }
 
     /// Returns the logits, `[batch, classes]`. A detector returns
@@ -87,12 +87,12 @@ impl LayerModel {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let features = self.parts.through(&self.network.layers, input, pass);
+        let features = self.modules.through(&self.network.layers, input, pass);
         let Some((last, earlier)) = self.network.box_head.split_last() else {
             return self.head().forward(&features, pass);
         };
         let tokens = features.flatten(0, 1);
-        let linears = &self.parts.linears;
+        let linears = &self.modules.linears;
         let inner = earlier.iter().fold(tokens.shallow_clone(), |inner, layer| {
             linears[&layer.path].forward(&inner, pass).relu()
         });

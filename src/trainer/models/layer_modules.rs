@@ -90,7 +90,7 @@ impl LayerModules {
             | Layer::Residual { .. }
             | Layer::Attention { .. }
             | Layer::FirstToken
-            | Layer::Gather(_) => {}
+            | Layer::PixelShuffle(_) => {}
         }
         Ok(())
     }
@@ -155,7 +155,7 @@ impl LayerModules {
             Layer::Patches { path, .. } => {
                 input.flatten(2, 3).transpose(1, 2) + self.tables[path].to_kind(Kind::Float)
             }
-            &Layer::Gather(side) => {
+            &Layer::PixelShuffle(side) => {
                 let squares = (input.size()[1] as u64).isqrt() as i64 / side;
                 input
                     .unflatten(1, [squares, side, squares, side])

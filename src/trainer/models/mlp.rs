@@ -5,7 +5,7 @@ use nibble::data::tabular::{Row, Schema};
 use nibble::metrics::Standardization;
 use tch::{Kind, Tensor};
 
-use super::{LayerModel, LoadPlan, Start};
+use super::{InitialWeights, LayerModel, LoadPlan};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
@@ -23,7 +23,12 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(schema: &Schema, start: Start, plan: LoadPlan, context: Context) -> Result<Mlp> {
+    pub fn load(
+        schema: &Schema,
+        start: InitialWeights,
+        plan: LoadPlan,
+        context: Context,
+    ) -> Result<Mlp> {
         let standards = Vec::from_iter(schema.input_columns().map(|column| column.standard));
         let each = |statistic: fn(Standardization) -> f64| {
             Tensor::from_slice(&Vec::from_iter(

@@ -26,11 +26,11 @@ use nibble::model::architecture::Architecture;
 use tch::{Kind, Tensor};
 
 use crate::runtime::context::Context;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
-pub use decoder::{Cache, Decoder};
+pub use decoder::{Decoder, KvCache};
 pub use image_model::ImageModel;
-pub use layer_model::{LayerModel, Start};
+pub use layer_model::{InitialWeights, LayerModel};
 pub use loader::LoadPlan;
 pub use loader::tensor_stream::{Matrix, TensorEntry, TensorSources, TensorStream};
 use loader::{Loader, Loading};
@@ -43,7 +43,7 @@ pub use trees::Trees;
 pub struct Model {
     pub decoder: Decoder,
     /// The trainable parameters, under the names that transformers and PEFT give them.
-    pub parameters: Named,
+    pub parameters: NamedTensors,
     /// The size of the base as quantized, plus that of the trainable parameters.
     pub bytes: u64,
 }

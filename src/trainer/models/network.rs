@@ -16,7 +16,7 @@ use super::t5::{self, T5};
 use super::{Decoder, LoadPlan, decoder, open};
 use crate::layers::{Linear, Pass};
 use crate::runtime::context::Context;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
 
 /// A batch of token sequences, packed end to end without padding.
@@ -74,7 +74,7 @@ pub struct Network {
     pub labels: Vec<String>,
     /// The standardization of the targets that a regression head predicts.
     pub standard: Standardization,
-    pub parameters: Named,
+    pub parameters: NamedTensors,
     pub bytes: u64,
     pub context: Context,
 }

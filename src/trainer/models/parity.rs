@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::{Cache, Decoder, Model};
+use super::{Decoder, KvCache, Model};
 use crate::kernels::Kernels;
 use crate::kernels::cuda::emulator::emulate;
 use crate::layers::Pass;
@@ -35,7 +35,7 @@ fn ids() -> Vec<i64> {
     Vec::try_from(&fixture("logits")["ids"]).unwrap()
 }
 
-fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut Cache>) -> Tensor {
+fn logits(decoder: &Decoder, ids: &[i64], lengths: &[i64], cache: Option<&mut KvCache>) -> Tensor {
     let all: Vec<i64> = (0..ids.len() as i64).collect();
     tch::no_grad(|| decoder.logits(&decoder.hidden(ids, lengths, &all, cache, Pass::Eval)))
 }
@@ -62,7 +62,7 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
     for (family, expected) in &decoder_fixtures() {
         let decoder = load_fixture_model(family, json!({})).decoder;
         let ids = ids();
-        let mut cache = Cache::for_one_row(&decoder);
+        let mut cache = KvCache::for_one_row(&decoder);
         let pieces = [0..3, 3..4, 4..12, 12..13, 13..20].map(|piece| {
             logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache))
         });

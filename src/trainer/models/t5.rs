@@ -158,7 +158,7 @@ impl T5 {
         pass: Pass,
     ) -> Tensor {
         let stack = if cache.is_some() { &self.decoder } else { &self.encoder };
-        let kind = self.compute.held();
+        let kind = self.compute.storage_kind();
         let past_tokens = cache
             .as_ref()
             .and_then(|cache| cache.past[0].as_ref())

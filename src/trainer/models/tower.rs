@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use nibble::data::image;
-use nibble::data::tokenize::Seen;
+use nibble::data::tokenize::PromptImage;
 use nibble::model::vision::VisionEncoderConfig;
 use nibble::plan::memory::TextPlan;
 use nibble::util::i18n::Message;
@@ -25,7 +25,7 @@ pub struct ImageInput {
 }
 
 impl ImageInput {
-    pub fn of(seen: &Seen) -> Result<ImageInput, Message> {
+    pub fn of(seen: &PromptImage) -> Result<ImageInput, Message> {
         Ok(ImageInput {
             hash: seen.hash,
             pixels: image::fit(image::read(&seen.file)?.0, &seen.preprocessing),

@@ -19,7 +19,7 @@ use nibble::io::files::unreadable;
 use nibble::params::Training;
 use tch::{Kind, Tensor};
 
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 const MAX_DEPTH: usize = 16;
 /// The base score is clamped to this, since a class that no training row has would start at minus
@@ -32,7 +32,7 @@ pub struct Trees {
     targets: Vec<Column>,
     /// The number of boosting rounds that count. It is all that a checkpoint needs, since the same
     /// rows grow the same trees again.
-    pub rounds: Named,
+    pub rounds: NamedTensors,
     /// Trees that were read from a result have no training data.
     training_data: Option<TrainingData>,
 }
@@ -52,7 +52,7 @@ fn boosters_for(target: &Column) -> usize {
     if target.width() == 2 { 1 } else { target.width() }
 }
 
-fn round_counter(rounds: usize) -> Named {
+fn round_counter(rounds: usize) -> NamedTensors {
     vec![("rounds".to_owned(), Tensor::from(rounds as f64))]
 }
 
@@ -60,7 +60,7 @@ impl Trees {
     pub const FILE: &str = "trees.json";
 
     /// Bins the training rows, and sets up boosters that have no trees yet.
-    pub fn plant(schema: &Schema, rows: &[Row], training: &Training) -> Result<Trees> {
+    pub fn new(schema: &Schema, rows: &[Row], training: &Training) -> Result<Trees> {
         let mut inputs = Vec::with_capacity(rows.len() * schema.inputs());
         let weights = vec![1.0; rows.len()];
         for at in 0..schema.inputs() {
@@ -284,8 +284,7 @@ mod tests {
         };
         let rows = Vec::from_iter((0..200).map(row));
         let training = Training { learning_rate: 0.3, ..Training::default() };
-        let trees =
-            Trees::plant(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
+        let trees = Trees::new(&serde_json::from_value(schema).unwrap(), &rows, &training).unwrap();
         (0..6).for_each(|_| drop(trees.grow()));
         let mut theirs =
             serde_json::from_slice::<Vec<GradientBooster>>(&trees.to_json()).unwrap().remove(0);

@@ -5,7 +5,7 @@ use tch::{Kind, Tensor};
 use super::{QuantizedWeight, bytes_of, shape_of};
 use crate::kernels::Packed;
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 /// An output head is converted to the compute dtype in slices of this size, never whole.
 const SLICE_ELEMENTS: i64 = 1 << 23;
@@ -28,7 +28,7 @@ impl QuantizedWeight for Dense {
         bytes_of(&self.weight)
     }
 
-    fn stored(&self, _: Kind) -> Named {
+    fn stored(&self, _: Kind) -> NamedTensors {
         vec![("weight".into(), self.weight.shallow_clone())]
     }
 

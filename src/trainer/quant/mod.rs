@@ -11,7 +11,7 @@ use tch::{Kind, Tensor};
 
 use crate::kernels::{Kernel, Kernels, Packed};
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::{Named, bytes_of};
+use crate::runtime::tensor_io::{NamedTensors, bytes_of};
 pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
@@ -30,7 +30,7 @@ pub trait QuantizedWeight {
 
     /// Returns the tensors that [`restore`] reads, named relative to the layer's path. `float` is
     /// the dtype of the model's other tensors.
-    fn stored(&self, float: Kind) -> Named;
+    fn stored(&self, float: Kind) -> NamedTensors;
 
     /// Dequantizes in plain tensor operations, on any device. This is the reference implementation
     /// for the fused kernels.
@@ -59,7 +59,7 @@ pub trait QuantizedWeight {
     /// Returns the float weight as consecutive slices of rows, which libtorch multiplies by one at
     /// a time.
     fn slices(&self) -> Vec<Tensor> {
-        vec![self.dequantize(self.compute().held())]
+        vec![self.dequantize(self.compute().storage_kind())]
     }
 
     /// Returns what the forward pass multiplies in place of the layer's `[tokens, in]` input. A

@@ -92,13 +92,13 @@ impl Compute {
     }
 
     /// Returns the dtype in which operands and results are stored.
-    pub fn held(self) -> Kind {
+    pub fn storage_kind(self) -> Kind {
         if self.native { self.kind } else { Kind::Float }
     }
 
     /// Rounds a tensor to `kind`, and returns it in the storage dtype.
     pub fn round(self, tensor: &Tensor) -> Tensor {
-        tensor.to_kind(self.kind).to_kind(self.held())
+        tensor.to_kind(self.kind).to_kind(self.storage_kind())
     }
 
     /// Returns `left @ right` in the storage dtype, with the operands and the result rounded.

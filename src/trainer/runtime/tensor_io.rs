@@ -24,7 +24,7 @@ const KINDS: &[(Dtype, Kind)] = &[
 ];
 
 /// Tensors with their names, in a fixed order.
-pub type Named = Vec<(String, Tensor)>;
+pub type NamedTensors = Vec<(String, Tensor)>;
 
 /// Reads a tensor to the CPU in its stored dtype. Returns `None` if the file has none of that name.
 pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {

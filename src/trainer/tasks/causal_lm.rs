@@ -20,7 +20,7 @@ use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::generate::{Generation, generate};
-use super::{Augmentation, Batch, MicroBatchLimits, Task, mean_scores};
+use super::{Augmentation, MicroBatch, MicroBatchLimits, Task, evaluate_next_token};
 use crate::artifact;
 use crate::layers::{Pass, Score};
 use crate::models::{Decoder, ImageInput, Model};
@@ -61,7 +61,7 @@ impl PackedMicroBatch {
     }
 }
 
-impl Batch for PackedMicroBatch {
+impl MicroBatch for PackedMicroBatch {
     type Row = Tokenized;
 
     fn collate(
@@ -179,7 +179,7 @@ impl Task for CausalLm<'_> {
         reporter: &Reporter,
     ) -> Result<Metrics> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
-        mean_scores(
+        evaluate_next_token(
             &self.model.decoder,
             rows,
             self.micro_batch_limits(self.params.valid_batch_size()),

@@ -7,7 +7,7 @@ use rand::RngExt;
 use tch::{Kind, Tensor};
 
 use crate::layers::Pass;
-use crate::models::{Cache, Decoder, ImageInput};
+use crate::models::{Decoder, ImageInput, KvCache};
 use crate::runtime::reporter::Reporter;
 
 /// A training run draws its samples with these settings.
@@ -22,7 +22,7 @@ pub struct Sampling {
 
 /// One prompt, continued in one way or in several at once.
 pub struct Continuation {
-    kv_cache: Cache,
+    kv_cache: KvCache,
     pass: Pass,
     rows: usize,
     /// The tokens that are not yet in the KV cache: the prompt, and then each row's newest token.
@@ -42,7 +42,7 @@ impl Continuation {
     ) -> Continuation {
         let pending_ids = prompt.iter().copied().map(i64::from).collect();
         Continuation {
-            kv_cache: Cache::for_one_row(decoder),
+            kv_cache: KvCache::for_one_row(decoder),
             pass,
             rows,
             pending_ids,

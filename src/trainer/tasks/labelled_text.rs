@@ -127,7 +127,7 @@ impl Task for LabelledText<'_> {
                 &self.network,
                 &self.scored,
                 limits,
-                &ProcessGroup::alone(),
+                &ProcessGroup::single_process(),
                 on_progress,
             )
             .map(|(_, scored)| self.collect_predictions(&scored))

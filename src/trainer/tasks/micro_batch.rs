@@ -52,7 +52,7 @@ pub struct Augmentation {
 }
 
 /// A micro-batch. It lives on the host, so that the data loader's threads can prepare it.
-pub trait Batch: Sized + Send {
+pub trait MicroBatch: Sized + Send {
     type Row: Sync;
 
     /// Cuts rows into micro-batches, in order.

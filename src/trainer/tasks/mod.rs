@@ -21,14 +21,14 @@ use crate::runtime::reporter::Reporter;
 pub use causal_lm::CausalLm;
 pub use generate::{Continuation, Sampling};
 pub use labelled_text::LabelledText;
-pub use micro_batch::{Augmentation, Batch, MicroBatchLimits};
-pub use scoring::{finite_metrics, mean_scores};
+pub use micro_batch::{Augmentation, MicroBatch, MicroBatchLimits};
+pub use scoring::{evaluate_next_token, finite_metrics};
 
-pub type Row<T> = <<T as Task>::MicroBatch as Batch>::Row;
+pub type Row<T> = <<T as Task>::MicroBatch as MicroBatch>::Row;
 
 /// A model with its loss, its evaluation and its export.
 pub trait Task {
-    type MicroBatch: Batch;
+    type MicroBatch: MicroBatch;
 
     /// Returns the trainable tensors by name.
     fn parameters(&self) -> &[(String, Tensor)];

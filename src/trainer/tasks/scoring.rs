@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
-use nibble::metrics::Figures;
+use nibble::metrics::MetricList;
 use nibble::protocol::Metrics;
 
 use super::causal_lm::PackedMicroBatch;
 use super::objectives::OnRowProgress;
-use super::{Batch, MicroBatchLimits};
+use super::{MicroBatch, MicroBatchLimits};
 use crate::layers::{Pass, Score};
 use crate::models::Decoder;
 use crate::runtime::distributed::{ExactF64, ProcessGroup};
 
 /// Returns the mean loss, the number of targets and the other metrics, without any that is not
 /// finite. `loss` is summed over the targets.
-pub fn finite_metrics(loss: f64, targets: u64, others: Figures) -> Metrics {
+pub fn finite_metrics(loss: f64, targets: u64, others: MetricList) -> Metrics {
     let figures =
         [("loss", loss / targets as f64), ("targets", targets as f64)].into_iter().chain(others);
     figures
@@ -24,7 +24,7 @@ pub fn finite_metrics(loss: f64, targets: u64, others: Figures) -> Metrics {
 }
 
 /// Returns the mean loss and the accuracy of next-token prediction, sharded over the ranks.
-pub fn mean_scores(
+pub fn evaluate_next_token(
     decoder: &Decoder,
     rows: &[&Tokenized],
     limits: MicroBatchLimits,

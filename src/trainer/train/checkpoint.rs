@@ -21,7 +21,7 @@ use tch::Tensor;
 
 use super::{Fingerprints, Setup, Trainer, TrainerState};
 use crate::runtime::hardware::peak_memory_mib;
-use crate::runtime::tensor_io::{self, Named};
+use crate::runtime::tensor_io::{self, NamedTensors};
 use crate::tasks::Task;
 
 const METADATA_KEY: &str = "nibble";
@@ -40,7 +40,7 @@ struct Header {
 
 impl<T: Task> Trainer<'_, T> {
     /// Returns the live tensors that a checkpoint holds: weights, buffers, optimizer state and EMA.
-    pub(super) fn state_dict(&self) -> Named {
+    pub(super) fn state_dict(&self) -> NamedTensors {
         let task = self.setup.task;
         let weights = task
             .parameters()

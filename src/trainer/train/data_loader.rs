@@ -11,12 +11,12 @@ use nibble::util::i18n::Message;
 use nibble::util::random;
 
 use crate::runtime::distributed::RankShard;
-use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
+use crate::tasks::{Augmentation, MicroBatch, MicroBatchLimits};
 
 /// Each worker prepares this many steps ahead.
 const PREFETCH_FACTOR: usize = 2;
 
-pub struct DataLoader<'a, B: Batch> {
+pub struct DataLoader<'a, B: MicroBatch> {
     rows: &'a [B::Row],
     params: &'a Params,
     limits: MicroBatchLimits,
@@ -25,7 +25,7 @@ pub struct DataLoader<'a, B: Batch> {
     epoch: Option<(u64, Vec<usize>)>,
 }
 
-impl<'a, B: Batch + 'a> DataLoader<'a, B> {
+impl<'a, B: MicroBatch + 'a> DataLoader<'a, B> {
     pub fn new(
         rows: &'a [B::Row],
         params: &'a Params,

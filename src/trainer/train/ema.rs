@@ -9,7 +9,7 @@
 use nibble::params::Ema;
 use tch::Tensor;
 
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 pub struct EmaWeights {
     /// The list is empty if the job keeps no EMA.
@@ -83,7 +83,7 @@ impl EmaWeights {
     }
 
     /// Returns the live averages under their names in a checkpoint.
-    pub fn state(&self) -> Named {
+    pub fn state(&self) -> NamedTensors {
         self.shadows
             .iter()
             .map(|Shadow { name, average, .. }| (format!("ema.{name}"), average.shallow_clone()))

@@ -19,7 +19,7 @@ use tch::Tensor;
 
 use crate::ffi::{AdamW, drop_gradient, joint_norm};
 use crate::quant::DynamicMap;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 const BETAS: (f64, f64) = (0.9, 0.999);
 const EPSILON: f64 = 1e-8;
@@ -218,8 +218,8 @@ impl Optimizer {
 
     /// Returns the live moments, so that a checkpoint can be read into them as well as written from
     /// them. Their names are stored data.
-    pub fn state(&self) -> Named {
-        let mut state = Named::new();
+    pub fn state(&self) -> NamedTensors {
+        let mut state = NamedTensors::new();
         for ParamState { name, exp_avg, exp_avg_sq, .. } in &self.states {
             for (label, moment) in [("mean", exp_avg)]
                 .into_iter()

@@ -12,7 +12,7 @@ use super::record::StepOutcome;
 use super::state::Totals;
 use super::{Setup, Trainer, schedule};
 use crate::layers::Pass;
-use crate::tasks::{Batch, Task};
+use crate::tasks::{MicroBatch, Task};
 
 impl<T: Task> Trainer<'_, T> {
     /// Takes one step, with exactly one host synchronization.
@@ -30,7 +30,7 @@ impl<T: Task> Trainer<'_, T> {
 
         // 1. Accumulate the gradients. Each summed loss is divided by the targets of the whole
         // step, so the result does not depend on how the step is cut into micro-batches.
-        let targets: u64 = micro_batches.iter().map(Batch::targets).sum();
+        let targets: u64 = micro_batches.iter().map(MicroBatch::targets).sum();
         let mut dropout_seeds = random::stream(params.job.seed.into(), "dropout", self.state.step);
         let mut loss = Tensor::zeros([], (Kind::Float, context.device));
         self.optimizer.zero_grad();
@@ -104,7 +104,7 @@ impl<T: Task> Trainer<'_, T> {
         }
 
         // 7. Count the step, log it, and check for divergence.
-        let tokens = micro_batches.iter().map(Batch::tokens).sum();
+        let tokens = micro_batches.iter().map(MicroBatch::tokens).sum();
         let seconds = started.elapsed().as_secs_f64();
         self.record_step(&outcome, Totals { steps: 1, tokens, targets, seconds })
     }

@@ -35,12 +35,12 @@ struct ByteLevelOverride {
 struct Loaded {
     tokenizer: Arc<Tokenizer>,
     start_ids: Vec<u32>,
-    frame: Frame,
+    frame: SpecialTokens,
 }
 
 /// What a model expects to be added to its texts.
 #[derive(Clone)]
-pub struct Frame {
+pub struct SpecialTokens {
     /// The special tokens between the two texts of a pair.
     pub middle: Vec<u32>,
     /// The special tokens after the last text.
@@ -94,7 +94,7 @@ fn wordpiece_definition(path: &Path, settings: &Value) -> Result<Vec<u8>, Messag
 pub fn read_tokenizer(
     source: &ModelSource,
     settings: &Value,
-) -> Result<(Tokenizer, Vec<u32>, Frame), Message> {
+) -> Result<(Arc<Tokenizer>, Vec<u32>, SpecialTokens), Message> {
     let (json, path) = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
         Ok(path) => (fs::read(&path).map_err(|error| unreadable(&path, error))?, path),
         Err(missing) => {
@@ -111,7 +111,7 @@ pub fn read_tokenizer(
     let loaded = CACHE.get_or_load(&json, byte_level, || {
         prepare(Tokenizer::from_bytes(&json).map_err(|error| unreadable(&path, error))?, byte_level)
     })?;
-    Ok((Arc::unwrap_or_clone(loaded.tokenizer), loaded.start_ids, loaded.frame))
+    Ok((loaded.tokenizer, loaded.start_ids, loaded.frame))
 }
 
 /// Finds the special tokens that a tokenizer adds, and stops it from adding, padding or truncating.
@@ -133,7 +133,7 @@ fn prepare(
     let middle = added[1.min(added.len() - 1)..added.len() - 1].concat();
     let is_byte_level =
         matches!(tokenizer.get_pre_tokenizer(), Some(PreTokenizerWrapper::ByteLevel(_)));
-    let frame = Frame {
+    let frame = SpecialTokens {
         middle,
         end: added[added.len() - 1].clone(),
         before_word: if is_byte_level { " " } else { "" },

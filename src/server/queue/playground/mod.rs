@@ -133,7 +133,7 @@ impl Queue {
                 msg!("playground-on-gpu", device = format!("cuda:{gpu} ({})", gpus[gpu].name));
             return Ok(Placement { gpu: Some(gpu), shares_cores: false, note });
         }
-        let free = gauges::memory().map_or(u64::MAX, gauges::Level::free);
+        let free = gauges::memory().map_or(u64::MAX, gauges::Usage::free);
         if free < needed {
             return Err(ServiceError::Unavailable(msg!(
                 "playground-no-memory",

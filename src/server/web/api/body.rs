@@ -10,12 +10,12 @@ use nibble::params::Values;
 
 use crate::web::{ApiError, add_form_value, form_values};
 
-pub struct Flat(pub Values);
+pub struct JsonOrForm(pub Values);
 
-impl<S: Send + Sync> FromRequest<S> for Flat {
+impl<S: Send + Sync> FromRequest<S> for JsonOrForm {
     type Rejection = Response;
 
-    async fn from_request(request: Request, state: &S) -> Result<Flat, Response> {
+    async fn from_request(request: Request, state: &S) -> Result<JsonOrForm, Response> {
         let kind = request
             .headers()
             .get(header::CONTENT_TYPE)
@@ -26,16 +26,16 @@ impl<S: Send + Sync> FromRequest<S> for Flat {
             let form = Multipart::from_request(request, state)
                 .await
                 .map_err(IntoResponse::into_response)?;
-            return read_multipart(form).await.map(Flat).map_err(IntoResponse::into_response);
+            return read_multipart(form).await.map(JsonOrForm).map_err(IntoResponse::into_response);
         }
         let bytes =
             Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         // `curl -d` sends JSON with a form's content type.
         if !says_json && !bytes.starts_with(b"{") {
-            return Ok(Flat(form_values(bytes)));
+            return Ok(JsonOrForm(form_values(bytes)));
         }
-        serde_json::from_slice(bytes).map(Flat).map_err(|error| {
+        serde_json::from_slice(bytes).map(JsonOrForm).map_err(|error| {
             let detail = nibble::util::i18n::excerpt(&error.to_string());
             ApiError::new(StatusCode::BAD_REQUEST, msg!("http-bad-json", detail = detail))
                 .into_response()

@@ -6,7 +6,7 @@ use nibble::params::Values;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use crate::queue::Purpose;
 use crate::store::JobId;
 use crate::web::language::Language;
@@ -42,9 +42,9 @@ struct Estimate {
 pub async fn check(
     State(app): State<Shared>,
     Language(lang): Language,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<Check>, ApiError> {
-    let (checked, _) = app.queue.check(values, Purpose::Look).await?;
+    let (checked, _) = app.queue.check(values, Purpose::Preview).await?;
     let expected = app.queue.expected_time(&checked).await?;
     let memory = checked.estimate.expect("the server knows its hardware");
     let train_rows = checked.train_rows;

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use crate::accounts::Principal;
 use crate::queue::Purpose;
 use crate::uploads::Upload;
@@ -117,14 +117,14 @@ pub async fn delete(
 pub async fn preview(
     State(app): State<Shared>,
     Language(lang): Language,
-    Flat(mut values): Flat,
+    JsonOrForm(mut values): JsonOrForm,
 ) -> Result<Json<Value>, ApiError> {
     JobMetadata::take(&mut values, &mut Diagnostics::default());
     let params = Preview::resolve(app.queue.request(values))
         .map_err(|diagnostics| ApiError::invalid(diagnostics.errors))?;
     let preview = app
         .queue
-        .read(Purpose::Look, move |check_cancelled| {
+        .read(Purpose::Preview, move |check_cancelled| {
             Preview::new(&params, Depth::Quick, check_cancelled)
         })
         .await?;

@@ -13,7 +13,7 @@ use nibble::util::i18n::{Lang, excerpt, list};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use super::run_files::zip_response;
 use crate::queue::{Export, ExportState};
 use crate::store::{Job, JobId};
@@ -117,7 +117,7 @@ pub async fn create(
     State(app): State<Shared>,
     Language(lang): Language,
     job: Job,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<impl IntoResponse, ApiError> {
     let body = ExportBody::of(&app, job.id, app.queue.export(&job, request(&values)?).await?, lang);
     Ok((

@@ -12,7 +12,7 @@ use nibble::util::i18n::Lang;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use super::listing::positive_integer;
 use crate::accounts::Principal;
 use crate::store::{Job, JobId, Listing, Status, SweepId, Webhook};
@@ -116,7 +116,7 @@ pub async fn create(
     Language(lang): Language,
     principal: Principal,
     headers: HeaderMap,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<impl IntoResponse, ApiError> {
     let job = app.queue.submit(values, &principal, idempotency_key(&headers), false).await?;
     Ok((
@@ -166,7 +166,7 @@ pub async fn move_in_queue(
     Language(lang): Language,
     principal: Principal,
     job: Job,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Reply<JobBody> {
     Ok(Json(JobBody::of(app.queue.move_to(job.id, position(&values)?, &principal).await?, lang)))
 }
@@ -175,7 +175,7 @@ pub async fn annotate(
     State(app): State<Shared>,
     Language(lang): Language,
     job: Job,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Reply<JobBody> {
     Ok(Json(JobBody::of(app.queue.annotate(job.id, values).await?, lang)))
 }

@@ -12,8 +12,8 @@ use nibble::protocol::Answer;
 use nibble::util::i18n::{Lang, excerpt};
 use serde_json::{Value, json};
 
-use super::body::Flat;
-use super::questions::{self, streamed};
+use super::body::JsonOrForm;
+use super::questions::{self, sse_response};
 use crate::error::ServiceError;
 use crate::store::{Job, Status};
 use crate::web::language::Language;
@@ -36,7 +36,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
 pub fn error_body(api_error: &ApiError, lang: Lang) -> Value {
     let kind =
         if api_error.status.is_server_error() { "server_error" } else { "invalid_request_error" };
-    let error = api_error.faults.first();
+    let error = api_error.errors.first();
     let code = error.map_or(&api_error.message, |error| &error.message).key.as_str();
     json!({
         "error": {
@@ -100,7 +100,7 @@ fn refuse_unsupported(values: &Values) -> Result<(), ServiceError> {
 pub async fn complete(
     State(app): State<Shared>,
     Language(lang): Language,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<Response, ApiError> {
     let name = text_of(&values, "model");
     let (job, is_for_base) = model_named(&app, &name).await?;
@@ -161,7 +161,9 @@ pub async fn complete(
     });
     Ok((
         device,
-        streamed(chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]))),
+        sse_response(
+            chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()])),
+        ),
     )
         .into_response())
 }

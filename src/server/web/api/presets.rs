@@ -8,7 +8,7 @@ use nibble::params::Values;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::Preset;
@@ -26,7 +26,7 @@ pub async fn list(State(app): State<Shared>) -> Result<Json<PresetList>, ApiErro
 pub async fn save(
     State(app): State<Shared>,
     principal: Principal,
-    Flat(body): Flat,
+    JsonOrForm(body): JsonOrForm,
 ) -> Result<(StatusCode, Json<Preset>), ApiError> {
     let params: Option<&Values> = body.get("params").and_then(|params| params.as_object());
     let params =

@@ -13,7 +13,7 @@ use nibble::protocol::{Answer, GenerationSettings, Question};
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use serde_json::{Value, json};
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use super::listing::{number_in, positive_integer};
 use crate::error::ServiceError;
 use crate::queue::Conversation;
@@ -162,7 +162,7 @@ impl Conversation {
 }
 
 /// Sends each text as one server-sent event.
-pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
+pub fn sse_response(data: impl Stream<Item = String> + Send + 'static) -> Response {
     let events = data.map(|text| Ok::<_, std::convert::Infallible>(Event::default().data(text)));
     ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
         .into_response()
@@ -171,7 +171,7 @@ pub fn streamed(data: impl Stream<Item = String> + Send + 'static) -> Response {
 pub async fn predict(
     State(app): State<Shared>,
     job: Job,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<Value>, ApiError> {
     let mut conversation = app.queue.ask(&job, read(&job, &values)?).await?;
     let mut result = conversation.result().await?;

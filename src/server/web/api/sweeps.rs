@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::body::Flat;
+use super::body::JsonOrForm;
 use super::jobs::{JobBody, idempotency_key};
 use super::listing::number_in;
 use crate::accounts::Principal;
@@ -81,7 +81,7 @@ pub async fn create(
     Language(lang): Language,
     principal: Principal,
     headers: HeaderMap,
-    Flat(body): Flat,
+    JsonOrForm(body): JsonOrForm,
 ) -> Result<impl IntoResponse, ApiError> {
     let (params, variation) = read(body)?;
     let sweep =

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::Values;
 
-use super::{Page, login};
+use super::{PageContext, login};
 use crate::accounts::{Login, Principal};
 use crate::error::ServiceError;
 use crate::store::Token;
@@ -18,7 +18,7 @@ use crate::web::{ApiError, App, Shared, access, form_values, proxy, text_of};
 #[derive(Template)]
 #[template(path = "account.html")]
 struct AccountPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     tokens: Vec<Token>,
     flash: Flash,
 }
@@ -33,7 +33,7 @@ struct Flash {
 
 async fn render(
     app: &App,
-    page: &Page,
+    page: &PageContext,
     principal: &Principal,
     flash: Flash,
 ) -> Result<Response, ApiError> {
@@ -48,7 +48,7 @@ async fn render(
 
 pub async fn show(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
 ) -> Result<Response, ApiError> {
     render(&app, &page, &principal, Flash::default()).await
@@ -57,7 +57,7 @@ pub async fn show(
 /// Changes the password, which ends all of the user's sessions. Returns the cookie of a new one.
 async fn change_password(
     app: &App,
-    page: &Page,
+    page: &PageContext,
     name: &str,
     request: &Parts,
     form: &Values,
@@ -86,7 +86,7 @@ async fn change_password(
 
 async fn apply_action(
     app: &App,
-    page: &Page,
+    page: &PageContext,
     principal: &Principal,
     request: &Parts,
     form: &Values,
@@ -118,7 +118,7 @@ async fn apply_action(
 
 pub async fn change(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     request: Parts,
     body: Bytes,

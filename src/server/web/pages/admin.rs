@@ -10,7 +10,7 @@ use nibble::msg;
 use nibble::params::Values;
 use nibble::util::i18n::Message;
 
-use super::Page;
+use super::PageContext;
 use crate::accounts::Principal;
 use crate::allowances;
 use crate::error::ServiceError;
@@ -20,7 +20,7 @@ use crate::web::{ApiError, App, Shared, form_values, text_of};
 #[derive(Template)]
 #[template(path = "admin.html")]
 struct AdminPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     users: Vec<User>,
     tokens: Vec<Token>,
     lists: Vec<AllowList>,
@@ -50,7 +50,7 @@ impl AdminPage<'_> {
     }
 }
 
-async fn load_page<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiError> {
+async fn load_page<'a>(app: &App, page: &'a PageContext) -> Result<AdminPage<'a>, ApiError> {
     let store = &app.queue.store;
     let list = |kind, [title, help]: [&str; 2], example, entries| AllowList {
         kind,
@@ -80,7 +80,7 @@ async fn load_page<'a>(app: &App, page: &'a Page) -> Result<AdminPage<'a>, ApiEr
     })
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
+pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Response, ApiError> {
     Ok(page.render(&load_page(&app, &page).await?))
 }
 
@@ -127,7 +127,7 @@ async fn apply_action(
 
 pub async fn change(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     body: Bytes,
 ) -> Result<Response, ApiError> {

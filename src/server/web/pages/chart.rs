@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use nibble::params::Modality;
 use serde_json::{Value, json};
 
-use super::Page;
+use super::PageContext;
 use super::job_view::validated_metrics;
 use crate::curves::JOBS_KEPT;
 use crate::store::Job;
@@ -42,7 +42,7 @@ pub fn id_list(jobs: &[&Job]) -> String {
 
 impl Charts {
     /// Returns the charts of one job, or of several overlaid with a colour each.
-    pub fn of(all: &[&Job], page: &Page) -> Charts {
+    pub fn of(all: &[&Job], page: &PageContext) -> Charts {
         let jobs = &all[..all.len().min(JOBS_KEPT)];
         let any = |holds: fn(&Job) -> bool| jobs.iter().any(|job| holds(job));
         let has_begun = any(|job| job.state.progress.step > 0);

@@ -7,7 +7,7 @@ use nibble::msg;
 use nibble::params::{Field, Params, plain};
 use nibble::util::i18n::list;
 
-use super::Page;
+use super::PageContext;
 use super::chart::{Charts, id_list};
 use super::job_view::JobView;
 use super::tradeoff_plot::TradeoffPlot;
@@ -26,7 +26,7 @@ pub const COLOURS: usize = 8;
 #[derive(Template)]
 #[template(path = "compare.html")]
 struct ComparePage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     title: String,
     sweep: Option<SweepId>,
     is_ladder: bool,
@@ -43,7 +43,7 @@ struct ComparePage<'a> {
 
 impl<'a> ComparePage<'a> {
     fn new(
-        page: &'a Page,
+        page: &'a PageContext,
         jobs: Vec<Job>,
         sweep: Option<(SweepId, bool)>,
     ) -> Result<ComparePage<'a>, ApiError> {
@@ -90,7 +90,7 @@ impl<'a> ComparePage<'a> {
     }
 
     fn tolerance_label(&self) -> String {
-        self.page.say(&match nibble::metrics::is_error(self.tradeoff.metric) {
+        self.page.say(&match nibble::metrics::lower_is_better(self.tradeoff.metric) {
             true => msg!("tradeoff-tolerance-rise", metric = self.quality_label()),
             false => msg!("tradeoff-tolerance-fall", metric = self.quality_label()),
         })
@@ -165,14 +165,14 @@ impl<'a> ComparePage<'a> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
+pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Response, ApiError> {
     let jobs = app.queue.jobs(&chosen_jobs(page.uri.query()).map_err(ApiError::at)?).await?;
     Ok(ComparePage::new(&page, jobs, None)?.respond())
 }
 
 pub async fn show_sweep(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     Path(id): Path<SweepId>,
 ) -> Result<Response, ApiError> {
     let Sweep { id, is_ladder, jobs } = app.queue.sweep(id).await?;

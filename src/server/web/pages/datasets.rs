@@ -8,7 +8,7 @@ use nibble::msg;
 use nibble::util::limits::limits;
 use tokio::task::block_in_place;
 
-use super::Page;
+use super::PageContext;
 use crate::accounts::Principal;
 use crate::store::{JobId, NO_OWNER, UserId};
 use crate::uploads::Upload;
@@ -19,7 +19,7 @@ use crate::wording::{ago, bytes};
 #[derive(Template)]
 #[template(path = "datasets.html")]
 struct DatasetsPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     rows: Vec<UploadRow>,
     error: Option<String>,
 }
@@ -50,8 +50,12 @@ fn link(route: &str, upload: &Upload) -> String {
     )
 }
 
-async fn render(app: &App, page: &Page, error: Option<ApiError>) -> Result<Response, ApiError> {
-    let needs = app.queue.paths_needed().await?;
+async fn render(
+    app: &App,
+    page: &PageContext,
+    error: Option<ApiError>,
+) -> Result<Response, ApiError> {
+    let needs = app.queue.paths_in_use().await?;
     let owners = app.queue.store.upload_owners().await?;
     let described = |upload: Upload| {
         let owner = owners.get(&upload.id).copied().unwrap_or(NO_OWNER);
@@ -64,13 +68,13 @@ async fn render(app: &App, page: &Page, error: Option<ApiError>) -> Result<Respo
     Ok((error.map(|error| error.status).unwrap_or_default(), body).into_response())
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
+pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Response, ApiError> {
     render(&app, &page, None).await
 }
 
 pub async fn upload(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     headers: HeaderMap,
     form: Multipart,
@@ -83,7 +87,7 @@ pub async fn upload(
 
 pub async fn delete(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     Path(id): Path<String>,
 ) -> Result<Response, ApiError> {

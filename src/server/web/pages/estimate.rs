@@ -6,7 +6,7 @@ use nibble::plan::preflight::Checked;
 use nibble::util::error::FieldError;
 use nibble::util::i18n::Lang;
 
-use crate::queue::Expected;
+use crate::queue::TimeEstimate;
 use crate::wording::{bytes, count, duration};
 
 /// The card shows at most this many errors or warnings, since more would push the form out of
@@ -54,7 +54,7 @@ impl Estimate {
         warning.message.key.starts_with("memory-")
     }
 
-    pub fn of(checked: &Checked, expected: Option<Expected>, lang: Lang) -> Estimate {
+    pub fn of(checked: &Checked, expected: Option<TimeEstimate>, lang: Lang) -> Estimate {
         let memory = checked.estimate.as_ref().expect("the server knows its hardware");
         let (memory_warnings, others): (Vec<_>, Vec<_>) =
             checked.warnings.iter().partition(|warning| Estimate::shows(warning));
@@ -64,13 +64,14 @@ impl Estimate {
             [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
         let peak = bytes(memory.peak_bytes);
         let device = bytes(memory.budget.bytes);
-        let time = expected.map_or(msg!("estimate-no-time"), |Expected { seconds, like_job }| {
-            msg!(
-                "estimate-time-like",
-                time = duration(seconds.max(1.0), lang),
-                job = like_job.to_string()
-            )
-        });
+        let time =
+            expected.map_or(msg!("estimate-no-time"), |TimeEstimate { seconds, like_job }| {
+                msg!(
+                    "estimate-time-like",
+                    time = duration(seconds.max(1.0), lang),
+                    job = like_job.to_string()
+                )
+            });
         let figures = Figures {
             steps: count(checked.params.total_steps(checked.train_rows)),
             rows: format!("{train} / {valid}"),

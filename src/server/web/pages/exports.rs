@@ -8,7 +8,7 @@ use nibble::msg;
 use nibble::params::ExportFormat;
 use nibble::protocol::{ExportRequest, LossCheck, typed};
 
-use super::Page;
+use super::PageContext;
 use super::job_view::JobView;
 use crate::queue::ExportState;
 use crate::store::{Job, Status};
@@ -19,7 +19,7 @@ use crate::wording;
 #[derive(Template)]
 #[template(path = "exports.html")]
 struct ExportsPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     view: JobView,
     /// The formats that the job can be exported to, each with the options that apply to it.
     formats: Vec<ExportRequest>,
@@ -48,7 +48,7 @@ impl ExportsPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
+pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
     if job.status != Status::Succeeded {
         return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
     }

@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 
 use super::control::Control;
 use super::estimate::Estimate;
-use super::filled::Filled;
-use super::schedule::Plot;
+use super::form_state::FormState;
+use super::schedule::SchedulePlot;
 use super::snippets::Snippets;
-use super::{Page, prefill};
+use super::{PageContext, prefill};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::queue::{Purpose, request_hash};
@@ -32,14 +32,14 @@ const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
 #[derive(Template)]
 #[template(path = "form.html")]
 struct FormPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     token: String,
     memo: String,
     lead: String,
     essentials: Vec<Control>,
     quantization: Vec<Control>,
     slb: Vec<Control>,
-    plot: Plot,
+    plot: SchedulePlot,
     groups: Vec<Group>,
     /// These errors belong to no field that is shown.
     banners: Vec<String>,
@@ -113,7 +113,7 @@ pub struct Feedback {
     pub estimate: Option<Estimate>,
 }
 
-fn lead(typed: &Values, page: &Page) -> String {
+fn lead(typed: &Values, page: &PageContext) -> String {
     let job = prefill::resolve(typed);
     match job.data.data_path == prefill::sample_of(job.job.task) && !job.data.data_path.is_empty() {
         true if job.job.task.reads_images() => page.t("form-lead-shapes"),
@@ -122,20 +122,20 @@ fn lead(typed: &Values, page: &Page) -> String {
     }
 }
 
-fn plot(typed: &Values, page: &Page) -> Plot {
+fn plot(typed: &Values, page: &PageContext) -> SchedulePlot {
     let (params, diagnostics) = Request::new(typed.clone()).resolve();
-    Plot::new(&params, &diagnostics, page.lang)
+    SchedulePlot::new(&params, &diagnostics, page.lang)
 }
 
 pub(super) async fn render(
     app: &App,
-    page: &Page,
-    filled: &Filled,
+    page: &PageContext,
+    filled: &FormState,
     feedback: Feedback,
 ) -> Response {
     // Whatever is wrong with the database, what was typed comes back.
     let presets = app.queue.store.presets().await.unwrap_or_default();
-    let Filled { typed, touched, .. } = filled;
+    let FormState { typed, touched, .. } = filled;
     let Feedback { diagnostics, banner, done, estimate } = feedback;
     let usual = prefill::usual(typed);
     let job = prefill::resolve(&filled.visible()).values();
@@ -198,11 +198,11 @@ pub(super) async fn render(
 
 pub(super) async fn render_refused(
     app: &App,
-    page: &Page,
-    filled: &Filled,
+    page: &PageContext,
+    filled: &FormState,
     error: ApiError,
 ) -> Response {
-    let diagnostics = Diagnostics { errors: error.faults, warnings: Vec::new() };
+    let diagnostics = Diagnostics { errors: error.errors, warnings: Vec::new() };
     let feedback = Feedback {
         diagnostics,
         banner: Some(error.message.render(page.lang)),
@@ -215,7 +215,7 @@ pub(super) async fn render_refused(
 /// override those.
 pub async fn show(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
     let given = form_values(query.unwrap_or_default().as_bytes());
@@ -234,18 +234,18 @@ pub async fn show(
     typed.extend(chosen);
     let filled = match preset {
         Some(preset) => {
-            Filled { preset_name: preset.name, ..Filled::keeping(typed, &preset.params) }
+            FormState { preset_name: preset.name, ..FormState::keeping(typed, &preset.params) }
         }
-        None => Filled::with(typed),
+        None => FormState::with(typed),
     };
     Ok(render(&app, &page, &filled, Feedback::default()).await)
 }
 
 /// Returns what changes on the open form as its values do.
-pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
-    let filled = Filled::submitted(&body);
+pub async fn preview(page: PageContext, body: Bytes) -> Result<Json<Value>, ApiError> {
+    let filled = FormState::submitted(&body);
     let snippets = Snippets::new(&filled.chosen(), &page).render()?;
-    let Filled { typed, touched, .. } = filled;
+    let FormState { typed, touched, .. } = filled;
     let usual = prefill::usual(&typed);
     let as_typed = |values: &Values| {
         values.iter().map(|(name, value)| (name.clone(), plain(value))).collect::<Value>()
@@ -261,13 +261,13 @@ pub async fn preview(page: Page, body: Bytes) -> Result<Json<Value>, ApiError> {
 }
 
 /// Shows the form again with what was typed. The language switch submits here.
-pub async fn show_again(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    render(&app, &page, &Filled::submitted(&body), Feedback::default()).await
+pub async fn show_again(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
+    render(&app, &page, &FormState::submitted(&body), Feedback::default()).await
 }
 
 /// Fills the form from a job file.
-pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let filled = Filled::submitted(&body);
+pub async fn import(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
+    let filled = FormState::submitted(&body);
     let (params, mut diagnostics) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref())
     {
         Ok(request) => request.resolve(),
@@ -284,18 +284,18 @@ pub async fn import(State(app): State<Shared>, page: Page, body: Bytes) -> Respo
     diagnostics.warnings.retain(|error| params::field(&error.field).is_none());
     let feedback =
         Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
-    render(&app, &page, &Filled::keeping(params.values(), &params.chosen()), feedback).await
+    render(&app, &page, &FormState::keeping(params.values(), &params.chosen()), feedback).await
 }
 
-pub async fn clone_of(State(app): State<Shared>, page: Page, job: Job) -> Response {
-    render(&app, &page, &Filled::with(job.params.values()), Feedback::default()).await
+pub async fn clone_of(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
+    render(&app, &page, &FormState::with(job.params.values()), Feedback::default()).await
 }
 
 /// Renders the form with its estimate, and each warning at its field.
 async fn render_checked(
     app: &App,
-    page: &Page,
-    filled: &Filled,
+    page: &PageContext,
+    filled: &FormState,
     checked: Checked,
     banner: Option<String>,
 ) -> Response {
@@ -306,9 +306,9 @@ async fn render_checked(
     render(app, page, filled, Feedback { diagnostics, banner, done: None, estimate }).await
 }
 
-pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Response {
-    let filled = Filled::submitted(&body);
-    match app.queue.check(filled.visible(), Purpose::Look).await {
+pub async fn check(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
+    let filled = FormState::submitted(&body);
+    match app.queue.check(filled.visible(), Purpose::Preview).await {
         Ok((checked, _)) => render_checked(&app, &page, &filled, checked, None).await,
         Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
@@ -317,26 +317,29 @@ pub async fn check(State(app): State<Shared>, page: Page, body: Bytes) -> Respon
 /// Renders the estimate alone, as the open form's values change.
 pub async fn estimate(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let estimate = match app.queue.check(Filled::submitted(&body).visible(), Purpose::Look).await {
-        Ok((checked, _)) => {
-            Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang)
-        }
-        Err(ServiceError::Invalid(diagnostics)) => Estimate::unknown(page.lang, diagnostics.errors),
-        Err(other) => return Err(other.into()),
-    };
+    let estimate =
+        match app.queue.check(FormState::submitted(&body).visible(), Purpose::Preview).await {
+            Ok((checked, _)) => {
+                Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang)
+            }
+            Err(ServiceError::Invalid(diagnostics)) => {
+                Estimate::unknown(page.lang, diagnostics.errors)
+            }
+            Err(other) => return Err(other.into()),
+        };
     Ok(page.render(&estimate))
 }
 
 pub async fn submit(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     body: Bytes,
 ) -> Response {
-    let filled = Filled::submitted(&body);
+    let filled = FormState::submitted(&body);
     // The key covers the values, so that going back and changing one makes another job.
     let key =
         filled.token.as_ref().map(|token| format!("form {token} {}", request_hash(&filled.typed)));
@@ -353,11 +356,11 @@ pub async fn submit(
 
 pub async fn submit_sweep(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     body: Bytes,
 ) -> Response {
-    let filled = Filled::submitted(&body);
+    let filled = FormState::submitted(&body);
     let (values, variation) = filled.sweep();
     let key = filled
         .token

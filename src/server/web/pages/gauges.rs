@@ -6,7 +6,7 @@ use askama::Template;
 use nibble::msg;
 use nibble::util::i18n::Lang;
 
-use crate::gauges::{self, Level};
+use crate::gauges::{self, Usage};
 use crate::web::App;
 use crate::wording::bytes;
 
@@ -26,7 +26,7 @@ struct Gauge {
 }
 
 impl Gauge {
-    fn new(label: String, level: Option<Level>) -> Gauge {
+    fn new(label: String, level: Option<Usage>) -> Gauge {
         let text = level.map_or("–".to_owned(), |level| {
             format!("{} / {}", bytes(level.used), bytes(level.total))
         });

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::protocol::{PicturePrediction, Predictions};
 
-use super::Page;
+use super::PageContext;
 use super::boxes::Boxes;
 use super::chart::Charts;
 use super::gauges::Gauges;
@@ -24,7 +24,7 @@ const LOG_TAIL_BYTES: u64 = 24 << 10;
 #[derive(Template)]
 #[template(path = "job.html")]
 struct JobPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     view: JobView,
     folder: String,
     log: String,
@@ -45,7 +45,7 @@ impl JobPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
+pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
     if page.is_poll && !job.status.is_active() {
         // Once the job has ended, htmx reloads the page, and the new page does not poll.
         return [("hx-refresh", "true")].into_response();

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::State;
 use axum::response::Response;
 
-use super::Page;
+use super::PageContext;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use crate::store::{JobId, Listing, Status};
@@ -16,7 +16,7 @@ const TABS: [Status; 5] =
 #[derive(Template)]
 #[template(path = "list.html")]
 struct ListPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     gauges: Gauges,
     listing: Listing,
     users: Vec<String>,
@@ -42,7 +42,7 @@ impl ListPage<'_> {
 
 pub async fn show(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     listing: Listing,
 ) -> Result<Response, ApiError> {
     let (jobs, next) = app.queue.page(&listing).await?;

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::util::i18n::{Lang, Message};
 
-use super::Page;
+use super::PageContext;
 use crate::accounts::Login;
 use crate::web::{ApiError, Shared, access, form_values, proxy, text_of};
 use crate::wording::duration;
@@ -17,13 +17,13 @@ use crate::wording::duration;
 #[derive(Template)]
 #[template(path = "login.html")]
 struct LoginPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     name: String,
     error: Option<Message>,
 }
 
 /// Redirects an unauthenticated visitor to the login page, which leads back afterwards.
-pub fn lead_to(page: &Page) -> Response {
+pub fn redirect_to_login(page: &PageContext) -> Response {
     if page.is_poll {
         return [("hx-refresh", "true")].into_response();
     }
@@ -45,7 +45,7 @@ pub fn throttled(seconds: u64, lang: Lang) -> Message {
     msg!("login-throttled", time = duration(seconds as f64, lang))
 }
 
-pub async fn show(page: Page, RawQuery(query): RawQuery) -> Response {
+pub async fn show(page: PageContext, RawQuery(query): RawQuery) -> Response {
     match page.principal {
         Some(_) => page.respond(redirect_to_next(query.as_deref())),
         None => page.render(&LoginPage { page: &page, name: String::new(), error: None }),
@@ -54,7 +54,7 @@ pub async fn show(page: Page, RawQuery(query): RawQuery) -> Response {
 
 pub async fn submit(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     request: Parts,
     body: Bytes,
 ) -> Result<Response, ApiError> {

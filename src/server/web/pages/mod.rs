@@ -14,8 +14,8 @@ pub mod datasets;
 mod estimate;
 mod example;
 pub mod exports;
-mod filled;
 pub mod form;
+mod form_state;
 mod gauges;
 mod histogram;
 pub mod job;
@@ -48,7 +48,7 @@ use crate::accounts::Principal;
 use crate::store::UserId;
 
 /// The request context that every page's template receives.
-pub struct Page {
+pub struct PageContext {
     pub lang: Lang,
     /// The path prefix of every link, which is set when the server is behind a reverse proxy.
     root: &'static str,
@@ -60,11 +60,11 @@ pub struct Page {
     is_poll: bool,
 }
 
-impl<S: Sync> FromRequestParts<S> for Page {
+impl<S: Sync> FromRequestParts<S> for PageContext {
     type Rejection = Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Page, Infallible> {
-        Ok(Page {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<PageContext, Infallible> {
+        Ok(PageContext {
             lang: language::of(&parts.uri, &parts.headers),
             root: proxy::prefix(),
             principal: access::principal(&parts.extensions).cloned(),
@@ -75,7 +75,7 @@ impl<S: Sync> FromRequestParts<S> for Page {
     }
 }
 
-impl Page {
+impl PageContext {
     fn t(&self, key: &str) -> String {
         self.lang.text(key)
     }
@@ -148,18 +148,18 @@ impl Page {
     }
 }
 
-pub async fn home(page: Page) -> Response {
+pub async fn home(page: PageContext) -> Response {
     page.respond(Redirect::to("/jobs/new"))
 }
 
 #[derive(Template)]
 #[template(path = "error.html")]
 struct ErrorPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     status: u16,
     causes: Vec<String>,
 }
 
-pub fn error(page: &Page, error: &ApiError) -> Response {
+pub fn error(page: &PageContext, error: &ApiError) -> Response {
     page.render(&ErrorPage { page, status: error.status.as_u16(), causes: error.causes(page.lang) })
 }

@@ -9,10 +9,10 @@ use nibble::params::{Modality, RowKind};
 use nibble::protocol::{Answer, Event, Record, RunState};
 use serde_json::json;
 
-use super::Page;
+use super::PageContext;
 use super::job_view::JobView;
 use crate::store::{Job, Status};
-use crate::web::api::body::Flat;
+use crate::web::api::body::JsonOrForm;
 use crate::web::api::questions;
 use crate::web::{ApiError, Shared};
 use crate::wording;
@@ -20,7 +20,7 @@ use crate::wording;
 #[derive(Template)]
 #[template(path = "playground.html")]
 struct PlaygroundPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     view: JobView,
     is_chat: bool,
     /// Whether each chat is about an image.
@@ -38,7 +38,7 @@ impl PlaygroundPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
+pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
     if job.status != Status::Succeeded {
         return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
     }
@@ -62,9 +62,9 @@ pub async fn show(State(app): State<Shared>, page: Page, job: Job) -> Response {
 /// Streams the answer to a question, as the server-sent events that `playground.js` shows.
 pub async fn ask(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     job: Job,
-    Flat(values): Flat,
+    JsonOrForm(values): JsonOrForm,
 ) -> Result<Response, ApiError> {
     let conversation = app.queue.ask(&job, questions::read(&job, &values)?).await?;
     let note = json!({"note": page.say(&conversation.note)});
@@ -80,5 +80,5 @@ pub async fn ask(
         Answer::Failed(message) => json!({"error": page.say(&message)}),
         Answer::To(..) => unreachable!("its session has unwrapped it"),
     });
-    Ok(questions::streamed(stream::iter([note]).chain(events).map(|event| event.to_string())))
+    Ok(questions::sse_response(stream::iter([note]).chain(events).map(|event| event.to_string())))
 }

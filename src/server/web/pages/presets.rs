@@ -5,19 +5,19 @@ use axum::extract::{Path, State};
 use axum::response::Response;
 use nibble::msg;
 
-use super::Page;
-use super::filled::{Filled, PRESET_NAME};
+use super::PageContext;
 use super::form::{Feedback, render, render_refused};
+use super::form_state::{FormState, PRESET_NAME};
 use crate::accounts::Principal;
 use crate::web::{ApiError, Shared};
 
 pub async fn save(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     body: Bytes,
 ) -> Response {
-    let filled = Filled::submitted(&body);
+    let filled = FormState::submitted(&body);
     match app
         .queue
         .save_preset(&principal, [PRESET_NAME, &filled.preset_name], filled.visible())
@@ -29,7 +29,7 @@ pub async fn save(
         }
         Err(error) => {
             let mut error = ApiError::from(error);
-            if !error.faults.is_empty() {
+            if !error.errors.is_empty() {
                 error.message = msg!("preset-not-saved");
             }
             render_refused(&app, &page, &filled, error).await
@@ -39,12 +39,12 @@ pub async fn save(
 
 pub async fn delete(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     principal: Principal,
     Path(id): Path<i64>,
     body: Bytes,
 ) -> Response {
-    let filled = Filled::submitted(&body);
+    let filled = FormState::submitted(&body);
     match app.queue.delete_preset(id, &principal).await {
         Ok(()) => {
             render(

@@ -15,9 +15,9 @@ use nibble::util::i18n::Message;
 
 use super::column_choices::{Select, field, selects};
 use super::example::{ExampleView, place};
-use super::filled::{Filled, MEMO};
+use super::form_state::{FormState, PREFILL_FIELD};
 use super::histogram::Histogram;
-use super::{Page, prefill};
+use super::{PageContext, prefill};
 use crate::queue::Purpose;
 use crate::web::{ApiError, App, Shared, form_values};
 use crate::wording::count;
@@ -30,7 +30,7 @@ const READING_GROUPS: &[&str] = &["job", "data", "tuning", "tokenizer"];
 #[derive(Template)]
 #[template(path = "preview.html")]
 struct PreviewPage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     /// Whether the user came from the job form, and will go back there.
     is_from_form: bool,
     task: Task,
@@ -73,7 +73,7 @@ fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
 
 async fn render(
     app: &App,
-    page: &Page,
+    page: &PageContext,
     mut typed: Values,
     memo: Option<String>,
 ) -> Result<Response, ApiError> {
@@ -81,7 +81,7 @@ async fn render(
         |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
     if typed.get("task").is_none_or(|task| task == "") {
         let params = prefill::resolve(&typed);
-        let task = app.queue.read(Purpose::Look, move |_| likeliest_task(&params)).await?;
+        let task = app.queue.read(Purpose::Preview, move |_| likeliest_task(&params)).await?;
         typed.insert("task".to_owned(), task.to_string().into());
     }
     let task = prefill::resolve(&typed).job.task;
@@ -96,7 +96,7 @@ async fn render(
         .request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
     let reading = app
         .queue
-        .read(Purpose::Look, move |check_cancelled| read(request, check_cancelled))
+        .read(Purpose::Preview, move |check_cancelled| read(request, check_cancelled))
         .await?;
 
     let selects = selects(
@@ -119,7 +119,8 @@ async fn render(
     let data_path = reading.params.data.data_path;
     let (preview, errors) =
         reading.preview.map_or_else(|errors| (None, errors), |preview| (Some(preview), Vec::new()));
-    let status = if errors.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    let status =
+        if errors.is_empty() { StatusCode::OK } else { ApiError::invalid(errors.clone()).status };
     let body = page.render(&PreviewPage {
         page,
         is_from_form: memo.is_some(),
@@ -130,7 +131,7 @@ async fn render(
         hidden: typed
             .iter()
             .map(|(name, value)| (name.clone(), plain(value)))
-            .chain(memo.map(|memo| (MEMO.to_owned(), memo)))
+            .chain(memo.map(|memo| (PREFILL_FIELD.to_owned(), memo)))
             .collect(),
         errors: errors.iter().map(|error| page.say(&error.message)).collect(),
         preview,
@@ -147,7 +148,7 @@ fn declared(values: Values) -> Values {
 
 pub async fn show(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
     let typed = declared(form_values(query.unwrap_or_default().as_bytes()));
@@ -160,10 +161,10 @@ pub async fn show(
 
 pub async fn show_for_form(
     State(app): State<Shared>,
-    page: Page,
+    page: PageContext,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let Filled { typed, touched, .. } = Filled::submitted(&body);
+    let FormState { typed, touched, .. } = FormState::submitted(&body);
     let memo = prefill::memo(&prefill::usual(&typed), &touched);
     render(&app, &page, declared(typed), Some(memo)).await
 }

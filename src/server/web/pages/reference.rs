@@ -5,14 +5,14 @@ use axum::response::Response;
 use nibble::params::plain;
 use serde_json::Value;
 
-use super::Page;
+use super::PageContext;
 use crate::web::API;
 use crate::web::api::openapi;
 
 #[derive(Template)]
 #[template(path = "reference.html")]
 struct ReferencePage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     operations: Vec<Operation>,
     schemas: Vec<(String, Vec<Row>)>,
 }
@@ -118,7 +118,7 @@ fn operation(method: &str, path: &str, operation: &Value) -> Operation {
     }
 }
 
-pub async fn show(page: Page) -> Response {
+pub async fn show(page: PageContext) -> Response {
     let document = openapi::document(page.lang);
     let paths = entries(&document["paths"]);
     let operations = paths.flat_map(|(path, methods)| {

@@ -19,7 +19,7 @@ const HEIGHT: f64 = 112.0;
 
 #[derive(Template)]
 #[template(path = "schedule.html")]
-pub struct Plot {
+pub struct SchedulePlot {
     lang: Lang,
     title: String,
     points: String,
@@ -39,9 +39,9 @@ fn format_number(value: f64) -> String {
     }
 }
 
-impl Plot {
+impl SchedulePlot {
     /// Draws the schedule. `resolved` holds the diagnostics from resolving `params`.
-    pub fn new(params: &Params, resolved: &Diagnostics, lang: Lang) -> Plot {
+    pub fn new(params: &Params, resolved: &Diagnostics, lang: Lang) -> SchedulePlot {
         let annealing = Annealing::new(params, STEPS_PER_EPOCH * params.rows_per_step(1));
         let steps = annealing.steps.max(1);
         let soft_steps = annealing.first_hard_step();
@@ -95,7 +95,7 @@ impl Plot {
         );
         let mut temperatures = vec![(y(high), format_number(high))];
         temperatures.extend((y(low) - y(high) > 11.0).then(|| (y(low), format_number(low))));
-        Plot {
+        SchedulePlot {
             lang,
             title: lang.text(if params.training.max_steps.is_some() {
                 "schedule-by-step"

@@ -4,7 +4,7 @@ use askama::Template;
 use nibble::params::{Backend, Values, plain};
 use nibble::util::i18n::Lang;
 
-use super::Page;
+use super::PageContext;
 use crate::web::API;
 use crate::wording::shell_word;
 
@@ -16,7 +16,7 @@ pub struct Snippets {
     texts: [(&'static str, String); 3],
 }
 
-fn curl(values: &Values, page: &Page) -> String {
+fn curl(values: &Values, page: &PageContext) -> String {
     let url = shell_word(&format!("{}{API}/jobs", page.base_url));
     let token = page.user_name().map(|_| r#"-H "Authorization: Bearer $NIBBLE_TOKEN""#.to_owned());
     let body =
@@ -46,7 +46,7 @@ fn command(values: &Values) -> String {
 }
 
 impl Snippets {
-    pub fn new(values: &Values, page: &Page) -> Snippets {
+    pub fn new(values: &Values, page: &PageContext) -> Snippets {
         let yaml = serde_saphyr::to_string(values).unwrap_or_default();
         Snippets {
             lang: page.lang,

@@ -8,7 +8,7 @@ use axum::response::{Redirect, Response};
 use nibble::msg;
 use tokio::task::block_in_place;
 
-use super::Page;
+use super::PageContext;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use crate::accounts::Principal;
@@ -21,7 +21,7 @@ const LARGEST_SHOWN: u32 = 20;
 #[derive(Template)]
 #[template(path = "storage.html")]
 struct StoragePage<'a> {
-    page: &'a Page,
+    page: &'a PageContext,
     gauges: Gauges,
     owners: Vec<DiskUse>,
     upload_bytes: u64,
@@ -41,7 +41,7 @@ impl StoragePage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: Page) -> Result<Response, ApiError> {
+pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Response, ApiError> {
     let store = &app.queue.store;
     let mut largest = store.jobs(&store.largest(LARGEST_SHOWN).await?).await?;
     largest.sort_by_key(|job| Reverse(job.disk_bytes));

@@ -79,7 +79,7 @@ impl TradeoffPlot {
     ) -> Option<TradeoffPlot> {
         let limit = tradeoff.limit?;
         let metric = tradeoff.metric;
-        let is_error = nibble::metrics::is_error(tradeoff.metric);
+        let lower_is_better = nibble::metrics::lower_is_better(tradeoff.metric);
         let comparable = jobs
             .iter()
             .enumerate()
@@ -90,7 +90,7 @@ impl TradeoffPlot {
         }));
         let sizes = Axis::over(points.iter().map(|point| point.bytes as f64), true);
         let qualities =
-            Axis::over(points.iter().map(|point| point.quality).chain([limit]), is_error);
+            Axis::over(points.iter().map(|point| point.quality).chain([limit]), lower_is_better);
         let x = |share: f64| (LEFT + share * (RIGHT - LEFT)).round();
         let y = |share: f64| (BOTTOM - share * (BOTTOM - TOP)).round();
         let mut dots = Vec::<Dot>::new();
@@ -116,7 +116,7 @@ impl TradeoffPlot {
         let edge = y(qualities.share(limit));
         Some(TradeoffPlot {
             description,
-            band: if is_error { [edge, BOTTOM] } else { [TOP, edge] },
+            band: if lower_is_better { [edge, BOTTOM] } else { [TOP, edge] },
             sizes: TICKS.map(|share| (x(share), wording::bytes(sizes.value(share) as u64))).into(),
             qualities: TICKS
                 .map(|share| (y(share), wording::score(metric, qualities.value(share))))

@@ -132,7 +132,7 @@ fn train(params: &Params, context: Context, scratch: &Path) -> Result<LossTrace>
     }
     let folder = tempfile::tempdir_in(scratch)?;
     let reporter = Reporter::open(RunFolder::new(folder.path()))?;
-    job::run(params, context, String::new(), &ProcessGroup::alone(), &reporter)?;
+    job::run(params, context, String::new(), &ProcessGroup::single_process(), &reporter)?;
     let summary = reporter.folder.read_summary()?.unwrap_or_default();
     let [before, after] =
         [summary.eval_before, summary.eval].map(|metrics| metrics?.get("loss").copied());

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use nibble::io::files::write_json;
 use nibble::model::vision::{
-    Classifier, Detector, IMAGE_MARK, Layer, Linear, PREPROCESSOR, stored_name,
+    Detector, IMAGE_MARK, ImageModelConfig, Layer, Linear, PREPROCESSOR, stored_name,
 };
 use nibble::model::{ModelSource, TextConfig};
 use nibble::util::random;
@@ -74,7 +74,7 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
     let source = ModelSource::open(&folder.to_string_lossy(), None, "config.json")?;
     let shapes = match config["model_type"].as_str() {
         Some("detr") => {
-            let network = Classifier::load(&source)?.network()?;
+            let network = ImageModelConfig::load(&source)?.network()?;
             network.leaves().flat_map(of_layer).chain(network.heads().flat_map(of_linear)).collect()
         }
         _ => of_text(&TextConfig::load(&source)?),

@@ -9,7 +9,7 @@ use nibble::params::annealing::Annealing;
 use nibble::plan::memory::ImagePlan;
 use nibble::protocol::Phase;
 
-use crate::models::{ImageModel, LoadPlan, Start};
+use crate::models::{ImageModel, InitialWeights, LoadPlan};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware::host_memory_mib;
@@ -44,8 +44,12 @@ pub fn run(
     let annealing =
         params.quantization.is_slb().then(|| Annealing::new(params, images.train.len()));
     let keeps_head = base.trained_labels() == images.labels;
-    let start =
-        Start { weight_files: &files, adapter: base.adapter.as_ref(), keeps_head, annealing };
+    let start = InitialWeights {
+        weight_files: &files,
+        adapter: base.adapter.as_ref(),
+        keeps_head,
+        annealing,
+    };
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let model = ImageModel::load(
         base.for_job(params, &images.labels)?.0,

@@ -6,7 +6,7 @@ use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use nibble::protocol::Phase;
 
-use crate::models::{LoadPlan, Mlp, Start, Trees};
+use crate::models::{InitialWeights, LoadPlan, Mlp, Trees};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
@@ -22,14 +22,15 @@ pub fn run(
 ) -> Result<()> {
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
     let Table { schema, train, valid, test, warnings, .. } =
-        Reader { params, most_kept: usize::MAX, on_progress }.read()?;
+        Reader { params, max_rows: usize::MAX, on_progress }.read()?;
     warnings.into_iter().try_for_each(|error| reporter.warn(error.message))?;
 
     let annealing = params.quantization.is_slb().then(|| Annealing::new(params, train.len()));
     let learner = if params.job.grows_trees() {
-        Learner::Trees(Trees::plant(&schema, &train, &params.training)?.into())
+        Learner::Trees(Trees::new(&schema, &train, &params.training)?.into())
     } else {
-        let start = Start { weight_files: &[], adapter: None, keeps_head: false, annealing };
+        let start =
+            InitialWeights { weight_files: &[], adapter: None, keeps_head: false, annealing };
         Learner::Mlp(Mlp::load(&schema, start, LoadPlan::for_training(params), context)?.into())
     };
     let scored = params.scored(&train, valid.as_deref(), test.as_deref());

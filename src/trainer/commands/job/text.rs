@@ -1,7 +1,7 @@
 //! Loads the data and the model of a text job, and trains it.
 
 use anyhow::Result;
-use nibble::data::text::{Corpus, Part, Reader};
+use nibble::data::text::{Corpus, Reader, TextSplit};
 use nibble::data::tokenize::{Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
 use nibble::model::BaseModel;
@@ -13,7 +13,7 @@ use crate::models::{self, Body, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
-use crate::tasks::{Batch, CausalLm, LabelledText, Task, objectives};
+use crate::tasks::{CausalLm, LabelledText, MicroBatch, Task, objectives};
 use crate::train::{self, Fingerprints, Setup};
 
 pub fn run(
@@ -102,7 +102,7 @@ pub fn run(
         .chain(&corpus.valid)
         .chain(&corpus.test)
         .flat_map(|split| &split.rows);
-    objective.look_ahead(&network, &Vec::from_iter(rows), &|done, total| {
+    objective.precompute_reference(&network, &Vec::from_iter(rows), &|done, total| {
         reporter.progress(Phase::Evaluate, done, total)
     })?;
     let scored = corpus.scored(params).1;
@@ -129,7 +129,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn train(self, task: &impl Task<MicroBatch: Batch<Row = Tokenized>>) -> Result<()> {
+    fn train(self, task: &impl Task<MicroBatch: MicroBatch<Row = Tokenized>>) -> Result<()> {
         let Job { version, corpus, params, context, device_name, process_group, reporter } = self;
         crate::ffi::keep_freed_memory();
         train::run(&Setup {
@@ -141,8 +141,8 @@ impl Job<'_> {
             fingerprints: Fingerprints {
                 model: version,
                 train_data: corpus.train.fingerprint(),
-                valid_data: corpus.valid.as_ref().map(Part::fingerprint),
-                test_data: corpus.test.as_ref().map(Part::fingerprint),
+                valid_data: corpus.valid.as_ref().map(TextSplit::fingerprint),
+                test_data: corpus.test.as_ref().map(TextSplit::fingerprint),
             },
             context,
             device_name,

@@ -11,7 +11,7 @@ use nibble::protocol::{Action, Answer, Query};
 
 use crate::artifact::trained_model::TrainedModel;
 use crate::export;
-use crate::inference::{load, predicted_parts};
+use crate::inference::{default_eval_splits, load};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{say, warn};
 use crate::runtime::{failure, hardware};
@@ -49,7 +49,7 @@ fn answer(query: &Query) -> Result<()> {
             let names = match split.as_deref() {
                 Some("val") => VALID_NAMES.to_vec(),
                 Some(name) => vec![name],
-                None => predicted_parts(),
+                None => default_eval_splits(),
             };
             load(&trained, context)?.evaluate(data_path, &names, split.as_deref())?
         }

@@ -120,7 +120,7 @@ impl Writer<'_> {
     }
 
     fn layer(&mut self, layer: &Layer, input: &str) -> Value {
-        let parts = &self.model.body.parts;
+        let parts = &self.model.body.modules;
         let graph = &mut self.graph;
         match layer {
             Layer::Conv(conv) => self
@@ -182,7 +182,10 @@ impl Writer<'_> {
             Layer::Attention { projections, heads, head_size } => {
                 self.attention(projections, [*heads, *head_size], input)
             }
-            Layer::GeluTanh | Layer::Patches { .. } | Layer::Gather(_) | Layer::Detector(_) => {
+            Layer::GeluTanh
+            | Layer::Patches { .. }
+            | Layer::PixelShuffle(_)
+            | Layer::Detector(_) => {
                 unreachable!("their tasks have no such export")
             }
             Layer::FirstToken => {
@@ -215,7 +218,7 @@ impl Writer<'_> {
     }
 
     fn conv(&mut self, path: &str, input: &str) -> Value {
-        let conv = &self.model.body.parts.convs[path];
+        let conv = &self.model.body.modules.convs[path];
         let mut inputs = vec![input.to_owned(), self.weight(&conv.weight)];
         inputs.extend(conv.bias.iter().map(|bias| self.graph.constant(bias)));
         self.graph.op(
@@ -226,7 +229,7 @@ impl Writer<'_> {
     }
 
     fn linear(&mut self, path: &str, input: &str) -> Value {
-        let linear = &self.model.body.parts.linears[path];
+        let linear = &self.model.body.modules.linears[path];
         let weight = match &linear.lora {
             Some(lora) => self.graph.constant(&lora.merged()),
             None => self.weight(&linear.weight),
@@ -285,7 +288,7 @@ impl Writer<'_> {
         layer: impl FnOnce(&mut Self, &str) -> Value,
     ) -> Value {
         let quantizers =
-            self.model.body.parts.quantizers.get(path).filter(|[before, _]| before.is_active());
+            self.model.body.modules.quantizers.get(path).filter(|[before, _]| before.is_active());
         let Some([before, after]) = quantizers else { return layer(self, input) };
         let input = self.fake_quantize(before, input);
         let output = layer(self, &input);

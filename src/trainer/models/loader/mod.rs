@@ -18,7 +18,7 @@ use tch::{Kind, Tensor};
 use crate::layers::{Linear, Lora, Norm, Weight};
 use crate::quant::{self, Dense, QuantizedWeight, StoredLayer};
 use crate::runtime::context::{Context, Precision};
-use crate::runtime::tensor_io::{self, Named, bytes_of};
+use crate::runtime::tensor_io::{self, NamedTensors, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
 pub use plan::LoadPlan;
 
@@ -30,9 +30,9 @@ pub struct Loading<'a> {
     pub plan: LoadPlan<'a>,
     pub context: Context,
     pub bytes_kept: Cell<u64>,
-    pub parameters: RefCell<Named>,
+    pub parameters: RefCell<NamedTensors>,
     /// These are the buffers, which change in training without a gradient.
-    pub statistics: RefCell<Named>,
+    pub statistics: RefCell<NamedTensors>,
     /// This is SLB's schedule, if the job trains with SLB.
     pub annealing: Option<Annealing>,
 }

@@ -12,7 +12,7 @@ use super::{LoadPlan, Loader, Loading};
 use crate::layers::{Pass, Weight};
 use crate::quant;
 use crate::runtime::context::Context;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 /// Old checkpoints hold buffers whose names end like this. They are not weights.
 const LEGACY_BUFFERS: &[&str] = &[".attn.bias", ".attn.masked_bias", ".inv_freq", ".position_ids"];
@@ -154,7 +154,11 @@ impl<'a> TensorStream<'a> {
     }
 
     /// Returns the tensors that store the merged entry, quantized as `settings` say.
-    pub fn stored_merged(&self, entry: &TensorEntry, settings: &Quantization) -> Result<Named> {
+    pub fn stored_merged(
+        &self,
+        entry: &TensorEntry,
+        settings: &Quantization,
+    ) -> Result<NamedTensors> {
         let merged = self.merged(entry)?;
         let compute = Loader::root(&self.loading).precision().quantized;
         let is_quantized =
@@ -169,7 +173,7 @@ impl<'a> TensorStream<'a> {
     }
 
     /// Returns the tensors that store the entry as training held it, without the adapter.
-    pub fn stored_base(&self, entry: &TensorEntry) -> Result<Named> {
+    pub fn stored_base(&self, entry: &TensorEntry) -> Result<NamedTensors> {
         match entry.matrix.as_ref().map(|matrix| self.base(matrix)).transpose()? {
             Some((_, Weight::Frozen(frozen))) => Ok(match frozen.stored(self.float) {
                 mut only if only.len() == 1 => entry.as_float(only.remove(0).1),
@@ -189,13 +193,13 @@ impl<'a> TensorStream<'a> {
 
 impl TensorEntry {
     /// Names a float tensor, and puts it in its file's layout.
-    fn as_float(&self, tensor: Tensor) -> Named {
+    fn as_float(&self, tensor: Tensor) -> NamedTensors {
         let is_transposed = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);
         vec![(self.name.clone(), if is_transposed { tensor.tr() } else { tensor })]
     }
 
     /// Prefixes the names of a quantized weight's tensors with its layer's path.
-    fn as_quantized(&self, parts: Named) -> Named {
+    fn as_quantized(&self, parts: NamedTensors) -> NamedTensors {
         let layer = self.name.trim_end_matches("weight");
         parts.into_iter().map(|(name, tensor)| (format!("{layer}{name}"), tensor)).collect()
     }

@@ -19,7 +19,7 @@ use crate::kernels::{NestedScales, Packed};
 use crate::quant::dynamic_map::{self, DynamicMap};
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::{Named, dtype_name};
+use crate::runtime::tensor_io::{NamedTensors, dtype_name};
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| Rc::new(FourBit::quantize(weight, settings, compute)),
@@ -176,7 +176,7 @@ impl QuantizedWeight for FourBit {
         self.shape
     }
 
-    fn stored(&self, float: Kind) -> Named {
+    fn stored(&self, float: Kind) -> NamedTensors {
         let kind = if self.codebook.levels == NF4 { QuantType::Nf4 } else { QuantType::Fp4 };
         let mut state = json!({
             "quant_type": kind, "blocksize": BLOCK, "dtype": dtype_name(float), "shape": self.shape,

@@ -13,7 +13,7 @@ use super::{FrozenFormat, SharedWeight, StoredLayer};
 use crate::kernels::Packed;
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| {
@@ -69,7 +69,7 @@ impl QuantizedWeight for Int8 {
         shape_of(&self.codes)
     }
 
-    fn stored(&self, _: Kind) -> Named {
+    fn stored(&self, _: Kind) -> NamedTensors {
         let row_major = Tensor::from(0_u8);
         let parts = [("weight", &self.codes), ("SCB", &self.scales), ("weight_format", &row_major)];
         parts.map(|(name, tensor)| (name.to_owned(), tensor.shallow_clone())).into()

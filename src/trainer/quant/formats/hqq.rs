@@ -15,7 +15,7 @@ use crate::kernels::Packed;
 use crate::quant::bit_packing::PackedCodes;
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
-use crate::runtime::tensor_io::Named;
+use crate::runtime::tensor_io::NamedTensors;
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| {
@@ -123,7 +123,7 @@ impl QuantizedWeight for Hqq {
         self.shape
     }
 
-    fn stored(&self, _: Kind) -> Named {
+    fn stored(&self, _: Kind) -> NamedTensors {
         let parts = [
             ("weight", &self.codes.to_bytes()),
             ("weight.steps", &self.steps),

@@ -101,7 +101,7 @@ mod tests {
     use crate::kernels::Kernels;
     use crate::kernels::cuda::emulator::emulate;
     use crate::quant::{Dense, Product, bytes_of, shape_of, sums_of};
-    use crate::runtime::tensor_io::Named;
+    use crate::runtime::tensor_io::NamedTensors;
     use crate::testing::{assert_close, portable, random};
 
     #[test]
@@ -140,7 +140,7 @@ mod tests {
             bytes_of(&self.signs)
         }
 
-        fn stored(&self, _: Kind) -> Named {
+        fn stored(&self, _: Kind) -> NamedTensors {
             vec![("weight".into(), self.signs.shallow_clone())]
         }
 

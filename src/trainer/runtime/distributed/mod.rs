@@ -72,7 +72,7 @@ fn lost(detail: String) -> Message {
 
 impl ProcessGroup {
     /// Returns a group with a world size of 1, whose collectives do nothing.
-    pub fn alone() -> ProcessGroup {
+    pub fn single_process() -> ProcessGroup {
         ProcessGroup {
             shard: RankShard { rank: 0, world_size: 1 },
             local_world_size: 1,

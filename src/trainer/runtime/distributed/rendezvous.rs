@@ -34,7 +34,7 @@ pub struct Membership {
 /// other.
 pub fn set_thread_count(launch: Option<&Launch>) {
     let number = |name| env_var(name).and_then(|count| count.parse::<i32>().ok());
-    let local_world_size = launch.map_or(1, |launch| launch.local_size as i32);
+    let local_world_size = launch.map_or(1, |launch| launch.local_world_size as i32);
     // Slurm's count is for each of its own tasks.
     let ranks_per_task = if number("SLURM_STEP_NUM_TASKS").is_some_and(|tasks| tasks > 1) {
         1
@@ -50,7 +50,7 @@ pub fn set_thread_count(launch: Option<&Launch>) {
 
 /// Starts the ranks from 1 to `world_size - 1` as child processes, which end with this thread.
 pub fn spawn_followers(launch: &Launch, folder: &RunFolder) -> Result<()> {
-    for rank in 1..launch.size {
+    for rank in 1..launch.world_size {
         // The program is not run by its path, where an upgrade may have put another one.
         let mut command = Command::new("/proc/self/exe");
         command.arg("run").arg(folder.path()).args(["--parent", &std::process::id().to_string()]);
@@ -92,17 +92,17 @@ pub fn init_follower(
 
 /// Opens the key-value store through which the ranks find each other, in a file or over TCP.
 fn open_rendezvous(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
-    let at = match &launch.place {
+    let at = match &launch.rendezvous {
         RendezvousAddress::File(name) => {
             std::fs::create_dir_all(folder.path()).map_err(|error| lost(error.to_string()))?;
-            StoreAt::File(folder.meeting(name))
+            StoreAt::File(folder.rendezvous_file(name))
         }
         RendezvousAddress::Address { host, port } => {
             // torchrun hosts the store itself.
             let hosts = launch.rank == 0
                 && env_var("TORCHELASTIC_USE_AGENT_STORE").is_none_or(|flag| flag != "True");
             let listener = launch
-                .place
+                .rendezvous
                 .loopback()
                 .filter(|_| hosts)
                 .map(|address| TcpListener::bind((address, *port)));
@@ -118,10 +118,11 @@ fn open_rendezvous(launch: &Launch, folder: &RunFolder) -> Result<Rendezvous> {
         }
     };
     if launch.rank == 0 {
-        folder.remove_meetings(if let StoreAt::File(own) = &at { Some(own) } else { None });
+        folder.remove_rendezvous_files(if let StoreAt::File(own) = &at { Some(own) } else { None });
     }
     let prefix = format!("nibble-{}", env_var("TORCHELASTIC_RESTART_COUNT").unwrap_or_default());
-    Ok(Rendezvous::open(at, &prefix, [launch.rank, launch.size], rank_timeout()).map_err(lost)?)
+    Ok(Rendezvous::open(at, &prefix, [launch.rank, launch.world_size], rank_timeout())
+        .map_err(lost)?)
 }
 
 fn rank_timeout() -> Duration {
@@ -149,7 +150,7 @@ fn init_process_group(
     rendezvous
         .post(&format!("device-{}", launch.rank), &serde_json::to_string(&own)?)
         .map_err(lost)?;
-    for rank in 0..launch.size {
+    for rank in 0..launch.world_size {
         let theirs = rendezvous.posted(&format!("device-{rank}")).map_err(lost)?;
         if serde_json::from_str::<Result<Option<usize>, Message>>(&theirs)??.is_some()
             != own.clone()?.is_some()
@@ -158,10 +159,11 @@ fn init_process_group(
         }
     }
     let gpu = own?;
-    let on_loopback = launch.local_size == launch.size || launch.place.loopback().is_some();
+    let on_loopback =
+        launch.local_world_size == launch.world_size || launch.rendezvous.loopback().is_some();
     let process_group = ProcessGroup {
-        shard: RankShard { rank: launch.rank, world_size: launch.size },
-        local_world_size: launch.local_size,
+        shard: RankShard { rank: launch.rank, world_size: launch.world_size },
+        local_world_size: launch.local_world_size,
         communicator: Some(
             Communicator::join(&rendezvous, gpu, on_loopback, rank_timeout()).map_err(lost)?,
         )

@@ -16,13 +16,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use nibble::data::image::Picture;
-use nibble::metrics::{self, Figures, Object};
-use nibble::model::vision::Classifier;
+use nibble::metrics::{self, MetricList, Object};
+use nibble::model::vision::ImageModelConfig;
 use nibble::model::vision::detr::DetectorWeights;
 use serde_json::{Value, json};
 use tch::{Device, Kind, Reduction, Tensor};
 
-use super::{Images, Objective};
+use super::{ImageMicroBatch, Objective};
 use crate::ffi::upload;
 use crate::kernels;
 use crate::runtime::context::Context;
@@ -51,7 +51,7 @@ struct Targets {
 
 impl Targets {
     /// An image keeps at most one object for each query.
-    fn new(micro_batch: &Images, queries: usize, context: Context) -> Targets {
+    fn new(micro_batch: &ImageMicroBatch, queries: usize, context: Context) -> Targets {
         let objects = Vec::from_iter(
             micro_batch
                 .truths
@@ -144,7 +144,7 @@ pub fn format_counts(classes: impl Iterator<Item = usize>, labels: &[String]) ->
 }
 
 impl Detection {
-    pub fn new(classifier: &Classifier, context: Context) -> Detection {
+    pub fn new(classifier: &ImageModelConfig, context: Context) -> Detection {
         Detection {
             labels: classifier.labels(),
             weights: DetectorWeights::of(&classifier.config),
@@ -177,7 +177,7 @@ impl Detection {
 }
 
 impl Objective for Detection {
-    fn loss(&self, outputs: &Tensor, micro_batch: &Images) -> Tensor {
+    fn loss(&self, outputs: &Tensor, micro_batch: &ImageMicroBatch) -> Tensor {
         let queries = outputs.size()[1] as usize;
         let targets = Targets::new(micro_batch, queries, self.context);
         let matched = self.match_queries(outputs, &targets);
@@ -217,7 +217,7 @@ impl Objective for Detection {
     }
 
     /// Lists one object for each query, in descending order of score.
-    fn predictions(&self, outputs: &Tensor, micro_batch: &Images) -> Result<Vec<Value>> {
+    fn predictions(&self, outputs: &Tensor, micro_batch: &ImageMicroBatch) -> Result<Vec<Value>> {
         let [logits, boxes] = self.split(&outputs.to(Device::Cpu).to_kind(Kind::Double));
         let (scores, classes) =
             logits.softmax(2, None).narrow(2, 0, self.labels.len() as i64).max_dim(2, false);
@@ -251,7 +251,7 @@ impl Objective for Detection {
         (0..).zip(&micro_batch.sides).map(prediction).collect()
     }
 
-    fn metrics(&self, scored: &[(&Picture, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Picture, Value)]) -> MetricList {
         let image = |(picture, found): &(&Picture, Value)| {
             (picture.truth.objects().to_vec(), objects_in(found, &self.labels).collect())
         };

@@ -1,13 +1,13 @@
 //! Collates and augments images into micro-batches.
 
-use nibble::data::image::{Picture, Truth, Varying};
+use nibble::data::image::{AugmentOptions, Picture, Truth};
 use nibble::util::i18n::Message;
 
-use crate::tasks::{Augmentation, Batch, MicroBatchLimits};
+use crate::tasks::{Augmentation, MicroBatch, MicroBatchLimits};
 
 /// A micro-batch of images of one size, with their pixels end to end.
 #[derive(Default)]
-pub struct Images {
+pub struct ImageMicroBatch {
     pub pixels: Vec<u8>,
     /// The width and height to which all of the images were resized.
     pub fitted: [u32; 2],
@@ -18,25 +18,28 @@ pub struct Images {
     pub step_objects: Vec<usize>,
 }
 
-impl Batch for Images {
+impl MicroBatch for ImageMicroBatch {
     type Row = Picture;
 
     fn collate(
         rows: &[&Picture],
         limits: MicroBatchLimits,
         mut augmentation: Option<Augmentation>,
-    ) -> Result<Vec<Images>, Message> {
+    ) -> Result<Vec<ImageMicroBatch>, Message> {
         let micro_batch = |(index, pictures): (usize, &[&Picture])| {
             let step_objects = rows.iter().map(|picture| picture.truth.objects().len()).collect();
-            let mut micro_batch =
-                Images { fitted: pictures[0].fitted(), step_objects, ..Images::default() };
+            let mut micro_batch = ImageMicroBatch {
+                fitted: pictures[0].fitted(),
+                step_objects,
+                ..ImageMicroBatch::default()
+            };
             if let Some(Augmentation { augment, stream, .. }) =
                 augmentation.as_mut().filter(|own| !own.shard.owns(index))
             {
                 // Another rank's random draws are made here too, so that the world size changes no
                 // image.
                 for _ in pictures {
-                    Varying::draw(micro_batch.fitted, *augment, stream);
+                    AugmentOptions::draw(micro_batch.fitted, *augment, stream);
                 }
                 micro_batch.truths.extend(pictures.iter().map(|picture| picture.truth.clone()));
                 return Ok(micro_batch);
@@ -45,7 +48,7 @@ impl Batch for Images {
                 let mut truth = picture.truth.clone();
                 let is_flipped = match &mut augmentation {
                     Some(Augmentation { augment, stream, .. }) => {
-                        let varying = Varying::draw(micro_batch.fitted, *augment, stream);
+                        let varying = AugmentOptions::draw(micro_batch.fitted, *augment, stream);
                         varying.append(&mut micro_batch.pixels, &image?);
                         varying.is_flipped
                     }

@@ -16,13 +16,13 @@ use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::{Batch, MicroBatchLimits, Task};
+use super::{MicroBatch, MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
 use crate::models::ImageModel;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
-pub use micro_batch::Images;
+pub use micro_batch::ImageMicroBatch;
 pub use objective::{Objective, evaluate, for_model};
 
 /// Calibration reads this many images at most. More would not steady BatchNorm's statistics
@@ -61,7 +61,7 @@ impl ImageTask<'_> {
 }
 
 impl Task for ImageTask<'_> {
-    type MicroBatch = Images;
+    type MicroBatch = ImageMicroBatch;
 
     fn parameters(&self) -> &[(String, Tensor)] {
         &self.model.body.parameters
@@ -69,7 +69,7 @@ impl Task for ImageTask<'_> {
 
     fn buffers(&self) -> &[(String, Tensor)] {
         let body = &self.model.body;
-        if body.parts.keeps_statistics { &[] } else { &body.statistics }
+        if body.modules.keeps_statistics { &[] } else { &body.statistics }
     }
 
     /// Recomputes BatchNorm's statistics as a plain average over training images, with SLB's hard
@@ -77,7 +77,7 @@ impl Task for ImageTask<'_> {
     fn calibrate(&self, reporter: &Reporter) -> Result<()> {
         if self.annealing.is_none()
             || !self.params.slb.enable_bn_calibration
-            || self.model.body.parts.batch_norms.is_empty()
+            || self.model.body.modules.batch_norms.is_empty()
         {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl Task for ImageTask<'_> {
             reporter.progress(Phase::Evaluate, seen as u64, pictures.len() as u64)?;
             seen += chunk.len();
             let pass = Pass::Calibrate { share: chunk.len() as f64 / seen as f64 };
-            for micro_batch in Images::collate(chunk, limits, None)? {
+            for micro_batch in ImageMicroBatch::collate(chunk, limits, None)? {
                 drop(tch::no_grad(|| {
                     self.model.outputs(&micro_batch.pixels, micro_batch.fitted, pass)
                 }));
@@ -116,10 +116,10 @@ impl Task for ImageTask<'_> {
     }
 
     fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
-        MicroBatchLimits { rows: self.model.images_at_once(rows), tokens: 0 }
+        MicroBatchLimits { rows: self.model.images_per_micro_batch(rows), tokens: 0 }
     }
 
-    fn loss(&self, micro_batch: &Images, pass: Pass) -> Tensor {
+    fn loss(&self, micro_batch: &ImageMicroBatch, pass: Pass) -> Tensor {
         self.objective
             .loss(&self.model.outputs(&micro_batch.pixels, micro_batch.fitted, pass), micro_batch)
     }
@@ -136,7 +136,7 @@ impl Task for ImageTask<'_> {
     /// These samples hold images, so they go into files of their own and not into an event.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
         if step > 0 && !self.scored.is_empty() {
-            let scored = self.predict(&self.scored, &ProcessGroup::alone(), reporter)?.1;
+            let scored = self.predict(&self.scored, &ProcessGroup::single_process(), reporter)?.1;
             let labels = self.model.classifier.labels();
             gallery::write(
                 &reporter.folder,
@@ -153,15 +153,15 @@ impl Task for ImageTask<'_> {
         let params = self.params;
         body.head().rescale(self.standard.spread, self.standard.mean);
         match params.tuning.tuner {
-            Tuner::Lora => artifact::adapter(
+            Tuner::Lora => artifact::write_adapter(
                 folder,
                 &body.parameters,
                 params,
                 json!({"modules_to_save": classifier.head_names()}),
             )?,
-            Tuner::Full => artifact::layer_weights(folder, body, Some(classifier), params)?,
+            Tuner::Full => artifact::write_layer_weights(folder, body, Some(classifier), params)?,
         }
-        artifact::classifier(folder, classifier)?;
+        artifact::write_image_config(folder, classifier)?;
         Ok(artifact::model_card(
             folder,
             params,

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use nibble::data::image::{Picture, Truth};
-use nibble::metrics::{self, Figures, Standardization};
+use nibble::metrics::{self, MetricList, Standardization};
 use nibble::protocol::Metrics;
 use serde_json::Value;
 use tch::Tensor;
 
-use super::Images;
+use super::ImageMicroBatch;
 use super::detection::Detection;
 use crate::ffi::upload;
 use crate::layers::Pass;
@@ -17,16 +17,16 @@ use crate::tasks::objectives::{
     OnRowProgress, class_predictions, cross_entropy_sum, number, regression_predictions,
     squared_error,
 };
-use crate::tasks::{Batch, MicroBatchLimits, finite_metrics};
+use crate::tasks::{MicroBatch, MicroBatchLimits, finite_metrics};
 
 pub trait Objective {
     /// Returns the loss, summed over the images.
-    fn loss(&self, outputs: &Tensor, micro_batch: &Images) -> Tensor;
+    fn loss(&self, outputs: &Tensor, micro_batch: &ImageMicroBatch) -> Tensor;
 
     /// Returns a JSON object for each image, whose `output` is for a person to read.
-    fn predictions(&self, outputs: &Tensor, micro_batch: &Images) -> Result<Vec<Value>>;
+    fn predictions(&self, outputs: &Tensor, micro_batch: &ImageMicroBatch) -> Result<Vec<Value>>;
 
-    fn metrics(&self, scored: &[(&Picture, Value)]) -> Figures;
+    fn metrics(&self, scored: &[(&Picture, Value)]) -> MetricList;
 }
 
 /// Returns the model's objective. A regression's outputs are standardized by `standard`.
@@ -62,7 +62,7 @@ pub fn evaluate<'p>(
     let chunks = process_group.map_sharded(pictures, limits.rows, |done, chunk| {
         let mut loss = 0.0;
         let mut predictions = Vec::new();
-        for micro_batch in Images::collate(chunk, limits, None)? {
+        for micro_batch in ImageMicroBatch::collate(chunk, limits, None)? {
             on_progress((done + predictions.len()) as u64, pictures.len() as u64)?;
             let outputs = model.outputs(&micro_batch.pixels, micro_batch.fitted, Pass::Eval);
             loss += objective.loss(&outputs, &micro_batch).double_value(&[]);
@@ -81,18 +81,18 @@ pub fn evaluate<'p>(
 struct Classification(Vec<String>);
 
 impl Objective for Classification {
-    fn loss(&self, logits: &Tensor, micro_batch: &Images) -> Tensor {
+    fn loss(&self, logits: &Tensor, micro_batch: &ImageMicroBatch) -> Tensor {
         let classes = Tensor::from_slice(&Vec::from_iter(
             micro_batch.truths.iter().map(|truth| truth.class() as i64),
         ));
         cross_entropy_sum(logits, &upload(&classes, logits.device()))
     }
 
-    fn predictions(&self, logits: &Tensor, _: &Images) -> Result<Vec<Value>> {
+    fn predictions(&self, logits: &Tensor, _: &ImageMicroBatch) -> Result<Vec<Value>> {
         class_predictions(&self.0, logits)
     }
 
-    fn metrics(&self, scored: &[(&Picture, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Picture, Value)]) -> MetricList {
         let is_right = |(picture, prediction): &(&Picture, Value)| {
             f64::from(prediction["label"] == self.0[picture.truth.class()])
         };
@@ -104,15 +104,15 @@ impl Objective for Classification {
 struct Regression(Standardization);
 
 impl Objective for Regression {
-    fn loss(&self, outputs: &Tensor, micro_batch: &Images) -> Tensor {
+    fn loss(&self, outputs: &Tensor, micro_batch: &ImageMicroBatch) -> Tensor {
         squared_error(&outputs.squeeze_dim(1), micro_batch.truths.iter().map(Truth::number), self.0)
     }
 
-    fn predictions(&self, outputs: &Tensor, _: &Images) -> Result<Vec<Value>> {
+    fn predictions(&self, outputs: &Tensor, _: &ImageMicroBatch) -> Result<Vec<Value>> {
         regression_predictions(&outputs.squeeze_dim(1), self.0)
     }
 
-    fn metrics(&self, scored: &[(&Picture, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Picture, Value)]) -> MetricList {
         metrics::regression(&Vec::from_iter(
             scored.iter().map(|(picture, prediction)| {
                 (picture.truth.number(), number(&prediction["value"]))

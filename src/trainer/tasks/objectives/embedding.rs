@@ -26,7 +26,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
-use nibble::metrics::{self, Figures};
+use nibble::metrics::{self, MetricList};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -63,7 +63,7 @@ fn pair_logits(network: &Network, embeddings: &Tensor) -> Tensor {
 
 /// Returns recall at k, with each first sentence as a query and all distinct second sentences as
 /// the documents.
-fn recalls(scored: &[(&Tokenized, Value)]) -> Figures {
+fn recalls(scored: &[(&Tokenized, Value)]) -> MetricList {
     let vector = |prediction: &Value, at: usize| {
         Tensor::from_slice(&Vec::from_iter(
             prediction["embeddings"][at].as_array().into_iter().flatten().map(number),
@@ -186,7 +186,7 @@ impl Objective for Embedding {
         Ok(predictions)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         let cosine = |prediction: &Value, at: usize| number(&prediction["similarities"][at]);
         match (scored[0].0.truth(), scored[0].0.sequences().len()) {
             (Truth::Class(_), _) => vec![("accuracy", accuracy(scored))],

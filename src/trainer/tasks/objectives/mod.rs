@@ -9,7 +9,7 @@ mod token_classification;
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
-use nibble::metrics::Figures;
+use nibble::metrics::MetricList;
 use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::protocol::Metrics;
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::{Kind, Reduction, Tensor};
 
-use super::{Augmentation, Batch, MicroBatchLimits};
+use super::{Augmentation, MicroBatch, MicroBatchLimits};
 use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::Network;
@@ -37,7 +37,7 @@ pub struct TextMicroBatch {
     mean_chosen_targets: f64,
 }
 
-impl Batch for TextMicroBatch {
+impl MicroBatch for TextMicroBatch {
     type Row = Tokenized;
 
     fn collate(
@@ -85,11 +85,11 @@ pub trait Objective {
         rows: &[Tokenized],
     ) -> Result<Vec<Value>>;
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures;
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList;
 
     /// Lets the objective precompute what it needs of the untrained model, for all rows that it
     /// will score.
-    fn look_ahead(
+    fn precompute_reference(
         &mut self,
         _untrained: &Network,
         _rows: &[&Tokenized],
@@ -203,7 +203,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// Averages metrics that every row has in the same order.
-pub fn mean_metrics(rows: impl Iterator<Item = Figures>) -> Figures {
+pub fn mean_metrics(rows: impl Iterator<Item = MetricList>) -> MetricList {
     let rows = Vec::from_iter(rows);
     let names = rows.first().into_iter().flatten().enumerate();
     names

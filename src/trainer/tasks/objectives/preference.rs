@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
-use nibble::metrics::{Figures, mean};
+use nibble::metrics::{MetricList, mean};
 use nibble::params::{Params, Tuner};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
@@ -86,7 +86,7 @@ fn reward_predictions(output: &Tensor) -> Result<Vec<Value>> {
     Ok(Vec::<Vec<f64>>::try_from(output.slice(1, 0, 2, 1))?.into_iter().map(prediction).collect())
 }
 
-fn reward_metrics(scored: &[(&Tokenized, Value)]) -> Figures {
+fn reward_metrics(scored: &[(&Tokenized, Value)]) -> MetricList {
     let margins = || {
         scored.iter().map(|(_, prediction)| {
             number(&prediction["rewards"][0]) - number(&prediction["rewards"][1])
@@ -143,11 +143,11 @@ impl Objective for Dpo {
         reward_predictions(rewards)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         reward_metrics(scored)
     }
 
-    fn look_ahead(
+    fn precompute_reference(
         &mut self,
         untrained: &Network,
         rows: &[&Tokenized],
@@ -197,7 +197,7 @@ impl Objective for Orpo {
         reward_predictions(output)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         reward_metrics(scored)
     }
 }
@@ -223,7 +223,7 @@ impl Objective for Reward {
         reward_predictions(rewards)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         reward_metrics(scored)
     }
 }

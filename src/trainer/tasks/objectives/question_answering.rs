@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use nibble::data::tokenize::{Answers, Tokenized, Truth};
-use nibble::metrics::{self, Figures};
+use nibble::metrics::{self, MetricList};
 use serde_json::{Value, json};
 use tch::Tensor;
 
@@ -96,7 +96,7 @@ impl Objective for QuestionAnswering {
         Ok(rows.iter().map(prediction).collect())
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         mean_metrics(scored.iter().map(|(row, prediction)| {
             metrics::squad(&answers_of(row).texts, text(&prediction["output"]))
         }))

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
-use nibble::metrics::{self, Figures};
+use nibble::metrics::{self, MetricList};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -84,7 +84,7 @@ impl Objective for Seq2seq {
         outputs.iter().map(prediction).collect()
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         mean_metrics(scored.iter().filter_map(|(row, prediction)| match row.truth() {
             Truth::Text(truth) => Some(metrics::rouge(truth, text(&prediction["output"]))),
             _ => None,

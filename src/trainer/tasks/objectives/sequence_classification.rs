@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
-use nibble::metrics::{self, Figures, Standardization};
+use nibble::metrics::{self, MetricList, Standardization};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -92,7 +92,7 @@ impl Objective for Classification {
         class_predictions(&network.labels, logits)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         let pairs = Vec::from_iter(
             scored.iter().map(|(row, prediction)| (&*row.classes()[0], text(&prediction["label"]))),
         );
@@ -132,7 +132,7 @@ impl Objective for Regression {
         regression_predictions(output, network.standard)
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         metrics::regression(&Vec::from_iter(
             scored.iter().map(|(row, prediction)| (true_number(row), number(&prediction["value"]))),
         ))

@@ -10,7 +10,7 @@
 
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
-use nibble::metrics::{self, Entity, Figures};
+use nibble::metrics::{self, Entity, MetricList};
 use serde_json::{Value, json};
 use tch::Tensor;
 
@@ -81,7 +81,7 @@ impl Objective for TokenClassification {
         Ok(rows.iter().map(prediction).collect())
     }
 
-    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> Figures {
+    fn metrics(&self, scored: &[(&Tokenized, Value)]) -> MetricList {
         let tags = |prediction: &Value| {
             serde_json::from_value(prediction["tags"].clone()).expect("they are texts")
         };

@@ -16,7 +16,7 @@ use nibble::util::i18n::Message;
 use tch::Tensor;
 
 use super::objectives::number;
-use super::{Augmentation, Batch, MicroBatchLimits, Task};
+use super::{Augmentation, MicroBatch, MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
 use crate::models::Trees;
@@ -37,7 +37,7 @@ pub struct Tabular<'a> {
 
 pub struct TableMicroBatch(Vec<Row>);
 
-impl Batch for TableMicroBatch {
+impl MicroBatch for TableMicroBatch {
     type Row = Row;
 
     fn collate(
@@ -206,7 +206,9 @@ impl Task for Tabular<'_> {
         write_json(&folder.join(Schema::FILE), &self.predictor.schema)?;
         match &self.predictor.learner {
             Learner::Trees(trees) => std::fs::write(folder.join(Trees::FILE), trees.to_json())?,
-            Learner::Mlp(mlp) => artifact::layer_weights(folder, &mlp.body, None, self.params)?,
+            Learner::Mlp(mlp) => {
+                artifact::write_layer_weights(folder, &mlp.body, None, self.params)?
+            }
         }
         Ok(artifact::model_card(
             folder,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use nibble::data::tabular::{Column, Row, Schema};
-use nibble::metrics::{self, Figures};
+use nibble::metrics::{self, MetricList};
 use nibble::protocol::Metrics;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
@@ -34,7 +34,7 @@ fn target_metrics(
     target: &Column,
     truths: impl Iterator<Item = f64>,
     predicted: &[Value],
-) -> Figures {
+) -> MetricList {
     let pairs = truths.zip(predicted);
     if target.standard.is_some() {
         return metrics::regression(&Vec::from_iter(

@@ -11,7 +11,7 @@ use crate::web::form_values;
 /// double click queues one job.
 const TOKEN: &str = "form_token";
 /// This hidden input tells the prefilled values from those that the user chose.
-pub const MEMO: &str = "form_prefill";
+pub const PREFILL_FIELD: &str = "form_prefill";
 /// This button applies the changes suggested for a job that does not fit in memory. Its value holds
 /// them as JSON.
 const REMEDY: &str = "form_remedy";
@@ -26,7 +26,7 @@ pub const PRESET_NAME: &str = "form_preset";
 
 /// The state of the job form.
 #[derive(Default)]
-pub struct Filled {
+pub struct FormState {
     pub typed: Values,
     /// The fields that the user has set, and which therefore stay as they are.
     pub touched: Vec<&'static str>,
@@ -39,20 +39,20 @@ pub struct Filled {
     pub sweeps_grid: bool,
 }
 
-impl Filled {
-    pub fn with(typed: Values) -> Filled {
-        Filled { typed, ..Filled::default() }
+impl FormState {
+    pub fn with(typed: Values) -> FormState {
+        FormState { typed, ..FormState::default() }
     }
 
     /// Marks the `kept` fields as set by the user, so that they stay when a choice changes the
     /// defaults of the others.
-    pub fn keeping(typed: Values, kept: &Values) -> Filled {
+    pub fn keeping(typed: Values, kept: &Values) -> FormState {
         let touched =
             kept.keys().filter_map(|name| Some(params::field(name)?.name.as_str())).collect();
-        Filled { typed, touched, ..Filled::default() }
+        FormState { typed, touched, ..FormState::default() }
     }
 
-    pub fn submitted(body: &[u8]) -> Filled {
+    pub fn submitted(body: &[u8]) -> FormState {
         let mut typed = form_values(body);
         let token = typed.remove(TOKEN);
         let starts_anyway = typed.remove(ANYWAY).is_some();
@@ -71,9 +71,10 @@ impl Filled {
             .remove(REMEDY)
             .and_then(|changes| serde_json::from_str::<Values>(&plain(&changes)).ok());
         typed.extend(remedy.unwrap_or_default());
-        let touched =
-            typed.remove(MEMO).map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
-        Filled {
+        let touched = typed
+            .remove(PREFILL_FIELD)
+            .map(|memo| prefill::follow_choices(&mut typed, &plain(&memo)));
+        FormState {
             typed,
             touched: touched.unwrap_or_default(),
             token,

@@ -2,7 +2,7 @@
 
 use nibble::params::{Modality, Objective, Task};
 
-pub struct Ecosystem {
+pub struct HfTaskNames {
     /// The transformers auto class that loads the model. It is empty if there is none.
     pub class: &'static str,
     /// PEFT's `task_type`. It is empty if PEFT has none for the task.
@@ -11,10 +11,10 @@ pub struct Ecosystem {
     pub pipeline: &'static str,
 }
 
-impl Ecosystem {
-    pub fn of(task: Task) -> Ecosystem {
+impl HfTaskNames {
+    pub fn of(task: Task) -> HfTaskNames {
         use Objective::*;
-        let names = |class, peft_task, pipeline| Ecosystem { class, peft_task, pipeline };
+        let names = |class, peft_task, pipeline| HfTaskNames { class, peft_task, pipeline };
         match task.spec().objective {
             NextToken | Dpo | Orpo if task.reads_images() => {
                 names("AutoModelForImageTextToText", "CAUSAL_LM", "image-text-to-text")
