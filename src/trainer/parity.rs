@@ -11,7 +11,7 @@ use nibble::util::i18n::{Message, list};
 use nibble::util::random;
 use tch::{Device, Kind, Tensor};
 
-use crate::kernels::{self, Cuda, HeadLayout, Kernel, Kernels, Rotation, RowLengths, Simd};
+use crate::kernels::{self, Cuda, HeadLayout, Kernel, Kernels, Rotation, SeqLens, Simd};
 use crate::quant::{self, QuantizedWeight};
 use crate::runtime::context::{Compute, Context};
 use crate::runtime::failure::{catching_panics, cause, is_out_of_memory};
@@ -155,11 +155,11 @@ impl ParityCase {
                 self.forward_and_backward(input(2 * WIDTH), |both| kernels::swiglu(both, kernels))
             }
             Kernel::Attention => {
-                let bounds = Tensor::from_slice(&ROWS)
+                let cu_seqlens = Tensor::from_slice(&ROWS)
                     .cumsum(0, Kind::Int)
                     .constant_pad_nd([1, 0])
                     .to(device);
-                let rows = RowLengths { each: ROWS.into(), bounds };
+                let rows = SeqLens { lengths: ROWS.into(), cu_seqlens };
                 let with = |window| {
                     self.forward_and_backward(packed(), |packed| {
                         HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels)

@@ -5,7 +5,7 @@ use crate::data::text::Lengths;
 use crate::model::layer_spec::{FeedForward, LayerSpec, TokenMixer};
 use crate::model::{LinearWeight, TextConfig};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
-use crate::params::{Objective, Params, QuantMethod, Recompute, Tuner};
+use crate::params::{Objective, Params, Recompute, Tuner};
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model
 /// takes as few as keep its activations within `CPU_KEPT_BYTES`.
@@ -107,7 +107,7 @@ impl TextPlan {
         let gradients = 2.0 * (element + gradient_element) * (intermediate + config.hidden) as f64;
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes
-            + FLOAT * weights.largest * copies_to_quantize(params);
+            + FLOAT * weights.largest * params.quantization.copies_to_quantize();
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
         let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
@@ -247,11 +247,6 @@ fn row_by_row_attention(
     }
     let copies = if attention.kv_heads < attention.heads { 3 } else { 1 };
     (copies * attention.heads * attention.head_dim) as f64
-}
-
-/// Returns the number of float copies of one matrix that exist while it is quantized.
-fn copies_to_quantize(params: &Params) -> f64 {
-    if params.quantization.quant_method == Some(QuantMethod::Hqq) { 8.0 } else { 3.0 }
 }
 
 #[cfg(test)]

@@ -43,12 +43,12 @@ fn write_weights(
     let count =
         |entry: &TensorEntry| if entry.matrix.is_some() { max_tensors_per_matrix() } else { 1 };
     let names = model
-        .pieces
+        .entries
         .iter()
         .flat_map(|entry| std::iter::repeat_n(entry.name.as_str(), count(entry)));
     let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
-    for (done, entry) in model.pieces.iter().enumerate() {
-        progress(Phase::Save, done as u64, model.pieces.len() as u64)?;
+    for (done, entry) in model.entries.iter().enumerate() {
+        progress(Phase::Save, done as u64, model.entries.len() as u64)?;
         stored(entry)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;
     }
     Ok(file.finish()?)
@@ -71,7 +71,7 @@ pub fn merged(
     let (tensor_sources, source) = run.tensor_sources()?;
     let model = TensorStream::open(&tensor_sources, plan, context)?;
     let quant_skip_modules =
-        [settings.quant_skip_modules.clone(), model.spared.join(",")].join(",");
+        [settings.quant_skip_modules.clone(), model.unquantized.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
     write_weights(folder, &model, |entry| model.stored_merged(entry, settings))?;
     copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
@@ -87,7 +87,7 @@ pub fn merged(
             .map(|matrix| matrix.path.as_str())
             .filter(|path| settings.skips(path));
         let heads = model
-            .pieces
+            .entries
             .iter()
             .filter(|entry| entry.is_beside_adapter)
             .filter_map(|entry| entry.name.strip_suffix(".weight"));

@@ -19,11 +19,10 @@ pub struct HeadLayout {
 }
 
 /// The lengths of the sequences of a varlen batch.
-pub struct RowLengths {
-    pub each: Vec<i64>,
-    /// This is flash attention's `cu_seqlens`: where each sequence begins and the last ends, as i32
-    /// on the device.
-    pub bounds: Tensor,
+pub struct SeqLens {
+    pub lengths: Vec<i64>,
+    /// The offsets at which each sequence begins and the last one ends, as i32 on the device.
+    pub cu_seqlens: Tensor,
 }
 
 impl HeadLayout {
@@ -38,15 +37,15 @@ impl HeadLayout {
 
     /// Returns `[tokens, query_heads · head_dim]`. A GPU runs libtorch's varlen flash attention, if
     /// the dtype and the head size allow it.
-    pub fn attend(self, qkv: &Tensor, rows: &RowLengths, kernels: Kernels) -> Tensor {
+    pub fn attend(self, qkv: &Tensor, rows: &SeqLens, kernels: Kernels) -> Tensor {
         match kernels.of(Kernel::Attention) {
             Kernels::Cpu(simd) => {
                 let qkv = qkv.contiguous();
                 let saved = qkv.detach();
-                let lengths = rows.each.clone();
+                let lengths = rows.lengths.clone();
                 with_backward(
                     &[&qkv],
-                    || cpu::attention::forward(simd, self, &qkv, &rows.each),
+                    || cpu::attention::forward(simd, self, &qkv, &rows.lengths),
                     move |gradient| {
                         vec![cpu::attention::backward(
                             simd,
@@ -61,12 +60,12 @@ impl HeadLayout {
             Kernels::Cuda(_)
                 if qkv.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) =>
             {
-                let max_seqlen = rows.each.iter().copied().max().unwrap_or(0);
-                flash_attention(&self.split(qkv), &rows.bounds, max_seqlen, self.window)
+                let max_seqlen = rows.lengths.iter().copied().max().unwrap_or(0);
+                flash_attention(&self.split(qkv), &rows.cu_seqlens, max_seqlen, self.window)
                     .flatten(1, 2)
             }
             Kernels::Cuda(_) | Kernels::Portable => {
-                self.attend_row_by_row(qkv, &rows.each, |keys, values| (keys, values))
+                self.attend_row_by_row(qkv, &rows.lengths, |keys, values| (keys, values))
             }
         }
     }

@@ -15,7 +15,7 @@ mod rotary;
 mod swiglu;
 
 pub use assignment::assign;
-pub use attention::{HeadLayout, RowLengths};
+pub use attention::{HeadLayout, SeqLens};
 pub use cpu::Simd;
 pub use cross_entropy::cross_entropy;
 pub use cuda::Cuda;

@@ -3,12 +3,12 @@
 use tch::Tensor;
 
 use super::{FusedLinear, Input, Norm, Pass};
-use crate::kernels::{HeadLayout, Rotation, RowLengths};
+use crate::kernels::{HeadLayout, Rotation, SeqLens};
 use crate::runtime::context::Compute;
 
 /// The division of a batch's tokens into rows, with their rotary angles.
 pub struct Rows {
-    pub lengths: RowLengths,
+    pub sequences: SeqLens,
     /// A model with learned positions has no rotation.
     pub rotation: Option<Rotation>,
 }
@@ -73,8 +73,8 @@ impl Attention {
         let packed = compute.round(&packed);
         let mut cache = cache.iter_mut();
         let attended = match cache.len() {
-            0 => heads.attend(&packed, &rows.lengths, compute.kernels),
-            _ => heads.attend_row_by_row(&packed, &rows.lengths.each, |keys, values| {
+            0 => heads.attend(&packed, &rows.sequences, compute.kernels),
+            _ => heads.attend_row_by_row(&packed, &rows.sequences.lengths, |keys, values| {
                 cache.next().expect("one for each row").extend(keys, values)
             }),
         };

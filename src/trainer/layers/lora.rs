@@ -39,7 +39,7 @@ impl Lora {
             .matmul(&(self.compute.matmul(&input, &self.down.tr()) * self.scale), &self.up.tr());
         let Some(magnitude) = &self.magnitude else { return product + update };
 
-        let gain = magnitude / self.row_lengths();
+        let gain = magnitude / self.row_norms();
         if drops {
             let dropped_product =
                 Weight::Frozen(Rc::clone(&self.base)).multiply(&input, Kind::Float, pass);
@@ -55,14 +55,14 @@ impl Lora {
 
     /// Returns the L2 norm of each row of the updated weight. As in PEFT, no gradient passes
     /// through it.
-    pub fn row_lengths(&self) -> Tensor {
+    pub fn row_norms(&self) -> Tensor {
         self.updated().norm_scalaropt_dim(2, [1], false).clamp_min(1e-30)
     }
 
     /// Returns the one `[out, in]` weight that does what the base and the adapter do together.
     pub fn merged(&self) -> Tensor {
         self.magnitude.iter().fold(self.updated(), |weight, magnitude| {
-            weight * (magnitude / self.row_lengths()).unsqueeze(1)
+            weight * (magnitude / self.row_norms()).unsqueeze(1)
         })
     }
 }

@@ -10,7 +10,7 @@ use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::{ImageInput, Tower, from_spec, look_up};
-use crate::kernels::{HeadLayout, RowLengths};
+use crate::kernels::{HeadLayout, SeqLens};
 use crate::layers::{
     Attention, Block, KeyValues, Norm, Pass, Rope, Rows, Score, Weight, cross_entropy,
 };
@@ -162,11 +162,13 @@ impl Decoder {
             Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
             Positions::Learned(table) => (tokens + look_up(table, &positions), None),
         };
-        let bounds =
+        let cu_seqlens =
             Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
-        let bounds = self.context.indices(&bounds).to_kind(Kind::Int);
-        let rows =
-            Rc::new(Rows { lengths: RowLengths { each: lengths.to_vec(), bounds }, rotation });
+        let cu_seqlens = self.context.indices(&cu_seqlens).to_kind(Kind::Int);
+        let rows = Rc::new(Rows {
+            sequences: SeqLens { lengths: lengths.to_vec(), cu_seqlens },
+            rotation,
+        });
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
                 Pass::Train { seed, step } => {

@@ -15,7 +15,7 @@ pub fn body<'a>(root: &Loader<'a>, config: &TextConfig) -> Loader<'a> {
 }
 
 pub fn embedding(parent: &Loader, spec: &EmbeddingSpec) -> Result<Tensor> {
-    parent.at(&spec.name.path).table(spec.rows, spec.features)
+    parent.at(&spec.name.path).embedding(spec.rows, spec.features)
 }
 
 pub fn norm(parent: &Loader, spec: &NormSpec) -> Result<Norm> {

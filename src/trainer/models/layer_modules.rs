@@ -72,11 +72,11 @@ impl LayerModules {
                 );
             }
             Layer::Patches { path, count, features } => {
-                self.tables.insert(path.clone(), root.at(path).table(*count, *features)?);
+                self.tables.insert(path.clone(), root.at(path).embedding(*count, *features)?);
             }
             Layer::Detector(detector) => {
                 let queries =
-                    root.at(Detector::QUERIES).table(detector.queries, detector.features)?;
+                    root.at(Detector::QUERIES).embedding(detector.queries, detector.features)?;
                 self.tables.insert(Detector::QUERIES.into(), queries);
                 self.keeps_statistics = true;
             }

@@ -158,7 +158,7 @@ pub fn write(
     let model = TensorStream::open(&run.tensor_sources()?.0, plan, context)?;
     let names = gguf_names(config);
     // A checkpoint may hold tensors that the model does not use, which have no name in GGUF.
-    let tensors = Vec::from_iter(model.pieces.iter().filter_map(|source| {
+    let tensors = Vec::from_iter(model.entries.iter().filter_map(|source| {
         let (module, part) = source.name.rsplit_once('.')?;
         let module = module.strip_prefix(config.root).unwrap_or(module);
         let name = format!("{}.{part}", names.get(module)?);

@@ -106,7 +106,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Loads an embedding, which is never quantized.
-    pub fn table(&self, rows: i64, features: i64) -> Result<Tensor> {
+    pub fn embedding(&self, rows: i64, features: i64) -> Result<Tensor> {
         self.at("weight").float(&[rows, features])
     }
 
@@ -239,7 +239,7 @@ impl<'a> Loader<'a> {
         };
         lora.magnitude = tuning
             .use_dora
-            .then(|| self.at("lora_magnitude_vector").adapter_part(lora.row_lengths()))
+            .then(|| self.at("lora_magnitude_vector").adapter_part(lora.row_norms()))
             .transpose()?;
         Ok(lora)
     }

@@ -47,11 +47,11 @@ pub struct TensorEntry {
 }
 
 pub struct TensorStream<'a> {
-    pub pieces: Vec<TensorEntry>,
+    pub entries: Vec<TensorEntry>,
     /// The base keeps its floats in this dtype.
     pub float: Kind,
     /// If the base is stored quantized, these are the matrices that its makers left in float.
-    pub spared: Vec<String>,
+    pub unquantized: Vec<String>,
     loading: Loading<'a>,
 }
 
@@ -93,7 +93,7 @@ impl<'a> TensorStream<'a> {
             *name = format!("{missing}{}", modern_name(name.strip_prefix(extra).unwrap_or(name)))
         });
         let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
-        let mut pieces =
+        let mut entries =
             Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(
                 |(name, shape, _)| TensorEntry {
                     name: name.replacen(PEFT_PREFIX, "", 1),
@@ -112,7 +112,7 @@ impl<'a> TensorStream<'a> {
             listed.extract_if(.., |(name, ..)| is_companion(name)).map(|(name, ..)| name),
         );
         listed.retain(|(name, ..)| {
-            tensor_sources.tied != Some(name) && pieces.iter().all(|entry| entry.name != *name)
+            tensor_sources.tied != Some(name) && entries.iter().all(|entry| entry.name != *name)
         });
         let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
         let float = floats
@@ -123,15 +123,16 @@ impl<'a> TensorStream<'a> {
             let marks = Vec::from_iter(marks.map(|mark| stored_name(&format!("{path}{mark}"))));
             companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
         };
-        let (quantized, spared): (Vec<_>, Vec<_>) =
+        let (quantized, unquantized): (Vec<_>, Vec<_>) =
             tensor_sources.matrices.iter().map(|matrix| &matrix.path).partition(is_quantized);
-        let spared = spared.into_iter().filter(|_| !quantized.is_empty()).cloned().collect();
-        pieces.extend(listed.into_iter().map(|(name, shape, _)| {
+        let unquantized =
+            unquantized.into_iter().filter(|_| !quantized.is_empty()).cloned().collect();
+        entries.extend(listed.into_iter().map(|(name, shape, _)| {
             let matrix = matrix_named(&name);
             let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
             TensorEntry { name, shape, matrix, is_beside_adapter: false }
         }));
-        Ok(TensorStream { pieces, float, spared, loading })
+        Ok(TensorStream { entries, float, unquantized, loading })
     }
 
     /// Returns the tensor with the adapter merged in. A matrix is `[out, in]`, in f32.
