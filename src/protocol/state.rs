@@ -68,11 +68,11 @@ pub struct RunState {
     /// How the latest trainer ended, once it has said so.
     pub outcome: Option<Outcome>,
     #[serde(skip)]
-    pace: Pace,
+    pace: EtaEstimator,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Pace {
+struct EtaEstimator {
     /// This holds when the phase began, and how much of it was done by then.
     phase_start: (f64, u64),
     steps_seen: u64,
@@ -88,7 +88,7 @@ impl RunState {
             }
             Event::Started { .. } => {
                 self.outcome = None;
-                self.pace = Pace::default();
+                self.pace = EtaEstimator::default();
                 self.warnings.clear();
                 self.enter(Phase::Start, 0, 0, time);
             }

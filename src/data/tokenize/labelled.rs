@@ -18,7 +18,7 @@ const WINDOW_OVERLAP: usize = 128;
 const MAX_CONTEXT_TOKENS: usize = 8192;
 
 /// The settings of a job that decide how its rows are tokenized and truncated.
-pub struct Shaping {
+pub struct TokenizeOptions {
     pub task: Task,
     pub max_length: usize,
     pub truncation: Truncation,
@@ -73,7 +73,7 @@ impl RowEncoder<'_> {
 
     /// Returns which of `count` tokens fit in `max_length` beside `reserved` others.
     fn kept(&self, count: usize, reserved: usize) -> Result<Range<usize>, Message> {
-        let Shaping { max_length, truncation, .. } = self.tokenizer.shaping;
+        let TokenizeOptions { max_length, truncation, .. } = self.tokenizer.shaping;
         let room = max_length.saturating_sub(reserved);
         self.was_cut.update(|was| was || count > room);
         match truncation {
@@ -230,7 +230,7 @@ impl RowEncoder<'_> {
             let mut whole = masks::chat(self.tokenizer, &chat)?;
             whole.targets.drain(..whole.targets.len().saturating_sub(replies));
             let length = whole.ids.len();
-            let Shaping { max_length, truncation, .. } = &self.tokenizer.shaping;
+            let TokenizeOptions { max_length, truncation, .. } = &self.tokenizer.shaping;
             self.kept(length, 0)?;
             let fitted = whole.fit(*max_length, *truncation).filter(|side| side.target_count() > 0);
             sides.push(

@@ -35,7 +35,7 @@ pub struct ChatTokenizer {
     pub settings: Value,
     inner: std::sync::Arc<Tokenizer>,
     frame: files::SpecialTokens,
-    shaping: labelled::Shaping,
+    shaping: labelled::TokenizeOptions,
     vision_encoder: Option<VisionEncoderConfig>,
     template: ChatTemplate,
     special_ids: HashSet<u32>,
@@ -99,7 +99,7 @@ impl ChatTokenizer {
             settings,
             inner,
             frame,
-            shaping: labelled::Shaping {
+            shaping: labelled::TokenizeOptions {
                 task,
                 max_length: data.max_length as usize,
                 truncation: data.truncation,
@@ -184,14 +184,17 @@ impl ChatTokenizer {
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
             Example::Fields(fields @ Fields { image: Some(file), .. }) => {
                 let row = masks::chat(self, &Chat::about_image(fields))?;
-                Ok(Tokenized { seen: Some(self.see(file.clone(), &row.ids)?.into()), ..row })
+                Ok(Tokenized {
+                    seen: Some(self.prompt_image(file.clone(), &row.ids)?.into()),
+                    ..row
+                })
             }
             Example::Fields(fields) => labelled::encode(self, fields),
         }
     }
 
     /// Makes sure that an image can be read, and that these tokens have room for it.
-    pub fn see(&self, file: Entry, ids: &[u32]) -> Result<PromptImage, Message> {
+    pub fn prompt_image(&self, file: Entry, ids: &[u32]) -> Result<PromptImage, Message> {
         let vision_encoder =
             self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
         let places = Vec::from_iter(
@@ -233,7 +236,11 @@ impl ChatTokenizer {
     }
 
     /// Returns the text of some of a row's tokens, with the special ones written out.
-    pub fn spell(&self, ids: &[u32], span: std::ops::Range<usize>) -> Result<String, Message> {
+    pub fn decode_span(
+        &self,
+        ids: &[u32],
+        span: std::ops::Range<usize>,
+    ) -> Result<String, Message> {
         let decode = |ids| self.inner.decode(ids, false).map_err(failed);
         // On its own, a span can lose the space that it starts with.
         let lead = span.start.saturating_sub(1);

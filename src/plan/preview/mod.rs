@@ -18,7 +18,7 @@ use crate::util::i18n::Message;
 use crate::util::random;
 pub use guess::{columns, likeliest_task};
 use survey::{Duplicates, Surveyor};
-pub use survey::{SharedRows, Shown, Survey};
+pub use survey::{PreviewRow, SharedRows, Survey};
 pub use tokens::{Piece, Tokens, Use, shows_tokens};
 
 pub const EXAMPLES_SHOWN: usize = 20;

@@ -51,10 +51,10 @@ pub struct Survey {
     /// An estimate of how many of `rows` are skipped too, from the sample that was tokenized.
     pub likely_skipped: usize,
     /// The first usable rows.
-    pub examples: Vec<Shown>,
+    pub examples: Vec<PreviewRow>,
 }
 
-pub struct Shown {
+pub struct PreviewRow {
     pub place: Place,
     pub example: Example,
     /// The row's image as a small JPEG.
@@ -182,7 +182,7 @@ impl<'a> Surveyor<'a> {
                 self.tokenizer.filter(|_| is_shown).map(|tokenizer| tokenizer.pieces(&example));
             if is_shown && let Ok(pieces) = pieces.transpose() {
                 let pieces = pieces.unwrap_or_default();
-                survey.examples.push(Shown {
+                survey.examples.push(PreviewRow {
                     place: place.clone(),
                     example: example.clone(),
                     thumbnail,

@@ -120,7 +120,7 @@ impl Tokenizer {
         let piece = |run: &[Use]| {
             end += run.len();
             Ok(Piece {
-                text: self.encoder.tokenizer.spell(&whole.ids, end - run.len()..end)?,
+                text: self.encoder.tokenizer.decode_span(&whole.ids, end - run.len()..end)?,
                 tokens: run.len(),
                 r#use: run[0],
             })

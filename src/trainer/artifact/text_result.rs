@@ -165,8 +165,9 @@ impl TextResult<'_> {
             settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
         }
         if base.config.is_decoder() && !task.writes_text() {
-            settings["pad_token"] =
-                json!(tokenizer.padding_id().map(|id| tokenizer.spell(&[id], 0..1)).transpose()?);
+            settings["pad_token"] = json!(
+                tokenizer.padding_id().map(|id| tokenizer.decode_span(&[id], 0..1)).transpose()?
+            );
         }
         write_json(&folder.join("tokenizer_config.json"), &settings)?;
         if task.writes_text() || task.spec().objective == Objective::Seq2seq {

@@ -191,7 +191,7 @@ impl<'a> TextInference<'a> {
             return Err(msg!("question-needs-image"));
         }
         let image = image
-            .map(|file| ImageInput::of(&self.encoder.tokenizer.see(file, &prompt)?))
+            .map(|file| ImageInput::of(&self.encoder.tokenizer.prompt_image(file, &prompt)?))
             .transpose()?;
         Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, image, writing))
     }

@@ -41,13 +41,13 @@ impl Padding {
     }
 
     /// Pads `[tokens, features]` to `[rows, longest, features]`.
-    pub fn line_up(&self, packed: &Tensor) -> Tensor {
+    pub fn pad(&self, packed: &Tensor) -> Tensor {
         packed.index_select(0, &self.tokens).view([self.rows, self.longest, -1])
     }
 
     /// Splits `[tokens, N × heads × size]` into N tensors of `[rows, heads, longest, size]`.
     pub fn heads<const N: usize>(&self, packed: &Tensor, size: i64) -> [Tensor; N] {
-        let all = self.line_up(packed).view([self.rows, self.longest, -1, size]).transpose(1, 2);
+        let all = self.pad(packed).view([self.rows, self.longest, -1, size]).transpose(1, 2);
         all.chunk(N as i64, 1).try_into().expect("they divide evenly")
     }
 

@@ -48,7 +48,11 @@ pub fn forward(modules: &LayerModules, detector: &Detector, map: &Tensor, pass: 
                 states = modules.apply(norm, attended + &states, pass);
             }
             let [mlp @ .., norm] = &block.mlp;
-            modules.apply(norm, modules.through(mlp, states.shallow_clone(), pass) + states, pass)
+            modules.apply(
+                norm,
+                modules.forward_layers(mlp, states.shallow_clone(), pass) + states,
+                pass,
+            )
         };
     let embeddings = sine_position_embeddings(map);
     let tokens = map.flatten(2, 3).transpose(1, 2);

@@ -87,7 +87,7 @@ impl LayerModel {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let features = self.modules.through(&self.network.layers, input, pass);
+        let features = self.modules.forward_layers(&self.network.layers, input, pass);
         let Some((last, earlier)) = self.network.box_head.split_last() else {
             return self.head().forward(&features, pass);
         };

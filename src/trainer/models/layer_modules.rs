@@ -103,7 +103,7 @@ impl LayerModules {
             .or_else(|| self.linears.get(path).map(|linear| &linear.weight))
     }
 
-    pub fn through(&self, layers: &[Layer], input: Tensor, pass: Pass) -> Tensor {
+    pub fn forward_layers(&self, layers: &[Layer], input: Tensor, pass: Pass) -> Tensor {
         layers.iter().fold(input, |input, layer| self.apply(layer, input, pass))
     }
 
@@ -134,8 +134,8 @@ impl LayerModules {
             Layer::AveragePool => input.adaptive_avg_pool2d([1, 1]).flatten(1, -1),
             Layer::Flatten => input.flatten(1, -1),
             Layer::Residual { body, shortcut } => {
-                let mut sum = self.through(body, input.shallow_clone(), pass);
-                sum += self.through(shortcut, input, pass);
+                let mut sum = self.forward_layers(body, input.shallow_clone(), pass);
+                sum += self.forward_layers(shortcut, input, pass);
                 sum
             }
             Layer::Tokens { path, .. } => {

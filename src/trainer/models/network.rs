@@ -173,7 +173,7 @@ impl Network {
 
     /// Returns the head's outputs for each sequence as a whole, which it reads at an encoder's
     /// first token or a decoder's last.
-    pub fn judge(&self, input: &Sequences, pass: Pass) -> Tensor {
+    pub fn sequence_logits(&self, input: &Sequences, pass: Pass) -> Tensor {
         let is_decoder = matches!(self.body, Body::Decoder(_));
         let places = input
             .starts()

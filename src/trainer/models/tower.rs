@@ -63,7 +63,7 @@ impl Tower {
                 preprocessing,
                 self.context.device,
             );
-            self.modules.through(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
+            self.modules.forward_layers(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
         };
         let Some(mut cache) = self.cache.as_ref().map(RefCell::borrow_mut) else {
             return run(pass);

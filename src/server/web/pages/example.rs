@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nibble::data::{Example, Fields, Place};
 use nibble::msg;
 use nibble::params::plain;
-use nibble::plan::preview::{Shown, Use};
+use nibble::plan::preview::{PreviewRow, Use};
 use nibble::util::i18n::{Lang, excerpt};
 use serde_json::Value;
 
@@ -108,7 +108,7 @@ fn boxes(example: &Example, labels: &[String]) -> Option<Boxes> {
 
 impl ExampleView {
     /// Builds the view of a row. `labels` are all the classes in the data.
-    pub fn new(shown: &Shown, labels: &[String], lang: Lang) -> ExampleView {
+    pub fn new(shown: &PreviewRow, labels: &[String], lang: Lang) -> ExampleView {
         let class = |r#use| match r#use {
             Use::Context => "context",
             Use::Trained => "trained",

@@ -147,11 +147,12 @@ impl Loader<'_> {
         Ok(match (params.slb.slb_recipe, weights.is_empty()) {
             (Recipe::Tuned, true) => SlbParameters::Tied {
                 weight: self.trainable(&start),
-                reach: self.initialize(&[], Init::Constant(SlbParameters::usual_reach(bits))),
+                clip_range: self
+                    .initialize(&[], Init::Constant(SlbParameters::normal_clip_range(bits))),
             },
             (Recipe::Tuned, false) => SlbParameters::Tied {
                 weight: self.trainable(&start),
-                reach: SlbParameters::best_reach(&start, bits),
+                clip_range: SlbParameters::best_clip_range(&start, bits),
             },
             (Recipe::Classic, true) => {
                 // This is He initialisation by fan-out, with the levels counted among the outputs.

@@ -24,9 +24,9 @@ const MAX_GRADIENT_TEMPERATURE: f64 = 1.5;
 pub enum SlbParameters {
     /// The classic recipe has a free logit for each level, `[levels, outputs, …]`.
     Free { logits: Tensor },
-    /// In the tuned recipe, the logits follow from one float weight. `reach` is the top level
+    /// In the tuned recipe, the logits follow from one float weight. `clip_range` is the top level
     /// divided by each channel's RMS.
-    Tied { weight: Tensor, reach: Tensor },
+    Tied { weight: Tensor, clip_range: Tensor },
 }
 
 /// A weight that SLB is training.
@@ -144,8 +144,8 @@ fn level_indices(bits: u8, dims: usize, like: &Tensor) -> Tensor {
 }
 
 impl SlbParameters {
-    /// Returns the reach that rounds normally distributed weights with the least squared error.
-    pub fn usual_reach(bits: u8) -> f64 {
+    /// Returns the clip range that rounds normally distributed weights with the least squared error.
+    pub fn normal_clip_range(bits: u8) -> f64 {
         match bits {
             1 => 0.798,
             2 => 1.494,
@@ -153,19 +153,20 @@ impl SlbParameters {
         }
     }
 
-    /// Returns, for each channel of a trained weight, the reach that rounds it with the least
+    /// Returns, for each channel of a trained weight, the clip range that rounds it with the least
     /// squared error.
-    pub fn best_reach(weight: &Tensor, bits: u8) -> Tensor {
+    pub fn best_clip_range(weight: &Tensor, bits: u8) -> Tensor {
         let spread = root_mean_square(weight);
-        let multiples = (-6..=10)
-            .map(|step| spread.full_like(SlbParameters::usual_reach(bits) * 1.1_f64.powi(step)));
+        let multiples = (-6..=10).map(|step| {
+            spread.full_like(SlbParameters::normal_clip_range(bits) * 1.1_f64.powi(step))
+        });
         // The largest value as the top level gives an earlier search's levels back exactly.
         let largest =
             weight.abs().amax(Vec::from_iter(1..weight.dim() as i64), true).clamp_min(1e-12)
                 / &spread;
         let candidates: Vec<Tensor> = multiples.chain([largest]).collect();
-        let error = |reach: &Tensor| {
-            channel_mean(&(nearest(weight, &spread * reach, bits).values() - weight).square())
+        let error = |clip_range: &Tensor| {
+            channel_mean(&(nearest(weight, &spread * clip_range, bits).values() - weight).square())
         };
         let errors = Tensor::stack(&candidates.iter().map(error).collect::<Vec<_>>(), 0);
         Tensor::stack(&candidates, 0).gather(0, &errors.argmin(0, true), false).squeeze_dim(0)
@@ -174,7 +175,7 @@ impl SlbParameters {
     /// Returns free logits that favour the levels nearest to a trained weight. BatchNorm makes up
     /// for the lost scale.
     pub fn logits_near(weight: &Tensor, bits: u8) -> Tensor {
-        let scales = SlbParameters::best_reach(weight, bits) * root_mean_square(weight);
+        let scales = SlbParameters::best_clip_range(weight, bits) * root_mean_square(weight);
         (positions(weight, &scales, bits).clamp(0.0, top_code(bits))
             - level_indices(bits, weight.dim(), weight))
         .square()
@@ -192,8 +193,8 @@ impl SlbWeight {
                 scales: None,
                 bits: self.bits,
             },
-            SlbParameters::Tied { weight, reach } => {
-                nearest(weight, reach * root_mean_square(weight), self.bits)
+            SlbParameters::Tied { weight, clip_range } => {
+                nearest(weight, clip_range * root_mean_square(weight), self.bits)
             }
         }
     }
@@ -216,8 +217,8 @@ impl SlbWeight {
             }
             // Only the two levels around a weight take part, so the softmax is a sigmoid and every
             // width costs the same.
-            SlbParameters::Tied { weight, reach } => {
-                let scales = reach * root_mean_square(weight);
+            SlbParameters::Tied { weight, clip_range } => {
+                let scales = clip_range * root_mean_square(weight);
                 let mut past_middle = positions(weight, &scales, self.bits);
                 let lower = past_middle.floor().clamp_(0.0, top_code(self.bits) - 1.0);
                 past_middle -= &lower;
@@ -286,12 +287,12 @@ mod tests {
                     "classic",
                 );
             }
-            // The scales count as constants, so the reach here cancels the weight's own spread.
+            // The scales count as constants, so the clip range here cancels the weight's own spread.
             let tied = |weight: &Tensor| {
                 slb_weight(
                     SlbParameters::Tied {
                         weight: weight.shallow_clone(),
-                        reach: 0.8 / root_mean_square(weight),
+                        clip_range: 0.8 / root_mean_square(weight),
                     },
                     bits,
                 )
@@ -321,7 +322,10 @@ mod tests {
             );
             let weight = random(&SHAPE, 1);
             let tied = slb_weight(
-                SlbParameters::Tied { reach: SlbParameters::best_reach(&weight, bits), weight },
+                SlbParameters::Tied {
+                    clip_range: SlbParameters::best_clip_range(&weight, bits),
+                    weight,
+                },
                 bits,
             );
             for slb in [free, tied] {
@@ -336,7 +340,7 @@ mod tests {
         let weight = random(&[4, 75], 2).pow_tensor_scalar(3);
         let levels = slb_weight(
             SlbParameters::Tied {
-                reach: SlbParameters::best_reach(&weight, 4),
+                clip_range: SlbParameters::best_clip_range(&weight, 4),
                 weight: weight.copy(),
             },
             4,

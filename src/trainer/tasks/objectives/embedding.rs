@@ -112,7 +112,7 @@ impl Objective for Embedding {
                 .mask
                 .squeeze_dim(1)
                 .exp()
-                .bmm(&padding.line_up(&network.states(&input, &all, pass)))
+                .bmm(&padding.pad(&network.states(&input, &all, pass)))
                 .squeeze_dim(1)
         };
         (&pooled / pooled.norm_scalaropt_dim(2, [1], true).clamp_min(1e-12))

@@ -212,7 +212,7 @@ pub struct Reward;
 
 impl Objective for Reward {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        network.judge(&Sequences::of(rows, |_| true), pass).view([rows.len() as i64, -1])
+        network.sequence_logits(&Sequences::of(rows, |_| true), pass).view([rows.len() as i64, -1])
     }
 
     fn loss(&self, _: &Network, rewards: &Tensor, _: &TextMicroBatch) -> Tensor {

@@ -67,7 +67,7 @@ impl Objective for QuestionAnswering {
         let input = Sequences::of(rows, |_| true);
         let all = Vec::from_iter(0..input.ids.len() as i64);
         let padding = Padding::new(&input.lengths, network.context);
-        padding.line_up(&network.head(&network.states(&input, &all, pass), pass)).transpose(1, 2)
+        padding.pad(&network.head(&network.states(&input, &all, pass), pass)).transpose(1, 2)
             + padding.mask.squeeze_dim(1)
     }
 

@@ -76,7 +76,7 @@ pub fn accuracy(scored: &[(&Tokenized, Value)]) -> f64 {
 
 impl Objective for Classification {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        network.judge(&Sequences::of(rows, |_| true), pass)
+        network.sequence_logits(&Sequences::of(rows, |_| true), pass)
     }
 
     fn loss(&self, network: &Network, logits: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
@@ -116,7 +116,7 @@ impl Objective for Classification {
 
 impl Objective for Regression {
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        network.judge(&Sequences::of(rows, |_| true), pass).squeeze_dim(1)
+        network.sequence_logits(&Sequences::of(rows, |_| true), pass).squeeze_dim(1)
     }
 
     fn loss(&self, network: &Network, output: &Tensor, micro_batch: &TextMicroBatch) -> Tensor {
