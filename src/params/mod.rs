@@ -1,4 +1,5 @@
-//! Every parameter, declared once. The form, flags, validation, OpenAPI and the reference derive from the groups here.
+//! Declares every parameter once. The form, flags, validation, OpenAPI and the reference derive
+//! from the groups here.
 //!
 //! Beside JSON Schema's own keywords, a declaration may carry the `x-` keys that [`Field`] reads.
 
@@ -88,7 +89,7 @@ pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
 pub use tuning::{Tuner, Tuning};
 pub use weight_formats::WeightFormat;
 
-/// Parameters by their flat names.
+/// Holds parameters by their flat names.
 pub type Values = Map<String, Value>;
 
 macro_rules! params {
@@ -98,10 +99,10 @@ macro_rules! params {
             $(#[serde(flatten)] pub $group: $kind,)*
         }
 
-        /// The groups, in the form's order.
+        /// The names of the groups, in the form's order.
         pub const GROUPS: &[&str] = &[$(stringify!($group)),*];
 
-        /// Every parameter, in the form's order.
+        /// Returns every parameter, in the form's order.
         pub fn fields() -> &'static [Field] {
             static FIELDS: std::sync::LazyLock<Vec<Field>> =
                 std::sync::LazyLock::new(|| [$(Field::of_group::<$kind>(stringify!($group))),*].concat());
@@ -124,28 +125,30 @@ params! {
     tokenizer: Tokenizer,
 }
 
-/// The parameter with this name or alias.
+/// Returns the parameter with this name or alias.
 pub fn field(name: &str) -> Option<&'static Field> {
     fields().iter().find(|field| field.names().any(|known| known == name))
 }
 
-/// A parameter, or a field that the queue keeps beside them.
+/// Returns the parameter or the metadata field with this name.
 pub fn form_field(name: &str) -> Option<&'static Field> {
     field(name).or_else(|| JobMetadata::fields().iter().find(|field| field.name == name))
 }
 
-/// The entries of a comma-separated parameter.
+/// Returns the entries of a comma-separated parameter.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '，', ' ']).filter(|entry| !entry.is_empty())
 }
 
-/// Whether an entry of a module list, such as `q_proj`, means the linear layer at `path`. PEFT's rule.
+/// Returns whether an entry of a module list, such as `q_proj`, names the linear layer at `path`,
+/// by PEFT's rule.
 pub fn names_module(entry: &str, path: &str) -> bool {
     entry == "all-linear"
         || path.strip_suffix(entry).is_some_and(|before| before.is_empty() || before.ends_with('.'))
 }
 
-/// As [`names_module`], but an entry such as `model.layers.0` also means every layer below it. transformers' rule.
+/// Returns whether an entry names the layer at `path` or a module that contains it, such as
+/// `model.layers.0`. That is transformers' rule for modules to skip.
 pub fn covers_module(entry: &str, path: &str) -> bool {
     names_module(entry, path) || path.strip_prefix(entry).is_some_and(|rest| rest.starts_with('.'))
 }
@@ -158,7 +161,7 @@ impl Params {
         }
     }
 
-    /// The fewest values that make this job again.
+    /// Returns the fewest values that make this job again.
     pub fn chosen(&self) -> Values {
         let (values, defaults) = (self.values(), defaults_for(self));
         let is_chosen = |field: &&Field| {
@@ -173,7 +176,7 @@ impl Params {
             .collect()
     }
 
-    /// Of one process.
+    /// Returns the batch size of one process.
     pub fn batch_size(&self) -> usize {
         self.for_each_process(self.training.train_batch_size)
     }
@@ -189,14 +192,14 @@ impl Params {
             as usize
     }
 
-    /// Over all processes.
+    /// Returns the rows of one optimizer step, summed over all processes.
     pub fn rows_per_step(&self, train_rows: usize) -> usize {
         let batches =
             self.device.num_processes as usize * self.training.gradient_accumulate_step as usize;
         if self.job.grows_trees() { train_rows.max(1) } else { self.batch_size() * batches }
     }
 
-    /// Refuses work that its processes cannot share.
+    /// Refuses a job that cannot be divided among its processes.
     pub fn check_processes(&self) -> Result<(), FieldError> {
         let (count, batch) = (self.device.num_processes, self.training.train_batch_size);
         if count > 1 && self.job.grows_trees() {
@@ -229,13 +232,15 @@ impl Params {
             .map_or(by_epochs.saturating_sub(self.earlier_steps(train_rows)), u64::from)
     }
 
-    /// The steps that `has_trained_epoch` stands for. The schedules count them; this run does not take them.
+    /// Returns the steps that `has_trained_epoch` stands for. The schedules count them; this run
+    /// does not take them.
     pub fn earlier_steps(&self, train_rows: usize) -> u64 {
         let epochs = if self.quantization.is_slb() { self.slb.has_trained_epoch } else { 0 };
         self.steps_per_epoch(train_rows) * u64::from(epochs)
     }
 
-    /// Whether it has validation rows, short of looking for a part of that name.
+    /// Returns whether the parameters ask for validation rows. The data may have a validation split
+    /// anyway.
     pub fn asks_for_validation(&self) -> bool {
         self.data.valid_path.is_some()
             || self.data.valid_split.is_some()
@@ -255,14 +260,14 @@ impl Params {
         Ok(())
     }
 
-    /// How many of these rows are held out for validation. One is always left to train on.
+    /// Returns how many of these rows are held out for validation. One is always left to train on.
     pub fn held_out(&self, rows: usize) -> usize {
         // Without the margin, 0.07 of 100 rows would round up to 8.
         let share = (rows as f64 * self.data.valid_ratio - 1e-9).ceil() as usize;
         share.min(self.evaluation.total_samples as usize).min(rows - 1)
     }
 
-    /// The part that the final evaluation scores, and its rows.
+    /// Returns the split that the final evaluation scores, and its rows.
     pub fn scored<'a, Row>(
         &self,
         train: &'a [Row],
@@ -286,12 +291,12 @@ impl Params {
         )
     }
 
-    /// The differences that would make a resumed run another run.
+    /// Returns the changed parameters that a resumed run may not change.
     pub fn changes_since(&self, earlier: &Params) -> Vec<String> {
         self.differences(earlier, |field| !field.may_change_on_resume)
     }
 
-    /// The parameters that have an effect in several of the jobs, and are not the same there.
+    /// Returns the parameters that have an effect in several of the jobs and differ among them.
     pub fn differing<'a>(jobs: impl Iterator<Item = &'a Params>) -> Vec<&'static Field> {
         let jobs = Vec::from_iter(jobs.map(Params::values));
         let differs = |field: &&Field| {
@@ -303,7 +308,7 @@ impl Params {
         fields().iter().filter(differs).collect()
     }
 
-    /// `name: old → new` for each of the chosen parameters that differs and has an effect.
+    /// Returns `name: old → new` for each of the chosen parameters that differs and has an effect.
     pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<String> {
         let (old, new) = (earlier.values(), self.values());
         let show = |value: &Value| {
