@@ -1,4 +1,4 @@
-//! Every route, asked by nobody, another user, the owner and an admin.
+//! Tests authorization on every route, as an anonymous visitor, a member, the owner and an admin.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// The least that a route asks of a visitor, and the four visitors.
+/// A rank is both a kind of visitor and the least privilege that a route requires.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Rank {
     Nobody,
@@ -16,7 +16,8 @@ enum Rank {
 }
 use Rank::*;
 
-/// With the status that one who may use it gets, where the job is a waiting one.
+/// Lists each route, the rank that it requires, and the status that an authorized visitor gets when
+/// the job is queued.
 const ROUTES: &[(&str, Rank, u16)] = &[
     ("GET /healthz", Nobody, 200),
     ("GET /static/{*path}", Nobody, 200),
@@ -129,7 +130,7 @@ fn body(route: &str, sandbox: &Sandbox) -> String {
     encoded(&values)
 }
 
-/// A route's path, with something new of the owner's in it.
+/// Returns a route's path, with its placeholders filled by a new resource of the owner's.
 fn path(route: &str, owner: &Client, sandbox: &Sandbox) -> String {
     let path = route
         .split_once(' ')

@@ -1,4 +1,4 @@
-//! axe-core on every page, in both languages and both themes.
+//! Runs axe-core on every page, in both languages and both themes.
 
 use serde_json::json;
 

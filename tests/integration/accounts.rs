@@ -1,4 +1,4 @@
-//! Passwords, sessions and tokens.
+//! Tests passwords, sessions and API tokens.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,4 +1,4 @@
-//! `/api/v1`, as a script uses it.
+//! Tests `/api/v1` as a script uses it.
 
 use std::io::{Cursor, Read};
 

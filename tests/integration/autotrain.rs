@@ -1,4 +1,4 @@
-//! AutoTrain's job files.
+//! Tests the import of AutoTrain's job files.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! The pages in headless Chromium.
+//! Tests the pages in headless Chromium.
 
 use serde_json::json;
 
@@ -80,7 +80,7 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&server.url).await.unwrap();
     assert!(!browser.find("#slb").await.is_displayed().await.unwrap());
-    // The same as the default, until the task changes that.
+    // This value equals the default, until choosing another task changes the default.
     browser.fill("weight_decay", "0").await;
     browser.find("#task").await.select_by_value("image-classification").await.unwrap();
     browser.find("[value=resnet20][aria-pressed=true]").await;

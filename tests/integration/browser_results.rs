@@ -1,4 +1,4 @@
-//! The ladder, the comparison, the playground and the exports in headless Chromium.
+//! Tests the bit ladder, job comparison, the playground and exports in headless Chromium.
 
 use fantoccini::actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! `nibble train` and `nibble doctor`.
+//! Tests `nibble train` and `nibble doctor`.
 
 use std::process::Stdio;
 
@@ -144,7 +144,8 @@ fn the_doctor_needs_no_network_and_passes() {
 #[test]
 fn a_missing_trainer_is_named_with_the_remedy() {
     let sandbox = Sandbox::new();
-    // Beside the build, since a copy could still be open for writing in another test's fork.
+    // The folder is beside the build so that the program can be linked into it. A copy could still
+    // be open for writing in another test's fork.
     let alone = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     std::fs::hard_link(env!("CARGO_BIN_EXE_nibble"), alone.path().join("nibble")).unwrap();
     let mut command = std::process::Command::new(alone.path().join("nibble"));

@@ -1,4 +1,4 @@
-//! With accounts, a job reads only the folders that an admin allows.
+//! Tests that, once accounts exist, a job reads only the allowed paths.
 
 use std::os::unix::fs::symlink;
 

@@ -1,4 +1,5 @@
-//! The limits on data. Each input passes with its limit raised, and is refused by name with it lowered.
+//! Tests the limits on data. Each input passes with its limit raised, and with the limit lowered is
+//! refused by an error that names it.
 
 use parquet::basic::Compression;
 use serde_json::json;
@@ -88,7 +89,7 @@ fn a_servers_limits_hold_for_its_uploads_and_its_trainers() {
         "nothing is left of it"
     );
 
-    // Over the default limit, so the trainer must have been told.
+    // This data exceeds the default limit, so it trains only if the trainer gets the raised one.
     sandbox.write_rows(
         "data.jsonl",
         [json!({"prompt": "q", "response": "a", "source": "x".repeat(5_000_000)})],

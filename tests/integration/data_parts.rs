@@ -1,4 +1,4 @@
-//! Data in folders, zips and Hub datasets.
+//! Tests the splits of datasets in folders, in zips and on the Hub.
 
 use serde_json::{Value, json};
 

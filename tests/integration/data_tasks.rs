@@ -1,4 +1,4 @@
-//! What each task makes of its rows, whether or not it trains yet.
+//! Tests how each task parses its rows into examples.
 
 use nibble::params::Task;
 use serde_json::{Value, json};
@@ -106,7 +106,8 @@ fn case_07_headers_match_loosely_and_one_label_map_serves_all_parts() {
     );
     assert_mentions(&refusal("absent.csv", &[]), &["Cannot find", "absent.csv"]);
 
-    // Only images train yet. Were the labels numbered part by part, c would be taken for b, and score below chance.
+    // Class ids must be shared by all splits. If each split numbered its own, `c` would be taken
+    // for `b` in validation and score below chance.
     for (part, classes) in [("train", &["a", "b", "c"][..]), ("valid", &["a", "c"])] {
         for (class, variant) in
             classes.iter().flat_map(|class| (0..8).map(move |variant| (class, variant)))
@@ -136,7 +137,7 @@ fn unpaired_preferences_have_no_task_and_an_untrainable_task_is_not_queued() {
     }
 }
 
-/// The `datasets` library wrote these.
+/// The Parquet fixtures of this test were written by the `datasets` library.
 #[test]
 fn parquet_keeps_its_nesting_its_class_names_and_its_images() {
     let sandbox = Sandbox::new();

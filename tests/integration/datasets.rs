@@ -1,4 +1,4 @@
-//! Uploads, through the API and the page.
+//! Tests dataset uploads, through the API and the page.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! The estimate of memory and time, against real runs.
+//! Tests the memory and time estimates against real runs.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ fn case_08_the_estimate_goes_by_the_longest_row_even_if_it_is_the_last() {
         sandbox.write_rows("data.jsonl", rows(short, last));
         peak(&estimate(&server, &job))
     });
-    // Only that row's step counts, so the run need take no other.
+    // The longest row's step sets the peak memory, so the run needs no other row.
     sandbox.write_rows("data.jsonl", rows(0, 5000));
     let measured = sandbox.train("run", job).figure("/peak_memory_mib");
     assert!(
@@ -45,7 +45,7 @@ fn a_job_that_does_not_fit_is_offered_the_change_that_makes_it() {
     let server = Server::start(&sandbox);
     let device_mib =
         estimate(&server, &sandbox.job(json!({})))["device_memory_mib"].as_u64().unwrap();
-    // Only its configuration is large: a layer of 3 × 2^26 weights takes 384 MiB in bf16.
+    // Only the model's config is large. A layer of 3 × 2^26 weights takes 384 MiB in bf16.
     let sized = |name, layers: u64| {
         let config = json!({"hidden_size": 4096, "intermediate_size": 16_384, "num_hidden_layers": layers, "dtype": "bfloat16"});
         sandbox.job(

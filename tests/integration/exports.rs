@@ -1,4 +1,4 @@
-//! A language model's exports, and `nibble eval` and `nibble predict` on them.
+//! Tests a language model's exports, and `nibble eval` and `nibble predict` on them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Enough to change the model, with its own rows as the validation data.
+/// Trains long enough to change the model, and validates on the training rows.
 fn tuned(sandbox: &Sandbox, name: &str, changes: Value) -> Run {
     sandbox.train(
         name,
@@ -177,7 +177,7 @@ fn an_export_holds_far_less_than_the_model() {
     let peak_mib = |name: &str, layers| {
         sandbox.train(name, json!({"model": sandbox.sized_model(layers, 512), "max_steps": 1, "train_batch_size": 1}));
         let query = json!({"result": name, "device": "cpu", "action": {"Export": {"request": {"format": "merged"}, "output": sandbox.path(&format!("{name}-out"))}}});
-        // Sampling from outside can miss the peak of so short a process.
+        // Polling from outside can miss so short a process's peak memory, so `time` measures it.
         let mut command = std::process::Command::new("/usr/bin/time");
         command.args(["-f", "%M", "-o", "peak_kib", env!("CARGO_BIN_EXE_nibble-trainer"), "query"]);
         let input = std::fs::File::open(sandbox.write("query.json", query.to_string())).unwrap();
@@ -188,7 +188,7 @@ fn an_export_holds_far_less_than_the_model() {
         std::fs::read_to_string(sandbox.path("peak_kib")).unwrap().trim().parse::<u64>().unwrap()
             / 1024
     };
-    // The larger has 105 MiB more of weights.
+    // The larger model has 105 MiB more of weights.
     let (small, large) = (peak_mib("small", 2), peak_mib("large", 32));
     assert!(small > 0 && large < small + 40, "{small} {large}");
 }

@@ -1,4 +1,4 @@
-//! Failures, in the user's words and both languages.
+//! Tests that failures are explained in the user's terms, in both languages.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// What a failing command says in English, once it has been seen to say it in Chinese too.
+/// Returns a failing command's English error, after checking that it has a Chinese one too.
 #[track_caller]
 fn failure(mut prepare: impl FnMut() -> Command) -> String {
     let [chinese, english] = ["zh_CN.UTF-8", "C"].map(|lang| {
@@ -63,7 +63,7 @@ fn case_13_one_bad_loss_is_skipped_and_a_streak_fails_the_job() {
 #[test]
 fn running_out_of_memory_says_what_to_lower() {
     let sandbox = Sandbox::new();
-    // The portable attention's mask for a sliding window over this row would take 90 GB.
+    // The reference attention's sliding-window mask for this row would take 90 GB.
     sandbox.write_rows("data.jsonl", [json!({"text": "a ".repeat(150_000)})]);
     sandbox.write(
         "job.json",

@@ -1,4 +1,5 @@
-//! A family that is only a row of the family table trains, is estimated and exports to GGUF.
+//! Tests that a model family defined only by its row in the family table trains, gets an estimate
+//! and exports to GGUF.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +49,7 @@ fn phi3_trains_and_exports_under_llama_cpps_names() {
         ];
         expected.extend(tensors.map(|(name, shape)| (format!("blk.{layer}.{name}"), shape)));
     }
-    // The number of tensors follows the magic and the version.
+    // The tensor count follows GGUF's magic number and version.
     assert_eq!(file[8..16], (expected.len() as u64).to_le_bytes());
     for (name, shape) in expected {
         assert_eq!(gguf_shape(&file, &format!("{name}.weight")), Some(shape), "{name}");

@@ -1,4 +1,4 @@
-//! Finding jobs again, making them again, and freeing their space.
+//! Tests searching for jobs, repeating them, and freeing their disk space.
 
 use std::process::Command;
 
@@ -48,7 +48,7 @@ fn jobs_are_found_by_words_tags_and_owner_a_page_at_a_time() {
     );
 }
 
-/// The text of the element with this id.
+/// Returns the text of the element with this id.
 fn snippet(page: &str, id: &str) -> String {
     let escaped =
         page.split_once(&format!("id=\"as-{id}\"")).unwrap().1.split(['>', '<']).nth(1).unwrap();

@@ -1,15 +1,15 @@
-//! Downloads and outages, against a stand-in for the Hub.
+//! Tests downloads and outages against a mock Hub.
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Returns a Hub that hangs up on every request.
+/// Returns a mock Hub that closes the connection on every request.
 fn broken_hub() -> StandIn {
     StandIn::start(|_hung_up_on, _, _| Ok(()))
 }
 
-/// Returns what `nibble train` says of a job that fails through no mistake of the user's.
+/// Returns the error of `nibble train` for a job that fails through no mistake of the user's.
 #[track_caller]
 fn failure(sandbox: &Sandbox, changes: Value) -> String {
     let output = sandbox.train_command("run", changes).output().unwrap();

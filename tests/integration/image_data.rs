@@ -1,10 +1,10 @@
-//! Class folders and zips, as people really make them.
+//! Tests class folders and zips of images, laid out as people really make them.
 
 use serde_json::json;
 
 use crate::support::*;
 
-/// Six images in each of two classes.
+/// Returns six image files for each of two classes.
 fn colours(under: &str) -> Vec<(String, Vec<u8>)> {
     let class = |(channel, name)| {
         (0..6).map(move |variant| (format!("{under}{name}/{variant}.png"), png(channel, variant)))

@@ -1,4 +1,4 @@
-//! What an image job leaves: its figures, its files, and the commands that use them.
+//! Tests an image job's metrics and files, and the commands that use them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -118,7 +118,7 @@ fn pretrained_models_train_in_each_way_and_carry_on_from_their_results() {
         assert_eq!(run.json("model/config.json")["id2label"]["3"], "triangle");
         assert_reloads_exactly(&sandbox, name, &run);
         let next = sandbox.train(&format!("{name}-next"), merged(job, &json!({"init_from": name})));
-        // Rounding a second time picks its scales anew.
+        // SLB computes new scales when it quantizes a second time, so its loss moves a little.
         let tolerance = if method == Some("slb") { 0.02 } else { 1e-6 };
         assert!(
             (next.figure("/eval_before/loss") / run.figure("/eval/loss") - 1.0).abs() < tolerance,

@@ -1,11 +1,13 @@
-//! The folders of `src/` are layers, and this reads the imports to hold their order. `docs/architecture.md` explains it.
+//! Checks that the imports between the folders of `src/` respect their order as layers.
+//! `docs/architecture.md` explains that order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::project::files_under;
 
-/// Each crate's root folder, and its modules from the lowest layer up. Modules of one layer do not use each other.
+/// Lists each crate's root folder, and its modules from the lowest layer up. Modules of one layer
+/// do not use each other.
 const CRATES: [(&str, &str); 3] = [
     ("src", "util < io < params < protocol < metrics < model < data < plan"),
     (
@@ -94,7 +96,8 @@ fn the_modules_within_a_layer_form_no_cycle() {
                 uses.entry(user[..2].join("::")).or_default().insert(used[..2].join("::"));
             }
         }
-        // Removing the modules that use none of those which remain leaves exactly the cycles and their users.
+        // Repeatedly removing the modules that import no remaining module leaves exactly the cycles
+        // and the modules that depend on them.
         while let Some(leaf) =
             uses.keys().find(|module| uses[*module].iter().all(|used| !uses.contains_key(used)))
         {

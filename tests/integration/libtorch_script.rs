@@ -1,4 +1,4 @@
-//! Which build of libtorch `scripts/libtorch` chooses for a machine's driver and cards.
+//! Tests which build of libtorch `scripts/libtorch` chooses for a machine's driver and GPUs.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -13,7 +13,8 @@ fn install(sandbox: &Sandbox, suffix: &str, cuda: &str) {
     sandbox.write(&format!("{torch}/version.py"), format!("cuda: Optional[str] = '{cuda}'\n"));
 }
 
-/// Runs the script with stand-ins for `nvidia-smi` and for a `python3` that can install nothing. Returns all it prints.
+/// Runs the script with a mock `nvidia-smi` and a mock `python3` that can install nothing, and
+/// returns all its output.
 fn choose(sandbox: &Sandbox, driver: &str, capabilities: &str) -> String {
     let nvidia_smi =
         format!("case $1 in *driver*) echo {driver} ;; *) printf '%s\\n' {capabilities} ;; esac");

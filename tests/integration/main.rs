@@ -1,4 +1,4 @@
-//! The two programs, driven as users drive them.
+//! Tests `nibble` and `nibble-trainer` end to end, as users run them.
 
 mod access;
 mod accessibility;

@@ -1,4 +1,4 @@
-//! Which tokens are targets, under templates that behave as the real families' do.
+//! Tests loss masks under chat templates that behave like those of real model families.
 
 use nibble::data::tokenize::TokenizerGroup;
 use nibble::data::{Chat, Example, Role, Turn};
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// The targets as text, with `$` for each end token.
+/// Returns the target tokens as text, with `$` for each end token.
 fn targets(template: Option<&str>, turns: Vec<Turn>) -> Vec<String> {
     let mut params = Params::default();
     params.job.model = tiny_model().display().to_string();

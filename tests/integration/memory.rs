@@ -1,10 +1,10 @@
-//! User case 8: what the peak of memory does and does not depend on.
+//! Tests what peak memory does and does not depend on (user case 8).
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Two runs of one job differ by a MiB or two.
+/// The peak memory of two runs of one job differs by a MiB or two.
 const NOISE_MIB: f64 = 8.0;
 
 fn peak(sandbox: &Sandbox, name: &str, job: &Value, changes: Value) -> f64 {
@@ -37,7 +37,7 @@ fn case_08_evaluation_stays_below_training_however_many_rows() {
 #[test]
 fn case_08_four_bits_peak_below_sixteen() {
     let sandbox = Sandbox::new();
-    // 56 MiB in bf16. Float copies kept for the backward pass would take 112.
+    // The weights take 56 MiB in bf16. Float32 copies kept for the backward pass would take 112.
     let job = json!({"model": sandbox.sized_model(16, 512), "max_train_rows": 1, "lora_rank": 1});
     let [four, sixteen] = [4, 0]
         .map(|bits| peak(&sandbox, &format!("bits-{bits}"), &job, json!({"quant_bits": bits})));

@@ -1,4 +1,4 @@
-//! Backups, and databases from other versions.
+//! Tests backups, and databases from other versions.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,4 @@
-//! The pages as a browser without JavaScript gets them.
+//! Tests the pages as a browser without JavaScript gets them.
 
 use nibble::params::fields;
 use serde_json::{Value, json};

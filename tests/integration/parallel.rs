@@ -1,4 +1,4 @@
-//! Several processes on one job, over Gloo.
+//! Tests distributed data parallel (DDP) training on the CPU, over Gloo.
 
 use std::process::Stdio;
 
@@ -39,7 +39,8 @@ fn has_ended(pid: u32) -> bool {
 #[test]
 fn two_processes_give_the_losses_of_one_on_the_same_global_batch() {
     let sandbox = Sandbox::new();
-    // Steps of 6 and 1 rows of unlike lengths, so that a rank has none in every second step.
+    // Steps alternate between 6 rows and 1, of unequal lengths, so that one rank has no micro-batch
+    // in every second step.
     let job = json!({"max_train_rows": 7, "epochs": 3, "valid_path": "data.jsonl", "valid_batch_size": 3});
     let train = |name, changes| sandbox.train(name, merged(job.clone(), &changes));
     let alone = train("alone", json!({"train_batch_size": 6}));
@@ -138,7 +139,7 @@ fn when_any_rank_dies_or_hangs_the_rest_end_and_the_job_resumes_exactly() {
 #[test]
 fn a_launcher_starts_the_ranks_by_the_usual_variables() {
     let sandbox = Sandbox::new();
-    // A path that means another file in each working folder, as one can on each machine.
+    // This path names a different file in each working directory, as a path can on each node.
     let job = json!({"data_path": "/proc/self/cwd/data.jsonl", "valid_ratio": 0.1, "split_batches": true});
     let job_file = sandbox.write("job.json", sandbox.job(job.clone()).to_string());
     let launch = |name: &str, second_folder: &str| {

@@ -1,4 +1,4 @@
-//! Asking a finished job, by `/predict` and by OpenAI's API.
+//! Tests inference with a finished job, through `/predict` and OpenAI's API.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::support::*;
 
 const CHAT: &str = "/v1/chat/completions";
 
-/// The processes that hold a model for this server.
+/// Returns the ids of the processes that hold a model for this server.
 fn loaded(server: &Server) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
     let children = String::from_iter(
@@ -144,7 +144,7 @@ fn a_job_takes_the_gpu_from_the_playground_which_then_says_that_it_uses_the_cpu(
     drop(server);
     sandbox.use_idle_trainer(1);
     let server = Server::start(&sandbox);
-    // The stand-in answers with its device.
+    // The mock trainer answers with the name of its device.
     let ask = || server.post("/jobs/1/ask", &json!({"text": "a"})).text();
     assert_mentions(&ask(), &["Running on cuda:0", r#""output":"cuda:0""#]);
     let id = server.submit(&job);

@@ -1,4 +1,4 @@
-//! Rules that the source, the locales and the docs must keep.
+//! Checks the rules that the source, the locales and the docs must follow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -24,7 +24,8 @@ pub fn files_under(folder: &Path) -> Vec<(PathBuf, String)> {
 #[test]
 fn each_part_knows_only_what_it_may() {
     let confined: [(&str, &[&str]); 6] = [
-        // So that `nibble routes` lists them all, and the test of access walks them.
+        // Routes are declared in one file, so that `nibble routes` lists them all and the
+        // authorization test covers them.
         (".route(", &["src/server/web/routes.rs"]),
         ("tch::", &["src/trainer"]),
         ("axum::", &["src/server/web"]),
@@ -66,7 +67,7 @@ fn names_after(text: &str, opening: char) -> BTreeSet<String> {
     text.split(opening).skip(1).map(name).collect()
 }
 
-/// Each entry, `key` or `key.attribute`, with the arguments that it uses.
+/// Returns each locale entry, `key` or `key.attribute`, with the arguments that it uses.
 fn entries(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
     let mut entries: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     let (mut key, mut entry) = (String::new(), String::new());
@@ -84,7 +85,7 @@ fn entries(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
     entries
 }
 
-/// The names given to a `msg!` call, from the text that follows its key.
+/// Returns the argument names of a `msg!` call, given the text that follows its key.
 fn arguments(call: &str) -> BTreeSet<String> {
     let mut depth = 1;
     let top_level = call.chars().map_while(|c| {

@@ -1,4 +1,4 @@
-//! Under a path prefix, behind a reverse proxy.
+//! Tests the server under a path prefix, behind a reverse proxy.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -50,7 +50,7 @@ fn every_address_that_is_given_out_has_the_prefix() {
     assert_eq!(stripped.get("/jobs").status, 200);
 }
 
-/// With the manual's configuration.
+/// Starts nginx with the configuration in `docs/deploy/nginx.conf`.
 fn start_nginx(sandbox: &Sandbox, server: &Server) -> (Running, String) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let locations = std::fs::read_to_string(root().join("docs/deploy/nginx.conf")).unwrap();
@@ -107,7 +107,7 @@ async fn login_live_updates_and_a_large_upload_work_through_nginx() {
     browser.find("#loss-chart canvas").await;
     let shown = browser.find("#live").await.attr("data-step").await.unwrap().unwrap();
     browser.find(&format!("#live:not([data-step='{shown}'])")).await;
-    // While the trainer stands still, a proxy that buffers would keep the newest event to itself.
+    // While the trainer is paused, a proxy that buffers would hold back the newest event.
     signal(server.run(1).trainer_pid(), rustix::process::Signal::STOP);
     let newest = format!("\"step\":{},", server.run(1).losses().len());
     let request = ureq::get(format!("{}/api/v1/jobs/1/events", member.url))

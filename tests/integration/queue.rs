@@ -1,4 +1,4 @@
-//! One user's queue.
+//! Tests the job queue with a single user.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A run that is killed ends as one that was not.
+//! Tests that a run that is killed and resumed ends the same as an uninterrupted one.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub fn assert_same_run(run: &Run, straight: &Run) {
 #[test]
 fn twenty_kills_at_random_moments_change_no_byte() {
     let sandbox = Sandbox::new();
-    // With a checkpoint and an evaluation so often, the kills also land in those.
+    // Checkpoints and evaluations are frequent, so that some kills land inside them.
     let job = disturbable(
         json!({"max_steps": 300, "save_step": 2, "eval_step": 3, "mixed_precision": "fp16", "growth_interval": 7}),
     );
@@ -37,7 +37,7 @@ fn twenty_kills_at_random_moments_change_no_byte() {
     for kill in 0..20 {
         let (_running, run) = sandbox.start_training("run", job.clone(), 0);
         wait_for("the trainer", || (run.events("started").len() > kill).then_some(()));
-        // Every fifth is killed while it loads and resumes.
+        // Every fifth attempt is killed while it loads and resumes.
         run.wait_for_step(if kill % 5 == 0 { 0 } else { run.events("step").len() + 1 });
         std::thread::sleep(Duration::from_micros(moments.random_range(0..30_000)));
         signal(run.trainer_pid(), Signal::KILL);
@@ -47,7 +47,8 @@ fn twenty_kills_at_random_moments_change_no_byte() {
     assert_same_run(&run, &straight);
 }
 
-/// Twenty steps, cut back to what a kill just after step 10's checkpoint leaves.
+/// Trains twenty steps, then rolls the run folder back to what a kill just after step 10's
+/// checkpoint would leave.
 pub fn killed_at_step_10(sandbox: &Sandbox, name: &str, job: &Value) -> Run {
     let run = sandbox.train(name, job.clone());
     let events = std::fs::read_to_string(run.0.join("events.jsonl")).unwrap();

@@ -1,4 +1,4 @@
-//! Image regression, object detection and vision-language models.
+//! Tests image regression, object detection and vision-language models.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn number(value: &Value) -> f64 {
 fn detr_and_idefics3_give_transformers_losses_and_outputs() {
     let (sandbox, expected) = (Sandbox::new(), read_json(fixture("seeing.json")));
     for task in ["object-detection", "vlm"] {
-        // In one step of two batches, so that each mean must be over both.
+        // The step has two micro-batches, so that each mean must be taken over both.
         let untouched = json!({"quant_bits": 0, "learning_rate": 1e-12, "augment": "none", "train_batch_size": 2, "valid_batch_size": 3});
         let run = sandbox.train(
             task,

@@ -1,4 +1,4 @@
-//! Tests the Slurm backend against stand-ins for Slurm's programs. `slurm_real.rs` uses a real
+//! Tests the Slurm backend against mocks of Slurm's commands. `slurm_real.rs` uses a real
 //! cluster.
 
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ fn wait_for_page(server: &Server, path: &str, words: &str) {
     wait_for(words, || server.get(path).text().contains(words).then_some(()));
 }
 
-/// Runs the trainer on the folder, as a node would.
+/// Runs the trainer on the run folder, as a compute node would.
 fn run_trainer(run: &Run) {
     let mut trainer = std::process::Command::new(env!("CARGO_BIN_EXE_nibble-trainer"));
     trainer.arg("run").arg(&run.0).output().unwrap();
@@ -111,7 +111,7 @@ fn a_profile_makes_the_submission_and_users_text_is_no_part_of_it() {
     cluster.set_state("CANCELLED");
     server.wait_until(id, "stopped");
 
-    // Nor is a job brought back that someone cancels while there is no server.
+    // A job that someone cancels while the server is down is not resubmitted either.
     server.act(id, "resume");
     wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
     drop(server);
@@ -146,14 +146,14 @@ fn a_controller_that_does_not_answer_neither_fails_nor_doubles_a_job() {
     );
     server.act(behind, "stop");
 
-    // It runs, and Slurm forgets it, while there is no server.
+    // The job runs, and Slurm purges it, while the server is down.
     let run = server.run(id);
     drop(server);
     assert!(cluster.read("scancel.calls").is_empty());
     run_trainer(&run);
     cluster.set("jobs", Some(""));
     cluster.set("squeue.fails", None);
-    // And the next server starts before the shared folder is mounted.
+    // The next server starts before the shared folder is mounted.
     std::fs::rename(sandbox.path("server/runs"), sandbox.path("unmounted")).unwrap();
     std::os::unix::fs::symlink(sandbox.path("share"), sandbox.path("server/runs")).unwrap();
     let server = Server::start(&sandbox);
@@ -178,7 +178,7 @@ fn a_job_that_is_cut_short_goes_on_until_it_gets_no_further() {
         &["without a new checkpoint"],
     );
 
-    // The earlier failure is not taken for the next attempt's.
+    // The earlier attempt's failure is not reported as the next attempt's.
     server.act(id, "resume");
     cluster.wait_for_submission(5);
     sandbox.write("server/runs/1/train.log", "execve(): nibble-trainer: No such file or directory");
@@ -208,7 +208,8 @@ async fn a_cancelled_job_is_not_requeued_when_the_database_refuses_a_write() {
     )
     .await;
 
-    // The state names the Slurm job, and is stored in the end although it never changes again.
+    // The backend state names the Slurm job. Its failed write must be retried, although the state
+    // never changes again.
     let id = server.submit(&on_slurm(&sandbox, json!({})));
     wait_for("the refused state", || has_logged("state refused").then_some(()));
     execute("DROP TRIGGER refuse_state").await;
@@ -219,7 +220,7 @@ async fn a_cancelled_job_is_not_requeued_when_the_database_refuses_a_write() {
         assert_eq!(cluster.submissions(), 1, "the cancelled job was submitted again");
         has_logged("stop refused").then_some(())
     });
-    // Slurm forgets the job before the database takes the write.
+    // Slurm purges the job before the database accepts the write.
     cluster.set("jobs", Some(""));
     execute("DROP TRIGGER refuse_stop").await;
     server.wait_until(id, "stopped");

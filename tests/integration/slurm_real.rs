@@ -1,4 +1,5 @@
-//! The Slurm backend against a real two-node cluster, which `scripts/slurm` starts on loopback.
+//! Tests the Slurm backend against a real two-node cluster, which `scripts/slurm` starts on
+//! loopback.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -62,7 +63,7 @@ fn slurm_status(server: &Server, id: u64) -> Value {
     server.job(id)["progress"]["slurm"].take()
 }
 
-/// Until its trainer of this number, from 1, has taken some steps.
+/// Waits until the run's `number`th trainer, counted from 1, has taken some steps.
 fn wait_for_trainer(run: &Run, number: usize) {
     wait_for("a trainer", || (run.series("plan", "steps").len() >= number).then_some(()));
     run.wait_for_step(run.events("step").len() + 5);

@@ -1,4 +1,4 @@
-//! Kills, reboots and a full disk.
+//! Tests recovery from kills, reboots and a full disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -49,7 +49,7 @@ fn a_job_outlives_its_server_and_its_trainer() {
     });
 }
 
-/// The number of a job's trainer, once that many have started.
+/// Waits until `count` trainers have started for a job, and returns the latest one's process id.
 fn trainer(server: &Server, id: u64, count: usize) -> u32 {
     wait_for("a trainer", || {
         (server.run(id).events("started").len() == count).then(|| server.run(id).trainer_pid())
@@ -99,7 +99,8 @@ fn a_second_ctrl_c_ends_a_trainer_that_does_not_answer() {
     trainer(&Server::start(&sandbox), id, 2);
 }
 
-/// Half of the clients repeat a request that got no answer, under its idempotency key. The others go on to a new job.
+/// Submits jobs while the server is killed repeatedly. Half of the clients retry an unanswered
+/// request with its idempotency key. The others go on to a new job.
 fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
     let sandbox = Sandbox::new();
     let start = || Server::with_arguments(&sandbox, &["--slots", "2"]);
@@ -141,7 +142,8 @@ fn post_through_kills(clients: usize, jobs_each: usize, kills: usize) {
         for kill in 1..=kills {
             let due = kill * clients * jobs_each / (kills + 1);
             wait_for("more jobs", || (acknowledged.lock().unwrap().len() >= due).then_some(()));
-            // Clients wait here, since another test's server may take the port that this one leaves.
+            // Clients wait here, since another test's server may take the port that this one
+            // leaves.
             let mut address = address.write().unwrap();
             server.take().unwrap().kill();
             *address = Client::clone(server.insert(start()));
@@ -195,7 +197,7 @@ fn a_thousand_jobs_from_fifty_clients_through_ten_kills() {
 fn a_full_disk_refuses_writes_loses_nothing_and_can_be_freed_from_the_page() {
     let sandbox = Sandbox::new();
     std::fs::create_dir(sandbox.path("server")).unwrap();
-    // The disk lasts as long as this shell, which starts another server when the first is killed.
+    // The tmpfs lasts as long as this shell, which starts another server when the first is killed.
     let script = r#"mount -t tmpfs -o size=64m none server; "$0" "$@" & echo $! >pid; wait; exec "$0" "$@" >again"#;
     let mut command = Command::new("unshare");
     command

@@ -1,4 +1,4 @@
-//! Ladders, grids, and comparing jobs.
+//! Tests bit ladders, grid sweeps and job comparison.
 
 use serde_json::{Value, json};
 

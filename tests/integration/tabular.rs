@@ -1,4 +1,4 @@
-//! Tables, by trees and by the built-in network.
+//! Tests the tabular task with boosted trees and with the built-in MLP.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The text tasks beyond predicting the next token.
+//! Tests the text tasks other than next-token prediction.
 
 use serde_json::{Value, json};
 
@@ -30,7 +30,8 @@ fn each_family_and_loss_matches_the_python_stack() {
     }
 }
 
-/// Each way of tuning comes to each task once.
+/// Trains and reloads every task. `turn` rotates the tuning methods, so that three calls pair each
+/// method with each task once.
 fn learns_and_reloads(turn: usize) {
     let sandbox = Sandbox::new();
     let ways = [

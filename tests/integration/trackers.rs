@@ -1,4 +1,4 @@
-//! TensorBoard's files, and Weights & Biases against a stand-in.
+//! Tests TensorBoard's event files, and Weights & Biases against a mock server.
 
 use prost::Message;
 use serde_json::json;
@@ -13,7 +13,7 @@ struct Event {
     summary: Vec<u8>,
 }
 
-/// `tests/fixtures/check_tensorboard.py` puts a run's file before TensorBoard's own reader.
+/// `tests/fixtures/check_tensorboard.py` also checks a run's file with TensorBoard's own reader.
 #[test]
 fn tensorboard_gets_each_step_once_across_a_resume() {
     let sandbox = Sandbox::new();
@@ -25,7 +25,7 @@ fn tensorboard_gets_each_step_once_across_a_resume() {
     assert!(files.len() == 1 && run.events("resumed").len() == 1);
     let (bytes, mut events) = (std::fs::read(files[0].path()).unwrap(), Vec::new());
     let mut rest = &bytes[..];
-    // The length 24 and its checksum, as TensorBoard's writer starts a file.
+    // TensorBoard's writer starts a file with these bytes: the record length 24 and its checksum.
     assert_eq!(rest[..12], [24, 0, 0, 0, 0, 0, 0, 0, 0xa3, 0x7f, 0x4b, 0x22]);
     while let Some((length, after)) = rest.split_first_chunk() {
         let (data, after) = after[4..].split_at(u64::from_le_bytes(*length) as usize);

@@ -1,4 +1,4 @@
-//! Starting from what already exists: an earlier run, or a checkpoint that is quantized.
+//! Tests training from an earlier run or from a pre-quantized checkpoint.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! How users and devices share the queue.
+//! Tests fair-share scheduling among users and devices.
 
 use serde_json::json;
 
@@ -13,7 +13,7 @@ fn users_take_turns_in_the_order_that_was_shown() {
     let job = sandbox.job(json!({}));
     let [running, a1, a2, a3] = [(); 4].map(|()| busy.submit(&job));
     busy.wait_until(running, "running");
-    // A key is its user's own.
+    // Idempotency keys are scoped to their user.
     let [b1, b2] = [late.with("idempotency-key", "k").submit(&job), late.submit(&job)];
     let a4 = busy.with("idempotency-key", "k").submit(&job);
     let places = |ids: [u64; 6]| ids.map(|id| busy.job(id)["queue_position"].clone());

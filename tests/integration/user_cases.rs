@@ -1,5 +1,6 @@
-//! Faults that users of other fine-tuning tools report, each cut down to a small input. Cases 5 and 6 are in
-//! `data`, 7 in `data_tasks`, 8 in `memory` and `estimate`, 9 in `resume` and 13 in `failures`.
+//! Tests bugs that users of other fine-tuning tools report, each reduced to a small input. Cases 5
+//! and 6 are in `data`, 7 in `data_tasks`, 8 in `memory` and `estimate`, 9 in `resume` and 13 in
+//! `failures`.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -103,7 +104,7 @@ fn case_10_an_unread_stream_and_a_huge_log_hold_nothing_up() {
     let blocker = server.submit(&sandbox.job(json!({"epochs": 100_000})));
     let id = server.submit(&sandbox.job(json!({"epochs": 20})));
 
-    // More than any socket buffer holds.
+    // These events are larger than any socket buffer.
     let filler = json!({"event": "device", "device": "x".repeat(100_000), "time": 0});
     sandbox.write(&format!("server/runs/{id}/events.jsonl"), format!("{filler}\n").repeat(120));
     sandbox
@@ -135,7 +136,7 @@ fn case_11_the_queue_keeps_its_order_through_a_restart_and_a_failure() {
     };
     let a = server.submit(&sandbox.job(json!({"name": "A", "max_steps": 400})));
     server.run(a).wait_for_step(1);
-    // So that A is still at work however long the rest takes.
+    // Pausing job A's trainer keeps the job running however long the rest of the test takes.
     signal(server.run(a).trainer_pid(), Signal::STOP);
     let vanishing = sandbox.write("vanishing.csv", "prompt,reply\na,b\n");
     let b = server.submit(&sandbox.job(json!({"name": "B", "data_path": vanishing})));
@@ -174,7 +175,7 @@ fn case_12_stopping_run1_frees_its_slot_and_leaves_run10_alone() {
         server
             .submit(&sandbox.job(json!({"name": name, "epochs": 100_000, "save_step": 1_000_000})))
     };
-    // Their folders are alike too: runs/1 and runs/10.
+    // The jobs' folders have similar names too: `runs/1` and `runs/10`.
     let run1 = submit("run1");
     server.run(run1).wait_for_step(1);
     for _ in 2..10 {
@@ -217,7 +218,7 @@ fn case_14_batching_and_accumulation_give_the_same_loss_and_gradients() {
             run.losses()
         );
     }
-    // After one step, Adam's mean is a tenth of the gradient.
+    // After one step, Adam's first moment is a tenth of the gradient.
     let gradients = |run: &Run| tensors(&run.checkpoint(1), "optimizer.mean");
     assert!(relative_difference(&gradients(&accumulated), &gradients(&batched)) < 1e-5);
 }

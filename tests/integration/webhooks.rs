@@ -1,4 +1,4 @@
-//! The call when a job ends.
+//! Tests the webhook that is called when a job ends.
 
 use std::io::Write;
 

@@ -1,8 +1,9 @@
-//! The other tasks' columns, by the rows that are read.
+//! Tests the column parameters of the tasks other than chat tuning, by the rows that are read.
 
 use super::*;
 
-/// The table has the usual column for each task, and beside each another that only a parameter would choose.
+/// Returns an example as `task` reads it. The table has each task's usual columns, and alternatives
+/// that only a parameter would select.
 #[track_caller]
 fn example(lab: &Lab, task: &str, value: &str) -> Value {
     lab.was_set.set(true);

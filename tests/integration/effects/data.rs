@@ -1,11 +1,12 @@
-//! The data and evaluation groups.
+//! Tests the effect of each data and evaluation parameter.
 
 use super::*;
 
 const TARGETS: &str = "/target_tokens";
 const SCORED: &str = "/eval/targets";
 
-/// A folder whose parts have 2, 3, 4 and 5 targets.
+/// Writes a dataset whose four splits have 2, 3, 4 and 5 target tokens, and returns the job
+/// overrides that select it.
 fn with_parts(lab: &Lab) -> Value {
     for (name, reply) in [("train", "a"), ("dev", "ab"), ("sums_test", "abc"), ("extra", "abcd")] {
         lab.sandbox.write_rows(
@@ -89,7 +90,8 @@ effects! {
     }
 
     valid_batch_size(lab) {
-        // Only LLM.int8 shows it in the loss: its outliers are those of the whole batch.
+        // Batch size changes the loss only with LLM.int8, which finds outliers over the whole
+        // batch.
         let int8 = json!({"quant_bits": 8, "llm_int8_threshold": 3});
         let [alone, together] = [1, 8].map(|rows| lab.run_with(rows, int8.clone()).figure("/eval_before/loss"));
         assert!((alone - together).abs() > 1e-5 && (alone - together).abs() < 1e-2, "{alone} {together}");

@@ -1,4 +1,4 @@
-//! The parameters of image jobs and of SLB.
+//! Tests the effect of each image and SLB parameter.
 
 use super::*;
 
@@ -9,7 +9,7 @@ impl Lab {
     }
 }
 
-/// One for each step whose weights were soft.
+/// Returns the SLB temperature of each step whose weights were soft.
 fn temperatures(run: &Run) -> Vec<f64> {
     run.events("step").iter().filter_map(|step| step["temperature"].as_f64()).collect()
 }

@@ -1,4 +1,5 @@
-//! One test for each parameter, named after it, of what it does to a real run; or, for a column, to the rows that are read.
+//! Tests each parameter's effect on a real run, or for a column parameter on the rows that are
+//! read. Each test is named after its parameter.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -8,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Makes each `name(lab) { … }` a test, and lists their names. The test fails unless it gave its parameter a value.
+/// Makes each `name(lab) { … }` a test, and lists their names. A test fails unless it sets its
+/// parameter.
 macro_rules! effects {
     ($($name:ident($lab:ident) $body:block)*) => {
         pub const TESTED: &[&str] = &[$(stringify!($name)),*];
@@ -58,7 +60,7 @@ struct Lab {
     was_set: Cell<bool>,
 }
 
-/// The run that none of them is set in.
+/// Holds the results of the baseline run, in which no parameter under test is changed.
 struct Usual {
     losses: Vec<f64>,
     summary: Value,
@@ -79,7 +81,7 @@ impl Lab {
         Lab { sandbox: Sandbox::new(), parameter, runs: Cell::new(0), was_set: Cell::new(false) }
     }
 
-    /// A folder's name for the run, and its changes to the job.
+    /// Returns the next run's folder name and its job overrides.
     fn next(&self, value: impl serde::Serialize, others: &Value) -> (String, Value) {
         self.runs.update(|runs| runs + 1);
         self.was_set.set(true);
@@ -104,7 +106,7 @@ impl Lab {
         self.sandbox.refusal(&name, changes)
     }
 
-    /// It starts from the same model, and ends at another.
+    /// Asserts that the run has the baseline's loss before training, and a different one after.
     #[track_caller]
     fn changes_the_course(&self, value: impl serde::Serialize) -> Run {
         let run = self.run(value);
@@ -115,7 +117,7 @@ impl Lab {
         run
     }
 
-    /// It starts the threads of this name, and changes nothing else.
+    /// Asserts that the parameter starts `count` threads called `name`, and changes no loss.
     #[track_caller]
     fn only_adds_threads(&self, count: u32, name: &str) {
         assert_eq!(self.run(count).losses(), USUAL.losses);
@@ -125,7 +127,7 @@ impl Lab {
     }
 }
 
-/// Rounding shows, but does no harm.
+/// Asserts that two values differ, but only by rounding error (under 2%).
 #[track_caller]
 fn assert_near_but_not_equal(actual: f64, expected: f64) {
     assert!(

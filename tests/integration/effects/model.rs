@@ -1,4 +1,4 @@
-//! The job, quantization, tuning and tokenizer groups.
+//! Tests the effect of each job, quantization, tuning and tokenizer parameter.
 
 use super::*;
 
@@ -14,7 +14,8 @@ effects! {
     task(lab) {
         lab.sandbox.write("text.txt", "0123456789\n\n".repeat(10));
         let run = lab.run_with("llm-pretrain", json!({"data_path": "text.txt", "valid_path": "text.txt", "max_length": 50}));
-        // 120 bytes run on through rows of 50, 50 and 20, whose first tokens nothing predicts.
+        // The 120 tokens are packed into rows of 50, 50 and 20. A row's first token is not a
+        // target.
         assert_eq!((run.figure("/tokens"), run.figure("/target_tokens")), (120.0, 117.0));
         assert!(run.figure("/eval/loss") < run.figure(BEFORE));
     }
@@ -47,7 +48,7 @@ effects! {
     quant_bits(lab) {
         let float = lab.run(0).figure(BEFORE);
         let runs = [1, 2, 3, 4, 8].map(|bits| lab.run_with(bits, json!({"quant_method": "hqq"})));
-        // The blocks hold 49,152 weights.
+        // The transformer blocks hold 49,152 weights.
         let growth: Vec<f64> = runs.windows(2).map(|pair| (pair[1].figure(BYTES) - pair[0].figure(BYTES)) * 8.0 / 49_152.0).collect();
         assert_eq!(growth, [1.0, 1.0, 1.0, 4.0]);
         assert!(runs.iter().all(|run| run.figure("/eval/loss") < run.figure(BEFORE)));
@@ -109,7 +110,7 @@ effects! {
         assert_mentions(&lab.refusal("earlier", json!({"lora_rank": 4})), &["lora_rank=16, use_dora=true"]);
     }
     use_rslora(lab) {
-        // 8 / √16 is the usual 32 / 16.
+        // rsLoRA's scale of 8 / √16 equals the baseline's 32 / 16.
         let run = lab.run_with(true, json!({"lora_alpha": 8}));
         assert!(run.losses() == USUAL.losses && run.json("model/adapter_config.json")["use_rslora"] == true);
     }

@@ -1,10 +1,10 @@
-//! The logging group.
+//! Tests the effect of each logging parameter.
 
 use nibble::protocol::RunFolder;
 
 use super::*;
 
-/// The address that the run's history went to.
+/// Returns the requests that carried the run's history to the mock W&B server.
 fn wandb_path(lab: &mut Lab, value: Value) -> String {
     let service = wandb::start();
     lab.sandbox = wandb::sandbox(&service);

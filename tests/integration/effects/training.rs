@@ -1,4 +1,4 @@
-//! The training, device and EMA groups.
+//! Tests the effect of each training, device and EMA parameter.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ fn scales(run: &Run) -> Vec<f64> {
     run.series("step", "loss_scale")
 }
 
-/// Checks that the result of four steps is this mix of the weights after each.
+/// Asserts that the EMA after four steps is the sum of each step's weights times its share.
 fn assert_result_is_mix(lab: &Lab, value: Value, changes: Value, shares: [f32; 4]) -> Run {
     let common = json!({"ema": true, "ema_update_after_step": 0, "ema_update_every": 1, "epochs": 2, "save_step": 1, "save_total_limit": 4});
     let run = lab.run_with(value, merged(common, &changes));
@@ -151,7 +151,7 @@ effects! {
     }
 
     ema(lab) {
-        // The decay is 1 − (1 + updates)^(−2/3).
+        // The EMA decay is 1 − (1 + updates)^(−2/3).
         let [second, third, fourth] = [2_f32, 3.0, 4.0].map(|age| age.powf(-2.0 / 3.0));
         let kept = (1.0 - third) * (1.0 - fourth);
         let run = assert_result_is_mix(&lab, json!(true), json!({}), [(1.0 - second) * kept, second * kept, third * (1.0 - fourth), fourth]);

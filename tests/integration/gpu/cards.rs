@@ -1,4 +1,4 @@
-//! What depends on the card: the precision, the estimate, and which card a job takes.
+//! Tests what depends on the GPU: the precision, the estimate, and device selection.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ fn estimate(server: &Server, job: &Value) -> Value {
     server.post("/api/v1/jobs/check", job).json()["estimate"].clone()
 }
 
-/// Returns changes for one step whose activations outweigh the model.
+/// Returns job overrides for one step whose activations take more memory than the model.
 fn job_of_long_rows(sandbox: &Sandbox, changes: Value) -> Value {
     let rows = sandbox.write_rows("long.jsonl", vec![json!({"text": "x".repeat(255)}); 8]);
     let job = json!({

@@ -1,4 +1,4 @@
-//! Faults that the simulator injects.
+//! Tests recovery from faults that the simulated GPU injects.
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ fn running_out_of_memory_in_a_backward_pass_is_explained_and_the_run_resumes() {
     let mut sandbox = simulated_gpu("h100", 1);
     let job = gpu_job(&sandbox, json!({"max_steps": 8, "save_step": 2}));
     let straight = sandbox.train("straight", job.clone());
-    // The kernels' checks call it 4 times, and each step twice.
+    // The kernels' parity checks call this operator 4 times, and each step calls it twice.
     sandbox.set("SIMULATED_GPU_OUT_OF_MEMORY_AT", "_flash_attention_backward:14");
     let output = sandbox.train_command("run", job.clone()).output().unwrap();
     assert_eq!(output.status.code(), Some(1));

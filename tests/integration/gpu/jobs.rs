@@ -1,4 +1,5 @@
-//! Each task, quantizer and optimizer on a simulated H100, at the default precision, against the CPU.
+//! Compares each task, quantizer and optimizer on a simulated H100, at the default precision, with
+//! the CPU.
 
 use nibble::params::{Task, WeightFormat};
 use serde_json::{Value, json};
@@ -53,7 +54,8 @@ fn job_of_task(sandbox: &Sandbox, task: Task) -> Value {
         }
         Task::ObjectDetection | Task::Vlm => seeing_job(&name, json!({})),
         Task::Tabular => sandbox.table_job(json!({"model": "mlp"})),
-        // The fixtures' large random weights magnify rounding, and their heads are too small for flash attention.
+        // The fixtures' large random weights magnify rounding, and their heads are too small for
+        // flash attention.
         Task::LlmDpo | Task::LlmOrpo | Task::LlmReward => {
             let mut job =
                 sandbox.text_job(&name, &text_cases::of_task(&name), json!({"init_from": null}));
@@ -101,7 +103,7 @@ fn each_tuner_and_optimizer_matches_the_cpu_with_one_host_sync_a_step() {
             &sandbox,
             json!({"optimizer": "sgd", "ema": true, "ema_update_after_step": 1, "ema_update_every": 1}),
         ),
-        // The weights are soft in the first two steps, and hard in the third.
+        // The SLB weights are soft in the first two steps, and hard in the third.
         image_job(json!({
             "slb_recipe": "classic", "t_end_time": 1.0, "max_train_rows": 4,
             "enable_act_quant": true, "act_quant_delay": 1,

@@ -1,4 +1,5 @@
-//! The GPU path, on the simulated card of `tests/simulated-gpu/`. Nothing here says how fast a real card is.
+//! Tests the GPU path on the simulated GPU of `tests/simulated-gpu/`. Nothing here measures a real
+//! GPU's speed.
 
 mod cards;
 mod failures;
@@ -12,7 +13,8 @@ use crate::support::*;
 /// Half precision keeps a loss within this fraction of the float32 one.
 const TOLERANCE: f64 = 0.02;
 
-/// Changes that put the sandbox's job on the GPU, with a model that flash attention can take.
+/// Returns overrides that put the sandbox's job on the GPU, with a model that flash attention
+/// supports.
 fn gpu_job(sandbox: &Sandbox, changes: Value) -> Value {
     let model = sandbox.grouped_query_model(2, 64, 1);
     merged(

@@ -1,4 +1,4 @@
-//! Two ranks over libtorch's real `ProcessGroupNCCL`.
+//! Tests DDP with two ranks over libtorch's real `ProcessGroupNCCL`.
 #![cfg(cuda_libtorch)]
 
 use std::process::{Output, Stdio};
@@ -17,7 +17,8 @@ fn six_steps(sandbox: &Sandbox, changes: Value) -> Value {
     gpu_job(sandbox, merged(job, &changes))
 }
 
-/// Starts both ranks as a launcher would, with `ranks_on_a_machine` of them on each machine, and returns rank 0's output.
+/// Starts both ranks as a launcher would, with `ranks_on_a_machine` of them on each machine, and
+/// returns rank 0's output.
 fn launch(sandbox: &Sandbox, run: &str, job: &Value, ranks_on_a_machine: usize) -> Output {
     let job_file = sandbox.write("launched.json", sandbox.job(job.clone()).to_string());
     let command_of = |rank: usize| {
@@ -34,7 +35,8 @@ fn launch(sandbox: &Sandbox, run: &str, job: &Value, ranks_on_a_machine: usize) 
     command_of(0).output().unwrap()
 }
 
-/// Checks that the leader saved the third step, the last whole one, and that the job goes on from there unharmed.
+/// Checks that rank 0 saved step 3, the last completed one, and that the job resumes from it
+/// correctly.
 #[track_caller]
 fn assert_saved_and_resumes(sandbox: &mut Sandbox, name: &str, job: &Value, straight: &Run) {
     let run = Run(sandbox.path(name));
@@ -57,7 +59,7 @@ fn two_ranks_give_the_losses_of_one_with_one_host_sync_a_step_and_listen_on_loop
     let trace = Trace::of(&run);
     assert_eq!([0, 1, 2].map(|card| trace.events(card, "all-reduce").len()), [0, STEPS, STEPS]);
     assert_eq!(trace.events(1, "nccl-interface"), ["=lo"]);
-    // A rank has finished waiting for its card before the leader logs the step.
+    // Each rank has finished its host synchronization before rank 0 logs the step.
     for card in [1, 2] {
         assert_eq!(trace.between_steps(1, STEPS - 1).events(card, "sync").len(), STEPS - 2);
     }

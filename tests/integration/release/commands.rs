@@ -1,9 +1,10 @@
-//! Every command, flag and route of a release is still there.
+//! Tests that every command, flag and route of a release still exists.
 
 use super::{assert_kept, items, releases, strings};
 use crate::support::{Sandbox, read_json, succeeded, text};
 
-/// Gives the help if the arguments before it parse. Nothing is run, and spellings that the help hides count too.
+/// Returns the help text if `arguments` parse. Nothing is run, and aliases that the help hides are
+/// accepted too.
 fn help_after(sandbox: &Sandbox, command: &str, arguments: &[&str]) -> Option<String> {
     let words = Vec::from_iter(command.split_whitespace());
     let output = sandbox.nibble(&words).args(arguments).arg("--help").output().unwrap();

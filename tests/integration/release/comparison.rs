@@ -1,10 +1,10 @@
-//! An answer is compared with the one that a release gave. It may have gained fields, and must have lost none.
+//! Compares a response with the one that a release gave. It may gain fields, but must lose none.
 
 use serde_json::{Value, json};
 
-/// What is only read back from the disk has to be the same.
+/// Values that are only read back from disk must match exactly.
 pub const STORED: f64 = 0.0;
-/// What is computed again may differ a little, since processors round differently.
+/// Recomputed values may differ a little, since processors round differently.
 pub const COMPUTED: f64 = 2e-3;
 
 /// These fields hold sentences for people, which may be reworded.
@@ -40,7 +40,7 @@ pub fn differences(place: &str, released: &Value, current: &Value, tolerance: f6
 }
 
 fn are_close(released: &Value, current: &Value, tolerance: f64) -> bool {
-    // A regression also gives its figure as text.
+    // A regression also gives its predicted value as text.
     let figure = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
     let is_near = |(old, new): (f64, f64)| (old - new).abs() <= tolerance * old.abs().max(1.0);
     released.is_string() == current.is_string()

@@ -1,7 +1,8 @@
-//! What a release offered keeps working, and what it stored keeps opening.
+//! Tests backward compatibility: a release's interfaces keep working, and its data still opens.
 //!
-//! `tests/fixtures/make_release.py` pins a release as a folder of `tests/fixtures/releases/`, and every test here runs
-//! on each of those. A pinned release is never made again: when a test fails, the change that broke it has to give way.
+//! `tests/fixtures/make_release.py` pins a release as a folder of `tests/fixtures/releases/`, and
+//! every test here runs on each of those. A pinned release is never regenerated: when a test fails,
+//! fix the change that broke it.
 
 mod commands;
 mod comparison;
@@ -17,7 +18,7 @@ use serde_json::Value;
 
 use crate::support::{Client, Sandbox, Server, fixture, read_json};
 
-/// Gives the folder of each pinned release.
+/// Returns the folder of each pinned release.
 fn releases() -> Vec<PathBuf> {
     let folders = Vec::from_iter(
         fs::read_dir(fixture("releases")).unwrap().map(|entry| entry.unwrap().path()),
@@ -36,7 +37,7 @@ fn strings(list: &Value) -> Vec<&str> {
     items(list).iter().map(|item| item.as_str().unwrap()).collect()
 }
 
-/// Fails with all that was found, so that one run of a test shows the whole damage.
+/// Fails with all of `faults`, so that one run of a test shows every incompatibility.
 #[track_caller]
 fn assert_kept(release: &Path, faults: &[String]) {
     assert!(
@@ -49,10 +50,11 @@ fn assert_kept(release: &Path, faults: &[String]) {
 
 /// Holds a release's data, unpacked in a sandbox.
 ///
-/// Its stored paths start with `/proc/self/cwd`, which is the sandbox for every program that runs there.
+/// Its stored paths start with `/proc/self/cwd`, which is the sandbox for every program that runs
+/// there.
 struct Unpacked {
     sandbox: Sandbox,
-    /// This is what the release itself answered about the data.
+    /// This holds the responses that the release itself gave for the data.
     recorded: Value,
 }
 
@@ -66,7 +68,7 @@ impl Unpacked {
         archive.extract(sandbox.path("")).unwrap();
         let recorded = read_json(sandbox.path("recorded.json"));
 
-        // An upload's age is that of its file, which the archive does not keep.
+        // An upload's timestamp is its file's, which the archive does not preserve.
         for upload in items(&recorded["answers"]["/api/v1/datasets"]["datasets"]) {
             let name =
                 upload["data_path"].as_str().unwrap().strip_prefix("/proc/self/cwd/").unwrap();
@@ -84,12 +86,12 @@ impl Unpacked {
         Server::of(&self.sandbox, &mut self.sandbox.nibble(&arguments))
     }
 
-    /// Gives a client with the token that the release issued.
+    /// Returns a client with the API token that the release issued.
     fn script(&self, server: &Server) -> Client {
         server.bearing(self.recorded["token"].as_str().unwrap())
     }
 
-    /// Gives the command that a record holds the arguments of.
+    /// Builds a command from the arguments in `record`.
     fn command(&self, record: &Value) -> Command {
         self.sandbox.nibble(&strings(&record["arguments"]))
     }

@@ -1,4 +1,4 @@
-//! Everything that a release's OpenAPI document offered is in the current one.
+//! Tests that everything in a release's OpenAPI document is still in the current one.
 
 use std::collections::BTreeSet;
 
@@ -13,12 +13,12 @@ fn current_document() -> Value {
     server.get("/api/v1/openapi.json").json()
 }
 
-/// Gives nothing for a value that is absent or no object.
+/// Iterates over an object's entries, or over nothing if the value is not an object.
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
-/// Gives nothing for a value that is absent or no array.
+/// Iterates over an array's elements, or over nothing if the value is not an array.
 fn elements(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
@@ -29,12 +29,13 @@ enum Direction {
     Response,
 }
 
-/// Holds a document as plain statements with its references followed, so that its schemas may be renamed or split.
+/// Flattens an OpenAPI document into statements with each `$ref` resolved, so that its schemas may
+/// be renamed or split.
 struct Contract<'a> {
     document: &'a Value,
-    /// A client may rely on each of these, so none may go.
+    /// A client may rely on each of these statements, so none may be removed.
     offers: BTreeSet<String>,
-    /// A client has to send each of these, so a released operation may gain none.
+    /// A client must send each of these inputs, so a released operation may gain none.
     demands: BTreeSet<String>,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Contract<'a> {
 
     fn add_operation(&mut self, route: &str, operation: &Value) {
         self.offers.insert(route.to_owned());
-        // A generated client names its method after this.
+        // A generated client names its method after the `operationId`.
         self.offers.insert(format!("{route}: operationId {}", operation["operationId"]));
         for parameter in elements(&operation["parameters"]) {
             let place =
@@ -91,7 +92,7 @@ impl<'a> Contract<'a> {
         {
             self.add_schema(place, part, direction);
         }
-        // No client breaks if an answer is never null any more.
+        // No client breaks if a response value stops being nullable.
         let kinds = elements(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);
         for kind in kinds.filter(|kind| direction == Direction::Request || *kind != "null") {
             self.offers.insert(format!("{place} as {kind}"));

@@ -1,4 +1,5 @@
-//! A run that a release stopped goes on from its checkpoint, and ends as it would have in that release.
+//! Tests that a run stopped by a release resumes from its checkpoint, and ends as it would have in
+//! that release.
 
 use serde_json::{Value, json};
 
@@ -6,7 +7,8 @@ use super::comparison::{COMPUTED, differences};
 use super::{Unpacked, assert_kept, items, releases};
 use crate::support::{Run, succeeded};
 
-/// A run that started afresh would have the same losses, so the step that it resumed at is compared too.
+/// Lists where a run differs from its record. A run that restarted from scratch would have the same
+/// losses, so the step that it resumed at is compared too.
 fn departures(place: &str, run: &Run, record: &Value) -> Vec<String> {
     let expected = json!({"resumed_at": [record["step"]], "losses": record["losses"], "eval_loss": record["loss"]});
     let resumed_at =

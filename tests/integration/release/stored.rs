@@ -1,4 +1,4 @@
-//! A release's data folder opens whole, and its models answer as they did.
+//! Tests that a release's data folder opens intact, and that its models give the same outputs.
 
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn replay(data: &Unpacked, records: &Value, tolerance: f64) -> Vec<String> {
 fn the_api_gives_every_stored_field_with_its_value() {
     for release in releases() {
         let data = Unpacked::new(&release);
-        // These come first, since a request changes when its token was last used.
+        // The listings are replayed first, since a request changes its token's last-used time.
         let mut faults = replay(&data, &data.recorded["listings"], STORED);
         let server = data.serve();
         let script = data.script(&server);

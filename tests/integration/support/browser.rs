@@ -1,4 +1,4 @@
-//! Headless Chromium.
+//! Drives headless Chromium.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -18,7 +18,7 @@ pub struct Browser {
     _driver: Driver,
 }
 
-/// Takes the browser with it, also when a test fails.
+/// Dropping the driver kills it and its browser, also when a test fails.
 struct Driver(Child);
 
 impl Drop for Driver {
@@ -68,7 +68,7 @@ impl Browser {
         let wait = || {
             self.client.wait().at_most(Duration::from_secs(60)).for_element(Locator::Css(selector))
         };
-        // The page may reload itself during a look.
+        // The page may reload itself while an element is being looked up.
         let found = match wait().await {
             Err(_) => wait().await,
             found => found,
@@ -78,7 +78,7 @@ impl Browser {
 
     pub async fn click(&self, selector: &str) {
         let element = self.find(selector).await;
-        // The driver takes what lies under the sticky heading to be in view.
+        // The driver treats an element under the sticky header as visible, so it is centred first.
         let centre = "arguments[0].scrollIntoView({block: 'center'})";
         self.client.execute(centre, vec![json!(element)]).await.unwrap();
         element.click().await.unwrap();
@@ -101,7 +101,7 @@ impl Browser {
         self.client.execute(&format!("return {expression}"), Vec::new()).await.unwrap()
     }
 
-    /// On the login page.
+    /// Logs in as `name`. The browser must be on the login page.
     pub async fn log_in(&self, name: &str) {
         self.fill("name", name).await;
         self.fill("password", &format!("{PASSWORD}\n")).await;

@@ -1,4 +1,4 @@
-//! Requests to a server, as one user or as nobody.
+//! Sends HTTP requests to a server, as one user or anonymously.
 
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
@@ -8,7 +8,7 @@ use super::{text, wait_for};
 #[derive(Clone)]
 pub struct Client {
     pub url: String,
-    /// Sent with every request.
+    /// These headers are sent with every request.
     pub headers: Vec<(&'static str, String)>,
 }
 
@@ -18,7 +18,7 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-/// As a form or a query.
+/// URL-encodes an object, for a form body or a query string.
 pub fn encoded(values: &Value) -> String {
     let pairs = values
         .as_object()
@@ -108,7 +108,7 @@ impl Client {
         self.send("POST", route, &[("content-type", "multipart/form-data; boundary=b")], &body)
     }
 
-    /// `stop` or `resume`.
+    /// Posts an action, such as `stop` or `resume`, to a job.
     pub fn act(&self, id: u64, action: &str) -> Reply {
         self.send("POST", &format!("/api/v1/jobs/{id}/{action}"), &[], "")
     }
@@ -124,7 +124,7 @@ impl Client {
         self.get(&format!("/api/v1/jobs/{id}")).json()
     }
 
-    /// The ids that a query of the list gives.
+    /// Returns the ids of the jobs that the job list gives for `query`.
     pub fn listed(&self, query: &str) -> Vec<u64> {
         let page = self.get(&format!("/api/v1/jobs?{query}")).json();
         page["jobs"].as_array().unwrap().iter().map(|job| job["id"].as_u64().unwrap()).collect()

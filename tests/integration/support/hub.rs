@@ -1,5 +1,6 @@
-//! The Hub's `resolve` route. It serves the tiny model as `org/tiny`, `org/gated` and `org/corrupt`, at the revisions
-//! `main` and `v2`. Weights redirect to storage, whose first answer breaks off half-way.
+//! Mocks the Hub's `resolve` route. It serves the tiny model as `org/tiny`, `org/gated` and
+//! `org/corrupt`, at the revisions `main` and `v2`. Weights redirect to storage, whose first
+//! response breaks off half-way.
 
 use std::io::Write;
 use std::net::TcpStream;

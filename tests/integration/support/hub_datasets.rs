@@ -1,4 +1,5 @@
-//! The Hub's routes for datasets: `/api/datasets/ID/revision/REVISION`, and `/datasets/ID/resolve/COMMIT/PATH`.
+//! Mocks the Hub's dataset routes: `/api/datasets/ID/revision/REVISION` and
+//! `/datasets/ID/resolve/COMMIT/PATH`.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -14,7 +15,7 @@ pub fn start() -> StandIn {
     StandIn::start(answer)
 }
 
-/// `None` if there is no such dataset.
+/// Returns a dataset's files, or `None` if there is no such dataset.
 fn files(name: &str, is_converted: bool) -> Option<Vec<(&'static str, Vec<u8>)>> {
     let sums = |reply| tables::parquet(&tables::sums(reply), Compression::SNAPPY);
     Some(match (name, is_converted) {

@@ -1,4 +1,4 @@
-//! Tiny image jobs, and files for them.
+//! Provides tiny image jobs and their data files.
 
 use std::io::{Cursor, Write};
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::merged;
 
-/// Changes that turn the sandbox's job into eight steps of SLB on the built-in sample.
+/// Returns overrides that turn the sandbox's job into eight steps of SLB on the built-in sample.
 pub fn image_job(changes: Value) -> Value {
     let job = json!({
         "task": "image-classification", "model": "lenet5", "data_path": "sample:shapes", "valid_path": null, "image_size": 16,
@@ -16,7 +16,7 @@ pub fn image_job(changes: Value) -> Value {
     merged(job, &changes)
 }
 
-/// Mostly of one colour channel, which is its class.
+/// Returns a PNG dominated by one colour channel, which is its class.
 pub fn png(channel: usize, variant: u8) -> Vec<u8> {
     let pixel = |x: u32, y: u32| {
         Rgb(std::array::from_fn(
@@ -39,7 +39,8 @@ pub fn zip_of(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
     zip.finish().unwrap().into_inner()
 }
 
-/// Changes that turn the sandbox's job into one of `make_seeing.py`'s, validated on its own rows.
+/// Returns overrides that turn the sandbox's job into one of `make_seeing.py`'s, validated on its
+/// training rows.
 pub fn seeing_job(task: &str, changes: Value) -> Value {
     let [model, data] = if task == "vlm" { ["idefics3", "questions"] } else { ["detr", "boxes"] }
         .map(super::fixture);

@@ -1,4 +1,4 @@
-//! Slurm's three programs as scripts that note what they are asked, and run nothing.
+//! Mocks `sbatch`, `squeue` and `scancel` with scripts that record their arguments and run no job.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,8 @@ const PROFILES: &str = "profiles:
   - {name: gpus, gpus: 4, gpu_memory_gib: 80, cpus: 8, options: [--qos=high]}
 ";
 
-/// A file named after a program holds its complaint. `sbatch` with `lost` takes the job and then complains.
+/// This script plays all three commands. If `NAME.fails` exists, that command prints it and fails.
+/// If `lost` exists, `sbatch` accepts the job and then reports a timeout.
 const PROGRAM: &str = r#"#!/bin/sh
 here=$(dirname "$0") name=$(basename "$0")
 echo "$*" >>"$here/$name.calls"
@@ -31,7 +32,7 @@ esac
 pub struct MockSlurm(PathBuf);
 
 impl MockSlurm {
-    /// For the server that the sandbox starts next.
+    /// Installs the mocks for the next server that the sandbox starts.
     pub fn new(sandbox: &mut Sandbox) -> MockSlurm {
         sandbox.write("server/slurm.yaml", PROFILES);
         for name in ["sbatch", "squeue", "scancel"] {
@@ -52,14 +53,14 @@ impl MockSlurm {
         fs::read_to_string(self.0.join(name)).unwrap_or_default()
     }
 
-    /// `None` removes the file.
+    /// Writes one of the mock's control files, or removes it if `content` is `None`.
     pub fn set(&self, name: &str, content: Option<&str>) {
         let path = self.0.join(name);
         let write = |content| nibble::io::files::replace(&path, |draft| fs::write(draft, content));
         content.map_or_else(|| fs::remove_file(&path), write).unwrap();
     }
 
-    /// Of the jobs that are pending.
+    /// Sets the state of every pending job.
     pub fn set_state(&self, state: &str) {
         self.set("jobs", Some(&self.read("jobs").replace("PENDING", state)));
     }
@@ -68,7 +69,7 @@ impl MockSlurm {
         self.read("sbatch.calls").lines().count()
     }
 
-    /// Its arguments, once it is listed.
+    /// Waits until submission `number` is listed, and returns its `sbatch` arguments.
     pub fn wait_for_submission(&self, number: usize) -> String {
         wait_for("a submission", || {
             self.read("jobs")

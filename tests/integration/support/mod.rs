@@ -1,4 +1,4 @@
-//! A scratch folder with a tiny model and data, and ways to run Nibble in it.
+//! Provides a temporary folder with a tiny model and data, and ways to run Nibble in it.
 
 mod browser;
 mod client;
@@ -40,17 +40,18 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// One token a byte, with ChatML turns. Its padding token is its end token.
+/// Returns the tiny model's folder. It has one token per byte and a ChatML template, and its
+/// padding token is its end token.
 pub fn tiny_model() -> PathBuf {
     fixture("llama")
 }
 
-/// Only the tiny model has a tokenizer; the others can borrow it.
+/// Returns a fixture's path. Only the tiny model has a tokenizer; the others can borrow it.
 pub fn fixture(name: &str) -> PathBuf {
     root().join("tests/fixtures").join(name)
 }
 
-/// `changes` laid over `base`.
+/// Returns `base` with its keys overridden by `changes`.
 pub fn merged(mut base: Value, changes: &Value) -> Value {
     base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     base
@@ -90,7 +91,7 @@ pub fn peak_memory_mib(pid: u32) -> Option<u64> {
     Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
 }
 
-/// Dropping it is `kill -9`, which takes the trainer too.
+/// Dropping this process sends it `SIGKILL`, which also ends its trainer.
 pub struct Running(pub Child);
 
 impl Drop for Running {
@@ -102,13 +103,13 @@ impl Drop for Running {
 
 pub struct Sandbox {
     folder: TempDir,
-    /// Holds a `nibble` with no trainer beside it.
+    /// This folder holds a `nibble` without the real trainer beside it.
     program_folder: Option<TempDir>,
     pub variables: Vec<(&'static str, String)>,
 }
 
 impl Sandbox {
-    /// Holds `data.jsonl`, eight short sums. Nothing in it reaches the network.
+    /// Creates a sandbox with `data.jsonl`, eight short sums. Nothing in it reaches the network.
     pub fn new() -> Sandbox {
         let sandbox = Sandbox {
             folder: tempfile::tempdir().unwrap(),
@@ -134,7 +135,7 @@ impl Sandbox {
         self.write(name, rows.into_iter().map(|row| format!("{row}\n")).collect::<String>())
     }
 
-    /// Two steps on the CPU, with `changes` laid over it.
+    /// Returns a job of two steps on the CPU, overridden by `changes`.
     pub fn job(&self, changes: Value) -> Value {
         let job = json!({
             "model": tiny_model(), "data_path": self.path("data.jsonl"), "quant_bits": 4, "device": "cpu", "epochs": 1,
@@ -151,7 +152,7 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .env_clear()
             .env("HOME", self.folder.path());
-        // Tests run side by side, and a tiny model gains nothing from more threads.
+        // Tests run in parallel, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
         command
     }
@@ -160,7 +161,7 @@ impl Sandbox {
         self.nibble(&["data", "inspect", path, "--task", task]).args(flags).output().unwrap()
     }
 
-    /// What `nibble data inspect` prints of a new file.
+    /// Writes a file, and returns what `nibble data inspect` prints for it.
     #[track_caller]
     pub fn report(
         &self,
@@ -185,7 +186,7 @@ impl Sandbox {
         Run(self.path(run))
     }
 
-    /// A run in the background, once it has taken this many steps.
+    /// Starts a run in the background, and returns once it has taken `steps` steps.
     pub fn start_training(&self, run: &str, changes: Value, steps: usize) -> (Running, Run) {
         let child = self
             .train_command(run, changes)
@@ -198,7 +199,7 @@ impl Sandbox {
         (running, run)
     }
 
-    /// What `nibble export` prints.
+    /// Runs `nibble export`, and returns the JSON that it prints.
     #[track_caller]
     pub fn export(&self, run: &str, format: &str, output: &str, flags: &[&str]) -> Value {
         succeeded(
@@ -209,14 +210,14 @@ impl Sandbox {
         )
     }
 
-    /// What is said of a job that is the user's mistake.
+    /// Returns the error for a job that is refused as the user's mistake.
     #[track_caller]
     pub fn refusal(&self, run: &str, changes: Value) -> String {
         refused(self.train_command(run, changes).output().unwrap())
     }
 }
 
-/// The JSON that a command printed.
+/// Asserts that a command succeeded, and returns the JSON that it printed.
 #[track_caller]
 pub fn succeeded(output: Output) -> Value {
     assert!(output.status.success(), "{}", text(&output.stderr));

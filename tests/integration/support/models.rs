@@ -1,4 +1,4 @@
-//! Models made for one test.
+//! Builds models for individual tests.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Sandbox, fixture, merged, read_json, tiny_model};
 
 impl Sandbox {
-    /// A fixture's files over the tiny model's, so that it has a tokenizer.
+    /// Copies a fixture's files over the tiny model's, so that the copy has a tokenizer.
     pub fn copied_model(&self, name: &str, original: &str) -> PathBuf {
         for entry in [tiny_model(), fixture(original)]
             .iter()
@@ -26,7 +26,7 @@ impl Sandbox {
         self.path(name)
     }
 
-    /// The tiny model, with changes laid over one of its JSON files.
+    /// Copies the tiny model, and applies `changes` to one of its JSON files.
     pub fn edited_model(&self, name: &str, file: &str, changes: Value) -> PathBuf {
         let folder = self.copied_model(name, "llama");
         fs::write(folder.join(file), merged(read_json(folder.join(file)), &changes).to_string())
@@ -34,7 +34,7 @@ impl Sandbox {
         folder
     }
 
-    /// A fixture with one row of one tensor filled with `value`.
+    /// Copies a fixture, and fills one row of one tensor with `value`.
     pub fn model_with_row(
         &self,
         name: &str,
@@ -56,12 +56,13 @@ impl Sandbox {
         self.path(name)
     }
 
-    /// A Llama large enough to show in a process's memory: seven `width`² matrices a layer.
+    /// Builds a Llama large enough to show in a process's memory, with seven `width`² matrices per
+    /// layer.
     pub fn sized_model(&self, layers: usize, width: usize) -> PathBuf {
         self.grouped_query_model(layers, width, width / 32)
     }
 
-    /// A Llama whose heads have 32 features, a size that flash attention takes.
+    /// Builds a Llama with a `head_dim` of 32, which flash attention supports.
     pub fn grouped_query_model(&self, layers: usize, width: usize, kv_heads: usize) -> PathBuf {
         let sizes = json!({
             "hidden_size": width, "intermediate_size": width, "num_hidden_layers": layers, "head_dim": 32,

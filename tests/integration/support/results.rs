@@ -1,4 +1,4 @@
-//! Using a finished run from the command line.
+//! Runs the commands that use a finished run.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Reading a run's folder.
+//! Reads a run's folder.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ impl Run {
         self.json("summary.json")
     }
 
-    /// The events of one kind that no resume has voided.
+    /// Returns the events of one kind, except those that a resume has discarded.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let events = nibble::protocol::history(self.0.join("events.jsonl")).into_iter();
         events
@@ -26,12 +26,12 @@ impl Run {
             .collect()
     }
 
-    /// One figure of each event of a kind.
+    /// Returns one numeric field from each event of a kind.
     pub fn series(&self, kind: &str, figure: &str) -> Vec<f64> {
         self.events(kind).iter().map(|event| event[figure].as_f64().unwrap()).collect()
     }
 
-    /// A number of the summary, such as `/eval/loss`.
+    /// Returns the number at a JSON pointer into the summary, such as `/eval/loss`.
     #[track_caller]
     pub fn figure(&self, pointer: &str) -> f64 {
         self.summary().pointer(pointer).and_then(Value::as_f64).unwrap()
@@ -69,7 +69,7 @@ impl Run {
         *self.series("started", "pid").last().unwrap() as u32
     }
 
-    /// The other ranks, which its trainer has started.
+    /// Returns the process ids of the other ranks, which rank 0 has started.
     pub fn follower_pids(&self) -> Vec<u32> {
         let children =
             std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.trainer_pid()))
@@ -82,7 +82,7 @@ impl Run {
     }
 }
 
-/// The f32 tensors of a file whose names hold `part`.
+/// Returns a file's f32 tensors whose names contain `part`.
 pub fn tensors(path: &Path, part: &str) -> BTreeMap<String, Vec<f32>> {
     let bytes = std::fs::read(path).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();

@@ -1,4 +1,4 @@
-//! A server on a free loopback port.
+//! Runs a server on a free loopback port.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -12,7 +12,7 @@ use super::{Client, Run, Sandbox, signal};
 pub const SERVE: [&str; 5] = ["serve", "--addr", "127.0.0.1:0", "--data-dir", "server"];
 
 pub struct Server {
-    /// With no account.
+    /// This client sends no credentials.
     client: Client,
     child: Child,
     runs: PathBuf,
@@ -35,7 +35,7 @@ impl Server {
         Server::of(sandbox, sandbox.nibble(&SERVE).args(arguments))
     }
 
-    /// Its log is `server.log`.
+    /// Starts a server with `command`, and appends its log to `server.log`.
     pub fn of(sandbox: &Sandbox, command: &mut Command) -> Server {
         let log =
             File::options().create(true).append(true).open(sandbox.path("server.log")).unwrap();
@@ -60,12 +60,12 @@ impl Server {
         super::peak_memory_mib(self.pid()).unwrap()
     }
 
-    /// For one that has been told to end.
+    /// Waits for a server that has been told to stop, and asserts that it exits successfully.
     pub fn wait(mut self) {
         assert!(self.child.wait().unwrap().success());
     }
 
-    /// Leaves its trainers running.
+    /// Kills the server, and leaves its trainers running.
     pub fn kill(mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
@@ -73,7 +73,7 @@ impl Server {
 }
 
 impl Drop for Server {
-    /// As Ctrl-C would, so that no trainer outlives a test.
+    /// Stops the server as Ctrl-C would, so that no trainer outlives a test.
     fn drop(&mut self) {
         if matches!(self.child.try_wait(), Ok(None)) {
             signal(self.child.id(), Signal::INT);

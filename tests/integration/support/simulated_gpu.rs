@@ -1,10 +1,10 @@
-//! Running Nibble on the simulated GPU, and reading the simulator's trace.
+//! Runs Nibble on the simulated GPU, and reads the simulator's trace.
 
 use std::process::Command;
 
 use super::{Run, Sandbox, root, text};
 
-/// The variables through which `scripts/simulated-gpu` puts a command on the card.
+/// `scripts/simulated-gpu` sets these variables to run a command on the simulated GPU.
 const VARIABLES: [&str; 9] = [
     "PATH",
     "LD_PRELOAD",
@@ -31,7 +31,8 @@ pub fn simulated_gpu(card: &str, count: usize) -> Sandbox {
         .variables
         .extend(VARIABLES.into_iter().zip(text(&output.stdout).lines().map(str::to_owned)));
     sandbox.set("TMPDIR", sandbox.path("").display());
-    // A trainer's standard error is its log, so the trace's lines fall between the log's lines for the steps.
+    // A trainer's standard error is its log, so the trace's lines fall between the log's lines for
+    // the steps.
     sandbox.set("SIMULATED_GPU_TRACE", "/dev/stderr");
     sandbox
 }
@@ -43,7 +44,7 @@ impl Sandbox {
     }
 }
 
-/// A part of a run's log.
+/// Holds a section of a run's log, with the simulator's trace lines.
 pub struct Trace(String);
 
 impl Trace {

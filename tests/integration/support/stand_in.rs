@@ -1,4 +1,4 @@
-//! An outside service, played on a loopback port.
+//! Mocks an external HTTP service on a loopback port.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
@@ -9,7 +9,7 @@ pub struct StandIn {
     requests: Arc<Mutex<Vec<String>>>,
 }
 
-/// Its line, its headers, an empty line and its body.
+/// Reads a request as text: its request line, its headers, an empty line and its body.
 fn read_request(stream: &TcpStream) -> String {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> =
@@ -25,7 +25,7 @@ fn read_request(stream: &TcpStream) -> String {
 }
 
 impl StandIn {
-    /// `answer` is given the connection, the request and the stand-in's own address.
+    /// Starts the mock. `answer` gets the connection, the request and the mock's own address.
     pub fn start(
         mut answer: impl FnMut(TcpStream, &str, &str) -> io::Result<()> + Send + 'static,
     ) -> StandIn {
@@ -45,7 +45,7 @@ impl StandIn {
         stand_in
     }
 
-    /// The requests that hold `part`, in any case.
+    /// Returns the requests that contain `part`, ignoring case.
     pub fn seen(&self, part: &str) -> Vec<String> {
         self.requests
             .lock()

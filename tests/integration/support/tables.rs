@@ -1,4 +1,4 @@
-//! Tables in the formats that are not text.
+//! Writes tables in binary formats.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-/// The first row is the header.
+/// Encodes `rows` as Parquet. The first row is the header.
 pub fn parquet(rows: &[Vec<String>], compression: Compression) -> Vec<u8> {
     let fields =
         String::from_iter(rows[0].iter().map(|name| format!("required binary {name} (UTF8);")));
@@ -41,7 +41,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     packer.finish().unwrap()
 }
 
-/// Two sums, each with the reply given.
+/// Returns a header and two arithmetic prompts, each with `reply` as its response.
 pub fn sums(reply: &str) -> Vec<Vec<String>> {
     [["prompt", "response"], ["1+1", reply], ["2+2", reply]]
         .map(|row| row.map(str::to_owned).into())

@@ -1,11 +1,12 @@
-//! A small table, and jobs on it.
+//! Provides a small table, and jobs that train on it.
 
 use serde_json::{Value, json};
 
 use super::{Sandbox, merged};
 
 impl Sandbox {
-    /// Changes that turn the sandbox's job into trees on `table.csv`. `sold` and `price` follow from `size` and `kind`.
+    /// Returns overrides that turn the sandbox's job into boosted trees on `table.csv`. The columns
+    /// `sold` and `price` are functions of `size` and `kind`.
     pub fn table_job(&self, changes: Value) -> Value {
         let row = |at: u32| {
             let (size, kind) = (at * 7 % 20, ["a", "b", "丙"][at as usize % 3]);

@@ -1,4 +1,4 @@
-//! Accounts, and a trainer that only holds its slot.
+//! Provides accounts, and a mock trainer that only occupies its slot.
 
 use std::io::Write;
 use std::path::Path;
@@ -11,7 +11,7 @@ use super::{Client, Sandbox, fixture, succeeded, text};
 pub const PASSWORD: &str = "correct 马 battery";
 
 impl Sandbox {
-    /// A command on the server's data folder.
+    /// Runs a management command on the server's data folder.
     pub fn manage(&self, arguments: &[&str], input: &str) -> Output {
         let mut command = self.nibble(arguments);
         command
@@ -24,7 +24,7 @@ impl Sandbox {
         child.wait_with_output().unwrap()
     }
 
-    /// Gives a token of the new account. The one named `admin` is one.
+    /// Creates an account and returns its API token. The account named `admin` is an admin.
     pub fn add_user(&self, name: &str) -> String {
         let added = self.manage(
             &["user", "add", name, "--admin"][..3 + usize::from(name == "admin")],
@@ -38,7 +38,7 @@ impl Sandbox {
         succeeded(self.manage(&["allow", kind, value.as_ref().to_str().unwrap()], ""));
     }
 
-    /// Accounts that may read the sandbox and the fixtures.
+    /// Creates accounts, allows the sandbox and the fixtures as paths, and returns the clients.
     pub fn team<const N: usize>(&self, server: &Client, names: [&str; N]) -> [Client; N] {
         let clients = names.map(|name| server.bearing(&self.add_user(name)));
         self.allow("folder", self.path(""));
@@ -46,9 +46,9 @@ impl Sandbox {
         clients
     }
 
-    /// From now on, the machine seems to have this many GPUs, and each job runs until it is stopped and does nothing.
+    /// Makes the machine appear to have `gpus` GPUs, and each job idle until it is stopped.
     pub fn use_idle_trainer(&mut self, gpus: usize) {
-        // The program looks for its trainer beside itself, and a link must stay on its file system.
+        // `nibble` looks for its trainer beside itself, and a hard link cannot cross file systems.
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         std::fs::hard_link(env!("CARGO_BIN_EXE_nibble"), folder.path().join("nibble")).unwrap();
         let gpu =
@@ -66,7 +66,7 @@ impl Sandbox {
         std::fs::read_to_string(self.path("server.log")).unwrap()
     }
 
-    /// The run folder of each trainer process that works for this sandbox's server.
+    /// Returns the run folder of each trainer process of this sandbox's server.
     pub fn trainers(&self) -> Vec<String> {
         let runs = self.path("server/runs").display().to_string();
         let commands = std::fs::read_dir("/proc")
@@ -88,7 +88,8 @@ impl Sandbox {
 }
 
 impl Client {
-    /// As a browser on the server's own page.
+    /// Logs in, and returns a client with the session cookie and the header that passes the CSRF
+    /// check.
     #[track_caller]
     pub fn log_in(&self, name: &str, password: &str) -> Client {
         let reply = self.submit_form("/login", &json!({"name": name, "password": password}));

@@ -1,4 +1,4 @@
-//! The jobs of `make_text.py`.
+//! Provides the text jobs that `make_text.py` defines.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ pub fn of_task(task: &str) -> Value {
 }
 
 impl Sandbox {
-    /// Changes that turn the sandbox's job into a case's, validated on its own rows, which go into `NAME.jsonl`.
+    /// Writes a case's rows to `NAME.jsonl`, and returns overrides that make the sandbox's job
+    /// train and validate on them.
     pub fn text_job(&self, name: &str, case: &Value, changes: Value) -> Value {
         let rows =
             self.write_rows(&format!("{name}.jsonl"), case["rows"].as_array().unwrap().clone());

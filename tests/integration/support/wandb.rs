@@ -1,4 +1,4 @@
-//! The part of Weights & Biases that its client uses to open a run and stream history to it.
+//! Mocks the Weights & Biases routes that its client uses to open a run and stream history.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Sandbox, StandIn};
 
-/// `api:secret`
+/// This is HTTP Basic authentication for `api:secret`.
 const AUTHORIZATION: &str = "Basic YXBpOnNlY3JldA==";
 
 pub fn body(request: &str) -> Value {
@@ -56,7 +56,7 @@ pub fn start() -> StandIn {
     })
 }
 
-/// The history rows that it was sent.
+/// Returns the history rows that the mock has received.
 pub fn history(service: &StandIn) -> Vec<Value> {
     let chunks = service
         .seen("wandb-history.jsonl")
