@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Map;
 
 use crate::data::examples::{
-    Example, Fields, Mapping, cell, chat, column_names, example, mapping, table_columns,
+    Example, ExpectedColumns, Fields, Mapping, cell, chat, column_names, example, mapping,
+    table_columns,
 };
 use crate::data::formats::{self, FileInfo, Record, Row, Rows};
 use crate::data::source::{Source, Sources};
-use crate::data::tabular::Schema;
 use crate::io::archive::Archive;
-use crate::io::extensions::is_data_file;
+use crate::io::extensions::{is_data_file, is_image_file};
 use crate::msg;
 use crate::params::{Job, Objective, Params, RowKind, Task};
 use crate::util::error::{AtField, FieldError};
@@ -101,9 +101,7 @@ impl Dataset {
         let files = Archive::open(typed).ok()?.files;
         let has_table =
             files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
-        let images = Vec::from_iter(
-            files.into_iter().filter(|file| crate::data::image::is_picture(&file.name)),
-        );
+        let images = Vec::from_iter(files.into_iter().filter(|file| is_image_file(&file.name)));
         let row = |(line, file)| {
             Ok(Row::new(
                 line,
@@ -120,7 +118,7 @@ impl Dataset {
     /// are to be scored.
     pub fn of_schema(
         source: &Source,
-        schema: &Schema,
+        schema: &ExpectedColumns,
         is_scored: bool,
     ) -> Result<Dataset, FieldError> {
         let opened = Opened::new(source, Task::Tabular)?;

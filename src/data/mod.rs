@@ -16,4 +16,4 @@ pub mod tokenize;
 pub use dataset::{Dataset, Opened};
 pub use examples::{Chat, Example, Fields, Mapping, Role, Turn, column_names, read_given};
 pub use formats::{Place, Row, Rows};
-pub use source::{Source, Sources, VALID_NAMES, names_part};
+pub use source::{Source, Sources, VALID_NAMES, names_split};

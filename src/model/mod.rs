@@ -20,7 +20,7 @@ pub use base::BaseModel;
 pub use config::{LinearWeight, TextConfig};
 pub use head_rows::HeadRows;
 pub use location::ModelLocation;
-pub use source::ModelSource;
+pub use source::{ModelSource, PREPROCESSOR};
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;
 

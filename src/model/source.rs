@@ -12,6 +12,8 @@ use crate::io::hub::{self, OnProgress, Repo};
 use crate::msg;
 use crate::util::i18n::Message;
 
+pub const PREPROCESSOR: &str = "preprocessor_config.json";
+
 const SINGLE_FILE: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -78,7 +80,7 @@ impl ModelSource {
     /// Returns the image preprocessor's settings, which transformers 5 keeps inside the
     /// processor's.
     pub fn preprocessor(&self) -> Result<Value, Message> {
-        match self.json(crate::model::vision::PREPROCESSOR)? {
+        match self.json(PREPROCESSOR)? {
             Value::Null => Ok(self.json("processor_config.json")?["image_processor"].take()),
             own => Ok(own),
         }

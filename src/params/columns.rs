@@ -1,9 +1,7 @@
 //! Describes the columns that tasks read, and the names that they are found under. Each task's
 //! `TaskSpec` lists its own.
 
-use serde_json::Value;
-
-use crate::params::{Task, Trainer};
+use crate::params::Trainer;
 use Kind::*;
 
 /// Says what a column holds.
@@ -81,41 +79,6 @@ impl Slot {
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.names.split_whitespace()
     }
-}
-
-pub fn layouts(task: Task) -> impl Iterator<Item = &'static Layout> {
-    task.spec().layouts.iter()
-}
-
-/// Returns every task's layouts in the order in which they are tried on a file whose task is not
-/// given.
-pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
-    let mut all = Vec::from_iter(
-        Task::ALL.iter().flat_map(|&task| layouts(task).map(move |layout| (task, layout))),
-    );
-    all.sort_by_key(|(_, layout)| layout.guess_order);
-    all
-}
-
-/// Returns the parameters that name a task's columns.
-pub fn column_params(task: Task) -> Vec<&'static str> {
-    let mut seen = std::collections::HashSet::new();
-    layouts(task)
-        .flat_map(|layout| layout.slots)
-        .map(|slot| slot.param)
-        .filter(|param| seen.insert(*param))
-        .collect()
-}
-
-/// Builds a column parameter's `x-when`, which lists the tasks that read the column.
-pub fn when_read(param: &str) -> Value {
-    Task::when(|task| column_params(task).contains(&param))
-}
-
-pub fn is_known_column(name: &str) -> bool {
-    let name = fold(name);
-    let slots = Task::ALL.iter().flat_map(|&task| layouts(task)).flat_map(|layout| layout.slots);
-    slots.flat_map(Slot::names).chain(CHATS.split(' ')).any(|known| known == name)
 }
 
 /// Normalizes a column name for matching, by trimming it and folding its width and case.

@@ -1,7 +1,7 @@
 //! The parameters that say where a job's data is and how it is read.
 
 use super::Task;
-use crate::params::columns::when_read;
+use crate::params::task_columns::when_read;
 
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
 choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });

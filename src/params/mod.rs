@@ -58,6 +58,7 @@ pub mod precision;
 mod quantization;
 mod request;
 mod slb;
+pub mod task_columns;
 mod tasks;
 mod tokenizer;
 mod training;

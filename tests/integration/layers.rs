@@ -64,6 +64,18 @@ fn imports(root: &str) -> Vec<(Vec<String>, Vec<String>)> {
     imports
 }
 
+/// Returns the module of a layer that a path leads to, also where the layer only re-exports the name.
+fn defining_module(root: &str, path: &[String]) -> String {
+    let layer = crate::support::root().join(root).join(&path[0]).join("mod.rs");
+    let source = std::fs::read_to_string(layer).unwrap_or_default();
+    let re_export = source
+        .split("\npub use ")
+        .skip(1)
+        .flat_map(|mut tree| expand(&mut tree))
+        .find(|exported| exported.last() == Some(&path[1]));
+    format!("{}::{}", path[0], re_export.as_ref().map_or(&path[1], |exported| &exported[0]))
+}
+
 #[test]
 fn a_module_uses_only_lower_layers() {
     for (root, order) in CRATES {
@@ -92,8 +104,9 @@ fn the_modules_within_a_layer_form_no_cycle() {
         for (user, used) in
             imports(root).iter().filter(|(user, used)| user.len() > 1 && used.len() > 1)
         {
-            if user[..2] != used[..2] {
-                uses.entry(user[..2].join("::")).or_default().insert(used[..2].join("::"));
+            let (user, used) = (user[..2].join("::"), defining_module(root, used));
+            if user != used {
+                uses.entry(user).or_default().insert(used);
             }
         }
         // Repeatedly removing the modules that import no remaining module leaves exactly the cycles

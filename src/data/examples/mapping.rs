@@ -9,7 +9,7 @@ use super::{cell, chat_columns, table_columns};
 use crate::data::formats::Record;
 use crate::msg;
 use crate::params::columns::{self, CHATS, Kind, Layout, Slot, fold};
-use crate::params::{Params, RowKind, Task, Trainer, plain};
+use crate::params::{Params, RowKind, Task, Trainer, plain, task_columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
@@ -119,7 +119,7 @@ impl Mapping {
         let all = columns.clone();
         let values = params.values();
         let mut mapping = Mapping { task: Some(task), ..Mapping::default() };
-        for param in columns::column_params(task) {
+        for param in task_columns::column_params(task) {
             let Some(given) = values[param].as_str() else { continue };
             let names =
                 if param == "target_columns" { column_names(given).collect() } else { vec![given] };
@@ -144,8 +144,9 @@ impl Mapping {
             | RowKind::LabelledTexts
             | RowKind::Images => mapping.fit_any(task, trainer, &columns, records)?,
         };
-        let needed =
-            columns::column_params(task).into_iter().filter(|&param| param != "target_columns");
+        let needed = task_columns::column_params(task)
+            .into_iter()
+            .filter(|&param| param != "target_columns");
         detected
             .ok_or_else(|| {
                 msg!("data-columns-unclear", columns = all.listed(), params = list(needed))
@@ -180,12 +181,12 @@ impl Mapping {
         }
         let is_asked =
             |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
-        let slots = columns::layouts(task).find(is_asked).expect("each task has one").slots;
+        let slots = task_columns::layouts(task).find(is_asked).expect("each task has one").slots;
         let mut mapping = Mapping { slots, ..Mapping::default() };
         for (at, slot) in
             slots.iter().filter(|slot| task.spec().inputs.contains(&slot.key)).enumerate()
         {
-            let usual = columns::layouts(task)
+            let usual = task_columns::layouts(task)
                 .flat_map(|layout| layout.slots)
                 .filter(|other| other.param == slot.param);
             let names = values[slot.param]
@@ -213,9 +214,9 @@ impl Mapping {
         let is_asked = |layout: &&Layout| {
             trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer
         };
-        let layouts = Vec::from_iter(columns::layouts(task).filter(is_asked));
+        let layouts = Vec::from_iter(task_columns::layouts(task).filter(is_asked));
         if let (true, Some(trainer)) = (layouts.is_empty(), trainer) {
-            let choices = list(columns::layouts(task).filter_map(|layout| layout.trainer));
+            let choices = list(task_columns::layouts(task).filter_map(|layout| layout.trainer));
             return Err(msg!("value-not-a-choice", value = trainer.to_string(), choices = choices))
                 .at("trainer");
         }

@@ -12,4 +12,4 @@ pub mod table_columns;
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};
 pub use mapping::{Mapping, column_names};
-pub use table_columns::read_given;
+pub use table_columns::{ExpectedColumn, ExpectedColumns, read_given};

@@ -9,10 +9,9 @@ use super::mapping::{Mapping, Unassigned, column_names, columns_of};
 use super::number::{DecimalMarks, is_missing, is_number};
 use super::{Fields, cell};
 use crate::data::formats::Record;
-use crate::data::tabular::Schema;
 use crate::msg;
 use crate::params::columns::fold;
-use crate::params::{Task, Trainer, columns};
+use crate::params::{Task, Trainer, task_columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt};
 
@@ -70,7 +69,8 @@ pub fn detect(
         let choices = "classification, regression";
         return Err(msg!("value-not-a-choice", value = value, choices = choices)).at("trainer");
     }
-    let Some([id, target, _]) = columns::layouts(Task::Tabular).next().map(|layout| layout.slots)
+    let Some([id, target, _]) =
+        task_columns::layouts(Task::Tabular).next().map(|layout| layout.slots)
     else {
         unreachable!("as the table has them")
     };
@@ -112,35 +112,42 @@ pub fn detect(
     }))
 }
 
+/// The columns that a tabular model was made for.
+pub struct ExpectedColumns<'a> {
+    pub id_column: Option<&'a str>,
+    pub features: Vec<ExpectedColumn<'a>>,
+    pub targets: Vec<ExpectedColumn<'a>>,
+}
+
+pub struct ExpectedColumn<'a> {
+    pub name: &'a str,
+    pub is_numeric: bool,
+}
+
 /// Maps the columns of a model's schema, and refuses rows that lack one of them.
 pub fn of_schema(
     records: &[&Record],
-    schema: &Schema,
+    schema: &ExpectedColumns,
     is_scored: bool,
 ) -> Result<Mapping, Message> {
     let all = Unassigned(columns_of(records));
     let targets = if is_scored { &schema.targets[..] } else { &[] };
     let needed = || schema.features.iter().chain(targets);
-    if let Some(missing) = needed().find(|column| all.clone().take([&*column.name]).is_none()) {
+    if let Some(missing) = needed().find(|column| all.clone().take([column.name]).is_none()) {
         return Err(msg!(
             "data-no-such-column",
-            column = excerpt(&missing.name),
+            column = excerpt(missing.name),
             columns = all.listed()
         ));
     }
-    let numeric = Vec::from_iter(
-        needed().filter(|column| column.standard.is_some()).map(|column| &*column.name),
-    );
-    let id = schema
-        .id_column
-        .as_deref()
-        .and_then(|name| all.clone().take([name]))
-        .map(|id| ("id_column", id));
+    let numeric =
+        Vec::from_iter(needed().filter(|column| column.is_numeric).map(|column| column.name));
+    let id = schema.id_column.and_then(|name| all.clone().take([name])).map(|id| ("id_column", id));
     let columns = id
         .into_iter()
-        .chain(targets.iter().map(|target| ("target_column", target.name.clone())))
+        .chain(targets.iter().map(|target| ("target_column", target.name.to_owned())))
         .collect();
-    let features = schema.features.iter().map(|column| column.name.clone()).collect();
+    let features = schema.features.iter().map(|column| column.name.to_owned()).collect();
     Ok(Mapping {
         task: Some(Task::Tabular),
         columns,
@@ -151,7 +158,7 @@ pub fn of_schema(
 }
 
 /// Reads one row that a person or a script gives a trained model.
-pub fn read_given(record: &Record, schema: &Schema) -> Result<Fields, Message> {
+pub fn read_given(record: &Record, schema: &ExpectedColumns) -> Result<Fields, Message> {
     read(record, &of_schema(&[record], schema, false)?)
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Record, Row, Rows, Text, check_row_size, stream};
 use crate::msg;
-use crate::params::columns::is_known_column;
+use crate::params::task_columns::is_known_column;
 use crate::util::i18n::{Message, excerpt};
 
 /// Whether the file opens with a word and a tag, and not with the names of columns.

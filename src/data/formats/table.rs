@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::{Record, Row, Rows, at_line};
 use crate::msg;
-use crate::params::columns::{fold, is_known_column};
+use crate::params::columns::fold;
+use crate::params::task_columns::is_known_column;
 use crate::util::i18n::Message;
 
 /// The header is looked for in this many rows.

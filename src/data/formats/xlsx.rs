@@ -13,7 +13,7 @@ use super::{Record, Rows, check_row_size};
 use crate::io::archive::{Entry, Zipped};
 use crate::io::text;
 use crate::msg;
-use crate::params::columns::is_known_column;
+use crate::params::task_columns::is_known_column;
 use crate::util::i18n::{Message, excerpt, list};
 
 /// The most columns that an Excel sheet can have.

@@ -16,16 +16,6 @@ use crate::msg;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
 
-/// Returns whether a name has an image's extension. The last in the list cannot be decoded, but
-/// such a file is reported as skipped, while other files are passed over in silence.
-pub fn is_picture(name: &str) -> bool {
-    const EXTENSIONS: &str =
-        "png jpg jpeg jpe jfif webp bmp gif tif tiff heic heif avif svg ppm pgm";
-    name.rsplit_once('.').is_some_and(|(_, extension)| {
-        EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
-    })
-}
-
 /// Decodes an image, and returns it with a hash of its file, by which duplicates are found.
 pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
     let bytes = file.read()?;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::decode::is_picture;
-use crate::data::{VALID_NAMES, names_part};
+use crate::data::{VALID_NAMES, names_split};
 use crate::io::archive::{Archive, Entry};
+use crate::io::extensions::is_image_file;
 
 pub struct Layout<'a> {
     /// Each image's index in the archive, with the folders that it is in.
@@ -15,12 +15,12 @@ pub struct Layout<'a> {
 /// `LICENSE`. If it is not an image, it is reported as skipped.
 fn may_be_picture(file: &Entry) -> bool {
     let is_readme_like = file.file_name().chars().all(|c| c.is_ascii_uppercase());
-    is_picture(&file.name)
+    is_image_file(&file.name)
         || (file.extension().is_empty() && file.name.contains('/') && !is_readme_like)
 }
 
 pub fn is_usual_split(folder: &str) -> bool {
-    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(folder, name))
+    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_split(folder, name))
 }
 
 impl<'a> Layout<'a> {
@@ -36,7 +36,7 @@ impl<'a> Layout<'a> {
         while let [only] = layout.folders()[..] {
             let inside = layout.inside(only);
             let is_split =
-                split_names.iter().any(|name| names_part(only, name)) && !inside.has_splits(only);
+                split_names.iter().any(|name| names_split(only, name)) && !inside.has_splits(only);
             if is_split || inside.folders().is_empty() {
                 break;
             }
@@ -70,7 +70,7 @@ impl<'a> Layout<'a> {
             .collect();
         holding_folders
             .into_iter()
-            .any(|folder| is_usual_split(folder) || names_part(folder, train_name))
+            .any(|folder| is_usual_split(folder) || names_split(folder, train_name))
     }
 
     /// Returns the folder of the named split, and the layout inside it.
@@ -78,7 +78,7 @@ impl<'a> Layout<'a> {
         let folder = self
             .folders()
             .into_iter()
-            .filter(|folder| names_part(folder, name))
+            .filter(|folder| names_split(folder, name))
             .min_by_key(|folder| folder.len())?;
         let inside = self.inside(folder);
         // Unpacking a zip into a folder of its own name doubles it.

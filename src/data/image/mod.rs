@@ -19,7 +19,7 @@ use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use augment::AugmentOptions;
-pub use decode::{fit, is_picture, read, thumbnail};
+pub use decode::{fit, read, thumbnail};
 pub use picture::Picture;
 pub use split::ImageSplit;
 pub use truth::{Truth, boxes, clip};

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::is_picture;
 use super::split::Listed;
 use crate::data::{Dataset, Example, Mapping, Source};
 use crate::io::archive::{Archive, Entry, Spool};
-use crate::io::extensions::is_data_file;
+use crate::io::extensions::{is_data_file, is_image_file};
 use crate::params::{Objective, Params};
 use crate::util::error::{AtField, FieldError};
 
@@ -23,7 +22,7 @@ pub struct Table {
 /// is named `metadata` counts.
 pub fn holds_labels(archive: &Archive) -> bool {
     let has = |is_wanted: fn(&Entry) -> bool| archive.files.iter().any(is_wanted);
-    match has(|file| is_picture(&file.name)) {
+    match has(|file| is_image_file(&file.name)) {
         true => has(|file| {
             is_data_file(&file.name) && file.file_name().to_lowercase().starts_with("metadata.")
         }),

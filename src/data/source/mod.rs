@@ -14,7 +14,7 @@ use crate::params::Data;
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use splits::{Splits, listed};
-pub use splits::{VALID_NAMES, names_part};
+pub use splits::{VALID_NAMES, names_split};
 
 /// The files of one split, which are read one after another.
 #[derive(Clone)]

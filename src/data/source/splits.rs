@@ -18,7 +18,7 @@ const FILES_LISTED: usize = 12;
 
 /// Whether a file or folder name refers to the split `name`. For example, `Training`, `seg_train`,
 /// `train-set` and `训练集` all refer to `train`.
-pub fn names_part(written: &str, name: &str) -> bool {
+pub fn names_split(written: &str, name: &str) -> bool {
     let written = written.to_lowercase();
     let name = name.to_lowercase();
     if CHINESE_NAMES.iter().any(|(english, chinese)| name == *english && written.contains(chinese))
@@ -80,10 +80,10 @@ impl<'a> Splits<'a> {
     pub fn named(&self, names: &[&str]) -> Result<Option<Vec<Entry>>, Message> {
         for name in names {
             let own_name =
-                |file: &Entry| names_part(file.file_name(), name).then(|| shard_group(file));
+                |file: &Entry| names_split(file.file_name(), name).then(|| shard_group(file));
             let its_folder = |file: &Entry| {
                 let folders = Vec::from_iter(file.name.rsplit_once('/')?.0.split('/'));
-                let at = folders.iter().rposition(|folder| names_part(folder, name));
+                let at = folders.iter().rposition(|folder| names_split(folder, name));
                 let at = at.filter(|_| !is_usual_split(file.file_name()))?;
                 Some(format!("{}.{}", folders[..=at].join("/"), file.extension()))
             };
@@ -117,7 +117,7 @@ impl<'a> Splits<'a> {
     /// `unit-testing.txt` is no test split.
     pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
         let is_held_out = |written: &str| {
-            ["test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
+            ["test"].iter().chain(VALID_NAMES).any(|name| names_split(written, name))
         };
         let is_plain_stem = |file: &Entry| {
             file.file_name()
@@ -142,5 +142,5 @@ impl<'a> Splits<'a> {
 }
 
 fn is_usual_split(written: &str) -> bool {
-    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_part(written, name))
+    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_split(written, name))
 }

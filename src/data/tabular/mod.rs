@@ -99,7 +99,7 @@ impl Reader<'_> {
         limit: Option<u32>,
         warnings: &mut Vec<FieldError>,
     ) -> Result<Vec<Row>, FieldError> {
-        let dataset = Dataset::of_schema(source, schema, true)?;
+        let dataset = Dataset::of_schema(source, &schema.expected_columns(), true)?;
         let mut rows = Vec::new();
         self.visit(source, dataset, limit, warnings, |fields, _| {
             schema.encode(fields).map(|row| rows.push(row))

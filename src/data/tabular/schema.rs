@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::data::examples::{ExpectedColumn, ExpectedColumns};
 use crate::data::{Fields, Mapping};
 use crate::metrics::Standardization;
 use crate::model::vision::{Layer, Network};
@@ -163,6 +164,16 @@ impl Column {
 }
 
 impl Schema {
+    pub fn expected_columns(&self) -> ExpectedColumns<'_> {
+        let [features, targets] = [&self.features, &self.targets].map(|columns| {
+            Vec::from_iter(columns.iter().map(|column| ExpectedColumn {
+                name: &column.name,
+                is_numeric: column.standard.is_some(),
+            }))
+        });
+        ExpectedColumns { id_column: self.id_column.as_deref(), features, targets }
+    }
+
     pub const FILE: &str = "table.json";
 
     pub fn read(result: &Path) -> Result<Schema, Message> {

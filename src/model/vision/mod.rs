@@ -13,7 +13,7 @@ mod vit;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::ModelSource;
+use crate::model::{ModelSource, PREPROCESSOR};
 use crate::msg;
 use crate::params::Task;
 use crate::util::i18n::{Message, excerpt};
@@ -25,7 +25,6 @@ pub use preprocessing::{Filter, Preprocessing};
 pub use vision_encoder::{IMAGE_MARK, VisionEncoderConfig};
 
 pub const SCORE: &str = "score";
-pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
 /// An image model's configuration files, in transformers' layout or in timm's, which the built-in
 /// models share. A regression model has the one class [`SCORE`].

@@ -1,9 +1,10 @@
 //! Guesses the task and lists the columns of data for which neither is known yet.
 
-use crate::data::image::is_picture;
 use crate::data::{Dataset, Example, Opened, Sources};
 use crate::io::archive::Archive;
-use crate::params::columns::{Layout, layouts_to_guess};
+use crate::io::extensions::is_image_file;
+use crate::params::columns::Layout;
+use crate::params::task_columns::layouts_to_guess;
 use crate::params::{Data, Objective, Params, RowKind, Task};
 
 const ROWS_TRIED: usize = 20;
@@ -50,7 +51,7 @@ pub fn likeliest_task(params: &Params) -> Task {
     }
     let has_images = || {
         Archive::open(&params.data.data_path)
-            .is_ok_and(|archive| archive.files.iter().any(|file| is_picture(&file.name)))
+            .is_ok_and(|archive| archive.files.iter().any(|file| is_image_file(&file.name)))
     };
     layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source
     {

@@ -12,8 +12,8 @@ use std::io;
 use std::path::Path;
 
 use nibble::io::files::write_json;
-use nibble::model::vision::{ImageModelConfig, PREPROCESSOR, stored_name};
-use nibble::model::{ADAPTER_WEIGHTS, PEFT_PREFIX};
+use nibble::model::vision::{ImageModelConfig, stored_name};
+use nibble::model::{ADAPTER_WEIGHTS, PEFT_PREFIX, PREPROCESSOR};
 use nibble::params::Params;
 use nibble::protocol::PACKED_WEIGHTS;
 use serde_json::{Value, json};

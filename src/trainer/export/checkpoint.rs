@@ -5,8 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::vision::PREPROCESSOR;
-use nibble::model::{ADAPTER_WEIGHTS, ModelSource};
+use nibble::model::{ADAPTER_WEIGHTS, ModelSource, PREPROCESSOR};
 use nibble::params::{Params, QuantMethod, Quantization};
 use nibble::protocol::Phase;
 use serde_json::{Value, json};

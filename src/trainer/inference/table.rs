@@ -65,7 +65,8 @@ impl InferenceModel for TableInference<'_> {
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
         let source = Source::given(data_path, &super::default_eval_splits())?;
         let schema = &self.predictor.schema;
-        let mut examples = Dataset::of_schema(&source, schema, false)?.examples.peekable();
+        let mut examples =
+            Dataset::of_schema(&source, &schema.expected_columns(), false)?.examples.peekable();
         let mut done = 0;
         while examples.peek().is_some() {
             progress(Phase::Sample, done, 0)?;
@@ -93,8 +94,10 @@ impl InferenceModel for TableInference<'_> {
         let Question::Inputs(cells) = question else {
             return Err(msg!("question-needs-text").into());
         };
-        let row =
-            self.predictor.schema.encode(&data::read_given(&cells, &self.predictor.schema)?)?;
+        let row = self
+            .predictor
+            .schema
+            .encode(&data::read_given(&cells, &self.predictor.schema.expected_columns())?)?;
         Ok(Box::new(
             self.predictor
                 .predict(&[row])?

@@ -2,7 +2,7 @@
 
 use nibble::data::{Mapping, column_names};
 use nibble::msg;
-use nibble::params::columns::{column_params, layouts};
+use nibble::params::task_columns::{column_params, layouts};
 use nibble::params::{self, Field, Modality, Task, Trainer, Values, plain};
 use nibble::util::i18n::Lang;
 

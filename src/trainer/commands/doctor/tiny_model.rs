@@ -6,10 +6,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::vision::{
-    Detector, IMAGE_MARK, ImageModelConfig, Layer, Linear, PREPROCESSOR, stored_name,
-};
-use nibble::model::{ModelSource, TextConfig};
+use nibble::model::vision::{Detector, IMAGE_MARK, ImageModelConfig, Layer, Linear, stored_name};
+use nibble::model::{ModelSource, PREPROCESSOR, TextConfig};
 use nibble::util::random;
 use serde_json::{Map, Value, json};
 use tch::Kind;
