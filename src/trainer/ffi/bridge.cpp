@@ -1,4 +1,4 @@
-// What libtorch offers and tch does not expose. No exception leaves a function here.
+// The parts of libtorch that tch does not expose. No exception leaves a function here.
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/_flash_attention_forward.h>
@@ -26,7 +26,7 @@ typedef void (*Release)(void* closure);
 typedef const at::Tensor* const* Tensors;
 struct AdamW { double learning_rate, betas[2], epsilon, weight_decay; };
 
-// From the OpenMP runtime that libtorch itself loads.
+// This comes from the OpenMP runtime that libtorch itself loads.
 void GOMP_parallel(void (*run)(void*), void* data, unsigned threads, unsigned flags);
 }
 
@@ -58,8 +58,9 @@ struct RustBackward : torch::autograd::Node {
   }
 };
 
-// libtorch calls posix_memalign, for which glibc cannot reuse a freed block of the very same size. The heap then grows
-// with every dequantized weight. This aligns by hand, and keeps the block's address just before the data.
+// libtorch calls posix_memalign, for which glibc cannot reuse a freed block of the very same size.
+// The heap then grows with every dequantized weight. This aligns by hand, and keeps the block's
+// address just before the data.
 struct PlainAllocator : c10::Allocator {
   static constexpr uintptr_t kAlignment = 64;
 
@@ -125,7 +126,8 @@ char* nibble_copy_text(const char* text, size_t length) noexcept { return strndu
 
 bool nibble_grad_enabled() noexcept { return at::GradMode::is_enabled(); }
 
-// Runs on libtorch's threads. A second pool would compete with them while they spin between operations.
+// Runs on libtorch's threads. A second pool would compete with them while they spin between
+// operations.
 void nibble_on_each_thread(void (*task)(void*), void* closure) noexcept {
   GOMP_parallel(task, closure, at::get_num_threads(), 0);
 }
@@ -144,8 +146,8 @@ char* nibble_joint_norm(Tensors tensors, size_t count, at::Tensor* out) noexcept
   return error_of([&] { *out = at::stack(at::_foreach_norm(list(tensors, count))).norm(); });
 }
 
-// `slots` holds each parameter, its gradient, and its two moments. `scalars` are the update's number, the gradients'
-// divisor, and 1 to skip the update.
+// `slots` holds each parameter, its gradient, and its two moments. `scalars` are the update's
+// number, the gradients' divisor, and 1 to skip the update.
 char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, Tensors scalars) noexcept {
   return error_of([&] {
     auto part = [&](size_t at) { return list(slots + at, count, 4); };

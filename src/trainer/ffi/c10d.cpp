@@ -1,4 +1,5 @@
-// libtorch's process groups. Gloo and NCCL are each compiled in where build.rs finds their headers.
+// libtorch's process groups, for DDP. Gloo and NCCL are each compiled in where build.rs finds their
+// headers.
 
 #include <ATen/DeviceAccelerator.h>
 
@@ -12,7 +13,7 @@
 #include "errors.h"
 
 #ifdef USE_C10D_NCCL
-// Weak, so that this build also starts on a libtorch without CUDA.
+// These symbols are weak, so that this build also starts on a libtorch without CUDA.
 asm(".weak _ZN4c10d16ProcessGroupNCCL7OptionsC1Eb");
 asm(".weak _ZN4c10d16ProcessGroupNCCLC1EN3c1013intrusive_ptrINS_5StoreENS1_6detail34intrusive_target_default_null_type"
     "IS3_EEEEiiNS2_INS0_7OptionsENS5_IS8_EEEE");
@@ -26,12 +27,13 @@ struct Meeting {
 
 struct ProcessGroup {
   c10::intrusive_ptr<c10d::Backend> backend;
-  // The card's index under NCCL, and -1 under Gloo.
+  // This is the card's index under NCCL, and -1 under Gloo.
   int gpu;
   // These NCCL collectives are queued on the card, and may yet fail.
   std::vector<c10::intrusive_ptr<c10d::Work>> pending;
 
-  // Gloo's wait() blocks until the collective is done. NCCL's only makes the card's current stream wait for it.
+  // Gloo's wait() blocks until the collective is done. NCCL's only makes the card's current stream
+  // wait for it.
   void run(c10::intrusive_ptr<c10d::Work> work) {
     work->wait();
     if (gpu >= 0) pending.push_back(std::move(work));
@@ -40,7 +42,8 @@ struct ProcessGroup {
 
 extern "C" {
 
-// With port 0, `place` is a file. The rank that hosts the store listens on `socket`, or for -1 on every address.
+// With port 0, `place` is a file. The rank that hosts the store listens on `socket`, or for -1 on
+// every address.
 char* nibble_meet(const char* place, uint16_t port, bool hosts, int socket, const char* prefix, int rank, int size,
                   int64_t timeout_seconds, Meeting** out) noexcept {
   return error_of([&] {
@@ -65,7 +68,7 @@ char* nibble_post(Meeting* meeting, const char* key, const char* text) noexcept 
   return error_of([&] { meeting->store->set(key, std::string(text)); });
 }
 
-// Waits until it is posted. The text is from malloc.
+// Waits until the key is set in the store, and returns its value from malloc.
 char* nibble_posted(Meeting* meeting, const char* key, char** out) noexcept {
   return error_of([&] { *out = strdup(meeting->store->get_to_str(key).c_str()); });
 }
@@ -86,7 +89,8 @@ bool nibble_has_nccl() noexcept {
 #endif
 }
 
-// Joins over NCCL, or for `gpu` -1 over Gloo. With `on_loopback`, neither listens on any other interface.
+// Joins over NCCL, or for `gpu` -1 over Gloo. With `on_loopback`, neither listens on any other
+// interface.
 char* nibble_join(Meeting* meeting, int gpu, bool on_loopback, ProcessGroup** out) noexcept {
   return error_of([&] {
     auto& [shared_store, rank, size, timeout] = *meeting;
@@ -102,9 +106,11 @@ char* nibble_join(Meeting* meeting, int gpu, bool on_loopback, ProcessGroup** ou
 #endif
 #ifdef USE_C10D_NCCL
     if (gpu >= 0) {
-      // NCCL and its watchdog take these settings only from the environment. An interface that the user chose stands.
+      // NCCL and its watchdog take these settings only from the environment. An interface that the
+      // user chose stands.
       if (on_loopback) setenv("NCCL_SOCKET_IFNAME", "=lo", /*overwrite=*/0);
-      // After an error or a timeout the watchdog would end the process, before the leader has saved a checkpoint.
+      // After an error or a timeout the watchdog would end the process, before the leader has saved
+      // a checkpoint.
       setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0", /*overwrite=*/1);
       auto options = c10d::ProcessGroupNCCL::Options::create();
       // The caller of nibble_is_idle enforces the timeout, so the watchdog's must come later.
@@ -141,7 +147,8 @@ char* nibble_all_gather(ProcessGroup* group, const at::Tensor* own, const at::Te
   });
 }
 
-// Says, without blocking, whether the card has finished all that is queued. Fails if NCCL has reported an error.
+// Says, without blocking, whether the card has finished all that is queued. Fails if NCCL has
+// reported an error.
 char* nibble_is_idle(ProcessGroup* group, bool* out) noexcept {
   return error_of([&] {
     *out = group->gpu < 0 || at::accelerator::getCurrentStream(group->gpu).query();
@@ -157,7 +164,7 @@ char* nibble_abort(ProcessGroup* group) noexcept {
   return error_of([&] { group->backend->abort(); });
 }
 
-// NCCL's threads would otherwise take the others' exit for a failure.
+// Shuts the group down. NCCL's threads would otherwise take the other ranks' exit for a failure.
 char* nibble_leave(ProcessGroup* group) noexcept {
   return error_of([&] { group->backend->shutdown(); });
 }

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <exception>
 
-// Null, or a text from malloc.
+// Runs `work`. Returns null, or the text of its exception from malloc.
 template <typename Work>
 char* error_of(Work work) noexcept {
   try {

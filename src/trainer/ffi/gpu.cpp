@@ -1,4 +1,5 @@
-// What libtorch and NVIDIA's driver know about the cards, and copies between the host and a card that do not block.
+// What libtorch and NVIDIA's driver know about the cards, and copies between the host and a card
+// that do not block.
 
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
@@ -9,7 +10,8 @@
 
 namespace {
 
-// The driver's own interface needs no CUDA headers, and answers even where libtorch cannot use the card.
+// The driver's own interface needs no CUDA headers, and answers even where libtorch cannot use the
+// card.
 template <typename Function>
 Function* driver_function(const char* name) {
   static void* driver = dlopen("libcuda.so.1", RTLD_NOW);
@@ -32,7 +34,7 @@ void nibble_configure_cudnn() noexcept {
   at::globalContext().setAllowTF32CuDNN(false);
 }
 
-// The text is from malloc.
+// Writes libtorch's description of its CUDA build, as a text from malloc.
 char* nibble_cuda_build_settings(char** out) noexcept {
   return error_of([&] { *out = strdup(at::detail::getCUDAHooks().showConfig().c_str()); });
 }
