@@ -17,8 +17,8 @@ from urllib.request import Request, urlopen
 
 HERE = Path(__file__).parent
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
-# Neither side's start should wait on the network.
-OFFLINE = {**QUIET, "HF_HUB_OFFLINE": "1"}
+# Neither side's start should wait on the network. On a GPU, transformers would also fetch kernels from the Hub.
+OFFLINE = {**QUIET, "HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"}
 
 Json = dict[str, Any]
 

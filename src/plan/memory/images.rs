@@ -2,6 +2,7 @@
 
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::model::vision::{Layer, Network, Preprocessing, VisionEncoderConfig, Window};
+use crate::params::precision::Dtype;
 use crate::params::{Params, Recipe, Tuner};
 
 /// A CPU run touches this much of libtorch's code and convolution buffers beyond an idle trainer.
@@ -40,6 +41,8 @@ struct Footprint<'a> {
     kept: f64,
     /// The floats of the largest single activation.
     widest: f64,
+    /// The floats of the inputs of all convolutions and linear layers.
+    product_inputs: f64,
 }
 
 /// The shape of one image's activations between two layers.
@@ -65,7 +68,7 @@ impl Shape {
 }
 
 impl Footprint<'_> {
-    fn through(&mut self, layers: &[Layer], shape: Shape) -> Shape {
+    fn apply_all(&mut self, layers: &[Layer], shape: Shape) -> Shape {
         layers.iter().fold(shape, |shape, layer| self.apply(layer, shape))
     }
 
@@ -115,21 +118,24 @@ impl Footprint<'_> {
                     for block in blocks {
                         // Each layer's input is kept too.
                         block.attentions.iter().for_each(|layers| {
-                            self.kept += 5.0 * self.through(layers, tokens).floats()
+                            self.kept += 5.0 * self.apply_all(layers, tokens).floats()
                         });
-                        self.through(&block.mlp, tokens);
+                        self.apply_all(&block.mlp, tokens);
                     }
                 }
                 (queries, 0.0)
             }
             Layer::Residual { body, shortcut } => {
-                self.through(shortcut, input);
-                (self.through(body, input), 0.0)
+                self.apply_all(shortcut, input);
+                (self.apply_all(body, input), 0.0)
             }
             Layer::Attention { projections, .. } => {
                 (projections.each_ref().map(|part| self.apply(part, input))[0], 1.0)
             }
         };
+        if let Layer::Conv(_) | Layer::Linear(_) = layer {
+            self.product_inputs += input.floats();
+        }
         let floats = output.floats();
         self.kept += copies * floats;
         self.widest = self.widest.max(floats);
@@ -161,8 +167,9 @@ pub(super) fn vision_encoder_bytes(
     vision_encoder: &VisionEncoderConfig,
     params: &Params,
 ) -> [f64; 2] {
-    let mut footprint = Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0 };
-    footprint.through(
+    let mut footprint =
+        Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0, product_inputs: 0.0 };
+    footprint.apply_all(
         &vision_encoder.layers,
         Shape { features: 3.0, positions: vision_encoder.preprocessing.pixels() as f64 },
     );
@@ -188,12 +195,16 @@ impl ImagePlan {
             weight_bytes: 0.0,
             kept: input.features * input.positions,
             widest: 0.0,
+            product_inputs: 0.0,
         };
-        footprint.through(&network.layers, input);
+        footprint.apply_all(&network.layers, input);
         let batch = images_per_micro_batch(network, budget, params.batch_size().min(images));
+        // In half precision, each product also keeps a 16-bit copy of its input.
+        let is_half = budget.is_gpu && budget.dtypes.dense(params) != Dtype::F32;
+        let kept = footprint.kept + if is_half { footprint.product_inputs / 2.0 } else { 0.0 };
         // The backward pass holds a few gradients of the widest layer.
-        let on_device = footprint.weight_bytes
-            + batch as f64 * FLOAT * (footprint.kept + 3.0 * footprint.widest);
+        let on_device =
+            footprint.weight_bytes + batch as f64 * FLOAT * (kept + 3.0 * footprint.widest);
         let pixels = (images * preprocessing.bytes()).min(ImagePlan::pixel_budget(budget.bytes));
         ImagePlan { peak_bytes: budget.peak(on_device, WORKING_BYTES + pixels as f64) }
     }

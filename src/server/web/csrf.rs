@@ -11,7 +11,7 @@ use super::access::Identity;
 use super::{ApiError, proxy};
 use crate::store::Credential;
 
-/// Refuses a request with an unsafe method that another site has made a browser send.
+/// Refuses a state-changing request that another site has made a browser send.
 pub async fn check_csrf(request: Request, next: Next) -> Result<Response, ApiError> {
     let Identity { principal, credential_kind } = Identity::of(&request);
     let is_logged_in = principal?.is_some_and(|principal| principal.name.is_some());

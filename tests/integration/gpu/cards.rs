@@ -46,6 +46,23 @@ fn each_generation_gets_its_precision_and_stays_within_its_estimate() {
 }
 
 #[test]
+fn a_convolutional_network_stays_within_its_estimate_in_half_precision() {
+    let sandbox = simulated_gpu("a100", 1);
+    let server = Server::start(&sandbox);
+    let job = image_job(json!({
+        "model": "resnet20", "quant_method": null, "quant_bits": 0, "device": "auto",
+        "image_size": 32, "train_batch_size": 32, "max_steps": 2, "total_samples": 2,
+    }));
+    let estimated =
+        estimate(&server, &sandbox.job(job.clone()))["peak_memory_mib"].as_f64().unwrap();
+    let run = sandbox.train("run", job);
+    assert_ran_cleanly(&run, "bf16");
+    let measured = run.figure("/peak_memory_mib");
+    println!("resnet20: {measured} MiB measured, {estimated} estimated");
+    assert!(measured <= estimated && estimated < 1.15 * measured, "{measured} of {estimated}");
+}
+
+#[test]
 fn an_explicit_float32_compute_dtype_keeps_the_whole_job_in_float32() {
     let sandbox = simulated_gpu("h100", 1);
     let run = sandbox.train(
