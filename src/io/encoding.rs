@@ -1,7 +1,8 @@
 //! Detects the character encoding of a file: by its byte order mark, or else with chardetng.
 //!
 //! chardetng is made for web pages. It knows neither UTF-16 nor binary files, it rules an encoding
-//! out for one damaged byte, and it expects running text. The other functions here fill those gaps.
+//! out for one damaged byte, and it expects running text. Released versions read such
+//! files correctly, so the other functions here fill those gaps.
 
 use std::collections::BTreeSet;
 
