@@ -94,7 +94,8 @@ fn a_trackers_failure_is_only_a_warning() {
         unanswered.push(stream);
         Ok(())
     });
+    let sandbox = wandb::sandbox(&silent);
     // This detail is given only when the job ends without waiting for the request's own timeout.
-    let run = wandb::sandbox(&silent).train("run", job);
+    let run = sandbox.train("run", job);
     assert_mentions(&run.warnings(), &[r#""detail":"timeout""#]);
 }
