@@ -205,3 +205,15 @@ fn the_server_exports_a_finished_job_and_shows_its_classes_as_text() {
         "format"
     );
 }
+
+#[test]
+fn a_strided_shortcut_with_four_channels_trains_without_corrupting_the_heap() {
+    let mut sandbox = Sandbox::new();
+    // glibc then aborts as soon as it frees a block whose end was overwritten.
+    let checks = [("LD_PRELOAD", "libc_malloc_debug.so.0"), ("MALLOC_CHECK_", "3")];
+    sandbox.variables.extend(checks.map(|(name, value)| (name, value.to_owned())));
+    let changes =
+        json!({"model": fixture("resnet-basic"), "image_size": 32, "train_batch_size": 2});
+    let run = sandbox.train("run", image_job(merged(changes, &json!({"epochs": 1}))));
+    assert_eq!((run.events("started").len(), run.losses().len()), (1, 16));
+}
