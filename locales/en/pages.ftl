@@ -31,6 +31,7 @@ estimate-title = Estimate
 estimate-ask = “Check only” gives the steps, the memory and the time before anything is queued.
 estimate-busy = Working out the steps, the memory and the time…
 estimate-rows = Training / validation rows
+estimate-file-size = Size of the exported model
 estimate-memory-of = about { $peak } of { $device }
 estimate-time = Training time
 estimate-time-like = about { $time }, going by job #{ $job }
@@ -104,6 +105,8 @@ status-failed = Failed
 ## A job
 
 job-clone = Copy to a new job
+job-compress = Compress
+job-compress-help = Opens a new job that quantizes this result for llama.cpp or vLLM, and trains its scales
 job-first = Move to the front
 job-stop = Stop
 job-resume = Resume
@@ -115,7 +118,7 @@ job-waiting = Number { $place } in the queue: { $reason }
 job-stopping = Saving a checkpoint, then stopping
 job-took = Finished in { $time }
 job-has-checkpoint = Can resume from step { $step }
-job-has-no-checkpoint = No checkpoint yet; resuming starts from the beginning
+job-has-no-checkpoint = No checkpoint yet; resuming starts at the first step
 job-saved-in = · saved in
 job-loss = Loss
 job-log = Log
@@ -160,6 +163,8 @@ phase-load = Loading the model
 phase-evaluate = Validating
 phase-sample = Generating answers
 phase-train = Training
+phase-teach = Recording the teacher's predictions
+phase-calibrate = Calibrating the low-bit weights
 phase-save = Saving the result
 
 ## Time

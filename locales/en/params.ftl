@@ -4,6 +4,7 @@
 
 group-job = General
 group-quantization = Quantization
+group-qat = Calibration and QAT
 group-slb = SLB search
 group-data = Data
 group-tuning = Tuning
@@ -64,10 +65,22 @@ param-quant_bits = Bits
     .choice-4 = 4 bits
     .choice-8 = 8 bits
 param-quant_method = Method
-    .help = bnb (4, 8 bits; the default) and hqq (any) freeze the weights under LoRA. slb (1, 2, 4) trains an image model's own.
+    .help = bnb (4, 8 bits; the default) and hqq (any) freeze the weights under LoRA, and gptq calibrates them first. qat trains a language model in the format that it ships in. slb trains an image model's low-bit weights.
     .choice-bnb = bnb (bitsandbytes)
     .choice-hqq = hqq (half-quadratic)
+    .choice-qat = qat (train what you ship)
+    .choice-gptq = gptq (calibrated base)
     .choice-slb = slb (searched low-bit weights)
+param-quant_format = Where the model will run
+    .help = The weights are trained on the grid of this program's format, and exported as they are. vLLM 0.22 and earlier serve only 4 and 8 bits.
+    .choice-gguf = llama.cpp, Ollama or LM Studio (GGUF)
+    .choice-compressed-tensors = vLLM or transformers (compressed-tensors)
+param-quant_gguf_type = GGUF type
+    .help = By default it is q8_0, q4_k_s, q3_k_m or q2_k, to match the bit width. q6_k and q5_k_m go with 8 bits.
+    .absent = By bit width
+param-quant_group_size = Group size
+    .help = This many weights share a scale and a zero point. Smaller groups are more exact and make a larger file.
+    .absent = Largest that fits
 param-bnb_4bit_compute_dtype = Compute dtype
     .help = The precision that 4-bit weights are multiplied in.
     .absent = The fastest on the device
@@ -82,7 +95,19 @@ param-llm_int8_threshold = Outlier threshold
 param-hqq_group_size = Group size
     .help = Weights that share a scale. Smaller groups are more exact and take more memory.
 param-quant_skip_modules = Layers left in float
-    .help = Names such as down_proj or layer1. Keep lm_head in the list to spare a language model's head; a classifier is always float.
+    .help = Names such as down_proj or layer1. With bnb and hqq, keep lm_head in the list to spare a language model's head. GGUF always quantizes that head, and compressed-tensors never does. A classifier is always float.
+param-tune_first = Tune before quantizing
+    .help = An adapter is trained on the data first. Turn this off to only compress the model, or the run that init_from names.
+param-calibration_tokens = Tokens for calibration
+    .help = Each layer is rounded to keep its output on about this many tokens of the training rows.
+param-qat_tokens = Tokens for training the scales
+    .help = After calibration, the scales are trained on about this many tokens of the training rows.
+param-qat_epochs = Epochs for the scales
+    .help = The scales are trained for this many passes over their rows.
+param-qat_learning_rate = Learning rate of the scales
+    .help = A step changes a scale by up to about this fraction. The default grows as the bits fall.
+param-distill_weight = Distillation weight
+    .help = This share of the scales' loss is the KL divergence from the model before calibration. The rest is the loss on the labels.
 
 ## SLB
 

@@ -1,6 +1,7 @@
 ## Metrics, inputs and messages of the tasks
 
 metric-loss = Loss
+metric-kl = KL divergence
 metric-accuracy = Accuracy
 metric-margin = Reward margin
 metric-macro_f1 = Macro F1

@@ -31,6 +31,7 @@ estimate-title = 预估
 estimate-ask = 点击“仅检查”，可在提交前查看步数、内存和用时。
 estimate-busy = 正在估算步数、内存和用时…
 estimate-rows = 训练 / 验证样本
+estimate-file-size = 导出模型的大小
 estimate-memory-of = 约 { $peak } / { $device }
 estimate-time = 训练用时
 estimate-time-like = 约 { $time }（参照任务 #{ $job }）
@@ -104,6 +105,8 @@ status-failed = 失败
 ## 任务详情
 
 job-clone = 复制为新任务
+job-compress = 压缩
+job-compress-help = 新建任务，把该结果量化为 llama.cpp 或 vLLM 的格式，并训练其缩放因子
 job-first = 移到队首
 job-stop = 停止
 job-resume = 继续训练
@@ -115,7 +118,7 @@ job-waiting = 排在第 { $place } 位：{ $reason }
 job-stopping = 正在保存检查点，随后停止
 job-took = 训练完成，用时 { $time }
 job-has-checkpoint = 可从第 { $step } 步继续
-job-has-no-checkpoint = 还没有检查点，继续训练会从头开始
+job-has-no-checkpoint = 还没有检查点，继续训练会从第一步开始
 job-saved-in = · 保存在
 job-loss = Loss 曲线
 job-log = 日志
@@ -160,6 +163,8 @@ phase-load = 正在加载模型
 phase-evaluate = 正在验证
 phase-sample = 正在生成回答
 phase-train = 正在训练
+phase-teach = 记录教师模型的预测
+phase-calibrate = 校准低比特权重
 phase-save = 正在保存结果
 
 ## 时间

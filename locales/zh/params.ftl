@@ -4,6 +4,7 @@
 
 group-job = 常规设置
 group-quantization = 量化参数设置
+group-qat = 校准与量化感知训练
 group-slb = SLB 搜索
 group-data = 数据设置
 group-tuning = 微调设置
@@ -64,10 +65,22 @@ param-quant_bits = 量化bit数
     .choice-4 = 4 bit
     .choice-8 = 8 bit
 param-quant_method = 量化方式
-    .help = bnb（4、8 bit，默认）和 hqq（任意位宽）冻结权重并训练 LoRA；slb（1、2、4 bit）直接训练图像模型的低比特权重。
+    .help = bnb（4、8 bit，默认）和 hqq（任意位宽）冻结权重并训练 LoRA，gptq 会先校准权重；qat 按最终发布的格式训练语言模型；slb 直接训练图像模型的低比特权重。
     .choice-bnb = bnb（bitsandbytes）
     .choice-hqq = hqq（半二次量化）
+    .choice-qat = qat（所训即所发）
+    .choice-gptq = gptq（校准后的基座）
     .choice-slb = slb（低比特权重搜索）
+param-quant_format = 模型将在哪里运行
+    .help = 权重直接在该程序所用格式的量化网格上训练，并原样导出。vLLM 0.22 及更早版本只支持 4 和 8 bit。
+    .choice-gguf = llama.cpp、Ollama 或 LM Studio（GGUF）
+    .choice-compressed-tensors = vLLM 或 transformers（compressed-tensors）
+param-quant_gguf_type = GGUF 类型
+    .help = 默认按位宽取 q8_0、q4_k_s、q3_k_m 或 q2_k。q6_k 和 q5_k_m 需配合 8 bit。
+    .absent = 按位宽
+param-quant_group_size = 分组大小
+    .help = 这么多个权重共用一个缩放因子和零点。分组越小越精确，文件也越大。
+    .absent = 可用的最大值
 param-bnb_4bit_compute_dtype = 计算精度
     .help = 4 bit 权重反量化后参与计算的精度。
     .absent = 自动（设备上最快的）
@@ -82,7 +95,19 @@ param-llm_int8_threshold = 离群值阈值
 param-hqq_group_size = 分组大小
     .help = 共用一组量化参数的权重个数。越小越精确，也越占显存。
 param-quant_skip_modules = 不量化的层
-    .help = 层名，如 down_proj 或 layer1。保留 lm_head 则不量化语言模型的输出头；分类头始终为浮点。
+    .help = 层名，如 down_proj 或 layer1。使用 bnb 和 hqq 时，保留 lm_head 则不量化语言模型的输出头。GGUF 总是量化该输出头，compressed-tensors 则从不量化它。分类头始终为浮点。
+param-tune_first = 量化前先微调
+    .help = 先在数据上训练适配器。关闭后只压缩模型本身，或 init_from 指定的训练结果。
+param-calibration_tokens = 校准用的 token 数
+    .help = 每一层在取整时，会尽量保持其在训练数据中约这么多 token 上的输出。
+param-qat_tokens = 训练缩放因子用的 token 数
+    .help = 校准之后，用训练数据中约这么多 token 来训练缩放因子。
+param-qat_epochs = 缩放因子的训练轮数
+    .help = 缩放因子在这些数据上训练的轮数。
+param-qat_learning_rate = 缩放因子的学习率
+    .help = 每一步最多使缩放因子改变约这么大的比例。位宽越低，默认值越大。
+param-distill_weight = 蒸馏权重
+    .help = 训练缩放因子时，损失中这一比例来自与校准前模型的 KL 散度，其余来自标签。
 
 ## SLB
 

@@ -1,6 +1,7 @@
 ## Metrics, inputs and messages of the text tasks
 
 metric-loss = loss
+metric-kl = KL 散度
 metric-accuracy = 准确率
 metric-margin = 奖励差
 metric-macro_f1 = 宏平均 F1

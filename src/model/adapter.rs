@@ -37,6 +37,7 @@ const HEADS: &[&str] = &[
     "bbox_predictor",
 ];
 
+#[derive(Clone)]
 pub struct Adapter {
     pub folder: PathBuf,
     config: Value,

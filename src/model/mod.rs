@@ -8,6 +8,7 @@ mod families;
 mod head_rows;
 pub mod layer_spec;
 mod location;
+pub mod low_bit;
 pub mod rope;
 pub(crate) mod setting;
 mod source;
@@ -17,7 +18,7 @@ mod vision_base;
 
 pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 pub use base::BaseModel;
-pub use config::{LinearWeight, TextConfig};
+pub use config::{GGML_BLOCKS, LinearWeight, TextConfig};
 pub use head_rows::HeadRows;
 pub use location::ModelLocation;
 pub use source::{ModelSource, PREPROCESSOR};

@@ -12,6 +12,7 @@ pub fn defaults_for(job: &Params) -> Values {
     let objects = rules
         .into_iter()
         .chain(for_slb(job))
+        .chain(super::qat::defaults(job))
         .filter(|(applies, _)| *applies)
         .filter_map(|(_, values)| values.as_object().cloned());
     objects.flatten().collect()

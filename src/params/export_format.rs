@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Modality, Params, Tuner};
+use super::{Modality, Params};
 use crate::msg;
 use crate::util::i18n::Message;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum ExportFormat {
     /// Writes the LoRA adapter alone, for PEFT
     Adapter,
@@ -22,6 +22,8 @@ pub enum ExportFormat {
     Packed,
     /// Writes a model for llama.cpp, with a Modelfile for Ollama
     Gguf,
+    /// Writes a low-bit model for vLLM and transformers
+    CompressedTensors,
     /// Writes an image model with its preprocessing and labels
     Onnx,
 }
@@ -34,7 +36,10 @@ impl ExportFormat {
 
     pub fn merges(self) -> bool {
         match self {
-            ExportFormat::Merged | ExportFormat::Bnb | ExportFormat::Gguf => true,
+            ExportFormat::Merged
+            | ExportFormat::Bnb
+            | ExportFormat::Gguf
+            | ExportFormat::CompressedTensors => true,
             ExportFormat::Adapter | ExportFormat::Packed | ExportFormat::Onnx => false,
         }
     }
@@ -42,7 +47,7 @@ impl ExportFormat {
     /// Returns the reason why this job cannot be exported in this format, if there is one.
     pub fn unsupported_reason(self, params: &Params) -> Option<Message> {
         let spec = params.job.task.spec();
-        let has_adapter = params.tuning.tuner == Tuner::Lora;
+        let has_adapter = params.leaves_adapter();
         let suits_task = spec.exports.contains(&self);
         if !suits_task && spec.modality == Modality::Table {
             return Some(msg!("export-not-for-tables"));
@@ -54,7 +59,9 @@ impl ExportFormat {
             ExportFormat::Bnb if ![4, 8].contains(&params.quantization.quant_bits) => {
                 Some(msg!("export-needs-width"))
             }
-            ExportFormat::Gguf => (!suits_task).then(|| msg!("export-needs-language-model")),
+            ExportFormat::Gguf | ExportFormat::CompressedTensors => {
+                (!suits_task).then(|| msg!("export-needs-language-model"))
+            }
             ExportFormat::Onnx => (!suits_task).then(|| msg!("export-needs-images")),
             ExportFormat::Adapter
             | ExportFormat::Bnb

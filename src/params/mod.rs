@@ -50,11 +50,13 @@ mod ema;
 mod evaluation;
 mod export_format;
 mod field;
+mod gguf_type;
 mod job;
 mod logging;
 mod metadata;
 pub mod model_names;
 pub mod precision;
+mod qat;
 mod quantization;
 mod request;
 mod slb;
@@ -78,17 +80,19 @@ pub use ema::Ema;
 pub use evaluation::Evaluation;
 pub use export_format::ExportFormat;
 pub use field::{Field, FieldKind, plain};
+pub use gguf_type::GgufType;
 pub use job::{Backend, Job, MLP, TREES};
 pub use logging::Logging;
 pub use metadata::JobMetadata;
-pub use quantization::{ComputeDtype, QuantMethod, QuantType, Quantization};
+pub use qat::Qat;
+pub use quantization::{ComputeDtype, QuantFormat, QuantMethod, QuantType, Quantization};
 pub use request::{Request, named, unknown_parameter};
 pub use slb::{Recipe, Slb};
 pub use tasks::{Backbone, FEATURED_MODELS, Modality, Objective, RowKind, Task, TaskSpec};
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
 pub use tuning::{Tuner, Tuning};
-pub use weight_formats::WeightFormat;
+pub use weight_formats::{Ladder, WeightFormat};
 
 /// Holds parameters by their flat names.
 pub type Values = Map<String, Value>;
@@ -115,6 +119,7 @@ macro_rules! params {
 params! {
     job: Job,
     quantization: Quantization,
+    qat: Qat,
     slb: Slb,
     data: Data,
     tuning: Tuning,
@@ -223,6 +228,11 @@ impl Params {
         let per_step = self.rows_per_step(train_rows);
         (if self.data.drop_last { train_rows / per_step } else { train_rows.div_ceil(per_step) })
             as u64
+    }
+
+    /// Whether the job's result is a LoRA adapter. `qat` merges its adapter into the result.
+    pub fn leaves_adapter(&self) -> bool {
+        self.tuning.tuner == Tuner::Lora && !self.quantization.is_qat()
     }
 
     /// `max_steps` replaces `epochs`, as it does in transformers.

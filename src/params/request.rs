@@ -86,6 +86,7 @@ impl Request {
         with_defaults.extend(values);
         let mut params = settled(with_defaults, &mut diagnostics);
         slb::check(&params, &mut diagnostics);
+        super::qat::check(&params, &mut diagnostics);
         params.tuning.check(&params.quantization, &mut diagnostics);
         params.device.settle(&mut diagnostics);
 

@@ -35,6 +35,8 @@ weight_formats! {
     BnbInt8 => BNB_INT8,
     Hqq => HQQ,
     Slb => SLB,
+    Qat => QAT,
+    Gptq => GPTQ,
 }
 
 /// What is known of a weight format without libtorch.
@@ -42,9 +44,21 @@ pub struct FormatSpec {
     pub method: QuantMethod,
     /// The values of `quant_bits` that select this format, in ascending order.
     pub bit_widths: &'static [u8],
-    /// The widths at which the format is a rung of the bit ladder.
+    /// The bit ladder that the format belongs to, and the widths at which it is a rung there.
+    pub ladder: Ladder,
     pub ladder_rungs: &'static [u8],
     pub kind: FormatKind,
+}
+
+/// A set of formats that are compared with each other, one at each width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ladder {
+    /// Each rung tunes an adapter on a frozen base.
+    Frozen,
+    /// Each rung trains its low-bit weights with SLB.
+    Searched,
+    /// Each rung trains a language model in the format of the file that is shipped.
+    Shipped,
 }
 
 /// Whether training changes the low-bit weights.
@@ -68,6 +82,7 @@ pub struct FrozenMemory {
 const BNB_4BIT: FormatSpec = FormatSpec {
     method: QuantMethod::Bnb,
     bit_widths: &[4],
+    ladder: Ladder::Frozen,
     ladder_rungs: &[4],
     kind: FormatKind::Frozen(FrozenMemory {
         bytes_per_weight: |settings| {
@@ -81,6 +96,7 @@ const BNB_4BIT: FormatSpec = FormatSpec {
 const BNB_INT8: FormatSpec = FormatSpec {
     method: QuantMethod::Bnb,
     bit_widths: &[8],
+    ladder: Ladder::Frozen,
     ladder_rungs: &[8],
     kind: FormatKind::Frozen(FrozenMemory { bytes_per_weight: |_| 1.0, copies_to_quantize: 3.0 }),
 };
@@ -90,6 +106,7 @@ const BNB_INT8: FormatSpec = FormatSpec {
 const HQQ: FormatSpec = FormatSpec {
     method: QuantMethod::Hqq,
     bit_widths: &[1, 2, 3, 4, 8],
+    ladder: Ladder::Frozen,
     ladder_rungs: &[3, 2],
     kind: FormatKind::Frozen(FrozenMemory {
         bytes_per_weight: |settings| {
@@ -103,8 +120,39 @@ const HQQ: FormatSpec = FormatSpec {
 const SLB: FormatSpec = FormatSpec {
     method: QuantMethod::Slb,
     bit_widths: &[1, 2, 4],
+    ladder: Ladder::Searched,
     ladder_rungs: &[4, 2, 1],
     kind: FormatKind::Trained,
+};
+
+/// Quantization-aware training on the grid of the file that is shipped. Its first stage tunes an
+/// adapter on a frozen Q8_0 base, whatever the job's width, and this is that base's memory. A block
+/// of 32 weights holds a float32 scale and a byte.
+const QAT: FormatSpec = FormatSpec {
+    method: QuantMethod::Qat,
+    bit_widths: &[2, 3, 4, 8],
+    ladder: Ladder::Shipped,
+    ladder_rungs: &[8, 4, 3, 2],
+    kind: FormatKind::Frozen(FrozenMemory {
+        bytes_per_weight: |_| 1.0 + 5.0 / 32.0,
+        copies_to_quantize: 2.0,
+    }),
+};
+
+/// A base that is calibrated on the job's rows, on compressed-tensors' grid. A group holds a float32
+/// scale and two bytes.
+const GPTQ: FormatSpec = FormatSpec {
+    method: QuantMethod::Gptq,
+    bit_widths: &[2, 3, 4, 8],
+    ladder: Ladder::Frozen,
+    ladder_rungs: &[],
+    kind: FormatKind::Frozen(FrozenMemory {
+        bytes_per_weight: |settings| {
+            let group = settings.quant_group_size.unwrap_or(64);
+            f64::from(settings.quant_bits) / 8.0 + 6.0 / f64::from(group)
+        },
+        copies_to_quantize: 1.0,
+    }),
 };
 
 impl WeightFormat {
@@ -122,11 +170,10 @@ impl WeightFormat {
             .flat_map(|&format| format.spec().bit_widths.iter().map(move |&bits| (format, bits)))
     }
 
-    /// Returns the bit ladder's rungs below float, widest first. They are all of trained formats or
-    /// all of frozen ones.
-    pub fn ladder(is_trained: bool) -> Vec<(QuantMethod, u8)> {
+    /// Returns the bit ladder's rungs below float, widest first.
+    pub fn ladder(ladder: Ladder) -> Vec<(QuantMethod, u8)> {
         let mut rungs: Vec<_> = Self::all_widths()
-            .filter(|(format, _)| format.is_trained() == is_trained)
+            .filter(|(format, _)| format.spec().ladder == ladder)
             .filter(|(format, bits)| format.spec().ladder_rungs.contains(bits))
             .map(|(format, bits)| (format.spec().method, bits))
             .collect();
@@ -172,7 +219,7 @@ mod tests {
     #[test]
     fn the_ladders_descend() {
         use QuantMethod::{Bnb, Hqq, Slb};
-        assert_eq!(WeightFormat::ladder(false), [(Bnb, 8), (Bnb, 4), (Hqq, 3), (Hqq, 2)]);
-        assert_eq!(WeightFormat::ladder(true), [(Slb, 4), (Slb, 2), (Slb, 1)]);
+        assert_eq!(WeightFormat::ladder(Ladder::Frozen), [(Bnb, 8), (Bnb, 4), (Hqq, 3), (Hqq, 2)]);
+        assert_eq!(WeightFormat::ladder(Ladder::Searched), [(Slb, 4), (Slb, 2), (Slb, 1)]);
     }
 }

@@ -67,6 +67,8 @@ pub enum Phase {
     Evaluate,
     Sample,
     Train,
+    Teach,
+    Calibrate,
     Save,
 }
 

@@ -121,6 +121,11 @@ impl RunFolder {
         self.0.join("checkpoints")
     }
 
+    /// Returns the folder in which an unfinished `qat` or `gptq` run keeps its calibrated weights.
+    pub fn calibration(&self) -> PathBuf {
+        self.checkpoints().join("calibration")
+    }
+
     pub fn checkpoint(&self, step: u64) -> PathBuf {
         self.checkpoints().join(format!("step-{step:08}.safetensors"))
     }

@@ -14,7 +14,7 @@ mod summary;
 pub use events::{
     Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume,
 };
-pub use export::{ExportRequest, Exported, GgufType, LossCheck, MergeInto, typed};
+pub use export::{ExportRequest, Exported, LossCheck, MergeInto, typed};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use launch::{Launch, RendezvousAddress};

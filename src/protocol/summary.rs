@@ -42,7 +42,7 @@ pub struct Summary {
     /// `mixed_precision` resolved to this. A run from before the `auto` setting has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub precision: Option<Dtype>,
-    /// This is the size of the base as quantized, plus the adapter.
+    /// This is the size of the base as quantized, plus the adapter. For `qat`, it is the size of the exported model.
     pub model_bytes: u64,
     /// A quantized image model would have this size in float32.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -79,6 +79,7 @@ fn copy_run(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     // A summary marks a whole result, so it may come along only if it was there before the rest.
     let is_finished = from.path().join("summary.json").exists();
     copy_checkpoints(from, to)?;
+    copy_tree(&from.calibration(), &to.calibration(), &[])?;
     let unfinished: &[&str] =
         if is_finished { &[] } else { &["summary.json", "model", "model.tmp"] };
     // The rest is copied after the checkpoints, so that the events reach at least as far.

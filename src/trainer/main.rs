@@ -3,6 +3,7 @@
 
 mod artifact;
 mod commands;
+mod compress;
 mod export;
 mod ffi;
 mod inference;

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use nibble::model::low_bit::{GgmlType, Grid};
 use nibble::msg;
 use nibble::params::{Quantization, WeightFormat};
 use nibble::util::env::env_var;
@@ -141,9 +142,11 @@ impl ParityCase {
         let input = |width: i64| self.random(&[TOKENS, width], "input").to_kind(kind);
         let packed = || input((HEADS.queries + 2 * HEADS.keys) * HEADS.size);
         match kernel {
-            Kernel::Dequantize => {
-                self.weights([5, 4101]).iter().map(|weight| weight.dequantize(kind)).collect()
-            }
+            Kernel::Dequantize => [[5, 4101], [3, 512]]
+                .into_iter()
+                .flat_map(|shape| self.weights(shape))
+                .map(|weight| weight.dequantize(kind))
+                .collect(),
             Kernel::Norm => self.forward_and_backward(input(WIDTH).to_kind(Kind::Float), |input| {
                 kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
             }),
@@ -209,10 +212,17 @@ impl ParityCase {
         let single = formats.iter().find(|format| format.is_bnb(4));
         let single = single
             .map(|format| Quantization { bnb_4bit_use_double_quant: false, ..format.clone() });
+        let on_grid = |grid: Grid| {
+            (shape[1] % grid.spec().block as i64 == 0).then(|| {
+                let matrix = quant::round_to_grid(grid, &weight);
+                Rc::new(quant::GridWeight::new(&matrix, compute, weight.device())) as _
+            })
+        };
         formats
             .iter()
             .chain(&single)
             .flat_map(|format| quant::quantize(&weight, format, compute))
+            .chain(GgmlType::ALL.into_iter().map(Grid::Ggml).filter_map(on_grid))
             .collect()
     }
 }

@@ -19,7 +19,8 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     browser.fill("tolerance", "1000\n").await;
     browser.find("[name=tolerance][value='1000']").await;
     let chosen = browser.find("#job-5.chosen").await.text().await.unwrap();
-    assert_mentions(&chosen, &["2 bit · hqq", "token/s"]);
+    assert_mentions(&chosen, &["2 bit · qat", "token/s"]);
+    assert_mentions(&browser.find("#table thead").await.text().await.unwrap(), &["KL"]);
     assert!(has_chinese(&browser.find("#verdict").await.text().await.unwrap()));
 
     browser.click("#decision [href$=playground]").await;
@@ -54,6 +55,18 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     let download =
         browser.find("#export-gguf-q4_0 .primary").await.attr("href").await.unwrap().unwrap();
     assert!(server.get(&download).body.starts_with(b"GGUF"));
+
+    browser.client.goto(&format!("{}/sweeps/1", server.url)).await.unwrap();
+    browser.click("#job-3 button").await;
+    browser.find("[id^=export-gguf] .primary").await;
+
+    browser.client.goto(&format!("{}/jobs/1", server.url)).await.unwrap();
+    browser.click("#compress").await;
+    browser.find("[name=quant_format]").await.select_by_value("compressed-tensors").await.unwrap();
+    browser.click("#start").await;
+    let params = server.wait_until(6, "succeeded")["params"].take();
+    assert_eq!((&params["quant_method"], &params["tune_first"]), (&json!("qat"), &json!(false)));
+    assert_eq!(params["init_from"], json!(server.run(1).0));
 }
 
 #[tokio::test]

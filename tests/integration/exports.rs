@@ -98,8 +98,13 @@ fn a_bitsandbytes_export_has_that_librarys_tensors_and_a_measured_loss() {
         let check = sandbox.export(&name, "bnb", &output, &[])["check"].clone();
         assert_eq!(layout(&sandbox.path(&output)), layout(&fixture(written_by_them)), "{bits}");
         assert_eq!(
-            check,
-            json!({"rows": 8, "loss": loss(&sandbox, &output), "run_loss": run.figure("/eval/loss")})
+            (&check["rows"], &check["run_loss"]),
+            (&json!(8), &run.summary()["eval"]["loss"])
+        );
+        // The check sums the rows' losses in another order than `nibble eval` does.
+        assert!(
+            (check["loss"].as_f64().unwrap() - loss(&sandbox, &output)).abs() < 1e-5,
+            "{check}"
         );
     }
     let run = tuned(&sandbox, "run", json!({}));

@@ -12,7 +12,7 @@ const CRATES: [(&str, &str); 3] = [
     ("src", "util < io < params < protocol < metrics < model < data < plan"),
     (
         "src/trainer",
-        "ffi < kernels < runtime < quant < parity layers < models < artifact < tasks < inference < train export < commands",
+        "ffi < kernels < runtime < quant < parity layers < models < artifact < compress < tasks < inference < train export < commands",
     ),
     (
         "src/server",

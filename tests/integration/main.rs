@@ -27,6 +27,7 @@ mod image_data;
 mod image_results;
 mod layers;
 mod libtorch_script;
+mod low_bit;
 mod masks;
 mod memory;
 mod operation;

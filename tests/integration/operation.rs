@@ -21,7 +21,11 @@ fn a_backup_taken_while_a_job_trains_serves_and_resumes() {
     let [done, running, waiting] =
         jobs.map(|job| member.submit(&sandbox.job(merged(job, &json!({"data_path": data})))));
     server.run(running).wait_for_step(5);
+    let shard = format!("runs/{running}/checkpoints/calibration/key/shard-0.safetensors");
+    std::fs::create_dir_all(sandbox.path("server").join(&shard).parent().unwrap()).unwrap();
+    std::fs::write(sandbox.path("server").join(&shard), "codes").unwrap();
     assert!(sandbox.manage(&["backup", "--output", "copy"], "").status.success());
+    assert_eq!(std::fs::read(sandbox.path("copy").join(&shard)).unwrap(), b"codes");
     assert_mentions(&refused(sandbox.manage(&["backup", "--output", "copy"], "")), &["exists"]);
     assert_mentions(
         &refused(sandbox.manage(&["backup", "--output", "server/runs/copy"], "")),

@@ -26,6 +26,8 @@ fn a_ladder_has_the_widths_that_suit_its_model_and_is_otherwise_one_job() {
     let frozen = json!([[0, 8, 4, 3, 2], [null, "bnb", "bnb", "hqq", "hqq"]]);
     for (changes, expected) in [
         (json!({"quant_bits": null, "quantization_bit": 8, "bnb_4bit_quant_type": "fp4"}), &frozen),
+        (json!({}), &json!([[0, 8, 4, 3, 2], [null, "qat", "qat", "qat", "qat"]])),
+        (json!({"quant_method": "bnb"}), &frozen),
         (image(json!(fixture("vit"))), &frozen),
         (image(json!("resnet20")), &json!([[0, 4, 2, 1], [null, "slb", "slb", "slb"]])),
     ] {
@@ -43,12 +45,24 @@ fn a_ladder_has_the_widths_that_suit_its_model_and_is_otherwise_one_job() {
             each(&sweep, "/id").to_string().trim_matches(['[', ']'])
         ));
         assert!(
-            !header.text().contains("tuner") && !header.text().contains("learning_rate"),
+            !header.text().contains("tuner") && !header.text().contains(",learning_rate"),
             "{}",
             header.text()
         );
         assert!(!each(&sweep, "/warnings").to_string().contains("no effect"), "{sweep}");
     }
+}
+
+#[test]
+fn a_ladder_that_only_compresses_has_no_float_job_and_keeps_a_gguf_type_at_its_width() {
+    let mut sandbox = Sandbox::new();
+    sandbox.use_idle_trainer(0);
+    let server = Server::start(&sandbox);
+    let changes = json!({"quant_method": "qat", "quant_gguf_type": "q4_0", "tune_first": false});
+    let body = json!({"params": sandbox.job(changes), "ladder": true});
+    let sweep = server.post("/api/v1/sweeps", &body).json();
+    assert_eq!(each(&sweep, "/params/quant_bits"), json!([8, 4, 3, 2]), "{sweep}");
+    assert_eq!(each(&sweep, "/params/quant_gguf_type"), json!([null, "q4_0", null, null]));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod files;
 mod group;
 mod labelled;
+mod llama_cpp;
 mod masks;
 mod template;
 mod tokenized;
@@ -21,6 +22,7 @@ use crate::params::{Objective, Params, Tuner};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 pub use group::{Encoder, TokenizerGroup};
+pub use llama_cpp::LlamaCppTokenizer;
 use template::ChatTemplate;
 pub use tokenized::{Answers, Labelled, PromptImage, Tokenized, Truth};
 

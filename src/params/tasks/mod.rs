@@ -25,7 +25,7 @@ mod vlm;
 
 use serde_json::{Value, json};
 
-use super::ExportFormat::{self, Adapter, Bnb, Gguf, Merged, Onnx, Packed};
+use super::ExportFormat::{self, Adapter, Bnb, CompressedTensors, Gguf, Merged, Onnx, Packed};
 use super::Params;
 use super::columns::Layout;
 use super::defaults::Rules;
@@ -55,7 +55,8 @@ choice!(Task {
 pub const FEATURED_MODELS: usize = 4;
 
 const CHECKPOINT_EXPORTS: &[ExportFormat] = &[Adapter, Merged, Bnb, Packed];
-const LANGUAGE_MODEL_EXPORTS: &[ExportFormat] = &[Adapter, Merged, Bnb, Packed, Gguf];
+const LANGUAGE_MODEL_EXPORTS: &[ExportFormat] =
+    &[Adapter, Merged, Bnb, Packed, Gguf, CompressedTensors];
 const IMAGE_MODEL_EXPORTS: &[ExportFormat] = &[Adapter, Merged, Bnb, Packed, Onnx];
 
 pub struct TaskSpec {
@@ -186,6 +187,11 @@ impl Task {
     /// Whether its only loss is that of predicting the next token.
     pub fn is_causal(self) -> bool {
         self.spec().objective == Objective::NextToken
+    }
+
+    /// Whether it predicts the next token from text alone.
+    pub fn is_text_causal(self) -> bool {
+        self.is_causal() && !self.reads_images()
     }
 
     /// Whether its rows go through a chat template.

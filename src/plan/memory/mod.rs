@@ -2,6 +2,7 @@
 //! by the same figures, so the two agree on how a step is cut into micro-batches.
 
 mod images;
+mod low_bit;
 mod table;
 mod text;
 

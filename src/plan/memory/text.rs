@@ -1,5 +1,6 @@
 //! Estimates a text model's peak memory, and chooses its micro-batch size and checkpointing.
 
+use super::low_bit::LowBitStages;
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::data::text::Lengths;
 use crate::model::layer_spec::{FeedForward, LayerSpec, TokenMixer};
@@ -109,7 +110,9 @@ impl TextPlan {
         let loading = weights.bytes - weights.gradient_bytes
             + FLOAT * weights.largest * params.quantization.copies_to_quantize();
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
-        let host = WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows;
+        let low_bit = LowBitStages::new(config, params, budget, lengths);
+        let host =
+            WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows + low_bit.teacher_states;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
             let [passing, kept] = super::images::vision_encoder_bytes(vision_encoder, params);
             let cached = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
@@ -119,7 +122,13 @@ impl TextPlan {
         });
         let peak = |kept_per_token: f64| {
             let training = weights.bytes + images + tokens * kept_per_token + in_flight;
-            budget.peak(training.max(loading), host)
+            // While scales train, each linear layer keeps its input, which adds about half to the
+            // activations. A step also holds a matrix's gradient, or the teacher's logits.
+            let scale_training = low_bit.scale_training.map_or(0.0, |held| {
+                held + 1.5 * tokens * kept_per_token
+                    + (3.0 * FLOAT * weights.largest).max(3.0 * head)
+            });
+            budget.peak(training.max(loading).max(low_bit.calibration).max(scale_training), host)
         };
         let keeping = peak(kept_by_all);
         let recomputing = peak(stack.num_layers() as f64 * FLOAT * hidden + kept_by_largest);

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::data::tabular::Schema;
 use crate::data::text::Lengths;
 use crate::model::TextConfig;
+use crate::model::low_bit::Layout;
 use crate::model::vision::{Network, Preprocessing};
 use crate::params::{Objective, Params, QuantMethod, Tuner, Values};
 use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
@@ -25,6 +26,10 @@ pub struct Estimate {
     pub budget: DeviceBudget,
     /// This counts the tokens, images or rows of all steps.
     pub work: f64,
+    /// A `qat` job exports a model of this size.
+    pub file_bytes: Option<u64>,
+    /// This counts the steps of all stages.
+    pub steps: u64,
     /// If the job does not fit, this holds the changes that make it fit, and the peak with them.
     pub remedy: Option<(Values, u64)>,
 }
@@ -39,14 +44,28 @@ impl Estimate {
         let peak_bytes = workload.peak(params, budget);
         let rows_per_epoch = train_rows
             .min(params.steps_per_epoch(train_rows) as usize * params.rows_per_step(train_rows));
-        let epochs =
-            params.total_steps(train_rows) as f64 / params.steps_per_epoch(train_rows) as f64;
         let per_row = match workload {
             Workload::Text { lengths, .. } => lengths.mean,
             Workload::Images { .. } | Workload::Table { .. } => 1.0,
         };
+        let mut steps = params.tuning_steps(train_rows);
+        let mut file_bytes = None;
+        if let (Workload::Text { config, .. }, true) = (workload, params.quantization.is_qat()) {
+            let rows = train_rows.min((f64::from(params.qat.qat_tokens) / per_row).ceil() as usize);
+            steps += params.for_scale_training(rows).total_steps(rows);
+            let layout = Layout::of_job(&params.quantization, config).and_then(Result::ok);
+            file_bytes = layout.map(|layout| layout.file_bytes());
+        }
+        let epochs = steps as f64 / params.steps_per_epoch(train_rows) as f64;
         let remedy = (!budget.holds(peak_bytes)).then(|| workload.remedy(params, budget)).flatten();
-        Estimate { peak_bytes, budget, work: epochs * rows_per_epoch as f64 * per_row, remedy }
+        Estimate {
+            peak_bytes,
+            budget,
+            work: epochs * rows_per_epoch as f64 * per_row,
+            file_bytes,
+            steps,
+            remedy,
+        }
     }
 
     pub fn fits(&self) -> bool {
@@ -107,8 +126,10 @@ impl Workload {
         savings.push(json!({"optimizer": "adamw-8bit"}));
         savings.extend((params.tuning.tuner == Tuner::Full).then(|| json!({"tuner": "lora"})));
         let bits = params.quantization.quant_bits;
-        let is_open =
-            |fewer: &u8| config.stored_quantization.is_none() && (bits == 0 || *fewer < bits);
+        // Another method would not give the file that `qat` was chosen for.
+        let may_change_format =
+            config.stored_quantization.is_none() && !params.quantization.is_qat();
+        let is_open = |fewer: &u8| may_change_format && (bits == 0 || *fewer < bits);
         let method = QuantMethod::Bnb;
         let quantized =
             |bits: u8| json!({"tuner": "lora", "quant_bits": bits, "quant_method": method});

@@ -2,8 +2,10 @@
 
 use super::BaseModel;
 use crate::model::Adapter;
+use crate::model::low_bit::Layout;
 use crate::msg;
 use crate::params::{Params, Quantization, Tuner, covers_module, entries};
+use crate::protocol::{RunFolder, typed};
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
@@ -19,6 +21,15 @@ pub fn to_adapter(
     diagnostics.keep(adapter.check_fits(&params.tuning, linear_paths).at("init_from"));
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
         diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
+    }
+    if params.quantization.calibrated_format().is_some()
+        && let Some(Ok(Some(earlier))) =
+            adapter.folder.parent().map(|run| RunFolder::new(run).read_job())
+        && let Some(method) = earlier.quantization.quant_method
+    {
+        let (method, bits) = (typed(method), u32::from(earlier.quantization.quant_bits));
+        diagnostics
+            .warn("init_from", msg!("adapter-base-requantized", method = method, bits = bits));
     }
 }
 
@@ -45,8 +56,23 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
             msg!("length-beyond-training", limit = base.config.max_positions as u64),
         );
     }
-    if let Some(stored) = &base.config.stored_quantization {
+    // `qat` dequantizes whatever it is given, and calibrates that on its own grid.
+    if let Some(stored) =
+        base.config.stored_quantization.as_ref().filter(|_| !params.quantization.is_qat())
+    {
         adopt_stored(params, stored, diagnostics);
+    }
+    if !diagnostics.has_error("quant_method")
+        && let Some(layout) = Layout::of_job(&params.quantization, &base.config)
+    {
+        let field = if params.quantization.quant_group_size.is_some() {
+            "quant_group_size"
+        } else {
+            "quant_method"
+        };
+        let warning =
+            diagnostics.keep(layout.at(field)).and_then(|layout| layout.fallback_warning());
+        warning.into_iter().for_each(|warning| diagnostics.warn("quant_gguf_type", warning));
     }
     let first_layer = &base.config.architecture.input_stack().layers[0];
     let known = list(first_layer.linears().into_iter().map(|linear| &linear.name.path));
@@ -60,18 +86,33 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Di
     if params.tuning.tuner == Tuner::Full {
         return diagnostics.error("tuner", msg!("tuner-full-quantized"));
     }
-    if asked.quant_bits > 0 && !asked.is_bnb(stored.quant_bits) {
-        return diagnostics.error("quant_bits", msg!("quant-stored-differs", bits = bits));
+    let method = typed(stored.quant_method);
+    if stored.is_qat() {
+        return diagnostics.error("quant_method", msg!("quant-stored-for-gguf"));
+    }
+    if stored.calibrated_format().is_some() && !params.job.task.is_text_causal() {
+        return diagnostics
+            .error("model", msg!("model-already-quantized", method = "compressed-tensors"));
+    }
+    if asked.quant_bits > 0
+        && (asked.format(), asked.quant_bits) != (stored.format(), stored.quant_bits)
+    {
+        return diagnostics
+            .error("quant_bits", msg!("quant-stored-differs", method = method, bits = bits));
     }
     asked.quant_bits = stored.quant_bits;
     asked.quant_method = stored.quant_method;
     asked.quant_skip_modules.clone_from(&stored.quant_skip_modules);
-    if bits == 4 {
+    if stored.calibrated_format().is_some() {
+        asked.quant_format = stored.quant_format;
+        asked.quant_group_size = stored.quant_group_size;
+    }
+    if stored.is_bnb(4) {
         asked.bnb_4bit_quant_type = stored.bnb_4bit_quant_type;
         asked.bnb_4bit_use_double_quant = stored.bnb_4bit_use_double_quant;
     }
     if *asked != before {
-        diagnostics.warn("quant_bits", msg!("quant-stored-used", bits = bits));
+        diagnostics.warn("quant_bits", msg!("quant-stored-used", method = method, bits = bits));
     }
 }
 

@@ -9,7 +9,7 @@ mod vision;
 use std::path::Path;
 
 use crate::data::text::{Corpus, Reader};
-use crate::data::tokenize::{Tokenized, TokenizerGroup};
+use crate::data::tokenize::{LlamaCppTokenizer, Tokenized, TokenizerGroup};
 use crate::data::{Dataset, Sources};
 use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
@@ -159,6 +159,11 @@ fn read_data(
         return None;
     };
     diagnostics.warnings.extend(notes);
+    let suits_llama_cpp =
+        || encoder.tokenizer.definition().and_then(|own| LlamaCppTokenizer::of(&own)).is_ok();
+    if params.quantization.gguf_type().is_some() && !suits_llama_cpp() {
+        diagnostics.warn("quant_format", msg!("gguf-tokenizer-unsupported"));
+    }
     let vocab = base.config.vocab;
     let quick_check_rows = Some(QUICK_CHECK_ROWS);
     diagnostics.keep(
@@ -223,6 +228,9 @@ fn warn_of_unused_params(params: &Params, steps: u64, diagnostics: &mut Diagnost
         "ema",
         msg!("idle-ema", steps = steps),
     );
+    for name in params.unused_tuning_choices() {
+        warn_if(true, name, msg!("idle-without-tuning"));
+    }
     if params.logging.use_wandb && env_var("WANDB_API_KEY").is_none() {
         diagnostics.warn("use_wandb", msg!("wandb-no-key"));
     }

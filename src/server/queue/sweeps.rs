@@ -3,7 +3,9 @@
 
 use nibble::model::VisionBaseModel;
 use nibble::msg;
-use nibble::params::{self, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain};
+use nibble::params::{
+    self, Ladder, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain,
+};
 use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
 use serde_json::{Value, json};
@@ -96,20 +98,41 @@ fn choose_method(job: &Params, changes: &mut Values) {
 fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     let is_convolutional =
         || VisionBaseModel::open(job).is_ok_and(|base| !base.classifier.takes_adapters());
-    let is_trained = match job.job.task.spec().modality {
-        Modality::Text => false,
-        Modality::Image => job.quantization.is_slb() || is_convolutional(),
-        Modality::Table => true,
+    let is_given = |base: &Values, name: &str| {
+        base.keys().any(|typed| params::named(typed).is_some_and(|field| field.name == name))
     };
-    let mut rungs = vec![rung(None, 0)];
-    rungs.extend(
-        WeightFormat::ladder(is_trained).into_iter().map(|(method, bits)| rung(Some(method), bits)),
-    );
+    // A job that names bitsandbytes or HQQ, or sets their options, is asking about those formats.
+    let settings = &job.quantization;
+    let names_frozen_method = is_given(&base, "quant_method")
+        && matches!(settings.quant_method, Some(QuantMethod::Bnb | QuantMethod::Hqq));
+    let suits_qat = job.job.task.is_text_causal()
+        && !names_frozen_method
+        && !settings.has_frozen_format_options();
+    let kind = match job.job.task.spec().modality {
+        Modality::Text if suits_qat => Ladder::Shipped,
+        Modality::Image if job.quantization.is_slb() || is_convolutional() => Ladder::Searched,
+        Modality::Text | Modality::Image => Ladder::Frozen,
+        Modality::Table => Ladder::Searched,
+    };
+    let quantized = WeightFormat::ladder(kind).into_iter().map(|(method, bits)| {
+        let mut own = rung(Some(method), bits);
+        // A GGUF type has one width, so the other rungs take their default types.
+        if settings.quant_gguf_type.is_some_and(|chosen| chosen.quant_bits() != Some(bits)) {
+            own.insert("quant_gguf_type".into(), Value::Null);
+        }
+        own
+    });
+    let mut rungs = Vec::from_iter(quantized);
     base.retain(|name, _| params::named(name).is_none_or(|field| field.name != "quant_dtype"));
+    // A float job would tune the model, which the other rungs would then only compress.
+    if job.only_compresses() {
+        return (base, rungs);
+    }
     // Left to their defaults, these would differ for the float rung.
-    let quantized = resolve(&overlaid(&base, &rungs[1])).values();
+    let quantized = resolve(&overlaid(&base, &rungs[0])).values();
+    rungs.insert(0, rung(None, 0));
     for name in ["tuner", "learning_rate"] {
-        if !base.keys().any(|typed| params::named(typed).is_some_and(|field| field.name == name)) {
+        if !is_given(&base, name) {
             base.insert(name.into(), quantized[name].clone());
         }
     }

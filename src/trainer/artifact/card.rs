@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use nibble::params::{self, Params, Split, Tuner, plain};
+use nibble::params::{self, Params, Split, plain};
 use nibble::protocol::{Metrics, Summary};
 
 use super::usage::{Usage, quoted};
 
 /// The card lists these parameter groups, which shaped the weights. The other groups hold paths and
 /// settings that are specific to one machine.
-const GROUPS: &[&str] = &["quantization", "slb", "tuning", "training", "ema"];
+const GROUPS: &[&str] = &["quantization", "qat", "slb", "tuning", "training", "ema"];
 
 /// Writes the card of a run's own `model/` folder.
 pub fn model_card(
@@ -18,8 +18,7 @@ pub fn model_card(
     summary: &Summary,
     usage: Usage,
 ) -> std::io::Result<()> {
-    let title =
-        if params.tuning.tuner == Tuner::Lora { "LoRA adapter" } else { "Fine-tuned model" };
+    let title = if params.leaves_adapter() { "LoRA adapter" } else { "Fine-tuned model" };
     write(folder, title, "", params, summary, usage)
 }
 

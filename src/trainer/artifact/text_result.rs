@@ -73,6 +73,12 @@ impl TextResult<'_> {
         Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
     }
 
+    /// Writes what a `qat` result holds besides its weights and their configuration.
+    pub fn write_beside_weights(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        self.write_tokenizer(folder)?;
+        Ok(model_card(folder, self.params, summary, Usage::of_qat(self.params))?)
+    }
+
     /// Returns the settings of `adapter_config.json` that depend on the task and the model.
     fn adapter_settings(&self) -> Value {
         let TextResult { base, params, head_names, .. } = *self;

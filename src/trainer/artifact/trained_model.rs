@@ -18,7 +18,7 @@ use crate::runtime::stdout::{progress, warn};
 
 /// The file that makes an exported folder one that Nibble loads.
 pub const MANIFEST: &str = "nibble.json";
-/// The subfolder in which a packed export has its base.
+/// The subfolder in which a `gptq` run or a packed export has its base.
 pub const PACKED_BASE: &str = "base";
 const BATCH_WITHOUT_A_JOB: u32 = 32;
 
@@ -29,6 +29,7 @@ pub struct Manifest {
     summary: Summary,
 }
 
+#[derive(Clone)]
 pub struct TrainedModel {
     /// The parameters that the model was trained with.
     pub params: Params,
@@ -38,6 +39,8 @@ pub struct TrainedModel {
     pub folder: PathBuf,
     /// The file of packed weights, which only an SLB run has.
     pub packed_file: Option<PathBuf>,
+    /// The quantized base that is stored with the adapter, as by `gptq` and by a packed export.
+    pub packed_base: Option<PathBuf>,
 }
 
 impl TrainedModel {
@@ -64,7 +67,13 @@ impl TrainedModel {
             )
         };
         let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
-        Ok(TrainedModel { params, summary: Some(summary), folder, packed_file })
+        Ok(TrainedModel { packed_file, ..TrainedModel::in_folder(folder, params, summary) })
+    }
+
+    /// Describes the model in `folder`, whatever else the folder says of it.
+    pub fn in_folder(folder: PathBuf, params: Params, summary: Summary) -> TrainedModel {
+        let packed_base = Some(folder.join(PACKED_BASE)).filter(|base| base.is_dir());
+        TrainedModel { params, summary: Some(summary), folder, packed_file: None, packed_base }
     }
 
     fn of_packed_file(file: PathBuf) -> Result<TrainedModel> {
@@ -76,7 +85,13 @@ impl TrainedModel {
         params.training.train_batch_size = BATCH_WITHOUT_A_JOB;
         params.quantization.quant_bits = header.bits;
         params.quantization.quant_method = Some(nibble::params::QuantMethod::Slb);
-        Ok(TrainedModel { params, summary: None, folder: file.clone(), packed_file: Some(file) })
+        Ok(TrainedModel {
+            params,
+            summary: None,
+            folder: file.clone(),
+            packed_file: Some(file),
+            packed_base: None,
+        })
     }
 
     /// Returns the manifest, without the parameters that belong to one machine or one account.
@@ -102,15 +117,11 @@ impl TrainedModel {
         self.folder.join(ADAPTER_WEIGHTS).is_file()
     }
 
-    fn packed_base(&self) -> Option<PathBuf> {
-        Some(self.folder.join(PACKED_BASE)).filter(|base| base.is_dir())
-    }
-
     /// Returns where the base is by itself, at the commit that was trained on.
     pub fn base_location(&self) -> ModelLocation {
         let job = &self.params.job;
         let revision = job.model_revision.clone();
-        if let Some(base) = self.packed_base() {
+        if let Some(base) = &self.packed_base {
             return ModelLocation { model: base.display().to_string(), revision, trained: None };
         }
         let commit = self
@@ -131,13 +142,15 @@ impl TrainedModel {
         // Fully tuned convolutions and SLB weights have no frozen form, so they load as in training.
         let in_training = LoadPlan::for_training(&self.params);
         let freezes_base = in_training.freezes_base || self.params.job.task.reads_tokens();
-        LoadPlan { freezes_base, adds_adapter: false, ..in_training }
+        // `qat` starts from the float model, and its 8-bit base only saves memory.
+        let quantizes = !self.params.quantization.is_qat();
+        LoadPlan { freezes_base, adds_adapter: false, quantizes, ..in_training }
     }
 
     /// Returns the plan that loads the trained model.
     pub fn plan(&self) -> LoadPlan<'_> {
         // A merged or packed export already stores each layer as it is meant to be used.
-        let quantizes = self.has_adapter() && self.packed_base().is_none();
+        let quantizes = self.has_adapter() && self.packed_base.is_none();
         LoadPlan { adds_adapter: self.has_adapter(), quantizes, ..self.base_plan() }
     }
 
@@ -153,7 +166,7 @@ impl TrainedModel {
     pub fn has_original(&self) -> Result<bool> {
         let is_text = self.params.job.task.reads_tokens();
         let is_stored_quantized = is_text && self.open_text()?.config.stored_quantization.is_some();
-        Ok(self.has_adapter() && self.packed_base().is_none() && !is_stored_quantized)
+        Ok(self.has_adapter() && self.packed_base.is_none() && !is_stored_quantized)
     }
 
     /// Returns the tokenizer that was saved with the result, whose template has the job's system
@@ -175,7 +188,7 @@ impl TrainedModel {
         };
         let files = names.iter().map(require).collect::<Result<Vec<_>, _>>()?;
         let trained_on = self.summary.as_ref().and_then(|summary| summary.base_version.as_ref());
-        let is_base = self.has_adapter() && self.packed_base().is_none();
+        let is_base = self.has_adapter() && self.packed_base.is_none();
         if is_base
             && trained_on.is_some_and(|then| {
                 crate::artifact::version(Some(source), &files).is_ok_and(|now| now != *then)
@@ -216,37 +229,25 @@ impl TrainedModel {
 
     /// Returns where the model's tensors are, and the source of the files that go with them.
     pub fn tensor_sources(&self) -> Result<(TensorSources, ModelSource)> {
-        let matrix = |path: &str, [inputs, outputs]: [i64; 2], inputs_first| Matrix {
-            path: path.to_owned(),
-            inputs,
-            outputs,
-            inputs_first,
-            may_be_adapted: path != "lm_head",
-        };
-        let (source, names, adapter, matrices, tied) = if self.params.job.task.is_vision() {
-            let VisionBaseModel { source, classifier, weight_files, adapter } =
-                self.open_vision()?;
-            let of_layer = |layer: &Layer| match layer {
-                Layer::Linear(linear) => {
-                    Some(matrix(&linear.path, [linear.inputs, linear.outputs], false))
-                }
-                _ => None,
-            };
-            let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
-            (source.expect("a result is a folder"), weight_files, adapter, matrices, None)
-        } else {
+        if !self.params.job.task.is_vision() {
             let BaseModel { source, config, weight_files, adapter } = self.open_text()?;
-            let linears = config.linears();
-            let blocks = linears.iter().map(|linear| {
-                matrix(&linear.path, [linear.inputs, linear.outputs], linear.inputs_first)
-            });
-            let matrices =
-                blocks.chain([matrix("lm_head", [config.hidden, config.vocab], false)]).collect();
-            (source, weight_files, adapter, matrices, config.tied_head.then_some("lm_head.weight"))
+            let files = self.weight_files(&source, &weight_files)?;
+            return Ok((TensorSources::of_text(&config, files, adapter), source));
+        }
+        let VisionBaseModel { source, classifier, weight_files, adapter } = self.open_vision()?;
+        let source = source.expect("a result is a folder");
+        let of_layer = |layer: &Layer| match layer {
+            Layer::Linear(linear) => Some(Matrix {
+                path: linear.path.clone(),
+                inputs: linear.inputs,
+                outputs: linear.outputs,
+                inputs_first: false,
+                may_be_adapted: true,
+            }),
+            _ => None,
         };
-        Ok((
-            TensorSources { files: self.weight_files(&source, &names)?, adapter, matrices, tied },
-            source,
-        ))
+        let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
+        let files = self.weight_files(&source, &weight_files)?;
+        Ok((TensorSources { files, adapter, matrices, tied: None }, source))
     }
 }

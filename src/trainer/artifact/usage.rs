@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nibble::model::vision::ImageModelConfig;
 use nibble::params::model_names::is_built_in;
-use nibble::params::{Objective, Params, QuantMethod, Quantization, Tuner, entries};
+use nibble::params::{Objective, Params, QuantFormat, QuantMethod, Quantization, Tuner, entries};
 use nibble::protocol::PACKED_WEIGHTS;
 use nibble::util::i18n::list;
 use serde_json::Value;
@@ -113,6 +113,18 @@ impl Usage {
             || Usage::of_text(&whole, &[]),
             |model| Usage::of_classifier(&whole, model),
         )
+    }
+
+    /// Returns the snippet for the result of a `qat` run.
+    pub fn of_qat(params: &Params) -> Usage {
+        match params.quantization.quant_format {
+            QuantFormat::CompressedTensors => Usage::of_whole(params, None),
+            QuantFormat::Gguf => {
+                let lines = "nibble export RUN --format gguf --output model.gguf\n\
+                             llama-cli --jinja -m model.gguf";
+                Usage::of_code("nibble", params, "sh", lines)
+            }
+        }
     }
 
     /// Puts `lines` in a code fence of the given language.
@@ -240,7 +252,15 @@ impl TransformersLoader<'_> {
                     settings.hqq_group_size,
                 )
             }
-            Some(QuantMethod::Slb) | None => load(""),
+            Some(QuantMethod::Gptq) => {
+                let more = self.saved_config.map(|config| format!(", {}", config.arguments));
+                format!(
+                    "base = {}.from_pretrained(f\"{{folder}}/base\"{})",
+                    self.class,
+                    more.unwrap_or_default()
+                )
+            }
+            Some(QuantMethod::Slb | QuantMethod::Qat) | None => load(""),
         };
         format!("{base}\nmodel = PeftModel.from_pretrained(base, folder)")
     }

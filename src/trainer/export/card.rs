@@ -9,36 +9,48 @@ use super::gguf;
 use crate::artifact::Usage;
 use crate::artifact::trained_model::TrainedModel;
 
-/// Returns the sentences that say what the adapter was merged into, and what the loss check found.
-pub fn provenance(run: &TrainedModel, request: ExportRequest, check: Option<LossCheck>) -> String {
-    let settings = &run.params.quantization;
-    let mut text = String::new();
-    let quantizer = format!("{} bits, {}", settings.quant_bits, typed(settings.quant_method));
-    match request.merge_into {
-        Some(MergeInto::Dequantized) => {
-            text += &format!(
+/// How an export was made from its run, and what reading it back showed.
+pub struct Provenance {
+    pub merged_into: Option<MergeInto>,
+    pub calibration_rows: Option<usize>,
+    pub check: Option<LossCheck>,
+}
+
+impl Provenance {
+    /// Returns the card's sentences, each after a space or a blank line.
+    pub fn text(&self, run: &TrainedModel, request: ExportRequest) -> String {
+        let settings = &run.params.quantization;
+        let quantizer = format!("{} bits, {}", settings.quant_bits, typed(settings.quant_method));
+        let mut text = match self.merged_into {
+            Some(MergeInto::Dequantized) => format!(
                 " The adapter is merged into the base as training quantized it \
                  ({quantizer}), dequantized."
-            )
-        }
-        Some(MergeInto::Original) => {
-            text += &format!(
+            ),
+            Some(MergeInto::Original) => format!(
                 " The adapter is merged into the base's original weights, \
                  not those that it was trained on ({quantizer})."
-            )
+            ),
+            _ if request.format.merges() && run.has_adapter() => {
+                " The adapter is merged into the base.".to_owned()
+            }
+            Some(MergeInto::Best) | None => String::new(),
+        };
+        if let Some(rows) = self.calibration_rows {
+            text += &format!(" The weights are calibrated on {rows} of the training rows.");
         }
-        None if request.format.merges() && run.has_adapter() => {
-            text += " The adapter is merged into the base."
+        if let Some(check @ LossCheck { rows, loss, run_loss, base_loss }) = self.check {
+            text += &format!(
+                "\n\nRead back from these files, its loss is {loss:.4} on {rows} evaluation rows, \
+                 where the run's is {run_loss:.4}"
+            );
+            text.extend(base_loss.map(|loss| format!(" and the float base model's is {loss:.4}")));
+            text += ".";
+            if check.is_worse_than_base() {
+                text += " **On these rows, this model is worse than its base.**";
+            }
         }
-        None => {}
+        text
     }
-    if let Some(LossCheck { rows, loss, run_loss }) = check {
-        text += &format!(
-            "\n\nQuantized again, its loss is {loss:.4} on {rows} evaluation rows, \
-             where the run's is {run_loss:.4}."
-        );
-    }
-    text
 }
 
 pub fn title_and_usage(
@@ -69,9 +81,15 @@ pub fn title_and_usage(
                  ollama create my-model -f {modelfile}\nollama run my-model"
             );
             (
-                format!("Fine-tuned model, GGUF {}", typed(request.gguf_type).to_uppercase()),
+                format!(
+                    "Fine-tuned model, GGUF {}",
+                    typed(request.file_type(params)).to_uppercase()
+                ),
                 in_shell("gguf", lines),
             )
+        }
+        ExportFormat::CompressedTensors => {
+            (format!("Fine-tuned model, compressed-tensors {}-bit", typed(request.bits)), whole()?)
         }
         ExportFormat::Onnx => ("Fine-tuned model, ONNX".into(), Usage::of_onnx(params, file)),
     })

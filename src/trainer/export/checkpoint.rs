@@ -10,10 +10,10 @@ use nibble::params::{Params, QuantMethod, Quantization};
 use nibble::protocol::Phase;
 use serde_json::{Value, json};
 
-use super::safetensors_writer::SafetensorsWriter;
+use super::merge::Merge;
 use crate::artifact::trained_model::{PACKED_BASE, TrainedModel};
+use crate::compress::write_tensors;
 use crate::models::{LoadPlan, TensorEntry, TensorStream};
-use crate::quant::max_tensors_per_matrix;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::progress;
 use crate::runtime::tensor_io::{NamedTensors, dtype_name};
@@ -34,23 +34,21 @@ pub fn copy_files(from: &Path, to: &Path, left_out: &[&str]) -> std::io::Result<
     Ok(())
 }
 
+/// Copies a result's tokenizer and settings, without its weights or its adapter.
+pub fn copy_beside_weights(from: &Path, to: &Path) -> std::io::Result<()> {
+    copy_files(from, to, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])
+}
+
 fn write_weights(
     folder: &Path,
     model: &TensorStream,
     stored: impl Fn(&TensorEntry) -> Result<NamedTensors>,
 ) -> Result<()> {
-    let count =
-        |entry: &TensorEntry| if entry.matrix.is_some() { max_tensors_per_matrix() } else { 1 };
-    let names = model
-        .entries
-        .iter()
-        .flat_map(|entry| std::iter::repeat_n(entry.name.as_str(), count(entry)));
-    let mut file = SafetensorsWriter::create(&folder.join(WEIGHTS), names)?;
-    for (done, entry) in model.entries.iter().enumerate() {
-        progress(Phase::Save, done as u64, model.entries.len() as u64)?;
-        stored(entry)?.into_iter().try_for_each(|(name, tensor)| file.add(name, tensor))?;
-    }
-    Ok(file.finish()?)
+    let names = Vec::from_iter(model.entries.iter().map(|entry| entry.name.as_str()));
+    write_tensors(&folder.join(WEIGHTS), &names, |at| {
+        progress(Phase::Save, at as u64, names.len() as u64)?;
+        stored(&model.entries[at])
+    })
 }
 
 /// Returns the run's settings, with bitsandbytes' format of the same width.
@@ -58,22 +56,20 @@ pub fn as_bnb(params: &Params) -> Quantization {
     Quantization { quant_method: Some(QuantMethod::Bnb), ..params.quantization.clone() }
 }
 
-/// Writes the model with its adapter merged in. `plan` says what the adapter is merged into, and
-/// `settings` how the sum is stored.
+/// Writes the model with its adapter merged in. `settings` say how the sum is stored.
 pub fn merged(
     folder: &Path,
-    run: &TrainedModel,
-    plan: LoadPlan,
+    merge: &Merge,
     settings: &Quantization,
     context: Context,
 ) -> Result<()> {
-    let (tensor_sources, source) = run.tensor_sources()?;
-    let model = TensorStream::open(&tensor_sources, plan, context)?;
+    let run = &merge.model;
+    let (model, tensor_sources, source) = merge.open(context)?;
     let quant_skip_modules =
         [settings.quant_skip_modules.clone(), model.unquantized.join(",")].join(",");
     let settings = &Quantization { quant_skip_modules, ..settings.clone() };
     write_weights(folder, &model, |entry| model.stored_merged(entry, settings))?;
-    copy_files(&run.folder, folder, &[ADAPTER_WEIGHTS, "adapter_config.json", WEIGHTS])?;
+    copy_beside_weights(&run.folder, folder)?;
 
     // An image classifier's run has its own configuration, with its classes.
     let own = ModelSource::open(&run.folder.to_string_lossy(), None, CONFIG)?.json(CONFIG)?;

@@ -67,6 +67,11 @@ impl Destination {
         self.scratch.path().join("draft")
     }
 
+    /// Returns a folder for temporary files, which is removed with the destination.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
     /// Returns the final name of a sidecar file such as `README.md`. In a shared folder, the name
     /// of the model's file is put in front of it.
     pub fn sidecar_name(&self, sidecar: &str) -> String {

@@ -1,11 +1,13 @@
 //! Converts a trained model to the formats of `nibble export`.
 
 mod card;
+mod check;
 mod checkpoint;
 mod convert;
 mod destination;
 mod gguf;
+mod merge;
 pub mod onnx;
-mod safetensors_writer;
+mod write;
 
 pub use convert::convert;

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 
 use super::cpu::{Unpack, prefetch};
 use super::four_bit::BLOCK;
-use super::{Cuda, Simd};
+use super::{Cuda, PackedGrid, Simd};
 use crate::ffi::values;
 
 /// Under double quantization, this many scales share one second-level scale.
@@ -28,9 +28,18 @@ pub enum Packed<'a> {
         nested: Option<NestedScales<'a>>,
     },
     /// A weight is its code times its row's scale, divided by 127.
-    Int8 { codes: &'a Tensor, scales: &'a Tensor },
+    Int8 {
+        codes: &'a Tensor,
+        scales: &'a Tensor,
+    },
     /// A weight is `lowest + code · step`, with one f16 `lowest` and `step` for each group.
-    Groups { planes: Vec<Plane<'a>>, size: usize, steps: &'a Tensor, lowest: &'a Tensor },
+    Groups {
+        planes: Vec<Plane<'a>>,
+        size: usize,
+        steps: &'a Tensor,
+        lowest: &'a Tensor,
+    },
+    Grid(PackedGrid<'a>),
 }
 
 /// A block's scale is its entry of `table`, times the scale of its own block, plus `mean`.
@@ -53,7 +62,7 @@ pub struct Plane<'a> {
 /// Hands `out`, which holds the values from `start` on, to `fill` in parts that cross no multiple
 /// of `period`. `fill` also gets the index of the part's period and its offset in it.
 #[inline(always)]
-fn by_period(
+pub(super) fn by_period(
     start: usize,
     mut out: &mut [f32],
     period: usize,
@@ -69,7 +78,10 @@ fn by_period(
 }
 
 /// Compiles `unpack` for AVX2. It should be `#[inline(always)]`.
-fn vectorized<'a>(simd: Simd, unpack: impl Fn(usize, &mut [f32]) + Sync + 'a) -> Unpack<'a> {
+pub(super) fn vectorized<'a>(
+    simd: Simd,
+    unpack: impl Fn(usize, &mut [f32]) + Sync + 'a,
+) -> Unpack<'a> {
     Box::new(move |start, out| {
         simd.vectorize(
             #[inline(always)]
@@ -91,6 +103,7 @@ impl<'a> Packed<'a> {
             Packed::Groups { planes, size, steps, lowest } => {
                 dequantize_groups(simd, &planes, size, [steps, lowest])
             }
+            Packed::Grid(grid) => grid.unpacker(simd),
         }
     }
 
@@ -100,6 +113,7 @@ impl<'a> Packed<'a> {
         let empty = |like: &Tensor| Tensor::empty(shape, (kind, like.device()));
         match self {
             Packed::Floats(floats) => floats.to_kind(kind),
+            Packed::Grid(grid) => grid.dequantize(cuda, shape, kind),
             Packed::FourBit { codes, levels, scales, nested } => {
                 let out = empty(codes);
                 let count = rows * width;
@@ -244,35 +258,44 @@ fn dequantize_int8<'a>(
     )
 }
 
+/// Returns each plane's bytes, width and offset.
+pub(super) fn plane_bytes<'a>(planes: &[Plane<'a>]) -> Vec<(&'a [u8], usize, usize)> {
+    planes.iter().map(|plane| (values::<u8>(plane.bytes), plane.width, plane.offset)).collect()
+}
+
+/// Fills `out` with the codes from `start` on.
+#[inline(always)]
+pub(super) fn sum_planes(planes: &[(&[u8], usize, usize)], start: usize, out: &mut [f32]) {
+    out.fill(0.0);
+    for &(bytes, width, offset) in planes {
+        by_period(
+            start,
+            out,
+            bytes.len(),
+            #[inline(always)]
+            |run, within, out| {
+                for (out, &byte) in out.iter_mut().zip(&bytes[within..]) {
+                    *out +=
+                        ((i32::from(byte) >> (run * width) & ((1 << width) - 1)) << offset) as f32;
+                }
+            },
+        );
+    }
+}
+
 fn dequantize_groups<'a>(
     simd: Simd,
     planes: &[Plane<'a>],
     size: usize,
     affine: [&'a Tensor; 2],
 ) -> Unpack<'a> {
-    let planes = Vec::from_iter(
-        planes.iter().map(|plane| (values::<u8>(plane.bytes), plane.width, plane.offset)),
-    );
+    let planes = plane_bytes(planes);
     let [steps, lowest] = affine.map(values::<f16>);
     vectorized(
         simd,
         #[inline(always)]
         move |start, out| {
-            out.fill(0.0);
-            for &(bytes, width, offset) in &planes {
-                by_period(
-                    start,
-                    out,
-                    bytes.len(),
-                    #[inline(always)]
-                    |run, within, out| {
-                        for (out, &byte) in out.iter_mut().zip(&bytes[within..]) {
-                            *out += ((i32::from(byte) >> (run * width) & ((1 << width) - 1))
-                                << offset) as f32;
-                        }
-                    },
-                );
-            }
+            sum_planes(&planes, start, out);
             by_period(
                 start,
                 out,

@@ -58,8 +58,14 @@ impl Attention {
         cache: &mut [KeyValues],
         pass: Pass,
     ) -> Tensor {
+        let attended = self.attend(&self.projection.forward(input, pass), rows, cache);
+        self.output.forward(Input::kept(attended), pass)
+    }
+
+    /// Does the part between the two projections.
+    pub fn attend(&self, projected: &Tensor, rows: &Rows, cache: &mut [KeyValues]) -> Tensor {
         let Attention { heads, compute, .. } = *self;
-        let mut packed = self.projection.forward(input, pass);
+        let mut packed = projected.shallow_clone();
         if let Some((query_norm, key_norm)) = &self.qk_norms {
             let [queries, keys, values] = heads.split(&packed);
             let kind = packed.kind();
@@ -72,12 +78,11 @@ impl Attention {
         }
         let packed = compute.round(&packed);
         let mut cache = cache.iter_mut();
-        let attended = match cache.len() {
+        match cache.len() {
             0 => heads.attend(&packed, &rows.sequences, compute.kernels),
             _ => heads.attend_row_by_row(&packed, &rows.sequences.lengths, |keys, values| {
                 cache.next().expect("one for each row").extend(keys, values)
             }),
-        };
-        self.output.forward(Input::kept(attended), pass)
+        }
     }
 }

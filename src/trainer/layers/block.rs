@@ -19,8 +19,12 @@ pub struct Mlp {
 impl Mlp {
     /// Computes `down(activation(up(input)))`, from and to `[tokens, hidden]`.
     pub fn forward(&self, input: Input, pass: Pass) -> Tensor {
+        self.down.forward(Input::derived(&self.up.forward(input, pass), self.activation()), pass)
+    }
+
+    pub fn activation(&self) -> impl Fn(&Tensor) -> Tensor + use<> {
         let Mlp { activation, kernels, .. } = *self;
-        let activate = move |inner: &Tensor| match activation {
+        move |inner: &Tensor| match activation {
             Activation::Relu => inner.relu(),
             Activation::Gelu => inner.gelu("none"),
             Activation::GeluTanh => inner.gelu("tanh"),
@@ -29,8 +33,7 @@ impl Mlp {
                 let halves = inner.chunk(2, 1);
                 halves[0].gelu("tanh") * &halves[1]
             }
-        };
-        self.down.forward(Input::derived(&self.up.forward(input, pass), activate), pass)
+        }
     }
 }
 

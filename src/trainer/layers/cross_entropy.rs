@@ -16,9 +16,51 @@ pub struct Score {
     pub correct: Tensor,
 }
 
-/// `hidden` is `[targets, features]`, and holds the target positions only. Each chunk's gradient is
-/// taken while its logits are at hand.
+/// A teacher's predictions at the target positions, and their share of the loss.
+pub struct Distillation<'a> {
+    /// These are the teacher's final states, `[targets, features]`.
+    pub states: &'a Tensor,
+    pub head: &'a Weight,
+    pub weight: f64,
+}
+
+/// `hidden` is `[targets, features]`, and holds the target positions only.
 pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: Context) -> Score {
+    in_chunks(hidden, head, context, |logits, start| {
+        kernels::cross_entropy(logits, &labels.narrow(0, start, logits.size()[0]), context.kernels)
+    })
+}
+
+/// Returns `(1 − weight) · cross-entropy + weight · KL(teacher ‖ student)`, summed over the targets.
+pub fn distillation_loss(
+    hidden: &Tensor,
+    head: &Weight,
+    labels: &Tensor,
+    teacher: Distillation,
+    context: Context,
+) -> Tensor {
+    let score = in_chunks(hidden, head, context, |logits, start| {
+        let count = logits.size()[0];
+        let states = teacher.states.narrow(0, start, count);
+        let wanted = teacher.head.multiply(&states, Kind::Float, Pass::Eval).log_softmax(1, None);
+        let actual = logits.log_softmax(1, Kind::Float);
+        let of_labels = actual.gather(1, &labels.narrow(0, start, count).unsqueeze(1), false);
+        let divergence = (wanted.exp() * (wanted - actual)).sum(None);
+        let loss = divergence * teacher.weight - of_labels.sum(None) * (1.0 - teacher.weight);
+        let correct = loss.detach().zeros_like();
+        (loss, correct)
+    });
+    score.loss
+}
+
+/// Sums what `score` makes of each chunk's logits, given the chunk's first position. Each chunk's
+/// gradient is taken while its logits are at hand.
+fn in_chunks(
+    hidden: &Tensor,
+    head: &Weight,
+    context: Context,
+    score: impl Fn(&Tensor, i64) -> (Tensor, Tensor),
+) -> Score {
     let training = grad_enabled() && hidden.requires_grad();
     let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
     let mut correct = loss.zeros_like();
@@ -27,13 +69,12 @@ pub fn cross_entropy(hidden: &Tensor, head: &Weight, labels: &Tensor, context: C
     let count =
         TextPlan::head_chunks(hidden.size()[0] as usize, head.outputs() as usize, context.budget)
             as i64;
-    for (chunk, labels) in hidden.detach().chunk(count, 0).into_iter().zip(labels.chunk(count, 0)) {
+    let mut start = 0;
+    for chunk in hidden.detach().chunk(count, 0) {
         let chunk = chunk.detach().set_requires_grad(training);
-        let (chunk_loss, chunk_correct) = kernels::cross_entropy(
-            &head.multiply(&chunk, chunk.kind(), Pass::Eval),
-            &labels,
-            context.kernels,
-        );
+        let (chunk_loss, chunk_correct) =
+            score(&head.multiply(&chunk, chunk.kind(), Pass::Eval), start);
+        start += chunk.size()[0];
         correct += chunk_correct;
         if training {
             let inputs: Vec<&Tensor> = [&chunk].into_iter().chain(head.trainable()).collect();
@@ -75,6 +116,27 @@ mod tests {
         let loss = cross_entropy(&ours, &head, &labels, cpu()).loss / positions as f64;
         (&loss + &expected).backward();
         assert_close(&loss, &expected, 1e-6, "loss");
+        assert_close(&ours.grad(), &plain.grad(), 1e-5, "gradient");
+    }
+
+    #[test]
+    fn distillation_mixes_the_cross_entropy_and_the_kl_divergence() {
+        let positions = 1501;
+        let [weight, teacher_weight] = [0, 1].map(|seed| random(&[11, 8], seed));
+        let states = random(&[positions, 8], 2);
+        let labels = Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11);
+        let [ours, plain] = [(); 2].map(|()| random(&[positions, 8], 3).set_requires_grad(true));
+        let logits = plain.matmul(&weight.tr());
+        let wanted = states.matmul(&teacher_weight.tr()).softmax(1, None);
+        let divergence = logits.log_softmax(1, None).kl_div(&wanted, tch::Reduction::Sum, false);
+        let expected: Tensor =
+            0.75 * divergence / positions as f64 + 0.25 * logits.cross_entropy_for_logits(&labels);
+        let [head, teacher_head] = [weight, teacher_weight]
+            .map(|weight| Weight::Frozen(Rc::new(Dense { weight, compute: portable() })));
+        let teacher = Distillation { states: &states, head: &teacher_head, weight: 0.75 };
+        let loss = distillation_loss(&ours, &head, &labels, teacher, cpu()) / positions as f64;
+        (&loss + &expected).backward();
+        assert_close(&loss, &expected, 1e-5, "loss");
         assert_close(&ours.grad(), &plain.grad(), 1e-5, "gradient");
     }
 }

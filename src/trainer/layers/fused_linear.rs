@@ -53,6 +53,10 @@ impl FusedLinear {
         FusedLinear { layers: layers.into(), compute }
     }
 
+    pub fn layers(&self) -> &[Linear] {
+        &self.layers
+    }
+
     /// Returns the layers' outputs, concatenated along the columns.
     pub fn forward(&self, Input { value, recompute }: Input, pass: Pass) -> Tensor {
         if self.layers.iter().any(|layer| fusable_base(layer, pass).is_none()) {

@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::{Lora, Pass};
 use crate::ffi::with_backward;
-use crate::quant::{Levels, Product, QuantizedWeight, SlbWeight};
+use crate::quant::{LearnedScales, Levels, Product, QuantizedWeight, SlbWeight};
 use crate::runtime::context::Compute;
 
 /// A layer's weight, in each of the forms that a job can hold it in.
@@ -18,6 +18,8 @@ pub enum Weight {
         inputs_first: bool,
         compute: Compute,
     },
+    /// Frozen codes under scales that train.
+    LearnedScales(Rc<LearnedScales>),
     Slb(SlbWeight),
     /// A finished SLB weight, read from a packed file.
     SlbPacked(Levels),
@@ -46,6 +48,7 @@ impl Weight {
                 compute.product(input, tensor)
             }
             Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
+            Weight::LearnedScales(learned) => learned.multiply(input, kind),
             Weight::Slb(slb) => slb.compute.product(input, &self.values(pass).tr()),
             Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),
         };
@@ -57,6 +60,7 @@ impl Weight {
         match (self, pass) {
             (Weight::Frozen(frozen), _) => frozen.dequantize(Kind::Float),
             (Weight::Trainable { tensor, .. }, _) => tensor.shallow_clone(),
+            (Weight::LearnedScales(learned), _) => learned.current().dequantize(Kind::Float),
             (Weight::Slb(slb), Pass::Train { step, .. }) => slb.at_step(step),
             (Weight::Slb(slb), _) => slb.levels().values(),
             (Weight::SlbPacked(levels), _) => levels.values(),
@@ -67,29 +71,44 @@ impl Weight {
     pub fn outputs(&self) -> i64 {
         match self {
             Weight::Frozen(frozen) => frozen.shape()[0],
-            Weight::Trainable { .. } | Weight::Slb(_) | Weight::SlbPacked(_) => {
-                self.values(Pass::Eval).size()[0]
-            }
+            Weight::Trainable { .. }
+            | Weight::LearnedScales(_)
+            | Weight::Slb(_)
+            | Weight::SlbPacked(_) => self.values(Pass::Eval).size()[0],
         }
+    }
+
+    /// Returns another handle to a frozen weight, which may outlive its model.
+    pub fn shared(&self) -> Option<Weight> {
+        let Weight::Frozen(frozen) = self else { return None };
+        Some(Weight::Frozen(Rc::clone(frozen)))
     }
 
     pub fn levels(&self) -> Option<Levels> {
         match self {
             Weight::Slb(slb) => Some(slb.levels()),
             Weight::SlbPacked(levels) => Some(levels.shallow_clone()),
-            Weight::Frozen(_) | Weight::Trainable { .. } => None,
+            Weight::Frozen(_) | Weight::Trainable { .. } | Weight::LearnedScales(_) => None,
         }
     }
 
     pub fn trainable(&self) -> Option<&Tensor> {
         match self {
             Weight::Trainable { tensor, .. } => Some(tensor),
-            Weight::Frozen(_) | Weight::Slb(_) | Weight::SlbPacked(_) => None,
+            Weight::Frozen(_)
+            | Weight::LearnedScales(_)
+            | Weight::Slb(_)
+            | Weight::SlbPacked(_) => None,
         }
     }
 }
 
 impl Linear {
+    /// Returns the float weight with the adapter merged in.
+    pub fn merged(&self) -> Tensor {
+        self.lora.as_ref().map_or_else(|| self.weight.values(Pass::Eval), Lora::merged)
+    }
+
     /// Makes a trainable head give `output × scale + shift`, where it gave `output`.
     pub fn rescale(&self, scale: f64, shift: f64) {
         let _no_grad = tch::no_grad_guard();

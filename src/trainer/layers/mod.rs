@@ -17,7 +17,7 @@ pub use attention::{Attention, KeyValues, Rows};
 pub use batch_norm::BatchNorm;
 pub use block::{Block, Mlp};
 pub use conv::Conv;
-pub use cross_entropy::{Score, cross_entropy};
+pub use cross_entropy::{Distillation, Score, cross_entropy, distillation_loss};
 pub use fused_linear::{FusedLinear, Input};
 pub use linear::{Linear, Weight};
 pub use lora::Lora;

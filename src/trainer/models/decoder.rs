@@ -21,6 +21,40 @@ pub enum Positions {
     Learned(Tensor),
 }
 
+impl Positions {
+    pub(super) fn load(body: &Loader, spec: &DecoderSpec) -> Result<Positions> {
+        Ok(match &spec.positions {
+            PositionEncoding::Rotary(rope) => {
+                Positions::Rotary(Rope::new(*rope, body.context().device))
+            }
+            PositionEncoding::Learned(table) => {
+                Positions::Learned(from_spec::embedding(body, table)?)
+            }
+        })
+    }
+
+    /// Returns the first block's input and its rows. `tokens` holds the embedded rows of `lengths`
+    /// tokens, each of which continues `past` earlier ones.
+    pub(super) fn apply(
+        &self,
+        tokens: Tensor,
+        lengths: &[i64],
+        past: i64,
+        context: Context,
+    ) -> (Tensor, Rows) {
+        let positions: Vec<i64> = lengths.iter().flat_map(|length| past..past + length).collect();
+        let positions = context.indices(&positions);
+        let (hidden, rotation) = match self {
+            Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
+            Positions::Learned(table) => (tokens + look_up(table, &positions), None),
+        };
+        let cu_seqlens =
+            Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
+        let cu_seqlens = context.indices(&cu_seqlens).to_kind(Kind::Int);
+        (hidden, Rows { sequences: SeqLens { lengths: lengths.to_vec(), cu_seqlens }, rotation })
+    }
+}
+
 pub struct Decoder {
     pub embedding: Tensor,
     pub tower: Option<Box<Tower>>,
@@ -41,14 +75,7 @@ pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<De
     let tower = config.vision_encoder.as_ref().map(|encoder| Tower::load(root, encoder));
     Ok(Decoder {
         tower: tower.transpose()?.map(Box::new),
-        positions: match &spec.positions {
-            PositionEncoding::Rotary(rope) => {
-                Positions::Rotary(Rope::new(*rope, root.context().device))
-            }
-            PositionEncoding::Learned(table) => {
-                Positions::Learned(from_spec::embedding(&body, table)?)
-            }
-        },
+        positions: Positions::load(&body, spec)?,
         blocks: from_spec::layers(&body, &spec.stack, load_block)?,
         norm: from_spec::norm(&body, &spec.final_norm)?,
         head: root.at("lm_head").head(&embedding, config.tied_head)?,
@@ -58,7 +85,7 @@ pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<De
     })
 }
 
-fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Rc<Block>> {
+pub(super) fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Rc<Block>> {
     Ok(Rc::new(Block {
         attention_norm: from_spec::norm(layer, &spec.mixer_norm)?,
         attention: match &spec.mixer {
@@ -156,19 +183,9 @@ impl Decoder {
         pass: Pass,
     ) -> Tensor {
         let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
-        let positions: Vec<i64> = lengths.iter().flat_map(|length| past..past + length).collect();
-        let [positions, wanted] = [&positions, wanted].map(|indices| self.context.indices(indices));
-        let (mut hidden, rotation) = match &self.positions {
-            Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
-            Positions::Learned(table) => (tokens + look_up(table, &positions), None),
-        };
-        let cu_seqlens =
-            Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
-        let cu_seqlens = self.context.indices(&cu_seqlens).to_kind(Kind::Int);
-        let rows = Rc::new(Rows {
-            sequences: SeqLens { lengths: lengths.to_vec(), cu_seqlens },
-            rotation,
-        });
+        let wanted = self.context.indices(wanted);
+        let (mut hidden, rows) = self.positions.apply(tokens, lengths, past, self.context);
+        let rows = Rc::new(rows);
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
                 Pass::Train { seed, step } => {

@@ -9,6 +9,7 @@ mod image_model;
 mod image_parity;
 mod layer_model;
 mod layer_modules;
+mod layerwise;
 mod loader;
 mod mlp;
 mod network;
@@ -19,18 +20,21 @@ mod tower;
 mod trees;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::BaseModel;
 use nibble::model::architecture::Architecture;
 use tch::{Kind, Tensor};
 
+use crate::quant::LearnedScales;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
 pub use decoder::{Decoder, KvCache};
 pub use image_model::ImageModel;
 pub use layer_model::{InitialWeights, LayerModel};
+pub use layerwise::{HiddenStates, LayerwiseDecoder};
 pub use loader::LoadPlan;
 pub use loader::tensor_stream::{Matrix, TensorEntry, TensorSources, TensorStream};
 use loader::{Loader, Loading};
@@ -44,6 +48,8 @@ pub struct Model {
     pub decoder: Decoder,
     /// The trainable parameters, under the names that transformers and PEFT give them.
     pub parameters: NamedTensors,
+    /// The weights whose scales train, by their modules' paths.
+    pub learned_scales: Vec<(String, Rc<LearnedScales>)>,
     /// The size of the base as quantized, plus that of the trainable parameters.
     pub bytes: u64,
 }
@@ -61,7 +67,12 @@ pub fn load(
         unreachable!("only a decoder suits a task that writes text")
     };
     let decoder = decoder::load(&Loader::root(&loading), &base.config, spec)?;
-    Ok(Model { decoder, parameters: loading.parameters.take(), bytes: loading.bytes_kept.get() })
+    Ok(Model {
+        decoder,
+        learned_scales: loading.learned_scales.take(),
+        parameters: loading.parameters.take(),
+        bytes: loading.bytes_kept.get(),
+    })
 }
 
 fn open<'a>(

@@ -5,6 +5,8 @@ mod bit_packing;
 mod dense;
 mod dynamic_map;
 mod formats;
+mod grid;
+mod learned_scales;
 mod product;
 
 use tch::{Kind, Tensor};
@@ -16,7 +18,12 @@ pub use activations::ActivationQuantizer;
 pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
 pub use formats::slb::{Levels, SlbParameters, SlbWeight};
-pub use formats::{StoredLayer, companion_names, max_tensors_per_matrix, quantize, restore};
+pub use formats::{
+    StoredLayer, codes_names, companion_names, max_tensors_per_matrix, quantize, read_grid,
+    restore, stored_grid,
+};
+pub use grid::{GridWeight, floats_of, grid_values, round_to_grid};
+pub use learned_scales::LearnedScales;
 pub use product::{Product, sums_of};
 
 /// A frozen `[out, in]` matrix. No float copy of it outlives a product.
@@ -35,6 +42,11 @@ pub trait QuantizedWeight {
     /// Dequantizes in plain tensor operations, on any device. This is the reference implementation
     /// for the fused kernels.
     fn dequantize_portable(&self) -> Tensor;
+
+    /// Returns the weight itself if it lies on a grid whose scales can be trained.
+    fn as_grid(&self) -> Option<&GridWeight> {
+        None
+    }
 
     /// Returns the layout that the fused kernels read. A format that has none runs through
     /// [`Self::dequantize_portable`] on every device.

@@ -6,6 +6,7 @@ pub mod distributed;
 pub mod failure;
 pub mod hardware;
 pub mod reporter;
+pub mod safetensors_writer;
 pub mod stdout;
 pub mod tensor_io;
 pub mod weight_files;

@@ -20,6 +20,7 @@ const KINDS: &[(Dtype, Kind)] = &[
     (Dtype::F64, Kind::Double),
     (Dtype::U8, Kind::Uint8),
     (Dtype::I8, Kind::Int8),
+    (Dtype::I32, Kind::Int),
     (Dtype::I64, Kind::Int64),
 ];
 

@@ -33,6 +33,10 @@ impl<'a> WeightFiles<'a> {
         })
     }
 
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
     /// Whether there are no files, as for a model that starts from random weights.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()

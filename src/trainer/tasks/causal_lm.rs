@@ -8,7 +8,7 @@
 //! loss   = Σ -log softmax(logits)[ids[target]]
 //! ```
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized};
@@ -21,11 +21,12 @@ use tch::Tensor;
 
 use super::generate::{Generation, generate};
 use super::{Augmentation, MicroBatch, MicroBatchLimits, Task, evaluate_next_token};
-use crate::artifact;
+use crate::artifact::trained_model::PACKED_BASE;
 use crate::layers::{Pass, Score};
-use crate::models::{Decoder, ImageInput, Model};
+use crate::models::{Decoder, ImageInput, LoadPlan, Model, TensorSources, TensorStream};
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
+use crate::{artifact, compress};
 
 /// A sample of plain text continues this many of its first tokens.
 const TEXT_PROMPT_TOKENS: usize = 32;
@@ -38,20 +39,28 @@ pub struct CausalLm<'a> {
     pub token_budget: usize,
     /// The row whose prompt the samples continue.
     pub sample_row: (Example, &'a Tokenized),
+    /// With `gptq` and in the last stage of `qat`, these are the files that `model` was loaded from.
+    pub calibrated_shards: Option<&'a [PathBuf]>,
 }
 
 /// Rows packed end to end with no padding, for varlen attention.
 #[derive(Default)]
 pub struct PackedMicroBatch {
-    ids: Vec<i64>,
-    lengths: Vec<i64>,
+    pub(super) ids: Vec<i64>,
+    pub(super) lengths: Vec<i64>,
     /// The position before each target, whose logits predict it.
-    logit_positions: Vec<i64>,
-    labels: Vec<i64>,
+    pub(super) logit_positions: Vec<i64>,
+    pub(super) labels: Vec<i64>,
     images: Vec<ImageInput>,
 }
 
 impl PackedMicroBatch {
+    /// Returns each row's tokens.
+    pub(super) fn rows(&self) -> impl Iterator<Item = &[i64]> {
+        let mut rest = &self.ids[..];
+        self.lengths.iter().filter_map(move |&length| rest.split_off(..length as usize))
+    }
+
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
         let tokens = decoder.embed(&self.ids, &self.images, pass);
         decoder.score(
@@ -110,6 +119,26 @@ struct SamplePrompt {
 }
 
 impl CausalLm<'_> {
+    /// Writes the calibrated weights into `folder`, with their scales as training has left them.
+    fn write_calibrated(&self, folder: &Path, shards: &[PathBuf]) -> Result<()> {
+        let sources = TensorSources::of_text(&self.base.config, shards.to_vec(), None);
+        let plan = LoadPlan::as_stored(self.params);
+        let shards = TensorStream::open(&sources, plan, self.model.decoder.context)?;
+        compress::write_model(
+            folder,
+            self.base,
+            &shards,
+            self.params.quantization.quant_bits,
+            |entry| {
+                let mut learned = self.model.learned_scales.iter();
+                match learned.find(|(path, _)| entry.module() == Some(path)) {
+                    Some((_, learned)) => Ok(Some(learned.current().to_matrix())),
+                    None => shards.grid(entry),
+                }
+            },
+        )
+    }
+
     fn sample_prompt(&self) -> Result<SamplePrompt> {
         match &self.sample_row.0 {
             Example::Chat(Chat { turns, tools }) => {
@@ -221,14 +250,25 @@ impl Task for CausalLm<'_> {
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
         let CausalLm { base, tokenizer, params, .. } = *self;
-        artifact::TextResult {
+        let result = artifact::TextResult {
             parameters: &self.model.parameters,
             labels: &[],
             head_names: &[],
             base,
             tokenizer,
             params,
+        };
+        match self.calibrated_shards {
+            None => result.write(folder, summary),
+            Some(shards) if params.leaves_adapter() => {
+                std::fs::create_dir(folder.join(PACKED_BASE))?;
+                self.write_calibrated(&folder.join(PACKED_BASE), shards)?;
+                result.write(folder, summary)
+            }
+            Some(shards) => {
+                self.write_calibrated(folder, shards)?;
+                result.write_beside_weights(folder, summary)
+            }
         }
-        .write(folder, summary)
     }
 }

@@ -6,6 +6,7 @@ pub mod images;
 mod labelled_text;
 mod micro_batch;
 pub mod objectives;
+mod scale_training;
 mod scoring;
 pub mod tabular;
 
@@ -22,6 +23,7 @@ pub use causal_lm::CausalLm;
 pub use generate::{Continuation, Sampling};
 pub use labelled_text::LabelledText;
 pub use micro_batch::{Augmentation, MicroBatch, MicroBatchLimits};
+pub use scale_training::{ScaleTraining, Teacher};
 pub use scoring::{evaluate_next_token, finite_metrics};
 
 pub type Row<T> = <<T as Task>::MicroBatch as MicroBatch>::Row;

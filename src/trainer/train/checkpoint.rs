@@ -72,7 +72,7 @@ impl<T: Task> Trainer<'_, T> {
         })?;
         // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
         reporter.sync()?;
-        let path = reporter.folder.checkpoint(step);
+        let path = reporter.folder.checkpoint(self.run_step(step));
         fs::create_dir_all(reporter.folder.checkpoints())
             .and_then(|()| {
                 files::replace(&path, |draft| {
@@ -82,7 +82,7 @@ impl<T: Task> Trainer<'_, T> {
             .map_err(|error| unwritable(&path, error))?;
         self.saved_step = step;
         self.saved_at = Instant::now();
-        Ok(reporter.emit(Event::Checkpoint { step })?)
+        Ok(reporter.emit(Event::Checkpoint { step: self.run_step(step) })?)
     }
 
     /// Deletes the checkpoints beyond `save_total_limit`, except the best. Call it only once the
@@ -92,14 +92,11 @@ impl<T: Task> Trainer<'_, T> {
         if !process_group.is_leader() {
             return Ok(());
         }
-        let old = reporter
-            .folder
-            .checkpoint_steps()
-            .into_iter()
-            .skip(params.logging.save_total_limit as usize);
-        for step in
-            old.filter(|&step| self.state.best.as_ref().is_none_or(|best| best.step != step))
-        {
+        let old =
+            self.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
+        for step in old.filter(|&step| {
+            self.state.best.as_ref().is_none_or(|best| self.run_step(best.step) != step)
+        }) {
             files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
         }
         Ok(())
@@ -112,7 +109,7 @@ impl<T: Task> Trainer<'_, T> {
         let Some(best) = self.state.best.clone().filter(|best| best.step != self.state.step) else {
             return Ok(self.state.updates);
         };
-        let path = reporter.folder.checkpoint(best.step);
+        let path = reporter.folder.checkpoint(self.run_step(best.step));
         let Ok((file, header)) = open(&path) else {
             self.state.best = None;
             reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?;
@@ -135,7 +132,7 @@ impl<T: Task> Trainer<'_, T> {
                 fs::remove_file(entry.path())?;
             }
         }
-        for step in reporter.folder.checkpoint_steps() {
+        for step in self.checkpoint_steps() {
             let path = reporter.folder.checkpoint(step);
             let Ok((file, header)) = open(&path) else {
                 reporter.warn(msg!("checkpoint-damaged", path = path.as_path()))?;
@@ -157,14 +154,14 @@ impl<T: Task> Trainer<'_, T> {
                 .map(|fresh| header.state.grad_scaler.clone().unwrap_or(fresh));
             self.state =
                 TrainerState { grad_scaler, precision: self.state.precision, ..header.state };
-            self.saved_step = step;
+            self.saved_step = self.state.step;
             break;
         }
         let mut earlier = EventReader::new(reporter.folder.events(), 0);
         let attempts =
             earlier.drain().filter(|record| matches!(record.event, Event::Plan(_))).take(2).count();
         if self.state.step > 0 || attempts > 1 {
-            reporter.emit(Event::Resumed { step: self.state.step })?;
+            reporter.emit(Event::Resumed { step: self.run_step(self.state.step) })?;
         }
         Ok(())
     }
@@ -175,12 +172,14 @@ impl<T: Task> Trainer<'_, T> {
         let then = &saved.fingerprints;
         if !changes.is_empty() {
             Err(msg!("resume-settings-changed", changes = list(changes)))
-        } else if now.model != then.model {
+        } else if now.model != then.model && self.stage.is_first {
             Err(msg!("resume-model-changed", version = &then.model))
         } else if now.train_data != then.train_data || now.test_data != then.test_data {
             Err(msg!("resume-data-changed", name = "data_path"))
         } else if now.valid_data != then.valid_data {
             Err(msg!("resume-data-changed", name = "valid_path"))
+        } else if now.model != then.model {
+            Err(msg!("resume-calibration-changed"))
         } else {
             Ok(())
         }

@@ -17,7 +17,9 @@ impl<T: Task> Trainer<'_, T> {
             self.evaluate(&self.setup.valid.iter().collect::<Vec<_>>())?
         };
         if let Some(metrics) = metrics.clone() {
-            self.setup.reporter.emit(Event::Eval { step: self.state.step, metrics })?;
+            self.setup
+                .reporter
+                .emit(Event::Eval { step: self.run_step(self.state.step), metrics })?;
         }
         self.state.evaluated_step = self.state.step;
         self.state.eval = metrics;

@@ -8,23 +8,24 @@ use nibble::msg;
 use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
 use nibble::util::i18n::ErrorKind;
 
-use super::{Setup, Trainer};
+use super::{Setup, Trainer, sample};
 use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::Task;
 
 impl<T: Task> Trainer<'_, T> {
-    pub(super) fn finish(&mut self) -> Result<()> {
-        let Setup { task, process_group, reporter, .. } = *self.setup;
+    pub(super) fn finish<R>(&mut self, end: impl FnOnce(Summary) -> Result<R>) -> Result<R> {
+        let Setup { process_group, reporter, .. } = *self.setup;
         let updates = if process_group.is_leader() { self.restore_best()? } else { 0 };
         let updates = process_group.broadcast(updates)?;
         self.broadcast_state()?;
         let state = &self.state;
-        if state.updates == 0 && state.bad_streak == 0 {
+        let has_failed_to_update = state.updates == 0 && self.stage.steps > 0;
+        if has_failed_to_update && state.bad_streak == 0 {
             return Err(msg!("every-step-overflowed", count = state.step)
                 .with_kind(ErrorKind::Failed)
                 .into());
         }
-        if state.updates == 0
+        if has_failed_to_update
             || state.eval.as_ref().is_some_and(|metrics| !metrics.contains_key("loss"))
         {
             return Err(msg!("loss-diverged", count = state.bad_streak.max(1), step = state.step)
@@ -37,26 +38,7 @@ impl<T: Task> Trainer<'_, T> {
         self.prune_checkpoints()?;
         let _ema_guard = self.ema.swap_in(updates);
         let eval = self.evaluate_final_split()?;
-        process_group.shut_down()?;
-        if !process_group.is_leader() {
-            return Ok(());
-        }
-        self.sample()?;
-
-        reporter.progress(Phase::Save, 0, 0)?;
-        let summary = self.summary(eval);
-        let model = reporter.folder.model();
-        let draft = reporter.folder.model().with_extension("tmp");
-        ignore_missing(fs::remove_dir_all(&draft))?;
-        fs::create_dir(&draft)?;
-        task.export(&draft, &summary)?;
-        for entry in fs::read_dir(&draft)? {
-            fs::File::open(entry?.path())?.sync_all()?;
-        }
-        ignore_missing(fs::remove_dir_all(&model))?;
-        fs::rename(draft, model)?;
-        // The summary is written last, because it marks the run as finished.
-        Ok(reporter.folder.write_summary(&summary)?)
+        end(self.summary(eval))
     }
 
     fn summary(&self, eval: Option<Metrics>) -> Summary {
@@ -65,7 +47,7 @@ impl<T: Task> Trainer<'_, T> {
         let is_text = state.totals.tokens > 0;
         Summary {
             format_version: FORMAT_VERSION,
-            steps: state.step,
+            steps: self.run_step(state.step),
             skipped_steps: state.step - state.updates,
             train_seconds: state.totals.seconds,
             tokens: is_text.then_some(state.totals.tokens),
@@ -83,4 +65,28 @@ impl<T: Task> Trainer<'_, T> {
             eval,
         }
     }
+}
+
+/// Ends the process group, and writes the result and its summary on the leader.
+pub fn publish<T: Task>(setup: &Setup<T>, summary: Summary) -> Result<()> {
+    let Setup { task, process_group, reporter, .. } = *setup;
+    process_group.shut_down()?;
+    if !process_group.is_leader() {
+        return Ok(());
+    }
+    sample(setup, summary.steps)?;
+
+    reporter.progress(Phase::Save, 0, 0)?;
+    let model = reporter.folder.model();
+    let draft = reporter.folder.model().with_extension("tmp");
+    ignore_missing(fs::remove_dir_all(&draft))?;
+    fs::create_dir(&draft)?;
+    task.export(&draft, &summary)?;
+    for entry in fs::read_dir(&draft)? {
+        fs::File::open(entry?.path())?.sync_all()?;
+    }
+    ignore_missing(fs::remove_dir_all(&model))?;
+    fs::rename(draft, model)?;
+    // The summary is written last, because it marks the run as finished.
+    Ok(reporter.folder.write_summary(&summary)?)
 }

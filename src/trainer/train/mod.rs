@@ -13,6 +13,7 @@ mod grad_scaler;
 mod optimizer;
 mod record;
 mod schedule;
+mod stage;
 mod state;
 mod step;
 mod trackers;
@@ -21,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nibble::params::{Params, Split};
-use nibble::protocol::{Event, Phase, Plan};
+use nibble::protocol::{Event, Phase, Plan, Summary};
 use nibble::util::env::env_var;
 
 use crate::ffi;
@@ -34,7 +35,9 @@ use crate::train::trackers::Trackers;
 pub use checkpoint::recorded_precision;
 use data_loader::DataLoader;
 use ema::EmaWeights;
+pub use finish::publish;
 use optimizer::Optimizer;
+pub use stage::Stage;
 pub use state::Fingerprints;
 use state::TrainerState;
 
@@ -62,7 +65,7 @@ struct Trainer<'a, T: Task> {
     optimizer: Optimizer,
     ema: EmaWeights,
     state: TrainerState,
-    total_steps: u64,
+    stage: Stage,
     steps_per_epoch: u64,
     /// The step of the newest checkpoint.
     saved_step: u64,
@@ -72,45 +75,61 @@ struct Trainer<'a, T: Task> {
 
 /// Trains from the newest checkpoint, or from the start, and writes the result.
 pub fn run<T: Task>(setup: &Setup<T>) -> Result<()> {
+    let stage = Stage::only(setup.params.total_steps(setup.train.len()));
+    run_stage(setup, stage, |summary| publish(setup, summary))
+}
+
+/// Trains one stage from its newest checkpoint, or from its start. Every rank then calls `end`, while
+/// the task holds the weights that the stage ends with.
+pub fn run_stage<T: Task, R>(
+    setup: &Setup<T>,
+    stage: Stage,
+    end: impl FnOnce(Summary) -> Result<R>,
+) -> Result<R> {
     let Setup { task, params, train, valid, reporter, .. } = *setup;
     let mut trainer = Trainer {
         setup,
         optimizer: Optimizer::new(task.parameters(), &params.training),
         ema: EmaWeights::new(task.parameters().iter().chain(task.buffers()), &params.ema),
         state: TrainerState::new(params, setup.context),
-        total_steps: params.total_steps(train.len()),
+        stage,
         steps_per_epoch: params.steps_per_epoch(train.len()),
         saved_step: 0,
         saved_at: Instant::now(),
     };
-    reporter.emit(Event::Plan(Plan {
-        steps: trainer.total_steps,
+    let plan = Plan {
+        steps: stage.run_steps(),
         train_rows: train.len(),
         valid_rows: valid.len(),
         trainable_parameters: task.parameters().iter().map(|(_, tensor)| tensor.numel()).sum(),
-    }))?;
+    };
+    if stage.is_entry {
+        reporter.emit(Event::Plan(plan))?;
+    }
     trainer.check_same_inputs()?;
-    if setup.process_group.is_leader() {
+    if stage.is_entry && setup.process_group.is_leader() {
         trainer.resume()?;
     }
     trainer.broadcast_state()?;
     let trackers = Trackers::start(params, reporter);
-    let mut outcome = failure::catching_panics(|| trainer.train().and_then(|()| trainer.finish()));
+    let mut outcome =
+        failure::catching_panics(|| trainer.train().and_then(|()| trainer.finish(end)));
     let failed = outcome.as_ref().is_err_and(|error| !failure::is_interruption(error));
     if outcome.is_err() && !failed {
         outcome = trainer.save_checkpoint().and(outcome);
     }
-    trackers.finish(failed.into(), reporter);
+    let goes_on = outcome.is_ok() && stage.later_steps > 0;
+    trackers.finish((!goes_on).then_some(failed.into()), reporter);
     outcome
 }
 
 impl<T: Task> Trainer<'_, T> {
     fn train(&mut self) -> Result<()> {
         let Setup { task, params, train, process_group, reporter, .. } = *self.setup;
-        if self.state.step == 0 {
+        if self.state.step == 0 && self.stage.is_first {
             self.validate()?;
             self.state.eval_before = self.evaluate_final_split()?;
-            self.sample()?;
+            sample(self.setup, 0)?;
         }
         // All ranks cut a step alike, into micro-batches that the smallest device can hold.
         let limits = process_group
@@ -120,7 +139,7 @@ impl<T: Task> Trainer<'_, T> {
         let limits = limits.expect("a group has a rank");
         let loader = DataLoader::<T::MicroBatch>::new(train, params, limits, process_group.shard);
         std::thread::scope(|scope| {
-            let mut steps = loader.prefetch(self.state.step..self.total_steps, scope);
+            let mut steps = loader.prefetch(self.state.step..self.stage.steps, scope);
             loop {
                 // This comes first, because a stop may have fallen between a step and its
                 // evaluation.
@@ -130,10 +149,14 @@ impl<T: Task> Trainer<'_, T> {
                 if self.should_stop_early() || self.has_diverged() {
                     return Ok(());
                 }
-                reporter.progress(Phase::Train, self.state.step, self.total_steps)?;
+                reporter.progress(
+                    Phase::Train,
+                    self.run_step(self.state.step),
+                    self.stage.run_steps(),
+                )?;
                 let micro_batches = micro_batches?;
                 let is_profiled =
-                    process_group.is_leader() && self.state.step + 1 == self.total_steps;
+                    process_group.is_leader() && self.state.step + 1 == self.stage.steps;
                 match env_var("NIBBLE_PROFILE").filter(|_| is_profiled) {
                     Some(path) => ffi::profile(&path, self.setup.context.device, || {
                         self.step(&micro_batches, started)
@@ -162,17 +185,18 @@ impl<T: Task> Trainer<'_, T> {
     fn is_due(&self, interval: Option<u32>) -> bool {
         let step = self.state.step;
         step > 0
-            && (step == self.total_steps
+            && (step == self.stage.steps
                 || step.is_multiple_of(interval.map_or(self.steps_per_epoch, u64::from)))
     }
+}
 
-    fn sample(&self) -> Result<()> {
-        let Setup { task, process_group, reporter, .. } = *self.setup;
-        if process_group.is_leader()
-            && let Some(sample) = task.sample(self.state.step, reporter)?
-        {
-            reporter.emit(Event::Sample(sample))?;
-        }
-        Ok(())
+/// Reports the model's outputs at a step of the run.
+fn sample<T: Task>(setup: &Setup<T>, step: u64) -> Result<()> {
+    let Setup { task, process_group, reporter, .. } = *setup;
+    if process_group.is_leader()
+        && let Some(sample) = task.sample(step, reporter)?
+    {
+        reporter.emit(Event::Sample(sample))?;
     }
+    Ok(())
 }

@@ -62,7 +62,8 @@ impl<T: Task> Trainer<'_, T> {
         let Setup { process_group, reporter, .. } = *self.setup;
         let step = self.state.step;
         let has_best_checkpoint = self.state.best.as_ref().is_some_and(|best| {
-            !process_group.is_leader() || reporter.folder.checkpoint(best.step).exists()
+            !process_group.is_leader()
+                || reporter.folder.checkpoint(self.run_step(best.step)).exists()
         });
         if !has_best_checkpoint {
             let error = msg!("loss-diverged", count = self.state.bad_streak, step = step);
@@ -74,17 +75,19 @@ impl<T: Task> Trainer<'_, T> {
     /// Emits a step event, whose loss and speed are means over the steps since the last one.
     fn log_step(&mut self, outcome: &StepOutcome) -> Result<()> {
         let Setup { task, params, train, reporter, context, .. } = *self.setup;
+        let step = self.run_step(self.state.step);
         let state = &mut self.state;
         let window = std::mem::take(&mut state.window);
         let has_grad_norm = !task.parameters().is_empty() && outcome.grad_norm.is_finite();
         Ok(reporter.emit(Event::Step(Step {
-            step: state.step,
+            step,
             loss: (window.scored_targets > 0)
                 .then(|| window.loss_sum / window.scored_targets as f64),
             lr: outcome.learning_rate,
             grad_norm: has_grad_norm.then_some(outcome.grad_norm),
-            epoch: (params.earlier_steps(train.len()) + state.step) as f64
-                / self.steps_per_epoch as f64,
+            epoch: self.stage.earlier_epochs
+                + (params.earlier_steps(train.len()) + state.step) as f64
+                    / self.steps_per_epoch as f64,
             speed: window.totals.speed(),
             seconds_per_step: window.totals.seconds / window.totals.steps as f64,
             peak_memory_mib: Some(peak_memory_mib(context.device)),

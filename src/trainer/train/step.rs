@@ -116,7 +116,7 @@ impl<T: Task> Trainer<'_, T> {
         schedule::learning_rate(
             &params.training,
             earlier_steps + self.state.updates,
-            earlier_steps + self.total_steps,
+            earlier_steps + self.stage.steps,
         )
     }
 }

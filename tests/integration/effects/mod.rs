@@ -29,6 +29,7 @@ macro_rules! effects {
 mod columns;
 mod data;
 mod images;
+mod low_bit;
 mod model;
 mod reporting;
 mod training;
@@ -39,6 +40,7 @@ fn every_parameter_has_a_test_of_its_effect() {
         columns::TESTED,
         data::TESTED,
         images::TESTED,
+        low_bit::TESTED,
         model::TESTED,
         reporting::TESTED,
         training::TESTED,

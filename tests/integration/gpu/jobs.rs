@@ -26,7 +26,9 @@ fn assert_matches_cpu_with_one_sync_a_step(sandbox: &Sandbox, name: &str, job: V
         assert_near(gpu.figure(figure), cpu.figure(figure), &format!("{name}, {figure}"));
     }
     let trace = Trace::of(&gpu);
-    for step in 1..STEPS {
+    assert!(gpu.losses().len() >= STEPS, "{name}");
+    // `qat` has a second stage of as many steps, and calibrates between the two.
+    for step in (1..gpu.losses().len()).filter(|step| step % STEPS != 0) {
         let during_step = trace.between_steps(step, step + 1);
         let syncs = during_step.events(0, "sync");
         assert_eq!(syncs.len(), 1, "{name}: the host waited for the card in {syncs:?}");

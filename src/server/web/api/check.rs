@@ -25,6 +25,8 @@ struct Estimate {
     steps: u64,
     train_rows: usize,
     valid_rows: usize,
+    /// A `qat` job exports a model of this size.
+    file_bytes: Option<u64>,
     /// This predicts `summary.peak_memory_mib`.
     peak_memory_mib: u64,
     /// On a GPU, this leaves out the memory that other programs hold.
@@ -53,9 +55,10 @@ pub async fn check(
         params: checked.params.values(),
         warnings: checked.warnings.iter().map(|error| FieldMessage::of(error, lang)).collect(),
         estimate: Estimate {
-            steps: checked.params.total_steps(train_rows),
+            steps: memory.steps,
             train_rows,
             valid_rows,
+            file_bytes: memory.file_bytes,
             peak_memory_mib: memory.peak_bytes >> 20,
             device_memory_mib: memory.budget.bytes >> 20,
             fits: memory.fits(),

@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use clap::ValueEnum;
 use nibble::msg;
-use nibble::params::Values;
+use nibble::params::{QuantMethod, Values};
 use nibble::protocol::{ExportRequest, Exported};
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{Lang, excerpt, list};
@@ -91,26 +91,33 @@ fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Optio
     T::from_str(typed.trim(), true).map(Some).map_err(unknown).at(name)
 }
 
+fn width(values: &Values) -> Result<Option<u8>, FieldError> {
+    let typed = text_of(values, "bits");
+    let choices = list(QuantMethod::Qat.bit_widths());
+    let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
+    (!typed.is_empty()).then(|| typed.trim().parse().map_err(unknown)).transpose().at("bits")
+}
+
 pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
     let mut diagnostics = Diagnostics::default();
-    for name in
-        values.keys().filter(|name| !["format", "gguf_type", "merge_into"].contains(&name.as_str()))
-    {
+    let known = ["format", "gguf_type", "bits", "merge_into"];
+    for name in values.keys().filter(|name| !known.contains(&name.as_str())) {
         diagnostics.error(
             &excerpt(name),
-            msg!("field-unknown", name = excerpt(name), known = "format, gguf_type, merge_into"),
+            msg!("field-unknown", name = excerpt(name), known = list(known)),
         );
     }
     let format = diagnostics.keep(choice(values, "format")).flatten();
     let gguf_type = diagnostics.keep(choice(values, "gguf_type")).flatten();
     let merge_into = diagnostics.keep(choice(values, "merge_into")).flatten();
+    let bits = diagnostics.keep(width(values)).flatten();
     if format.is_none() {
         diagnostics.error("format", msg!("param-required", name = "format"));
     }
     let format = format
         .filter(|_| diagnostics.errors.is_empty())
         .ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
-    Ok(ExportRequest { format, gguf_type, merge_into })
+    Ok(ExportRequest { format, gguf_type, bits, merge_into })
 }
 
 pub async fn create(

@@ -172,9 +172,14 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let flag = json!({"type": "boolean"});
     let options =
         [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
+    let widths = json!({"type": "integer", "enum": nibble::params::QuantMethod::Qat.bit_widths()});
     let export = object(
         &["format"],
-        options.into_iter().map(|(name, kind)| (name, reference(kind))).collect(),
+        options
+            .into_iter()
+            .map(|(name, kind)| (name, reference(kind)))
+            .chain([("bits", widths)])
+            .collect(),
     );
     let question = json!({
         "text": text(),

@@ -26,6 +26,8 @@ pub struct Estimate {
 struct Figures {
     steps: String,
     rows: String,
+    /// Only a `qat` job knows the size of its export in advance.
+    file_size: Option<String>,
     memory: String,
     /// The peak memory as a fraction of the device's memory.
     share: f64,
@@ -73,8 +75,9 @@ impl Estimate {
                 )
             });
         let figures = Figures {
-            steps: count(checked.params.total_steps(checked.train_rows)),
+            steps: count(memory.steps),
             rows: format!("{train} / {valid}"),
+            file_size: memory.file_bytes.map(bytes),
             memory: msg!("estimate-memory-of", peak = peak, device = device).render(lang),
             share: memory.peak_bytes as f64 / memory.budget.bytes.max(1) as f64,
             time: time.render(lang),

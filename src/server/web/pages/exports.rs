@@ -4,9 +4,10 @@ use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
+use clap::ValueEnum;
 use nibble::msg;
-use nibble::params::ExportFormat;
-use nibble::protocol::{ExportRequest, LossCheck, typed};
+use nibble::params::{ExportFormat, GgufType, QuantMethod};
+use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
 
 use super::PageContext;
 use super::job_view::JobView;
@@ -42,9 +43,45 @@ impl ExportsPage<'_> {
         (self.page.t(&key), self.page.lang.attribute(&key, "help").unwrap_or_default())
     }
 
-    fn check(&self, &LossCheck { rows, loss, run_loss }: &LossCheck) -> String {
-        let [loss, run_loss] = [loss, run_loss].map(|value| wording::score("loss", value));
-        self.page.say(&msg!("exports-check", rows = rows, loss = loss, run_loss = run_loss))
+    /// Returns each GGUF type's value and label. The type that the run was trained in comes first.
+    fn gguf_types(&self) -> Vec<(String, String)> {
+        let name = |gguf_type| typed(gguf_type).to_uppercase();
+        let trained = self.view.job.params.quantization.gguf_type();
+        let as_trained = trained.map(|gguf_type| {
+            let label = msg!("exports-as-trained", name = name(gguf_type));
+            (typed(GgufType::Trained), self.page.say(&label))
+        });
+        let others = GgufType::value_variants().iter().copied();
+        let others = others.filter(|&own| own != GgufType::Trained && Some(own) != trained);
+        as_trained.into_iter().chain(others.map(|own| (typed(own), name(own)))).collect()
+    }
+
+    /// Says which base `merge_into=best` has chosen.
+    fn chosen_base(&self, export: &ExportBody) -> Option<String> {
+        let key = match export.made.merged_into? {
+            MergeInto::Original => "exports-merged-into-original",
+            MergeInto::Dequantized | MergeInto::Best => "exports-merged-into-dequantized",
+        };
+        (export.made.request.merge_into == Some(MergeInto::Best)).then(|| self.page.t(key))
+    }
+
+    fn widths(&self) -> Vec<u8> {
+        QuantMethod::Qat.bit_widths()
+    }
+
+    fn check(&self, &LossCheck { rows, loss, run_loss, base_loss }: &LossCheck) -> String {
+        let score = |value| wording::score("loss", value);
+        let (loss, run_loss) = (score(loss), score(run_loss));
+        self.page.say(&match base_loss.map(score) {
+            Some(base_loss) => msg!(
+                "exports-check-with-base",
+                rows = rows,
+                loss = loss,
+                run_loss = run_loss,
+                base_loss = base_loss
+            ),
+            None => msg!("exports-check", rows = rows, loss = loss, run_loss = run_loss),
+        })
     }
 }
 
@@ -63,9 +100,7 @@ pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Res
         ExportState::Failed(message) => Entry::Failed(page.say(&message)),
         ExportState::Done(export) => Entry::Done(ExportBody::of(&app, job.id, export, page.lang)),
     };
-    let offer = |format| {
-        ExportRequest { format, gguf_type: None, merge_into: None }.settle(&job.params).ok()
-    };
+    let offer = |format| ExportRequest::of(format).settle(&job.params).ok();
     let exports = ExportsPage {
         page: &page,
         formats: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),

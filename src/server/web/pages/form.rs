@@ -287,8 +287,14 @@ pub async fn import(State(app): State<Shared>, page: PageContext, body: Bytes) -
     render(&app, &page, &FormState::keeping(params.values(), &params.chosen()), feedback).await
 }
 
+/// Fills the form from a job. With `compress=true`, the new job compresses that job's result.
 pub async fn clone_of(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
-    render(&app, &page, &FormState::with(job.params.values()), Feedback::default()).await
+    let query = form_values(page.uri.query().unwrap_or_default().as_bytes());
+    let values = match text_of(&query, "compress") == "true" {
+        true => prefill::compressing(&job.params, app.queue.folder(job.id).path()),
+        false => job.params.values(),
+    };
+    render(&app, &page, &FormState::with(values), Feedback::default()).await
 }
 
 /// Renders the form with its estimate, and each warning at its field.

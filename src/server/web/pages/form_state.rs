@@ -117,10 +117,13 @@ impl FormState {
             let earlier = grid.get(&name).and_then(Value::as_array).cloned().unwrap_or_default();
             grid.insert(name, [earlier, values].concat().into());
         }
-        (
-            self.chosen().into_iter().chain(annotations).collect(),
-            if self.sweeps_grid { Variation::Grid(grid) } else { Variation::Ladder },
-        )
+        let mut shared: Values = self.chosen().into_iter().chain(annotations).collect();
+        if self.sweeps_grid {
+            return (shared, Variation::Grid(grid));
+        }
+        // The form fills in these two methods by itself, so they do not choose a ladder's formats.
+        shared.retain(|name, value| name != "quant_method" || (value != "bnb" && value != "hqq"));
+        (shared, Variation::Ladder)
     }
 
     /// Returns the submitted values without the fields that the page had hidden.

@@ -70,6 +70,20 @@ pub fn usual(chosen: &Values) -> Values {
     usual
 }
 
+/// Returns the values of a `qat` job that compresses the result of `job`, whose folder is `run`.
+pub fn compressing(job: &Params, run: &std::path::Path) -> Values {
+    let unquantized =
+        Params { quantization: Default::default(), qat: Default::default(), ..job.clone() };
+    let mut values = unquantized.values();
+    values.extend(object(json!({
+        "init_from": run, "tuner": "lora", "quant_method": "qat", "quant_bits": BITS, "tune_first": false,
+    })));
+    for name in resolve(&values).unused_tuning_choices() {
+        values.remove(name);
+    }
+    resolve(&values).values()
+}
+
 /// Returns the JSON that the form sends back to tell prefilled values from the user's choices. It
 /// holds the prefilled values that differ from the declared defaults, and null for each field that
 /// the user has touched.

@@ -4,8 +4,8 @@
 use anyhow::Result;
 use nibble::io::samples::{INTRO_SAMPLE, SHAPES_SAMPLE};
 use nibble::params::{
-    Backbone, ComputeDtype, MLP, Modality, Params, QuantType, Request, TREES, Task, Values,
-    WeightFormat,
+    Backbone, ComputeDtype, MLP, Modality, Params, QuantMethod, QuantType, Request, TREES, Task,
+    Values, WeightFormat,
 };
 use serde_json::{Value, json};
 
@@ -27,6 +27,9 @@ pub enum Compared {
     /// drift apart after that, by 5% in six steps of a small convolutional network, so the later
     /// losses only have to fall.
     FirstStep,
+    /// Only the losses before any update are compared. Calibration in another precision rounds some
+    /// weights to other codes, and that base has the same loss but another gradient.
+    FirstLosses,
 }
 
 const RESNET: &str = "resnet20";
@@ -106,9 +109,10 @@ pub fn cases_at_default_precision() -> Vec<Case> {
     let at_default = |mut case: Case| {
         case.settings["mixed_precision"] = Value::Null;
         case.settings["bnb_4bit_compute_dtype"] = Value::Null;
+        let starts_calibrated = case.settings["quant_method"] == json!(QuantMethod::Gptq);
         Case {
             name: format!("{}, auto", case.name),
-            compared: Compared::FirstStep,
+            compared: if starts_calibrated { Compared::FirstLosses } else { Compared::FirstStep },
             tolerance: HALF_PRECISION,
             ..case
         }

@@ -171,6 +171,7 @@ impl LossTrace {
         let losses = self.losses.iter().copied().zip(expected.losses.iter().copied());
         let pairs: Vec<(f64, f64)> = match compared {
             Compared::EveryLoss => losses.collect(),
+            Compared::FirstLosses => losses.take(2).collect(),
             Compared::FirstStep => {
                 losses.take(2).chain(self.first_grad_norm.zip(expected.first_grad_norm)).collect()
             }

@@ -1,6 +1,7 @@
 //! Gathers what a job needs and hands it to the training loop.
 
 mod images;
+mod low_bit;
 mod table;
 mod text;
 

@@ -1,11 +1,13 @@
 //! Loads the data and the model of a text job, and trains it.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use nibble::data::text::{Corpus, Reader, TextSplit};
-use nibble::data::tokenize::{Tokenized, TokenizerGroup, Truth};
+use nibble::data::tokenize::{ChatTokenizer, Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
 use nibble::model::BaseModel;
-use nibble::params::{Objective, Params};
+use nibble::params::{Objective, Params, QuantMethod};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::Phase;
 
@@ -48,6 +50,10 @@ pub fn run(
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
     let job = Job {
         version: crate::artifact::version(Some(&base.source), &files)?,
+        base: &base,
+        files: &files,
+        tokenizer,
+        plan: &plan,
         corpus: &corpus,
         params,
         context,
@@ -56,19 +62,13 @@ pub fn run(
         reporter,
     };
     if params.job.task.is_causal() {
-        let mut model =
-            models::load(&base, &files, LoadPlan::for_training(params), context, on_progress)?;
-        model.decoder.recompute = plan.recompute;
-        let split = corpus.valid.as_ref().unwrap_or(&corpus.train);
-        let sample_row = (split.first_example(params)?, &split.rows[0]);
-        return job.train(&CausalLm {
-            model,
-            base: &base,
-            tokenizer,
-            params,
-            token_budget,
-            sample_row,
-        });
+        return match params.quantization.quant_method {
+            Some(QuantMethod::Qat) => job.run_qat(),
+            Some(QuantMethod::Gptq) => job.run_gptq(),
+            Some(QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Slb) | None => {
+                train::run(&job.setup(&job.causal_lm(&files, LoadPlan::for_training(params))?))
+            }
+        };
     }
     // A head that knows all of these classes keeps its own, in its own order.
     let known = base.trained_labels();
@@ -106,7 +106,7 @@ pub fn run(
         reporter.progress(Phase::Evaluate, done, total)
     })?;
     let scored = corpus.scored(params).1;
-    job.train(&LabelledText {
+    train::run(&job.setup(&LabelledText {
         network,
         objective,
         base: &base,
@@ -115,39 +115,71 @@ pub fn run(
         token_budget,
         scored,
         cached_predictions: None.into(),
-    })
+    }))
 }
 
-struct Job<'a> {
+/// A text job whose data has been read.
+pub(super) struct Job<'a> {
     version: String,
-    corpus: &'a Corpus,
-    params: &'a Params,
-    context: Context,
+    pub base: &'a BaseModel,
+    /// These are the base's weight files.
+    pub files: &'a [PathBuf],
+    tokenizer: &'a ChatTokenizer,
+    plan: &'a TextPlan,
+    pub corpus: &'a Corpus,
+    pub params: &'a Params,
+    pub context: Context,
     device_name: String,
-    process_group: &'a ProcessGroup,
-    reporter: &'a Reporter,
+    pub process_group: &'a ProcessGroup,
+    pub reporter: &'a Reporter,
 }
 
-impl Job<'_> {
-    fn train(self, task: &impl Task<MicroBatch: MicroBatch<Row = Tokenized>>) -> Result<()> {
-        let Job { version, corpus, params, context, device_name, process_group, reporter } = self;
+impl<'a> Job<'a> {
+    /// Loads the decoder from `files`, as a task of next-token prediction.
+    pub fn causal_lm(&self, files: &[PathBuf], plan: LoadPlan) -> Result<CausalLm<'a>> {
+        let Job { base, tokenizer, corpus, params, context, reporter, .. } = *self;
+        let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
+        let mut model = models::load(base, files, plan, context, on_progress)?;
+        model.decoder.recompute = self.plan.recompute;
+        let split = corpus.valid.as_ref().unwrap_or(&corpus.train);
+        Ok(CausalLm {
+            model,
+            base,
+            tokenizer,
+            params,
+            token_budget: self.plan.token_budget,
+            sample_row: (split.first_example(params)?, &split.rows[0]),
+            calibrated_shards: None,
+        })
+    }
+
+    pub fn fingerprints(&self) -> Fingerprints {
+        Fingerprints {
+            model: self.version.clone(),
+            train_data: self.corpus.train.fingerprint(),
+            valid_data: self.corpus.valid.as_ref().map(TextSplit::fingerprint),
+            test_data: self.corpus.test.as_ref().map(TextSplit::fingerprint),
+        }
+    }
+
+    /// Prepares to train `task` on the job's data.
+    pub fn setup<'s, T>(&'s self, task: &'s T) -> Setup<'s, T>
+    where
+        T: Task<MicroBatch: MicroBatch<Row = Tokenized>>,
+    {
+        let Job { corpus, params, context, process_group, reporter, .. } = *self;
         crate::ffi::keep_freed_memory();
-        train::run(&Setup {
+        Setup {
             task,
             train: &corpus.train.rows,
             valid: corpus.valid.as_ref().map_or(&[], |split| &split.rows),
             scored: corpus.scored(params),
             params,
-            fingerprints: Fingerprints {
-                model: version,
-                train_data: corpus.train.fingerprint(),
-                valid_data: corpus.valid.as_ref().map(TextSplit::fingerprint),
-                test_data: corpus.test.as_ref().map(TextSplit::fingerprint),
-            },
+            fingerprints: self.fingerprints(),
             context,
-            device_name,
+            device_name: self.device_name.clone(),
             process_group,
             reporter,
-        })
+        }
     }
 }

@@ -1,14 +1,38 @@
 //! Writes the GGUF container, version 3: typed metadata, a table of tensors, and their data.
 
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 
-use tch::Tensor;
-
-use super::blocks::Encoding;
+use nibble::model::low_bit::{GgmlType, Grid};
 
 const ALIGNMENT: usize = 32;
-/// A tensor is encoded in chunks of this many elements, to bound the memory in use.
-const ELEMENTS_AT_ONCE: i64 = 1 << 22;
+
+/// How a tensor's elements are stored.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    F32,
+    F16,
+    Blocks(GgmlType),
+}
+
+impl Encoding {
+    /// Returns the encoding's number in ggml's `ggml_type`.
+    fn number(self) -> u32 {
+        match self {
+            Encoding::F32 => 0,
+            Encoding::F16 => 1,
+            Encoding::Blocks(ggml_type) => ggml_type as u32,
+        }
+    }
+
+    pub fn bytes(self, shape: &[i64]) -> usize {
+        let count = shape.iter().product::<i64>() as usize;
+        match self {
+            Encoding::F32 => 4 * count,
+            Encoding::F16 => 2 * count,
+            Encoding::Blocks(ggml_type) => Grid::Ggml(ggml_type).bytes(count),
+        }
+    }
+}
 
 /// A value of the metadata, which has a number for its type.
 pub trait Typed {
@@ -75,32 +99,32 @@ impl Header {
         self.keys += 1;
     }
 
-    /// Adds a tensor to the table. The tensors' data must be written in the same order.
-    pub fn add_tensor(&mut self, name: &str, shape: &[i64], encoding: Encoding) {
+    /// Adds a tensor to the table, and returns its offset. The tensors' data must be written in the same order.
+    pub fn add_tensor(&mut self, name: &str, shape: &[i64], encoding: Encoding) -> usize {
+        let offset = self.data_bytes;
         name.append_to(&mut self.table);
         (shape.len() as u32).append_to(&mut self.table);
         shape.iter().rev().for_each(|&size| (size as u64).append_to(&mut self.table));
-        (encoding as u32).append_to(&mut self.table);
+        encoding.number().append_to(&mut self.table);
         (self.data_bytes as u64).append_to(&mut self.table);
-        self.data_bytes +=
-            encoding.bytes(shape.iter().product::<i64>() as usize).next_multiple_of(ALIGNMENT);
+        self.data_bytes += encoding.bytes(shape).next_multiple_of(ALIGNMENT);
         self.tensors += 1;
+        offset
     }
 
-    pub fn write(self, file: &mut impl Write) -> io::Result<()> {
+    /// Writes the header, and returns its length.
+    pub fn write(self, file: &mut impl Write) -> io::Result<usize> {
         let counts = [self.tensors, self.keys].map(u64::to_le_bytes).concat();
         let mut bytes =
             [b"GGUF".as_slice(), &3_u32.to_le_bytes(), &counts, &self.metadata, &self.table]
                 .concat();
         bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
-        file.write_all(&bytes)
+        file.write_all(&bytes).map(|()| bytes.len())
     }
 }
 
-pub fn write_tensor(file: &mut impl Write, tensor: &Tensor, encoding: Encoding) -> io::Result<()> {
-    for part in tensor.reshape([-1]).split(ELEMENTS_AT_ONCE, 0) {
-        file.write_all(&encoding.encode(&part))?;
-    }
-    let bytes = encoding.bytes(tensor.numel());
-    file.write_all(&[0; ALIGNMENT][..bytes.next_multiple_of(ALIGNMENT) - bytes])
+/// Pads the file after a tensor's data, so that the next tensor is aligned.
+pub fn pad(file: &mut (impl Write + Seek)) -> io::Result<()> {
+    let written = file.stream_position()? as usize;
+    file.write_all(&[0; ALIGNMENT][..written.next_multiple_of(ALIGNMENT) - written])
 }

@@ -3,10 +3,9 @@
 
 use std::collections::HashMap;
 
-use nibble::data::tokenize::ChatTokenizer;
+use nibble::data::tokenize::{ChatTokenizer, LlamaCppTokenizer};
 use nibble::data::{Role, Turn};
-use nibble::msg;
-use nibble::util::i18n::{Message, excerpt};
+use nibble::util::i18n::Message;
 use serde_json::Value;
 
 use super::container::Header;
@@ -18,40 +17,6 @@ const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 const BYTE: i32 = 6;
-
-const LLAMA3_SPLIT_REGEX: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
-    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
-
-/// Returns the name of the pre-tokenizer, among those built into llama.cpp, that equals this one.
-fn pre_tokenizer_name(definition: &Value) -> Result<&'static str, Message> {
-    let whole = &definition["pre_tokenizer"];
-    let steps =
-        whole["pretokenizers"].as_array().map_or(std::slice::from_ref(whole), Vec::as_slice);
-    let is_bytes = |step: &Value, uses_regex: bool| {
-        step["type"] == "ByteLevel"
-            && step["use_regex"] == uses_regex
-            && step["add_prefix_space"] == false
-    };
-    let splits_by = |step: &Value, pattern: &str| step["pattern"]["Regex"] == pattern;
-    match steps {
-        [only] if is_bytes(only, true) => Ok("gpt-2"),
-        [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => {
-            Ok("smollm")
-        }
-        [words, bytes] if is_bytes(bytes, false) && splits_by(words, LLAMA3_SPLIT_REGEX) => {
-            Ok("llama-bpe")
-        }
-        [words, bytes]
-            if is_bytes(bytes, false)
-                && splits_by(words, &LLAMA3_SPLIT_REGEX.replace("{1,3}", "")) =>
-        {
-            Ok("qwen2")
-        }
-        _ => Err(msg!("export-tokenizer", detail = excerpt(&whole.to_string()))),
-    }
-}
 
 /// Returns each id's text and token type. The model may have rows that no token uses.
 fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)> {
@@ -98,10 +63,8 @@ pub fn describe(
 ) -> Result<String, Message> {
     let definition = tokenizer.definition()?;
     let model = &definition["model"];
-    if model["type"] != "BPE" {
-        return Err(msg!("export-tokenizer", detail = model["type"].to_string()));
-    }
-    let is_sentencepiece = model["byte_fallback"] == true;
+    let kind = LlamaCppTokenizer::of(&definition)?;
+    let is_sentencepiece = matches!(kind, LlamaCppTokenizer::SentencePiece);
     let tokens = tokens(&definition, rows, is_sentencepiece);
     let text_of = |id: u32| tokens.get(id as usize).map_or("", |(text, _)| text.as_str());
     let id_of = |name: &str| {
@@ -114,7 +77,12 @@ pub fn describe(
     header.set("tokenizer.ggml.token_type", Vec::from_iter(tokens.iter().map(|(_, kind)| *kind)));
 
     let end = id_of("eos_token").unwrap_or(tokenizer.stop_ids()[0]);
-    if is_sentencepiece {
+    if let LlamaCppTokenizer::ByteLevel(pre_tokenizer) = kind {
+        let merges = Vec::from_iter(merges.map(|(left, right)| format!("{left} {right}")));
+        header.set("tokenizer.ggml.model", "gpt2");
+        header.set("tokenizer.ggml.pre", pre_tokenizer);
+        header.set("tokenizer.ggml.merges", Vec::from_iter(merges.iter().map(String::as_str)));
+    } else {
         // llama.cpp first merges the pair whose result has the highest score.
         let mut ranks = HashMap::new();
         for ((left, right), rank) in merges.zip(0_u32..) {
@@ -131,11 +99,6 @@ pub fn describe(
             "tokenizer.ggml.add_space_prefix",
             probe.iter().any(|&id| text_of(id).starts_with('▁')),
         );
-    } else {
-        let merges = Vec::from_iter(merges.map(|(left, right)| format!("{left} {right}")));
-        header.set("tokenizer.ggml.model", "gpt2");
-        header.set("tokenizer.ggml.pre", pre_tokenizer_name(&definition)?);
-        header.set("tokenizer.ggml.merges", Vec::from_iter(merges.iter().map(String::as_str)));
     }
 
     let start = tokenizer.start_ids.first().copied();

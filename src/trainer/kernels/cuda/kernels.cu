@@ -177,6 +177,21 @@ KERNEL dequantize_groups(IN(Byte, low), Size low_bits, IN(Byte, high), Size high
   }
 }
 
+// A weight is scale * group_scale * levels[code] - offset * group_offset. A symmetric grid has no
+// offsets.
+KERNEL dequantize_grid(IN(Byte, low), Size low_bits, IN(Byte, high), Size high_bits, Size padded, IN(float, levels),
+                       IN(float, scales), IN(signed char, group_scales), IN(float, offsets),
+                       IN(Byte, group_offsets), Size group_size, Size block_size, Size width, OUT(Element, out)) {
+  FOR_COLUMNS(at, width) {
+    unsigned index = blockIdx.x * width + at;
+    unsigned group = index / (unsigned)group_size, block = index / (unsigned)block_size;
+    unsigned code = plane_bits(low, low_bits, padded, index);
+    if (high) code |= plane_bits(high, high_bits, padded, index) << low_bits;
+    float offset = offsets ? offsets[block] * group_offsets[group] : 0.0f;
+    put(out[index], scales[block] * group_scales[group] * levels[code] - offset);
+  }
+}
+
 // Solves one linear assignment problem in each block, by the Hungarian method with shortest
 // augmenting paths. Each row in turn grows a tree of columns, nearest first by reduced cost, until
 // the tree reaches a column that no row owns. `floats` and `integers` are scratch memory of

@@ -16,7 +16,7 @@ use nibble::util::random;
 use tch::{Kind, Tensor};
 
 use crate::layers::{Linear, Lora, Norm, Weight};
-use crate::quant::{self, Dense, QuantizedWeight, StoredLayer};
+use crate::quant::{self, Dense, LearnedScales, QuantizedWeight, StoredLayer};
 use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, NamedTensors, bytes_of};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
@@ -31,6 +31,7 @@ pub struct Loading<'a> {
     pub context: Context,
     pub bytes_kept: Cell<u64>,
     pub parameters: RefCell<NamedTensors>,
+    pub learned_scales: RefCell<Vec<(String, Rc<LearnedScales>)>>,
     /// These are the buffers, which change in training without a gradient.
     pub statistics: RefCell<NamedTensors>,
     /// This is SLB's schedule, if the job trains with SLB.
@@ -57,6 +58,7 @@ impl<'a> Loading<'a> {
             context,
             bytes_kept: Cell::default(),
             parameters: RefCell::default(),
+            learned_scales: RefCell::default(),
             statistics: RefCell::default(),
             annealing: None,
         })
@@ -105,9 +107,18 @@ impl<'a> Loader<'a> {
         Ok(Norm { bias: Some(self.at("bias").vector(features)?), ..self.rms_norm(features, eps)? })
     }
 
-    /// Loads an embedding, which is never quantized.
+    /// Loads an embedding. One that is stored on a grid is dequantized to float16.
     pub fn embedding(&self, rows: i64, features: i64) -> Result<Tensor> {
-        self.at("weight").float(&[rows, features])
+        let on_grid = quant::read_grid(&self.loading.weights, &self.path)?;
+        let table =
+            on_grid.map(|matrix| quant::grid_values(&matrix, Kind::Half, self.context().device));
+        match table.filter(|table| table.size() == [rows, features]) {
+            Some(table) => {
+                self.count_resident_bytes(bytes_of(&table));
+                Ok(table)
+            }
+            None => self.at("weight").float(&[rows, features]),
+        }
     }
 
     pub fn head(&self, embedding: &Tensor, tied: bool) -> Result<Weight> {
@@ -171,12 +182,14 @@ impl<'a> Loader<'a> {
     }
 
     fn layer(&self, weight: Weight, [inputs, outputs]: [i64; 2], has_bias: bool) -> Result<Linear> {
+        let weight = self.learned_scales(&weight).map_or(weight, Weight::LearnedScales);
         let lora = match &weight {
             Weight::Frozen(base) if self.loading.plan.adapts(&self.path) => {
                 Some(self.lora(base, inputs, outputs)?)
             }
             Weight::Frozen(_)
             | Weight::Trainable { .. }
+            | Weight::LearnedScales(_)
             | Weight::Slb(_)
             | Weight::SlbPacked(_) => None,
         };
@@ -185,6 +198,16 @@ impl<'a> Loader<'a> {
             lora,
             bias: has_bias.then(|| self.at("bias").vector(outputs)).transpose()?,
         })
+    }
+
+    /// Makes a weight's scales trainable, if the plan says so and the weight lies on a grid.
+    fn learned_scales(&self, weight: &Weight) -> Option<Rc<LearnedScales>> {
+        let Weight::Frozen(frozen) = weight else { return None };
+        let on_grid = frozen.as_grid().filter(|_| self.loading.plan.trains_scales)?;
+        let parameter = |name: &str, initial: &Tensor| self.at(name).trainable(initial);
+        let learned = Rc::new(LearnedScales::new(on_grid, parameter));
+        self.loading.learned_scales.borrow_mut().push((self.path.clone(), Rc::clone(&learned)));
+        Some(learned)
     }
 
     fn weight(&self, inputs: i64, outputs: i64, inputs_first: bool) -> Result<Weight> {

@@ -13,6 +13,8 @@ pub struct LoadPlan<'a> {
     /// Whether frozen weights that are stored as floats are quantized as they are read. Weights
     /// that are stored quantized stay so in either case.
     pub quantizes: bool,
+    /// Whether the scales of the blocks' weights that are stored on a grid are trainable.
+    pub trains_scales: bool,
 }
 
 impl<'a> LoadPlan<'a> {
@@ -21,7 +23,24 @@ impl<'a> LoadPlan<'a> {
             Tuner::Lora => true,
             Tuner::Full => false,
         };
-        LoadPlan { params, freezes_base: uses_lora, adds_adapter: uses_lora, quantizes: true }
+        LoadPlan {
+            params,
+            freezes_base: uses_lora,
+            adds_adapter: uses_lora,
+            quantizes: true,
+            trains_scales: false,
+        }
+    }
+
+    /// Returns the plan that loads each weight as it is stored, frozen and without an adapter.
+    pub fn as_stored(params: &'a Params) -> LoadPlan<'a> {
+        LoadPlan {
+            params,
+            freezes_base: true,
+            adds_adapter: false,
+            quantizes: false,
+            trains_scales: false,
+        }
     }
 
     pub(super) fn adapts(&self, path: &str) -> bool {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::model::low_bit::{Grid, GridMatrix};
 use nibble::model::vision::stored_name;
-use nibble::model::{Adapter, PEFT_PREFIX, modern_name};
+use nibble::model::{Adapter, LinearWeight, PEFT_PREFIX, TextConfig, modern_name};
 use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
@@ -37,6 +38,7 @@ pub struct TensorSources {
     pub tied: Option<&'static str>,
 }
 
+#[derive(Clone)]
 pub struct TensorEntry {
     pub name: String,
     /// A matrix's shape is `[out, in]`.
@@ -53,6 +55,33 @@ pub struct TensorStream<'a> {
     /// If the base is stored quantized, these are the matrices that its makers left in float.
     pub unquantized: Vec<String>,
     loading: Loading<'a>,
+}
+
+impl TensorSources {
+    /// Describes a text model, whose weights are in `files`.
+    pub fn of_text(config: &TextConfig, files: Vec<PathBuf>, adapter: Option<Adapter>) -> Self {
+        let of_block = |LinearWeight { path, inputs, outputs, inputs_first }| Matrix {
+            path,
+            inputs,
+            outputs,
+            inputs_first,
+            may_be_adapted: true,
+        };
+        let head = Matrix {
+            path: "lm_head".to_owned(),
+            inputs: config.hidden,
+            outputs: config.vocab,
+            inputs_first: false,
+            may_be_adapted: false,
+        };
+        let matrices = config.linears().into_iter().map(of_block).chain([head]).collect();
+        TensorSources {
+            files,
+            adapter,
+            matrices,
+            tied: config.tied_head.then_some("lm_head.weight"),
+        }
+    }
 }
 
 impl<'a> TensorStream<'a> {
@@ -76,6 +105,14 @@ impl<'a> TensorStream<'a> {
                 .cloned()
         };
         let mut listed = loading.weights.listed();
+        // A layer's codes stand for its weight, whatever its format calls them.
+        for (name, ..) in &mut listed {
+            if let Some((module, part)) = name.rsplit_once('.')
+                && quant::codes_names().any(|codes| codes == part)
+            {
+                *name = format!("{module}.weight");
+            }
+        }
         // The names of a model with a head have a first part that those of the same model without
         // one lack.
         let first = tensor_sources
@@ -114,7 +151,10 @@ impl<'a> TensorStream<'a> {
         listed.retain(|(name, ..)| {
             tensor_sources.tied != Some(name) && entries.iter().all(|entry| entry.name != *name)
         });
-        let floats = listed.iter().filter(|(name, ..)| matrix_named(name).is_none());
+        let has_companion =
+            |name: &str| companions.iter().any(|other| other.starts_with(&format!("{name}.")));
+        let floats =
+            listed.iter().filter(|(name, ..)| matrix_named(name).is_none() && !has_companion(name));
         let float = floats
             .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
             .map_or(Kind::Float, |most| most.2);
@@ -132,7 +172,30 @@ impl<'a> TensorStream<'a> {
             let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
             TensorEntry { name, shape, matrix, is_beside_adapter: false }
         }));
+        // An embedding on a grid is listed with the shape of its bytes.
+        for entry in entries.iter_mut().filter(|entry| entry.matrix.is_none()) {
+            if let Some(matrix) = read_grid(&loading, entry)? {
+                entry.shape = vec![matrix.rows.len() as i64, matrix.width() as i64];
+            }
+        }
         Ok(TensorStream { entries, float, unquantized, loading })
+    }
+
+    /// Returns the entry's codes and scales, if it is stored on a grid and no adapter changes it.
+    pub fn grid(&self, entry: &TensorEntry) -> Result<Option<GridMatrix>> {
+        let plan = self.loading.plan;
+        match &entry.matrix {
+            Some(matrix) if matrix.may_be_adapted && plan.adapts(&matrix.path) => Ok(None),
+            _ => read_grid(&self.loading, entry),
+        }
+    }
+
+    /// Returns the merged entry on `grid`: as it is stored if it lies there, and otherwise rounded.
+    pub fn on_grid(&self, entry: &TensorEntry, grid: Grid) -> Result<GridMatrix> {
+        match self.grid(entry)?.filter(|stored| stored.grid == grid) {
+            Some(stored) => Ok(stored),
+            None => Ok(quant::round_to_grid(grid, &self.merged(entry)?)),
+        }
     }
 
     /// Returns the tensor with the adapter merged in. A matrix is `[out, in]`, in f32.
@@ -142,7 +205,12 @@ impl<'a> TensorStream<'a> {
                 Some(adapter) => {
                     adapter.read(&format!("{PEFT_PREFIX}{}", entry.name), &entry.shape)
                 }
-                None => self.loading.weights.read(&entry.name, &entry.shape),
+                None => match self.grid(entry)? {
+                    Some(table) => {
+                        Ok(quant::grid_values(&table, Kind::Float, self.loading.context.device))
+                    }
+                    None => self.loading.weights.read(&entry.name, &entry.shape),
+                },
             };
         };
         let (loader, weight) = self.base(matrix)?;
@@ -151,7 +219,7 @@ impl<'a> TensorStream<'a> {
         }
         let layer = loader.layer(weight, [matrix.inputs, matrix.outputs], false)?;
         self.loading.parameters.take();
-        Ok(layer.lora.map_or_else(|| layer.weight.values(Pass::Eval), |lora| lora.merged()))
+        Ok(layer.merged())
     }
 
     /// Returns the tensors that store the merged entry, quantized as `settings` say.
@@ -192,15 +260,24 @@ impl<'a> TensorStream<'a> {
     }
 }
 
+fn read_grid(loading: &Loading, entry: &TensorEntry) -> Result<Option<GridMatrix>> {
+    entry.module().map_or(Ok(None), |path| quant::read_grid(&loading.weights, path))
+}
+
 impl TensorEntry {
+    /// Returns the path of the module whose weight this is, or `None` for a bias or a buffer.
+    pub fn module(&self) -> Option<&str> {
+        self.name.strip_suffix(".weight")
+    }
+
     /// Names a float tensor, and puts it in its file's layout.
-    fn as_float(&self, tensor: Tensor) -> NamedTensors {
+    pub fn as_float(&self, tensor: Tensor) -> NamedTensors {
         let is_transposed = self.matrix.as_ref().is_some_and(|matrix| matrix.inputs_first);
         vec![(self.name.clone(), if is_transposed { tensor.tr() } else { tensor })]
     }
 
     /// Prefixes the names of a quantized weight's tensors with its layer's path.
-    fn as_quantized(&self, parts: NamedTensors) -> NamedTensors {
+    pub fn as_quantized(&self, parts: NamedTensors) -> NamedTensors {
         let layer = self.name.trim_end_matches("weight");
         parts.into_iter().map(|(name, tensor)| (format!("{layer}{name}"), tensor)).collect()
     }

@@ -24,6 +24,7 @@ use crate::runtime::tensor_io::{NamedTensors, dtype_name};
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| Rc::new(FourBit::quantize(weight, settings, compute)),
     restore,
+    codes_name: "weight",
     companions: &[
         "weight.absmax",
         "weight.quant_map",

@@ -20,6 +20,7 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
         Rc::new(Int8::quantize(weight, settings.llm_int8_threshold, compute))
     },
     restore,
+    codes_name: "weight",
     companions: &["SCB", "weight_format"],
 };
 

@@ -23,6 +23,7 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
         Rc::new(Hqq::quantize(weight, settings.quant_bits, group_size, compute))
     },
     restore,
+    codes_name: "weight",
     companions: &["weight.steps", "weight.lowest"],
 };
 

@@ -5,17 +5,22 @@
 
 mod bnb_4bit;
 mod bnb_int8;
+mod compressed_tensors;
+mod ggml_blocks;
 mod hqq;
 pub mod slb;
 
 use std::rc::Rc;
 
 use anyhow::Result;
+use nibble::model::low_bit::{Grid, GridMatrix};
+use nibble::msg;
 use nibble::params::{Quantization, WeightFormat};
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
-use super::QuantizedWeight;
+use super::{Dense, GridWeight, QuantizedWeight, round_to_grid};
 use crate::runtime::context::Compute;
+use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::WeightFiles;
 
 type SharedWeight = Rc<dyn QuantizedWeight>;
@@ -26,7 +31,9 @@ struct FrozenFormat {
     quantize: fn(&Tensor, &Quantization, Compute) -> SharedWeight,
     /// Reads a weight from a checkpoint. It returns `None` if the layer is not in this format.
     restore: fn(&StoredLayer, &Quantization, Compute) -> Result<Option<SharedWeight>>,
-    /// How the names of the tensors that a layer stores beside its `weight` begin.
+    /// The name of the tensor that holds a layer's codes.
+    codes_name: &'static str,
+    /// How the names of the tensors that a layer stores beside its codes begin.
     companions: &'static [&'static str],
 }
 
@@ -36,6 +43,8 @@ fn frozen_format(format: WeightFormat) -> Option<FrozenFormat> {
         WeightFormat::Bnb4Bit => Some(bnb_4bit::FORMAT),
         WeightFormat::BnbInt8 => Some(bnb_int8::FORMAT),
         WeightFormat::Hqq => Some(hqq::FORMAT),
+        WeightFormat::Qat => Some(ggml_blocks::FORMAT),
+        WeightFormat::Gptq => Some(compressed_tensors::FORMAT),
         WeightFormat::Slb => None,
     }
 }
@@ -60,6 +69,45 @@ impl StoredLayer<'_> {
     fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         self.files.read(&format!("{}.{name}", self.path), shape)
     }
+
+    /// Loads the layer with `read`, if it is in that function's format.
+    fn restore_grid(&self, read: ReadGrid, compute: Compute) -> Result<Option<SharedWeight>> {
+        let Some(matrix) = read(self.files, self.path)? else { return Ok(None) };
+        let weight = GridWeight::new(&matrix, compute, self.files.device());
+        if weight.shape() != self.shape {
+            let [found, expected] = [weight.shape(), self.shape].map(|shape| format!("{shape:?}"));
+            return Err(
+                msg!("tensor-shape", name = self.path, found = found, expected = expected).into()
+            );
+        }
+        Ok(Some(Rc::new(weight)))
+    }
+}
+
+type ReadGrid = fn(&WeightFiles, &str) -> Result<Option<GridMatrix>>;
+
+/// Reads the weight of the module at `path`, if it is stored on a grid.
+pub fn read_grid(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>> {
+    let readers: [ReadGrid; 2] = [ggml_blocks::read, compressed_tensors::read];
+    readers.into_iter().find_map(|read| read(files, path).transpose()).transpose()
+}
+
+/// Returns the tensors that [`read_grid`] reads, named relative to the module's path.
+pub fn stored_grid(matrix: &GridMatrix, float: Kind) -> NamedTensors {
+    match matrix.grid {
+        Grid::Ggml(ggml_type) => ggml_blocks::stored(ggml_type, matrix),
+        Grid::Integer { bits, .. } => compressed_tensors::stored(bits, matrix, float),
+    }
+}
+
+/// Rounds a matrix to the first of the grids whose block divides its rows, or leaves it in float.
+fn quantize_to_grid(weight: &Tensor, grids: &[Grid], compute: Compute) -> SharedWeight {
+    match grids.iter().find(|grid| weight.size()[1] % grid.spec().block as i64 == 0) {
+        Some(&grid) => {
+            Rc::new(GridWeight::new(&round_to_grid(grid, weight), compute, weight.device()))
+        }
+        None => Rc::new(Dense { weight: weight.shallow_clone(), compute }),
+    }
 }
 
 /// Quantizes a float `[out, in]` matrix. Returns `None` if `settings` name no frozen format.
@@ -83,7 +131,12 @@ pub fn restore(
         .transpose()
 }
 
-/// Returns how the names of the tensors that any frozen format stores beside a `weight` begin.
+/// Returns the names under which the frozen formats store a layer's codes.
+pub fn codes_names() -> impl Iterator<Item = &'static str> {
+    frozen_formats().map(|format| format.codes_name)
+}
+
+/// Returns how the names of the tensors that any frozen format stores beside its codes begin.
 pub fn companion_names() -> impl Iterator<Item = &'static str> {
     frozen_formats().flat_map(|format| format.companions).copied()
 }
@@ -95,13 +148,10 @@ pub fn max_tensors_per_matrix() -> usize {
 
 #[cfg(test)]
 mod tests {
-    use tch::Kind;
-
     use super::*;
     use crate::kernels::Kernels;
     use crate::kernels::cuda::emulator::emulate;
-    use crate::quant::{Dense, Product, bytes_of, shape_of, sums_of};
-    use crate::runtime::tensor_io::NamedTensors;
+    use crate::quant::{Product, bytes_of, shape_of, sums_of};
     use crate::testing::{assert_close, portable, random};
 
     #[test]
@@ -112,10 +162,10 @@ mod tests {
             let weight = quantize(&random(&[4, 64], 0), &settings, portable());
             assert_eq!(weight.is_none(), format.is_trained(), "{format:?}");
             let Some(weight) = weight else { continue };
-            let companions = frozen_format(format).unwrap().companions;
+            let FrozenFormat { codes_name, companions, .. } = frozen_format(format).unwrap();
             let stored = weight.stored(Kind::Float);
             assert!(stored.len() <= max_tensors_per_matrix(), "{format:?}");
-            for (name, _) in stored.iter().filter(|(name, _)| name != "weight") {
+            for (name, _) in stored.iter().filter(|(name, _)| name != codes_name) {
                 assert!(companions.iter().any(|start| name.starts_with(start)), "{name}");
             }
         }

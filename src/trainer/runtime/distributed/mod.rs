@@ -11,6 +11,9 @@ mod communicator;
 mod rendezvous;
 
 use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -127,6 +130,30 @@ impl ProcessGroup {
     pub fn broadcast_tensors(&self, tensors: &[Tensor]) -> Result<()> {
         self.in_buckets(tensors, Collectives::broadcast)?;
         self.synchronize()
+    }
+
+    /// Sends the leader's file at `path` to each other rank, which writes it to its own `path`.
+    pub fn broadcast_file(&self, path: &Path, device: Device) -> Result<()> {
+        const CHUNK_BYTES: u64 = 64 << 20;
+        if self.is_single_process() {
+            return Ok(());
+        }
+        let mut file = if self.is_leader() { File::open(path)? } else { File::create(path)? };
+        loop {
+            let mut bytes = Vec::new();
+            if self.is_leader() {
+                (&mut file).take(CHUNK_BYTES).read_to_end(&mut bytes)?;
+            }
+            bytes.resize(self.broadcast(bytes.len())?, 0);
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let chunk = Tensor::from_slice(&bytes).to(device);
+            self.broadcast_tensors(&[chunk.shallow_clone()])?;
+            if !self.is_leader() {
+                file.write_all(&super::tensor_io::to_bytes(&chunk))?;
+            }
+        }
     }
 
     /// Copies a tensor to the host. Unlike `Tensor::to`, it fails and does not hang if a rank is

@@ -33,7 +33,7 @@ struct Point {
 /// A destination for metrics.
 trait Tracker: Send {
     /// Sends some points. After an error it is given the same points again, and maybe more.
-    /// `exit_code` comes with the last call.
+    /// `exit_code` comes with the run's last call.
     fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()>;
 }
 
@@ -41,7 +41,7 @@ pub struct Trackers(Vec<TrackerThread>);
 
 struct TrackerThread {
     name: &'static str,
-    end: Sender<u8>,
+    end: Sender<Option<u8>>,
     /// This channel closes when the thread ends.
     ended: Receiver<()>,
 }
@@ -73,7 +73,9 @@ impl Trackers {
         Trackers(chosen.into_iter().map(spawn).collect())
     }
 
-    pub fn finish(self, exit_code: u8, reporter: &Reporter) {
+    /// Sends what is left, and ends the threads. A run that goes on in a later stage has no exit
+    /// code yet.
+    pub fn finish(self, exit_code: Option<u8>, reporter: &Reporter) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
         for TrackerThread { name, ended, .. } in self.0 {
@@ -86,14 +88,13 @@ impl Trackers {
     }
 }
 
-/// Forwards the run's events to a tracker, with exponential backoff, until `end` gives an exit
-/// code.
+/// Forwards the run's events to a tracker, with exponential backoff, until `end` gives a value.
 fn tail_events(
     name: &str,
     mut tracker: Box<dyn Tracker>,
     folder: &RunFolder,
     events: &EventWriter,
-    end: &Receiver<u8>,
+    end: &Receiver<Option<u8>>,
 ) {
     let mut reader = EventReader::new(folder.events(), 0);
     let mut pending: Vec<Point> = Vec::new();
@@ -101,13 +102,13 @@ fn tail_events(
     let mut pause = Duration::ZERO;
     let mut warned = false;
     loop {
-        let exit_code = match end.recv_timeout(pause) {
-            Err(RecvTimeoutError::Timeout) => None,
-            told => Some(told.unwrap_or(1)),
+        let (is_last, exit_code) = match end.recv_timeout(pause) {
+            Err(RecvTimeoutError::Timeout) => (false, None),
+            told => (true, told.unwrap_or(Some(1))),
         };
         reader.drain().for_each(|record| collect_point(&mut pending, record));
         // The newest point is held back, because its step may yet be evaluated.
-        let ready = pending.len().saturating_sub(exit_code.is_none().into());
+        let ready = pending.len().saturating_sub((!is_last).into());
         match catching_panics(|| tracker.send(&pending[..ready], exit_code)) {
             Ok(()) => {
                 pending.drain(..ready);
@@ -123,7 +124,7 @@ fn tail_events(
                 }
             }
         }
-        if exit_code.is_some() {
+        if is_last {
             return;
         }
     }

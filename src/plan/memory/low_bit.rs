@@ -1,0 +1,64 @@
+//! Estimates the memory of the stages that `qat` and `gptq` add to a job.
+
+use super::{DeviceBudget, FLOAT};
+use crate::data::text::Lengths;
+use crate::model::TextConfig;
+use crate::model::low_bit::Layout;
+use crate::params::Params;
+
+/// A trained scale has its gain, the gain's gradient, AdamW's two moments and its current value.
+const BYTES_PER_TRAINED_SCALE: f64 = 5.0 * FLOAT;
+const HALF: f64 = 2.0;
+
+/// What the calibrated stages hold, in bytes, apart from a training step's activations.
+#[derive(Default)]
+pub(super) struct LowBitStages {
+    /// This is the peak on the device while the model is calibrated.
+    pub calibration: f64,
+    /// These are the weights and the optimizer's state while the scales train. `gptq` has no such
+    /// stage.
+    pub scale_training: Option<f64>,
+    /// These are the teacher's recorded states, which stay on the host.
+    pub teacher_states: f64,
+}
+
+impl LowBitStages {
+    pub(super) fn new(
+        config: &TextConfig,
+        params: &Params,
+        budget: DeviceBudget,
+        lengths: &Lengths,
+    ) -> LowBitStages {
+        let Some(Ok(layout)) = Layout::of_job(&params.quantization, config) else {
+            return LowBitStages::default();
+        };
+        let hidden = config.hidden as f64;
+        let table = config.vocab as f64 * hidden;
+        let tokens = |limit: u32| (lengths.rows as f64 * lengths.mean).min(limit.into());
+        let first_layer = config.architecture.input_stack().layers[0].linears();
+        let block: f64 = first_layer.iter().map(|own| (own.inputs * own.outputs) as f64).sum();
+        let widest = first_layer.iter().map(|own| own.inputs).max().unwrap_or(0) as f64;
+        // A CPU also holds the copies of the Hessian that its factorization needs.
+        let hessians = if budget.is_gpu { 2.0 } else { 4.0 };
+        // A block's weights exist as stored, in float and quantized, and the widest have a shortfall.
+        let in_block = FLOAT * (2.5 * block + hessians * widest * widest);
+        let streams = 2.0 * FLOAT * hidden * tokens(params.qat.calibration_tokens);
+
+        let is_qat = params.quantization.is_qat();
+        let has_teacher = is_qat && params.qat.distill_weight > 0.0;
+        let teacher_head = if is_qat { config.stored_bytes as f64 * table } else { 0.0 };
+        // The embedding is held in float16, whatever its size in the file.
+        let student = layout.file_bytes() as f64
+            + HALF * table
+            + BYTES_PER_TRAINED_SCALE * layout.blocks() as f64;
+        LowBitStages {
+            calibration: teacher_head + streams + in_block.max(2.0 * HALF * table),
+            scale_training: is_qat.then_some(teacher_head + student),
+            teacher_states: if has_teacher {
+                HALF * hidden * tokens(params.qat.qat_tokens)
+            } else {
+                0.0
+            },
+        }
+    }
+}

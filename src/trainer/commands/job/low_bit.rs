@@ -1,0 +1,193 @@
+//! The jobs that calibrate a language model on the grid of a low-bit file.
+//!
+//! `gptq` calibrates the base and then tunes an adapter on it. `qat` has three stages:
+//!
+//! 1. Tune an adapter on an 8-bit base, and record that model's predictions as the teacher.
+//! 2. Merge the adapter into the float base, and calibrate the sum.
+//! 3. Train the scales of the calibrated model end to end.
+//!
+//! A resumed `qat` run goes through all three again, and each finds its finished work on disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nibble::io::files::ignore_missing;
+use nibble::model::low_bit::Layout;
+use nibble::model::{Adapter, BaseModel};
+use nibble::protocol::{Phase, Summary};
+use tempfile::TempDir;
+
+use super::text::Job;
+use crate::compress::{Calibration, shard_paths, spread_rows};
+use crate::models::{LayerwiseDecoder, LoadPlan, TensorSources, TensorStream};
+use crate::runtime::reporter::Reporter;
+use crate::runtime::tensor_io;
+use crate::tasks::{ScaleTraining, Task, Teacher};
+use crate::train::{self, Fingerprints, Setup, Stage};
+
+/// The folder that holds a run's calibrated shards until the run has finished.
+enum WorkFolder {
+    /// The leader's is among the checkpoints, where a resumed run finds it.
+    Kept(PathBuf),
+    /// The other ranks receive copies, since they need not share the leader's disk.
+    Temporary(TempDir),
+}
+
+impl WorkFolder {
+    /// `key` identifies the weights that are calibrated, so that no shard of other weights is taken.
+    fn new(job: &Job, key: u32) -> Result<WorkFolder> {
+        if !job.process_group.is_leader() {
+            return Ok(WorkFolder::Temporary(tempfile::tempdir()?));
+        }
+        let path = job.reporter.folder.calibration().join(format!("{key:08x}"));
+        fs::create_dir_all(&path)?;
+        Ok(WorkFolder::Kept(path))
+    }
+
+    fn path(&self) -> &Path {
+        match self {
+            WorkFolder::Kept(path) => path,
+            WorkFolder::Temporary(folder) => folder.path(),
+        }
+    }
+}
+
+impl Job<'_> {
+    fn layout(&self) -> Result<Layout> {
+        Ok(Layout::of_job(&self.params.quantization, &self.base.config)
+            .expect("the job calibrates")?)
+    }
+
+    /// Returns a digest of all that decides a calibration's result, besides a trained adapter.
+    fn calibration_key(&self) -> Result<u32> {
+        let settings = (&self.params.quantization, self.params.qat.calibration_tokens);
+        Ok(crc32c::crc32c(&serde_json::to_vec(&(self.fingerprints(), settings))?))
+    }
+
+    /// Calibrates `base` on the leader, with its adapter merged in if `merges` is true, and returns
+    /// each rank's own copy of the shards.
+    fn calibrate(&self, base: &BaseModel, merges: bool, folder: &Path) -> Result<Vec<PathBuf>> {
+        let Job { params, context, process_group, reporter, files, .. } = *self;
+        let blocks = base.config.architecture.input_stack().num_layers();
+        if !process_group.is_leader() {
+            let shards = shard_paths(folder, blocks);
+            shards
+                .iter()
+                .try_for_each(|shard| process_group.broadcast_file(shard, context.device))?;
+            return Ok(shards);
+        }
+        let plan = LoadPlan { adds_adapter: merges, ..LoadPlan::as_stored(params) };
+        let sources = TensorSources::of_text(&base.config, files.to_vec(), base.adapter.clone());
+        let calibration = Calibration {
+            model: &LayerwiseDecoder::open(base, files, plan, context)?,
+            tensors: &TensorStream::open(&sources, plan, context)?,
+            layout: &self.layout()?,
+            rows: &spread_rows(&self.corpus.train.rows, params.qat.calibration_tokens),
+            on_progress: &|done, total| Ok(reporter.progress(Phase::Calibrate, done, total)?),
+        };
+        crate::ffi::return_freed_memory();
+        calibration.run(folder, &|shard| process_group.broadcast_file(shard, context.device))
+    }
+
+    fn remove_work_folder(&self) -> Result<()> {
+        if self.process_group.is_leader() {
+            ignore_missing(fs::remove_dir_all(self.reporter.folder.calibration()))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn run_gptq(&self) -> Result<()> {
+        let folder = WorkFolder::new(self, self.calibration_key()?)?;
+        let shards = match self.base.config.stored_quantization {
+            Some(_) => self.files.to_vec(),
+            None => self.calibrate(self.base, false, folder.path())?,
+        };
+        let plan = LoadPlan { quantizes: false, ..LoadPlan::for_training(self.params) };
+        let mut task = self.causal_lm(&shards, plan)?;
+        task.calibrated_shards = Some(&shards);
+        train::run(&self.setup(&task))?;
+        self.remove_work_folder()
+    }
+
+    pub(super) fn run_qat(&self) -> Result<()> {
+        let Job { params, process_group, reporter, corpus, .. } = *self;
+        let rows = spread_rows(&corpus.train.rows, params.qat.qat_tokens);
+        let rows = Vec::from_iter(rows.into_iter().cloned());
+        let scale_params = params.for_scale_training(rows.len());
+        let tuning_steps = params.tuning_steps(corpus.train.rows.len());
+        let scale_steps = scale_params.total_steps(rows.len());
+        let newest_checkpoint = reporter.folder.checkpoint_steps().first().copied();
+        let has_scale_checkpoint =
+            process_group.broadcast(newest_checkpoint > Some(tuning_steps))?;
+
+        // A run that resumes in the last stage has reported the first one already.
+        let silent = Reporter::silent(reporter.folder.clone());
+        let tuning = self.causal_lm(self.files, LoadPlan::for_training(params))?;
+        let mut setup = self.setup(&tuning);
+        setup.reporter = if has_scale_checkpoint { &silent } else { reporter };
+        let stage = Stage { later_steps: scale_steps, ..Stage::only(tuning_steps) };
+        let (tuned, teacher, folder) = train::run_stage(&setup, stage, |summary| {
+            let checksums =
+                tuning.parameters().iter().map(|(_, tensor)| tensor_io::checksum(tensor));
+            let folder =
+                WorkFolder::new(self, checksums.fold(self.calibration_key()?, u32::wrapping_add))?;
+            if process_group.is_leader() {
+                tuning.export(folder.path(), &summary)?;
+            }
+            let evaluated = [&Vec::from_iter(setup.valid)[..], &setup.scored.1];
+            Ok((summary, Teacher::record(&tuning, &rows, evaluated, reporter)?, folder))
+        })?;
+        drop(setup);
+        drop(tuning);
+
+        // Only the leader calibrates, so only it has written the tuned adapter.
+        let adapter = process_group.is_leader().then(|| Adapter::open(folder.path()));
+        let merged =
+            BaseModel { adapter: adapter.transpose()?.flatten(), ..BaseModel::open(params)? };
+        let shards = self.calibrate(&merged, true, folder.path())?;
+
+        let plan = LoadPlan { trains_scales: true, ..LoadPlan::as_stored(params) };
+        let mut student = self.causal_lm(&shards, plan)?;
+        student.calibrated_shards = Some(&shards);
+        let task = ScaleTraining { student, teacher };
+        // A checkpoint's gains suit only the codes and scales that they were trained on.
+        let fingerprints =
+            Fingerprints { model: crate::artifact::version(None, &shards)?, ..self.fingerprints() };
+        let setup =
+            Setup { train: &rows, params: &scale_params, fingerprints, ..self.setup(&task) };
+        let stage = Stage {
+            earlier_steps: tuning_steps,
+            earlier_epochs: tuning_steps as f64
+                / params.steps_per_epoch(corpus.train.rows.len()) as f64,
+            is_first: false,
+            is_entry: has_scale_checkpoint,
+            ..Stage::only(scale_steps)
+        };
+        train::run_stage(&setup, stage, |summary| {
+            let model_bytes = self.layout()?.file_bytes();
+            train::publish(&setup, Summary { model_bytes, ..joined(tuned, summary) })
+        })?;
+        self.remove_work_folder()
+    }
+}
+
+/// Returns the summary of a run from those of its two training stages.
+fn joined(first: Summary, last: Summary) -> Summary {
+    let sum = |first: Option<u64>, last: Option<u64>| Some(first.unwrap_or(0) + last?);
+    let train_seconds = first.train_seconds + last.train_seconds;
+    let tokens = sum(first.tokens, last.tokens);
+    let mut speed = last.speed;
+    speed.tokens_per_second = tokens.map(|tokens| tokens as f64 / train_seconds);
+    Summary {
+        skipped_steps: first.skipped_steps + last.skipped_steps,
+        train_seconds,
+        tokens,
+        target_tokens: sum(first.target_tokens, last.target_tokens),
+        speed,
+        peak_memory_mib: first.peak_memory_mib.max(last.peak_memory_mib),
+        base_version: first.base_version,
+        eval_before: first.eval_before,
+        ..last
+    }
+}

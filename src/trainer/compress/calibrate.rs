@@ -1,0 +1,282 @@
+//! Calibrates a decoder block by block, with one block's float weights in memory at a time.
+//!
+//! The rows go through the float model and the quantized one side by side. Each matrix is fitted to
+//! give the float model's output from the quantized model's input, so it also corrects what the
+//! matrices before it lost. The result is a set of safetensors shards. A shard that is already
+//! there is kept, which is how a stopped calibration resumes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
+use nibble::model::low_bit::{Grid, GridMatrix, Layout};
+use tch::{Kind, Tensor};
+
+use super::files::write_shard;
+use super::solver::{Moments, Solver};
+use crate::layers::{FusedLinear, Norm, Rows};
+use crate::models::{HiddenStates, LayerwiseDecoder, TensorEntry, TensorStream};
+use crate::quant::{self, grid_values};
+use crate::runtime::weight_files::{OnProgress, WeightFiles};
+
+pub struct Calibration<'a> {
+    /// `model` and `tensors` are two views of the same float model.
+    pub model: &'a LayerwiseDecoder<'a>,
+    pub tensors: &'a TensorStream<'a>,
+    pub layout: &'a Layout,
+    pub rows: &'a [&'a Tokenized],
+    /// This is called with the number of blocks done, often enough to end the work promptly.
+    pub on_progress: OnProgress<'a>,
+}
+
+/// Returns the shards' paths: one for everything that is not calibrated, then one for each block.
+pub fn shard_paths(folder: &Path, blocks: usize) -> Vec<PathBuf> {
+    (0..=blocks).map(|index| folder.join(format!("shard-{index}.safetensors"))).collect()
+}
+
+/// Returns evenly spaced rows that have about this many tokens, or all rows if they have fewer.
+pub fn spread_rows(rows: &[Tokenized], tokens: u32) -> Vec<&Tokenized> {
+    let total: usize = rows.iter().map(|row| row.ids.len()).sum();
+    let count = (rows.len() * tokens as usize).div_ceil(total.max(1)).min(rows.len());
+    (0..count).map(|at| &rows[at * rows.len() / count]).collect()
+}
+
+/// Linear layers that read one input, with their float and their current weights.
+struct Projection {
+    /// Each layer's path, with its grid if it is quantized.
+    layers: Vec<(String, Option<Grid>)>,
+    /// The number of outputs of each layer.
+    outputs: Vec<i64>,
+    /// The layers' float weights, stacked as `[outputs, in]`.
+    float: Tensor,
+    /// The same, with each layer replaced by its quantized weight once it has one.
+    quantized: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Projection {
+    fn apply(&self, input: &Tensor, weight: &Tensor) -> Tensor {
+        input.linear(weight, self.bias.as_ref())
+    }
+}
+
+/// Half of a block, which computes `x + output(mix(input(norm(x))))`.
+struct Sublayer<'a> {
+    norm: &'a Norm,
+    input: Projection,
+    /// This is attention, or the MLP's activation.
+    mix: &'a dyn Fn(&Tensor, &Rows) -> Tensor,
+    output: Projection,
+}
+
+impl Sublayer<'_> {
+    /// Returns the output projection's input, given the input projection's weight.
+    fn mixed(&self, states: &HiddenStates, weight: &Tensor) -> Tensor {
+        let projected = self.input.apply(&self.norm.forward(&states.hidden, Kind::Float), weight);
+        (self.mix)(&projected, &states.rows).to_kind(Kind::Float)
+    }
+}
+
+/// The work on one block.
+struct BlockPass<'a> {
+    /// The micro-batches in the float model, and in the quantized one.
+    float: &'a mut [HiddenStates],
+    quantized: &'a mut [HiddenStates],
+    /// The block's shard, if an earlier attempt wrote it.
+    earlier: Option<WeightFiles<'a>>,
+    rounded: Vec<(String, GridMatrix)>,
+    check_stop: &'a dyn Fn() -> Result<()>,
+}
+
+impl Calibration<'_> {
+    /// Writes the shards into `folder`, and calls `on_shard` with each as soon as it is there.
+    pub fn run(
+        &self,
+        folder: &Path,
+        on_shard: &dyn Fn(&Path) -> Result<()>,
+    ) -> Result<Vec<PathBuf>> {
+        let _no_grad = tch::no_grad_guard();
+        let Calibration { model, tensors, on_progress, .. } = *self;
+        let device = model.context().device;
+        let stack = &model.spec.stack;
+        let blocks = stack.num_layers();
+        let shards = shard_paths(folder, blocks);
+        on_progress(0, blocks as u64)?;
+        if !shards[0].exists() {
+            self.write_uncalibrated(&shards[0])?;
+        }
+        on_shard(&shards[0])?;
+        let is_missing = |shard: &PathBuf| !shard.exists();
+        if !shards.iter().any(is_missing) {
+            return shards[1..].iter().try_for_each(|shard| on_shard(shard)).map(|()| shards);
+        }
+
+        let open = |shard: &PathBuf| {
+            WeightFiles::open(std::slice::from_ref(shard), device, &|_, _| Ok(()))
+        };
+        let sequences = Vec::from_iter(self.rows.iter().flat_map(|row| {
+            let spans = row.sequences().into_iter();
+            spans.map(|span| &row.ids[span.start as usize..span.end as usize])
+        }));
+        let mut float = model.embed(&model.embedding()?, &sequences)?;
+        let embedding = format!("{}{}", model.config.root, model.spec.embedding.name.path);
+        let mut quantized = match quant::read_grid(&open(&shards[0])?, &embedding)? {
+            Some(matrix) => model.embed(&grid_values(&matrix, Kind::Half, device), &sequences)?,
+            None => model.embed(&model.embedding()?, &sequences)?,
+        };
+        for (index, shard) in shards[1..].iter().enumerate() {
+            let mut pass = BlockPass {
+                float: &mut float,
+                quantized: &mut quantized,
+                earlier: shard.exists().then(|| open(shard)).transpose()?,
+                rounded: Vec::new(),
+                check_stop: &|| on_progress(index as u64, blocks as u64),
+            };
+            self.calibrate_block(index, &mut pass)?;
+            if pass.earlier.is_none() {
+                let names = Vec::from_iter(pass.rounded.iter().map(|(path, _)| path.as_str()));
+                write_shard(shard, &names, |at| {
+                    let (path, matrix) = &pass.rounded[at];
+                    let parts = quant::stored_grid(matrix, tensors.float).into_iter();
+                    Ok(parts.map(|(name, tensor)| (format!("{path}.{name}"), tensor)).collect())
+                })?;
+            }
+            on_shard(shard)?;
+        }
+        Ok(shards)
+    }
+
+    /// Writes the tensors that stay in float, and the embedding and the head. An embedding is
+    /// looked up and has no input to calibrate on, and a head keeps six bits or more.
+    fn write_uncalibrated(&self, shard: &Path) -> Result<()> {
+        let Calibration { model, tensors, layout, .. } = *self;
+        let in_blocks = model.config.linear_paths();
+        let grid = |entry: &TensorEntry| layout.grid(entry.module()?);
+        let entries = Vec::from_iter(tensors.entries.iter().filter(|entry| {
+            grid(entry).is_none() || !in_blocks.iter().any(|path| entry.module() == Some(path))
+        }));
+        let names = Vec::from_iter(entries.iter().map(|entry| entry.name.as_str()));
+        write_shard(shard, &names, |at| match grid(entries[at]) {
+            Some(grid) => {
+                let matrix = tensors.on_grid(entries[at], grid)?;
+                Ok(entries[at].as_quantized(quant::stored_grid(&matrix, tensors.float)))
+            }
+            None => tensors.stored_merged(entries[at], &Default::default()),
+        })
+    }
+
+    fn calibrate_block(&self, index: usize, pass: &mut BlockPass) -> Result<()> {
+        let LayerwiseDecoder { config, spec, .. } = *self.model;
+        let block = self.model.block(index)?;
+        // The description lists a layer's matrices in the order in which they run.
+        let mut paths = spec.stack.layers[index].linears().into_iter().map(|linear| {
+            format!("{}{}.{index}.{}", config.root, spec.stack.path, linear.name.path)
+        });
+        let mut projection = |fused: &FusedLinear| {
+            let layers = fused.layers();
+            let weights = Vec::from_iter(layers.iter().map(|layer| layer.merged()));
+            let float = Tensor::cat(&weights, 0);
+            let biases = Vec::from_iter(layers.iter().flat_map(|layer| &layer.bias));
+            let with_grid = |path: String| (path.clone(), self.layout.grid(&path));
+            Projection {
+                layers: paths.by_ref().take(layers.len()).map(with_grid).collect(),
+                outputs: weights.iter().map(|weight| weight.size()[0]).collect(),
+                quantized: float.copy(),
+                float,
+                bias: (!biases.is_empty()).then(|| Tensor::cat(&biases, 0)),
+            }
+        };
+        pass.calibrate(Sublayer {
+            norm: &block.attention_norm,
+            input: projection(&block.attention.projection),
+            mix: &|projected, rows| block.attention.attend(projected, rows, &mut []),
+            output: projection(&block.attention.output),
+        })?;
+        pass.calibrate(Sublayer {
+            norm: &block.mlp_norm,
+            input: projection(&block.mlp.up),
+            mix: &|projected, _| block.mlp.activation()(projected),
+            output: projection(&block.mlp.down),
+        })
+    }
+}
+
+impl BlockPass<'_> {
+    /// Rounds a sublayer's matrices, and moves both models' states past it.
+    fn calibrate(&mut self, sublayer: Sublayer) -> Result<()> {
+        let Sublayer { norm, input, output, .. } = &sublayer;
+        let needs_moments = self.earlier.is_none();
+        let zeros = |projection: &Projection| {
+            let inputs = projection.float.size()[1];
+            projection.float.new_zeros([inputs, inputs], (Kind::Float, projection.float.device()))
+        };
+
+        // The input projection's shortfall is `(X_float − X) Wᵀ`.
+        let (mut hessian, mut drift) = (zeros(input), zeros(input));
+        for (float, quantized) in self.float.iter().zip(&*self.quantized).filter(|_| needs_moments)
+        {
+            (self.check_stop)()?;
+            let [wanted, actual] =
+                [float, quantized].map(|states| norm.forward(&states.hidden, Kind::Float));
+            let _ = hessian.addmm_(&actual.tr(), &actual);
+            let _ = drift.addmm_(&(wanted - &actual).tr(), &actual);
+        }
+        let tokens = self.float.iter().map(|states| states.hidden.size()[0]).sum();
+        self.round(input, Moments { hessian, shortfall: input.float.matmul(&drift), tokens })?;
+
+        // The output projection's shortfall is that of the whole residual stream.
+        let (mut hessian, mut shortfall) = (zeros(output), output.float.zeros_like());
+        for (float, quantized) in self.float.iter_mut().zip(&*self.quantized) {
+            (self.check_stop)()?;
+            float.hidden =
+                &float.hidden + output.apply(&sublayer.mixed(float, &input.float), &output.float);
+            if needs_moments {
+                let actual = sublayer.mixed(quantized, &input.quantized);
+                let missing =
+                    &float.hidden - &quantized.hidden - output.apply(&actual, &output.float);
+                // The next norm divides each token by its size, so its error counts relative to
+                // that. Otherwise the few tokens with massive activations would decide everything.
+                let weights = (float.hidden.square().mean_dim(1, true, None) + norm.eps).rsqrt();
+                let actual = actual * &weights;
+                let _ = hessian.addmm_(&actual.tr(), &actual);
+                let _ = shortfall.addmm_(&(missing * weights).tr(), &actual);
+            }
+        }
+        self.round(output, Moments { hessian, shortfall, tokens })?;
+
+        for quantized in &mut *self.quantized {
+            (self.check_stop)()?;
+            let mixed = sublayer.mixed(quantized, &input.quantized);
+            quantized.hidden = &quantized.hidden + output.apply(&mixed, &output.quantized);
+        }
+        Ok(())
+    }
+
+    /// Rounds each layer that has a grid, and writes its weights into `projection.quantized`.
+    fn round(&mut self, projection: &Projection, moments: Moments) -> Result<()> {
+        let grids = Vec::from_iter(projection.layers.iter().filter_map(|(_, grid)| *grid));
+        let by_layer = |stacked: &Tensor| stacked.split_with_sizes(&projection.outputs, 0);
+        let problem = match self.earlier.is_none() && !grids.is_empty() {
+            true => {
+                let corrected = by_layer(&moments.corrected(&projection.float)?);
+                Some((Solver::new(moments, &grids)?, corrected))
+            }
+            false => None,
+        };
+        let mut targets = by_layer(&projection.quantized);
+        for (at, (path, grid)) in projection.layers.iter().enumerate() {
+            let Some(grid) = *grid else { continue };
+            (self.check_stop)()?;
+            let matrix = match (&self.earlier, &problem) {
+                (Some(shard), _) => quant::read_grid(shard, path)?,
+                (None, problem) => {
+                    problem.as_ref().map(|(solver, weights)| solver.round(&weights[at], grid))
+                }
+            };
+            let matrix = matrix.ok_or_else(|| nibble::msg!("tensor-missing", name = path))?;
+            targets[at].copy_(&grid_values(&matrix, Kind::Float, projection.float.device()));
+            self.rounded.push((path.clone(), matrix));
+        }
+        Ok(())
+    }
+}

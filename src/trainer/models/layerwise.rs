@@ -1,0 +1,126 @@
+//! Runs a decoder with only one block in memory at a time, for calibration and for scoring a model
+//! that is larger than the memory.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
+use nibble::model::architecture::{Architecture, DecoderSpec};
+use nibble::model::{BaseModel, TextConfig};
+use tch::{Kind, Tensor};
+
+use super::decoder::{Positions, load_block};
+use super::loader::{Loader, Loading};
+use super::{LoadPlan, from_spec, look_up, open};
+use crate::layers::{Block, Pass, Rows, cross_entropy};
+use crate::runtime::context::Context;
+use crate::runtime::weight_files::OnProgress;
+
+/// Sequences are packed into micro-batches of at most this many tokens, or of one sequence.
+const TOKENS_PER_MICRO_BATCH: usize = 1024;
+
+pub struct LayerwiseDecoder<'a> {
+    pub config: &'a TextConfig,
+    pub spec: &'a DecoderSpec,
+    loading: Loading<'a>,
+}
+
+/// One micro-batch on its way through the blocks.
+pub struct HiddenStates {
+    /// This is the residual stream, `[tokens, hidden]`.
+    pub hidden: Tensor,
+    pub rows: Rows,
+}
+
+impl<'a> LayerwiseDecoder<'a> {
+    pub fn open(
+        base: &'a BaseModel,
+        weight_files: &[PathBuf],
+        plan: LoadPlan<'a>,
+        context: Context,
+    ) -> Result<LayerwiseDecoder<'a>> {
+        let Architecture::Decoder(spec) = &base.config.architecture else {
+            unreachable!("only a decoder suits a task that writes text")
+        };
+        let loading = open(base, weight_files, plan, context, &|_, _| Ok(()))?;
+        Ok(LayerwiseDecoder { config: &base.config, spec, loading })
+    }
+
+    pub fn context(&self) -> Context {
+        self.loading.context
+    }
+
+    fn body(&self) -> Loader<'_> {
+        from_spec::body(&Loader::root(&self.loading), self.config)
+    }
+
+    pub fn embedding(&self) -> Result<Tensor> {
+        from_spec::embedding(&self.body(), &self.spec.embedding)
+    }
+
+    pub fn block(&self, index: usize) -> Result<Rc<Block>> {
+        let stack = &self.spec.stack;
+        let block = load_block(&self.body().at(&stack.path).at(index), &stack.layers[index]);
+        // The loader would otherwise keep every block's adapter.
+        self.loading.parameters.take();
+        block
+    }
+
+    /// Returns the first block's inputs, with the tokens' vectors taken from `embedding`.
+    pub fn embed(&self, embedding: &Tensor, sequences: &[&[u32]]) -> Result<Vec<HiddenStates>> {
+        let context = self.context();
+        let positions = Positions::load(&self.body(), self.spec)?;
+        let mut states = Vec::new();
+        let mut rest = sequences;
+        while !rest.is_empty() {
+            let mut tokens = 0;
+            let fitting = rest.iter().take_while(|ids| {
+                tokens += ids.len();
+                tokens <= TOKENS_PER_MICRO_BATCH
+            });
+            let micro_batch;
+            (micro_batch, rest) = rest.split_at(fitting.count().max(1));
+            let ids = Vec::from_iter(micro_batch.concat().into_iter().map(i64::from));
+            let lengths = Vec::from_iter(micro_batch.iter().map(|ids| ids.len() as i64));
+            let tokens = look_up(embedding, &context.indices(&ids));
+            let (hidden, rows) = positions.apply(tokens, &lengths, 0, context);
+            states.push(HiddenStates { hidden, rows });
+        }
+        Ok(states)
+    }
+
+    /// Returns the mean next-token loss on the rows' targets. `on_progress` counts blocks.
+    pub fn loss(&self, rows: &[&Tokenized], on_progress: OnProgress) -> Result<f64> {
+        let _no_grad = tch::no_grad_guard();
+        let context = self.context();
+        let sequences = Vec::from_iter(rows.iter().map(|row| &row.ids[..]));
+        let mut states = self.embed(&self.embedding()?, &sequences)?;
+        let blocks = self.spec.stack.num_layers();
+        for index in 0..blocks {
+            on_progress(index as u64, blocks as u64)?;
+            let block = self.block(index)?;
+            for HiddenStates { hidden, rows } in &mut states {
+                *hidden = block.forward(hidden, rows, &mut [], Pass::Eval);
+            }
+        }
+        let root = Loader::root(&self.loading);
+        let norm = from_spec::norm(&self.body(), &self.spec.final_norm)?;
+        let head = root.at("lm_head").head(&self.embedding()?, self.config.tied_head)?;
+        let kind: Kind = root.precision().dense.storage_kind();
+        let of_each_row = states
+            .iter()
+            .flat_map(|states| states.hidden.split_with_sizes(&states.rows.sequences.lengths, 0));
+        let (mut loss, mut count) = (0.0, 0);
+        for (row, hidden) in rows.iter().zip(of_each_row) {
+            let targets = row.targets.iter().cloned().flatten();
+            let (positions, labels): (Vec<i64>, Vec<i64>) =
+                targets.map(|at| (i64::from(at) - 1, i64::from(row.ids[at as usize]))).unzip();
+            let hidden = norm.forward(&hidden.index_select(0, &context.indices(&positions)), kind);
+            let score = cross_entropy(&hidden, &head, &context.indices(&labels), context);
+            loss += score.loss.double_value(&[]);
+            count += labels.len();
+        }
+        Ok(loss / count as f64)
+    }
+}

@@ -1,0 +1,142 @@
+//! The last stage of `qat`, which trains the scales of a calibrated model end to end.
+//!
+//! ```text
+//! loss = (1 − distill_weight) · cross-entropy + distill_weight · KL(teacher ‖ student)
+//! ```
+//!
+//! The teacher is the model as it was before calibration. Only its head and its final hidden states
+//! are kept, so it and the student are never in memory together.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use nibble::data::tokenize::Tokenized;
+use nibble::protocol::{Metrics, Phase, Sample, Summary};
+use tch::{Device, Kind, Tensor};
+
+use super::causal_lm::PackedMicroBatch;
+use super::{CausalLm, MicroBatch, MicroBatchLimits, Task};
+use crate::ffi;
+use crate::layers::{Distillation, Pass, Weight, distillation_loss};
+use crate::runtime::distributed::ProcessGroup;
+use crate::runtime::reporter::Reporter;
+
+/// An evaluation measures the KL divergence from the teacher on this many of its first rows.
+const DIVERGENCE_ROWS: usize = 64;
+
+/// A model's predictions on some rows, in a form from which its logits can be computed again.
+pub struct Teacher {
+    head: Weight,
+    /// This maps a row's tokens to its `[tokens, hidden]` final states, in float16 on the host.
+    states: HashMap<Vec<i64>, Tensor>,
+}
+
+impl Teacher {
+    /// Records what the distillation loss needs of `train`, and what the evaluation needs of each
+    /// split in `evaluated`.
+    pub fn record(
+        model: &CausalLm,
+        train: &[Tokenized],
+        evaluated: [&[&Tokenized]; 2],
+        reporter: &Reporter,
+    ) -> Result<Teacher> {
+        let _no_grad = tch::no_grad_guard();
+        let decoder = &model.model.decoder;
+        let head = decoder.head.shared().expect("LoRA freezes the head");
+        let limits = model.micro_batch_limits(model.params.valid_batch_size());
+        let distilled = train.iter().filter(|_| model.params.qat.distill_weight > 0.0);
+        let compared =
+            evaluated.into_iter().flat_map(|rows| rows.iter().take(DIVERGENCE_ROWS).copied());
+        let mut seen = HashSet::new();
+        let rows = Vec::from_iter(distilled.chain(compared).filter(|row| seen.insert(&row.ids)));
+        let micro_batches = PackedMicroBatch::collate(&rows, limits, None)?;
+        let mut states = HashMap::new();
+        for (done, micro_batch) in micro_batches.iter().enumerate() {
+            reporter.progress(Phase::Teach, done as u64, micro_batches.len() as u64)?;
+            let PackedMicroBatch { ids, lengths, .. } = micro_batch;
+            let all = Vec::from_iter(0..ids.len() as i64);
+            let hidden = decoder.hidden(ids, lengths, &all, None, Pass::Eval);
+            let of_rows = hidden.to_kind(Kind::Half).to(Device::Cpu).split_with_sizes(lengths, 0);
+            states.extend(micro_batch.rows().map(<[i64]>::to_vec).zip(of_rows));
+        }
+        Ok(Teacher { head, states })
+    }
+}
+
+pub struct ScaleTraining<'a> {
+    pub student: CausalLm<'a>,
+    pub teacher: Teacher,
+}
+
+impl ScaleTraining<'_> {
+    /// Returns the module's loss with `weight` as the `distill_weight`, summed over the targets.
+    fn distilled(&self, micro_batch: &PackedMicroBatch, weight: f64, pass: Pass) -> Tensor {
+        let teacher = &self.teacher;
+        let PackedMicroBatch { ids, lengths, logit_positions, labels, .. } = micro_batch;
+        let decoder = &self.student.model.decoder;
+        let context = decoder.context;
+        let hidden = decoder.hidden(ids, lengths, logit_positions, None, pass);
+        let states = Vec::from_iter(micro_batch.rows().map(|ids| &teacher.states[ids]));
+        let states = Tensor::cat(&states, 0).index_select(0, &Tensor::from_slice(logit_positions));
+        let distillation = Distillation {
+            states: &ffi::upload(&states, context.device).to_kind(hidden.kind()),
+            head: &teacher.head,
+            weight,
+        };
+        distillation_loss(&hidden, &decoder.head, &context.indices(labels), distillation, context)
+    }
+}
+
+impl Task for ScaleTraining<'_> {
+    type MicroBatch = PackedMicroBatch;
+
+    fn parameters(&self) -> &[(String, Tensor)] {
+        self.student.parameters()
+    }
+
+    fn model_bytes(&self) -> u64 {
+        self.student.model_bytes()
+    }
+
+    fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
+        self.student.micro_batch_limits(rows)
+    }
+
+    fn loss(&self, micro_batch: &PackedMicroBatch, pass: Pass) -> Tensor {
+        match self.student.params.qat.distill_weight {
+            0.0 => self.student.loss(micro_batch, pass),
+            weight => self.distilled(micro_batch, weight, pass),
+        }
+    }
+
+    fn evaluate(
+        &self,
+        rows: &[&Tokenized],
+        process_group: &ProcessGroup,
+        reporter: &Reporter,
+    ) -> Result<Metrics> {
+        let mut metrics = self.student.evaluate(rows, process_group, reporter)?;
+        let _no_grad = tch::no_grad_guard();
+        let limits = self.micro_batch_limits(self.student.params.valid_batch_size());
+        let (mut divergence, mut targets) = (0.0, 0);
+        for micro_batch in
+            PackedMicroBatch::collate(&rows[..rows.len().min(DIVERGENCE_ROWS)], limits, None)?
+        {
+            reporter.check_stop()?;
+            divergence += self.distilled(&micro_batch, 1.0, Pass::Eval).double_value(&[]);
+            targets += micro_batch.targets();
+        }
+        let mean = Some(divergence / targets as f64).filter(|mean| mean.is_finite());
+        metrics.extend(mean.map(|mean| ("kl".to_owned(), mean)));
+        Ok(metrics)
+    }
+
+    fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
+        self.student.sample(step, reporter)
+    }
+
+    fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
+        self.student.export(folder, summary)
+    }
+}

@@ -1,0 +1,53 @@
+//! Tests the effects of the parameters of `qat` and `gptq`.
+
+use super::*;
+
+fn qat(changes: Value) -> Value {
+    merged(json!({"quant_method": "qat"}), &changes)
+}
+
+/// Asserts that two values of a parameter tune the adapter alike, and give different results.
+#[track_caller]
+fn only_changes_the_later_stages(lab: &Lab, values: [Value; 2]) -> [Run; 2] {
+    let runs = values.map(|value| lab.run_with(value, qat(json!({}))));
+    assert_eq!(runs[0].losses()[..2], runs[1].losses()[..2]);
+    assert_ne!(runs[0].figure("/eval/loss"), runs[1].figure("/eval/loss"));
+    runs
+}
+
+effects! {
+    quant_format(lab) {
+        let runs = only_changes_the_later_stages(&lab, [json!("gguf"), json!("compressed-tensors")]);
+        let method = |run: Run| run.json("model/config.json")["quantization_config"]["quant_method"].take();
+        assert_eq!(runs.map(method), ["nibble-ggml", "compressed-tensors"]);
+    }
+    quant_gguf_type(lab) {
+        only_changes_the_later_stages(&lab, [json!("iq4_nl"), json!("q4_0")]);
+    }
+    quant_group_size(lab) {
+        let [small, large] = [32, 64].map(|size| lab.run_with(size, json!({"quant_method": "gptq"})).figure("/model_bytes"));
+        assert_eq!(small - large, 6.0 * (49_152.0 / 32.0 - 49_152.0 / 64.0));
+    }
+    tune_first(lab) {
+        assert_eq!([true, false].map(|tunes| lab.run_with(tunes, qat(json!({}))).losses().len()), [4, 2]);
+    }
+    calibration_tokens(lab) {
+        only_changes_the_later_stages(&lab, [json!(1), json!(10_000)]);
+    }
+    qat_tokens(lab) {
+        let runs = only_changes_the_later_stages(&lab, [json!(1), json!(10_000)]);
+        assert_eq!(runs.map(|run| run.figure("/steps")), [3.0, 4.0]);
+    }
+    qat_epochs(lab) {
+        let runs = only_changes_the_later_stages(&lab, [json!(1), json!(3)]);
+        assert_eq!(runs.map(|run| run.figure("/steps")), [4.0, 8.0]);
+    }
+    qat_learning_rate(lab) {
+        let runs = only_changes_the_later_stages(&lab, [json!(0.001), json!(0.02)]);
+        assert_eq!(runs.map(|run| run.series("step", "lr")[3]), [0.001, 0.02]);
+    }
+    distill_weight(lab) {
+        let [of_labels, of_teacher] = only_changes_the_later_stages(&lab, [json!(0), json!(1)]);
+        assert!(of_teacher.losses()[2] < of_labels.losses()[2] / 10.0);
+    }
+}
