@@ -18,7 +18,7 @@ pub type MetricList = Vec<(&'static str, f64)>;
 
 /// Returns whether a lower value of the metric is better.
 pub fn lower_is_better(metric: &str) -> bool {
-    ["loss", "rmse", "mae"].contains(&metric)
+    ["loss", "kl", "rmse", "mae"].contains(&metric)
 }
 
 /// Returns whether the metric is shown as a percentage.

@@ -20,6 +20,7 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     browser.find("[name=tolerance][value='1000']").await;
     let chosen = browser.find("#job-5.chosen").await.text().await.unwrap();
     assert_mentions(&chosen, &["2 bit · qat", "token/s"]);
+    assert!(!chosen.contains('%'), "a loss and a KL divergence are not percentages: {chosen}");
     assert_mentions(&browser.find("#table thead").await.text().await.unwrap(), &["KL"]);
     assert!(has_chinese(&browser.find("#verdict").await.text().await.unwrap()));
 
