@@ -154,3 +154,9 @@ fn a_missing_trainer_is_named_with_the_remedy() {
     assert_eq!(output.status.code(), Some(1));
     assert_mentions(&text(&output.stderr), &["nibble-trainer", "PATH"]);
 }
+
+#[test]
+fn the_help_of_a_parameter_is_not_squeezed_by_a_long_list_of_choices() {
+    let help = Sandbox::new().nibble(&["train", "--help"]).output().unwrap().stdout;
+    assert!(text(&help).contains("Shown in the list of jobs."), "{}", text(&help));
+}

@@ -93,6 +93,8 @@ fn flag(field: &Field, lang: Lang) -> Arg {
         .long(long)
         .aliases(aliases)
         .help(help)
+        // A long list of choices would otherwise squeeze the help beside it to one word a line.
+        .next_line_help(true)
         .help_heading(lang.text(&format!("group-{}", field.group)))
         .value_name(if choices.is_empty() {
             format!("{:?}", field.kind).to_uppercase()
