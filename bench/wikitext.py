@@ -43,7 +43,7 @@ def main() -> None:
     arguments.add_argument("--chunks", type=int, default=-1, help=f"score only this many chunks of {CONTEXT} tokens")
     arguments.add_argument("--types", nargs="+", default=["q2_k", "q3_k_m", "q4_k_m"])
     given = arguments.parse_args()
-    options = ("-c", CONTEXT, "-t", os.cpu_count())
+    options = ("-c", CONTEXT, "-t", len(os.sched_getaffinity(0)))
 
     def measure(gguf: Path) -> list[object]:
         report = llama("llama-perplexity", "-m", gguf, "-f", given.test, "--chunks", given.chunks, *options)
