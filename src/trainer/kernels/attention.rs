@@ -102,7 +102,7 @@ impl HeadLayout {
         });
         // CUDA's memory-efficient kernel takes no grouped heads, so they are repeated. They are
         // copied even where one KV head allows a view, because with a mask that kernel misreads
-        // heads of stride 0 (pytorch#191937).
+        // heads of stride 0.
         let [keys, values] = [keys, values].map(|heads| match self.queries / self.keys {
             1 => heads.shallow_clone(),
             group => {

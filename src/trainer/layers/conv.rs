@@ -22,7 +22,7 @@ impl Conv {
         let Window { size, mut stride, padding } = self.window;
         let mut input = input.shallow_clone();
         // For a strided 1×1 kernel with less than a block of channels, oneDNN's backward pass writes
-        // past its buffer (oneDNN issue 6035). Subsampling first gives the same result.
+        // past its buffer in libtorch 2.11. Subsampling first gives the same result.
         if size == 1 && padding == 0 && stride > 1 && input.size()[1] < CHANNEL_BLOCK {
             input = input.slice(2, None, None, stride).slice(3, None, None, stride);
             stride = 1;
