@@ -163,6 +163,7 @@ phase-load = Loading the model
 phase-evaluate = Validating
 phase-sample = Generating answers
 phase-train = Training
+phase-generate = Generating training rows
 phase-teach = Recording the teacher's predictions
 phase-calibrate = Calibrating the low-bit weights
 phase-save = Saving the result

@@ -163,6 +163,7 @@ phase-load = 正在加载模型
 phase-evaluate = 正在验证
 phase-sample = 正在生成回答
 phase-train = 正在训练
+phase-generate = 生成训练数据
 phase-teach = 记录教师模型的预测
 phase-calibrate = 校准低比特权重
 phase-save = 正在保存结果

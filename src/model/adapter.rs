@@ -12,6 +12,7 @@ use crate::params::{Tuner, Tuning};
 use crate::util::i18n::{Message, list};
 
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 /// The prefix that PEFT puts before the model's own tensor names.
 pub const PEFT_PREFIX: &str = "base_model.model.";
 
@@ -46,10 +47,15 @@ pub struct Adapter {
 impl Adapter {
     /// Returns `None` if the folder holds no adapter.
     pub fn open(folder: &Path) -> Result<Option<Adapter>, Message> {
-        let path = folder.join("adapter_config.json");
-        [&path, &folder.join(ADAPTER_WEIGHTS)]
+        [ADAPTER_CONFIG, ADAPTER_WEIGHTS]
             .into_iter()
-            .try_for_each(|file| crate::io::allowed_paths::admit(file))?;
+            .try_for_each(|name| crate::io::allowed_paths::admit(&folder.join(name)))?;
+        Adapter::open_own(folder)
+    }
+
+    /// Opens an adapter that this process has written, whose folder need not be one that jobs may read.
+    pub fn open_own(folder: &Path) -> Result<Option<Adapter>, Message> {
+        let path = folder.join(ADAPTER_CONFIG);
         if !path.exists() {
             return Ok(None);
         }

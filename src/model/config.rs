@@ -202,9 +202,11 @@ fn stored_integers(stored: &Value) -> Option<Quantization> {
         && weights["type"] == "int"
         && weights["symmetric"] == false
         && weights["actorder"].is_null();
+    let quant_bits = weights["num_bits"].as_u64()?.try_into().ok()?;
+    let has_width = |method: &QuantMethod| method.bit_widths().contains(&quant_bits);
     let settings = Quantization {
-        quant_bits: weights["num_bits"].as_u64()?.try_into().ok()?,
-        quant_method: Some(QuantMethod::Gptq),
+        quant_bits,
+        quant_method: [QuantMethod::Gptq, QuantMethod::Slb].into_iter().find(has_width),
         quant_format: QuantFormat::CompressedTensors,
         quant_group_size: Some(weights["group_size"].as_u64()?.try_into().ok()?),
         ..Quantization::default()

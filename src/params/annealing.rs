@@ -34,7 +34,11 @@ pub struct Annealing {
 }
 
 impl Annealing {
+    /// A language model anneals while its scales train, so its `train_rows` are that stage's.
     pub fn new(params: &Params, train_rows: usize) -> Annealing {
+        let last_stage =
+            params.trains_shipped_weights().then(|| params.for_scale_training(train_rows));
+        let params = last_stage.as_ref().unwrap_or(params);
         let slb = &params.slb;
         let steps = params.total_steps(train_rows);
         let earlier_steps = params.earlier_steps(train_rows);
@@ -96,13 +100,14 @@ impl Annealing {
     pub fn check(&self, params: &Params, diagnostics: &mut Diagnostics) {
         let from_scratch = crate::params::model_names::is_built_in(&params.job.model)
             && params.tuning.init_from.is_none();
+        let epochs = if params.trains_shipped_weights() { "qat_epochs" } else { "epochs" };
         match self
             .first_hard_step()
             .checked_sub(1)
             .and_then(|last_soft| self.temperature(last_soft))
         {
             None if from_scratch => diagnostics.error("t_end_time", msg!("slb-never-soft")),
-            None => diagnostics.warn("t_end_time", msg!("slb-only-rounds")),
+            None => diagnostics.warn("t_end_time", msg!("slb-only-rounds", epochs = epochs)),
             Some(_) if self.factor < 1.0 => diagnostics.warn("t_factor", msg!("slb-cooling")),
             Some(last) if last < ANNEALED => {
                 let rises =
@@ -116,7 +121,8 @@ impl Annealing {
                     diagnostics
                         .warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
                 } else {
-                    diagnostics.warn("t_end_time", msg!("slb-no-time", last = last));
+                    diagnostics
+                        .warn("t_end_time", msg!("slb-no-time", last = last, epochs = epochs));
                 }
             }
             Some(_) => {}
@@ -124,7 +130,10 @@ impl Annealing {
         if from_scratch && self.earlier_steps > 0 {
             diagnostics.warn("has_trained_epoch", msg!("slb-nothing-trained"));
         }
-        if params.slb.enable_act_quant && self.activation_delay >= self.steps {
+        if params.trains_whole_model_with_slb()
+            && params.slb.enable_act_quant
+            && self.activation_delay >= self.steps
+        {
             diagnostics.warn("act_quant_delay", msg!("slb-delay-outlasts", steps = self.steps));
         }
     }
@@ -243,7 +252,7 @@ mod tests {
             (json!({"act_quant_bits": 4}), "error act_quant_bits value-not-a-choice"),
             (json!({"quant_dtype": ["int1", "int8"]}), "error quant_dtype slb-bad-dtype"),
             (json!({"quant_dtype": ["int8", "int2"]}), "error quant_dtype slb-dtype-contradicts"),
-            (json!({"task": "llm-sft"}), "error quant_method slb-needs-images"),
+            (json!({"task": "llm-dpo"}), "error quant_method slb-needs-other-task"),
             (json!({"tuner": "lora"}), "error tuner slb-needs-full"),
             (json!({"epochs": 3}), "error t_end_time slb-never-soft"),
             (json!({"epochs": 3, "init_from": "run"}), "warning t_end_time slb-only-rounds"),

@@ -72,15 +72,9 @@ pub(super) fn for_images(job: &Params, own: Value) -> Rules {
 }
 
 fn for_slb(job: &Params) -> Rules {
-    let is_slb = job.quantization.is_slb();
+    let is_classic = job.trains_whole_model_with_slb() && job.slb.slb_recipe == Recipe::Classic;
     vec![
-        (
-            is_slb && job.slb.slb_recipe == Recipe::Classic,
-            json!({"t_factor": 1.2, "act_quant_delay": 900}),
-        ),
-        (
-            is_slb && job.slb.slb_recipe == Recipe::Tuned,
-            json!({"t_start_time": 0.1, "t_end_time": 0.9}),
-        ),
+        (is_classic, json!({"t_factor": 1.2, "act_quant_delay": 900})),
+        (job.quantization.is_slb() && !is_classic, json!({"t_start_time": 0.1, "t_end_time": 0.9})),
     ]
 }

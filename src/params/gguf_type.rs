@@ -34,6 +34,7 @@ pub enum GgufType {
     #[serde(rename = "q2_k")]
     #[value(name = "q2_k")]
     Q2K,
+    Q1_0,
     Trained,
 }
 
@@ -52,20 +53,22 @@ impl GgufType {
             GgufType::Q4_0 => (4, 2),
             GgufType::Q3KM => (3, 12),
             GgufType::Q2K => (2, 10),
+            GgufType::Q1_0 => (1, 40),
             GgufType::Trained => return None,
         })
     }
 
-    /// Returns the `quant_bits` of a `qat` job for this type, which is the narrowest that holds its
-    /// codes.
+    /// Returns the `quant_bits` of a job that trains this type, which is the narrowest that holds
+    /// its codes.
     pub fn quant_bits(self) -> Option<u8> {
         let (bits, _) = self.bits_and_number()?;
-        super::QuantMethod::Qat.bit_widths().into_iter().find(|&width| width >= bits)
+        let widths = super::qat::SHIPPING.iter().flat_map(|method| method.bit_widths());
+        widths.filter(|&width| width >= bits).min()
     }
 
-    /// Returns the type that `qat` trains at a width, unless the job names another.
+    /// Returns the type that a job trains at a width, unless it names another.
     pub fn usual_at(quant_bits: u8) -> Option<GgufType> {
-        let usual = [GgufType::Q8_0, GgufType::Q4KS, GgufType::Q3KM, GgufType::Q2K];
+        let usual = [GgufType::Q8_0, GgufType::Q4KS, GgufType::Q3KM, GgufType::Q2K, GgufType::Q1_0];
         usual.into_iter().find(|own| own.quant_bits() == Some(quant_bits))
     }
 }

@@ -230,9 +230,9 @@ impl Params {
             as u64
     }
 
-    /// Whether the job's result is a LoRA adapter. `qat` merges its adapter into the result.
+    /// Whether the job's result is a LoRA adapter. `qat` and `slb` merge theirs into the result.
     pub fn leaves_adapter(&self) -> bool {
-        self.tuning.tuner == Tuner::Lora && !self.quantization.is_qat()
+        self.tuning.tuner == Tuner::Lora && !self.trains_shipped_weights()
     }
 
     /// `max_steps` replaces `epochs`, as it does in transformers.
@@ -246,7 +246,8 @@ impl Params {
     /// Returns the steps that `has_trained_epoch` stands for. The schedules count them; this run
     /// does not take them.
     pub fn earlier_steps(&self, train_rows: usize) -> u64 {
-        let epochs = if self.quantization.is_slb() { self.slb.has_trained_epoch } else { 0 };
+        let epochs =
+            if self.trains_whole_model_with_slb() { self.slb.has_trained_epoch } else { 0 };
         self.steps_per_epoch(train_rows) * u64::from(epochs)
     }
 

@@ -1,66 +1,70 @@
-//! The parameters of calibration, and of the training of scales that follows it in a `qat` job.
+//! The parameters of calibration, and of the end-to-end training that follows it when `qat` or `slb`
+//! trains a language model.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::defaults::Rules;
-use super::{Ema, Params, QuantMethod, Task, Training};
+use super::{Ema, GgufType, Params, QuantFormat, QuantMethod, Recipe, Task, Training};
 use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::list;
 
+/// These methods train a language model on the grid of the file that is shipped.
+pub(super) const SHIPPING: &[QuantMethod] = &[QuantMethod::Qat, QuantMethod::Slb];
+/// These methods calibrate a language model.
+pub(super) const CALIBRATING: &[QuantMethod] =
+    &[QuantMethod::Qat, QuantMethod::Slb, QuantMethod::Gptq];
+
+/// Builds the `x-when` of a parameter that these methods read when they train a language model, and
+/// only for `format` if there is one.
+pub(super) fn when(methods: &[QuantMethod], format: Option<QuantFormat>) -> Value {
+    let mut condition = Task::when(Task::is_text_causal);
+    condition["quant_bits"] = json!([1, 2, 3, 4, 8]);
+    condition["quant_method"] = json!(methods);
+    if let Some(format) = format {
+        condition["quant_format"] = json!([format]);
+    }
+    condition
+}
+
 group! {
     Qat {
-        #[schemars(extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]}))]
+        #[schemars(extend("x-when" = when(SHIPPING, None)))]
         tune_first: bool = true,
-        #[schemars(
-            range(min = 1),
-            extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat", "gptq"]})
-        )]
+        #[schemars(range(min = 1), extend("x-when" = when(CALIBRATING, None)))]
         calibration_tokens: u32 = 32_768,
-        #[schemars(
-            range(min = 1),
-            extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]})
-        )]
+        #[schemars(range(min = 1), extend("x-when" = when(SHIPPING, None)))]
         qat_tokens: u32 = 262_144,
-        #[schemars(
-            range(min = 1, max = 1000),
-            extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]})
-        )]
+        #[schemars(extend("x-when" = when(SHIPPING, None)))]
+        generate_rows: bool = true,
+        #[schemars(range(min = 1, max = 1000), extend("x-when" = when(SHIPPING, None)))]
         qat_epochs: u32 = 1,
-        #[schemars(
-            extend(
-                "exclusiveMinimum" = 0,
-                "x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]}
-            )
-        )]
-        qat_learning_rate: f64 = 1e-3,
-        #[schemars(
-            range(min = 0, max = 1),
-            extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]})
-        )]
-        distill_weight: f64 = 0.5,
+        #[schemars(extend("exclusiveMinimum" = 0, "x-when" = when(SHIPPING, None)))]
+        qat_learning_rate: f64 = 0.01,
+        #[schemars(range(min = 0, max = 1), extend("x-when" = when(SHIPPING, None)))]
+        distill_weight: f64 = 0.75,
     }
 }
 
-/// Returns the defaults that depend on the method and the width. A coarser grid leaves its scales
-/// further from their best values, so they take larger steps.
 pub(super) fn defaults(job: &Params) -> Rules {
-    let settings = &job.quantization;
-    let is_qat_at = |bits| settings.is_qat() && settings.quant_bits == bits;
+    let is_gptq = job.quantization.quant_method == Some(QuantMethod::Gptq);
+    let searches_codes = job.quantization.is_slb() && job.trains_shipped_weights();
     vec![
-        (is_qat_at(8), json!({"qat_learning_rate": 1e-4})),
-        (is_qat_at(3), json!({"qat_learning_rate": 3e-3})),
-        (is_qat_at(2), json!({"qat_learning_rate": 1e-2})),
-        (
-            settings.quant_method == Some(QuantMethod::Gptq),
-            json!({"quant_format": "compressed-tensors"}),
-        ),
+        (is_gptq, json!({"quant_format": "compressed-tensors"})),
+        // At a lower temperature, a step that can change a code moves every weight too far.
+        (searches_codes, json!({"t_start_val": 6.0, "t_start_time": 0.3})),
     ]
 }
 
 pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
     let settings = &params.quantization;
-    if settings.calibrated_format().is_some() && !params.job.task.is_text_causal() {
+    if let Some(bits) = params.gguf_type().map(GgufType::quant_bits)
+        && bits != Some(settings.quant_bits)
+    {
+        let bits = u32::from(bits.unwrap_or_default());
+        diagnostics.error("quant_gguf_type", msg!("gguf-type-width", bits = bits));
+    }
+    if params.calibrated_format().is_some() && !params.job.task.is_text_causal() {
         let tasks = list(Task::ALL.iter().filter(|task| task.is_text_causal()));
         let method = settings.quant_method.map(|method| method.to_string()).unwrap_or_default();
         diagnostics.error("quant_method", msg!("quant-needs-task", method = method, tasks = tasks));
@@ -82,9 +86,38 @@ const TUNING_ONLY: [&str; 10] = [
 ];
 
 impl Params {
-    /// Whether this is a `qat` job that skips its tuning stage.
+    /// Whether the job trains a language model on the grid of the file that is shipped.
+    pub fn trains_shipped_weights(&self) -> bool {
+        match self.quantization.quant_method {
+            Some(QuantMethod::Qat) => true,
+            Some(QuantMethod::Slb) => self.job.task.is_text_causal(),
+            Some(QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Gptq) | None => false,
+        }
+    }
+
+    /// Whether the job trains a whole image or tabular model with SLB, which leaves a packed file.
+    pub fn trains_whole_model_with_slb(&self) -> bool {
+        self.quantization.is_slb() && !self.trains_shipped_weights()
+    }
+
+    /// Returns the file format on whose grids the job calibrates its weights, if it does so.
+    pub fn calibrated_format(&self) -> Option<QuantFormat> {
+        let settings = &self.quantization;
+        let calibrates =
+            self.trains_shipped_weights() || settings.quant_method == Some(QuantMethod::Gptq);
+        calibrates.then_some(settings.quant_format)
+    }
+
+    /// Returns the GGUF type that the job trains, if it trains one.
+    pub fn gguf_type(&self) -> Option<GgufType> {
+        let settings = &self.quantization;
+        let gguf_type = settings.quant_gguf_type.or(GgufType::usual_at(settings.quant_bits));
+        gguf_type.filter(|_| self.calibrated_format() == Some(QuantFormat::Gguf))
+    }
+
+    /// Whether the job compresses a model without tuning it first.
     pub fn only_compresses(&self) -> bool {
-        self.quantization.is_qat() && !self.qat.tune_first
+        self.trains_shipped_weights() && !self.qat.tune_first
     }
 
     /// Returns the names of the parameters that the job sets for a tuning stage that it skips.
@@ -99,12 +132,18 @@ impl Params {
         if self.only_compresses() { 0 } else { self.total_steps(train_rows) }
     }
 
-    /// Returns the job's parameters as they apply while `qat` trains the scales. The batch stays
-    /// the same, and the optimizer's settings, which were chosen for the adapter, do not.
+    /// Returns about how many of the training rows the scales train on, given their mean length.
+    pub fn scale_training_rows(&self, train_rows: usize, mean_tokens: f64) -> usize {
+        train_rows.min((f64::from(self.qat.qat_tokens) / mean_tokens).ceil() as usize)
+    }
+
+    /// Returns the job's parameters as they apply while the scales train. The batch stays the
+    /// same, and the optimizer's settings, which were chosen for the adapter, do not.
     pub fn for_scale_training(&self, rows: usize) -> Params {
         let own = &self.training;
         let mut params = Params { ema: Ema::default(), ..self.clone() };
         params.data.drop_last = false;
+        params.slb.slb_recipe = Recipe::Tuned;
         params.training = Training {
             epochs: self.qat.qat_epochs,
             learning_rate: self.qat.qat_learning_rate,

@@ -1,5 +1,6 @@
 //! The parameters that choose a weight format and configure it.
 
+use super::qat::{CALIBRATING, SHIPPING, when};
 use super::{GgufType, WeightFormat, covers_module, entries};
 use crate::msg;
 use crate::util::error::Diagnostics;
@@ -19,21 +20,19 @@ group! {
             "bitsandbytes": "quant-use-bnb",
         }))]
         quant_method: Option<QuantMethod> = None,
-        #[schemars(extend("x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"]}))]
+        #[schemars(extend("x-when" = when(SHIPPING, None)))]
         quant_format: QuantFormat = QuantFormat::Gguf,
         #[schemars(extend(
             "enum" = [
-                "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_k_s", "iq4_nl", "q4_0", "q3_k_m", "q2_k", null,
+                "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_k_s", "iq4_nl", "q4_0", "q3_k_m", "q2_k",
+                "q1_0", null,
             ],
-            "x-when" = {"quant_bits": [2, 3, 4, 8], "quant_method": ["qat"], "quant_format": ["gguf"]}
+            "x-when" = when(SHIPPING, Some(QuantFormat::Gguf))
         ))]
         quant_gguf_type: Option<GgufType> = None,
         #[schemars(extend(
             "enum" = [32, 64, 128, null],
-            "x-when" = {
-                "quant_bits": [2, 3, 4, 8], "quant_method": ["qat", "gptq"],
-                "quant_format": ["compressed-tensors"],
-            }
+            "x-when" = when(CALIBRATING, Some(QuantFormat::CompressedTensors))
         ))]
         quant_group_size: Option<u32> = None,
         #[schemars(extend("x-when" = {"quant_bits": [4], "quant_method": ["bnb"]}))]
@@ -91,25 +90,6 @@ impl Quantization {
         options(self) != options(&Quantization::default())
     }
 
-    pub fn is_qat(&self) -> bool {
-        self.quant_method == Some(QuantMethod::Qat)
-    }
-
-    /// Returns the file format on whose grids the job calibrates its weights, if it does so.
-    pub fn calibrated_format(&self) -> Option<QuantFormat> {
-        match self.quant_method? {
-            QuantMethod::Qat => Some(self.quant_format),
-            QuantMethod::Gptq => Some(QuantFormat::CompressedTensors),
-            QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Slb => None,
-        }
-    }
-
-    /// Returns the GGUF type that the job trains, if it trains one.
-    pub fn gguf_type(&self) -> Option<GgufType> {
-        let gguf_type = self.quant_gguf_type.or(GgufType::usual_at(self.quant_bits));
-        gguf_type.filter(|_| self.calibrated_format() == Some(QuantFormat::Gguf))
-    }
-
     /// Returns whether the layer at `path` is left in float.
     pub fn skips(&self, path: &str) -> bool {
         entries(&self.quant_skip_modules).any(|entry| covers_module(entry, path))
@@ -130,11 +110,8 @@ impl Quantization {
                 msg!("quant-pair", method = method, bits = bits, valid = valid_widths()),
             );
         }
-        self.quant_format = self.calibrated_format().unwrap_or(self.quant_format);
-        if let Some(bits) = self.gguf_type().and_then(GgufType::quant_bits)
-            && bits != self.quant_bits
-        {
-            diagnostics.error("quant_gguf_type", msg!("gguf-type-width", bits = u32::from(bits)));
+        if method == QuantMethod::Gptq {
+            self.quant_format = QuantFormat::CompressedTensors;
         }
     }
 }

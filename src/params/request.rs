@@ -87,7 +87,7 @@ impl Request {
         let mut params = settled(with_defaults, &mut diagnostics);
         slb::check(&params, &mut diagnostics);
         super::qat::check(&params, &mut diagnostics);
-        params.tuning.check(&params.quantization, &mut diagnostics);
+        params.tuning.check(&params, &mut diagnostics);
         params.device.settle(&mut diagnostics);
 
         let resolved = params.values();

@@ -1,15 +1,29 @@
 //! SLB's parameters, and the checks between them.
 
-use super::{Params, QuantMethod, entries};
+use serde_json::{Value, json};
+
+use super::{Params, QuantMethod, Task, entries};
 use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::excerpt;
 
 choice!(Recipe { Tuned = "tuned", Classic = "classic" });
 
+/// Builds the `x-when` of a parameter that SLB reads for images and tables, and not for language
+/// models. `switch` names a parameter that must be true as well.
+fn when_whole_model(switch: Option<&str>) -> Value {
+    let mut condition = Task::when(|task| !task.reads_tokens());
+    condition["quant_bits"] = json!([1, 2, 4]);
+    condition["quant_method"] = json!(["slb"]);
+    if let Some(switch) = switch {
+        condition[switch] = json!([true]);
+    }
+    condition
+}
+
 group! {
     Slb {
-        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(extend("x-when" = when_whole_model(None)))]
         slb_recipe: Recipe = Recipe::Tuned,
         #[schemars(
             extend(
@@ -35,29 +49,16 @@ group! {
             extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]})
         )]
         t_end_time: f64 = 0.6,
-        #[schemars(
-            range(max = 100_000),
-            extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]})
-        )]
+        #[schemars(range(max = 100_000), extend("x-when" = when_whole_model(None)))]
         has_trained_epoch: u32 = 0,
-        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(extend("x-when" = when_whole_model(None)))]
         enable_bn_calibration: bool = false,
-        #[schemars(extend("x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}))]
+        #[schemars(extend("x-when" = when_whole_model(None)))]
         enable_act_quant: bool = false,
-        #[schemars(
-            extend(
-                "x-when" = {
-                    "quant_bits": [1, 2, 4], "quant_method": ["slb"], "enable_act_quant": [true],
-                }
-            )
-        )]
+        #[schemars(extend("x-when" = when_whole_model(Some("enable_act_quant"))))]
         act_quant_delay: Option<u32> = None,
         #[schemars(
-            extend(
-                "enum" = [8],
-                "x-scripts-only" = true,
-                "x-when" = {"quant_bits": [1, 2, 4], "quant_method": ["slb"]}
-            )
+            extend("enum" = [8], "x-scripts-only" = true, "x-when" = when_whole_model(None))
         )]
         act_quant_bits: u8 = 8,
         #[schemars(length(max = 40), extend("x-list" = true, "x-scripts-only" = true))]
@@ -94,15 +95,15 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
         return;
     }
     let Slb { t_start_time, t_end_time, has_trained_epoch, .. } = params.slb;
-    if params.job.task.reads_tokens() {
-        diagnostics.error("quant_method", msg!("slb-needs-images"));
+    if params.job.task.reads_tokens() && !params.trains_shipped_weights() {
+        diagnostics.error("quant_method", msg!("slb-needs-other-task"));
     }
     if t_end_time < t_start_time {
         let start = t_start_time.to_string();
         let end = t_end_time.to_string();
         diagnostics.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
     }
-    if has_trained_epoch >= params.training.epochs {
+    if params.trains_whole_model_with_slb() && has_trained_epoch >= params.training.epochs {
         diagnostics
             .error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
     }

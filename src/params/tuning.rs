@@ -1,6 +1,6 @@
 //! The parameters that say which weights train: a LoRA adapter, or the whole model.
 
-use super::{Modality, Quantization, RowKind, Task, entries, names_module};
+use super::{Modality, Params, RowKind, Task, entries, names_module};
 use crate::msg;
 use crate::util::error::Diagnostics;
 
@@ -43,10 +43,10 @@ impl Tuning {
             && entries(&self.target_modules).any(|entry| names_module(entry, path))
     }
 
-    pub(super) fn check(&self, quantization: &Quantization, diagnostics: &mut Diagnostics) {
-        match (self.tuner, quantization.is_slb()) {
+    pub(super) fn check(&self, job: &Params, diagnostics: &mut Diagnostics) {
+        match (self.tuner, job.trains_whole_model_with_slb()) {
             (Tuner::Lora, true) => diagnostics.error("tuner", msg!("slb-needs-full")),
-            (Tuner::Full, false) if quantization.quant_bits > 0 => {
+            (Tuner::Full, false) if job.quantization.quant_bits > 0 => {
                 diagnostics.error("tuner", msg!("tuner-full-quantized"))
             }
             _ => {}

@@ -67,6 +67,7 @@ pub enum Phase {
     Evaluate,
     Sample,
     Train,
+    Generate,
     Teach,
     Calibrate,
     Save,

@@ -106,7 +106,7 @@ impl ExportRequest {
         }
 
         let settings = &params.quantization;
-        let trained_type = settings.gguf_type();
+        let trained_type = params.gguf_type();
         let gguf_type = match gguf_type {
             Some(GgufType::Trained) if trained_type.is_none() => {
                 return Err(msg!("export-not-trained-for-gguf")).at("gguf_type");
@@ -118,8 +118,8 @@ impl ExportRequest {
             }
             _ => gguf_type.unwrap_or_default(),
         };
-        let widths = QuantMethod::Qat.bit_widths();
-        let own_width = settings.calibrated_format().map(|_| settings.quant_bits);
+        let widths = ExportRequest::widths(params);
+        let own_width = params.calibrated_format().map(|_| settings.quant_bits);
         let bits = bits.or(own_width).unwrap_or(DEFAULT_BITS);
         if !widths.contains(&bits) {
             let (value, choices) = (bits.to_string(), list(widths));
@@ -134,6 +134,16 @@ impl ExportRequest {
         let has_two_bases = format.merges() && params.leaves_adapter() && settings.quant_bits > 0;
         let merge_into = has_two_bases.then(|| merge_into.unwrap_or(request.default_base()));
         Ok(ExportRequest { merge_into, ..request })
+    }
+
+    /// Returns the widths in which this run can be exported as compressed-tensors. One bit is among
+    /// them only for a run that was trained at it, since calibration alone leaves nothing of a model.
+    pub fn widths(params: &Params) -> Vec<u8> {
+        let own = params.calibrated_format().map(|_| params.quantization.quant_bits);
+        let mut widths = Vec::from_iter(QuantMethod::Qat.bit_widths().into_iter().chain(own));
+        widths.sort_unstable();
+        widths.dedup();
+        widths
     }
 
     /// Returns what `merge_into` defaults to. The formats of the first release keep their defaults.
@@ -172,7 +182,7 @@ impl ExportRequest {
     /// Returns the type of the GGUF file, with `trained` replaced by the type that it stands for.
     pub fn file_type(self, params: &Params) -> Option<GgufType> {
         match self.gguf_type? {
-            GgufType::Trained => params.quantization.gguf_type(),
+            GgufType::Trained => params.gguf_type(),
             gguf_type => Some(gguf_type),
         }
     }

@@ -1,4 +1,4 @@
-//! Tests `qat`, `gptq` and the calibrated exports, which ship low-bit language models.
+//! Tests `qat`, `slb`, `gptq` and the calibrated exports, which ship low-bit language models.
 
 use rustix::process::Signal;
 use safetensors::SafeTensors;
@@ -13,6 +13,12 @@ fn job(sandbox: &Sandbox, changes: Value) -> Value {
 
 fn qat(sandbox: &Sandbox, changes: Value) -> Value {
     job(sandbox, merged(json!({"quant_method": "qat"}), &changes))
+}
+
+/// Returns a job whose rate is high enough to change codes within a few steps.
+fn slb(sandbox: &Sandbox, changes: Value) -> Value {
+    let search = json!({"quant_method": "slb", "qat_epochs": 8, "qat_learning_rate": 0.03});
+    job(sandbox, merged(search, &changes))
 }
 
 fn weights_of(folder: &std::path::Path) -> Vec<u8> {
@@ -84,6 +90,74 @@ fn a_qat_run_for_vllm_is_a_compressed_tensors_checkpoint_that_can_be_tuned_again
 }
 
 #[test]
+fn slb_ships_a_language_model_at_each_width_in_both_formats() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.sized_model(1, 256);
+    for format in ["gguf", "compressed-tensors"] {
+        let sizes = [1, 2, 4].map(|bits| {
+            let name = format!("{format}-{bits}");
+            let changes = json!({
+                "model": model, "quant_bits": bits, "quant_format": format, "epochs": 1, "qat_epochs": 3,
+            });
+            let run = sandbox.train(&name, slb(&sandbox, changes));
+            assert_eq!(run.warnings(), "[]", "{name}");
+            let export = sandbox.export(&name, format, &format!("{name}-out"), &[]);
+            assert!((checked(&export, "loss") - run.figure("/eval/loss")).abs() < 1e-5, "{export}");
+            assert_eq!(export["calibration_rows"], Value::Null, "{export}");
+            run.figure("/model_bytes")
+        });
+        assert!(sizes[0] < sizes[1] && sizes[1] < sizes[2], "{sizes:?}");
+    }
+    let on_one_bit = json!({"model": sandbox.path("compressed-tensors-1-out"), "quant_bits": 0});
+    assert_mentions(&sandbox.refusal("lora", on_one_bit), &["1-bit", "merged"]);
+}
+
+#[test]
+fn slb_finds_better_codes_than_those_that_calibration_left() {
+    let sandbox = Sandbox::new();
+    let train = |name: &str, changes: Value| {
+        let shared = json!({
+            "quant_bits": 1, "quant_format": "compressed-tensors", "epochs": 1, "generate_rows": false,
+        });
+        sandbox.train(name, slb(&sandbox, merged(shared, &changes)))
+    };
+    let searched = train("searched", json!({}));
+    let fixed = train("fixed", json!({"t_start_time": 0, "t_end_time": 0}));
+    let codes = |run: &Run| {
+        let stored = weights_of(&run.0.join("model"));
+        let name = "model.layers.0.mlp.down_proj.weight_packed";
+        SafeTensors::deserialize(&stored).unwrap().tensor(name).unwrap().data().to_vec()
+    };
+    assert!(codes(&searched) != codes(&fixed));
+    assert!(searched.figure("/eval/loss") < fixed.figure("/eval/loss"));
+    let temperatures = |run: &Run| {
+        Vec::from_iter(run.events("step").iter().filter_map(|step| step["temperature"].as_f64()))
+    };
+    assert!(temperatures(&fixed).is_empty());
+    assert!(temperatures(&searched).is_sorted() && temperatures(&searched).len() == 15);
+
+    let server = Server::start(&sandbox);
+    let for_images = json!({"quant_bits": 2, "slb_recipe": "classic", "has_trained_epoch": 9});
+    let check = server.post("/api/v1/jobs/check", &sandbox.job(slb(&sandbox, for_images))).json();
+    let words = ["slb_recipe has no effect", "has_trained_epoch has no effect"];
+    assert_mentions(&check["warnings"].to_string(), &words);
+    assert_eq!(check["estimate"]["steps"], 6 + 16);
+}
+
+#[test]
+fn a_head_is_rounded_for_the_states_that_it_reads() {
+    let sandbox = Sandbox::new();
+    let [few, all] = [1, 10_000].map(|tokens| {
+        let name = format!("run-{tokens}");
+        let changes = json!({"calibration_tokens": tokens, "tune_first": false, "quant_bits": 8});
+        let stored = weights_of(&sandbox.train(&name, qat(&sandbox, changes)).0.join("model"));
+        let stored = SafeTensors::deserialize(&stored).unwrap();
+        stored.tensor("model.embed_tokens.weight").unwrap().data().to_vec()
+    });
+    assert!(few != all);
+}
+
+#[test]
 fn an_earlier_run_is_compressed_without_tuning_it_again() {
     let sandbox = Sandbox::new();
     let earlier = sandbox.train("earlier", job(&sandbox, json!({"quant_bits": 0})));
@@ -122,12 +196,21 @@ fn epochs_go_on_counting_when_the_scales_train_on_fewer_rows() {
 
 #[test]
 fn a_qat_run_that_is_killed_in_each_stage_ends_with_the_same_bytes() {
+    assert_resumes_exactly(qat);
+}
+
+#[test]
+fn an_slb_run_that_is_killed_in_each_stage_ends_with_the_same_bytes() {
+    assert_resumes_exactly(slb);
+}
+
+fn assert_resumes_exactly(job_of_method: fn(&Sandbox, Value) -> Value) {
     let sandbox = Sandbox::new();
     let changes = json!({
         "model": sandbox.sized_model(6, 128), "quant_bits": 2, "quant_format": "compressed-tensors",
         "epochs": 10, "qat_epochs": 10, "save_step": 3, "eval_step": 7, "shuffle": true,
     });
-    let job = qat(&sandbox, changes);
+    let job = job_of_method(&sandbox, changes);
     let straight = sandbox.train("straight", job.clone());
     let shards = || {
         let files = walkdir::WalkDir::new(sandbox.path("run/checkpoints")).into_iter().flatten();
@@ -154,7 +237,7 @@ fn two_ranks_calibrate_and_train_as_one_process_does() {
     // A server with accounts keeps its trainers out of the system's temporary folder.
     let allowed = json!({"open": [sandbox.path(""), tiny_model()], "closed": []});
     sandbox.variables.push(("NIBBLE_FENCE", allowed.to_string()));
-    for method in ["qat", "gptq"] {
+    for method in ["qat", "slb", "gptq"] {
         let [one, two] = [(1, 2), (2, 1)].map(|(processes, accumulation)| {
             let changes = json!({
                 "quant_method": method, "epochs": 1, "train_batch_size": 2,

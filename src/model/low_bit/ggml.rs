@@ -6,6 +6,14 @@ use rayon::prelude::*;
 
 use super::{Grid, GridMatrix, GridRow, GridSpec, Levels, Offsets};
 
+/// IQ4_NL's levels, which are ggml's `kvalues_iq4nl`.
+const NON_LINEAR_LEVELS: [f32; 16] = [
+    -127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0,
+    89.0, 113.0,
+];
+/// Q1_0's levels.
+const SIGNS: [f32; 2] = [-1.0, 1.0];
+
 /// Each variant has its number in ggml's `ggml_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GgmlType {
@@ -18,6 +26,7 @@ pub enum GgmlType {
     Q5K = 13,
     Q6K = 14,
     Iq4Nl = 20,
+    Q1_0 = 41,
 }
 
 /// Some bits of one integer, which are `width` bits of a block's `byte`, from bit `shift`.
@@ -90,9 +99,9 @@ impl Array {
 }
 
 impl GgmlType {
-    pub const ALL: [GgmlType; 9] = {
+    pub const ALL: [GgmlType; 10] = {
         use GgmlType::*;
-        [Q4_0, Q5_0, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Iq4Nl]
+        [Q4_0, Q5_0, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Iq4Nl, Q1_0]
     };
 
     pub fn from_number(number: i64) -> Option<GgmlType> {
@@ -108,7 +117,8 @@ impl GgmlType {
             GgmlType::Q8_0 => {
                 (8, 32, 32, Levels::Uniform { zero: 128, lowest_code: 1 }, Offsets::None, 1)
             }
-            GgmlType::Iq4Nl => (4, 32, 32, Levels::NonLinear, Offsets::None, 1),
+            GgmlType::Iq4Nl => (4, 32, 32, Levels::Table(&NON_LINEAR_LEVELS), Offsets::None, 1),
+            GgmlType::Q1_0 => (1, 128, 128, Levels::Table(&SIGNS), Offsets::None, 1),
             GgmlType::Q2K => (2, 16, 256, from(0), Offsets::Minimum, 15),
             GgmlType::Q3K => (3, 16, 256, from(4), Offsets::None, 31),
             GgmlType::Q4K => (4, 32, 256, from(0), Offsets::Minimum, 63),
@@ -120,7 +130,7 @@ impl GgmlType {
 
     pub fn block_bytes(self) -> usize {
         match self {
-            GgmlType::Q4_0 | GgmlType::Iq4Nl => 18,
+            GgmlType::Q4_0 | GgmlType::Iq4Nl | GgmlType::Q1_0 => 18,
             GgmlType::Q5_0 => 22,
             GgmlType::Q8_0 => 34,
             GgmlType::Q2K => 84,
@@ -135,7 +145,7 @@ impl GgmlType {
     /// of 32 weights.
     pub fn fallback(self) -> GgmlType {
         match self {
-            GgmlType::Q2K | GgmlType::Q3K | GgmlType::Q4K => GgmlType::Iq4Nl,
+            GgmlType::Q1_0 | GgmlType::Q2K | GgmlType::Q3K | GgmlType::Q4K => GgmlType::Iq4Nl,
             GgmlType::Q5K => GgmlType::Q5_0,
             GgmlType::Q6K => GgmlType::Q8_0,
             GgmlType::Q4_0 | GgmlType::Q5_0 | GgmlType::Q8_0 | GgmlType::Iq4Nl => self,
@@ -159,6 +169,7 @@ impl GgmlType {
         };
         match self {
             GgmlType::Q4_0 | GgmlType::Iq4Nl => without_groups(codes(&[(2, 4, 16)])),
+            GgmlType::Q1_0 => without_groups(codes(&[(2, 1, 1)])),
             GgmlType::Q5_0 => without_groups(codes(&[(6, 4, 16), (2, 1, 1)])),
             GgmlType::Q8_0 => without_groups(Array { bias: 128, ..codes(&[(2, 8, 1)]) }),
             GgmlType::Q2K => BlockLayout {

@@ -12,12 +12,6 @@ use half::{bf16, f16};
 
 use super::GgmlType;
 
-/// IQ4_NL's levels, which are ggml's `kvalues_iq4nl`.
-pub(super) const NON_LINEAR_LEVELS: [f32; 16] = [
-    -127.0, -104.0, -83.0, -65.0, -49.0, -35.0, -22.0, -10.0, 1.0, 13.0, 25.0, 38.0, 53.0, 69.0,
-    89.0, 113.0,
-];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grid {
     Ggml(GgmlType),
@@ -33,8 +27,8 @@ pub enum Grid {
 pub enum Levels {
     /// The level is `code − zero`. No code below `lowest_code` is used.
     Uniform { zero: u8, lowest_code: u8 },
-    /// The level is looked up in IQ4_NL's table.
-    NonLinear,
+    /// The level is looked up in an ascending table.
+    Table(&'static [f32]),
 }
 
 /// What a grid subtracts from a scaled level.
@@ -111,7 +105,7 @@ impl GridSpec {
     pub fn level(&self, code: u8) -> f32 {
         match self.levels {
             Levels::Uniform { zero, .. } => f32::from(code) - f32::from(zero),
-            Levels::NonLinear => NON_LINEAR_LEVELS[usize::from(code)],
+            Levels::Table(table) => table[usize::from(code)],
         }
     }
 }

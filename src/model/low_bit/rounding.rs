@@ -13,7 +13,6 @@
 
 use rayon::prelude::*;
 
-use super::grid::NON_LINEAR_LEVELS;
 use super::{Grid, GridMatrix, GridRow, GridSpec, Levels, Offsets};
 
 /// The number of candidates for a group's scale and offset. They are tried side by side, so that the
@@ -122,7 +121,8 @@ impl Rounder<'_> {
     /// pays to clip more.
     fn least_coverage(&self) -> f32 {
         match self.spec.bits {
-            ..=2 => 0.45,
+            ..=1 => 0.12,
+            2 => 0.45,
             3 => 0.65,
             4 => 0.8,
             5 => 0.88,
@@ -149,7 +149,7 @@ impl Rounder<'_> {
                 let end_code = match spec.levels {
                     _ if candidate % 4 == 3 => spec.top_code(),
                     Levels::Uniform { lowest_code, .. } => lowest_code,
-                    Levels::NonLinear => 0,
+                    Levels::Table(_) => 0,
                 };
                 [extreme * low_coverage / spec.level(end_code), 0.0]
             }
@@ -197,9 +197,9 @@ impl Rounder<'_> {
                 let highest = self.spec.level(self.spec.top_code());
                 values.map(|value| (value.max(lowest).min(highest) + ROUNDER) - ROUNDER)
             }
-            Levels::NonLinear => {
-                let mut levels = [NON_LINEAR_LEVELS[0]; N];
-                for pair in NON_LINEAR_LEVELS.windows(2) {
+            Levels::Table(table) => {
+                let mut levels = [table[0]; N];
+                for pair in table.windows(2) {
                     let (midpoint, gap) = ((pair[0] + pair[1]) / 2.0, pair[1] - pair[0]);
                     for (level, value) in levels.iter_mut().zip(values) {
                         *level += if value > midpoint { gap } else { 0.0 };
@@ -256,7 +256,7 @@ impl Rounder<'_> {
             let [level] = self.nearest_levels([(weights[column] + chosen.shift) * inverse_step]);
             row.codes[self.columns[column]] = match self.spec.levels {
                 Levels::Uniform { zero, .. } => (level + f32::from(zero)) as u8,
-                Levels::NonLinear => NON_LINEAR_LEVELS.partition_point(|&own| own < level) as u8,
+                Levels::Table(table) => table.partition_point(|&own| own < level) as u8,
             };
             weights[column] -= level * chosen.step - chosen.shift;
             if let Some(feedback) = self.feedback {
@@ -298,7 +298,7 @@ mod tests {
             let squares = weights.iter().zip(rounded).map(|(weight, own)| (weight - own).powi(2));
             let error = squares.sum::<f32>() / weights.len() as f32 / 0.05_f32.powi(2);
             // These are the least mean squared errors on a standard normal (Max, 1960).
-            let least = [0.0, 0.0, 0.1188, 0.03744, 0.01154, 0.00349, 0.00104, 0.0, 0.000088];
+            let least = [0.0, 0.3634, 0.1188, 0.03744, 0.01154, 0.00349, 0.00104, 0.0, 0.000088];
             assert!(error < least[usize::from(grid.spec().bits)] * 1.05, "{grid:?}: {error}");
         }
     }

@@ -3,7 +3,7 @@
 use super::{GgmlType, Grid};
 use crate::model::TextConfig;
 use crate::msg;
-use crate::params::{GgufType, QuantFormat, Quantization};
+use crate::params::{GgufType, Params, QuantFormat};
 use crate::util::i18n::Message;
 
 /// The group sizes that vLLM's kernels serve, largest first.
@@ -55,9 +55,10 @@ impl Target {
     }
 
     /// Returns the target of a job that calibrates, and `None` for any other job.
-    pub fn of_job(settings: &Quantization) -> Option<Target> {
-        Some(match settings.calibrated_format()? {
-            QuantFormat::Gguf => Target::Gguf(settings.gguf_type()?),
+    pub fn of_job(params: &Params) -> Option<Target> {
+        let settings = &params.quantization;
+        Some(match params.calibrated_format()? {
+            QuantFormat::Gguf => Target::Gguf(params.gguf_type()?),
             QuantFormat::CompressedTensors => Target::CompressedTensors {
                 bits: settings.quant_bits,
                 group_size: settings.quant_group_size,
@@ -67,7 +68,7 @@ impl Target {
 }
 
 /// Returns the type that a GGUF file of `file_type` gives the tensor with this GGUF name, in the
-/// block `layer` of `layers`. No tensor gets more bits than `llama-quantize` would give it.
+/// block `layer` of `layers`. No block's matrix gets more bits than `llama-quantize` would give it.
 fn ggml_type(file_type: GgufType, name: &str, layer: usize, layers: usize) -> Option<GgmlType> {
     use GgmlType::*;
     // The projections that write to the residual stream, and the values, lose the most.
@@ -81,6 +82,9 @@ fn ggml_type(file_type: GgufType, name: &str, layer: usize, layers: usize) -> Op
         (_, "output") | (GgufType::Q6K, _) => Q6K,
         (GgufType::Q4_0, _) => Q4_0,
         (GgufType::Iq4Nl, _) => Iq4Nl,
+        // An embedding is neither calibrated nor trained, so one bit would leave nothing of it.
+        (GgufType::Q1_0, "token_embd") => Q2K,
+        (GgufType::Q1_0, _) => Q1_0,
         (GgufType::Q2K, _) => {
             if is_sensitive {
                 Q3K
@@ -116,8 +120,9 @@ fn ggml_type(file_type: GgufType, name: &str, layer: usize, layers: usize) -> Op
 
 impl Layout {
     /// Plans the file of a job that calibrates, and returns `None` for any other job.
-    pub fn of_job(settings: &Quantization, config: &TextConfig) -> Option<Result<Layout, Message>> {
-        let layout = Layout::new(Target::of_job(settings)?, config, |path| settings.skips(path));
+    pub fn of_job(params: &Params, config: &TextConfig) -> Option<Result<Layout, Message>> {
+        let layout =
+            Layout::new(Target::of_job(params)?, config, |path| params.quantization.skips(path));
         Some(layout.and_then(|layout| {
             let quantizes = config.linear_paths().iter().any(|path| layout.grid(path).is_some());
             if quantizes { Ok(layout) } else { Err(msg!("nothing-to-calibrate")) }
@@ -193,6 +198,13 @@ impl Layout {
     /// Returns the grid of the module at `path`, or `None` if it stays in float.
     pub fn grid(&self, path: &str) -> Option<Grid> {
         self.tensors.iter().find(|tensor| tensor.path == path)?.grid
+    }
+
+    /// Returns the number of weights that lie on a grid in the layers at `paths`.
+    pub fn weights_on_grids(&self, paths: &[String]) -> u64 {
+        let counted =
+            self.tensors.iter().filter(|own| own.grid.is_some() && paths.contains(&own.path));
+        counted.map(|tensor| tensor.shape.iter().product::<i64>() as u64).sum()
     }
 
     /// Returns the number of blocks, each of which has a scale.

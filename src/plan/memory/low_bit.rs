@@ -1,4 +1,4 @@
-//! Estimates the memory of the stages that `qat` and `gptq` add to a job.
+//! Estimates the memory of the stages that `qat`, `slb` and `gptq` add to a language model's job.
 
 use super::{DeviceBudget, FLOAT};
 use crate::data::text::Lengths;
@@ -8,6 +8,10 @@ use crate::params::Params;
 
 /// A trained scale has its gain, the gain's gradient, AdamW's two moments and its current value.
 const BYTES_PER_TRAINED_SCALE: f64 = 5.0 * FLOAT;
+/// A code that SLB searches for has its position, the gradient and AdamW's two moments.
+const BYTES_PER_SEARCHED_CODE: f64 = 4.0 * FLOAT;
+/// While a matrix's soft codes are computed, about this many float copies of it exist.
+const SOFT_COPIES: f64 = 6.0;
 const HALF: f64 = 2.0;
 
 /// What the calibrated stages hold, in bytes, apart from a training step's activations.
@@ -29,7 +33,7 @@ impl LowBitStages {
         budget: DeviceBudget,
         lengths: &Lengths,
     ) -> LowBitStages {
-        let Some(Ok(layout)) = Layout::of_job(&params.quantization, config) else {
+        let Some(Ok(layout)) = Layout::of_job(params, config) else {
             return LowBitStages::default();
         };
         let hidden = config.hidden as f64;
@@ -44,16 +48,24 @@ impl LowBitStages {
         let in_block = FLOAT * (2.5 * block + hessians * widest * widest);
         let streams = 2.0 * FLOAT * hidden * tokens(params.qat.calibration_tokens);
 
-        let is_qat = params.quantization.is_qat();
-        let has_teacher = is_qat && params.qat.distill_weight > 0.0;
-        let teacher_head = if is_qat { config.stored_bytes as f64 * table } else { 0.0 };
+        let trains_scales = params.trains_shipped_weights();
+        let has_teacher = trains_scales && params.qat.distill_weight > 0.0;
+        let teacher_head = if trains_scales { config.stored_bytes as f64 * table } else { 0.0 };
+        let search = match params.quantization.is_slb() {
+            true => {
+                let sizes = first_layer.iter().map(|own| own.inputs * own.outputs);
+                BYTES_PER_SEARCHED_CODE * layout.weights_on_grids(&config.linear_paths()) as f64
+                    + SOFT_COPIES * FLOAT * sizes.max().unwrap_or(0) as f64
+            }
+            false => 0.0,
+        };
         // The embedding is held in float16, whatever its size in the file.
         let student = layout.file_bytes() as f64
             + HALF * table
             + BYTES_PER_TRAINED_SCALE * layout.blocks() as f64;
         LowBitStages {
             calibration: teacher_head + streams + in_block.max(2.0 * HALF * table),
-            scale_training: is_qat.then_some(teacher_head + student),
+            scale_training: trains_scales.then_some(teacher_head + student + search),
             teacher_states: if has_teacher {
                 HALF * hidden * tokens(params.qat.qat_tokens)
             } else {

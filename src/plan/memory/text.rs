@@ -29,6 +29,8 @@ pub struct TextPlan {
     /// Whether gradient checkpointing is on, so that each block runs again in the backward pass.
     pub recompute: bool,
     pub peak_bytes: u64,
+    /// A KV cache of this many tokens takes no more memory than a training step's activations.
+    pub cached_tokens: usize,
 }
 
 /// The bytes that the model holds between steps, and the elements of its largest matrix.
@@ -131,13 +133,18 @@ impl TextPlan {
             budget.peak(training.max(loading).max(low_bit.calibration).max(scale_training), host)
         };
         let keeping = peak(kept_by_all);
-        let recomputing = peak(stack.num_layers() as f64 * FLOAT * hidden + kept_by_largest);
+        let kept_when_recomputing = stack.num_layers() as f64 * FLOAT * hidden + kept_by_largest;
+        let recomputing = peak(kept_when_recomputing);
         let recompute = match params.training.gradient_checkpointing {
             _ if !is_decoder => false,
             Recompute::Auto => keeping > budget.bytes / 10 * 7,
             choice => choice == Recompute::On,
         };
+        let kept = if recompute { kept_when_recomputing } else { kept_by_all };
+        let cached_per_token: f64 =
+            stack.layers.iter().map(|layer| element * cached_elements(layer)).sum();
         TextPlan {
+            cached_tokens: (tokens * kept / cached_per_token) as usize,
             token_budget,
             recompute,
             peak_bytes: if recompute { recomputing } else { keeping },
@@ -179,6 +186,13 @@ fn weights(config: &TextConfig, params: &Params) -> Weights {
         bytes: frozen + trained * bytes_per_trained(params),
         gradient_bytes: FLOAT * trained,
         largest,
+    }
+}
+
+/// Returns the elements that one layer adds to the KV cache for each token.
+fn cached_elements(layer: &LayerSpec) -> f64 {
+    match &layer.mixer {
+        TokenMixer::Attention(attention) => (2 * attention.kv_heads * attention.head_dim) as f64,
     }
 }
 

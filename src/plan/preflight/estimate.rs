@@ -26,7 +26,7 @@ pub struct Estimate {
     pub budget: DeviceBudget,
     /// This counts the tokens, images or rows of all steps.
     pub work: f64,
-    /// A `qat` job exports a model of this size.
+    /// A job that trains the weights that it ships exports a model of this size.
     pub file_bytes: Option<u64>,
     /// This counts the steps of all stages.
     pub steps: u64,
@@ -50,10 +50,10 @@ impl Estimate {
         };
         let mut steps = params.tuning_steps(train_rows);
         let mut file_bytes = None;
-        if let (Workload::Text { config, .. }, true) = (workload, params.quantization.is_qat()) {
-            let rows = train_rows.min((f64::from(params.qat.qat_tokens) / per_row).ceil() as usize);
+        if let (Workload::Text { config, .. }, true) = (workload, params.trains_shipped_weights()) {
+            let rows = params.scale_training_rows(train_rows, per_row);
             steps += params.for_scale_training(rows).total_steps(rows);
-            let layout = Layout::of_job(&params.quantization, config).and_then(Result::ok);
+            let layout = Layout::of_job(params, config).and_then(Result::ok);
             file_bytes = layout.map(|layout| layout.file_bytes());
         }
         let epochs = steps as f64 / params.steps_per_epoch(train_rows) as f64;
@@ -126,9 +126,9 @@ impl Workload {
         savings.push(json!({"optimizer": "adamw-8bit"}));
         savings.extend((params.tuning.tuner == Tuner::Full).then(|| json!({"tuner": "lora"})));
         let bits = params.quantization.quant_bits;
-        // Another method would not give the file that `qat` was chosen for.
+        // Another method would not give the file that this one was chosen for.
         let may_change_format =
-            config.stored_quantization.is_none() && !params.quantization.is_qat();
+            config.stored_quantization.is_none() && !params.trains_shipped_weights();
         let is_open = |fewer: &u8| may_change_format && (bits == 0 || *fewer < bits);
         let method = QuantMethod::Bnb;
         let quantized =

@@ -4,7 +4,7 @@ use super::BaseModel;
 use crate::model::Adapter;
 use crate::model::low_bit::Layout;
 use crate::msg;
-use crate::params::{Params, Quantization, Tuner, covers_module, entries};
+use crate::params::{Params, QuantMethod, Quantization, Tuner, covers_module, entries};
 use crate::protocol::{RunFolder, typed};
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
@@ -22,7 +22,7 @@ pub fn to_adapter(
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
         diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
     }
-    if params.quantization.calibrated_format().is_some()
+    if params.calibrated_format().is_some()
         && let Some(Ok(Some(earlier))) =
             adapter.folder.parent().map(|run| RunFolder::new(run).read_job())
         && let Some(method) = earlier.quantization.quant_method
@@ -56,14 +56,14 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
             msg!("length-beyond-training", limit = base.config.max_positions as u64),
         );
     }
-    // `qat` dequantizes whatever it is given, and calibrates that on its own grid.
+    // `qat` and `slb` dequantize whatever they are given, and calibrate that on their own grid.
     if let Some(stored) =
-        base.config.stored_quantization.as_ref().filter(|_| !params.quantization.is_qat())
+        base.config.stored_quantization.as_ref().filter(|_| !params.trains_shipped_weights())
     {
         adopt_stored(params, stored, diagnostics);
     }
     if !diagnostics.has_error("quant_method")
-        && let Some(layout) = Layout::of_job(&params.quantization, &base.config)
+        && let Some(layout) = Layout::of_job(params, &base.config)
     {
         let field = if params.quantization.quant_group_size.is_some() {
             "quant_group_size"
@@ -87,10 +87,17 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Di
         return diagnostics.error("tuner", msg!("tuner-full-quantized"));
     }
     let method = typed(stored.quant_method);
-    if stored.is_qat() {
-        return diagnostics.error("quant_method", msg!("quant-stored-for-gguf"));
-    }
-    if stored.calibrated_format().is_some() && !params.job.task.is_text_causal() {
+    let is_calibrated = match stored.quant_method {
+        Some(QuantMethod::Qat) => {
+            return diagnostics.error("quant_method", msg!("quant-stored-for-gguf"));
+        }
+        Some(QuantMethod::Slb) => {
+            return diagnostics.error("quant_method", msg!("quant-stored-in-one-bit"));
+        }
+        Some(QuantMethod::Gptq) => true,
+        Some(QuantMethod::Bnb | QuantMethod::Hqq) | None => false,
+    };
+    if is_calibrated && !params.job.task.is_text_causal() {
         return diagnostics
             .error("model", msg!("model-already-quantized", method = "compressed-tensors"));
     }
@@ -103,7 +110,7 @@ fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Di
     asked.quant_bits = stored.quant_bits;
     asked.quant_method = stored.quant_method;
     asked.quant_skip_modules.clone_from(&stored.quant_skip_modules);
-    if stored.calibrated_format().is_some() {
+    if is_calibrated {
         asked.quant_format = stored.quant_format;
         asked.quant_group_size = stored.quant_group_size;
     }

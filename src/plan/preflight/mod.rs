@@ -15,6 +15,7 @@ use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
 use crate::model::BaseModel;
 use crate::msg;
+use crate::params::annealing::Annealing;
 use crate::params::{Data, Modality, Objective, Params, Request, plain};
 use crate::util::env::env_var;
 use crate::util::error::{Diagnostics, FieldError};
@@ -118,7 +119,12 @@ fn check_text(
     {
         diagnostics.error("train_batch_size", msg!("embedding-needs-batch"));
     }
-    let workload = Workload::Text { config: base?.config.into(), lengths: train.lengths() };
+    let lengths = train.lengths();
+    if params.quantization.is_slb() && diagnostics.errors.is_empty() {
+        let rows = params.scale_training_rows(train.count(), lengths.mean);
+        Annealing::new(params, rows).check(params, diagnostics);
+    }
+    let workload = Workload::Text { config: base?.config.into(), lengths };
     Some(DataSize {
         train_rows: train.count(),
         valid_rows: valid.map_or(0, |part| part.count()),
@@ -161,7 +167,7 @@ fn read_data(
     diagnostics.warnings.extend(notes);
     let suits_llama_cpp =
         || encoder.tokenizer.definition().and_then(|own| LlamaCppTokenizer::of(&own)).is_ok();
-    if params.quantization.gguf_type().is_some() && !suits_llama_cpp() {
+    if params.gguf_type().is_some() && !suits_llama_cpp() {
         diagnostics.warn("quant_format", msg!("gguf-tokenizer-unsupported"));
     }
     let vocab = base.config.vocab;

@@ -66,7 +66,7 @@ impl TrainedModel {
                 run.model(),
             )
         };
-        let packed_file = params.quantization.is_slb().then(|| folder.join(PACKED_WEIGHTS));
+        let packed_file = params.trains_whole_model_with_slb().then(|| folder.join(PACKED_WEIGHTS));
         Ok(TrainedModel { packed_file, ..TrainedModel::in_folder(folder, params, summary) })
     }
 
@@ -142,8 +142,8 @@ impl TrainedModel {
         // Fully tuned convolutions and SLB weights have no frozen form, so they load as in training.
         let in_training = LoadPlan::for_training(&self.params);
         let freezes_base = in_training.freezes_base || self.params.job.task.reads_tokens();
-        // `qat` starts from the float model, and its 8-bit base only saves memory.
-        let quantizes = !self.params.quantization.is_qat();
+        // These jobs start from the float model. The 8-bit base of `qat` only saves memory.
+        let quantizes = !self.params.trains_shipped_weights();
         LoadPlan { freezes_base, adds_adapter: false, quantizes, ..in_training }
     }
 

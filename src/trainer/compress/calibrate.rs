@@ -19,6 +19,9 @@ use crate::models::{HiddenStates, LayerwiseDecoder, TensorEntry, TensorStream};
 use crate::quant::{self, grid_values};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
 
+/// The head is rounded this many rows at a time, to bound the memory in use.
+const HEAD_SLICE_ROWS: i64 = 4096;
+
 pub struct Calibration<'a> {
     /// `model` and `tensors` are two views of the same float model.
     pub model: &'a LayerwiseDecoder<'a>,
@@ -29,9 +32,10 @@ pub struct Calibration<'a> {
     pub on_progress: OnProgress<'a>,
 }
 
-/// Returns the shards' paths: one for everything that is not calibrated, then one for each block.
+/// Returns the shards' paths: one for everything that is not calibrated, one for each block, and
+/// one for the head.
 pub fn shard_paths(folder: &Path, blocks: usize) -> Vec<PathBuf> {
-    (0..=blocks).map(|index| folder.join(format!("shard-{index}.safetensors"))).collect()
+    (0..blocks + 2).map(|index| folder.join(format!("shard-{index}.safetensors"))).collect()
 }
 
 /// Returns evenly spaced rows that have about this many tokens, or all rows if they have fewer.
@@ -119,12 +123,13 @@ impl Calibration<'_> {
             spans.map(|span| &row.ids[span.start as usize..span.end as usize])
         }));
         let mut float = model.embed(&model.embedding()?, &sequences)?;
-        let embedding = format!("{}{}", model.config.root, model.spec.embedding.name.path);
-        let mut quantized = match quant::read_grid(&open(&shards[0])?, &embedding)? {
+        // An embedding that is also the head is rounded last. It keeps six bits or more, so its float
+        // values stand in for it here.
+        let mut quantized = match quant::read_grid(&open(&shards[0])?, &self.embedding_path())? {
             Some(matrix) => model.embed(&grid_values(&matrix, Kind::Half, device), &sequences)?,
             None => model.embed(&model.embedding()?, &sequences)?,
         };
-        for (index, shard) in shards[1..].iter().enumerate() {
+        for (index, shard) in shards[1..=blocks].iter().enumerate() {
             let mut pass = BlockPass {
                 float: &mut float,
                 quantized: &mut quantized,
@@ -143,17 +148,61 @@ impl Calibration<'_> {
             }
             on_shard(shard)?;
         }
+        drop(float);
+        self.write_head(&shards[blocks + 1], quantized)?;
+        on_shard(&shards[blocks + 1])?;
         Ok(shards)
     }
 
-    /// Writes the tensors that stay in float, and the embedding and the head. An embedding is
-    /// looked up and has no input to calibrate on, and a head keeps six bits or more.
+    fn embedding_path(&self) -> String {
+        format!("{}{}", self.model.config.root, self.model.spec.embedding.name.path)
+    }
+
+    /// Returns the path of the module that holds the head's weight.
+    fn head_path(&self) -> String {
+        if self.model.config.tied_head { self.embedding_path() } else { "lm_head".to_owned() }
+    }
+
+    /// Writes the head, with error feedback on the quantized model's last states. It gets no
+    /// correction for the blocks' errors, since it may be the embedding too.
+    fn write_head(&self, shard: &Path, states: Vec<HiddenStates>) -> Result<()> {
+        let Calibration { model, tensors, layout, on_progress, .. } = *self;
+        let path = self.head_path();
+        let entry = tensors.entries.iter().find(|entry| entry.module() == Some(&path));
+        let entry = entry.ok_or_else(|| nibble::msg!("tensor-missing", name = &path))?;
+        let Some(grid) = layout.grid(&path) else {
+            let in_float = |_| tensors.stored_merged(entry, &Default::default());
+            return write_shard(shard, &[&entry.name], in_float);
+        };
+        let norm = model.final_norm()?;
+        let mut hessian =
+            Tensor::zeros([model.config.hidden; 2], (Kind::Float, model.context().device));
+        let tokens = states.iter().map(|states| states.hidden.size()[0]).sum();
+        for HiddenStates { hidden, .. } in states {
+            let input = norm.forward(&hidden, Kind::Float);
+            let _ = hessian.addmm_(&input.tr(), &input);
+        }
+        let solver = Solver::new(Moments { hessian, tokens }, &[grid])?;
+        let blocks = model.spec.stack.num_layers() as u64;
+        let mut matrix = GridMatrix { grid, rows: Vec::new() };
+        for slice in tensors.merged(entry)?.split(HEAD_SLICE_ROWS, 0) {
+            on_progress(blocks, blocks)?;
+            matrix.rows.extend(solver.round(&slice.to_kind(Kind::Float), grid).rows);
+        }
+        write_shard(shard, &[&entry.name], |_| {
+            Ok(entry.as_quantized(quant::stored_grid(&matrix, tensors.float)))
+        })
+    }
+
+    /// Writes the tensors that stay in float, and an embedding that is not the head. An embedding is
+    /// looked up, so it has no input to calibrate on.
     fn write_uncalibrated(&self, shard: &Path) -> Result<()> {
         let Calibration { model, tensors, layout, .. } = *self;
-        let in_blocks = model.config.linear_paths();
+        let (in_blocks, head) = (model.config.linear_paths(), self.head_path());
         let grid = |entry: &TensorEntry| layout.grid(entry.module()?);
         let entries = Vec::from_iter(tensors.entries.iter().filter(|entry| {
-            grid(entry).is_none() || !in_blocks.iter().any(|path| entry.module() == Some(path))
+            let is_in_block = in_blocks.iter().any(|path| entry.module() == Some(path));
+            entry.module() != Some(&head) && (grid(entry).is_none() || !is_in_block)
         }));
         let names = Vec::from_iter(entries.iter().map(|entry| entry.name.as_str()));
         write_shard(shard, &names, |at| match grid(entries[at]) {
@@ -222,7 +271,7 @@ impl BlockPass<'_> {
             let _ = drift.addmm_(&(wanted - &actual).tr(), &actual);
         }
         let tokens = self.float.iter().map(|states| states.hidden.size()[0]).sum();
-        self.round(input, Moments { hessian, shortfall: input.float.matmul(&drift), tokens })?;
+        self.round(input, Moments { hessian, tokens }, input.float.matmul(&drift))?;
 
         // The output projection's shortfall is that of the whole residual stream.
         let (mut hessian, mut shortfall) = (zeros(output), output.float.zeros_like());
@@ -242,7 +291,7 @@ impl BlockPass<'_> {
                 let _ = shortfall.addmm_(&(missing * weights).tr(), &actual);
             }
         }
-        self.round(output, Moments { hessian, shortfall, tokens })?;
+        self.round(output, Moments { hessian, tokens }, shortfall)?;
 
         for quantized in &mut *self.quantized {
             (self.check_stop)()?;
@@ -253,12 +302,18 @@ impl BlockPass<'_> {
     }
 
     /// Rounds each layer that has a grid, and writes its weights into `projection.quantized`.
-    fn round(&mut self, projection: &Projection, moments: Moments) -> Result<()> {
+    fn round(
+        &mut self,
+        projection: &Projection,
+        moments: Moments,
+        shortfall: Tensor,
+    ) -> Result<()> {
         let grids = Vec::from_iter(projection.layers.iter().filter_map(|(_, grid)| *grid));
         let by_layer = |stacked: &Tensor| stacked.split_with_sizes(&projection.outputs, 0);
         let problem = match self.earlier.is_none() && !grids.is_empty() {
             true => {
-                let corrected = by_layer(&moments.corrected(&projection.float)?);
+                let corrected = by_layer(&moments.corrected(&projection.float, &shortfall)?);
+                drop(shortfall);
                 Some((Solver::new(moments, &grids)?, corrected))
             }
             false => None,

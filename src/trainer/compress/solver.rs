@@ -32,12 +32,10 @@ const DAMPINGS: [f64; 3] = [0.01, 0.1, 1.0];
 /// The columns are rounded on the host in panels of this many, which every grid's block divides.
 const PANEL: usize = 256;
 
-/// What a layer's input and shortfall add up to over the calibration rows.
+/// What a layer's input adds up to over the calibration rows.
 pub struct Moments {
     /// This is `Xᵀ X`.
     pub hessian: Tensor,
-    /// This is `Eᵀ X`, which has the shape of the weight.
-    pub shortfall: Tensor,
     pub tokens: i64,
 }
 
@@ -57,11 +55,11 @@ impl Moments {
         Ok(lower.ok_or_else(|| msg!("calibration-not-finite").with_kind(ErrorKind::Failed))?)
     }
 
-    /// Returns the module's `W′` for the `[out, in]` matrix `weight`.
-    pub fn corrected(&self, weight: &Tensor) -> Result<Tensor> {
+    /// Returns the module's `W′` for the `[out, in]` matrix `weight`. `shortfall` is `Eᵀ X`.
+    pub fn corrected(&self, weight: &Tensor, shortfall: &Tensor) -> Result<Tensor> {
         let inputs = Tensor::arange(weight.size()[1], (Kind::Int64, Device::Cpu));
         let lower = self.factor(&inputs, RIDGE)?;
-        let correction = self.shortfall.to(Device::Cpu).tr().cholesky_solve(&lower, false);
+        let correction = shortfall.to(Device::Cpu).tr().cholesky_solve(&lower, false);
         Ok(weight + correction.tr().contiguous().to(weight.device()))
     }
 }
@@ -157,13 +155,8 @@ mod tests {
         random(&[16384, 64], 0).matmul(&random(&[64, 512], 1)) + random(&[16384, 512], 2)
     }
 
-    /// `shortfall` is the module's `E`.
-    fn moments(inputs: &Tensor, shortfall: &Tensor) -> Moments {
-        Moments {
-            hessian: inputs.tr().matmul(inputs),
-            shortfall: shortfall.tr().matmul(inputs),
-            tokens: inputs.size()[0],
-        }
+    fn moments(inputs: &Tensor) -> Moments {
+        Moments { hessian: inputs.tr().matmul(inputs), tokens: inputs.size()[0] }
     }
 
     fn norm(tensor: Tensor) -> f64 {
@@ -179,7 +172,7 @@ mod tests {
                 let difference = grid_values(&matrix, Kind::Float, Device::Cpu) - &weight;
                 inputs.matmul(&difference.tr()).square().mean(None).double_value(&[])
             };
-            let solver = Solver::new(moments(&inputs, &inputs.narrow(1, 0, 8)), &[grid]).unwrap();
+            let solver = Solver::new(moments(&inputs), &[grid]).unwrap();
             let calibrated = error(solver.round(&weight, grid));
             let plain = error(round_to_grid(grid, &weight));
             assert!(calibrated < plain / 2.0, "{grid:?}: {calibrated} against {plain}");
@@ -192,7 +185,8 @@ mod tests {
         let wanted = inputs.matmul(&weight.tr());
         let shrunk = inputs * 0.9;
         let shortfall = &wanted - shrunk.matmul(&weight.tr());
-        let corrected = moments(&shrunk, &shortfall).corrected(&weight).unwrap();
+        let corrected =
+            moments(&shrunk).corrected(&weight, &shortfall.tr().matmul(&shrunk)).unwrap();
         assert!(norm(wanted - shrunk.matmul(&corrected.tr())) < norm(shortfall) / 4.0);
     }
 
@@ -201,7 +195,7 @@ mod tests {
         // Least squares would add `512 / (1024 − 512)` of the noise's variance to unseen rows.
         let (inputs, noise) = (random(&[1024, 512], 0), random(&[1024, 8], 1));
         let zero = Tensor::zeros([8, 512], (Kind::Float, Device::Cpu));
-        let correction = moments(&inputs, &noise).corrected(&zero).unwrap();
+        let correction = moments(&inputs).corrected(&zero, &noise.tr().matmul(&inputs)).unwrap();
         let added = random(&[1024, 512], 2).matmul(&correction.tr());
         assert!(norm(added) < norm(noise) / 5.0);
     }

@@ -23,7 +23,7 @@ pub fn over_original(run: &TrainedModel) -> Result<Option<TrainedModel>> {
     }
     // A packed export is meant to stand alone, and a `gptq` run still names the base that it read.
     let original = TrainedModel { packed_base: None, ..run.clone() };
-    let is_gptq = run.params.quantization.calibrated_format().is_some();
+    let is_gptq = run.params.calibrated_format().is_some();
     Ok((is_gptq && original.has_original().unwrap_or(false)).then_some(original))
 }
 

@@ -47,14 +47,14 @@ impl Writer<'_> {
     /// Returns the low-bit file that the request is for, if it is for one.
     fn target(&self) -> Option<Target> {
         let settings = &self.run.params.quantization;
-        let group_size = settings.calibrated_format().and(settings.quant_group_size);
+        let group_size = self.run.params.calibrated_format().and(settings.quant_group_size);
         let integers = self.request.bits.map(|bits| Target::CompressedTensors { bits, group_size });
         self.request.file_type(&self.run.params).map(Target::Gguf).or(integers)
     }
 
     /// Whether the run's weights already lie on the export's grids.
     fn is_as_trained(&self) -> bool {
-        !self.run.has_adapter() && self.target() == Target::of_job(&self.run.params.quantization)
+        !self.run.has_adapter() && self.target() == Target::of_job(&self.run.params)
     }
 
     pub fn calibrates(&self) -> bool {
@@ -78,7 +78,7 @@ impl Writer<'_> {
                 checkpoint::copy_files(&run.folder, folder, &[])?;
                 // An adapter that was tuned on a calibrated base needs that base, which no other
                 // program can make again.
-                let is_gptq = run.params.quantization.calibrated_format().is_some();
+                let is_gptq = run.params.calibrated_format().is_some();
                 if let Some(base) = run.packed_base.as_ref().filter(|_| is_gptq) {
                     fs::create_dir(folder.join(PACKED_BASE))?;
                     checkpoint::copy_files(base, &folder.join(PACKED_BASE), &[])?;
@@ -117,7 +117,7 @@ impl Writer<'_> {
         let base = merge.model.open_text()?;
         let target = self.target().expect("the format has a target");
         let settings = &run.params.quantization;
-        let skips = |path: &str| settings.calibrated_format().is_some() && settings.skips(path);
+        let skips = |path: &str| run.params.calibrated_format().is_some() && settings.skips(path);
         let layout = Layout::new(target, &base.config, skips)?;
         layout.fallback_warning().map(warn).transpose()?;
         // The header comes first, since it refuses a tokenizer that llama.cpp lacks.

@@ -36,7 +36,7 @@ impl<'a> PackedGrid<'a> {
                 sum_planes(&planes, start, out);
                 let zero = match spec.levels {
                     Levels::Uniform { zero, .. } => f32::from(zero),
-                    Levels::NonLinear => {
+                    Levels::Table(_) => {
                         out.iter_mut().for_each(|out| *out = levels[*out as usize]);
                         0.0
                     }

@@ -18,7 +18,7 @@ pub enum Weight {
         inputs_first: bool,
         compute: Compute,
     },
-    /// Frozen codes under scales that train.
+    /// Calibrated codes under scales that train.
     LearnedScales(Rc<LearnedScales>),
     Slb(SlbWeight),
     /// A finished SLB weight, read from a packed file.
@@ -48,7 +48,10 @@ impl Weight {
                 compute.product(input, tensor)
             }
             Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
-            Weight::LearnedScales(learned) => learned.multiply(input, kind),
+            Weight::LearnedScales(learned) => {
+                let step = if let Pass::Train { step, .. } = pass { Some(step) } else { None };
+                learned.multiply(input, kind, step)
+            }
             Weight::Slb(slb) => slb.compute.product(input, &self.values(pass).tr()),
             Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),
         };
@@ -76,12 +79,6 @@ impl Weight {
             | Weight::Slb(_)
             | Weight::SlbPacked(_) => self.values(Pass::Eval).size()[0],
         }
-    }
-
-    /// Returns another handle to a frozen weight, which may outlive its model.
-    pub fn shared(&self) -> Option<Weight> {
-        let Weight::Frozen(frozen) = self else { return None };
-        Some(Weight::Frozen(Rc::clone(frozen)))
     }
 
     pub fn levels(&self) -> Option<Levels> {

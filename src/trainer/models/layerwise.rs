@@ -8,12 +8,12 @@ use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::model::architecture::{Architecture, DecoderSpec};
 use nibble::model::{BaseModel, TextConfig};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::decoder::{Positions, load_block};
 use super::loader::{Loader, Loading};
 use super::{LoadPlan, from_spec, look_up, open};
-use crate::layers::{Block, Pass, Rows, cross_entropy};
+use crate::layers::{Block, Norm, Pass, Rows, Weight, cross_entropy};
 use crate::runtime::context::Context;
 use crate::runtime::weight_files::OnProgress;
 
@@ -90,33 +90,51 @@ impl<'a> LayerwiseDecoder<'a> {
         Ok(states)
     }
 
+    pub fn final_norm(&self) -> Result<Norm> {
+        from_spec::norm(&self.body(), &self.spec.final_norm)
+    }
+
+    pub fn head(&self) -> Result<Weight> {
+        Loader::root(&self.loading).at("lm_head").head(&self.embedding()?, self.config.tied_head)
+    }
+
+    /// Returns what the head reads of each sequence, `[tokens, hidden]`. `on_progress` counts blocks.
+    pub fn final_states(
+        &self,
+        sequences: &[&[u32]],
+        on_progress: OnProgress,
+    ) -> Result<Vec<Tensor>> {
+        let _no_grad = tch::no_grad_guard();
+        let mut states = self.embed(&self.embedding()?, sequences)?;
+        let blocks = self.spec.stack.num_layers();
+        for index in 0..blocks {
+            let block = self.block(index)?;
+            for HiddenStates { hidden, rows } in &mut states {
+                on_progress(index as u64, blocks as u64)?;
+                *hidden = block.forward(hidden, rows, &mut [], Pass::Eval);
+            }
+        }
+        let norm = self.final_norm()?;
+        let kind = Loader::root(&self.loading).precision().dense.storage_kind();
+        let of_each_sequence = states.into_iter().flat_map(|HiddenStates { hidden, rows }| {
+            norm.forward(&hidden, kind).split_with_sizes(&rows.sequences.lengths, 0)
+        });
+        Ok(of_each_sequence.collect())
+    }
+
     /// Returns the mean next-token loss on the rows' targets. `on_progress` counts blocks.
     pub fn loss(&self, rows: &[&Tokenized], on_progress: OnProgress) -> Result<f64> {
         let _no_grad = tch::no_grad_guard();
         let context = self.context();
         let sequences = Vec::from_iter(rows.iter().map(|row| &row.ids[..]));
-        let mut states = self.embed(&self.embedding()?, &sequences)?;
-        let blocks = self.spec.stack.num_layers();
-        for index in 0..blocks {
-            on_progress(index as u64, blocks as u64)?;
-            let block = self.block(index)?;
-            for HiddenStates { hidden, rows } in &mut states {
-                *hidden = block.forward(hidden, rows, &mut [], Pass::Eval);
-            }
-        }
-        let root = Loader::root(&self.loading);
-        let norm = from_spec::norm(&self.body(), &self.spec.final_norm)?;
-        let head = root.at("lm_head").head(&self.embedding()?, self.config.tied_head)?;
-        let kind: Kind = root.precision().dense.storage_kind();
-        let of_each_row = states
-            .iter()
-            .flat_map(|states| states.hidden.split_with_sizes(&states.rows.sequences.lengths, 0));
+        let states = self.final_states(&sequences, on_progress)?;
+        let head = self.head()?;
         let (mut loss, mut count) = (0.0, 0);
-        for (row, hidden) in rows.iter().zip(of_each_row) {
+        for (row, hidden) in rows.iter().zip(states) {
             let targets = row.targets.iter().cloned().flatten();
             let (positions, labels): (Vec<i64>, Vec<i64>) =
                 targets.map(|at| (i64::from(at) - 1, i64::from(row.ids[at as usize]))).unzip();
-            let hidden = norm.forward(&hidden.index_select(0, &context.indices(&positions)), kind);
+            let hidden = hidden.index_select(0, &context.indices(&positions));
             let score = cross_entropy(&hidden, &head, &context.indices(&labels), context);
             loss += score.loss.double_value(&[]);
             count += labels.len();

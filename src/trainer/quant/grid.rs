@@ -101,14 +101,68 @@ impl GridWeight {
         GridWeight { integers: Rc::clone(&self.integers), scales, offsets, ..*self }
     }
 
+    /// Returns each weight's code, as a flat u8 tensor.
+    pub(super) fn codes(&self) -> Tensor {
+        self.integers.codes.unpack()
+    }
+
+    /// Returns the level of each code.
+    pub(super) fn level_table(&self) -> &Tensor {
+        &self.integers.levels
+    }
+
+    /// Returns other codes under the same scales and offsets.
+    pub(super) fn with_codes(&self, codes: &Tensor) -> GridWeight {
+        let Integers { levels, group_scales, group_offsets, .. } = &*self.integers;
+        let integers = Integers {
+            codes: PackedCodes::pack(codes, self.grid.spec().bits),
+            levels: levels.shallow_clone(),
+            group_scales: group_scales.shallow_clone(),
+            group_offsets: group_offsets.as_ref().map(Tensor::shallow_clone),
+        };
+        GridWeight { integers: Rc::new(integers), ..self.shared() }
+    }
+
+    /// Returns another handle to the same tensors.
+    pub(super) fn shared(&self) -> GridWeight {
+        self.with_scales(
+            self.scales.shallow_clone(),
+            self.offsets.as_ref().map(Tensor::shallow_clone),
+        )
+    }
+
+    /// Returns the weight that has these flat `levels` in place of those of its codes.
+    pub(super) fn at_levels(&self, levels: &Tensor) -> Tensor {
+        let Integers { group_scales, group_offsets, .. } = &*self.integers;
+        let spec = self.grid.spec();
+        let for_groups = |of_blocks: &Tensor, of_groups: &Tensor| {
+            let of_groups = of_groups.view([-1, (spec.block / spec.group) as i64]);
+            (of_blocks.unsqueeze(1) * of_groups).view([-1, 1])
+        };
+        let mut weights =
+            levels.view([-1, spec.group as i64]) * for_groups(&self.scales, group_scales);
+        if let Some((offsets, group_offsets)) = self.offsets.as_ref().zip(group_offsets.as_ref()) {
+            weights -= for_groups(offsets, group_offsets);
+        }
+        weights.view(self.shape)
+    }
+
+    /// Returns the same codes under scales of 1 and without offsets.
+    pub(super) fn unscaled(&self) -> GridWeight {
+        self.with_scales(self.scales.ones_like(), None)
+    }
+
     /// Returns the gradients of the scales and, on a grid that has them, of the offsets, from the
-    /// gradient of the weight.
-    pub(super) fn scale_gradients(&self, weight_gradient: &Tensor) -> Vec<Tensor> {
+    /// gradient of the weight. `unscaled` holds the values of [`Self::unscaled`].
+    pub(super) fn scale_gradients(
+        &self,
+        weight_gradient: &Tensor,
+        unscaled: Tensor,
+    ) -> Vec<Tensor> {
         let sums_of = |values: &Tensor, length: usize| {
             values.reshape([-1, length as i64]).sum_dim_intlist(1, false, Kind::Float)
         };
         let spec = self.grid.spec();
-        let unscaled = self.with_scales(self.scales.ones_like(), None).dequantize(Kind::Float);
         let of_scales = sums_of(&(unscaled * weight_gradient), spec.block);
         let of_offsets = self.integers.group_offsets.as_ref().map(|group_offsets| {
             let of_groups = sums_of(weight_gradient, spec.group) * group_offsets;
@@ -183,18 +237,6 @@ impl QuantizedWeight for GridWeight {
     }
 
     fn dequantize_portable(&self) -> Tensor {
-        let Integers { codes, levels, group_scales, group_offsets } = &*self.integers;
-        let spec = self.grid.spec();
-        let for_groups = |of_blocks: &Tensor, of_groups: &Tensor| {
-            let of_groups = of_groups.view([-1, (spec.block / spec.group) as i64]);
-            (of_blocks.unsqueeze(1) * of_groups).view([-1, 1])
-        };
-        let levels = levels.index_select(0, &codes.unpack().to_kind(Kind::Int));
-        let mut weights =
-            levels.view([-1, spec.group as i64]) * for_groups(&self.scales, group_scales);
-        if let Some((offsets, group_offsets)) = self.offsets.as_ref().zip(group_offsets.as_ref()) {
-            weights -= for_groups(offsets, group_offsets);
-        }
-        weights.view(self.shape)
+        self.at_levels(&self.level_table().index_select(0, &self.codes().to_kind(Kind::Int)))
     }
 }

@@ -8,6 +8,7 @@ mod formats;
 mod grid;
 mod learned_scales;
 mod product;
+mod searched_codes;
 
 use tch::{Kind, Tensor};
 

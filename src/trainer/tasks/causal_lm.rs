@@ -39,7 +39,7 @@ pub struct CausalLm<'a> {
     pub token_budget: usize,
     /// The row whose prompt the samples continue.
     pub sample_row: (Example, &'a Tokenized),
-    /// With `gptq` and in the last stage of `qat`, these are the files that `model` was loaded from.
+    /// These are the files that `model` was loaded from, if the job has calibrated it.
     pub calibrated_shards: Option<&'a [PathBuf]>,
 }
 

@@ -2,6 +2,7 @@
 
 mod causal_lm;
 mod generate;
+mod generated_rows;
 pub mod images;
 mod labelled_text;
 mod micro_batch;
@@ -21,6 +22,7 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 pub use causal_lm::CausalLm;
 pub use generate::{Continuation, Sampling};
+pub use generated_rows::{as_training_rows, generate_rows};
 pub use labelled_text::LabelledText;
 pub use micro_batch::{Augmentation, MicroBatch, MicroBatchLimits};
 pub use scale_training::{ScaleTraining, Teacher};

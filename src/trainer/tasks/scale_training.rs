@@ -1,10 +1,10 @@
-//! The last stage of `qat`, which trains the scales of a calibrated model end to end.
+//! The last stage of `qat` and `slb`, which trains a calibrated language model end to end.
 //!
 //! ```text
 //! loss = (1 − distill_weight) · cross-entropy + distill_weight · KL(teacher ‖ student)
 //! ```
 //!
-//! The teacher is the model as it was before calibration. Only its head and its final hidden states
+//! The teacher is the float model that was calibrated. Only its head and its final hidden states
 //! are kept, so it and the student are never in memory together.
 
 use std::collections::{HashMap, HashSet};
@@ -12,6 +12,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
+use nibble::params::annealing::Annealing;
 use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use tch::{Device, Kind, Tensor};
 
@@ -19,11 +20,14 @@ use super::causal_lm::PackedMicroBatch;
 use super::{CausalLm, MicroBatch, MicroBatchLimits, Task};
 use crate::ffi;
 use crate::layers::{Distillation, Pass, Weight, distillation_loss};
+use crate::models::LayerwiseDecoder;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
 /// An evaluation measures the KL divergence from the teacher on this many of its first rows.
 const DIVERGENCE_ROWS: usize = 64;
+/// The teacher's blocks are loaded once for about this many tokens, whose states are in memory together.
+const TOKENS_PER_PASS: usize = 16_384;
 
 /// A model's predictions on some rows, in a form from which its logits can be computed again.
 pub struct Teacher {
@@ -36,40 +40,47 @@ impl Teacher {
     /// Records what the distillation loss needs of `train`, and what the evaluation needs of each
     /// split in `evaluated`.
     pub fn record(
-        model: &CausalLm,
+        model: &LayerwiseDecoder,
         train: &[Tokenized],
         evaluated: [&[&Tokenized]; 2],
         reporter: &Reporter,
     ) -> Result<Teacher> {
-        let _no_grad = tch::no_grad_guard();
-        let decoder = &model.model.decoder;
-        let head = decoder.head.shared().expect("LoRA freezes the head");
-        let limits = model.micro_batch_limits(model.params.valid_batch_size());
-        let distilled = train.iter().filter(|_| model.params.qat.distill_weight > 0.0);
         let compared =
             evaluated.into_iter().flat_map(|rows| rows.iter().take(DIVERGENCE_ROWS).copied());
         let mut seen = HashSet::new();
-        let rows = Vec::from_iter(distilled.chain(compared).filter(|row| seen.insert(&row.ids)));
-        let micro_batches = PackedMicroBatch::collate(&rows, limits, None)?;
+        let rows = train.iter().chain(compared).map(|row| &row.ids[..]);
+        let rows = Vec::from_iter(rows.filter(|ids| seen.insert(*ids)));
+        let passes = rows.iter().map(|ids| ids.len()).sum::<usize>().div_ceil(TOKENS_PER_PASS);
+        let passes = rows.chunks(rows.len().div_ceil(passes.max(1)).max(1));
+        let count = passes.len() as u64;
         let mut states = HashMap::new();
-        for (done, micro_batch) in micro_batches.iter().enumerate() {
-            reporter.progress(Phase::Teach, done as u64, micro_batches.len() as u64)?;
-            let PackedMicroBatch { ids, lengths, .. } = micro_batch;
-            let all = Vec::from_iter(0..ids.len() as i64);
-            let hidden = decoder.hidden(ids, lengths, &all, None, Pass::Eval);
-            let of_rows = hidden.to_kind(Kind::Half).to(Device::Cpu).split_with_sizes(lengths, 0);
-            states.extend(micro_batch.rows().map(<[i64]>::to_vec).zip(of_rows));
+        for (pass, rows) in (0..).zip(passes) {
+            let of_rows = model.final_states(rows, &|done, blocks| {
+                Ok(reporter.progress(Phase::Teach, pass * blocks + done, count * blocks)?)
+            })?;
+            states.extend(rows.iter().zip(of_rows).map(|(ids, hidden)| {
+                let ids = ids.iter().copied().map(i64::from).collect();
+                (ids, hidden.to_kind(Kind::Half).to(Device::Cpu))
+            }));
         }
-        Ok(Teacher { head, states })
+        Ok(Teacher { head: model.head()?, states })
     }
 }
 
 pub struct ScaleTraining<'a> {
     pub student: CausalLm<'a>,
     pub teacher: Teacher,
+    /// This is SLB's schedule, if SLB searches for the codes.
+    pub annealing: Option<Annealing>,
 }
 
-impl ScaleTraining<'_> {
+impl<'a> ScaleTraining<'a> {
+    /// Returns the student with the codes that it would be shipped with.
+    fn as_shipped(&self) -> &CausalLm<'a> {
+        self.student.model.learned_scales.iter().for_each(|(_, weight)| weight.round_codes());
+        &self.student
+    }
+
     /// Returns the module's loss with `weight` as the `distill_weight`, summed over the targets.
     fn distilled(&self, micro_batch: &PackedMicroBatch, weight: f64, pass: Pass) -> Tensor {
         let teacher = &self.teacher;
@@ -95,6 +106,10 @@ impl Task for ScaleTraining<'_> {
         self.student.parameters()
     }
 
+    fn temperature(&self, step: u64) -> Option<f64> {
+        self.annealing?.temperature(step)
+    }
+
     fn model_bytes(&self) -> u64 {
         self.student.model_bytes()
     }
@@ -116,7 +131,7 @@ impl Task for ScaleTraining<'_> {
         process_group: &ProcessGroup,
         reporter: &Reporter,
     ) -> Result<Metrics> {
-        let mut metrics = self.student.evaluate(rows, process_group, reporter)?;
+        let mut metrics = self.as_shipped().evaluate(rows, process_group, reporter)?;
         let _no_grad = tch::no_grad_guard();
         let limits = self.micro_batch_limits(self.student.params.valid_batch_size());
         let (mut divergence, mut targets) = (0.0, 0);
@@ -133,10 +148,10 @@ impl Task for ScaleTraining<'_> {
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {
-        self.student.sample(step, reporter)
+        self.as_shipped().sample(step, reporter)
     }
 
     fn export(&self, folder: &Path, summary: &Summary) -> Result<()> {
-        self.student.export(folder, summary)
+        self.as_shipped().export(folder, summary)
     }
 }

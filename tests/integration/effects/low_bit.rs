@@ -38,6 +38,14 @@ effects! {
         let runs = only_changes_the_later_stages(&lab, [json!(1), json!(10_000)]);
         assert_eq!(runs.map(|run| run.figure("/steps")), [3.0, 4.0]);
     }
+    generate_rows(lab) {
+        let [generated, given] = only_changes_the_later_stages(&lab, [json!(true), json!(false)]);
+        assert!(generated.figure("/target_tokens") > given.figure("/target_tokens"));
+        let beyond_calibration = [true, false].map(|generates| {
+            lab.run_with(generates, qat(json!({"calibration_tokens": 1}))).figure("/eval/loss")
+        });
+        assert_eq!(beyond_calibration[0], beyond_calibration[1]);
+    }
     qat_epochs(lab) {
         let runs = only_changes_the_later_stages(&lab, [json!(1), json!(3)]);
         assert_eq!(runs.map(|run| run.figure("/steps")), [4.0, 8.0]);

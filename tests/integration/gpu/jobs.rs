@@ -27,7 +27,7 @@ fn assert_matches_cpu_with_one_sync_a_step(sandbox: &Sandbox, name: &str, job: V
     }
     let trace = Trace::of(&gpu);
     assert!(gpu.losses().len() >= STEPS, "{name}");
-    // `qat` has a second stage of as many steps, and calibrates between the two.
+    // `qat` and `slb` give a language model a second stage of as many steps, and calibrate before it.
     for step in (1..gpu.losses().len()).filter(|step| step % STEPS != 0) {
         let during_step = trace.between_steps(step, step + 1);
         let syncs = during_step.events(0, "sync");
@@ -86,9 +86,12 @@ fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
     for (format, bits) in WeightFormat::all_widths() {
         let method = format.spec().method;
         let quantizer = json!({"quant_method": method, "quant_bits": bits});
-        let job =
-            if format.is_trained() { image_job(quantizer) } else { gpu_job(&sandbox, quantizer) };
-        assert_matches_cpu_with_one_sync_a_step(&sandbox, &format!("{method}-{bits}"), job);
+        let name = format!("{method}-{bits}");
+        if format.is_trained() {
+            let job = image_job(quantizer.clone());
+            assert_matches_cpu_with_one_sync_a_step(&sandbox, &format!("{name}-images"), job);
+        }
+        assert_matches_cpu_with_one_sync_a_step(&sandbox, &name, gpu_job(&sandbox, quantizer));
     }
 }
 

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use clap::ValueEnum;
 use nibble::msg;
-use nibble::params::{ExportFormat, GgufType, QuantMethod};
+use nibble::params::{ExportFormat, GgufType};
 use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
 
 use super::PageContext;
@@ -46,7 +46,7 @@ impl ExportsPage<'_> {
     /// Returns each GGUF type's value and label. The type that the run was trained in comes first.
     fn gguf_types(&self) -> Vec<(String, String)> {
         let name = |gguf_type| typed(gguf_type).to_uppercase();
-        let trained = self.view.job.params.quantization.gguf_type();
+        let trained = self.view.job.params.gguf_type();
         let as_trained = trained.map(|gguf_type| {
             let label = msg!("exports-as-trained", name = name(gguf_type));
             (typed(GgufType::Trained), self.page.say(&label))
@@ -66,7 +66,7 @@ impl ExportsPage<'_> {
     }
 
     fn widths(&self) -> Vec<u8> {
-        QuantMethod::Qat.bit_widths()
+        ExportRequest::widths(&self.view.job.params)
     }
 
     fn check(&self, &LossCheck { rows, loss, run_loss, base_loss }: &LossCheck) -> String {

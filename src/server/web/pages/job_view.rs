@@ -316,8 +316,10 @@ impl JobView {
                 .temperature
                 .map_or_else(|| self.lang.text("schedule-hard"), |value| format!("{value:.2}"))
         };
-        (self.job.params.quantization.is_slb() && progress.step > 0 && self.job.summary.is_none())
-            .then(shown)
+        // A language model has no temperature while its adapter is tuned, and is not hard then.
+        let is_searching =
+            self.job.params.trains_whole_model_with_slb() || progress.temperature.is_some();
+        (is_searching && progress.step > 0 && self.job.summary.is_none()).then(shown)
     }
 
     fn against_float(&self) -> Option<String> {

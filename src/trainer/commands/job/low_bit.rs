@@ -1,20 +1,22 @@
 //! The jobs that calibrate a language model on the grid of a low-bit file.
 //!
-//! `gptq` calibrates the base and then tunes an adapter on it. `qat` has three stages:
+//! `gptq` calibrates the base and then tunes an adapter on it. `qat` and `slb` have three stages:
 //!
-//! 1. Tune an adapter on an 8-bit base, and record that model's predictions as the teacher.
+//! 1. Tune an adapter, and record the float model's predictions with it as the teacher.
 //! 2. Merge the adapter into the float base, and calibrate the sum.
-//! 3. Train the scales of the calibrated model end to end.
+//! 3. Train the scales of the calibrated model end to end. `slb` also searches for its codes.
 //!
-//! A resumed `qat` run goes through all three again, and each finds its finished work on disk.
+//! A resumed run goes through all three again, and each finds its finished work on disk.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nibble::io::files::ignore_missing;
+use nibble::data::tokenize::Tokenized;
+use nibble::io::files::{ignore_missing, write_json};
 use nibble::model::low_bit::Layout;
 use nibble::model::{Adapter, BaseModel};
+use nibble::params::annealing::Annealing;
 use nibble::protocol::{Phase, Summary};
 use tempfile::TempDir;
 
@@ -23,7 +25,7 @@ use crate::compress::{Calibration, shard_paths, spread_rows};
 use crate::models::{LayerwiseDecoder, LoadPlan, TensorSources, TensorStream};
 use crate::runtime::reporter::Reporter;
 use crate::runtime::tensor_io;
-use crate::tasks::{ScaleTraining, Task, Teacher};
+use crate::tasks::{CausalLm, ScaleTraining, Task, Teacher, as_training_rows, generate_rows};
 use crate::train::{self, Fingerprints, Setup, Stage};
 
 /// The folder that holds a run's calibrated shards until the run has finished.
@@ -55,13 +57,12 @@ impl WorkFolder {
 
 impl Job<'_> {
     fn layout(&self) -> Result<Layout> {
-        Ok(Layout::of_job(&self.params.quantization, &self.base.config)
-            .expect("the job calibrates")?)
+        Ok(Layout::of_job(self.params, &self.base.config).expect("the job calibrates")?)
     }
 
-    /// Returns a digest of all that decides a calibration's result, besides a trained adapter.
+    /// Returns a digest of all that decides the work folder's contents, besides a trained adapter.
     fn calibration_key(&self) -> Result<u32> {
-        let settings = (&self.params.quantization, self.params.qat.calibration_tokens);
+        let settings = (&self.params.quantization, &self.params.qat, self.params.job.seed);
         Ok(crc32c::crc32c(&serde_json::to_vec(&(self.fingerprints(), settings))?))
     }
 
@@ -97,6 +98,30 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// Returns `rows`, or if calibration will use all of the data, as many that `tuned` generates. Those
+    /// are kept in `folder`, so that a resumed run trains on the same ones.
+    fn rows_for_scales(
+        &self,
+        tuned: &CausalLm,
+        rows: Vec<Tokenized>,
+        folder: &Path,
+    ) -> Result<Vec<Tokenized>> {
+        let Job { params, corpus, process_group, reporter, plan, .. } = *self;
+        let calibrated = spread_rows(&corpus.train.rows, params.qat.calibration_tokens);
+        if !params.qat.generate_rows || calibrated.len() < corpus.train.rows.len() {
+            return Ok(rows);
+        }
+        let file = folder.join("generated-rows.json");
+        let mut generated = Vec::new();
+        if process_group.is_leader() {
+            if !file.exists() {
+                write_json(&file, &generate_rows(tuned, &rows, plan.cached_tokens, reporter)?)?;
+            }
+            generated = serde_json::from_slice(&fs::read(file)?)?;
+        }
+        Ok(as_training_rows(process_group.broadcast(generated)?, &rows))
+    }
+
     pub(super) fn run_gptq(&self) -> Result<()> {
         let folder = WorkFolder::new(self, self.calibration_key()?)?;
         let shards = match self.base.config.stored_quantization {
@@ -110,7 +135,7 @@ impl Job<'_> {
         self.remove_work_folder()
     }
 
-    pub(super) fn run_qat(&self) -> Result<()> {
+    pub(super) fn run_in_stages(&self) -> Result<()> {
         let Job { params, process_group, reporter, corpus, .. } = *self;
         let rows = spread_rows(&corpus.train.rows, params.qat.qat_tokens);
         let rows = Vec::from_iter(rows.into_iter().cloned());
@@ -127,30 +152,34 @@ impl Job<'_> {
         let mut setup = self.setup(&tuning);
         setup.reporter = if has_scale_checkpoint { &silent } else { reporter };
         let stage = Stage { later_steps: scale_steps, ..Stage::only(tuning_steps) };
-        let (tuned, teacher, folder) = train::run_stage(&setup, stage, |summary| {
+        let (tuned, rows, folder) = train::run_stage(&setup, stage, |summary| {
             let checksums =
                 tuning.parameters().iter().map(|(_, tensor)| tensor_io::checksum(tensor));
             let folder =
                 WorkFolder::new(self, checksums.fold(self.calibration_key()?, u32::wrapping_add))?;
-            if process_group.is_leader() {
-                tuning.export(folder.path(), &summary)?;
-            }
-            let evaluated = [&Vec::from_iter(setup.valid)[..], &setup.scored.1];
-            Ok((summary, Teacher::record(&tuning, &rows, evaluated, reporter)?, folder))
+            tuning.export(folder.path(), &summary)?;
+            Ok((summary, self.rows_for_scales(&tuning, rows, folder.path())?, folder))
         })?;
         drop(setup);
         drop(tuning);
 
-        // Only the leader calibrates, so only it has written the tuned adapter.
-        let adapter = process_group.is_leader().then(|| Adapter::open(folder.path()));
+        crate::ffi::return_freed_memory();
         let merged =
-            BaseModel { adapter: adapter.transpose()?.flatten(), ..BaseModel::open(params)? };
+            BaseModel { adapter: Adapter::open_own(folder.path())?, ..BaseModel::open(params)? };
+        let plan = LoadPlan { adds_adapter: true, ..LoadPlan::as_stored(params) };
+        let in_float = LayerwiseDecoder::open(&merged, self.files, plan, self.context)?;
+        let distilled = if params.qat.distill_weight > 0.0 { &rows[..] } else { &[] };
+        let valid = Vec::from_iter(corpus.valid.iter().flat_map(|split| &split.rows));
+        let teacher =
+            Teacher::record(&in_float, distilled, [&valid, &corpus.scored(params).1], reporter)?;
         let shards = self.calibrate(&merged, true, folder.path())?;
 
-        let plan = LoadPlan { trains_scales: true, ..LoadPlan::as_stored(params) };
+        let annealing = params.quantization.is_slb().then(|| Annealing::new(params, rows.len()));
+        let plan =
+            LoadPlan { trains_scales: true, code_search: annealing, ..LoadPlan::as_stored(params) };
         let mut student = self.causal_lm(&shards, plan)?;
         student.calibrated_shards = Some(&shards);
-        let task = ScaleTraining { student, teacher };
+        let task = ScaleTraining { student, teacher, annealing };
         // A checkpoint's gains suit only the codes and scales that they were trained on.
         let fingerprints =
             Fingerprints { model: crate::artifact::version(None, &shards)?, ..self.fingerprints() };

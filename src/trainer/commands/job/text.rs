@@ -63,9 +63,9 @@ pub fn run(
     };
     if params.job.task.is_causal() {
         return match params.quantization.quant_method {
-            Some(QuantMethod::Qat) => job.run_qat(),
+            Some(QuantMethod::Qat | QuantMethod::Slb) => job.run_in_stages(),
             Some(QuantMethod::Gptq) => job.run_gptq(),
-            Some(QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Slb) | None => {
+            Some(QuantMethod::Bnb | QuantMethod::Hqq) | None => {
                 train::run(&job.setup(&job.causal_lm(&files, LoadPlan::for_training(params))?))
             }
         };
@@ -125,7 +125,7 @@ pub(super) struct Job<'a> {
     /// These are the base's weight files.
     pub files: &'a [PathBuf],
     tokenizer: &'a ChatTokenizer,
-    plan: &'a TextPlan,
+    pub plan: &'a TextPlan,
     pub corpus: &'a Corpus,
     pub params: &'a Params,
     pub context: Context,

@@ -205,7 +205,8 @@ impl<'a> Loader<'a> {
         let Weight::Frozen(frozen) = weight else { return None };
         let on_grid = frozen.as_grid().filter(|_| self.loading.plan.trains_scales)?;
         let parameter = |name: &str, initial: &Tensor| self.at(name).trainable(initial);
-        let learned = Rc::new(LearnedScales::new(on_grid, parameter));
+        let learned =
+            Rc::new(LearnedScales::new(on_grid, self.loading.plan.code_search, parameter));
         self.loading.learned_scales.borrow_mut().push((self.path.clone(), Rc::clone(&learned)));
         Some(learned)
     }

@@ -1,5 +1,6 @@
 //! Says what the loader makes of the weights that it reads.
 
+use nibble::params::annealing::Annealing;
 use nibble::params::{Params, Tuner};
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub struct LoadPlan<'a> {
     pub quantizes: bool,
     /// Whether the scales of the blocks' weights that are stored on a grid are trainable.
     pub trains_scales: bool,
+    /// With this schedule, SLB also searches for those weights' codes.
+    pub code_search: Option<Annealing>,
 }
 
 impl<'a> LoadPlan<'a> {
@@ -29,6 +32,7 @@ impl<'a> LoadPlan<'a> {
             adds_adapter: uses_lora,
             quantizes: true,
             trains_scales: false,
+            code_search: None,
         }
     }
 
@@ -40,6 +44,7 @@ impl<'a> LoadPlan<'a> {
             adds_adapter: false,
             quantizes: false,
             trains_scales: false,
+            code_search: None,
         }
     }
 
