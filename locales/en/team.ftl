@@ -69,6 +69,7 @@ path-not-allowed = { $path } is, or links to, a place that jobs may not read. Up
 ## The queue
 
 waits-to-start = about to start
+waits-for-tuning = waiting for #{ $job }, whose result it will compress
 waits-for-slot = waiting for { $jobs } to free a slot
 waits-for-gpu = it asks for { $device }, which { $jobs } is using
 waits-behind =

@@ -69,6 +69,7 @@ path-not-allowed = { $path }（或其链接目标）不在任务可读取的范�
 ## 队列
 
 waits-to-start = 即将开始
+waits-for-tuning = 等待 #{ $job } 完成，随后压缩其结果
 waits-for-slot = 等待 { $jobs } 释放资源
 waits-for-gpu = 指定的 { $device } 正被 { $jobs } 占用
 waits-behind = 前面还有 { $count } 个任务

@@ -54,6 +54,37 @@ fn a_ladder_has_the_widths_that_suit_its_model_and_is_otherwise_one_job() {
 }
 
 #[test]
+fn a_ladder_tunes_once_and_its_rungs_tune_themselves_only_without_the_float_result() {
+    let sandbox = Sandbox::new();
+    let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
+    let submit = |changes: Value| {
+        let changes = merged(json!({"valid_path": sandbox.path("data.jsonl")}), &changes);
+        server
+            .post("/api/v1/sweeps", &json!({"params": sandbox.job(changes), "ladder": true}))
+            .json()
+    };
+    submit(json!({"epochs": 3}));
+    let float = server.wait_until(1, "succeeded");
+    for id in 2..=5 {
+        let rung = server.wait_until(id, "succeeded");
+        assert_eq!(rung["params"]["init_from"], json!(server.run(1).0), "{rung}");
+        assert_eq!(rung["summary"]["steps"], 2, "{rung}");
+    }
+    let loss = |job: &Value| job["summary"]["eval"]["loss"].as_f64().unwrap();
+    assert!((loss(&server.job(2)) / loss(&float) - 1.0).abs() < 0.01);
+
+    submit(json!({"epochs": 100_000}));
+    server.wait_until(6, "running");
+    let waiting = server.job(7);
+    assert_eq!(waiting["status"], "queued");
+    assert_mentions(&waiting.to_string(), &["waiting for #6"]);
+    server.post("/api/v1/jobs/6/stop", &json!({}));
+    server.run(7).wait_for_step(3);
+    assert_eq!(server.job(7)["params"]["tune_first"], true);
+    server.post("/api/v1/sweeps/2/stop", &json!({}));
+}
+
+#[test]
 fn a_ladder_that_only_compresses_has_no_float_job_and_keeps_a_gguf_type_at_its_width() {
     let mut sandbox = Sandbox::new();
     sandbox.use_idle_trainer(0);

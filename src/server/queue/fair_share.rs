@@ -147,6 +147,7 @@ mod tests {
             request: ResourceRequest::default(),
             position,
             is_pinned: false,
+            after: None,
         };
         QueueSnapshot {
             version: 0,

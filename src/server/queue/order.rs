@@ -58,6 +58,11 @@ impl Queue {
         if let Some(reason) = self.blocked_reason.borrow().clone() {
             return reason;
         }
+        // Only a job that has an `after_id` is looked for, since the queue may be long.
+        let own = job.after_id.and_then(|_| snapshot.waiting.iter().find(|own| own.id == job.id));
+        if let Some(earlier) = own.and_then(|own| own.after) {
+            return msg!("waits-for-tuning", job = earlier as u64);
+        }
         let request = ResourceRequest::of(&job.params);
         let device = &request.device;
         let remote = backends::of(job.params.job.backend).remote();

@@ -94,6 +94,7 @@ impl Slots<'_> {
         let contenders = snapshot
             .waiting
             .iter()
+            .filter(|job| job.after.is_none())
             .filter(|job| found[&job.request].is_some() || is_wide(&job.request));
         FairShare::among(contenders, snapshot).find_map(|job| {
             let Some(first) = found[&job.request] else {
@@ -132,6 +133,7 @@ mod tests {
             request: request.clone(),
             position: id,
             is_pinned: false,
+            after: None,
         };
         let snapshot = QueueSnapshot {
             running: running

@@ -85,6 +85,7 @@ impl Queue {
                         return Ok(outcome);
                     }
                     observed.has_died = false;
+                    let job = self.share_tuning(job).await?;
                     self.restrict_paths().await?;
                     if let Some(gpus) = job.gpus() {
                         self.playground.evict_from(gpus).await;

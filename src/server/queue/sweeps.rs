@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Purpose, Queue, idempotency};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
-use crate::store::{Sweep, SweepId};
+use crate::store::{Job, Status, Sweep, SweepId};
 
 pub const MAX_JOBS: usize = 64;
 
@@ -251,6 +251,20 @@ impl Queue {
         };
         self.wake_worker.notify_one();
         self.sweep(id.unwrap_or_default()).await
+    }
+
+    /// Makes a rung that is about to start compress its ladder's float job, so that the tuning is done
+    /// once. If that job has no result, the rung stays as it is and tunes the model itself.
+    pub(super) async fn share_tuning(&self, mut job: Job) -> Result<Job, ServiceError> {
+        let Some(float_id) = job.after_id else { return Ok(job) };
+        // The float job cannot be deleted once the stored parameters name its folder.
+        let _no_deletion = self.submitting.read().await;
+        if self.store.status(float_id).await? == Some(Status::Succeeded) {
+            job.params.tuning.init_from = Some(self.folder(float_id).path().display().to_string());
+            job.params.qat.tune_first = false;
+        }
+        self.store.start_rung(job.id, &job.params).await?;
+        Ok(job)
     }
 
     pub async fn stop_sweep(

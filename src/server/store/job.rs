@@ -64,6 +64,8 @@ pub struct Job {
     #[sqlx(json(nullable))]
     pub webhook: Option<Webhook>,
     pub sweep_id: Option<SweepId>,
+    /// Until it starts, a ladder's rung names the float job whose result it will compress.
+    pub after_id: Option<JobId>,
     pub gpu: Option<u32>,
     pub disk_bytes: Option<u64>,
     /// A clean-up would free this many bytes.

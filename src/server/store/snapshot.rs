@@ -43,6 +43,8 @@ pub struct Waiting {
     /// The position orders one owner's jobs, and the pinned jobs.
     pub position: i64,
     pub is_pinned: bool,
+    /// The job cannot start until this active one has ended.
+    pub after: Option<JobId>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -93,7 +95,10 @@ impl Store {
             "SELECT version,
                  (SELECT json_group_array(json_array(id, owner_id, ",
             resource_request!(),
-            ", position, json(iif(is_pinned, 'true', 'false'))) ORDER BY position)
+            ", position, json(iif(is_pinned, 'true', 'false')),
+                     (SELECT id FROM jobs AS earlier WHERE earlier.id = jobs.after_id
+                         AND +earlier.status IN ('queued', 'running', 'stopping'))
+                 ) ORDER BY position)
                      FROM jobs WHERE status = 'queued') AS waiting,
                  (SELECT json_group_array(json_array(id, owner_id, ",
             resource_request!(),

@@ -1,8 +1,9 @@
 //! Stores sweeps, which are jobs that were queued together.
 
-use nibble::params::JobMetadata;
+use nibble::params::{JobMetadata, Params};
 use nibble::plan::preflight::Checked;
-use sqlx::query_scalar;
+use sqlx::types::Json;
+use sqlx::{query, query_scalar};
 
 use super::jobs::insert_job;
 use super::{Idempotency, Job, JobId, Store, UserId};
@@ -18,7 +19,7 @@ pub struct Sweep {
 
 impl Store {
     /// Queues all of the jobs, or none if the idempotency key is known. The first job carries the
-    /// key.
+    /// key. If that job is a ladder's float job, the rungs that can compress its result wait for it.
     pub async fn insert_sweep(
         &self,
         is_ladder: bool,
@@ -30,15 +31,25 @@ impl Store {
         let sweep =
             query_scalar("INSERT INTO sweeps (is_ladder) VALUES (?) RETURNING id").bind(is_ladder);
         let id = sweep.fetch_all(&mut *transaction).await?.pop();
+        let mut float_job = None;
         for (job, metadata) in jobs {
-            if insert_job(&mut transaction, job, owner, metadata, idempotency.take(), id)
-                .await?
-                .is_none()
-            {
-                return Ok(None);
+            let inserted =
+                insert_job(&mut transaction, job, owner, metadata, idempotency.take(), id);
+            let Some(job_id) = inserted.await? else { return Ok(None) };
+            if is_ladder && job.params.quantization.quant_bits == 0 {
+                float_job = Some(job_id);
+            } else if float_job.is_some() && job.params.trains_shipped_weights() {
+                let wait = query("UPDATE jobs SET after_id = ? WHERE id = ?");
+                wait.bind(float_job).bind(job_id).execute(&mut *transaction).await?;
             }
         }
         transaction.commit().await.map(|()| id)
+    }
+
+    /// Stores the parameters that a rung starts with, after which it waits for no other job.
+    pub async fn start_rung(&self, id: JobId, params: &Params) -> sqlx::Result<()> {
+        let update = query("UPDATE jobs SET params = ?, after_id = NULL WHERE id = ?");
+        update.bind(Json(params)).bind(id).execute(&self.writer).await.map(drop)
     }
 
     pub async fn sweep(&self, id: SweepId) -> sqlx::Result<Option<Sweep>> {

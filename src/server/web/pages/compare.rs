@@ -51,7 +51,10 @@ impl<'a> ComparePage<'a> {
         let is_ladder = sweep.is_some_and(|(_, is_ladder)| is_ladder);
         let tradeoff = Tradeoff::among(&all, tolerance(page.uri.query())?);
         let mut columns = Params::differing(jobs.iter().map(|job| &job.params));
-        columns.retain(|field| !is_ladder || !["quantization", "qat"].contains(&field.group));
+        let is_of_rung = |field: &Field| {
+            ["quantization", "qat"].contains(&field.group) || field.name == "init_from"
+        };
+        columns.retain(|field| !is_ladder || !is_of_rung(field));
         let charts = Charts::of(&all, page);
         let id_list = id_list(&all);
         let views = Vec::from_iter(jobs.into_iter().map(|job| JobView { job, lang: page.lang }));
@@ -85,16 +88,17 @@ impl<'a> ComparePage<'a> {
         self.views.iter().any(|view| view.job.status.is_active())
     }
 
-    /// Whether any job has measured its KL divergence from the model before calibration.
+    /// Whether any job has measured its KL divergence from the float model.
     fn has_divergence(&self) -> bool {
         self.views.iter().any(|view| view.score("kl").is_some())
     }
 
-    /// Returns the export format that holds a job's weights as they were trained, if the job is
-    /// `qat` and the viewer may export it.
+    /// Returns the export format that holds a job's weights as they were trained, if there is one
+    /// and the viewer may export the job.
     fn trained_format(&self, view: &JobView) -> Option<String> {
         let settings = &view.job.params.quantization;
-        let is_offered = settings.is_qat() && self.page.may_change(&view.job.owner_id);
+        let is_offered =
+            view.job.params.trains_shipped_weights() && self.page.may_change(&view.job.owner_id);
         is_offered.then(|| settings.quant_format.to_string())
     }
 
