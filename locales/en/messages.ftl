@@ -46,10 +46,10 @@ slb-dtype-contradicts = quant_dtype means slb at { $bits } bits, but quant_metho
 slb-ends-before-start = The search would end at { $end }, before the temperature starts to rise at { $start }. Raise t_end_time or lower t_start_time.
 slb-no-epoch-left = This leaves none of the { $epochs } epochs to train. Lower has_trained_epoch, or raise epochs.
 slb-never-soft = The weights would be hard from the first step, and so stay random. Raise epochs or t_end_time, or use the tuned recipe.
-slb-only-rounds = The weights are hard from the first step, so they are only rounded and never searched. Raise { $epochs } or t_end_time to search them.
+slb-only-rounds = The weights are hard from the first step, so they are only rounded and never searched. Raise t_end_time or epochs (qat_epochs for a language model) to search them.
 slb-cooling = With t_factor below 1 the temperature falls, and the weights move away from their levels. Use a factor above 1.
 slb-too-cool = This schedule cannot anneal: the temperature is only { $last } when the weights turn hard, which costs accuracy. Raise t_factor to about { $factor }.
-slb-no-time = This schedule cannot anneal: the temperature is only { $last } when the weights turn hard, which costs accuracy. Put t_start_time and t_end_time further apart, or raise { $epochs }.
+slb-no-time = This schedule cannot anneal: the temperature is only { $last } when the weights turn hard, which costs accuracy. Put t_start_time and t_end_time further apart, or raise epochs (qat_epochs for a language model).
 slb-nothing-trained = has_trained_epoch skips the start of the schedules, but the weights are random. Name the earlier run in init_from, or set it to 0.
 slb-delay-outlasts = The run's { $steps } steps end before act_quant_delay does, so activations are never quantized. Lower act_quant_delay.
 slb-classic-needs-norm = The classic recipe has no scales, so it needs a BatchNorm after each layer, and this model has none. Set slb_recipe to tuned.
@@ -107,6 +107,9 @@ template-drops-reply = The chat template leaves out part of the reply (“{ $tex
 template-fallback = This model has no chat template. Nibble uses a plain one, with “### User:” and “### Assistant:” lines and { $token } after each reply, and saves it with the result. To use another, set chat_template.
 template-untrained = This model has not learnt { $untrained }, which its chat template ends replies with, and an adapter cannot teach it. Nibble uses a plain template that ends them with { $token }, and saves it with the result. To keep the template, choose the model's Instruct version or tuner=full.
 end-token-untrained = This model has not learnt { $token } or any other special token, so an adapter could never teach it to stop. Use tuner=full, or another model.
+teacher-other-vocabulary = { $model } has another vocabulary than the model, so their predictions cannot be compared. Choose a teacher with the same tokenizer and vocabulary size.
+teacher-too-short = The teacher reads at most { $limit } tokens. Lower max_length to that, or choose another teacher.
+teacher-without-weight = With a distill_weight of 0, nothing is learnt from the teacher. Raise it, or leave teacher_model empty.
 init-no-result = { $path } holds no finished run or adapter. Wait for that run to succeed, or give another.
 init-replaces-model = init_from is a fully tuned model, so { $path } takes the place of model.
 adapter-unsupported = This adapter's { $name } setting is one that Nibble cannot follow. Start from a plain LoRA or DoRA adapter.

@@ -65,7 +65,7 @@ param-quant_bits = Bits
     .choice-4 = 4 bits
     .choice-8 = 8 bits
 param-quant_method = Method
-    .help = bnb (4, 8 bits; the default) and hqq (any) freeze the weights under LoRA, and gptq calibrates them first. qat trains a language model in the format that it ships in. slb (1, 2, 4 bits) also searches for each weight's level, and takes image models too.
+    .help = bnb (4, 8 bits; the default) and hqq (any) freeze the weights under LoRA, and gptq calibrates them first. qat trains a language model in the format that it ships in. slb (1, 2, 4 bits) also searches for each weight's level, and takes image and table models too.
     .choice-bnb = bnb (bitsandbytes)
     .choice-hqq = hqq (half-quadratic)
     .choice-qat = qat (train what you ship)
@@ -101,15 +101,18 @@ param-tune_first = Tune before quantizing
 param-calibration_tokens = Tokens for calibration
     .help = Each layer is rounded to keep its output on about this many tokens of the training rows.
 param-qat_tokens = Tokens for training the scales
-    .help = After calibration, the scales are trained on about this many tokens of the training rows.
+    .help = After calibration, the scales are trained on up to this many tokens of the rows that calibration did not use.
 param-generate_rows = Generate rows for small data
-    .help = If calibration uses all of the training rows, the scales are trained on as many rows that the tuned model writes itself.
+    .help = If calibration leaves the scales fewer rows than it used, the tuned model writes the rest. Otherwise the calibration rows are used again.
 param-qat_epochs = Epochs for the scales
     .help = The scales are trained for this many passes over their rows.
 param-qat_learning_rate = Learning rate of the scales
     .help = A step widens or narrows a grid by up to about this many levels. With slb, the rate of the search is in proportion to it.
+param-teacher_model = Teacher model
+    .help = The scales also learn this model's predictions. Give a model with the same vocabulary or an earlier run's folder; on a server, also a job's number.
+    .absent = The tuned model in float
 param-distill_weight = Distillation weight
-    .help = This share of the scales' loss is the KL divergence from the float model. The rest is the loss on the labels.
+    .help = This share of the scales' loss is the KL divergence from the teacher. The rest is the loss on the labels.
 
 ## SLB
 
@@ -123,9 +126,9 @@ param-t_factor = Temperature factor
     .help = The temperature is multiplied by this in each epoch.
     .absent = From the run's length
 param-t_start_time = Start of the rise
-    .help = The share of the run after which the temperature rises.
+    .help = The temperature rises after this share of the run, or of a language model's last stage.
 param-t_end_time = End of the search
-    .help = The share of the run after which the weights are hard, and only the scales and the float layers learn.
+    .help = After this share of the run, or of a language model's last stage, the weights are hard. Only the scales and the float layers then learn.
 param-has_trained_epoch = Epochs already trained
     .help = Skips this many epochs of every schedule, to carry on from init_from.
 param-enable_bn_calibration = BatchNorm calibration
@@ -240,7 +243,7 @@ param-chat_template = Chat template
 ## Tuning
 
 param-tuner = Tuning method
-    .help = Full tuning trains every weight, in float or by slb.
+    .help = Full tuning trains every weight in float, or by slb for images and tables.
     .choice-lora = LoRA adapter
     .choice-full = Full
 param-lora_rank = LoRA rank

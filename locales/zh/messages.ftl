@@ -46,10 +46,10 @@ slb-dtype-contradicts = quant_dtype 表示 { $bits } bit 的 slb，与 quant_met
 slb-ends-before-start = 搜索在 { $end } 结束，早于开始升温的 { $start }。请调大 t_end_time 或调小 t_start_time。
 slb-no-epoch-left = 总共 { $epochs } 个 epoch，这样就没有可训练的了。请调小 has_trained_epoch 或调大 epochs。
 slb-never-soft = 权重从第一步起就被固定，将一直是随机值。请调大 epochs 或 t_end_time，或改用 tuned 方案。
-slb-only-rounds = 权重从第一步起就被固定，只会取整而不会搜索。如需搜索，请调大 { $epochs } 或 t_end_time。
+slb-only-rounds = 权重从第一步起就被固定，只会取整而不会搜索。如需搜索，请调大 t_end_time 或 epochs（语言模型为 qat_epochs）。
 slb-cooling = t_factor 小于 1 时温度不升反降，权重会远离量化值。请使用大于 1 的系数。
 slb-too-cool = 退火不充分：权重固定时温度只有 { $last }，会损失精度。请将 t_factor 调到 { $factor } 左右。
-slb-no-time = 退火不充分：权重固定时温度只有 { $last }，会损失精度。请拉大 t_start_time 与 t_end_time 的间隔，或调大 { $epochs }。
+slb-no-time = 退火不充分：权重固定时温度只有 { $last }，会损失精度。请拉大 t_start_time 与 t_end_time 的间隔，或调大 epochs（语言模型为 qat_epochs）。
 slb-nothing-trained = has_trained_epoch 跳过了调度的开头，但权重仍是随机值。请用 init_from 指定之前的训练，或将其设为 0。
 slb-delay-outlasts = 训练共 { $steps } 步，结束时还未到 act_quant_delay，激活不会被量化。请调小 act_quant_delay。
 slb-classic-needs-norm = classic 方案没有缩放因子，要求每层之后有 BatchNorm，而该模型没有。请将 slb_recipe 设为 tuned。
@@ -107,6 +107,9 @@ template-drops-reply = 对话模板丢掉了回复中的部分内容（“{ $tex
 template-fallback = 该模型没有对话模板。Nibble 将使用纯文本模板（以“### User:”“### Assistant:”分隔，回复以 { $token } 结尾），并随结果一起保存。如需其他模板，请设置 chat_template。
 template-untrained = 对话模板用 { $untrained } 结束回复，但该模型没有训练过这个 token，适配器也教不会。Nibble 将改用以 { $token } 结尾的纯文本模板，并随结果一起保存。想保留原模板，请选用该模型的 Instruct 版本，或设置 tuner=full。
 end-token-untrained = 该模型没有训练过 { $token } 及其他特殊 token，适配器教不会它停止。请设置 tuner=full，或换一个模型。
+teacher-other-vocabulary = { $model } 的词表与模型不同，二者的预测无法比较。请选择分词器和词表大小都相同的教师模型。
+teacher-too-short = 教师模型最多读取 { $limit } 个 token。请把 max_length 调低到该值，或换一个教师模型。
+teacher-without-weight = distill_weight 为 0 时不会向教师模型学习。请调大该值，或将 teacher_model 留空。
 init-no-result = { $path } 中没有已完成的训练结果或适配器。请等那次训练完成，或换一个。
 init-replaces-model = init_from 是全参数微调的结果，将用 { $path } 代替 model。
 adapter-unsupported = 该适配器的 { $name } 设置 Nibble 不支持，请使用普通的 LoRA 或 DoRA 适配器。

@@ -65,7 +65,7 @@ param-quant_bits = 量化bit数
     .choice-4 = 4 bit
     .choice-8 = 8 bit
 param-quant_method = 量化方式
-    .help = bnb（4、8 bit，默认）和 hqq（任意位宽）冻结权重并训练 LoRA，gptq 会先校准权重；qat 按最终发布的格式训练语言模型；slb（1、2、4 bit）还会搜索每个权重的量化值，也适用于图像模型。
+    .help = bnb（4、8 bit，默认）和 hqq（任意位宽）冻结权重并训练 LoRA，gptq 会先校准权重；qat 按最终发布的格式训练语言模型；slb（1、2、4 bit）还会搜索每个权重的量化值，也适用于图像和表格模型。
     .choice-bnb = bnb（bitsandbytes）
     .choice-hqq = hqq（半二次量化）
     .choice-qat = qat（所训即所发）
@@ -101,15 +101,18 @@ param-tune_first = 量化前先微调
 param-calibration_tokens = 校准用的 token 数
     .help = 每一层在取整时，会尽量保持其在训练数据中约这么多 token 上的输出。
 param-qat_tokens = 训练缩放因子用的 token 数
-    .help = 校准之后，用训练数据中约这么多 token 来训练缩放因子。
+    .help = 校准之后，从校准未用到的训练数据中取至多这么多 token 来训练缩放因子。
 param-generate_rows = 数据较少时自动生成
-    .help = 若校准用完了全部训练数据，则由微调后的模型生成同样多的行，用于训练缩放因子。
+    .help = 若校准后留给缩放因子的行数少于校准所用的行数，则由微调后的模型生成其余的行；关闭时改为重复使用校准数据。
 param-qat_epochs = 缩放因子的训练轮数
     .help = 缩放因子在这些数据上训练的轮数。
 param-qat_learning_rate = 缩放因子的学习率
     .help = 每一步最多使量化网格变宽或变窄约这么多个量化级。使用 slb 时，搜索的步长与它成正比。
+param-teacher_model = 教师模型
+    .help = 缩放因子还会学习该模型的预测。可填词表相同的模型或之前的输出目录；在服务上也可以填任务编号。
+    .absent = 微调后的浮点模型
 param-distill_weight = 蒸馏权重
-    .help = 训练缩放因子时，损失中这一比例来自与浮点模型的 KL 散度，其余来自标签。
+    .help = 训练缩放因子时，损失中这一比例来自与教师模型的 KL 散度，其余来自标签。
 
 ## SLB
 
@@ -123,9 +126,9 @@ param-t_factor = 温度系数
     .help = 温度每个 epoch 乘以该值。
     .absent = 按训练长度推算
 param-t_start_time = 开始升温时间
-    .help = 训练进度达到该比例后开始升温。
+    .help = 训练进度（语言模型指最后一个阶段）达到该比例后开始升温。
 param-t_end_time = 结束搜索时间
-    .help = 训练进度达到该比例后权重固定，只有缩放因子和浮点层继续学习。
+    .help = 训练进度（语言模型指最后一个阶段）达到该比例后权重固定，只有缩放因子和浮点层继续学习。
 param-has_trained_epoch = 已训练轮数
     .help = 各项调度跳过这么多个 epoch，用于接着 init_from 继续训练。
 param-enable_bn_calibration = BN 层校准
@@ -240,7 +243,7 @@ param-chat_template = 对话模板
 ## 微调
 
 param-tuner = 微调方式
-    .help = 全量微调训练全部权重，可用浮点或 slb。
+    .help = 全量微调以浮点训练全部权重；图像和表格模型也可以用 slb。
     .choice-lora = LoRA
     .choice-full = 全参数
 param-lora_rank = LoRA 秩

@@ -100,14 +100,13 @@ impl Annealing {
     pub fn check(&self, params: &Params, diagnostics: &mut Diagnostics) {
         let from_scratch = crate::params::model_names::is_built_in(&params.job.model)
             && params.tuning.init_from.is_none();
-        let epochs = if params.trains_shipped_weights() { "qat_epochs" } else { "epochs" };
         match self
             .first_hard_step()
             .checked_sub(1)
             .and_then(|last_soft| self.temperature(last_soft))
         {
             None if from_scratch => diagnostics.error("t_end_time", msg!("slb-never-soft")),
-            None => diagnostics.warn("t_end_time", msg!("slb-only-rounds", epochs = epochs)),
+            None => diagnostics.warn("t_end_time", msg!("slb-only-rounds")),
             Some(_) if self.factor < 1.0 => diagnostics.warn("t_factor", msg!("slb-cooling")),
             Some(last) if last < ANNEALED => {
                 let rises =
@@ -121,8 +120,7 @@ impl Annealing {
                     diagnostics
                         .warn("t_factor", msg!("slb-too-cool", last = last, factor = factor));
                 } else {
-                    diagnostics
-                        .warn("t_end_time", msg!("slb-no-time", last = last, epochs = epochs));
+                    diagnostics.warn("t_end_time", msg!("slb-no-time", last = last));
                 }
             }
             Some(_) => {}

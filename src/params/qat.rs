@@ -41,6 +41,8 @@ group! {
         qat_epochs: u32 = 1,
         #[schemars(extend("exclusiveMinimum" = 0, "x-when" = when(SHIPPING, None)))]
         qat_learning_rate: f64 = 0.01,
+        #[schemars(length(max = 4096), extend("x-when" = when(SHIPPING, None)))]
+        teacher_model: Option<String> = None,
         #[schemars(range(min = 0, max = 1), extend("x-when" = when(SHIPPING, None)))]
         distill_weight: f64 = 0.75,
     }
@@ -51,7 +53,8 @@ pub(super) fn defaults(job: &Params) -> Rules {
     let searches_codes = job.quantization.is_slb() && job.trains_shipped_weights();
     vec![
         (is_gptq, json!({"quant_format": "compressed-tensors"})),
-        // At a lower temperature, a step that can change a code moves every weight too far.
+        // At this temperature a weight stays close to its calibrated level until its position nears
+        // the next one. At a lower one, the optimizer's noise would move every weight off its level.
         (searches_codes, json!({"t_start_val": 6.0, "t_start_time": 0.3})),
     ]
 }
@@ -63,6 +66,9 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
     {
         let bits = u32::from(bits.unwrap_or_default());
         diagnostics.error("quant_gguf_type", msg!("gguf-type-width", bits = bits));
+    }
+    if params.qat.teacher_model.is_some() && params.qat.distill_weight == 0.0 {
+        diagnostics.warn("teacher_model", msg!("teacher-without-weight"));
     }
     if params.calibrated_format().is_some() && !params.job.task.is_text_causal() {
         let tasks = list(Task::ALL.iter().filter(|task| task.is_text_causal()));
@@ -84,6 +90,10 @@ const TUNING_ONLY: [&str; 10] = [
     "early_stopping_patience",
     "ema",
 ];
+
+fn rows_holding(tokens: u32, mean_tokens: f64) -> usize {
+    (f64::from(tokens) / mean_tokens).ceil() as usize
+}
 
 impl Params {
     /// Whether the job trains a language model on the grid of the file that is shipped.
@@ -132,9 +142,16 @@ impl Params {
         if self.only_compresses() { 0 } else { self.total_steps(train_rows) }
     }
 
-    /// Returns about how many of the training rows the scales train on, given their mean length.
+    /// Returns the number of rows that calibration uses, given the training rows' mean length.
+    pub fn calibration_rows(&self, train_rows: usize, mean_tokens: f64) -> usize {
+        train_rows.min(rows_holding(self.qat.calibration_tokens, mean_tokens))
+    }
+
+    /// Returns the number of rows that the scales train on, given the training rows' mean length. They
+    /// are those that calibration leaves, and no fewer than it uses, up to `qat_tokens`.
     pub fn scale_training_rows(&self, train_rows: usize, mean_tokens: f64) -> usize {
-        train_rows.min((f64::from(self.qat.qat_tokens) / mean_tokens).ceil() as usize)
+        let calibrated = self.calibration_rows(train_rows, mean_tokens);
+        rows_holding(self.qat.qat_tokens, mean_tokens).min(calibrated.max(train_rows - calibrated))
     }
 
     /// Returns the job's parameters as they apply while the scales train. The batch stays the

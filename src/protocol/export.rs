@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +79,9 @@ impl LossCheck {
 }
 
 impl ExportRequest {
+    /// These are all the values that `bits` can have. [`Self::widths`] gives those of one run.
+    pub const WIDTHS: [u8; 5] = [1, 2, 3, 4, 8];
+
     /// Returns a request for a format, with none of its options given.
     pub fn of(format: ExportFormat) -> ExportRequest {
         ExportRequest { format, gguf_type: None, bits: None, merge_into: None }
@@ -118,6 +122,12 @@ impl ExportRequest {
             }
             _ => gguf_type.unwrap_or_default(),
         };
+        let gguf_types = ExportRequest::other_gguf_types(params);
+        if gguf_type != GgufType::Trained && !gguf_types.contains(&gguf_type) {
+            let choices = list(gguf_types.into_iter().map(typed));
+            return Err(msg!("value-not-a-choice", value = typed(gguf_type), choices = choices))
+                .at("gguf_type");
+        }
         let widths = ExportRequest::widths(params);
         let own_width = params.calibrated_format().map(|_| settings.quant_bits);
         let bits = bits.or(own_width).unwrap_or(DEFAULT_BITS);
@@ -144,6 +154,17 @@ impl ExportRequest {
         widths.sort_unstable();
         widths.dedup();
         widths
+    }
+
+    /// Returns the GGUF types to which this run can be converted, besides the one that it was trained
+    /// in. One bit is not among them, since calibration alone leaves nothing of a model.
+    pub fn other_gguf_types(params: &Params) -> Vec<GgufType> {
+        let is_other = |own: &GgufType| {
+            *own != GgufType::Trained
+                && own.quant_bits() != Some(1)
+                && Some(*own) != params.gguf_type()
+        };
+        GgufType::value_variants().iter().copied().filter(is_other).collect()
     }
 
     /// Returns what `merge_into` defaults to. The formats of the first release keep their defaults.

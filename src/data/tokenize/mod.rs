@@ -229,6 +229,11 @@ impl ChatTokenizer {
         serde_json::to_value(&*self.inner).map_err(failed)
     }
 
+    /// Returns whether both tokenizers give each token the same id. Added tokens are not compared.
+    pub fn has_vocabulary_of(&self, other: &ChatTokenizer) -> bool {
+        self.inner.get_vocab(false) == other.inner.get_vocab(false)
+    }
+
     pub fn ids(&self, text: &str) -> Result<Vec<u32>, Message> {
         Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
     }

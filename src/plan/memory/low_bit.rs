@@ -24,11 +24,14 @@ pub(super) struct LowBitStages {
     pub scale_training: Option<f64>,
     /// These are the teacher's recorded states, which stay on the host.
     pub teacher_states: f64,
+    /// The tuned model generates this many training rows for the scales.
+    pub generated_rows: usize,
 }
 
 impl LowBitStages {
     pub(super) fn new(
         config: &TextConfig,
+        teacher: &TextConfig,
         params: &Params,
         budget: DeviceBudget,
         lengths: &Lengths,
@@ -50,7 +53,15 @@ impl LowBitStages {
 
         let trains_scales = params.trains_shipped_weights();
         let has_teacher = trains_scales && params.qat.distill_weight > 0.0;
-        let teacher_head = if trains_scales { config.stored_bytes as f64 * table } else { 0.0 };
+        let teacher_table = (teacher.stored_bytes as i64 * teacher.vocab * teacher.hidden) as f64;
+        let teacher_head = if trains_scales { teacher_table } else { 0.0 };
+        // The teacher's predictions are recorded with one of its blocks in float at a time.
+        let teacher_layer = teacher.architecture.input_stack().layers[0].linears();
+        let teacher_block: i64 = teacher_layer.iter().map(|own| own.inputs * own.outputs).sum();
+        let recording = teacher_head + FLOAT * teacher_block as f64;
+        let scale_rows = params.scale_training_rows(lengths.rows, lengths.mean);
+        let uncalibrated = lengths.rows - params.calibration_rows(lengths.rows, lengths.mean);
+        let generates = trains_scales && params.qat.generate_rows;
         let search = match params.quantization.is_slb() {
             true => {
                 let sizes = first_layer.iter().map(|own| own.inputs * own.outputs);
@@ -64,10 +75,11 @@ impl LowBitStages {
             + HALF * table
             + BYTES_PER_TRAINED_SCALE * layout.blocks() as f64;
         LowBitStages {
-            calibration: teacher_head + streams + in_block.max(2.0 * HALF * table),
+            calibration: recording.max(teacher_head + streams + in_block.max(2.0 * HALF * table)),
+            generated_rows: if generates { scale_rows.saturating_sub(uncalibrated) } else { 0 },
             scale_training: trains_scales.then_some(teacher_head + student + search),
             teacher_states: if has_teacher {
-                HALF * hidden * tokens(params.qat.qat_tokens)
+                HALF * teacher.hidden as f64 * scale_rows as f64 * lengths.mean
             } else {
                 0.0
             },

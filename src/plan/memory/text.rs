@@ -14,6 +14,9 @@ const CPU_TOKENS: usize = 512;
 const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
 /// Encoders and T5 are narrower, so their products need more rows to be efficient.
 const CPU_ENCODER_TOKENS: usize = 1024;
+/// While training rows are generated, the KV cache may hold this many tokens even if that raises the
+/// peak, since generating one row at a time is several times slower.
+const LEAST_CACHED_TOKENS: f64 = 2048.0;
 const MAX_GPU_TOKENS: usize = 16_384;
 /// A CPU run touches this much of libtorch's code and BLAS buffers beyond an idle trainer.
 const WORKING_BYTES: f64 = 25.0 * MIB;
@@ -29,8 +32,8 @@ pub struct TextPlan {
     /// Whether gradient checkpointing is on, so that each block runs again in the backward pass.
     pub recompute: bool,
     pub peak_bytes: u64,
-    /// A KV cache of this many tokens takes no more memory than a training step's activations.
-    pub cached_tokens: usize,
+    /// The number of training rows that the model generates together, if it generates any.
+    pub generated_batch: usize,
 }
 
 /// The bytes that the model holds between steps, and the elements of its largest matrix.
@@ -54,6 +57,7 @@ impl TextPlan {
 
     pub fn new(
         config: &TextConfig,
+        teacher: Option<&TextConfig>,
         params: &Params,
         budget: DeviceBudget,
         lengths: &Lengths,
@@ -112,7 +116,7 @@ impl TextPlan {
         let loading = weights.bytes - weights.gradient_bytes
             + FLOAT * weights.largest * params.quantization.copies_to_quantize();
         let rows = lengths.rows as f64 * (BYTES_PER_ROW + 4.0 * lengths.mean);
-        let low_bit = LowBitStages::new(config, params, budget, lengths);
+        let low_bit = LowBitStages::new(config, teacher.unwrap_or(config), params, budget, lengths);
         let host =
             WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows + low_bit.teacher_states;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
@@ -122,8 +126,18 @@ impl TextPlan {
                 + kept * (tokens / lengths.mean).floor().max(1.0)
                 + cached.min(TextPlan::image_budget(budget) as f64)
         });
+        let cached_per_token: f64 =
+            stack.layers.iter().map(|layer| element * cached_elements(layer)).sum();
+        let generated_batch = |kept_per_token: f64| {
+            let cached_tokens = LEAST_CACHED_TOKENS.max(tokens * kept_per_token / cached_per_token);
+            ((cached_tokens / lengths.mean) as usize)
+                .clamp(1, positions_per_chunk(config.vocab as usize, budget))
+        };
         let peak = |kept_per_token: f64| {
-            let training = weights.bytes + images + tokens * kept_per_token + in_flight;
+            let generating = low_bit.generated_rows.min(generated_batch(kept_per_token)) as f64
+                * (lengths.mean * cached_per_token + 2.0 * FLOAT * vocab);
+            let training =
+                weights.bytes + generating.max(images + tokens * kept_per_token + in_flight);
             // While scales train, each linear layer keeps its input, which adds about half to the
             // activations. A step also holds a matrix's gradient, or the teacher's logits.
             let scale_training = low_bit.scale_training.map_or(0.0, |held| {
@@ -141,10 +155,8 @@ impl TextPlan {
             choice => choice == Recompute::On,
         };
         let kept = if recompute { kept_when_recomputing } else { kept_by_all };
-        let cached_per_token: f64 =
-            stack.layers.iter().map(|layer| element * cached_elements(layer)).sum();
         TextPlan {
-            cached_tokens: (tokens * kept / cached_per_token) as usize,
+            generated_batch: generated_batch(kept),
             token_budget,
             recompute,
             peak_bytes: if recompute { recomputing } else { keeping },

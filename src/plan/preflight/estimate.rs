@@ -15,7 +15,7 @@ const MIN_SUGGESTED_LENGTH: u32 = 128;
 
 /// Holds what a job's memory and time depend on, besides its parameters.
 pub enum Workload {
-    Text { config: Box<TextConfig>, lengths: Lengths },
+    Text { config: Box<TextConfig>, teacher: Option<Box<TextConfig>>, lengths: Lengths },
     Images { network: Network, preprocessing: Preprocessing, count: usize },
     Table { schema: Schema, rows: usize },
 }
@@ -93,8 +93,8 @@ fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
 impl Workload {
     fn peak(&self, params: &Params, budget: DeviceBudget) -> u64 {
         match self {
-            Workload::Text { config, lengths } => {
-                TextPlan::new(config, params, budget, lengths).peak_bytes
+            Workload::Text { config, teacher, lengths } => {
+                TextPlan::new(config, teacher.as_deref(), params, budget, lengths).peak_bytes
             }
             Workload::Images { network, preprocessing, count } => {
                 ImagePlan::new(network, *preprocessing, params, budget, *count).peak_bytes

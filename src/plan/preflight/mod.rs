@@ -13,7 +13,7 @@ use crate::data::tokenize::{LlamaCppTokenizer, Tokenized, TokenizerGroup};
 use crate::data::{Dataset, Sources};
 use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
-use crate::model::BaseModel;
+use crate::model::{BaseModel, TeacherModel};
 use crate::msg;
 use crate::params::annealing::Annealing;
 use crate::params::{Data, Modality, Objective, Params, Request, plain};
@@ -109,8 +109,9 @@ fn check_text(
     if let Some(base) = &base {
         fit::to_model(params, base, diagnostics);
     }
+    let teacher = diagnostics.keep(TeacherModel::open(params)).flatten();
     let Corpus { train, valid, warnings, .. } =
-        read_data(params, base.as_ref(), diagnostics, check_cancelled)?;
+        read_data(params, base.as_ref(), teacher.as_ref(), diagnostics, check_cancelled)?;
     diagnostics.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
     if params.job.task.spec().objective == Objective::Embedding
@@ -124,7 +125,8 @@ fn check_text(
         let rows = params.scale_training_rows(train.count(), lengths.mean);
         Annealing::new(params, rows).check(params, diagnostics);
     }
-    let workload = Workload::Text { config: base?.config.into(), lengths };
+    let teacher = teacher.map(|teacher| teacher.base.config.into());
+    let workload = Workload::Text { config: base?.config.into(), teacher, lengths };
     Some(DataSize {
         train_rows: train.count(),
         valid_rows: valid.map_or(0, |part| part.count()),
@@ -135,8 +137,13 @@ fn check_text(
 /// Makes the paths mean the same to a trainer that starts in another folder.
 fn anchor_paths(params: &mut Params) {
     Sources::anchor(&mut params.data);
-    for typed in
-        [&mut params.tuning.init_from, &mut params.tokenizer.tokenizer].into_iter().flatten()
+    for typed in [
+        &mut params.tuning.init_from,
+        &mut params.tokenizer.tokenizer,
+        &mut params.qat.teacher_model,
+    ]
+    .into_iter()
+    .flatten()
     {
         if absolute(typed).is_dir() {
             *typed = absolute(typed).display().to_string();
@@ -148,6 +155,7 @@ fn anchor_paths(params: &mut Params) {
 fn read_data(
     params: &Params,
     base: Option<&BaseModel>,
+    teacher: Option<&TeacherModel>,
     diagnostics: &mut Diagnostics,
     check_cancelled: CancelCheck,
 ) -> Option<Corpus> {
@@ -165,6 +173,9 @@ fn read_data(
         return None;
     };
     diagnostics.warnings.extend(notes);
+    if let Some(teacher) = teacher {
+        diagnostics.keep(teacher.check_fits(base, &encoder.tokenizer));
+    }
     let suits_llama_cpp =
         || encoder.tokenizer.definition().and_then(|own| LlamaCppTokenizer::of(&own)).is_ok();
     if params.gguf_type().is_some() && !suits_llama_cpp() {

@@ -74,12 +74,14 @@ impl Queue {
         .await?)
     }
 
-    /// Builds a request, in which `init_from` may name an earlier job by its id.
+    /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id.
     pub fn request(&self, mut values: Values) -> Request {
-        if let Some(earlier) = values.get_mut("init_from")
-            && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
-        {
-            *earlier = self.folder(id).path().to_string_lossy().into();
+        for name in ["init_from", "teacher_model"] {
+            if let Some(earlier) = values.get_mut(name)
+                && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
+            {
+                *earlier = self.folder(id).path().to_string_lossy().into();
+            }
         }
         Request::new(values)
     }

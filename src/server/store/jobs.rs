@@ -125,7 +125,8 @@ impl Store {
         let paths = query_as(
             "SELECT path.value, json_group_array(jobs.id)
              FROM jobs, json_each(json_extract(params,
-                 '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer')) AS path
+                 '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer',
+                 '$.teacher_model')) AS path
              WHERE (status != 'succeeded' OR (words LIKE '%/runs/%'
                      AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
                  AND path.value LIKE '/%' GROUP BY path.value",

@@ -69,7 +69,8 @@ pub fn write(
     let shown = params::fields()
         .iter()
         .filter(|field| GROUPS.contains(&field.group) && field.applies(&values));
-    let set = shown.filter(|field| !values[&field.name].is_null() && field.name != "init_from");
+    let may_be_path = |name: &str| ["init_from", "teacher_model"].contains(&name);
+    let set = shown.filter(|field| !values[&field.name].is_null() && !may_be_path(&field.name));
     lines.extend(
         set.map(|field| format!("| `{}` | `{}` |", field.name, plain(&values[&field.name]))),
     );

@@ -76,7 +76,7 @@ impl TextResult<'_> {
     /// Writes what a `qat` result holds besides its weights and their configuration.
     pub fn write_beside_weights(&self, folder: &Path, summary: &Summary) -> Result<()> {
         self.write_tokenizer(folder)?;
-        Ok(model_card(folder, self.params, summary, Usage::of_qat(self.params))?)
+        Ok(model_card(folder, self.params, summary, Usage::of_low_bit(self.params))?)
     }
 
     /// Returns the settings of `adapter_config.json` that depend on the task and the model.

@@ -106,6 +106,7 @@ impl TrainedModel {
         params.data.data_path = data_name;
         params.data.valid_path = None;
         params.tuning.init_from = None;
+        params.qat.teacher_model = None;
         Manifest {
             format_version: FORMAT_VERSION,
             params,

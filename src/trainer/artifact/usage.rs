@@ -115,8 +115,8 @@ impl Usage {
         )
     }
 
-    /// Returns the snippet for the result of a `qat` run.
-    pub fn of_qat(params: &Params) -> Usage {
+    /// Returns the snippet for a language model that `qat` or `slb` trained.
+    pub fn of_low_bit(params: &Params) -> Usage {
         match params.quantization.quant_format {
             QuantFormat::CompressedTensors => Usage::of_whole(params, None),
             QuantFormat::Gguf => {

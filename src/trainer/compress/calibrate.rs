@@ -42,7 +42,14 @@ pub fn shard_paths(folder: &Path, blocks: usize) -> Vec<PathBuf> {
 pub fn spread_rows(rows: &[Tokenized], tokens: u32) -> Vec<&Tokenized> {
     let total: usize = rows.iter().map(|row| row.ids.len()).sum();
     let count = (rows.len() * tokens as usize).div_ceil(total.max(1)).min(rows.len());
-    (0..count).map(|at| &rows[at * rows.len() / count]).collect()
+    evenly_spaced(rows, count).0
+}
+
+/// Returns `count` evenly spaced rows, and the others.
+pub fn evenly_spaced<T>(rows: &[T], count: usize) -> (Vec<&T>, Vec<&T>) {
+    let mut chosen = (0..count).map(|at| at * rows.len() / count).peekable();
+    let mut positions = 0..;
+    rows.iter().partition(|_| chosen.next_if_eq(&positions.next().unwrap_or_default()).is_some())
 }
 
 /// Linear layers that read one input, with their float and their current weights.

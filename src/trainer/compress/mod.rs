@@ -5,5 +5,5 @@ mod calibrate;
 mod files;
 mod solver;
 
-pub use calibrate::{Calibration, shard_paths, spread_rows};
+pub use calibrate::{Calibration, evenly_spaced, shard_paths, spread_rows};
 pub use files::{write_model, write_tensors};

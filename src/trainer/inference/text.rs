@@ -126,7 +126,8 @@ impl<'a> TextInference<'a> {
     fn score(&self, rows: &[&Tokenized]) -> Result<Metrics> {
         let context = self.network.context;
         let lengths = Lengths::new(1, 1.0, [1].into_iter());
-        let plan = TextPlan::new(&self.base.config, &self.trained.params, context.budget, &lengths);
+        let plan =
+            TextPlan::new(&self.base.config, None, &self.trained.params, context.budget, &lengths);
         let limits = MicroBatchLimits {
             rows: self.trained.params.valid_batch_size(),
             tokens: plan.token_budget,

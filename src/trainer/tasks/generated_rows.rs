@@ -3,21 +3,21 @@
 //! A calibrated model fits the rows that it was calibrated on several times better than any others,
 //! so its scales learn nothing from them. Generated rows show the errors that new text will meet.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
-use nibble::protocol::Phase;
 use nibble::util::random;
 use rand::RngExt;
 
 use super::{CausalLm, Continuation, Sampling};
 use crate::layers::Pass;
-use crate::runtime::reporter::Reporter;
 
 /// This keeps close to the model's own distribution, so that the rows are varied.
 const SAMPLING: Sampling = Sampling { temperature: 1.0, top_k: 200, top_p: 1.0 };
 
-/// Returns what all rows begin with, up to the first target, and at least one token. In chats this
-/// ends where the user's turn begins, so the model writes a question and then its answer.
+/// Returns what all rows begin with, up to the first target, or else the first row's first token. In
+/// chats this ends where the user's turn begins, so the model writes a question and then its answer.
 fn shared_prompt(rows: &[Tokenized]) -> &[u32] {
     let first = &rows[0];
     let before_target = first.targets.first().map_or(0, |range| range.start as usize);
@@ -25,32 +25,28 @@ fn shared_prompt(rows: &[Tokenized]) -> &[u32] {
     &first.ids[..(0..before_target).take_while(is_shared).count().max(1)]
 }
 
-/// Returns the tokens of as many rows as `like` has, each of their mean length. The KV cache holds
-/// at most `cached_tokens`, or one row.
+/// Returns the tokens of the generated rows with these numbers. Each begins as the rows of `like` do,
+/// and has their mean length. `on_progress` is called with the share of the tokens that is done.
 pub fn generate_rows(
     model: &CausalLm,
     like: &[Tokenized],
-    cached_tokens: usize,
-    reporter: &Reporter,
+    numbers: Range<usize>,
+    on_progress: &dyn Fn(f64) -> Result<()>,
 ) -> Result<Vec<Vec<u32>>> {
     let decoder = &model.model.decoder;
     let prompt = shared_prompt(like);
     let mean_length = like.iter().map(|row| row.ids.len()).sum::<usize>() / like.len();
-    let length = mean_length.max(prompt.len() + 1);
-    let batch_size = (cached_tokens / length).max(1);
-    let mut stream = random::stream(model.params.job.seed.into(), "generated rows", 0);
-    let mut rows = vec![prompt.to_vec(); like.len()];
-    let total = (rows.len() * (length - prompt.len())) as u64;
-    let mut done = 0;
-    for batch in rows.chunks_mut(batch_size) {
-        let mut continuation = Continuation::new(decoder, prompt, None, batch.len(), Pass::Eval);
-        for _ in prompt.len()..length {
-            reporter.progress(Phase::Generate, done, total)?;
-            let draws = Vec::from_iter(batch.iter().map(|_| stream.random()));
-            let next = continuation.next(decoder, SAMPLING, &draws)?;
-            batch.iter_mut().zip(next).for_each(|(row, id)| row.push(id));
-            done += batch.len() as u64;
-        }
+    let new_tokens = mean_length.saturating_sub(prompt.len()).max(1);
+    let seed = model.params.job.seed.into();
+    let mut streams =
+        Vec::from_iter(numbers.map(|row| random::stream(seed, "generated rows", row as u64)));
+    let mut rows = vec![prompt.to_vec(); streams.len()];
+    let mut continuation = Continuation::new(decoder, prompt, None, rows.len(), Pass::Eval);
+    for done in 0..new_tokens {
+        on_progress(done as f64 / new_tokens as f64)?;
+        let draws = Vec::from_iter(streams.iter_mut().map(|stream| stream.random()));
+        let next = continuation.next(decoder, SAMPLING, &draws)?;
+        rows.iter_mut().zip(next).for_each(|(row, id)| row.push(id));
     }
     Ok(rows)
 }

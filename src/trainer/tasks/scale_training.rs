@@ -4,8 +4,8 @@
 //! loss = (1 − distill_weight) · cross-entropy + distill_weight · KL(teacher ‖ student)
 //! ```
 //!
-//! The teacher is the float model that was calibrated. Only its head and its final hidden states
-//! are kept, so it and the student are never in memory together.
+//! The teacher is `teacher_model`, or else the float model that was calibrated. Only its head and its
+//! final hidden states are kept, so it and the student are never in memory together.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;

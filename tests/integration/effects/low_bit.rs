@@ -54,6 +54,25 @@ effects! {
         let runs = only_changes_the_later_stages(&lab, [json!(0.001), json!(0.02)]);
         assert_eq!(runs.map(|run| run.series("step", "lr")[3]), [0.001, 0.02]);
     }
+    teacher_model(lab) {
+        // The untuned model, as a teacher of itself, is what the default teacher is without tuning.
+        let untuned = qat(json!({"tune_first": false}));
+        let [named, default] = [json!(tiny_model()), Value::Null].map(|model| lab.run_with(model, untuned.clone()));
+        assert_eq!(named.losses(), default.losses());
+
+        let changes = json!({"quant_bits": 0, "lora_rank": 2, "learning_rate": 0.05, "epochs": 4});
+        lab.sandbox.train("teacher", changes);
+        let taught = lab.run_with("teacher", untuned);
+        assert!(taught.figure("/eval/kl") > 10.0 * default.figure("/eval/kl"));
+        lab.sandbox.sized_model(1, 64);
+        assert_ne!(lab.run_with("sized", qat(json!({}))).figure("/eval/kl"), default.figure("/eval/kl"));
+
+        let mut tokenizer = read_json(tiny_model().join("tokenizer.json"));
+        let vocabulary = &mut tokenizer["model"]["vocab"];
+        (vocabulary["a"], vocabulary["b"]) = (vocabulary["b"].clone(), vocabulary["a"].clone());
+        lab.sandbox.edited_model("swapped", "tokenizer.json", tokenizer);
+        assert!(lab.refusal("swapped", qat(json!({}))).contains("has another vocabulary"));
+    }
     distill_weight(lab) {
         let [of_labels, of_teacher] = only_changes_the_later_stages(&lab, [json!(0), json!(1)]);
         assert!(of_teacher.losses()[2] < of_labels.losses()[2] / 10.0);

@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use clap::ValueEnum;
 use nibble::msg;
-use nibble::params::{QuantMethod, Values};
+use nibble::params::Values;
 use nibble::protocol::{ExportRequest, Exported};
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{Lang, excerpt, list};
@@ -93,7 +93,7 @@ fn choice<T: ValueEnum + Serialize>(values: &Values, name: &str) -> Result<Optio
 
 fn width(values: &Values) -> Result<Option<u8>, FieldError> {
     let typed = text_of(values, "bits");
-    let choices = list(QuantMethod::Qat.bit_widths());
+    let choices = list(ExportRequest::WIDTHS);
     let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
     (!typed.is_empty()).then(|| typed.trim().parse().map_err(unknown)).transpose().at("bits")
 }

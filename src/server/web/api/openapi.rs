@@ -172,7 +172,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let flag = json!({"type": "boolean"});
     let options =
         [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
-    let widths = json!({"type": "integer", "enum": nibble::params::QuantMethod::Qat.bit_widths()});
+    let widths = json!({"type": "integer", "enum": nibble::protocol::ExportRequest::WIDTHS});
     let export = object(
         &["format"],
         options

@@ -4,7 +4,6 @@ use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
-use clap::ValueEnum;
 use nibble::msg;
 use nibble::params::{ExportFormat, GgufType};
 use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
@@ -51,8 +50,7 @@ impl ExportsPage<'_> {
             let label = msg!("exports-as-trained", name = name(gguf_type));
             (typed(GgufType::Trained), self.page.say(&label))
         });
-        let others = GgufType::value_variants().iter().copied();
-        let others = others.filter(|&own| own != GgufType::Trained && Some(own) != trained);
+        let others = ExportRequest::other_gguf_types(&self.view.job.params).into_iter();
         as_trained.into_iter().chain(others.map(|own| (typed(own), name(own)))).collect()
     }
 

@@ -2,7 +2,8 @@
 //!
 //! `gptq` calibrates the base and then tunes an adapter on it. `qat` and `slb` have three stages:
 //!
-//! 1. Tune an adapter, and record the float model's predictions with it as the teacher.
+//! 1. Tune an adapter, and record the teacher's predictions. By default the teacher is the float
+//!    model with that adapter.
 //! 2. Merge the adapter into the float base, and calibrate the sum.
 //! 3. Train the scales of the calibrated model end to end. `slb` also searches for its codes.
 //!
@@ -15,13 +16,13 @@ use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::io::files::{ignore_missing, write_json};
 use nibble::model::low_bit::Layout;
-use nibble::model::{Adapter, BaseModel};
+use nibble::model::{ADAPTER_WEIGHTS, Adapter, BaseModel};
 use nibble::params::annealing::Annealing;
 use nibble::protocol::{Phase, Summary};
 use tempfile::TempDir;
 
 use super::text::Job;
-use crate::compress::{Calibration, shard_paths, spread_rows};
+use crate::compress::{Calibration, evenly_spaced, shard_paths};
 use crate::models::{LayerwiseDecoder, LoadPlan, TensorSources, TensorStream};
 use crate::runtime::reporter::Reporter;
 use crate::runtime::tensor_io;
@@ -84,7 +85,7 @@ impl Job<'_> {
             model: &LayerwiseDecoder::open(base, files, plan, context)?,
             tensors: &TensorStream::open(&sources, plan, context)?,
             layout: &self.layout()?,
-            rows: &spread_rows(&self.corpus.train.rows, params.qat.calibration_tokens),
+            rows: &self.partitioned_rows().0,
             on_progress: &|done, total| Ok(reporter.progress(Phase::Calibrate, done, total)?),
         };
         crate::ffi::return_freed_memory();
@@ -98,28 +99,86 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Returns `rows`, or if calibration will use all of the data, as many that `tuned` generates. Those
-    /// are kept in `folder`, so that a resumed run trains on the same ones.
+    /// Returns the training rows that calibration uses, and the others.
+    fn partitioned_rows(&self) -> (Vec<&Tokenized>, Vec<&Tokenized>) {
+        let train = &self.corpus.train;
+        let count = self.params.calibration_rows(train.rows.len(), train.lengths().mean);
+        evenly_spaced(&train.rows, count)
+    }
+
+    /// Returns the `count` rows that the scales train on. Where calibration leaves too few, `tuned`
+    /// generates the rest, unless the job asks for calibrated rows in their place.
     fn rows_for_scales(
         &self,
+        count: usize,
         tuned: &CausalLm,
-        rows: Vec<Tokenized>,
         folder: &Path,
     ) -> Result<Vec<Tokenized>> {
-        let Job { params, corpus, process_group, reporter, plan, .. } = *self;
-        let calibrated = spread_rows(&corpus.train.rows, params.qat.calibration_tokens);
-        if !params.qat.generate_rows || calibrated.len() < corpus.train.rows.len() {
-            return Ok(rows);
-        }
+        let (calibrated, others) = self.partitioned_rows();
+        let taken = |rows: &[&Tokenized], count| {
+            Vec::from_iter(evenly_spaced(rows, count).0.into_iter().map(|&row| row.clone()))
+        };
+        let mut rows = taken(&others, count.min(others.len()));
+        let missing = count - rows.len();
+        rows.extend(match self.params.qat.generate_rows {
+            true => self.generated_rows(missing, tuned, folder)?,
+            false => taken(&calibrated, missing),
+        });
+        Ok(rows)
+    }
+
+    /// The leader saves the rows in `folder` after each batch, so that a resumed run trains on the same
+    /// ones. It also sends each batch at once, so that no other rank times out while it waits.
+    fn generated_rows(
+        &self,
+        count: usize,
+        tuned: &CausalLm,
+        folder: &Path,
+    ) -> Result<Vec<Tokenized>> {
+        let Job { corpus, process_group, reporter, plan, .. } = *self;
+        let like = &corpus.train.rows;
         let file = folder.join("generated-rows.json");
-        let mut generated = Vec::new();
-        if process_group.is_leader() {
-            if !file.exists() {
-                write_json(&file, &generate_rows(tuned, &rows, plan.cached_tokens, reporter)?)?;
-            }
-            generated = serde_json::from_slice(&fs::read(file)?)?;
+        let saved =
+            if file.exists() { serde_json::from_slice(&fs::read(&file)?)? } else { Vec::new() };
+        let mut rows: Vec<Vec<u32>> = process_group.broadcast(saved)?;
+        while rows.len() < count {
+            let numbers = rows.len()..count.min(rows.len() + plan.generated_batch);
+            let on_progress = |share: f64| {
+                let done = numbers.start + (share * numbers.len() as f64) as usize;
+                Ok(reporter.progress(Phase::Generate, done as u64, count as u64)?)
+            };
+            let batch = match process_group.is_leader() {
+                true => generate_rows(tuned, like, numbers.clone(), &on_progress)?,
+                false => Vec::new(),
+            };
+            rows.extend(process_group.broadcast(batch)?);
+            write_json(&file, &rows)?;
         }
-        Ok(as_training_rows(process_group.broadcast(generated)?, &rows))
+        Ok(as_training_rows(rows, like))
+    }
+
+    /// Records the predictions of `teacher_model`, or else of the float model `merged`. Also returns
+    /// the weight files of `teacher_model`.
+    fn record_teacher(
+        &self,
+        merged: &BaseModel,
+        rows: &[Tokenized],
+    ) -> Result<(Teacher, Vec<PathBuf>)> {
+        let Job { params, corpus, reporter, context, .. } = *self;
+        let (base, files, own_params) = match self.teacher {
+            Some((teacher, files)) => (&teacher.base, &files[..], &teacher.params),
+            None => (merged, self.files, params),
+        };
+        let plan =
+            LoadPlan { adds_adapter: base.adapter.is_some(), ..LoadPlan::as_stored(own_params) };
+        let model = LayerwiseDecoder::open(base, files, plan, context)?;
+        let distilled = if params.qat.distill_weight > 0.0 { rows } else { &[] };
+        let valid = Vec::from_iter(corpus.valid.iter().flat_map(|split| &split.rows));
+        let teacher =
+            Teacher::record(&model, distilled, [&valid, &corpus.scored(params).1], reporter)?;
+        let adapter = base.adapter.iter().map(|adapter| adapter.folder.join(ADAPTER_WEIGHTS));
+        let named = files.iter().cloned().chain(adapter).filter(|_| self.teacher.is_some());
+        Ok((teacher, named.collect()))
     }
 
     pub(super) fn run_gptq(&self) -> Result<()> {
@@ -137,11 +196,11 @@ impl Job<'_> {
 
     pub(super) fn run_in_stages(&self) -> Result<()> {
         let Job { params, process_group, reporter, corpus, .. } = *self;
-        let rows = spread_rows(&corpus.train.rows, params.qat.qat_tokens);
-        let rows = Vec::from_iter(rows.into_iter().cloned());
-        let scale_params = params.for_scale_training(rows.len());
+        let scale_rows =
+            params.scale_training_rows(corpus.train.rows.len(), corpus.train.lengths().mean);
+        let scale_params = params.for_scale_training(scale_rows);
         let tuning_steps = params.tuning_steps(corpus.train.rows.len());
-        let scale_steps = scale_params.total_steps(rows.len());
+        let scale_steps = scale_params.total_steps(scale_rows);
         let newest_checkpoint = reporter.folder.checkpoint_steps().first().copied();
         let has_scale_checkpoint =
             process_group.broadcast(newest_checkpoint > Some(tuning_steps))?;
@@ -158,7 +217,7 @@ impl Job<'_> {
             let folder =
                 WorkFolder::new(self, checksums.fold(self.calibration_key()?, u32::wrapping_add))?;
             tuning.export(folder.path(), &summary)?;
-            Ok((summary, self.rows_for_scales(&tuning, rows, folder.path())?, folder))
+            Ok((summary, self.rows_for_scales(scale_rows, &tuning, folder.path())?, folder))
         })?;
         drop(setup);
         drop(tuning);
@@ -166,12 +225,7 @@ impl Job<'_> {
         crate::ffi::return_freed_memory();
         let merged =
             BaseModel { adapter: Adapter::open_own(folder.path())?, ..BaseModel::open(params)? };
-        let plan = LoadPlan { adds_adapter: true, ..LoadPlan::as_stored(params) };
-        let in_float = LayerwiseDecoder::open(&merged, self.files, plan, self.context)?;
-        let distilled = if params.qat.distill_weight > 0.0 { &rows[..] } else { &[] };
-        let valid = Vec::from_iter(corpus.valid.iter().flat_map(|split| &split.rows));
-        let teacher =
-            Teacher::record(&in_float, distilled, [&valid, &corpus.scored(params).1], reporter)?;
+        let (teacher, teacher_files) = self.record_teacher(&merged, &rows)?;
         let shards = self.calibrate(&merged, true, folder.path())?;
 
         let annealing = params.quantization.is_slb().then(|| Annealing::new(params, rows.len()));
@@ -180,9 +234,12 @@ impl Job<'_> {
         let mut student = self.causal_lm(&shards, plan)?;
         student.calibrated_shards = Some(&shards);
         let task = ScaleTraining { student, teacher, annealing };
-        // A checkpoint's gains suit only the codes and scales that they were trained on.
-        let fingerprints =
-            Fingerprints { model: crate::artifact::version(None, &shards)?, ..self.fingerprints() };
+        // A checkpoint's gains suit only the codes, scales and teacher that they were trained with.
+        let weights = [&shards[..], &teacher_files].concat();
+        let fingerprints = Fingerprints {
+            model: crate::artifact::version(None, &weights)?,
+            ..self.fingerprints()
+        };
         let setup =
             Setup { train: &rows, params: &scale_params, fingerprints, ..self.setup(&task) };
         let stage = Stage {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use nibble::data::text::{Corpus, Reader, TextSplit};
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
-use nibble::model::BaseModel;
+use nibble::model::{BaseModel, TeacherModel};
 use nibble::params::{Objective, Params, QuantMethod};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::Phase;
@@ -44,7 +44,23 @@ pub fn run(
         reporter.warn(error.message.clone())?;
     }
 
-    let plan = TextPlan::new(&base.config, params, context.budget, &corpus.train.lengths());
+    let teacher = match TeacherModel::open(params)? {
+        Some(teacher) => {
+            teacher.check_fits(&base, &encoder.tokenizer)?;
+            let files =
+                super::download(&teacher.base.source, &teacher.base.weight_files, reporter)?;
+            Some((teacher, files))
+        }
+        None => None,
+    };
+    let teacher_config = teacher.as_ref().map(|(teacher, _)| &teacher.base.config);
+    let plan = TextPlan::new(
+        &base.config,
+        teacher_config,
+        params,
+        context.budget,
+        &corpus.train.lengths(),
+    );
     let tokenizer = &*encoder.tokenizer;
     let token_budget = plan.token_budget;
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
@@ -52,6 +68,7 @@ pub fn run(
         version: crate::artifact::version(Some(&base.source), &files)?,
         base: &base,
         files: &files,
+        teacher: teacher.as_ref(),
         tokenizer,
         plan: &plan,
         corpus: &corpus,
@@ -124,6 +141,8 @@ pub(super) struct Job<'a> {
     pub base: &'a BaseModel,
     /// These are the base's weight files.
     pub files: &'a [PathBuf],
+    /// This is the model that `teacher_model` names, with its weight files.
+    pub teacher: Option<&'a (TeacherModel, Vec<PathBuf>)>,
     tokenizer: &'a ChatTokenizer,
     pub plan: &'a TextPlan,
     pub corpus: &'a Corpus,
