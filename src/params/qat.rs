@@ -174,3 +174,16 @@ impl Params {
         params
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scales_get_the_rows_that_calibration_leaves_and_no_fewer_than_it_uses() {
+        let mut params = Params::default();
+        (params.qat.calibration_tokens, params.qat.qat_tokens) = (1000, 5000);
+        let rows = [4, 12, 25, 100].map(|train_rows| params.scale_training_rows(train_rows, 100.0));
+        assert_eq!(rows, [4, 10, 15, 50]);
+    }
+}

@@ -365,6 +365,7 @@ fn what_cannot_be_shipped_is_refused_or_warned_of_before_the_job_starts() {
     }
     for (flags, words) in [
         (["gguf", "--gguf-type", "trained"], "Name a type"),
+        (["gguf", "--gguf-type", "q1_0"], "q3_k_m, q2_k"),
         (["compressed-tensors", "--bits", "5"], "2, 3, 4, 8"),
         (["gguf", "--bits", "4"], "compressed-tensors"),
     ] {

@@ -342,3 +342,16 @@ impl BlockPass<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_is_either_chosen_or_left() {
+        let rows = [0, 1, 2, 3, 4];
+        assert_eq!(evenly_spaced(&rows, 2), (vec![&0, &2], vec![&1, &3, &4]));
+        assert_eq!(evenly_spaced(&rows, 0), (vec![], rows.iter().collect()));
+        assert_eq!(evenly_spaced(&rows, 5), (rows.iter().collect(), vec![]));
+    }
+}
