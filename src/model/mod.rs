@@ -12,7 +12,6 @@ pub mod low_bit;
 pub mod rope;
 pub(crate) mod setting;
 mod source;
-mod teacher;
 mod tensor_file;
 pub mod vision;
 mod vision_base;
@@ -23,7 +22,6 @@ pub use config::{GGML_BLOCKS, LinearWeight, TextConfig};
 pub use head_rows::HeadRows;
 pub use location::ModelLocation;
 pub use source::{ModelSource, PREPROCESSOR};
-pub use teacher::TeacherModel;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;
 

@@ -3,3 +3,4 @@
 pub mod memory;
 pub mod preflight;
 pub mod preview;
+pub mod teacher;

@@ -6,9 +6,10 @@ use anyhow::Result;
 use nibble::data::text::{Corpus, Reader, TextSplit};
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
-use nibble::model::{BaseModel, TeacherModel};
+use nibble::model::BaseModel;
 use nibble::params::{Objective, Params, QuantMethod};
 use nibble::plan::memory::TextPlan;
+use nibble::plan::teacher::TeacherModel;
 use nibble::protocol::Phase;
 
 use crate::models::{self, Body, LoadPlan, Network};

@@ -1,8 +1,8 @@
 //! Opens the model that `teacher_model` names, short of reading its weights.
 
-use super::{BaseModel, ModelLocation};
 use crate::data::tokenize::{ChatTokenizer, TokenizerGroup};
 use crate::io::files::absolute;
+use crate::model::{BaseModel, ModelLocation};
 use crate::msg;
 use crate::params::Params;
 use crate::protocol::RunFolder;
