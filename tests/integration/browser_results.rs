@@ -14,12 +14,15 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     browser.fill("model", tiny_model().to_str().unwrap()).await;
     browser.fill("num_samples", "0").await;
     browser.click("#ladder").await;
+    browser.find("#job-5").await;
+    (1..=5).for_each(|id| drop(server.wait_until(id, "succeeded")));
     browser.find("#live:not([hx-get]) #verdict").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.tradeoff g').length").await, 5);
     browser.fill("tolerance", "1000\n").await;
     browser.find("[name=tolerance][value='1000']").await;
-    let chosen = browser.find("#job-5.chosen").await.text().await.unwrap();
-    assert_mentions(&chosen, &["2 bit · qat", "token/s"]);
+    // No K-quant fits the tiny model's rows, so 4, 3 and 2 bits give the same file, and the first wins.
+    let chosen = browser.find("#job-3.chosen").await.text().await.unwrap();
+    assert_mentions(&chosen, &["4 bit · qat", "token/s"]);
     assert!(!chosen.contains('%'), "a loss and a KL divergence are not percentages: {chosen}");
     assert_mentions(&browser.find("#table thead").await.text().await.unwrap(), &["KL"]);
     assert!(has_chinese(&browser.find("#verdict").await.text().await.unwrap()));
@@ -42,7 +45,7 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     let answer = |base| {
         server
             .post(
-                "/api/v1/jobs/5/predict",
+                "/api/v1/jobs/3/predict",
                 &json!({"text": "<b>你好</b>", "max_tokens": 6, "base": base}),
             )
             .json()
@@ -58,7 +61,7 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     assert!(server.get(&download).body.starts_with(b"GGUF"));
 
     browser.client.goto(&format!("{}/sweeps/1", server.url)).await.unwrap();
-    browser.click("#job-3 button").await;
+    browser.click("#job-2 button").await;
     browser.find("[id^=export-gguf] .primary").await;
 
     browser.client.goto(&format!("{}/jobs/1", server.url)).await.unwrap();
@@ -68,6 +71,29 @@ async fn one_click_makes_a_ladder_whose_choice_can_be_tried_and_exported() {
     let params = server.wait_until(6, "succeeded")["params"].take();
     assert_eq!((&params["quant_method"], &params["tune_first"]), (&json!("qat"), &json!(false)));
     assert_eq!(params["init_from"], json!(server.run(1).0));
+}
+
+#[tokio::test]
+async fn saying_where_the_model_will_run_trains_in_that_format_and_shows_the_size_first() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let browser = Browser::open(&sandbox, "en").await;
+    browser.client.goto(&server.url).await.unwrap();
+    for (bits, question) in [("0", "#format-question.idle"), ("3", "#format-question:not(.idle)")] {
+        browser.find("#quant_bits").await.select_by_value(bits).await.unwrap();
+        browser.find(question).await;
+    }
+    browser.fill("model", tiny_model().to_str().unwrap()).await;
+    browser.click("#format-question [value*=compressed-tensors]").await;
+    browser.find("#format-question.idle").await;
+    browser.find("#estimate-file-size").await;
+    browser.click("#start").await;
+    browser.find(".views").await;
+    let params = server.wait_until(1, "succeeded")["params"].take();
+    assert_eq!(
+        ["quant_method", "quant_format", "quant_bits"].map(|name| params[name].clone()),
+        [json!("qat"), json!("compressed-tensors"), json!(3)]
+    );
 }
 
 #[tokio::test]

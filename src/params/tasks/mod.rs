@@ -213,7 +213,7 @@ impl Task {
     }
 
     /// Builds a parameter's `x-when` from the tasks for which `holds` is true.
-    pub(super) fn when(holds: impl Fn(Task) -> bool) -> Value {
+    pub fn when(holds: impl Fn(Task) -> bool) -> Value {
         json!({"task": Vec::from_iter(Task::ALL.iter().filter(|&&task| holds(task)))})
     }
 

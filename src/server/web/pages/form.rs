@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::control::Control;
 use super::estimate::Estimate;
 use super::form_state::FormState;
+use super::format_question::FormatQuestion;
 use super::schedule::SchedulePlot;
 use super::snippets::Snippets;
 use super::{PageContext, prefill};
@@ -37,6 +38,7 @@ struct FormPage<'a> {
     memo: String,
     lead: String,
     essentials: Vec<Control>,
+    format_question: FormatQuestion,
     quantization: Vec<Control>,
     slb: Vec<Control>,
     plot: SchedulePlot,
@@ -117,8 +119,9 @@ fn lead(typed: &Values, page: &PageContext) -> String {
     let job = prefill::resolve(typed);
     match job.data.data_path == prefill::sample_of(job.job.task) && !job.data.data_path.is_empty() {
         true if job.job.task.reads_images() => page.t("form-lead-shapes"),
-        true => page.t("form-lead-sample"),
-        false => page.t("form-lead"),
+        // Calibration makes the sample's job take longer than its lead says.
+        true if job.calibrated_format().is_none() => page.t("form-lead-sample"),
+        _ => page.t("form-lead"),
     }
 }
 
@@ -170,6 +173,7 @@ pub(super) async fn render(
         memo: prefill::memo(&usual, touched),
         lead: lead(typed, page),
         essentials: essentials.map(|control| control.offering(profiles, page.lang)).collect(),
+        format_question: FormatQuestion::new(&prefill::resolve(&filled.visible()), page.lang),
         quantization: controls_of("quantization"),
         slb: controls_of("slb"),
         plot: plot(typed, page),

@@ -12,8 +12,8 @@ use crate::web::form_values;
 const TOKEN: &str = "form_token";
 /// This hidden input tells the prefilled values from those that the user chose.
 pub const PREFILL_FIELD: &str = "form_prefill";
-/// This button applies the changes suggested for a job that does not fit in memory. Its value holds
-/// them as JSON.
+/// This button applies the changes that its value holds as JSON, such as those suggested for a job
+/// that does not fit in memory.
 const REMEDY: &str = "form_remedy";
 /// This button starts a job as it is, although it does not fit in memory.
 const ANYWAY: &str = "form_anyway";

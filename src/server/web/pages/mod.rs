@@ -16,6 +16,7 @@ mod example;
 pub mod exports;
 pub mod form;
 mod form_state;
+mod format_question;
 mod gauges;
 mod histogram;
 pub mod job;
