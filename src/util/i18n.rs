@@ -28,6 +28,10 @@ macro_rules! locale {
             include_str!(concat!("../../locales/", $folder, "/tasks.ftl")),
             include_str!(concat!("../../locales/", $folder, "/team.ftl")),
             include_str!(concat!("../../locales/", $folder, "/api.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/rows.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/templates.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/services.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/limits.ftl")),
         )
     };
 }

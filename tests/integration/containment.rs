@@ -1,0 +1,1 @@
+//! Tests that no input and no client can take the server down.

@@ -1,0 +1,1 @@
+//! Tests starting from, and exporting, an earlier run.

@@ -1,0 +1,1 @@
+//! Tests files as spreadsheets and dataset libraries write them.

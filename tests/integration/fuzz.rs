@@ -1,0 +1,1 @@
+//! Feeds seeded, mutated inputs to the project's own parsers.

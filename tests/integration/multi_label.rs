@@ -1,0 +1,1 @@
+//! Tests text classification where a row has several labels.

@@ -1,0 +1,1 @@
+//! Tests what happens when a run folder is damaged, contested or removed.

@@ -1,0 +1,1 @@
+//! Tests that the trained tokens are what the saved chat template renders.
