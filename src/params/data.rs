@@ -7,6 +7,16 @@ choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
 choice!(Split { Train = "train", Val = "val", Test = "test", All = "all" });
 choice!(Augment { CropFlip = "crop-flip", Crop = "crop", Flip = "flip", None = "none" });
 
+/// The rules by which files become tokens. A run keeps the version that it began with, because it
+/// can resume only on the same tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum ReaderVersion {
+    /// The rules of release `2ffad90`, whose checkpoints record no version.
+    V1,
+    #[default]
+    V2,
+}
+
 group! {
     Data {
         // The files may move: a resumed run compares their tokens.
@@ -92,6 +102,9 @@ group! {
             extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat))
         )]
         chat_template: Option<String> = None,
+        // This is no parameter. The trainer takes it from the checkpoint that it resumes from.
+        #[serde(skip)]
+        reader_version: ReaderVersion = ReaderVersion::default(),
     }
 }
 

@@ -73,7 +73,7 @@ use serde_json::{Map, Value};
 use crate::msg;
 use crate::util::error::{AtField, FieldError};
 pub use autotrain::from_autotrain;
-pub use data::{Augment, Data, Split, Truncation};
+pub use data::{Augment, Data, ReaderVersion, Split, Truncation};
 pub use defaults::defaults_for;
 pub use device::{Device, DeviceChoice, MixedPrecision};
 pub use ema::Ema;
