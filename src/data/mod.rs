@@ -12,8 +12,10 @@ mod source;
 pub mod tabular;
 pub mod text;
 pub mod tokenize;
+mod version;
 
 pub use dataset::{Dataset, Opened};
 pub use examples::{Chat, Example, Fields, Mapping, Role, Turn, column_names, read_given};
-pub use formats::{Place, Row, Rows};
+pub use formats::{Place, Row, Rows, SHOWN_KEY};
 pub use source::{Source, Sources, VALID_NAMES, names_split};
+pub use version::DataVersion;

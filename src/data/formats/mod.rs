@@ -22,6 +22,7 @@ use crate::util::i18n::Message;
 pub use nesting::check_nesting;
 pub use parquet::BASE64_KEY;
 pub use row::{Place, Record, Row, Rows};
+pub use table::SHOWN_KEY;
 
 /// What opening a file found out, besides its rows.
 #[derive(Default)]

@@ -10,6 +10,9 @@ use crate::util::i18n::Message;
 
 /// The header is looked for in this many rows.
 pub const HEADER_WITHIN: usize = 6;
+/// For a task that reads both texts and numbers, a workbook's formatted number is an object. This
+/// key holds the text that Excel shows.
+pub const SHOWN_KEY: &str = "shown_in_excel";
 
 pub struct Cells {
     pub line: u64,
