@@ -1,5 +1,6 @@
 //! Turns names and values as people give them into checked parameters.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Field, GROUPS, JobMetadata, Params, Values, defaults_for, field, fields, slb};
@@ -8,7 +9,7 @@ use crate::util::error::Diagnostics;
 use crate::util::i18n::{Message, excerpt};
 
 /// Gathers parameters from layers, such as a job file and then flags.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     given: Values,
     /// These names came from an earlier job. That holds every parameter, so the ones without effect

@@ -42,7 +42,7 @@ impl<T> AtField<T> for Result<T, Message> {
 }
 
 /// Gathers everything that is wrong with a job, so that it can be reported at once.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Diagnostics {
     pub errors: Vec<FieldError>,
     pub warnings: Vec<FieldError>,

@@ -5,3 +5,4 @@ pub mod error;
 pub mod i18n;
 pub mod limits;
 pub mod random;
+pub mod stage;

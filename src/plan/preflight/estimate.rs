@@ -1,5 +1,6 @@
 //! Estimates whether a job fits its device, and finds the least harmful change that makes it fit.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::data::tabular::Schema;
@@ -20,10 +21,12 @@ pub enum Workload {
     Table { schema: Schema, rows: usize },
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Estimate {
     pub peak_bytes: u64,
-    pub budget: DeviceBudget,
+    /// On a GPU, this leaves out the memory that other programs hold.
+    pub device_bytes: u64,
+    fits: bool,
     /// This counts the tokens, images or rows of all steps.
     pub work: f64,
     /// A job that trains the weights that it ships exports a model of this size.
@@ -57,10 +60,12 @@ impl Estimate {
             file_bytes = layout.map(|layout| layout.file_bytes());
         }
         let epochs = steps as f64 / params.steps_per_epoch(train_rows) as f64;
-        let remedy = (!budget.holds(peak_bytes)).then(|| workload.remedy(params, budget)).flatten();
+        let fits = budget.holds(peak_bytes);
+        let remedy = (!fits).then(|| workload.remedy(params, budget)).flatten();
         Estimate {
             peak_bytes,
-            budget,
+            device_bytes: budget.bytes,
+            fits,
             work: epochs * rows_per_epoch as f64 * per_row,
             file_bytes,
             steps,
@@ -69,7 +74,7 @@ impl Estimate {
     }
 
     pub fn fits(&self) -> bool {
-        self.budget.holds(self.peak_bytes)
+        self.fits
     }
 }
 

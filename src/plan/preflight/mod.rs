@@ -8,6 +8,8 @@ mod vision;
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::data::text::{Corpus, Reader};
 use crate::data::tokenize::{LlamaCppTokenizer, Tokenized, TokenizerGroup};
 use crate::data::{Dataset, Sources};
@@ -21,6 +23,7 @@ use crate::plan::teacher::TeacherModel;
 use crate::util::env::env_var;
 use crate::util::error::{Diagnostics, FieldError};
 use crate::util::i18n::{Message, bytes, list};
+use crate::util::stage::{self, Input};
 pub use estimate::Estimate;
 use estimate::Workload;
 pub use site::ServerResources;
@@ -30,6 +33,7 @@ pub use site::ServerResources;
 const QUICK_CHECK_ROWS: usize = 1000;
 
 /// Holds a job that has passed its checks.
+#[derive(Serialize, Deserialize)]
 pub struct Checked {
     pub params: Params,
     pub warnings: Vec<FieldError>,
@@ -79,7 +83,7 @@ pub fn check(
 
 fn too_large(estimate: &Estimate) -> Option<Message> {
     let peak = bytes(estimate.peak_bytes);
-    let device = bytes(estimate.budget.bytes);
+    let device = bytes(estimate.device_bytes);
     (!estimate.fits()).then(|| match &estimate.remedy {
         Some((changes, after)) => {
             let changes =
@@ -105,6 +109,7 @@ fn check_text(
     let base = if diagnostics.has_error("model") {
         None
     } else {
+        let _stage = stage::enter(Input::Model, "model");
         diagnostics.keep(BaseModel::open(params))
     };
     if let Some(base) = &base {

@@ -11,6 +11,7 @@ use crate::params::model_names::is_built_in;
 use crate::params::{Augment, Params, Recipe, Tuner};
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
+use crate::util::stage::{self, Input};
 
 /// Checks an image job, and returns `None` if an error keeps its data from being measured.
 pub(super) fn check(
@@ -21,6 +22,7 @@ pub(super) fn check(
     let base = if diagnostics.has_error("model") {
         None
     } else {
+        let _stage = stage::enter(Input::Model, "model");
         diagnostics.keep(VisionBaseModel::open(params))
     };
     let model = base.and_then(|base| {

@@ -60,7 +60,7 @@ pub async fn check(
             valid_rows,
             file_bytes: memory.file_bytes,
             peak_memory_mib: memory.peak_bytes >> 20,
-            device_memory_mib: memory.budget.bytes >> 20,
+            device_memory_mib: memory.device_bytes >> 20,
             fits: memory.fits(),
             remedy: memory.remedy.map(|(changes, _)| changes),
             train_seconds: expected.as_ref().map(|expected| expected.seconds),

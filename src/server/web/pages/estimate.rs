@@ -65,7 +65,7 @@ impl Estimate {
         let [train, valid] =
             [checked.train_rows, checked.valid_rows].map(|rows| count(rows as u64));
         let peak = bytes(memory.peak_bytes);
-        let device = bytes(memory.budget.bytes);
+        let device = bytes(memory.device_bytes);
         let time =
             expected.map_or(msg!("estimate-no-time"), |TimeEstimate { seconds, like_job }| {
                 msg!(
@@ -79,7 +79,7 @@ impl Estimate {
             rows: format!("{train} / {valid}"),
             file_size: memory.file_bytes.map(bytes),
             memory: msg!("estimate-memory-of", peak = peak, device = device).render(lang),
-            share: memory.peak_bytes as f64 / memory.budget.bytes.max(1) as f64,
+            share: memory.peak_bytes as f64 / memory.device_bytes.max(1) as f64,
             time: time.render(lang),
             shortage: memory_warnings.first().map(|warning| (warning.message.render(lang), remedy)),
         };
