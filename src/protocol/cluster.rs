@@ -3,14 +3,14 @@
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::io::files::unreadable;
 use crate::msg;
 use crate::protocol::{Gpu, Hardware, check_format};
 use crate::util::i18n::Message;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
     #[serde(default)]
@@ -21,7 +21,7 @@ pub struct Cluster {
     pub profiles: Vec<Profile>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     pub name: String,
