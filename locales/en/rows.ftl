@@ -1,0 +1,30 @@
+# Errors and warnings about what a row holds. Each names the cause, then the remedy.
+
+## What does not reach the model
+
+omitted-in-rows =
+    { $count ->
+        [one] { $names } (1 row, line { $line } of { $path })
+       *[other] { $names } ({ $count } rows, first at line { $line } of { $path })
+    }
+omitted-joined = { $first }; { $second }
+omitted-keys = These keys inside a column are ignored: { $names }. If one should be trained on, move its text into a key that is read, such as content.
+omitted-trailing-turns = The turns after a chat's last reply are not trained on: { $names }. Add the missing reply, or remove those turns.
+omitted-image-turns = The vlm task trains on a chat's first question and answer, and leaves out its system prompt and other turns: { $names }. Give each question a row of its own.
+omitted-list-items = Some texts of these lists are not trained on: { $names }. A row uses its first positive and up to { $limit } negatives. Give the others rows of their own.
+omitted-null-padding = Some tools have null parameters, as data exported from Parquet does, so the nulls in those rows' tools and tool calls are removed: { $names }. To keep a null argument, correct the tool's parameters.
+preference-prompt-inferred = There is no prompt, so the text that the chosen and the rejected side begin with is taken as the prompt: { $names }. If that is wrong, add a prompt column.
+preference-prompt-missing = There is no prompt, so the replies are compared without a question: { $names }. Add a prompt column, or choose it as prompt_text_column.
+
+## Classes
+
+classes-spelt-alike = These are separate classes, but differ only in case or spacing: { $classes }. If they mean the same, write them the same way.
+classes-as-many-as-rows = There are { $classes } classes among { $rows } labels, so most classes have only one example. Check that target_column is the right one. If it holds answers or other free text, choose the task llm-sft.
+
+## Rows
+
+row-no-trained-reply = Every reply is marked as not to be trained on, by loss or train false or by weight 0. Remove a mark or the row.
+row-no-question = The chat has no user's turn. Add the question or remove the row.
+row-no-image = This row has no image. Add one or remove the row.
+row-several-images = This row has { $count } images, and a row may have only one. Keep one, or give each a row of its own.
+row-image-in-chat = { $field } holds an image, which this task cannot read. Choose the task vlm, or remove the image.

@@ -1,0 +1,26 @@
+# 关于行内容的错误和警告。每条先说原因，再说解决办法。
+
+## 不会进入模型的内容
+
+omitted-in-rows = { $names }（{ $count } 行，首次出现在 { $path } 第 { $line } 行）
+omitted-joined = { $first }；{ $second }
+omitted-keys = 列中的这些键会被忽略：{ $names }。如果需要训练，请把其文本移到会被读取的键中，例如 content。
+omitted-trailing-turns = 对话中最后一条回复之后的轮次不会参与训练：{ $names }。请补上缺少的回复，或删除这些轮次。
+omitted-image-turns = vlm 任务只训练对话中的第一组问答，系统提示词和其他轮次不会使用：{ $names }。请把每个问题单独写成一行。
+omitted-list-items = 这些列表中有部分文本不会参与训练：{ $names }。每行只使用第一个正例和最多 { $limit } 个负例。请把其余文本另写成行。
+omitted-null-padding = 部分工具的参数为 null，这常见于从 Parquet 导出的数据，因此这些行的工具和工具调用中的 null 已被去掉：{ $names }。如需保留值为 null 的实参，请修正工具的参数定义。
+preference-prompt-inferred = 数据没有提示词，因此把优选和劣选文本共同的开头当作提示词：{ $names }。如果不对，请添加提示词列。
+preference-prompt-missing = 数据没有提示词，两条回复将在没有问题的情况下比较：{ $names }。请添加提示词列，或通过 prompt_text_column 指定。
+
+## 类别
+
+classes-spelt-alike = 这些类别只有大小写或间隔不同，但会被当作不同的类别：{ $classes }。如果含义相同，请统一写法。
+classes-as-many-as-rows = { $rows } 个标签中有 { $classes } 个类别，多数类别只有一个样本。请检查 target_column 是否选对。如果该列是答案或其他自由文本，请选择 llm-sft 任务。
+
+## 行
+
+row-no-trained-reply = 每条回复都被 loss 或 train 为 false、或 weight 为 0 标记为不参与训练。请去掉某个标记，或删除该行。
+row-no-question = 对话中没有用户的发言。请补上问题，或删除该行。
+row-no-image = 该行没有图片。请添加图片，或删除该行。
+row-several-images = 该行有 { $count } 张图片，但每行只能有一张。请只保留一张，或把每张图片单独写成一行。
+row-image-in-chat = { $field } 含有图片，当前任务无法读取。请选择 vlm 任务，或删除图片。

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Map;
 
+use crate::data::examples::omissions::{Omissions, RowOmissions};
 use crate::data::examples::{
-    Example, ExpectedColumns, Fields, Mapping, cell, chat, column_names, example, mapping,
-    table_columns,
+    Example, ExpectedColumns, Fields, Mapping, cell, column_names, example, mapping, table_columns,
 };
 use crate::data::formats::{self, FileInfo, Record, Row, Rows};
 use crate::data::source::{Source, Sources};
@@ -87,11 +87,8 @@ impl Dataset {
             };
         }
         let mapping = Mapping::of_inputs(&opened.readable(), params).at(source.field)?;
-        Ok(opened.read(mapping, move |record, mapping, beside| match mapping::is_prompted_by_chat(
-            task,
-        ) {
-            true => chat::read_question(record, mapping),
-            false => example::by_slots(record, mapping, beside).map(Example::Fields),
+        Ok(opened.read(mapping, move |record, mapping, beside, omitted| {
+            example::read_question(task, record, mapping, beside, omitted)
         }))
     }
 
@@ -183,15 +180,29 @@ impl Opened {
     fn read(
         self,
         mut mapping: Mapping,
-        read: impl Fn(&Record, &Mapping, example::FindFile) -> Result<Example, Message> + 'static,
+        read: impl Fn(
+            &Record,
+            &Mapping,
+            example::FindFile,
+            &mut RowOmissions,
+        ) -> Result<Example, Message>
+        + 'static,
     ) -> Dataset {
         mapping.notes.splice(..0, self.info.notes);
         mapping.encoding = self.info.encoding;
+        mapping.omissions = Omissions::in_file(&self.source.name());
         let reader = mapping.clone();
         let source = Arc::new(self.source);
         let read = move |row: Row<Record>| {
             let place = row.place.clone();
-            row.and_then(|record| read(&record, &reader, &|name| source.beside(&place, name)))
+            row.and_then(|record| {
+                let mut omitted = RowOmissions::default();
+                let beside = &|name: &str| source.beside(&place, name);
+                let example = read(&record, &reader, beside, &mut omitted)?;
+                omitted.add_columns(&record, reader.mapped());
+                reader.omissions.count(omitted, &place);
+                Ok(example)
+            })
         };
         let records = self.head.into_iter().map(Ok).chain(self.rest);
         Dataset { mapping, examples: Box::new(records.map(move |row| row.map(&read))) }

@@ -4,6 +4,7 @@
 //! `formats` parses one file, `source` finds the files of each split, and `examples` maps a row's
 //! columns to what a task needs. Each uses only those before it, and `dataset` joins the three.
 
+pub mod classes;
 mod dataset;
 mod examples;
 mod formats;
@@ -12,10 +13,9 @@ mod source;
 pub mod tabular;
 pub mod text;
 pub mod tokenize;
-mod version;
 
 pub use dataset::{Dataset, Opened};
+pub use examples::omissions::Omissions;
 pub use examples::{Chat, Example, Fields, Mapping, Role, Turn, column_names, read_given};
-pub use formats::{Place, Row, Rows, SHOWN_KEY};
+pub use formats::{Place, Row, Rows};
 pub use source::{Source, Sources, VALID_NAMES, names_split};
-pub use version::DataVersion;

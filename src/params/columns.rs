@@ -1,13 +1,17 @@
 //! Describes the columns that tasks read, and the names that they are found under. Each task's
 //! `TaskSpec` lists its own.
 
-use crate::params::Trainer;
+use crate::params::{ReaderVersion, Trainer};
 use Kind::*;
 
 /// Says what a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Text,
+    /// The column holds a text, or a list of texts whose first is used.
+    Passage,
+    /// The column holds a text, or a list of texts that are all used.
+    Negatives,
     Class,
     Number,
     Words,
@@ -41,6 +45,8 @@ pub struct Layout {
     /// This value of `trainer` selects the layout, for a task that has several.
     pub trainer: Option<Trainer>,
     pub slots: &'static [Slot],
+    /// A run that began with an earlier reader does not detect this layout.
+    pub since: ReaderVersion,
 }
 
 pub(super) const fn slot(
@@ -57,7 +63,11 @@ pub(super) const fn optional(slot: Slot) -> Slot {
 }
 
 pub(super) const fn layout(guess_order: u8, slots: &'static [Slot]) -> Layout {
-    Layout { guess_order, trainer: None, slots }
+    Layout { guess_order, trainer: None, slots, since: ReaderVersion::V1 }
+}
+
+pub(super) const fn since_v2(layout: Layout) -> Layout {
+    Layout { since: ReaderVersion::V2, ..layout }
 }
 
 pub const CHATS: &str = "messages conversations conversation chat";

@@ -9,7 +9,18 @@ choice!(Augment { CropFlip = "crop-flip", Crop = "crop", Flip = "flip", None = "
 
 /// The rules by which files become tokens. A run keeps the version that it began with, because it
 /// can resume only on the same tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub enum ReaderVersion {
     /// The rules of release `2ffad90`, whose checkpoints record no version.
     V1,

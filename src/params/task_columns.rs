@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Task;
 use super::columns::{CHATS, Layout, Slot, fold};
+use super::{Task, Trainer};
 
 pub fn layouts(task: Task) -> impl Iterator<Item = &'static Layout> {
     task.spec().layouts.iter()
@@ -17,6 +17,13 @@ pub fn layouts_to_guess() -> Vec<(Task, &'static Layout)> {
     );
     all.sort_by_key(|(_, layout)| layout.guess_order);
     all
+}
+
+/// Returns the values of `trainer` that select among a task's layouts.
+pub fn trainers(task: Task) -> Vec<Trainer> {
+    let mut trainers = Vec::from_iter(layouts(task).filter_map(|layout| layout.trainer));
+    trainers.dedup();
+    trainers
 }
 
 /// Returns the parameters that name a task's columns.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::data::formats::{Record, check_nesting, python_literal};
+use crate::data::formats::{Record, SHOWN_KEY, check_nesting, python_literal};
 use crate::msg;
 use crate::params::columns::{narrow, narrow_sign};
 use crate::util::i18n::{Message, excerpt};
@@ -25,6 +25,17 @@ pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
 
 pub fn required<'a>(record: &'a Record, column: &str) -> Result<&'a Value, Message> {
     find(record, column).ok_or_else(|| msg!("row-field-missing", field = column))
+}
+
+/// Whether a value holds nothing: it is null, white space, or an empty list or object.
+pub fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => ["", "[]", "{}"].contains(&text.trim()),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
 }
 
 /// Estimates a value's size in bytes.
@@ -58,6 +69,9 @@ pub fn text(value: &Value, field: &str) -> Result<String, Message> {
         // A list is taken for OpenAI's content parts.
         Value::Array(parts) => {
             parts.iter().map(|part| part["text"].as_str().ok_or_else(not_text)).collect()
+        }
+        Value::Object(cell) if let Some(Value::String(shown)) = cell.get(SHOWN_KEY) => {
+            Ok(shown.clone())
         }
         Value::Null | Value::Object(_) => Err(not_text()),
     }

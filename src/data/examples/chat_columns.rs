@@ -1,11 +1,35 @@
 //! Detects the columns of chat data: one that holds a whole chat or text, or a prompt and a reply.
 
 use super::mapping::{Mapping, Unassigned};
+use crate::params::ReaderVersion;
 use crate::params::columns::{CHATS, DOCUMENTS, PROMPTS, REPLIES, fold};
 
 pub const SYSTEMS: [&str; 3] = ["system", "system_prompt", "系统"];
 /// The columns whose text follows an instruction in the user's turn.
 const INPUTS: [&str; 3] = ["input", "context", "输入"];
+/// A column holds questions or answers if its name ends in one of these nouns, as `标准问题` and
+/// `user_question` do, or in one of them and then one of `TEXT_NOUNS`, as `回答内容` does.
+const QUESTIONS: &str = "问题 问 问句 问法 問題 問 question questions query prompt";
+const ANSWERS: &str = "答案 答 回复 答复 回覆 答覆 answer answers response reply";
+const TEXT_NOUNS: &str = "内容 內容 描述 文本 正文 详情 标题 话术 text content body";
+
+fn is_named_for(column: &str, nouns: &str) -> bool {
+    let name = fold(column);
+    // A form's header may carry a remark, as `问题（必填）` does.
+    let name = name.split('(').next().unwrap_or_default().trim_matches(['*', ' ', ':']);
+    let stem = TEXT_NOUNS.split(' ').find_map(|noun| name.strip_suffix(noun)).unwrap_or(name);
+    let stem = stem.trim_end_matches([' ', '_', '-']);
+    let is_flag = name.contains("是否") || name.starts_with("is_") || name.starts_with("has_");
+    !is_flag && nouns.split(' ').any(|noun| stem.ends_with(noun))
+}
+
+/// Takes the first column that is named for these nouns. An FAQ's `标准问题` (standard question) wins
+/// over its paraphrases.
+fn take_named(columns: &mut Unassigned, nouns: &str) -> Option<String> {
+    let named = columns.0.iter().enumerate().filter(|(_, column)| is_named_for(column, nouns));
+    let (at, _) = named.min_by_key(|(_, column)| !column.starts_with("标准"))?;
+    Some(columns.0.remove(at))
+}
 
 /// Takes the columns that are read along with a prompt, and returns the one that is appended to it.
 pub fn take_companions(
@@ -38,6 +62,14 @@ pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> 
             .columns
             .extend(columns.take(PROMPTS.split(' ')).map(|prompt| ("prompt_text_column", prompt)));
     }
+    if mapping.reader_version != ReaderVersion::V1
+        && mapping.column("prompt_text_column").is_none()
+        && mapping.column("text_column").is_some_and(|given| is_named_for(given, ANSWERS))
+    {
+        let prompt =
+            columns.take(PROMPTS.split(' ')).or_else(|| take_named(&mut columns, QUESTIONS));
+        mapping.columns.extend(prompt.map(|prompt| ("prompt_text_column", prompt)));
+    }
     if !was_given {
         match (!has_prompt).then(|| columns.take(CHATS.split(' '))).flatten() {
             Some(chat) => mapping.columns.push(("text_column", chat)),
@@ -45,7 +77,6 @@ pub fn detect(mut mapping: Mapping, mut columns: Unassigned) -> Option<Mapping> 
         }
     }
     mapping.columns.extend(take_companions(mapping.column("prompt_text_column"), &mut columns));
-    mapping.notes.extend(columns.note_unused().filter(|_| !(was_given && has_prompt)));
     Some(mapping)
 }
 
@@ -58,6 +89,19 @@ fn two_sides(mapping: &mut Mapping, columns: &mut Unassigned, has_prompt: bool) 
         match columns.take(names.split(' ')) {
             Some(column) => mapping.columns.push((param, column)),
             None => missing.push(param),
+        }
+    }
+    if mapping.reader_version != ReaderVersion::V1 {
+        // One such name alone proves little, so both sides must be found.
+        let mut left = columns.clone();
+        let take = |&param: &&'static str| {
+            let nouns = if param == "text_column" { ANSWERS } else { QUESTIONS };
+            Some((param, take_named(&mut left, nouns)?))
+        };
+        if let Some(found) = missing.iter().map(take).collect::<Option<Vec<_>>>() {
+            mapping.columns.extend(found);
+            *columns = left;
+            return Some(());
         }
     }
     let rest = Some(columns.without_metadata())

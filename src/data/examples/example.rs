@@ -3,12 +3,16 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Chat, Mapping, Role, Turn, cell, chat, structured, table_columns};
+use super::chat_row::ChatRow;
+use super::mapping::is_prompted_by_chat;
+use super::omissions::RowOmissions;
+use super::passages::{self, MAX_NEGATIVES};
+use super::{Chat, Mapping, Role, Turn, cell, image_chat, preference, structured, table_columns};
 use crate::data::formats::Record;
 use crate::io::archive::Entry;
 use crate::msg;
 use crate::params::columns::Kind;
-use crate::params::{RowKind, Task};
+use crate::params::{ReaderVersion, RowKind, Task};
 use crate::util::i18n::{Message, list};
 
 #[derive(Clone, Serialize)]
@@ -115,33 +119,59 @@ impl Example {
     }
 }
 
+/// Reads a row that is to be trained on or scored.
 pub(in crate::data) fn read(
     record: &Record,
     mapping: &Mapping,
     find_file: FindFile,
+    omitted: &mut RowOmissions,
 ) -> Result<Example, Message> {
     match mapping.task.map(|task| task.spec().rows) {
-        Some(RowKind::Chats) => chat::read(record, mapping),
+        Some(RowKind::Chats) => ChatRow::new(record, mapping, omitted).example(),
         Some(RowKind::Documents) => {
             let column = mapping.column("text_column").expect("its one slot");
-            Ok(Example::Text { text: cell::filled_text(cell::required(record, column)?, column)? })
+            let value = cell::required(record, column)?;
+            omitted.add_part_keys(value, column);
+            Ok(Example::Text { text: cell::filled_text(value, column)? })
         }
         Some(RowKind::TableRows) => table_columns::read(record, mapping).map(Example::Fields),
         Some(RowKind::PreferencePairs) => {
-            chat::read_preference(record, mapping).map(Example::Fields)
+            preference::read(ChatRow::new(record, mapping, omitted)).map(Example::Fields)
         }
-        Some(RowKind::ImageChats | RowKind::LabelledTexts | RowKind::Images) | None => {
-            by_slots(record, mapping, find_file).map(Example::Fields)
+        Some(RowKind::ImageChats) => {
+            image_chat::read(record, mapping, find_file, true, omitted).map(Example::Fields)
+        }
+        Some(RowKind::LabelledTexts | RowKind::Images) | None => {
+            by_slots(record, mapping, find_file, omitted).map(Example::Fields)
         }
     }
 }
 
-pub(in crate::data) fn by_slots(
+/// Reads a row that a model trained for `task` is asked about.
+pub(in crate::data) fn read_question(
+    task: Task,
     record: &Record,
     mapping: &Mapping,
     find_file: FindFile,
+    omitted: &mut RowOmissions,
+) -> Result<Example, Message> {
+    if is_prompted_by_chat(task) {
+        ChatRow::new(record, mapping, omitted).question()
+    } else if task.spec().rows == RowKind::ImageChats {
+        image_chat::read(record, mapping, find_file, false, omitted).map(Example::Fields)
+    } else {
+        by_slots(record, mapping, find_file, omitted).map(Example::Fields)
+    }
+}
+
+pub(super) fn by_slots(
+    record: &Record,
+    mapping: &Mapping,
+    find_file: FindFile,
+    omitted: &mut RowOmissions,
 ) -> Result<Fields, Message> {
     let mut fields = Fields::default();
+    let takes_lists = mapping.reader_version != ReaderVersion::V1;
     for slot in mapping.slots {
         let Some(column) = mapping.column(slot.param) else { continue };
         if slot.is_optional
@@ -162,19 +192,32 @@ pub(in crate::data) fn by_slots(
                     .then(|| fields.classes.clone().into())
                     .ok_or_else(|| msg!("row-tags-differ", tags = tags, words = words))?
             }
-            Kind::Answers => structured::answers(
-                record,
-                column,
-                fields.values["context"].as_str().unwrap_or_default(),
-            )?,
+            Kind::Answers => {
+                let context = fields.values["context"].as_str().unwrap_or_default();
+                structured::answers(record, column, context, omitted)?
+            }
             Kind::Image => fields
                 .image
                 .insert(structured::image(value, column, find_file)?)
                 .name
                 .as_str()
                 .into(),
-            Kind::Objects => structured::objects(value, column, &mut fields.classes)?,
-            Kind::Text | Kind::Turns | Kind::Targets => cell::filled_text(value, column)?.into(),
+            Kind::Objects => structured::objects(value, column, &mut fields.classes, omitted)?,
+            Kind::Passage if takes_lists => {
+                passages::read(value, column, 1, omitted)?.remove(0).into()
+            }
+            Kind::Negatives if takes_lists => {
+                let mut negatives = passages::read(value, column, MAX_NEGATIVES, omitted)?;
+                fields.values.insert(slot.key.to_owned(), negatives.remove(0).into());
+                let more =
+                    (!negatives.is_empty()).then(|| ("more_negatives".into(), negatives.into()));
+                fields.values.extend(more);
+                continue;
+            }
+            Kind::Text | Kind::Passage | Kind::Negatives | Kind::Turns | Kind::Targets => {
+                omitted.add_part_keys(value, column);
+                cell::filled_text(value, column)?.into()
+            }
         };
         fields.values.insert(slot.key.to_owned(), read);
     }

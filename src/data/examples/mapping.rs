@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::number::DecimalMarks;
+use super::omissions::Omissions;
 use super::{cell, chat_columns, table_columns};
 use crate::data::formats::Record;
 use crate::msg;
 use crate::params::columns::{self, CHATS, Kind, Layout, Slot, fold};
-use crate::params::{Params, RowKind, Task, Trainer, plain, task_columns};
+use crate::params::{Params, ReaderVersion, RowKind, Task, Trainer, plain, task_columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
-/// The names of metadata columns, which nobody means to train on.
+/// The names of metadata columns, which a guess passes over.
 const METADATA_COLUMNS: &str = "id idx index source category url title lang language fname";
 const MAX_COLUMNS_LISTED: usize = 30;
 
@@ -27,8 +28,11 @@ pub struct Mapping {
     pub is_guess: bool,
     /// Warnings about what detection guessed or left out.
     pub notes: Vec<Message>,
+    /// What the rows that have been streamed so far hold, and the model does not get.
+    pub omissions: Omissions,
     /// The encoding of the split's first file, if that is a text file.
     pub encoding: Option<&'static str>,
+    pub(in crate::data) reader_version: ReaderVersion,
     pub(in crate::data) task: Option<Task>,
     pub(in crate::data) slots: &'static [Slot],
     /// The feature columns of a table.
@@ -59,11 +63,6 @@ impl Unassigned {
 
     pub fn listed(&self) -> String {
         list(self.0.iter().take(MAX_COLUMNS_LISTED).map(|name| excerpt(name)))
-    }
-
-    pub fn note_unused(&self) -> Option<Message> {
-        let unused = Unassigned(self.without_metadata());
-        (!unused.0.is_empty()).then(|| msg!("data-columns-unused", columns = unused.listed()))
     }
 }
 
@@ -102,6 +101,13 @@ impl Mapping {
         self.columns.iter().find(|(known, _)| *known == param).map(|(_, column)| column.as_str())
     }
 
+    /// Returns every column that has a role.
+    pub(in crate::data) fn mapped(&self) -> impl Iterator<Item = &str> {
+        let lists = self.column("target_columns").into_iter().flat_map(column_names);
+        let single = self.columns.iter().map(|(_, column)| column);
+        single.chain(&self.features).map(String::as_str).chain(lists)
+    }
+
     pub fn holds_numbers(&self, column: &str) -> bool {
         self.numbers.contains_key(column)
     }
@@ -118,7 +124,8 @@ impl Mapping {
         }
         let all = columns.clone();
         let values = params.values();
-        let mut mapping = Mapping { task: Some(task), ..Mapping::default() };
+        let reader_version = params.data.reader_version;
+        let mut mapping = Mapping { task: Some(task), reader_version, ..Mapping::default() };
         for param in task_columns::column_params(task) {
             let Some(given) = values[param].as_str() else { continue };
             let names =
@@ -179,6 +186,13 @@ impl Mapping {
                 ..Mapping::default()
             });
         }
+        if task.spec().rows == RowKind::ImageChats
+            && let Ok(chats) = Mapping::detect(records, params, "data_path")
+            && chats.slots.iter().any(|slot| slot.kind == Kind::Turns)
+            && !chats.is_guess
+        {
+            return Ok(chats);
+        }
         let is_asked =
             |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
         let slots = task_columns::layouts(task).find(is_asked).expect("each task has one").slots;
@@ -212,11 +226,12 @@ impl Mapping {
         records: &[&Record],
     ) -> Result<Option<Mapping>, FieldError> {
         let is_asked = |layout: &&Layout| {
-            trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer
+            layout.since <= self.reader_version
+                && (trainer.is_none() || layout.trainer.is_none() || layout.trainer == trainer)
         };
         let layouts = Vec::from_iter(task_columns::layouts(task).filter(is_asked));
         if let (true, Some(trainer)) = (layouts.is_empty(), trainer) {
-            let choices = list(task_columns::layouts(task).filter_map(|layout| layout.trainer));
+            let choices = list(task_columns::trainers(task));
             return Err(msg!("value-not-a-choice", value = trainer.to_string(), choices = choices))
                 .at("trainer");
         }
@@ -277,7 +292,6 @@ impl Mapping {
                 DecimalMarks::of(records, &column, DecimalMarks::default()),
             );
         }
-        mapping.notes.extend(columns.note_unused().filter(|_| self.columns.is_empty()));
         Some(mapping)
     }
 

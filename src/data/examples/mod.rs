@@ -1,13 +1,20 @@
 //! Maps a row's columns to the example that a task trains on.
 
 pub mod cell;
-pub mod chat;
+mod chat;
 mod chat_columns;
+mod chat_row;
 pub mod example;
+mod image_chat;
 pub mod mapping;
+mod messages;
 mod number;
+pub mod omissions;
+mod passages;
+mod preference;
 mod structured;
 pub mod table_columns;
+mod transcript;
 
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::cell;
 use super::example::FindFile;
 use super::number::DecimalMarks;
+use super::omissions::RowOmissions;
 use crate::data::formats::{BASE64_KEY, Record};
 use crate::io::archive::Entry;
 use crate::msg;
@@ -50,14 +51,21 @@ fn zipped(value: &Value, keys: [&str; 2]) -> Option<Vec<[Value; 2]>> {
 
 /// Reads answers into SQuAD's shape, with offsets in characters. A question with no answer has
 /// empty lists.
-pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Message> {
+pub fn answers(
+    record: &Record,
+    field: &str,
+    context: &str,
+    omitted: &mut RowOmissions,
+) -> Result<Value, Message> {
     let value = cell::structured(cell::required(record, field)?);
+    omitted.add_nested_keys(&value, &["text", "answer_start"], field);
     let given = match (zipped(&value, ["text", "answer_start"]), &*value) {
         (Some(spans), _) => spans,
         (None, Value::Array(texts)) => {
             texts.iter().map(|text| [text.clone(), Value::Null]).collect()
         }
         (None, text) => {
+            omitted.mark_read("answer_start");
             vec![[text.clone(), cell::find(record, "answer_start").cloned().unwrap_or_default()]]
         }
     };
@@ -89,25 +97,36 @@ pub fn answers(record: &Record, field: &str, context: &str) -> Result<Value, Mes
 }
 
 /// Reads objects into the two lists `bbox` and `category`, and adds the categories to `classes`.
-pub fn objects(value: &Value, field: &str, classes: &mut Vec<String>) -> Result<Value, Message> {
+pub fn objects(
+    value: &Value,
+    field: &str,
+    classes: &mut Vec<String>,
+    omitted: &mut RowOmissions,
+) -> Result<Value, Message> {
     let malformed = || msg!("row-bad-objects", field = field);
     let mut boxes = Vec::new();
-    for [bounds, category] in
-        zipped(&cell::structured(value), ["bbox", "category"]).ok_or_else(malformed)?
-    {
+    let value = cell::structured(value);
+    omitted.add_nested_keys(&value, &["bbox", "category"], field);
+    for [bounds, category] in zipped(&value, ["bbox", "category"]).ok_or_else(malformed)? {
         boxes.push(serde_json::from_value::<[f64; 4]>(bounds).map_err(|_| malformed())?);
         classes.push(cell::class(&category, "category")?);
     }
     Ok(json!({"bbox": boxes, "category": classes}))
 }
 
-/// Finds the image of a cell that holds a file name, or the file itself as the `datasets` library
-/// stores it.
+/// Finds the image of a cell that holds a file name, a `data:` URL, or the file itself as the
+/// `datasets` library stores it. A list must hold exactly one of those.
 pub fn image(value: &Value, field: &str, find_file: FindFile) -> Result<Entry, Message> {
-    let stored = value.get("bytes").unwrap_or(value);
-    if let Some(bytes) =
-        stored[BASE64_KEY].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok())
-    {
+    let parsed = cell::structured(value);
+    let value = match parsed.as_array().map(Vec::as_slice) {
+        None => value,
+        Some([]) => return Err(msg!("row-no-image")),
+        Some([only]) => only,
+        Some(several) => return Err(msg!("row-several-images", count = several.len())),
+    };
+    let in_url = || Some(value.as_str()?.strip_prefix("data:")?.split_once(";base64,")?.1);
+    let encoded = value.get("bytes").unwrap_or(value)[BASE64_KEY].as_str().or_else(in_url);
+    if let Some(bytes) = encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()) {
         return Ok(Entry::in_memory(value["path"].as_str().unwrap_or(field).to_owned(), bytes));
     }
     let name = cell::filled_text(value.get("path").unwrap_or(value), field)?;

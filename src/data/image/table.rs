@@ -77,6 +77,7 @@ impl Table {
             }
             listed.push(row);
         }
+        mapping.notes.extend(mapping.omissions.warnings());
         Ok((Table { source, mapping, scale, params, is_quick_check }, listed))
     }
 }

@@ -5,10 +5,10 @@ mod lengths;
 mod split;
 mod top_k;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::data::tokenize::{Encoder, Tokenized};
-use crate::data::{Dataset, Example, Row, Source, Sources};
+use crate::data::{Dataset, Example, Row, Source, Sources, classes};
 use crate::msg;
 use crate::params::{Objective, Params, Split, Task};
 use crate::util::error::{AtField, FieldError};
@@ -47,6 +47,12 @@ impl Corpus {
     fn check_classes(&mut self, task: Task) -> Result<(), FieldError> {
         let labels = self.labels();
         let trained = BTreeSet::from_iter(self.train.rows.iter().flat_map(Tokenized::classes));
+        let mut counts = BTreeMap::from_iter(labels.iter().map(|label| (label.as_str(), 0)));
+        for class in self.train.rows.iter().flat_map(Tokenized::classes) {
+            *counts.entry(class).or_default() += 1;
+        }
+        let doubts = classes::warnings(task, counts.into_iter());
+        self.warnings.extend(doubts.into_iter().map(|note| FieldError::new("data_path", note)));
         if labels.is_empty() || self.train.unchecked > 0 {
             return Ok(());
         }
@@ -174,6 +180,7 @@ impl Reader<'_> {
         };
         let (split, mut notes) = builder.finish((1.0 + more) * scale - 1.0).at(field)?;
         notes.extend(partly_read);
+        notes.extend(mapping.omissions.warnings());
         // Training and validation files usually have the same columns.
         let new_notes: Vec<_> = mapping
             .notes

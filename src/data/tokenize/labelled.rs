@@ -103,7 +103,10 @@ impl RowEncoder<'_> {
 
     /// Encodes each text as a sequence of its own, with the row's class or number as the truth.
     fn whole_texts(&self) -> Encoded {
-        let texts = self.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
+        let mut texts =
+            self.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
+        let negatives = strings(self.fields.values.get("more_negatives"));
+        texts.extend(negatives.iter().map(String::as_str));
         let number = self.fields.values.get("target").and_then(Value::as_f64).map(Truth::Number);
         let class = self.fields.classes.first().cloned().map(Truth::Class);
         let truth = class.or(number).unwrap_or(Truth::None);
@@ -149,6 +152,7 @@ impl RowEncoder<'_> {
         let frame = &tokenizer.frame;
         let max_length = tokenizer.shaping.max_length;
         let mut question_ids = tokenizer.ids(question.trim())?;
+        self.was_cut.set(question_ids.len() > max_length / 2);
         question_ids.truncate(max_length / 2);
         let opening = [&tokenizer.start_ids[..], &question_ids, &frame.middle].concat();
         let room = max_length.saturating_sub(opening.len() + frame.end.len());

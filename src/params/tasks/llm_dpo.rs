@@ -5,34 +5,56 @@ use serde_json::json;
 
 use super::models::LANGUAGE_MODELS;
 use super::{Backbone, LANGUAGE_MODEL_EXPORTS, Modality, Objective, RowKind, TaskSpec};
-use crate::params::columns::{Kind, layout, optional, slot};
+use crate::params::columns::{
+    CHATS, Kind, PROMPTS, REPLIES, Slot, layout, optional, since_v2, slot,
+};
 use crate::params::defaults;
 
 const PAIR_PROMPTS: &str = "prompt conversations instruction question query input messages 问题";
+const CHOSEN: Slot = slot(
+    "text_column",
+    "chosen",
+    Kind::Turns,
+    "chosen chosen_response response_chosen accepted preferred text",
+);
+const REJECTED: Slot = slot(
+    "rejected_text_column",
+    "rejected",
+    Kind::Turns,
+    "rejected rejected_response response_rejected rejected_text",
+);
+const ALTERNATIVE: Slot = slot(
+    "rejected_text_column",
+    "rejected",
+    Kind::Turns,
+    "rejected_response rejected_messages rejected",
+);
 
 pub const SPEC: TaskSpec = TaskSpec {
     modality: Modality::Text,
     rows: RowKind::PreferencePairs,
     objective: Objective::Dpo,
     backbones: &[Backbone::Decoder],
-    layouts: &[layout(
-        0,
-        &[
-            optional(slot("prompt_text_column", "prompt", Kind::Turns, PAIR_PROMPTS)),
-            slot(
-                "text_column",
-                "chosen",
-                Kind::Turns,
-                "chosen chosen_response response_chosen accepted preferred text",
-            ),
-            slot(
-                "rejected_text_column",
-                "rejected",
-                Kind::Turns,
-                "rejected rejected_response response_rejected rejected_text",
-            ),
-        ],
-    )],
+    layouts: &[
+        layout(
+            0,
+            &[
+                optional(slot("prompt_text_column", "prompt", Kind::Turns, PAIR_PROMPTS)),
+                CHOSEN,
+                REJECTED,
+            ],
+        ),
+        // ms-swift adds a rejected reply to a row of chat tuning, in either of its two layouts.
+        since_v2(layout(1, &[slot("text_column", "chosen", Kind::Turns, CHATS), ALTERNATIVE])),
+        since_v2(layout(
+            2,
+            &[
+                slot("prompt_text_column", "prompt", Kind::Turns, PROMPTS),
+                slot("text_column", "chosen", Kind::Turns, REPLIES),
+                ALTERNATIVE,
+            ],
+        )),
+    ],
     truncates: true,
     inputs: &["text"],
     metrics: &["accuracy", "margin"],

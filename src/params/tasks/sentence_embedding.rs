@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::models::MINILM;
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
-use crate::params::columns::{Kind, LABEL, Layout, Slot, slot};
+use crate::params::columns::{Kind, LABEL, Layout, Slot, layout, since_v2, slot};
 use crate::params::{Trainer, defaults};
 
 const FIRST: Slot = slot(
@@ -16,19 +16,34 @@ const FIRST: Slot = slot(
 const SECOND: Slot = slot(
     "sentence2_column",
     "sentence2",
-    Kind::Text,
+    Kind::Passage,
     "sentence2 hypothesis positive text2 text_b question2 pos 句子2",
 );
 const THIRD: Slot =
-    slot("sentence3_column", "sentence3", Kind::Text, "sentence3 negative neg 句子3");
+    slot("sentence3_column", "sentence3", Kind::Negatives, "sentence3 negative neg 句子3");
 const SIMILARITY: Slot =
     slot("target_column", "target", Kind::Number, "score similarity target 分数");
 const QUERY: Slot = slot("sentence1_column", "query", Kind::Text, "query question 问题");
 const ANSWER: Slot =
-    slot("sentence2_column", "answer", Kind::Text, "answer passage document context 答案");
+    slot("sentence2_column", "answer", Kind::Passage, "answer passage document context 答案");
+const LISTED: &[Slot] = &[
+    slot("sentence1_column", "sentence1", Kind::Text, "query anchor question"),
+    slot(
+        "sentence2_column",
+        "sentence2",
+        Kind::Passage,
+        "positives positive_passages positive_ctxs positive pos",
+    ),
+    slot(
+        "sentence3_column",
+        "sentence3",
+        Kind::Negatives,
+        "negatives hard_negatives negative_passages hard_negative_ctxs negative_ctxs",
+    ),
+];
 
 const fn for_trainer(trainer: Trainer, guess_order: u8, slots: &'static [Slot]) -> Layout {
-    Layout { guess_order, trainer: Some(trainer), slots }
+    Layout { trainer: Some(trainer), ..layout(guess_order, slots) }
 }
 
 pub const SPEC: TaskSpec = TaskSpec {
@@ -38,6 +53,7 @@ pub const SPEC: TaskSpec = TaskSpec {
     backbones: &[Backbone::Encoder],
     layouts: &[
         for_trainer(Trainer::Triplet, 70, &[FIRST, SECOND, THIRD]),
+        since_v2(for_trainer(Trainer::Triplet, 70, LISTED)),
         for_trainer(Trainer::PairScore, 71, &[FIRST, SECOND, SIMILARITY]),
         for_trainer(Trainer::PairClass, 72, &[FIRST, SECOND, LABEL]),
         for_trainer(Trainer::Pair, 73, &[FIRST, SECOND]),

@@ -4,26 +4,38 @@ use serde_json::json;
 
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
 use crate::params::Tuner;
-use crate::params::columns::{IMAGE, Kind, PROMPTS, layout, optional, slot};
+use crate::params::columns::{CHATS, IMAGE, Kind, PROMPTS, layout, optional, since_v2, slot};
+
+const IMAGES: &str = "images image file_name img filename image_path 图片";
 
 pub const SPEC: TaskSpec = TaskSpec {
     modality: Modality::Text,
     rows: RowKind::ImageChats,
     objective: Objective::NextToken,
     backbones: &[Backbone::VisionLanguage],
-    layouts: &[layout(
-        40,
-        &[
-            IMAGE,
-            optional(slot("prompt_text_column", "prompt", Kind::Text, PROMPTS)),
-            slot(
-                "text_column",
-                "reply",
-                Kind::Text,
-                "answer response output caption text 回答 答案",
-            ),
-        ],
-    )],
+    layouts: &[
+        layout(
+            40,
+            &[
+                IMAGE,
+                optional(slot("prompt_text_column", "prompt", Kind::Text, PROMPTS)),
+                slot(
+                    "text_column",
+                    "reply",
+                    Kind::Text,
+                    "answer response output caption text 回答 答案",
+                ),
+            ],
+        ),
+        // The messages may name the image themselves.
+        since_v2(layout(
+            41,
+            &[
+                optional(slot("image_column", "image", Kind::Image, IMAGES)),
+                slot("text_column", "reply", Kind::Turns, CHATS),
+            ],
+        )),
+    ],
     truncates: true,
     inputs: &["image", "prompt"],
     metrics: &["accuracy"],

@@ -9,7 +9,7 @@ mod tokens;
 use std::collections::BTreeMap;
 
 use crate::data::image::{self, ImageSplit};
-use crate::data::{Dataset, Example, Fields, Mapping, Place, Rows, Source, Sources};
+use crate::data::{Dataset, Example, Fields, Mapping, Omissions, Place, Rows, Source, Sources};
 use crate::msg;
 use crate::params::{Objective, Params, Request};
 use crate::plan::preflight::CancelCheck;
@@ -73,7 +73,7 @@ impl Preview {
         let has_class_folders = params.job.task.is_vision()
             && params.job.task.spec().objective == Objective::Classification;
         let open = if has_class_folders { open_images } else { open_rows };
-        let Streams { mapping, train, valid } = open(params, depth, &mut warnings)?;
+        let Streams { mapping, train, valid, omissions } = open(params, depth, &mut warnings)?;
 
         let mut surveyor =
             Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
@@ -90,6 +90,7 @@ impl Preview {
         let mut compare = |content_hash, place: &Place| duplicates.compare(content_hash, place);
         let (train, tokens) = surveyor.survey(train, 0, valid.is_some().then_some(&mut compare))?;
 
+        warnings.extend(omissions.iter().flat_map(Omissions::warnings));
         warnings.extend(surveyor.notes());
         warnings.extend(
             (train.likely_skipped > 0)
@@ -128,6 +129,8 @@ struct Streams {
     mapping: Mapping,
     train: Stream,
     valid: Option<Stream>,
+    /// Each split's omissions, which are complete once it has been streamed.
+    omissions: Vec<Omissions>,
 }
 
 fn open_rows(
@@ -136,6 +139,7 @@ fn open_rows(
     warnings: &mut Vec<Message>,
 ) -> Result<Streams, FieldError> {
     let Sources { train, valid, .. } = Sources::find(&params.data)?;
+    let mut omissions = Vec::new();
     let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, FieldError> {
         let name = source.name();
         let partly_read = (depth == Depth::Quick).then(|| source.skip_downloads().1).flatten();
@@ -145,11 +149,12 @@ fn open_rows(
         }
         let rows = Box::new(examples.take(limit.map_or(usize::MAX, |rows| rows as usize)));
         let stream = Stream { name, field: source.field, encoding: mapping.encoding, rows };
+        omissions.push(mapping.omissions.clone());
         Ok((mapping, stream))
     };
     let (mapping, train) = open(train, params.data.max_train_rows)?;
     let valid = valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream);
-    Ok(Streams { mapping, train, valid })
+    Ok(Streams { mapping, train, valid, omissions })
 }
 
 /// Streams images in the order that training draws them, so that the first few show several
@@ -190,5 +195,7 @@ fn open_images(
         mapping: splits.train.mapping().cloned().unwrap_or_default(),
         train,
         valid: splits.valid.as_ref().map(|split| stream(split, None)),
+        // An image table is read whole when it is opened, so its warnings are already among these.
+        omissions: Vec::new(),
     })
 }

@@ -9,7 +9,7 @@ use rand::RngExt;
 use super::tokens::{Tokenizer, Tokens};
 use super::{Depth, EXAMPLES_SHOWN, Stream};
 use crate::data::text::TopK;
-use crate::data::{Example, Fields, Place, Row, image};
+use crate::data::{Example, Fields, Place, Row, classes, image};
 use crate::msg;
 use crate::params::{Objective, Task};
 use crate::plan::preflight::CancelCheck;
@@ -262,6 +262,8 @@ impl<'a> Surveyor<'a> {
         let unseen = Vec::from_iter(
             self.classes.iter().filter(|(_, [train, _])| *train == 0).map(|(class, _)| class),
         );
+        let counts = self.classes.iter().map(|(class, [train, _])| (class.as_str(), *train));
+        let doubts = classes::warnings(self.task, counts);
         let is_lone = self.classes.len() == 1 && self.task.spec().objective != Objective::Detection;
         [
             self.has_more_classes.then(|| msg!("data-many-classes", limit = MAX_CLASSES)),
@@ -275,6 +277,7 @@ impl<'a> Surveyor<'a> {
         .into_iter()
         .flatten()
         .chain(self.bad_boxes.1.clone())
+        .chain(doubts)
     }
 }
 

@@ -15,8 +15,8 @@
 //! loss = rows * log(1 + Σ exp(s (cos(u_i, v_i) - cos(u_j, v_j))))
 //! ```
 //!
-//! No label gives `MultipleNegativesRankingLoss` (InfoNCE), where `c` holds the second and any
-//! third sentences of the micro-batch:
+//! No label gives `MultipleNegativesRankingLoss` (InfoNCE), where `c` holds the second sentences
+//! and all the negatives of the micro-batch:
 //!
 //! ```text
 //! loss = Σ_i CE(s u_i cᵀ, i)
@@ -51,6 +51,10 @@ pub struct Embedding {
 /// Returns the cosine between each row's first sentence and its sentence `other`, as `[rows]`.
 fn cosines(embeddings: &Tensor, other: i64) -> Tensor {
     (embeddings.select(1, 0) * embeddings.select(1, other)).sum_dim_intlist(1, false, None)
+}
+
+fn sentence_counts(rows: &[Tokenized]) -> Vec<i64> {
+    rows.iter().map(|row| row.sequences().len() as i64).collect()
 }
 
 fn pair_logits(network: &Network, embeddings: &Tensor) -> Tensor {
@@ -99,7 +103,8 @@ fn recalls(scored: &[(&Tokenized, Value)]) -> MetricList {
 }
 
 impl Objective for Embedding {
-    /// Returns the normalized embeddings as `[rows, sentences, features]`.
+    /// Returns the normalized embeddings as `[rows, sentences, features]`. A row with fewer
+    /// negatives than the others is padded with its last one.
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
         let input = Sequences::of(rows, |_| true);
         let pooled = if self.pools_first_token {
@@ -115,7 +120,16 @@ impl Objective for Embedding {
                 .bmm(&padding.pad(&network.states(&input, &all, pass)))
                 .squeeze_dim(1)
         };
+        let counts = sentence_counts(rows);
+        let widest = counts.iter().copied().max().unwrap_or(0);
+        let mut places = Vec::new();
+        let mut start = 0;
+        for count in counts {
+            places.extend((0..widest).map(|at| start + at.min(count - 1)));
+            start += count;
+        }
         (&pooled / pooled.norm_scalaropt_dim(2, [1], true).clamp_min(1e-12))
+            .index_select(0, &network.context.indices(&places))
             .unflatten(0, [rows.len() as i64, -1])
     }
 
@@ -143,8 +157,13 @@ impl Objective for Embedding {
             }
             // In-batch negatives: each first sentence should pick its own second one.
             Truth::None | Truth::Text(_) | Truth::Tags { .. } | Truth::Answers(_) => {
-                let candidates =
-                    embeddings.narrow(1, 1, embeddings.size()[1] - 1).transpose(0, 1).flatten(0, 1);
+                let (counts, widest) = (sentence_counts(rows), embeddings.size()[1]);
+                let unpadded = (1..widest).flat_map(|at| {
+                    let filled = (0..).zip(&counts).filter(move |(_, count)| at < **count);
+                    filled.map(move |(row, _)| row * widest + at)
+                });
+                let unpadded = network.context.indices(&Vec::from_iter(unpadded));
+                let candidates = embeddings.flatten(0, 1).index_select(0, &unpadded);
                 let own = Tensor::arange(rows.len() as i64, (Kind::Int64, network.context.device));
                 cross_entropy_sum(&(embeddings.select(1, 0).matmul(&candidates.tr()) * SCALE), &own)
             }
@@ -155,8 +174,9 @@ impl Objective for Embedding {
         &self,
         network: &Network,
         embeddings: &Tensor,
-        _: &[Tokenized],
+        rows: &[Tokenized],
     ) -> Result<Vec<Value>> {
+        let counts = sentence_counts(rows);
         let [rows, sentences, features] = embeddings.size()[..].try_into()?;
         let is_classified = sentences == 2 && !network.labels.is_empty();
         let mut predictions = match is_classified {
@@ -166,9 +186,11 @@ impl Objective for Embedding {
         let similarities = (1..sentences)
             .map(|other| Vec::<f64>::try_from(cosines(embeddings, other)))
             .collect::<Result<Vec<_>, _>>()?;
-        for (row, (prediction, own)) in
+        for (row, (prediction, mut own)) in
             predictions.iter_mut().zip(Vec::<Vec<Vec<f32>>>::try_from(embeddings)?).enumerate()
         {
+            own.truncate(counts[row] as usize);
+            let similarities = &similarities[..own.len() - 1];
             let shown = Vec::from_iter(
                 similarities.iter().map(|cosines| format!("cos {:.4}", cosines[row])),
             );
@@ -200,10 +222,11 @@ impl Objective for Embedding {
                     )),
                 )]
             }
-            (_, 3) => vec![(
+            (_, 3..) => vec![(
                 "accuracy",
-                metrics::mean(scored.iter().map(|(_, prediction)| {
-                    f64::from(cosine(prediction, 0) > cosine(prediction, 1))
+                metrics::mean(scored.iter().map(|(row, prediction)| {
+                    let mut negatives = 1..row.sequences().len() - 1;
+                    f64::from(negatives.all(|at| cosine(prediction, 0) > cosine(prediction, at)))
                 })),
             )],
             _ => recalls(scored),
