@@ -172,6 +172,10 @@ impl<'a> Surveyor<'a> {
             });
             let (example, DecodedImage { hash, thumbnail, is_unchecked }) = match content {
                 Ok(usable) => usable,
+                // A row whose image could not be downloaded is not at fault.
+                Err(failure) if !failure.kind.is_user_mistake() => {
+                    return Err(place.say(failure)).at(field);
+                }
                 Err(reason) => {
                     survey.skip(place, reason);
                     continue;
