@@ -1,0 +1,17 @@
+template-remark = { $remark } This concerns { $count } of the { $rows } rows checked.
+template-leaves-system = The chat template leaves out a system turn. Put all system text in the first turn, or give a chat_template that keeps it.
+template-leaves-user = The chat template leaves out a user's turn. Give a chat_template that keeps it.
+template-leaves-reply = The chat template leaves out the text of an earlier reply, or the text beside a tool call. Give a chat_template that keeps it.
+template-leaves-reasoning = The chat template leaves out the reply's reasoning, so only the answer is trained. To train the reasoning, give a chat_template that renders reasoning_content.
+template-leaves-earlier-reasoning = The chat template leaves out the reasoning of replies before the last, so only their answers are trained. To train that reasoning, add a row that ends at each reply.
+template-leaves-tools = The chat template leaves out a tool from the list of tools. Write each tool in OpenAI's form, or give a chat_template that keeps it.
+template-leaves-result = The chat template leaves out a tool's result, although the reply to it is trained. Put each result directly after its call, or give a chat_template that keeps it.
+template-prompt-differs = The last reply does not follow the chat template's default generation prompt. The model will answer this way only under the option that selects this form, such as enable_thinking.
+template-prompt-completed = The chat template's generation prompt ends in text that its rendered chats lack, such as <think>. Nibble puts that text before the last reply, as the model will get it, and saves the amended template with the result.
+template-reasoning-as-text = The chat template has no place for reasoning. Nibble trains it between <think> and </think> before the reply, and saves the amended template with the result. To train only the answers, remove the reasoning from the data.
+template-tools-as-text = The chat template has no place for the list of tools. Nibble writes it into the system turn as JSON, and saves the amended template with the result.
+template-calls-as-text = The chat template has no place for tool calls. Nibble writes them into the reply as JSON, and saves the amended template with the result.
+template-results-as-user = The chat template has no place for a tool's result. Nibble writes it as a user's turn between <tool_response> tags, and saves the amended template with the result.
+template-ids-rewritten = The chat template requires tool call ids of nine characters. Nibble pads or shortens any others, and saves the amended template with the result.
+template-drops-call = The chat template leaves out the call of “{ $name }”. Some templates do that when the reply also has text. Remove that text, or give a chat_template that keeps both.
+row-too-many-replies = This chat has { $count } replies, and under this chat template Nibble can locate at most { $limit }. Put a user's turn between any two replies, or split the chat into several rows.

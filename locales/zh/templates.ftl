@@ -1,0 +1,17 @@
+template-remark = { $remark }已检查的 { $rows } 条样本中，有 { $count } 条如此。
+template-leaves-system = 对话模板丢掉了一条系统消息。请把系统提示都写在第一条消息里，或提供能保留它的 chat_template。
+template-leaves-user = 对话模板丢掉了一条用户消息。请提供能保留它的 chat_template。
+template-leaves-reply = 对话模板丢掉了较早一条回复的文字，或与工具调用同时出现的文字。请提供能保留它的 chat_template。
+template-leaves-reasoning = 对话模板丢掉了回复的推理过程，因此只训练答案。要训练推理过程，请提供能渲染 reasoning_content 的 chat_template。
+template-leaves-earlier-reasoning = 对话模板丢掉了最后一条之前各条回复的推理过程，因此这些回复只训练答案。要训练这些推理过程，请为每条回复各加一条以它结尾的样本。
+template-leaves-tools = 对话模板丢掉了工具列表中的某个工具。请按 OpenAI 的格式书写每个工具，或提供能保留它的 chat_template。
+template-leaves-result = 对话模板丢掉了工具返回的结果，但其后的回复仍参与训练。请把结果紧接在对应的调用之后，或提供能保留它的 chat_template。
+template-prompt-differs = 最后一条回复与对话模板默认的生成提示接不上。只有在推理时打开相应选项（如 enable_thinking），模型才会这样回答。
+template-prompt-completed = 对话模板的生成提示以 <think> 之类的文字结尾，渲染出的完整对话里却没有。Nibble 会像推理时那样把它补在最后一条回复之前，并随结果保存修改后的模板。
+template-reasoning-as-text = 对话模板没有放推理过程的位置。Nibble 会把它写在回复前的 <think> 和 </think> 之间一起训练，并随结果保存修改后的模板。若只想训练答案，请从数据中删去推理过程。
+template-tools-as-text = 对话模板没有放工具列表的位置。Nibble 会把它以 JSON 写入系统消息，并随结果保存修改后的模板。
+template-calls-as-text = 对话模板没有放工具调用的位置。Nibble 会把调用以 JSON 写入回复，并随结果保存修改后的模板。
+template-results-as-user = 对话模板没有放工具结果的位置。Nibble 会把结果写成一条带 <tool_response> 标签的用户消息，并随结果保存修改后的模板。
+template-ids-rewritten = 对话模板要求工具调用的 id 恰好是九个字符。Nibble 会补齐或截短其他长度的 id，并随结果保存修改后的模板。
+template-drops-call = 对话模板丢掉了对“{ $name }”的调用。有些模板在回复同时带有文字时会这样。请删去这些文字，或提供能同时保留两者的 chat_template。
+row-too-many-replies = 这条对话有 { $count } 条回复，而在该对话模板下 Nibble 最多只能定位 { $limit } 条。请在相邻两条回复之间加入用户消息，或把对话拆成多条样本。

@@ -19,6 +19,8 @@ pub struct TextConfig {
     pub architecture: Architecture,
     /// The prefix of the names of the body's tensors.
     pub root: &'static str,
+    /// Whether transformers trusts the `tokenizer_class` that this model names.
+    pub obeys_tokenizer_class: bool,
     pub vocab: i64,
     pub hidden: i64,
     pub max_positions: i64,
@@ -70,6 +72,7 @@ impl TextConfig {
         let embedding = architecture.token_embedding();
         Ok(TextConfig {
             root: family.root,
+            obeys_tokenizer_class: family.obeys_tokenizer_class,
             vocab: embedding.rows,
             hidden: embedding.features,
             embedding_tensor: format!("{}{}.weight", family.root, embedding.name.path),

@@ -1,7 +1,7 @@
 //! Builds a split from tokenized rows, and counts those that were truncated or skipped.
 
 use super::TextSplit;
-use crate::data::tokenize::Tokenized;
+use crate::data::tokenize::{RemarkCounts, Tokenized};
 use crate::data::{Place, Row, Source};
 use crate::msg;
 use crate::params::{Params, RowKind};
@@ -20,6 +20,7 @@ pub struct SplitBuilder<'a> {
     truncated: usize,
     skipped: usize,
     first_skips: Vec<Message>,
+    remarks: RemarkCounts,
 }
 
 /// Returns whether rows are packed end to end into rows of `max_length`, and not truncated.
@@ -75,16 +76,19 @@ impl<'a> SplitBuilder<'a> {
             truncated: 0,
             skipped: 0,
             first_skips: Vec::new(),
+            remarks: RemarkCounts::default(),
         }
     }
 
-    /// Adds the row at index `origin` of its file. A bad row is skipped, and only one that is
-    /// longer than `max_input_length` is an error.
-    pub fn add(
-        &mut self,
-        origin: usize,
-        Row { place, content }: Row<Tokenized>,
-    ) -> Result<(), Message> {
+    /// Adds the row at index `origin` of its file. A bad row is skipped. It is an error if the
+    /// row is longer than `max_input_length`, or if it is not at fault, as when a download fails.
+    pub fn add(&mut self, origin: usize, row: Row<Tokenized>) -> Result<(), Message> {
+        self.remarks.add(&row);
+        let Row { place, content } = row;
+        if let Some(failure) = content.as_ref().err().filter(|error| !error.kind.is_user_mistake())
+        {
+            return Err(place.say(failure.clone()));
+        }
         self.check_input_length(&place, &content)?;
         if let Err(reason) = content.and_then(|row| self.take(origin, row)) {
             self.skip(&place, reason);
@@ -188,6 +192,9 @@ impl<'a> SplitBuilder<'a> {
                 limit = self.params.data.max_length
             ));
         }
+        let in_split =
+            |reason| msg!("data-in-file", path = self.split.source.name(), reason = reason);
+        notes.extend(self.remarks.warnings().into_iter().map(in_split));
         Ok((self.split, notes))
     }
 }

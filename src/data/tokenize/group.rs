@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::ZonedDateTime;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -21,6 +22,7 @@ const TOKENIZER_FILE: &str = "tokenizer.json";
 pub struct TokenizerGroup<'a> {
     model: &'a BaseModel,
     params: &'a Params,
+    now: ZonedDateTime,
     base: Arc<ChatTokenizer>,
     pool: Option<Arc<ThreadPool>>,
 }
@@ -33,6 +35,15 @@ pub struct Encoder {
 
 impl<'a> TokenizerGroup<'a> {
     pub fn new(model: &'a BaseModel, params: &'a Params) -> Result<Self, FieldError> {
+        TokenizerGroup::at_time(model, params, ZonedDateTime::now())
+    }
+
+    /// Makes a group whose chat templates take `now` for the present time.
+    pub fn at_time(
+        model: &'a BaseModel,
+        params: &'a Params,
+        now: ZonedDateTime,
+    ) -> Result<Self, FieldError> {
         let settings = &params.tokenizer;
         let (source, field) = match (&settings.tokenizer, settings.tokenizer_revision.as_deref()) {
             (None, None) => (model.source.clone(), "model"),
@@ -55,7 +66,8 @@ impl<'a> TokenizerGroup<'a> {
         Ok(TokenizerGroup {
             model,
             params,
-            base: Arc::new(ChatTokenizer::load(source, field, model, params)?),
+            base: Arc::new(ChatTokenizer::load(source, field, model, params, &now)?),
+            now,
             pool: (threads > 0)
                 .then(build)
                 .transpose()
@@ -71,7 +83,13 @@ impl<'a> TokenizerGroup<'a> {
             Some(folder) => {
                 let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE)
                     .at("init_from")?;
-                Arc::new(ChatTokenizer::load(source, "init_from", self.model, self.params)?)
+                Arc::new(ChatTokenizer::load(
+                    source,
+                    "init_from",
+                    self.model,
+                    self.params,
+                    &self.now,
+                )?)
             }
             None => Arc::clone(&self.base),
         };

@@ -1,15 +1,21 @@
 //! Tokenizes examples, and marks the tokens that the loss is computed on.
 
+mod audit;
 mod files;
 mod group;
 mod labelled;
 mod llama_cpp;
+mod marks;
 mod masks;
+mod remarks;
+mod replies;
 mod template;
 mod tokenized;
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
+use jiff::ZonedDateTime;
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
@@ -18,12 +24,15 @@ use crate::io::archive::Entry;
 use crate::model::vision::VisionEncoderConfig;
 use crate::model::{BaseModel, HeadRows, ModelSource};
 use crate::msg;
-use crate::params::{Objective, Params, Tuner};
+use crate::params::{Objective, Params, ReaderVersion, Tuner};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
+use crate::util::stage::{self, Input};
+pub use files::names_llama_class;
 pub use group::{Encoder, TokenizerGroup};
 pub use llama_cpp::LlamaCppTokenizer;
-use template::ChatTemplate;
+pub use remarks::{Remark, RemarkCounts};
+use template::{ChatTemplate, Engine};
 pub use tokenized::{Answers, Labelled, PromptImage, Tokenized, Truth};
 
 /// A model's tokenizer, with the chat format that one job uses.
@@ -40,6 +49,7 @@ pub struct ChatTokenizer {
     shaping: labelled::TokenizeOptions,
     vision_encoder: Option<VisionEncoderConfig>,
     template: ChatTemplate,
+    call_frame: OnceLock<replies::CallFrame>,
     special_ids: HashSet<u32>,
     end_of_text: u32,
     stop_ids: Vec<u32>,
@@ -49,16 +59,29 @@ fn failed(error: impl ToString) -> Message {
     msg!("tokenizer-failed", detail = error.to_string())
 }
 
+/// Returns a token's own text. `id_to_token` gives an added token's normalized text, such as `▁</s>`.
+fn token_text(tokenizer: &Tokenizer, id: u32) -> Option<String> {
+    let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder().get(&id);
+    added.map(|token| token.content.clone()).or_else(|| tokenizer.id_to_token(id))
+}
+
 impl ChatTokenizer {
     /// Loads the tokenizer. `field` is the parameter that named the source, for errors to point at.
+    /// `now` is the time that a chat template prints.
     fn load(
         source: ModelSource,
         field: &str,
         base: &BaseModel,
         params: &Params,
+        now: &ZonedDateTime,
     ) -> Result<ChatTokenizer, FieldError> {
+        let _stage = stage::enter(Input::Model, field);
         let mut settings = files::settings(&source).at(field)?;
-        let (inner, start_ids, frame) = files::read_tokenizer(&source, &settings).at(field)?;
+        let version = params.data.reader_version;
+        let obeys_class = base.config.obeys_tokenizer_class && version == ReaderVersion::V2;
+        let class_rule = files::ClassRule::of(&settings, obeys_class);
+        let (inner, start_ids, frame) =
+            files::read_tokenizer(&source, &settings, class_rule).at(field)?;
         let added = inner.get_added_tokens_decoder();
         let mut special: Vec<u32> =
             added.iter().filter(|(_, token)| token.special).map(|(id, _)| *id).collect();
@@ -79,7 +102,7 @@ impl ChatTokenizer {
         } else {
             let no_end = || FieldError::new(field, msg!("tokenizer-no-end", model = &source.name));
             let text_of =
-                |id: Option<&u32>| id.and_then(|&id| inner.id_to_token(id)).ok_or_else(no_end);
+                |id: Option<&u32>| id.and_then(|&id| token_text(&inner, id)).ok_or_else(no_end);
             let first = text_of(stop_ids.first())?;
             let end = stop_ids.iter().chain(&special).find(|&&id| !is_untrained(id));
             let end = end.ok_or_else(|| msg!("end-token-untrained", token = first)).at(field)?;
@@ -91,9 +114,12 @@ impl ChatTokenizer {
         }
 
         let system_prompt = params.data.system_prompt.as_deref();
+        let engine = Engine::new(&settings, now.clone(), version);
+        let plain =
+            ChatTemplate::new(template::PLAIN.to_owned(), engine.clone(), system_prompt, &[]);
         let mut tokenizer = ChatTokenizer {
-            template: ChatTemplate::new(template::PLAIN.to_owned(), &settings, system_prompt)
-                .at("system_prompt")?,
+            template: plain.at("system_prompt")?,
+            call_frame: OnceLock::new(),
             special_ids: special.iter().copied().chain([end_of_text]).collect(),
             fallback: None,
             source,
@@ -112,7 +138,9 @@ impl ChatTokenizer {
         };
         if task.is_chat() {
             let field = if params.data.chat_template.is_some() { "chat_template" } else { field };
-            tokenizer.fallback = tokenizer.adopt_template(params, is_untrained).at(field)?;
+            stage::report(Input::Template, field);
+            tokenizer.fallback =
+                tokenizer.adopt_template(params, engine, is_untrained).at(field)?;
         }
         tokenizer.stop_ids.push(end_of_text);
         tokenizer.stop_ids.sort_unstable();
@@ -124,6 +152,7 @@ impl ChatTokenizer {
     fn adopt_template(
         &mut self,
         params: &Params,
+        engine: Engine,
         is_untrained: impl Fn(u32) -> bool,
     ) -> Result<Option<Message>, Message> {
         let given = params.data.chat_template.clone();
@@ -137,10 +166,11 @@ impl ChatTokenizer {
         };
         let own = match &self.vision_encoder {
             Some(vision_encoder) => {
-                ChatTemplate::with_images(source, &self.settings, vision_encoder.text())?
+                ChatTemplate::with_images(source, engine, vision_encoder.text())?
             }
             None => {
-                ChatTemplate::new(source, &self.settings, params.data.system_prompt.as_deref())?
+                let system_prompt = params.data.system_prompt.as_deref();
+                ChatTemplate::new(source, engine, system_prompt, &self.stop_tokens())?
             }
         };
         let plain = std::mem::replace(&mut self.template, own);
@@ -151,7 +181,7 @@ impl ChatTokenizer {
         let is_foreign = !is_given && is_head_frozen && !self.stop_ids.contains(&end_of_turn);
         if is_foreign || is_untrained(end_of_turn) {
             self.template = plain;
-            let untrained = self.inner.id_to_token(end_of_turn).unwrap_or_default();
+            let untrained = self.token_text(end_of_turn);
             return Ok(Some(msg!(
                 "template-untrained",
                 untrained = untrained,
@@ -173,16 +203,33 @@ impl ChatTokenizer {
     }
 
     fn end_token(&self) -> String {
-        self.inner.id_to_token(self.end_of_text).unwrap_or_default()
+        self.token_text(self.end_of_text)
+    }
+
+    /// Returns a special token as a template or a configuration file spells it.
+    pub fn token_text(&self, id: u32) -> String {
+        token_text(&self.inner, id).unwrap_or_default()
+    }
+
+    pub fn stop_tokens(&self) -> Vec<String> {
+        self.stop_ids.iter().filter_map(|&id| token_text(&self.inner, id)).collect()
+    }
+
+    /// Tokenizes a document between its start and end tokens, unless it has them already.
+    fn document(&self, text: &str) -> Result<Vec<u32>, Message> {
+        let ids = self.ids(text)?;
+        let may_have_own = self.template.version() == ReaderVersion::V2;
+        let has_start = may_have_own && ids.starts_with(&self.start_ids);
+        let is_end = |token: &String| text.trim_end().ends_with(token);
+        let has_end = may_have_own && self.stop_tokens().iter().any(is_end);
+        let start = self.start_ids.iter().copied().filter(|_| !has_start);
+        Ok(start.chain(ids).chain((!has_end).then_some(self.end_of_text)).collect())
     }
 
     pub fn encode(&self, example: &Example) -> Result<Tokenized, Message> {
         match example {
             Example::Chat(chat) => masks::chat(self, chat),
-            Example::Text { text } => {
-                let ids = [&self.start_ids[..], &self.ids(text)?, &[self.end_of_text]].concat();
-                Ok(Tokenized::whole(ids))
-            }
+            Example::Text { text } => self.document(text).map(Tokenized::whole),
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
             Example::Fields(fields @ Fields { image: Some(file), .. }) => {
                 let row = masks::chat(self, &Chat::about_image(fields))?;
@@ -215,7 +262,6 @@ impl ChatTokenizer {
 
     /// Returns the tokens that ask the model for a chat's next reply.
     pub fn encode_prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
-        let chat = self.template.adapt(chat);
         self.ids(&self.template.render(&chat.turns, &chat.tools, true)?)
     }
 
@@ -270,8 +316,9 @@ impl ChatTokenizer {
         &self.stop_ids
     }
 
-    /// Returns the template as it was trained with, including the job's system prompt.
-    pub fn template_source(&self) -> &str {
+    /// Returns the template as it was trained with, including the job's system prompt and the
+    /// amendments that the tokenized rows needed.
+    pub fn template_source(&self) -> String {
         self.template.source()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Remark;
 use crate::io::archive::Entry;
 use crate::params::Truncation;
 
@@ -15,6 +16,8 @@ pub struct Tokenized {
     /// The label and the sequences, for any task but next-token prediction.
     pub labelled: Option<Box<Labelled>>,
     pub seen: Option<Box<PromptImage>>,
+    /// What the chat template left out of the row, or had to be amended for.
+    pub remarks: Vec<Remark>,
 }
 
 /// The image that a chat is about.
@@ -76,6 +79,7 @@ impl Tokenized {
             targets: clipped.filter(|span| !span.is_empty()).collect(),
             labelled: None,
             seen: None,
+            remarks: Vec::new(),
         }
     }
 
@@ -97,13 +101,16 @@ impl Tokenized {
             shown: shown.chars().take(SHOWN_CHARS).collect(),
             was_cut,
         }));
-        let mut row = Tokenized { ids: Vec::new(), targets: Vec::new(), labelled, seen: None };
-        for Tokenized { ids, targets, .. } in sequences {
+        let mut row = Tokenized { labelled, ..Tokenized::new(Vec::new(), []) };
+        for Tokenized { ids, targets, remarks, .. } in sequences {
+            row.remarks.extend(remarks);
             let start = row.ids.len() as u32;
             row.targets
                 .extend(targets.into_iter().map(|span| start + span.start..start + span.end));
             row.ids.extend(ids);
         }
+        row.remarks.sort_unstable();
+        row.remarks.dedup();
         row
     }
 
@@ -146,6 +153,7 @@ impl Tokenized {
         let shift = |position: u32| position.saturating_sub(start as u32);
         let spans = self.targets.iter().map(|span| shift(span.start)..shift(span.end));
         let cut = Tokenized::new(self.ids[start..start + max_length].to_vec(), spans);
+        let cut = Tokenized { remarks: self.remarks, ..cut };
         let Some(seen) = self.seen else { return Some(cut) };
         let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
         (tokens.len() == seen.tokens.len())

@@ -40,6 +40,9 @@ pub(super) struct Family {
     model_types: &'static [&'static str],
     /// The prefix of the body's tensors in a checkpoint that has a head.
     pub root: &'static str,
+    /// Whether transformers trusts the `tokenizer_class` that a model of this family names. Where it
+    /// does not, it applies `tokenizer.json` as it is.
+    pub obeys_tokenizer_class: bool,
     pub describe: fn(&Value) -> Result<Description, Message>,
 }
 

@@ -1,36 +1,21 @@
 //! Runs rows through the model's own tokenizer and chat template, and measures their lengths.
 
+mod pieces;
+
 use serde::Serialize;
 
 use super::Survey;
 use crate::data::text::fit;
-use crate::data::tokenize::{Encoder, TokenizerGroup};
-use crate::data::{Example, Row};
+use crate::data::tokenize::{Encoder, RemarkCounts, Tokenized, TokenizerGroup};
+use crate::data::{Chat, Example, Row};
 use crate::model::BaseModel;
-use crate::params::{Params, RowKind, Task, Truncation};
+use crate::msg;
+use crate::params::{Params, RowKind, Task};
 use crate::util::error::FieldError;
 use crate::util::i18n::Message;
+pub use pieces::{Piece, Use};
 
 const BINS: usize = 32;
-
-/// What training does with a token.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Use {
-    /// The token is read, and not predicted.
-    Context,
-    Trained,
-    /// The token falls outside `max_length`.
-    Cut,
-}
-
-/// A run of consecutive tokens that share a use.
-#[derive(Serialize)]
-pub struct Piece {
-    pub text: String,
-    pub tokens: usize,
-    pub r#use: Use,
-}
 
 /// The token lengths of a seeded sample of rows, which in all but large files is every row.
 #[derive(Default, Serialize)]
@@ -47,6 +32,9 @@ pub struct Tokens {
     /// The share of the sample's tokens that are trained on.
     pub trained_share: f64,
     pub histogram: Vec<Bin>,
+    /// What the chat template left out of the sample, or had to be amended for.
+    #[serde(skip)]
+    pub warnings: Vec<Message>,
 }
 
 #[derive(Serialize)]
@@ -59,24 +47,19 @@ pub struct Bin {
 
 /// Whether a preview for this task shows tokens when it is given a model.
 pub fn shows_tokens(task: Task) -> bool {
-    match task.spec().rows {
-        RowKind::Chats | RowKind::Documents => true,
-        RowKind::PreferencePairs
-        | RowKind::ImageChats
-        | RowKind::LabelledTexts
-        | RowKind::Images
-        | RowKind::TableRows => false,
-    }
+    task.reads_tokens()
 }
 
 pub struct Tokenizer {
     encoder: Encoder,
+    /// A labelled row is cut as it is encoded. This encoder has no limit, and shows what was cut.
+    unlimited: Encoder,
     vocab: i64,
     params: Params,
 }
 
 impl Tokenizer {
-    /// Returns `None` unless the job has a language model.
+    /// Returns `None` unless the job has a text model.
     pub fn open(
         params: &Params,
         warnings: &mut Vec<Message>,
@@ -84,48 +67,72 @@ impl Tokenizer {
         if params.job.model.is_empty() || !shows_tokens(params.job.task) {
             return Ok(None);
         }
+        match Tokenizer::load(params, warnings) {
+            // Scripts preview these tasks' data without a usable model, and must keep working.
+            Err(error) if !params.job.task.is_text_causal() => {
+                warnings.push(msg!("preview-no-tokens", reason = error.message));
+                Ok(None)
+            }
+            loaded => loaded.map(Some),
+        }
+    }
+
+    fn load(params: &Params, warnings: &mut Vec<Message>) -> Result<Tokenizer, FieldError> {
         let base = BaseModel::open(params)?;
         let mut params = params.clone();
-        params.data.max_length = params
-            .data
-            .max_length
-            .min(base.config.length_limit().map_or(u32::MAX, |limit| limit as u32));
+        let limit = base.config.length_limit().map_or(u32::MAX, |limit| limit as u32);
+        let max_length = std::mem::replace(&mut params.data.max_length, u32::MAX).min(limit);
+        let unlimited = TokenizerGroup::new(&base, &params)?.for_job()?.0;
+        params.data.max_length = max_length;
         let (encoder, notes) = TokenizerGroup::new(&base, &params)?.for_job()?;
         warnings.extend(notes.into_iter().map(|error| error.message));
-        Ok(Some(Tokenizer { encoder, vocab: base.config.vocab, params }))
+        Ok(Tokenizer { encoder, unlimited, vocab: base.config.vocab, params })
+    }
+
+    /// Returns the text of an example. An image's placeholder tokens do not depend on the image.
+    fn text_of(&self, example: &Example) -> Example {
+        match example {
+            Example::Fields(fields) if self.params.job.task.reads_images() => {
+                Example::Chat(Chat::about_image(fields))
+            }
+            other => other.clone(),
+        }
+    }
+
+    /// Returns an encoded row with nothing cut from it.
+    fn uncut(&self, example: &Example, encoded: &Tokenized) -> Tokenized {
+        let was_cut = encoded.labelled.as_ref().is_some_and(|row| row.was_cut);
+        let whole = was_cut.then(|| self.unlimited.tokenizer.encode(example).ok()).flatten();
+        whole.unwrap_or_else(|| encoded.clone())
     }
 
     /// Splits a row's tokens by their use. Fails if training would skip the row.
     pub fn pieces(&self, example: &Example) -> Result<Vec<Piece>, Message> {
-        let whole = self.encoder.tokenizer.encode(example)?;
-        let fitted = fit(whole.clone(), &self.params, self.vocab)?;
-        let start = if self.params.data.truncation == Truncation::Left {
-            whole.ids.len() - fitted.ids.len()
-        } else {
-            0
-        };
-        let mut uses = vec![Use::Cut; whole.ids.len()];
+        let example = self.text_of(example);
+        let encoded = self.encoder.tokenizer.encode(&example)?;
+        let whole = self.uncut(&example, &encoded);
+        let mut fitted = fit(encoded, &self.params, self.vocab)?;
         // Running text has no first token that goes unpredicted.
-        uses[start..][..fitted.ids.len()].fill(if matches!(example, Example::Line { .. }) {
-            Use::Trained
-        } else {
-            Use::Context
-        });
-        fitted
-            .targets
-            .into_iter()
-            .flatten()
-            .for_each(|at| uses[start + at as usize] = Use::Trained);
-        let mut end = 0;
-        let piece = |run: &[Use]| {
-            end += run.len();
-            Ok(Piece {
-                text: self.encoder.tokenizer.decode_span(&whole.ids, end - run.len()..end)?,
-                tokens: run.len(),
-                r#use: run[0],
-            })
+        if matches!(example, Example::Line { .. }) {
+            fitted.targets = Vec::from_iter(Some(0..fitted.ids.len() as u32));
+        }
+        pieces::of(&self.encoder.tokenizer, &whole, &fitted, self.params.data.truncation)
+    }
+
+    /// Encodes the rows. Each comes with the length of its longest sequence before any cut.
+    fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<(Row<Tokenized>, Option<usize>)> {
+        let rows = Vec::from_iter(
+            rows.into_iter().map(|row| row.and_then(|example| Ok(self.text_of(&example)))),
+        );
+        let examples = Vec::from_iter(rows.iter().map(|row| row.content.clone()));
+        let with_length = |(row, example): (Row<Tokenized>, Result<Example, Message>)| {
+            let whole = example.ok().and_then(|example| match &row.content {
+                Ok(encoded) => Some(self.uncut(&example, encoded)),
+                Err(_) => self.unlimited.tokenizer.encode(&example).ok(),
+            });
+            (row, whole.and_then(|whole| whole.sequences().iter().map(|span| span.len()).max()))
         };
-        uses.chunk_by(PartialEq::eq).map(piece).collect()
+        self.encoder.encode_all(rows).into_iter().zip(examples).map(with_length).collect()
     }
 
     /// Measures the sample, and moves the rows that training would skip from the survey's usable
@@ -137,13 +144,16 @@ impl Tokenizer {
         survey: &mut Survey,
     ) -> Tokens {
         let mut lengths = Vec::new();
-        let mut trained = 0;
+        let (mut trained, mut total) = (0, 0);
+        let mut remarks = RemarkCounts::default();
         let drawn = sample.len();
         let undrawn = survey.rows - sample.len();
-        for row in self.encoder.encode_all(sample) {
-            lengths.extend(row.content.iter().map(|whole| whole.ids.len()));
+        for (row, length) in self.encode_all(sample) {
+            lengths.extend(length);
+            total += row.content.as_ref().map_or(0, |encoded| encoded.ids.len());
+            remarks.add(&row);
             match row.and_then(|whole| fit(whole, &self.params, self.vocab)) {
-                Row { content: Ok(fitted), .. } => trained += fitted.target_count(),
+                Row { content: Ok(fitted), .. } => trained += pieces::trained(&fitted).len(),
                 Row { place, content: Err(reason) } => {
                     survey.rows -= 1;
                     survey.skip(place, reason);
@@ -161,12 +171,9 @@ impl Tokenizer {
         let Some(&longest_drawn) = lengths.last() else {
             return Tokens { max_length, ..Tokens::default() };
         };
-        let others = self.encoder.encode_all(if undrawn > 0 { longest } else { Vec::new() });
-        let longest = others
-            .iter()
-            .flat_map(|row| &row.content)
-            .map(|whole| whole.ids.len())
-            .fold(longest_drawn, usize::max);
+        let others = self.encode_all(if undrawn > 0 { longest } else { Vec::new() });
+        let longest =
+            others.iter().filter_map(|(_, length)| *length).fold(longest_drawn, usize::max);
         let is_continuous_text = self.params.job.task.spec().rows == RowKind::Documents;
         let cut_rows =
             lengths.iter().filter(|&&length| length > max_length && !is_continuous_text).count();
@@ -180,9 +187,10 @@ impl Tokenizer {
             trained_share: if is_continuous_text {
                 1.0
             } else {
-                trained as f64 / lengths.iter().sum::<usize>() as f64
+                trained as f64 / total.max(1) as f64
             },
             histogram: histogram(&lengths, max_length),
+            warnings: remarks.warnings(),
         }
     }
 }

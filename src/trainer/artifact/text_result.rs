@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::data::tokenize::ChatTokenizer;
+use nibble::data::tokenize::{ChatTokenizer, names_llama_class};
 use nibble::io::files::write_json;
 use nibble::model::architecture::Architecture;
 use nibble::model::{BaseModel, PAIR_CLASSES, PREPROCESSOR};
@@ -164,15 +164,24 @@ impl TextResult<'_> {
         if task.is_chat() {
             settings["chat_template"] = tokenizer.template_source().into();
         }
+        // What `LlamaTokenizer` does to a text depends on transformers' version and on the files
+        // beside it. So its rules are written into tokenizer.json, under a class that has none.
+        let has_own_rules = names_llama_class(&settings) && definition == "tokenizer.json";
+        if has_own_rules {
+            let (mut file, applied) = (tokenizer.source.json(definition)?, tokenizer.definition()?);
+            for step in ["normalizer", "pre_tokenizer", "decoder"] {
+                file[step] = applied[step].clone();
+            }
+            write_json(&folder.join(definition), &file)?;
+        }
         // Without a class, transformers would look for a config.json, which a language model's
         // adapter lacks.
-        if settings["tokenizer_class"].is_null() && base.config.is_decoder() {
+        if has_own_rules || settings["tokenizer_class"].is_null() && base.config.is_decoder() {
             settings["tokenizer_class"] = "PreTrainedTokenizerFast".into();
         }
         if base.config.is_decoder() && !task.writes_text() {
-            settings["pad_token"] = json!(
-                tokenizer.padding_id().map(|id| tokenizer.decode_span(&[id], 0..1)).transpose()?
-            );
+            settings["pad_token"] =
+                json!(tokenizer.padding_id().map(|id| tokenizer.token_text(id)));
         }
         write_json(&folder.join("tokenizer_config.json"), &settings)?;
         if task.writes_text() || task.spec().objective == Objective::Seq2seq {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nibble::data::tokenize::{Encoder, TokenizerGroup};
+use nibble::data::tokenize::{Encoder, TokenizerGroup, names_llama_class};
 use nibble::model::vision::Layer;
 use nibble::model::{ADAPTER_WEIGHTS, BaseModel, ModelLocation, ModelSource, VisionBaseModel};
 use nibble::msg;
-use nibble::params::{Params, Tuner};
+use nibble::params::{Params, ReaderVersion, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
 use serde::{Deserialize, Serialize};
 
@@ -175,8 +175,12 @@ impl TrainedModel {
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
-        params.data.chat_template =
-            own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
+        let settings = own.json("tokenizer_config.json")?;
+        params.data.chat_template = settings["chat_template"].as_str().map(Into::into);
+        // Only version 1 saved this class, and it trained without the class's rules.
+        if names_llama_class(&settings) {
+            params.data.reader_version = ReaderVersion::V1;
+        }
         params.tokenizer.tokenizer = Some(own.name);
         params.data.system_prompt = None;
         Ok(TokenizerGroup::new(base, &params)?.for_job()?.0)

@@ -56,7 +56,7 @@ pub fn as_training_rows(generated: Vec<Vec<u32>>, like: &[Tokenized]) -> Vec<Tok
     let start = shared_prompt(like).len() as u32;
     let row = |ids: Vec<u32>| {
         let targets = Vec::from_iter(std::iter::once(start..ids.len() as u32));
-        Tokenized { ids, targets, labelled: None, seen: None }
+        Tokenized { ids, targets, labelled: None, seen: None, remarks: Vec::new() }
     };
     generated.into_iter().map(row).collect()
 }

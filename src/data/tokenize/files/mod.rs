@@ -1,13 +1,13 @@
 //! Reads a tokenizer's files as transformers does.
 
 mod cache;
+mod class_rule;
 
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::{PreTokenizerWrapper, Tokenizer};
 
 use super::failed;
@@ -15,6 +15,7 @@ use crate::io::files::unreadable;
 use crate::model::ModelSource;
 use crate::util::i18n::Message;
 use cache::ContentCache;
+pub use class_rule::{ClassRule, names_llama_class};
 
 const MAX_CACHED: usize = 4;
 /// The most JSON that the cached tokenizers may come from together. It stands in for their size in
@@ -22,14 +23,8 @@ const MAX_CACHED: usize = 4;
 const MAX_CACHED_BYTES: usize = 40 << 20;
 
 /// The process has one cache, since a `TokenizerGroup` lives for only one check, preview or job.
-static CACHE: LazyLock<ContentCache<Option<ByteLevelOverride>, Loaded>> =
+static CACHE: LazyLock<ContentCache<ClassRule, Loaded>> =
     LazyLock::new(|| ContentCache::new(MAX_CACHED, MAX_CACHED_BYTES));
-
-/// Replaces the pre-tokenizer of `tokenizer.json` with GPT-2's.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ByteLevelOverride {
-    add_prefix_space: bool,
-}
 
 #[derive(Clone)]
 struct Loaded {
@@ -94,6 +89,7 @@ fn wordpiece_definition(path: &Path, settings: &Value) -> Result<Vec<u8>, Messag
 pub fn read_tokenizer(
     source: &ModelSource,
     settings: &Value,
+    class_rule: ClassRule,
 ) -> Result<(Arc<Tokenizer>, Vec<u32>, SpecialTokens), Message> {
     let (json, path) = match source.require("tokenizer.json", &mut |_, _| Ok(())) {
         Ok(path) => (fs::read(&path).map_err(|error| unreadable(&path, error))?, path),
@@ -102,27 +98,16 @@ pub fn read_tokenizer(
             (wordpiece_definition(&path, settings)?, path)
         }
     };
-    // transformers 5 pre-tokenizes by the tokenizer's class, whatever tokenizer.json says, and it
-    // is what will run the result. For SmolLM2 that drops a split at digits.
-    let class = settings["tokenizer_class"].as_str().unwrap_or_default();
-    let byte_level = class
-        .starts_with("GPT2Tokenizer")
-        .then(|| ByteLevelOverride { add_prefix_space: settings["add_prefix_space"] == true });
-    let loaded = CACHE.get_or_load(&json, byte_level, || {
-        prepare(Tokenizer::from_bytes(&json).map_err(|error| unreadable(&path, error))?, byte_level)
+    let loaded = CACHE.get_or_load(&json, class_rule, || {
+        prepare(Tokenizer::from_bytes(&json).map_err(|error| unreadable(&path, error))?, class_rule)
     })?;
     Ok((loaded.tokenizer, loaded.start_ids, loaded.frame))
 }
 
 /// Finds the special tokens that a tokenizer adds, and stops it from adding, padding or truncating.
-fn prepare(
-    mut tokenizer: Tokenizer,
-    byte_level: Option<ByteLevelOverride>,
-) -> Result<Loaded, Message> {
+fn prepare(mut tokenizer: Tokenizer, class_rule: ClassRule) -> Result<Loaded, Message> {
     tokenizer.with_padding(None).with_truncation(None).map_err(failed)?;
-    if let Some(ByteLevelOverride { add_prefix_space }) = byte_level {
-        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(add_prefix_space, true, true)));
-    }
+    class_rule.apply(&mut tokenizer)?;
     let probe = tokenizer.encode(("a", "a"), true).map_err(failed)?;
     let marked = Vec::from_iter(probe.get_ids().iter().zip(probe.get_special_tokens_mask()));
     let added = Vec::from_iter(

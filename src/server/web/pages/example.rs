@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nibble::data::{Example, Fields, Place};
 use nibble::msg;
 use nibble::params::plain;
-use nibble::plan::preview::{PreviewRow, Use};
+use nibble::plan::preview::{Piece, PreviewRow, Use};
 use nibble::util::i18n::{Lang, excerpt};
 use serde_json::Value;
 
@@ -21,9 +21,9 @@ pub struct ExampleView {
     /// The thumbnail is a `data:` URL.
     thumbnail: Option<String>,
     boxes: Option<Boxes>,
-    /// With a tokenizer, this holds each span of text after its CSS class.
-    pieces: Vec<(&'static str, String)>,
-    /// Without a tokenizer, this holds the label and the text of each field.
+    /// With a tokenizer, this holds each sequence's spans of text, each after its CSS class.
+    sequences: Vec<Vec<(&'static str, String)>>,
+    /// This holds the label and the text of each field, unless the tokens show the whole row.
     fields: Vec<(String, String)>,
 }
 
@@ -114,6 +114,10 @@ impl ExampleView {
             Use::Trained => "trained",
             Use::Cut => "cut",
         };
+        let spans = |pieces: &[Piece]| {
+            pieces.iter().map(|piece| (class(piece.r#use), elide_middle(&piece.text))).collect()
+        };
+        let needs_fields = shown.pieces.is_empty() || matches!(shown.example, Example::Fields(_));
         ExampleView {
             place: place(&shown.place, lang),
             thumbnail: shown
@@ -121,12 +125,8 @@ impl ExampleView {
                 .as_ref()
                 .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
             boxes: boxes(&shown.example, labels),
-            pieces: shown
-                .pieces
-                .iter()
-                .map(|piece| (class(piece.r#use), elide_middle(&piece.text)))
-                .collect(),
-            fields: if shown.pieces.is_empty() { fields(&shown.example) } else { Vec::new() },
+            sequences: shown.pieces.chunk_by(|a, b| a.sequence == b.sequence).map(spans).collect(),
+            fields: if needs_fields { fields(&shown.example) } else { Vec::new() },
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Loads the data and the model of a text job, and trains it.
 
+mod template_time;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -18,6 +20,7 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::{CausalLm, LabelledText, MicroBatch, Task, objectives};
 use crate::train::{self, Fingerprints, Setup};
+use template_time::template_time;
 
 pub fn run(
     params: &Params,
@@ -31,7 +34,9 @@ pub fn run(
     // trained.
     let files = super::download(&base.source, &base.weight_files, reporter)?;
 
-    let (encoder, notes) = TokenizerGroup::new(&base, params)?.for_job()?;
+    let now = process_group.is_leader().then(|| template_time(&reporter.folder)).transpose()?;
+    let now = process_group.broadcast(now)?.expect("the leader has the time");
+    let (encoder, notes) = TokenizerGroup::at_time(&base, params, now)?.for_job()?;
     let on_progress = &mut |rows| reporter.progress(Phase::Data, rows as u64, 0);
     let corpus = Reader {
         params,

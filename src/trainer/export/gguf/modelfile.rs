@@ -63,8 +63,7 @@ pub fn text(
     let template =
         if is_chat { template(tokenizer, start)? } else { Some("{{ .Prompt }}".to_owned()) };
     lines.extend(template.map(|template| format!("TEMPLATE \"\"\"{template}\"\"\"")));
-    for at in 0..tokenizer.stop_ids().len() {
-        let stop = tokenizer.decode_span(&tokenizer.stop_ids()[at..], 0..1)?;
+    for stop in tokenizer.stop_tokens() {
         lines.extend(
             (!stop.is_empty() && !stop.contains(['"', '\n']))
                 .then(|| format!("PARAMETER stop \"{stop}\"")),

@@ -1,0 +1,278 @@
+//! A job's chat template: the model's own, with the amendments that it needs to render the data.
+
+mod amendment;
+mod basics;
+mod engine;
+mod features;
+pub mod probe;
+mod python_json;
+mod version_1;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Remark;
+use crate::data::{Role, Turn};
+use crate::model::vision::IMAGE_MARK;
+use crate::params::ReaderVersion;
+use crate::util::i18n::Message;
+use amendment::Amendment;
+use engine::Compiled;
+pub use engine::Engine;
+use features::Feature;
+use probe::Probe;
+
+/// The template for a model that has none. It uses only ordinary words and the end-of-text token
+/// that pretraining taught the model.
+pub const PLAIN: &str = "{{ bos_token }}{% for message in messages %}\
+{{ '### ' + message.role | capitalize + ':\\n' + message.content }}\
+{{ eos_token if message.role == 'assistant' else '\\n\\n' }}{% endfor %}\
+{% if add_generation_prompt %}{{ '### Assistant:\\n' }}{% endif %}";
+
+/// A set of features has one bit for each, in the order of `Feature::ALL`.
+type FeatureSet = usize;
+
+pub struct ChatTemplate {
+    pub has_generation_prompt: bool,
+    /// A vision-language model's placeholder tokens for the image, which opens the first user turn.
+    image_text: Option<String>,
+    engine: Engine,
+    /// This is the template with the amendments that every chat gets.
+    core: String,
+    core_remarks: Vec<Remark>,
+    /// This goes around everything else, and so is saved with the trained model.
+    system_prompt: Amendment,
+    /// Each feature's amendment is looked for when a chat first has that feature.
+    amendments: [OnceLock<Option<Amendment>>; Feature::ALL.len()],
+    /// The template is compiled once for each set of amendments.
+    compiled: [OnceLock<Result<Compiled, Message>>; 1 << Feature::ALL.len()],
+    /// These are the features of the rows that have been tokenized.
+    used: AtomicUsize,
+}
+
+/// A turn as transformers hands it to a template, with its reasoning under a second name.
+#[derive(Serialize)]
+struct Aliased<'a> {
+    #[serde(flatten)]
+    turn: &'a Turn,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thinking: Option<&'a Value>,
+}
+
+pub fn reasoning_of(turn: &Turn) -> Option<&str> {
+    turn.extras.get("reasoning_content")?.as_str().filter(|text| !text.trim().is_empty())
+}
+
+impl ChatTemplate {
+    /// Compiles a template. `stop_tokens` are those that the model's makers end generation on.
+    pub fn new(
+        source: String,
+        engine: Engine,
+        system_prompt: Option<&str>,
+        stop_tokens: &[String],
+    ) -> Result<ChatTemplate, Message> {
+        let mut template = ChatTemplate::unamended(source, engine)?;
+        if template.version() == ReaderVersion::V2 {
+            template.amend_core(basics::content_as_parts);
+            template.amend_core(basics::reply_after_prompt);
+            template.amend_core(|core| basics::end_of_last_reply(core, stop_tokens));
+        }
+        template.amend_core(basics::system_into_first_turn);
+        template.system_prompt = system_prompt.map(basics::default_system_turn).unwrap_or_default();
+        Ok(template)
+    }
+
+    /// Compiles a vision-language model's template, whose image mark expands to `image_text`.
+    pub fn with_images(
+        source: String,
+        engine: Engine,
+        image_text: String,
+    ) -> Result<ChatTemplate, Message> {
+        Ok(ChatTemplate {
+            image_text: Some(image_text),
+            ..ChatTemplate::unamended(source, engine)?
+        })
+    }
+
+    fn unamended(source: String, engine: Engine) -> Result<ChatTemplate, Message> {
+        // A syntax error is reported here, while its line number is still that of the user's text.
+        engine.compile(&source)?;
+        Ok(ChatTemplate {
+            has_generation_prompt: source.contains("add_generation_prompt"),
+            image_text: None,
+            engine,
+            core: source,
+            core_remarks: Vec::new(),
+            system_prompt: Amendment::default(),
+            amendments: Default::default(),
+            compiled: Default::default(),
+            used: AtomicUsize::new(0),
+        })
+    }
+
+    fn amend_core(&mut self, find: impl FnOnce(&Probe) -> Option<Amendment>) {
+        if let Some(amendment) = find(&Probe::new(&self.engine, &self.core)) {
+            self.core = amendment.around(&self.core);
+            self.core_remarks.extend(amendment.remark);
+        }
+    }
+
+    pub fn version(&self) -> ReaderVersion {
+        self.engine.version
+    }
+
+    /// Returns the amendments for these features, from the innermost outwards.
+    fn amendments(&self, features: FeatureSet) -> impl Iterator<Item = &Amendment> {
+        let find = |at: usize| match self.version() {
+            _ if self.image_text.is_some() => None,
+            ReaderVersion::V1 => Feature::ALL[at].amend_as_version_1(&self.compose(0)),
+            ReaderVersion::V2 => Feature::ALL[at].amend(&self.engine, &self.amended((1 << at) - 1)),
+        };
+        (0..Feature::ALL.len())
+            .filter(move |at| features & (1 << at) != 0)
+            .filter_map(move |at| self.amendments[at].get_or_init(|| find(at)).as_ref())
+    }
+
+    fn amended(&self, features: FeatureSet) -> String {
+        self.amendments(features).fold(self.core.clone(), |source, outer| outer.around(&source))
+    }
+
+    fn compose(&self, features: FeatureSet) -> String {
+        match self.version() {
+            // Version 1 lists the tools first, after which a chat gets no default system prompt.
+            ReaderVersion::V1 => self
+                .amendments(features)
+                .fold(self.system_prompt.around(&self.core), |source, outer| outer.around(&source)),
+            ReaderVersion::V2 => self.system_prompt.around(&self.amended(features)),
+        }
+    }
+
+    /// Notes that a row is this chat, and returns the remarks of the amendments that apply to it.
+    pub fn record_use(&self, turns: &[Turn], tools: &[Value]) -> Vec<Remark> {
+        let features = features_of(turns, tools);
+        self.used.fetch_or(features, Ordering::Relaxed);
+        let own = self.amendments(features).filter_map(|amendment| amendment.remark);
+        self.core_remarks.iter().copied().chain(own).collect()
+    }
+
+    /// Returns the Jinja that renders every row that has been tokenized.
+    pub fn source(&self) -> String {
+        self.compose(self.used.load(Ordering::Relaxed))
+    }
+
+    pub fn render(
+        &self,
+        turns: &[Turn],
+        tools: &[Value],
+        add_generation_prompt: bool,
+    ) -> Result<String, Message> {
+        let compiled = |features: FeatureSet| {
+            let compile = || self.engine.compile(&self.compose(features));
+            self.compiled[features].get_or_init(compile).as_ref().map_err(Message::clone)
+        };
+        if let Some(image) = &self.image_text {
+            let text =
+                compiled(0)?.render(as_content_parts(turns), tools, add_generation_prompt)?;
+            return Ok(text.replacen(IMAGE_MARK, image, 1));
+        }
+        match self.version() {
+            ReaderVersion::V1 => {
+                let (turns, tools) = version_1::spell_out(&self.compose(0), turns, tools);
+                compiled(0)?.render(turns, tools, add_generation_prompt)
+            }
+            ReaderVersion::V2 => {
+                let messages =
+                    Vec::from_iter(turns.iter().map(|turn| Aliased {
+                        turn,
+                        thinking: turn.extras.get("reasoning_content"),
+                    }));
+                compiled(features_of(turns, tools))?.render(messages, tools, add_generation_prompt)
+            }
+        }
+    }
+}
+
+fn features_of(turns: &[Turn], tools: &[Value]) -> FeatureSet {
+    let bit = |(at, feature): (usize, Feature)| usize::from(feature.is_in(turns, tools)) << at;
+    Feature::ALL.into_iter().enumerate().map(bit).sum()
+}
+
+/// Converts turns to the lists of content parts that a vision-language template takes. Data made
+/// for LLaVA marks the image's place in its text; that mark is removed, as the template adds one.
+fn as_content_parts(turns: &[Turn]) -> Vec<Value> {
+    let first = turns.iter().position(|turn| turn.role == Role::User);
+    let message = |(at, turn): (usize, &Turn)| {
+        let mut text = turn.content.clone();
+        while text.contains(IMAGE_MARK) {
+            text = text.replace(IMAGE_MARK, "").trim().to_owned();
+        }
+        let image = (Some(at) == first).then(|| serde_json::json!({"type": "image"}));
+        let content = Value::from_iter(
+            image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]),
+        );
+        serde_json::json!({"role": turn.role, "content": content})
+    };
+    turns.iter().enumerate().map(message).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn render(
+        source: &str,
+        system_prompt: Option<&str>,
+        tools: &[Value],
+    ) -> Result<String, Message> {
+        let now = jiff::ZonedDateTime::now();
+        let engine = Engine::new(&json!({"bos_token": "<s>"}), now, ReaderVersion::V2);
+        let template = ChatTemplate::new(source.to_owned(), engine, system_prompt, &[])?;
+        template.render(&[Turn::new(Role::User, " hi ")], tools, false)
+    }
+
+    #[test]
+    fn tojson_writes_what_python_does() {
+        let tools = [json!({"z": "<中,>", "a": [1, {}]})];
+        assert_eq!(
+            render("{{ tools[0] | tojson }}", None, &tools).unwrap(),
+            r#"{"z": "<中,>", "a": [1, {}]}"#
+        );
+        assert_eq!(
+            render("{{ tools[0].a | tojson(indent=4) }}", None, &tools).unwrap(),
+            "[\n    1,\n    {}\n]"
+        );
+        let options = "sort_keys=true, ensure_ascii=true, separators=(',', ':')";
+        let source = format!("{{{{ tools[0] | tojson({options}) }}}}");
+        let tools = [json!({"z": "中🙂", "description": [1e-7, 1e16, 2.0]})];
+        assert_eq!(
+            render(&source, None, &tools).unwrap(),
+            r#"{"description":[1e-07,1e+16,2.0],"z":"\u4e2d\ud83d\ude42"}"#
+        );
+    }
+
+    #[test]
+    fn a_system_prompt_stays_text() {
+        let prompt = "say \"%}{{ 1 + 1 }}\" \\ 你好\n🙂";
+        let source = "{{ bos_token }}{% for m in messages %}\
+            {% generation %}{{ m.content.strip() }}|{% endgeneration %}{% endfor %}";
+        assert_eq!(render(source, Some(prompt), &[]).unwrap(), format!("<s>{prompt}|hi|"));
+    }
+
+    #[test]
+    fn a_system_turn_that_the_template_drops_joins_the_first_turn() {
+        let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}\
+            {{ tools is iterable and tools | length }}";
+        assert!(render(source, Some("be kind"), &[]).unwrap().starts_with("be kind\n\n hi "));
+    }
+
+    #[test]
+    fn a_templates_own_complaint_reaches_the_user() {
+        let error = render("{{ raise_exception('roles must alternate') }}", None, &[]).unwrap_err();
+        assert!(error.to_string().contains("roles must alternate"));
+    }
+}
