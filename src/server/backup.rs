@@ -1,9 +1,11 @@
 //! `nibble backup` copies a data folder while its server runs. The copy is itself a data folder.
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use nibble::io::files::{ignore_missing, is_disk_full};
@@ -11,8 +13,16 @@ use nibble::msg;
 use nibble::protocol::RunFolder;
 use nibble::protocol::cluster::Cluster;
 use nibble::util::i18n::ErrorKind;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::store::{FILE_NAME, Store};
+
+const SCRATCH_PREFIX: &str = ".nibble-backup-";
+const DRAFT: &str = "data";
+/// A signal is noticed between two chunks of this size.
+const CHUNK_BYTES: u64 = 64 << 20;
+
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Writes the backup. `output` appears only once it is complete.
 pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result<()> {
@@ -25,15 +35,26 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
         .ok_or_else(|| msg!("backup-exists", path = output))?;
     let failed = |error: io::Error| match is_disk_full(&error) {
         true => msg!("backup-disk-full", path = output).with_kind(ErrorKind::DiskFull),
+        false if error.kind() == io::ErrorKind::Interrupted => {
+            msg!("backup-interrupted").with_kind(ErrorKind::Failed)
+        }
         false => msg!("backup-failed", path = output, detail = error.to_string()),
     };
     fs::create_dir_all(parent).map_err(failed)?;
     if parent.canonicalize()?.starts_with(data_dir.canonicalize()?) {
         return Err(msg!("backup-inside", path = data_dir).into());
     }
+    // The first signal lets the backup remove its temporary folder, and a second ends it at once.
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&INTERRUPTED))?;
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
+    }
+    remove_abandoned(parent);
     let scratch =
-        tempfile::Builder::new().prefix(".nibble-backup-").tempdir_in(parent).map_err(failed)?;
-    let draft = scratch.path().join("data");
+        tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(parent).map_err(failed)?;
+    // Where the file system cannot lock, no other backup can take the lock either.
+    let _lock = File::open(scratch.path()).ok().filter(|folder| folder.lock().is_ok());
+    let draft = scratch.path().join(DRAFT);
     DirBuilder::new().mode(0o700).create(&draft).map_err(failed)?;
     // The database is copied first, so that no job in it is further on than its files.
     Store::copy(data_dir, &draft.join(FILE_NAME)).await?;
@@ -47,10 +68,40 @@ pub async fn back_up(data_dir: &Path, output: &Path, with_files: bool) -> Result
                 copy_run(&from, &to)?;
             }
         }
+        check_interrupted()?;
         rustix::fs::syncfs(File::open(&draft)?)?;
         fs::rename(&draft, output)
     };
     Ok(finish().map_err(failed)?)
+}
+
+/// Removes the temporary folders of backups that were killed. A backup holds its folder's lock from
+/// before it creates the draft in it.
+fn remove_abandoned(parent: &Path) {
+    let names = names_in(parent).unwrap_or_default();
+    for name in names.iter().filter(|name| name.starts_with(SCRATCH_PREFIX)) {
+        let scratch = parent.join(name);
+        let is_unlocked = || File::open(&scratch).is_ok_and(|folder| folder.try_lock().is_ok());
+        if scratch.join(DRAFT).exists() && is_unlocked() {
+            fs::remove_dir_all(&scratch).ok();
+        }
+    }
+}
+
+fn check_interrupted() -> io::Result<()> {
+    match INTERRUPTED.load(Ordering::Relaxed) {
+        true => Err(io::ErrorKind::Interrupted.into()),
+        false => Ok(()),
+    }
+}
+
+fn copy_file(from: &File, to: &Path) -> io::Result<()> {
+    let mut copy = File::create(to)?;
+    copy.set_permissions(from.metadata()?.permissions())?;
+    while io::copy(&mut from.take(CHUNK_BYTES), &mut copy)? > 0 {
+        check_interrupted()?;
+    }
+    Ok(())
 }
 
 /// Lists a folder's entries without temporary files. A folder that has just been deleted has none.
@@ -67,7 +118,7 @@ fn names_in(folder: &Path) -> io::Result<Vec<String>> {
 
 fn copy_tree(from: &Path, to: &Path, left_out: &[&str]) -> io::Result<()> {
     if from.is_file() {
-        return ignore_missing(fs::copy(from, to).map(drop));
+        return ignore_missing(File::open(from).and_then(|file| copy_file(&file, to)));
     }
     let mut names = names_in(from)?.into_iter().filter(|name| !left_out.contains(&&**name));
     names.try_for_each(|name| {
@@ -97,8 +148,8 @@ fn copy_checkpoints(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
             opened => break opened?,
         }
     };
-    opened.into_iter().try_for_each(|(step, mut file)| {
+    opened.into_iter().try_for_each(|(step, file)| {
         fs::create_dir_all(to.checkpoints())?;
-        io::copy(&mut file, &mut File::create(to.checkpoint(step))?).map(drop)
+        copy_file(&file, &to.checkpoint(step))
     })
 }

@@ -5,6 +5,7 @@ mod accounts;
 mod allowances;
 mod backends;
 mod backup;
+mod checker;
 mod cli;
 mod curves;
 mod error;

@@ -50,6 +50,15 @@ pub struct Settings {
         value_parser = clap::value_parser!(u32).range(1..)
     )]
     playground_idle: u32,
+    /// How long a client may neither send nor read before it is disconnected
+    #[arg(
+        long,
+        alias = "client_timeout",
+        default_value_t = 60,
+        value_name = "SECONDS",
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
+    client_timeout: u32,
 }
 
 pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()> {
@@ -68,7 +77,7 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
 
     let idle_limit = Duration::from_secs(settings.playground_idle.into());
     let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into(), idle_limit).await?);
-    let app = App::new(Arc::clone(&queue))?;
+    let app = App::new(Arc::clone(&queue), Duration::from_secs(settings.client_timeout.into()))?;
     let mut worker = tokio::spawn(Arc::clone(&queue).work());
     // Unlike `eprintln!`, this does not panic when the log's disk is full.
     let ready = msg!("serve-ready", path = data_dir).render(lang) + "\n";

@@ -68,6 +68,26 @@ pub struct Limits {
         value_name = "COUNT"
     )]
     pub max_image_pixels: u64,
+    /// Limits the memory of one check or preview [default: a quarter of the machine's, from 512MiB
+    /// to 4GiB]
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_CHECK_MEMORY",
+        value_parser = size,
+        value_name = "SIZE"
+    )]
+    pub max_check_memory: Option<u64>,
+    /// Limits the CPU time that a check or preview may spend without reading any further
+    #[arg(
+        long,
+        global = true,
+        env = "NIBBLE_MAX_CHECK_TIME",
+        default_value = "60",
+        value_parser = value_parser!(u32).range(1..),
+        value_name = "SECONDS"
+    )]
+    pub max_check_time: u32,
 }
 
 fn size(typed: &str) -> Result<u64, &'static str> {

@@ -9,15 +9,7 @@ const CHAT: &str = "/v1/chat/completions";
 
 /// Returns the ids of the processes that hold a model for this server.
 fn loaded(server: &Server) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
-    let children = String::from_iter(
-        threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))),
-    );
-    let holds = |pid: &u32| {
-        std::fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|command| text(&command).contains("\0query"))
-    };
-    children.split_whitespace().map(|pid| pid.parse().unwrap()).filter(holds).collect()
+    server.children("query")
 }
 
 fn asking(model: &str, changes: Value) -> Value {

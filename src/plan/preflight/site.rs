@@ -1,6 +1,8 @@
 //! Checks whether a job can run where it asks to, and finds how much memory each of its processes
 //! has there.
 
+use serde::{Deserialize, Serialize};
+
 use crate::msg;
 use crate::params::{Backend, DeviceChoice, Params};
 use crate::plan::memory::DeviceBudget;
@@ -10,7 +12,7 @@ use crate::util::error::{AtField, Diagnostics, FieldError};
 use crate::util::i18n::{excerpt, list};
 
 /// What a server has to run jobs on.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ServerResources {
     pub hardware: Hardware,
     pub cpu_slots: usize,

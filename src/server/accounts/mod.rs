@@ -1,6 +1,7 @@
 //! Manages accounts, sessions and API tokens, for both the pages and the command line.
 
 mod passwords;
+mod shares;
 mod throttle;
 
 use std::net::IpAddr;
@@ -13,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::ServiceError;
 use crate::store::{Change, Credential, NO_OWNER, Store, User, UserId};
+pub use shares::Shares;
 use throttle::Throttle;
 
 pub const SESSION_SECONDS: i64 = 30 * 86_400;

@@ -1,6 +1,7 @@
 //! Parses the command line and runs its subcommand. Results go to standard output, and progress to
 //! standard error.
 
+mod checks;
 mod doctor;
 mod flags;
 mod inspect;
@@ -127,6 +128,9 @@ enum Command {
     /// Prints the server's routes
     #[command(hide = true)]
     Routes,
+    /// Runs checks and previews for the process that started it
+    #[command(hide = true)]
+    Checker,
 }
 
 #[derive(clap::Args)]
@@ -210,6 +214,7 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
             block_on(backup::back_up(&data_dir.path(), &absolute(&output), !database_only))
                 .inspect(|_| println!("{}", absolute(&output).display()))
         }
+        Command::Checker => checks::serve().map(|()| 0),
         Command::Routes => print_json(&web::route_names()).map(|()| 0),
         Command::Train { job, output_dir, flags } => {
             train::run(job.as_deref(), &absolute(&output_dir), flags, lang)

@@ -1,26 +1,27 @@
-//! Runs checks and previews. They read a user's data, which can take long, so they run on threads
-//! of their own and only a few at a time.
+//! Runs checks and previews in checkers, with a fair share of them for each user.
 
 use std::sync::Arc;
 
 use nibble::io::allowed_paths::AllowedPaths;
-use nibble::msg;
 use nibble::params::{Backend, JobMetadata, Request, Values, plain};
-use nibble::plan::preflight::{self, CancelCheck, Checked, ServerResources};
+use nibble::plan::preflight::{Checked, ServerResources};
 use nibble::protocol::Summary;
 use nibble::util::error::{AtField, Diagnostics};
 use tokio::sync::Semaphore;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 use super::Queue;
+use crate::accounts::{Principal, Shares};
 use crate::allowances::admit_webhook;
 use crate::backends;
+use crate::checker::{Check, Checkers, Operation};
 use crate::error::ServiceError;
 use crate::store::{Allowed, JobId};
 
-/// The number of readers is limited because each holds a tokenizer in memory.
-const MAX_CONCURRENT: usize = 2;
+/// At most this many operations run at once for each purpose, since each holds a tokenizer.
+const MAX_CONCURRENT: usize = 6;
+const MAX_CONCURRENT_PER_USER: usize = 2;
 
 /// Two jobs train at the same rate if they agree in these, in their backend and in their device.
 #[rustfmt::skip]
@@ -30,18 +31,24 @@ const THROUGHPUT_PARAMETERS: &[&str] = &[
     "num_processes",
 ];
 
-/// Each purpose has its own semaphore, so that nobody's previews hold up a job.
+/// Each purpose has its own semaphores, so that nobody's previews hold up a job.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Submit,
     Preview,
 }
 
-pub struct Readers([Arc<Semaphore>; 2]);
+pub struct Readers {
+    checkers: Arc<Checkers>,
+    /// For each purpose, this holds the users' shares and the limit on all of them together.
+    limits: [(Shares, Arc<Semaphore>); 2],
+}
 
 impl Default for Readers {
     fn default() -> Readers {
-        Readers([(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONCURRENT))))
+        let limits =
+            |()| (Shares::new(MAX_CONCURRENT_PER_USER), Arc::new(Semaphore::new(MAX_CONCURRENT)));
+        Readers { checkers: Arc::default(), limits: [(); 2].map(limits) }
     }
 }
 
@@ -52,26 +59,26 @@ pub struct TimeEstimate {
 }
 
 impl Queue {
-    /// Runs `work` on a thread of its own, and cancels it once nobody waits for it.
-    pub async fn read<T: Send + 'static>(
+    /// Runs an operation in a checker, and ends it once nobody waits for it.
+    pub async fn read<O: Operation>(
         &self,
+        user: &Principal,
         purpose: Purpose,
-        work: impl FnOnce(CancelCheck) -> T + Send + 'static,
-    ) -> Result<T, ServiceError> {
-        let turn = Arc::clone(&self.readers.0[purpose as usize]).acquire_owned().await?;
+        operation: O,
+    ) -> Result<O::Output, ServiceError> {
+        let (shares, all) = &self.readers.limits[purpose as usize];
+        // Only what is within a user's share joins the common line, so users take turns there.
+        let permits = (shares.acquire(user).await, Arc::clone(all).acquire_owned().await?);
         self.restrict_paths().await?;
         let abandoned = CancellationToken::new();
         let _waiting = abandoned.clone().drop_guard();
-        let check_cancelled =
-            move || if abandoned.is_cancelled() { Err(msg!("run-stopped")) } else { Ok(()) };
-        // A tokenizer leaves its cache of words on each thread that used it, so the work gets one
-        // that ends with it.
-        let thread = std::thread::Builder::new().spawn(move || work(&check_cancelled))?;
-        Ok(spawn_blocking(move || {
-            let _turn = turn;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let checkers = Arc::clone(&self.readers.checkers);
+        // The task outlives a client that leaves, and holds the permits until the work has ended.
+        tokio::spawn(async move {
+            let _permits = permits;
+            checkers.run(operation, abandoned.cancelled()).await
         })
-        .await?)
+        .await?
     }
 
     /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id.
@@ -99,6 +106,7 @@ impl Queue {
     pub async fn check(
         &self,
         mut values: Values,
+        user: &Principal,
         purpose: Purpose,
     ) -> Result<(Checked, JobMetadata), ServiceError> {
         let mut own = Diagnostics::default();
@@ -111,12 +119,7 @@ impl Queue {
         let hardware = self.current_hardware().await?;
         let site =
             ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
-        match self
-            .read(purpose, move |check_cancelled| {
-                preflight::check(request, Some(&site), check_cancelled)
-            })
-            .await?
-        {
+        match self.read(user, purpose, Check { request, site: Some(site) }).await? {
             Ok(checked) if own.errors.is_empty() => Ok((checked, metadata)),
             Ok(_) => Err(ServiceError::Invalid(own)),
             Err(diagnostics) => Err(ServiceError::Invalid(Diagnostics {

@@ -5,9 +5,9 @@ use std::path::Path;
 use nibble::io::files::ignore_missing;
 use nibble::msg;
 use tokio::fs::remove_dir_all;
-use tokio::sync::RwLockWriteGuard;
 use tokio::task::{block_in_place, spawn_blocking};
 
+use super::deletions::Deletion;
 use super::{Queue, format_ids};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
@@ -47,11 +47,8 @@ impl Queue {
 
     /// Refuses if a job needs anything in the folder. While the guard lives, no job can be
     /// submitted that would.
-    async fn lock_if_unused(
-        &self,
-        folder: &Path,
-    ) -> Result<RwLockWriteGuard<'_, ()>, ServiceError> {
-        let guard = self.submitting.write().await;
+    async fn lock_if_unused(&self, folder: &Path) -> Result<Deletion<'_>, ServiceError> {
+        let guard = self.deletions.begin().await;
         let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
         match self.paths_in_use().await?.jobs(|path| path.starts_with(&own)) {
             jobs if jobs.is_empty() => Ok(guard),
@@ -65,11 +62,12 @@ impl Queue {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
+        let deletion = self.lock_if_unused(&self.folder(id).exports()).await?;
         self.refuse_while_exporting(id)?;
-        let _no_submission = self.lock_if_unused(&self.folder(id).exports()).await?;
         for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
             ignore_missing(remove_dir_all(part).await)?;
         }
+        drop(deletion);
         self.measure_disk_use(id, true).await;
         Ok(())
     }
@@ -87,13 +85,13 @@ impl Queue {
     }
 
     pub async fn delete(&self, job: &Job) -> Result<(), ServiceError> {
-        self.refuse_while_exporting(job.id)?;
         let folder = self.folder(job.id);
-        let _no_submission = if job.status == Status::Succeeded {
+        let _deletion = if job.status == Status::Succeeded {
             Some(self.lock_if_unused(folder.path()).await?)
         } else {
             None
         };
+        self.refuse_while_exporting(job.id)?;
         if !self.store.delete(job.id).await? {
             return self.job_after_change(job.id, false, msg!("job-not-deletable")).await.map(drop);
         }

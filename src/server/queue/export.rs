@@ -9,7 +9,7 @@ use nibble::io::files::{ignore_missing, write_json};
 use nibble::msg;
 use nibble::protocol::{
     Action, Answer, Event, ExportRequest, Exported, FORMAT_VERSION, Progress, Query, Record,
-    RunState, read_versioned,
+    RunFolder, RunState, read_versioned,
 };
 use nibble::util::i18n::{ErrorKind, Message};
 use serde::{Deserialize, Serialize};
@@ -147,9 +147,16 @@ impl Queue {
         state: watch::Sender<ExportState>,
     ) -> Result<Export, ServiceError> {
         let _turn = self.exports.turn.lock().await;
+        // A clean-up that began before this export must not remove what the export writes.
+        drop(self.deletions.hold().await);
         let folder = self.folder(id);
+        let exports = folder.exports();
         let output = folder.exports().join(&name);
-        block_in_place(|| remove_partial_export(&output))?;
+        let remove_partial = || {
+            remove_drafts(&exports)?;
+            ignore_missing(std::fs::remove_dir_all(&output))
+        };
+        block_in_place(remove_partial)?;
         self.restrict_paths().await?;
         // It runs on the CPU, so that it takes no memory from a running job's GPU.
         let action = Action::Export { request, output: output.join("") };
@@ -177,17 +184,30 @@ impl Queue {
             write_json(&folder.exports().join(format!("{name}.json")), &export)?;
             anyhow::Ok(export)
         };
-        Ok(spawn_blocking(work).await??)
+        let made = spawn_blocking(work).await?;
+        if made.is_err() {
+            block_in_place(remove_partial).ok();
+        }
+        Ok(made?)
+    }
+
+    /// Removes what the exports that an earlier server was making have left behind.
+    pub(super) async fn remove_export_drafts(&self) {
+        let _turn = self.exports.turn.lock().await;
+        let runs = self.data_dir.join("runs");
+        let remove = move || {
+            for run in std::fs::read_dir(runs).into_iter().flatten().flatten() {
+                remove_drafts(&RunFolder::new(run.path()).exports()).ok();
+            }
+        };
+        spawn_blocking(remove).await.ok();
     }
 }
 
-/// Removes what a killed export has left behind.
-fn remove_partial_export(output: &Path) -> std::io::Result<()> {
-    let beside = output.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    let drafts = beside
+/// Removes the temporary folders that killed exports have left in a run's `exports/`.
+fn remove_drafts(exports: &Path) -> std::io::Result<()> {
+    let entries = std::fs::read_dir(exports).into_iter().flatten().flatten();
+    entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(".tmp"))
-        .map(|entry| entry.path());
-    drafts
-        .chain([output.to_owned()])
-        .try_for_each(|folder| ignore_missing(std::fs::remove_dir_all(folder)))
+        .try_for_each(|draft| ignore_missing(std::fs::remove_dir_all(draft.path())))
 }

@@ -1,6 +1,7 @@
 //! The job queue, which offers the pages and the API everything that can be done to a job.
 
 mod checks;
+mod deletions;
 mod disk;
 mod export;
 mod fair_share;
@@ -25,7 +26,7 @@ use nibble::protocol::{Gpu, Hardware, RunFolder};
 use nibble::util::error::Diagnostics;
 use nibble::util::i18n::{Message, list};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex, Notify, OnceCell, RwLock, watch};
+use tokio::sync::{Mutex, Notify, OnceCell, watch};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -35,13 +36,14 @@ use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
 use checks::Readers;
 pub use checks::{Purpose, TimeEstimate};
+use deletions::Deletions;
 use export::Exports;
 pub use export::{Export, ExportState};
 use order::Order;
 pub use playground::Conversation;
 use playground::Playground;
 use slots::Slots;
-pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, Variation};
+pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, PlanLadder, Variation};
 
 const MAX_IDS_LISTED: usize = 8;
 
@@ -55,9 +57,7 @@ pub struct Queue {
     order: Mutex<Arc<Order>>,
     /// This says why no job can start, where that is not for want of a slot.
     blocked_reason: watch::Sender<Option<Message>>,
-    /// This is held from a job's check until it is stored, so that what it reads is not deleted in
-    /// between.
-    submitting: RwLock<()>,
+    pub deletions: Deletions,
     exports: Exports,
     playground: Playground,
     moving: Mutex<()>,
@@ -96,7 +96,7 @@ impl Queue {
             readers: Readers::default(),
             order: Mutex::default(),
             blocked_reason: watch::Sender::new(None),
-            submitting: RwLock::new(()),
+            deletions: Deletions::default(),
             exports: Exports::default(),
             playground: Playground::new(idle_limit),
             moving: Mutex::new(()),
@@ -192,11 +192,12 @@ impl Queue {
         if let Some(job) = self.job_for_idempotency_key(idempotency.as_ref()).await? {
             return Ok(job);
         }
-        let _submitting = self.submitting.read().await;
-        let (checked, metadata) = self.check(values, Purpose::Submit).await?;
+        let before_check = self.deletions.count();
+        let (checked, metadata) = self.check(values, owner, Purpose::Submit).await?;
         if must_fit && checked.estimate.as_ref().is_some_and(|estimate| !estimate.fits()) {
             return Err(ServiceError::TooLarge(checked.into()));
         }
+        let _no_deletion = self.deletions.hold_inputs(before_check, [&checked.params]).await?;
         match self.store.insert(&checked, owner.id, &metadata, idempotency.as_ref()).await? {
             Some(id) => {
                 let job = self.job(id).await;

@@ -50,7 +50,7 @@ impl Queue {
         let upload = block_in_place(|| uploads.find(id))
             .ok_or(ServiceError::NotFound(msg!("dataset-not-found")))?;
         principal.must_own(self.store.upload_owners().await?.remove(id).unwrap_or(NO_OWNER))?;
-        let _no_submission = self.submitting.write().await;
+        let _deletion = self.deletions.begin().await;
         match self.paths_in_use().await?.jobs_reading(&upload) {
             jobs if jobs.is_empty() => Ok(block_in_place(|| upload.delete())?),
             jobs => Err(ServiceError::Conflict(msg!(

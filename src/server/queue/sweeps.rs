@@ -6,18 +6,22 @@ use nibble::msg;
 use nibble::params::{
     self, Ladder, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain,
 };
+use nibble::plan::preflight::{CancelCheck, Checked};
 use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
+use nibble::util::stage::{self, Input};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Purpose, Queue, idempotency};
 use crate::accounts::Principal;
+use crate::checker::{self, Operation};
 use crate::error::ServiceError;
 use crate::store::{Job, Status, Sweep, SweepId};
 
 pub const MAX_JOBS: usize = 64;
 
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 pub enum Variation {
     Ladder,
     /// A grid has a list of values for each parameter's name.
@@ -139,6 +143,22 @@ fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     (base, rungs)
 }
 
+/// Chooses a ladder's rungs.
+#[derive(Serialize, Deserialize)]
+pub struct PlanLadder {
+    base: Values,
+    job: Params,
+}
+
+impl Operation for PlanLadder {
+    type Output = (Values, Vec<Values>);
+
+    fn run(self, _: CancelCheck) -> Self::Output {
+        let _stage = stage::enter(Input::Model, "model");
+        ladder(self.base, &self.job)
+    }
+}
+
 /// Returns each variant's values. A parameter that has no effect in a variant, but has in another,
 /// is left out there.
 fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
@@ -209,7 +229,7 @@ impl Queue {
         if let Some(id) = job_for_idempotency_key().await? {
             return self.sweep(id).await;
         }
-        let _submitting = self.submitting.read().await;
+        let before_check = self.deletions.count();
         let (base, changes) = match &variation {
             Variation::Grid(grid) => {
                 let job = resolve(&base);
@@ -219,20 +239,25 @@ impl Queue {
             }
             Variation::Ladder => {
                 let job = self.request(base.clone()).resolve().0;
-                self.read(Purpose::Submit, move |_| ladder(base, &job)).await?
+                self.read(owner, Purpose::Submit, PlanLadder { base, job }).await?
             }
         };
         let mut jobs = Vec::new();
         let mut invalid = Vec::new();
         for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
-            match self.check(values, Purpose::Submit).await {
+            match self.check(values, owner, Purpose::Submit).await {
                 Ok(job)
-                    if jobs.iter().any(|(known, _): &(nibble::plan::preflight::Checked, _)| {
-                        known.params == job.0.params
-                    }) => {}
+                    if jobs
+                        .iter()
+                        .any(|(known, _): &(Checked, _)| known.params == job.0.params) => {}
                 Ok(job) => jobs.push(job),
                 Err(ServiceError::Invalid(diagnostics)) => {
-                    invalid.push((changes, diagnostics.errors))
+                    let has_hit_limit = diagnostics.errors.iter().any(checker::is_failure);
+                    invalid.push((changes, diagnostics.errors));
+                    // Each further variant would probably run into the same limit, as slowly.
+                    if has_hit_limit {
+                        break;
+                    }
                 }
                 Err(other) => return Err(other),
             }
@@ -240,6 +265,8 @@ impl Queue {
         if !invalid.is_empty() {
             return Err(ServiceError::Invalid(merge_errors(invalid, changes.len())));
         }
+        let params = Vec::from_iter(jobs.iter().map(|(checked, _)| &checked.params));
+        let _no_deletion = self.deletions.hold_inputs(before_check, params).await?;
         let is_ladder = matches!(variation, Variation::Ladder);
         let id = match self
             .store
@@ -258,7 +285,7 @@ impl Queue {
     pub(super) async fn share_tuning(&self, mut job: Job) -> Result<Job, ServiceError> {
         let Some(float_id) = job.after_id else { return Ok(job) };
         // The float job cannot be deleted once the stored parameters name its folder.
-        let _no_deletion = self.submitting.read().await;
+        let _no_deletion = self.deletions.hold().await;
         if self.store.status(float_id).await? == Some(Status::Succeeded) {
             job.params.tuning.init_from = Some(self.folder(float_id).path().display().to_string());
             job.params.qat.tune_first = false;

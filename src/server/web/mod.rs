@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod assets;
+mod connections;
 mod cookies;
 mod csrf;
 mod language;
@@ -11,16 +12,16 @@ mod monitor;
 mod pages;
 mod problem;
 mod proxy;
+mod request_limits;
 mod routes;
 mod security_headers;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::serve::ListenerExt;
 use axum::{ServiceExt, middleware};
 use nibble::params::{self, Values};
 use tokio::net::TcpListener;
@@ -36,8 +37,11 @@ use crate::gauges::GpuMonitor;
 use crate::queue::Queue;
 use crate::store::Job;
 use crate::uploads::Uploads;
+use connections::{LimitedListener, Peer};
+pub use pages::preview::{GuessTask, RenderPreview};
 use problem::ApiError;
 pub use proxy::{prefix, set_prefix};
+use request_limits::RequestLimits;
 pub use routes::route_names;
 
 const API: &str = "/api/v1";
@@ -49,24 +53,29 @@ pub struct App {
     gpus: GpuMonitor,
     request_metrics: monitor::RequestMetrics,
     curves: curves::Cache,
+    limits: RequestLimits,
 }
 
 type Shared = Arc<App>;
 
 impl App {
-    pub fn new(queue: Arc<Queue>) -> anyhow::Result<App> {
+    /// A client that neither sends nor reads for `client_timeout` is disconnected.
+    pub fn new(queue: Arc<Queue>, client_timeout: Duration) -> anyhow::Result<App> {
         Ok(App {
             accounts: Accounts::new(queue.store.clone()),
             uploads: Uploads::open(queue.data_dir.join("datasets")),
             gpus: GpuMonitor::default(),
             request_metrics: monitor::RequestMetrics::new()?,
             curves: curves::Cache::default(),
+            limits: RequestLimits::new(connections::reserve_descriptors()?, client_timeout),
             queue,
         })
     }
 }
 
 pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
+    let listener =
+        LimitedListener::new(listener, app.limits.max_connections, app.limits.client_timeout);
     let app = Arc::new(app);
     // Weights do not compress.
     let compressible = DefaultPredicate::new()
@@ -75,6 +84,7 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
     // A request passes through these layers from the last to the first.
     let router = routes::router(&app)
         .layer(CatchPanicLayer::new())
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), request_limits::enforce))
         .layer(middleware::from_fn(csrf::check_csrf))
         .layer(middleware::from_fn(loopback::require_without_accounts))
         .layer(middleware::from_fn(problem::render))
@@ -88,10 +98,10 @@ pub async fn serve(listener: TcpListener, app: App) -> std::io::Result<()> {
                 .compress_when(compressible),
         )
         .with_state(app);
-    let service = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(
+    let service = ServiceExt::<Request>::into_make_service_with_connect_info::<Peer>(
         MapRequest::new(router, proxy::strip_prefix),
     );
-    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), service).await
+    axum::serve(listener, service).await
 }
 
 /// Returns the number that the route's `{id}` holds.

@@ -1,6 +1,6 @@
 //! Supports a reverse proxy, which changes the path, the client's address and the public host name.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::OnceLock;
 
 use axum::extract::{ConnectInfo, Request};
@@ -9,6 +9,7 @@ use axum::response::Response;
 use nibble::msg;
 use nibble::util::i18n::Message;
 
+use super::connections::Peer;
 use super::header_text;
 
 static PREFIX: OnceLock<String> = OnceLock::new();
@@ -58,8 +59,8 @@ pub async fn add_prefix(mut response: Response) -> Response {
 /// Returns the client's IP address. `X-Forwarded-For` is trusted only from a proxy on this machine,
 /// and only for the hop that the proxy saw itself.
 pub fn client(headers: &HeaderMap, extensions: &Extensions) -> IpAddr {
-    let peer = extensions.get::<ConnectInfo<SocketAddr>>();
-    let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
+    let peer = extensions.get::<ConnectInfo<Peer>>();
+    let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.address.ip().to_canonical());
     let forwarded = || {
         headers
             .get_all("x-forwarded-for")

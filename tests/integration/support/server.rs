@@ -56,8 +56,23 @@ impl Server {
         Run(self.runs.join(id.to_string()))
     }
 
+    /// Returns the ids of the child processes that run this subcommand.
+    pub fn children(&self, subcommand: &str) -> Vec<u32> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let children = String::from_iter(
+            threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))),
+        );
+        let runs_it = |pid: &u32| {
+            std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|command| command.split('\0').any(|word| word == subcommand))
+        };
+        children.split_whitespace().map(|pid| pid.parse().unwrap()).filter(runs_it).collect()
+    }
+
+    /// Returns the sum of the peaks of the server and its checkers.
     pub fn peak_memory_mib(&self) -> u64 {
-        super::peak_memory_mib(self.pid()).unwrap()
+        let checkers = self.children("checker").into_iter().filter_map(super::peak_memory_mib);
+        super::peak_memory_mib(self.pid()).unwrap() + checkers.sum::<u64>()
     }
 
     /// Waits for a server that has been told to stop, and asserts that it exits successfully.

@@ -10,13 +10,14 @@ use nibble::msg;
 use nibble::params::{DeviceChoice, Tuner};
 use nibble::protocol::{Answer, Question};
 use nibble::util::i18n::{Message, bytes};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 
 use super::Queue;
+use crate::accounts::{Principal, Shares};
 use crate::error::ServiceError;
 use crate::gauges;
 use crate::store::{Job, Status};
-use session::{Placement, Session};
+use session::{MAX_CONCURRENT_QUESTIONS, Placement, Session};
 
 /// Besides its weights, a model needs this much for libtorch, a long prompt's activations and its
 /// KV cache.
@@ -24,6 +25,9 @@ const WORKING_BYTES: u64 = 768 << 20;
 
 pub struct Playground {
     idle_limit: Duration,
+    /// A user's further questions wait outside the common line, so users take turns in it. A share
+    /// leaves room for another user's question to the same model.
+    shares: Shares,
     /// Questions are admitted in order, so that one for another model is not starved.
     admission: Mutex<()>,
     /// This is held from choosing a device until the process is there, so that a job which takes
@@ -37,11 +41,13 @@ pub struct Conversation {
     pub note: Message,
     pub device: String,
     pub answers: mpsc::UnboundedReceiver<Answer>,
+    _share: Option<OwnedSemaphorePermit>,
 }
 
 impl Playground {
     pub fn new(idle_limit: Duration) -> Playground {
-        Playground { idle_limit, admission: Mutex::new(()), loaded: Mutex::new(None) }
+        let shares = Shares::new(MAX_CONCURRENT_QUESTIONS as usize - 1);
+        Playground { idle_limit, shares, admission: Mutex::new(()), loaded: Mutex::new(None) }
     }
 
     /// Unloads the model if it is on one of these GPUs, and returns once it has gone.
@@ -70,12 +76,18 @@ impl Playground {
 impl Queue {
     pub async fn ask(
         &self,
+        user: &Principal,
         job: &Job,
         mut question: Question,
     ) -> Result<Conversation, ServiceError> {
         if job.status != Status::Succeeded {
             return Err(ServiceError::Conflict(msg!("job-no-model")));
         }
+        // A server with no accounts has nobody to share with.
+        let share = match user.name {
+            Some(_) => Some(self.playground.shares.acquire(user).await),
+            None => None,
+        };
         let _my_turn = self.playground.admission.lock().await;
         // A model may be unloaded just as it is asked, so there is one retry.
         for _ in 0..2 {
@@ -86,6 +98,7 @@ impl Queue {
                         note: session.place.note.clone(),
                         device: session.place.device(),
                         answers,
+                        _share: share,
                     });
                 }
                 Err(unasked) => question = unasked,

@@ -20,7 +20,7 @@ use crate::store::JobId;
 use crate::trainer;
 
 /// At most this many questions are under way at once, since each holds a KV cache.
-const MAX_CONCURRENT_QUESTIONS: u32 = 4;
+pub const MAX_CONCURRENT_QUESTIONS: u32 = 4;
 
 pub struct Placement {
     pub gpu: Option<usize>,

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::JsonOrForm;
+use crate::accounts::Principal;
 use crate::queue::Purpose;
 use crate::store::JobId;
 use crate::web::language::Language;
@@ -44,9 +45,10 @@ struct Estimate {
 pub async fn check(
     State(app): State<Shared>,
     Language(lang): Language,
+    principal: Principal,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<Check>, ApiError> {
-    let (checked, _) = app.queue.check(values, Purpose::Preview).await?;
+    let (checked, _) = app.queue.check(values, &principal, Purpose::Preview).await?;
     let expected = app.queue.expected_time(&checked).await?;
     let memory = checked.estimate.expect("the server knows its hardware");
     let train_rows = checked.train_rows;

@@ -6,17 +6,18 @@ use axum::extract::{Multipart, Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use nibble::msg;
 use nibble::params::JobMetadata;
-use nibble::plan::preview::{Depth, Preview};
+use nibble::plan::preview::Preview;
 use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::bytes;
 use nibble::util::limits::limits;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::task::block_in_place;
 
 use super::body::JsonOrForm;
 use crate::accounts::Principal;
+use crate::checker::Inspect;
 use crate::queue::Purpose;
 use crate::uploads::Upload;
 use crate::web::language::Language;
@@ -117,16 +118,12 @@ pub async fn delete(
 pub async fn preview(
     State(app): State<Shared>,
     Language(lang): Language,
+    principal: Principal,
     JsonOrForm(mut values): JsonOrForm,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<Box<RawValue>>, ApiError> {
     JobMetadata::take(&mut values, &mut Diagnostics::default());
     let params = Preview::resolve(app.queue.request(values))
         .map_err(|diagnostics| ApiError::invalid(diagnostics.errors))?;
-    let preview = app
-        .queue
-        .read(Purpose::Preview, move |check_cancelled| {
-            Preview::new(&params, Depth::Quick, check_cancelled)
-        })
-        .await?;
-    Ok(Json(preview.map_err(|error| ApiError::invalid(vec![error]))?.to_json(lang)))
+    let inspect = Inspect { params, is_quick: true, lang };
+    app.queue.read(&principal, Purpose::Preview, inspect).await?.map(Json).map_err(ApiError::at)
 }

@@ -14,7 +14,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::JsonOrForm;
-use super::run_files::zip_response;
+use super::zip_download;
+use crate::accounts::Principal;
 use crate::queue::{Export, ExportState};
 use crate::store::{Job, JobId};
 use crate::web::language::Language;
@@ -148,6 +149,7 @@ pub async fn list_finished(
 
 pub async fn download(
     State(app): State<Shared>,
+    principal: Principal,
     job: Job,
     Path((_, name)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, ApiError> {
@@ -157,9 +159,6 @@ pub async fn download(
             msg!("job-no-such-file", name = excerpt(&name)),
         ));
     }
-    zip_response(
-        app.queue.folder(job.id).exports().join(&name),
-        format!("nibble-job-{}-{name}", job.id),
-    )
-    .await
+    let folder = app.queue.folder(job.id).exports().join(&name);
+    zip_download::respond(&app, &principal, &folder, &format!("nibble-job-{}-{name}", job.id)).await
 }

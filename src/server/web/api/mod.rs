@@ -14,3 +14,4 @@ pub mod run_files;
 pub mod spreadsheet;
 pub mod stream;
 pub mod sweeps;
+mod zip_download;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::body::JsonOrForm;
 use super::questions::{self, sse_response};
+use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{Job, Status};
 use crate::web::language::Language;
@@ -100,12 +101,14 @@ fn refuse_unsupported(values: &Values) -> Result<(), ServiceError> {
 pub async fn complete(
     State(app): State<Shared>,
     Language(lang): Language,
+    principal: Principal,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Response, ApiError> {
     let name = text_of(&values, "model");
     let (job, is_for_base) = model_named(&app, &name).await?;
     refuse_unsupported(&values)?;
-    let mut conversation = app.queue.ask(&job, questions::chat(&values, is_for_base, 1.0)?).await?;
+    let mut conversation =
+        app.queue.ask(&principal, &job, questions::chat(&values, is_for_base, 1.0)?).await?;
     let now = jiff::Timestamp::now();
     let device = [("x-nibble-device", conversation.device.clone())];
     let wrap = move |object: &str, choices: Value, usage: &Value| {

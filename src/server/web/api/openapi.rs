@@ -100,7 +100,8 @@ impl Operation {
             "parameters": [],
             "responses": {},
         });
-        let mut operation = Operation { route, json }.error_responses(&["401", "403", "5XX"]);
+        let mut operation =
+            Operation { route, json }.error_responses(&["401", "403", "429", "5XX"]);
         for name in route.split('{').filter_map(|rest| Some(rest.split_once('}')?.0)) {
             let is_number = name == "id" && !route.contains("/datasets/");
             let schema = if is_number { json!({"type": "integer", "minimum": 1}) } else { text() };
@@ -120,7 +121,7 @@ impl Operation {
         let content =
             Value::from_iter(media_types.iter().map(|&kind| (kind, json!({"schema": schema}))));
         self.json["requestBody"] = json!({"required": true, "content": content});
-        self.error_responses(&["400", "413", "422"])
+        self.error_responses(&["400", "408", "413", "422"])
     }
 
     fn json_or_form_body(self, schema: Value) -> Operation {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::body::JsonOrForm;
 use super::listing::{number_in, positive_integer};
+use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::queue::Conversation;
 use crate::store::Job;
@@ -157,7 +158,7 @@ impl Conversation {
     }
 
     pub fn into_stream(self) -> impl Stream<Item = Answer> {
-        stream::unfold(self.answers, async |mut answers| Some((answers.recv().await?, answers)))
+        stream::unfold(self, async |mut rest| Some((rest.answers.recv().await?, rest)))
     }
 }
 
@@ -170,10 +171,11 @@ pub fn sse_response(data: impl Stream<Item = String> + Send + 'static) -> Respon
 
 pub async fn predict(
     State(app): State<Shared>,
+    principal: Principal,
     job: Job,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<Value>, ApiError> {
-    let mut conversation = app.queue.ask(&job, read(&job, &values)?).await?;
+    let mut conversation = app.queue.ask(&principal, &job, read(&job, &values)?).await?;
     let mut result = conversation.result().await?;
     result["device"] = conversation.device.into();
     Ok(Json(result))

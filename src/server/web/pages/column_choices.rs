@@ -2,11 +2,14 @@
 
 use nibble::data::{Mapping, column_names};
 use nibble::msg;
-use nibble::params::task_columns::{column_params, layouts};
+use nibble::params::task_columns::{self, column_params};
 use nibble::params::{self, Field, Modality, Task, Trainer, Values, plain};
 use nibble::util::i18n::Lang;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+#[derive(Serialize, Deserialize)]
 pub struct Select {
+    #[serde(serialize_with = "write_name", deserialize_with = "read_name")]
     pub field: &'static Field,
     /// Each option has its value, its label and whether it is selected.
     pub options: Vec<(String, String, bool)>,
@@ -14,6 +17,14 @@ pub struct Select {
 
 pub fn field(name: &str) -> &'static Field {
     params::form_field(name).expect("a declared parameter")
+}
+
+fn write_name<S: Serializer>(field: &Field, serializer: S) -> Result<S::Ok, S::Error> {
+    field.name.serialize(serializer)
+}
+
+fn read_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Field, D::Error> {
+    Ok(field(&String::deserialize(deserializer)?))
 }
 
 /// Returns the drop-downs in order. `mapping` holds the columns that were detected, if the data
@@ -49,9 +60,7 @@ pub fn selects(
     let mut selects = vec![select("task", None, Task::ALL.iter().map(Task::to_string).collect())];
     let trainers = match task.spec().modality {
         Modality::Table => vec![Trainer::Classification, Trainer::Regression],
-        Modality::Text | Modality::Image => {
-            layouts(task).filter_map(|layout| layout.trainer).collect()
-        }
+        Modality::Text | Modality::Image => task_columns::trainers(task),
     };
     let detected = mapping.and_then(|mapping| mapping.trainer).map(|trainer| trainer.to_string());
     selects.extend(

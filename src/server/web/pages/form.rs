@@ -316,9 +316,14 @@ async fn render_checked(
     render(app, page, filled, Feedback { diagnostics, banner, done: None, estimate }).await
 }
 
-pub async fn check(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
+pub async fn check(
+    State(app): State<Shared>,
+    page: PageContext,
+    principal: Principal,
+    body: Bytes,
+) -> Response {
     let filled = FormState::submitted(&body);
-    match app.queue.check(filled.visible(), Purpose::Preview).await {
+    match app.queue.check(filled.visible(), &principal, Purpose::Preview).await {
         Ok((checked, _)) => render_checked(&app, &page, &filled, checked, None).await,
         Err(error) => render_refused(&app, &page, &filled, error.into()).await,
     }
@@ -328,18 +333,17 @@ pub async fn check(State(app): State<Shared>, page: PageContext, body: Bytes) ->
 pub async fn estimate(
     State(app): State<Shared>,
     page: PageContext,
+    principal: Principal,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let estimate =
-        match app.queue.check(FormState::submitted(&body).visible(), Purpose::Preview).await {
-            Ok((checked, _)) => {
-                Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang)
-            }
-            Err(ServiceError::Invalid(diagnostics)) => {
-                Estimate::unknown(page.lang, diagnostics.errors)
-            }
-            Err(other) => return Err(other.into()),
-        };
+    let values = FormState::submitted(&body).visible();
+    let estimate = match app.queue.check(values, &principal, Purpose::Preview).await {
+        Ok((checked, _)) => {
+            Estimate::of(&checked, app.queue.expected_time(&checked).await?, page.lang)
+        }
+        Err(ServiceError::Invalid(diagnostics)) => Estimate::unknown(page.lang, diagnostics.errors),
+        Err(other) => return Err(other.into()),
+    };
     Ok(page.render(&estimate))
 }
 

@@ -28,6 +28,7 @@ mod predictions;
 mod prefill;
 pub mod presets;
 pub mod preview;
+mod preview_results;
 pub mod reference;
 mod scatter;
 mod schedule;

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::PageContext;
 use super::job_view::JobView;
+use crate::accounts::Principal;
 use crate::store::{Job, Status};
 use crate::web::api::body::JsonOrForm;
 use crate::web::api::questions;
@@ -63,10 +64,11 @@ pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Res
 pub async fn ask(
     State(app): State<Shared>,
     page: PageContext,
+    principal: Principal,
     job: Job,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Response, ApiError> {
-    let conversation = app.queue.ask(&job, questions::read(&job, &values)?).await?;
+    let conversation = app.queue.ask(&principal, &job, questions::read(&job, &values)?).await?;
     let note = json!({"note": page.say(&conversation.note)});
     let mut loading = RunState::default();
     let events = conversation.into_stream().map(move |answer| match answer {

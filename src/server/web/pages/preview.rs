@@ -9,21 +9,21 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
 use nibble::plan::preflight::CancelCheck;
-use nibble::plan::preview::{Depth, Preview, Survey, likeliest_task, shows_tokens};
+use nibble::plan::preview::{Depth, Preview, likeliest_task, shows_tokens};
 use nibble::util::error::FieldError;
-use nibble::util::i18n::Message;
+use nibble::util::i18n::Lang;
+use serde::{Deserialize, Serialize};
 
 use super::column_choices::{Select, field, selects};
-use super::example::{ExampleView, place};
 use super::form_state::{FormState, PREFILL_FIELD};
-use super::histogram::Histogram;
+use super::preview_results::PreviewResults;
 use super::{PageContext, prefill};
+use crate::accounts::Principal;
+use crate::checker::Operation;
+use crate::error::ServiceError;
 use crate::queue::Purpose;
 use crate::web::{ApiError, App, Shared, form_values};
-use crate::wording::count;
 
-const CLASSES_SHOWN: usize = 100;
-const SKIPS_SHOWN: usize = 100;
 /// The groups whose parameters can change how data is read.
 const READING_GROUPS: &[&str] = &["job", "data", "tuning", "tokenizer"];
 
@@ -39,17 +39,67 @@ struct PreviewPage<'a> {
     selects: Vec<Select>,
     hidden: Vec<(String, String)>,
     errors: Vec<String>,
-    preview: Option<Preview>,
+    /// This is the HTML of [`PreviewResults`], or empty if there are errors.
+    results: String,
 }
 
-struct Reading {
-    params: Params,
-    columns: Vec<String>,
-    preview: Result<Preview, Vec<FieldError>>,
+/// Guesses the task that a job's data is meant for.
+#[derive(Serialize, Deserialize)]
+pub struct GuessTask(Params);
+
+impl Operation for GuessTask {
+    type Output = Task;
+
+    fn run(self, _: CancelCheck) -> Task {
+        likeliest_task(&self.0)
+    }
 }
 
-/// Builds the preview. If the model's tokenizer fails, the data is still shown, without tokens.
-fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
+/// Renders the parts of the page that depend on the data.
+#[derive(Serialize, Deserialize)]
+pub struct RenderPreview {
+    request: Request,
+    typed: Values,
+    task: Task,
+    lang: Lang,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RenderedPreview {
+    selects: Vec<Select>,
+    results: Result<String, Vec<FieldError>>,
+}
+
+impl Operation for RenderPreview {
+    type Output = RenderedPreview;
+
+    fn run(self, check_cancelled: CancelCheck) -> RenderedPreview {
+        let RenderPreview { request, typed, task, lang } = self;
+        let (columns, preview) = read(request, check_cancelled);
+        let mapping = preview.as_ref().ok().map(|preview| &preview.mapping);
+        RenderedPreview {
+            selects: selects(&typed, task, &columns, mapping, lang),
+            results: preview.map(|preview| PreviewResults { lang, task, preview }.to_string()),
+        }
+    }
+}
+
+/// Separates a checker's failure, which the page shows like any other error in the data.
+fn shown_on_page<T>(
+    outcome: Result<T, ServiceError>,
+) -> Result<Result<T, Vec<FieldError>>, ServiceError> {
+    match outcome {
+        Err(ServiceError::Invalid(diagnostics)) => Ok(Err(diagnostics.errors)),
+        other => other.map(Ok),
+    }
+}
+
+/// Returns the data's columns and its preview. If the model's tokenizer fails, the data is still
+/// shown, without tokens.
+fn read(
+    request: Request,
+    check_cancelled: CancelCheck,
+) -> (Vec<String>, Result<Preview, Vec<FieldError>>) {
     let (params, mut diagnostics) = request.resolve();
     diagnostics.errors.retain(|error| error.field != "model");
     let attempt = |params: &Params| Preview::new(params, Depth::Quick, check_cancelled);
@@ -68,23 +118,27 @@ fn read(request: Request, check_cancelled: CancelCheck) -> Reading {
     });
     let preview =
         preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|error| vec![error]));
-    Reading { columns: nibble::plan::preview::columns(&params), params, preview }
+    (nibble::plan::preview::columns(&params), preview)
 }
 
 async fn render(
     app: &App,
     page: &PageContext,
+    user: &Principal,
     mut typed: Values,
     memo: Option<String>,
 ) -> Result<Response, ApiError> {
     let bears_on_data =
         |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
+    let mut guess = Ok(());
     if typed.get("task").is_none_or(|task| task == "") {
-        let params = prefill::resolve(&typed);
-        let task = app.queue.read(Purpose::Preview, move |_| likeliest_task(&params)).await?;
-        typed.insert("task".to_owned(), task.to_string().into());
+        let guessed = app.queue.read(user, Purpose::Preview, GuessTask(prefill::resolve(&typed)));
+        guess = shown_on_page(guessed.await)?.map(|task| {
+            typed.insert("task".to_owned(), task.to_string().into());
+        });
     }
-    let task = prefill::resolve(&typed).job.task;
+    let Params { job, data, .. } = prefill::resolve(&typed);
+    let (task, data_path) = (job.task, data.data_path);
     let takes_tokenizer = shows_tokens(task);
     if takes_tokenizer {
         typed.entry("model").or_insert(task.spec().suggested_models[0].into());
@@ -94,18 +148,16 @@ async fn render(
     let request = app
         .queue
         .request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
-    let reading = app
-        .queue
-        .read(Purpose::Preview, move |check_cancelled| read(request, check_cancelled))
-        .await?;
+    let operation = RenderPreview { request, typed: typed.clone(), task, lang: page.lang };
+    let rendered = match guess {
+        Ok(()) => shown_on_page(app.queue.read(user, Purpose::Preview, operation).await)?,
+        Err(errors) => Err(errors),
+    };
+    let RenderedPreview { selects, results } = rendered.unwrap_or_else(|errors| RenderedPreview {
+        selects: selects(&typed, task, &[], None, page.lang),
+        results: Err(errors),
+    });
 
-    let selects = selects(
-        &typed,
-        task,
-        &reading.columns,
-        reading.preview.as_ref().ok().map(|preview| &preview.mapping),
-        page.lang,
-    );
     let names = if takes_tokenizer {
         &["data_path", "valid_path", "model", "max_length"][..]
     } else {
@@ -116,9 +168,7 @@ async fn render(
             (field(name), typed.remove(name).as_ref().map(plain).unwrap_or_default())
         }));
     typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
-    let data_path = reading.params.data.data_path;
-    let (preview, errors) =
-        reading.preview.map_or_else(|errors| (None, errors), |preview| (Some(preview), Vec::new()));
+    let errors = results.as_ref().err().cloned().unwrap_or_default();
     let status =
         if errors.is_empty() { StatusCode::OK } else { ApiError::invalid(errors.clone()).status };
     let body = page.render(&PreviewPage {
@@ -134,7 +184,7 @@ async fn render(
             .chain(memo.map(|memo| (PREFILL_FIELD.to_owned(), memo)))
             .collect(),
         errors: errors.iter().map(|error| page.say(&error.message)).collect(),
-        preview,
+        results: results.unwrap_or_default(),
     });
     Ok((status, body).into_response())
 }
@@ -149,92 +199,30 @@ fn declared(values: Values) -> Values {
 pub async fn show(
     State(app): State<Shared>,
     page: PageContext,
+    principal: Principal,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ApiError> {
     let typed = declared(form_values(query.unwrap_or_default().as_bytes()));
     if typed.is_empty() {
         Ok(page.respond(Redirect::to("/datasets")))
     } else {
-        render(&app, &page, typed, None).await
+        render(&app, &page, &principal, typed, None).await
     }
 }
 
 pub async fn show_for_form(
     State(app): State<Shared>,
     page: PageContext,
+    principal: Principal,
     body: Bytes,
 ) -> Result<Response, ApiError> {
     let FormState { typed, touched, .. } = FormState::submitted(&body);
     let memo = prefill::memo(&prefill::usual(&typed), &touched);
-    render(&app, &page, declared(typed), Some(memo)).await
+    render(&app, &page, &principal, declared(typed), Some(memo)).await
 }
 
 impl PreviewPage<'_> {
     fn lead(&self) -> String {
         field("task").wording(self.page.lang, &format!("choice-{}", self.task)).unwrap_or_default()
-    }
-
-    fn figures(&self, preview: &Preview) -> Vec<(String, String)> {
-        let skipped = preview.train.skipped_rows
-            + preview.valid.as_ref().map_or(0, |valid| valid.skipped_rows);
-        let figures = [
-            ("preview-rows", Some(preview.train.rows)),
-            ("preview-valid-rows", preview.valid.as_ref().map(|valid| valid.rows)),
-            ("preview-skipped", Some(skipped)),
-            ("preview-shared", preview.valid.as_ref().map(|_| preview.shared.count)),
-            ("preview-classes", Some(preview.classes.len()).filter(|&classes| classes > 0)),
-        ];
-        let counts =
-            figures.into_iter().filter_map(|(key, value)| Some((key, count(value? as u64))));
-        let splits = [&preview.train].into_iter().chain(&preview.valid);
-        let mut encodings = Vec::from_iter(splits.filter_map(|split| split.encoding));
-        encodings.dedup();
-        let encoding = (!encodings.is_empty()).then(|| ("data-encoding", encodings.join(" / ")));
-        counts.chain(encoding).map(|(key, value)| (self.page.t(key), value)).collect()
-    }
-
-    fn histogram(&self, preview: &Preview) -> Option<Histogram> {
-        preview
-            .tokens
-            .as_ref()
-            .map(|tokens| Histogram::new(tokens, preview.train.rows, self.page.lang))
-    }
-
-    /// Returns the classes to show, the commonest first.
-    fn classes<'a>(&self, preview: &'a Preview) -> Vec<(&'a String, [usize; 2])> {
-        let mut classes =
-            Vec::from_iter(preview.classes.iter().map(|(class, counts)| (class, *counts)));
-        classes.sort_by_key(|(_, [train, _])| std::cmp::Reverse(*train));
-        classes.truncate(CLASSES_SHOWN);
-        classes
-    }
-
-    fn skips(&self, preview: &Preview) -> Vec<(String, String)> {
-        let of_split = |split: &Survey| {
-            let worded = |(at, reason): &(_, Message)| {
-                (format!("{} · {}", split.name, place(at, self.page.lang)), self.page.say(reason))
-            };
-            Vec::from_iter(split.skipped.iter().take(SKIPS_SHOWN).map(worded))
-        };
-        [&preview.train].into_iter().chain(&preview.valid).flat_map(of_split).collect()
-    }
-
-    fn shared(&self, preview: &Preview) -> Vec<[String; 2]> {
-        preview
-            .shared
-            .places
-            .iter()
-            .map(|pair| pair.each_ref().map(|at| place(at, self.page.lang)))
-            .collect()
-    }
-
-    fn examples(&self, preview: &Preview) -> Vec<ExampleView> {
-        let labels = Vec::from_iter(preview.classes.keys().cloned());
-        preview
-            .train
-            .examples
-            .iter()
-            .map(|shown| ExampleView::new(shown, &labels, self.page.lang))
-            .collect()
     }
 }

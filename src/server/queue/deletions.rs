@@ -1,0 +1,78 @@
+//! Keeps the deletion of uploads and results apart from the work that is about to rely on them.
+//!
+//! The lock is only ever held briefly. A waiting deletion blocks every later holder, so a job's
+//! check runs without it, and the job's inputs are looked for again before the job is stored.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nibble::msg;
+use nibble::params::Params;
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::task::block_in_place;
+
+use crate::error::ServiceError;
+
+#[derive(Default)]
+pub struct Deletions {
+    lock: RwLock<()>,
+    finished: AtomicU64,
+}
+
+/// While this lives, its holder may delete files.
+pub struct Deletion<'a> {
+    finished: &'a AtomicU64,
+    _guard: RwLockWriteGuard<'a, ()>,
+}
+
+impl Drop for Deletion<'_> {
+    fn drop(&mut self) {
+        self.finished.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+/// Returns the first field that names a path which does not exist, with that path.
+fn missing_input(job: &Params) -> Option<(&'static str, &Path)> {
+    let inputs = [
+        ("data_path", Some(&job.data.data_path)),
+        ("valid_path", job.data.valid_path.as_ref()),
+        ("init_from", job.tuning.init_from.as_ref()),
+        ("model", Some(&job.job.model)),
+        ("tokenizer", job.tokenizer.tokenizer.as_ref()),
+        ("teacher_model", job.qat.teacher_model.as_ref()),
+    ];
+    let mut paths = inputs.into_iter().filter_map(|(field, path)| Some((field, Path::new(path?))));
+    paths.find(|(_, path)| path.is_absolute() && !path.exists())
+}
+
+impl Deletions {
+    pub(super) async fn begin(&self) -> Deletion<'_> {
+        Deletion { _guard: self.lock.write().await, finished: &self.finished }
+    }
+
+    /// Counts the deletions that have finished.
+    pub(super) fn count(&self) -> u64 {
+        self.finished.load(Ordering::SeqCst)
+    }
+
+    /// Keeps anything from being deleted while the guard lives.
+    pub async fn hold(&self) -> RwLockReadGuard<'_, ()> {
+        self.lock.read().await
+    }
+
+    /// Does what `hold` does, but fails if an input of these jobs was deleted after `count` had
+    /// returned `before_check`.
+    pub(super) async fn hold_inputs<'a>(
+        &self,
+        before_check: u64,
+        jobs: impl IntoIterator<Item = &'a Params>,
+    ) -> Result<RwLockReadGuard<'_, ()>, ServiceError> {
+        let guard = self.hold().await;
+        if self.count() != before_check
+            && let Some((field, path)) = block_in_place(|| jobs.into_iter().find_map(missing_input))
+        {
+            return Err(ServiceError::at(field, msg!("deleted-during-check", path = path)));
+        }
+        Ok(guard)
+    }
+}

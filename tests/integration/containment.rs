@@ -1,1 +1,0 @@
-//! Tests that no input and no client can take the server down.
