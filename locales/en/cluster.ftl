@@ -21,6 +21,7 @@ cluster-file-faulty = Cannot use { $path }: { $reason }
 cluster-unparsed = correct it as docs/cluster.md shows. { $detail }
 cluster-bad-name = “{ $name }” cannot name a profile. Give each a name of its own, of 1 to 64 characters, with no space at either end.
 cluster-needs-gpu-memory = profile “{ $name }” has GPUs. Add gpu_memory_gib, so that the form can tell whether a job fits.
+cluster-bad-gpu-type = profile “{ $name }” has a gpu_type that cannot be used. Give one name, such as a100, and put the count in gpus.
 cluster-too-large = profile “{ $name }” comes to more than 1,024 processes. Lower nodes or gpus.
 cluster-limit-too-short = profile “{ $name }” leaves no time to train. Make time_limit_minutes more than a minute longer than grace_seconds.
 slurm-chooses-device = On a cluster the profile and Slurm choose the GPUs. Set device to auto, and pick a profile that has GPUs.

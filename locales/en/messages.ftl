@@ -77,7 +77,7 @@ device-driver = This machine has an NVIDIA card that libtorch cannot use; its dr
 ## Models
 
 hub-unreachable = Cannot reach { $endpoint } ({ $detail }). Check the network, set HF_ENDPOINT to a mirror before starting Nibble, or give a local path.
-hub-offline = This is no local path and is not all in the Hub cache, and HF_HUB_OFFLINE forbids downloads. Unset it, or give a local path.
+hub-offline = This is no local path and is not all in the Hub cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids downloads. Unset it, or give a local path.
 hub-gated = { $id } is gated. Accept its licence at { $endpoint }/{ $id }, then start Nibble with HF_TOKEN set to that account's token.
 hub-no-model = { $id } is not a folder here, and { $endpoint } has no such model that you may read. Check the spelling. For a private model, start Nibble with HF_TOKEN set.
 hub-no-dataset = { $id } is not a path here, and { $endpoint } has no such dataset that you may read. Check the spelling. For a private dataset, start Nibble with HF_TOKEN set.
@@ -138,7 +138,7 @@ checkpoint-damaged = The checkpoint { $path } is damaged, so training goes on fr
 best-step-used = Validation was best at step { $best } and had not improved by step { $last }, so the result has the weights of step { $best }.
 best-checkpoint-lost = The best checkpoint, { $path }, is missing or damaged, so the result has the last weights.
 tracker-failed = { $name } may be missing figures ({ $detail }). Training is not affected, and events.jsonl has them all. Check that tracker's settings and connection.
-wandb-no-key = Nothing is sent to Weights & Biases, because WANDB_API_KEY is not set. Set it before starting Nibble.
+wandb-no-key = Nothing is sent to Weights & Biases, because there is no key. Run wandb login, or set WANDB_API_KEY before starting Nibble.
 wandb-switched-off = Nothing is sent to Weights & Biases, because WANDB_MODE is { $mode }. Unset it to send.
 steps-skipped = Steps skipped because the loss or a gradient was not finite: { $count }. If they are many, lower learning_rate, or in float16 init_scale.
 loss-diverged = Training diverged: the loss was not finite at step { $step } ({ $count } in a row). Start again with a lower learning_rate, with max_grad_norm on, or in bfloat16 or float32 rather than float16.

@@ -368,12 +368,12 @@ param-save_total_limit = Checkpoints kept
 param-tensorboard = TensorBoard
     .help = Writes event files to tensorboard/ in the run's folder.
 param-use_wandb = Weights & Biases
-    .help = Sends settings and figures there. The key comes from WANDB_API_KEY.
+    .help = Sends settings and figures there. The key comes from WANDB_API_KEY, or from wandb login.
 param-project_name = W&B project
-    .help = The project that the run goes into.
+    .help = The project that the run goes into. WANDB_PROJECT, if set, replaces the default.
 param-entity = W&B entity
     .help = The user or team that owns the project.
-    .absent = The key's own
+    .absent = WANDB_ENTITY, or the key's own
 
 ## Tokenizer
 

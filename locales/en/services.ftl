@@ -1,0 +1,14 @@
+## Run folders
+
+run-folder-vanished = The run folder { $path } was deleted or moved while the job was running. If it was moved, put it back and resume. Otherwise a resume starts again from the first step.
+run-job-truncated = The job.json in { $path } is empty or cut short. Restore it from a backup, or have nibble train recover it from a checkpoint, if the folder has one.
+run-job-recovered = The job.json in { $path } is empty or cut short, so the run's parameters were read from a checkpoint.
+run-summary-truncated = The summary.json in { $path } is empty or cut short, so the run is finished again from its last checkpoint.
+run-summary-lost = The summary.json in { $path } is empty or cut short, and no checkpoint is left to write it from. The result in model/ is untouched. Restore the file from a backup, or train again in another --output-dir.
+result-not-finite = Training diverged: after step { $step }, the weights or their loss are not finite. Start again with a lower learning_rate, with max_grad_norm on, or in bfloat16 or float32 rather than float16.
+
+## The Hub
+
+hub-forbidden = { $endpoint } refuses access to { $id } ({ $detail }). If it is gated, accept its licence at { $endpoint }/{ $id }, then start Nibble with HF_TOKEN set to a token of that account that may read gated repositories.
+hub-bad-token = { $endpoint } does not accept the token, which may have expired or been revoked. Start Nibble with HF_TOKEN set to a valid one, or remove the token to use public repositories.
+hub-retrying = A request to the Hub failed ({ $detail }). Trying again in { $seconds } s.

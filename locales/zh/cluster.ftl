@@ -21,6 +21,7 @@ cluster-file-faulty = 无法使用 { $path }：{ $reason }
 cluster-unparsed = 请参照 docs/cluster.md 修改。{ $detail }
 cluster-bad-name = “{ $name }”不能用作规格名称。名称不能重复，长度为 1 到 64 个字符，首尾不能有空格。
 cluster-needs-gpu-memory = 规格“{ $name }”含有 GPU。请加上 gpu_memory_gib，表单据此判断显存是否够用。
+cluster-bad-gpu-type = “{ $name }”的 gpu_type 无法使用。请只填一个型号名（如 a100），数量写在 gpus 里。
 cluster-too-large = 规格“{ $name }”的进程数超过了 1,024。请调小 nodes 或 gpus。
 cluster-limit-too-short = 规格“{ $name }”没有留出训练时间。time_limit_minutes 要比 grace_seconds 长一分钟以上。
 slurm-chooses-device = 集群上的 GPU 由硬件规格和 Slurm 分配。请把 device 设为 auto，并选择带 GPU 的规格。

@@ -77,7 +77,7 @@ device-driver = 本机有 NVIDIA 显卡，但 libtorch 用不了，可能是驱�
 ## 模型
 
 hub-unreachable = 连不上 { $endpoint }（{ $detail }）。请检查网络，或在启动 Nibble 前把 HF_ENDPOINT 设为镜像站，也可以直接填本地路径。
-hub-offline = 这不是本地路径，Hub 缓存里的文件也不全，而 HF_HUB_OFFLINE 禁止了下载。请取消该环境变量，或改填本地路径。
+hub-offline = 这不是本地路径，Hub 缓存里的文件也不全，而 HF_HUB_OFFLINE 或 TRANSFORMERS_OFFLINE 禁止了下载。请取消该环境变量，或改填本地路径。
 hub-gated = { $id } 需要申请授权。请先到 { $endpoint }/{ $id } 同意许可协议，再把 HF_TOKEN 设为该账号的 token 并重启 Nibble。
 hub-no-model = 本地没有 { $id } 这个目录，{ $endpoint } 上也找不到该模型或无权访问。请检查拼写；私有模型需在启动 Nibble 前设置 HF_TOKEN。
 hub-no-dataset = 本地没有 { $id } 这个路径，{ $endpoint } 上也找不到该数据集或无权访问。请检查拼写；私有数据集需在启动 Nibble 前设置 HF_TOKEN。
@@ -138,7 +138,7 @@ checkpoint-damaged = 检查点 { $path } 已损坏，将从它之前的状态继
 best-step-used = 验证 loss 在第 { $best } 步最低，到第 { $last } 步都没有再下降，因此结果使用第 { $best } 步的权重。
 best-checkpoint-lost = 最优检查点 { $path } 已丢失或损坏，结果改用最后一步的权重。
 tracker-failed = { $name } 可能缺少部分指标（{ $detail }）。训练不受影响，完整记录见 events.jsonl。请检查它的配置和网络。
-wandb-no-key = 没有设置 WANDB_API_KEY，不会向 Weights & Biases 上传。请在启动 Nibble 前设置。
+wandb-no-key = 没有找到密钥，不会向 Weights & Biases 上传。请运行 wandb login，或在启动 Nibble 前设置 WANDB_API_KEY。
 wandb-switched-off = WANDB_MODE 为 { $mode }，不会向 Weights & Biases 上传。需要上传请取消该环境变量。
 steps-skipped = 有 { $count } 步因 loss 或梯度为 NaN/Inf 被跳过。如果次数较多，请调小 learning_rate；float16 下也可调小 init_scale。
 loss-diverged = 训练发散：第 { $step } 步的 loss 为 NaN/Inf（已连续 { $count } 步）。请调小 learning_rate、开启 max_grad_norm，或把 float16 换成 bfloat16、float32 后重新训练。

@@ -368,12 +368,12 @@ param-save_total_limit = 检查点保留数
 param-tensorboard = TensorBoard
     .help = 把事件文件写到输出目录的 tensorboard/ 下。
 param-use_wandb = Weights & Biases
-    .help = 上传参数和指标，密钥取自环境变量 WANDB_API_KEY。
+    .help = 上传参数和指标，密钥取自环境变量 WANDB_API_KEY 或 wandb login。
 param-project_name = W&B 项目
-    .help = 本次训练记录到哪个项目。
+    .help = 本次训练记录到哪个项目。设置了 WANDB_PROJECT 时，用它代替默认值。
 param-entity = W&B 团队
     .help = 项目所属的用户或团队。
-    .absent = 密钥的默认团队
+    .absent = WANDB_ENTITY 或密钥的默认团队
 
 ## 分词器
 

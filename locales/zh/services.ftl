@@ -1,0 +1,14 @@
+## Run folders
+
+run-folder-vanished = 任务运行期间，输出目录 { $path } 被删除或移走了。如果是被移走，请放回原处再继续训练；否则继续训练会从第一步重新开始。
+run-job-truncated = { $path } 中的 job.json 为空或不完整。请从备份恢复；目录里若有检查点，也可以用 nibble train 从检查点恢复。
+run-job-recovered = { $path } 中的 job.json 为空或不完整，已改从检查点读取本次训练的参数。
+run-summary-truncated = { $path } 中的 summary.json 为空或不完整，将从最后一个检查点重新完成训练的收尾。
+run-summary-lost = { $path } 中的 summary.json 为空或不完整，也没有可用来重写它的检查点。model/ 中的结果未被改动。请从备份恢复该文件，或换一个 --output-dir 重新训练。
+result-not-finite = 训练发散：第 { $step } 步之后，权重或其损失不是有限值。请调低 learning_rate、开启 max_grad_norm，或用 bfloat16、float32 代替 float16 后重新训练。
+
+## The Hub
+
+hub-forbidden = { $endpoint } 拒绝访问 { $id }（{ $detail }）。如果它需要授权，请先到 { $endpoint }/{ $id } 同意许可协议，再把 HF_TOKEN 设为该账号下有权读取受限仓库的 token 并重启 Nibble。
+hub-bad-token = { $endpoint } 不接受这个 token，它可能已过期或被撤销。请把 HF_TOKEN 设为有效的 token 并重启 Nibble；只用公开仓库时也可以去掉 token。
+hub-retrying = 请求 Hub 失败（{ $detail }），{ $seconds } 秒后重试。

@@ -9,3 +9,4 @@ pub mod http;
 pub mod hub;
 pub mod samples;
 pub mod text;
+pub mod wandb_login;

@@ -3,6 +3,7 @@
 mod adapter;
 pub mod architecture;
 mod base;
+pub mod checkpoint_header;
 mod config;
 mod families;
 mod head_rows;

@@ -32,6 +32,8 @@ pub struct Profile {
     /// Each node has this many GPUs.
     #[serde(default)]
     pub gpus: u32,
+    /// The GPUs' type as Slurm's `gres.conf` names it, such as `a100`.
+    pub gpu_type: Option<String>,
     pub gpu_memory_gib: Option<NonZeroU32>,
     /// Each process gets this many CPU cores.
     pub cpus: Option<NonZeroU32>,
@@ -97,12 +99,22 @@ impl Profile {
         let is_valid_name = (1..=64).contains(&name.chars().count())
             && name.trim() == name
             && !name.contains(char::is_control);
+        let is_valid_type = |name: &String| {
+            !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || ":,".contains(c))
+        };
         match () {
             () if !is_valid_name || earlier.iter().any(|other| other.name == *name) => {
                 Err(msg!("cluster-bad-name", name = name))
             }
             () if self.gpus > 0 && self.gpu_memory_gib.is_none() => {
                 Err(msg!("cluster-needs-gpu-memory", name = name))
+            }
+            () if self
+                .gpu_type
+                .as_ref()
+                .is_some_and(|name| self.gpus == 0 || !is_valid_type(name)) =>
+            {
+                Err(msg!("cluster-bad-gpu-type", name = name))
             }
             () if u64::from(self.nodes.get()) * u64::from(self.processes_per_node()) > 1024 => {
                 Err(msg!("cluster-too-large", name = name))

@@ -3,7 +3,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -166,6 +166,16 @@ impl EventWriter {
 
     pub fn append(&self, event: Event) -> io::Result<()> {
         (&self.0).write_all((serde_json::to_string(&Record::now(event))? + "\n").as_bytes())
+    }
+
+    /// Whether `path` no longer leads to the open file, so that no reader sees what is appended.
+    pub fn is_detached_from(&self, path: &Path) -> bool {
+        match path.metadata() {
+            Ok(named) => self.0.metadata().is_ok_and(|open| open.ino() != named.ino()),
+            Err(error) => {
+                matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+            }
+        }
     }
 
     pub fn sync(&self) -> io::Result<()> {

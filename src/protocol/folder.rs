@@ -9,14 +9,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::{Predictions, Summary};
 use crate::io::files::{self, unreadable, unwritable};
 use crate::msg;
 use crate::params::Params;
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 
 /// This version covers everything in a run folder.
 pub const FORMAT_VERSION: u64 = 1;
@@ -33,6 +33,13 @@ pub struct RunLock(File);
 impl From<RunLock> for Stdio {
     fn from(lock: RunLock) -> Stdio {
         lock.0.into()
+    }
+}
+
+impl RunLock {
+    /// Returns a second handle. The lock is held until both are closed.
+    pub fn try_clone(&self) -> io::Result<RunLock> {
+        self.0.try_clone().map(RunLock)
     }
 }
 
@@ -67,6 +74,15 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Mes
     serde_json::from_value(json).map(Some).map_err(|error| unreadable(path, error))
 }
 
+/// Whether a JSON file ends before its value does, as a power cut or an interrupted copy leaves it.
+/// Some file systems fill the lost part with zero bytes.
+fn is_truncated(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|bytes| {
+        let written = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        serde_json::from_slice::<IgnoredAny>(&bytes[..written]).is_err_and(|error| error.is_eof())
+    })
+}
+
 /// Returns standard input if it is the file at `path`, as it is when the parent has passed on the
 /// lock.
 fn inherited_as_stdin(path: &Path) -> Option<File> {
@@ -83,6 +99,14 @@ impl RunFolder {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub fn job(&self) -> PathBuf {
+        self.0.join("job.json")
+    }
+
+    pub fn summary(&self) -> PathBuf {
+        self.0.join("summary.json")
     }
 
     pub fn events(&self) -> PathBuf {
@@ -148,22 +172,35 @@ impl RunFolder {
 
     pub fn write_job(&self, params: &Params) -> Result<(), Message> {
         let job = JobFile { format_version: FORMAT_VERSION, params };
-        let written = fs::create_dir_all(&self.0)
-            .and_then(|()| files::write_json(&self.0.join("job.json"), &job));
+        let written =
+            fs::create_dir_all(&self.0).and_then(|()| files::write_json(&self.job(), &job));
         written.map_err(|error| unwritable(&self.0, error))
     }
 
     pub fn read_job(&self) -> Result<Option<Params>, Message> {
-        self.read("job.json")
+        if self.has_truncated_job() {
+            return Err(msg!("run-job-truncated", path = self.path()));
+        }
+        read_versioned(&self.job())
+    }
+
+    pub fn has_truncated_job(&self) -> bool {
+        is_truncated(&self.job())
     }
 
     pub fn write_summary(&self, summary: &Summary) -> io::Result<()> {
-        files::write_json(&self.0.join("summary.json"), summary)
+        files::write_json(&self.summary(), summary)
     }
 
-    /// Reads the summary, which only a finished run has.
+    /// Reads the summary, which only a finished run has. A run whose summary is truncated counts as
+    /// unfinished, so that a resume writes it again.
     pub fn read_summary(&self) -> Result<Option<Summary>, Message> {
-        self.read("summary.json")
+        if self.has_truncated_summary() { Ok(None) } else { read_versioned(&self.summary()) }
+    }
+
+    /// Without a job beside it, a `summary.json` is some other program's, whatever it holds.
+    pub fn has_truncated_summary(&self) -> bool {
+        self.job().exists() && is_truncated(&self.summary())
     }
 
     pub fn write_predictions(&self, predictions: &Predictions) -> io::Result<()> {
@@ -171,11 +208,18 @@ impl RunFolder {
     }
 
     pub fn read_predictions(&self) -> Result<Option<Predictions>, Message> {
-        self.read("predictions.json")
+        read_versioned(&self.0.join("predictions.json"))
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Message> {
-        read_versioned(&self.0.join(name))
+    /// Whether the files of a job that was submitted have since been deleted or moved.
+    /// `has_started` says whether a trainer is known to have written events.
+    pub fn has_vanished(&self, has_started: bool) -> bool {
+        let is_gone = |path: PathBuf| matches!(path.try_exists(), Ok(false));
+        is_gone(self.job()) || (has_started && is_gone(self.events()))
+    }
+
+    pub fn vanished_error(&self) -> Message {
+        msg!("run-folder-vanished", path = self.path()).with_kind(ErrorKind::Failed)
     }
 
     pub fn request_stop(&self) -> io::Result<()> {
@@ -203,6 +247,13 @@ impl RunFolder {
             }
         }
         Ok(None)
+    }
+
+    /// Makes the folder if need be, and takes its lock. It fails if a trainer holds the lock.
+    pub fn acquire(&self) -> Result<RunLock, Message> {
+        let lock = fs::create_dir_all(&self.0).and_then(|()| self.lock());
+        lock.map_err(|error| unwritable(&self.0, error))?
+            .ok_or_else(|| msg!("run-busy", path = self.path()))
     }
 
     pub fn is_live(&self) -> bool {

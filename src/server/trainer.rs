@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nibble::io::files::unwritable;
 use nibble::msg;
 use nibble::protocol::{
-    Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunState, exit,
+    Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunLock, RunState, exit,
 };
 use nibble::util::i18n::{ErrorKind, Message};
 use rustix::process::{Pid, Signal, kill_process};
@@ -127,6 +127,8 @@ pub struct Attempt {
     exit: Option<ExitStatus>,
     /// This is the process id that the working trainer reported in its events.
     pid: Option<Pid>,
+    /// Whether this process still holds the folder's lock, which then says nothing of the trainer.
+    shares_lock: bool,
 }
 
 pub enum Poll {
@@ -148,20 +150,32 @@ impl Attempt {
             child: None,
             exit: None,
             pid: None,
+            shares_lock: false,
         };
         attempt.read_events();
         attempt
     }
 
-    /// Starts a trainer on the folder. `adjust` may add arguments and variables to its command.
-    pub fn start(
+    /// Does what [`Self::start`] does, for a caller that keeps the lock until it has read the
+    /// result.
+    pub fn start_sharing_lock(
         folder: &RunFolder,
+        lock: &RunLock,
         adjust: impl FnOnce(&mut Command),
     ) -> Result<Attempt, Message> {
-        // The lock is taken here and handed over, so that no second trainer is started while this
-        // one loads libtorch.
-        let lock = folder.lock().map_err(|error| unwritable(folder.path(), error))?;
-        let lock = lock.ok_or_else(|| msg!("run-busy", path = folder.path()))?;
+        let attempt = Attempt::start(folder, lock.try_clone().map_err(cannot_start)?, adjust)?;
+        Ok(Attempt { shares_lock: true, ..attempt })
+    }
+
+    /// Starts a trainer on the folder. `adjust` may add arguments and variables to its command.
+    ///
+    /// The caller takes `lock` before it writes the job. It is handed over here, so that no other
+    /// process can replace the job or start a second trainer while this one loads libtorch.
+    pub fn start(
+        folder: &RunFolder,
+        lock: RunLock,
+        adjust: impl FnOnce(&mut Command),
+    ) -> Result<Attempt, Message> {
         let mut attempt = Attempt::attach(folder);
         attempt.state.outcome = None;
         attempt.pid = None;
@@ -222,12 +236,15 @@ impl Attempt {
             self.exit = Some(status);
         }
         // Liveness is checked before the events are read, so that the last events are never missed.
-        let alive = self.child.is_some() || self.folder.is_live();
+        let alive = self.child.is_some() || (!self.shares_lock && self.folder.is_live());
         let changed = self.read_events();
         match (&self.state.outcome, self.exit_code()) {
             _ if alive && changed => Poll::Changed,
             _ if alive => Poll::Unchanged,
             (Some(outcome), _) => Poll::Ended(outcome.clone()),
+            (None, _) if self.folder.has_vanished(self.pid.is_some()) => {
+                Poll::Ended(Outcome::Failed(self.folder.vanished_error()))
+            }
             (None, Some(exit::DISK_FULL)) => Poll::Ended(Outcome::Failed(
                 msg!("disk-full", path = self.folder.path()).with_kind(ErrorKind::DiskFull),
             )),

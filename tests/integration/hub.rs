@@ -1,5 +1,9 @@
 //! Tests downloads and outages against a mock Hub.
 
+mod access;
+mod datasets;
+mod network;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

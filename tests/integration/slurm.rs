@@ -41,6 +41,8 @@ fn what_is_not_set_up_is_refused_with_what_is() {
     drop(server);
     let faulty = [
         ("{name: a, gpus: 1}", "gpu_memory_gib"),
+        ("{name: a, gpu_type: a100}", "gpu_type"),
+        ("{name: a, gpus: 2, gpu_memory_gib: 80, gpu_type: 'a100:2'}", "gpu_type"),
         ("{name: a, node: 2}", "node"),
         ("{name: a, time_limit_minutes: 3}", "grace_seconds"),
     ];
@@ -225,4 +227,56 @@ async fn a_cancelled_job_is_not_requeued_when_the_database_refuses_a_write() {
     execute("DROP TRIGGER refuse_stop").await;
     server.wait_until(id, "stopped");
     assert_eq!(cluster.submissions(), 1);
+}
+
+#[test]
+fn a_profile_names_its_gpu_type_by_a_key_or_in_its_options() {
+    let mut sandbox = Sandbox::new();
+    let cluster = MockSlurm::new(&mut sandbox);
+    let cases = [
+        ("gpu_type: a100", "gpu:a100:2"),
+        ("options: ['--gres=gpu:v100:2']", "gpu:v100:2"),
+        ("options: [--gres, 'nvme:100,gpu:l4', --gres-flags=enforce-binding]", "gpu:l4:2,nvme:100"),
+        ("options: ['--gres=gpu:8']", "gpu:2"),
+    ];
+    let profile =
+        |(at, (keys, _))| format!("- {{name: p{at}, gpus: 2, gpu_memory_gib: 80, {keys}}}\n");
+    let profiles = String::from_iter(cases.into_iter().enumerate().map(profile));
+    sandbox.write("server/slurm.yaml", format!("format_version: 1\nprofiles:\n{profiles}"));
+    let server = Server::start(&sandbox);
+    for (at, (_, gres)) in cases.into_iter().enumerate() {
+        let job = json!({"slurm_profile": format!("p{at}"), "device": "auto"});
+        server.submit(&on_slurm(&sandbox, job));
+        let arguments = cluster.wait_for_submission(at + 1);
+        // sbatch heeds the last of several.
+        assert_eq!(arguments.rsplit("--gres=").next().unwrap().split(' ').next(), Some(gres));
+    }
+}
+
+#[test]
+fn a_job_on_another_cluster_is_submitted_once_and_followed_and_cancelled_there() {
+    for options in ["--clusters=east", "-M, 'west,east'"] {
+        let mut sandbox = Sandbox::new();
+        let cluster = MockSlurm::new(&mut sandbox);
+        sandbox
+            .write("server/slurm.yaml", format!("profiles: [{{name: far, options: [{options}]}}]"));
+        cluster.set("jobs-east", Some(""));
+        cluster.set("jobs-west", Some("1|RUNNING|another-job|None\n"));
+        let server = Server::start(&sandbox);
+        let id = server.submit(&on_slurm(&sandbox, json!({})));
+        wait_for_page(&server, "/jobs/1", "Slurm says: Resources");
+
+        // The next server finds the job, although its profile no longer says where it is.
+        drop(server);
+        sandbox.write("server/slurm.yaml", "profiles: [{name: far}]");
+        let server = Server::start(&sandbox);
+        server.act(id, "stop");
+        let calls = wait_for("scancel", || {
+            Some(cluster.read("scancel.calls")).filter(|calls| !calls.is_empty())
+        });
+        assert_eq!(calls.lines().next(), Some("--clusters=east 1"));
+        cluster.set("jobs-east", Some(&cluster.read("jobs-east").replace("PENDING", "CANCELLED")));
+        server.wait_until(id, "stopped");
+        assert_eq!(cluster.submissions(), 1);
+    }
 }

@@ -99,3 +99,48 @@ fn a_trackers_failure_is_only_a_warning() {
     let run = sandbox.train("run", job);
     assert_mentions(&run.warnings(), &[r#""detail":"timeout""#]);
 }
+
+#[test]
+fn wandb_takes_its_key_project_and_entity_from_where_its_own_client_does() {
+    let service = wandb::start();
+    let mut sandbox = Sandbox::new();
+    sandbox.variables.extend([
+        ("WANDB_BASE_URL", service.url.clone()),
+        ("WANDB_PROJECT", "shared".to_owned()),
+        ("WANDB_ENTITY", "lab".to_owned()),
+    ]);
+    let server = service.url.trim_start_matches("http://");
+    let entry = format!("machine {server}\n  login user\n  password secret\n");
+    let others = "machine 127.0.0.1 login a password b\ndefault login c password d\n";
+    sandbox.write(".netrc", format!("# my password list\n{entry}# password old\n{others}"));
+    let output = sandbox.train_command("run", json!({"use_wandb": true})).output().unwrap();
+    assert!(!text(&output.stderr).contains("WANDB_API_KEY"), "{}", text(&output.stderr));
+    assert!(!service.seen("/files/lab/shared/").is_empty());
+
+    sandbox.write(".netrc", others);
+    sandbox.variables.push(("NETRC", sandbox.write("keys", entry).display().to_string()));
+    // A run id that a power cut has emptied is replaced.
+    sandbox.write("chosen/wandb-run-id", "");
+    sandbox.train("chosen", json!({"use_wandb": true, "project_name": "mine", "entity": "team"}));
+    let id = std::fs::read_to_string(sandbox.path("chosen/wandb-run-id")).unwrap();
+    assert!(id.len() == 12 && !service.seen(&format!("/files/team/mine/{id}/")).is_empty());
+}
+
+#[test]
+fn wandbs_last_send_is_retried_while_a_retry_can_help() {
+    let is_last = |request: &str| request.contains("exitcode");
+    let mut statuses = vec![429, 503];
+    let service = wandb::start_failing(move |request| statuses.pop_if(|_| is_last(request)));
+    let sandbox = wandb::sandbox(&service);
+    let run = sandbox.train("run", json!({"use_wandb": true}));
+    assert_eq!((service.seen("exitcode").len(), wandb::history(&service).len()), (3, 2));
+    assert!(!run.warnings().contains("tracker-failed"));
+
+    for (status, attempts) in [(500, 6), (400, 1)] {
+        let service = wandb::start_failing(move |request| is_last(request).then_some(status));
+        let sandbox = wandb::sandbox(&service);
+        let run = sandbox.train("run", json!({"use_wandb": true}));
+        assert_mentions(&run.warnings(), &[&format!("HTTP {status}")]);
+        assert_eq!(service.seen("exitcode").len(), attempts);
+    }
+}

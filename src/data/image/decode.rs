@@ -13,12 +13,18 @@ use image::{
 use crate::io::archive::Entry;
 use crate::model::vision::{Filter, Preprocessing};
 use crate::msg;
-use crate::util::i18n::Message;
+use crate::util::i18n::{ErrorKind, Message};
 use crate::util::limits::limits;
 
 /// Decodes an image, and returns it with a hash of its file, by which duplicates are found.
+///
+/// Only a fault of the image itself is a user's mistake, for which its row may be skipped. An image
+/// that could not be downloaded is unavailable, whatever the reason.
 pub fn read(file: &Entry) -> Result<(RgbImage, u64), Message> {
-    let bytes = file.read()?;
+    let bytes = file.read().map_err(|error| match error.kind {
+        ErrorKind::UserMistake if file.needs_download() => error.with_kind(ErrorKind::Unavailable),
+        _ => error,
+    })?;
     let picture = decode(&bytes).map_err(|error| match error {
         ImageError::Limits(_) => {
             msg!("limit-pixels", name = &file.name, limit = limits().max_image_pixels)

@@ -163,7 +163,7 @@ impl Reader<'_> {
             }
             let left = self.memory_budget.checked_sub(chunk.len() * self.preprocessing.bytes());
             self.memory_budget = left.unwrap_or(0);
-            for loaded in Picture::load_all(chunk, left.is_some()) {
+            for loaded in Picture::load_all(chunk, left.is_some()).at(split.field)? {
                 let Ok((picture, notes)) = loaded.map_err(|reason| skipped.push(reason)) else {
                     continue;
                 };

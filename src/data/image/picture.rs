@@ -10,6 +10,8 @@ use crate::io::archive::Entry;
 use crate::model::vision::Preprocessing;
 use crate::util::i18n::Message;
 
+type Loaded = Result<(Picture, Vec<Message>), Message>;
+
 pub struct Picture {
     pub truth: Truth,
     /// The original width and height, once the image has been loaded.
@@ -58,12 +60,10 @@ impl Picture {
     }
 
     /// Decodes images in parallel, and keeps the pixels if asked to. Each image comes with the
-    /// warnings about its boxes.
-    pub fn load_all(
-        pictures: Vec<Picture>,
-        keep: bool,
-    ) -> Vec<Result<(Picture, Vec<Message>), Message>> {
-        let load = |mut picture: Picture| {
+    /// warnings about its boxes, or is replaced by the reason to skip it. A failed download fails
+    /// the whole call.
+    pub fn load_all(pictures: Vec<Picture>, keep: bool) -> Result<Vec<Loaded>, Message> {
+        let load = |mut picture: Picture| -> Loaded {
             let original = picture.original()?;
             let mut notes = Vec::new();
             let sides = original.dimensions().into();
@@ -85,6 +85,10 @@ impl Picture {
                 notes,
             ))
         };
-        pictures.into_par_iter().map(load).collect()
+        let outcomes = pictures.into_par_iter().map(|picture| match load(picture) {
+            Err(error) if !error.kind.is_user_mistake() => Err(error),
+            loaded => Ok(loaded),
+        });
+        outcomes.collect()
     }
 }

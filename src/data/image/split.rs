@@ -109,6 +109,8 @@ impl ImageSplit {
                 Ok(table) if names_columns || !table.0.mapping.is_guess => {
                     return Ok(ImageSplit::of_table(&archive, table));
                 }
+                // A table that could not be downloaded may well hold the labels.
+                Err(error) if !error.message.kind.is_user_mistake() => return Err(error),
                 Err(error) if names_columns || (whole.is_err() && holds_labels(&archive)) => {
                     return Err(error);
                 }

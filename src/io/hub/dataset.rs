@@ -1,20 +1,15 @@
 //! Recognises a `data_path` that names a Hub dataset, and lists that dataset's files.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{
-    Client, OnProgress, Repo, cache_folder, is_plain, is_relative, is_repo_id, write_making_folders,
-};
+use super::listing::Listing;
+use super::{Client, OnProgress, Repo, cache_folder, is_repo_id};
 use crate::io::files::absolute;
 use crate::msg;
 use crate::util::i18n::Message;
 
 /// The revision in which the Hub keeps its own Parquet copy of a dataset.
 const CONVERTED: &str = "refs/convert/parquet";
-/// A cache file that lists the commit and then each file, one on each line. The cached files alone
-/// do not show whether the dataset is complete.
-const LISTING: &str = ".nibble-files";
 
 /// A dataset's `owner/name`, with the folder or file below it, which may be empty.
 pub struct DatasetPath {
@@ -43,46 +38,33 @@ impl DatasetPath {
     }
 }
 
-/// Returns the commit, followed by the file names. A dataset that has a loading script is taken
-/// from the Hub's Parquet copy.
-fn list(client: &Client, id: &str) -> Result<Vec<String>, Message> {
-    let mut info = client.dataset_info(id, "main")?;
-    let script = format!("{}.py", id.rsplit('/').next().unwrap_or_default());
-    if info.as_ref().is_some_and(|info| info.siblings.iter().any(|file| file.rfilename == script)) {
-        info = client.dataset_info(id, CONVERTED)?.or(info);
+/// Lists a dataset. One that has a loading script is taken from the Hub's Parquet copy.
+fn list(client: &Client, id: &str, cached: Option<&Listing>) -> Result<Listing, Message> {
+    let main = Listing::fetch(client, id, "main", cached)?
+        .ok_or_else(|| msg!("hub-no-revision", id = id, revision = "main"))?;
+    if !main.names.contains(&format!("{}.py", id.rsplit('/').next().unwrap_or_default())) {
+        return Ok(main);
     }
-    let info = info.filter(|info| is_plain(&info.sha) && !info.sha.contains('/'));
-    let info = info.ok_or_else(|| msg!("hub-no-revision", id = id, revision = "main"))?;
-    let names = info.siblings.into_iter().map(|file| file.rfilename);
-    Ok([info.sha]
-        .into_iter()
-        .chain(names.filter(|name| is_relative(name) && !name.contains('\n')))
-        .collect())
-}
-
-fn listed_earlier(folder: &Path) -> Option<Vec<String>> {
-    let text =
-        fs::read_to_string(folder.join(LISTING)).ok().filter(|text| text.ends_with("\n\n"))?;
-    Some(text.trim_end_matches('\n').split('\n').map(str::to_owned).collect())
+    Ok(Listing::fetch(client, id, CONVERTED, cached)?.unwrap_or(main))
 }
 
 impl Repo {
     /// Opens a dataset repository, and returns it with the names of its files.
     pub fn open_dataset(id: &str) -> Result<(Repo, Vec<String>), Message> {
         let folder = cache_folder("datasets", id);
-        let earlier = listed_earlier(&folder);
-        let (hub, mut names) =
-            match Client::from_env().and_then(|client| Ok((list(&client, id)?, client))) {
-                Ok((names, client)) => {
-                    if earlier.as_ref() != Some(&names) {
-                        // The empty line shows that the list is whole.
-                        write_making_folders(&folder.join(LISTING), &(names.join("\n") + "\n\n"))?;
-                    }
-                    (Ok(client), names)
+        let cached = Listing::read_cached(&folder);
+        let online =
+            Client::from_env().and_then(|client| Ok((list(&client, id, cached.as_ref())?, client)));
+        let (hub, Listing { commit, names, .. }) = match online {
+            Ok((listing, client)) => {
+                if cached.as_ref() != Some(&listing) {
+                    listing.write_to_cache(&folder)?;
                 }
-                Err(reason) => (Err(reason.clone()), earlier.ok_or(reason)?),
-            };
-        Ok((Repo { id: format!("datasets/{id}"), commit: names.remove(0), folder, hub }, names))
+                (Ok(client), listing)
+            }
+            Err(reason) => (Err(reason.clone()), cached.ok_or(reason)?),
+        };
+        Ok((Repo { id: format!("datasets/{id}"), commit, folder, hub }, Vec::from_iter(names)))
     }
 
     pub fn require_listed(&self, name: &str, on_progress: OnProgress) -> Result<PathBuf, Message> {
@@ -91,6 +73,10 @@ impl Repo {
                 .cloned()
                 .unwrap_or_else(|| msg!("hub-no-such-path", id = &self.id, path = name))
         };
+        // The listing has the file, so a marker that says otherwise is left from a stray 404.
+        if self.cached(name).is_none() {
+            std::fs::remove_file(self.absence_marker(&self.commit, name)).ok();
+        }
         self.fetch(name, on_progress)?.ok_or_else(absent)
     }
 }

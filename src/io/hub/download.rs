@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::{Client, FileMetadata};
 use crate::io::files::{hex, unreadable, unwritable};
+use crate::io::http::without_credentials;
 use crate::msg;
 use crate::util::i18n::{ErrorKind, Message};
 
@@ -23,17 +24,13 @@ enum DownloadError {
     Fatal(Message),
 }
 
-pub fn into_blobs(
+/// The caller holds the blob's [`lock`].
+pub fn into_blob(
     client: &Client,
     remote: &FileMetadata,
-    repo: &Path,
+    blob: &Path,
     on_progress: OnProgress,
 ) -> Result<(), Message> {
-    let blob = repo.join("blobs").join(&remote.etag);
-    let _lock = lock(repo, &remote.etag).map_err(|error| unwritable(repo, error))?;
-    if blob.exists() {
-        return Ok(());
-    }
     let partial = blob.with_added_extension("incomplete");
     let length = || fs::metadata(&partial).map_or(0, |metadata| metadata.len());
     let mut stalls = 0;
@@ -54,13 +51,14 @@ pub fn into_blobs(
     let is_sha256 = remote.etag.len() == 64;
     if is_sha256 && sha256(&partial).map_err(|error| unreadable(&partial, error))? != remote.etag {
         fs::remove_file(&partial).ok();
-        return Err(msg!("hub-corrupt", url = &remote.url).with_kind(ErrorKind::Unavailable));
+        let url = without_credentials(remote.url.as_str());
+        return Err(msg!("hub-corrupt", url = url).with_kind(ErrorKind::Unavailable));
     }
-    fs::rename(&partial, &blob).map_err(|error| unwritable(&blob, error))
+    fs::rename(&partial, blob).map_err(|error| unwritable(blob, error))
 }
 
 /// Locks the same file as the Python client does, so that the two never write one blob at once.
-fn lock(repo: &Path, etag: &str) -> io::Result<File> {
+pub fn lock(repo: &Path, etag: &str) -> io::Result<File> {
     let folder = repo.with_file_name(".locks").join(repo.file_name().unwrap_or_default());
     fs::create_dir_all(&folder)?;
     fs::create_dir_all(repo.join("blobs"))?;
@@ -80,7 +78,8 @@ fn append(
         return Ok(());
     }
     let disk = |error| DownloadError::Fatal(unwritable(path, error));
-    let response = client.get(&remote.url, start).map_err(DownloadError::Transient)?;
+    // The client has retried the request itself. Only a body that breaks off is retried here.
+    let response = client.get(remote, start).map_err(DownloadError::Fatal)?;
     let mut done = if response.status() == 206 { start } else { 0 };
     let mut file = OpenOptions::new().create(true).append(true).open(path).map_err(disk)?;
     file.set_len(done).map_err(disk)?;

@@ -6,17 +6,21 @@
 mod client;
 mod dataset;
 mod download;
+mod listing;
+mod retry;
+mod settings;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::io::files::{self, unwritable};
 use crate::msg;
-use crate::util::env::env_var;
 use crate::util::i18n::Message;
-use client::Client;
+use client::{Client, Located};
 pub use dataset::DatasetPath;
 pub use download::OnProgress;
+pub use retry::wait_out_outages;
+pub use settings::token_files;
 
 /// One commit of a repository.
 #[derive(Clone)]
@@ -29,23 +33,9 @@ pub struct Repo {
     hub: Result<Client, Message>,
 }
 
-fn home() -> PathBuf {
-    env_var("HF_HOME").map_or_else(
-        || crate::util::env::xdg_folder("XDG_CACHE_HOME", ".cache").join("huggingface"),
-        |home| files::absolute(&home),
-    )
-}
-
-/// Returns the files in which the Python clients keep the active token and all stored tokens.
-pub fn token_files() -> [PathBuf; 2] {
-    ["token", "stored_tokens"].map(|name| home().join(name))
-}
-
 /// Returns a repository's cache folder. `kind` is `models` or `datasets`.
 fn cache_folder(kind: &str, id: &str) -> PathBuf {
-    let cache =
-        env_var("HF_HUB_CACHE").map_or_else(|| home().join("hub"), |cache| files::absolute(&cache));
-    cache.join(format!("{kind}--{}", id.replace('/', "--")))
+    settings::cache().join(format!("{kind}--{}", id.replace('/', "--")))
 }
 
 /// Whether a file's name stays below the cache.
@@ -75,13 +65,13 @@ impl Repo {
         let known = fs::read_to_string(&reference)
             .map_or(revision.to_owned(), |commit| commit.trim().to_owned());
 
-        let online = Client::from_env().and_then(|client| {
-            let file = client.locate(id, revision, anchor)?;
-            Ok((
-                client,
-                file.ok_or_else(|| msg!("model-file-missing", model = id, file = anchor))?.commit,
-            ))
-        });
+        let online =
+            Client::from_env().and_then(|client| match client.locate(id, revision, anchor)? {
+                Located::Found(file) => Ok((client, file.commit)),
+                Located::Absent { .. } => {
+                    Err(msg!("model-file-missing", model = id, file = anchor))
+                }
+            });
         let (hub, commit) = match online {
             Ok((client, commit)) => (Ok(client), commit),
             Err(reason) if folder.join("snapshots").join(&known).join(anchor).exists() => {
@@ -119,15 +109,30 @@ impl Repo {
             return Ok(Some(path));
         }
         let Some((client, remote)) = self.locate(name)? else { return Ok(None) };
-        download::into_blobs(client, &remote, &self.folder, on_progress)?;
-
         let path = self.snapshot_path(name);
-        let blob = Path::new(&"../".repeat(2 + name.matches('/').count()))
-            .join("blobs")
-            .join(&remote.etag);
-        let linked = make_parent(&path).and_then(|()| std::os::unix::fs::symlink(blob, &path));
-        match linked {
-            // Another process may have fetched it meanwhile.
+        let _lock = download::lock(&self.folder, &remote.etag)
+            .map_err(|error| unwritable(&self.folder, error))?;
+        // Another process may have fetched it meanwhile.
+        if path.exists() {
+            return Ok(Some(path));
+        }
+        let in_repo = Path::new("blobs").join(&remote.etag);
+        let blob = self.folder.join(&in_repo);
+        let is_new = !blob.exists();
+        if is_new {
+            download::into_blob(client, &remote, &blob, on_progress)?;
+        }
+        let place = || match (settings::uses_symlinks(), is_new) {
+            (true, _) => {
+                let up = "../".repeat(2 + name.matches('/').count());
+                std::os::unix::fs::symlink(Path::new(&up).join(&in_repo), &path)
+            }
+            (false, true) => fs::rename(&blob, &path),
+            // Another snapshot may link to a blob that was there before.
+            (false, false) => files::replace(&path, |draft| fs::copy(&blob, draft).map(drop)),
+        };
+        match make_parent(&path).and_then(|()| place()) {
+            // A link whose blob had been deleted is whole again.
             Err(error) if !path.exists() => Err(unwritable(&path, error)),
             _ => Ok(Some(path)),
         }
@@ -137,18 +142,26 @@ impl Repo {
         self.folder.join("snapshots").join(&self.commit).join(name)
     }
 
+    /// Returns the file that tells every client of the cache that a commit lacks `name`.
+    fn absence_marker(&self, commit: &str, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(name)
+    }
+
     fn locate(&self, name: &str) -> Result<Option<(&Client, client::FileMetadata)>, Message> {
-        let known_absent = self.folder.join(".no_exist").join(&self.commit).join(name);
         let Ok(client) = &self.hub else { return Ok(None) };
-        if !is_relative(name) || known_absent.exists() {
+        if !is_relative(name) || self.absence_marker(&self.commit, name).is_file() {
             return Ok(None);
         }
-        let remote = client.locate(&self.id, &self.commit, name)?;
-        if remote.is_none() {
-            // The marker only saves a later request, so a read-only cache is no failure.
-            write_making_folders(&known_absent, "").ok();
+        match client.locate(&self.id, &self.commit, name)? {
+            Located::Found(remote) => Ok(Some((client, remote))),
+            Located::Absent { commit } => {
+                if let Some(commit) = commit {
+                    // The marker only saves a later request, so a read-only cache is no failure.
+                    write_making_folders(&self.absence_marker(&commit, name), "").ok();
+                }
+                Ok(None)
+            }
         }
-        Ok(remote.map(|remote| (client, remote)))
     }
 }
 

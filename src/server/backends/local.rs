@@ -21,9 +21,10 @@ fn start(
     if let Some(index) = gpu {
         params.device.device = format!("cuda:{index}");
     }
+    let lock = folder.acquire()?;
     folder.write_job(&params)?;
     folder.clear_stop().map_err(|error| unwritable(folder.path(), error))?;
-    let attempt = trainer::Attempt::start(folder, |command| {
+    let attempt = trainer::Attempt::start(folder, lock, |command| {
         // The server may itself have been started by srun.
         for name in Launch::SIZE_VARIABLES.into_iter().chain(["SLURM_CPUS_PER_TASK"]) {
             command.env_remove(name);

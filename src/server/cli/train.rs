@@ -1,5 +1,7 @@
 //! `nibble train` runs one job in the foreground, with no server.
 
+mod claim;
+
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,16 +10,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nibble::msg;
-use nibble::params::{MixedPrecision, Params, Request};
+use nibble::params::{MixedPrecision, Request};
 use nibble::plan::preflight;
-use nibble::protocol::{Launch, Outcome, RunFolder, RunState};
-use nibble::util::i18n::{ErrorKind, Lang, Message, list};
+use nibble::protocol::{Launch, Outcome, RunFolder, RunLock, RunState};
+use nibble::util::i18n::{ErrorKind, Lang};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;
 use super::progress::ProgressDisplay;
 use crate::job_file;
 use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
+use claim::{Claim, claim, earlier_job, has_progress};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -27,8 +30,9 @@ pub fn run(
     flags: ParameterFlags,
     lang: Lang,
 ) -> Result<u8> {
+    nibble::io::hub::wait_out_outages(|| false);
     let folder = RunFolder::new(output_dir);
-    let earlier = folder.read_job()?;
+    let earlier = earlier_job(&folder)?;
     let request = match (job_file, &earlier) {
         (Some(path), _) => job_file::read(path)?,
         (None, Some(earlier)) if flags.is_empty() || has_progress(&folder) => {
@@ -55,12 +59,15 @@ pub fn run(
     }
     let mut display = ProgressDisplay::new(lang);
     checked.warnings.iter().for_each(|warning| display.warn(&warning.message));
-    claim(&folder, &checked.params, earlier.as_ref())?;
+    if folder.has_truncated_job() && earlier.is_some() {
+        display.warn(&msg!("run-job-recovered", path = output_dir));
+    }
+    let Claim { lock, earlier } = claim(&folder, &checked.params)?;
 
     if folder.read_summary()?.is_some() {
         eprintln!("{}", msg!("cli-already-finished", path = output_dir).render(lang));
     } else {
-        let (outcome, state) = train(&folder, &mut display)?;
+        let (outcome, state) = train(&folder, &lock, &mut display)?;
         display.finish(&state);
         match outcome {
             Outcome::Finished => {
@@ -81,55 +88,18 @@ pub fn run(
     super::print_json(&folder.read_summary()?).map(|()| 0)
 }
 
-fn has_progress(folder: &RunFolder) -> bool {
-    !folder.checkpoint_steps().is_empty() || folder.model().exists()
-}
-
-/// Writes `job.json`, unless that would spoil what the folder holds.
-fn claim(folder: &RunFolder, params: &Params, earlier: Option<&Params>) -> Result<()> {
-    let finished = folder.read_summary()?.is_some();
-    // The trainer would replace `model/`, and it only ever writes one after a checkpoint.
-    if (earlier.is_none() && has_progress(folder))
-        || (folder.model().exists() && !finished && !folder.checkpoints().exists())
-    {
-        return Err(msg!("cli-folder-in-use", path = folder.path()).into());
-    }
-    if let Some(earlier) = earlier.filter(|_| has_progress(folder)) {
-        refuse_changes(params, earlier, finished)?;
-    }
-    if earlier.is_some() && folder.lock()?.is_none() {
-        return Err(msg!("run-busy", path = folder.path()).into());
-    }
-    if !finished {
-        folder.write_job(params)?;
-        folder.clear_stop()?;
-    }
-    Ok(())
-}
-
-fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(), Message> {
-    // No trainer will look at a finished run's data again, so there even a harmless change means
-    // another job.
-    let changes = if finished {
-        params.differences(earlier, |_| true)
-    } else {
-        params.changes_since(earlier)
-    };
-    if changes.is_empty() {
-        Ok(())
-    } else {
-        Err(msg!("resume-settings-changed", changes = list(changes)))
-    }
-}
-
-fn train(folder: &RunFolder, display: &mut ProgressDisplay) -> Result<(Outcome, RunState)> {
+fn train(
+    folder: &RunFolder,
+    lock: &RunLock,
+    display: &mut ProgressDisplay,
+) -> Result<(Outcome, RunState)> {
     let interrupted = Arc::new(AtomicBool::new(false));
     // A second Ctrl-C ends this process at once, and the trainer with it.
     signal_hook::flag::register_conditional_shutdown(SIGINT, 1, Arc::clone(&interrupted))?;
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGUSR1] {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
-    let mut attempt = Attempt::start(folder, |command| {
+    let mut attempt = Attempt::start_sharing_lock(folder, lock, |command| {
         bind_to_this_process(command);
     })?;
     let mut stopping = false;

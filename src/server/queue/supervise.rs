@@ -136,6 +136,10 @@ impl Queue {
         let state = block_in_place(|| read_state(folder));
         // If an outcome is stored, the folder tells of a time before the job was resumed.
         let is_current = job.state.outcome.is_none();
+        // A new trainer would start again from the first step, and nobody would be told.
+        if is_current && job.state.progress.phase.is_some() && folder.has_vanished(false) {
+            return Ok(Some(Outcome::Failed(folder.vanished_error())));
+        }
         if is_current {
             self.store.save_state(job.id, &state).await?;
         }

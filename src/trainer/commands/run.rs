@@ -1,11 +1,14 @@
 //! `nibble-trainer run`: one rank's process, from locking the run folder to reporting how it ended.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use nibble::io::hub;
 use nibble::msg;
 use nibble::params::Params;
 use nibble::protocol::{Event, Hardware, Launch, RunFolder, exit};
+use nibble::util::i18n::ErrorKind;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
 use crate::commands::job;
@@ -31,8 +34,11 @@ fn exit_immediately(code: u8) -> ! {
     signal_hook::low_level::exit(code.into())
 }
 
-/// Makes signals request a stop. Slurm gives notice of a time limit by SIGUSR1.
+/// Makes signals request a stop, and a stop end any wait for the Hub. Slurm gives notice of a time
+/// limit by SIGUSR1.
 fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
+    let (stop, folder) = (Arc::clone(&reporter.stop), reporter.folder.clone());
+    hub::wait_out_outages(move || stop.load(Ordering::Relaxed) || folder.stop_requested());
     let register =
         |signal| signal_hook::flag::register(signal, Arc::clone(&reporter.stop)).map(drop);
     [SIGINT, SIGTERM, SIGUSR1].into_iter().try_for_each(register)
@@ -41,12 +47,15 @@ fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
 /// Runs rank 0, or the only process. It holds the lock, and starts the other ranks unless a
 /// launcher such as torchrun has.
 fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
-    let mut params =
-        folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()))?;
+    let read_job = || folder.read_job()?.ok_or_else(|| msg!("run-not-found", path = folder.path()));
+    // A folder that holds no run must not get a lock file.
+    read_job()?;
     let Some(_lock) = folder.lock()? else {
         tracing::warn!("{}", msg!("run-busy", path = folder.path()));
         return Ok(exit::BUSY);
     };
+    // Until the lock was taken, another process may have replaced the job.
+    let mut params = read_job()?;
     let reporter = Reporter::open(folder)?;
     stop_on_signals(&reporter)?;
     reporter.emit(Event::Started { pid: std::process::id() })?;
@@ -59,6 +68,9 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
     let outcome = failure::catching_panics(|| {
         if folder.read_summary()?.is_some() {
             return Ok(());
+        }
+        if folder.has_truncated_summary() {
+            reporter.warn(msg!("run-summary-truncated", path = folder.path()))?;
         }
         distributed::set_thread_count(launch.as_ref());
         // A launcher's ranks take the GPUs by their local rank, so only a process that has no
@@ -90,17 +102,29 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
             distributed::init_leader(launch, folder, &params, &hardware)?;
         train(&params, &hardware, gpu, &process_group, &reporter)
     });
-    let (event, code) = match outcome.map_err(|error| failure::explain(&error, folder.path())) {
+    // Whatever failed after the folder vanished, that is the cause.
+    let outcome = reporter
+        .check_folder()
+        .and(outcome.map_err(|error| failure::explain(&error, folder.path())));
+    let (event, code) = match outcome {
         Ok(()) => (Event::Finished, 0),
         Err(message) if message == stop_request() => (Event::Stopped, 0),
         // No outcome is recorded, just as when the leader dies, so that the job can be resumed.
         Err(message) if message == failure::rank_lost() => {
             (Event::Warning { message }, exit::RANK_LOST)
         }
+        // A stop that ends a wait for the Hub makes the request fail.
+        Err(message)
+            if message.kind == ErrorKind::Unavailable && reporter.check_stop().is_err() =>
+        {
+            (Event::Stopped, 0)
+        }
         Err(message) => (Event::Failed { message: message.clone() }, failure::exit_code(&message)),
     };
     reporter.emit(event)?;
-    reporter.sync()?;
+    if reporter.check_folder().is_ok() {
+        reporter.sync()?;
+    }
     if launch.is_some() {
         folder.remove_rendezvous_files(None);
         exit_immediately(code);

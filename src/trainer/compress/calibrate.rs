@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
+use nibble::io::files::ignore_missing;
+use nibble::model::TensorFile;
 use nibble::model::low_bit::{Grid, GridMatrix, Layout};
 use tch::{Kind, Tensor};
 
@@ -113,6 +115,10 @@ impl Calibration<'_> {
         let blocks = stack.num_layers();
         let shards = shard_paths(folder, blocks);
         on_progress(0, blocks as u64)?;
+        // A shard that was cut short is calibrated again.
+        for shard in shards.iter().filter(|shard| TensorFile::open(shard).is_err()) {
+            ignore_missing(std::fs::remove_file(shard))?;
+        }
         if !shards[0].exists() {
             self.write_uncalibrated(&shards[0])?;
         }

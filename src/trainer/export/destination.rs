@@ -2,6 +2,8 @@
 //!
 //! An existing file is replaced only if the output path names it.
 
+mod scratch;
+
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,10 +11,11 @@ use std::path::{Path, PathBuf};
 use nibble::io::files::unwritable;
 use nibble::msg;
 use nibble::util::i18n::Message;
-use tempfile::TempDir;
+
+use scratch::Scratch;
 
 pub struct Destination {
-    scratch: TempDir,
+    scratch: Scratch,
     /// The folder that the staging folder becomes, or that its files are moved into.
     folder: PathBuf,
     /// The name of the model's file, if the format is a single file.
@@ -25,6 +28,8 @@ impl Destination {
     /// Prepares to write to `output`. For a single-file format, `default_name` is the file's name
     /// unless `output` names a file with the same extension.
     pub fn new(output: &Path, default_name: Option<String>) -> Result<Destination, Message> {
+        // What a killed export left must not make the folder look taken.
+        Scratch::remove_abandoned(output);
         let extension =
             |path: &Path| path.extension().map(|extension| extension.to_ascii_lowercase());
         let may_be_file = !output.is_dir() && !output.to_string_lossy().ends_with('/');
@@ -52,19 +57,13 @@ impl Destination {
         } else {
             folder.parent().unwrap_or(folder)
         };
-        let make = || {
-            fs::create_dir_all(scratch_parent)?;
-            let scratch =
-                tempfile::Builder::new().prefix(".tmp-export-").tempdir_in(scratch_parent)?;
-            fs::create_dir(scratch.path().join("draft")).map(|()| scratch)
-        };
-        let scratch = make().map_err(|error| unwritable(output, error))?;
+        let scratch = Scratch::new(scratch_parent).map_err(|error| unwritable(output, error))?;
         Ok(Destination { scratch, folder: folder.components().collect(), file_name, shares_folder })
     }
 
     /// Returns the folder that the export is written to before `finish()` moves it.
     pub fn staging(&self) -> PathBuf {
-        self.scratch.path().join("draft")
+        self.scratch.staging()
     }
 
     /// Returns a folder for temporary files, which is removed with the destination.
@@ -95,6 +94,7 @@ impl Destination {
                 self.file_name.as_ref().is_none_or(|model| file.file_name() == model.as_str());
             bytes += if is_model { file.metadata()?.len() } else { 0 };
         }
+        let _moving = scratch::defer_signals();
         if self.folder.is_dir() {
             for entry in fs::read_dir(&staging)? {
                 let entry = entry?;

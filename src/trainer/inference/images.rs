@@ -77,7 +77,7 @@ impl<'a> ImageInference<'a> {
         pictures: Vec<Picture>,
         skipped: &mut Vec<Message>,
     ) -> Result<Vec<(String, Value)>> {
-        let loaded = Picture::load_all(pictures, true)
+        let loaded = Picture::load_all(pictures, true)?
             .into_iter()
             .filter_map(|loaded| loaded.map_err(|reason| skipped.push(reason)).ok());
         let pictures = Vec::from_iter(loaded.map(|(picture, _)| picture));

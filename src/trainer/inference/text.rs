@@ -277,7 +277,10 @@ impl InferenceModel for TextInference<'_> {
             });
             match predicted {
                 Ok(prediction) => say(super::keyed_result("line", place.line, prediction))?,
-                Err(error) => warn(place.say(error.downcast()?))?,
+                Err(error) => match place.say(error.downcast()?) {
+                    reason if reason.kind.is_user_mistake() => warn(reason)?,
+                    failure => return Err(failure.into()),
+                },
             }
         }
         Ok(())

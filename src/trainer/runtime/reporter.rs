@@ -58,13 +58,26 @@ impl Reporter {
 
     /// Makes the events so far survive a power cut.
     pub fn sync(&self) -> Result<(), Message> {
+        self.check_folder()?;
         self.events
             .iter()
             .try_for_each(|events| events.sync())
             .map_err(|error| unwritable(&self.folder.events(), error))
     }
 
+    /// Fails if the run folder was deleted, moved or replaced while this process was writing to it.
+    pub fn check_folder(&self) -> Result<(), Message> {
+        match &self.events {
+            Some(events) if events.is_detached_from(&self.folder.events()) => {
+                Err(self.folder.vanished_error())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a stop was requested, or if the run folder is gone.
     pub fn check_stop(&self) -> Result<(), Message> {
+        self.check_folder()?;
         if self.stop.load(Ordering::Relaxed) || self.folder.stop_requested() {
             Err(stop_request())
         } else {

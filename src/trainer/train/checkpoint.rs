@@ -8,23 +8,20 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use nibble::io::files::{self, unreadable, unwritable};
-use nibble::model::TensorFile;
+use nibble::io::files::{self, unwritable};
+use nibble::model::{TensorFile, checkpoint_header};
 use nibble::msg;
-use nibble::params::Params;
 use nibble::params::precision::Dtype;
+use nibble::params::{Params, ReaderVersion};
 use nibble::protocol::{self, Event, EventReader, FORMAT_VERSION, RunFolder};
 use nibble::util::i18n::{Message, list};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tch::Tensor;
 
 use super::{Fingerprints, Setup, Trainer, TrainerState};
 use crate::runtime::hardware::peak_memory_mib;
 use crate::runtime::tensor_io::{self, NamedTensors};
 use crate::tasks::Task;
-
-const METADATA_KEY: &str = "nibble";
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -36,6 +33,25 @@ struct Header {
     /// The sum of the tensors' CRC-32C values. A disk can damage a file without changing its
     /// length.
     checksum: u32,
+    /// This ties each tensor's bytes to its name, dtype and shape. The first release did not write
+    /// it.
+    named_checksum: Option<u32>,
+}
+
+/// The two checksums of a [`Header`]. Neither depends on the order of the tensors.
+#[derive(Default)]
+struct TensorChecksums {
+    plain: u32,
+    named: u32,
+}
+
+impl TensorChecksums {
+    fn add(&mut self, name: &str, tensor: &Tensor) {
+        let of_bytes = tensor_io::checksum(tensor);
+        let label = format!("{name} {} {:?}", tensor_io::dtype_of(tensor), tensor.size());
+        self.plain = self.plain.wrapping_add(of_bytes);
+        self.named = self.named.wrapping_add(crc32c::crc32c_append(of_bytes, label.as_bytes()));
+    }
 }
 
 impl<T: Task> Trainer<'_, T> {
@@ -61,14 +77,15 @@ impl<T: Task> Trainer<'_, T> {
         self.state.peak_memory_mib =
             self.state.peak_memory_mib.max(peak_memory_mib(context.device));
         let tensors = self.state_dict();
-        let header = serde_json::to_string(&Header {
+        let mut checksums = TensorChecksums::default();
+        tensors.iter().for_each(|(name, tensor)| checksums.add(name, tensor));
+        let header = checkpoint_header::encode(&Header {
             format_version: FORMAT_VERSION,
             params: params.clone(),
             fingerprints: self.setup.fingerprints.clone(),
             state: self.state.clone(),
-            checksum: tensors
-                .iter()
-                .fold(0, |sum, (_, tensor)| sum.wrapping_add(tensor_io::checksum(tensor))),
+            checksum: checksums.plain,
+            named_checksum: Some(checksums.named),
         })?;
         // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
         reporter.sync()?;
@@ -76,7 +93,7 @@ impl<T: Task> Trainer<'_, T> {
         fs::create_dir_all(reporter.folder.checkpoints())
             .and_then(|()| {
                 files::replace(&path, |draft| {
-                    tensor_io::write(draft, &tensors, (METADATA_KEY, &header))
+                    tensor_io::write(draft, &tensors, (checkpoint_header::METADATA_KEY, &header))
                 })
             })
             .map_err(|error| unwritable(&path, error))?;
@@ -110,7 +127,7 @@ impl<T: Task> Trainer<'_, T> {
             return Ok(self.state.updates);
         };
         let path = reporter.folder.checkpoint(self.run_step(best.step));
-        let Ok((file, header)) = open(&path) else {
+        let Ok(Some((file, header))) = open(&path) else {
             self.state.best = None;
             reporter.warn(msg!("best-checkpoint-lost", path = path.as_path()))?;
             return Ok(self.state.updates);
@@ -120,7 +137,7 @@ impl<T: Task> Trainer<'_, T> {
         self.state.eval = Some(best.metrics);
         self.saved_step = self.state.step;
         reporter.warn(msg!("best-step-used", best = best.step, last = self.state.step))?;
-        Ok(serde_json::from_value::<Header>(header)?.state.updates)
+        Ok(header.state.updates)
     }
 
     /// Resumes from the newest checkpoint that is intact.
@@ -134,16 +151,13 @@ impl<T: Task> Trainer<'_, T> {
         }
         for step in self.checkpoint_steps() {
             let path = reporter.folder.checkpoint(step);
-            let Ok((file, header)) = open(&path) else {
+            let Some((file, header)) = open(&path)? else {
                 reporter.warn(msg!("checkpoint-damaged", path = path.as_path()))?;
                 // The file is kept for inspection, under a name that does not count towards the
                 // limit.
                 fs::rename(&path, path.with_added_extension("damaged"))?;
                 continue;
             };
-            protocol::check_format(&path, &header["format_version"])?;
-            let header: Header =
-                serde_json::from_value(header).map_err(|error| unreadable(&path, error))?;
             self.check_same_run(&header)?;
             restore(&file, self.state_dict())?;
             // Another device may need loss scaling where the first did not, or the reverse.
@@ -186,31 +200,40 @@ impl<T: Task> Trainer<'_, T> {
     }
 }
 
-/// Returns the precision of the run's checkpoints. It reads headers only, since the model is not
-/// loaded yet.
-pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
-    folder.checkpoint_steps().into_iter().find_map(|step| {
-        let file = TensorFile::open(&folder.checkpoint(step)).ok()?;
-        serde_json::from_str::<Header>(file.metadata(METADATA_KEY)?).ok()?.state.precision
+/// Yields the trainer's state in each checkpoint, newest first. It reads headers only, since the
+/// model is not loaded yet.
+fn recorded_states(folder: &RunFolder) -> impl Iterator<Item = TrainerState> {
+    folder.checkpoint_steps().into_iter().filter_map(|step| {
+        let header = checkpoint_header::read(&TensorFile::open(&folder.checkpoint(step)).ok()?)?;
+        Some(serde_json::from_value::<Header>(header).ok()?.state)
     })
 }
 
-/// Opens a checkpoint and verifies its checksum. Returns the file and its header.
-fn open(path: &Path) -> Result<(TensorFile, Value)> {
-    let file = TensorFile::open(path)?;
-    let header: Value = serde_json::from_str(file.metadata(METADATA_KEY).unwrap_or_default())?;
-    let mut sum = 0_u32;
+/// Returns the precision of the run's checkpoints.
+pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
+    recorded_states(folder).find_map(|state| state.precision)
+}
+
+/// Returns the rules by which the run has read its data, if it has a checkpoint.
+pub fn recorded_reader_version(folder: &RunFolder) -> Option<ReaderVersion> {
+    recorded_states(folder).next().map(|state| state.reader_version.unwrap_or(ReaderVersion::V1))
+}
+
+/// Opens a checkpoint and verifies its checksums. Returns the file and its header, or `None` if it
+/// is damaged. A newer format is an error, so that it is not set aside as damaged.
+fn open(path: &Path) -> Result<Option<(TensorFile, Header)>, Message> {
+    let Ok(file) = TensorFile::open(path) else { return Ok(None) };
+    let Some(header) = checkpoint_header::read(&file) else { return Ok(None) };
+    protocol::check_format(path, &header["format_version"])?;
+    let Ok(header) = serde_json::from_value::<Header>(header) else { return Ok(None) };
+    let mut found = TensorChecksums::default();
     for name in file.names() {
-        sum = sum
-            .wrapping_add(tensor_io::read(&file, &name)?.as_ref().map_or(0, tensor_io::checksum));
+        let Ok(Some(tensor)) = tensor_io::read(&file, &name) else { return Ok(None) };
+        found.add(&name, &tensor);
     }
-    // A newer format is refused by name, and not set aside as damaged.
-    anyhow::ensure!(
-        header["checksum"] == sum
-            || protocol::check_format(path, &header["format_version"]).is_err(),
-        "checksum"
-    );
-    Ok((file, header))
+    let is_intact = header.checksum == found.plain
+        && header.named_checksum.is_none_or(|named| named == found.named);
+    Ok(is_intact.then_some((file, header)))
 }
 
 fn restore(file: &TensorFile, live: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {

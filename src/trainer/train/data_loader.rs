@@ -67,7 +67,7 @@ impl<'a, B: MicroBatch + 'a> DataLoader<'a, B> {
     }
 
     /// Returns the micro-batches of all ranks for a step, which counts from 0.
-    fn micro_batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
+    pub fn micro_batches(&mut self, step: u64) -> Result<Vec<B>, Message> {
         let DataLoader { rows, params, limits, shard, .. } = *self;
         let steps_per_epoch = params.steps_per_epoch(rows.len());
         let epoch = step / steps_per_epoch;

@@ -8,7 +8,11 @@ use nibble::msg;
 use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
 use nibble::util::i18n::ErrorKind;
 
+use super::data_loader::DataLoader;
+use super::record::DIVERGED_AFTER;
 use super::{Setup, Trainer, sample};
+use crate::layers::Pass;
+use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::Task;
 
@@ -35,10 +39,43 @@ impl<T: Task> Trainer<'_, T> {
         if state.updates < state.step {
             reporter.warn(msg!("steps-skipped", count = state.step - state.updates))?;
         }
-        self.prune_checkpoints()?;
         let _ema_guard = self.ema.swap_in(updates);
+        let has_diverged = process_group.is_leader() && updates > 0 && !self.is_result_finite()?;
+        if process_group.broadcast(has_diverged)? {
+            let error = msg!("result-not-finite", step = self.run_step(state.step));
+            return Err(error.with_kind(ErrorKind::Failed).into());
+        }
+        self.prune_checkpoints()?;
         let eval = self.evaluate_final_split()?;
         end(self.summary(eval))
+    }
+
+    /// Whether the final weights are finite and give a finite loss. A step checks only the weights
+    /// that it starts from, so no step has checked what the last update made of them.
+    fn is_result_finite(&self) -> Result<bool> {
+        let Setup { task, train, params, .. } = *self.setup;
+        let _no_grad = tch::no_grad_guard();
+        let mut weights = task.parameters().iter().chain(task.buffers());
+        if !weights.all(|(_, tensor)| tensor.isfinite().all().int64_value(&[]) == 1) {
+            return Ok(false);
+        }
+        if self.state.eval.is_some() {
+            return Ok(true);
+        }
+        // Weights can be finite and still so large that every output overflows. Single rows may
+        // have a loss that is never finite, but a run that had only such rows in its first steps
+        // would have ended there.
+        let limits = task.micro_batch_limits(params.batch_size());
+        let shard = ProcessGroup::single_process().shard;
+        let mut loader = DataLoader::<T::MicroBatch>::new(train, params, limits, shard);
+        for step in 0..self.state.step.min(DIVERGED_AFTER) {
+            for micro_batch in loader.micro_batches(step)? {
+                if task.loss(&micro_batch, Pass::Eval).double_value(&[]).is_finite() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     fn summary(&self, eval: Option<Metrics>) -> Summary {
@@ -85,6 +122,7 @@ pub fn publish<T: Task>(setup: &Setup<T>, summary: Summary) -> Result<()> {
     for entry in fs::read_dir(&draft)? {
         fs::File::open(entry?.path())?.sync_all()?;
     }
+    reporter.sync()?;
     ignore_missing(fs::remove_dir_all(&model))?;
     fs::rename(draft, model)?;
     // The summary is written last, because it marks the run as finished.

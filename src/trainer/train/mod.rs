@@ -32,7 +32,7 @@ use crate::runtime::failure;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::{MicroBatchLimits, Row, Task};
 use crate::train::trackers::Trackers;
-pub use checkpoint::recorded_precision;
+pub use checkpoint::{recorded_precision, recorded_reader_version};
 use data_loader::DataLoader;
 use ema::EmaWeights;
 pub use finish::publish;

@@ -11,7 +11,7 @@ use crate::runtime::hardware::peak_memory_mib;
 use crate::tasks::Task;
 
 /// A run has diverged after this many bad steps in a row.
-const DIVERGED_AFTER: u64 = 5;
+pub const DIVERGED_AFTER: u64 = 5;
 
 /// What the host knows of a step once it has synchronized.
 pub struct StepOutcome {

@@ -3,8 +3,8 @@
 //! The serialized field names are stored data. Data order and dropout follow from the seed and the
 //! step, so no random state is saved.
 
-use nibble::params::Params;
 use nibble::params::precision::Dtype;
+use nibble::params::{Params, ReaderVersion};
 use nibble::protocol::{Metrics, Speed};
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,8 @@ pub struct TrainerState {
     pub bad_streak: u64,
     /// The dtype that `mixed_precision` resolved to.
     pub precision: Option<Dtype>,
+    /// The rules by which the run reads its data. A checkpoint without them has the first version's.
+    pub reader_version: Option<ReaderVersion>,
     #[serde(rename = "scaler")]
     pub grad_scaler: Option<GradScaler>,
     pub totals: Totals,
@@ -94,6 +96,7 @@ impl TrainerState {
         let precision = Some(context.budget.dtypes.dense(params));
         TrainerState {
             precision,
+            reader_version: Some(params.data.reader_version),
             grad_scaler: GradScaler::if_needed(params, context),
             ..TrainerState::default()
         }

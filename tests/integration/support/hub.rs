@@ -1,6 +1,6 @@
 //! Mocks the Hub's `resolve` route. It serves the tiny model as `org/tiny`, `org/gated` and
-//! `org/corrupt`, at the revisions `main` and `v2`. Weights redirect to storage, whose first
-//! response breaks off half-way.
+//! `org/corrupt`, at the revisions `main` and `v2`. Weights redirect to storage, which has another
+//! host name and whose first response breaks off half-way.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -22,7 +22,27 @@ pub fn sandbox(hub: &StandIn) -> Sandbox {
     sandbox
 }
 
-fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()> {
+/// Starts a mock that sends the head and body which `intercept` returns for a request, and leaves
+/// every other request to `usual`. A head is a status, and then a line for each header.
+pub fn intercepted(
+    usual: fn(TcpStream, &str, &str) -> std::io::Result<()>,
+    mut intercept: impl FnMut(&str, &str) -> Option<(String, &'static str)> + Send + 'static,
+) -> StandIn {
+    StandIn::start(move |mut stream, request, url| {
+        let Some((head, body)) = intercept(request, url) else {
+            return usual(stream, request, url);
+        };
+        let (status, headers) = head.split_once('\n').unwrap_or((&head, ""));
+        let headers = String::from_iter(headers.lines().map(|line| format!("{line}\r\n")));
+        write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n{body}",
+            body.len()
+        )
+    })
+}
+
+pub fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()> {
     let request = request.to_lowercase();
     let path: Vec<&str> = request.split(' ').nth(1).unwrap().split('/').collect();
     let mut content = std::fs::read(tiny_model().join(path.last().unwrap()));
@@ -49,10 +69,13 @@ fn answer(mut stream: TcpStream, request: &str, url: &str) -> std::io::Result<()
         ([_, _, _, revision, _], _) if !["main", "v2", COMMIT].contains(revision) => {
             return head(404, error("RevisionNotFound"));
         }
-        (_, Err(_)) => return head(404, error("EntryNotFound")),
+        (_, Err(_)) => {
+            return head(404, error("EntryNotFound") + &format!("X-Repo-Commit: {COMMIT}\r\n"));
+        }
         ([_, repo, .., "model.safetensors"], Ok(content)) => {
             let (hash, size) =
                 (nibble::io::files::hex(Sha256::new().chain_update(&content)), content.len());
+            let url = url.replace("127.0.0.1", "localhost");
             let linked = format!(
                 "X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nX-Repo-Commit: {COMMIT}\r\n"
             );

@@ -13,19 +13,28 @@ const PROFILES: &str = "profiles:
 ";
 
 /// This script plays all three commands. If `NAME.fails` exists, that command prints it and fails.
-/// If `lost` exists, `sbatch` accepts the job and then reports a timeout.
+/// If `lost` exists, `sbatch` accepts the job and then reports a timeout. With `--clusters`, a job goes
+/// to the last cluster named, which lists it in the file `jobs-CLUSTER`.
 const PROGRAM: &str = r#"#!/bin/sh
 here=$(dirname "$0") name=$(basename "$0")
 echo "$*" >>"$here/$name.calls"
 [ -e "$here/$name.fails" ] && { cat "$here/$name.fails" >&2; exit 1; }
+clusters=$(echo " $*" | sed -nE 's/.* (--clusters=|-M )([^ ]*).*/\2/p' | tr , ' ')
+chosen=${clusters##* }
 case $name in
-  squeue) cat "$here/jobs" ;;
+  squeue)
+    case "$*" in *--noheader*) header=: ;; *) header=echo ;; esac
+    for cluster in ${clusters:-""}; do
+      [ -z "$cluster" ] || $header "CLUSTER: $cluster"
+      $header 'JOBID|STATE|NAME|REASON'
+      cat "$here/jobs${cluster:+-$cluster}"
+    done ;;
   sbatch)
     cat >"$here/script"
     id=$(wc -l <"$here/sbatch.calls")
-    echo "$id|PENDING|$(echo "$*" | sed 's/.*--job-name=//; s/ .*//')|Resources" >>"$here/jobs"
+    echo "$id|PENDING|$(echo "$*" | sed 's/.*--job-name=//; s/ .*//')|Resources" >>"$here/jobs${chosen:+-$chosen}"
     [ -e "$here/lost" ] && { echo 'Socket timed out on send/recv operation' >&2; exit 1; }
-    echo "$id" ;;
+    echo "$id${chosen:+;$chosen}" ;;
 esac
 "#;
 

@@ -22,12 +22,19 @@ pub fn sandbox(service: &StandIn) -> Sandbox {
 }
 
 pub fn start() -> StandIn {
+    start_failing(|_| None)
+}
+
+/// Starts a mock that answers with the status that `fails` returns for a request, if any.
+pub fn start_failing(mut fails: impl FnMut(&str) -> Option<u16> + Send + 'static) -> StandIn {
     let (mut opened, mut history) = (Value::Null, Vec::<Value>::new());
     StandIn::start(move |mut stream, request, _| {
         let body = body(request);
         let (variables, chunk) = (&body["variables"], &body["files"]["wandb-history.jsonl"]);
         let (status, reply) = if !request.contains(AUTHORIZATION) {
             (401, json!({}))
+        } else if let Some(status) = fails(request) {
+            (status, json!({}))
         } else if request.contains("RunResumeStatus") {
             let run = json!({"id": "stored", "historyLineCount": history.len(), "historyTail": json!(Vec::from_iter(history.last())).to_string()});
             (
@@ -50,7 +57,7 @@ pub fn start() -> StandIn {
         let reply = reply.to_string();
         write!(
             stream,
-            "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{reply}",
+            "HTTP/1.1 {status} -\r\nConnection: close\r\nRetry-After: 0\r\nContent-Length: {}\r\n\r\n{reply}",
             reply.len()
         )
     })

@@ -1,6 +1,8 @@
 //! Runs Slurm's own programs, without a shell and with only an admin's words as arguments.
 
+use std::collections::BTreeMap;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nibble::msg;
@@ -39,7 +41,20 @@ const REMOVED_PREFIXES: &[&str] = &[
 ];
 const KEPT_VARIABLES: &[&str] = &["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
 
-static LATEST_LISTING: Mutex<Option<Listing>> = Mutex::const_new(None);
+/// Each value of `--clusters` has a listing and a lock of its own, so that a cluster that does not
+/// answer delays only its own jobs.
+static LATEST_LISTINGS: Mutex<BTreeMap<Option<String>, SharedListing>> =
+    Mutex::const_new(BTreeMap::new());
+
+type SharedListing = Arc<Mutex<Option<Listing>>>;
+
+/// Holds what finds a job's submissions in Slurm.
+#[derive(Clone)]
+pub struct JobKey {
+    pub name: String,
+    /// This is the value of `--clusters`, or `None` for the local cluster.
+    pub clusters: Option<String>,
+}
 
 struct Listing {
     requested_at: Instant,
@@ -54,6 +69,8 @@ pub struct SlurmJob {
     pub state: String,
     pub reason: String,
     name: String,
+    /// `squeue` names the cluster only when it is asked with `--clusters`.
+    cluster: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,7 +94,7 @@ impl From<CommandError> for BackendError {
 
 impl SlurmJob {
     /// `squeue --json` would be surer, but its form differs from one release to the next.
-    fn parse(line: &str) -> Option<SlurmJob> {
+    fn parse(line: &str, cluster: Option<&str>) -> Option<SlurmJob> {
         let [id, state, name, reason] =
             Vec::from_iter(line.trim().splitn(4, '|')).try_into().ok()?;
         Some(SlurmJob {
@@ -85,6 +102,7 @@ impl SlurmJob {
             state: state.into(),
             name: name.into(),
             reason: reason.into(),
+            cluster: cluster.map(str::to_owned),
         })
     }
 
@@ -95,32 +113,50 @@ impl SlurmJob {
 
 /// Returns the jobs of this name that Slurm remembers, oldest first, from a listing that was
 /// requested after `since`.
-pub async fn jobs_named(name: &str, since: Instant) -> Result<Vec<SlurmJob>, CommandError> {
-    let mut latest = LATEST_LISTING.lock().await;
+pub async fn find_jobs(key: &JobKey, since: Instant) -> Result<Vec<SlurmJob>, CommandError> {
+    let shared = Arc::clone(LATEST_LISTINGS.lock().await.entry(key.clusters.clone()).or_default());
+    let mut latest = shared.lock().await;
     latest.take_if(|listing| {
         listing.requested_at < since || listing.received_at.elapsed() > LISTING_INTERVAL
     });
     let listing = match &*latest {
         Some(listing) => listing,
-        None => &*latest.insert(squeue().await),
+        None => &*latest.insert(squeue(key.clusters.as_deref()).await),
     };
     let all = listing.jobs.as_ref().map_err(CommandError::clone)?;
-    let mut named = Vec::from_iter(all.iter().filter(|job| job.name == name).cloned());
-    named.sort_by_key(|job| job.id);
+    let mut named = Vec::from_iter(all.iter().filter(|job| job.name == key.name).cloned());
+    // In a federation, the clusters that did not get to run a job list it as revoked.
+    named.sort_by_key(|job| (job.id, job.state == "REVOKED"));
+    named.dedup_by_key(|job| job.id);
     Ok(named)
 }
 
-async fn squeue() -> Listing {
+fn clusters_option(clusters: Option<&str>) -> Option<String> {
+    clusters.map(|clusters| format!("--clusters={clusters}"))
+}
+
+async fn squeue(clusters: Option<&str>) -> Listing {
     let requested_at = Instant::now();
-    let arguments = ["--me", "--all", "--noheader", "--states=all", "--format=%A|%T|%j|%r"];
-    let stdout = run(program("squeue").args(arguments), "").await;
-    let jobs = stdout.map(|lines| lines.lines().filter_map(SlurmJob::parse).collect());
+    // `--noheader` would also drop the line that names each cluster before its jobs.
+    let arguments = ["--me", "--all", "--states=all", "--format=%A|%T|%j|%r"];
+    let stdout = run(program("squeue").args(arguments).args(clusters_option(clusters)), "").await;
+    let jobs = stdout.map(|stdout| {
+        let mut cluster = None;
+        let parsed = stdout.lines().filter_map(|line| {
+            cluster = line.strip_prefix("CLUSTER: ").map(str::trim).or(cluster);
+            SlurmJob::parse(line, cluster)
+        });
+        parsed.collect()
+    });
     Listing { requested_at, received_at: Instant::now(), jobs }
 }
 
 /// A failure is only logged, since the caller repeats the request while the job is listed.
-pub async fn scancel(id: u64, options: &[&str]) {
-    if let Err(error) = run(program("scancel").args(options).arg(id.to_string()), "").await {
+pub async fn scancel(job: &SlurmJob, options: &[&str]) {
+    let mut command = program("scancel");
+    // On any other cluster, the same id is another job's.
+    command.args(clusters_option(job.cluster.as_deref())).args(options).arg(job.id.to_string());
+    if let Err(error) = run(&mut command, "").await {
         tracing::warn!("{}", error.text);
     }
 }

@@ -1,9 +1,10 @@
 //! The backend that runs trainers on a Slurm cluster.
 //!
-//! A job is known there by a name that follows from its folder, so nothing has to be stored to find
-//! it again. Slurm soon forgets a job, so the folder alone says how it ended.
+//! A job is known there by a name that follows from its folder, so its id need not be stored to
+//! find it again. Slurm soon forgets a job, so the folder alone says how it ended.
 
 mod commands;
+mod options;
 mod status;
 mod submission;
 
@@ -11,7 +12,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use nibble::io::files::{hex, unwritable};
+use nibble::io::files::{self, hex, ignore_missing, unwritable};
 use nibble::msg;
 use nibble::params::Params;
 use nibble::protocol::cluster::{Cluster, Profile};
@@ -24,7 +25,7 @@ use tokio::task::block_in_place;
 use super::{Attempt, Backend, BackendError, BackendFuture, Host, Remote};
 use crate::store::Job;
 use crate::trainer;
-use commands::{SlurmJob, jobs_named, program, run};
+use commands::{JobKey, SlurmJob, find_jobs, program, run};
 use submission::Submission;
 
 /// Every job runs the same script. What a user typed reaches the trainer in `job.json` alone.
@@ -32,6 +33,10 @@ const SCRIPT: &str = r#"#!/bin/sh
 echo "Slurm job $SLURM_JOB_ID on $SLURM_JOB_NODELIST"
 exec srun --kill-on-bad-exit=1 --wait=0 --export=ALL "$NIBBLE_TRAINER" run "$NIBBLE_RUN"
 "#;
+
+/// This file in a run folder holds the `--clusters` of the last submission, if it had any. The
+/// profile cannot tell, because it may have changed since.
+const CLUSTERS_FILE: &str = "slurm-clusters";
 
 pub struct Slurm;
 
@@ -68,7 +73,13 @@ async fn attach(folder: &RunFolder, job: &Job) -> Result<Option<Box<dyn Attempt>
     if matches!(path.try_exists(), Ok(false)) {
         return Ok(None);
     }
-    let listed = match jobs_named(&name, Instant::now()).await {
+    let clusters = match block_in_place(|| fs::read_to_string(path.join(CLUSTERS_FILE))) {
+        Ok(clusters) => Some(clusters).filter(|clusters| !clusters.is_empty()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+        Err(error) => return Err(BackendError::Transient(format!("{}: {error}", path.display()))),
+    };
+    let key = JobKey { name, clusters };
+    let listed = match find_jobs(&key, Instant::now()).await {
         Ok(listed) => listed,
         // The job may well be running, so a refusal to list it must not fail it.
         Err(error) if error.kind == ErrorKind::Failed => {
@@ -82,7 +93,7 @@ async fn attach(folder: &RunFolder, job: &Job) -> Result<Option<Box<dyn Attempt>
     let is_current = |listed: &&SlurmJob| {
         !listed.has_ended() || (listed.state == "CANCELLED" && Some(listed.id) == followed)
     };
-    Ok(listed.iter().find(is_current).map(|listed| Submission::follow(folder, name, listed.id)))
+    Ok(listed.iter().find(is_current).map(|listed| Submission::follow(folder, key, listed.id)))
 }
 
 async fn submit(
@@ -92,10 +103,15 @@ async fn submit(
 ) -> Result<Box<dyn Attempt>, BackendError> {
     let (path, name) = block_in_place(|| identify(folder))?;
     let prepared = block_in_place(|| prepare(&RunFolder::new(path), &name, params, cluster));
-    let stdout = run(&mut prepared.map_err(BackendError::Permanent)?, SCRIPT).await?;
+    let (mut command, clusters) = prepared.map_err(BackendError::Permanent)?;
+    let stdout = run(&mut command, SCRIPT).await?;
     let id = stdout.lines().find_map(|line| line.trim().split(';').next()?.parse().ok());
     // If sbatch printed no id, it took the job all the same, and the retry finds it by its name.
-    Ok(Submission::follow(folder, name, id.ok_or(BackendError::Transient(stdout))?))
+    Ok(Submission::follow(
+        folder,
+        JobKey { name, clusters },
+        id.ok_or(BackendError::Transient(stdout))?,
+    ))
 }
 
 /// Returns the folder with its links resolved, and the job's name. The name is unique, since
@@ -111,13 +127,14 @@ fn identify(folder: &RunFolder) -> Result<(PathBuf, String), BackendError> {
     Ok((runs.join(id), format!("nibble-{}-{}", id.display(), &digest[..8])))
 }
 
-/// Readies the run folder, and returns the `sbatch` command that submits it.
+/// Readies the run folder, and returns the `sbatch` command that submits it, with the clusters that
+/// the command chooses from.
 fn prepare(
     folder: &RunFolder,
     job_name: &str,
     mut params: Params,
     cluster: &Cluster,
-) -> Result<Command, Message> {
+) -> Result<(Command, Option<String>), Message> {
     let name = params.job.slurm_profile.clone().unwrap_or_default();
     let profile = cluster
         .profile(Some(&name))
@@ -131,10 +148,17 @@ fn prepare(
     let submitted = || EventWriter::open(&folder.events())?.append(Event::Submitted);
     let marked = if outcome.is_some() || progress.phase.is_some() { submitted() } else { Ok(()) };
     marked.and_then(|()| folder.clear_stop()).map_err(|error| unwritable(folder.path(), error))?;
+    let clusters = options::clusters(profile);
+    let file = folder.path().join(CLUSTERS_FILE);
+    let recorded = match &clusters {
+        Some(clusters) => files::replace(&file, |draft| fs::write(draft, clusters)),
+        None => ignore_missing(fs::remove_file(&file)),
+    };
+    recorded.map_err(|error| unwritable(&file, error))?;
     let mut command = sbatch(profile, job_name);
     command.current_dir(folder.path()).env("NIBBLE_RUN", folder.path());
     command.env("NIBBLE_TRAINER", cluster.trainer.clone().unwrap_or_else(trainer::program));
-    Ok(command)
+    Ok((command, clusters))
 }
 
 fn sbatch(profile: &Profile, name: &str) -> Command {
@@ -144,7 +168,7 @@ fn sbatch(profile: &Profile, name: &str) -> Command {
     let settings = [
         ("partition", profile.partition.clone()),
         ("account", profile.account.clone()),
-        ("gres", (profile.gpus > 0).then(|| format!("gpu:{}", profile.gpus))),
+        ("gres", options::gres(profile)),
         ("cpus-per-task", number(profile.cpus, "")),
         ("mem", number(profile.memory_gib, "G")),
         ("time", number(profile.time_limit_minutes, "")),

@@ -1,5 +1,6 @@
 //! Follows one submitted Slurm job to its end, and cancels it on request.
 
+use std::path::Path;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
@@ -8,14 +9,16 @@ use nibble::protocol::{EventReader, Outcome, RunFolder, RunState, SlurmStatus};
 use nibble::util::i18n::ErrorKind;
 use tokio::task::block_in_place;
 
-use super::commands::{LISTING_INTERVAL, SlurmJob, jobs_named, scancel};
+use super::commands::{JobKey, LISTING_INTERVAL, SlurmJob, find_jobs, scancel};
 use crate::backends::Attempt;
 use crate::trainer::{self, Poll};
 
 pub struct Submission {
     folder: RunFolder,
-    name: String,
+    key: JobKey,
     id: u64,
+    /// This is the job as the latest listing has it, if Slurm answered and the job has not ended.
+    listed: Option<SlurmJob>,
     /// A listing from before this time may lack the job.
     known_since: Instant,
     events: EventReader,
@@ -40,10 +43,11 @@ impl Attempt for Submission {
 }
 
 impl Submission {
-    pub fn follow(folder: &RunFolder, name: String, id: u64) -> Box<dyn Attempt> {
+    pub fn follow(folder: &RunFolder, key: JobKey, id: u64) -> Box<dyn Attempt> {
         let mut submission = Submission {
             folder: folder.clone(),
-            name,
+            key,
+            listed: None,
             id,
             known_since: Instant::now(),
             events: EventReader::new(folder.events(), 0),
@@ -72,6 +76,13 @@ impl Submission {
             // A time limit or pre-emption stopped it, unless the supervisor knows better.
             (Some(Outcome::Stopped), _) => Poll::Died,
             (None, _) if !has_waited => return None,
+            // If the folder of all runs is gone too, its file system is only not mounted.
+            (None, _)
+                if self.folder.has_vanished(self.state.progress.phase.is_some())
+                    && self.folder.path().parent().is_some_and(Path::exists) =>
+            {
+                Poll::Ended(Outcome::Failed(self.folder.vanished_error()))
+            }
             (None, Some("FAILED"))
                 if self.state.progress.phase.is_none() && self.stop_sent_at.is_none() =>
             {
@@ -87,18 +98,20 @@ impl Submission {
 
     async fn refresh(&mut self) -> Poll {
         // Slurm is asked before the events are read, so that the last events are never missed.
-        let jobs = jobs_named(&self.name, self.known_since).await;
+        let jobs = find_jobs(&self.key, self.known_since).await;
+        self.listed = None;
         let has_new_events = self.read_events();
         let (state, reason) = match jobs {
             Err(error) => (None, Some(error.text)),
             Ok(jobs) => {
                 for duplicate in jobs.iter().filter(|job| job.id != self.id && !job.has_ended()) {
-                    scancel(duplicate.id, &[]).await;
+                    scancel(duplicate, &[]).await;
                     self.known_since = Instant::now();
                 }
                 match jobs.iter().find(|job| job.id == self.id) {
                     Some(job) if !job.has_ended() => {
                         self.ended_at = None;
+                        self.listed = Some(job.clone());
                         (
                             Some(job.state.clone()),
                             Some(job.reason.clone()).filter(|reason| reason != "None"),
@@ -121,10 +134,10 @@ impl Submission {
         }
         self.stop_sent_at = Some(Instant::now());
         self.folder.request_stop().ok();
-        match self.state.progress.slurm.as_ref().and_then(|status| status.state.as_deref()) {
+        match &self.listed {
             // A node may see the stop file a minute late.
-            Some("RUNNING") => scancel(self.id, &["--signal=USR1"]).await,
-            Some(_) => scancel(self.id, &[]).await,
+            Some(job) if job.state == "RUNNING" => scancel(job, &["--signal=USR1"]).await,
+            Some(job) => scancel(job, &[]).await,
             None => {}
         }
     }

@@ -138,9 +138,9 @@ impl Job<'_> {
         let Job { corpus, process_group, reporter, plan, .. } = *self;
         let like = &corpus.train.rows;
         let file = folder.join("generated-rows.json");
-        let saved =
-            if file.exists() { serde_json::from_slice(&fs::read(&file)?)? } else { Vec::new() };
-        let mut rows: Vec<Vec<u32>> = process_group.broadcast(saved)?;
+        // The rows of a missing or damaged file are generated again.
+        let saved = fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let mut rows: Vec<Vec<u32>> = process_group.broadcast(saved.unwrap_or_default())?;
         while rows.len() < count {
             let numbers = rows.len()..count.min(rows.len() + plan.generated_batch);
             let on_progress = |share: f64| {

@@ -26,6 +26,10 @@ pub fn run(
     process_group: &ProcessGroup,
     reporter: &Reporter,
 ) -> Result<()> {
+    let mut params = params.clone();
+    params.data.reader_version = process_group
+        .broadcast(train::recorded_reader_version(&reporter.folder).unwrap_or_default())?;
+    let params = &params;
     // Every rank computes in the leader's precision, and a resumed run in the one that it began
     // with.
     let resolved =

@@ -20,6 +20,10 @@ pub fn run() -> Result<u8> {
     lower_priority();
     let query: Query =
         serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    // Someone waits for the playground's model to load, and nobody for the other actions.
+    if !matches!(query.action, Action::Converse) {
+        nibble::io::hub::wait_out_outages(|| false);
+    }
     let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
     let place =
         if let Action::Export { output, .. } = &query.action { output } else { &query.result };

@@ -19,8 +19,28 @@ use crate::runtime::reporter::Reporter;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BACKOFF: Duration = Duration::from_secs(120);
-/// Once its own work is done, the trainer waits this long for the last metrics to go out.
+/// Once its own work is done, the trainer waits this long for each attempt to send the last metrics.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// After a transient error, the last send is repeated after each of these pauses, in milliseconds,
+/// unless the service asks for another.
+const FLUSH_PAUSES: [u64; 5] = [500, 1000, 2000, 4000, 8000];
+/// No retry of the last send begins later than this after the first attempt.
+const FLUSH_RETRY_WINDOW: Duration = Duration::from_secs(60);
+
+/// A failure that the same request may not meet again.
+#[derive(Debug)]
+struct TransientError {
+    detail: String,
+    retry_after: Option<Duration>,
+}
+
+impl std::fmt::Display for TransientError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for TransientError {}
 
 /// Everything measured at one step.
 #[derive(Clone)]
@@ -42,8 +62,8 @@ pub struct Trackers(Vec<TrackerThread>);
 struct TrackerThread {
     name: &'static str,
     end: Sender<Option<u8>>,
-    /// This channel closes when the thread ends.
-    ended: Receiver<()>,
+    /// This channel gives the time of each retry of the last send, and closes when the thread ends.
+    retries: Receiver<Instant>,
 }
 
 impl Trackers {
@@ -61,14 +81,13 @@ impl Trackers {
         }
         let spawn = |(name, tracker)| {
             let (end, end_signal) = mpsc::channel();
-            let (on_exit, ended) = mpsc::channel();
+            let (on_retry, retries) = mpsc::channel();
             let folder = reporter.folder.clone();
             let events = events.clone();
             std::thread::spawn(move || {
-                tail_events(name, tracker, &folder, &events, &end_signal);
-                drop::<Sender<()>>(on_exit);
+                tail_events(name, tracker, &folder, &events, &end_signal, &on_retry);
             });
-            TrackerThread { name, end, ended }
+            TrackerThread { name, end, retries }
         };
         Trackers(chosen.into_iter().map(spawn).collect())
     }
@@ -76,12 +95,18 @@ impl Trackers {
     /// Sends what is left, and ends the threads. A run that goes on in a later stage has no exit
     /// code yet.
     pub fn finish(self, exit_code: Option<u8>, reporter: &Reporter) {
-        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        let told_at = Instant::now();
         self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
-        for TrackerThread { name, ended, .. } in self.0 {
-            if ended.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-                == Err(RecvTimeoutError::Timeout)
-            {
+        for TrackerThread { name, retries, .. } in self.0 {
+            let mut attempt_at = told_at;
+            let end = loop {
+                let left = (attempt_at + FLUSH_TIMEOUT).saturating_duration_since(Instant::now());
+                match retries.recv_timeout(left) {
+                    Ok(retry_at) => attempt_at = retry_at,
+                    Err(end) => break end,
+                }
+            };
+            if end == RecvTimeoutError::Timeout {
                 reporter.warn(msg!("tracker-failed", name = name, detail = "timeout")).ok();
             }
         }
@@ -95,6 +120,7 @@ fn tail_events(
     folder: &RunFolder,
     events: &EventWriter,
     end: &Receiver<Option<u8>>,
+    on_retry: &Sender<Instant>,
 ) {
     let mut reader = EventReader::new(folder.events(), 0);
     let mut pending: Vec<Point> = Vec::new();
@@ -109,13 +135,16 @@ fn tail_events(
         reader.drain().for_each(|record| collect_point(&mut pending, record));
         // The newest point is held back, because its step may yet be evaluated.
         let ready = pending.len().saturating_sub((!is_last).into());
-        match catching_panics(|| tracker.send(&pending[..ready], exit_code)) {
+        let mut send = || catching_panics(|| tracker.send(&pending[..ready], exit_code));
+        match if is_last { with_retries(send, on_retry) } else { send() } {
             Ok(()) => {
                 pending.drain(..ready);
                 pause = POLL_INTERVAL;
             }
             Err(error) => {
-                pause = (pause * 2).clamp(POLL_INTERVAL, MAX_BACKOFF);
+                let asked =
+                    error.downcast_ref().and_then(|error: &TransientError| error.retry_after);
+                pause = asked.unwrap_or(pause * 2).clamp(POLL_INTERVAL, MAX_BACKOFF);
                 if !std::mem::replace(&mut warned, true) {
                     let message =
                         msg!("tracker-failed", name = name, detail = format!("{error:#}"));
@@ -128,6 +157,22 @@ fn tail_events(
             return;
         }
     }
+}
+
+/// Repeats the last send after transient errors, since no later one would make up for it.
+fn with_retries(mut send: impl FnMut() -> Result<()>, on_retry: &Sender<Instant>) -> Result<()> {
+    let started = Instant::now();
+    for usual in FLUSH_PAUSES.map(Duration::from_millis) {
+        let Err(error) = send() else { return Ok(()) };
+        let pause =
+            error.downcast_ref().map(|error: &TransientError| error.retry_after.unwrap_or(usual));
+        let in_time =
+            |pause: &Duration| started.elapsed().saturating_add(*pause) <= FLUSH_RETRY_WINDOW;
+        let Some(pause) = pause.filter(in_time) else { return Err(error) };
+        on_retry.send(Instant::now() + pause).ok();
+        std::thread::sleep(pause);
+    }
+    send()
 }
 
 fn collect_point(points: &mut Vec<Point>, Record { event, time }: Record) {

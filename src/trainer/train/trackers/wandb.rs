@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nibble::io::files;
+use nibble::io::{files, http, wandb_login};
 use nibble::msg;
 use nibble::params::{Params, Values};
 use nibble::protocol::RunFolder;
@@ -15,7 +15,7 @@ use nibble::util::i18n::{Message, excerpt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Point, Tracker};
+use super::{Point, Tracker, TransientError};
 
 const FIND_RUN: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
@@ -35,6 +35,7 @@ const OPEN_RUN: &str = "mutation UpsertBucket(
 /// The client posts at least this often, because W&B marks a silent run as crashed.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const LINES_PER_REQUEST: usize = 2000;
+const ID_LENGTH: usize = 12;
 
 pub struct Run {
     api: Api,
@@ -65,8 +66,14 @@ impl Api {
             .agent
             .post(format!("{}{path}", self.base_url))
             .header("authorization", &self.authorization);
-        let mut response = request.send_json(body)?;
-        ensure!(response.status().is_success(), "HTTP {}", response.status().as_u16());
+        let mut response = request
+            .send_json(body)
+            .map_err(|error| TransientError { detail: error.to_string(), retry_after: None })?;
+        let detail = format!("HTTP {}", response.status().as_u16());
+        if http::is_transient(&response) {
+            bail!(TransientError { detail, retry_after: http::retry_after(&response) });
+        }
+        ensure!(response.status().is_success(), detail);
         Ok(response.body_mut().read_json().unwrap_or_default())
     }
 
@@ -86,16 +93,11 @@ impl Run {
         {
             return Err(msg!("wandb-switched-off", mode = mode));
         }
-        let key = env_var("WANDB_API_KEY").ok_or_else(|| msg!("wandb-no-key"))?;
-        let base_url =
-            env_var("WANDB_BASE_URL").unwrap_or_else(|| "https://api.wandb.ai".to_owned());
+        let credentials = BASE64_STANDARD.encode(format!("api:{}", wandb_login::api_key()?));
         let api = Api {
-            agent: nibble::io::http::agent(),
-            base_url: base_url.trim_end_matches('/').to_owned(),
-            authorization: format!(
-                "Basic {}",
-                BASE64_STANDARD.encode(format!("api:{}", key.trim()))
-            ),
+            agent: http::agent(),
+            base_url: wandb_login::base_url(),
+            authorization: format!("Basic {credentials}"),
         };
         Ok(Run {
             api,
@@ -105,20 +107,27 @@ impl Run {
         })
     }
 
+    /// Returns the stored id. If it is missing or cut short, the job starts a new run in W&B.
     fn id(&self) -> Result<String> {
-        if !self.id_file.exists() {
-            let unique = format!("{} {}", self.id_file.display(), jiff::Timestamp::now());
-            files::replace(&self.id_file, |draft| {
-                std::fs::write(draft, &files::hex(Sha256::new().chain_update(unique))[..12])
-            })?;
+        let stored = std::fs::read_to_string(&self.id_file).unwrap_or_default();
+        let stored = stored.trim_matches(['\0', '\n']);
+        if stored.len() == ID_LENGTH {
+            return Ok(stored.to_owned());
         }
-        Ok(std::fs::read_to_string(&self.id_file)?)
+        let unique = format!("{} {}", self.id_file.display(), jiff::Timestamp::now());
+        let id = &files::hex(Sha256::new().chain_update(unique))[..ID_LENGTH];
+        files::replace(&self.id_file, |draft| std::fs::write(draft, id))?;
+        Ok(id.to_owned())
     }
 
     fn open(&self) -> Result<Stream> {
         let Params { logging, job, .. } = &self.params;
-        let mut variables =
-            json!({"project": logging.project_name, "entity": logging.entity, "name": self.id()?});
+        // The variables replace the parameters' defaults, and never a value that the job chose.
+        let project = env_var("WANDB_PROJECT")
+            .filter(|_| logging.project_name == Params::default().logging.project_name)
+            .unwrap_or_else(|| logging.project_name.clone());
+        let entity = logging.entity.clone().or_else(|| env_var("WANDB_ENTITY"));
+        let mut variables = json!({"project": project, "entity": entity, "name": self.id()?});
         let earlier = &self.api.graphql(FIND_RUN, &variables)?["model"]["bucket"];
 
         let config: Values = self
