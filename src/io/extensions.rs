@@ -3,12 +3,29 @@
 pub const PLAIN_TEXT: &[&str] = &["txt", "text", "md"];
 pub const CONLL: &[&str] = &["conll", "bio", "iob", "iob2"];
 const STRUCTURED: &[&str] = &["json", "jsonl", "ndjson", "csv", "tsv", "parquet", "xlsx"];
+const ARROW: &[&str] = &["arrow", "feather"];
+/// Scripts, settings and citations come with many a dataset. The empty extension is `Makefile`'s.
+const COMPANIONS: &[&str] =
+    &["", "py", "pyc", "ipynb", "sh", "yaml", "yml", "toml", "lock", "log", "bib", "cff"];
 
-pub fn is_data_file(name: &str) -> bool {
-    let name = name.to_lowercase();
+fn has_extension(name: &str, lists: &[&[&str]]) -> bool {
+    let name = name.rsplit('/').next().unwrap_or_default().to_lowercase();
     let extension =
         name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
-    [PLAIN_TEXT, CONLL, STRUCTURED].iter().any(|known| known.contains(&extension))
+    lists.iter().any(|known| known.contains(&extension))
+}
+
+pub fn is_data_file(name: &str) -> bool {
+    has_extension(name, &[PLAIN_TEXT, CONLL, STRUCTURED, ARROW])
+}
+
+pub fn is_arrow_file(name: &str) -> bool {
+    has_extension(name, &[ARROW])
+}
+
+/// Returns whether a file is of a kind that lies beside a dataset's rows without holding any.
+pub fn is_companion_file(name: &str) -> bool {
+    has_extension(name, &[COMPANIONS]) || is_image_file(name)
 }
 
 /// Returns whether a name has an image's extension. The last in the list cannot be decoded, but

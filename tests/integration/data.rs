@@ -196,9 +196,10 @@ fn detection_never_drops_a_column_in_silence() {
         ("content,summary", "a,b", asked("a"), true),
         ("id,prompt,text", "1,a,b", asked("a"), true),
         ("answer,title", "b,a", asked("a"), true),
-        ("instruction,context,response,category", "a,c,b,d", asked("a\nc"), false),
+        ("instruction,context,response,category", "a,c,b,d", asked("a\nc"), true),
+        ("instruction,context,response", "a,c,b", asked("a\nc"), false),
         ("question,hint,answer", "a,c,b", asked("a"), true),
-        ("id,text", "1,a", json!([{"text": "a"}]), false),
+        ("id,text", "1,a", json!([{"text": "a"}]), true),
     ] {
         let report = succeeded(inspect("a.csv", format!("{header}\n{row}\n"), &[]));
         assert_eq!(
@@ -359,7 +360,7 @@ fn a_workbook_reads_as_its_sheet_looks() {
 
     let report = succeeded(inspect("book.xlsx", book.save_to_buffer().unwrap(), &[]));
     let expected =
-        [[("user", "7"), ("assistant", "2024-02-01")], [("user", "a\nb"), ("assistant", "0.3")]];
+        [[("user", "7"), ("assistant", "01/02/24")], [("user", "a\nb"), ("assistant", "0.3")]];
     assert_eq!(
         (&report["examples"], &report["skipped"][0]["line"]),
         (&json!(expected.map(|turns| chat(&turns))), &json!(7))

@@ -38,7 +38,7 @@ const PIECES: &[&str] = &[
     "<b>",
     "null",
 ];
-const FORMATS: usize = 10;
+const FORMATS: usize = 11;
 
 fn table(stream: &mut ChaCha8Rng) -> Vec<Vec<String>> {
     let rows = stream.random_range(3..12);
@@ -104,7 +104,8 @@ fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String
         5 => ("json", format!("{:#}", json!(objects(rows)))),
         6 => ("jsonl", json!(objects(rows)).to_string()),
         7 => ("xlsx", String::new()),
-        _ => ("parquet", String::new()),
+        8 | 9 => ("parquet", String::new()),
+        _ => ("arrow", String::new()),
     };
     let codecs = [
         Compression::SNAPPY,
@@ -116,6 +117,11 @@ fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String
         7 => tables::xlsx(rows),
         8 => tables::parquet(rows, Compression::UNCOMPRESSED),
         9 => tables::parquet(rows, *codecs.choose(stream).unwrap()),
+        10 => {
+            let column =
+                |at: usize| (&*rows[0][at], tables::strings(rows[1..].iter().map(|row| &row[at])));
+            tables::arrow(vec![column(0), column(1)], json!({}), stream.random())
+        }
         _ => encode(text, stream),
     };
     let name = format!("table.{extension}");

@@ -6,43 +6,65 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::mapping::{Mapping, Unassigned, column_names, columns_of};
-use super::number::{DecimalMarks, is_missing, is_number};
+use super::number::{Marks, Notation, is_missing, present, unit_of};
 use super::{Fields, cell};
 use crate::data::formats::Record;
 use crate::msg;
 use crate::params::columns::fold;
-use crate::params::{Task, Trainer, task_columns};
+use crate::params::{ReaderVersion, Task, Trainer, plain, task_columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt};
 
 /// A target with more whole numbers than this is a quantity.
 const MAX_NUMBERED_CLASSES: usize = 20;
 
-fn present<'a>(records: &[&'a Record], column: &str) -> Vec<&'a Value> {
-    records
-        .iter()
-        .filter_map(|record| cell::find(record, column))
-        .filter(|value| !is_missing(value))
-        .collect()
+fn distinct(values: &[&Value]) -> usize {
+    BTreeSet::from_iter(values.iter().map(|value| value.to_string())).len()
 }
 
 /// Whether a column is numeric. A few texts are tolerated, so that a typo is reported by its line
 /// and does not make the column categorical. A text that recurs among a few values, as `3+` does,
 /// is no typo.
-fn is_mostly_numbers(values: &[&Value]) -> bool {
-    let distinct =
-        |values: &[&Value]| BTreeSet::from_iter(values.iter().map(|value| value.to_string())).len();
-    let texts = Vec::from_iter(values.iter().copied().filter(|value| !is_number(value)));
+fn is_mostly_numbers(values: &[&Value], notation: &Notation) -> bool {
+    let texts = Vec::from_iter(values.iter().copied().filter(|value| !notation.is_number(value)));
     let is_category = distinct(&texts) < texts.len() && distinct(values) <= MAX_NUMBERED_CLASSES;
     !values.is_empty() && 10 * texts.len() <= values.len() && !is_category
 }
 
+/// Whether a column holds plain numbers that are too many or too fine to be classes.
 pub fn is_quantity(records: &[&Record], column: &str) -> bool {
     let values = present(records, column);
     let classes = BTreeSet::from_iter(values.iter().flat_map(|value| cell::class(value, column)));
-    is_mostly_numbers(&values)
+    is_mostly_numbers(&values, &Notation::default())
         && (classes.len() > MAX_NUMBERED_CLASSES
             || classes.iter().any(|class| class.parse::<i64>().is_err()))
+}
+
+/// Returns the unit of a column of prices or measurements. A few whole numbers with a suffix, such
+/// as `3G` and `4G`, are categories.
+fn measured_in(values: &[&Value], version: ReaderVersion) -> Option<String> {
+    let notation = Notation::detect(values, version);
+    notation.unit.as_ref()?;
+    let has_fraction = |value: &&Value| notation.read(value, "").is_ok_and(|x| x.fract() != 0.0);
+    let is_measured = notation.is_money()
+        || distinct(values) > MAX_NUMBERED_CLASSES
+        || values.iter().any(has_fraction);
+    notation.unit.clone().filter(|_| is_measured && is_mostly_numbers(values, &notation))
+}
+
+/// Returns a warning for a categorical column in which most values look like numbers.
+fn note_categories(values: &[&Value], column: &str) -> Option<Message> {
+    let is_number = |value: &&&Value| Notation::default().is_number(value);
+    let with_unit = Vec::from_iter(values.iter().copied().filter(|value| unit_of(value).is_some()));
+    let plain_count = values.iter().filter(is_number).count();
+    // `3G` and `2nd` are names, whereas `3 kg` is a quantity.
+    let are_names = plain_count == 0
+        && distinct(values) <= MAX_NUMBERED_CLASSES.min(values.len() / 2)
+        && with_unit.iter().all(|value| !plain(value).trim().contains([' ', '.']));
+    let odd = values.iter().find(|value| !is_number(value))?;
+    (2 * (plain_count + with_unit.len()) >= values.len() && !are_names).then(|| {
+        msg!("data-numbers-as-categories", column = excerpt(column), value = excerpt(&plain(odd)))
+    })
 }
 
 fn targets(mapping: &Mapping) -> impl Iterator<Item = &str> {
@@ -93,16 +115,28 @@ pub fn detect(
             mapping.take_as_guess(Vec::from_iter(columns.0.pop().map(|last| (target.param, last))));
         }
     }
+    let version = mapping.reader_version;
+    let unit = |column: &str| measured_in(&present(records, column), version);
     let is_regression = trainer.map_or_else(
-        || targets(&mapping).all(|column| is_quantity(records, column)),
+        || targets(&mapping).all(|column| is_quantity(records, column) || unit(column).is_some()),
         |given| given == Trainer::Regression,
     );
     let numeric_features =
-        columns.0.iter().filter(|column| is_mostly_numbers(&present(records, column)));
-    let numeric = Vec::from_iter(
-        numeric_features.map(String::as_str).chain(targets(&mapping).filter(|_| is_regression)),
-    );
-    let numbers = marks(records, numeric);
+        columns.0.iter().map(|column| (&**column, unit(column))).filter(|(column, unit)| {
+            unit.is_some() || is_mostly_numbers(&present(records, column), &Notation::default())
+        });
+    let numeric_targets = targets(&mapping)
+        .filter(|_| is_regression)
+        .map(|column| (column, Notation::detect(&present(records, column), version).unit));
+    let numbers = notations(records, numeric_features.chain(numeric_targets));
+    let note = |column: &str| match numbers.get(column) {
+        Some(notation) => notation.note(&present(records, column), column),
+        None => note_categories(&present(records, column), column),
+    };
+    let inferred = targets(&mapping).filter(|_| is_regression || trainer.is_none());
+    let notes =
+        Vec::from_iter(inferred.chain(columns.0.iter().map(String::as_str)).filter_map(note));
+    mapping.notes.extend(notes);
     let trainer = Some(if is_regression { Trainer::Regression } else { Trainer::Classification });
     Ok((!columns.0.is_empty()).then_some(Mapping {
         trainer,
@@ -122,6 +156,8 @@ pub struct ExpectedColumns<'a> {
 pub struct ExpectedColumn<'a> {
     pub name: &'a str,
     pub is_numeric: bool,
+    /// The currency or the unit that the column's numbers may carry.
+    pub unit: Option<&'a str>,
 }
 
 /// Maps the columns of a model's schema, and refuses rows that lack one of them.
@@ -140,8 +176,9 @@ pub fn of_schema(
             columns = all.listed()
         ));
     }
-    let numeric =
-        Vec::from_iter(needed().filter(|column| column.is_numeric).map(|column| column.name));
+    let numeric = needed()
+        .filter(|column| column.is_numeric)
+        .map(|column| (column.name, column.unit.map(str::to_owned)));
     let id = schema.id_column.and_then(|name| all.clone().take([name])).map(|id| ("id_column", id));
     let columns = id
         .into_iter()
@@ -152,7 +189,7 @@ pub fn of_schema(
         task: Some(Task::Tabular),
         columns,
         features,
-        numbers: marks(records, numeric),
+        numbers: notations(records, numeric),
         ..Mapping::default()
     })
 }
@@ -162,12 +199,18 @@ pub fn read_given(record: &Record, schema: &ExpectedColumns) -> Result<Fields, M
     read(record, &of_schema(&[record], schema, false)?)
 }
 
-fn marks(records: &[&Record], numeric: Vec<&str>) -> BTreeMap<String, DecimalMarks> {
-    let in_all = DecimalMarks::among(numeric.iter().flat_map(|column| present(records, column)));
-    numeric
-        .into_iter()
-        .map(|column| (column.to_owned(), DecimalMarks::of(records, column, in_all)))
-        .collect()
+/// Detects the notation of each numeric column, given with its unit. Where a column's own numbers
+/// do not show their decimal mark, those of the other columns decide.
+fn notations<'a>(
+    records: &[&Record],
+    numeric: impl Iterator<Item = (&'a str, Option<String>)>,
+) -> BTreeMap<String, Notation> {
+    let mut notations = BTreeMap::from_iter(numeric.map(|(column, unit)| {
+        (column.to_owned(), Notation::in_unit(&present(records, column), unit))
+    }));
+    let in_all = notations.values().map(|own| own.marks).fold(Marks::default(), Marks::and);
+    notations.values_mut().for_each(|own| own.marks = own.marks.or(in_all));
+    notations
 }
 
 pub fn read(record: &Record, mapping: &Mapping) -> Result<Fields, Message> {
@@ -175,7 +218,7 @@ pub fn read(record: &Record, mapping: &Mapping) -> Result<Fields, Message> {
         let value = match (cell::find(record, column), mapping.numbers.get(column)) {
             (None, _) => Value::Null,
             (Some(value), Some(_)) if is_missing(value) => Value::Null,
-            (Some(value), Some(marks)) => marks.read(value, column)?.into(),
+            (Some(value), Some(notation)) => notation.read(value, column)?.into(),
             // `NA` and `None` may well be categories.
             (Some(value), None)
                 if value.as_str().is_some_and(|text| ["", "?"].contains(&text.trim())) =>

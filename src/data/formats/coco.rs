@@ -1,13 +1,13 @@
 //! Parses COCO's JSON into one row for each image. Annotations may come in any order, so the file
 //! is read whole.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Record, Row, Rows, Text};
+use super::{Notes, Record, Row, Rows, Text};
 use crate::msg;
 use crate::params::plain;
 use crate::util::i18n::Message;
@@ -64,7 +64,7 @@ pub fn opens(start: &str) -> bool {
 
 /// Streams the images without their crowd annotations. A row's line is its image's position in the
 /// list.
-pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
+pub fn records(text: Text, name: &str, notes: &Notes) -> Result<Rows<Record>, Message> {
     let mut bytes = text.bytes.take(MAX_BYTES);
     let File { images, annotations, categories } =
         serde_json::from_reader(&mut bytes).map_err(|error| match bytes.limit() {
@@ -74,9 +74,23 @@ pub fn records(text: Text, name: &str) -> Result<Rows<Record>, Message> {
     let names: HashMap<_, _> =
         categories.into_iter().map(|Category { id, name }| (id, name)).collect();
     let mut objects = HashMap::<Name, Vec<_>>::new();
+    let listed: HashSet<&Name> = images.iter().map(|image| &image.id).collect();
+    let (mut crowds, mut orphans) = (0_usize, 0_usize);
     for Annotation { image_id, category_id, bbox, iscrowd } in annotations {
         let is_crowd = iscrowd.is_some_and(|flag| ["1", "true"].contains(&&*flag.0));
-        objects.entry(image_id).or_default().extend((!is_crowd).then_some((category_id, bbox)));
+        if is_crowd {
+            crowds += 1;
+        } else if !listed.contains(&image_id) {
+            orphans += 1;
+        } else {
+            objects.entry(image_id).or_default().push((category_id, bbox));
+        }
+    }
+    if crowds > 0 {
+        notes.add(msg!("data-coco-crowds", count = crowds));
+    }
+    if orphans > 0 {
+        notes.add(msg!("data-coco-orphans", count = orphans));
     }
     let row = move |(line, Image { id, file_name }): (u64, Image)| {
         let object = |(category, bbox)| {

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Record, Row, Rows, Text, check_row_size, stream};
+use super::{Notes, Record, Row, Rows, Text, at_line, check_row_size, stream};
 use crate::msg;
 use crate::params::task_columns::is_known_column;
 use crate::util::i18n::{Message, excerpt};
@@ -19,7 +19,8 @@ fn fields(line: &str) -> Vec<&str> {
     line.split(separator).map(str::trim_ascii).filter(|field| !field.is_empty()).collect()
 }
 
-pub fn records(mut text: Text) -> Rows<Record> {
+pub fn records(mut text: Text, notes: &Notes) -> Rows<Record> {
+    let mut middle_note = notes.once();
     Box::new(stream(move || {
         let mut lines = Vec::new();
         let mut size = 0;
@@ -36,6 +37,7 @@ pub fn records(mut text: Text) -> Rows<Record> {
                 check_row_size(size, lines[0].0)?;
             }
         }
+        middle_note.check(|| lines.iter().find_map(middle_fields));
         Ok(lines.first().map(|(line, _)| Row::new(*line, sentence(&lines))))
     }))
 }
@@ -43,6 +45,13 @@ pub fn records(mut text: Text) -> Rows<Record> {
 /// Whether a line is a comment such as `# id = 7`. A lone `#` with a tag is a word.
 fn is_comment(line: &[u8]) -> bool {
     line.starts_with(b"# ") && line.contains(&b'=')
+}
+
+/// Returns a warning if a line holds more than a word and a tag.
+fn middle_fields((line, bytes): &(u64, Vec<u8>)) -> Option<Message> {
+    let [_, middle @ .., _] = &fields(std::str::from_utf8(bytes).ok()?)[..] else { return None };
+    let note = || msg!("data-conll-middle", value = excerpt(&middle.join(" ")));
+    (!middle.is_empty()).then(|| at_line(*line, note()))
 }
 
 fn sentence(lines: &[(u64, Vec<u8>)]) -> Result<Record, Message> {

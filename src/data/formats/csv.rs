@@ -3,8 +3,8 @@
 //! The `csv` crate takes a stray quotation mark in silence and swallows the rows after it, and its
 //! line numbers lag after CRLF. Both have to be reported exactly, so rows are cut here.
 
-use super::table::{self, Cells, HEADER_WITHIN};
-use super::{Record, Rows, Text, at_line, check_row_size, stream};
+use super::table::{self, Cell, Cells, HEADER_WITHIN};
+use super::{Notes, Record, Rows, Text, at_line, check_row_size, stream};
 use crate::msg;
 use crate::util::i18n::Message;
 
@@ -48,6 +48,7 @@ impl Splitter {
         if self.separator == b'\t' && holds_whole_rows(&cells) {
             return Err(at_line(line, msg!("data-stray-quote")));
         }
+        let cells = cells.into_iter().map(|text| Cell { text, number: None }).collect();
         Ok(Some(Cells { line, cells }))
     }
 
@@ -130,7 +131,7 @@ fn sniff(text: &Text) -> Dialect {
     best.map_or(Dialect { separator: b',', titles: 0 }, |(_, dialect)| dialect)
 }
 
-pub fn records(text: Text) -> Result<Rows<Record>, Message> {
+pub fn records(text: Text, notes: &Notes) -> Result<Rows<Record>, Message> {
     let Dialect { separator, titles } = sniff(&text);
-    table::records(split(text, separator).skip(titles))
+    table::records(split(text, separator), titles, notes)
 }

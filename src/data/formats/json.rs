@@ -1,19 +1,25 @@
 //! Streams JSON arrays and JSON Lines, with the line that each row starts on.
 
 use std::collections::HashMap;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::file::NoteOnce;
 use super::nesting::too_deep;
-use super::{Record, Row, Rows, Text, at_line, check_row_size, python_literal, stream};
+use super::{
+    Notes, Record, Row, Rows, Text, at_line, check_row_size, duplicate_keys, python_literal, stream,
+};
 use crate::io::text::read_failed;
 use crate::msg;
-use crate::util::i18n::Message;
+use crate::util::i18n::{Message, excerpt, list};
 
 /// The keys under which a top-level object may hold its list of rows.
 const WRAPPERS: [&str; 6] = ["data", "rows", "examples", "records", "items", "instances"];
+/// This key of that object describes the file, so that leaving it out loses nothing.
+const VERSION_KEY: &str = "version";
+const MAX_VERSION_BYTES: u64 = 1024;
 
 pub fn opens_array(start: &str) -> bool {
     start.trim_start()[1..].trim_start().starts_with(['{', ']'])
@@ -44,34 +50,59 @@ fn is_chat(value: &Value) -> bool {
     value.get(0).is_some_and(|first| first.get("role").or(first.get("from")).is_some())
 }
 
-pub fn array(text: Text) -> Rows<Record> {
+pub fn array(text: Text, notes: &Notes) -> Rows<Record> {
     if first_of_lines(&text.start).is_some_and(|first| is_chat(&first)) {
-        lines(text)
+        lines(text, notes)
     } else {
-        values(text, 0)
+        values(text, 0, notes)
     }
 }
 
 /// Streams the values that follow the first `skipped` bytes.
-fn values(text: Text, skipped: usize) -> Rows<Record> {
-    let mut values =
-        Values { line: text.line + 1, text, inside_array: false, skipped, is_wrapped: skipped > 0 };
+fn values(text: Text, skipped: usize, notes: &Notes) -> Rows<Record> {
+    let mut values = Values {
+        line: text.line + 1,
+        text,
+        inside_array: false,
+        skipped,
+        is_wrapped: skipped > 0,
+        key_note: notes.once(),
+    };
     Box::new(stream(move || values.next_row()))
 }
 
 /// Streams a file that begins with `{`. It may hold one object on each line, pretty-printed objects
 /// one after another, or one object around all rows.
-pub fn objects(text: Text) -> Rows<Record> {
+pub fn objects(text: Text, notes: &Notes) -> Rows<Record> {
     let wrapped = wrapped_rows(&text.start);
     let is_pretty = text.start.trim_start().lines().next().is_some_and(|line| line.trim() == "{");
-    if wrapped.is_some() || is_pretty { values(text, wrapped.unwrap_or(0)) } else { lines(text) }
+    if let Some(mut keys) = wrapped.and_then(|at| other_keys(&format!("{}[]}}", &text.start[..at])))
+    {
+        // The last key is that of the rows.
+        keys.pop();
+        if !keys.is_empty() {
+            notes.add(msg!("data-beside-rows", keys = excerpt(&list(keys))));
+        }
+    }
+    if wrapped.is_some() || is_pretty {
+        values(text, wrapped.unwrap_or(0), notes)
+    } else {
+        lines(text, notes)
+    }
 }
 
-fn lines(mut text: Text) -> Rows<Record> {
+/// Returns an object's keys other than `VERSION_KEY`, or `None` if the text is no object.
+fn other_keys(json: &str) -> Option<Vec<String>> {
+    let object: Record = serde_json::from_str(json).ok()?;
+    Some(object.into_iter().map(|(key, _)| key).filter(|key| key != VERSION_KEY).collect())
+}
+
+fn lines(mut text: Text, notes: &Notes) -> Rows<Record> {
+    let mut key_note = notes.once();
     Box::new(stream(move || {
         while let Some(bytes) = text.next_line()? {
             if !bytes.trim_ascii().is_empty() {
-                return Ok(Some(parse(bytes.trim_ascii_end(), text.line)));
+                return Ok(Some(parse(bytes.trim_ascii_end(), text.line, &mut key_note)));
             }
         }
         Ok(None)
@@ -95,7 +126,7 @@ fn keep_spelling(mut record: Record, json: &[u8]) -> Record {
     record
 }
 
-fn parse(bytes: &[u8], line: u64) -> Row<Record> {
+fn parse(bytes: &[u8], line: u64, key_note: &mut NoteOnce) -> Row<Record> {
     let content = match serde_json::from_slice(bytes) {
         Ok(Value::Object(record)) => Ok(keep_spelling(record, bytes)),
         Ok(chat) if is_chat(&chat) => Ok(Record::from_iter([("messages".to_owned(), chat)])),
@@ -122,6 +153,10 @@ fn parse(bytes: &[u8], line: u64) -> Row<Record> {
             ))
         }
     };
+    key_note.check(|| {
+        let key = String::from_utf8_lossy(content.as_ref().ok().and(duplicate_keys::find(bytes))?);
+        Some(at_line(line, msg!("data-key-twice", key = excerpt(&key))))
+    });
     Row::new(line, content)
 }
 
@@ -134,6 +169,7 @@ struct Values {
     /// The number of bytes still to skip before the rows.
     skipped: usize,
     is_wrapped: bool,
+    key_note: NoteOnce,
 }
 
 impl Values {
@@ -151,10 +187,7 @@ impl Values {
             match byte {
                 _ if self.skipped > 0 => self.skipped -= 1,
                 b'}' if self.is_wrapped && !self.inside_array => {}
-                b',' if self.is_wrapped && !self.inside_array => {
-                    self.text.bytes = Box::new(std::io::empty());
-                    return Ok(Some(Row::new(self.line, Err(msg!("row-after-rows")))));
-                }
+                b',' if self.is_wrapped && !self.inside_array => return self.after_rows(),
                 b'[' if !self.inside_array => self.inside_array = true,
                 b']' if self.inside_array => self.inside_array = false,
                 b'`' if self.text.is_fenced && !self.inside_array => {}
@@ -163,12 +196,23 @@ impl Values {
                     let line = self.line;
                     let mut value = self.take_value()?;
                     self.text.expose_damage(&mut value);
-                    return Ok(Some(parse(&value, line)));
+                    return Ok(Some(parse(&value, line, &mut self.key_note)));
                 }
             }
             self.advance(byte);
         }
         if self.inside_array { Err(at_line(self.line, msg!("data-cut-off"))) } else { Ok(None) }
+    }
+
+    /// Ends a wrapper that goes on after its rows. What follows is reported as a skipped row, unless
+    /// it is only the version.
+    fn after_rows(&mut self) -> Result<Option<Row<Record>>, Message> {
+        let bytes = std::mem::replace(&mut self.text.bytes, Box::new(std::io::empty()));
+        let mut rest = Vec::new();
+        bytes.take(MAX_VERSION_BYTES).read_to_end(&mut rest).map_err(read_failed)?;
+        let keys = other_keys(&String::from_utf8_lossy(&rest).replacen(',', "{", 1));
+        let is_version = keys.is_some_and(|keys| keys.is_empty());
+        Ok((!is_version).then(|| Row::new(self.line, Err(msg!("row-after-rows")))))
     }
 
     fn take_value(&mut self) -> Result<Vec<u8>, Message> {

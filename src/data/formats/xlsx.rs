@@ -1,95 +1,136 @@
-//! Streams the first sheet of an Excel workbook that holds a table. Cells read as they would if
-//! that sheet were saved as CSV.
+//! Streams the first sheet of an Excel workbook that holds a table.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufReader;
 
-use calamine::{Data, DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 
+use super::budget::{BYTES_PER_VALUE, Budget};
 use super::decoder_thread::{self, damaged};
-use super::table::{self, Cells, HEADER_WITHIN};
-use super::{Record, Rows, check_row_size};
-use crate::io::archive::{Entry, Zipped};
+use super::number_format::{self, NumberFormats};
+use super::table::{self, Cell, Cells, HEADER_WITHIN};
+use super::{DataFile, Record, Rows};
+use crate::io::archive::Zipped;
 use crate::io::text;
 use crate::msg;
-use crate::params::task_columns::is_known_column;
+use crate::params::columns::Kind;
+use crate::params::task_columns::{is_known_column, layouts};
+use crate::params::{ReaderVersion, RowKind, Task};
 use crate::util::i18n::{Message, excerpt, list};
 
 /// The most columns that an Excel sheet can have.
 const MAX_COLUMNS: usize = 16_384;
 
-enum Item {
-    /// The names of the non-empty sheets, beginning with the one that is read. This item comes
-    /// before the rows.
-    Sheets(Vec<String>),
-    Row(Cells),
+type Workbook = Xlsx<BufReader<File>>;
+
+/// Says what a task gets for a formatted number, such as 0.154 shown as `15%`.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    Exact,
+    Shown,
+    /// The task reads some columns as texts and others as numbers.
+    Both,
 }
 
-pub fn records(entry: &Entry, notes: &mut Vec<Message>) -> Result<Rows<Record>, Message> {
-    let file = entry.seekable()?;
-    let name = entry.name.clone();
-    Zipped::verify(file.try_clone().map_err(text::read_failed)?, &name)?;
-    let mut items = decoder_thread::items(&entry.name, move |send| {
-        decode(file, send).map_err(|error| damaged(&name, error))
-    })?;
-    if let Some(Item::Sheets(sheets)) = items.next().transpose()?
-        && let [first, others @ ..] = &sheets[..]
-        && !others.is_empty()
-    {
-        notes.push(msg!("data-other-sheets", sheet = first, others = excerpt(&list(others))));
-    }
-    let mut rows = items.filter_map(|item| match item {
-        Ok(Item::Row(row)) => {
-            Some(check_row_size(row.cells.iter().map(Vec::len).sum(), row.line).map(|()| row))
+impl Numbers {
+    fn wanted_by(task: Task, version: ReaderVersion) -> Numbers {
+        let mut kinds = layouts(task).flat_map(|layout| layout.slots).map(|slot| slot.kind);
+        if task.spec().rows == RowKind::TableRows || version == ReaderVersion::V1 {
+            Numbers::Exact
+        } else if kinds.any(|kind| kind == Kind::Number) {
+            Numbers::Both
+        } else {
+            Numbers::Shown
         }
-        other => other.err().map(Err),
-    });
+    }
+}
+
+pub fn records(file: &DataFile, task: Task) -> Result<Rows<Record>, Message> {
+    let name = &file.entry.name;
+    let bytes = file.entry.seekable()?;
+    Zipped::verify(bytes.try_clone().map_err(text::read_failed)?, name)?;
+    let (own, numbers) = (file.clone(), Numbers::wanted_by(task, file.version));
+    let mut rows = decoder_thread::items(name, move |send| decode(bytes, &own, numbers, send))?;
     let top = rows.by_ref().take(HEADER_WITHIN).collect::<Result<Vec<_>, _>>()?;
     let titles =
         top.iter().position(|row| !row.is_title()).filter(|&at| top[at].filled().count() > 1);
     let titles = table::named_header(&top).or(titles).unwrap_or(0);
-    table::records(top.into_iter().skip(titles).map(Ok).chain(rows))
+    table::records(top.into_iter().map(Ok).chain(rows), titles, &file.notes)
 }
 
-fn decode(file: File, send: &dyn Fn(Item) -> bool) -> Result<(), XlsxError> {
-    let mut book = Xlsx::new(BufReader::new(file))?;
+/// Returns the names of the sheets that are not empty: first those that hold a table, then the
+/// covers, then the hidden ones. The list is empty if all are hidden.
+fn sheets(book: &mut Workbook) -> Result<Vec<String>, XlsxError> {
     let mut sheets = Vec::new();
     for sheet in book.sheets_metadata().to_vec() {
-        if sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible {
-            let mut cells = book.worksheet_cells_reader(&sheet.name)?;
-            let filled = std::iter::from_fn(|| cells.next_cell().transpose())
-                .filter(|cell| !matches!(cell, Ok(cell) if *cell.get_value() == DataRef::Empty));
-            let top = filled.take(HEADER_WITHIN + 1).collect::<Result<Vec<_>, _>>()?;
-            let is_cover = top.len() <= HEADER_WITHIN
-                && top.windows(2).all(|pair| pair[0].get_position().0 != pair[1].get_position().0)
-                && top.iter().all(|cell| !is_known_column(&shown(cell.get_value().clone().into())));
-            sheets.extend((!top.is_empty()).then_some((is_cover, sheet.name)));
+        if sheet.typ != SheetType::WorkSheet {
+            continue;
         }
+        if sheet.visible != SheetVisible::Visible {
+            sheets.push((true, true, sheet.name));
+            continue;
+        }
+        let mut cells = book.worksheet_cells_reader(&sheet.name)?;
+        let filled = std::iter::from_fn(|| cells.next_cell().transpose())
+            .filter(|cell| !matches!(cell, Ok(cell) if *cell.get_value() == DataRef::Empty));
+        let top = filled.take(HEADER_WITHIN + 1).collect::<Result<Vec<_>, _>>()?;
+        let is_cover = top.len() <= HEADER_WITHIN
+            && top.windows(2).all(|pair| pair[0].get_position().0 != pair[1].get_position().0)
+            && top.iter().all(|cell| !is_known_column(&number_format::exact(cell.get_value())));
+        sheets.extend((!top.is_empty()).then_some((false, is_cover, sheet.name)));
     }
-    sheets.sort_by_key(|(is_cover, _)| *is_cover);
-    let sheets = Vec::from_iter(sheets.into_iter().map(|(_, name)| name));
-    let Some(first) = sheets.first().cloned() else { return Ok(()) };
-    send(Item::Sheets(sheets));
+    sheets.sort_by_key(|(is_hidden, is_cover, _)| (*is_hidden, *is_cover));
+    let has_visible = sheets.first().is_some_and(|(is_hidden, ..)| !is_hidden);
+    Ok(sheets.into_iter().filter(|_| has_visible).map(|(.., name)| name).collect())
+}
 
-    let mut merged = Merged::new(book.merge_cells_by_sheet_name(&first)?);
-    let mut cells = book.worksheet_cells_reader(&first)?;
-    let mut row = Cells { line: 0, cells: Vec::new() };
+fn decode(
+    bytes: File,
+    file: &DataFile,
+    numbers: Numbers,
+    send: &dyn Fn(Cells) -> bool,
+) -> Result<(), Message> {
+    let damaged = |error: XlsxError| damaged(&file.entry.name, error);
+    let mut budget = Budget::of(&bytes, &file.entry.name)?;
+    let mut book = Xlsx::new(BufReader::new(bytes)).map_err(damaged)?;
+    let sheets = sheets(&mut book).map_err(damaged)?;
+    let Some((sheet, others)) = sheets.split_first() else { return Ok(()) };
+    if !others.is_empty() {
+        file.notes.add(msg!("data-other-sheets", sheet = sheet, others = excerpt(&list(others))));
+    }
+
+    let has_1904_epoch = book.has_1904_epoch();
+    let mut merged = Merged::new(book.merge_cells_by_sheet_name(sheet).map_err(damaged)?);
+    let mut cells = book.worksheet_cells_reader(sheet).map_err(damaged)?;
+    let formats = NumberFormats::of(cells.styles(), has_1904_epoch);
+    let mut row = Cells::default();
     loop {
-        let cell = cells.next_cell()?;
-        let line = cell.as_ref().map(|cell| u64::from(cell.get_position().0) + 1);
-        if line != Some(row.line) {
-            let finished =
-                std::mem::replace(&mut row, Cells { line: line.unwrap_or(0), cells: Vec::new() });
-            if finished.filled().next().is_some() && !send(Item::Row(merged.fill(finished))) {
+        let cell = cells.next_cell_with_style_id().map_err(damaged)?;
+        let line = cell.as_ref().map_or(0, |(cell, _)| u64::from(cell.get_position().0) + 1);
+        if line != row.line {
+            let finished = std::mem::replace(&mut row, Cells { line, cells: Vec::new() });
+            if finished.filled().next().is_some() && !send(merged.fill(finished, &mut budget)?) {
                 return Ok(());
             }
+            budget.start_row(line)?;
         }
-        let Some(cell) = cell else { return Ok(()) };
+        let Some((cell, style)) = cell else { return Ok(()) };
+        let value = cell.get_value();
+        let shown = (numbers != Numbers::Exact).then(|| formats.shown(value, style)).flatten();
+        let number =
+            (numbers == Numbers::Both && shown.is_some()).then(|| number_format::quantity(value));
+        let text = shown.unwrap_or_else(|| number_format::exact(value)).into_bytes();
         let column = (cell.get_position().1 as usize).min(MAX_COLUMNS);
-        row.cells.resize(row.cells.len().max(column + 1), Vec::new());
-        row.cells[column] = shown(cell.get_value().clone().into()).into_bytes();
+        put(&mut row, column, Cell { text, number: number.flatten() }, &mut budget)?;
     }
+}
+
+fn put(row: &mut Cells, column: usize, cell: Cell, budget: &mut Budget) -> Result<(), Message> {
+    budget.add(cell.text.len() + BYTES_PER_VALUE)?;
+    row.cells.resize(row.cells.len().max(column + 1), Cell::default());
+    row.cells[column] = cell;
+    Ok(())
 }
 
 /// Cells that are merged down several rows. Only the top one holds the value, which belongs to them
@@ -98,7 +139,7 @@ struct Merged {
     /// Maps the top line and the column of each region that is not yet reached to its last line.
     waiting: HashMap<(u64, usize), u64>,
     /// Maps the column of each region that has been entered to its last line and its value.
-    open: HashMap<usize, (u64, Vec<u8>)>,
+    open: HashMap<usize, (u64, Cell)>,
 }
 
 impl Merged {
@@ -110,38 +151,15 @@ impl Merged {
         Merged { waiting: tall.map(lines).collect(), open: HashMap::new() }
     }
 
-    fn fill(&mut self, mut row: Cells) -> Cells {
+    fn fill(&mut self, mut row: Cells, budget: &mut Budget) -> Result<Cells, Message> {
         self.open.retain(|_, (last, _)| *last >= row.line);
-        for (&column, (_, value)) in &self.open {
-            row.cells.resize(row.cells.len().max(column + 1), Vec::new());
-            row.cells[column].clone_from(value);
+        for (&column, (_, cell)) in &self.open {
+            put(&mut row, column, cell.clone(), budget)?;
         }
-        for (column, value) in row.cells.iter().enumerate() {
-            self.open.extend(
-                self.waiting
-                    .remove(&(row.line, column))
-                    .map(|last| (column, (last, value.clone()))),
-            );
+        for (column, cell) in row.cells.iter().enumerate() {
+            let last = self.waiting.remove(&(row.line, column));
+            self.open.extend(last.map(|last| (column, (last, cell.clone()))));
         }
-        row
-    }
-}
-
-fn shown(value: Data) -> String {
-    match value {
-        Data::String(text) => text.replace("\r\n", "\n"),
-        // Excel shows fifteen digits, so a formula's 0.30000000000000004 is 0.3.
-        Data::Float(number) => format!("{number:.14e}").parse().unwrap_or(number).to_string(),
-        Data::DateTime(time) if time.is_datetime() => {
-            let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
-            let date = format!("{year:04}-{month:02}-{day:02}");
-            let clock = format!("{hour:02}:{minute:02}:{second:02}");
-            match time.as_f64() {
-                ..1.0 => clock,
-                days if days.fract() == 0.0 => date,
-                _ => format!("{date} {clock}"),
-            }
-        }
-        other => other.to_string(),
+        Ok(row)
     }
 }

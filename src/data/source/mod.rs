@@ -1,20 +1,23 @@
 //! Finds the files of a job's training, validation and test splits.
 
+mod card;
+mod names;
 mod splits;
 
 use std::sync::Arc;
 
-use crate::data::formats::{self, Place, Row, Rows};
+use crate::data::formats::{self, DataFile, Notes, Place, Row, Rows};
 use crate::io::archive::{self, Archive, Entry};
 use crate::io::files::absolute;
 use crate::io::hub::OnProgress;
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
-use crate::params::Data;
+use crate::params::{Data, ReaderVersion};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
-use splits::{Splits, listed};
-pub use splits::{VALID_NAMES, names_split};
+use crate::util::stage::{self, Input};
+pub use names::{VALID_NAMES, names_split};
+use splits::Splits;
 
 /// The files of one split, which are read one after another.
 #[derive(Clone)]
@@ -25,7 +28,11 @@ pub struct Source {
     pub(in crate::data) notes: Vec<Message>,
     /// The training split, if this is a validation or test split.
     pub(in crate::data) trained: Option<Box<Source>>,
+    /// Warnings about what the readers have left out of the files so far.
+    pub(in crate::data) reader_notes: Notes,
+    version: ReaderVersion,
     archive: Arc<Archive>,
+    splits: Arc<Splits>,
     files: Vec<Entry>,
 }
 
@@ -46,7 +53,8 @@ fn open(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
 impl Sources {
     pub fn find(data: &Data) -> Result<Sources, FieldError> {
         let archive = open(&data.data_path, "data_path")?;
-        let mut train = Source::open(&archive, &[&data.train_split], "data_path")?;
+        let mut train =
+            Source::of_archive(&archive, &[&data.train_split], "data_path", data.reader_version)?;
         let valid = match (Sources::given_valid(data)?, &data.valid_split) {
             (Some(given), _) => Some(given),
             (None, Some(name)) if !archive.is_one_file => Some(
@@ -65,17 +73,10 @@ impl Sources {
                 None
             }
         };
-        let is_read = |file: &&Entry| {
-            [&train]
-                .into_iter()
-                .chain(&valid)
-                .any(|split| split.files.binary_search_by(|own| own.name.cmp(&file.name)).is_ok())
-        };
-        let unread =
-            Vec::from_iter(Splits::of(&archive).unexplained().filter(|file| !is_read(file)));
-        train.notes.extend((!unread.is_empty()).then(|| {
-            msg!("data-files-unread", read = listed(&train.files), files = listed(unread))
-        }));
+        let is_chosen = data.valid_path.is_some() || data.valid_split.is_some();
+        let held_out = [&["test"][..], if is_chosen { VALID_NAMES } else { &[] }].concat();
+        let valid_files = valid.as_ref().map_or(&[][..], |valid| &valid.files);
+        train.notes.extend(train.splits.unread(&train.files, valid_files, &held_out));
         let [valid, test] = [valid, test].map(|split| {
             split.map(|split| Source { trained: Some(train.clone().into()), ..split })
         });
@@ -86,7 +87,14 @@ impl Sources {
         let names = [VALID_NAMES, &["test"]].concat();
         data.valid_path
             .as_ref()
-            .map(|path| Source::open(&open(path, "valid_path")?, &names, "valid_path"))
+            .map(|path| {
+                Source::of_archive(
+                    &open(path, "valid_path")?,
+                    &names,
+                    "valid_path",
+                    data.reader_version,
+                )
+            })
             .transpose()
     }
 
@@ -118,28 +126,64 @@ impl Source {
         names: &[&str],
         field: &'static str,
     ) -> Result<Source, FieldError> {
-        let mut source = Source {
+        Source::of_archive(archive, names, field, ReaderVersion::default())
+    }
+
+    pub fn of_archive(
+        archive: &Arc<Archive>,
+        names: &[&str],
+        field: &'static str,
+        version: ReaderVersion,
+    ) -> Result<Source, FieldError> {
+        let splits = if archive.is_one_file {
+            Splits::default()
+        } else {
+            Splits::of(archive, names[0], version)
+        };
+        let whole = Source {
             field,
             notes: Vec::new(),
             trained: None,
+            reader_notes: Notes::default(),
+            version,
             archive: Arc::clone(archive),
+            splits: Arc::new(splits),
             files: Vec::new(),
         };
         if archive.is_one_file {
-            return Ok(Source { files: archive.files.clone(), ..source });
+            return Ok(whole.with_files(archive.files.clone()));
         }
-        if let Some(split) = source.sibling(names)? {
-            return Ok(split);
-        }
-        let is_usual = names[0] == Data::default().train_split || names.len() > 1;
-        let files = Splits::of(archive).unsplit().filter(|_| is_usual);
-        source.files = files.ok_or_else(|| source.no_such_split(names[0])).at(field)?;
-        let count = source.files.len();
-        source.notes.extend(
-            (count > 1)
-                .then(|| msg!("data-files-joined", count = count, files = listed(&source.files))),
-        );
+        let mut source = match whole.sibling(names)? {
+            Some(split) => split,
+            None => {
+                let is_usual = names[0] == Data::default().train_split || names.len() > 1;
+                let unsplit = whole.splits.unsplit().filter(|_| is_usual);
+                let (files, note) =
+                    unsplit.ok_or_else(|| whole.no_such_split(names[0])).at(field)?;
+                let mut source = whole.with_files(files);
+                source.notes.extend(note);
+                source
+            }
+        };
+        source.notes.extend(whole.splits.notes.iter().cloned());
         Ok(source)
+    }
+
+    /// Returns another split of the same archive.
+    fn with_files(&self, files: Vec<Entry>) -> Source {
+        let stated = names::shard_count(&files).filter(|_| !self.archive.is_one_file);
+        let missing = stated.filter(|&count| count > files.len()).map(|count| {
+            msg!("data-shards-missing", path = &files[0].name, found = files.len(), count = count)
+        });
+        Source {
+            notes: missing.into_iter().collect(),
+            trained: None,
+            reader_notes: Notes::default(),
+            archive: Arc::clone(&self.archive),
+            splits: Arc::clone(&self.splits),
+            files,
+            ..*self
+        }
     }
 
     /// Opens the data that `data_path` names as the input of a trained model.
@@ -153,10 +197,7 @@ impl Source {
 
     /// Opens the first of the named splits that the same archive has.
     pub fn sibling(&self, names: &[&str]) -> Result<Option<Source>, FieldError> {
-        let files = Splits::of(&self.archive).named(names).at(self.field)?;
-        let field = self.field;
-        let archive = Arc::clone(&self.archive);
-        Ok(files.map(|files| Source { field, notes: Vec::new(), trained: None, archive, files }))
+        Ok(self.splits.named(names).at(self.field)?.map(|files| self.with_files(files)))
     }
 
     /// Works as [`Self::sibling`] does, but never returns this split itself.
@@ -165,15 +206,7 @@ impl Source {
     }
 
     pub fn no_such_split(&self, name: &str) -> Message {
-        match Splits::of(&self.archive).files {
-            files if files.is_empty() => msg!("data-no-files", path = &self.archive.name),
-            files => msg!(
-                "data-no-such-part",
-                path = &self.archive.name,
-                name = name,
-                files = listed(files)
-            ),
-        }
+        self.splits.no_such_split(name)
     }
 
     pub fn name(&self) -> String {
@@ -210,17 +243,23 @@ impl Source {
     /// the others when its turn comes.
     pub(in crate::data) fn rows<T: 'static>(
         &self,
-        first: impl FnOnce(&Entry) -> Result<Rows<T>, Message>,
-        later: impl Fn(&Entry) -> Result<Rows<T>, Message> + 'static,
+        first: impl FnOnce(&DataFile) -> Result<Rows<T>, Message>,
+        later: impl Fn(&DataFile) -> Result<Rows<T>, Message> + 'static,
     ) -> Result<Rows<T>, Message> {
-        let mut first = Some(first(&self.files[0])?);
+        stage::report(Input::Data, self.field);
+        let files = Vec::from_iter(self.files.iter().map(|entry| DataFile {
+            entry: entry.clone(),
+            version: self.version,
+            notes: self.reader_notes.about(entry),
+        }));
+        let mut first = Some(first(&files[0])?);
         if let Some(only) = first.take_if(|_| self.files.len() == 1) {
             return Ok(only);
         }
-        Ok(Box::new(self.files.clone().into_iter().flat_map(move |file| {
+        Ok(Box::new(files.into_iter().flat_map(move |file| {
             let rows = first.take().map_or_else(|| later(&file), Ok);
             let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            let name: Arc<str> = file.name.into();
+            let name: Arc<str> = file.entry.name.into();
             rows.map(move |row| match row {
                 Ok(row) => {
                     Ok(Row { place: Place { file: Some(Arc::clone(&name)), ..row.place }, ..row })

@@ -1,146 +1,187 @@
-//! Assigns an archive's data files to splits by their names and folders.
+//! Assigns an archive's data files to splits: as its dataset card says, or else by their names.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-use crate::data::formats::is_plain_text;
-use crate::io::archive::{Archive, Entry};
-use crate::io::extensions::is_data_file;
+use super::card::{self, Config};
+use super::names::{self, listed, names_split};
+use crate::io::archive::{Archive, CardFile, Entry};
+use crate::io::extensions::{is_arrow_file, is_companion_file};
 use crate::msg;
-use crate::util::i18n::{Message, list};
-
-/// The usual names of a validation split.
-pub const VALID_NAMES: &[&str] = &["valid", "validation", "val", "dev", "eval"];
-const CHINESE_NAMES: [(&str, &str); 3] = [("train", "训练"), ("valid", "验证"), ("test", "测试")];
-/// Files whose names begin like these accompany a dataset and hold no rows.
-const METADATA_FILES: &[&str] =
-    &["readme", "license", "licence", "dataset_info", "dataset_dict", "config.json", "state.json"];
-const FILES_LISTED: usize = 12;
-
-/// Whether a file or folder name refers to the split `name`. For example, `Training`, `seg_train`,
-/// `train-set` and `训练集` all refer to `train`.
-pub fn names_split(written: &str, name: &str) -> bool {
-    let written = written.to_lowercase();
-    let name = name.to_lowercase();
-    if CHINESE_NAMES.iter().any(|(english, chinese)| name == *english && written.contains(chinese))
-    {
-        return true;
-    }
-    let is_border = |c: char| !c.is_ascii_alphabetic();
-    written.match_indices(&name).any(|(at, _)| {
-        let after = &written[at + name.len()..];
-        let after = after.strip_prefix("ing").unwrap_or(after);
-        written[..at].chars().next_back().is_none_or(is_border)
-            && after.chars().next().is_none_or(is_border)
-    })
-}
-
-/// Returns a key that all shards of one file share, such as `train-00003-of-00010-5f1c.parquet` or
-/// `train_2.csv`.
-fn shard_group(file: &Entry) -> String {
-    let stem = file.name.trim_end_matches(".gz");
-    let stem = stem.rsplit_once('.').map_or(stem, |(stem, _)| stem);
-    let stem = stem
-        .rsplit_once("-of-")
-        .filter(|(_, rest)| !rest.contains('/'))
-        .map_or(stem, |(before, _)| before);
-    let stem =
-        stem.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['-', '_', '.']);
-    format!("{stem}.{}", file.extension())
-}
-
-/// Lists files for a message, with one name for each group of shards.
-pub fn listed<'a>(files: impl IntoIterator<Item = &'a Entry>) -> String {
-    let files = Vec::from_iter(files);
-    let mut groups = BTreeSet::new();
-    let names =
-        files.iter().filter(|file| groups.insert(shard_group(file))).map(|file| file.name.as_str());
-    let names = Vec::from_iter(names.take(FILES_LISTED));
-    list(&names) + if names.len() < files.len() { ", …" } else { "" }
-}
+use crate::params::ReaderVersion;
+use crate::util::i18n::{Message, excerpt, list};
 
 /// An archive's data files, which can be looked up by split.
-pub struct Splits<'a> {
-    pub files: Vec<&'a Entry>,
+#[derive(Default)]
+pub struct Splits {
+    archive_name: String,
+    all_files: Vec<Entry>,
+    /// The files of the config that is read, or all of them where there is none.
+    files: Vec<Entry>,
+    /// The splits that the card declares for that config.
+    declared: Vec<(String, Vec<Entry>)>,
+    /// The files that are in no format that Nibble reads, and might have been meant as data.
+    unsupported: Vec<Entry>,
+    card: Option<(CardFile, Vec<Config>)>,
+    /// Warnings about the card.
+    pub notes: Vec<Message>,
 }
 
-impl<'a> Splits<'a> {
-    pub fn of(archive: &'a Archive) -> Splits<'a> {
-        let is_metadata = |file: &Entry| {
-            METADATA_FILES.iter().any(|name| file.file_name().to_lowercase().starts_with(name))
+impl Splits {
+    /// Lists an archive's splits. A `wanted` split of the form `config:split` chooses the config.
+    pub fn of(archive: &Archive, wanted: &str, version: ReaderVersion) -> Splits {
+        let is_saved = names::is_saved_by_datasets(&archive.files);
+        let is_data = |file: &&Entry| match is_arrow_file(&file.name) {
+            true => version != ReaderVersion::V1,
+            false => names::is_data(file) && (!is_saved || version == ReaderVersion::V1),
         };
-        let is_bare_split =
-            |file: &Entry| file.extension().is_empty() && is_usual_split(file.file_name());
-        let is_data =
-            |file: &&Entry| (is_data_file(&file.name) || is_bare_split(file)) && !is_metadata(file);
-        Splits { files: archive.files.iter().filter(is_data).collect() }
+        let candidates = archive.files.iter().filter(|file| !names::is_metadata(file, version));
+        let (files, others): (Vec<_>, Vec<_>) = candidates.partition(is_data);
+        let files = Vec::from_iter(files.into_iter().cloned());
+        let mut splits = Splits {
+            archive_name: archive.name.clone(),
+            all_files: files.clone(),
+            files,
+            unsupported: others
+                .into_iter()
+                .filter(|file| !is_companion_file(&file.name))
+                .cloned()
+                .collect(),
+            ..Splits::default()
+        };
+        if let Some(file) = archive.card.as_ref().filter(|_| version != ReaderVersion::V1) {
+            match card::read(file) {
+                Ok(configs) => splits.follow(file.clone(), configs, wanted),
+                Err(reason) => splits.notes.push(msg!("data-card-unread", reason = reason)),
+            }
+        }
+        splits
     }
 
-    /// Returns the files of the first of `names` that has any. A file's own name counts before its
-    /// folder's.
+    /// Adopts the wanted config, or else the first that has any of the files.
+    fn follow(&mut self, card: CardFile, configs: Vec<Config>, wanted: &str) {
+        let asked = configs.iter().find(|config| split_in(config, wanted).is_some());
+        let has_files = |config: &&Config| match &config.splits(&self.files, &card)[..] {
+            [] => !config.inside(&self.files, &card).is_empty(),
+            splits => splits.iter().any(|(_, files)| !files.is_empty()),
+        };
+        let mut usable = configs.iter().filter(has_files);
+        if let Some(config) = asked.or_else(|| usable.next()) {
+            let others =
+                Vec::from_iter(usable.filter(|_| asked.is_none()).map(|other| &other.name));
+            self.notes.extend(others.first().map(|other| {
+                msg!(
+                    "data-card-configs",
+                    config = &config.name,
+                    others = excerpt(&list(&others)),
+                    other = *other
+                )
+            }));
+            self.declared = config.splits(&self.files, &card);
+            self.files = config.inside(&self.files, &card);
+            // A folder below the card may well hold only some of the splits.
+            self.declared.retain(|(_, files)| !files.is_empty() || card.covers_only_archive());
+            let empty = self.declared.iter().filter(|(_, files)| files.is_empty());
+            self.notes.extend(empty.map(|(name, _)| msg!("data-card-empty-split", name = name)));
+        } else if !configs.is_empty() && card.covers_only_archive() {
+            self.notes.push(msg!("data-card-unread", reason = msg!("data-card-no-files")));
+        }
+        self.card = Some((card, configs));
+    }
+
+    /// Returns the files of the first of `names` that has any.
     pub fn named(&self, names: &[&str]) -> Result<Option<Vec<Entry>>, Message> {
         for name in names {
-            let own_name =
-                |file: &Entry| names_split(file.file_name(), name).then(|| shard_group(file));
-            let its_folder = |file: &Entry| {
-                let folders = Vec::from_iter(file.name.rsplit_once('/')?.0.split('/'));
-                let at = folders.iter().rposition(|folder| names_split(folder, name));
-                let at = at.filter(|_| !is_usual_split(file.file_name()))?;
-                Some(format!("{}.{}", folders[..=at].join("/"), file.extension()))
+            let in_config = self.card.iter().find_map(|(card, configs)| {
+                configs.iter().find_map(|config| Some((card, config, split_in(config, name)?)))
+            });
+            let found = match in_config {
+                Some((card, config, split)) => {
+                    let files = &self.all_files;
+                    find(&config.splits(files, card), &config.inside(files, card), split)?
+                }
+                None => find(&self.declared, &self.files, name)?,
             };
-            let mut found: Vec<(String, &Entry)> = self
-                .files
-                .iter()
-                .filter_map(|&file| Some((own_name(file).or_else(|| its_folder(file))?, file)))
-                .collect();
-            // An exact name wins, so `train.csv` is chosen over `train_notes.txt`.
-            let is_exact = |(group, _): &(String, &Entry)| {
-                group
-                    .rsplit('/')
-                    .next()
-                    .and_then(|last| last.rsplit_once('.'))
-                    .is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(name))
-            };
-            if found.iter().any(is_exact) {
-                found.retain(is_exact);
-            }
-            let files = found.iter().map(|(_, file)| *file);
-            match BTreeSet::from_iter(found.iter().map(|(group, _)| group)).len() {
-                0 => {}
-                1 => return Ok(Some(files.cloned().collect())),
-                _ => return Err(msg!("data-part-ambiguous", name = *name, files = listed(files))),
+            if found.is_some() {
+                return Ok(found);
             }
         }
         Ok(None)
     }
 
-    /// Returns the files that a user would not expect to be left out of training. Among documents,
-    /// `unit-testing.txt` is no test split.
-    pub fn unexplained(&self) -> impl Iterator<Item = &'a Entry> {
-        let is_held_out = |written: &str| {
-            ["test"].iter().chain(VALID_NAMES).any(|name| names_split(written, name))
-        };
-        let is_plain_stem = |file: &Entry| {
-            file.file_name()
-                .split('.')
-                .next()
-                .is_some_and(|stem| stem.chars().all(char::is_alphabetic))
-        };
-        self.files.iter().copied().filter(move |file| {
-            !file.name.split('/').any(is_held_out)
-                || (is_plain_text(file) && is_held_out(file.file_name()) && !is_plain_stem(file))
-        })
+    /// Returns the files to read where no split has the wanted name, with a warning if that choice
+    /// may surprise.
+    pub fn unsplit(&self) -> Option<(Vec<Entry>, Option<Message>)> {
+        match &self.declared[..] {
+            [] => names::unsplit(&self.files).map(|files| {
+                let note =
+                    || msg!("data-files-joined", count = files.len(), files = listed(&files));
+                let note = (files.len() > 1 && names::shard_count(&files).is_none()).then(note);
+                (files, note)
+            }),
+            [(name, files)] if !files.is_empty() => {
+                Some((files.clone(), Some(msg!("data-card-only-split", name = name))))
+            }
+            _ => None,
+        }
     }
 
-    /// Returns the files that name no split as the training data, if they all have one extension.
-    pub fn unsplit(&self) -> Option<Vec<Entry>> {
-        let unnamed = self.files.iter().filter(|file| !file.name.split('/').any(is_usual_split));
-        let files =
-            if self.files.len() == 1 { self.files.clone() } else { unnamed.copied().collect() };
-        let kinds = BTreeSet::from_iter(files.iter().map(|file| file.extension()));
-        (kinds.len() == 1).then(|| files.into_iter().cloned().collect())
+    pub fn no_such_split(&self, name: &str) -> Message {
+        let path = &self.archive_name;
+        let declared = self.declared.iter().filter(|(_, files)| !files.is_empty());
+        match list(declared.map(|(name, _)| name)) {
+            _ if self.files.is_empty() => msg!("data-no-files", path = path),
+            none if none.is_empty() => {
+                msg!("data-no-such-part", path = path, name = name, files = listed(&self.files))
+            }
+            splits => msg!("data-card-no-such-split", path = path, name = name, splits = splits),
+        }
+    }
+
+    /// Returns warnings about the files that are not read. `held_out` names the splits whose files
+    /// a user expects to be left out.
+    pub fn unread(&self, train: &[Entry], valid: &[Entry], held_out: &[&str]) -> Vec<Message> {
+        let mut explained =
+            HashSet::<&String>::from_iter(train.iter().chain(valid).map(|file| &file.name));
+        let is_held_out = |name: &str| held_out.iter().any(|usual| names_split(name, usual));
+        let declared = self.declared.iter().filter(|(name, _)| is_held_out(name));
+        explained.extend(declared.flat_map(|(_, files)| files).map(|file| &file.name));
+        let unread =
+            Vec::from_iter(self.files.iter().filter(|file| {
+                !explained.contains(&file.name) && !names::is_held_out(file, held_out)
+            }));
+        let note = || match self.declared.is_empty() {
+            true => msg!("data-files-unread", read = listed(train), files = listed(unread.clone())),
+            false => msg!("data-card-files-unread", files = listed(unread.clone())),
+        };
+        let unsupported = || msg!("data-files-unsupported", files = listed(&self.unsupported));
+        let unsupported = (!self.unsupported.is_empty()).then(unsupported);
+        (!unread.is_empty()).then(note).into_iter().chain(unsupported).collect()
     }
 }
 
-fn is_usual_split(written: &str) -> bool {
-    ["train", "test"].iter().chain(VALID_NAMES).any(|name| names_split(written, name))
+/// Returns the split in a name of the form `config:split`, if it is this config's.
+fn split_in<'a>(config: &Config, name: &'a str) -> Option<&'a str> {
+    name.strip_prefix(&config.name)?.strip_prefix(':')
+}
+
+/// Finds a split among those that a card declares. Only a name that is not one of the usual ones
+/// can also choose files by their names.
+fn find(
+    declared: &[(String, Vec<Entry>)],
+    files: &[Entry],
+    name: &str,
+) -> Result<Option<Vec<Entry>>, Message> {
+    let mut found = Vec::from_iter(declared.iter().filter(|(own, _)| names_split(own, name)));
+    if found.iter().any(|(own, _)| own == name) {
+        found.retain(|(own, _)| own == name);
+    }
+    match found[..] {
+        [] if declared.is_empty() || !names::is_usual_name(name) => names::named(files, name),
+        [] => Ok(None),
+        [(_, files)] => Ok(Some(files.clone()).filter(|files| !files.is_empty())),
+        _ => {
+            let splits = list(found.iter().map(|(own, _)| own));
+            Err(msg!("data-card-ambiguous", name = name, splits = splits))
+        }
+    }
 }

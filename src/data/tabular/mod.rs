@@ -151,6 +151,7 @@ impl Reader<'_> {
             mapping
                 .notes
                 .into_iter()
+                .chain(mapping.omissions.warnings())
                 .chain(lead)
                 .chain(skips)
                 .map(|note| FieldError::new(field, note)),

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::data::examples::{ExpectedColumn, ExpectedColumns};
-use crate::data::{Fields, Mapping};
+use crate::data::{Fields, Mapping, classes};
 use crate::metrics::Standardization;
 use crate::model::vision::{Layer, Network};
 use crate::msg;
+use crate::params::Task;
 use crate::protocol::{FORMAT_VERSION, read_versioned};
 use crate::util::i18n::{Message, excerpt};
 
@@ -36,6 +37,9 @@ pub struct Column {
     pub name: String,
     /// The mean and standard deviation, if the column is numeric.
     pub standard: Option<Standardization>,
+    /// The currency or the unit that a numeric column's values were written with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
     /// The sorted categories, if the column is categorical.
     pub categories: Vec<String>,
     /// A target's categories as the data first spelled each.
@@ -100,6 +104,7 @@ impl SchemaBuilder {
                           is_target: bool| {
             let count = counts.len();
             let mut kept = Vec::from_iter(counts);
+            kept.sort();
             let standard =
                 mapping.holds_numbers(&name).then(|| Standardization::of(numbers.iter().copied()));
             match count {
@@ -121,12 +126,17 @@ impl SchemaBuilder {
                         limit = MAX_CATEGORIES
                     ));
                 }
+                _ if is_target => {
+                    let counts = kept.iter().map(|(class, (rows, _))| (class.as_str(), *rows));
+                    notes.extend(classes::warnings(Task::Tabular, counts));
+                }
                 _ => {}
             }
             kept.sort();
             let (categories, spellings): (_, Vec<_>) =
                 kept.into_iter().map(|(text, (_, spelling))| (text, spelling)).unzip();
             Ok(Column {
+                unit: mapping.numbers.get(&name).and_then(|notation| notation.unit.clone()),
                 name,
                 standard,
                 categories,
@@ -169,6 +179,7 @@ impl Schema {
             Vec::from_iter(columns.iter().map(|column| ExpectedColumn {
                 name: &column.name,
                 is_numeric: column.standard.is_some(),
+                unit: column.unit.as_deref(),
             }))
         });
         ExpectedColumns { id_column: self.id_column.as_deref(), features, targets }

@@ -24,6 +24,40 @@ pub struct Archive {
     pub files: Vec<Entry>,
     /// Whether the user named a single file, and not a container of files.
     pub is_one_file: bool,
+    pub card: Option<CardFile>,
+}
+
+/// The `README.md` at the top of a dataset. The archive may be a folder below it, and a zip may wrap
+/// it in folders.
+#[derive(Clone)]
+pub struct CardFile {
+    pub entry: Entry,
+    /// The path from the card's folder to the archive, which is empty or ends in `/`.
+    archive_folder: String,
+}
+
+impl CardFile {
+    const NAME: &str = "README.md";
+
+    /// Returns the path of one of the archive's files from the card's folder.
+    pub fn path_of(&self, file: &Entry) -> String {
+        let wrapper = self.entry.name.len() - CardFile::NAME.len();
+        format!("{}{}", self.archive_folder, &file.name[wrapper..])
+    }
+
+    /// Whether the archive holds all that the card describes.
+    pub fn covers_only_archive(&self) -> bool {
+        self.archive_folder.is_empty()
+    }
+
+    /// Finds the card whose folder holds all of the files.
+    fn among(files: &[Entry]) -> Option<CardFile> {
+        let cards = files.iter().filter(|file| file.file_name() == CardFile::NAME);
+        let entry = cards.min_by_key(|card| card.name.len())?;
+        let folder = entry.name.strip_suffix(CardFile::NAME)?;
+        let holds_all = files.iter().all(|file| file.name.starts_with(folder));
+        holds_all.then(|| CardFile { entry: entry.clone(), archive_folder: String::new() })
+    }
 }
 
 /// Whether a path component is one that operating systems and editors leave behind.
@@ -86,7 +120,7 @@ impl Archive {
     fn of(name: &str, mut files: Vec<Entry>) -> Archive {
         files.retain(|file| !file.name.split('/').any(is_junk));
         files.sort_by(|a, b| a.name.cmp(&b.name));
-        Archive { name: name.to_owned(), files, is_one_file: false }
+        Archive { name: name.to_owned(), card: CardFile::among(&files), files, is_one_file: false }
     }
 
     fn of_file(entry: Entry) -> Result<Archive, Message> {
@@ -102,7 +136,7 @@ impl Archive {
                 return Ok(Archive::of(name, zip.file_names()?.into_iter().map(entry).collect()));
             }
         }
-        Ok(Archive { name: name.to_owned(), files: vec![entry], is_one_file: true })
+        Ok(Archive { name: name.to_owned(), files: vec![entry], is_one_file: true, card: None })
     }
 
     fn on_hub(dataset: &DatasetPath) -> Result<Archive, Message> {
@@ -120,12 +154,16 @@ impl Archive {
         }
         let prefix =
             if dataset.below.is_empty() { String::new() } else { format!("{}/", dataset.below) };
+        let card = names.iter().find(|name| *name == CardFile::NAME);
+        let card =
+            card.map(|name| CardFile { entry: entry(name, name), archive_folder: prefix.clone() });
         names.retain(|name| name.starts_with(&prefix));
         if names.is_empty() {
             return Err(msg!("hub-no-such-path", id = &dataset.id, path = &dataset.below));
         }
         let files = names.iter().map(|whole| entry(&whole[prefix.len()..], whole)).collect();
-        Ok(Archive::of(format!("{}/{}", dataset.id, dataset.below).trim_end_matches('/'), files))
+        let name = format!("{}/{}", dataset.id, dataset.below);
+        Ok(Archive { card, ..Archive::of(name.trim_end_matches('/'), files) })
     }
 
     /// Finds the file that a table's cell names, relative to the table's folder. The result is
