@@ -118,11 +118,13 @@ def judge(chat: Json, pieces: list[Json], warnings: str, saved: Any, own: Any) -
             if kind not in EXCUSES or EXCUSES[kind] not in warnings:
                 return f"{part} is left out in silence"
             verdict = "warned"
+        elif kind == "Aside" and "read but not trained" in warnings:
+            verdict = "warned"
         elif (part in trained) != (kind in ("Answer", "Thought", "Argument", "Aside")):
             return f"the mask is wrong on {part}: {trained!r}"
     prompt = render(saved, turns[:-1], tokenize=False, add_generation_prompt=True)
     if not text.startswith(prompt):
-        return "warned" if "does not follow" in warnings else f"the reply does not follow the prompt {prompt!r}"
+        return "warned" if "is not the prompt" in warnings else f"the reply does not follow the prompt {prompt!r}"
     if len(turns) == 2 and "tools" not in chat:
         before = render(own, turns[:1], tokenize=False, add_generation_prompt=True)
         if "Question1" in before and before != prompt:

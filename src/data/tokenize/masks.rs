@@ -1,7 +1,7 @@
 //! Tokenizes a chat, and builds its loss mask.
 
-use super::replies::{CallFrame, Replies, ReplyFinder};
-use super::{ChatTokenizer, Remark, Tokenized, audit, failed};
+use super::replies::{CallFrame, ReplyFinder};
+use super::{ChatTokenizer, Tokenized, audit, failed};
 use crate::data::Chat;
 use crate::util::i18n::Message;
 
@@ -12,9 +12,8 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     let mut remarks = audit::left_out(template, chat, &text)?;
     let call_frame =
         &|| tokenizer.call_frame.get_or_init(|| CallFrame::of(template, &tokenizer.stop_tokens()));
-    let Replies { ranges, follows_prompt } =
-        ReplyFinder { template, chat, text: &text, call_frame }.find()?;
-    remarks.extend((!follows_prompt).then_some(Remark::PromptDiffers));
+    let replies = ReplyFinder { template, chat, text: &text, call_frame }.find()?;
+    remarks.extend(replies.remarks);
     remarks.extend(template.record_use(&chat.turns, &chat.tools));
     remarks.sort_unstable();
     remarks.dedup();
@@ -25,7 +24,7 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     let is_blank = |at: usize| {
         text.get(offsets[at].0..offsets[at].1).is_some_and(|token| token.trim().is_empty())
     };
-    let spans = ranges.into_iter().map(|reply| {
+    let spans = replies.ranges.into_iter().map(|reply| {
         let start = offsets.partition_point(|&(_, end)| end <= reply.start);
         let end = offsets.partition_point(|&(start, _)| start < reply.end);
         let closing = (end..ids.len())

@@ -17,6 +17,8 @@ pub enum Remark {
     EarlierReasoningLeftOut,
     ToolsLeftOut,
     ResultLeftOut,
+    /// The text beside a tool call comes after the result, and is not trained.
+    TextAfterResult,
     /// The last reply does not follow the prompt that the model gets at inference.
     PromptDiffers,
     /// The template was amended so that the last reply does follow that prompt.
@@ -38,6 +40,7 @@ impl Remark {
             Remark::EarlierReasoningLeftOut => msg!("template-leaves-earlier-reasoning"),
             Remark::ToolsLeftOut => msg!("template-leaves-tools"),
             Remark::ResultLeftOut => msg!("template-leaves-result"),
+            Remark::TextAfterResult => msg!("template-text-after-result"),
             Remark::PromptDiffers => msg!("template-prompt-differs"),
             Remark::PromptCompleted => msg!("template-prompt-completed"),
             Remark::ReasoningAsText => msg!("template-reasoning-as-text"),

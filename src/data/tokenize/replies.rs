@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use serde_json::json;
 
+use super::Remark;
 use super::marks::Marks;
 use super::template::ChatTemplate;
 use super::template::probe::{self, shared_bytes, shared_start};
@@ -38,32 +39,47 @@ pub struct CallFrame {
     closing: String,
     /// This is the stop token that ends the closing, if one does.
     stop: Option<String>,
+    /// Whether the text beside a call is written after the call's result, as in Gemma 4.
+    has_text_after_result: bool,
 }
 
 impl CallFrame {
     pub fn of(template: &ChatTemplate, stop_tokens: &[String]) -> CallFrame {
-        let render = |reply: Turn| {
-            let turns = [Turn::new(Role::User, probe::QUESTION), reply];
+        let render = |rest: &[Turn]| {
+            let turns = [&[Turn::new(Role::User, probe::QUESTION)], rest].concat();
             template.render(&turns, &[], false).unwrap_or_default()
         };
         let tool_calls = vec![probe::call()["tool_calls"][0].take()];
-        let text = render(Turn { tool_calls, ..Turn::new(Role::Assistant, "") });
-        let start = shared_start(&text, &render(Turn::new(Role::Assistant, probe::ANSWER)));
+        let call = |text| Turn { tool_calls: tool_calls.clone(), ..Turn::new(Role::Assistant, text) };
+        let text = render(&[call("")]);
+        let start = shared_start(&text, &render(&[Turn::new(Role::Assistant, probe::ANSWER)]));
         let opening = text[start..].split_once(probe::FUNCTION).map_or("", |(before, _)| before);
         let closing = text.rsplit_once(probe::ARGUMENT).map_or("", |(_, after)| after.trim_end());
         let stops = stop_tokens.iter().filter_map(|stop| Some((closing.find(stop)?, stop.clone())));
         let stop = stops.min().map(|(_, stop)| stop);
-        CallFrame { opening: opening.to_owned(), closing: closing.to_owned(), stop }
+        let answered = render(&[call(probe::ANSWER), Turn::new(Role::Tool, probe::RESULT)]);
+        let after_result = answered.split_once(probe::RESULT).map_or("", |(_, after)| after);
+        CallFrame {
+            opening: opening.to_owned(),
+            closing: closing.to_owned(),
+            stop,
+            has_text_after_result: after_result.contains(probe::ANSWER),
+        }
     }
 
-    /// Returns the range of the calls in a text where `placeholder` is each call's one argument.
-    fn around(&self, text: &str, placeholder: &str) -> Option<Range<usize>> {
-        let first = text.find(placeholder)?;
-        let last = text.rfind(placeholder)? + placeholder.len();
+    /// Returns the range of the calls in a text where each has [`CALL_PLACEHOLDER`] as its one
+    /// argument. `name` is the first call's function.
+    fn around(&self, text: &str, name: &str) -> Option<Range<usize>> {
+        let before = &text[..text.find(CALL_PLACEHOLDER)?];
+        // A template may shorten the opening of a later call, so only its end is searched for.
+        let near = &self.opening[self.opening.floor_char_boundary(self.opening.len().saturating_sub(8))..];
+        let at_name = before.rfind(&format!("{near}{name}")).map_or(before.len(), |at| at + near.len());
+        let first = at_name - shared_bytes(text[..at_name].chars().rev(), self.opening.chars().rev());
+        let last = text.rfind(CALL_PLACEHOLDER)? + CALL_PLACEHOLDER.len();
         // The closing may hold the call's id, so its stop token is the surer sign of its end.
         let to_stop = self.stop.as_ref().and_then(|stop| text[last..].find(stop));
         let length = to_stop.unwrap_or_else(|| shared_start(&text[last..], &self.closing));
-        Some(text[..first].rfind(&self.opening)?..last + length)
+        Some(first..last + length)
     }
 }
 
@@ -88,8 +104,7 @@ struct Segments {
 pub struct Replies {
     /// Each reply's byte range in the text.
     pub ranges: Vec<Range<usize>>,
-    /// Whether the text before the last turn is the prompt that would ask for that turn.
-    pub follows_prompt: bool,
+    pub remarks: Vec<Remark>,
 }
 
 impl ReplyFinder<'_> {
@@ -108,11 +123,15 @@ impl ReplyFinder<'_> {
         if let (Some(Some(last)), Some(prompt)) = (ranges.last_mut(), &last_prompt) {
             extend_to_prompt(last, self.text, prompt);
         }
-        let ends_with_reply = turns.last().is_some_and(Turn::is_reply);
+        let prompt_differs = turns.last().is_some_and(Turn::is_reply)
+            && last_prompt.is_some_and(|prompt| !self.text.starts_with(&prompt));
+        let remarks = [
+            prompt_differs.then_some(Remark::PromptDiffers),
+            replies.iter().any(|&at| self.has_text_after_result(at)).then_some(Remark::TextAfterResult),
+        ];
         Ok(Replies {
             ranges: ranges.into_iter().flatten().collect(),
-            follows_prompt: !ends_with_reply
-                || last_prompt.is_none_or(|prompt| self.text.starts_with(&prompt)),
+            remarks: remarks.into_iter().flatten().collect(),
         })
     }
 
@@ -217,6 +236,14 @@ impl ReplyFinder<'_> {
         !self.chat.turns[at].tool_calls.is_empty() && !self.is_version_1()
     }
 
+    /// Whether a tool's result lies between a reply's calls and its text. The text is then no target.
+    fn has_text_after_result(&self, at: usize) -> bool {
+        self.keeps_calls(at)
+            && !self.chat.turns[at].content.trim().is_empty()
+            && self.chat.turns.get(at + 1).is_some_and(|next| next.role == Role::Tool)
+            && (self.call_frame)().has_text_after_result
+    }
+
     fn stand_in(&self, at: usize) -> Turn {
         if !self.keeps_calls(at) {
             return Turn::new(Role::Assistant, self.placeholder(at));
@@ -225,15 +252,20 @@ impl ReplyFinder<'_> {
         for call in &mut tool_calls {
             call["function"]["arguments"] = json!({"x": CALL_PLACEHOLDER});
         }
-        Turn { tool_calls, ..Turn::new(Role::Assistant, "") }
+        let text = if self.has_text_after_result(at) { &self.chat.turns[at].content } else { "" };
+        Turn { tool_calls, ..Turn::new(Role::Assistant, text) }
     }
 
     /// Returns the range of a reply in `text`, given that text with the reply's stand-in.
     fn changed(&self, at: usize, text: &str, swapped: &str) -> Option<Range<usize>> {
-        let mut start = shared_bytes(text.chars(), swapped.chars());
+        let mut start = match self.is_version_1() {
+            true => shared_bytes(text.chars(), swapped.chars()),
+            false => shared_start(text, swapped),
+        };
         let mut after = shared_bytes(text[start..].chars().rev(), swapped[start..].chars().rev());
         if self.keeps_calls(at)
-            && let Some(calls) = (self.call_frame)().around(swapped, CALL_PLACEHOLDER)
+            && let Some(name) = self.chat.turns[at].tool_calls[0]["function"]["name"].as_str()
+            && let Some(calls) = (self.call_frame)().around(swapped, name)
         {
             start = start.min(calls.start);
             after = after.min(swapped.len() - calls.end);

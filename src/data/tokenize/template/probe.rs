@@ -82,8 +82,9 @@ impl Probe {
 /// alike and finish differently.
 pub fn shared_start(left: &str, right: &str) -> usize {
     let shared = &left[..shared_bytes(left.chars(), right.chars())];
-    let unclosed = shared.rfind('<').filter(|&at| !shared[at..].contains('>'));
-    unclosed.filter(|_| shared.len() < left.len().min(right.len())).unwrap_or(shared.len())
+    let before_name = shared.trim_end_matches(|letter: char| letter.is_ascii_lowercase() || "/|｜▁_".contains(letter));
+    let before_tag = before_name.strip_suffix('<').filter(|_| shared.len() < left.len().min(right.len()));
+    before_tag.unwrap_or(shared).len()
 }
 
 pub fn shared_bytes(left: impl Iterator<Item = char>, right: impl Iterator<Item = char>) -> usize {
