@@ -8,6 +8,9 @@ use crate::msg;
 use crate::params::Params;
 use crate::util::error::{AtField, FieldError};
 
+/// The file that makes an exported folder one that Nibble loads.
+pub const MANIFEST: &str = "nibble.json";
+
 pub struct ModelLocation {
     /// The base model's id on the Hub, its folder, or the name of a built-in model.
     pub model: String,
@@ -47,7 +50,7 @@ impl ModelLocation {
 }
 
 /// Returns the result folder that `init_from` means, which may name a run or the result in it.
-fn result_folder(typed: &str) -> Result<PathBuf, FieldError> {
+pub fn result_folder(typed: &str) -> Result<PathBuf, FieldError> {
     let folder = absolute(typed);
     crate::io::allowed_paths::admit(&folder).at("init_from")?;
     let is_result = |folder: &PathBuf| {

@@ -21,7 +21,7 @@ pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 pub use base::BaseModel;
 pub use config::{GGML_BLOCKS, LinearWeight, TextConfig};
 pub use head_rows::HeadRows;
-pub use location::ModelLocation;
+pub use location::{MANIFEST, ModelLocation, result_folder};
 pub use source::{ModelSource, PREPROCESSOR};
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;

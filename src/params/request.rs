@@ -29,8 +29,22 @@ impl Request {
         Request { inherited: request.given.keys().cloned().collect(), ..request }
     }
 
+    /// Returns the value that was given for a parameter, unless it only asks for the default.
+    pub fn given(&self, name: &str) -> Option<Value> {
+        let given = self.given.get(name)?;
+        // An invalid value counts as given, so that `resolve` still reports it.
+        Some(field(name)?.read(given).unwrap_or_else(|_| given.clone()))
+            .filter(|value| !value.is_null())
+    }
+
+    /// Sets a parameter to an earlier job's value.
+    pub fn inherit(&mut self, name: &str, value: Value) {
+        self.given.insert(name.to_owned(), value);
+        self.inherited.push(name.to_owned());
+    }
+
     /// Adds a warning that `resolve` will report.
-    pub(super) fn with_warning(mut self, name: &str, message: Message) -> Request {
+    pub fn with_warning(mut self, name: &str, message: Message) -> Request {
         self.diagnostics.warn(name, message);
         self
     }

@@ -71,8 +71,8 @@ fn a_tool_call_is_trained_on_whether_or_not_the_template_knows_of_them() {
     };
     assert_eq!(targets(None, turns()), [r#"{"name":"add","arguments":{"a":1}}$"#]);
     let template = "{% for m in messages %}{{ m.role }}:{{ m.content }}\
-        {% for call in m.tool_calls or [] %}<call>{{ call.function.name }}</call>{% endfor %}<|im_end|>{% endfor %}";
-    assert_eq!(targets(Some(template), turns()), ["<call>add</call>$"]);
+        {% for call in m.tool_calls or [] %}<call>{{ call.function.name }}{{ call.function.arguments.values() | join }}</call>{% endfor %}<|im_end|>{% endfor %}";
+    assert_eq!(targets(Some(template), turns()), ["<call>add1</call>$"]);
 }
 
 #[test]
@@ -86,16 +86,12 @@ fn a_template_that_never_ends_a_reply_is_refused() {
 
 #[test]
 fn a_template_gets_a_messages_other_fields_and_may_not_drop_a_reply() {
-    let template = "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}{{ m.content.split('</think>')[-1] }}<|im_end|>{% endfor %}";
+    let template = "{% for m in messages %}{{ m.role }}:{{ m.reasoning_content }}{{ m.content.split('|')[-1] }}<|im_end|>{% endfor %}";
     let sandbox = Sandbox::new();
     let row = |reply| json!({"messages": [{"role": "user", "content": "?"}, merged(json!({"role": "assistant"}), &reply)]});
     sandbox.write_rows(
         "data.jsonl",
-        [
-            json!({"reasoning_content": "hm", "content": "a"}),
-            json!({"content": "<think>so</think>a"}),
-        ]
-        .map(row),
+        [json!({"reasoning_content": "hm", "content": "a"}), json!({"content": "so|a"})].map(row),
     );
     let run = sandbox.train("run", json!({"chat_template": template}));
     assert_eq!(run.summary()["target_tokens"], "hma$".len());

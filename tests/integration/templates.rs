@@ -51,7 +51,8 @@ fn tokenizer(template: &str, version: ReaderVersion) -> Arc<ChatTokenizer> {
 /// Returns the row's text, with its targets between `«»` and `$` for the end token, and its remarks.
 fn shown(tokenizer: &ChatTokenizer, chat: &Chat) -> (String, Vec<Remark>) {
     let row = tokenizer.encode(&Example::Chat(chat.clone())).unwrap();
-    let decode = |from: u32, to: u32| tokenizer.decode_span(&row.ids, from as usize..to as usize).unwrap();
+    let decode =
+        |from: u32, to: u32| tokenizer.decode_span(&row.ids, from as usize..to as usize).unwrap();
     let (mut text, mut end) = (String::new(), 0);
     for span in &row.targets {
         text += &format!("{}«{}»", decode(end, span.start), decode(span.start, span.end));
@@ -84,12 +85,18 @@ fn reasoned(reasoning: &str, content: &str) -> Value {
 }
 
 fn call(content: Value) -> Value {
-    let call = json!({"id": "call_0000000042", "function": {"name": "tide", "arguments": {"at": "Dún"}}});
+    let call =
+        json!({"id": "call_0000000042", "function": {"name": "tide", "arguments": {"at": "Dún"}}});
     json!({"role": "assistant", "content": content, "tool_calls": [call]})
 }
 
 fn tool_turns() -> Value {
-    json!([turn("user", "When?"), call(Value::Null), turn("tool", "7:31"), turn("assistant", "Early.")])
+    json!([
+        turn("user", "When?"),
+        call(Value::Null),
+        turn("tool", "7:31"),
+        turn("assistant", "Early.")
+    ])
 }
 
 fn tool() -> Value {
@@ -147,7 +154,12 @@ fn a_row_whose_call_would_vanish_is_refused() {
 
 #[test]
 fn reasoning_is_trained_or_named_in_a_warning() {
-    let chat = chat(json!([turn("user", "a"), reasoned("R1", "b"), turn("user", "c"), reasoned("R2", "d")]));
+    let chat = chat(json!([
+        turn("user", "a"),
+        reasoned("R1", "b"),
+        turn("user", "c"),
+        reasoned("R2", "d")
+    ]));
     let expected = "[user]a$[assistant]«<think>\nR1\n</think>\n\nb$»\
         [user]c$[assistant]«<think>\nR2\n</think>\n\nd$»";
     assert_eq!(trained(THREE_ROLES, &chat), (expected.to_owned(), vec![Remark::ReasoningAsText]));
@@ -160,7 +172,12 @@ fn reasoning_is_trained_or_named_in_a_warning() {
 fn a_turn_that_a_template_drops_is_named_even_if_its_text_stands_elsewhere() {
     let template = "{% for m in messages if m.role != 'system' or m == messages[0] %}\
         [{{ m.role }}]{{ m.content + eos_token }}{% endfor %}";
-    let turns = json!([turn("system", "Be brief."), turn("user", "Hi"), turn("system", "brief"), turn("assistant", "Yo")]);
+    let turns = json!([
+        turn("system", "Be brief."),
+        turn("user", "Hi"),
+        turn("system", "brief"),
+        turn("assistant", "Yo")
+    ]);
     assert_eq!(trained(template, &chat(turns)).1, [Remark::SystemLeftOut]);
 }
 
@@ -169,7 +186,12 @@ fn a_template_that_only_opens_turns_gets_an_end_for_the_last_reply() {
     let template = format!(
         "{{% for m in messages %}}{{{{ eos_token if m.role == 'user' else '[assistant]' }}}}{{{{ m.content }}}}{{% endfor %}}{PROMPT}"
     );
-    let turns = json!([turn("user", "a"), turn("assistant", "b"), turn("user", "c"), turn("assistant", "d")]);
+    let turns = json!([
+        turn("user", "a"),
+        turn("assistant", "b"),
+        turn("user", "c"),
+        turn("assistant", "d")
+    ]);
     assert_eq!(trained(&template, &chat(turns)).0, "$a[assistant]«b$»c[assistant]«d$»");
 }
 
@@ -203,7 +225,9 @@ fn a_long_tool_chat_is_masked_as_its_rounds_are() {
     let long = Value::from_iter((0..150).flat_map(|_| round.as_array().unwrap().clone()));
     for template in [THREE_ROLES, STRICT] {
         let own = tokenizer(template, ReaderVersion::V2);
-        assert!(shown(&own, &chat(long.clone())).0 == shown(&own, &chat(round.clone())).0.repeat(150));
+        assert!(
+            shown(&own, &chat(long.clone())).0 == shown(&own, &chat(round.clone())).0.repeat(150)
+        );
     }
 }
 
@@ -238,7 +262,10 @@ fn the_preview_the_log_and_the_export_carry_an_amendment() {
     sandbox.export("run", "merged", "merged", &[]);
     let again = succeeded(sandbox.inspect("data.jsonl", "llm-sft", &["--model", "./merged"]));
     assert_eq!(again["warnings"], json!([]));
-    assert_mentions(again["tokens"]["examples"][1][0]["text"].as_str().unwrap(), &["Be brief.\n{\"name\":\"tide\"}"]);
+    assert_mentions(
+        again["tokens"]["examples"][1][0]["text"].as_str().unwrap(),
+        &["Be brief.\n{\"name\":\"tide\"}"],
+    );
 }
 
 #[test]
@@ -262,7 +289,8 @@ fn a_text_that_has_its_start_or_end_token_does_not_get_another() {
     let sandbox = Sandbox::new();
     let start = json!({"SpecialToken": {"id": "<|im_start|>", "type_id": 0}});
     let [a, b] = ["A", "B"].map(|id| json!({"Sequence": {"id": id, "type_id": 0}}));
-    let tokens = json!({"<|im_start|>": {"id": "<|im_start|>", "ids": [1], "tokens": ["<|im_start|>"]}});
+    let tokens =
+        json!({"<|im_start|>": {"id": "<|im_start|>", "ids": [1], "tokens": ["<|im_start|>"]}});
     let processor = json!({"type": "TemplateProcessing", "single": [start, a], "pair": [start, a, b], "special_tokens": tokens});
     sandbox.edited_model("model", "tokenizer.json", json!({"post_processor": processor}));
     let texts = ["rye", "<|im_start|>rye", "rye<|im_end|>", "<|im_start|>rye<|im_end|>\n"];
@@ -272,7 +300,9 @@ fn a_text_that_has_its_start_or_end_token_does_not_get_another() {
         let rows = preview["tokens"]["examples"].as_array().unwrap();
         assert_eq!(rows.len(), texts.len());
         for pieces in rows {
-            let text = String::from_iter(pieces.as_array().unwrap().iter().flat_map(|piece| piece["text"].as_str()));
+            let text = String::from_iter(
+                pieces.as_array().unwrap().iter().flat_map(|piece| piece["text"].as_str()),
+            );
             assert_eq!(text.trim_end(), "<|im_start|>rye<|im_end|>");
         }
     }
@@ -295,7 +325,8 @@ fn sentencepiece_model(sandbox: &Sandbox, name: &str, original: &str, settings: 
         "model": {"type": "BPE", "vocab": vocabulary, "merges": [], "unk_token": "<unk>", "byte_fallback": true},
     });
     fs::write(folder.join("tokenizer.json"), definition.to_string()).unwrap();
-    let settings = merged(json!({"eos_token": "</s>", "tokenizer_class": "LlamaTokenizer"}), &settings);
+    let settings =
+        merged(json!({"eos_token": "</s>", "tokenizer_class": "LlamaTokenizer"}), &settings);
     fs::write(folder.join("tokenizer_config.json"), settings.to_string()).unwrap();
     folder.display().to_string()
 }
@@ -324,7 +355,10 @@ fn the_llama_tokenizer_class_is_followed_and_saved_as_plain_rules() {
         assert_eq!(ids_under(&model, "a</s>b"), expected);
         let job = json!({"model": model, "task": "llm-pretrain", "tuner": "full", "quant_bits": 0});
         let run = sandbox.train(&format!("run-{at}"), job);
-        assert_eq!(run.json("model/tokenizer_config.json")["tokenizer_class"], "PreTrainedTokenizerFast");
+        assert_eq!(
+            run.json("model/tokenizer_config.json")["tokenizer_class"],
+            "PreTrainedTokenizerFast"
+        );
         assert_eq!(ids_under(&run.0.join("model").display().to_string(), "a</s>b"), expected);
     }
 }
@@ -346,7 +380,10 @@ fn a_byte_level_tokenizer_that_names_the_llama_class_keeps_its_spaces() {
     let model = sandbox.edited_model("model", "tokenizer_config.json", class).display().to_string();
     assert_eq!(ids_under(&model, "a b"), ids_under(&tiny_model().display().to_string(), "a b"));
     let run = sandbox.train("run", json!({"model": model}));
-    assert_eq!(run.json("model/tokenizer_config.json")["tokenizer_class"], "PreTrainedTokenizerFast");
+    assert_eq!(
+        run.json("model/tokenizer_config.json")["tokenizer_class"],
+        "PreTrainedTokenizerFast"
+    );
     assert_eq!(run.json("model/tokenizer.json")["pre_tokenizer"]["type"], "ByteLevel");
 }
 
@@ -357,8 +394,16 @@ fn the_preview_shows_the_tokens_of_every_text_task() {
         let model = fixture(model).display().to_string();
         let flags = [&["--model", &model], flags].concat();
         let preview = sandbox.report("rows.jsonl", format!("{row}\n"), task, &flags);
-        let piece = |piece: &Value| format!("{} {}: {}", piece["sequence"], plain(&piece["use"]), plain(&piece["text"]).trim());
-        let pieces = preview["tokens"]["examples"][0].as_array().unwrap_or_else(|| panic!("{preview}"));
+        let piece = |piece: &Value| {
+            format!(
+                "{} {}: {}",
+                piece["sequence"],
+                plain(&piece["use"]),
+                plain(&piece["text"]).trim()
+            )
+        };
+        let pieces =
+            preview["tokens"]["examples"][0].as_array().unwrap_or_else(|| panic!("{preview}"));
         (Vec::from_iter(pieces.iter().map(piece)), preview["tokens"].clone())
     };
     let plain_row = json!({"text": "a b c d", "label": "x"});

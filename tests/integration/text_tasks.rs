@@ -14,6 +14,14 @@ fn each_family_and_loss_matches_the_python_stack() {
             sandbox.text_job(&name, case, json!({"quant_bits": 0, "learning_rate": 1e-12})),
         );
         let (own, expected) = (run.figure("/eval_before/loss"), case["loss"].as_f64().unwrap());
+        // DPO starts at its reference. So the loss to match is that of a given adapter as the result.
+        if let Some(adapter) = case["adapter"].as_str() {
+            let weights = fixture(adapter).join("adapter_model.safetensors");
+            std::fs::copy(weights, run.adapter_path()).unwrap();
+            let own = sandbox.loss_of(&name, &format!("{name}.jsonl"));
+            assert!((own / expected - 1.0).abs() < 2e-5, "{own} {case}");
+            continue;
+        }
         assert!(
             (own / expected - 1.0).abs() < 2e-5 && (run.losses()[0] / expected - 1.0).abs() < 2e-5,
             "{own} {:?} {case}",
@@ -36,10 +44,7 @@ fn learns_and_reloads(turn: usize) {
     let sandbox = Sandbox::new();
     let ways = [
         (json!({"quant_bits": 4}), "packed"),
-        (
-            json!({"quant_bits": 0, "tuner": "full", "init_from": null, "learning_rate": 2e-3}),
-            "merged",
-        ),
+        (json!({"quant_bits": 0, "tuner": "full", "learning_rate": 2e-3}), "merged"),
         (json!({"quant_bits": 3, "quant_method": "hqq"}), "merged"),
     ];
     for (at, case) in text_cases::all().iter().enumerate() {

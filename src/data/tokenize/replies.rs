@@ -50,7 +50,8 @@ impl CallFrame {
             template.render(&turns, &[], false).unwrap_or_default()
         };
         let tool_calls = vec![probe::call()["tool_calls"][0].take()];
-        let call = |text| Turn { tool_calls: tool_calls.clone(), ..Turn::new(Role::Assistant, text) };
+        let call =
+            |text| Turn { tool_calls: tool_calls.clone(), ..Turn::new(Role::Assistant, text) };
         let text = render(&[call("")]);
         let start = shared_start(&text, &render(&[Turn::new(Role::Assistant, probe::ANSWER)]));
         let opening = text[start..].split_once(probe::FUNCTION).map_or("", |(before, _)| before);
@@ -72,9 +73,12 @@ impl CallFrame {
     fn around(&self, text: &str, name: &str) -> Option<Range<usize>> {
         let before = &text[..text.find(CALL_PLACEHOLDER)?];
         // A template may shorten the opening of a later call, so only its end is searched for.
-        let near = &self.opening[self.opening.floor_char_boundary(self.opening.len().saturating_sub(8))..];
-        let at_name = before.rfind(&format!("{near}{name}")).map_or(before.len(), |at| at + near.len());
-        let first = at_name - shared_bytes(text[..at_name].chars().rev(), self.opening.chars().rev());
+        let near =
+            &self.opening[self.opening.floor_char_boundary(self.opening.len().saturating_sub(8))..];
+        let at_name =
+            before.rfind(&format!("{near}{name}")).map_or(before.len(), |at| at + near.len());
+        let first =
+            at_name - shared_bytes(text[..at_name].chars().rev(), self.opening.chars().rev());
         let last = text.rfind(CALL_PLACEHOLDER)? + CALL_PLACEHOLDER.len();
         // The closing may hold the call's id, so its stop token is the surer sign of its end.
         let to_stop = self.stop.as_ref().and_then(|stop| text[last..].find(stop));
@@ -127,7 +131,10 @@ impl ReplyFinder<'_> {
             && last_prompt.is_some_and(|prompt| !self.text.starts_with(&prompt));
         let remarks = [
             prompt_differs.then_some(Remark::PromptDiffers),
-            replies.iter().any(|&at| self.has_text_after_result(at)).then_some(Remark::TextAfterResult),
+            replies
+                .iter()
+                .any(|&at| self.has_text_after_result(at))
+                .then_some(Remark::TextAfterResult),
         ];
         Ok(Replies {
             ranges: ranges.into_iter().flatten().collect(),

@@ -1,11 +1,11 @@
 //! Checks a job's parameters against its model, and warns of each one that the model overrules.
 
-use super::BaseModel;
+use super::{BaseModel, inherit};
 use crate::model::Adapter;
 use crate::model::low_bit::Layout;
 use crate::msg;
 use crate::params::{Params, QuantMethod, Quantization, Tuner, covers_module, entries};
-use crate::protocol::{RunFolder, typed};
+use crate::protocol::typed;
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
@@ -22,14 +22,24 @@ pub fn to_adapter(
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
         diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
     }
-    if params.calibrated_format().is_some()
-        && let Some(Ok(Some(earlier))) =
-            adapter.folder.parent().map(|run| RunFolder::new(run).read_job())
-        && let Some(method) = earlier.quantization.quant_method
-    {
-        let (method, bits) = (typed(method), u32::from(earlier.quantization.quant_bits));
-        diagnostics
-            .warn("init_from", msg!("adapter-base-requantized", method = method, bits = bits));
+    let Some(Params { quantization: then, .. }) = inherit::trained_with(&adapter.folder) else {
+        return;
+    };
+    let now = &params.quantization;
+    if params.calibrated_format().is_some() {
+        if let Some(method) = then.quant_method {
+            let (method, bits) = (typed(method), u32::from(then.quant_bits));
+            diagnostics
+                .warn("init_from", msg!("adapter-base-requantized", method = method, bits = bits));
+        }
+    } else if (then.quant_method, then.quant_bits) != (now.quant_method, now.quant_bits) {
+        let [then, now] = [&then, now].map(|own| match own.quant_method {
+            Some(method) => {
+                msg!("format-in-bits", method = typed(method), bits = u32::from(own.quant_bits))
+            }
+            None => msg!("format-in-float"),
+        });
+        diagnostics.warn("quant_bits", msg!("init-other-format", then = then, now = now));
     }
 }
 

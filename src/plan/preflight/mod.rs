@@ -2,6 +2,7 @@
 
 mod estimate;
 mod fit;
+pub mod inherit;
 mod site;
 mod table;
 mod vision;
@@ -20,7 +21,6 @@ use crate::msg;
 use crate::params::annealing::Annealing;
 use crate::params::{Data, Modality, Objective, Params, Request, plain};
 use crate::plan::teacher::TeacherModel;
-use crate::util::env::env_var;
 use crate::util::error::{Diagnostics, FieldError};
 use crate::util::i18n::{Message, bytes, list};
 use crate::util::stage::{self, Input};
@@ -60,7 +60,7 @@ pub fn check(
     site: Option<&ServerResources>,
     check_cancelled: CancelCheck,
 ) -> Result<Checked, Diagnostics> {
-    let (mut params, mut diagnostics) = request.resolve();
+    let (mut params, mut diagnostics) = inherit::from_init(request).resolve();
     anchor_paths(&mut params);
     let budget = site::place(&mut params, site, &mut diagnostics);
     let check_task = match params.job.task.spec().modality {
@@ -254,7 +254,9 @@ fn warn_of_unused_params(params: &Params, steps: u64, diagnostics: &mut Diagnost
     for name in params.unused_tuning_choices() {
         warn_if(true, name, msg!("idle-without-tuning"));
     }
-    if params.logging.use_wandb && env_var("WANDB_API_KEY").is_none() {
-        diagnostics.warn("use_wandb", msg!("wandb-no-key"));
+    if params.logging.use_wandb
+        && let Err(reason) = crate::io::wandb_login::api_key()
+    {
+        diagnostics.warn("use_wandb", reason);
     }
 }

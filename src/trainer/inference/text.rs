@@ -7,7 +7,7 @@ use nibble::data::text::{Lengths, Reader, fit};
 use nibble::data::tokenize::{Encoder, Tokenized};
 use nibble::data::{Chat, Dataset, Example, Row, Source};
 use nibble::io::archive::Entry;
-use nibble::model::{BaseModel, ModelLocation};
+use nibble::model::{BaseModel, ModelLocation, result_folder};
 use nibble::msg;
 use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner};
 use nibble::plan::memory::TextPlan;
@@ -87,6 +87,7 @@ impl<'a> TextInference<'a> {
 
     fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
         let mut params = self.trained.params.clone();
+        params.tuning.init_from = None;
         params.evaluation.max_new_tokens =
             max_new_tokens.unwrap_or(params.evaluation.max_new_tokens);
         if !self.trained.has_adapter() {
@@ -123,7 +124,36 @@ impl<'a> TextInference<'a> {
         })
     }
 
-    fn score(&self, rows: &[&Tokenized]) -> Result<Metrics> {
+    /// Returns the objective, with the log-probabilities of the model that `run` started from if it
+    /// needs them.
+    fn objective_for_scoring(
+        &self,
+        run: &Params,
+        rows: &[&Tokenized],
+    ) -> Result<Box<dyn Objective>> {
+        let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
+        let mut objective = self.objective(None);
+        if !needs_reference_model(run.job.task.spec().objective) {
+            return Ok(objective);
+        }
+        match &run.tuning.init_from {
+            Some(earlier) if result_folder(earlier).is_ok() => {
+                let (start, plan) = (ModelLocation::of_job(run), LoadPlan::for_training(run));
+                let (_, reference) =
+                    load_network(self.trained, &start, plan, self.network.context)?;
+                objective = objectives::for_job(run, &self.base, &self.encoder.tokenizer);
+                objective.precompute_reference(&reference, rows, on_progress)?;
+            }
+            gone => {
+                gone.iter().try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
+                objective.precompute_reference(self.base_network()?, rows, on_progress)?;
+            }
+        }
+        Ok(objective)
+    }
+
+    /// Scores the rows. `run` holds the parameters of the run that this model is, or was exported from.
+    fn score(&self, run: &Params, rows: &[&Tokenized]) -> Result<Metrics> {
         let context = self.network.context;
         let lengths = Lengths::new(1, 1.0, [1].into_iter());
         let plan =
@@ -136,11 +166,8 @@ impl<'a> TextInference<'a> {
             return Err(msg!("eval-no-classes").into());
         }
         if !self.trained.params.job.task.is_causal() {
-            let mut objective = self.objective(None);
+            let objective = self.objective_for_scoring(run, rows)?;
             let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-            if needs_reference_model(self.trained.params.job.task.spec().objective) {
-                objective.precompute_reference(self.base_network()?, rows, on_progress)?;
-            }
             return Ok(objectives::evaluate(
                 &*objective,
                 &self.network,
@@ -251,7 +278,7 @@ impl InferenceModel for TextInference<'_> {
             reader.read_split(source, None, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
-        Ok(json!(self.score(&Vec::from_iter(&part.rows))?))
+        Ok(json!(self.score(&self.trained.params, &Vec::from_iter(&part.rows))?))
     }
 
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
@@ -319,6 +346,6 @@ impl InferenceModel for TextInference<'_> {
         let corpus = self.with_reader(params, |reader| reader.read())?;
         let (_, mut rows) = corpus.scored(params);
         rows.truncate(max_rows);
-        Ok((self.score(&rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
+        Ok((self.score(params, &rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
     }
 }

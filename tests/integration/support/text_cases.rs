@@ -19,7 +19,7 @@ impl Sandbox {
         let rows =
             self.write_rows(&format!("{name}.jsonl"), case["rows"].as_array().unwrap().clone());
         let mut job = merged(json!({"data_path": rows, "valid_path": rows}), &case["job"]);
-        for name in ["model", "tokenizer", "init_from"] {
+        for name in ["model", "tokenizer"] {
             job[name] = json!(job[name].as_str().map(fixture));
         }
         merged(job, &changes)

@@ -82,8 +82,10 @@ impl Probe {
 /// alike and finish differently.
 pub fn shared_start(left: &str, right: &str) -> usize {
     let shared = &left[..shared_bytes(left.chars(), right.chars())];
-    let before_name = shared.trim_end_matches(|letter: char| letter.is_ascii_lowercase() || "/|｜▁_".contains(letter));
-    let before_tag = before_name.strip_suffix('<').filter(|_| shared.len() < left.len().min(right.len()));
+    let before_name = shared
+        .trim_end_matches(|letter: char| letter.is_ascii_lowercase() || "/|｜▁_".contains(letter));
+    let before_tag =
+        before_name.strip_suffix('<').filter(|_| shared.len() < left.len().min(right.len()));
     before_tag.unwrap_or(shared).len()
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::metrics::{MetricList, mean};
-use nibble::params::{Params, Tuner};
+use nibble::params::{Params, ReaderVersion, Tuner};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -107,16 +107,23 @@ fn reward_metrics(scored: &[(&Tokenized, Value)]) -> MetricList {
 /// ```
 pub struct Dpo {
     beta: f64,
-    /// The reference model is the model with its adapter off. Full tuning has no adapter, so it
-    /// computes each row's reference log-probabilities before training, and keeps them here.
+    /// The reference is the model as the job found it. With a new adapter, that is the model with
+    /// the adapter off. Otherwise training changes it, so each row's reference log-probabilities are
+    /// computed before training, and kept here.
     precomputed: Option<HashMap<Vec<u32>, Tensor>>,
+    /// This is the pass under which the untrained network is the reference.
+    reference_pass: Pass,
 }
 
 impl Dpo {
     pub fn new(params: &Params) -> Dpo {
+        // Version 1 took the bare base as the reference, and its stopped runs go on doing so.
+        let continues =
+            params.tuning.init_from.is_some() && params.data.reader_version == ReaderVersion::V2;
         Dpo {
             beta: params.training.dpo_beta,
-            precomputed: (params.tuning.tuner == Tuner::Full).then(HashMap::new),
+            precomputed: (continues || params.tuning.tuner == Tuner::Full).then(HashMap::new),
+            reference_pass: if continues { Pass::Eval } else { Pass::Base },
         }
     }
 
@@ -158,7 +165,12 @@ impl Objective for Dpo {
             on_progress(done as u64, rows.len() as u64)?;
             known.entry(row.ids.clone()).or_insert_with(|| {
                 tch::no_grad(|| {
-                    log_probabilities(untrained, std::slice::from_ref(row), false, Pass::Base)
+                    log_probabilities(
+                        untrained,
+                        std::slice::from_ref(row),
+                        false,
+                        self.reference_pass,
+                    )
                 })
             });
         }
