@@ -20,6 +20,14 @@ preference-prompt-missing = There is no prompt, so the replies are compared with
 
 classes-spelt-alike = These are separate classes, but differ only in case or spacing: { $classes }. If they mean the same, write them the same way.
 classes-as-many-as-rows = There are { $classes } classes among { $rows } labels, so most classes have only one example. Check that target_column is the right one. If it holds answers or other free text, choose the task llm-sft.
+labels-read-as-class = Each of these lists is read as the name of one class: { $names }. For several labels in a row, use the task text-classification with trainer set to multi_label.
+labels-multi-hot = { $column } is read as multi-hot vectors of { $count } labels, which are named by their positions from 0. To name them yourself, list each row's label names instead.
+labels-none = No training row has a label, so there is nothing to learn. Check that target_column is the right one.
+trainer-ignored = trainer is { $value }, which this task does not have, so it is ignored. Use classification or multi_label, or leave it out.
+label-scores-title = Scores by label
+label-scores-help = These are the most frequent labels, up to 30. A label is predicted when its probability is above 50%.
+label-scores-label = Label
+label-scores-rows = Rows
 
 ## Rows
 
@@ -28,3 +36,5 @@ row-no-question = The chat has no user's turn. Add the question or remove the ro
 row-no-image = This row has no image. Add one or remove the row.
 row-several-images = This row has { $count } images, and a row may have only one. Keep one, or give each a row of its own.
 row-image-in-chat = { $field } holds an image, which this task cannot read. Choose the task vlm, or remove the image.
+row-labels-blank = { $field } is empty. Fill it in, or write [] if the text has no label.
+row-not-multi-hot = { $field } must be a list of { $count } zeros and ones, as in the other rows. Correct it or remove the row.

@@ -4,6 +4,7 @@ metric-loss = Loss
 metric-kl = KL divergence
 metric-accuracy = Accuracy
 metric-margin = Reward margin
+metric-micro_f1 = Micro F1
 metric-macro_f1 = Macro F1
 metric-auc = AUC
 metric-rmse = RMSE

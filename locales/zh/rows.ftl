@@ -16,6 +16,14 @@ preference-prompt-missing = 数据没有提示词，两条回复将在没有问�
 
 classes-spelt-alike = 这些类别只有大小写或间隔不同，但会被当作不同的类别：{ $classes }。如果含义相同，请统一写法。
 classes-as-many-as-rows = { $rows } 个标签中有 { $classes } 个类别，多数类别只有一个样本。请检查 target_column 是否选对。如果该列是答案或其他自由文本，请选择 llm-sft 任务。
+labels-read-as-class = 这些列表各自被当作一个类别名：{ $names }。如果一行有多个标签，请使用 text-classification 任务，并把 trainer 设为 multi_label。
+labels-multi-hot = { $column } 被当作 { $count } 个标签的 multi-hot 向量，标签按位置从 0 开始命名。如需自定义名称，请改为列出每行的标签名。
+labels-none = 训练数据中没有任何一行带有标签，模型无从学习。请检查 target_column 是否选对。
+trainer-ignored = trainer 为 { $value }，但当前任务没有这个选项，因此被忽略。请使用 classification 或 multi_label，或者不填。
+label-scores-title = 各标签的得分
+label-scores-help = 这里列出最常见的标签，最多 30 个。概率高于 50% 的标签即为预测结果。
+label-scores-label = 标签
+label-scores-rows = 行数
 
 ## 行
 
@@ -24,3 +32,5 @@ row-no-question = 对话中没有用户的发言。请补上问题，或删除�
 row-no-image = 该行没有图片。请添加图片，或删除该行。
 row-several-images = 该行有 { $count } 张图片，但每行只能有一张。请只保留一张，或把每张图片单独写成一行。
 row-image-in-chat = { $field } 含有图片，当前任务无法读取。请选择 vlm 任务，或删除图片。
+row-labels-blank = { $field } 为空。请填写；如果该文本没有标签，请写 []。
+row-not-multi-hot = { $field } 应与其他行一样，是由 { $count } 个 0 或 1 组成的列表。请改正，或删除该行。

@@ -4,6 +4,7 @@ metric-loss = loss
 metric-kl = KL 散度
 metric-accuracy = 准确率
 metric-margin = 奖励差
+metric-micro_f1 = 微平均 F1
 metric-macro_f1 = 宏平均 F1
 metric-auc = AUC
 metric-rmse = RMSE

@@ -13,7 +13,7 @@ use crate::data::source::{Source, Sources};
 use crate::io::archive::Archive;
 use crate::io::extensions::{is_data_file, is_image_file};
 use crate::msg;
-use crate::params::{Job, Objective, Params, RowKind, Task};
+use crate::params::{Job, Objective, Params, RowKind, Task, task_columns};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
@@ -42,6 +42,19 @@ impl Dataset {
             return Dataset::of_lines(source);
         }
         Opened::new(source, params.job.task)?.read_as(params)
+    }
+
+    /// Sets `trainer` to the one that the training data has, if that changes the job's objective.
+    pub fn settle_trainer(params: &mut Params) -> Result<(), FieldError> {
+        if task_columns::has_several_objectives(params.job.task) {
+            let mut detected = params.clone();
+            let train = Sources::find(&params.data)?.train;
+            detected.training.trainer = Dataset::open(&train, params)?.mapping.trainer;
+            if detected.objective() != params.objective() {
+                *params = detected;
+            }
+        }
+        Ok(())
     }
 
     /// Streams plain text files, a line at a time.
@@ -164,8 +177,21 @@ impl Opened {
         Mapping::detect(&self.readable(), params, self.source.field)
     }
 
+    /// Maps the columns for the objective that the training split has, since a small validation
+    /// split may not show that its rows have lists of labels.
+    fn mapping_as_trained(&self, params: &Params) -> Result<Mapping, FieldError> {
+        let may_differ = task_columns::has_several_objectives(params.job.task);
+        let Some(trained) = self.source.trained.as_ref().filter(|_| may_differ) else {
+            return self.mapping(params);
+        };
+        let theirs = Dataset::open(trained, params)?.mapping;
+        let mut params = params.clone();
+        params.training.trainer = theirs.trainer;
+        Ok(Mapping { label_format: theirs.label_format, ..self.mapping(&params)? })
+    }
+
     fn read_as(self, params: &Params) -> Result<Dataset, FieldError> {
-        let mut mapping = self.mapping(params)?;
+        let mut mapping = self.mapping_as_trained(params)?;
         // A guess goes by the order of the columns, which may differ between the splits.
         if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
             let theirs = Opened::new(trained, params.job.task)?.mapping(params)?;

@@ -3,12 +3,14 @@
 
 mod detection;
 mod entities;
+mod labels;
 mod numbers;
 mod overlap;
 mod standardization;
 
 pub use detection::{Detections, Object, detection};
 pub use entities::{Entity, describe, entities, tagging};
+pub use labels::{label_scores, multi_label};
 pub use numbers::{auc, macro_f1, mean, regression, spearman};
 pub use overlap::{joined, rouge, squad, words};
 pub use standardization::Standardization;

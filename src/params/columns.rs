@@ -1,7 +1,7 @@
 //! Describes the columns that tasks read, and the names that they are found under. Each task's
 //! `TaskSpec` lists its own.
 
-use crate::params::{ReaderVersion, Trainer};
+use crate::params::{Objective, ReaderVersion, Trainer};
 use Kind::*;
 
 /// Says what a column holds.
@@ -13,6 +13,8 @@ pub enum Kind {
     /// The column holds a text, or a list of texts that are all used.
     Negatives,
     Class,
+    /// The column holds any number of classes.
+    Labels,
     Number,
     Words,
     Tags,
@@ -45,6 +47,8 @@ pub struct Layout {
     /// This value of `trainer` selects the layout, for a task that has several.
     pub trainer: Option<Trainer>,
     pub slots: &'static [Slot],
+    /// With this layout, the task trains by this objective in place of its own.
+    pub objective: Option<Objective>,
     /// A run that began with an earlier reader does not detect this layout.
     pub since: ReaderVersion,
 }
@@ -63,7 +67,7 @@ pub(super) const fn optional(slot: Slot) -> Slot {
 }
 
 pub(super) const fn layout(guess_order: u8, slots: &'static [Slot]) -> Layout {
-    Layout { guess_order, trainer: None, slots, since: ReaderVersion::V1 }
+    Layout { guess_order, trainer: None, slots, objective: None, since: ReaderVersion::V1 }
 }
 
 pub(super) const fn since_v2(layout: Layout) -> Layout {
@@ -78,11 +82,15 @@ pub(super) const TEXTS: &str =
     "text sentence review content comment tweet message document 文本 句子 评论 内容";
 const LABELS: &str =
     "label labels target category class sentiment intent topic gold_label 标签 类别 分类";
+/// The names in `LABELS` come first, so that a column of tags never displaces a file's class.
+const LABEL_LISTS: &str = "label labels target category class sentiment intent topic gold_label \
+    标签 类别 分类 tags categories classes topics intents genres";
 const SCORES: &str = "target score rating similarity label value y 分数 评分 得分";
 
 pub(super) const IMAGE: Slot =
     slot("image_column", "image", Image, "file_name image img filename image_path file path 图片");
 pub(super) const LABEL: Slot = slot("target_column", "label", Class, LABELS);
+pub(super) const LABEL_LIST: Slot = slot("target_column", "labels", Labels, LABEL_LISTS);
 pub(super) const SCORE: Slot = slot("target_column", "target", Number, SCORES);
 
 impl Slot {

@@ -6,8 +6,8 @@ fn generates_samples(task: Task) -> bool {
     use Objective::*;
     match task.spec().objective {
         NextToken | Seq2seq => true,
-        Dpo | Orpo | Reward | Classification | Regression | TokenTags | AnswerSpans | Embedding
-        | Detection | TableTargets => false,
+        Dpo | Orpo | Reward | Classification | MultiLabel | Regression | TokenTags
+        | AnswerSpans | Embedding | Detection | TableTargets => false,
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::columns::{CHATS, Layout, Slot, fold};
-use super::{Task, Trainer};
+use super::{Objective, Params, Task, Trainer};
 
 pub fn layouts(task: Task) -> impl Iterator<Item = &'static Layout> {
     task.spec().layouts.iter()
@@ -24,6 +24,20 @@ pub fn trainers(task: Task) -> Vec<Trainer> {
     let mut trainers = Vec::from_iter(layouts(task).filter_map(|layout| layout.trainer));
     trainers.dedup();
     trainers
+}
+
+/// Whether a task's objective depends on the layout of its data.
+pub fn has_several_objectives(task: Task) -> bool {
+    layouts(task).any(|layout| layout.objective.is_some())
+}
+
+impl Params {
+    /// Returns the job's objective. Where that depends on the data, `trainer` must be settled first.
+    pub fn objective(&self) -> Objective {
+        let selected =
+            layouts(self.job.task).find(|layout| layout.trainer == self.training.trainer);
+        selected.and_then(|layout| layout.objective).unwrap_or(self.job.task.spec().objective)
+    }
 }
 
 /// Returns the parameters that name a task's columns.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Objective, Task};
+use super::{Objective, Task, task_columns};
 
 choice!(Scheduler { Cosine = "cosine", Linear = "linear", Constant = "constant" });
 choice!(OptimizerKind { AdamW = "adamw", AdamW8Bit = "adamw-8bit", Sgd = "sgd" });
@@ -15,11 +15,16 @@ choice!(Trainer {
     Qa = "qa",
     Classification = "classification",
     Regression = "regression",
+    MultiLabel = "multi_label",
 });
 
 /// Builds the `x-when` of a parameter that only these objectives read.
 fn when_objective(objectives: &[Objective]) -> Value {
     Task::when(|task| objectives.contains(&task.spec().objective))
+}
+
+fn has_trainers(task: Task) -> bool {
+    !task_columns::trainers(task).is_empty() || task.spec().objective == Objective::TableTargets
 }
 
 group! {
@@ -76,7 +81,7 @@ group! {
         #[schemars(range(min = 0), extend("x-when" = {"model": ["gbdt"]}))]
         min_leaf_weight: f64 = 1.0,
         #[schemars(
-            extend("x-when" = when_objective(&[Objective::Embedding, Objective::TableTargets]))
+            extend("x-when" = Task::when(has_trainers))
         )]
         trainer: Option<Trainer> = None,
     }

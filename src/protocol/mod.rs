@@ -19,7 +19,7 @@ pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versione
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use launch::{Launch, RendezvousAddress};
 pub use predictions::{
-    PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over,
+    LabelScore, PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over,
 };
 pub use query::{Action, Answer, GenerationSettings, NumberedQuestion, Query, Question};
 pub use state::{Outcome, Progress, RunState, SlurmStatus};

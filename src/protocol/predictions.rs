@@ -20,6 +20,19 @@ pub struct Predictions {
     /// This is each feature's share of the trees' split gain, greatest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub importance: Vec<(String, f64)>,
+    /// A multi-label classifier has a score for each label in place of a confusion matrix.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub label_scores: Vec<LabelScore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LabelScore {
+    pub label: String,
+    /// This many of the scored rows have the label.
+    pub rows: usize,
+    pub precision: f64,
+    pub recall: f64,
+    pub f1: f64,
 }
 
 /// Holds the prediction of an image regression or a detector for one image.

@@ -336,6 +336,14 @@ fn classes_that_differ_only_in_spelling_are_named() {
     assert_mentions(&sandbox.train("run", job).warnings(), &[named]);
 }
 
+#[test]
+fn a_text_that_has_its_own_special_tokens_gets_them_once() {
+    let rows = [json!({"text": "[CLS] a b [SEP]", "label": 0}), json!({"text": "a b", "label": 1})];
+    let report =
+        inspect("text-classification", &rows, &["--model", fixture("bert").to_str().unwrap()]);
+    assert_eq!(report["tokens"]["longest"], 4);
+}
+
 /// A stopped run of the first release resumes only if its rows are still read as they were.
 #[test]
 fn the_first_reader_version_reads_rows_as_it_did() {

@@ -18,8 +18,12 @@ pub fn find<'a>(record: &'a Record, column: &str) -> Option<&'a Value> {
     fn folded(name: &str) -> impl Iterator<Item = char> {
         name.trim().chars().map(narrow_sign).flat_map(char::to_lowercase)
     }
-    let alike =
-        || record.iter().find(|(name, _)| folded(name).eq(folded(column))).map(|(_, value)| value);
+    // Most lookups of a message's optional keys miss, so ASCII names take a quicker path.
+    let is_alike = |name: &str| match name.is_ascii() && column.is_ascii() {
+        true => name.trim().eq_ignore_ascii_case(column.trim()),
+        false => folded(name).eq(folded(column)),
+    };
+    let alike = || record.iter().find(|(name, _)| is_alike(name)).map(|(_, value)| value);
     record.get(column).or_else(alike).filter(|value| !value.is_null())
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::chat_row::ChatRow;
 use super::mapping::is_prompted_by_chat;
-use super::omissions::RowOmissions;
+use super::omissions::{Omission, RowOmissions};
 use super::passages::{self, MAX_NEGATIVES};
 use super::{Chat, Mapping, Role, Turn, cell, image_chat, preference, structured, table_columns};
 use crate::data::formats::Record;
@@ -36,7 +36,7 @@ pub struct Fields {
     /// The values, under the keys of the task's slots.
     #[serde(flatten)]
     pub values: Record,
-    /// The row's class, or the class of each word, object or target.
+    /// The row's class or labels, or the class of each word, object or target.
     #[serde(skip)]
     pub classes: Vec<String>,
     #[serde(skip)]
@@ -182,7 +182,16 @@ pub(super) fn by_slots(
         let value = cell::required(record, column)?;
         let read: Value = match slot.kind {
             Kind::Number => mapping.numbers[column].read(value, column)?.into(),
-            Kind::Class => fields.classes.push_mut(cell::class(value, column)?).as_str().into(),
+            Kind::Class => {
+                if cell::structured(value).is_array() {
+                    omitted.add(Omission::ListAsClass, column);
+                }
+                fields.classes.push_mut(cell::class(value, column)?).as_str().into()
+            }
+            Kind::Labels => {
+                fields.classes = mapping.label_format.read(value, column)?;
+                fields.classes.clone().into()
+            }
             Kind::Words => structured::words(value, column)?.into(),
             Kind::Tags => {
                 fields.classes = structured::words(value, column)?;

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
+use super::labels::LabelFormat;
 use super::number::DecimalMarks;
 use super::omissions::Omissions;
 use super::{cell, chat_columns, table_columns};
 use crate::data::formats::Record;
 use crate::msg;
 use crate::params::columns::{self, CHATS, Kind, Layout, Slot, fold};
-use crate::params::{Params, ReaderVersion, RowKind, Task, Trainer, plain, task_columns};
+use crate::params::{
+    Objective, Params, ReaderVersion, RowKind, Task, Trainer, plain, task_columns,
+};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::{Message, excerpt, list};
 
@@ -37,6 +40,7 @@ pub struct Mapping {
     pub(in crate::data) slots: &'static [Slot],
     /// The feature columns of a table.
     pub(in crate::data) features: Vec<String>,
+    pub(in crate::data) label_format: LabelFormat,
     /// The columns that hold numbers.
     pub(in crate::data) numbers: BTreeMap<String, DecimalMarks>,
 }
@@ -141,7 +145,17 @@ impl Mapping {
                 names.into_iter().map(&mut take).collect::<Result<Vec<_>, _>>().at(param)?;
             mapping.columns.push((param, found.join(",")));
         }
-        let trainer = params.training.trainer;
+        // A classifier once ignored `trainer`, so a value that is meant for another task is no error.
+        let is_foreign = |trainer: &mut Trainer| {
+            task.spec().objective == Objective::Classification
+                && !task_columns::trainers(task).contains(trainer)
+        };
+        let mut trainer = params.training.trainer;
+        let foreign =
+            trainer.take_if(is_foreign).filter(|_| task_columns::has_several_objectives(task));
+        mapping
+            .notes
+            .extend(foreign.map(|trainer| msg!("trainer-ignored", value = trainer.to_string())));
         let detected = match task.spec().rows {
             RowKind::Chats => chat_columns::detect(mapping, columns),
             RowKind::TableRows => table_columns::detect(mapping, columns, records, trainer)?,
@@ -193,8 +207,9 @@ impl Mapping {
         {
             return Ok(chats);
         }
-        let is_asked =
-            |layout: &&Layout| layout.trainer.is_none_or(|trainer| trainer == Trainer::Pair);
+        let is_asked = |layout: &&Layout| {
+            matches!(layout.trainer, None | Some(Trainer::Pair | Trainer::Classification))
+        };
         let slots = task_columns::layouts(task).find(is_asked).expect("each task has one").slots;
         let mut mapping = Mapping { slots, ..Mapping::default() };
         for (at, slot) in
@@ -245,9 +260,17 @@ impl Mapping {
         let fitted = layouts
             .into_iter()
             .filter(has_given)
-            .filter_map(|layout| self.fit(layout, columns.clone(), records));
+            .filter_map(|layout| self.fit(layout, columns.clone(), records))
+            .filter(|mapping| trainer.is_some() || !mapping.splits_labels());
         Ok(fitted
             .min_by_key(|mapping| (mapping.is_guess, mapping.takes_classes_for_numbers(records))))
+    }
+
+    /// Whether labels would be split at separators. A class's name may hold a comma, so the job has
+    /// to ask for that.
+    fn splits_labels(&self) -> bool {
+        self.label_format == LabelFormat::Separated
+            && self.slots.iter().any(|slot| slot.kind == Kind::Labels)
     }
 
     /// Whether a column of classes is mapped to a numeric slot. This breaks a tie, since a column
@@ -285,6 +308,13 @@ impl Mapping {
                 &mut columns,
             ));
         }
+        for slot in layout.slots.iter().filter(|slot| slot.kind == Kind::Labels) {
+            let column = mapping.column(slot.param)?.to_owned();
+            mapping.label_format = LabelFormat::of(records, &column);
+            if let LabelFormat::MultiHot(count) = mapping.label_format {
+                mapping.notes.push(msg!("labels-multi-hot", column = column, count = count));
+            }
+        }
         for slot in layout.slots.iter().filter(|slot| slot.kind == Kind::Number) {
             let column = mapping.column(slot.param)?.to_owned();
             mapping.numbers.insert(
@@ -305,7 +335,7 @@ impl Mapping {
     ) -> Option<()> {
         let candidates = [columns.without_metadata(), columns.0.clone()];
         let mut left = candidates.into_iter().find(|left| left.len() == missing.len())?;
-        let is_short = |slot: &Slot| matches!(slot.kind, Kind::Class | Kind::Number);
+        let is_short = |slot: &Slot| matches!(slot.kind, Kind::Class | Kind::Labels | Kind::Number);
         let length = |column: &String| -> usize {
             records
                 .iter()

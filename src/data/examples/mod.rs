@@ -6,6 +6,7 @@ mod chat_columns;
 mod chat_row;
 pub mod example;
 mod image_chat;
+mod labels;
 pub mod mapping;
 mod messages;
 mod number;

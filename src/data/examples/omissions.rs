@@ -27,6 +27,8 @@ pub enum Omission {
     ImageTurns,
     /// The texts of a list beyond those that the task can use.
     ListItems,
+    /// A list of labels is read as the name of one class.
+    ListAsClass,
     /// The arguments and parameters that a columnar format has padded with nulls.
     NullPadding,
     /// A preference pair has no prompt, so its replies' common prefix was taken for one.
@@ -43,6 +45,7 @@ impl Omission {
             Omission::TrailingTurns => msg!("omitted-trailing-turns", names = names),
             Omission::ImageTurns => msg!("omitted-image-turns", names = names),
             Omission::ListItems => msg!("omitted-list-items", names = names, limit = MAX_NEGATIVES),
+            Omission::ListAsClass => msg!("labels-read-as-class", names = names),
             Omission::NullPadding => msg!("omitted-null-padding", names = names),
             Omission::InferredPrompt => msg!("preference-prompt-inferred", names = names),
             Omission::MissingPrompt => msg!("preference-prompt-missing", names = names),
@@ -81,6 +84,9 @@ impl RowOmissions {
 
     /// Adds the keys other than `read` of the object at `path`.
     pub fn add_keys(&mut self, object: &Record, read: &[&str], path: &str) {
+        if object.keys().all(|key| read.contains(&key.as_str())) {
+            return;
+        }
         for key in unread(object, read.iter().filter_map(|name| cell::find(object, name))) {
             self.add(Omission::Key, &format!("{path}.{key}"));
         }

@@ -7,7 +7,7 @@ mod top_k;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::data::tokenize::{Encoder, Tokenized};
+use crate::data::tokenize::{Encoder, Tokenized, Truth};
 use crate::data::{Dataset, Example, Row, Source, Sources, classes};
 use crate::msg;
 use crate::params::{Objective, Params, Split, Task};
@@ -53,10 +53,15 @@ impl Corpus {
         }
         let doubts = classes::warnings(task, counts.into_iter());
         self.warnings.extend(doubts.into_iter().map(|note| FieldError::new("data_path", note)));
+        let is_multi_label = matches!(self.train.rows[0].truth(), Truth::Labels(_));
+        if is_multi_label && trained.is_empty() && self.train.unchecked == 0 {
+            return Err(msg!("labels-none")).at("data_path");
+        }
         if labels.is_empty() || self.train.unchecked > 0 {
             return Ok(());
         }
-        if labels.len() == 1 {
+        // A single label can still be told from its absence.
+        if labels.len() == 1 && self.train.rows.iter().all(|row| !row.classes().is_empty()) {
             return Err(msg!("data-one-class")).at("data_path");
         }
         // GLUE's test splits have the class -1 throughout.

@@ -72,6 +72,7 @@ impl TextSplit {
             row.seen.iter().for_each(|seen| digest.update(seen.hash.to_le_bytes()));
             digest.update(match row.truth() {
                 Truth::Number(number) => number.to_string(),
+                Truth::Labels(labels) => json!(labels).to_string(),
                 Truth::Answers(answers) => json!(answers.spans).to_string(),
                 Truth::None | Truth::Class(_) | Truth::Tags { .. } | Truth::Text(_) => {
                     row.classes().join("\n")

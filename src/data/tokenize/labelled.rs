@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Answers, ChatTokenizer, Tokenized, Truth, failed, masks};
 use crate::data::{Chat, Fields};
 use crate::msg;
-use crate::params::{Objective, Task, Truncation};
+use crate::params::{Objective, ReaderVersion, Task, Truncation};
 use crate::util::i18n::Message;
 
 /// The tokens that consecutive windows of a long context share (transformers' `stride`).
@@ -37,9 +37,10 @@ pub fn encode(tokenizer: &ChatTokenizer, fields: &Fields) -> Result<Tokenized, M
         Objective::TokenTags => encoder.tagged()?,
         Objective::AnswerSpans => encoder.windows()?,
         Objective::Seq2seq => encoder.source_and_target()?,
-        Objective::Classification | Objective::Regression | Objective::Embedding => {
-            encoder.whole_texts()?
-        }
+        Objective::Classification
+        | Objective::MultiLabel
+        | Objective::Regression
+        | Objective::Embedding => encoder.whole_texts()?,
         // These have no labelled rows of their own, so any fields are read as plain texts.
         Objective::NextToken | Objective::Detection | Objective::TableTargets => {
             encoder.whole_texts()?
@@ -98,10 +99,22 @@ impl RowEncoder<'_> {
     }
 
     fn each_framed(&self, texts: &[&str]) -> Result<Vec<Tokenized>, Message> {
-        texts.iter().map(|text| Ok(self.framed(&self.tokenizer.ids(text)?)?.0)).collect()
+        texts
+            .iter()
+            .map(|text| Ok(self.framed(self.unframed(&self.tokenizer.ids(text)?))?.0))
+            .collect()
     }
 
-    /// Encodes each text as a sequence of its own, with the row's class or number as the truth.
+    /// Removes the special tokens that a text has written around itself, so that they are not doubled.
+    fn unframed<'i>(&self, ids: &'i [u32]) -> &'i [u32] {
+        if self.tokenizer.template.version() == ReaderVersion::V1 {
+            return ids;
+        }
+        let ids = ids.strip_prefix(&self.tokenizer.start_ids[..]).unwrap_or(ids);
+        ids.strip_suffix(&self.tokenizer.frame.end[..]).unwrap_or(ids)
+    }
+
+    /// Encodes each text as a sequence of its own, with the row's classes or number as the truth.
     fn whole_texts(&self) -> Encoded {
         let mut texts =
             self.texts(&["text", "sentence1", "query", "sentence2", "answer", "sentence3"]);
@@ -109,7 +122,9 @@ impl RowEncoder<'_> {
         texts.extend(negatives.iter().map(String::as_str));
         let number = self.fields.values.get("target").and_then(Value::as_f64).map(Truth::Number);
         let class = self.fields.classes.first().cloned().map(Truth::Class);
-        let truth = class.or(number).unwrap_or(Truth::None);
+        let has_labels = self.fields.values.contains_key("labels");
+        let labels = has_labels.then(|| Truth::Labels(self.fields.classes.clone()));
+        let truth = labels.or(class).or(number).unwrap_or(Truth::None);
         Ok(EncodedRow { sequences: self.each_framed(&texts)?, truth, shown: texts.join(" | ") })
     }
 

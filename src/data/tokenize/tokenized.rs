@@ -47,6 +47,8 @@ pub enum Truth {
     /// The row has no label beyond the order of its sequences, in which the better comes first.
     None,
     Class(String),
+    /// The labels of a multi-label row are sorted, and there may be none.
+    Labels(Vec<String>),
     Number(f64),
     /// A word that was cut off, or that has no token, has no position.
     Tags {
@@ -131,7 +133,7 @@ impl Tokenized {
     pub fn classes(&self) -> &[String] {
         match self.truth() {
             Truth::Class(class) => std::slice::from_ref(class),
-            Truth::Tags { tags, .. } => tags,
+            Truth::Labels(classes) | Truth::Tags { tags: classes, .. } => classes,
             Truth::None | Truth::Number(_) | Truth::Answers(_) | Truth::Text(_) => &[],
         }
     }

@@ -26,9 +26,9 @@ mod vlm;
 use serde_json::{Value, json};
 
 use super::ExportFormat::{self, Adapter, Bnb, CompressedTensors, Gguf, Merged, Onnx, Packed};
-use super::Params;
 use super::columns::Layout;
 use super::defaults::Rules;
+use super::{Objective, Params};
 use crate::msg;
 use crate::util::i18n::{Message, excerpt, list};
 
@@ -111,23 +111,6 @@ pub enum RowKind {
     TableRows,
 }
 
-/// The head that a task puts on its model, and the loss that trains it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Objective {
-    NextToken,
-    Dpo,
-    Orpo,
-    Reward,
-    Classification,
-    Regression,
-    TokenTags,
-    AnswerSpans,
-    Seq2seq,
-    Embedding,
-    Detection,
-    TableTargets,
-}
-
 /// A kind of pretrained model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backbone {
@@ -179,8 +162,8 @@ impl Task {
         use Objective::*;
         match self.spec().objective {
             NextToken | Dpo | Orpo => true,
-            Reward | Classification | Regression | TokenTags | AnswerSpans | Seq2seq
-            | Embedding | Detection | TableTargets => false,
+            Reward | Classification | MultiLabel | Regression | TokenTags | AnswerSpans
+            | Seq2seq | Embedding | Detection | TableTargets => false,
         }
     }
 

@@ -92,6 +92,7 @@ impl Preview {
 
         warnings.extend(omissions.iter().flat_map(Omissions::warnings));
         warnings.extend(surveyor.notes());
+        warnings.extend(tokens.iter().flat_map(|tokens| tokens.warnings.clone()));
         warnings.extend(
             (train.likely_skipped > 0)
                 .then(|| msg!("data-likely-skipped", count = train.likely_skipped)),

@@ -126,6 +126,8 @@ pub struct Surveyor<'a> {
     depth: Depth,
     check_cancelled: CancelCheck<'a>,
     has_more_classes: bool,
+    /// Whether some row has no class, from which even a single class can be told apart.
+    has_classless_row: bool,
     images_unchecked: usize,
     /// The number of faulty boxes, and warnings about the first few.
     bad_boxes: (usize, Vec<Message>),
@@ -146,6 +148,7 @@ impl<'a> Surveyor<'a> {
             depth,
             check_cancelled,
             has_more_classes: false,
+            has_classless_row: false,
             images_unchecked: 0,
             bad_boxes: Default::default(),
         }
@@ -252,6 +255,7 @@ impl<'a> Surveyor<'a> {
 
     fn count_classes(&mut self, example: &Example, side: usize) {
         let Example::Fields(Fields { classes, .. }) = example else { return };
+        self.has_classless_row |= classes.is_empty();
         for class in classes {
             let class = excerpt(class);
             if self.classes.len() < MAX_CLASSES || self.classes.contains_key(&class) {
@@ -268,7 +272,9 @@ impl<'a> Surveyor<'a> {
         );
         let counts = self.classes.iter().map(|(class, [train, _])| (class.as_str(), *train));
         let doubts = classes::warnings(self.task, counts);
-        let is_lone = self.classes.len() == 1 && self.task.spec().objective != Objective::Detection;
+        let is_lone = self.classes.len() == 1
+            && !self.has_classless_row
+            && self.task.spec().objective != Objective::Detection;
         [
             self.has_more_classes.then(|| msg!("data-many-classes", limit = MAX_CLASSES)),
             (!unseen.is_empty() && !self.has_more_classes)

@@ -14,7 +14,7 @@ use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
 
-use super::hf_task_names::HfTaskNames;
+use super::hf_task_names::{HfTaskNames, problem_type};
 use super::{PYTORCH_FORMAT, Usage, model_card, write_adapter};
 use crate::runtime::tensor_io;
 
@@ -130,8 +130,7 @@ impl TextResult<'_> {
                 .map(|(at, label)| (at.to_string(), label.as_str()))
                 .collect();
             config["label2id"] = labels.iter().map(String::as_str).zip(0_u32..).collect();
-            config["problem_type"] =
-                json!(if is_scored { "regression" } else { "single_label_classification" });
+            config["problem_type"] = problem_type(self.params.objective()).into();
             config
                 .as_object_mut()
                 .map(|config| ["num_labels", "_num_labels"].map(|name| config.shift_remove(name)));

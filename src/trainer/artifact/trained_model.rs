@@ -11,6 +11,7 @@ use nibble::params::{Params, ReaderVersion, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
 use serde::{Deserialize, Serialize};
 
+use crate::artifact::hf_task_names::with_saved_trainer;
 use crate::artifact::packed;
 use crate::models::{ImageModel, InitialWeights, LoadPlan, Matrix, TensorSources};
 use crate::runtime::context::Context;
@@ -72,6 +73,7 @@ impl TrainedModel {
 
     /// Describes the model in `folder`, whatever else the folder says of it.
     pub fn in_folder(folder: PathBuf, params: Params, summary: Summary) -> TrainedModel {
+        let params = with_saved_trainer(params, &folder);
         let packed_base = Some(folder.join(PACKED_BASE)).filter(|base| base.is_dir());
         TrainedModel { params, summary: Some(summary), folder, packed_file: None, packed_base }
     }

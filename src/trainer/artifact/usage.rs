@@ -76,10 +76,16 @@ impl Usage {
             TransformersLoader { pipeline, class, preprocessor, float_heads, saved_config }
                 .usage(params)
         };
-        match task.spec().objective {
+        match params.objective() {
             NextToken | Dpo | Orpo | Seq2seq => with_config(Some(GENERATION_CONFIG)),
             Reward | Classification | Regression | TokenTags | AnswerSpans | Detection
             | TableTargets => with_config(Some(MODEL_CONFIG)),
+            MultiLabel => {
+                let usage = with_config(Some(MODEL_CONFIG));
+                let note = "This is a multi-label classifier. A text has each label whose \
+                            `logits.sigmoid()` is above 0.5.";
+                Usage { code: format!("{}\n\n{note}", usage.code), ..usage }
+            }
             Embedding => Usage::of_sentence_transformer(params, with_config(None)),
         }
     }

@@ -42,7 +42,7 @@ pub struct TextInference<'a> {
 fn has_classes(trained: &TrainedModel) -> bool {
     use ObjectiveKind::*;
     match trained.params.job.task.spec().objective {
-        Classification | TokenTags => true,
+        Classification | MultiLabel | TokenTags => true,
         Embedding => trained.folder.join(nibble::model::PAIR_CLASSES).exists(),
         NextToken | Dpo | Orpo | Reward | Regression | AnswerSpans | Seq2seq | Detection
         | TableTargets => false,
@@ -54,8 +54,8 @@ fn needs_reference_model(objective: ObjectiveKind) -> bool {
     use ObjectiveKind::*;
     match objective {
         Dpo => true,
-        NextToken | Orpo | Reward | Classification | Regression | TokenTags | AnswerSpans
-        | Seq2seq | Embedding | Detection | TableTargets => false,
+        NextToken | Orpo | Reward | Classification | MultiLabel | Regression | TokenTags
+        | AnswerSpans | Seq2seq | Embedding | Detection | TableTargets => false,
     }
 }
 

@@ -108,7 +108,10 @@ impl Network {
                 let layer = HeadLayer { peft_module: None, ..classifier };
                 (None, (!labels.is_empty()).then_some((layer, [3 * hidden, classes])))
             }
-            Objective::Reward | Objective::Classification | Objective::Regression => {
+            Objective::Reward
+            | Objective::Classification
+            | Objective::MultiLabel
+            | Objective::Regression => {
                 let head = config.architecture.sequence_head();
                 (head.pooler, Some((head.output, [hidden, classes])))
             }

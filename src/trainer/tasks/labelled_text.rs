@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
-use nibble::metrics::describe;
+use nibble::metrics::{describe, label_scores};
 use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::protocol::{
@@ -47,6 +47,7 @@ impl LabelledText<'_> {
             expected: match row.truth() {
                 Truth::None => String::new(),
                 Truth::Class(text) | Truth::Text(text) => text.clone(),
+                Truth::Labels(labels) => objectives::describe_labels(labels),
                 Truth::Number(number) => number.to_string(),
                 Truth::Tags { words, tags, .. } => describe(words, tags),
                 Truth::Answers(answers) => answers.texts.first().cloned().unwrap_or_default(),
@@ -57,6 +58,7 @@ impl LabelledText<'_> {
         predictions.texts =
             spread_over(scored, self.params.evaluation.num_samples as usize).map(text).collect();
         predictions.confusion = confusion(scored.iter().filter_map(classes));
+        predictions.label_scores = label_scores(&objectives::label_pairs(scored));
         predictions.plot(
             scored.iter().map(|(row, own)| {
                 [objectives::true_number(row), objectives::number(&own["value"])]

@@ -8,7 +8,7 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::data::Sources;
+use nibble::data::{Dataset, Sources};
 use nibble::model::ModelSource;
 use nibble::params::{Modality, Params};
 use nibble::protocol::{Event, Phase};
@@ -40,12 +40,14 @@ pub fn run(
     Sources::download(&params.data, &mut |done, total| {
         reporter.progress(Phase::Download, done, total)
     })?;
+    let mut params = params.clone();
+    Dataset::settle_trainer(&mut params)?;
     let run_task = match params.job.task.spec().modality {
         Modality::Text => text::run,
         Modality::Image => images::run,
         Modality::Table => table::run,
     };
-    run_task(params, context, device_name, process_group, reporter)
+    run_task(&params, context, device_name, process_group, reporter)
 }
 
 fn download(

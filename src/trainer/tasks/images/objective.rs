@@ -41,6 +41,7 @@ pub fn for_model(model: &ImageModel, standard: Standardization) -> Box<dyn Objec
         | Kind::Dpo
         | Kind::Orpo
         | Kind::Reward
+        | Kind::MultiLabel
         | Kind::TokenTags
         | Kind::AnswerSpans
         | Kind::Seq2seq

@@ -156,7 +156,11 @@ impl Objective for Embedding {
                     * rows.len() as f64
             }
             // In-batch negatives: each first sentence should pick its own second one.
-            Truth::None | Truth::Text(_) | Truth::Tags { .. } | Truth::Answers(_) => {
+            Truth::None
+            | Truth::Labels(_)
+            | Truth::Text(_)
+            | Truth::Tags { .. }
+            | Truth::Answers(_) => {
                 let (counts, widest) = (sentence_counts(rows), embeddings.size()[1]);
                 let unpadded = (1..widest).flat_map(|at| {
                     let filled = (0..).zip(&counts).filter(move |(_, count)| at < **count);

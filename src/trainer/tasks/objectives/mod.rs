@@ -1,6 +1,7 @@
 //! The objectives of the labelled text tasks. Each has a loss, predictions and metrics.
 
 mod embedding;
+mod multi_label;
 mod preference;
 mod question_answering;
 mod seq2seq;
@@ -23,6 +24,7 @@ use crate::ffi::upload;
 use crate::layers::Pass;
 use crate::models::Network;
 use crate::runtime::distributed::{ExactF64, ProcessGroup};
+pub use multi_label::{describe_labels, label_pairs};
 pub use sequence_classification::{class_predictions, regression_predictions, squared_error};
 
 /// A target of this class adds nothing to a cross-entropy, as in PyTorch.
@@ -63,7 +65,7 @@ impl MicroBatch for TextMicroBatch {
             Truth::Tags { positions, .. } => positions.iter().flatten().count(),
             Truth::Answers(answers) => answers.spans.len(),
             Truth::Text(_) => row.sequences()[1].len(),
-            Truth::None | Truth::Class(_) | Truth::Number(_) => 1,
+            Truth::None | Truth::Class(_) | Truth::Labels(_) | Truth::Number(_) => 1,
         };
         self.rows.iter().map(of_row).sum::<usize>() as u64
     }
@@ -109,8 +111,9 @@ pub fn for_job(
     tokenizer: &std::sync::Arc<ChatTokenizer>,
 ) -> Box<dyn Objective> {
     use nibble::params::Objective::*;
-    match params.job.task.spec().objective {
+    match params.objective() {
         Classification => Box::new(sequence_classification::Classification),
+        MultiLabel => Box::new(multi_label::MultiLabel),
         Regression => Box::new(sequence_classification::Regression),
         TokenTags => Box::new(token_classification::TokenClassification),
         AnswerSpans => Box::new(question_answering::QuestionAnswering),

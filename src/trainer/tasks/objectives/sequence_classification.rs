@@ -16,7 +16,7 @@ use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
 /// A prediction lists at most this many classes.
-const TOP_CLASSES: i64 = 5;
+pub(super) const TOP_CLASSES: i64 = 5;
 
 /// The loss is `Σ -log softmax(logits)[class]`, for `logits` of `[rows, classes]`.
 pub struct Classification;
