@@ -140,7 +140,7 @@ impl Dataset {
 
 impl Opened {
     pub fn new(source: &Source, task: Task) -> Result<Opened, FieldError> {
-        let mut info = FileInfo { encoding: None, notes: source.notes.clone() };
+        let mut info = FileInfo::default();
         let later = move |file: &_| formats::records(file, task, &mut FileInfo::default());
         let mut rest =
             source.rows(|file| formats::records(file, task, &mut info), later).at(source.field)?;
@@ -214,9 +214,10 @@ impl Opened {
         ) -> Result<Example, Message>
         + 'static,
     ) -> Dataset {
-        mapping.notes.splice(..0, self.info.notes);
+        mapping.notes.splice(..0, self.source.notes.iter().cloned());
         mapping.encoding = self.info.encoding;
-        mapping.omissions = Omissions::in_file(&self.source.name());
+        mapping.omissions =
+            Omissions::in_file(&self.source.name(), self.source.reader_notes.clone());
         let reader = mapping.clone();
         let source = Arc::new(self.source);
         let read = move |row: Row<Record>| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::labels::LabelFormat;
-use super::number::DecimalMarks;
+use super::number::{self, Notation};
 use super::omissions::Omissions;
 use super::{cell, chat_columns, table_columns};
 use crate::data::formats::Record;
@@ -42,7 +42,7 @@ pub struct Mapping {
     pub(in crate::data) features: Vec<String>,
     pub(in crate::data) label_format: LabelFormat,
     /// The columns that hold numbers.
-    pub(in crate::data) numbers: BTreeMap<String, DecimalMarks>,
+    pub(in crate::data) numbers: BTreeMap<String, Notation>,
 }
 
 /// The columns that have no role yet, in the file's order.
@@ -317,10 +317,10 @@ impl Mapping {
         }
         for slot in layout.slots.iter().filter(|slot| slot.kind == Kind::Number) {
             let column = mapping.column(slot.param)?.to_owned();
-            mapping.numbers.insert(
-                column.clone(),
-                DecimalMarks::of(records, &column, DecimalMarks::default()),
-            );
+            let values = number::present(records, &column);
+            let notation = Notation::detect(&values, self.reader_version);
+            mapping.notes.extend(notation.note(&values, &column));
+            mapping.numbers.insert(column, notation);
         }
         Some(mapping)
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::cell;
 use super::passages::MAX_NEGATIVES;
-use crate::data::formats::{Place, Record};
+use crate::data::formats::{Notes, Place, Record};
 use crate::msg;
 use crate::util::i18n::{Message, excerpt, list};
 
@@ -126,6 +126,8 @@ fn unread<'a, I: Iterator<Item = &'a Value>>(
 pub struct Omissions {
     /// The file that a place without a file's name is in.
     file: String,
+    /// What the readers of the files have left out before the rows were mapped.
+    reader_notes: Notes,
     tallies: Arc<Mutex<BTreeMap<Omission, Vec<Tally>>>>,
 }
 
@@ -137,9 +139,9 @@ struct Tally {
 }
 
 impl Omissions {
-    pub(in crate::data) fn in_file(path: &str) -> Omissions {
+    pub(in crate::data) fn in_file(path: &str, reader_notes: Notes) -> Omissions {
         let file = path.rsplit('/').next().unwrap_or(path).to_owned();
-        Omissions { file, tallies: Arc::default() }
+        Omissions { file, reader_notes, tallies: Arc::default() }
     }
 
     fn tallies(&self) -> MutexGuard<'_, BTreeMap<Omission, Vec<Tally>>> {
@@ -177,6 +179,8 @@ impl Omissions {
             let join = |first, second| msg!("omitted-joined", first = first, second = second);
             groups.map(describe).reduce(join).map(|names| omission.warning(names))
         };
-        self.tallies().iter().filter_map(warning).collect()
+        let mut warnings = self.reader_notes.messages();
+        warnings.extend(self.tallies().iter().filter_map(warning));
+        warnings
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::cell;
 use super::example::FindFile;
-use super::number::DecimalMarks;
+use super::number::Notation;
 use super::omissions::RowOmissions;
 use crate::data::formats::{BASE64_KEY, Record};
 use crate::io::archive::Entry;
@@ -78,7 +78,7 @@ pub fn answers(
         }
         let start = match start {
             Value::Null => context.find(&text).map(|at| context[..at].chars().count()),
-            start => Some(DecimalMarks::default().read(&start, "answer_start")? as usize),
+            start => Some(Notation::default().read(&start, "answer_start")? as usize),
         };
         let stands_there = |&start: &usize| {
             context

@@ -38,7 +38,8 @@ impl Table {
         params: &Params,
         is_quick_check: bool,
     ) -> Result<(Table, Vec<Listed>), FieldError> {
-        Table::read(Source::open(archive, names, field)?, params.clone(), is_quick_check)
+        let source = Source::of_archive(archive, names, field, params.data.reader_version)?;
+        Table::read(source, params.clone(), is_quick_check)
     }
 
     pub fn objective(&self) -> Objective {
