@@ -29,18 +29,16 @@ pub fn run(
     let mut params = params.clone();
     params.data.reader_version = process_group
         .broadcast(train::recorded_reader_version(&reporter.folder).unwrap_or_default())?;
-    let params = &params;
     // Every rank computes in the leader's precision, and a resumed run in the one that it began
     // with.
     let resolved =
-        train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(params));
+        train::recorded_precision(&reporter.folder).unwrap_or(context.budget.dtypes.dense(&params));
     context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
-    let precision = Some(context.budget.dtypes.dense(params));
+    let precision = Some(context.budget.dtypes.dense(&params));
     reporter.emit(Event::Device { device: device_name.clone(), precision })?;
     Sources::download(&params.data, &mut |done, total| {
         reporter.progress(Phase::Download, done, total)
     })?;
-    let mut params = params.clone();
     Dataset::settle_trainer(&mut params)?;
     let run_task = match params.job.task.spec().modality {
         Modality::Text => text::run,
