@@ -1,11 +1,10 @@
 //! Decides how long to wait before a request that the Hub could not serve is repeated.
 
-use std::io::Write;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use crate::msg;
-use crate::util::i18n::Lang;
+use crate::util::i18n::Message;
 
 /// These are the pauses of `huggingface_hub`, in seconds, for a server that names none.
 const PAUSES: [u64; 5] = [1, 2, 4, 8, 8];
@@ -15,12 +14,20 @@ const INTERACTIVE_BUDGET: Duration = Duration::from_secs(3);
 const BATCH_BUDGET: Duration = Duration::from_secs(20 * 60);
 const CANCEL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-static IS_CANCELLED: OnceLock<Box<dyn Fn() -> bool + Send + Sync>> = OnceLock::new();
+static BATCH_HOOKS: OnceLock<BatchHooks> = OnceLock::new();
 
-/// Makes this process wait minutes, and not seconds, for a Hub that is busy, and report each wait
-/// on standard error. A wait ends early, and its request fails, once `is_cancelled` returns true.
-pub fn wait_out_outages(is_cancelled: impl Fn() -> bool + Send + Sync + 'static) {
-    IS_CANCELLED.get_or_init(|| Box::new(is_cancelled));
+struct BatchHooks {
+    on_wait: fn(Message),
+    is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// Makes this process wait minutes, and not seconds, for a Hub that is busy. `on_wait` is told of
+/// each wait. A wait ends early, and its request fails, once `is_cancelled` returns true.
+pub fn wait_out_outages(
+    on_wait: fn(Message),
+    is_cancelled: impl Fn() -> bool + Send + Sync + 'static,
+) {
+    BATCH_HOOKS.get_or_init(|| BatchHooks { on_wait, is_cancelled: Box::new(is_cancelled) });
 }
 
 /// The retries of one request.
@@ -38,16 +45,15 @@ impl Backoff {
         let pause = asked.unwrap_or(Duration::from_secs(usual));
         self.retries += 1;
         self.waited = self.waited.saturating_add(pause);
-        let is_cancelled = IS_CANCELLED.get();
-        if self.waited > is_cancelled.map_or(INTERACTIVE_BUDGET, |_| BATCH_BUDGET) {
+        let hooks = BATCH_HOOKS.get();
+        if self.waited > hooks.map_or(INTERACTIVE_BUDGET, |_| BATCH_BUDGET) {
             return false;
         }
-        if is_cancelled.is_some() {
-            let notice = msg!("hub-retrying", detail = detail, seconds = pause.as_secs());
-            writeln!(std::io::stderr(), "{}", notice.render(Lang::from_env())).ok();
+        if let Some(hooks) = hooks {
+            (hooks.on_wait)(msg!("hub-retrying", detail = detail, seconds = pause.as_secs()));
         }
         let end = Instant::now() + pause;
-        while !is_cancelled.is_some_and(|is_cancelled| is_cancelled()) {
+        while !hooks.is_some_and(|hooks| (hooks.is_cancelled)()) {
             let Some(left) = end.checked_duration_since(Instant::now()) else { return true };
             std::thread::sleep(left.min(CANCEL_POLL_INTERVAL));
         }

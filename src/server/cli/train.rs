@@ -11,13 +11,13 @@ use std::time::Duration;
 use anyhow::Result;
 use nibble::msg;
 use nibble::params::{MixedPrecision, Request};
-use nibble::plan::preflight;
 use nibble::protocol::{Launch, Outcome, RunFolder, RunLock, RunState};
 use nibble::util::i18n::{ErrorKind, Lang};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::flags::ParameterFlags;
 use super::progress::ProgressDisplay;
+use crate::checker::Check;
 use crate::job_file;
 use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
 use claim::{Claim, claim, earlier_job, has_progress};
@@ -30,7 +30,6 @@ pub fn run(
     flags: ParameterFlags,
     lang: Lang,
 ) -> Result<u8> {
-    nibble::io::hub::wait_out_outages(|| false);
     let folder = RunFolder::new(output_dir);
     let earlier = earlier_job(&folder)?;
     let request = match (job_file, &earlier) {
@@ -44,7 +43,8 @@ pub fn run(
     // A launcher's world size overrides `num_processes`.
     let count =
         launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.world_size.into()));
-    let mut checked = preflight::check(flags.apply_to(request)?.with(count), None, &|| Ok(()))?;
+    let request = flags.apply_to(request)?.with(count);
+    let mut checked = super::checks::run(Check { request, site: None })??;
     if launch.is_some_and(|launch| launch.rank > 0) {
         // Rank 0 reports for all, and hands them the job.
         return Err(

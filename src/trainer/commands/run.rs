@@ -38,7 +38,10 @@ fn exit_immediately(code: u8) -> ! {
 /// limit by SIGUSR1.
 fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
     let (stop, folder) = (Arc::clone(&reporter.stop), reporter.folder.clone());
-    hub::wait_out_outages(move || stop.load(Ordering::Relaxed) || folder.stop_requested());
+    hub::wait_out_outages(
+        |notice| tracing::info!("{notice}"),
+        move || stop.load(Ordering::Relaxed) || folder.stop_requested(),
+    );
     let register =
         |signal| signal_hook::flag::register(signal, Arc::clone(&reporter.stop)).map(drop);
     [SIGINT, SIGTERM, SIGUSR1].into_iter().try_for_each(register)

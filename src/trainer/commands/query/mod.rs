@@ -22,7 +22,7 @@ pub fn run() -> Result<u8> {
         serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
     // Someone waits for the playground's model to load, and nobody for the other actions.
     if !matches!(query.action, Action::Converse) {
-        nibble::io::hub::wait_out_outages(|| false);
+        nibble::io::hub::wait_out_outages(|notice| drop(warn(notice)), || false);
     }
     let Err(error) = failure::catching_panics(|| answer(&query)) else { return Ok(0) };
     let place =
