@@ -47,6 +47,11 @@ fn files(name: &str, is_converted: bool) -> Option<Vec<(&'static str, Vec<u8>)>>
             let rows = format!("{}\n{}\n", row("2.png"), row("3.png"));
             vec![("train.jsonl", rows.into()), ("2.png", png(0, 2)), ("3.png", png(0, 3))]
         }
+        ("card", _) => vec![
+            ("README.md", b"---\nconfigs:\n- config_name: a\n  data_files:\n  - {split: train, path: data/x*}\n  - {split: test, path: data/y*}\n---\n".into()),
+            ("data/x.parquet", sums("seen")),
+            ("data/y.parquet", sums("unseen")),
+        ],
         _ => return None,
     })
 }
