@@ -138,6 +138,28 @@ fn a_run_resumes_with_every_small_file_empty() {
 }
 
 #[test]
+fn truncated_calibration_files_are_made_again() {
+    let sandbox = Sandbox::new();
+    let job = json!({"quant_method": "qat", "quant_format": "compressed-tensors"});
+    // A run that cannot write its summary keeps its calibration folder.
+    fs::create_dir_all(sandbox.path("run/summary.json.tmp")).unwrap();
+    failed(sandbox.train_command("run", job.clone()).output().unwrap());
+    fs::remove_dir(sandbox.path("run/summary.json.tmp")).unwrap();
+    let weights = || fs::read(sandbox.path("run/model/model.safetensors")).unwrap();
+    let before = weights();
+
+    let files = walkdir::WalkDir::new(sandbox.path("run/checkpoints/calibration"));
+    let files = files.into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let names = Vec::from_iter(files.map(|file| {
+        File::options().write(true).open(file.path()).unwrap().set_len(5).unwrap();
+        file.file_name().display().to_string()
+    }));
+    assert_mentions(&names.join(" "), &["generated-rows.json", ".safetensors"]);
+    sandbox.train("run", job);
+    assert!(weights() == before);
+}
+
+#[test]
 fn a_command_fails_when_its_folder_vanishes() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.train_command("run", endless());
