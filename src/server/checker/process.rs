@@ -66,7 +66,7 @@ impl Checker {
     /// allowed paths than those in force now.
     pub fn if_reusable(mut self) -> Option<Checker> {
         let is_reusable = matches!(self.child.try_wait(), Ok(None))
-            && ProcessUsage::of(self.pid).memory_bytes <= memory_limit() / 2
+            && ProcessUsage::of(self.pid).memory_bytes <= memory_limit() / 4 * 3
             && trainer::variables().eq(self.variables.iter().cloned());
         is_reusable.then_some(self)
     }

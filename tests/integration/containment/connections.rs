@@ -135,6 +135,25 @@ fn a_zip_takes_no_disk_space_and_outlives_the_deletion_of_its_folder() {
 }
 
 #[test]
+fn a_file_that_is_removed_as_it_is_asked_for_gives_404() {
+    let mut sandbox = Sandbox::new();
+    sandbox.use_idle_trainer(0);
+    let server = Server::start(&sandbox);
+    let id = server.submit(&sandbox.job(json!({})));
+    let file = sandbox.write(&format!("server/runs/{id}/exports/a.md"), "text");
+    let url = format!("/api/v1/jobs/{id}/files/exports/a.md");
+    let statuses = std::thread::scope(|scope| {
+        let downloads = scope.spawn(|| Vec::from_iter((0..60).map(|_| server.get(&url).status)));
+        while !downloads.is_finished() {
+            std::fs::rename(&file, sandbox.path("away")).unwrap();
+            std::fs::rename(sandbox.path("away"), &file).unwrap();
+        }
+        downloads.join().unwrap()
+    });
+    assert!(statuses.iter().all(|status| [200, 404].contains(status)), "{statuses:?}");
+}
+
+#[test]
 fn one_users_questions_leave_room_for_anothers() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);

@@ -6,6 +6,7 @@ use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
+use tower::ServiceExt;
 use tower_http::services::ServeFile;
 
 use super::zip_download;
@@ -54,7 +55,8 @@ async fn send(path: &std::path::Path, request: Request) -> Result<Response, ApiE
         Some("jsonl" | "log" | "md") => TEXT,
         _ => "application/octet-stream",
     };
-    let mut response = ServeFile::new(path).try_call(request).await?.into_response();
+    // Called as a service, this answers 404 for a file that a clean-up has just removed.
+    let mut response = ServeFile::new(path).oneshot(request).await?.into_response();
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     Ok(response)
 }
