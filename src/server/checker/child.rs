@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result};
+use nibble::io::hub;
 use nibble::msg;
 use nibble::plan::preflight::CancelCheck;
 use nibble::util::stage;
 use rustix::process::{Resource, Rlimit, setrlimit};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Operation, Report};
@@ -31,6 +32,20 @@ impl Handler {
                 send(&Report::Done(serde_json::from_str::<O>(json)?.run(check_cancelled)))
             },
         }
+    }
+}
+
+/// An operation of the command line, which waits out the Hub's rate limit as a trainer does.
+#[derive(Serialize, Deserialize)]
+pub struct Batch<O>(pub O);
+
+impl<O: Operation> Operation for Batch<O> {
+    type Output = O::Output;
+
+    fn run(self, check_cancelled: CancelCheck) -> O::Output {
+        // The checker ends with the command, so nothing else has to cancel a wait.
+        hub::wait_out_outages(|notice| drop(send(&Report::<()>::Notice(notice))), || false);
+        self.0.run(check_cancelled)
     }
 }
 

@@ -13,12 +13,13 @@ mod usage;
 use std::sync::Mutex;
 
 use nibble::plan::preflight::CancelCheck;
+use nibble::util::i18n::Message;
 use nibble::util::stage::Stage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::ServiceError;
-pub use child::{Handler, serve};
+pub use child::{Batch, Handler, serve};
 pub use failure::is_failure;
 pub use operations::{Check, Inspect};
 use process::Checker;
@@ -38,6 +39,8 @@ pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
 #[derive(Serialize, Deserialize)]
 enum Report<T> {
     Stage(Stage),
+    /// The parent prints this on its standard error.
+    Notice(Message),
     Done(T),
 }
 

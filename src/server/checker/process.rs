@@ -4,6 +4,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
+use nibble::util::i18n::Lang;
 use nibble::util::limits::limits;
 use nibble::util::stage::Stage;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -131,6 +132,7 @@ async fn read_reply<T: serde::de::DeserializeOwned>(
         }
         match serde_json::from_slice(&line)? {
             Report::Stage(next) => *stage = next,
+            Report::Notice(notice) => eprintln!("{}", notice.render(Lang::from_env())),
             Report::Done(output) => return Ok(Reply::Done(output)),
         }
     }

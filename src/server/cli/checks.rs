@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::checker::{self, Check, Checkers, Handler, Inspect, Operation};
+use crate::checker::{self, Batch, Check, Checkers, Handler, Inspect, Operation};
 use crate::error::ServiceError;
 use crate::queue::PlanLadder;
 use crate::web::{GuessTask, RenderPreview};
@@ -12,6 +12,8 @@ pub fn serve() -> Result<()> {
     checker::serve(&[
         Handler::of::<Check>(),
         Handler::of::<Inspect>(),
+        Handler::of::<Batch<Check>>(),
+        Handler::of::<Batch<Inspect>>(),
         Handler::of::<PlanLadder>(),
         Handler::of::<GuessTask>(),
         Handler::of::<RenderPreview>(),
@@ -23,7 +25,7 @@ pub fn run<O: Operation>(operation: O) -> Result<O::Output> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let checkers = Checkers::default();
-        let output = checkers.run(operation, std::future::pending()).await;
+        let output = checkers.run(Batch(operation), std::future::pending()).await;
         checkers.close().await;
         output.map_err(ServiceError::into_error)
     })
