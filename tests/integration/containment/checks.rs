@@ -141,12 +141,14 @@ impl Sandbox {
 #[test]
 fn a_small_file_that_decodes_to_gigabytes_is_refused_at_its_field() {
     let sandbox = idle_sandbox();
-    let server = Server::with_arguments(&sandbox, &[MEMORY_LIMIT]);
+    // By default, the limit on a row's size would refuse these files before they are decoded.
+    let flags = [MEMORY_LIMIT, "--max-row-size=8GiB"];
+    let server = Server::with_arguments(&sandbox, &flags);
     for (name, content) in expanding_files() {
         let job = sandbox.job(json!({"data_path": sandbox.write(name, content)}));
         let message = refusal_at("data_path", server.post(JOBS, &job));
-        assert_mentions(&message, &["raise --max-"]);
-        let inspected = refused(sandbox.inspect(name, "llm-sft", &[MEMORY_LIMIT]));
+        assert_mentions(&message, &["Reading the data", "--max-check-memory"]);
+        let inspected = refused(sandbox.inspect(name, "llm-sft", &flags));
         assert_mentions(&inspected, &["[data_path]", &message]);
     }
     let path = sandbox.path("texts.parquet");
@@ -154,7 +156,7 @@ fn a_small_file_that_decodes_to_gigabytes_is_refused_at_its_field() {
     // With no task, the page reads the file to guess one.
     let page = server.get(&format!("/datasets/preview?{}", encoded(&json!({"data_path": path}))));
     assert_eq!(page.status, 422);
-    assert_mentions(&page.text(), &["raise --max-", "name=\"data_path\""]);
+    assert_mentions(&page.text(), &["--max-check-memory", "name=\"data_path\""]);
     server.submit(&sandbox.job(json!({})));
 }
 
