@@ -6,6 +6,8 @@ mod columnar;
 mod numbers;
 mod workbooks;
 
+use nibble::data::{Dataset, Sources};
+use nibble::params::{Params, ReaderVersion, Task};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -135,5 +137,39 @@ fn the_files_of_a_folder_that_are_not_read_are_named() {
         let report = succeeded(sandbox.inspect(&at.to_string(), "llm-sft", &[]));
         assert_eq!(report["rows"], rows, "{files:?}");
         assert_mentions(&warnings(&report), named);
+    }
+}
+
+/// A run that the release stopped resumes only on the rows that the release read.
+#[test]
+fn the_first_reader_version_keeps_the_releases_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.xlsx", workbooks::workbook(&[(0.15, "0%", "15%")]));
+    sandbox.write("a.csv", "shop,target\nAyr,$5\nRye,$6\nTotal,$11\n");
+    sandbox.write("a.zip", zip_of(cards::files("- {config_name: x, data_files: b.csv}")));
+    sandbox.write("a.parquet", columnar::padded_calls());
+    let read = |name: &str, task, pointer: &str, version| {
+        let mut params = Params::default();
+        (params.job.task, params.data.reader_version) = (task, version);
+        params.data.data_path = sandbox.path(name).display().to_string();
+        let dataset = Dataset::open(&Sources::find(&params.data).unwrap().train, &params).unwrap();
+        let examples = Vec::from_iter(dataset.examples.flat_map(|row| row.unwrap().content));
+        column(&json!({"examples": examples}), pointer)
+    };
+    let arguments = "/messages/1/tool_calls/0/function/arguments";
+    for (name, task, pointer, released, present) in [
+        ("a.xlsx", Task::Seq2seq, "/target", json!(["0.15"]), json!(["15%"])),
+        ("a.csv", Task::Tabular, "/targets/target", json!(["$5", "$6", "$11"]), json!([5.0, 6.0])),
+        ("a.zip", Task::Seq2seq, "/target", json!(cards::FILES), json!(["b.csv"])),
+        (
+            "a.parquet",
+            Task::LlmSft,
+            arguments,
+            json!([{"city": "Oslo", "song": null}, {"city": null, "song": "Help"}]),
+            json!([{"city": "Oslo"}, {"song": "Help"}]),
+        ),
+    ] {
+        assert_eq!(read(name, task, pointer, ReaderVersion::V1), released);
+        assert_eq!(read(name, task, pointer, ReaderVersion::V2), present);
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::mapping::{Mapping, Unassigned, column_names, columns_of};
-use super::number::{Marks, Notation, is_missing, present, unit_of};
+use super::number::{Marks, Notation, common_unit, is_missing, present, unit_of};
 use super::{Fields, cell};
 use crate::data::formats::Record;
 use crate::msg;
@@ -43,8 +43,7 @@ pub fn is_quantity(records: &[&Record], column: &str) -> bool {
 /// Returns the unit of a column of prices or measurements. A few whole numbers with a suffix, such
 /// as `3G` and `4G`, are categories.
 fn measured_in(values: &[&Value], version: ReaderVersion) -> Option<String> {
-    let notation = Notation::detect(values, version);
-    notation.unit.as_ref()?;
+    let notation = Notation::in_unit(values, Some(common_unit(values, version)?));
     let has_fraction = |value: &&Value| notation.read(value, "").is_ok_and(|x| x.fract() != 0.0);
     let is_measured = notation.is_money()
         || distinct(values) > MAX_NUMBERED_CLASSES
@@ -127,7 +126,7 @@ pub fn detect(
         });
     let numeric_targets = targets(&mapping)
         .filter(|_| is_regression)
-        .map(|column| (column, Notation::detect(&present(records, column), version).unit));
+        .map(|column| (column, common_unit(&present(records, column), version)));
     let numbers = notations(records, numeric_features.chain(numeric_targets));
     let note = |column: &str| match numbers.get(column) {
         Some(notation) => notation.note(&present(records, column), column),

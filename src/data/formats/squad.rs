@@ -35,11 +35,15 @@ fn holds_only(record: &Record, key: &str, is_wanted: fn(&Record) -> bool) -> boo
 }
 
 fn is_article(record: &Record) -> bool {
-    holds_only(record, "paragraphs", is_paragraph) && record["paragraphs"].get(0).is_some()
+    holds_only(record, "paragraphs", has_questions) && record["paragraphs"].get(0).is_some()
 }
 
 fn is_paragraph(record: &Record) -> bool {
-    record.contains_key("context") && holds_only(record, "qas", |_| true)
+    record.contains_key("context") && has_questions(record)
+}
+
+fn has_questions(record: &Record) -> bool {
+    holds_only(record, "qas", |_| true)
 }
 
 /// Counts a paragraph without questions as one row, which is then reported for lacking one.

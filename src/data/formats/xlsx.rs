@@ -103,7 +103,7 @@ fn decode(
     let has_1904_epoch = book.has_1904_epoch();
     let mut merged = Merged::new(book.merge_cells_by_sheet_name(sheet).map_err(damaged)?);
     let mut cells = book.worksheet_cells_reader(sheet).map_err(damaged)?;
-    let formats = NumberFormats::of(cells.styles(), has_1904_epoch);
+    let mut formats = NumberFormats::of(cells.styles(), has_1904_epoch, &file.notes);
     let mut row = Cells::default();
     loop {
         let cell = cells.next_cell_with_style_id().map_err(damaged)?;

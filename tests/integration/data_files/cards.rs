@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::{column, warnings};
 use crate::support::*;
 
-const FILES: [&str; 5] = ["a.csv", "b.csv", "en/c.csv", "en/deep/d.csv", "no/e.csv"];
+pub const FILES: [&str; 5] = ["a.csv", "b.csv", "en/c.csv", "en/deep/d.csv", "no/e.csv"];
 
-fn files(configs: &str) -> Vec<(String, Vec<u8>)> {
+pub fn files(configs: &str) -> Vec<(String, Vec<u8>)> {
     let card = format!("---\r\nlicense: mit\r\nconfigs:\r\n{configs}\r\n---\r\n# Title\r\n---\r\n");
     let rows = FILES.map(|name| (name.to_owned(), format!("prompt,response\nq,{name}\n").into()));
     rows.into_iter().chain([("README.md".to_owned(), card.into())]).collect()
@@ -87,4 +87,14 @@ fn a_test_split_never_stands_in_for_missing_training_files() {
         &refused(sandbox.inspect("set.zip", "llm-sft", &[])),
         &["“train”", "parts: test"],
     );
+}
+
+#[test]
+fn a_card_decides_the_splits_of_a_hub_dataset_and_of_its_folders() {
+    let hub = hub_datasets::start();
+    let sandbox = hub::sandbox(&hub);
+    for path in ["org/card", "org/card/data"] {
+        let report = succeeded(sandbox.inspect(path, "llm-sft", &[]));
+        assert_eq!((trained(&report), &*warnings(&report)), (json!(["seen", "seen"]), ""));
+    }
 }

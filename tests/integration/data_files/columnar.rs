@@ -76,9 +76,8 @@ fn arrows_types_read_as_their_values() {
     assert_mentions(&warnings(&report), &["Duration", "read as empty"]);
 }
 
-#[test]
-fn a_tool_call_keeps_only_its_own_arguments() {
-    let sandbox = Sandbox::new();
+/// Returns a Parquet file with calls of two tools, whose arguments share one struct.
+pub fn padded_calls() -> Vec<u8> {
     let schema = "message chat { required binary prompt (UTF8); required group response {
         required binary role (UTF8);
         required group function_call { required binary name (UTF8); required group arguments {
@@ -91,12 +90,16 @@ fn a_tool_call_keeps_only_its_own_arguments() {
         (&["Oslo"], Some(&[1, 0])),
         (&["Help"], Some(&[0, 1])),
     ];
-    let parquet = nested_parquet(schema, |at, column| {
+    nested_parquet(schema, |at, column| {
         let (texts, levels) = leaves[at];
         let texts = Vec::from_iter(texts.iter().map(|&text| ByteArray::from(text)));
         column.typed::<ByteArrayType>().write_batch(&texts, levels, None).unwrap();
-    });
+    })
+}
 
+#[test]
+fn a_tool_call_keeps_only_its_own_arguments() {
+    let sandbox = Sandbox::new();
     let group = |fields| Arc::new(StructArray::try_from(fields).unwrap()) as ArrayRef;
     let optional = |texts: [Option<&str>; 2]| Arc::new(StringArray::from_iter(texts)) as ArrayRef;
     let padded = group(vec![
@@ -104,16 +107,16 @@ fn a_tool_call_keeps_only_its_own_arguments() {
         ("song", optional([None, Some("Help")])),
     ]);
     let with = |arguments, features| {
-        let call = group(vec![("name", strings(leaves[2].0)), ("arguments", arguments)]);
-        let reply = group(vec![("role", strings(leaves[1].0)), ("function_call", call)]);
-        arrow(vec![("prompt", strings(leaves[0].0)), ("response", reply)], features, true)
+        let call = group(vec![("name", strings(["weather", "play"])), ("arguments", arguments)]);
+        let reply = group(vec![("role", strings(["assistant"; 2])), ("function_call", call)]);
+        arrow(vec![("prompt", strings(["Rain?", "Music!"])), ("response", reply)], features, true)
     };
     let arguments = |name, content: Vec<u8>| -> Value {
         let report = sandbox.report(name, content, "llm-sft", &[]);
         column(&report, "/messages/1/tool_calls/0/function/arguments")
     };
     let expected = json!([{"city": "Oslo"}, {"song": "Help"}]);
-    assert_eq!(arguments("a.parquet", parquet), expected);
+    assert_eq!(arguments("a.parquet", padded_calls()), expected);
     assert_eq!(arguments("a.arrow", with(padded, json!({}))), expected);
 
     // A null inside a value that is stored as JSON text is no padding.

@@ -7,8 +7,11 @@ use super::{column, warnings};
 use crate::support::*;
 
 /// Each cell's number and format code, and what Excel shows for it.
-const CELLS: [(f64, &str, &str); 10] = [
+const CELLS: [(f64, &str, &str); 13] = [
     (0.154, "0%", "15%"),
+    (0.285, "0%", "29%"),
+    (1.005, "0.00", "1.01"),
+    (1e20, "0", "100000000000000000000"),
     (10.0, "000", "010"),
     (1.5, "[h]:mm", "36:00"),
     (1_234_567.891, "#,##0.00", "1,234,567.89"),
@@ -21,7 +24,7 @@ const CELLS: [(f64, &str, &str); 10] = [
 ];
 
 /// Returns a workbook that has each of `cells` under both `text` and `target`.
-fn workbook(cells: &[(f64, &str, &str)]) -> Vec<u8> {
+pub fn workbook(cells: &[(f64, &str, &str)]) -> Vec<u8> {
     let mut book = Workbook::new();
     let sheet = book.add_worksheet().write_row(0, 0, ["text", "target"]).unwrap();
     for (row, (number, code, _)) in (1..).zip(cells) {
@@ -39,10 +42,10 @@ fn a_text_is_what_excel_shows_and_a_number_is_exact() {
     let report = sandbox.report("a.xlsx", workbook(&CELLS), "seq2seq", &[]);
     assert_eq!(column(&report, "/target"), json!(shown));
 
-    let quantities = &CELLS[..8];
+    let quantities = &CELLS[..11];
     let exact = Value::from_iter(quantities.iter().map(|(number, ..)| *number));
     let report = sandbox.report("a.xlsx", workbook(quantities), "text-regression", &[]);
-    assert_eq!(column(&report, "/text"), json!(shown[..8]));
+    assert_eq!(column(&report, "/text"), json!(shown[..11]));
     assert_eq!(column(&report, "/target"), exact);
     let report = succeeded(sandbox.inspect("a.xlsx", "tabular", &[]));
     assert_eq!(column(&report, "/features/text"), exact);
@@ -57,6 +60,23 @@ fn a_date_that_each_computer_shows_in_its_own_way_is_in_iso_8601() {
     sheet.write_with_format(1, 1, 45_324, &long_date).unwrap();
     let report = Sandbox::new().report("a.xlsx", book.save_to_buffer().unwrap(), "seq2seq", &[]);
     assert_eq!(report["examples"], json!([{"source": "2024-02-01", "target": "2024-02-02"}]));
+}
+
+#[test]
+fn a_format_that_cannot_be_shown_is_named() {
+    for code in ["[$-804]aaaa", "[$-407]d. mmmm yyyy"] {
+        let dates = workbook(&[(45_323.0, code, "")]);
+        let report = Sandbox::new().report("a.xlsx", dates, "seq2seq", &[]);
+        assert!(
+            !["aaaa", "1. February 2024"]
+                .map(Value::from)
+                .contains(&report["examples"][0]["target"])
+        );
+        assert_mentions(
+            &warnings(&report),
+            &[code, report["examples"][0]["target"].as_str().unwrap()],
+        );
+    }
 }
 
 #[test]

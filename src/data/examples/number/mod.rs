@@ -72,13 +72,20 @@ fn is_plain_number(text: &str) -> bool {
 
 /// Returns the currency or the unit of a number that is written with one.
 pub fn unit_of(value: &Value) -> Option<String> {
-    let quantity = unit::split(value.as_str().filter(|text| !is_plain_number(text))?)?;
+    let may_have_unit = |text: &&str| {
+        text.contains(char::is_numeric) && text.contains(|c: char| !"0123456789.,- ".contains(c))
+    };
+    let text = value.as_str().filter(may_have_unit).filter(|text| !is_plain_number(text))?;
+    let quantity = unit::split(text)?;
     is_plain_number(&quantity.number).then_some(quantity.unit)
 }
 
 /// Returns the most frequent unit, if it is a currency or nine in ten of the values have it. Beside
 /// `800`, the `k` of `1.2k` is not the column's unit.
-fn common_unit(values: &[&Value]) -> Option<String> {
+pub fn common_unit(values: &[&Value], version: ReaderVersion) -> Option<String> {
+    if version == ReaderVersion::V1 {
+        return None;
+    }
     let mut counts = BTreeMap::<String, usize>::new();
     values
         .iter()
@@ -108,8 +115,7 @@ impl Notation {
     }
 
     pub fn detect(values: &[&Value], version: ReaderVersion) -> Notation {
-        let unit = (version != ReaderVersion::V1).then(|| common_unit(values));
-        Notation::in_unit(values, unit.flatten())
+        Notation::in_unit(values, common_unit(values, version))
     }
 
     /// Detects the decimal marks of values whose unit is known.
