@@ -40,8 +40,6 @@ pub use table::{EXACT_KEY, SHOWN_KEY};
 pub struct FileInfo {
     /// The WHATWG name of a text file's encoding, such as `UTF-8` or `windows-1252`.
     pub encoding: Option<&'static str>,
-    /// Warnings about what was left out.
-    pub notes: Vec<Message>,
 }
 
 fn open_text(file: &DataFile, info: &mut FileInfo) -> Result<Text, Message> {
@@ -70,7 +68,6 @@ pub fn records(file: &DataFile, task: Task, info: &mut FileInfo) -> Result<Rows<
         }
         _ => text_records(open_text(file, info)?.unfenced()?, file, task)?,
     };
-    info.notes.extend(file.notes.messages());
     // A document is trained on once, however many questions there are about it.
     if file.version != ReaderVersion::V1 && task.spec().rows != RowKind::Documents {
         rows = summary_rows::skip(squad::flatten(rows), &file.notes);

@@ -121,14 +121,6 @@ impl Sources {
 impl Source {
     /// Opens the first of the named splits that exists, or the whole of an archive that has no
     /// splits.
-    pub fn open(
-        archive: &Arc<Archive>,
-        names: &[&str],
-        field: &'static str,
-    ) -> Result<Source, FieldError> {
-        Source::of_archive(archive, names, field, ReaderVersion::default())
-    }
-
     pub fn of_archive(
         archive: &Arc<Archive>,
         names: &[&str],
@@ -188,7 +180,7 @@ impl Source {
 
     /// Opens the data that `data_path` names as the input of a trained model.
     pub fn given(typed: &str, names: &[&str]) -> Result<Source, FieldError> {
-        Source::open(&open(typed, "data_path")?, names, "data_path")
+        Source::of_archive(&open(typed, "data_path")?, names, "data_path", ReaderVersion::default())
     }
 
     pub fn is_whole_file(&self) -> bool {

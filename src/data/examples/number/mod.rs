@@ -107,13 +107,8 @@ impl Marks {
     }
 }
 
-pub use Notation as DecimalMarks;
-
 impl Notation {
-    pub fn of(records: &[&Record], column: &str, _: Notation) -> Notation {
-        Notation::in_unit(&present(records, column), None)
-    }
-
+    /// Detects the unit and the decimal marks of a column's values.
     pub fn detect(values: &[&Value], version: ReaderVersion) -> Notation {
         Notation::in_unit(values, common_unit(values, version))
     }
