@@ -176,7 +176,7 @@ const INPUTS: &[Input] = &[
     ),
     job(
         "job.yaml",
-        "task: llm-sft\nmodel: 'a/b'\ndata_path: 数据.csv\nlearning_rate: 2e-4\nlora_target_modules: [q, k]\ntraining:\n  epochs: 1.10\n  warmup_ratio: 10%\nquant_bits: 4\n",
+        "task: llm-sft\nmodel: 'a/b'\ndata_path: 数据.csv\nlearning_rate: 2e-4\ntarget_modules: [q, k]\ntraining:\n  epochs: 3\n  warmup_ratio: .10\nquant_bits: 4\n",
     ),
     job(
         "job.json",
