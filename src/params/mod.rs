@@ -174,7 +174,9 @@ impl Params {
         let (values, defaults) = (self.values(), defaults_for(self));
         let is_chosen = |field: &&Field| {
             let usual = defaults.get(&field.name).unwrap_or(&field.default);
+            // Without a width of its own, a job takes that of the run that it starts from.
             field.name == "task"
+                || (field.name == "quant_bits" && self.tuning.init_from.is_some())
                 || (field.applies(&values) && plain(&values[&field.name]) != plain(usual))
         };
         fields()

@@ -397,7 +397,7 @@ fn the_preview_shows_the_tokens_of_every_text_task() {
         let piece = |piece: &Value| {
             format!(
                 "{} {}: {}",
-                piece["sequence"],
+                piece["sequence"].as_u64().unwrap_or(0),
                 plain(&piece["use"]),
                 plain(&piece["text"]).trim()
             )

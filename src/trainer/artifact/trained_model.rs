@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nibble::data::tokenize::{Encoder, TokenizerGroup, names_llama_class};
 use nibble::model::vision::Layer;
-use nibble::model::{ADAPTER_WEIGHTS, BaseModel, ModelLocation, ModelSource, VisionBaseModel};
+use nibble::model::{ADAPTER_WEIGHTS, BaseModel, MANIFEST, ModelLocation, ModelSource, VisionBaseModel};
 use nibble::msg;
 use nibble::params::{Params, ReaderVersion, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
@@ -17,8 +17,6 @@ use crate::models::{ImageModel, InitialWeights, LoadPlan, Matrix, TensorSources}
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{progress, warn};
 
-/// The file that makes an exported folder one that Nibble loads.
-pub const MANIFEST: &str = "nibble.json";
 /// The subfolder in which a `gptq` run or a packed export has its base.
 pub const PACKED_BASE: &str = "base";
 const BATCH_WITHOUT_A_JOB: u32 = 32;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
+use nibble::model::MANIFEST;
 use nibble::msg;
 use nibble::params::{ExportFormat, Tuner};
 use nibble::protocol::{ExportRequest, Exported, LossCheck, MergeInto};
@@ -15,7 +16,7 @@ use super::destination::Destination;
 use super::merge::{Merge, over_original};
 use super::write::{Writer, Written};
 use crate::artifact::card;
-use crate::artifact::trained_model::{MANIFEST, TrainedModel};
+use crate::artifact::trained_model::TrainedModel;
 use crate::runtime::context::Context;
 use crate::runtime::failure;
 use crate::runtime::stdout::warn;

@@ -25,7 +25,13 @@ pub struct Piece {
     pub tokens: usize,
     pub r#use: Use,
     /// This counts the row's sequences from 0: the sides of a pair, or the windows of a context.
+    /// JSON leaves out a 0.
+    #[serde(skip_serializing_if = "is_zero")]
     pub sequence: usize,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 /// Returns the positions of the tokens whose use is [`Use::Trained`].

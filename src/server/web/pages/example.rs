@@ -53,7 +53,7 @@ fn readable(value: &Value) -> String {
             .join("\n")
         }
         Value::Array(items) if items.iter().all(Value::is_string) => {
-            Vec::from_iter(items.iter().map(plain)).join(" ")
+            Vec::from_iter(items.iter().map(plain)).join(" · ")
         }
         Value::Object(fields) => {
             let field = |(name, value): (&String, &Value)| {
@@ -69,12 +69,16 @@ fn turn_text(turn: &Value) -> String {
     plain(&turn["content"]) + &plain(&turn["tool_calls"])
 }
 
-fn fields(example: &Example) -> Vec<(String, String)> {
+fn fields(example: &Example, lang: Lang) -> Vec<(String, String)> {
     let Ok(Value::Object(mut values)) = serde_json::to_value(example) else { return Vec::new() };
     let turns = values
         .shift_remove("messages")
         .and_then(|turns| serde_json::from_value::<Vec<Value>>(turns).ok());
-    let turns = turns.into_iter().flatten().map(|turn| (plain(&turn["role"]), turn_text(&turn)));
+    let label = |turn: &Value| match turn["train"] == false {
+        true => format!("{} ({})", plain(&turn["role"]), lang.text("preview-context")),
+        false => plain(&turn["role"]),
+    };
+    let turns = turns.into_iter().flatten().map(|turn| (label(&turn), turn_text(&turn)));
     if let Some((width, height)) = values.shift_remove("width").zip(values.shift_remove("height")) {
         values["image"] = format!("{} · {width} × {height}", plain(&values["image"])).into();
     }
@@ -126,7 +130,7 @@ impl ExampleView {
                 .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
             boxes: boxes(&shown.example, labels),
             sequences: shown.pieces.chunk_by(|a, b| a.sequence == b.sequence).map(spans).collect(),
-            fields: if needs_fields { fields(&shown.example) } else { Vec::new() },
+            fields: if needs_fields { fields(&shown.example, lang) } else { Vec::new() },
         }
     }
 }
