@@ -21,3 +21,5 @@ init-other-format = The adapter in init_from was trained on a base { $then }, an
 format-in-bits = quantized with { $method } to { $bits } bits
 format-in-float = in float
 dpo-reference-gone = This run's reference model was { $path }, which is no longer there. The loss is computed against the bare base instead, so it is not comparable with the run's own.
+run-unfinished-used = The run in { $path } has not finished, so its checkpoint at step { $step } is used.
+run-no-checkpoint = The run has not finished, and none of its checkpoints is intact. Resume it with nibble train.

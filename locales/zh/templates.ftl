@@ -21,3 +21,5 @@ init-other-format = init_from 中的适配器训练时，基座{ $then }，而�
 format-in-bits = 以 { $method } 量化到 { $bits } 比特
 format-in-float = 为浮点
 dpo-reference-gone = 这次训练的参考模型是 { $path }，但它已不存在。loss 改为相对于原始基座计算，因此不能与训练时的数值比较。
+run-unfinished-used = { $path } 中的训练尚未完成，因此使用它第 { $step } 步的检查点。
+run-no-checkpoint = 训练尚未完成，而且没有完好的检查点。请用 nibble train 继续训练。

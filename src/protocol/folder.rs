@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use jiff::ZonedDateTime;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -201,6 +202,17 @@ impl RunFolder {
     /// Without a job beside it, a `summary.json` is some other program's, whatever it holds.
     pub fn has_truncated_summary(&self) -> bool {
         self.job().exists() && is_truncated(&self.summary())
+    }
+
+    pub fn write_template_time(&self, time: &ZonedDateTime) -> Result<(), Message> {
+        let path = self.0.join("template-time");
+        files::replace(&path, |draft| fs::write(draft, format!("{time}\n")))
+            .map_err(|error| unwritable(&path, error))
+    }
+
+    /// Reads the time that the run's chat template prints.
+    pub fn read_template_time(&self) -> Option<ZonedDateTime> {
+        fs::read_to_string(self.0.join("template-time")).ok()?.trim().parse().ok()
     }
 
     pub fn write_predictions(&self, predictions: &Predictions) -> io::Result<()> {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jiff::ZonedDateTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::params::Split;
 use crate::params::precision::Dtype;
+use crate::params::{ReaderVersion, Split};
 
 /// Holds metrics by name, such as `loss`. One that was not finite is left out.
 pub type Metrics = BTreeMap<String, f64>;
@@ -50,6 +51,14 @@ pub struct Summary {
     /// This is the base's commit on the Hub, or a digest of its folder's weights.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_version: Option<String>,
+    /// The run read its data by this version of the rules. A run that has none used the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub reader_version: Option<ReaderVersion>,
+    /// A chat template that prints the date took this for the present time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub template_time: Option<ZonedDateTime>,
     /// Early stopping chose this step's weights as the result.
     pub best_step: Option<u64>,
     /// The two evaluations scored this split.

@@ -54,3 +54,61 @@ fn dpo_takes_the_model_that_it_starts_from_as_its_reference() {
     assert_mentions(&text(&output.stderr), &["reference", "sft"]);
     succeeded(output);
 }
+
+/// Starts a long run and stops it. Returns the run with the step of its newest checkpoint.
+fn stopped(sandbox: &Sandbox, name: &str, job: Value) -> (Run, u64) {
+    let (mut running, run) =
+        sandbox.start_training(name, merged(job, &json!({"epochs": 10_000})), 3);
+    signal(running.0.id(), rustix::process::Signal::TERM);
+    running.0.wait().unwrap();
+    let step = run.events("checkpoint").last().unwrap()["step"].as_u64().unwrap();
+    (run, step)
+}
+
+#[test]
+fn a_stopped_run_is_exported_from_its_newest_checkpoint_and_is_left_as_it_was() {
+    let sandbox = Sandbox::new();
+    let (run, step) =
+        stopped(&sandbox, "run", json!({"valid_ratio": 0.25, "early_stopping_patience": 1000}));
+    let listing = || {
+        let files = walkdir::WalkDir::new(&run.0).sort_by_file_name().into_iter().flatten();
+        Vec::from_iter(files.map(|file| (file.path().to_owned(), std::fs::read(file.path()).ok())))
+    };
+    let before = listing();
+    let output = sandbox
+        .nibble(&["export", "run", "--format", "adapter", "--output", "out"])
+        .output()
+        .unwrap();
+    assert_mentions(&text(&output.stderr), &[&format!("checkpoint at step {step}")]);
+    succeeded(output);
+    let values = |path: &std::path::Path, part| Vec::from_iter(tensors(path, part).into_values());
+    let exported = values(&sandbox.path("out/adapter_model.safetensors"), "lora_");
+    assert!(!exported.is_empty() && exported == values(&run.checkpoint(step), "weights."));
+    assert!(
+        (sandbox.loss_of("run", "data.jsonl") - sandbox.loss_of("out", "data.jsonl")).abs() < 1e-6
+    );
+    assert!(listing() == before);
+}
+
+#[test]
+fn a_stopped_run_of_any_kind_can_predict() {
+    let sandbox = Sandbox::new();
+    let row = |n: usize| json!({"text": "a b ".repeat(n + 1), "label": if n < 4 { "short" } else { "long" }});
+    sandbox.write_rows("texts.jsonl", (0..8).map(row));
+    sandbox
+        .write_rows("table.jsonl", (0..40).map(|n| json!({"x": n, "y": n % 7, "target": n > 20})));
+    let kinds = [
+        ("texts.jsonl", json!({"task": "text-classification", "model": fixture("bert")})),
+        (
+            "table.jsonl",
+            json!({"task": "tabular", "model": "mlp", "quant_bits": 2, "quant_method": "slb"}),
+        ),
+        ("data.jsonl", json!({"quant_method": "qat", "calibration_tokens": 64})),
+    ];
+    for (at, (data, job)) in kinds.into_iter().enumerate() {
+        let name = at.to_string();
+        stopped(&sandbox, &name, merged(job, &json!({"data_path": data})));
+        let rows = std::fs::read_to_string(sandbox.path(data)).unwrap().lines().count();
+        assert_eq!(sandbox.predictions(&name, data, &["--max-new-tokens", "1"]).len(), rows);
+    }
+}

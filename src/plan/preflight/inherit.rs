@@ -33,18 +33,21 @@ pub(super) fn trained_with(folder: &Path) -> Option<Params> {
     read_versioned(&folder.join(MANIFEST)).ok()?.map(|Manifest { params }| params)
 }
 
-/// Inherits from the adapter that `init_from` names. Any fault in that is left for the checks.
-pub fn from_init(request: Request) -> Request {
+/// Inherits from the adapter that `init_from` names, and warns of each value that this changes. Any
+/// fault in that adapter is left for the checks.
+pub(super) fn from_init(mut request: Request) -> Request {
     let folder = request.given("init_from").and_then(|typed| result_folder(&plain(&typed)).ok());
     let adapter = folder.and_then(|folder| Adapter::open(&folder).ok().flatten());
-    match adapter.and_then(|adapter| trained_with(&adapter.folder)) {
-        Some(earlier) => from_job(request, &earlier),
-        None => request,
+    let earlier = adapter.and_then(|adapter| trained_with(&adapter.folder));
+    let changes = earlier.map(|earlier| from_job(&mut request, &earlier)).unwrap_or_default();
+    match changes.is_empty() {
+        true => request,
+        false => request.with_warning("init_from", msg!("init-inherits", settings = list(changes))),
     }
 }
 
-/// Inherits from `earlier` what the request leaves unset, and warns of each value that this changes.
-pub fn from_job(mut request: Request, earlier: &Params) -> Request {
+/// Inherits from `earlier` what the request leaves unset. Returns `name = value` for each change.
+pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<String> {
     let is_given = |name: &str| request.given(name).is_some();
     // A weight format is inherited whole or not at all. One that is calibrated cannot be, since a new
     // job would round the base anew.
@@ -66,8 +69,5 @@ pub fn from_job(mut request: Request, earlier: &Params) -> Request {
             (own[name] != values[name]).then(|| format!("{name} = {}", plain(&values[name]))),
         );
     }
-    match changes.is_empty() {
-        true => request,
-        false => request.with_warning("init_from", msg!("init-inherits", settings = list(changes))),
-    }
+    changes
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nibble::msg;
 use nibble::params::{MixedPrecision, Request};
+use nibble::plan::preflight::inherit;
 use nibble::protocol::{Launch, Outcome, RunFolder, RunLock, RunState};
 use nibble::util::i18n::{ErrorKind, Lang};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
@@ -43,7 +44,13 @@ pub fn run(
     // A launcher's world size overrides `num_processes`.
     let count =
         launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.world_size.into()));
-    let request = flags.apply_to(request)?.with(count);
+    let mut request = flags.apply_to(request)?.with(count);
+    // A run keeps the settings that it began with, whatever it would inherit today.
+    if let Some(earlier) = earlier.as_ref().filter(|_| has_progress(&folder))
+        && earlier.tuning.init_from.is_some()
+    {
+        inherit::from_job(&mut request, earlier);
+    }
     let mut checked = super::checks::run(Check { request, site: None })??;
     if launch.is_some_and(|launch| launch.rank > 0) {
         // Rank 0 reports for all, and hands them the job.

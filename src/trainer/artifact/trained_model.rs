@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nibble::data::tokenize::{Encoder, TokenizerGroup, names_llama_class};
+use nibble::data::tokenize::{Encoder, TokenizerGroup};
 use nibble::model::vision::Layer;
-use nibble::model::{ADAPTER_WEIGHTS, BaseModel, MANIFEST, ModelLocation, ModelSource, VisionBaseModel};
+use nibble::model::{
+    ADAPTER_WEIGHTS, BaseModel, MANIFEST, ModelLocation, ModelSource, VisionBaseModel,
+};
 use nibble::msg;
 use nibble::params::{Params, ReaderVersion, Tuner};
 use nibble::protocol::{FORMAT_VERSION, PACKED_WEIGHTS, Phase, RunFolder, Summary, read_versioned};
@@ -71,7 +73,8 @@ impl TrainedModel {
 
     /// Describes the model in `folder`, whatever else the folder says of it.
     pub fn in_folder(folder: PathBuf, params: Params, summary: Summary) -> TrainedModel {
-        let params = with_saved_trainer(params, &folder);
+        let mut params = with_saved_trainer(params, &folder);
+        params.data.reader_version = summary.reader_version.unwrap_or(ReaderVersion::V1);
         let packed_base = Some(folder.join(PACKED_BASE)).filter(|base| base.is_dir());
         TrainedModel { params, summary: Some(summary), folder, packed_file: None, packed_base }
     }
@@ -171,19 +174,17 @@ impl TrainedModel {
     }
 
     /// Returns the tokenizer that was saved with the result, whose template has the job's system
-    /// prompt.
+    /// prompt. It prints the run's own date, so that the run's rows get the tokens that they had.
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
-        let settings = own.json("tokenizer_config.json")?;
-        params.data.chat_template = settings["chat_template"].as_str().map(Into::into);
-        // Only version 1 saved this class, and it trained without the class's rules.
-        if names_llama_class(&settings) {
-            params.data.reader_version = ReaderVersion::V1;
-        }
+        params.data.chat_template =
+            own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
         params.tokenizer.tokenizer = Some(own.name);
         params.data.system_prompt = None;
-        Ok(TokenizerGroup::new(base, &params)?.for_job()?.0)
+        let then = self.summary.as_ref().and_then(|summary| summary.template_time.clone());
+        let now = then.unwrap_or_else(jiff::ZonedDateTime::now);
+        Ok(TokenizerGroup::at_time(base, &params, now)?.for_job()?.0)
     }
 
     /// Returns the weight files' paths, and downloads the files again if they have left the cache.

@@ -12,7 +12,7 @@ use nibble::io::files::unwritable;
 use nibble::msg;
 use nibble::util::i18n::Message;
 
-use scratch::Scratch;
+pub use scratch::Scratch;
 
 pub struct Destination {
     scratch: Scratch,

@@ -11,3 +11,4 @@ pub mod onnx;
 mod write;
 
 pub use convert::convert;
+pub use destination::Scratch;

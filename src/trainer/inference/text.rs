@@ -9,7 +9,7 @@ use nibble::data::{Chat, Dataset, Example, Row, Source};
 use nibble::io::archive::Entry;
 use nibble::model::{BaseModel, ModelLocation, result_folder};
 use nibble::msg;
-use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner};
+use nibble::params::{Objective as ObjectiveKind, Params, ReaderVersion, RowKind, Tuner};
 use nibble::plan::memory::TextPlan;
 use nibble::protocol::{Answer, GenerationSettings, Metrics, Phase, Question};
 use nibble::util::i18n::Message;
@@ -136,7 +136,8 @@ impl<'a> TextInference<'a> {
         if !needs_reference_model(run.job.task.spec().objective) {
             return Ok(objective);
         }
-        match &run.tuning.init_from {
+        match run.tuning.init_from.as_ref().filter(|_| run.data.reader_version == ReaderVersion::V2)
+        {
             Some(earlier) if result_folder(earlier).is_ok() => {
                 let (start, plan) = (ModelLocation::of_job(run), LoadPlan::for_training(run));
                 let (_, reference) =
@@ -145,7 +146,7 @@ impl<'a> TextInference<'a> {
                 objective.precompute_reference(&reference, rows, on_progress)?;
             }
             gone => {
-                gone.iter().try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
+                gone.into_iter().try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
                 objective.precompute_reference(self.base_network()?, rows, on_progress)?;
             }
         }

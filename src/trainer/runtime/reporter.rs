@@ -17,6 +17,8 @@ pub struct Reporter {
     pub folder: RunFolder,
     /// A signal sets this flag. A stop file in the folder has the same effect.
     pub stop: Arc<AtomicBool>,
+    /// Whether the run ends at the step that it resumes from, and writes that step's result.
+    pub ends_at_checkpoint: bool,
     /// Only the leader of a process group writes events.
     events: Option<Arc<EventWriter>>,
     last_progress: Cell<Option<(Phase, Instant)>>,
@@ -36,7 +38,13 @@ impl Reporter {
 
     /// Returns a reporter that writes nothing, for the ranks other than the leader.
     pub fn silent(folder: RunFolder) -> Reporter {
-        Reporter { folder, stop: Arc::default(), events: None, last_progress: Cell::new(None) }
+        Reporter {
+            folder,
+            stop: Arc::default(),
+            ends_at_checkpoint: false,
+            events: None,
+            last_progress: Cell::new(None),
+        }
     }
 
     pub fn emit(&self, event: Event) -> Result<(), Message> {

@@ -96,6 +96,8 @@ impl<T: Task> Trainer<'_, T> {
             model_bytes: setup.task.model_bytes(),
             float_bytes: setup.task.float_bytes(),
             base_version: Some(setup.fingerprints.model.clone()),
+            reader_version: Some(setup.params.data.reader_version),
+            template_time: setup.reporter.folder.read_template_time(),
             best_step: state.best.as_ref().map(|best| best.step),
             eval_split: eval.is_some().then_some(setup.scored.0),
             eval_before: state.eval_before.clone(),

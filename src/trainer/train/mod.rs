@@ -21,9 +21,11 @@ mod trackers;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nibble::msg;
 use nibble::params::{Params, Split};
 use nibble::protocol::{Event, Phase, Plan, Summary};
 use nibble::util::env::env_var;
+use nibble::util::i18n::Message;
 
 use crate::ffi;
 use crate::runtime::context::Context;
@@ -111,6 +113,9 @@ pub fn run_stage<T: Task, R>(
         trainer.resume()?;
     }
     trainer.broadcast_state()?;
+    if reporter.ends_at_checkpoint {
+        trainer.end_at_checkpoint()?;
+    }
     let trackers = Trackers::start(params, reporter);
     let mut outcome =
         failure::catching_panics(|| trainer.train().and_then(|()| trainer.finish(end)));
@@ -124,6 +129,16 @@ pub fn run_stage<T: Task, R>(
 }
 
 impl<T: Task> Trainer<'_, T> {
+    /// Makes the restored step the last one, whose weights are the result.
+    fn end_at_checkpoint(&mut self) -> Result<(), Message> {
+        if self.state.step == 0 && self.stage.is_entry {
+            return Err(msg!("run-no-checkpoint"));
+        }
+        self.stage.steps = self.state.step;
+        self.state.best = None;
+        Ok(())
+    }
+
     fn train(&mut self) -> Result<()> {
         let Setup { task, params, train, process_group, reporter, .. } = *self.setup;
         if self.state.step == 0 && self.stage.is_first {

@@ -1,8 +1,9 @@
-//! `nibble-trainer query`: evaluates, predicts with or exports a finished run.
+//! `nibble-trainer query`: evaluates, predicts with or exports a run.
 //!
 //! The query comes as JSON on standard input, and its answers go out as JSON lines.
 
 mod converse;
+mod snapshot;
 
 use anyhow::Result;
 use nibble::data::VALID_NAMES;
@@ -15,6 +16,7 @@ use crate::inference::{default_eval_splits, load};
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{say, warn};
 use crate::runtime::{failure, hardware};
+use snapshot::Snapshot;
 
 pub fn run() -> Result<u8> {
     lower_priority();
@@ -41,12 +43,16 @@ fn lower_priority() {
 
 fn answer(query: &Query) -> Result<()> {
     let questions = matches!(query.action, Action::Converse).then(converse::listen);
-    let mut trained = TrainedModel::open(&query.result)?;
     let settings = Device { device: query.device.clone(), ..Device::default() };
     let hardware = hardware::probe_for(&settings);
     let gpu = hardware.choose(&settings)?;
     let (context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
     warnings.into_iter().try_for_each(warn)?;
+    let snapshot = Snapshot::of_unfinished(&query.result, context, hardware.describe(gpu))?;
+    let mut trained = match &snapshot {
+        Some(snapshot) => snapshot.model()?,
+        None => TrainedModel::open(&query.result)?,
+    };
     let _no_grad = tch::no_grad_guard();
     let result = match &query.action {
         Action::Evaluate { data_path, split } => {
@@ -64,6 +70,8 @@ fn answer(query: &Query) -> Result<()> {
             serde_json::json!(export::convert(&trained, *request, output, context)?)
         }
         Action::Converse => {
+            // A person who chats with the model does so today.
+            trained.summary.iter_mut().for_each(|summary| summary.template_time = None);
             if gpu.is_none() {
                 // On a CPU, half precision only slows a reply.
                 trained.params.device.mixed_precision = MixedPrecision::No;

@@ -3,23 +3,17 @@
 //! Some templates, such as Llama 3.2's, write today's date into every chat. A run can resume only on
 //! the same tokens, so it keeps the time at which it began.
 
-use std::fs;
-
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use nibble::io::files::{self, unwritable};
 use nibble::protocol::{Event, EventReader, RunFolder};
-
-const FILE: &str = "template-time";
 
 /// Returns the time that the run has stored, and stores it first if it has none.
 pub fn template_time(folder: &RunFolder) -> Result<ZonedDateTime> {
-    let path = folder.path().join(FILE);
-    if let Some(stored) = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok()) {
+    if let Some(stored) = folder.read_template_time() {
         return Ok(stored);
     }
-    // A run that has checkpoints and no such file took its time from the trainer that wrote them.
+    // A run that has checkpoints and no stored time took its time from the trainer that wrote them.
     let mut events = EventReader::new(folder.events(), 0);
     let started = events
         .drain()
@@ -30,7 +24,6 @@ pub fn template_time(folder: &RunFolder) -> Result<ZonedDateTime> {
         .map_or(Ok(Timestamp::now()), |record| Timestamp::from_second(record.time as i64))?;
     // A fixed offset reads back the same on a machine in another time zone.
     let time = time.to_zoned_datetime(TimeZone::fixed(TimeZone::system().to_offset(time)));
-    files::replace(&path, |draft| fs::write(draft, format!("{time}\n")))
-        .map_err(|error| unwritable(&path, error))?;
+    folder.write_template_time(&time)?;
     Ok(time)
 }
