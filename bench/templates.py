@@ -22,7 +22,7 @@ from transformers.utils import logging
 
 START, END = "<|start_of_text|>", "<|end_of_text|>"
 # A template does not say which of its tags are special tokens. These are the spellings that model makers use.
-SPECIAL = re.compile(r"<[|｜][^<>\s'\"{}]+>|<[a-z_]+\|>|<(?:start|end)_of_\w+>|</?assistant>|\[/?[A-Z_]{4,}\]")
+SPECIAL = re.compile(r"<[|｜][^<>\s'\"{}]+>|<[a-z_]+\|>|<(?:start|end)_of_\w+>|</?(?:s|assistant)>|\[/?[A-Z_]{4,}\]")
 # These words in a warning excuse the absence of a part of each kind.
 EXCUSES = {
     "Thought": "leaves out the re",
@@ -89,7 +89,7 @@ def write_model(folder: Path, template: str) -> None:
     tokenizer.decoder = decoders.ByteLevel()
     tags = sorted({*SPECIAL.findall(template), "<|eot|>"})
     tokenizer.add_special_tokens([START, END, *tags])
-    is_stop = re.compile(r"end|END|eot|eom|return|<\|call|<turn|user|observation|/assistant").search
+    is_stop = re.compile(r"end|END|eot|eom|return|<\|call|<turn|user|observation|/assistant|/s>").search
     stops = [tokenizer.token_to_id(tag) for tag in [END, *tags] if is_stop(tag) and not re.search("tool|call▁", tag)]
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = LlamaConfig(**shape, vocab_size=512, max_position_embeddings=16384, eos_token_id=stops)

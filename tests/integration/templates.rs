@@ -145,6 +145,15 @@ fn a_call_takes_the_shape_that_its_template_needs() {
     assert_eq!(trained(STRICT, &tool_chat()), (expected.to_owned(), vec![Remark::IdsRewritten]));
 }
 
+/// Like OLMo 3's, the template ends the last reply with another token than the earlier ones.
+#[test]
+fn a_calls_targets_end_before_its_result() {
+    let template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}\
+        {{ eos_token if loop.last else '<|endoftext|>' }}{% endfor %}";
+    let (text, _) = trained(template, &chat(tool_turns()));
+    assert_mentions(&text, &["}}<|endoftext|>»[tool]7:31<|endoftext|>[assistant]«Early.$»"]);
+}
+
 #[test]
 fn a_row_whose_call_would_vanish_is_refused() {
     let chat = chat(json!([turn("user", "When?"), call("One moment.".into())]));

@@ -10,7 +10,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Remark;
 use super::marks::Marks;
@@ -68,9 +68,9 @@ impl CallFrame {
         }
     }
 
-    /// Returns the range of the calls in a text where each has [`CALL_PLACEHOLDER`] as its one
-    /// argument. `name` is the first call's function.
-    fn around(&self, text: &str, name: &str) -> Option<Range<usize>> {
+    /// Returns the range of `calls` in a text where each has [`CALL_PLACEHOLDER`] as its one argument.
+    fn around(&self, text: &str, calls: &[Value]) -> Option<Range<usize>> {
+        let name = calls.first()?["function"]["name"].as_str()?;
         let before = &text[..text.find(CALL_PLACEHOLDER)?];
         // A template may shorten the opening of a later call, so only its end is searched for.
         let near =
@@ -80,8 +80,11 @@ impl CallFrame {
         let first =
             at_name - shared_bytes(text[..at_name].chars().rev(), self.opening.chars().rev());
         let last = text.rfind(CALL_PLACEHOLDER)? + CALL_PLACEHOLDER.len();
-        // The closing may hold the call's id, so its stop token is the surer sign of its end.
-        let to_stop = self.stop.as_ref().and_then(|stop| text[last..].find(stop));
+        // The closing may hold the call's id, so its stop token is the surer sign of its end. A
+        // token that comes much later closes another turn.
+        let id_length = calls.last()?["id"].as_str().map_or(0, str::len);
+        let reach = text.floor_char_boundary(last + self.closing.len() + id_length.max(8));
+        let to_stop = self.stop.as_ref().and_then(|stop| text[last..reach].find(stop));
         let length = to_stop.unwrap_or_else(|| shared_start(&text[last..], &self.closing));
         Some(first..last + length)
     }
@@ -271,8 +274,8 @@ impl ReplyFinder<'_> {
         };
         let mut after = shared_bytes(text[start..].chars().rev(), swapped[start..].chars().rev());
         if self.keeps_calls(at)
-            && let Some(name) = self.chat.turns[at].tool_calls[0]["function"]["name"].as_str()
-            && let Some(calls) = (self.call_frame)().around(swapped, name)
+            && let Some(calls) =
+                (self.call_frame)().around(swapped, &self.chat.turns[at].tool_calls)
         {
             start = start.min(calls.start);
             after = after.min(swapped.len() - calls.end);

@@ -146,7 +146,8 @@ impl<'a> TextInference<'a> {
                 objective.precompute_reference(&reference, rows, on_progress)?;
             }
             gone => {
-                gone.into_iter().try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
+                gone.into_iter()
+                    .try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
                 objective.precompute_reference(self.base_network()?, rows, on_progress)?;
             }
         }
