@@ -12,3 +12,4 @@ result-not-finite = Training diverged: after step { $step }, the weights or thei
 hub-forbidden = { $endpoint } refuses access to { $id } ({ $detail }). If it is gated, accept its licence at { $endpoint }/{ $id }, then start Nibble with HF_TOKEN set to a token of that account that may read gated repositories.
 hub-bad-token = { $endpoint } does not accept the token, which may have expired or been revoked. Start Nibble with HF_TOKEN set to a valid one, or remove the token to use public repositories.
 hub-retrying = A request to the Hub failed ({ $detail }). Trying again in { $seconds } s.
+hub-files-unconfirmed = { $id } is read from the cache, as if it had none of these files: { $files }. If it has one, the result may differ. { $reason }

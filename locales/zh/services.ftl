@@ -12,3 +12,4 @@ result-not-finite = 训练发散：第 { $step } 步之后，权重或其损失�
 hub-forbidden = { $endpoint } 拒绝访问 { $id }（{ $detail }）。如果它需要授权，请先到 { $endpoint }/{ $id } 同意许可协议，再把 HF_TOKEN 设为该账号下有权读取受限仓库的 token 并重启 Nibble。
 hub-bad-token = { $endpoint } 不接受这个 token，它可能已过期或被撤销。请把 HF_TOKEN 设为有效的 token 并重启 Nibble；只用公开仓库时也可以去掉 token。
 hub-retrying = 请求 Hub 失败（{ $detail }），{ $seconds } 秒后重试。
+hub-files-unconfirmed = { $id } 从缓存读取，并视为没有这些文件：{ $files }。如果其中某个实际存在，结果可能不同。{ $reason }

@@ -1,10 +1,11 @@
 //! Builds the HTTP client that the Hub and the trackers share.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use ureq::http::{Request, Response};
+use ureq::http::{Request, Response, Uri};
 use ureq::middleware::MiddlewareNext;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy, ProxyProtocol, RequestExt, SendBody};
@@ -34,7 +35,10 @@ fn through_proxy(
     next: MiddlewareNext,
 ) -> Result<Response<Body>, ureq::Error> {
     let scheme = request.uri().scheme_str().unwrap_or_default();
-    let proxy = [scheme, "all"].into_iter().find_map(proxy_variable).map(|url| proxy_at(&url));
+    let exempt = proxy_variable("no").unwrap_or_default().to_lowercase();
+    let is_direct = exempt.split(',').any(|entry| is_exempted_by(request.uri(), entry.trim()));
+    let proxy = [scheme, "all"].into_iter().find_map(proxy_variable).filter(|_| !is_direct);
+    let proxy = proxy.map(|url| proxy_at(&url));
     let config = request.middleware_config().expect("this is a middleware");
     next.handle(config.proxy(proxy.transpose()?).build())
 }
@@ -52,12 +56,36 @@ fn proxy_at(url: &str) -> Result<Proxy, ureq::Error> {
     proxy = proxy.resolve_target(given.protocol() == ProxyProtocol::Socks4);
     proxy = given.username().into_iter().fold(proxy, |proxy, name| proxy.username(name));
     proxy = given.password().into_iter().fold(proxy, |proxy, secret| proxy.password(secret));
-    let exempt = proxy_variable("no").unwrap_or_default();
-    for host in exempt.split(',').map(str::trim).filter(|host| !host.is_empty()) {
-        // A domain in `no_proxy` also exempts its subdomains.
-        proxy = proxy.no_proxy(host).no_proxy(&format!(".{host}"));
-    }
     proxy.build()
+}
+
+/// Whether an entry of `no_proxy` covers a URI. An entry is `*`, an address range, or a host with
+/// an optional scheme and port.
+fn is_exempted_by(uri: &Uri, entry: &str) -> bool {
+    let address_of = |host: &str| host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let (scheme, host) = (uri.scheme_str().unwrap_or_default(), uri.host().unwrap_or_default());
+    let entry = entry.strip_prefix(&format!("{scheme}://")).unwrap_or(entry).trim_end_matches('/');
+    let (network, prefix) = entry.split_once('/').unzip();
+    if let Some(network) = address_of(network.unwrap_or(entry)) {
+        return address_of(host).is_some_and(|address| is_in_range(address, network, prefix));
+    }
+    let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+    let name = entry.strip_suffix(&format!(":{port}")).unwrap_or(entry);
+    // A name also covers its subdomains, and with a leading `.` or `*.` it covers only those.
+    let suffix = format!(".{}", name.trim_start_matches(['*', '.']));
+    let host = host.to_lowercase();
+    name == "*" || host == name || (suffix != "." && host.ends_with(&suffix))
+}
+
+/// Whether two addresses agree in their first `prefix` bits, or in all if there is no prefix.
+fn is_in_range(address: IpAddr, network: IpAddr, prefix: Option<&str>) -> bool {
+    let common_bits = match (address, network) {
+        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+        _ => return false,
+    };
+    prefix
+        .map_or(address == network, |bits| bits.parse().is_ok_and(|bits: u32| bits <= common_bits))
 }
 
 pub fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

@@ -8,6 +8,8 @@ use crate::params::{Objective, Params, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
+const POOLING: &str = "1_Pooling/config.json";
+
 pub struct BaseModel {
     /// The files of `model`, or of `init_from` if that is a fully tuned model.
     pub source: ModelSource,
@@ -45,7 +47,7 @@ impl BaseModel {
 
     /// Returns whether a sentence embedder pools by its first token (CLS) and not by the mean.
     pub fn pools_first_token(&self) -> bool {
-        let pooling = self.source.json("1_Pooling/config.json").unwrap_or_default();
+        let pooling = self.source.json(POOLING).unwrap_or_default();
         pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
     }
 
@@ -76,6 +78,8 @@ impl BaseModel {
         // sentence-transformers stores the body alone, so its tensors have no prefix.
         if objective == Objective::Embedding {
             config.root = "";
+            // A download that fails must not pass for a model without this file.
+            source.optional(POOLING).at(field)?;
         }
         Ok(BaseModel { weight_files: weight_files(&source).at(field)?, source, config, adapter })
     }

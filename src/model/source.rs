@@ -51,6 +51,11 @@ impl ModelSource {
         self.repo.as_ref().map(Repo::commit)
     }
 
+    /// Returns a warning if an outage has hidden any of the files that were looked for so far.
+    pub fn outage_warning(&self) -> Option<Message> {
+        self.repo.as_ref()?.outage_warning()
+    }
+
     /// Returns a file's path if it needs no download.
     pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
         match &self.repo {

@@ -112,6 +112,9 @@ impl<'a> TokenizerGroup<'a> {
                 .fallback
                 .clone()
                 .map(|reason| FieldError::new("chat_template", reason)),
+            self.model.source.outage_warning().map(|reason| FieldError::new("model", reason)),
+            (named.then(|| self.base.source.outage_warning()).flatten())
+                .map(|reason| FieldError::new("tokenizer", reason)),
         ];
         Ok((encoder, notes.into_iter().flatten().collect()))
     }

@@ -64,7 +64,11 @@ impl Repo {
             }
             Err(reason) => (Err(reason.clone()), cached.ok_or(reason)?),
         };
-        Ok((Repo { id: format!("datasets/{id}"), commit, folder, hub }, Vec::from_iter(names)))
+        let id = format!("datasets/{id}");
+        Ok((
+            Repo { id, commit, folder, hub, unconfirmed: Default::default() },
+            Vec::from_iter(names),
+        ))
     }
 
     pub fn require_listed(&self, name: &str, on_progress: OnProgress) -> Result<PathBuf, Message> {

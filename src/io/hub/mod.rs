@@ -10,12 +10,14 @@ mod listing;
 mod retry;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use crate::io::files::{self, unwritable};
 use crate::msg;
-use crate::util::i18n::Message;
+use crate::util::i18n::{Message, list};
 use client::{Client, Located};
 pub use dataset::DatasetPath;
 pub use download::OnProgress;
@@ -31,6 +33,8 @@ pub struct Repo {
     folder: PathBuf,
     /// The client, or the reason why only the cache can be used.
     hub: Result<Client, Message>,
+    /// These files were taken to be absent only because the Hub could not be asked.
+    unconfirmed: Arc<Mutex<BTreeSet<String>>>,
 }
 
 /// Returns a repository's cache folder. `kind` is `models` or `datasets`.
@@ -82,7 +86,7 @@ impl Repo {
         if commit != known {
             write_making_folders(&reference, &commit)?;
         }
-        Ok(Repo { id: id.to_owned(), commit, folder, hub })
+        Ok(Repo { id: id.to_owned(), commit, folder, hub, unconfirmed: Arc::default() })
     }
 
     pub fn commit(&self) -> &str {
@@ -92,6 +96,16 @@ impl Repo {
     /// Returns the reason why uncached files cannot be fetched, if there is one.
     pub fn unreachable(&self) -> Option<&Message> {
         self.hub.as_ref().err()
+    }
+
+    /// Returns a warning that names the files which an outage has kept this from looking up. In
+    /// offline mode, the user has said that the cache is all there is.
+    pub fn outage_warning(&self) -> Option<Message> {
+        let reason = self.unreachable().filter(|_| !settings::is_offline())?.clone();
+        let names = self.unconfirmed.lock().expect("no holder panics");
+        (!names.is_empty()).then(|| {
+            msg!("hub-files-unconfirmed", id = &self.id, files = list(&*names), reason = reason)
+        })
     }
 
     pub fn cached(&self, name: &str) -> Option<PathBuf> {
@@ -148,10 +162,13 @@ impl Repo {
     }
 
     fn locate(&self, name: &str) -> Result<Option<(&Client, client::FileMetadata)>, Message> {
-        let Ok(client) = &self.hub else { return Ok(None) };
         if !is_relative(name) || self.absence_marker(&self.commit, name).is_file() {
             return Ok(None);
         }
+        let Ok(client) = &self.hub else {
+            self.unconfirmed.lock().expect("no holder panics").insert(name.to_owned());
+            return Ok(None);
+        };
         match client.locate(&self.id, &self.commit, name)? {
             Located::Found(remote) => Ok(Some((client, remote))),
             Located::Absent { commit } => {

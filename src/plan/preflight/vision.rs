@@ -26,6 +26,9 @@ pub(super) fn check(
         diagnostics.keep(VisionBaseModel::open(params))
     };
     let model = base.and_then(|base| {
+        if let Some(warning) = base.source.as_ref().and_then(|source| source.outage_warning()) {
+            diagnostics.warn("model", warning);
+        }
         fit_to_model(params, &base, diagnostics);
         diagnostics.keep(base.for_job(params, &[]))
     });

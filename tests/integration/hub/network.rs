@@ -135,3 +135,49 @@ fn a_request_takes_the_proxy_of_its_scheme_before_all_proxy() {
     succeeded(with(&[("no_proxy", "other.invalid, localhost")]));
     assert!(socks_hosts.try_recv().is_err() && !hub.seen("").is_empty());
 }
+
+#[test]
+fn no_proxy_takes_address_ranges_and_ports() {
+    let (hub, proxy) = (hub::start(), http_proxy());
+    let port = hub.url.rsplit(':').next().unwrap();
+    let entries = [
+        ("::1/128, 127.0.0.0/8".to_owned(), true),
+        ("127.0.0.2/31,127.0.0.2,127.0.0.1/33,,".to_owned(), false),
+        (format!("127.0.0.1:{port}"), true),
+        ("127.0.0.1:1,https://127.0.0.1".to_owned(), false),
+        ("http://127.0.0.1".to_owned(), true),
+        ("*".to_owned(), true),
+    ];
+    for (no_proxy, is_direct) in entries {
+        let mut sandbox = hub::sandbox(&hub);
+        sandbox
+            .variables
+            .extend([("http_proxy", proxy.url.clone()), ("no_proxy", no_proxy.clone())]);
+        let before = proxy.seen("").len();
+        succeeded(open_model(&sandbox, "org/tiny"));
+        assert_eq!(proxy.seen("").len() == before, is_direct, "{no_proxy}");
+    }
+}
+
+#[test]
+fn an_outage_names_the_files_that_the_cache_knows_nothing_of() {
+    let (hub, broken) = (hub::start(), super::broken_hub());
+    let mut sandbox = hub::sandbox(&hub);
+    sandbox.train("online", json!({"model": "org/tiny"}));
+    sandbox.variables[0].1 = broken.url.clone();
+    let report = |sandbox: &Sandbox| {
+        let output = open_model(sandbox, "org/tiny");
+        assert!(output.status.success(), "{}", text(&output.stderr));
+        text(&output.stdout)
+    };
+    assert!(
+        !report(&sandbox).contains("Cannot reach"),
+        "every file is cached or known to be absent"
+    );
+
+    let markers = sandbox.path("hf/hub/models--org--tiny/.no_exist");
+    std::fs::remove_dir_all(markers).unwrap();
+    assert_mentions(&report(&sandbox), &["org/tiny", "special_tokens_map.json", "Cannot reach"]);
+    sandbox.variables.push(("HF_HUB_OFFLINE", "1".to_owned()));
+    assert!(!report(&sandbox).contains("special_tokens_map.json"));
+}
