@@ -19,8 +19,8 @@ use super::{ApiError, Shared, access, header_text};
 use crate::accounts::{Principal, Shares};
 
 const MAX_REQUESTS_PER_USER: usize = 512;
-/// A transfer holds open files or a large buffer besides its socket.
-const MAX_TRANSFERS_PER_USER: usize = 32;
+/// A transfer holds open files or a large buffer besides its socket. Further ones wait their turn.
+const MAX_ACTIVE_TRANSFERS_PER_USER: usize = 32;
 /// A request is a transfer if it is a multipart form, or if its body may be larger than this.
 const SMALL_BODY_BYTES: u64 = 2 << 20;
 
@@ -28,7 +28,9 @@ pub struct RequestLimits {
     pub max_connections: usize,
     pub client_timeout: Duration,
     requests: Shares,
+    /// These count the transfers that wait too.
     transfers: Shares,
+    active_transfers: Shares,
 }
 
 impl RequestLimits {
@@ -39,7 +41,8 @@ impl RequestLimits {
             client_timeout,
             requests: Shares::new(requests),
             // A user whose transfers have all stalled can still open pages.
-            transfers: Shares::new((requests / 2).min(MAX_TRANSFERS_PER_USER)),
+            transfers: Shares::new(requests / 2),
+            active_transfers: Shares::new((requests / 2).min(MAX_ACTIVE_TRANSFERS_PER_USER)),
         }
     }
 
@@ -50,11 +53,16 @@ impl RequestLimits {
         })
     }
 
-    pub fn begin_transfer(&self, user: &Principal) -> Result<OwnedSemaphorePermit, ApiError> {
-        self.transfers.try_acquire(user).ok_or_else(|| {
+    /// Waits for the transfer's turn, which lasts until the permits are dropped.
+    pub async fn begin_transfer(
+        &self,
+        user: &Principal,
+    ) -> Result<[OwnedSemaphorePermit; 2], ApiError> {
+        let admitted = self.transfers.try_acquire(user).ok_or_else(|| {
             let message = msg!("limit-transfers", limit = self.transfers.per_user);
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
-        })
+        })?;
+        Ok([admitted, self.active_transfers.acquire(user).await])
     }
 }
 
@@ -99,7 +107,7 @@ pub async fn enforce(
     let is_transfer = request.body().size_hint().upper().is_none_or(|size| size > SMALL_BODY_BYTES)
         || header_text(request.headers(), "content-type")
             .is_some_and(|kind| kind.starts_with("multipart/"));
-    let _transfer = is_transfer.then(|| limits.begin_transfer(user)).transpose()?;
+    let _transfer = if is_transfer { Some(limits.begin_transfer(user).await?) } else { None };
 
     let stalled = CancellationToken::new();
     let request = request.map(|body| with_timeout(body, limits.client_timeout, stalled.clone()));

@@ -59,6 +59,19 @@ fn stalled_clients_leave_file_descriptors_for_other_users_and_their_jobs() {
     assert_eq!(uploads_on_disk(&sandbox), 13, "only idle connections make room");
 }
 
+#[test]
+fn transfers_beyond_those_that_run_at_once_wait_their_turn() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let stalled = [(); 32].map(|()| stalled_upload(&server));
+    wait_for("the uploads", || (uploads_on_disk(&sandbox) == 32).then_some(()));
+    let rest = "Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n";
+    let waiting = [(); 8].map(|()| begin(&server, "POST /api/v1/datasets/preview", rest));
+    assert_eq!(server.get("/api/v1/jobs").status, 200);
+    drop(stalled);
+    assert_eq!(waiting.each_ref().map(status), [422; 8], "each is read, and names no data");
+}
+
 /// Trains a job, adds a large file to its model, and returns the job's id and that file's content.
 fn large_result(sandbox: &Sandbox, client: &Client) -> (u64, Vec<u8>) {
     let id = client.submit(&sandbox.job(json!({})));

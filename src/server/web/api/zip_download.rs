@@ -115,7 +115,7 @@ pub async fn respond(
     folder: &Path,
     name: &str,
 ) -> Result<Response, ApiError> {
-    let transfer = app.limits.begin_transfer(user)?;
+    let transfer = app.limits.begin_transfer(user).await?;
     let no_deletion = app.queue.deletions.hold().await;
     let files =
         block_in_place(|| open_files(folder, name)).map_err(|error| match error.kind() {
