@@ -5,7 +5,7 @@ costs, run this on two builds and compare their ordinary checks.
 """
 
 import json
-import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -24,7 +24,7 @@ import pyarrow
 import pyarrow.parquet
 from programs import HERE, Json, parser, print_table, serving
 
-CAP_BYTES, LIMIT_SECONDS, CHECKS = 1 << 30, 5, 100
+CAP_KIB, LIMIT_SECONDS, CHECKS = 1 << 20, 5, 100
 JOBS, CHECK = "/api/v1/jobs", "/api/v1/jobs/check"
 TEMPLATES = {
     "A sum of 8,000 terms": "{{ " + "+".join("1" * 8000) + " }}",
@@ -105,8 +105,8 @@ def hostile_inputs(folder: Path) -> dict[str, Json]:
 
 
 @contextmanager
-def team_server(nibble: Path, allowed: list[Path]) -> Iterator[tuple[str, int, list[str]]]:
-    """Starts a server with two users, and gives its address, its process's id and their tokens."""
+def team_server(nibble: Path, allowed: list[Path]) -> Iterator[tuple[str, list[str]]]:
+    """Starts a server with two users, and gives its address and their tokens."""
     with tempfile.TemporaryDirectory() as folder:
 
         def manage(*arguments: str) -> str:
@@ -119,32 +119,36 @@ def team_server(nibble: Path, allowed: list[Path]) -> Iterator[tuple[str, int, l
             tokens.append(manage("token", "create", name).strip())
         for path in allowed:
             manage("allow", "folder", str(path))
-        with serving(nibble, Path(folder)) as (url, pid):
-            # Any check waits for the hardware probe, which loads libtorch and so would not fit under the cap.
+        with serving(nibble, Path(folder)) as (url, _):
+            # Any check waits for the hardware probe, which is not part of what is timed.
             post(url, tokens[0], CHECK, {})
-            yield url, pid, tokens
+            yield url, tokens
 
 
-def cap_address_space(pid: int) -> None:
-    """Does what `ulimit -v` does, to a running process and its children."""
-    children = [child for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
-    for process in [pid, *map(int, children)]:
-        resource.prlimit(process, resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
+def capped(nibble: Path, flag: str, folder: Path) -> Path:
+    """Writes a script that runs the program under `ulimit` with this flag."""
+    script = folder / "nibble"
+    script.write_text(f'#!/bin/sh\nulimit -{flag} {CAP_KIB} && exec {shlex.quote(str(nibble.resolve()))} "$@"\n')
+    script.chmod(0o755)
+    return script
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--model", type=Path, default=HERE.parent / "tests/fixtures/llama", help="a model's folder")
-    options.add_argument("--no-ulimit", action="store_true", help="set no cap, as when this script runs in a cgroup")
+    options.add_argument(
+        "--ulimit",
+        choices=["v", "d", "none"],
+        default="v",
+        help="cap the address space, the data segment, or nothing, as when this script runs in a cgroup",
+    )
     arguments = options.parse_args()
     model = arguments.model.resolve()
     job = {"model": str(model), "data_path": "sample:intro", "device": "cpu", "max_steps": 1}
     passes = []
 
-    def attack(name: str, changes: Json, allowed: list[Path]) -> list[object]:
-        with team_server(arguments.nibble, allowed) as (url, pid, tokens), ThreadPoolExecutor() as pool:
-            if not arguments.no_ulimit:
-                cap_address_space(pid)
+    def attack(nibble: Path, name: str, changes: Json, allowed: list[Path]) -> list[object]:
+        with team_server(nibble, allowed) as (url, tokens), ThreadPoolExecutor() as pool:
             pending = pool.submit(post, url, tokens[0], JOBS, job | changes)
             other, hostile = post(url, tokens[1], JOBS, job), pending.result()
             is_alive = post(url, tokens[0], CHECK, job).status == 200
@@ -155,11 +159,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # A model in the Hub's cache is a folder of links into its repository's `blobs`.
         allowed = [Path(scratch), model, (model / "tokenizer.json").resolve().parent]
+        nibble = arguments.nibble
+        if arguments.ulimit != "none":
+            nibble = capped(nibble, arguments.ulimit, Path(scratch))
         print_table(
             ["Input", "Its answer", "The other user's", "The next check passes", "Cause"],
-            (attack(name, changes, allowed) for name, changes in hostile_inputs(Path(scratch)).items()),
+            (attack(nibble, name, changes, allowed) for name, changes in hostile_inputs(Path(scratch)).items()),
         )
-        with team_server(arguments.nibble, allowed) as (url, _, tokens):
+        with team_server(arguments.nibble, allowed) as (url, tokens):
             first, *later = (post(url, tokens[0], CHECK, job) for _ in range(CHECKS + 1))
     if any(answer.status != 200 for answer in [first, *later]):
         sys.exit(f"the ordinary check failed: {first.body}")

@@ -11,8 +11,8 @@ use nibble::msg;
 use nibble::protocol::{
     Answer, Event, EventReader, Hardware, Outcome, Query, RunFolder, RunLock, RunState, exit,
 };
-use nibble::util::i18n::{ErrorKind, Message};
-use rustix::process::{Pid, Signal, kill_process};
+use nibble::util::i18n::{ErrorKind, Message, bytes};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process};
 
 const PROGRAM: &str = "nibble-trainer";
 
@@ -27,10 +27,7 @@ pub fn program() -> PathBuf {
 
 /// Returns the environment variables that give a trainer this process's limits and allowed paths.
 pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
-    nibble::util::limits::limits()
-        .variables()
-        .into_iter()
-        .chain(nibble::io::allowed_paths::variable())
+    nibble::util::limits::limits().variables().chain(nibble::io::allowed_paths::variable())
 }
 
 pub fn command() -> Command {
@@ -45,8 +42,20 @@ pub fn bind_to_this_process(command: &mut Command) -> &mut Command {
 }
 
 pub fn cannot_start(detail: impl ToString) -> Message {
-    msg!("trainer-cannot-start", detail = detail.to_string().trim())
-        .with_kind(ErrorKind::Unavailable)
+    let detail = detail.to_string();
+    // The dynamic loader says this when a library does not fit into the address space.
+    let is_too_large = detail.contains("failed to map segment");
+    match getrlimit(Resource::As).current.filter(|_| is_too_large) {
+        Some(limit) => msg!("trainer-address-space", limit = bytes(limit)),
+        None => msg!("trainer-cannot-start", detail = detail.trim()),
+    }
+    .with_kind(ErrorKind::Unavailable)
+}
+
+/// Returns whether a process's standard error has the words that Rust aborts with on a stack
+/// overflow.
+pub fn has_overflowed_stack(stderr: &str) -> bool {
+    stderr.contains("overflowed its stack")
 }
 
 pub fn hardware() -> Result<Hardware, Message> {
@@ -249,6 +258,15 @@ impl Attempt {
                 msg!("disk-full", path = self.folder.path()).with_kind(ErrorKind::DiskFull),
             )),
             (None, Some(exit::BUSY | exit::RANK_LOST)) => Poll::Died,
+            // Another trainer would overflow at the same row.
+            (None, _)
+                if self
+                    .exit
+                    .is_some_and(|status| status.signal() == Some(Signal::ABORT.as_raw()))
+                    && has_overflowed_stack(&tail(&self.folder.log(), 200)) =>
+            {
+                Poll::Ended(Outcome::Failed(msg!("trainer-stack-overflow")))
+            }
             (None, _) if self.exit.is_none_or(|status| status.signal().is_some()) => Poll::Died,
             (None, _) => Poll::Ended(Outcome::Failed(cannot_start(tail(&self.folder.log(), 400)))),
         }

@@ -107,14 +107,22 @@ impl Limits {
         LIMITS.set(self).expect("no data has been read");
     }
 
+    /// Returns how much memory one check may take where `total_bytes` are available.
+    pub fn check_memory(&self, total_bytes: u64) -> u64 {
+        self.max_check_memory.unwrap_or((total_bytes / 4).clamp(512 << 20, 4 << 30))
+    }
+
     /// Returns the environment variables that give a trainer the same limits.
-    pub fn variables(&self) -> [(&'static str, String); 5] {
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
         [
             ("NIBBLE_MAX_UNPACKED_SIZE", self.max_unpacked_size.to_string()),
             ("NIBBLE_MAX_ENTRIES", self.max_entries.to_string()),
             ("NIBBLE_MAX_ROW_SIZE", self.max_row_size.to_string()),
             ("NIBBLE_MAX_NESTING", self.max_nesting.to_string()),
             ("NIBBLE_MAX_IMAGE_PIXELS", self.max_image_pixels.to_string()),
+            ("NIBBLE_MAX_CHECK_TIME", self.max_check_time.to_string()),
         ]
+        .into_iter()
+        .chain(self.max_check_memory.map(|size| ("NIBBLE_MAX_CHECK_MEMORY", size.to_string())))
     }
 }

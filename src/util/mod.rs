@@ -6,3 +6,5 @@ pub mod i18n;
 pub mod limits;
 pub mod random;
 pub mod stage;
+pub mod usage;
+pub mod watchdog;

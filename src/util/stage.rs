@@ -1,13 +1,13 @@
 //! Reports which input a process is reading. If the process crashes or passes a limit, its parent
 //! can then name the parameter that is the likely cause.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 static LISTENER: OnceLock<fn(Stage)> = OnceLock::new();
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Input {
     Data,
     /// A model's configuration and tokenizer are being read.
@@ -15,7 +15,7 @@ pub enum Input {
     Template,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stage {
     pub input: Input,
     /// This parameter names the input.
@@ -34,10 +34,14 @@ pub struct StageGuard;
 
 impl Drop for StageGuard {
     fn drop(&mut self) {
-        if let Some(listener) = LISTENER.get() {
-            listener(Stage::default());
-        }
+        reset();
     }
+}
+
+/// Reports the default stage.
+pub fn reset() {
+    let Stage { input, field } = Stage::default();
+    report(input, &field);
 }
 
 /// Passes each later stage to `listener`. Without a listener, nothing is reported.
@@ -45,10 +49,15 @@ pub fn listen(listener: fn(Stage)) {
     LISTENER.get_or_init(|| listener);
 }
 
-/// Reports a stage that lasts until the next one is reported.
+/// Reports a stage that lasts until the next one is reported. The listener is told only of a
+/// change, so this may be called for every row.
 pub fn report(input: Input, field: &str) {
-    if let Some(listener) = LISTENER.get() {
-        listener(Stage { input, field: field.to_owned() });
+    static CURRENT: LazyLock<Mutex<Stage>> = LazyLock::new(Mutex::default);
+    let Some(listener) = LISTENER.get() else { return };
+    let mut current = CURRENT.lock().expect("no holder panics");
+    if current.input != input || current.field != field {
+        *current = Stage { input, field: field.to_owned() };
+        listener(current.clone());
     }
 }
 

@@ -17,7 +17,7 @@ use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::stage::{self, Input};
 pub use names::{VALID_NAMES, names_split};
-use splits::Splits;
+pub(in crate::data) use splits::Splits;
 
 /// The files of one split, which are read one after another.
 #[derive(Clone)]
@@ -245,10 +245,18 @@ impl Source {
             notes: self.reader_notes.about(entry),
         }));
         let mut first = Some(first(&files[0])?);
+        // Another split may be opened between two rows of this one.
+        let field = self.field;
+        let reporting = |mut rows: Rows<T>| -> Rows<T> {
+            Box::new(std::iter::from_fn(move || {
+                stage::report(Input::Data, field);
+                rows.next()
+            }))
+        };
         if let Some(only) = first.take_if(|_| self.files.len() == 1) {
-            return Ok(only);
+            return Ok(reporting(only));
         }
-        Ok(Box::new(files.into_iter().flat_map(move |file| {
+        Ok(reporting(Box::new(files.into_iter().flat_map(move |file| {
             let rows = first.take().map_or_else(|| later(&file), Ok);
             let rows = rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
             let name: Arc<str> = file.entry.name.into();
@@ -258,6 +266,6 @@ impl Source {
                 }
                 Err(reason) => Err(msg!("data-in-file", path = &*name, reason = reason)),
             })
-        })))
+        }))))
     }
 }

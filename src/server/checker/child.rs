@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use nibble::io::hub;
 use nibble::msg;
 use nibble::plan::preflight::CancelCheck;
-use nibble::util::stage;
+use nibble::util::limits::limits;
+use nibble::util::{stage, watchdog};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +18,9 @@ use super::{Operation, Report};
 /// No thread that renders a template in a trainer has a smaller stack, so a template that passes
 /// its check does not overflow there.
 const STACK_BYTES: usize = 2 << 20;
+/// One rendering of a chat template may take this much, or a quarter of a larger
+/// `--max-check-memory`. It is then ended, and blamed, before the whole check is.
+const RENDERING_BYTES: u64 = 256 << 20;
 
 /// Runs the operations of one type.
 pub struct Handler {
@@ -41,6 +45,7 @@ pub struct Batch<O>(pub O);
 
 impl<O: Operation> Operation for Batch<O> {
     type Output = O::Output;
+    const MAY_BLOCK: bool = true;
 
     fn run(self, check_cancelled: CancelCheck) -> O::Output {
         // The checker ends with the command, so nothing else has to cancel a wait.
@@ -64,6 +69,8 @@ pub fn serve(handlers: &[Handler]) -> Result<()> {
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
     std::fs::write("/proc/self/comm", "nibble-checker").ok();
     stage::listen(|stage| drop(send(&Report::<()>::Stage(stage))));
+    let max_bytes = limits().max_check_memory.map_or(0, |bytes| bytes / 4).max(RENDERING_BYTES);
+    watchdog::start(max_bytes, 1, |reason| drop(send(&Report::<()>::Overrun(reason))))?;
 
     let mut cancelled = CancellationToken::new();
     for line in io::stdin().lines() {
@@ -74,6 +81,7 @@ pub fn serve(handlers: &[Handler]) -> Result<()> {
         };
         let handler = handlers.iter().find(|handler| handler.name == name);
         let run = handler.with_context(|| format!("{name} has no handler"))?.run;
+        stage::reset();
         cancelled = CancellationToken::new();
         let (json, cancelled) = (json.to_owned(), cancelled.clone());
         let check_cancelled =

@@ -10,18 +10,40 @@ use nibble::util::limits::limits;
 use nibble::util::stage::{Input, Stage};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use super::usage::memory_limit;
+use super::memory_limit;
 use crate::error::ServiceError;
+use crate::trainer::has_overflowed_stack;
 
 pub enum Failure {
     MemoryLimit,
     TimeLimit,
+    /// The process neither computed, read nor wrote for this many seconds.
+    Blocked(u64),
+    /// One rendering of the chat template passed a limit.
+    Overrun(Message),
     /// The system refused an allocation, or its OOM killer ended the process.
     OutOfMemory,
     StackOverflow,
     Crash(String),
     /// The checker was told to stop, which says nothing about its input.
     Interrupted,
+}
+
+/// What a checker has reported of the inputs of one operation.
+#[derive(Default)]
+pub struct Stages {
+    current: Stage,
+    /// This is the stage in which the chat template was loaded. It runs again for each row.
+    template: Option<Stage>,
+}
+
+impl Stages {
+    pub fn push(&mut self, stage: Stage) {
+        if stage.input == Input::Template {
+            self.template = Some(stage.clone());
+        }
+        self.current = stage;
+    }
 }
 
 /// Returns whether an error says that a checker crashed or passed a limit.
@@ -38,7 +60,7 @@ impl Failure {
     /// only its words on standard error tell the two apart.
     pub fn of_exit(status: ExitStatus, stderr: &str) -> Failure {
         match status.signal() {
-            _ if stderr.contains("overflowed its stack") => Failure::StackOverflow,
+            _ if has_overflowed_stack(stderr) => Failure::StackOverflow,
             _ if stderr.contains("memory allocation of") => Failure::OutOfMemory,
             Some(SIGKILL) => Failure::OutOfMemory,
             Some(SIGHUP | SIGINT | SIGTERM) => Failure::Interrupted,
@@ -51,8 +73,15 @@ impl Failure {
         }
     }
 
-    /// Blames the input that the checker was reading.
-    pub fn at(self, Stage { input, field }: Stage) -> ServiceError {
+    /// Blames the input that the checker was reading, or the template that it ran on that input.
+    pub fn at(self, Stages { current, template }: Stages) -> ServiceError {
+        let is_suspect = |template: &Stage| match self {
+            Failure::Overrun(_) => true,
+            // Rows are limited in size and depth, so a job's own template is the likelier cause.
+            Failure::StackOverflow | Failure::TimeLimit => template.field == "chat_template",
+            _ => false,
+        };
+        let Stage { input, field } = template.filter(is_suspect).unwrap_or(current);
         let (activity, remedy) = match input {
             Input::Data => (msg!("activity-data"), msg!("remedy-data")),
             Input::Model => (msg!("activity-model"), msg!("remedy-model")),
@@ -67,6 +96,11 @@ impl Failure {
                 let limit = limits().max_check_time;
                 msg!("checker-time-limit", activity = activity, remedy = remedy, limit = limit)
             }
+            Failure::Blocked(seconds) => {
+                msg!("checker-blocked", activity = activity, limit = seconds)
+                    .with_kind(ErrorKind::Unavailable)
+            }
+            Failure::Overrun(reason) => reason,
             Failure::OutOfMemory => {
                 msg!("checker-out-of-memory", activity = activity, remedy = remedy)
             }

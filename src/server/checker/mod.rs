@@ -8,17 +8,18 @@ mod child;
 mod failure;
 mod operations;
 mod process;
-mod usage;
 
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use nibble::plan::preflight::CancelCheck;
 use nibble::util::i18n::Message;
+use nibble::util::limits::limits;
 use nibble::util::stage::Stage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::ServiceError;
+use crate::gauges;
 pub use child::{Batch, Handler, serve};
 pub use failure::is_failure;
 pub use operations::{Check, Inspect};
@@ -28,9 +29,20 @@ use process::Checker;
 /// cached.
 const MAX_IDLE: usize = 2;
 
+/// Returns how much memory one operation may take.
+fn memory_limit() -> u64 {
+    static TOTAL: LazyLock<u64> =
+        LazyLock::new(|| gauges::memory().map_or(u64::MAX, |memory| memory.total));
+    limits().check_memory(*TOTAL)
+}
+
 /// Work that opens a user's files. Each type is listed in `cli::checks::serve`.
 pub trait Operation: Serialize + DeserializeOwned + Send + 'static {
     type Output: Serialize + DeserializeOwned + Send + 'static;
+
+    /// Whether the operation may wait for any length of time, as it may where it holds up nobody
+    /// else.
+    const MAY_BLOCK: bool = false;
 
     /// Does the work, in the checker.
     fn run(self, check_cancelled: CancelCheck) -> Self::Output;
@@ -41,6 +53,8 @@ enum Report<T> {
     Stage(Stage),
     /// The parent prints this on its standard error.
     Notice(Message),
+    /// A rendering of the chat template has passed a limit, and the checker exits.
+    Overrun(Message),
     Done(T),
 }
 

@@ -1,26 +1,31 @@
 //! The parent's side of one checker, which starts it, talks to it and enforces its limits.
+//!
+//! `setrlimit` cannot enforce them. It counts address space, of which each file decoder reserves
+//! far more than it touches, and CPU time over the whole life of a process.
 
 use std::io;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nibble::util::i18n::Lang;
 use nibble::util::limits::limits;
-use nibble::util::stage::Stage;
+use nibble::util::usage::{ProcessUsage, io_bytes};
+use nibble::util::watchdog;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::failure::{Failure, cannot_start};
-use super::usage::{ProcessUsage, memory_limit};
-use super::{Operation, Report};
+use super::failure::{Failure, Stages, cannot_start};
+use super::{Operation, Report, memory_limit};
 use crate::error::ServiceError;
 use crate::trainer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A cancelled operation has this long to return. If it does, its checker's cache is not lost.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
+/// An operation may be blocked for this many times `--max-check-time`.
+const BLOCKED_FACTOR: u32 = 5;
 const MAX_STDERR_BYTES: u64 = 16 << 10;
 
 /// Dropping this kills the process.
@@ -81,29 +86,28 @@ impl Checker {
         let start = ProcessUsage::of(self.pid);
         let name = std::any::type_name::<O>();
         let request = format!("{name} {}\n", serde_json::to_string(&operation)?);
-        // A checker that cannot read this has ended, and its exit says why.
-        self.input.write_all(request.as_bytes()).await.ok();
-
-        let mut stage = Stage::default();
-        let cancel = async {
+        let mut stages = Stages::default();
+        let send_then_cancel = async {
+            // A checker that cannot read this has ended, and its exit says why.
+            self.input.write_all(request.as_bytes()).await.ok();
             abandoned.await;
             self.input.write_all(b"\n").await.ok();
             sleep(GRACE_PERIOD).await;
         };
         let failure = tokio::select! {
-            reply = read_reply(&mut self.output, &mut stage) => match reply? {
+            reply = read_reply(&mut self.output, &mut stages) => match reply? {
                 Reply::Done(output) => return Ok(output),
-                Reply::TooLarge => Failure::MemoryLimit,
+                Reply::Failed(failure) => failure,
                 Reply::Ended => {
                     let status = self.child.wait().await?;
                     Failure::of_exit(status, &String::from_utf8_lossy(&(&mut self.stderr).await?))
                 }
             },
-            failure = watch_limits(self.pid, start) => failure,
-            () = cancel => Failure::Interrupted,
+            failure = watch_limits(self.pid, start, O::MAY_BLOCK) => failure,
+            () = send_then_cancel => Failure::Interrupted,
         };
         self.end().await;
-        Err(failure.at(stage))
+        Err(failure.at(stages))
     }
 
     pub async fn end(&mut self) {
@@ -113,14 +117,14 @@ impl Checker {
 
 enum Reply<T> {
     Done(T),
-    TooLarge,
+    Failed(Failure),
     Ended,
 }
 
-/// Reads reports up to the operation's output, and keeps the latest stage in `stage`.
+/// Reads reports up to the operation's output, and records the stages.
 async fn read_reply<T: serde::de::DeserializeOwned>(
     output: &mut BufReader<ChildStdout>,
-    stage: &mut Stage,
+    stages: &mut Stages,
 ) -> io::Result<Reply<T>> {
     // The parent holds a few copies of the output while it builds its response.
     let max_bytes = memory_limit() / 8;
@@ -128,10 +132,16 @@ async fn read_reply<T: serde::de::DeserializeOwned>(
         let mut line = Vec::new();
         let length = (&mut *output).take(max_bytes).read_until(b'\n', &mut line).await?;
         if !line.ends_with(b"\n") {
-            return Ok(if length as u64 == max_bytes { Reply::TooLarge } else { Reply::Ended });
+            let is_too_large = length as u64 == max_bytes;
+            return Ok(if is_too_large {
+                Reply::Failed(Failure::MemoryLimit)
+            } else {
+                Reply::Ended
+            });
         }
         match serde_json::from_slice(&line)? {
-            Report::Stage(next) => *stage = next,
+            Report::Stage(stage) => stages.push(stage),
+            Report::Overrun(reason) => return Ok(Reply::Failed(Failure::Overrun(reason))),
             Report::Notice(notice) => eprintln!("{}", notice.render(Lang::from_env())),
             Report::Done(output) => return Ok(Reply::Done(output)),
         }
@@ -142,19 +152,30 @@ async fn read_reply<T: serde::de::DeserializeOwned>(
 ///
 /// The memory that it held at the `start` is its cache, and does not count. Time is CPU time since
 /// the last read or write, so neither a slow download nor the size of a file counts.
-async fn watch_limits(pid: u32, start: ProcessUsage) -> Failure {
+async fn watch_limits(pid: u32, start: ProcessUsage, may_block: bool) -> Failure {
     let time_limit = Duration::from_secs(limits().max_check_time.into());
-    let mut at_last_io = start;
+    let blocked_limit = time_limit * BLOCKED_FACTOR;
+    let (mut last_io_bytes, mut cpu_at_last_io) = (0, start.cpu_time);
+    let (mut active_at, mut cpu_when_active) = (Instant::now(), start.cpu_time);
     loop {
         sleep(POLL_INTERVAL).await;
-        let now = ProcessUsage::of(pid);
-        if now.memory_bytes.saturating_sub(start.memory_bytes) > memory_limit() {
+        let ProcessUsage { memory_bytes, cpu_time } = ProcessUsage::of(pid);
+        if memory_bytes.saturating_sub(start.memory_bytes) > memory_limit() {
             return Failure::MemoryLimit;
         }
-        if now.io_bytes != at_last_io.io_bytes {
-            at_last_io = now;
-        } else if now.cpu_time.saturating_sub(at_last_io.cpu_time) > time_limit {
+        // The checker's watchdog reads `/proc` and uses a little CPU time, which is no progress.
+        let io_bytes = io_bytes(pid, watchdog::THREAD_NAME);
+        let has_done_io = std::mem::replace(&mut last_io_bytes, io_bytes) != io_bytes;
+        let has_computed = cpu_time.saturating_sub(cpu_when_active) > time_limit / 10;
+        if has_done_io {
+            cpu_at_last_io = cpu_time;
+        } else if cpu_time.saturating_sub(cpu_at_last_io) > time_limit {
             return Failure::TimeLimit;
+        }
+        if has_done_io || has_computed {
+            (active_at, cpu_when_active) = (Instant::now(), cpu_time);
+        } else if !may_block && active_at.elapsed() > blocked_limit {
+            return Failure::Blocked(blocked_limit.as_secs());
         }
     }
 }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use nibble::io::allowed_paths::AllowedPaths;
+use nibble::msg;
 use nibble::params::{Backend, JobMetadata, Request, Values, plain};
 use nibble::plan::preflight::{Checked, ServerResources};
-use nibble::protocol::Summary;
-use nibble::util::error::{AtField, Diagnostics};
+use nibble::protocol::{Hardware, Summary};
+use nibble::util::error::{AtField, Diagnostics, FieldError};
+use nibble::util::i18n::Message;
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
@@ -14,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::Queue;
 use crate::accounts::{Principal, Shares};
 use crate::allowances::admit_webhook;
-use crate::backends;
 use crate::checker::{Check, Checkers, Operation};
 use crate::error::ServiceError;
 use crate::store::{Allowed, JobId};
+use crate::{backends, gauges};
 
 /// At most this many operations run at once for each purpose, since each holds a tokenizer.
 const MAX_CONCURRENT: usize = 6;
@@ -56,6 +58,29 @@ impl Default for Readers {
 pub struct TimeEstimate {
     pub seconds: f64,
     pub like_job: JobId,
+}
+
+/// Returns what is known of the hardware without a trainer.
+fn cpu_only() -> Hardware {
+    let memory_mib = gauges::memory().map_or(0, |memory| memory.total >> 20);
+    Hardware { memory_mib, has_gloo: true, ..Hardware::default() }
+}
+
+/// Amends a check that assumed [`cpu_only`] hardware. A device that it refused may well exist.
+fn note_unknown_hardware(outcome: &mut Result<Checked, Diagnostics>, reason: Message) {
+    match outcome {
+        Ok(checked) => {
+            let warning = msg!("hardware-unknown", reason = reason);
+            checked.warnings.push(FieldError::new("device", warning));
+        }
+        Err(diagnostics) => {
+            let is_about_hardware =
+                |error: &&mut FieldError| ["device", "num_processes"].contains(&&*error.field);
+            for error in diagnostics.errors.iter_mut().filter(is_about_hardware) {
+                error.message = reason.clone();
+            }
+        }
+    }
 }
 
 impl Queue {
@@ -116,10 +141,18 @@ impl Queue {
             metadata.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
         let request = self.request(values);
-        let hardware = self.current_hardware().await?;
+        // A job can be checked and queued while no trainer can start. It then waits for one.
+        let (hardware, no_trainer) = match self.current_hardware().await {
+            Err(ServiceError::Unavailable(reason)) => (cpu_only(), Some(reason)),
+            probed => (probed?, None),
+        };
         let site =
             ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
-        match self.read(user, purpose, Check { request, site: Some(site) }).await? {
+        let mut outcome = self.read(user, purpose, Check { request, site: Some(site) }).await?;
+        if let Some(reason) = no_trainer {
+            note_unknown_hardware(&mut outcome, reason);
+        }
+        match outcome {
             Ok(checked) if own.errors.is_empty() => Ok((checked, metadata)),
             Ok(_) => Err(ServiceError::Invalid(own)),
             Err(diagnostics) => Err(ServiceError::Invalid(Diagnostics {
@@ -133,7 +166,7 @@ impl Queue {
         &self,
         Checked { params, estimate, .. }: &Checked,
     ) -> Result<Option<TimeEstimate>, ServiceError> {
-        let hardware = self.hardware().await?;
+        let Some(hardware) = self.hardware.get() else { return Ok(None) };
         let device = hardware.choose(&params.device).map(|gpu| hardware.describe(gpu)).ok();
         let earlier =
             self.store.succeeded_with(&params.job.model, &params.job.task.to_string()).await?;

@@ -47,6 +47,17 @@ fn stop_on_signals(reporter: &Reporter) -> std::io::Result<()> {
     [SIGINT, SIGTERM, SIGUSR1].into_iter().try_for_each(register)
 }
 
+/// Fails the run if its chat template passes a limit, as it may on a row that the check never read.
+fn watch_template(reporter: &Reporter) -> std::io::Result<()> {
+    let events = reporter.events();
+    failure::watch_template(move |message| {
+        tracing::error!("{message}");
+        if let Some(events) = events {
+            events.append(Event::Failed { message }).ok();
+        }
+    })
+}
+
 /// Runs rank 0, or the only process. It holds the lock, and starts the other ranks unless a
 /// launcher such as torchrun has.
 fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
@@ -62,6 +73,7 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
     let reporter = Reporter::open(folder)?;
     stop_on_signals(&reporter)?;
     reporter.emit(Event::Started { pid: std::process::id() })?;
+    watch_template(&reporter)?;
 
     let folder = &reporter.folder;
     let num_processes = params.device.num_processes as usize;
@@ -140,6 +152,7 @@ fn run_leader(folder: RunFolder, from_launcher: Option<Launch>) -> Result<u8> {
 fn run_follower(folder: RunFolder, launch: &Launch) -> Result<u8> {
     let reporter = Reporter::silent(folder);
     stop_on_signals(&reporter)?;
+    watch_template(&reporter)?;
     if reporter.folder.read_summary()?.is_some() {
         return Ok(0);
     }

@@ -10,8 +10,11 @@ use nibble::msg;
 use nibble::protocol::exit;
 use nibble::util::error::FieldError;
 use nibble::util::i18n::{ErrorKind, Message};
+use nibble::util::limits::limits;
+use nibble::util::watchdog;
 
 use crate::ffi::panic_text;
+use crate::runtime::hardware::host_memory_mib;
 use crate::runtime::reporter::stop_request;
 
 /// libtorch's CPU and CUDA allocators, and cuBLAS, report running out of memory in these words.
@@ -71,4 +74,10 @@ pub fn exit_code(message: &Message) -> u8 {
         ErrorKind::DiskFull => exit::DISK_FULL,
         ErrorKind::Unavailable | ErrorKind::Failed => 1,
     }
+}
+
+/// Ends this process once a chat template passes a limit, after `report` has been given the reason.
+pub fn watch_template(report: impl FnOnce(Message) + Send + 'static) -> std::io::Result<()> {
+    let max_bytes = limits().check_memory(host_memory_mib() << 20);
+    watchdog::start(max_bytes, exit::USER_MISTAKE, report)
 }

@@ -182,8 +182,89 @@ fn the_time_limit_counts_computing_and_not_waiting_for_the_hub() {
         {% for message in messages %}{{ message.content + eos_token }}{% endfor %}";
     sandbox.write_rows("data.jsonl", vec![json!({"prompt": "q", "response": "a"}); 1000]);
     let reply = server.post(CHECK, &sandbox.job(json!({"chat_template": slow})));
-    assert_eq!(reply.status, 422);
-    assert_mentions(&reply.text(), &["more than 1 s", "--max-check-time"]);
+    assert_mentions(&refusal_at("chat_template", reply), &["more than 1 s", "--max-check-time"]);
+}
+
+#[test]
+fn a_check_that_is_blocked_ends_with_a_503() {
+    let silent_hub = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut sandbox = Sandbox::new();
+    sandbox.variables =
+        vec![("HF_ENDPOINT", format!("http://{}", silent_hub.local_addr().unwrap()))];
+    sandbox.use_idle_trainer(0);
+    let server = Server::with_arguments(&sandbox, &["--max-check-time=1"]);
+    let reply = server.post(CHECK, &sandbox.job(json!({"model": "org/tiny"})));
+    assert_eq!((reply.status, &reply.json()["errors"][0]["field"]), (503, &json!("model")));
+    assert_mentions(&reply.text(), &["no progress for 5 s"]);
+    assert!(server.children("checker").is_empty());
+}
+
+/// Returns a job whose template runs `trap` only on the row after `ordinary_rows` others.
+fn job_with_trap(sandbox: &Sandbox, trap: &str, ordinary_rows: usize) -> Value {
+    let row = |prompt| json!({"prompt": prompt, "response": "a"});
+    // A check also reads the longest of the later rows, so this one is the shortest.
+    let rows = [vec![row("qq"); ordinary_rows], vec![row("!")]].concat();
+    sandbox.write_rows("data.jsonl", rows);
+    let template = format!(
+        "{{% for message in messages %}}{{% if message.content == '!' %}}{trap}{{% endif %}}\
+        {{{{ message.content + eos_token }}}}{{% endfor %}}"
+    );
+    sandbox.job(json!({"chat_template": template}))
+}
+
+#[test]
+fn a_template_that_fails_on_one_row_is_blamed_in_the_check_or_else_fails_only_its_job() {
+    const SPINNING: &str = "{% set text = 'x' * 1000000 %}{% for _ in range(100000) %}\
+        {% for _ in range(100000) %}{% set copy = text | upper %}{% endfor %}{% endfor %}";
+    let traps = [
+        (DOUBLED_TEXT, "--max-check-memory=64MiB", "MiB of memory for one chat"),
+        (SPINNING, "--max-check-time=2", "more than 2 s"),
+        (NESTED_LIST, "--max-check-time=60", "nests too deeply"),
+    ];
+    for (trap, flag, cause) in traps {
+        let sandbox = Sandbox::new();
+        // A low limit on the whole check's memory would race that on one rendering.
+        let for_check = if trap == DOUBLED_TEXT { "--max-check-memory=1GiB" } else { flag };
+        let early = sandbox.refusal_with(&job_with_trap(&sandbox, trap, 3), for_check);
+        assert_mentions(&early, &["[chat_template]", cause]);
+
+        let server = Server::with_arguments(&sandbox, &[flag]);
+        let id = server.submit(&job_with_trap(&sandbox, trap, 1100));
+        server.wait_until(id, "failed");
+        assert_mentions(&server.job(id)["error"].to_string(), &["chat template", cause]);
+        assert_eq!(server.run(id).events("started").len(), 1, "it is not restarted");
+    }
+}
+
+#[test]
+fn a_late_training_row_is_not_blamed_on_the_validation_file() {
+    let sandbox = idle_sandbox();
+    let server = Server::with_arguments(&sandbox, &[MEMORY_LIMIT, "--max-row-size=8GiB"]);
+    let ordinary = "{\"text\": \"a\"}\n".repeat(1100);
+    let valid = sandbox.write("valid.jsonl", &ordinary);
+    let late = format!("{ordinary}{{\"text\": [{}0]}}\n", "0,".repeat(4_000_000));
+    let job = json!({"data_path": sandbox.write("late.jsonl", late), "valid_path": valid});
+    refusal_at("data_path", server.post(PREVIEW, &sandbox.job(job)));
+}
+
+#[test]
+fn jobs_are_checked_and_queued_while_no_trainer_can_start() {
+    let mut sandbox = idle_sandbox();
+    sandbox.variables.retain(|(name, _)| *name != "PATH");
+    let server = Server::start(&sandbox);
+    let reply = server.post(CHECK, &sandbox.job(json!({})));
+    assert_eq!(reply.status, 200, "{}", reply.text());
+    assert_mentions(&reply.json()["warnings"].to_string(), &["Cannot run nibble-trainer", "wait"]);
+    let job = sandbox.job(json!({"chat_template": long_sum()}));
+    refusal_at("chat_template", server.post(JOBS, &job));
+    let on_gpu = server.post(JOBS, &sandbox.job(json!({"device": "cuda"})));
+    assert_eq!((on_gpu.status, &on_gpu.json()["code"]), (503, &json!("trainer-cannot-start")));
+
+    let id = server.submit(&sandbox.job(json!({})));
+    let says_why =
+        || server.get(&format!("/jobs/{id}")).text().contains("Cannot run nibble-trainer");
+    wait_for("the reason", || says_why().then_some(()));
+    assert_eq!(server.job(id)["status"], "queued");
 }
 
 /// Submits a job on an upload, and pauses its checker while that has the upload open. Returns the

@@ -13,6 +13,7 @@ use super::{python_json, version_1};
 use crate::msg;
 use crate::params::ReaderVersion;
 use crate::util::i18n::Message;
+use crate::util::watchdog::Rendering;
 
 /// This budget of instructions ends a template that would loop for ever.
 const FUEL: u64 = 20_000_000;
@@ -67,6 +68,8 @@ impl Engine {
         for (name, token) in &self.tokens {
             environment.add_global(name.clone(), minijinja::Value::from(Serde(token)));
         }
+        // The compiler evaluates constant expressions.
+        let _watched = Rendering::begin();
         environment.add_template_owned("chat", without_generation_tags(source)).map_err(failed)?;
         Ok(Compiled(environment))
     }
@@ -85,6 +88,7 @@ impl Compiled {
             ("documents", minijinja::Value::from(())),
             ("add_generation_prompt", add_generation_prompt.into()),
         ]);
+        let _watched = Rendering::begin();
         self.0.get_template("chat").and_then(|template| template.render(context)).map_err(failed)
     }
 }

@@ -22,6 +22,7 @@ pub fn run() -> Result<u8> {
     lower_priority();
     let query: Query =
         serde_json::from_str(&std::io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    failure::watch_template(|reason| drop(say(Answer::Failed(reason))))?;
     // Someone waits for the playground's model to load, and nobody for the other actions.
     if !matches!(query.action, Action::Converse) {
         nibble::io::hub::wait_out_outages(|notice| drop(warn(notice)), || false);

@@ -1,14 +1,6 @@
-//! Measures what a checker uses, through `/proc`.
-//!
-//! `setrlimit` cannot enforce the limits. It counts address space, of which each file decoder
-//! reserves far more than it touches, and CPU time over the whole life of a process.
+//! Measures what a process uses, through `/proc`.
 
-use std::sync::LazyLock;
 use std::time::Duration;
-
-use nibble::util::limits::limits;
-
-use crate::gauges;
 
 /// `/proc` counts CPU time in this unit.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
@@ -18,16 +10,6 @@ pub struct ProcessUsage {
     /// This counts the heap and the stacks, whether resident or swapped out.
     pub memory_bytes: u64,
     pub cpu_time: Duration,
-    /// This counts all that has been read and written.
-    pub io_bytes: u64,
-}
-
-/// Returns how much memory one operation may take.
-pub fn memory_limit() -> u64 {
-    static DEFAULT: LazyLock<u64> = LazyLock::new(|| {
-        gauges::memory().map_or(u64::MAX, |memory| memory.total / 4).clamp(512 << 20, 4 << 30)
-    });
-    limits().max_check_memory.unwrap_or_else(|| *DEFAULT)
 }
 
 /// Adds up the numbers on the lines that start with one of the labels.
@@ -50,7 +32,17 @@ impl ProcessUsage {
         ProcessUsage {
             memory_bytes: sum(&read("status"), ["RssAnon:", "VmSwap:"]) << 10,
             cpu_time: CLOCK_TICK * times.filter_map(|ticks| ticks.parse::<u32>().ok()).sum::<u32>(),
-            io_bytes: sum(&read("io"), ["rchar:", "wchar:"]),
         }
     }
+}
+
+/// Returns how much the living threads of a process have read and written, without those that are
+/// named `ignored`.
+pub fn io_bytes(pid: u32, ignored: &str) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let of_thread = |thread: std::fs::DirEntry| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+        (read("comm").trim_end() != ignored).then(|| sum(&read("io"), ["rchar:", "wchar:"]))
+    };
+    threads.filter_map(of_thread).sum()
 }
