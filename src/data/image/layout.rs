@@ -13,7 +13,7 @@ pub struct Layout<'a> {
 
 /// A file with no extension in a folder is most likely an image too, unless it is named like
 /// `LICENSE`. If it is not an image, it is reported as skipped.
-fn may_be_picture(file: &Entry) -> bool {
+pub fn may_be_picture(file: &Entry) -> bool {
     let is_readme_like = file.file_name().chars().all(|c| c.is_ascii_uppercase());
     is_image_file(&file.name)
         || (file.extension().is_empty() && file.name.contains('/') && !is_readme_like)
@@ -24,15 +24,27 @@ pub fn is_usual_split(folder: &str) -> bool {
 }
 
 impl<'a> Layout<'a> {
-    /// Reads the layout below any folders that wrap everything. A split's folder is no wrapper,
-    /// even where it is alone, unless it holds splits itself.
-    pub fn of(archive: &'a Archive, split_names: &[&str]) -> Layout<'a> {
-        let names = archive.files.iter().enumerate().filter(|(_, file)| may_be_picture(file));
+    /// Reads the layout of those of the archive's files that are wanted.
+    pub fn of(archive: &'a Archive, is_wanted: impl Fn(&Entry) -> bool) -> Layout<'a> {
+        let names = archive.files.iter().enumerate().filter(|(_, file)| is_wanted(file));
         let folders = |name: &'a str| {
             name.rsplit_once('/').map_or(Vec::new(), |(folders, _)| folders.split('/').collect())
         };
-        let mut layout =
-            Layout { pictures: names.map(|(index, file)| (index, folders(&file.name))).collect() };
+        Layout { pictures: names.map(|(index, file)| (index, folders(&file.name))).collect() }
+    }
+
+    /// Makes the folder that holds each image its class, as the `datasets` library does.
+    pub fn by_innermost_folder(mut self) -> Layout<'a> {
+        for (_, folders) in &mut self.pictures {
+            folders.drain(..folders.len().saturating_sub(1));
+        }
+        self
+    }
+
+    /// Returns the layout below any folders that wrap everything. A split's folder is no wrapper,
+    /// even where it is alone, unless it holds splits itself.
+    pub fn unwrapped(self, split_names: &[&str]) -> Layout<'a> {
+        let mut layout = self;
         while let [only] = layout.folders()[..] {
             let inside = layout.inside(only);
             let is_split =

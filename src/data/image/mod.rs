@@ -2,6 +2,7 @@
 
 mod augment;
 mod decode;
+mod folders;
 mod layout;
 mod picture;
 mod split;

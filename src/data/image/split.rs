@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::layout::{Layout, is_usual_split};
+use super::folders::{ClassFolders, Found};
+use super::layout::is_usual_split;
 use super::table::{Table, holds_labels};
 use super::{Picture, Truth};
 use crate::data::{Fields, Mapping, Row};
@@ -31,8 +32,11 @@ pub struct ImageSplit {
 
 enum Origin {
     Folders {
-        /// The split's folder, if the archive is divided into splits.
+        all: Arc<ClassFolders>,
+        /// The split's folder or its name in the card, if the archive is divided into splits.
         folder: Option<String>,
+        /// Warnings about the card.
+        notes: Vec<Message>,
         nested_class: Option<String>,
     },
     Table(Box<Table>),
@@ -48,11 +52,12 @@ fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
 
 impl ImageSplit {
     fn of_folders(
-        archive: &Arc<Archive>,
-        folder: Option<&str>,
-        layout: &Layout,
+        all: &Arc<ClassFolders>,
+        (folder, layout): Found,
+        notes: Vec<Message>,
         field: &'static str,
     ) -> ImageSplit {
+        let archive = &all.archive;
         let folder = folder.map(str::to_owned);
         let nested_class = layout.nested_class().map(str::to_owned);
         let row = |(index, class): (usize, Option<String>)| {
@@ -64,7 +69,7 @@ impl ImageSplit {
             field,
             archive: Arc::clone(archive),
             listed,
-            origin: Origin::Folders { folder, nested_class },
+            origin: Origin::Folders { all: Arc::clone(all), folder, notes, nested_class },
         }
     }
 
@@ -117,11 +122,10 @@ impl ImageSplit {
                 _ => {}
             }
         }
-        let whole = whole?;
-        if !Layout::of(&archive, names).has_splits(names[0]) {
-            return Ok(whole);
-        }
-        whole.find(names).ok_or_else(|| whole.no_such_split(names[0])).at(field)
+        whole?;
+        let folders = Arc::new(ClassFolders::of(&archive, names[0], data.reader_version));
+        let (found, notes) = folders.open(names).at(field)?;
+        Ok(ImageSplit::of_folders(&folders, found, notes, field))
     }
 
     /// Lists every image, whatever its folders mean.
@@ -130,7 +134,9 @@ impl ImageSplit {
     }
 
     fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<ImageSplit, FieldError> {
-        let split = ImageSplit::of_folders(archive, None, &Layout::of(archive, &[]), field);
+        let folders = Arc::new(ClassFolders::without_card(archive));
+        let split =
+            ImageSplit::of_folders(&folders, (None, folders.layout(&[])), Vec::new(), field);
         if split.listed.is_empty() {
             Err(msg!("images-none", path = &archive.name)).at(field)
         } else {
@@ -162,10 +168,10 @@ impl ImageSplit {
             {
                 Err(msg!("images-one-class", path = self.name()))
             }
-            Origin::Folders { nested_class, .. } => {
+            Origin::Folders { nested_class, notes, .. } => {
                 let nested =
                     |class| msg!("images-nested", class = class, classes = excerpt(&list(labels)));
-                Ok(nested_class.iter().map(nested).collect())
+                Ok(notes.iter().cloned().chain(nested_class.iter().map(nested)).collect())
             }
         }
     }
@@ -176,22 +182,19 @@ impl ImageSplit {
             Origin::Table(table) => {
                 Ok(table.sibling(names)?.map(|other| ImageSplit::of_table(&self.archive, other)))
             }
-            Origin::Folders { folder, .. } => Ok(folder.as_ref().and_then(|_| self.find(names))),
+            Origin::Folders { folder: None, .. } => Ok(None),
+            Origin::Folders { all, .. } => {
+                let found = all.find(names).at(self.field)?;
+                Ok(found.map(|found| ImageSplit::of_folders(all, found, Vec::new(), self.field)))
+            }
         }
-    }
-
-    fn find(&self, names: &[&str]) -> Option<ImageSplit> {
-        let layout = Layout::of(&self.archive, names);
-        let (folder, inside) = names.iter().find_map(|name| layout.split(name))?;
-        Some(ImageSplit::of_folders(&self.archive, Some(folder), &inside, self.field))
     }
 
     pub fn no_such_split(&self, name: &str) -> Message {
-        if let Origin::Table(table) = &self.origin {
-            return table.source.no_such_split(name);
+        match &self.origin {
+            Origin::Table(table) => table.source.no_such_split(name),
+            Origin::Folders { all, .. } => all.no_such_split(name),
         }
-        let folders = excerpt(&list(Layout::of(&self.archive, &["train", "test"]).folders()));
-        msg!("images-no-such-part", path = &self.archive.name, name = name, folders = folders)
     }
 
     pub fn name(&self) -> String {

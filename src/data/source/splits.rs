@@ -36,16 +36,24 @@ impl Splits {
         };
         let candidates = archive.files.iter().filter(|file| !names::is_metadata(file, version));
         let (files, others): (Vec<_>, Vec<_>) = candidates.partition(is_data);
-        let files = Vec::from_iter(files.into_iter().cloned());
+        let unsupported = others.into_iter().filter(|file| !is_companion_file(&file.name));
+        Splits {
+            unsupported: unsupported.cloned().collect(),
+            ..Splits::among(archive, files.into_iter().cloned().collect(), wanted, version)
+        }
+    }
+
+    /// Works as [`Self::of`] does, with `files` as the archive's data files.
+    pub fn among(
+        archive: &Archive,
+        files: Vec<Entry>,
+        wanted: &str,
+        version: ReaderVersion,
+    ) -> Splits {
         let mut splits = Splits {
             archive_name: archive.name.clone(),
             all_files: files.clone(),
             files,
-            unsupported: others
-                .into_iter()
-                .filter(|file| !is_companion_file(&file.name))
-                .cloned()
-                .collect(),
             ..Splits::default()
         };
         if let Some(file) = archive.card.as_ref().filter(|_| version != ReaderVersion::V1) {
@@ -86,6 +94,32 @@ impl Splits {
             self.notes.push(msg!("data-card-unread", reason = msg!("data-card-no-files")));
         }
         self.card = Some((card, configs));
+    }
+
+    /// Returns the files of the config that is read, or all of them where there is none.
+    pub fn files(&self) -> &[Entry] {
+        &self.files
+    }
+
+    /// Whether the card names the files of the splits.
+    pub fn are_declared(&self) -> bool {
+        !self.declared.is_empty()
+    }
+
+    /// Returns the first of `names` for which the card declares files, with those files.
+    pub fn declared<'a>(
+        &self,
+        names: &[&'a str],
+    ) -> Result<Option<(&'a str, Vec<Entry>)>, Message> {
+        let files_of =
+            |&name| Some(find(&self.declared, &[], name).transpose()?.map(|files| (name, files)));
+        names.iter().find_map(files_of).transpose()
+    }
+
+    /// Returns the split in a name of the form `config:split`, and any other name as it is.
+    pub fn without_config<'a>(&self, name: &'a str) -> &'a str {
+        let mut configs = self.card.iter().flat_map(|(_, configs)| configs);
+        configs.find_map(|config| split_in(config, name)).unwrap_or(name)
     }
 
     /// Returns the files of the first of `names` that has any.

@@ -79,6 +79,37 @@ fn a_card_decides_the_splits_of_a_folder_and_a_zip() {
 }
 
 #[test]
+fn a_card_decides_the_splits_of_class_folders() {
+    let sandbox = Sandbox::new();
+    let inspect = |configs: &str, flags: &[&str]| {
+        let images = ["a/cat/1", "a/dog/1", "b/cat/1", "c/dog/1", "c/owl/1", "c/owl/2"]
+            .map(|name| (format!("{name}.png"), png(0, 0)));
+        let card = ("README.md".to_owned(), format!("---\nconfigs:\n{configs}\n---\n").into());
+        sandbox.write("set.zip", zip_of(images.into_iter().chain([card])));
+        succeeded(sandbox.inspect("set.zip", "image-classification", flags))
+    };
+    let by_split = |other: &str| {
+        format!(
+            "- config_name: x\n  data_files: [{{split: train, path: [a/**, b/**]}}, {{split: {other}, path: c/dog/*}}]"
+        )
+    };
+    for (other, valid_rows) in [("test", json!(null)), ("dev", json!(1))] {
+        let report = inspect(&by_split(other), &[]);
+        assert_eq!(
+            json!([report["classes"], report["validation"]["rows"]]),
+            json!([{"cat": 2, "dog": 1}, valid_rows])
+        );
+        assert_mentions(&warnings(&report), &["are not: c/owl/1.png"]);
+    }
+
+    let two = "- {config_name: x, data_dir: a}\n- {config_name: y, data_dir: c}";
+    let report = inspect(two, &[]);
+    assert_eq!(report["classes"], json!({"cat": 1, "dog": 1}));
+    assert_mentions(&warnings(&report), &["“x” is read"]);
+    assert_eq!(inspect(two, &["--train-split", "y:train"])["classes"], json!({"dog": 1, "owl": 2}));
+}
+
+#[test]
 fn a_test_split_never_stands_in_for_missing_training_files() {
     let sandbox = Sandbox::new();
     let configs = "- config_name: x\n  data_files: [{split: train, path: gone.csv}, {split: test, path: a.csv}]";
