@@ -63,6 +63,7 @@ data-conll-middle = Only a line's first field, the word, and its last, the tag, 
 data-coco-crowds = Annotations marked iscrowd outline no single object, and are left out: { $count }.
 data-coco-orphans = Annotations whose image_id is not in the list of images are left out: { $count }. Add their images, or correct the ids.
 data-number-format = Nibble cannot show the number format “{ $code }” as Excel does, so such cells are read as their values, such as { $value }. To train on what Excel shows, save the sheet as CSV.
+data-null-arguments = The null arguments of tool calls are removed, because this format pads each call with a null for every argument that only other calls have. To keep a null argument, store the arguments as JSON text.
 data-type-unread = Values of the Arrow type { $name } are read as empty. Cast that column to text or to numbers.
 data-inner-total = “{ $label }” looks like a sum of other rows, but the table goes on after it, so it is read like any row. If it is a sum, remove it and those like it.
 data-unit = “{ $column }” is read as numbers in { $unit }: “{ $value }” is { $number }. If that is wrong, write the column as plain numbers.

@@ -19,6 +19,7 @@ preference-prompt-missing = There is no prompt, so the replies are compared with
 ## Classes
 
 classes-spelt-alike = These are separate classes, but differ only in case or spacing: { $classes }. If they mean the same, write them the same way.
+classes-combined = “{ $class }” is read as one class, though a part of it is a class too. If such cells hold several labels, write them as lists, or set trainer to multi_label.
 classes-as-many-as-rows = There are { $classes } classes among { $rows } labels, so most classes have only one example. Check that target_column is the right one. If it holds answers or other free text, choose the task llm-sft.
 labels-read-as-class = Each of these lists is read as the name of one class: { $names }. For several labels in a row, use the task text-classification with trainer set to multi_label.
 labels-multi-hot = { $column } is read as multi-hot vectors of { $count } labels, which are named by their positions from 0. To name them yourself, list each row's label names instead.

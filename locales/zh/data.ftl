@@ -55,6 +55,7 @@ data-conll-middle = 每行只读取第一个字段（词）和最后一个字段
 data-coco-crowds = 有 { $count } 个标注带有 iscrowd，框出的不是单个目标，已被略过。
 data-coco-orphans = 有 { $count } 个标注的 image_id 不在图片列表中，已被略过。请补上图片或改正编号。
 data-number-format = Nibble 无法像 Excel 那样显示数字格式“{ $code }”，这类单元格按原始值读取，如 { $value }。如需按 Excel 显示的内容训练，请把工作表另存为 CSV。
+data-null-arguments = 工具调用中值为 null 的实参已被去掉，因为这种格式会用 null 为每次调用补齐其他调用才有的实参。如需保留值为 null 的实参，请把 arguments 存为 JSON 文本。
 data-type-unread = Arrow 类型为 { $name } 的值被当作空值。请把该列转换为文本或数字。
 data-inner-total = “{ $label }”像是对其他行的汇总，但表格在它之后还有内容，因此按普通样本读取。如果确是汇总行，请把它和同类的行删除。
 data-unit = “{ $column }”按以 { $unit } 为单位的数字读取：“{ $value }”即 { $number }。如果不对，请把该列写成纯数字。

@@ -15,6 +15,7 @@ preference-prompt-missing = 数据没有提示词，两条回复将在没有问�
 ## 类别
 
 classes-spelt-alike = 这些类别只有大小写或间隔不同，但会被当作不同的类别：{ $classes }。如果含义相同，请统一写法。
+classes-combined = “{ $class }”被当作一个类别，但其中的一部分本身也是类别。如果这类单元格包含多个标签，请写成列表，或把 trainer 设为 multi_label。
 classes-as-many-as-rows = { $rows } 个标签中有 { $classes } 个类别，多数类别只有一个样本。请检查 target_column 是否选对。如果该列是答案或其他自由文本，请选择 llm-sft 任务。
 labels-read-as-class = 这些列表各自被当作一个类别名：{ $names }。如果一行有多个标签，请使用 text-classification 任务，并把 trainer 设为 multi_label。
 labels-multi-hot = { $column } 被当作 { $count } 个标签的 multi-hot 向量，标签按位置从 0 开始命名。如需自定义名称，请改为列出每行的标签名。

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::data::examples::LABEL_SEPARATORS;
 use crate::msg;
 use crate::params::columns::fold;
 use crate::params::{Objective, Task};
@@ -31,7 +32,15 @@ pub fn warnings<'a>(task: Task, classes: impl Iterator<Item = (&'a str, usize)>)
     let is_sparse = labels_rows && trained >= MANY_CLASSES && 3 * trained >= 2 * rows;
     let sparse = is_sparse.then(|| msg!("classes-as-many-as-rows", classes = trained, rows = rows));
     let alike = (!alike.is_empty()).then(|| msg!("classes-spelt-alike", classes = alike));
-    alike.into_iter().chain(sparse).collect()
+    let is_combination = |class: &&&str| {
+        class.contains(LABEL_SEPARATORS)
+            && class.split(LABEL_SEPARATORS).any(|part| spellings.contains_key(&normalized(part)))
+    };
+    let combined = spellings.values().flatten().find(is_combination);
+    let combined = combined
+        .filter(|_| task == Task::TextClassification)
+        .map(|class| msg!("classes-combined", class = excerpt(class)));
+    [alike, sparse, combined].into_iter().flatten().collect()
 }
 
 /// Folds a class's case and width, and the separators between its words. A leading or trailing

@@ -47,6 +47,15 @@ fn squads_nested_file_gives_a_row_for_each_question() {
             json!([1, bad_line, []])
         );
     }
+
+    let bare = json!({"qas": [asked("Who?", "Ben", 0)]});
+    let content = json!({"data": [{"paragraphs": [bare, river]}]}).to_string();
+    let report = sandbox.report("bare.json", content, "extractive-qa", &[]);
+    assert_eq!(
+        json!([column(&report, "/question"), report["skipped"][0]["line"]]),
+        json!([["Where to?"], 1])
+    );
+    assert_mentions(&report["skipped"].to_string(), &["context is missing"]);
 }
 
 #[test]

@@ -305,6 +305,7 @@ fn a_sheet_of_questions_and_answers_opens_as_chat_tuning() {
             Task::LlmSft,
             ["Customer Question", "Answer Text"],
         ),
+        ("类别,问题描述,解决方案,备注", Task::LlmSft, ["问题描述", "解决方案"]),
         ("年龄,常见问题,城市,是否回复", Task::Tabular, ["", ""]),
     ] {
         let rows = String::from_iter((0..6).map(|n| format!("甲{n},乙{n},丙{n},丁{n}\n")));
@@ -334,6 +335,18 @@ fn classes_that_differ_only_in_spelling_are_named() {
     warning(&succeeded(sandbox.inspect("rows.jsonl", "text-classification", &[])), named);
     let job = json!({"task": "text-classification", "model": fixture("bert"), "data_path": path, "quant_bits": 0});
     assert_mentions(&sandbox.train("run", job).warnings(), &[named]);
+}
+
+#[test]
+fn a_class_that_combines_others_is_named() {
+    let report = |classes: [&str; 2], flags| {
+        let rows = classes.map(|class| json!({"text": "a", "label": class}));
+        inspect("text-classification", &rows, flags)
+    };
+    warning(&report(["food; drink", "drink"], &[]), "“food; drink” is read as one class");
+    assert_eq!(report(["food; drink", "toys"], &[])["warnings"], json!([]));
+    let split = report(["food; drink", "drink"], &["--trainer", "multi_label"]);
+    assert_eq!(split["warnings"], json!([]));
 }
 
 #[test]

@@ -10,7 +10,8 @@ const INPUTS: [&str; 3] = ["input", "context", "输入"];
 /// A column holds questions or answers if its name ends in one of these nouns, as `标准问题` and
 /// `user_question` do, or in one of them and then one of `TEXT_NOUNS`, as `回答内容` does.
 const QUESTIONS: &str = "问题 问 问句 问法 問題 問 question questions query prompt";
-const ANSWERS: &str = "答案 答 回复 答复 回覆 答覆 answer answers response reply";
+const ANSWERS: &str =
+    "答案 答 回复 答复 回覆 答覆 解决方案 解决方法 解决办法 answer answers response reply";
 const TEXT_NOUNS: &str = "内容 內容 描述 文本 正文 详情 标题 话术 text content body";
 
 fn is_named_for(column: &str, nouns: &str) -> bool {

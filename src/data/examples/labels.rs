@@ -7,7 +7,7 @@ use crate::data::formats::Record;
 use crate::msg;
 use crate::util::i18n::{Message, excerpt};
 
-const SEPARATORS: [char; 6] = [',', ';', '|', '，', '；', '、'];
+pub const SEPARATORS: [char; 6] = [',', ';', '|', '，', '；', '、'];
 
 /// How a column writes each row's labels.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

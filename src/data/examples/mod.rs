@@ -19,5 +19,6 @@ mod transcript;
 
 pub use chat::{Chat, Role, Turn};
 pub use example::{Example, Fields};
+pub use labels::SEPARATORS as LABEL_SEPARATORS;
 pub use mapping::{Mapping, column_names};
 pub use table_columns::{ExpectedColumn, ExpectedColumns, read_given};

@@ -15,16 +15,16 @@ use arrow_array::{
     types::ArrowTemporalType,
 };
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
+use arrow_schema::{ArrowError, DataType, FieldRef, Fields, TimeUnit};
 use serde_json::Value;
 
 use super::budget::{BYTES_PER_VALUE, Budget};
-use super::columnar::{self, Features, METADATA_KEY};
+use super::columnar::{self, Features, METADATA_KEY, Padding};
 use super::decoder_thread::{self, damaged};
 use super::file::NoteOnce;
 use super::{DataFile, Record, Row, Rows};
 use crate::msg;
-use crate::params::{ReaderVersion, plain};
+use crate::params::plain;
 use crate::util::i18n::{Message, excerpt};
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,8 @@ fn decode(
     let described = schema.metadata().get(METADATA_KEY);
     let features = Features::parse(described.map(|json| &**json), file.version);
 
-    let mut converter = Converter { budget, version: file.version, unread_type: file.notes.once() };
+    let mut converter =
+        Converter { budget, padding: Padding::of(file), unread_type: file.notes.once() };
     let mut line = 0;
     for batch in batches {
         let batch = batch.map_err(damaged)?;
@@ -75,7 +76,7 @@ fn decode(
 /// Converts Arrow's values to JSON, in the forms that the Parquet reader gives them.
 struct Converter {
     budget: Budget,
-    version: ReaderVersion,
+    padding: Padding,
     unread_type: NoteOnce,
 }
 
@@ -86,8 +87,13 @@ impl Converter {
         columns: &[ArrayRef],
         at: usize,
     ) -> Result<Record, Message> {
-        let columns = fields.iter().zip(columns);
-        columns.map(|(field, column)| Ok((field.name().clone(), self.value(column, at)?))).collect()
+        let convert = |(field, column): (&FieldRef, &ArrayRef)| {
+            let removed = self.padding.removed;
+            let value = self.value(column, at)?;
+            self.padding.check(field.name(), removed);
+            Ok((field.name().clone(), value))
+        };
+        fields.iter().zip(columns).map(convert).collect()
     }
 
     fn items(&mut self, items: ArrayRef) -> Result<Value, Message> {
@@ -117,7 +123,7 @@ impl Converter {
             DataType::FixedSizeList(..) => self.items(array.as_fixed_size_list().value(at)),
             DataType::Struct(fields) => {
                 let fields = self.fields(fields, array.as_struct().columns(), at)?;
-                Ok(columnar::without_padding(fields, self.version))
+                Ok(self.padding.remove(fields))
             }
             DataType::Map(..) => {
                 let entries = array.as_map().value(at);

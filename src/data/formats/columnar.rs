@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::budget::Budget;
-use super::{Notes, Record};
+use super::file::NoteOnce;
+use super::{DataFile, Notes, Record};
 use crate::msg;
 use crate::params::ReaderVersion;
 use crate::util::i18n::{Message, excerpt};
@@ -33,11 +34,34 @@ pub fn printed(text: String) -> Value {
     serde_json::from_str(&text).unwrap_or_else(|_| text.into())
 }
 
-/// Converts a struct. All rows of a column share one set of fields, so each is padded with nulls
-/// for the keys of the others, such as the arguments of other tools. Those nulls are dropped.
-pub fn without_padding(mut fields: Record, version: ReaderVersion) -> Value {
-    fields.retain(|_, value| !value.is_null() || version == ReaderVersion::V1);
-    fields.into()
+/// Removes the nulls of structs. All rows of a column share one set of fields, so each is padded
+/// with nulls for the keys of the others, such as the arguments of other tools.
+pub struct Padding {
+    version: ReaderVersion,
+    /// The number of nulls that have been removed so far.
+    pub removed: usize,
+    note: NoteOnce,
+}
+
+impl Padding {
+    pub fn of(file: &DataFile) -> Padding {
+        Padding { version: file.version, removed: 0, note: file.notes.once() }
+    }
+
+    pub fn remove(&mut self, mut fields: Record) -> Value {
+        let all = fields.len();
+        fields.retain(|_, value| !value.is_null() || self.version == ReaderVersion::V1);
+        self.removed += all - fields.len();
+        fields.into()
+    }
+
+    /// Warns if a field that has just been converted holds a tool call's arguments and lost a null,
+    /// which may have been a real argument. `removed_before` is the count from before that field.
+    pub fn check(&mut self, field: &str, removed_before: usize) {
+        if field == "arguments" && self.removed > removed_before {
+            self.note.check(|| Some(msg!("data-null-arguments")));
+        }
+    }
 }
 
 /// Warns of a column that hides an earlier one of the same name.

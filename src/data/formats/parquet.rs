@@ -10,12 +10,12 @@ use parquet::record::reader::TreeBuilder;
 use serde_json::Value;
 
 use super::budget::{BYTES_PER_VALUE, Budget};
-use super::columnar::{self, Features, METADATA_KEY};
+use super::columnar::{self, Features, METADATA_KEY, Padding};
 use super::decoder_thread::{self, damaged};
 use super::nesting::too_deep;
 use super::parquet_lists::ListSizes;
 use super::{DataFile, Record, Row, Rows, check_row_size, unpacks_too_large};
-use crate::params::{ReaderVersion, plain};
+use crate::params::plain;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
 
@@ -42,7 +42,7 @@ fn decode(bytes: File, file: &DataFile, send: &dyn Fn(Row<Record>) -> bool) -> R
         pairs.filter(|pair| pair.key == METADATA_KEY).find_map(|pair| pair.value.as_deref());
     let features = Features::parse(described, file.version);
 
-    let mut converter = Converter { budget, version: file.version };
+    let mut converter = Converter { budget, padding: Padding::of(file) };
     let mut line = 0;
     for index in 0..reader.num_row_groups() {
         let group = reader.get_row_group(index).map_err(damaged)?;
@@ -83,12 +83,18 @@ fn check_limits(metadata: &ParquetMetaData, name: &str, budget: &Budget) -> Resu
 /// Converts Parquet's values to JSON.
 struct Converter {
     budget: Budget,
-    version: ReaderVersion,
+    padding: Padding,
 }
 
 impl Converter {
     fn fields(&mut self, row: &parquet::record::Row) -> Result<Record, Message> {
-        row.get_column_iter().map(|(name, field)| Ok((name.clone(), self.value(field)?))).collect()
+        let convert = |(name, field): (&String, &Field)| {
+            let removed = self.padding.removed;
+            let value = self.value(field)?;
+            self.padding.check(name, removed);
+            Ok((name.clone(), value))
+        };
+        row.get_column_iter().map(convert).collect()
     }
 
     fn value(&mut self, field: &Field) -> Result<Value, Message> {
@@ -99,7 +105,7 @@ impl Converter {
             Field::Bytes(bytes) => columnar::bytes(bytes.data(), &mut self.budget)?,
             Field::Float(number) => columnar::single_precision(*number),
             Field::Double(number) => (*number).into(),
-            Field::Group(row) => columnar::without_padding(self.fields(row)?, self.version),
+            Field::Group(row) => self.fields(row).map(|fields| self.padding.remove(fields))?,
             Field::ListInternal(list) => {
                 list.elements().iter().map(|item| self.value(item)).collect::<Result<_, _>>()?
             }

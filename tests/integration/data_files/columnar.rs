@@ -113,9 +113,10 @@ fn a_tool_call_keeps_only_its_own_arguments() {
     };
     let arguments = |name, content: Vec<u8>| -> Value {
         let report = sandbox.report(name, content, "llm-sft", &[]);
-        column(&report, "/messages/1/tool_calls/0/function/arguments")
+        let warns = warnings(&report).contains("null arguments");
+        json!([column(&report, "/messages/1/tool_calls/0/function/arguments"), warns])
     };
-    let expected = json!([{"city": "Oslo"}, {"song": "Help"}]);
+    let expected = json!([[{"city": "Oslo"}, {"song": "Help"}], true]);
     assert_eq!(arguments("a.parquet", padded_calls()), expected);
     assert_eq!(arguments("a.arrow", with(padded, json!({}))), expected);
 
@@ -125,7 +126,7 @@ fn a_tool_call_keeps_only_its_own_arguments() {
     let days = group(vec![("days", strings([r#"{"to": null}"#, "3"]))]);
     assert_eq!(
         arguments("a.arrow", with(days, as_json)),
-        json!([{"days": {"to": null}}, {"days": 3}])
+        json!([[{"days": {"to": null}}, {"days": 3}], false])
     );
 }
 
