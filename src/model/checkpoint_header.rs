@@ -1,9 +1,12 @@
 //! Encodes and verifies the JSON header that a training checkpoint has in its safetensors metadata.
 
-use serde::Serialize;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::TensorFile;
+use crate::params::ReaderVersion;
 
 pub const METADATA_KEY: &str = "nibble";
 /// This field holds the CRC-32C of the header's other fields, as compact JSON.
@@ -27,4 +30,12 @@ pub fn read(file: &TensorFile) -> Option<Value> {
     let stored = fields.shift_remove(CHECKSUM_FIELD);
     let found = checksum(&fields).ok()?;
     stored.is_none_or(|stored| stored == found).then_some(fields.into())
+}
+
+/// Returns the rules by which a run has read its data, from the first of its checkpoints whose
+/// header is intact.
+pub fn reader_version(mut checkpoints: impl Iterator<Item = PathBuf>) -> Option<ReaderVersion> {
+    let header = checkpoints.find_map(|path| read(&TensorFile::open(&path).ok()?))?;
+    let recorded = Option::deserialize(&header["state"]["reader_version"]).ok()?;
+    Some(recorded.unwrap_or(ReaderVersion::V1))
 }

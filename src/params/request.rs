@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Field, GROUPS, JobMetadata, Params, Values, defaults_for, field, fields, slb};
+use super::{
+    Field, GROUPS, JobMetadata, Params, ReaderVersion, Values, defaults_for, field, fields, slb,
+};
 use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::{Message, excerpt};
@@ -15,6 +17,7 @@ pub struct Request {
     /// These names came from an earlier job. That holds every parameter, so the ones without effect
     /// get no warning.
     inherited: Vec<String>,
+    reader_version: ReaderVersion,
     diagnostics: Diagnostics,
 }
 
@@ -43,6 +46,11 @@ impl Request {
         self.inherited.push(name.to_owned());
     }
 
+    /// Sets the rules by which the data is read, for a run that began under older ones.
+    pub fn with_reader_version(self, reader_version: ReaderVersion) -> Request {
+        Request { reader_version, ..self }
+    }
+
     /// Adds a warning that `resolve` will report.
     pub fn with_warning(mut self, name: &str, message: Message) -> Request {
         self.diagnostics.warn(name, message);
@@ -69,7 +77,7 @@ impl Request {
     /// Returns the parameters and all that is wrong with them. An invalid value is left at its
     /// default.
     pub fn resolve(self) -> (Params, Diagnostics) {
-        let Request { given, inherited, mut diagnostics } = self;
+        let Request { given, inherited, reader_version, mut diagnostics } = self;
         let mut values = Values::new();
         let mut chosen = Vec::new();
         for field in fields() {
@@ -100,6 +108,7 @@ impl Request {
         let mut with_defaults = defaults_for(&settled(values.clone(), &mut Diagnostics::default()));
         with_defaults.extend(values);
         let mut params = settled(with_defaults, &mut diagnostics);
+        params.data.reader_version = reader_version;
         slb::check(&params, &mut diagnostics);
         super::qat::check(&params, &mut diagnostics);
         params.tuning.check(&params, &mut diagnostics);

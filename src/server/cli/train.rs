@@ -21,7 +21,7 @@ use super::progress::ProgressDisplay;
 use crate::checker::Check;
 use crate::job_file;
 use crate::trainer::{self, Attempt, Poll, bind_to_this_process};
-use claim::{Claim, claim, earlier_job, has_progress};
+use claim::{Claim, claim, earlier_job, has_progress, reader_version};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -44,7 +44,8 @@ pub fn run(
     // A launcher's world size overrides `num_processes`.
     let count =
         launch.as_ref().map(|launch| ("num_processes".to_owned(), launch.world_size.into()));
-    let mut request = flags.apply_to(request)?.with(count);
+    let mut request =
+        flags.apply_to(request)?.with(count).with_reader_version(reader_version(&folder)?);
     // A run keeps the settings that it began with, whatever it would inherit today.
     if let Some(earlier) = earlier.as_ref().filter(|_| has_progress(&folder))
         && earlier.tuning.init_from.is_some()

@@ -216,7 +216,8 @@ pub fn recorded_precision(folder: &RunFolder) -> Option<Dtype> {
 
 /// Returns the rules by which the run has read its data, if it has a checkpoint.
 pub fn recorded_reader_version(folder: &RunFolder) -> Option<ReaderVersion> {
-    recorded_states(folder).next().map(|state| state.reader_version.unwrap_or(ReaderVersion::V1))
+    let steps = folder.checkpoint_steps();
+    checkpoint_header::reader_version(steps.into_iter().map(|step| folder.checkpoint(step)))
 }
 
 /// Opens a checkpoint and verifies its checksums. Returns the file and its header, or `None` if it

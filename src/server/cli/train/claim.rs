@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nibble::model::{TensorFile, checkpoint_header};
 use nibble::msg;
-use nibble::params::Params;
+use nibble::params::{Params, ReaderVersion};
 use nibble::protocol::{RunFolder, RunLock};
 use nibble::util::i18n::{Message, list};
 
@@ -15,6 +15,15 @@ pub struct Claim {
 
 pub fn has_progress(folder: &RunFolder) -> bool {
     !folder.checkpoint_steps().is_empty() || folder.model().exists()
+}
+
+/// Returns the rules by which the folder's run reads its data, which are today's for a new run.
+pub fn reader_version(folder: &RunFolder) -> Result<ReaderVersion, Message> {
+    if let Some(summary) = folder.read_summary()? {
+        return Ok(summary.reader_version.unwrap_or(ReaderVersion::V1));
+    }
+    let checkpoints = folder.checkpoint_steps().into_iter().map(|step| folder.checkpoint(step));
+    Ok(checkpoint_header::reader_version(checkpoints).unwrap_or_default())
 }
 
 /// Returns the job that the folder holds. If `job.json` is truncated, a checkpoint's copy serves.
