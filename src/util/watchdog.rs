@@ -1,7 +1,7 @@
 //! Ends a process in which one rendering of a chat template takes too much memory or time.
 //!
-//! A template's fuel counts instructions, and one instruction can copy gigabytes. Nothing can
-//! interrupt a rendering, so the process has to end.
+//! A template's fuel does not keep its texts small, and does not count the work of Python's string
+//! methods. Nothing can interrupt a rendering, so the process has to end.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};

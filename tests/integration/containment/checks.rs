@@ -215,7 +215,7 @@ fn job_with_trap(sandbox: &Sandbox, trap: &str, ordinary_rows: usize) -> Value {
 #[test]
 fn a_template_that_fails_on_one_row_is_blamed_in_the_check_or_else_fails_only_its_job() {
     const SPINNING: &str = "{% set text = 'x' * 1000000 %}{% for _ in range(100000) %}\
-        {% for _ in range(100000) %}{% set copy = text | upper %}{% endfor %}{% endfor %}";
+        {% for _ in range(100000) %}{% set count = text.count('xx') %}{% endfor %}{% endfor %}";
     let traps = [
         (DOUBLED_TEXT, "--max-check-memory=64MiB", "MiB of memory for one chat"),
         (SPINNING, "--max-check-time=2", "more than 2 s"),
