@@ -6,6 +6,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, ErrorKind};
 use serde_json::Value;
 
+use super::amendment::snippet;
 use crate::data::{Role, Turn};
 
 /// Whether a template counts as one that renders tool calls.
@@ -19,20 +20,24 @@ pub fn knows_tools(source: &str) -> bool {
 }
 
 /// Writes into the turns the tools and calls that a template does not know. The amendments that are
-/// saved with the result do the same in Jinja.
+/// saved with the result do the same in Jinja, but [`to_json`] ignores their separators. So a saved
+/// template is not left to do it.
 pub fn spell_out<'a>(
     source: &str,
     turns: &'a [Turn],
     tools: &'a [Value],
 ) -> (Cow<'a, [Turn]>, &'a [Value]) {
+    let unamended = [snippet!("calls_as_text"), snippet!("tools_into_system_turn")]
+        .iter()
+        .fold(source, |source, amendment| source.strip_prefix(amendment).unwrap_or(source));
     let mut turns = Cow::Borrowed(turns);
-    if turns.iter().any(|turn| !turn.tool_calls.is_empty()) && !knows_calls(source) {
+    if turns.iter().any(|turn| !turn.tool_calls.is_empty()) && !knows_calls(unamended) {
         for turn in turns.to_mut() {
             let calls = std::mem::take(&mut turn.tool_calls);
             append_lines(turn, calls.iter().map(|call| &call["function"]));
         }
     }
-    if tools.is_empty() || knows_tools(source) {
+    if tools.is_empty() || knows_tools(unamended) {
         return (turns, tools);
     }
     if turns.first().is_none_or(|turn| turn.role != Role::System) {
