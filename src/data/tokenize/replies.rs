@@ -222,7 +222,7 @@ impl ReplyFinder<'_> {
                     let Turn { role, content, .. } = &self.chat.turns[at - 1];
                     let key = (*role as u8, &content[Marks::place_in(content)..]);
                     let ending = prompt_endings.entry(key).or_insert_with(|| {
-                        let prompt = self.prompt(&segments.turns[..at])?;
+                        let prompt = self.prompt(&last_exchange(&segments.turns[..at]))?;
                         segments.marks.split(&prompt).0.pop().map(str::to_owned)
                     });
                     ending
@@ -301,6 +301,15 @@ fn rounds(segments: &Segments, replies: &[usize]) -> Option<Vec<Vec<usize>>> {
         (round, previous) = (round + 1, at);
     }
     Some(rounds)
+}
+
+/// Returns the last user's turn, and the last reply after it with its results. A prompt ends alike
+/// for those turns and for all of them, which would be quadratic to render for each reply.
+fn last_exchange(turns: &[Turn]) -> Vec<Turn> {
+    let user = turns.iter().rposition(|turn| turn.role == Role::User).unwrap_or_default();
+    let rest = &turns[user + 1..];
+    let reply = rest.iter().rposition(|turn| turn.role == Role::Assistant).unwrap_or_default();
+    [&turns[user..=user], &rest[reply..]].concat()
 }
 
 /// Starts a reply where its prompt ends. The model has to write whatever a template puts between

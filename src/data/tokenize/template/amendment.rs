@@ -2,17 +2,19 @@
 //!
 //! Whatever a template lacks is made up for in Jinja, and never in Rust. The amended template is
 //! saved with the result, so every tool that loads it renders what was trained. The snippets keep
-//! to what Jinja2, minijinja and llama.cpp's engine have in common.
+//! to what Jinja2, minijinja and llama.cpp's engine have in common. They pass a joined list through
+//! `list`, since minijinja joins lazily and would then walk the list for each index.
 
 use serde_json::Value;
 
 use super::Remark;
 
 /// Returns the text of a snippet in `jinja/`, with each `$NAME` replaced by a JSON value, which is
-/// also a Jinja literal.
+/// also a Jinja literal. `$END_OF_TURNS` closes a loop that collects new turns in `nibble.messages`.
 macro_rules! snippet {
     ($file:literal $(, $name:ident = $value:expr)* $(,)?) => {
-        String::from(include_str!(concat!("jinja/", $file, ".jinja")))
+        include_str!(concat!("jinja/", $file, ".jinja"))
+            .replace("$END_OF_TURNS\n", include_str!("jinja/end_of_turns.jinja"))
             $(.replace(concat!("$", stringify!($name)), &$crate::data::tokenize::template::amendment::literal($value)))*
     };
 }

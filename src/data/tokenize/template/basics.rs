@@ -14,7 +14,8 @@ use super::probe::{
 pub fn default_system_turn(prompt: &str) -> Amendment {
     let jinja = format!(
         "{{%- if messages[0]['role'] != 'system' %}}\
-         {{%- set messages = [{{'role': 'system', 'content': {}}}] + messages %}}{{%- endif %}}\n",
+         {{%- set messages = ([{{'role': 'system', 'content': {}}}] + messages) | list %}}\
+         {{%- endif %}}\n",
         literal(prompt)
     );
     Amendment::prelude(jinja, None)
