@@ -35,6 +35,36 @@ fn a_job_inherits_the_base_the_format_and_the_adapter_settings_of_init_from() {
 }
 
 #[test]
+fn a_fully_tuned_run_needs_no_model_beside_it_and_does_not_turn_to_float_in_silence() {
+    let sandbox = Sandbox::new();
+    sandbox.train("tuned", json!({"tuner": "full", "quant_bits": 0, "max_steps": 1}));
+    let warnings = train_with_only(&sandbox, "next", json!({"init_from": "tuned"}));
+    assert!(!warnings.contains("in float"), "{warnings}");
+
+    for at in 0..8_u8 {
+        let folder = sandbox.path(&format!("images/{}", at % 2));
+        std::fs::create_dir_all(&folder).unwrap();
+        let image = image::RgbImage::from_pixel(8, 8, [at * 30, 0, 0].into());
+        image.save(folder.join(format!("{at}.png"))).unwrap();
+    }
+    let images = json!({"task": "image-classification", "data_path": "images"});
+    let low_bit = json!({"model": fixture("resnet-basic"), "quant_method": "slb", "quant_bits": 2});
+    train_with_only(&sandbox, "low", merged(low_bit, &images));
+    let warnings = train_with_only(&sandbox, "float", merged(json!({"init_from": "low"}), &images));
+    assert_mentions(&warnings, &["slb to 2 bits", "in float"]);
+}
+
+#[test]
+fn a_job_that_has_no_result_to_inherit_from_is_told_so() {
+    let sandbox = Sandbox::new();
+    let job =
+        ["train", "--init-from", "mistyped", "--data-path", "data.jsonl", "--output-dir", "run"];
+    let output = sandbox.nibble(&job).output().unwrap();
+    assert!(!output.status.success());
+    assert_mentions(&text(&output.stderr), &["[init_from]", "mistyped"]);
+}
+
+#[test]
 fn dpo_takes_the_model_that_it_starts_from_as_its_reference() {
     let sandbox = Sandbox::new();
     sandbox.train("sft", json!({"epochs": 4}));

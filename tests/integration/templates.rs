@@ -205,6 +205,13 @@ fn a_template_that_only_opens_turns_gets_an_end_for_the_last_reply() {
 }
 
 #[test]
+fn a_reply_that_has_its_own_end_token_is_named_in_a_warning() {
+    let turns = json!([turn("user", "a"), turn("assistant", "b<|im_end|>")]);
+    let expected = "[user]a$[assistant]«b$$»".to_owned();
+    assert_eq!(trained(THREE_ROLES, &chat(turns)), (expected, vec![Remark::EndTwice]));
+}
+
+#[test]
 fn a_template_of_content_parts_renders_plain_texts() {
     let template = "{% for m in messages %}[{{ m.role }}]{% for part in m.content %}{{ part.text }}{% endfor %}\
         {{ eos_token }}{% endfor %}";
@@ -240,6 +247,23 @@ fn a_long_tool_chat_is_masked_as_its_rounds_are() {
     }
 }
 
+/// Each user's turn has an ending of its own, and each group of results is joined into one turn.
+#[test]
+fn a_long_chat_of_unlike_rounds_is_masked_as_its_rounds_are() {
+    let template = THINKS_LAST
+        .replace(" and loop.last", "")
+        .replace("messages %}", "messages if m.role != 'tool' %}");
+    let own = tokenizer(&template, ReaderVersion::V2);
+    let round = |number: usize| {
+        let ask = turn("user", &format!("When?</{}>", "b".repeat(number + 1)));
+        let results = vec![turn("tool", "7:31"); 1 + number % 3];
+        [vec![ask, call(Value::Null)], results, vec![turn("assistant", "Early.")]].concat()
+    };
+    let apart = String::from_iter((0..70).map(|at| shown(&own, &chat(round(at).into())).0));
+    assert_mentions(&apart, &["[assistant]«<think></think>Early.$»"]);
+    assert!(shown(&own, &chat((0..70).flat_map(round).collect())).0 == apart);
+}
+
 #[test]
 fn a_run_of_the_first_release_keeps_its_tokens_and_saves_a_template_that_renders_them() {
     let template = THREE_ROLES.replace(" if m.role != 'tool'", "");
@@ -249,6 +273,9 @@ fn a_run_of_the_first_release_keeps_its_tokens_and_saves_a_template_that_renders
     assert_eq!(shown(&old, &tool_chat()).0, expected);
     let saved = tokenizer(&old.template_source(), ReaderVersion::V2);
     assert_eq!(shown(&saved, &tool_chat()), (expected.to_owned(), Vec::new()));
+    // The run's result is evaluated by its own rules, on the saved template.
+    let evaluated = tokenizer(&old.template_source(), ReaderVersion::V1);
+    assert_eq!(shown(&evaluated, &tool_chat()).0, expected);
 
     let thinking = chat(json!([turn("user", "a"), reasoned("R", "b")]));
     let remarks = vec![Remark::ReasoningLeftOut];

@@ -1,7 +1,7 @@
 //! Tokenizes a chat, and builds its loss mask.
 
 use super::replies::{CallFrame, ReplyFinder};
-use super::{ChatTokenizer, Tokenized, audit, failed};
+use super::{ChatTokenizer, Remark, Tokenized, audit, failed};
 use crate::data::Chat;
 use crate::util::i18n::Message;
 
@@ -15,6 +15,7 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     let replies = ReplyFinder { template, chat, text: &text, call_frame }.find()?;
     remarks.extend(replies.remarks);
     remarks.extend(template.record_use(&chat.turns, &chat.tools));
+    remarks.extend(has_own_end(tokenizer, chat).then_some(Remark::EndTwice));
     remarks.sort_unstable();
     remarks.dedup();
 
@@ -33,4 +34,10 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
         start as u32..closing.map_or(end, |at| at + 1) as u32
     });
     Ok(Tokenized { remarks, ..Tokenized::new(ids.to_vec(), spans) })
+}
+
+fn has_own_end(tokenizer: &ChatTokenizer, chat: &Chat) -> bool {
+    let stop_tokens = tokenizer.stop_tokens();
+    let mut replies = chat.turns.iter().filter(|turn| turn.is_reply());
+    replies.any(|reply| stop_tokens.iter().any(|stop| reply.content.trim_end().ends_with(stop)))
 }

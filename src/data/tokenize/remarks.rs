@@ -28,6 +28,8 @@ pub enum Remark {
     CallsAsText,
     ResultsAsUserTurns,
     IdsRewritten,
+    /// A reply ends in a stop token of its own, before the one that the template adds.
+    EndTwice,
 }
 
 impl Remark {
@@ -48,6 +50,7 @@ impl Remark {
             Remark::CallsAsText => msg!("template-calls-as-text"),
             Remark::ResultsAsUserTurns => msg!("template-results-as-user"),
             Remark::IdsRewritten => msg!("template-ids-rewritten"),
+            Remark::EndTwice => msg!("template-end-twice"),
         }
     }
 }

@@ -11,7 +11,8 @@ use crate::io::allowed_paths::admit;
 use crate::model::{Adapter, MANIFEST, result_folder};
 use crate::msg;
 use crate::params::{Field, Params, Request, fields, plain};
-use crate::protocol::{RunFolder, read_versioned};
+use crate::protocol::{RunFolder, read_versioned, typed};
+use crate::util::error::Diagnostics;
 use crate::util::i18n::list;
 
 const LORA_SETTINGS: [&str; 6] =
@@ -22,7 +23,7 @@ struct Manifest {
     params: Params,
 }
 
-/// Returns the parameters of the run that trained the adapter in `folder`, if Nibble trained it.
+/// Returns the parameters of the run that trained the result in `folder`, if Nibble trained it.
 pub(super) fn trained_with(folder: &Path) -> Option<Params> {
     let run = RunFolder::new(folder.parent()?);
     if run.model() == folder {
@@ -33,17 +34,53 @@ pub(super) fn trained_with(folder: &Path) -> Option<Params> {
     read_versioned(&folder.join(MANIFEST)).ok()?.map(|Manifest { params }| params)
 }
 
-/// Inherits from the adapter that `init_from` names, and warns of each value that this changes. Any
-/// fault in that adapter is left for the checks.
-pub(super) fn from_init(mut request: Request) -> Request {
-    let folder = request.given("init_from").and_then(|typed| result_folder(&plain(&typed)).ok());
-    let adapter = folder.and_then(|folder| Adapter::open(&folder).ok().flatten());
-    let earlier = adapter.and_then(|adapter| trained_with(&adapter.folder));
-    let changes = earlier.map(|earlier| from_job(&mut request, &earlier)).unwrap_or_default();
+/// Resolves a request, with what it inherits from the result that `init_from` names.
+pub(super) fn resolve(request: Request) -> (Params, Diagnostics) {
+    match request.given("init_from").map(|path| result_folder(&plain(&path))) {
+        Some(Ok(folder)) => from_result(request, &folder).resolve(),
+        // The checks stop at a missing model, and so would never say why none was inherited.
+        Some(Err(cause)) if request.given("model").is_none() => {
+            let (params, mut diagnostics) = request.resolve();
+            diagnostics.error(&cause.field, cause.message);
+            (params, diagnostics)
+        }
+        _ => request.resolve(),
+    }
+}
+
+/// Inherits from the result in `folder`, and warns of each value that this changes. Any fault in
+/// that result is left for the checks.
+fn from_result(mut request: Request, folder: &Path) -> Request {
+    let Ok(adapter) = Adapter::open(folder) else { return request };
+    let Some(earlier) = trained_with(folder) else { return request };
+    if adapter.is_none() {
+        return from_whole_model(request, &earlier);
+    }
+    let changes = from_job(&mut request, &earlier);
     match changes.is_empty() {
         true => request,
         false => request.with_warning("init_from", msg!("init-inherits", settings = list(changes))),
     }
+}
+
+/// A whole model takes the place of `model`, and works under any tuner and format. So the job takes
+/// only that name, and is warned if it would leave a low-bit model in float unasked.
+fn from_whole_model(mut request: Request, earlier: &Params) -> Request {
+    if request.given("model").is_none() {
+        request.inherit("model", earlier.job.model.clone().into());
+    }
+    let own = &earlier.quantization;
+    match own.quant_method.filter(|_| !names_format(&request)) {
+        Some(method) => {
+            let (method, bits) = (typed(method), u32::from(own.quant_bits));
+            request.with_warning("quant_bits", msg!("init-in-float", method = method, bits = bits))
+        }
+        None => request,
+    }
+}
+
+fn names_format(request: &Request) -> bool {
+    ["quant_bits", "quant_method"].iter().any(|name| request.given(name).is_some())
 }
 
 /// Inherits from `earlier` what the request leaves unset. Returns `name = value` for each change.
@@ -51,9 +88,7 @@ pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<String> {
     let is_given = |name: &str| request.given(name).is_some();
     // A weight format is inherited whole or not at all. One that is calibrated cannot be, since a new
     // job would round the base anew.
-    let takes_format = !is_given("quant_bits")
-        && !is_given("quant_method")
-        && earlier.calibrated_format().is_none();
+    let takes_format = !names_format(request) && earlier.calibrated_format().is_none();
     let values = earlier.values();
     let is_inherited = |field: &&Field| match field.name.as_str() {
         name if is_given(name) || !field.applies(&values) => false,

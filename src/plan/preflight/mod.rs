@@ -60,7 +60,7 @@ pub fn check(
     site: Option<&ServerResources>,
     check_cancelled: CancelCheck,
 ) -> Result<Checked, Diagnostics> {
-    let (mut params, mut diagnostics) = inherit::from_init(request).resolve();
+    let (mut params, mut diagnostics) = inherit::resolve(request);
     anchor_paths(&mut params);
     let budget = site::place(&mut params, site, &mut diagnostics);
     let check_task = match params.job.task.spec().modality {
