@@ -161,9 +161,17 @@ fn a_released_run_with_a_class_for_each_list_resumes_and_loads() {
     sandbox
         .write("run/job.json", merged(run.json("job.json"), &json!({"trainer": null})).to_string());
 
-    let run = sandbox.train("run", job(&sandbox, json!({})));
+    // The check before training reads the data by the same rules, and so does not follow a card.
+    let rows = fs::read(sandbox.path("rows.tsv")).unwrap();
+    sandbox.write("set/train.tsv", rows);
+    let card = "---\nconfigs:\n- config_name: x\n  data_files: [{split: train, path: gone.tsv}, {split: test, path: train.tsv}]\n---\n";
+    sandbox.write("set/README.md", card);
+    let run = sandbox.train("run", job(&sandbox, json!({"data_path": sandbox.path("set")})));
     assert!(run.series("resumed", "step")[0] >= 5.0);
     assert_eq!(run.json("model/config.json")["problem_type"], "single_label_classification");
     assert_eq!(sandbox.predictions("run", "rows.tsv", &[])[1]["label"], "['east']");
     assert_eq!(eval(&sandbox, "run", "rows.tsv")["accuracy"], 1.0);
+    // The release read a last row `Total` like any other.
+    sandbox.write("total.csv", "text,count\nTotal,1\n");
+    assert_eq!(sandbox.predictions("run", "total.csv", &[]).len(), 1);
 }

@@ -166,6 +166,11 @@ impl Omissions {
         }
     }
 
+    /// Returns the warnings about the parts of the files that are in no row, such as other sheets.
+    pub fn file_warnings(&self) -> Vec<Message> {
+        self.reader_notes.messages()
+    }
+
     /// Returns one warning for each kind of omission. Call it once the rows have been read.
     pub fn warnings(&self) -> Vec<Message> {
         let describe = |alike: &[Tally]| {
@@ -179,7 +184,7 @@ impl Omissions {
             let join = |first, second| msg!("omitted-joined", first = first, second = second);
             groups.map(describe).reduce(join).map(|names| omission.warning(names))
         };
-        let mut warnings = self.reader_notes.messages();
+        let mut warnings = self.file_warnings();
         warnings.extend(self.tallies().iter().filter_map(warning));
         warnings
     }

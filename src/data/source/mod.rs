@@ -12,7 +12,7 @@ use crate::io::files::absolute;
 use crate::io::hub::OnProgress;
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
-use crate::params::{Data, ReaderVersion};
+use crate::params::{Data, Params, ReaderVersion};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::stage::{self, Input};
@@ -178,9 +178,10 @@ impl Source {
         }
     }
 
-    /// Opens the data that `data_path` names as the input of a trained model.
-    pub fn given(typed: &str, names: &[&str]) -> Result<Source, FieldError> {
-        Source::of_archive(&open(typed, "data_path")?, names, "data_path", ReaderVersion::default())
+    /// Opens the data that `data_path` names as the input of a trained model, by the rules
+    /// that the model's own data was read by.
+    pub fn given(typed: &str, names: &[&str], run: &Params) -> Result<Source, FieldError> {
+        Source::of_archive(&open(typed, "data_path")?, names, "data_path", run.data.reader_version)
     }
 
     pub fn is_whole_file(&self) -> bool {

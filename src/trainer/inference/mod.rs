@@ -54,8 +54,13 @@ pub fn default_eval_splits() -> Vec<&'static str> {
 }
 
 /// Opens the split to evaluate. It warns if a split was asked for and the data has none.
-fn eval_source(data_path: &str, split_names: &[&str], split: Option<&str>) -> Result<Source> {
-    let source = Source::given(data_path, split_names)?;
+fn eval_source(
+    data_path: &str,
+    split_names: &[&str],
+    split: Option<&str>,
+    run: &Params,
+) -> Result<Source> {
+    let source = Source::given(data_path, split_names, run)?;
     if let Some(name) = split.filter(|_| source.is_whole_file()) {
         warn(msg!("eval-no-parts", path = source.name(), name = name))?;
     }

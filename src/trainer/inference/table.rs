@@ -53,7 +53,7 @@ impl InferenceModel for TableInference<'_> {
         split_names: &[&str],
         split: Option<&str>,
     ) -> Result<Value> {
-        let source = super::eval_source(data_path, split_names, split)?;
+        let source = super::eval_source(data_path, split_names, split, self.params)?;
         let mut notes = Vec::new();
         let rows = Self::with_reader(self.params, |mut reader| {
             reader.read_split(&source, &self.predictor.schema, None, &mut notes)
@@ -63,10 +63,11 @@ impl InferenceModel for TableInference<'_> {
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let source = Source::given(data_path, &super::default_eval_splits())?;
+        let source = Source::given(data_path, &super::default_eval_splits(), self.params)?;
         let schema = &self.predictor.schema;
-        let mut examples =
-            Dataset::of_schema(&source, &schema.expected_columns(), false)?.examples.peekable();
+        let Dataset { mapping, examples } =
+            Dataset::of_schema(&source, &schema.expected_columns(), false)?;
+        let mut examples = examples.peekable();
         let mut done = 0;
         while examples.peek().is_some() {
             progress(Phase::Sample, done, 0)?;
@@ -87,7 +88,7 @@ impl InferenceModel for TableInference<'_> {
                 say(super::keyed_result("line", line, prediction))
             })?;
         }
-        Ok(())
+        Ok(mapping.omissions.file_warnings().into_iter().try_for_each(warn)?)
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {

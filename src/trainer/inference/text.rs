@@ -274,7 +274,7 @@ impl InferenceModel for TextInference<'_> {
         split_names: &[&str],
         split: Option<&str>,
     ) -> Result<Value> {
-        let source = super::eval_source(data_path, split_names, split)?;
+        let source = super::eval_source(data_path, split_names, split, &self.trained.params)?;
         let mut notes = Vec::new();
         let part = self.with_reader(&self.trained.params, |mut reader| {
             reader.read_split(source, None, &mut notes)
@@ -290,7 +290,7 @@ impl InferenceModel for TextInference<'_> {
         let Dataset { mapping, examples } = match bare_images {
             Some(images) => images,
             None => Dataset::questions(
-                &Source::given(data_path, &super::default_eval_splits())?,
+                &Source::given(data_path, &super::default_eval_splits(), params)?,
                 params,
             )?,
         };
@@ -312,7 +312,7 @@ impl InferenceModel for TextInference<'_> {
                 },
             }
         }
-        Ok(())
+        Ok(mapping.omissions.file_warnings().into_iter().try_for_each(warn)?)
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {

@@ -79,6 +79,12 @@ fn a_model_reads_new_rows_in_the_unit_that_it_was_trained_in() {
     };
     assert_eq!(with_unit["value"], without["value"]);
     assert!((with_unit["value"].as_f64().unwrap() - 300.0).abs() < 30.0, "{with_unit}");
+
+    // A prediction names what a reader leaves out, but no column that the model has no use for.
+    sandbox.write("new.jsonl", r#"{"weight": 1, "weight": 2, "colour": "red"}"#);
+    let output = sandbox.nibble(&["predict", "run", "--data-path", "new.jsonl"]).output().unwrap();
+    let said = text(&output.stderr);
+    assert!(said.contains("“weight”") && !said.contains("colour"), "{said}");
 }
 
 #[test]
