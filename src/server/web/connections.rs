@@ -5,16 +5,17 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use axum::extract::connect_info::Connected;
 use axum::serve::{IncomingStream, Listener};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Interval, interval, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 const WANTED_DESCRIPTORS: u64 = 16_384;
@@ -22,6 +23,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A connection has this long to send its request before it can be closed to make room.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(1);
 const EVICTION_INTERVAL: Duration = Duration::from_millis(100);
+const WRITE_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Raises this process's limit on file descriptors as far as it is allowed, and returns how many
 /// connections fit into that. Each connection may hold a file besides its socket, and a quarter of
@@ -159,7 +161,9 @@ impl Listener for LimitedListener {
             Arc::new(Connection { activity: activity.into(), close: CancellationToken::new() });
         self.connections.push(Arc::downgrade(&connection));
         let closed = Box::pin(connection.close.clone().cancelled_owned());
-        (ClientStream { stream, connection, closed, _slot }, address)
+        let mut write_retries = interval(WRITE_RETRY_INTERVAL);
+        write_retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        (ClientStream { stream, connection, closed, write_retries, _slot }, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -172,6 +176,7 @@ pub struct ClientStream {
     stream: TcpStream,
     connection: Arc<Connection>,
     closed: Pin<Box<WaitForCancellationFutureOwned>>,
+    write_retries: Interval,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -180,6 +185,22 @@ impl ClientStream {
         match self.closed.as_mut().poll(context) {
             Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
             Poll::Pending => Ok(Pin::new(&mut self.stream)),
+        }
+    }
+
+    /// Tries a blocked write again now and then. Linux calls a socket writable only once a third of
+    /// its buffer, which may hold megabytes, is free, so a slow reader would pass for a stalled one.
+    fn retry_write(
+        &mut self,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.write_retries.poll_tick(context));
+            match rustix::io::writev(&self.stream, slices) {
+                Err(Errno::AGAIN) => {}
+                written => return Poll::Ready(written.map_err(io::Error::from)),
+            }
         }
     }
 }
@@ -208,7 +229,10 @@ impl AsyncWrite for ClientStream {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let written = self.open_stream(context)?.poll_write_vectored(context, slices);
+        let written = match self.open_stream(context)?.poll_write_vectored(context, slices) {
+            Poll::Pending => self.retry_write(context, slices),
+            written => written,
+        };
         let mut activity = self.connection.activity();
         if written.is_ready() || !activity.is_write_blocked {
             activity.since = Instant::now();

@@ -109,6 +109,22 @@ fn a_client_that_stalls_is_disconnected_and_one_that_waits_for_events_is_not() {
 }
 
 #[test]
+fn a_slow_but_steady_download_is_not_disconnected() {
+    let sandbox = Sandbox::new();
+    let server = Server::with_arguments(&sandbox, &["--client-timeout", "3"]);
+    let (id, _) = large_result(&sandbox, &server);
+    let mut download = begin_get(&server, &format!("/api/v1/jobs/{id}/model.zip"));
+    assert_eq!(status(&download), 200);
+    // This takes twice the timeout, and never drains a third of the server's buffer within one.
+    for _ in 0..60 {
+        download.read_exact(&mut [0; 20 << 10]).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    let rest = std::io::copy(&mut download, &mut std::io::sink()).unwrap();
+    assert!(rest as usize + 60 * (20 << 10) > LARGE_FILE_BYTES, "{rest}");
+}
+
+#[test]
 fn a_zip_takes_no_disk_space_and_outlives_the_deletion_of_its_folder() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
