@@ -25,3 +25,4 @@ format-in-float = in float
 dpo-reference-gone = This run's reference model was { $path }, which is no longer there. The loss is computed against the bare base instead, so it is not comparable with the run's own.
 run-unfinished-used = The run in { $path } has not finished, so its checkpoint at step { $step } is used.
 run-no-checkpoint = The run has not finished, and none of its checkpoints is intact. Resume it with nibble train.
+template-call-without-stop = The chat template does not end this tool call with one of the model's stop tokens, so the model does not learn to stop after it. Give a chat_template that closes each call.

@@ -25,3 +25,4 @@ format-in-float = 为浮点
 dpo-reference-gone = 这次训练的参考模型是 { $path }，但它已不存在。loss 改为相对于原始基座计算，因此不能与训练时的数值比较。
 run-unfinished-used = { $path } 中的训练尚未完成，因此使用它第 { $step } 步的检查点。
 run-no-checkpoint = 训练尚未完成，而且没有完好的检查点。请用 nibble train 继续训练。
+template-call-without-stop = 对话模板没有用模型的停止 token 结束这次工具调用，模型学不会在调用之后停下。请提供会结束每次调用的 chat_template。

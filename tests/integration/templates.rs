@@ -155,6 +155,15 @@ fn a_calls_targets_end_before_its_result() {
 }
 
 #[test]
+fn a_call_that_no_stop_token_closes_is_named_in_a_warning() {
+    let template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}\
+        {{ m.tool_calls | tojson if m.tool_calls else eos_token }}{% endfor %}";
+    let chat = chat(json!([turn("user", "When?"), call(Value::Null)]));
+    assert_eq!(trained(template, &chat).1, [Remark::CallWithoutStop]);
+    assert_eq!(trained(THREE_ROLES, &chat).1, [Remark::CallsAsText]);
+}
+
+#[test]
 fn a_row_whose_call_would_vanish_is_refused() {
     let chat = chat(json!([turn("user", "When?"), call("One moment.".into())]));
     let error = tokenizer(ALWAYS_THINKS, ReaderVersion::V2).encode(&Example::Chat(chat));

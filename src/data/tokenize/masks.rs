@@ -16,8 +16,6 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
     remarks.extend(replies.remarks);
     remarks.extend(template.record_use(&chat.turns, &chat.tools));
     remarks.extend(has_own_end(tokenizer, chat).then_some(Remark::EndTwice));
-    remarks.sort_unstable();
-    remarks.dedup();
 
     let encoding = tokenizer.inner.encode(text.as_str(), false).map_err(failed)?;
     let ids = encoding.get_ids();
@@ -33,7 +31,14 @@ pub fn chat(tokenizer: &ChatTokenizer, chat: &Chat) -> Result<Tokenized, Message
             .filter(|&at| tokenizer.special_ids.contains(&ids[at]));
         start as u32..closing.map_or(end, |at| at + 1) as u32
     });
-    Ok(Tokenized { remarks, ..Tokenized::new(ids.to_vec(), spans) })
+    let row = Tokenized::new(ids.to_vec(), spans);
+    let last_target = row.targets.last().map(|span| ids[span.end as usize - 1]);
+    let ends_with_call = chat.turns.last().is_some_and(|turn| !turn.tool_calls.is_empty());
+    let never_stops = last_target.is_some_and(|id| !tokenizer.stop_ids.contains(&id));
+    remarks.extend((ends_with_call && never_stops).then_some(Remark::CallWithoutStop));
+    remarks.sort_unstable();
+    remarks.dedup();
+    Ok(Tokenized { remarks, ..row })
 }
 
 fn has_own_end(tokenizer: &ChatTokenizer, chat: &Chat) -> bool {

@@ -30,6 +30,8 @@ pub enum Remark {
     IdsRewritten,
     /// A reply ends in a stop token of its own, before the one that the template adds.
     EndTwice,
+    /// The chat ends with a tool call that no stop token closes.
+    CallWithoutStop,
 }
 
 impl Remark {
@@ -51,6 +53,7 @@ impl Remark {
             Remark::ResultsAsUserTurns => msg!("template-results-as-user"),
             Remark::IdsRewritten => msg!("template-ids-rewritten"),
             Remark::EndTwice => msg!("template-end-twice"),
+            Remark::CallWithoutStop => msg!("template-call-without-stop"),
         }
     }
 }
