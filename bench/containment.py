@@ -136,6 +136,7 @@ def capped(nibble: Path, flag: str, folder: Path) -> Path:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--model", type=Path, default=HERE.parent / "tests/fixtures/llama", help="a model's folder")
+    options.add_argument("--data", type=Path, help="chats for the ordinary check, in place of the built-in sample")
     options.add_argument(
         "--ulimit",
         choices=["v", "d", "none"],
@@ -166,6 +167,9 @@ def main() -> None:
             ["Input", "Its answer", "The other user's", "The next check passes", "Cause"],
             (attack(nibble, name, changes, allowed) for name, changes in hostile_inputs(Path(scratch)).items()),
         )
+        if arguments.data:
+            job["data_path"] = str(arguments.data.resolve())
+            allowed.append(arguments.data.resolve().parent)
         with team_server(arguments.nibble, allowed) as (url, tokens):
             first, *later = (post(url, tokens[0], CHECK, job) for _ in range(CHECKS + 1))
     if any(answer.status != 200 for answer in [first, *later]):

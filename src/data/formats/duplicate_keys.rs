@@ -34,7 +34,7 @@ pub fn find(json: &[u8]) -> Option<&[u8]> {
 fn string_length(string: &[u8]) -> Option<usize> {
     let mut at = 0;
     loop {
-        at += string.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\'))?;
+        at += memchr::memchr2(b'"', b'\\', string.get(at..)?)?;
         if string[at] == b'"' {
             return Some(at);
         }

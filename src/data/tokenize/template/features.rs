@@ -136,10 +136,13 @@ fn for_calls(own: &Probe, trial: impl Fn(&Amendment) -> Probe) -> Option<Amendme
     }
     let without_tool_role =
         |shape: &Amendment| Amendment::prelude(results_as_user_turns().around(&shape.before), None);
-    let fitting = shapes
-        .iter()
-        .find(|shape| renders_calls(&trial(shape)))
-        .or_else(|| shapes.iter().find(|shape| renders_calls(&trial(&without_tool_role(shape)))));
+    if let Some(shape) = shapes.iter().find(|shape| renders_calls(&trial(shape))) {
+        return Some(shape.clone());
+    }
+    if renders_calls(&trial(&results_as_user_turns())) {
+        return None;
+    }
+    let fitting = shapes.iter().find(|shape| renders_calls(&trial(&without_tool_role(shape))));
     Some(fitting.cloned().unwrap_or_else(calls_as_text))
 }
 
