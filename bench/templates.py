@@ -187,7 +187,9 @@ def main() -> None:
             counts[name]["fault" if is_fault else verdict] += 1
             if is_fault:
                 print(f"FAULT {template.stem}, {name}: {verdict}", flush=True)
-    print(f"{len(templates)} templates\n\n| Chat | Whole | With a warning | Row refused | Faults |\n|---|---|---|---|---|")
+    print(
+        f"{len(templates)} templates\n\n| Chat | Whole | With a warning | Row refused | Faults |\n|---|---|---|---|---|"
+    )
     for name, count in counts.items():
         print(f"| {name} | {count['same']} | {count['warned']} | {count['skipped']} | {count['fault']} |")
     sys.exit(1 if not templates or any(count["fault"] for count in counts.values()) else 0)

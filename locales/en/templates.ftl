@@ -1,4 +1,7 @@
-template-remark = { $remark } This concerns { $count } of the { $rows } rows checked.
+template-remark = { $remark } This concerns { $rows ->
+        [one] the one row
+       *[other] { $count } of the { $rows } rows
+    } checked.
 template-leaves-system = The chat template leaves out a system turn. Put all system text in the first turn, or give a chat_template that keeps it.
 template-leaves-user = The chat template leaves out a user's turn. Give a chat_template that keeps it.
 template-leaves-reply = The chat template leaves out the text of an earlier reply, or the text beside a tool call. Give a chat_template that keeps it.

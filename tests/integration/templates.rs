@@ -455,6 +455,7 @@ fn the_preview_shows_the_tokens_of_every_text_task() {
     let (pieces, tokens) = shown("text-classification", "bert", plain_row, &["--max-length", "4"]);
     assert_eq!(pieces, ["0 trained: [CLS] a b", "0 cut: c d", "0 trained: [SEP]"]);
     assert_eq!((&tokens["longest"], &tokens["cut_rows"]), (&json!(6), &json!(1)));
+    assert_eq!(tokens["trained_share"], 4.0 / 6.0);
 
     let row = json!({"context": "a b c", "question": "q", "answers": {"text": ["b"], "answer_start": [2]}});
     let expected = ["0 context: [CLS] q [SEP] a", "0 trained: b", "0 context: c [SEP]"];

@@ -11,7 +11,8 @@ use crate::model::layer_spec::{Activation, FeedForward, LayerSpec, MlpSpec, Name
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["bert"], root: "bert.", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family =
+    Family { model_types: &["bert"], root: "bert.", obeys_tokenizer_class: true, describe };
 
 /// The paths of a post-norm layer's modules.
 pub struct LayerPaths {

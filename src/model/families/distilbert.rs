@@ -9,7 +9,12 @@ use crate::model::architecture::{HeadLayer, PoolerActivation};
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["distilbert"], root: "distilbert.", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family = Family {
+    model_types: &["distilbert"],
+    root: "distilbert.",
+    obeys_tokenizer_class: true,
+    describe,
+};
 
 const PATHS: LayerPaths = LayerPaths {
     attention: ["attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"],

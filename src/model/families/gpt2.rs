@@ -11,7 +11,8 @@ use crate::model::layer_spec::{
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["gpt2"], root: "transformer.", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family =
+    Family { model_types: &["gpt2"], root: "transformer.", obeys_tokenizer_class: true, describe };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     require(config, "scale_attn_weights", true)?;

@@ -12,7 +12,8 @@ use crate::model::rope::RopeSpec;
 use crate::model::setting::{size, size_or, unsupported};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["llama"], root: "model.", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family =
+    Family { model_types: &["llama"], root: "model.", obeys_tokenizer_class: true, describe };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let sizes = sizes(config)?;

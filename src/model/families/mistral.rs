@@ -6,7 +6,8 @@ use super::{Description, Family, llama};
 use crate::model::layer_spec::AttentionSpec;
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["mistral"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
+pub const FAMILY: Family =
+    Family { model_types: &["mistral"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let sizes = llama::sizes(config)?;

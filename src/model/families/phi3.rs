@@ -10,7 +10,8 @@ use crate::model::rope::RopeSpec;
 use crate::model::setting::{require, size, size_or, unsupported};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["phi3"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
+pub const FAMILY: Family =
+    Family { model_types: &["phi3"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let rope = RopeSpec::settings(config);

@@ -7,7 +7,8 @@ use super::{Description, Family, llama, mistral};
 use crate::model::architecture::GgufSpec;
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["qwen2"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
+pub const FAMILY: Family =
+    Family { model_types: &["qwen2"], obeys_tokenizer_class: false, describe, ..llama::FAMILY };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let sizes = llama::sizes(config)?;

@@ -8,8 +8,12 @@ use crate::model::architecture::{EncoderSpec, HeadLayer, PoolerActivation, Seque
 use crate::model::setting::unsupported;
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family =
-    Family { model_types: &["roberta", "xlm-roberta"], root: "roberta.", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family = Family {
+    model_types: &["roberta", "xlm-roberta"],
+    root: "roberta.",
+    obeys_tokenizer_class: true,
+    describe,
+};
 
 /// PEFT saves both layers as the one module `classifier`.
 const HEAD: SequenceHead = SequenceHead {

@@ -11,7 +11,8 @@ use crate::model::layer_spec::{
 use crate::model::setting::{size, size_or, unsupported};
 use crate::util::i18n::Message;
 
-pub const FAMILY: Family = Family { model_types: &["t5"], root: "", obeys_tokenizer_class: true, describe };
+pub const FAMILY: Family =
+    Family { model_types: &["t5"], root: "", obeys_tokenizer_class: true, describe };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let is_gated = match config["feed_forward_proj"].as_str() {

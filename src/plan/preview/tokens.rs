@@ -119,8 +119,8 @@ impl Tokenizer {
         pieces::of(&self.encoder.tokenizer, &whole, &fitted, self.params.data.truncation)
     }
 
-    /// Encodes the rows. Each comes with the length of its longest sequence before any cut.
-    fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<(Row<Tokenized>, Option<usize>)> {
+    /// Encodes the rows. Each comes with the lengths of its sequences before any cut.
+    fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<(Row<Tokenized>, Vec<usize>)> {
         let rows = Vec::from_iter(
             rows.into_iter().map(|row| row.and_then(|example| Ok(self.text_of(&example)))),
         );
@@ -130,7 +130,7 @@ impl Tokenizer {
                 Ok(encoded) => Some(self.uncut(&example, encoded)),
                 Err(_) => self.unlimited.tokenizer.encode(&example).ok(),
             });
-            (row, whole.and_then(|whole| whole.sequences().iter().map(|span| span.len()).max()))
+            (row, whole.iter().flat_map(Tokenized::sequences).map(|span| span.len()).collect())
         };
         self.encoder.encode_all(rows).into_iter().zip(examples).map(with_length).collect()
     }
@@ -148,9 +148,9 @@ impl Tokenizer {
         let mut remarks = RemarkCounts::default();
         let drawn = sample.len();
         let undrawn = survey.rows - sample.len();
-        for (row, length) in self.encode_all(sample) {
-            lengths.extend(length);
-            total += row.content.as_ref().map_or(0, |encoded| encoded.ids.len());
+        for (row, uncut) in self.encode_all(sample) {
+            lengths.extend(uncut.iter().copied().max());
+            total += uncut.iter().sum::<usize>();
             remarks.add(&row);
             match row.and_then(|whole| fit(whole, &self.params, self.vocab)) {
                 Row { content: Ok(fitted), .. } => trained += pieces::trained(&fitted).len(),
@@ -173,7 +173,7 @@ impl Tokenizer {
         };
         let others = self.encode_all(if undrawn > 0 { longest } else { Vec::new() });
         let longest =
-            others.iter().filter_map(|(_, length)| *length).fold(longest_drawn, usize::max);
+            others.into_iter().flat_map(|(_, uncut)| uncut).fold(longest_drawn, usize::max);
         let is_continuous_text = self.params.job.task.spec().rows == RowKind::Documents;
         let cut_rows =
             lengths.iter().filter(|&&length| length > max_length && !is_continuous_text).count();
