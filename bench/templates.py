@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from programs import Json, parser
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
@@ -160,7 +161,7 @@ def try_template(nibble: Path, template: Path, folder: Path, shows: bool) -> dic
         pieces, warnings = preview["tokens"]["examples"][0], " ".join(preview["warnings"])
         try:
             verdicts[name] = judge(row, pieces, warnings, saved, own)
-        except Exception as error:  # A template can raise any exception.
+        except (TemplateError, TypeError) as error:
             verdicts[name] = f"transformers failed: {error!r}"
         if shows:
             print(template.stem, name, [piece["text"] for piece in pieces if piece["use"] == "trained"])
