@@ -44,8 +44,9 @@ effects! {
     }
     dpo_beta(lab) {
         let job = lab.sandbox.text_job("pairs", &text_cases::of_task("llm-dpo"), json!({}));
-        let margin = |beta: f64| lab.run_with(beta, job.clone()).figure("/eval_before/margin");
-        assert!((margin(0.2) / margin(0.1) - 2.0).abs() < 1e-4);
+        // While the model equals its reference, the gradient is proportional to beta.
+        let gradient = |beta: f64| lab.run_with(beta, job.clone()).series("step", "grad_norm")[0];
+        assert!((gradient(0.2) / gradient(0.1) - 2.0).abs() < 1e-4);
     }
     epochs(lab) {
         assert_eq!(lab.run(3).figure("/tokens"), 3.0 * usual("/tokens"));

@@ -224,35 +224,11 @@ mod tests {
 
     use super::*;
 
-    fn render(
-        source: &str,
-        system_prompt: Option<&str>,
-        tools: &[Value],
-    ) -> Result<String, Message> {
+    fn render(source: &str, system_prompt: Option<&str>) -> Result<String, Message> {
         let now = jiff::ZonedDateTime::now();
         let engine = Engine::new(&json!({"bos_token": "<s>"}), now, ReaderVersion::V2);
         let template = ChatTemplate::new(source.to_owned(), engine, system_prompt, &[])?;
-        template.render(&[Turn::new(Role::User, " hi ")], tools, false)
-    }
-
-    #[test]
-    fn tojson_writes_what_python_does() {
-        let tools = [json!({"z": "<中,>", "a": [1, {}]})];
-        assert_eq!(
-            render("{{ tools[0] | tojson }}", None, &tools).unwrap(),
-            r#"{"z": "<中,>", "a": [1, {}]}"#
-        );
-        assert_eq!(
-            render("{{ tools[0].a | tojson(indent=4) }}", None, &tools).unwrap(),
-            "[\n    1,\n    {}\n]"
-        );
-        let options = "sort_keys=true, ensure_ascii=true, separators=(',', ':')";
-        let source = format!("{{{{ tools[0] | tojson({options}) }}}}");
-        let tools = [json!({"z": "中🙂", "description": [1e-7, 1e16, 2.0]})];
-        assert_eq!(
-            render(&source, None, &tools).unwrap(),
-            r#"{"description":[1e-07,1e+16,2.0],"z":"\u4e2d\ud83d\ude42"}"#
-        );
+        template.render(&[Turn::new(Role::User, " hi ")], &[], false)
     }
 
     #[test]
@@ -260,19 +236,19 @@ mod tests {
         let prompt = "say \"%}{{ 1 + 1 }}\" \\ 你好\n🙂";
         let source = "{{ bos_token }}{% for m in messages %}\
             {% generation %}{{ m.content.strip() }}|{% endgeneration %}{% endfor %}";
-        assert_eq!(render(source, Some(prompt), &[]).unwrap(), format!("<s>{prompt}|hi|"));
+        assert_eq!(render(source, Some(prompt)).unwrap(), format!("<s>{prompt}|hi|"));
     }
 
     #[test]
     fn a_system_turn_that_the_template_drops_joins_the_first_turn() {
         let source = "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}\
             {{ tools is iterable and tools | length }}";
-        assert!(render(source, Some("be kind"), &[]).unwrap().starts_with("be kind\n\n hi "));
+        assert!(render(source, Some("be kind")).unwrap().starts_with("be kind\n\n hi "));
     }
 
     #[test]
     fn a_templates_own_complaint_reaches_the_user() {
-        let error = render("{{ raise_exception('roles must alternate') }}", None, &[]).unwrap_err();
+        let error = render("{{ raise_exception('roles must alternate') }}", None).unwrap_err();
         assert!(error.to_string().contains("roles must alternate"));
     }
 }

@@ -99,3 +99,31 @@ fn float(number: f64) -> String {
         None => text,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::data::tokenize::template::Engine;
+    use crate::params::ReaderVersion;
+
+    #[test]
+    fn tojson_writes_what_python_does() {
+        let engine = Engine::new(&Value::Null, jiff::ZonedDateTime::now(), ReaderVersion::V2);
+        let dumps = |value: Value, options: &str| {
+            let template = engine.compile(&format!("{{{{ messages | tojson({options}) }}}}"));
+            template.unwrap().render(value, &[], false).unwrap()
+        };
+        assert_eq!(
+            dumps(json!({"z": "<中,>", "a": [1, {}]}), ""),
+            r#"{"z": "<中,>", "a": [1, {}]}"#
+        );
+        assert_eq!(dumps(json!([1, {}]), "indent=4"), "[\n    1,\n    {}\n]");
+        let options = "sort_keys=true, ensure_ascii=true, separators=(',', ':')";
+        assert_eq!(
+            dumps(json!({"z": "中🙂", "a": [1e-7, 1e16, 2.0]}), options),
+            r#"{"a":[1e-07,1e+16,2.0],"z":"\u4e2d\ud83d\ude42"}"#
+        );
+    }
+}
