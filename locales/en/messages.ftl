@@ -92,6 +92,7 @@ model-file-missing = { $model } has no { $file }. Choose a complete model in the
 model-no-safetensors = { $model } has no safetensors weights. Choose a version that has them; .bin and GGUF files are not read.
 model-family-unsupported = The architecture “{ $found }” is not supported. Choose a model of one of these: { $supported }.
 model-setting-unsupported = The model's config.json has { $name } = { $value }, which Nibble cannot run. Choose another model, or correct the file.
+gguf-setting-unsupported = llama.cpp would not follow this model's { $name }, and so would give other answers. Use another format, such as compressed-tensors or merged.
 model-already-quantized = This model is already quantized with { $method }, which Nibble cannot train on. Choose its unquantized original.
 tensor-file-damaged = { $path } is damaged or incomplete ({ $detail }). Delete it and download or copy it again.
 tensor-missing = The weights lack { $name }. Check that they and config.json belong to the same model.

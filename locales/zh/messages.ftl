@@ -92,6 +92,7 @@ model-file-missing = { $model } 缺少 { $file }。请选择完整的 transforme
 model-no-safetensors = { $model } 没有 safetensors 权重。请换用提供该格式的版本；不支持 .bin 和 GGUF。
 model-family-unsupported = 暂不支持“{ $found }”架构，请从这些架构中选择模型：{ $supported }。
 model-setting-unsupported = 模型的 config.json 中 { $name } = { $value }，Nibble 不支持。请换一个模型，或修正该文件。
+gguf-setting-unsupported = llama.cpp 不会遵循该模型的 { $name } 设置，回答会与训练出的模型不同。请改用其他格式，如 compressed-tensors 或 merged。
 model-already-quantized = 该模型已用 { $method } 量化，Nibble 无法在其上训练。请改用未量化的原始模型。
 tensor-file-damaged = { $path } 已损坏或不完整（{ $detail }），请删除后重新下载或拷贝。
 tensor-missing = 权重中缺少 { $name }，请确认权重与 config.json 属于同一个模型。

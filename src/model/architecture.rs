@@ -2,8 +2,8 @@
 //!
 //! A path here starts below [`TextConfig::root`](super::TextConfig::root), unless it is a head's.
 
-use super::layer_spec::{LayerSpec, Name, NormSpec};
-use super::rope::RopeSpec;
+use super::layer_spec::{LayerSpec, Name, NormKind, NormSpec};
+use super::rope::{RopeScaling, RopeSpec, Yarn};
 
 #[derive(Clone, Debug)]
 pub enum Architecture {
@@ -35,7 +35,8 @@ impl Stack {
 
 #[derive(Clone, Debug)]
 pub enum PositionEncoding {
-    Rotary(RopeSpec),
+    /// Each layer names one of these, or none. GGUF's usual keys describe the first.
+    Rotary(Vec<RopeSpec>),
     Learned(EmbeddingSpec),
 }
 
@@ -51,13 +52,31 @@ pub struct GgufSpec {
     /// no key for that, so the export writes this name if the tokenizer does so.
     pub rstrip_name: Option<&'static str>,
     /// Further metadata, whose keys follow `{architecture}.`.
-    pub metadata: Vec<(&'static str, u32)>,
+    pub metadata: Vec<(&'static str, GgufValue)>,
+    /// Whether llama.cpp applies this architecture's sliding windows.
+    pub applies_windows: bool,
+    /// A setting of `config.json` whose value llama.cpp would not follow, if there is one.
+    pub unsupported: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum GgufValue {
+    Count(u32),
+    Float(f32),
+    Text(&'static str),
 }
 
 impl GgufSpec {
     /// Describes an architecture that takes transformers' tensors as they are.
     pub(super) fn new(architecture: &'static str) -> GgufSpec {
-        GgufSpec { architecture, interleaves_rope: false, rstrip_name: None, metadata: Vec::new() }
+        GgufSpec {
+            architecture,
+            interleaves_rope: false,
+            rstrip_name: None,
+            metadata: Vec::new(),
+            applies_windows: false,
+            unsupported: None,
+        }
     }
 }
 
@@ -65,10 +84,27 @@ impl GgufSpec {
 #[derive(Clone, Debug)]
 pub struct DecoderSpec {
     pub embedding: EmbeddingSpec,
+    /// This multiplies each token's embedding on its way in, and not a tied head.
+    pub embedding_scale: Option<f64>,
     pub positions: PositionEncoding,
     pub stack: Stack,
     pub final_norm: NormSpec,
     pub gguf: GgufSpec,
+}
+
+impl DecoderSpec {
+    pub fn ropes(&self) -> &[RopeSpec] {
+        match &self.positions {
+            PositionEncoding::Rotary(ropes) => ropes,
+            PositionEncoding::Learned(_) => &[],
+        }
+    }
+
+    /// Names a setting under which llama.cpp would compute another model, if there is one.
+    pub fn unsupported_in_gguf(&self) -> Option<&'static str> {
+        let is_unusual = |rope: &RopeSpec| matches!(rope.scaling, RopeScaling::Yarn(yarn) if yarn.turns != Yarn::USUAL_TURNS || !yarn.truncates);
+        self.gguf.unsupported.or(self.ropes().iter().any(is_unusual).then_some("rope_scaling"))
+    }
 }
 
 /// A bidirectional encoder in the manner of BERT.
@@ -151,6 +187,8 @@ pub struct Module {
     pub gguf: Option<String>,
     /// The shape of the weight in the checkpoint.
     pub shape: Vec<i64>,
+    /// This is the module's kind, if it is a norm.
+    pub norm: Option<NormKind>,
 }
 
 impl Architecture {
@@ -211,21 +249,29 @@ impl Architecture {
             path: name.path.clone(),
             gguf: name.gguf.map(str::to_owned),
             shape,
+            norm: None,
         };
         let mut modules = Vec::new();
         for table in embeddings {
             modules.push(outside_layers(&table.name, vec![table.rows, table.features]));
         }
-        modules.extend(norms.iter().map(|norm| outside_layers(&norm.name, vec![norm.features])));
+        modules.extend(norms.iter().map(|norm| Module {
+            norm: Some(norm.kind),
+            ..outside_layers(&norm.name, vec![norm.features])
+        }));
         for stack in self.stacks() {
             for (index, layer) in stack.layers.iter().enumerate() {
                 let in_layer = |name: &Name, shape| Module {
                     path: format!("{}.{index}.{}", stack.path, name.path),
                     gguf: name.gguf.map(|gguf| format!("blk.{index}.{gguf}")),
                     shape,
+                    norm: None,
                 };
                 for norm in layer.norms() {
-                    modules.push(in_layer(&norm.name, vec![norm.features]));
+                    modules.push(Module {
+                        norm: Some(norm.kind),
+                        ..in_layer(&norm.name, vec![norm.features])
+                    });
                 }
                 for linear in layer.linears() {
                     let shape = match linear.inputs_first {

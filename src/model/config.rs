@@ -245,7 +245,7 @@ mod tests {
             parse(json!({"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2.0}}))
                 .unwrap();
         let Architecture::Decoder(decoder) = &config.architecture else { panic!("{config:?}") };
-        let PositionEncoding::Rotary(rope) = decoder.positions else { panic!("{config:?}") };
+        let rope = decoder.ropes()[0].clone();
         assert_eq!((rope.theta, rope.scaling), (5e5, RopeScaling::Linear { factor: 2.0 }));
         assert_eq!(config.stop_ids, [1, 2, 3]);
         let unused_window =
@@ -258,10 +258,31 @@ mod tests {
     }
 
     #[test]
+    fn gemmas_rotary_embeddings_read_alike_in_both_layouts() {
+        let ropes = |mut extra: Value| {
+            extra["model_type"] = "gemma3_text".into();
+            let Architecture::Decoder(decoder) = parse(extra).unwrap().architecture else {
+                panic!()
+            };
+            decoder.ropes().to_vec()
+        };
+        let linear = json!({"rope_type": "linear", "factor": 8.0});
+        let old = ropes(
+            json!({"rope_theta": 500.0, "rope_local_base_freq": 50.0, "rope_scaling": linear}),
+        );
+        let new = ropes(json!({"rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 500.0},
+            "sliding_attention": {"rope_theta": 50.0},
+        }}));
+        assert_eq!(old, new);
+        assert_eq!(Vec::from_iter(ropes(json!({})).iter().map(|rope| rope.theta)), [1e6, 1e4]);
+    }
+
+    #[test]
     fn refuses_by_name_what_it_would_compute_wrongly() {
         for (extra, named) in [
-            (json!({"model_type": "gemma3"}), "gemma3"),
-            (json!({"rope_scaling": {"rope_type": "yarn"}}), "yarn"),
+            (json!({"model_type": "mamba"}), "mamba"),
+            (json!({"rope_scaling": {"rope_type": "axial"}}), "axial"),
             (json!({"hidden_act": "relu"}), "relu"),
             (json!({"num_attention_heads": 0}), "num_attention_heads"),
             (json!({"quantization_config": {"quant_method": "gptq"}}), "gptq"),

@@ -43,6 +43,8 @@ impl LinearSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NormKind {
     RmsNorm,
+    /// An RMSNorm whose gain is `1 + weight`.
+    RmsNormPlusOne,
     LayerNorm,
 }
 
@@ -67,6 +69,20 @@ pub struct AttentionSpec {
     pub head_dim: i64,
     /// The size of the sliding window in tokens, if the layer has one.
     pub window: Option<i64>,
+    /// The index of the layer's rotary embedding among the decoder's, if it has one.
+    pub rope: Option<usize>,
+    pub query_scale: Option<QueryScale>,
+}
+
+/// A factor on the queries, besides the usual `1 / √head_dim`.
+#[derive(Clone, Copy, Debug)]
+pub enum QueryScale {
+    Constant(f64),
+    /// The factor is `1 + beta × ln(1 + ⌊position / period⌋)`.
+    ByPosition {
+        beta: f64,
+        period: i64,
+    },
 }
 
 impl AttentionSpec {
@@ -126,6 +142,9 @@ pub struct LayerSpec {
     pub cross_attention: Option<CrossAttentionSpec>,
     pub feed_forward_norm: NormSpec,
     pub feed_forward: FeedForward,
+    /// A decoder may also normalize the outputs of the mixer and of the feed-forward network, before
+    /// they join the residual stream.
+    pub output_norms: Option<[NormSpec; 2]>,
 }
 
 impl LayerSpec {
@@ -146,6 +165,7 @@ impl LayerSpec {
         match &self.mixer {
             TokenMixer::Attention(attention) => norms.extend(attention.qk_norms.iter().flatten()),
         }
+        norms.extend(self.output_norms.iter().flatten());
         norms.extend(self.cross_attention.iter().map(|cross| &cross.norm));
         norms
     }

@@ -33,3 +33,10 @@ pub fn require(config: &Value, name: &str, supported: impl Into<Value>) -> Resul
         Err(unsupported(name, &config[name]))
     }
 }
+
+/// Fills in the settings that `config` lacks, as a family's configuration class in transformers does.
+pub fn with_defaults(config: &Value, defaults: Value) -> Value {
+    let given = config.as_object().cloned().unwrap_or_default();
+    let Value::Object(defaults) = defaults else { return given.into() };
+    defaults.into_iter().chain(given).collect()
+}

@@ -151,8 +151,15 @@ impl ParityCase {
                 kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
             }),
             Kernel::Rotary => {
-                let rotation = Rotation::by(&self.random(&[TOKENS, HEADS.size / 2], "angles"));
-                self.forward_and_backward(packed(), |packed| rotation.apply(packed, HEADS, kernels))
+                let with = |(pairs, gain, is_interleaved)| {
+                    let angles = self.random(&[TOKENS, pairs], "angles");
+                    let rotation = Rotation::by(&angles, gain, is_interleaved);
+                    self.forward_and_backward(packed(), |packed| {
+                        rotation.apply(packed, HEADS, kernels)
+                    })
+                };
+                let forms = [(HEADS.size / 2, 1.0, false), (13, 1.25, false), (13, 1.0, true)];
+                forms.into_iter().flat_map(with).collect()
             }
             Kernel::Swiglu => {
                 self.forward_and_backward(input(2 * WIDTH), |both| kernels::swiglu(both, kernels))

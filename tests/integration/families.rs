@@ -67,17 +67,74 @@ fn phi3s_memory_is_estimated() {
     assert!((estimated / measured - 1.0).abs() < 0.25, "{estimated} against {measured}");
 }
 
+/// These fixtures have a family or a rotary embedding that the other tests do not use.
+pub const OTHER_DECODERS: [&str; 6] =
+    ["gemma3", "glm4", "smollm3", "ministral3", "phi3-longrope", "llama-dynamic"];
+
+fn job_for(sandbox: &Sandbox, family: &str) -> Value {
+    json!({"model": sandbox.copied_model(family, family), "split": "train", "epochs": 2})
+}
+
 #[test]
-fn phi3_refuses_by_name_the_rotary_settings_that_are_not_computed() {
+fn each_family_learns_under_qlora_and_merges_at_the_runs_loss() {
+    let sandbox = Sandbox::new();
+    for family in OTHER_DECODERS {
+        let (name, merged) = (format!("{family}-run"), format!("{family}-merged"));
+        let run = sandbox.train(&name, job_for(&sandbox, family));
+        assert!(run.figure("/eval/loss") < run.figure("/eval_before/loss"), "{family}");
+        sandbox.export(&name, "merged", &merged, &["--merge-into", "dequantized"]);
+        let loss = sandbox.loss_of(&merged, "data.jsonl");
+        assert!((loss - run.figure("/eval/loss")).abs() < 0.02, "{family}: {loss}");
+    }
+}
+
+#[test]
+fn a_family_with_output_norms_calibrates_and_ships_at_the_runs_loss() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.copied_model("gemma3", "gemma3");
+    let config =
+        merged(read_json(model.join("config.json")), &json!({"query_pre_attn_scalar": 16}));
+    std::fs::write(model.join("config.json"), config.to_string()).unwrap();
+    let job = json!({"model": model, "split": "train", "quant_bits": 0});
+    let float = sandbox.train("float", job.clone()).figure("/eval/loss");
+    let low_bit =
+        json!({"init_from": "float", "tune_first": false, "quant_method": "qat", "quant_bits": 8});
+    let loss = sandbox.train("run", merged(job, &low_bit)).figure("/eval/loss");
+    assert!((loss - float).abs() < 0.01, "{loss} against {float}");
+    let check = &sandbox.export("run", "gguf", "gemma3.gguf", &[])["check"];
+    assert!((check["loss"].as_f64().unwrap() - loss).abs() < 2e-3, "{check}");
+    let file = std::fs::read(sandbox.path("gemma3.gguf")).unwrap();
+    assert_eq!(gguf_shape(&file, "blk.1.post_ffw_norm.weight"), Some(vec![32]));
+}
+
+#[test]
+fn a_setting_that_llama_cpp_would_not_follow_is_refused_for_gguf() {
+    let sandbox = Sandbox::new();
+    for (family, named) in [("gemma3", "query_pre_attn_scalar"), ("qwen2-yarn", "rope_scaling")] {
+        let job = merged(job_for(&sandbox, family), &json!({"quant_method": "qat"}));
+        assert_mentions(&sandbox.refusal("run", job), &["llama.cpp", named]);
+    }
+}
+
+#[test]
+fn a_setting_that_is_not_computed_is_refused_by_name() {
     let sandbox = Sandbox::new();
     let cases = [
-        (json!({"rope_scaling": {"type": "longrope"}}), "longrope"),
-        (json!({"rope_parameters": {"rope_type": "longrope"}}), "longrope"),
-        (json!({"partial_rotary_factor": 0.75}), "partial_rotary_factor"),
-        (json!({"rope_parameters": {"partial_rotary_factor": 0.75}}), "partial_rotary_factor"),
+        (
+            "phi3",
+            json!({"rope_scaling": {"type": "longrope", "short_factor": [1.0]}}),
+            "short_factor",
+        ),
+        (
+            "phi3",
+            json!({"rope_parameters": {"partial_rotary_factor": 0.4}}),
+            "partial_rotary_factor",
+        ),
+        ("gemma3", json!({"final_logit_softcapping": 30.0}), "final_logit_softcapping"),
+        ("gemma3", json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
     ];
-    for (index, (changes, named)) in cases.into_iter().enumerate() {
-        let model = sandbox.copied_model(&format!("model{index}"), "phi3");
+    for (index, (family, changes, named)) in cases.into_iter().enumerate() {
+        let model = sandbox.copied_model(&format!("model{index}"), family);
         let config = merged(read_json(model.join("config.json")), &changes);
         std::fs::write(model.join("config.json"), config.to_string()).unwrap();
         assert_mentions(&sandbox.refusal("run", json!({"model": model})), &[named]);

@@ -7,7 +7,9 @@ use super::{Description, Family, Sizes};
 use crate::model::architecture::{
     Architecture, EncoderSpec, HeadLayer, PoolerActivation, SequenceHead,
 };
-use crate::model::layer_spec::{Activation, FeedForward, LayerSpec, MlpSpec, Name, TokenMixer};
+use crate::model::layer_spec::{
+    Activation, FeedForward, LayerSpec, MlpSpec, Name, NormKind, TokenMixer,
+};
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
 
@@ -61,6 +63,7 @@ pub fn parse(config: &Value) -> Result<EncoderSpec, Message> {
         num_layers: num_layers(config, "num_hidden_layers")?,
         max_positions: size_or(config, "max_position_embeddings", 512)?,
         norm_eps: config["layer_norm_eps"].as_f64().unwrap_or(1e-12),
+        rms_norm: NormKind::RmsNorm,
     };
     let token_types = size_or(config, "type_vocab_size", 2)?;
     let token_types = sizes.embedding(Name::new("embeddings.token_type_embeddings"), token_types);
@@ -72,6 +75,7 @@ pub fn encoder(sizes: &Sizes, stack: &str, paths: &LayerPaths) -> EncoderSpec {
     let layer = |_| LayerSpec {
         mixer_norm: sizes.layer_norm(Name::new(paths.attention_norm)),
         mixer: TokenMixer::Attention(sizes.attention(paths.attention.map(Name::new), true)),
+        output_norms: None,
         cross_attention: None,
         feed_forward_norm: sizes.layer_norm(Name::new(paths.mlp_norm)),
         feed_forward: FeedForward::Dense(MlpSpec {

@@ -6,6 +6,7 @@ use super::bert::{self, LayerPaths};
 use super::sizes::num_layers;
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{HeadLayer, PoolerActivation};
+use crate::model::layer_spec::NormKind;
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
 
@@ -38,6 +39,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         num_layers: num_layers(config, "n_layers")?,
         max_positions: size_or(config, "max_position_embeddings", 512)?,
         norm_eps: 1e-12,
+        rms_norm: NormKind::RmsNorm,
     };
     let mut encoder = bert::encoder(&sizes, "transformer.layer", &PATHS);
     encoder.sequence_head.pooler =

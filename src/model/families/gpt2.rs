@@ -6,7 +6,8 @@ use super::sizes::num_layers;
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{Architecture, DecoderSpec, GgufSpec, PositionEncoding};
 use crate::model::layer_spec::{
-    Activation, AttentionSpec, FeedForward, LayerSpec, LinearSpec, MlpSpec, Name, TokenMixer,
+    Activation, AttentionSpec, FeedForward, LayerSpec, LinearSpec, MlpSpec, Name, NormKind,
+    TokenMixer,
 };
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
@@ -32,10 +33,12 @@ fn describe(config: &Value) -> Result<Description, Message> {
         num_layers: num_layers(config, "n_layer")?,
         max_positions: size_or(config, "n_positions", 1024)?,
         norm_eps: config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5),
+        rms_norm: NormKind::RmsNorm,
     };
     let positions = sizes.embedding(Name::with_gguf("wpe", "position_embd"), sizes.max_positions);
     let decoder = DecoderSpec {
         embedding: sizes.embedding(Name::with_gguf("wte", "token_embd"), sizes.vocab),
+        embedding_scale: None,
         positions: PositionEncoding::Learned(positions),
         stack: sizes.stack("h", |_| layer(&sizes)),
         final_norm: sizes.layer_norm(Name::with_gguf("ln_f", "output_norm")),
@@ -64,7 +67,10 @@ fn layer(sizes: &Sizes) -> LayerSpec {
             kv_heads,
             head_dim,
             window: None,
+            rope: None,
+            query_scale: None,
         }),
+        output_norms: None,
         cross_attention: None,
         feed_forward_norm: sizes.layer_norm(Name::with_gguf("ln_2", "ffn_norm")),
         feed_forward: FeedForward::Dense(MlpSpec {

@@ -6,7 +6,7 @@ use super::sizes::num_layers;
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{Architecture, DecoderSpec, GgufSpec, PositionEncoding};
 use crate::model::layer_spec::{
-    Activation, AttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, TokenMixer,
+    Activation, AttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, NormKind, TokenMixer,
 };
 use crate::model::rope::RopeSpec;
 use crate::model::setting::{size, size_or, unsupported};
@@ -44,6 +44,7 @@ pub fn sizes(config: &Value) -> Result<Sizes, Message> {
         max_positions: size_or(config, "max_position_embeddings", 2048)?,
         num_layers: num_layers(config, "num_hidden_layers")?,
         norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6),
+        rms_norm: NormKind::RmsNorm,
     })
 }
 
@@ -54,7 +55,7 @@ pub fn attention(sizes: &Sizes, has_bias: bool) -> AttentionSpec {
         Name::with_gguf("self_attn.v_proj", "attn_v"),
         Name::with_gguf("self_attn.o_proj", "attn_output"),
     ];
-    sizes.attention(names, has_bias)
+    AttentionSpec { rope: Some(0), ..sizes.attention(names, has_bias) }
 }
 
 pub fn mlp(sizes: &Sizes, has_bias: bool) -> MlpSpec {
@@ -72,32 +73,62 @@ pub fn layer(sizes: &Sizes, attention: AttentionSpec, mlp: MlpSpec) -> LayerSpec
     LayerSpec {
         mixer_norm: sizes.rms_norm(Name::with_gguf("input_layernorm", "attn_norm")),
         mixer: TokenMixer::Attention(attention),
+        output_norms: None,
         cross_attention: None,
         feed_forward_norm: sizes.rms_norm(Name::with_gguf("post_attention_layernorm", "ffn_norm")),
         feed_forward: FeedForward::Dense(mlp),
     }
 }
 
-/// Describes Llama's embedding, rotary positions and final norm around the given layers.
+/// Reads the rotary embedding of a family that honours `partial_rotary_factor`.
+pub fn partial_rope(config: &Value, sizes: &Sizes) -> Result<RopeSpec, Message> {
+    const NAME: &str = "partial_rotary_factor";
+    let settings = RopeSpec::settings(config);
+    let share = settings[NAME].as_f64().or(config[NAME].as_f64()).unwrap_or(1.0);
+    let dim = (sizes.head_dim as f64 * share) as i64;
+    if !(2..=sizes.head_dim).contains(&dim) || dim % 2 != 0 {
+        return Err(unsupported(NAME, &share.into()));
+    }
+    RopeSpec::parse(settings, config, dim, sizes.max_positions)
+}
+
+/// Describes a model with one rotary embedding for whole heads, around the given layers.
 pub fn decoder(
     config: &Value,
     sizes: &Sizes,
     gguf: GgufSpec,
     layer: impl Fn(usize) -> LayerSpec,
 ) -> Result<Description, Message> {
+    let rope =
+        RopeSpec::parse(RopeSpec::settings(config), config, sizes.head_dim, sizes.max_positions)?;
+    Ok(description(config, sizes, body(config, sizes, gguf, vec![rope], layer)?))
+}
+
+/// Describes Llama's embedding and final norm around the given layers.
+pub fn body(
+    config: &Value,
+    sizes: &Sizes,
+    gguf: GgufSpec,
+    ropes: Vec<RopeSpec>,
+    layer: impl Fn(usize) -> LayerSpec,
+) -> Result<DecoderSpec, Message> {
     if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
         return Err(unsupported("hidden_act", &config["hidden_act"]));
     }
-    let decoder = DecoderSpec {
+    Ok(DecoderSpec {
         embedding: sizes.embedding(Name::with_gguf("embed_tokens", "token_embd"), sizes.vocab),
-        positions: PositionEncoding::Rotary(RopeSpec::parse(config, sizes.head_dim)?),
+        embedding_scale: None,
+        positions: PositionEncoding::Rotary(ropes),
         stack: sizes.stack("layers", layer),
         final_norm: sizes.rms_norm(Name::with_gguf("norm", "output_norm")),
         gguf,
-    };
-    Ok(Description {
+    })
+}
+
+pub fn description(config: &Value, sizes: &Sizes, decoder: DecoderSpec) -> Description {
+    Description {
         architecture: Architecture::Decoder(decoder.into()),
         max_positions: sizes.max_positions,
         tied_head: config["tie_word_embeddings"] == true,
-    })
+    }
 }

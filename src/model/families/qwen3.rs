@@ -13,16 +13,20 @@ pub const FAMILY: Family = Family { model_types: &["qwen3"], describe, ..llama::
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let sizes = Sizes { head_dim: size_or(config, "head_dim", 128)?, ..llama::sizes(config)? };
-    let head_norm = |name| NormSpec { features: sizes.head_dim, ..sizes.rms_norm(name) };
     llama::decoder(config, &sizes, GgufSpec::new("qwen3"), |index| {
         let attention = AttentionSpec {
-            qk_norms: Some([
-                head_norm(Name::with_gguf("self_attn.q_norm", "attn_q_norm")),
-                head_norm(Name::with_gguf("self_attn.k_norm", "attn_k_norm")),
-            ]),
+            qk_norms: Some(qk_norms(&sizes)),
             window: qwen2::window(config, index),
             ..llama::attention(&sizes, config["attention_bias"] == true)
         };
         llama::layer(&sizes, attention, llama::mlp(&sizes, false))
     })
+}
+
+pub fn qk_norms(sizes: &Sizes) -> [NormSpec; 2] {
+    [
+        Name::with_gguf("self_attn.q_norm", "attn_q_norm"),
+        Name::with_gguf("self_attn.k_norm", "attn_k_norm"),
+    ]
+    .map(|name| NormSpec { features: sizes.head_dim, ..sizes.rms_norm(name) })
 }

@@ -20,6 +20,8 @@ pub struct Sizes {
     pub num_layers: usize,
     pub max_positions: i64,
     pub norm_eps: f64,
+    /// This is the family's kind of RMSNorm.
+    pub rms_norm: NormKind,
 }
 
 /// Reads the number of layers, which is limited because each one is described in memory.
@@ -37,7 +39,7 @@ impl Sizes {
     }
 
     pub fn rms_norm(&self, name: Name) -> NormSpec {
-        NormSpec { name, kind: NormKind::RmsNorm, features: self.hidden, eps: self.norm_eps }
+        NormSpec { name, kind: self.rms_norm, features: self.hidden, eps: self.norm_eps }
     }
 
     pub fn layer_norm(&self, name: Name) -> NormSpec {
@@ -54,7 +56,7 @@ impl Sizes {
         LinearSpec::new(name, self.intermediate, self.hidden, has_bias)
     }
 
-    /// Describes attention with separate projections, no window and no norms of its own.
+    /// Describes attention with separate projections, no window, no rotation and no norms of its own.
     pub fn attention(
         &self,
         [query, key, value, output]: [Name; 4],
@@ -70,6 +72,8 @@ impl Sizes {
             kv_heads,
             head_dim,
             window: None,
+            rope: None,
+            query_scale: None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::sizes::{MAX_LAYERS, num_layers};
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{Architecture, EmbeddingSpec, T5Config, T5Spec, T5Stack};
 use crate::model::layer_spec::{
-    Activation, CrossAttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, TokenMixer,
+    Activation, CrossAttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, NormKind, TokenMixer,
 };
 use crate::model::setting::{size, size_or, unsupported};
 use crate::util::i18n::Message;
@@ -31,6 +31,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         num_layers: num_layers(config, "num_layers")?,
         max_positions: size_or(config, "n_positions", 512)?,
         norm_eps: config["layer_norm_epsilon"].as_f64().unwrap_or(1e-6),
+        rms_norm: NormKind::RmsNorm,
     };
     let decoder_layers = size_or(config, "num_decoder_layers", sizes.num_layers as i64)?;
     let decoder_sizes = Sizes { num_layers: decoder_layers.min(MAX_LAYERS) as usize, ..sizes };
@@ -78,6 +79,7 @@ fn layer(sizes: &Sizes, is_decoder: bool, is_gated: bool) -> LayerSpec {
     LayerSpec {
         mixer_norm: norm(0),
         mixer: TokenMixer::Attention(attention("layer.0.SelfAttention")),
+        output_norms: None,
         cross_attention: is_decoder.then(|| CrossAttentionSpec {
             norm: norm(1),
             attention: attention("layer.1.EncDecAttention"),

@@ -2,6 +2,7 @@
 
 use super::{GgmlType, Grid};
 use crate::model::TextConfig;
+use crate::model::architecture::Architecture;
 use crate::msg;
 use crate::params::{GgufType, Params, QuantFormat};
 use crate::util::i18n::Message;
@@ -135,6 +136,11 @@ impl Layout {
         config: &TextConfig,
         skips: impl Fn(&str) -> bool,
     ) -> Result<Layout, Message> {
+        if let (Target::Gguf(_), Architecture::Decoder(decoder)) = (target, &config.architecture)
+            && let Some(name) = decoder.unsupported_in_gguf()
+        {
+            return Err(msg!("gguf-setting-unsupported", name = name));
+        }
         let linears = config.linears();
         let head = (!config.tied_head).then(|| {
             ("lm_head".to_owned(), Some("output".to_owned()), vec![config.vocab, config.hidden])

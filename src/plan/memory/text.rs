@@ -3,7 +3,7 @@
 use super::low_bit::LowBitStages;
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
 use crate::data::text::Lengths;
-use crate::model::layer_spec::{FeedForward, LayerSpec, TokenMixer};
+use crate::model::layer_spec::{Activation, FeedForward, LayerSpec, TokenMixer};
 use crate::model::{LinearWeight, TextConfig};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
 use crate::params::{Objective, Params, Recompute, Tuner};
@@ -223,7 +223,7 @@ fn activation_bytes(config: &TextConfig, layer: &LayerSpec, params: &Params, ele
     let tuning = &params.tuning;
     // These count the elements that are kept of products' results, and of norms' inputs.
     let mut results = 0;
-    let mut normed = 2 * hidden;
+    let mut normed = hidden * if layer.output_norms.is_some() { 4 } else { 2 };
     match &layer.mixer {
         TokenMixer::Attention(attention) => {
             let queries = attention.heads * attention.head_dim;
@@ -239,7 +239,11 @@ fn activation_bytes(config: &TextConfig, layer: &LayerSpec, params: &Params, ele
         }
     }
     results += match &layer.feed_forward {
-        FeedForward::Dense(mlp) => mlp.up.iter().map(|linear| linear.outputs).sum::<i64>(),
+        FeedForward::Dense(mlp) => {
+            // GeGLU has no fused kernel, so the GELU of its gate is kept too.
+            let is_unfused = config.is_decoder() && mlp.activation == Activation::GegluTanh;
+            mlp.up.iter().map(|linear| linear.outputs).sum::<i64>() + i64::from(is_unfused) * inner
+        }
     };
 
     // Linear layers that cannot be fused keep their inputs, which fused ones recompute.

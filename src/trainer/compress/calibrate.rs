@@ -16,7 +16,7 @@ use tch::{Kind, Tensor};
 
 use super::files::write_shard;
 use super::solver::{Moments, Solver};
-use crate::layers::{FusedLinear, Norm, Rows};
+use crate::layers::{FusedLinear, Norm, Rows, add_to_stream};
 use crate::models::{HiddenStates, LayerwiseDecoder, TensorEntry, TensorStream};
 use crate::quant::{self, grid_values};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
@@ -73,13 +73,14 @@ impl Projection {
     }
 }
 
-/// Half of a block, which computes `x + output(mix(input(norm(x))))`.
+/// Half of a block, which computes `x + output_norm(output(mix(input(norm(x)))))`.
 struct Sublayer<'a> {
     norm: &'a Norm,
     input: Projection,
     /// This is attention, or the MLP's activation.
     mix: &'a dyn Fn(&Tensor, &Rows) -> Tensor,
     output: Projection,
+    output_norm: Option<&'a Norm>,
 }
 
 impl Sublayer<'_> {
@@ -253,12 +254,14 @@ impl Calibration<'_> {
             input: projection(&block.attention.projection),
             mix: &|projected, rows| block.attention.attend(projected, rows, &mut []),
             output: projection(&block.attention.output),
+            output_norm: block.output_norms[0].as_ref(),
         })?;
         pass.calibrate(Sublayer {
             norm: &block.mlp_norm,
             input: projection(&block.mlp.up),
             mix: &|projected, _| block.mlp.activation()(projected),
             output: projection(&block.mlp.down),
+            output_norm: block.output_norms[1].as_ref(),
         })
     }
 }
@@ -266,7 +269,7 @@ impl Calibration<'_> {
 impl BlockPass<'_> {
     /// Rounds a sublayer's matrices, and moves both models' states past it.
     fn calibrate(&mut self, sublayer: Sublayer) -> Result<()> {
-        let Sublayer { norm, input, output, .. } = &sublayer;
+        let Sublayer { norm, input, output, output_norm, .. } = &sublayer;
         let needs_moments = self.earlier.is_none();
         let zeros = |projection: &Projection| {
             let inputs = projection.float.size()[1];
@@ -290,15 +293,19 @@ impl BlockPass<'_> {
         let (mut hessian, mut shortfall) = (zeros(output), output.float.zeros_like());
         for (float, quantized) in self.float.iter_mut().zip(&*self.quantized) {
             (self.check_stop)()?;
-            float.hidden =
-                &float.hidden + output.apply(&sublayer.mixed(float, &input.float), &output.float);
+            let wanted = output.apply(&sublayer.mixed(float, &input.float), &output.float);
+            float.hidden = add_to_stream(&float.hidden, wanted.shallow_clone(), *output_norm);
             if needs_moments {
                 let actual = sublayer.mixed(quantized, &input.quantized);
-                let missing =
-                    &float.hidden - &quantized.hidden - output.apply(&actual, &output.float);
+                // Behind a norm, a projection cannot correct the stream, and only matches its own output.
+                let (normalized, target) = match output_norm {
+                    Some(_) => (&wanted, wanted.shallow_clone()),
+                    None => (&float.hidden, &float.hidden - &quantized.hidden),
+                };
+                let missing = target - output.apply(&actual, &output.float);
                 // The next norm divides each token by its size, so its error counts relative to
                 // that. Otherwise the few tokens with massive activations would decide everything.
-                let weights = (float.hidden.square().mean_dim(1, true, None) + norm.eps).rsqrt();
+                let weights = (normalized.square().mean_dim(1, true, None) + norm.eps).rsqrt();
                 let actual = actual * &weights;
                 let _ = hessian.addmm_(&actual.tr(), &actual);
                 let _ = shortfall.addmm_(&(missing * weights).tr(), &actual);
@@ -309,7 +316,11 @@ impl BlockPass<'_> {
         for quantized in &mut *self.quantized {
             (self.check_stop)()?;
             let mixed = sublayer.mixed(quantized, &input.quantized);
-            quantized.hidden = &quantized.hidden + output.apply(&mixed, &output.quantized);
+            quantized.hidden = add_to_stream(
+                &quantized.hidden,
+                output.apply(&mixed, &output.quantized),
+                *output_norm,
+            );
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Causal self-attention over packed rows (varlen), in which no token sees another row.
 
-use tch::Tensor;
+use nibble::model::layer_spec::QueryScale;
+use tch::{Kind, Tensor};
 
 use super::{FusedLinear, Input, Norm, Pass};
 use crate::kernels::{HeadLayout, Rotation, SeqLens};
@@ -9,8 +10,11 @@ use crate::runtime::context::Compute;
 /// The division of a batch's tokens into rows, with their rotary angles.
 pub struct Rows {
     pub sequences: SeqLens,
-    /// A model with learned positions has no rotation.
-    pub rotation: Option<Rotation>,
+    /// Each token's position in its row, and the greatest of them.
+    pub positions: Tensor,
+    pub last_position: i64,
+    /// There is one for each of the model's rotary embeddings.
+    pub rotations: Vec<Rotation>,
 }
 
 /// One row's keys and values so far in one layer, `[1, heads, tokens, head_dim]` each.
@@ -45,6 +49,9 @@ pub struct Attention {
     pub heads: HeadLayout,
     /// The norms of each query head and of each key head.
     pub qk_norms: Option<(Norm, Norm)>,
+    /// The index of the layer's rotation in `Rows::rotations`.
+    pub rope: Option<usize>,
+    pub query_scale: Option<QueryScale>,
     pub compute: Compute,
 }
 
@@ -62,6 +69,21 @@ impl Attention {
         self.output.forward(Input::kept(attended), pass)
     }
 
+    fn scale_queries(&self, packed: Tensor, rows: &Rows) -> Tensor {
+        let scale = |by: &dyn Fn(Tensor) -> Tensor| {
+            let [queries, keys, values] = self.heads.split(&packed);
+            Tensor::cat(&[by(queries).to_kind(packed.kind()), keys, values], 1).flatten(1, 2)
+        };
+        match self.query_scale {
+            Some(QueryScale::Constant(factor)) => scale(&|queries| queries * factor),
+            Some(QueryScale::ByPosition { beta, period }) if rows.last_position >= period => {
+                let periods = rows.positions.floor_divide_scalar(period).to_kind(Kind::Float);
+                scale(&|queries| queries * (periods.log1p() * beta + 1.0).view([-1, 1, 1]))
+            }
+            Some(QueryScale::ByPosition { .. }) | None => packed,
+        }
+    }
+
     /// Does the part between the two projections.
     pub fn attend(&self, projected: &Tensor, rows: &Rows, cache: &mut [KeyValues]) -> Tensor {
         let Attention { heads, compute, .. } = *self;
@@ -73,9 +95,10 @@ impl Attention {
                 [query_norm.forward(&queries, kind), key_norm.forward(&keys, kind), values];
             packed = Tensor::cat(&normed, 1).flatten(1, 2);
         }
-        if let Some(rotation) = &rows.rotation {
-            packed = rotation.apply(&packed, heads, compute.kernels);
+        if let Some(index) = self.rope {
+            packed = rows.rotations[index].apply(&packed, heads, compute.kernels);
         }
+        let packed = self.scale_queries(packed, rows);
         let packed = compute.round(&packed);
         let mut cache = cache.iter_mut();
         match cache.len() {

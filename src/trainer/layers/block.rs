@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use nibble::model::layer_spec::Activation;
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use super::{Attention, FusedLinear, Input, KeyValues, Norm, Pass, Rows};
 use crate::ffi::with_backward;
@@ -42,6 +42,16 @@ pub struct Block {
     pub attention: Attention,
     pub mlp_norm: Norm,
     pub mlp: Mlp,
+    /// Some families normalize the outputs of the attention and of the MLP too.
+    pub output_norms: [Option<Norm>; 2],
+}
+
+/// Adds a sublayer's output to the residual stream, through its output norm if it has one.
+pub fn add_to_stream(stream: &Tensor, output: Tensor, norm: Option<&Norm>) -> Tensor {
+    match norm {
+        Some(norm) => stream + norm.forward(&output, Kind::Float),
+        None => stream + output,
+    }
 }
 
 impl Block {
@@ -57,9 +67,11 @@ impl Block {
             tch::manual_seed(seed);
         }
         let kind = self.attention.compute.storage_kind();
-        let hidden = input
-            + self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
-        &hidden + self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass)
+        let [after_attention, after_mlp] = self.output_norms.each_ref().map(Option::as_ref);
+        let attended =
+            self.attention.forward(self.attention_norm.feed(input, kind), rows, cache, pass);
+        let hidden = add_to_stream(input, attended, after_attention);
+        add_to_stream(&hidden, self.mlp.forward(self.mlp_norm.feed(&hidden, kind), pass), after_mlp)
     }
 
     /// Runs the block with gradient checkpointing: it keeps only the input, and runs again in the

@@ -15,7 +15,7 @@ mod rope;
 
 pub use attention::{Attention, KeyValues, Rows};
 pub use batch_norm::BatchNorm;
-pub use block::{Block, Mlp};
+pub use block::{Block, Mlp, add_to_stream};
 pub use conv::Conv;
 pub use cross_entropy::{Distillation, Score, cross_entropy, distillation_loss};
 pub use fused_linear::{FusedLinear, Input};

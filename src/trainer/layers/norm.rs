@@ -9,6 +9,8 @@ use crate::kernels::{Kernels, rms_norm};
 pub struct Norm {
     pub weight: Tensor,
     pub bias: Option<Tensor>,
+    /// Whether an RMSNorm's gain is `1 + weight`, as in Gemma.
+    pub adds_one: bool,
     pub eps: f64,
     pub kernels: Kernels,
 }
@@ -23,6 +25,7 @@ impl Norm {
             Some(bias) => {
                 input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind)
             }
+            None if self.adds_one => rms_norm(&input, &(weight + 1.0), *eps, kind, self.kernels),
             None => rms_norm(&input, weight, *eps, kind, self.kernels),
         }
     }

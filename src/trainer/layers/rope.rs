@@ -1,55 +1,42 @@
 //! Computes the angles of rotary position embedding (RoPE, <https://arxiv.org/abs/2104.09864>).
 
-use std::f64::consts::TAU;
-
-use nibble::model::rope::{RopeScaling, RopeSpec};
+use nibble::model::rope::RopeSpec;
 use tch::{Device, Kind, Tensor};
 
+use crate::ffi::upload;
 use crate::kernels::Rotation;
 
 pub struct Rope {
+    pub spec: RopeSpec,
+    /// These are the frequencies of a sequence that is not longer than the original.
     radians_per_position: Tensor,
 }
 
-/// Scales one frequency as transformers' `modeling_rope_utils.py` does for each `rope_type`.
-fn scaled(frequency: f64, scaling: RopeScaling) -> f64 {
-    match scaling {
-        RopeScaling::None => frequency,
-        RopeScaling::Linear { factor } => frequency / factor,
-        RopeScaling::Llama3 {
-            factor,
-            low_frequency_factor,
-            high_frequency_factor,
-            original_positions,
-        } => {
-            let turns = original_positions * frequency / TAU;
-            let kept = ((turns - low_frequency_factor)
-                / (high_frequency_factor - low_frequency_factor))
-                .clamp(0.0, 1.0);
-            frequency * (kept + (1.0 - kept) / factor)
-        }
-    }
-}
-
-/// Returns the unscaled frequency `theta^(-2i / dim)` of each pair `i` of features.
-fn frequencies(spec: RopeSpec) -> impl Iterator<Item = f64> {
-    (0..spec.dim / 2).map(move |pair| spec.theta.powf(-2.0 * pair as f64 / spec.dim as f64))
+fn frequencies(spec: &RopeSpec, length: i64, device: Device) -> Tensor {
+    upload(&Tensor::from_slice(&spec.frequencies(length)).to_kind(Kind::Float), device)
 }
 
 impl Rope {
-    pub fn new(spec: RopeSpec, device: Device) -> Rope {
-        let frequencies =
-            Vec::from_iter(frequencies(spec).map(|plain| scaled(plain, spec.scaling) as f32));
-        Rope { radians_per_position: Tensor::from_slice(&frequencies).to(device) }
+    pub fn new(spec: &RopeSpec, device: Device) -> Rope {
+        Rope { spec: spec.clone(), radians_per_position: frequencies(spec, 0, device) }
     }
 
-    /// Returns what the scaling divides each frequency by, which GGUF stores as `rope_freqs`.
-    pub fn divisors(spec: RopeSpec) -> Vec<f32> {
-        frequencies(spec).map(|plain| (plain / scaled(plain, spec.scaling)) as f32).collect()
-    }
-
-    /// Returns the rotation by the `[tokens, dim / 2]` angles `position × frequency`.
-    pub fn at(&self, positions: &Tensor) -> Rotation {
-        Rotation::by(&positions.to_kind(Kind::Float).outer(&self.radians_per_position))
+    /// Returns the rotation by the `[tokens, dim / 2]` angles `position × frequency`, for rows of
+    /// `lengths` tokens that each continue `past` earlier ones. Where the frequencies depend on the
+    /// length, each row has its own, so that it does not depend on the rest of its batch.
+    pub fn at(&self, positions: &Tensor, lengths: &[i64], past: i64) -> Rotation {
+        let positions = positions.to_kind(Kind::Float);
+        let is_long =
+            |length: &i64| self.spec.constant_up_to().is_some_and(|limit| past + length > limit);
+        let angles = if lengths.iter().any(is_long) {
+            let of_row = |(row, length): (Tensor, &i64)| {
+                row.outer(&frequencies(&self.spec, past + length, row.device()))
+            };
+            let rows = positions.split_with_sizes(lengths, 0).into_iter().zip(lengths);
+            Tensor::cat(&Vec::from_iter(rows.map(of_row)), 0)
+        } else {
+            positions.outer(&self.radians_per_position)
+        };
+        Rotation::by(&angles, self.spec.gain, self.spec.is_interleaved)
     }
 }

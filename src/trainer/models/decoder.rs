@@ -6,6 +6,7 @@ use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::{DecoderSpec, PositionEncoding};
 use nibble::model::layer_spec::{AttentionSpec, LayerSpec, TokenMixer};
+use nibble::model::rope::RopeSpec;
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
@@ -17,16 +18,16 @@ use crate::layers::{
 use crate::runtime::context::Context;
 
 pub enum Positions {
-    Rotary(Rope),
+    Rotary(Vec<Rope>),
     Learned(Tensor),
 }
 
 impl Positions {
     pub(super) fn load(body: &Loader, spec: &DecoderSpec) -> Result<Positions> {
         Ok(match &spec.positions {
-            PositionEncoding::Rotary(rope) => {
-                Positions::Rotary(Rope::new(*rope, body.context().device))
-            }
+            PositionEncoding::Rotary(ropes) => Positions::Rotary(
+                ropes.iter().map(|rope| Rope::new(rope, body.context().device)).collect(),
+            ),
             PositionEncoding::Learned(table) => {
                 Positions::Learned(from_spec::embedding(body, table)?)
             }
@@ -44,19 +45,38 @@ impl Positions {
     ) -> (Tensor, Rows) {
         let positions: Vec<i64> = lengths.iter().flat_map(|length| past..past + length).collect();
         let positions = context.indices(&positions);
-        let (hidden, rotation) = match self {
-            Positions::Rotary(rope) => (tokens, Some(rope.at(&positions))),
-            Positions::Learned(table) => (tokens + look_up(table, &positions), None),
+        let (hidden, rotations) = match self {
+            Positions::Rotary(ropes) => {
+                (tokens, ropes.iter().map(|rope| rope.at(&positions, lengths, past)).collect())
+            }
+            Positions::Learned(table) => (tokens + look_up(table, &positions), Vec::new()),
         };
         let cu_seqlens =
             Vec::from_iter((0..=lengths.len()).map(|rows| lengths[..rows].iter().sum::<i64>()));
         let cu_seqlens = context.indices(&cu_seqlens).to_kind(Kind::Int);
-        (hidden, Rows { sequences: SeqLens { lengths: lengths.to_vec(), cu_seqlens }, rotation })
+        let sequences = SeqLens { lengths: lengths.to_vec(), cu_seqlens };
+        let last_position = past + lengths.iter().max().unwrap_or(&0) - 1;
+        (hidden, Rows { sequences, positions, last_position, rotations })
     }
+
+    /// Returns the rotary embeddings whose frequencies depend on a row's length.
+    fn varying(&self) -> impl Iterator<Item = &RopeSpec> {
+        let ropes = match self {
+            Positions::Rotary(ropes) => &ropes[..],
+            Positions::Learned(_) => &[],
+        };
+        ropes.iter().map(|rope| &rope.spec).filter(|spec| spec.constant_up_to().is_some())
+    }
+}
+
+/// Returns the tokens' `[tokens, hidden]` embeddings, multiplied by the family's scale.
+pub(super) fn embed_tokens(table: &Tensor, scale: Option<f64>, ids: &Tensor) -> Tensor {
+    scale.into_iter().fold(look_up(table, ids), |embedded, scale| embedded * scale)
 }
 
 pub struct Decoder {
     pub embedding: Tensor,
+    embedding_scale: Option<f64>,
     pub tower: Option<Box<Tower>>,
     pub positions: Positions,
     pub blocks: Vec<Rc<Block>>,
@@ -80,6 +100,7 @@ pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<De
         norm: from_spec::norm(&body, &spec.final_norm)?,
         head: root.at("lm_head").head(&embedding, config.tied_head)?,
         embedding,
+        embedding_scale: spec.embedding_scale,
         context: root.context(),
         recompute: false,
     })
@@ -93,6 +114,12 @@ pub(super) fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Rc<Block>> 
         },
         mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
         mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+        output_norms: match &spec.output_norms {
+            Some([first, second]) => {
+                [Some(from_spec::norm(layer, first)?), Some(from_spec::norm(layer, second)?)]
+            }
+            None => [None, None],
+        },
     }))
 }
 
@@ -112,6 +139,8 @@ fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
             size: spec.head_dim,
             window: spec.window,
         },
+        rope: spec.rope,
+        query_scale: spec.query_scale,
         compute: layer.precision().dense,
     })
 }
@@ -121,6 +150,8 @@ pub struct KvCache {
     tokens_per_row: i64,
     /// The keys and values, indexed by block and then by row.
     blocks: Vec<Vec<KeyValues>>,
+    /// The `[rows, tokens, hidden]` embeddings so far, which are kept only if the keys may go stale.
+    embedded: Option<Tensor>,
 }
 
 impl KvCache {
@@ -128,6 +159,7 @@ impl KvCache {
         KvCache {
             tokens_per_row: 0,
             blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()],
+            embedded: None,
         }
     }
 
@@ -136,6 +168,25 @@ impl KvCache {
         for block in &mut self.blocks {
             block.resize(rows, block[0].clone());
         }
+        self.embedded = self.embedded.take().map(|row| row.expand([rows as i64, -1, -1], false));
+    }
+
+    /// Notes the new tokens of `rows` rows. If the longer rows have other rotary frequencies, this
+    /// empties the cache, and returns all of the tokens for them to be read again.
+    fn take_stale(&mut self, positions: &Positions, tokens: &Tensor, rows: i64) -> Option<Tensor> {
+        positions.varying().next()?;
+        let new = tokens.view([rows, -1, tokens.size()[1]]);
+        let all = Tensor::cat(&Vec::from_iter(self.embedded.take().into_iter().chain([new])), 1);
+        let (then, now) = (self.tokens_per_row, all.size()[1]);
+        let all = self.embedded.insert(all);
+        if then == 0
+            || positions.varying().all(|rope| rope.frequencies(then) == rope.frequencies(now))
+        {
+            return None;
+        }
+        self.tokens_per_row = 0;
+        self.blocks.iter_mut().flatten().for_each(|row| *row = KeyValues::default());
+        Some(all.flatten(0, 1))
     }
 }
 
@@ -156,7 +207,7 @@ impl Decoder {
     /// Returns the `[tokens, hidden]` embeddings. The images' features replace the image tokens in
     /// `ids`, in order.
     pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Tensor {
-        let words = look_up(&self.embedding, &self.context.indices(ids));
+        let words = embed_tokens(&self.embedding, self.embedding_scale, &self.context.indices(ids));
         let Some(tower) = self.tower.as_ref().filter(|_| !images.is_empty()) else { return words };
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(!seed);
@@ -183,6 +234,17 @@ impl Decoder {
         pass: Pass,
     ) -> Tensor {
         let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
+        let count = lengths.len();
+        let stale = cache
+            .as_mut()
+            .and_then(|cache| cache.take_stale(&self.positions, &tokens, count as i64));
+        let (tokens, lengths, wanted, past) = match stale {
+            Some(all) => {
+                let moved = wanted.iter().map(|at| at + (at / lengths[0] + 1) * past);
+                (all, &vec![past + lengths[0]; count][..], &Vec::from_iter(moved)[..], 0)
+            }
+            None => (tokens, lengths, wanted, past),
+        };
         let wanted = self.context.indices(wanted);
         let (mut hidden, rows) = self.positions.apply(tokens, lengths, past, self.context);
         let rows = Rc::new(rows);

@@ -22,6 +22,9 @@ pub fn norm(parent: &Loader, spec: &NormSpec) -> Result<Norm> {
     let module = parent.at(&spec.name.path);
     match spec.kind {
         NormKind::RmsNorm => module.rms_norm(spec.features, spec.eps),
+        NormKind::RmsNormPlusOne => {
+            Ok(Norm { adds_one: true, ..module.rms_norm(spec.features, spec.eps)? })
+        }
         NormKind::LayerNorm => module.layer_norm(spec.features, spec.eps),
     }
 }

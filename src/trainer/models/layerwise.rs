@@ -10,9 +10,9 @@ use nibble::model::architecture::{Architecture, DecoderSpec};
 use nibble::model::{BaseModel, TextConfig};
 use tch::Tensor;
 
-use super::decoder::{Positions, load_block};
+use super::decoder::{Positions, embed_tokens, load_block};
 use super::loader::{Loader, Loading};
-use super::{LoadPlan, from_spec, look_up, open};
+use super::{LoadPlan, from_spec, open};
 use crate::layers::{Block, Norm, Pass, Rows, Weight, cross_entropy};
 use crate::runtime::context::Context;
 use crate::runtime::weight_files::OnProgress;
@@ -83,7 +83,7 @@ impl<'a> LayerwiseDecoder<'a> {
             (micro_batch, rest) = rest.split_at(fitting.count().max(1));
             let ids = Vec::from_iter(micro_batch.concat().into_iter().map(i64::from));
             let lengths = Vec::from_iter(micro_batch.iter().map(|ids| ids.len() as i64));
-            let tokens = look_up(embedding, &context.indices(&ids));
+            let tokens = embed_tokens(embedding, self.spec.embedding_scale, &context.indices(&ids));
             let (hidden, rows) = positions.apply(tokens, &lengths, 0, context);
             states.push(HiddenStates { hidden, rows });
         }

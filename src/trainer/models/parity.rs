@@ -63,10 +63,34 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
         let decoder = load_fixture_model(family, json!({})).decoder;
         let ids = ids();
         let mut cache = KvCache::for_one_row(&decoder);
+        // Some rotary embeddings depend on the row's length, so each piece is held to a pass that ends with it.
         let pieces = [0..3, 3..4, 4..12, 12..13, 13..20].map(|piece| {
-            logits(&decoder, &ids[piece.clone()], &[piece.len() as i64], Some(&mut cache))
+            let (start, length) = (piece.start as i64, piece.len() as i64);
+            let cached = logits(&decoder, &ids[piece.clone()], &[length], Some(&mut cache));
+            let whole = logits(&decoder, &ids[..piece.end], &[start + length], None);
+            assert_close(&cached, &whole.narrow(0, start, length), 1e-5, family);
+            cached
         });
-        assert_close(&Tensor::cat(&pieces, 0), expected, 1e-5, family);
+        assert_close(&pieces[4], &expected.narrow(0, 13, 7), 1e-5, family);
+    }
+}
+
+#[test]
+fn forked_rows_stay_apart_when_their_keys_go_stale() {
+    let decoder = load_fixture_model("phi3-longrope", json!({})).decoder;
+    let ids = ids();
+    let mut cache = KvCache::for_one_row(&decoder);
+    let _ = logits(&decoder, &ids[..9], &[9], Some(&mut cache));
+    cache.fork(2);
+    let both = logits(&decoder, &ids[9..15], &[3, 3], Some(&mut cache));
+    let second = logits(&decoder, &[&ids[..9], &ids[12..15]].concat(), &[12], None);
+    assert_close(&both.narrow(0, 3, 3), &second.narrow(0, 9, 3), 1e-5, "the second row");
+}
+
+#[test]
+fn each_familys_lora_gradients_match_peft() {
+    for (family, _) in decoder_fixtures().iter().skip(SHARED_LOGITS.len()) {
+        assert_gradients_match(&format!("{family}/lora"), family, json!({}));
     }
 }
 

@@ -81,6 +81,15 @@ fn each_task_matches_the_cpu_with_one_host_sync_a_step() {
 }
 
 #[test]
+fn each_form_of_attention_matches_the_cpu_with_one_host_sync_a_step() {
+    let sandbox = simulated_gpu("h100", 1);
+    for family in crate::families::OTHER_DECODERS {
+        let job = json!({"model": sandbox.copied_model(family, family)});
+        assert_matches_cpu_with_one_sync_a_step(&sandbox, family, job);
+    }
+}
+
+#[test]
 fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
     for (format, bits) in WeightFormat::all_widths() {

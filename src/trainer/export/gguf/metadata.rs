@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nibble::model::architecture::{Architecture, DecoderSpec, PositionEncoding};
+use nibble::model::architecture::{Architecture, DecoderSpec, GgufValue};
 use nibble::model::layer_spec::{AttentionSpec, FeedForward, LayerSpec, NormKind, TokenMixer};
-use nibble::model::rope::RopeScaling;
+use nibble::model::rope::{RopeScaling, RopeSpec, Yarn};
 use nibble::model::{BaseModel, TextConfig};
 use nibble::params::GgufType;
 use tch::Tensor;
@@ -14,7 +14,6 @@ use tch::Tensor;
 use super::container::Header;
 use super::{MODELFILE, modelfile, vocabulary};
 use crate::artifact::trained_model::TrainedModel;
-use crate::layers::Rope;
 
 pub(super) fn decoder_of(config: &TextConfig) -> &DecoderSpec {
     let Architecture::Decoder(decoder) = &config.architecture else {
@@ -42,9 +41,10 @@ fn describe_model(
     header.set("general.quantization_version", 2_u32);
     let (_, number) = wanted.bits_and_number().expect("`trained` has been replaced by its type");
     header.set("general.file_type", number);
-    // llama.cpp applies no sliding window in these architectures, so the context is cut to one
-    // window, within which the results are the same.
+    // Where llama.cpp applies no sliding window, the context is cut to one window, within which the
+    // results are the same.
     let windows = decoder.stack.layers.iter().filter_map(|layer| attention(layer).window);
+    let windows = windows.filter(|_| !decoder.gguf.applies_windows);
     let context_length = windows.fold(config.max_positions, i64::min);
     let first = &decoder.stack.layers[0];
     let FeedForward::Dense(mlp) = &first.feed_forward;
@@ -62,31 +62,69 @@ fn describe_model(
     sizes.into_iter().for_each(|(size, value)| header.set(&key(size), value as u32));
     let epsilon = match decoder.final_norm.kind {
         NormKind::LayerNorm => "attention.layer_norm_epsilon",
-        NormKind::RmsNorm => "attention.layer_norm_rms_epsilon",
+        NormKind::RmsNorm | NormKind::RmsNormPlusOne => "attention.layer_norm_rms_epsilon",
     };
     header.set(&key(epsilon), decoder.final_norm.eps as f32);
-    match decoder.positions {
-        PositionEncoding::Rotary(rope) => {
-            header.set(&key("rope.dimension_count"), rope.dim as u32);
-            header.set(&key("rope.freq_base"), rope.theta as f32);
-            if let RopeScaling::Linear { factor } = rope.scaling {
-                header.set(&key("rope.scaling.type"), "linear");
-                header.set(&key("rope.scaling.factor"), factor as f32);
-            }
+    let mut metadata = decoder.ropes().first().map(rope_metadata).unwrap_or_default();
+    metadata.retain(|(setting, _)| decoder.gguf.metadata.iter().all(|(own, _)| own != setting));
+    for &(setting, value) in metadata.iter().chain(&decoder.gguf.metadata) {
+        match value {
+            GgufValue::Count(count) => header.set(&key(setting), count),
+            GgufValue::Float(number) => header.set(&key(setting), number),
+            GgufValue::Text(text) => header.set(&key(setting), text),
         }
-        PositionEncoding::Learned(_) => {}
     }
-    decoder.gguf.metadata.iter().for_each(|&(setting, value)| header.set(&key(setting), value));
 }
 
-/// Returns the `rope_freqs` tensor, for a scaling that GGUF's metadata cannot express.
-pub(super) fn rope_divisors(decoder: &DecoderSpec) -> Option<Tensor> {
-    match decoder.positions {
-        PositionEncoding::Rotary(rope) => match rope.scaling {
-            RopeScaling::Llama3 { .. } => Some(Tensor::from_slice(&Rope::divisors(rope))),
-            RopeScaling::None | RopeScaling::Linear { .. } => None,
-        },
-        PositionEncoding::Learned(_) => None,
+fn rope_metadata(rope: &RopeSpec) -> Vec<(&'static str, GgufValue)> {
+    use GgufValue::{Count, Float, Text};
+    let scaled = |kind, factor: f64| {
+        vec![("rope.scaling.type", Text(kind)), ("rope.scaling.factor", Float(factor as f32))]
+    };
+    let extended = |original: f64, gain: f64| {
+        vec![
+            ("rope.scaling.original_context_length", Count(original as u32)),
+            ("rope.scaling.attn_factor", Float(gain as f32)),
+        ]
+    };
+    let scaling = match rope.scaling {
+        // Dynamic scaling begins only beyond the context length.
+        RopeScaling::None | RopeScaling::Llama3 { .. } | RopeScaling::Dynamic { .. } => Vec::new(),
+        RopeScaling::Linear { factor } => scaled("linear", factor),
+        // llama.cpp applies the paper's gain by itself.
+        RopeScaling::Yarn(Yarn { factor, original_positions, .. }) => [
+            scaled("yarn", factor),
+            extended(original_positions, rope.gain / Yarn::gain(factor, 1.0)),
+        ]
+        .concat(),
+        RopeScaling::LongRope { original_positions, .. } => extended(original_positions, rope.gain),
+    };
+    let plain = [
+        ("rope.dimension_count", Count(rope.dim as u32)),
+        ("rope.freq_base", Float(rope.theta as f32)),
+    ];
+    plain.into_iter().chain(scaling).collect()
+}
+
+/// Returns the tensors that divide the frequencies, for a scaling that the metadata cannot express.
+pub(super) fn rope_divisors(decoder: &DecoderSpec) -> Vec<(&'static str, Tensor)> {
+    let Some(rope) = decoder.ropes().first() else { return Vec::new() };
+    let at_length = |length: i64| {
+        let pairs = rope.plain_frequencies().zip(rope.frequencies(length));
+        Tensor::from_slice(&Vec::from_iter(pairs.map(|(plain, scaled)| (plain / scaled) as f32)))
+    };
+    match rope.scaling {
+        RopeScaling::Llama3 { .. } => vec![("rope_freqs.weight", at_length(0))],
+        RopeScaling::LongRope { .. } => {
+            vec![
+                ("rope_factors_short.weight", at_length(0)),
+                ("rope_factors_long.weight", at_length(i64::MAX)),
+            ]
+        }
+        RopeScaling::None
+        | RopeScaling::Linear { .. }
+        | RopeScaling::Dynamic { .. }
+        | RopeScaling::Yarn(_) => Vec::new(),
     }
 }
 

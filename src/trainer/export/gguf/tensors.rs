@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nibble::io::files::write_json;
+use nibble::model::layer_spec::NormKind;
 use nibble::model::low_bit::{Grid, Layout};
 use nibble::model::{ModelSource, TextConfig};
 use nibble::protocol::Phase;
@@ -32,6 +33,8 @@ struct GgufTensor {
     offset: usize,
     /// Where llama.cpp wants the rows in another order, this gives the model's row at each place.
     row_order: Option<Vec<usize>>,
+    /// The file has a norm's whole gain, where the checkpoint stores that less one.
+    adds_one: bool,
 }
 
 /// Where a GGUF file has each of the model's tensors.
@@ -41,11 +44,14 @@ pub struct Contents {
     tensors: Vec<GgufTensor>,
 }
 
-/// Maps each module's path, without the model's root, to its name in GGUF.
-fn gguf_names(config: &TextConfig) -> HashMap<String, String> {
+/// Maps each module's path, without the model's root, to its name in GGUF and its kind of norm.
+fn gguf_names(config: &TextConfig) -> HashMap<String, (String, Option<NormKind>)> {
     let modules = config.architecture.modules().into_iter();
-    let head = ("lm_head".to_owned(), "output".to_owned());
-    modules.filter_map(|module| Some((module.path, module.gguf?))).chain([head]).collect()
+    let head = ("lm_head".to_owned(), ("output".to_owned(), None));
+    modules
+        .filter_map(|module| Some((module.path, (module.gguf?, module.norm))))
+        .chain([head])
+        .collect()
 }
 
 /// Orders the rows of each head so that features `i` and `i + head_dim / 2`, which transformers
@@ -80,8 +86,8 @@ pub fn write(
     // A checkpoint may hold tensors that the model does not use, which have no name in GGUF.
     let tensors = Vec::from_iter(model.entries.iter().filter_map(|source| {
         let (module, part) = source.name.rsplit_once('.')?;
-        let name =
-            format!("{}.{part}", names.get(module.strip_prefix(config.root).unwrap_or(module))?);
+        let (name, norm) = names.get(module.strip_prefix(config.root).unwrap_or(module))?;
+        let (name, adds_one) = (format!("{name}.{part}"), *norm == Some(NormKind::RmsNormPlusOne));
         let encoding = match source.module().and_then(|module| layout.grid(module)) {
             Some(Grid::Ggml(ggml_type)) => Encoding::Blocks(ggml_type),
             _ if source.shape.len() == 1 || name.starts_with("position_embd") => Encoding::F32,
@@ -91,22 +97,29 @@ pub fn write(
         let row_order = (decoder.gguf.interleaves_rope && is_rotated)
             .then(|| interleaved_halves(source.shape[0] as usize, head_dim));
         let offset = header.add_tensor(&name, &source.shape, encoding);
-        Some(GgufTensor { source: source.clone(), encoding, offset, row_order })
+        Some(GgufTensor { source: source.clone(), encoding, offset, row_order, adds_one })
     }));
     let divisors = rope_divisors(decoder);
-    if let Some(divisors) = &divisors {
-        header.add_tensor("rope_freqs.weight", &divisors.size(), Encoding::F32);
+    for (name, divisors) in &divisors {
+        header.add_tensor(name, &divisors.size(), Encoding::F32);
     }
 
     let mut file = File::create(path)?;
     let header_bytes = header.write(&mut file)?;
-    for (done, GgufTensor { source, encoding, row_order, .. }) in tensors.iter().enumerate() {
+    for (done, GgufTensor { source, encoding, row_order, adds_one, .. }) in
+        tensors.iter().enumerate()
+    {
         progress(Phase::Save, done as u64, tensors.len() as u64)?;
         let in_order = |tensor: Tensor| match row_order {
             Some(order) => take_rows(&tensor, order),
             None => tensor,
         };
         match *encoding {
+            Encoding::F32 if *adds_one => write_floats(
+                &mut file,
+                &(model.merged(source)?.to_kind(Kind::Float) + 1.0),
+                Kind::Float,
+            )?,
             Encoding::F32 => {
                 write_floats(&mut file, &in_order(model.merged(source)?), Kind::Float)?
             }
@@ -121,7 +134,7 @@ pub fn write(
         }
         pad(&mut file)?;
     }
-    if let Some(divisors) = &divisors {
+    for (_, divisors) in &divisors {
         write_floats(&mut file, divisors, Kind::Float)?;
         pad(&mut file)?;
     }
@@ -135,7 +148,7 @@ impl Contents {
         let file = File::open(&self.path)?;
         let names = Vec::from_iter(self.tensors.iter().map(|tensor| tensor.source.name.as_str()));
         write_tensors(&folder.join("model.safetensors"), &names, |at| {
-            let GgufTensor { source, encoding, offset, row_order } = &self.tensors[at];
+            let GgufTensor { source, encoding, offset, row_order, adds_one } = &self.tensors[at];
             let mut bytes = vec![0; encoding.bytes(&source.shape)];
             file.read_exact_at(&mut bytes, (self.header_bytes + offset) as u64)?;
             let mut places = Vec::from_iter(0..source.shape[0] as usize);
@@ -144,6 +157,7 @@ impl Contents {
             }
             let floats = |kind| {
                 let tensor = Tensor::from_data_size(&bytes, &source.shape, kind);
+                let tensor = if *adds_one { tensor - 1.0 } else { tensor };
                 source.as_float(if row_order.is_some() {
                     take_rows(&tensor, &places)
                 } else {

@@ -93,14 +93,20 @@ KERNEL swiglu_backward(IN(Element, both), IN(Element, gradient), Size width, OUT
   }
 }
 
-KERNEL rotate(IN(Element, packed), IN(float, cosines), IN(float, sines), Size width, Size turned, Size half,
-              float direction, OUT(Element, out)) {
+// Each head has `size` features, of which `half` pairs are rotated. A pair's features are `gap` apart.
+KERNEL rotate(IN(Element, packed), IN(float, cosines), IN(float, sines), Size width, Size turned, Size size, Size half,
+              Size gap, float direction, OUT(Element, out)) {
   packed += blockIdx.x * width, out += blockIdx.x * width, cosines += blockIdx.x * half, sines += blockIdx.x * half;
-  FOR_COLUMNS(pair, turned / 2) {
-    int within = pair % (int)half, at = 2 * pair - within;
-    float first = get(packed[at]), second = get(packed[at + half]), sine = sines[within] * direction;
+  int heads = turned / size, kept = size - 2 * half;
+  FOR_COLUMNS(pair, heads * half) {
+    int within = pair % (int)half, at = pair / (int)half * (int)size + (gap == 1 ? 2 * within : within);
+    float first = get(packed[at]), second = get(packed[at + gap]), sine = sines[within] * direction;
     put(out[at], first * cosines[within] - second * sine);
-    put(out[at + half], second * cosines[within] + first * sine);
+    put(out[at + gap], second * cosines[within] + first * sine);
+  }
+  FOR_COLUMNS(feature, heads * kept) {
+    int at = feature / kept * (int)size + 2 * (int)half + feature % kept;
+    out[at] = packed[at];
   }
   FOR_COLUMNS(at, width - turned) out[turned + at] = packed[turned + at];
 }

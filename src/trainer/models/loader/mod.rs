@@ -98,6 +98,7 @@ impl<'a> Loader<'a> {
         Ok(Norm {
             weight: self.at("weight").vector(features)?,
             bias: None,
+            adds_one: false,
             eps,
             kernels: self.context().kernels,
         })

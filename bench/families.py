@@ -1,0 +1,110 @@
+"""Trains a small model of each decoder family, and loads the results in transformers, PEFT and llama.cpp.
+
+The adapter and the merged model must have the run's loss. The GGUF file in F16 must give the tokens that transformers
+gives under greedy decoding. `llama-server` must be on the PATH.
+"""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from urllib.request import Request, urlopen
+
+import torch
+from peft import PeftModel
+from programs import HERE, Json, output_of, parser, print_table
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+
+FIXTURES = HERE.parent / "tests/fixtures"
+# Each family has its fixture, and the changes to the configuration that make it one that llama.cpp follows.
+USUAL_YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 32.0, "original_max_position_embeddings": 64}
+FAMILIES: dict[str, Json] = {
+    "llama3": {},
+    "qwen3": {},
+    "qwen2-yarn": {"rope_parameters": USUAL_YARN},
+    "phi3-longrope": {},
+    "gemma3": {"query_pre_attn_scalar": 16},
+    "glm4": {},
+    "smollm3": {},
+    "ministral3": {},
+}
+TEXT = "the quick brown fox jumps over the lazy dog, " * 2
+PROMPT, NEW_TOKENS = 40, 24
+
+
+def llama_cpp_tokens(file: Path, prompt: list[int], banned: list[int]) -> list[int]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = ["llama-server", "-m", str(file), "--host", "127.0.0.1", "--port", str(port), "-c", "256", "-np", "1"]
+    options = {"n_predict": NEW_TOKENS, "temperature": 0, "logit_bias": [[token, False] for token in banned]}
+    body = json.dumps({"prompt": prompt, "return_tokens": True, **options}).encode()
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(command, stdout=log, stderr=log)
+        try:
+            while server.poll() is None:
+                try:
+                    urlopen(f"http://127.0.0.1:{port}/health")
+                except OSError:
+                    time.sleep(0.2)
+                    continue
+                return list(json.load(urlopen(Request(f"http://127.0.0.1:{port}/completion", body)))["tokens"])
+        finally:
+            server.terminate()
+            server.wait()
+        log.seek(0)
+        sys.exit(f"llama.cpp did not load {file.name}:\n{log.read()[-2000:]}")
+
+
+def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
+    model, run, data = folder / "model", folder / "run", folder / "data.jsonl"
+    shutil.copytree(FIXTURES / "llama", model)
+    shutil.copytree(FIXTURES / name, model, dirs_exist_ok=True)
+    (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | FAMILIES[name]))
+    data.write_text(json.dumps({"text": TEXT}) + "\n")
+    job = ["--model", model, "--data-path", data, "--valid-path", data, "--epochs", 3, "--learning-rate", 3e-3]
+    [summary] = output_of(nibble, "train", *job, "--num-samples", 0, "--output-dir", run)
+    output_of(nibble, "export", run, "--format", "merged", "--output", folder / "merged")
+    output_of(nibble, "export", run, "--format", "gguf", "--gguf-type", "f16", "--output", folder / f"{name}.gguf")
+
+    def load(path: Path) -> Any:
+        return AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+
+    vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
+    ids = [vocabulary[piece] for piece in [*TEXT.replace(" ", "Ġ"), "<|im_end|>"]]
+    row = torch.tensor([ids])
+    adapted = PeftModel.from_pretrained(load(model), run / "model")
+    losses = [
+        summary["eval"]["loss"],
+        *(float(one(row, labels=row).loss) for one in (adapted, load(folder / "merged"))),
+    ]
+    # llama.cpp refuses to return bytes that are not UTF-8, so only ASCII is generated.
+    banned = [token for piece, token in vocabulary.items() if len(piece) > 1 or not (piece.isascii() or piece == "Ġ")]
+    greedy = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "use_cache": False, "suppress_tokens": banned}
+    written = adapted.generate(row[:, :PROMPT], **greedy)[0, PROMPT:].tolist()
+    is_same = written == llama_cpp_tokens(folder / f"{name}.gguf", ids[:PROMPT], banned)
+    passes = is_same and abs(losses[1] - losses[0]) < 1e-4 and abs(losses[2] - losses[0]) < 0.02
+    return [name, *(f"{loss:.4f}" for loss in losses), "yes" if is_same else "no", "yes" if passes else "no"]
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("names", nargs="*", default=list(FAMILIES), help="the fixtures to try")
+    arguments = options.parse_args()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    rows = []
+    for name in arguments.names:
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            rows.append(try_family(arguments.nibble, name, Path(folder)))
+    print_table(["Fixture", "The run's loss", "In PEFT", "Merged", "llama.cpp's tokens are the same", "Passes"], rows)
+    sys.exit(any(row[-1] != "yes" for row in rows))
+
+
+if __name__ == "__main__":
+    main()
