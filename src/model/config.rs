@@ -261,6 +261,7 @@ mod tests {
     fn gemmas_rotary_embeddings_read_alike_in_both_layouts() {
         let ropes = |mut extra: Value| {
             extra["model_type"] = "gemma3_text".into();
+            extra["num_key_value_heads"] = 1.into();
             let Architecture::Decoder(decoder) = parse(extra).unwrap().architecture else {
                 panic!()
             };
