@@ -8,21 +8,25 @@ mod config;
 mod families;
 mod head_rows;
 pub mod layer_spec;
+mod linear_weights;
 mod location;
 pub mod low_bit;
 pub mod rope;
 pub(crate) mod setting;
 mod source;
+mod stored_quantization;
 mod tensor_file;
 pub mod vision;
 mod vision_base;
 
 pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 pub use base::BaseModel;
-pub use config::{GGML_BLOCKS, LinearWeight, TextConfig};
+pub use config::TextConfig;
 pub use head_rows::HeadRows;
+pub use linear_weights::LinearWeight;
 pub use location::{MANIFEST, ModelLocation, result_folder};
 pub use source::{ModelSource, PREPROCESSOR};
+pub use stored_quantization::GGML_BLOCKS;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;
 

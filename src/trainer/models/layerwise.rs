@@ -10,8 +10,9 @@ use nibble::model::architecture::{Architecture, DecoderSpec};
 use nibble::model::{BaseModel, TextConfig};
 use tch::Tensor;
 
-use super::decoder::{Positions, embed_tokens, load_block};
+use super::decoder::{embed_tokens, load_block};
 use super::loader::{Loader, Loading};
+use super::positions::Positions;
 use super::{LoadPlan, from_spec, open};
 use crate::layers::{Block, Norm, Pass, Rows, Weight, cross_entropy};
 use crate::runtime::context::Context;

@@ -15,6 +15,7 @@ mod mlp;
 mod network;
 #[cfg(test)]
 mod parity;
+mod positions;
 mod t5;
 mod tower;
 mod trees;
