@@ -10,7 +10,10 @@ use crate::util::i18n::Message;
 /// loads such a folder.
 pub const GGML_BLOCKS: &str = "nibble-ggml";
 
-pub(super) fn stored_quantization(stored: &Value) -> Result<Option<Quantization>, Message> {
+/// How a checkpoint is quantized.
+pub type StoredQuantization = Quantization;
+
+pub(super) fn stored_quantization(stored: &Value) -> Result<Option<StoredQuantization>, Message> {
     let quant_bits = match stored["quant_method"].as_str() {
         _ if stored.is_null() => return Ok(None),
         None | Some("bitsandbytes") if stored["load_in_4bit"] == true => 4,
