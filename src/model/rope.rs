@@ -28,6 +28,11 @@ pub enum RopeScaling {
         original_positions: f64,
     },
     Yarn(Yarn),
+    /// Only the first pairs turn, at the frequencies that they have in a whole head, over `factor`.
+    Proportional {
+        turning_pairs: usize,
+        factor: f64,
+    },
     /// LongRoPE has a divisor for each frequency, and another for a sequence that is longer than the
     /// original.
     LongRope {
@@ -142,6 +147,12 @@ impl RopeSpec {
                 let usual = (1.0 + factor.max(1.0).ln() / original_positions.ln()).sqrt();
                 (RopeScaling::LongRope { short, long, original_positions }, gain_or(usual))
             }
+            Some("proportional") => {
+                let share = optional("partial_rotary_factor").unwrap_or(1.0);
+                let turning_pairs = (share * dim as f64 / 2.0) as usize;
+                let factor = optional("factor").unwrap_or(1.0);
+                (RopeScaling::Proportional { turning_pairs, factor }, 1.0)
+            }
             Some(other) => return Err(unsupported("rope_scaling", &other.into())),
         };
         let theta = settings["rope_theta"].as_f64().or(config["rope_theta"].as_f64());
@@ -156,6 +167,7 @@ impl RopeSpec {
             RopeScaling::None
             | RopeScaling::Linear { .. }
             | RopeScaling::Llama3 { .. }
+            | RopeScaling::Proportional { .. }
             | RopeScaling::Yarn(_) => None,
         }
     }
@@ -175,6 +187,8 @@ impl RopeSpec {
         let scaled = |(pair, plain): (usize, f64)| match self.scaling {
             RopeScaling::None => plain,
             RopeScaling::Linear { factor } => plain / factor,
+            RopeScaling::Proportional { turning_pairs, .. } if pair >= turning_pairs => 0.0,
+            RopeScaling::Proportional { factor, .. } => plain / factor,
             RopeScaling::Llama3 {
                 factor,
                 low_frequency_factor: low,

@@ -89,7 +89,10 @@ fn rope_metadata(rope: &RopeSpec) -> Vec<(&'static str, GgufValue)> {
     };
     let scaling = match rope.scaling {
         // Dynamic scaling begins only beyond the context length.
-        RopeScaling::None | RopeScaling::Llama3 { .. } | RopeScaling::Dynamic { .. } => Vec::new(),
+        RopeScaling::None
+        | RopeScaling::Llama3 { .. }
+        | RopeScaling::Proportional { .. }
+        | RopeScaling::Dynamic { .. } => Vec::new(),
         RopeScaling::Linear { factor } => scaled("linear", factor),
         // llama.cpp applies the paper's gain by itself.
         RopeScaling::Yarn(Yarn { factor, original_positions, .. }) => [
@@ -111,10 +114,14 @@ pub(super) fn rope_divisors(decoder: &DecoderSpec) -> Vec<(&'static str, Tensor)
     let Some(rope) = decoder.ropes().first() else { return Vec::new() };
     let at_length = |length: i64| {
         let pairs = rope.plain_frequencies().zip(rope.frequencies(length));
-        Tensor::from_slice(&Vec::from_iter(pairs.map(|(plain, scaled)| (plain / scaled) as f32)))
+        // A pair that does not turn gets a divisor that is huge but finite.
+        let divisors = pairs.map(|(plain, scaled)| (plain / scaled).min(1e30) as f32);
+        Tensor::from_slice(&Vec::from_iter(divisors))
     };
     match rope.scaling {
-        RopeScaling::Llama3 { .. } => vec![("rope_freqs.weight", at_length(0))],
+        RopeScaling::Llama3 { .. } | RopeScaling::Proportional { .. } => {
+            vec![("rope_freqs.weight", at_length(0))]
+        }
         RopeScaling::LongRope { .. } => {
             vec![
                 ("rope_factors_short.weight", at_length(0)),
