@@ -113,7 +113,8 @@ impl RopeSpec {
         let factor = optional("factor").unwrap_or(max_positions as f64 / original_positions);
         let gain_or = |usual: f64| settings["attention_factor"].as_f64().unwrap_or(usual);
         let (scaling, gain) = match settings["rope_type"].as_str().or(settings["type"].as_str()) {
-            None | Some("default") => (RopeScaling::None, 1.0),
+            // Text alone is rotated alike on each axis of Qwen2.5-VL's `mrope`.
+            None | Some("default" | "mrope") => (RopeScaling::None, 1.0),
             Some("linear") => (RopeScaling::Linear { factor: number("factor")? }, 1.0),
             Some("llama3") => {
                 let scaling = RopeScaling::Llama3 {

@@ -27,6 +27,8 @@ families! {
     mistral,
     qwen2,
     qwen3,
+    qwen2_5_vl,
+    qwen3_vl,
     phi3,
     gemma3,
     glm4,

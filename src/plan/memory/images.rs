@@ -1,6 +1,8 @@
 //! Estimates the peak memory of training an image model.
 
+use super::TextPlan;
 use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
+use crate::data::text::Lengths;
 use crate::model::vision::{Layer, Network, Preprocessing, VisionEncoderConfig, Window};
 use crate::params::precision::Dtype;
 use crate::params::{Params, Recipe, Tuner};
@@ -161,19 +163,26 @@ impl Footprint<'_> {
     }
 }
 
-/// Returns the bytes that one image needs while it passes through a vision encoder, and the bytes
-/// that it keeps for the backward pass.
+/// Returns the bytes that a vision encoder's activations and cached outputs add to a micro-batch of
+/// `tokens` tokens.
 pub(super) fn vision_encoder_bytes(
     vision_encoder: &VisionEncoderConfig,
     params: &Params,
-) -> [f64; 2] {
+    budget: DeviceBudget,
+    lengths: &Lengths,
+    tokens: f64,
+) -> f64 {
     let mut footprint =
         Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0, product_inputs: 0.0 };
-    footprint.apply_all(
+    let output = footprint.apply_all(
         &vision_encoder.layers,
         Shape { features: 3.0, positions: vision_encoder.preprocessing.pixels() as f64 },
     );
-    [4.0 * FLOAT * footprint.widest, FLOAT * footprint.kept * f64::from(params.tuning.train_vision)]
+    let kept = FLOAT * footprint.kept * f64::from(params.tuning.train_vision);
+    let cached = lengths.rows as f64 * output.floats() * FLOAT;
+    4.0 * FLOAT * footprint.widest
+        + kept * (tokens / lengths.mean).floor().max(1.0)
+        + cached.min(TextPlan::image_budget(budget) as f64)
 }
 
 impl ImagePlan {

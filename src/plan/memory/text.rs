@@ -120,11 +120,7 @@ impl TextPlan {
         let host =
             WORKING_BYTES + TOKENIZER_BYTES_PER_TOKEN * vocab + rows + low_bit.teacher_states;
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
-            let [passing, kept] = super::images::vision_encoder_bytes(vision_encoder, params);
-            let cached = lengths.rows as f64 * vision_encoder.tokens as f64 * hidden * FLOAT;
-            passing
-                + kept * (tokens / lengths.mean).floor().max(1.0)
-                + cached.min(TextPlan::image_budget(budget) as f64)
+            super::images::vision_encoder_bytes(vision_encoder, params, budget, lengths, tokens)
         });
         let cached_per_token: f64 =
             stack.layers.iter().map(|layer| element * cached_elements(layer)).sum();

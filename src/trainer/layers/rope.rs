@@ -39,4 +39,10 @@ impl Rope {
         };
         Rotation::by(&angles, self.spec.gain, self.spec.is_interleaved)
     }
+
+    /// Returns the rotation for `[tokens, dim / 2]` positions, one for each pair of features.
+    pub fn at_each_pair(&self, positions: &Tensor) -> Rotation {
+        let angles = positions.to_kind(Kind::Float) * &self.radians_per_position;
+        Rotation::by(&angles, self.spec.gain, self.spec.is_interleaved)
+    }
 }

@@ -10,6 +10,7 @@ use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::positions::Positions;
+use super::tower::{Embedded, PlacedImages};
 use super::{ImageInput, Tower, from_spec, look_up};
 use crate::kernels::HeadLayout;
 use crate::layers::{Attention, Block, KeyValues, Norm, Pass, Score, Weight, cross_entropy};
@@ -94,6 +95,8 @@ fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
 /// The KV cache that generation keeps between tokens. All of its rows are equally long.
 pub struct KvCache {
     tokens_per_row: i64,
+    /// A row has this many more tokens than rotary positions, since an image's tokens share some.
+    shared_positions: i64,
     /// The keys and values, indexed by block and then by row.
     blocks: Vec<Vec<KeyValues>>,
     /// The `[rows, tokens, hidden]` embeddings so far, which are kept only if the keys may go stale.
@@ -104,6 +107,7 @@ impl KvCache {
     pub fn for_one_row(decoder: &Decoder) -> KvCache {
         KvCache {
             tokens_per_row: 0,
+            shared_positions: 0,
             blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()],
             embedded: None,
         }
@@ -152,28 +156,18 @@ impl Decoder {
 
     /// Returns the `[tokens, hidden]` embeddings. The images' features replace the image tokens in
     /// `ids`, in order.
-    pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Tensor {
+    pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Embedded {
         let words = embed_tokens(&self.embedding, self.embedding_scale, &self.context.indices(ids));
-        let Some(tower) = self.tower.as_ref().filter(|_| !images.is_empty()) else { return words };
-        if let Pass::Train { seed, .. } = pass {
-            tch::manual_seed(!seed);
+        match &self.tower {
+            Some(tower) => tower.place(words, ids, images, pass),
+            None => (words, PlacedImages::default()),
         }
-        let places = (0..)
-            .zip(ids)
-            .filter(|(_, id)| **id == i64::from(tower.vision_encoder.token))
-            .map(|(at, _)| at);
-        let features = Vec::from_iter(images.iter().map(|image| tower.encode(image, pass)));
-        words.index_copy(
-            0,
-            &self.context.indices(&Vec::from_iter(places)),
-            &Tensor::cat(&features, 0),
-        )
     }
 
     /// Does what [`Self::hidden`] does, from tokens that are already embedded.
     pub fn hidden_after(
         &self,
-        tokens: Tensor,
+        (tokens, images): Embedded,
         lengths: &[i64],
         wanted: &[i64],
         mut cache: Option<&mut KvCache>,
@@ -192,7 +186,9 @@ impl Decoder {
             None => (tokens, lengths, wanted, past),
         };
         let wanted = self.context.indices(wanted);
-        let (mut hidden, rows) = self.positions.apply(tokens, lengths, past, self.context);
+        let first = past - cache.as_ref().map_or(0, |cache| cache.shared_positions);
+        let (mut hidden, mut rows) = self.positions.apply(tokens, lengths, first, self.context);
+        self.positions.place_images(&mut rows, &images, first, self.context);
         let rows = Rc::new(rows);
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
@@ -208,8 +204,10 @@ impl Decoder {
                 }
                 _ => block.forward(&hidden, &rows, cache, pass),
             };
+            hidden = images.add_after_block(index, hidden);
         }
         if let Some(cache) = cache {
+            cache.shared_positions += images.shared_positions();
             cache.tokens_per_row += lengths[0];
         }
         let kind = self.blocks[0].attention.compute.storage_kind();

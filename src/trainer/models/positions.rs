@@ -6,6 +6,7 @@ use nibble::model::rope::RopeSpec;
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
+use super::tower::{PlacedImages, TokenGrid};
 use super::{from_spec, look_up};
 use crate::kernels::SeqLens;
 use crate::layers::{Rope, Rows};
@@ -53,6 +54,22 @@ impl Positions {
         (hidden, Rows { sequences, positions, last_position, rotations })
     }
 
+    /// Gives rows with images their multimodal rotary positions (M-RoPE, from Qwen2-VL,
+    /// <https://arxiv.org/abs/2409.12191>). Each row begins at the position `first`.
+    pub(super) fn place_images(
+        &self,
+        rows: &mut Rows,
+        images: &PlacedImages,
+        first: i64,
+        context: Context,
+    ) {
+        let (Positions::Rotary(ropes), [_, ..]) = (self, &images.grids[..]) else { return };
+        let coordinates = coordinates(&rows.sequences.lengths, &images.grids, first);
+        let coordinates = context.indices(coordinates.as_flattened()).view([-1, 3]);
+        let by_pair = coordinates.index_select(1, &context.indices(&images.rope_axes));
+        rows.rotations = ropes.iter().map(|rope| rope.at_each_pair(&by_pair)).collect();
+    }
+
     /// Returns the rotary embeddings whose frequencies depend on a row's length.
     pub(super) fn varying(&self) -> impl Iterator<Item = &RopeSpec> {
         let ropes = match self {
@@ -61,4 +78,23 @@ impl Positions {
         };
         ropes.iter().map(|rope| &rope.spec).filter(|spec| spec.constant_up_to().is_some())
     }
+}
+
+/// Returns each token's time, row and column. They are equal in text. An image's tokens share one
+/// time, and the text after it continues from the greatest of its coordinates.
+fn coordinates(lengths: &[i64], grids: &[TokenGrid], first: i64) -> Vec<[i64; 3]> {
+    let mut all = Vec::new();
+    let mut grids = grids.iter().peekable();
+    for &length in lengths {
+        let (end, mut next) = (all.len() + length as usize, first);
+        while all.len() < end {
+            let grid = grids.next_if(|grid| grid.start == all.len());
+            let (rows, columns) = grid.map_or((1, 1), |grid| (grid.rows, grid.columns));
+            all.extend(
+                (0..rows * columns).map(|at| [next, next + at / columns, next + at % columns]),
+            );
+            next += rows.max(columns);
+        }
+    }
+    all
 }

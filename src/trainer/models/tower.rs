@@ -33,6 +33,44 @@ impl ImageInput {
     }
 }
 
+/// The `[tokens, hidden]` embeddings of a batch, and what else its images give the decoder.
+pub type Embedded = (Tensor, PlacedImages);
+
+/// An image whose tokens are positioned by row and column.
+#[derive(Clone, Copy)]
+pub struct TokenGrid {
+    /// The index of the image's first token in the batch.
+    pub start: usize,
+    pub rows: i64,
+    pub columns: i64,
+}
+
+/// What a batch's images give the decoder besides their embeddings.
+#[derive(Default)]
+pub struct PlacedImages {
+    /// The grids, in order. There are none unless the model has multimodal rotary positions.
+    pub grids: Vec<TokenGrid>,
+    /// Each rotary frequency turns with the time (0), the row (1) or the column (2).
+    pub rope_axes: Vec<i64>,
+    /// DeepStack's features for each of the first blocks, after the indices of the image tokens.
+    deepstack: Vec<(Tensor, Tensor)>,
+}
+
+impl PlacedImages {
+    /// Returns how many more tokens than positions the images take.
+    pub fn shared_positions(&self) -> i64 {
+        self.grids.iter().map(|grid| grid.rows * grid.columns - grid.rows.max(grid.columns)).sum()
+    }
+
+    /// Adds DeepStack's features to the output of the decoder's block at `index`, if it gets any.
+    pub fn add_after_block(&self, index: usize, hidden: Tensor) -> Tensor {
+        match self.deepstack.get(index) {
+            Some((places, features)) => hidden.index_add(0, places, features),
+            None => hidden,
+        }
+    }
+}
+
 pub struct Tower {
     pub vision_encoder: VisionEncoderConfig,
     modules: LayerModules,
@@ -51,6 +89,23 @@ impl Tower {
             context: root.context(),
             cache,
         })
+    }
+
+    /// Replaces the embeddings of the image tokens in `ids` with the images' features, in order.
+    pub fn place(&self, words: Tensor, ids: &[i64], images: &[ImageInput], pass: Pass) -> Embedded {
+        if images.is_empty() {
+            return (words, PlacedImages::default());
+        }
+        if let Pass::Train { seed, .. } = pass {
+            tch::manual_seed(!seed);
+        }
+        let token = i64::from(self.vision_encoder.token);
+        let places =
+            Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == token).map(|(at, _)| at));
+        let features = Vec::from_iter(images.iter().map(|image| self.encode(image, pass)));
+        let tokens =
+            words.index_copy(0, &self.context.indices(&places), &Tensor::cat(&features, 0));
+        (tokens, PlacedImages::default())
     }
 
     /// Returns the image's `[tokens, features]` embeddings.
