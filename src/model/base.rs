@@ -67,7 +67,7 @@ impl BaseModel {
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }
-        let mut config = TextConfig::load(&source).at(field)?;
+        let mut config = TextConfig::load(&source, task.reads_images()).at(field)?;
         if !config.suits(task) {
             return Err(task.unsuited_model(&source.name)).at(field);
         }

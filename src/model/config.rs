@@ -5,9 +5,10 @@ use serde_json::Value;
 use super::architecture::{Architecture, PositionEncoding};
 use super::families::{self, Description};
 use super::source::ModelSource;
-use super::stored_quantization::stored_quantization;
+use super::stored_quantization::{StoredQuantization, stored_quantization};
+use super::wrappers::Wrapper;
 use crate::model::vision::VisionEncoderConfig;
-use crate::params::{Backbone, Quantization, Task};
+use crate::params::{Backbone, Objective, Task};
 use crate::util::i18n::Message;
 
 #[derive(Clone, Debug)]
@@ -24,31 +25,42 @@ pub struct TextConfig {
     pub tied_head: bool,
     /// The size of each float in the checkpoint.
     pub stored_bytes: i64,
+    /// The multimodal checkpoint that the language model is a part of, if it is one.
+    pub wrapper: Option<&'static Wrapper>,
+    /// The wrapper's image encoder, which only a task that reads images has.
     pub vision_encoder: Option<VisionEncoderConfig>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
-    pub stored_quantization: Option<Quantization>,
-    /// The token embedding's tensor in a checkpoint of the language model alone.
-    embedding_tensor: String,
+    pub stored_quantization: Option<StoredQuantization>,
 }
 
 impl TextConfig {
-    pub fn load(source: &ModelSource) -> Result<TextConfig, Message> {
+    /// Reads a model's configuration. Its image encoder is left out unless `reads_images` is true.
+    pub fn load(source: &ModelSource, reads_images: bool) -> Result<TextConfig, Message> {
         source.require("config.json", &mut |_, _| Ok(()))?;
         let config = source.json("config.json")?;
         let generation = source.json("generation_config.json")?;
-        if config["model_type"] != "idefics3" && config["model_type"] != "smolvlm" {
+        let Some(wrapper) = Wrapper::of(&config) else {
             return TextConfig::parse(&config, &generation);
-        }
-        let mut text = config["text_config"].as_object().cloned().unwrap_or_default();
-        let shared = ["tie_word_embeddings", "dtype", "torch_dtype", "quantization_config"];
-        text.extend(shared.map(|name| (name.to_owned(), config[name].clone())));
-        let vision_encoder = Some(VisionEncoderConfig::of(&config, &source.preprocessor()?)?);
+        };
+        let text = TextConfig::parse(&wrapper.text_config(&config), &generation)?;
+        // transformers leaves a head untied if the checkpoint holds one of its own. Mistral Small
+        // relies on that, and says that it has one only in its `text_config`.
+        let has_own_head = || {
+            let is_head = |name: &String| wrapper.module_name(name).starts_with("lm_head.");
+            source.tensor_names().map(|names| names.is_none_or(|names| names.iter().any(is_head)))
+        };
+        let vision_encoder = match wrapper.vision_encoder.filter(|_| reads_images) {
+            Some(describe) => Some(describe(&config, &source.preprocessor()?)?),
+            None => None,
+        };
         Ok(TextConfig {
-            root: "model.text_model.",
+            root: wrapper.root,
+            tied_head: wrapper.ties_head(&config) && (text.tied_head || !has_own_head()?),
+            wrapper: Some(wrapper),
             vision_encoder,
-            ..TextConfig::parse(&text.into(), &generation)?
+            ..text
         })
     }
 
@@ -62,10 +74,10 @@ impl TextConfig {
             obeys_tokenizer_class: family.obeys_tokenizer_class,
             vocab: embedding.rows,
             hidden: embedding.features,
-            embedding_tensor: format!("{}{}.weight", family.root, embedding.name.path),
             architecture,
             max_positions,
             tied_head,
+            wrapper: None,
             vision_encoder: None,
             stored_bytes: match config["dtype"].as_str().or(config["torch_dtype"].as_str()) {
                 Some("bfloat16" | "float16") => 2,
@@ -88,7 +100,12 @@ impl TextConfig {
             (Architecture::EncoderDecoder(_), false) => Backbone::EncoderDecoder,
             (Architecture::Encoder(_) | Architecture::EncoderDecoder(_), true) => return false,
         };
-        task.spec().backbones.contains(&backbone)
+        // A result must load in transformers, which has few heads for a multimodal checkpoint.
+        let has_head = |wrapper: &Wrapper| {
+            task.writes_text()
+                || wrapper.classifies && task.spec().objective != Objective::Embedding
+        };
+        task.spec().backbones.contains(&backbone) && self.wrapper.is_none_or(has_head)
     }
 
     pub fn is_decoder(&self) -> bool {
@@ -100,8 +117,13 @@ impl TextConfig {
     }
 
     /// Returns the name of the tensor that holds the output head's rows.
-    pub fn head_tensor(&self) -> &str {
-        if self.tied_head { &self.embedding_tensor } else { "lm_head.weight" }
+    pub fn head_tensor(&self) -> String {
+        match self.tied_head {
+            true => {
+                format!("{}{}.weight", self.root, self.architecture.token_embedding().name.path)
+            }
+            false => "lm_head.weight".to_owned(),
+        }
     }
 
     /// Returns the longest sequence that a model with learned positions can read. Rotary and

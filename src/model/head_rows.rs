@@ -27,7 +27,7 @@ impl HeadRows {
         let paths = base.weight_files.iter().filter_map(|name| base.source.on_disk(name));
         let files: Vec<TensorFile> =
             paths.filter_map(|path| TensorFile::open(&path).ok()).collect();
-        let (file, name) = find_tensor(&files, base.config.head_tensor())?;
+        let (file, name) = find_tensor(&files, &base.config.head_tensor())?;
         let info = file.info(&name)?;
         let &[rows, width] = &info.shape[..] else { return None };
         let row = |index: usize| -> Option<Vec<f32>> {

@@ -14,10 +14,11 @@ pub mod low_bit;
 pub mod rope;
 pub(crate) mod setting;
 mod source;
-mod stored_quantization;
+pub mod stored_quantization;
 mod tensor_file;
 pub mod vision;
 mod vision_base;
+mod wrappers;
 
 pub use adapter::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 pub use base::BaseModel;
@@ -29,6 +30,7 @@ pub use source::{ModelSource, PREPROCESSOR};
 pub use stored_quantization::GGML_BLOCKS;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};
 pub use vision_base::VisionBaseModel;
+pub use wrappers::Wrapper;
 
 /// The file in which a sentence embedder that was trained on labelled pairs names their classes.
 pub const PAIR_CLASSES: &str = "pair_classes.json";

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use super::TensorFile;
 use crate::io::allowed_paths;
 use crate::io::files::{absolute, unreadable};
 use crate::io::hub::{self, OnProgress, Repo};
@@ -119,6 +120,17 @@ impl ModelSource {
             }
         }
         Ok(shards.into_iter().map(str::to_owned).collect())
+    }
+
+    /// Returns the names of the stored tensors, or `None` if they are in one file that has not been
+    /// downloaded.
+    pub(super) fn tensor_names(&self) -> Result<Option<Vec<String>>, Message> {
+        if self.has(SINGLE_FILE)? {
+            let names = |path: PathBuf| Ok(TensorFile::open(&path)?.names());
+            return self.on_disk(SINGLE_FILE).map(names).transpose();
+        }
+        let index = self.json(SHARD_INDEX)?;
+        Ok(index["weight_map"].as_object().map(|files| files.keys().cloned().collect()))
     }
 
     fn has(&self, name: &str) -> Result<bool, Message> {

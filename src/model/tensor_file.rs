@@ -1,14 +1,17 @@
 //! Reads a safetensors file one tensor at a time. The file is not memory-mapped, because mapped
 //! pages would count as memory in use.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::families::FAMILIES;
+use super::wrappers::WRAPPERS;
 use crate::msg;
 use crate::util::i18n::Message;
 
@@ -86,22 +89,22 @@ pub fn modern_name(stored: &str) -> String {
 }
 
 /// Returns the file that holds a tensor, and its name there. The names of a model with a head have
-/// a prefix that those of the same model without one lack.
+/// a prefix that those of the same model without one lack, and an older multimodal checkpoint has
+/// prefixes of its own.
 pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
     let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
-    let roots = FAMILIES.iter().map(|family| family.root);
-    let rooted = roots.map(|root| format!("{root}{name}"));
+    static ROOTS: LazyLock<BTreeSet<&str>> =
+        LazyLock::new(|| FAMILIES.iter().map(|family| family.root).collect());
+    let rooted = ROOTS.iter().map(|root| format!("{root}{name}"));
     let legacy = |name: &str| {
-        LEGACY_NAMES
-            .iter()
-            .fold(name.to_owned(), |name, (modern, legacy)| name.replace(modern, legacy))
+        let mut renames = LEGACY_NAMES.iter();
+        renames.find_map(|(modern, legacy)| Some(format!("{}{legacy}", name.strip_suffix(modern)?)))
     };
-    let names = [name.to_owned()]
+    let mut names = [name.to_owned()]
         .into_iter()
+        .chain(WRAPPERS.iter().filter_map(|wrapper| wrapper.older_name(name)))
         .chain(bare)
         .chain(rooted)
-        .flat_map(|name| [legacy(&name), name]);
-    names
-        .flat_map(|name| files.iter().map(move |file| (file, name.clone())))
-        .find(|(file, name)| file.info(name).is_some())
+        .flat_map(|name| legacy(&name).into_iter().chain([name]));
+    names.find_map(|name| Some((files.iter().find(|file| file.info(&name).is_some())?, name)))
 }

@@ -43,7 +43,7 @@ impl VisionBaseModel {
         let source =
             ModelSource::open(&name, location.revision.as_deref(), "config.json").at(field)?;
         let model_type = source.json("config.json").at(field)?["model_type"].take();
-        let is_text = TextConfig::load(&source).is_ok();
+        let is_text = TextConfig::load(&source, false).is_ok();
         if is_text || (model_type == "detr") != detects {
             return Err(task.unsuited_model(&source.name)).at(field);
         }

@@ -79,7 +79,7 @@ fn one_post_gives_an_adapter() {
 fn every_fault_is_listed_at_once_in_the_callers_language() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
-    let model = sandbox.edited_model("gemma", "config.json", json!({"model_type": "gemma3"}));
+    let model = sandbox.edited_model("mamba", "config.json", json!({"model_type": "mamba2"}));
     let job = sandbox.job(
         json!({"lerning_rate": 1, "epochs": "many", "model": model, "data_path": "absent.csv"}),
     );
@@ -92,7 +92,7 @@ fn every_fault_is_listed_at_once_in_the_callers_language() {
         .map(|error| error["field"].clone())
         .collect();
     assert_eq!(fields, ["lerning_rate", "epochs", "model", "data_path"]);
-    assert_mentions(&reply.text(), &["learning_rate", "gemma3", "qwen3", "absent.csv"]);
+    assert_mentions(&reply.text(), &["learning_rate", "mamba2", "qwen3", "absent.csv"]);
     assert_eq!(server.get("/api/v1/jobs").json()["jobs"], json!([]));
 
     let is_chinese = |query: &str, headers: &[(&str, &str)]| {

@@ -3,8 +3,10 @@
 pub mod card;
 mod hf_task_names;
 pub mod packed;
+mod processor;
 mod text_result;
 pub mod trained_model;
+mod untrained;
 mod usage;
 mod version;
 

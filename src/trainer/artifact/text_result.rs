@@ -7,14 +7,15 @@ use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, names_llama_class};
 use nibble::io::files::write_json;
 use nibble::model::architecture::Architecture;
-use nibble::model::{BaseModel, PAIR_CLASSES, PREPROCESSOR};
-use nibble::params::model_names::VISION_TOWER;
+use nibble::model::{BaseModel, PAIR_CLASSES};
 use nibble::params::{Objective, Params, Tuner};
 use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
 
 use super::hf_task_names::{HfTaskNames, problem_type};
+use super::processor::write_processor;
+use super::untrained::with_untrained;
 use super::{PYTORCH_FORMAT, Usage, model_card, write_adapter};
 use crate::runtime::tensor_io;
 
@@ -38,7 +39,8 @@ impl TextResult<'_> {
         if is_full {
             // The weights stay in float32, as rounding to the base's dtype would undo much of a
             // short run.
-            tensor_io::write(&folder.join("model.safetensors"), parameters, PYTORCH_FORMAT)?;
+            let tensors = with_untrained(parameters, base, params)?;
+            tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
         } else {
             write_adapter(folder, parameters, params, self.adapter_settings())?;
         }
@@ -47,9 +49,6 @@ impl TextResult<'_> {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
-        if let Some(vision_encoder) = &base.config.vision_encoder {
-            self.write_processor(folder, vision_encoder.tokens)?;
-        }
         if objective == Objective::Embedding {
             self.write_pooling(folder)?;
             if !self.labels.is_empty() {
@@ -91,11 +90,12 @@ impl TextResult<'_> {
         let needs_token_types = task.spec().objective == Objective::AnswerSpans
             && token_types.is_some_and(|table| table.rows > 1);
         let has_conv1d = base.config.linears().iter().any(|linear| linear.inputs_first);
-        let is_tower_frozen = base.config.vision_encoder.is_some() && !params.tuning.train_vision;
+        let trains_tower = base.config.vision_encoder.is_some() && params.tuning.train_vision;
+        let frozen = base.config.wrapper.filter(|_| !trains_tower);
         json!({
             "task_type": (!needs_token_types).then_some(HfTaskNames::of(task).peft_task),
             "fan_in_fan_out": has_conv1d && params.quantization.quant_bits == 0,
-            "exclude_modules": is_tower_frozen.then(|| format!("({}).*", VISION_TOWER.join("|"))),
+            "exclude_modules": frozen.map(|wrapper| format!("({}).*", wrapper.towers.join("|"))),
             "modules_to_save": (!head_names.is_empty()).then_some(head_names),
         })
     }
@@ -139,6 +139,9 @@ impl TextResult<'_> {
             // transformers reads a decoder's last token that is not this one, and a chat may end on
             // any other.
             config["pad_token_id"] = json!(self.tokenizer.padding_id());
+            if self.base.config.wrapper.is_some() {
+                config["text_config"]["pad_token_id"] = json!(self.tokenizer.padding_id());
+            }
         }
         Ok(config)
     }
@@ -183,6 +186,7 @@ impl TextResult<'_> {
                 json!(tokenizer.padding_id().map(|id| tokenizer.token_text(id)));
         }
         write_json(&folder.join("tokenizer_config.json"), &settings)?;
+        write_processor(folder, base, tokenizer, task)?;
         if task.writes_text() || task.spec().objective == Objective::Seq2seq {
             let mut generation = Some(base.source.json("generation_config.json")?)
                 .filter(Value::is_object)
@@ -194,21 +198,6 @@ impl TextResult<'_> {
             write_json(&folder.join("generation_config.json"), &generation)?;
         }
         Ok(())
-    }
-
-    /// Writes processor settings under which transformers, too, scales an image once and does not
-    /// tile it.
-    fn write_processor(&self, folder: &Path, tokens: usize) -> Result<()> {
-        let mut settings = self.base.source.preprocessor()?;
-        settings["do_image_splitting"] = false.into();
-        settings["do_resize"] = false.into();
-        write_json(&folder.join(PREPROCESSOR), &settings)?;
-        let processor = json!({
-            "image_seq_len": tokens,
-            "processor_class": self.tokenizer.settings["processor_class"],
-        });
-        write_json(&folder.join("processor_config.json"), &processor)?;
-        Ok(fs::write(folder.join("chat_template.jinja"), self.tokenizer.template_source())?)
     }
 
     /// Writes the files that make the folder a sentence-transformers model.

@@ -75,7 +75,7 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
             let network = ImageModelConfig::load(&source)?.network()?;
             network.leaves().flat_map(of_layer).chain(network.heads().flat_map(of_linear)).collect()
         }
-        _ => of_text(&TextConfig::load(&source)?),
+        _ => of_text(&TextConfig::load(&source, true)?),
     };
     let weights = shapes.into_iter().map(|(name, shape)| {
         let values = tensor_io::uniform(&shape, 0.15, random::stream(0, &name, 0));
