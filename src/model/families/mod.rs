@@ -9,6 +9,7 @@ mod sizes;
 use serde_json::Value;
 
 use super::architecture::Architecture;
+use super::wrappers::WRAPPERS;
 use crate::msg;
 use crate::util::i18n::{Message, list};
 use sizes::Sizes;
@@ -62,7 +63,8 @@ pub(super) struct Description {
 
 pub(super) fn find(model_type: &str) -> Result<&'static Family, Message> {
     FAMILIES.iter().find(|family| family.model_types.contains(&model_type)).ok_or_else(|| {
-        let supported = list(FAMILIES.iter().flat_map(|family| family.model_types));
+        let wrapped = WRAPPERS.iter().flat_map(|wrapper| wrapper.model_types);
+        let supported = list(FAMILIES.iter().flat_map(|family| family.model_types).chain(wrapped));
         msg!("model-family-unsupported", found = model_type, supported = supported)
     })
 }

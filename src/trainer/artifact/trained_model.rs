@@ -254,6 +254,6 @@ impl TrainedModel {
         };
         let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
         let files = self.weight_files(&source, &weight_files)?;
-        Ok((TensorSources { files, adapter, matrices, tied: None }, source))
+        Ok((TensorSources { files, adapter, matrices, tied: None, wrapper: None }, source))
     }
 }

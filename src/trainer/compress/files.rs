@@ -50,6 +50,8 @@ pub fn write_model(
 ) -> Result<()> {
     let names = Vec::from_iter(tensors.entries.iter().map(|entry| entry.name.as_str()));
     let mut in_float = [base.config.linear_paths(), vec!["lm_head".to_owned()]].concat();
+    let towers = base.config.wrapper.iter().flat_map(|wrapper| wrapper.towers);
+    in_float.extend(towers.map(|tower| format!("re:{tower}.*")));
     let mut grid = None;
     write_tensors(&folder.join("model.safetensors"), &names, |at| {
         let entry = &tensors.entries[at];

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nibble::model::low_bit::{Grid, GridMatrix};
 use nibble::model::vision::stored_name;
-use nibble::model::{Adapter, LinearWeight, PEFT_PREFIX, TextConfig, modern_name};
+use nibble::model::{Adapter, LinearWeight, PEFT_PREFIX, TextConfig, Wrapper, modern_name};
 use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
@@ -36,6 +36,8 @@ pub struct TensorSources {
     pub matrices: Vec<Matrix>,
     /// This names a tied tensor, which the files may hold although another stands for it.
     pub tied: Option<&'static str>,
+    /// The files of a multimodal checkpoint may have older names than its modules.
+    pub wrapper: Option<&'static Wrapper>,
 }
 
 #[derive(Clone)]
@@ -80,6 +82,7 @@ impl TensorSources {
             adapter,
             matrices,
             tied: config.tied_head.then_some("lm_head.weight"),
+            wrapper: config.wrapper,
         }
     }
 }
@@ -105,6 +108,9 @@ impl<'a> TensorStream<'a> {
                 .cloned()
         };
         let mut listed = loading.weights.listed();
+        if let Some(wrapper) = tensor_sources.wrapper {
+            listed.iter_mut().for_each(|(name, ..)| *name = wrapper.module_name(name));
+        }
         // A layer's codes stand for its weight, whatever its format calls them.
         for (name, ..) in &mut listed {
             if let Some((module, part)) = name.rsplit_once('.')
