@@ -136,6 +136,7 @@ pub fn from_autotrain(file: &Values) -> Option<Request> {
             ("log", "none" | "")
             | ("backend", "local" | "local-cli" | "local-ui")
             | ("data" | "params", _) => continue,
+            ("hub", _) if value.is_string() => Some(json!({"hub": value})),
             ("hub", _) => (plain(&value["push_to_hub"]) != "true").then(|| json!({})),
             _ => None,
         };

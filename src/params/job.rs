@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use super::Task;
 use super::tasks::Modality;
+use crate::io::hub::Hub;
 
 choice!(Backend { Local = "local", Slurm = "slurm" });
 
@@ -33,6 +34,9 @@ group! {
         // A resumed run compares the commit that this resolves to.
         #[schemars(length(max = 200), extend("x-may-change-on-resume" = true))]
         model_revision: Option<String> = None,
+        // A resumed run compares its base's version and its rows' tokens.
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        hub: Hub = Hub::HuggingFace,
         seed: u32 = 42,
         #[schemars(extend("x-scripts-only" = true, "x-may-change-on-resume" = true))]
         backend: Backend = Backend::Local,

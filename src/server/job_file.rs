@@ -58,9 +58,10 @@ impl<'de> Visitor<'de> for Yaml {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Yaml, A::Error> {
         while let Some(name) = map.next_key::<String>()? {
-            // Three groups share their name with a parameter, so only the value can tell which is
-            // meant.
-            let value = match (params::field(&name), GROUPS.contains(&name.as_str())) {
+            // Three groups share their name with a parameter, and so does AutoTrain's section `hub`,
+            // so only the value can tell which is meant.
+            let may_be_section = GROUPS.contains(&name.as_str()) || name == "hub";
+            let value = match (params::field(&name), may_be_section) {
                 (Some(field), false) if !field.is_list => {
                     map.next_value::<Option<String>>()?.into()
                 }

@@ -140,7 +140,7 @@ impl Archive {
     }
 
     fn on_hub(dataset: &DatasetPath) -> Result<Archive, Message> {
-        let (repo, mut names) = Repo::open_dataset(&dataset.id)?;
+        let (repo, mut names) = Repo::open_dataset(dataset.hub.unwrap_or_default(), &dataset.id)?;
         let repo = Arc::new(repo);
         let entry = |name: &str, whole: &str| {
             Entry::new(name, Storage::Hub(Arc::clone(&repo), whole.to_owned()))

@@ -1,69 +1,80 @@
-//! Sends requests to the Hub, with its token, redirects and retries, and calls its `resolve` route.
+//! Sends requests to a hub, with its token, redirects and retries.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::{Method, Request, Response};
 use ureq::{Agent, Body};
 use url::Url;
 
 use super::retry::Backoff;
-use super::settings;
 use crate::io::http::{self, header, without_credentials};
 use crate::msg;
+use crate::util::env::is_true;
 use crate::util::i18n::{ErrorKind, Message};
 
 const MAX_REDIRECTS: u32 = 10;
+const MAX_ANSWER_BYTES: u64 = 128 << 20;
 const MAX_DETAIL_CHARS: usize = 300;
-const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+/// What differs between the hubs' servers.
+pub struct Service {
+    /// Returns the server's URL, with no `/` at its end.
+    pub endpoint: fn() -> String,
+    pub token: fn() -> Option<String>,
+    /// The cookie that carries the token beside the `Authorization` header.
+    pub token_cookie: Option<&'static str>,
+    /// Returns how long the answer to a request of this method may be silent, if a variable says.
+    pub timeout: fn(&Method) -> Option<Duration>,
+    /// Explains an answer that gives no access to a repository, from its `FileMetadata::repo`.
+    pub refusal: fn(&Client, &str, &mut Response<Body>) -> Message,
+    /// Words an outage, from the endpoint and the cause.
+    pub unreachable: fn(String, String) -> Message,
+    /// Words a wrong checksum, from the file's URL.
+    pub corrupt: fn(String) -> Message,
+}
+
+/// A file as a hub describes it.
+pub struct FileMetadata {
+    /// The repository's id, after `datasets/` if it is a dataset.
+    pub repo: String,
+    pub url: Url,
+    pub sha256: Option<String>,
+    pub bytes: Option<u64>,
+}
+
+/// Whether the user has forbidden downloads, from any hub.
+pub fn is_offline() -> bool {
+    is_true(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+}
+
+/// Cuts a server's own words to the length that a message can hold.
+pub fn shortened(detail: &str) -> String {
+    detail.chars().take(MAX_DETAIL_CHARS).collect()
+}
 
 #[derive(Clone)]
 pub struct Client {
+    service: &'static Service,
     agent: Agent,
     endpoint: String,
     token: Option<String>,
-    /// A failed connection is retried only once the Hub has answered, so that a machine without a
+    /// A failed connection is retried only once the hub has answered, so that a machine without a
     /// network turns to its cache at once.
     has_answered: Arc<AtomicBool>,
 }
 
-/// A file as the Hub describes it.
-pub struct FileMetadata {
-    /// The repository's id as a URL has it.
-    pub repo: String,
-    pub url: Url,
-    pub commit: String,
-    /// The blob's name in the cache: for a large file, its SHA-256.
-    pub etag: String,
-    pub bytes: Option<u64>,
-}
-
-/// What the Hub says of a file in a repository that exists.
-pub enum Located {
-    Found(FileMetadata),
-    /// The commit is there only if the Hub itself has said that this commit lacks the file. A mirror
-    /// or a proxy may answer 404 for other reasons.
-    Absent {
-        commit: Option<String>,
-    },
-}
-
-/// Returns a header's value if it is safe as a file's name.
-fn file_name(value: Option<&str>) -> Option<String> {
-    let name = value?.trim_start_matches("W/").trim_matches('"');
-    (super::is_plain(name) && !name.contains('/')).then(|| name.to_owned())
-}
-
 impl Client {
-    pub fn from_env() -> Result<Client, Message> {
-        if settings::is_offline() {
+    pub fn from_env(service: &'static Service) -> Result<Client, Message> {
+        if is_offline() {
             return Err(msg!("hub-offline"));
         }
         Ok(Client {
+            service,
             agent: http::agent(),
-            endpoint: settings::endpoint(),
-            token: settings::token(),
+            endpoint: (service.endpoint)(),
+            token: (service.token)(),
             has_answered: Arc::default(),
         })
     }
@@ -73,80 +84,25 @@ impl Client {
         Url::parse(&format!("{}/{path}", self.endpoint)).map_err(|error| self.unreachable(error))
     }
 
-    /// Fetches a file's metadata.
-    pub fn locate(&self, id: &str, revision: &str, name: &str) -> Result<Located, Message> {
-        let name = utf8_percent_encode(name, IN_PATH);
-        let url = self.url(&format!("{id}/resolve/{}/{name}", revision.replace('/', "%2F")))?;
-        let (url, response) = self.request(Method::HEAD, url, 0)?;
-        match (response.status().as_u16(), header(&response, "x-error-code")) {
-            (200..=399, _) => self.describe(id, url, &response).map(Located::Found),
-            (_, Some("RevisionNotFound")) => {
-                Err(msg!("hub-no-revision", id = id, revision = revision))
-            }
-            (_, Some("EntryNotFound")) => {
-                Ok(Located::Absent { commit: file_name(header(&response, "x-repo-commit")) })
-            }
-            (404, None) => Ok(Located::Absent { commit: None }),
-            _ => Err(self.refusal(id, &response)),
-        }
-    }
-
-    fn describe(
-        &self,
-        id: &str,
-        url: Url,
-        response: &Response<Body>,
-    ) -> Result<FileMetadata, Message> {
-        let name = |value| {
-            file_name(value)
-                .ok_or_else(|| self.unreachable("the answer has no ETag or X-Repo-Commit"))
-        };
-        let own_length =
-            header(response, "content-length").filter(|_| response.status().is_success());
-        Ok(FileMetadata {
-            repo: id.to_owned(),
-            commit: name(header(response, "x-repo-commit"))?,
-            etag: name(header(response, "x-linked-etag").or(header(response, "etag")))?,
-            bytes: header(response, "x-linked-size")
-                .or(own_length)
-                .and_then(|bytes| bytes.parse().ok()),
-            url,
-        })
-    }
-
     /// Requests the file from byte `start` on. A server that ignores ranges sends all of it, with
     /// status 200.
     pub fn get(&self, file: &FileMetadata, start: u64) -> Result<Response<Body>, Message> {
-        let (url, response) = self.request(Method::GET, file.url.clone(), start)?;
+        let (url, mut response) = self.request(Method::GET, file.url.clone(), start)?;
         match response.status().as_u16() {
             200..=299 => Ok(response),
-            401 | 403 if self.is_endpoint(&url) => Err(self.refusal(&file.repo, &response)),
+            401 | 403 if self.is_endpoint(&url) => Err(self.refusal(&file.repo, &mut response)),
             status => Err(self.unreachable(format!("HTTP {status}"))),
         }
     }
 
+    pub fn read_body(&self, response: &mut Response<Body>) -> Result<Vec<u8>, Message> {
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES);
+        body.read_to_vec().map_err(|error| self.unreachable(error))
+    }
+
     /// Explains an answer that gives no access to a repository.
-    pub fn refusal(&self, id: &str, response: &Response<Body>) -> Message {
-        let endpoint = self.shown();
-        let reason = header(response, "x-error-message");
-        match (response.status().as_u16(), header(response, "x-error-code")) {
-            (_, Some("GatedRepo")) => msg!("hub-gated", id = id, endpoint = endpoint),
-            (401, _) if reason.is_some_and(|reason| reason.starts_with("Invalid credentials")) => {
-                msg!("hub-bad-token", endpoint = endpoint)
-            }
-            // A token without the right to read gated repositories gets a 403 with no code, and so
-            // does a gated repository behind a mirror that drops the Hub's headers.
-            (403, code) if code != Some("RepoNotFound") => {
-                let detail = reason.unwrap_or("HTTP 403").chars().take(MAX_DETAIL_CHARS);
-                let detail = String::from_iter(detail);
-                msg!("hub-forbidden", id = id, endpoint = endpoint, detail = detail)
-            }
-            (401 | 403 | 404, _) => match id.strip_prefix("datasets/") {
-                Some(id) => msg!("hub-no-dataset", id = id, endpoint = endpoint),
-                None => msg!("hub-no-model", id = id, endpoint = endpoint),
-            },
-            (status, _) => self.unreachable(format!("HTTP {status}")),
-        }
+    pub fn refusal(&self, repo: &str, response: &mut Response<Body>) -> Message {
+        (self.service.refusal)(self, repo, response)
     }
 
     /// Follows redirects, and returns the last URL with its answer. `start` is the first byte that
@@ -208,8 +164,11 @@ impl Client {
         }
         if let Some(token) = self.token.as_ref().filter(|_| self.is_endpoint(url)) {
             request = request.header("authorization", format!("Bearer {token}"));
+            if let Some(cookie) = self.service.token_cookie {
+                request = request.header("cookie", format!("{cookie}={token}"));
+            }
         }
-        let timeout = settings::timeout(method).or(self.agent.config().timeout_per_read());
+        let timeout = (self.service.timeout)(method).or(self.agent.config().timeout_per_read());
         let config = self.agent.configure_request(request.body(())?);
         self.agent.run(config.max_redirects(0).timeout_per_read(timeout).build())
     }
@@ -226,16 +185,22 @@ impl Client {
     }
 
     /// Returns the endpoint for messages, without the password that a mirror's URL may hold.
-    fn shown(&self) -> String {
+    pub fn shown(&self) -> String {
         without_credentials(&self.endpoint)
     }
 
+    /// Removes the token from a server's own words, which may quote the request.
+    pub fn without_token(&self, text: &str) -> String {
+        self.token.as_ref().map_or_else(|| text.to_owned(), |token| text.replace(token, "…"))
+    }
+
     pub fn unreachable(&self, detail: impl ToString) -> Message {
-        msg!(
-            "hub-unreachable",
-            endpoint = self.shown(),
-            detail = without_credentials(&detail.to_string())
-        )
-        .with_kind(ErrorKind::Unavailable)
+        let detail = without_credentials(&detail.to_string());
+        (self.service.unreachable)(self.shown(), detail).with_kind(ErrorKind::Unavailable)
+    }
+
+    pub fn corrupt(&self, file: &FileMetadata) -> Message {
+        (self.service.corrupt)(without_credentials(file.url.as_str()))
+            .with_kind(ErrorKind::Unavailable)
     }
 }

@@ -9,9 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::{Client, FileMetadata};
 use crate::io::files::{hex, unreadable, unwritable};
-use crate::io::http::without_credentials;
-use crate::msg;
-use crate::util::i18n::{ErrorKind, Message};
+use crate::util::i18n::Message;
 
 const ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const BUFFER_BYTES: usize = 1 << 18;
@@ -24,15 +22,19 @@ enum DownloadError {
     Fatal(Message),
 }
 
-/// The caller holds the blob's [`lock`].
-pub fn into_blob(
+/// The caller holds the target's [`lock`].
+pub fn into_file(
     client: &Client,
     remote: &FileMetadata,
-    blob: &Path,
+    target: &Path,
     on_progress: OnProgress,
 ) -> Result<(), Message> {
-    let partial = blob.with_added_extension("incomplete");
+    let partial = target.with_added_extension("incomplete");
     let length = || fs::metadata(&partial).map_or(0, |metadata| metadata.len());
+    // A longer file was left by a download of other content under the same name.
+    if remote.bytes.is_some_and(|bytes| length() > bytes) {
+        fs::remove_file(&partial).map_err(|error| unwritable(&partial, error))?;
+    }
     let mut stalls = 0;
     loop {
         let start = length();
@@ -48,23 +50,24 @@ pub fn into_blob(
             }
         }
     }
-    let is_sha256 = remote.etag.len() == 64;
-    if is_sha256 && sha256(&partial).map_err(|error| unreadable(&partial, error))? != remote.etag {
+    if let Some(expected) = &remote.sha256
+        && sha256(&partial).map_err(|error| unreadable(&partial, error))? != *expected
+    {
         fs::remove_file(&partial).ok();
-        let url = without_credentials(remote.url.as_str());
-        return Err(msg!("hub-corrupt", url = url).with_kind(ErrorKind::Unavailable));
+        return Err(client.corrupt(remote));
     }
-    fs::rename(&partial, blob).map_err(|error| unwritable(blob, error))
+    fs::rename(&partial, target).map_err(|error| unwritable(target, error))
 }
 
-/// Locks the same file as the Python client does, so that the two never write one blob at once.
-pub fn lock(repo: &Path, etag: &str) -> io::Result<File> {
-    let folder = repo.with_file_name(".locks").join(repo.file_name().unwrap_or_default());
-    fs::create_dir_all(&folder)?;
-    fs::create_dir_all(repo.join("blobs"))?;
-    let file = File::create(folder.join(format!("{etag}.lock")))?;
-    file.lock()?;
-    Ok(file)
+/// Waits for a lock file. Each hub uses the same file as its Python client, so that the two never
+/// write one download at once.
+pub fn lock(path: &Path) -> Result<File, Message> {
+    let locked = || -> io::Result<File> {
+        super::make_parent(path)?;
+        let file = File::create(path)?;
+        file.lock().map(|()| file)
+    };
+    locked().map_err(|error| unwritable(path, error))
 }
 
 fn append(
@@ -103,7 +106,7 @@ fn append(
     file.sync_all().map_err(disk)
 }
 
-fn sha256(path: &Path) -> io::Result<String> {
+pub fn sha256(path: &Path) -> io::Result<String> {
     let mut file = File::open(path)?;
     let mut digest = Sha256::new();
     let mut buffer = vec![0; BUFFER_BYTES];

@@ -1,4 +1,4 @@
-//! Decides how long to wait before a request that the Hub could not serve is repeated.
+//! Decides how long to wait before a request that a hub could not serve is repeated.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ struct BatchHooks {
     is_cancelled: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
-/// Makes this process wait minutes, and not seconds, for a Hub that is busy. `on_wait` is told of
+/// Makes this process wait minutes, and not seconds, for a hub that is busy. `on_wait` is told of
 /// each wait. A wait ends early, and its request fails, once `is_cancelled` returns true.
 pub fn wait_out_outages(
     on_wait: fn(Message),

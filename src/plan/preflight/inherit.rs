@@ -68,6 +68,9 @@ fn from_result(mut request: Request, folder: &Path) -> Request {
 fn from_whole_model(mut request: Request, earlier: &Params) -> Request {
     if request.given("model").is_none() {
         request.inherit("model", earlier.job.model.clone().into());
+        if request.given("hub").is_none() {
+            request.inherit("hub", earlier.values()["hub"].take());
+        }
     }
     let own = &earlier.quantization;
     match own.quant_method.filter(|_| !names_format(&request)) {
@@ -92,7 +95,7 @@ pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<String> {
     let values = earlier.values();
     let is_inherited = |field: &&Field| match field.name.as_str() {
         name if is_given(name) || !field.applies(&values) => false,
-        "model" | "model_revision" => !is_given("model"),
+        "model" | "model_revision" | "hub" => !is_given("model"),
         name => LORA_SETTINGS.contains(&name) || (takes_format && field.group == "quantization"),
     };
     let inherited = Vec::from_iter(fields().iter().filter(is_inherited));

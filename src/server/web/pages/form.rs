@@ -28,7 +28,7 @@ use crate::uploads::Upload;
 use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// These are the few choices that a first job needs, in the order shown.
-const ESSENTIALS: &[&str] = &["task", "model", "data_path", "name"];
+const ESSENTIALS: &[&str] = &["task", "hub", "model", "data_path", "name"];
 
 #[derive(Template)]
 #[template(path = "form.html")]

@@ -9,13 +9,15 @@ use ureq::Body;
 use ureq::http::{Method, Response};
 use url::Url;
 
-use super::client::Client;
-use super::{is_plain, is_relative, write_making_folders};
 use crate::io::files::{ignore_missing, unwritable};
 use crate::io::http::header;
+use crate::io::hub::client::Client;
+use crate::io::hub::{is_plain, is_relative, write_making_folders};
+use crate::msg;
 use crate::util::i18n::Message;
 
-const MAX_ANSWER_BYTES: u64 = 128 << 20;
+/// The revision in which the Hub keeps its own Parquet copy of a dataset.
+const CONVERTED: &str = "refs/convert/parquet";
 /// A cache file has the commit and then each file, one on each line. The cached files alone do not
 /// show whether the dataset is complete. This one holds a listing from the `tree` route.
 const TREE_FILE: &str = ".nibble-tree";
@@ -49,21 +51,16 @@ struct TreeEntry {
     path: String,
 }
 
-fn read_body(client: &Client, response: &mut Response<Body>) -> Result<Vec<u8>, Message> {
-    let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES);
-    body.read_to_vec().map_err(|error| client.unreachable(error))
-}
-
 /// Returns `None` if the dataset has no such revision.
 fn dataset_info(client: &Client, id: &str, revision: &str) -> Result<Option<DatasetInfo>, Message> {
     let url =
         client.url(&format!("api/datasets/{id}/revision/{}", revision.replace('/', "%2F")))?;
     let (_, mut response) = client.request(Method::GET, url, 0)?;
     match (response.status().as_u16(), header(&response, "x-error-code")) {
-        (200, _) => serde_json::from_slice(&read_body(client, &mut response)?)
+        (200, _) => serde_json::from_slice(&client.read_body(&mut response)?)
             .map_err(|error| client.unreachable(error)),
         (_, Some("RevisionNotFound")) => Ok(None),
-        _ => Err(client.refusal(&format!("datasets/{id}"), &response)),
+        _ => Err(client.refusal(&format!("datasets/{id}"), &mut response)),
     }
 }
 
@@ -84,7 +81,7 @@ fn tree(client: &Client, id: &str, commit: &str) -> Result<Option<Vec<String>>, 
     while visited.insert(url.clone()) {
         let (answered, mut response) = client.request(Method::GET, url, 0)?;
         let page: Result<Vec<TreeEntry>, String> = match response.status().as_u16() {
-            200 => serde_json::from_slice(&read_body(client, &mut response)?)
+            200 => serde_json::from_slice(&client.read_body(&mut response)?)
                 .map_err(|error| error.to_string()),
             status => Err(format!("HTTP {status}")),
         };
@@ -106,9 +103,23 @@ fn tree(client: &Client, id: &str, commit: &str) -> Result<Option<Vec<String>>, 
 }
 
 impl Listing {
+    /// Lists a dataset. One that has a loading script is taken from the Hub's Parquet copy.
+    pub fn of_dataset(
+        client: &Client,
+        id: &str,
+        cached: Option<&Listing>,
+    ) -> Result<Listing, Message> {
+        let main = Listing::fetch(client, id, "main", cached)?
+            .ok_or_else(|| msg!("hub-no-revision", id = id, revision = "main"))?;
+        if !main.names.contains(&format!("{}.py", id.rsplit('/').next().unwrap_or_default())) {
+            return Ok(main);
+        }
+        Ok(Listing::fetch(client, id, CONVERTED, cached)?.unwrap_or(main))
+    }
+
     /// Lists a revision, or returns `None` if the dataset has no such revision. A commit never
     /// changes, so `cached` spares the pages of one that was listed in full.
-    pub fn fetch(
+    fn fetch(
         client: &Client,
         id: &str,
         revision: &str,

@@ -4,16 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::io::files::absolute;
-use crate::util::env::{env_var, xdg_folder};
-
-/// Reads the first variable that is set. The later ones are older names of the same setting.
-fn first_of(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| env_var(name))
-}
-
-fn is_true(names: &[&str]) -> bool {
-    first_of(names).is_some_and(|flag| ["1", "true", "yes", "on"].contains(&&*flag.to_lowercase()))
-}
+use crate::util::env::{env_var, first_of, is_true, xdg_folder};
 
 /// Replaces `$NAME` and `${NAME}`, which a service's environment file leaves as they are. A
 /// variable that is not set stays in the text.
@@ -48,9 +39,9 @@ fn token_file() -> PathBuf {
 }
 
 /// Returns the files in which the Python clients may keep the active token and all stored tokens.
-pub fn token_files() -> impl Iterator<Item = PathBuf> {
+pub fn token_files() -> Vec<PathBuf> {
     let active = [token_file(), home().join("token")];
-    active.into_iter().flat_map(|file| [file.with_file_name("stored_tokens"), file])
+    active.into_iter().flat_map(|file| [file.with_file_name("stored_tokens"), file]).collect()
 }
 
 pub fn token() -> Option<String> {
@@ -67,15 +58,10 @@ pub fn endpoint() -> String {
     endpoint.trim().trim_end_matches('/').to_owned()
 }
 
-pub fn is_offline() -> bool {
-    is_true(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
-}
-
 pub fn uses_symlinks() -> bool {
     !is_true(&["HF_HUB_DISABLE_SYMLINKS"])
 }
 
-/// Returns how long the answer to a request of this method may be silent, if a variable says.
 pub fn timeout(method: &ureq::http::Method) -> Option<Duration> {
     let name = if method == "HEAD" { "HF_HUB_ETAG_TIMEOUT" } else { "HF_HUB_DOWNLOAD_TIMEOUT" };
     let seconds: u32 = env_var(name)?.trim().parse().ok()?;
