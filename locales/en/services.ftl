@@ -24,3 +24,9 @@ modelscope-forbidden = { $endpoint } refuses access to { $id } ({ $detail }). If
 modelscope-no-model = { $id } is not a folder here, and { $endpoint } has no such model that you may read. Check the spelling, which may differ from that on Hugging Face. For a private model, start Nibble with MODELSCOPE_API_TOKEN set.
 modelscope-no-dataset = { $id } is not a path here, and { $endpoint } has no such dataset that you may read. Check the spelling, which may differ from that on Hugging Face. For a private dataset, start Nibble with MODELSCOPE_API_TOKEN set.
 modelscope-no-revision = ModelScope has no { $id } at the revision “{ $revision }”. Check the id, and give a branch or a tag, or leave the revision empty for master.
+
+fetch-not-an-id = “{ $id }” is not an id on a hub. Give one such as owner/name. A path on this machine needs no fetching.
+fetch-neither = { $id } is neither a model nor a dataset that can be fetched. { $model } { $dataset }
+fetch-dataset-revision = A job reads a dataset at its default branch, so no other revision is fetched. Leave out --revision.
+fetch-from-cache = The cache has the files, but whether they are current could not be checked. { $reason }
+fetch-file = Fetching { $file }

@@ -24,3 +24,9 @@ modelscope-forbidden = { $endpoint } 拒绝访问 { $id }（{ $detail }）。如
 modelscope-no-model = 本地没有 { $id } 这个目录，{ $endpoint } 上也找不到该模型或无权访问。请检查拼写，它的 ID 可能与 Hugging Face 上的不同；私有模型需在启动 Nibble 前设置 MODELSCOPE_API_TOKEN。
 modelscope-no-dataset = 本地没有 { $id } 这个路径，{ $endpoint } 上也找不到该数据集或无权访问。请检查拼写，它的 ID 可能与 Hugging Face 上的不同；私有数据集需在启动 Nibble 前设置 MODELSCOPE_API_TOKEN。
 modelscope-no-revision = 魔搭上找不到 { $id } 的“{ $revision }”版本。请检查 ID，并填分支或标签；留空则使用 master。
+
+fetch-not-an-id = “{ $id }”不是平台上的 ID。请按 owner/name 的格式填写；本机路径无需下载。
+fetch-neither = { $id } 既不是可下载的模型，也不是可下载的数据集。{ $model }{ $dataset }
+fetch-dataset-revision = 任务只读取数据集的默认分支，因此不下载其他版本。请去掉 --revision。
+fetch-from-cache = 缓存里已有这些文件，但无法确认它们是不是最新的。{ $reason }
+fetch-file = 正在获取 { $file }

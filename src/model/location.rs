@@ -2,18 +2,21 @@
 
 use std::path::PathBuf;
 
-use super::Adapter;
+use super::{Adapter, ModelSource};
 use crate::io::files::absolute;
+use crate::io::hub::{Hub, Revision};
 use crate::msg;
 use crate::params::Params;
 use crate::util::error::{AtField, FieldError};
+use crate::util::i18n::Message;
 
 /// The file that makes an exported folder one that Nibble loads.
 pub const MANIFEST: &str = "nibble.json";
 
 pub struct ModelLocation {
-    /// The base model's id on the Hub, its folder, or the name of a built-in model.
+    /// The base model's id on `hub`, its folder, or the name of a built-in model.
     pub model: String,
+    pub hub: Hub,
     pub revision: Option<String>,
     /// The folder of an adapter for that base, or of a fully tuned model that replaces it.
     pub trained: Option<String>,
@@ -32,9 +35,16 @@ impl ModelLocation {
     pub fn of_job(params: &Params) -> ModelLocation {
         ModelLocation {
             model: params.job.model.clone(),
+            hub: params.job.hub,
             revision: params.job.model_revision.clone(),
             trained: params.tuning.init_from.clone(),
         }
+    }
+
+    /// Opens the files of the model that `resolve` has named.
+    pub(super) fn open(&self, name: &str) -> Result<ModelSource, Message> {
+        let revision = Revision { hub: self.hub, name: self.revision.as_deref() };
+        ModelSource::find(name, revision, "config.json")
     }
 
     pub(super) fn resolve(&self) -> Result<Resolved, FieldError> {

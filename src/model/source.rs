@@ -1,4 +1,4 @@
-//! Fetches a model's files from a folder or from the Hub.
+//! Fetches a model's files from a folder or from a hub.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,14 +9,13 @@ use serde_json::Value;
 use super::TensorFile;
 use crate::io::allowed_paths;
 use crate::io::files::{absolute, unreadable};
-use crate::io::hub::{self, OnProgress, Repo};
+use crate::io::hub::{self, OnProgress, Repo, Revision};
 use crate::msg;
 use crate::util::i18n::Message;
 
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
 const SINGLE_FILE: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 #[derive(Clone)]
 pub struct ModelSource {
@@ -26,8 +25,14 @@ pub struct ModelSource {
 }
 
 impl ModelSource {
-    /// Opens a folder or a Hub repository. `anchor` is a file that the repository must have.
-    pub fn open(typed: &str, revision: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
+    pub const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+    pub fn open(typed: &str, name: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
+        ModelSource::find(typed, Revision { hub: Default::default(), name }, anchor)
+    }
+
+    /// Opens a folder, or else a hub's repository. `anchor` is a file that the repository must have.
+    pub fn find(typed: &str, revision: Revision, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);
         if folder.is_dir() || !hub::is_repo_id(typed) {
             allowed_paths::admit(&folder)?;
@@ -38,18 +43,19 @@ impl ModelSource {
                 repo: None,
             })
         } else if hub::is_repo_id(typed) {
-            Ok(ModelSource {
-                name: typed.to_owned(),
-                repo: Some(Repo::open(typed, revision.unwrap_or("main"), anchor)?),
-            })
+            Ok(ModelSource::of_repo(typed, Repo::open_model(typed, revision, anchor)?))
         } else {
             Err(msg!("model-not-found", model = typed))
         }
     }
 
-    /// Returns the Hub commit, or `None` for a folder.
+    pub fn of_repo(id: &str, repo: Repo) -> ModelSource {
+        ModelSource { name: id.to_owned(), repo: Some(repo) }
+    }
+
+    /// Returns the commit, or `None` for a folder and for a hub that pins no commits.
     pub fn commit(&self) -> Option<&str> {
-        self.repo.as_ref().map(Repo::commit)
+        self.repo.as_ref().and_then(Repo::commit)
     }
 
     /// Returns a warning if an outage has hidden any of the files that were looked for so far.
@@ -97,7 +103,7 @@ impl ModelSource {
         if self.has(SINGLE_FILE)? {
             return Ok(vec![SINGLE_FILE.to_owned()]);
         }
-        let index = self.json(SHARD_INDEX)?;
+        let index = self.json(Self::SHARD_INDEX)?;
         let shards: BTreeSet<&str> = index["weight_map"]
             .as_object()
             .into_iter()
@@ -129,7 +135,7 @@ impl ModelSource {
             let names = |path: PathBuf| Ok(TensorFile::open(&path)?.names());
             return self.on_disk(SINGLE_FILE).map(names).transpose();
         }
-        let index = self.json(SHARD_INDEX)?;
+        let index = self.json(Self::SHARD_INDEX)?;
         Ok(index["weight_map"].as_object().map(|files| files.keys().cloned().collect()))
     }
 

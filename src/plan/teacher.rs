@@ -21,7 +21,12 @@ impl TeacherModel {
     pub fn open(student: &Params) -> Result<Option<TeacherModel>, FieldError> {
         let Some(typed) = &student.qat.teacher_model else { return Ok(None) };
         let mut params = Params { tokenizer: Default::default(), ..student.clone() };
-        let mut location = ModelLocation { model: typed.clone(), revision: None, trained: None };
+        let mut location = ModelLocation {
+            model: typed.clone(),
+            hub: student.job.hub,
+            revision: None,
+            trained: None,
+        };
         let folder = absolute(typed);
         if folder.is_dir() {
             crate::io::allowed_paths::admit(&folder).at(FIELD)?;

@@ -146,7 +146,7 @@ fn a_random_table_reads_back_equal_from_every_format_separator_and_encoding() {
         let stream = &mut nibble::util::random::stream(0, "tables", round as u64);
         let rows = table(stream);
         let params = params(&sandbox, file(&rows, round % FORMATS, stream), Task::Seq2seq);
-        let dataset = Dataset::open(&Sources::find(&params.data).unwrap().train, &params);
+        let dataset = Dataset::open(&Sources::of_job(&params).unwrap().train, &params);
         let examples = dataset.unwrap_or_else(|error| panic!("round {round}: {error}")).examples;
         let read = Vec::from_iter(examples.map(|row| json!(row.and_then(|row| row.content))));
         assert_eq!(

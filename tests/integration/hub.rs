@@ -2,6 +2,8 @@
 
 mod access;
 mod datasets;
+mod fetch;
+mod modelscope;
 mod network;
 
 use serde_json::{Value, json};

@@ -10,6 +10,7 @@ use super::{Picture, Truth};
 use crate::data::{Fields, Mapping, Row};
 use crate::io::archive::{Archive, Entry};
 use crate::io::extensions::is_data_file;
+use crate::io::hub::Hub;
 use crate::model::vision::Preprocessing;
 use crate::msg;
 use crate::params::{Objective, Params};
@@ -42,12 +43,12 @@ enum Origin {
     Table(Box<Table>),
 }
 
-fn open_archive(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
+fn open_archive(typed: &str, hub: Hub, field: &str) -> Result<Arc<Archive>, FieldError> {
     if typed == crate::io::samples::INTRO_SAMPLE {
         return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE))
             .at(field);
     }
-    Archive::open(typed).map(Arc::new).at(field)
+    Archive::find(typed, hub).map(Arc::new).at(field)
 }
 
 impl ImageSplit {
@@ -91,7 +92,7 @@ impl ImageSplit {
         params: &Params,
         is_quick_check: bool,
     ) -> Result<ImageSplit, FieldError> {
-        let archive = open_archive(typed, field)?;
+        let archive = open_archive(typed, params.job.hub, field)?;
         // Folders can give an image a class, but no other kind of label.
         if params.job.task.spec().objective != Objective::Classification {
             let has_table =
@@ -129,8 +130,8 @@ impl ImageSplit {
     }
 
     /// Lists every image, whatever its folders mean.
-    pub fn whole(typed: &str, field: &'static str) -> Result<ImageSplit, FieldError> {
-        ImageSplit::all_of(&open_archive(typed, field)?, field)
+    pub fn whole(typed: &str, hub: Hub, field: &'static str) -> Result<ImageSplit, FieldError> {
+        ImageSplit::all_of(&open_archive(typed, hub, field)?, field)
     }
 
     fn all_of(archive: &Arc<Archive>, field: &'static str) -> Result<ImageSplit, FieldError> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::data::formats::{self, DataFile, Notes, Place, Row, Rows};
 use crate::io::archive::{self, Archive, Entry};
 use crate::io::files::absolute;
-use crate::io::hub::OnProgress;
+use crate::io::hub::{Hub, OnProgress};
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
 use crate::params::{Data, Params, ReaderVersion};
@@ -43,19 +43,24 @@ pub struct Sources {
     pub test: Option<Source>,
 }
 
-fn open(typed: &str, field: &str) -> Result<Arc<Archive>, FieldError> {
+fn open(typed: &str, hub: Hub, field: &str) -> Result<Arc<Archive>, FieldError> {
     if typed == crate::io::samples::SHAPES_SAMPLE {
         return Err(msg!("sample-other-task", sample = INTRO_SAMPLE)).at(field);
     }
-    Archive::open(typed).map(Arc::new).at(field)
+    Archive::find(typed, hub).map(Arc::new).at(field)
 }
 
 impl Sources {
     pub fn find(data: &Data) -> Result<Sources, FieldError> {
-        let archive = open(&data.data_path, "data_path")?;
+        Sources::of_job(&Params { data: data.clone(), ..Params::default() })
+    }
+
+    pub fn of_job(params: &Params) -> Result<Sources, FieldError> {
+        let data = &params.data;
+        let archive = open(&data.data_path, params.job.hub, "data_path")?;
         let mut train =
             Source::of_archive(&archive, &[&data.train_split], "data_path", data.reader_version)?;
-        let valid = match (Sources::given_valid(data)?, &data.valid_split) {
+        let valid = match (Sources::given_valid(params)?, &data.valid_split) {
             (Some(given), _) => Some(given),
             (None, Some(name)) if !archive.is_one_file => Some(
                 train
@@ -83,13 +88,14 @@ impl Sources {
         Ok(Sources { train, valid, test })
     }
 
-    pub fn given_valid(data: &Data) -> Result<Option<Source>, FieldError> {
+    pub fn given_valid(params: &Params) -> Result<Option<Source>, FieldError> {
+        let data = &params.data;
         let names = [VALID_NAMES, &["test"]].concat();
         data.valid_path
             .as_ref()
             .map(|path| {
                 Source::of_archive(
-                    &open(path, "valid_path")?,
+                    &open(path, params.job.hub, "valid_path")?,
                     &names,
                     "valid_path",
                     data.reader_version,
@@ -109,10 +115,11 @@ impl Sources {
 
     /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left
     /// until needed.
-    pub fn download(data: &Data, on_progress: OnProgress) -> Result<(), Message> {
+    pub fn download(params: &Params, on_progress: OnProgress) -> Result<(), Message> {
+        let data = &params.data;
         // Whatever is wrong with them, reading the data reports.
         let is_wanted = data.max_train_rows.is_none() && !archive::is_local(&data.data_path);
-        let Some(Ok(sources)) = is_wanted.then(|| Sources::find(data)) else { return Ok(()) };
+        let Some(Ok(sources)) = is_wanted.then(|| Sources::of_job(params)) else { return Ok(()) };
         let mut missing = sources.train.files.iter().filter(|file| file.needs_download());
         missing.try_for_each(|file| file.download(on_progress).map(drop))
     }
@@ -181,7 +188,8 @@ impl Source {
     /// Opens the data that `data_path` names as the input of a trained model, by the rules
     /// that the model's own data was read by.
     pub fn given(typed: &str, names: &[&str], run: &Params) -> Result<Source, FieldError> {
-        Source::of_archive(&open(typed, "data_path")?, names, "data_path", run.data.reader_version)
+        let archive = open(typed, run.job.hub, "data_path")?;
+        Source::of_archive(&archive, names, "data_path", run.data.reader_version)
     }
 
     pub fn is_whole_file(&self) -> bool {

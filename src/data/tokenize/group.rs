@@ -12,6 +12,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{ChatTokenizer, Tokenized, failed};
 use crate::data::{Example, Row};
+use crate::io::hub::Revision;
 use crate::model::{BaseModel, ModelSource};
 use crate::msg;
 use crate::params::Params;
@@ -45,16 +46,15 @@ impl<'a> TokenizerGroup<'a> {
         now: ZonedDateTime,
     ) -> Result<Self, FieldError> {
         let settings = &params.tokenizer;
+        let open = |model: &str, name| {
+            ModelSource::find(model, Revision { hub: params.job.hub, name }, TOKENIZER_FILE)
+        };
         let (source, field) = match (&settings.tokenizer, settings.tokenizer_revision.as_deref()) {
             (None, None) => (model.source.clone(), "model"),
-            (None, revision) => (
-                ModelSource::open(&model.source.name, revision, TOKENIZER_FILE)
-                    .at("tokenizer_revision")?,
-                "tokenizer_revision",
-            ),
-            (Some(name), revision) => {
-                (ModelSource::open(name, revision, TOKENIZER_FILE).at("tokenizer")?, "tokenizer")
+            (None, revision) => {
+                (open(&model.source.name, revision).at("tokenizer_revision")?, "tokenizer_revision")
             }
+            (Some(name), revision) => (open(name, revision).at("tokenizer")?, "tokenizer"),
         };
         let threads = settings.tokenizer_pool_size as usize;
         let build = || {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::io::allowed_paths;
 use crate::io::files::{absolute, unreadable};
-use crate::io::hub::{DatasetPath, Repo};
+use crate::io::hub::{DatasetPath, Hub, Repo};
 use crate::io::samples::{INTRO_FILES, INTRO_SAMPLE, SHAPES_SAMPLE, shapes};
 use crate::msg;
 use crate::util::i18n::Message;
@@ -93,6 +93,11 @@ pub fn is_local(typed: &str) -> bool {
 
 impl Archive {
     pub fn open(typed: &str) -> Result<Archive, Message> {
+        Archive::find(typed, Hub::default())
+    }
+
+    /// Opens what `typed` names. A dataset's id is looked up on `hub`, unless it names its own.
+    pub fn find(typed: &str, hub: Hub) -> Result<Archive, Message> {
         let path = absolute(typed);
         let name = path.file_name().unwrap_or_default().display().to_string();
         if typed == INTRO_SAMPLE {
@@ -103,7 +108,7 @@ impl Archive {
             let entry = |(name, number): (String, u64)| Entry::new(name, Storage::Shape(number));
             Ok(Archive::of(typed, shapes::files().map(entry).collect()))
         } else if let Some(dataset) = DatasetPath::parse(typed) {
-            Archive::on_hub(&dataset)
+            Archive::on_hub(&dataset, dataset.hub.unwrap_or(hub))
         } else if let Err(outside) = allowed_paths::admit(&path) {
             Err(outside)
         } else if path.is_dir() {
@@ -139,8 +144,8 @@ impl Archive {
         Ok(Archive { name: name.to_owned(), files: vec![entry], is_one_file: true, card: None })
     }
 
-    fn on_hub(dataset: &DatasetPath) -> Result<Archive, Message> {
-        let (repo, mut names) = Repo::open_dataset(dataset.hub.unwrap_or_default(), &dataset.id)?;
+    fn on_hub(dataset: &DatasetPath, hub: Hub) -> Result<Archive, Message> {
+        let (repo, mut names) = Repo::open_dataset(hub, &dataset.id)?;
         let repo = Arc::new(repo);
         let entry = |name: &str, whole: &str| {
             Entry::new(name, Storage::Hub(Arc::clone(&repo), whole.to_owned()))

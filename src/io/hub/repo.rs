@@ -72,22 +72,14 @@ impl Repo {
         Ok(Repo { id: id.to_owned(), snapshot, unconfirmed: Arc::default() })
     }
 
-    pub fn open(id: &str, revision: &str, anchor: &str) -> Result<Repo, Message> {
-        Repo::open_model(id, Revision { hub: Hub::HuggingFace, name: Some(revision) }, anchor)
-    }
-
     /// Opens a dataset, and returns it with the names of its files.
     pub fn open_dataset(hub: Hub, id: &str) -> Result<(Repo, Vec<String>), Message> {
         let (snapshot, names) = (hub.spec().open_dataset)(id)?;
         Ok((Repo { id: format!("datasets/{id}"), snapshot, unconfirmed: Arc::default() }, names))
     }
 
-    pub fn commit(&self) -> &str {
-        self.snapshot.commit().unwrap_or_default()
-    }
-
     /// Returns the commit, on a hub that pins commits.
-    pub fn pinned_commit(&self) -> Option<&str> {
+    pub fn commit(&self) -> Option<&str> {
         self.snapshot.commit()
     }
 
@@ -109,6 +101,11 @@ impl Repo {
         (!names.is_empty()).then(|| {
             msg!("hub-files-unconfirmed", id = &self.id, files = list(&*names), reason = reason)
         })
+    }
+
+    /// Whether any file was taken to be absent only because the hub could not be asked.
+    pub fn has_unconfirmed_files(&self) -> bool {
+        !self.unconfirmed.lock().expect("no holder panics").is_empty()
     }
 
     /// Returns a file's path if it needs no download.

@@ -168,13 +168,13 @@ fn read_data(
     let tokenizer = base.and_then(|base| {
         diagnostics.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job()))
     });
-    diagnostics.keep(Sources::given_valid(&params.data));
+    diagnostics.keep(Sources::given_valid(params));
     if diagnostics.has_error("data_path") {
         return None;
     }
     let (Some(base), Some((encoder, notes))) = (base, tokenizer) else {
         diagnostics.keep(
-            Sources::find(&params.data).and_then(|sources| Dataset::open(&sources.train, params)),
+            Sources::of_job(params).and_then(|sources| Dataset::open(&sources.train, params)),
         );
         return None;
     };

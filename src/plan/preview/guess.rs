@@ -13,15 +13,15 @@ const ROWS_TRIED: usize = 20;
 /// says why.
 pub fn columns(params: &Params) -> Vec<String> {
     let data = Data { valid_path: None, valid_split: None, ..params.data.clone() };
-    let opened =
-        Sources::find(&data).and_then(|sources| Opened::new(&sources.train, params.job.task));
+    let opened = Sources::of_job(&Params { data, ..params.clone() })
+        .and_then(|sources| Opened::new(&sources.train, params.job.task));
     opened.map(|opened| opened.columns()).unwrap_or_default()
 }
 
 /// Returns the first task whose columns are there by name, and which can use most of the first
 /// rows.
 pub fn likeliest_task(params: &Params) -> Task {
-    let source = Sources::find(&params.data).ok().map(|sources| sources.train);
+    let source = Sources::of_job(params).ok().map(|sources| sources.train);
     let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
     let fits = |&(task, layout): &(Task, &Layout)| {
         let mut params = params.clone();
@@ -50,7 +50,7 @@ pub fn likeliest_task(params: &Params) -> Task {
         return Task::ObjectDetection;
     }
     let has_images = || {
-        Archive::open(&params.data.data_path)
+        Archive::find(&params.data.data_path, params.job.hub)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_image_file(&file.name)))
     };
     layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source

@@ -3,6 +3,7 @@
 
 mod checks;
 mod doctor;
+mod fetch;
 mod flags;
 mod inspect;
 mod progress;
@@ -18,6 +19,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 use nibble::io::files::absolute;
 use nibble::params::unknown_parameter;
+use nibble::plan::fetch::Wanted;
 use nibble::protocol::{Action, ExportRequest, exit};
 use nibble::util::env::xdg_folder;
 use nibble::util::error::{Diagnostics, FieldError};
@@ -88,6 +90,8 @@ enum Command {
         #[arg(long, value_name = "PATH")]
         output: String,
     },
+    /// Downloads a model or a dataset into its hub's cache, so that a job needs no network for it
+    Fetch(Wanted),
     /// Looks at data without training on it
     #[command(subcommand)]
     Data(DataCommand),
@@ -231,6 +235,7 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
         Command::Data(DataCommand::Inspect { path, flags }) => {
             inspect::run(&path, flags, lang).map(|()| 0)
         }
+        Command::Fetch(wanted) => fetch::run(&wanted, lang).map(|()| 0),
         Command::Doctor => doctor::run(lang),
     }
 }

@@ -92,7 +92,7 @@ impl ProgressDisplay {
 
     /// Prints on standard error. Write errors are ignored, since a closed terminal must not end the
     /// run.
-    fn print(&self, line: &str) {
+    pub fn print(&self, line: &str) {
         self.bar.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
     }
 }

@@ -121,19 +121,29 @@ impl TrainedModel {
         self.folder.join(ADAPTER_WEIGHTS).is_file()
     }
 
-    /// Returns where the base is by itself, at the commit that was trained on.
+    /// Returns where the base is by itself, at the commit that was trained on if its hub pins one.
     pub fn base_location(&self) -> ModelLocation {
         let job = &self.params.job;
-        let revision = job.model_revision.clone();
+        let (hub, revision) = (job.hub, job.model_revision.clone());
         if let Some(base) = &self.packed_base {
-            return ModelLocation { model: base.display().to_string(), revision, trained: None };
+            return ModelLocation {
+                model: base.display().to_string(),
+                hub,
+                revision,
+                trained: None,
+            };
         }
         let commit = self
             .summary
             .as_ref()
             .and_then(|summary| summary.base_version.clone())
-            .filter(|_| nibble::io::hub::is_repo_id(&job.model));
-        ModelLocation { model: job.model.clone(), revision: commit.or(revision), trained: None }
+            .filter(|_| hub.spec().pins_commits && nibble::io::hub::is_repo_id(&job.model));
+        ModelLocation {
+            model: job.model.clone(),
+            hub,
+            revision: commit.or(revision),
+            trained: None,
+        }
     }
 
     /// Returns where the trained model is.

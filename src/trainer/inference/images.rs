@@ -107,6 +107,7 @@ impl InferenceModel for ImageInference<'_> {
     ) -> Result<Value> {
         let mut with_default_columns = Params::default();
         with_default_columns.job.task = self.params.job.task;
+        with_default_columns.job.hub = self.params.job.hub;
         let open = |params| ImageSplit::open(data_path, split_names, "data_path", params, false);
         let part =
             open(self.params).or_else(|error| open(&with_default_columns).map_err(|_| error))?;
@@ -125,7 +126,7 @@ impl InferenceModel for ImageInference<'_> {
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {
-        let part = ImageSplit::whole(data_path, "data_path")?;
+        let part = ImageSplit::whole(data_path, self.params.job.hub, "data_path")?;
         let mut skipped = Vec::new();
         let mut pending = part.unlabelled(self.model.preprocessing);
         for done in (0..part.count()).step_by(self.limits.rows) {

@@ -30,6 +30,11 @@ effects! {
         assert_eq!(lab.run_with("v2", json!({"model": "org/tiny"})).json("model/adapter_config.json")["revision"], "v2");
         assert!(!hub.seen("/v2/config.json").is_empty() && hub.seen("/main/").is_empty());
     }
+    hub(lab) {
+        let mock = modelscope::start(&mut lab.sandbox);
+        assert_eq!(lab.run_with("modelscope", json!({"model": "org/tiny"})).losses(), USUAL.losses);
+        assert!(!mock.seen("filepath=model.safetensors").is_empty());
+    }
     seed(lab) {
         assert_eq!(lab.run(42).losses(), USUAL.losses);
         lab.changes_the_course(7);

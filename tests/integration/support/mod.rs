@@ -7,6 +7,7 @@ pub mod hub_datasets;
 mod images;
 mod mock_slurm;
 mod models;
+pub mod modelscope;
 mod results;
 mod run;
 mod server;

@@ -36,9 +36,7 @@ pub fn run(
     context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
     let precision = Some(context.budget.dtypes.dense(&params));
     reporter.emit(Event::Device { device: device_name.clone(), precision })?;
-    Sources::download(&params.data, &mut |done, total| {
-        reporter.progress(Phase::Download, done, total)
-    })?;
+    Sources::download(&params, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
     Dataset::settle_trainer(&mut params)?;
     let run_task = match params.job.task.spec().modality {
         Modality::Text => text::run,
