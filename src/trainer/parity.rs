@@ -12,7 +12,7 @@ use nibble::util::i18n::{Message, list};
 use nibble::util::random;
 use tch::{Device, Kind, Tensor};
 
-use crate::kernels::{self, Cuda, HeadLayout, Kernel, Kernels, Rotation, SeqLens, Simd};
+use crate::kernels::{self, Cuda, Gating, HeadLayout, Kernel, Kernels, Rotation, SeqLens, Simd};
 use crate::quant::{self, QuantizedWeight};
 use crate::runtime::context::{Compute, Context};
 use crate::runtime::failure::{catching_panics, cause, is_out_of_memory};
@@ -162,7 +162,13 @@ impl ParityCase {
                 forms.into_iter().flat_map(with).collect()
             }
             Kernel::Swiglu => {
-                self.forward_and_backward(input(2 * WIDTH), |both| kernels::swiglu(both, kernels))
+                let with = |gating| {
+                    self.forward_and_backward(input(2 * WIDTH), |both| {
+                        kernels::swiglu(both, gating, kernels)
+                    })
+                };
+                let clamped = Gating { linear: 1.7, cubic: 0.0, limit: 1.25, shift: 1.0 };
+                [Gating::SILU, Gating::GELU_TANH, clamped].into_iter().flat_map(with).collect()
             }
             Kernel::Attention => {
                 let cu_seqlens = Tensor::from_slice(&ROWS)

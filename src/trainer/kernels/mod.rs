@@ -24,7 +24,7 @@ pub use grid::PackedGrid;
 pub use norm::rms_norm;
 pub use packed::{NestedScales, Packed, Plane};
 pub use rotary::Rotation;
-pub use swiglu::swiglu;
+pub use swiglu::{Gating, swiglu};
 
 /// The implementation of the kernels that runs.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 
 use super::{Attention, FusedLinear, Input, KeyValues, Norm, Pass, Rows};
 use crate::ffi::with_backward;
-use crate::kernels::{Kernels, swiglu};
+use crate::kernels::{Gating, Kernels, swiglu};
 
 pub struct Mlp {
     pub up: FusedLinear,
@@ -28,11 +28,8 @@ impl Mlp {
             Activation::Relu => inner.relu(),
             Activation::Gelu => inner.gelu("none"),
             Activation::GeluTanh => inner.gelu("tanh"),
-            Activation::Swiglu => swiglu(inner, kernels),
-            Activation::GegluTanh => {
-                let halves = inner.chunk(2, 1);
-                halves[0].gelu("tanh") * &halves[1]
-            }
+            Activation::Swiglu => swiglu(inner, Gating::SILU, kernels),
+            Activation::GegluTanh => swiglu(inner, Gating::GELU_TANH, kernels),
         }
     }
 }

@@ -40,6 +40,19 @@ pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
     Ok(Some(bytes.view_dtype(kind).view(&shape[..])))
 }
 
+/// Reads one index of the first axis of a tensor that the file has.
+pub fn read_slice(file: &TensorFile, name: &str, index: usize) -> Result<Tensor, Message> {
+    let info = file.info(name).filter(|info| info.shape.first().is_some_and(|&all| index < all));
+    let info = info.ok_or_else(|| msg!("tensor-missing", name = format!("{name}[{index}]")))?;
+    let Some(&(_, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
+        return Err(msg!("tensor-dtype", name = name, dtype = info.dtype.to_string()));
+    };
+    let length = (info.data_offsets.1 - info.data_offsets.0) / info.shape[0];
+    let bytes = filled::<u8, _>(length, |bytes| file.read_into(info, index * length, bytes))?;
+    let shape = Vec::from_iter(info.shape[1..].iter().map(|&size| size as i64));
+    Ok(bytes.view_dtype(kind).view(&shape[..]))
+}
+
 pub fn dtype_of(tensor: &Tensor) -> Dtype {
     KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).expect("a kind that Nibble makes").0
 }

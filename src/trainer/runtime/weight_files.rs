@@ -73,6 +73,22 @@ impl<'a> WeightFiles<'a> {
         Ok(Some(tensor.to(self.device)))
     }
 
+    /// Returns the shape of the tensor of that name, if there is one.
+    pub fn shape(&self, name: &str) -> Option<Vec<i64>> {
+        let (file, name) = find_tensor(&self.files, name)?;
+        Some(file.info(&name)?.shape.iter().map(|&size| size as i64).collect())
+    }
+
+    /// Reads only one index of a tensor's first axis, such as one expert of a stack, to the device.
+    pub fn read_slice(&self, name: &str, index: usize) -> Result<Tensor> {
+        let (file, stored_name) =
+            find_tensor(&self.files, name).ok_or_else(|| msg!("tensor-missing", name = name))?;
+        let tensor = tensor_io::read_slice(file, &stored_name, index)?;
+        self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
+        (self.on_progress)(self.bytes_read.get(), self.bytes)?;
+        Ok(tensor.to(self.device))
+    }
+
     /// Reads a tensor that must exist and have this shape.
     pub fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         let tensor = self.optional(name)?.ok_or_else(|| msg!("tensor-missing", name = name))?;

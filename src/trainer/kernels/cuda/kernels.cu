@@ -76,20 +76,26 @@ KERNEL rms_norm_backward(IN(float, input), IN(float, gain), IN(Element, gradient
   FOR_COLUMNS(at, width) out[at] = (get(gradient[at]) * gain[at] - input[at] * along) * scale;
 }
 
-KERNEL swiglu(IN(Element, both), Size width, OUT(Element, out)) {
+// These compute the gated linear unit of swiglu.rs, whose `Gating` explains the four constants.
+KERNEL swiglu(IN(Element, both), Size width, float linear, float cubic, float limit, float shift, OUT(Element, out)) {
   both += blockIdx.x * 2 * width, out += blockIdx.x * width;
   FOR_COLUMNS(at, width) {
-    float gate = get(both[at]);
-    put(out[at], gate * sigmoid(gate) * get(both[width + at]));
+    float gate = get(both[at]), up = get(both[width + at]);
+    gate = gate > limit ? limit : gate, up = up > limit ? limit : up < -limit ? -limit : up;
+    put(out[at], gate * sigmoid(gate * (linear + cubic * gate * gate)) * (up + shift));
   }
 }
 
-KERNEL swiglu_backward(IN(Element, both), IN(Element, gradient), Size width, OUT(Element, out)) {
+KERNEL swiglu_backward(IN(Element, both), IN(Element, gradient), Size width, float linear, float cubic, float limit,
+                       float shift, OUT(Element, out)) {
   both += blockIdx.x * 2 * width, gradient += blockIdx.x * width, out += blockIdx.x * 2 * width;
   FOR_COLUMNS(at, width) {
-    float gate = get(both[at]), open = sigmoid(gate), slope = get(gradient[at]);
-    put(out[at], slope * get(both[width + at]) * open * (1.0f + gate * (1.0f - open)));
-    put(out[width + at], slope * gate * open);
+    float given_gate = get(both[at]), given_up = get(both[width + at]), slope = get(gradient[at]);
+    float gate = given_gate > limit ? limit : given_gate;
+    float up = given_up > limit ? limit : given_up < -limit ? -limit : given_up;
+    float open = sigmoid(gate * (linear + cubic * gate * gate)), steepness = linear + 3.0f * cubic * gate * gate;
+    put(out[at], given_gate > limit ? 0.0f : slope * (up + shift) * open * (1.0f + gate * (1.0f - open) * steepness));
+    put(out[width + at], fabsf(given_up) > limit ? 0.0f : slope * gate * open);
   }
 }
 
