@@ -35,8 +35,12 @@ compressed-tensors-needs-linear = compressed-tensors cannot hold this model's Co
 calibration-not-finite = Calibration met values that are not finite. Lower the learning rate, or set mixed_precision to no.
 resume-calibration-changed = The calibrated weights differ from those that the checkpoint was trained on, because the model changed or checkpoints/calibration was lost. Restore both, or start a new run.
 quant-use-bnb = Nibble has no method “{ $value }”. The nearest is bnb.
-quant-use-hqq = Nibble has no method “{ $value }”. The nearest is hqq.
-quant-stored-differs = This model is stored as { $method } at { $bits } bits and cannot be quantized again. Use { $method } with { $bits } bits, or choose its unquantized original.
+quant-use-stored = Nibble does not quantize to “{ $value }”, but it trains on a model that is stored so. Choose such a model, and set quant_method to stored.
+quant-not-stored = This model is not stored quantized. Choose another quant_method, or set quant_bits to 0.
+quant-stored-otherwise = This model is stored as { $format } at { $bits } bits and cannot be quantized again. Set quant_method to { $method } with { $bits } bits, or choose its unquantized original.
+quant-stored-activations = This { $format } model is meant to run with quantized activations or a quantized KV cache. Nibble uses its weights as they are and keeps both in float, so a server that quantizes them will give slightly different results.
+quant-stored-setting = This model is quantized with { $method }, and Nibble does not implement its setting { $name } = { $value }. Choose its unquantized original, or a copy in another format.
+tensor-undeclared-codes = { $name } is quantized with GPTQ or AWQ, but config.json does not say which. Add the model's quantization_config to that file.
 quant-stored-used = This model is stored as { $method } at { $bits } bits. It trains as it is stored, and the quantization settings follow it.
 tuner-full-quantized = Full tuning cannot train quantized weights. Set tuner to lora, or use an unquantized model with quant_bits 0.
 slb-needs-other-task = slb trains image models, the mlp of tabular, and language models with llm-sft or llm-pretrain. For this task use bnb (4, 8 bits) or hqq (1, 2, 3, 4, 8).
@@ -93,7 +97,7 @@ model-no-safetensors = { $model } has no safetensors weights. Choose a version t
 model-family-unsupported = The architecture “{ $found }” is not supported. Choose a model of one of these: { $supported }.
 model-setting-unsupported = The model's config.json has { $name } = { $value }, which Nibble cannot run. Choose another model, or correct the file.
 gguf-setting-unsupported = llama.cpp would not follow this model's { $name }, and so would give other answers. Use another format, such as compressed-tensors or merged.
-model-already-quantized = This model is already quantized with { $method }, which Nibble cannot train on. Choose its unquantized original.
+model-already-quantized = This model is already quantized with { $method }, which Nibble cannot train on. Choose its unquantized original, or a copy in GPTQ, AWQ, FP8, MXFP4, compressed-tensors or bitsandbytes.
 tensor-file-damaged = { $path } is damaged or incomplete ({ $detail }). Delete it and download or copy it again.
 tensor-missing = The weights lack { $name }. Check that they and config.json belong to the same model.
 tensor-shape = { $name } has the shape { $found }, where { $expected } is needed. Check that the weights and their configuration belong together.

@@ -35,8 +35,12 @@ compressed-tensors-needs-linear = compressed-tensors 无法保存该模型的 Co
 calibration-not-finite = 校准时出现了非有限的数值。请降低学习率，或把 mixed_precision 设为 no。
 resume-calibration-changed = 校准后的权重与检查点训练时所用的不一致：模型已改变，或 checkpoints/calibration 已丢失。请恢复二者，或重新开始一次训练。
 quant-use-bnb = Nibble 没有“{ $value }”这种量化方式，最接近的是 bnb。
-quant-use-hqq = Nibble 没有“{ $value }”这种量化方式，最接近的是 hqq。
-quant-stored-differs = 该模型已是 { $method } { $bits } bit 格式，不能再次量化。请选择 { $method } 和 { $bits } bit，或改用未量化的原始模型。
+quant-use-stored = Nibble 不会把模型量化为“{ $value }”，但可以在以该格式保存的模型上训练。请选择这样的模型，并将 quant_method 设为 stored。
+quant-not-stored = 该模型并非以量化格式保存。请选择其他 quant_method，或将 quant_bits 设为 0。
+quant-stored-otherwise = 该模型已是 { $format } { $bits } bit 格式，不能再次量化。请将 quant_method 设为 { $method } 并选择 { $bits } bit，或改用未量化的原始模型。
+quant-stored-activations = 该 { $format } 模型在推理时还会量化激活值或 KV 缓存。Nibble 按原样使用其权重，而激活值和 KV 缓存保持浮点，因此量化它们的推理服务给出的结果会略有不同。
+quant-stored-setting = 该模型已用 { $method } 量化，而 Nibble 未实现其设置 { $name } = { $value }。请改用未量化的原始模型，或其他格式的版本。
+tensor-undeclared-codes = { $name } 已用 GPTQ 或 AWQ 量化，但 config.json 未说明是哪一种。请把该模型的 quantization_config 加入此文件。
 quant-stored-used = 该模型已是 { $method } { $bits } bit 格式，将按原样训练，量化参数以模型文件为准。
 tuner-full-quantized = 全参数微调无法训练量化后的权重。请把 tuner 改为 lora，或使用未量化的模型并把 quant_bits 设为 0。
 slb-needs-other-task = slb 只用于图像模型、tabular 的 mlp，以及 llm-sft 或 llm-pretrain 任务中的语言模型。此任务请用 bnb（4、8 bit）或 hqq（1、2、3、4、8 bit）。
@@ -93,7 +97,7 @@ model-no-safetensors = { $model } 没有 safetensors 权重。请换用提供该
 model-family-unsupported = 暂不支持“{ $found }”架构，请从这些架构中选择模型：{ $supported }。
 model-setting-unsupported = 模型的 config.json 中 { $name } = { $value }，Nibble 不支持。请换一个模型，或修正该文件。
 gguf-setting-unsupported = llama.cpp 不会遵循该模型的 { $name } 设置，回答会与训练出的模型不同。请改用其他格式，如 compressed-tensors 或 merged。
-model-already-quantized = 该模型已用 { $method } 量化，Nibble 无法在其上训练。请改用未量化的原始模型。
+model-already-quantized = 该模型已用 { $method } 量化，Nibble 无法在其上训练。请改用未量化的原始模型，或 GPTQ、AWQ、FP8、MXFP4、compressed-tensors、bitsandbytes 格式的版本。
 tensor-file-damaged = { $path } 已损坏或不完整（{ $detail }），请删除后重新下载或拷贝。
 tensor-missing = 权重中缺少 { $name }，请确认权重与 config.json 属于同一个模型。
 tensor-shape = { $name } 的形状是 { $found }，应为 { $expected }。请确认权重与配置是配套的。

@@ -101,7 +101,16 @@ impl Params {
         match self.quantization.quant_method {
             Some(QuantMethod::Qat) => true,
             Some(QuantMethod::Slb) => self.job.task.is_text_causal(),
-            Some(QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Gptq) | None => false,
+            Some(
+                QuantMethod::Bnb
+                | QuantMethod::Hqq
+                | QuantMethod::Gptq
+                | QuantMethod::Eetq
+                | QuantMethod::Quanto
+                | QuantMethod::Fp8
+                | QuantMethod::Stored,
+            )
+            | None => false,
         }
     }
 

@@ -1,12 +1,22 @@
 //! The parameters that choose a weight format and configure it.
 
 use super::qat::{CALIBRATING, SHIPPING, when};
-use super::{GgufType, WeightFormat, covers_module, entries};
+use super::{GgufType, Params, WeightFormat, covers_module, entries};
 use crate::msg;
 use crate::util::error::Diagnostics;
 use crate::util::i18n::list;
 
-choice!(QuantMethod { Bnb = "bnb", Hqq = "hqq", Slb = "slb", Qat = "qat", Gptq = "gptq" });
+choice!(QuantMethod {
+    Bnb = "bnb",
+    Hqq = "hqq",
+    Slb = "slb",
+    Qat = "qat",
+    Gptq = "gptq",
+    Eetq = "eetq",
+    Quanto = "quanto",
+    Fp8 = "fp8",
+    Stored = "stored",
+});
 choice!(QuantFormat { Gguf = "gguf", CompressedTensors = "compressed-tensors" });
 choice!(QuantType { Nf4 = "nf4", Fp4 = "fp4" });
 choice!(ComputeDtype { Float32 = "float32", Bfloat16 = "bfloat16", Float16 = "float16" });
@@ -16,8 +26,8 @@ group! {
         #[schemars(extend("enum" = [0, 1, 2, 3, 4, 8], "x-aliases" = ["quantization_bit"]))]
         quant_bits: u8 = 0,
         #[schemars(extend("x-when" = {"quant_bits": [1, 2, 3, 4, 8]}, "x-refused" = {
-            "eetq": "quant-use-bnb", "fp8": "quant-use-bnb", "quanto": "quant-use-hqq",
-            "bitsandbytes": "quant-use-bnb",
+            "bitsandbytes": "quant-use-bnb", "awq": "quant-use-stored", "mxfp4": "quant-use-stored",
+            "compressed-tensors": "quant-use-stored",
         }))]
         quant_method: Option<QuantMethod> = None,
         #[schemars(extend("x-when" = when(SHIPPING, None)))]
@@ -113,6 +123,14 @@ impl Quantization {
         if method == QuantMethod::Gptq {
             self.quant_format = QuantFormat::CompressedTensors;
         }
+    }
+}
+
+/// Refuses `stored` for the models that never come quantized. A text model is checked once it is open.
+pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
+    let is_stored = params.quantization.quant_method == Some(QuantMethod::Stored);
+    if is_stored && !params.job.task.reads_tokens() {
+        diagnostics.error("quant_method", msg!("quant-not-stored"));
     }
 }
 

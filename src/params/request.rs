@@ -110,6 +110,7 @@ impl Request {
         let mut params = settled(with_defaults, &mut diagnostics);
         params.data.reader_version = reader_version;
         slb::check(&params, &mut diagnostics);
+        super::quantization::check(&params, &mut diagnostics);
         super::qat::check(&params, &mut diagnostics);
         params.tuning.check(&params, &mut diagnostics);
         params.device.settle(&mut diagnostics);

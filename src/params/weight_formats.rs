@@ -37,6 +37,10 @@ weight_formats! {
     Slb => SLB,
     Qat => QAT,
     Gptq => GPTQ,
+    Eetq => EETQ,
+    Quanto => QUANTO,
+    Fp8 => FP8,
+    Stored => STORED,
 }
 
 /// What is known of a weight format without libtorch.
@@ -61,12 +65,14 @@ pub enum Ladder {
     Shipped,
 }
 
-/// Whether training changes the low-bit weights.
+/// Where the low-bit weights come from.
 pub enum FormatKind {
     /// The weight is quantized once as it loads, and an adapter trains on top of it.
     Frozen(FrozenMemory),
     /// The low-bit weights themselves are trained (quantization-aware training).
     Trained,
+    /// The checkpoint holds the low-bit weights already, and an adapter trains on top of them.
+    Stored,
 }
 
 /// The memory that a frozen format takes.
@@ -155,6 +161,50 @@ const GPTQ: FormatSpec = FormatSpec {
     }),
 };
 
+/// EETQ's int8. Its one scale for each row is too small to count.
+const EETQ: FormatSpec = FormatSpec {
+    method: QuantMethod::Eetq,
+    bit_widths: &[8],
+    ladder: Ladder::Frozen,
+    ladder_rungs: &[],
+    kind: FormatKind::Frozen(FrozenMemory { bytes_per_weight: |_| 1.0, copies_to_quantize: 6.0 }),
+};
+
+/// optimum-quanto's integers. Below 8 bits a group, which usually has 128 weights, holds two float32
+/// values.
+const QUANTO: FormatSpec = FormatSpec {
+    method: QuantMethod::Quanto,
+    bit_widths: &[2, 4, 8],
+    ladder: Ladder::Frozen,
+    ladder_rungs: &[],
+    kind: FormatKind::Frozen(FrozenMemory {
+        bytes_per_weight: |settings| match settings.quant_bits {
+            8 => 1.0,
+            bits => f64::from(bits) / 8.0 + 8.0 / 128.0,
+        },
+        copies_to_quantize: 5.0,
+    }),
+};
+
+/// 8-bit floats. The one scale for each block of 128 × 128 weights is too small to count.
+const FP8: FormatSpec = FormatSpec {
+    method: QuantMethod::Fp8,
+    bit_widths: &[8],
+    ladder: Ladder::Frozen,
+    ladder_rungs: &[],
+    kind: FormatKind::Frozen(FrozenMemory { bytes_per_weight: |_| 1.0, copies_to_quantize: 3.0 }),
+};
+
+/// A checkpoint's own GPTQ, AWQ, FP8, MXFP4 or compressed-tensors weights. Its configuration gives
+/// their memory.
+const STORED: FormatSpec = FormatSpec {
+    method: QuantMethod::Stored,
+    bit_widths: &[1, 2, 3, 4, 8],
+    ladder: Ladder::Frozen,
+    ladder_rungs: &[],
+    kind: FormatKind::Stored,
+};
+
 impl WeightFormat {
     /// Returns `None` if the method does not take this width.
     pub fn of(method: QuantMethod, bits: u8) -> Option<WeightFormat> {
@@ -163,10 +213,12 @@ impl WeightFormat {
         })
     }
 
-    /// Returns every format at each of its widths, in the table's order.
+    /// Returns every format that a job can make from a float model, at each of its widths, in the
+    /// table's order.
     pub fn all_widths() -> impl Iterator<Item = (WeightFormat, u8)> {
         Self::ALL
             .iter()
+            .filter(|format| !matches!(format.spec().kind, FormatKind::Stored))
             .flat_map(|&format| format.spec().bit_widths.iter().map(move |&bits| (format, bits)))
     }
 
@@ -181,26 +233,24 @@ impl WeightFormat {
         rungs
     }
 
-    /// Returns `None` for a trained format.
+    /// Returns `None` for a format that is not quantized as it loads.
     pub fn frozen_memory(self) -> Option<&'static FrozenMemory> {
         match &self.spec().kind {
             FormatKind::Frozen(memory) => Some(memory),
-            FormatKind::Trained => None,
+            FormatKind::Trained | FormatKind::Stored => None,
         }
     }
 
     pub fn is_trained(self) -> bool {
-        self.frozen_memory().is_none()
+        matches!(self.spec().kind, FormatKind::Trained)
     }
 }
 
 impl QuantMethod {
     /// Returns the widths of all the method's formats.
     pub fn bit_widths(self) -> Vec<u8> {
-        WeightFormat::all_widths()
-            .filter(|(format, _)| format.spec().method == self)
-            .map(|(_, bits)| bits)
-            .collect()
+        let specs = WeightFormat::ALL.iter().map(|format| format.spec());
+        specs.filter(|spec| spec.method == self).flat_map(|spec| spec.bit_widths).copied().collect()
     }
 }
 

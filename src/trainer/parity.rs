@@ -236,7 +236,34 @@ impl ParityCase {
             .chain(&single)
             .flat_map(|format| quant::quantize(&weight, format, compute))
             .chain(GgmlType::ALL.into_iter().map(Grid::Ggml).filter_map(on_grid))
+            .chain(self.checkpoint_weights(shape, compute))
             .collect()
+    }
+
+    /// Returns weights in the layouts that only checkpoints come in: GPTQ's activation order, and
+    /// MXFP4 if its blocks divide the rows.
+    fn checkpoint_weights(
+        &self,
+        shape @ [outputs, inputs]: [i64; 2],
+        compute: Compute,
+    ) -> Vec<Rc<dyn QuantizedWeight>> {
+        let below = |limit: u32, shape: &[i64], name: &str| {
+            let fractions = (self.random(shape, name) + 2.0) / 4.0;
+            (fractions * f64::from(limit)).clamp_max(f64::from(limit - 1)).to_kind(Kind::Uint8)
+        };
+        let code_type = kernels::CodeType::Integer { bits: 3, zero: 0 };
+        let scales = self.random(&[outputs, 3], "scales") / 80.0;
+        let scaling = quant::Scaling {
+            zero_points: Some(below(8, &[outputs, 3], "zero points")),
+            column_blocks: Some(below(3, &[inputs], "order").to_kind(Kind::Int)),
+            ..quant::Scaling::symmetric(code_type, [1, (inputs + 2) / 3], scales)
+        };
+        let reordered = quant::ScaledWeight::new(&below(8, &shape, "codes"), scaling, compute);
+        let mxfp4 = (inputs % 32 == 0).then(|| {
+            let blocks = below(256, &[outputs, inputs / 32, 16], "blocks");
+            quant::mxfp4(&blocks, &(below(4, &[outputs, inputs / 32], "exponents") + 119), compute)
+        });
+        [Rc::new(reordered) as _].into_iter().chain(mxfp4.flatten()).collect()
     }
 }
 

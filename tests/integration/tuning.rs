@@ -1,5 +1,7 @@
 //! Tests training from an earlier run or from a pre-quantized checkpoint.
 
+mod quantized_bases;
+
 use serde_json::json;
 
 use crate::support::*;

@@ -231,7 +231,8 @@ fn case_15_nothing_falls_back_to_float_or_the_cpu_in_silence() {
     for (changes, field, named) in [
         (json!({"quant_method": "bnb", "quant_bits": 3}), "quant_bits", "bnb: 4"),
         (json!({"quant_method": "bnb", "quant_bits": null}), "quant_bits", "bnb: 4"),
-        (json!({"quant_method": "eetq", "quant_bits": 8}), "quant_method", "bnb"),
+        (json!({"quant_method": "eetq", "quant_bits": 4}), "quant_bits", "eetq: 8"),
+        (json!({"quant_method": "awq", "quant_bits": 4}), "quant_method", "stored"),
         (json!({"device": "cuda"}), "device", "GPU"),
     ] {
         for lang in ["en", "zh"] {

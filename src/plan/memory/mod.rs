@@ -6,6 +6,7 @@ mod low_bit;
 mod table;
 mod text;
 
+use crate::model::TextConfig;
 use crate::params::precision::DeviceDtypes;
 use crate::params::{OptimizerKind, Params, WeightFormat};
 use crate::protocol::{Gpu, Hardware};
@@ -82,6 +83,14 @@ fn bytes_per_frozen(params: &Params, path: &str, stored_bytes: f64) -> f64 {
     let format = settings.format().filter(|_| !settings.skips(path));
     let memory = format.and_then(WeightFormat::frozen_memory);
     memory.map_or(stored_bytes, |memory| (memory.bytes_per_weight)(settings))
+}
+
+/// Does what [`bytes_per_frozen`] does for a text model, whose checkpoint may be quantized already.
+fn bytes_per_text_weight(config: &TextConfig, params: &Params, path: &str) -> f64 {
+    let float = config.stored_bytes as f64;
+    let stored =
+        config.stored_quantization.as_ref().and_then(|own| own.bytes_per_weight(path, float));
+    stored.unwrap_or_else(|| bytes_per_frozen(params, path, float))
 }
 
 /// Returns the number of parameters in a linear layer's adapter, or 0 if it has none.

@@ -3,8 +3,9 @@
 use super::{BaseModel, inherit};
 use crate::model::Adapter;
 use crate::model::low_bit::Layout;
+use crate::model::stored_quantization::StoredQuantization;
 use crate::msg;
-use crate::params::{Params, QuantMethod, Quantization, Tuner, covers_module, entries};
+use crate::params::{Params, QuantMethod, Tuner, covers_module, entries};
 use crate::protocol::typed;
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
@@ -67,10 +68,14 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
         );
     }
     // `qat` and `slb` dequantize whatever they are given, and calibrate that on their own grid.
-    if let Some(stored) =
-        base.config.stored_quantization.as_ref().filter(|_| !params.trains_shipped_weights())
-    {
-        adopt_stored(params, stored, diagnostics);
+    match &base.config.stored_quantization {
+        Some(stored) if !params.trains_shipped_weights() => {
+            adopt_stored(params, stored, diagnostics)
+        }
+        None if params.quantization.quant_method == Some(QuantMethod::Stored) => {
+            diagnostics.error("quant_method", msg!("quant-not-stored"));
+        }
+        Some(_) | None => {}
     }
     if !diagnostics.has_error("quant_method")
         && let Some(layout) = Layout::of_job(params, &base.config)
@@ -89,47 +94,54 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
     check_module_lists(params, &paths, "lm_head", &known, diagnostics);
 }
 
-fn adopt_stored(params: &mut Params, stored: &Quantization, diagnostics: &mut Diagnostics) {
-    let asked = &mut params.quantization;
-    let bits = u32::from(stored.quant_bits);
-    let before = asked.clone();
+/// Makes the job's quantization that of its checkpoint, unless the job asks for another.
+fn adopt_stored(params: &mut Params, stored: &StoredQuantization, diagnostics: &mut Diagnostics) {
     if params.tuning.tuner == Tuner::Full {
         return diagnostics.error("tuner", msg!("tuner-full-quantized"));
     }
-    let method = typed(stored.quant_method);
-    let is_calibrated = match stored.quant_method {
+    let own = &stored.settings;
+    match own.quant_method {
         Some(QuantMethod::Qat) => {
             return diagnostics.error("quant_method", msg!("quant-stored-for-gguf"));
         }
         Some(QuantMethod::Slb) => {
             return diagnostics.error("quant_method", msg!("quant-stored-in-one-bit"));
         }
-        Some(QuantMethod::Gptq) => true,
-        Some(QuantMethod::Bnb | QuantMethod::Hqq) | None => false,
-    };
-    if is_calibrated && !params.job.task.is_text_causal() {
-        return diagnostics
-            .error("model", msg!("model-already-quantized", method = "compressed-tensors"));
+        _ => {}
     }
+    // A base in the format that `gptq` calibrates to trains as that method's own does, in the tasks
+    // that have the method.
+    let is_gptq = own.quant_method == Some(QuantMethod::Gptq);
+    let is_calibrated = is_gptq && params.job.task.is_text_causal();
+    let method =
+        if is_gptq && !is_calibrated { Some(QuantMethod::Stored) } else { own.quant_method };
+    let asked = &mut params.quantization;
+    let (format, bits) = (stored.name, u32::from(own.quant_bits));
+    let names_it = [method, stored.like_method, Some(QuantMethod::Stored)];
     if asked.quant_bits > 0
-        && (asked.format(), asked.quant_bits) != (stored.format(), stored.quant_bits)
+        && (asked.quant_bits != own.quant_bits || !names_it.contains(&asked.quant_method))
     {
-        return diagnostics
-            .error("quant_bits", msg!("quant-stored-differs", method = method, bits = bits));
+        let differs =
+            msg!("quant-stored-otherwise", format = format, method = typed(method), bits = bits);
+        return diagnostics.error("quant_bits", differs);
     }
-    asked.quant_bits = stored.quant_bits;
-    asked.quant_method = stored.quant_method;
-    asked.quant_skip_modules.clone_from(&stored.quant_skip_modules);
-    if is_calibrated {
-        asked.quant_format = stored.quant_format;
-        asked.quant_group_size = stored.quant_group_size;
+    let before = asked.clone();
+    asked.quant_bits = own.quant_bits;
+    asked.quant_method = method;
+    asked.quant_skip_modules.clone_from(&own.quant_skip_modules);
+    if is_calibrated || !is_gptq && before.quant_method == Some(QuantMethod::Gptq) {
+        asked.quant_format = own.quant_format;
+        asked.quant_group_size = own.quant_group_size;
     }
-    if stored.is_bnb(4) {
-        asked.bnb_4bit_quant_type = stored.bnb_4bit_quant_type;
-        asked.bnb_4bit_use_double_quant = stored.bnb_4bit_use_double_quant;
+    if own.is_bnb(4) {
+        asked.bnb_4bit_quant_type = own.bnb_4bit_quant_type;
+        asked.bnb_4bit_use_double_quant = own.bnb_4bit_use_double_quant;
     }
     if *asked != before {
-        diagnostics.warn("quant_bits", msg!("quant-stored-used", method = method, bits = bits));
+        diagnostics.warn("quant_bits", msg!("quant-stored-used", method = format, bits = bits));
+    }
+    if stored.quantizes_activations {
+        diagnostics.warn("model", msg!("quant-stored-activations", format = format));
     }
 }
 

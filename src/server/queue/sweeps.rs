@@ -105,10 +105,12 @@ fn ladder(mut base: Values, job: &Params) -> (Values, Vec<Values>) {
     let is_given = |base: &Values, name: &str| {
         base.keys().any(|typed| params::named(typed).is_some_and(|field| field.name == name))
     };
-    // A job that names bitsandbytes or HQQ, or sets their options, is asking about those formats.
+    // A job that names a method that needs no calibration, or sets its options, is asking about frozen
+    // formats.
     let settings = &job.quantization;
     let names_frozen_method = is_given(&base, "quant_method")
-        && matches!(settings.quant_method, Some(QuantMethod::Bnb | QuantMethod::Hqq));
+        && settings.quant_method.is_some()
+        && job.calibrated_format().is_none();
     let suits_qat = job.job.task.is_text_causal()
         && !names_frozen_method
         && !settings.has_frozen_format_options();

@@ -230,6 +230,12 @@ impl TransformersLoader<'_> {
         let skipped = Value::from_iter(BTreeSet::from_iter(
             entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),
         ));
+        // These quantizers round in the model's dtype, so the snippet names the one that training took.
+        let mut with_config = |class: &str, arguments: String, dtype: &str| {
+            imports[0] += &format!(", {class}");
+            let base = load(&format!(", dtype=\"{dtype}\", quantization_config=quantization"));
+            format!("quantization = {class}({arguments}modules_to_not_convert={skipped})\n{base}")
+        };
         let base = match settings.quant_method {
             Some(QuantMethod::Bnb) => {
                 imports[0] += ", BitsAndBytesConfig";
@@ -266,7 +272,13 @@ impl TransformersLoader<'_> {
                     more.unwrap_or_default()
                 )
             }
-            Some(QuantMethod::Slb | QuantMethod::Qat) | None => load(""),
+            Some(QuantMethod::Eetq) => with_config("EetqConfig", String::new(), "float16"),
+            Some(QuantMethod::Quanto) => {
+                let weights = format!("weights=\"int{}\", ", settings.quant_bits);
+                with_config("QuantoConfig", weights, "float32")
+            }
+            Some(QuantMethod::Fp8) => with_config("FineGrainedFP8Config", String::new(), "auto"),
+            Some(QuantMethod::Slb | QuantMethod::Qat | QuantMethod::Stored) | None => load(""),
         };
         format!("{base}\nmodel = PeftModel.from_pretrained(base, folder)")
     }

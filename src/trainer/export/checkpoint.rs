@@ -123,20 +123,28 @@ pub fn packed(folder: &Path, run: &TrainedModel, context: Context) -> Result<()>
     let (tensor_sources, source) = run.tensor_sources()?;
     let plan = LoadPlan { quantizes: run.has_original()?, ..run.plan() };
     fs::create_dir(&base)?;
-    let model = TensorStream::open(&tensor_sources, plan, context)?;
-    write_weights(&base, &model, |entry| model.stored_base(entry))?;
-    for name in [
+    // A checkpoint's own format is copied, so that its configuration still describes it.
+    let mut copied = Vec::new();
+    if run.params.quantization.quant_method == Some(QuantMethod::Stored) {
+        copied = source.weight_files()?;
+        copied.extend((copied != [WEIGHTS]).then(|| format!("{WEIGHTS}.index.json")));
+    } else {
+        let model = TensorStream::open(&tensor_sources, plan, context)?;
+        write_weights(&base, &model, |entry| model.stored_base(entry))?;
+    }
+    let settings = [
         CONFIG,
         "generation_config.json",
         PREPROCESSOR,
         "processor_config.json",
         "1_Pooling/config.json",
-    ] {
+    ];
+    for name in copied.iter().map(String::as_str).chain(settings) {
         let Some((path, copy)) = source.on_disk(name).map(|path| (path, base.join(name))) else {
             continue;
         };
-        fs::create_dir_all(copy.parent().unwrap_or(&base))
-            .and_then(|()| fs::write(&copy, fs::read(path)?))?;
+        fs::create_dir_all(copy.parent().unwrap_or(&base))?;
+        std::io::copy(&mut fs::File::open(path)?, &mut fs::File::create(copy)?)?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod grid;
 mod norm;
 mod packed;
 mod rotary;
+mod scaled;
 mod swiglu;
 
 pub use assignment::assign;
@@ -24,6 +25,7 @@ pub use grid::PackedGrid;
 pub use norm::rms_norm;
 pub use packed::{NestedScales, Packed, Plane};
 pub use rotary::Rotation;
+pub use scaled::{CodeType, PackedScaled};
 pub use swiglu::{Gating, swiglu};
 
 /// The implementation of the kernels that runs.

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 
 use super::cpu::{Unpack, prefetch};
 use super::four_bit::BLOCK;
-use super::{Cuda, PackedGrid, Simd};
+use super::{Cuda, PackedGrid, PackedScaled, Simd};
 use crate::ffi::values;
 
 /// Under double quantization, this many scales share one second-level scale.
@@ -40,6 +40,7 @@ pub enum Packed<'a> {
         lowest: &'a Tensor,
     },
     Grid(PackedGrid<'a>),
+    Scaled(PackedScaled<'a>),
 }
 
 /// A block's scale is its entry of `table`, times the scale of its own block, plus `mean`.
@@ -104,6 +105,7 @@ impl<'a> Packed<'a> {
                 dequantize_groups(simd, &planes, size, [steps, lowest])
             }
             Packed::Grid(grid) => grid.unpacker(simd),
+            Packed::Scaled(scaled) => scaled.unpacker(simd, width as usize),
         }
     }
 
@@ -114,6 +116,7 @@ impl<'a> Packed<'a> {
         match self {
             Packed::Floats(floats) => floats.to_kind(kind),
             Packed::Grid(grid) => grid.dequantize(cuda, shape, kind),
+            Packed::Scaled(scaled) => scaled.dequantize(cuda, shape, kind),
             Packed::FourBit { codes, levels, scales, nested } => {
                 let out = empty(codes);
                 let count = rows * width;

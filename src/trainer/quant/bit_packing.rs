@@ -6,6 +6,9 @@ use tch::{Device, Kind, Tensor};
 use super::bytes_of;
 use crate::kernels;
 
+/// The fused kernels read codes of these widths, which have one or two planes.
+pub const WIDTHS: [u8; 5] = [1, 2, 3, 4, 8];
+
 /// A plane holds some bits of every code. The codes are cut into equal runs, and each byte holds
 /// one code of each run.
 struct Plane {

@@ -8,6 +8,7 @@ mod formats;
 mod grid;
 mod learned_scales;
 mod product;
+mod scaled;
 mod searched_codes;
 
 use tch::{Kind, Tensor};
@@ -20,12 +21,13 @@ pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
 pub use formats::slb::{Levels, SlbParameters, SlbWeight};
 pub use formats::{
-    StoredLayer, codes_names, companion_names, max_tensors_per_matrix, quantize, read_grid,
+    StoredLayer, codes_names, companion_names, max_tensors_per_matrix, mxfp4, quantize, read_grid,
     restore, stored_grid,
 };
 pub use grid::{GridWeight, floats_of, grid_values, round_to_grid};
 pub use learned_scales::LearnedScales;
 pub use product::{Product, sums_of};
+pub use scaled::{ScaledWeight, Scaling};
 
 /// A frozen `[out, in]` matrix. No float copy of it outlives a product.
 pub trait QuantizedWeight {

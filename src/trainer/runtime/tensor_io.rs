@@ -8,6 +8,7 @@ use std::path::Path;
 use nibble::model::TensorFile;
 use nibble::msg;
 use nibble::util::i18n::Message;
+use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensorError, View};
 use tch::{Kind, Tensor};
 
@@ -33,11 +34,16 @@ pub fn read(file: &TensorFile, name: &str) -> Result<Option<Tensor>, Message> {
     let Some(&(_, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
         return Err(msg!("tensor-dtype", name = name, dtype = info.dtype.to_string()));
     };
+    read_as(file, info, kind).map(Some)
+}
+
+/// Reads a tensor's bytes to the CPU as elements of `kind`, which must have the stored dtype's size.
+pub fn read_as(file: &TensorFile, info: &TensorInfo, kind: Kind) -> Result<Tensor, Message> {
     let bytes = filled::<u8, _>(info.data_offsets.1 - info.data_offsets.0, |bytes| {
         file.read_into(info, 0, bytes)
     })?;
     let shape: Vec<i64> = info.shape.iter().map(|&size| size as i64).collect();
-    Ok(Some(bytes.view_dtype(kind).view(&shape[..])))
+    Ok(bytes.view_dtype(kind).view(&shape[..]))
 }
 
 /// Reads one index of the first axis of a tensor that the file has.

@@ -1,11 +1,13 @@
 //! Finds a model's tensors by name across its safetensors shards.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::model::stored_quantization::StoredQuantization;
 use nibble::model::{TensorFile, find_tensor};
 use nibble::msg;
+use safetensors::tensor::TensorInfo;
 use tch::{Device, Kind, Tensor};
 
 use crate::runtime::tensor_io;
@@ -20,6 +22,9 @@ pub struct WeightFiles<'a> {
     on_progress: OnProgress<'a>,
     bytes: u64,
     bytes_read: Cell<u64>,
+    /// This is the `config.json` beside the files, if there is one.
+    config: Option<PathBuf>,
+    stored_quantization: OnceCell<Option<StoredQuantization>>,
 }
 
 impl<'a> WeightFiles<'a> {
@@ -30,6 +35,11 @@ impl<'a> WeightFiles<'a> {
             on_progress,
             bytes: paths.iter().flat_map(std::fs::metadata).map(|metadata| metadata.len()).sum(),
             bytes_read: Cell::new(0),
+            config: paths
+                .first()
+                .map(|path| path.with_file_name("config.json"))
+                .filter(|path| path.is_file()),
+            stored_quantization: OnceCell::new(),
         })
     }
 
@@ -59,15 +69,48 @@ impl<'a> WeightFiles<'a> {
         self.files.iter().flat_map(of_file).collect()
     }
 
+    /// Returns what the configuration beside the files says of their quantization. Some layouts cannot
+    /// be told apart by their tensors alone.
+    pub fn stored_quantization(&self) -> Result<Option<&StoredQuantization>> {
+        if let (None, Some(config)) = (self.stored_quantization.get(), &self.config) {
+            let text = std::fs::read_to_string(config)?;
+            let config = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+            let stored = StoredQuantization::of_config(&config)?;
+            self.stored_quantization.get_or_init(|| stored);
+        }
+        Ok(self.stored_quantization.get().and_then(Option::as_ref))
+    }
+
+    /// Returns the file that holds a tensor, and its name there.
+    fn find(&self, name: &str) -> Option<(&TensorFile, String)> {
+        find_tensor(&self.files, &nibble::model::vision::stored_name(name))
+    }
+
+    /// Returns a tensor's dtype and shape without reading it.
+    pub fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.find(name).and_then(|(file, name)| file.info(&name))
+    }
+
+    fn count_as_read(&self, tensor: &Tensor) -> Result<()> {
+        self.bytes_read.update(|read| read + bytes_of(tensor) as u64);
+        (self.on_progress)(self.bytes_read.get(), self.bytes)
+    }
+
+    /// Reads a tensor to the host as u8, if there is one of that name whose elements take one byte.
+    pub fn bytes(&self, name: &str) -> Result<Option<Tensor>> {
+        let Some((file, name)) = self.find(name) else { return Ok(None) };
+        let info = file.info(&name).filter(|info| info.dtype.bitsize() == 8);
+        let tensor = info.map(|info| tensor_io::read_as(file, info, Kind::Uint8)).transpose()?;
+        tensor.iter().try_for_each(|tensor| self.count_as_read(tensor))?;
+        Ok(tensor)
+    }
+
     /// Reads a tensor to the device, if there is one of that name. It keeps its stored dtype unless
     /// that is f64, which becomes f32.
     pub fn optional(&self, name: &str) -> Result<Option<Tensor>> {
-        let name = nibble::model::vision::stored_name(name);
-        let found =
-            find_tensor(&self.files, &name).map(|(file, name)| tensor_io::read(file, &name));
+        let found = self.find(name).map(|(file, name)| tensor_io::read(file, &name));
         let Some(tensor) = found.transpose()?.flatten() else { return Ok(None) };
-        self.bytes_read.update(|read| read + bytes_of(&tensor) as u64);
-        (self.on_progress)(self.bytes_read.get(), self.bytes)?;
+        self.count_as_read(&tensor)?;
         let tensor =
             if tensor.kind() == Kind::Double { tensor.to_kind(Kind::Float) } else { tensor };
         Ok(Some(tensor.to(self.device)))

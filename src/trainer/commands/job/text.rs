@@ -88,7 +88,15 @@ pub fn run(
         return match params.quantization.quant_method {
             Some(QuantMethod::Qat | QuantMethod::Slb) => job.run_in_stages(),
             Some(QuantMethod::Gptq) => job.run_gptq(),
-            Some(QuantMethod::Bnb | QuantMethod::Hqq) | None => {
+            Some(
+                QuantMethod::Bnb
+                | QuantMethod::Hqq
+                | QuantMethod::Eetq
+                | QuantMethod::Quanto
+                | QuantMethod::Fp8
+                | QuantMethod::Stored,
+            )
+            | None => {
                 train::run(&job.setup(&job.causal_lm(&files, LoadPlan::for_training(params))?))
             }
         };

@@ -204,6 +204,24 @@ KERNEL dequantize_grid(IN(Byte, low), Size low_bits, IN(Byte, high), Size high_b
   }
 }
 
+// A weight is (levels[code] - zero_point) * scale - shift, with the numbers of its block. The scales
+// are either floats or the exponents of powers of two. `column_blocks` may scatter a block's columns.
+KERNEL dequantize_scaled(IN(Byte, low), Size low_bits, IN(Byte, high), Size high_bits, Size padded, IN(float, levels),
+                         IN(float, scales), IN(Byte, exponents), IN(Byte, zero_points), IN(float, shifts),
+                         IN(int, column_blocks), Size block_height, Size block_width, Size across, Size width,
+                         OUT(Element, out)) {
+  unsigned first_block = blockIdx.x / (unsigned)block_height * across;
+  FOR_COLUMNS(at, width) {
+    unsigned index = blockIdx.x * width + at;
+    unsigned block = first_block + (column_blocks ? column_blocks[at] : at / (int)block_width);
+    unsigned code = plane_bits(low, low_bits, padded, index);
+    if (high) code |= plane_bits(high, high_bits, padded, index) << low_bits;
+    float scale = scales ? scales[block] : __uint_as_float(exponents[block] ? exponents[block] << 23 : 1 << 22);
+    float level = levels[code] - (zero_points ? zero_points[block] : 0);
+    put(out[index], level * scale - (shifts ? shifts[block] : 0.0f));
+  }
+}
+
 // Solves one linear assignment problem in each block, by the Hungarian method with shortest
 // augmenting paths. Each row in turn grows a tree of columns, nearest first by reduced cost, until
 // the tree reaches a column that no row owns. `floats` and `integers` are scratch memory of

@@ -12,7 +12,7 @@ use nibble::params::{QuantType, Quantization};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use super::{FrozenFormat, SharedWeight, StoredLayer};
+use super::{FrozenFormat, SharedWeight, Storage, StoredLayer};
 use crate::ffi::upload;
 use crate::kernels::four_bit::{BLOCK, Codebook};
 use crate::kernels::{NestedScales, Packed};
@@ -23,15 +23,17 @@ use crate::runtime::tensor_io::{NamedTensors, dtype_name};
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| Rc::new(FourBit::quantize(weight, settings, compute)),
-    restore,
-    codes_name: "weight",
-    companions: &[
-        "weight.absmax",
-        "weight.quant_map",
-        "weight.nested_absmax",
-        "weight.nested_quant_map",
-        "weight.quant_state",
-    ],
+    storage: Storage {
+        restore,
+        codes_name: "weight",
+        companions: &[
+            "weight.absmax",
+            "weight.quant_map",
+            "weight.nested_absmax",
+            "weight.nested_quant_map",
+            "weight.quant_state",
+        ],
+    },
 };
 
 /// The NormalFloat4 level of each code.

@@ -9,7 +9,7 @@ use anyhow::Result;
 use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
-use super::{FrozenFormat, SharedWeight, StoredLayer};
+use super::{FrozenFormat, SharedWeight, Storage, StoredLayer};
 use crate::kernels::Packed;
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
@@ -19,9 +19,7 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| {
         Rc::new(Int8::quantize(weight, settings.llm_int8_threshold, compute))
     },
-    restore,
-    codes_name: "weight",
-    companions: &["SCB", "weight_format"],
+    storage: Storage { restore, codes_name: "weight", companions: &["SCB", "weight_format"] },
 };
 
 struct Int8 {

@@ -1,27 +1,33 @@
-//! The `pack-quantized` format of compressed-tensors, with a zero point for each group. vLLM and
-//! transformers load it.
+//! The `pack-quantized` format of compressed-tensors, which vLLM and transformers load. Nibble writes
+//! it with a zero point for each group, and also reads it without, and with activation order.
 //!
 //! ```text
 //! weight_packed      int32 [out, words(in)]         each row's codes
 //! weight_scale       float [out, groups]
 //! weight_zero_point  int32 [words(out), groups]     each column of zero points, packed like codes
 //! weight_shape       int64 [2]                      out and in
+//! weight_g_idx       int32 [in]                     each input's group, under activation order
 //! ```
 
 use anyhow::Result;
 use nibble::model::low_bit::{Grid, GridMatrix, bitstream};
-use nibble::msg;
+use nibble::params::Quantization;
 use rayon::prelude::*;
+use safetensors::Dtype;
 use tch::{Device, Kind, Tensor};
 
-use super::{FrozenFormat, quantize_to_grid};
-use crate::quant::floats_of;
+use super::blocks::{code_width, scaling_of, unpack_rows, words};
+use super::{FrozenFormat, SharedWeight, Storage, StoredLayer, quantize_to_grid};
+use crate::kernels::CodeType;
+use crate::quant::Scaling;
+use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::WeightFiles;
 
 const CODES: &str = "weight_packed";
-const SCALES: &str = "weight_scale";
-const ZERO_POINTS: &str = "weight_zero_point";
+pub(super) const SCALES: &str = "weight_scale";
+pub(super) const ZERO_POINTS: &str = "weight_zero_point";
+pub(super) const ORDER: &str = "weight_g_idx";
 const SHAPE: &str = "weight_shape";
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
@@ -30,9 +36,11 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
         let grid = |group| Grid::Integer { bits: settings.quant_bits, group };
         quantize_to_grid(weight, &Vec::from_iter(sizes.into_iter().map(grid)), compute)
     },
-    restore: |layer, _, compute| layer.restore_grid(read, compute),
-    codes_name: CODES,
-    companions: &[SCALES, ZERO_POINTS, SHAPE],
+    storage: Storage {
+        restore,
+        codes_name: CODES,
+        companions: &[SCALES, ZERO_POINTS, SHAPE, ORDER],
+    },
 };
 
 pub(super) fn stored(bits: u8, matrix: &GridMatrix, float: Kind) -> NamedTensors {
@@ -53,36 +61,63 @@ pub(super) fn stored(bits: u8, matrix: &GridMatrix, float: Kind) -> NamedTensors
     parts.map(|(name, tensor)| (name.to_owned(), tensor)).into()
 }
 
-/// The width and the group size follow from the tensors' shapes.
-pub(super) fn read(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>> {
-    let name = |part: &str| format!("{path}.{part}");
-    let Some(codes) = files.optional(&name(CODES))? else { return Ok(None) };
-    let damaged = || msg!("tensor-unreadable-codes", name = name(CODES));
-    let shape = files.read(&name(SHAPE), &[2])?.to(Device::Cpu);
-    let [outputs, inputs] = [0, 1].map(|at| shape.int64_value(&[at]));
-    let scales = files.optional(&name(SCALES))?.ok_or_else(damaged)?;
-    let ((code_rows, words), (scale_rows, groups)) = (codes.size2()?, scales.size2()?);
-    let bits = (words * 32).checked_div(inputs).filter(|bits| (1..=8).contains(bits));
-    let is_whole = [code_rows, scale_rows] == [outputs; 2] && inputs.checked_rem(groups) == Some(0);
-    let bits = bits.filter(|_| is_whole && outputs > 0).ok_or_else(damaged)? as u8;
-    let [outputs, inputs, words, groups] =
-        [outputs, inputs, words, groups].map(|size| size as usize);
+fn restore(
+    layer: &StoredLayer,
+    _: &Quantization,
+    compute: Compute,
+) -> Result<Option<SharedWeight>> {
+    let Some(shape) = stored_shape(layer.files, layer.path)? else { return Ok(None) };
+    if shape != layer.shape {
+        return Err(layer.wrong_shape(&shape).into());
+    }
+    let (codes, scaling) = unpack(layer)?;
+    Ok(Some(scaling.restored(&codes, compute, layer.files.device())))
+}
 
-    let integers_of = |tensor: Tensor| Vec::<i32>::try_from(tensor.to(Device::Cpu).reshape([-1]));
-    let words_per_column = bitstream::words(outputs, bits);
-    let zero_points = files.read(&name(ZERO_POINTS), &[words_per_column as i64, groups as i64])?;
-    let zero_points = integers_of(zero_points.tr())?;
-    let zero_points = Vec::from_iter(
-        zero_points.chunks(words_per_column).map(|column| bitstream::unpack(column, bits, outputs)),
-    );
-    let (codes, scales) = (integers_of(codes)?, floats_of(&scales));
-    let mut matrix =
-        GridMatrix::zeros(Grid::Integer { bits, group: inputs / groups }, outputs, inputs);
-    matrix.rows.par_iter_mut().enumerate().for_each(|(at, row)| {
-        row.codes = bitstream::unpack(&codes[at * words..][..words], bits, inputs);
-        row.scales = scales[at * groups..][..groups].to_vec();
-        row.offsets = row.scales.clone();
-        row.group_offsets = zero_points.iter().map(|column| column[at]).collect();
-    });
-    Ok(Some(matrix))
+/// Returns `None` also for a weight in this format that does not lie on a grid.
+pub(super) fn read(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>> {
+    let Some(shape) = stored_shape(files, path)? else { return Ok(None) };
+    let (codes, scaling) = unpack(&StoredLayer { files, path, shape })?;
+    Ok(scaling.to_grid(&codes))
+}
+
+/// Returns the shape of the weight at `path`, if it is in this format.
+fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+    if files.info(&format!("{path}.{CODES}")).is_none() {
+        return Ok(None);
+    }
+    let shape = files.read(&format!("{path}.{SHAPE}"), &[2])?.to(Device::Cpu);
+    Ok(Some([0, 1].map(|at| shape.int64_value(&[at]))))
+}
+
+/// Returns the codes and the rest of a weight. The width and the group size follow from the tensors'
+/// shapes.
+fn unpack(layer: &StoredLayer) -> Result<(Tensor, Scaling)> {
+    let [outputs, inputs] = layer.shape;
+    if layer.shape.iter().any(|size| !(1..1 << 31).contains(size)) {
+        return Err(layer.unreadable().into());
+    }
+    let bits = code_width(layer, inputs, layer.size(CODES, 1))?;
+    let codes = unpack_rows(&layer.words(CODES, [outputs, words(inputs, bits)])?, bits, inputs)?;
+    // The format adds half of the codes' range to each signed code and zero point.
+    let middle = 1 << (bits - 1);
+    let code_type = CodeType::Integer { bits, zero: middle };
+    let mut scaling = scaling_of(layer, code_type, &layer.scales(SCALES)?, ORDER)?;
+    let (down, across) = scaling.scales.size2()?;
+    let zero_points = match layer.dtype(ZERO_POINTS) {
+        None => return Ok((codes, scaling)),
+        Some(Dtype::I32) => {
+            unpack_rows(&layer.words(ZERO_POINTS, [words(down, bits), across])?.tr(), bits, down)?
+                .tr()
+        }
+        // The zero points of a whole matrix or of its blocks are not packed, nor are an older file's.
+        Some(Dtype::I8) => {
+            let signed = layer.bytes(ZERO_POINTS)?.f_view([down, across]);
+            signed.map_err(|_| layer.unreadable())? + i64::from(middle)
+        }
+        Some(_) => return Err(layer.unreadable().into()),
+    };
+    scaling.code_type = CodeType::Integer { bits, zero: 0 };
+    scaling.zero_points = Some(zero_points);
+    Ok((codes, scaling))
 }

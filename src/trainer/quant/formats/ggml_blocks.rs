@@ -1,12 +1,17 @@
 //! ggml's blocks in a safetensors file, which is how a `qat` run for llama.cpp keeps its result.
 //! `weight` holds each row's bytes as GGUF would, and `weight.ggml_type` the type's number.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use nibble::model::low_bit::{GgmlType, Grid, GridMatrix};
 use nibble::msg;
+use nibble::params::Quantization;
 use tch::Tensor;
 
-use super::{FrozenFormat, quantize_to_grid};
+use super::{FrozenFormat, SharedWeight, Storage, StoredLayer, quantize_to_grid};
+use crate::quant::{GridWeight, QuantizedWeight};
+use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::{NamedTensors, to_bytes};
 use crate::runtime::weight_files::WeightFiles;
 
@@ -15,10 +20,21 @@ const TYPE: &str = "weight.ggml_type";
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     // The first stage of `qat` tunes its adapter on Q8_0, which is all but lossless.
     quantize: |weight, _, compute| quantize_to_grid(weight, &[Grid::Ggml(GgmlType::Q8_0)], compute),
-    restore: |layer, _, compute| layer.restore_grid(read, compute),
-    codes_name: "weight",
-    companions: &[TYPE],
+    storage: Storage { restore, codes_name: "weight", companions: &[TYPE] },
 };
+
+fn restore(
+    layer: &StoredLayer,
+    _: &Quantization,
+    compute: Compute,
+) -> Result<Option<SharedWeight>> {
+    let Some(matrix) = read(layer.files, layer.path)? else { return Ok(None) };
+    let weight = GridWeight::new(&matrix, compute, layer.files.device());
+    if weight.shape() != layer.shape {
+        return Err(layer.wrong_shape(&weight.shape()).into());
+    }
+    Ok(Some(Rc::new(weight)))
+}
 
 pub(super) fn stored(ggml_type: GgmlType, matrix: &GridMatrix) -> NamedTensors {
     let blocks = Tensor::from_slice(&ggml_type.pack(&matrix.rows));

@@ -10,7 +10,7 @@ use anyhow::Result;
 use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
-use super::{FrozenFormat, SharedWeight, StoredLayer};
+use super::{FrozenFormat, SharedWeight, Storage, StoredLayer};
 use crate::kernels::Packed;
 use crate::quant::bit_packing::PackedCodes;
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
@@ -22,9 +22,11 @@ pub(super) const FORMAT: FrozenFormat = FrozenFormat {
         let group_size = settings.hqq_group_size.into();
         Rc::new(Hqq::quantize(weight, settings.quant_bits, group_size, compute))
     },
-    restore,
-    codes_name: "weight",
-    companions: &["weight.steps", "weight.lowest"],
+    storage: Storage {
+        restore,
+        codes_name: "weight",
+        companions: &["weight.steps", "weight.lowest"],
+    },
 };
 
 const ITERATIONS: usize = 20;

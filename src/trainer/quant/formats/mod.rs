@@ -1,20 +1,31 @@
 //! The weight formats, one in each file, and the table through which they are reached.
 //!
-//! A frozen format's file holds its layout, `quantize`, `restore`, and an implementation of
-//! [`QuantizedWeight`], which dequantizes it and names its stored tensors.
+//! A frozen format's file holds its rounding and says how it is stored. Its weights are either of a
+//! type of its own that implements [`QuantizedWeight`], or a `GridWeight` or a `ScaledWeight`. The
+//! formats that only checkpoints come in have no rounding.
 
+mod blocks;
 mod bnb_4bit;
 mod bnb_int8;
+mod byte_codes;
 mod compressed_tensors;
+mod eetq;
+mod fp8;
 mod ggml_blocks;
+mod gptq_awq;
 mod hqq;
+mod mxfp4;
+#[cfg(test)]
+mod parity;
+mod quanto;
+pub(super) mod scaled_codes;
 pub mod slb;
+mod stored_layer;
 
 use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::low_bit::{Grid, GridMatrix};
-use nibble::msg;
 use nibble::params::{Quantization, WeightFormat};
 use tch::{Kind, Tensor};
 
@@ -22,6 +33,8 @@ use super::{Dense, GridWeight, QuantizedWeight, round_to_grid};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::WeightFiles;
+pub use mxfp4::mxfp4;
+pub use stored_layer::StoredLayer;
 
 type SharedWeight = Rc<dyn QuantizedWeight>;
 
@@ -29,6 +42,11 @@ type SharedWeight = Rc<dyn QuantizedWeight>;
 struct FrozenFormat {
     /// Quantizes a float `[out, in]` matrix.
     quantize: fn(&Tensor, &Quantization, Compute) -> SharedWeight,
+    storage: Storage,
+}
+
+/// How a checkpoint holds the weights of a format.
+struct Storage {
     /// Reads a weight from a checkpoint. It returns `None` if the layer is not in this format.
     restore: fn(&StoredLayer, &Quantization, Compute) -> Result<Option<SharedWeight>>,
     /// The name of the tensor that holds a layer's codes.
@@ -37,7 +55,25 @@ struct FrozenFormat {
     companions: &'static [&'static str],
 }
 
-/// Returns `None` for a trained format, which the loader builds as a `layers::Weight` of its own.
+/// Nibble reads these layouts of other libraries, and never writes them.
+const FOREIGN_STORAGES: [Storage; 2] = [gptq_awq::STORAGE, byte_codes::STORAGE];
+
+/// A checkpoint holds these tensors to quantize activations or the KV cache, which Nibble leaves in
+/// float.
+const ACTIVATION_TENSORS: [&str; 9] = [
+    "activation_scale",
+    "input_scale",
+    "input_scale_ub",
+    "input_zero_point",
+    "output_scale",
+    "output_zero_point",
+    "kv_scale",
+    "k_scale",
+    "v_scale",
+];
+
+/// Returns `None` for a format that is never rounded to as a model loads. The loader builds a trained
+/// one as a `layers::Weight` of its own.
 fn frozen_format(format: WeightFormat) -> Option<FrozenFormat> {
     match format {
         WeightFormat::Bnb4Bit => Some(bnb_4bit::FORMAT),
@@ -45,7 +81,10 @@ fn frozen_format(format: WeightFormat) -> Option<FrozenFormat> {
         WeightFormat::Hqq => Some(hqq::FORMAT),
         WeightFormat::Qat => Some(ggml_blocks::FORMAT),
         WeightFormat::Gptq => Some(compressed_tensors::FORMAT),
-        WeightFormat::Slb => None,
+        WeightFormat::Eetq => Some(eetq::FORMAT),
+        WeightFormat::Quanto => Some(quanto::FORMAT),
+        WeightFormat::Fp8 => Some(fp8::FORMAT),
+        WeightFormat::Slb | WeightFormat::Stored => None,
     }
 }
 
@@ -53,35 +92,8 @@ fn frozen_formats() -> impl Iterator<Item = FrozenFormat> {
     WeightFormat::ALL.iter().copied().filter_map(frozen_format)
 }
 
-/// A linear layer in a checkpoint.
-pub struct StoredLayer<'a> {
-    pub files: &'a WeightFiles<'a>,
-    pub path: &'a str,
-    /// The weight's shape is `[out, in]`.
-    pub shape: [i64; 2],
-}
-
-impl StoredLayer<'_> {
-    fn optional(&self, name: &str) -> Result<Option<Tensor>> {
-        self.files.optional(&format!("{}.{name}", self.path))
-    }
-
-    fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
-        self.files.read(&format!("{}.{name}", self.path), shape)
-    }
-
-    /// Loads the layer with `read`, if it is in that function's format.
-    fn restore_grid(&self, read: ReadGrid, compute: Compute) -> Result<Option<SharedWeight>> {
-        let Some(matrix) = read(self.files, self.path)? else { return Ok(None) };
-        let weight = GridWeight::new(&matrix, compute, self.files.device());
-        if weight.shape() != self.shape {
-            let [found, expected] = [weight.shape(), self.shape].map(|shape| format!("{shape:?}"));
-            return Err(
-                msg!("tensor-shape", name = self.path, found = found, expected = expected).into()
-            );
-        }
-        Ok(Some(Rc::new(weight)))
-    }
+fn storages() -> impl Iterator<Item = Storage> {
+    frozen_formats().map(|format| format.storage).chain(FOREIGN_STORAGES)
 }
 
 type ReadGrid = fn(&WeightFiles, &str) -> Result<Option<GridMatrix>>;
@@ -126,24 +138,27 @@ pub fn restore(
     settings: &Quantization,
     compute: Compute,
 ) -> Result<Option<SharedWeight>> {
-    frozen_formats()
-        .find_map(|format| (format.restore)(layer, settings, compute).transpose())
+    if layer.is_float() {
+        return Ok(None);
+    }
+    storages()
+        .find_map(|storage| (storage.restore)(layer, settings, compute).transpose())
         .transpose()
 }
 
 /// Returns the names under which the frozen formats store a layer's codes.
 pub fn codes_names() -> impl Iterator<Item = &'static str> {
-    frozen_formats().map(|format| format.codes_name)
+    storages().map(|storage| storage.codes_name)
 }
 
 /// Returns how the names of the tensors that any frozen format stores beside its codes begin.
 pub fn companion_names() -> impl Iterator<Item = &'static str> {
-    frozen_formats().flat_map(|format| format.companions).copied()
+    storages().flat_map(|storage| storage.companions).copied().chain(ACTIVATION_TENSORS)
 }
 
-/// Returns the largest number of tensors that one matrix is stored as.
+/// Returns the largest number of tensors that Nibble stores one matrix as.
 pub fn max_tensors_per_matrix() -> usize {
-    1 + frozen_formats().map(|format| format.companions.len()).max().unwrap_or(0)
+    1 + frozen_formats().map(|format| format.storage.companions.len()).max().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -162,7 +177,7 @@ mod tests {
             let weight = quantize(&random(&[4, 64], 0), &settings, portable());
             assert_eq!(weight.is_none(), format.is_trained(), "{format:?}");
             let Some(weight) = weight else { continue };
-            let FrozenFormat { codes_name, companions, .. } = frozen_format(format).unwrap();
+            let Storage { codes_name, companions, .. } = frozen_format(format).unwrap().storage;
             let stored = weight.stored(Kind::Float);
             assert!(stored.len() <= max_tensors_per_matrix(), "{format:?}");
             for (name, _) in stored.iter().filter(|(name, _)| name != codes_name) {
