@@ -69,13 +69,23 @@ impl TextResult<'_> {
         let float_heads = Vec::from_iter(
             heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
         );
-        Ok(model_card(folder, params, summary, Usage::of_text(params, &float_heads))?)
+        Ok(model_card(
+            folder,
+            params,
+            summary,
+            Usage::of_text(params, base.config.wrapper, &float_heads),
+        )?)
     }
 
     /// Writes what a `qat` result holds besides its weights and their configuration.
     pub fn write_beside_weights(&self, folder: &Path, summary: &Summary) -> Result<()> {
         self.write_tokenizer(folder)?;
-        Ok(model_card(folder, self.params, summary, Usage::of_low_bit(self.params))?)
+        Ok(model_card(
+            folder,
+            self.params,
+            summary,
+            Usage::of_low_bit(self.params, self.base.config.wrapper),
+        )?)
     }
 
     /// Returns the settings of `adapter_config.json` that depend on the task and the model.

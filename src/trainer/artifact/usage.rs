@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use nibble::model::Wrapper;
 use nibble::model::vision::ImageModelConfig;
 use nibble::params::model_names::is_built_in;
-use nibble::params::{Objective, Params, QuantFormat, QuantMethod, Quantization, Tuner, entries};
+use nibble::params::{
+    Objective, Params, QuantFormat, QuantMethod, Quantization, Task, Tuner, entries,
+};
 use nibble::protocol::PACKED_WEIGHTS;
 use nibble::util::i18n::list;
 use serde_json::Value;
@@ -63,10 +66,16 @@ const GENERATION_CONFIG: SavedConfig = SavedConfig {
 
 impl Usage {
     /// Returns the snippet for a model that reads tokens.
-    pub fn of_text(params: &Params, float_heads: &[&str]) -> Usage {
+    pub fn of_text(params: &Params, wrapper: Option<&Wrapper>, float_heads: &[&str]) -> Usage {
         use Objective::*;
         let task = params.job.task;
         let HfTaskNames { class, pipeline, .. } = HfTaskNames::of(task);
+        // `AutoModelForCausalLM` refuses some multimodal checkpoints, and renames the modules of
+        // others, so that an adapter would find none of its layers.
+        let is_multimodal = wrapper.is_some() && task.writes_text();
+        let class = if is_multimodal { HfTaskNames::of(Task::Vlm).class } else { class };
+        let towers = wrapper.filter(|_| !task.reads_images()).map(|wrapper| wrapper.towers);
+        let float_heads = &[float_heads, towers.unwrap_or_default()].concat();
         let preprocessor = if task.reads_images() {
             Preprocessor { class: "AutoProcessor", variable: "processor" }
         } else {
@@ -112,19 +121,23 @@ impl Usage {
     }
 
     /// Returns the snippet for an export that transformers loads as one model, with no adapter.
-    pub fn of_whole(params: &Params, classifier: Option<&ImageModelConfig>) -> Usage {
+    pub fn of_whole(
+        params: &Params,
+        wrapper: Option<&Wrapper>,
+        classifier: Option<&ImageModelConfig>,
+    ) -> Usage {
         let mut whole = params.clone();
         whole.tuning.tuner = Tuner::Full;
         classifier.map_or_else(
-            || Usage::of_text(&whole, &[]),
+            || Usage::of_text(&whole, wrapper, &[]),
             |model| Usage::of_classifier(&whole, model),
         )
     }
 
     /// Returns the snippet for a language model that `qat` or `slb` trained.
-    pub fn of_low_bit(params: &Params) -> Usage {
+    pub fn of_low_bit(params: &Params, wrapper: Option<&Wrapper>) -> Usage {
         match params.quantization.quant_format {
-            QuantFormat::CompressedTensors => Usage::of_whole(params, None),
+            QuantFormat::CompressedTensors => Usage::of_whole(params, wrapper, None),
             QuantFormat::Gguf => {
                 let lines = "nibble export RUN --format gguf --output model.gguf\n\
                              llama-cli --jinja -m model.gguf";

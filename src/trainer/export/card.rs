@@ -63,7 +63,9 @@ pub fn title_and_usage(
     let in_shell = |library, lines: String| Usage::of_code(library, params, "sh", &lines);
     let whole = || {
         let base = params.job.task.is_vision().then(|| run.open_vision()).transpose()?;
-        anyhow::Ok(Usage::of_whole(params, base.as_ref().map(|base| &base.classifier)))
+        let text = params.job.task.reads_tokens().then(|| run.open_text()).transpose()?;
+        let wrapper = text.and_then(|text| text.config.wrapper);
+        anyhow::Ok(Usage::of_whole(params, wrapper, base.as_ref().map(|base| &base.classifier)))
     };
     let quote = nibble::io::files::shell_word;
     Ok(match request.format {

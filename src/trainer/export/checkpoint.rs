@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::{ADAPTER_WEIGHTS, ModelSource, PREPROCESSOR};
+use nibble::model::{ADAPTER_WEIGHTS, ModelSource, PREPROCESSOR, Wrapper};
 use nibble::params::{Params, QuantMethod, Quantization};
 use nibble::protocol::Phase;
 use serde_json::{Value, json};
@@ -75,6 +75,8 @@ pub fn merged(
     let own = ModelSource::open(&run.folder.to_string_lossy(), None, CONFIG)?.json(CONFIG)?;
     let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
+    let text_config = config.get_mut("text_config").and_then(Value::as_object_mut);
+    text_config.map(|config| config.shift_remove("quantization_config"));
     if settings.quant_bits > 0 {
         let floats = tensor_sources
             .matrices
@@ -86,9 +88,14 @@ pub fn merged(
             .iter()
             .filter(|entry| entry.is_beside_adapter)
             .filter_map(|entry| entry.name.strip_suffix(".weight"));
+        let towers = Wrapper::of(&config).into_iter().flat_map(|wrapper| wrapper.towers).copied();
         // A sentence embedder's pooler is unused, and transformers must not expect it quantized.
         let floats = std::collections::BTreeSet::from_iter(
-            floats.chain(heads).chain(tensor_sources.tied.map(|_| "lm_head")).chain(["pooler"]),
+            floats
+                .chain(heads)
+                .chain(towers)
+                .chain(tensor_sources.tied.map(|_| "lm_head"))
+                .chain(["pooler"]),
         );
         config["quantization_config"] =
             bnb_config(settings, dtype_name(model.float), floats.into_iter().collect());
