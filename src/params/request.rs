@@ -96,6 +96,7 @@ impl Request {
         let settled = |values: Values, diagnostics: &mut Diagnostics| {
             let mut params: Params =
                 serde_json::from_value(Value::Object(values)).expect("each value was checked");
+            params.data.reader_version = reader_version;
             if params.quantization.quant_bits == 0
                 && inherited.iter().any(|name| name == "quant_method")
             {
@@ -108,7 +109,6 @@ impl Request {
         let mut with_defaults = defaults_for(&settled(values.clone(), &mut Diagnostics::default()));
         with_defaults.extend(values);
         let mut params = settled(with_defaults, &mut diagnostics);
-        params.data.reader_version = reader_version;
         slb::check(&params, &mut diagnostics);
         super::quantization::check(&params, &mut diagnostics);
         super::qat::check(&params, &mut diagnostics);

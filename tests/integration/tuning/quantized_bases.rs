@@ -1,1 +1,196 @@
+//! Tests training on a checkpoint that another library has quantized, and the methods that round as
+//! such a library does.
 
+use std::path::PathBuf;
+
+use nibble::model::stored_quantization::StoredQuantization;
+use safetensors::SafeTensors;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Copies one of the quantized fixtures, and applies `changes` to its `quantization_config`.
+fn quantized_model(sandbox: &Sandbox, name: &str, changes: Value) -> PathBuf {
+    let folder = sandbox.copied_model(name, &format!("quantized/{name}"));
+    let mut config = read_json(folder.join("config.json"));
+    config["quantization_config"] = merged(config["quantization_config"].take(), &changes);
+    sandbox.write(&format!("{name}/config.json"), config.to_string());
+    folder
+}
+
+fn stored(config: Value) -> Result<StoredQuantization, String> {
+    let read = StoredQuantization::of_config(&json!({"quantization_config": config}));
+    read.map(Option::unwrap).map_err(|refusal| refusal.to_string())
+}
+
+fn compressed(format: &str, scheme: Value) -> Value {
+    let weights = json!({"num_bits": 4, "strategy": "group", "group_size": 128, "symmetric": true});
+    let weights = merged(weights, &scheme);
+    json!({
+        "quant_method": "compressed-tensors", "format": format, "ignore": ["lm_head", "re:.*o_proj"],
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+    })
+}
+
+#[test]
+fn a_quantized_base_has_transformers_loss_and_exports_as_it_was_trained() {
+    let sandbox = Sandbox::new();
+    let expected = read_json(fixture("quantized/losses.json"));
+    sandbox.write_rows("text.jsonl", [json!({"text": expected["text"]})]);
+    for (name, format, bits) in [
+        ("gptq-reordered", "GPTQ", 4),
+        ("fp8-tensor", "FP8", 8),
+        ("int-rows", "compressed-tensors", 8),
+    ] {
+        let job = json!({
+            "model": quantized_model(&sandbox, name, json!({})), "quant_bits": 0, "task": "llm-pretrain",
+            "data_path": "text.jsonl", "valid_path": "text.jsonl", "epochs": 5, "train_batch_size": 1,
+        });
+        let output = |kind: &str| format!("{name}-{kind}");
+        let run = sandbox.train(&output("run"), job);
+        let [before, after] = ["/eval_before/loss", "/eval/loss"].map(|figure| run.figure(figure));
+        // GPTQModel and compressed-tensors round each weight to 16 bits, and Nibble does not.
+        let theirs = expected["losses"][name].as_f64().unwrap();
+        assert!((before - theirs).abs() < 2e-3 && after < before - 0.2, "{name}: {before} {after}");
+        let params = run.json("job.json");
+        assert_eq!(
+            (&params["quant_method"], &params["quant_bits"]),
+            (&json!("stored"), &json!(bits))
+        );
+        let card = std::fs::read_to_string(run.0.join("model/README.md")).unwrap();
+        assert!(card.contains("PeftModel") && !card.contains("quantization_config"), "{card}");
+
+        for (kind, flags) in
+            [("merged", &[][..]), ("gguf", &[]), ("compressed-tensors", &["--bits", "8"])]
+        {
+            let check = sandbox.export(&output("run"), kind, &output(kind), flags)["check"].take();
+            assert!(
+                (check["loss"].as_f64().unwrap() - after).abs() < 0.05,
+                "{format} {kind}: {check}"
+            );
+        }
+        let whole = sandbox.path(&output("merged"));
+        assert!(read_json(whole.join("config.json"))["quantization_config"].is_null());
+        let bytes = std::fs::read(whole.join("model.safetensors")).unwrap();
+        let tensors = SafeTensors::deserialize(&bytes).unwrap();
+        assert!(
+            tensors.names().iter().all(|name| name.ends_with(".weight")),
+            "{:?}",
+            tensors.names()
+        );
+
+        sandbox.export(&output("run"), "packed", &output("packed"), &[]);
+        std::fs::remove_dir_all(sandbox.path(name)).unwrap();
+        assert!((sandbox.loss_of(&output("packed"), "text.jsonl") - after).abs() < 1e-5, "{name}");
+    }
+}
+
+#[test]
+fn the_check_says_how_a_base_is_stored_and_refuses_another_method() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    let check = |job: Value| server.post("/api/v1/jobs/check", &sandbox.job(job));
+    let [gptq, fp8] =
+        ["gptq-reordered", "fp8-tensor"].map(|name| quantized_model(&sandbox, name, json!({})));
+    for (model, method, bits, format) in [(&gptq, "gptq", 4, "GPTQ"), (&fp8, "fp8", 8, "FP8")] {
+        let reply = check(json!({"model": model, "quant_method": method, "quant_bits": bits}));
+        assert_eq!(reply.status, 200, "{}", reply.text());
+        assert_mentions(&reply.text(), &[&format!("stored as {format} at {bits} bits")]);
+        assert_eq!(reply.text().contains("quantized activations"), format == "FP8");
+    }
+    for (job, mentioned) in [
+        (json!({"model": gptq}), "Set quant_method to stored with 4 bits"),
+        (json!({"model": gptq, "quant_method": "stored", "quant_bits": 8}), "with 4 bits"),
+        (json!({"model": fp8, "quant_bits": 0, "tuner": "full"}), "\"tuner\""),
+        (json!({"quant_method": "stored"}), "not stored quantized"),
+        (image_job(json!({"quant_method": "stored"})), "not stored quantized"),
+        (
+            json!({"model": quantized_model(&sandbox, "int-rows", json!({"format": "marlin-24"}))}),
+            "marlin-24",
+        ),
+    ] {
+        let reply = check(job);
+        assert_eq!(reply.status, 422, "{}", reply.text());
+        assert_mentions(&reply.text(), &[mentioned]);
+    }
+}
+
+#[test]
+fn a_setting_that_is_not_implemented_is_refused_by_name() {
+    let gptq = |changes| merged(json!({"quant_method": "gptq", "bits": 4}), &changes);
+    let packed = |changes| merged(compressed("pack-quantized", json!({})), &changes);
+    for (config, named) in [
+        (json!({"quant_method": "aqlm"}), "aqlm"),
+        (gptq(json!({"bits": 5})), "bits = 5"),
+        (gptq(json!({"group_size": 0})), "group_size = 0"),
+        (gptq(json!({"checkpoint_format": "marlin"})), "marlin"),
+        (gptq(json!({"pack_dtype": "int16"})), "pack_dtype"),
+        (gptq(json!({"rotation": "hadamard"})), "rotation"),
+        (gptq(json!({"dynamic": {"+:.*mlp.*": {"bits": 6}}})), "bits = 6"),
+        (json!({"quant_method": "awq", "version": "GEMV"}), "GEMV"),
+        (json!({"quant_method": "awq", "zero_point": false}), "zero_point"),
+        (json!({"quant_method": "fp8", "fmt": "e5m2"}), "e5m2"),
+        (json!({"quant_method": "fp8", "weight_block_size": [0, 128]}), "weight_block_size"),
+        (compressed("nvfp4-pack-quantized", json!({"type": "float"})), "nvfp4"),
+        (compressed("pack-quantized", json!({"num_bits": 6})), "num_bits = 6"),
+        (packed(json!({"transform_config": {"config_groups": {"v": {}}}})), "transform_config"),
+        (packed(json!({"sparsity_config": {"format": "sparse-24-bitmask"}})), "sparse-24"),
+    ] {
+        assert_mentions(&stored(config).unwrap_err(), &[named]);
+    }
+}
+
+#[test]
+fn the_estimate_knows_which_layers_a_checkpoint_left_in_float() {
+    let paths =
+        ["lm_head", "model.layers.1.self_attn.o_proj", "model.layers.1.mlp.experts.7.up_proj"];
+    let grouped = 0.5 + 6.0 / 128.0;
+    let gptq = json!({"quant_method": "gptq", "bits": 4, "group_size": 128});
+    for (config, expected) in [
+        (gptq.clone(), [2.0, grouped, grouped]),
+        (
+            merged(gptq, &json!({"lm_head": true, "dynamic": {"-:.*attn.*": {}}})),
+            [grouped, 2.0, grouped],
+        ),
+        (
+            json!({"quant_method": "awq", "version": "GEMM", "modules_to_not_convert": ["mlp"]}),
+            [2.0, 0.5, 2.0],
+        ),
+        (
+            json!({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.*.self_attn"]}),
+            [2.0, 2.0, 1.0],
+        ),
+        (json!({"quant_method": "mxfp4"}), [2.0, 2.0, 17.0 / 32.0]),
+        (compressed("pack-quantized", json!({})), [2.0, 2.0, grouped]),
+    ] {
+        let stored = stored(config).unwrap();
+        assert_eq!(
+            paths.map(|path| stored.bytes_per_weight(path, 2.0).unwrap()),
+            expected,
+            "{}",
+            stored.name
+        );
+    }
+}
+
+#[test]
+fn eetq_quanto_and_fp8_train_pack_and_name_their_quantizer_in_the_card() {
+    let sandbox = Sandbox::new();
+    for (method, bits, quantizer) in [
+        ("eetq", 8, "EetqConfig("),
+        ("quanto", 2, "QuantoConfig(weights=\"int2\""),
+        ("fp8", 8, "FineGrainedFP8Config("),
+    ] {
+        let job = json!({"quant_method": method, "quant_bits": bits, "valid_path": "data.jsonl"});
+        let run = sandbox.train(method, job);
+        let loss = run.figure("/eval/loss");
+        assert!(loss < run.figure("/eval_before/loss"), "{method}");
+        assert_mentions(
+            &std::fs::read_to_string(run.0.join("model/README.md")).unwrap(),
+            &[quantizer],
+        );
+        let packed = format!("{method}-packed");
+        sandbox.export(method, "packed", &packed, &[]);
+        assert!((sandbox.loss_of(&packed, "data.jsonl") - loss).abs() < 1e-5, "{method}");
+    }
+}
