@@ -219,3 +219,9 @@ doctor-failed = FAILED: { $reason }
 doctor-no-learning = the loss did not fall
 doctor-differs = the losses differ from the CPU's
 doctor-total = Checks passed: { $passed }. Failed: { $failed }.
+
+model-has-no-router = This model is not a mixture of experts, so it has no router whose load could be balanced. Set this to 0.
+router-has-no-aux-loss = This model's router balances its experts with a fixed bias, and has no auxiliary loss. Set this to 0.
+experts-adapted-together = LoRA adapts all of a layer's experts together, and their { $gate } and { $up } as one. Name both or neither, without an expert's number.
+experts-need-plain-lora = PEFT cannot load an adapter that has { $name } on a model's experts. Turn it off, or leave the experts out by setting the target modules to { $modules }.
+experts-skipped-together = All of a layer's experts must have the same format. Name them without an expert's number.

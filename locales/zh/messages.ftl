@@ -215,3 +215,9 @@ doctor-failed = 未通过：{ $reason }
 doctor-no-learning = loss 没有下降
 doctor-differs = loss 与 CPU 上的结果不一致
 doctor-total = 通过 { $passed } 项，未通过 { $failed } 项。
+
+model-has-no-router = 该模型不是混合专家（MoE）模型，没有可做负载均衡的路由器。请将此项设为 0。
+router-has-no-aux-loss = 该模型的路由器靠固定偏置来均衡各专家，不使用辅助损失。请将此项设为 0。
+experts-adapted-together = LoRA 会同时作用于一层的所有专家，且 { $gate } 与 { $up } 合为一个矩阵。请两者都写或都不写，并且不要带专家编号。
+experts-need-plain-lora = PEFT 无法加载在专家上使用 { $name } 的适配器。请关闭该项，或把目标模块设为 { $modules }，以跳过专家。
+experts-skipped-together = 同一层的所有专家必须使用相同的格式。填写名称时请不要带专家编号。

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::TensorFile;
+use super::{LinearWeight, TensorFile};
 use crate::io::files::unreadable;
 use crate::msg;
-use crate::params::{Tuner, Tuning};
+use crate::params::{Tuner, Tuning, names_module};
 use crate::util::i18n::{Message, list};
 
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
@@ -20,7 +20,6 @@ pub const PEFT_PREFIX: &str = "base_model.model.";
 const UNSUPPORTED: &[&str] = &[
     "lora_bias",
     "layer_replication",
-    "target_parameters",
     "trainable_token_indices",
     "rank_pattern",
     "alpha_pattern",
@@ -84,18 +83,51 @@ impl Adapter {
     }
 
     /// Refuses settings under which the job would not start out as this adapter, and names the ones
-    /// that would. `paths` are the model's linear layers.
-    pub fn check_fits(&self, tuning: &Tuning, paths: &[String]) -> Result<(), Message> {
+    /// that would. `paths` are the model's linear layers, and `experts` those of its routed experts.
+    pub fn check_fits(
+        &self,
+        tuning: &Tuning,
+        paths: &[String],
+        experts: &[LinearWeight],
+    ) -> Result<(), Message> {
         let names = TensorFile::open(&self.folder.join(ADAPTER_WEIGHTS))?.names();
-        let adapted: BTreeSet<&str> = names
+        let saved: BTreeSet<&str> = names
             .iter()
             .filter_map(|name| name.strip_prefix(PEFT_PREFIX)?.strip_suffix(".lora_A.weight"))
             .collect();
-        if let Some(foreign) = adapted.iter().find(|name| !paths.iter().any(|path| path == *name)) {
+        // The names in the file do not say which of the experts' stacks they adapt.
+        let parameters = self.config["target_parameters"].as_array().into_iter().flatten();
+        let parameters = Vec::from_iter(parameters.filter_map(Value::as_str));
+        let stacks = BTreeSet::from_iter(experts.iter().map(LinearWeight::peft_target));
+        let is_listed = |stack: &str| parameters.iter().any(|entry| names_module(entry, stack));
+        if parameters.iter().any(|entry| !stacks.iter().any(|stack| names_module(entry, stack))) {
+            return Err(msg!("adapter-unsupported", name = "target_parameters"));
+        }
+        let listed =
+            BTreeSet::from_iter(stacks.iter().map(String::as_str).filter(|stack| is_listed(stack)));
+        let is_of_stack = |name: &&str| {
+            let module = name.trim_end_matches(".base_layer");
+            listed.iter().any(|stack| stack.rsplit_once('.').is_some_and(|(own, _)| own == module))
+        };
+        let adapted = BTreeSet::from_iter(saved.into_iter().filter(|name| !is_of_stack(name)));
+        let in_experts = BTreeSet::from_iter(experts.iter().map(|own| own.path.as_str()));
+        let paths = BTreeSet::from_iter(
+            paths.iter().map(String::as_str).filter(|path| !in_experts.contains(path)),
+        );
+        if let Some(foreign) = adapted.iter().find(|name| !paths.contains(*name)) {
             return Err(msg!("adapter-other-model", name = *foreign));
         }
-        let modules: BTreeSet<&str> =
-            adapted.iter().filter_map(|path| path.rsplit('.').next()).collect();
+        // Beside experts, a name such as `down_proj` needs its parent's to mean one kind of layer.
+        let ending = |path: &&str| {
+            let start = path.rmatch_indices('.').nth(usize::from(!experts.is_empty()));
+            start.map_or(*path, |(at, _)| &path[at + 1..]).to_owned()
+        };
+        let modules = BTreeSet::from_iter(adapted.iter().chain(&listed).map(ending));
+        let has_same_targets =
+            paths.iter().all(|path| tuning.adapts(path) == adapted.contains(path))
+                && experts
+                    .iter()
+                    .all(|own| own.is_adapted(tuning) == listed.contains(&*own.peft_target()));
         let number = |name: &str| self.config[name].as_f64().unwrap_or(8.0);
         let flag = |name: &str| self.config[name] == true;
         let settings = [
@@ -108,11 +140,7 @@ impl Adapter {
             ),
             ("use_rslora", tuning.use_rslora == flag("use_rslora"), flag("use_rslora").to_string()),
             ("use_dora", tuning.use_dora == flag("use_dora"), flag("use_dora").to_string()),
-            (
-                "target_modules",
-                paths.iter().all(|path| tuning.adapts(path) == adapted.contains(&**path)),
-                Vec::from_iter(modules).join(","),
-            ),
+            ("target_modules", has_same_targets, Vec::from_iter(modules).join(",")),
         ];
         let needed: Vec<_> = settings
             .iter()

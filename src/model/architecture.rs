@@ -2,7 +2,7 @@
 //!
 //! A path here starts below [`TextConfig::root`](super::TextConfig::root), unless it is a head's.
 
-use super::layer_spec::{LayerSpec, Name, NormKind, NormSpec};
+use super::layer_spec::{LayerSpec, Name, NormKind, NormSpec, TensorSpec};
 use super::rope::{RopeScaling, RopeSpec, Yarn};
 
 #[derive(Clone, Debug)]
@@ -51,19 +51,24 @@ pub struct GgufSpec {
     /// The `general.name` under which llama.cpp drops the whitespace after special tokens. GGUF has
     /// no key for that, so the export writes this name if the tokenizer does so.
     pub rstrip_name: Option<&'static str>,
-    /// Further metadata, whose keys follow `{architecture}.`.
+    /// Further metadata, whose keys follow `{architecture}.`. It overrides what the layers imply.
     pub metadata: Vec<(&'static str, GgufValue)>,
     /// Whether llama.cpp applies this architecture's sliding windows.
     pub applies_windows: bool,
     /// A setting of `config.json` whose value llama.cpp would not follow, if there is one.
     pub unsupported: Option<&'static str>,
+    /// Whether YaRN's `truncate: false` is exported, although llama.cpp always truncates.
+    pub accepts_untruncated_yarn: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum GgufValue {
     Count(u32),
     Float(f32),
     Text(&'static str),
+    Flag(bool),
+    Counts(Vec<u32>),
+    Flags(Vec<bool>),
 }
 
 impl GgufSpec {
@@ -76,6 +81,7 @@ impl GgufSpec {
             metadata: Vec::new(),
             applies_windows: false,
             unsupported: None,
+            accepts_untruncated_yarn: false,
         }
     }
 }
@@ -89,7 +95,21 @@ pub struct DecoderSpec {
     pub positions: PositionEncoding,
     pub stack: Stack,
     pub final_norm: NormSpec,
+    pub layer_inputs: Option<LayerInputsSpec>,
+    /// With soft-capping, the logits become `cap × tanh(logits / cap)`.
+    pub logit_cap: Option<f64>,
     pub gguf: GgufSpec,
+}
+
+/// Per-layer embeddings (PLE), which give every layer an input of its own for each token:
+/// `(√width × embedding[id] + norm(projection · token_embedding / √hidden)) / √2`.
+#[derive(Clone, Debug)]
+pub struct LayerInputsSpec {
+    /// This has `layers × width` features.
+    pub embedding: EmbeddingSpec,
+    pub projection: TensorSpec,
+    /// This has `width` features.
+    pub norm: NormSpec,
 }
 
 impl DecoderSpec {
@@ -102,7 +122,12 @@ impl DecoderSpec {
 
     /// Names a setting under which llama.cpp would compute another model, if there is one.
     pub fn unsupported_in_gguf(&self) -> Option<&'static str> {
-        let is_unusual = |rope: &RopeSpec| matches!(rope.scaling, RopeScaling::Yarn(yarn) if yarn.turns != Yarn::USUAL_TURNS || !yarn.truncates);
+        let is_unusual = |rope: &RopeSpec| {
+            let RopeScaling::Yarn(Yarn { turns, truncates, .. }) = rope.scaling else {
+                return false;
+            };
+            turns != Yarn::USUAL_TURNS || !(truncates || self.gguf.accepts_untruncated_yarn)
+        };
         self.gguf.unsupported.or(self.ropes().iter().any(is_unusual).then_some("rope_scaling"))
     }
 }
@@ -189,6 +214,16 @@ pub struct Module {
     pub shape: Vec<i64>,
     /// This is the module's kind, if it is a norm.
     pub norm: Option<NormKind>,
+    /// The length of its bias, which is 0 if it has none.
+    pub bias: i64,
+}
+
+/// A [`TensorSpec`] under its names in the model's body.
+pub struct OtherTensor {
+    pub name: String,
+    pub gguf: String,
+    pub shape: Vec<i64>,
+    pub is_buffer: bool,
 }
 
 impl Architecture {
@@ -223,6 +258,26 @@ impl Architecture {
         }
     }
 
+    /// Lists the body's tensors that belong to none of [`Self::modules`].
+    pub fn tensors(&self) -> Vec<OtherTensor> {
+        let Architecture::Decoder(decoder) = self else { return Vec::new() };
+        let named = |tensor: &TensorSpec, [path, gguf]: [&str; 2]| OtherTensor {
+            name: format!("{path}{}", tensor.name),
+            gguf: format!("{gguf}{}", tensor.gguf),
+            shape: tensor.shape.clone(),
+            is_buffer: tensor.is_buffer,
+        };
+        let mut tensors = Vec::from_iter(
+            decoder.layer_inputs.iter().map(|inputs| named(&inputs.projection, ["", ""])),
+        );
+        for (index, layer) in decoder.stack.layers.iter().enumerate() {
+            let (path, gguf) =
+                (format!("{}.{index}.", decoder.stack.path), format!("blk.{index}."));
+            tensors.extend(layer.tensors().into_iter().map(|tensor| named(tensor, [&path, &gguf])));
+        }
+        tensors
+    }
+
     /// Lists every embedding, norm and linear layer of the body.
     pub fn modules(&self) -> Vec<Module> {
         let mut embeddings = vec![self.token_embedding()];
@@ -234,6 +289,8 @@ impl Architecture {
                     PositionEncoding::Rotary(_) => {}
                 }
                 norms.push(&decoder.final_norm);
+                embeddings.extend(decoder.layer_inputs.iter().map(|inputs| &inputs.embedding));
+                norms.extend(decoder.layer_inputs.iter().map(|inputs| &inputs.norm));
             }
             Architecture::Encoder(encoder) => {
                 embeddings.push(&encoder.positions);
@@ -250,6 +307,7 @@ impl Architecture {
             gguf: name.gguf.map(str::to_owned),
             shape,
             norm: None,
+            bias: 0,
         };
         let mut modules = Vec::new();
         for table in embeddings {
@@ -257,6 +315,7 @@ impl Architecture {
         }
         modules.extend(norms.iter().map(|norm| Module {
             norm: Some(norm.kind),
+            bias: norm.bias(),
             ..outside_layers(&norm.name, vec![norm.features])
         }));
         for stack in self.stacks() {
@@ -266,10 +325,12 @@ impl Architecture {
                     gguf: name.gguf.map(|gguf| format!("blk.{index}.{gguf}")),
                     shape,
                     norm: None,
+                    bias: 0,
                 };
                 for norm in layer.norms() {
                     modules.push(Module {
                         norm: Some(norm.kind),
+                        bias: norm.bias(),
                         ..in_layer(&norm.name, vec![norm.features])
                     });
                 }
@@ -278,7 +339,8 @@ impl Architecture {
                         true => vec![linear.inputs, linear.outputs],
                         false => vec![linear.outputs, linear.inputs],
                     };
-                    modules.push(in_layer(&linear.name, shape));
+                    let bias = if linear.has_bias { linear.outputs } else { 0 };
+                    modules.push(Module { bias, ..in_layer(&linear.name, shape) });
                 }
             }
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::params::{Backbone, ComputeDtype, MixedPrecision, Params};
 
 /// Flash attention trains with these head sizes on every card that has it.
-pub const FLASH_HEAD_DIMS: [i64; 4] = [32, 64, 96, 128];
+pub const FLASH_HEAD_DIMS: [i64; 6] = [32, 64, 96, 128, 192, 256];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -76,6 +76,8 @@ group! {
             )
         )]
         dpo_beta: f64 = 0.1,
+        #[schemars(range(min = 0), extend("x-when" = when_objective(&[Objective::NextToken])))]
+        router_aux_loss_coef: f64 = 0.0,
         #[schemars(range(min = 2, max = 4096), extend("x-when" = {"model": ["gbdt"]}))]
         max_leaves: u32 = 16,
         #[schemars(range(min = 0), extend("x-when" = {"model": ["gbdt"]}))]

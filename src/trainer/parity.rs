@@ -176,12 +176,21 @@ impl ParityCase {
                     .constant_pad_nd([1, 0])
                     .to(device);
                 let rows = SeqLens { lengths: ROWS.into(), cu_seqlens };
-                let with = |window| {
+                let with = |(window, sinks): (_, Option<Tensor>)| {
                     self.forward_and_backward(packed(), |packed| {
-                        HeadLayout { window, ..HEADS }.attend(packed, &rows, kernels)
+                        HeadLayout { window, ..HEADS }.attend(
+                            packed,
+                            &rows,
+                            sinks.as_ref(),
+                            kernels,
+                        )
                     })
                 };
-                [None, Some(5)].into_iter().flat_map(with).collect()
+                let sinks = Some(self.random(&[HEADS.queries], "sinks"));
+                [(None, None), (Some(5), None), (Some(5), sinks)]
+                    .into_iter()
+                    .flat_map(with)
+                    .collect()
             }
             Kernel::CrossEntropy => {
                 // Half of the labels are the last of the likeliest, so that some are correct and

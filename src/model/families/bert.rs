@@ -76,6 +76,8 @@ pub fn encoder(sizes: &Sizes, stack: &str, paths: &LayerPaths) -> EncoderSpec {
         mixer_norm: sizes.layer_norm(Name::new(paths.attention_norm)),
         mixer: TokenMixer::Attention(sizes.attention(paths.attention.map(Name::new), true)),
         output_norms: None,
+        layer_input: None,
+        output_scale: None,
         cross_attention: None,
         feed_forward_norm: sizes.layer_norm(Name::new(paths.mlp_norm)),
         feed_forward: FeedForward::Dense(MlpSpec {

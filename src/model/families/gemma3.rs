@@ -37,16 +37,9 @@ fn describe(config: &Value) -> Result<Description, Message> {
     let (window, scalar) =
         (size(config, "sliding_window")?, size(config, "query_pre_attn_scalar")?);
     let pattern = size(config, "sliding_window_pattern")? as usize;
-    let slides =
-        Vec::from_iter((0..sizes.num_layers).map(
-            |index| match config["layer_types"][index].as_str() {
-                Some(kind) => kind == "sliding_attention",
-                None => !(index + 1).is_multiple_of(pattern),
-            },
-        ));
+    let slides = llama::layer_types(config, &sizes, "sliding_attention", pattern)?;
     let ropes = ropes(config, &sizes)?;
     let gguf = gguf(&sizes, &slides, window, scalar, &ropes[1]);
-    let norm = |path, gguf| sizes.rms_norm(Name::with_gguf(path, gguf));
     let mut decoder = llama::body(config, &sizes, gguf, ropes.into(), |index| {
         let attention = AttentionSpec {
             qk_norms: Some(qwen3::qk_norms(&sizes)),
@@ -56,18 +49,24 @@ fn describe(config: &Value) -> Result<Description, Message> {
                 .then(|| QueryScale::Constant((sizes.head_dim as f64 / scalar as f64).sqrt())),
             ..llama::attention(&sizes, config["attention_bias"] == true)
         };
-        let mlp = MlpSpec { activation: Activation::GegluTanh, ..llama::mlp(&sizes, false) };
-        LayerSpec {
-            feed_forward_norm: norm("pre_feedforward_layernorm", "ffn_norm"),
-            output_norms: Some([
-                norm("post_attention_layernorm", "post_attention_norm"),
-                norm("post_feedforward_layernorm", "post_ffw_norm"),
-            ]),
-            ..llama::layer(&sizes, attention, mlp)
-        }
+        layer(&sizes, attention)
     })?;
     decoder.embedding_scale = Some((sizes.hidden as f64).sqrt());
     Ok(llama::description(config, &sizes, decoder))
+}
+
+/// Describes a layer with a norm before and after each sublayer.
+pub fn layer(sizes: &Sizes, attention: AttentionSpec) -> LayerSpec {
+    let norm = |path, gguf| sizes.rms_norm(Name::with_gguf(path, gguf));
+    let mlp = MlpSpec { activation: Activation::GegluTanh, ..llama::mlp(sizes, false) };
+    LayerSpec {
+        feed_forward_norm: norm("pre_feedforward_layernorm", "ffn_norm"),
+        output_norms: Some([
+            norm("post_attention_layernorm", "post_attention_norm"),
+            norm("post_feedforward_layernorm", "post_ffw_norm"),
+        ]),
+        ..llama::layer(sizes, attention, mlp)
+    }
 }
 
 /// Returns the rotary embeddings of the full layers and of the sliding ones.
@@ -84,19 +83,18 @@ fn ropes(config: &Value, sizes: &Sizes) -> Result<[RopeSpec; 2], Message> {
 }
 
 fn gguf(sizes: &Sizes, slides: &[bool], window: i64, scalar: i64, sliding: &RopeSpec) -> GgufSpec {
-    let period = slides.iter().take_while(|slides| **slides).count() + 1;
-    let is_periodic = (1..).zip(slides).all(|(number, slides)| *slides == (number % period != 0));
+    let period = llama::period(slides);
     let usual_scalar =
         if sizes.num_layers == LAYERS_OF_27B { sizes.hidden / sizes.heads } else { sizes.head_dim };
     let unsupported = [
-        (!is_periodic).then_some("layer_types"),
+        period.is_none().then_some("layer_types"),
         (scalar != usual_scalar).then_some("query_pre_attn_scalar"),
         (sliding.scaling != RopeScaling::None).then_some("rope_parameters"),
     ];
     GgufSpec {
         metadata: vec![
             ("attention.sliding_window", GgufValue::Count(window as u32)),
-            ("attention.sliding_window_pattern", GgufValue::Count(period as u32)),
+            ("attention.sliding_window_pattern", GgufValue::Count(period.unwrap_or(1) as u32)),
             ("rope.freq_base_swa", GgufValue::Float(sliding.theta as f32)),
         ],
         applies_windows: true,

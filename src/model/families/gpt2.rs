@@ -6,8 +6,8 @@ use super::sizes::num_layers;
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{Architecture, DecoderSpec, GgufSpec, PositionEncoding};
 use crate::model::layer_spec::{
-    Activation, AttentionSpec, FeedForward, LayerSpec, LinearSpec, MlpSpec, Name, NormKind,
-    TokenMixer,
+    Activation, AttentionSpec, FeedForward, KeyValueSource, LayerSpec, LinearSpec, MlpSpec, Name,
+    NormKind, TokenMixer,
 };
 use crate::model::setting::{require, size, size_or};
 use crate::util::i18n::Message;
@@ -42,6 +42,8 @@ fn describe(config: &Value) -> Result<Description, Message> {
         positions: PositionEncoding::Learned(positions),
         stack: sizes.stack("h", |_| layer(&sizes)),
         final_norm: sizes.layer_norm(Name::with_gguf("ln_f", "output_norm")),
+        layer_inputs: None,
+        logit_cap: None,
         gguf: GgufSpec::new("gpt2"),
     };
     Ok(Description {
@@ -69,8 +71,15 @@ fn layer(sizes: &Sizes) -> LayerSpec {
             window: None,
             rope: None,
             query_scale: None,
+            key_values: KeyValueSource::Projected,
+            normalizes_values: false,
+            shares_key_values: false,
+            has_output_gate: false,
+            sinks: None,
         }),
         output_norms: None,
+        layer_input: None,
+        output_scale: None,
         cross_attention: None,
         feed_forward_norm: sizes.layer_norm(Name::with_gguf("ln_2", "ffn_norm")),
         feed_forward: FeedForward::Dense(MlpSpec {

@@ -70,14 +70,46 @@ pub fn mlp(sizes: &Sizes, has_bias: bool) -> MlpSpec {
 }
 
 pub fn layer(sizes: &Sizes, attention: AttentionSpec, mlp: MlpSpec) -> LayerSpec {
-    LayerSpec {
-        mixer_norm: sizes.rms_norm(Name::with_gguf("input_layernorm", "attn_norm")),
-        mixer: TokenMixer::Attention(attention),
-        output_norms: None,
-        cross_attention: None,
-        feed_forward_norm: sizes.rms_norm(Name::with_gguf("post_attention_layernorm", "ffn_norm")),
-        feed_forward: FeedForward::Dense(mlp),
-    }
+    layer_of(sizes, TokenMixer::Attention(attention), FeedForward::Dense(mlp))
+}
+
+/// Describes a layer with Llama's two norms around any sublayers.
+pub fn layer_of(sizes: &Sizes, mixer: TokenMixer, feed_forward: FeedForward) -> LayerSpec {
+    let norm = |path, gguf| sizes.rms_norm(Name::with_gguf(path, gguf));
+    LayerSpec::new(
+        (norm("input_layernorm", "attn_norm"), mixer),
+        (norm("post_attention_layernorm", "ffn_norm"), feed_forward),
+    )
+}
+
+/// Gives the second norm the name that llama.cpp's later architectures have for it.
+pub fn with_post_attention_norm(mut layer: LayerSpec) -> LayerSpec {
+    layer.feed_forward_norm.name.gguf = Some("post_attention_norm");
+    layer
+}
+
+/// Reads `layer_types`, and returns for each layer whether it is of this kind, and not full
+/// attention. Without the setting, every `period`th layer has full attention.
+pub fn layer_types(
+    config: &Value,
+    sizes: &Sizes,
+    kind: &str,
+    period: usize,
+) -> Result<Vec<bool>, Message> {
+    let given = &config["layer_types"];
+    let is_of_kind = |index: usize| match given[index].as_str() {
+        _ if given.is_null() => Ok(!(index + 1).is_multiple_of(period)),
+        Some(own) if own == kind || own == "full_attention" => Ok(own == kind),
+        Some(_) | None => Err(unsupported("layer_types", given)),
+    };
+    (0..sizes.num_layers).map(is_of_kind).collect()
+}
+
+/// Returns the `period` for which [`layer_types`] gives these layers by itself, if there is one.
+pub fn period(layers: &[bool]) -> Option<usize> {
+    let period = layers.iter().take_while(|is_of_kind| **is_of_kind).count() + 1;
+    let mut numbered = (1..).zip(layers);
+    numbered.all(|(number, is_of_kind)| *is_of_kind == (number % period != 0)).then_some(period)
 }
 
 /// Reads the rotary embedding of a family that honours `partial_rotary_factor`.
@@ -121,6 +153,8 @@ pub fn body(
         positions: PositionEncoding::Rotary(ropes),
         stack: sizes.stack("layers", layer),
         final_norm: sizes.rms_norm(Name::with_gguf("norm", "output_norm")),
+        layer_inputs: None,
+        logit_cap: None,
         gguf,
     })
 }

@@ -4,6 +4,7 @@
 //! relative of another family builds on that one's functions and holds only its differences. A
 //! setting that changes the mathematics and is not computed must be refused by name.
 
+mod experts;
 mod sizes;
 
 use serde_json::Value;
@@ -28,11 +29,19 @@ families! {
     mistral,
     qwen2,
     qwen3,
+    qwen3_moe,
+    qwen3_5,
+    qwen3_5_moe,
     qwen2_5_vl,
     qwen3_vl,
     phi3,
     gemma3,
+    gemma4,
+    gpt_oss,
     glm4,
+    glm4_moe,
+    mixtral,
+    deepseek_v3,
     smollm3,
     ministral3,
     gpt2,

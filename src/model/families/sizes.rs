@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use crate::model::architecture::{EmbeddingSpec, Stack};
-use crate::model::layer_spec::{AttentionSpec, LayerSpec, LinearSpec, Name, NormKind, NormSpec};
+use crate::model::layer_spec::{
+    AttentionSpec, KeyValueSource, LayerSpec, LinearSpec, Name, NormKind, NormSpec,
+};
 use crate::model::setting::{size, unsupported};
 use crate::util::i18n::Message;
 
@@ -74,6 +76,11 @@ impl Sizes {
             window: None,
             rope: None,
             query_scale: None,
+            key_values: KeyValueSource::Projected,
+            normalizes_values: false,
+            shares_key_values: false,
+            has_output_gate: false,
+            sinks: None,
         }
     }
 

@@ -80,6 +80,8 @@ fn layer(sizes: &Sizes, is_decoder: bool, is_gated: bool) -> LayerSpec {
         mixer_norm: norm(0),
         mixer: TokenMixer::Attention(attention("layer.0.SelfAttention")),
         output_norms: None,
+        layer_input: None,
+        output_scale: None,
         cross_attention: is_decoder.then(|| CrossAttentionSpec {
             norm: norm(1),
             attention: attention("layer.1.EncDecAttention"),

@@ -1,8 +1,11 @@
 //! Decides which grid each tensor of a decoder gets in a low-bit file, and how large that file is.
 
+use std::collections::HashMap;
+
 use super::{GgmlType, Grid};
 use crate::model::TextConfig;
-use crate::model::architecture::Architecture;
+use crate::model::architecture::{Architecture, OtherTensor};
+use crate::model::layer_spec::TokenMixer;
 use crate::msg;
 use crate::params::{GgufType, Params, QuantFormat};
 use crate::util::i18n::Message;
@@ -43,6 +46,8 @@ struct PlannedTensor {
 pub struct Layout {
     target: Target,
     tensors: Vec<PlannedTensor>,
+    /// This maps each tensor's path to its index.
+    indices: HashMap<String, usize>,
     vocab: u64,
 }
 
@@ -72,6 +77,9 @@ impl Target {
 /// block `layer` of `layers`. No block's matrix gets more bits than `llama-quantize` would give it.
 fn ggml_type(file_type: GgufType, name: &str, layer: usize, layers: usize) -> Option<GgmlType> {
     use GgmlType::*;
+    // An expert's matrix is typed as a dense MLP's is, and linear attention's output as attention's.
+    let name = if name == "ssm_out" { "attn_output" } else { name };
+    let name = name.trim_end_matches("_exps").trim_end_matches("_shexp");
     // The projections that write to the residual stream, and the values, lose the most.
     let is_sensitive = ["attn_v", "attn_output", "ffn_down"].contains(&name);
     let is_in_favoured_layer =
@@ -159,9 +167,19 @@ impl Layout {
                 Some(Grid::Integer { bits, group: group_for(&widths, group_size)? as usize })
             }
         };
-        let layers = config.architecture.input_stack().num_layers();
+        let stack = config.architecture.input_stack();
+        let layers = stack.num_layers();
+        let by_path: HashMap<&str, _> = linears.iter().map(|own| (&*own.path, own)).collect();
+        // llama.cpp wants linear attention's value heads in another order, if several share a key
+        // head. The columns of its output then move a head at a time, so no block may span two heads.
+        let moved_columns = stack.layers.iter().find_map(|layer| match &layer.mixer {
+            TokenMixer::DeltaRule(own) => {
+                (own.value_heads > own.key_heads).then_some(own.value_dim)
+            }
+            TokenMixer::Attention(_) | TokenMixer::LatentAttention(_) => None,
+        });
         let plan = |(path, gguf, shape): (String, Option<String>, Vec<i64>)| {
-            let linear = linears.iter().find(|linear| linear.path == path);
+            let linear = by_path.get(&*path);
             let shape = linear.map_or(shape, |linear| vec![linear.outputs, linear.inputs]);
             let is_quantized = linear.is_some() && !skips(&path);
             let (grid, is_fallback) = match target {
@@ -175,13 +193,17 @@ impl Layout {
                         ["token_embd"] if !config.tied_head => {
                             ggml_type(file_type, "token_embd", 0, layers)
                         }
+                        ["per_layer_token_embd"] => ggml_type(file_type, "token_embd", 0, layers),
                         ["token_embd" | "output"] => ggml_type(file_type, "output", 0, layers),
                         _ => None,
                     };
+                    let run = moved_columns
+                        .filter(|_| gguf.as_ref().is_some_and(|own| own.ends_with(".ssm_out")));
                     let fitting = wanted.into_iter().flat_map(|own| [own, own.fallback()]);
-                    let fitting =
-                        fitting.into_iter().find(|own| shape[1] % own.spec().block as i64 == 0);
-                    (fitting.map(Grid::Ggml), is_quantized && fitting != wanted)
+                    let fitting = fitting
+                        .into_iter()
+                        .find(|own| run.unwrap_or(shape[1]) % own.spec().block as i64 == 0);
+                    (fitting.map(Grid::Ggml), is_quantized && fitting != wanted && run.is_none())
                 }
             };
             let is_f32_in_gguf = shape.len() == 1 || gguf.as_deref() == Some("position_embd");
@@ -197,19 +219,28 @@ impl Layout {
             };
             PlannedTensor { path, shape, grid, float_bytes, is_fallback }
         };
-        let tensors = modules.chain(head).map(plan).collect();
-        Ok(Layout { target, tensors, vocab: config.vocab as u64 })
+        let other = |OtherTensor { name, shape, .. }| PlannedTensor {
+            path: name,
+            shape,
+            grid: None,
+            float_bytes: if integer_grid.is_some() { config.stored_bytes as usize } else { 4 },
+            is_fallback: false,
+        };
+        let others = config.architecture.tensors().into_iter().map(other);
+        let tensors = Vec::from_iter(modules.chain(head).map(plan).chain(others));
+        let indices = tensors.iter().map(|tensor| tensor.path.clone()).zip(0..).collect();
+        Ok(Layout { target, tensors, indices, vocab: config.vocab as u64 })
     }
 
     /// Returns the grid of the module at `path`, or `None` if it stays in float.
     pub fn grid(&self, path: &str) -> Option<Grid> {
-        self.tensors.iter().find(|tensor| tensor.path == path)?.grid
+        self.tensors[*self.indices.get(path)?].grid
     }
 
     /// Returns the number of weights that lie on a grid in the layers at `paths`.
     pub fn weights_on_grids(&self, paths: &[String]) -> u64 {
-        let counted =
-            self.tensors.iter().filter(|own| own.grid.is_some() && paths.contains(&own.path));
+        let named = paths.iter().filter_map(|path| Some(&self.tensors[*self.indices.get(path)?]));
+        let counted = named.filter(|own| own.grid.is_some());
         counted.map(|tensor| tensor.shape.iter().product::<i64>() as u64).sum()
     }
 

@@ -3,6 +3,7 @@
 use super::{DeviceBudget, FLOAT};
 use crate::data::text::Lengths;
 use crate::model::TextConfig;
+use crate::model::layer_spec::{LayerSpec, LinearSpec};
 use crate::model::low_bit::Layout;
 use crate::params::Params;
 
@@ -28,6 +29,14 @@ pub(super) struct LowBitStages {
     pub generated_rows: usize,
 }
 
+/// Returns the linear layers of the layer that has the most weights.
+fn largest_layer(config: &TextConfig) -> Vec<&LinearSpec> {
+    let layers = config.architecture.input_stack().layers.iter().map(LayerSpec::linears);
+    layers
+        .max_by_key(|linears| linears.iter().map(|own| own.inputs * own.outputs).sum::<i64>())
+        .unwrap_or_default()
+}
+
 impl LowBitStages {
     pub(super) fn new(
         config: &TextConfig,
@@ -40,23 +49,27 @@ impl LowBitStages {
             return LowBitStages::default();
         };
         let hidden = config.hidden as f64;
-        let table = config.vocab as f64 * hidden;
+        let table = config.vocab as f64 * (hidden + config.layer_input_features() as f64);
         let tokens = |limit: u32| (lengths.rows as f64 * lengths.mean).min(limit.into());
-        let first_layer = config.architecture.input_stack().layers[0].linears();
-        let block: f64 = first_layer.iter().map(|own| (own.inputs * own.outputs) as f64).sum();
-        let widest = first_layer.iter().map(|own| own.inputs).max().unwrap_or(0) as f64;
+        let largest = largest_layer(config);
+        let block: f64 = largest.iter().map(|own| (own.inputs * own.outputs) as f64).sum();
+        let widest = largest.iter().map(|own| own.inputs).max().unwrap_or(0) as f64;
         // A CPU also holds the copies of the Hessian that its factorization needs.
         let hessians = if budget.is_gpu { 2.0 } else { 4.0 };
         // A block's weights exist as stored, in float and quantized, and the widest have a shortfall.
         let in_block = FLOAT * (2.5 * block + hessians * widest * widest);
-        let streams = 2.0 * FLOAT * hidden * tokens(params.qat.calibration_tokens);
+        // Beside the residual stream lie the per-layer embeddings, and the input of a layer's experts.
+        let has_experts = largest.iter().any(|own| own.expert.is_some());
+        let features =
+            hidden * if has_experts { 2.0 } else { 1.0 } + config.layer_input_features() as f64;
+        let streams = 2.0 * FLOAT * features * tokens(params.qat.calibration_tokens);
 
         let trains_scales = params.trains_shipped_weights();
         let has_teacher = trains_scales && params.qat.distill_weight > 0.0;
         let teacher_table = (teacher.stored_bytes * teacher.vocab * teacher.hidden) as f64;
         let teacher_head = if trains_scales { teacher_table } else { 0.0 };
         // The teacher's predictions are recorded with one of its blocks in float at a time.
-        let teacher_layer = teacher.architecture.input_stack().layers[0].linears();
+        let teacher_layer = largest_layer(teacher);
         let teacher_block: i64 = teacher_layer.iter().map(|own| own.inputs * own.outputs).sum();
         let recording = teacher_head + FLOAT * teacher_block as f64;
         let scale_rows = params.scale_training_rows(lengths.rows, lengths.mean);
@@ -64,7 +77,7 @@ impl LowBitStages {
         let generates = trains_scales && params.qat.generate_rows;
         let search = match params.quantization.is_slb() {
             true => {
-                let sizes = first_layer.iter().map(|own| own.inputs * own.outputs);
+                let sizes = largest.iter().map(|own| own.inputs * own.outputs);
                 BYTES_PER_SEARCHED_CODE * layout.weights_on_grids(&config.linear_paths()) as f64
                     + SOFT_COPIES * FLOAT * sizes.max().unwrap_or(0) as f64
             }

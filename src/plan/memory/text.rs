@@ -1,12 +1,17 @@
 //! Estimates a text model's peak memory, and chooses its micro-batch size and checkpointing.
 
+mod layer;
+
 use super::low_bit::LowBitStages;
-use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_frozen, bytes_per_trained};
+use super::{DeviceBudget, FLOAT, MIB, adapter_size, bytes_per_text_weight, bytes_per_trained};
 use crate::data::text::Lengths;
-use crate::model::layer_spec::{Activation, FeedForward, LayerSpec, TokenMixer};
+use crate::model::layer_spec::LayerSpec;
 use crate::model::{LinearWeight, TextConfig};
-use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
+use crate::params::precision::Dtype;
 use crate::params::{Objective, Params, Recompute, Tuner};
+use layer::{
+    activation_bytes, cached_elements, passing_bytes, row_by_row_attention, state_elements,
+};
 
 /// Larger matrices multiply no faster on a CPU. Half as many are nearly as fast, so a large model
 /// takes as few as keep its activations within `CPU_KEPT_BYTES`.
@@ -67,7 +72,7 @@ impl TextPlan {
         let element = budget.dtypes.storage(dense).bytes() as f64;
         let stack = config.architecture.input_stack();
         let kept_by_layer = Vec::from_iter(stack.layers.iter().map(|layer| {
-            activation_bytes(config, layer, params, element)
+            activation_bytes(config, layer, params, element, budget.is_gpu)
                 + element * row_by_row_attention(config, layer, dense, budget)
         }));
         let kept_by_all: f64 = kept_by_layer.iter().sum();
@@ -108,10 +113,14 @@ impl TextPlan {
             * tokens.min(positions_per_chunk(config.vocab as usize, budget) as f64);
         // Only the CPU's fused product does without the float matrix.
         let is_fused = !budget.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
-        let matrices = if is_fused { 0.0 } else { 2.0 * FLOAT * weights.largest };
-        let intermediate = stack.layers.iter().map(intermediate_size).max().unwrap_or(0);
-        // The backward pass holds the widest layer's gradient, and its activation's with it.
-        let gradients = 2.0 * (element + gradient_element) * (intermediate + config.hidden) as f64;
+        // A GPU dequantizes a group of experts at once, and then joins their matrices.
+        let grouped = stack.layers.iter().filter_map(LayerSpec::mixture).filter(|_| budget.is_gpu);
+        let grouped =
+            grouped.map(|mixture| mixture.experts.stacks.group_weights() as f64 * element);
+        let largest = grouped.fold(FLOAT * weights.largest, f64::max);
+        let matrices = if is_fused { 0.0 } else { 2.0 * largest };
+        let passing = |layer| passing_bytes(config, layer, element + gradient_element, budget);
+        let gradients = stack.layers.iter().map(passing).fold(0.0, f64::max);
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes
             + FLOAT * weights.largest * params.quantization.copies_to_quantize();
@@ -122,8 +131,9 @@ impl TextPlan {
         let images = config.vision_encoder.as_ref().map_or(0.0, |vision_encoder| {
             super::images::vision_encoder_bytes(vision_encoder, params, budget, lengths, tokens)
         });
-        let cached_per_token: f64 =
-            stack.layers.iter().map(|layer| element * cached_elements(layer)).sum();
+        let cached =
+            |layer| element * cached_elements(layer) + FLOAT * state_elements(layer) / lengths.mean;
+        let cached_per_token: f64 = stack.layers.iter().map(cached).sum();
         let generated_batch = |kept_per_token: f64| {
             let cached_tokens = LEAST_CACHED_TOKENS.max(tokens * kept_per_token / cached_per_token);
             ((cached_tokens / lengths.mean) as usize)
@@ -173,135 +183,41 @@ fn weights(config: &TextConfig, params: &Params) -> Weights {
     let table = (config.vocab * config.hidden) as f64;
     let stored = config.stored_bytes as f64;
     let positions = (config.length_limit().unwrap_or(0) as i64 * config.hidden) as f64;
-    let mut all = table + positions;
-    let mut frozen = stored * (table + positions);
+    let embeddings = table + positions + (config.vocab * config.layer_input_features()) as f64;
+    let others = config.architecture.tensors().into_iter();
+    let others = others.map(|own| own.shape.iter().product::<i64>()).sum::<i64>() as f64;
+    let mut all = embeddings + others;
+    let mut frozen = stored * embeddings + FLOAT * others;
+    // The experts' adapters are copied for each micro-batch, in the order in which the experts run.
+    let mut copied = 0.0;
     let mut adapters = 0.0;
     let mut largest = 0.0_f64;
     if !config.tied_head {
         all += table;
-        frozen += table * bytes_per_frozen(params, "lm_head", stored);
+        frozen += table * bytes_per_text_weight(config, params, "lm_head");
     }
-    for LinearWeight { path, inputs, outputs, .. } in &config.linears() {
+    for linear @ LinearWeight { path, inputs, outputs, .. } in &config.linears() {
         let size = (inputs * outputs) as f64;
         all += size;
         largest = largest.max(size);
-        frozen += size * bytes_per_frozen(params, path, stored);
-        adapters += adapter_size(params, path, *inputs as f64, *outputs as f64);
+        frozen += size * bytes_per_text_weight(config, params, path);
+        let of_expert =
+            linear.expert.filter(|_| linear.is_adapted(&params.tuning)).map_or(0.0, |own| {
+                // An expert's gate and its up projection share one `lora_A`.
+                let shared = inputs / own.stack().matrices().len() as i64;
+                f64::from(params.tuning.lora_rank) * (shared + outputs) as f64
+            });
+        copied += of_expert;
+        adapters += match linear.expert {
+            Some(_) => of_expert,
+            None => adapter_size(params, path, *inputs as f64, *outputs as f64),
+        };
     }
     let (frozen, trained) =
         if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
     Weights {
-        bytes: frozen + trained * bytes_per_trained(params),
+        bytes: frozen + trained * bytes_per_trained(params) + FLOAT * copied,
         gradient_bytes: FLOAT * trained,
         largest,
-    }
-}
-
-/// Returns the elements that one layer adds to the KV cache for each token.
-fn cached_elements(layer: &LayerSpec) -> f64 {
-    match &layer.mixer {
-        TokenMixer::Attention(attention) => (2 * attention.kv_heads * attention.head_dim) as f64,
-    }
-}
-
-/// Returns the number of features that the feed-forward network's activation gives each token.
-fn intermediate_size(layer: &LayerSpec) -> i64 {
-    match &layer.feed_forward {
-        FeedForward::Dense(mlp) => mlp.down.inputs,
-    }
-}
-
-/// Returns the bytes that one layer keeps for each token until its backward pass. `element` is the
-/// size of one element of a matrix product's result.
-fn activation_bytes(config: &TextConfig, layer: &LayerSpec, params: &Params, element: f64) -> f64 {
-    let hidden = config.hidden;
-    let inner = intermediate_size(layer);
-    let tuning = &params.tuning;
-    // These count the elements that are kept of products' results, and of norms' inputs.
-    let mut results = 0;
-    let mut normed = hidden * if layer.output_norms.is_some() { 4 } else { 2 };
-    match &layer.mixer {
-        TokenMixer::Attention(attention) => {
-            let queries = attention.heads * attention.head_dim;
-            let keys = attention.kv_heads * attention.head_dim;
-            results += 2 * (queries + keys);
-            // The other architectures keep padded copies, and the inputs that a decoder recomputes.
-            if !config.is_decoder() {
-                results += 4 * queries + 2 * hidden;
-            }
-            if attention.qk_norms.is_some() {
-                normed += queries + keys;
-            }
-        }
-    }
-    results += match &layer.feed_forward {
-        FeedForward::Dense(mlp) => {
-            // GeGLU has no fused kernel, so the GELU of its gate is kept too.
-            let is_unfused = config.is_decoder() && mlp.activation == Activation::GegluTanh;
-            mlp.up.iter().map(|linear| linear.outputs).sum::<i64>() + i64::from(is_unfused) * inner
-        }
-    };
-
-    // Linear layers that cannot be fused keep their inputs, which fused ones recompute.
-    let dropout = i64::from(tuning.lora_dropout > 0.0);
-    let dora = i64::from(tuning.use_dora);
-    let inputs = match tuning.tuner {
-        Tuner::Full => 2 * normed + inner,
-        Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
-    };
-    // Every layer is taken to have adapters where the first one does.
-    let first_layer = format!("{}{}.0", config.root, config.architecture.input_stack().path);
-    let in_adapters: i64 = layer
-        .linears()
-        .into_iter()
-        .filter(|linear| tuning.adapts(&format!("{first_layer}.{}", linear.name.path)))
-        .map(|linear| {
-            i64::from(tuning.lora_rank)
-                + 2 * dropout * linear.inputs
-                + dora * (1 + dropout) * linear.outputs
-        })
-        .sum();
-    element * results as f64 + FLOAT * (normed + inputs + in_adapters) as f64
-}
-
-/// Returns the extra elements that a layer keeps for each token on a GPU that attends row by row,
-/// for want of flash attention. They are each row's own output, and the keys and values repeated
-/// for every query head.
-fn row_by_row_attention(
-    config: &TextConfig,
-    layer: &LayerSpec,
-    dtype: Dtype,
-    budget: DeviceBudget,
-) -> f64 {
-    let TokenMixer::Attention(attention) = &layer.mixer;
-    let has_flash = budget.dtypes.has_flash_attention()
-        && dtype != Dtype::F32
-        && FLASH_HEAD_DIMS.contains(&attention.head_dim);
-    if !budget.is_gpu || has_flash || !config.is_decoder() {
-        return 0.0;
-    }
-    let copies = if attention.kv_heads < attention.heads { 3 } else { 1 };
-    (copies * attention.heads * attention.head_dim) as f64
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    #[test]
-    fn only_a_t5_with_a_gated_mlp_is_charged_for_a_gate() {
-        let mut params = Params::default();
-        params.tuning.tuner = Tuner::Full;
-        let [plain, gated] = ["relu", "gated-gelu"].map(|activation| {
-            let config = json!({
-                "model_type": "t5", "vocab_size": 8, "d_model": 8, "d_ff": 100, "d_kv": 4,
-                "num_heads": 2, "num_layers": 1, "feed_forward_proj": activation,
-            });
-            let config = TextConfig::parse(&config, &Value::Null).unwrap();
-            activation_bytes(&config, &config.architecture.input_stack().layers[0], &params, FLOAT)
-        });
-        assert_eq!(gated - plain, 100.0 * FLOAT);
     }
 }

@@ -1,9 +1,14 @@
 //! Checks a job's parameters against its model, and warns of each one that the model overrules.
 
+mod experts;
+
+use std::collections::BTreeSet;
+
 use super::{BaseModel, inherit};
-use crate::model::Adapter;
+use crate::model::layer_spec::LayerSpec;
 use crate::model::low_bit::Layout;
 use crate::model::stored_quantization::StoredQuantization;
+use crate::model::{Adapter, LinearWeight};
 use crate::msg;
 use crate::params::{Params, QuantMethod, Tuner, covers_module, entries};
 use crate::protocol::typed;
@@ -11,15 +16,15 @@ use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
 /// Checks the job against the adapter that it starts from. `linear_paths` are the layers that an
-/// adapter could change.
+/// adapter could change, and `experts` those of them that belong to routed experts.
 pub fn to_adapter(
     params: &Params,
     adapter: &Adapter,
     base: &str,
-    linear_paths: &[String],
+    (linear_paths, experts): (&[String], &[LinearWeight]),
     diagnostics: &mut Diagnostics,
 ) {
-    diagnostics.keep(adapter.check_fits(&params.tuning, linear_paths).at("init_from"));
+    diagnostics.keep(adapter.check_fits(&params.tuning, linear_paths, experts).at("init_from"));
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
         diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
     }
@@ -45,9 +50,13 @@ pub fn to_adapter(
 }
 
 pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnostics) {
-    let paths = base.config.linear_paths();
+    let mut paths = base.config.linear_paths();
+    let experts =
+        Vec::from_iter(base.config.linears().into_iter().filter(|own| own.expert.is_some()));
     match (&base.adapter, &params.tuning.init_from) {
-        (Some(adapter), _) => to_adapter(params, adapter, &base.source.name, &paths, diagnostics),
+        (Some(adapter), _) => {
+            to_adapter(params, adapter, &base.source.name, (&paths, &experts), diagnostics)
+        }
         (None, Some(_)) if params.job.model != base.source.name => {
             diagnostics.warn("init_from", msg!("init-replaces-model", path = &base.source.name));
         }
@@ -89,8 +98,15 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
             diagnostics.keep(layout.at(field)).and_then(|layout| layout.fallback_warning());
         warning.into_iter().for_each(|warning| diagnostics.warn("quant_gguf_type", warning));
     }
-    let first_layer = &base.config.architecture.input_stack().layers[0];
-    let known = list(first_layer.linears().into_iter().map(|linear| &linear.name.path));
+    // The first expert stands for the others, and each kind of layer is listed once.
+    let layers = base.config.architecture.input_stack().layers.iter();
+    let mut listed = BTreeSet::new();
+    let known = layers.flat_map(LayerSpec::linears).filter(|linear| {
+        linear.expert.is_none_or(|own| own.expert == 0) && listed.insert(&linear.name.path)
+    });
+    let known = list(known.map(|linear| &linear.name.path));
+    paths.extend(experts::stack_paths(&experts));
+    experts::check(params, &base.config, &experts, diagnostics);
     check_module_lists(params, &paths, "lm_head", &known, diagnostics);
 }
 

@@ -93,7 +93,7 @@ fn fit_to_model(params: &mut Params, base: &VisionBaseModel, diagnostics: &mut D
     let name = base.source.as_ref().map_or(&params.job.model, |source| &source.name).clone();
     match &base.adapter {
         Some(adapter) => {
-            fit::to_adapter(params, adapter, &name, &network.paths(false), diagnostics)
+            fit::to_adapter(params, adapter, &name, (&network.paths(false), &[]), diagnostics)
         }
         // An adapter's base must be the weights that it was trained on.
         None if params.tuning.init_from.is_none() || params.tuning.tuner == Tuner::Lora => {

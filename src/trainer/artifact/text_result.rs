@@ -102,12 +102,17 @@ impl TextResult<'_> {
         let has_conv1d = base.config.linears().iter().any(|linear| linear.inputs_first);
         let trains_tower = base.config.vision_encoder.is_some() && params.tuning.train_vision;
         let frozen = base.config.wrapper.filter(|_| !trains_tower);
-        json!({
+        let mut settings = json!({
             "task_type": (!needs_token_types).then_some(HfTaskNames::of(task).peft_task),
             "fan_in_fan_out": has_conv1d && params.quantization.quant_bits == 0,
             "exclude_modules": frozen.map(|wrapper| format!("({}).*", wrapper.towers.join("|"))),
             "modules_to_save": (!head_names.is_empty()).then_some(head_names),
-        })
+        });
+        if let Some(targets) = base.config.peft_targets(&params.tuning) {
+            settings["target_modules"] = json!(targets.modules);
+            settings["target_parameters"] = json!(targets.parameters);
+        }
+        settings
     }
 
     /// Returns the base's `config.json`, changed to describe the task's head and labels.

@@ -258,12 +258,23 @@ impl TrainedModel {
                 inputs: linear.inputs,
                 outputs: linear.outputs,
                 inputs_first: false,
+                expert: None,
                 may_be_adapted: true,
             }),
             _ => None,
         };
         let matrices = classifier.network()?.leaves().filter_map(of_layer).collect();
         let files = self.weight_files(&source, &weight_files)?;
-        Ok((TensorSources { files, adapter, matrices, tied: None, wrapper: None }, source))
+        Ok((
+            TensorSources {
+                files,
+                adapter,
+                matrices,
+                float_linears: Vec::new(),
+                tied: None,
+                wrapper: None,
+            },
+            source,
+        ))
     }
 }

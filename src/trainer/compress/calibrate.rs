@@ -5,19 +5,21 @@
 //! matrices before it lost. The result is a set of safetensors shards. A shard that is already
 //! there is kept, which is how a stopped calibration resumes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::io::files::ignore_missing;
 use nibble::model::TensorFile;
-use nibble::model::low_bit::{Grid, GridMatrix, Layout};
+use nibble::model::low_bit::{GridMatrix, Layout};
 use tch::{Kind, Tensor};
 
+use super::block::BlockPass;
 use super::files::write_shard;
 use super::solver::{Moments, Solver};
-use crate::layers::{FusedLinear, Norm, Rows, add_to_stream};
-use crate::models::{HiddenStates, LayerwiseDecoder, TensorEntry, TensorStream};
+use crate::layers::Stream;
+use crate::models::{LayerwiseDecoder, TensorEntry, TensorStream};
 use crate::quant::{self, grid_values};
 use crate::runtime::weight_files::{OnProgress, WeightFiles};
 
@@ -54,54 +56,6 @@ pub fn evenly_spaced<T>(rows: &[T], count: usize) -> (Vec<&T>, Vec<&T>) {
     rows.iter().partition(|_| chosen.next_if_eq(&positions.next().unwrap_or_default()).is_some())
 }
 
-/// Linear layers that read one input, with their float and their current weights.
-struct Projection {
-    /// Each layer's path, with its grid if it is quantized.
-    layers: Vec<(String, Option<Grid>)>,
-    /// The number of outputs of each layer.
-    outputs: Vec<i64>,
-    /// The layers' float weights, stacked as `[outputs, in]`.
-    float: Tensor,
-    /// The same, with each layer replaced by its quantized weight once it has one.
-    quantized: Tensor,
-    bias: Option<Tensor>,
-}
-
-impl Projection {
-    fn apply(&self, input: &Tensor, weight: &Tensor) -> Tensor {
-        input.linear(weight, self.bias.as_ref())
-    }
-}
-
-/// Half of a block, which computes `x + output_norm(output(mix(input(norm(x)))))`.
-struct Sublayer<'a> {
-    norm: &'a Norm,
-    input: Projection,
-    /// This is attention, or the MLP's activation.
-    mix: &'a dyn Fn(&Tensor, &Rows) -> Tensor,
-    output: Projection,
-    output_norm: Option<&'a Norm>,
-}
-
-impl Sublayer<'_> {
-    /// Returns the output projection's input, given the input projection's weight.
-    fn mixed(&self, states: &HiddenStates, weight: &Tensor) -> Tensor {
-        let projected = self.input.apply(&self.norm.forward(&states.hidden, Kind::Float), weight);
-        (self.mix)(&projected, &states.rows).to_kind(Kind::Float)
-    }
-}
-
-/// The work on one block.
-struct BlockPass<'a> {
-    /// The micro-batches in the float model, and in the quantized one.
-    float: &'a mut [HiddenStates],
-    quantized: &'a mut [HiddenStates],
-    /// The block's shard, if an earlier attempt wrote it.
-    earlier: Option<WeightFiles<'a>>,
-    rounded: Vec<(String, GridMatrix)>,
-    check_stop: &'a dyn Fn() -> Result<()>,
-}
-
 impl Calibration<'_> {
     /// Writes the shards into `folder`, and calls `on_shard` with each as soon as it is there.
     pub fn run(
@@ -136,13 +90,15 @@ impl Calibration<'_> {
             let spans = row.sequences().into_iter();
             spans.map(|span| &row.ids[span.start as usize..span.end as usize])
         }));
-        let mut float = model.embed(&model.embedding()?, &sequences)?;
+        let mut embedder = model.embedder()?;
+        let mut float = model.embed(&embedder, &sequences)?;
         // An embedding that is also the head is rounded last. It keeps six bits or more, so its float
         // values stand in for it here.
-        let mut quantized = match quant::read_grid(&open(&shards[0])?, &self.embedding_path())? {
-            Some(matrix) => model.embed(&grid_values(&matrix, Kind::Half, device), &sequences)?,
-            None => model.embed(&model.embedding()?, &sequences)?,
-        };
+        if let Some(matrix) = quant::read_grid(&open(&shards[0])?, &self.embedding_path())? {
+            embedder.table = grid_values(&matrix, Kind::Half, device);
+        }
+        let mut quantized = model.embed(&embedder, &sequences)?;
+        drop(embedder);
         for (index, shard) in shards[1..=blocks].iter().enumerate() {
             let mut pass = BlockPass {
                 float: &mut float,
@@ -151,7 +107,7 @@ impl Calibration<'_> {
                 rounded: Vec::new(),
                 check_stop: &|| on_progress(index as u64, blocks as u64),
             };
-            self.calibrate_block(index, &mut pass)?;
+            pass.calibrate_block(model, index, self.layout)?;
             if pass.earlier.is_none() {
                 let names = Vec::from_iter(pass.rounded.iter().map(|(path, _)| path.as_str()));
                 write_shard(shard, &names, |at| {
@@ -179,20 +135,20 @@ impl Calibration<'_> {
 
     /// Writes the head, with error feedback on the quantized model's last states. It gets no
     /// correction for the blocks' errors, since it may be the embedding too.
-    fn write_head(&self, shard: &Path, states: Vec<HiddenStates>) -> Result<()> {
+    fn write_head(&self, shard: &Path, states: Vec<Stream>) -> Result<()> {
         let Calibration { model, tensors, layout, on_progress, .. } = *self;
         let path = self.head_path();
         let entry = tensors.entries.iter().find(|entry| entry.module() == Some(&path));
         let entry = entry.ok_or_else(|| nibble::msg!("tensor-missing", name = &path))?;
         let Some(grid) = layout.grid(&path) else {
-            let in_float = |_| tensors.stored_merged(entry, &Default::default());
+            let in_float = |_| tensors.stored_float(entry);
             return write_shard(shard, &[&entry.name], in_float);
         };
         let norm = model.final_norm()?;
         let mut hessian =
             Tensor::zeros([model.config.hidden; 2], (Kind::Float, model.context().device));
         let tokens = states.iter().map(|states| states.hidden.size()[0]).sum();
-        for HiddenStates { hidden, .. } in states {
+        for Stream { hidden, .. } in states {
             let input = norm.forward(&hidden, Kind::Float);
             let _ = hessian.addmm_(&input.tr(), &input);
         }
@@ -212,10 +168,11 @@ impl Calibration<'_> {
     /// looked up, so it has no input to calibrate on.
     fn write_uncalibrated(&self, shard: &Path) -> Result<()> {
         let Calibration { model, tensors, layout, .. } = *self;
-        let (in_blocks, head) = (model.config.linear_paths(), self.head_path());
+        let head = self.head_path();
+        let in_blocks: HashSet<String> = model.config.linear_paths().into_iter().collect();
         let grid = |entry: &TensorEntry| layout.grid(entry.module()?);
         let entries = Vec::from_iter(tensors.entries.iter().filter(|entry| {
-            let is_in_block = in_blocks.iter().any(|path| entry.module() == Some(path));
+            let is_in_block = entry.module().is_some_and(|path| in_blocks.contains(path));
             entry.module() != Some(&head) && (grid(entry).is_none() || !is_in_block)
         }));
         let names = Vec::from_iter(entries.iter().map(|entry| entry.name.as_str()));
@@ -224,139 +181,8 @@ impl Calibration<'_> {
                 let matrix = tensors.on_grid(entries[at], grid)?;
                 Ok(entries[at].as_quantized(quant::stored_grid(&matrix, tensors.float)))
             }
-            None => tensors.stored_merged(entries[at], &Default::default()),
+            None => tensors.stored_float(entries[at]),
         })
-    }
-
-    fn calibrate_block(&self, index: usize, pass: &mut BlockPass) -> Result<()> {
-        let LayerwiseDecoder { config, spec, .. } = *self.model;
-        let block = self.model.block(index)?;
-        // The description lists a layer's matrices in the order in which they run.
-        let mut paths = spec.stack.layers[index].linears().into_iter().map(|linear| {
-            format!("{}{}.{index}.{}", config.root, spec.stack.path, linear.name.path)
-        });
-        let mut projection = |fused: &FusedLinear| {
-            let layers = fused.layers();
-            let weights = Vec::from_iter(layers.iter().map(|layer| layer.merged()));
-            let float = Tensor::cat(&weights, 0);
-            let biases = Vec::from_iter(layers.iter().flat_map(|layer| &layer.bias));
-            let with_grid = |path: String| (path.clone(), self.layout.grid(&path));
-            Projection {
-                layers: paths.by_ref().take(layers.len()).map(with_grid).collect(),
-                outputs: weights.iter().map(|weight| weight.size()[0]).collect(),
-                quantized: float.copy(),
-                float,
-                bias: (!biases.is_empty()).then(|| Tensor::cat(&biases, 0)),
-            }
-        };
-        pass.calibrate(Sublayer {
-            norm: &block.attention_norm,
-            input: projection(&block.attention.projection),
-            mix: &|projected, rows| block.attention.attend(projected, rows, &mut []),
-            output: projection(&block.attention.output),
-            output_norm: block.output_norms[0].as_ref(),
-        })?;
-        pass.calibrate(Sublayer {
-            norm: &block.mlp_norm,
-            input: projection(&block.mlp.up),
-            mix: &|projected, _| block.mlp.activation()(projected),
-            output: projection(&block.mlp.down),
-            output_norm: block.output_norms[1].as_ref(),
-        })
-    }
-}
-
-impl BlockPass<'_> {
-    /// Rounds a sublayer's matrices, and moves both models' states past it.
-    fn calibrate(&mut self, sublayer: Sublayer) -> Result<()> {
-        let Sublayer { norm, input, output, output_norm, .. } = &sublayer;
-        let needs_moments = self.earlier.is_none();
-        let zeros = |projection: &Projection| {
-            let inputs = projection.float.size()[1];
-            projection.float.new_zeros([inputs, inputs], (Kind::Float, projection.float.device()))
-        };
-
-        // The input projection's shortfall is `(X_float − X) Wᵀ`.
-        let (mut hessian, mut drift) = (zeros(input), zeros(input));
-        for (float, quantized) in self.float.iter().zip(&*self.quantized).filter(|_| needs_moments)
-        {
-            (self.check_stop)()?;
-            let [wanted, actual] =
-                [float, quantized].map(|states| norm.forward(&states.hidden, Kind::Float));
-            let _ = hessian.addmm_(&actual.tr(), &actual);
-            let _ = drift.addmm_(&(wanted - &actual).tr(), &actual);
-        }
-        let tokens = self.float.iter().map(|states| states.hidden.size()[0]).sum();
-        self.round(input, Moments { hessian, tokens }, input.float.matmul(&drift))?;
-
-        // The output projection's shortfall is that of the whole residual stream.
-        let (mut hessian, mut shortfall) = (zeros(output), output.float.zeros_like());
-        for (float, quantized) in self.float.iter_mut().zip(&*self.quantized) {
-            (self.check_stop)()?;
-            let wanted = output.apply(&sublayer.mixed(float, &input.float), &output.float);
-            float.hidden = add_to_stream(&float.hidden, wanted.shallow_clone(), *output_norm);
-            if needs_moments {
-                let actual = sublayer.mixed(quantized, &input.quantized);
-                // Behind a norm, a projection cannot correct the stream, and only matches its own output.
-                let (normalized, target) = match output_norm {
-                    Some(_) => (&wanted, wanted.shallow_clone()),
-                    None => (&float.hidden, &float.hidden - &quantized.hidden),
-                };
-                let missing = target - output.apply(&actual, &output.float);
-                // The next norm divides each token by its size, so its error counts relative to
-                // that. Otherwise the few tokens with massive activations would decide everything.
-                let weights = (normalized.square().mean_dim(1, true, None) + norm.eps).rsqrt();
-                let actual = actual * &weights;
-                let _ = hessian.addmm_(&actual.tr(), &actual);
-                let _ = shortfall.addmm_(&(missing * weights).tr(), &actual);
-            }
-        }
-        self.round(output, Moments { hessian, tokens }, shortfall)?;
-
-        for quantized in &mut *self.quantized {
-            (self.check_stop)()?;
-            let mixed = sublayer.mixed(quantized, &input.quantized);
-            quantized.hidden = add_to_stream(
-                &quantized.hidden,
-                output.apply(&mixed, &output.quantized),
-                *output_norm,
-            );
-        }
-        Ok(())
-    }
-
-    /// Rounds each layer that has a grid, and writes its weights into `projection.quantized`.
-    fn round(
-        &mut self,
-        projection: &Projection,
-        moments: Moments,
-        shortfall: Tensor,
-    ) -> Result<()> {
-        let grids = Vec::from_iter(projection.layers.iter().filter_map(|(_, grid)| *grid));
-        let by_layer = |stacked: &Tensor| stacked.split_with_sizes(&projection.outputs, 0);
-        let problem = match self.earlier.is_none() && !grids.is_empty() {
-            true => {
-                let corrected = by_layer(&moments.corrected(&projection.float, &shortfall)?);
-                drop(shortfall);
-                Some((Solver::new(moments, &grids)?, corrected))
-            }
-            false => None,
-        };
-        let mut targets = by_layer(&projection.quantized);
-        for (at, (path, grid)) in projection.layers.iter().enumerate() {
-            let Some(grid) = *grid else { continue };
-            (self.check_stop)()?;
-            let matrix = match (&self.earlier, &problem) {
-                (Some(shard), _) => quant::read_grid(shard, path)?,
-                (None, problem) => {
-                    problem.as_ref().map(|(solver, weights)| solver.round(&weights[at], grid))
-                }
-            };
-            let matrix = matrix.ok_or_else(|| nibble::msg!("tensor-missing", name = path))?;
-            targets[at].copy_(&grid_values(&matrix, Kind::Float, projection.float.device()));
-            self.rounded.push((path.clone(), matrix));
-        }
-        Ok(())
     }
 }
 

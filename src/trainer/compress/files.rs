@@ -1,5 +1,6 @@
 //! Writes the files of a model whose weights lie on low-bit grids.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -49,19 +50,23 @@ pub fn write_model(
     on_grid: impl Fn(&TensorEntry) -> Result<Option<GridMatrix>>,
 ) -> Result<()> {
     let names = Vec::from_iter(tensors.entries.iter().map(|entry| entry.name.as_str()));
-    let mut in_float = [base.config.linear_paths(), vec!["lm_head".to_owned()]].concat();
+    let mut in_float =
+        [base.config.linear_paths(), base.config.float_linears(), vec!["lm_head".to_owned()]]
+            .concat();
     let towers = base.config.wrapper.iter().flat_map(|wrapper| wrapper.towers);
     in_float.extend(towers.map(|tower| format!("re:{tower}.*")));
+    let mut quantized = HashSet::new();
     let mut grid = None;
     write_tensors(&folder.join("model.safetensors"), &names, |at| {
         let entry = &tensors.entries[at];
         let Some(matrix) = on_grid(entry)? else {
-            return tensors.stored_merged(entry, &Default::default());
+            return tensors.stored_float(entry);
         };
-        in_float.retain(|path| entry.module() != Some(path));
+        quantized.extend(entry.module().map(str::to_owned));
         grid = Some(matrix.grid);
         Ok(entry.as_quantized(quant::stored_grid(&matrix, tensors.float)))
     })?;
+    in_float.retain(|path| !quantized.contains(path));
     let mut config = base.source.json("config.json")?;
     config["quantization_config"] = match grid {
         Some(Grid::Integer { bits, group }) => compressed_tensors_config(bits, group, &in_float),

@@ -1,6 +1,7 @@
 //! Calibration, which puts a float decoder's weights on low-bit grids so that its outputs on some
 //! rows of data change as little as possible.
 
+mod block;
 mod calibrate;
 mod files;
 mod solver;

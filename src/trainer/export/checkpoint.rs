@@ -81,8 +81,10 @@ pub fn merged(
         let floats = tensor_sources
             .matrices
             .iter()
+            .filter(|matrix| matrix.expert.is_none())
             .map(|matrix| matrix.path.as_str())
-            .filter(|path| settings.skips(path));
+            .filter(|path| settings.skips(path))
+            .chain(tensor_sources.float_linears.iter().map(String::as_str));
         let heads = model
             .entries
             .iter()

@@ -5,7 +5,7 @@ use nibble::params::precision::FLASH_HEAD_DIMS;
 use tch::{Kind, Tensor};
 
 use super::{Kernel, Kernels, cpu};
-use crate::ffi::{flash_attention, with_backward};
+use crate::ffi::{flash_attention, values, with_backward};
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
 /// With fewer key heads than query heads, this is grouped-query attention.
@@ -35,37 +35,44 @@ impl HeadLayout {
             .expect("three parts")
     }
 
-    /// Returns `[tokens, query_heads · head_dim]`. A GPU runs libtorch's varlen flash attention, if
-    /// the dtype and the head size allow it.
-    pub fn attend(self, qkv: &Tensor, rows: &SeqLens, kernels: Kernels) -> Tensor {
+    /// Returns `[tokens, query_heads · head_dim]`. With `sinks`, each head's softmax has one more
+    /// logit, whose value is zero. A GPU runs libtorch's varlen flash attention, if there are no sinks
+    /// and the dtype and the head size allow it.
+    pub fn attend(
+        self,
+        qkv: &Tensor,
+        rows: &SeqLens,
+        sinks: Option<&Tensor>,
+        kernels: Kernels,
+    ) -> Tensor {
         match kernels.of(Kernel::Attention) {
-            Kernels::Cpu(simd) => {
+            // The fused kernel gives the sinks no gradient.
+            Kernels::Cpu(simd) if !sinks.is_some_and(Tensor::requires_grad) => {
                 let qkv = qkv.contiguous();
                 let saved = qkv.detach();
                 let lengths = rows.lengths.clone();
+                let sinks = sinks.map_or(Vec::new(), |sinks| values::<f32>(sinks).to_vec());
+                let saved_sinks = sinks.clone();
                 with_backward(
                     &[&qkv],
-                    || cpu::attention::forward(simd, self, &qkv, &rows.lengths),
+                    || cpu::attention::forward(simd, self, (&qkv, &rows.lengths, &sinks)),
                     move |gradient| {
-                        vec![cpu::attention::backward(
-                            simd,
-                            self,
-                            &saved,
-                            &lengths,
-                            &gradient.contiguous(),
-                        )]
+                        let inputs = (&saved, &lengths[..], &saved_sinks[..]);
+                        vec![cpu::attention::backward(simd, self, inputs, &gradient.contiguous())]
                     },
                 )
             }
             Kernels::Cuda(_)
-                if qkv.kind() != Kind::Float && FLASH_HEAD_DIMS.contains(&self.size) =>
+                if sinks.is_none()
+                    && qkv.kind() != Kind::Float
+                    && FLASH_HEAD_DIMS.contains(&self.size) =>
             {
                 let max_seqlen = rows.lengths.iter().copied().max().unwrap_or(0);
                 flash_attention(&self.split(qkv), &rows.cu_seqlens, max_seqlen, self.window)
                     .flatten(1, 2)
             }
-            Kernels::Cuda(_) | Kernels::Portable => {
-                self.attend_row_by_row(qkv, &rows.lengths, |keys, values| (keys, values))
+            Kernels::Cpu(_) | Kernels::Cuda(_) | Kernels::Portable => {
+                self.attend_row_by_row(qkv, &rows.lengths, sinks, |keys, values| (keys, values))
             }
         }
     }
@@ -76,6 +83,7 @@ impl HeadLayout {
         self,
         qkv: &Tensor,
         lengths: &[i64],
+        sinks: Option<&Tensor>,
         mut extend: impl FnMut(Tensor, Tensor) -> (Tensor, Tensor),
     ) -> Tensor {
         let [queries, keys, values] = self.split(qkv).map(|heads| {
@@ -86,17 +94,17 @@ impl HeadLayout {
         });
         let attended = queries.zip(keys.zip(values)).map(|(queries, (keys, values))| {
             let (keys, values) = extend(keys, values);
-            self.attend_one(&queries, &keys, &values).squeeze_dim(0).transpose(0, 1)
+            self.attend_one([&queries, &keys, &values], sinks).squeeze_dim(0).transpose(0, 1)
         });
         Tensor::cat(&Vec::from_iter(attended), 0).flatten(1, 2)
     }
 
     /// Attends within one sequence. The queries stand at the last of the keys' positions.
-    fn attend_one(self, queries: &Tensor, keys: &Tensor, values: &Tensor) -> Tensor {
+    fn attend_one(self, [queries, keys, values]: [&Tensor; 3], sinks: Option<&Tensor>) -> Tensor {
         let new = queries.size()[2];
         let all = keys.size()[2];
         let window = self.window.filter(|&window| window < all);
-        let mask = (window.is_some() || (new > 1 && new < all)).then(|| {
+        let mask = (window.is_some() || sinks.is_some() || (new > 1 && new < all)).then(|| {
             let visible = Tensor::ones([new, all], (Kind::Bool, queries.device())).tril(all - new);
             visible.triu(all - new + 1 - window.unwrap_or(all))
         });
@@ -109,9 +117,43 @@ impl HeadLayout {
                 heads.unsqueeze(2).expand([-1, -1, group, -1, -1], false).contiguous().flatten(1, 2)
             }
         });
+        if let Some((sinks, mask)) = sinks.zip(mask.as_ref()) {
+            return self.attend_with_sinks([queries, &keys, &values], sinks, mask);
+        }
         let causal = mask.is_none() && new == all;
         Tensor::scaled_dot_product_attention(
             queries, &keys, &values, mask, 0.0, causal, None, false,
         )
+    }
+
+    /// Makes the sink one more token that every query sees. Each head gets further features, in which
+    /// the queries hold their sink and only that token's key is not zero. Unlike a bias on the scores,
+    /// this takes no memory for each head and pair of tokens.
+    fn attend_with_sinks(
+        self,
+        [queries, keys, values]: [&Tensor; 3],
+        sinks: &Tensor,
+        mask: &Tensor,
+    ) -> Tensor {
+        // CUDA's memory-efficient kernel needs a head size that this divides.
+        const EXTRA: i64 = 8;
+        let (scale, count) = ((self.size as f64).powf(-0.5), keys.size()[2]);
+        let sinks = (sinks / scale).to_kind(queries.kind()).view([1, -1, 1, 1]);
+        let sinks = sinks.expand([1, -1, queries.size()[2], 1], false);
+        let queries = Tensor::cat(&[queries, &sinks], 3).constant_pad_nd([0, EXTRA - 1]);
+        let [keys, values] = [keys, values].map(|heads| heads.constant_pad_nd([0, EXTRA, 0, 1]));
+        let _ = keys.select(2, count).select(2, self.size).fill_(1.0);
+        let mask = Tensor::cat(&[mask, &mask.narrow(1, 0, 1).ones_like()], 1);
+        Tensor::scaled_dot_product_attention(
+            &queries,
+            &keys,
+            &values,
+            Some(mask),
+            0.0,
+            false,
+            scale,
+            false,
+        )
+        .narrow(3, 0, self.size)
     }
 }

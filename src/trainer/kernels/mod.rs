@@ -5,9 +5,11 @@
 
 mod assignment;
 mod attention;
+mod convolution;
 pub mod cpu;
 mod cross_entropy;
 pub mod cuda;
+mod delta_rule;
 pub mod four_bit;
 mod grid;
 mod norm;
@@ -18,9 +20,11 @@ mod swiglu;
 
 pub use assignment::assign;
 pub use attention::{HeadLayout, SeqLens};
+pub use convolution::causal_convolution;
 pub use cpu::Simd;
 pub use cross_entropy::cross_entropy;
 pub use cuda::Cuda;
+pub use delta_rule::{DeltaHeads, delta_rule};
 pub use grid::PackedGrid;
 pub use norm::rms_norm;
 pub use packed::{NestedScales, Packed, Plane};

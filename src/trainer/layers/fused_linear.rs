@@ -26,7 +26,15 @@ impl Input {
     /// a cheap step that keeps its `source` anyway.
     pub fn derived(source: &Tensor, step: impl Fn(&Tensor) -> Tensor + 'static) -> Input {
         let kept = source.detach();
-        Input { value: step(source), recompute: Box::new(move || step(&kept)) }
+        Input::recomputed(step(source), move || step(&kept))
+    }
+
+    pub fn recomputed(value: Tensor, recompute: impl FnOnce() -> Tensor + 'static) -> Input {
+        Input { value, recompute: Box::new(recompute) }
+    }
+
+    pub fn into_value(self) -> Tensor {
+        self.value
     }
 }
 

@@ -32,6 +32,20 @@ pub struct Linear {
 }
 
 impl Weight {
+    /// Returns another handle to a text model's weight.
+    pub fn share(&self) -> Weight {
+        match self {
+            Weight::Frozen(frozen) => Weight::Frozen(Rc::clone(frozen)),
+            Weight::Trainable { tensor, inputs_first, compute } => Weight::Trainable {
+                tensor: tensor.shallow_clone(),
+                inputs_first: *inputs_first,
+                compute: *compute,
+            },
+            Weight::LearnedScales(learned) => Weight::LearnedScales(Rc::clone(learned)),
+            Weight::Slb(_) | Weight::SlbPacked(_) => unreachable!("only an image model has these"),
+        }
+    }
+
     /// Returns `input · Wᵀ` in the dtype `kind`. `input` is `[tokens, in]`.
     pub fn multiply(&self, input: &Tensor, kind: Kind, pass: Pass) -> Tensor {
         let product = match self {

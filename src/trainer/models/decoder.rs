@@ -1,94 +1,59 @@
 //! A decoder-only language model of any family, built from the family's description.
 
+pub(super) mod blocks;
+pub(super) mod embedder;
+
 use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::DecoderSpec;
-use nibble::model::layer_spec::{AttentionSpec, LayerSpec, TokenMixer};
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::positions::Positions;
 use super::tower::{Embedded, PlacedImages};
-use super::{ImageInput, Tower, from_spec, look_up};
-use crate::kernels::HeadLayout;
-use crate::layers::{Attention, Block, KeyValues, Norm, Pass, Score, Weight, cross_entropy};
+use super::{ImageInput, Tower, from_spec};
+use crate::layers::{
+    Block, Head, LayerCache, Norm, Pass, Score, cross_entropy, load_balancing_loss,
+};
 use crate::runtime::context::Context;
-
-/// Returns the tokens' `[tokens, hidden]` embeddings, multiplied by the family's scale.
-pub(super) fn embed_tokens(table: &Tensor, scale: Option<f64>, ids: &Tensor) -> Tensor {
-    scale.into_iter().fold(look_up(table, ids), |embedded, scale| embedded * scale)
-}
+use embedder::Embedder;
 
 pub struct Decoder {
-    pub embedding: Tensor,
-    embedding_scale: Option<f64>,
+    pub embedder: Embedder,
     pub tower: Option<Box<Tower>>,
     pub positions: Positions,
     pub blocks: Vec<Rc<Block>>,
     pub norm: Norm,
-    pub head: Weight,
+    pub head: Head,
     pub context: Context,
     /// Whether gradient checkpointing is on, which trades a second forward pass for keeping only
     /// one block's activations at a time.
     pub recompute: bool,
+    /// This is the routers' `top_k` and the weight of their load-balancing loss, if the job has one.
+    load_balancing: Option<(i64, f64)>,
 }
 
 /// Loads the modules in a fixed order, which becomes the order of the trainable parameters.
 pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<Decoder> {
     let body = from_spec::body(root, config);
-    let embedding = from_spec::embedding(&body, &spec.embedding)?;
+    let embedder = Embedder::load(&body, spec)?;
+    let mixture = spec.stack.layers.iter().find_map(|layer| layer.mixture());
+    let weight = Some(root.params().training.router_aux_loss_coef).filter(|weight| *weight > 0.0);
     let tower = config.vision_encoder.as_ref().map(|encoder| Tower::load(root, encoder));
     Ok(Decoder {
         tower: tower.transpose()?.map(Box::new),
         positions: Positions::load(&body, spec)?,
-        blocks: from_spec::layers(&body, &spec.stack, load_block)?,
+        blocks: (0..spec.stack.num_layers())
+            .map(|index| blocks::load(&body, &spec.stack, index))
+            .collect::<Result<_>>()?,
         norm: from_spec::norm(&body, &spec.final_norm)?,
-        head: root.at("lm_head").head(&embedding, config.tied_head)?,
-        embedding,
-        embedding_scale: spec.embedding_scale,
+        head: root.at("lm_head").head(&embedder.table, config.tied_head, spec.logit_cap)?,
+        embedder,
         context: root.context(),
         recompute: false,
-    })
-}
-
-pub(super) fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Rc<Block>> {
-    Ok(Rc::new(Block {
-        attention_norm: from_spec::norm(layer, &spec.mixer_norm)?,
-        attention: match &spec.mixer {
-            TokenMixer::Attention(attention) => load_attention(layer, attention)?,
-        },
-        mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
-        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
-        output_norms: match &spec.output_norms {
-            Some([first, second]) => {
-                [Some(from_spec::norm(layer, first)?), Some(from_spec::norm(layer, second)?)]
-            }
-            None => [None, None],
-        },
-    }))
-}
-
-fn load_attention(layer: &Loader, spec: &AttentionSpec) -> Result<Attention> {
-    Ok(Attention {
-        projection: from_spec::linears(layer, &spec.qkv)?,
-        output: from_spec::linears(layer, [&spec.output])?,
-        qk_norms: match &spec.qk_norms {
-            Some([query, key]) => {
-                Some((from_spec::norm(layer, query)?, from_spec::norm(layer, key)?))
-            }
-            None => None,
-        },
-        heads: HeadLayout {
-            queries: spec.heads,
-            keys: spec.kv_heads,
-            size: spec.head_dim,
-            window: spec.window,
-        },
-        rope: spec.rope,
-        query_scale: spec.query_scale,
-        compute: layer.precision().dense,
+        load_balancing: mixture.map(|mixture| mixture.router.routing.top_k).zip(weight),
     })
 }
 
@@ -97,8 +62,8 @@ pub struct KvCache {
     tokens_per_row: i64,
     /// A row has this many more tokens than rotary positions, since an image's tokens share some.
     shared_positions: i64,
-    /// The keys and values, indexed by block and then by row.
-    blocks: Vec<Vec<KeyValues>>,
+    /// What each mixer remembers, indexed by block and then by row.
+    blocks: Vec<Vec<LayerCache>>,
     /// The `[rows, tokens, hidden]` embeddings so far, which are kept only if the keys may go stale.
     embedded: Option<Tensor>,
 }
@@ -108,7 +73,7 @@ impl KvCache {
         KvCache {
             tokens_per_row: 0,
             shared_positions: 0,
-            blocks: vec![vec![KeyValues::default()]; decoder.blocks.len()],
+            blocks: vec![vec![LayerCache::default()]; decoder.blocks.len()],
             embedded: None,
         }
     }
@@ -135,7 +100,7 @@ impl KvCache {
             return None;
         }
         self.tokens_per_row = 0;
-        self.blocks.iter_mut().flatten().for_each(|row| *row = KeyValues::default());
+        self.blocks.iter_mut().flatten().for_each(|row| *row = LayerCache::default());
         Some(all.flatten(0, 1))
     }
 }
@@ -157,7 +122,7 @@ impl Decoder {
     /// Returns the `[tokens, hidden]` embeddings. The images' features replace the image tokens in
     /// `ids`, in order.
     pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Embedded {
-        let words = embed_tokens(&self.embedding, self.embedding_scale, &self.context.indices(ids));
+        let words = self.embedder.embed(&self.context.indices(ids));
         match &self.tower {
             Some(tower) => tower.place(words, ids, images, pass),
             None => (words, PlacedImages::default()),
@@ -167,12 +132,42 @@ impl Decoder {
     /// Does what [`Self::hidden`] does, from tokens that are already embedded.
     pub fn hidden_after(
         &self,
+        embedded: Embedded,
+        lengths: &[i64],
+        wanted: &[i64],
+        cache: Option<&mut KvCache>,
+        pass: Pass,
+    ) -> Tensor {
+        self.run(embedded, lengths, wanted, cache, pass).0
+    }
+
+    /// Scores the `labels` that the positions `wanted` predict. In training, the loss also has the
+    /// routers' load-balancing loss once for each label, if the job asks for that.
+    pub fn score_after(
+        &self,
+        embedded: Embedded,
+        lengths: &[i64],
+        [wanted, labels]: [&[i64]; 2],
+        pass: Pass,
+    ) -> Score {
+        let (hidden, router_scores) = self.run(embedded, lengths, wanted, None, pass);
+        let mut score = self.score(&hidden, labels);
+        if let Some(((top_k, weight), scores)) = self.load_balancing.zip(router_scores) {
+            score.loss =
+                &score.loss + load_balancing_loss(&scores, top_k) * (weight * labels.len() as f64);
+        }
+        score
+    }
+
+    /// Returns the final states, and the routers' scores if a load-balancing loss needs them.
+    fn run(
+        &self,
         (tokens, images): Embedded,
         lengths: &[i64],
         wanted: &[i64],
         mut cache: Option<&mut KvCache>,
         pass: Pass,
-    ) -> Tensor {
+    ) -> (Tensor, Option<Vec<Tensor>>) {
         let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
         let count = lengths.len();
         let stale = cache
@@ -187,9 +182,11 @@ impl Decoder {
         };
         let wanted = self.context.indices(wanted);
         let first = past - cache.as_ref().map_or(0, |cache| cache.shared_positions);
-        let (mut hidden, mut rows) = self.positions.apply(tokens, lengths, first, self.context);
+        let (tokens, mut rows) = self.positions.apply(tokens, lengths, first, self.context);
         self.positions.place_images(&mut rows, &images, first, self.context);
-        let rows = Rc::new(rows);
+        let mut stream = self.embedder.stream(tokens, rows);
+        let is_training = matches!(pass, Pass::Train { .. });
+        stream.router_scores = (is_training && self.load_balancing.is_some()).then(Vec::new);
         for (index, block) in self.blocks.iter().enumerate() {
             let pass = match pass {
                 Pass::Train { seed, step } => {
@@ -198,24 +195,24 @@ impl Decoder {
                 other => other,
             };
             let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
-            hidden = match pass {
-                Pass::Train { .. } if self.recompute => {
-                    block.forward_checkpointed(&hidden, &rows, pass)
-                }
-                _ => block.forward(&hidden, &rows, cache, pass),
-            };
-            hidden = images.add_after_block(index, hidden);
+            if is_training && self.recompute {
+                block.forward_checkpointed(&mut stream, pass);
+            } else {
+                block.forward(&mut stream, cache, pass);
+            }
+            stream.hidden = images.add_after_block(index, stream.hidden);
         }
         if let Some(cache) = cache {
             cache.shared_positions += images.shared_positions();
             cache.tokens_per_row += lengths[0];
         }
-        let kind = self.blocks[0].attention.compute.storage_kind();
-        self.norm.forward(&hidden.index_select(0, &wanted), kind)
+        let hidden =
+            self.norm.forward(&stream.hidden.index_select(0, &wanted), self.blocks[0].kind);
+        (hidden, stream.router_scores)
     }
 
     pub fn logits(&self, hidden: &Tensor) -> Tensor {
-        self.head.multiply(hidden, Kind::Float, Pass::Eval)
+        self.head.logits(hidden, Kind::Float)
     }
 
     pub fn score(&self, hidden: &Tensor, labels: &[i64]) -> Score {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::EncoderSpec;
-use nibble::model::layer_spec::{LayerSpec, TokenMixer};
+use nibble::model::layer_spec::LayerSpec;
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
@@ -33,13 +33,13 @@ struct Block {
 }
 
 fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Block> {
-    let TokenMixer::Attention(attention) = &spec.mixer;
+    let attention = spec.attention().expect("an encoder has ordinary attention");
     Ok(Block {
         qkv: from_spec::linears(layer, &attention.qkv)?,
         output: from_spec::linears(layer, [&attention.output])?,
         head_dim: attention.head_dim,
         attention_norm: from_spec::norm(layer, &spec.mixer_norm)?,
-        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+        mlp: from_spec::mlp(layer, spec.dense_mlp().expect("an encoder has no experts"))?,
         mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
     })
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::{EmbeddingSpec, Stack};
-use nibble::model::layer_spec::{FeedForward, LayerSpec, LinearSpec, NormKind, NormSpec};
+use nibble::model::layer_spec::{LayerSpec, LinearSpec, MlpSpec, NormKind, NormSpec};
 use tch::Tensor;
 
 use super::loader::Loader;
@@ -46,15 +46,13 @@ pub fn linears<'a>(
     Ok(FusedLinear::new(layers, parent.precision().dense))
 }
 
-pub fn feed_forward(layer: &Loader, spec: &FeedForward) -> Result<Mlp> {
-    match spec {
-        FeedForward::Dense(mlp) => Ok(Mlp {
-            up: linears(layer, &mlp.up)?,
-            activation: mlp.activation,
-            down: linears(layer, [&mlp.down])?,
-            kernels: layer.precision().dense.kernels,
-        }),
-    }
+pub fn mlp(layer: &Loader, spec: &MlpSpec) -> Result<Mlp> {
+    Ok(Mlp {
+        up: linears(layer, &spec.up)?,
+        activation: spec.activation,
+        down: linears(layer, [&spec.down])?,
+        kernels: layer.precision().dense.kernels,
+    })
 }
 
 /// Loads a stack's layers in order, each with `load`.

@@ -10,11 +10,12 @@ use nibble::model::architecture::{Architecture, DecoderSpec};
 use nibble::model::{BaseModel, TextConfig};
 use tch::Tensor;
 
-use super::decoder::{embed_tokens, load_block};
+use super::decoder::blocks;
+use super::decoder::embedder::Embedder;
 use super::loader::{Loader, Loading};
 use super::positions::Positions;
 use super::{LoadPlan, from_spec, open};
-use crate::layers::{Block, Norm, Pass, Rows, Weight, cross_entropy};
+use crate::layers::{Block, Head, Norm, Pass, Stream, cross_entropy};
 use crate::runtime::context::Context;
 use crate::runtime::weight_files::OnProgress;
 
@@ -25,13 +26,6 @@ pub struct LayerwiseDecoder<'a> {
     pub config: &'a TextConfig,
     pub spec: &'a DecoderSpec,
     loading: Loading<'a>,
-}
-
-/// One micro-batch on its way through the blocks.
-pub struct HiddenStates {
-    /// This is the residual stream, `[tokens, hidden]`.
-    pub hidden: Tensor,
-    pub rows: Rows,
 }
 
 impl<'a> LayerwiseDecoder<'a> {
@@ -56,20 +50,19 @@ impl<'a> LayerwiseDecoder<'a> {
         from_spec::body(&Loader::root(&self.loading), self.config)
     }
 
-    pub fn embedding(&self) -> Result<Tensor> {
-        from_spec::embedding(&self.body(), &self.spec.embedding)
+    pub fn embedder(&self) -> Result<Embedder> {
+        Embedder::load(&self.body(), self.spec)
     }
 
     pub fn block(&self, index: usize) -> Result<Rc<Block>> {
-        let stack = &self.spec.stack;
-        let block = load_block(&self.body().at(&stack.path).at(index), &stack.layers[index]);
+        let block = blocks::load(&self.body(), &self.spec.stack, index);
         // The loader would otherwise keep every block's adapter.
         self.loading.parameters.take();
         block
     }
 
-    /// Returns the first block's inputs, with the tokens' vectors taken from `embedding`.
-    pub fn embed(&self, embedding: &Tensor, sequences: &[&[u32]]) -> Result<Vec<HiddenStates>> {
+    /// Returns the first block's inputs, in micro-batches.
+    pub fn embed(&self, embedder: &Embedder, sequences: &[&[u32]]) -> Result<Vec<Stream>> {
         let context = self.context();
         let positions = Positions::load(&self.body(), self.spec)?;
         let mut states = Vec::new();
@@ -84,9 +77,9 @@ impl<'a> LayerwiseDecoder<'a> {
             (micro_batch, rest) = rest.split_at(fitting.count().max(1));
             let ids = Vec::from_iter(micro_batch.concat().into_iter().map(i64::from));
             let lengths = Vec::from_iter(micro_batch.iter().map(|ids| ids.len() as i64));
-            let tokens = embed_tokens(embedding, self.spec.embedding_scale, &context.indices(&ids));
-            let (hidden, rows) = positions.apply(tokens, &lengths, 0, context);
-            states.push(HiddenStates { hidden, rows });
+            let tokens = embedder.embed(&context.indices(&ids));
+            let (tokens, rows) = positions.apply(tokens, &lengths, 0, context);
+            states.push(embedder.stream(tokens, rows));
         }
         Ok(states)
     }
@@ -95,8 +88,10 @@ impl<'a> LayerwiseDecoder<'a> {
         from_spec::norm(&self.body(), &self.spec.final_norm)
     }
 
-    pub fn head(&self) -> Result<Weight> {
-        Loader::root(&self.loading).at("lm_head").head(&self.embedding()?, self.config.tied_head)
+    pub fn head(&self) -> Result<Head> {
+        let embedding = from_spec::embedding(&self.body(), &self.spec.embedding)?;
+        let head = Loader::root(&self.loading).at("lm_head");
+        head.head(&embedding, self.config.tied_head, self.spec.logit_cap)
     }
 
     /// Returns what the head reads of each sequence, `[tokens, hidden]`. `on_progress` counts blocks.
@@ -106,18 +101,18 @@ impl<'a> LayerwiseDecoder<'a> {
         on_progress: OnProgress,
     ) -> Result<Vec<Tensor>> {
         let _no_grad = tch::no_grad_guard();
-        let mut states = self.embed(&self.embedding()?, sequences)?;
+        let mut states = self.embed(&self.embedder()?, sequences)?;
         let blocks = self.spec.stack.num_layers();
         for index in 0..blocks {
             let block = self.block(index)?;
-            for HiddenStates { hidden, rows } in &mut states {
+            for stream in &mut states {
                 on_progress(index as u64, blocks as u64)?;
-                *hidden = block.forward(hidden, rows, &mut [], Pass::Eval);
+                block.forward(stream, &mut [], Pass::Eval);
             }
         }
         let norm = self.final_norm()?;
         let kind = Loader::root(&self.loading).precision().dense.storage_kind();
-        let of_each_sequence = states.into_iter().flat_map(|HiddenStates { hidden, rows }| {
+        let of_each_sequence = states.into_iter().flat_map(|Stream { hidden, rows, .. }| {
             norm.forward(&hidden, kind).split_with_sizes(&rows.sequences.lengths, 0)
         });
         Ok(of_each_sequence.collect())

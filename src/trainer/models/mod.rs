@@ -35,7 +35,7 @@ use crate::runtime::weight_files::OnProgress;
 pub use decoder::{Decoder, KvCache};
 pub use image_model::ImageModel;
 pub use layer_model::{InitialWeights, LayerModel};
-pub use layerwise::{HiddenStates, LayerwiseDecoder};
+pub use layerwise::LayerwiseDecoder;
 pub use loader::LoadPlan;
 pub use loader::tensor_stream::{Matrix, TensorEntry, TensorSources, TensorStream};
 use loader::{Loader, Loading};

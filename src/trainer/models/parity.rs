@@ -7,6 +7,7 @@ use super::{Decoder, KvCache, Model};
 use crate::kernels::Kernels;
 use crate::kernels::cuda::emulator::emulate;
 use crate::layers::Pass;
+use crate::runtime::context::Context;
 use crate::testing::{assert_close, cpu, fixture, load_fixture_model, load_fixture_model_in};
 
 /// The decoders whose logits are in the shared `logits.safetensors`.
@@ -76,6 +77,38 @@ fn the_cache_gives_the_logits_of_a_whole_pass() {
 }
 
 #[test]
+fn linear_attention_matches_transformers_across_chunks() {
+    for (family, kernels) in [
+        ("qwen3-5", Kernels::for_cpu()),
+        ("qwen3-5", Kernels::Portable),
+        ("qwen3-5-moe", Kernels::Portable),
+    ] {
+        let expected = fixture(&format!("{family}/logits"));
+        let ids = Vec::<i64>::try_from(&expected["long_ids"]).unwrap();
+        let decoder =
+            load_fixture_model_in(Context { kernels, ..cpu() }, family, json!({})).decoder;
+        let packed = logits(&decoder, &[&ids[..70], &ids].concat(), &[70, 150], None);
+        assert_close(&packed.narrow(0, 216, 4), &expected["long_logits"], 1e-5, family);
+        let mut cache = KvCache::for_one_row(&decoder);
+        let _ = logits(&decoder, &ids[..70], &[70], Some(&mut cache));
+        cache.fork(2);
+        let forked =
+            logits(&decoder, &[&ids[..80], &ids[70..]].concat(), &[80, 80], Some(&mut cache));
+        assert_close(&forked.narrow(0, 156, 4), &expected["long_logits"], 1e-5, family);
+    }
+}
+
+#[test]
+fn the_load_balancing_loss_and_its_gradients_match_transformers() {
+    assert_gradients_match("qwen3-moe/balanced", "qwen3-moe", json!({"router_aux_loss_coef": 0.5}));
+}
+
+#[test]
+fn full_tunings_gradients_reach_stacked_experts_routers_and_sinks() {
+    assert_gradients_match("gpt-oss/full", "gpt-oss", json!({"tuner": "full"}));
+}
+
+#[test]
 fn forked_rows_stay_apart_when_their_keys_go_stale() {
     let decoder = load_fixture_model("phi3-longrope", json!({})).decoder;
     let ids = ids();
@@ -116,9 +149,10 @@ fn assert_model_matches(model: &Model, name: &str, tolerance: f64) {
         parameter.detach().copy_(&expected[&format!("value.{name}")]);
     }
     let predicting: Vec<i64> = (0..19).collect();
-    let hidden =
-        model.decoder.hidden(&ids, &[20], &predicting, None, Pass::Train { seed: 0, step: 0 });
-    let loss = model.decoder.score(&hidden, &ids[1..]).loss / 19.0;
+    let pass = Pass::Train { seed: 0, step: 0 };
+    let embedded = model.decoder.embed(&ids, &[], pass);
+    let loss =
+        model.decoder.score_after(embedded, &[20], [&predicting, &ids[1..]], pass).loss / 19.0;
     loss.backward();
     assert_close(&loss, &expected["loss"], tolerance / 10.0, "loss");
     for (name, parameter) in &model.parameters {

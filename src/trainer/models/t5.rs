@@ -4,16 +4,16 @@
 use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::{T5Config, T5Spec, T5Stack};
-use nibble::model::layer_spec::{AttentionSpec, LayerSpec, NormSpec, TokenMixer};
+use nibble::model::layer_spec::{AttentionSpec, LayerSpec, NormSpec};
 use tch::{Kind, Tensor};
 
 use super::loader::Loader;
 use super::{Sequences, from_spec, look_up};
-use crate::layers::{FusedLinear, Input, Mlp, Norm, Padding, Pass, Weight};
+use crate::layers::{FusedLinear, Head, Input, Mlp, Norm, Padding, Pass};
 use crate::runtime::context::{Compute, Context};
 
 pub struct T5 {
-    pub head: Weight,
+    pub head: Head,
     pub config: T5Config,
     embedding: Tensor,
     encoder: Stack,
@@ -67,7 +67,7 @@ fn load_attention(layer: &Loader, norm: &NormSpec, spec: &AttentionSpec) -> Resu
 }
 
 fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Block> {
-    let TokenMixer::Attention(attention) = &spec.mixer;
+    let attention = spec.attention().expect("T5 has ordinary attention");
     let cross = spec.cross_attention.as_ref();
     Ok(Block {
         self_attention: load_attention(layer, &spec.mixer_norm, attention)?,
@@ -75,7 +75,7 @@ fn load_block(layer: &Loader, spec: &LayerSpec) -> Result<Block> {
             .map(|cross| load_attention(layer, &cross.norm, &cross.attention))
             .transpose()?,
         mlp_norm: from_spec::norm(layer, &spec.feed_forward_norm)?,
-        mlp: from_spec::feed_forward(layer, &spec.feed_forward)?,
+        mlp: from_spec::mlp(layer, spec.dense_mlp().expect("T5 has no experts"))?,
     })
 }
 
@@ -90,11 +90,11 @@ fn load_stack(body: &Loader, spec: &T5Stack) -> Result<Stack> {
 pub fn load(root: &Loader, config: &TextConfig, spec: &T5Spec) -> Result<T5> {
     let body = from_spec::body(root, config);
     let embedding = from_spec::embedding(&body, &spec.embedding)?;
-    let TokenMixer::Attention(attention) = &spec.encoder.stack.layers[0].mixer;
+    let attention = spec.encoder.stack.layers[0].attention().expect("T5 has ordinary attention");
     Ok(T5 {
         encoder: load_stack(&body, &spec.encoder)?,
         decoder: load_stack(&body, &spec.decoder)?,
-        head: root.at("lm_head").head(&embedding, config.tied_head)?,
+        head: root.at("lm_head").head(&embedding, config.tied_head, None)?,
         config: spec.config,
         embedding,
         head_dim: attention.head_dim,

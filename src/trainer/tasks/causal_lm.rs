@@ -63,10 +63,7 @@ impl PackedMicroBatch {
 
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
         let tokens = decoder.embed(&self.ids, &self.images, pass);
-        decoder.score(
-            &decoder.hidden_after(tokens, &self.lengths, &self.logit_positions, None, pass),
-            &self.labels,
-        )
+        decoder.score_after(tokens, &self.lengths, [&self.logit_positions, &self.labels], pass)
     }
 }
 

@@ -19,7 +19,7 @@ use tch::{Device, Kind, Tensor};
 use super::causal_lm::PackedMicroBatch;
 use super::{CausalLm, MicroBatch, MicroBatchLimits, Task};
 use crate::ffi;
-use crate::layers::{Distillation, Pass, Weight, distillation_loss};
+use crate::layers::{Distillation, Head, Pass, distillation_loss};
 use crate::models::LayerwiseDecoder;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
@@ -31,7 +31,7 @@ const TOKENS_PER_PASS: usize = 16_384;
 
 /// A model's predictions on some rows, in a form from which its logits can be computed again.
 pub struct Teacher {
-    head: Weight,
+    head: Head,
     /// This maps a row's tokens to its `[tokens, hidden]` final states, in float16 on the host.
     states: HashMap<Vec<i64>, Tensor>,
 }

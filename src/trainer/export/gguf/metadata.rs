@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::model::architecture::{Architecture, DecoderSpec, GgufValue};
-use nibble::model::layer_spec::{AttentionSpec, FeedForward, LayerSpec, NormKind, TokenMixer};
+use nibble::model::layer_spec::{LayerSpec, MixtureSpec, NormKind, Scoring, TokenMixer};
 use nibble::model::rope::{RopeScaling, RopeSpec, Yarn};
 use nibble::model::{BaseModel, TextConfig};
 use nibble::params::GgufType;
@@ -22,13 +22,56 @@ pub(super) fn decoder_of(config: &TextConfig) -> &DecoderSpec {
     decoder
 }
 
-pub(super) fn attention(layer: &LayerSpec) -> &AttentionSpec {
+/// Returns a layer's numbers of query heads and key heads, and the sizes of its keys and values.
+/// Linear attention has metadata of its own.
+pub(super) fn heads(layer: &LayerSpec) -> Option<[i64; 4]> {
     match &layer.mixer {
-        TokenMixer::Attention(attention) => attention,
+        TokenMixer::Attention(own) => Some([own.heads, own.kv_heads, own.head_dim, own.head_dim]),
+        TokenMixer::LatentAttention(own) => {
+            Some([own.heads, own.heads, own.unrotated_dim + own.rotary_dim, own.value_dim])
+        }
+        TokenMixer::DeltaRule(_) => None,
     }
 }
 
-/// Writes the model's hyperparameters, taking the sizes of all layers from the first.
+/// Returns one number if all layers have the same, and otherwise one for each layer.
+fn for_each_layer(values: impl Iterator<Item = i64>) -> GgufValue {
+    let values = Vec::from_iter(values.map(|value| value as u32));
+    match values.first() {
+        Some(&first) if values.iter().any(|&value| value != first) => GgufValue::Counts(values),
+        first => GgufValue::Count(first.copied().unwrap_or(0)),
+    }
+}
+
+fn mixture_metadata(mixture: &MixtureSpec) -> Vec<(&'static str, GgufValue)> {
+    let (routing, stacks) = (mixture.router.routing, mixture.experts.stacks);
+    let gating_function = match routing.scoring {
+        Scoring::Softmax => 1,
+        Scoring::Sigmoid => 2,
+    };
+    let counts = [
+        ("expert_count", stacks.count as i64),
+        ("expert_used_count", routing.top_k),
+        ("expert_feed_forward_length", stacks.intermediate),
+        (
+            "expert_shared_feed_forward_length",
+            mixture.shared.as_ref().map_or(0, |own| own.down.inputs),
+        ),
+        ("expert_gating_func", gating_function),
+    ];
+    let groups =
+        [("expert_group_count", routing.groups), ("expert_group_used_count", routing.top_groups)];
+    let groups = groups.into_iter().filter(|_| routing.top_groups < routing.groups);
+    let counts =
+        counts.into_iter().chain(groups).map(|(key, count)| (key, GgufValue::Count(count as u32)));
+    let weights = [
+        ("expert_weights_norm", GgufValue::Flag(routing.normalizes)),
+        ("expert_weights_scale", GgufValue::Float(routing.scale as f32)),
+    ];
+    counts.chain(weights).collect()
+}
+
+/// Writes the model's hyperparameters.
 fn describe_model(
     header: &mut Header,
     config: &TextConfig,
@@ -43,35 +86,47 @@ fn describe_model(
     header.set("general.file_type", number);
     // Where llama.cpp applies no sliding window, the context is cut to one window, within which the
     // results are the same.
-    let windows = decoder.stack.layers.iter().filter_map(|layer| attention(layer).window);
+    let windows = decoder.stack.layers.iter().filter_map(|layer| layer.attention()?.window);
     let windows = windows.filter(|_| !decoder.gguf.applies_windows);
     let context_length = windows.fold(config.max_positions, i64::min);
-    let first = &decoder.stack.layers[0];
-    let FeedForward::Dense(mlp) = &first.feed_forward;
-    let AttentionSpec { heads, kv_heads, head_dim, .. } = *attention(first);
+    let layers = &decoder.stack.layers;
+    let [queries, _, key_dim, value_dim] = layers.iter().find_map(heads).unwrap_or_default();
     let sizes = [
         ("context_length", context_length),
         ("block_count", decoder.stack.num_layers() as i64),
         ("embedding_length", config.hidden),
-        ("feed_forward_length", mlp.down.inputs),
-        ("attention.head_count", heads),
-        ("attention.head_count_kv", kv_heads),
-        ("attention.key_length", head_dim),
-        ("attention.value_length", head_dim),
+        ("attention.head_count", queries),
+        ("attention.key_length", key_dim),
+        ("attention.value_length", value_dim),
     ];
-    sizes.into_iter().for_each(|(size, value)| header.set(&key(size), value as u32));
+    let mut metadata = Vec::from(sizes.map(|(key, size)| (key, GgufValue::Count(size as u32))));
+    let first_mixture = layers.iter().find_map(LayerSpec::mixture);
+    // Where experts follow dense layers, llama.cpp takes the dense width for all of them.
+    let is_mixed = layers[0].mixture().is_none() && first_mixture.is_some();
+    let widths =
+        layers.iter().filter(|layer| !is_mixed || layer.mixture().is_none()).filter_map(|layer| {
+            let of_experts = layer.mixture().map(|mixture| mixture.experts.stacks.intermediate);
+            layer.dense_mlp().map(|mlp| mlp.down.inputs).or(of_experts)
+        });
+    let key_heads = layers.iter().filter_map(heads).map(|[_, key_heads, ..]| key_heads);
+    metadata.push(("feed_forward_length", for_each_layer(widths)));
+    metadata.push(("attention.head_count_kv", for_each_layer(key_heads)));
+    metadata.extend(first_mixture.into_iter().flat_map(mixture_metadata));
     let epsilon = match decoder.final_norm.kind {
         NormKind::LayerNorm => "attention.layer_norm_epsilon",
         NormKind::RmsNorm | NormKind::RmsNormPlusOne => "attention.layer_norm_rms_epsilon",
     };
     header.set(&key(epsilon), decoder.final_norm.eps as f32);
-    let mut metadata = decoder.ropes().first().map(rope_metadata).unwrap_or_default();
+    metadata.extend(decoder.ropes().first().into_iter().flat_map(rope_metadata));
     metadata.retain(|(setting, _)| decoder.gguf.metadata.iter().all(|(own, _)| own != setting));
-    for &(setting, value) in metadata.iter().chain(&decoder.gguf.metadata) {
+    for (setting, value) in metadata.into_iter().chain(decoder.gguf.metadata.iter().cloned()) {
         match value {
             GgufValue::Count(count) => header.set(&key(setting), count),
             GgufValue::Float(number) => header.set(&key(setting), number),
             GgufValue::Text(text) => header.set(&key(setting), text),
+            GgufValue::Flag(flag) => header.set(&key(setting), flag),
+            GgufValue::Counts(counts) => header.set(&key(setting), counts),
+            GgufValue::Flags(flags) => header.set(&key(setting), flags),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Exports a decoder as a GGUF file, which llama.cpp and Ollama load.
 
+mod arrangement;
 mod container;
 mod metadata;
 mod modelfile;

@@ -21,6 +21,7 @@ struct Head<'a> {
     keys: ArrayView2<'a, f32>,
     values: ArrayView2<'a, f32>,
     window: usize,
+    sink: Option<f32>,
 }
 
 impl<'a> Head<'a> {
@@ -30,6 +31,7 @@ impl<'a> Head<'a> {
         packed: ArrayView2<'a, f32>,
         tokens: Range<usize>,
         head: usize,
+        sink: Option<f32>,
     ) -> Head<'a> {
         let [queries, keys, size] =
             [heads.queries, heads.keys, heads.size].map(|count| count as usize);
@@ -42,6 +44,7 @@ impl<'a> Head<'a> {
             keys,
             values,
             window: heads.window.map_or(usize::MAX, |window| window as usize),
+            sink,
         }
     }
 
@@ -79,7 +82,16 @@ impl<'a> Head<'a> {
             row[position + 1..].fill(0.0);
             self.simd.vectorize(
                 #[inline(always)]
-                || lanes::softmax(&mut row[first..=position], scale),
+                || {
+                    let row = &mut row[first..=position];
+                    let most = self.sink.map(|sink| (sink, lanes::max(row) * scale));
+                    lanes::softmax(row, scale);
+                    // The sink's weight is `exp(sink − most)` times the greatest one.
+                    if let Some((sink, most)) = most {
+                        let share = 1.0 / (1.0 + lanes::max(row) * (sink - most).exp());
+                        row.iter_mut().for_each(|weight| *weight *= share);
+                    }
+                },
             );
         }
         weights
@@ -128,12 +140,15 @@ impl<'a> Head<'a> {
     }
 }
 
+/// The packed queries, keys and values, the sequences' lengths, and each head's sink if it has one.
+type Inputs<'a> = (&'a Tensor, &'a [i64], &'a [f32]);
+
 /// Returns a new matrix with `width` columns for each query head. `fill` also gets the head's
 /// tokens and its index.
 fn for_each_head(
     simd: Simd,
     heads: HeadLayout,
-    (packed, lengths): (&Tensor, &[i64]),
+    (packed, lengths, sinks): Inputs,
     width: usize,
     fill: impl Fn(Head, Range<usize>, usize, ArrayViewMut2<f32>) + Sync,
 ) -> Tensor {
@@ -143,30 +158,22 @@ fn for_each_head(
     blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
         let tokens = firsts[row]..firsts[row] + lengths[row];
         let mut out = zeroed(out);
-        fill(Head::new(simd, heads, packed, tokens.clone(), head), tokens, head, out.view_mut());
+        let own = Head::new(simd, heads, packed, tokens.clone(), head, sinks.get(head).copied());
+        fill(own, tokens, head, out.view_mut());
         out
     })
 }
 
-pub fn forward(simd: Simd, heads: HeadLayout, packed: &Tensor, lengths: &[i64]) -> Tensor {
-    for_each_head(simd, heads, (packed, lengths), heads.size as usize, |head, _, _, out| {
-        head.forward(out)
-    })
+pub fn forward(simd: Simd, heads: HeadLayout, inputs: Inputs) -> Tensor {
+    for_each_head(simd, heads, inputs, heads.size as usize, |head, _, _, out| head.forward(out))
 }
 
-pub fn backward(
-    simd: Simd,
-    heads: HeadLayout,
-    packed: &Tensor,
-    lengths: &[i64],
-    gradient: &Tensor,
-) -> Tensor {
+pub fn backward(simd: Simd, heads: HeadLayout, inputs: Inputs, gradient: &Tensor) -> Tensor {
     let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
     let gradient = matrix(gradient);
-    let by_head =
-        for_each_head(simd, heads, (packed, lengths), 3 * size, |head, tokens, at, out| {
-            head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
-        });
+    let by_head = for_each_head(simd, heads, inputs, 3 * size, |head, tokens, at, out| {
+        head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
+    });
     let by_head = values::<f32>(&by_head);
     simd.rows(
         (gradient.nrows(), (queries + 2 * keys) * size),

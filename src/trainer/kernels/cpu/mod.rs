@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(super) mod attention;
+pub(super) mod delta_rule;
 pub(super) mod lanes;
 mod matmul;
 mod panels;

@@ -1,5 +1,6 @@
 //! Builds layers from weights by path, and decides which are quantized and which train.
 
+mod experts;
 mod image_layers;
 mod plan;
 pub mod tensor_stream;
@@ -9,13 +10,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
+use nibble::model::layer_spec::TensorSpec;
 use nibble::model::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 use nibble::params::Params;
 use nibble::params::annealing::Annealing;
 use nibble::util::random;
 use tch::{Kind, Tensor};
 
-use crate::layers::{Linear, Lora, Norm, Weight};
+use crate::layers::{Head, Linear, Lora, Norm, Weight};
 use crate::quant::{self, Dense, LearnedScales, QuantizedWeight, StoredLayer};
 use crate::runtime::context::{Context, Precision};
 use crate::runtime::tensor_io::{self, NamedTensors, bytes_of};
@@ -122,16 +124,27 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub fn head(&self, embedding: &Tensor, tied: bool) -> Result<Weight> {
+    pub fn head(&self, embedding: &Tensor, tied: bool, logit_cap: Option<f64>) -> Result<Head> {
         let tensor = embedding.shallow_clone();
         let compute = self.precision().dense;
-        match tied {
-            false => self.weight(embedding.size()[1], embedding.size()[0], false),
+        let weight = match tied {
+            false => self.weight(embedding.size()[1], embedding.size()[0], false)?,
             true if tensor.requires_grad() => {
-                Ok(Weight::Trainable { tensor, inputs_first: false, compute })
+                Weight::Trainable { tensor, inputs_first: false, compute }
             }
-            true => Ok(Weight::Frozen(Rc::new(Dense { weight: tensor, compute }))),
-        }
+            true => Weight::Frozen(Rc::new(Dense { weight: tensor, compute })),
+        };
+        Ok(Head { weight, logit_cap })
+    }
+
+    /// Loads a tensor of this layer or body, in f32.
+    pub fn tensor(&self, spec: &TensorSpec) -> Result<Tensor> {
+        let loader = self.at(&spec.name);
+        let tensor = match spec.is_buffer {
+            true => self.loading.weights.read(&loader.path, &spec.shape)?,
+            false => loader.float(&spec.shape)?,
+        };
+        Ok(tensor.to_kind(Kind::Float))
     }
 
     pub fn linear(&self, inputs: i64, outputs: i64, has_bias: bool) -> Result<Linear> {
@@ -229,36 +242,50 @@ impl<'a> Loader<'a> {
             Some(stored) => stored,
             None => {
                 let weight = weights.read(&self.at("weight").path, &shape)?;
-                let weight = if inputs_first { weight.tr().contiguous() } else { weight };
-                let quantize = || quant::quantize(&weight, settings, precision.quantized);
-                let quantized = plan.quantizes(&self.path).then(quantize).flatten();
-                quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
+                self.freeze(if inputs_first { weight.tr().contiguous() } else { weight })
             }
         };
         self.count_resident_bytes(frozen.bytes());
         Ok(Weight::Frozen(frozen))
     }
 
-    /// Initialises an adapter as PEFT does: `down` uniform in ±1/√inputs, `up` zero, and the
-    /// magnitudes as the weight has them.
+    /// Quantizes this layer's float `[out, in]` weight, if the plan says so.
+    fn freeze(&self, weight: Tensor) -> Rc<dyn QuantizedWeight> {
+        let (plan, precision) = (self.loading.plan, self.precision());
+        let quantize = || quant::quantize(&weight, &plan.params.quantization, precision.quantized);
+        let quantized = plan.quantizes(&self.path).then(quantize).flatten();
+        quantized.unwrap_or_else(|| Rc::new(Dense { weight, compute: precision.dense }))
+    }
+
+    /// Returns PEFT's factor on an adapter's update.
+    fn lora_scale(&self) -> f64 {
+        let tuning = &self.params().tuning;
+        let rank = f64::from(tuning.lora_rank);
+        tuning.lora_alpha / if tuning.use_rslora { rank.sqrt() } else { rank }
+    }
+
+    /// Loads `lora_A` and `lora_B` as PEFT initialises them: `down` uniform in ±1/√inputs, and `up`
+    /// zero.
+    fn lora_factors(&self, [outputs, inputs]: [i64; 2], rank: i64) -> Result<[Tensor; 2]> {
+        let stream = random::stream(self.params().job.seed.into(), &self.path, 0);
+        let down = tensor_io::uniform(&[rank, inputs], (inputs as f32).powf(-0.5), stream);
+        let up = Tensor::zeros([outputs, rank], (Kind::Float, self.context().device));
+        Ok([
+            self.at("lora_A.weight").adapter_part(down)?,
+            self.at("lora_B.weight").adapter_part(up)?,
+        ])
+    }
+
+    /// Loads a layer's adapter. DoRA's magnitudes start as the weight has them.
     fn lora(&self, base: &Rc<dyn QuantizedWeight>, inputs: i64, outputs: i64) -> Result<Lora> {
-        let Params { job, tuning, .. } = self.params();
-        let rank = i64::from(tuning.lora_rank);
-        let stream = random::stream(job.seed.into(), &self.path, 0);
+        let tuning = &self.params().tuning;
+        let [down, up] = self.lora_factors([outputs, inputs], tuning.lora_rank.into())?;
         let mut lora = Lora {
-            down: self.at("lora_A.weight").adapter_part(tensor_io::uniform(
-                &[rank, inputs],
-                (inputs as f32).powf(-0.5),
-                stream,
-            ))?,
-            up: self.at("lora_B.weight").adapter_part(Tensor::zeros(
-                [outputs, rank],
-                (Kind::Float, self.context().device),
-            ))?,
+            down,
+            up,
             magnitude: None,
             base: Rc::clone(base),
-            scale: tuning.lora_alpha
-                / if tuning.use_rslora { (rank as f64).sqrt() } else { rank as f64 },
+            scale: self.lora_scale(),
             dropout: tuning.lora_dropout,
             compute: self.precision().dense,
         };

@@ -1,5 +1,6 @@
 //! Says what the loader makes of the weights that it reads.
 
+use nibble::model::layer_spec::{ExpertStack, ExpertStacks};
 use nibble::params::annealing::Annealing;
 use nibble::params::{Params, Tuner};
 
@@ -50,6 +51,16 @@ impl<'a> LoadPlan<'a> {
 
     pub(super) fn adapts(&self, path: &str) -> bool {
         self.adds_adapter && self.params.tuning.adapts(path)
+    }
+
+    /// Returns whether a stack of experts in the layer at `layer` gets an adapter.
+    pub(super) fn adapts_stack(
+        &self,
+        stacks: ExpertStacks,
+        stack: ExpertStack,
+        layer: &str,
+    ) -> bool {
+        self.adds_adapter && stacks.is_adapted(stack, layer, &self.params.tuning)
     }
 
     pub(super) fn quantizes(&self, path: &str) -> bool {

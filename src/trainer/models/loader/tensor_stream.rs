@@ -1,16 +1,22 @@
 //! Streams a trained model one tensor at a time, so that an export never holds all of it.
 
+mod stacked_experts;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::model::layer_spec::ExpertMatrix;
 use nibble::model::low_bit::{Grid, GridMatrix};
 use nibble::model::vision::stored_name;
 use nibble::model::{Adapter, LinearWeight, PEFT_PREFIX, TextConfig, Wrapper, modern_name};
+use nibble::msg;
 use nibble::params::Quantization;
 use tch::{Kind, Tensor};
 
 use super::{LoadPlan, Loader, Loading};
-use crate::layers::{Pass, Weight};
+use crate::layers::{ExpertAdapter, Pass, Weight};
 use crate::quant;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
@@ -27,6 +33,7 @@ pub struct Matrix {
     /// If this is true, the float weight is stored `[in, out]`.
     pub inputs_first: bool,
     pub may_be_adapted: bool,
+    pub expert: Option<ExpertMatrix>,
 }
 
 /// The files that hold a model's tensors, and which of those are matrices.
@@ -34,6 +41,8 @@ pub struct TensorSources {
     pub files: Vec<PathBuf>,
     pub adapter: Option<Adapter>,
     pub matrices: Vec<Matrix>,
+    /// These modules multiply by a matrix that is never quantized, as a router does.
+    pub float_linears: Vec<String>,
     /// This names a tied tensor, which the files may hold although another stands for it.
     pub tied: Option<&'static str>,
     /// The files of a multimodal checkpoint may have older names than its modules.
@@ -57,17 +66,20 @@ pub struct TensorStream<'a> {
     /// If the base is stored quantized, these are the matrices that its makers left in float.
     pub unquantized: Vec<String>,
     loading: Loading<'a>,
+    /// These are the experts' adapters of the layer that was merged last, with that layer's path.
+    expert_adapters: RefCell<Option<(String, [Option<ExpertAdapter>; 2])>>,
 }
 
 impl TensorSources {
     /// Describes a text model, whose weights are in `files`.
     pub fn of_text(config: &TextConfig, files: Vec<PathBuf>, adapter: Option<Adapter>) -> Self {
-        let of_block = |LinearWeight { path, inputs, outputs, inputs_first }| Matrix {
+        let of_block = |LinearWeight { path, inputs, outputs, inputs_first, expert }| Matrix {
             path,
             inputs,
             outputs,
             inputs_first,
             may_be_adapted: true,
+            expert,
         };
         let head = Matrix {
             path: "lm_head".to_owned(),
@@ -75,12 +87,14 @@ impl TensorSources {
             outputs: config.vocab,
             inputs_first: false,
             may_be_adapted: false,
+            expert: None,
         };
         let matrices = config.linears().into_iter().map(of_block).chain([head]).collect();
         TensorSources {
             files,
             adapter,
             matrices,
+            float_linears: config.float_linears(),
             tied: config.tied_head.then_some("lm_head.weight"),
             wrapper: config.wrapper,
         }
@@ -100,13 +114,12 @@ impl<'a> TensorStream<'a> {
             context,
             &|_, _| Ok(()),
         )?;
-        let matrix_named = |name: &str| {
-            tensor_sources
-                .matrices
-                .iter()
-                .find(|matrix| stored_name(&format!("{}.weight", matrix.path)) == name)
-                .cloned()
-        };
+        let by_name = tensor_sources
+            .matrices
+            .iter()
+            .map(|matrix| (stored_name(&format!("{}.weight", matrix.path)), matrix));
+        let by_name: HashMap<String, &Matrix> = by_name.collect();
+        let matrix_named = |name: &str| by_name.get(name).map(|&matrix| matrix.clone());
         let mut listed = loading.weights.listed();
         if let Some(wrapper) = tensor_sources.wrapper {
             listed.iter_mut().for_each(|(name, ..)| *name = wrapper.module_name(name));
@@ -135,6 +148,7 @@ impl<'a> TensorStream<'a> {
         listed.iter_mut().for_each(|(name, ..)| {
             *name = format!("{missing}{}", modern_name(name.strip_prefix(extra).unwrap_or(name)))
         });
+        stacked_experts::list_separately(&mut listed, &tensor_sources.matrices);
         let in_adapter = loading.adapter.iter().flat_map(|adapter| adapter.listed());
         let mut entries =
             Vec::from_iter(in_adapter.filter(|(name, ..)| !name.contains(".lora_")).map(
@@ -157,18 +171,20 @@ impl<'a> TensorStream<'a> {
         listed.retain(|(name, ..)| {
             tensor_sources.tied != Some(name) && entries.iter().all(|entry| entry.name != *name)
         });
+        let with_state: HashSet<&str> =
+            companions.iter().filter_map(|name| Some(name.split_once(".weight.")?.0)).collect();
         let has_companion =
-            |name: &str| companions.iter().any(|other| other.starts_with(&format!("{name}.")));
+            |name: &str| name.strip_suffix(".weight").is_some_and(|own| with_state.contains(own));
         let floats =
             listed.iter().filter(|(name, ..)| matrix_named(name).is_none() && !has_companion(name));
         let float = floats
             .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
             .map_or(Kind::Float, |most| most.2);
-        let is_quantized = |path: &&String| {
-            let marks = suffixes.iter().map(String::as_str).chain([".weight."]);
-            let marks = Vec::from_iter(marks.map(|mark| stored_name(&format!("{path}{mark}"))));
-            companions.iter().any(|name| marks.iter().any(|mark| name.starts_with(mark)))
-        };
+        let owners = companions.iter().filter_map(|name| Some(name.rsplit_once('.')?.0));
+        let owners: HashSet<String> =
+            owners.chain(with_state.iter().copied()).map(|path| format!("{path}.weight")).collect();
+        let is_quantized =
+            |path: &&String| owners.contains(&stored_name(&format!("{path}.weight")));
         let (quantized, unquantized): (Vec<_>, Vec<_>) =
             tensor_sources.matrices.iter().map(|matrix| &matrix.path).partition(is_quantized);
         let unquantized =
@@ -184,14 +200,24 @@ impl<'a> TensorStream<'a> {
                 entry.shape = vec![matrix.rows.len() as i64, matrix.width() as i64];
             }
         }
-        Ok(TensorStream { entries, float, unquantized, loading })
+        Ok(TensorStream {
+            entries,
+            float,
+            unquantized,
+            loading,
+            expert_adapters: RefCell::default(),
+        })
     }
 
     /// Returns the entry's codes and scales, if it is stored on a grid and no adapter changes it.
     pub fn grid(&self, entry: &TensorEntry) -> Result<Option<GridMatrix>> {
         let plan = self.loading.plan;
+        let is_adapted = |matrix: &Matrix| match matrix.expert {
+            Some(own) => plan.adapts_stack(own.stacks, own.stack(), own.layer(&matrix.path)),
+            None => matrix.may_be_adapted && plan.adapts(&matrix.path),
+        };
         match &entry.matrix {
-            Some(matrix) if matrix.may_be_adapted && plan.adapts(&matrix.path) => Ok(None),
+            Some(matrix) if is_adapted(matrix) => Ok(None),
             _ => read_grid(&self.loading, entry),
         }
     }
@@ -215,11 +241,20 @@ impl<'a> TensorStream<'a> {
                     Some(table) => {
                         Ok(quant::grid_values(&table, Kind::Float, self.loading.context.device))
                     }
-                    None => self.loading.weights.read(&entry.name, &entry.shape),
+                    None => match self.loading.weights.read(&entry.name, &entry.shape)? {
+                        // Codes of a layer that no description lists would be copied without their scales.
+                        codes if codes.kind() == Kind::Int8 => {
+                            Err(msg!("tensor-unreadable-codes", name = &entry.name).into())
+                        }
+                        tensor => Ok(tensor),
+                    },
                 },
             };
         };
         let (loader, weight) = self.base(matrix)?;
+        if let Some(own) = matrix.expert {
+            return self.merged_expert(own, own.layer(&matrix.path), weight);
+        }
         if !matrix.may_be_adapted {
             return Ok(weight.values(Pass::Eval));
         }
@@ -228,22 +263,30 @@ impl<'a> TensorStream<'a> {
         Ok(layer.merged())
     }
 
-    /// Returns the tensors that store the merged entry, quantized as `settings` say.
+    /// Returns the merged entry as one float tensor under its own name.
+    pub fn stored_float(&self, entry: &TensorEntry) -> Result<NamedTensors> {
+        let merged = self.merged(entry)?;
+        let is_widened = entry.matrix.is_some() || entry.is_beside_adapter;
+        Ok(entry.as_float(if is_widened { merged.to_kind(self.float) } else { merged }))
+    }
+
+    /// Returns the tensors that store the merged entry as transformers reads it, quantized as
+    /// `settings` say. Routed experts stay in float, since bitsandbytes has no layer for them.
     pub fn stored_merged(
         &self,
         entry: &TensorEntry,
         settings: &Quantization,
     ) -> Result<NamedTensors> {
+        let Some(matrix) = &entry.matrix else { return self.stored_float(entry) };
+        if let Some(own) = matrix.expert {
+            return self.stored_expert(entry, own, own.layer(&matrix.path));
+        }
         let merged = self.merged(entry)?;
         let compute = Loader::root(&self.loading).precision().quantized;
-        let is_quantized =
-            entry.matrix.as_ref().is_some_and(|matrix| !settings.skips(&matrix.path));
-        Ok(match is_quantized.then(|| quant::quantize(&merged, settings, compute)).flatten() {
+        let quantize = || quant::quantize(&merged, settings, compute);
+        Ok(match (!settings.skips(&matrix.path)).then(quantize).flatten() {
             Some(quantized) => entry.as_quantized(quantized.stored(self.float)),
-            None if entry.matrix.is_some() || entry.is_beside_adapter => {
-                entry.as_float(merged.to_kind(self.float))
-            }
-            None => entry.as_float(merged),
+            None => entry.as_float(merged.to_kind(self.float)),
         })
     }
 
@@ -260,8 +303,15 @@ impl<'a> TensorStream<'a> {
     }
 
     fn base(&self, matrix: &Matrix) -> Result<(Loader<'_>, Weight)> {
-        let loader = Loader::root(&self.loading).at(&matrix.path);
-        let weight = loader.weight(matrix.inputs, matrix.outputs, matrix.inputs_first)?;
+        let root = Loader::root(&self.loading);
+        let loader = root.at(&matrix.path);
+        let weight = match matrix.expert {
+            Some(own @ ExpertMatrix { stacks, expert, matrix: at }) => root
+                .at(own.layer(&matrix.path))
+                .expert_weights(stacks, expert, at..at + 1)?
+                .remove(0),
+            None => loader.weight(matrix.inputs, matrix.outputs, matrix.inputs_first)?,
+        };
         Ok((loader, weight))
     }
 }

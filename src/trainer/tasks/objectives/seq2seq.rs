@@ -65,11 +65,7 @@ impl Objective for Seq2seq {
         let mut outputs = vec![Vec::new(); rows.len()];
         for _ in 0..self.max_new_tokens {
             let states = model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval);
-            newest = model
-                .head
-                .multiply(&states, Kind::Float, Pass::Eval)
-                .argmax(1, false)
-                .try_into()?;
+            newest = model.head.logits(&states, Kind::Float).argmax(1, false).try_into()?;
             let unfinished =
                 outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
             unfinished.for_each(|(ids, &id)| ids.push(id as u32));
