@@ -62,3 +62,4 @@ mod tuning;
 mod turns;
 mod user_cases;
 mod webhooks;
+mod wrappers;
