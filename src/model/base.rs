@@ -1,14 +1,13 @@
 //! Opens the text model that a job starts from, short of reading its weights.
 
+use crate::model::embedder::{Embedder, MODULES, Prompts};
 use crate::model::location::{ModelLocation, Resolved};
 use crate::model::{Adapter, ModelSource, PAIR_CLASSES, TensorFile, TextConfig};
 use crate::msg;
 use crate::params::model_names::is_built_in;
-use crate::params::{Objective, Params, Task};
+use crate::params::{Objective, Params, ReaderVersion, Task};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
-
-const POOLING: &str = "1_Pooling/config.json";
 
 pub struct BaseModel {
     /// The files of `model`, or of `init_from` if that is a fully tuned model.
@@ -17,6 +16,11 @@ pub struct BaseModel {
     pub weight_files: Vec<String>,
     /// The adapter that `init_from` names, if it names one.
     pub adapter: Option<Adapter>,
+}
+
+/// Returns the files beside an adapter, which describe the model that it was trained into.
+fn files_of(adapter: &Adapter) -> Option<ModelSource> {
+    ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok()
 }
 
 /// Returns the names of the weight files, after checking those on disk for damage.
@@ -31,9 +35,7 @@ pub(super) fn weight_files(source: &ModelSource) -> Result<Vec<String>, Message>
 impl BaseModel {
     /// Returns the classes that the stored head was trained for, in the order of their ids.
     pub fn trained_labels(&self) -> Vec<String> {
-        let own = self.adapter.as_ref().and_then(|adapter| {
-            ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok()
-        });
+        let own = self.adapter.as_ref().and_then(files_of);
         let source = own.as_ref().unwrap_or(&self.source);
         let config = source
             .json(source.on_disk(PAIR_CLASSES).map_or("config.json", |_| PAIR_CLASSES))
@@ -45,15 +47,16 @@ impl BaseModel {
             .collect()
     }
 
-    /// Returns whether a sentence embedder pools by its first token (CLS) and not by the mean.
-    pub fn pools_first_token(&self) -> bool {
-        let pooling = self.source.json(POOLING).unwrap_or_default();
-        pooling["pooling_mode_cls_token"] == true || pooling["pooling_mode"] == "cls"
-    }
-
     /// Opens the model that a job starts from.
     pub fn open(params: &Params) -> Result<BaseModel, FieldError> {
-        BaseModel::open_at(&ModelLocation::of_job(params), params.job.task)
+        let mut base = BaseModel::open_at(&ModelLocation::of_job(params), params.job.task)?;
+        // A run that began without prompts can resume only on the same tokens.
+        if let (Some(embedder), ReaderVersion::V1) =
+            (&mut base.config.embedder, params.data.reader_version)
+        {
+            embedder.prompts = Prompts::default();
+        }
+        Ok(base)
     }
 
     pub fn open_at(location: &ModelLocation, task: Task) -> Result<BaseModel, FieldError> {
@@ -75,12 +78,15 @@ impl BaseModel {
         // it.
         let objective = task.spec().objective;
         config.tied_head |= !task.writes_text() && objective != Objective::Seq2seq;
-        // sentence-transformers stores the body alone, so its tensors have no prefix.
         if objective == Objective::Embedding {
+            // sentence-transformers stores the body alone, so its tensors have no prefix.
             config.root = "";
-            // A download that fails must not pass for a model without this file.
-            source.optional(POOLING).at(field)?;
+            let own = adapter.as_ref().and_then(files_of);
+            let own = own.filter(|own| own.on_disk(MODULES).is_some());
+            let files = own.as_ref().unwrap_or(&source);
+            config.embedder = Some(Embedder::load(files, config.is_decoder()).at(field)?);
         }
-        Ok(BaseModel { weight_files: weight_files(&source).at(field)?, source, config, adapter })
+        let weight_files = weight_files(&source).at(field)?;
+        Ok(BaseModel { weight_files, source, config, adapter })
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::architecture::{Architecture, PositionEncoding};
+use super::embedder::Embedder;
 use super::families::{self, Description};
 use super::source::ModelSource;
 use super::stored_quantization::{StoredQuantization, stored_quantization};
@@ -29,6 +30,8 @@ pub struct TextConfig {
     pub wrapper: Option<&'static Wrapper>,
     /// The wrapper's image encoder, which only a task that reads images has.
     pub vision_encoder: Option<VisionEncoderConfig>,
+    /// The prompts and the pooling, which only a task that embeds sentences has.
+    pub embedder: Option<Embedder>,
     /// The tokens that the model's makers end generation on.
     pub stop_ids: Vec<u32>,
     /// How the checkpoint is quantized already, if it is.
@@ -79,6 +82,7 @@ impl TextConfig {
             tied_head,
             wrapper: None,
             vision_encoder: None,
+            embedder: None,
             stored_bytes: match config["dtype"].as_str().or(config["torch_dtype"].as_str()) {
                 Some("bfloat16" | "float16") => 2,
                 _ => 4,

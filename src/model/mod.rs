@@ -5,6 +5,7 @@ pub mod architecture;
 mod base;
 pub mod checkpoint_header;
 mod config;
+pub mod embedder;
 mod families;
 mod head_rows;
 pub mod layer_spec;

@@ -50,7 +50,7 @@ pub const SPEC: TaskSpec = TaskSpec {
     modality: Modality::Text,
     rows: RowKind::LabelledTexts,
     objective: Objective::Embedding,
-    backbones: &[Backbone::Encoder],
+    backbones: &[Backbone::Encoder, Backbone::Decoder],
     layouts: &[
         for_trainer(Trainer::Triplet, 70, &[FIRST, SECOND, THIRD]),
         since_v2(for_trainer(Trainer::Triplet, 70, LISTED)),

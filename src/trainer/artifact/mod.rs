@@ -1,6 +1,7 @@
 //! Writes a run's `model/` folder in the layout that PEFT and transformers load, and reopens it.
 
 pub mod card;
+mod embedder;
 mod hf_task_names;
 pub mod packed;
 mod processor;

@@ -13,6 +13,7 @@ use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
 
+use super::embedder::write_embedder;
 use super::hf_task_names::{HfTaskNames, problem_type};
 use super::processor::write_processor;
 use super::untrained::with_untrained;
@@ -49,8 +50,8 @@ impl TextResult<'_> {
             write_json(&folder.join("config.json"), &self.config(is_full)?)?;
         }
         self.write_tokenizer(folder)?;
-        if objective == Objective::Embedding {
-            self.write_pooling(folder)?;
+        if let Some(embedder) = &base.config.embedder {
+            write_embedder(folder, embedder, base.config.hidden, params.data.max_length)?;
             if !self.labels.is_empty() {
                 write_json(
                     &folder.join(PAIR_CLASSES),
@@ -213,29 +214,5 @@ impl TextResult<'_> {
             write_json(&folder.join("generation_config.json"), &generation)?;
         }
         Ok(())
-    }
-
-    /// Writes the files that make the folder a sentence-transformers model.
-    fn write_pooling(&self, folder: &Path) -> Result<()> {
-        let steps = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
-            .into_iter()
-            .enumerate();
-        let step = |(at, (path, kind))| {
-            let class = format!("sentence_transformers.models.{kind}");
-            json!({"idx": at, "name": format!("{at}"), "path": path, "type": class})
-        };
-        write_json(&folder.join("modules.json"), &Value::from_iter(steps.map(step)))?;
-        write_json(
-            &folder.join("sentence_bert_config.json"),
-            &json!({"max_seq_length": self.params.data.max_length}),
-        )?;
-        let is_first = self.base.pools_first_token();
-        let pooling = json!({
-            "word_embedding_dimension": self.base.config.hidden,
-            "pooling_mode_cls_token": is_first,
-            "pooling_mode_mean_tokens": !is_first,
-        });
-        fs::create_dir(folder.join("1_Pooling"))?;
-        Ok(write_json(&folder.join("1_Pooling/config.json"), &pooling)?)
     }
 }

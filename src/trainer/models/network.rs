@@ -7,6 +7,7 @@ use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::Standardization;
 use nibble::model::BaseModel;
 use nibble::model::architecture::{Architecture, HeadLayer, PoolerActivation};
+use nibble::model::embedder::Pooling;
 use nibble::params::Objective;
 use tch::{Kind, Tensor};
 
@@ -14,7 +15,7 @@ use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
 use super::{Decoder, LoadPlan, decoder, open};
-use crate::layers::{Linear, Pass};
+use crate::layers::{Linear, Padding, Pass};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
@@ -163,6 +164,24 @@ impl Network {
         }
     }
 
+    /// Returns the `[sequences, hidden]` state of each sequence as a whole.
+    pub fn pooled(&self, input: &Sequences, pooling: Pooling, pass: Pass) -> Tensor {
+        match pooling {
+            Pooling::First => self.states(input, &input.starts(), pass),
+            Pooling::Last => {
+                let spans = input.starts().into_iter().zip(&input.lengths);
+                let lasts = Vec::from_iter(spans.map(|(start, length)| start + length - 1));
+                self.states(input, &lasts, pass)
+            }
+            Pooling::Mean => {
+                let all = self.states(input, &Vec::from_iter(0..input.ids.len() as i64), pass);
+                let padding = Padding::new(&input.lengths, self.context);
+                let shares = padding.mask.squeeze_dim(1).softmax(2, Kind::Float);
+                shares.bmm(&padding.pad(&all)).squeeze_dim(1)
+            }
+        }
+    }
+
     pub fn head(&self, states: &Tensor, pass: Pass) -> Tensor {
         let pooled = self.pooler.as_ref().map(|(layer, activation)| match activation {
             PoolerActivation::Tanh => layer.forward(states, pass).tanh(),
@@ -178,11 +197,7 @@ impl Network {
     /// first token or a decoder's last.
     pub fn sequence_logits(&self, input: &Sequences, pass: Pass) -> Tensor {
         let is_decoder = matches!(self.body, Body::Decoder(_));
-        let places = input
-            .starts()
-            .into_iter()
-            .zip(&input.lengths)
-            .map(|(start, length)| start + if is_decoder { length - 1 } else { 0 });
-        self.head(&self.states(input, &Vec::from_iter(places), pass), pass)
+        let pooling = if is_decoder { Pooling::Last } else { Pooling::First };
+        self.head(&self.pooled(input, pooling, pass), pass)
     }
 }

@@ -27,6 +27,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use nibble::data::tokenize::{Tokenized, Truth};
 use nibble::metrics::{self, MetricList};
+use nibble::model::embedder::Pooling;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -35,7 +36,7 @@ use super::{
     Objective, TextMicroBatch, class_cross_entropy, cross_entropy_sum, number, true_number,
     true_numbers,
 };
-use crate::layers::{Padding, Pass};
+use crate::layers::Pass;
 use crate::models::{Network, Sequences};
 
 /// A cosine is multiplied by this to become a logit.
@@ -44,8 +45,7 @@ const QUERY_CHUNK: i64 = 256;
 const RECALLS: [(&str, i64); 3] = [("recall_at_1", 1), ("recall_at_5", 5), ("recall_at_10", 10)];
 
 pub struct Embedding {
-    /// Whether a sentence's embedding is its first token's (CLS pooling), and not the mean of all.
-    pub pools_first_token: bool,
+    pub pooling: Pooling,
 }
 
 /// Returns the cosine between each row's first sentence and its sentence `other`, as `[rows]`.
@@ -106,20 +106,7 @@ impl Objective for Embedding {
     /// Returns the normalized embeddings as `[rows, sentences, features]`. A row with fewer
     /// negatives than the others is padded with its last one.
     fn forward(&self, network: &Network, rows: &[Tokenized], pass: Pass) -> Tensor {
-        let input = Sequences::of(rows, |_| true);
-        let pooled = if self.pools_first_token {
-            network.states(&input, &input.starts(), pass)
-        } else {
-            let all = Vec::from_iter(0..input.ids.len() as i64);
-            let padding = Padding::new(&input.lengths, network.context);
-            // The embedding is normalized afterwards, so the sum serves as the mean.
-            padding
-                .mask
-                .squeeze_dim(1)
-                .exp()
-                .bmm(&padding.pad(&network.states(&input, &all, pass)))
-                .squeeze_dim(1)
-        };
+        let pooled = network.pooled(&Sequences::of(rows, |_| true), self.pooling, pass);
         let counts = sentence_counts(rows);
         let widest = counts.iter().copied().max().unwrap_or(0);
         let mut places = Vec::new();

@@ -121,7 +121,9 @@ pub fn for_job(
             tokenizer: tokenizer.clone(),
             max_new_tokens: params.evaluation.max_new_tokens,
         }),
-        Embedding => Box::new(embedding::Embedding { pools_first_token: base.pools_first_token() }),
+        Embedding => Box::new(embedding::Embedding {
+            pooling: base.config.embedder.as_ref().expect("the task embeds").pooling,
+        }),
         Dpo => Box::new(preference::Dpo::new(params)),
         Orpo => Box::new(preference::Orpo { beta: params.training.dpo_beta }),
         Reward => Box::new(preference::Reward),
