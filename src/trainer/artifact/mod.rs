@@ -52,10 +52,13 @@ pub fn write_adapter<'a>(
     if targets.contains(&"all-linear") {
         // The modules are listed by name, since inference servers do not know PEFT's shorthand.
         let layers = parameters.iter().filter_map(|(name, _)| name.strip_suffix(".lora_A.weight"));
-        // `dense` keeps its parent's name, because alone it would also match the pooler's layer.
+        // These keep their parent's name. Alone, they would also match a pooler's layer, a patch
+        // embedding's convolution or a whole block.
+        let is_vague =
+            |name: &str| ["dense", "proj"].contains(&name) || name.parse::<u32>().is_ok();
         let module_name = |path: &'a str| {
             path.rmatch_indices('.')
-                .nth(path.ends_with(".dense").into())
+                .nth(path.rsplit('.').next().is_some_and(is_vague).into())
                 .map_or(path, |(at, _)| &path[at + 1..])
         };
         targets = layers.map(module_name).collect();
