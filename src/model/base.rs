@@ -64,8 +64,7 @@ impl BaseModel {
         if is_built_in(&name) {
             return Err(msg!("model-for-images", model = name)).at(field);
         }
-        let source =
-            ModelSource::open(&name, location.revision.as_deref(), "config.json").at(field)?;
+        let source = location.open(&name).at(field)?;
         let model_type = source.json("config.json").at(field)?["model_type"].take();
         if ["resnet", "vit", "detr"].iter().any(|kind| model_type == *kind) {
             return Err(task.unsuited_model(&source.name)).at(field);
