@@ -78,7 +78,7 @@ JOBS: dict[str, tuple[str, str, str, Json]] = {
         "vlm",
         "HuggingFaceTB/SmolVLM-256M-Instruct",
         "vlm/cifar10_vqa_*.zip",
-        NF4 | {"max_train_rows": 40, "total_samples": 16, "epochs": 2},
+        NF4 | {"image_size": 512, "max_train_rows": 40, "total_samples": 16, "epochs": 2},
     ),
 }
 # The side at which an image needs no resizing, whose rounding differs from Pillow's.

@@ -65,10 +65,13 @@ async function inRound(work) {
 
 async function chat(round) {
   const { text, system, temperature, max_tokens: limit, with_base: withBase } = form.elements;
-  const asked = { role: "user", content: text.value };
-  round.querySelector(".asked").textContent = text.value;
+  const typed = text.value;
+  round.querySelector(".asked").textContent = typed;
   text.value = "";
-  const image = subject ? await show(round, subject.files[0]) : undefined;
+  const files = [...(subject?.files ?? [])];
+  const urls = await Promise.all(files.map(dataUrl));
+  const pictures = files.map((file, at) => Object.assign(new Image(), { src: urls[at], alt: file.name }));
+  round.querySelector(".attached")?.append(...pictures);
   if (!withBase.checked) round.querySelector("[data-side=base]").remove();
   rounds.append(round);
   form.scrollIntoView({ block: "nearest" });
@@ -76,21 +79,29 @@ async function chat(round) {
   const hearFrom = async (box) => {
     const history = histories[box.dataset.side];
     const settings = { base: box.dataset.side === "base", temperature: temperature.value, max_tokens: limit.value };
-    await answer(box, { messages: [...opening, ...history, asked], image, ...settings });
+    // The chosen images go with the first message after their choice, and stay in its history.
+    const sent = history.flatMap((turn) => turn.content).map((part) => part.image_url?.url);
+    const images = urls.filter((url) => !sent.includes(url)).map((url) => ({ type: "image_url", image_url: { url } }));
+    const asked = { role: "user", content: images.length ? [...images, { type: "text", text: typed }] : typed };
+    await answer(box, { messages: [...opening, ...history, asked], ...settings });
     const content = box.querySelector("p").textContent;
     if (content && system) history.push(asked, { role: "assistant", content });
     return content;
   };
   const replies = await Promise.all([...round.querySelectorAll("[data-side]")].map(hearFrom));
-  if (!replies.some(Boolean) && !text.value) text.value = asked.content;
+  if (!replies.some(Boolean) && !text.value) text.value = typed;
+}
+
+function dataUrl(file) {
+  return new Promise((resolve) => {
+    const reader = Object.assign(new FileReader(), { onloadend: () => resolve(reader.result) });
+    reader.readAsDataURL(file);
+  });
 }
 
 // Shows an image in a round, and returns it as a data URL.
 async function show(round, file) {
-  const image = await new Promise((resolve) => {
-    const reader = Object.assign(new FileReader(), { onloadend: () => resolve(reader.result) });
-    reader.readAsDataURL(file);
-  });
+  const image = await dataUrl(file);
   Object.assign(round.querySelector("img"), { src: image, alt: file.name });
   return image;
 }
@@ -152,7 +163,6 @@ form.elements.image?.addEventListener("change", async ({ target }) => {
   target.value = "";
 });
 document.getElementById("halt")?.addEventListener("click", () => stopper?.abort());
-subject?.addEventListener("change", () => Object.assign(histories, { base: [], tuned: [] }));
 document.getElementById("forget")?.addEventListener("click", () => {
   rounds.replaceChildren();
   Object.assign(histories, { base: [], tuned: [] });

@@ -48,7 +48,7 @@ impl Dataset {
     pub fn settle_trainer(params: &mut Params) -> Result<(), FieldError> {
         if task_columns::has_several_objectives(params.job.task) {
             let mut detected = params.clone();
-            let train = Sources::find(&params.data)?.train;
+            let train = Sources::of_job(params)?.train;
             detected.training.trainer = Dataset::open(&train, params)?.mapping.trainer;
             if detected.objective() != params.objective() {
                 *params = detected;
@@ -107,15 +107,15 @@ impl Dataset {
 
     /// Streams each image as an example to be captioned. Returns `None` unless the path holds
     /// images and no table.
-    pub fn of_bare_images(typed: &str) -> Option<Dataset> {
-        let files = Archive::open(typed).ok()?.files;
+    pub fn of_bare_images(typed: &str, params: &Params) -> Option<Dataset> {
+        let files = Archive::find(typed, params.job.hub).ok()?.files;
         let has_table =
             files.iter().any(|file| is_data_file(&file.name) && !formats::is_plain_text(file));
         let images = Vec::from_iter(files.into_iter().filter(|file| is_image_file(&file.name)));
         let row = |(line, file)| {
             Ok(Row::new(
                 line,
-                Ok(Example::Fields(Fields { image: Some(file), ..Fields::default() })),
+                Ok(Example::Fields(Fields { images: vec![file], ..Fields::default() })),
             ))
         };
         (!has_table && !images.is_empty()).then(|| Dataset {
@@ -237,10 +237,10 @@ impl Opened {
 }
 
 impl Sources {
-    /// Works as [`Self::find`] does, but drops a test split that has no labels, such as a
+    /// Works as [`Self::of_job`] does, but drops a test split that has no labels, such as a
     /// competition's.
     pub fn labelled(params: &Params) -> Result<Sources, FieldError> {
-        let mut sources = Sources::find(&params.data)?;
+        let mut sources = Sources::of_job(params)?;
         let Some(test) = sources.test.as_ref().filter(|_| !params.job.task.is_causal()) else {
             return Ok(sources);
         };

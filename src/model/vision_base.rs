@@ -40,8 +40,7 @@ impl VisionBaseModel {
         if !name.contains('/') && !crate::io::files::absolute(&name).is_dir() {
             return Err(msg!("model-not-built-in", model = name, known = list(BUILT_IN))).at(field);
         }
-        let source =
-            ModelSource::open(&name, location.revision.as_deref(), "config.json").at(field)?;
+        let source = location.open(&name).at(field)?;
         let model_type = source.json("config.json").at(field)?["model_type"].take();
         let is_text = TextConfig::load(&source, false).is_ok();
         if is_text || (model_type == "detr") != detects {
@@ -78,7 +77,7 @@ impl VisionBaseModel {
             return Err(msg!("image-size-fixed", size = own_size)).at("image_size");
         }
         let classifier = self.classifier.adapted(labels, size);
-        let preprocessing = classifier.preprocessing().at("model")?;
+        let preprocessing = classifier.preprocessing().at("model")?.for_job(params);
         Ok((classifier, preprocessing))
     }
 }

@@ -4,8 +4,8 @@
 use serde_json::{Value, json};
 
 use super::setting::with_defaults;
-use super::vision::VisionEncoderConfig;
-use crate::params::model_names::VISION_TOWER;
+use super::vision::{VisionEncoderConfig, idefics3, qwen};
+use crate::params::model_names::{IDEFICS3_TOWER, QWEN_TOWER};
 use crate::util::i18n::Message;
 
 /// Describes an image encoder, from the whole `config.json` and the image preprocessor's settings.
@@ -19,8 +19,10 @@ pub struct Wrapper {
     text_model_type: &'static str,
     /// The settings that the language model takes from the top level, where that gives them.
     shares: &'static [&'static str],
-    /// The default of `tie_word_embeddings`, which transformers reads from the top level alone.
+    /// The default of `tie_word_embeddings`, which transformers reads from the top level.
     ties_head: bool,
+    /// Whether a `text_config` that ties the head does so whatever the top level says.
+    text_may_tie_head: bool,
     /// The prefix of the language model's modules in transformers, which PEFT's adapters go by.
     pub root: &'static str,
     /// The modules beside the language model, which a text task neither loads nor changes.
@@ -38,6 +40,7 @@ const GEMMA3: Wrapper = Wrapper {
     text_model_type: "gemma3_text",
     shares: &["eos_token_id"],
     ties_head: true,
+    text_may_tie_head: false,
     root: "model.language_model.",
     towers: &["model.vision_tower", "model.multi_modal_projector"],
     renames: &[
@@ -58,14 +61,33 @@ const IDEFICS3: Wrapper = Wrapper {
     text_model_type: "llama",
     shares: &[],
     ties_head: false,
+    text_may_tie_head: false,
     root: "model.text_model.",
-    towers: &VISION_TOWER,
+    towers: &IDEFICS3_TOWER,
     renames: &[],
     classifies: false,
-    vision_encoder: Some(VisionEncoderConfig::of),
+    vision_encoder: Some(idefics3::encoder),
 };
 
-pub(super) const WRAPPERS: &[Wrapper] = &[GEMMA3, MISTRAL3, IDEFICS3];
+const QWEN3_VL: Wrapper = Wrapper {
+    model_types: &["qwen3_vl"],
+    text_model_type: "qwen3_vl_text",
+    root: "model.language_model.",
+    towers: &QWEN_TOWER,
+    vision_encoder: Some(qwen::qwen3_vl),
+    ..IDEFICS3
+};
+
+const QWEN2_5_VL: Wrapper = Wrapper {
+    model_types: &["qwen2_5_vl"],
+    text_model_type: "qwen2_5_vl_text",
+    text_may_tie_head: true,
+    renames: &[("model.language_model.", "model."), ("model.visual.", "visual.")],
+    vision_encoder: Some(qwen::qwen2_5_vl),
+    ..QWEN3_VL
+};
+
+pub(super) const WRAPPERS: &[Wrapper] = &[GEMMA3, MISTRAL3, IDEFICS3, QWEN2_5_VL, QWEN3_VL];
 
 /// These settings describe the checkpoint's files, so every wrapper shares them.
 const OF_THE_FILES: [&str; 3] = ["dtype", "torch_dtype", "quantization_config"];
@@ -93,9 +115,10 @@ impl Wrapper {
         text
     }
 
-    /// Returns whether the top level of `config.json` ties the output head to the embedding.
+    /// Returns whether `config.json` ties the output head to the embedding.
     pub(super) fn ties_head(&self, config: &Value) -> bool {
         config["tie_word_embeddings"].as_bool().unwrap_or(self.ties_head)
+            || self.text_may_tie_head && config["text_config"]["tie_word_embeddings"] == true
     }
 
     /// Returns the name that an older checkpoint has for a module's tensor, if it has another.

@@ -47,7 +47,7 @@ group! {
         split: Split = Split::Test,
         #[schemars(range(min = 1))]
         max_train_rows: Option<u32> = None,
-        #[schemars(range(min = 8, max = 2048), extend("x-when" = Task::when(Task::is_vision)))]
+        #[schemars(range(min = 8, max = 2048), extend("x-when" = Task::when(Task::reads_images)))]
         image_size: Option<u32> = None,
         #[schemars(extend("x-list" = true, "x-when" = Task::when(Task::is_vision), "x-synonyms" = {
             "true": "crop-flip",

@@ -47,8 +47,8 @@ pub struct NumberedQuestion {
 pub enum Question {
     Chat {
         messages: Vec<Value>,
-        /// The messages are about this image, which is in base64.
-        image: Option<String>,
+        /// The messages are about these images, which are in base64.
+        images: Vec<String>,
         is_for_base: bool,
         writing: GenerationSettings,
     },

@@ -171,9 +171,10 @@ fn every_layout_of_a_preference_pair_gives_one_prompt_and_two_replies() {
 }
 
 #[test]
-fn a_chat_about_an_image_is_read_and_whatever_does_not_fit_is_named() {
+fn a_chat_about_images_is_read_and_whatever_does_not_fit_is_named() {
     let exchange = [turn("user", "Shape?"), turn("assistant", "Round.")];
     let asked = |part: Value| json!([{"role": "user", "content": [part, {"type": "text", "text": "Shape?"}]}, exchange[1]]);
+    let parts = |content: Value| json!([{"role": "user", "content": content}, exchange[1]]);
     let longer = [&exchange[..], &[turn("user", "Sure?"), turn("assistant", "Yes.")]].concat();
     let rows = [
         json!({"messages": exchange, "images": ["a.png"]}),
@@ -181,14 +182,28 @@ fn a_chat_about_an_image_is_read_and_whatever_does_not_fit_is_named() {
         json!({"messages": asked(json!({"type": "image_url", "image_url": {"url": "a.png"}}))}),
         json!({"messages": longer, "images": ["a.png"]}),
         json!({"messages": exchange, "images": ["a.png", "b.png"]}),
+        json!({"messages": parts(json!([{"type": "image", "index": 1}, {"text": "or"}, {"type": "image", "index": 0}])), "images": ["a.png", "b.png"]}),
+        json!({"messages": parts(json!([{"type": "image"}, {"text": "Is <image> round?"}])), "images": ["a.png"]}),
         json!({"messages": exchange, "images": []}),
+        json!({"messages": parts(json!("<image><image>")), "images": ["a.png"]}),
+        json!({"messages": [exchange[0], turn("assistant", "<image>")], "images": ["a.png"]}),
     ];
     let report = inspect("vlm", &rows, &[]);
-    let expected =
-        json!({"image": "a.png", "prompt": "Shape?", "reply": "Round.", "width": 20, "height": 16});
-    assert_eq!(report["examples"], json!([expected, expected, expected, expected]));
-    assert_mentions(warning(&report, "first question and answer"), &["1 row, line 4"]);
-    assert_mentions(&report["skipped"].to_string(), &["has 2 images", "has no image"]);
+    let marked = [turn("user", "<image>Shape?"), exchange[1].clone()];
+    let expected = json!({"image": "a.png", "width": 20, "height": 16, "messages": marked});
+    let examples = report["examples"].as_array().unwrap();
+    assert_eq!(examples[..3], [expected.clone(), expected.clone(), expected]);
+    assert_eq!(examples[3]["messages"][3], longer[3]);
+    assert_eq!(examples[4]["image"], json!(["a.png", "b.png"]));
+    assert_eq!(examples[4]["messages"][0]["content"], "<image><image>Shape?");
+    assert_eq!(examples[5]["image"], json!(["b.png", "a.png"]));
+    assert_eq!(examples[5]["messages"][0]["content"], "<image>or<image>");
+    assert_eq!(examples[6]["messages"][0]["content"], "Is <image> round?");
+    assert_eq!(examples.len(), 7);
+    assert_mentions(
+        &report["skipped"].to_string(),
+        &["has no image", "marks 2 places", "A reply or"],
+    );
     assert_mentions(&inspect("llm-sft", &rows, &[])["skipped"].to_string(), &["task vlm"]);
 }
 
@@ -385,7 +400,7 @@ fn the_first_reader_version_reads_rows_as_it_did() {
         params.data.reader_version = ReaderVersion::V1;
         params.data.data_path = sandbox.path("rows.jsonl").display().to_string();
         fs::write(&params.data.data_path, row.to_string()).unwrap();
-        let source = nibble::data::Sources::find(&params.data).unwrap().train;
+        let source = nibble::data::Sources::of_job(&params).unwrap().train;
         let first = nibble::data::Dataset::open(&source, &params).unwrap().examples.next();
         assert_eq!(json!(first.unwrap().unwrap().content.ok()), expected, "{row}");
     }

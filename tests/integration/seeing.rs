@@ -1,5 +1,7 @@
 //! Tests image regression, object detection and vision-language models.
 
+mod vlm;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 

@@ -39,11 +39,37 @@ pub struct Fields {
     /// The row's class or labels, or the class of each word, object or target.
     #[serde(skip)]
     pub classes: Vec<String>,
+    /// A row of `vlm` that is written as messages has these in place of a prompt and a reply.
+    #[serde(flatten)]
+    pub chat: Option<Box<Chat>>,
+    /// Only a row of `vlm` may have several images.
     #[serde(skip)]
-    pub image: Option<Entry>,
+    pub images: Vec<Entry>,
+    /// The preview keeps each image's width and height, and of its file only the name.
+    #[serde(skip)]
+    pub previewed_sides: Vec<[u32; 2]>,
     /// A table's targets, as the file has them.
     #[serde(skip)]
     pub spellings: Vec<String>,
+}
+
+impl Fields {
+    /// Gives the row its images, and returns the name of the one or the list of their names.
+    pub(super) fn set_images(&mut self, images: Vec<Entry>) -> Value {
+        self.images = images;
+        match &self.images[..] {
+            [only] => only.name.as_str().into(),
+            several => several.iter().map(|file| file.name.as_str()).collect(),
+        }
+    }
+}
+
+fn chat_bytes(Chat { turns, tools }: &Chat) -> usize {
+    let structures = turns
+        .iter()
+        .flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values()))
+        .chain(tools);
+    turns.iter().map(|turn| turn.content.len() + 16).chain(structures.map(cell::size)).sum()
 }
 
 /// An image takes as long to read as a text of this size.
@@ -98,22 +124,13 @@ impl Example {
     pub fn bytes(&self) -> usize {
         match self {
             Example::Text { text } | Example::Line { text } => text.len(),
-            Example::Chat(Chat { turns, tools }) => {
-                let structures = turns
-                    .iter()
-                    .flat_map(|turn| turn.tool_calls.iter().chain(turn.extras.values()))
-                    .chain(tools);
-                turns
-                    .iter()
-                    .map(|turn| turn.content.len() + 16)
-                    .chain(structures.map(cell::size))
-                    .sum()
-            }
+            Example::Chat(chat) => chat_bytes(chat),
             Example::Fields(fields) => fields
                 .values
                 .values()
                 .map(cell::size)
-                .chain(fields.image.as_ref().map(|_| BYTES_PER_IMAGE))
+                .chain(fields.chat.as_deref().map(chat_bytes))
+                .chain([fields.images.len() * BYTES_PER_IMAGE])
                 .sum(),
         }
     }
@@ -142,7 +159,7 @@ pub(in crate::data) fn read(
             image_chat::read(record, mapping, find_file, true, omitted).map(Example::Fields)
         }
         Some(RowKind::LabelledTexts | RowKind::Images) | None => {
-            by_slots(record, mapping, find_file, omitted).map(Example::Fields)
+            by_slots(record, mapping, find_file, false, omitted).map(Example::Fields)
         }
     }
 }
@@ -160,7 +177,7 @@ pub(in crate::data) fn read_question(
     } else if task.spec().rows == RowKind::ImageChats {
         image_chat::read(record, mapping, find_file, false, omitted).map(Example::Fields)
     } else {
-        by_slots(record, mapping, find_file, omitted).map(Example::Fields)
+        by_slots(record, mapping, find_file, false, omitted).map(Example::Fields)
     }
 }
 
@@ -168,6 +185,7 @@ pub(super) fn by_slots(
     record: &Record,
     mapping: &Mapping,
     find_file: FindFile,
+    takes_several_images: bool,
     omitted: &mut RowOmissions,
 ) -> Result<Fields, Message> {
     let mut fields = Fields::default();
@@ -205,12 +223,13 @@ pub(super) fn by_slots(
                 let context = fields.values["context"].as_str().unwrap_or_default();
                 structured::answers(record, column, context, omitted)?
             }
-            Kind::Image => fields
-                .image
-                .insert(structured::image(value, column, find_file)?)
-                .name
-                .as_str()
-                .into(),
+            Kind::Image => {
+                let images = structured::images(value, column, find_file)?;
+                if images.len() > 1 && !takes_several_images {
+                    return Err(msg!("row-several-images", count = images.len()));
+                }
+                fields.set_images(images)
+            }
             Kind::Objects => structured::objects(value, column, &mut fields.classes, omitted)?,
             Kind::Passage if takes_lists => {
                 passages::read(value, column, 1, omitted)?.remove(0).into()

@@ -6,6 +6,7 @@ use super::cell::{self, optional_list, structured, text};
 use super::omissions::RowOmissions;
 use super::{Chat, Role, Turn};
 use crate::data::formats::Record;
+use crate::model::vision::IMAGE_MARK;
 use crate::msg;
 use crate::params::columns::{CHATS, fold};
 use crate::params::{ReaderVersion, plain};
@@ -51,7 +52,8 @@ pub struct Messages<'a> {
     pub turns: Vec<Turn>,
     /// The tools that a system message declares.
     pub tools: Vec<Value>,
-    /// The content parts that stand for images. This is `None` if the task takes no images.
+    /// The content parts that stand for images, each of which leaves a mark in its turn. This is
+    /// `None` if the task takes no images.
     pub images: Option<Vec<Value>>,
     pub omitted: RowOmissions,
     column: &'a str,
@@ -61,8 +63,16 @@ pub struct Messages<'a> {
 impl Chat {
     /// Builds a chat from messages in OpenAI's shape.
     pub fn of_messages(messages: &[Value]) -> Result<Chat, Message> {
-        let Messages { turns, tools, .. } =
-            Messages::new("messages", ReaderVersion::default()).with_items(messages, false)?;
+        Chat::parse(Messages::new("messages", ReaderVersion::default()), messages)
+    }
+
+    /// Does the same for messages that may have image parts, each of which becomes a mark.
+    pub fn of_messages_with_images(messages: &[Value]) -> Result<Chat, Message> {
+        Chat::parse(Messages::new("messages", ReaderVersion::default()).taking_images(), messages)
+    }
+
+    fn parse(reader: Messages, messages: &[Value]) -> Result<Chat, Message> {
+        let Messages { turns, tools, .. } = reader.with_items(messages, false)?;
         Ok(Chat { turns, tools })
     }
 }
@@ -261,15 +271,22 @@ impl<'a> Messages<'a> {
             return text(value, &field).map(|text| turn.content = text);
         };
         let path = format!("{}.{key}", self.column);
+        let is_image =
+            |part: &Value| part["type"].as_str().is_some_and(|kind| kind.contains("image"));
+        let texts = parts.iter().filter_map(|part| part["text"].as_str());
+        // Some data gives each image both a part and a mark in the text, which then places it.
+        let is_marked = texts.map(|text| text.matches(IMAGE_MARK).count()).sum::<usize>()
+            == parts.iter().filter(|part| is_image(part)).count();
         for part in parts {
             let kind = part["type"].as_str().unwrap_or_default();
             let is_reasoning =
                 REASONING_KEYS.contains(&kind) && turn.role == Role::Assistant && !self.is_v1();
             let text_key = if is_reasoning && part[kind].is_string() { kind } else { "text" };
-            let is_image = kind.contains("image");
+            let is_image = is_image(part);
             match (&mut self.images, part[text_key].as_str()) {
                 (Some(images), _) if is_image => {
                     images.push(part.clone());
+                    turn.content.push_str(if is_marked { "" } else { IMAGE_MARK });
                     continue;
                 }
                 (_, Some(text)) if is_reasoning => {

@@ -23,8 +23,6 @@ pub enum Omission {
     Key,
     /// The turns after the last trained reply.
     TrailingTurns,
-    /// The turns of a chat about an image, other than its first question and answer.
-    ImageTurns,
     /// The texts of a list beyond those that the task can use.
     ListItems,
     /// A list of labels is read as the name of one class.
@@ -43,7 +41,6 @@ impl Omission {
             Omission::Column => msg!("data-columns-unused", columns = names),
             Omission::Key => msg!("omitted-keys", names = names),
             Omission::TrailingTurns => msg!("omitted-trailing-turns", names = names),
-            Omission::ImageTurns => msg!("omitted-image-turns", names = names),
             Omission::ListItems => msg!("omitted-list-items", names = names, limit = MAX_NEGATIVES),
             Omission::ListAsClass => msg!("labels-read-as-class", names = names),
             Omission::NullPadding => msg!("omitted-null-padding", names = names),

@@ -114,16 +114,16 @@ pub fn objects(
     Ok(json!({"bbox": boxes, "category": classes}))
 }
 
-/// Finds the image of a cell that holds a file name, a `data:` URL, or the file itself as the
-/// `datasets` library stores it. A list must hold exactly one of those.
-pub fn image(value: &Value, field: &str, find_file: FindFile) -> Result<Entry, Message> {
-    let parsed = cell::structured(value);
-    let value = match parsed.as_array().map(Vec::as_slice) {
-        None => value,
-        Some([]) => return Err(msg!("row-no-image")),
-        Some([only]) => only,
-        Some(several) => return Err(msg!("row-several-images", count = several.len())),
-    };
+/// Finds the images of a cell that holds a file name, a `data:` URL, or the file itself as the
+/// `datasets` library stores it, or a list of those.
+pub fn images(value: &Value, field: &str, find_file: FindFile) -> Result<Vec<Entry>, Message> {
+    match cell::structured(value).as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+        [] => Err(msg!("row-no-image")),
+        listed => listed.iter().map(|one| image(one, field, find_file)).collect(),
+    }
+}
+
+fn image(value: &Value, field: &str, find_file: FindFile) -> Result<Entry, Message> {
     let in_url = || Some(value.as_str()?.strip_prefix("data:")?.split_once(";base64,")?.1);
     let encoded = value.get("bytes").unwrap_or(value)[BASE64_KEY].as_str().or_else(in_url);
     if let Some(bytes) = encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()) {

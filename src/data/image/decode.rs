@@ -1,17 +1,15 @@
-//! Decodes an image file to upright 8-bit RGB, and resizes it for a model.
+//! Decodes an image file to upright 8-bit RGB.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Cursor;
 
 use image::error::{LimitError, LimitErrorKind};
-use image::imageops::FilterType;
 use image::{
     DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Limits, Rgb,
     RgbImage,
 };
 
 use crate::io::archive::Entry;
-use crate::model::vision::{Filter, Preprocessing};
 use crate::msg;
 use crate::util::i18n::{ErrorKind, Message};
 use crate::util::limits::limits;
@@ -89,40 +87,6 @@ fn is_truncated(jpeg: &[u8]) -> bool {
     !jpeg.get(at..).unwrap_or_default().windows(2).rev().any(|pair| pair == [0xFF, 0xD9])
 }
 
-/// Resizes and crops an image to the model's input. Returns 8-bit RGB as `[height, width, 3]`.
-pub fn fit(picture: RgbImage, preprocessing: &Preprocessing) -> Vec<u8> {
-    let Preprocessing { size, shorter_side, filter, .. } = *preprocessing;
-    let filter = match filter {
-        Filter::Bilinear => FilterType::Triangle,
-        Filter::Bicubic => FilterType::CatmullRom,
-        Filter::Lanczos => FilterType::Lanczos3,
-    };
-    let [width, height] = preprocessing.fitted(picture.dimensions().into());
-    let mut picture = DynamicImage::from(picture);
-    if preprocessing.keeps_shape {
-        return picture.resize_exact(width, height, filter).into_rgb8().into_raw();
-    }
-    let shorter = picture.width().min(picture.height()).max(1);
-    if shorter_side.is_some() {
-        // A thin strip would grow without bound, and only its middle is seen.
-        picture = centre_crop(
-            &picture,
-            picture.width().min(4 * shorter),
-            picture.height().min(4 * shorter),
-        );
-    }
-    let [width, height] = [picture.width(), picture.height()].map(|side| {
-        shorter_side.map_or(size, |wanted| {
-            (u64::from(side) * u64::from(wanted) / u64::from(shorter)) as u32
-        })
-    });
-    centre_crop(&picture.resize_exact(width, height, filter), size, size).into_rgb8().into_raw()
-}
-
-fn centre_crop(picture: &DynamicImage, width: u32, height: u32) -> DynamicImage {
-    picture.crop_imm((picture.width() - width) / 2, (picture.height() - height) / 2, width, height)
-}
-
 #[cfg(test)]
 mod tests {
     use image::codecs::jpeg::JpegEncoder;
@@ -168,23 +132,5 @@ mod tests {
         assert_eq!(upright.dimensions(), (16, 32));
         assert!(upright.get_pixel(8, 2)[0] > 200 && upright.get_pixel(8, 29)[2] > 200);
         assert!(decode(&bytes[..bytes.len() - 10]).is_err());
-    }
-
-    #[test]
-    fn fitting_crops_the_centre_or_stretches() {
-        let framed = || {
-            RgbImage::from_fn(48, 16, |x, _| Rgb([if (14..34).contains(&x) { 200 } else { 0 }; 3]))
-        };
-        let cropped = Preprocessing {
-            size: 8,
-            keeps_shape: false,
-            shorter_side: Some(8),
-            filter: Filter::Bilinear,
-            mean: [0.5; 3],
-            std: [0.5; 3],
-        };
-        assert_eq!(fit(framed(), &cropped), [200; 192]);
-        assert_eq!(fit(framed(), &Preprocessing { shorter_side: None, ..cropped })[..3], [0; 3]);
-        assert_eq!(fit(RgbImage::new(20_000, 1), &cropped).len(), 192);
     }
 }

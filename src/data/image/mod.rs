@@ -2,9 +2,11 @@
 
 mod augment;
 mod decode;
+mod fit;
 mod folders;
 mod layout;
 mod picture;
+mod resample;
 mod split;
 mod table;
 mod truth;
@@ -20,7 +22,8 @@ use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::random;
 pub use augment::AugmentOptions;
-pub use decode::{fit, read, thumbnail};
+pub use decode::{read, thumbnail};
+pub use fit::{fit, views};
 pub use picture::Picture;
 pub use split::ImageSplit;
 pub use truth::{Truth, boxes, clip};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use super::{Truth, clip, decode};
+use super::{Truth, clip, decode, fit};
 use crate::io::archive::Entry;
 use crate::model::vision::Preprocessing;
 use crate::util::i18n::Message;
@@ -42,7 +42,7 @@ impl Picture {
     pub fn pixels(&self) -> Result<Cow<'_, [u8]>, Message> {
         match &self.held {
             Some(pixels) => Ok(pixels.into()),
-            None => Ok(decode::fit(self.original()?, &self.preprocessing).into()),
+            None => Ok(fit(self.original()?, &self.preprocessing).into()),
         }
     }
 
@@ -74,7 +74,7 @@ impl Picture {
                     inside.map(|inside| object.bounds = inside).is_some()
                 });
             }
-            let pixels = decode::fit(original, &picture.preprocessing);
+            let pixels = fit(original, &picture.preprocessing);
             Ok((
                 Picture {
                     sides,

@@ -67,7 +67,7 @@ impl Table {
         for row in examples {
             let mut row = row.at(source.field)?.and_then(|example| match example {
                 Example::Fields(mut fields) => {
-                    Ok((fields.image.take().expect("its first slot"), fields))
+                    Ok((fields.images.pop().expect("its first slot"), fields))
                 }
                 Example::Chat(_) | Example::Text { .. } | Example::Line { .. } => {
                     unreachable!("an image task's rows are fields")

@@ -47,7 +47,17 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
     }
     let length = whole.ids.len();
     let limit = params.data.max_length;
+    let in_images: usize = whole.seen.iter().map(|image| image.tokens.len()).sum();
     let fitted = whole.fit(limit as usize, params.data.truncation);
+    let is_lost = |row: &Tokenized| row.target_count() == 0 && row.ids.len() < length;
+    if in_images > 0 && fitted.as_ref().is_none_or(is_lost) {
+        return Err(msg!(
+            "row-images-too-long",
+            length = length,
+            images = in_images,
+            limit = limit
+        ));
+    }
     let fitted = fitted.ok_or_else(|| msg!("row-too-long", length = length, limit = limit))?;
     match fitted.target_count() {
         0 if fitted.ids.len() < length => {

@@ -3,6 +3,7 @@
 mod audit;
 mod files;
 mod group;
+mod images;
 mod labelled;
 mod llama_cpp;
 mod marks;
@@ -19,9 +20,8 @@ use jiff::ZonedDateTime;
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
-use crate::data::{Chat, Example, Fields, Role, Turn};
-use crate::io::archive::Entry;
-use crate::model::vision::VisionEncoderConfig;
+use crate::data::{Chat, Example, Role, Turn};
+use crate::model::vision::ImageProcessor;
 use crate::model::{BaseModel, HeadRows, ModelSource};
 use crate::msg;
 use crate::params::{Objective, Params, ReaderVersion, Tuner};
@@ -47,7 +47,8 @@ pub struct ChatTokenizer {
     inner: std::sync::Arc<Tokenizer>,
     frame: files::SpecialTokens,
     shaping: labelled::TokenizeOptions,
-    vision_encoder: Option<VisionEncoderConfig>,
+    /// A vision-language model's placeholder token, and the job's image processor.
+    images: Option<(u32, ImageProcessor)>,
     template: ChatTemplate,
     call_frame: OnceLock<replies::CallFrame>,
     special_ids: HashSet<u32>,
@@ -117,6 +118,9 @@ impl ChatTokenizer {
         let engine = Engine::new(&settings, now.clone(), version);
         let plain =
             ChatTemplate::new(template::PLAIN.to_owned(), engine.clone(), system_prompt, &[]);
+        let images = base.config.vision_encoder.as_ref().map(|vision_encoder| {
+            vision_encoder.processor(params).map(|processor| (vision_encoder.token, processor))
+        });
         let mut tokenizer = ChatTokenizer {
             template: plain.at("system_prompt")?,
             call_frame: OnceLock::new(),
@@ -132,7 +136,7 @@ impl ChatTokenizer {
                 max_length: data.max_length as usize,
                 truncation: data.truncation,
             },
-            vision_encoder: base.config.vision_encoder.clone(),
+            images: images.transpose().at("model")?,
             end_of_text,
             stop_ids,
         };
@@ -164,14 +168,10 @@ impl ChatTokenizer {
         else {
             return Ok(Some(msg!("template-fallback", token = self.end_token())));
         };
-        let own = match &self.vision_encoder {
-            Some(vision_encoder) => {
-                ChatTemplate::with_images(source, engine, vision_encoder.text())?
-            }
-            None => {
-                let system_prompt = params.data.system_prompt.as_deref();
-                ChatTemplate::new(source, engine, system_prompt, &self.stop_tokens())?
-            }
+        let system_prompt = params.data.system_prompt.as_deref();
+        let own = match self.images {
+            Some(_) => ChatTemplate::with_images(source, engine, &self.stop_tokens())?,
+            None => ChatTemplate::new(source, engine, system_prompt, &self.stop_tokens())?,
         };
         let plain = std::mem::replace(&mut self.template, own);
         let end_of_turn = self.find_end_of_turn()?;
@@ -231,33 +231,9 @@ impl ChatTokenizer {
             Example::Chat(chat) => masks::chat(self, chat),
             Example::Text { text } => self.document(text).map(Tokenized::whole),
             Example::Line { text } => self.ids(text).map(Tokenized::whole),
-            Example::Fields(fields @ Fields { image: Some(file), .. }) => {
-                let row = masks::chat(self, &Chat::about_image(fields))?;
-                Ok(Tokenized {
-                    seen: Some(self.prompt_image(file.clone(), &row.ids)?.into()),
-                    ..row
-                })
-            }
+            Example::Fields(fields) if !fields.images.is_empty() => self.encode_image_chat(fields),
             Example::Fields(fields) => labelled::encode(self, fields),
         }
-    }
-
-    /// Makes sure that an image can be read, and that these tokens have room for it.
-    pub fn prompt_image(&self, file: Entry, ids: &[u32]) -> Result<PromptImage, Message> {
-        let vision_encoder =
-            self.vision_encoder.as_ref().ok_or_else(|| msg!("question-needs-text"))?;
-        let places = Vec::from_iter(
-            (0..).zip(ids).filter(|(_, id)| **id == vision_encoder.token).map(|(at, _)| at),
-        );
-        if places.len() != vision_encoder.tokens {
-            return Err(msg!("template-no-image"));
-        }
-        Ok(PromptImage {
-            hash: crate::data::image::read(&file)?.1,
-            file,
-            preprocessing: vision_encoder.preprocessing,
-            tokens: places[0]..places[vision_encoder.tokens - 1] + 1,
-        })
     }
 
     /// Returns the tokens that ask the model for a chat's next reply.

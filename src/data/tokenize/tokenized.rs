@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Remark;
 use crate::io::archive::Entry;
+use crate::model::vision::ImageProcessor;
 use crate::params::Truncation;
 
 const SHOWN_CHARS: usize = 200;
@@ -15,19 +16,22 @@ pub struct Tokenized {
     pub targets: Vec<Range<u32>>,
     /// The label and the sequences, for any task but next-token prediction.
     pub labelled: Option<Box<Labelled>>,
-    pub seen: Option<Box<PromptImage>>,
+    /// The images that the row is about, in order.
+    pub seen: Vec<PromptImage>,
     /// What the chat template left out of the row, or had to be amended for.
     pub remarks: Vec<Remark>,
 }
 
-/// The image that a chat is about.
+/// An image that a chat is about.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PromptImage {
     pub file: Entry,
     /// A hash of the file's bytes.
     pub hash: u64,
-    pub preprocessing: crate::model::vision::Preprocessing,
-    /// The positions of the image's placeholder tokens.
+    /// The upright image's width and height.
+    pub sides: [u32; 2],
+    pub processor: ImageProcessor,
+    /// The positions from the image's first placeholder token to its last.
     pub tokens: Range<u32>,
 }
 
@@ -80,7 +84,7 @@ impl Tokenized {
             ids,
             targets: clipped.filter(|span| !span.is_empty()).collect(),
             labelled: None,
-            seen: None,
+            seen: Vec::new(),
             remarks: Vec::new(),
         }
     }
@@ -143,7 +147,7 @@ impl Tokenized {
     }
 
     /// Truncates the row to `max_length`. Returns `None` if it is too long and such rows are
-    /// dropped, or if its image would be cut.
+    /// dropped, or if what is left would lack an earlier image. An image is never cut in two.
     pub fn fit(self, max_length: usize, truncation: Truncation) -> Option<Tokenized> {
         let excess = self.ids.len().saturating_sub(max_length);
         let start = match truncation {
@@ -152,14 +156,24 @@ impl Tokenized {
             Truncation::Right => 0,
             Truncation::Left => excess,
         };
-        let shift = |position: u32| position.saturating_sub(start as u32);
-        let spans = self.targets.iter().map(|span| shift(span.start)..shift(span.end));
-        let cut = Tokenized::new(self.ids[start..start + max_length].to_vec(), spans);
-        let cut = Tokenized { remarks: self.remarks, ..cut };
-        let Some(seen) = self.seen else { return Some(cut) };
-        let tokens = shift(seen.tokens.start)..shift(seen.tokens.end).min(max_length as u32);
-        (tokens.len() == seen.tokens.len())
-            .then(|| Tokenized { seen: Some(PromptImage { tokens, ..*seen }.into()), ..cut })
+        let mut seen = self.seen;
+        if seen.first().is_some_and(|image| (image.tokens.start as usize) < start) {
+            return None;
+        }
+        let end = (start + max_length) as u32;
+        let kept = seen.partition_point(|image| image.tokens.end <= end);
+        let end = seen.get(kept).map_or(end, |image| image.tokens.start.min(end));
+        let shift = |span: &Range<u32>| {
+            span.start.saturating_sub(start as u32)..span.end.saturating_sub(start as u32)
+        };
+        seen.truncate(kept);
+        seen.iter_mut().for_each(|image| image.tokens = shift(&image.tokens));
+        let ids = self.ids[start..end as usize].to_vec();
+        Some(Tokenized {
+            seen,
+            remarks: self.remarks,
+            ..Tokenized::new(ids, self.targets.iter().map(shift))
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Describes a network as a tree of layers, which the trainer runs and the ONNX export writes.
 
-use super::Detector;
+use super::{Detector, QwenVit};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
@@ -42,6 +42,13 @@ pub enum Layer {
         features: i64,
         eps: f64,
     },
+    RmsNorm {
+        path: String,
+        features: i64,
+        eps: f64,
+    },
+    /// Computes `silu(gate(x)) × up(x)` from these two projections.
+    Swiglu(Box<[Layer; 2]>),
     Relu,
     Gelu,
     GeluTanh,
@@ -77,6 +84,8 @@ pub enum Layer {
     PixelShuffle(i64),
     /// Turns a feature map into one token for each object query.
     Detector(Box<Detector>),
+    /// Turns one image of any size into tokens.
+    QwenVit(Box<QwenVit>),
 }
 
 #[derive(Clone, Debug)]
@@ -107,8 +116,8 @@ impl Layer {
         ]
     }
 
-    /// Returns the leaf layers of this one, in order. A detector follows its own leaves, since it
-    /// holds the queries.
+    /// Returns the leaf layers of this one, in order. A detector and Qwen's ViT follow their own
+    /// leaves, since they hold tensors too.
     pub fn flattened(&self) -> Vec<&Layer> {
         match self {
             Layer::Residual { body, shortcut } => {
@@ -116,6 +125,8 @@ impl Layer {
             }
             Layer::Attention { projections, .. } => projections.iter().collect(),
             Layer::Detector(detector) => detector.layers().chain([self]).collect(),
+            Layer::Swiglu(projections) => projections.iter().collect(),
+            Layer::QwenVit(vit) => vit.layers().chain([self]).collect(),
             single => vec![single],
         }
     }

@@ -2,9 +2,12 @@
 
 mod architecture;
 pub mod detr;
+pub(super) mod idefics3;
 mod layer;
 mod names;
 mod preprocessing;
+mod processor;
+pub(super) mod qwen;
 mod resnet;
 mod small;
 mod vision_encoder;
@@ -22,6 +25,8 @@ pub use detr::Detector;
 pub use layer::{Conv, Layer, Linear, Network, Window};
 pub use names::stored_name;
 pub use preprocessing::{Filter, Preprocessing};
+pub use processor::{ImageLayout, ImageProcessor, MAX_ASPECT_RATIO};
+pub use qwen::{Merger, QwenVit};
 pub use vision_encoder::{IMAGE_MARK, VisionEncoderConfig};
 
 pub const SCORE: &str = "score";

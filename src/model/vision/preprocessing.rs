@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::model::setting::{size_or, unsupported};
+use crate::model::setting::{require, size_or, unsupported};
+use crate::params::{Params, ReaderVersion};
 use crate::util::i18n::Message;
 
 /// From this size on, transformers' ResNets stretch the image and no longer crop it.
@@ -24,6 +25,8 @@ pub struct Preprocessing {
     /// to fit.
     pub shorter_side: Option<u32>,
     pub filter: Filter,
+    /// Version 1 resizes in floating point, and the later ones exactly as Pillow does.
+    pub version: ReaderVersion,
     /// Each channel is normalised as `(x - mean) / std`, where `x` runs from 0 to 1.
     pub mean: [f32; 3],
     pub std: [f32; 3],
@@ -58,6 +61,7 @@ impl Preprocessing {
             } else {
                 Filter::Bicubic
             },
+            version: ReaderVersion::default(),
             mean: by_channel(&settings["mean"]),
             std: by_channel(&settings["std"]),
         })
@@ -100,6 +104,7 @@ impl Preprocessing {
             keeps_shape: false,
             shorter_side: (!is_vit && size < STRETCHED_FROM).then(|| before_crop(size, settings)),
             filter: if is_bilinear { Filter::Bilinear } else { Filter::Bicubic },
+            version: ReaderVersion::default(),
             mean: by_channel(&settings["image_mean"]),
             std: by_channel(&settings["image_std"]),
         })
@@ -116,9 +121,38 @@ impl Preprocessing {
             keeps_shape: false,
             shorter_side: None,
             filter,
+            version: ReaderVersion::default(),
             mean,
             std,
         })
+    }
+
+    /// Applies a processor's filter and normalisation, and refuses the settings that are not computed.
+    pub(super) fn configured(self, settings: &Value) -> Result<Preprocessing, Message> {
+        require(settings, "do_rescale", true)?;
+        require(settings, "rescale_factor", 1.0 / 255.0)?;
+        let filter = match settings["resample"].as_u64() {
+            _ if settings["resample"].is_null() => self.filter,
+            Some(1) => Filter::Lanczos,
+            Some(2) => Filter::Bilinear,
+            Some(3) => Filter::Bicubic,
+            _ => return Err(unsupported("resample", &settings["resample"])),
+        };
+        let channels = |name: &str, usual: [f32; 3], neutral: f32| match &settings[name] {
+            _ if settings["do_normalize"] == false => Ok([neutral; 3]),
+            Value::Null => Ok(usual),
+            given => serde_json::from_value(given.clone())
+                .or_else(|_| serde_json::from_value(given.clone()).map(|all: f32| [all; 3]))
+                .map_err(|_| unsupported(name, given)),
+        };
+        let (mean, std) =
+            (channels("image_mean", self.mean, 0.0)?, channels("image_std", self.std, 1.0)?);
+        Ok(Preprocessing { filter, mean, std, ..self })
+    }
+
+    /// Returns the same preprocessing by the rules that a job reads its data by.
+    pub fn for_job(self, params: &Params) -> Preprocessing {
+        Preprocessing { version: params.data.reader_version, ..self }
     }
 
     /// Returns the limit on the longer side, in the ratio of DETR's 1333 to its 800.

@@ -1,10 +1,10 @@
-//! Fine-tuning a vision-language model to answer a prompt about an image.
+//! Fine-tuning a vision-language model to answer prompts about images.
 
 use serde_json::json;
 
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
-use crate::params::Tuner;
 use crate::params::columns::{CHATS, IMAGE, Kind, PROMPTS, layout, optional, since_v2, slot};
+use crate::params::{ReaderVersion, Tuner};
 
 const IMAGES: &str = "images image file_name img filename image_path 图片";
 
@@ -27,7 +27,7 @@ pub const SPEC: TaskSpec = TaskSpec {
                 ),
             ],
         ),
-        // The messages may name the image themselves.
+        // The messages may name the images themselves.
         since_v2(layout(
             41,
             &[
@@ -48,6 +48,8 @@ pub const SPEC: TaskSpec = TaskSpec {
     defaults: |job| {
         vec![
             (true, json!({"train_batch_size": 4, "learning_rate": 5e-4, "num_samples": 1})),
+            // This leaves room for an image's tiles, which version 1 did not cut.
+            (job.data.reader_version != ReaderVersion::V1, json!({"max_length": 4096})),
             (job.tuning.tuner == Tuner::Full, json!({"learning_rate": 2e-5})),
         ]
     },

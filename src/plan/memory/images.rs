@@ -92,6 +92,7 @@ impl Footprint<'_> {
             }
             Layer::BatchNorm { .. }
             | Layer::LayerNorm { .. }
+            | Layer::RmsNorm { .. }
             | Layer::Gelu
             | Layer::GeluTanh
             | Layer::Patches { .. } => (input, 1.0),
@@ -126,6 +127,23 @@ impl Footprint<'_> {
                     }
                 }
                 (queries, 0.0)
+            }
+            Layer::Swiglu(projections) => {
+                (projections.each_ref().map(|part| self.apply(part, input))[0], 2.0)
+            }
+            Layer::QwenVit(vit) => {
+                let embedding = &vit.patch_embedding;
+                let patches = input.after(embedding.window, embedding.outputs as f64);
+                for block in &vit.blocks {
+                    // The rotated queries and keys are kept in place of the projection's output.
+                    self.apply_all(&block.qkv, patches);
+                    self.kept += self.apply(&block.output, patches).floats();
+                    self.apply_all(&block.mlp, patches);
+                }
+                let positions = patches.positions / vit.merge.pow(2) as f64;
+                let tokens = Shape { features: patches.floats() / positions, positions };
+                let merged = vit.mergers().map(|merger| self.apply_all(&merger.of_tokens, tokens));
+                (Shape { features: merged.map(|shape| shape.features).sum(), positions }, 1.0)
             }
             Layer::Residual { body, shortcut } => {
                 self.apply_all(shortcut, input);
@@ -164,7 +182,7 @@ impl Footprint<'_> {
 }
 
 /// Returns the bytes that a vision encoder's activations and cached outputs add to a micro-batch of
-/// `tokens` tokens.
+/// `tokens` tokens. An encoder that trains keeps the activations of one image or tile at a time.
 pub(super) fn vision_encoder_bytes(
     vision_encoder: &VisionEncoderConfig,
     params: &Params,
@@ -172,17 +190,20 @@ pub(super) fn vision_encoder_bytes(
     lengths: &Lengths,
     tokens: f64,
 ) -> f64 {
+    // A job whose processor is refused never starts.
+    let Ok(processor) = vision_encoder.processor(params) else { return 0.0 };
+    let longest = lengths.largest_micro_batch(1, params.data.max_length as usize, usize::MAX);
+    let input = Shape { features: 3.0, positions: processor.most_pixels(longest.max(1)) as f64 };
     let mut footprint =
         Footprint { params, weight_bytes: 0.0, kept: 0.0, widest: 0.0, product_inputs: 0.0 };
-    let output = footprint.apply_all(
-        &vision_encoder.layers,
-        Shape { features: 3.0, positions: vision_encoder.preprocessing.pixels() as f64 },
-    );
-    let kept = FLOAT * footprint.kept * f64::from(params.tuning.train_vision);
-    let cached = lengths.rows as f64 * output.floats() * FLOAT;
-    4.0 * FLOAT * footprint.widest
-        + kept * (tokens / lengths.mean).floor().max(1.0)
-        + cached.min(TextPlan::image_budget(budget) as f64)
+    let per_token = FLOAT * footprint.apply_all(&vision_encoder.layers, input).features;
+    // Most of a row's tokens are taken to be its images'.
+    let cached = lengths.rows as f64 * lengths.mean * per_token;
+    let held = match params.tuning.train_vision {
+        true => FLOAT * footprint.kept,
+        false => cached.min(TextPlan::image_budget(budget) as f64),
+    };
+    4.0 * FLOAT * footprint.widest + tokens * per_token + held
 }
 
 impl ImagePlan {

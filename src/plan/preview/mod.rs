@@ -139,7 +139,7 @@ fn open_rows(
     depth: Depth,
     warnings: &mut Vec<Message>,
 ) -> Result<Streams, FieldError> {
-    let Sources { train, valid, .. } = Sources::find(&params.data)?;
+    let Sources { train, valid, .. } = Sources::of_job(params)?;
     let mut omissions = Vec::new();
     let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, FieldError> {
         let name = source.name();
@@ -174,7 +174,7 @@ fn open_images(
         Ok(Example::Fields(Fields {
             values: values.into_iter().collect(),
             classes: vec![class.clone()],
-            image: Some(file),
+            images: vec![file],
             ..Fields::default()
         }))
     };

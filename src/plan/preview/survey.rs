@@ -10,6 +10,7 @@ use super::tokens::{Tokenizer, Tokens};
 use super::{Depth, EXAMPLES_SHOWN, Stream};
 use crate::data::text::TopK;
 use crate::data::{Example, Fields, Place, Row, classes, image};
+use crate::io::archive::Entry;
 use crate::msg;
 use crate::params::{Objective, Task};
 use crate::plan::preflight::CancelCheck;
@@ -19,6 +20,7 @@ use crate::util::random;
 
 const SKIPS_KEPT: usize = 1000;
 const BAD_BOXES_NAMED: usize = 5;
+const THUMBNAILS_PER_ROW: usize = 4;
 const SHARED_KEPT: usize = 20;
 const MAX_CLASSES: usize = 10_000;
 /// At most this many validation rows are compared with the training rows.
@@ -58,7 +60,7 @@ pub struct PreviewRow {
     pub place: Place,
     pub example: Example,
     /// The row's image as a small JPEG.
-    pub thumbnail: Option<Vec<u8>>,
+    pub thumbnails: Vec<Vec<u8>>,
     /// The row's tokens. This is empty where there is no tokenizer.
     pub pieces: Vec<super::Piece>,
 }
@@ -106,9 +108,10 @@ impl Duplicates {
 fn content_hash(example: &Example, image: Option<u64>) -> u64 {
     let mut hasher = DefaultHasher::new();
     let bytes = match example {
-        Example::Fields(Fields { values, .. }) => serde_json::to_vec(&Vec::from_iter(
-            values.iter().filter(|(key, _)| *key != "id" && *key != "image"),
-        )),
+        Example::Fields(Fields { values, chat, .. }) => {
+            let read = values.iter().filter(|(key, _)| *key != "id" && *key != "image");
+            serde_json::to_vec(&(Vec::from_iter(read), chat))
+        }
         other => serde_json::to_vec(other),
     };
     hasher.write(&bytes.unwrap_or_default());
@@ -129,6 +132,8 @@ pub struct Surveyor<'a> {
     /// Whether some row has no class, from which even a single class can be told apart.
     has_classless_row: bool,
     images_unchecked: usize,
+    /// An image that is not opened is taken to be as large as the last one that was.
+    last_sides: [u32; 2],
     /// The number of faulty boxes, and warnings about the first few.
     bad_boxes: (usize, Vec<Message>),
 }
@@ -150,6 +155,7 @@ impl<'a> Surveyor<'a> {
             has_more_classes: false,
             has_classless_row: false,
             images_unchecked: 0,
+            last_sides: [1; 2],
             bad_boxes: Default::default(),
         }
     }
@@ -170,10 +176,10 @@ impl<'a> Surveyor<'a> {
             (self.check_cancelled)().at(field)?;
             let is_shown = survey.examples.len() < EXAMPLES_SHOWN && survey.rows < EXAMPLES_WITHIN;
             let Row { place, content } = row.at(field)?.and_then(|mut example| {
-                let seen = self.decode_image(&mut example, is_shown, &mut pixels)?;
+                let seen = self.decode_images(&mut example, is_shown, &mut pixels)?;
                 Ok((example, seen))
             });
-            let (example, DecodedImage { hash, thumbnail, is_unchecked }) = match content {
+            let (example, DecodedImages { hash, thumbnails, is_unchecked }) = match content {
                 Ok(usable) => usable,
                 // A row whose image could not be downloaded is not at fault.
                 Err(failure) if !failure.kind.is_user_mistake() => {
@@ -192,7 +198,7 @@ impl<'a> Surveyor<'a> {
                 survey.examples.push(PreviewRow {
                     place: place.clone(),
                     example: example.clone(),
-                    thumbnail,
+                    thumbnails,
                     pieces,
                 });
             }
@@ -219,38 +225,49 @@ impl<'a> Surveyor<'a> {
         Ok((survey, tokens))
     }
 
-    /// Decodes the row's image, if it has one and there is time, and adds its size to the example.
-    fn decode_image(
+    /// Decodes the row's images, if there is time, and leaves their sizes in the example.
+    fn decode_images(
         &mut self,
         example: &mut Example,
         is_shown: bool,
         pixels: &mut u64,
-    ) -> Result<DecodedImage, Message> {
-        let Example::Fields(Fields { values, image, .. }) = example else {
-            return Ok(DecodedImage::default());
+    ) -> Result<DecodedImages, Message> {
+        let mut decoded = DecodedImages::default();
+        let Example::Fields(Fields { values, images, previewed_sides, .. }) = example else {
+            return Ok(decoded);
         };
-        let Some(file) = image.take() else { return Ok(DecodedImage::default()) };
-        if self.depth == Depth::Quick && *pixels > QUICK_PIXELS {
-            self.images_unchecked += 1;
-            return Ok(DecodedImage { is_unchecked: true, ..DecodedImage::default() });
-        }
-        *pixels += if file.needs_download() { PIXELS_PER_DOWNLOAD } else { PIXELS_PER_FILE };
-        let (picture, hash) = image::read(&file)?;
-        *pixels += picture.len() as u64 / 3;
-        values.extend([
-            ("width".to_owned(), picture.width().into()),
-            ("height".to_owned(), picture.height().into()),
-        ]);
-        for bounds in image::boxes(values).into_iter().flatten() {
-            let Some(note) = image::clip(bounds, picture.dimensions().into(), &file.name).1 else {
+        decoded.is_unchecked =
+            !images.is_empty() && self.depth == Depth::Quick && *pixels > QUICK_PIXELS;
+        self.images_unchecked += usize::from(decoded.is_unchecked);
+        for image in images {
+            let file = std::mem::replace(image, Entry::in_memory(image.name.clone(), Vec::new()));
+            if decoded.is_unchecked {
+                previewed_sides.push(self.last_sides);
                 continue;
-            };
-            self.bad_boxes.0 += 1;
-            self.bad_boxes.1.extend((self.bad_boxes.0 <= BAD_BOXES_NAMED).then_some(note));
+            }
+            *pixels += if file.needs_download() { PIXELS_PER_DOWNLOAD } else { PIXELS_PER_FILE };
+            let (picture, hash) = image::read(&file)?;
+            *pixels += picture.len() as u64 / 3;
+            self.last_sides = *previewed_sides.push_mut(picture.dimensions().into());
+            for bounds in image::boxes(values).into_iter().flatten() {
+                let Some(note) = image::clip(bounds, self.last_sides, &file.name).1 else {
+                    continue;
+                };
+                self.bad_boxes.0 += 1;
+                self.bad_boxes.1.extend((self.bad_boxes.0 <= BAD_BOXES_NAMED).then_some(note));
+            }
+            decoded.hash = Some(decoded.hash.unwrap_or(0).rotate_left(1) ^ hash);
+            let thumbnail = || image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg);
+            let has_room = is_shown && decoded.thumbnails.len() < THUMBNAILS_PER_ROW;
+            decoded.thumbnails.extend(has_room.then(thumbnail));
         }
-        let thumbnail =
-            is_shown.then(|| image::thumbnail(&picture, THUMBNAIL_SIDE, ImageFormat::Jpeg));
-        Ok(DecodedImage { hash: Some(hash), thumbnail, is_unchecked: false })
+        if let [[width, height]] = previewed_sides[..]
+            && !decoded.is_unchecked
+        {
+            values
+                .extend([("width".to_owned(), width.into()), ("height".to_owned(), height.into())]);
+        }
+        Ok(decoded)
     }
 
     fn count_classes(&mut self, example: &Example, side: usize) {
@@ -293,9 +310,9 @@ impl<'a> Surveyor<'a> {
 
 /// The result of decoding a row's image.
 #[derive(Default)]
-struct DecodedImage {
+struct DecodedImages {
     hash: Option<u64>,
-    thumbnail: Option<Vec<u8>>,
-    /// Whether the row has an image that was not opened.
+    thumbnails: Vec<Vec<u8>>,
+    /// Whether the row has images that were not opened.
     is_unchecked: bool,
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Survey;
 use crate::data::text::fit;
 use crate::data::tokenize::{Encoder, RemarkCounts, Tokenized, TokenizerGroup};
-use crate::data::{Chat, Example, Row};
+use crate::data::{Example, Row};
 use crate::model::BaseModel;
 use crate::msg;
 use crate::params::{Params, RowKind, Task};
@@ -89,16 +89,6 @@ impl Tokenizer {
         Ok(Tokenizer { encoder, unlimited, vocab: base.config.vocab, params })
     }
 
-    /// Returns the text of an example. An image's placeholder tokens do not depend on the image.
-    fn text_of(&self, example: &Example) -> Example {
-        match example {
-            Example::Fields(fields) if self.params.job.task.reads_images() => {
-                Example::Chat(Chat::about_image(fields))
-            }
-            other => other.clone(),
-        }
-    }
-
     /// Returns an encoded row with nothing cut from it.
     fn uncut(&self, example: &Example, encoded: &Tokenized) -> Tokenized {
         let was_cut = encoded.labelled.as_ref().is_some_and(|row| row.was_cut);
@@ -108,9 +98,8 @@ impl Tokenizer {
 
     /// Splits a row's tokens by their use. Fails if training would skip the row.
     pub fn pieces(&self, example: &Example) -> Result<Vec<Piece>, Message> {
-        let example = self.text_of(example);
-        let encoded = self.encoder.tokenizer.encode(&example)?;
-        let whole = self.uncut(&example, &encoded);
+        let encoded = self.encoder.tokenizer.encode(example)?;
+        let whole = self.uncut(example, &encoded);
         let mut fitted = fit(encoded, &self.params, self.vocab)?;
         // Running text has no first token that goes unpredicted.
         if matches!(example, Example::Line { .. }) {
@@ -121,9 +110,6 @@ impl Tokenizer {
 
     /// Encodes the rows. Each comes with the lengths of its sequences before any cut.
     fn encode_all(&self, rows: Vec<Row<Example>>) -> Vec<(Row<Tokenized>, Vec<usize>)> {
-        let rows = Vec::from_iter(
-            rows.into_iter().map(|row| row.and_then(|example| Ok(self.text_of(&example)))),
-        );
         let examples = Vec::from_iter(rows.iter().map(|row| row.content.clone()));
         let with_length = |(row, example): (Row<Tokenized>, Result<Example, Message>)| {
             let whole = example.ok().and_then(|example| match &row.content {

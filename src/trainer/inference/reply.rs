@@ -43,11 +43,11 @@ impl<'a> Reply<'a> {
         pass: Pass,
         tokenizer: &'a ChatTokenizer,
         prompt: &[u32],
-        image: Option<ImageInput>,
+        images: Vec<ImageInput>,
         settings: GenerationSettings,
     ) -> Self {
         Reply {
-            continuation: Continuation::new(decoder, prompt, image, 1, pass),
+            continuation: Continuation::new(decoder, prompt, images, 1, pass),
             rng: random::stream(settings.seed, "reply", 0),
             prompt_tokens: prompt.len(),
             ids: Vec::new(),

@@ -203,12 +203,16 @@ impl<'a> TextInference<'a> {
     fn reply<'s>(
         &'s self,
         chat: &Chat,
-        image: Option<Entry>,
+        images: &[Entry],
         mut writing: GenerationSettings,
         decoder: &'s Decoder,
         pass: Pass,
     ) -> Result<Reply<'s>, Message> {
-        let prompt = self.prompt(chat)?;
+        let Tokenized { ids: prompt, seen, .. } = match images {
+            [] if decoder.tower.is_some() => return Err(msg!("question-needs-image")),
+            [] => Tokenized::new(self.prompt(chat)?, []),
+            files => self.encoder.tokenizer.encode_image_prompt(chat.clone(), files)?,
+        };
         let limit = MAX_TOKENS.min(self.base.config.max_positions as usize);
         if prompt.is_empty() {
             return Err(msg!("question-needs-text"));
@@ -217,13 +221,8 @@ impl<'a> TextInference<'a> {
             return Err(msg!("question-too-long", tokens = prompt.len(), limit = limit));
         }
         writing.max_tokens = writing.max_tokens.min((limit - prompt.len()) as u32);
-        if image.is_none() && decoder.tower.is_some() {
-            return Err(msg!("question-needs-image"));
-        }
-        let image = image
-            .map(|file| ImageInput::of(&self.encoder.tokenizer.prompt_image(file, &prompt)?))
-            .transpose()?;
-        Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, image, writing))
+        let images = ImageInput::all_of(&seen)?;
+        Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, images, writing))
     }
 
     /// Returns the network that gives the model before training under `Pass::Base`. With an adapter
@@ -243,16 +242,18 @@ impl<'a> TextInference<'a> {
 
     /// Generates a reply to one example by greedy decoding.
     fn generate_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
-        let (chat, image) = match example {
-            Example::Chat(chat) => (chat.clone(), None),
-            Example::Fields(fields) => (Chat::about_image(fields), fields.image.clone()),
+        let (chat, images) = match example {
+            Example::Chat(chat) => (chat.clone(), &[][..]),
+            Example::Fields(fields) => (Chat::about_images(fields), &fields.images[..]),
             _ => unreachable!("a language model's questions are chats"),
         };
-        let file = image.as_ref().map(|file| ("file", json!(file.name)));
+        let names = Vec::from_iter(images.iter().map(|file| &file.name));
+        let file = names.first().map(|name| ("file", json!(name)));
+        let files = (names.len() > 1).then(|| ("files", json!(names)));
         let whole = self
             .reply(
                 &chat,
-                image,
+                images,
                 GenerationSettings::greedy(max_new_tokens),
                 self.network.decoder(),
                 Pass::Eval,
@@ -261,6 +262,7 @@ impl<'a> TextInference<'a> {
         let prompt = ("prompt", json!(chat.turns.last().map(|turn| &turn.content)));
         Ok(file
             .into_iter()
+            .chain(files)
             .chain([prompt])
             .chain(["output", "finish_reason"].map(|name| (name, whole[name].clone())))
             .collect())
@@ -286,7 +288,8 @@ impl InferenceModel for TextInference<'_> {
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
         let params = &self.trained.params;
         let reads_images = params.job.task.spec().rows == RowKind::ImageChats;
-        let bare_images = reads_images.then(|| Dataset::of_bare_images(data_path)).flatten();
+        let bare_images =
+            reads_images.then(|| Dataset::of_bare_images(data_path, params)).flatten();
         let Dataset { mapping, examples } = match bare_images {
             Some(images) => images,
             None => Dataset::questions(
@@ -317,20 +320,16 @@ impl InferenceModel for TextInference<'_> {
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
         match question {
-            Question::Chat { messages, image, is_for_base, writing } => {
+            Question::Chat { messages, images, is_for_base, writing } => {
                 let (network, pass) = if is_for_base {
                     (self.base_network()?, Pass::Base)
                 } else {
                     (&self.network, Pass::Eval)
                 };
-                let image = image.as_deref().map(super::decode_image).transpose()?;
-                let mut reply = self.reply(
-                    &Chat::of_messages(&messages)?,
-                    image,
-                    writing,
-                    network.decoder(),
-                    pass,
-                )?;
+                let images = images.iter().map(|image| super::decode_image(image));
+                let images = images.collect::<Result<Vec<_>, _>>()?;
+                let chat = Chat::of_messages_with_images(&messages)?;
+                let mut reply = self.reply(&chat, &images, writing, network.decoder(), pass)?;
                 Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
             }
             Question::Inputs(given) => {

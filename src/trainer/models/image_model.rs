@@ -42,7 +42,11 @@ impl ImageModel {
         on_progress: OnProgress,
     ) -> Result<ImageModel> {
         let body = LayerModel::load(classifier.network()?, start, plan, context, on_progress)?;
-        Ok(ImageModel { preprocessing: classifier.preprocessing()?, classifier, body })
+        Ok(ImageModel {
+            preprocessing: classifier.preprocessing()?.for_job(plan.params),
+            classifier,
+            body,
+        })
     }
 
     pub fn images_per_micro_batch(&self, wanted: usize) -> usize {

@@ -23,9 +23,11 @@ pub struct LayerModules {
     pub quantizers: HashMap<String, [ActivationQuantizer; 2]>,
     /// The embeddings of positions and of object queries.
     pub tables: HashMap<String, Tensor>,
+    /// The weights and biases of the patch embeddings that take several frames.
+    pub patch_embeddings: HashMap<String, (Tensor, Option<Tensor>)>,
     /// Whether BatchNorm keeps the running statistics that it came with.
     pub keeps_statistics: bool,
-    compute: Compute,
+    pub compute: Compute,
 }
 
 impl LayerModules {
@@ -38,6 +40,7 @@ impl LayerModules {
             tokens: HashMap::new(),
             quantizers: HashMap::new(),
             tables: HashMap::new(),
+            patch_embeddings: HashMap::new(),
             keeps_statistics: false,
             compute: root.precision().dense,
         };
@@ -62,6 +65,18 @@ impl LayerModules {
             }
             Layer::LayerNorm { path, features, eps } => {
                 self.layer_norms.insert(path.clone(), root.at(path).layer_norm(*features, *eps)?);
+            }
+            Layer::RmsNorm { path, features, eps } => {
+                self.layer_norms.insert(path.clone(), root.at(path).rms_norm(*features, *eps)?);
+            }
+            Layer::QwenVit(vit) => {
+                let conv = &vit.patch_embedding;
+                let tensors = root.at(&conv.path).patch_embedding(conv, vit.frames)?;
+                self.patch_embeddings.insert(conv.path.clone(), tensors);
+                if let Some((path, side)) = &vit.position_table {
+                    self.tables
+                        .insert(path.clone(), root.at(path).embedding(side * side, conv.outputs)?);
+                }
             }
             Layer::Tokens { path, count, features } => {
                 let tokens =
@@ -88,6 +103,7 @@ impl LayerModules {
             | Layer::AveragePool
             | Layer::Flatten
             | Layer::Residual { .. }
+            | Layer::Swiglu(_)
             | Layer::Attention { .. }
             | Layer::FirstToken
             | Layer::PixelShuffle(_) => {}
@@ -124,7 +140,9 @@ impl LayerModules {
             }
             Layer::BatchNorm { path, .. } => self.batch_norms[path]
                 .forward(&input, if self.keeps_statistics { Pass::Eval } else { pass }),
-            Layer::LayerNorm { path, .. } => self.layer_norms[path].forward(&input, input.kind()),
+            Layer::LayerNorm { path, .. } | Layer::RmsNorm { path, .. } => {
+                self.layer_norms[path].forward(&input, input.kind())
+            }
             // ReLU runs in place, since it follows only layers whose output nothing else keeps.
             Layer::Relu => input.relu_(),
             Layer::Gelu => input.gelu("none"),
@@ -164,6 +182,13 @@ impl LayerModules {
                     .flatten(1, 2)
             }
             Layer::Detector(detector) => super::detr::forward(self, detector, &input, pass),
+            Layer::QwenVit(vit) => super::qwen_vit::forward(self, vit, &input, pass),
+            Layer::Swiglu(projections) => {
+                let [gate, up] = projections
+                    .each_ref()
+                    .map(|layer| self.apply(layer, input.shallow_clone(), pass));
+                gate.silu() * up
+            }
             Layer::FirstToken => input.select(1, 0),
         }
     }

@@ -16,9 +16,12 @@ mod network;
 #[cfg(test)]
 mod parity;
 mod positions;
+mod qwen_vit;
 mod t5;
 mod tower;
 mod trees;
+#[cfg(test)]
+mod vision_parity;
 
 use std::path::PathBuf;
 use std::rc::Rc;

@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
+use ::image::RgbImage;
 use anyhow::Result;
 use nibble::data::image;
 use nibble::data::tokenize::PromptImage;
-use nibble::model::vision::VisionEncoderConfig;
+use nibble::model::vision::{Layer, Preprocessing, VisionEncoderConfig};
 use nibble::plan::memory::TextPlan;
 use nibble::util::i18n::Message;
 use tch::Tensor;
@@ -14,22 +16,28 @@ use tch::Tensor;
 use super::image_model::normalised;
 use super::layer_modules::LayerModules;
 use super::loader::Loader;
+use crate::ffi::with_backward;
 use crate::layers::Pass;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::bytes_of;
 
-/// An image that is resized to the vision tower's input size.
+/// An image as the vision tower takes it.
 pub struct ImageInput {
     hash: u64,
-    pixels: Vec<u8>,
+    /// Any tiles come before the whole image.
+    views: Vec<RgbImage>,
+    preprocessing: Preprocessing,
 }
 
 impl ImageInput {
-    pub fn of(seen: &PromptImage) -> Result<ImageInput, Message> {
-        Ok(ImageInput {
-            hash: seen.hash,
-            pixels: image::fit(image::read(&seen.file)?.0, &seen.preprocessing),
-        })
+    pub fn all_of(seen: &[PromptImage]) -> Result<Vec<ImageInput>, Message> {
+        let prepare = |PromptImage { file, hash, sides, processor, .. }: &PromptImage| {
+            let preprocessing = processor.preprocessing;
+            let views =
+                image::views(image::read(file)?.0, &processor.layout(*sides), &preprocessing);
+            Ok(ImageInput { hash: *hash, views, preprocessing })
+        };
+        seen.iter().map(prepare).collect()
     }
 }
 
@@ -71,66 +79,129 @@ impl PlacedImages {
     }
 }
 
-pub struct Tower {
-    pub vision_encoder: VisionEncoderConfig,
+/// The layers of a vision encoder, with their tensors.
+struct Encoder {
+    layers: Vec<Layer>,
     modules: LayerModules,
+}
+
+impl Encoder {
+    /// Returns the `[tokens, features]` output for one image or tile.
+    fn forward(&self, pixels: &Tensor, pass: Pass) -> Tensor {
+        if let Pass::Train { seed, .. } = pass {
+            tch::manual_seed(seed);
+        }
+        self.modules.forward_layers(&self.layers, pixels.shallow_clone(), pass).squeeze_dim(0)
+    }
+
+    /// Does the same with gradient checkpointing: it keeps only the pixels, and runs again in the
+    /// backward pass.
+    fn forward_checkpointed(self: &Rc<Self>, pixels: &Tensor, pass: Pass) -> Tensor {
+        // The pixels want no gradient, so this scalar is what makes the backward pass come here.
+        let anchor =
+            pixels.new_zeros([1], (pixels.kind(), pixels.device())).set_requires_grad(true);
+        let (encoder, kept, unused) =
+            (Rc::clone(self), pixels.shallow_clone(), anchor.zeros_like());
+        let backward = move |gradient: Tensor| {
+            tch::with_grad(|| {
+                let output = encoder.forward(&kept, pass);
+                // `target_modules` may name none of the encoder's layers.
+                if output.requires_grad() {
+                    (output * gradient).sum(None).backward();
+                }
+            });
+            vec![unused]
+        };
+        with_backward(&[&anchor], || self.forward(pixels, pass), backward)
+    }
+}
+
+pub struct Tower {
+    encoder: Rc<Encoder>,
+    token: i64,
+    rope_axes: Option<Vec<i64>>,
     context: Context,
-    /// A frozen tower caches its output for each image, by the image's hash.
-    cache: Option<RefCell<HashMap<u64, Tensor>>>,
+    /// A frozen tower caches its output for each image, by the image's hash, and counts the bytes.
+    cache: Option<RefCell<(HashMap<u64, Tensor>, u64)>>,
 }
 
 impl Tower {
-    pub fn load(root: &Loader, vision_encoder: &VisionEncoderConfig) -> Result<Tower> {
-        let modules = LayerModules::load(&vision_encoder.layers, root)?;
-        let cache = (!root.params().tuning.train_vision).then(RefCell::default);
+    pub fn load(root: &Loader, config: &VisionEncoderConfig) -> Result<Tower> {
+        let modules = LayerModules::load(&config.layers, root)?;
         Ok(Tower {
-            vision_encoder: vision_encoder.clone(),
-            modules,
+            encoder: Rc::new(Encoder { layers: config.layers.clone(), modules }),
+            token: config.token.into(),
+            rope_axes: config.rope_axes.clone(),
             context: root.context(),
-            cache,
+            cache: (!root.params().tuning.train_vision).then(RefCell::default),
         })
     }
 
     /// Replaces the embeddings of the image tokens in `ids` with the images' features, in order.
     pub fn place(&self, words: Tensor, ids: &[i64], images: &[ImageInput], pass: Pass) -> Embedded {
+        let mut placed = PlacedImages::default();
         if images.is_empty() {
-            return (words, PlacedImages::default());
+            return (words, placed);
         }
-        if let Pass::Train { seed, .. } = pass {
-            tch::manual_seed(!seed);
+        let places = (0..).zip(ids).filter(|(_, id)| **id == self.token).map(|(at, _)| at);
+        let places = Vec::from_iter(places);
+        if let Some(axes) = &self.rope_axes {
+            placed.rope_axes.clone_from(axes);
+            let mut earlier = 0;
+            for ImageInput { views, preprocessing, .. } in images {
+                let [columns, rows] = [views[0].width(), views[0].height()]
+                    .map(|side| i64::from(side / preprocessing.size));
+                placed.grids.push(TokenGrid { start: places[earlier] as usize, rows, columns });
+                earlier += (rows * columns) as usize;
+            }
         }
-        let token = i64::from(self.vision_encoder.token);
-        let places =
-            Vec::from_iter((0..).zip(ids).filter(|(_, id)| **id == token).map(|(at, _)| at));
-        let features = Vec::from_iter(images.iter().map(|image| self.encode(image, pass)));
+        let places = self.context.indices(&places);
+        let mut features = self.encode_all(images, pass).split(words.size()[1], 1).into_iter();
         let tokens =
-            words.index_copy(0, &self.context.indices(&places), &Tensor::cat(&features, 0));
-        (tokens, PlacedImages::default())
+            words.index_copy(0, &places, &features.next().expect("the embeddings come first"));
+        placed.deepstack = features.map(|features| (places.shallow_clone(), features)).collect();
+        (tokens, placed)
     }
 
-    /// Returns the image's `[tokens, features]` embeddings.
-    pub fn encode(&self, image: &ImageInput, pass: Pass) -> Tensor {
-        let run = |pass| {
-            let preprocessing = &self.vision_encoder.preprocessing;
-            let input = normalised(
-                &image.pixels,
-                [preprocessing.size; 2],
-                preprocessing,
-                self.context.device,
-            );
-            self.modules.forward_layers(&self.vision_encoder.layers, input, pass).squeeze_dim(0)
-        };
-        let Some(mut cache) = self.cache.as_ref().map(RefCell::borrow_mut) else {
-            return run(pass);
-        };
-        if let Some(tokens) = cache.get(&image.hash) {
-            return tokens.shallow_clone();
+    /// Returns the `[tokens, features]` outputs for all of the images.
+    fn encode_all(&self, images: &[ImageInput], pass: Pass) -> Tensor {
+        if let Some(cache) = &self.cache {
+            let encode = |image: &ImageInput| {
+                let (outputs, bytes) = &mut *cache.borrow_mut();
+                if let Some(tokens) = outputs.get(&image.hash) {
+                    return tokens.shallow_clone();
+                }
+                let views =
+                    self.pixels(image).map(|pixels| self.encoder.forward(&pixels, Pass::Eval));
+                let tokens = tch::no_grad(|| Tensor::cat(&Vec::from_iter(views), 0));
+                if *bytes < TextPlan::image_budget(self.context.budget) {
+                    *bytes += bytes_of(&tokens) as u64;
+                    outputs.insert(image.hash, tokens.shallow_clone());
+                }
+                tokens
+            };
+            return Tensor::cat(&Vec::from_iter(images.iter().map(encode)), 0);
         }
-        let tokens = tch::no_grad(|| run(Pass::Eval));
-        if (cache.len() * bytes_of(&tokens)) < TextPlan::image_budget(self.context.budget) as usize
-        {
-            cache.insert(image.hash, tokens.shallow_clone());
-        }
-        tokens
+        let views: usize = images.iter().map(|image| image.views.len()).sum();
+        let encode = |(at, pixels): (usize, Tensor)| match pass {
+            Pass::Train { seed, step } => {
+                let pass = Pass::Train { seed: (!seed).wrapping_sub(at as i64), step };
+                // The last view's backward pass comes first, and frees its activations for the others'.
+                match at + 1 == views {
+                    true => self.encoder.forward(&pixels, pass),
+                    false => self.encoder.forward_checkpointed(&pixels, pass),
+                }
+            }
+            other => self.encoder.forward(&pixels, other),
+        };
+        let all = images.iter().flat_map(|image| self.pixels(image)).enumerate();
+        Tensor::cat(&Vec::from_iter(all.map(encode)), 0)
+    }
+
+    /// Returns each of an image's views as the encoder's input, `[1, 3, height, width]`.
+    fn pixels(&self, image: &ImageInput) -> impl Iterator<Item = Tensor> {
+        image.views.iter().map(|view| {
+            normalised(view, view.dimensions().into(), &image.preprocessing, self.context.device)
+        })
     }
 }

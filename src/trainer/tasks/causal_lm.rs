@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized};
-use nibble::data::{Chat, Example, Role};
+use nibble::data::{Chat, Example, Role, Turn};
 use nibble::model::BaseModel;
 use nibble::params::Params;
 use nibble::protocol::{Metrics, Phase, Sample, Summary};
@@ -88,9 +88,9 @@ impl MicroBatch for PackedMicroBatch {
                 }
                 micro_batch.ids.extend(row.ids.iter().copied().map(i64::from));
                 micro_batch.lengths.push(row.ids.len() as i64);
-                micro_batch.images.extend(
-                    row.seen.as_deref().filter(|_| is_own).map(ImageInput::of).transpose()?,
-                );
+                if is_own {
+                    micro_batch.images.extend(ImageInput::all_of(&row.seen)?);
+                }
             }
             Ok(micro_batch)
         };
@@ -109,6 +109,7 @@ impl MicroBatch for PackedMicroBatch {
 /// What a run's samples continue, and what they are shown beside.
 struct SamplePrompt {
     ids: Vec<u32>,
+    images: Vec<ImageInput>,
     /// The prompt as a person reads it.
     prompt: String,
     /// The answer that the data gives.
@@ -151,19 +152,24 @@ impl CausalLm<'_> {
                 };
                 Ok(SamplePrompt {
                     ids,
+                    images: Vec::new(),
                     prompt: content(reply_at.checked_sub(1)).unwrap_or_default(),
                     reference: content(Some(reply_at)).unwrap_or_default(),
                 })
             }
             Example::Fields(fields) => {
-                let mut chat = Chat::about_image(fields);
-                let reference = chat.turns.pop().map(|turn| turn.content).unwrap_or_default();
-                let prompt = format!(
-                    "[{}] {}",
-                    nibble::params::plain(&fields.values["image"]),
-                    chat.turns[0].content
-                );
-                Ok(SamplePrompt { ids: self.tokenizer.encode_prompt(&chat)?, prompt, reference })
+                let mut chat = Chat::about_images(fields);
+                let reply_at = chat.turns.iter().position(Turn::is_reply);
+                let later = chat.turns.split_off(reply_at.unwrap_or(chat.turns.len()));
+                let in_later: usize = later.iter().map(Turn::image_marks).sum();
+                let files = &fields.images[..fields.images.len().saturating_sub(in_later)];
+                let names = Vec::from_iter(files.iter().map(|file| file.name.as_str())).join(", ");
+                let prompt = format!("[{names}] {}", chat.last_question());
+                let Tokenized { ids, seen, .. } =
+                    self.tokenizer.encode_image_prompt(chat, files)?;
+                let reference =
+                    later.into_iter().next().map(|turn| turn.content).unwrap_or_default();
+                Ok(SamplePrompt { ids, images: ImageInput::all_of(&seen)?, prompt, reference })
             }
             _ => {
                 let ids = &self.sample_row.1.ids;
@@ -171,6 +177,7 @@ impl CausalLm<'_> {
                 let rest = &rest[..rest.len().min(self.params.evaluation.max_new_tokens as usize)];
                 Ok(SamplePrompt {
                     ids: opening.to_vec(),
+                    images: Vec::new(),
                     prompt: self.tokenizer.decode(opening)?,
                     reference: self.tokenizer.decode(rest)?,
                 })
@@ -219,21 +226,20 @@ impl Task for CausalLm<'_> {
         if evaluation.num_samples == 0 {
             return Ok(None);
         }
-        let SamplePrompt { ids, prompt, reference } = self.sample_prompt()?;
+        let SamplePrompt { ids, images, prompt, reference } = self.sample_prompt()?;
         if ids.is_empty() {
             return Ok(None);
         }
         let positions = self.base.config.length_limit().unwrap_or(usize::MAX);
         let max_new_tokens = (evaluation.max_new_tokens as usize).min(positions / 2);
-        let image = self.sample_row.1.seen.as_deref().map(ImageInput::of).transpose()?;
-        let room = if image.is_some() {
+        let room = if !images.is_empty() {
             ids.len()
         } else {
             (data.max_length as usize).min(positions - max_new_tokens)
         };
         let request = Generation {
             prompt: &ids[ids.len().saturating_sub(room)..],
-            image,
+            images,
             outputs: evaluation.num_samples as usize,
             max_new_tokens,
             stop_ids: self.tokenizer.stop_ids(),

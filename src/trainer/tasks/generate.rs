@@ -27,8 +27,8 @@ pub struct Continuation {
     rows: usize,
     /// The tokens that are not yet in the KV cache: the prompt, and then each row's newest token.
     pending_ids: Vec<i64>,
-    /// The prompt's image, until the prefill has read it.
-    image: Option<ImageInput>,
+    /// The prompt's images, until the prefill has read them.
+    images: Vec<ImageInput>,
     is_prefilled: bool,
 }
 
@@ -36,7 +36,7 @@ impl Continuation {
     pub fn new(
         decoder: &Decoder,
         prompt: &[u32],
-        image: Option<ImageInput>,
+        images: Vec<ImageInput>,
         rows: usize,
         pass: Pass,
     ) -> Continuation {
@@ -46,7 +46,7 @@ impl Continuation {
             pass,
             rows,
             pending_ids,
-            image,
+            images,
             is_prefilled: false,
         }
     }
@@ -65,7 +65,7 @@ impl Continuation {
             true => (vec![1; self.rows], Vec::from_iter(0..count)),
             false => (vec![count], vec![count - 1; self.rows]),
         };
-        let tokens = decoder.embed(&self.pending_ids, self.image.take().as_slice(), self.pass);
+        let tokens = decoder.embed(&self.pending_ids, &std::mem::take(&mut self.images), self.pass);
         let hidden =
             decoder.hidden_after(tokens, &lengths, &wanted, Some(&mut self.kv_cache), self.pass);
         if !std::mem::replace(&mut self.is_prefilled, true) {
@@ -78,7 +78,7 @@ impl Continuation {
 
 pub struct Generation<'a> {
     pub prompt: &'a [u32],
-    pub image: Option<ImageInput>,
+    pub images: Vec<ImageInput>,
     pub outputs: usize,
     pub max_new_tokens: usize,
     pub stop_ids: &'a [u32],
@@ -94,7 +94,7 @@ pub fn generate(
 ) -> Result<Vec<Vec<u32>>> {
     let mut stream = random::stream(request.seed, "generate", 0);
     let mut continuation =
-        Continuation::new(decoder, request.prompt, request.image, request.outputs, Pass::Eval);
+        Continuation::new(decoder, request.prompt, request.images, request.outputs, Pass::Eval);
     let mut outputs = vec![Vec::new(); request.outputs];
     let mut ended = vec![false; request.outputs];
     for made in 0..request.max_new_tokens {

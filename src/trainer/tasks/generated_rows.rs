@@ -41,7 +41,7 @@ pub fn generate_rows(
     let mut streams =
         Vec::from_iter(numbers.map(|row| random::stream(seed, "generated rows", row as u64)));
     let mut rows = vec![prompt.to_vec(); streams.len()];
-    let mut continuation = Continuation::new(decoder, prompt, None, rows.len(), Pass::Eval);
+    let mut continuation = Continuation::new(decoder, prompt, Vec::new(), rows.len(), Pass::Eval);
     for done in 0..new_tokens {
         on_progress(done as f64 / new_tokens as f64)?;
         let draws = Vec::from_iter(streams.iter_mut().map(|stream| stream.random()));
@@ -56,7 +56,7 @@ pub fn as_training_rows(generated: Vec<Vec<u32>>, like: &[Tokenized]) -> Vec<Tok
     let start = shared_prompt(like).len() as u32;
     let row = |ids: Vec<u32>| {
         let targets = Vec::from_iter(std::iter::once(start..ids.len() as u32));
-        Tokenized { ids, targets, labelled: None, seen: None, remarks: Vec::new() }
+        Tokenized { ids, targets, labelled: None, seen: Vec::new(), remarks: Vec::new() }
     };
     generated.into_iter().map(row).collect()
 }

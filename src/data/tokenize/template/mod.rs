@@ -12,10 +12,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Remark;
-use crate::data::{Role, Turn};
+use crate::data::Turn;
 use crate::model::vision::IMAGE_MARK;
 use crate::params::ReaderVersion;
 use crate::util::i18n::Message;
@@ -37,8 +37,8 @@ type FeatureSet = usize;
 
 pub struct ChatTemplate {
     pub has_generation_prompt: bool,
-    /// A vision-language model's placeholder tokens for the image, which opens the first user turn.
-    image_text: Option<String>,
+    /// Whether a mark in a turn's text stands for an image, and is given to the template as a part.
+    takes_images: bool,
     engine: Engine,
     /// This is the template with the amendments that every chat gets.
     core: String,
@@ -85,16 +85,17 @@ impl ChatTemplate {
         Ok(template)
     }
 
-    /// Compiles a vision-language model's template, whose image mark expands to `image_text`.
+    /// Compiles a vision-language model's template.
     pub fn with_images(
         source: String,
         engine: Engine,
-        image_text: String,
+        stop_tokens: &[String],
     ) -> Result<ChatTemplate, Message> {
-        Ok(ChatTemplate {
-            image_text: Some(image_text),
-            ..ChatTemplate::unamended(source, engine)?
-        })
+        let template = match engine.version {
+            ReaderVersion::V1 => ChatTemplate::unamended(source, engine)?,
+            ReaderVersion::V2 => ChatTemplate::new(source, engine, None, stop_tokens)?,
+        };
+        Ok(ChatTemplate { takes_images: true, ..template })
     }
 
     fn unamended(source: String, engine: Engine) -> Result<ChatTemplate, Message> {
@@ -102,7 +103,7 @@ impl ChatTemplate {
         engine.compile(&source)?;
         Ok(ChatTemplate {
             has_generation_prompt: source.contains("add_generation_prompt"),
-            image_text: None,
+            takes_images: false,
             engine,
             core: source,
             core_remarks: Vec::new(),
@@ -127,7 +128,7 @@ impl ChatTemplate {
     /// Returns the amendments for these features, from the innermost outwards.
     fn amendments(&self, features: FeatureSet) -> impl Iterator<Item = &Amendment> {
         let find = |at: usize| match self.version() {
-            _ if self.image_text.is_some() => None,
+            ReaderVersion::V1 if self.takes_images => None,
             ReaderVersion::V1 => Feature::ALL[at].amend_as_version_1(&self.compose(0)),
             ReaderVersion::V2 => Feature::ALL[at].amend(&self.engine, &self.amended((1 << at) - 1)),
         };
@@ -173,12 +174,10 @@ impl ChatTemplate {
             let compile = || self.engine.compile(&self.compose(features));
             self.compiled[features].get_or_init(compile).as_ref().map_err(Message::clone)
         };
-        if let Some(image) = &self.image_text {
-            let text =
-                compiled(0)?.render(as_content_parts(turns), tools, add_generation_prompt)?;
-            return Ok(text.replacen(IMAGE_MARK, image, 1));
-        }
         match self.version() {
+            ReaderVersion::V1 if self.takes_images => {
+                compiled(0)?.render(version_1::with_one_image(turns), tools, add_generation_prompt)
+            }
             ReaderVersion::V1 => {
                 let (turns, tools) = version_1::spell_out(&self.compose(0), turns, tools);
                 compiled(0)?.render(turns, tools, add_generation_prompt)
@@ -189,7 +188,12 @@ impl ChatTemplate {
                         turn,
                         thinking: turn.extras.get("reasoning_content"),
                     }));
-                compiled(features_of(turns, tools))?.render(messages, tools, add_generation_prompt)
+                let template = compiled(features_of(turns, tools))?;
+                if self.takes_images {
+                    let messages = Vec::from_iter(messages.iter().map(with_image_parts));
+                    return template.render(messages, tools, add_generation_prompt);
+                }
+                template.render(messages, tools, add_generation_prompt)
             }
         }
     }
@@ -200,29 +204,25 @@ fn features_of(turns: &[Turn], tools: &[Value]) -> FeatureSet {
     Feature::ALL.into_iter().enumerate().map(bit).sum()
 }
 
-/// Converts turns to the lists of content parts that a vision-language template takes. Data made
-/// for LLaVA marks the image's place in its text; that mark is removed, as the template adds one.
-fn as_content_parts(turns: &[Turn]) -> Vec<Value> {
-    let first = turns.iter().position(|turn| turn.role == Role::User);
-    let message = |(at, turn): (usize, &Turn)| {
-        let mut text = turn.content.clone();
-        while text.contains(IMAGE_MARK) {
-            text = text.replace(IMAGE_MARK, "").trim().to_owned();
-        }
-        let image = (Some(at) == first).then(|| serde_json::json!({"type": "image"}));
-        let content = Value::from_iter(
-            image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]),
-        );
-        serde_json::json!({"role": turn.role, "content": content})
-    };
-    turns.iter().enumerate().map(message).collect()
+/// Writes a turn that has image marks as the list of content parts that a template takes.
+fn with_image_parts(message: &Aliased) -> Value {
+    let mut written = json!(message);
+    if message.turn.image_marks() > 0 {
+        let parts = message.turn.content.split(IMAGE_MARK).enumerate().flat_map(|(at, text)| {
+            let image = (at > 0).then(|| json!({"type": "image"}));
+            image
+                .into_iter()
+                .chain((!text.is_empty()).then(|| json!({"type": "text", "text": text})))
+        });
+        written["content"] = parts.collect();
+    }
+    written
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::data::Role;
 
     fn render(source: &str, system_prompt: Option<&str>) -> Result<String, Message> {
         let now = jiff::ZonedDateTime::now();

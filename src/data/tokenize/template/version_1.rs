@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::amendment::snippet;
 use crate::data::{Role, Turn};
+use crate::model::vision::IMAGE_MARK;
 
 /// Whether a template counts as one that renders tool calls.
 pub fn knows_calls(source: &str) -> bool {
@@ -74,4 +75,22 @@ pub fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Erro
             .map(|(_, rest)| if rest.ends_with(',') { format!("{rest} ") } else { rest.to_owned() })
             .collect(),
     })
+}
+
+/// Converts turns to the lists of content parts that a vision-language template takes. The one
+/// image opens the first user's turn, wherever the text marks its place.
+pub fn with_one_image(turns: &[Turn]) -> Vec<Value> {
+    let first = turns.iter().position(|turn| turn.role == Role::User);
+    let message = |(at, turn): (usize, &Turn)| {
+        let mut text = turn.content.clone();
+        while text.contains(IMAGE_MARK) {
+            text = text.replace(IMAGE_MARK, "").trim().to_owned();
+        }
+        let image = (Some(at) == first).then(|| serde_json::json!({"type": "image"}));
+        let content = Value::from_iter(
+            image.into_iter().chain([serde_json::json!({"type": "text", "text": text})]),
+        );
+        serde_json::json!({"role": turn.role, "content": content})
+    };
+    turns.iter().enumerate().map(message).collect()
 }

@@ -26,6 +26,8 @@ pub const BODY_LIMIT: usize = 32 << 20;
 /// No model's context holds more text, and tokenizing it would hold up the others.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const DEFAULT_MAX_TOKENS: u32 = 1024;
+/// Each image is decoded before the question's length is known.
+const MAX_IMAGES: usize = 64;
 const MAX_STOPS: usize = 16;
 
 /// Returns an image's base64 text, which may be wrapped in a data URL.
@@ -33,13 +35,13 @@ fn base64_in(image: &Value) -> Option<String> {
     image.as_str().and_then(|image| image.rsplit(',').next()).map(str::to_owned)
 }
 
-/// Takes the images out of messages in OpenAI's shape. Nothing is fetched, so each must be a data
-/// URL.
+/// Takes the images out of messages in OpenAI's shape, and leaves a bare part in the place of each.
+/// Nothing is fetched, so each must be a data URL.
 fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
     let contents =
         messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut());
-    let parts = contents
-        .flat_map(|parts| Vec::from_iter(parts.extract_if(.., |part| part["type"] == "image_url")));
+    let parts = contents.flatten().filter(|part| part["type"] == "image_url");
+    let parts = parts.map(|part| std::mem::replace(part, json!({"type": "image_url"})));
     let image = |part: Value| {
         let url = part["image_url"].get("url").unwrap_or(&part["image_url"]);
         base64_in(url).filter(|_| url.as_str().is_some_and(|url| url.starts_with("data:")))
@@ -51,8 +53,8 @@ fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
         .at("messages")
 }
 
-/// Returns a request's chat messages, and the image that they are about, if any.
-fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError> {
+/// Returns a request's chat messages, and the images that they are about.
+fn messages(values: &Values) -> Result<(Vec<Value>, Vec<String>), FieldError> {
     let given = values.get("image").and_then(base64_in);
     let mut messages = match (values.get("messages"), text_of(values, "text")) {
         (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
@@ -61,14 +63,15 @@ fn messages(values: &Values) -> Result<(Vec<Value>, Option<String>), FieldError>
         }
         _ => return Err(msg!("question-needs-text")).at("messages"),
     };
-    let mut images = [take_images(&mut messages)?, given.into_iter().collect()].concat();
-    if images.len() > 1 {
-        return Err(msg!("question-one-image")).at("messages");
+    let images = [take_images(&mut messages)?, given.into_iter().collect()].concat();
+    if images.len() > MAX_IMAGES {
+        return Err(msg!("question-too-many-images", limit = MAX_IMAGES)).at("messages");
     }
     if json!(messages).to_string().len() > MAX_TEXT_BYTES {
         return Err(msg!("value-too-long", limit = MAX_TEXT_BYTES)).at("messages");
     }
-    Chat::of_messages(&messages).map(|_| (messages, images.pop())).at("messages")
+    let read = if images.is_empty() { Chat::of_messages } else { Chat::of_messages_with_images };
+    read(&messages).map(|_| (messages, images)).at("messages")
 }
 
 fn stops(values: &Values) -> Result<Vec<String>, FieldError> {
@@ -106,8 +109,8 @@ pub fn chat(
         stop: diagnostics.keep(stops(values)).unwrap_or_default(),
     };
     let messages = diagnostics.keep(messages(values)).filter(|_| diagnostics.errors.is_empty());
-    let (messages, image) = messages.ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
-    Ok(Question::Chat { messages, image, is_for_base, writing })
+    let (messages, images) = messages.ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
+    Ok(Question::Chat { messages, images, is_for_base, writing })
 }
 
 /// Reads the input that the job's task takes. Decoding is greedy unless a temperature is given.

@@ -18,8 +18,8 @@ const CHARACTERS_SHOWN: usize = 1200;
 #[template(path = "example.html")]
 pub struct ExampleView {
     place: String,
-    /// The thumbnail is a `data:` URL.
-    thumbnail: Option<String>,
+    /// Each thumbnail is a `data:` URL.
+    thumbnails: Vec<String>,
     boxes: Option<Boxes>,
     /// With a tokenizer, this holds each sequence's spans of text, each after its CSS class.
     sequences: Vec<Vec<(&'static str, String)>>,
@@ -124,10 +124,11 @@ impl ExampleView {
         let needs_fields = shown.pieces.is_empty() || matches!(shown.example, Example::Fields(_));
         ExampleView {
             place: place(&shown.place, lang),
-            thumbnail: shown
-                .thumbnail
-                .as_ref()
-                .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg))),
+            thumbnails: shown
+                .thumbnails
+                .iter()
+                .map(|jpeg| format!("data:image/jpeg;base64,{}", BASE64_STANDARD.encode(jpeg)))
+                .collect(),
             boxes: boxes(&shown.example, labels),
             sequences: shown.pieces.chunk_by(|a, b| a.sequence == b.sequence).map(spans).collect(),
             fields: if needs_fields { fields(&shown.example, lang) } else { Vec::new() },

@@ -65,7 +65,10 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
     fs::create_dir_all(folder)?;
     write_json(&folder.join("config.json"), config)?;
     write_json(&folder.join("tokenizer.json"), &tokenizer())?;
-    write_json(&folder.join(PREPROCESSOR), &json!({"size": 32}))?;
+    write_json(
+        &folder.join(PREPROCESSOR),
+        &json!({"size": 32, "do_resize": config["model_type"] != "idefics3"}),
+    )?;
     if config["model_type"] == "idefics3" {
         fs::write(folder.join("chat_template.jinja"), TEMPLATE)?;
     }

@@ -185,6 +185,9 @@ impl Writer<'_> {
             Layer::GeluTanh
             | Layer::Patches { .. }
             | Layer::PixelShuffle(_)
+            | Layer::RmsNorm { .. }
+            | Layer::Swiglu(_)
+            | Layer::QwenVit(_)
             | Layer::Detector(_) => {
                 unreachable!("their tasks have no such export")
             }

@@ -40,6 +40,18 @@ impl Loader<'_> {
         })
     }
 
+    /// Loads the weight and the bias of a 3-D convolution that takes `frames` frames at once.
+    pub fn patch_embedding(
+        &self,
+        layer: &vision::Conv,
+        frames: i64,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        let &vision::Conv { inputs, outputs, window, has_bias, .. } = layer;
+        let weight =
+            self.at("weight").float(&[outputs, inputs, frames, window.size, window.size])?;
+        Ok((weight, self.bias(has_bias, outputs)?))
+    }
+
     pub fn image_linear(&self, layer: &vision::Linear) -> Result<Linear> {
         let &vision::Linear { inputs, outputs, has_bias, .. } = layer;
         if self.loading.plan.freezes_base {
