@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Answers, ChatTokenizer, Tokenized, Truth, failed, masks};
 use crate::data::{Chat, Fields};
+use crate::model::embedder::Prompts;
 use crate::msg;
 use crate::params::{Objective, ReaderVersion, Task, Truncation};
 use crate::util::i18n::Message;
@@ -22,6 +23,8 @@ pub struct TokenizeOptions {
     pub task: Task,
     pub max_length: usize,
     pub truncation: Truncation,
+    /// A sentence embedder's prompts, which are empty for the other tasks.
+    pub prompts: Prompts,
 }
 
 struct RowEncoder<'a> {
@@ -98,10 +101,10 @@ impl RowEncoder<'_> {
         Ok((Tokenized::new([start, &ids[kept.clone()], end].concat(), []), kept))
     }
 
-    fn each_framed(&self, texts: &[&str]) -> Result<Vec<Tokenized>, Message> {
+    fn each_framed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Tokenized>, Message> {
         texts
             .iter()
-            .map(|text| Ok(self.framed(self.unframed(&self.tokenizer.ids(text)?))?.0))
+            .map(|text| Ok(self.framed(self.unframed(&self.tokenizer.ids(text.as_ref())?))?.0))
             .collect()
     }
 
@@ -125,7 +128,11 @@ impl RowEncoder<'_> {
         let has_labels = self.fields.values.contains_key("labels");
         let labels = has_labels.then(|| Truth::Labels(self.fields.classes.clone()));
         let truth = labels.or(class).or(number).unwrap_or(Truth::None);
-        Ok(EncodedRow { sequences: self.each_framed(&texts)?, truth, shown: texts.join(" | ") })
+        let Prompts { query, document } = &self.tokenizer.shaping.prompts;
+        let prompts = [query].into_iter().chain(std::iter::repeat(document));
+        let prompted =
+            Vec::from_iter(prompts.zip(&texts).map(|(prompt, text)| prompt.clone() + text));
+        Ok(EncodedRow { sequences: self.each_framed(&prompted)?, truth, shown: texts.join(" | ") })
     }
 
     fn source_and_target(&self) -> Encoded {

@@ -135,6 +135,12 @@ impl ChatTokenizer {
                 task,
                 max_length: data.max_length as usize,
                 truncation: data.truncation,
+                prompts: base
+                    .config
+                    .embedder
+                    .as_ref()
+                    .map(|own| own.prompts.clone())
+                    .unwrap_or_default(),
             },
             images: images.transpose().at("model")?,
             end_of_text,
