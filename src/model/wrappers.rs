@@ -87,7 +87,21 @@ const QWEN2_5_VL: Wrapper = Wrapper {
     ..QWEN3_VL
 };
 
-pub(super) const WRAPPERS: &[Wrapper] = &[GEMMA3, MISTRAL3, IDEFICS3, QWEN2_5_VL, QWEN3_VL];
+const QWEN3_VL_MOE: Wrapper =
+    Wrapper { model_types: &["qwen3_vl_moe"], text_model_type: "qwen3_vl_moe_text", ..QWEN3_VL };
+
+const QWEN3_5: Wrapper = Wrapper {
+    model_types: &["qwen3_5"],
+    text_model_type: "qwen3_5_text",
+    vision_encoder: Some(qwen::qwen3_5),
+    ..QWEN3_VL
+};
+
+const QWEN3_5_MOE: Wrapper =
+    Wrapper { model_types: &["qwen3_5_moe"], text_model_type: "qwen3_5_moe_text", ..QWEN3_5 };
+
+pub(super) const WRAPPERS: &[Wrapper] =
+    &[GEMMA3, MISTRAL3, IDEFICS3, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_5, QWEN3_5_MOE];
 
 /// These settings describe the checkpoint's files, so every wrapper shares them.
 const OF_THE_FILES: [&str; 3] = ["dtype", "torch_dtype", "quantization_config"];

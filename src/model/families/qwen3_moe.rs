@@ -4,13 +4,20 @@ use serde_json::{Value, json};
 
 use super::{Description, Family, experts, llama, qwen3};
 use crate::model::architecture::GgufSpec;
-use crate::model::layer_spec::{Activation, AttentionSpec, FeedForward, Routing, TokenMixer};
+use crate::model::layer_spec::{
+    Activation, AttentionSpec, ExpertStacks, FeedForward, Routing, TokenMixer,
+};
 use crate::model::setting::{size, with_defaults};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family = Family { model_types: &["qwen3_moe"], describe, ..llama::FAMILY };
 
-pub fn describe(config: &Value) -> Result<Description, Message> {
+fn describe(config: &Value) -> Result<Description, Message> {
+    decoder(config, false)
+}
+
+/// Describes the model. `is_stacked` says whether other tools read its experts only from stacks.
+pub fn decoder(config: &Value, is_stacked: bool) -> Result<Description, Message> {
     let defaults = json!({
         "num_key_value_heads": 4, "max_position_embeddings": 32_768, "sliding_window": 4096,
         "decoder_sparse_step": 1, "num_experts_per_tok": 8,
@@ -18,6 +25,7 @@ pub fn describe(config: &Value) -> Result<Description, Message> {
     let config = &with_defaults(config, defaults);
     let sizes = llama::sizes(config)?;
     let stacks = experts::stacks(config, &sizes, ["num_experts", "moe_intermediate_size"])?;
+    let stacks = ExpertStacks { is_stacked, ..stacks };
     let routing = Routing {
         normalizes: config["norm_topk_prob"] == true,
         ..experts::routing(config, stacks, "num_experts_per_tok")?

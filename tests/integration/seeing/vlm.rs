@@ -81,7 +81,7 @@ fn each_layout_of_the_chat_has_transformers_loss_and_reply() {
         "set/rows.jsonl",
         [json!({"system": "Look.", "conversations": turns, "images": names})],
     );
-    for family in ["smolvlm", "qwen2_5_vl", "qwen3_vl"] {
+    for family in ["smolvlm", "qwen2_5_vl", "qwen3_vl_moe", "qwen3_5"] {
         let (run, expected) = (
             sandbox.train(family, job(family, json!({"data_path": "set/rows.jsonl"}))),
             expected(family),
@@ -201,9 +201,9 @@ fn the_api_takes_images_in_any_turn() {
 }
 
 #[test]
-fn both_kinds_of_qwen_tower_train_on_the_simulated_gpu() {
+fn each_kind_of_qwen_trains_on_the_simulated_gpu() {
     let sandbox = simulated_gpu("h100", 1);
-    for family in ["qwen2_5_vl", "qwen3_vl"] {
+    for family in ["qwen2_5_vl", "qwen3_vl_moe", "qwen3_5"] {
         let run =
             sandbox.train(family, job(family, json!({"device": "auto", "train_vision": true})));
         assert!(run.summary()["device"].as_str().unwrap().starts_with("cuda:"));
