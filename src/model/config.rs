@@ -155,7 +155,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::layer_spec::TokenMixer;
     use crate::model::rope::RopeScaling;
 
     fn parse(extra: Value) -> Result<TextConfig, Message> {
@@ -179,9 +178,8 @@ mod tests {
         let unused_window =
             json!({"model_type": "qwen2", "sliding_window": 4, "max_window_layers": 0});
         let architecture = parse(unused_window).unwrap().architecture;
-        let windows = architecture.input_stack().layers.iter().map(|layer| match &layer.mixer {
-            TokenMixer::Attention(attention) => attention.window,
-        });
+        let windows =
+            architecture.input_stack().layers.iter().map(|layer| layer.attention().unwrap().window);
         assert_eq!(Vec::from_iter(windows), [None, None]);
     }
 

@@ -34,6 +34,7 @@ families! {
     qwen3_5_moe,
     qwen2_5_vl,
     qwen3_vl,
+    qwen3_vl_moe,
     phi3,
     gemma3,
     gemma4,
