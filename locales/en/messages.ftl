@@ -90,6 +90,7 @@ hub-no-revision = { $id } has no revision “{ $revision }”. Give a branch, a 
 hub-corrupt = The download of { $url } did not match its checksum and was discarded. Try again, or use another HF_ENDPOINT.
 model-not-found = “{ $model }” is neither a folder nor a Hub id. Give a folder that holds config.json, or an id such as Qwen/Qwen3-0.6B.
 model-not-built-in = “{ $model }” is not a built-in model, a folder or a Hub id. Choose from { $known }, or give an id such as microsoft/resnet-50.
+embedder-steps-left-out = Nibble does not apply these parts of the model's sentence-transformers pipeline: { $steps }. The result does without them, so its vectors start out different from the model's own. To avoid that, choose a model that only pools and normalizes.
 model-for-images = { $model } is an image model. Set task to image-classification, or choose a language model.
 init-other-architecture = That run trained another model ({ $model }). Set model to the one that it started from, or start from another run.
 model-file-missing = { $model } has no { $file }. Choose a complete model in the transformers layout, or download the missing file into its folder.

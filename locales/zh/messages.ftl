@@ -90,6 +90,7 @@ hub-no-revision = { $id } 没有“{ $revision }”这个版本。请填分支�
 hub-corrupt = { $url } 下载后校验不通过，已丢弃。请重试，或换一个 HF_ENDPOINT。
 model-not-found = “{ $model }”既不是目录，也不是 Hub 模型 ID。请填包含 config.json 的目录，或 Qwen/Qwen3-0.6B 这样的 ID。
 model-not-built-in = “{ $model }”不是内置模型，也不是目录或 Hub ID。请从 { $known } 中选择，或填写 microsoft/resnet-50 这样的 ID。
+embedder-steps-left-out = Nibble 不会执行该模型 sentence-transformers 流程中的这些部分：{ $steps }。训练结果不含它们，因此其向量从一开始就与原模型不同。如需避免，请选择只做池化和归一化的模型。
 model-for-images = { $model } 是图像模型。请将 task 设为 image-classification，或改选语言模型。
 init-other-architecture = 那次训练用的是另一个模型（{ $model }）。请将 model 设为它所用的模型，或从别的训练开始。
 model-file-missing = { $model } 缺少 { $file }。请选择完整的 transformers 格式模型，或把缺的文件下载到模型目录。

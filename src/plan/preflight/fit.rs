@@ -63,6 +63,10 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
         (None, _) => {}
     }
     params.job.model.clone_from(&base.source.name);
+    if let Some(embedder) = base.config.embedder.as_ref().filter(|own| !own.left_out.is_empty()) {
+        diagnostics
+            .warn("model", msg!("embedder-steps-left-out", steps = list(&embedder.left_out)));
+    }
 
     if let Some(limit) =
         base.config.length_limit().filter(|&limit| limit < params.data.max_length as usize)
