@@ -31,6 +31,7 @@ const HEADS: &[&str] = &[
     "classifier",
     "pre_classifier",
     "pooler",
+    "head",
     "score",
     "qa_outputs",
     "class_labels_classifier",

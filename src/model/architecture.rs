@@ -2,6 +2,7 @@
 //!
 //! A path here starts below [`TextConfig::root`](super::TextConfig::root), unless it is a head's.
 
+use super::embedder::Pooling;
 use super::layer_spec::{LayerSpec, Name, NormKind, NormSpec, TensorSpec};
 use super::rope::{RopeScaling, RopeSpec, Yarn};
 
@@ -136,13 +137,32 @@ impl DecoderSpec {
 #[derive(Clone, Debug)]
 pub struct EncoderSpec {
     pub embedding: EmbeddingSpec,
-    pub positions: EmbeddingSpec,
-    /// The row of `positions` that a sequence's first token takes.
+    pub positions: PositionEncoding,
+    /// The position that a sequence's first token takes.
     pub first_position: i64,
+    /// The number of positions, of which those before `first_position` go unused.
+    pub max_positions: i64,
     pub token_types: Option<EmbeddingSpec>,
     pub embedding_norm: NormSpec,
     pub stack: Stack,
+    pub norm_placement: NormPlacement,
     pub sequence_head: SequenceHead,
+}
+
+#[derive(Clone, Debug)]
+pub enum NormPlacement {
+    /// A layer applies each norm after its residual sum.
+    Post,
+    /// A layer applies each norm to its sublayer's input.
+    Pre { final_norm: NormSpec },
+}
+
+impl EncoderSpec {
+    /// Returns whether a layer has its `mixer_norm`. The first of a pre-norm encoder does not, as it
+    /// follows the embeddings' norm.
+    pub fn has_mixer_norm(&self, index: usize) -> bool {
+        index > 0 || matches!(self.norm_placement, NormPlacement::Post)
+    }
 }
 
 /// An encoder-decoder in the manner of T5.
@@ -195,14 +215,27 @@ impl HeadLayer {
 pub enum PoolerActivation {
     Tanh,
     Relu,
+    Gelu,
 }
 
 /// The head of transformers' `ForSequenceClassification` class for a family.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct SequenceHead {
+    pub pooling: Pooling,
     /// A `[hidden, hidden]` layer that comes before `output`.
     pub pooler: Option<(HeadLayer, PoolerActivation)>,
+    /// This follows the pooler's activation, and its path is a whole one.
+    pub pooler_norm: Option<NormSpec>,
     pub output: HeadLayer,
+    /// Whether the classes for token classification and question answering have this head too.
+    pub serves_tokens: bool,
+}
+
+impl SequenceHead {
+    /// Describes a head that is a single linear layer.
+    pub const fn linear(pooling: Pooling, output: HeadLayer) -> SequenceHead {
+        SequenceHead { pooling, pooler: None, pooler_norm: None, output, serves_tokens: false }
+    }
 }
 
 /// A module of the model's body that has a `weight`.
@@ -250,11 +283,11 @@ impl Architecture {
 
     pub fn sequence_head(&self) -> SequenceHead {
         match self {
-            Architecture::Encoder(encoder) => encoder.sequence_head,
-            Architecture::Decoder(_) | Architecture::EncoderDecoder(_) => SequenceHead {
-                pooler: None,
-                output: HeadLayer { has_bias: false, ..HeadLayer::named("score") },
-            },
+            Architecture::Encoder(encoder) => encoder.sequence_head.clone(),
+            Architecture::Decoder(_) | Architecture::EncoderDecoder(_) => {
+                let output = HeadLayer { has_bias: false, ..HeadLayer::named("score") };
+                SequenceHead::linear(Pooling::Last, output)
+            }
         }
     }
 
@@ -293,7 +326,12 @@ impl Architecture {
                 norms.extend(decoder.layer_inputs.iter().map(|inputs| &inputs.norm));
             }
             Architecture::Encoder(encoder) => {
-                embeddings.push(&encoder.positions);
+                if let PositionEncoding::Learned(table) = &encoder.positions {
+                    embeddings.push(table);
+                }
+                if let NormPlacement::Pre { final_norm } = &encoder.norm_placement {
+                    norms.push(final_norm);
+                }
                 embeddings.extend(&encoder.token_types);
                 norms.push(&encoder.embedding_norm);
             }
@@ -327,7 +365,8 @@ impl Architecture {
                     norm: None,
                     bias: 0,
                 };
-                for norm in layer.norms() {
+                let lacks_first = matches!(self, Architecture::Encoder(encoder) if !encoder.has_mixer_norm(index));
+                for norm in layer.norms().into_iter().skip(lacks_first.into()) {
                     modules.push(Module {
                         norm: Some(norm.kind),
                         bias: norm.bias(),

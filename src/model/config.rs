@@ -133,15 +133,12 @@ impl TextConfig {
     /// Returns the longest sequence that a model with learned positions can read. Rotary and
     /// relative positions have no such limit, and only work less well beyond `max_positions`.
     pub fn length_limit(&self) -> Option<usize> {
-        let has_learned_positions = match &self.architecture {
-            Architecture::Decoder(decoder) => match decoder.positions {
-                PositionEncoding::Learned(_) => true,
-                PositionEncoding::Rotary(_) => false,
-            },
-            Architecture::Encoder(_) => true,
-            Architecture::EncoderDecoder(_) => false,
+        let positions = match &self.architecture {
+            Architecture::Decoder(decoder) => &decoder.positions,
+            Architecture::Encoder(encoder) => &encoder.positions,
+            Architecture::EncoderDecoder(_) => return None,
         };
-        has_learned_positions.then_some(self.max_positions as usize)
+        matches!(positions, PositionEncoding::Learned(_)).then_some(self.max_positions as usize)
     }
 }
 

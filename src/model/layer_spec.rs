@@ -57,6 +57,7 @@ pub enum NormKind {
     /// An RMSNorm whose gain is `1 + weight`.
     RmsNormPlusOne,
     LayerNorm,
+    LayerNormNoBias,
 }
 
 #[derive(Clone, Debug)]
@@ -101,6 +102,8 @@ pub enum Activation {
     Gelu,
     /// GELU's tanh approximation, which transformers calls `gelu_new` and `gelu_pytorch_tanh`.
     GeluTanh,
+    /// The gated `gelu(gate) × up`, with the exact GELU.
+    Geglu,
     /// The gated `silu(gate) × up`.
     Swiglu,
     /// The gated `gelu(gate) × up`, with GELU's tanh approximation.
@@ -152,8 +155,8 @@ pub struct CrossAttentionSpec {
     pub attention: AttentionSpec,
 }
 
-/// One layer. An encoder applies each norm after its residual sum (post-norm), and the other
-/// architectures apply it to the sublayer's input (pre-norm).
+/// One layer. It applies each norm to the sublayer's input (pre-norm), unless it is an encoder's
+/// whose `NormPlacement` says otherwise.
 #[derive(Clone, Debug)]
 pub struct LayerSpec {
     pub mixer_norm: NormSpec,

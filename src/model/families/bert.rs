@@ -5,8 +5,10 @@ use serde_json::Value;
 use super::sizes::num_layers;
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{
-    Architecture, EncoderSpec, HeadLayer, PoolerActivation, SequenceHead,
+    Architecture, EncoderSpec, HeadLayer, NormPlacement, PoolerActivation, PositionEncoding,
+    SequenceHead,
 };
+use crate::model::embedder::Pooling;
 use crate::model::layer_spec::{
     Activation, FeedForward, LayerSpec, MlpSpec, Name, NormKind, TokenMixer,
 };
@@ -89,21 +91,23 @@ pub fn encoder(sizes: &Sizes, stack: &str, paths: &LayerPaths) -> EncoderSpec {
     let table = |name, rows| sizes.embedding(Name::new(format!("embeddings.{name}")), rows);
     EncoderSpec {
         embedding: table("word_embeddings", sizes.vocab),
-        positions: table("position_embeddings", sizes.max_positions),
+        positions: PositionEncoding::Learned(table("position_embeddings", sizes.max_positions)),
         first_position: 0,
+        max_positions: sizes.max_positions,
         token_types: None,
         embedding_norm: sizes.layer_norm(Name::new("embeddings.LayerNorm")),
         stack: sizes.stack(stack, layer),
+        norm_placement: NormPlacement::Post,
         sequence_head: SequenceHead {
             pooler: Some((POOLER, PoolerActivation::Tanh)),
-            output: HeadLayer::named("classifier"),
+            ..SequenceHead::linear(Pooling::First, HeadLayer::named("classifier"))
         },
     }
 }
 
 pub fn description(encoder: EncoderSpec) -> Description {
     Description {
-        max_positions: encoder.positions.rows - encoder.first_position,
+        max_positions: encoder.max_positions - encoder.first_position,
         architecture: Architecture::Encoder(encoder.into()),
         // No task reads an encoder's language head, so it needs no weight of its own.
         tied_head: true,

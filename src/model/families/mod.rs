@@ -49,6 +49,7 @@ families! {
     bert,
     distilbert,
     roberta,
+    modernbert,
     t5,
 }
 

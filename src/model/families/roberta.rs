@@ -16,20 +16,21 @@ pub const FAMILY: Family = Family {
 };
 
 /// PEFT saves both layers as the one module `classifier`.
-const HEAD: SequenceHead = SequenceHead {
-    pooler: Some((
-        HeadLayer { path: "classifier.dense", peft_module: None, has_bias: true },
-        PoolerActivation::Tanh,
-    )),
-    output: HeadLayer { path: "classifier.out_proj", ..HeadLayer::named("classifier") },
-};
+const DENSE: HeadLayer = HeadLayer { path: "classifier.dense", peft_module: None, has_bias: true };
+const OUTPUT: HeadLayer =
+    HeadLayer { path: "classifier.out_proj", ..HeadLayer::named("classifier") };
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let encoder = bert::parse(config)?;
     // RoBERTa counts positions from after its padding token.
     let first_position = config["pad_token_id"].as_i64().unwrap_or(1).saturating_add(1);
-    if !(0..encoder.positions.rows).contains(&first_position) {
-        return Err(unsupported("max_position_embeddings", &encoder.positions.rows.into()));
+    if !(0..encoder.max_positions).contains(&first_position) {
+        return Err(unsupported("max_position_embeddings", &encoder.max_positions.into()));
     }
-    Ok(bert::description(EncoderSpec { first_position, sequence_head: HEAD, ..encoder }))
+    let sequence_head = SequenceHead {
+        pooler: Some((DENSE, PoolerActivation::Tanh)),
+        output: OUTPUT,
+        ..encoder.sequence_head
+    };
+    Ok(bert::description(EncoderSpec { first_position, sequence_head, ..encoder }))
 }

@@ -18,6 +18,10 @@ pub(super) fn activate(inner: &Tensor, activation: Activation, kernels: Kernels)
     match activation {
         Activation::Relu => inner.relu(),
         Activation::Gelu => inner.gelu("none"),
+        Activation::Geglu => {
+            let halves = inner.chunk(2, 1);
+            halves[0].gelu("none") * &halves[1]
+        }
         Activation::GeluTanh => inner.gelu("tanh"),
         Activation::Swiglu => swiglu(inner, Gating::SILU, kernels),
         Activation::GegluTanh => swiglu(inner, Gating::GELU_TANH, kernels),

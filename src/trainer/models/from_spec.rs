@@ -26,6 +26,10 @@ pub fn norm(parent: &Loader, spec: &NormSpec) -> Result<Norm> {
             Ok(Norm { adds_one: true, ..module.rms_norm(spec.features, spec.eps)? })
         }
         NormKind::LayerNorm => module.layer_norm(spec.features, spec.eps),
+        NormKind::LayerNormNoBias => {
+            let norm = module.rms_norm(spec.features, spec.eps)?;
+            Ok(Norm { bias: Some(norm.weight.zeros_like()), ..norm })
+        }
     }
 }
 

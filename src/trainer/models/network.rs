@@ -15,7 +15,7 @@ use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
 use super::{Decoder, LoadPlan, decoder, open};
-use crate::layers::{Linear, Padding, Pass};
+use crate::layers::{Linear, Norm, Padding, Pass};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
@@ -66,8 +66,11 @@ pub enum Body {
 
 pub struct Network {
     pub body: Body,
+    /// How the head reads a sequence as a whole.
+    pooling: Pooling,
     /// The head's first layer, where it has two.
     pooler: Option<(Linear, PoolerActivation)>,
+    pooler_norm: Option<Norm>,
     pub last: Option<Linear>,
     /// The modules that PEFT keeps whole.
     pub head_names: Vec<&'static str>,
@@ -100,8 +103,15 @@ impl Network {
         let hidden = config.hidden;
         let classes = labels.len().max(1) as i64;
         let classifier = HeadLayer::named("classifier");
+        let head = config.architecture.sequence_head();
         // The last layer comes with its numbers of inputs and outputs.
         let (pooler, last) = match plan.params.job.task.spec().objective {
+            Objective::AnswerSpans if head.serves_tokens => {
+                (head.pooler, Some((head.output, [hidden, 2])))
+            }
+            Objective::TokenTags if head.serves_tokens => {
+                (head.pooler, Some((head.output, [hidden, classes])))
+            }
             Objective::AnswerSpans => (None, Some((HeadLayer::named("qa_outputs"), [hidden, 2]))),
             Objective::TokenTags => (None, Some((classifier, [hidden, classes]))),
             Objective::Embedding => {
@@ -112,10 +122,7 @@ impl Network {
             Objective::Reward
             | Objective::Classification
             | Objective::MultiLabel
-            | Objective::Regression => {
-                let head = config.architecture.sequence_head();
-                (head.pooler, Some((head.output, [hidden, classes])))
-            }
+            | Objective::Regression => (head.pooler, Some((head.output, [hidden, classes]))),
             Objective::NextToken | Objective::Dpo | Objective::Orpo | Objective::Seq2seq => {
                 (None, None)
             }
@@ -132,10 +139,14 @@ impl Network {
         let pooler = pooler.map(|(layer, activation)| {
             anyhow::Ok((load(layer, [hidden, hidden], true)?, activation))
         });
+        let pooler_norm = head.pooler_norm.as_ref().filter(|_| pooler.is_some());
+        let pooler_norm = pooler_norm.map(|norm| root.at(&norm.name.path).head_norm(norm));
         let last = last.map(|(layer, shape)| load(layer, shape, is_kept));
         Ok(Network {
             body,
+            pooling: head.pooling,
             pooler: pooler.transpose()?,
+            pooler_norm: pooler_norm.transpose()?,
             last: last.transpose()?,
             head_names: head_names.collect(),
             labels,
@@ -186,6 +197,10 @@ impl Network {
         let pooled = self.pooler.as_ref().map(|(layer, activation)| match activation {
             PoolerActivation::Tanh => layer.forward(states, pass).tanh(),
             PoolerActivation::Relu => layer.forward(states, pass).relu(),
+            PoolerActivation::Gelu => layer.forward(states, pass).gelu("none"),
+        });
+        let pooled = pooled.map(|pooled| {
+            self.pooler_norm.iter().fold(pooled, |pooled, norm| norm.forward(&pooled, Kind::Float))
         });
         self.last
             .as_ref()
@@ -193,11 +208,8 @@ impl Network {
             .forward(pooled.as_ref().unwrap_or(states), pass)
     }
 
-    /// Returns the head's outputs for each sequence as a whole, which it reads at an encoder's
-    /// first token or a decoder's last.
+    /// Returns the head's outputs for each sequence as a whole.
     pub fn sequence_logits(&self, input: &Sequences, pass: Pass) -> Tensor {
-        let is_decoder = matches!(self.body, Body::Decoder(_));
-        let pooling = if is_decoder { Pooling::Last } else { Pooling::First };
-        self.head(&self.pooled(input, pooling, pass), pass)
+        self.head(&self.pooled(input, self.pooling, pass), pass)
     }
 }

@@ -113,7 +113,7 @@ fn describe_model(
     metadata.push(("attention.head_count_kv", for_each_layer(key_heads)));
     metadata.extend(first_mixture.into_iter().flat_map(mixture_metadata));
     let epsilon = match decoder.final_norm.kind {
-        NormKind::LayerNorm => "attention.layer_norm_epsilon",
+        NormKind::LayerNorm | NormKind::LayerNormNoBias => "attention.layer_norm_epsilon",
         NormKind::RmsNorm | NormKind::RmsNormPlusOne => "attention.layer_norm_rms_epsilon",
     };
     header.set(&key(epsilon), decoder.final_norm.eps as f32);

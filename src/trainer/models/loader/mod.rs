@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::model::layer_spec::TensorSpec;
+use nibble::model::layer_spec::{NormKind, NormSpec, TensorSpec};
 use nibble::model::{ADAPTER_WEIGHTS, Adapter, PEFT_PREFIX};
 use nibble::params::Params;
 use nibble::params::annealing::Annealing;
@@ -161,24 +161,8 @@ impl<'a> Loader<'a> {
     ) -> Result<Linear> {
         let part = |name: &str, shape: &[i64], deviation: f64| {
             let loader = self.at(name);
-            let Loading { adapter, weights, .. } = self.loading;
-            let beside_adapter = adapter
-                .as_ref()
-                .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", loader.path)));
-            let stored = beside_adapter
-                .transpose()?
-                .flatten()
-                .map_or_else(|| weights.optional(&loader.path), |own| Ok(Some(own)))?;
-            let fresh = || {
-                tensor_io::normal(
-                    shape,
-                    deviation,
-                    random::stream(self.params().job.seed.into(), &loader.path, 0),
-                )
-            };
-            anyhow::Ok(loader.trainable(
-                &stored.filter(|stored| is_kept && stored.size() == shape).unwrap_or_else(fresh),
-            ))
+            let stream = random::stream(self.params().job.seed.into(), &loader.path, 0);
+            loader.head_part(tensor_io::normal(shape, deviation, stream), is_kept)
         };
         let tensor = part("weight", &[outputs, inputs], 0.02)?;
         let compute = self.precision().dense;
@@ -188,6 +172,31 @@ impl<'a> Loader<'a> {
             bias,
             lora: None,
         })
+    }
+
+    /// Loads the LayerNorm of a task's head, which always trains.
+    pub fn head_norm(&self, spec: &NormSpec) -> Result<Norm> {
+        let ones = Tensor::ones([spec.features], (Kind::Float, self.context().device));
+        let weight = self.at("weight").head_part(ones, true)?;
+        let bias = match spec.kind == NormKind::LayerNorm {
+            true => self.at("bias").head_part(weight.zeros_like(), true)?,
+            false => weight.zeros_like(),
+        };
+        let kernels = self.context().kernels;
+        Ok(Norm { weight, bias: Some(bias), adds_one: false, eps: spec.eps, kernels })
+    }
+
+    fn head_part(&self, fresh: Tensor, is_kept: bool) -> Result<Tensor> {
+        let Loading { adapter, weights, .. } = self.loading;
+        let beside_adapter = adapter
+            .as_ref()
+            .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", self.path)));
+        let stored = beside_adapter
+            .transpose()?
+            .flatten()
+            .map_or_else(|| weights.optional(&self.path), |own| Ok(Some(own)))?;
+        let kept = stored.filter(|stored| is_kept && stored.size() == fresh.size());
+        Ok(self.trainable(&kept.unwrap_or(fresh)))
     }
 
     /// Loads GPT-2's `Conv1D`, which is a linear layer that is stored `[in, out]`.
