@@ -20,6 +20,7 @@ mod data_rows;
 mod data_tasks;
 mod datasets;
 mod effects;
+mod encoders;
 mod estimate;
 mod exports;
 mod failures;

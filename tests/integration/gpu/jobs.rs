@@ -90,6 +90,20 @@ fn each_form_of_attention_matches_the_cpu_with_one_host_sync_a_step() {
 }
 
 #[test]
+fn modernbert_an_embedder_and_a_wrapper_match_the_cpu_with_one_host_sync_a_step() {
+    let sandbox = simulated_gpu("h100", 1);
+    let cases = crate::encoders::cases();
+    let job = sandbox.text_job("modernbert", &cases[0], json!({}));
+    assert_matches_cpu_with_one_sync_a_step(&sandbox, "modernbert", job);
+    // The fixture's heads are too small for flash attention, and its weights magnify rounding.
+    let decoder = json!({"model": gpu_job(&sandbox, json!({}))["model"]});
+    let job = sandbox.text_job("embedder", &cases[5], decoder);
+    assert_matches_cpu_with_one_sync_a_step(&sandbox, "embedder", job);
+    let job = json!({"model": sandbox.copied_model("wrapper", "mistral3")});
+    assert_matches_cpu_with_one_sync_a_step(&sandbox, "wrapper", job);
+}
+
+#[test]
 fn each_quantizer_matches_the_cpu_with_one_host_sync_a_step() {
     let sandbox = simulated_gpu("h100", 1);
     for (format, bits) in WeightFormat::all_widths() {
