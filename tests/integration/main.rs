@@ -62,5 +62,6 @@ mod trackers;
 mod tuning;
 mod turns;
 mod user_cases;
+mod vocabularies;
 mod webhooks;
 mod wrappers;

@@ -18,6 +18,18 @@ const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 const BYTE: i32 = 6;
 
+/// llama.cpp parses Gemma 4's reasoning and tool calls by these special tokens, and would leave them
+/// out of a reply's text if they were control tokens.
+const MARKERS: [&str; 7] = [
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|tool_response>",
+    "<tool_response|>",
+    "<|\"|>",
+];
+
 /// Returns each id's text and token type. The model may have rows that no token uses.
 fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)> {
     let mut tokens = Vec::from_iter((0..rows).map(|id| (format!("[PAD{id}]"), UNUSED)));
@@ -28,7 +40,8 @@ fn tokens(definition: &Value, rows: usize, has_bytes: bool) -> Vec<(String, i32)
         (id, text.as_str(), if is_byte { BYTE } else { NORMAL })
     });
     let added = definition["added_tokens"].as_array().into_iter().flatten().map(|token| {
-        let kind = if token["special"] == true { CONTROL } else { USER_DEFINED };
+        let is_marker = MARKERS.iter().any(|marker| token["content"] == *marker);
+        let kind = if token["special"] == true && !is_marker { CONTROL } else { USER_DEFINED };
         let is_unknown = has_bytes && token["content"] == model["unk_token"];
         (
             &token["id"],
