@@ -53,6 +53,15 @@ const GEMMA3: Wrapper = Wrapper {
     vision_encoder: None,
 };
 
+const GEMMA4: Wrapper = Wrapper {
+    model_types: &["gemma4"],
+    text_model_type: "gemma4_text",
+    towers: &["model.vision_tower", "model.embed_vision", "model.audio_tower", "model.embed_audio"],
+    renames: &[],
+    classifies: false,
+    ..GEMMA3
+};
+
 const MISTRAL3: Wrapper =
     Wrapper { model_types: &["mistral3"], text_model_type: "mistral", classifies: false, ..GEMMA3 };
 
@@ -93,15 +102,20 @@ const QWEN3_VL_MOE: Wrapper =
 const QWEN3_5: Wrapper = Wrapper {
     model_types: &["qwen3_5"],
     text_model_type: "qwen3_5_text",
+    classifies: true,
     vision_encoder: Some(qwen::qwen3_5),
     ..QWEN3_VL
 };
 
-const QWEN3_5_MOE: Wrapper =
-    Wrapper { model_types: &["qwen3_5_moe"], text_model_type: "qwen3_5_moe_text", ..QWEN3_5 };
+const QWEN3_5_MOE: Wrapper = Wrapper {
+    model_types: &["qwen3_5_moe"],
+    text_model_type: "qwen3_5_moe_text",
+    classifies: false,
+    ..QWEN3_5
+};
 
 pub(super) const WRAPPERS: &[Wrapper] =
-    &[GEMMA3, MISTRAL3, IDEFICS3, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_5, QWEN3_5_MOE];
+    &[GEMMA3, GEMMA4, MISTRAL3, IDEFICS3, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_5, QWEN3_5_MOE];
 
 /// These settings describe the checkpoint's files, so every wrapper shares them.
 const OF_THE_FILES: [&str; 3] = ["dtype", "torch_dtype", "quantization_config"];

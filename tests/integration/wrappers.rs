@@ -9,6 +9,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const TOWERS: &[&str] = &["model.vision_tower", "model.multi_modal_projector"];
+const GEMMA4_TOWERS: &[&str] =
+    &["model.vision_tower", "model.embed_vision", "model.audio_tower", "model.embed_audio"];
+
 fn job_for(sandbox: &Sandbox, wrapper: &str, changes: Value) -> Value {
     let model = sandbox.copied_model(wrapper, wrapper);
     sandbox.write(&format!("{wrapper}/preprocessor_config.json"), r#"{"size": 8}"#);
@@ -38,7 +42,9 @@ fn assert_is_whole(folder: &Path, wrapper: &str) {
 #[test]
 fn an_adapter_leaves_the_image_encoder_alone_and_the_exports_keep_it() {
     let sandbox = Sandbox::new();
-    for wrapper in ["gemma3-multimodal", "mistral3"] {
+    for (wrapper, towers) in
+        [("gemma3-multimodal", TOWERS), ("mistral3", TOWERS), ("gemma4-multimodal", GEMMA4_TOWERS)]
+    {
         let name = format!("{wrapper}-run");
         let run = sandbox.train(&name, job_for(&sandbox, wrapper, json!({})));
         let loss = run.figure("/eval/loss");
@@ -49,7 +55,7 @@ fn an_adapter_leaves_the_image_encoder_alone_and_the_exports_keep_it() {
         );
         assert_eq!(
             run.json("model/adapter_config.json")["exclude_modules"],
-            "(model.vision_tower|model.multi_modal_projector).*"
+            format!("({}).*", towers.join("|"))
         );
         let export = |format: &str, flags: &[&str]| {
             let output = format!("{wrapper}-{format}");
@@ -63,7 +69,7 @@ fn an_adapter_leaves_the_image_encoder_alone_and_the_exports_keep_it() {
         let (folder, _) = export("bnb", &[]);
         assert_is_whole(&folder, wrapper);
         let in_float = read_json(folder.join("config.json"))["quantization_config"].to_string();
-        assert_mentions(&in_float, &["model.vision_tower", "model.multi_modal_projector"]);
+        assert_mentions(&in_float, towers);
     }
 }
 
