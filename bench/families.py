@@ -1,10 +1,12 @@
 """Trains a small model of each decoder family, and loads the results in transformers, PEFT and llama.cpp.
 
-The adapter and the merged model must have the run's loss. The GGUF file in F16 must give the tokens that transformers
-gives under greedy decoding. `llama-server` must be on the PATH.
+The adapter, the merged model and a fully tuned one must have their runs' losses, and the bitsandbytes and
+compressed-tensors exports the losses that Nibble measured for them. The GGUF file in F16 must give the tokens that
+transformers gives under greedy decoding. `llama-server` must be on the PATH.
 """
 
 import json
+import math
 import shutil
 import socket
 import subprocess
@@ -33,7 +35,19 @@ FAMILIES: dict[str, Json] = {
     "glm4": {},
     "smollm3": {},
     "ministral3": {},
+    "qwen3-moe": {},
+    "qwen3-5": {},
+    "qwen3-5-moe": {},
+    "gemma4": {},
+    "gemma4-moe": {},
+    "gpt-oss": {"swiglu_limit": 7.0},
+    "glm4-moe": {},
+    "mixtral": {},
+    "deepseek-v3": {},
+    "deepseek-v3-plain": {},
 }
+# Each export has the run that it is made from, and its flags.
+EXPORTS = {"merged": ["run"], "bnb": ["nf4"], "compressed-tensors": ["run", "--bits", "8"]}
 TEXT = "the quick brown fox jumps over the lazy dog, " * 2
 PROMPT, NEW_TOKENS = 40, 24
 
@@ -69,27 +83,41 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     data.write_text(json.dumps({"text": TEXT}) + "\n")
     job = ["--model", model, "--data-path", data, "--valid-path", data, "--epochs", 3, "--learning-rate", 3e-3]
     [summary] = output_of(nibble, "train", *job, "--num-samples", 0, "--output-dir", run)
-    output_of(nibble, "export", run, "--format", "merged", "--output", folder / "merged")
+    [full] = output_of(nibble, "train", *job, "--num-samples", 0, "--tuner", "full", "--output-dir", folder / "full")
+    output_of(nibble, "train", *job, "--num-samples", 0, "--quant-bits", 4, "--output-dir", folder / "nf4")
+    expected = {run / "model": summary["eval"]["loss"], folder / "full/model": full["eval"]["loss"]}
+    for export, (source, *flags) in EXPORTS.items():
+        [exported] = output_of(nibble, "export", folder / source, "--format", export, *flags, "--output", folder / export)
+        expected[folder / export] = summary["eval"]["loss"] if export == "merged" else exported["check"]["loss"]
     output_of(nibble, "export", run, "--format", "gguf", "--gguf-type", "f16", "--output", folder / f"{name}.gguf")
 
     def load(path: Path) -> Any:
-        return AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
+        loaded, report = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, output_loading_info=True)
+        if report["missing_keys"]:
+            raise ValueError(f"{min(report['missing_keys'])} is missing")
+        return loaded
 
     vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
     ids = [vocabulary[piece] for piece in [*TEXT.replace(" ", "Ġ"), "<|im_end|>"]]
     row = torch.tensor([ids])
     adapted = PeftModel.from_pretrained(load(model), run / "model")
-    losses = [
-        summary["eval"]["loss"],
-        *(float(one(row, labels=row).loss) for one in (adapted, load(folder / "merged"))),
-    ]
+
+    def difference(path: Path) -> float:
+        try:
+            loaded = adapted if path == run / "model" else load(path)
+            return abs(float(loaded(row, labels=row).loss) - float(expected[path]))
+        except (ValueError, RuntimeError, KeyError, AttributeError) as error:
+            print(f"{name}, {path.name}: {str(error)[:300]}", file=sys.stderr)
+            return math.inf
+
+    differences = [difference(path) for path in expected]
     # llama.cpp refuses to return bytes that are not UTF-8, so only ASCII is generated.
     banned = [token for piece, token in vocabulary.items() if len(piece) > 1 or not (piece.isascii() or piece == "Ġ")]
     greedy = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "use_cache": False, "suppress_tokens": banned}
     written = adapted.generate(row[:, :PROMPT], **greedy)[0, PROMPT:].tolist()
     is_same = written == llama_cpp_tokens(folder / f"{name}.gguf", ids[:PROMPT], banned)
-    passes = is_same and abs(losses[1] - losses[0]) < 1e-4 and abs(losses[2] - losses[0]) < 0.02
-    return [name, *(f"{loss:.4f}" for loss in losses), "yes" if is_same else "no", "yes" if passes else "no"]
+    passes = is_same and max(differences[:2]) < 1e-4 and max(differences) < 0.02
+    return [name, *(f"{one:.5f}" for one in differences), "yes" if is_same else "no", "yes" if passes else "no"]
 
 
 def main() -> None:
@@ -102,7 +130,7 @@ def main() -> None:
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             rows.append(try_family(arguments.nibble, name, Path(folder)))
-    print_table(["Fixture", "The run's loss", "In PEFT", "Merged", "llama.cpp's tokens are the same", "Passes"], rows)
+    print_table(["Fixture", "Δ PEFT", "Δ full", *(f"Δ {export}" for export in EXPORTS), "Same tokens", "Passes"], rows)
     sys.exit(any(row[-1] != "yes" for row in rows))
 
 

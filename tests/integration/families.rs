@@ -1,7 +1,10 @@
 //! Tests that a model family defined only by its row in the family table trains, gets an estimate
 //! and exports to GGUF.
 
+mod experts;
+
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -68,8 +71,19 @@ fn phi3s_memory_is_estimated() {
 }
 
 /// These fixtures have a family or a rotary embedding that the other tests do not use.
-pub const OTHER_DECODERS: [&str; 6] =
-    ["gemma3", "glm4", "smollm3", "ministral3", "phi3-longrope", "llama-dynamic"];
+pub const OTHER_DECODERS: [&str; 8] = [
+    "gemma3",
+    "gemma4",
+    "qwen3-5",
+    "glm4",
+    "smollm3",
+    "ministral3",
+    "phi3-longrope",
+    "llama-dynamic",
+];
+/// These fixtures are mixtures of experts, one of each family.
+pub const MIXTURES: [&str; 7] =
+    ["qwen3-moe", "qwen3-5-moe", "gemma4-moe", "gpt-oss", "glm4-moe", "mixtral", "deepseek-v3"];
 
 fn job_for(sandbox: &Sandbox, family: &str) -> Value {
     json!({"model": sandbox.copied_model(family, family), "split": "train", "epochs": 2})
@@ -78,7 +92,7 @@ fn job_for(sandbox: &Sandbox, family: &str) -> Value {
 #[test]
 fn each_family_learns_under_qlora_and_merges_at_the_runs_loss() {
     let sandbox = Sandbox::new();
-    for family in OTHER_DECODERS {
+    for family in OTHER_DECODERS.into_iter().chain(MIXTURES) {
         let (name, merged) = (format!("{family}-run"), format!("{family}-merged"));
         let run = sandbox.train(&name, job_for(&sandbox, family));
         assert!(run.figure("/eval/loss") < run.figure("/eval_before/loss"), "{family}");
@@ -88,29 +102,48 @@ fn each_family_learns_under_qlora_and_merges_at_the_runs_loss() {
     }
 }
 
-#[test]
-fn a_family_with_output_norms_calibrates_and_ships_at_the_runs_loss() {
-    let sandbox = Sandbox::new();
-    let model = sandbox.copied_model("gemma3", "gemma3");
-    let config =
-        merged(read_json(model.join("config.json")), &json!({"query_pre_attn_scalar": 16}));
+/// Copies a fixture with these changes to its configuration.
+fn changed_model(sandbox: &Sandbox, name: &str, family: &str, changes: &Value) -> PathBuf {
+    let model = sandbox.copied_model(name, family);
+    let config = merged(read_json(model.join("config.json")), changes);
     std::fs::write(model.join("config.json"), config.to_string()).unwrap();
-    let job = json!({"model": model, "split": "train", "quant_bits": 0});
-    let float = sandbox.train("float", job.clone()).figure("/eval/loss");
-    let low_bit =
-        json!({"init_from": "float", "tune_first": false, "quant_method": "qat", "quant_bits": 8});
-    let loss = sandbox.train("run", merged(job, &low_bit)).figure("/eval/loss");
-    assert!((loss - float).abs() < 0.01, "{loss} against {float}");
-    let check = &sandbox.export("run", "gguf", "gemma3.gguf", &[])["check"];
-    assert!((check["loss"].as_f64().unwrap() - loss).abs() < 2e-3, "{check}");
-    let file = std::fs::read(sandbox.path("gemma3.gguf")).unwrap();
-    assert_eq!(gguf_shape(&file, "blk.1.post_ffw_norm.weight"), Some(vec![32]));
+    model
+}
+
+#[test]
+fn each_kind_of_layer_calibrates_and_ships_at_the_runs_loss() {
+    let sandbox = Sandbox::new();
+    let cases = [
+        ("gemma3", json!({"query_pre_attn_scalar": 16}), "blk.1.post_ffw_norm.weight", vec![32]),
+        ("gemma4", json!({}), "per_layer_token_embd.weight", vec![259, 4 * 32]),
+        ("qwen3-5", json!({}), "blk.0.ssm_conv1d.weight", vec![8 * 32, 4]),
+        ("gemma4-moe", json!({}), "blk.1.ffn_down_exps.weight", vec![4, 32, 32]),
+        ("gpt-oss", json!({"swiglu_limit": 7}), "blk.0.ffn_up_exps.bias", vec![4, 32]),
+        ("deepseek-v3", json!({}), "blk.1.ffn_gate_exps.weight", vec![6, 32, 32]),
+    ];
+    for (family, changes, tensor, shape) in cases {
+        let [float, run, file] = ["-float", "-run", ".gguf"].map(|end| format!("{family}{end}"));
+        let model = changed_model(&sandbox, family, family, &changes);
+        let job = json!({"model": model, "split": "train", "quant_bits": 0});
+        let low_bit = json!({"init_from": float, "tune_first": false, "quant_method": "qat", "quant_bits": 8});
+        let float = sandbox.train(&float, job.clone()).figure("/eval/loss");
+        let loss = sandbox.train(&run, merged(job, &low_bit)).figure("/eval/loss");
+        assert!((loss - float).abs() < 0.01, "{family}: {loss} against {float}");
+        let check = &sandbox.export(&run, "gguf", &file, &[])["check"];
+        assert!((check["loss"].as_f64().unwrap() - loss).abs() < 2e-3, "{family}: {check}");
+        let file = std::fs::read(sandbox.path(&file)).unwrap();
+        assert_eq!(gguf_shape(&file, tensor), Some(shape), "{tensor}");
+    }
 }
 
 #[test]
 fn a_setting_that_llama_cpp_would_not_follow_is_refused_for_gguf() {
     let sandbox = Sandbox::new();
-    for (family, named) in [("gemma3", "query_pre_attn_scalar"), ("qwen2-yarn", "rope_scaling")] {
+    for (family, named) in [
+        ("gemma3", "query_pre_attn_scalar"),
+        ("qwen2-yarn", "rope_scaling"),
+        ("gpt-oss", "swiglu_limit"),
+    ] {
         let job = merged(job_for(&sandbox, family), &json!({"quant_method": "qat"}));
         assert_mentions(&sandbox.refusal("run", job), &["llama.cpp", named]);
     }
@@ -132,11 +165,17 @@ fn a_setting_that_is_not_computed_is_refused_by_name() {
         ),
         ("gemma3", json!({"final_logit_softcapping": 30.0}), "final_logit_softcapping"),
         ("gemma3", json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
+        ("gemma4", json!({"use_bidirectional_attention": "all"}), "use_bidirectional_attention"),
+        ("gemma4", json!({"per_layer_config": {"1": {"head_dim": 16}}}), "per_layer_config"),
+        ("gemma4", json!({"num_kv_shared_layers": 3}), "num_kv_shared_layers"),
+        ("qwen3-5", json!({"layer_types": ["mamba", "full_attention"]}), "layer_types"),
+        ("qwen3-moe", json!({"num_experts_per_tok": 5}), "num_experts_per_tok"),
+        ("mixtral", json!({"router_jitter_noise": 0.1}), "router_jitter_noise"),
+        ("deepseek-v3", json!({"scoring_func": "softmax"}), "scoring_func"),
+        ("deepseek-v3", json!({"n_group": 4}), "n_group"),
     ];
     for (index, (family, changes, named)) in cases.into_iter().enumerate() {
-        let model = sandbox.copied_model(&format!("model{index}"), family);
-        let config = merged(read_json(model.join("config.json")), &changes);
-        std::fs::write(model.join("config.json"), config.to_string()).unwrap();
+        let model = changed_model(&sandbox, &format!("model{index}"), family, &changes);
         assert_mentions(&sandbox.refusal("run", json!({"model": model})), &[named]);
     }
 }

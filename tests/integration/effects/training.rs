@@ -48,6 +48,14 @@ effects! {
         let gradient = |beta: f64| lab.run_with(beta, job.clone()).series("step", "grad_norm")[0];
         assert!((gradient(0.2) / gradient(0.1) - 2.0).abs() < 1e-4);
     }
+    router_aux_loss_coef(lab) {
+        let job = json!({"model": lab.sandbox.copied_model("mixture", "qwen3-moe")});
+        let [without, with] = [0.0, 0.5].map(|weight| lab.run_with(weight, job.clone()));
+        // The loss is the number of chosen experts, 2, if their loads are even, and at most their number, 4.
+        let added = (with.losses()[0] - without.losses()[0]) / 0.5;
+        assert!((1.95..4.0).contains(&added), "{added}");
+        assert_eq!(with.figure("/eval_before/loss"), without.figure("/eval_before/loss"));
+    }
     epochs(lab) {
         assert_eq!(lab.run(3).figure("/tokens"), 3.0 * usual("/tokens"));
     }

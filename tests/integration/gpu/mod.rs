@@ -2,6 +2,7 @@
 //! GPU's speed.
 
 mod cards;
+mod experts;
 mod failures;
 mod jobs;
 mod nccl;
