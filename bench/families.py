@@ -48,6 +48,8 @@ FAMILIES: dict[str, Json] = {
 }
 # Each export has the run that it is made from, and its flags.
 EXPORTS = {"merged": ["run"], "bnb": ["nf4"], "compressed-tensors": ["run", "--bits", "8"]}
+# The other fixtures have rows that no group size divides, or experts that transformers loads only in float.
+COMPRESSED = {"qwen3-moe", "qwen3-5-moe", "gemma4", "glm4-moe", "mixtral", "deepseek-v3", "deepseek-v3-plain"}
 TEXT = "the quick brown fox jumps over the lazy dog, " * 2
 PROMPT, NEW_TOKENS = 40, 24
 
@@ -87,6 +89,8 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     output_of(nibble, "train", *job, "--num-samples", 0, "--quant-bits", 4, "--output-dir", folder / "nf4")
     expected = {run / "model": summary["eval"]["loss"], folder / "full/model": full["eval"]["loss"]}
     for export, (source, *flags) in EXPORTS.items():
+        if export == "compressed-tensors" and name not in COMPRESSED:
+            continue
         [exported] = output_of(nibble, "export", folder / source, "--format", export, *flags, "--output", folder / export)
         expected[folder / export] = summary["eval"]["loss"] if export == "merged" else exported["check"]["loss"]
     output_of(nibble, "export", run, "--format", "gguf", "--gguf-type", "f16", "--output", folder / f"{name}.gguf")
@@ -95,6 +99,9 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
         loaded, report = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, output_loading_info=True)
         if report["missing_keys"]:
             raise ValueError(f"{min(report['missing_keys'])} is missing")
+        for module in loaded.modules():
+            # bitsandbytes would otherwise compute in bf16 on some processors, with a kernel for larger matrices.
+            module.support_avx512bf16_for_cpu = False
         return loaded
 
     vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
@@ -117,7 +124,8 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     written = adapted.generate(row[:, :PROMPT], **greedy)[0, PROMPT:].tolist()
     is_same = written == llama_cpp_tokens(folder / f"{name}.gguf", ids[:PROMPT], banned)
     passes = is_same and max(differences[:2]) < 1e-4 and max(differences) < 0.02
-    return [name, *(f"{one:.5f}" for one in differences), "yes" if is_same else "no", "yes" if passes else "no"]
+    shown = [f"{one:.5f}" for one in differences] + [""] * (2 + len(EXPORTS) - len(differences))
+    return [name, *shown, "yes" if is_same else "no", "yes" if passes else "no"]
 
 
 def main() -> None:

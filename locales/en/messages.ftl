@@ -225,4 +225,6 @@ model-has-no-router = This model is not a mixture of experts, so it has no route
 router-has-no-aux-loss = This model's router balances its experts with a fixed bias, and has no auxiliary loss. Set this to 0.
 experts-adapted-together = LoRA adapts all of a layer's experts together, and their { $gate } and { $up } as one. Name both or neither, without an expert's number.
 experts-need-plain-lora = PEFT cannot load an adapter that has { $name } on a model's experts. Turn it off, or leave the experts out by setting the target modules to { $modules }.
+compressed-tensors-needs-separate-experts = transformers cannot load this family's experts from compressed-tensors. Use GGUF for a low-bit file.
+calibrated-experts-only-in-nibble = transformers cannot load this family's experts from compressed-tensors, so only Nibble will load the calibrated base. Export the run as merged or as GGUF to use it elsewhere.
 experts-skipped-together = All of a layer's experts must have the same format. Name them without an expert's number.

@@ -221,4 +221,6 @@ model-has-no-router = 该模型不是混合专家（MoE）模型，没有可做�
 router-has-no-aux-loss = 该模型的路由器靠固定偏置来均衡各专家，不使用辅助损失。请将此项设为 0。
 experts-adapted-together = LoRA 会同时作用于一层的所有专家，且 { $gate } 与 { $up } 合为一个矩阵。请两者都写或都不写，并且不要带专家编号。
 experts-need-plain-lora = PEFT 无法加载在专家上使用 { $name } 的适配器。请关闭该项，或把目标模块设为 { $modules }，以跳过专家。
+compressed-tensors-needs-separate-experts = transformers 无法从 compressed-tensors 加载该系列模型的专家权重。如需低比特文件，请使用 GGUF。
+calibrated-experts-only-in-nibble = transformers 无法从 compressed-tensors 加载该系列模型的专家权重，因此校准后的基座只能由 Nibble 加载。如需在其他工具中使用，请导出为合并模型或 GGUF。
 experts-skipped-together = 同一层的所有专家必须使用相同的格式。填写名称时请不要带专家编号。

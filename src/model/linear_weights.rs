@@ -77,6 +77,13 @@ impl TextConfig {
         self.linears().into_iter().map(|linear| linear.path).collect()
     }
 
+    /// Returns whether other tools read the model's routed experts only from float stacks.
+    pub fn has_stacked_experts(&self) -> bool {
+        let mut mixtures =
+            self.architecture.input_stack().layers.iter().filter_map(|layer| layer.mixture());
+        mixtures.any(|mixture| mixture.experts.stacks.is_stacked)
+    }
+
     /// Lists the modules that multiply by a matrix and still always stay in float, as routers do.
     pub fn float_linears(&self) -> Vec<String> {
         let tensors = self.architecture.tensors().into_iter().filter(|own| own.shape.len() == 2);

@@ -20,6 +20,11 @@ pub enum Grid {
         bits: u8,
         group: usize,
     },
+    /// The same, with the middle code as every group's zero point, which is then not stored.
+    SymmetricInteger {
+        bits: u8,
+        group: usize,
+    },
 }
 
 /// How a code becomes a level.
@@ -34,7 +39,7 @@ pub enum Levels {
 /// What a grid subtracts from a scaled level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offsets {
-    /// The grid is symmetric, and its scales may be negative.
+    /// The grid is symmetric, and the scales of ggml's may be negative.
     None,
     /// A block has an offset of its own, which each group multiplies by an integer.
     Minimum,
@@ -67,6 +72,11 @@ impl Grid {
                 offsets: Offsets::ZeroPoint,
                 max_group_scale: 1,
             },
+            Grid::SymmetricInteger { bits, group } => GridSpec {
+                levels: Levels::Uniform { zero: 1 << (bits - 1), lowest_code: 0 },
+                offsets: Offsets::None,
+                ..Grid::Integer { bits, group }.spec()
+            },
         }
     }
 
@@ -78,6 +88,9 @@ impl Grid {
                 let bits = usize::from(bits);
                 (weights * bits + weights / group * (16 + bits)).div_ceil(8)
             }
+            Grid::SymmetricInteger { bits, group } => {
+                (weights * usize::from(bits) + weights / group * 16).div_ceil(8)
+            }
         }
     }
 
@@ -86,7 +99,7 @@ impl Grid {
     pub fn has_bfloat16_scales(self) -> bool {
         match self {
             Grid::Ggml(_) => false,
-            Grid::Integer { .. } => true,
+            Grid::Integer { .. } | Grid::SymmetricInteger { .. } => true,
         }
     }
 

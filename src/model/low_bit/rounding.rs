@@ -143,6 +143,11 @@ impl Rounder<'_> {
                 let (low, high) = (low * low_coverage, high * high_coverage);
                 [(high - low) / f32::from(spec.top_code()), -low]
             }
+            // compressed-tensors' own scales are positive, so its readers may count on that.
+            Offsets::None if matches!(self.grid, Grid::SymmetricInteger { .. }) => {
+                let step = (low / spec.level(0)).max(high / spec.level(spec.top_code()));
+                [step * low_coverage, 0.0]
+            }
             // The weight of the largest magnitude takes the lowest or the highest level.
             Offsets::None => {
                 let extreme = if -low > high { low } else { high };
@@ -288,6 +293,26 @@ mod tests {
         let mut stream = random::stream(0, "weights", 0);
         let mut draw = || (0..12).map(|_| stream.random::<f32>() - 0.5).sum::<f32>() * 0.05;
         (0..count).map(|_| draw()).collect()
+    }
+
+    #[test]
+    fn the_symmetric_integer_grid_has_positive_scales_and_nearly_the_error_of_one_with_zero_points()
+    {
+        let weights = weights(16 * 512);
+        for (bits, group) in [(4, 64), (8, 32)] {
+            let [symmetric, shifted] =
+                [Grid::SymmetricInteger { bits, group }, Grid::Integer { bits, group }]
+                    .map(|grid| GridMatrix::round(grid, weights.clone(), 512));
+            assert!(symmetric.rows.iter().flat_map(|row| &row.scales).all(|&scale| scale > 0.0));
+            let error = |matrix: &GridMatrix| {
+                weights
+                    .iter()
+                    .zip(matrix.dequantize())
+                    .map(|(weight, own)| (weight - own).powi(2))
+                    .sum::<f32>()
+            };
+            assert!(error(&symmetric) < 1.5 * error(&shifted), "{bits} bits");
+        }
     }
 
     #[test]

@@ -130,8 +130,10 @@ fn ggml_type(file_type: GgufType, name: &str, layer: usize, layers: usize) -> Op
 impl Layout {
     /// Plans the file of a job that calibrates, and returns `None` for any other job.
     pub fn of_job(params: &Params, config: &TextConfig) -> Option<Result<Layout, Message>> {
+        // The result of `gptq` is its adapter, which is of use even where no other tool loads its base.
+        let plan = if params.leaves_adapter() { Layout::plan } else { Layout::new };
         let layout =
-            Layout::new(Target::of_job(params)?, config, |path| params.quantization.skips(path));
+            plan(Target::of_job(params)?, config, |path: &str| params.quantization.skips(path));
         Some(layout.and_then(|layout| {
             let quantizes = config.linear_paths().iter().any(|path| layout.grid(path).is_some());
             if quantizes { Ok(layout) } else { Err(msg!("nothing-to-calibrate")) }
@@ -140,6 +142,17 @@ impl Layout {
 
     /// Plans the file of a decoder. The linear layers for which `skips` is true stay in float.
     pub fn new(
+        target: Target,
+        config: &TextConfig,
+        skips: impl Fn(&str) -> bool,
+    ) -> Result<Layout, Message> {
+        if matches!(target, Target::CompressedTensors { .. }) && config.has_stacked_experts() {
+            return Err(msg!("compressed-tensors-needs-separate-experts"));
+        }
+        Layout::plan(target, config, skips)
+    }
+
+    fn plan(
         target: Target,
         config: &TextConfig,
         skips: impl Fn(&str) -> bool,
@@ -164,7 +177,14 @@ impl Layout {
             }
             Target::CompressedTensors { bits, group_size } => {
                 let widths = Vec::from_iter(quantized.iter().map(|linear| linear.inputs));
-                Some(Grid::Integer { bits, group: group_for(&widths, group_size)? as usize })
+                let group = group_for(&widths, group_size)? as usize;
+                // transformers reads no zero points for routed experts. One bit cannot do without them.
+                let is_symmetric = bits > 1 && linears.iter().any(|own| own.expert.is_some());
+                Some(if is_symmetric {
+                    Grid::SymmetricInteger { bits, group }
+                } else {
+                    Grid::Integer { bits, group }
+                })
             }
         };
         let stack = config.architecture.input_stack();

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nibble::io::files::write_json;
-use nibble::model::low_bit::{Grid, GridMatrix};
+use nibble::model::low_bit::{Grid, GridMatrix, GridSpec, Offsets};
 use nibble::model::{BaseModel, GGML_BLOCKS};
 use serde_json::{Value, json};
 
@@ -69,13 +69,15 @@ pub fn write_model(
     in_float.retain(|path| !quantized.contains(path));
     let mut config = base.source.json("config.json")?;
     config["quantization_config"] = match grid {
-        Some(Grid::Integer { bits, group }) => compressed_tensors_config(bits, group, &in_float),
+        Some(grid @ (Grid::Integer { .. } | Grid::SymmetricInteger { .. })) => {
+            compressed_tensors_config(grid.spec(), &in_float)
+        }
         Some(Grid::Ggml(_)) | None => json!({"quant_method": GGML_BLOCKS, "bits": bits}),
     };
     Ok(write_json(&folder.join("config.json"), &config)?)
 }
 
-fn compressed_tensors_config(bits: u8, group_size: usize, in_float: &[String]) -> Value {
+fn compressed_tensors_config(spec: GridSpec, in_float: &[String]) -> Value {
     json!({
         "quant_method": "compressed-tensors",
         "format": "pack-quantized",
@@ -87,11 +89,11 @@ fn compressed_tensors_config(bits: u8, group_size: usize, in_float: &[String]) -
             "input_activations": null,
             "output_activations": null,
             "weights": {
-                "num_bits": bits,
+                "num_bits": spec.bits,
                 "type": "int",
-                "symmetric": false,
+                "symmetric": spec.offsets == Offsets::None,
                 "strategy": "group",
-                "group_size": group_size,
+                "group_size": spec.group,
                 "dynamic": false,
                 "actorder": null,
             },

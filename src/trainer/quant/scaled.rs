@@ -84,13 +84,21 @@ impl Scaling {
         }
         let (codes, scales) = (to_bytes(codes), floats_of(&self.float_scales()));
         let zero_points = self.zero_points.as_ref().map_or(vec![zero; scales.len()], to_bytes);
-        let mut matrix = GridMatrix::zeros(Grid::Integer { bits, group }, outputs, inputs);
+        let is_symmetric = self.zero_points.is_none() && zero == 1 << (bits - 1);
+        let grid = if is_symmetric {
+            Grid::SymmetricInteger { bits, group }
+        } else {
+            Grid::Integer { bits, group }
+        };
+        let mut matrix = GridMatrix::zeros(grid, outputs, inputs);
         let groups = inputs / group;
         for (at, row) in matrix.rows.iter_mut().enumerate() {
             row.codes.copy_from_slice(&codes[at * inputs..][..inputs]);
             row.scales.copy_from_slice(&scales[at * groups..][..groups]);
-            row.offsets.copy_from_slice(&row.scales);
-            row.group_offsets.copy_from_slice(&zero_points[at * groups..][..groups]);
+            if !is_symmetric {
+                row.offsets.copy_from_slice(&row.scales);
+                row.group_offsets.copy_from_slice(&zero_points[at * groups..][..groups]);
+            }
         }
         Some(matrix)
     }

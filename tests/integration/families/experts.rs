@@ -133,6 +133,28 @@ fn full_tuning_and_merging_keep_the_checkpoints_tensors() {
 }
 
 #[test]
+fn experts_ship_in_compressed_tensors_without_zero_points_at_the_runs_loss() {
+    let sandbox = Sandbox::new();
+    let low_bit =
+        json!({"quant_method": "qat", "quant_format": "compressed-tensors", "max_steps": 2});
+    let run = sandbox.train("run", merged(job_for(&sandbox, "qwen3-moe"), &low_bit));
+    let check = &sandbox.export("run", "compressed-tensors", "export", &[])["check"];
+    assert!((check["loss"].as_f64().unwrap() - run.figure("/eval/loss")).abs() < 1e-4, "{check}");
+    let config = read_json(sandbox.path("export/config.json"))["quantization_config"].take();
+    assert_eq!(config["config_groups"]["group_0"]["weights"]["symmetric"], true);
+    assert_eq!(
+        config["ignore"],
+        json!(["model.layers.0.mlp.gate", "model.layers.1.mlp.gate", "lm_head"])
+    );
+    let names =
+        Vec::from_iter(shapes(sandbox.path("export/model.safetensors")).into_keys()).join(" ");
+    assert!(
+        names.contains("experts.3.up_proj.weight_packed") && !names.contains("zero_point"),
+        "{names}"
+    );
+}
+
+#[test]
 fn experts_in_mxfp4_train_as_their_values_do() {
     const LEVELS: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     let sandbox = Sandbox::new();
@@ -192,6 +214,11 @@ fn what_experts_cannot_do_is_refused_with_a_remedy() {
             "qwen3-moe",
             json!({"quant_skip_modules": "model.layers.0.mlp.experts.1"}),
             vec!["same format"],
+        ),
+        (
+            "gpt-oss",
+            json!({"quant_method": "qat", "quant_format": "compressed-tensors"}),
+            vec!["Use GGUF"],
         ),
         ("glm4-moe", json!({"router_aux_loss_coef": 0.1}), vec!["no auxiliary loss"]),
         ("qwen3-5", json!({"router_aux_loss_coef": 0.1}), vec!["not a mixture of experts"]),

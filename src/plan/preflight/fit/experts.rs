@@ -59,6 +59,13 @@ pub(super) fn check(
         }
     }
 
+    if params.calibrated_format().is_some()
+        && params.leaves_adapter()
+        && config.has_stacked_experts()
+    {
+        diagnostics.warn("quant_method", msg!("calibrated-experts-only-in-nibble"));
+    }
+
     // A file stacks each matrix of a layer's experts as one tensor, of one type.
     let skips = |path: &str| params.quantization.skips(path);
     let differs_from_first = |linear: &LinearWeight| {

@@ -76,7 +76,7 @@ fn place_tensors(
         let encoding = match source.module().and_then(|module| layout.grid(module)) {
             Some(Grid::Ggml(ggml_type)) => Encoding::Blocks(ggml_type),
             _ if is_small => Encoding::F32,
-            Some(Grid::Integer { .. }) | None => Encoding::F16,
+            Some(Grid::Integer { .. } | Grid::SymmetricInteger { .. }) | None => Encoding::F16,
         };
         let mut arrangement = Arrangement::of(decoder, &name, *source.shape.first()? as usize);
         if norm == Some(NormKind::RmsNormPlusOne) {

@@ -1,5 +1,5 @@
 //! The `pack-quantized` format of compressed-tensors, which vLLM and transformers load. Nibble writes
-//! it with a zero point for each group, and also reads it without, and with activation order.
+//! it with a zero point for each group or without, and also reads it with activation order.
 //!
 //! ```text
 //! weight_packed      int32 [out, words(in)]         each row's codes
@@ -10,7 +10,7 @@
 //! ```
 
 use anyhow::Result;
-use nibble::model::low_bit::{Grid, GridMatrix, bitstream};
+use nibble::model::low_bit::{Grid, GridMatrix, Offsets, bitstream};
 use nibble::params::Quantization;
 use rayon::prelude::*;
 use safetensors::Dtype;
@@ -58,7 +58,9 @@ pub(super) fn stored(bits: u8, matrix: &GridMatrix, float: Kind) -> NamedTensors
         (ZERO_POINTS, Tensor::from_slice(&zero_points).view([groups as i64, -1]).tr().contiguous()),
         (SHAPE, Tensor::from_slice(&[outputs, matrix.width() as i64])),
     ];
-    parts.map(|(name, tensor)| (name.to_owned(), tensor)).into()
+    let has_zero_points = matrix.grid.spec().offsets == Offsets::ZeroPoint;
+    let parts = parts.into_iter().filter(|(name, _)| has_zero_points || *name != ZERO_POINTS);
+    parts.map(|(name, tensor)| (name.to_owned(), tensor)).collect()
 }
 
 fn restore(

@@ -108,7 +108,9 @@ pub fn read_grid(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>> 
 pub fn stored_grid(matrix: &GridMatrix, float: Kind) -> NamedTensors {
     match matrix.grid {
         Grid::Ggml(ggml_type) => ggml_blocks::stored(ggml_type, matrix),
-        Grid::Integer { bits, .. } => compressed_tensors::stored(bits, matrix, float),
+        Grid::Integer { bits, .. } | Grid::SymmetricInteger { bits, .. } => {
+            compressed_tensors::stored(bits, matrix, float)
+        }
     }
 }
 
