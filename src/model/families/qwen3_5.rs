@@ -38,8 +38,8 @@ pub fn decoder(
     let interval = size(config, "full_attention_interval")? as usize;
     let is_linear = llama::layer_types(config, &sizes, "linear_attention", interval)?;
     let delta_rule = delta_rule(config, &sizes)?;
-    let gguf = gguf(config, architecture, &delta_rule, llama::period(&is_linear));
     let rope = llama::partial_rope(config, &sizes)?;
+    let gguf = gguf(config, architecture, &delta_rule, &rope, llama::period(&is_linear));
     let decoder = llama::body(config, &sizes, gguf, vec![rope], |index| {
         let mixer = if is_linear[index] {
             TokenMixer::DeltaRule(delta_rule.clone().into())
@@ -103,11 +103,14 @@ fn gguf(
     config: &Value,
     architecture: &'static str,
     delta_rule: &DeltaRuleSpec,
+    rope: &RopeSpec,
     period: Option<usize>,
 ) -> GgufSpec {
     let DeltaRuleSpec { key_heads, value_heads, key_dim, value_dim, .. } = *delta_rule;
     let sections = RopeSpec::settings(config)["mrope_section"].clone();
-    let [time, rows, columns] = serde_json::from_value(sections).unwrap_or([11, 11, 10]);
+    // The pairs of features take turns at an image's time, row and column, which are equal in text.
+    let in_turns = [2, 1, 0].map(|earlier| (rope.dim as u32 / 2 + earlier) / 3);
+    let [time, rows, columns] = serde_json::from_value(sections).unwrap_or(in_turns);
     let counts = [
         ("full_attention_interval", period.unwrap_or(1) as i64),
         ("ssm.conv_kernel", delta_rule.convolution.shape[2]),
