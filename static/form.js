@@ -97,7 +97,10 @@ form.addEventListener("input", ({ target }) => {
   refresh();
 });
 form.addEventListener("change", refresh);
-form.addEventListener("click", ({ target }) => target.dataset.fill && fill(target.dataset.fill, target.value));
+form.addEventListener("click", ({ target }) => {
+  const chip = target.closest("[data-fill]");
+  if (chip) fill(chip.dataset.fill, chip.value);
+});
 
 const picker = document.getElementById("file");
 document.getElementById("upload").addEventListener("click", () => picker.click());

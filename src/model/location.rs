@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use super::{Adapter, ModelSource};
 use crate::io::files::absolute;
 use crate::io::hub::{Hub, Revision};
@@ -20,6 +22,8 @@ pub struct ModelLocation {
     pub revision: Option<String>,
     /// The folder of an adapter for that base, or of a fully tuned model that replaces it.
     pub trained: Option<String>,
+    /// If this is given, it stands for the base's JSON files, and nothing is looked up.
+    pub outline: Option<&'static Value>,
 }
 
 pub(super) struct Resolved {
@@ -38,13 +42,17 @@ impl ModelLocation {
             hub: params.job.hub,
             revision: params.job.model_revision.clone(),
             trained: params.tuning.init_from.clone(),
+            outline: None,
         }
     }
 
     /// Opens the files of the model that `resolve` has named.
     pub(super) fn open(&self, name: &str) -> Result<ModelSource, Message> {
         let revision = Revision { hub: self.hub, name: self.revision.as_deref() };
-        ModelSource::find(name, revision, "config.json")
+        match self.outline {
+            Some(files) => Ok(ModelSource::of_outline(name, files)),
+            None => ModelSource::find(name, revision, "config.json"),
+        }
     }
 
     pub(super) fn resolve(&self) -> Result<Resolved, FieldError> {

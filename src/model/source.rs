@@ -21,7 +21,16 @@ const SINGLE_FILE: &str = "model.safetensors";
 pub struct ModelSource {
     /// The Hub id, or the folder's absolute path.
     pub name: String,
-    repo: Option<Repo>,
+    origin: Origin,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Folder,
+    Hub(Repo),
+    /// The contents of JSON files by their names. This is enough for an estimate, but there are no
+    /// weights to be had.
+    Outline(&'static Value),
 }
 
 impl ModelSource {
@@ -40,7 +49,7 @@ impl ModelSource {
         if folder.is_dir() {
             Ok(ModelSource {
                 name: folder.components().collect::<PathBuf>().display().to_string(),
-                repo: None,
+                origin: Origin::Folder,
             })
         } else if hub::is_repo_id(typed) {
             Ok(ModelSource::of_repo(typed, Repo::open_model(typed, revision, anchor)?))
@@ -50,24 +59,36 @@ impl ModelSource {
     }
 
     pub fn of_repo(id: &str, repo: Repo) -> ModelSource {
-        ModelSource { name: id.to_owned(), repo: Some(repo) }
+        ModelSource { name: id.to_owned(), origin: Origin::Hub(repo) }
+    }
+
+    pub(super) fn of_outline(id: &str, files: &'static Value) -> ModelSource {
+        ModelSource { name: id.to_owned(), origin: Origin::Outline(files) }
+    }
+
+    fn repo(&self) -> Option<&Repo> {
+        match &self.origin {
+            Origin::Hub(repo) => Some(repo),
+            Origin::Folder | Origin::Outline(_) => None,
+        }
     }
 
     /// Returns the commit, or `None` for a folder and for a hub that pins no commits.
     pub fn commit(&self) -> Option<&str> {
-        self.repo.as_ref().and_then(Repo::commit)
+        self.repo().and_then(Repo::commit)
     }
 
     /// Returns a warning if an outage has hidden any of the files that were looked for so far.
     pub fn outage_warning(&self) -> Option<Message> {
-        self.repo.as_ref()?.outage_warning()
+        self.repo()?.outage_warning()
     }
 
     /// Returns a file's path if it needs no download.
     pub fn on_disk(&self, name: &str) -> Option<PathBuf> {
-        match &self.repo {
-            Some(repo) => repo.cached(name),
-            None => self.in_folder(name).ok().flatten(),
+        match &self.origin {
+            Origin::Folder => self.in_folder(name).ok().flatten(),
+            Origin::Hub(repo) => repo.cached(name),
+            Origin::Outline(_) => None,
         }
     }
 
@@ -83,6 +104,9 @@ impl ModelSource {
 
     /// Returns a JSON file's content, or null if there is no such file.
     pub fn json(&self, name: &str) -> Result<Value, Message> {
+        if let Origin::Outline(files) = self.origin {
+            return Ok(files[name].clone());
+        }
         let Some(path) = self.optional(name)? else { return Ok(Value::Null) };
         let text = fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?;
         serde_json::from_str(text.trim_start_matches('\u{feff}'))
@@ -113,7 +137,7 @@ impl ModelSource {
         if shards.is_empty() {
             return Err(self.missing_file_error(msg!("model-no-safetensors", model = &self.name)));
         }
-        let can_download = self.repo.as_ref().is_some_and(|repo| repo.unreachable().is_none());
+        let can_download = self.repo().is_some_and(|repo| repo.unreachable().is_none());
         for shard in &shards {
             let inside =
                 Path::new(shard).components().all(|part| matches!(part, Component::Normal(_)));
@@ -140,15 +164,19 @@ impl ModelSource {
     }
 
     fn has(&self, name: &str) -> Result<bool, Message> {
-        self.repo
-            .as_ref()
-            .map_or_else(|| Ok(self.in_folder(name)?.is_some()), |repo| repo.has(name))
+        match &self.origin {
+            Origin::Folder => Ok(self.in_folder(name)?.is_some()),
+            Origin::Hub(repo) => repo.has(name),
+            Origin::Outline(files) => Ok(name == SINGLE_FILE || files.get(name).is_some()),
+        }
     }
 
     fn fetch(&self, name: &str, on_progress: OnProgress) -> Result<Option<PathBuf>, Message> {
-        self.repo
-            .as_ref()
-            .map_or_else(|| self.in_folder(name), |repo| repo.fetch(name, on_progress))
+        match &self.origin {
+            Origin::Folder => self.in_folder(name),
+            Origin::Hub(repo) => repo.fetch(name, on_progress),
+            Origin::Outline(files) => Ok(files.get(name).map(|_| name.into())),
+        }
     }
 
     fn in_folder(&self, name: &str) -> Result<Option<PathBuf>, Message> {
@@ -158,6 +186,6 @@ impl ModelSource {
 
     /// Returns the error for a missing file, which is the outage itself if the Hub is unreachable.
     fn missing_file_error(&self, otherwise: Message) -> Message {
-        self.repo.as_ref().and_then(Repo::unreachable).cloned().unwrap_or(otherwise)
+        self.repo().and_then(Repo::unreachable).cloned().unwrap_or(otherwise)
     }
 }

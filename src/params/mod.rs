@@ -90,7 +90,7 @@ pub use qat::Qat;
 pub use quantization::{ComputeDtype, QuantFormat, QuantMethod, QuantType, Quantization};
 pub use request::{Request, named, unknown_parameter};
 pub use slb::{Recipe, Slb};
-pub use tasks::{Backbone, FEATURED_MODELS, Modality, RowKind, Task, TaskSpec};
+pub use tasks::{Backbone, Modality, RowKind, Task, TaskSpec};
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
 pub use tuning::{Tuner, Tuning};

@@ -23,9 +23,9 @@ impl TeacherModel {
         let mut params = Params { tokenizer: Default::default(), ..student.clone() };
         let mut location = ModelLocation {
             model: typed.clone(),
-            hub: student.job.hub,
             revision: None,
             trained: None,
+            ..ModelLocation::of_job(student)
         };
         let folder = absolute(typed);
         if folder.is_dir() {

@@ -36,6 +36,7 @@ const ROUTES: &[(&str, Rank, u16)] = &[
     ("POST /jobs/import", Member, 200),
     ("POST /jobs/preview", Member, 200),
     ("POST /jobs/estimate", Member, 200),
+    ("POST /jobs/suggestions", Member, 200),
     ("GET /jobs/{id}", Member, 200),
     ("GET /jobs/{id}/chart", Member, 200),
     ("GET /jobs/{id}/clone", Member, 200),

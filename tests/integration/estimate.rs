@@ -1,5 +1,7 @@
 //! Tests the memory and time estimates against real runs.
 
+mod suggestions;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

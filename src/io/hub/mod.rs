@@ -54,6 +54,9 @@ pub struct HubSpec {
     /// Whether a revision resolves to a commit that can be asked for again. Otherwise a run records
     /// a fingerprint of its base's weights, as it does for a folder.
     pub pins_commits: bool,
+    /// The Python module whose `snapshot_download` must fetch a model for transformers, which looks
+    /// ids up on Hugging Face alone.
+    pub python_downloader: Option<&'static str>,
     /// A `data_path` that starts with one of these is on this hub, whatever the job's hub is.
     dataset_prefixes: &'static [&'static str],
     /// Returns the files and folders in which the hub's Python client may keep tokens.

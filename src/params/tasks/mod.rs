@@ -51,8 +51,8 @@ choice!(Task {
     Tabular = "tabular",
 });
 
-/// The form gives this many of a task's suggested models a button each.
-pub const FEATURED_MODELS: usize = 4;
+/// An error names this many of a task's suggested models.
+const NAMED_MODELS: usize = 4;
 
 const CHECKPOINT_EXPORTS: &[ExportFormat] = &[Adapter, Merged, Bnb, Packed];
 const LANGUAGE_MODEL_EXPORTS: &[ExportFormat] =
@@ -76,7 +76,8 @@ pub struct TaskSpec {
     /// The metrics that an evaluation may report besides the loss. The first one that a run has
     /// ranks it.
     pub metrics: &'static [&'static str],
-    /// The form opens with the first of these models.
+    /// The form opens with the first of these models. They have their ids on Hugging Face, and a text
+    /// model also has an entry in `plan/preflight/suggested_models.json`.
     pub suggested_models: &'static [&'static str],
     /// The `data_path` of a built-in sample that suits the task.
     pub sample: Option<&'static str>,
@@ -202,7 +203,7 @@ impl Task {
 
     /// Explains that a model cannot be trained for this task, and names some that can.
     pub fn unsuited_model(self, model: &str) -> Message {
-        let models = list(self.spec().suggested_models.iter().take(FEATURED_MODELS));
+        let models = list(self.spec().suggested_models.iter().take(NAMED_MODELS));
         msg!("model-unsuited", model = excerpt(model), task = self.to_string(), models = models)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::models::{CHINESE_BERT, DISTILBERT, MINILM, XLM_ROBERTA};
+use super::models::{CHINESE_BERT, DISTILBERT, MINILM, MODERN_BERT, XLM_ROBERTA};
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
 use crate::params::columns::{
     Kind, LABEL, LABEL_LIST, Layout, Slot, TEXTS, layout, since_v2, slot,
@@ -27,7 +27,7 @@ pub const SPEC: TaskSpec = TaskSpec {
     truncates: true,
     inputs: &["text"],
     metrics: &["accuracy", "micro_f1", "macro_f1", "exact_match", "auc"],
-    suggested_models: &[DISTILBERT, MINILM, CHINESE_BERT, XLM_ROBERTA],
+    suggested_models: &[DISTILBERT, MINILM, CHINESE_BERT, MODERN_BERT, XLM_ROBERTA],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::models::{CHINESE_BERT, DISTILBERT, MINILM, XLM_ROBERTA};
+use super::models::{CHINESE_BERT, DISTILBERT, MINILM, MODERN_BERT, XLM_ROBERTA};
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
 use crate::params::columns::{Kind, SCORE, TEXTS, layout, slot};
 use crate::params::defaults;
@@ -16,7 +16,7 @@ pub const SPEC: TaskSpec = TaskSpec {
     truncates: true,
     inputs: &["text"],
     metrics: &["rmse", "mae", "r2"],
-    suggested_models: &[DISTILBERT, MINILM, CHINESE_BERT, XLM_ROBERTA],
+    suggested_models: &[DISTILBERT, MINILM, CHINESE_BERT, MODERN_BERT, XLM_ROBERTA],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| defaults::for_small_text_models(job, json!({}), 5e-5),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::models::{CHINESE_BERT, XLM_ROBERTA};
+use super::models::{CHINESE_BERT, MODERN_BERT, XLM_ROBERTA};
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
 use crate::params::columns::{Kind, layout, slot};
 use crate::params::defaults;
@@ -26,6 +26,7 @@ pub const SPEC: TaskSpec = TaskSpec {
         "google-bert/bert-base-cased",
         CHINESE_BERT,
         "FacebookAI/roberta-base",
+        MODERN_BERT,
         XLM_ROBERTA,
     ],
     sample: None,

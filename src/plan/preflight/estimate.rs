@@ -31,6 +31,8 @@ pub struct Estimate {
     pub work: f64,
     /// A job that trains the weights that it ships exports a model of this size.
     pub file_bytes: Option<u64>,
+    /// This counts a text model's parameters, without those of its vision encoder or a task's head.
+    pub parameters: Option<u64>,
     /// This counts the steps of all stages.
     pub steps: u64,
     /// If the job does not fit, this holds the changes that make it fit, and the peak with them.
@@ -68,6 +70,10 @@ impl Estimate {
             fits,
             work: epochs * rows_per_epoch as f64 * per_row,
             file_bytes,
+            parameters: match workload {
+                Workload::Text { config, .. } => Some(config.parameter_count()),
+                Workload::Images { .. } | Workload::Table { .. } => None,
+            },
             steps,
             remedy,
         }
@@ -96,7 +102,7 @@ fn halvings(start: u32, least: u32) -> impl Iterator<Item = u32> {
 }
 
 impl Workload {
-    fn peak(&self, params: &Params, budget: DeviceBudget) -> u64 {
+    pub(super) fn peak(&self, params: &Params, budget: DeviceBudget) -> u64 {
         match self {
             Workload::Text { config, teacher, lengths } => {
                 TextPlan::new(config, teacher.as_deref(), params, budget, lengths).peak_bytes

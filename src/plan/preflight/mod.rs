@@ -4,6 +4,7 @@ mod estimate;
 mod fit;
 pub mod inherit;
 mod site;
+mod suggestions;
 mod table;
 mod vision;
 
@@ -27,6 +28,7 @@ use crate::util::stage::{self, Input};
 pub use estimate::Estimate;
 use estimate::Workload;
 pub use site::ServerResources;
+pub use suggestions::{Suggestions, suggested_id};
 
 /// Rows tokenized from the start of each file. The rest are read, and only the longest of them
 /// tokenized.

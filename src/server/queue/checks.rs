@@ -106,6 +106,17 @@ impl Queue {
         .await?
     }
 
+    /// Returns what jobs can run on. While no trainer can start, that is a guess, and the reason
+    /// comes with it.
+    pub async fn site(&self) -> Result<(ServerResources, Option<Message>), ServiceError> {
+        let (hardware, no_trainer) = match self.current_hardware().await {
+            Err(ServiceError::Unavailable(reason)) => (cpu_only(), Some(reason)),
+            probed => (probed?, None),
+        };
+        let cluster = self.cluster.clone();
+        Ok((ServerResources { hardware, cpu_slots: self.cpu_slots, cluster }, no_trainer))
+    }
+
     /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id.
     pub fn request(&self, mut values: Values) -> Request {
         for name in ["init_from", "teacher_model"] {
@@ -142,12 +153,7 @@ impl Queue {
         }
         let request = self.request(values);
         // A job can be checked and queued while no trainer can start. It then waits for one.
-        let (hardware, no_trainer) = match self.current_hardware().await {
-            Err(ServiceError::Unavailable(reason)) => (cpu_only(), Some(reason)),
-            probed => (probed?, None),
-        };
-        let site =
-            ServerResources { hardware, cpu_slots: self.cpu_slots, cluster: self.cluster.clone() };
+        let (site, no_trainer) = self.site().await?;
         let mut outcome = self.read(user, purpose, Check { request, site: Some(site) }).await?;
         if let Some(reason) = no_trainer {
             note_unknown_hardware(&mut outcome, reason);

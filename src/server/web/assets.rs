@@ -19,6 +19,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "page.js",
     "form.js",
     "estimate.js",
+    "suggestions.js",
     "upload.js",
     "datasets.js",
     "preview.js",

@@ -53,6 +53,7 @@ fn table() -> Vec<Route> {
         Member POST "/jobs/import" => pages::form::import,
         Member POST "/jobs/preview" => pages::form::preview,
         Member POST "/jobs/estimate" => pages::form::estimate,
+        Member POST "/jobs/suggestions" => pages::suggestions::marks,
         Member GET "/jobs/{id}" => pages::job::show,
         Member GET "/jobs/{id}/chart" => pages::chart::series,
         Member GET "/jobs/{id}/clone" => pages::form::clone_of,

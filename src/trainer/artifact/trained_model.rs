@@ -123,27 +123,15 @@ impl TrainedModel {
 
     /// Returns where the base is by itself, at the commit that was trained on if its hub pins one.
     pub fn base_location(&self) -> ModelLocation {
-        let job = &self.params.job;
-        let (hub, revision) = (job.hub, job.model_revision.clone());
-        if let Some(base) = &self.packed_base {
-            return ModelLocation {
-                model: base.display().to_string(),
-                hub,
-                revision,
-                trained: None,
-            };
+        let base = ModelLocation { trained: None, ..ModelLocation::of_job(&self.params) };
+        if let Some(packed) = &self.packed_base {
+            return ModelLocation { model: packed.display().to_string(), ..base };
         }
-        let commit = self
-            .summary
-            .as_ref()
-            .and_then(|summary| summary.base_version.clone())
-            .filter(|_| hub.spec().pins_commits && nibble::io::hub::is_repo_id(&job.model));
-        ModelLocation {
-            model: job.model.clone(),
-            hub,
-            revision: commit.or(revision),
-            trained: None,
-        }
+        let commit =
+            self.summary.as_ref().and_then(|summary| summary.base_version.clone()).filter(|_| {
+                base.hub.spec().pins_commits && nibble::io::hub::is_repo_id(&base.model)
+            });
+        ModelLocation { revision: commit.or(base.revision), ..base }
     }
 
     /// Returns where the trained model is.

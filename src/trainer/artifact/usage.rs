@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use nibble::io::hub::is_repo_id;
 use nibble::model::Wrapper;
 use nibble::model::vision::ImageModelConfig;
 use nibble::params::model_names::is_built_in;
@@ -237,8 +238,13 @@ impl TransformersLoader<'_> {
             .model_revision
             .iter()
             .map(|revision| format!("revision={}", quoted(revision)));
-        let arguments =
-            list([quoted(&params.job.model)].into_iter().chain(revision).chain(config_arguments));
+        let mut base = list([quoted(&params.job.model)].into_iter().chain(revision));
+        let downloader = params.job.hub.spec().python_downloader;
+        if let Some(module) = downloader.filter(|_| is_repo_id(&params.job.model)) {
+            imports.push(format!("from {module} import snapshot_download"));
+            base = format!("snapshot_download({base})");
+        }
+        let arguments = list([base].into_iter().chain(config_arguments));
         let load = |more: &str| format!("base = {}.from_pretrained({arguments}{more})", self.class);
         let skipped = Value::from_iter(BTreeSet::from_iter(
             entries(&settings.quant_skip_modules).chain(self.float_heads.iter().copied()),

@@ -31,7 +31,7 @@ fn fetch_and_work_offline(mut sandbox: Sandbox, hub: &str) -> [Value; 2] {
     sandbox.variables[0].1.clone_from(&broken.url);
     let run =
         sandbox.train("run", json!({"hub": hub, "model": "org/tiny", "data_path": "org/sums"}));
-    assert_eq!(run.warnings(), "", "every file is cached or known to be absent");
+    assert_eq!(run.warnings(), "[]", "every file is cached or known to be absent");
     sandbox.export("run", "merged", "merged", &[]);
     let again = fetch(&sandbox, &["org/tiny", "--hub", hub]);
     assert_mentions(&text(&again.stderr), &["could not be checked"]);
@@ -62,7 +62,9 @@ fn after_a_fetch_from_modelscope_a_job_needs_no_network() {
     let mock = modelscope::start(&mut sandbox);
     let served = sandbox.path("served/models/org/tiny/master");
     std::fs::rename(served.join("model.safetensors"), served.join("part.safetensors")).unwrap();
-    let names = tensors(&served.join("part.safetensors"), "").into_keys();
+    let weights = std::fs::read(served.join("part.safetensors")).unwrap();
+    let weights = safetensors::SafeTensors::deserialize(&weights).unwrap();
+    let names = weights.names().into_iter();
     let index =
         json!({"weight_map": Value::from_iter(names.map(|name| (name, "part.safetensors")))});
     std::fs::write(served.join("model.safetensors.index.json"), index.to_string()).unwrap();

@@ -29,7 +29,9 @@ fn whatever_opens_a_finished_run_finds_its_base_and_data_on_the_same_hub() {
     let mut sandbox = Sandbox::new();
     let mock = start(&mut sandbox);
     let run = sandbox.train("run", job(json!({"tokenizer": "org/tiny", "valid_path": "org/sums"})));
-    assert_eq!(run.warnings(), "");
+    assert_eq!(run.warnings(), "[]");
+    let card = fs::read_to_string(sandbox.path("run/model/README.md")).unwrap();
+    assert_mentions(&card, &["from modelscope import", "(snapshot_download(\"org/tiny\")"]);
     assert_eq!(
         fs::read(sandbox.path(SNAPSHOT).join("model.safetensors")).unwrap(),
         fs::read(tiny_model().join("model.safetensors")).unwrap()

@@ -23,6 +23,7 @@ use resolve::{Blob, Located};
 pub const SPEC: HubSpec = HubSpec {
     default_revision: "main",
     pins_commits: true,
+    python_downloader: None,
     dataset_prefixes: &["hf://datasets/", "https://huggingface.co/datasets/"],
     token_files: settings::token_files,
     open_model,

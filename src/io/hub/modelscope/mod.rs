@@ -23,6 +23,7 @@ use cache::Cache;
 pub const SPEC: HubSpec = HubSpec {
     default_revision: "master",
     pins_commits: false,
+    python_downloader: Some("modelscope"),
     dataset_prefixes: &[
         "ms://datasets/",
         "https://modelscope.cn/datasets/",

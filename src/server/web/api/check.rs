@@ -26,6 +26,8 @@ struct Estimate {
     steps: u64,
     train_rows: usize,
     valid_rows: usize,
+    /// This counts a text model's parameters, without those of its vision encoder or a task's head.
+    parameters: Option<u64>,
     /// A `qat` job exports a model of this size.
     file_bytes: Option<u64>,
     /// This predicts `summary.peak_memory_mib`.
@@ -60,6 +62,7 @@ pub async fn check(
             steps: memory.steps,
             train_rows,
             valid_rows,
+            parameters: memory.parameters,
             file_bytes: memory.file_bytes,
             peak_memory_mib: memory.peak_bytes >> 20,
             device_memory_mib: memory.device_bytes >> 20,

@@ -6,10 +6,9 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use nibble::params::{
-    self, Backend, FEATURED_MODELS, GROUPS, JobMetadata, Request, Task, Values, plain,
-};
-use nibble::plan::preflight::Checked;
+use nibble::io::hub::Hub;
+use nibble::params::{self, Backend, GROUPS, JobMetadata, Request, Task, Values, plain};
+use nibble::plan::preflight::{Checked, suggested_id};
 use nibble::util::error::Diagnostics;
 use serde_json::{Value, json};
 
@@ -59,7 +58,7 @@ struct FormPage<'a> {
 
 impl FormPage<'_> {
     fn all_models(&self) -> std::collections::BTreeSet<&'static str> {
-        self.shortcuts.iter().flat_map(|shortcuts| shortcuts.models).copied().collect()
+        self.shortcuts.iter().flat_map(|shortcuts| &shortcuts.models).copied().collect()
     }
 }
 
@@ -80,20 +79,22 @@ impl Group {
     }
 }
 
-/// The buttons that fill in a model or the sample, for the tasks that share them.
+/// The buttons that fill in a model or the sample, on one hub for the tasks that share them.
 struct Shortcuts {
     when: Value,
     applies: bool,
-    models: &'static [&'static str],
+    models: Vec<&'static str>,
     sample: &'static str,
 }
 
 impl Shortcuts {
-    fn all(current: Task) -> Vec<Shortcuts> {
-        let of_tasks = |tasks: &[Task]| Shortcuts {
-            when: json!({"task": tasks}),
-            applies: tasks.contains(&current),
-            models: tasks[0].spec().suggested_models,
+    fn all(current: &params::Job) -> Vec<Shortcuts> {
+        let on_hub = |tasks: &[Task], hub: Hub| Shortcuts {
+            when: json!({"task": tasks, "hub": [hub]}),
+            applies: tasks.contains(&current.task) && hub == current.hub,
+            models: Vec::from_iter(
+                tasks[0].spec().suggested_models.iter().map(|model| suggested_id(model, hub)),
+            ),
             sample: prefill::sample_of(tasks[0]),
         };
         Task::ALL
@@ -101,7 +102,7 @@ impl Shortcuts {
                 a.spec().suggested_models == b.spec().suggested_models
                     && prefill::sample_of(a) == prefill::sample_of(b)
             })
-            .map(of_tasks)
+            .flat_map(|tasks| Hub::ALL.iter().map(|&hub| on_hub(tasks, hub)))
             .collect()
     }
 }
@@ -188,7 +189,7 @@ pub(super) async fn render(
             .chain(fieldless_errors.map(|error| error.message.render(page.lang)))
             .collect(),
         estimate: estimate.unwrap_or_else(|| Estimate::unknown(page.lang, Vec::new())),
-        shortcuts: Shortcuts::all(prefill::resolve(typed).job.task),
+        shortcuts: Shortcuts::all(&prefill::resolve(typed).job),
         uploads: tokio::task::block_in_place(|| app.uploads.list()),
         presets,
         preset_name: &filled.preset_name,

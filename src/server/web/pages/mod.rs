@@ -34,6 +34,7 @@ mod scatter;
 mod schedule;
 mod snippets;
 pub mod storage;
+pub mod suggestions;
 mod tradeoff_plot;
 
 use std::convert::Infallible;

@@ -3,9 +3,10 @@
 
 use nibble::params::model_names::is_named_vit;
 use nibble::params::{
-    self, Modality, Objective, Params, QuantMethod, Request, Task, Values, WeightFormat,
+    self, Job, Modality, Objective, Params, QuantMethod, Request, Task, Values, WeightFormat,
     defaults_for, plain,
 };
+use nibble::plan::preflight::suggested_id;
 use serde_json::{Value, json};
 
 /// Unlike a script, the form starts quantized.
@@ -51,9 +52,10 @@ fn method_for(job: &Params) -> QuantMethod {
 
 /// Returns every parameter's prefilled value, given the choices made for the others.
 pub fn usual(chosen: &Values) -> Values {
-    let task = resolve(chosen).job.task;
+    let Job { task, hub, .. } = resolve(chosen).job;
+    let model = suggested_id(task.spec().suggested_models[0], hub);
     let mut start = object(json!({
-        "model": task.spec().suggested_models[0], "data_path": sample_of(task), "quant_bits": BITS,
+        "model": model, "data_path": sample_of(task), "quant_bits": BITS,
     }));
     let job = |start: &Values| resolve(&start.clone().into_iter().chain(chosen.clone()).collect());
     let first = job(&start);
