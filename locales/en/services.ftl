@@ -14,10 +14,6 @@ hub-bad-token = { $endpoint } does not accept the token, which may have expired 
 hub-retrying = A request to the Hub failed ({ $detail }). Trying again in { $seconds } s.
 hub-files-unconfirmed = { $id } is read from the cache, as if it had none of these files: { $files }. If it has one, the result may differ. { $reason }
 
-param-hub = Hub
-    .help = Where the ids of models, tokenizers and datasets are looked up.
-    .choice-huggingface = Hugging Face
-    .choice-modelscope = ModelScope
 modelscope-unreachable = Cannot reach { $endpoint } ({ $detail }). Check the network, set MODELSCOPE_ENDPOINT to another address before starting Nibble, or give a local path.
 modelscope-corrupt = The download of { $url } did not match its checksum and was discarded. Try again.
 modelscope-forbidden = { $endpoint } refuses access to { $id } ({ $detail }). If it needs an application, make one on its page there. Then start Nibble with MODELSCOPE_API_TOKEN set to a valid token of that account.

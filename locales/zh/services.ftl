@@ -14,10 +14,6 @@ hub-bad-token = { $endpoint } 不接受这个 token，它可能已过期或被�
 hub-retrying = 请求 Hub 失败（{ $detail }），{ $seconds } 秒后重试。
 hub-files-unconfirmed = { $id } 从缓存读取，并视为没有这些文件：{ $files }。如果其中某个实际存在，结果可能不同。{ $reason }
 
-param-hub = 下载来源
-    .help = 模型、分词器和数据集的 ID 到哪个平台查找。
-    .choice-huggingface = Hugging Face
-    .choice-modelscope = 魔搭 ModelScope
 modelscope-unreachable = 连不上 { $endpoint }（{ $detail }）。请检查网络，或在启动 Nibble 前把 MODELSCOPE_ENDPOINT 设为其他地址，也可以直接填本地路径。
 modelscope-corrupt = { $url } 下载后校验不通过，已丢弃。请重试。
 modelscope-forbidden = { $endpoint } 拒绝访问 { $id }（{ $detail }）。如果它需要申请，请先到它的页面申请，再把 MODELSCOPE_API_TOKEN 设为该账号的有效 token 并重启 Nibble。

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::io::files::unreadable;
 use crate::io::hub::{DatasetPath, Hub, Repo, Revision, is_repo_id};
-use crate::model::ModelSource;
+use crate::model::{ModelSource, PREPROCESSOR, embedder};
 use crate::msg;
 use crate::util::i18n::{Message, excerpt};
 
@@ -21,9 +21,12 @@ const MODEL_FILES: &[&str] = &[
     "vocab.txt",
     "chat_template.jinja",
     "chat_template.json",
-    "preprocessor_config.json",
+    PREPROCESSOR,
     "processor_config.json",
-    "1_Pooling/config.json",
+    "video_preprocessor_config.json",
+    embedder::MODULES,
+    embedder::POOLING,
+    embedder::PROMPTS,
 ];
 const DATASET_CARD: &str = "README.md";
 

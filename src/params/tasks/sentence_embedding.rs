@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::models::MINILM;
+use super::models::{MINILM, MODERN_BERT};
 use super::{Backbone, CHECKPOINT_EXPORTS, Modality, Objective, RowKind, TaskSpec};
 use crate::params::columns::{Kind, LABEL, Layout, Slot, layout, since_v2, slot};
 use crate::params::{Trainer, defaults};
@@ -62,7 +62,13 @@ pub const SPEC: TaskSpec = TaskSpec {
     truncates: true,
     inputs: &["sentence1", "sentence2"],
     metrics: &["spearman", "accuracy", "recall_at_1", "recall_at_5", "recall_at_10"],
-    suggested_models: &[MINILM, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"],
+    suggested_models: &[
+        MINILM,
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        MODERN_BERT,
+        "Qwen/Qwen3-Embedding-0.6B",
+        "Qwen/Qwen3-Embedding-8B",
+    ],
     sample: None,
     exports: CHECKPOINT_EXPORTS,
     defaults: |job| {
