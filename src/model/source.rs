@@ -122,6 +122,11 @@ impl ModelSource {
         }
     }
 
+    /// Whether the weights are the files that the index names.
+    pub fn is_sharded(&self) -> Result<bool, Message> {
+        Ok(!self.has(SINGLE_FILE)?)
+    }
+
     /// Returns the names of the safetensors files, without downloading them.
     pub fn weight_files(&self) -> Result<Vec<String>, Message> {
         if self.has(SINGLE_FILE)? {

@@ -88,23 +88,35 @@ pub fn modern_name(stored: &str) -> String {
         .fold(stored.to_owned(), |name, (modern, legacy)| name.replace(legacy, modern))
 }
 
-/// Returns the file that holds a tensor, and its name there. The names of a model with a head have
-/// a prefix that those of the same model without one lack, and an older multimodal checkpoint has
-/// prefixes of its own.
+impl TensorFile {
+    /// Lists the names under which a checkpoint may store a tensor. The names of a model with a head
+    /// have a prefix that those of the same model without one lack, and an older multimodal checkpoint
+    /// has prefixes of its own. A language model that transformers saved by itself may keep the prefix
+    /// that it had in a multimodal one.
+    pub fn stored_names(name: &str) -> impl Iterator<Item = String> {
+        let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
+        static ROOTS: LazyLock<BTreeSet<&str>> =
+            LazyLock::new(|| FAMILIES.iter().map(|family| family.root).collect());
+        let rooted = ROOTS.iter().map(move |root| format!("{root}{name}"));
+        let wrapped = name.strip_prefix("model.").map(|own| format!("model.language_model.{own}"));
+        let legacy = |name: &str| {
+            let mut renames = LEGACY_NAMES.iter();
+            renames.find_map(|(modern, legacy)| {
+                Some(format!("{}{legacy}", name.strip_suffix(modern)?))
+            })
+        };
+        [name.to_owned()]
+            .into_iter()
+            .chain(WRAPPERS.iter().filter_map(move |wrapper| wrapper.older_name(name)))
+            .chain(bare)
+            .chain(rooted)
+            .chain(wrapped)
+            .flat_map(move |name| legacy(&name).into_iter().chain([name]))
+    }
+}
+
+/// Returns the file that holds a tensor, and its name there.
 pub fn find_tensor<'f>(files: &'f [TensorFile], name: &str) -> Option<(&'f TensorFile, String)> {
-    let bare = name.split_once('.').map(|(_, bare)| bare.to_owned());
-    static ROOTS: LazyLock<BTreeSet<&str>> =
-        LazyLock::new(|| FAMILIES.iter().map(|family| family.root).collect());
-    let rooted = ROOTS.iter().map(|root| format!("{root}{name}"));
-    let legacy = |name: &str| {
-        let mut renames = LEGACY_NAMES.iter();
-        renames.find_map(|(modern, legacy)| Some(format!("{}{legacy}", name.strip_suffix(modern)?)))
-    };
-    let mut names = [name.to_owned()]
-        .into_iter()
-        .chain(WRAPPERS.iter().filter_map(|wrapper| wrapper.older_name(name)))
-        .chain(bare)
-        .chain(rooted)
-        .flat_map(|name| legacy(&name).into_iter().chain([name]));
-    names.find_map(|name| Some((files.iter().find(|file| file.info(&name).is_some())?, name)))
+    TensorFile::stored_names(name)
+        .find_map(|name| Some((files.iter().find(|file| file.info(&name).is_some())?, name)))
 }

@@ -3,6 +3,7 @@
 mod access;
 mod datasets;
 mod fetch;
+mod index;
 mod modelscope;
 mod network;
 

@@ -51,10 +51,6 @@ fn open(typed: &str, hub: Hub, field: &str) -> Result<Arc<Archive>, FieldError> 
 }
 
 impl Sources {
-    pub fn find(data: &Data) -> Result<Sources, FieldError> {
-        Sources::of_job(&Params { data: data.clone(), ..Params::default() })
-    }
-
     pub fn of_job(params: &Params) -> Result<Sources, FieldError> {
         let data = &params.data;
         let archive = open(&data.data_path, params.job.hub, "data_path")?;

@@ -92,10 +92,6 @@ pub fn is_local(typed: &str) -> bool {
 }
 
 impl Archive {
-    pub fn open(typed: &str) -> Result<Archive, Message> {
-        Archive::find(typed, Hub::default())
-    }
-
     /// Opens what `typed` names. A dataset's id is looked up on `hub`, unless it names its own.
     pub fn find(typed: &str, hub: Hub) -> Result<Archive, Message> {
         let path = absolute(typed);

@@ -6,6 +6,7 @@ pub mod inherit;
 mod site;
 mod suggestions;
 mod table;
+mod tensor_index;
 mod vision;
 
 use std::path::Path;
@@ -22,7 +23,7 @@ use crate::msg;
 use crate::params::annealing::Annealing;
 use crate::params::{Data, Modality, Objective, Params, Request, plain};
 use crate::plan::teacher::TeacherModel;
-use crate::util::error::{Diagnostics, FieldError};
+use crate::util::error::{AtField, Diagnostics, FieldError};
 use crate::util::i18n::{Message, bytes, list};
 use crate::util::stage::{self, Input};
 pub use estimate::Estimate;
@@ -116,6 +117,8 @@ fn check_text(
     };
     if let Some(base) = &base {
         fit::to_model(params, base, diagnostics);
+        let _stage = stage::enter(Input::Model, "model");
+        diagnostics.keep(tensor_index::check(base).at("model"));
     }
     let teacher = diagnostics.keep(TeacherModel::open(params)).flatten();
     let Corpus { train, valid, warnings, .. } =
