@@ -91,7 +91,7 @@ def check(url: str, folder: Path, task: str, scratch: Path) -> int | str:
     try:
         return int(call(f"{url}/api/v1/jobs/check", job)["estimate"]["parameters"])
     except HTTPError as error:
-        return f"refused: {json.load(error)['error']}"
+        return f"refused: {json.load(error)['errors'][0]['message']}"
 
 
 def compare(url: str, folder: Path, scratch: Path) -> list[object]:

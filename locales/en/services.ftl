@@ -27,8 +27,8 @@ fetch-dataset-revision = A job reads a dataset at its default branch, so no othe
 fetch-from-cache = The cache has the files, but whether they are current could not be checked. { $reason }
 fetch-file = Fetching { $file }
 
-suggestions-on-gpu = ✓ fits in the GPU's { $memory }, and ✗ does not. Each figure is the estimated peak with this form's settings, if every row has { $length } tokens. Shorter rows need less.
-suggestions-on-cpu = ✓ fits in the { $memory } of main memory, and ✗ does not. Each figure is the estimated peak on the CPU with this form's settings, if every row has { $length } tokens. Shorter rows need less.
+suggestions-on-gpu = ✓ fits in the GPU's { $memory }, and ✗ does not. Each figure is the estimated peak with this form's settings, if every row has { $length } tokens. Shorter rows need less, and so does recomputation, which by default comes on when memory is tight.
+suggestions-on-cpu = ✓ fits in the { $memory } of main memory, and ✗ does not. Each figure is the estimated peak on the CPU with this form's settings, if every row has { $length } tokens. Shorter rows need less, and so does recomputation, which by default comes on when memory is tight.
 suggestion-fits = The estimated peak leaves a tenth of the memory free.
 suggestion-too-large = The estimated peak is over nine tenths of the memory. Choose this model to see whether other settings make it fit.
 suggestion-unsuited = needs other settings

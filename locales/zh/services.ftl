@@ -27,8 +27,8 @@ fetch-dataset-revision = 任务只读取数据集的默认分支，因此不下�
 fetch-from-cache = 缓存里已有这些文件，但无法确认它们是不是最新的。{ $reason }
 fetch-file = 正在获取 { $file }
 
-suggestions-on-gpu = ✓ 表示 { $memory } 显存装得下，✗ 表示装不下。数字是按本表单的设置、假定每行都有 { $length } 个 token 估算的峰值；行越短，所需越少。
-suggestions-on-cpu = ✓ 表示 { $memory } 内存装得下，✗ 表示装不下。数字是按本表单的设置、假定每行都有 { $length } 个 token 估算的 CPU 训练峰值；行越短，所需越少。
+suggestions-on-gpu = ✓ 表示 { $memory } 显存装得下，✗ 表示装不下。数字是按本表单的设置、假定每行都有 { $length } 个 token 估算的峰值；行越短，所需越少。空间紧张时默认会开启梯度检查点，峰值也随之降低。
+suggestions-on-cpu = ✓ 表示 { $memory } 内存装得下，✗ 表示装不下。数字是按本表单的设置、假定每行都有 { $length } 个 token 估算的 CPU 训练峰值；行越短，所需越少。空间紧张时默认会开启梯度检查点，峰值也随之降低。
 suggestion-fits = 估算的峰值之外还留有一成内存。
 suggestion-too-large = 估算的峰值超过了内存的九成。选中这个模型，可以查看换用其他设置能否装下。
 suggestion-unsuited = 需改设置

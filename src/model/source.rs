@@ -43,19 +43,20 @@ impl ModelSource {
     /// Opens a folder, or else a hub's repository. `anchor` is a file that the repository must have.
     pub fn find(typed: &str, revision: Revision, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);
-        if folder.is_dir() || !hub::is_repo_id(typed) {
-            allowed_paths::admit(&folder)?;
+        if !folder.is_dir() && hub::is_repo_id(typed) {
+            return Ok(ModelSource::of_repo(typed, Repo::open_model(typed, revision, anchor)?));
         }
-        if folder.is_dir() {
-            Ok(ModelSource {
-                name: folder.components().collect::<PathBuf>().display().to_string(),
-                origin: Origin::Folder,
-            })
-        } else if hub::is_repo_id(typed) {
-            Ok(ModelSource::of_repo(typed, Repo::open_model(typed, revision, anchor)?))
-        } else {
-            Err(msg!("model-not-found", model = typed))
+        ModelSource::of_folder(typed.as_ref())
+    }
+
+    pub fn of_folder(given: &Path) -> Result<ModelSource, Message> {
+        let folder = absolute(&given.to_string_lossy());
+        allowed_paths::admit(&folder)?;
+        if !folder.is_dir() {
+            return Err(msg!("model-not-found", model = given));
         }
+        let name = folder.components().collect::<PathBuf>().display().to_string();
+        Ok(ModelSource { name, origin: Origin::Folder })
     }
 
     pub fn of_repo(id: &str, repo: Repo) -> ModelSource {

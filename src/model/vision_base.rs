@@ -58,7 +58,7 @@ impl VisionBaseModel {
     /// Returns the classes that the stored head was trained for.
     pub fn trained_labels(&self) -> Vec<String> {
         let Some(adapter) = &self.adapter else { return self.classifier.labels() };
-        let source = ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json");
+        let source = ModelSource::of_folder(&adapter.folder);
         source
             .and_then(|source| ImageModelConfig::load(&source))
             .map(|classifier| classifier.labels())

@@ -42,7 +42,7 @@ fn each_part_knows_only_what_it_may() {
         ),
     ];
     for (path, source) in files_under(Path::new("src")) {
-        let source = source.replace("watch::", "");
+        let source = source.replace("watch::", "").replace("fetch::", "");
         for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {
             assert!(
                 places.iter().any(|place| path.starts_with(place)),

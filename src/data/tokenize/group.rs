@@ -81,8 +81,7 @@ impl<'a> TokenizerGroup<'a> {
     pub fn encoder(&self, adapter: Option<&Path>) -> Result<Encoder, FieldError> {
         let tokenizer = match adapter.filter(|folder| folder.join(TOKENIZER_FILE).exists()) {
             Some(folder) => {
-                let source = ModelSource::open(&folder.to_string_lossy(), None, TOKENIZER_FILE)
-                    .at("init_from")?;
+                let source = ModelSource::of_folder(folder).at("init_from")?;
                 Arc::new(ChatTokenizer::load(
                     source,
                     "init_from",

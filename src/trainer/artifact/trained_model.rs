@@ -175,7 +175,7 @@ impl TrainedModel {
     /// prompt. It prints the run's own date, so that the run's rows get the tokens that they had.
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
-        let own = ModelSource::open(&self.folder.to_string_lossy(), None, "tokenizer.json")?;
+        let own = ModelSource::of_folder(&self.folder)?;
         params.data.chat_template =
             own.json("tokenizer_config.json")?["chat_template"].as_str().map(Into::into);
         params.tokenizer.tokenizer = Some(own.name);

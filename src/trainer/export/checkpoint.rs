@@ -72,7 +72,7 @@ pub fn merged(
     copy_beside_weights(&run.folder, folder)?;
 
     // An image classifier's run has its own configuration, with its classes.
-    let own = ModelSource::open(&run.folder.to_string_lossy(), None, CONFIG)?.json(CONFIG)?;
+    let own = ModelSource::of_folder(&run.folder)?.json(CONFIG)?;
     let mut config = if own.is_null() { source.json(CONFIG)? } else { own };
     config.as_object_mut().map(|config| config.shift_remove("quantization_config"));
     let text_config = config.get_mut("text_config").and_then(Value::as_object_mut);

@@ -72,7 +72,7 @@ fn write(folder: &Path, config: &Value) -> Result<()> {
     if config["model_type"] == "idefics3" {
         fs::write(folder.join("chat_template.jinja"), TEMPLATE)?;
     }
-    let source = ModelSource::open(&folder.to_string_lossy(), None, "config.json")?;
+    let source = ModelSource::of_folder(folder)?;
     let shapes = match config["model_type"].as_str() {
         Some("detr") => {
             let network = ImageModelConfig::load(&source)?.network()?;
