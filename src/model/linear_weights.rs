@@ -15,6 +15,7 @@ pub struct LinearWeight {
     pub outputs: i64,
     /// Whether the checkpoint stores it as `[inputs, outputs]`.
     pub inputs_first: bool,
+    pub has_bias: bool,
     pub expert: Option<ExpertMatrix>,
 }
 
@@ -54,6 +55,7 @@ impl TextConfig {
                     inputs: linear.inputs,
                     outputs: linear.outputs,
                     inputs_first: linear.inputs_first,
+                    has_bias: linear.has_bias,
                     expert: linear.expert,
                 }));
             }
@@ -66,6 +68,7 @@ impl TextConfig {
                     inputs: linear.inputs,
                     outputs: linear.outputs,
                     inputs_first: false,
+                    has_bias: linear.has_bias,
                     expert: None,
                 });
             }

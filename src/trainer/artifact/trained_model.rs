@@ -247,6 +247,7 @@ impl TrainedModel {
                 outputs: linear.outputs,
                 inputs_first: false,
                 expert: None,
+                has_bias: linear.has_bias,
                 may_be_adapted: true,
             }),
             _ => None,

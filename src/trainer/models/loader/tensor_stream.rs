@@ -32,6 +32,7 @@ pub struct Matrix {
     pub outputs: i64,
     /// If this is true, the float weight is stored `[in, out]`.
     pub inputs_first: bool,
+    pub has_bias: bool,
     pub may_be_adapted: bool,
     pub expert: Option<ExpertMatrix>,
 }
@@ -73,19 +74,15 @@ pub struct TensorStream<'a> {
 impl TensorSources {
     /// Describes a text model, whose weights are in `files`.
     pub fn of_text(config: &TextConfig, files: Vec<PathBuf>, adapter: Option<Adapter>) -> Self {
-        let of_block = |LinearWeight { path, inputs, outputs, inputs_first, expert }| Matrix {
-            path,
-            inputs,
-            outputs,
-            inputs_first,
-            may_be_adapted: true,
-            expert,
+        let of_block = |LinearWeight { path, inputs, outputs, inputs_first, has_bias, expert }| {
+            Matrix { path, inputs, outputs, inputs_first, has_bias, may_be_adapted: true, expert }
         };
         let head = Matrix {
             path: "lm_head".to_owned(),
             inputs: config.hidden,
             outputs: config.vocab,
             inputs_first: false,
+            has_bias: false,
             may_be_adapted: false,
             expert: None,
         };
@@ -170,6 +167,12 @@ impl<'a> TensorStream<'a> {
         );
         listed.retain(|(name, ..)| {
             tensor_sources.tied != Some(name) && entries.iter().all(|entry| entry.name != *name)
+        });
+        // AutoGPTQ stores zeros for a bias that the model lacks, and llama.cpp refuses a surplus tensor.
+        listed.retain(|(name, ..)| {
+            let layer =
+                name.strip_suffix(".bias").and_then(|own| by_name.get(&format!("{own}.weight")));
+            layer.is_none_or(|matrix| matrix.has_bias || !matrix.may_be_adapted)
         });
         let with_state: HashSet<&str> =
             companions.iter().filter_map(|name| Some(name.split_once(".weight.")?.0)).collect();
