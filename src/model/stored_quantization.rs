@@ -259,6 +259,7 @@ fn compressed_tensors(config: Section) -> Result<StoredQuantization, Message> {
     let of_weights = Vec::from_iter(all.iter().filter(|own| !own.values["weights"].is_null()));
     let described = of_weights.iter().map(|&&scheme| compressed_scheme(config, scheme));
     let described = described.collect::<Result<Vec<_>, _>>()?;
+    let tallest_block = described.iter().filter_map(|own| own.block).max();
     let widest = described.into_iter().max_by_key(|own| own.settings.quant_bits);
     let widest = widest.ok_or_else(|| config.refusal("config_groups"))?;
     let targets = Vec::from_iter(of_weights.iter().flat_map(|scheme| scheme.names("targets")));
@@ -276,6 +277,7 @@ fn compressed_tensors(config: Section) -> Result<StoredQuantization, Message> {
     Ok(StoredQuantization {
         settings: own_settings.unwrap_or(widest.settings.clone()),
         quantizes_activations,
+        block: tallest_block,
         only: (!targets.contains(&"Linear")).then(|| layers_named(&targets)),
         left_in_float: layers_named(config.names("ignore")),
         ..widest

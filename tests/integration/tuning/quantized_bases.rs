@@ -86,6 +86,56 @@ fn a_quantized_base_has_transformers_loss_and_exports_as_it_was_trained() {
 }
 
 #[test]
+fn a_quantized_base_serves_the_playground_a_classifier_and_qat() {
+    let sandbox = Sandbox::new();
+    let model = quantized_model(&sandbox, "int-rows", json!({}));
+    let job = json!({"model": model, "quant_bits": 0, "num_samples": 1, "max_new_tokens": 4});
+    let server = Server::start(&sandbox);
+    let id = server.submit(&sandbox.job(job));
+    server.wait_until(id, "succeeded");
+    let samples = server.run(id).events("sample");
+    for (side, sample) in ["-base", ""].into_iter().zip(samples) {
+        let messages = json!([{"role": "user", "content": "0+0?"}]);
+        let request = json!({"model": format!("job-{id}{side}"), "messages": messages, "temperature": 0, "max_tokens": 4});
+        let reply = server.post("/v1/chat/completions", &request).json();
+        assert_eq!(reply["choices"][0]["message"]["content"], sample["outputs"][0]);
+    }
+
+    let row = |at: usize| json!({"text": (["no", "yes"][at % 2]), "label": (["a", "b"][at % 2])});
+    sandbox.write_rows("labels.jsonl", (0..8).map(row));
+    let job = json!({
+        "model": model, "quant_bits": 0, "task": "text-classification", "data_path": "labels.jsonl",
+        "valid_path": "labels.jsonl",
+    });
+    let trained = sandbox.train("classifier", job).figure("/eval/loss");
+    assert!((sandbox.loss_of("classifier", "labels.jsonl") - trained).abs() < 1e-5);
+
+    let job = json!({
+        "model": model, "quant_method": "qat", "quant_bits": 8, "tune_first": false, "generate_rows": false,
+        "max_steps": 1, "valid_path": "data.jsonl",
+    });
+    let run = sandbox.train("qat", job);
+    assert!((run.figure("/eval/loss") - run.figure("/eval_before/loss")).abs() < 0.1);
+}
+
+#[test]
+fn a_quantized_base_trains_on_the_simulated_gpu_as_on_the_cpu() {
+    let sandbox = simulated_gpu("h100", 1);
+    for name in ["gptq-reordered", "fp8-tensor"] {
+        let job = json!({"model": quantized_model(&sandbox, name, json!({})), "quant_bits": 0, "valid_path": "data.jsonl"});
+        let [cpu, gpu] = ["cpu", "auto"].map(|device| {
+            let changes = json!({"device": device, "learning_rate": 1e-3});
+            sandbox.train(&format!("{name}-{device}"), merged(job.clone(), &changes))
+        });
+        assert!(gpu.summary()["device"].as_str().unwrap().starts_with("cuda:"));
+        assert!(!gpu.warnings().contains("kernel"), "{}", gpu.warnings());
+        for figure in ["/eval_before/loss", "/eval/loss"] {
+            assert!((gpu.figure(figure) / cpu.figure(figure) - 1.0).abs() < 0.02, "{name}{figure}");
+        }
+    }
+}
+
+#[test]
 fn the_check_says_how_a_base_is_stored_and_refuses_another_method() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);

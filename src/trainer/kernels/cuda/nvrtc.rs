@@ -126,7 +126,7 @@ mod tests {
                 String::from_utf8_lossy(&nvrtc.compile(element, capability).unwrap()).into_owned();
             assert_eq!(
                 kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(),
-                12
+                13
             );
         }
         assert!(nvrtc.compile("Unknown", 90).unwrap_err().to_string().contains("Unknown"));

@@ -72,12 +72,14 @@ pub(super) fn scaling_of(
         [down, across] if down > 0 && across > 0 => [down, across],
         _ => return Err(layer.unreadable().into()),
     };
-    // Only the configuration tells the size of blocks that do not divide the matrix.
+    // Only the configuration tells the size of a short last group, or of a block of several rows.
     let declared = layer.files.stored_quantization()?.and_then(|own| own.block);
     let even = [0, 1].map(|axis| layer.shape[axis] / blocks[axis]);
-    let divides = [0, 1].iter().all(|&axis| layer.shape[axis] % blocks[axis] == 0);
+    let in_even_groups = blocks[0] == layer.shape[0] && layer.shape[1] % blocks[1] == 0;
     let block = declared.filter(|&block| blocks_in(layer.shape, block) == blocks);
-    let block = block.or(divides.then_some(even)).ok_or_else(|| layer.unreadable())?;
+    let block = block
+        .or((in_even_groups || blocks == [1, 1]).then_some(even))
+        .ok_or_else(|| layer.unreadable())?;
     let in_order = Tensor::arange(layer.shape[1], (Kind::Int, Device::Cpu))
         .divide_scalar_mode(block[1], "floor");
     let column_blocks = checked_column_blocks(layer, order, blocks[1])?;
