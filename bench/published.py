@@ -78,13 +78,13 @@ def describe_index(folder: Path) -> str:
 
 def check(url: str, folder: Path, task: str, scratch: Path) -> int | str:
     """Returns Nibble's parameter count, or the reason why its check refuses the model."""
-    rows = {
+    rows: dict[str, list[Json]] = {
         "llm-sft": [{"prompt": "1+1?", "response": str(number)} for number in range(8)],
         "text-classification": [{"text": str(number), "label": number % 2} for number in range(8)],
         "sentence-embedding": [{"anchor": str(number), "positive": f"{number}!"} for number in range(8)],
-    }[task]
+    }
     data = scratch / f"{task}.jsonl"
-    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows[task]))
     job = {"task": task, "hub": "modelscope", "model": f"published/{folder.name}", "data_path": str(data)}
     if not (folder / "tokenizer.json").is_file():
         job["tokenizer"] = str(HERE.parent / "tests/fixtures/llama")
