@@ -94,6 +94,14 @@ fn a_fully_tuned_result_and_its_low_bit_exports_stay_whole() {
 }
 
 #[test]
+fn the_snippet_leaves_in_float_the_linear_layers_that_training_did() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.train("run", json!({"model": sandbox.copied_model("gemma4", "gemma4")}));
+    let card = fs::read_to_string(run.0.join("model/README.md")).unwrap();
+    assert_mentions(&card, &["\"model.per_layer_model_projection\""]);
+}
+
+#[test]
 fn a_head_is_tied_as_the_top_level_says_unless_the_checkpoint_has_its_own() {
     let sandbox = Sandbox::new();
     let is_tied = |wrapper: &str, top: Value, text: bool| {

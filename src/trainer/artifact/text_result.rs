@@ -67,8 +67,11 @@ impl TextResult<'_> {
             }
             Some(_) | None => name,
         });
+        let float_linears = base.config.float_linears();
         let float_heads = Vec::from_iter(
-            heads.chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
+            heads
+                .chain(float_linears.iter().map(String::as_str))
+                .chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
         );
         Ok(model_card(
             folder,
