@@ -18,6 +18,8 @@ from typing import Any
 from urllib.request import Request, urlopen
 
 import torch
+from bitsandbytes.functional import dequantize_4bit
+from bitsandbytes.nn import Linear4bit
 from peft import PeftModel
 from programs import HERE, Json, output_of, parser, print_table
 from transformers import AutoModelForCausalLM
@@ -40,7 +42,7 @@ FAMILIES: dict[str, Json] = {
     "qwen3-5-moe": {},
     "gemma4": {},
     "gemma4-moe": {},
-    "gpt-oss": {"swiglu_limit": 7.0},
+    "gpt-oss": {"swiglu_limit": 7.0, "rope_parameters": USUAL_YARN},
     "glm4-moe": {},
     "mixtral": {},
     "deepseek-v3": {},
@@ -77,6 +79,16 @@ def llama_cpp_tokens(file: Path, prompt: list[int], banned: list[int]) -> list[i
         sys.exit(f"llama.cpp did not load {file.name}:\n{log.read()[-2000:]}")
 
 
+def dequantized(module: Any) -> torch.nn.Linear:
+    """On a CPU with AVX-512, bitsandbytes misreads rows that are shorter than a block, so it is given one long row."""
+    state = module.weight.quant_state
+    state.shape, state.dtype = torch.Size([1, module.out_features * module.in_features]), torch.float32
+    linear = torch.nn.Linear(module.in_features, module.out_features, bias=False)
+    linear.weight.data = dequantize_4bit(module.weight.data, state).view_as(linear.weight)
+    linear.bias = module.bias
+    return linear
+
+
 def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     model, run, data = folder / "model", folder / "run", folder / "data.jsonl"
     shutil.copytree(FIXTURES / "llama", model)
@@ -99,9 +111,11 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
         loaded, report = AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32, output_loading_info=True)
         if report["missing_keys"]:
             raise ValueError(f"{min(report['missing_keys'])} is missing")
-        for module in loaded.modules():
-            # bitsandbytes would otherwise compute in bf16 on some processors, with a kernel for larger matrices.
-            module.support_avx512bf16_for_cpu = False
+        for key, module in list(loaded.named_modules()):
+            if isinstance(module, Linear4bit):
+                loaded.set_submodule(key, dequantized(module))
+        for parameter in loaded.parameters():
+            parameter.data = parameter.data.float() if parameter.is_floating_point() else parameter.data
         return loaded
 
     vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
