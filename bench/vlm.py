@@ -14,7 +14,7 @@ import torch
 from peft import PeftModel
 from PIL import Image
 from programs import HERE, output_of, parser, print_table
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import logging
 
 FIXTURES = HERE.parent / "tests/fixtures/vlm"
@@ -26,7 +26,8 @@ def load(path: Path) -> Any:
 
 
 def loss_of(model: Any, result: Path) -> float:
-    processor = AutoProcessor.from_pretrained(result, backend="pil")
+    processor = AutoProcessor.from_pretrained(result)
+    processor.image_processor = AutoImageProcessor.from_pretrained(result, backend="pil")
     messages = json.loads((CHATS / "metadata.jsonl").read_text())["messages"]
 
     def encode(turns: int, is_prompt: bool) -> Any:
