@@ -20,7 +20,7 @@ pub struct BaseModel {
 
 /// Returns the files beside an adapter, which describe the model that it was trained into.
 fn files_of(adapter: &Adapter) -> Option<ModelSource> {
-    ModelSource::open(&adapter.folder.to_string_lossy(), None, "config.json").ok()
+    ModelSource::of_folder(&adapter.folder).ok()
 }
 
 /// Returns the names of the weight files, after checking those on disk for damage.

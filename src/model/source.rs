@@ -36,10 +36,6 @@ enum Origin {
 impl ModelSource {
     pub const SHARD_INDEX: &str = "model.safetensors.index.json";
 
-    pub fn open(typed: &str, name: Option<&str>, anchor: &str) -> Result<ModelSource, Message> {
-        ModelSource::find(typed, Revision { hub: Default::default(), name }, anchor)
-    }
-
     /// Opens a folder, or else a hub's repository. `anchor` is a file that the repository must have.
     pub fn find(typed: &str, revision: Revision, anchor: &str) -> Result<ModelSource, Message> {
         let folder = absolute(typed);

@@ -110,7 +110,7 @@ fn a_head_is_tied_as_the_top_level_says_unless_the_checkpoint_has_its_own() {
         config["tie_word_embeddings"] = top;
         config["text_config"]["tie_word_embeddings"] = text.into();
         sandbox.write("model/config.json", config.to_string());
-        let source = nibble::model::ModelSource::open(folder.to_str().unwrap(), None, "");
+        let source = nibble::model::ModelSource::of_folder(&folder);
         nibble::model::TextConfig::load(&source.unwrap(), false).unwrap().tied_head
     };
     assert!(is_tied("gemma3-multimodal", Value::Null, false));

@@ -42,6 +42,11 @@ pub const SPEC: TaskSpec = TaskSpec {
     suggested_models: &[
         "HuggingFaceTB/SmolVLM-256M-Instruct",
         "HuggingFaceTB/SmolVLM-500M-Instruct",
+        "Qwen/Qwen3.5-0.8B",
+        "Qwen/Qwen3-VL-2B-Instruct",
+        "Qwen/Qwen3-VL-4B-Instruct",
+        "Qwen/Qwen3-VL-8B-Instruct",
+        "Qwen/Qwen3.5-9B",
     ],
     sample: None,
     exports: CHECKPOINT_EXPORTS,

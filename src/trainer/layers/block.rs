@@ -120,7 +120,7 @@ impl Block {
         let (output, scores) = match &self.feed_forward {
             FeedForward::Dense(mlp) => (mlp.forward(norm.feed(&hidden, self.kind), pass), None),
             FeedForward::Mixture(mixture) => {
-                let routed = mixture.route(&hidden, norm);
+                let routed = mixture.choose_experts(&hidden, norm);
                 (mixture.forward(&routed, pass), wants_scores.then_some(routed.scores))
             }
         };

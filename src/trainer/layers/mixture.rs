@@ -66,7 +66,7 @@ impl Router {
 impl Mixture {
     /// Routes the tokens of the residual stream. `norm` is the layer's norm before its feed-forward
     /// network.
-    pub fn route(&self, stream: &Tensor, norm: &Norm) -> Routed {
+    pub fn choose_experts(&self, stream: &Tensor, norm: &Norm) -> Routed {
         let Mixture { router, experts, branch_norms: [input_norm, ..], .. } = self;
         let kind = experts.compute.storage_kind();
         let shared_input = norm.forward(stream, kind);

@@ -31,7 +31,9 @@ impl BlockPass<'_> {
         output_norm: Option<&Norm>,
     ) -> Result<()> {
         let route = |streams: &[Stream]| {
-            Vec::from_iter(streams.iter().map(|stream| mixture.route(&stream.hidden, norm)))
+            Vec::from_iter(
+                streams.iter().map(|stream| mixture.choose_experts(&stream.hidden, norm)),
+            )
         };
         let [float, quantized] = [route(self.float), route(self.quantized)];
         let check_stop = self.check_stop;
