@@ -1,7 +1,8 @@
 //! Estimates what one layer of a text model holds for each token.
 
 use crate::model::TextConfig;
-use crate::model::layer_spec::{ExpertStack, LayerSpec, MlpSpec, TokenMixer};
+use crate::model::architecture::{Architecture, NormPlacement};
+use crate::model::layer_spec::{Activation, ExpertStack, LayerSpec, MlpSpec, TokenMixer};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
 use crate::params::{Params, Tuner};
 use crate::plan::memory::{DeviceBudget, FLOAT};
@@ -75,8 +76,19 @@ fn kept_by_mixer(config: &TextConfig, mixer: &TokenMixer) -> Kept {
     match mixer {
         TokenMixer::Attention(own) => {
             let [queries, keys] = [own.heads, own.kv_heads].map(|heads| heads * own.head_dim);
-            // The other architectures keep padded copies, and the inputs that a decoder recomputes.
-            let padded = if config.is_decoder() { 0 } else { 4 * queries + 2 * config.hidden };
+            // The other architectures keep padded copies. Unless they are pre-norm encoders, they
+            // also keep the inputs that a decoder recomputes.
+            let padded = match &config.architecture {
+                Architecture::Decoder(_) => 0,
+                Architecture::Encoder(encoder)
+                    if matches!(encoder.norm_placement, NormPlacement::Pre { .. }) =>
+                {
+                    2 * queries
+                }
+                Architecture::Encoder(_) | Architecture::EncoderDecoder(_) => {
+                    4 * queries + 2 * config.hidden
+                }
+            };
             let gated = if own.has_output_gate { 2 * queries } else { 0 };
             let normed = [queries, keys * (1 + i64::from(own.normalizes_values))];
             Kept {
@@ -113,6 +125,10 @@ pub fn activation_bytes(
     normed += hidden * if layer.output_norms.is_some() { 4 } else { 2 };
     results +=
         active_mlps(layer).iter().flat_map(|mlp| &mlp.up).map(|linear| linear.outputs).sum::<i64>();
+    // The exact GeGLU has no fused kernel, so the GELU of its gate is kept too.
+    if layer.dense_mlp().is_some_and(|mlp| mlp.activation == Activation::Geglu) {
+        results += inner;
+    }
     // Every layer is taken to have adapters where the first one does.
     let first_layer = format!("{}{}.0", config.root, config.architecture.input_stack().path);
     let rank = i64::from(tuning.lora_rank);
