@@ -23,7 +23,9 @@ from programs import HERE, Json, output_of, parser, print_table
 FIXTURES = HERE.parent / "tests/fixtures"
 TEXTS = ["the quick brown fox jumps over a dog", "where is it?", "hello there", "no"]
 OTHERS = ["a dog", "over there", "hi", "yes or no"]
-WAYS: dict[str, Json] = {"LoRA": {}, "QLoRA": {"quant_bits": 4}, "Full": {"tuner": "full", "learning_rate": 1e-3}}
+# With double quantization, the loss in bitsandbytes differs from the run's by up to 2e-4, which could hide a mistake.
+QLORA = {"quant_bits": 4, "bnb_4bit_use_double_quant": False}
+WAYS: dict[str, Json] = {"LoRA": {}, "QLoRA": QLORA, "Full": {"tuner": "full", "learning_rate": 1e-3}}
 # On some processors, bitsandbytes dequantizes a matrix wrongly unless its rows are whole blocks of 64.
 WIDE = {"hidden_size": 64, "intermediate_size": 64}
 WIDTHS = WIDE | {"head_dim": 16, "hidden_size_per_layer_input": 64}
