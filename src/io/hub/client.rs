@@ -49,11 +49,6 @@ pub fn is_offline() -> bool {
     is_true(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
 }
 
-/// Cuts a server's own words to the length that a message can hold.
-pub fn shortened(detail: &str) -> String {
-    detail.chars().take(MAX_DETAIL_CHARS).collect()
-}
-
 #[derive(Clone)]
 pub struct Client {
     service: &'static Service,
@@ -189,13 +184,17 @@ impl Client {
         without_credentials(&self.endpoint)
     }
 
-    /// Removes the token from a server's own words, which may quote the request.
-    pub fn without_token(&self, text: &str) -> String {
-        self.token.as_ref().map_or_else(|| text.to_owned(), |token| text.replace(token, "…"))
+    /// Makes a server's own words fit for a message. They may be long, repeat the request's token,
+    /// or hold control characters that a terminal would obey.
+    pub fn quoted(&self, text: &str) -> String {
+        let text =
+            self.token.as_ref().map_or_else(|| text.to_owned(), |token| text.replace(token, "…"));
+        let text = without_credentials(&text).replace(char::is_control, " ");
+        text.chars().take(MAX_DETAIL_CHARS).collect()
     }
 
     pub fn unreachable(&self, detail: impl ToString) -> Message {
-        let detail = without_credentials(&detail.to_string());
+        let detail = self.quoted(&detail.to_string());
         (self.service.unreachable)(self.shown(), detail).with_kind(ErrorKind::Unavailable)
     }
 

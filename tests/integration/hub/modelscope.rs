@@ -1,6 +1,7 @@
 //! Tests models and datasets against a mock of ModelScope.
 
 use std::fs;
+use std::io::Write;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -214,4 +215,35 @@ fn each_way_of_not_getting_a_repository_has_its_own_remedy() {
     let output = sandbox.nibble(&["train", "job.yaml", "--output-dir", "run"]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert_mentions(&text(&output.stderr), &["Cannot reach", "MODELSCOPE_ENDPOINT"]);
+}
+
+#[test]
+fn a_faulty_listing_neither_harms_the_cache_nor_shows_the_token() {
+    let mut sandbox = Sandbox::new();
+    let _mock = start(&mut sandbox);
+    sandbox.variables.push(("MODELSCOPE_API_TOKEN", TOKEN.to_owned()));
+    let whole = succeeded(fetch(&sandbox, "org/tiny"));
+    let mut fetch_with = |id: &str, answer: Value| {
+        let mock = StandIn::start(move |mut stream, _, _| {
+            write!(stream, "HTTP/1.1 200 -\r\nConnection: close\r\n\r\n{answer}")
+        });
+        sandbox.variables[0].1.clone_from(&mock.url);
+        fetch(&sandbox, id)
+    };
+    for answer in [
+        json!({"Success": false, "Message": "busy\u{1b}[2J", "Data": {"Files": null}}),
+        json!({"Data": format!("busy for {TOKEN}")}),
+    ] {
+        let output = fetch_with("org/tiny", answer);
+        let said = text(&output.stderr);
+        assert!(
+            said.contains("busy") && !said.contains(TOKEN) && !said.contains('\u{1b}'),
+            "{said}"
+        );
+        assert_eq!(succeeded(output), whole);
+    }
+    let files =
+        ["../above.csv", "a/../../above.csv", "inside.csv"].map(|name| json!({"Path": name}));
+    let output = fetch_with("ms://datasets/org/odd", json!({"Data": {"Files": files}}));
+    assert_eq!(succeeded(output)["files"], json!(["inside.csv"]));
 }

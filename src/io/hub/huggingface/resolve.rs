@@ -6,7 +6,7 @@ use ureq::http::{Method, Response};
 use url::Url;
 
 use crate::io::http::header;
-use crate::io::hub::client::{Client, FileMetadata, shortened};
+use crate::io::hub::client::{Client, FileMetadata};
 use crate::io::hub::is_plain;
 use crate::msg;
 use crate::util::i18n::Message;
@@ -88,7 +88,7 @@ pub fn refusal(client: &Client, id: &str, response: &mut Response<Body>) -> Mess
         // A token without the right to read gated repositories gets a 403 with no code, and so
         // does a gated repository behind a mirror that drops the Hub's headers.
         (403, code) if code != Some("RepoNotFound") => {
-            let detail = shortened(&client.without_token(reason.unwrap_or("HTTP 403")));
+            let detail = client.quoted(reason.unwrap_or("HTTP 403"));
             msg!("hub-forbidden", id = id, endpoint = endpoint, detail = detail)
         }
         (401 | 403 | 404, _) => match id.strip_prefix("datasets/") {

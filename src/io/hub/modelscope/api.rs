@@ -8,7 +8,7 @@ use ureq::Body;
 use ureq::http::{Method, Response};
 use url::Url;
 
-use crate::io::hub::client::{Client, FileMetadata, shortened};
+use crate::io::hub::client::{Client, FileMetadata};
 use crate::io::hub::is_relative;
 use crate::msg;
 use crate::util::i18n::Message;
@@ -53,6 +53,8 @@ pub struct File {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Answer {
+    /// A failure may come with status 200.
+    success: Option<bool>,
     data: Page,
 }
 
@@ -162,10 +164,12 @@ impl Address {
             _ => return Err(client.refusal(&self.repo(), &mut response)),
         }
         let body = client.read_body(&mut response)?;
-        let answer: Answer = serde_json::from_slice(&body).map_err(|error| {
-            client.unreachable(explanation(client, &body).unwrap_or_else(|| error.to_string()))
-        })?;
-        Ok(answer.data.files.unwrap_or_default())
+        let detail = match serde_json::from_slice(&body) {
+            Ok(Answer { success: Some(false), .. }) => "the listing failed".to_owned(),
+            Ok(Answer { data, .. }) => return Ok(data.files.unwrap_or_default()),
+            Err(error) => error.to_string(),
+        };
+        Err(client.unreachable(explanation(client, &body).unwrap_or(detail)))
     }
 
     fn url(&self, client: &Client, route: &str, query: &[(&str, &str)]) -> Result<Url, Message> {
@@ -186,7 +190,7 @@ impl Address {
 fn explanation(client: &Client, body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
     let text = body["Message"].as_str().filter(|text| !text.is_empty())?;
-    Some(shortened(&client.without_token(text)))
+    Some(client.quoted(text))
 }
 
 pub fn refusal(client: &Client, repo: &str, response: &mut Response<Body>) -> Message {
