@@ -12,7 +12,7 @@ use crate::model::vision::IMAGE_MARK;
 use crate::msg;
 use crate::params::ReaderVersion;
 use crate::params::columns::{CHATS, fold};
-use crate::util::i18n::Message;
+use crate::util::i18n::{Message, excerpt};
 
 impl Turn {
     /// Counts the marks that say where images go in the turn.
@@ -76,7 +76,7 @@ pub(in crate::data) fn read(
     };
     let image_column = mapping.column("image_column");
     let listed = image_column.and_then(|column| cell::find(record, column));
-    let sources = sources(listed, &messages.images.take().unwrap_or_default());
+    let sources = sources(listed, &messages.images.take().unwrap_or_default())?;
     let mut fields = Fields::default();
     let field = image_column.unwrap_or(column);
     let names = fields.set_images(structured::images(&sources.into(), field, find_file)?);
@@ -111,10 +111,10 @@ fn messages<'a>(
     }
 }
 
-/// Returns the row's images in the order of their content parts. A part names its image, or stands
-/// for one that the image column lists: the one at its `index`, or else the next. Any other listed
-/// images come last.
-fn sources(listed: Option<&Value>, parts: &[Value]) -> Vec<Value> {
+/// Returns the row's images in the order of their marks. A mark's content part names its image, or
+/// the mark stands for one that the image column lists: the one at the part's `index`, or else the
+/// next. Any other listed images come last.
+fn sources(listed: Option<&Value>, parts: &[Value]) -> Result<Vec<Value>, Message> {
     let listed = match listed.filter(|value| !cell::is_blank(value)).map(cell::structured) {
         Some(value) => value.as_array().cloned().unwrap_or_else(|| vec![value.into_owned()]),
         None => Vec::new(),
@@ -126,14 +126,16 @@ fn sources(listed: Option<&Value>, parts: &[Value]) -> Vec<Value> {
         let named = [&url["url"], url, &part["image"], &part["url"], &part["path"]];
         let named = named.into_iter().find(|source| !cell::is_blank(source));
         let is_listed_too = named.is_some() && named == listed.get(number);
-        let at = match part["index"].as_u64() {
+        let at = match &part["index"] {
             _ if named.is_some() => is_listed_too.then_some(number),
-            Some(index) => Some(index as usize).filter(|index| *index < listed.len()),
-            None => is_used.iter().position(|is_used| !is_used),
+            Value::Null => is_used.iter().position(|is_used| !is_used),
+            index => Some((0..listed.len()).find(|at| index == at).ok_or_else(|| {
+                msg!("row-image-index", index = excerpt(&index.to_string()), images = listed.len())
+            })?),
         };
         at.into_iter().for_each(|at| is_used[at] = true);
         images.extend(named.or(at.map(|at| &listed[at])).cloned());
     }
     let unused = listed.into_iter().zip(is_used).filter(|(_, is_used)| !is_used);
-    images.into_iter().chain(unused.map(|(image, _)| image)).collect()
+    Ok(images.into_iter().chain(unused.map(|(image, _)| image)).collect())
 }

@@ -17,6 +17,8 @@ const REASONING_KEYS: [&str; 3] = ["reasoning_content", "reasoning", "thinking"]
 const EXTRAS: [&str; 3] = [REASONING_KEYS[0], "tool_call_id", "name"];
 /// A reply is not trained on if one of these keys is false or 0.
 const TRAINING_FLAGS: [&str; 4] = ["loss", "train", "training", "weight"];
+/// An image's content part is read under these keys.
+const IMAGE_KEYS: [&str; 6] = ["type", "image_url", "image", "url", "path", "index"];
 /// A message with one of these roles holds tool calls in place of a text.
 const CALLING_ROLES: [&str; 2] = ["function_call", "tool_call"];
 
@@ -52,8 +54,8 @@ pub struct Messages<'a> {
     pub turns: Vec<Turn>,
     /// The tools that a system message declares.
     pub tools: Vec<Value>,
-    /// The content parts that stand for images, each of which leaves a mark in its turn. This is
-    /// `None` if the task takes no images.
+    /// For each image mark in the turns, this holds its content part, or null if it is only a mark
+    /// in a text. It is `None` if the task takes no images.
     pub images: Option<Vec<Value>>,
     pub omitted: RowOmissions,
     column: &'a str,
@@ -268,7 +270,9 @@ impl<'a> Messages<'a> {
             return Ok(());
         }
         let Value::Array(parts) = value else {
-            return text(value, &field).map(|text| turn.content = text);
+            turn.content = text(value, &field)?;
+            self.add_bare_marks(&turn.content);
+            return Ok(());
         };
         let path = format!("{}.{key}", self.column);
         let is_image =
@@ -287,13 +291,19 @@ impl<'a> Messages<'a> {
                 (Some(images), _) if is_image => {
                     images.push(part.clone());
                     turn.content.push_str(if is_marked { "" } else { IMAGE_MARK });
+                    self.omitted.add_nested_keys(part, &IMAGE_KEYS, &path);
                     continue;
                 }
                 (_, Some(text)) if is_reasoning => {
                     let known = turn.extras.entry(REASONING_KEYS[0]).or_insert(Value::Null);
                     *known = (plain(known) + text).into();
                 }
-                (_, Some(text)) => turn.content.push_str(text),
+                (_, Some(text)) => {
+                    turn.content.push_str(text);
+                    if !is_marked {
+                        self.add_bare_marks(text);
+                    }
+                }
                 (_, None) if is_image => return Err(msg!("row-image-in-chat", field = field)),
                 (_, None) => {
                     let value = excerpt(&part.to_string());
@@ -303,6 +313,13 @@ impl<'a> Messages<'a> {
             self.omitted.add_nested_keys(part, &["type", text_key], &path);
         }
         Ok(())
+    }
+
+    /// Keeps the places of a text's image marks among the image parts.
+    fn add_bare_marks(&mut self, text: &str) {
+        if let Some(images) = &mut self.images {
+            images.extend(text.matches(IMAGE_MARK).map(|_| Value::Null));
+        }
     }
 
     fn tool_call(&mut self, call: &Value, place: &str) -> Result<Value, Message> {

@@ -63,7 +63,10 @@ impl ChatTokenizer {
             Vec::from_iter((0_u32..).zip(ids).filter(|(_, id)| **id == token).map(|(at, _)| at))
         };
         let marks = places(&row.ids);
-        if marks.len() != images.len() {
+        if marks.len() > images.len() {
+            return Err(msg!("row-image-token", token = self.token_text(token)));
+        }
+        if marks.len() < images.len() {
             return Err(msg!("template-no-image"));
         }
         let unexpanded = std::mem::take(&mut row.ids);

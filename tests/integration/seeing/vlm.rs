@@ -106,6 +106,50 @@ fn each_layout_of_the_chat_has_transformers_loss_and_reply() {
 }
 
 #[test]
+fn marks_and_parts_keep_their_order_and_what_cannot_be_obeyed_is_reported() {
+    let sandbox = Sandbox::new();
+    for name in ["wide.png", "tall.png"] {
+        sandbox
+            .write(&format!("set/{name}"), std::fs::read(fixture("vlm/chats").join(name)).unwrap());
+    }
+    let row = |questions: &[Value]| {
+        let exchange = |question| {
+            [
+                json!({"role": "user", "content": question}),
+                json!({"role": "assistant", "content": "a"}),
+            ]
+        };
+        json!({"images": ["wide.png"], "messages": Vec::from_iter(questions.iter().flat_map(exchange))})
+    };
+    let tall = json!({"type": "image", "image": "tall.png", "resized_height": 64});
+    let rows = [
+        row(&[json!("<image>?"), json!([tall])]),
+        row(&[json!([{"type": "image", "index": 1}])]),
+        row(&[json!("<image> <|image_pad|>")]),
+        json!({"messages": row(&[json!("No image")])["messages"]}),
+    ];
+    sandbox.write_rows("set/rows.jsonl", rows);
+    let report =
+        succeeded(sandbox.inspect("set/rows.jsonl", "vlm", &["--model", &path_of("vlm/qwen3_vl")]));
+    let told = ["resized_height", "the index 1", "holds <|image_pad|>", "has no image"];
+    assert_mentions(&report.to_string(), &[r#"["wide.png","tall.png"]"#]);
+    assert_mentions(&report.to_string(), &told);
+}
+
+#[test]
+fn qwen_trained_on_text_alone_still_sees_images() {
+    let sandbox = Sandbox::new();
+    for family in ["qwen2_5_vl", "qwen3_vl_moe"] {
+        let on_text = json!({"task": "llm-sft", "data_path": "data.jsonl", "valid_path": null});
+        sandbox.train(family, job(family, on_text));
+        let merged = format!("{family}-merged");
+        sandbox.export(family, "merged", &merged, &[]);
+        let run = sandbox.train(&format!("{family}-images"), job(family, json!({"model": merged})));
+        assert!((run.losses()[0] - number(&expected(family)["loss"])).abs() < 1e-4, "{family}");
+    }
+}
+
+#[test]
 fn qwen_learns_with_its_tower_and_its_exports_are_the_same_model() {
     let sandbox = Sandbox::new();
     let learning = json!({"train_vision": true, "epochs": 8, "eval_step": 8, "save_step": 8, "learning_rate": 3e-3, "image_size": 32});
