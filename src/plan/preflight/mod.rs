@@ -29,7 +29,7 @@ use crate::util::stage::{self, Input};
 pub use estimate::Estimate;
 use estimate::Workload;
 pub use site::ServerResources;
-pub use suggestions::{Suggestions, suggested_id};
+pub use suggestions::{Suggestions, is_suggested_quantized, suggested_id};
 
 /// Rows tokenized from the start of each file. The rest are read, and only the longest of them
 /// tokenized.

@@ -53,28 +53,37 @@ pub fn suggested_id(model: &'static str, hub: Hub) -> &'static str {
     own.unwrap_or(model)
 }
 
+/// Whether `id` names a suggested model, on any hub, whose published weights are quantized.
+pub fn is_suggested_quantized(id: &str) -> bool {
+    CATALOG.iter().any(|(name, entry)| {
+        (name == id || entry.modelscope.as_deref() == Some(id))
+            && entry.files["config.json"]["quantization_config"].is_object()
+    })
+}
+
 impl Suggestions {
     /// Returns `None` if the job cannot run where it asks to. The job's own model and data play no
-    /// part.
-    pub fn for_job(mut params: Params, site: &ServerResources) -> Option<Suggestions> {
+    /// part. `follow_model` changes the settings that the form would change once a model is chosen.
+    pub fn for_job(
+        mut params: Params,
+        site: &ServerResources,
+        follow_model: impl Fn(&mut Params),
+    ) -> Option<Suggestions> {
         let budget = site::place(&mut params, Some(site), &mut Diagnostics::default())?;
         params.tuning.init_from = None;
         let estimate = |&model: &&'static str| {
             let id = suggested_id(model, params.job.hub);
-            Some((id, peak(id, CATALOG.get(model)?, params.clone(), budget)))
+            let mut params = params.clone();
+            id.clone_into(&mut params.job.model);
+            follow_model(&mut params);
+            Some((id, peak(CATALOG.get(model)?, params, budget)))
         };
         let peaks = params.job.task.spec().suggested_models.iter().filter_map(estimate).collect();
         Some(Suggestions { budget, peaks })
     }
 }
 
-fn peak(
-    id: &str,
-    entry: &'static Entry,
-    mut params: Params,
-    budget: DeviceBudget,
-) -> Result<u64, Message> {
-    id.clone_into(&mut params.job.model);
+fn peak(entry: &'static Entry, mut params: Params, budget: DeviceBudget) -> Result<u64, Message> {
     let location = ModelLocation { outline: Some(&entry.files), ..ModelLocation::of_job(&params) };
     let base = BaseModel::open_at(&location, params.job.task).map_err(|error| error.message)?;
     let mut diagnostics = Diagnostics::default();

@@ -50,6 +50,22 @@ fn the_marks_follow_the_bits_the_length_and_the_hub() {
 }
 
 #[test]
+fn a_prefilled_method_follows_each_model_and_a_chosen_one_stays() {
+    const STORED: &str = "openai/gpt-oss-20b";
+    let (_sandbox, server) = server();
+    let fits = |model: &str, method: &str, prefilled: Value| {
+        let memo = json!({"quant_bits": 4, "quant_method": prefilled}).to_string();
+        let form =
+            json!({"model": model, "quant_bits": 4, "quant_method": method, "form_prefill": memo});
+        let answer = marks(&server, form);
+        [MEDIUM, STORED].map(|model| answer["marks"][model]["fit"].clone())
+    };
+    assert_eq!(fits(SMALL, "bnb", "bnb".into()), ["fits", "over"]);
+    assert_eq!(fits(STORED, "stored", "stored".into()), ["fits", "over"]);
+    assert_eq!(fits(SMALL, "bnb", Value::Null), ["fits", "unsuited"]);
+}
+
+#[test]
 fn a_mark_is_the_checks_estimate_for_a_model_of_that_shape() {
     let (sandbox, server) = server();
     let shape = json!({
@@ -79,4 +95,9 @@ async fn the_form_marks_its_suggestions_and_a_click_on_a_mark_chooses_the_model(
     browser.click(&format!("{chip}[data-fit=fits] span")).await;
     browser.find(&format!("{chip}[aria-pressed=true]")).await;
     assert!(has_chinese(&browser.find("#suggestions-note").await.text().await.unwrap()));
+
+    browser.click(".chips:not(.idle) [value='openai-mirror/gpt-oss-20b']").await;
+    browser.find("#quant_method:has([value=stored]:checked)").await;
+    let lead = browser.find("#lead").await.text().await.unwrap();
+    assert!(!lead.contains("一分钟"), "{lead}");
 }

@@ -118,10 +118,11 @@ pub struct Feedback {
 
 fn lead(typed: &Values, page: &PageContext) -> String {
     let job = prefill::resolve(typed);
+    let is_usual_model = job.job.model == prefill::usual_model(&job.job);
     match job.data.data_path == prefill::sample_of(job.job.task) && !job.data.data_path.is_empty() {
         true if job.job.task.reads_images() => page.t("form-lead-shapes"),
-        // Calibration makes the sample's job take longer than its lead says.
-        true if job.calibrated_format().is_none() => page.t("form-lead-sample"),
+        // Calibration or another model makes the sample's job take longer than its lead says.
+        true if job.calibrated_format().is_none() && is_usual_model => page.t("form-lead-sample"),
         _ => page.t("form-lead"),
     }
 }

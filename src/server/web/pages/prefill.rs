@@ -6,7 +6,7 @@ use nibble::params::{
     self, Job, Modality, Objective, Params, QuantMethod, Request, Task, Values, WeightFormat,
     defaults_for, plain,
 };
-use nibble::plan::preflight::suggested_id;
+use nibble::plan::preflight::{is_suggested_quantized, suggested_id};
 use serde_json::{Value, json};
 
 /// Unlike a script, the form starts quantized.
@@ -36,10 +36,11 @@ fn sample_settings(task: Task) -> Value {
 }
 
 /// Returns the first method that takes the job's width, in the order that suits the model.
-fn method_for(job: &Params) -> QuantMethod {
-    use QuantMethod::{Bnb, Hqq, Slb};
+pub fn method_for(job: &Params) -> QuantMethod {
+    use QuantMethod::{Bnb, Hqq, Slb, Stored};
     let task = job.job.task.spec();
     let order: &[QuantMethod] = match task.modality {
+        Modality::Text if is_suggested_quantized(&job.job.model) => &[Stored, Bnb, Hqq],
         Modality::Text => &[Bnb, Hqq],
         Modality::Image if task.objective == Objective::Detection => &[Bnb, Hqq],
         Modality::Image | Modality::Table if is_named_vit(&job.job.model) => &[Bnb, Slb, Hqq],
@@ -50,10 +51,15 @@ fn method_for(job: &Params) -> QuantMethod {
     *order.iter().find(has_width).unwrap_or(&order[0])
 }
 
+/// Returns the model that the form starts with, for the job's task and hub.
+pub fn usual_model(job: &Job) -> &'static str {
+    suggested_id(job.task.spec().suggested_models[0], job.hub)
+}
+
 /// Returns every parameter's prefilled value, given the choices made for the others.
 pub fn usual(chosen: &Values) -> Values {
-    let Job { task, hub, .. } = resolve(chosen).job;
-    let model = suggested_id(task.spec().suggested_models[0], hub);
+    let job = resolve(chosen).job;
+    let (task, model) = (job.task, usual_model(&job));
     let mut start = object(json!({
         "model": model, "data_path": sample_of(task), "quant_bits": BITS,
     }));

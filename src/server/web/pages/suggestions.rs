@@ -4,13 +4,14 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
 use nibble::msg;
-use nibble::params::Request;
+use nibble::params::{Params, Request};
 use nibble::plan::preflight::Suggestions;
 use nibble::util::i18n::{Lang, Message};
 use serde_json::{Value, json};
 
 use super::PageContext;
 use super::form_state::FormState;
+use super::prefill::method_for;
 use crate::error::ServiceError;
 use crate::web::{ApiError, Shared};
 use crate::wording::{bytes, count};
@@ -25,14 +26,23 @@ pub async fn marks(
     page: PageContext,
     body: Bytes,
 ) -> Result<Json<Value>, ApiError> {
-    let mut values = FormState::submitted(&body).visible();
+    let form = FormState::submitted(&body);
+    let mut values = form.visible();
     values.retain(|name, _| nibble::params::field(name).is_some());
     let (params, diagnostics) = Request::new(values).resolve();
     let is_valid = diagnostics.errors.iter().all(|error| UNUSED_FIELDS.contains(&&*error.field));
     let length = count(params.data.max_length.into());
     let (site, no_trainer) = app.queue.site().await?;
     let can_estimate = is_valid && no_trainer.is_none();
-    let estimate = move || can_estimate.then(|| Suggestions::for_job(params, &site)).flatten();
+    let is_method_prefilled = !form.touched.contains(&"quant_method")
+        && params.quantization.quant_method == Some(method_for(&params));
+    let follow_model = move |job: &mut Params| {
+        if is_method_prefilled {
+            job.quantization.quant_method = Some(method_for(job));
+        }
+    };
+    let estimate =
+        move || can_estimate.then(|| Suggestions::for_job(params, &site, follow_model)).flatten();
     let found = tokio::task::spawn_blocking(estimate).await.map_err(ServiceError::from)?;
     let Some(Suggestions { budget, peaks }) = found.filter(|found| !found.peaks.is_empty()) else {
         return Ok(Json(json!({"note": "", "marks": {}})));
