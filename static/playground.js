@@ -7,6 +7,8 @@ const rounds = document.getElementById("rounds");
 // The base and the tuned model each continue from their own replies.
 const histories = { base: [], tuned: [] };
 const subject = document.getElementById("subject");
+// The chosen images, as parts of a message. Each side gets them once, and keeps them in its history.
+let chosen = Promise.resolve([]);
 // A detector's objects that score below this are not drawn.
 const SURE = 0.5;
 let stopper;
@@ -68,10 +70,8 @@ async function chat(round) {
   const typed = text.value;
   round.querySelector(".asked").textContent = typed;
   text.value = "";
-  const files = [...(subject?.files ?? [])];
-  const urls = await Promise.all(files.map(dataUrl));
-  const pictures = files.map((file, at) => Object.assign(new Image(), { src: urls[at], alt: file.name }));
-  round.querySelector(".attached")?.append(...pictures);
+  const images = await chosen;
+  round.querySelector(".attached")?.append(...document.getElementById("chosen").children);
   if (!withBase.checked) round.querySelector("[data-side=base]").remove();
   rounds.append(round);
   form.scrollIntoView({ block: "nearest" });
@@ -79,10 +79,8 @@ async function chat(round) {
   const hearFrom = async (box) => {
     const history = histories[box.dataset.side];
     const settings = { base: box.dataset.side === "base", temperature: temperature.value, max_tokens: limit.value };
-    // The chosen images go with the first message after their choice, and stay in its history.
-    const sent = history.flatMap((turn) => turn.content).map((part) => part.image_url?.url);
-    const images = urls.filter((url) => !sent.includes(url)).map((url) => ({ type: "image_url", image_url: { url } }));
-    const asked = { role: "user", content: images.length ? [...images, { type: "text", text: typed }] : typed };
+    const areNew = images.length > 0 && !history.some((turn) => turn.content[0] === images[0]);
+    const asked = { role: "user", content: areNew ? [...images, { type: "text", text: typed }] : typed };
     await answer(box, { messages: [...opening, ...history, asked], ...settings });
     const content = box.querySelector("p").textContent;
     if (content && system) history.push(asked, { role: "assistant", content });
@@ -97,6 +95,18 @@ function dataUrl(file) {
     const reader = Object.assign(new FileReader(), { onloadend: () => resolve(reader.result) });
     reader.readAsDataURL(file);
   });
+}
+
+// Takes the images for the next message from the file input, and shows them.
+function choose() {
+  const parts = [];
+  const pictures = [...subject.files].map((file) => {
+    const picture = Object.assign(new Image(), { alt: file.name });
+    parts.push(dataUrl(file).then((url) => ({ type: "image_url", image_url: { url: (picture.src = url) } })));
+    return picture;
+  });
+  document.getElementById("chosen").replaceChildren(...pictures);
+  chosen = Promise.all(parts);
 }
 
 // Shows an image in a round, and returns it as a data URL.
@@ -162,8 +172,12 @@ form.elements.image?.addEventListener("change", async ({ target }) => {
   for (const file of [...target.files]) await inRound(async (round) => predict(round, { image: await show(round, file) }));
   target.value = "";
 });
+subject?.addEventListener("change", choose);
+// A browser may restore the choice when the page is reloaded.
+if (subject) choose();
 document.getElementById("halt")?.addEventListener("click", () => stopper?.abort());
 document.getElementById("forget")?.addEventListener("click", () => {
   rounds.replaceChildren();
   Object.assign(histories, { base: [], tuned: [] });
+  if (subject) choose();
 });

@@ -182,6 +182,12 @@ async fn boxes_are_drawn_and_an_image_is_asked_about() {
         async |path: &str| browser.client.goto(&format!("{}{path}", server.url)).await.unwrap();
     visit(&format!("/datasets/preview?data_path={}", path_of("boxes"))).await;
     assert_eq!(browser.evaluate("document.querySelectorAll('.example rect').length").await, 4);
+    browser.client.set_window_size(380, 800).await.unwrap();
+    let (chats, qwen) = (path_of("vlm/chats"), path_of("vlm/qwen3_vl"));
+    visit(&format!("/datasets/preview?task=vlm&data_path={chats}&model={qwen}")).await;
+    let tokens = browser.find(".example .tokens").await;
+    assert_mentions(&tokens.prop("textContent").await.unwrap().unwrap(), &["<|image_pad|>×6 "]);
+    assert!(tokens.rectangle().await.unwrap().2 > 150.0, "three images leave room for the text");
     visit("/jobs/1").await;
     assert_eq!(browser.evaluate("document.querySelectorAll('#pictures .dashed').length").await, 4);
     visit("/jobs/1/playground").await;
@@ -191,6 +197,18 @@ async fn boxes_are_drawn_and_an_image_is_asked_about() {
     browser.find("#subject").await.send_keys(&path_of("questions/1.png")).await.unwrap();
     browser.fill("text", "What?\n").await;
     assert_eq!(browser.find("[data-side=tuned]:not(.pending) p").await.text().await.unwrap(), "猫");
+    // A new choice is shown at once and sent whole, although the chat already has one of its images.
+    let record = "(() => { const send = fetch; fetch = (url, request) => send(url, window.last = request) })()";
+    browser.evaluate(record).await;
+    browser.evaluate("document.getElementById('subject').value = ''").await;
+    let both = ["questions/1.png", "questions/0.png"].map(path_of).join("\n");
+    browser.find("#subject").await.send_keys(&both).await.unwrap();
+    browser.find("#chosen img + img").await;
+    browser.find("#ask:not(.busy)").await;
+    browser.fill("text", "Which?\n").await;
+    browser.find("section + section [data-side=tuned]:not(.pending)").await;
+    let parts = "JSON.parse(last.body).messages.at(-1).content.length";
+    assert_eq!(browser.evaluate(parts).await, 3);
 
     let ask = |url: String| {
         let content = json!([{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": url}}]);

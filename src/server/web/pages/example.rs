@@ -13,6 +13,8 @@ use super::boxes::Boxes;
 
 /// A text longer than this loses its middle, since both of its ends matter.
 const CHARACTERS_SHOWN: usize = 1200;
+/// A special token that repeats at least this often is shown once, with its count.
+const REPEATS_COUNTED: usize = 4;
 
 #[derive(Template)]
 #[template(path = "example.html")]
@@ -41,6 +43,16 @@ fn elide_middle(text: &str) -> String {
         }
         _ => text.to_owned(),
     }
+}
+
+/// Shortens each run of one special token, such as an image's placeholders, which would hide the text.
+fn count_repeats(text: &str) -> String {
+    let chunks = Vec::from_iter(text.split_inclusive('>'));
+    let show = |run: &[&str]| match run[0].starts_with('<') && run.len() >= REPEATS_COUNTED {
+        true => format!("{}×{} ", run[0], run.len()),
+        false => run.concat(),
+    };
+    chunks.chunk_by(PartialEq::eq).map(show).collect()
 }
 
 /// Formats a value as text. A list or an object takes one line, and a chat one for each message.
@@ -119,7 +131,11 @@ impl ExampleView {
             Use::Cut => "cut",
         };
         let spans = |pieces: &[Piece]| {
-            pieces.iter().map(|piece| (class(piece.r#use), elide_middle(&piece.text))).collect()
+            let span = |piece: &Piece| match shown.thumbnails.is_empty() {
+                true => (class(piece.r#use), elide_middle(&piece.text)),
+                false => (class(piece.r#use), elide_middle(&count_repeats(&piece.text))),
+            };
+            pieces.iter().map(span).collect()
         };
         let needs_fields = shown.pieces.is_empty() || matches!(shown.example, Example::Fields(_));
         ExampleView {
