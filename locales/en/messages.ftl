@@ -97,6 +97,8 @@ model-file-missing = { $model } has no { $file }. Choose a complete model in the
 model-no-safetensors = { $model } has no safetensors weights. Choose a version that has them; .bin and GGUF files are not read.
 model-family-unsupported = The architecture “{ $found }” is not supported. Choose a model of one of these: { $supported }.
 model-setting-unsupported = The model's config.json has { $name } = { $value }, which Nibble cannot run. Choose another model, or correct the file.
+model-sizes-implausible = The sizes in the model's config.json come to { $count } weights, which no model has. Correct the file.
+model-has-no-classifier = transformers has no ForSequenceClassification class for this model's family, so it could not load the result of { $task }. Choose a model of another family, such as Qwen3.
 gguf-setting-unsupported = llama.cpp would not follow this model's { $name }, and so would give other answers. Use another format, such as compressed-tensors or merged.
 model-already-quantized = This model is already quantized with { $method }, which Nibble cannot train on. Choose its unquantized original, or a copy in GPTQ, AWQ, FP8, MXFP4, compressed-tensors or bitsandbytes.
 tensor-file-damaged = { $path } is damaged or incomplete ({ $detail }). Delete it and download or copy it again.

@@ -97,6 +97,8 @@ model-file-missing = { $model } 缺少 { $file }。请选择完整的 transforme
 model-no-safetensors = { $model } 没有 safetensors 权重。请换用提供该格式的版本；不支持 .bin 和 GGUF。
 model-family-unsupported = 暂不支持“{ $found }”架构，请从这些架构中选择模型：{ $supported }。
 model-setting-unsupported = 模型的 config.json 中 { $name } = { $value }，Nibble 不支持。请换一个模型，或修正该文件。
+model-sizes-implausible = 按模型 config.json 中的尺寸计算，权重多达 { $count } 个，没有这样大的模型。请修正该文件。
+model-has-no-classifier = transformers 没有为该模型系列提供 ForSequenceClassification 类，因此无法加载 { $task } 的训练结果。请改用其他系列的模型，如 Qwen3。
 gguf-setting-unsupported = llama.cpp 不会遵循该模型的 { $name } 设置，回答会与训练出的模型不同。请改用其他格式，如 compressed-tensors 或 merged。
 model-already-quantized = 该模型已用 { $method } 量化，Nibble 无法在其上训练。请改用未量化的原始模型，或 GPTQ、AWQ、FP8、MXFP4、compressed-tensors、bitsandbytes 格式的版本。
 tensor-file-damaged = { $path } 已损坏或不完整（{ $detail }），请删除后重新下载或拷贝。

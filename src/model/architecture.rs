@@ -99,6 +99,8 @@ pub struct DecoderSpec {
     pub layer_inputs: Option<LayerInputsSpec>,
     /// With soft-capping, the logits become `cap × tanh(logits / cap)`.
     pub logit_cap: Option<f64>,
+    /// Whether transformers has a `ForSequenceClassification` class for the family.
+    pub classifies: bool,
     pub gguf: GgufSpec,
 }
 

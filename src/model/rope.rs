@@ -5,8 +5,11 @@ use std::f64::consts::TAU;
 
 use serde_json::Value;
 
-use super::setting::unsupported;
+use super::setting::{optional_positive, unsupported};
 use crate::util::i18n::Message;
+
+/// The frequencies are computed before any weight has confirmed a head's size, so that size is limited.
+const MAX_DIM: i64 = 1 << 16;
 
 /// The values of transformers' `rope_type` that the trainer computes. `original_positions` is the
 /// length that the model was pretrained on.
@@ -93,7 +96,7 @@ impl RopeSpec {
         dim: i64,
         max_positions: i64,
     ) -> Result<RopeSpec, Message> {
-        if dim <= 0 || dim % 2 != 0 {
+        if !(2..=MAX_DIM).contains(&dim) || dim % 2 != 0 {
             return Err(unsupported("head_dim", &dim.into()));
         }
         let invalid = || unsupported("rope_scaling", settings);
@@ -156,7 +159,8 @@ impl RopeSpec {
             }
             Some(other) => return Err(unsupported("rope_scaling", &other.into())),
         };
-        let theta = settings["rope_theta"].as_f64().or(config["rope_theta"].as_f64());
+        let theta =
+            optional_positive(settings, "rope_theta")?.or(optional_positive(config, "rope_theta")?);
         Ok(RopeSpec { dim, is_interleaved: false, theta: theta.unwrap_or(10_000.0), scaling, gain })
     }
 

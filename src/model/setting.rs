@@ -21,8 +21,19 @@ pub fn size(config: &Value, name: &str) -> Result<i64, Message> {
         .ok_or_else(|| unsupported(name, &config[name]))
 }
 
+pub fn optional_size(config: &Value, name: &str) -> Result<Option<i64>, Message> {
+    (!config[name].is_null()).then(|| size(config, name)).transpose()
+}
+
 pub fn size_or(config: &Value, name: &str, default: i64) -> Result<i64, Message> {
-    if config[name].is_null() { Ok(default) } else { size(config, name) }
+    Ok(optional_size(config, name)?.unwrap_or(default))
+}
+
+/// Reads a number, which must be positive if it is given.
+pub fn optional_positive(config: &Value, name: &str) -> Result<Option<f64>, Message> {
+    let given = &config[name];
+    let number = given.as_f64().filter(|number| *number > 0.0);
+    if number.is_some() || given.is_null() { Ok(number) } else { Err(unsupported(name, given)) }
 }
 
 /// Refuses any other value than the one that Nibble runs, which is also the default.

@@ -179,3 +179,48 @@ fn a_setting_that_is_not_computed_is_refused_by_name() {
         assert_mentions(&sandbox.refusal("run", json!({"model": model})), &[named]);
     }
 }
+
+#[test]
+fn a_setting_that_cannot_be_computed_is_refused_by_name() {
+    let sandbox = Sandbox::new();
+    let huge = i32::MAX - 1;
+    let cases = [
+        ("qwen3", json!({"is_causal": false}), "is_causal"),
+        ("qwen3", json!({"use_bidirectional_attention": true}), "use_bidirectional_attention"),
+        ("gemma4", json!({"use_bidirectional_attention": "all"}), "use_bidirectional_attention"),
+        ("mixtral", json!({"sliding_window": "8"}), "sliding_window"),
+        ("qwen3-moe", json!({"use_sliding_window": true, "sliding_window": 0}), "sliding_window"),
+        ("qwen3-moe", json!({"rms_norm_eps": "1e-5"}), "rms_norm_eps"),
+        ("qwen3-moe", json!({"rope_parameters": {"rope_theta": -1}}), "rope_theta"),
+        ("qwen3-moe", json!({"head_dim": 1 << 20}), "head_dim"),
+        (
+            "deepseek-v3",
+            json!({"n_shared_experts": huge, "moe_intermediate_size": huge}),
+            "no model has",
+        ),
+        (
+            "gemma4",
+            json!({"hidden_size_per_layer_input": huge, "vocab_size": huge, "vocab_size_per_layer_input": huge}),
+            "no model has",
+        ),
+    ];
+    for (family, changes, named) in cases {
+        let model = changed_model(&sandbox, family, family, &changes);
+        assert_mentions(&sandbox.refusal("run", json!({"model": model})), &["config.json", named]);
+    }
+}
+
+#[test]
+fn a_classifier_that_transformers_could_not_load_is_refused() {
+    let sandbox = Sandbox::new();
+    let row = |n: usize| json!({"text": format!("row {n}"), "label": format!("class {}", n % 2)});
+    let data = sandbox.write_rows("classes.jsonl", (0..4).map(row));
+    let job = |family| {
+        let model = sandbox.copied_model(family, family);
+        json!({"task": "text-classification", "model": model, "data_path": data})
+    };
+    for family in ["gemma4", "glm4-moe", "qwen3-5-moe"] {
+        assert_mentions(&sandbox.refusal("run", job(family)), &["ForSequenceClassification"]);
+    }
+    sandbox.train("run", job("qwen3-5"));
+}

@@ -5,6 +5,7 @@
 
 use serde_json::{Value, json};
 
+use super::sizes::check_weight_count;
 use super::{Description, Family, Sizes, experts, gemma3, llama, qwen3};
 use crate::model::architecture::{EmbeddingSpec, GgufSpec, GgufValue, LayerInputsSpec};
 use crate::model::layer_spec::{
@@ -12,7 +13,9 @@ use crate::model::layer_spec::{
     LayerSpec, LinearSpec, MixtureSpec, Name, NormSpec, QueryScale, TensorSpec,
 };
 use crate::model::rope::{RopeScaling, RopeSpec};
-use crate::model::setting::{require, size, size_or, unsupported, with_defaults};
+use crate::model::setting::{
+    optional_positive, require, size, size_or, unsupported, with_defaults,
+};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family = Family { model_types: &["gemma4_text"], describe, ..llama::FAMILY };
@@ -28,12 +31,13 @@ fn describe(config: &Value) -> Result<Description, Message> {
                 {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
         },
     });
-    let config = &with_defaults(config, defaults);
-    require(config, "hidden_activation", "gelu_pytorch_tanh")?;
+    let mut config = with_defaults(config, defaults);
     // Under "vision" only an image's tokens see those after them, and text is causal.
-    if config["use_bidirectional_attention"] != "vision" {
-        require(config, "use_bidirectional_attention", Value::Null)?;
+    if config["use_bidirectional_attention"] == "vision" {
+        config["use_bidirectional_attention"] = Value::Null;
     }
+    let config = &config;
+    require(config, "hidden_activation", "gelu_pytorch_tanh")?;
     let local = llama::sizes(config)?;
     let mut slides = llama::layer_types(config, &local, "sliding_attention", 6)?;
     // transformers makes the last layer global, whatever the list says.
@@ -87,13 +91,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
             ..layer
         }
     }));
-    let logit_cap = match &config["final_logit_softcapping"] {
-        Value::Null => None,
-        given => {
-            let cap = given.as_f64().filter(|cap| *cap > 0.0);
-            Some(cap.ok_or_else(|| unsupported("final_logit_softcapping", given))?)
-        }
-    };
+    let logit_cap = optional_positive(config, "final_logit_softcapping")?;
     let mut gguf = gguf(&layers, [&global, &local], &ropes, layer_inputs.as_ref());
     gguf.metadata.push(("attention.sliding_window", GgufValue::Count(window as u32)));
     gguf.metadata
@@ -102,6 +100,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
     decoder.embedding_scale = Some((local.hidden as f64).sqrt());
     decoder.layer_inputs = layer_inputs;
     decoder.logit_cap = logit_cap;
+    decoder.classifies = false;
     Ok(llama::description(config, &local, decoder))
 }
 
@@ -160,6 +159,7 @@ fn layer_inputs(config: &Value, sizes: &Sizes) -> Result<Option<LayerInputsSpec>
     require(config, "vocab_size_per_layer_input", sizes.vocab)?;
     let width = size(config, WIDTH)?;
     let features = width * sizes.num_layers as i64;
+    check_weight_count([vec![sizes.vocab, features], vec![features, sizes.hidden]])?;
     let name = Name::with_gguf("embed_tokens_per_layer", "per_layer_token_embd");
     let norm = sizes.rms_norm(Name::with_gguf("per_layer_projection_norm", "per_layer_proj_norm"));
     Ok(Some(LayerInputsSpec {

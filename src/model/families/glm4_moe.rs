@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{Description, Family, deepseek_v3, llama, qwen3};
-use crate::model::architecture::GgufSpec;
+use crate::model::architecture::{DecoderSpec, GgufSpec};
 use crate::model::layer_spec::TokenMixer;
 use crate::model::setting::with_defaults;
 use crate::util::i18n::Message;
@@ -30,5 +30,5 @@ fn describe(config: &Value) -> Result<Description, Message> {
         let layer = llama::layer_of(&sizes, TokenMixer::Attention(attention), feed_forward(index));
         llama::with_post_attention_norm(layer)
     })?;
-    Ok(llama::description(config, &sizes, decoder))
+    Ok(llama::description(config, &sizes, DecoderSpec { classifies: false, ..decoder }))
 }

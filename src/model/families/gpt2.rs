@@ -44,6 +44,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         final_norm: sizes.layer_norm(Name::with_gguf("ln_f", "output_norm")),
         layer_inputs: None,
         logit_cap: None,
+        classifies: true,
         gguf: GgufSpec::new("gpt2"),
     };
     Ok(Description {

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::sizes::num_layers;
+use super::sizes::{check_weight_count, num_layers};
 use super::{Description, Family, Sizes};
 use crate::model::architecture::{Architecture, DecoderSpec, GgufSpec, PositionEncoding};
 use crate::model::layer_spec::{
     Activation, AttentionSpec, FeedForward, LayerSpec, MlpSpec, Name, NormKind, TokenMixer,
 };
 use crate::model::rope::RopeSpec;
-use crate::model::setting::{size, size_or, unsupported};
+use crate::model::setting::{optional_positive, require, size, size_or, unsupported};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family =
@@ -34,16 +34,20 @@ pub fn sizes(config: &Value) -> Result<Sizes, Message> {
     if heads % kv_heads != 0 {
         return Err(unsupported("num_key_value_heads", &config["num_key_value_heads"]));
     }
+    let head_dim = size_or(config, "head_dim", hidden / heads)?;
+    if heads * head_dim >= 1 << 31 {
+        return Err(unsupported("head_dim", &config["head_dim"]));
+    }
     Ok(Sizes {
         vocab: size(config, "vocab_size")?,
         hidden,
         intermediate: size(config, "intermediate_size")?,
         heads,
         kv_heads,
-        head_dim: size_or(config, "head_dim", hidden / heads)?,
+        head_dim,
         max_positions: size_or(config, "max_position_embeddings", 2048)?,
         num_layers: num_layers(config, "num_hidden_layers")?,
-        norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6),
+        norm_eps: optional_positive(config, "rms_norm_eps")?.unwrap_or(1e-6),
         rms_norm: NormKind::RmsNorm,
     })
 }
@@ -147,14 +151,23 @@ pub fn body(
     if config["hidden_act"].as_str().is_some_and(|name| name != "silu") {
         return Err(unsupported("hidden_act", &config["hidden_act"]));
     }
+    // Some embedding models are decoders whose tokens also attend to those after them.
+    require(config, "is_causal", true)?;
+    require(config, "use_bidirectional_attention", false)?;
+    let stack = sizes.stack("layers", layer);
+    let linears = stack.layers.iter().flat_map(LayerSpec::linears);
+    let others = stack.layers.iter().flat_map(LayerSpec::tensors).map(|own| own.shape.clone());
+    let shapes = linears.map(|own| vec![own.outputs, own.inputs]).chain(others);
+    check_weight_count(shapes.chain([vec![sizes.vocab, sizes.hidden]]))?;
     Ok(DecoderSpec {
         embedding: sizes.embedding(Name::with_gguf("embed_tokens", "token_embd"), sizes.vocab),
         embedding_scale: None,
         positions: PositionEncoding::Rotary(ropes),
-        stack: sizes.stack("layers", layer),
+        stack,
         final_norm: sizes.rms_norm(Name::with_gguf("norm", "output_norm")),
         layer_inputs: None,
         logit_cap: None,
+        classifies: true,
         gguf,
     })
 }

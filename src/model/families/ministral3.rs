@@ -6,7 +6,7 @@ use super::{Description, Family, llama, mistral};
 use crate::model::architecture::{GgufSpec, GgufValue};
 use crate::model::layer_spec::{AttentionSpec, QueryScale};
 use crate::model::rope::RopeSpec;
-use crate::model::setting::{size, unsupported, with_defaults};
+use crate::model::setting::{optional_size, size, unsupported, with_defaults};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family = Family { model_types: &["ministral3"], describe, ..mistral::FAMILY };
@@ -28,9 +28,10 @@ fn describe(config: &Value) -> Result<Description, Message> {
         ("rope.scaling.original_context_length", GgufValue::Count(period as u32)),
     ];
     let gguf = GgufSpec { interleaves_rope: true, metadata, ..GgufSpec::new("mistral3") };
+    let window = optional_size(config, "sliding_window")?;
     llama::decoder(config, &sizes, gguf, |_| {
         let attention = AttentionSpec {
-            window: config["sliding_window"].as_i64(),
+            window,
             query_scale: Some(QueryScale::ByPosition { beta, period }),
             ..llama::attention(&sizes, false)
         };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Description, Family, experts, llama, mistral};
 use crate::model::layer_spec::{Activation, AttentionSpec, ExpertStacks, FeedForward, TokenMixer};
-use crate::model::setting::{unsupported, with_defaults};
+use crate::model::setting::{optional_size, unsupported, with_defaults};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family = Family { model_types: &["mixtral"], describe, ..mistral::FAMILY };
@@ -26,8 +26,8 @@ fn describe(config: &Value) -> Result<Description, Message> {
         ..experts::stacks(config, &sizes, ["num_local_experts", "intermediate_size"])?
     };
     let routing = experts::routing(config, stacks, "num_experts_per_tok")?;
+    let window = optional_size(config, "sliding_window")?;
     llama::decoder(config, &sizes, llama::gguf(), |_| {
-        let window = config["sliding_window"].as_i64();
         let attention = AttentionSpec { window, ..llama::attention(&sizes, false) };
         let mixture =
             experts::mixture(stacks, Activation::Swiglu, "block_sparse_moe.gate", routing);

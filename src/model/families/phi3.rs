@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Description, Family, Sizes, llama};
 use crate::model::architecture::{GgufSpec, GgufValue};
 use crate::model::layer_spec::{LinearSpec, MlpSpec, Name};
-use crate::model::setting::{size, size_or, with_defaults};
+use crate::model::setting::{optional_size, size_or, with_defaults};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family =
@@ -24,8 +24,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         norm_eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-5),
         ..llama::sizes(config)?
     };
-    let has_window = !config["sliding_window"].is_null();
-    let window = has_window.then(|| size(config, "sliding_window")).transpose()?;
+    let window = optional_size(config, "sliding_window")?;
     // llama.cpp's converter always writes this key, with 0 for a model that has no window.
     let metadata = vec![("attention.sliding_window", GgufValue::Count(window.unwrap_or(0) as u32))];
     let gguf = GgufSpec { metadata, rstrip_name: Some("phi3"), ..GgufSpec::new("phi3") };

@@ -13,10 +13,11 @@ pub const FAMILY: Family = Family { model_types: &["qwen3"], describe, ..llama::
 
 fn describe(config: &Value) -> Result<Description, Message> {
     let sizes = Sizes { head_dim: size_or(config, "head_dim", 128)?, ..llama::sizes(config)? };
+    let window = qwen2::window(config)?;
     llama::decoder(config, &sizes, GgufSpec::new("qwen3"), |index| {
         let attention = AttentionSpec {
             qk_norms: Some(qk_norms(&sizes)),
-            window: qwen2::window(config, index),
+            window: window.filter(|_| qwen2::slides(config, index)),
             ..llama::attention(&sizes, config["attention_bias"] == true)
         };
         llama::layer(&sizes, attention, llama::mlp(&sizes, false))

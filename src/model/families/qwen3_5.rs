@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{Description, Family, Sizes, llama, qwen3};
-use crate::model::architecture::{GgufSpec, GgufValue};
+use crate::model::architecture::{DecoderSpec, GgufSpec, GgufValue};
 use crate::model::layer_spec::{
     AttentionSpec, DeltaRuleSpec, FeedForward, LinearSpec, Name, NormKind, NormSpec, TensorSpec,
     TokenMixer,
@@ -54,7 +54,8 @@ pub fn decoder(
         };
         llama::with_post_attention_norm(llama::layer_of(&sizes, mixer, feed_forward.clone()))
     })?;
-    Ok(llama::description(config, &sizes, decoder))
+    let classifies = matches!(feed_forward, FeedForward::Dense(_));
+    Ok(llama::description(config, &sizes, DecoderSpec { classifies, ..decoder }))
 }
 
 fn delta_rule(config: &Value, sizes: &Sizes) -> Result<DeltaRuleSpec, Message> {

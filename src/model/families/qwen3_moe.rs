@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Description, Family, experts, llama, qwen3};
+use super::{Description, Family, experts, llama, qwen2, qwen3};
 use crate::model::architecture::GgufSpec;
 use crate::model::layer_spec::{
     Activation, AttentionSpec, ExpertStacks, FeedForward, Routing, TokenMixer,
@@ -19,7 +19,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
 /// Describes the model. `is_stacked` says whether other tools read its experts only from stacks.
 pub fn decoder(config: &Value, is_stacked: bool) -> Result<Description, Message> {
     let defaults = json!({
-        "num_key_value_heads": 4, "max_position_embeddings": 32_768, "sliding_window": 4096,
+        "num_key_value_heads": 4, "max_position_embeddings": 32_768,
         "decoder_sparse_step": 1, "num_experts_per_tok": 8,
     });
     let config = &with_defaults(config, defaults);
@@ -41,12 +41,11 @@ pub fn decoder(config: &Value, is_stacked: bool) -> Result<Description, Message>
         unsupported: unsupported.into_iter().flatten().next(),
         ..GgufSpec::new("qwen3moe")
     };
+    let window = qwen2::window(config)?;
     llama::decoder(config, &sizes, gguf, |index| {
         let attention = AttentionSpec {
             qk_norms: Some(qwen3::qk_norms(&sizes)),
-            window: config["sliding_window"]
-                .as_i64()
-                .filter(|_| config["use_sliding_window"] == true),
+            window,
             ..llama::attention(&sizes, config["attention_bias"] == true)
         };
         let is_sparse = (index + 1).is_multiple_of(step) && !dense_layers.contains(&index.into());

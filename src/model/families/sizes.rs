@@ -7,9 +7,11 @@ use crate::model::layer_spec::{
     AttentionSpec, KeyValueSource, LayerSpec, LinearSpec, Name, NormKind, NormSpec,
 };
 use crate::model::setting::{size, unsupported};
+use crate::msg;
 use crate::util::i18n::Message;
 
 pub const MAX_LAYERS: i64 = 4096;
+const MAX_WEIGHTS: f64 = 1e14;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -33,6 +35,15 @@ pub fn num_layers(config: &Value, name: &str) -> Result<usize, Message> {
         return Err(unsupported(name, &config[name]));
     }
     Ok(num_layers as usize)
+}
+
+/// Refuses tensors of these shapes if they are so large that counting their bytes could overflow.
+pub fn check_weight_count(shapes: impl IntoIterator<Item = Vec<i64>>) -> Result<(), Message> {
+    let count = |shape: Vec<i64>| shape.iter().map(|&size| size as f64).product::<f64>();
+    match shapes.into_iter().map(count).sum::<f64>() {
+        ..=MAX_WEIGHTS => Ok(()),
+        count => Err(msg!("model-sizes-implausible", count = format!("{count:.0e}"))),
+    }
 }
 
 impl Sizes {

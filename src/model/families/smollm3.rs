@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Description, Family, llama};
 use crate::model::architecture::GgufSpec;
-use crate::model::setting::{size, with_defaults};
+use crate::model::setting::{optional_size, size, with_defaults};
 use crate::util::i18n::Message;
 
 pub const FAMILY: Family = Family { model_types: &["smollm3"], describe, ..llama::FAMILY };
@@ -31,6 +31,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         unsupported: (!(0..sizes.num_layers).all(is_usual)).then_some("no_rope_layers"),
         ..GgufSpec::new("smollm3")
     };
+    let window = optional_size(config, "sliding_window")?;
     llama::decoder(config, &sizes, gguf, |index| {
         let slides = match config["layer_types"][index].as_str() {
             Some(kind) => kind == "sliding_attention",
@@ -38,7 +39,7 @@ fn describe(config: &Value) -> Result<Description, Message> {
         };
         let mut attention = llama::attention(&sizes, config["attention_bias"] == true);
         attention.rope = attention.rope.filter(|_| rotates(index));
-        attention.window = config["sliding_window"].as_i64().filter(|_| slides);
+        attention.window = window.filter(|_| slides);
         llama::layer(&sizes, attention, llama::mlp(&sizes, config["mlp_bias"] == true))
     })
 }

@@ -5,12 +5,13 @@ mod experts;
 use std::collections::BTreeSet;
 
 use super::{BaseModel, inherit};
+use crate::model::architecture::Architecture;
 use crate::model::layer_spec::LayerSpec;
 use crate::model::low_bit::Layout;
 use crate::model::stored_quantization::StoredQuantization;
 use crate::model::{Adapter, LinearWeight};
 use crate::msg;
-use crate::params::{Params, QuantMethod, Tuner, covers_module, entries};
+use crate::params::{Objective, Params, QuantMethod, Tuner, covers_module, entries};
 use crate::protocol::typed;
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
@@ -63,6 +64,14 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
         (None, _) => {}
     }
     params.job.model.clone_from(&base.source.name);
+    let task = params.job.task;
+    if let Architecture::Decoder(decoder) = &base.config.architecture
+        && !decoder.classifies
+        && !task.writes_text()
+        && task.spec().objective != Objective::Embedding
+    {
+        diagnostics.error("model", msg!("model-has-no-classifier", task = task.to_string()));
+    }
     if let Some(embedder) = base.config.embedder.as_ref().filter(|own| !own.left_out.is_empty()) {
         diagnostics
             .warn("model", msg!("embedder-steps-left-out", steps = list(&embedder.left_out)));
