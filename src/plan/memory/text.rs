@@ -17,6 +17,10 @@ use layer::{
 /// takes as few as keep its activations within `CPU_KEPT_BYTES`.
 const CPU_TOKENS: usize = 512;
 const CPU_KEPT_BYTES: f64 = 768.0 * MIB;
+/// An expert is dequantized once for all of its tokens in a micro-batch, so it should get this many on
+/// average, as far as the micro-batch then stays within `MAX_CPU_MIXTURE_TOKENS`.
+const CPU_TOKENS_PER_EXPERT: usize = 48;
+const MAX_CPU_MIXTURE_TOKENS: usize = 2048;
 /// Encoders and T5 are narrower, so their products need more rows to be efficient.
 const CPU_ENCODER_TOKENS: usize = 1024;
 /// While training rows are generated, the KV cache may hold this many tokens even if that raises the
@@ -80,11 +84,18 @@ impl TextPlan {
         let task = params.job.task;
         let objective = task.spec().objective;
         let is_decoder = config.is_decoder();
+        let for_experts = stack.layers.iter().find_map(LayerSpec::mixture).map_or(0, |mixture| {
+            let top_k = mixture.router.routing.top_k as usize;
+            (CPU_TOKENS_PER_EXPERT * mixture.experts.stacks.count / top_k)
+                .min(MAX_CPU_MIXTURE_TOKENS)
+        });
         let token_budget = match budget.is_gpu {
             // Each row's loss depends on the others of its batch, so the batch cannot be split.
             _ if objective == Objective::Embedding => usize::MAX,
             false if !is_decoder => CPU_ENCODER_TOKENS,
-            false => ((CPU_KEPT_BYTES / kept_by_all) as usize).clamp(CPU_TOKENS / 2, CPU_TOKENS),
+            false => ((CPU_KEPT_BYTES / kept_by_all) as usize)
+                .clamp(CPU_TOKENS / 2, CPU_TOKENS)
+                .max(for_experts),
             true => (((budget.bytes as f64 - weights.bytes) / 2.0 / kept_by_all) as usize)
                 .clamp(CPU_TOKENS, MAX_GPU_TOKENS),
         };
@@ -119,7 +130,7 @@ impl TextPlan {
             grouped.map(|mixture| mixture.experts.stacks.group_weights() as f64 * element);
         let largest = grouped.fold(FLOAT * weights.largest, f64::max);
         let matrices = if is_fused { 0.0 } else { 2.0 * largest };
-        let passing = |layer| passing_bytes(config, layer, element + gradient_element, budget);
+        let passing = |layer| passing_bytes(config, layer, element + gradient_element);
         let gradients = stack.layers.iter().map(passing).fold(0.0, f64::max);
         let in_flight = (head + head_gradient).max(matrices + tokens * gradients);
         let loading = weights.bytes - weights.gradient_bytes

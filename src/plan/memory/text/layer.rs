@@ -50,22 +50,16 @@ fn intermediate_size(layer: &LayerSpec) -> i64 {
 
 /// Returns the bytes for each token that exist only during the layer's own backward pass. `both` is
 /// the size of one element of a product's result and of its gradient.
-pub fn passing_bytes(
-    config: &TextConfig,
-    layer: &LayerSpec,
-    both: f64,
-    budget: DeviceBudget,
-) -> f64 {
+pub fn passing_bytes(config: &TextConfig, layer: &LayerSpec, both: f64) -> f64 {
     let of_feed_forward = match layer.mixture() {
         // Each choice has a copy of its token and of its output, and then a gradient of each.
         Some(mixture) => 2.0 * both * (mixture.router.routing.top_k * config.hidden) as f64,
         None => 2.0 * both * (intermediate_size(layer) + config.hidden) as f64,
     };
     let of_mixer = match &layer.mixer {
-        // The delta rule is computed again, and its chunked form has many more intermediate results.
+        // The delta rule is computed again, with about six copies of its queries, keys, values and gate.
         TokenMixer::DeltaRule(own) => {
-            let copies = if budget.is_gpu { 14.0 } else { 6.0 };
-            copies * FLOAT * (own.inputs[0].outputs + own.inputs[1].outputs) as f64
+            6.0 * FLOAT * (2 * own.value_heads * (own.key_dim + own.value_dim)) as f64
         }
         TokenMixer::Attention(_) | TokenMixer::LatentAttention(_) => 0.0,
     };
