@@ -103,7 +103,9 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     for export, (source, *flags) in EXPORTS.items():
         if export == "compressed-tensors" and name not in COMPRESSED:
             continue
-        [exported] = output_of(nibble, "export", folder / source, "--format", export, *flags, "--output", folder / export)
+        [exported] = output_of(
+            nibble, "export", folder / source, "--format", export, *flags, "--output", folder / export
+        )
         expected[folder / export] = summary["eval"]["loss"] if export == "merged" else exported["check"]["loss"]
     output_of(nibble, "export", run, "--format", "gguf", "--gguf-type", "f16", "--output", folder / f"{name}.gguf")
 

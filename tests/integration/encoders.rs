@@ -75,6 +75,25 @@ fn an_embedders_result_and_its_exports_give_sentence_transformers_vectors() {
 }
 
 #[test]
+fn a_text_that_already_has_its_prompt_does_not_get_it_twice() {
+    let sandbox = Sandbox::new();
+    let settings = read_json(fixture("qwen3-embedding/config_sentence_transformers.json"));
+    let prompt = settings["prompts"]["query"].as_str().unwrap();
+    let [plain, prompted] = [("plain", ""), ("prompted", prompt)].map(|(name, start)| {
+        let row = |n| json!({"anchor": format!("{start}ask {n}"), "positive": format!("say {n}")});
+        let job = json!({
+            "task": "sentence-embedding", "model": fixture("qwen3-embedding"), "max_steps": 1,
+            "data_path": sandbox.write_rows(&format!("{name}.jsonl"), (0..4).map(row)), "valid_ratio": 0,
+            "split": "train", "max_length": 512,
+        });
+        sandbox.train(name, job)
+    });
+    assert_eq!(plain.losses(), prompted.losses());
+    let card = std::fs::read_to_string(plain.0.join("model/README.md")).unwrap();
+    assert_mentions(&card, &["encode_query"]);
+}
+
+#[test]
 fn each_task_learns_under_a_quantizer_or_full_tuning_and_reloads() {
     let sandbox = Sandbox::new();
     let ways = [

@@ -130,8 +130,10 @@ impl RowEncoder<'_> {
         let truth = labels.or(class).or(number).unwrap_or(Truth::None);
         let Prompts { query, document } = &self.tokenizer.shaping.prompts;
         let prompts = [query].into_iter().chain(std::iter::repeat(document));
-        let prompted =
-            Vec::from_iter(prompts.zip(&texts).map(|(prompt, text)| prompt.clone() + text));
+        // A text that already starts with its prompt does not get it twice.
+        let prompted = Vec::from_iter(prompts.zip(&texts).map(|(prompt, text)| {
+            prompt.clone() + text.strip_prefix(prompt.as_str()).unwrap_or(text)
+        }));
         Ok(EncodedRow { sequences: self.each_framed(&prompted)?, truth, shown: texts.join(" | ") })
     }
 

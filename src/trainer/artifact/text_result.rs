@@ -7,8 +7,9 @@ use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, names_llama_class};
 use nibble::io::files::write_json;
 use nibble::model::architecture::Architecture;
+use nibble::model::embedder::Prompts;
 use nibble::model::{BaseModel, PAIR_CLASSES};
-use nibble::params::{Objective, Params, Tuner};
+use nibble::params::{Objective, Params, QuantMethod, Tuner};
 use nibble::protocol::Summary;
 use serde_json::{Value, json};
 use tch::Tensor;
@@ -18,6 +19,7 @@ use super::hf_task_names::{HfTaskNames, problem_type};
 use super::processor::write_processor;
 use super::untrained::with_untrained;
 use super::{PYTORCH_FORMAT, Usage, model_card, write_adapter};
+use crate::quant::FP8_BLOCK;
 use crate::runtime::tensor_io;
 
 #[derive(Clone, Copy)]
@@ -73,12 +75,38 @@ impl TextResult<'_> {
                 .chain(float_linears.iter().map(String::as_str))
                 .chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
         );
-        Ok(model_card(
-            folder,
-            params,
-            summary,
-            Usage::of_text(params, base.config.wrapper, &float_heads),
-        )?)
+        let usage = Usage::of_text(params, base.config.wrapper, &float_heads);
+        let usage = self.notes().iter().fold(usage, |usage, note| usage.followed_by(note));
+        Ok(model_card(folder, params, summary, usage)?)
+    }
+
+    /// Returns what a reader of the card's snippet must know to get the run's results.
+    fn notes(&self) -> Vec<String> {
+        let (config, settings) = (&self.base.config, &self.params.quantization);
+        let linears = config.linears();
+        let mut quantized = linears
+            .iter()
+            .filter(|own| config.stored_quantization.is_none() && !settings.skips(&own.path));
+        let in_float = match settings.quant_method.filter(|_| settings.quant_bits > 0) {
+            Some(QuantMethod::Bnb | QuantMethod::Hqq | QuantMethod::Eetq | QuantMethod::Quanto) => {
+                quantized.any(|own| own.expert.is_some()).then_some("the routed experts")
+            }
+            Some(QuantMethod::Fp8) => quantized
+                .any(|own| own.inputs % FP8_BLOCK > 0 || own.outputs % FP8_BLOCK > 0)
+                .then_some("the matrices that blocks of 128 × 128 do not divide"),
+            Some(QuantMethod::Gptq | QuantMethod::Qat | QuantMethod::Slb | QuantMethod::Stored)
+            | None => None,
+        };
+        let in_float = in_float.map(|part| {
+            format!(
+                "Training quantized {part}, but transformers leaves them in float. \
+                 So the model takes more memory there, and its results differ slightly from the run's."
+            )
+        });
+        let has_prompts = config.embedder.iter().any(|own| own.prompts != Prompts::default());
+        let prompts = "The model was trained with prompts. \
+                       `model.encode_query` and `model.encode_document` apply them.";
+        in_float.into_iter().chain(has_prompts.then(|| prompts.to_owned())).collect()
     }
 
     /// Writes what a `qat` result holds besides its weights and their configuration.

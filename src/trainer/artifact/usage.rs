@@ -91,10 +91,9 @@ impl Usage {
             Reward | Classification | Regression | TokenTags | AnswerSpans | Detection
             | TableTargets => with_config(Some(MODEL_CONFIG)),
             MultiLabel => {
-                let usage = with_config(Some(MODEL_CONFIG));
                 let note = "This is a multi-label classifier. A text has each label whose \
                             `logits.sigmoid()` is above 0.5.";
-                Usage { code: format!("{}\n\n{note}", usage.code), ..usage }
+                with_config(Some(MODEL_CONFIG)).followed_by(note)
             }
             Embedding => Usage::of_sentence_transformer(params, with_config(None)),
         }
@@ -110,15 +109,19 @@ impl Usage {
         let whole = Usage::of_code("sentence-transformers", params, "python", &lines);
         let over_quantized = "That loads the base in float. \
                               Over the base as it was trained, and short of the pooling:";
-        let is_quantized = params.tuning.tuner == Tuner::Lora && params.quantization.quant_bits > 0;
-        if is_quantized {
-            Usage {
-                code: format!("{}\n\n{over_quantized}\n\n{}", whole.code, encoder.code),
-                ..whole
-            }
-        } else {
-            whole
+        let settings = &params.quantization;
+        let is_quantized_on_load = params.tuning.tuner == Tuner::Lora
+            && settings.quant_bits > 0
+            && settings.quant_method != Some(QuantMethod::Stored);
+        match is_quantized_on_load {
+            true => whole.followed_by(over_quantized).followed_by(&encoder.code),
+            false => whole,
         }
+    }
+
+    /// Adds a paragraph of Markdown.
+    pub fn followed_by(self, paragraph: &str) -> Usage {
+        Usage { code: format!("{}\n\n{paragraph}", self.code), ..self }
     }
 
     /// Returns the snippet for an export that transformers loads as one model, with no adapter.
@@ -204,7 +207,7 @@ impl Usage {
             }
             false => Usage { library: "timm", pipeline: loader.pipeline, code: timm },
         };
-        Usage { code: format!("{}\n\n{commands}", usage.code), ..usage }
+        usage.followed_by(&commands)
     }
 }
 

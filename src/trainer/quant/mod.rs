@@ -21,8 +21,8 @@ pub use dense::Dense;
 pub use dynamic_map::DynamicMap;
 pub use formats::slb::{Levels, SlbParameters, SlbWeight};
 pub use formats::{
-    StoredLayer, codes_names, companion_names, max_tensors_per_matrix, mxfp4, quantize, read_grid,
-    restore, stored_grid,
+    FP8_BLOCK, StoredLayer, codes_names, companion_names, max_tensors_per_matrix, mxfp4, quantize,
+    quantized_shape, read_grid, restore, stored_grid,
 };
 pub use grid::{GridWeight, floats_of, grid_values, round_to_grid};
 pub use learned_scales::LearnedScales;

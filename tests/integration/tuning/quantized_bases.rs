@@ -1,10 +1,12 @@
 //! Tests training on a checkpoint that another library has quantized, and the methods that round as
 //! such a library does.
 
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use nibble::model::stored_quantization::StoredQuantization;
-use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -82,6 +84,94 @@ fn a_quantized_base_has_transformers_loss_and_exports_as_it_was_trained() {
         sandbox.export(&output("run"), "packed", &output("packed"), &[]);
         std::fs::remove_dir_all(sandbox.path(name)).unwrap();
         assert!((sandbox.loss_of(&output("packed"), "text.jsonl") - after).abs() < 1e-5, "{name}");
+    }
+}
+
+/// Rewrites a model's weights, with the tensors that `change` returns in place of each.
+fn change_tensors(model: &Path, change: impl Fn(&str, Stored) -> Vec<(String, Stored)>) {
+    let path = model.join("model.safetensors");
+    let changed = Vec::from_iter(
+        stored_tensors(model).into_iter().flat_map(|(name, tensor)| change(&name, tensor)),
+    );
+    let views = changed.iter().map(|(name, (dtype, shape, bytes))| {
+        (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap())
+    });
+    safetensors::serialize_to_file(views, None, &path).unwrap();
+}
+
+type Stored = (Dtype, Vec<usize>, Vec<u8>);
+
+fn stored_tensors(model: &Path) -> BTreeMap<String, Stored> {
+    let bytes = std::fs::read(model.join("model.safetensors")).unwrap();
+    let tensors = SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter();
+    tensors
+        .map(|(name, own)| (name, (own.dtype(), own.shape().to_vec(), own.data().to_vec())))
+        .collect()
+}
+
+#[test]
+fn a_quantized_layer_that_is_not_run_is_carried_over_in_float() {
+    let sandbox = Sandbox::new();
+    // The adapter leaves this layer alone, so its copy must be exported with the same values.
+    let (layer, copy) = ("model.layers.0.self_attn.k_proj", "mtp.layers.0.self_attn.k_proj");
+    let fixtures =
+        ["quantized/gptq-reordered", "quantized/fp8-tensor", "stored-nf4", "stored-int8"];
+    for (at, fixture) in fixtures.into_iter().enumerate() {
+        let model = sandbox.copied_model(&format!("model-{at}"), fixture);
+        change_tensors(&model, |name, tensor| {
+            let names = BTreeSet::from([name.to_owned(), name.replace(layer, copy)]);
+            names.into_iter().map(|name| (name, tensor.clone())).collect()
+        });
+        let job =
+            json!({"model": model, "quant_bits": 0, "target_modules": "q_proj", "max_steps": 1});
+        let (run, output) = (format!("run-{at}"), format!("merged-{at}"));
+        sandbox.train(&run, job);
+        sandbox.export(&run, "merged", &output, &[]);
+        let exported = stored_tensors(&sandbox.path(&output));
+        let [own, carried] = [layer, copy].map(|path| &exported[&format!("{path}.weight")]);
+        assert!(own == carried, "{fixture}");
+    }
+}
+
+#[test]
+fn a_quantized_router_routes_as_its_float_values_do() {
+    let sandbox = Sandbox::new();
+    let [in_float, quantized] = [false, true].map(|is_quantized| {
+        let name = format!("model-{is_quantized}");
+        let model = sandbox.copied_model(&name, "quantized/gptq-reordered");
+        change_tensors(&model, |name, tensor| {
+            if !name.ends_with(".mlp.gate.weight") {
+                return vec![(name.to_owned(), tensor)];
+            }
+            let (shape, scale) = (tensor.1, 1.0_f32 / 1024.0);
+            let codes = (0..shape[0] * shape[1]).map(|at| (at * at * 37) as u8);
+            if !is_quantized {
+                let floats = codes.flat_map(|code| (f32::from(code as i8) * scale).to_le_bytes());
+                return vec![(name.to_owned(), (Dtype::F32, shape, floats.collect()))];
+            }
+            vec![
+                (name.to_owned(), (Dtype::I8, shape, codes.collect())),
+                (format!("{name}_scale"), (Dtype::F32, vec![1], scale.to_le_bytes().to_vec())),
+            ]
+        });
+        let job =
+            json!({"model": model, "quant_bits": 0, "valid_path": "data.jsonl", "max_steps": 1});
+        sandbox.train(&format!("run-{is_quantized}"), job).figure("/eval/loss")
+    });
+    assert!((in_float - quantized).abs() < 1e-6, "{in_float} {quantized}");
+    let check = sandbox.export("run-true", "merged", "merged", &[])["check"].take();
+    assert!((check["loss"].as_f64().unwrap() - quantized).abs() < 0.05, "{check}");
+}
+
+#[test]
+fn the_card_says_that_transformers_leaves_quantized_experts_in_float() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.copied_model("model", "qwen3-moe");
+    for bits in [0, 4] {
+        let job = json!({"model": model, "quant_bits": bits, "max_steps": 1});
+        let run = sandbox.train(&format!("run-{bits}"), job);
+        let card = std::fs::read_to_string(run.0.join("model/README.md")).unwrap();
+        assert_eq!(card.contains("Training quantized the routed experts"), bits > 0);
     }
 }
 
@@ -235,10 +325,9 @@ fn eetq_quanto_and_fp8_train_pack_and_name_their_quantizer_in_the_card() {
         let run = sandbox.train(method, job);
         let loss = run.figure("/eval/loss");
         assert!(loss < run.figure("/eval_before/loss"), "{method}");
-        assert_mentions(
-            &std::fs::read_to_string(run.0.join("model/README.md")).unwrap(),
-            &[quantizer],
-        );
+        let card = std::fs::read_to_string(run.0.join("model/README.md")).unwrap();
+        assert_mentions(&card, &[quantizer]);
+        assert_eq!(card.contains("128 × 128 do not divide"), method == "fp8");
         let packed = format!("{method}-packed");
         sandbox.export(method, "packed", &packed, &[]);
         assert!((sandbox.loss_of(&packed, "data.jsonl") - loss).abs() < 1e-5, "{method}");

@@ -65,6 +65,23 @@ impl<'a> Loading<'a> {
             annealing: None,
         })
     }
+
+    /// Returns the tensor of this name in f32, if the checkpoint stores it quantized. A checkpoint may
+    /// quantize layers that Nibble holds in float, such as a router or a task's head.
+    fn dequantized(&self, name: &str) -> Result<Option<Tensor>> {
+        let Some(path) = name.strip_suffix(".weight") else { return Ok(None) };
+        let Some(shape) = quant::quantized_shape(&self.weights, path)? else { return Ok(None) };
+        let layer = StoredLayer { files: &self.weights, path, shape };
+        let compute = Loader::root(self).precision().quantized;
+        let restored = quant::restore(&layer, &self.plan.params.quantization, compute)?;
+        Ok(restored.map(|weight| weight.dequantize(Kind::Float)))
+    }
+
+    /// Reads a tensor that must exist and have this shape, and dequantizes it if need be.
+    fn read_float(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        let dequantized = self.dequantized(name)?.filter(|own| own.size() == shape);
+        dequantized.map_or_else(|| self.weights.read(name, shape), Ok)
+    }
 }
 
 /// Loads the module at one path of the model, such as `model.layers.3.mlp`.
@@ -191,10 +208,11 @@ impl<'a> Loader<'a> {
         let beside_adapter = adapter
             .as_ref()
             .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", self.path)));
-        let stored = beside_adapter
-            .transpose()?
-            .flatten()
-            .map_or_else(|| weights.optional(&self.path), |own| Ok(Some(own)))?;
+        let stored = match beside_adapter.transpose()?.flatten() {
+            None => self.loading.dequantized(&self.path)?,
+            own => own,
+        };
+        let stored = stored.map_or_else(|| weights.optional(&self.path), |own| Ok(Some(own)))?;
         let kept = stored.filter(|stored| is_kept && stored.size() == fresh.size());
         Ok(self.trainable(&kept.unwrap_or(fresh)))
     }
@@ -319,7 +337,7 @@ impl<'a> Loader<'a> {
 
     /// Loads the tensor at exactly this path: in its stored dtype, or in f32 if it trains.
     fn float(&self, shape: &[i64]) -> Result<Tensor> {
-        let stored = self.loading.weights.read(&self.path, shape)?;
+        let stored = self.loading.read_float(&self.path, shape)?;
         if !self.loading.plan.freezes_base {
             return Ok(self.trainable(&stored));
         }

@@ -176,16 +176,15 @@ impl<'a> TensorStream<'a> {
         });
         let with_state: HashSet<&str> =
             companions.iter().filter_map(|name| Some(name.split_once(".weight.")?.0)).collect();
-        let has_companion =
-            |name: &str| name.strip_suffix(".weight").is_some_and(|own| with_state.contains(own));
-        let floats =
-            listed.iter().filter(|(name, ..)| matrix_named(name).is_none() && !has_companion(name));
-        let float = floats
-            .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
-            .map_or(Kind::Float, |most| most.2);
         let owners = companions.iter().filter_map(|name| Some(name.rsplit_once('.')?.0));
         let owners: HashSet<String> =
             owners.chain(with_state.iter().copied()).map(|path| format!("{path}.weight")).collect();
+        let floats = listed
+            .iter()
+            .filter(|(name, ..)| matrix_named(name).is_none() && !owners.contains(name));
+        let float = floats
+            .max_by_key(|(_, shape, _)| shape.iter().product::<i64>())
+            .map_or(Kind::Float, |most| most.2);
         let is_quantized =
             |path: &&String| owners.contains(&stored_name(&format!("{path}.weight")));
         let (quantized, unquantized): (Vec<_>, Vec<_>) =
@@ -197,9 +196,11 @@ impl<'a> TensorStream<'a> {
             let shape = matrix.as_ref().map_or(shape, |matrix| vec![matrix.outputs, matrix.inputs]);
             TensorEntry { name, shape, matrix, is_beside_adapter: false }
         }));
-        // An embedding on a grid is listed with the shape of its bytes.
+        // Any other quantized tensor is listed with the shape of its codes.
         for entry in entries.iter_mut().filter(|entry| entry.matrix.is_none()) {
-            if let Some(matrix) = read_grid(&loading, entry)? {
+            if let Some(shape) = quantized_shape(&loading, entry)? {
+                entry.shape = shape.to_vec();
+            } else if let Some(matrix) = read_grid(&loading, entry)? {
                 entry.shape = vec![matrix.rows.len() as i64, matrix.width() as i64];
             }
         }
@@ -244,8 +245,8 @@ impl<'a> TensorStream<'a> {
                     Some(table) => {
                         Ok(quant::grid_values(&table, Kind::Float, self.loading.context.device))
                     }
-                    None => match self.loading.weights.read(&entry.name, &entry.shape)? {
-                        // Codes of a layer that no description lists would be copied without their scales.
+                    None => match self.loading.read_float(&entry.name, &entry.shape)? {
+                        // Codes that are not a matrix's would be copied without their scales.
                         codes if codes.kind() == Kind::Int8 => {
                             Err(msg!("tensor-unreadable-codes", name = &entry.name).into())
                         }
@@ -269,7 +270,9 @@ impl<'a> TensorStream<'a> {
     /// Returns the merged entry as one float tensor under its own name.
     pub fn stored_float(&self, entry: &TensorEntry) -> Result<NamedTensors> {
         let merged = self.merged(entry)?;
-        let is_widened = entry.matrix.is_some() || entry.is_beside_adapter;
+        let is_widened = entry.matrix.is_some()
+            || entry.is_beside_adapter
+            || quantized_shape(&self.loading, entry)?.is_some();
         Ok(entry.as_float(if is_widened { merged.to_kind(self.float) } else { merged }))
     }
 
@@ -321,6 +324,12 @@ impl<'a> TensorStream<'a> {
 
 fn read_grid(loading: &Loading, entry: &TensorEntry) -> Result<Option<GridMatrix>> {
     entry.module().map_or(Ok(None), |path| quant::read_grid(&loading.weights, path))
+}
+
+/// Returns the entry's shape, if it comes from the base and another library has quantized it.
+fn quantized_shape(loading: &Loading, entry: &TensorEntry) -> Result<Option<[i64; 2]>> {
+    let path = entry.module().filter(|_| !entry.is_beside_adapter);
+    path.map_or(Ok(None), |path| quant::quantized_shape(&loading.weights, path))
 }
 
 impl TensorEntry {

@@ -20,6 +20,7 @@ use crate::quant::dynamic_map::{self, DynamicMap};
 use crate::quant::{QuantizedWeight, bytes_of, shape_of};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::{NamedTensors, dtype_name};
+use crate::runtime::weight_files::WeightFiles;
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {
     quantize: |weight, settings, compute| Rc::new(FourBit::quantize(weight, settings, compute)),
@@ -134,17 +135,26 @@ fn dequantize_nf4_or_fp4(
 }
 
 /// Reads the tensors and the JSON `quant_state` that bitsandbytes writes for a `Linear4bit`.
+fn quant_state(files: &WeightFiles, path: &str) -> Result<Option<Value>> {
+    let mut states = QuantType::ALL
+        .iter()
+        .map(|kind| files.optional(&format!("{path}.weight.quant_state.bitsandbytes__{kind}")));
+    let Some(state) = states.find_map(Result::transpose).transpose()? else { return Ok(None) };
+    Ok(Some(serde_json::from_slice(&Vec::<u8>::try_from(state)?)?))
+}
+
+/// Returns the shape of the weight at `path`, if it is in this format.
+pub(super) fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+    let shape = |mut state: Value| Ok(serde_json::from_value(state["shape"].take())?);
+    quant_state(files, path)?.map(shape).transpose()
+}
+
 fn restore(
     layer: &StoredLayer,
     _: &Quantization,
     compute: Compute,
 ) -> Result<Option<SharedWeight>> {
-    let mut states = QuantType::ALL
-        .iter()
-        .map(|kind| layer.optional(&format!("weight.quant_state.bitsandbytes__{kind}")));
-    let Some(state) = states.find_map(Result::transpose).transpose()? else { return Ok(None) };
-    let state: Value = serde_json::from_slice(&Vec::<u8>::try_from(state)?)?;
-
+    let Some(state) = quant_state(layer.files, layer.path)? else { return Ok(None) };
     let shape = layer.shape;
     let count = (shape[0] * shape[1]) as usize;
     let blocks = count.div_ceil(BLOCK);

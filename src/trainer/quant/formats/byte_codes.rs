@@ -18,6 +18,7 @@ use super::compressed_tensors::{ORDER, SCALES, ZERO_POINTS};
 use super::{SharedWeight, Storage, StoredLayer};
 use crate::kernels::CodeType;
 use crate::runtime::context::Compute;
+use crate::runtime::weight_files::WeightFiles;
 
 const FP8_SCALES: &str = "weight_scale_inv";
 
@@ -30,6 +31,18 @@ pub(super) const STORAGE: Storage = Storage {
 /// Turns the bytes of int8 values into codes that are 128 greater.
 fn unsigned(bytes: &Tensor) -> Tensor {
     bytes.bitwise_xor(0x80)
+}
+
+/// Returns the shape of the weight at `path`, if it takes one byte for each weight, as LLM.int8's
+/// also does.
+pub(super) fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+    let info = files.info(&format!("{path}.weight"));
+    Ok(match info.map(|info| (info.dtype, &info.shape[..])) {
+        Some((Dtype::F8_E4M3 | Dtype::I8, &[outputs, inputs])) => {
+            Some([outputs as i64, inputs as i64])
+        }
+        _ => None,
+    })
 }
 
 fn restore(

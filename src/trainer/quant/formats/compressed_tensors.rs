@@ -84,7 +84,7 @@ pub(super) fn read(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>
 }
 
 /// Returns the shape of the weight at `path`, if it is in this format.
-fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+pub(super) fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
     if files.info(&format!("{path}.{CODES}")).is_none() {
         return Ok(None);
     }

@@ -12,7 +12,7 @@ use crate::kernels::CodeType;
 use crate::quant::{ScaledWeight, Scaling, shape_of};
 use crate::runtime::context::Compute;
 
-const BLOCK: i64 = 128;
+pub const BLOCK: i64 = 128;
 const LARGEST_LEVEL: f64 = 448.0;
 
 pub(super) const FORMAT: FrozenFormat = FrozenFormat {

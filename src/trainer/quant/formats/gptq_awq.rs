@@ -19,6 +19,7 @@ use super::blocks::{code_width, scaling_of, unpack_rows, words};
 use super::{SharedWeight, Storage, StoredLayer};
 use crate::kernels::CodeType;
 use crate::runtime::context::Compute;
+use crate::runtime::weight_files::WeightFiles;
 
 const CODES: &str = "qweight";
 const ZERO_POINTS: &str = "qzeros";
@@ -30,6 +31,23 @@ const AWQ_PLACES: [i64; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
 
 pub(super) const STORAGE: Storage =
     Storage { restore, codes_name: CODES, companions: &[ZERO_POINTS, SCALES, ORDER] };
+
+/// Returns the shape of the weight at `path`, if it is in one of these formats.
+pub(super) fn stored_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+    let layer = StoredLayer { files, path, shape: [0; 2] };
+    if !layer.has(CODES) {
+        return Ok(None);
+    }
+    let rows = layer.size(CODES, 0);
+    let inputs = match files.stored_quantization()? {
+        _ if layer.has(ORDER) => layer.size(ORDER, 0),
+        Some(own) if own.word_layout != Some(WordLayout::Awq) => {
+            rows * 32 / i64::from(own.settings.quant_bits)
+        }
+        Some(_) | None => rows,
+    };
+    Ok(Some([layer.size(SCALES, 1), inputs]))
+}
 
 fn restore(
     layer: &StoredLayer,

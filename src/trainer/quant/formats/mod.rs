@@ -33,6 +33,7 @@ use super::{Dense, GridWeight, QuantizedWeight, round_to_grid};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::WeightFiles;
+pub use fp8::BLOCK as FP8_BLOCK;
 pub use mxfp4::mxfp4;
 pub use stored_layer::StoredLayer;
 
@@ -101,6 +102,19 @@ type ReadGrid = fn(&WeightFiles, &str) -> Result<Option<GridMatrix>>;
 /// Reads the weight of the module at `path`, if it is stored on a grid.
 pub fn read_grid(files: &WeightFiles, path: &str) -> Result<Option<GridMatrix>> {
     let readers: [ReadGrid; 2] = [ggml_blocks::read, compressed_tensors::read];
+    readers.into_iter().find_map(|read| read(files, path).transpose()).transpose()
+}
+
+type ReadShape = fn(&WeightFiles, &str) -> Result<Option<[i64; 2]>>;
+
+/// Returns the `[out, in]` shape of the module at `path`, if another library has quantized it.
+pub fn quantized_shape(files: &WeightFiles, path: &str) -> Result<Option<[i64; 2]>> {
+    let readers: [ReadShape; 4] = [
+        bnb_4bit::stored_shape,
+        byte_codes::stored_shape,
+        compressed_tensors::stored_shape,
+        gptq_awq::stored_shape,
+    ];
     readers.into_iter().find_map(|read| read(files, path).transpose()).transpose()
 }
 
