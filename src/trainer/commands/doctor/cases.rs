@@ -1,5 +1,5 @@
-//! The tiny jobs that `doctor` trains: one for each task, weight format, tuner, optimizer and
-//! precision.
+//! The tiny jobs that `doctor` trains: one for each task, weight format, tuner, optimizer,
+//! precision and kind of layer.
 
 use anyhow::Result;
 use nibble::io::samples::{INTRO_SAMPLE, SHAPES_SAMPLE};
@@ -93,6 +93,17 @@ pub fn cases() -> Vec<Case> {
         ),
         rounded("mixed precision fp16", json!({"mixed_precision": "fp16", "init_scale": 1024})),
     ]);
+    // Rounding can change a router's choice, so these are only compared in one and the same precision.
+    for (name, model) in
+        [("experts, linear attention", "qwen3_5_moe_text"), ("experts, sinks", "gpt_oss")]
+    {
+        for (precision, dtype) in [("no", "float32"), ("bf16", "bfloat16")] {
+            let settings = json!({
+                "model": model, "quant_bits": 4, "mixed_precision": precision, "bnb_4bit_compute_dtype": dtype,
+            });
+            cases.push(rounded(&format!("{name}, {dtype}"), settings));
+        }
+    }
     cases.extend(image_cases());
     cases.extend(other_tasks());
     cases

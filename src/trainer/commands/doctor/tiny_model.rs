@@ -35,6 +35,15 @@ pub fn write_all(folder: &Path) -> Result<()> {
     };
     let mut llama = text("llama", 2);
     llama["num_key_value_heads"] = 1.into();
+    let mixture = |model_type: &str, own: Value| {
+        let mut config = text(model_type, 2);
+        let experts =
+            json!({"num_key_value_heads": 1, "num_local_experts": 4, "num_experts_per_tok": 2});
+        for (name, value) in [experts, own].iter().filter_map(Value::as_object).flatten() {
+            config[name] = value.clone();
+        }
+        config
+    };
     let mut vision = text("siglip", 1);
     vision["image_size"] = 32.into();
     let configs = [
@@ -43,6 +52,16 @@ pub fn write_all(folder: &Path) -> Result<()> {
             "image_token_id": 1, "tie_word_embeddings": true,
         }),
         llama,
+        mixture("gpt_oss", json!({"head_dim": 32, "sliding_window": 8})),
+        // Its attention has the published models' head size, which is flash attention's largest.
+        mixture(
+            "qwen3_5_moe_text",
+            json!({
+                "head_dim": 256, "full_attention_interval": 2, "linear_num_key_heads": 1,
+                "linear_num_value_heads": 2, "linear_key_head_dim": 16, "linear_value_head_dim": 16,
+                "moe_intermediate_size": HIDDEN, "shared_expert_intermediate_size": HIDDEN,
+            }),
+        ),
         text("bert", 1),
         json!({
             "model_type": "t5", "vocab_size": VOCAB, "d_model": HIDDEN, "d_ff": HIDDEN, "d_kv": 32,
@@ -126,6 +145,8 @@ fn of_text(config: &TextConfig) -> Shapes {
     let modules = config.architecture.modules().into_iter();
     let body = modules
         .flat_map(|module| weighted(&format!("{}{}", config.root, module.path), &module.shape));
+    let others = config.architecture.tensors().into_iter();
+    let body = body.chain(others.map(|own| (format!("{}{}", config.root, own.name), own.shape)));
     let vision_layers = config.vision_encoder.iter().flat_map(|encoder| &encoder.layers);
     body.chain(vision_layers.flat_map(Layer::flattened).flat_map(of_layer)).collect()
 }
