@@ -84,3 +84,4 @@ eval-no-classes = These rows have classes, and the model was not trained on any.
 row-long-context = Its context has { $length } tokens, and the most is { $limit }. Split it.
 playground-truncated = The text is longer than the job's max_length, and only a part of it was read.
 embedding-needs-batch = An embedder learns by comparing the rows of a batch, so one row teaches it nothing. Set train_batch_size to 2 or more.
+embedder-prompts = This model has prompts: a row's first text gets “{ $query }” before it, and its others get “{ $document }”. Use the result with encode_query and encode_document, which do the same. To train without them, copy the model's folder without config_sentence_transformers.json.

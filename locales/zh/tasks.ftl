@@ -84,3 +84,4 @@ eval-no-classes = 这些数据带有类别，但模型训练时没有类别。�
 row-long-context = 上下文有 { $length } 个 token，上限是 { $limit }。请拆分。
 playground-truncated = 文本超过了任务的 max_length，模型只读取了一部分。
 embedding-needs-batch = 句向量模型靠同一 batch 内的样本互相对比来学习，batch 为 1 时学不到任何东西。请将 train_batch_size 设为 2 以上。
+embedder-prompts = 该模型带有提示词：每行的第一段文本前会加上“{ $query }”，其余文本前会加上“{ $document }”。使用训练结果时请调用 encode_query 和 encode_document，它们的做法相同。如需不带提示词训练，请复制模型文件夹并去掉其中的 config_sentence_transformers.json。

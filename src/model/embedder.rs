@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::ModelSource;
-use crate::util::i18n::Message;
+use crate::msg;
+use crate::util::i18n::{Message, excerpt, list};
 
 pub const MODULES: &str = "modules.json";
 pub const POOLING: &str = "1_Pooling/config.json";
@@ -45,6 +46,18 @@ pub struct Embedder {
 }
 
 impl Embedder {
+    /// Tells a job which parts of the pipeline are left out, and which prompts its rows get.
+    pub fn warnings(&self) -> impl Iterator<Item = Message> {
+        let left_out = (!self.left_out.is_empty())
+            .then(|| msg!("embedder-steps-left-out", steps = list(&self.left_out)));
+        let prompts = (self.prompts != Prompts::default()).then(|| {
+            let [query, document] =
+                [&self.prompts.query, &self.prompts.document].map(|prompt| excerpt(prompt));
+            msg!("embedder-prompts", query = query, document = document)
+        });
+        left_out.into_iter().chain(prompts)
+    }
+
     /// A model that names no pooling gets the one that sentence-transformers would give it.
     pub(super) fn load(source: &ModelSource, is_decoder: bool) -> Result<Embedder, Message> {
         let config = source.json(POOLING)?;

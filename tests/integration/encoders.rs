@@ -86,7 +86,10 @@ fn a_text_that_already_has_its_prompt_does_not_get_it_twice() {
             "data_path": sandbox.write_rows(&format!("{name}.jsonl"), (0..4).map(row)), "valid_ratio": 0,
             "split": "train", "max_length": 512,
         });
-        sandbox.train(name, job)
+        let output = sandbox.train_command(name, job).output().unwrap();
+        assert_mentions(&text(&output.stderr), &["This model has prompts", "Find it"]);
+        succeeded(output);
+        Run(sandbox.path(name))
     });
     assert_eq!(plain.losses(), prompted.losses());
     let card = std::fs::read_to_string(plain.0.join("model/README.md")).unwrap();

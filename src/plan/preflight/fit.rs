@@ -72,9 +72,8 @@ pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnos
     {
         diagnostics.error("model", msg!("model-has-no-classifier", task = task.to_string()));
     }
-    if let Some(embedder) = base.config.embedder.as_ref().filter(|own| !own.left_out.is_empty()) {
-        diagnostics
-            .warn("model", msg!("embedder-steps-left-out", steps = list(&embedder.left_out)));
+    for warning in base.config.embedder.iter().flat_map(|embedder| embedder.warnings()) {
+        diagnostics.warn("model", warning);
     }
 
     if let Some(limit) =
