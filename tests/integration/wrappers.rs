@@ -94,6 +94,19 @@ fn a_fully_tuned_result_and_its_low_bit_exports_stay_whole() {
 }
 
 #[test]
+fn gguf_gives_every_rotary_pair_of_qwen3_5_a_section() {
+    let sandbox = Sandbox::new();
+    // The fixture has six pairs, in sections of 3, 2 and 1.
+    sandbox.train("run", json!({"model": fixture("vlm/qwen3_5"), "quant_bits": 0, "max_steps": 1}));
+    sandbox.export("run", "gguf", "model.gguf", &["--gguf-type", "f16"]);
+    let file = fs::read(sandbox.path("model.gguf")).unwrap();
+    let key = b"rope.dimension_sections";
+    // The key is followed by its type, its elements' type and their number.
+    let start = file.windows(key.len()).position(|own| own == key).unwrap() + key.len() + 16;
+    assert_eq!(file[start..start + 16], [2, 2, 2, 0].map(u32::to_le_bytes).concat());
+}
+
+#[test]
 fn the_snippet_leaves_in_float_the_linear_layers_that_training_did() {
     let sandbox = Sandbox::new();
     let run = sandbox.train("run", json!({"model": sandbox.copied_model("gemma4", "gemma4")}));

@@ -108,10 +108,9 @@ fn gguf(
     period: Option<usize>,
 ) -> GgufSpec {
     let DeltaRuleSpec { key_heads, value_heads, key_dim, value_dim, .. } = *delta_rule;
-    let sections = RopeSpec::settings(config)["mrope_section"].clone();
     // The pairs of features take turns at an image's time, row and column, which are equal in text.
-    let in_turns = [2, 1, 0].map(|earlier| (rope.dim as u32 / 2 + earlier) / 3);
-    let [time, rows, columns] = serde_json::from_value(sections).unwrap_or(in_turns);
+    // The sections must be even, as llama.cpp does not rotate a pair whose own section has run out.
+    let [time, rows, columns] = [2, 1, 0].map(|earlier| (rope.dim as u32 / 2 + earlier) / 3);
     let counts = [
         ("full_attention_interval", period.unwrap_or(1) as i64),
         ("ssm.conv_kernel", delta_rule.convolution.shape[2]),
