@@ -21,7 +21,7 @@ fn main() {
     }
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            compiler(&lib, &["bridge.cpp", "gpu.cpp"]).opt_level(1).compile("nibble_bridge")
+            compiler(&lib, &["bridge.cpp", "gpu.cpp"]).opt_level(2).compile("nibble_bridge")
         });
         compiler(&lib, &["profiler.cpp"]).compile("nibble_profiler");
         compile_process_groups(&lib);

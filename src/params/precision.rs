@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::params::{Backbone, ComputeDtype, MixedPrecision, Params};
+use crate::params::{Backbone, ComputeDtype, MixedPrecision, Modality, Params};
 
 /// Flash attention trains with these head sizes on every card that has it.
 pub const FLASH_HEAD_DIMS: [i64; 6] = [32, 64, 96, 128, 192, 256];
@@ -49,13 +49,22 @@ impl From<ComputeDtype> for Dtype {
 pub struct DeviceDtypes {
     native: &'static [Dtype],
     fastest: Dtype,
+    /// Whether this is a CPU that multiplies in bf16. It keeps operands and results in float32, and
+    /// rounds them inside its products.
+    pub is_cpu_with_bf16: bool,
     /// `auto` resolved to this when the run began, which may have been on another device.
     pub recorded: Option<Dtype>,
 }
 
 impl DeviceDtypes {
-    pub const CPU: DeviceDtypes =
-        DeviceDtypes { native: &[Dtype::F32], fastest: Dtype::F32, recorded: None };
+    pub fn of_cpu(is_cpu_with_bf16: bool) -> DeviceDtypes {
+        DeviceDtypes {
+            native: &[Dtype::F32],
+            fastest: Dtype::F32,
+            is_cpu_with_bf16,
+            recorded: None,
+        }
+    }
 
     /// Tensor cores came with compute capability 7.0 for fp16, and with 8.0 for bf16.
     pub fn of_gpu(compute_major: u32) -> DeviceDtypes {
@@ -64,7 +73,7 @@ impl DeviceDtypes {
             7 => (&[Dtype::F32, Dtype::Fp16], Dtype::Fp16),
             _ => (&[Dtype::F32, Dtype::Fp16], Dtype::F32),
         };
-        DeviceDtypes { native, fastest, recorded: None }
+        DeviceDtypes { native, fastest, is_cpu_with_bf16: false, recorded: None }
     }
 
     pub fn native(self) -> &'static [Dtype] {
@@ -112,6 +121,9 @@ impl DeviceDtypes {
             && params.job.task.spec().backbones.contains(&Backbone::EncoderDecoder);
         if overflows || bnb_compute_dtype(params) == Some(Dtype::F32) {
             Dtype::F32
+        } else if self.is_cpu_with_bf16 && params.job.task.spec().modality == Modality::Text {
+            // The CPU's convolutions have no bf16 form, and a table's network is too small to gain.
+            Dtype::Bf16
         } else {
             self.fastest
         }
@@ -142,9 +154,24 @@ mod tests {
     }
 
     #[test]
+    fn a_cpu_with_bf16_takes_it_for_text_unless_the_job_says_otherwise() {
+        let cpu = DeviceDtypes::of_cpu(true);
+        for (changes, expected) in [
+            (json!({}), Bf16),
+            (json!({"task": "seq2seq"}), Bf16),
+            (json!({"mixed_precision": "no"}), F32),
+            (json!({"bnb_4bit_compute_dtype": "float32"}), F32),
+            (json!({"task": "image-classification"}), F32),
+        ] {
+            let params = nf4_job(changes.clone());
+            assert_eq!([cpu.dense(&params), cpu.quantized(&params)], [expected; 2], "{changes}");
+        }
+    }
+
+    #[test]
     fn each_setting_resolves_by_the_device() {
         let devices = [
-            DeviceDtypes::CPU,
+            DeviceDtypes::of_cpu(false),
             DeviceDtypes::of_gpu(6),
             DeviceDtypes::of_gpu(7),
             DeviceDtypes::of_gpu(12),

@@ -16,6 +16,9 @@ pub struct Hardware {
     /// This is the newest CUDA version that the NVIDIA driver supports.
     pub driver_cuda: Option<String>,
     pub cpu_threads: u32,
+    /// The processor has instructions for bf16, and `NIBBLE_KERNELS` does not rule them out.
+    #[serde(default)]
+    pub cpu_has_bf16: bool,
     pub memory_mib: u64,
     /// This is the resident set of a trainer that has only loaded libtorch.
     pub idle_mib: u64,

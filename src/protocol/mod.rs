@@ -21,7 +21,9 @@ pub use launch::{Launch, RendezvousAddress};
 pub use predictions::{
     LabelScore, PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over,
 };
-pub use query::{Action, Answer, GenerationSettings, NumberedQuestion, Query, Question};
+pub use query::{
+    Action, Answer, GenerationSettings, NumberedQuestion, QUESTIONS_TOGETHER, Query, Question,
+};
 pub use state::{Outcome, Progress, RunState, SlurmStatus};
 pub use summary::{Metrics, Speed, Summary};
 

@@ -36,6 +36,9 @@ pub enum Action {
     Converse,
 }
 
+/// A trainer answers this many questions at once however long they are, and more if their KV caches fit.
+pub const QUESTIONS_TOGETHER: usize = 4;
+
 /// Asks a question, or with none cancels the earlier question of this number.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NumberedQuestion {

@@ -1,51 +1,46 @@
 //! Parity checks of each fused kernel against its reference implementation. They run in the tests,
 //! and on a GPU before every job.
 
-use std::rc::Rc;
+mod cases;
 
 use anyhow::Result;
-use nibble::model::low_bit::{GgmlType, Grid};
 use nibble::msg;
-use nibble::params::{Quantization, WeightFormat};
 use nibble::util::env::env_var;
 use nibble::util::i18n::{Message, list};
-use nibble::util::random;
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Kind};
 
-use crate::kernels::{self, Cuda, Gating, HeadLayout, Kernel, Kernels, Rotation, SeqLens, Simd};
-use crate::quant::{self, QuantizedWeight};
-use crate::runtime::context::{Compute, Context};
+use crate::kernels::{Cuda, Kernel, Kernels};
+use crate::runtime::context::Context;
 use crate::runtime::failure::{catching_panics, cause, is_out_of_memory};
-use crate::runtime::tensor_io;
+use cases::ParityCase;
 
-const KERNELS: [Kernel; 7] = [
+const KERNELS: [Kernel; 10] = [
     Kernel::Dequantize,
+    Kernel::Matvec,
     Kernel::Norm,
     Kernel::Rotary,
     Kernel::Swiglu,
     Kernel::Attention,
+    Kernel::CachedAttention,
+    Kernel::RowSelection,
     Kernel::CrossEntropy,
     Kernel::Assignment,
 ];
-/// No vector or block divides these sizes, and some exceed a block's threads.
-const ROWS: [i64; 3] = [1, 57, 10];
-const TOKENS: i64 = 68;
-const WIDTH: i64 = 301;
-const HEADS: HeadLayout = HeadLayout { queries: 4, keys: 2, size: 64, window: None };
 
 /// Returns the context with the fastest kernels that work, unless `NIBBLE_KERNELS` names others,
 /// and the warnings for the user.
 pub fn choose(mut context: Context) -> Result<(Context, Vec<Message>)> {
-    let mut others = vec![Kernels::Portable];
-    others.extend(Simd::available().map(Kernels::Cpu).filter(|_| context.device == Device::Cpu));
     let mut warnings = Vec::new();
     if let Some(name) = env_var("NIBBLE_KERNELS") {
-        if let Some(&kernels) = others.iter().find(|kernels| kernels.name() == name) {
-            context.kernels = kernels;
-            return Ok((context, warnings));
+        match Kernels::all_for_cpu().find(|kernels| kernels.name() == name) {
+            // A CPU's instruction set says nothing of a GPU's kernels.
+            Some(Kernels::Cpu(_)) if context.device != Device::Cpu => {}
+            Some(kernels) => return Ok((Context { kernels, ..context }, warnings)),
+            None => {
+                let choices = list(Kernels::all_for_cpu().map(Kernels::name));
+                warnings.push(msg!("kernels-unknown", value = name, choices = choices));
+            }
         }
-        let choices = list(others.iter().map(|kernels| kernels.name()));
-        warnings.push(msg!("kernels-unknown", value = name, choices = choices));
     }
     if let Device::Cuda(gpu) = context.device {
         match Cuda::compile(gpu) {
@@ -113,174 +108,18 @@ fn check(kernel: Kernel, kernels: Kernels, kind: Kind, device: Device) -> Result
     })
 }
 
-/// Runs a kernel on fixed random inputs.
-struct ParityCase {
-    kernels: Kernels,
-    kind: Kind,
-    device: Device,
-}
-
-impl ParityCase {
-    fn random(&self, shape: &[i64], name: &str) -> Tensor {
-        tensor_io::uniform(shape, 2.0, random::stream(0, name, 0)).to(self.device)
-    }
-
-    /// Returns the step's output and the gradient of its input.
-    fn forward_and_backward(
-        &self,
-        input: Tensor,
-        step: impl FnOnce(&Tensor) -> Tensor,
-    ) -> Vec<Tensor> {
-        let input = input.detach().set_requires_grad(true);
-        let output = step(&input);
-        (&output * self.random(&output.size(), "gradient")).sum(None).backward();
-        vec![output, input.grad()]
-    }
-
-    fn run(&self, kernel: Kernel) -> Vec<Tensor> {
-        let &ParityCase { kernels, kind, device } = self;
-        let input = |width: i64| self.random(&[TOKENS, width], "input").to_kind(kind);
-        let packed = || input((HEADS.queries + 2 * HEADS.keys) * HEADS.size);
-        match kernel {
-            Kernel::Dequantize => [[5, 4101], [3, 512]]
-                .into_iter()
-                .flat_map(|shape| self.weights(shape))
-                .map(|weight| weight.dequantize(kind))
-                .collect(),
-            Kernel::Norm => self.forward_and_backward(input(WIDTH).to_kind(Kind::Float), |input| {
-                kernels::rms_norm(input, &self.random(&[WIDTH], "gain"), 0.1, kind, kernels)
-            }),
-            Kernel::Rotary => {
-                let with = |(pairs, gain, is_interleaved)| {
-                    let angles = self.random(&[TOKENS, pairs], "angles");
-                    let rotation = Rotation::by(&angles, gain, is_interleaved);
-                    self.forward_and_backward(packed(), |packed| {
-                        rotation.apply(packed, HEADS, kernels)
-                    })
-                };
-                let forms = [(HEADS.size / 2, 1.0, false), (13, 1.25, false), (13, 1.0, true)];
-                forms.into_iter().flat_map(with).collect()
-            }
-            Kernel::Swiglu => {
-                let with = |gating| {
-                    self.forward_and_backward(input(2 * WIDTH), |both| {
-                        kernels::swiglu(both, gating, kernels)
-                    })
-                };
-                let clamped = Gating { linear: 1.7, cubic: 0.0, limit: 1.25, shift: 1.0 };
-                [Gating::SILU, Gating::GELU_TANH, clamped].into_iter().flat_map(with).collect()
-            }
-            Kernel::Attention => {
-                let cu_seqlens = Tensor::from_slice(&ROWS)
-                    .cumsum(0, Kind::Int)
-                    .constant_pad_nd([1, 0])
-                    .to(device);
-                let rows = SeqLens { lengths: ROWS.into(), cu_seqlens };
-                let with = |(window, sinks): (_, Option<Tensor>)| {
-                    self.forward_and_backward(packed(), |packed| {
-                        HeadLayout { window, ..HEADS }.attend(
-                            packed,
-                            &rows,
-                            sinks.as_ref(),
-                            kernels,
-                        )
-                    })
-                };
-                let sinks = Some(self.random(&[HEADS.queries], "sinks"));
-                [(None, None), (Some(5), None), (Some(5), sinks)]
-                    .into_iter()
-                    .flat_map(with)
-                    .collect()
-            }
-            Kernel::CrossEntropy => {
-                // Half of the labels are the last of the likeliest, so that some are correct and
-                // some only tie.
-                let logits = (input(WIDTH) * 50.0).round() / 8.0;
-                let labels = -logits.flip([1]).argmax(1, false) + (WIDTH - 1);
-                let _ = labels.narrow(0, 0, TOKENS / 2).fill_(7);
-                // This logit overflows unless the kernel subtracts the row's maximum.
-                let _ = logits.get(0).get(WIDTH - 1).fill_(200.0);
-                let (_, correct) = kernels::cross_entropy(&logits, &labels, kernels);
-                let mut results = self.forward_and_backward(logits, |logits| {
-                    kernels::cross_entropy(logits, &labels, kernels).0
-                });
-                results.push(correct);
-                results
-            }
-            Kernel::Assignment => {
-                // Every row prefers the same columns, so that the augmenting paths are long.
-                let costs = self.random(&[4, 12, WIDTH], "costs") / 8.0
-                    + self.random(&[WIDTH], "preferences");
-                let square = self.random(&[2, 9, 9], "square");
-                vec![
-                    kernels::assign(&costs, &[12, 0, 1, 7], kernels),
-                    kernels::assign(&square, &[9, 8], kernels),
-                ]
-            }
-        }
-    }
-
-    /// Returns a weight in each frozen format at each width, and in NF4 without double
-    /// quantization.
-    fn weights(&self, shape: [i64; 2]) -> Vec<Rc<dyn QuantizedWeight>> {
-        let weight = self.random(&shape, "weight") / 20.0;
-        let compute = Compute::native(self.kind, self.kernels);
-        let formats = WeightFormat::all_widths().map(|(format, quant_bits)| Quantization {
-            quant_method: Some(format.spec().method),
-            quant_bits,
-            ..Quantization::default()
-        });
-        let formats = Vec::from_iter(formats);
-        let single = formats.iter().find(|format| format.is_bnb(4));
-        let single = single
-            .map(|format| Quantization { bnb_4bit_use_double_quant: false, ..format.clone() });
-        let on_grid = |grid: Grid| {
-            (shape[1] % grid.spec().block as i64 == 0).then(|| {
-                let matrix = quant::round_to_grid(grid, &weight);
-                Rc::new(quant::GridWeight::new(&matrix, compute, weight.device())) as _
-            })
-        };
-        formats
-            .iter()
-            .chain(&single)
-            .flat_map(|format| quant::quantize(&weight, format, compute))
-            .chain(GgmlType::ALL.into_iter().map(Grid::Ggml).filter_map(on_grid))
-            .chain(self.checkpoint_weights(shape, compute))
-            .collect()
-    }
-
-    /// Returns weights in the layouts that only checkpoints come in: GPTQ's activation order, and
-    /// MXFP4 if its blocks divide the rows.
-    fn checkpoint_weights(
-        &self,
-        shape @ [outputs, inputs]: [i64; 2],
-        compute: Compute,
-    ) -> Vec<Rc<dyn QuantizedWeight>> {
-        let below = |limit: u32, shape: &[i64], name: &str| {
-            let fractions = (self.random(shape, name) + 2.0) / 4.0;
-            (fractions * f64::from(limit)).clamp_max(f64::from(limit - 1)).to_kind(Kind::Uint8)
-        };
-        let code_type = kernels::CodeType::Integer { bits: 3, zero: 0 };
-        let scales = self.random(&[outputs, 3], "scales") / 80.0;
-        let scaling = quant::Scaling {
-            zero_points: Some(below(8, &[outputs, 3], "zero points")),
-            column_blocks: Some(below(3, &[inputs], "order").to_kind(Kind::Int)),
-            ..quant::Scaling::symmetric(code_type, [1, (inputs + 2) / 3], scales)
-        };
-        let reordered = quant::ScaledWeight::new(&below(8, &shape, "codes"), scaling, compute);
-        let mxfp4 = (inputs % 32 == 0).then(|| {
-            let blocks = below(256, &[outputs, inputs / 32, 16], "blocks");
-            quant::mxfp4(&blocks, &(below(4, &[outputs, inputs / 32], "exponents") + 119), compute)
-        });
-        [Rc::new(reordered) as _].into_iter().chain(mxfp4.flatten()).collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::rc::Rc;
+
+    use tch::Tensor;
+
+    use super::cases::{HEADS, ROWS, TOKENS};
     use super::*;
     use crate::kernels::cuda::emulator::emulate;
-    use crate::quant::{Dense, Product, sums_of};
+    use crate::kernels::{HeadLayout, NativeBf16, Simd};
+    use crate::quant::{Dense, Product, QuantizedWeight, Sums};
+    use crate::runtime::context::Compute;
     use crate::testing::{assert_close, cpu, random};
 
     #[test]
@@ -295,22 +134,18 @@ mod tests {
 
     #[test]
     fn the_fused_product_equals_the_librarys_for_every_format_and_edge() {
-        for [rows, outputs, inputs] in [[1, 1, 3], [5, 33, 7], [13, 64, 320], [103, 403, 269]] {
+        for [rows, outputs, inputs] in
+            [[1, 1, 3], [5, 33, 7], [13, 64, 320], [3, 72, 512], [103, 403, 269]]
+        {
             let products = |kernels| {
-                let mut weights = ParityCase { kernels, kind: Kind::Float, device: Device::Cpu }
-                    .weights([outputs, inputs]);
-                for kind in [Kind::Float, Kind::BFloat16, Kind::Half] {
-                    let weight = random(&[outputs, inputs], 0).to_kind(kind);
-                    let compute = Compute::native(Kind::Float, kernels);
-                    weights.push(Rc::new(Dense { weight, compute }));
-                }
+                let weights = all_weights([outputs, inputs], Compute::native(Kind::Float, kernels));
                 let input = random(&[rows, inputs], 1);
                 let gradient = random(&[outputs, rows], 2).tr();
                 let each = weights.iter().map(|weight| vec![Product::forward(&input, &**weight)]);
                 let all = weights.iter().map(|weight| Product::backward(&gradient, &**weight));
                 [
-                    sums_of(&Vec::from_iter(each), Kind::Float),
-                    sums_of(&[all.collect()], Kind::Float),
+                    Sums::new(Kind::Float).of(&Vec::from_iter(each)),
+                    Sums::new(Kind::Float).of(&[all.collect()]),
                 ]
             };
             let expected = products(Kernels::Portable);
@@ -323,6 +158,103 @@ mod tests {
                     &format!("{rows} × {outputs} × {inputs}"),
                 );
                 assert!(results[side].equal(&fused[0][side]), "the vectors' width changes no bit");
+            }
+        }
+    }
+
+    /// Returns a weight in each format, and in each dtype without quantization.
+    fn all_weights(shape: [i64; 2], compute: Compute) -> Vec<Rc<dyn QuantizedWeight>> {
+        let mut weights =
+            ParityCase { kernels: compute.kernels, kind: compute.kind, device: Device::Cpu }
+                .weights(shape);
+        for kind in [Kind::Float, Kind::BFloat16, Kind::Half] {
+            weights.push(Rc::new(Dense { weight: random(&shape, 0).to_kind(kind), compute }));
+        }
+        weights
+    }
+
+    #[test]
+    fn the_matvec_reads_every_format_and_no_token_changes_a_bit_of_another() {
+        let cuda = Kernels::Cuda(emulate(str::to_owned));
+        for kernels in Simd::available().map(Kernels::Cpu).chain([cuda]) {
+            let (kind, tolerance) =
+                kernels.native_bf16().map_or((Kind::Float, 2e-6), |_| (Kind::BFloat16, 1e-2));
+            for shape @ [_, inputs] in [[1, 3], [33, 80], [7, 128], [24, 512]] {
+                let input = random(&[7, inputs], 1);
+                for (index, weight) in
+                    all_weights(shape, Compute::on_cpu(kind, kernels)).iter().enumerate()
+                {
+                    let name = format!("weight {index} of {shape:?} with {}", kernels.name());
+                    let decoded = |input: &Tensor| {
+                        let product =
+                            Product::new(&weight.prepare(input, true), vec![&**weight], true);
+                        Sums { is_decoding: true, ..Sums::new(Kind::Float) }.of(&[vec![product]])
+                    };
+                    let floats = weight.dequantize_portable().to_kind(Kind::Float);
+                    let together = decoded(&input);
+                    assert_close(
+                        &together,
+                        &weight.prepare(&input, true).matmul(&floats.tr()),
+                        tolerance,
+                        &name,
+                    );
+                    let apart =
+                        Vec::from_iter(input.split_with_sizes([1, 2, 1, 3], 0).iter().map(decoded));
+                    assert!(Tensor::cat(&apart, 0).equal(&together), "{name}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_cpus_bf16_product_is_that_of_the_rounded_operands() {
+        let rounded = |tensor: &Tensor| tensor.to_kind(Kind::BFloat16).to_kind(Kind::Float);
+        for kernels in Kernels::all_for_cpu() {
+            // Only the fused kernel leaves its sums unrounded.
+            let tolerance =
+                if kernels.native_bf16() == Some(NativeBf16::Fused) { 1e-6 } else { 5e-3 };
+            for [rows, outputs, inputs] in
+                [[1, 1, 3], [5, 33, 7], [13, 64, 320], [103, 403, 1411], [61, 1344, 16]]
+            {
+                let compute = Compute::on_cpu(Kind::BFloat16, kernels);
+                let [base, up] = [inputs, 5]
+                    .map(|inputs| Dense { weight: random(&[outputs, inputs], 0), compute });
+                let [input, gradient] =
+                    [random(&[rows, inputs + 5], 1), random(&[outputs, rows], 2).tr()];
+                let terms = vec![
+                    Product::forward(&input, &base),
+                    Product::forward(&input, &up).starting_at(inputs),
+                ];
+                let forward = Sums { scale: 2.0, ..Sums::new(Kind::Float) }.of(&[terms]);
+                let backward = Sums::new(Kind::Float)
+                    .of(&[&base, &up].map(|own| vec![Product::backward(&gradient, own)]));
+                let both = rounded(&Tensor::cat(&[&base.weight, &up.weight], 1));
+                let name = format!("{rows} × {outputs} × {inputs} with {}", kernels.name());
+                assert_close(
+                    &forward,
+                    &(rounded(&input).matmul(&both.tr()) * 2.0),
+                    tolerance,
+                    &name,
+                );
+                assert_close(&backward, &rounded(&gradient).matmul(&both), tolerance, &name);
+            }
+        }
+    }
+
+    #[test]
+    fn a_cpus_attention_in_bf16_stays_near_float32() {
+        let case =
+            ParityCase { kernels: Kernels::for_cpu(), kind: Kind::Float, device: Device::Cpu };
+        for (size, window) in [(64, None), (6, Some(5))] {
+            let heads = HeadLayout { size, window, ..HEADS };
+            let [in_bf16, in_f32] = [true, false].map(|in_bf16| {
+                case.forward_and_backward(random(&[TOKENS, 8 * size], 0), |packed| {
+                    heads.attend(packed, &case.rows(&ROWS), None, (case.kernels, in_bf16))
+                })
+            });
+            for (in_bf16, in_f32) in in_bf16.iter().zip(&in_f32) {
+                assert_close(in_bf16, in_f32, 5e-3, "attention");
+                assert_eq!(in_bf16.equal(in_f32), case.kernels.native_bf16().is_none());
             }
         }
     }

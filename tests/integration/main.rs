@@ -11,6 +11,7 @@ mod command_line;
 mod confinement;
 mod containment;
 mod continuing;
+mod cpu_precision;
 mod data;
 mod data_files;
 mod data_limits;

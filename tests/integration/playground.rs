@@ -101,6 +101,36 @@ fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
 }
 
 #[test]
+fn a_reply_is_the_same_alone_beside_other_requests_and_in_predict() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    server.wait_until(server.submit(&sandbox.job(json!({"epochs": 40}))), "succeeded");
+    // The replies have different lengths, and are more than step together.
+    let prompts = Vec::from_iter((0..40).map(|n| format!("{0}+{0}?", n * 3 % 10)));
+    let ask = |prompt: &String| {
+        let request = json!({"messages": [{"role": "user", "content": prompt}], "max_tokens": 20});
+        server.post(CHAT, &asking("1", request)).json()["choices"][0]["message"]["content"].clone()
+    };
+    let alone = Vec::from_iter(prompts.iter().map(ask));
+    assert!(
+        alone.iter().any(|reply| reply.as_str().unwrap().len() != alone[0].as_str().unwrap().len())
+    );
+    let together = std::thread::scope(|scope| {
+        let threads = Vec::from_iter(prompts.iter().map(|prompt| scope.spawn(|| ask(prompt))));
+        Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+    });
+    assert_eq!(together, alone);
+
+    sandbox.write_rows("prompts.jsonl", prompts.iter().map(|prompt| json!({"prompt": prompt})));
+    let predict =
+        ["predict", "server/runs/1", "--data-path", "prompts.jsonl", "--max-new-tokens", "20"];
+    let printed = text(&sandbox.nibble(&predict).output().unwrap().stdout);
+    let rows = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let expected = (1..).zip(alone).map(|(line, reply)| (json!(line), reply));
+    assert!(rows.map(|row| (row["line"].clone(), row["output"].clone())).eq(expected), "{printed}");
+}
+
+#[test]
 fn a_model_is_unloaded_when_idle_and_loaded_again_when_killed() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--playground-idle", "2"]);

@@ -37,6 +37,7 @@ fn each_part_knows_only_what_it_may() {
                 "src/trainer/quant",
                 "src/trainer/layers",
                 "src/trainer/models/loader",
+                "src/trainer/parity",
                 "src/trainer/parity.rs",
             ],
         ),

@@ -1,4 +1,4 @@
-// Stands in for NVIDIA's driver, libcuda.so.1. The real NVRTC compiles Nibble's kernels.cu for the card, but what runs
+// Stands in for NVIDIA's driver, libcuda.so.1. The real NVRTC compiles Nibble's CUDA source for the card, but what runs
 // is the same source built as C++, with one thread in each block.
 
 #include <cuda.h>
@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <string>
@@ -18,7 +19,7 @@ using namespace simulator;
 
 namespace {
 
-// These are the parts of CUDA C++ that kernels.cu uses.
+// These are the parts of CUDA C++ that the source uses.
 #define __global__
 #define __device__
 #define __shared__ static thread_local
@@ -30,6 +31,13 @@ thread_local Index blockIdx, gridDim;
 void __syncthreads() {}
 float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+
+// Translates an address that a kernel finds inside a struct. A host address there is a fault, as on a real card.
+void* address_in_struct(const void* address) {
+  if (address && !is_device_address(address)) abort();
+  return host_address(address);
+}
+#define DEVICE_ADDRESS(address) address_in_struct(address)
 
 template <typename Type>
 bool is_host_pointer(void* argument) {
@@ -64,7 +72,7 @@ CUresult run_grid(void (*kernel)(Types...), void** arguments) {
 using Module = std::map<std::string, CUresult (*)(void**)>;
 #define MODULE_ENTRY(name) {#name, [](void** arguments) { return run_grid(name, arguments); }},
 
-// scripts/simulated-gpu writes this file. It holds kernels.cu three times, in the namespaces of_float, of_BFloat16 and
+// scripts/simulated-gpu writes this file. It holds the source three times, in the namespaces of_float, of_BFloat16 and
 // of_Half, each with a Module named `module`.
 #include "modules.inc"
 

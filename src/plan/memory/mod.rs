@@ -41,7 +41,7 @@ impl DeviceBudget {
             None => DeviceBudget {
                 bytes: hardware.memory_mib << 20,
                 is_gpu: false,
-                dtypes: DeviceDtypes::CPU,
+                dtypes: DeviceDtypes::of_cpu(hardware.cpu_has_bf16),
                 idle_bytes: hardware.idle_mib << 20,
             },
         }

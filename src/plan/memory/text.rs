@@ -8,7 +8,7 @@ use crate::data::text::Lengths;
 use crate::model::layer_spec::LayerSpec;
 use crate::model::{LinearWeight, TextConfig};
 use crate::params::precision::Dtype;
-use crate::params::{Objective, Params, Recompute, Tuner};
+use crate::params::{Objective, Params, QuantMethod, Recompute, Tuner};
 use layer::{
     activation_bytes, cached_elements, passing_bytes, row_by_row_attention, state_elements,
 };
@@ -64,6 +64,15 @@ impl TextPlan {
         budget.bytes / 16
     }
 
+    /// Returns the most bytes that the KV cache of one sequence of this length takes on any device.
+    pub fn cache_bytes(config: &TextConfig, tokens: usize) -> u64 {
+        let layers = config.architecture.input_stack().layers.iter();
+        (FLOAT
+            * layers
+                .map(|own| tokens as f64 * cached_elements(own) + state_elements(own))
+                .sum::<f64>()) as u64
+    }
+
     pub fn new(
         config: &TextConfig,
         teacher: Option<&TextConfig>,
@@ -71,9 +80,9 @@ impl TextPlan {
         budget: DeviceBudget,
         lengths: &Lengths,
     ) -> TextPlan {
-        let weights = weights(config, params);
         let dense = budget.dtypes.dense(params);
         let element = budget.dtypes.storage(dense).bytes() as f64;
+        let weights = weights(config, params, if budget.is_gpu { element } else { 0.0 });
         let stack = config.architecture.input_stack();
         let kept_by_layer = Vec::from_iter(stack.layers.iter().map(|layer| {
             activation_bytes(config, layer, params, element, budget.is_gpu)
@@ -114,16 +123,20 @@ impl TextPlan {
             if task.writes_text() || objective == Objective::Seq2seq { vocab } else { 0.0 };
         let head_gradient =
             if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
-        // A device that lacks the dtype rounds each gradient through a 16-bit copy into another
-        // float32 one.
-        let gradient_element =
-            if budget.dtypes.storage(dense) == dense { element } else { 2.5 * FLOAT };
+        // A CPU with bf16 packs a 16-bit copy of each gradient. A device that lacks the dtype rounds
+        // through such a copy into another float32 one.
+        let in_cpu_bf16 = budget.dtypes.is_cpu_with_bf16 && dense == Dtype::Bf16;
+        let gradient_element = match budget.dtypes.storage(dense) == dense {
+            true => element,
+            false if in_cpu_bf16 => 1.5 * FLOAT,
+            false => 2.5 * FLOAT,
+        };
         // The head holds the logits and their gradient.
         let head = (element + gradient_element)
             * logits
             * tokens.min(positions_per_chunk(config.vocab as usize, budget) as f64);
         // Only the CPU's fused product does without the float matrix.
-        let is_fused = !budget.is_gpu && !params.tuning.use_dora && dense == Dtype::F32;
+        let is_fused = !budget.is_gpu && (dense == Dtype::F32 || in_cpu_bf16);
         // A GPU dequantizes a group of experts at once, and then joins their matrices.
         let grouped = stack.layers.iter().filter_map(LayerSpec::mixture).filter(|_| budget.is_gpu);
         let grouped =
@@ -155,10 +168,12 @@ impl TextPlan {
                 * (lengths.mean * cached_per_token + 2.0 * FLOAT * vocab);
             let training =
                 weights.bytes + generating.max(images + tokens * kept_per_token + in_flight);
-            // While scales train, each linear layer keeps its input, which adds about half to the
-            // activations. A step also holds a matrix's gradient, or the teacher's logits.
+            // While codes are searched for, each linear layer keeps its input, which adds about half to
+            // the activations. A step also holds a matrix's gradient, or the teacher's logits.
+            let inputs =
+                if params.quantization.quant_method == Some(QuantMethod::Slb) { 1.5 } else { 1.0 };
             let scale_training = low_bit.scale_training.map_or(0.0, |held| {
-                held + 1.5 * tokens * kept_per_token
+                held + inputs * tokens * kept_per_token
                     + (3.0 * FLOAT * weights.largest).max(3.0 * head)
             });
             budget.peak(training.max(loading).max(low_bit.calibration).max(scale_training), host)
@@ -190,7 +205,9 @@ fn positions_per_chunk(vocab: usize, budget: DeviceBudget) -> usize {
     }
 }
 
-fn weights(config: &TextConfig, params: &Params) -> Weights {
+/// `joined_element` is the size of an element of the copy in which a GPU joins the adapters of layers that
+/// read one input. With the zeros between them, that copy has about twice their elements.
+fn weights(config: &TextConfig, params: &Params, joined_element: f64) -> Weights {
     let table = (config.vocab * config.hidden) as f64;
     let stored = config.stored_bytes as f64;
     let positions = (config.length_limit().unwrap_or(0) as i64 * config.hidden) as f64;
@@ -227,7 +244,10 @@ fn weights(config: &TextConfig, params: &Params) -> Weights {
     let (frozen, trained) =
         if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
     Weights {
-        bytes: frozen + trained * bytes_per_trained(params) + FLOAT * copied,
+        bytes: frozen
+            + trained * bytes_per_trained(params)
+            + FLOAT * copied
+            + 2.0 * joined_element * (adapters - copied),
         gradient_bytes: FLOAT * trained,
         largest,
     }

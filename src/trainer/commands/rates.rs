@@ -15,16 +15,9 @@ use crate::quant::{self, Product};
 use crate::runtime::context::Compute;
 use crate::runtime::tensor_io;
 
-/// Each shape is tokens, outputs and inputs. They are the layers of SmolLM2-135M and 1.7B in
-/// training, and one in generation.
-const SHAPES: [[i64; 3]; 6] = [
-    [400, 576, 576],
-    [400, 1536, 576],
-    [400, 576, 1536],
-    [400, 8192, 2048],
-    [2048, 2048, 2048],
-    [1, 8192, 2048],
-];
+/// Each shape is tokens, outputs and inputs. They are the layers of SmolLM2-135M and 1.7B in training.
+const SHAPES: [[i64; 3]; 5] =
+    [[400, 576, 576], [400, 1536, 576], [400, 576, 1536], [400, 8192, 2048], [2048, 2048, 2048]];
 const TIME_FOR_EACH: Duration = Duration::from_secs(1);
 const SPIN_ROUNDS: usize = 5_000_000;
 
@@ -43,11 +36,17 @@ fn rate(operations: f64, work: impl Fn()) -> f64 {
 pub fn run() -> Result<()> {
     keep_freed_memory();
     let threads = tch::get_num_threads() as usize;
-    let peak = Simd::available().last().map(|simd| {
-        let operations = simd.spin(1) * (SPIN_ROUNDS * threads) as f64;
-        rate(operations, || in_parallel(0..threads, |_| _ = simd.spin(SPIN_ROUNDS)))
-    });
-    crate::runtime::stdout::print_json(&json!({"threads": threads, "peak_gflops": peak}))?;
+    let peak = |spin: &(dyn Fn(usize) -> f64 + Sync)| {
+        rate(spin(1) * (SPIN_ROUNDS * threads) as f64, || {
+            in_parallel(0..threads, |_| _ = spin(SPIN_ROUNDS))
+        })
+    };
+    let best = Simd::available().last();
+    crate::runtime::stdout::print_json(&json!({
+        "threads": threads,
+        "peak_gflops": best.map(|simd| peak(&|rounds| simd.spin(rounds))),
+        "bf16_peak_gflops": best.and_then(Simd::in_bf16).map(|bf16| peak(&|rounds| bf16.spin(rounds))),
+    }))?;
 
     let settings = Quantization {
         quant_method: Some(QuantMethod::Bnb),
@@ -63,11 +62,9 @@ pub fn run() -> Result<()> {
         line["libtorch_float"] =
             rate(operations, || drop((input.mm(&weight.tr()), gradient.mm(&weight)))).into();
         for simd in Simd::available() {
-            let packed = quant::quantize(
-                &weight,
-                &settings,
-                Compute::native(Kind::Float, Kernels::Cpu(simd)),
-            );
+            let kind = if simd.bf16().is_some() { Kind::BFloat16 } else { Kind::Float };
+            let packed =
+                quant::quantize(&weight, &settings, Compute::on_cpu(kind, Kernels::Cpu(simd)));
             let packed = &*packed.expect("it has four bits");
             let products =
                 || [Product::forward(&input, packed), Product::backward(&gradient, packed)];

@@ -7,17 +7,19 @@ use tch::Tensor;
 use torch_sys::C_tensor;
 
 type BackwardFn =
-    unsafe extern "C" fn(*mut c_void, *mut C_tensor, *const *mut C_tensor) -> *mut c_char;
+    unsafe extern "C" fn(*mut c_void, *const *mut C_tensor, *const *mut C_tensor) -> *mut c_char;
 
 unsafe extern "C" {
     fn nibble_attach_backward(
-        output: *const C_tensor,
+        outputs: *const *mut C_tensor,
+        output_count: usize,
         inputs: *const *const C_tensor,
         count: usize,
         closure: *mut c_void,
         backward: BackwardFn,
         release: unsafe extern "C" fn(*mut c_void),
-    ) -> *mut C_tensor;
+    ) -> bool;
+    fn nibble_version(tensor: *const C_tensor) -> u32;
     fn nibble_assign(slot: *mut C_tensor, value: *const C_tensor);
     fn nibble_drop_gradient(tensor: *mut C_tensor);
     fn nibble_copy_text(text: *const u8, length: usize) -> *mut c_char;
@@ -26,7 +28,8 @@ unsafe extern "C" {
 
 struct Closure {
     inputs: usize,
-    backward: Box<dyn FnOnce(Tensor) -> Vec<Tensor>>,
+    outputs: usize,
+    backward: Box<dyn FnOnce(Vec<Tensor>) -> Vec<Tensor>>,
 }
 
 pub fn grad_enabled() -> bool {
@@ -45,6 +48,17 @@ pub fn drop_gradient(tensor: &mut Tensor) {
     unsafe { nibble_drop_gradient(tensor.as_mut_ptr()) }
 }
 
+/// Returns a handle to the same values that keeps no graph alive.
+pub fn detached(tensor: &Tensor) -> Tensor {
+    if tensor.requires_grad() { tensor.detach() } else { tensor.shallow_clone() }
+}
+
+/// Returns how many times the tensor's values have been changed in place.
+pub fn version(tensor: &Tensor) -> u32 {
+    // SAFETY: the tensor is live.
+    unsafe { nibble_version(tensor.as_ptr()) }
+}
+
 /// Runs `forward` unrecorded. `backward` later maps the result's gradient to one gradient for each
 /// of `inputs`, so only what it captures is kept alive in between.
 ///
@@ -55,18 +69,33 @@ pub fn with_backward(
     forward: impl FnOnce() -> Tensor,
     backward: impl FnOnce(Tensor) -> Vec<Tensor> + 'static,
 ) -> Tensor {
-    let output = unrecorded(forward);
+    let backward = |[gradient]: [Option<Tensor>; 1]| backward(gradient.expect("one is defined"));
+    let [output] = attach_backward(inputs, [unrecorded(forward)], backward);
+    output
+}
+
+/// Does what [`with_backward`] does for several outputs, which are computed already. An output that
+/// the loss does not depend on has no gradient.
+pub fn attach_backward<const N: usize>(
+    inputs: &[&Tensor],
+    mut outputs: [Tensor; N],
+    backward: impl FnOnce([Option<Tensor>; N]) -> Vec<Tensor> + 'static,
+) -> [Tensor; N] {
     if !grad_enabled() || !inputs.iter().any(|input| input.requires_grad()) {
-        return output;
+        return outputs;
     }
+    let backward = Box::new(|gradients: Vec<Tensor>| {
+        let mut gradients = gradients.into_iter();
+        backward(std::array::from_fn(|_| gradients.next().filter(Tensor::defined)))
+    });
+    let closure = Box::into_raw(Box::new(Closure { inputs: inputs.len(), outputs: N, backward }));
     let pointers: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
-    let closure =
-        Box::into_raw(Box::new(Closure { inputs: inputs.len(), backward: Box::new(backward) }));
     // SAFETY: the tensors outlive the call. The node owns `closure`, and gives it to exactly one of
     // the two callbacks.
-    let attached = unsafe {
+    let is_attached = unsafe {
         nibble_attach_backward(
-            output.as_ptr(),
+            outputs.each_mut().map(Tensor::as_mut_ptr).as_ptr(),
+            N,
             pointers.as_ptr(),
             pointers.len(),
             closure.cast(),
@@ -74,26 +103,24 @@ pub fn with_backward(
             release,
         )
     };
-    assert!(
-        !attached.is_null(),
-        "libtorch refused a custom backward for a {:?} tensor",
-        output.kind()
-    );
-    // SAFETY: the bridge made it with `new`, as tch expects of a tensor that it will free.
-    unsafe { Tensor::from_ptr(attached) }
+    assert!(is_attached, "libtorch refused a custom backward for {outputs:?}");
+    outputs
 }
 
 unsafe extern "C" fn run(
     closure: *mut c_void,
-    gradient: *mut C_tensor,
+    incoming: *const *mut C_tensor,
     slots: *const *mut C_tensor,
 ) -> *mut c_char {
-    // SAFETY: this is the box from `with_backward`, and the node has given up its pointer.
-    let Closure { inputs, backward } = *unsafe { Box::from_raw(closure.cast::<Closure>()) };
+    // SAFETY: this is the box from `attach_backward`, and the node has given up its pointer.
+    let Closure { inputs, outputs, backward } =
+        *unsafe { Box::from_raw(closure.cast::<Closure>()) };
     // tch reports errors by panicking, and a panic must not unwind through C++.
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        // SAFETY: the engine keeps `gradient` alive throughout this call.
-        let gradients = backward(unsafe { Tensor::clone_from_ptr(gradient) });
+        // SAFETY: the engine keeps one gradient for each output alive throughout this call.
+        let given =
+            (0..outputs).map(|index| unsafe { Tensor::clone_from_ptr(*incoming.add(index)) });
+        let gradients = backward(given.collect());
         assert_eq!(gradients.len(), inputs, "one gradient for each input");
         for (index, gradient) in gradients.iter().enumerate() {
             // SAFETY: there is one live slot for each input, and the count was just checked.
@@ -108,7 +135,7 @@ unsafe extern "C" fn run(
 }
 
 unsafe extern "C" fn release(closure: *mut c_void) {
-    // SAFETY: this is the box from `with_backward`, and the node has given up its pointer.
+    // SAFETY: this is the box from `attach_backward`, and the node has given up its pointer.
     drop(unsafe { Box::from_raw(closure.cast::<Closure>()) });
 }
 
@@ -129,6 +156,18 @@ mod tests {
             .sum(None)
             .backward();
         assert_eq!(Vec::<f32>::try_from(x.grad()).unwrap(), [21.0, 21.0]);
+    }
+
+    #[test]
+    fn an_output_that_the_loss_does_not_reach_has_no_gradient() {
+        let x = input();
+        let outputs = unrecorded(|| [&x * 2.0, &x * 3.0]);
+        let [_, second] = attach_backward(&[&x], outputs, |[first, second]| {
+            assert!(first.is_none());
+            vec![second.unwrap() * 3.0]
+        });
+        second.sum(None).backward();
+        assert_eq!(Vec::<f32>::try_from(x.grad()).unwrap(), [3.0, 3.0]);
     }
 
     #[test]

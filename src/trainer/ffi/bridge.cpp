@@ -1,9 +1,11 @@
 // The parts of libtorch that tch does not expose. No exception leaves a function here.
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
@@ -11,6 +13,7 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/headeronly/version.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 #include <utility>
@@ -20,10 +23,11 @@
 using torch::autograd::variable_list;
 
 extern "C" {
-// Consumes `closure` and fills `gradients`, or returns an error text from malloc.
-typedef char* (*Backward)(void* closure, const at::Tensor* gradient, at::Tensor** gradients);
-typedef void (*Release)(void* closure);
 typedef const at::Tensor* const* Tensors;
+// Consumes `closure` and fills `gradients`, or returns an error text from malloc.
+typedef char* (*Backward)(void* closure, Tensors incoming, at::Tensor** gradients);
+typedef void (*Release)(void* closure);
+struct Layout { void* data; size_t axes, elements, sizes[2], strides[2]; bool is_on_cpu, is_contiguous; };
 struct AdamW { double learning_rate, betas[2], epsilon, weight_decay; };
 
 // This comes from the OpenMP runtime that libtorch itself loads.
@@ -46,10 +50,11 @@ struct RustBackward : torch::autograd::Node {
   variable_list apply(variable_list&& incoming) override {
     TORCH_CHECK(closure, "a custom backward can run only once");
     variable_list gradients(num_outputs());
-    if (!incoming[0].defined()) return gradients;
-    std::vector<at::Tensor*> slots;
+    if (std::none_of(incoming.begin(), incoming.end(), [](auto& own) { return own.defined(); })) return gradients;
+    std::vector<at::Tensor*> given, slots;
+    for (auto& gradient : incoming) given.push_back(&gradient);
     for (auto& gradient : gradients) slots.push_back(&gradient);
-    if (char* error = backward(std::exchange(closure, nullptr), &incoming[0], slots.data())) {
+    if (char* error = backward(std::exchange(closure, nullptr), given.data(), slots.data())) {
       std::string text(error);
       free(error);
       TORCH_CHECK(false, text);
@@ -91,21 +96,45 @@ std::vector<at::Tensor> list(Tensors tensors, size_t count, size_t step = 1) {
 
 extern "C" {
 
-// Returns `output` joined to the graph of `inputs`, or null. Owns `closure` either way.
-at::Tensor* nibble_attach_backward(const at::Tensor* output, Tensors inputs, size_t count, void* closure,
-                                   Backward backward, Release release) noexcept {
+// Joins `outputs` to the graph of `inputs`, and returns whether it could. Owns `closure` either way.
+bool nibble_attach_backward(at::Tensor* const* outputs, size_t output_count, Tensors inputs, size_t count, void* closure,
+                            Backward backward, Release release) noexcept {
   try {
     std::shared_ptr<RustBackward> node(new RustBackward(), torch::autograd::deleteNode);
     node->closure = closure;
     node->backward = backward;
     node->release = release;
     node->set_next_edges(torch::autograd::collect_next_edges(list(inputs, count)));
-    at::Tensor result = output->variable_data();
-    torch::autograd::set_history(result, node);
-    return new at::Tensor(std::move(result));
+    for (size_t index = 0; index < output_count; ++index) {
+      *outputs[index] = outputs[index]->variable_data();
+      torch::autograd::set_history(*outputs[index], node);
+    }
+    return true;
   } catch (...) {
-    return nullptr;
+    return false;
   }
+}
+
+void nibble_layout(const at::Tensor* tensor, Layout* out) noexcept {
+  *out = {};
+  if (!tensor->defined()) return;
+  *out = {tensor->data_ptr(), size_t(tensor->dim()), size_t(tensor->numel()), {}, {}, tensor->is_cpu(), tensor->is_contiguous()};
+  for (size_t axis = 0; axis < std::min<size_t>(out->axes, 2); ++axis) {
+    out->sizes[axis] = tensor->sizes()[axis];
+    out->strides[axis] = tensor->strides()[axis];
+  }
+}
+
+// Allocates without the dispatcher, which takes longer than some of the kernels that fill the result.
+char* nibble_empty_matrix(int64_t rows, int64_t columns, at::Tensor* out) noexcept {
+  return error_of([&] { *out = at::detail::empty_cpu({rows, columns}, at::kFloat); });
+}
+
+uint32_t nibble_version(const at::Tensor* tensor) noexcept { return tensor->_version(); }
+
+// Computes out = kept * out + scale * left @ right. If `kept` is 0, `out` may hold anything.
+char* nibble_addmm(at::Tensor* out, const at::Tensor* left, const at::Tensor* right, double kept, double scale) noexcept {
+  return error_of([&] { at::addmm_out(*out, *out, *left, *right, kept, scale); });
 }
 
 void nibble_use_plain_allocator() noexcept { c10::SetCPUAllocator(new PlainAllocator(), 1); }
@@ -154,6 +183,8 @@ char* nibble_adamw(Tensors slots, size_t count, const AdamW* settings, Tensors s
     at::_fused_adamw_(part(0), part(1), part(2), part(3), {}, std::vector<at::Tensor>(count, *scalars[0]),
                       settings->learning_rate, settings->betas[0], settings->betas[1], settings->weight_decay,
                       settings->epsilon, false, false, *scalars[1], *scalars[2]);
+    // The fused operator does not count its writes, and whatever is derived from a parameter goes by that count.
+    for (const at::Tensor& parameter : part(0)) parameter.unsafeGetTensorImpl()->bump_version();
   });
 }
 

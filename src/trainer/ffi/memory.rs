@@ -1,12 +1,40 @@
 //! Views of CPU tensors as Rust slices, and the settings of the CPU allocator.
 
+use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use ndarray::{ArrayView2, ShapeBuilder};
 use tch::kind::Element;
 use tch::{Device, Kind, Tensor};
+use torch_sys::C_tensor;
+
+use super::text::Text as Error;
+
+/// Where a tensor's elements lie. The sizes and strides are those of its first two axes.
+#[repr(C)]
+pub struct Layout {
+    pub data: *mut c_void,
+    pub axes: usize,
+    pub elements: usize,
+    pub sizes: [usize; 2],
+    pub strides: [usize; 2],
+    is_on_cpu: bool,
+    is_contiguous: bool,
+}
+
+/// Reads in one call what tch would take a dozen for, which counts when a token is generated.
+pub fn layout(tensor: &Tensor) -> Layout {
+    let mut layout = MaybeUninit::uninit();
+    // SAFETY: the tensor is live, and the bridge writes every field.
+    unsafe {
+        nibble_layout(tensor.as_ptr(), layout.as_mut_ptr());
+        layout.assume_init()
+    }
+}
 
 unsafe extern "C" {
+    fn nibble_layout(tensor: *const C_tensor, out: *mut Layout);
+    fn nibble_empty_matrix(rows: usize, columns: usize, out: *mut C_tensor) -> Error;
     safe fn nibble_use_plain_allocator();
     safe fn nibble_keep_freed_memory();
     safe fn nibble_return_freed_memory();
@@ -29,18 +57,31 @@ pub fn return_freed_memory() {
     nibble_return_freed_memory();
 }
 
+/// Returns the address and the number of the elements of a contiguous CPU tensor.
+fn elements<T: Element>(tensor: &Tensor) -> (*mut T, usize) {
+    // tch takes its `bf16` for an f16, so those are read as their bits.
+    let kind = Some(tensor.kind()).filter(|kind| *kind != Kind::BFloat16).unwrap_or(Kind::Int16);
+    let Layout { data, elements, is_on_cpu, is_contiguous, .. } = layout(tensor);
+    assert!(is_on_cpu && is_contiguous && kind == T::KIND && elements > 0);
+    (data.cast(), elements)
+}
+
 /// Returns the elements of a contiguous CPU tensor that nothing writes to, such as a frozen weight.
 pub fn values<T: Element>(tensor: &Tensor) -> &[T] {
-    // tch takes its `bf16` for an f16, so those are read as their bits.
-    let kind = if tensor.kind() == Kind::BFloat16 { Kind::Int16 } else { tensor.kind() };
-    assert!(
-        tensor.device() == Device::Cpu
-            && tensor.is_contiguous()
-            && kind == T::KIND
-            && tensor.numel() > 0
-    );
+    let (data, count) = elements(tensor);
     // SAFETY: device, layout and type were just checked, and the borrow keeps the storage alive.
-    unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
+    unsafe { std::slice::from_raw_parts(data, count) }
+}
+
+/// Returns the elements of a contiguous CPU tensor, to be written.
+///
+/// # Safety
+/// No other tensor may share its storage, and no element may be read before it has been written.
+pub unsafe fn values_mut<T: Element>(tensor: &mut Tensor) -> &mut [T] {
+    let (data, count) = elements(tensor);
+    // SAFETY: device, layout and type were just checked, and the caller vouches that the borrow is
+    // the only way to the storage.
+    unsafe { std::slice::from_raw_parts_mut(data, count) }
 }
 
 /// Returns a new tensor of zeros that `fill` has written to.
@@ -61,24 +102,20 @@ pub fn filled<T: Element, E>(
 /// # Safety
 /// `write` must write all of it.
 pub unsafe fn written(shape: [usize; 2], write: impl FnOnce(&mut [MaybeUninit<f32>])) -> Tensor {
-    let tensor = Tensor::empty(shape.map(|size| size as i64), (Kind::Float, Device::Cpu));
-    assert!(tensor.numel() > 0);
+    let mut tensor = Tensor::new();
+    // SAFETY: the tensor outlives the call.
+    unsafe { nibble_empty_matrix(shape[0], shape[1], tensor.as_mut_ptr()) }.report();
+    let (data, count) = elements::<f32>(&tensor);
     // SAFETY: the tensor is new and contiguous, and nothing else refers to it yet.
-    write(unsafe { std::slice::from_raw_parts_mut(tensor.data_ptr().cast(), tensor.numel()) });
+    write(unsafe { std::slice::from_raw_parts_mut(data.cast(), count) });
     tensor
 }
 
 /// Views a CPU matrix of f32, in any layout. Nothing may write to it meanwhile.
 pub fn matrix(tensor: &Tensor) -> ArrayView2<'_, f32> {
-    assert!(
-        tensor.device() == Device::Cpu
-            && tensor.kind() == Kind::Float
-            && tensor.dim() == 2
-            && tensor.numel() > 0
-    );
-    let [size, steps] =
-        [tensor.size(), tensor.stride()].map(|pair| (pair[0] as usize, pair[1] as usize));
+    let Layout { data, axes, elements, sizes, strides, is_on_cpu, .. } = layout(tensor);
+    assert!(is_on_cpu && tensor.kind() == Kind::Float && axes == 2 && elements > 0);
     // SAFETY: device and type were just checked, the layout is the tensor's own, and the borrow
     // keeps the storage alive.
-    unsafe { ArrayView2::from_shape_ptr(size.strides(steps), tensor.data_ptr().cast()) }
+    unsafe { ArrayView2::from_shape_ptr(sizes.strides(strides), data.cast()) }
 }

@@ -11,7 +11,9 @@ mod system;
 mod text;
 mod threads;
 
-pub use autograd::{drop_gradient, grad_enabled, unrecorded, with_backward};
+pub use autograd::{
+    attach_backward, detached, drop_gradient, grad_enabled, unrecorded, version, with_backward,
+};
 pub use c10d::{
     Collectives, Rendezvous, StoreAt, nibble_has_gloo as has_gloo, nibble_has_nccl as has_nccl,
 };
@@ -20,9 +22,10 @@ pub use gpu::{
     gpu_free_bytes, gpu_peak_bytes, select_gpu, start_download, upload,
 };
 pub use memory::{
-    filled, keep_freed_memory, matrix, return_freed_memory, use_plain_allocator, values, written,
+    filled, keep_freed_memory, layout, matrix, return_freed_memory, use_plain_allocator, values,
+    values_mut, written,
 };
-pub use operators::{AdamW, flash_attention, joint_norm};
+pub use operators::{AdamW, flash_attention, joint_norm, scaled_matmul};
 pub use profiler::profile;
 pub use system::{libtorch_folder, libtorch_version};
 pub use threads::in_parallel;

@@ -23,6 +23,13 @@ unsafe extern "C" {
         window: i64,
         out: *mut C_tensor,
     ) -> Error;
+    fn nibble_addmm(
+        out: *mut C_tensor,
+        left: Pointer,
+        right: Pointer,
+        kept: f64,
+        scale: f64,
+    ) -> Error;
     fn nibble_joint_norm(tensors: *const Pointer, count: usize, out: *mut C_tensor) -> Error;
     fn nibble_adamw(
         slots: *const Pointer,
@@ -55,6 +62,13 @@ pub fn flash_attention(
     }
     .report();
     out
+}
+
+/// Writes `scale × left @ right` to `out`, or adds it. The scale is applied by the product itself.
+pub fn scaled_matmul(out: &mut Tensor, [left, right]: [&Tensor; 2], scale: f64, adds: bool) {
+    // SAFETY: the tensors outlive the call.
+    unsafe { nibble_addmm(out.as_mut_ptr(), left.as_ptr(), right.as_ptr(), adds.into(), scale) }
+        .report();
 }
 
 /// Returns the L2 norm of all the tensors' elements together.

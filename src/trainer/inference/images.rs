@@ -35,6 +35,7 @@ impl<'a> ImageInference<'a> {
         let model = trained.image_model(context)?;
         let params = &trained.params;
         let limits = MicroBatchLimits {
+            repeats_per_token: 1,
             rows: model.images_per_micro_batch(params.valid_batch_size()),
             tokens: 0,
         };

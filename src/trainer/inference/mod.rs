@@ -1,6 +1,8 @@
 //! Loads a trained model to evaluate it, to predict with it or to answer questions.
 
+mod batch;
 mod images;
+mod in_order;
 mod reply;
 mod table;
 mod text;

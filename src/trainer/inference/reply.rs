@@ -1,23 +1,21 @@
 //! Generates one reply token by token, and streams it in whole characters.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 use nibble::data::tokenize::ChatTokenizer;
 use nibble::protocol::{Answer, GenerationSettings};
 use nibble::util::random;
-use rand::RngExt;
-use rand_chacha::ChaCha8Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::layers::Pass;
-use crate::models::{Decoder, ImageInput};
-use crate::tasks::{Continuation, Sampling};
+use super::batch::Member;
+use crate::tasks::{Prompt, Sampling, Sequence};
 
 pub struct Reply<'a> {
-    decoder: &'a Decoder,
     tokenizer: &'a ChatTokenizer,
-    continuation: Continuation,
+    /// This is the reply's place in its batch, until it is complete.
+    member: Option<Member<'a>>,
     settings: GenerationSettings,
-    rng: ChaCha8Rng,
     prompt_tokens: usize,
     ids: Vec<u32>,
     /// The text that has been streamed so far.
@@ -38,22 +36,27 @@ fn streamable_prefix(text: &str, stops: &[String], is_last: bool) -> (usize, boo
 }
 
 impl<'a> Reply<'a> {
+    /// `join` adds the reply's sequence to a batch.
     pub fn new(
-        decoder: &'a Decoder,
-        pass: Pass,
         tokenizer: &'a ChatTokenizer,
-        prompt: &[u32],
-        images: Vec<ImageInput>,
+        prompt: Prompt,
         settings: GenerationSettings,
+        join: impl FnOnce(Sequence) -> Member<'a>,
     ) -> Self {
+        let GenerationSettings { max_tokens, temperature, top_p, seed, .. } = settings;
+        let sampling = Sampling { temperature, top_p, top_k: usize::MAX };
+        let draws = random::stream(seed, "reply", 0);
         Reply {
-            continuation: Continuation::new(decoder, prompt, images, 1, pass),
-            rng: random::stream(settings.seed, "reply", 0),
-            prompt_tokens: prompt.len(),
+            prompt_tokens: prompt.ids.len(),
+            member: Some(join(Sequence::new(
+                Rc::new(prompt),
+                max_tokens as usize,
+                sampling,
+                draws,
+            ))),
             ids: Vec::new(),
             text: String::new(),
             finish_reason: None,
-            decoder,
             tokenizer,
             settings,
         }
@@ -71,10 +74,10 @@ impl<'a> Reply<'a> {
                 json!({"output": self.text, "finish_reason": reason, "usage": usage}),
             ));
         }
-        let GenerationSettings { max_tokens, temperature, top_p, ref stop, .. } = self.settings;
-        let sampling =
-            Sampling { temperature, top_p, top_k: if temperature > 0.0 { i64::MAX } else { 1 } };
-        let id = self.continuation.next(self.decoder, sampling, &[self.rng.random()])?[0];
+        let GenerationSettings { max_tokens, ref stop, .. } = self.settings;
+        let Some(id) = self.member.as_ref().and_then(Member::next_token) else {
+            return Ok(Answer::Text(String::new()));
+        };
         self.ids.push(id);
         let is_stop_token = self.tokenizer.stop_ids().contains(&id);
         let is_at_max_tokens = self.ids.len() >= max_tokens as usize;
@@ -87,18 +90,10 @@ impl<'a> Reply<'a> {
         } else {
             is_at_max_tokens.then_some("length")
         };
+        self.member.take_if(|_| self.finish_reason.is_some());
         let added = all.get(self.text.len()..end).unwrap_or_default();
         self.text.push_str(added);
         Ok(Answer::Text(added.to_owned()))
-    }
-
-    /// Generates the rest of the reply, and returns the result.
-    pub fn finish(mut self) -> Result<Value> {
-        loop {
-            if let Answer::Result(whole) = self.advance()? {
-                return Ok(whole);
-            }
-        }
     }
 }
 

@@ -5,25 +5,28 @@ use std::cell::OnceCell;
 use anyhow::Result;
 use nibble::data::text::{Lengths, Reader, fit};
 use nibble::data::tokenize::{Encoder, Tokenized};
-use nibble::data::{Chat, Dataset, Example, Row, Source};
+use nibble::data::{Chat, Dataset, Example, Place, Row, Source};
 use nibble::io::archive::Entry;
 use nibble::model::{BaseModel, ModelLocation, result_folder};
 use nibble::msg;
-use nibble::params::{Objective as ObjectiveKind, Params, ReaderVersion, RowKind, Tuner};
+use nibble::params::{Objective as ObjectiveKind, Params, ReaderVersion, RowKind, Tuner, Values};
 use nibble::plan::memory::TextPlan;
-use nibble::protocol::{Answer, GenerationSettings, Metrics, Phase, Question};
+use nibble::protocol::{Answer, GenerationSettings, Metrics, Phase, QUESTIONS_TOGETHER, Question};
 use nibble::util::i18n::Message;
 use serde_json::{Value, json};
 
+use super::batch::{Batch, Room};
+use super::in_order::{InOrder, Prediction};
 use super::reply::Reply;
 use super::{Answers, InferenceModel, progress, say, warn};
 use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Pass;
-use crate::models::{Decoder, ImageInput, LoadPlan, Network};
+use crate::models::{ImageInput, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
+use crate::runtime::hardware;
 use crate::tasks::objectives::{self, Objective};
-use crate::tasks::{MicroBatchLimits, evaluate_next_token};
+use crate::tasks::{MicroBatchLimits, Prompt, Sequence, evaluate_next_token};
 
 /// A prompt and its reply together have at most this many tokens, which bounds the memory that one
 /// question can take.
@@ -36,6 +39,10 @@ pub struct TextInference<'a> {
     network: Network,
     /// Without an adapter, the model before training is a second network, loaded on first use.
     base_network: OnceCell<Network>,
+    /// These are the replies that the trained model is writing, and those of the model before training.
+    batches: [Batch; 2],
+    /// Each batch's KV caches may take this much, which is an eighth of what the loaded model left free.
+    cache_bytes: u64,
 }
 
 /// Whether the model's head predicts named classes.
@@ -82,6 +89,8 @@ impl<'a> TextInference<'a> {
             base,
             network,
             base_network: OnceCell::new(),
+            batches: Default::default(),
+            cache_bytes: hardware::free_bytes(context.device) / 8,
         })
     }
 
@@ -98,7 +107,7 @@ impl<'a> TextInference<'a> {
     }
 
     /// Predicts one example with any model but a causal language model, for which there is
-    /// `generate_one()`.
+    /// `start_reply()`.
     fn predict_one(&self, objective: &dyn Objective, example: &Example) -> Result<Value> {
         let mut row = self.encoder.tokenizer.encode(example)?;
         if row.labelled.is_none() {
@@ -163,6 +172,7 @@ impl<'a> TextInference<'a> {
         let limits = MicroBatchLimits {
             rows: self.trained.params.valid_batch_size(),
             tokens: plan.token_budget,
+            repeats_per_token: self.network.repeats_per_token(),
         };
         if self.network.labels.is_empty() && rows.iter().any(|row| !row.classes().is_empty()) {
             return Err(msg!("eval-no-classes").into());
@@ -200,29 +210,40 @@ impl<'a> TextInference<'a> {
         Ok([tokenizer.start_ids.clone(), tokenizer.ids(&text)?].concat())
     }
 
+    /// Begins a reply, which waits for memory only if `always_admitted` others are ahead of it.
     fn reply<'s>(
         &'s self,
         chat: &Chat,
         images: &[Entry],
         mut writing: GenerationSettings,
-        decoder: &'s Decoder,
-        pass: Pass,
-    ) -> Result<Reply<'s>, Message> {
+        is_for_base: bool,
+        always_admitted: usize,
+    ) -> Result<Reply<'s>> {
+        let (network, pass) = match is_for_base {
+            true => (self.base_network()?, Pass::Base),
+            false => (&self.network, Pass::Eval),
+        };
+        let decoder = network.decoder();
         let Tokenized { ids: prompt, seen, .. } = match images {
-            [] if decoder.tower.is_some() => return Err(msg!("question-needs-image")),
+            [] if decoder.tower.is_some() => return Err(msg!("question-needs-image").into()),
             [] => Tokenized::new(self.prompt(chat)?, []),
             files => self.encoder.tokenizer.encode_image_prompt(chat.clone(), files)?,
         };
         let limit = MAX_TOKENS.min(self.base.config.max_positions as usize);
         if prompt.is_empty() {
-            return Err(msg!("question-needs-text"));
+            return Err(msg!("question-needs-text").into());
         }
         if prompt.len() >= limit {
-            return Err(msg!("question-too-long", tokens = prompt.len(), limit = limit));
+            return Err(msg!("question-too-long", tokens = prompt.len(), limit = limit).into());
         }
         writing.max_tokens = writing.max_tokens.min((limit - prompt.len()) as u32);
-        let images = ImageInput::all_of(&seen)?;
-        Ok(Reply::new(decoder, pass, &self.encoder.tokenizer, &prompt, images, writing))
+        let prompt = Prompt { ids: prompt, images: ImageInput::all_of(&seen)? };
+        let room = Room { sequences: always_admitted, bytes: self.cache_bytes };
+        let join = |sequence: Sequence| {
+            let bytes = TextPlan::cache_bytes(&self.base.config, sequence.max_length());
+            self.batches[usize::from(is_for_base)].join((decoder, pass), room, (sequence, bytes))
+        };
+        Ok(Reply::new(&self.encoder.tokenizer, prompt, writing, join))
     }
 
     /// Returns the network that gives the model before training under `Pass::Base`. With an adapter
@@ -240,8 +261,8 @@ impl<'a> TextInference<'a> {
         Ok(self.base_network.get().unwrap_or(&self.network))
     }
 
-    /// Generates a reply to one example by greedy decoding.
-    fn generate_one(&self, example: &Example, max_new_tokens: u32) -> Result<Value> {
+    /// Begins the greedy reply to one example, and returns it with the fields that say what was asked.
+    fn start_reply(&self, example: &Example, max_new_tokens: u32) -> Result<(Reply<'_>, Values)> {
         let (chat, images) = match example {
             Example::Chat(chat) => (chat.clone(), &[][..]),
             Example::Fields(fields) => (Chat::about_images(fields), &fields.images[..]),
@@ -250,22 +271,34 @@ impl<'a> TextInference<'a> {
         let names = Vec::from_iter(images.iter().map(|file| &file.name));
         let file = names.first().map(|name| ("file", json!(name)));
         let files = (names.len() > 1).then(|| ("files", json!(names)));
-        let whole = self
-            .reply(
-                &chat,
-                images,
-                GenerationSettings::greedy(max_new_tokens),
-                self.network.decoder(),
-                Pass::Eval,
-            )?
-            .finish()?;
+        let reply =
+            self.reply(&chat, images, GenerationSettings::greedy(max_new_tokens), false, 1)?;
         let prompt = ("prompt", json!(chat.turns.last().map(|turn| &turn.content)));
-        Ok(file
-            .into_iter()
-            .chain(files)
-            .chain([prompt])
-            .chain(["output", "finish_reason"].map(|name| (name, whole[name].clone())))
-            .collect())
+        let asked = file.into_iter().chain(files).chain([prompt]);
+        Ok((reply, asked.map(|(name, value)| (name.to_owned(), value)).collect()))
+    }
+}
+
+/// Prints a row's prediction, or warns of the mistake in the row. A reply comes with what was `asked`.
+fn print_prediction(
+    (place, asked): (Place, Option<Values>),
+    predicted: Result<Value>,
+) -> Result<()> {
+    match predicted {
+        Ok(mut prediction) => {
+            if let Some(mut fields) = asked {
+                fields.extend(
+                    ["output", "finish_reason"]
+                        .map(|name| (name.to_owned(), prediction[name].take())),
+                );
+                prediction = fields.into_iter().collect();
+            }
+            Ok(say(super::keyed_result("line", place.line, prediction))?)
+        }
+        Err(error) => match place.say(error.downcast()?) {
+            reason if reason.kind.is_user_mistake() => Ok(warn(reason)?),
+            failure => Err(failure.into()),
+        },
     }
 }
 
@@ -300,36 +333,38 @@ impl InferenceModel for TextInference<'_> {
         mapping.notes.into_iter().try_for_each(warn)?;
         let objective = (!self.trained.params.job.task.writes_text())
             .then(|| self.objective(Some(max_new_tokens)));
+        let mut in_order = InOrder::new(print_prediction);
         for (done, row) in examples.enumerate() {
             progress(Phase::Sample, done as u64, 0)?;
-            let Row { place, content } = row?;
-            let predicted = content.map_err(Into::into).and_then(|example| match &objective {
-                Some(objective) => self.predict_one(&**objective, &example),
-                None => self.generate_one(&example, max_new_tokens),
+            let Row { place, content } = match row {
+                Ok(row) => row,
+                Err(error) => return in_order.finish().and(Err(error.into())),
+            };
+            let begun = content.map_err(Into::into).and_then(|example| match &objective {
+                Some(objective) => {
+                    Ok((Prediction::Done(self.predict_one(&**objective, &example)), None))
+                }
+                None => {
+                    let (reply, asked) = self.start_reply(&example, max_new_tokens)?;
+                    Ok((Prediction::Writing(reply.into()), Some(asked)))
+                }
             });
-            match predicted {
-                Ok(prediction) => say(super::keyed_result("line", place.line, prediction))?,
-                Err(error) => match place.say(error.downcast()?) {
-                    reason if reason.kind.is_user_mistake() => warn(reason)?,
-                    failure => return Err(failure.into()),
-                },
-            }
+            let (prediction, asked) =
+                begun.unwrap_or_else(|error| (Prediction::Done(Err(error)), None));
+            in_order.push((place, asked), prediction)?;
         }
+        in_order.finish()?;
         Ok(mapping.omissions.file_warnings().into_iter().try_for_each(warn)?)
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
         match question {
             Question::Chat { messages, images, is_for_base, writing } => {
-                let (network, pass) = if is_for_base {
-                    (self.base_network()?, Pass::Base)
-                } else {
-                    (&self.network, Pass::Eval)
-                };
                 let images = images.iter().map(|image| super::decode_image(image));
                 let images = images.collect::<Result<Vec<_>, _>>()?;
                 let chat = Chat::of_messages_with_images(&messages)?;
-                let mut reply = self.reply(&chat, &images, writing, network.decoder(), pass)?;
+                let mut reply =
+                    self.reply(&chat, &images, writing, is_for_base, QUESTIONS_TOGETHER)?;
                 Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
             }
             Question::Inputs(given) => {

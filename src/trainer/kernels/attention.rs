@@ -1,10 +1,12 @@
 //! Causal varlen attention: `softmax(Q · Kᵀ / √head_dim) · V` within each of the sequences that lie
 //! end to end, without padding, in one tensor.
 
+use std::rc::Rc;
+
 use nibble::params::precision::FLASH_HEAD_DIMS;
 use tch::{Kind, Tensor};
 
-use super::{Kernel, Kernels, cpu};
+use super::{Kernel, Kernels, RowSelection, cpu};
 use crate::ffi::{flash_attention, values, with_backward};
 
 /// How a token's features divide: its query heads, then its key heads, then as many value heads.
@@ -23,6 +25,9 @@ pub struct SeqLens {
     pub lengths: Vec<i64>,
     /// The offsets at which each sequence begins and the last one ends, as i32 on the device.
     pub cu_seqlens: Tensor,
+    /// Where sequences share a prefix, attention's input has those tokens once, and this selects the
+    /// whole sequences from it.
+    pub expansion: Option<Rc<RowSelection>>,
 }
 
 impl HeadLayout {
@@ -35,30 +40,41 @@ impl HeadLayout {
             .expect("three parts")
     }
 
-    /// Returns `[tokens, query_heads · head_dim]`. With `sinks`, each head's softmax has one more
-    /// logit, whose value is zero. A GPU runs libtorch's varlen flash attention, if there are no sinks
+    /// Returns `[tokens, query_heads · head_dim]` for the whole sequences. With `sinks`, each head's softmax has one more
+    /// logit, whose value is zero. The CPU's kernel multiplies in bf16 if `in_bf16` and the processor
+    /// can. A GPU runs libtorch's varlen flash attention, if there are no sinks
     /// and the dtype and the head size allow it.
     pub fn attend(
         self,
         qkv: &Tensor,
         rows: &SeqLens,
         sinks: Option<&Tensor>,
-        kernels: Kernels,
+        (kernels, in_bf16): (Kernels, bool),
     ) -> Tensor {
+        let expansion = rows.expansion.clone();
+        let expanded = move |qkv: &Tensor| match &expansion {
+            Some(expansion) => expansion.apply(qkv, kernels),
+            None => qkv.contiguous(),
+        };
+        let (saved, qkv) = (qkv.detach(), &expanded(qkv));
         match kernels.of(Kernel::Attention) {
             // The fused kernel gives the sinks no gradient.
             Kernels::Cpu(simd) if !sinks.is_some_and(Tensor::requires_grad) => {
-                let qkv = qkv.contiguous();
-                let saved = qkv.detach();
+                let arithmetic = (simd, simd.in_bf16().filter(|_| in_bf16));
                 let lengths = rows.lengths.clone();
                 let sinks = sinks.map_or(Vec::new(), |sinks| values::<f32>(sinks).to_vec());
                 let saved_sinks = sinks.clone();
                 with_backward(
-                    &[&qkv],
-                    || cpu::attention::forward(simd, self, (&qkv, &rows.lengths, &sinks)),
+                    &[qkv],
+                    || cpu::attention::forward(arithmetic, self, (qkv, &rows.lengths, &sinks)),
                     move |gradient| {
-                        let inputs = (&saved, &lengths[..], &saved_sinks[..]);
-                        vec![cpu::attention::backward(simd, self, inputs, &gradient.contiguous())]
+                        let inputs = (&expanded(&saved), &lengths[..], &saved_sinks[..]);
+                        vec![cpu::attention::backward(
+                            arithmetic,
+                            self,
+                            inputs,
+                            &gradient.contiguous(),
+                        )]
                     },
                 )
             }
@@ -72,19 +88,19 @@ impl HeadLayout {
                     .flatten(1, 2)
             }
             Kernels::Cpu(_) | Kernels::Cuda(_) | Kernels::Portable => {
-                self.attend_row_by_row(qkv, &rows.lengths, sinks, |keys, values| (keys, values))
+                self.attend_row_by_row(qkv, &rows.lengths, sinks, |_, own| own)
             }
         }
     }
 
-    /// Reference for [`Self::attend`], one sequence at a time. `extend` may put a KV cache's keys
-    /// and values before each sequence's, as `[1, heads, tokens, head_dim]`.
-    pub fn attend_row_by_row(
+    /// Reference for [`Self::attend`], one sequence at a time. `extend` gets a sequence's index with
+    /// its keys and values, as `[1, heads, tokens, head_dim]`, and may put a KV cache's before them.
+    pub(super) fn attend_row_by_row(
         self,
         qkv: &Tensor,
         lengths: &[i64],
         sinks: Option<&Tensor>,
-        mut extend: impl FnMut(Tensor, Tensor) -> (Tensor, Tensor),
+        extend: impl Fn(usize, (Tensor, Tensor)) -> (Tensor, Tensor),
     ) -> Tensor {
         let [queries, keys, values] = self.split(qkv).map(|heads| {
             heads
@@ -92,8 +108,8 @@ impl HeadLayout {
                 .into_iter()
                 .map(|row| row.transpose(0, 1).unsqueeze(0))
         });
-        let attended = queries.zip(keys.zip(values)).map(|(queries, (keys, values))| {
-            let (keys, values) = extend(keys, values);
+        let attended = queries.zip(keys.zip(values)).enumerate().map(|(row, (queries, own))| {
+            let (keys, values) = extend(row, own);
             self.attend_one([&queries, &keys, &values], sinks).squeeze_dim(0).transpose(0, 1)
         });
         Tensor::cat(&Vec::from_iter(attended), 0).flatten(1, 2)

@@ -1,5 +1,5 @@
 //! Cross-entropy from logits, `logsumexp(logits) − logits[label]`, with no tensor of
-//! log-probabilities in between. It must match PyTorch's `cross_entropy` with `reduction="sum"`.
+//! log-probabilities in between. It must match PyTorch's `cross_entropy` with `reduction="none"`.
 
 use tch::{Kind, Reduction, Tensor};
 
@@ -11,41 +11,39 @@ use crate::ffi::{values, with_backward};
 /// argmax, and its logsumexp.
 const ROW_STATS: usize = 3;
 
-/// Returns the summed loss, and how many labels are their row's argmax. `logits` is
+/// Returns each row's loss, and 1 where its label is its argmax. `logits` is
 /// `[tokens, vocabulary]`, and `labels` is `[tokens]`.
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor, kernels: Kernels) -> (Tensor, Tensor) {
     let logits = logits.contiguous();
     let rows = Rows { logits: logits.detach(), labels: labels.contiguous() };
     match kernels.of(Kernel::CrossEntropy) {
-        Kernels::Cpu(simd) => total(&logits, rows.forward_cpu(simd), move |stats, upstream| {
+        Kernels::Cpu(simd) => by_row(&logits, rows.forward_cpu(simd), move |stats, upstream| {
             rows.backward_cpu(simd, stats, upstream)
         }),
-        Kernels::Cuda(cuda) => total(&logits, rows.forward_cuda(cuda), move |stats, upstream| {
+        Kernels::Cuda(cuda) => by_row(&logits, rows.forward_cuda(cuda), move |stats, upstream| {
             rows.backward_cuda(cuda, stats, upstream)
         }),
         Kernels::Portable => (
             logits.to_kind(Kind::Float).cross_entropy_loss::<Tensor>(
                 labels,
                 None,
-                Reduction::Sum,
+                Reduction::None,
                 -100,
                 0.0,
             ),
-            logits.argmax(1, false).eq_tensor(labels).sum(Kind::Float),
+            logits.argmax(1, false).eq_tensor(labels).to_kind(Kind::Float),
         ),
     }
 }
 
-fn total(
+fn by_row(
     logits: &Tensor,
     stats: Tensor,
     backward: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'static,
 ) -> (Tensor, Tensor) {
-    let sums = stats.sum_dim_intlist(0, false, None);
-    (
-        with_backward(&[logits], || sums.get(0), move |upstream| vec![backward(&stats, &upstream)]),
-        sums.get(1),
-    )
+    let [losses, correct] = [0, 1].map(|column| stats.select(1, column));
+    let backward = move |upstream: Tensor| vec![backward(&stats, &upstream.contiguous())];
+    (with_backward(&[logits], || losses, backward), correct)
 }
 
 struct Rows {
@@ -73,15 +71,14 @@ impl Rows {
     }
 
     fn backward_cpu(&self, simd: Simd, stats: &Tensor, upstream: &Tensor) -> Tensor {
-        let [logits, stats] = [&self.logits, stats].map(values::<f32>);
+        let [logits, stats, upstream] = [&self.logits, stats, upstream].map(values::<f32>);
         let labels = values::<i64>(&self.labels);
-        let upstream = upstream.double_value(&[]) as f32;
         simd.rows(
             rows_of(&self.logits),
             #[inline(always)]
             |row, out| {
                 let logits = &logits[row * out.len()..];
-                let logsumexp = stats[row * ROW_STATS + 2];
+                let (logsumexp, upstream) = (stats[row * ROW_STATS + 2], upstream[row]);
                 for (out, logit) in out.iter_mut().zip(logits) {
                     *out = exp(logit - logsumexp) * upstream;
                 }

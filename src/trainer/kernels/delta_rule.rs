@@ -73,6 +73,9 @@ pub fn delta_rule(
                 },
             )
         }
+        Kernels::Cpu(simd) if lengths.iter().all(|&length| length == 1) => {
+            cpu::delta_rule::step(simd, heads, &inputs.map(|own| own.flatten(1, -1)), states)
+        }
         Kernels::Cpu(_) | Kernels::Cuda(_) | Kernels::Portable => {
             chunked(inputs, heads, lengths, states)
         }

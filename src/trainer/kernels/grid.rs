@@ -2,11 +2,13 @@
 //! reference implementation is in `quant/grid.rs`.
 
 use nibble::model::low_bit::{GridSpec, Levels};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
-use super::cpu::Unpack;
-use super::packed::{Plane, by_period, plane_bytes, sum_planes, vectorized};
-use super::{Cuda, Simd};
+use super::Simd;
+use super::cpu::Weights;
+use super::cpu::readers::Planes;
+use super::cuda::{Layout, Matrix};
+use super::packed::{Plane, by_period, plane_bytes, sum_planes};
 use crate::ffi::values;
 
 /// A weight is `scale · group_scale · levels[code] − offset · group_offset`.
@@ -21,7 +23,7 @@ pub struct PackedGrid<'a> {
 }
 
 impl<'a> PackedGrid<'a> {
-    pub(super) fn unpacker(self, simd: Simd) -> Unpack<'a> {
+    pub(super) fn on_cpu(self, simd: Simd, width: usize) -> Box<dyn Weights + 'a> {
         let PackedGrid { spec, planes, levels, scales: [scales, group_scales], offsets } = self;
         let planes = plane_bytes(&planes);
         let levels = values::<f32>(levels);
@@ -29,29 +31,42 @@ impl<'a> PackedGrid<'a> {
         let offsets = offsets.map(|[blocks, groups]| (values::<f32>(blocks), values::<u8>(groups)));
         // A block has a power of two of groups, so a shift finds a group's block.
         let to_block = (spec.block / spec.group).ilog2();
-        vectorized(
-            simd,
+        let zero = match spec.levels {
+            Levels::Uniform { zero, .. } => f32::from(zero),
+            Levels::Table(_) => 0.0,
+        };
+        // This gives a group's zero, its scale and its offset.
+        let numbers = {
+            #[inline(always)]
+            move |group: usize| {
+                let block = group >> to_block;
+                let offset = offsets
+                    .map_or(0.0, |(blocks, groups)| blocks[block] * f32::from(groups[group]));
+                [zero, scales[block] * f32::from(group_scales[group]), offset]
+            }
+        };
+        let level = move |code: usize| match spec.levels {
+            Levels::Uniform { .. } => code as f32,
+            Levels::Table(_) => levels[code],
+        };
+        if let Some(reader) = Planes::new(&planes, width, level, [1, spec.group], numbers) {
+            return simd.by_chunks(width, reader);
+        }
+        simd.by_runs(
+            width,
             #[inline(always)]
             move |start, out| {
                 sum_planes(&planes, start, out);
-                let zero = match spec.levels {
-                    Levels::Uniform { zero, .. } => f32::from(zero),
-                    Levels::Table(_) => {
-                        out.iter_mut().for_each(|out| *out = levels[*out as usize]);
-                        0.0
-                    }
-                };
+                if let Levels::Table(_) = spec.levels {
+                    out.iter_mut().for_each(|out| *out = levels[*out as usize]);
+                }
                 by_period(
                     start,
                     out,
                     spec.group,
                     #[inline(always)]
                     |group, _, out| {
-                        let block = group >> to_block;
-                        let scale = scales[block] * f32::from(group_scales[group]);
-                        let offset = offsets.map_or(0.0, |(blocks, groups)| {
-                            blocks[block] * f32::from(groups[group])
-                        });
+                        let [zero, scale, offset] = numbers(group);
                         out.iter_mut().for_each(|out| *out = (*out - zero) * scale - offset);
                     },
                 );
@@ -59,33 +74,17 @@ impl<'a> PackedGrid<'a> {
         )
     }
 
-    pub(super) fn dequantize(self, cuda: Cuda, shape: [i64; 2], kind: Kind) -> Tensor {
+    pub(super) fn on_cuda(self, shape: [i64; 2]) -> Matrix<'a> {
         let PackedGrid { spec, planes, levels, scales: [scales, group_scales], offsets } = self;
-        let [rows, width] = shape.map(|size| size as usize);
-        let out = Tensor::empty(shape, (kind, scales.device()));
-        let (low, high) = (planes[0], planes.get(1));
-        let (offsets, group_offsets) = offsets.map(|[blocks, groups]| (blocks, groups)).unzip();
-        cuda.launch(
-            "dequantize_grid",
-            kind,
-            rows,
-            &[
-                low.bytes,
-                &low.width,
-                &high.map(|plane| plane.bytes),
-                &high.map_or(0, |plane| plane.width),
-                &(low.bytes.numel() * 8 / low.width),
-                levels,
-                scales,
-                group_scales,
-                &offsets,
-                &group_offsets,
-                &spec.group,
-                &spec.block,
-                &width,
-                &out,
-            ],
-        );
-        out
+        Matrix {
+            levels: Some(levels),
+            scales: Some(scales),
+            small_scales: Some(group_scales),
+            offsets: offsets.map(|[blocks, _]| blocks),
+            small_offsets: offsets.map(|[_, groups]| groups),
+            group: spec.group,
+            block: spec.block,
+            ..Matrix::of_planes(Layout::Grid, &planes, shape)
+        }
     }
 }

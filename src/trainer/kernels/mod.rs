@@ -12,23 +12,27 @@ pub mod cuda;
 mod delta_rule;
 pub mod four_bit;
 mod grid;
+mod kv_cache;
 mod norm;
 mod packed;
 mod rotary;
+mod row_selection;
 mod scaled;
 mod swiglu;
 
 pub use assignment::assign;
 pub use attention::{HeadLayout, SeqLens};
 pub use convolution::causal_convolution;
-pub use cpu::Simd;
+pub use cpu::{NativeBf16, Simd};
 pub use cross_entropy::cross_entropy;
 pub use cuda::Cuda;
 pub use delta_rule::{DeltaHeads, delta_rule};
 pub use grid::PackedGrid;
-pub use norm::rms_norm;
+pub use kv_cache::KeyValues;
+pub use norm::{add_and_rms_norm, rms_norm};
 pub use packed::{NestedScales, Packed, Plane};
 pub use rotary::Rotation;
+pub use row_selection::RowSelection;
 pub use scaled::{CodeType, PackedScaled};
 pub use swiglu::{Gating, swiglu};
 
@@ -44,10 +48,13 @@ pub enum Kernels {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
     Dequantize,
+    Matvec,
     Norm,
     Rotary,
     Swiglu,
     Attention,
+    CachedAttention,
+    RowSelection,
     CrossEntropy,
     Assignment,
 }
@@ -56,6 +63,26 @@ impl Kernels {
     /// Returns the fastest kernels that this processor runs.
     pub fn for_cpu() -> Kernels {
         Simd::available().last().map_or(Kernels::Portable, Kernels::Cpu)
+    }
+
+    /// Returns the implementations that can run on this processor, the fastest last.
+    pub fn all_for_cpu() -> impl Iterator<Item = Kernels> {
+        [Kernels::Portable].into_iter().chain(Simd::available().map(Kernels::Cpu))
+    }
+
+    /// Returns the implementation for the CPU that `NIBBLE_KERNELS` names, or else the fastest.
+    pub fn chosen_for_cpu() -> Kernels {
+        let name = nibble::util::env::env_var("NIBBLE_KERNELS");
+        let named = Kernels::all_for_cpu().find(|kernels| Some(kernels.name()) == name.as_deref());
+        named.unwrap_or_else(Kernels::for_cpu)
+    }
+
+    /// Returns what multiplies in bf16, if these are a CPU's kernels and anything does.
+    pub fn native_bf16(self) -> Option<NativeBf16> {
+        match self {
+            Kernels::Cpu(simd) => simd.bf16(),
+            Kernels::Cuda(_) | Kernels::Portable => None,
+        }
     }
 
     /// Returns the implementation that runs `kernel`, which is the reference if its CUDA form is
@@ -78,6 +105,10 @@ impl Kernels {
 
 /// Returns the number of rows, and the length of the last axis.
 fn rows_of(tensor: &tch::Tensor) -> (usize, usize) {
-    let width = *tensor.size().last().expect("it has an axis") as usize;
-    (tensor.numel() / width, width)
+    let layout = crate::ffi::layout(tensor);
+    let width = match layout.axes {
+        axes @ (1 | 2) => layout.sizes[axes - 1],
+        _ => *tensor.size().last().expect("it has an axis") as usize,
+    };
+    (layout.elements / width, width)
 }

@@ -5,20 +5,19 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use tch::{Kind, Tensor};
 
-use super::cpu::{Unpack, prefetch};
+use super::cpu::readers::{self, Planes, Stored, prefetch};
+use super::cpu::{CHUNK, Weights};
+use super::cuda::{Layout, Matrix};
 use super::four_bit::BLOCK;
-use super::{Cuda, PackedGrid, PackedScaled, Simd};
-use crate::ffi::values;
+use super::{PackedGrid, PackedScaled, Simd};
+use crate::ffi::{layout, matrix, values};
 
 /// Under double quantization, this many scales share one second-level scale.
 const NESTED_BLOCK: usize = 256;
-/// A product reads short runs, row after row, and those are fetched from memory this many rows
-/// early.
-const ROWS_AHEAD: usize = 8;
 
 /// A layout that the fused kernels can read. A format need not have one.
 pub enum Packed<'a> {
-    /// The weights are f32, bf16 or f16.
+    /// The weights are f32, bf16 or f16, and each row is contiguous. On the CPU, only f32 may have gaps between rows.
     Floats(&'a Tensor),
     /// In NF4 and FP4, a weight is its entry of `levels` times the scale of its block of 64.
     FourBit {
@@ -78,155 +77,133 @@ pub(super) fn by_period(
     }
 }
 
-/// Compiles `unpack` for AVX2. It should be `#[inline(always)]`.
-pub(super) fn vectorized<'a>(
-    simd: Simd,
-    unpack: impl Fn(usize, &mut [f32]) + Sync + 'a,
-) -> Unpack<'a> {
-    Box::new(move |start, out| {
-        simd.vectorize(
-            #[inline(always)]
-            || unpack(start, out),
-        )
-    })
-}
-
 impl<'a> Packed<'a> {
-    /// Returns the CPU kernel that dequantizes a run of weights. `width` is the length of a row.
-    pub fn unpacker(self, simd: Simd, width: i64) -> Unpack<'a> {
-        let ahead = ROWS_AHEAD * width as usize;
+    /// Returns the matrix as the CPU's kernels read it. `width` is the length of a row.
+    pub fn on_cpu(self, simd: Simd, width: i64) -> Box<dyn Weights + 'a> {
+        let width = width as usize;
         match self {
-            Packed::Floats(floats) => convert_floats(simd, floats, ahead),
-            Packed::FourBit { codes, levels, scales, nested } => {
-                dequantize_nf4_or_fp4(simd, codes, levels, (scales, nested), ahead)
+            Packed::Floats(floats) => convert_floats(simd, floats, width),
+            Packed::FourBit { codes, levels, scales, nested: None } => {
+                let scales = values::<f32>(scales);
+                dequantize_nf4_or_fp4(simd, codes, *levels, width, move |block| scales[block])
             }
-            Packed::Int8 { codes, scales } => dequantize_int8(simd, codes, scales, ahead),
+            Packed::FourBit {
+                codes,
+                levels,
+                scales,
+                nested: Some(NestedScales { indices, table, mean }),
+            } => {
+                let (scales, indices) = (values::<f32>(scales), values::<u8>(indices));
+                let table: &[f32; 256] = values(table).try_into().expect("a byte selects an entry");
+                dequantize_nf4_or_fp4(simd, codes, *levels, width, move |block| {
+                    prefetch(indices, block + 128);
+                    table[usize::from(indices[block])] * scales[block / NESTED_BLOCK] + mean
+                })
+            }
+            Packed::Int8 { codes, scales } => dequantize_int8(simd, codes, scales, width),
             Packed::Groups { planes, size, steps, lowest } => {
-                dequantize_groups(simd, &planes, size, [steps, lowest])
+                dequantize_groups(simd, &planes, [size, width], [steps, lowest])
             }
-            Packed::Grid(grid) => grid.unpacker(simd),
-            Packed::Scaled(scaled) => scaled.unpacker(simd, width as usize),
+            Packed::Grid(grid) => grid.on_cpu(simd, width),
+            Packed::Scaled(scaled) => scaled.on_cpu(simd, width),
         }
     }
 
-    /// Dequantizes the whole matrix with one CUDA kernel.
-    pub fn dequantize(self, cuda: Cuda, shape: [i64; 2], kind: Kind) -> Tensor {
-        let [rows, width] = shape.map(|size| size as usize);
-        let empty = |like: &Tensor| Tensor::empty(shape, (kind, like.device()));
+    /// Returns the matrix of this shape as the CUDA kernels read it.
+    pub fn on_cuda(self, shape: [i64; 2]) -> Matrix<'a> {
         match self {
-            Packed::Floats(floats) => floats.to_kind(kind),
-            Packed::Grid(grid) => grid.dequantize(cuda, shape, kind),
-            Packed::Scaled(scaled) => scaled.dequantize(cuda, shape, kind),
-            Packed::FourBit { codes, levels, scales, nested } => {
-                let out = empty(codes);
-                let count = rows * width;
-                let mean = nested.map_or(0.0, |nested| nested.mean);
-                let (indices, table) = nested.map(|nested| (nested.indices, nested.table)).unzip();
-                let name = "dequantize_four_bit";
-                cuda.launch(
-                    name,
-                    kind,
-                    rows,
-                    &[codes, levels, scales, &indices, &table, &mean, &count, &out],
-                );
-                out
+            Packed::Floats(floats) => {
+                let own = match floats.kind() {
+                    Kind::BFloat16 => Layout::BFloat16,
+                    Kind::Half => Layout::Half,
+                    _ => Layout::Float,
+                };
+                let [stride, step] = layout(floats).strides;
+                assert!(step == 1 || shape[1] == 1);
+                Matrix { stride, ..Matrix::new(own, floats, shape) }
             }
+            Packed::FourBit { codes, levels, scales, nested } => Matrix {
+                four_bit_levels: *levels,
+                scales: Some(scales),
+                small_scales: nested.map(|nested| nested.indices),
+                levels: nested.map(|nested| nested.table),
+                mean: nested.map_or(0.0, |nested| nested.mean),
+                ..Matrix::new(Layout::FourBit, codes, shape)
+            },
             Packed::Int8 { codes, scales } => {
-                let out = empty(codes);
-                cuda.launch("dequantize_int8", kind, rows, &[codes, scales, &width, &out]);
-                out
+                Matrix { scales: Some(scales), ..Matrix::new(Layout::Int8, codes, shape) }
             }
-            Packed::Groups { planes, size, steps, lowest } => {
-                let out = empty(steps);
-                let low = planes[0];
-                let high = planes.get(1);
-                let high_bytes = high.map(|plane| plane.bytes);
-                let high_width = high.map_or(0, |plane| plane.width);
-                let padded = low.bytes.numel() * 8 / low.width;
-                cuda.launch(
-                    "dequantize_groups",
-                    kind,
-                    rows,
-                    &[
-                        low.bytes,
-                        &low.width,
-                        &high_bytes,
-                        &high_width,
-                        &padded,
-                        steps,
-                        lowest,
-                        &size,
-                        &width,
-                        &out,
-                    ],
-                );
-                out
-            }
+            Packed::Groups { planes, size, steps, lowest } => Matrix {
+                scales: Some(steps),
+                offsets: Some(lowest),
+                group: size,
+                ..Matrix::of_planes(Layout::Groups, &planes, shape)
+            },
+            Packed::Grid(grid) => grid.on_cuda(shape),
+            Packed::Scaled(scaled) => scaled.on_cuda(shape),
         }
     }
 }
 
-fn convert_floats(simd: Simd, floats: &Tensor, ahead: usize) -> Unpack<'_> {
-    match floats.kind() {
-        Kind::BFloat16 => {
+fn convert_floats(simd: Simd, floats: &Tensor, width: usize) -> Box<dyn Weights + '_> {
+    match (floats.kind(), width.is_multiple_of(CHUNK)) {
+        (Kind::BFloat16, true) => simd.by_chunks(width, Stored::new(values::<i16>(floats), width)),
+        (Kind::Half, true) => simd.by_chunks(width, Stored::new(values::<f16>(floats), width)),
+        (Kind::BFloat16, false) => {
             let stored = values::<i16>(floats);
-            vectorized(
-                simd,
+            simd.by_runs(
+                width,
                 #[inline(always)]
                 move |start, out| {
-                    prefetch(stored, start + ahead, out.len());
                     for (out, &bits) in out.iter_mut().zip(&stored[start..]) {
                         *out = f32::from_bits((bits as u32) << 16);
                     }
                 },
             )
         }
-        Kind::Half => {
+        (Kind::Half, false) => {
             let stored = values::<f16>(floats);
-            Box::new(move |start, out| stored[start..][..out.len()].convert_to_f32_slice(out))
+            simd.by_runs(width, move |start, out| {
+                stored[start..][..out.len()].convert_to_f32_slice(out)
+            })
         }
-        _ => {
-            let stored = values::<f32>(floats);
-            Box::new(move |start, out| out.copy_from_slice(&stored[start..][..out.len()]))
-        }
+        _ => simd.in_place(matrix(floats)),
     }
 }
 
+/// `scale` is given a block's index.
 fn dequantize_nf4_or_fp4<'a>(
     simd: Simd,
     codes: &'a Tensor,
-    &levels: &[f32; 16],
-    (scales, nested): (&'a Tensor, Option<NestedScales<'a>>),
-    ahead: usize,
-) -> Unpack<'a> {
+    levels: [f32; 16],
+    width: usize,
+    scale: impl Fn(usize) -> f32 + Sync + Copy + 'a,
+) -> Box<dyn Weights + 'a> {
+    const { assert!(BLOCK == CHUNK) };
     let codes = values::<u8>(codes);
-    let scales = values::<f32>(scales);
-    let nested = nested
-        .map(|nested| (values::<u8>(nested.indices), values::<f32>(nested.table), nested.mean));
-    vectorized(
-        simd,
+    if width.is_multiple_of(CHUNK) {
+        return simd.by_chunks(
+            width,
+            readers::FourBit { codes: Stored::new(codes, width), levels, scale },
+        );
+    }
+    simd.by_runs(
+        width,
         #[inline(always)]
         move |start, out| {
-            prefetch(codes, (start + ahead) / 2, out.len() / 2);
             by_period(
                 start,
                 out,
                 BLOCK,
                 #[inline(always)]
                 |block, within, out| {
-                    let scale = match nested {
-                        Some((indices, table, mean)) => {
-                            table[usize::from(indices[block])] * scales[block / NESTED_BLOCK] + mean
-                        }
-                        None => scales[block],
-                    };
-                    let table = levels.map(|level| level * scale);
+                    let table = levels.map(|level| level * scale(block));
                     let bytes = &codes[block * BLOCK / 2..];
-                    if let ((eights, []), 0) = (out.as_chunks_mut(), within % 2) {
-                        for (eight, &four) in
-                            eights.iter_mut().zip(bytes[within / 2..].as_chunks().0)
+                    if let ((sixteens, []), 0) = (out.as_chunks_mut(), within % 2) {
+                        for (sixteen, eight) in
+                            sixteens.iter_mut().zip(bytes[within / 2..].as_chunks().0)
                         {
-                            *eight = simd.look_up(table, four);
+                            *sixteen = simd.look_up(&table, eight);
                         }
                         return;
                     }
@@ -243,16 +220,17 @@ fn dequantize_int8<'a>(
     simd: Simd,
     codes: &'a Tensor,
     scales: &'a Tensor,
-    ahead: usize,
-) -> Unpack<'a> {
+    width: usize,
+) -> Box<dyn Weights + 'a> {
     let codes = values::<i8>(codes);
     let scales = values::<f32>(scales);
-    let width = codes.len() / scales.len();
-    vectorized(
-        simd,
+    if width.is_multiple_of(CHUNK) {
+        return simd.by_chunks(width, readers::Int8 { codes: Stored::new(codes, width), scales });
+    }
+    simd.by_runs(
+        width,
         #[inline(always)]
         move |start, out| {
-            prefetch(codes, start + ahead, out.len());
             let step = scales[start / width] / 127.0;
             for (out, &code) in out.iter_mut().zip(&codes[start..]) {
                 *out = f32::from(code) * step;
@@ -289,13 +267,21 @@ pub(super) fn sum_planes(planes: &[(&[u8], usize, usize)], start: usize, out: &m
 fn dequantize_groups<'a>(
     simd: Simd,
     planes: &[Plane<'a>],
-    size: usize,
+    [size, width]: [usize; 2],
     affine: [&'a Tensor; 2],
-) -> Unpack<'a> {
+) -> Box<dyn Weights + 'a> {
     let planes = plane_bytes(planes);
     let [steps, lowest] = affine.map(values::<f16>);
-    vectorized(
-        simd,
+    let numbers = {
+        #[inline(always)]
+        move |group: usize| [0.0, simd.widen(steps[group]), -simd.widen(lowest[group])]
+    };
+    let reader = Planes::new(&planes, width, |code| code as f32, [1, size], numbers);
+    if let Some(reader) = reader.filter(|_| width.is_multiple_of(size)) {
+        return simd.by_chunks(width, reader);
+    }
+    simd.by_runs(
+        width,
         #[inline(always)]
         move |start, out| {
             sum_planes(&planes, start, out);

@@ -99,13 +99,17 @@ impl Rotation {
         )
     }
 
+    /// Returns the cosines and sines, the number of pairs, and how far apart a pair's features are.
+    pub(super) fn on_cuda(&self) -> ([&Tensor; 2], [usize; 2]) {
+        let half = rows_of(&self.cos).1;
+        ([&self.cos, &self.sin], [half, if self.is_interleaved { 1 } else { half }])
+    }
+
     fn rotate_cuda(&self, cuda: Cuda, qkv: &Tensor, heads: HeadLayout, direction: f32) -> Tensor {
         let (rows, width) = rows_of(qkv);
-        let (half, size) = (rows_of(&self.cos).1, heads.size as usize);
+        let (([cos, sin], [half, gap]), size) = (self.on_cuda(), heads.size as usize);
         let rotated = (heads.queries + heads.keys) as usize * size;
         let out = qkv.empty_like();
-        let Rotation { cos, sin, is_interleaved } = self;
-        let gap = if *is_interleaved { 1 } else { half };
         cuda.launch(
             "rotate",
             qkv.kind(),

@@ -3,9 +3,11 @@
 
 use tch::{Kind, Tensor};
 
-use super::cpu::Unpack;
-use super::packed::{Plane, by_period, plane_bytes, sum_planes, vectorized};
-use super::{Cuda, Simd};
+use super::Simd;
+use super::cpu::Weights;
+use super::cpu::readers::Planes;
+use super::cuda::{Layout, Matrix};
+use super::packed::{Plane, by_period, plane_bytes, sum_planes};
 use crate::ffi::values;
 
 /// How a code becomes a level.
@@ -65,7 +67,7 @@ impl<'a> PackedScaled<'a> {
         [Kind::Float, Kind::Uint8].map(|kind| Some(self.scales).filter(|own| own.kind() == kind))
     }
 
-    pub(super) fn unpacker(self, simd: Simd, width: usize) -> Unpack<'a> {
+    pub(super) fn on_cpu(self, simd: Simd, width: usize) -> Box<dyn Weights + 'a> {
         let PackedScaled { code_type, block: [block_height, block_width], .. } = self;
         let planes = plane_bytes(&self.planes);
         let across = self.scales.size()[1] as usize;
@@ -75,14 +77,36 @@ impl<'a> PackedScaled<'a> {
         let zero_points = self.zero_points.map(values::<u8>);
         let shifts = self.shifts.map(values::<f32>);
         let column_blocks = self.column_blocks.map(values::<i32>);
-        vectorized(
-            simd,
+        let common_zero = match code_type {
+            CodeType::Integer { zero, .. } => f32::from(zero),
+            CodeType::E4m3 | CodeType::E2m1 => 0.0,
+        };
+        // This gives a block's zero, its scale and its shift.
+        let numbers = {
+            #[inline(always)]
+            move |at: usize| {
+                [
+                    common_zero + zero_points.map_or(0.0, |own| f32::from(own[at])),
+                    exponents.map_or_else(|| floats[at], |own| power_of_two(own[at])),
+                    shifts.map_or(0.0, |own| own[at]),
+                ]
+            }
+        };
+        let levels = values::<f32>(self.levels);
+        let level = |code: usize| levels[code] + common_zero;
+        let reader = Planes::new(&planes, width, level, self.block, numbers);
+        if let Some(reader) =
+            reader.filter(|_| code_type != CodeType::E4m3 && column_blocks.is_none())
+        {
+            return simd.by_chunks(width, reader);
+        }
+        simd.by_runs(
+            width,
             #[inline(always)]
             move |start, out| {
                 sum_planes(&planes, start, out);
-                let mut common_zero = 0.0;
                 match code_type {
-                    CodeType::Integer { zero, .. } => common_zero = f32::from(zero),
+                    CodeType::Integer { .. } => {}
                     CodeType::E4m3 => decode_floats::<4, 3>(out),
                     CodeType::E2m1 => decode_floats::<2, 1>(out),
                 }
@@ -90,11 +114,7 @@ impl<'a> PackedScaled<'a> {
                 let scale_block = {
                     #[inline(always)]
                     |block: usize, _: usize, out: &mut [f32]| {
-                        let at = first_block + block;
-                        let zero = common_zero + zero_points.map_or(0.0, |own| f32::from(own[at]));
-                        let scale =
-                            exponents.map_or_else(|| floats[at], |own| power_of_two(own[at]));
-                        let shift = shifts.map_or(0.0, |own| own[at]);
+                        let [zero, scale, shift] = numbers(first_block + block);
                         out.iter_mut().for_each(|out| *out = (*out - zero) * scale - shift);
                     }
                 };
@@ -108,34 +128,19 @@ impl<'a> PackedScaled<'a> {
         )
     }
 
-    pub(super) fn dequantize(self, cuda: Cuda, shape: [i64; 2], kind: Kind) -> Tensor {
-        let [rows, width] = shape.map(|size| size as usize);
-        let out = Tensor::empty(shape, (kind, self.scales.device()));
-        let (low, high) = (self.planes[0], self.planes.get(1));
+    pub(super) fn on_cuda(self, shape: [i64; 2]) -> Matrix<'a> {
         let [floats, exponents] = self.floats_or_exponents();
-        cuda.launch(
-            "dequantize_scaled",
-            kind,
-            rows,
-            &[
-                low.bytes,
-                &low.width,
-                &high.map(|plane| plane.bytes),
-                &high.map_or(0, |plane| plane.width),
-                &(low.bytes.numel() * 8 / low.width),
-                self.levels,
-                &floats,
-                &exponents,
-                &self.zero_points,
-                &self.shifts,
-                &self.column_blocks,
-                &self.block[0],
-                &self.block[1],
-                &(self.scales.size()[1] as usize),
-                &width,
-                &out,
-            ],
-        );
-        out
+        Matrix {
+            levels: Some(self.levels),
+            scales: floats,
+            small_scales: exponents,
+            offsets: self.shifts,
+            small_offsets: self.zero_points,
+            column_blocks: self.column_blocks,
+            block: self.block[0],
+            group: self.block[1],
+            across: self.scales.size()[1] as usize,
+            ..Matrix::of_planes(Layout::Scaled, &self.planes, shape)
+        }
     }
 }

@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 
 use super::cpu::lanes::sigmoid;
 use super::{Cuda, Kernel, Kernels, Simd, rows_of};
-use crate::ffi::{values, with_backward};
+use crate::ffi::{detached, values, with_backward};
 
 /// The constants of `gate · sigmoid(linear · gate + cubic · gate³) · (up + shift)`, in which `gate`
 /// is first clamped to at most `limit`, and `up` to within `±limit`.
@@ -42,7 +42,7 @@ impl Gating {
 /// `[tokens, width]`.
 pub fn swiglu(gate_up: &Tensor, gating: Gating, kernels: Kernels) -> Tensor {
     let gate_up = gate_up.contiguous();
-    let saved = gate_up.detach();
+    let saved = detached(&gate_up);
     match kernels.of(Kernel::Swiglu) {
         Kernels::Cpu(simd) => with_backward(
             &[&gate_up],

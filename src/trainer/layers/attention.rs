@@ -3,11 +3,11 @@
 use nibble::model::layer_spec::{KeyValueSource, QueryScale};
 use tch::{Kind, Tensor};
 
-use super::{FusedLinear, LayerCache, MixerState, Norm, Rows};
-use crate::kernels::HeadLayout;
+use super::{FusedLinear, MixerState, Norm, Rows};
+use crate::kernels::{HeadLayout, Rotation};
 use crate::runtime::context::Compute;
 
-/// Computes `softmax(q kᵀ / √head_dim) v` for each head, of queries and keys that are rotated already.
+/// Computes `softmax(q kᵀ / √head_dim) v` for each head.
 pub struct SoftmaxAttention {
     pub heads: HeadLayout,
     pub query_scale: Option<QueryScale>,
@@ -30,20 +30,6 @@ pub struct Attention {
     pub softmax: SoftmaxAttention,
 }
 
-impl LayerCache {
-    /// Appends one row's `[1, heads, tokens, head_dim]` keys and values, and returns all of them.
-    fn extend(&mut self, keys: Tensor, values: Tensor) -> (Tensor, Tensor) {
-        let (keys, values) = match self.0.take() {
-            Some([old_keys, old_values]) => {
-                (Tensor::cat(&[old_keys, keys], 2), Tensor::cat(&[old_values, values], 2))
-            }
-            None => (keys, values),
-        };
-        self.0 = Some([keys.shallow_clone(), values.shallow_clone()]);
-        (keys, values)
-    }
-}
-
 impl SoftmaxAttention {
     fn scale_queries(&self, packed: &Tensor, rows: &Rows) -> Tensor {
         let scale = |by: &dyn Fn(Tensor) -> Tensor| {
@@ -60,18 +46,33 @@ impl SoftmaxAttention {
         }
     }
 
-    /// `packed` holds each token's query heads, key heads and value heads.
-    pub fn attend(&self, packed: &Tensor, state: &mut MixerState) -> Tensor {
+    /// `packed` holds each token's query heads, key heads and value heads. `rotation` is applied to it
+    /// first, if there is one.
+    pub fn attend(
+        &self,
+        packed: &Tensor,
+        rotation: Option<&Rotation>,
+        state: &mut MixerState,
+    ) -> Tensor {
         let SoftmaxAttention { heads, compute, .. } = *self;
-        let (sequences, sinks) = (&state.rows.sequences, self.sinks.as_ref());
-        let packed = compute.round(&self.scale_queries(packed, state.rows));
-        let mut cache = state.cache.iter_mut();
-        match cache.len() {
-            0 => heads.attend(&packed, sequences, sinks, compute.kernels),
-            _ => heads.attend_row_by_row(&packed, &sequences.lengths, sinks, |keys, values| {
-                cache.next().expect("one for each row").extend(keys, values)
-            }),
+        let (rows, sinks) = (state.rows, self.sinks.as_ref());
+        let arithmetic @ (kernels, in_bf16) = (compute.kernels, compute.native_bf16().is_some());
+        let packed = self.scale_queries(packed, rows);
+        // The CPU's bf16 kernel does its own rounding.
+        let is_ready = in_bf16 || compute.takes(packed.kind());
+        let packed = if is_ready { packed } else { compute.round(&packed) };
+        if !state.cache.is_empty() {
+            let mut caches = Vec::from_iter(state.cache.iter_mut().map(|own| &mut own.key_values));
+            return heads.attend_to_caches(
+                (&packed, rotation),
+                (&rows.sequences, &mut caches),
+                sinks,
+                arithmetic,
+            );
         }
+        let packed =
+            rotation.into_iter().fold(packed, |packed, own| own.apply(&packed, heads, kernels));
+        rows.collapse(heads.attend(&packed, &rows.sequences, sinks, arithmetic))
     }
 }
 
@@ -111,9 +112,11 @@ impl Attention {
         let SoftmaxAttention { heads, compute, .. } = self.softmax;
         let (mut packed, gate) = self.heads(projected);
         let shared = state.key_values.take();
-        if let Some(index) = self.rope {
+        let mut rotation = self.rope.map(|index| &state.rows.rotations[index]);
+        // Keys that pass between layers are rotated already.
+        if let Some(rotation) = rotation.take_if(|_| shared.is_some() || self.shares_key_values) {
             let own = HeadLayout { keys: if shared.is_some() { 0 } else { heads.keys }, ..heads };
-            packed = state.rows.rotations[index].apply(&packed, own, compute.kernels);
+            packed = rotation.apply(&packed, own, compute.kernels);
         }
         if let Some(shared) = shared {
             packed = Tensor::cat(&[packed, shared], 1);
@@ -121,7 +124,7 @@ impl Attention {
         if self.shares_key_values {
             state.key_values = Some(packed.slice(1, heads.queries * heads.size, None, 1));
         }
-        let attended = self.softmax.attend(&packed, state);
+        let attended = self.softmax.attend(&packed, rotation, state);
         gate.into_iter().fold(attended, |attended, gate| attended * gate.sigmoid())
     }
 }

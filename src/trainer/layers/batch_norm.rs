@@ -27,7 +27,7 @@ impl BatchNorm {
             // that it started with.
             Pass::Train { step, .. } => Some(MOMENTUM.max(1.0 / (step + 1) as f64)),
             Pass::Calibrate { share } => Some(share),
-            Pass::Eval | Pass::Base => None,
+            Pass::Eval | Pass::Base | Pass::Decode { .. } => None,
         };
         let [weight, bias, mean, variance] =
             [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);

@@ -39,8 +39,10 @@ pub struct Block {
 
 /// One micro-batch on its way through the blocks.
 pub struct Stream {
-    /// This is the residual stream, `[tokens, hidden]`.
+    /// This is the residual stream, `[tokens, hidden]`, without `addend`.
     pub hidden: Tensor,
+    /// This is the last block's output. Its residual addition is deferred, and fused into the next norm.
+    pub addend: Option<Tensor>,
     pub rows: Rc<Rows>,
     /// These are the per-layer embeddings, `[tokens, width]` for each block, if the family has them.
     pub layer_inputs: Vec<Tensor>,
@@ -50,12 +52,25 @@ pub struct Stream {
     pub router_scores: Option<Vec<Tensor>>,
 }
 
+impl Stream {
+    /// Does the deferred residual addition, if there is one.
+    pub fn add_deferred(&mut self) {
+        self.hidden = with_addend(&self.hidden, self.addend.take());
+    }
+}
+
+fn with_addend(stream: &Tensor, addend: Option<Tensor>) -> Tensor {
+    addend.map_or_else(|| stream.shallow_clone(), |addend| stream + addend)
+}
+
+/// Passes a sublayer's output through its output norm, if it has one.
+fn output_normed(output: Tensor, norm: Option<&Norm>) -> Tensor {
+    norm.into_iter().fold(output, |output, norm| norm.forward(&output, Kind::Float))
+}
+
 /// Adds a sublayer's output to the residual stream, through its output norm if it has one.
 pub fn add_to_stream(stream: &Tensor, output: Tensor, norm: Option<&Norm>) -> Tensor {
-    match norm {
-        Some(norm) => stream + norm.forward(&output, Kind::Float),
-        None => stream + output,
-    }
+    stream + output_normed(output, norm)
 }
 
 impl LayerInput {
@@ -68,10 +83,13 @@ impl LayerInput {
 impl Block {
     /// Computes `x += mixer(norm(x))` and then `x += feed_forward(norm(x))`. `cache` has one entry
     /// for each row, or none at all.
-    pub fn forward(&self, stream: &mut Stream, cache: &mut [LayerCache], pass: Pass) {
+    pub fn forward(&self, stream: &mut Stream, cache: &mut [&mut LayerCache], pass: Pass) {
         let wants_scores = stream.router_scores.is_some();
-        let outputs = self.run(self.inputs(stream), &stream.rows, cache, wants_scores, pass);
+        let addend = stream.addend.take();
+        let (outputs, addend) =
+            self.run((self.inputs(stream), addend), &stream.rows, cache, wants_scores, pass);
         self.store(outputs, stream);
+        stream.addend = addend;
     }
 
     /// Runs the block with gradient checkpointing: it keeps only its inputs, and runs again in the
@@ -79,8 +97,11 @@ impl Block {
     pub fn forward_checkpointed(self: &Rc<Self>, stream: &mut Stream, pass: Pass) {
         let (block, rows) = (Rc::clone(self), Rc::clone(&stream.rows));
         let wants_scores = stream.router_scores.is_some();
+        stream.add_deferred();
         let outputs = checkpointed(self.inputs(stream), move |inputs| {
-            block.run(inputs, &rows, &mut [], wants_scores, pass)
+            let ([hidden, key_values, scores], addend) =
+                block.run((inputs, None), &rows, &mut [], wants_scores, pass);
+            [hidden.map(|hidden| with_addend(&hidden, addend)), key_values, scores]
         });
         self.store(outputs, stream);
     }
@@ -98,40 +119,47 @@ impl Block {
     }
 
     /// Returns the residual stream, the keys and values that later blocks reuse, and the router's
-    /// scores.
+    /// scores. Both the input and the result come with the addend of a deferred residual addition.
     fn run(
         &self,
-        [hidden, embeddings, shared]: [Option<&Tensor>; 3],
+        ([hidden, embeddings, shared], addend): ([Option<&Tensor>; 3], Option<Tensor>),
         rows: &Rows,
-        cache: &mut [LayerCache],
+        cache: &mut [&mut LayerCache],
         wants_scores: bool,
         pass: Pass,
-    ) -> [Option<Tensor>; 3] {
+    ) -> ([Option<Tensor>; 3], Option<Tensor>) {
         if let Pass::Train { seed, .. } = pass {
             tch::manual_seed(seed);
         }
-        let input = hidden.expect("every block has an input");
+        let hidden = hidden.expect("every block has an input");
         let [after_mixer, after_feed_forward] = self.output_norms.each_ref().map(Option::as_ref);
         let mut state = MixerState { rows, cache, key_values: shared.map(Tensor::shallow_clone) };
-        let mixed = self.mixer.forward(self.mixer_norm.feed(input, self.kind), &mut state, pass);
-        let hidden = add_to_stream(input, mixed, after_mixer);
+        let (hidden, input) = self.mixer_norm.add_and_feed(hidden, addend, self.kind);
+        let mixed = output_normed(self.mixer.forward(input, &mut state, pass), after_mixer);
 
         let norm = &self.feed_forward_norm;
-        let (output, scores) = match &self.feed_forward {
-            FeedForward::Dense(mlp) => (mlp.forward(norm.feed(&hidden, self.kind), pass), None),
+        let (mut hidden, output, scores) = match &self.feed_forward {
+            FeedForward::Dense(mlp) => {
+                let (hidden, input) = norm.add_and_feed(&hidden, Some(mixed), self.kind);
+                (hidden, mlp.forward(input, pass), None)
+            }
             FeedForward::Mixture(mixture) => {
+                let hidden = hidden + mixed;
                 let routed = mixture.choose_experts(&hidden, norm);
-                (mixture.forward(&routed, pass), wants_scores.then_some(routed.scores))
+                (hidden, mixture.forward(&routed, pass), wants_scores.then_some(routed.scores))
             }
         };
-        let mut hidden = add_to_stream(&hidden, output, after_feed_forward);
+        let mut addend = Some(output_normed(output, after_feed_forward));
 
         if let Some((own, embeddings)) = self.layer_input.as_ref().zip(embeddings) {
+            hidden = with_addend(&hidden, addend);
             let gate = own.gate.forward(Input::kept(hidden.to_kind(self.kind)), pass);
             let gated = Input::kept(LayerInput::gated(&gate, embeddings));
-            hidden = add_to_stream(&hidden, own.projection.forward(gated, pass), Some(&own.norm));
+            addend = Some(output_normed(own.projection.forward(gated, pass), Some(&own.norm)));
         }
-        let hidden = self.output_scale.iter().fold(hidden, |hidden, scale| hidden * scale);
-        [Some(hidden), state.key_values, scores]
+        if let Some(scale) = &self.output_scale {
+            hidden = with_addend(&hidden, addend.take()) * scale;
+        }
+        ([Some(hidden), state.key_values, scores], addend)
     }
 }

@@ -5,7 +5,7 @@ use nibble::plan::memory::TextPlan;
 use tch::{Kind, Tensor};
 
 use super::{Pass, Weight};
-use crate::ffi::{grad_enabled, with_backward};
+use crate::ffi::{grad_enabled, unrecorded, with_backward};
 use crate::kernels;
 use crate::runtime::context::Context;
 
@@ -19,7 +19,16 @@ pub struct Head {
 impl Head {
     /// Returns the `[tokens, vocab]` logits in the dtype `kind`.
     pub fn logits(&self, hidden: &Tensor, kind: Kind) -> Tensor {
-        let logits = self.weight.multiply(hidden, kind, Pass::Eval);
+        self.logits_in(hidden, kind, Pass::Eval)
+    }
+
+    /// Returns the f32 logits of the next token of each of a few sequences.
+    pub fn next_logits(&self, hidden: &Tensor) -> Tensor {
+        self.logits_in(hidden, Kind::Float, Pass::Eval.decoding())
+    }
+
+    fn logits_in(&self, hidden: &Tensor, kind: Kind, pass: Pass) -> Tensor {
+        let logits = self.weight.multiply(hidden, kind, pass);
         self.logit_cap.into_iter().fold(logits, |logits, cap| (logits / cap).tanh() * cap)
     }
 }
@@ -41,9 +50,40 @@ pub struct Distillation<'a> {
 
 /// `hidden` is `[targets, features]`, and holds the target positions only.
 pub fn cross_entropy(hidden: &Tensor, head: &Head, labels: &Tensor, context: Context) -> Score {
-    in_chunks(hidden, head, context, |logits, start| {
+    let ([losses, correct], gradients) = in_chunks(hidden, head, context, against(labels, context));
+    Score { loss: summed(&losses, hidden, head, gradients), correct: correct.sum(None) }
+}
+
+/// Returns the cross-entropy of each target, `[targets]`, for a loss that weighs them unequally.
+pub fn token_losses(hidden: &Tensor, head: &Head, labels: &Tensor, context: Context) -> Tensor {
+    let Weight::Trainable { .. } = head.weight else {
+        // Each target's loss depends on its own state alone, so its weight can be applied afterwards.
+        let ([losses, _], gradients) = in_chunks(hidden, head, context, against(labels, context));
+        let backward =
+            move |upstream: Tensor| vec![Tensor::cat(&gradients.0, 0) * upstream.unsqueeze(1)];
+        return with_backward(&[hidden], || losses, backward);
+    };
+    // The head's gradient needs the weights, so the logits are computed again once they are known.
+    let losses =
+        unrecorded(|| in_chunks(hidden, head, context, against(labels, context)).0[0].detach());
+    let inputs = Vec::from_iter([hidden].into_iter().chain(head.weight.trainable()));
+    let (kept, labels) = (hidden.detach().set_requires_grad(true), labels.shallow_clone());
+    let head = Head { weight: head.weight.share(), ..*head };
+    let backward = move |upstream: Tensor| {
+        let weighted = |logits: &Tensor, start| {
+            let (losses, correct) = against(&labels, context)(logits, start);
+            (losses * upstream.narrow(0, start, logits.size()[0]), correct)
+        };
+        tch::with_grad(|| in_chunks(&kept, &head, context, weighted)).1.joined().collect()
+    };
+    with_backward(&inputs, || losses, backward)
+}
+
+/// Returns the function that scores a chunk's logits against its part of `labels`.
+fn against(labels: &Tensor, context: Context) -> impl Fn(&Tensor, i64) -> (Tensor, Tensor) {
+    move |logits, start| {
         kernels::cross_entropy(logits, &labels.narrow(0, start, logits.size()[0]), context.kernels)
-    })
+    }
 }
 
 /// Returns `(1 − weight) · cross-entropy + weight · KL(teacher ‖ student)`, summed over the targets.
@@ -54,7 +94,7 @@ pub fn distillation_loss(
     teacher: Distillation,
     context: Context,
 ) -> Tensor {
-    let score = in_chunks(hidden, head, context, |logits, start| {
+    let ([losses, _], gradients) = in_chunks(hidden, head, context, |logits, start| {
         let count = logits.size()[0];
         let states = teacher.states.narrow(0, start, count);
         let wanted = teacher.head.logits(&states, Kind::Float).log_softmax(1, None);
@@ -62,25 +102,40 @@ pub fn distillation_loss(
         let of_labels = actual.gather(1, &labels.narrow(0, start, count).unsqueeze(1), false);
         let divergence = (wanted.exp() * (wanted - actual)).sum(None);
         let loss = divergence * teacher.weight - of_labels.sum(None) * (1.0 - teacher.weight);
-        let correct = loss.detach().zeros_like();
-        (loss, correct)
+        (loss.view([1]), loss.detach().view([1]).zeros_like())
     });
-    score.loss
+    summed(&losses, hidden, head, gradients)
 }
 
-/// Sums what `score` makes of each chunk's logits, given the chunk's first position. Each chunk's
-/// gradient is taken while its logits are at hand.
+/// The gradients of a summed loss: of each chunk of the states, and of the head if it trains.
+struct Gradients(Vec<Tensor>, Option<Tensor>);
+
+impl Gradients {
+    fn joined(self) -> impl Iterator<Item = Tensor> {
+        [Tensor::cat(&self.0, 0)].into_iter().chain(self.1)
+    }
+}
+
+/// Returns the sum of the losses, whose gradients are known already.
+fn summed(losses: &Tensor, hidden: &Tensor, head: &Head, gradients: Gradients) -> Tensor {
+    let inputs = Vec::from_iter([hidden].into_iter().chain(head.weight.trainable()));
+    let backward = move |upstream: Tensor| {
+        gradients.joined().map(|gradient| gradient.to_kind(Kind::Float) * &upstream).collect()
+    };
+    with_backward(&inputs, || losses.sum(None), backward)
+}
+
+/// Joins the losses and the counts that `score` makes of each chunk's logits, given the chunk's first
+/// position. Each chunk's gradient is taken while its logits are at hand.
 fn in_chunks(
     hidden: &Tensor,
     head: &Head,
     context: Context,
     score: impl Fn(&Tensor, i64) -> (Tensor, Tensor),
-) -> Score {
+) -> ([Tensor; 2], Gradients) {
     let training = grad_enabled() && hidden.requires_grad();
-    let mut loss = Tensor::zeros([], (Kind::Float, hidden.device()));
-    let mut correct = loss.zeros_like();
-    let mut gradients = Vec::new();
-    let mut head_gradient: Option<Tensor> = None;
+    let (mut losses, mut correct) = (Vec::new(), Vec::new());
+    let mut gradients = Gradients(Vec::new(), None);
     let count = TextPlan::head_chunks(
         hidden.size()[0] as usize,
         head.weight.outputs() as usize,
@@ -89,28 +144,20 @@ fn in_chunks(
     let mut start = 0;
     for chunk in hidden.detach().chunk(count, 0) {
         let chunk = chunk.detach().set_requires_grad(training);
-        let (chunk_loss, chunk_correct) = score(&head.logits(&chunk, chunk.kind()), start);
+        let (chunk_losses, chunk_correct) = score(&head.logits(&chunk, chunk.kind()), start);
         start += chunk.size()[0];
-        correct += chunk_correct;
         if training {
             let inputs: Vec<&Tensor> =
                 [&chunk].into_iter().chain(head.weight.trainable()).collect();
-            let mut found = Tensor::run_backward(&[&chunk_loss], &inputs, false, false).into_iter();
-            gradients.extend(found.next());
-            head_gradient = head_gradient.into_iter().chain(found).reduce(|sum, part| sum + part);
+            let mut found =
+                Tensor::run_backward(&[chunk_losses.sum(None)], &inputs, false, false).into_iter();
+            gradients.0.extend(found.next());
+            gradients.1 = gradients.1.into_iter().chain(found).reduce(|sum, part| sum + part);
         }
-        loss += chunk_loss.detach();
+        losses.push(chunk_losses.detach());
+        correct.push(chunk_correct);
     }
-    let inputs: Vec<&Tensor> = [hidden].into_iter().chain(head.weight.trainable()).collect();
-    let backward = move |upstream: Tensor| {
-        [Tensor::cat(&gradients, 0)]
-            .into_iter()
-            .chain(head_gradient)
-            .map(|gradient| gradient.to_kind(Kind::Float) * &upstream)
-            .collect()
-    };
-    let loss = with_backward(&inputs, || loss, backward);
-    Score { loss, correct }
+    ([losses, correct].map(|parts| Tensor::cat(&parts, 0)), gradients)
 }
 
 #[cfg(test)]
@@ -139,6 +186,37 @@ mod tests {
         (&loss + &expected).backward();
         assert_close(&loss, &expected, 1e-6, "loss");
         assert_close(&ours.grad(), &plain.grad(), 1e-5, "gradient");
+    }
+
+    #[test]
+    fn token_losses_pass_on_each_targets_own_weight() {
+        let positions = 1501;
+        let labels = Tensor::arange(positions, tch::kind::INT64_CPU).remainder(11);
+        let weights = random(&[positions], 2);
+        let tensor = random(&[11, 8], 0).set_requires_grad(true);
+        let states = random(&[positions, 8], 1).set_requires_grad(true);
+        let plain = -states.matmul(&tensor.tr()).log_softmax(1, None).gather(
+            1,
+            &labels.unsqueeze(1),
+            false,
+        );
+        let gradients = |losses: &Tensor, inputs: &[&Tensor]| {
+            Tensor::run_backward(&[losses.dot(&weights)], inputs, false, false)
+        };
+        let expected = gradients(&plain.squeeze_dim(1), &[&states, &tensor]);
+        let trained = Weight::Trainable {
+            tensor: tensor.shallow_clone(),
+            inputs_first: false,
+            compute: portable(),
+        };
+        for head in [frozen(tensor.detach()), Head { weight: trained, logit_cap: None }] {
+            let losses = token_losses(&states, &head, &labels, cpu());
+            assert_close(&losses, &plain.squeeze_dim(1), 1e-6, "losses");
+            let inputs = Vec::from_iter([&states].into_iter().chain(head.weight.trainable()));
+            for (ours, expected) in gradients(&losses, &inputs).iter().zip(&expected) {
+                assert_close(ours, expected, 1e-5, "gradient");
+            }
+        }
     }
 
     #[test]

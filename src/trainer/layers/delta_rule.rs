@@ -39,15 +39,24 @@ impl DeltaRule {
         // Its intermediate results are several times the size of its input, and cheap beside the
         // projections.
         let core = Rc::clone(&self.core);
+        let expansion = state.rows.sequences.expansion.clone();
         let [mixed] = checkpointed([Some(projected)], move |[projected]| {
-            [projected.map(|projected| core.forward(projected, &lengths, &mut []))]
+            [projected.map(|projected| {
+                let whole = expansion.as_ref().map(|own| own.apply(projected, core.kernels));
+                core.forward(whole.as_ref().unwrap_or(projected), &lengths, &mut [])
+            })]
         });
-        mixed.expect("there is an input")
+        state.rows.collapse(mixed.expect("there is an input"))
     }
 }
 
 impl DeltaRuleCore {
-    fn forward(&self, projected: &Tensor, lengths: &[i64], cache: &mut [LayerCache]) -> Tensor {
+    fn forward(
+        &self,
+        projected: &Tensor,
+        lengths: &[i64],
+        cache: &mut [&mut LayerCache],
+    ) -> Tensor {
         let DeltaRuleCore { heads, kernels, .. } = *self;
         let widths = [heads.channels(), heads.values * heads.value_dim, heads.values, heads.values];
         let [inputs, gate, strength, time_step]: [Tensor; 4] = (projected.to_kind(Kind::Float))
@@ -62,7 +71,7 @@ impl DeltaRuleCore {
             vec![heads.values, heads.key_dim, heads.value_dim],
         ];
         let [mut last_inputs, mut states] = [0, 1].map(|part| {
-            let of_row = |row: &LayerCache| match &row.0 {
+            let of_row = |row: &&mut LayerCache| match &row.recurrent {
                 Some(both) => both[part].shallow_clone(),
                 None => inputs.new_zeros(&shapes[part], (Kind::Float, inputs.device())),
             };
@@ -77,7 +86,7 @@ impl DeltaRuleCore {
             kernels,
         );
         for (row, both) in cache.iter_mut().zip(last_inputs.into_iter().zip(states)) {
-            row.0 = Some(both.into());
+            row.recurrent = Some(both.into());
         }
         let normed = self.norm.forward(&mixed, Kind::Float).flatten(1, 2);
         swiglu(&Tensor::cat(&[gate, normed], 1), Gating::SILU, kernels).to_kind(projected.kind())

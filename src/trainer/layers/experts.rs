@@ -4,6 +4,7 @@
 //! Where products are fused with dequantization, the experts then run one after another. Elsewhere,
 //! experts with similar loads are padded to one length and run as a group, by batched products.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use nibble::model::layer_spec::{Activation, ExpertStack, ExpertStacks};
@@ -13,7 +14,7 @@ use super::mlp::activate;
 use super::{FusedLinear, Input, Linear, Lora, Mlp, Pass, Weight};
 use crate::ffi::{upload, with_backward};
 use crate::kernels::Kernels;
-use crate::quant::QuantizedWeight;
+use crate::quant::{QuantizedWeight, dequantize_stacked};
 use crate::runtime::context::Compute;
 
 /// An expert joins a group if that pads it by at most this many tokens, or by a quarter.
@@ -106,6 +107,7 @@ fn linears(weights: Vec<Weight>, factors: Option<&Factors>, compute: Compute) ->
                 up,
                 magnitude: None,
                 base: Rc::clone(base),
+                base_squares: OnceCell::new(),
                 scale: factors.scale,
                 dropout: 0.0,
                 compute,
@@ -248,7 +250,7 @@ impl Experts {
                 .split_with_sizes(&members, 0)
         });
         let [mut ups, mut downs] = ExpertStack::BOTH.map(|stack| {
-            let adapter = self.adapters[stack as usize].as_ref().filter(|_| pass != Pass::Base);
+            let adapter = self.adapters[stack as usize].as_ref().filter(|_| pass.uses_adapters());
             let factors = adapter.map(|adapter| adapter.factors(&experts, stacks, stack));
             let factors = factors.into_iter().flat_map(|Factors { down, up, scale }| {
                 let [downs, ups] = [down, up].map(|all| all.split_with_sizes(&members, 0));
@@ -307,7 +309,9 @@ fn project(
         _ => None,
     });
     let mut output = match frozen.collect::<Option<Vec<_>>>() {
-        Some(frozen) => multiply_frozen(&input, frozen).to_kind(compute.storage_kind()),
+        Some(frozen) => {
+            multiply_frozen(&input, frozen, pass.is_decoding()).to_kind(compute.storage_kind())
+        }
         None => {
             let all = Vec::from_iter(weights.iter().flatten().map(|weight| weight.values(pass)));
             let stack = Tensor::cat(&all, 0).unflatten(0, [weights.len() as i64, -1]);
@@ -323,18 +327,22 @@ fn project(
 
 /// Returns the `[experts, slots, out]` product with frozen matrices, which are dequantized again in
 /// the backward pass. They are in the order of the experts, and share one format.
-fn multiply_frozen(input: &Tensor, matrices: Vec<Rc<dyn QuantizedWeight>>) -> Tensor {
+fn multiply_frozen(
+    input: &Tensor,
+    matrices: Vec<Rc<dyn QuantizedWeight>>,
+    keeps_rows_apart: bool,
+) -> Tensor {
     let (compute, experts, kind) = (matrices[0].compute(), input.size()[0], input.kind());
     let stack = move |matrices: &[Rc<dyn QuantizedWeight>]| {
-        let all = Vec::from_iter(matrices.iter().map(|own| own.dequantize(compute.storage_kind())));
-        Tensor::cat(&all, 0).unflatten(0, [experts, -1])
+        let all = Vec::from_iter(matrices.iter().map(|own| &**own));
+        dequantize_stacked(&all, compute.storage_kind()).unflatten(0, [experts, -1])
     };
     let saved = matrices.clone();
     with_backward(
         &[input],
         || {
             compute.product(
-                &matrices[0].prepare(&input.flatten(0, 1)).view_as(input),
+                &matrices[0].prepare(&input.flatten(0, 1), keeps_rows_apart).view_as(input),
                 &stack(&matrices).mt(),
             )
         },

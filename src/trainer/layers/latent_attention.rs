@@ -40,8 +40,7 @@ impl LatentAttention {
             _ => return self.key_values.0.forward(&latent, latent.kind()),
         };
 
-        let SoftmaxAttention { heads, compute, .. } = self.softmax;
-        let HeadLayout { queries: count, size, .. } = heads;
+        let HeadLayout { queries: count, size, .. } = self.softmax.heads;
         let queries = queries.unflatten(1, [count, size]).roll([rotary_dim], [2]);
         let expanded = expanded.unflatten(1, [count, -1]);
         let expanded = expanded.split_with_sizes([size - rotary_dim, value_dim], 2);
@@ -49,8 +48,10 @@ impl LatentAttention {
         let keys = Tensor::cat(&[&rotary_keys, &expanded[0]], 2);
         let values = expanded[1].constant_pad_nd([0, size - value_dim]);
         let packed = Tensor::cat(&[queries, keys, values], 1).flatten(1, 2);
-        let packed = state.rows.rotations[0].apply(&packed, heads, compute.kernels);
-        let attended = self.softmax.attend(&packed, state).unflatten(1, [count, size]);
+        let attended = self
+            .softmax
+            .attend(&packed, Some(&state.rows.rotations[0]), state)
+            .unflatten(1, [count, size]);
         attended.narrow(2, 0, value_dim).flatten(1, 2).contiguous()
     }
 }

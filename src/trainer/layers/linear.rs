@@ -5,8 +5,8 @@ use std::rc::Rc;
 use tch::{Kind, Tensor};
 
 use super::{Lora, Pass};
-use crate::ffi::with_backward;
-use crate::quant::{LearnedScales, Levels, Product, QuantizedWeight, SlbWeight};
+use crate::ffi::detached;
+use crate::quant::{Dense, LearnedScales, Levels, Operand, QuantizedWeight, SlbWeight};
 use crate::runtime::context::Compute;
 
 /// A layer's weight, in each of the forms that a job can hold it in.
@@ -46,26 +46,35 @@ impl Weight {
         }
     }
 
+    /// Returns the weight as the fused products take it in this pass, if they can.
+    pub fn operand(&self, pass: Pass) -> Option<Operand> {
+        match self {
+            Weight::Frozen(frozen) => Some(Operand::frozen(Rc::clone(frozen))),
+            // The transposed copy would cost more than one token's product.
+            Weight::Trainable { inputs_first: true, .. } if pass.is_decoding() => None,
+            &Weight::Trainable { ref tensor, inputs_first, compute } => {
+                let transposed = move |own: Tensor| if inputs_first { own.tr() } else { own };
+                let weight = transposed(detached(tensor)).contiguous();
+                Some(Operand {
+                    matrix: Rc::new(Dense { weight, compute }),
+                    sources: vec![tensor.shallow_clone()],
+                    chain_rule: Box::new(move |gradient| vec![transposed(gradient)]),
+                })
+            }
+            Weight::LearnedScales(learned) => learned.operand(pass.step()),
+            Weight::Slb(_) | Weight::SlbPacked(_) => None,
+        }
+    }
+
     /// Returns `input · Wᵀ` in the dtype `kind`. `input` is `[tokens, in]`.
     pub fn multiply(&self, input: &Tensor, kind: Kind, pass: Pass) -> Tensor {
+        if let Some(operand) = self.operand(pass) {
+            return operand.multiply(input, kind, pass.is_decoding());
+        }
         let product = match self {
-            // Plain autograd would keep every dequantized weight alive until the backward pass.
-            Weight::Frozen(frozen) => {
-                let saved = Rc::clone(frozen);
-                let input_kind = input.kind();
-                let backward = move |gradient: Tensor| {
-                    vec![Product::backward(&gradient, &*saved).take(input_kind)]
-                };
-                with_backward(&[input], || Product::forward(input, &**frozen).take(kind), backward)
-            }
-            Weight::Trainable { tensor, inputs_first: true, compute } => {
-                compute.product(input, tensor)
-            }
-            Weight::Trainable { tensor, compute, .. } => compute.product(input, &tensor.tr()),
-            Weight::LearnedScales(learned) => {
-                let step = if let Pass::Train { step, .. } = pass { Some(step) } else { None };
-                learned.multiply(input, kind, step)
-            }
+            Weight::Frozen(_) => unreachable!("a frozen weight is always an operand"),
+            Weight::Trainable { tensor, compute, .. } => compute.product(input, tensor),
+            Weight::LearnedScales(learned) => learned.multiply(input, kind, pass.step()),
             Weight::Slb(slb) => slb.compute.product(input, &self.values(pass).tr()),
             Weight::SlbPacked(levels) => input.matmul(&levels.values().tr()),
         };
@@ -84,14 +93,16 @@ impl Weight {
         }
     }
 
-    /// Returns the number of outputs of a weight whose rows are its outputs, as a head's are.
+    /// Returns the number of the layer's outputs.
     pub fn outputs(&self) -> i64 {
         match self {
             Weight::Frozen(frozen) => frozen.shape()[0],
-            Weight::Trainable { .. }
-            | Weight::LearnedScales(_)
-            | Weight::Slb(_)
-            | Weight::SlbPacked(_) => self.values(Pass::Eval).size()[0],
+            Weight::Trainable { tensor, inputs_first, .. } => {
+                tensor.size()[usize::from(*inputs_first)]
+            }
+            Weight::LearnedScales(_) | Weight::Slb(_) | Weight::SlbPacked(_) => {
+                self.values(Pass::Eval).size()[0]
+            }
         }
     }
 
@@ -130,7 +141,7 @@ impl Linear {
 
     pub fn forward(&self, input: &Tensor, pass: Pass) -> Tensor {
         let mut output = self.weight.multiply(input, Kind::Float, pass);
-        if let Some(lora) = self.lora.as_ref().filter(|_| pass != Pass::Base) {
+        if let Some(lora) = self.lora.as_ref().filter(|_| pass.uses_adapters()) {
             output = lora.adapt(output, input, pass);
         }
         if let Some(bias) = &self.bias {

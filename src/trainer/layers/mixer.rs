@@ -3,12 +3,15 @@
 
 use tch::Tensor;
 
-use super::{Attention, DeltaRule, FusedLinear, Input, LatentAttention, Pass};
-use crate::kernels::{Rotation, SeqLens};
+use super::{Attention, DeltaRule, FusedLinear, Input, LatentAttention, Pass, SharedPrefixes};
+use crate::kernels::{KeyValues, Rotation, SeqLens};
 
 /// The division of a batch's tokens into rows, with their rotary angles.
 pub struct Rows {
     pub sequences: SeqLens,
+    /// Where rows begin alike, the batch holds each of those tokens once, and only the mixers see the
+    /// rows whole.
+    pub prefixes: Option<SharedPrefixes>,
     /// Each token's position in its row, and the greatest of them.
     pub positions: Tensor,
     pub last_position: i64,
@@ -16,22 +19,39 @@ pub struct Rows {
     pub rotations: Vec<Rotation>,
 }
 
-/// What one layer remembers of one row during generation. For attention that is the keys and the
-/// values, and for the delta rule the convolution's last inputs and the recurrent state.
-#[derive(Default)]
-pub struct LayerCache(pub(super) Option<[Tensor; 2]>);
+impl Rows {
+    /// Keeps each shared token once, of a mixer's result for the whole rows.
+    pub(super) fn collapse(&self, whole: Tensor) -> Tensor {
+        self.prefixes.iter().fold(whole, |whole, prefixes| prefixes.collapse(&whole))
+    }
+}
+
+/// What one layer remembers of one sequence during generation. It uses one of the two fields.
+pub struct LayerCache {
+    pub(super) key_values: KeyValues,
+    /// These are the delta rule's last inputs to its convolution, and its recurrent state.
+    pub(super) recurrent: Option<[Tensor; 2]>,
+}
+
+impl LayerCache {
+    pub fn with_capacity(tokens: [usize; 2]) -> LayerCache {
+        LayerCache { key_values: KeyValues::with_capacity(tokens), recurrent: None }
+    }
+}
 
 impl Clone for LayerCache {
     fn clone(&self) -> LayerCache {
-        LayerCache(self.0.as_ref().map(|both| both.each_ref().map(Tensor::shallow_clone)))
+        let recurrent =
+            self.recurrent.as_ref().map(|both| both.each_ref().map(Tensor::shallow_clone));
+        LayerCache { key_values: self.key_values.clone(), recurrent }
     }
 }
 
 /// What a mixer reads and leaves besides the residual stream.
-pub struct MixerState<'a> {
+pub struct MixerState<'a, 'c> {
     pub rows: &'a Rows,
     /// This has one entry for each row, or none at all.
-    pub cache: &'a mut [LayerCache],
+    pub cache: &'a mut [&'c mut LayerCache],
     /// A layer without keys and values of its own finds them here, and one that shares its own leaves
     /// them here, as `[tokens, 2 · kv_heads · head_dim]`.
     pub key_values: Option<Tensor>,

@@ -3,7 +3,8 @@
 use tch::{Kind, Tensor};
 
 use super::Input;
-use crate::kernels::{Kernels, rms_norm};
+use crate::ffi::detached;
+use crate::kernels::{Kernels, add_and_rms_norm, rms_norm};
 
 /// Normalises the last axis in f32: LayerNorm if it has a bias, and otherwise RMSNorm.
 pub struct Norm {
@@ -25,16 +26,40 @@ impl Norm {
             Some(bias) => {
                 input.layer_norm(weight.size(), Some(weight), Some(bias), *eps, false).to_kind(kind)
             }
-            None if self.adds_one => rms_norm(&input, &(weight + 1.0), *eps, kind, self.kernels),
-            None => rms_norm(&input, weight, *eps, kind, self.kernels),
+            None => rms_norm(&input, &self.gain(), *eps, kind, self.kernels),
         }
     }
 
     /// Normalises `input` for a linear layer, whose backward pass recomputes the result.
     pub fn feed(&self, input: &Tensor, kind: Kind) -> Input {
-        let weight = self.weight.shallow_clone();
-        let bias = self.bias.as_ref().map(Tensor::shallow_clone);
-        let norm = Norm { weight, bias, ..*self };
+        let norm = self.share();
         Input::derived(input, move |input| norm.forward(input, kind))
+    }
+
+    /// Adds a sublayer's output to the residual stream, if there is one, and does what [`Self::feed`]
+    /// does with the sum. It returns both.
+    pub fn add_and_feed(
+        &self,
+        stream: &Tensor,
+        addend: Option<Tensor>,
+        kind: Kind,
+    ) -> (Tensor, Input) {
+        if self.bias.is_some() {
+            let sum = addend.map_or_else(|| stream.shallow_clone(), |addend| stream + addend);
+            return (sum.shallow_clone(), self.feed(&sum, kind));
+        }
+        let [sum, normed] =
+            add_and_rms_norm(stream, addend.as_ref(), &self.gain(), self.eps, kind, self.kernels);
+        let (norm, kept) = (self.share(), detached(&sum));
+        (sum, Input::recomputed(normed, move || norm.forward(&kept, kind)))
+    }
+
+    fn gain(&self) -> Tensor {
+        if self.adds_one { &self.weight + 1.0 } else { self.weight.shallow_clone() }
+    }
+
+    fn share(&self) -> Norm {
+        let bias = self.bias.as_ref().map(Tensor::shallow_clone);
+        Norm { weight: self.weight.shallow_clone(), bias, ..*self }
     }
 }

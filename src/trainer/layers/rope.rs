@@ -22,17 +22,16 @@ impl Rope {
     }
 
     /// Returns the rotation by the `[tokens, dim / 2]` angles `position × frequency`, for rows of
-    /// `lengths` tokens that each continue `past` earlier ones. Where the frequencies depend on the
+    /// `lengths` tokens whose first positions are `start_positions`. Where the frequencies depend on the
     /// length, each row has its own, so that it does not depend on the rest of its batch.
-    pub fn at(&self, positions: &Tensor, lengths: &[i64], past: i64) -> Rotation {
+    pub fn at(&self, positions: &Tensor, lengths: &[i64], start_positions: &[i64]) -> Rotation {
         let positions = positions.to_kind(Kind::Float);
-        let is_long =
-            |length: &i64| self.spec.constant_up_to().is_some_and(|limit| past + length > limit);
-        let angles = if lengths.iter().any(is_long) {
-            let of_row = |(row, length): (Tensor, &i64)| {
-                row.outer(&frequencies(&self.spec, past + length, row.device()))
-            };
-            let rows = positions.split_with_sizes(lengths, 0).into_iter().zip(lengths);
+        let ends = start_positions.iter().zip(lengths).map(|(first, length)| first + length);
+        let is_long = |end| self.spec.constant_up_to().is_some_and(|limit| end > limit);
+        let angles = if ends.clone().any(is_long) {
+            let of_row =
+                |(row, end): (Tensor, i64)| row.outer(&frequencies(&self.spec, end, row.device()));
+            let rows = positions.split_with_sizes(lengths, 0).into_iter().zip(ends);
             Tensor::cat(&Vec::from_iter(rows.map(of_row)), 0)
         } else {
             positions.outer(&self.radians_per_position)

@@ -8,14 +8,15 @@ use std::rc::Rc;
 use anyhow::Result;
 use nibble::model::TextConfig;
 use nibble::model::architecture::DecoderSpec;
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::loader::Loader;
 use super::positions::Positions;
-use super::tower::{Embedded, PlacedImages};
+use super::tower::PlacedImages;
 use super::{ImageInput, Tower, from_spec};
+use crate::kernels::Kernels;
 use crate::layers::{
-    Block, Head, LayerCache, Norm, Pass, Score, cross_entropy, load_balancing_loss,
+    Block, Head, LayerCache, Norm, Pass, Score, SharedPrefixes, cross_entropy, load_balancing_loss,
 };
 use crate::runtime::context::Context;
 use embedder::Embedder;
@@ -31,6 +32,9 @@ pub struct Decoder {
     /// Whether gradient checkpointing is on, which trades a second forward pass for keeping only
     /// one block's activations at a time.
     pub recompute: bool,
+    /// Whether the tokens with which several rows begin are computed once. That would be wrong where
+    /// dropout, images or a row's length make equal tokens differ.
+    pub shares_prefixes: bool,
     /// This is the routers' `top_k` and the weight of their load-balancing loss, if the job has one.
     load_balancing: Option<(i64, f64)>,
 }
@@ -42,9 +46,13 @@ pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<De
     let mixture = spec.stack.layers.iter().find_map(|layer| layer.mixture());
     let weight = Some(root.params().training.router_aux_loss_coef).filter(|weight| *weight > 0.0);
     let tower = config.vision_encoder.as_ref().map(|encoder| Tower::load(root, encoder));
+    let (tower, positions) = (tower.transpose()?.map(Box::new), Positions::load(&body, spec)?);
     Ok(Decoder {
-        tower: tower.transpose()?.map(Box::new),
-        positions: Positions::load(&body, spec)?,
+        shares_prefixes: root.params().tuning.lora_dropout == 0.0
+            && tower.is_none()
+            && positions.varying().next().is_none(),
+        tower,
+        positions,
         blocks: (0..spec.stack.num_layers())
             .map(|index| blocks::load(&body, &spec.stack, index))
             .collect::<Result<_>>()?,
@@ -57,101 +65,76 @@ pub fn load(root: &Loader, config: &TextConfig, spec: &DecoderSpec) -> Result<De
     })
 }
 
-/// The KV cache that generation keeps between tokens. All of its rows are equally long.
-pub struct KvCache {
-    tokens_per_row: i64,
-    /// A row has this many more tokens than rotary positions, since an image's tokens share some.
-    shared_positions: i64,
-    /// What each mixer remembers, indexed by block and then by row.
-    blocks: Vec<Vec<LayerCache>>,
-    /// The `[rows, tokens, hidden]` embeddings so far, which are kept only if the keys may go stale.
-    embedded: Option<Tensor>,
+/// Rows of `lengths` tokens, packed end to end. The images' features replace the image tokens, in order.
+#[derive(Clone, Copy)]
+pub struct PackedRows<'a> {
+    pub ids: &'a [i64],
+    pub lengths: &'a [i64],
+    pub images: &'a [ImageInput],
 }
 
-impl KvCache {
-    pub fn for_one_row(decoder: &Decoder) -> KvCache {
-        KvCache {
-            tokens_per_row: 0,
-            shared_positions: 0,
-            blocks: vec![vec![LayerCache::default()]; decoder.blocks.len()],
-            embedded: None,
-        }
+impl<'a> PackedRows<'a> {
+    pub fn text(ids: &'a [i64], lengths: &'a [i64]) -> PackedRows<'a> {
+        PackedRows { ids, lengths, images: &[] }
     }
+}
 
-    /// Copies the one row `rows` times, to continue a prompt in several ways without rereading it.
-    pub fn fork(&mut self, rows: usize) {
-        for block in &mut self.blocks {
-            block.resize(rows, block[0].clone());
-        }
-        self.embedded = self.embedded.take().map(|row| row.expand([rows as i64, -1, -1], false));
-    }
-
-    /// Notes the new tokens of `rows` rows. If the longer rows have other rotary frequencies, this
-    /// empties the cache, and returns all of the tokens for them to be read again.
-    fn take_stale(&mut self, positions: &Positions, tokens: &Tensor, rows: i64) -> Option<Tensor> {
-        positions.varying().next()?;
-        let new = tokens.view([rows, -1, tokens.size()[1]]);
-        let all = Tensor::cat(&Vec::from_iter(self.embedded.take().into_iter().chain([new])), 1);
-        let (then, now) = (self.tokens_per_row, all.size()[1]);
-        let all = self.embedded.insert(all);
-        if then == 0
-            || positions.varying().all(|rope| rope.frequencies(then) == rope.frequencies(now))
-        {
-            return None;
-        }
-        self.tokens_per_row = 0;
-        self.blocks.iter_mut().flatten().for_each(|row| *row = LayerCache::default());
-        Some(all.flatten(0, 1))
-    }
+/// What generation keeps of one sequence between its tokens.
+#[derive(Clone)]
+pub struct KvCache {
+    /// This is the next token's rotary position. It lags behind the number of tokens where an image's
+    /// tokens share positions.
+    position: i64,
+    blocks: Vec<LayerCache>,
 }
 
 impl Decoder {
-    /// Returns the `[wanted, hidden]` states after the final norm, ready for the head. `ids` holds
-    /// rows of `lengths` tokens, packed end to end.
-    pub fn hidden(
-        &self,
-        ids: &[i64],
-        lengths: &[i64],
-        wanted: &[i64],
-        cache: Option<&mut KvCache>,
-        pass: Pass,
-    ) -> Tensor {
-        self.hidden_after(self.embed(ids, &[], pass), lengths, wanted, cache, pass)
-    }
-
-    /// Returns the `[tokens, hidden]` embeddings. The images' features replace the image tokens in
-    /// `ids`, in order.
-    pub fn embed(&self, ids: &[i64], images: &[ImageInput], pass: Pass) -> Embedded {
-        let words = self.embedder.embed(&self.context.indices(ids));
-        match &self.tower {
-            Some(tower) => tower.place(words, ids, images, pass),
-            None => (words, PlacedImages::default()),
+    /// Returns how many repeats of a shared token take at most the memory of one token. The CPU's attention
+    /// keeps nothing of them for its backward pass, and libtorch's keeps its inputs and its result.
+    pub fn repeats_per_token(&self) -> usize {
+        match self.context.kernels {
+            _ if !self.shares_prefixes => 1,
+            Kernels::Cpu(_) => 16,
+            Kernels::Cuda(_) | Kernels::Portable => 2,
         }
     }
 
-    /// Does what [`Self::hidden`] does, from tokens that are already embedded.
-    pub fn hidden_after(
+    /// Returns an empty cache with room for the first of these numbers of tokens. It doubles when it is
+    /// full, but not beyond the second unless it must.
+    pub fn cache(&self, capacity: [usize; 2]) -> KvCache {
+        KvCache {
+            position: 0,
+            blocks: vec![LayerCache::with_capacity(capacity); self.blocks.len()],
+        }
+    }
+
+    /// Whether the cached keys still hold after this many more tokens. They do not if the longer sequence
+    /// has other rotary frequencies.
+    pub fn can_continue(&self, cache: &KvCache, tokens: i64) -> bool {
+        let then = cache.position;
+        self.positions
+            .varying()
+            .all(|rope| rope.frequencies(then) == rope.frequencies(then + tokens))
+    }
+
+    /// Returns the `[wanted, hidden]` states after the final norm, ready for the head. `caches` is empty,
+    /// or has one for each row to continue. A row with images must be alone, and its cache empty.
+    pub fn hidden(
         &self,
-        embedded: Embedded,
-        lengths: &[i64],
+        rows: PackedRows,
         wanted: &[i64],
-        cache: Option<&mut KvCache>,
+        caches: &mut [&mut KvCache],
         pass: Pass,
     ) -> Tensor {
-        self.run(embedded, lengths, wanted, cache, pass).0
+        self.run(rows, wanted, caches, pass).0
     }
 
     /// Scores the `labels` that the positions `wanted` predict. In training, the loss also has the
     /// routers' load-balancing loss once for each label, if the job asks for that.
-    pub fn score_after(
-        &self,
-        embedded: Embedded,
-        lengths: &[i64],
-        [wanted, labels]: [&[i64]; 2],
-        pass: Pass,
-    ) -> Score {
-        let (hidden, router_scores) = self.run(embedded, lengths, wanted, None, pass);
-        let mut score = self.score(&hidden, labels);
+    pub fn score(&self, rows: PackedRows, [wanted, labels]: [&[i64]; 2], pass: Pass) -> Score {
+        let (hidden, router_scores) = self.run(rows, wanted, &mut [], pass);
+        let mut score =
+            cross_entropy(&hidden, &self.head, &self.context.indices(labels), self.context);
         if let Some(((top_k, weight), scores)) = self.load_balancing.zip(router_scores) {
             score.loss =
                 &score.loss + load_balancing_loss(&scores, top_k) * (weight * labels.len() as f64);
@@ -162,28 +145,31 @@ impl Decoder {
     /// Returns the final states, and the routers' scores if a load-balancing loss needs them.
     fn run(
         &self,
-        (tokens, images): Embedded,
-        lengths: &[i64],
+        PackedRows { ids, lengths, images }: PackedRows,
         wanted: &[i64],
-        mut cache: Option<&mut KvCache>,
+        caches: &mut [&mut KvCache],
         pass: Pass,
     ) -> (Tensor, Option<Vec<Tensor>>) {
-        let past = cache.as_ref().map_or(0, |cache| cache.tokens_per_row);
-        let count = lengths.len();
-        let stale = cache
-            .as_mut()
-            .and_then(|cache| cache.take_stale(&self.positions, &tokens, count as i64));
-        let (tokens, lengths, wanted, past) = match stale {
-            Some(all) => {
-                let moved = wanted.iter().map(|at| at + (at / lengths[0] + 1) * past);
-                (all, &vec![past + lengths[0]; count][..], &Vec::from_iter(moved)[..], 0)
-            }
-            None => (tokens, lengths, wanted, past),
+        let context = self.context;
+        let prefixes = (self.shares_prefixes && caches.is_empty())
+            .then(|| SharedPrefixes::find(ids, lengths, context))
+            .flatten();
+        let through =
+            |table: &[i64], at: &[i64]| Vec::from_iter(at.iter().map(|&at| table[at as usize]));
+        let [distinct, wanted] = match &prefixes {
+            Some(own) => [through(ids, &own.first_occurrences), through(&own.distinct_of, wanted)],
+            None => [ids.to_vec(), wanted.to_vec()],
         };
-        let wanted = self.context.indices(wanted);
-        let first = past - cache.as_ref().map_or(0, |cache| cache.shared_positions);
-        let (tokens, mut rows) = self.positions.apply(tokens, lengths, first, self.context);
-        self.positions.place_images(&mut rows, &images, first, self.context);
+        let words = self.embedder.embed(&context.indices(&distinct));
+        let (tokens, images) = match &self.tower {
+            Some(tower) => tower.place(words, ids, images, pass),
+            None => (words, PlacedImages::default()),
+        };
+        let mut start_positions = Vec::from_iter(caches.iter().map(|cache| cache.position));
+        start_positions.resize(lengths.len(), 0);
+        let (tokens, mut rows) =
+            self.positions.apply(tokens, [lengths, &start_positions], prefixes, context);
+        self.positions.place_images(&mut rows, &images, context);
         let mut stream = self.embedder.stream(tokens, rows);
         let is_training = matches!(pass, Pass::Train { .. });
         stream.router_scores = (is_training && self.load_balancing.is_some()).then(Vec::new);
@@ -194,28 +180,23 @@ impl Decoder {
                 }
                 other => other,
             };
-            let cache = cache.as_mut().map_or(&mut [][..], |cache| &mut cache.blocks[index]);
             if is_training && self.recompute {
                 block.forward_checkpointed(&mut stream, pass);
             } else {
-                block.forward(&mut stream, cache, pass);
+                let mut caches =
+                    Vec::from_iter(caches.iter_mut().map(|cache| &mut cache.blocks[index]));
+                block.forward(&mut stream, &mut caches, pass);
             }
             stream.hidden = images.add_after_block(index, stream.hidden);
         }
-        if let Some(cache) = cache {
-            cache.shared_positions += images.shared_positions();
-            cache.tokens_per_row += lengths[0];
+        for (cache, length) in caches.iter_mut().zip(lengths) {
+            cache.position += length - images.shared_positions();
         }
-        let hidden =
-            self.norm.forward(&stream.hidden.index_select(0, &wanted), self.blocks[0].kind);
-        (hidden, stream.router_scores)
-    }
-
-    pub fn logits(&self, hidden: &Tensor) -> Tensor {
-        self.head.logits(hidden, Kind::Float)
-    }
-
-    pub fn score(&self, hidden: &Tensor, labels: &[i64]) -> Score {
-        cross_entropy(hidden, &self.head, &self.context.indices(labels), self.context)
+        stream.add_deferred();
+        let hidden = stream.hidden.index_select(0, &context.indices(&wanted));
+        if let Some(prefixes) = &stream.rows.prefixes {
+            stream.router_scores.iter_mut().flatten().for_each(|own| *own = prefixes.expand(own));
+        }
+        (self.norm.forward(&hidden, self.blocks[0].kind), stream.router_scores)
     }
 }

@@ -134,7 +134,11 @@ impl Encoder {
                 LocalAttention::new(lengths, window, self.compute.storage_kind(), self.context)
             });
         }
-        let rotations = self.ropes.iter().map(|rope| rope.at(positions, lengths, 0)).collect();
+        let rotations = self
+            .ropes
+            .iter()
+            .map(|rope| rope.at(positions, lengths, &vec![0; lengths.len()]))
+            .collect();
         Rows { padding, rotations, local }
     }
 

@@ -231,7 +231,7 @@ impl LayerModules {
         let Some([before, after]) = self.quantizers.get(path) else { return layer(input) };
         match pass {
             Pass::Train { step, .. } => after.train(layer(before.train(input, step)), step),
-            Pass::Eval | Pass::Base | Pass::Calibrate { .. } => {
+            Pass::Eval | Pass::Base | Pass::Decode { .. } | Pass::Calibrate { .. } => {
                 after.evaluate(layer(before.evaluate(input)))
             }
         }

@@ -78,7 +78,8 @@ impl<'a> LayerwiseDecoder<'a> {
             let ids = Vec::from_iter(micro_batch.concat().into_iter().map(i64::from));
             let lengths = Vec::from_iter(micro_batch.iter().map(|ids| ids.len() as i64));
             let tokens = embedder.embed(&context.indices(&ids));
-            let (tokens, rows) = positions.apply(tokens, &lengths, 0, context);
+            let (tokens, rows) =
+                positions.apply(tokens, [&lengths, &vec![0; lengths.len()]], None, context);
             states.push(embedder.stream(tokens, rows));
         }
         Ok(states)
@@ -108,6 +109,7 @@ impl<'a> LayerwiseDecoder<'a> {
             for stream in &mut states {
                 on_progress(index as u64, blocks as u64)?;
                 block.forward(stream, &mut [], Pass::Eval);
+                stream.add_deferred();
             }
         }
         let norm = self.final_norm()?;

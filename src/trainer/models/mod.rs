@@ -35,7 +35,7 @@ use crate::quant::LearnedScales;
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
 use crate::runtime::weight_files::OnProgress;
-pub use decoder::{Decoder, KvCache};
+pub use decoder::{Decoder, KvCache, PackedRows};
 pub use image_model::ImageModel;
 pub use layer_model::{InitialWeights, LayerModel};
 pub use layerwise::LayerwiseDecoder;

@@ -14,7 +14,7 @@ use tch::{Kind, Tensor};
 use super::encoder::{self, Encoder};
 use super::loader::Loader;
 use super::t5::{self, T5};
-use super::{Decoder, LoadPlan, decoder, open};
+use super::{Decoder, LoadPlan, PackedRows, decoder, open};
 use crate::layers::{Linear, Norm, Padding, Pass};
 use crate::runtime::context::Context;
 use crate::runtime::tensor_io::NamedTensors;
@@ -157,6 +157,10 @@ impl Network {
         })
     }
 
+    pub fn repeats_per_token(&self) -> usize {
+        if let Body::Decoder(decoder) = &self.body { decoder.repeats_per_token() } else { 1 }
+    }
+
     pub fn decoder(&self) -> &Decoder {
         let Body::Decoder(decoder) = &self.body else { unreachable!("the family suits the task") };
         decoder
@@ -170,7 +174,7 @@ impl Network {
             }
             Body::Decoder(_) | Body::T5(_) => self
                 .decoder()
-                .hidden(&input.ids, &input.lengths, wanted, None, pass)
+                .hidden(PackedRows::text(&input.ids, &input.lengths), wanted, &mut [], pass)
                 .to_kind(Kind::Float),
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tch::Tensor;
 
-use super::{Decoder, ImageInput, KvCache};
+use super::{Decoder, ImageInput, KvCache, PackedRows};
 use crate::layers::Pass;
 use crate::testing::{assert_close, fixture, fixture_job, load_fixture_model};
 
@@ -56,18 +56,19 @@ impl Case {
         decoder: &Decoder,
         (copies, length): (usize, usize),
         wanted: &[i64],
-        cache: Option<&mut KvCache>,
+        caches: &mut [&mut KvCache],
         pass: Pass,
     ) -> Tensor {
         let images = ImageInput::all_of(&vec![&self.row.seen[..]; copies].concat()).unwrap();
-        let tokens = decoder.embed(&self.ids[..length].repeat(copies), &images, pass);
-        decoder.hidden_after(tokens, &vec![length as i64; copies], wanted, cache, pass)
+        let (ids, lengths) = (&self.ids[..length].repeat(copies), &vec![length as i64; copies]);
+        decoder.hidden(PackedRows { ids, lengths, images: &images }, wanted, caches, pass)
     }
 
     fn assert_logits(&self, decoder: &Decoder, hidden: &Tensor) {
         let expected = &fixture(&format!("{}/expected", self.name))["logits"];
         let count = hidden.size()[0];
-        let gap = (decoder.logits(hidden) - expected.narrow(0, -count, count)).abs().max();
+        let gap =
+            (decoder.head.next_logits(hidden) - expected.narrow(0, -count, count)).abs().max();
         assert!(gap.double_value(&[]) < 1e-4, "{}: {gap}", self.name);
     }
 }
@@ -97,7 +98,7 @@ fn each_row_of_a_batch_has_transformers_logits() {
             let wanted = Vec::from_iter(case.predicting.iter().map(|at| start + at));
             case.assert_logits(
                 &decoder,
-                &case.hidden(&decoder, (2, length), &wanted, None, Pass::Eval),
+                &case.hidden(&decoder, (2, length), &wanted, &mut [], Pass::Eval),
             );
         }
     }
@@ -109,13 +110,18 @@ fn tokens_after_cached_images_have_the_logits_of_a_whole_pass() {
     for case in cases() {
         let decoder = load_fixture_model(&case.name, json!({"task": "vlm"})).decoder;
         let prompt = case.row.targets.last().unwrap().start as usize;
-        let mut cache = KvCache::for_one_row(&decoder);
+        let mut cache = decoder.cache([0, 0]);
         let last = [prompt as i64 - 1];
         let mut hidden =
-            vec![case.hidden(&decoder, (1, prompt), &last, Some(&mut cache), Pass::Eval)];
-        cache.fork(2);
+            vec![case.hidden(&decoder, (1, prompt), &last, &mut [&mut cache], Pass::Eval)];
+        let caches = &mut [&mut cache.clone(), &mut cache];
         for &id in &case.ids[prompt..case.ids.len() - 1] {
-            hidden.push(decoder.hidden(&[9, id], &[1, 1], &[1], Some(&mut cache), Pass::Eval));
+            hidden.push(decoder.hidden(
+                PackedRows::text(&[9, id], &[1, 1]),
+                &[1],
+                caches,
+                Pass::Eval.decoding(),
+            ));
         }
         case.assert_logits(&decoder, &Tensor::cat(&hidden, 0));
     }
@@ -139,9 +145,12 @@ fn lora_gradients_in_the_decoder_and_the_tower_match_peft() {
             parameter.detach().copy_(&expected[name].get(0));
         }
         let pass = Pass::Train { seed: 0, step: 0 };
-        let hidden = case.hidden(&model.decoder, (1, case.ids.len()), &case.predicting, None, pass);
+        let images = ImageInput::all_of(&case.row.seen).unwrap();
+        let rows =
+            PackedRows { ids: &case.ids, lengths: &[case.ids.len() as i64], images: &images };
         let labels = Vec::from_iter(case.predicting.iter().map(|&at| case.ids[at as usize + 1]));
-        (model.decoder.score(&hidden, &labels).loss / labels.len() as f64).backward();
+        (model.decoder.score(rows, [&case.predicting, &labels], pass).loss / labels.len() as f64)
+            .backward();
         for (name, parameter) in &model.parameters {
             assert_close(
                 &parameter.grad(),

@@ -10,13 +10,14 @@
 //! about one level, so one learning rate suits every width and every size of weight.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use nibble::model::low_bit::Offsets;
 use nibble::params::annealing::Annealing;
 use tch::{Kind, Tensor};
 
 use super::searched_codes::SearchedCodes;
-use super::{GridWeight, Product, QuantizedWeight};
+use super::{GridWeight, Operand, QuantizedWeight};
 use crate::ffi::{unrecorded, with_backward};
 
 /// A 1-bit grid's scales move as slowly as a 2-bit grid's, since larger steps make its loss diverge.
@@ -83,34 +84,43 @@ impl LearnedScales {
         self.calibrated.borrow().with_scales(scales, offsets)
     }
 
-    /// Returns `input · Wᵀ` in the dtype `kind`. `step` is that of a training pass, the only kind that
-    /// sees searched codes soft. No float weight is kept for the backward pass.
-    pub fn multiply(&self, input: &Tensor, kind: Kind, step: Option<u64>) -> Tensor {
-        let soft = self.search.as_ref().zip(step).and_then(|(search, step)| search.soft_at(step));
-        if step.is_some() && soft.is_none() {
-            self.round_codes();
-        }
+    /// Returns the weight as it stands, with its scales and any offsets, which carry the gains' gradient.
+    fn tracked(&self) -> (GridWeight, Vec<Tensor>) {
         let (scales, offsets) = self.scales_and_offsets();
         let weight = self
             .calibrated
             .borrow()
             .with_scales(scales.detach(), offsets.as_ref().map(Tensor::detach));
-        let mut inputs = Vec::from_iter([input, &scales].into_iter().chain(&offsets));
-        let kept = input.detach();
+        (weight, [scales].into_iter().chain(offsets).collect())
+    }
+
+    /// Returns the weight for a pass, unless that pass sees searched codes soft. `step` is that of a
+    /// training pass, the only kind that may.
+    pub fn operand(&self, step: Option<u64>) -> Option<Operand> {
+        if let Some((search, step)) = self.search.as_ref().zip(step) {
+            if search.soft_at(step).is_some() {
+                return None;
+            }
+            self.round_codes();
+        }
+        let (weight, sources) = self.tracked();
+        let matrix = Rc::new(weight.shared());
+        let chain_rule = Box::new(move |of_weight: Tensor| {
+            weight.scale_gradients(&of_weight, weight.unscaled().dequantize(Kind::Float))
+        });
+        Some(Operand { matrix, sources, chain_rule })
+    }
+
+    /// Returns `input · Wᵀ` in the dtype `kind`, with `step` as for [`Self::operand`]. No float weight is
+    /// kept for the backward pass.
+    pub fn multiply(&self, input: &Tensor, kind: Kind, step: Option<u64>) -> Tensor {
+        let soft = self.search.as_ref().zip(step).and_then(|(search, step)| search.soft_at(step));
         let Some(soft) = soft else {
-            let output = Product::forward(input, &weight).take(kind);
-            return with_backward(
-                &inputs,
-                || output,
-                move |gradient| {
-                    let of_input = Product::backward(&gradient, &weight).take(kept.kind());
-                    let of_weight = weight.compute().matmul(&gradient.tr(), &kept);
-                    let of_scales = weight
-                        .scale_gradients(&of_weight, weight.unscaled().dequantize(Kind::Float));
-                    [of_input].into_iter().chain(of_scales).collect()
-                },
-            );
+            return self.operand(step).expect("the codes are hard").multiply(input, kind, false);
         };
+        let (weight, sources) = self.tracked();
+        let mut inputs = Vec::from_iter([input].into_iter().chain(&sources));
+        let kept = input.detach();
         inputs.extend(self.search.iter().map(|search| &search.logits));
         let compute = weight.compute();
         let output = unrecorded(|| {

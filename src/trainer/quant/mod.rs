@@ -7,6 +7,7 @@ mod dynamic_map;
 mod formats;
 mod grid;
 mod learned_scales;
+mod operand;
 mod product;
 mod scaled;
 mod searched_codes;
@@ -26,7 +27,8 @@ pub use formats::{
 };
 pub use grid::{GridWeight, floats_of, grid_values, round_to_grid};
 pub use learned_scales::LearnedScales;
-pub use product::{Product, sums_of};
+pub use operand::Operand;
+pub use product::{Product, Sums, can_stack, dequantize_stacked, weight_gradient};
 pub use scaled::{ScaledWeight, Scaling};
 
 /// A frozen `[out, in]` matrix. No float copy of it outlives a product.
@@ -62,11 +64,14 @@ pub trait QuantizedWeight {
         let shape @ [rows, width] = self.shape();
         match (self.compute().kernels.of(Kernel::Dequantize), self.packed()) {
             (Kernels::Cpu(simd), Some(packed)) => {
-                let unpack = packed.unpacker(simd, width);
-                simd.rows((rows as usize, width as usize), |row, out| unpack(row * out.len(), out))
-                    .to_kind(kind)
+                simd.dequantize(&*packed.on_cpu(simd, width), (rows as usize, width as usize), kind)
             }
-            (Kernels::Cuda(cuda), Some(packed)) => packed.dequantize(cuda, shape, kind),
+            (Kernels::Cuda(cuda), Some(packed)) => {
+                let matrix = packed.on_cuda(shape);
+                let out = Tensor::empty(shape, (kind, matrix.codes.device()));
+                cuda.dequantize(&[(matrix, &out)]);
+                out
+            }
             (Kernels::Portable, _) | (_, None) => self.dequantize_portable().to_kind(kind),
         }
     }
@@ -74,16 +79,23 @@ pub trait QuantizedWeight {
     /// Returns the float weight as consecutive slices of rows, which libtorch multiplies by one at
     /// a time.
     fn slices(&self) -> Vec<Tensor> {
-        vec![self.dequantize(self.compute().storage_kind())]
+        vec![self.dequantize(self.compute().operand_kind())]
     }
 
-    /// Returns what the forward pass multiplies in place of the layer's `[tokens, in]` input. A
-    /// format that quantizes activations does so here.
-    fn prepare(&self, input: &Tensor) -> Tensor {
+    /// Whether the format quantizes activations, in [`Self::prepare`].
+    fn rounds_input(&self) -> bool {
+        false
+    }
+
+    /// Returns what the forward pass multiplies in place of the layer's `[tokens, in]` input. With
+    /// `keeps_rows_apart`, no row's result depends on another row.
+    fn prepare(&self, input: &Tensor, _keeps_rows_apart: bool) -> Tensor {
         input.shallow_clone()
     }
 }
 
 fn shape_of(matrix: &Tensor) -> [i64; 2] {
-    matrix.size2().expect("a matrix").into()
+    let layout = crate::ffi::layout(matrix);
+    assert_eq!(layout.axes, 2);
+    layout.sizes.map(|size| size as i64)
 }

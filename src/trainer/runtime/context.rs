@@ -7,7 +7,7 @@ use nibble::protocol::Hardware;
 use tch::{Device, Kind, Tensor};
 
 use crate::ffi;
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, NativeBf16};
 
 #[derive(Clone, Copy)]
 pub struct Context {
@@ -30,7 +30,7 @@ impl Context {
     pub fn new(hardware: &Hardware, gpu: Option<usize>) -> Context {
         let mut budget = DeviceBudget::new(hardware, gpu);
         let Some(index) = gpu else {
-            return Context { device: Device::Cpu, kernels: Kernels::for_cpu(), budget };
+            return Context { device: Device::Cpu, kernels: Kernels::chosen_for_cpu(), budget };
         };
         ffi::select_gpu(index);
         budget.bytes = ffi::gpu_free_bytes(index).unwrap_or(budget.bytes);
@@ -76,12 +76,20 @@ pub struct Precision {
     pub dense: Compute,
 }
 
+impl Precision {
+    /// Whether some products are in a dtype that the device cannot multiply in.
+    pub fn is_emulated(self) -> bool {
+        [self.quantized, self.dense].iter().any(|own| own.operand_kind() != own.kind)
+    }
+}
+
 /// The dtype and the kernels of a matrix product.
 #[derive(Clone, Copy)]
 pub struct Compute {
     pub kind: Kind,
-    /// Whether the device multiplies in `kind`. If not, values are rounded to `kind` and multiplied
-    /// in f32, which is some thirty times faster than emulation.
+    /// Whether the device holds operands and results in `kind`. If not, and unless it is a CPU with
+    /// bf16, values are rounded to `kind` and multiplied in f32, which is some thirty times faster than
+    /// emulation.
     native: bool,
     pub kernels: Kernels,
 }
@@ -89,6 +97,11 @@ pub struct Compute {
 impl Compute {
     pub fn native(kind: Kind, kernels: Kernels) -> Compute {
         Compute { kind, native: true, kernels }
+    }
+
+    /// Computes in `kind` as a CPU does, whose operands and results stay in f32.
+    pub fn on_cpu(kind: Kind, kernels: Kernels) -> Compute {
+        Compute { kind, native: kind == Kind::Float, kernels }
     }
 
     /// Returns the dtype in which operands and results are stored.
@@ -101,9 +114,24 @@ impl Compute {
         tensor.to_kind(self.kind).to_kind(self.storage_kind())
     }
 
+    /// Returns what multiplies in bf16, if this is that dtype on a CPU that has it.
+    pub fn native_bf16(self) -> Option<NativeBf16> {
+        self.kernels.native_bf16().filter(|_| self.kind == Kind::BFloat16)
+    }
+
+    /// Returns the dtype in which libtorch multiplies.
+    pub fn operand_kind(self) -> Kind {
+        if self.native_bf16().is_some() { self.kind } else { self.storage_kind() }
+    }
+
+    /// Rounds a tensor to `kind`, and returns it in the dtype in which libtorch multiplies.
+    pub fn operand(self, tensor: &Tensor) -> Tensor {
+        tensor.to_kind(self.kind).to_kind(self.operand_kind())
+    }
+
     /// Returns `left @ right` in the storage dtype, with the operands and the result rounded.
     pub fn product(self, left: &Tensor, right: &Tensor) -> Tensor {
-        self.round(&self.round(left).matmul(&self.round(right)))
+        self.round(&self.operand(left).matmul(&self.operand(right)))
     }
 
     /// Rounds a tensor to `kind`, and returns it in f32.
@@ -118,6 +146,6 @@ impl Compute {
 
     /// Whether a tensor of this kind can be multiplied as it is.
     pub fn takes(self, kind: Kind) -> bool {
-        self.native && self.kind == kind
+        self.kind == kind && self.operand_kind() == kind
     }
 }

@@ -8,6 +8,7 @@ use nibble::protocol::{Gpu, Hardware};
 use tch::{Cuda, Device};
 
 use crate::ffi;
+use crate::kernels::Kernels;
 
 pub fn probe() -> Hardware {
     let count = if Cuda::is_available() { Cuda::device_count() as usize } else { 0 };
@@ -19,6 +20,7 @@ pub fn probe() -> Hardware {
             .is_ok_and(|maps| maps.contains("libtorch_cuda")),
         driver_cuda: ffi::driver_cuda_version(),
         cpu_threads: tch::get_num_threads() as u32,
+        cpu_has_bf16: Kernels::chosen_for_cpu().native_bf16().is_some(),
         memory_mib: host_memory_mib(),
         idle_mib: proc_mib("/proc/self/status", "VmRSS:"),
         gpus: describe_gpus(count),
@@ -83,6 +85,17 @@ pub fn host_memory_mib() -> u64 {
         .into_iter()
         .chain(from_slurm)
         .fold(proc_mib("/proc/meminfo", "MemTotal:"), u64::min)
+}
+
+/// Returns the memory that this process could still take on the device.
+pub fn free_bytes(device: Device) -> u64 {
+    match device {
+        Device::Cuda(index) => ffi::gpu_free_bytes(index).unwrap_or(0),
+        _ => {
+            let allowed = host_memory_mib().saturating_sub(proc_mib("/proc/self/status", "VmRSS:"));
+            allowed.min(proc_mib("/proc/meminfo", "MemAvailable:")) << 20
+        }
+    }
 }
 
 /// Returns the allocator's peak on a GPU, or the process's peak resident size on a CPU.

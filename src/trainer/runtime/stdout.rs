@@ -17,7 +17,14 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 pub fn say(answer: Answer) -> Result<(), Message> {
-    writeln!(std::io::stdout(), "{}", serde_json::json!(answer))
+    say_all(&[answer])
+}
+
+pub fn say_all(answers: &[Answer]) -> Result<(), Message> {
+    let lines =
+        String::from_iter(answers.iter().map(|answer| format!("{}\n", serde_json::json!(answer))));
+    std::io::stdout()
+        .write_all(lines.as_bytes())
         .map_err(|error| unwritable("stdout".as_ref(), error))
 }
 

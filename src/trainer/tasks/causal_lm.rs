@@ -19,11 +19,13 @@ use nibble::protocol::{Metrics, Phase, Sample, Summary};
 use nibble::util::i18n::Message;
 use tch::Tensor;
 
-use super::generate::{Generation, generate};
+use super::generate::{Generation, Prompt, generate};
 use super::{Augmentation, MicroBatch, MicroBatchLimits, Task, evaluate_next_token};
 use crate::artifact::trained_model::PACKED_BASE;
 use crate::layers::{Pass, Score};
-use crate::models::{Decoder, ImageInput, LoadPlan, Model, TensorSources, TensorStream};
+use crate::models::{
+    Decoder, ImageInput, LoadPlan, Model, PackedRows, TensorSources, TensorStream,
+};
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 use crate::{artifact, compress};
@@ -61,9 +63,12 @@ impl PackedMicroBatch {
         self.lengths.iter().filter_map(move |&length| rest.split_off(..length as usize))
     }
 
+    pub(super) fn packed(&self) -> PackedRows<'_> {
+        PackedRows { ids: &self.ids, lengths: &self.lengths, images: &self.images }
+    }
+
     pub fn score(&self, decoder: &Decoder, pass: Pass) -> Score {
-        let tokens = decoder.embed(&self.ids, &self.images, pass);
-        decoder.score_after(tokens, &self.lengths, [&self.logit_positions, &self.labels], pass)
+        decoder.score(self.packed(), [&self.logit_positions, &self.labels], pass)
     }
 }
 
@@ -198,7 +203,11 @@ impl Task for CausalLm<'_> {
     }
 
     fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
-        MicroBatchLimits { rows, tokens: self.token_budget }
+        MicroBatchLimits {
+            rows,
+            tokens: self.token_budget,
+            repeats_per_token: self.model.decoder.repeats_per_token(),
+        }
     }
 
     fn loss(&self, micro_batch: &PackedMicroBatch, pass: Pass) -> Tensor {
@@ -238,8 +247,7 @@ impl Task for CausalLm<'_> {
             (data.max_length as usize).min(positions - max_new_tokens)
         };
         let request = Generation {
-            prompt: &ids[ids.len().saturating_sub(room)..],
-            images,
+            prompt: Prompt { ids: ids[ids.len().saturating_sub(room)..].to_vec(), images },
             outputs: evaluation.num_samples as usize,
             max_new_tokens,
             stop_ids: self.tokenizer.stop_ids(),

@@ -4,13 +4,13 @@
 //! so its scales learn nothing from them. Generated rows show the errors that new text will meet.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::util::random;
-use rand::RngExt;
 
-use super::{CausalLm, Continuation, Sampling};
+use super::{CausalLm, Prompt, Sampling, Sequence, step};
 use crate::layers::Pass;
 
 /// This keeps close to the model's own distribution, so that the rows are varied.
@@ -38,17 +38,20 @@ pub fn generate_rows(
     let mean_length = like.iter().map(|row| row.ids.len()).sum::<usize>() / like.len();
     let new_tokens = mean_length.saturating_sub(prompt.len()).max(1);
     let seed = model.params.job.seed.into();
-    let mut streams =
-        Vec::from_iter(numbers.map(|row| random::stream(seed, "generated rows", row as u64)));
-    let mut rows = vec![prompt.to_vec(); streams.len()];
-    let mut continuation = Continuation::new(decoder, prompt, Vec::new(), rows.len(), Pass::Eval);
+    let shared = Rc::new(Prompt { ids: prompt.to_vec(), images: Vec::new() });
+    let mut sequences = Vec::from_iter(numbers.map(|row| {
+        Sequence::new(
+            Rc::clone(&shared),
+            new_tokens,
+            SAMPLING,
+            random::stream(seed, "generated rows", row as u64),
+        )
+    }));
     for done in 0..new_tokens {
         on_progress(done as f64 / new_tokens as f64)?;
-        let draws = Vec::from_iter(streams.iter_mut().map(|stream| stream.random()));
-        let next = continuation.next(decoder, SAMPLING, &draws)?;
-        rows.iter_mut().zip(next).for_each(|(row, id)| row.push(id));
+        step(decoder, Pass::Eval, &mut Vec::from_iter(&mut sequences));
     }
-    Ok(rows)
+    Ok(sequences.iter().map(|own| [prompt, &own.generated].concat()).collect())
 }
 
 /// Makes training rows of what [`generate_rows`] returned for `like`. Every generated token is a target.

@@ -80,7 +80,11 @@ impl Task for LabelledText<'_> {
     }
 
     fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
-        MicroBatchLimits { rows, tokens: self.token_budget }
+        MicroBatchLimits {
+            rows,
+            tokens: self.token_budget,
+            repeats_per_token: self.network.repeats_per_token(),
+        }
     }
 
     fn loss(&self, micro_batch: &TextMicroBatch, pass: Pass) -> Tensor {

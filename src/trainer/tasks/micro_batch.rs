@@ -8,6 +8,7 @@ use nibble::params::Augment;
 use nibble::util::i18n::Message;
 use rand_chacha::ChaCha8Rng;
 
+use crate::layers::shared_length;
 use crate::runtime::distributed::RankShard;
 
 /// The most rows and tokens in one micro-batch. A single row is allowed whatever its length.
@@ -15,28 +16,44 @@ use crate::runtime::distributed::RankShard;
 pub struct MicroBatchLimits {
     pub rows: usize,
     pub tokens: usize,
+    /// Where rows begin alike, this many repeated tokens count as one. It is 1 if nothing is shared.
+    pub repeats_per_token: usize,
 }
 
 impl MicroBatchLimits {
     pub fn min(self, other: MicroBatchLimits) -> MicroBatchLimits {
-        MicroBatchLimits { rows: self.rows.min(other.rows), tokens: self.tokens.min(other.tokens) }
+        MicroBatchLimits {
+            rows: self.rows.min(other.rows),
+            tokens: self.tokens.min(other.tokens),
+            ..self
+        }
     }
 
     /// Cuts rows into micro-batches in order, filling each as far as both limits allow.
     pub(super) fn cut_micro_batches<'r>(self, rows: &[&'r Tokenized]) -> Vec<Vec<&'r Tokenized>> {
         let mut micro_batches: Vec<Vec<_>> = Vec::new();
-        let mut tokens = 0;
+        let (mut tokens, mut sequences) = (0, Vec::new());
+        // This appends the row's sequences, and returns what they count against the limit.
+        let add = |row: &'r Tokenized, sequences: &mut Vec<&'r [u32]>| {
+            let mut count = row.ids.len();
+            for span in row.sequences().into_iter().filter(|_| self.repeats_per_token > 1) {
+                let own = &row.ids[span.start as usize..span.end as usize];
+                let (shared, _) = shared_length(own, sequences);
+                count -= shared - shared.div_ceil(self.repeats_per_token);
+                sequences.push(own);
+            }
+            count
+        };
         for &row in rows {
+            tokens += add(row, &mut sequences);
             match micro_batches.last_mut() {
-                Some(last) if last.len() < self.rows && tokens + row.ids.len() <= self.tokens => {
-                    last.push(row)
-                }
+                Some(last) if last.len() < self.rows && tokens <= self.tokens => last.push(row),
                 _ => {
                     micro_batches.push(vec![row]);
-                    tokens = 0;
+                    sequences.clear();
+                    tokens = add(row, &mut sequences);
                 }
             }
-            tokens += row.ids.len();
         }
         micro_batches
     }
@@ -67,4 +84,21 @@ pub trait MicroBatch: Sized + Send {
 
     /// Returns the number of targets, by which the summed loss is divided.
     fn targets(&self) -> u64;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_with_a_long_prefix_in_common_fit_one_micro_batch() {
+        let rows = Vec::from_iter(
+            (0..5).map(|row| Tokenized::new([vec![9; 40], vec![row; 10]].concat(), [])),
+        );
+        let sizes = |repeats_per_token| {
+            let limits = MicroBatchLimits { rows: 8, tokens: 99, repeats_per_token };
+            Vec::from_iter(limits.cut_micro_batches(&Vec::from_iter(&rows)).iter().map(Vec::len))
+        };
+        assert_eq!([sizes(1), sizes(4)], [vec![1; 5], vec![3, 2]]);
+    }
 }

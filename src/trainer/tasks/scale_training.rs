@@ -84,10 +84,10 @@ impl<'a> ScaleTraining<'a> {
     /// Returns the module's loss with `weight` as the `distill_weight`, summed over the targets.
     fn distilled(&self, micro_batch: &PackedMicroBatch, weight: f64, pass: Pass) -> Tensor {
         let teacher = &self.teacher;
-        let PackedMicroBatch { ids, lengths, logit_positions, labels, .. } = micro_batch;
+        let PackedMicroBatch { logit_positions, labels, .. } = micro_batch;
         let decoder = &self.student.model.decoder;
         let context = decoder.context;
-        let hidden = decoder.hidden(ids, lengths, logit_positions, None, pass);
+        let hidden = decoder.hidden(micro_batch.packed(), logit_positions, &mut [], pass);
         let states = Vec::from_iter(micro_batch.rows().map(|ids| &teacher.states[ids]));
         let states = Tensor::cat(&states, 0).index_select(0, &Tensor::from_slice(logit_positions));
         let distillation = Distillation {

@@ -111,7 +111,7 @@ effects! {
     }
     gradient_checkpointing(lab) {
         lab.sandbox.write_rows("long.jsonl", [json!({"text": "x".repeat(1000)})]);
-        let deep = json!({"model": lab.sandbox.sized_model(16, 64), "data_path": "long.jsonl", "valid_path": null, "epochs": 2, "lora_dropout": 0.1});
+        let deep = json!({"model": lab.sandbox.sized_model(32, 64), "data_path": "long.jsonl", "valid_path": null, "epochs": 2, "lora_dropout": 0.1});
         let [on, off] = ["on", "off"].map(|choice| lab.run_with(choice, deep.clone()));
         assert!(on.figure("/peak_memory_mib") + 50.0 < off.figure("/peak_memory_mib"));
         assert!(relative_difference(&tensors(&on.adapter_path(), ""), &tensors(&off.adapter_path(), "")) < 1e-4);

@@ -11,7 +11,9 @@ fn estimate(server: &Server, job: &Value) -> Value {
 
 /// Returns job overrides for one step whose activations take more memory than the model.
 fn job_of_long_rows(sandbox: &Sandbox, changes: Value) -> Value {
-    let rows = sandbox.write_rows("long.jsonl", vec![json!({"text": "x".repeat(255)}); 8]);
+    // Rows that began alike would be computed once.
+    let rows = (0..8).map(|row| json!({"text": row.to_string().repeat(255)}));
+    let rows = sandbox.write_rows("long.jsonl", rows);
     let job = json!({
         "model": sandbox.grouped_query_model(16, 128, 2), "device": "auto", "data_path": rows, "train_batch_size": 8,
         "target_modules": "q_proj",

@@ -181,7 +181,7 @@ fn a_posted_job_takes_flash_attention_and_the_fused_kernels_and_answers_in_the_p
         !operators.iter().any(|name| name.contains("mm") && name.ends_with(" Float")),
         "{operators:?}"
     );
-    for kernel in ["dequantize_four_bit", "rms_norm", "rotate", "swiglu", "cross_entropy"] {
+    for kernel in ["dequantize", "rms_norm", "rotate", "swiglu", "cross_entropy"] {
         assert!(step.events(0, "kernel").contains(&kernel), "{kernel} did not run");
     }
 

@@ -5,6 +5,7 @@ mod cards;
 mod experts;
 mod failures;
 mod jobs;
+mod launches;
 mod nccl;
 
 use serde_json::{Value, json};

@@ -102,11 +102,19 @@ impl Drop for Running {
     }
 }
 
+/// Returns the widest kernels without bf16. With them `mixed_precision=auto` is float32 on every
+/// processor, which the references and the exact comparisons need.
+fn float32_kernels() -> &'static str {
+    if is_x86_feature_detected!("avx512f") { "avx512" } else { "avx2" }
+}
+
 pub struct Sandbox {
     folder: TempDir,
     /// This folder holds a `nibble` without the real trainer beside it.
     program_folder: Option<TempDir>,
     pub variables: Vec<(&'static str, String)>,
+    /// This is the value of `NIBBLE_KERNELS`, if it is set.
+    kernels: Option<&'static str>,
 }
 
 impl Sandbox {
@@ -116,10 +124,16 @@ impl Sandbox {
             folder: tempfile::tempdir().unwrap(),
             program_folder: None,
             variables: vec![("HF_HUB_OFFLINE", "1".into())],
+            kernels: Some(float32_kernels()),
         };
         let sum = |n: usize| json!({"prompt": format!("{n}+{n}?"), "response": format!("It is {}{}", 2 * n, "!".repeat(n))});
         sandbox.write_rows("data.jsonl", (0..8).map(sum));
         sandbox
+    }
+
+    /// Creates a sandbox in which the processor's bf16 is used, if it has one.
+    pub fn with_default_kernels() -> Sandbox {
+        Sandbox { kernels: None, ..Sandbox::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -153,6 +167,7 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .env_clear()
             .env("HOME", self.folder.path());
+        command.envs(self.kernels.map(|name| ("NIBBLE_KERNELS", name)));
         // Tests run in parallel, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
         command

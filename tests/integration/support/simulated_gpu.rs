@@ -1,5 +1,6 @@
 //! Runs Nibble on the simulated GPU, and reads the simulator's trace.
 
+use std::path::Path;
 use std::process::Command;
 
 use super::{Run, Sandbox, root, text};
@@ -30,6 +31,8 @@ pub fn simulated_gpu(card: &str, count: usize) -> Sandbox {
     sandbox
         .variables
         .extend(VARIABLES.into_iter().zip(text(&output.stdout).lines().map(str::to_owned)));
+    // The tests share the compiled kernels.
+    sandbox.set("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     sandbox.set("TMPDIR", sandbox.path("").display());
     // A trainer's standard error is its log, so the trace's lines fall between the log's lines for
     // the steps.
@@ -49,7 +52,11 @@ pub struct Trace(String);
 
 impl Trace {
     pub fn of(run: &Run) -> Trace {
-        Trace(std::fs::read_to_string(run.0.join("train.log")).unwrap())
+        Trace::in_file(&run.0.join("train.log"))
+    }
+
+    pub fn in_file(path: &Path) -> Trace {
+        Trace(std::fs::read_to_string(path).unwrap())
     }
 
     /// Returns what happened between the end of one step and the end of a later one.

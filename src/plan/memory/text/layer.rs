@@ -2,7 +2,9 @@
 
 use crate::model::TextConfig;
 use crate::model::architecture::{Architecture, NormPlacement};
-use crate::model::layer_spec::{Activation, ExpertStack, LayerSpec, MlpSpec, TokenMixer};
+use crate::model::layer_spec::{
+    Activation, ExpertStack, LayerSpec, LinearSpec, MlpSpec, TokenMixer,
+};
 use crate::params::precision::{Dtype, FLASH_HEAD_DIMS};
 use crate::params::{Params, Tuner};
 use crate::plan::memory::{DeviceBudget, FLOAT};
@@ -138,7 +140,7 @@ pub fn activation_bytes(
             let is_adapted = stacks.is_adapted(stack, &first_layer, tuning);
             in_adapters += i64::from(is_adapted) * top_k * rank * stack.matrices().len() as i64;
             // Only the fused product does without a copy of its input for each choice.
-            if tuning.tuner == Tuner::Full || is_adapted && is_gpu {
+            if is_gpu && (tuning.tuner == Tuner::Full || is_adapted) {
                 results += top_k * stacks.shape(stack)[1];
             }
         }
@@ -148,19 +150,24 @@ pub fn activation_bytes(
         normed += hidden;
     }
 
-    // Linear layers that cannot be fused keep their inputs, which fused ones recompute.
-    let dropout = i64::from(tuning.lora_dropout > 0.0);
-    let dora = i64::from(tuning.use_dora);
-    let inputs = match tuning.tuner {
-        Tuner::Full => 2 * normed + layer.dense_mlp().map_or(0, |mlp| mlp.down.inputs),
-        Tuner::Lora => dora * (1 - dropout) * (2 * hidden + inner),
-    };
+    // Dropout keeps a mask of one byte for each input, and DoRA each output. With both, a layer is not
+    // fused, and keeps two copies of each in float32.
     let linears = layer.linears().into_iter().filter(|linear| linear.expert.is_none());
-    in_adapters += linears
-        .filter(|linear| tuning.adapts(&format!("{first_layer}.{}", linear.name.path)))
-        .map(|linear| rank + 2 * dropout * linear.inputs + dora * (1 + dropout) * linear.outputs)
-        .sum::<i64>();
-    element * results as f64 + FLOAT * (normed + inputs + in_adapters) as f64
+    let of_adapter = |linear: &LinearSpec| {
+        let [inputs, outputs] = [linear.inputs, linear.outputs].map(|count| count as f64);
+        FLOAT * rank as f64
+            + match (tuning.lora_dropout > 0.0, tuning.use_dora) {
+                (false, false) => 0.0,
+                (true, false) => inputs,
+                (false, true) => element * outputs,
+                (true, true) => 2.0 * FLOAT * (inputs + outputs),
+            }
+    };
+    let adapted =
+        linears.filter(|linear| tuning.adapts(&format!("{first_layer}.{}", linear.name.path)));
+    element * results as f64
+        + FLOAT * (normed + in_adapters) as f64
+        + adapted.map(of_adapter).sum::<f64>()
 }
 
 /// Returns the extra elements that a layer keeps for each token on a GPU that attends row by row,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nibble::msg;
 use nibble::params::{DeviceChoice, Tuner};
-use nibble::protocol::{Answer, Question};
+use nibble::protocol::{Answer, QUESTIONS_TOGETHER, Question};
 use nibble::util::i18n::{Message, bytes};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 
@@ -17,7 +17,7 @@ use crate::accounts::{Principal, Shares};
 use crate::error::ServiceError;
 use crate::gauges;
 use crate::store::{Job, Status};
-use session::{MAX_CONCURRENT_QUESTIONS, Placement, Session};
+use session::{Placement, Session};
 
 /// Besides its weights, a model needs this much for libtorch, a long prompt's activations and its
 /// KV cache.
@@ -46,7 +46,7 @@ pub struct Conversation {
 
 impl Playground {
     pub fn new(idle_limit: Duration) -> Playground {
-        let shares = Shares::new(MAX_CONCURRENT_QUESTIONS as usize - 1);
+        let shares = Shares::new(QUESTIONS_TOGETHER - 1);
         Playground { idle_limit, shares, admission: Mutex::new(()), loaded: Mutex::new(None) }
     }
 

@@ -19,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use crate::store::JobId;
 use crate::trainer;
 
-/// At most this many questions are under way at once, since each holds a KV cache.
-pub const MAX_CONCURRENT_QUESTIONS: u32 = 4;
+/// At most this many questions are under way at once. The trainer answers them together, as far as
+/// their KV caches fit.
+pub const MAX_CONCURRENT_QUESTIONS: u32 = 32;
 
 pub struct Placement {
     pub gpu: Option<usize>,

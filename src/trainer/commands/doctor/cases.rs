@@ -109,7 +109,7 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
-/// Returns each task and weight format again with `mixed_precision=auto`, which on a GPU means half
+/// Returns each task and weight format again with `mixed_precision=auto`, which on a GPU or a CPU with bf16 means half
 /// precision.
 pub fn cases_at_default_precision() -> Vec<Case> {
     let names_precision = |case: &Case| {

@@ -36,7 +36,9 @@ pub fn run() -> Result<()> {
     std::env::set_current_dir(scratch.path())?;
 
     let hardware = hardware::probe();
-    let cpu = NamedDevice { name: "cpu".to_owned(), context: Context::new(&hardware, None) };
+    // The CPU that the others are compared with stays in float32 by default, whatever it has.
+    let in_f32 = Hardware { cpu_has_bf16: false, ..hardware.clone() };
+    let cpu = NamedDevice { name: "cpu".to_owned(), context: Context::new(&in_f32, None) };
     let portable = NamedDevice {
         name: "cpu, portable kernels".to_owned(),
         context: Context { kernels: Kernels::Portable, ..cpu.context },
@@ -45,9 +47,13 @@ pub fn run() -> Result<()> {
     for case in cases::cases() {
         compare(&case, [&cpu, &portable].into_iter().chain(&gpus), scratch.path())?;
     }
-    // On a CPU the default precision is float32, which the cases above have covered.
-    for case in cases::cases_at_default_precision().iter().filter(|_| !gpus.is_empty()) {
-        compare(case, [&cpu].into_iter().chain(&gpus), scratch.path())?;
+    let in_bf16 = hardware.cpu_has_bf16.then(|| NamedDevice {
+        name: "cpu, bf16".to_owned(),
+        context: Context::new(&hardware, None),
+    });
+    let in_half = Vec::from_iter(in_bf16.iter().chain(&gpus));
+    for case in cases::cases_at_default_precision().iter().filter(|_| !in_half.is_empty()) {
+        compare(case, [&cpu].into_iter().chain(in_half.iter().copied()), scratch.path())?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The playground's loop, which interleaves the answers in flight one token at a time.
+//! The playground's loop, which takes one token from each answer in flight in turn.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use nibble::protocol::{Answer, NumberedQuestion};
 
 use crate::inference::{Answers, InferenceModel};
 use crate::runtime::failure;
-use crate::runtime::stdout::say;
+use crate::runtime::stdout::say_all;
 
 /// Reads questions from standard input on a thread. When the input ends, it kills the process,
 /// whatever that is doing.
@@ -42,6 +42,8 @@ pub fn serve(
             let or_failure = |error| Box::new(std::iter::once(Err(error))) as Answers;
             in_flight.extend(begun.map(|answers| (number, answers.unwrap_or_else(or_failure))));
         }
+        // The answers go out in one write, so that the reader takes a core from the next step only once.
+        let mut round = Vec::new();
         for (number, mut answers) in std::mem::take(&mut in_flight) {
             let next = failure::catching_panics(|| answers.next().expect("a result comes last"));
             let answer =
@@ -49,7 +51,11 @@ pub fn serve(
             if matches!(answer, Answer::Text(_)) {
                 in_flight.insert(number, answers);
             }
-            say(Answer::To(number, answer.into()))?;
+            // A reply that waits for memory has no text yet, and may still fail.
+            if !matches!(&answer, Answer::Text(text) if text.is_empty()) {
+                round.push(Answer::To(number, answer.into()));
+            }
         }
+        say_all(&round)?;
     }
 }

@@ -7,6 +7,7 @@ mod snapshot;
 
 use anyhow::Result;
 use nibble::data::VALID_NAMES;
+use nibble::params::precision::Dtype;
 use nibble::params::{Device, MixedPrecision};
 use nibble::protocol::{Action, Answer, Query};
 
@@ -47,13 +48,16 @@ fn answer(query: &Query) -> Result<()> {
     let settings = Device { device: query.device.clone(), ..Device::default() };
     let hardware = hardware::probe_for(&settings);
     let gpu = hardware.choose(&settings)?;
-    let (context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
+    let (mut context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
     warnings.into_iter().try_for_each(warn)?;
     let snapshot = Snapshot::of_unfinished(&query.result, context, hardware.describe(gpu))?;
     let mut trained = match &snapshot {
         Some(snapshot) => snapshot.model()?,
         None => TrainedModel::open(&query.result)?,
     };
+    // A CPU takes bf16 only for a run that was trained in it, so that it repeats the run's own figures.
+    let precision = trained.summary.as_ref().and_then(|summary| summary.precision);
+    context.budget.dtypes.is_cpu_with_bf16 &= precision == Some(Dtype::Bf16);
     let _no_grad = tch::no_grad_guard();
     let result = match &query.action {
         Action::Evaluate { data_path, split } => {
@@ -73,16 +77,13 @@ fn answer(query: &Query) -> Result<()> {
         Action::Converse => {
             // A person who chats with the model does so today.
             trained.summary.iter_mut().for_each(|summary| summary.template_time = None);
-            if gpu.is_none() {
-                // On a CPU, half precision only slows a reply.
+            if gpu.is_none() && context.precision(&trained.params).is_emulated() {
+                // Half precision that a CPU lacks only slows a reply.
                 trained.params.device.mixed_precision = MixedPrecision::No;
                 trained.params.quantization.bnb_4bit_compute_dtype = None;
             }
-            return converse::serve(
-                &*load(&trained, context)?,
-                questions.expect("it listens"),
-                &query.result,
-            );
+            let model = load(&trained, context)?;
+            return converse::serve(&*model, questions.expect("it listens"), &query.result);
         }
     };
     Ok(say(Answer::Result(result))?)

@@ -84,7 +84,7 @@ impl BlockPass<'_> {
             [shared.up, shared.down] =
                 self.calibrate_mlp(shared, None, projections, inputs.collect())?.map(|own| {
                     FusedLinear::new(
-                        [Linear { weight: frozen(&own.quantized), bias: own.bias, lora: None }],
+                        vec![Linear { weight: frozen(&own.quantized), bias: own.bias, lora: None }],
                         compute,
                     )
                 });

@@ -8,15 +8,35 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use tch::Tensor;
 
 use super::panels::Panels;
-use super::{Simd, blocks, lanes, starts, zeroed};
+use super::{Bf16, Simd, bf16, blocks, lanes, starts, zeroed};
 use crate::ffi::{matrix, values};
 use crate::kernels::HeadLayout;
 
 const BAND: usize = 48;
 
+/// The instruction set, with the unit that multiplies in bf16 if the products are to be in that dtype.
+pub type Arithmetic = (Simd, Option<Bf16>);
+
+/// The right side of a product, packed for one of the two dtypes.
+enum Right {
+    F32(Panels),
+    Bf16(bf16::Panels),
+}
+
+impl Right {
+    /// Computes `out += left · self`, with as many of the first rows and columns as those call for.
+    fn add_product(&self, left: ArrayView2<f32>, out: ArrayViewMut2<f32>) {
+        match self {
+            Right::F32(panels) => panels.add_product(left, out),
+            Right::Bf16(panels) => panels.add_product(&[left], out),
+        }
+    }
+}
+
 /// One attention head of one sequence.
 struct Head<'a> {
     simd: Simd,
+    bf16: Option<Bf16>,
     queries: ArrayView2<'a, f32>,
     keys: ArrayView2<'a, f32>,
     values: ArrayView2<'a, f32>,
@@ -26,7 +46,7 @@ struct Head<'a> {
 
 impl<'a> Head<'a> {
     fn new(
-        simd: Simd,
+        (simd, bf16): Arithmetic,
         heads: HeadLayout,
         packed: ArrayView2<'a, f32>,
         tokens: Range<usize>,
@@ -40,6 +60,7 @@ impl<'a> Head<'a> {
             .map(|at| packed.slice_move(s![tokens.clone(), at * size..(at + 1) * size]));
         Head {
             simd,
+            bf16,
             queries,
             keys,
             values,
@@ -52,10 +73,23 @@ impl<'a> Head<'a> {
         (self.queries.ncols() as f32).powf(-0.5)
     }
 
-    fn panels(&self, matrix: ArrayView2<f32>) -> Panels {
+    /// Packs a matrix that has contiguous rows or columns.
+    fn panels(&self, matrix: ArrayView2<f32>) -> Right {
+        let (depth, columns) = matrix.dim();
+        let is_by_columns = !matrix.row(0).is_standard_layout();
+        let runs = self.simd.in_place(if is_by_columns { matrix.t() } else { matrix.view() });
+        let read = |at, run: &mut [f32]| runs.unpack(at, 0, run);
+        if let Some(bf16) = self.bf16 {
+            let mut panels = bf16.panels([depth].into_iter(), columns);
+            panels.push(depth, is_by_columns, &read);
+            return Right::Bf16(panels);
+        }
         let mut panels = Panels::new(self.simd);
-        panels.copy(matrix);
-        panels
+        match is_by_columns {
+            true => panels.fill_by_columns(depth, columns, read),
+            false => panels.fill(depth, columns, read),
+        }
+        Right::F32(panels)
     }
 
     fn bands(&self) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -63,16 +97,16 @@ impl<'a> Head<'a> {
         (0..length).step_by(BAND).map(move |first| first..length.min(first + BAND))
     }
 
-    /// Multiplies the band of `left` by the panels' columns up to the band's end, and on to the end
-    /// of that panel.
-    fn scores(&self, left: ArrayView2<f32>, panels: &Panels, band: &Range<usize>) -> Array2<f32> {
-        let mut scores =
-            Array2::zeros((band.len(), band.end.next_multiple_of(self.simd.panel_width())));
+    /// Multiplies the band of `left` by the panels' columns up to the band's end. The f32 kernel is
+    /// fastest on whole panels, so it goes on to the end of that one.
+    fn scores(&self, left: ArrayView2<f32>, panels: &Right, band: &Range<usize>) -> Array2<f32> {
+        let unit = if self.bf16.is_some() { 16 } else { self.simd.panel_width() };
+        let mut scores = Array2::zeros((band.len(), band.end.next_multiple_of(unit)));
         panels.add_product(left.slice(s![band.clone(), ..]), scores.view_mut());
         scores
     }
 
-    fn weights(&self, keys: &Panels, band: &Range<usize>) -> Array2<f32> {
+    fn weights(&self, keys: &Right, band: &Range<usize>) -> Array2<f32> {
         let mut weights = self.scores(self.queries, keys, band);
         let scale = self.scale();
         for (row, position) in weights.rows_mut().into_iter().zip(band.clone()) {
@@ -112,7 +146,6 @@ impl<'a> Head<'a> {
             [self.keys.t(), self.values.t(), self.keys.view()].map(|part| self.panels(part));
         let size = self.queries.ncols();
         let scale = self.scale();
-        let mut of_band = Panels::new(self.simd);
         for band in self.bands() {
             let weights = self.weights(&keys_across, &band);
             let mut slopes = self.scores(gradient, &values_across, &band);
@@ -132,10 +165,10 @@ impl<'a> Head<'a> {
             let [weights, slopes] =
                 [&weights, &slopes].map(|scores| scores.slice(s![.., ..band.end]));
             keys.add_product(slopes, out.slice_mut(s![band.clone(), ..size]));
-            of_band.copy(self.queries.slice(s![band.clone(), ..]));
-            of_band.add_product(slopes.t(), out.slice_mut(s![..band.end, size..2 * size]));
-            of_band.copy(gradient.slice(s![band.clone(), ..]));
-            of_band.add_product(weights.t(), out.slice_mut(s![..band.end, 2 * size..]));
+            self.panels(self.queries.slice(s![band.clone(), ..]))
+                .add_product(slopes.t(), out.slice_mut(s![..band.end, size..2 * size]));
+            self.panels(gradient.slice(s![band.clone(), ..]))
+                .add_product(weights.t(), out.slice_mut(s![..band.end, 2 * size..]));
         }
     }
 }
@@ -146,7 +179,7 @@ type Inputs<'a> = (&'a Tensor, &'a [i64], &'a [f32]);
 /// Returns a new matrix with `width` columns for each query head. `fill` also gets the head's
 /// tokens and its index.
 fn for_each_head(
-    simd: Simd,
+    arithmetic: Arithmetic,
     heads: HeadLayout,
     (packed, lengths, sinks): Inputs,
     width: usize,
@@ -158,24 +191,32 @@ fn for_each_head(
     blocks(&lengths, &vec![width; heads.queries as usize], |[row, head], out| {
         let tokens = firsts[row]..firsts[row] + lengths[row];
         let mut out = zeroed(out);
-        let own = Head::new(simd, heads, packed, tokens.clone(), head, sinks.get(head).copied());
+        let own =
+            Head::new(arithmetic, heads, packed, tokens.clone(), head, sinks.get(head).copied());
         fill(own, tokens, head, out.view_mut());
         out
     })
 }
 
-pub fn forward(simd: Simd, heads: HeadLayout, inputs: Inputs) -> Tensor {
-    for_each_head(simd, heads, inputs, heads.size as usize, |head, _, _, out| head.forward(out))
+pub fn forward(arithmetic: Arithmetic, heads: HeadLayout, inputs: Inputs) -> Tensor {
+    for_each_head(arithmetic, heads, inputs, heads.size as usize, |head, _, _, out| {
+        head.forward(out)
+    })
 }
 
-pub fn backward(simd: Simd, heads: HeadLayout, inputs: Inputs, gradient: &Tensor) -> Tensor {
+pub fn backward(
+    arithmetic: Arithmetic,
+    heads: HeadLayout,
+    inputs: Inputs,
+    gradient: &Tensor,
+) -> Tensor {
     let [queries, keys, size] = [heads.queries, heads.keys, heads.size].map(|count| count as usize);
     let gradient = matrix(gradient);
-    let by_head = for_each_head(simd, heads, inputs, 3 * size, |head, tokens, at, out| {
+    let by_head = for_each_head(arithmetic, heads, inputs, 3 * size, |head, tokens, at, out| {
         head.backward(gradient.slice(s![tokens, at * size..(at + 1) * size]), out);
     });
     let by_head = values::<f32>(&by_head);
-    simd.rows(
+    arithmetic.0.rows(
         (gradient.nrows(), (queries + 2 * keys) * size),
         #[inline(always)]
         |token, out| {

@@ -14,9 +14,9 @@ use std::ops::Range;
 use ndarray::{ArrayView1, ArrayView2, ArrayViewMut2, s};
 use tch::Tensor;
 
-use super::lanes::{dot, exp};
+use super::lanes::{add_weighted, dot, exp};
 use super::{Simd, blocks, starts, zeroed};
-use crate::ffi::matrix;
+use crate::ffi::{matrix, values};
 use crate::kernels::DeltaHeads;
 
 const LANES: usize = 16;
@@ -250,6 +250,50 @@ pub fn forward(simd: Simd, heads: DeltaHeads, inputs: &[Tensor; 5], lengths: &[i
         );
         outputs.write(out);
     })
+}
+
+/// Does what [`forward`] does for one token of each sequence, and replaces each sequence's state.
+pub fn step(simd: Simd, heads: DeltaHeads, inputs: &[Tensor; 5], states: &mut [Tensor]) -> Tensor {
+    let [key_dim, value_dim] = [heads.key_dim, heads.value_dim].map(|size| size as usize);
+    let before = Vec::from_iter(states.iter().map(Tensor::contiguous));
+    let before = Vec::from_iter(before.iter().map(values::<f32>));
+    // Each head's new state is followed by its output, as one more row.
+    let width = (heads.key_dim + 1) * heads.value_dim;
+    let all = for_each_head(
+        heads,
+        (inputs, &vec![1; states.len()]),
+        width,
+        |head, tokens, at, mut out| {
+            let old = before[tokens.start][at * key_dim * value_dim..]
+                .chunks_exact(value_dim)
+                .take(key_dim);
+            let (new, output) =
+                out.as_slice_mut().expect("it is one row").split_at_mut(key_dim * value_dim);
+            let (keys, decay) = (head.keys.row(0), head.decays[0]);
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    let mut update = vec![0.0; value_dim];
+                    add_weighted(&mut update, keys, old.clone());
+                    for (update, value) in update.iter_mut().zip(head.values.row(0)) {
+                        *update = head.strengths[0] * (value - decay * *update);
+                    }
+                    for ((new, old), key) in new.chunks_exact_mut(value_dim).zip(old).zip(keys) {
+                        for ((new, old), update) in new.iter_mut().zip(old).zip(&update) {
+                            *new = key.mul_add(*update, decay * old);
+                        }
+                    }
+                    add_weighted(output, head.queries.row(0), new.chunks_exact(value_dim));
+                },
+            );
+        },
+    );
+    let all = all.unflatten(2, [-1, heads.value_dim]);
+    states
+        .iter_mut()
+        .zip(all.narrow(2, 0, heads.key_dim).unbind(0))
+        .for_each(|(state, new)| *state = new);
+    all.select(2, heads.key_dim)
 }
 
 /// Returns the gradients of the five inputs.

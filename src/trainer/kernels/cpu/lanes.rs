@@ -44,6 +44,8 @@ fn fold(
             lanes[at] = step(lanes[at], left[at], right[at]);
         }
     }
+    // Unless the lanes are stored as a whole, the compiler may keep each in a register of its own.
+    let mut lanes = std::hint::black_box(lanes);
     for ((lane, left), right) in lanes.iter_mut().zip(left_rest).zip(right_rest) {
         *lane = step(*lane, *left, *right);
     }
@@ -97,6 +99,33 @@ pub fn softmax(values: &mut [f32], scale: f32) {
     let share = 1.0 / sum(values);
     for value in values {
         *value *= share;
+    }
+}
+
+/// Adds each row times its weight to `sums`.
+#[inline(always)]
+pub fn add_weighted<'a>(
+    sums: &mut [f32],
+    weights: &[f32],
+    rows: impl Iterator<Item = &'a [f32]> + Clone,
+) {
+    // A strip of this many sums stays in registers over all rows.
+    const STRIP: usize = 2 * LANES;
+    let (strips, rest) = sums.as_chunks_mut::<STRIP>();
+    for (index, strip) in strips.iter_mut().enumerate() {
+        let mut own = *strip;
+        for (row, weight) in rows.clone().zip(weights) {
+            let row = &row.as_chunks::<STRIP>().0[index];
+            for at in 0..STRIP {
+                own[at] = row[at].mul_add(*weight, own[at]);
+            }
+        }
+        *strip = own;
+    }
+    for (row, weight) in rows.zip(weights).take(if rest.is_empty() { 0 } else { usize::MAX }) {
+        for (sum, value) in rest.iter_mut().zip(&row[strips.len() * STRIP..]) {
+            *sum = value.mul_add(*weight, *sum);
+        }
     }
 }
 

@@ -1,14 +1,22 @@
-//! The building blocks of the fused CPU kernels. All of them compute in f32, and the order of each
-//! sum depends on neither the threads nor the vectors' width.
+//! The building blocks of the fused CPU kernels. All of them add up in f32, and the order of each sum
+//! depends on neither the threads nor the vectors' width.
 #![allow(unsafe_code)]
 
 pub(super) mod attention;
+mod bf16;
 pub(super) mod delta_rule;
-pub(super) mod lanes;
+mod dot;
+pub mod lanes;
 mod matmul;
+mod matvec;
 mod panels;
+pub(super) mod readers;
+mod scores;
 mod shuffles;
+mod simd;
 mod tile;
+mod vectors;
+mod weights;
 
 use std::mem::MaybeUninit;
 
@@ -16,44 +24,24 @@ use ndarray::{ArrayViewMut2, Axis};
 use tch::Tensor;
 
 use crate::ffi::{in_parallel, written};
-pub use matmul::{Sum, Term, Unpack};
-pub(super) use shuffles::prefetch;
+pub use bf16::Bf16;
+pub use matmul::{Sum, Term};
+pub use simd::{NativeBf16, Simd};
+pub(super) use weights::CHUNK;
+pub use weights::{OwnedWeights, Weights};
 
 /// A thread takes on this many floats of output at a time.
 const FLOATS_PER_TASK: usize = 1 << 14;
 
-type Unwritten<'a> = ArrayViewMut2<'a, MaybeUninit<f32>>;
-
-/// A value of this type proves that the processor has AVX2 and FMA, and perhaps AVX-512.
-#[derive(Clone, Copy)]
-pub struct Simd {
-    is_wide: bool,
-}
+pub(super) type Unwritten<'a> = ArrayViewMut2<'a, MaybeUninit<f32>>;
 
 impl Simd {
-    /// Returns the instruction sets that this processor has, narrowest first.
-    pub fn available() -> impl Iterator<Item = Simd> {
-        let narrow = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-        let wide = narrow && is_x86_feature_detected!("avx512f");
-        [narrow.then_some(Simd { is_wide: false }), wide.then_some(Simd { is_wide: true })]
-            .into_iter()
-            .flatten()
-    }
-
-    pub fn name(self) -> &'static str {
-        if self.is_wide { "avx512" } else { "avx2" }
-    }
-
-    /// Compiles `body` for AVX2, as far as it is inlined. Loops that wait on memory gain nothing
-    /// from wider vectors.
-    #[inline(always)]
-    pub(super) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
-        fn run<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        // SAFETY: `self` proves the features.
-        unsafe { run(body) }
+    /// Replaces each value by `exp((value − most) × scale)`.
+    pub fn exponentiate(self, values: &mut [f32], most: f32, scale: f32) {
+        self.vectorize(
+            #[inline(always)]
+            || values.iter_mut().for_each(|value| *value = lanes::exp((*value - most) * scale)),
+        )
     }
 
     /// Returns a new matrix. `fill` gets each row's index and the zeroed row, and should be
@@ -104,7 +92,7 @@ impl Simd {
 
 /// Returns a new matrix that is written in blocks of these heights and widths. `write` gets each
 /// uninitialised block, and returns it written.
-fn blocks(
+pub(super) fn blocks(
     heights: &[usize],
     widths: &[usize],
     write: impl Fn([usize; 2], Unwritten) -> ArrayViewMut2<f32> + Sync,
@@ -127,8 +115,10 @@ fn blocks(
     unsafe { written(shape, write_all) }
 }
 
-fn zeroed(mut block: Unwritten) -> ArrayViewMut2<f32> {
-    block.fill(MaybeUninit::new(0.0));
+pub(super) fn zeroed(mut block: Unwritten) -> ArrayViewMut2<f32> {
+    for row in block.rows_mut() {
+        row.into_slice().expect("a block's rows are contiguous").fill(MaybeUninit::new(0.0));
+    }
     // SAFETY: all of it was just written.
     unsafe { block.assume_init() }
 }

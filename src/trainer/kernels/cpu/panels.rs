@@ -116,21 +116,6 @@ impl Panels {
         );
     }
 
-    /// Fills the panels from `matrix`, which must have contiguous rows or columns.
-    pub fn copy(&mut self, matrix: ArrayView2<f32>) {
-        let (depth, columns) = matrix.dim();
-        if matrix.row(0).is_standard_layout() {
-            self.fill(depth, columns, |at, run| {
-                run.copy_from_slice(matrix.row(at).as_slice().expect("as the first"))
-            });
-        } else {
-            let read = |at, run: &mut [f32]| {
-                run.copy_from_slice(matrix.column(at).as_slice().expect("its columns"))
-            };
-            self.fill_by_columns(depth, columns, read);
-        }
-    }
-
     /// Computes `out += left · self`, with as many of the first rows and columns of `self` as
     /// `left` and `out` call for.
     pub fn add_product(&self, left: ArrayView2<f32>, mut out: ArrayViewMut2<f32>) {

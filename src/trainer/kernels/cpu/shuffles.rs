@@ -1,21 +1,12 @@
-//! SIMD shuffles and prefetches that the compiler does not generate on its own.
+//! SIMD shuffles and conversions that the compiler does not generate on its own.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Simd;
+use super::vectors::{Lanes, Vectors, with_vectors};
 
 type Eight = [f32; 8];
-
-/// Prefetches a run of `values`, which may lie past their end.
-#[inline(always)]
-pub fn prefetch<T>(values: &[T], start: usize, length: usize) {
-    let first: *const i8 = values.as_ptr().wrapping_add(start).cast();
-    for offset in (0..length * size_of::<T>() + 63).step_by(64) {
-        // SAFETY: every x86-64 processor has it, and it faults on no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(first.wrapping_add(offset)) };
-    }
-}
 
 impl Simd {
     #[inline(always)]
@@ -48,19 +39,19 @@ impl Simd {
         }
     }
 
-    /// Returns the entries of `table` that eight 4-bit codes select. The first code of each byte is
+    /// Returns the entries of `table` that sixteen 4-bit codes select. The first code of each byte is
     /// its high half.
     #[inline(always)]
-    pub(in crate::kernels) fn look_up(self, table: [f32; 16], bytes: [u8; 4]) -> Eight {
-        // SAFETY: `self` proves AVX2, and a vector is eight floats.
-        unsafe {
-            let [low, high] = transmute::<[f32; 16], [__m256; 2]>(table);
-            let shifts = _mm256_setr_epi32(4, 0, 12, 8, 20, 16, 28, 24);
-            let codes = _mm256_srlv_epi32(_mm256_set1_epi32(i32::from_le_bytes(bytes)), shifts);
-            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes));
-            let low = _mm256_permutevar8x32_ps(low, codes);
-            let high = _mm256_permutevar8x32_ps(high, codes);
-            transmute::<__m256, Eight>(_mm256_blendv_ps(low, high, is_high))
-        }
+    pub(in crate::kernels) fn look_up(self, table: &Lanes, bytes: &[u8; 8]) -> Lanes {
+        with_vectors!(self, |vectors| {
+            vectors.store(vectors.look_up(vectors.load(table), vectors.nibbles(bytes)))
+        })
+    }
+
+    /// Converts one value with a single instruction, where `f16::to_f32` would first ask for it.
+    #[inline(always)]
+    pub(in crate::kernels) fn widen(self, value: half::f16) -> f32 {
+        // SAFETY: `self` proves F16C.
+        unsafe { _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(value.to_bits().into()))) }
     }
 }

@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
+use nibble::util::env::xdg_folder;
 use tch::{Device, Kind};
 
 use super::nvrtc::Nvrtc;
@@ -77,8 +78,13 @@ impl Modules {
                 driver,
             }
         };
+        let cache = xdg_folder("XDG_CACHE_HOME", ".cache").join("nibble/kernels");
         for (kind, element) in ELEMENTS {
-            let code = nvrtc.compile(element, card.compute_major * 10 + card.compute_minor)?;
+            let code = nvrtc.compile_once(
+                element,
+                card.compute_major * 10 + card.compute_minor,
+                &cache,
+            )?;
             let functions = modules.in_context(|| modules.load_functions(&code))?;
             modules.functions.extend(kernel_names().map(|name| (name, kind)).zip(functions));
         }

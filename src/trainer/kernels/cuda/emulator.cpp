@@ -1,4 +1,4 @@
-// Lets a C++ compiler build kernels.cu, which follows this text, and runs each block on a few real
+// Lets a C++ compiler build the CUDA source, which follows this text, and runs each block on a few real
 // threads.
 
 #include <immintrin.h>

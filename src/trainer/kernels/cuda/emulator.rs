@@ -24,8 +24,16 @@ pub fn emulate(edit: impl FnOnce(&str) -> String) -> Cuda {
     .unwrap();
     let build = |(kind, element): (Kind, &str)| {
         let library = folder.path().join(format!("{element}.so"));
-        let flags =
-            ["-std=c++17", "-shared", "-fPIC", "-pthread", "-mf16c", "-fno-gnu-unique", "-o"];
+        let flags = [
+            "-std=c++17",
+            "-fno-strict-aliasing",
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            "-mf16c",
+            "-fno-gnu-unique",
+            "-o",
+        ];
         let status = Command::new("c++")
             .arg(format!("-DELEMENT={element}"))
             .args(flags)

@@ -1,9 +1,10 @@
-//! The kernels of `kernels.cu`, compiled at run time so that building Nibble needs no CUDA toolkit.
+//! The kernels of the `.cu` files in this folder, compiled at run time so that building Nibble needs no CUDA toolkit.
 #![allow(unsafe_code)]
 
 mod driver;
 #[cfg(test)]
 pub mod emulator;
+mod matrix;
 mod nvrtc;
 
 use std::ffi::c_void;
@@ -12,8 +13,16 @@ use anyhow::Result;
 use tch::{Device, Kind, Tensor};
 
 use super::Kernel;
+pub(super) use matrix::Layout;
+pub use matrix::{MAX_MATRICES, Matrix};
 
-const SOURCE: &str = include_str!("kernels.cu");
+/// The files are compiled as one, in this order, which `scripts/simulated-gpu` repeats.
+const SOURCE: &str = concat!(
+    include_str!("common.cu"),
+    include_str!("kernels.cu"),
+    include_str!("weights.cu"),
+    include_str!("attention.cu")
+);
 /// These are the source's names for the dtypes.
 const ELEMENTS: [(Kind, &str); 3] =
     [(Kind::Float, "float"), (Kind::BFloat16, "BFloat16"), (Kind::Half, "Half")];
@@ -36,26 +45,26 @@ trait Launcher {
 pub struct Cuda {
     launcher: &'static dyn Launcher,
     /// A bit is set for each `Kernel` whose reference implementation runs in its place.
-    disabled: u8,
+    disabled: u16,
 }
 
-/// A kernel's argument. The widest is a table of sixteen floats.
+/// A kernel's argument, which is one or more 64-bit words.
 pub(super) trait Argument {
-    fn words(&self) -> [u64; 8];
+    fn push(&self, words: &mut Vec<u64>);
 
     fn device(&self) -> Option<Device> {
         None
     }
 }
 
-fn one_word(word: u64) -> [u64; 8] {
-    [word, 0, 0, 0, 0, 0, 0, 0]
+/// Returns the address of a tensor's first element, or null.
+pub(super) fn address(tensor: Option<&Tensor>) -> u64 {
+    tensor.map_or(0, |tensor| tensor.data_ptr() as u64)
 }
 
 impl Argument for Tensor {
-    fn words(&self) -> [u64; 8] {
-        assert!(self.is_contiguous());
-        one_word(self.data_ptr() as u64)
+    fn push(&self, words: &mut Vec<u64>) {
+        Some(self).push(words);
     }
 
     fn device(&self) -> Option<Device> {
@@ -64,28 +73,21 @@ impl Argument for Tensor {
 }
 
 impl Argument for Option<&Tensor> {
-    fn words(&self) -> [u64; 8] {
-        self.map_or(one_word(0), Tensor::words)
+    fn push(&self, words: &mut Vec<u64>) {
+        assert!(self.is_none_or(Tensor::is_contiguous));
+        words.push(address(*self));
     }
 }
 
 impl Argument for usize {
-    fn words(&self) -> [u64; 8] {
-        one_word(*self as u64)
+    fn push(&self, words: &mut Vec<u64>) {
+        words.push(*self as u64);
     }
 }
 
 impl Argument for f32 {
-    fn words(&self) -> [u64; 8] {
-        one_word(self.to_bits().into())
-    }
-}
-
-impl Argument for [f32; 16] {
-    fn words(&self) -> [u64; 8] {
-        std::array::from_fn(|at| {
-            u64::from(self[2 * at].to_bits()) | u64::from(self[2 * at + 1].to_bits()) << 32
-        })
+    fn push(&self, words: &mut Vec<u64>) {
+        words.push(self.to_bits().into());
     }
 }
 
@@ -115,8 +117,14 @@ impl Cuda {
                 .flat_map(|argument| argument.device())
                 .all(|device| device == self.launcher.device())
         );
-        let values = Vec::from_iter(arguments.iter().map(|argument| argument.words()));
-        let addresses = Vec::from_iter(values.iter().map(|words| words.as_ptr().cast()));
+        let mut words = Vec::new();
+        let starts = Vec::from_iter(arguments.iter().map(|argument| {
+            let start = words.len();
+            argument.push(&mut words);
+            start
+        }));
+        let addresses =
+            Vec::from_iter(starts.into_iter().map(|start| words[start..].as_ptr().cast()));
         // SAFETY: only the kernels' own modules call this, with sizes and `kind` taken from the
         // tensors that they pass. The emulator's tests run each of those calls.
         unsafe { self.launcher.launch(name, kind, blocks, &addresses) }

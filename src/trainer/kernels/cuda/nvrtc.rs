@@ -1,11 +1,14 @@
 //! Compiles the CUDA source with NVRTC, which comes with libtorch's CUDA builds and needs no GPU.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, ensure};
 use libloading::Library;
+use nibble::io::files::hex;
+use sha2::{Digest, Sha256};
 
 use super::SOURCE;
 use crate::ffi::libtorch_folder;
@@ -47,8 +50,38 @@ impl Nvrtc {
         unsafe { Ok(Nvrtc { _builtins: Library::new(builtins)?, library: Library::new(library)? }) }
     }
 
+    /// Does what [`Self::compile`] does, which takes seconds, and keeps the cubin in `folder` for the next
+    /// process. A folder that cannot be written only costs that time.
+    pub fn compile_once(&self, element: &str, capability: u32, folder: &Path) -> Result<Vec<u8>> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the signature is that of nvrtc.h.
+        unsafe {
+            self.library
+                .get::<unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int>("nvrtcVersion")?(
+                &mut major, &mut minor,
+            )
+        };
+        let source = hex(Sha256::new_with_prefix(SOURCE));
+        let path =
+            folder.join(format!("{source}-nvrtc{major}.{minor}-sm{capability}-{element}.cubin"));
+        if let Ok(code) = std::fs::read(&path) {
+            return Ok(code);
+        }
+        let code = self.compile(element, capability)?;
+        // Several ranks may write the same file at once.
+        let keep = || -> Result<()> {
+            std::fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(&code)?;
+            draft.as_file().sync_all()?;
+            Ok(draft.persist(&path).map(drop)?)
+        };
+        keep().ok();
+        Ok(code)
+    }
+
     /// Returns a cubin for a card of this compute capability, such as 90.
-    pub fn compile(&self, element: &str, capability: u32) -> Result<Vec<u8>> {
+    fn compile(&self, element: &str, capability: u32) -> Result<Vec<u8>> {
         let options =
             [format!("-DELEMENT={element}"), format!("--gpu-architecture=sm_{capability}")];
         let options = options.map(|option| CString::new(option).expect("it has no zero"));
@@ -126,9 +159,20 @@ mod tests {
                 String::from_utf8_lossy(&nvrtc.compile(element, capability).unwrap()).into_owned();
             assert_eq!(
                 kernel_names().filter(|name| code.contains(&format!(".text.{name}\0"))).count(),
-                13
+                12
             );
         }
         assert!(nvrtc.compile("Unknown", 90).unwrap_err().to_string().contains("Unknown"));
+    }
+
+    #[test]
+    fn a_cubin_is_kept_for_its_own_element_type() {
+        let (nvrtc, folder) = (Nvrtc::open().unwrap(), tempfile::tempdir().unwrap());
+        let code = nvrtc.compile_once("float", 90, folder.path()).unwrap();
+        let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+        assert_eq!(std::fs::read(&file).unwrap(), code);
+        std::fs::write(&file, "kept").unwrap();
+        assert_eq!(nvrtc.compile_once("float", 90, folder.path()).unwrap(), b"kept");
+        assert!(nvrtc.compile_once("Unknown", 90, folder.path()).is_err());
     }
 }

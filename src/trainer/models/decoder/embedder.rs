@@ -73,6 +73,7 @@ impl Embedder {
         };
         Stream {
             hidden,
+            addend: None,
             rows: Rc::new(rows),
             layer_inputs,
             key_values: HashMap::new(),

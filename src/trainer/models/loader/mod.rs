@@ -5,7 +5,7 @@ mod image_layers;
 mod plan;
 pub mod tensor_stream;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -312,6 +312,7 @@ impl<'a> Loader<'a> {
             up,
             magnitude: None,
             base: Rc::clone(base),
+            base_squares: OnceCell::new(),
             scale: self.lora_scale(),
             dropout: tuning.lora_dropout,
             compute: self.precision().dense,

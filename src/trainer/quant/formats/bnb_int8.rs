@@ -90,13 +90,19 @@ impl QuantizedWeight for Int8 {
         bytes_of(&self.codes) + bytes_of(&self.scales)
     }
 
+    fn rounds_input(&self) -> bool {
+        true
+    }
+
     /// Rounds the input, except in the features that hold an outlier. One product then stands for
     /// bitsandbytes' integer and float products, and the host need not count the outliers.
-    fn prepare(&self, input: &Tensor) -> Tensor {
+    fn prepare(&self, input: &Tensor, keeps_rows_apart: bool) -> Tensor {
+        let _no_grad = tch::no_grad_guard();
         let outliers =
             input.abs().ge(if self.threshold > 0.0 { self.threshold } else { f64::INFINITY });
         let (codes, scales) = round_rows(&input.masked_fill(&outliers, 0.0));
-        input.where_self(&outliers.any_dim(0, true), &(codes * (scales / 127.0)))
+        let exact = if keeps_rows_apart { outliers } else { outliers.any_dim(0, true) };
+        input.where_self(&exact, &(codes * (scales / 127.0)))
     }
 }
 

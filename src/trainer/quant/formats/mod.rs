@@ -182,7 +182,7 @@ mod tests {
     use super::*;
     use crate::kernels::Kernels;
     use crate::kernels::cuda::emulator::emulate;
-    use crate::quant::{Product, bytes_of, shape_of, sums_of};
+    use crate::quant::{Product, Sums, bytes_of, shape_of};
     use crate::testing::{assert_close, portable, random};
 
     #[test]
@@ -246,7 +246,7 @@ mod tests {
             let adapter = Dense { weight: update.copy(), compute };
             let terms = vec![Product::forward(&input, &base), Product::forward(&input, &adapter)];
             let expected = input.matmul(&(&weight + &update).tr());
-            assert_close(&sums_of(&[terms], Kind::Float), &expected, 1e-5, kernels.name());
+            assert_close(&Sums::new(Kind::Float).of(&[terms]), &expected, 1e-5, kernels.name());
 
             let backward = Product::backward(&gradient, &base).take(Kind::Float);
             assert_close(&backward, &gradient.matmul(&weight), 1e-5, kernels.name());

@@ -116,7 +116,11 @@ impl Task for ImageTask<'_> {
     }
 
     fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
-        MicroBatchLimits { rows: self.model.images_per_micro_batch(rows), tokens: 0 }
+        MicroBatchLimits {
+            rows: self.model.images_per_micro_batch(rows),
+            tokens: 0,
+            repeats_per_token: 1,
+        }
     }
 
     fn loss(&self, micro_batch: &ImageMicroBatch, pass: Pass) -> Tensor {

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 use super::{Objective, OnRowProgress, TextMicroBatch, number};
-use crate::layers::Pass;
-use crate::models::{Network, Sequences};
+use crate::layers::{Pass, token_losses};
+use crate::models::{Network, PackedRows, Sequences};
 
 /// Returns the summed log-probability of each reply, as `[rows, 2]`. `with_prompt` adds a third
 /// column, for the tokens of the chosen sequence that are not targets.
@@ -41,19 +41,16 @@ fn log_probabilities(
         start += row.ids.len() as i64;
     }
     let before = Vec::from_iter(groups.iter().flatten().map(|at| at - 1));
-    let states = decoder.hidden(&input.ids, &input.lengths, &before, None, pass);
-    let parts =
-        states.split_with_sizes(Vec::from_iter(groups.iter().map(|group| group.len() as i64)), 0);
-    let sum = |(group, states): (&Vec<i64>, Tensor)| match group.is_empty() {
-        true => Tensor::zeros([], (Kind::Float, network.context.device)),
-        false => {
-            -decoder
-                .score(&states, &Vec::from_iter(group.iter().map(|&at| input.ids[at as usize])))
-                .loss
-        }
-    };
-    Tensor::stack(&Vec::from_iter(groups.iter().zip(parts).map(sum)), 0)
-        .view([rows.len() as i64, -1])
+    let states =
+        decoder.hidden(PackedRows::text(&input.ids, &input.lengths), &before, &mut [], pass);
+    let context = network.context;
+    let labels = Vec::from_iter(groups.iter().flatten().map(|&at| input.ids[at as usize]));
+    let losses = token_losses(&states, &decoder.head, &context.indices(&labels), context);
+    let group_of =
+        Vec::from_iter((0..).zip(&groups).flat_map(|(index, group)| vec![index; group.len()]));
+    let all_groups = Tensor::arange(groups.len() as i64, (Kind::Int64, context.device));
+    let is_in_group = context.indices(&group_of).eq_tensor(&all_groups.unsqueeze(1));
+    -(is_in_group * losses).sum_dim_intlist(1, false, None).view([rows.len() as i64, -1])
 }
 
 /// Returns the number of target tokens in each reply, as `[rows, 2]`.

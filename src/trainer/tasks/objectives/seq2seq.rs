@@ -13,7 +13,7 @@ use anyhow::Result;
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, Truth};
 use nibble::metrics::{self, MetricList};
 use serde_json::{Value, json};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::{Objective, TextMicroBatch, mean_metrics, text};
 use crate::layers::{Pass, cross_entropy};
@@ -64,8 +64,9 @@ impl Objective for Seq2seq {
         let mut newest = vec![model.config.start_id; rows.len()];
         let mut outputs = vec![Vec::new(); rows.len()];
         for _ in 0..self.max_new_tokens {
-            let states = model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval);
-            newest = model.head.logits(&states, Kind::Float).argmax(1, false).try_into()?;
+            let states =
+                model.decode(&newest, &vec![1; rows.len()], &mut memory, Pass::Eval.decoding());
+            newest = model.head.next_logits(&states).argmax(1, false).try_into()?;
             let unfinished =
                 outputs.iter_mut().zip(&newest).filter(|(ids, _)| !ids.last().is_some_and(is_stop));
             unfinished.for_each(|(ids, &id)| ids.push(id as u32));

@@ -173,6 +173,7 @@ impl Task for Tabular<'_> {
 
     fn micro_batch_limits(&self, rows: usize) -> MicroBatchLimits {
         MicroBatchLimits {
+            repeats_per_token: 1,
             rows: if self.params.job.grows_trees() { usize::MAX } else { rows },
             tokens: 0,
         }
