@@ -161,6 +161,7 @@ def try_case(nibble: Path, name: str, task: str, way: str, folder: Path) -> list
     save_model(name, base)
     data.write_text("".join(json.dumps(row) + "\n" for row in TASKS[task].rows))
     job = {"task": task, "model": str(base), "data_path": str(data), "valid_path": str(data), "num_samples": 0}
+    job["mixed_precision"] = "no"
     (folder / "job.json").write_text(json.dumps(job | {"epochs": 3, "learning_rate": 3e-3} | WAYS[way]))
     [summary] = output_of(nibble, "train", folder / "job.json", "--output-dir", run)
     into = ["--merge-into", "dequantized"] if way == "QLoRA" else []

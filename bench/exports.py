@@ -132,6 +132,7 @@ def main() -> None:
         valid.write_text(json.dumps(rows[-16:]))
         job = {"model": given.model, "data_path": str(given.data.resolve()), "valid_path": str(valid)}
         job |= {"quant_bits": given.bits, "max_train_rows": 64, "epochs": 1, "learning_rate": 1e-3, "num_samples": 0}
+        job["mixed_precision"] = "no"
         run = call(f"{api}/jobs", job | {"train_batch_size": 4})
         while run["status"] in ("queued", "running"):
             time.sleep(1)

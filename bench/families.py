@@ -96,6 +96,7 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | FAMILIES[name]))
     data.write_text(json.dumps({"text": TEXT}) + "\n")
     job = ["--model", model, "--data-path", data, "--valid-path", data, "--epochs", 3, "--learning-rate", 3e-3]
+    job += ["--mixed-precision", "no"]
     [summary] = output_of(nibble, "train", *job, "--num-samples", 0, "--output-dir", run)
     [full] = output_of(nibble, "train", *job, "--num-samples", 0, "--tuner", "full", "--output-dir", folder / "full")
     output_of(nibble, "train", *job, "--num-samples", 0, "--quant-bits", 4, "--output-dir", folder / "nf4")

@@ -1,4 +1,7 @@
-"""Runs Nibble and the Python stack in turn on two QLoRA jobs, on the CPU. Both models must be in the Hub's cache."""
+"""Runs Nibble and the Python stack in turn on two QLoRA jobs, on the CPU.
+
+Each side runs in float32, and in bf16 if the processor has it. Both models must be in the Hub's cache.
+"""
 
 import json
 import sys
@@ -38,8 +41,9 @@ WORKLOADS: dict[str, Json] = {
         "max_length": 256,
     },
 }
-# The two sides draw different starting adapters, so only the first step's loss is the same to its last digits.
-LOSS_TOLERANCE = 2e-3
+# The two sides draw different starting adapters, so only the first step's loss in float32 is the same to its last digits.
+LOSS_TOLERANCES = {"f32": 2e-3, "bf16": 1e-2}
+SETTINGS = {"f32": "no", "bf16": "bf16"}
 
 
 @dataclass
@@ -47,6 +51,10 @@ class Figures:
     tokens_per_second: float
     peak_memory_mib: float
     seconds_to_first_step: float
+
+
+# These are Nibble's figures, the peer's, and the operations for each token.
+Round = tuple[Figures, Figures, float]
 
 
 def operations_per_token(config: Json, rank: int, lengths: list[int], targets: int) -> float:
@@ -60,15 +68,15 @@ def operations_per_token(config: Json, rank: int, lengths: list[int], targets: i
     return float(blocks + 4 * hidden * config["vocab_size"] * targets) / sum(lengths)
 
 
-def run_both(nibble: Path, job: Json) -> tuple[Figures, Figures, float]:
-    ours = run_nibble(nibble, job)
+def run_both(nibble: Path, job: Json, precision: str) -> Round:
+    ours = run_nibble(nibble, job | {"mixed_precision": SETTINGS[precision]})
     started = time.time()
-    theirs = run_peer("qlora_peer.py", json.dumps(job))
+    theirs = run_peer("qlora_peer.py", json.dumps(job), precision)
 
     tokens, losses = sum(theirs["lengths"]), [step["loss"] for step in ours.steps()]
     print("Losses:", *(" ".join(f"{loss:.4f}" for loss in side) + " |" for side in (losses, theirs["losses"])))
     differences = [abs(own / other - 1) for own, other in zip(losses, theirs["losses"], strict=True)]
-    if ours.summary["tokens"] != tokens or max(differences) > LOSS_TOLERANCE:
+    if ours.summary["tokens"] != tokens or max(differences) > LOSS_TOLERANCES[precision]:
         sys.exit("Nibble and the peer did not train alike, so their speeds cannot be compared.")
     return (
         Figures(ours.summary["tokens_per_second"], ours.summary["peak_memory_mib"], ours.seconds_to_first_step()),
@@ -77,7 +85,7 @@ def run_both(nibble: Path, job: Json) -> tuple[Figures, Figures, float]:
     )
 
 
-def report(name: str, rounds: list[tuple[Figures, Figures, float]], peak_gflops: float | None) -> None:
+def report(name: str, rounds: list[Round], peak_gflops: float | None) -> None:
     ours, theirs = (
         Figures(*map(median, zip(*map(astuple, side), strict=True)))
         for side in ([ours for ours, _, _ in rounds], [theirs for _, theirs, _ in rounds])
@@ -106,7 +114,19 @@ def main() -> None:
     for name in given.workloads:
         job = COMMON | WORKLOADS[name] | {"data_path": str(given.data)}
         print()
-        report(name, [run_both(given.nibble, job) for _ in range(given.rounds)], machine["peak_gflops"])
+        peaks = {"f32": machine["peak_gflops"]} | ({"bf16": peak} if (peak := machine["bf16_peak_gflops"]) else {})
+        rounds = [{own: run_both(given.nibble, job, own) for own in peaks} for _ in range(given.rounds)]
+        for precision, peak in peaks.items():
+            report(f"{name} in {precision}", [own[precision] for own in rounds], peak)
+        default = list(peaks)[-1]
+        ratios = [
+            own[default][0].tokens_per_second / max(theirs.tokens_per_second for _, theirs, _ in own.values())
+            for own in rounds
+        ]
+        print(
+            f"\nNibble's default against the peer's better mode: {median(ratios):.2f}, of",
+            *map("{:.2f}".format, ratios),
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def encode(tokenizer: Any, row: dict[str, str], max_length: int) -> dict[str, li
     return {"input_ids": ids[:max_length], "labels": labels[:max_length]}
 
 
-def main(job: dict[str, Any]) -> None:
+def main(job: dict[str, Any], in_bf16: bool) -> None:
+    dtype = torch.bfloat16 if in_bf16 else torch.float32
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
     data = json.loads(Path(job["data_path"]).read_text(encoding="utf-8"))
     rows = [encode(tokenizer, row, job["max_length"]) for row in data[: job["max_train_rows"]]]
@@ -53,11 +54,9 @@ def main(job: dict[str, Any]) -> None:
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.float32,
+        bnb_4bit_compute_dtype=dtype,
     )
-    model = AutoModelForCausalLM.from_pretrained(
-        job["model"], quantization_config=nf4, dtype=torch.float32, device_map="cpu"
-    )
+    model = AutoModelForCausalLM.from_pretrained(job["model"], quantization_config=nf4, dtype=dtype, device_map="cpu")
     lora = LoraConfig(
         r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules="all-linear", task_type="CAUSAL_LM"
     )
@@ -73,7 +72,7 @@ def main(job: dict[str, Any]) -> None:
             learning_rate=job["learning_rate"],
             lr_scheduler_type="constant",
             max_length=job["max_length"],
-            bf16=False,
+            bf16=in_bf16,
             use_cpu=True,
             logging_steps=1,
             save_strategy="no",
@@ -101,4 +100,4 @@ def main(job: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main(json.loads(sys.argv[1]), sys.argv[2] == "bf16")

@@ -89,6 +89,7 @@ def measure(nibble: Path, datasets: Path, name: str, scratch: Path) -> list[obje
     task, model, pattern, changes = JOBS[name]
     train, valid = (datasets / pattern.replace("*", part) for part in ("train", "valid"))
     job = {"task": task, "model": model, "data_path": train, "valid_path": valid, "num_samples": 0, **changes}
+    job["mixed_precision"] = "no"
     run, flags = scratch / name, [text for key, value in job.items() for text in (f"--{key}", value)]
     if not (run / "summary.json").exists():
         output_of(nibble, "train", *flags, "--output-dir", run, is_offline=False)

@@ -48,7 +48,9 @@ def try_family(nibble: Path, name: str, folder: Path) -> list[object]:
     def train(run: str, *flags: object) -> float:
         job = ["--task", "vlm", "--model", FIXTURES / name, "--data-path", CHATS, "--valid-path", CHATS]
         usual = ["--quant-bits", 0, "--epochs", 3, "--learning-rate", 3e-3, "--num-samples", 0]
-        [summary] = output_of(nibble, "train", *job, *usual, *flags, "--output-dir", folder / run)
+        [summary] = output_of(
+            nibble, "train", *job, *usual, *flags, "--mixed-precision", "no", "--output-dir", folder / run
+        )
         return float(summary["eval"]["loss"])
 
     with_lora = train("lora", "--train-vision", "true", "--image-size", 32)
