@@ -1,8 +1,9 @@
-//! Tests TensorBoard's event files, and Weights & Biases against a mock server.
+//! Tests TensorBoard's event files, and Weights & Biases and MLflow against mock servers.
 
 use prost::Message;
 use serde_json::json;
 
+use crate::support::mlflow::Fault;
 use crate::support::*;
 
 #[derive(Message)]
@@ -143,4 +144,131 @@ fn wandbs_last_send_is_retried_while_a_retry_can_help() {
         assert_mentions(&run.warnings(), &[&format!("HTTP {status}")]);
         assert_eq!(service.seen("exitcode").len(), attempts);
     }
+}
+
+#[test]
+fn mlflow_gets_the_parameters_and_each_step_once_across_a_resume() {
+    let mock = mlflow::start();
+    let sandbox = mock.sandbox();
+    let job = json!({"use_mlflow": true, "name": "sums", "max_steps": 100_000, "save_step": 7, "valid_ratio": 0.1});
+    let (running, run) = sandbox.start_training("run", job.clone(), 1);
+    wait_for("the first steps", || {
+        mock.runs().pop().filter(|run| run.steps("train/loss").len() > 9)
+    });
+    drop(running);
+    let changed = merged(job, &json!({"save_total_limit": 3}));
+    let (_running, _) = sandbox.start_training("run", changed, run.events("step").len() + 5);
+    sandbox.write("run/stop", "");
+    wait_for("the end", || run.events("stopped").pop());
+
+    let stored = mock.only_run();
+    assert_eq!(stored.steps("train/loss"), Vec::from_iter(1..=run.losses().len() as u64));
+    assert_eq!(stored.metrics["train/loss"][1], (2, run.losses()[1]));
+    assert_eq!(stored.steps("eval/loss")[..2], [0, 2]);
+    assert!(stored.steps("eval/loss").is_sorted_by(|earlier, later| earlier < later));
+    assert_eq!(stored.statuses, ["RUNNING", "RUNNING", "KILLED"]);
+    assert!(stored.name == "sums" && stored.experiment == "nibble");
+    assert!(nibble::params::fields().iter().all(|field| stored.params.contains_key(&field.name)));
+    assert_eq!(stored.params["lora_rank"], "16");
+    assert_eq!(stored.params["save_total_limit"], "2");
+    assert_eq!(stored.tags["nibble.resumed.save_total_limit"], "3");
+    for file in ["job.json", "events.jsonl", "train.log"] {
+        assert!(!std::fs::read_to_string(run.0.join(file)).unwrap().contains("secret"));
+    }
+}
+
+#[test]
+fn mlflow_gets_a_long_history_in_batches_although_answers_are_lost() {
+    let mut lost = vec!["runs/create", "experiments/create"];
+    let mut refused = vec!["FINISHED", r#""step": 240"#];
+    let mock = mlflow::start_failing(move |request| {
+        if lost.pop_if(|part| request.contains(*part)).is_some() {
+            return Some(Fault::LostAnswer);
+        }
+        refused.pop_if(|part| request.contains(*part)).map(|_| Fault::Status(503))
+    });
+    let sandbox = mock.sandbox();
+    // The tracker is chosen only on resuming, so it starts with more than one batch to send.
+    let job = json!({"max_steps": 600, "save_step": 50});
+    drop(sandbox.start_training("run", job.clone(), 251));
+    sandbox.train("run", merged(job, &json!({"use_mlflow": true})));
+
+    let stored = mock.only_run();
+    for metric in ["train/loss", "train/learning_rate", "train/epoch"] {
+        assert_eq!(stored.steps(metric), Vec::from_iter(1..=600_u64));
+    }
+    assert_eq!(stored.statuses.last().unwrap(), "FINISHED");
+}
+
+#[test]
+fn a_slow_server_is_waited_for_while_it_answers() {
+    let mock = mlflow::start_failing(|_| {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        None
+    });
+    let run = mock.sandbox().train("run", json!({"use_mlflow": true}));
+    assert!(!run.warnings().contains("tracker-failed"));
+    assert_eq!(mock.only_run().statuses, ["RUNNING", "FINISHED"]);
+}
+
+#[test]
+fn mlflow_is_told_of_a_failed_run() {
+    let mock = mlflow::start();
+    let sandbox = mock.sandbox();
+    let diverging = json!({
+        "use_mlflow": true, "quant_bits": 0, "tuner": "full", "optimizer": "sgd", "max_grad_norm": 0,
+        "warmup_ratio": 0, "max_steps": 1, "learning_rate": 1e3, "weight_decay": 1e38,
+    });
+    let output = sandbox.train_command("run", diverging).output().unwrap();
+    assert_mentions(&text(&output.stderr), &["diverged"]);
+    assert_eq!(mock.only_run().statuses, ["RUNNING", "FAILED"]);
+}
+
+#[test]
+fn mlflow_takes_its_credentials_and_experiment_from_where_its_own_client_does() {
+    let mock = mlflow::start();
+    let mut sandbox = mock.sandbox();
+    let check = |sandbox: &Sandbox, project: &str, experiment: &str, parts: &[&str]| {
+        let count = mock.runs().len();
+        let job = json!({"use_mlflow": true, "project_name": project});
+        sandbox.train(&format!("run-{count}"), job);
+        assert_eq!(mock.runs()[count].experiment, experiment);
+        assert_mentions(mock.service.seen("log-batch").last().unwrap(), parts);
+    };
+    sandbox.variables.push(("MLFLOW_EXPERIMENT_ID", "0".to_owned()));
+    check(&sandbox, "求和 #1+2", "求和 #1+2", &["Bearer secret"]);
+
+    // The three encoded pairs are `ann:5%`, `bob:5%` and `eve:a@b`.
+    sandbox.write(
+        ".mlflow/credentials",
+        "[other]\nmlflow_tracking_username = no\n\
+         [mlflow]\nmlflow_tracking_username = ann\nmlflow_tracking_password = 5%%\n",
+    );
+    check(&sandbox, "nibble", "求和 #1+2", &["Basic YW5uOjUl"]);
+
+    sandbox.variables.extend([
+        ("MLFLOW_TRACKING_USERNAME", "bob".to_owned()),
+        ("MLFLOW_EXPERIMENT_NAME", "shared".to_owned()),
+        ("MLFLOW_WORKSPACE", "lab".to_owned()),
+    ]);
+    check(&sandbox, "nibble", "shared", &["Basic Ym9iOjUl", "x-mlflow-workspace: lab"]);
+
+    let address = mock.service.url.replace("://", "://eve:a%40b@");
+    sandbox.variables.push(("MLFLOW_TRACKING_URI", address));
+    check(&sandbox, "求和 #1+2", "求和 #1+2", &["Basic ZXZlOmFAYg=="]);
+    assert_eq!(mock.service.seen("experiments/create").len(), 2);
+}
+
+#[test]
+fn a_missing_or_refusing_mlflow_server_is_only_a_warning() {
+    let job = json!({"use_mlflow": true});
+    let mut sandbox = Sandbox::new();
+    assert_mentions(&sandbox.train("unset", job.clone()).warnings(), &["Set MLFLOW_TRACKING_URI"]);
+    sandbox.variables.push(("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db".to_owned()));
+    assert_mentions(&sandbox.train("database", job.clone()).warnings(), &["run mlflow server"]);
+
+    let mock = mlflow::start_failing(|_| Some(Fault::Status(403)));
+    let sandbox = mock.sandbox();
+    let run = sandbox.train("run", job);
+    assert_mentions(&run.warnings(), &["MLflow may be missing", "HTTP 403: The mock says no."]);
 }

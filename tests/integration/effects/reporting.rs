@@ -12,6 +12,14 @@ fn wandb_path(lab: &mut Lab, value: Value) -> String {
     service.seen("wandb-history.jsonl").concat()
 }
 
+/// Returns the experiment of each run that the mock MLflow server was given.
+fn mlflow_experiments(lab: &mut Lab, value: Value) -> Vec<String> {
+    let mock = mlflow::start();
+    lab.sandbox = mock.sandbox();
+    lab.run_with(value, json!({"use_mlflow": true}));
+    mock.runs().into_iter().map(|run| run.experiment).collect()
+}
+
 effects! {
     log_step(lab) {
         let run = lab.run_with(2, json!({"max_steps": 5}));
@@ -34,7 +42,12 @@ effects! {
         assert_eq!(wandb_path(&mut lab, json!(false)), "");
         assert_mentions(&wandb_path(&mut lab, json!(true)), &["/files/me/nibble/"]);
     }
+    use_mlflow(lab) {
+        assert!(mlflow_experiments(&mut lab, json!(false)).is_empty());
+        assert_eq!(mlflow_experiments(&mut lab, json!(true)), ["nibble"]);
+    }
     project_name(lab) {
+        assert_eq!(mlflow_experiments(&mut lab, json!("my sums")), ["my sums"]);
         assert_mentions(&wandb_path(&mut lab, json!("my sums")), &["/files/me/my%20sums/"]);
     }
     entity(lab) {

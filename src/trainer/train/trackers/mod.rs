@@ -1,46 +1,75 @@
-//! Experiment trackers, which copy a run's metrics to TensorBoard and Weights & Biases.
+//! Experiment trackers, which copy a run's metrics to TensorBoard, Weights & Biases and MLflow.
 //!
 //! Each tracker reads `events.jsonl` on a thread of its own, so training never waits for one.
 
+mod activity;
+mod identity;
+mod mlflow;
+mod service;
 mod tensorboard;
 mod wandb;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nibble::msg;
-use nibble::params::Params;
+use nibble::params::{Logging, Params};
 use nibble::protocol::{Event, EventReader, EventWriter, Record, RunFolder};
+use nibble::util::i18n::Message;
 
+use self::activity::Activity;
+use self::service::TransientError;
 use crate::runtime::failure::catching_panics;
 use crate::runtime::reporter::Reporter;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BACKOFF: Duration = Duration::from_secs(120);
-/// Once its own work is done, the trainer waits this long for each attempt to send the last metrics.
+/// Once its own work is done, the trainer waits this long for each of a service's answers.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 /// After a transient error, the last send is repeated after each of these pauses, in milliseconds,
 /// unless the service asks for another.
 const FLUSH_PAUSES: [u64; 5] = [500, 1000, 2000, 4000, 8000];
-/// No retry of the last send begins later than this after the first attempt.
+/// No retry of the last send begins later than this after the first attempt, and no later answer
+/// prolongs the trainer's wait.
 const FLUSH_RETRY_WINDOW: Duration = Duration::from_secs(60);
 
-/// A failure that the same request may not meet again.
-#[derive(Debug)]
-struct TransientError {
-    detail: String,
-    retry_after: Option<Duration>,
+type OpenTracker = fn(&Params, &RunFolder, &Activity) -> Result<Box<dyn Tracker>, Message>;
+
+struct TrackerSpec {
+    name: &'static str,
+    is_chosen: fn(&Logging) -> bool,
+    /// This reads the tracker's settings, and leaves all waiting to the tracker's thread.
+    open: OpenTracker,
 }
 
-impl std::fmt::Display for TransientError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&self.detail)
-    }
-}
+const TRACKERS: [TrackerSpec; 3] = [
+    TrackerSpec {
+        name: "TensorBoard",
+        is_chosen: |logging| logging.tensorboard,
+        open: |_, folder, _| Ok(Box::new(tensorboard::EventFile::new(folder))),
+    },
+    TrackerSpec {
+        name: "Weights & Biases",
+        is_chosen: |logging| logging.use_wandb,
+        open: |params, folder, activity| Ok(Box::new(wandb::Run::new(params, folder, activity)?)),
+    },
+    TrackerSpec {
+        name: "MLflow",
+        is_chosen: |logging| logging.use_mlflow,
+        open: |params, folder, activity| Ok(Box::new(mlflow::Run::new(params, folder, activity)?)),
+    },
+];
 
-impl std::error::Error for TransientError {}
+/// Says how a run ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Finished,
+    Stopped,
+    Failed,
+}
 
 /// Everything measured at one step.
 #[derive(Clone)]
@@ -53,60 +82,59 @@ struct Point {
 /// A destination for metrics.
 trait Tracker: Send {
     /// Sends some points. After an error it is given the same points again, and maybe more.
-    /// `exit_code` comes with the run's last call.
-    fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()>;
+    /// `ending` comes with the run's last call.
+    fn send(&mut self, points: &[Point], ending: Option<Ending>) -> Result<()>;
 }
 
 pub struct Trackers(Vec<TrackerThread>);
 
 struct TrackerThread {
     name: &'static str,
-    end: Sender<Option<u8>>,
-    /// This channel gives the time of each retry of the last send, and closes when the thread ends.
-    retries: Receiver<Instant>,
+    end: Sender<Option<Ending>>,
+    activity: Activity,
+    thread: JoinHandle<()>,
 }
 
 impl Trackers {
     pub fn start(params: &Params, reporter: &Reporter) -> Trackers {
         let Some(events) = reporter.events() else { return Trackers(Vec::new()) };
-        let mut chosen: Vec<(&'static str, Box<dyn Tracker>)> = Vec::new();
-        if params.logging.tensorboard {
-            chosen.push(("TensorBoard", Box::new(tensorboard::EventFile::new(&reporter.folder))));
-        }
-        if params.logging.use_wandb {
-            match wandb::Run::new(params, &reporter.folder) {
-                Ok(run) => chosen.push(("Weights & Biases", Box::new(run))),
+        // A stage may train with parameters of its own, but the trackers show the job's.
+        let job = reporter.folder.read_job().ok().flatten();
+        let params = job.as_ref().unwrap_or(params);
+        let mut threads = Vec::new();
+        for TrackerSpec { name, is_chosen, open } in TRACKERS {
+            if !is_chosen(&params.logging) {
+                continue;
+            }
+            let activity = Activity::starting_now();
+            match open(params, &reporter.folder, &activity) {
+                Ok(tracker) => {
+                    let (end, end_signal) = mpsc::channel();
+                    let (folder, events) = (reporter.folder.clone(), events.clone());
+                    let own_activity = activity.clone();
+                    let thread = std::thread::spawn(move || {
+                        tail_events(name, tracker, &folder, &events, &end_signal, &own_activity);
+                    });
+                    threads.push(TrackerThread { name, end, activity, thread });
+                }
                 Err(reason) => drop(reporter.warn(reason)),
             }
         }
-        let spawn = |(name, tracker)| {
-            let (end, end_signal) = mpsc::channel();
-            let (on_retry, retries) = mpsc::channel();
-            let folder = reporter.folder.clone();
-            let events = events.clone();
-            std::thread::spawn(move || {
-                tail_events(name, tracker, &folder, &events, &end_signal, &on_retry);
-            });
-            TrackerThread { name, end, retries }
-        };
-        Trackers(chosen.into_iter().map(spawn).collect())
+        Trackers(threads)
     }
 
-    /// Sends what is left, and ends the threads. A run that goes on in a later stage has no exit
-    /// code yet.
-    pub fn finish(self, exit_code: Option<u8>, reporter: &Reporter) {
+    /// Sends what is left, and ends the threads. A run that goes on in a later stage has no ending
+    /// yet.
+    pub fn finish(self, ending: Option<Ending>, reporter: &Reporter) {
         let told_at = Instant::now();
-        self.0.iter().for_each(|tracker| tracker.end.send(exit_code).unwrap_or_default());
-        for TrackerThread { name, retries, .. } in self.0 {
-            let mut attempt_at = told_at;
-            let end = loop {
-                let left = (attempt_at + FLUSH_TIMEOUT).saturating_duration_since(Instant::now());
-                match retries.recv_timeout(left) {
-                    Ok(retry_at) => attempt_at = retry_at,
-                    Err(end) => break end,
-                }
-            };
-            if end == RecvTimeoutError::Timeout {
+        self.0.iter().for_each(|tracker| tracker.end.send(ending).unwrap_or_default());
+        for TrackerThread { name, activity, thread, .. } in self.0 {
+            let deadline =
+                || activity.latest().clamp(told_at, told_at + FLUSH_RETRY_WINDOW) + FLUSH_TIMEOUT;
+            while !thread.is_finished() && Instant::now() < deadline() {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            if !thread.is_finished() {
                 reporter.warn(msg!("tracker-failed", name = name, detail = "timeout")).ok();
             }
         }
@@ -119,8 +147,8 @@ fn tail_events(
     mut tracker: Box<dyn Tracker>,
     folder: &RunFolder,
     events: &EventWriter,
-    end: &Receiver<Option<u8>>,
-    on_retry: &Sender<Instant>,
+    end: &Receiver<Option<Ending>>,
+    activity: &Activity,
 ) {
     let mut reader = EventReader::new(folder.events(), 0);
     let mut pending: Vec<Point> = Vec::new();
@@ -128,15 +156,15 @@ fn tail_events(
     let mut pause = Duration::ZERO;
     let mut warned = false;
     loop {
-        let (is_last, exit_code) = match end.recv_timeout(pause) {
+        let (is_last, ending) = match end.recv_timeout(pause) {
             Err(RecvTimeoutError::Timeout) => (false, None),
-            told => (true, told.unwrap_or(Some(1))),
+            told => (true, told.unwrap_or(Some(Ending::Failed))),
         };
         reader.drain().for_each(|record| collect_point(&mut pending, record));
         // The newest point is held back, because its step may yet be evaluated.
         let ready = pending.len().saturating_sub((!is_last).into());
-        let mut send = || catching_panics(|| tracker.send(&pending[..ready], exit_code));
-        match if is_last { with_retries(send, on_retry) } else { send() } {
+        let mut send = || catching_panics(|| tracker.send(&pending[..ready], ending));
+        match if is_last { with_retries(send, activity) } else { send() } {
             Ok(()) => {
                 pending.drain(..ready);
                 pause = POLL_INTERVAL;
@@ -160,7 +188,7 @@ fn tail_events(
 }
 
 /// Repeats the last send after transient errors, since no later one would make up for it.
-fn with_retries(mut send: impl FnMut() -> Result<()>, on_retry: &Sender<Instant>) -> Result<()> {
+fn with_retries(mut send: impl FnMut() -> Result<()>, activity: &Activity) -> Result<()> {
     let started = Instant::now();
     for usual in FLUSH_PAUSES.map(Duration::from_millis) {
         let Err(error) = send() else { return Ok(()) };
@@ -169,7 +197,7 @@ fn with_retries(mut send: impl FnMut() -> Result<()>, on_retry: &Sender<Instant>
         let in_time =
             |pause: &Duration| started.elapsed().saturating_add(*pause) <= FLUSH_RETRY_WINDOW;
         let Some(pause) = pause.filter(in_time) else { return Err(error) };
-        on_retry.send(Instant::now() + pause).ok();
+        activity.note(Instant::now() + pause);
         std::thread::sleep(pause);
     }
     send()

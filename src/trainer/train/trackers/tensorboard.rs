@@ -9,7 +9,7 @@ use nibble::io::files::ignore_missing;
 use nibble::protocol::RunFolder;
 use prost::Message;
 
-use super::{Point, Tracker};
+use super::{Ending, Point, Tracker};
 
 /// The fields of TensorBoard's `Event` that scalars need, under their numbers there.
 #[derive(Message)]
@@ -80,7 +80,7 @@ impl EventFile {
 }
 
 impl Tracker for EventFile {
-    fn send(&mut self, points: &[Point], _: Option<u8>) -> Result<()> {
+    fn send(&mut self, points: &[Point], _: Option<Ending>) -> Result<()> {
         let (file, length) = match &mut self.file {
             Some(open) => open,
             None => self.file.insert(self.create()?),

@@ -4,18 +4,20 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nibble::io::{files, http, wandb_login};
+use nibble::io::wandb_login;
 use nibble::msg;
 use nibble::params::{Params, Values};
 use nibble::protocol::RunFolder;
 use nibble::util::env::env_var;
 use nibble::util::i18n::{Message, excerpt};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::{Point, Tracker, TransientError};
+use super::activity::Activity;
+use super::identity::{project_variable, stored_id};
+use super::service::Service;
+use super::{Ending, Point, Tracker};
 
 const FIND_RUN: &str = "query RunResumeStatus($project: String, $entity: String, $name: String!) {
     model(name: $project, entityName: $entity) {
@@ -35,20 +37,13 @@ const OPEN_RUN: &str = "mutation UpsertBucket(
 /// The client posts at least this often, because W&B marks a silent run as crashed.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const LINES_PER_REQUEST: usize = 2000;
-const ID_LENGTH: usize = 12;
 
 pub struct Run {
-    api: Api,
+    service: Service,
     params: Params,
     /// This file holds the run's id, so that a resumed job continues the same run.
     id_file: PathBuf,
     stream: Option<Stream>,
-}
-
-struct Api {
-    agent: ureq::Agent,
-    base_url: String,
-    authorization: String,
 }
 
 struct Stream {
@@ -60,75 +55,40 @@ struct Stream {
     last_request: Instant,
 }
 
-impl Api {
-    fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        let request = self
-            .agent
-            .post(format!("{}{path}", self.base_url))
-            .header("authorization", &self.authorization);
-        let mut response = request
-            .send_json(body)
-            .map_err(|error| TransientError { detail: error.to_string(), retry_after: None })?;
-        let detail = format!("HTTP {}", response.status().as_u16());
-        if http::is_transient(&response) {
-            bail!(TransientError { detail, retry_after: http::retry_after(&response) });
-        }
-        ensure!(response.status().is_success(), detail);
-        Ok(response.body_mut().read_json().unwrap_or_default())
-    }
-
-    fn graphql(&self, query: &str, variables: &Value) -> Result<Value> {
-        let mut reply = self.post("/graphql", &json!({"query": query, "variables": variables}))?;
-        if let Some(reason) = reply["errors"][0]["message"].as_str() {
-            bail!(excerpt(reason));
-        }
-        Ok(reply.get_mut("data").map(Value::take).unwrap_or_default())
-    }
-}
-
 impl Run {
-    pub fn new(params: &Params, folder: &RunFolder) -> Result<Run, Message> {
+    pub fn new(params: &Params, folder: &RunFolder, activity: &Activity) -> Result<Run, Message> {
         if let Some(mode) = env_var("WANDB_MODE")
             .filter(|mode| ["disabled", "offline", "dryrun"].contains(&&**mode))
         {
             return Err(msg!("wandb-switched-off", mode = mode));
         }
         let credentials = BASE64_STANDARD.encode(format!("api:{}", wandb_login::api_key()?));
-        let api = Api {
-            agent: http::agent(),
-            base_url: wandb_login::base_url(),
-            authorization: format!("Basic {credentials}"),
-        };
+        let headers = vec![("authorization", format!("Basic {credentials}"))];
         Ok(Run {
-            api,
+            service: Service::new(wandb_login::base_url(), headers, activity),
             params: params.clone(),
             id_file: folder.path().join("wandb-run-id"),
             stream: None,
         })
     }
 
-    /// Returns the stored id. If it is missing or cut short, the job starts a new run in W&B.
-    fn id(&self) -> Result<String> {
-        let stored = std::fs::read_to_string(&self.id_file).unwrap_or_default();
-        let stored = stored.trim_matches(['\0', '\n']);
-        if stored.len() == ID_LENGTH {
-            return Ok(stored.to_owned());
+    fn graphql(&self, query: &str, variables: &Value) -> Result<Value> {
+        let request = json!({"query": query, "variables": variables});
+        let mut reply = self.service.post("/graphql", &request)?;
+        if let Some(reason) = reply["errors"][0]["message"].as_str() {
+            bail!(excerpt(reason));
         }
-        let unique = format!("{} {}", self.id_file.display(), jiff::Timestamp::now());
-        let id = &files::hex(Sha256::new().chain_update(unique))[..ID_LENGTH];
-        files::replace(&self.id_file, |draft| std::fs::write(draft, id))?;
-        Ok(id.to_owned())
+        Ok(reply.get_mut("data").map(Value::take).unwrap_or_default())
     }
 
     fn open(&self) -> Result<Stream> {
         let Params { logging, job, .. } = &self.params;
-        // The variables replace the parameters' defaults, and never a value that the job chose.
-        let project = env_var("WANDB_PROJECT")
-            .filter(|_| logging.project_name == Params::default().logging.project_name)
+        let project = project_variable(logging, "WANDB_PROJECT")
             .unwrap_or_else(|| logging.project_name.clone());
         let entity = logging.entity.clone().or_else(|| env_var("WANDB_ENTITY"));
-        let mut variables = json!({"project": project, "entity": entity, "name": self.id()?});
-        let earlier = &self.api.graphql(FIND_RUN, &variables)?["model"]["bucket"];
+        let id = stored_id(&self.id_file)?;
+        let mut variables = json!({"project": project, "entity": entity, "name": id});
+        let earlier = &self.graphql(FIND_RUN, &variables)?["model"]["bucket"];
 
         let config: Values = self
             .params
@@ -139,7 +99,7 @@ impl Run {
         variables["id"] = earlier["id"].clone();
         variables["displayName"] = job.name.clone().into();
         variables["config"] = Value::Object(config).to_string().into();
-        let run = &self.api.graphql(OPEN_RUN, &variables)?["upsertBucket"]["bucket"];
+        let run = &self.graphql(OPEN_RUN, &variables)?["upsertBucket"]["bucket"];
         let segment = |name: &Value| {
             let encoded = form_urlencoded::byte_serialize(
                 name.as_str().context("the answer names no run")?.as_bytes(),
@@ -168,7 +128,7 @@ fn history_row(point: &Point) -> Values {
 }
 
 impl Tracker for Run {
-    fn send(&mut self, points: &[Point], exit_code: Option<u8>) -> Result<()> {
+    fn send(&mut self, points: &[Point], ending: Option<Ending>) -> Result<()> {
         let stream = match &mut self.stream {
             Some(open) => open,
             None => self.stream.insert(self.open()?),
@@ -183,13 +143,14 @@ impl Tracker for Run {
                 "wandb-history.jsonl": {"offset": stream.lines_sent, "content": lines},
                 "wandb-summary.json": {"offset": 0, "content": [json!(stream.summary).to_string()]},
             });
-            self.api.post(&stream.path, &json!({"files": files}))?;
+            self.service.post(&stream.path, &json!({"files": files}))?;
             stream.lines_sent += chunk.len() as u64;
             stream.last_step = chunk.last().map(|point| point.step);
             stream.last_request = Instant::now();
         }
+        let exit_code = ending.map(|ending| u8::from(ending == Ending::Failed));
         if exit_code.is_some() || stream.last_request.elapsed() > HEARTBEAT {
-            self.api.post(
+            self.service.post(
                 &stream.path,
                 &exit_code.map_or(json!({}), |code| json!({"complete": true, "exitcode": code})),
             )?;
