@@ -3,8 +3,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Request, Task, Values, plain};
 use crate::msg;
+use crate::params::{Request, Task, Values, plain};
 use crate::util::i18n::excerpt;
 
 /// These parameters have the same name in AutoTrain and Nibble.
