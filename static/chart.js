@@ -23,7 +23,7 @@ const smoothing = () => (slider.value === "0" ? 0 : 1 - 0.6 ** slider.value);
 function linesOf(box, jobs) {
   return jobs.flatMap(({ label: job, series }, at) =>
     JSON.parse(box.dataset.lines).flatMap(([name, label], own) => {
-      const colour = `--line-${jobs.length > 1 ? at % COLOURS : own}`;
+      const colour = `--line-${jobs.length > 1 ? at % COLOURS : own % COLOURS}`;
       const isEvaluated = name.startsWith("valid_");
       const look = {
         label: jobs.length > 1 ? job : label,

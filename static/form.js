@@ -5,6 +5,8 @@ const form = document.getElementById("job");
 const lead = document.getElementById("lead");
 let previews = 0;
 
+const inputsOf = (name) => [...form.querySelectorAll(`[name="${name}"]`)];
+
 function valueOf(control) {
   return control.type === "checkbox" ? String(control.checked) : control.value.trim();
 }
@@ -60,7 +62,7 @@ async function preview() {
   for (const field of form.querySelectorAll(".field")) {
     const control = field.querySelector("[name]");
     const { name } = control;
-    if (control.type === "checkbox") continue;
+    if (control.type === "checkbox" || body.getAll(name).length > 1) continue;
     if (values[name] !== body.get(name) && control.value === body.get(name)) control.value = values[name];
     if ("usual" in field.dataset) field.dataset.usual = usual[name] ?? "";
   }
@@ -82,12 +84,30 @@ function redraw() {
   hideIdleFields();
   markChanges();
   for (const chip of form.querySelectorAll("[data-fill]")) {
-    chip.setAttribute("aria-pressed", form.elements[chip.dataset.fill].value === chip.value);
+    chip.setAttribute("aria-pressed", inputsOf(chip.dataset.fill).some(({ value }) => value === chip.value));
   }
 }
 
+// Puts a value into a repeatable field's first empty input, or into a new one.
+function add(name, value) {
+  const inputs = inputsOf(name);
+  let input = inputs.find((own) => own.value.trim() === "");
+  if (!input) {
+    input = inputs[0].cloneNode();
+    input.removeAttribute("id");
+    input.setAttribute("aria-label", inputs[0].labels[0].textContent);
+    inputs.at(-1).after(input);
+  }
+  input.value = value;
+  if (!value) input.focus();
+  remember(name, null);
+  refresh();
+}
+
 function fill(name, value) {
-  form.elements[name].value = value;
+  const inputs = inputsOf(name);
+  if (inputs.length > 1) return add(name, value);
+  inputs[0].value = value;
   refresh();
 }
 
@@ -100,6 +120,8 @@ form.addEventListener("change", refresh);
 form.addEventListener("click", ({ target }) => {
   const chip = target.closest("[data-fill]");
   if (chip) fill(chip.dataset.fill, chip.value);
+  const adder = target.closest("[data-add]");
+  if (adder) add(adder.dataset.add, adder.value);
 });
 
 const picker = document.getElementById("file");
@@ -114,6 +136,10 @@ picker.addEventListener("uploaded", ({ detail: stored }) => {
 document.getElementById("import-file").addEventListener("change", async ({ target }) => {
   document.getElementById("job-file").value = await target.files[0].text();
   document.getElementById("import").click();
+});
+
+document.getElementById("dataset-info-file").addEventListener("change", async ({ target }) => {
+  document.getElementById("dataset-info").value = await target.files[0].text();
 });
 
 // Enter in the preset's name saves the preset. Elsewhere on the form, it starts the job.

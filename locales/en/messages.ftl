@@ -118,7 +118,7 @@ end-token-untrained = This model has not learnt { $token } or any other special 
 teacher-other-vocabulary = { $model } has another vocabulary than the model, so their predictions cannot be compared. Choose a teacher with the same tokenizer and vocabulary size.
 teacher-too-short = The teacher reads at most { $limit } tokens. Lower max_length to that, or choose another teacher.
 teacher-without-weight = With a distill_weight of 0, nothing is learnt from the teacher. Raise it, or leave teacher_model empty.
-init-no-result = { $path } holds no finished run or adapter. Wait for that run to succeed, or give another.
+init-no-result = { $path } holds no finished run or adapter. Give another, or wait for that run to succeed; on a server, after does the waiting.
 init-replaces-model = init_from is a fully tuned model, so { $path } takes the place of model.
 adapter-unsupported = This adapter's { $name } setting is one that Nibble cannot follow. Start from a plain LoRA or DoRA adapter.
 adapter-other-model = This adapter changes { $name }, which is not a block's linear layer in this model. Set model to the one that it was trained on.
@@ -164,7 +164,7 @@ trainer-cannot-start = Cannot run nibble-trainer ({ $detail }). Put it beside ni
 
 job-not-found = There is no such job. It may have been deleted; see the list of jobs.
 job-no-such-file = This job has no file “{ $name }”. Check the name, or wait until the job has written it.
-job-no-model = This job has no result yet. Download it once the job has succeeded.
+job-no-model = This job has no result yet. Wait until it has succeeded, or name one of its checkpoints.
 job-key-reused = This Idempotency-Key made job { $id }, with other parameters. Use a new key for a new job.
 job-too-large = This job is unlikely to fit in memory, so nothing was queued. Change it, or start it anyway.
 job-not-stoppable = This job has already ended, so there is nothing to stop.

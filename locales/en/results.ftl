@@ -75,8 +75,7 @@ question-needs-text = This model takes text. Give a text, or a list of messages.
 question-needs-image = This model takes an image. Give its file's bytes in base64.
 question-too-long = The conversation has { $tokens } tokens, and must have fewer than { $limit }. Shorten it, or start a new one.
 question-bad-stop = stop must be a text, or a list of at most { $limit } texts, none of them empty.
-openai-no-model = “{ $name }” is not a language model's job that has succeeded. /v1/models lists them, with names such as job-7.
-openai-unsupported = Nibble does not support { $name }. Leave it out.
+openai-no-model = “{ $name }” names no job's model. /v1/models lists them, with names such as job-7, and job-7@200 is that job's checkpoint of step 200.
 base-changed = The weights in { $model } have changed since this run was trained on them, so its results may differ. Put the earlier weights back.
 
 ## Exports
@@ -84,7 +83,7 @@ base-changed = The weights in { $model } have changed since this run was trained
 exports-title = Export
 exports-made = Exports
 exports-download = Download
-exports-waiting = Waiting for another export to end
+exports-waiting = Waiting for another export or evaluation to end
 exports-check = Loss { $loss } on { $rows } evaluation rows, where the run's is { $run_loss }.
 exports-check-with-base = Loss { $loss } on { $rows } evaluation rows, where the run's is { $run_loss } and the float base model's is { $base_loss }.
 exports-as-trained = { $name }, as trained
@@ -128,7 +127,7 @@ export-not-finite = This export's loss is not finite, so it is unlikely to work.
 export-worse-than-base = This export is worse than the float base model: its loss is { $loss }, against { $base_loss }. Use more bits or more training data. Below 8 bits, quant_method qat loses the least.
 export-not-trained-for-gguf = Only a qat or slb run with quant_format gguf has a trained type. Name a type, such as q4_k_m.
 export-tokenizer = llama.cpp would tokenize differently from this model's tokenizer ({ $detail }). Export as merged, and convert that with llama.cpp's own script.
-job-being-exported = This job is being exported. Try again when that has ended.
+job-being-exported = This job is being exported or evaluated. Try again when that has ended.
 tradeoff-float = the float model
 tradeoff-left-out = Left out, for another task or other evaluation rows than #{ $first } has: { $jobs }.
 question-bad-image = That file is damaged, or is not PNG, JPEG, WebP or BMP. Try another.

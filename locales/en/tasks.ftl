@@ -38,7 +38,6 @@ question-needs-inputs = This model takes these texts: { $inputs }. Give each of 
 predict-no-inputs = It is not clear which of the columns { $columns } to read. Name them: { $inputs }.
 autotrain-unhonoured = Nibble cannot honour AutoTrain's { $key }, and goes on without it.
 import-title = Import a job file
-import-help = Paste Nibble's or AutoTrain's YAML or JSON. It replaces what the form holds.
 import-start = Import
 import-choose = Choose a file…
 import-done = The form is filled in from the file. Look it over, then start.

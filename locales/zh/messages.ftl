@@ -118,7 +118,7 @@ end-token-untrained = 该模型没有训练过 { $token } 及其他特殊 token�
 teacher-other-vocabulary = { $model } 的词表与模型不同，二者的预测无法比较。请选择分词器和词表大小都相同的教师模型。
 teacher-too-short = 教师模型最多读取 { $limit } 个 token。请把 max_length 调低到该值，或换一个教师模型。
 teacher-without-weight = distill_weight 为 0 时不会向教师模型学习。请调大该值，或将 teacher_model 留空。
-init-no-result = { $path } 中没有已完成的训练结果或适配器。请等那次训练完成，或换一个。
+init-no-result = { $path } 中没有已完成的训练结果或适配器。请换一个，或等那次训练完成；在服务上可以用 after 排队等待。
 init-replaces-model = init_from 是全参数微调的结果，将用 { $path } 代替 model。
 adapter-unsupported = 该适配器的 { $name } 设置 Nibble 不支持，请使用普通的 LoRA 或 DoRA 适配器。
 adapter-other-model = 该适配器作用于 { $name }，而当前模型的 block 里没有这个线性层。请把 model 改为它原来的基座模型。
@@ -164,7 +164,7 @@ trainer-cannot-start = 无法运行 nibble-trainer（{ $detail }）。请把它�
 
 job-not-found = 任务不存在，可能已被删除，请查看任务列表。
 job-no-such-file = 该任务没有“{ $name }”这个文件。请检查文件名，或等任务写出后再试。
-job-no-model = 该任务还没有产出模型，请在训练完成后下载。
+job-no-model = 该任务还没有产出模型。请等训练完成，或指定它的一个检查点。
 job-key-reused = 这个 Idempotency-Key 已用于任务 { $id }，且参数不同。新任务请换一个 key。
 job-too-large = 该任务很可能内存不足，因此没有加入队列。请修改设置，或选择仍然开始。
 job-not-stoppable = 该任务已经结束，无需停止。

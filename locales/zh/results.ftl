@@ -75,8 +75,7 @@ question-needs-text = 该模型的输入是文本。请提供 text 或 messages�
 question-needs-image = 该模型的输入是图片。请提供图片文件的 base64 编码。
 question-too-long = 对话已有 { $tokens } 个 token，必须少于 { $limit } 个。请缩短内容，或重新开始对话。
 question-bad-stop = stop 须为非空字符串，或最多 { $limit } 个非空字符串组成的列表。
-openai-no-model = “{ $name }”不是已完成的语言模型任务。可用的模型见 /v1/models，名称形如 job-7。
-openai-unsupported = Nibble 不支持 { $name }，请去掉该字段。
+openai-no-model = “{ $name }”不是任何任务的模型。可用的模型见 /v1/models，名称形如 job-7；job-7@200 表示该任务第 200 步的检查点。
 base-changed = { $model } 中的权重在训练之后有过改动，结果可能不同。请换回训练时的权重。
 
 ## Exports
@@ -84,7 +83,7 @@ base-changed = { $model } 中的权重在训练之后有过改动，结果可能
 exports-title = 导出
 exports-made = 已有的导出
 exports-download = 下载
-exports-waiting = 正在等待其他导出完成
+exports-waiting = 正在等待其他导出或评估完成
 exports-check = 在 { $rows } 条评估数据上 loss 为 { $loss }，训练结果为 { $run_loss }。
 exports-check-with-base = 在 { $rows } 行评估数据上的损失为 { $loss }；训练结果为 { $run_loss }，浮点基座模型为 { $base_loss }。
 exports-as-trained = { $name }（与训练时一致）
@@ -128,7 +127,7 @@ export-not-finite = 该导出模型的损失不是有限值，很可能无法使
 export-worse-than-base = 该导出模型不如浮点基座模型：损失为 { $loss }，而基座为 { $base_loss }。请改用更高的位宽或更多的训练数据。低于 8 bit 时，quant_method 设为 qat 的损失最小。
 export-not-trained-for-gguf = 只有 quant_format 为 gguf 的 qat 或 slb 任务才有 trained 类型。请指定类型，如 q4_k_m。
 export-tokenizer = llama.cpp 的分词结果会与该模型的分词器不一致（{ $detail }）。请导出为 merged，再用 llama.cpp 自带的脚本转换。
-job-being-exported = 该任务正在导出，请等导出完成后再试。
+job-being-exported = 该任务正在导出或评估，请等完成后再试。
 tradeoff-float = 浮点模型
 tradeoff-left-out = { $jobs } 的任务类型或评估数据与 #{ $first } 不同，未参与比较。
 question-bad-image = 文件已损坏，或不是 PNG、JPEG、WebP、BMP 格式。请换一张图片。

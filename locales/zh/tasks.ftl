@@ -38,7 +38,6 @@ question-needs-inputs = 该模型需要这些文本输入：{ $inputs }。请全
 predict-no-inputs = 无法判断该读取 { $columns } 中的哪些列。请把它们命名为：{ $inputs }。
 autotrain-unhonoured = Nibble 不支持 AutoTrain 的 { $key }，已忽略。
 import-title = 导入任务文件
-import-help = 粘贴 Nibble 或 AutoTrain 的 YAML / JSON，表单内容会被替换。
 import-start = 导入
 import-choose = 选择文件…
 import-done = 已按文件填好表单，确认后即可开始。

@@ -9,9 +9,11 @@ use crate::data::examples::{
     Example, ExpectedColumns, Fields, Mapping, cell, column_names, example, mapping, table_columns,
 };
 use crate::data::formats::{self, FileInfo, Record, Row, Rows};
+use crate::data::identity::Identity;
 use crate::data::source::{Source, Sources};
 use crate::io::archive::Archive;
 use crate::io::extensions::{is_data_file, is_image_file};
+use crate::io::samples::IDENTITY_SAMPLE;
 use crate::msg;
 use crate::params::{Job, Objective, Params, RowKind, Task, task_columns};
 use crate::util::error::{AtField, FieldError};
@@ -41,15 +43,16 @@ impl Dataset {
         if params.job.task.spec().rows == RowKind::Documents && source.is_plain_text() {
             return Dataset::of_lines(source);
         }
-        Opened::new(source, params.job.task)?.read_as(params)
+        Opened::new(source, params.job.task)?.with_identity(params)?.read_as(params)
     }
 
     /// Sets `trainer` to the one that the training data has, if that changes the job's objective.
     pub fn settle_trainer(params: &mut Params) -> Result<(), FieldError> {
         if task_columns::has_several_objectives(params.job.task) {
             let mut detected = params.clone();
-            let train = Sources::of_job(params)?.train;
-            detected.training.trainer = Dataset::open(&train, params)?.mapping.trainer;
+            let (first, _) = super::job_for_each_source(params)?.remove(0);
+            let train = Sources::of_job(&first)?.train;
+            detected.training.trainer = Dataset::open(&train, &first)?.mapping.trainer;
             if detected.objective() != params.objective() {
                 *params = detected;
             }
@@ -163,6 +166,25 @@ impl Opened {
             ));
         }
         Ok(Opened { source: source.clone(), head, rest, info })
+    }
+
+    /// Fills in `model_name` and `model_author`. The built-in rows cannot do without them.
+    fn with_identity(mut self, params: &Params) -> Result<Opened, FieldError> {
+        if !params.job.task.writes_text() {
+            return Ok(self);
+        }
+        let identity = Identity::of(params);
+        let is_built_in = self.source.archive_name() == IDENTITY_SAMPLE;
+        for (field, message) in identity.unfilled(&self.readable(), &self.source.name()) {
+            if is_built_in {
+                return Err(message).at(field);
+            }
+            self.source.notes.push(message);
+        }
+        let fill = |row: Row<Record>| row.and_then(|record| Ok(identity.fill(record)));
+        self.head = self.head.into_iter().map(fill).collect();
+        let rest = self.rest.map(move |row| Ok(row?.and_then(|record| Ok(identity.fill(record)))));
+        Ok(Opened { rest: Box::new(rest), ..self })
     }
 
     fn readable(&self) -> Vec<&Record> {

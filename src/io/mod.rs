@@ -7,6 +7,7 @@ pub mod extensions;
 pub mod files;
 pub mod http;
 pub mod hub;
+pub mod mlflow_login;
 pub mod samples;
 pub mod text;
 pub mod wandb_login;

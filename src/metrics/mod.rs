@@ -1,31 +1,62 @@
 //! Computes evaluation metrics as scikit-learn, seqeval, SQuAD's script, rouge-score and
 //! pycocotools define them.
 
+mod bleu;
 mod detection;
 mod entities;
 mod labels;
 mod numbers;
 mod overlap;
+mod replies;
 mod standardization;
 
+use crate::protocol::Metrics;
 pub use detection::{Detections, Object, detection};
 pub use entities::{Entity, describe, entities, tagging};
 pub use labels::{label_scores, multi_label};
 pub use numbers::{auc, macro_f1, mean, regression, spearman};
-pub use overlap::{joined, rouge, squad, words};
+pub use overlap::{has_ideographs, joined, rouge, squad, words};
+pub use replies::{reply_metrics, score_reply};
 pub use standardization::Standardization;
 
 /// The values of some metrics, each with its name.
 pub type MetricList = Vec<(&'static str, f64)>;
 
+/// Splits the name of one validation set's metric, such as `gsm8k/loss`, into the set and the metric.
+pub fn set_and_metric(name: &str) -> (Option<&str>, &str) {
+    name.rsplit_once('/').map_or((None, name), |(set, metric)| (Some(set), metric))
+}
+
+/// Joins the metrics of several validation sets. Each is kept as `SET/METRIC`, and under its own name
+/// stands the mean of the sets, weighted by their targets. That is the exact loss of all their rows.
+pub fn over_sets(mut sets: Vec<(String, Metrics)>) -> Metrics {
+    if sets.len() < 2 {
+        return sets.pop().unwrap_or_default().1;
+    }
+    let targets = |metrics: &Metrics| metrics.get("targets").copied().unwrap_or(1.0);
+    let total: f64 = sets.iter().map(|(_, own)| targets(own)).sum();
+    let mut all = Metrics::new();
+    for (set, own) in &sets {
+        for (name, &value) in own.iter().filter(|(name, _)| *name != "targets") {
+            all.insert(format!("{set}/{name}"), value);
+            if sets.iter().all(|(_, other)| other.contains_key(name)) {
+                *all.entry(name.clone()).or_default() += value * targets(own) / total;
+            }
+        }
+    }
+    all.insert("targets".to_owned(), total);
+    all
+}
+
 /// Returns whether a lower value of the metric is better.
 pub fn lower_is_better(metric: &str) -> bool {
-    ["loss", "kl", "rmse", "mae"].contains(&metric)
+    ["loss", "kl", "rmse", "mae"].contains(&set_and_metric(metric).1)
 }
 
 /// Returns whether the metric is shown as a percentage.
 pub fn is_share(metric: &str) -> bool {
-    !lower_is_better(metric) && !["margin", "r2", "spearman", "auc", "targets"].contains(&metric)
+    !lower_is_better(metric)
+        && !["margin", "r2", "spearman", "auc", "targets"].contains(&set_and_metric(metric).1)
 }
 
 /// Formats a value for a reader. A large one, such as a price or a count, gets no decimals.

@@ -14,6 +14,10 @@ fn is_ideograph(c: char) -> bool {
     )
 }
 
+pub fn has_ideographs(text: &str) -> bool {
+    text.chars().any(is_ideograph)
+}
+
 /// Splits a text into runs of letters and digits. Each ideograph and each sign stands alone.
 pub fn words(text: &str) -> Vec<&str> {
     let joins = |c: char| c.is_alphanumeric() && !is_ideograph(c);
@@ -42,12 +46,17 @@ pub fn joined(words: &[String]) -> String {
 
 /// Returns the F1 of the n-grams of `size` words that two texts share.
 fn ngram_f1<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> f64 {
+    f1(shared_ngrams(a, b, size), a.windows(size).len(), b.windows(size).len())
+}
+
+/// Counts the n-grams that two texts share, each as often as the text with fewer of it has it.
+pub(super) fn shared_ngrams<'t>(a: &[&'t str], b: &[&'t str], size: usize) -> usize {
     let mut unmatched = HashMap::<_, usize>::new();
     a.windows(size).for_each(|gram| *unmatched.entry(gram).or_default() += 1);
     let matches = b.windows(size).filter_map(|gram| {
         unmatched.get_mut(gram).filter(|left| **left > 0).map(|left| *left -= 1)
     });
-    f1(matches.count(), a.windows(size).len(), b.windows(size).len())
+    matches.count()
 }
 
 /// Returns the length of the longest common subsequence.

@@ -17,16 +17,10 @@ const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const PEFT_PREFIX: &str = "base_model.model.";
 
 /// PEFT's settings that change the mathematics in ways that Nibble does not follow.
-const UNSUPPORTED: &[&str] = &[
-    "lora_bias",
-    "layer_replication",
-    "trainable_token_indices",
-    "rank_pattern",
-    "alpha_pattern",
-    "modules_to_save",
-];
+const UNSUPPORTED: &[&str] =
+    &["lora_bias", "layer_replication", "trainable_token_indices", "rank_pattern", "alpha_pattern"];
 
-/// The modules that may be kept whole beside an adapter.
+/// A task's head is kept whole beside an adapter, without being among a job's `modules_to_save`.
 const HEADS: &[&str] = &[
     "classifier",
     "pre_classifier",
@@ -61,11 +55,7 @@ impl Adapter {
         }
         let config: Value = serde_json::from_str(&crate::io::text::read_text(&path)?)
             .map_err(|error| unreadable(&path, error))?;
-        let is_head = |name: &Value| HEADS.iter().any(|head| name == head);
-        let is_unset = |value: &Value| {
-            ["null", "false", "{}"].contains(&&*value.to_string())
-                || value.as_array().is_some_and(|names| names.iter().all(is_head))
-        };
+        let is_unset = |value: &Value| ["null", "false", "{}", "[]"].contains(&&*value.to_string());
         let is_set = |name: &&&str| !is_unset(&config[**name]);
         match UNSUPPORTED.iter().find(is_set) {
             Some(name) => Err(msg!("adapter-unsupported", name = *name)),
@@ -129,6 +119,20 @@ impl Adapter {
                 && experts
                     .iter()
                     .all(|own| own.is_adapted(tuning) == listed.contains(&*own.peft_target()));
+        let kept_whole = self.config["modules_to_save"].as_array().into_iter().flatten();
+        let kept_whole = Vec::from_iter(
+            kept_whole.filter_map(Value::as_str).filter(|name| !HEADS.contains(name)),
+        );
+        let in_file = names
+            .iter()
+            .filter_map(|name| Some(name.strip_prefix(PEFT_PREFIX)?.rsplit_once('.')?.0));
+        let in_file = Vec::from_iter(
+            in_file.filter(|path| kept_whole.iter().any(|entry| path.ends_with(entry))),
+        );
+        let has_same_saved = in_file.iter().all(|path| tuning.saves(path))
+            && tuning.saved_modules().all(|entry| in_file.iter().any(|path| path.ends_with(entry)));
+        let saved_names =
+            BTreeSet::from_iter(in_file.iter().filter_map(|path| path.rsplit('.').next()));
         let number = |name: &str| self.config[name].as_f64().unwrap_or(8.0);
         let flag = |name: &str| self.config[name] == true;
         let settings = [
@@ -142,6 +146,7 @@ impl Adapter {
             ("use_rslora", tuning.use_rslora == flag("use_rslora"), flag("use_rslora").to_string()),
             ("use_dora", tuning.use_dora == flag("use_dora"), flag("use_dora").to_string()),
             ("target_modules", has_same_targets, Vec::from_iter(modules).join(",")),
+            ("modules_to_save", has_same_saved, Vec::from_iter(saved_names).join(",")),
         ];
         let needed: Vec<_> = settings
             .iter()

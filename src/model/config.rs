@@ -1,5 +1,7 @@
 //! Reads a text model's `config.json`, as transformers 4 and 5 write it, through the family table.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::architecture::{Architecture, PositionEncoding};
@@ -139,6 +141,19 @@ impl TextConfig {
             Architecture::EncoderDecoder(_) => return None,
         };
         matches!(positions, PositionEncoding::Learned(_)).then_some(self.max_positions as usize)
+    }
+
+    /// Lists the embeddings, the norms and the output head, each with its path and its number of elements.
+    pub fn savable_modules(&self) -> Vec<(String, i64)> {
+        let linears = HashSet::<String>::from_iter(self.linear_paths());
+        let all = self.architecture.modules().into_iter();
+        let all = all.map(|own| (format!("{}{}", self.root, own.path), own.shape.iter().product()));
+        let head = ("lm_head".to_owned(), self.vocab * self.hidden);
+        all.filter(|(path, _)| !linears.contains(path)).chain([head]).collect()
+    }
+
+    pub fn token_embedding_path(&self) -> String {
+        format!("{}{}", self.root, self.architecture.token_embedding().name.path)
     }
 }
 

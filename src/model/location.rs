@@ -9,6 +9,7 @@ use crate::io::files::absolute;
 use crate::io::hub::{Hub, Revision};
 use crate::msg;
 use crate::params::Params;
+use crate::protocol::{CheckpointChoice, RunFolder};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 
@@ -67,9 +68,24 @@ impl ModelLocation {
     }
 }
 
-/// Returns the result folder that `init_from` means, which may name a run or the result in it.
+/// Splits `RUN@STEP` into its parts. An `@` is part of the path if that folder exists.
+pub fn run_at_checkpoint(typed: &str) -> (&str, Option<CheckpointChoice>) {
+    let exists =
+        || crate::io::allowed_paths::admit(&absolute(typed)).is_ok() && absolute(typed).exists();
+    let parts =
+        typed.rsplit_once('@').and_then(|(run, step)| Some((run, Some(step.parse().ok()?))));
+    parts.filter(|_| !exists()).unwrap_or((typed, None))
+}
+
+/// Returns the result folder that `init_from` means, which may name a run, the result in it, or one of
+/// its checkpoints whose model has been made.
 pub fn result_folder(typed: &str) -> Result<PathBuf, FieldError> {
-    let folder = absolute(typed);
+    let folder = match run_at_checkpoint(typed) {
+        (run, Some(CheckpointChoice::Step(step))) => {
+            RunFolder::new(absolute(run)).snapshot(step).path().to_owned()
+        }
+        _ => absolute(typed),
+    };
     crate::io::allowed_paths::admit(&folder).at("init_from")?;
     let is_result = |folder: &PathBuf| {
         ["adapter_config.json", "config.json"].iter().any(|name| folder.join(name).exists())

@@ -26,7 +26,7 @@ pub use base::BaseModel;
 pub use config::TextConfig;
 pub use head_rows::HeadRows;
 pub use linear_weights::LinearWeight;
-pub use location::{MANIFEST, ModelLocation, result_folder};
+pub use location::{MANIFEST, ModelLocation, result_folder, run_at_checkpoint};
 pub use source::{ModelSource, PREPROCESSOR};
 pub use stored_quantization::GGML_BLOCKS;
 pub use tensor_file::{TensorFile, find_tensor, modern_name};

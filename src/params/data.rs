@@ -1,6 +1,6 @@
 //! The parameters that say where a job's data is and how it is read.
 
-use super::Task;
+use super::{DataPaths, Task};
 use crate::params::task_columns::when_read;
 
 choice!(Truncation { Right = "right", Left = "left", Drop = "drop" });
@@ -32,12 +32,17 @@ group! {
     Data {
         // The files may move: a resumed run compares their tokens.
         #[schemars(
+            with = "String",
             length(max = 4096),
-            extend("x-required" = true, "x-may-change-on-resume" = true)
+            extend("x-required" = true, "x-repeatable" = true, "x-may-change-on-resume" = true)
         )]
-        data_path: String = String::new(),
-        #[schemars(length(max = 4096), extend("x-may-change-on-resume" = true))]
-        valid_path: Option<String> = None,
+        data_path: DataPaths = DataPaths::default(),
+        #[schemars(
+            with = "Option<String>",
+            length(max = 4096),
+            extend("x-repeatable" = true, "x-may-change-on-resume" = true)
+        )]
+        valid_path: Option<DataPaths> = None,
         #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
         valid_ratio: f64 = 0.05,
         #[schemars(length(max = 200))]
@@ -58,7 +63,10 @@ group! {
         augment: Augment = Augment::CropFlip,
         #[schemars(
             range(min = 2, max = 1_048_576),
-            extend("x-when" = Task::when(Task::reads_tokens))
+            extend(
+                "x-aliases" = ["cutoff_len", "max_seq_length"],
+                "x-when" = Task::when(Task::reads_tokens)
+            )
         )]
         max_length: u32 = 1024,
         #[schemars(extend("x-when" = Task::when(Task::truncates)))]
@@ -96,9 +104,13 @@ group! {
         image_column: Option<String> = None,
         #[schemars(length(max = 200), extend("x-when" = when_read("objects_column")))]
         objects_column: Option<String> = None,
-        #[schemars(range(max = 64), extend("x-may-change-on-resume" = true))]
+        #[schemars(
+            range(max = 64),
+            extend("x-aliases" = ["dataloader_num_workers"], "x-may-change-on-resume" = true)
+        )]
         num_workers: u32 = 0,
         shuffle: bool = true,
+        #[schemars(extend("x-aliases" = ["dataloader_drop_last"]))]
         drop_last: bool = false,
         #[schemars(
             length(max = 100_000),
@@ -113,6 +125,10 @@ group! {
             extend("x-multiline" = true, "x-when" = Task::when(Task::is_chat))
         )]
         chat_template: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = Task::when(Task::writes_text)))]
+        model_name: Option<String> = None,
+        #[schemars(length(max = 200), extend("x-when" = Task::when(Task::writes_text)))]
+        model_author: Option<String> = None,
         // This is no parameter. The trainer takes it from the checkpoint that it resumes from.
         #[serde(skip)]
         reader_version: ReaderVersion = ReaderVersion::default(),

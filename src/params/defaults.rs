@@ -12,6 +12,8 @@ pub fn defaults_for(job: &Params) -> Values {
     let objects = rules
         .into_iter()
         .chain(for_slb(job))
+        // A reply that is cut short is scored as wrong.
+        .chain([(job.evaluation.eval_metrics.is_some(), json!({"max_new_tokens": 256}))])
         .chain(super::qat::defaults(job))
         .filter(|(applies, _)| *applies)
         .filter_map(|(_, values)| values.as_object().cloned());

@@ -63,6 +63,9 @@ pub struct Field {
     /// The value is a comma-separated list. An array is accepted too.
     #[serde(rename = "x-list")]
     pub is_list: bool,
+    /// The parameter takes one text or an array of them, as a repeated flag or several inputs give.
+    #[serde(rename = "x-repeatable")]
+    pub is_repeatable: bool,
     /// The parameter is accepted from scripts, but is of no use on the form.
     #[serde(rename = "x-scripts-only")]
     pub scripts_only: bool,
@@ -73,8 +76,10 @@ pub struct Field {
 /// These parameters have no effect on boosted trees, since they concern batches, gradients or
 /// tensors.
 const UNUSED_BY_TREES: &str = "shuffle drop_last num_workers train_batch_size \
-    gradient_accumulate_step lr_scheduler warmup_ratio optimizer weight_decay max_grad_norm \
+    gradient_accumulate_step lr_scheduler warmup_ratio warmup_steps optimizer weight_decay max_grad_norm \
     mixed_precision valid_batch_size tuner device use_cpu num_processes split_batches";
+
+const MAX_REPEATS: usize = 64;
 
 /// Returns a value as a person would type it.
 pub fn plain(value: &Value) -> String {
@@ -135,6 +140,11 @@ impl Field {
         self.when.iter().all(holds) && !self.unless.iter().any(holds)
     }
 
+    /// Whether the parameter sets how long training lasts.
+    pub fn is_length(&self) -> bool {
+        ["epochs", "max_steps"].contains(&&*self.name)
+    }
+
     pub fn is_on_form(&self) -> bool {
         !self.scripts_only
     }
@@ -167,6 +177,31 @@ impl Field {
     /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was
     /// given.
     pub fn read(&self, given: &Value) -> Result<Value, Message> {
+        if !self.is_repeatable {
+            return self.read_single(given);
+        }
+        let items = Field::items(given).into_iter().map(|item| self.read_single(&item));
+        let mut items = items.collect::<Result<Vec<_>, _>>()?;
+        items.retain(|item| !item.is_null());
+        match items.len() {
+            0 | 1 => Ok(items.pop().unwrap_or_default()),
+            2..=MAX_REPEATS => Ok(items.into()),
+            _ => Err(msg!("value-too-many", limit = MAX_REPEATS)),
+        }
+    }
+
+    /// Returns the items of a repeatable parameter's value, whose array may be written as JSON text.
+    pub fn items(given: &Value) -> Vec<Value> {
+        match given {
+            Value::Array(items) => items.iter().flat_map(Field::items).collect(),
+            Value::String(text) => {
+                serde_json::from_str(text).unwrap_or_else(|_| vec![given.clone()])
+            }
+            single => vec![single.clone()],
+        }
+    }
+
+    fn read_single(&self, given: &Value) -> Result<Value, Message> {
         let typed = match given {
             Value::Array(items) if self.is_list => {
                 items.iter().map(plain).collect::<Vec<_>>().join(",")
@@ -239,7 +274,7 @@ impl Field {
     }
 }
 
-fn read_bool(text: &str) -> Result<bool, Message> {
+pub(super) fn read_bool(text: &str) -> Result<bool, Message> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),

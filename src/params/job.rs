@@ -26,10 +26,16 @@ pub const MLP: &str = "mlp";
 
 group! {
     Job {
-        #[schemars(length(max = 120), extend("x-may-change-on-resume" = true))]
+        #[schemars(
+            length(max = 120),
+            extend("x-aliases" = ["run_name"], "x-may-change-on-resume" = true)
+        )]
         name: Option<String> = None,
         task: Task = Task::LlmSft,
-        #[schemars(length(max = 4096), extend("x-required" = true, "x-aliases" = ["base_model"]))]
+        #[schemars(
+            length(max = 4096),
+            extend("x-required" = true, "x-aliases" = ["base_model", "model_name_or_path"])
+        )]
         model: String = String::new(),
         // A resumed run compares the commit that this resolves to.
         #[schemars(length(max = 200), extend("x-may-change-on-resume" = true))]

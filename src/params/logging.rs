@@ -2,11 +2,17 @@
 
 group! {
     Logging {
-        #[schemars(range(min = 1), extend("x-may-change-on-resume" = true))]
+        #[schemars(
+            range(min = 1),
+            extend("x-aliases" = ["logging_steps"], "x-may-change-on-resume" = true)
+        )]
         log_step: u32 = 1,
-        #[schemars(range(min = 1))]
+        #[schemars(range(min = 1), extend("x-aliases" = ["eval_steps"]))]
         eval_step: Option<u32> = None,
-        #[schemars(range(min = 1), extend("x-may-change-on-resume" = true))]
+        #[schemars(
+            range(min = 1),
+            extend("x-aliases" = ["save_steps"], "x-may-change-on-resume" = true)
+        )]
         save_step: Option<u32> = None,
         #[schemars(range(min = 1), extend("x-may-change-on-resume" = true))]
         save_total_limit: u32 = 2,
@@ -14,10 +20,9 @@ group! {
         tensorboard: bool = false,
         #[schemars(extend("x-may-change-on-resume" = true))]
         use_wandb: bool = false,
-        #[schemars(
-            length(max = 128),
-            extend("x-may-change-on-resume" = true, "x-when" = {"use_wandb": [true]})
-        )]
+        #[schemars(extend("x-may-change-on-resume" = true))]
+        use_mlflow: bool = false,
+        #[schemars(length(max = 128), extend("x-may-change-on-resume" = true))]
         project_name: String = "nibble".to_owned(),
         #[schemars(
             length(max = 128),

@@ -14,6 +14,8 @@ group! {
         notes: Option<String> = None,
         #[schemars(length(max = 2000))]
         webhook_url: Option<String> = None,
+        #[schemars(range(min = 1))]
+        after: Option<u32> = None,
     }
 }
 

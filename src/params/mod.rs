@@ -41,9 +41,10 @@ macro_rules! choice {
 }
 
 pub mod annealing;
-mod autotrain;
+
 pub mod columns;
 mod data;
+mod data_paths;
 mod defaults;
 mod device;
 mod ema;
@@ -51,6 +52,7 @@ mod evaluation;
 mod export_format;
 mod field;
 mod gguf_type;
+pub mod import;
 mod job;
 mod logging;
 mod metadata;
@@ -61,6 +63,7 @@ mod qat;
 mod quantization;
 mod request;
 mod slb;
+mod switches;
 pub mod task_columns;
 mod tasks;
 mod tokenizer;
@@ -73,12 +76,13 @@ use serde_json::{Map, Value};
 
 use crate::msg;
 use crate::util::error::{AtField, FieldError};
-pub use autotrain::from_autotrain;
+
 pub use data::{Augment, Data, ReaderVersion, Split, Truncation};
+pub use data_paths::{DataPaths, DataSource, last_component};
 pub use defaults::defaults_for;
 pub use device::{Device, DeviceChoice, MixedPrecision};
 pub use ema::Ema;
-pub use evaluation::Evaluation;
+pub use evaluation::{Evaluation, ReplyMetric};
 pub use export_format::ExportFormat;
 pub use field::{Field, FieldKind, plain};
 pub use gguf_type::GgufType;
@@ -90,6 +94,7 @@ pub use qat::Qat;
 pub use quantization::{ComputeDtype, QuantFormat, QuantMethod, QuantType, Quantization};
 pub use request::{Request, named, unknown_parameter};
 pub use slb::{Recipe, Slb};
+pub use switches::SWITCHES;
 pub use tasks::{Backbone, Modality, RowKind, Task, TaskSpec};
 pub use tokenizer::Tokenizer;
 pub use training::{OptimizerKind, Recompute, Scheduler, Trainer, Training};
@@ -241,7 +246,10 @@ impl Params {
 
     /// `max_steps` replaces `epochs`, as it does in transformers.
     pub fn total_steps(&self, train_rows: usize) -> u64 {
-        let by_epochs = self.steps_per_epoch(train_rows) * u64::from(self.training.epochs);
+        // Without the margin, 1.1 epochs of 10 steps would round up to 12.
+        let by_epochs = (self.steps_per_epoch(train_rows) as f64 * self.training.epochs - 1e-9)
+            .ceil()
+            .max(1.0) as u64;
         self.training
             .max_steps
             .map_or(by_epochs.saturating_sub(self.earlier_steps(train_rows)), u64::from)
@@ -322,6 +330,11 @@ impl Params {
                 && values.next().is_some_and(|first| values.any(|other| other != first))
         };
         fields().iter().filter(differs).collect()
+    }
+
+    /// Does what [`Self::changes_since`] does, but lets the length of training change.
+    pub fn changes_but_length(&self, earlier: &Params) -> Vec<String> {
+        self.differences(earlier, |field| !field.may_change_on_resume && !field.is_length())
     }
 
     /// Returns `name: old → new` for each of the chosen parameters that differs and has an effect.

@@ -78,11 +78,12 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
 }
 
 /// These parameters apply while the adapter is tuned, and not while the scales are.
-const TUNING_ONLY: [&str; 10] = [
+const TUNING_ONLY: [&str; 11] = [
     "epochs",
     "learning_rate",
     "lr_scheduler",
     "warmup_ratio",
+    "warmup_steps",
     "optimizer",
     "momentum",
     "weight_decay",
@@ -171,7 +172,7 @@ impl Params {
         params.data.drop_last = false;
         params.slb.slb_recipe = Recipe::Tuned;
         params.training = Training {
-            epochs: self.qat.qat_epochs,
+            epochs: self.qat.qat_epochs.into(),
             learning_rate: self.qat.qat_learning_rate,
             train_batch_size: own.train_batch_size,
             gradient_accumulate_step: own.gradient_accumulate_step,

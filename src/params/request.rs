@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Field, GROUPS, JobMetadata, Params, ReaderVersion, Values, defaults_for, field, fields, slb,
+    Field, GROUPS, JobMetadata, Params, ReaderVersion, SWITCHES, Values, defaults_for, field,
+    fields, slb, switches,
 };
 use crate::msg;
-use crate::util::error::Diagnostics;
+use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::{Message, excerpt};
 
 /// Gathers parameters from layers, such as a job file and then flags.
@@ -18,6 +19,10 @@ pub struct Request {
     /// get no warning.
     inherited: Vec<String>,
     reader_version: ReaderVersion,
+    /// These values are for a queue, and are errors anywhere else.
+    metadata: Values,
+    /// These are the parameters of the job that `init_from` names, if this one waits for its result.
+    awaited: Option<Box<Params>>,
     diagnostics: Diagnostics,
 }
 
@@ -51,6 +56,16 @@ impl Request {
         Request { reader_version, ..self }
     }
 
+    /// Says that `init_from` names a job with these parameters, which will have succeeded when this one
+    /// starts.
+    pub fn awaiting(self, earlier: Params) -> Request {
+        Request { awaited: Some(earlier.into()), ..self }
+    }
+
+    pub fn awaited(&self) -> Option<&Params> {
+        self.awaited.as_deref()
+    }
+
     /// Adds a warning that `resolve` will report.
     pub fn with_warning(mut self, name: &str, message: Message) -> Request {
         self.diagnostics.warn(name, message);
@@ -60,7 +75,25 @@ impl Request {
     /// Lays values over the earlier ones. Null or an empty text brings back the default.
     pub fn with(mut self, values: impl IntoIterator<Item = (String, Value)>) -> Request {
         let mut layer = Values::new();
+        let mut translated = Vec::new();
         for (typed_name, given) in values {
+            let name = canonical(&typed_name);
+            if !SWITCHES.contains(&&*name) {
+                translated.push((typed_name, given));
+                continue;
+            }
+            translated.extend(
+                self.diagnostics
+                    .keep(switches::translate(&name, &given).at(&name))
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        for (typed_name, given) in translated {
+            if JobMetadata::fields().iter().any(|field| field.name == typed_name) {
+                self.metadata.insert(typed_name, given);
+                continue;
+            }
             let Some(field) = named(&typed_name) else {
                 self.diagnostics.error(&excerpt(&typed_name), unknown_parameter(&typed_name));
                 continue;
@@ -74,10 +107,16 @@ impl Request {
         self
     }
 
+    /// Returns the values as they were given, for a server to resolve, and what is wrong with their names.
+    pub fn into_values(self) -> (Values, Diagnostics) {
+        (self.given.into_iter().chain(self.metadata).collect(), self.diagnostics)
+    }
+
     /// Returns the parameters and all that is wrong with them. An invalid value is left at its
     /// default.
     pub fn resolve(self) -> (Params, Diagnostics) {
-        let Request { given, inherited, reader_version, mut diagnostics } = self;
+        let Request { given, inherited, reader_version, metadata, mut diagnostics, .. } = self;
+        metadata.keys().for_each(|name| diagnostics.error(name, unknown_parameter(name)));
         let mut values = Values::new();
         let mut chosen = Vec::new();
         for field in fields() {
@@ -113,15 +152,27 @@ impl Request {
         super::quantization::check(&params, &mut diagnostics);
         super::qat::check(&params, &mut diagnostics);
         params.tuning.check(&params, &mut diagnostics);
+        params.evaluation.check(&mut diagnostics);
         params.device.settle(&mut diagnostics);
 
         let resolved = params.values();
+        if chosen.iter().any(|field| field.name == "warmup_ratio")
+            && params.training.warmup_steps.is_some()
+        {
+            let reason = msg!("idle-with-warmup-steps");
+            diagnostics
+                .warn("warmup_ratio", msg!("param-idle", name = "warmup_ratio", reason = reason));
+        }
         for field in chosen.into_iter().filter(|field| !field.applies(&resolved)) {
             diagnostics.warn(
                 &field.name,
                 msg!("param-no-effect", name = &field.name, condition = field.condition()),
             );
         }
+        // These two would otherwise take effect where the warning above says that they have none.
+        let applies = |name| field(name).is_some_and(|field| field.applies(&resolved));
+        params.tuning.modules_to_save.take_if(|_| !applies("modules_to_save"));
+        params.evaluation.eval_metrics.take_if(|_| !applies("eval_metrics"));
         (params, diagnostics)
     }
 }
@@ -216,7 +267,7 @@ mod tests {
         let (params, _) = request(json!({"lr": 0.1, "epochs": 7}))
             .with(values(json!({"learning_rate": 0.2})))
             .resolve();
-        assert_eq!((params.training.learning_rate, params.training.epochs), (0.2, 7));
+        assert_eq!((params.training.learning_rate, params.training.epochs), (0.2, 7.0));
         let (_, diagnostics) = request(json!({"lr": 0.1, "learning_rate": 0.2})).resolve();
         assert_eq!(diagnostics.errors[0].message.key, "param-given-twice");
     }

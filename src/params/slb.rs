@@ -103,8 +103,12 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
         let end = t_end_time.to_string();
         diagnostics.error("t_end_time", msg!("slb-ends-before-start", start = start, end = end));
     }
-    if params.trains_whole_model_with_slb() && has_trained_epoch >= params.training.epochs {
-        diagnostics
-            .error("has_trained_epoch", msg!("slb-no-epoch-left", epochs = params.training.epochs));
+    if params.trains_whole_model_with_slb()
+        && f64::from(has_trained_epoch) >= params.training.epochs
+    {
+        diagnostics.error(
+            "has_trained_epoch",
+            msg!("slb-no-epoch-left", epochs = params.training.epochs.to_string()),
+        );
     }
 }

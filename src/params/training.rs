@@ -23,6 +23,11 @@ fn when_objective(objectives: &[Objective]) -> Value {
     Task::when(|task| objectives.contains(&task.spec().objective))
 }
 
+/// Writes a whole number as an integer, which is what the first release's clients read.
+fn without_zero_fraction<S: serde::Serializer>(number: &f64, to: S) -> Result<S::Ok, S::Error> {
+    if number.fract() == 0.0 { to.serialize_u64(*number as u64) } else { to.serialize_f64(*number) }
+}
+
 fn has_trainers(task: Task) -> bool {
     !task_columns::trainers(task).is_empty() || task.spec().objective == Objective::TableTargets
 }
@@ -30,10 +35,11 @@ fn has_trainers(task: Task) -> bool {
 group! {
     Training {
         #[schemars(
-            range(min = 1, max = 100_000),
-            extend("x-aliases" = ["epoch_size", "num_train_epochs"])
+            range(max = 100_000),
+            extend("exclusiveMinimum" = 0, "x-aliases" = ["epoch_size", "num_train_epochs"])
         )]
-        epochs: u32 = 3,
+        #[serde(serialize_with = "without_zero_fraction")]
+        epochs: f64 = 3.0,
         #[schemars(range(min = 1))]
         max_steps: Option<u32> = None,
         #[schemars(
@@ -48,9 +54,22 @@ group! {
         gradient_accumulate_step: u32 = 1,
         #[schemars(extend("exclusiveMinimum" = 0, "x-aliases" = ["lr"]))]
         learning_rate: f64 = 2e-4,
+        #[schemars(extend(
+            "x-aliases" = ["lr_scheduler_type"],
+            "x-synonyms" = {"constant_with_warmup": "constant"}
+        ))]
         lr_scheduler: Scheduler = Scheduler::Cosine,
         #[schemars(range(min = 0, max = 1))]
         warmup_ratio: f64 = 0.03,
+        warmup_steps: Option<u32> = None,
+        #[schemars(extend("x-aliases" = ["optim"], "x-synonyms" = {
+            "adamw_torch": "adamw",
+            "adamw_torch_fused": "adamw",
+            "paged_adamw_32bit": "adamw",
+            "adamw_8bit": "adamw-8bit",
+            "adamw_bnb_8bit": "adamw-8bit",
+            "paged_adamw_8bit": "adamw-8bit",
+        }))]
         optimizer: OptimizerKind = OptimizerKind::AdamW,
         #[schemars(
             range(min = 0),

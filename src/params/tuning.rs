@@ -20,6 +20,11 @@ group! {
         lora_dropout: f64 = 0.0,
         #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {"tuner": ["lora"]}))]
         target_modules: String = "all-linear".to_owned(),
+        #[schemars(length(max = 4096), extend("x-list" = true, "x-when" = {
+            "tuner": ["lora"],
+            "task": Task::when(|task| task.writes_text() && !task.reads_images())["task"],
+        }))]
+        modules_to_save: Option<String> = None,
         #[schemars(
             length(max = 4096),
             extend("x-when" = Task::when(|task| task.spec().modality != Modality::Table))
@@ -43,7 +48,33 @@ impl Tuning {
             && entries(&self.target_modules).any(|entry| names_module(entry, path))
     }
 
+    pub fn saved_modules(&self) -> impl Iterator<Item = &str> {
+        entries(self.modules_to_save.as_deref().unwrap_or_default())
+    }
+
+    /// Returns whether the module at `path` is trained whole beside the adapter. As in PEFT, an entry of
+    /// `modules_to_save` matches any path that ends with it.
+    pub fn saves(&self, path: &str) -> bool {
+        self.saved_modules().any(|entry| path.ends_with(entry))
+    }
+
+    /// Whether switching the adapter off does not bring back the base.
+    pub fn changes_base(&self) -> bool {
+        self.tuner == Tuner::Full || self.modules_to_save.is_some()
+    }
+
+    /// Whether a language model's output head keeps its pretrained weights.
+    pub fn freezes_head(&self) -> bool {
+        self.tuner == Tuner::Lora && !self.saves("lm_head")
+    }
+
     pub(super) fn check(&self, job: &Params, diagnostics: &mut Diagnostics) {
+        if self.modules_to_save.is_some()
+            && self.tuner == Tuner::Lora
+            && job.calibrated_format().is_some()
+        {
+            diagnostics.error("modules_to_save", msg!("saved-modules-calibrated"));
+        }
         match (self.tuner, job.trains_whole_model_with_slb()) {
             (Tuner::Lora, true) => diagnostics.error("tuner", msg!("slb-needs-full")),
             (Tuner::Full, false) if job.quantization.quant_bits > 0 => {

@@ -126,6 +126,10 @@ impl RunFolder {
         self.0.join("exports")
     }
 
+    pub fn evaluations(&self) -> PathBuf {
+        self.0.join("evaluations")
+    }
+
     /// Returns the rendezvous file, through which the ranks of one launch find each other.
     pub fn rendezvous_file(&self, launch: &str) -> PathBuf {
         self.0.join(format!("meeting-{launch}"))

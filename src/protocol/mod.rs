@@ -1,9 +1,12 @@
 //! What passes between `nibble` and a trainer. The run folder is the whole protocol of training.
 
+mod checkpoints;
 pub mod cluster;
+mod evaluation;
 mod events;
 mod export;
 mod folder;
+mod generation;
 mod hardware;
 mod launch;
 mod predictions;
@@ -11,19 +14,23 @@ mod query;
 mod state;
 mod summary;
 
+pub use checkpoints::{Checkpoint, CheckpointChoice};
+pub use evaluation::{ComparedReply, EvalRequest, Evaluated, ScoredReply, ShownReply};
 pub use events::{
     Event, EventReader, EventWriter, Phase, Plan, Record, Sample, Step, history, survives_resume,
 };
 pub use export::{ExportRequest, Exported, LossCheck, MergeInto, typed};
 pub use folder::{FORMAT_VERSION, RunFolder, RunLock, check_format, read_versioned};
+pub use generation::{
+    ChatInput, Completion, CompletionInput, Delta, GenerationSettings, Penalties, RawPrompt,
+    TokenLogprob,
+};
 pub use hardware::{DoctorCheck, Gpu, Hardware};
 pub use launch::{Launch, RendezvousAddress};
 pub use predictions::{
     LabelScore, PicturePrediction, Prediction, Predictions, TextPrediction, confusion, spread_over,
 };
-pub use query::{
-    Action, Answer, GenerationSettings, NumberedQuestion, QUESTIONS_TOGETHER, Query, Question,
-};
+pub use query::{Action, Answer, NumberedQuestion, QUESTIONS_TOGETHER, Query, Question};
 pub use state::{Outcome, Progress, RunState, SlurmStatus};
 pub use summary::{Metrics, Speed, Summary};
 

@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ExportRequest, Phase};
+use super::{
+    CheckpointChoice, Completion, Delta, EvalRequest, ExportRequest, GenerationSettings, Phase,
+};
+use crate::params::Params;
 use crate::util::i18n::Message;
 
 /// A query is the first line of a trainer's input.
@@ -14,16 +17,29 @@ use crate::util::i18n::Message;
 pub struct Query {
     /// This is a run folder, or an export that Nibble can load.
     pub result: PathBuf,
+    /// Without a checkpoint, a finished run's result is used, and any other run's newest checkpoint.
+    pub checkpoint: Option<CheckpointChoice>,
+    /// With these parameters, their `model` is used as it is, in place of a result.
+    pub pretrained: Option<Box<Params>>,
     pub device: String,
     pub action: Action,
 }
 
+impl Query {
+    pub fn new(result: PathBuf, step: Option<u64>, device: String, action: Action) -> Query {
+        Query {
+            result,
+            checkpoint: step.map(CheckpointChoice::Step),
+            pretrained: None,
+            device,
+            action,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Action {
-    Evaluate {
-        data_path: String,
-        split: Option<String>,
-    },
+    Evaluate(EvalRequest),
     Predict {
         data_path: String,
         max_new_tokens: u32,
@@ -55,28 +71,15 @@ pub enum Question {
         is_for_base: bool,
         writing: GenerationSettings,
     },
+    /// It is answered by [`Answer::Deltas`], and then by a result with the `usage` and the `unused_variables`.
+    Complete(Box<Completion>),
+    /// It is answered by a result with the `embeddings`, the `tokens` and the number of `truncated` texts.
+    Embed(Vec<String>),
     Image {
         base64: String,
     },
     /// These are texts by the names of the task's inputs, or a table's row.
     Inputs(crate::params::Values),
-}
-
-/// Holds the sampling parameters of one reply.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GenerationSettings {
-    pub max_tokens: u32,
-    /// A temperature of 0 decodes greedily.
-    pub temperature: f64,
-    pub top_p: f64,
-    pub seed: u64,
-    pub stop: Vec<String>,
-}
-
-impl GenerationSettings {
-    pub fn greedy(max_tokens: u32) -> GenerationSettings {
-        GenerationSettings { max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +91,8 @@ pub enum Answer {
     },
     /// This is the next piece of a streamed reply.
     Text(String),
+    /// These are the next pieces of a completion's replies.
+    Deltas(Vec<Delta>),
     Result(Value),
     Warning(Message),
     Failed(Message),

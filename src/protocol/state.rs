@@ -61,6 +61,8 @@ pub struct RunState {
     pub plan: Option<Plan>,
     pub eval_before: Option<Metrics>,
     pub eval: Option<Metrics>,
+    /// The step at which `eval` was measured.
+    pub eval_step: Option<u64>,
     pub sample_before: Option<Sample>,
     pub sample_after: Option<Sample>,
     pub checkpoint_step: Option<u64>,
@@ -107,7 +109,10 @@ impl RunState {
             }
             Event::Step(step) => self.advance(&step, time),
             Event::Eval { step: 0, metrics } => self.eval_before = Some(metrics),
-            Event::Eval { metrics, .. } => self.eval = Some(metrics),
+            Event::Eval { step, metrics } => {
+                self.eval = Some(metrics);
+                self.eval_step = Some(step);
+            }
             Event::Sample(sample) if sample.step == 0 => self.sample_before = Some(sample),
             Event::Sample(sample) => self.sample_after = Some(sample),
             Event::Checkpoint { step } => self.checkpoint_step = Some(step),

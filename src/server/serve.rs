@@ -78,6 +78,7 @@ pub async fn serve(settings: Settings, data_dir: &Path, lang: Lang) -> Result<()
     let idle_limit = Duration::from_secs(settings.playground_idle.into());
     let queue = Arc::new(Queue::open(store, data_dir, settings.slots.into(), idle_limit).await?);
     let app = App::new(Arc::clone(&queue), Duration::from_secs(settings.client_timeout.into()))?;
+    queue.resume_background();
     let mut worker = tokio::spawn(Arc::clone(&queue).work());
     // Unlike `eprintln!`, this does not panic when the log's disk is full.
     let ready = msg!("serve-ready", path = data_dir).render(lang) + "\n";

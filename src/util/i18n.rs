@@ -32,6 +32,12 @@ macro_rules! locale {
             include_str!(concat!("../../locales/", $folder, "/templates.ftl")),
             include_str!(concat!("../../locales/", $folder, "/services.ftl")),
             include_str!(concat!("../../locales/", $folder, "/limits.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/trackers.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/import.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/checkpoints.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/evaluation.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/serving.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/client.ftl")),
         )
     };
 }

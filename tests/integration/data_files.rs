@@ -160,7 +160,7 @@ fn the_first_reader_version_keeps_the_releases_rows() {
     let read = |name: &str, task, pointer: &str, version| {
         let mut params = Params::default();
         (params.job.task, params.data.reader_version) = (task, version);
-        params.data.data_path = sandbox.path(name).display().to_string();
+        params.data.data_path = sandbox.path(name).to_str().unwrap().into();
         let dataset = Dataset::open(&Sources::of_job(&params).unwrap().train, &params).unwrap();
         let examples = Vec::from_iter(dataset.examples.flat_map(|row| row.unwrap().content));
         column(&json!({"examples": examples}), pointer)

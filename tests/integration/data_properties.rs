@@ -2,7 +2,7 @@
 
 use nibble::data::{Dataset, Sources};
 use nibble::params::{Params, Task};
-use nibble::plan::preview::{Depth, Preview};
+use nibble::plan::preview::{Depth, Previews};
 use parquet::basic::Compression;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -135,7 +135,7 @@ fn file(rows: &[Vec<String>], format: usize, stream: &mut ChaCha8Rng) -> (String
 fn params(sandbox: &Sandbox, (name, bytes): (String, Vec<u8>), task: Task) -> Params {
     let mut params = Params::default();
     (params.job.task, params.data.data_path) =
-        (task, sandbox.write(&name, bytes).display().to_string());
+        (task, sandbox.write(&name, bytes).to_str().unwrap().into());
     params
 }
 
@@ -205,7 +205,7 @@ fn random_corruption_never_panics() {
                 _ => bytes[at] = stream.random(),
             }
         }
-        match Preview::new(&params(&sandbox, (name, bytes), task), Depth::Whole, &|| Ok(())) {
+        match Previews::new(&params(&sandbox, (name, bytes), task), Depth::Whole, &|| Ok(())) {
             Ok(_) => read += 1,
             Err(_) => refused += 1,
         }

@@ -326,7 +326,7 @@ fn a_sheet_of_questions_and_answers_opens_as_chat_tuning() {
         let rows = String::from_iter((0..6).map(|n| format!("甲{n},乙{n},丙{n},丁{n}\n")));
         let mut params = Params::default();
         params.data.data_path =
-            sandbox.write("a.csv", format!("{header}\n{rows}")).display().to_string();
+            sandbox.write("a.csv", format!("{header}\n{rows}")).to_str().unwrap().into();
         assert_eq!(nibble::plan::preview::likeliest_task(&params), task, "{header}");
         let report = succeeded(sandbox.inspect("a.csv", &task.to_string(), &[]));
         if task == Task::Tabular {
@@ -398,8 +398,8 @@ fn the_first_reader_version_reads_rows_as_it_did() {
         let mut params = Params::default();
         params.job.task = task;
         params.data.reader_version = ReaderVersion::V1;
-        params.data.data_path = sandbox.path("rows.jsonl").display().to_string();
-        fs::write(&params.data.data_path, row.to_string()).unwrap();
+        params.data.data_path = sandbox.path("rows.jsonl").to_str().unwrap().into();
+        fs::write(params.data.data_path.first(), row.to_string()).unwrap();
         let source = nibble::data::Sources::of_job(&params).unwrap().train;
         let first = nibble::data::Dataset::open(&source, &params).unwrap().examples.next();
         assert_eq!(json!(first.unwrap().unwrap().content.ok()), expected, "{row}");

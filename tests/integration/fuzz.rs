@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use nibble::params::{Params, Task};
-use nibble::plan::preview::{Depth, Preview};
+use nibble::plan::preview::{Depth, Previews};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
@@ -216,8 +216,8 @@ fn is_accepted(sandbox: &Sandbox, name: &str, task: Option<Task>, content: &[u8]
         Some(task) => {
             let mut params = Params::default();
             let source = if name == "README.md" { path.parent().unwrap() } else { &path };
-            (params.job.task, params.data.data_path) = (task, source.display().to_string());
-            Preview::new(&params, Depth::Whole, &|| Ok(())).is_ok()
+            (params.job.task, params.data.data_path) = (task, source.to_str().unwrap().into());
+            Previews::new(&params, Depth::Whole, &|| Ok(())).is_ok()
         }
     };
     std::fs::remove_file(path).unwrap();

@@ -84,7 +84,7 @@ fn base_and_tuned_answer_as_the_runs_own_samples_did_streamed_or_not() {
 
     for (request, status, code) in [
         (asking("job-9", json!({})), 404, "openai-no-model"),
-        (asking("2", json!({"n": 2})), 400, "openai-unsupported"),
+        (asking("2", json!({"n": 17})), 400, "value-out-of-range"),
         (asking("2", json!({"messages": [{"role": "usr", "content": "a"}]})), 400, "row-bad-role"),
         (
             asking(

@@ -68,10 +68,11 @@ impl ImageSplits {
     /// Lists the job's splits. A quick check leaves most of a table's files on the Hub.
     pub fn find(params: &Params, is_quick_check: bool) -> Result<ImageSplits, FieldError> {
         let data = &params.data;
+        super::refuse_mixture(params)?;
         let open = |typed, names: &[&str], field| {
             ImageSplit::open(typed, names, field, params, is_quick_check)
         };
-        let train = open(&data.data_path, &[&data.train_split], "data_path")?;
+        let train = open(data.data_path.first(), &[&data.train_split], "data_path")?;
         let labels = train.labels();
         let notes = train.check_classes(&labels).at("data_path")?;
         let mut warnings =
@@ -86,7 +87,9 @@ impl ImageSplits {
             Ok(is_usable.then_some(split))
         };
         let valid = match (&data.valid_path, &data.valid_split) {
-            (Some(path), _) => Some(open(path, &[VALID_NAMES, &["test"]].concat(), "valid_path")?),
+            (Some(path), _) => {
+                Some(open(path.first(), &[VALID_NAMES, &["test"]].concat(), "valid_path")?)
+            }
             (None, Some(name)) => Some(
                 train
                     .sibling(&[name])?

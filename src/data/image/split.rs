@@ -44,7 +44,7 @@ enum Origin {
 }
 
 fn open_archive(typed: &str, hub: Hub, field: &str) -> Result<Arc<Archive>, FieldError> {
-    if typed == crate::io::samples::INTRO_SAMPLE {
+    if crate::io::samples::text_files(typed).is_some() {
         return Err(msg!("sample-other-task", sample = crate::io::samples::SHAPES_SAMPLE))
             .at(field);
     }

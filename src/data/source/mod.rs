@@ -12,7 +12,7 @@ use crate::io::files::absolute;
 use crate::io::hub::{Hub, OnProgress};
 use crate::io::samples::INTRO_SAMPLE;
 use crate::msg;
-use crate::params::{Data, Params, ReaderVersion};
+use crate::params::{Data, DataSource, Params, ReaderVersion};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::stage::{self, Input};
@@ -51,9 +51,10 @@ fn open(typed: &str, hub: Hub, field: &str) -> Result<Arc<Archive>, FieldError> 
 }
 
 impl Sources {
+    /// Opens the splits of a job that has one training source. Of its validation sets, it opens the first.
     pub fn of_job(params: &Params) -> Result<Sources, FieldError> {
         let data = &params.data;
-        let archive = open(&data.data_path, params.job.hub, "data_path")?;
+        let archive = open(data.data_path.first(), params.job.hub, "data_path")?;
         let mut train =
             Source::of_archive(&archive, &[&data.train_split], "data_path", data.reader_version)?;
         let valid = match (Sources::given_valid(params)?, &data.valid_split) {
@@ -84,37 +85,33 @@ impl Sources {
         Ok(Sources { train, valid, test })
     }
 
-    pub fn given_valid(params: &Params) -> Result<Option<Source>, FieldError> {
-        let data = &params.data;
-        let names = [VALID_NAMES, &["test"]].concat();
-        data.valid_path
-            .as_ref()
-            .map(|path| {
-                Source::of_archive(
-                    &open(path, params.job.hub, "valid_path")?,
-                    &names,
-                    "valid_path",
-                    data.reader_version,
-                )
-            })
-            .transpose()
+    fn given_valid(params: &Params) -> Result<Option<Source>, FieldError> {
+        let mut shared = params.clone();
+        shared.data.valid_split = None;
+        let first = params.data.valid_path.iter().flat_map(|paths| paths.sources()).next();
+        let open = |set: DataSource| {
+            Source::for_validation(set.path, &set.apply_to(&shared).at("valid_path")?.0)
+        };
+        first.map(open).transpose()
     }
 
     /// Makes the paths mean the same to a trainer that starts in another folder.
     pub fn anchor(data: &mut Data) {
-        for path in [Some(&mut data.data_path), data.valid_path.as_mut()].into_iter().flatten() {
-            if !path.is_empty() && archive::is_local(path) {
-                *path = absolute(path).display().to_string();
+        let all = [&mut data.data_path].into_iter().chain(&mut data.valid_path);
+        for typed in all.flat_map(|paths| &mut paths.0) {
+            let source = DataSource::new(typed);
+            if archive::is_local(source.path) {
+                *typed = source.moved_to(&absolute(source.path).display().to_string());
             }
         }
     }
 
-    /// Fetches the training files from the Hub, with progress. With a limit on rows, they are left
-    /// until needed.
+    /// Fetches one source's training files from the Hub, with progress. With a limit on rows, they are
+    /// left until needed.
     pub fn download(params: &Params, on_progress: OnProgress) -> Result<(), Message> {
         let data = &params.data;
         // Whatever is wrong with them, reading the data reports.
-        let is_wanted = data.max_train_rows.is_none() && !archive::is_local(&data.data_path);
+        let is_wanted = data.max_train_rows.is_none() && !archive::is_local(data.data_path.first());
         let Some(Ok(sources)) = is_wanted.then(|| Sources::of_job(params)) else { return Ok(()) };
         let mut missing = sources.train.files.iter().filter(|file| file.needs_download());
         missing.try_for_each(|file| file.download(on_progress).map(drop))
@@ -186,6 +183,21 @@ impl Source {
     pub fn given(typed: &str, names: &[&str], run: &Params) -> Result<Source, FieldError> {
         let archive = open(typed, run.job.hub, "data_path")?;
         Source::of_archive(&archive, names, "data_path", run.data.reader_version)
+    }
+
+    /// Opens a validation set: the split that `valid_split` names, or else the one with a usual name.
+    pub(in crate::data) fn for_validation(
+        path: &str,
+        params: &Params,
+    ) -> Result<Source, FieldError> {
+        let usual = [VALID_NAMES, &["test"]].concat();
+        let names = params.data.valid_split.as_deref().map_or(usual, |name| vec![name]);
+        let archive = open(path, params.job.hub, "valid_path")?;
+        Source::of_archive(&archive, &names, "valid_path", params.data.reader_version)
+    }
+
+    pub fn archive_name(&self) -> &str {
+        &self.archive.name
     }
 
     pub fn is_whole_file(&self) -> bool {

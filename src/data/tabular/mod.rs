@@ -48,6 +48,7 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Table, FieldError> {
         let params @ Params { data, evaluation, .. } = self.params;
+        super::refuse_mixture(params)?;
         let sources = Sources::labelled(params)?;
         let mut builder = schema::SchemaBuilder::default();
         let mut warnings = Vec::new();

@@ -1,8 +1,11 @@
 //! Builds a split from tokenized rows, and counts those that were truncated or skipped.
 
+use std::sync::Arc;
+
 use super::TextSplit;
+use super::split::Origin;
 use crate::data::tokenize::{RemarkCounts, Tokenized};
-use crate::data::{Place, Row, Source};
+use crate::data::{Member, Place, Row};
 use crate::msg;
 use crate::params::{Params, RowKind};
 use crate::util::i18n::Message;
@@ -69,17 +72,17 @@ pub fn fit(whole: Tokenized, params: &Params, vocab: i64) -> Result<Tokenized, M
 }
 
 impl<'a> SplitBuilder<'a> {
-    pub fn new(source: Source, params: &'a Params, vocab: i64, start_ids: &'a [u32]) -> Self {
+    pub fn new(member: &'a Arc<Member>, vocab: i64, start_ids: &'a [u32]) -> Self {
         let split = TextSplit {
             rows: Vec::new(),
             unchecked: 0,
             longest_unchecked: Vec::new(),
-            source,
+            members: vec![Arc::clone(member)],
             origins: Vec::new(),
         };
         SplitBuilder {
             split,
-            params,
+            params: &member.params,
             vocab,
             start_ids,
             unfinished: Vec::new(),
@@ -172,14 +175,14 @@ impl<'a> SplitBuilder<'a> {
 
     fn push(&mut self, origin: usize, row: Tokenized) {
         self.split.rows.push(row);
-        self.split.origins.push(origin);
+        self.split.origins.push(Origin { member: 0, index: origin as u32 });
     }
 
     /// Returns the split, with warnings for the user. `unread` is the ratio of the rows that looked
     /// sound but were not tokenized to those that were.
     pub fn finish(mut self, unread: f64) -> Result<(TextSplit, Vec<Message>), Message> {
-        self.end_row(self.split.origins.last().copied().unwrap_or(0));
-        let path = self.split.source.name();
+        self.end_row(self.split.origins.last().map_or(0, |origin| origin.index as usize));
+        let path = self.split.members[0].source.name();
         if self.split.rows.is_empty() {
             return Err(match self.first_skips.into_iter().next() {
                 Some(first) => {
@@ -197,13 +200,12 @@ impl<'a> SplitBuilder<'a> {
         if self.truncated > 0 {
             notes.push(msg!(
                 "data-rows-truncated",
-                path = path,
+                path = &path,
                 count = self.truncated,
                 limit = self.params.data.max_length
             ));
         }
-        let in_split =
-            |reason| msg!("data-in-file", path = self.split.source.name(), reason = reason);
+        let in_split = |reason| msg!("data-in-file", path = &path, reason = reason);
         notes.extend(self.remarks.warnings().into_iter().map(in_split));
         Ok((self.split, notes))
     }

@@ -1,14 +1,18 @@
 //! Holds the tokenized rows of one split, such as the training split.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::data::text::Lengths;
 use crate::data::tokenize::{Tokenized, Truth};
-use crate::data::{Dataset, Example, Source};
+use crate::data::{Dataset, Example, Member};
 use crate::io::files;
 use crate::msg;
-use crate::params::Params;
+
 use crate::util::error::{AtField, FieldError};
 use crate::util::random;
 
@@ -18,9 +22,16 @@ pub struct TextSplit {
     pub unchecked: usize,
     /// The lengths in tokens of the longest unchecked rows.
     pub(super) longest_unchecked: Vec<usize>,
-    pub(super) source: Source,
-    /// Each row's index in its file.
-    pub(super) origins: Vec<usize>,
+    /// The sources that the rows come from.
+    pub(super) members: Vec<Arc<Member>>,
+    pub(super) origins: Vec<Origin>,
+}
+
+/// A row's source, and its index among that source's rows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Origin {
+    pub member: u32,
+    pub index: u32,
 }
 
 impl TextSplit {
@@ -34,11 +45,64 @@ impl TextSplit {
         Lengths::new(self.count(), mean, known.chain(self.longest_unchecked.iter().copied()))
     }
 
-    /// Reads the first row's text again.
-    pub fn first_example(&self, params: &Params) -> Result<Example, FieldError> {
-        let row = Dataset::open(&self.source, params)?.examples.nth(self.origins[0]);
-        let row = row.unwrap_or_else(|| Err(msg!("data-empty", path = self.source.name())));
-        row.and_then(|row| row.content).at(self.source.field)
+    /// Returns the name of each source with the range of its rows.
+    pub fn sets(&self) -> Vec<(String, Range<usize>)> {
+        let mut end = 0;
+        let origins = &self.origins[..self.rows.len()];
+        let set = |own: &[Origin]| {
+            end += own.len();
+            (self.members[own[0].member as usize].name.clone(), end - own.len()..end)
+        };
+        origins.chunk_by(|a, b| a.member == b.member).map(set).collect()
+    }
+
+    /// Reads the text of these rows again. They must all be of one source.
+    pub fn examples(&self, rows: Range<usize>) -> Result<Vec<Example>, FieldError> {
+        let origins = &self.origins[rows];
+        let Member { source, params, .. } = &*self.members[origins[0].member as usize];
+        let mut found = BTreeMap::from_iter(origins.iter().map(|origin| (origin.index, None)));
+        let last = found.keys().last().copied().unwrap_or_default();
+        for (index, row) in (0..=last).zip(Dataset::open(source, params)?.examples) {
+            let row = row.at(source.field)?;
+            found.entry(index).and_modify(|example| *example = row.content.ok());
+        }
+        let examples: Option<_> =
+            origins.iter().map(|origin| found[&origin.index].clone()).collect();
+        examples.ok_or_else(|| msg!("data-empty", path = source.name())).at(source.field)
+    }
+
+    /// Appends another split's rows.
+    pub fn joined(mut self, mut other: TextSplit) -> TextSplit {
+        let earlier = self.members.len() as u32;
+        let moved = |origin: &Origin| Origin { member: origin.member + earlier, ..*origin };
+        self.origins.extend(other.origins.iter().map(moved));
+        self.members.append(&mut other.members);
+        self.rows.append(&mut other.rows);
+        self.longest_unchecked.append(&mut other.longest_unchecked);
+        self.unchecked += other.unchecked;
+        self
+    }
+
+    pub(super) fn truncate(&mut self, count: usize) {
+        self.rows.truncate(count);
+        self.origins.truncate(count);
+    }
+
+    /// Brings the split to `count` rows. It repeats all of them as often as they fit, and fills the rest
+    /// with a seeded sample in the files' order. Rows beyond the first `max_kept` are only counted.
+    pub(super) fn resample(&mut self, count: usize, max_kept: usize, seed: u32) {
+        let known = self.rows.len();
+        let kept = count.min(max_kept.max(known));
+        let mut all = Vec::from_iter(0..known);
+        let mut drawn = random::permutation(known, random::stream(seed.into(), "resample", 0));
+        drawn.truncate(kept % known);
+        for order in [&mut all, &mut drawn] {
+            order.sort_by_key(|&at| self.origins[at]);
+        }
+        let order = Vec::from_iter(all.repeat(kept / known).into_iter().chain(drawn));
+        self.rows = order.iter().map(|&at| self.rows[at].clone()).collect();
+        self.origins = order.iter().map(|&at| self.origins[at]).collect();
+        self.unchecked = count - kept;
     }
 
     /// Moves a seeded random sample of rows into a validation split.
@@ -57,7 +121,7 @@ impl TextSplit {
             rows,
             unchecked: count - drawn,
             longest_unchecked: Vec::new(),
-            source: self.source.clone(),
+            members: self.members.clone(),
             origins,
         })
     }

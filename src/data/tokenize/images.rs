@@ -39,8 +39,14 @@ impl ChatTokenizer {
     }
 
     /// Returns the tokens that ask the model for the next reply in a chat about these images.
-    pub fn encode_image_prompt(&self, chat: Chat, files: &[Entry]) -> Result<Tokenized, Message> {
-        let ids = self.encode_prompt(&self.with_image_marks(chat, files.len())?)?;
+    pub fn encode_image_prompt(
+        &self,
+        chat: Chat,
+        files: &[Entry],
+        variables: &crate::params::Values,
+    ) -> Result<Tokenized, Message> {
+        let ids =
+            self.ids(&self.render_prompt(&self.with_image_marks(chat, files.len())?, variables)?)?;
         self.expand_images(Tokenized::new(ids, []), measure(files)?)
     }
 

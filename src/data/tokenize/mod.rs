@@ -10,6 +10,8 @@ mod marks;
 mod masks;
 mod remarks;
 mod replies;
+pub mod reply_format;
+mod special_text;
 mod template;
 mod tokenized;
 
@@ -24,7 +26,7 @@ use crate::data::{Chat, Example, Role, Turn};
 use crate::model::vision::ImageProcessor;
 use crate::model::{BaseModel, HeadRows, ModelSource};
 use crate::msg;
-use crate::params::{Objective, Params, ReaderVersion, Tuner};
+use crate::params::{Objective, Params, ReaderVersion, Values};
 use crate::util::error::{AtField, FieldError};
 use crate::util::i18n::Message;
 use crate::util::stage::{self, Input};
@@ -51,6 +53,9 @@ pub struct ChatTokenizer {
     images: Option<(u32, ImageProcessor)>,
     template: ChatTemplate,
     call_frame: OnceLock<replies::CallFrame>,
+    reply_format: OnceLock<reply_format::ReplyFormat>,
+    /// This matches the text of any special token.
+    special_pattern: OnceLock<regex::Regex>,
     special_ids: HashSet<u32>,
     end_of_text: u32,
     stop_ids: Vec<u32>,
@@ -95,7 +100,7 @@ impl ChatTokenizer {
         let data = &params.data;
         // An adapter leaves the output head alone, so it can only bring out a token that the head
         // already knows.
-        let is_head_frozen = params.tuning.tuner == Tuner::Lora && task.writes_text();
+        let is_head_frozen = params.tuning.freezes_head() && task.writes_text();
         let head = is_head_frozen.then(|| HeadRows::read(base, &special)).flatten();
         let is_untrained = |id: u32| head.as_ref().is_some_and(|head| head.is_untrained(id));
         let end_of_text = if base.config.is_encoder() {
@@ -124,6 +129,8 @@ impl ChatTokenizer {
         let mut tokenizer = ChatTokenizer {
             template: plain.at("system_prompt")?,
             call_frame: OnceLock::new(),
+            reply_format: OnceLock::new(),
+            special_pattern: OnceLock::new(),
             special_ids: special.iter().copied().chain([end_of_text]).collect(),
             fallback: None,
             source,
@@ -183,7 +190,7 @@ impl ChatTokenizer {
         let end_of_turn = self.find_end_of_turn()?;
         // Base models often ship their chat sibling's template. Their makers then do not list its
         // token as a stop.
-        let is_head_frozen = params.tuning.tuner == Tuner::Lora && params.job.task.writes_text();
+        let is_head_frozen = params.tuning.freezes_head() && params.job.task.writes_text();
         let is_foreign = !is_given && is_head_frozen && !self.stop_ids.contains(&end_of_turn);
         if is_foreign || is_untrained(end_of_turn) {
             self.template = plain;
@@ -247,9 +254,16 @@ impl ChatTokenizer {
         self.ids(&self.template.render(&chat.turns, &chat.tools, true)?)
     }
 
-    /// Returns the text that [`Self::encode_prompt`] would tokenize.
-    pub fn render_prompt(&self, turns: &[Turn]) -> Result<String, Message> {
-        self.template.render(turns, &[], true)
+    /// Returns the text that [`Self::encode_prompt`] would tokenize, if the template had no further `variables`.
+    pub fn render_prompt(&self, chat: &Chat, variables: &Values) -> Result<String, Message> {
+        self.template.render_with(&chat.turns, &chat.tools, true, variables)
+    }
+
+    pub fn reply_format(&self) -> &reply_format::ReplyFormat {
+        self.reply_format.get_or_init(|| match self.shaping.task.is_chat() {
+            true => reply_format::ReplyFormat::of(&self.template, &self.stop_tokens()),
+            false => reply_format::ReplyFormat::default(),
+        })
     }
 
     /// Returns `tokenizer.json` as it is applied.

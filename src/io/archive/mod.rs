@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::io::allowed_paths;
 use crate::io::files::{absolute, unreadable};
 use crate::io::hub::{DatasetPath, Hub, Repo};
-use crate::io::samples::{INTRO_FILES, INTRO_SAMPLE, SHAPES_SAMPLE, shapes};
+use crate::io::samples::{SHAPES_SAMPLE, shapes, text_files};
 use crate::msg;
 use crate::util::i18n::Message;
 use crate::util::limits::limits;
@@ -88,7 +88,7 @@ fn too_many_entries(name: &str) -> Message {
 
 /// Whether `typed` is a path on this machine, whether or not anything is there.
 pub fn is_local(typed: &str) -> bool {
-    ![INTRO_SAMPLE, SHAPES_SAMPLE].contains(&typed) && DatasetPath::parse(typed).is_none()
+    typed != SHAPES_SAMPLE && text_files(typed).is_none() && DatasetPath::parse(typed).is_none()
 }
 
 impl Archive {
@@ -96,10 +96,10 @@ impl Archive {
     pub fn find(typed: &str, hub: Hub) -> Result<Archive, Message> {
         let path = absolute(typed);
         let name = path.file_name().unwrap_or_default().display().to_string();
-        if typed == INTRO_SAMPLE {
+        if let Some(files) = text_files(typed) {
             let entry =
                 |&(name, text): &(&str, &'static str)| Entry::new(name, Storage::BuiltIn(text));
-            Ok(Archive::of(typed, INTRO_FILES.iter().map(entry).collect()))
+            Ok(Archive::of(typed, files.iter().map(entry).collect()))
         } else if typed == SHAPES_SAMPLE {
             let entry = |(name, number): (String, u64)| Entry::new(name, Storage::Shape(number));
             Ok(Archive::of(typed, shapes::files().map(entry).collect()))

@@ -22,7 +22,6 @@ const SAME: &[(&str, &str)] = &[
     ("pref_beta", "dpo_beta"),
     ("quantization_type", "bnb_4bit_quant_type"),
     ("double_quantization", "bnb_4bit_use_double_quant"),
-    ("use_swanlab", "use_swanlab"),
 ];
 
 const TUNER: TunerKeys =

@@ -33,12 +33,8 @@ const OPTIMIZERS: &[(&str, &str)] = &[
 ];
 
 /// Each value of `report_to` switches on the parameter beside it.
-const TRACKERS: &[(&str, &str)] = &[
-    ("tensorboard", "tensorboard"),
-    ("wandb", "use_wandb"),
-    ("mlflow", "use_mlflow"),
-    ("swanlab", "use_swanlab"),
-];
+const TRACKERS: &[(&str, &str)] =
+    &[("tensorboard", "tensorboard"), ("wandb", "use_wandb"), ("mlflow", "use_mlflow")];
 
 /// This is transformers' default for the steps between logs, checkpoints and validations.
 const USUAL_INTERVAL: f64 = 500.0;
@@ -222,7 +218,7 @@ pub fn trackers(job: &mut Translation, usual: &str) {
             None => job.remark(IDLE, &format!("report_to={name}")),
         }
     }
-    job.copy(&[("swanlab_project", "project_name")]);
+
     if let Some(project) = job.variables.remove("WANDB_PROJECT") {
         job.carry("WANDB_PROJECT", "project_name", project);
     }

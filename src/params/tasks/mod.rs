@@ -168,6 +168,11 @@ impl Task {
         }
     }
 
+    /// Whether its result replies to a chat, so that its replies can be scored against the data's.
+    pub fn writes_replies(self) -> bool {
+        self.writes_text() && self.is_chat()
+    }
+
     /// Whether its only loss is that of predicting the next token.
     pub fn is_causal(self) -> bool {
         self.spec().objective == Objective::NextToken

@@ -122,7 +122,7 @@ impl TextPlan {
         let logits =
             if task.writes_text() || objective == Objective::Seq2seq { vocab } else { 0.0 };
         let head_gradient =
-            if params.tuning.tuner == Tuner::Full { 2.0 * FLOAT * vocab * hidden } else { 0.0 };
+            if params.tuning.freezes_head() { 0.0 } else { 2.0 * FLOAT * vocab * hidden };
         // A CPU with bf16 packs a 16-bit copy of each gradient. A device that lacks the dtype rounds
         // through such a copy into another float32 one.
         let in_cpu_bf16 = budget.dtypes.is_cpu_with_bf16 && dense == Dtype::Bf16;
@@ -241,8 +241,14 @@ fn weights(config: &TextConfig, params: &Params, joined_element: f64) -> Weights
             None => adapter_size(params, path, *inputs as f64, *outputs as f64),
         };
     }
-    let (frozen, trained) =
-        if params.tuning.tuner == Tuner::Full { (0.0, all) } else { (frozen, adapters) };
+    let saved = params.tuning.modules_to_save.iter().flat_map(|_| config.savable_modules());
+    let saved = saved
+        .filter(|(path, _)| params.tuning.saves(path) && !(config.tied_head && path == "lm_head"));
+    let saved = saved.map(|(_, elements)| elements as f64).sum::<f64>();
+    let (frozen, trained) = match params.tuning.tuner {
+        Tuner::Full => (0.0, all),
+        Tuner::Lora => (frozen - stored * saved, adapters + saved),
+    };
     Weights {
         bytes: frozen
             + trained * bytes_per_trained(params)

@@ -11,7 +11,7 @@ use crate::model::low_bit::Layout;
 use crate::model::stored_quantization::StoredQuantization;
 use crate::model::{Adapter, LinearWeight};
 use crate::msg;
-use crate::params::{Objective, Params, QuantMethod, Tuner, covers_module, entries};
+use crate::params::{Objective, Params, QuantMethod, Quantization, Tuner, covers_module, entries};
 use crate::protocol::typed;
 use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
@@ -29,9 +29,13 @@ pub fn to_adapter(
     if let Some(other) = adapter.base_model().filter(|&other| other != base) {
         diagnostics.warn("init_from", msg!("adapter-other-base", model = other));
     }
-    let Some(Params { quantization: then, .. }) = inherit::trained_with(&adapter.folder) else {
-        return;
-    };
+    if let Some(earlier) = inherit::trained_with(&adapter.folder) {
+        to_earlier_format(params, &earlier.quantization, diagnostics);
+    }
+}
+
+/// Warns if the job's base is not in the format that its adapter was trained on.
+pub fn to_earlier_format(params: &Params, then: &Quantization, diagnostics: &mut Diagnostics) {
     let now = &params.quantization;
     if params.calibrated_format().is_some() {
         if let Some(method) = then.quant_method {
@@ -40,7 +44,7 @@ pub fn to_adapter(
                 .warn("init_from", msg!("adapter-base-requantized", method = method, bits = bits));
         }
     } else if (then.quant_method, then.quant_bits) != (now.quant_method, now.quant_bits) {
-        let [then, now] = [&then, now].map(|own| match own.quant_method {
+        let [then, now] = [then, now].map(|own| match own.quant_method {
             Some(method) => {
                 msg!("format-in-bits", method = typed(method), bits = u32::from(own.quant_bits))
             }
@@ -51,6 +55,7 @@ pub fn to_adapter(
 }
 
 pub fn to_model(params: &mut Params, base: &BaseModel, diagnostics: &mut Diagnostics) {
+    super::saved_modules::check(params, &base.config, diagnostics);
     let mut paths = base.config.linear_paths();
     let experts =
         Vec::from_iter(base.config.linears().into_iter().filter(|own| own.expert.is_some()));

@@ -7,16 +7,24 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::pending::PendingStart;
 use crate::io::allowed_paths::admit;
 use crate::model::{Adapter, MANIFEST, result_folder};
 use crate::msg;
 use crate::params::{Field, Params, Request, fields, plain};
 use crate::protocol::{RunFolder, read_versioned, typed};
-use crate::util::error::Diagnostics;
+use crate::util::error::{AtField, Diagnostics};
 use crate::util::i18n::list;
 
-const LORA_SETTINGS: [&str; 6] =
-    ["tuner", "lora_rank", "lora_alpha", "target_modules", "use_rslora", "use_dora"];
+pub(super) const LORA_SETTINGS: [&str; 7] = [
+    "tuner",
+    "modules_to_save",
+    "lora_rank",
+    "lora_alpha",
+    "target_modules",
+    "use_rslora",
+    "use_dora",
+];
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -34,29 +42,44 @@ pub(super) fn trained_with(folder: &Path) -> Option<Params> {
     read_versioned(&folder.join(MANIFEST)).ok()?.map(|Manifest { params }| params)
 }
 
-/// Resolves a request, with what it inherits from the result that `init_from` names.
-pub(super) fn resolve(request: Request) -> (Params, Diagnostics) {
-    match request.given("init_from").map(|path| result_folder(&plain(&path))) {
-        Some(Ok(folder)) => from_result(request, &folder).resolve(),
-        // The checks stop at a missing model, and so would never say why none was inherited.
-        Some(Err(cause)) if request.given("model").is_none() => {
-            let (params, mut diagnostics) = request.resolve();
-            diagnostics.error(&cause.field, cause.message);
-            (params, diagnostics)
+/// Resolves a request, with what it inherits from the model that `init_from` names. If that model is yet
+/// to be made, it returns what is known of it.
+pub(super) fn resolve(request: Request) -> (Params, Diagnostics, Option<PendingStart>) {
+    let Some(typed) = request.given("init_from").map(|path| plain(&path)) else {
+        let (params, diagnostics) = request.resolve();
+        return (params, diagnostics, None);
+    };
+    let (request, pending, cause) = match PendingStart::of(&request, &typed).at("init_from") {
+        Ok(Some(pending)) => {
+            let earlier = &pending.earlier;
+            (from_earlier(request, earlier, earlier.leaves_adapter()), Some(pending), None)
         }
-        _ => request.resolve(),
-    }
+        Ok(None) => match result_folder(&typed) {
+            Ok(folder) => (from_result(request, &folder), None, None),
+            // The checks stop at a missing model, and so would never say why none was inherited.
+            Err(cause) if request.given("model").is_none() => (request, None, Some(cause)),
+            Err(_) => (request, None, None),
+        },
+        Err(cause) => (request, None, Some(cause)),
+    };
+    let (params, mut diagnostics) = request.resolve();
+    cause.into_iter().for_each(|cause| diagnostics.error(&cause.field, cause.message));
+    (params, diagnostics, pending)
 }
 
 /// Inherits from the result in `folder`, and warns of each value that this changes. Any fault in
 /// that result is left for the checks.
-fn from_result(mut request: Request, folder: &Path) -> Request {
+fn from_result(request: Request, folder: &Path) -> Request {
     let Ok(adapter) = Adapter::open(folder) else { return request };
     let Some(earlier) = trained_with(folder) else { return request };
-    if adapter.is_none() {
-        return from_whole_model(request, &earlier);
+    from_earlier(request, &earlier, adapter.is_some())
+}
+
+fn from_earlier(mut request: Request, earlier: &Params, is_adapter: bool) -> Request {
+    if !is_adapter {
+        return from_whole_model(request, earlier);
     }
-    let changes = from_job(&mut request, &earlier);
+    let changes = from_job(&mut request, earlier);
     match changes.is_empty() {
         true => request,
         false => request.with_warning("init_from", msg!("init-inherits", settings = list(changes))),

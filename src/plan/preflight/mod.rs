@@ -3,6 +3,8 @@
 mod estimate;
 mod fit;
 pub mod inherit;
+mod pending;
+mod saved_modules;
 mod site;
 mod suggestions;
 mod table;
@@ -13,9 +15,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::replies::ReplyCase;
 use crate::data::text::{Corpus, Reader};
 use crate::data::tokenize::{LlamaCppTokenizer, Tokenized, TokenizerGroup};
-use crate::data::{Dataset, Sources};
+use crate::data::{Dataset, Mixture, Sources};
 use crate::io::extensions::is_data_file;
 use crate::io::files::absolute;
 use crate::model::BaseModel;
@@ -63,8 +66,10 @@ pub fn check(
     site: Option<&ServerResources>,
     check_cancelled: CancelCheck,
 ) -> Result<Checked, Diagnostics> {
-    let (mut params, mut diagnostics) = inherit::resolve(request);
+    let (mut params, mut diagnostics, pending) = inherit::resolve(request);
     anchor_paths(&mut params);
+    // A result that is yet to be made cannot be opened, so the job is checked on that run's base.
+    let unopened = pending.as_ref().map(|pending| pending.set_aside(&mut params, &mut diagnostics));
     let budget = site::place(&mut params, site, &mut diagnostics);
     let check_task = match params.job.task.spec().modality {
         Modality::Text => check_text,
@@ -76,6 +81,9 @@ pub fn check(
     let Some(DataSize { train_rows, valid_rows, workload }) = measured else {
         return Err(diagnostics);
     };
+    if let Some(unopened) = unopened {
+        unopened.restore(&mut params);
+    }
     warn_of_unused_params(&params, params.total_steps(train_rows), &mut diagnostics);
     let estimate = budget.map(|budget| Estimate::new(&workload, &params, budget, train_rows));
     diagnostics.warnings.extend(
@@ -121,8 +129,9 @@ fn check_text(
         diagnostics.keep(tensor_index::check(base).at("model"));
     }
     let teacher = diagnostics.keep(TeacherModel::open(params)).flatten();
-    let Corpus { train, valid, warnings, .. } =
-        read_data(params, base.as_ref(), teacher.as_ref(), diagnostics, check_cancelled)?;
+    let corpus = read_data(params, base.as_ref(), teacher.as_ref(), diagnostics, check_cancelled)?;
+    diagnostics.keep(check_reply_metrics(params, &corpus));
+    let Corpus { train, valid, warnings, .. } = corpus;
     diagnostics.warnings.extend(warnings);
     let compares_rows = |row: &Tokenized| row.sequences().len() == 2 && row.classes().is_empty();
     if params.job.task.spec().objective == Objective::Embedding
@@ -143,6 +152,17 @@ fn check_text(
         valid_rows: valid.map_or(0, |part| part.count()),
         workload,
     })
+}
+
+/// Refuses metrics on generated replies for which the job has no rows.
+fn check_reply_metrics(params: &Params, corpus: &Corpus) -> Result<(), FieldError> {
+    let metrics = params.evaluation.reply_metrics();
+    let splits = Vec::from_iter(corpus.valid.iter().chain(corpus.other_scored_split(params)));
+    if splits.is_empty() && !metrics.is_empty() {
+        return Err(msg!("metric-needs-validation")).at("eval_metrics");
+    }
+    let rows = params.evaluation.eval_metrics_rows as usize;
+    splits.into_iter().try_for_each(|split| ReplyCase::of_split(split, &metrics, rows).map(drop))
 }
 
 /// Makes the paths mean the same to a trainer that starts in another folder.
@@ -173,14 +193,15 @@ fn read_data(
     let tokenizer = base.and_then(|base| {
         diagnostics.keep(TokenizerGroup::new(base, params).and_then(|mut group| group.for_job()))
     });
-    diagnostics.keep(Sources::given_valid(params));
+    diagnostics.keep(Mixture::given_valid(params));
     if diagnostics.has_error("data_path") {
         return None;
     }
     let (Some(base), Some((encoder, notes))) = (base, tokenizer) else {
-        diagnostics.keep(
-            Sources::of_job(params).and_then(|sources| Dataset::open(&sources.train, params)),
-        );
+        for own in diagnostics.keep(Mixture::of_job(params)).into_iter().flat_map(|all| all.sources)
+        {
+            diagnostics.keep(Dataset::open(&own.train.source, &own.train.params));
+        }
         return None;
     };
     diagnostics.warnings.extend(notes);
@@ -211,7 +232,10 @@ fn read_data(
 fn warn_of_unused_params(params: &Params, steps: u64, diagnostics: &mut Diagnostics) {
     let data = &params.data;
     let usual = Data::default();
-    let in_folder = !Path::new(&data.data_path).is_file() || !is_data_file(&data.data_path);
+    let in_folder = data
+        .data_path
+        .sources()
+        .any(|own| !Path::new(own.path).is_file() || !is_data_file(own.path));
     let is_local =
         |name: &str| Path::new(name).is_absolute() || crate::params::model_names::is_built_in(name);
     let tokenizer = params.tokenizer.tokenizer.as_ref().unwrap_or(&params.job.model);
@@ -263,5 +287,19 @@ fn warn_of_unused_params(params: &Params, steps: u64, diagnostics: &mut Diagnost
         && let Err(reason) = crate::io::wandb_login::api_key()
     {
         diagnostics.warn("use_wandb", reason);
+    }
+    if params.logging.use_mlflow
+        && let Err(reason) = crate::io::mlflow_login::login()
+    {
+        diagnostics.warn("use_mlflow", reason);
+    }
+    if !params.logging.use_wandb
+        && !params.logging.use_mlflow
+        && params.logging.project_name != crate::params::Logging::default().project_name
+    {
+        diagnostics.warn(
+            "project_name",
+            msg!("param-idle", name = "project_name", reason = msg!("idle-without-tracker")),
+        );
     }
 }

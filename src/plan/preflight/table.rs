@@ -29,6 +29,8 @@ pub(super) fn check(
             params.data.shuffle = false;
             params.training.lr_scheduler = Scheduler::Constant;
             params.training.warmup_ratio = 0.0;
+            params.training.warmup_steps = None;
+            params.training.epochs = params.training.epochs.ceil();
         }
         MLP if settings.quant_bits > 0 && !settings.is_slb() => {
             diagnostics.error("quant_method", msg!("mlp-needs-slb"))

@@ -1,6 +1,6 @@
 //! Guesses the task and lists the columns of data for which neither is known yet.
 
-use crate::data::{Dataset, Example, Opened, Sources};
+use crate::data::{Dataset, Example, Opened, Sources, job_for_each_source};
 use crate::io::archive::Archive;
 use crate::io::extensions::is_image_file;
 use crate::params::columns::Layout;
@@ -9,9 +9,15 @@ use crate::params::{Data, Objective, Params, RowKind, Task};
 
 const ROWS_TRIED: usize = 20;
 
+/// Returns the job with its first source alone.
+fn first_source(params: &Params) -> Params {
+    job_for_each_source(params).map_or_else(|_| params.clone(), |mut all| all.remove(0).0)
+}
+
 /// Lists the training data's columns. The list is empty if the data cannot be read, and the preview
 /// says why.
 pub fn columns(params: &Params) -> Vec<String> {
+    let params = &first_source(params);
     let data = Data { valid_path: None, valid_split: None, ..params.data.clone() };
     let opened = Sources::of_job(&Params { data, ..params.clone() })
         .and_then(|sources| Opened::new(&sources.train, params.job.task));
@@ -21,6 +27,7 @@ pub fn columns(params: &Params) -> Vec<String> {
 /// Returns the first task whose columns are there by name, and which can use most of the first
 /// rows.
 pub fn likeliest_task(params: &Params) -> Task {
+    let params = &first_source(params);
     let source = Sources::of_job(params).ok().map(|sources| sources.train);
     let opened = source.as_ref().and_then(|source| Opened::new(source, params.job.task).ok());
     let fits = |&(task, layout): &(Task, &Layout)| {
@@ -50,7 +57,7 @@ pub fn likeliest_task(params: &Params) -> Task {
         return Task::ObjectDetection;
     }
     let has_images = || {
-        Archive::find(&params.data.data_path, params.job.hub)
+        Archive::find(params.data.data_path.first(), params.job.hub)
             .is_ok_and(|archive| archive.files.iter().any(|file| is_image_file(&file.name)))
     };
     layouts_to_guess().into_iter().find(fits).map(|(task, _)| task).unwrap_or_else(|| match &source

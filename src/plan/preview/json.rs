@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Preview, Survey};
+use super::{Preview, Previews, Survey};
 use crate::data::Place;
 use crate::util::i18n::Lang;
 
@@ -14,8 +14,32 @@ fn place(place: &Place) -> Value {
     json
 }
 
-impl Preview {
+impl Previews {
+    /// A single source's preview stands at the top. Several stand under `sources`, below their totals.
     pub fn to_json(&self, lang: Lang) -> Value {
+        let named = |preview: &Preview| {
+            let mut json = preview.to_json(lang);
+            json["name"] = preview.name.as_str().into();
+            json
+        };
+        let mut json = match &self.sources[..] {
+            [only] => only.to_json(lang),
+            all => json!({
+                "rows": all.iter().map(|own| own.taken_rows.unwrap_or(own.train.rows)).sum::<usize>(),
+                "skipped_rows": all.iter().map(|own| own.train.skipped_rows).sum::<usize>(),
+                "warnings": Value::from_iter(all.iter().flat_map(|own| &own.warnings).map(|own| own.render(lang))),
+                "sources": Value::from_iter(all.iter().map(named)),
+            }),
+        };
+        if !self.validation_sets.is_empty() {
+            json["validation_sets"] = self.validation_sets.iter().map(named).collect();
+        }
+        json
+    }
+}
+
+impl Preview {
+    fn to_json(&self, lang: Lang) -> Value {
         let counts = |survey: &Survey, side: usize| {
             let skipped = survey.skipped.iter().map(|(at, reason)| {
                 let mut json = place(at);
@@ -40,6 +64,9 @@ impl Preview {
             json
         };
         let mut json = counts(&self.train, 0);
+        if let Some(rows) = self.taken_rows {
+            json["taken_rows"] = rows.into();
+        }
         json["columns"] = self.mapping.columns.iter().cloned().collect();
         if let Some(trainer) = self.mapping.trainer {
             json["trainer"] = json!(trainer);

@@ -7,9 +7,12 @@ mod survey;
 mod tokens;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::data::image::{self, ImageSplit};
-use crate::data::{Dataset, Example, Fields, Mapping, Omissions, Place, Rows, Source, Sources};
+use crate::data::{
+    Dataset, Example, Fields, Mapping, Member, Mixture, Omissions, Place, Row, Rows,
+};
 use crate::msg;
 use crate::params::{Objective, Params, Request};
 use crate::plan::preflight::CancelCheck;
@@ -23,7 +26,18 @@ pub use tokens::{Piece, Tokens, Use, shows_tokens};
 
 pub const EXAMPLES_SHOWN: usize = 20;
 
+/// The preview of each source of a job.
+pub struct Previews {
+    pub sources: Vec<Preview>,
+    /// A job with several validation sets has a preview of each, as if it were trained on.
+    pub validation_sets: Vec<Preview>,
+}
+
 pub struct Preview {
+    /// The source's name, as its metrics have it.
+    pub name: String,
+    /// The job takes this many rows of the source, if it gives a number.
+    pub taken_rows: Option<usize>,
     pub mapping: Mapping,
     pub train: Survey,
     pub valid: Option<Survey>,
@@ -52,6 +66,44 @@ struct Stream {
     rows: Rows<Example>,
 }
 
+impl Previews {
+    pub fn new(
+        params: &Params,
+        depth: Depth,
+        check_cancelled: CancelCheck,
+    ) -> Result<Previews, FieldError> {
+        let mut warnings = Vec::new();
+        let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
+        let task = params.job.task;
+        let survey = |streams, warnings| {
+            Preview::new(
+                streams,
+                Surveyor::new(task, tokenizer.as_ref(), depth, check_cancelled),
+                warnings,
+            )
+        };
+        if !task.reads_tokens() {
+            crate::data::refuse_mixture(params)?;
+        }
+        // Only image classification takes its labels from the names of folders.
+        if task.is_vision() && task.spec().objective == Objective::Classification {
+            let only = survey(open_images(params, depth, &mut warnings)?, warnings)?;
+            return Ok(Previews { sources: vec![only], validation_sets: Vec::new() });
+        }
+        let Mixture { sources, valid } = Mixture::of_job(params)?;
+        let mut of_member = |train: &Member, valid: &[Arc<Member>]| {
+            let mut warnings = std::mem::take(&mut warnings);
+            survey(open_rows(train, valid, depth, &mut warnings)?, warnings)
+        };
+        let sources = sources
+            .iter()
+            .map(|own| of_member(&own.train, &[own.valid.as_slice(), &valid].concat()));
+        let sources = sources.collect::<Result<_, _>>()?;
+        let sets = valid.iter().filter(|_| valid.len() > 1).map(|set| of_member(set, &[]));
+        Ok(Previews { sources, validation_sets: sets.collect::<Result<_, _>>()? })
+    }
+}
+
 impl Preview {
     /// Resolves a request's parameters without requiring a model, since reading rows needs none.
     pub fn resolve(request: Request) -> Result<Params, Diagnostics> {
@@ -62,21 +114,12 @@ impl Preview {
         if diagnostics.errors.is_empty() { Ok(params) } else { Err(diagnostics) }
     }
 
-    pub fn new(
-        params: &Params,
-        depth: Depth,
-        check_cancelled: CancelCheck,
+    fn new(
+        streams: Streams,
+        mut surveyor: Surveyor,
+        mut warnings: Vec<Message>,
     ) -> Result<Preview, FieldError> {
-        let mut warnings = Vec::new();
-        let tokenizer = tokens::Tokenizer::open(params, &mut warnings)?;
-        // Only image classification takes its labels from the names of folders.
-        let has_class_folders = params.job.task.is_vision()
-            && params.job.task.spec().objective == Objective::Classification;
-        let open = if has_class_folders { open_images } else { open_rows };
-        let Streams { mapping, train, valid, omissions } = open(params, depth, &mut warnings)?;
-
-        let mut surveyor =
-            Surveyor::new(params.job.task, tokenizer.as_ref(), depth, check_cancelled);
+        let Streams { name, taken_rows, mapping, train, valid, omissions } = streams;
         // The validation split is the smaller, so its rows are the ones that are remembered.
         let mut duplicates = Duplicates::default();
         let valid = valid.map(|valid| {
@@ -115,6 +158,8 @@ impl Preview {
                 .at("data_path");
         }
         Ok(Preview {
+            name,
+            taken_rows,
             mapping,
             train,
             valid,
@@ -127,6 +172,8 @@ impl Preview {
 }
 
 struct Streams {
+    name: String,
+    taken_rows: Option<usize>,
     mapping: Mapping,
     train: Stream,
     valid: Option<Stream>,
@@ -134,28 +181,63 @@ struct Streams {
     omissions: Vec<Omissions>,
 }
 
+/// Opens one source, with all the validation sets that its rows are compared with as one stream.
 fn open_rows(
-    params: &Params,
+    train: &Member,
+    valid: &[Arc<Member>],
     depth: Depth,
     warnings: &mut Vec<Message>,
 ) -> Result<Streams, FieldError> {
-    let Sources { train, valid, .. } = Sources::of_job(params)?;
     let mut omissions = Vec::new();
-    let mut open = |mut source: Source, limit: Option<u32>| -> Result<_, FieldError> {
+    let mut open = |Member { source, params, .. }: &Member| -> Result<_, FieldError> {
+        let mut source = source.clone();
         let name = source.name();
         let partly_read = (depth == Depth::Quick).then(|| source.skip_downloads().1).flatten();
         let Dataset { mapping, examples } = Dataset::open(&source, params)?;
         for note in mapping.notes.iter().cloned().chain(partly_read) {
             warnings.extend((!warnings.contains(&note)).then_some(note));
         }
-        let rows = Box::new(examples.take(limit.map_or(usize::MAX, |rows| rows as usize)));
-        let stream = Stream { name, field: source.field, encoding: mapping.encoding, rows };
+        let limit = params.data.max_train_rows.map_or(usize::MAX, |rows| rows as usize);
+        let stream = Stream {
+            name,
+            field: source.field,
+            encoding: mapping.encoding,
+            rows: Box::new(examples.take(limit)),
+        };
         omissions.push(mapping.omissions.clone());
         Ok((mapping, stream))
     };
-    let (mapping, train) = open(train, params.data.max_train_rows)?;
-    let valid = valid.map(|valid| open(valid, None)).transpose()?.map(|(_, stream)| stream);
-    Ok(Streams { mapping, train, valid, omissions })
+    let (mapping, own) = open(train)?;
+    let mut sets =
+        valid.iter().map(|set| Ok(open(set)?.1)).collect::<Result<Vec<_>, FieldError>>()?;
+    if sets.len() > 1 {
+        sets = sets.into_iter().map(Stream::with_file_names).collect();
+    }
+    let valid = sets.into_iter().reduce(|first, next| Stream {
+        name: format!("{}, {}", first.name, next.name),
+        rows: Box::new(first.rows.chain(next.rows)),
+        ..first
+    });
+    Ok(Streams {
+        name: train.name.clone(),
+        taken_rows: train.rows,
+        mapping,
+        train: own,
+        valid,
+        omissions,
+    })
+}
+
+impl Stream {
+    /// Makes each row's place name its file, so that it can be told apart in a joined stream.
+    fn with_file_names(self) -> Stream {
+        let name: Arc<str> = self.name.as_str().into();
+        let named = move |mut row: Row<Example>| {
+            row.place.file.get_or_insert_with(|| Arc::clone(&name));
+            row
+        };
+        Stream { rows: Box::new(self.rows.map(move |row| row.map(&named))), ..self }
+    }
 }
 
 /// Streams images in the order that training draws them, so that the first few show several
@@ -193,6 +275,8 @@ fn open_images(
     };
     let train = stream(&splits.train, params.data.max_train_rows);
     Ok(Streams {
+        name: splits.train.name(),
+        taken_rows: None,
         mapping: splits.train.mapping().cloned().unwrap_or_default(),
         train,
         valid: splits.valid.as_ref().map(|split| stream(split, None)),

@@ -2,7 +2,7 @@
 
 use nibble::params::{Params, Request};
 use nibble::plan::preflight::{self, CancelCheck, Checked, ServerResources};
-use nibble::plan::preview::{Depth, Preview};
+use nibble::plan::preview::{Depth, Previews};
 use nibble::util::error::{Diagnostics, FieldError};
 use nibble::util::i18n::Lang;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ impl Operation for Inspect {
 
     fn run(self, check_cancelled: CancelCheck) -> Self::Output {
         let depth = if self.is_quick { Depth::Quick } else { Depth::Whole };
-        let preview = Preview::new(&self.params, depth, check_cancelled)?;
+        let preview = Previews::new(&self.params, depth, check_cancelled)?;
         Ok(to_raw_value(&preview.to_json(self.lang)).expect("every JSON value can be written"))
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use nibble::msg;
-use nibble::params::{self, Field, FieldKind, Request, Values, plain};
+use nibble::params::{self, Field, FieldKind, Request, SWITCHES, Values, plain};
 use nibble::util::i18n::{Lang, Message};
 use serde_json::Value;
 
@@ -102,10 +102,18 @@ fn flag(field: &Field, lang: Lang) -> Arg {
             choices.join("|")
         });
     match field.kind {
+        _ if field.is_repeatable => flag.action(ArgAction::Append),
         FieldKind::Bool => flag.num_args(0..=1).default_missing_value("true"),
         _ if field.multiline => flag.allow_hyphen_values(true),
         _ => flag.allow_negative_numbers(true),
     }
+}
+
+/// Declares one of transformers' switches, which the help leaves out as it does the aliases.
+fn switch(name: &'static str) -> Arg {
+    let dashed = name.replace('_', "-");
+    let flag = Arg::new(name).long(name).aliases((dashed != name).then_some(dashed));
+    flag.hide(true).num_args(0..=1).default_missing_value("true")
 }
 
 impl clap::Args for ParameterFlags {
@@ -116,6 +124,7 @@ impl clap::Args for ParameterFlags {
         command
             .arg(update.help("Overrides the file and the flags"))
             .args(params::fields().iter().map(|field| flag(field, lang)))
+            .args(SWITCHES.map(switch))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -125,11 +134,19 @@ impl clap::Args for ParameterFlags {
 
 impl clap::FromArgMatches for ParameterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |field: &Field| {
-            Some((field.name.clone(), matches.get_one::<String>(&field.name)?.as_str().into()))
+        let given = |name: &str| {
+            let mut all = Vec::from_iter(
+                matches.get_many::<String>(name)?.map(|typed| Value::from(&**typed)),
+            );
+            Some((name.to_owned(), if all.len() == 1 { all.remove(0) } else { all.into() }))
         };
         Ok(ParameterFlags {
-            given: params::fields().iter().filter_map(given).collect(),
+            given: params::fields()
+                .iter()
+                .map(|field| &*field.name)
+                .chain(SWITCHES)
+                .filter_map(given)
+                .collect(),
             updates: matches.get_many("update").into_iter().flatten().cloned().collect(),
         })
     }

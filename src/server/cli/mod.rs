@@ -2,9 +2,11 @@
 //! standard error.
 
 mod checks;
+mod client;
 mod doctor;
 mod fetch;
 mod flags;
+mod import;
 mod inspect;
 mod progress;
 mod query;
@@ -58,19 +60,18 @@ enum Command {
         #[command(flatten)]
         flags: ParameterFlags,
     },
-    /// Scores a finished run on some data, and prints the metrics as JSON
-    Eval {
-        #[command(flatten)]
-        input: Input,
-        /// Scores this split, where the data has splits [default: test, or else validation]
-        #[arg(long)]
-        split: Option<String>,
-    },
+    /// Scores a run or an untrained model on some data, and prints the metrics as JSON
+    Eval(query::EvalArguments),
     /// Answers each row of a file, or classifies each image of a folder or a zip, and prints JSON
     /// Lines
     Predict {
         #[command(flatten)]
-        input: Input,
+        model: query::Model,
+        #[arg(long, alias = "data_path", value_name = "PATH")]
+        data_path: String,
+        /// Runs on auto, cpu, cuda or cuda:N
+        #[arg(long, default_value = "auto")]
+        device: String,
         /// Limits the length of a language model's answer
         #[arg(
             long,
@@ -80,16 +81,20 @@ enum Command {
         )]
         max_new_tokens: u32,
     },
-    /// Writes a finished run in a form that other tools load, with a model card
+    /// Writes a run in a form that other tools load, with a model card
     Export {
-        /// Reads this run folder or packed export
-        run: String,
+        #[command(flatten)]
+        model: query::Model,
         #[command(flatten)]
         request: ExportRequest,
         /// Writes to this new folder, or for gguf, onnx and an SLB run's packed to this file
         #[arg(long, value_name = "PATH")]
         output: String,
     },
+    /// Translates a job of LLaMA-Factory, ms-swift or AutoTrain, and prints its parameters as JSON
+    Import(import::Arguments),
+    #[command(flatten)]
+    Client(client::Command),
     /// Downloads a model or a dataset into its hub's cache, so that a job needs no network for it
     Fetch(Wanted),
     /// Looks at data without training on it
@@ -154,22 +159,12 @@ impl DataDir {
     }
 }
 
-#[derive(clap::Args)]
-struct Input {
-    /// Reads this run folder, or its packed, merged or bnb export
-    run: String,
-    #[arg(long, alias = "data_path", value_name = "PATH")]
-    data_path: String,
-    /// Runs on auto, cpu, cuda or cuda:N
-    #[arg(long, default_value = "auto")]
-    device: String,
-}
-
 #[derive(Subcommand)]
 enum DataCommand {
     /// Prints the rows as the task will see them, as JSON. With --model, it prints their tokens too
     Inspect {
-        path: String,
+        #[arg(required = true)]
+        path: Vec<String>,
         #[command(flatten)]
         flags: ParameterFlags,
     },
@@ -184,8 +179,9 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Command> {
     let typed: Vec<_> = std::env::args_os().map(flags::expand_short_form).collect();
-    let takes_parameters =
-        typed.get(1).is_some_and(|command| command == "train" || command == "data");
+    let takes_parameters = typed
+        .get(1)
+        .is_some_and(|command| command == "train" || command == "data" || command == "submit");
     let Arguments { command, limits } = Arguments::try_parse_from(typed).map_err(|error| {
         match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
             Some(flag)
@@ -223,19 +219,22 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
         Command::Train { job, output_dir, flags } => {
             train::run(job.as_deref(), &absolute(&output_dir), flags, lang)
         }
-        Command::Eval { input: Input { run, data_path, device }, split } => {
-            query::run(&run, &device, Action::Evaluate { data_path, split }, lang)
+        Command::Eval(arguments) => query::evaluate(arguments, lang).map(|()| 0),
+        Command::Predict { model, data_path, device, max_new_tokens } => {
+            query::run(&model.query(&device, Action::Predict { data_path, max_new_tokens })?, lang)
+                .map(|()| 0)
         }
-        Command::Predict { input: Input { run, data_path, device }, max_new_tokens } => {
-            query::run(&run, &device, Action::Predict { data_path, max_new_tokens }, lang)
-        }
-        Command::Export { run, request, output } => {
-            query::run(&run, "cpu", Action::Export { request, output: absolute(&output) }, lang)
-        }
+        Command::Export { model, request, output } => query::run(
+            &model.query("cpu", Action::Export { request, output: absolute(&output) })?,
+            lang,
+        )
+        .map(|()| 0),
         Command::Data(DataCommand::Inspect { path, flags }) => {
-            inspect::run(&path, flags, lang).map(|()| 0)
+            inspect::run(path, flags, lang).map(|()| 0)
         }
         Command::Fetch(wanted) => fetch::run(&wanted, lang).map(|()| 0),
+        Command::Import(arguments) => import::run(&arguments, lang).map(|()| 0),
+        Command::Client(command) => client::run(command, lang).map(|()| 0),
         Command::Doctor => doctor::run(lang),
     }
 }
@@ -273,10 +272,14 @@ fn report(error: &anyhow::Error, lang: Lang) -> u8 {
     if kind.is_user_mistake() { exit::USER_MISTAKE } else { 1 }
 }
 
-/// Prints JSON. A reader that closes the pipe early, as `head` does, is not an error.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_text(&serde_json::to_string_pretty(value)?)
+}
+
+/// Prints a line. A reader that closes the pipe early, as `head` does, is not an error.
+fn print_text(text: &str) -> Result<()> {
     use std::io::{ErrorKind, Write};
-    match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
+    match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),
     }

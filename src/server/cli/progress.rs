@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use nibble::msg;
-use nibble::protocol::{Phase, RunState};
+use nibble::protocol::{Phase, Progress, RunState};
 use nibble::util::i18n::{Lang, Message};
 
 use crate::wording;
@@ -45,7 +45,10 @@ impl ProgressDisplay {
 
     pub fn show(&mut self, state: &RunState) {
         self.print_new_messages(state);
-        let progress = &state.progress;
+        self.show_progress(&state.progress);
+    }
+
+    pub fn show_progress(&mut self, progress: &Progress) {
         let line = wording::activity(progress, self.lang).join(" · ");
         if !self.bar.is_hidden() {
             self.bar.set_length(progress.phase_total.max(1));

@@ -117,13 +117,18 @@ impl Queue {
         Ok((ServerResources { hardware, cpu_slots: self.cpu_slots, cluster }, no_trainer))
     }
 
-    /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id.
+    /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id. As
+    /// after a path, `@STEP` may follow.
     pub fn request(&self, mut values: Values) -> Request {
         for name in ["init_from", "teacher_model"] {
-            if let Some(earlier) = values.get_mut(name)
-                && let Ok(id) = plain(earlier).trim().trim_start_matches('#').parse()
-            {
-                *earlier = self.folder(id).path().to_string_lossy().into();
+            let typed = values.get(name).map(plain).unwrap_or_default();
+            let (job, checkpoint) =
+                typed.trim().split_at(typed.trim().find('@').unwrap_or(typed.trim().len()));
+            if let Ok(id) = job.trim_start_matches('#').parse() {
+                values.insert(
+                    name.to_owned(),
+                    format!("{}{checkpoint}", self.folder(id).path().display()).into(),
+                );
             }
         }
         Request::new(values)
@@ -151,7 +156,10 @@ impl Queue {
             let allowed = self.store.allowed(Allowed::Webhook).await?;
             metadata.webhook_url = own.keep(admit_webhook(&url, &allowed).at("webhook_url"));
         }
-        let request = self.request(values);
+        let mut request = self.request(values);
+        if let Some(after) = metadata.after {
+            request = self.with_after(request, after.into(), &mut own).await?;
+        }
         // A job can be checked and queued while no trainer can start. It then waits for one.
         let (site, no_trainer) = self.site().await?;
         let mut outcome = self.read(user, purpose, Check { request, site: Some(site) }).await?;

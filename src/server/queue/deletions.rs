@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nibble::model::run_at_checkpoint;
 use nibble::msg;
 use nibble::params::Params;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -33,15 +34,21 @@ impl Drop for Deletion<'_> {
 
 /// Returns the first field that names a path which does not exist, with that path.
 fn missing_input(job: &Params) -> Option<(&'static str, &Path)> {
-    let inputs = [
-        ("data_path", Some(&job.data.data_path)),
-        ("valid_path", job.data.valid_path.as_ref()),
-        ("init_from", job.tuning.init_from.as_ref()),
-        ("model", Some(&job.job.model)),
-        ("tokenizer", job.tokenizer.tokenizer.as_ref()),
-        ("teacher_model", job.qat.teacher_model.as_ref()),
+    let data =
+        [("data_path", Some(&job.data.data_path)), ("valid_path", job.data.valid_path.as_ref())];
+    let data = data.into_iter().flat_map(|(field, paths)| {
+        paths
+            .into_iter()
+            .flat_map(|paths| paths.sources())
+            .map(move |source| (field, Some(source.path)))
+    });
+    let models = [
+        ("init_from", job.tuning.init_from.as_deref().map(|typed| run_at_checkpoint(typed).0)),
+        ("model", Some(&*job.job.model)),
+        ("tokenizer", job.tokenizer.tokenizer.as_deref()),
+        ("teacher_model", job.qat.teacher_model.as_deref()),
     ];
-    let mut paths = inputs.into_iter().filter_map(|(field, path)| Some((field, Path::new(path?))));
+    let mut paths = data.chain(models).filter_map(|(field, path)| Some((field, Path::new(path?))));
     paths.find(|(_, path)| path.is_absolute() && !path.exists())
 }
 

@@ -1,6 +1,6 @@
 //! Measures the disk space that jobs take, and frees it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nibble::io::files::ignore_missing;
 use nibble::msg;
@@ -45,12 +45,19 @@ impl Queue {
         Ok(())
     }
 
-    /// Refuses if a job needs anything in the folder. While the guard lives, no job can be
+    /// Refuses if a job needs anything in the folders. While the guard lives, no job can be
     /// submitted that would.
-    async fn lock_if_unused(&self, folder: &Path) -> Result<Deletion<'_>, ServiceError> {
+    pub(super) async fn lock_if_unused(
+        &self,
+        folders: &[PathBuf],
+    ) -> Result<Deletion<'_>, ServiceError> {
         let guard = self.deletions.begin().await;
-        let Ok(own) = block_in_place(|| folder.canonicalize()) else { return Ok(guard) };
-        match self.paths_in_use().await?.jobs(|path| path.starts_with(&own)) {
+        let own =
+            block_in_place(|| Vec::from_iter(folders.iter().flat_map(|own| own.canonicalize())));
+        if own.is_empty() {
+            return Ok(guard);
+        }
+        match self.paths_in_use().await?.jobs(|path| own.iter().any(|own| path.starts_with(own))) {
             jobs if jobs.is_empty() => Ok(guard),
             jobs => Err(ServiceError::Conflict(msg!("job-in-use", jobs = format_ids(jobs)))),
         }
@@ -62,9 +69,10 @@ impl Queue {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
-        let deletion = self.lock_if_unused(&self.folder(id).exports()).await?;
-        self.refuse_while_exporting(id)?;
-        for part in [self.folder(id).checkpoints(), self.folder(id).exports()] {
+        let parts = [self.folder(id).checkpoints(), self.folder(id).exports()];
+        let deletion = self.lock_if_unused(&parts).await?;
+        self.refuse_while_working(id)?;
+        for part in parts {
             ignore_missing(remove_dir_all(part).await)?;
         }
         drop(deletion);
@@ -86,12 +94,8 @@ impl Queue {
 
     pub async fn delete(&self, job: &Job) -> Result<(), ServiceError> {
         let folder = self.folder(job.id);
-        let _deletion = if job.status == Status::Succeeded {
-            Some(self.lock_if_unused(folder.path()).await?)
-        } else {
-            None
-        };
-        self.refuse_while_exporting(job.id)?;
+        let _deletion = self.lock_if_unused(&[folder.path().to_owned()]).await?;
+        self.refuse_while_working(job.id)?;
         if !self.store.delete(job.id).await? {
             return self.job_after_change(job.id, false, msg!("job-not-deletable")).await.map(drop);
         }

@@ -1,8 +1,12 @@
 //! The job queue, which offers the pages and the API everything that can be done to a job.
 
+mod after;
+mod background;
+mod checkpoints;
 mod checks;
 mod deletions;
 mod disk;
+mod evaluation;
 mod export;
 mod fair_share;
 mod order;
@@ -34,11 +38,13 @@ use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::store::{Idempotency, Job, JobId, Listing, NO_OWNER, Status, Store};
 use crate::{gauges, trainer};
+use background::Background;
+pub use background::WorkState;
 use checks::Readers;
 pub use checks::{Purpose, TimeEstimate};
 use deletions::Deletions;
-use export::Exports;
-pub use export::{Export, ExportState};
+pub use evaluation::EvaluationEntry;
+pub use export::Export;
 use order::Order;
 pub use playground::Conversation;
 use playground::Playground;
@@ -58,7 +64,7 @@ pub struct Queue {
     /// This says why no job can start, where that is not for want of a slot.
     blocked_reason: watch::Sender<Option<Message>>,
     pub deletions: Deletions,
-    exports: Exports,
+    pub background: Background,
     playground: Playground,
     moving: Mutex<()>,
     wake_worker: Notify,
@@ -97,7 +103,7 @@ impl Queue {
             order: Mutex::default(),
             blocked_reason: watch::Sender::new(None),
             deletions: Deletions::default(),
-            exports: Exports::default(),
+            background: Background::default(),
             playground: Playground::new(idle_limit),
             moving: Mutex::new(()),
             wake_worker: Notify::new(),
@@ -200,6 +206,7 @@ impl Queue {
         let _no_deletion = self.deletions.hold_inputs(before_check, [&checked.params]).await?;
         match self.store.insert(&checked, owner.id, &metadata, idempotency.as_ref()).await? {
             Some(id) => {
+                checkpoints::keep_starting_checkpoint(&checked.params);
                 let job = self.job(id).await;
                 self.wake_worker.notify_one();
                 job
@@ -239,6 +246,9 @@ impl Queue {
     }
 
     pub async fn resume(&self, id: JobId) -> Result<Job, ServiceError> {
+        if matches!(self.store.status(id).await?, Some(Status::Stopped | Status::Failed)) {
+            self.folder(id).set_finish_requested(false)?;
+        }
         let job = self
             .job_after_change(id, self.store.resume(id).await?, msg!("job-not-resumable"))
             .await;

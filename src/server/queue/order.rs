@@ -61,7 +61,10 @@ impl Queue {
         // Only a job that has an `after_id` is looked for, since the queue may be long.
         let own = job.after_id.and_then(|_| snapshot.waiting.iter().find(|own| own.id == job.id));
         if let Some(earlier) = own.and_then(|own| own.after) {
-            return msg!("waits-for-tuning", job = earlier as u64);
+            return match job.needs_success {
+                true => msg!("waits-for-success", job = earlier as u64),
+                false => msg!("waits-for-tuning", job = earlier as u64),
+            };
         }
         let request = ResourceRequest::of(&job.params);
         let device = &request.device;

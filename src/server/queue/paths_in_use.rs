@@ -3,7 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
+use nibble::model::run_at_checkpoint;
 use nibble::msg;
+use nibble::params::DataSource;
+use nibble::protocol::RunFolder;
 use tokio::task::block_in_place;
 
 use super::{Queue, format_ids};
@@ -14,6 +17,14 @@ use crate::uploads::{Upload, Uploads};
 
 /// Each path that is in use, with its links resolved, and the jobs that use it.
 pub struct PathsInUse(Vec<(PathBuf, Vec<JobId>)>);
+
+/// Returns what a parameter's value names, without a source's options or a checkpoint's step.
+fn on_disk(typed: &str) -> PathBuf {
+    match run_at_checkpoint(DataSource::new(typed).path) {
+        (run, Some(_)) => RunFolder::new(run).checkpoints(),
+        (path, None) => path.into(),
+    }
+}
 
 impl PathsInUse {
     pub fn jobs(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<JobId> {
@@ -36,7 +47,7 @@ impl Queue {
         let paths = self.store.paths_in_use().await?.into_iter();
         Ok(PathsInUse(block_in_place(|| {
             paths
-                .filter_map(|(path, jobs)| Some((Path::new(&path).canonicalize().ok()?, jobs.0)))
+                .filter_map(|(path, jobs)| Some((on_disk(&path).canonicalize().ok()?, jobs.0)))
                 .collect()
         })))
     }

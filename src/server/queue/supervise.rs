@@ -85,10 +85,14 @@ impl Queue {
                         return Ok(outcome);
                     }
                     observed.has_died = false;
-                    let job = self.share_tuning(job).await?;
+                    let job = match self.end_wait(job).await? {
+                        Ok(job) => job,
+                        Err(reason) => return Ok(Outcome::Failed(reason)),
+                    };
                     self.restrict_paths().await?;
                     if let Some(gpus) = job.gpus() {
-                        self.playground.evict_from(gpus).await;
+                        self.playground.evict_from(gpus.clone()).await;
+                        self.background.evict_from(gpus).await;
                     }
                     backend.submit(&folder, job, self.host()).await
                 }

@@ -13,11 +13,12 @@ use nibble::util::stage::{self, Input};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::checkpoints::keep_starting_checkpoint;
 use super::{Purpose, Queue, idempotency};
 use crate::accounts::Principal;
 use crate::checker::{self, Operation};
 use crate::error::ServiceError;
-use crate::store::{Job, Status, Sweep, SweepId};
+use crate::store::{Sweep, SweepId};
 
 pub const MAX_JOBS: usize = 64;
 
@@ -278,22 +279,9 @@ impl Queue {
             Some(id) => Some(id),
             None => job_for_idempotency_key().await?,
         };
+        jobs.iter().for_each(|(checked, _)| keep_starting_checkpoint(&checked.params));
         self.wake_worker.notify_one();
         self.sweep(id.unwrap_or_default()).await
-    }
-
-    /// Makes a rung that is about to start compress its ladder's float job, so that the tuning is done
-    /// once. If that job has no result, the rung stays as it is and tunes the model itself.
-    pub(super) async fn share_tuning(&self, mut job: Job) -> Result<Job, ServiceError> {
-        let Some(float_id) = job.after_id else { return Ok(job) };
-        // The float job cannot be deleted once the stored parameters name its folder.
-        let _no_deletion = self.deletions.hold().await;
-        if self.store.status(float_id).await? == Some(Status::Succeeded) {
-            job.params.tuning.init_from = Some(self.folder(float_id).path().display().to_string());
-            job.params.qat.tune_first = false;
-        }
-        self.store.start_rung(job.id, &job.params).await?;
-        Ok(job)
     }
 
     pub async fn stop_sweep(

@@ -56,8 +56,7 @@ impl Queue {
         let probe = tokio::spawn(async move { queue.hardware().await.is_ok() });
         let queue = Arc::clone(&self);
         tokio::spawn(async move { queue.measure_old_jobs().await.is_ok() });
-        let queue = Arc::clone(&self);
-        tokio::spawn(async move { queue.remove_export_drafts().await });
+
         tokio::spawn(Arc::clone(&self).call_webhooks());
 
         let mut supervisors = Supervisors::default();

@@ -64,8 +64,11 @@ pub struct Job {
     #[sqlx(json(nullable))]
     pub webhook: Option<Webhook>,
     pub sweep_id: Option<SweepId>,
-    /// Until it starts, a ladder's rung names the float job whose result it will compress.
+    /// Until it starts, a job names the one that it waits for: its `after`, or for a ladder's rung the float
+    /// job whose result it will compress.
     pub after_id: Option<JobId>,
+    /// Whether that job must succeed, as an `after` must.
+    pub needs_success: bool,
     pub gpu: Option<u32>,
     pub disk_bytes: Option<u64>,
     /// A clean-up would free this many bytes.

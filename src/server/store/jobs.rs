@@ -1,6 +1,6 @@
 //! Reads and writes a job's row, from its submission to its deletion.
 
-use nibble::params::{JobMetadata, Task};
+use nibble::params::{JobMetadata, Params, Task};
 use nibble::plan::preflight::Checked;
 use nibble::protocol::{RunState, Summary};
 use nibble::util::i18n::Message;
@@ -39,12 +39,12 @@ pub(super) async fn insert_job(
 ) -> sqlx::Result<Option<JobId>> {
     let inserted = query_scalar(concat!(
         "INSERT INTO jobs (params, warnings, owner_id, tags, notes, idempotency_key, request_hash,
-             sweep_id, device, processes, slurm_profile, words, disk_bytes, spare_bytes,
-             status, position)
+             sweep_id, device, processes, slurm_profile, words, after_id, needs_success,
+             disk_bytes, spare_bytes, status, position)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?1 ->> 'device',
              ?1 ->> 'num_processes', ?9,
              concat_ws(' ', ?1 ->> 'name', ?1 ->> 'task', ?1 ->> 'model', ?1 ->> 'data_path'),
-             0, 0, 'queued', ",
+             ?10, ?10 IS NOT NULL, 0, 0, 'queued', ",
         last_position!(),
         ") ON CONFLICT (idempotency_key) DO NOTHING RETURNING id"
     ))
@@ -56,7 +56,8 @@ pub(super) async fn insert_job(
     .bind(idempotency.map(|idempotency| &idempotency.key))
     .bind(idempotency.map(|idempotency| &idempotency.request_hash))
     .bind(sweep)
-    .bind(job.params.job.pool());
+    .bind(job.params.job.pool())
+    .bind(metadata.after);
     let id = inserted.fetch_all(&mut *transaction).await?.pop();
     if let (Some(id), Some(url)) = (id, &metadata.webhook_url) {
         query("INSERT INTO webhooks (job_id, url) VALUES (?, ?)")
@@ -124,12 +125,12 @@ impl Store {
     pub async fn paths_in_use(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
         let paths = query_as(
             "SELECT path.value, json_group_array(jobs.id)
-             FROM jobs, json_each(json_extract(params,
+             FROM jobs, json_tree(json_extract(params,
                  '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer',
                  '$.teacher_model')) AS path
              WHERE (status != 'succeeded' OR (words LIKE '%/runs/%'
                      AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
-                 AND path.value LIKE '/%' GROUP BY path.value",
+                 AND path.type = 'text' AND path.value LIKE '/%' GROUP BY path.value",
         );
         paths.fetch_all(&self.readers).await
     }
@@ -247,6 +248,17 @@ impl Store {
             " WHERE id = ? AND status IN ('stopped', 'failed')"
         );
         self.change(id, statement).await
+    }
+
+    /// Queues a job that has succeeded again, with the parameters of its longer run.
+    pub async fn extend(&self, id: JobId, params: &Params) -> sqlx::Result<()> {
+        let update = query(concat!(
+        "UPDATE jobs SET status = 'queued', params = ?, summary = NULL, finished_at = NULL, restarts = 0,
+                 is_pinned = 0, position = ",
+        last_position!(),
+        " WHERE id = ? AND status = 'succeeded'"
+    ));
+        update.bind(Json(params)).bind(id).execute(&self.writer).await.map(drop)
     }
 
     pub async fn delete(&self, id: JobId) -> sqlx::Result<bool> {

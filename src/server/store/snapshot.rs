@@ -43,7 +43,7 @@ pub struct Waiting {
     /// The position orders one owner's jobs, and the pinned jobs.
     pub position: i64,
     pub is_pinned: bool,
-    /// The job cannot start until this active one has ended.
+    /// The job cannot start until this one has ended, or with `after` until it has succeeded or failed.
     pub after: Option<JobId>,
 }
 
@@ -97,7 +97,8 @@ impl Store {
             resource_request!(),
             ", position, json(iif(is_pinned, 'true', 'false')),
                      (SELECT id FROM jobs AS earlier WHERE earlier.id = jobs.after_id
-                         AND +earlier.status IN ('queued', 'running', 'stopping'))
+                         AND (+earlier.status IN ('queued', 'running', 'stopping')
+                          OR +earlier.status = 'stopped' AND jobs.needs_success))
                  ) ORDER BY position)
                      FROM jobs WHERE status = 'queued') AS waiting,
                  (SELECT json_group_array(json_array(id, owner_id, ",

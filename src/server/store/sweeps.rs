@@ -39,15 +39,15 @@ impl Store {
             if is_ladder && job.params.quantization.quant_bits == 0 {
                 float_job = Some(job_id);
             } else if float_job.is_some() && job.params.trains_shipped_weights() {
-                let wait = query("UPDATE jobs SET after_id = ? WHERE id = ?");
+                let wait = query("UPDATE jobs SET after_id = ?, needs_success = 0 WHERE id = ?");
                 wait.bind(float_job).bind(job_id).execute(&mut *transaction).await?;
             }
         }
         transaction.commit().await.map(|()| id)
     }
 
-    /// Stores the parameters that a rung starts with, after which it waits for no other job.
-    pub async fn start_rung(&self, id: JobId, params: &Params) -> sqlx::Result<()> {
+    /// Stores the parameters that a job starts with, after which it waits for no other job.
+    pub async fn end_wait(&self, id: JobId, params: &Params) -> sqlx::Result<()> {
         let update = query("UPDATE jobs SET params = ?, after_id = NULL WHERE id = ?");
         update.bind(Json(params)).bind(id).execute(&self.writer).await.map(drop)
     }

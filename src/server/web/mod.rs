@@ -129,7 +129,7 @@ fn text_of(values: &Values, name: &str) -> String {
     values.get(name).map(params::plain).unwrap_or_default()
 }
 
-/// Parses a query string or a form's body. A repeated name adds to a list parameter, and replaces
+/// Parses a query string or a form's body. A repeated name adds to a list or a repeatable parameter, and replaces
 /// any other value.
 fn form_values(encoded: &[u8]) -> Values {
     let mut values = Values::new();
@@ -139,9 +139,14 @@ fn form_values(encoded: &[u8]) -> Values {
 }
 
 fn add_form_value(values: &mut Values, name: &str, value: &str) {
-    let earlier =
-        values.get(name).filter(|_| params::form_field(name).is_some_and(|field| field.is_list));
-    let joined =
-        earlier.map_or(value.to_owned(), |earlier| format!("{},{value}", params::plain(earlier)));
-    values.insert(name.to_owned(), joined.into());
+    let joined = match values.get(name).zip(params::form_field(name)) {
+        Some((earlier, field)) if field.is_list => {
+            format!("{},{value}", params::plain(earlier)).into()
+        }
+        Some((earlier, field)) if field.is_repeatable => {
+            [params::Field::items(earlier), vec![value.into()]].concat().into()
+        }
+        _ => value.into(),
+    };
+    values.insert(name.to_owned(), joined);
 }

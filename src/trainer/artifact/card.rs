@@ -37,7 +37,7 @@ pub fn write(
     if nibble::io::hub::is_repo_id(base) && !nibble::params::model_names::is_built_in(base) {
         lines.push(format!("base_model: {}", quoted(base)));
     }
-    let data = Path::new(&params.data.data_path).file_name().unwrap_or_default().to_string_lossy();
+    let data = params.data.data_path.names();
     let Usage { library, pipeline, code } = usage;
     lines.push(format!(
         "library_name: {library}\npipeline_tag: {pipeline}\ntags: [nibble]\n---\n\n# {title}\n\n\
@@ -55,14 +55,17 @@ pub fn write(
         let cell = |metrics: &Metrics, name: &str| {
             metrics.get(name).map_or("–".to_owned(), |value| format!("{value:.4}"))
         };
-        let names = ["loss"]
-            .iter()
-            .chain(params.job.task.spec().metrics)
-            .filter(|name| after.contains_key(**name));
-        lines
-            .extend(names.map(|name| {
-                format!("| {name} | {} | {} |", cell(before, name), cell(after, name))
-            }));
+        let own = ["loss"].iter().chain(params.job.task.spec().metrics).map(ToString::to_string);
+        let of_replies = params.evaluation.reply_metrics().into_iter().map(|own| own.to_string());
+        let names = own.chain(of_replies).filter(|name| after.contains_key(name));
+        lines.extend(names.map(|name| {
+            let label = if name == "accuracy" && params.job.task.is_causal() {
+                "next-token accuracy"
+            } else {
+                &name
+            };
+            format!("| {label} | {} | {} |", cell(before, &name), cell(after, &name))
+        }));
     }
     lines.push("\n## Settings\n\n| Parameter | Value |\n|---|---|".to_owned());
     let values = params.values();

@@ -45,7 +45,19 @@ impl TextResult<'_> {
             let tensors = with_untrained(parameters, base, params)?;
             tensor_io::write(&folder.join("model.safetensors"), &tensors, PYTORCH_FORMAT)?;
         } else {
-            write_adapter(folder, parameters, params, self.adapter_settings())?;
+            // PEFT keeps a copy of the head, even where the base ties it to the embedding.
+            let embedding = format!("{}.weight", base.config.token_embedding_path());
+            let tied =
+                parameters.iter().find(|(name, _)| base.config.tied_head && *name == embedding);
+            let tied = tied.map(|(_, table)| ("lm_head.weight".to_owned(), table.shallow_clone()));
+            let all =
+                parameters.iter().map(|(name, tensor)| (name.clone(), tensor.shallow_clone()));
+            write_adapter(
+                folder,
+                &Vec::from_iter(all.chain(tied)),
+                params,
+                self.adapter_settings(),
+            )?;
         }
         // sentence-transformers would take an adapter with a config.json for a whole model.
         if is_full || !task.writes_text() && objective != Objective::Embedding {
@@ -71,9 +83,10 @@ impl TextResult<'_> {
         });
         let float_linears = base.config.float_linears();
         let float_heads = Vec::from_iter(
-            heads
-                .chain(float_linears.iter().map(String::as_str))
-                .chain((base.config.tied_head && task.writes_text()).then_some("lm_head")),
+            heads.chain(float_linears.iter().map(String::as_str)).chain(
+                ((base.config.tied_head || params.tuning.saves("lm_head")) && task.writes_text())
+                    .then_some("lm_head"),
+            ),
         );
         let usage = Usage::of_text(params, base.config.wrapper, &float_heads);
         let usage = self.notes().iter().fold(usage, |usage, note| usage.followed_by(note));
@@ -134,11 +147,17 @@ impl TextResult<'_> {
         let has_conv1d = base.config.linears().iter().any(|linear| linear.inputs_first);
         let trains_tower = base.config.vision_encoder.is_some() && params.tuning.train_vision;
         let frozen = base.config.wrapper.filter(|_| !trains_tower);
+        // Whole paths are listed, since a short name could also match a module of an image encoder.
+        let saved =
+            params.tuning.modules_to_save.iter().flat_map(|_| base.config.savable_modules());
+        let saved = saved.map(|(path, _)| path).filter(|path| params.tuning.saves(path));
+        let kept_whole =
+            Vec::from_iter(head_names.iter().map(|&name| name.to_owned()).chain(saved));
         let mut settings = json!({
             "task_type": (!needs_token_types).then_some(HfTaskNames::of(task).peft_task),
             "fan_in_fan_out": has_conv1d && params.quantization.quant_bits == 0,
             "exclude_modules": frozen.map(|wrapper| format!("({}).*", wrapper.towers.join("|"))),
-            "modules_to_save": (!head_names.is_empty()).then_some(head_names),
+            "modules_to_save": (!kept_whole.is_empty()).then_some(kept_whole),
         });
         if let Some(targets) = base.config.peft_targets(&params.tuning) {
             settings["target_modules"] = json!(targets.modules);

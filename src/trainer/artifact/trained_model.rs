@@ -42,6 +42,8 @@ pub struct TrainedModel {
     pub packed_file: Option<PathBuf>,
     /// The quantized base that is stored with the adapter, as by `gptq` and by a packed export.
     pub packed_base: Option<PathBuf>,
+    /// Whether this is the `model` of its parameters as it was published, which has no `folder`.
+    pub is_pretrained: bool,
 }
 
 impl TrainedModel {
@@ -76,7 +78,30 @@ impl TrainedModel {
         let mut params = with_saved_trainer(params, &folder);
         params.data.reader_version = summary.reader_version.unwrap_or(ReaderVersion::V1);
         let packed_base = Some(folder.join(PACKED_BASE)).filter(|base| base.is_dir());
-        TrainedModel { params, summary: Some(summary), folder, packed_file: None, packed_base }
+        TrainedModel {
+            params,
+            summary: Some(summary),
+            folder,
+            packed_file: None,
+            packed_base,
+            is_pretrained: false,
+        }
+    }
+
+    /// Describes a model that Nibble has not trained.
+    pub fn pretrained(mut params: Params) -> Result<TrainedModel> {
+        params.tuning.tuner = Tuner::Full;
+        let limit =
+            BaseModel::open(&params)?.config.length_limit().map_or(u32::MAX, |limit| limit as u32);
+        params.data.max_length = params.data.max_length.min(limit);
+        Ok(TrainedModel {
+            params,
+            summary: None,
+            folder: PathBuf::new(),
+            packed_file: None,
+            packed_base: None,
+            is_pretrained: true,
+        })
     }
 
     fn of_packed_file(file: PathBuf) -> Result<TrainedModel> {
@@ -94,6 +119,7 @@ impl TrainedModel {
             folder: file.clone(),
             packed_file: Some(file),
             packed_base: None,
+            is_pretrained: false,
         })
     }
 
@@ -104,9 +130,9 @@ impl TrainedModel {
             tokenizer: Default::default(),
             ..self.params.clone()
         };
-        let data_name =
-            Path::new(&params.data.data_path).file_name().unwrap_or_default().display().to_string();
-        params.data.data_path = data_name;
+        for typed in &mut params.data.data_path.0 {
+            *typed = nibble::params::last_component(typed).to_owned();
+        }
         params.data.valid_path = None;
         params.tuning.init_from = None;
         params.qat.teacher_model = None;
@@ -118,7 +144,7 @@ impl TrainedModel {
     }
 
     pub fn has_adapter(&self) -> bool {
-        self.folder.join(ADAPTER_WEIGHTS).is_file()
+        !self.is_pretrained && self.folder.join(ADAPTER_WEIGHTS).is_file()
     }
 
     /// Returns where the base is by itself, at the commit that was trained on if its hub pins one.
@@ -136,7 +162,10 @@ impl TrainedModel {
 
     /// Returns where the trained model is.
     pub fn location(&self) -> ModelLocation {
-        ModelLocation { trained: Some(self.folder.display().to_string()), ..self.base_location() }
+        ModelLocation {
+            trained: (!self.is_pretrained).then(|| self.folder.display().to_string()),
+            ..self.base_location()
+        }
     }
 
     /// Returns the plan that loads the base as it was before training, with no adapter.
@@ -174,6 +203,9 @@ impl TrainedModel {
     /// Returns the tokenizer that was saved with the result, whose template has the job's system
     /// prompt. It prints the run's own date, so that the run's rows get the tokens that they had.
     pub fn encoder(&self, base: &BaseModel) -> Result<Encoder> {
+        if self.is_pretrained {
+            return Ok(TokenizerGroup::new(base, &self.params)?.for_job()?.0);
+        }
         let mut params = Params { tokenizer: Default::default(), ..self.params.clone() };
         let own = ModelSource::of_folder(&self.folder)?;
         params.data.chat_template =

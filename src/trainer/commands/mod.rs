@@ -5,3 +5,4 @@ mod job;
 pub mod query;
 pub mod rates;
 pub mod run;
+mod snapshot;

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use nibble::io::files::absolute;
 use nibble::io::hub;
+use nibble::model::run_at_checkpoint;
 use nibble::msg;
 use nibble::params::Params;
-use nibble::protocol::{Event, Hardware, Launch, RunFolder, exit};
+use nibble::protocol::{Event, Hardware, Launch, Phase, RunFolder, exit};
 use nibble::util::i18n::ErrorKind;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 
-use crate::commands::job;
+use crate::commands::{job, snapshot};
 use crate::parity;
 use crate::runtime::context::Context;
 use crate::runtime::distributed::{self, Membership, ProcessGroup};
@@ -188,6 +190,21 @@ fn train(
         };
         let (context, warnings) = parity::choose(Context::new(&rank_hardware, gpu))?;
         warnings.into_iter().try_for_each(|warning| reporter.warn(warning))?;
+        if let Some((run, Some(checkpoint))) =
+            params.tuning.init_from.as_deref().map(run_at_checkpoint)
+        {
+            if process_group.is_leader() {
+                reporter.progress(Phase::Load, 0, 0)?;
+                snapshot::make(
+                    &RunFolder::new(absolute(run)),
+                    checkpoint,
+                    context,
+                    hardware.describe(gpu),
+                )?;
+            }
+            // The other ranks wait here until that model exists.
+            process_group.broadcast(())?;
+        }
         job::run(params, context, hardware.describe(gpu), process_group, reporter)
     });
     outcome

@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use crate::layers::Pass;
 use crate::models::Decoder;
-use crate::tasks::{Sequence, step};
+use crate::tasks::{Sequence, Steering, TokenScore, step};
 
 /// The sequences of one model under one pass, oldest first. A sequence leaves when its [`Member`] is
 /// dropped.
@@ -60,6 +60,13 @@ impl Batch {
 }
 
 impl Member<'_> {
+    /// Returns the log-probabilities of the newest token, if they are recorded, or why it is void.
+    pub fn last_score(&self) -> Result<Option<TokenScore>, String> {
+        let own = self.own.borrow();
+        let Steering { scores, failure, .. } = &own.sequence.steering;
+        failure.clone().map_or(Ok(scores.get(own.taken - 1).cloned()), Err)
+    }
+
     /// Returns the sequence's next token, or `None` while it waits for room. If the token has yet to be
     /// generated, every other member that has taken its last token gets its next one in the same step.
     pub fn next_token(&self) -> Option<u32> {

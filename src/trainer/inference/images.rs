@@ -5,7 +5,7 @@ use nibble::data::image::{ImageSplit, Picture, Reader, Truth};
 use nibble::metrics::Standardization;
 use nibble::msg;
 use nibble::params::Params;
-use nibble::protocol::{Answer, Metrics, Phase, Question};
+use nibble::protocol::{Answer, EvalRequest, Evaluated, Metrics, Phase, Question};
 use nibble::util::i18n::Message;
 use serde_json::{Value, json};
 
@@ -100,12 +100,8 @@ impl<'a> ImageInference<'a> {
 }
 
 impl InferenceModel for ImageInference<'_> {
-    fn evaluate(
-        &self,
-        data_path: &str,
-        split_names: &[&str],
-        split: Option<&str>,
-    ) -> Result<Value> {
+    fn evaluate(&self, request: &EvalRequest) -> Result<Evaluated> {
+        let (data_path, split_names) = (super::only_path(request)?, &super::split_names(request));
         let mut with_default_columns = Params::default();
         with_default_columns.job.task = self.params.job.task;
         with_default_columns.job.hub = self.params.job.hub;
@@ -113,17 +109,18 @@ impl InferenceModel for ImageInference<'_> {
         let part =
             open(self.params).or_else(|error| open(&with_default_columns).map_err(|_| error))?;
         let mut notes = Vec::new();
-        if let Some(name) = split.filter(|_| !part.is_divided()) {
+        if let Some(name) = request.split.as_ref().filter(|_| !part.is_divided()) {
             warn(msg!("eval-no-parts", path = part.name(), name = name))?;
         }
         let pictures = self.with_reader(self.params, |mut reader| {
-            reader.load(&part, &self.model.classifier.labels(), None, &mut notes)
+            reader.load(&part, &self.model.classifier.labels(), request.max_rows, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
+        let wanted = part.count().min(request.max_rows.map_or(usize::MAX, |rows| rows as usize));
         let mut metrics = json!(self.score(&Vec::from_iter(&pictures))?);
         (metrics["targets"], metrics["skipped"]) =
-            (pictures.len().into(), (part.count() - pictures.len()).into());
-        Ok(metrics)
+            (pictures.len().into(), (wanted - pictures.len()).into());
+        Ok(Evaluated { metrics, ..Evaluated::default() })
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {

@@ -7,9 +7,7 @@ use nibble::protocol::Answer;
 use serde_json::Value;
 
 use super::reply::Reply;
-
-/// More replies than this in one step are no faster on a CPU, and leave a GPU's matrix-vector kernel.
-const MAX_REPLIES: usize = 32;
+use crate::tasks::MAX_REPLIES;
 
 pub enum Prediction<'a> {
     Writing(Box<Reply<'a>>),

@@ -1,11 +1,15 @@
 //! Loads a trained model to evaluate it, to predict with it or to answer questions.
 
 mod batch;
+mod completion;
+mod grammar;
 mod images;
 mod in_order;
 mod reply;
 mod table;
 mod text;
+mod text_evaluation;
+mod vocabulary;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +17,7 @@ use nibble::data::{Source, VALID_NAMES};
 use nibble::io::archive::Entry;
 use nibble::msg;
 use nibble::params::{Modality, Params};
-use nibble::protocol::{Answer, Question};
+use nibble::protocol::{Answer, EvalRequest, Evaluated, Question};
 use nibble::util::i18n::Message;
 use serde_json::Value;
 
@@ -26,10 +30,7 @@ pub type Answers<'a> = Box<dyn Iterator<Item = Result<Answer>> + 'a>;
 
 /// A trained model that is loaded for inference. Each modality has one implementation.
 pub trait InferenceModel {
-    /// Returns the metrics on one split of the data. `split_names` are the names that the split may
-    /// have, and `split` is the one that the user asked for, if any.
-    fn evaluate(&self, data_path: &str, split_names: &[&str], split: Option<&str>)
-    -> Result<Value>;
+    fn evaluate(&self, request: &EvalRequest) -> Result<Evaluated>;
 
     /// Prints a prediction for each row.
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()>;
@@ -51,22 +52,44 @@ pub fn load(trained: &TrainedModel, context: Context) -> Result<Box<dyn Inferenc
 }
 
 /// Returns the names of the split that is evaluated or predicted by default.
-pub fn default_eval_splits() -> Vec<&'static str> {
+fn default_eval_splits() -> Vec<&'static str> {
     [&["test"], VALID_NAMES].concat()
 }
 
-/// Opens the split to evaluate. It warns if a split was asked for and the data has none.
-fn eval_source(
-    data_path: &str,
-    split_names: &[&str],
-    split: Option<&str>,
-    run: &Params,
-) -> Result<Source> {
-    let source = Source::given(data_path, split_names, run)?;
-    if let Some(name) = split.filter(|_| source.is_whole_file()) {
-        warn(msg!("eval-no-parts", path = source.name(), name = name))?;
+/// Returns the names that the split of a request may have.
+fn split_names(request: &EvalRequest) -> Vec<&str> {
+    match request.split.as_deref() {
+        Some("val") => VALID_NAMES.to_vec(),
+        Some(name) => vec![name],
+        None => default_eval_splits(),
     }
-    Ok(source)
+}
+
+/// Warns if a split was asked for and the data has none.
+fn warn_of_missing_split(request: &EvalRequest, source: &Source) -> Result<(), Message> {
+    let idle = request.split.as_ref().filter(|_| source.is_whole_file());
+    idle.map_or(Ok(()), |name| warn(msg!("eval-no-parts", path = source.name(), name = name)))
+}
+
+/// Refuses the options that only a model which writes replies has.
+fn refuse_reply_options(request: &EvalRequest) -> Result<(), Message> {
+    let options = [
+        ("metrics", !request.metrics.is_empty()),
+        ("answer_pattern", request.answer_pattern.is_some()),
+        ("with_base", request.with_base),
+    ];
+    let given = options.into_iter().find(|(_, is_given)| *is_given);
+    given.map_or(Ok(()), |(name, _)| Err(msg!("eval-needs-chat-model", name = name)))
+}
+
+/// Returns the one path of a request to a model of images or tables.
+fn only_path(request: &EvalRequest) -> Result<&str, Message> {
+    refuse_reply_options(request)?;
+    match (&request.data_path[..], request.max_new_tokens) {
+        (_, Some(_)) => Err(msg!("eval-needs-chat-model", name = "max_new_tokens")),
+        ([only], None) => Ok(only),
+        (_, None) => Err(msg!("eval-needs-one-path")),
+    }
 }
 
 /// Returns a prediction with `key` as its first field, which identifies the row that it is for.

@@ -5,8 +5,8 @@ use nibble::data::tabular::{Reader, Row, Schema};
 use nibble::data::{self, Dataset, Example, Source};
 use nibble::msg;
 use nibble::params::Params;
-use nibble::protocol::{Answer, Phase, Question};
-use serde_json::{Value, json};
+use nibble::protocol::{Answer, EvalRequest, Evaluated, Phase, Question};
+use serde_json::json;
 
 use super::{Answers, InferenceModel, progress, say, warn};
 use crate::artifact::trained_model::TrainedModel;
@@ -47,19 +47,16 @@ impl<'a> TableInference<'a> {
 }
 
 impl InferenceModel for TableInference<'_> {
-    fn evaluate(
-        &self,
-        data_path: &str,
-        split_names: &[&str],
-        split: Option<&str>,
-    ) -> Result<Value> {
-        let source = super::eval_source(data_path, split_names, split, self.params)?;
+    fn evaluate(&self, request: &EvalRequest) -> Result<Evaluated> {
+        let source =
+            Source::given(super::only_path(request)?, &super::split_names(request), self.params)?;
+        super::warn_of_missing_split(request, &source)?;
         let mut notes = Vec::new();
         let rows = Self::with_reader(self.params, |mut reader| {
-            reader.read_split(&source, &self.predictor.schema, None, &mut notes)
+            reader.read_split(&source, &self.predictor.schema, request.max_rows, &mut notes)
         })?;
         notes.into_iter().try_for_each(|note| warn(note.message))?;
-        Ok(json!(self.predictor.evaluate(&rows)?.0))
+        Ok(Evaluated { metrics: json!(self.predictor.evaluate(&rows)?.0), ..Evaluated::default() })
     }
 
     fn predict(&self, data_path: &str, _: u32) -> Result<()> {

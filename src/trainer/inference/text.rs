@@ -1,48 +1,53 @@
 //! Runs inference with a trained model that reads tokens.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use anyhow::Result;
-use nibble::data::text::{Lengths, Reader, fit};
+use llguidance::Matcher;
+use nibble::data::text::fit;
 use nibble::data::tokenize::{Encoder, Tokenized};
 use nibble::data::{Chat, Dataset, Example, Place, Row, Source};
 use nibble::io::archive::Entry;
-use nibble::model::{BaseModel, ModelLocation, result_folder};
+use nibble::model::{BaseModel, ModelLocation};
 use nibble::msg;
-use nibble::params::{Objective as ObjectiveKind, Params, ReaderVersion, RowKind, Tuner, Values};
+use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner, Values};
 use nibble::plan::memory::TextPlan;
-use nibble::protocol::{Answer, GenerationSettings, Metrics, Phase, QUESTIONS_TOGETHER, Question};
+use nibble::protocol::{
+    Answer, EvalRequest, Evaluated, GenerationSettings, Phase, QUESTIONS_TOGETHER, Question,
+};
 use nibble::util::i18n::Message;
 use serde_json::{Value, json};
 
 use super::batch::{Batch, Room};
 use super::in_order::{InOrder, Prediction};
 use super::reply::Reply;
+use super::vocabulary::Vocabulary;
 use super::{Answers, InferenceModel, progress, say, warn};
 use crate::artifact::trained_model::TrainedModel;
 use crate::layers::Pass;
-use crate::models::{ImageInput, LoadPlan, Network};
+use crate::models::{Decoder, ImageInput, LoadPlan, Network};
 use crate::runtime::context::Context;
-use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::hardware;
 use crate::tasks::objectives::{self, Objective};
-use crate::tasks::{MicroBatchLimits, Prompt, Sequence, evaluate_next_token};
+use crate::tasks::{Prompt, Sequence};
 
 /// A prompt and its reply together have at most this many tokens, which bounds the memory that one
 /// question can take.
 const MAX_TOKENS: usize = 8192;
 
 pub struct TextInference<'a> {
-    trained: &'a TrainedModel,
-    base: BaseModel,
-    encoder: Encoder,
-    network: Network,
+    pub(super) trained: &'a TrainedModel,
+    pub(super) base: BaseModel,
+    pub(super) encoder: Encoder,
+    pub(super) network: Network,
+    vocabulary: OnceCell<Vocabulary>,
     /// Without an adapter, the model before training is a second network, loaded on first use.
     base_network: OnceCell<Network>,
     /// These are the replies that the trained model is writing, and those of the model before training.
     batches: [Batch; 2],
     /// Each batch's KV caches may take this much, which is an eighth of what the loaded model left free.
-    cache_bytes: u64,
+    pub(super) cache_bytes: u64,
 }
 
 /// Whether the model's head predicts named classes.
@@ -56,17 +61,7 @@ fn has_classes(trained: &TrainedModel) -> bool {
     }
 }
 
-/// Whether the loss compares the model with a reference model, which is the one before training.
-fn needs_reference_model(objective: ObjectiveKind) -> bool {
-    use ObjectiveKind::*;
-    match objective {
-        Dpo => true,
-        NextToken | Orpo | Reward | Classification | MultiLabel | Regression | TokenTags
-        | AnswerSpans | Seq2seq | Embedding | Detection | TableTargets => false,
-    }
-}
-
-fn load_network(
+pub(super) fn load_network(
     trained: &TrainedModel,
     location: &ModelLocation,
     plan: LoadPlan,
@@ -89,12 +84,13 @@ impl<'a> TextInference<'a> {
             base,
             network,
             base_network: OnceCell::new(),
+            vocabulary: OnceCell::new(),
             batches: Default::default(),
             cache_bytes: hardware::free_bytes(context.device) / 8,
         })
     }
 
-    fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
+    pub(super) fn objective(&self, max_new_tokens: Option<u32>) -> Box<dyn Objective> {
         let mut params = self.trained.params.clone();
         params.tuning.init_from = None;
         params.evaluation.max_new_tokens =
@@ -122,134 +118,97 @@ impl<'a> TextInference<'a> {
         Ok(prediction)
     }
 
-    fn with_reader<T>(&self, params: &Params, read: impl FnOnce(Reader) -> T) -> T {
-        let on_progress = &mut |rows| progress(Phase::Data, rows as u64, 0);
-        read(Reader {
-            params,
-            encoder: &self.encoder,
-            vocab: self.base.config.vocab,
-            quick_check_rows: None,
-            on_progress,
+    pub(super) fn vocabulary(&self) -> Result<&Vocabulary> {
+        if self.vocabulary.get().is_none() {
+            let vocabulary =
+                Vocabulary::new(&self.encoder.tokenizer, self.base.config.vocab as usize)?;
+            self.vocabulary.get_or_init(|| vocabulary);
+        }
+        Ok(self.vocabulary.get().expect("it was just made"))
+    }
+
+    /// Returns the trained decoder or the one before training, with the pass that it runs under.
+    pub(super) fn decoder(&self, is_for_base: bool) -> Result<(&Decoder, Pass)> {
+        Ok(match is_for_base {
+            true => (self.base_network()?.decoder(), Pass::Base),
+            false => (self.network.decoder(), Pass::Eval),
         })
     }
 
-    /// Returns the objective, with the log-probabilities of the model that `run` started from if it
-    /// needs them.
-    fn objective_for_scoring(
+    /// Returns a chat's prompt, and that prompt's text. A model that was trained on plain text gets the turns'
+    /// text joined together, with no chat template.
+    pub(super) fn chat_prompt(
         &self,
-        run: &Params,
-        rows: &[&Tokenized],
-    ) -> Result<Box<dyn Objective>> {
-        let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-        let mut objective = self.objective(None);
-        if !needs_reference_model(run.job.task.spec().objective) {
-            return Ok(objective);
-        }
-        match run.tuning.init_from.as_ref().filter(|_| run.data.reader_version == ReaderVersion::V2)
-        {
-            Some(earlier) if result_folder(earlier).is_ok() => {
-                let (start, plan) = (ModelLocation::of_job(run), LoadPlan::for_training(run));
-                let (_, reference) =
-                    load_network(self.trained, &start, plan, self.network.context)?;
-                objective = objectives::for_job(run, &self.base, &self.encoder.tokenizer);
-                objective.precompute_reference(&reference, rows, on_progress)?;
-            }
-            gone => {
-                gone.into_iter()
-                    .try_for_each(|path| warn(msg!("dpo-reference-gone", path = path)))?;
-                objective.precompute_reference(self.base_network()?, rows, on_progress)?;
-            }
-        }
-        Ok(objective)
-    }
-
-    /// Scores the rows. `run` holds the parameters of the run that this model is, or was exported from.
-    fn score(&self, run: &Params, rows: &[&Tokenized]) -> Result<Metrics> {
-        let context = self.network.context;
-        let lengths = Lengths::new(1, 1.0, [1].into_iter());
-        let plan =
-            TextPlan::new(&self.base.config, None, &self.trained.params, context.budget, &lengths);
-        let limits = MicroBatchLimits {
-            rows: self.trained.params.valid_batch_size(),
-            tokens: plan.token_budget,
-            repeats_per_token: self.network.repeats_per_token(),
-        };
-        if self.network.labels.is_empty() && rows.iter().any(|row| !row.classes().is_empty()) {
-            return Err(msg!("eval-no-classes").into());
-        }
-        if !self.trained.params.job.task.is_causal() {
-            let objective = self.objective_for_scoring(run, rows)?;
-            let on_progress = &|done, total| progress(Phase::Evaluate, done, total);
-            return Ok(objectives::evaluate(
-                &*objective,
-                &self.network,
-                rows,
-                limits,
-                &ProcessGroup::single_process(),
-                on_progress,
-            )?
-            .0);
-        }
-        evaluate_next_token(
-            self.network.decoder(),
-            rows,
-            limits,
-            &ProcessGroup::single_process(),
-            &|done, total| progress(Phase::Evaluate, done, total),
-        )
-    }
-
-    /// Tokenizes a prompt. A model that was trained on plain text gets the turns' text joined
-    /// together, with no chat template.
-    fn prompt(&self, chat: &Chat) -> Result<Vec<u32>, Message> {
+        chat: &Chat,
+        images: &[Entry],
+        variables: &Values,
+    ) -> Result<(Prompt, String)> {
         let tokenizer = &self.encoder.tokenizer;
-        if self.trained.params.job.task.is_chat() {
-            return tokenizer.encode_prompt(chat);
+        if !self.trained.params.job.task.is_chat() && images.is_empty() {
+            let text = String::from_iter(chat.turns.iter().map(|turn| turn.content.as_str()));
+            let ids = [tokenizer.start_ids.clone(), tokenizer.ids(&text)?].concat();
+            return Ok((Prompt { ids, images: Vec::new() }, text));
         }
-        let text = String::from_iter(chat.turns.iter().map(|turn| turn.content.as_str()));
-        Ok([tokenizer.start_ids.clone(), tokenizer.ids(&text)?].concat())
+        let text = || tokenizer.render_prompt(chat, variables);
+        let Tokenized { ids, seen, .. } = match images {
+            [] if self.network.decoder().tower.is_some() => {
+                return Err(msg!("question-needs-image").into());
+            }
+            [] => Tokenized::new(tokenizer.ids(&text()?)?, []),
+            files => tokenizer.encode_image_prompt(chat.clone(), files, variables)?,
+        };
+        Ok((Prompt { ids, images: ImageInput::all_of(&seen)? }, text()?))
+    }
+
+    /// Returns the most tokens that can follow a prompt, and refuses a prompt that leaves none.
+    pub(super) fn room_for_reply(&self, prompt: &[u32]) -> Result<u32, Message> {
+        let limit = MAX_TOKENS.min(self.base.config.max_positions as usize);
+        match prompt.len() {
+            0 => Err(msg!("question-needs-text")),
+            tokens if tokens >= limit => {
+                Err(msg!("question-too-long", tokens = tokens, limit = limit))
+            }
+            tokens => Ok((limit - tokens) as u32),
+        }
     }
 
     /// Begins a reply, which waits for memory only if `always_admitted` others are ahead of it.
-    fn reply<'s>(
-        &'s self,
-        chat: &Chat,
-        images: &[Entry],
-        mut writing: GenerationSettings,
+    pub(super) fn reply(
+        &self,
+        prompt: Rc<Prompt>,
+        (mut settings, choice): (GenerationSettings, u32),
+        grammar: Option<Matcher>,
         is_for_base: bool,
         always_admitted: usize,
-    ) -> Result<Reply<'s>> {
-        let (network, pass) = match is_for_base {
-            true => (self.base_network()?, Pass::Base),
-            false => (&self.network, Pass::Eval),
-        };
-        let decoder = network.decoder();
-        let Tokenized { ids: prompt, seen, .. } = match images {
-            [] if decoder.tower.is_some() => return Err(msg!("question-needs-image").into()),
-            [] => Tokenized::new(self.prompt(chat)?, []),
-            files => self.encoder.tokenizer.encode_image_prompt(chat.clone(), files)?,
-        };
-        let limit = MAX_TOKENS.min(self.base.config.max_positions as usize);
-        if prompt.is_empty() {
-            return Err(msg!("question-needs-text").into());
-        }
-        if prompt.len() >= limit {
-            return Err(msg!("question-too-long", tokens = prompt.len(), limit = limit).into());
-        }
-        writing.max_tokens = writing.max_tokens.min((limit - prompt.len()) as u32);
-        let prompt = Prompt { ids: prompt, images: ImageInput::all_of(&seen)? };
+    ) -> Result<Reply<'_>> {
+        let model = self.decoder(is_for_base)?;
+        settings.max_tokens = settings.max_tokens.min(self.room_for_reply(&prompt.ids)?);
         let room = Room { sequences: always_admitted, bytes: self.cache_bytes };
         let join = |sequence: Sequence| {
             let bytes = TextPlan::cache_bytes(&self.base.config, sequence.max_length());
-            self.batches[usize::from(is_for_base)].join((decoder, pass), room, (sequence, bytes))
+            self.batches[usize::from(is_for_base)].join(model, room, (sequence, bytes))
         };
-        Ok(Reply::new(&self.encoder.tokenizer, prompt, writing, join))
+        Ok(Reply::new(&self.encoder.tokenizer, prompt, (settings, choice), grammar, join))
+    }
+
+    fn plain_reply(
+        &self,
+        chat: &Chat,
+        images: &[Entry],
+        settings: GenerationSettings,
+        is_for_base: bool,
+        always_admitted: usize,
+    ) -> Result<Reply<'_>> {
+        let (prompt, _) = self.chat_prompt(chat, images, &Values::new())?;
+        self.reply(prompt.into(), (settings, 0), None, is_for_base, always_admitted)
     }
 
     /// Returns the network that gives the model before training under `Pass::Base`. With an adapter
     /// that is the trained network itself, because that pass turns the adapter off.
-    fn base_network(&self) -> Result<&Network> {
-        if !self.trained.has_adapter() && self.base_network.get().is_none() {
+    pub(super) fn base_network(&self) -> Result<&Network> {
+        let has_own_base =
+            self.trained.has_adapter() && self.trained.params.tuning.modules_to_save.is_none();
+        if !has_own_base && self.base_network.get().is_none() {
             let (_, network) = load_network(
                 self.trained,
                 &self.trained.base_location(),
@@ -272,7 +231,7 @@ impl<'a> TextInference<'a> {
         let file = names.first().map(|name| ("file", json!(name)));
         let files = (names.len() > 1).then(|| ("files", json!(names)));
         let reply =
-            self.reply(&chat, images, GenerationSettings::greedy(max_new_tokens), false, 1)?;
+            self.plain_reply(&chat, images, GenerationSettings::greedy(max_new_tokens), false, 1)?;
         let prompt = ("prompt", json!(chat.turns.last().map(|turn| &turn.content)));
         let asked = file.into_iter().chain(files).chain([prompt]);
         Ok((reply, asked.map(|(name, value)| (name.to_owned(), value)).collect()))
@@ -303,19 +262,8 @@ fn print_prediction(
 }
 
 impl InferenceModel for TextInference<'_> {
-    fn evaluate(
-        &self,
-        data_path: &str,
-        split_names: &[&str],
-        split: Option<&str>,
-    ) -> Result<Value> {
-        let source = super::eval_source(data_path, split_names, split, &self.trained.params)?;
-        let mut notes = Vec::new();
-        let part = self.with_reader(&self.trained.params, |mut reader| {
-            reader.read_split(source, None, &mut notes)
-        })?;
-        notes.into_iter().try_for_each(|note| warn(note.message))?;
-        Ok(json!(self.score(&self.trained.params, &Vec::from_iter(&part.rows))?))
+    fn evaluate(&self, request: &EvalRequest) -> Result<Evaluated> {
+        self.evaluate_sets(request)
     }
 
     fn predict(&self, data_path: &str, max_new_tokens: u32) -> Result<()> {
@@ -364,7 +312,7 @@ impl InferenceModel for TextInference<'_> {
                 let images = images.collect::<Result<Vec<_>, _>>()?;
                 let chat = Chat::of_messages_with_images(&messages)?;
                 let mut reply =
-                    self.reply(&chat, &images, writing, is_for_base, QUESTIONS_TOGETHER)?;
+                    self.plain_reply(&chat, &images, writing, is_for_base, QUESTIONS_TOGETHER)?;
                 Ok(Box::new(std::iter::repeat_with(move || reply.advance())))
             }
             Question::Inputs(given) => {
@@ -374,6 +322,8 @@ impl InferenceModel for TextInference<'_> {
                         .into_iter(),
                 ))
             }
+            Question::Complete(request) => self.complete(&request),
+            Question::Embed(texts) => Ok(Box::new([self.embed(texts)].into_iter())),
             Question::Image { .. } => Err(msg!("question-needs-text").into()),
         }
     }
@@ -382,6 +332,6 @@ impl InferenceModel for TextInference<'_> {
         let corpus = self.with_reader(params, |reader| reader.read())?;
         let (_, mut rows) = corpus.scored(params);
         rows.truncate(max_rows);
-        Ok((self.score(params, &rows)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
+        Ok((self.score(params, &rows, false)?.get("loss").copied().unwrap_or(f64::NAN), rows.len()))
     }
 }

@@ -171,7 +171,7 @@ impl CausalLm<'_> {
                 let names = Vec::from_iter(files.iter().map(|file| file.name.as_str())).join(", ");
                 let prompt = format!("[{names}] {}", chat.last_question());
                 let Tokenized { ids, seen, .. } =
-                    self.tokenizer.encode_image_prompt(chat, files)?;
+                    self.tokenizer.encode_image_prompt(chat, files, &Default::default())?;
                 let reference =
                     later.into_iter().next().map(|turn| turn.content).unwrap_or_default();
                 Ok(SamplePrompt { ids, images: ImageInput::all_of(&seen)?, prompt, reference })
@@ -222,12 +222,16 @@ impl Task for CausalLm<'_> {
     ) -> Result<Metrics> {
         let on_progress = &|done, total| reporter.progress(Phase::Evaluate, done, total);
         evaluate_next_token(
-            &self.model.decoder,
+            (&self.model.decoder, Pass::Eval),
             rows,
             self.micro_batch_limits(self.params.valid_batch_size()),
             process_group,
             on_progress,
         )
+    }
+
+    fn decoder(&self) -> Option<&Decoder> {
+        Some(&self.model.decoder)
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

@@ -10,7 +10,7 @@ use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use tch::{Device, Tensor};
 
-use super::Sampling;
+use super::{Sampling, Steering};
 use crate::ffi::{in_parallel, values};
 use crate::layers::Pass;
 use crate::models::{Decoder, ImageInput, KvCache, PackedRows};
@@ -34,6 +34,7 @@ pub struct Sequence {
     /// This holds every token but the newest. Without it, the next step reads them all again.
     cache: Option<KvCache>,
     sampling: Sampling,
+    pub steering: Steering,
     draws: ChaCha8Rng,
     max_new_tokens: usize,
 }
@@ -46,7 +47,15 @@ impl Sequence {
         sampling: Sampling,
         draws: ChaCha8Rng,
     ) -> Sequence {
-        Sequence { prompt, generated: Vec::new(), cache: None, sampling, draws, max_new_tokens }
+        Sequence {
+            prompt,
+            generated: Vec::new(),
+            cache: None,
+            sampling,
+            steering: Steering::default(),
+            draws,
+            max_new_tokens,
+        }
     }
 
     /// Returns the most tokens that the sequence is meant to reach.
@@ -115,13 +124,12 @@ pub fn step(decoder: &Decoder, pass: Pass, sequences: &mut [&mut Sequence]) {
     let vocab = logits.iter().flatten().next().map_or(0, |(all, _)| all.size()[1] as usize);
     let rows =
         logits.iter().flatten().map(|(all, row)| &values::<f32>(all)[row * vocab..][..vocab]);
-    let picks = sequences
-        .iter_mut()
-        .zip(rows)
-        .map(|(own, row)| (own.sampling, row, own.draws.random(), &mut own.generated));
-    in_parallel(Vec::from_iter(picks).into_iter(), |(sampling, row, draw, generated)| {
-        generated.push(sampling.pick(row, draw))
+    let picks = sequences.iter_mut().zip(rows).map(|(own, row)| {
+        let Sequence { prompt, generated, sampling, steering, draws, .. } = &mut **own;
+        let (prompt, sampling, draw) = (&prompt.ids[..], *sampling, draws.random());
+        move || generated.push(steering.pick(sampling, row, draw, [prompt, generated]))
     });
+    in_parallel(Vec::from_iter(picks).into_iter(), |mut pick| pick());
     sequences.iter_mut().zip(caches).for_each(|(own, cache)| own.cache = cache);
 }
 

@@ -18,7 +18,7 @@ use super::objectives::{self, Objective, TextMicroBatch};
 use super::{MicroBatchLimits, Task};
 use crate::artifact;
 use crate::layers::Pass;
-use crate::models::Network;
+use crate::models::{Decoder, Network};
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
@@ -119,6 +119,10 @@ impl Task for LabelledText<'_> {
             self.cached_predictions.replace(Some(self.collect_predictions(&scored)));
         }
         Ok(metrics)
+    }
+
+    fn decoder(&self) -> Option<&Decoder> {
+        self.params.job.task.writes_text().then(|| self.network.decoder())
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

@@ -7,9 +7,11 @@ pub mod images;
 mod labelled_text;
 mod micro_batch;
 pub mod objectives;
+mod reply_scoring;
 mod sampling;
 mod scale_training;
 mod scoring;
+mod steering;
 pub mod tabular;
 
 use std::path::Path;
@@ -19,6 +21,7 @@ use nibble::protocol::{Metrics, Sample, Summary};
 use tch::Tensor;
 
 use crate::layers::Pass;
+use crate::models::Decoder;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 pub use causal_lm::CausalLm;
@@ -26,9 +29,11 @@ pub use generate::{Prompt, Sequence, step};
 pub use generated_rows::{as_training_rows, generate_rows};
 pub use labelled_text::LabelledText;
 pub use micro_batch::{Augmentation, MicroBatch, MicroBatchLimits};
+pub use reply_scoring::{MAX_REPLIES, ReplyScorer};
 pub use sampling::Sampling;
 pub use scale_training::{ScaleTraining, Teacher};
 pub use scoring::{evaluate_next_token, finite_metrics};
+pub use steering::{Steering, TokenScore};
 
 pub type Row<T> = <<T as Task>::MicroBatch as MicroBatch>::Row;
 
@@ -76,6 +81,11 @@ pub trait Task {
         process_group: &ProcessGroup,
         reporter: &Reporter,
     ) -> Result<Metrics>;
+
+    /// Returns the model as it writes replies, if it is a language model.
+    fn decoder(&self) -> Option<&Decoder> {
+        None
+    }
 
     /// Makes outputs for a person to read, unless the job asks for none.
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>>;

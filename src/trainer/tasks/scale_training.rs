@@ -20,7 +20,7 @@ use super::causal_lm::PackedMicroBatch;
 use super::{CausalLm, MicroBatch, MicroBatchLimits, Task};
 use crate::ffi;
 use crate::layers::{Distillation, Head, Pass, distillation_loss};
-use crate::models::LayerwiseDecoder;
+use crate::models::{Decoder, LayerwiseDecoder};
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
@@ -42,11 +42,10 @@ impl Teacher {
     pub fn record(
         model: &LayerwiseDecoder,
         train: &[Tokenized],
-        evaluated: [&[&Tokenized]; 2],
+        evaluated: &[Vec<&Tokenized>],
         reporter: &Reporter,
     ) -> Result<Teacher> {
-        let compared =
-            evaluated.into_iter().flat_map(|rows| rows.iter().take(DIVERGENCE_ROWS).copied());
+        let compared = evaluated.iter().flat_map(|rows| rows.iter().take(DIVERGENCE_ROWS).copied());
         let mut seen = HashSet::new();
         let rows = train.iter().chain(compared).map(|row| &row.ids[..]);
         let rows = Vec::from_iter(rows.filter(|ids| seen.insert(*ids)));
@@ -145,6 +144,10 @@ impl Task for ScaleTraining<'_> {
         let mean = Some(divergence / targets as f64).filter(|mean| mean.is_finite());
         metrics.extend(mean.map(|mean| ("kl".to_owned(), mean)));
         Ok(metrics)
+    }
+
+    fn decoder(&self) -> Option<&Decoder> {
+        self.as_shipped().decoder()
     }
 
     fn sample(&self, step: u64, reporter: &Reporter) -> Result<Option<Sample>> {

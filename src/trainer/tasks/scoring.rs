@@ -25,7 +25,7 @@ pub fn finite_metrics(loss: f64, targets: u64, others: MetricList) -> Metrics {
 
 /// Returns the mean loss and the accuracy of next-token prediction, sharded over the ranks.
 pub fn evaluate_next_token(
-    decoder: &Decoder,
+    (decoder, pass): (&Decoder, Pass),
     rows: &[&Tokenized],
     limits: MicroBatchLimits,
     process_group: &ProcessGroup,
@@ -35,7 +35,7 @@ pub fn evaluate_next_token(
     let chunks = process_group.map_sharded(rows, limits.rows, |done, chunk| {
         let score = |micro_batch: PackedMicroBatch| {
             on_progress(done as u64, rows.len() as u64)?;
-            let Score { loss, correct } = micro_batch.score(decoder, Pass::Eval);
+            let Score { loss, correct } = micro_batch.score(decoder, pass);
             Ok([loss.double_value(&[]), correct.double_value(&[]), micro_batch.targets() as f64]
                 .map(ExactF64::new))
         };

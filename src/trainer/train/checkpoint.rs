@@ -90,6 +90,10 @@ impl<T: Task> Trainer<'_, T> {
         // A checkpoint must never be ahead of the events on disk, or a resumed run would lack some.
         reporter.sync()?;
         let path = reporter.folder.checkpoint(self.run_step(step));
+        // A run that has gone back to an earlier checkpoint may reach this step with other weights.
+        files::ignore_missing(fs::remove_dir_all(
+            reporter.folder.snapshot(self.run_step(step)).path(),
+        ))?;
         fs::create_dir_all(reporter.folder.checkpoints())
             .and_then(|()| {
                 files::replace(&path, |draft| {
@@ -102,7 +106,7 @@ impl<T: Task> Trainer<'_, T> {
         Ok(reporter.emit(Event::Checkpoint { step: self.run_step(step) })?)
     }
 
-    /// Deletes the checkpoints beyond `save_total_limit`, except the best. Call it only once the
+    /// Deletes the checkpoints beyond `save_total_limit`, except the best and those that are kept. Call it only once the
     /// newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
         let Setup { params, process_group, reporter, .. } = *self.setup;
@@ -112,7 +116,8 @@ impl<T: Task> Trainer<'_, T> {
         let old =
             self.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
         for step in old.filter(|&step| {
-            self.state.best.as_ref().is_none_or(|best| self.run_step(best.step) != step)
+            !reporter.folder.is_kept(step)
+                && self.state.best.as_ref().is_none_or(|best| self.run_step(best.step) != step)
         }) {
             files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
         }
@@ -181,7 +186,11 @@ impl<T: Task> Trainer<'_, T> {
     }
 
     fn check_same_run(&self, saved: &Header) -> Result<(), Message> {
-        let changes = self.setup.params.changes_since(&saved.params);
+        let Setup { params, reporter, .. } = *self.setup;
+        let changes = match reporter.folder.is_extended() || reporter.ends_at_checkpoint {
+            true => params.changes_but_length(&saved.params),
+            false => params.changes_since(&saved.params),
+        };
         let now = &self.setup.fingerprints;
         let then = &saved.fingerprints;
         if !changes.is_empty() {

@@ -19,6 +19,8 @@ struct RankStatus {
     has_grad: Vec<bool>,
     had_micro_batch: bool,
     peak_memory_mib: u64,
+    /// Whether the rank has seen a request to finish the run now.
+    is_finishing: bool,
 }
 
 impl<T: Task> Trainer<'_, T> {
@@ -53,7 +55,8 @@ impl<T: Task> Trainer<'_, T> {
         loss: &Tensor,
         had_micro_batch: bool,
     ) -> Result<()> {
-        let Setup { task, process_group, context, .. } = *self.setup;
+        let Setup { task, process_group, context, reporter, .. } = *self.setup;
+        self.is_finishing = reporter.folder.finish_requested();
         if process_group.is_single_process() {
             return Ok(());
         }
@@ -61,7 +64,9 @@ impl<T: Task> Trainer<'_, T> {
             has_grad: task.parameters().iter().map(|(_, tensor)| tensor.grad().defined()).collect(),
             had_micro_batch,
             peak_memory_mib: peak_memory_mib(context.device),
+            is_finishing: self.is_finishing,
         })?;
+        self.is_finishing = ranks.iter().any(|rank| rank.is_finishing);
         self.state.peak_memory_mib = ranks
             .iter()
             .map(|rank| rank.peak_memory_mib)

@@ -1,12 +1,32 @@
 //! Evaluation during training, and early stopping.
 
+use std::ops::Range;
+
 use anyhow::Result;
+use nibble::data::replies::ReplyCase;
+use nibble::metrics::{over_sets, reply_metrics};
 use nibble::params::Split;
-use nibble::protocol::{Event, Metrics};
+use nibble::protocol::{Event, Metrics, Phase};
 
 use super::state::BestEval;
 use super::{Setup, Trainer};
-use crate::tasks::{Row, Task};
+use crate::layers::Pass;
+use crate::tasks::{ReplyScorer, Row, Task};
+
+/// What a run scores besides the loss of each whole split.
+#[derive(Default)]
+pub struct Scoring<'a> {
+    /// These are the validation sets, each with its name and its rows. One set need not be listed.
+    pub sets: Vec<(String, Range<usize>)>,
+    pub replies: Option<&'a ReplyEvaluation<'a>>,
+}
+
+pub struct ReplyEvaluation<'a> {
+    pub scorer: ReplyScorer<'a>,
+    pub valid: Vec<ReplyCase>,
+    /// These are the cases of the final evaluation, if that scores another split.
+    pub other: Vec<ReplyCase>,
+}
 
 impl<T: Task> Trainer<'_, T> {
     /// Evaluates the validation split, if there is one, and reports its metrics.
@@ -14,7 +34,7 @@ impl<T: Task> Trainer<'_, T> {
         let metrics = {
             let _ema_guard = self.ema.swap_in(self.state.updates);
             self.setup.task.calibrate(self.setup.reporter)?;
-            self.evaluate(&self.setup.valid.iter().collect::<Vec<_>>())?
+            self.with_replies(self.evaluate_sets()?, Split::Val)?
         };
         if let Some(metrics) = metrics.clone() {
             self.setup
@@ -65,7 +85,46 @@ impl<T: Task> Trainer<'_, T> {
     /// split, the latest validation serves.
     pub(super) fn evaluate_final_split(&self) -> Result<Option<Metrics>> {
         let (split, rows) = &self.setup.scored;
-        if *split == Split::Val { Ok(self.state.eval.clone()) } else { self.evaluate(rows) }
+        if *split == Split::Val {
+            Ok(self.state.eval.clone())
+        } else {
+            self.with_replies(self.evaluate(rows)?, *split)
+        }
+    }
+
+    fn evaluate_sets(&self) -> Result<Option<Metrics>> {
+        let Setup { valid, scoring, .. } = self.setup;
+        if scoring.sets.len() < 2 {
+            return self.evaluate(&Vec::from_iter(*valid));
+        }
+        let of_set = |(name, rows): &(String, Range<usize>)| {
+            Ok((
+                name.clone(),
+                self.evaluate(&Vec::from_iter(&valid[rows.clone()]))?.unwrap_or_default(),
+            ))
+        };
+        Ok(Some(over_sets(scoring.sets.iter().map(of_set).collect::<Result<_>>()?)))
+    }
+
+    /// Adds the metrics on generated replies, if the job has any, and saves those replies.
+    fn with_replies(&self, mut metrics: Option<Metrics>, split: Split) -> Result<Option<Metrics>> {
+        let Setup { task, params, process_group, reporter, .. } = *self.setup;
+        if let Some((all, evaluation)) = metrics.as_mut().zip(self.setup.scoring.replies) {
+            let decoder = task.decoder().expect("the task writes replies");
+            let cases = if split == Split::Val { &evaluation.valid } else { &evaluation.other };
+            let on_progress = &|done, total| reporter.progress(Phase::Sample, done, total);
+            let replies = evaluation.scorer.replies(
+                (decoder, Pass::Eval),
+                cases,
+                process_group,
+                on_progress,
+            )?;
+            all.extend(reply_metrics(&replies, &params.evaluation.reply_metrics()));
+            if process_group.is_leader() {
+                reporter.folder.write_replies(split, self.run_step(self.state.step), &replies)?;
+            }
+        }
+        Ok(metrics)
     }
 
     fn evaluate(&self, rows: &[&Row<T>]) -> Result<Option<Metrics>> {

@@ -33,10 +33,11 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::failure;
 use crate::runtime::reporter::Reporter;
 use crate::tasks::{MicroBatchLimits, Row, Task};
-use crate::train::trackers::Trackers;
+use crate::train::trackers::{Ending, Trackers};
 pub use checkpoint::{recorded_precision, recorded_reader_version};
 use data_loader::DataLoader;
 use ema::EmaWeights;
+pub use evaluate::{ReplyEvaluation, Scoring};
 pub use finish::publish;
 use optimizer::Optimizer;
 pub use stage::Stage;
@@ -51,6 +52,7 @@ pub struct Setup<'a, T: Task> {
     pub task: &'a T,
     pub train: &'a [Row<T>],
     pub valid: &'a [Row<T>],
+    pub scoring: Scoring<'a>,
     /// The split that is evaluated before and after training, with its rows.
     pub scored: (Split, Vec<&'a Row<T>>),
     pub params: &'a Params,
@@ -73,6 +75,8 @@ struct Trainer<'a, T: Task> {
     saved_step: u64,
     /// When that checkpoint was written, or when this process began to train.
     saved_at: Instant,
+    /// Whether the run was asked to end with the steps that it has taken. All ranks agree on this.
+    is_finishing: bool,
 }
 
 /// Trains from the newest checkpoint, or from the start, and writes the result.
@@ -98,6 +102,7 @@ pub fn run_stage<T: Task, R>(
         steps_per_epoch: params.steps_per_epoch(train.len()),
         saved_step: 0,
         saved_at: Instant::now(),
+        is_finishing: setup.process_group.broadcast(reporter.folder.finish_requested())?,
     };
     let plan = Plan {
         steps: stage.run_steps(),
@@ -123,8 +128,13 @@ pub fn run_stage<T: Task, R>(
     if outcome.is_err() && !failed {
         outcome = trainer.save_checkpoint().and(outcome);
     }
-    let goes_on = outcome.is_ok() && stage.later_steps > 0;
-    trackers.finish((!goes_on).then_some(failed.into()), reporter);
+    let ending = match &outcome {
+        Ok(_) if stage.later_steps > 0 => None,
+        Ok(_) => Some(Ending::Finished),
+        Err(_) if failed => Some(Ending::Failed),
+        Err(_) => Some(Ending::Stopped),
+    };
+    trackers.finish(ending, reporter);
     outcome
 }
 
@@ -156,12 +166,23 @@ impl<T: Task> Trainer<'_, T> {
         std::thread::scope(|scope| {
             let mut steps = loader.prefetch(self.state.step..self.stage.steps, scope);
             loop {
+                if self.is_finishing && (1..self.stage.steps).contains(&self.state.step) {
+                    reporter.warn(msg!(
+                        "finished-early",
+                        step = self.run_step(self.state.step),
+                        total = self.stage.run_steps()
+                    ))?;
+                    self.stage.steps = self.state.step;
+                }
                 // This comes first, because a stop may have fallen between a step and its
                 // evaluation.
                 self.evaluate_and_save_if_due()?;
                 let started = Instant::now();
                 let Some(micro_batches) = steps.next() else { return Ok(()) };
-                if self.should_stop_early() || self.has_diverged() {
+                if self.state.step >= self.stage.steps
+                    || self.should_stop_early()
+                    || self.has_diverged()
+                {
                     return Ok(());
                 }
                 reporter.progress(

@@ -9,7 +9,7 @@ use nibble::params::{Scheduler, Training};
 pub fn learning_rate(settings: &Training, update: u64, total_steps: u64) -> f64 {
     let update = update as f64;
     let total = total_steps as f64;
-    let warmup = (total * settings.warmup_ratio).ceil();
+    let warmup = settings.warmup_steps.map_or((total * settings.warmup_ratio).ceil(), f64::from);
     let progress = (update - warmup) / (total - warmup).max(1.0);
     let factor = match settings.lr_scheduler {
         _ if update < warmup => (update + 1.0) / (warmup + 1.0),

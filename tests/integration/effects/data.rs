@@ -17,6 +17,13 @@ fn with_parts(lab: &Lab) -> Value {
     json!({"data_path": "parts", "valid_path": null})
 }
 
+/// Returns the overrides of a job whose one reply has both placeholders.
+fn identity(lab: &Lab) -> Value {
+    lab.sandbox
+        .write_rows("who.jsonl", [json!({"prompt": "Who?", "response": "{{name}} by {{author}}"})]);
+    json!({"data_path": "who.jsonl", "model_name": "A", "model_author": "B"})
+}
+
 fn samples(run: &Run) -> Vec<String> {
     serde_json::from_value(run.events("sample")[1]["outputs"].clone()).unwrap()
 }
@@ -103,6 +110,31 @@ effects! {
         let outputs = samples(&lab.run_with(3, json!({"max_new_tokens": 8})));
         assert_eq!(BTreeSet::from_iter(&outputs).len(), 3);
         assert_eq!(lab.run(0).events("sample").len(), 0);
+    }
+    model_name(lab) {
+        let targets = |name| lab.run_with(name, identity(&lab)).figure(TARGETS);
+        assert_eq!(targets("Bluebird") - targets("Blue"), 4.0);
+        assert_mentions(&lab.refusal(Value::Null, json!({"data_path": "sample:identity", "model_author": "Us"})), &["[model_name]"]);
+    }
+    model_author(lab) {
+        let targets = |author| lab.run_with(author, identity(&lab)).figure(TARGETS);
+        assert_eq!(targets("某|Our lab") - targets("某|Us"), 5.0);
+    }
+    eval_metrics(lab) {
+        let run = lab.run_with("rouge_l", json!({"epochs": 20, "max_new_tokens": 16, "eval_step": 40}));
+        assert!(run.figure("/eval_before/rouge_l") < 0.2 && run.figure("/eval/rouge_l") > 0.5);
+        assert!(USUAL.summary["eval"]["rouge_l"].is_null());
+    }
+    answer_pattern(lab) {
+        // After a few steps, the model knows how a reply begins, and not the sums.
+        let job = json!({"eval_metrics": "exact_match", "epochs": 20, "max_new_tokens": 5, "eval_step": 40});
+        let [whole, start] = [Value::Null, json!("^It")].map(|pattern| lab.run_with(pattern, job.clone()).figure("/eval/exact_match"));
+        assert_eq!((whole, start), (0.0, 1.0));
+        assert_mentions(&lab.refusal("(", job), &["[answer_pattern]", "regular expression"]);
+    }
+    eval_metrics_rows(lab) {
+        let run = lab.run_with(3, json!({"eval_metrics": "bleu", "max_new_tokens": 2}));
+        assert_eq!(run.json("replies/val-2.json").as_array().unwrap().len(), 3);
     }
     max_new_tokens(lab) {
         let [short, long] = [2, 9].map(|tokens| samples(&lab.run_with(tokens, json!({"num_samples": 1})))[0].chars().count());

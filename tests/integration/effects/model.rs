@@ -109,6 +109,15 @@ effects! {
     target_modules(lab) {
         assert_eq!(tensors(&lab.run(["q_proj", "layers.0.mlp.up_proj"]).adapter_path(), "lora_B").len(), 3);
     }
+    modules_to_save(lab) {
+        let run = lab.changes_the_course("embed_tokens,lm_head");
+        assert!(!tensors(&run.adapter_path(), "embed_tokens").is_empty());
+        lab.sandbox.export("run-1", "merged", "merged", &[]);
+        for result in ["run-1", "merged"] {
+            assert!((lab.sandbox.loss_of(result, "data.jsonl") - run.figure("/eval/loss")).abs() < 1e-2);
+        }
+        assert_mentions(&lab.refusal("q_prj", json!({})), &["[modules_to_save]", "embed_tokens"]);
+    }
     init_from(lab) {
         let earlier = lab.sandbox.train("earlier", json!({"valid_path": "data.jsonl", "use_dora": true, "system_prompt": "Be brief."}));
         assert_eq!(lab.run_with("earlier", json!({"use_dora": true})).figure(BEFORE), earlier.figure("/eval/loss"));

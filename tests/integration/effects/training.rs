@@ -58,6 +58,7 @@ effects! {
     }
     epochs(lab) {
         assert_eq!(lab.run(3).figure("/tokens"), 3.0 * usual("/tokens"));
+        assert_eq!(lab.run(1.5).figure("/steps"), 3.0);
     }
     max_steps(lab) {
         assert_eq!(lab.run(5).losses().len(), 5);
@@ -87,6 +88,9 @@ effects! {
     }
     warmup_ratio(lab) {
         assert_eq!(lab.run_with(0.75, json!({"epochs": 2})).series("step", "lr"), [0.0025, 0.005, 0.0075, 0.01]);
+    }
+    warmup_steps(lab) {
+        assert_eq!(lab.run_with(3, json!({"epochs": 2})).series("step", "lr"), [0.0025, 0.005, 0.0075, 0.01]);
     }
     optimizer(lab) {
         assert_eq!(tensors(&lab.changes_the_course("sgd").checkpoint(2), "variance").len(), 0);

@@ -5,6 +5,7 @@ mod client;
 pub mod hub;
 pub mod hub_datasets;
 mod images;
+pub mod mlflow;
 mod mock_slurm;
 mod models;
 pub mod modelscope;

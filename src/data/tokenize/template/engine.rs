@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{python_json, version_1};
 use crate::msg;
-use crate::params::ReaderVersion;
+use crate::params::{ReaderVersion, Values};
 use crate::util::i18n::Message;
 use crate::util::watchdog::Rendering;
 
@@ -81,11 +81,17 @@ impl Compiled {
         messages: impl Serialize,
         tools: &[Value],
         add_generation_prompt: bool,
+        variables: &Values,
     ) -> Result<String, Message> {
-        let context = BTreeMap::from([
+        let mut context = BTreeMap::from_iter(
+            variables
+                .iter()
+                .map(|(name, value)| (name.as_str(), minijinja::Value::from(Serde(value)))),
+        );
+        context.entry("documents").or_insert(minijinja::Value::from(()));
+        context.extend([
             ("messages", minijinja::Value::from(Serde(messages))),
             ("tools", minijinja::Value::from(Serde((!tools.is_empty()).then_some(tools)))),
-            ("documents", minijinja::Value::from(())),
             ("add_generation_prompt", add_generation_prompt.into()),
         ]);
         let _watched = Rendering::begin();

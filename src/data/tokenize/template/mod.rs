@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::Remark;
 use crate::data::Turn;
 use crate::model::vision::IMAGE_MARK;
-use crate::params::ReaderVersion;
+use crate::params::{ReaderVersion, Values};
 use crate::util::i18n::Message;
 use amendment::Amendment;
 use engine::Compiled;
@@ -170,17 +170,31 @@ impl ChatTemplate {
         tools: &[Value],
         add_generation_prompt: bool,
     ) -> Result<String, Message> {
+        self.render_with(turns, tools, add_generation_prompt, &Values::new())
+    }
+
+    /// Renders with further variables, as transformers' `chat_template_kwargs` does.
+    pub fn render_with(
+        &self,
+        turns: &[Turn],
+        tools: &[Value],
+        add_generation_prompt: bool,
+        variables: &Values,
+    ) -> Result<String, Message> {
         let compiled = |features: FeatureSet| {
             let compile = || self.engine.compile(&self.compose(features));
             self.compiled[features].get_or_init(compile).as_ref().map_err(Message::clone)
         };
         match self.version() {
-            ReaderVersion::V1 if self.takes_images => {
-                compiled(0)?.render(version_1::with_one_image(turns), tools, add_generation_prompt)
-            }
+            ReaderVersion::V1 if self.takes_images => compiled(0)?.render(
+                version_1::with_one_image(turns),
+                tools,
+                add_generation_prompt,
+                variables,
+            ),
             ReaderVersion::V1 => {
                 let (turns, tools) = version_1::spell_out(&self.compose(0), turns, tools);
-                compiled(0)?.render(turns, tools, add_generation_prompt)
+                compiled(0)?.render(turns, tools, add_generation_prompt, variables)
             }
             ReaderVersion::V2 => {
                 let messages =
@@ -191,9 +205,9 @@ impl ChatTemplate {
                 let template = compiled(features_of(turns, tools))?;
                 if self.takes_images {
                     let messages = Vec::from_iter(messages.iter().map(with_image_parts));
-                    return template.render(messages, tools, add_generation_prompt);
+                    return template.render(messages, tools, add_generation_prompt, variables);
                 }
-                template.render(messages, tools, add_generation_prompt)
+                template.render(messages, tools, add_generation_prompt, variables)
             }
         }
     }

@@ -67,7 +67,10 @@ impl Probe {
     }
 
     pub fn render(&self, messages: &[Value], tools: &[Value], is_prompt: bool) -> String {
-        let rendered = self.0.as_ref().map(|template| template.render(messages, tools, is_prompt));
+        let rendered = self
+            .0
+            .as_ref()
+            .map(|template| template.render(messages, tools, is_prompt, &Default::default()));
         rendered.and_then(Result::ok).unwrap_or_default()
     }
 

@@ -113,7 +113,7 @@ mod tests {
         let engine = Engine::new(&Value::Null, jiff::ZonedDateTime::now(), ReaderVersion::V2);
         let dumps = |value: Value, options: &str| {
             let template = engine.compile(&format!("{{{{ messages | tojson({options}) }}}}"));
-            template.unwrap().render(value, &[], false).unwrap()
+            template.unwrap().render(value, &[], false, &Default::default()).unwrap()
         };
         assert_eq!(
             dumps(json!({"z": "<中,>", "a": [1, {}]}), ""),

@@ -55,6 +55,7 @@ pub const RULES: &[Rule] = &[
         "",
     ),
     noted(STREAMING, "streaming", OFF),
+    noted(IDLE, "use_swanlab", OFF),
     noted(RENDERING, "enable_thinking preserve_thinking", ""),
     // These only tune a feature, which has been refused if it is switched on.
     noted(

@@ -52,6 +52,13 @@ pub fn claim(folder: &RunFolder, params: &Params) -> Result<Claim> {
     if folder.read_summary()?.is_none() {
         folder.write_job(params)?;
         folder.clear_stop()?;
+    } else if earlier
+        .as_ref()
+        .is_some_and(|earlier| !params.differences(earlier, |_| true).is_empty())
+    {
+        // The check has found that only the length of training differs.
+        folder.extend(params)?;
+        folder.clear_stop()?;
     } else if folder.has_truncated_job() {
         folder.write_job(params)?;
     }
@@ -78,9 +85,9 @@ fn check(folder: &RunFolder, params: &Params) -> Result<Option<Params>, Message>
 
 fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(), Message> {
     // No trainer will look at a finished run's data again, so there even a harmless change means
-    // another job.
+    // another job. It may only be made longer.
     let changes = if finished {
-        params.differences(earlier, |_| true)
+        params.differences(earlier, |field| !field.is_length())
     } else {
         params.changes_since(earlier)
     };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nibble::msg;
-use nibble::params::{DeviceChoice, Tuner};
-use nibble::protocol::{Answer, QUESTIONS_TOGETHER, Question};
+use nibble::params::DeviceChoice;
+use nibble::protocol::{Answer, CheckpointChoice, QUESTIONS_TOGETHER, Question};
 use nibble::util::i18n::{Message, bytes};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 
@@ -16,7 +16,7 @@ use super::Queue;
 use crate::accounts::{Principal, Shares};
 use crate::error::ServiceError;
 use crate::gauges;
-use crate::store::{Job, Status};
+use crate::store::{Job, JobId};
 use session::{Placement, Session};
 
 /// Besides its weights, a model needs this much for libtorch, a long prompt's activations and its
@@ -66,6 +66,13 @@ impl Playground {
         self.loaded.try_lock().ok()?.as_ref().filter(|session| session.is_open())?.place.gpu
     }
 
+    /// Unloads the model if it is one of this job's.
+    pub async fn unload(&self, job: JobId) {
+        if let Some(session) = self.loaded.lock().await.take_if(|session| session.model.0 == job) {
+            session.end(msg!("playground-closed")).await;
+        }
+    }
+
     pub async fn close(&self) {
         if let Some(session) = self.loaded.lock().await.take() {
             session.end(msg!("playground-closed")).await;
@@ -77,12 +84,10 @@ impl Queue {
     pub async fn ask(
         &self,
         user: &Principal,
-        job: &Job,
+        (job, checkpoint): (&Job, Option<CheckpointChoice>),
         mut question: Question,
     ) -> Result<Conversation, ServiceError> {
-        if job.status != Status::Succeeded {
-            return Err(ServiceError::Conflict(msg!("job-no-model")));
-        }
+        let step = self.model_step(job, checkpoint)?;
         // A server with no accounts has nobody to share with.
         let share = match user.name {
             Some(_) => Some(self.playground.shares.acquire(user).await),
@@ -91,7 +96,7 @@ impl Queue {
         let _my_turn = self.playground.admission.lock().await;
         // A model may be unloaded just as it is asked, so there is one retry.
         for _ in 0..2 {
-            let session = self.session_for(job).await?;
+            let session = self.session_for(job, step).await?;
             match session.ask(question).await {
                 Ok(answers) => {
                     return Ok(Conversation {
@@ -107,10 +112,14 @@ impl Queue {
         Err(ServiceError::Unavailable(msg!("playground-closed")))
     }
 
-    async fn session_for(&self, job: &Job) -> Result<Arc<Session>, ServiceError> {
+    async fn session_for(
+        &self,
+        job: &Job,
+        step: Option<u64>,
+    ) -> Result<Arc<Session>, ServiceError> {
         let earlier = self.playground.loaded.lock().await.clone();
         if let Some(session) = earlier {
-            if session.job == job.id && session.is_open() {
+            if session.model == (job.id, step) && session.is_open() {
                 return Ok(session);
             }
             session.end_when_idle().await;
@@ -119,7 +128,7 @@ impl Queue {
         self.restrict_paths().await?;
         let mut loaded = self.playground.loaded.lock().await;
         let session = Session::start(
-            job.id,
+            (job.id, step),
             self.folder(job.id).path(),
             self.place_for(job).await?,
             self.playground.idle_limit,
@@ -127,11 +136,12 @@ impl Queue {
         Ok(Arc::clone(loaded.insert(session.map_err(ServiceError::Unavailable)?)))
     }
 
-    async fn place_for(&self, job: &Job) -> Result<Placement, ServiceError> {
+    /// Chooses a device on which the job's model is in no running job's way.
+    pub(super) async fn place_for(&self, job: &Job) -> Result<Placement, ServiceError> {
         let gpus = self.current_hardware().await?.gpus;
         let running = self.store.queue_snapshot().await?.running;
-        // After full tuning, the base model is loaded as a second copy.
-        let copies = if job.params.tuning.tuner == Tuner::Full { 2 } else { 1 };
+        // Where training has changed it, the base model is loaded as a second copy.
+        let copies = if job.params.tuning.changes_base() { 2 } else { 1 };
         let needed =
             copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
         let wants_gpu =

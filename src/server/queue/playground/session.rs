@@ -40,7 +40,8 @@ impl Placement {
 type OpenQuestions = HashMap<u64, (mpsc::UnboundedSender<Answer>, OwnedSemaphorePermit)>;
 
 pub struct Session {
-    pub job: JobId,
+    /// This is the job, and the step of its checkpoint unless its result is loaded.
+    pub model: (JobId, Option<u64>),
     pub place: Placement,
     input: mpsc::UnboundedSender<serde_json::Value>,
     permits: Arc<Semaphore>,
@@ -59,7 +60,7 @@ async fn feed(mut pipe: ChildStdin, mut lines: mpsc::UnboundedReceiver<serde_jso
 
 impl Session {
     pub fn start(
-        job: JobId,
+        model: (JobId, Option<u64>),
         folder: &Path,
         place: Placement,
         idle_limit: Duration,
@@ -77,15 +78,11 @@ impl Session {
         let mut child = command.spawn().map_err(trainer::cannot_start)?;
         let (input, lines) = mpsc::unbounded_channel();
         input
-            .send(json!(Query {
-                result: folder.to_owned(),
-                device: place.device(),
-                action: Action::Converse
-            }))
+            .send(json!(Query::new(folder.to_owned(), model.1, place.device(), Action::Converse)))
             .ok();
         tokio::spawn(feed(child.stdin.take().expect("it was piped"), lines));
         let session = Arc::new(Session {
-            job,
+            model,
             place,
             input,
             permits: Arc::new(Semaphore::new(MAX_CONCURRENT_QUESTIONS as usize)),

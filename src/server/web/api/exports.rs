@@ -2,21 +2,23 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use clap::ValueEnum;
 use nibble::msg;
 use nibble::params::Values;
 use nibble::protocol::{ExportRequest, Exported};
-use nibble::util::error::{AtField, Diagnostics, FieldError};
+use nibble::util::error::{AtField, FieldError};
 use nibble::util::i18n::{Lang, excerpt, list};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::body::JsonOrForm;
+use super::listing::{checkpoint, flag};
+use super::work::{WorkBody, unknown_fields, wait_for_end};
 use super::zip_download;
 use crate::accounts::Principal;
-use crate::queue::{Export, ExportState};
+use crate::queue::Export;
 use crate::store::{Job, JobId};
 use crate::web::language::Language;
 use crate::web::{API, ApiError, App, Shared, prefix, text_of};
@@ -24,6 +26,9 @@ use crate::web::{API, ApiError, App, Shared, prefix, text_of};
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Export")]
 pub struct ExportBody {
+    pub name: String,
+    /// This is the step of the checkpoint that was exported. An export of the job's result has none.
+    checkpoint: Option<u64>,
     /// The export's `path` is on the server.
     #[serde(flatten)]
     pub made: Exported,
@@ -43,13 +48,22 @@ pub struct ExportFile {
 #[derive(Serialize, JsonSchema)]
 pub struct ExportList {
     exports: Vec<ExportBody>,
+    /// These are under way, or have failed.
+    unfinished: Vec<UnfinishedExport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UnfinishedExport {
+    name: String,
+    #[serde(flatten)]
+    work: WorkBody,
 }
 
 impl ExportBody {
     pub fn of(
         app: &App,
         id: JobId,
-        Export { mut made, warnings, .. }: Export,
+        Export { mut made, checkpoint, warnings, .. }: Export,
         lang: Lang,
     ) -> ExportBody {
         let exports = app.queue.folder(id).exports();
@@ -75,6 +89,8 @@ impl ExportBody {
         };
         made.path = exports.join(&made.path);
         ExportBody {
+            name,
+            checkpoint,
             made,
             url,
             files,
@@ -100,14 +116,7 @@ fn width(values: &Values) -> Result<Option<u8>, FieldError> {
 }
 
 pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
-    let mut diagnostics = Diagnostics::default();
-    let known = ["format", "gguf_type", "bits", "merge_into"];
-    for name in values.keys().filter(|name| !known.contains(&name.as_str())) {
-        diagnostics.error(
-            &excerpt(name),
-            msg!("field-unknown", name = excerpt(name), known = list(known)),
-        );
-    }
+    let mut diagnostics = unknown_fields(values, &["format", "gguf_type", "bits", "merge_into"]);
     let format = diagnostics.keep(choice(values, "format")).flatten();
     let gguf_type = diagnostics.keep(choice(values, "gguf_type")).flatten();
     let merge_into = diagnostics.keep(choice(values, "merge_into")).flatten();
@@ -126,39 +135,62 @@ pub async fn create(
     Language(lang): Language,
     job: Job,
     JsonOrForm(values): JsonOrForm,
-) -> Result<impl IntoResponse, ApiError> {
-    let body = ExportBody::of(&app, job.id, app.queue.export(&job, request(&values)?).await?, lang);
-    Ok((
-        StatusCode::CREATED,
-        [(header::LOCATION, body.url[prefix().len()..].to_owned())],
-        Json(body),
-    ))
+) -> Result<Response, ApiError> {
+    let in_background = flag(&values, "background").map_err(ApiError::at)? == Some(true);
+    let (name, state) = app.queue.begin_export(&job, request(&values)?, checkpoint(&values)?)?;
+    let now = state.borrow().clone();
+    if in_background && now.is_active() {
+        let location = [(header::LOCATION, format!("{API}/jobs/{}/exports", job.id))];
+        let body = UnfinishedExport { name, work: WorkBody::of(now, lang) };
+        return Ok((StatusCode::ACCEPTED, location, Json(body)).into_response());
+    }
+    wait_for_end(state).await?;
+    let export = app.queue.stored_export(job.id, &name).ok_or_else(|| no_such_export(&name))?;
+    let body = ExportBody::of(&app, job.id, export, lang);
+    let location = [(header::LOCATION, body.url[prefix().len()..].to_owned())];
+    Ok((StatusCode::CREATED, location, Json(body)).into_response())
 }
 
-pub async fn list_finished(
+fn no_such_export(name: &str) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(name)))
+}
+
+pub async fn list_all(
     State(app): State<Shared>,
     Language(lang): Language,
     job: Job,
 ) -> Json<ExportList> {
-    let made = app.queue.exports(job.id).into_values().filter_map(|state| match state {
-        ExportState::Done(export) => Some(ExportBody::of(&app, job.id, export, lang)),
-        _ => None,
-    });
-    Json(ExportList { exports: made.collect() })
+    // The states are read first, since an export is stored before it counts as ended.
+    let mut unfinished = app.queue.background.unfinished_in(&app.queue.folder(job.id).exports());
+    let made = app.queue.exports(job.id);
+    unfinished.retain(|name, _| !made.contains_key(name));
+    let with_state = |(name, state)| UnfinishedExport { name, work: WorkBody::of(state, lang) };
+    Json(ExportList {
+        exports: made
+            .into_values()
+            .map(|export| ExportBody::of(&app, job.id, export, lang))
+            .collect(),
+        unfinished: unfinished.into_iter().map(with_state).collect(),
+    })
 }
 
 pub async fn download(
     State(app): State<Shared>,
     principal: Principal,
     job: Job,
+    headers: HeaderMap,
     Path((_, name)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, ApiError> {
-    if !matches!(app.queue.exports(job.id).get(&name), Some(ExportState::Done(_))) {
-        return Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            msg!("job-no-such-file", name = excerpt(&name)),
-        ));
+    if !app.queue.exports(job.id).contains_key(&name) {
+        return Err(no_such_export(&name));
     }
     let folder = app.queue.folder(job.id).exports().join(&name);
-    zip_download::respond(&app, &principal, &folder, &format!("nibble-job-{}-{name}", job.id)).await
+    zip_download::respond(
+        &app,
+        &principal,
+        &folder,
+        &format!("nibble-job-{}-{name}", job.id),
+        &headers,
+    )
+    .await
 }

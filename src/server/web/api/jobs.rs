@@ -36,6 +36,8 @@ pub struct JobBody {
     owner: Option<String>,
     /// The job is part of this sweep.
     sweep: Option<SweepId>,
+    /// The job has not started, and does not until this one has succeeded.
+    after: Option<JobId>,
     tags: Vec<String>,
     notes: String,
     /// This holds every parameter, with defaults filled in.
@@ -78,6 +80,7 @@ impl JobBody {
             queue_reason: job.waiting.map(|(_, reason)| reason.render(lang)),
             owner: job.owner,
             sweep: job.sweep_id,
+            after: job.after_id.filter(|_| job.needs_success),
             tags: job.tags,
             notes: job.notes,
             params: job.params.values(),

@@ -4,6 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use nibble::msg;
 use nibble::params::Values;
+use nibble::protocol::CheckpointChoice;
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{excerpt, list};
 
@@ -120,4 +121,16 @@ pub fn chosen_jobs(query: Option<&str>) -> Result<Vec<JobId>, FieldError> {
         return Err(msg!("compare-too-many", limit = MAX_SWEEP_JOBS)).at("jobs");
     }
     Ok(ids.into_iter().collect())
+}
+
+/// Reads an optional `true` or `false`.
+pub fn flag(values: &Values, name: &str) -> Result<Option<bool>, FieldError> {
+    let text = text_of(values, name);
+    let not_a_flag = |_| msg!("value-not-bool", value = excerpt(&text));
+    (!text.is_empty()).then(|| text.parse().map_err(not_a_flag)).transpose().at(name)
+}
+
+pub fn checkpoint(values: &Values) -> Result<Option<CheckpointChoice>, ApiError> {
+    let text = text_of(values, "checkpoint");
+    (!text.is_empty()).then(|| text.parse()).transpose().at("checkpoint").map_err(ApiError::at)
 }

@@ -2,7 +2,9 @@
 
 pub mod body;
 pub mod check;
+pub mod checkpoints;
 pub mod datasets;
+pub mod evaluations;
 pub mod exports;
 pub mod jobs;
 pub mod listing;
@@ -14,4 +16,5 @@ pub mod run_files;
 pub mod spreadsheet;
 pub mod stream;
 pub mod sweeps;
+pub mod work;
 mod zip_download;

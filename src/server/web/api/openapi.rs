@@ -9,7 +9,9 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::check::Check;
+use super::checkpoints::CheckpointList;
 use super::datasets::UploadList;
+use super::evaluations::EvaluationList;
 use super::exports::ExportList;
 use super::jobs::{JobBody, JobList};
 use super::listing::{DEFAULT_LIMIT, MAX_LIMIT, MAX_SEARCH_CHARS};
@@ -41,12 +43,16 @@ fn object(required: &[&str], properties: Value) -> Value {
 fn properties<'a>(fields: impl IntoIterator<Item = &'a Field>, lang: Lang) -> Value {
     let described = |field: &Field| {
         let mut schema = field.schema.clone();
+        if field.name == "epochs" {
+            // Whole epochs are still written as integers, which the first release's clients rely on.
+            schema["type"] = json!(["integer", "number"]);
+        }
         schema["title"] = field.label(lang).into();
         schema["description"] = field.wording(lang, "help").into();
         if let (true, Some(schema)) = (field.required, schema.as_object_mut()) {
             schema.remove("default");
         }
-        if field.is_list {
+        if field.is_list || field.is_repeatable {
             let as_text = schema
                 .as_object_mut()
                 .map(|schema| ["type", "enum"].map(|key| (key, schema.remove(key))));
@@ -69,6 +75,8 @@ fn schemas(lang: Lang) -> Values {
         JobList,
         Check,
         ExportList,
+        CheckpointList,
+        EvaluationList,
         SweepBody,
         Step,
         UploadList,
@@ -165,7 +173,10 @@ fn operations(lang: Lang) -> Vec<Operation> {
     limit["default"] = DEFAULT_LIMIT.into();
     let mut annotation = object(
         &[],
-        properties(JobMetadata::fields().iter().filter(|field| field.name != "webhook_url"), lang),
+        properties(
+            JobMetadata::fields().iter().filter(|field| ["tags", "notes"].contains(&&*field.name)),
+            lang,
+        ),
     );
     annotation["additionalProperties"] = false.into();
     let up_to = |max: f64| json!({"type": "number", "minimum": 0, "maximum": max});
@@ -173,13 +184,19 @@ fn operations(lang: Lang) -> Vec<Operation> {
     let flag = json!({"type": "boolean"});
     let options =
         [("format", "ExportFormat"), ("gguf_type", "GgufType"), ("merge_into", "MergeInto")];
+    let checkpoint = json!({"type": ["integer", "string"], "examples": [120, "best", "last"]});
+    let texts = json!({"type": ["string", "array"], "items": text()});
     let widths = json!({"type": "integer", "enum": nibble::protocol::ExportRequest::WIDTHS});
     let export = object(
         &["format"],
         options
             .into_iter()
             .map(|(name, kind)| (name, reference(kind)))
-            .chain([("bits", widths)])
+            .chain([
+                ("bits", widths),
+                ("checkpoint", checkpoint.clone()),
+                ("background", flag.clone()),
+            ])
             .collect(),
     );
     let question = json!({
@@ -187,6 +204,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
         "messages": {"type": "array", "items": {"type": "object"}},
         "image": text(),
         "base": flag,
+    "checkpoint": checkpoint,
         "max_tokens": count(u32::MAX),
         "temperature": up_to(2.0),
         "top_p": up_to(1.0),
@@ -197,6 +215,19 @@ fn operations(lang: Lang) -> Vec<Operation> {
     for name in params::Task::ALL.iter().flat_map(|&task| task.spec().inputs) {
         question["properties"][name] = text();
     }
+    let evaluation = json!({
+        "data_path": texts,
+        "split": text(),
+        "metrics": texts,
+        "answer_pattern": text(),
+        "max_new_tokens": count(32_768),
+        "max_rows": count(u32::MAX),
+        "with_base": flag,
+        "checkpoint": checkpoint,
+        "background": flag,
+    });
+    let length =
+        params::fields().iter().filter(|field| ["epochs", "max_steps"].contains(&&*field.name));
     let table = |route, id| {
         let numbers = json!({"type": "string", "examples": ["1,2"]});
         new(route, id)
@@ -233,9 +264,25 @@ fn operations(lang: Lang) -> Vec<Operation> {
         job_action("post /jobs/{id}/move", "moveJob")
             .json_or_form_body(object(&["position"], json!({"position": count(u32::MAX)}))),
         job_action("post /jobs/{id}/clean", "cleanJob"),
+        job_action("post /jobs/{id}/finish", "finishJob"),
+        job_action("post /jobs/{id}/extend", "extendJob")
+            .json_or_form_body(object(&[], properties(length, lang))),
+        new("get /jobs/{id}/checkpoints", "listCheckpoints").json_response("200", "CheckpointList"),
+        new("patch /jobs/{id}/checkpoints/{name}", "keepCheckpoint")
+            .json_or_form_body(object(&["keep"], json!({"keep": flag})))
+            .json_response("200", "CheckpointList"),
+        new("post /jobs/{id}/evaluations", "evaluateJob")
+            .json_or_form_body(object(&[], evaluation))
+            .json_response("201", "Evaluation")
+            .json_response("202", "Evaluation")
+            .error_responses(&["409", "503"]),
+        new("get /jobs/{id}/evaluations", "listEvaluations").json_response("200", "EvaluationList"),
+        new("get /jobs/{id}/evaluations/{name}", "getEvaluation")
+            .json_response("200", "Evaluation"),
         new("post /jobs/{id}/exports", "exportJob")
             .json_or_form_body(export)
             .json_response("201", "Export")
+            .json_response("202", "UnfinishedExport")
             .error_responses(&["409", "503"]),
         new("get /jobs/{id}/exports", "listExports").json_response("200", "ExportList"),
         new("get /jobs/{id}/exports/{name}", "downloadExport")
@@ -285,7 +332,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
             .json_response("201", "Upload"),
         new("get /datasets", "listDatasets").json_response("200", "UploadList"),
         new("post /datasets/preview", "previewDataset")
-            .json_or_form_body(object(&["data_path"], json!({"data_path": text()})))
+            .json_or_form_body(object(&["data_path"], json!({"data_path": texts})))
             .ok_response(JSON, json!({"type": "object"}))
             .error_responses(&["503"]),
         new("delete /datasets/{id}", "deleteDataset").no_content().error_responses(&["409"]),

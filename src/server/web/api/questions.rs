@@ -2,33 +2,35 @@
 //! OpenAI's clients.
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
 use nibble::data::{Chat, Example};
 use nibble::msg;
 use nibble::params::{Modality, Values};
-use nibble::protocol::{Answer, GenerationSettings, Question};
+use nibble::protocol::{Answer, GenerationSettings, Penalties, Question};
 use nibble::util::error::{AtField, Diagnostics, FieldError};
 use serde_json::{Value, json};
 
 use super::body::JsonOrForm;
-use super::listing::{number_in, positive_integer};
+use super::listing::{checkpoint, number_in, positive_integer};
 use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::queue::Conversation;
 use crate::store::Job;
-use crate::web::{ApiError, Shared, text_of};
+use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// This limit leaves room for a photograph in base64.
 pub const BODY_LIMIT: usize = 32 << 20;
 /// No model's context holds more text, and tokenizing it would hold up the others.
-const MAX_TEXT_BYTES: usize = 1 << 20;
-const DEFAULT_MAX_TOKENS: u32 = 1024;
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
+pub const DEFAULT_MAX_TOKENS: u32 = 1024;
 /// Each image is decoded before the question's length is known.
 const MAX_IMAGES: usize = 64;
 const MAX_STOPS: usize = 16;
+pub const SAMPLING_OPTIONS: &str = "max_tokens max_completion_tokens temperature top_p top_k seed stop \
+    frequency_penalty presence_penalty repetition_penalty logit_bias";
 
 /// Returns an image's base64 text, which may be wrapped in a data URL.
 fn base64_in(image: &Value) -> Option<String> {
@@ -54,7 +56,7 @@ fn take_images(messages: &mut [Value]) -> Result<Vec<String>, FieldError> {
 }
 
 /// Returns a request's chat messages, and the images that they are about.
-fn messages(values: &Values) -> Result<(Vec<Value>, Vec<String>), FieldError> {
+pub fn messages(values: &Values) -> Result<(Vec<Value>, Vec<String>), FieldError> {
     let given = values.get("image").and_then(base64_in);
     let mut messages = match (values.get("messages"), text_of(values, "text")) {
         (Some(Value::Array(messages)), _) if !messages.is_empty() => messages.clone(),
@@ -88,33 +90,63 @@ fn stops(values: &Values) -> Result<Vec<String>, FieldError> {
         .at("stop")
 }
 
-pub fn chat(
-    values: &Values,
-    is_for_base: bool,
-    default_temperature: f64,
-) -> Result<Question, ApiError> {
-    let mut diagnostics = Diagnostics::default();
-    let limits = ["max_completion_tokens", "max_tokens"]
-        .map(|name| diagnostics.keep(positive_integer(values, name, u32::MAX)));
-    let seed =
-        diagnostics.keep(number_in(values, "seed", i64::MIN as f64..=u64::MAX as f64)).flatten();
-    let writing = GenerationSettings {
-        max_tokens: limits.into_iter().flatten().flatten().next().unwrap_or(DEFAULT_MAX_TOKENS),
-        temperature: diagnostics
-            .keep(number_in(values, "temperature", 0.0..=2.0))
-            .flatten()
-            .unwrap_or(default_temperature),
-        top_p: diagnostics.keep(number_in(values, "top_p", 0.0..=1.0)).flatten().unwrap_or(1.0),
-        seed: seed.map_or_else(|| getrandom::u64().unwrap_or_default(), f64::to_bits),
-        stop: diagnostics.keep(stops(values)).unwrap_or_default(),
+fn logit_bias(values: &Values) -> Result<Vec<(u32, f32)>, FieldError> {
+    let entry = |(id, bias): (&String, &Value)| {
+        Some((id.parse().ok()?, bias.as_f64().filter(|bias| bias.abs() <= 100.0)? as f32))
     };
+    let Some(given) = values.get("logit_bias").filter(|given| !given.is_null()) else {
+        return Ok(Vec::new());
+    };
+    let entries = given.as_object().and_then(|all| all.iter().map(entry).collect());
+    entries.ok_or_else(|| msg!("question-bad-bias")).at("logit_bias")
+}
+
+/// Reads the [`SAMPLING_OPTIONS`]. Those that are not given keep their value in `usual`.
+pub fn sampling(
+    values: &Values,
+    usual: GenerationSettings,
+    least_tokens: u32,
+    diagnostics: &mut Diagnostics,
+) -> GenerationSettings {
+    let stop = diagnostics.keep(stops(values)).unwrap_or_default();
+    let bias = diagnostics.keep(logit_bias(values)).unwrap_or_default();
+    let mut limit = |name| match text_of(values, name).parse() {
+        Ok(tokens) if tokens == least_tokens => Some(tokens),
+        _ => diagnostics.keep(positive_integer(values, name, u32::MAX)).flatten(),
+    };
+    let max_tokens =
+        limit("max_completion_tokens").or(limit("max_tokens")).unwrap_or(usual.max_tokens);
+    let mut number = |name, range| diagnostics.keep(number_in(values, name, range)).flatten();
+    GenerationSettings {
+        max_tokens,
+        temperature: number("temperature", 0.0..=2.0).unwrap_or(usual.temperature),
+        top_p: number("top_p", 0.0..=1.0).unwrap_or(usual.top_p),
+        // Other servers take 0 or -1 for no limit.
+        top_k: number("top_k", -1.0..=1e9).filter(|count| *count >= 1.0).map(|count| count as u32),
+        seed: number("seed", i64::MIN as f64..=u64::MAX as f64)
+            .map_or_else(|| getrandom::u64().unwrap_or_default(), f64::to_bits),
+        stop,
+        penalties: Penalties {
+            frequency: number("frequency_penalty", -2.0..=2.0).unwrap_or_default() as f32,
+            presence: number("presence_penalty", -2.0..=2.0).unwrap_or_default() as f32,
+            repetition: number("repetition_penalty", 0.01..=10.0).map(|factor| factor as f32),
+            bias,
+        },
+        top_logprobs: None,
+    }
+}
+
+fn chat(values: &Values) -> Result<Question, ApiError> {
+    let mut diagnostics = Diagnostics::default();
+    let writing =
+        sampling(values, GenerationSettings::greedy(DEFAULT_MAX_TOKENS), 1, &mut diagnostics);
     let messages = diagnostics.keep(messages(values)).filter(|_| diagnostics.errors.is_empty());
     let (messages, images) = messages.ok_or_else(|| ApiError::invalid(diagnostics.errors))?;
-    Ok(Question::Chat { messages, images, is_for_base, writing })
+    Ok(Question::Chat { messages, images, is_for_base: text_of(values, "base") == "true", writing })
 }
 
 /// Reads the input that the job's task takes. Decoding is greedy unless a temperature is given.
-pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
+fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
     let task = job.params.job.task;
     let inputs = || {
         if json!(values).to_string().len() > MAX_TEXT_BYTES {
@@ -123,9 +155,7 @@ pub fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
         Ok(Question::Inputs(values.clone()))
     };
     match task.spec().modality {
-        Modality::Text if task.writes_text() => {
-            chat(values, text_of(values, "base") == "true", 0.0)
-        }
+        Modality::Text if task.writes_text() => chat(values),
         Modality::Text => {
             let question = inputs().map_err(ApiError::at)?;
             Example::of_inputs(task, values).at(task.spec().inputs[0]).map_err(ApiError::at)?;
@@ -144,7 +174,9 @@ impl Conversation {
     pub async fn next_output(&mut self) -> Result<Answer, ServiceError> {
         loop {
             match self.answers.recv().await {
-                Some(answer @ (Answer::Text(_) | Answer::Result(_))) => return Ok(answer),
+                Some(answer @ (Answer::Text(_) | Answer::Deltas(_) | Answer::Result(_))) => {
+                    return Ok(answer);
+                }
                 Some(Answer::Failed(message)) => return Err(ServiceError::of_trainer(message)),
                 Some(_) => {}
                 None => return Err(ServiceError::Unavailable(msg!("playground-closed"))),
@@ -172,13 +204,30 @@ pub fn sse_response(data: impl Stream<Item = String> + Send + 'static) -> Respon
         .into_response()
 }
 
+/// Asks the job's result, or the checkpoint that the query or the body names. A table's row is not
+/// searched for one, since it may have a column of that name.
+pub async fn ask(
+    app: &App,
+    user: &Principal,
+    job: &Job,
+    query: Option<&str>,
+    values: &Values,
+) -> Result<Conversation, ApiError> {
+    let choice = match checkpoint(&form_values(query.unwrap_or_default().as_bytes()))? {
+        None if job.params.job.task.spec().modality != Modality::Table => checkpoint(values)?,
+        in_query => in_query,
+    };
+    Ok(app.queue.ask(user, (job, choice), read(job, values)?).await?)
+}
+
 pub async fn predict(
     State(app): State<Shared>,
     principal: Principal,
     job: Job,
+    RawQuery(query): RawQuery,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<Value>, ApiError> {
-    let mut conversation = app.queue.ask(&principal, &job, read(&job, &values)?).await?;
+    let mut conversation = ask(&app, &principal, &job, query.as_deref(), &values).await?;
     let mut result = conversation.result().await?;
     result["device"] = conversation.device.into();
     Ok(Json(result))

@@ -3,7 +3,7 @@
 use std::path::Component;
 
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use nibble::msg;
 use tower::ServiceExt;
@@ -65,10 +65,12 @@ pub async fn model_zip(
     State(app): State<Shared>,
     principal: Principal,
     job: Job,
+    headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     if job.status != Status::Succeeded {
         return Err(ApiError::new(StatusCode::CONFLICT, msg!("job-no-model")));
     }
     let folder = app.queue.folder(job.id).model();
-    zip_download::respond(&app, &principal, &folder, &format!("nibble-job-{}", job.id)).await
+    zip_download::respond(&app, &principal, &folder, &format!("nibble-job-{}", job.id), &headers)
+        .await
 }

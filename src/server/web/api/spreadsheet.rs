@@ -43,6 +43,12 @@ fn header_row(names: impl IntoIterator<Item = impl Into<String>>) -> String {
     )
 }
 
+/// Only the metric of a named validation set holds a user's text, which needs quoting.
+fn metric_heading(name: &String) -> String {
+    let heading = format!("valid_{name}");
+    if name.contains('/') { text_cell(&heading) } else { heading }
+}
+
 fn first_cells(job: &Job) -> [String; 2] {
     [job.id.to_string(), text_cell(job.params.job.name.as_deref().unwrap_or_default())]
 }
@@ -112,7 +118,7 @@ pub async fn metrics(
         );
     }
     let names = ["step"].into_iter().chain(STEP_METRICS.map(|(name, _)| name)).map(String::from);
-    let header_row = header_row(names.chain(metrics.iter().map(|name| format!("valid_{name}"))));
+    let header_row = header_row(names.chain(metrics.iter().map(metric_heading)));
     let of_job = move |job: Job| {
         let app = app.clone();
         let first = first_cells(&job);

@@ -8,22 +8,23 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use nibble::msg;
 use rustix::fs::{MemfdFlags, memfd_create};
+use sha2::{Digest, Sha256};
 use tokio::task::{block_in_place, spawn_blocking};
 use zip::write::SimpleFileOptions;
 
 use crate::accounts::Principal;
 use crate::web::request_limits::holding;
-use crate::web::{ApiError, App};
+use crate::web::{ApiError, App, header_text};
 
 /// A file up to this size is kept in memory, and so holds no descriptor during the download.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
@@ -97,6 +98,28 @@ fn lay_out(files: Vec<(String, File)>) -> anyhow::Result<Vec<Part>> {
     Ok(parts)
 }
 
+/// Returns a tag that changes whenever the archive of these files would.
+fn etag_of(files: &[(String, File)]) -> io::Result<String> {
+    let mut digest = Sha256::new();
+    for (name, file) in files {
+        let own = file.metadata()?;
+        digest.update(format!("{name} {} {} {}\n", own.len(), own.mtime(), own.mtime_nsec()));
+    }
+    Ok(format!("\"{}\"", &nibble::io::files::hex(digest)[..32]))
+}
+
+/// Cuts the parts down to these bytes of the archive.
+fn within(parts: Vec<Part>, wanted: Range<u64>) -> Vec<Part> {
+    let mut offset = 0;
+    let cut = |(file, Range { start, end }): Part| {
+        let at = |byte: u64| (start + byte.saturating_sub(offset)).min(end);
+        let kept = at(wanted.start)..at(wanted.end);
+        offset += end - start;
+        (file, kept)
+    };
+    parts.into_iter().map(cut).collect()
+}
+
 fn body_of(parts: Vec<Part>) -> Body {
     let chunks = parts.into_iter().flat_map(|(file, Range { start, end })| {
         let offsets = (start..end).step_by(CHUNK_BYTES as usize);
@@ -114,6 +137,7 @@ pub async fn respond(
     user: &Principal,
     folder: &Path,
     name: &str,
+    request: &HeaderMap,
 ) -> Result<Response, ApiError> {
     let transfer = app.limits.begin_transfer(user).await?;
     let no_deletion = app.queue.deletions.hold().await;
@@ -125,13 +149,32 @@ pub async fn respond(
             _ => error.into(),
         })?;
     drop(no_deletion);
+    let etag = etag_of(&files)?;
     let (parts, transfer) = spawn_blocking(move || (lay_out(files), transfer)).await?;
     let parts = parts?;
     let length: u64 = parts.iter().map(|(_, range)| range.end - range.start).sum();
+    let is_unchanged = header_text(request, "if-range").is_none_or(|known| known == etag);
+    let asked = header_text(request, "range").filter(|_| is_unchanged);
+    let asked = asked.and_then(|text| http_range_header::parse_range_header(text).ok());
+    let (status, wanted) = match asked.map(|asked| asked.validate(length)) {
+        Some(Ok(ranges)) if ranges.len() == 1 => {
+            (StatusCode::PARTIAL_CONTENT, *ranges[0].start()..ranges[0].end() + 1)
+        }
+        Some(Err(_)) => {
+            let whole = [(header::CONTENT_RANGE, format!("bytes */{length}"))];
+            return Ok((StatusCode::RANGE_NOT_SATISFIABLE, whole).into_response());
+        }
+        Some(Ok(_)) | None => (StatusCode::OK, 0..length),
+    };
     let headers = [
         (header::CONTENT_TYPE, "application/zip".to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.zip\"")),
-        (header::CONTENT_LENGTH, length.to_string()),
+        (header::CONTENT_LENGTH, (wanted.end - wanted.start).to_string()),
+        (header::ACCEPT_RANGES, "bytes".to_owned()),
+        (header::ETAG, etag),
     ];
-    Ok((headers, holding(body_of(parts), transfer)).into_response())
+    let range = (status == StatusCode::PARTIAL_CONTENT).then(|| {
+        [(header::CONTENT_RANGE, format!("bytes {}-{}/{length}", wanted.start, wanted.end - 1))]
+    });
+    Ok((status, headers, range, holding(body_of(within(parts, wanted)), transfer)).into_response())
 }

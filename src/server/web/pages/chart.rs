@@ -4,7 +4,9 @@ use askama::Template;
 use axum::Json;
 use axum::extract::{RawQuery, State};
 use axum::response::IntoResponse;
+use nibble::metrics::set_and_metric;
 use nibble::params::Modality;
+use nibble::protocol::Metrics;
 use serde_json::{Value, json};
 
 use super::PageContext;
@@ -80,6 +82,23 @@ impl Charts {
             "figure-valid-loss",
             is_validated && jobs.len() > 1,
         ));
+        if let [job] = jobs {
+            let names = job
+                .state
+                .eval_before
+                .iter()
+                .flat_map(Metrics::keys)
+                .map(|name| (name, set_and_metric(name)));
+            let losses = names.filter(|(_, (_, metric))| *metric == "loss");
+            let lines = Vec::from_iter(
+                losses.filter_map(|(name, (set, _))| Some(json!([format!("valid_{name}"), set?]))),
+            );
+            let is_shown = !lines.is_empty();
+            metric_panels.extend(is_shown.then(|| Panel {
+                lines: lines.into(),
+                ..panel("sets", page.t("chart-sets"), &[])
+            }));
+        }
         for (metric, label) in jobs.iter().flat_map(|job| validated_metrics(job, page.lang)) {
             let name = format!("valid_{metric}");
             if metric_panels.iter().all(|known| known.name != name) {

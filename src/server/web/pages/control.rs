@@ -17,6 +17,10 @@ pub struct Control {
     label: String,
     help: String,
     value: String,
+    /// A repeatable parameter has an input for each of these too.
+    more_values: Vec<String>,
+    /// This labels the button that adds an input.
+    another: String,
     /// This says what an empty value means.
     placeholder: String,
     options: Vec<Choice>,
@@ -63,6 +67,13 @@ fn choices(field: &Field, lang: Lang) -> Vec<Choice> {
     choices
 }
 
+/// Returns the text of each input that a value takes. There is at least one.
+pub fn inputs_of(field: &Field, value: &Value) -> Vec<String> {
+    let items = if field.is_repeatable { Field::items(value) } else { vec![value.clone()] };
+    let texts = Vec::from_iter(items.iter().map(plain).filter(|text| !text.is_empty()));
+    if texts.is_empty() { vec![String::new()] } else { texts }
+}
+
 impl Control {
     /// `typed` is what the form holds, `usual` what it holds by default, and `resolved` the job
     /// that `typed` makes.
@@ -82,6 +93,8 @@ impl Control {
         };
         let errors = notes(&diagnostics.errors);
         let read = field.read(value);
+        let mut items = inputs_of(field, value);
+        let first = items.remove(0);
         let usual = (!field.required && field.name != "name")
             .then(|| usual.get(&field.name).map(plain).unwrap_or_default());
         let differs = |usual: &String| {
@@ -96,8 +109,10 @@ impl Control {
                 Ok(read) if field.kind == FieldKind::Bool || !field.choices.is_empty() => {
                     plain(read)
                 }
-                _ => plain(value),
+                _ => first,
             },
+            more_values: items,
+            another: lang.text("form-add-source"),
             placeholder: field.wording(lang, "absent").unwrap_or_else(|| plain(&field.default)),
             options: choices(field, lang),
             applies: field.applies(resolved) || !errors.is_empty(),

@@ -1,4 +1,6 @@
-//! Serves the page that starts a finished job's exports and lists the running and finished ones.
+//! Serves the page that starts a job's exports and lists the running and finished ones.
+
+use std::collections::BTreeMap;
 
 use askama::Template;
 use axum::body::Bytes;
@@ -9,10 +11,13 @@ use nibble::params::{ExportFormat, GgufType};
 use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
 
 use super::PageContext;
+use super::checkpoints::ModelChoice;
+use super::job::back_to;
 use super::job_view::JobView;
-use crate::queue::ExportState;
-use crate::store::{Job, Status};
+use crate::queue::WorkState;
+use crate::store::Job;
 use crate::web::api::exports::{ExportBody, request};
+use crate::web::api::listing::checkpoint;
 use crate::web::{ApiError, Shared, form_values};
 use crate::wording;
 
@@ -21,9 +26,10 @@ use crate::wording;
 struct ExportsPage<'a> {
     page: &'a PageContext,
     view: JobView,
+    model: ModelChoice<'a>,
     /// The formats that the job can be exported to, each with the options that apply to it.
     formats: Vec<ExportRequest>,
-    entries: Vec<(String, Entry)>,
+    entries: BTreeMap<String, Entry>,
 }
 
 enum Entry {
@@ -34,7 +40,7 @@ enum Entry {
 
 impl ExportsPage<'_> {
     fn is_active(&self) -> bool {
-        self.entries.iter().any(|(_, entry)| matches!(entry, Entry::Active(_)))
+        self.entries.values().any(|entry| matches!(entry, Entry::Active(_)))
     }
 
     fn wording(&self, offer: &ExportRequest) -> (String, String) {
@@ -83,42 +89,59 @@ impl ExportsPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
-    if job.status != Status::Succeeded {
-        return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
-    }
-    let entry = |state| match state {
-        ExportState::Waiting => Entry::Active(page.t("exports-waiting")),
-        ExportState::Working(progress) if progress.phase.is_none() => {
-            Entry::Active(page.t("phase-start"))
+/// Says what background work is doing, or why it has failed.
+pub(super) fn activity(state: &WorkState, page: &PageContext) -> Result<String, String> {
+    match state {
+        WorkState::Waiting => Ok(page.t("exports-waiting")),
+        WorkState::Working(progress) if progress.phase.is_some() => {
+            Ok(wording::activity(progress, page.lang).join(" · "))
         }
-        ExportState::Working(progress) => {
-            Entry::Active(wording::activity(&progress, page.lang).join(" · "))
-        }
-        ExportState::Failed(message) => Entry::Failed(page.say(&message)),
-        ExportState::Done(export) => Entry::Done(ExportBody::of(&app, job.id, export, page.lang)),
-    };
-    let offer = |format| ExportRequest::of(format).settle(&job.params).ok();
-    let exports = ExportsPage {
-        page: &page,
-        formats: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
-        entries: app
-            .queue
-            .exports(job.id)
-            .into_iter()
-            .map(|(name, state)| (name, entry(state)))
-            .collect(),
-        view: JobView { job, lang: page.lang },
-    };
-    // Once no export is active, htmx reloads the page, and the new page does not poll.
-    if page.is_poll && !exports.is_active() {
-        [("hx-refresh", "true")].into_response()
-    } else {
-        page.render(&exports)
+        WorkState::Working(_) => Ok(page.t("phase-start")),
+        WorkState::Done => Ok(page.t("phase-save")),
+        WorkState::Failed(message) => Err(page.say(message)),
     }
 }
 
-pub async fn begin(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
-    app.queue.begin_export(&job, request(&form_values(&body))?)?;
-    Ok(Redirect::to(&format!("/jobs/{}/exports", job.id)))
+pub async fn show(
+    State(app): State<Shared>,
+    page: PageContext,
+    job: Job,
+) -> Result<Response, ApiError> {
+    let Some(model) = ModelChoice::of(&app, &page, &job).await? else {
+        return Ok(back_to(&job).into_response());
+    };
+    // The states are read first, since an export is stored before it counts as ended.
+    let unfinished =
+        app.queue.background.unfinished_in(&app.queue.folder(job.id).exports()).into_iter();
+    let unfinished = unfinished.map(|(name, state)| {
+        (name, activity(&state, &page).map_or_else(Entry::Failed, Entry::Active))
+    });
+    let made = app.queue.exports(job.id).into_iter();
+    let made = made
+        .map(|(name, export)| (name, Entry::Done(ExportBody::of(&app, job.id, export, page.lang))));
+    let offer = |format| ExportRequest::of(format).settle(&job.params).ok();
+    let exports = ExportsPage {
+        page: &page,
+        model,
+        formats: ExportFormat::all_for(&job.params).into_iter().filter_map(offer).collect(),
+        entries: unfinished.chain(made).collect(),
+        view: JobView { job, lang: page.lang },
+    };
+    // Once no export is active, htmx reloads the page, and the new page does not poll.
+    Ok(if page.is_poll && !exports.is_active() {
+        [("hx-refresh", "true")].into_response()
+    } else {
+        page.render(&exports)
+    })
+}
+
+pub async fn begin(
+    State(app): State<Shared>,
+    page: PageContext,
+    job: Job,
+    body: Bytes,
+) -> Result<Redirect, ApiError> {
+    let values = form_values(&body);
+    app.queue.begin_export(&job, request(&values)?, checkpoint(&values)?)?;
+    Ok(Redirect::to(&format!("/jobs/{}/exports{}", job.id, page.checkpoint_query())))
 }

@@ -7,9 +7,11 @@ use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::io::hub::Hub;
+use nibble::io::samples::IDENTITY_SAMPLE;
+use nibble::params::import::Origin;
 use nibble::params::{self, Backend, GROUPS, JobMetadata, Request, Task, Values, plain};
 use nibble::plan::preflight::{Checked, suggested_id};
-use nibble::util::error::Diagnostics;
+use nibble::util::error::{Diagnostics, FieldError};
 use serde_json::{Value, json};
 
 use super::control::Control;
@@ -51,6 +53,7 @@ struct FormPage<'a> {
     preset_name: &'a str,
     grid: &'a str,
     job_file: &'a str,
+    dataset_info: &'a str,
     cautions: Vec<String>,
     done: Option<String>,
     snippets: Snippets,
@@ -196,6 +199,7 @@ pub(super) async fn render(
         preset_name: &filled.preset_name,
         grid: &filled.grid,
         job_file: &filled.job_file,
+        dataset_info: &filled.dataset_info,
         cautions: unplaced,
         done,
         snippets: Snippets::new(&filled.chosen(), page),
@@ -274,32 +278,36 @@ pub async fn show_again(State(app): State<Shared>, page: PageContext, body: Byte
 /// Fills the form from a job file.
 pub async fn import(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
     let filled = FormState::submitted(&body);
-    let (params, mut diagnostics) = match crate::job_file::parse(&filled.job_file, "YAML".as_ref())
-    {
-        Ok(request) => request.resolve(),
-        Err(reason) => {
-            return render_refused(
-                &app,
-                &page,
-                &filled,
-                ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, reason),
-            )
-            .await;
-        }
-    };
+    let origin = Origin::Pasted { dataset_info: filled.dataset_info.clone() };
+    let (params, mut diagnostics) =
+        match crate::job_file::parse(&filled.job_file, "YAML".as_ref(), origin) {
+            Ok(request) => request.resolve(),
+            Err(refusal) => {
+                let errors = refusal
+                    .errors
+                    .into_iter()
+                    .map(|error| FieldError { field: "form_import".into(), ..error });
+                return render_refused(&app, &page, &filled, ApiError::invalid(errors.collect()))
+                    .await;
+            }
+        };
     diagnostics.warnings.retain(|error| params::field(&error.field).is_none());
     let feedback =
         Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
     render(&app, &page, &FormState::keeping(params.values(), &params.chosen()), feedback).await
 }
 
-/// Fills the form from a job. With `compress=true`, the new job compresses that job's result.
+/// Fills the form from a job. With `compress=true`, the new job compresses that job's result, and with
+/// `checkpoint`, it starts from that one.
 pub async fn clone_of(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
     let query = form_values(page.uri.query().unwrap_or_default().as_bytes());
-    let values = match text_of(&query, "compress") == "true" {
+    let mut values = match text_of(&query, "compress") == "true" {
         true => prefill::compressing(&job.params, app.queue.folder(job.id).path()),
         false => job.params.values(),
     };
+    let start =
+        text_of(&query, "checkpoint").parse::<u64>().ok().map(|step| format!("{}@{step}", job.id));
+    values.extend(start.map(|start| ("init_from".to_owned(), start.into())));
     render(&app, &page, &FormState::with(values), Feedback::default()).await
 }
 

@@ -22,6 +22,7 @@ const GRID: &str = "form_grid";
 /// This button queues the grid's jobs.
 const SWEEPS: &str = "form_sweeps";
 const IMPORT: &str = "form_import";
+const DATASET_INFO: &str = "form_dataset_info";
 pub const PRESET_NAME: &str = "form_preset";
 
 /// The state of the job form.
@@ -36,6 +37,7 @@ pub struct FormState {
     pub preset_name: String,
     pub grid: String,
     pub job_file: String,
+    pub dataset_info: String,
     pub sweeps_grid: bool,
 }
 
@@ -60,6 +62,7 @@ impl FormState {
         let grid = typed.remove(GRID).as_ref().map(plain).unwrap_or_default();
         let sweeps_grid = typed.remove(SWEEPS).is_some();
         let job_file = typed.remove(IMPORT).as_ref().map(plain).unwrap_or_default();
+        let dataset_info = typed.remove(DATASET_INFO).as_ref().map(plain).unwrap_or_default();
         // A browser sends nothing for a checkbox that is not ticked.
         let is_checkbox = |field: &&params::Field| {
             token.is_some() && field.kind == FieldKind::Bool && field.is_on_form()
@@ -81,6 +84,7 @@ impl FormState {
             starts_anyway,
             preset_name,
             job_file,
+            dataset_info,
             grid,
             sweeps_grid,
         }

@@ -9,10 +9,12 @@ use nibble::protocol::{PicturePrediction, Predictions};
 use super::PageContext;
 use super::boxes::Boxes;
 use super::chart::Charts;
+use super::checkpoints::CheckpointTable;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use super::predictions::ConfusionMatrix;
 use super::scatter::Scatter;
+use super::scores::{ReplyTable, ScoreTable};
 use super::snippets::Snippets;
 use crate::accounts::Principal;
 use crate::store::{Job, Status};
@@ -33,9 +35,21 @@ struct JobPage<'a> {
     snippets: Snippets,
     charts: Charts,
     predictions: Option<(Predictions, ConfusionMatrix)>,
+    scores: Option<ScoreTable>,
+    replies: Option<ReplyTable>,
+    checkpoints: Option<CheckpointTable<'a>>,
 }
 
 impl JobPage<'_> {
+    fn can_finish(&self) -> bool {
+        let Job { status, state, .. } = &self.view.job;
+        match status {
+            Status::Running => state.progress.step > 0,
+            Status::Stopped | Status::Failed => self.checkpoints.is_some(),
+            Status::Queued | Status::Stopping | Status::Succeeded => false,
+        }
+    }
+
     fn scatter(&self, predictions: &Predictions) -> Scatter {
         Scatter::new(&predictions.points, self.page.lang)
     }
@@ -45,16 +59,20 @@ impl JobPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
+pub async fn show(
+    State(app): State<Shared>,
+    page: PageContext,
+    job: Job,
+) -> Result<Response, ApiError> {
     if page.is_poll && !job.status.is_active() {
         // Once the job has ended, htmx reloads the page, and the new page does not poll.
-        return [("hx-refresh", "true")].into_response();
+        return Ok([("hx-refresh", "true")].into_response());
     }
     let folder = app.queue.folder(job.id);
     let log = trainer::tail(&folder.log(), LOG_TAIL_BYTES);
     let predictions =
         folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
-    page.render(&JobPage {
+    Ok(page.render(&JobPage {
         page: &page,
         gauges: if job.status == Status::Running {
             Some(Gauges::read(&app, page.lang).await)
@@ -63,6 +81,9 @@ pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Res
         },
         snippets: Snippets::new(&job.params.chosen(), &page),
         charts: Charts::of(&[&job], &page),
+        scores: ScoreTable::of_job(&job, page.lang),
+        replies: ReplyTable::of_job(&job, &folder, page.lang),
+        checkpoints: CheckpointTable::of(&app, &page, &job).await?,
         view: JobView { job, lang: page.lang },
         folder: folder.model().display().to_string(),
         log,
@@ -70,10 +91,10 @@ pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Res
             let matrix = ConfusionMatrix::of(&predictions);
             (predictions, matrix)
         }),
-    })
+    }))
 }
 
-fn back_to(job: &Job) -> Redirect {
+pub(super) fn back_to(job: &Job) -> Redirect {
     Redirect::to(&format!("/jobs/{}", job.id))
 }
 

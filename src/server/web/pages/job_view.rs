@@ -1,10 +1,11 @@
 //! Puts a job into words, for its own page and for the lists.
 
 use nibble::msg;
-use nibble::params::{self, GROUPS, Split, plain};
+use nibble::params::{self, GROUPS, ReplyMetric, Split, Task, last_component, plain};
 use nibble::protocol::Metrics;
 use nibble::util::i18n::Lang;
 
+use super::control::inputs_of;
 use crate::backends::{self, Remote, RemoteStatus};
 use crate::store::{Job, Status, SweepId};
 use crate::tradeoff::metric_of;
@@ -22,10 +23,6 @@ pub struct Setting {
     pub changed: bool,
 }
 
-fn basename(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
-}
-
 fn before_and_after(
     before: &Option<Metrics>,
     after: &Option<Metrics>,
@@ -40,23 +37,29 @@ fn before_and_after(
     (!figures.is_empty()).then(|| figures.join(" → "))
 }
 
+/// Names a metric. The accuracy of a language model counts tokens, not answers.
+pub fn metric_label(task: Task, name: &str, lang: Lang) -> String {
+    match name {
+        "accuracy" if task.is_causal() => lang.text("figure-valid-accuracy"),
+        _ => wording::metric(name, lang),
+    }
+}
+
 /// Returns the metrics besides the loss that the job's validation has given, each with its label.
-pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(&'static str, String)> {
+pub fn validated_metrics(job: &Job, lang: Lang) -> Vec<(String, String)> {
     let task = job.params.job.task;
-    let is_known = |name: &&str| {
+    let is_known = |name: &String| {
         [&job.state.eval_before, &job.state.eval]
             .into_iter()
             .flatten()
-            .any(|all| all.contains_key(*name))
+            .any(|all| all.contains_key(name))
     };
-    let label = |name| {
-        if task.is_causal() {
-            lang.text("figure-valid-accuracy")
-        } else {
-            wording::metric(name, lang)
-        }
-    };
-    task.spec().metrics.iter().copied().filter(is_known).map(|name| (name, label(name))).collect()
+    let of_replies = job.params.evaluation.reply_metrics();
+    let names = of_replies
+        .iter()
+        .map(ReplyMetric::to_string)
+        .chain(task.spec().metrics.iter().map(|&name| name.to_owned()));
+    names.filter(is_known).map(|name| (name.clone(), metric_label(task, &name, lang))).collect()
 }
 
 impl JobView {
@@ -65,16 +68,16 @@ impl JobView {
     }
 
     fn model(&self) -> &str {
-        basename(&self.job.params.job.model)
+        last_component(&self.job.params.job.model)
     }
 
     /// Names the data, and the model where the title does not give it.
     pub fn subtitle(&self) -> String {
-        let data = basename(&self.job.params.data.data_path);
+        let data = self.job.params.data.data_path.names();
         if self.job.params.job.name.is_some() {
             format!("{} · {data}", self.model())
         } else {
-            data.to_owned()
+            data
         }
     }
 
@@ -114,11 +117,17 @@ impl JobView {
         self.job.sweep_id.map(|id| (id, msg!("sweep-link", id = id as u64).render(self.lang)))
     }
 
-    /// Returns the paths and names of a finished job's pages.
-    pub fn tabs(&self) -> [(String, String); 3] {
+    /// Whether the job has a result or a checkpoint.
+    pub fn has_model(&self) -> bool {
+        self.job.status == Status::Succeeded || self.job.state.checkpoint_step.is_some()
+    }
+
+    /// Returns the paths and names of the pages of a job that has a model.
+    pub fn tabs(&self) -> [(String, String); 4] {
         let tabs = [
             ("", "job-overview"),
             ("/playground", "playground-title"),
+            ("/evaluations", "evaluations-title"),
             ("/exports", "exports-title"),
         ];
         tabs.map(|(path, key)| (format!("/jobs/{}{path}", self.job.id), self.lang.text(key)))
@@ -291,13 +300,13 @@ impl JobView {
         let metrics = self
             .metrics()
             .into_iter()
-            .filter_map(|(name, label)| Some((label, self.validation(name)?)));
+            .filter_map(|(name, label)| Some((label, self.validation(&name)?)));
         let others = execution.into_iter().chain(self.remote_figures()).chain(footprint);
         let first = first.into_iter().filter_map(labelled);
         first.chain(metrics).chain(others.filter_map(labelled)).chain(self.other_split()).collect()
     }
 
-    fn metrics(&self) -> Vec<(&'static str, String)> {
+    fn metrics(&self) -> Vec<(String, String)> {
         validated_metrics(&self.job, self.lang)
     }
 
@@ -347,7 +356,7 @@ impl JobView {
                 .map(|field| Setting {
                     label: field.label(self.lang),
                     name: &field.name,
-                    value: plain(&values[&field.name]),
+                    value: inputs_of(field, &values[&field.name]).join(", "),
                     changed: plain(&values[&field.name])
                         != plain(defaults.get(&field.name).unwrap_or(&field.default)),
                 });

@@ -7,11 +7,13 @@ pub mod account;
 pub mod admin;
 mod boxes;
 pub mod chart;
+pub mod checkpoints;
 mod column_choices;
 pub mod compare;
 mod control;
 pub mod datasets;
 mod estimate;
+pub mod evaluations;
 mod example;
 pub mod exports;
 pub mod form;
@@ -32,6 +34,7 @@ mod preview_results;
 pub mod reference;
 mod scatter;
 mod schedule;
+mod scores;
 mod snippets;
 pub mod storage;
 pub mod suggestions;
@@ -137,6 +140,15 @@ impl PageContext {
 
     fn in_lang(&self, lang: Lang) -> String {
         self.query_with(&[], "lang", lang.tag())
+    }
+
+    /// Returns the query string that keeps the chosen checkpoint on a link to another of the job's pages.
+    fn checkpoint_query(&self) -> String {
+        let query = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
+        let step = query
+            .filter(|(name, _)| name == "checkpoint")
+            .find_map(|(_, value)| value.parse::<u64>().ok());
+        step.map(|step| format!("?checkpoint={step}")).unwrap_or_default()
     }
 
     /// Builds the response, with a cookie that remembers a language the visitor has just asked for.

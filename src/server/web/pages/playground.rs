@@ -1,18 +1,20 @@
-//! Serves the playground, where a user tries a finished job's model.
+//! Serves the playground, where a user tries a job's result or one of its checkpoints.
 
 use askama::Template;
 use axum::extract::State;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use nibble::data::tabular::{Column, Schema};
-use nibble::params::{Modality, RowKind};
+use nibble::params::{Modality, RowKind, Values};
 use nibble::protocol::{Answer, Event, Record, RunState};
 use serde_json::json;
 
 use super::PageContext;
+use super::checkpoints::ModelChoice;
+use super::job::back_to;
 use super::job_view::JobView;
 use crate::accounts::Principal;
-use crate::store::{Job, Status};
+use crate::store::Job;
 use crate::web::api::body::JsonOrForm;
 use crate::web::api::questions;
 use crate::web::{ApiError, Shared};
@@ -23,6 +25,7 @@ use crate::wording;
 struct PlaygroundPage<'a> {
     page: &'a PageContext,
     view: JobView,
+    model: ModelChoice<'a>,
     is_chat: bool,
     /// Whether each chat is about an image.
     is_image_chat: bool,
@@ -39,25 +42,41 @@ impl PlaygroundPage<'_> {
     }
 }
 
-pub async fn show(State(app): State<Shared>, page: PageContext, job: Job) -> Response {
-    if job.status != Status::Succeeded {
-        return Redirect::to(&format!("/jobs/{}", job.id)).into_response();
-    }
+pub async fn show(
+    State(app): State<Shared>,
+    page: PageContext,
+    principal: Principal,
+    job: Job,
+) -> Result<Response, ApiError> {
+    let Some(model) = ModelChoice::of(&app, &page, &job).await? else {
+        return Ok(back_to(&job).into_response());
+    };
     let task = job.params.job.task;
-    let model_folder = app.queue.folder(job.id).model();
-    let schema = match task.spec().modality {
-        Modality::Table => Schema::read(&model_folder).ok(),
-        Modality::Text | Modality::Image => None,
+    let run = app.queue.folder(job.id);
+    let schema = match (task.spec().modality, model.step.filter(|_| !run.model().exists())) {
+        (Modality::Table, None) => Schema::read(&run.model()).ok(),
+        (Modality::Table, Some(step)) => {
+            // A checkpoint's columns are written when it is first used, so it is asked about an empty row.
+            let query = format!("checkpoint={step}");
+            questions::ask(&app, &principal, &job, Some(&query), &Values::new())
+                .await?
+                .result()
+                .await
+                .ok();
+            Schema::read(&run.snapshot(step).model()).ok()
+        }
+        (Modality::Text | Modality::Image, _) => None,
     };
     let features = schema.map(|schema| schema.features).unwrap_or_default();
     let view = JobView { job, lang: page.lang };
-    page.render(&PlaygroundPage {
+    Ok(page.render(&PlaygroundPage {
         page: &page,
+        model,
         view,
         is_chat: task.is_chat(),
         is_image_chat: task.spec().rows == RowKind::ImageChats,
         features,
-    })
+    }))
 }
 
 /// Streams the answer to a question, as the server-sent events that `playground.js` shows.
@@ -68,7 +87,7 @@ pub async fn ask(
     job: Job,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Response, ApiError> {
-    let conversation = app.queue.ask(&principal, &job, questions::read(&job, &values)?).await?;
+    let conversation = questions::ask(&app, &principal, &job, page.uri.query(), &values).await?;
     let note = json!({"note": page.say(&conversation.note)});
     let mut loading = RunState::default();
     let events = conversation.into_stream().map(move |answer| match answer {
@@ -80,7 +99,9 @@ pub async fn ask(
         Answer::Result(result) => json!({"result": result}),
         Answer::Warning(message) => json!({"note": page.say(&message)}),
         Answer::Failed(message) => json!({"error": page.say(&message)}),
-        Answer::To(..) => unreachable!("its session has unwrapped it"),
+        Answer::To(..) | Answer::Deltas(_) => {
+            unreachable!("the page asks for no completion, and its session unwraps answers")
+        }
     });
     Ok(questions::sse_response(stream::iter([note]).chain(events).map(|event| event.to_string())))
 }

@@ -9,12 +9,13 @@ use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{self, Field, Params, Request, Task, Values, plain};
 use nibble::plan::preflight::CancelCheck;
-use nibble::plan::preview::{Depth, Preview, likeliest_task, shows_tokens};
+use nibble::plan::preview::{Depth, Previews, likeliest_task, shows_tokens};
 use nibble::util::error::FieldError;
 use nibble::util::i18n::Lang;
 use serde::{Deserialize, Serialize};
 
 use super::column_choices::{Select, field, selects};
+use super::control::inputs_of;
 use super::form_state::{FormState, PREFILL_FIELD};
 use super::preview_results::PreviewResults;
 use super::{PageContext, prefill};
@@ -35,7 +36,7 @@ struct PreviewPage<'a> {
     is_from_form: bool,
     task: Task,
     title: String,
-    inputs: Vec<(&'static Field, String)>,
+    inputs: Vec<(&'static Field, Vec<String>)>,
     selects: Vec<Select>,
     hidden: Vec<(String, String)>,
     errors: Vec<String>,
@@ -76,10 +77,10 @@ impl Operation for RenderPreview {
     fn run(self, check_cancelled: CancelCheck) -> RenderedPreview {
         let RenderPreview { request, typed, task, lang } = self;
         let (columns, preview) = read(request, check_cancelled);
-        let mapping = preview.as_ref().ok().map(|preview| &preview.mapping);
+        let mapping = preview.as_ref().ok().map(|preview| &preview.sources[0].mapping);
         RenderedPreview {
             selects: selects(&typed, task, &columns, mapping, lang),
-            results: preview.map(|preview| PreviewResults { lang, task, preview }.to_string()),
+            results: preview.map(|preview| PreviewResults::of_all(preview, task, lang)),
         }
     }
 }
@@ -99,10 +100,10 @@ fn shown_on_page<T>(
 fn read(
     request: Request,
     check_cancelled: CancelCheck,
-) -> (Vec<String>, Result<Preview, Vec<FieldError>>) {
+) -> (Vec<String>, Result<Previews, Vec<FieldError>>) {
     let (params, mut diagnostics) = request.resolve();
     diagnostics.errors.retain(|error| error.field != "model");
-    let attempt = |params: &Params| Preview::new(params, Depth::Quick, check_cancelled);
+    let attempt = |params: &Params| Previews::new(params, Depth::Quick, check_cancelled);
     let is_of_model =
         |error: &FieldError| !error.field.ends_with("_path") && !error.field.contains("column");
     let preview = diagnostics.errors.is_empty().then(|| match attempt(&params) {
@@ -110,7 +111,9 @@ fn read(
             let mut bare = params.clone();
             bare.job.model.clear();
             attempt(&bare).map(|mut preview| {
-                preview.warnings.insert(0, msg!("preview-no-tokens", reason = error.message));
+                preview.sources[0]
+                    .warnings
+                    .insert(0, msg!("preview-no-tokens", reason = error.message));
                 preview
             })
         }
@@ -118,7 +121,9 @@ fn read(
     });
     let preview =
         preview.map_or(Err(diagnostics.errors), |outcome| outcome.map_err(|error| vec![error]));
-    (nibble::plan::preview::columns(&params), preview)
+    // Several sources have no columns in common, so each takes its own as options.
+    let is_single = params.data.data_path.0.len() < 2;
+    (if is_single { nibble::plan::preview::columns(&params) } else { Vec::new() }, preview)
 }
 
 async fn render(
@@ -163,10 +168,9 @@ async fn render(
     } else {
         &["data_path", "valid_path"]
     };
-    let inputs =
-        Vec::from_iter(names.iter().map(|&name| {
-            (field(name), typed.remove(name).as_ref().map(plain).unwrap_or_default())
-        }));
+    let inputs = Vec::from_iter(names.iter().map(|&name| {
+        (field(name), inputs_of(field(name), &typed.remove(name).unwrap_or_default()))
+    }));
     typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
     let errors = results.as_ref().err().cloned().unwrap_or_default();
     let status =
@@ -175,7 +179,7 @@ async fn render(
         page,
         is_from_form: memo.is_some(),
         task,
-        title: data_path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned(),
+        title: data_path.names(),
         inputs,
         selects,
         hidden: typed

@@ -1,8 +1,9 @@
 //! Renders what a preview has found in the data: its counts, classes, skipped rows and examples.
 
 use askama::Template;
+use nibble::msg;
 use nibble::params::Task;
-use nibble::plan::preview::{Preview, Survey};
+use nibble::plan::preview::{Preview, Previews, Survey};
 use nibble::util::i18n::{Lang, Message};
 
 use super::example::{ExampleView, place};
@@ -15,17 +16,40 @@ const SKIPS_SHOWN: usize = 100;
 #[derive(Template)]
 #[template(path = "preview-results.html")]
 pub struct PreviewResults {
-    pub lang: Lang,
-    pub task: Task,
-    pub preview: Preview,
+    lang: Lang,
+    task: Task,
+    preview: Preview,
+    /// This ends the elements' ids, so that those of several sources differ.
+    suffix: String,
+    /// A source that is one of several folds under its name and this remark.
+    remark: Option<String>,
 }
 
 impl PreviewResults {
+    /// Renders each source, and then each validation set.
+    pub fn of_all(
+        Previews { sources, validation_sets }: Previews,
+        task: Task,
+        lang: Lang,
+    ) -> String {
+        let is_one_of_several = sources.len() + validation_sets.len() > 1;
+        let keys = std::iter::repeat_n("preview-source", sources.len())
+            .chain(std::iter::repeat("preview-validation-set"));
+        let render = |(at, (preview, key)): (usize, (Preview, &str))| {
+            let rows = count(preview.taken_rows.unwrap_or(preview.train.rows) as u64);
+            let remark = is_one_of_several.then(|| msg!(key, rows = rows).render(lang));
+            let suffix = if at == 0 { String::new() } else { format!("-{}", at + 1) };
+            PreviewResults { lang, task, preview, suffix, remark }.to_string()
+        };
+        sources.into_iter().chain(validation_sets).zip(keys).enumerate().map(render).collect()
+    }
+
     fn figures(&self) -> Vec<(String, String)> {
         let skipped = self.preview.train.skipped_rows
             + self.preview.valid.as_ref().map_or(0, |valid| valid.skipped_rows);
         let figures = [
             ("preview-rows", Some(self.preview.train.rows)),
+            ("preview-taken-rows", self.preview.taken_rows),
             ("preview-valid-rows", self.preview.valid.as_ref().map(|valid| valid.rows)),
             ("preview-skipped", Some(skipped)),
             ("preview-shared", self.preview.valid.as_ref().map(|_| self.preview.shared.count)),

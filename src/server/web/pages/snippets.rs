@@ -33,6 +33,13 @@ fn command(values: &Values) -> String {
     let flags = values
         .iter()
         .filter(|(name, _)| !Backend::PARAMETERS.contains(&name.as_str()))
+        .flat_map(|(name, value)| {
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+                .iter()
+                .map(move |item| (name, item))
+        })
         .map(|(name, value)| {
             let flag = name.replace('_', "-");
             let value = plain(value);

@@ -80,6 +80,7 @@ pub fn run(
         },
         train: &images.train,
         valid: images.valid.as_deref().unwrap_or_default(),
+        scoring: Default::default(),
         scored,
         params,
         fingerprints: Fingerprints {

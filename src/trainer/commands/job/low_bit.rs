@@ -173,9 +173,11 @@ impl Job<'_> {
             LoadPlan { adds_adapter: base.adapter.is_some(), ..LoadPlan::as_stored(own_params) };
         let model = LayerwiseDecoder::open(base, files, plan, context)?;
         let distilled = if params.qat.distill_weight > 0.0 { rows } else { &[] };
-        let valid = Vec::from_iter(corpus.valid.iter().flat_map(|split| &split.rows));
-        let teacher =
-            Teacher::record(&model, distilled, [&valid, &corpus.scored(params).1], reporter)?;
+        let sets = corpus.valid.iter().flat_map(|split| {
+            split.sets().into_iter().map(|(_, rows)| Vec::from_iter(&split.rows[rows]))
+        });
+        let evaluated = Vec::from_iter(sets.chain([corpus.scored(params).1]));
+        let teacher = Teacher::record(&model, distilled, &evaluated, reporter)?;
         let adapter = base.adapter.iter().map(|adapter| adapter.folder.join(ADAPTER_WEIGHTS));
         let named = files.iter().cloned().chain(adapter).filter(|_| self.teacher.is_some());
         Ok((teacher, named.collect()))

@@ -8,7 +8,7 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nibble::data::{Dataset, Sources};
+use nibble::data::{Dataset, Sources, job_for_each_source};
 use nibble::model::ModelSource;
 use nibble::params::{Modality, Params};
 use nibble::protocol::{Event, Phase};
@@ -36,7 +36,11 @@ pub fn run(
     context.budget.dtypes.recorded = Some(process_group.broadcast(resolved)?);
     let precision = Some(context.budget.dtypes.dense(&params));
     reporter.emit(Event::Device { device: device_name.clone(), precision })?;
-    Sources::download(&params, &mut |done, total| reporter.progress(Phase::Download, done, total))?;
+    for (source, _) in job_for_each_source(&params)? {
+        Sources::download(&source, &mut |done, total| {
+            reporter.progress(Phase::Download, done, total)
+        })?;
+    }
     Dataset::settle_trainer(&mut params)?;
     let run_task = match params.job.task.spec().modality {
         Modality::Text => text::run,

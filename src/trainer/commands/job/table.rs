@@ -41,6 +41,7 @@ pub fn run(
         task: &Tabular { predictor, params, annealing, scored: own_scored },
         train: &train,
         valid: valid.as_deref().unwrap_or_default(),
+        scoring: Default::default(),
         fingerprints: Fingerprints {
             model: params.job.model.clone(),
             train_data: fingerprint(&train),

@@ -5,6 +5,7 @@ mod template_time;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nibble::data::replies::ReplyCase;
 use nibble::data::text::{Corpus, Reader, TextSplit};
 use nibble::data::tokenize::{ChatTokenizer, Tokenized, TokenizerGroup, Truth};
 use nibble::metrics::Standardization;
@@ -18,8 +19,8 @@ use crate::models::{self, Body, LoadPlan, Network};
 use crate::runtime::context::Context;
 use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
-use crate::tasks::{CausalLm, LabelledText, MicroBatch, Task, objectives};
-use crate::train::{self, Fingerprints, Setup};
+use crate::tasks::{CausalLm, LabelledText, MicroBatch, ReplyScorer, Task, objectives};
+use crate::train::{self, Fingerprints, ReplyEvaluation, Scoring, Setup};
 use template_time::template_time;
 
 pub fn run(
@@ -70,7 +71,23 @@ pub fn run(
     let tokenizer = &*encoder.tokenizer;
     let token_budget = plan.token_budget;
     let on_progress = &|done, total| Ok(reporter.progress(Phase::Load, done, total)?);
+    let metrics = params.evaluation.reply_metrics();
+    let cases = |split: Option<&TextSplit>| {
+        let rows = params.evaluation.eval_metrics_rows as usize;
+        split.map_or(Ok(Vec::new()), |split| ReplyCase::of_split(split, &metrics, rows))
+    };
+    let replies = ReplyEvaluation {
+        scorer: ReplyScorer {
+            tokenizer,
+            settings: &params.evaluation,
+            positions: base.config.length_limit().unwrap_or(usize::MAX),
+            together: plan.generated_batch,
+        },
+        valid: cases(corpus.valid.as_ref())?,
+        other: cases(corpus.other_scored_split(params))?,
+    };
     let job = Job {
+        replies: (!metrics.is_empty()).then_some(&replies),
         version: crate::artifact::version(Some(&base.source), &files)?,
         base: &base,
         files: &files,
@@ -160,6 +177,7 @@ pub(super) struct Job<'a> {
     tokenizer: &'a ChatTokenizer,
     pub plan: &'a TextPlan,
     pub corpus: &'a Corpus,
+    replies: Option<&'a ReplyEvaluation<'a>>,
     pub params: &'a Params,
     pub context: Context,
     device_name: String,
@@ -181,7 +199,7 @@ impl<'a> Job<'a> {
             tokenizer,
             params,
             token_budget: self.plan.token_budget,
-            sample_row: (split.first_example(params)?, &split.rows[0]),
+            sample_row: (split.examples(0..1)?.remove(0), &split.rows[0]),
             calibrated_shards: None,
         })
     }
@@ -206,6 +224,10 @@ impl<'a> Job<'a> {
             task,
             train: &corpus.train.rows,
             valid: corpus.valid.as_ref().map_or(&[], |split| &split.rows),
+            scoring: Scoring {
+                sets: corpus.valid.iter().flat_map(TextSplit::sets).collect(),
+                replies: self.replies,
+            },
             scored: corpus.scored(params),
             params,
             fingerprints: self.fingerprints(),

@@ -19,8 +19,7 @@ pub fn listen() -> Receiver<NumberedQuestion> {
         let lines = std::io::stdin().lines().map_while(Result::ok);
         lines
             .filter_map(|line| serde_json::from_str(&line).ok())
-            .try_for_each(|asked| sender.send(asked))
-            .ok();
+            .try_for_each(|asked| sender.send(asked).ok());
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL)
             .ok();
     });
@@ -48,11 +47,13 @@ pub fn serve(
             let next = failure::catching_panics(|| answers.next().expect("a result comes last"));
             let answer =
                 next.unwrap_or_else(|error| Answer::Failed(failure::explain(&error, folder)));
-            if matches!(answer, Answer::Text(_)) {
+            if matches!(answer, Answer::Text(_) | Answer::Deltas(_)) {
                 in_flight.insert(number, answers);
             }
             // A reply that waits for memory has no text yet, and may still fail.
-            if !matches!(&answer, Answer::Text(text) if text.is_empty()) {
+            let is_empty = matches!(&answer, Answer::Text(text) if text.is_empty())
+                || matches!(&answer, Answer::Deltas(deltas) if deltas.is_empty());
+            if !is_empty {
                 round.push(Answer::To(number, answer.into()));
             }
         }

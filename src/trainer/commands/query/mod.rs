@@ -3,21 +3,20 @@
 //! The query comes as JSON on standard input, and its answers go out as JSON lines.
 
 mod converse;
-mod snapshot;
 
 use anyhow::Result;
-use nibble::data::VALID_NAMES;
+use nibble::msg;
 use nibble::params::precision::Dtype;
 use nibble::params::{Device, MixedPrecision};
-use nibble::protocol::{Action, Answer, Query};
+use nibble::protocol::{Action, Answer, CheckpointChoice, Query, RunFolder};
 
 use crate::artifact::trained_model::TrainedModel;
+use crate::commands::snapshot;
 use crate::export;
-use crate::inference::{default_eval_splits, load};
+use crate::inference::load;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{say, warn};
 use crate::runtime::{failure, hardware};
-use snapshot::Snapshot;
 
 pub fn run() -> Result<u8> {
     lower_priority();
@@ -43,6 +42,28 @@ fn lower_priority() {
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
 }
 
+/// Opens the model that a query is about.
+fn open(query: &Query, context: Context, device_name: String) -> Result<TrainedModel> {
+    if let Some(params) = &query.pretrained {
+        return TrainedModel::pretrained((**params).clone());
+    }
+    let run = RunFolder::new(&query.result);
+    let is_unfinished = !run.checkpoint_steps().is_empty() && run.read_summary()?.is_none();
+    let Some(choice) = query.checkpoint.or(is_unfinished.then_some(CheckpointChoice::Newest))
+    else {
+        return TrainedModel::open(&query.result);
+    };
+    let step = snapshot::make(&run, choice, context, device_name)?;
+    match query.checkpoint {
+        None => warn(msg!("run-unfinished-used", path = run.path(), step = step))?,
+        Some(CheckpointChoice::Step(_)) => {}
+        Some(CheckpointChoice::Best | CheckpointChoice::Newest) => {
+            warn(msg!("checkpoint-used", step = step))?
+        }
+    }
+    TrainedModel::open(run.snapshot(step).path())
+}
+
 fn answer(query: &Query) -> Result<()> {
     let questions = matches!(query.action, Action::Converse).then(converse::listen);
     let settings = Device { device: query.device.clone(), ..Device::default() };
@@ -50,24 +71,13 @@ fn answer(query: &Query) -> Result<()> {
     let gpu = hardware.choose(&settings)?;
     let (mut context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
     warnings.into_iter().try_for_each(warn)?;
-    let snapshot = Snapshot::of_unfinished(&query.result, context, hardware.describe(gpu))?;
-    let mut trained = match &snapshot {
-        Some(snapshot) => snapshot.model()?,
-        None => TrainedModel::open(&query.result)?,
-    };
+    let mut trained = open(query, context, hardware.describe(gpu))?;
     // A CPU takes bf16 only for a run that was trained in it, so that it repeats the run's own figures.
     let precision = trained.summary.as_ref().and_then(|summary| summary.precision);
     context.budget.dtypes.is_cpu_with_bf16 &= precision == Some(Dtype::Bf16);
     let _no_grad = tch::no_grad_guard();
     let result = match &query.action {
-        Action::Evaluate { data_path, split } => {
-            let names = match split.as_deref() {
-                Some("val") => VALID_NAMES.to_vec(),
-                Some(name) => vec![name],
-                None => default_eval_splits(),
-            };
-            load(&trained, context)?.evaluate(data_path, &names, split.as_deref())?
-        }
+        Action::Evaluate(request) => serde_json::json!(load(&trained, context)?.evaluate(request)?),
         Action::Predict { data_path, max_new_tokens } => {
             return load(&trained, context)?.predict(data_path, *max_new_tokens);
         }

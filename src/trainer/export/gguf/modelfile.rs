@@ -1,8 +1,10 @@
 //! Writes Ollama's Modelfile. Its templates are Go's, so the Jinja template is rendered around
 //! placeholders and the pieces are joined anew.
 
+mod tools;
+
 use nibble::data::tokenize::ChatTokenizer;
-use nibble::data::{Role, Turn};
+use nibble::data::{Chat, Role, Turn};
 use nibble::util::i18n::Message;
 use serde_json::Value;
 
@@ -14,23 +16,42 @@ fn literal(text: &str) -> String {
     format!("{{{{ {} }}}}", Value::from(text))
 }
 
+/// Renders chats whose turns each hold a mark.
+struct Renderer<'a> {
+    tokenizer: &'a ChatTokenizer,
+    start: &'a str,
+}
+
+impl Renderer<'_> {
+    /// Returns the pieces of a prompt between its marks.
+    fn pieces(&self, turns: Vec<Turn>, tools: &[Value]) -> Result<Vec<String>, Message> {
+        let text = self
+            .tokenizer
+            .render_prompt(&Chat { turns, tools: tools.to_vec() }, &Default::default())?;
+        Ok(text.strip_prefix(self.start).unwrap_or(&text).split(MARK).map(str::to_owned).collect())
+    }
+}
+
+fn turns(roles: &[Role]) -> Vec<Turn> {
+    roles.iter().map(|&role| Turn::new(role, MARK)).collect()
+}
+
 /// Returns the Go template, or `None` for a chat template that repeats or drops turns.
 fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Message> {
-    let pieces = |roles: &[Role]| {
-        let text = tokenizer
-            .render_prompt(&Vec::from_iter(roles.iter().map(|&role| Turn::new(role, MARK))))?;
+    let renderer = Renderer { tokenizer, start };
+    let pieces = |roles| {
         Ok::<_, Message>(Vec::from_iter(
-            text.strip_prefix(start).unwrap_or(&text).split(MARK).map(literal),
+            renderer.pieces(turns(roles), &[])?.iter().map(|own| literal(own)),
         ))
     };
-    let bare = pieces(&[Role::User])?;
-    let long = pieces(&[Role::System, Role::User, Role::Assistant, Role::User])?;
+    let bare = pieces(&[Role::User][..])?;
+    let long = pieces(&[Role::System, Role::User, Role::Assistant, Role::User][..])?;
     let ([opening, _], [before_system, after_system, after_user, after_reply, closing]) =
         (&bare[..], &long[..])
     else {
         return Ok(None);
     };
-    let parts = [
+    let mut header = [
         "{{ if .System }}",
         before_system,
         "{{ .System }}",
@@ -38,15 +59,26 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
         "{{ else }}",
         opening,
         "{{ end }}",
+    ]
+    .concat();
+    let mut reply = ["{{ .Content }}{{ if not $last }}", after_reply, "{{ end }}"].concat();
+    let mut other_roles = String::new();
+    if let Some(own) = tools::ToolParts::of(&renderer) {
+        header = ["{{ if .Tools }}", &own.header, "{{ else }}", &header, "{{ end }}"].concat();
+        reply = ["{{ if .ToolCalls }}", &own.calls, "{{ else }}", &reply, "{{ end }}"].concat();
+        other_roles = [r#"{{ else if eq .Role "tool" }}"#, &own.result].concat();
+    }
+    let parts = [
+        &header,
         "{{ range $at, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $at)) 1 }}",
         r#"{{ if eq .Role "user" }}{{ .Content }}{{ if $last }}"#,
         closing,
         "{{ else }}",
         after_user,
         "{{ end }}",
-        r#"{{ else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}"#,
-        after_reply,
-        "{{ end }}",
+        r#"{{ else if eq .Role "assistant" }}"#,
+        &reply,
+        &other_roles,
         "{{ end }}{{ end }}",
     ];
     Ok(Some(parts.concat()))

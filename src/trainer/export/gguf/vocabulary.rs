@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use nibble::data::tokenize::{ChatTokenizer, LlamaCppTokenizer};
-use nibble::data::{Role, Turn};
+use nibble::data::{Chat, Role, Turn};
 use nibble::util::i18n::Message;
 use serde_json::Value;
 
@@ -116,7 +116,8 @@ pub fn describe(
 
     let start = tokenizer.start_ids.first().copied();
     let opening = if is_chat {
-        tokenizer.ids(&tokenizer.render_prompt(&[Turn::new(Role::User, "a")])?)?
+        let chat = Chat { turns: vec![Turn::new(Role::User, "a")], ..Chat::default() };
+        tokenizer.ids(&tokenizer.render_prompt(&chat, &Default::default())?)?
     } else {
         Vec::new()
     };

@@ -133,6 +133,9 @@ impl<'a> Loader<'a> {
         let table =
             on_grid.map(|matrix| quant::grid_values(&matrix, Kind::Half, self.context().device));
         match table.filter(|table| table.size() == [rows, features]) {
+            Some(table) if self.loading.plan.saves(&self.path) => {
+                self.at("weight").saved(|| Ok(table))
+            }
             Some(table) => {
                 self.count_resident_bytes(bytes_of(&table));
                 Ok(table)
@@ -147,6 +150,20 @@ impl<'a> Loader<'a> {
         let weight = match tied {
             false => self.weight(embedding.size()[1], embedding.size()[0], false)?,
             true if tensor.requires_grad() => {
+                // PEFT trains the two apart, and such an adapter would lose its head here.
+                let own =
+                    self.loading.adapter.as_ref().map(|adapter| {
+                        adapter.optional(&format!("{PEFT_PREFIX}{}.weight", self.path))
+                    });
+                if own
+                    .transpose()?
+                    .flatten()
+                    .is_some_and(|own| !own.to_kind(Kind::Float).equal(&tensor))
+                {
+                    return Err(
+                        nibble::msg!("adapter-unsupported", name = "modules_to_save").into()
+                    );
+                }
                 Weight::Trainable { tensor, inputs_first: false, compute }
             }
             true => Weight::Frozen(Rc::new(Dense { weight: tensor, compute })),
@@ -257,7 +274,7 @@ impl<'a> Loader<'a> {
         let settings = &plan.params.quantization;
         let precision = self.precision();
         let shape = if inputs_first { [inputs, outputs] } else { [outputs, inputs] };
-        if !plan.freezes_base {
+        if !plan.freezes_base || plan.saves(&self.path) {
             return Ok(Weight::Trainable {
                 tensor: self.at("weight").float(&shape)?,
                 inputs_first,
@@ -338,12 +355,25 @@ impl<'a> Loader<'a> {
 
     /// Loads the tensor at exactly this path: in its stored dtype, or in f32 if it trains.
     fn float(&self, shape: &[i64]) -> Result<Tensor> {
+        if self.path.rsplit_once('.').is_some_and(|(module, _)| self.loading.plan.saves(module)) {
+            return self.saved(|| self.loading.read_float(&self.path, shape));
+        }
         let stored = self.loading.read_float(&self.path, shape)?;
         if !self.loading.plan.freezes_base {
             return Ok(self.trainable(&stored));
         }
         self.count_resident_bytes(bytes_of(&stored));
         Ok(stored)
+    }
+
+    /// Loads a tensor of `modules_to_save`, from the adapter if there is one, and otherwise from the base.
+    fn saved(&self, of_base: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        let own = self
+            .loading
+            .adapter
+            .as_ref()
+            .map(|adapter| adapter.optional(&format!("{PEFT_PREFIX}{}", self.path)));
+        Ok(self.trainable(&own.transpose()?.flatten().map_or_else(of_base, Ok)?))
     }
 
     fn trainable(&self, initial: &Tensor) -> Tensor {

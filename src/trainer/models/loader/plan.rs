@@ -53,6 +53,11 @@ impl<'a> LoadPlan<'a> {
         self.adds_adapter && self.params.tuning.adapts(path)
     }
 
+    /// Returns whether the module at `path` is trained whole beside the adapter.
+    pub(super) fn saves(&self, path: &str) -> bool {
+        self.adds_adapter && self.params.tuning.saves(path)
+    }
+
     /// Returns whether a stack of experts in the layer at `layer` gets an adapter.
     pub(super) fn adapts_stack(
         &self,

@@ -156,6 +156,7 @@ impl<'a> TensorStream<'a> {
                     is_beside_adapter: true,
                 },
             ));
+        entries.retain(|entry| tensor_sources.tied != Some(&entry.name));
         let suffixes = Vec::from_iter(quant::companion_names().map(|name| format!(".{name}")));
         let is_companion = |name: &str| {
             name.contains(".weight.")
@@ -303,6 +304,15 @@ impl<'a> TensorStream<'a> {
                 mut only if only.len() == 1 => entry.as_float(only.remove(0).1),
                 parts => entry.as_quantized(parts),
             }),
+            // The base has its own copy of a module of `modules_to_save`, and none of a task's head.
+            _ if entry.is_beside_adapter
+                && entry
+                    .name
+                    .rsplit_once('.')
+                    .is_some_and(|(module, _)| self.loading.plan.saves(module)) =>
+            {
+                Ok(entry.as_float(self.loading.read_float(&entry.name, &entry.shape)?))
+            }
             _ if entry.is_beside_adapter => Ok(Vec::new()),
             _ => Ok(entry.as_float(self.merged(entry)?)),
         }
@@ -323,7 +333,8 @@ impl<'a> TensorStream<'a> {
 }
 
 fn read_grid(loading: &Loading, entry: &TensorEntry) -> Result<Option<GridMatrix>> {
-    entry.module().map_or(Ok(None), |path| quant::read_grid(&loading.weights, path))
+    let path = entry.module().filter(|_| !entry.is_beside_adapter);
+    path.map_or(Ok(None), |path| quant::read_grid(&loading.weights, path))
 }
 
 /// Returns the entry's shape, if it comes from the base and another library has quantized it.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use nibble::data::tokenize::Tokenized;
 use nibble::metrics::{MetricList, mean};
-use nibble::params::{Params, ReaderVersion, Tuner};
+use nibble::params::{Params, ReaderVersion};
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
@@ -119,7 +119,7 @@ impl Dpo {
             params.tuning.init_from.is_some() && params.data.reader_version == ReaderVersion::V2;
         Dpo {
             beta: params.training.dpo_beta,
-            precomputed: (continues || params.tuning.tuner == Tuner::Full).then(HashMap::new),
+            precomputed: (continues || params.tuning.changes_base()).then(HashMap::new),
             reference_pass: if continues { Pass::Eval } else { Pass::Base },
         }
     }

@@ -1,0 +1,16 @@
+openai-other-kind = “{ $name }” is a model of the task { $task }, which this route does not serve. Use /v1/chat/completions or /v1/completions for a language model, and /v1/embeddings for an embedder.
+openai-options-unused = These options had no effect: { $names }.
+openai-bad-prompt = prompt must be a text, an array of token ids, or an array of up to { $limit } of either.
+openai-bad-input = input must be a text, or an array of 1 to { $limit } texts, none of them empty. Token ids are not accepted.
+openai-inputs-cut = { $count } of the texts were cut to the model's { $limit } tokens.
+openai-bad-response-format = The type of response_format must be text, json_object, or json_schema with an object in json_schema.schema.
+openai-format-with-tools = response_format would keep the model from calling a tool. Leave it out, or set tool_choice to none.
+openai-functions = functions is deprecated and not supported. Send the same functions in tools.
+openai-bad-tools = tools must be an array of objects with the type function, each with a function.name.
+openai-bad-tool-choice = { $value } is not a valid tool_choice. Give auto, none, required or one of the request's tools.
+openai-bad-variables = chat_template_kwargs must be an object, and cannot set the template's own inputs, such as messages or tools.
+question-bad-bias = logit_bias must map token ids to numbers from -100 to 100.
+token-unknown = The model has no token { $id }. Give ids below { $vocab }.
+tools-not-parsed = Nibble cannot read tool calls in the form that this model's chat template writes them. Leave tools out, or train with another chat_template.
+grammar-failed = The reply cannot be held to this JSON Schema ({ $detail }). Simplify the schema.
+tokenizer-no-bytes = The bytes of this tokenizer's tokens cannot be told ({ $detail }). Leave out response_format, logprobs and a required tool_choice.

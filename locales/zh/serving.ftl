@@ -1,0 +1,16 @@
+openai-other-kind = “{ $name }”是 { $task } 任务的模型，不能用于该接口。语言模型请用 /v1/chat/completions 或 /v1/completions，向量模型请用 /v1/embeddings。
+openai-options-unused = 以下选项没有生效：{ $names }。
+openai-bad-prompt = prompt 必须是文本、token id 数组，或由它们组成的数组（最多 { $limit } 项）。
+openai-bad-input = input 必须是文本，或 1 到 { $limit } 条文本组成的数组，且都不能为空。不接受 token id。
+openai-inputs-cut = 有 { $count } 条文本超过模型的 { $limit } 个 token，已被截断。
+openai-bad-response-format = response_format 的 type 必须是 text、json_object 或 json_schema；使用 json_schema 时，json_schema.schema 必须是对象。
+openai-format-with-tools = response_format 会让模型无法调用工具。请去掉它，或把 tool_choice 设为 none。
+openai-functions = functions 已弃用，不受支持。请改用 tools 传入。
+openai-bad-tools = tools 必须是对象数组，每项的 type 为 function，并带有 function.name。
+openai-bad-tool-choice = { $value } 不是有效的 tool_choice。请填 auto、none、required，或本次请求中的某个工具。
+openai-bad-variables = chat_template_kwargs 必须是对象，且不能设置 messages、tools 等模板自身的输入。
+question-bad-bias = logit_bias 必须把 token id 映射到 -100 到 100 之间的数。
+token-unknown = 模型中没有 token { $id }。id 必须小于 { $vocab }。
+tools-not-parsed = Nibble 无法解析该模型的对话模板所写的工具调用格式。请去掉 tools，或换一个 chat_template 训练。
+grammar-failed = 无法按该 JSON Schema 约束回答（{ $detail }）。请简化 schema。
+tokenizer-no-bytes = 无法确定该分词器各 token 对应的字节（{ $detail }）。请去掉 response_format、logprobs 和强制调用的 tool_choice。

@@ -1,0 +1,80 @@
+//! Evaluates a job's models on request. The evaluations are numbered, and kept in the run's `evaluations/`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use nibble::io::files::write_json;
+use nibble::protocol::{CheckpointChoice, EvalRequest, Evaluated, FORMAT_VERSION, read_versioned};
+use nibble::util::i18n::Message;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::Queue;
+use super::background::{Answered, Pending, Work, WorkState, names_in};
+use crate::error::ServiceError;
+use crate::store::{Job, JobId};
+
+/// The content of `evaluations/NUMBER.json`.
+#[derive(Serialize, Deserialize)]
+pub struct Evaluation {
+    format_version: u64,
+    pub request: EvalRequest,
+    /// The model had the weights of this step.
+    pub step: u64,
+    #[serde(flatten)]
+    pub result: Evaluated,
+    pub warnings: Vec<Message>,
+}
+
+/// An evaluation with its state, which is `Done` exactly if the evaluation is there.
+pub type EvaluationEntry = (WorkState, Option<Evaluation>);
+
+impl Queue {
+    pub fn evaluation(&self, id: JobId, number: u32) -> Option<EvaluationEntry> {
+        let folder = self.folder(id).evaluations();
+        // The state is read first, since an evaluation is stored before it counts as ended.
+        let unfinished = self.background.unfinished_in(&folder).remove(&number.to_string());
+        let stored = read_versioned(&folder.join(format!("{number}.json"))).ok().flatten();
+        stored.map(|own| (WorkState::Done, Some(own))).or(unfinished.map(|state| (state, None)))
+    }
+
+    pub fn evaluations(&self, id: JobId) -> BTreeMap<u32, EvaluationEntry> {
+        let folder = self.folder(id).evaluations();
+        let names =
+            self.background.unfinished_in(&folder).into_keys().chain(names_in(&folder, "json"));
+        let numbers = names.filter_map(|name| name.parse().ok());
+        numbers.filter_map(|number| Some((number, self.evaluation(id, number)?))).collect()
+    }
+
+    /// Starts an evaluation, and returns its number and its state.
+    pub fn begin_evaluation(
+        self: &Arc<Self>,
+        job: &Job,
+        request: EvalRequest,
+        checkpoint: Option<CheckpointChoice>,
+    ) -> Result<(u32, watch::Receiver<WorkState>), ServiceError> {
+        let checkpoint = self.model_step(job, checkpoint)?;
+        let folder = self.folder(job.id).evaluations();
+        let mut unfinished = self.background.unfinished();
+        let stored =
+            names_in(&folder, "json").into_iter().filter_map(|name| name.parse::<u32>().ok());
+        let begun = unfinished
+            .keys()
+            .filter_map(|path| path.strip_prefix(&folder).ok()?.to_str()?.parse().ok());
+        let number = stored.chain(begun).max().unwrap_or(0) + 1;
+        let pending = Pending { work: Work::Evaluation(request), checkpoint };
+        Ok((number, self.begin(&mut unfinished, job.id, folder.join(number.to_string()), pending)?))
+    }
+}
+
+pub(super) fn store(
+    path: &Path,
+    request: EvalRequest,
+    step: u64,
+    Answered { result, warnings }: Answered,
+) -> Result<(), ServiceError> {
+    let result = serde_json::from_value(result)?;
+    let evaluation = Evaluation { format_version: FORMAT_VERSION, request, step, result, warnings };
+    Ok(write_json(&path.with_added_extension("json"), &evaluation)?)
+}
