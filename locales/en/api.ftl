@@ -48,3 +48,4 @@ api-keepCheckpoint = Keeps a checkpoint from being pruned, or releases it
 api-evaluateJob = Evaluates a job's result or checkpoint. With background, it answers at once
 api-listEvaluations = Lists a job's evaluations
 api-getEvaluation = Gives one evaluation, with its replies
+api-deleteEvaluation = Deletes an evaluation, and cancels it if it is under way

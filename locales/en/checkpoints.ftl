@@ -1,5 +1,5 @@
 checkpoints-title = Checkpoints
-checkpoints-help = The best checkpoint has the highest first metric of eval_metrics, or else the lowest validation loss. One that is kept is never pruned.
+checkpoints-help = The best checkpoint has the highest first metric of eval_metrics, or else the lowest validation loss. Training prunes neither it nor those that are kept.
 checkpoint-best = Best
 checkpoint-kept = Kept
 checkpoint-keep = Keep
@@ -29,4 +29,5 @@ extend-not-longer = The run has taken { $steps } steps, and these settings give 
 waits-for-success = waiting for #{ $job } to succeed
 after-no-such-job = There is no job { $job } to wait for. Give the number of a job in the list.
 after-failed = Job { $job }, which this one waits for, has failed. Resume that job first, and then queue this one again.
-init-pending-low-bit = A job cannot be queued to start from a qat or slb job that has not finished. Submit it once that job has succeeded.
+init-pending-low-bit = A job can start only from the finished result of a qat or slb job. Name that job without a checkpoint, once it has succeeded.
+job-not-yet-quantized = This job has no quantized model until its last stage has begun. Finish it then, or stop it and use a checkpoint of the float model.

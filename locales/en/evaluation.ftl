@@ -26,3 +26,6 @@ replies-lead = These are { $shown } of the { $rows } replies at step { $step }, 
 replies-reference = Reference
 replies-reply = Reply
 reply-cut = cut off at the length limit
+evaluations-delete-confirm = Delete this evaluation? If it is still running, it is cancelled.
+work-cancelled = This evaluation was deleted before it ended. Start it again to get its result.
+dpo-reference-extended = The reference model in { $path } has been trained for longer. If that was after this run, these figures cannot be compared with the run's own.

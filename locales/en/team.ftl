@@ -120,7 +120,7 @@ copy-done = Copied
 
 nav-storage = Storage
 figure-disk = On disk
-storage-help = A clean-up removes the checkpoints and exports of jobs that have succeeded. Results, charts and logs stay.
+storage-help = A clean-up removes the checkpoints and exports of jobs that have succeeded. Results, charts, logs and kept checkpoints stay.
 storage-free = Clean up { $size }
 storage-confirm = Clean up every succeeded job that you may change?
 storage-jobs = Jobs

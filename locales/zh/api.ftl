@@ -48,3 +48,4 @@ api-keepCheckpoint = 保留检查点使其不被自动删除，或取消保留
 api-evaluateJob = 评估任务的结果或检查点；指定 background 时立即返回
 api-listEvaluations = 列出任务的评估
 api-getEvaluation = 返回一次评估及其生成的回答
+api-deleteEvaluation = 删除一次评估；如果仍在进行则取消

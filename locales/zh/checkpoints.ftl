@@ -1,5 +1,5 @@
 checkpoints-title = 检查点
-checkpoints-help = 最佳检查点是 eval_metrics 第一个指标最高的；未设置时取验证 loss 最低的。标记保留的检查点不会被自动删除。
+checkpoints-help = 最佳检查点是 eval_metrics 第一个指标最高的；未设置时取验证 loss 最低的。最佳的和标记保留的检查点在训练中都不会被自动删除。
 checkpoint-best = 最佳
 checkpoint-kept = 已保留
 checkpoint-keep = 保留
@@ -29,4 +29,5 @@ extend-not-longer = 已训练 { $steps } 步，而这些设置只有 { $total } 
 waits-for-success = 等待 #{ $job } 成功
 after-no-such-job = 要等待的任务 { $job } 不存在。请填任务列表中的编号。
 after-failed = 前置任务 { $job } 已失败。请先继续那个任务，再让本任务重新排队。
-init-pending-low-bit = 不能排队等待从尚未完成的 qat 或 slb 任务继续训练。请等那个任务成功后再提交。
+init-pending-low-bit = 只能从 qat 或 slb 任务的最终结果继续训练。请等该任务成功后再提交，且不要指定检查点。
+job-not-yet-quantized = 该任务要到最后一个阶段才有量化模型。请到那时再立即完成，或停止任务并使用浮点模型的检查点。

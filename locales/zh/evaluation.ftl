@@ -26,3 +26,6 @@ replies-lead = 第 { $step } 步共 { $rows } 条回答，这里显示 { $shown 
 replies-reference = 参考答案
 replies-reply = 回答
 reply-cut = 达到长度上限，已截断
+evaluations-delete-confirm = 确定删除这次评估吗？如果仍在运行，会被取消。
+work-cancelled = 这次评估在完成前已被删除。如需结果，请重新发起。
+dpo-reference-extended = { $path } 中的参考模型曾被延长训练。如果发生在本次训练之后，这些数值就不能与本次训练自己的数值比较。

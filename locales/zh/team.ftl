@@ -116,7 +116,7 @@ copy-done = 已复制
 
 nav-storage = 存储
 figure-disk = 磁盘占用
-storage-help = 清理会删除已完成任务的检查点和导出文件，训练结果、曲线和日志都会保留。
+storage-help = 清理会删除已完成任务的检查点和导出文件，训练结果、曲线、日志和标记保留的检查点都会保留。
 storage-free = 清理 { $size }
 storage-confirm = 确定清理你有权限的所有已完成任务吗？
 storage-jobs = 任务数

@@ -206,7 +206,8 @@ impl Opened {
         let Some(trained) = self.source.trained.as_ref().filter(|_| may_differ) else {
             return self.mapping(params);
         };
-        let theirs = Dataset::open(trained, params)?.mapping;
+        let theirs =
+            Dataset::open(trained, self.source.trained_with.as_deref().unwrap_or(params))?.mapping;
         let mut params = params.clone();
         params.training.trainer = theirs.trainer;
         Ok(Mapping { label_format: theirs.label_format, ..self.mapping(&params)? })
@@ -216,7 +217,8 @@ impl Opened {
         let mut mapping = self.mapping_as_trained(params)?;
         // A guess goes by the order of the columns, which may differ between the splits.
         if let Some(trained) = self.source.trained.as_ref().filter(|_| mapping.is_guess) {
-            let theirs = Opened::new(trained, params.job.task)?.mapping(params)?;
+            let theirs = Opened::new(trained, params.job.task)?
+                .mapping(self.source.trained_with.as_deref().unwrap_or(params))?;
             let own = self.columns();
             if theirs.columns.iter().all(|(_, column)| own.contains(column)) {
                 mapping = theirs;

@@ -96,9 +96,10 @@ impl Mixture {
         let mut valid = Mixture::given_valid(job)?;
         // A single source shows how the validation sets' columns are meant.
         if let [only] = &sources[..] {
-            valid
-                .iter_mut()
-                .for_each(|set| set.source.trained = Some(only.train.source.clone().into()));
+            for set in &mut valid {
+                set.source.trained = Some(only.train.source.clone().into());
+                set.source.trained_with = Some(only.train.params.clone().into());
+            }
         }
         Ok(Mixture { sources, valid: valid.into_iter().map(Arc::new).collect() })
     }

@@ -21,8 +21,8 @@ pub struct EvalRequest {
     /// Scores this split, where the data has splits [default: test, or else validation]
     #[arg(long)]
     pub split: Option<String>,
-    /// Also scores generated replies by exact_match, rouge_l, bleu or tool_call_accuracy [default: the
-    /// run's eval_metrics]
+    /// Also scores generated replies by exact_match, rouge_l, bleu or tool_call_accuracy, or by none
+    /// [default: the run's eval_metrics]
     #[arg(long, aliases = ["eval-metrics", "eval_metrics"], value_delimiter = ',', value_name = "NAMES")]
     pub metrics: Vec<String>,
     /// Picks the answer out of a reply for exact_match: the last match, or its first group
@@ -37,6 +37,11 @@ pub struct EvalRequest {
     /// Also scores a language model's base, without any training
     #[arg(long, alias = "with_base")]
     pub with_base: bool,
+}
+
+impl EvalRequest {
+    /// This value of `metrics` switches off those of the run.
+    pub const NO_METRICS: &str = "none";
 }
 
 /// What a trainer answers to an [`EvalRequest`].

@@ -93,6 +93,8 @@ const ROUTES: &[(&str, Rank, u16)] = &[
     ("POST /jobs/{id}/extend", Owner, 409),
     ("POST /jobs/{id}/checkpoints/{name}", Owner, 404),
     ("POST /jobs/{id}/evaluations", Owner, 303),
+    ("POST /jobs/{id}/evaluations/{name}/delete", Owner, 404),
+    ("DELETE /api/v1/jobs/{id}/evaluations/{name}", Owner, 404),
     ("POST /api/v1/jobs/{id}/finish", Owner, 409),
     ("POST /api/v1/jobs/{id}/extend", Owner, 409),
     ("PATCH /api/v1/jobs/{id}/checkpoints/{name}", Owner, 404),

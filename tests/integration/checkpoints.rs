@@ -115,7 +115,8 @@ fn a_stopped_job_is_used_by_its_newest_checkpoint_and_can_be_finished_there() {
     server.wait_until(id, "stopped");
 
     let steps = RunFolder::new(server.run(id).0).checkpoint_steps();
-    assert!(steps.len() == 2 && steps[1] == kept, "{steps:?}");
+    // The limit is one, so only its mark has saved it from the two newer checkpoints.
+    assert!(steps.contains(&kept) && steps[1] > kept, "{steps:?}");
     assert_eq!(ask(""), "It is");
     let export = server.post("/api/v1/jobs/1/exports", &json!({"format": "adapter"})).json();
     assert_eq!(export["checkpoint"], steps[0]);
@@ -151,4 +152,28 @@ fn finish_now_ends_a_running_job_as_a_success_on_every_rank() {
         let loss = sandbox.loss_of(&format!("server/runs/{id}"), "data.jsonl");
         assert!((loss - server.run(id).figure("/eval/loss")).abs() < 1e-4);
     }
+}
+
+#[test]
+fn the_best_checkpoint_outlives_pruning_and_a_waiting_job_starts_from_it() {
+    let sandbox = Sandbox::new();
+    let other = sandbox
+        .write_rows("other.jsonl", [json!({"prompt": "0+0?", "response": "It is quite wrong"})]);
+    let server = Server::start(&sandbox);
+    let overfitting =
+        json!({"valid_path": other, "save_total_limit": 1, "eval_step": 6, "save_step": 6});
+    let first = server.submit(&sandbox.job(merged(steps(120), &overfitting)));
+    let next = server
+        .submit(&sandbox.job(json!({"valid_path": other, "after": first, "init_from": "1@best"})));
+    server.wait_until(next, "succeeded");
+
+    let run = server.run(first);
+    let best = (6..=120)
+        .step_by(6)
+        .min_by(|&a, &b| loss_at(&run, a).total_cmp(&loss_at(&run, b)))
+        .unwrap();
+    assert_eq!(RunFolder::new(&run.0).checkpoint_steps(), [120, best]);
+    assert_eq!(server.run(next).figure("/eval_before/loss"), loss_at(&run, best));
+    assert_eq!(server.act(first, "clean").status, 200);
+    assert_eq!(RunFolder::new(&run.0).checkpoint_steps(), [best]);
 }

@@ -66,6 +66,11 @@ fn a_user_whose_files_the_server_cannot_read_trains_scores_and_downloads() {
     assert!(scores["rouge_l"].as_f64() > scores["base"]["rouge_l"].as_f64(), "{scores}");
 
     assert_eq!(run("download 1 --format gguf --checkpoint 20 --output model.gguf"), "model.gguf");
+    assert!(
+        std::fs::read_to_string(laptop.path("model.Modelfile"))
+            .unwrap()
+            .starts_with("FROM ./model.gguf\nTEMPLATE")
+    );
     let export = api.get("/api/v1/jobs/1/exports").json()["exports"][0].take();
     assert_eq!(export["checkpoint"], 20);
     assert!(
@@ -87,7 +92,7 @@ fn a_job_waits_while_the_one_before_it_is_stopped_and_fails_with_it() {
     let sandbox = Sandbox::new();
     let server = Server::with_arguments(&sandbox, &["--slots", "2"]);
     let output = |line: &str| client(&sandbox, &server, line).output().unwrap();
-    let first = server.submit(&sandbox.job(json!({"epochs": 1_000_000})));
+    let first = server.submit(&sandbox.job(json!({"epochs": 100_000})));
     let second = server.submit(&sandbox.job(json!({"after": first})));
     let following = std::thread::scope(|scope| {
         let following = scope.spawn(|| printed(output("logs 1 -f")));

@@ -35,6 +35,18 @@ fn each_source_keeps_its_layout_and_its_number_of_rows() {
     );
     assert_eq!(Run(sandbox.path("counted")).figure("/target_tokens"), f64::from(2 * 2 + 10 * 3));
 
+    // Nine rows in ten are too long, so the first sample has too few to take.
+    let row = |n: usize| json!({"prompt": format!("{n:04}"), "response": "a".repeat(if n.is_multiple_of(10) { 1 } else { 99 })});
+    sandbox.write_rows("sparse.jsonl", (0..1000).map(row));
+    let frozen = json!({
+        "data_path": "sparse.jsonl#60", "truncation": "drop", "max_length": 40, "train_batch_size": 1, "learning_rate": 1e-30,
+    });
+    let losses = sandbox.train("sparse", frozen).losses();
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(losses.iter().map(|loss| loss.to_bits())).len(),
+        60
+    );
+
     let preview = succeeded(sandbox.inspect("alpaca.jsonl#2", "llm-sft", &["share.jsonl", ODD]));
     let of_source = |own: &Value| json!([own["name"], own["rows"], own["taken_rows"]]);
     assert_eq!(

@@ -43,7 +43,7 @@ fn each_part_knows_only_what_it_may() {
         ),
     ];
     for (path, source) in files_under(Path::new("src")) {
-        let source = source.replace("watch::", "").replace("fetch::", "");
+        let source = source.replace("watch::", "").replace("fetch::", "").replace("Match::", "");
         for (word, places) in confined.iter().filter(|(word, _)| source.contains(word)) {
             assert!(
                 places.iter().any(|place| path.starts_with(place)),

@@ -46,6 +46,13 @@ fn the_command_line_scores_a_run_and_its_base_as_training_did() {
         eval(&[tiny_model().to_str().unwrap(), "--data-path", "ten.jsonl", "--metrics", "rouge_l"]);
     assert!((untrained["loss"].as_f64().unwrap() - run.figure("/eval_before/loss")).abs() < 1e-4);
     assert_eq!(untrained["rouge_l"], scores["base"]["rouge_l"]);
+    let sample = sandbox.predictions(
+        tiny_model().to_str().unwrap(),
+        "ten.jsonl",
+        &["--max-new-tokens", "12"],
+    );
+    assert_eq!(sample[0]["output"], run.json("replies/val-0.json")[0]["output"]);
+    assert!(eval(&["run", "--metrics", "none"])["exact_match"].is_null());
     let unsuited =
         sandbox.nibble(&["eval", "run", "--metrics", "tool_call_accuracy"]).output().unwrap();
     assert_mentions(&refused(unsuited), &["calls a tool"]);
@@ -93,5 +100,26 @@ async fn the_pages_show_the_wrong_replies_first_and_evaluate_a_checkpoint() {
     assert_mentions(
         &browser.find("#evaluation-1").await.text().await.unwrap(),
         &["step 100", "0.0% → 100.0%"],
+    );
+}
+
+#[test]
+fn deleting_an_evaluation_cancels_it_and_frees_its_job() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    server.wait_until(server.submit(&sandbox.job(json!({"learning_rate": 1e-9}))), "succeeded");
+    let data = sandbox.write_rows(
+        "many.jsonl",
+        (0..20_000).map(|n| json!({"prompt": n.to_string(), "response": "a"})),
+    );
+    let request = json!({"data_path": data, "metrics": "bleu", "background": true});
+    let path = server.post("/api/v1/jobs/1/evaluations", &request).header("location").to_owned();
+    wait_for("the evaluation to start", || {
+        (server.get(&path).json()["status"] == "running").then_some(())
+    });
+    assert_eq!(server.send("DELETE", "/api/v1/jobs/1", &[], "").status, 409);
+    assert_eq!(
+        [&*path, "/api/v1/jobs/1"].map(|path| server.send("DELETE", path, &[], "").status),
+        [204, 204]
     );
 }

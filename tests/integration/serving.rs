@@ -182,8 +182,8 @@ fn an_embedder_serves_the_vectors_that_predict_gives() {
             .json()["data"]
             .take();
     let alone = server.post("/api/v1/jobs/1/predict", &json!({"sentence1": "d"})).json();
-    let [batched, alone]: [Vec<f64>; 2] =
-        [&data[1], &alone].map(|own| serde_json::from_value(own["embedding"].clone()).unwrap());
+    let [batched, alone]: [Vec<f64>; 2] = [&data[1]["embedding"], &alone["embeddings"][0]]
+        .map(|own| serde_json::from_value(own.clone()).unwrap());
     assert!(
         batched.len() == alone.len()
             && batched.iter().zip(&alone).all(|(a, b)| (a - b).abs() < 1e-5)

@@ -28,6 +28,8 @@ pub struct Source {
     pub(in crate::data) notes: Vec<Message>,
     /// The training split, if this is a validation or test split.
     pub(in crate::data) trained: Option<Box<Source>>,
+    /// The training split is read with these parameters, if its source has options of its own.
+    pub(in crate::data) trained_with: Option<Box<Params>>,
     /// Warnings about what the readers have left out of the files so far.
     pub(in crate::data) reader_notes: Notes,
     version: ReaderVersion,
@@ -136,6 +138,7 @@ impl Source {
             field,
             notes: Vec::new(),
             trained: None,
+            trained_with: None,
             reader_notes: Notes::default(),
             version,
             archive: Arc::clone(archive),
@@ -170,6 +173,7 @@ impl Source {
         Source {
             notes: missing.into_iter().collect(),
             trained: None,
+            trained_with: None,
             reader_notes: Notes::default(),
             archive: Arc::clone(&self.archive),
             splits: Arc::clone(&self.splits),

@@ -75,6 +75,8 @@ impl Reader<'_> {
             let unscored = |own: TextSplit| msg!("data-test-partial", path = &own.members[0].name);
             warnings.extend(test.drain(..).map(|own| FieldError::new("data_path", unscored(own))));
         }
+        let share = (params.evaluation.total_samples as usize).div_ceil(sources.len());
+        test.iter_mut().for_each(|own| own.truncate(share));
         let [train, valid, test] =
             [train, valid, test].map(|all| all.into_iter().reduce(TextSplit::joined));
         let mut train = train.expect("a job has a source");
@@ -147,6 +149,25 @@ impl Reader<'_> {
         wanted: Option<usize>,
         warnings: &mut Vec<FieldError>,
     ) -> Result<(TextSplit, usize), FieldError> {
+        let mut drawn = wanted
+            .map(|rows| if packs_rows(&member.params) { rows } else { 2 * rows + SPARE_ROWS });
+        loop {
+            if let Some(read) = self.read_drawn(member, limit, wanted.zip(drawn), warnings)? {
+                return Ok(read);
+            }
+            drawn = drawn.map(|rows| 4 * rows);
+        }
+    }
+
+    /// `sample` holds the number of rows wanted, and the number to draw for them. This returns `None` if too few
+    /// of those are usable, and the source has more.
+    fn read_drawn(
+        &mut self,
+        member: &Arc<Member>,
+        limit: Option<u32>,
+        sample: Option<(usize, usize)>,
+        warnings: &mut Vec<FieldError>,
+    ) -> Result<Option<(TextSplit, usize)>, FieldError> {
         let params = &member.params;
         let mut source = member.source.clone();
         let field = source.field;
@@ -162,9 +183,9 @@ impl Reader<'_> {
         let Dataset { mapping, examples } = Dataset::open(&source, params).map_err(in_mixture)?;
         let mut examples: Indexed =
             Box::new(examples.take(limit.map_or(usize::MAX, |rows| rows as usize)).enumerate());
-        let wanted = wanted.filter(|_| self.quick_check_rows.is_none());
-        if let Some(wanted) = wanted {
-            examples = self.draw(examples, wanted, params).at(field)?;
+        let (wanted, drawn) = sample.filter(|_| self.quick_check_rows.is_none()).unzip();
+        if let Some(drawn) = drawn {
+            examples = self.draw(examples, drawn, params).at(field)?;
         }
         let wanted = wanted.filter(|_| !packs_rows(params)).unwrap_or(usize::MAX);
         let mut builder = SplitBuilder::new(member, self.vocab, &self.encoder.tokenizer.start_ids);
@@ -195,6 +216,9 @@ impl Reader<'_> {
                 builder.add(index, row).at(field)?;
             }
         }
+        if !packs_rows(params) && Some(read) == drawn && builder.split.rows.len() < wanted {
+            return Ok(None);
+        }
         let rest = examples.map(|(_, row)| row).take_while(|_| wanted == usize::MAX);
         let unread = self.skim(rest, &mut builder).at(field)?;
         let more = if packs_rows(params) {
@@ -213,21 +237,18 @@ impl Reader<'_> {
             .collect();
         warnings
             .extend(new_notes.into_iter().chain(notes).map(|note| FieldError::new(field, note)));
-        Ok((split, ((tokenized.rows + unread.rows) as f64 * scale) as usize))
+        Ok(Some((split, ((tokenized.rows + unread.rows) as f64 * scale) as usize)))
     }
 
     /// Draws a seeded sample in one pass, so that a large source is not tokenized for a few of its rows.
-    /// Documents stay in their order. Other rows come in random order, with some to spare.
+    /// Documents stay in their order. Other rows come in random order.
     fn draw(
         &mut self,
         rows: Indexed,
-        wanted: usize,
+        count: usize,
         params: &Params,
     ) -> Result<Indexed<'static>, Message> {
-        let mut sample = TopK::new(
-            if packs_rows(params) { wanted } else { 2 * wanted + SPARE_ROWS },
-            usize::MAX,
-        );
+        let mut sample = TopK::new(count, usize::MAX);
         let mut ranks = random::stream(params.job.seed.into(), "source-sample", 0);
         for (index, row) in rows {
             if index.is_multiple_of(ROWS_PER_CHUNK) {

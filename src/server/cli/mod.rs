@@ -66,12 +66,10 @@ enum Command {
     /// Lines
     Predict {
         #[command(flatten)]
-        model: query::Model,
+        input: query::Input,
         #[arg(long, alias = "data_path", value_name = "PATH")]
         data_path: String,
-        /// Runs on auto, cpu, cuda or cuda:N
-        #[arg(long, default_value = "auto")]
-        device: String,
+
         /// Limits the length of a language model's answer
         #[arg(
             long,
@@ -220,8 +218,8 @@ fn run(command: Command, lang: Lang) -> Result<u8> {
             train::run(job.as_deref(), &absolute(&output_dir), flags, lang)
         }
         Command::Eval(arguments) => query::evaluate(arguments, lang).map(|()| 0),
-        Command::Predict { model, data_path, device, max_new_tokens } => {
-            query::run(&model.query(&device, Action::Predict { data_path, max_new_tokens })?, lang)
+        Command::Predict { input, data_path, max_new_tokens } => {
+            query::run(&input.query(Action::Predict { data_path, max_new_tokens })?, lang)
                 .map(|()| 0)
         }
         Command::Export { model, request, output } => query::run(

@@ -27,16 +27,12 @@ pub struct Model {
     checkpoint: Option<String>,
 }
 
+/// A model that is run on data. It may be one that Nibble has not trained.
 #[derive(clap::Args)]
-pub struct EvalArguments {
+pub struct Input {
     #[command(flatten)]
     model: Model,
-    #[command(flatten)]
-    request: EvalRequest,
-    /// Writes each prompt with its reference and replies to this JSON Lines file, the worst first
-    #[arg(long, value_name = "FILE")]
-    replies: Option<PathBuf>,
-    /// Scores an untrained model at this task. RUN is then its folder or its id on a hub [default: llm-sft]
+    /// Uses an untrained model for this task. RUN is then its folder or its id on a hub [default: llm-sft]
     #[arg(long)]
     task: Option<String>,
     /// Finds an untrained model, and the data, on this hub
@@ -45,6 +41,17 @@ pub struct EvalArguments {
     /// Runs on auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
+}
+
+#[derive(clap::Args)]
+pub struct EvalArguments {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    request: EvalRequest,
+    /// Writes each prompt with its reference and replies to this JSON Lines file, the worst first
+    #[arg(long, value_name = "FILE")]
+    replies: Option<PathBuf>,
 }
 
 /// Resolves a few parameters, and ignores that the others are missing.
@@ -77,6 +84,25 @@ impl Model {
             && !path.parent().is_some_and(Path::exists);
         is_on_hub
             || (path.join("config.json").exists() && !path.join(MANIFEST).exists() && !is_of_run)
+    }
+}
+
+impl Input {
+    pub fn query(self, action: Action) -> Result<Query> {
+        let Input { model, task, hub, device } = self;
+        let mut query = model.query(&device, action)?;
+        if task.is_some() || hub.is_some() || model.is_untrained() {
+            if query.checkpoint.is_some() {
+                return Err(nibble::msg!("checkpoints-none").into());
+            }
+            let given = [
+                ("model", Some(&*model.run)),
+                ("task", task.as_deref().or(Some("llm-sft"))),
+                ("hub", hub.as_deref()),
+            ];
+            query.pretrained = Some(resolve(&given)?.into());
+        }
+        Ok(query)
     }
 }
 
@@ -129,21 +155,10 @@ pub fn print_evaluation(
 }
 
 pub fn evaluate(
-    EvalArguments { model, request, replies, task, hub, device }: EvalArguments,
+    EvalArguments { input, request, replies }: EvalArguments,
     lang: Lang,
 ) -> Result<()> {
-    let mut query = model.query(&device, Action::Evaluate(request))?;
-    if task.is_some() || hub.is_some() || model.is_untrained() {
-        if query.checkpoint.is_some() {
-            return Err(nibble::msg!("checkpoints-none").into());
-        }
-        let given = [
-            ("model", Some(&*model.run)),
-            ("task", task.as_deref().or(Some("llm-sft"))),
-            ("hub", hub.as_deref()),
-        ];
-        query.pretrained = Some(resolve(&given)?.into());
-    }
+    let query = input.query(Action::Evaluate(request))?;
     let mut result = Value::Null;
     ask(&query, lang, |_, value| {
         result = value;

@@ -1,4 +1,4 @@
-//! Runs a job's exports and evaluations in the background, one at a time.
+//! Runs a job's exports and evaluations in the background, one of each kind at a time.
 //!
 //! Each is recorded in a `NAME.pending` file until it has ended, so that the next server takes it up.
 
@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use nibble::io::files::write_json;
 use nibble::msg;
@@ -17,11 +18,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::{block_in_place, spawn_blocking};
+use tokio_util::sync::CancellationToken;
 
 use super::Queue;
 use crate::error::ServiceError;
 use crate::store::{JobId, Status};
 use crate::trainer;
+
+/// The signal that ends a server may reach its trainers this much earlier.
+const SHUTDOWN_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Work {
@@ -50,11 +55,12 @@ pub(super) struct Answered {
     pub warnings: Vec<Message>,
 }
 
-type Unfinished = BTreeMap<PathBuf, watch::Receiver<WorkState>>;
+type Unfinished = BTreeMap<PathBuf, (watch::Receiver<WorkState>, CancellationToken)>;
 
 #[derive(Default)]
 pub struct Background {
-    turn: tokio::sync::Mutex<()>,
+    export_turn: tokio::sync::Mutex<()>,
+    evaluation_turn: tokio::sync::Mutex<()>,
     /// These are under way or have failed, by the path that they have without an extension.
     unfinished: Mutex<Unfinished>,
     /// This holds the GPU that an evaluation is on, and whether a job needs it.
@@ -75,9 +81,18 @@ impl Background {
     /// Returns the name and the state of each piece of work in a folder that is under way or has failed.
     pub fn unfinished_in(&self, folder: &Path) -> BTreeMap<String, WorkState> {
         let all = self.unfinished();
-        let own =
-            all.iter().filter_map(|(path, state)| Some((path.strip_prefix(folder).ok()?, state)));
+        let own = all
+            .iter()
+            .filter_map(|(path, (state, _))| Some((path.strip_prefix(folder).ok()?, state)));
         own.map(|(name, state)| (name.display().to_string(), state.borrow().clone())).collect()
+    }
+
+    /// Ends the work of this path, if there is any, and forgets it.
+    pub(super) async fn cancel(&self, path: &Path) {
+        let Some((mut state, cancellation)) = self.unfinished().get(path).cloned() else { return };
+        cancellation.cancel();
+        state.wait_for(|state| !state.is_active()).await.ok();
+        self.unfinished().remove(path);
     }
 
     /// Makes an evaluation leave these GPUs, and returns once it has. It starts again elsewhere.
@@ -98,6 +113,10 @@ pub(super) fn names_in(folder: &Path, extension: &str) -> Vec<String> {
     let files = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path());
     let files = files.filter(|path| path.extension().is_some_and(|own| own == extension));
     files.filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned())).collect()
+}
+
+fn cancelled() -> ServiceError {
+    ServiceError::Conflict(msg!("work-cancelled"))
 }
 
 impl Queue {
@@ -122,17 +141,24 @@ impl Queue {
         std::fs::create_dir_all(path.parent().expect("it is in the run"))?;
         write_json(&record, &pending)?;
         let (state, watched) = watch::channel(WorkState::Waiting);
-        unfinished.insert(path.clone(), watched.clone());
+        let cancellation = CancellationToken::new();
+        unfinished.insert(path.clone(), (watched.clone(), cancellation.clone()));
+
         let queue = Arc::clone(self);
         tokio::spawn(async move {
-            let outcome = queue.run_pending(id, &path, pending, &state).await.map_err(|error| {
-                error.into_error().downcast().unwrap_or_else(|error| {
-                    msg!("trainer-error", detail = format!("{error:#}"))
-                        .with_kind(ErrorKind::Failed)
-                })
-            });
-            // A shutdown may have killed the trainer, so any failure but a mistake is left to the next server.
-            if outcome.as_ref().err().is_none_or(|reason: &Message| reason.kind.is_user_mistake()) {
+            let outcome = queue
+                .run_pending(id, &path, pending, &state, &cancellation)
+                .await
+                .map_err(|error| {
+                    error.into_error().downcast().unwrap_or_else(|error| {
+                        msg!("trainer-error", detail = format!("{error:#}"))
+                            .with_kind(ErrorKind::Failed)
+                    })
+                });
+            // Work whose trainer was killed by a shutdown is left to the next server.
+            let is_interrupted = outcome.is_err()
+                && tokio::time::timeout(SHUTDOWN_DELAY, queue.shutdown.cancelled()).await.is_ok();
+            if !is_interrupted {
                 std::fs::remove_file(record).ok();
             }
             let has_succeeded = matches!(queue.store.status(id).await, Ok(Some(Status::Succeeded)));
@@ -151,8 +177,13 @@ impl Queue {
         path: &Path,
         pending: Pending,
         state: &watch::Sender<WorkState>,
+        cancellation: &CancellationToken,
     ) -> Result<(), ServiceError> {
-        let _turn = self.background.turn.lock().await;
+        let turn = match pending.work {
+            Work::Export(_) => &self.background.export_turn,
+            Work::Evaluation(_) => &self.background.evaluation_turn,
+        };
+        let _turn = cancellation.run_until_cancelled(turn.lock()).await.ok_or_else(cancelled)?;
         // A clean-up that began before this work must not remove what the work writes.
         drop(self.deletions.hold().await);
         self.restrict_paths().await?;
@@ -165,18 +196,27 @@ impl Queue {
                 block_in_place(|| super::export::remove_partial(path))?;
                 // It runs on the CPU, so that it takes no memory from a running job's GPU.
                 let query = query("cpu".into(), Action::Export { request, output: path.join("") });
-                let answered =
-                    self.ask_trainer(query, state).await.map(|own| own.expect("it holds no GPU"));
+                let answered = self
+                    .ask_trainer(query, state, cancellation)
+                    .await
+                    .and_then(|own| own.ok_or_else(cancelled));
                 let stored =
                     answered.and_then(|own| super::export::store(path, pending.checkpoint, own));
                 stored.inspect_err(|_| drop(block_in_place(|| super::export::remove_partial(path))))
             }
             Work::Evaluation(request) => loop {
+                if cancellation.is_cancelled() {
+                    break Err(cancelled());
+                }
                 let job = self.job(id).await?;
                 let place = self.place_for(&job).await?;
                 self.background.gpu.send_replace(place.gpu.map(|gpu| (gpu, false)));
                 let answered = self
-                    .ask_trainer(query(place.device(), Action::Evaluate(request.clone())), state)
+                    .ask_trainer(
+                        query(place.device(), Action::Evaluate(request.clone())),
+                        state,
+                        cancellation,
+                    )
                     .await;
                 self.background.gpu.send_replace(None);
                 if let Some(answered) = answered? {
@@ -189,13 +229,15 @@ impl Queue {
         }
     }
 
-    /// Returns `None` if the trainer had to make way for a job.
+    /// Returns `None` if the trainer was cancelled, or had to make way for a job.
     async fn ask_trainer(
         &self,
         query: Query,
         state: &watch::Sender<WorkState>,
+        cancellation: &CancellationToken,
     ) -> Result<Option<Answered>, ServiceError> {
         let (state, gpu) = (state.clone(), self.background.gpu.subscribe());
+        let (cancellation, is_on_gpu) = (cancellation.clone(), query.device != "cpu");
         let ask = move || {
             let mut run = RunState::default();
             let (mut result, mut warnings) = (None, Vec::new());
@@ -210,7 +252,9 @@ impl Queue {
                     _ => {}
                 }
                 state.send_replace(WorkState::Working(run.progress.clone()));
-                gpu.borrow().is_none_or(|(_, is_needed)| !is_needed)
+                let must_make_way =
+                    is_on_gpu && gpu.borrow().is_some_and(|(_, is_needed)| is_needed);
+                !must_make_way && !cancellation.is_cancelled()
             })?;
             Ok(result.map(|result| Answered { result, warnings }))
         };
@@ -230,6 +274,7 @@ impl Queue {
                     let record =
                         std::fs::read(path.with_added_extension("pending")).unwrap_or_default();
                     let Ok(pending) = serde_json::from_slice(&record) else { continue };
+
                     if let Err(error) =
                         self.begin(&mut self.background.unfinished(), id, path, pending)
                     {

@@ -57,6 +57,12 @@ impl Queue {
         if !can_finish {
             return Err(ServiceError::Conflict(msg!("job-not-finishable")));
         }
+        let staged = job.state.plan.as_ref().filter(|_| job.params.trains_shipped_weights());
+        if staged
+            .is_some_and(|plan| job.state.progress.step <= job.params.tuning_steps(plan.train_rows))
+        {
+            return Err(ServiceError::Conflict(msg!("job-not-yet-quantized")));
+        }
         folder.set_finish_requested(true)?;
         self.store.resume(job.id).await?;
         self.wake_worker.notify_one();
@@ -78,6 +84,9 @@ impl Queue {
         {
             return Err(ServiceError::at(&error.field, error.message));
         }
+        if !names_epochs && given.training.max_steps.is_none() {
+            return Err(ServiceError::at("epochs", msg!("param-required", name = "epochs")));
+        }
         let mut longer = job.params.clone();
         longer.training.max_steps = given.training.max_steps;
         if names_epochs {
@@ -90,10 +99,10 @@ impl Queue {
         }
         self.refuse_while_working(job.id)?;
         block_in_place(|| folder.extend(&longer)).map_err(ServiceError::Conflict)?;
+        // The exports of the old result would pass for those of the new one.
+        block_in_place(|| ignore_missing(std::fs::remove_dir_all(folder.exports())))?;
         self.store.extend(job.id, &longer).await?;
         self.playground.unload(job.id).await;
-        // The exports of the old result would pass for those of the new one.
-        ignore_missing(tokio::fs::remove_dir_all(folder.exports()).await)?;
         self.wake_worker.notify_one();
         self.job(job.id).await
     }

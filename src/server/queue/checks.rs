@@ -117,14 +117,16 @@ impl Queue {
         Ok((ServerResources { hardware, cpu_slots: self.cpu_slots, cluster }, no_trainer))
     }
 
-    /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id. As
-    /// after a path, `@STEP` may follow.
+    /// Builds a request, in which `init_from` and `teacher_model` may name an earlier job by its id. In
+    /// `init_from`, `@STEP` may follow.
     pub fn request(&self, mut values: Values) -> Request {
         for name in ["init_from", "teacher_model"] {
             let typed = values.get(name).map(plain).unwrap_or_default();
             let (job, checkpoint) =
                 typed.trim().split_at(typed.trim().find('@').unwrap_or(typed.trim().len()));
-            if let Ok(id) = job.trim_start_matches('#').parse() {
+            if let Ok(id) = job.trim_start_matches('#').parse()
+                && (name == "init_from" || checkpoint.is_empty())
+            {
                 values.insert(
                     name.to_owned(),
                     format!("{}{checkpoint}", self.folder(id).path().display()).into(),

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use nibble::io::files::ignore_missing;
 use nibble::msg;
-use tokio::fs::remove_dir_all;
+use nibble::protocol::RunFolder;
+use tokio::fs::{remove_dir_all, remove_file};
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::deletions::Deletion;
@@ -21,14 +22,30 @@ fn bytes_under(folder: &Path) -> u64 {
     files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
 
+/// Returns what a clean-up removes: the exports, and the checkpoints that are not kept.
+fn spare_parts(run: &RunFolder) -> Vec<PathBuf> {
+    let kept = Vec::from_iter(run.checkpoint_steps().into_iter().filter(|&step| run.is_kept(step)));
+    if kept.is_empty() {
+        return vec![run.checkpoints(), run.exports()];
+    }
+    let is_kept = |path: &PathBuf| {
+        kept.iter().any(|&step| path.with_extension("") == run.snapshot(step).path())
+    };
+    let entries = std::fs::read_dir(run.checkpoints())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries.filter(|path| !is_kept(path)).chain([run.exports()]).collect()
+}
+
 impl Queue {
     /// Stores a job's disk use. The figures are only a copy, so failing to store them is no
     /// failure.
-    pub(super) async fn measure_disk_use(&self, id: JobId, has_succeeded: bool) {
+    pub async fn measure_disk_use(&self, id: JobId, has_succeeded: bool) {
         let folder = self.folder(id);
         let measured = spawn_blocking(move || {
-            let spare =
-                [folder.checkpoints(), folder.exports()].into_iter().filter(|_| has_succeeded);
+            let spare = spare_parts(&folder).into_iter().filter(|_| has_succeeded);
             (bytes_under(folder.path()), spare.map(|part| bytes_under(&part)).sum())
         });
         if let Ok((bytes, spare_bytes)) = measured.await {
@@ -63,17 +80,21 @@ impl Queue {
         }
     }
 
-    /// Removes what a job that has succeeded no longer needs: checkpoints, and exports, which can
-    /// be made again.
+    /// Removes what a job that has succeeded no longer needs: checkpoints that are not kept, and exports,
+    /// which can be made again.
     pub async fn clean(&self, id: JobId) -> Result<(), ServiceError> {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
-        let parts = [self.folder(id).checkpoints(), self.folder(id).exports()];
+        let parts = block_in_place(|| spare_parts(&self.folder(id)));
         let deletion = self.lock_if_unused(&parts).await?;
         self.refuse_while_working(id)?;
         for part in parts {
-            ignore_missing(remove_dir_all(part).await)?;
+            ignore_missing(if part.is_file() {
+                remove_file(part).await
+            } else {
+                remove_dir_all(part).await
+            })?;
         }
         drop(deletion);
         self.measure_disk_use(id, true).await;

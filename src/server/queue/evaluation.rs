@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use nibble::io::files::write_json;
+use nibble::io::files::{ignore_missing, write_json};
+use nibble::msg;
 use nibble::protocol::{CheckpointChoice, EvalRequest, Evaluated, FORMAT_VERSION, read_versioned};
 use nibble::util::i18n::Message;
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,17 @@ impl Queue {
             self.background.unfinished_in(&folder).into_keys().chain(names_in(&folder, "json"));
         let numbers = names.filter_map(|name| name.parse().ok());
         numbers.filter_map(|number| Some((number, self.evaluation(id, number)?))).collect()
+    }
+
+    /// Removes an evaluation. One that is under way is cancelled first.
+    pub async fn delete_evaluation(&self, id: JobId, number: &str) -> Result<(), ServiceError> {
+        let number = number.parse().ok().filter(|&number| self.evaluation(id, number).is_some());
+        let number = number.ok_or_else(|| ServiceError::NotFound(msg!("evaluation-not-found")))?;
+        let path = self.folder(id).evaluations().join(number.to_string());
+        self.background.cancel(&path).await;
+        let remove =
+            |extension| ignore_missing(std::fs::remove_file(path.with_extension(extension)));
+        Ok(["pending", "json"].into_iter().try_for_each(remove)?)
     }
 
     /// Starts an evaluation, and returns its number and its state.

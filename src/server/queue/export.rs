@@ -58,7 +58,11 @@ impl Queue {
             checkpoint.map_or(settled.name(), |step| format!("{}-step{step}", settled.name()));
         let path = self.folder(job.id).exports().join(&name);
         let mut unfinished = self.background.unfinished();
-        let state = match unfinished.get(&path).filter(|state| state.borrow().is_active()) {
+        let state = match unfinished
+            .get(&path)
+            .map(|(state, _)| state)
+            .filter(|state| state.borrow().is_active())
+        {
             Some(state) => state.clone(),
             None if self.stored_export(job.id, &name).is_some() => {
                 watch::channel(WorkState::Done).1

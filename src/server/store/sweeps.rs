@@ -19,7 +19,8 @@ pub struct Sweep {
 
 impl Store {
     /// Queues all of the jobs, or none if the idempotency key is known. The first job carries the
-    /// key. If that job is a ladder's float job, the rungs that can compress its result wait for it.
+    /// key. If that job is a ladder's float job, the rungs that can compress its result wait for it,
+    /// unless they have an `after` to wait for.
     pub async fn insert_sweep(
         &self,
         is_ladder: bool,
@@ -38,7 +39,10 @@ impl Store {
             let Some(job_id) = inserted.await? else { return Ok(None) };
             if is_ladder && job.params.quantization.quant_bits == 0 {
                 float_job = Some(job_id);
-            } else if float_job.is_some() && job.params.trains_shipped_weights() {
+            } else if float_job.is_some()
+                && job.params.trains_shipped_weights()
+                && metadata.after.is_none()
+            {
                 let wait = query("UPDATE jobs SET after_id = ?, needs_success = 0 WHERE id = ?");
                 wait.bind(float_job).bind(job_id).execute(&mut *transaction).await?;
             }

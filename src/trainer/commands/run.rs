@@ -195,12 +195,16 @@ fn train(
         {
             if process_group.is_leader() {
                 reporter.progress(Phase::Load, 0, 0)?;
-                snapshot::make(
-                    &RunFolder::new(absolute(run)),
+                let run = RunFolder::new(absolute(run));
+                let step = snapshot::make(
+                    &run,
                     checkpoint,
                     context,
                     hardware.describe(gpu),
+                    Some(&reporter.stop),
                 )?;
+                // This run reads that model again whenever it resumes, so it must not be pruned.
+                run.set_kept(step, true).ok();
             }
             // The other ranks wait here until that model exists.
             process_group.broadcast(())?;

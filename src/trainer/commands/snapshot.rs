@@ -1,11 +1,13 @@
 //! Makes a model out of a checkpoint.
 //!
 //! The job resumes in a temporary copy of its folder, and ends there without taking a step. So every
-//! task writes its result in its usual way, and the run itself is untouched. The result is kept beside
-//! the checkpoint, as a finished run of its own.
+//! task writes its result in its usual way, and the run itself is untouched. The result can be kept
+//! beside the checkpoint, as a finished run of its own.
 
 use std::fs;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use nibble::io::files::{ignore_missing, unwritable};
@@ -20,26 +22,47 @@ use crate::runtime::distributed::ProcessGroup;
 use crate::runtime::reporter::Reporter;
 
 /// Returns the chosen checkpoint's step, once [`RunFolder::snapshot`] of that step holds its model. If the
-/// newest checkpoint is damaged, the one before it serves.
+/// newest checkpoint is damaged, the one before it serves. A training run passes the flag that its signals set.
 pub fn make(
     run: &RunFolder,
     choice: CheckpointChoice,
     context: Context,
     device_name: String,
+    stop: Option<&Arc<AtomicBool>>,
 ) -> Result<u64> {
     let wanted = run.choose_checkpoint(choice)?;
     if run.snapshot(wanted).model().exists() {
         return Ok(wanted);
     }
+    let (scratch, step) = make_temporary(run, choice, context, device_name, stop)?;
+    let snapshot = run.snapshot(step);
+    match fs::rename(scratch.staging(), snapshot.path()) {
+        // Another process may have made the same model meanwhile.
+        Err(error) if !snapshot.model().exists() => Err(unwritable(run.path(), error).into()),
+        Ok(()) | Err(_) => Ok(step),
+    }
+}
+
+/// Makes the model in the staging folder of a [`Scratch`], and returns that with the checkpoint's step.
+pub fn make_temporary(
+    run: &RunFolder,
+    choice: CheckpointChoice,
+    context: Context,
+    device_name: String,
+    stop: Option<&Arc<AtomicBool>>,
+) -> Result<(Scratch, u64)> {
+    let wanted = run.choose_checkpoint(choice)?;
     let unwritable = |error| unwritable(run.path(), error);
     let params = run.read_job()?.ok_or_else(|| msg!("run-not-found", path = run.path()))?;
-    let scratch = Scratch::new(run.path()).map_err(unwritable)?;
+    let new_scratch = if stop.is_some() { Scratch::without_signal_handlers } else { Scratch::new };
+    let scratch = new_scratch(run.path()).map_err(unwritable)?;
     let copy = RunFolder::new(scratch.staging());
     link_progress(run, &copy, wanted).map_err(unwritable)?;
     copy.write_job(&params)?;
     run.read_template_time().iter().try_for_each(|time| copy.write_template_time(time))?;
     let mut reporter = Reporter::silent(copy);
     reporter.ends_at_checkpoint = true;
+    reporter.stop = stop.cloned().unwrap_or_default();
     job::run(&params, context, device_name, &ProcessGroup::single_process(), &reporter)?;
     crate::ffi::return_freed_memory();
 
@@ -52,12 +75,7 @@ pub fn make(
     copy.write_summary(&Summary { steps: step, ..copy.read_summary()?.unwrap_or_default() })?;
     fs::remove_dir_all(copy.checkpoints())?;
     ignore_missing(fs::remove_file(copy.events()))?;
-    let snapshot = run.snapshot(step);
-    match fs::rename(copy.path(), snapshot.path()) {
-        // Another process may have made the same model meanwhile.
-        Err(error) if !snapshot.model().exists() => Err(unwritable(error).into()),
-        Ok(()) | Err(_) => Ok(step),
-    }
+    Ok((scratch, step))
 }
 
 /// Hard-links the events, and the checkpoints up to `last`. A trainer replaces a checkpoint and never

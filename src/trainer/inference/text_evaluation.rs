@@ -12,7 +12,9 @@ use nibble::model::{ModelLocation, result_folder};
 use nibble::msg;
 use nibble::params::{Objective as ObjectiveKind, Params, ReaderVersion, Task};
 use nibble::plan::memory::TextPlan;
-use nibble::protocol::{ComparedReply, EvalRequest, Evaluated, Metrics, Phase, ScoredReply};
+use nibble::protocol::{
+    ComparedReply, EvalRequest, Evaluated, Metrics, Phase, RunFolder, ScoredReply,
+};
 use nibble::util::error::Diagnostics;
 use serde_json::json;
 
@@ -63,6 +65,9 @@ impl TextInference<'_> {
         match run.tuning.init_from.as_ref().filter(|_| run.data.reader_version == ReaderVersion::V2)
         {
             Some(earlier) if result_folder(earlier).is_ok() => {
+                if RunFolder::new(earlier).is_extended() {
+                    warn(msg!("dpo-reference-extended", path = earlier))?;
+                }
                 let (start, plan) = (ModelLocation::of_job(run), LoadPlan::for_training(run));
                 let (_, reference) =
                     load_network(self.trained, &start, plan, self.network.context)?;
@@ -128,9 +133,14 @@ impl TextInference<'_> {
         }
         let own = &mut params.evaluation;
         if !request.metrics.is_empty() {
-            own.eval_metrics = Some(request.metrics.join(","));
+            own.eval_metrics =
+                Some(request.metrics.join(",")).filter(|names| names != EvalRequest::NO_METRICS);
         }
-        own.answer_pattern = request.answer_pattern.clone().or(own.answer_pattern.take());
+        own.answer_pattern = request
+            .answer_pattern
+            .clone()
+            .or(own.answer_pattern.take())
+            .filter(|own| !own.is_empty());
         let least = if own.eval_metrics.is_some() { LEAST_NEW_TOKENS } else { 0 };
         own.max_new_tokens = request.max_new_tokens.unwrap_or(own.max_new_tokens.max(least));
         let mut diagnostics = Diagnostics::default();
@@ -192,6 +202,7 @@ impl TextInference<'_> {
             tokenizer: &self.encoder.tokenizer,
             settings: &params.evaluation,
             positions: self.base.config.length_limit().unwrap_or(usize::MAX),
+            max_length: params.data.max_length as usize,
             together: (self.cache_bytes / TextPlan::cache_bytes(&self.base.config, tokens).max(1))
                 as usize,
         };

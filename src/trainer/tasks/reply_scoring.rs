@@ -21,17 +21,23 @@ use crate::runtime::distributed::ProcessGroup;
 /// More replies than this in one step are no faster on a CPU, and leave a GPU's matrix-vector kernel.
 pub const MAX_REPLIES: usize = 32;
 
+/// A prompt may be this long even if training rows are shorter, since a cut loses its system prompt.
+const LEAST_PROMPT_LIMIT: usize = 4096;
+
 pub struct ReplyScorer<'a> {
     pub tokenizer: &'a ChatTokenizer,
     pub settings: &'a Evaluation,
     /// A prompt and its reply have at most this many tokens. A longer prompt loses its start.
     pub positions: usize,
+    /// The longest training row has at most this many tokens.
+    pub max_length: usize,
     /// The KV caches of this many replies fit in memory.
     pub together: usize,
 }
 
 struct Writing {
     at: usize,
+    prompt_tokens: usize,
     sequence: Sequence,
     in_reasoning: bool,
 }
@@ -45,7 +51,9 @@ impl ReplyScorer<'_> {
         let text = self.tokenizer.render_prompt(&case.prompt, &Default::default())?;
         let prompt = if case.images.is_empty() {
             let mut ids = self.tokenizer.ids(&text)?;
-            ids.drain(..ids.len().saturating_sub(self.positions - self.max_new_tokens()));
+            let limit =
+                self.max_length.max(LEAST_PROMPT_LIMIT).min(self.positions - self.max_new_tokens());
+            ids.drain(..ids.len().saturating_sub(limit));
             Prompt { ids, images: Vec::new() }
         } else {
             let row = self.tokenizer.encode_image_prompt(
@@ -55,11 +63,13 @@ impl ReplyScorer<'_> {
             )?;
             Prompt { images: ImageInput::all_of(&row.seen)?, ids: row.ids }
         };
+        let prompt_tokens = prompt.ids.len();
         let unused_draws = random::stream(0, "reply", 0);
         let sequence =
             Sequence::new(Rc::new(prompt), self.max_new_tokens(), Sampling::GREEDY, unused_draws);
         Ok(Writing {
             at,
+            prompt_tokens,
             sequence,
             in_reasoning: self.tokenizer.reply_format().opens_reasoning(&text),
         })
@@ -115,7 +125,15 @@ impl ReplyScorer<'_> {
                     (earlier + chunk.len() - waiting.len() - writing.len()) as u64,
                     cases.len() as u64,
                 )?;
-                for (at, case) in waiting.by_ref().take(together - writing.len()) {
+                // Prompts that are longer than the training rows leave room for fewer others.
+                let has_room = |all: &[Writing]| {
+                    all.len() < together
+                        && all.iter().map(|own| own.prompt_tokens).sum::<usize>()
+                            < together * self.max_length
+                };
+                while has_room(&writing)
+                    && let Some((at, case)) = waiting.next()
+                {
                     writing.push(self.begin(at, case)?);
                 }
                 if writing.is_empty() {

@@ -3,6 +3,7 @@
 //! A checkpoint is one safetensors file, so that it is either whole or not there. The names in its
 //! header and of its tensors are stored data.
 
+use std::cell::LazyCell;
 use std::fs;
 use std::path::Path;
 use std::time::Instant;
@@ -13,7 +14,7 @@ use nibble::model::{TensorFile, checkpoint_header};
 use nibble::msg;
 use nibble::params::precision::Dtype;
 use nibble::params::{Params, ReaderVersion};
-use nibble::protocol::{self, Event, EventReader, FORMAT_VERSION, RunFolder};
+use nibble::protocol::{self, CheckpointChoice, Event, EventReader, FORMAT_VERSION, RunFolder};
 use nibble::util::i18n::{Message, list};
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
@@ -106,8 +107,8 @@ impl<T: Task> Trainer<'_, T> {
         Ok(reporter.emit(Event::Checkpoint { step: self.run_step(step) })?)
     }
 
-    /// Deletes the checkpoints beyond `save_total_limit`, except the best and those that are kept. Call it only once the
-    /// newest has proved good, by giving a finite loss or by being the last.
+    /// Deletes the checkpoints beyond `save_total_limit`, except the best and those that are kept. Call it
+    /// only once the newest has proved good, by giving a finite loss or by being the last.
     pub(super) fn prune_checkpoints(&self) -> Result<()> {
         let Setup { params, process_group, reporter, .. } = *self.setup;
         if !process_group.is_leader() {
@@ -115,11 +116,14 @@ impl<T: Task> Trainer<'_, T> {
         }
         let old =
             self.checkpoint_steps().into_iter().skip(params.logging.save_total_limit as usize);
+        let folder = &reporter.folder;
+        let of_early_stopping = self.state.best.as_ref().map(|best| self.run_step(best.step));
+        let best = LazyCell::new(|| folder.choose_checkpoint(CheckpointChoice::Best).ok());
         for step in old.filter(|&step| {
-            !reporter.folder.is_kept(step)
-                && self.state.best.as_ref().is_none_or(|best| self.run_step(best.step) != step)
+            !folder.is_kept(step) && Some(step) != of_early_stopping && Some(step) != *best
         }) {
-            files::ignore_missing(fs::remove_file(reporter.folder.checkpoint(step)))?;
+            files::ignore_missing(fs::remove_file(folder.checkpoint(step)))?;
+            files::ignore_missing(fs::remove_dir_all(folder.snapshot(step).path()))?;
         }
         Ok(())
     }

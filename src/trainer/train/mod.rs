@@ -166,7 +166,10 @@ impl<T: Task> Trainer<'_, T> {
         std::thread::scope(|scope| {
             let mut steps = loader.prefetch(self.state.step..self.stage.steps, scope);
             loop {
-                if self.is_finishing && (1..self.stage.steps).contains(&self.state.step) {
+                // Only the last stage ends early, since the steps of a later one are numbered from the plan.
+                let may_finish =
+                    self.stage.later_steps == 0 && (1..self.stage.steps).contains(&self.state.step);
+                if self.is_finishing && may_finish {
                     reporter.warn(msg!(
                         "finished-early",
                         step = self.run_step(self.state.step),

@@ -86,9 +86,18 @@ pub fn function_of(tool: &Value) -> &Value {
     tool.get("function").unwrap_or(tool)
 }
 
+fn allows_string(schema: &Value) -> bool {
+    let items = |key: &str| schema[key].as_array().into_iter().flatten();
+    schema["type"] == "string"
+        || items("type").any(|own| own == "string")
+        || items("anyOf").any(allows_string)
+}
+
 fn typed_value(text: &str, schema: &Value) -> Value {
     match text.trim() {
         _ if schema["type"] == "string" => text.into(),
+        "null" | "None" if allows_string(schema) => Value::Null,
+        _ if allows_string(schema) => text.into(),
         "True" => true.into(),
         "False" => false.into(),
         other => serde_json::from_str(other).unwrap_or_else(|_| text.into()),
@@ -183,7 +192,10 @@ impl CallFormat {
                     arguments[key] = typed_value(text, &properties[key]);
                     (rest, next) = (after, loose::after(after, before_next_key));
                 }
-                (arguments, rest)
+                // A call that was cut short between two parameters lacks its last tag.
+                let last_tag =
+                    self.closing.rfind('<').map_or("", |at| self.closing[at..].trim_end());
+                rest.contains(last_tag).then_some((arguments, rest))?
             }
         };
         Some((json!({"name": name_of(tool), "arguments": arguments}), rest))

@@ -20,6 +20,8 @@ pub struct ReplyFormat {
     reasoning: Option<[String; 2]>,
     /// This comes before a reply's content, as the name of its channel does in gpt-oss.
     before_content: String,
+    /// A pretrained gpt-oss names this channel before a call, where its template names it after the tool.
+    before_call: String,
     pub calls: Option<CallFormat>,
 }
 
@@ -44,7 +46,18 @@ impl ReplyFormat {
         let mut reasoned = Turn::new(Role::Assistant, ANSWER);
         let plain = render(reasoned.clone(), &[]).1;
         reasoned.extras.insert("reasoning_content".to_owned(), REASONING.into());
-        let (prompt, reply) = render(reasoned, &[]);
+        let (prompt, mut reply) = render(reasoned.clone(), &[]);
+        let call = |name: &str| json!({"type": "function", "function": {"name": name, "arguments": calls::probe_arguments()}});
+        let calling_turn = |names: &[&str]| Turn {
+            tool_calls: names.iter().copied().map(call).collect(),
+            ..Turn::new(Role::Assistant, "")
+        };
+        if !reply.contains(REASONING) {
+            // Some templates write reasoning only before a call, which then stands in for the answer.
+            let bare = render(calling_turn(&[FUNCTION]), &[probe::tool()]).1;
+            let turn = Turn { extras: reasoned.extras, ..calling_turn(&[FUNCTION]) };
+            reply = render(turn, &[probe::tool()]).1.replace(&bare, ANSWER);
+        }
         let mut format = ReplyFormat::default();
         format.learn_reasoning(
             &prompt,
@@ -53,12 +66,7 @@ impl ReplyFormat {
         );
 
         let calling = |names: &[&str]| {
-            let call = |name| json!({"type": "function", "function": {"name": name, "arguments": calls::probe_arguments()}});
-            let turn = Turn {
-                tool_calls: names.iter().map(call).collect(),
-                ..Turn::new(Role::Assistant, "")
-            };
-            let reply = render(turn, &[probe::tool()]).1;
+            let reply = render(calling_turn(names), &[probe::tool()]).1;
             // A template may put an empty reasoning before the call.
             let closing =
                 format.reasoning.as_ref().and_then(|[_, closing]| reply.split_once(closing));
@@ -68,6 +76,11 @@ impl ReplyFormat {
         };
         format.calls =
             CallFormat::learn(&calling(&[FUNCTION]), &calling(&[FUNCTION, calls::OTHER_FUNCTION]));
+        let channel_token = format.before_content.split_inclusive('>').next();
+        let after_name = format.calls.as_ref().and_then(|own| own.after_name.split(' ').next());
+        let before_call =
+            after_name.filter(|own| channel_token.is_some_and(|token| own.starts_with(token)));
+        format.before_call = before_call.unwrap_or_default().to_owned();
         format
     }
 
@@ -127,10 +140,12 @@ impl ReplyFormat {
                 text = rest.trim_start();
             }
         }
-        match loose::strip(text, &self.before_content) {
-            Match::Whole(rest) => text = rest,
-            Match::Partial if !is_whole => return parts,
-            Match::Partial | Match::No => {}
+        for channel in [&self.before_content, &self.before_call] {
+            match loose::strip(text, channel) {
+                Match::Whole(rest) => text = rest,
+                Match::Partial if !is_whole => return parts,
+                Match::Partial | Match::No => {}
+            }
         }
         let Some(format) = self.calls.as_ref().filter(|_| !tools.is_empty()) else {
             return ReplyParts { content: text.to_owned(), ..parts };
@@ -230,6 +245,21 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_tagged_call_keeps_an_optional_string_and_is_no_call_if_it_is_cut_short() {
+        let format = ReplyFormat::of(&template(CALLS[3], ""), &["<|end|>".to_owned()]);
+        let optional = json!({"anyOf": [{"type": "string"}, {"type": "null"}]});
+        let tools = [json!({"name": "get", "parameters": {"properties": {"zip": optional}}})];
+        let text = "<call>get<key>zip</key><value>123</value></call>";
+        assert_eq!(
+            format.split(text, false, &tools, true).calls,
+            [json!({"name": "get", "arguments": {"zip": "123"}})]
+        );
+        assert!(
+            format.split(text.trim_end_matches("</call>"), false, &tools, true).calls.is_empty()
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nibble::io::files::{hex, unwritable};
@@ -72,7 +73,11 @@ fn export(given: &Arguments, server: &mut Server) -> Result<(String, String)> {
 /// Fetches what `output` still lacks. The partial file is named after the version of its source, so that a
 /// later attempt continues only the same content.
 fn fetch(source: &str, output: &Path, server: &mut Server) -> Result<()> {
-    let mut response = server.checked(server.getting(source).call())?;
+    // The server reads a whole folder before it sends the first byte of its zip.
+    let request = |server: &Server| {
+        server.getting(source).config().timeout_per_read(Some(Duration::from_secs(900))).build()
+    };
+    let mut response = server.checked(request(server).call())?;
     let total: u64 =
         header(&response, "content-length").and_then(|text| text.parse().ok()).unwrap_or(0);
     let version =
@@ -83,8 +88,8 @@ fn fetch(source: &str, output: &Path, server: &mut Server) -> Result<()> {
     let mut file = File::options().create(true).append(true).open(&partial).map_err(failed)?;
     let mut done = file.metadata()?.len();
     if (1..total).contains(&done) {
-        response = server
-            .checked(server.getting(source).header("range", format!("bytes={done}-")).call())?;
+        response =
+            server.checked(request(server).header("range", format!("bytes={done}-")).call())?;
     }
     if response.status() != 206 {
         done = 0;
@@ -95,6 +100,7 @@ fn fetch(source: &str, output: &Path, server: &mut Server) -> Result<()> {
     while let length @ 1.. = body.read(&mut chunk).map_err(|error| server.unreachable(error))? {
         file.write_all(&chunk[..length]).map_err(failed)?;
         done += length as u64;
+        server.last_answer = Instant::now();
         let progress = Progress {
             phase: Some(Phase::Download),
             phase_done: done,
@@ -104,6 +110,22 @@ fn fetch(source: &str, output: &Path, server: &mut Server) -> Result<()> {
         server.display.show_progress(&progress);
     }
     Ok(std::fs::rename(&partial, output).map_err(failed)?)
+}
+
+/// Writes Ollama's Modelfile beside a downloaded GGUF file, with that file's name in it.
+fn write_modelfile(folder: &str, gguf: &Path, server: &mut Server) -> Result<()> {
+    let path = gguf.with_extension("Modelfile");
+    if path.exists() {
+        server.display.warn(&msg!("client-file-exists", path = path.as_path()));
+        return Ok(());
+    }
+    let text = server
+        .checked(server.getting(&format!("{folder}/Modelfile")).call())?
+        .body_mut()
+        .read_to_string()?;
+    let (_, settings) = text.split_once('\n').unwrap_or_default();
+    let text = format!("FROM ./{}\n{settings}", gguf.file_name().unwrap_or_default().display());
+    Ok(std::fs::write(&path, text).map_err(|error| unwritable(&path, error))?)
 }
 
 pub fn run(given: Arguments, server: &mut Server) -> Result<()> {
@@ -121,8 +143,14 @@ pub fn run(given: Arguments, server: &mut Server) -> Result<()> {
             (format!("/jobs/{job}/model.zip"), format!("nibble-job-{job}.zip"))
         }
     };
+    if given.output.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        std::fs::create_dir_all(&given.output).map_err(|error| unwritable(&given.output, error))?;
+    }
     let output = if given.output.is_dir() { given.output.join(name) } else { given.output };
     refuse_existing(&output)?;
     server.poll(|server| fetch(&source, &output, server).map(Some))?;
+    if let Some((folder, _)) = source.rsplit_once('/').filter(|_| source.ends_with(".gguf")) {
+        write_modelfile(folder, &output, server)?;
+    }
     print_text(&output.display().to_string())
 }

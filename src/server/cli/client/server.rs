@@ -32,6 +32,8 @@ pub struct Server {
     url: String,
     token: Option<String>,
     agent: Agent,
+    /// The server was last known to work at this time.
+    pub last_answer: Instant,
     pub lang: Lang,
     pub display: ProgressDisplay,
 }
@@ -59,6 +61,7 @@ impl Server {
             url,
             token: env_var("NIBBLE_TOKEN"),
             agent: agent(),
+            last_answer: Instant::now(),
             lang,
             display: ProgressDisplay::new(lang),
         })
@@ -158,16 +161,16 @@ impl Server {
         &mut self,
         mut attempt: impl FnMut(&mut Server) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut last_answer = Instant::now();
+        self.last_answer = Instant::now();
         let outcome = loop {
             match attempt(self) {
                 Ok(Some(value)) => break Ok(value),
-                Ok(None) => last_answer = Instant::now(),
+                Ok(None) => self.last_answer = Instant::now(),
                 Err(error) => {
                     let is_outage = error
                         .downcast_ref::<Message>()
                         .is_some_and(|own| own.kind == ErrorKind::Unavailable);
-                    if !is_outage || last_answer.elapsed() > LONGEST_OUTAGE {
+                    if !is_outage || self.last_answer.elapsed() > LONGEST_OUTAGE {
                         break Err(error);
                     }
                     self.display.warn(&msg!("client-retrying", seconds = LONGEST_OUTAGE.as_secs()));

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nibble::io::files::absolute;
+use nibble::model::run_at_checkpoint;
 use nibble::params::{self, Field, Request, plain};
 use serde_json::{Value, json};
 
@@ -47,6 +48,10 @@ pub struct Arguments {
     flags: ParameterFlags,
 }
 
+fn is_local(path: &str) -> bool {
+    !path.is_empty() && path.parse::<JobId>().is_err() && absolute(path).exists()
+}
+
 pub fn run(given: Arguments, server: &mut Server) -> Result<()> {
     let request = given.job.as_deref().map_or_else(|| Ok(Request::default()), job_file::read)?;
     let (mut values, diagnostics) = given.flags.apply_to(request)?.into_values();
@@ -73,11 +78,7 @@ pub fn run(given: Arguments, server: &mut Server) -> Result<()> {
                 .into_iter()
                 .map(|item| given.uploading.send(&plain(&item), server));
             *value = sources.collect::<Result<Value>>()?;
-        } else if MODEL_PATHS.contains(&&**name)
-            && !typed.is_empty()
-            && typed.parse::<JobId>().is_err()
-            && absolute(&typed).exists()
-        {
+        } else if MODEL_PATHS.contains(&&**name) && is_local(run_at_checkpoint(&typed).0) {
             *value = absolute(&typed).display().to_string().into();
         }
     }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use nibble::msg;
 use nibble::params::DeviceChoice;
-use nibble::protocol::{Answer, CheckpointChoice, QUESTIONS_TOGETHER, Question};
+use nibble::protocol::{
+    Answer, CheckpointChoice, Event, QUESTIONS_TOGETHER, Question, Record, RunFolder,
+};
 use nibble::util::i18n::{Message, bytes};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 
@@ -80,6 +82,15 @@ impl Playground {
     }
 }
 
+/// Returns the bytes that a run's trainer has needed, as its latest events tell.
+fn training_peak(run: &RunFolder) -> u64 {
+    let peak = |line| match serde_json::from_str::<Record>(line).ok()?.event {
+        Event::Step(step) => step.peak_memory_mib,
+        _ => None,
+    };
+    crate::trainer::tail(&run.events(), 256 << 10).lines().rev().find_map(peak).unwrap_or(0) << 20
+}
+
 impl Queue {
     pub async fn ask(
         &self,
@@ -142,8 +153,11 @@ impl Queue {
         let running = self.store.queue_snapshot().await?.running;
         // Where training has changed it, the base model is loaded as a second copy.
         let copies = if job.params.tuning.changes_base() { 2 } else { 1 };
-        let needed =
-            copies * job.summary.as_ref().map_or(0, |summary| summary.model_bytes) + WORKING_BYTES;
+        let needed = match &job.summary {
+            Some(summary) => copies * summary.model_bytes + WORKING_BYTES,
+            // A checkpoint becomes a model by being loaded as it was in training.
+            None => WORKING_BYTES.max(training_peak(&self.folder(job.id))),
+        };
         let wants_gpu =
             !gpus.is_empty() && !matches!(job.params.device.choice(), Some(DeviceChoice::Cpu));
         let is_free = |&gpu: &usize| {

@@ -13,7 +13,7 @@ use super::body::JsonOrForm;
 use super::jobs::JobBody;
 use super::listing::flag;
 use crate::error::ServiceError;
-use crate::store::Job;
+use crate::store::{Job, Status};
 use crate::web::language::Language;
 use crate::web::{ApiError, App, Shared};
 
@@ -41,13 +41,15 @@ pub async fn list(State(app): State<Shared>, job: Job) -> Result<Json<Checkpoint
 }
 
 /// Keeps or releases the checkpoint of a route's `{name}`, as the request's `keep` says.
-pub fn set_kept(app: &App, job: &Job, name: &str, values: &Values) -> Result<(), ApiError> {
+pub async fn set_kept(app: &App, job: &Job, name: &str, values: &Values) -> Result<(), ApiError> {
     let missing = || FieldError::new("keep", msg!("param-required", name = "keep"));
     let is_kept =
         flag(values, "keep").and_then(|keep| keep.ok_or_else(missing)).map_err(ApiError::at)?;
     let choice = name.parse::<CheckpointChoice>();
     let step = choice.and_then(|choice| app.queue.folder(job.id).choose_checkpoint(choice));
-    Ok(app.queue.folder(job.id).set_kept(step.map_err(ServiceError::NotFound)?, is_kept)?)
+    app.queue.folder(job.id).set_kept(step.map_err(ServiceError::NotFound)?, is_kept)?;
+    app.queue.measure_disk_use(job.id, job.status == Status::Succeeded).await;
+    Ok(())
 }
 
 pub async fn keep(
@@ -56,7 +58,7 @@ pub async fn keep(
     Path((_, name)): Path<(String, String)>,
     JsonOrForm(values): JsonOrForm,
 ) -> Result<Json<CheckpointList>, ApiError> {
-    set_kept(&app, &job, &name, &values)?;
+    set_kept(&app, &job, &name, &values).await?;
     list(State(app), job).await
 }
 

@@ -91,8 +91,9 @@ pub fn request(values: &Values) -> Result<EvalRequest, ApiError> {
     let metrics = read("eval_metrics", "metrics")
         .or(read("eval_metrics", "eval_metrics"))
         .map(|own| plain(&own));
+    let wants_none = metrics.as_deref() == Some(EvalRequest::NO_METRICS);
     let settings = Evaluation {
-        eval_metrics: metrics,
+        eval_metrics: metrics.filter(|_| !wants_none),
         answer_pattern: given("answer_pattern"),
         ..Evaluation::default()
     };
@@ -100,8 +101,16 @@ pub fn request(values: &Values) -> Result<EvalRequest, ApiError> {
     let request = EvalRequest {
         data_path,
         split: given("split"),
-        metrics: settings.reply_metrics().iter().map(ToString::to_string).collect(),
-        answer_pattern: settings.answer_pattern,
+        metrics: settings
+            .reply_metrics()
+            .iter()
+            .map(ToString::to_string)
+            .chain(wants_none.then(|| EvalRequest::NO_METRICS.to_owned()))
+            .collect(),
+        // An empty pattern switches off that of the run.
+        answer_pattern: settings
+            .answer_pattern
+            .or(values.get("answer_pattern").and_then(Value::as_str).map(|_| String::new())),
         max_new_tokens: diagnostics
             .keep(positive_integer(values, "max_new_tokens", 32_768))
             .flatten(),
@@ -167,4 +176,13 @@ pub async fn show(
     Path((_, name)): Path<(String, String)>,
 ) -> Result<Json<EvaluationBody>, ApiError> {
     body(&app, &job, name.parse().ok(), lang)
+}
+
+pub async fn delete(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+) -> Result<StatusCode, ApiError> {
+    app.queue.delete_evaluation(job.id, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -279,6 +279,7 @@ fn operations(lang: Lang) -> Vec<Operation> {
         new("get /jobs/{id}/evaluations", "listEvaluations").json_response("200", "EvaluationList"),
         new("get /jobs/{id}/evaluations/{name}", "getEvaluation")
             .json_response("200", "Evaluation"),
+        new("delete /jobs/{id}/evaluations/{name}", "deleteEvaluation").no_content(),
         new("post /jobs/{id}/exports", "exportJob")
             .json_or_form_body(export)
             .json_response("201", "Export")

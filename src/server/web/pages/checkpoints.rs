@@ -119,6 +119,6 @@ pub async fn keep(
     Path((_, name)): Path<(String, String)>,
     body: Bytes,
 ) -> Result<Redirect, ApiError> {
-    set_kept(&app, &job, &name, &form_values(&body))?;
+    set_kept(&app, &job, &name, &form_values(&body)).await?;
     Ok(Redirect::to(&format!("/jobs/{}#checkpoints", job.id)))
 }

@@ -2,12 +2,12 @@
 
 use askama::Template;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{ReplyMetric, Values, entries, last_component};
-use nibble::protocol::Metrics;
+use nibble::protocol::{EvalRequest, Metrics};
 use nibble::util::i18n::list;
 
 use super::PageContext;
@@ -92,13 +92,13 @@ impl EvaluationsPage<'_> {
         self.entries.iter().any(|(_, entry)| matches!(entry, Entry::Active(_)))
     }
 
-    fn text(&self, name: &str) -> String {
+    fn value_of(&self, name: &str) -> String {
         text_of(&self.typed, name)
     }
 
     /// Returns each metric on replies, with its label and whether it is ticked.
     fn metrics(&self) -> Vec<(String, String, bool)> {
-        let ticked = self.text("eval_metrics");
+        let ticked = self.value_of("eval_metrics");
         let option = |name: String| {
             let is_ticked = entries(&ticked).any(|own| own == name);
             (name.clone(), wording::metric(&name, self.page.lang), is_ticked)
@@ -157,7 +157,11 @@ pub async fn begin(
     job: Job,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let typed = form_values(&body);
+    let mut typed = form_values(&body);
+    // A browser sends nothing for a checkbox that is not ticked.
+    if job.params.job.task.writes_replies() {
+        typed.entry("eval_metrics").or_insert(EvalRequest::NO_METRICS.into());
+    }
     let start = || {
         Ok::<_, ApiError>(app.queue.begin_evaluation(
             &job,
@@ -172,4 +176,13 @@ pub async fn begin(
         }
         Err(error) => render(&app, &page, job, typed, Some(error)).await,
     }
+}
+
+pub async fn delete(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+) -> Result<Redirect, ApiError> {
+    app.queue.delete_evaluation(job.id, &name).await?;
+    Ok(Redirect::to(&format!("/jobs/{}/evaluations", job.id)))
 }

@@ -81,6 +81,7 @@ pub fn run(
             tokenizer,
             settings: &params.evaluation,
             positions: base.config.length_limit().unwrap_or(usize::MAX),
+            max_length: params.data.max_length as usize,
             together: plan.generated_batch,
         },
         valid: cases(corpus.valid.as_ref())?,

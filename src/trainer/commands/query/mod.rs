@@ -12,7 +12,7 @@ use nibble::protocol::{Action, Answer, CheckpointChoice, Query, RunFolder};
 
 use crate::artifact::trained_model::TrainedModel;
 use crate::commands::snapshot;
-use crate::export;
+use crate::export::{self, Scratch};
 use crate::inference::load;
 use crate::runtime::context::Context;
 use crate::runtime::stdout::{say, warn};
@@ -42,26 +42,31 @@ fn lower_priority() {
     std::fs::write("/proc/self/oom_score_adj", "1000").ok();
 }
 
-/// Opens the model that a query is about.
-fn open(query: &Query, context: Context, device_name: String) -> Result<TrainedModel> {
+/// Opens the model that a query is about. An unfinished run's newest checkpoint will soon be outdated, so
+/// unless it was asked for by name, its model is temporary and lasts as long as the returned folder.
+fn open(
+    query: &Query,
+    context: Context,
+    device_name: String,
+) -> Result<(TrainedModel, Option<Scratch>)> {
     if let Some(params) = &query.pretrained {
-        return TrainedModel::pretrained((**params).clone());
+        return Ok((TrainedModel::pretrained((**params).clone())?, None));
     }
     let run = RunFolder::new(&query.result);
-    let is_unfinished = !run.checkpoint_steps().is_empty() && run.read_summary()?.is_none();
-    let Some(choice) = query.checkpoint.or(is_unfinished.then_some(CheckpointChoice::Newest))
-    else {
-        return TrainedModel::open(&query.result);
-    };
-    let step = snapshot::make(&run, choice, context, device_name)?;
-    match query.checkpoint {
-        None => warn(msg!("run-unfinished-used", path = run.path(), step = step))?,
-        Some(CheckpointChoice::Step(_)) => {}
-        Some(CheckpointChoice::Best | CheckpointChoice::Newest) => {
-            warn(msg!("checkpoint-used", step = step))?
+    if let Some(choice) = query.checkpoint {
+        let step = snapshot::make(&run, choice, context, device_name, None)?;
+        if choice != CheckpointChoice::Step(step) {
+            warn(msg!("checkpoint-used", step = step))?;
         }
+        return Ok((TrainedModel::open(run.snapshot(step).path())?, None));
     }
-    TrainedModel::open(run.snapshot(step).path())
+    if run.checkpoint_steps().is_empty() || run.read_summary()?.is_some() {
+        return Ok((TrainedModel::open(&query.result)?, None));
+    }
+    let (scratch, step) =
+        snapshot::make_temporary(&run, CheckpointChoice::Newest, context, device_name, None)?;
+    warn(msg!("run-unfinished-used", path = run.path(), step = step))?;
+    Ok((TrainedModel::open(&scratch.staging())?, Some(scratch)))
 }
 
 fn answer(query: &Query) -> Result<()> {
@@ -71,7 +76,7 @@ fn answer(query: &Query) -> Result<()> {
     let gpu = hardware.choose(&settings)?;
     let (mut context, warnings) = crate::parity::choose(Context::new(&hardware, gpu))?;
     warnings.into_iter().try_for_each(warn)?;
-    let mut trained = open(query, context, hardware.describe(gpu))?;
+    let (mut trained, _temporary) = open(query, context, hardware.describe(gpu))?;
     // A CPU takes bf16 only for a run that was trained in it, so that it repeats the run's own figures.
     let precision = trained.summary.as_ref().and_then(|summary| summary.precision);
     context.budget.dtypes.is_cpu_with_bf16 &= precision == Some(Dtype::Bf16);

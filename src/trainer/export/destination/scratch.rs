@@ -59,6 +59,11 @@ impl Scratch {
         let mut installed = Ok(());
         HANDLERS.call_once(|| installed = remove_on_signals());
         installed?;
+        Scratch::without_signal_handlers(parent)
+    }
+
+    /// This suits a process that handles signals itself, and then unwinds.
+    pub fn without_signal_handlers(parent: &Path) -> io::Result<Scratch> {
         Scratch::remove_abandoned(parent);
         fs::create_dir_all(parent)?;
 

@@ -61,7 +61,7 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
         "{{ end }}",
     ]
     .concat();
-    let mut reply = ["{{ .Content }}{{ if not $last }}", after_reply, "{{ end }}"].concat();
+    let mut reply = ["{{ if not $last }}", after_reply, "{{ end }}"].concat();
     let mut other_roles = String::new();
     if let Some(own) = tools::ToolParts::of(&renderer) {
         header = ["{{ if .Tools }}", &own.header, "{{ else }}", &header, "{{ end }}"].concat();
@@ -76,7 +76,7 @@ fn template(tokenizer: &ChatTokenizer, start: &str) -> Result<Option<String>, Me
         "{{ else }}",
         after_user,
         "{{ end }}",
-        r#"{{ else if eq .Role "assistant" }}"#,
+        r#"{{ else if eq .Role "assistant" }}{{ .Content }}"#,
         &reply,
         &other_roles,
         "{{ end }}{{ end }}",

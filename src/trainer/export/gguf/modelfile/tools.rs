@@ -9,7 +9,7 @@ use super::{Renderer, literal, turns};
 pub struct ToolParts {
     /// This leads up to the first user's text, in a chat that has tools.
     pub header: String,
-    /// This is a reply with calls, and leads up to the first result.
+    /// These are a reply's calls, and lead up to the first result.
     pub calls: String,
     /// This is a result, and leads up to whatever follows it.
     pub result: String,
@@ -96,8 +96,7 @@ impl ToolParts {
             .clone()
             .unwrap_or_else(|| format!("{}\n{}", format.closing, format.opening));
         let calls = [
-            "{{ .Content }}",
-            &format.opening,
+            &*format.opening,
             "{{ range $at, $_ := .ToolCalls }}{{ if $at }}",
             &literal(&between),
             "{{ end }}{{ .Function.Name }}",
