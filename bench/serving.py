@@ -45,8 +45,8 @@ def converse(client: OpenAI, is_streamed: bool) -> list[object]:
             return stream.get_final_completion().choices[0].message
 
     calling = reply()
-    if not calling.tool_calls:
-        sys.exit(f"The model called no tool: {calling.content}")
+    if not calling.tool_calls or calling.content:
+        sys.exit(f"The model's reply is not a call alone: {calling}")
     (own,) = calling.tool_calls
     arguments = json.loads(own.function.arguments)
     result = json.dumps({"area": arguments["length"] * arguments["width"]})

@@ -73,8 +73,15 @@ fn lcs_length(a: &[&str], b: &[&str]) -> usize {
 }
 
 /// Returns the F-measures of ROUGE-1, ROUGE-2 and ROUGE-L, with no stemming.
+///
+/// rouge-score reads only ASCII letters and digits. So does this, unless that would lose a reference's Chinese
+/// or most of its letters.
 pub fn rouge(truth: &str, prediction: &str) -> MetricList {
-    let texts = [truth, prediction].map(str::to_lowercase);
+    let (ascii, others): (Vec<_>, Vec<_>) =
+        truth.chars().filter(|c| c.is_alphabetic()).partition(char::is_ascii);
+    let is_ascii = !has_ideographs(truth) && ascii.len() >= others.len();
+    let texts = [truth, prediction]
+        .map(|text| text.to_lowercase().replace(|c: char| is_ascii && !c.is_ascii(), " "));
     let [a, b] = texts.each_ref().map(|text| {
         Vec::from_iter(
             words(text).into_iter().filter(|word| word.starts_with(char::is_alphanumeric)),
@@ -106,4 +113,17 @@ pub fn squad(truths: &[String], prediction: &str) -> MetricList {
         ("exact_match", exact),
         ("f1", truths.iter().map(|truth| ngram_f1(truth, &prediction, 1)).fold(exact, f64::max)),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rouge_splits_at_accents_as_rouge_score_does_and_still_reads_other_scripts() {
+        let rouge_l = |truth, prediction| rouge(truth, prediction)[2].1;
+        assert_eq!(rouge_l("naïve café", "na ve caf"), 1.0);
+        assert_eq!(rouge_l("это кошка", "это собака"), 0.5);
+        assert_eq!(rouge_l("GPU 很快", "GPU 很慢"), 2.0 / 3.0);
+    }
 }

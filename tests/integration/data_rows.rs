@@ -77,7 +77,7 @@ fn every_spelling_of_an_agents_chat_is_one_chat() {
     let parts = json!([{"type": "thinking", "thinking": "Easy."}, {"type": "text", "text": "3"}]);
     let rows = [
         json!({"messages": [{"role": "system", "tools": [tool]}, asked, calling, result, answer(json!({"thinking": "Easy."}))]}),
-        json!({"tools": json!([tool]).to_string(), "messages": [
+        json!({"tools": json!([tool["function"]]).to_string(), "messages": [
             asked, turn("assistant", "Wait."), turn("tool_call", &call(1).to_string()), turn("tool_call", &call(2).to_string()),
             {"role": "tool_response", "content": {"sum": 3}}, answer(json!({"reasoning": "Easy.", "reasoning_content": ""})),
         ]}),

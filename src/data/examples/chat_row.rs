@@ -113,6 +113,9 @@ impl<'a> ChatRow<'a> {
             arguments.chain(&mut tools).for_each(remove_nulls);
             self.omitted.add(Omission::NullPadding, "tools");
         }
+        if !self.is_v1() {
+            tools.iter_mut().for_each(wrap_as_clients_do);
+        }
         Ok(Chat { turns, tools })
     }
 
@@ -193,6 +196,16 @@ impl<'a> ChatRow<'a> {
         }
         self.omitted.mark_read("history");
         Ok(turns)
+    }
+}
+
+/// Gives a bare function the wrapper of OpenAI's API, so that it is trained on as the model will be shown it.
+fn wrap_as_clients_do(tool: &mut Value) {
+    if let Some(function) =
+        tool.as_object_mut().filter(|own| own.contains_key("name") && !own.contains_key("function"))
+    {
+        function.retain(|key, value| key != "type" || value != "function");
+        *tool = serde_json::json!({"type": "function", "function": tool.take()});
     }
 }
 

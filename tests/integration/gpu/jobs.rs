@@ -127,6 +127,7 @@ fn each_tuner_and_optimizer_matches_the_cpu_with_one_host_sync_a_step() {
             json!({"use_dora": true, "lora_dropout": 0.1, "gradient_checkpointing": "on"}),
         ),
         gpu_job(&sandbox, json!({"tuner": "full", "quant_bits": 0, "optimizer": "adamw-8bit"})),
+        gpu_job(&sandbox, json!({"modules_to_save": "embed_tokens,lm_head,norm"})),
         gpu_job(
             &sandbox,
             json!({"optimizer": "sgd", "ema": true, "ema_update_after_step": 1, "ema_update_every": 1}),
@@ -205,6 +206,29 @@ fn a_result_is_evaluated_on_the_card() {
         succeeded(output)["loss"],
         run.figure("/eval/loss"),
         "the CPU would round differently"
+    );
+}
+
+#[test]
+fn replies_are_scored_and_constrained_on_the_card_for_a_checkpoint() {
+    let sandbox = simulated_gpu("h100", 1);
+    let server = Server::start(&sandbox);
+    let scoring = json!({"eval_metrics": "bleu", "eval_metrics_rows": 2, "max_new_tokens": 2, "eval_step": 1, "save_step": 1});
+    server.wait_until(server.submit(&sandbox.job(gpu_job(&sandbox, scoring))), "succeeded");
+    let request = json!({"checkpoint": 1, "max_rows": 2, "max_new_tokens": 2});
+    let scored = server.post("/api/v1/jobs/1/evaluations", &request).json();
+    let in_training = server.run(1).json("replies/val-1.json");
+    let output = |replies: &Value, pointer| {
+        Vec::from_iter(replies.as_array().unwrap().iter().map(|own| own.pointer(pointer).cloned()))
+    };
+    assert_eq!(output(&scored["replies"], "/after/output"), output(&in_training, "/output"));
+
+    let format = json!({"type": "json_schema", "json_schema": {"schema": {"const": 42}}});
+    let request = json!({"model": "job-1@1", "prompt": "a", "echo": true, "logprobs": 1, "response_format": format});
+    let reply = server.post("/v1/completions", &request);
+    assert_eq!(
+        (reply.header("x-nibble-device"), reply.json()["choices"][0]["text"].take()),
+        ("cuda:0", json!("a42"))
     );
 }
 
