@@ -74,12 +74,13 @@ fn lcs_length(a: &[&str], b: &[&str]) -> usize {
 
 /// Returns the F-measures of ROUGE-1, ROUGE-2 and ROUGE-L, with no stemming.
 ///
-/// rouge-score reads only ASCII letters and digits. So does this, unless that would lose a reference's Chinese
-/// or most of its letters.
+/// rouge-score reads only ASCII letters and digits. So does this, unless that would lose Chinese, or most of
+/// a reference's letters.
 pub fn rouge(truth: &str, prediction: &str) -> MetricList {
     let (ascii, others): (Vec<_>, Vec<_>) =
         truth.chars().filter(|c| c.is_alphabetic()).partition(char::is_ascii);
-    let is_ascii = !has_ideographs(truth) && ascii.len() >= others.len();
+    let is_ascii =
+        !has_ideographs(truth) && !has_ideographs(prediction) && ascii.len() >= others.len();
     let texts = [truth, prediction]
         .map(|text| text.to_lowercase().replace(|c: char| is_ascii && !c.is_ascii(), " "));
     let [a, b] = texts.each_ref().map(|text| {
@@ -124,6 +125,7 @@ mod tests {
         let rouge_l = |truth, prediction| rouge(truth, prediction)[2].1;
         assert_eq!(rouge_l("naïve café", "na ve caf"), 1.0);
         assert_eq!(rouge_l("это кошка", "это собака"), 0.5);
+        assert_eq!(rouge_l("3", "答案 3"), 0.5);
         assert_eq!(rouge_l("GPU 很快", "GPU 很慢"), 2.0 / 3.0);
     }
 }
