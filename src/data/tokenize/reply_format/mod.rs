@@ -247,6 +247,51 @@ mod tests {
         }
     }
 
+    /// Learns the format of a template whose `reply` is Jinja that writes the assistant's turn `m`, and its call `f`.
+    fn format_of(reply: &str) -> ReplyFormat {
+        let source = [
+            "{% for t in tools or [] %}{{ t | tojson }}{% endfor %}{% for m in messages %}<|{{ m.role }}|>",
+            "{% if m.role == 'assistant' %}{% set f = m.tool_calls[0].function if m.tool_calls else none %}",
+            reply,
+            "{% else %}{{ m.content }}{% endif %}<|stop|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}",
+        ];
+        let engine = Engine::new(&json!({}), jiff::ZonedDateTime::now(), ReaderVersion::V2);
+        let stop = ["<|stop|>".to_owned()];
+        ReplyFormat::of(&ChatTemplate::new(source.concat(), engine, None, &stop).unwrap(), &stop)
+    }
+
+    #[test]
+    fn a_call_may_name_its_channel_first_though_its_template_does_not() {
+        let format = format_of(
+            "{% if m.reasoning_content %}<|ch|>analysis<|m|>{{ m.reasoning_content }}<|e|><|assistant|>{% endif %}\
+         {% if f %} to={{ f.name }}<|ch|>commentary json<|m|>{{ f.arguments | tojson }}\
+         {% else %}<|ch|>final<|m|>{{ m.content }}{% endif %}",
+        );
+        let parts = format.split(
+            "<|ch|>commentary to=get json<|m|>{}",
+            false,
+            &[json!({"name": "get"})],
+            true,
+        );
+        assert_eq!(
+            parts,
+            ReplyParts {
+                calls: vec![json!({"name": "get", "arguments": {}})],
+                ..ReplyParts::default()
+            }
+        );
+    }
+
+    #[test]
+    fn reasoning_is_separated_though_its_template_writes_it_only_before_a_call() {
+        let format = format_of(
+            "{% if f and m.reasoning_content %}<|t|>{{ m.reasoning_content }}<|/t|>{% endif %}\
+         {% if f %}[CALL]{{ f.name }}{{ f.arguments | tojson }}{% endif %}{{ m.content or '' }}",
+        );
+        let parts = format.split("<|t|>Hm.<|/t|>So.", false, &[], true);
+        assert_eq!([parts.reasoning, parts.content], ["Hm.", "So."]);
+    }
+
     #[test]
     fn a_tagged_call_keeps_an_optional_string_and_is_no_call_if_it_is_cut_short() {
         let format = ReplyFormat::of(&template(CALLS[3], ""), &["<|end|>".to_owned()]);
