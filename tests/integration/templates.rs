@@ -309,7 +309,7 @@ fn the_preview_the_log_and_the_export_carry_an_amendment() {
     assert_eq!(again["warnings"], json!([]));
     assert_mentions(
         again["tokens"]["examples"][1][0]["text"].as_str().unwrap(),
-        &["Be brief.\n{\"name\":\"tide\"}"],
+        &["Be brief.\n{\"type\":\"function\",\"function\":{\"name\":\"tide\"}}"],
     );
 }
 

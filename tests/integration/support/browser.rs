@@ -41,13 +41,18 @@ impl Browser {
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .process_group(0);
-        let mut driver =
-            Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
-        let mut lines =
-            BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
-        let port = lines
-            .find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', "")))
-            .unwrap();
+        let mut start = || {
+            let mut driver =
+                Driver(command.spawn().expect("chromedriver is on PATH; scripts/test installs it"));
+            let mut lines =
+                BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+            let port = lines.find_map(|line| {
+                Some(line.split_once("successfully on port ")?.1.replace('.', ""))
+            })?;
+            Some((driver, port))
+        };
+        // The driver exits if the port that it has chosen proves to be taken, as it may be by another test.
+        let (driver, port) = (0..3).find_map(|_| start()).expect("chromedriver starts");
 
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
             --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
