@@ -251,6 +251,24 @@ fn a_job_stops_with_a_checkpoint_and_stays_stopped_when_it_is_cancelled_at_the_p
 }
 
 #[test]
+fn a_stop_keeps_its_checkpoint_through_an_outage_that_outlasts_the_grace_period() {
+    let site = Site::new(json!({"grace_seconds": 30}));
+    let server = Server::start(&site.sandbox);
+    let id = server.submit(&site.endless_job("hf-jobs"));
+    let run = server.run(id);
+    wait_for_checkpoint(&run, 0);
+    let downloads = json!({"match": "resolve/main/blobs", "status": 404, "times": 9999});
+    site.cloud.control("fault", downloads);
+    server.act(id, "stop");
+    wait_for("the grace period", || run.json("rental.json")["stage"].get("releasing").map(drop));
+    site.cloud.control("heal", json!({}));
+    let step = server.wait_until(id, "stopped")["progress"]["step"].as_u64().unwrap();
+    assert_eq!(run.events("stopped").len(), 1);
+    assert!(wait_for_checkpoint(&run, 0) >= step);
+    site.assert_cleared(1);
+}
+
+#[test]
 fn a_machine_that_has_not_started_is_released_by_a_stop() {
     let site = Site::new(json!({}));
     let server = Server::start(&site.sandbox);

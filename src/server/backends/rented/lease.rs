@@ -87,6 +87,9 @@ impl Lease {
             },
             Stage::Releasing(ending) => {
                 self.release(&ending)?;
+                if ending == Ending::Stopped {
+                    self.fetch_last_upload(on_transfer)?;
+                }
                 Stage::Clearing(ending)
             }
             Stage::Clearing(ending) => return self.clear(&ending).map(|()| Some(ending)),
@@ -204,6 +207,8 @@ impl Lease {
         is_stopping: bool,
         on_transfer: OnTransfer,
     ) -> Result<Option<Ending>, Message> {
+        // A stop must reach the machine even while the download below keeps failing.
+        let sent = self.send_requests();
         // The provider is asked before the report is read, so that the last report is never missed.
         let Connection { exchange, instance, .. } = self.connect()?;
         let status = instance.look();
@@ -215,7 +220,7 @@ impl Lease {
             None | Some(Ending::Interrupted) => {}
             ending => return Ok(ending),
         }
-        self.send_requests()?;
+        sent?;
         self.status = status?;
         let life = self.status.as_ref().map_or(Life::Cancelled, |status| status.life);
         let out_of_time = report.as_ref().and_then(Report::time_limit_ending);
@@ -275,6 +280,21 @@ impl Lease {
             }
             (Err(error), _) => Err(error),
         }
+    }
+
+    /// Downloads what a stopped machine has uploaded. An outage or a full disk may have outlasted
+    /// the grace period, and the repository then holds the only copy of the newest checkpoint.
+    fn fetch_last_upload(&mut self, on_transfer: OnTransfer) -> Result<(), Message> {
+        let fetched = self.connect()?.exchange.read::<Report>().and_then(|report| {
+            report.map_or(Ok(()), |report| self.mirror(&report.run, on_transfer))
+        });
+        fetched.or_else(|error| match error.kind {
+            ErrorKind::Unavailable | ErrorKind::DiskFull => Err(error),
+            ErrorKind::UserMistake | ErrorKind::Failed => {
+                tracing::warn!("{}: {error}", self.record.name);
+                Ok(())
+            }
+        })
     }
 
     /// Deletes the repository, writes a failure into the events, and removes the record.
