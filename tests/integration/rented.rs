@@ -281,6 +281,18 @@ fn a_machine_that_has_not_started_is_released_by_a_stop() {
 }
 
 #[test]
+fn a_stop_releases_the_machine_although_the_run_folder_cannot_record_it() {
+    let site = Site::new(json!({}));
+    let server = Server::start(&site.sandbox);
+    let id = site.submit_held(&server, &site.job("hf-jobs", json!({})));
+    // No file can be created through this link, as none can on a full disk.
+    std::os::unix::fs::symlink("absent/stop", server.run(id).0.join("stop")).unwrap();
+    server.act(id, "stop");
+    server.wait_until(id, "stopped");
+    site.assert_cleared(1);
+}
+
+#[test]
 fn an_earlier_run_and_its_base_travel_with_the_job_that_starts_from_it() {
     let site = Site::new(json!({}));
     // An adapter of this rank is large enough to travel as a blob of its own.

@@ -43,7 +43,7 @@ pub struct Timing {
 /// The server writes this whenever a user asks something of the running job.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub struct Requests {
-    pub stop: bool,
+    stop: bool,
     finish: bool,
     /// The checkpoints of these steps must not be pruned.
     kept: BTreeSet<u64>,
@@ -83,10 +83,10 @@ impl Document for Report {
 }
 
 impl Requests {
-    pub fn of(folder: &RunFolder) -> Requests {
+    pub fn of(folder: &RunFolder, stop: bool) -> Requests {
         let steps = folder.checkpoint_steps().into_iter();
         Requests {
-            stop: folder.stop_requested(),
+            stop,
             finish: folder.finish_requested(),
             kept: steps.filter(|&step| folder.is_kept(step)).collect(),
         }

@@ -1,5 +1,7 @@
 //! Runs a lease on a thread of its own, and shows its progress to the queue.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -38,7 +40,7 @@ pub struct Follower {
     state: RunState,
     news: watch::Receiver<News>,
     wake: SyncSender<()>,
-    is_cancelled: bool,
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Follower {
@@ -49,15 +51,10 @@ impl Follower {
         let watched = sender.clone();
         let hooks = BatchHooks::new(|wait| tracing::warn!("{wait}"), move || watched.is_closed());
         let lease = Lease::new(folder.clone(), record, Session { token: None, hooks: Some(hooks) });
+        let is_cancelled = Arc::clone(&lease.is_cancelled);
         std::thread::spawn(move || run(lease, &sender, &woken));
         let watcher = Watcher::new(folder);
-        Box::new(Follower {
-            state: watcher.state.clone(),
-            watcher,
-            news,
-            wake,
-            is_cancelled: false,
-        })
+        Box::new(Follower { state: watcher.state.clone(), watcher, news, wake, is_cancelled })
     }
 
     fn refresh(&mut self) -> Poll {
@@ -138,7 +135,7 @@ impl Attempt for Follower {
 
     fn cancel(&mut self, _force: bool) -> BoxFuture<'_, ()> {
         self.watcher.folder.request_stop().ok();
-        if !std::mem::replace(&mut self.is_cancelled, true) {
+        if !self.is_cancelled.swap(true, Ordering::Relaxed) {
             self.wake.try_send(()).ok();
         }
         Box::pin(async {})

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use nibble::io::files::{ignore_missing, unwritable};
@@ -28,6 +30,8 @@ pub struct Lease {
     pub record: Record,
     /// This is what the provider last said of the machine.
     pub status: Option<Status>,
+    /// This asks for a stop as the run folder's `stop` file does, which a full disk has no room for.
+    pub is_cancelled: Arc<AtomicBool>,
     session: Session,
     connection: Option<Connection>,
     /// The repository is known to hold these requests.
@@ -45,13 +49,18 @@ struct Connection {
 impl Lease {
     pub fn new(folder: RunFolder, record: Record, session: Session) -> Lease {
         let (status, connection, sent, stop_seen_at) = (None, None, None, None);
-        Lease { folder, record, status, session, connection, sent, stop_seen_at }
+        let is_cancelled = Arc::default();
+        Lease { folder, record, status, is_cancelled, session, connection, sent, stop_seen_at }
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.is_cancelled.load(Ordering::Relaxed) || self.folder.stop_requested()
     }
 
     /// Does the work of the present stage once, and returns the job's ending when all is done.
     /// After an error, the call is to be repeated.
     pub fn advance(&mut self, on_transfer: OnTransfer) -> Result<Option<Ending>, Message> {
-        let is_stopping = self.folder.stop_requested();
+        let is_stopping = self.is_stopping();
         // If the folder of all runs is gone too, its file system is only not mounted.
         let has_vanished = self.folder.has_vanished(false)
             && self.folder.path().parent().is_some_and(|runs| runs.exists());
@@ -64,7 +73,7 @@ impl Lease {
             Stage::Uploading if is_stopping => Stage::Clearing(Ending::Stopped),
             Stage::Uploading => match self.upload(on_transfer) {
                 Ok(()) => Stage::Renting,
-                Err(_) if self.folder.stop_requested() => Stage::Clearing(Ending::Stopped),
+                Err(_) if self.is_stopping() => Stage::Clearing(Ending::Stopped),
                 Err(error) => Stage::Clearing(unless_transient(error)?),
             },
             Stage::Renting | Stage::Following if has_vanished => {
@@ -140,8 +149,9 @@ impl Lease {
         let scratch = folder.path().join(".outgoing");
         let cleared = ignore_missing(fs::remove_dir_all(&scratch));
         cleared.and_then(|()| fs::create_dir(&scratch)).map_err(|own| unwritable(&scratch, own))?;
+        let lease = &*self;
         let progress = |phase| {
-            move |done, total| match folder.stop_requested() {
+            move |done, total| match lease.is_stopping() {
                 true => Err(msg!("push-cancelled")),
                 false => on_transfer(phase, done, total),
             }
@@ -193,7 +203,7 @@ impl Lease {
     }
 
     fn send_requests(&mut self) -> Result<(), Message> {
-        let requests = Requests::of(&self.folder);
+        let requests = Requests::of(&self.folder, self.is_stopping());
         if self.sent.as_ref() != Some(&requests) {
             self.connect()?.exchange.write(&requests)?;
             self.sent = Some(requests);
