@@ -354,3 +354,17 @@ fn a_machine_that_cannot_be_had_fails_its_job_with_the_reason_and_leaves_nothing
     // A Space is made before the request that fails.
     site.assert_cleared(5);
 }
+
+#[test]
+fn a_job_whose_files_the_hub_refuses_fails_with_the_reason_on_its_first_machine() {
+    let site = Site::new(json!({}));
+    let server = Server::start(&site.sandbox);
+    let id = site.submit_held(&server, &site.job("hf-jobs", json!({})));
+    let body = json!({"error": "Storage limit reached"});
+    let quota = json!({"match": "objects/batch", "status": 403, "times": 9999, "body": body});
+    site.cloud.control("fault", quota);
+    site.hold(false);
+    let job = server.wait_until(id, "failed");
+    assert_mentions(job["error"].as_str().unwrap(), &["Storage limit reached"]);
+    site.assert_cleared(1);
+}

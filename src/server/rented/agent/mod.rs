@@ -120,8 +120,18 @@ impl Agent {
             self.train(&exchange, &order, &mut uplink, workspace.path(), &run)
         });
         let ending = trained.unwrap_or_else(Ending::Failed);
-        patiently(|| uplink.sync(&run, Some(ending.clone())))?;
-        Ok(ending)
+        match patiently(|| uplink.sync(&run, Some(ending.clone()))) {
+            Ok(()) => Ok(ending),
+            Err(error) if error.kind == ErrorKind::Unavailable => Err(error.into()),
+            // The Hub refuses the files, as it does over a storage quota. Without a report of that,
+            // the server would take the machine for lost, and rent another to be refused again.
+            Err(error) => {
+                let report =
+                    Report { ending: Some(Ending::Failed(error.clone())), ..uplink.report };
+                patiently(|| exchange.write(&report))?;
+                Ok(Ending::Failed(error))
+            }
+        }
     }
 
     /// Enforces the time limit from a thread of its own, which no stuck trainer or upload holds up.
@@ -155,7 +165,8 @@ impl Agent {
             command.env("MODELSCOPE_CACHE", workspace.join("modelscope"));
         })?;
         let mut cause_of_stop = None;
-        let (mut tried_at, mut synced_at) = (Instant::now(), Instant::now());
+        let mut tried_at = Instant::now();
+        let mut failing_since = None;
         loop {
             match attempt.poll() {
                 Poll::Ended(Outcome::Finished) => return Ok(Ending::Finished),
@@ -168,12 +179,15 @@ impl Agent {
             }
             if tried_at.elapsed().as_secs() >= order.timing.sync {
                 match follow_requests().and_then(|()| uplink.sync(run, None)) {
-                    Ok(()) => synced_at = Instant::now(),
-                    Err(error) if error == exchange.gone() || synced_at.elapsed() > MAX_OUTAGE => {
-                        attempt.kill();
-                        return Err(error);
+                    Ok(()) => failing_since = None,
+                    Err(error) => {
+                        let outage = failing_since.get_or_insert_with(Instant::now).elapsed();
+                        if error == exchange.gone() || outage > MAX_OUTAGE {
+                            attempt.kill();
+                            return Err(error);
+                        }
+                        tracing::warn!("{error}");
                     }
-                    Err(error) => tracing::warn!("{error}"),
                 }
                 tried_at = Instant::now();
             }
