@@ -43,6 +43,7 @@ macro_rules! locale {
             include_str!(concat!("../../locales/", $folder, "/ray.ftl")),
             include_str!(concat!("../../locales/", $folder, "/push.ftl")),
             include_str!(concat!("../../locales/", $folder, "/rented.ftl")),
+            include_str!(concat!("../../locales/", $folder, "/remote.ftl")),
             include_str!(concat!("../../locales/", $folder, "/install.ftl")),
         )
     };

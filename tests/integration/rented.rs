@@ -368,3 +368,21 @@ fn a_job_whose_files_the_hub_refuses_fails_with_the_reason_on_its_first_machine(
     assert_mentions(job["error"].as_str().unwrap(), &["Storage limit reached"]);
     site.assert_cleared(1);
 }
+
+#[test]
+fn a_backup_leaves_the_machine_to_its_original_and_a_moved_folder_keeps_it() {
+    let site = Site::new(json!({}));
+    let sandbox = &site.sandbox;
+    let serve = |folder: &str| Server::of(sandbox, sandbox.nibble(&SERVE[..4]).arg(folder));
+    let server = Server::start(sandbox);
+    let id = site.submit_held(&server, &site.job("hf-jobs", json!({})));
+    assert!(sandbox.manage(&["backup", "--output", "copy"], "").status.success());
+    let copied = serve("copy").wait_until(id, "failed");
+    assert_mentions(copied["error"].as_str().unwrap(), &["is a copy of", "server/runs/1"]);
+
+    server.kill();
+    fs::rename(sandbox.path("server"), sandbox.path("moved")).unwrap();
+    site.hold(false);
+    serve("moved").wait_until(id, "succeeded");
+    site.assert_cleared(1);
+}

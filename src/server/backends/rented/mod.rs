@@ -22,6 +22,22 @@ use record::Record;
 
 pub struct Rented;
 
+fn attach(folder: &RunFolder) -> Result<Option<Box<dyn Attempt>>, BackendError> {
+    // A machine may well be running, so a record that cannot be read must not fail the job.
+    let transient = |error: Message| BackendError::Transient(error.to_string());
+    let Some(mut record) = Record::read(folder).map_err(transient)? else { return Ok(None) };
+    // Of two servers that follow one machine, the first to see its end would delete the repository
+    // before the other has the result.
+    if record.belongs_to_original_of(folder) {
+        Record::remove(folder).map_err(transient)?;
+        return Err(BackendError::Permanent(msg!("rented-by-original", path = record.folder)));
+    }
+    record.folder = folder.path().display().to_string();
+    // A backup's record may list files that arrived while the backup was being made.
+    record.held.retain(|name, _| folder.path().join(name).exists());
+    Ok(Some(Follower::start(folder, record)))
+}
+
 fn submit(
     folder: &RunFolder,
     params: Params,
@@ -45,13 +61,7 @@ impl Backend for Rented {
         _: &'a Job,
         _: Host<'a>,
     ) -> BackendFuture<'a, Option<Box<dyn Attempt>>> {
-        let attach = || {
-            // A machine may well be running, so a record that cannot be read must not fail the job.
-            let record = Record::read(folder);
-            let record = record.map_err(|error| BackendError::Transient(error.to_string()))?;
-            Ok(record.map(|record| Follower::start(folder, record)))
-        };
-        Box::pin(async move { block_in_place(attach) })
+        Box::pin(async move { block_in_place(|| attach(folder)) })
     }
 
     fn submit<'a>(

@@ -1,5 +1,6 @@
 //! The file in a run folder that describes its rented machine, for as long as there may be one.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nibble::io::files::{ignore_missing, unwritable, write_json};
@@ -18,6 +19,8 @@ use crate::rented::transfer::Manifest;
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     format_version: u64,
+    /// The record was written in the run folder of this path, which tells a copy from its original.
+    pub folder: String,
     pub stage: Stage,
     pub provider: Provider,
     pub machine: String,
@@ -64,6 +67,7 @@ impl Record {
         let unique = getrandom::u64().expect("the system has random numbers") >> 16;
         Record {
             format_version: FORMAT_VERSION,
+            folder: folder.path().display().to_string(),
             stage: Stage::Uploading,
             provider: rental.provider,
             machine: machine.name.to_owned(),
@@ -85,6 +89,16 @@ impl Record {
     /// Returns `owner/name`, once the owner is known.
     pub fn id(&self) -> Option<String> {
         self.owner.as_ref().map(|owner| format!("{owner}/{}", self.name))
+    }
+
+    /// Whether `folder` is a copy of another run folder that still has this machine.
+    pub fn belongs_to_original_of(&self, folder: &RunFolder) -> bool {
+        let original = RunFolder::new(&self.folder);
+        // A link or a second mount gives one folder two paths.
+        let inode = |run: &RunFolder| run.path().metadata().ok().map(|own| (own.dev(), own.ino()));
+        original.path() != folder.path()
+            && inode(&original) != inode(folder)
+            && Record::read(&original).ok().flatten().is_some_and(|other| other.name == self.name)
     }
 
     pub fn read(folder: &RunFolder) -> Result<Option<Record>, Message> {
