@@ -136,7 +136,8 @@ fn copy_run(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     let unfinished: &[&str] =
         if is_finished { &[] } else { &["summary.json", "model", "model.tmp"] };
     // The rest is copied after the checkpoints, so that the events reach at least as far.
-    copy_tree(from.path(), to.path(), &[&["lock", "stop", "checkpoints"], unfinished].concat())
+    let left_out = ["lock", "stop", "checkpoints", ".incoming", ".outgoing"];
+    copy_tree(from.path(), to.path(), &[&left_out, unfinished].concat())
 }
 
 /// Opens every checkpoint before it copies any. A trainer deletes old ones as it saves new ones,
@@ -152,6 +153,7 @@ fn copy_checkpoints(from: &RunFolder, to: &RunFolder) -> io::Result<()> {
     };
     opened.into_iter().try_for_each(|(step, file)| {
         fs::create_dir_all(to.checkpoints())?;
-        copy_file(&file, &to.checkpoint(step))
+        copy_file(&file, &to.checkpoint(step))?;
+        to.set_kept(step, from.is_kept(step))
     })
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nibble::protocol::RunFolder;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sqlx::Connection;
@@ -88,6 +89,19 @@ fn a_backup_works_at_another_path_and_after_a_second_move() {
     member.wait_until(stopped, "succeeded");
     assert!(run(stopped).series("resumed", "step")[0] >= 2.0);
     assert_same_run(&run(stopped), &run(straight));
+}
+
+#[test]
+fn a_checkpoint_that_is_kept_is_kept_in_a_backup_too() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    server.wait_until(server.submit(&sandbox.job(json!({"save_step": 1}))), "succeeded");
+    let [original, copy] =
+        ["server/runs/1", "copy/runs/1"].map(|name| RunFolder::new(sandbox.path(name)));
+    let step = original.checkpoint_steps()[0];
+    original.set_kept(step, true).unwrap();
+    assert!(sandbox.manage(&["backup", "--output", "copy"], "").status.success());
+    assert!(copy.checkpoint(step).exists() && copy.is_kept(step));
 }
 
 #[tokio::test]
