@@ -39,6 +39,8 @@ fn what_is_not_set_up_is_refused_with_what_is() {
     let faulty = [
         ("head:8265", "{name: a}", "address must be"),
         ("http://me:secret@head:8265", "{name: a}", "RAY_AUTH_TOKEN"),
+        ("http://head:8265\ntoken: secret", "{name: a}", "line 2"),
+        ("http://head:8265\npass_env: [HF_TOKEN=secret]", "{name: a}", "entry 1 of pass_env"),
         ("http://head:8265", "", "no profile"),
         ("http://head:8265", "{name: a, gpus: 1}", "gpu_memory_gib"),
         ("http://head:8265", "{name: a, partition: main}", "docs/ray.md"),
@@ -70,6 +72,15 @@ fn what_is_not_set_up_is_refused_with_what_is() {
     let checked = server.post("/api/v1/jobs/check", &job).json();
     assert_eq!(checked["params"]["num_processes"], 4);
     assert_eq!(checked["estimate"]["device_memory_mib"], 80 << 10);
+}
+
+#[test]
+fn a_ray_yaml_in_utf16_is_read() {
+    let sandbox = Sandbox::new();
+    let text = "\u{feff}address: http://127.0.0.1:1\r\nprofiles: [{name: 单卡}]\r\n";
+    sandbox
+        .write("server/ray.yaml", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_mentions(&Server::start(&sandbox).get("/jobs/new").text(), &["单卡"]);
 }
 
 #[test]

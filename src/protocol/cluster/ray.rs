@@ -84,6 +84,7 @@ impl RayCluster {
         if self.profiles.is_empty() {
             return Err(msg!("ray-no-profiles"));
         }
+        file::check_pass_env(&self.pass_env)?;
         Profile::check_all(&self.offered())?;
         self.profiles.iter().try_for_each(RayProfile::check_resources)
     }

@@ -110,7 +110,10 @@ impl RentedMachines {
         }
         // A Space's Dockerfile names the image, so no other character may stand in it.
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-        if self.image.is_empty() || !self.image.chars().all(is_allowed) {
+        if self.image.is_empty()
+            || self.image.contains("://")
+            || !self.image.chars().all(is_allowed)
+        {
             return Err(msg!("rented-bad-image"));
         }
         if self.namespace.as_ref().is_some_and(|name| !is_repo_id(name) || name.contains('/')) {
@@ -119,6 +122,10 @@ impl RentedMachines {
         if u64::from(self.grace_seconds.get()) >= u64::from(self.time_limit_minutes.get()) * 60 {
             return Err(msg!("rented-limit-too-short"));
         }
-        Ok(())
+        // A machine looks for a stop once in each interval, and is released after the grace period.
+        if self.sync_seconds >= self.grace_seconds {
+            return Err(msg!("rented-sync-too-slow"));
+        }
+        file::check_pass_env(&self.pass_env)
     }
 }

@@ -113,6 +113,9 @@ fn what_cannot_run_on_a_rented_machine_is_refused_with_a_remedy() {
         (json!({"hf_jobs_flavors": ["t5"]}), "t4-small"),
         (json!({"nvcf_instance_types": {"hf-jobs": "a"}}), "nvcf-l40sx1"),
         (json!({"image": "a\nRUN b"}), "REGISTRY/NAME:TAG"),
+        (json!({"image": "https://registry.test/nibble:1"}), "REGISTRY/NAME:TAG"),
+        (json!({"pass_env": ["A", "$WANDB_API_KEY"]}), "entry 2 of pass_env"),
+        (json!({"sync_seconds": 900}), "sync_seconds"),
         (json!({"namespace": "a/b"}), "one user or organization"),
         (json!({"time_limit_minutes": 15}), "grace_seconds"),
     ] {
