@@ -68,7 +68,8 @@ fn which_are_large(client: &Client, repo: RepoId, files: &[Upload]) -> Result<Ve
     };
     let described = files.iter().map(describe).collect::<Result<Value, Message>>()?;
     let url = client.url(&format!("{}/preupload/main", repo.api_path()))?;
-    // The flag has the Hub say so at once if the repository takes large files only through Xet.
+    // With this flag, the Hub answers `xet` for a Xet V2 repository, which takes no LFS upload. Other
+    // Xet-backed repositories accept LFS.
     let body = json!({"files": described, "supportsXetUploadMode": true});
     let answer = client.call_ok(Call::new(Method::POST, url).json(&body))?;
     let is_large = |file: &Upload| {
