@@ -53,8 +53,6 @@ pub struct Answer {
     pub status: u16,
     pub json: Value,
     pub etag: Option<String>,
-    /// Hugging Face names the kind of an error here, such as `RepoNotFound`.
-    pub error_code: Option<String>,
 }
 
 impl Answer {
@@ -173,7 +171,6 @@ impl Client {
             status: response.status().as_u16(),
             json: serde_json::from_slice(&body).unwrap_or_else(as_text),
             etag: header(&response, "etag").map(str::to_owned),
-            error_code: header(&response, "x-error-code").map(str::to_owned),
         })
     }
 

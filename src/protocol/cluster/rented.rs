@@ -94,8 +94,8 @@ impl RentedMachines {
             Err(msg!("rented-unknown-name", key = key, name = excerpt(name), choices = choices))
         };
         let is_backend = |pattern: &&String| Rental::all().any(|rental| covers(pattern, rental));
-        let stranger = self.backends.iter().find(|pattern| !is_backend(pattern));
-        if let Some(name) = stranger.map(String::as_str).or(self.backends.is_empty().then_some(""))
+        let unmatched = self.backends.iter().find(|pattern| !is_backend(pattern));
+        if let Some(name) = unmatched.map(String::as_str).or(self.backends.is_empty().then_some(""))
         {
             return unknown("backends", name, list(Rental::all().map(Rental::name)));
         }

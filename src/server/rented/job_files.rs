@@ -24,7 +24,7 @@ const OWN_ENTRIES: &[&str] = &[
 const UNREAD_FORMATS: &[&str] = &["bin", "pt", "pth", "gguf", "onnx", "h5", "msgpack"];
 
 /// Whether a file, named relative to its run folder, is copied between the server and the machine.
-pub fn travels(name: &str) -> bool {
+pub fn is_synced(name: &str) -> bool {
     let parts = Vec::from_iter(name.split('/'));
     let is_snapshot =
         matches!(parts[..], ["checkpoints", step, _, ..] if step.starts_with("step-"));
@@ -38,7 +38,7 @@ pub fn of_run(run: &RunFolder) -> Sources {
     let files = WalkDir::new(run.path()).into_iter().flatten();
     let named = files.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
         let name = entry.path().strip_prefix(run.path()).ok()?.to_str()?.to_owned();
-        travels(&name).then(|| (name, entry.into_path()))
+        is_synced(&name).then(|| (name, entry.into_path()))
     });
     named.collect()
 }

@@ -27,20 +27,20 @@ const OWN_BLOB_BYTES: u64 = 1 << 20;
 const LAST_FILE: &str = "summary.json";
 
 /// This maps each file's relative path to its content.
-pub type Manifest = BTreeMap<String, Piece>;
+pub type Manifest = BTreeMap<String, BlobRange>;
 /// These are files to send, by their names in a manifest.
 pub type Sources = BTreeMap<String, PathBuf>;
 
 /// A range of a blob's bytes.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Piece {
+pub struct BlobRange {
     sha256: String,
     blob_bytes: u64,
     offset: u64,
     bytes: u64,
 }
 
-impl Piece {
+impl BlobRange {
     /// Returns the blob's path in the repository. Its extension puts it in Git LFS storage.
     pub fn blob(&self) -> String {
         format!("{BLOB_FOLDER}{}.bin", self.sha256)
@@ -103,10 +103,10 @@ impl Packed {
     ) -> Result<u64, Message> {
         let blob = Upload::of_file("", path, allowed_paths::open, on_progress)?;
         let whole =
-            Piece { sha256: blob.sha256.clone(), blob_bytes: blob.bytes, offset: 0, bytes: 0 };
+            BlobRange { sha256: blob.sha256.clone(), blob_bytes: blob.bytes, offset: 0, bytes: 0 };
         let mut offset = 0;
         for (name, bytes) in lengths {
-            self.manifest.insert(name, Piece { offset, bytes, ..whole.clone() });
+            self.manifest.insert(name, BlobRange { offset, bytes, ..whole.clone() });
             offset += bytes;
         }
         if self.blobs.iter().all(|other| other.sha256 != blob.sha256) {
@@ -141,35 +141,35 @@ pub fn receive(
     on_progress: OnProgress,
 ) -> Result<(), Message> {
     let mut changed =
-        Vec::from_iter(wanted.iter().filter(|&(name, piece)| held.get(name) != Some(piece)));
+        Vec::from_iter(wanted.iter().filter(|&(name, range)| held.get(name) != Some(range)));
     // The events are small, and must not arrive after the checkpoints that they lead up to.
-    changed.sort_by_key(|&(name, piece)| (name == LAST_FILE, piece.blob_bytes, &piece.sha256));
+    changed.sort_by_key(|&(name, range)| (name == LAST_FILE, range.blob_bytes, &range.sha256));
     let incoming = root.join(".incoming");
-    for (name, piece) in changed {
+    for (name, range) in changed {
         let is_inside = Path::new(name).components().all(|own| matches!(own, Component::Normal(_)));
-        if !is_inside || !piece.sha256.chars().all(|c| c.is_ascii_hexdigit()) {
+        if !is_inside || !range.sha256.chars().all(|c| c.is_ascii_hexdigit()) {
             return Err(msg!("rented-illegible", name = &exchange.id, detail = excerpt(name)));
         }
-        let blob = incoming.join(&piece.sha256);
+        let blob = incoming.join(&range.sha256);
         if !blob.exists() {
             fs::create_dir_all(&incoming).map_err(|error| unwritable(root, error))?;
-            let content = (piece.blob_bytes, &*piece.sha256);
-            exchange.api.download(exchange.repo(), &piece.blob(), content, &blob, on_progress)?;
+            let content = (range.blob_bytes, &*range.sha256);
+            exchange.api.download(exchange.repo(), &range.blob(), content, &blob, on_progress)?;
         }
         let target = root.join(name);
-        extract(&blob, piece, &target).map_err(|error| unwritable(&target, error))?;
-        held.insert(name.clone(), piece.clone());
+        extract(&blob, range, &target).map_err(|error| unwritable(&target, error))?;
+        held.insert(name.clone(), range.clone());
     }
     ignore_missing(fs::remove_dir_all(&incoming)).map_err(|error| unreadable(&incoming, error))
 }
 
-fn extract(blob: &Path, piece: &Piece, target: &Path) -> io::Result<()> {
+fn extract(blob: &Path, range: &BlobRange, target: &Path) -> io::Result<()> {
     target.parent().map_or(Ok(()), fs::create_dir_all)?;
-    if piece.bytes >= OWN_BLOB_BYTES && piece.bytes == piece.blob_bytes {
+    if range.bytes >= OWN_BLOB_BYTES && range.bytes == range.blob_bytes {
         return fs::rename(blob, target);
     }
     let mut source = File::open(blob)?;
-    source.seek(SeekFrom::Start(piece.offset))?;
-    let mut content = source.take(piece.bytes);
+    source.seek(SeekFrom::Start(range.offset))?;
+    let mut content = source.take(range.bytes);
     replace(target, |draft| io::copy(&mut content, &mut File::create(draft)?).map(drop))
 }

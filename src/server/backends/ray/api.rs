@@ -16,7 +16,7 @@ use crate::backends::BackendError;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_DETAIL_CHARS: usize = 400;
 /// Ray adds lines with these words to a job's output, in no fixed order.
-const NARRATION: [&str; 3] =
+const RAY_LOG_PHRASES: [&str; 3] =
     ["Job entrypoint command failed", "Runtime env is setting up", "Running entrypoint for job"];
 
 static AGENT: LazyLock<Agent> = LazyLock::new(http::agent);
@@ -52,9 +52,9 @@ impl JobDetails {
     /// Returns the end of a failed job's output, or Ray's whole message if it printed nothing.
     pub fn cause(&self) -> String {
         let all = self.message.as_deref().unwrap_or_default();
-        let is_output = |line: &&str| !NARRATION.iter().any(|words| line.contains(words));
+        let is_output = |line: &&str| !RAY_LOG_PHRASES.iter().any(|words| line.contains(words));
         let output = Vec::from_iter(all.lines().filter(is_output)).join(" ");
-        last_words(if output.trim().is_empty() { all } else { &output })
+        tail_on_one_line(if output.trim().is_empty() { all } else { &output })
     }
 }
 
@@ -80,7 +80,7 @@ impl From<ApiError> for BackendError {
 
 /// Returns the end of a text on one line. Ray answers with Python's tracebacks and with logs, which
 /// give their cause last.
-fn last_words(text: &str) -> String {
+fn tail_on_one_line(text: &str) -> String {
     let line = Vec::from_iter(text.split_whitespace()).join(" ");
     match line.char_indices().nth_back(MAX_DETAIL_CHARS) {
         Some((start, _)) => format!("…{}", &line[start..]),
@@ -97,7 +97,7 @@ struct Reply {
 impl Reply {
     fn into_body(self) -> Result<String, ApiError> {
         let last_line = self.body.trim_end().lines().last().unwrap_or_default();
-        let detail = format!("HTTP {}: {}", self.status, last_words(last_line));
+        let detail = format!("HTTP {}: {}", self.status, tail_on_one_line(last_line));
         match self.status {
             200 => Ok(self.body),
             401 | 403 => {

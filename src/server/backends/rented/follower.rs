@@ -26,7 +26,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(15);
 
 /// What the lease's thread has found so far.
 #[derive(Clone, Default)]
-struct News {
+struct LeaseState {
     remote: RemoteProgress,
     /// The job's upload has this phase, with its bytes done and in all.
     upload: Option<(Phase, u64, u64)>,
@@ -36,17 +36,17 @@ struct News {
 /// Dropping it ends the thread and leaves the machine at work, for the next server to take up.
 pub struct Follower {
     watcher: Watcher,
-    /// This is the watcher's state with the news on top.
+    /// This is the watcher's state with the lease's on top.
     state: RunState,
-    news: watch::Receiver<News>,
+    lease_state: watch::Receiver<LeaseState>,
     wake: SyncSender<()>,
     is_cancelled: Arc<AtomicBool>,
 }
 
 impl Follower {
     pub fn start(folder: &RunFolder, record: Record) -> Box<dyn Attempt> {
-        let (sender, mut news) = watch::channel(News::default());
-        news.mark_changed();
+        let (sender, mut lease_state) = watch::channel(LeaseState::default());
+        lease_state.mark_changed();
         let (wake, woken) = sync_channel(1);
         let watched = sender.clone();
         let hooks = BatchHooks::new(|wait| tracing::warn!("{wait}"), move || watched.is_closed());
@@ -54,15 +54,21 @@ impl Follower {
         let is_cancelled = Arc::clone(&lease.is_cancelled);
         std::thread::spawn(move || run(lease, &sender, &woken));
         let watcher = Watcher::new(folder);
-        Box::new(Follower { state: watcher.state.clone(), watcher, news, wake, is_cancelled })
+        Box::new(Follower {
+            state: watcher.state.clone(),
+            watcher,
+            lease_state,
+            wake,
+            is_cancelled,
+        })
     }
 
     fn refresh(&mut self) -> Poll {
-        // The news is read before the events, so that the last events are never missed.
-        let has_news = !matches!(self.news.has_changed(), Ok(false));
-        let has_thread = self.news.has_changed().is_ok();
-        let News { remote, upload, ending } = self.news.borrow_and_update().clone();
-        if !self.watcher.read_events() && !has_news {
+        // The lease's state is read before the events, so that the last events are never missed.
+        let has_changed = !matches!(self.lease_state.has_changed(), Ok(false));
+        let has_thread = self.lease_state.has_changed().is_ok();
+        let LeaseState { remote, upload, ending } = self.lease_state.borrow_and_update().clone();
+        if !self.watcher.read_events() && !has_changed {
             return Poll::Unchanged;
         }
         self.state = self.watcher.state.clone();
@@ -94,18 +100,18 @@ fn describe(lease: &Lease) -> RemoteProgress {
     RemoteProgress { id: lease.record.id(), state: Some(state), reason }
 }
 
-fn run(mut lease: Lease, news: &watch::Sender<News>, woken: &Receiver<()>) {
+fn run(mut lease: Lease, lease_state: &watch::Sender<LeaseState>, woken: &Receiver<()>) {
     let interval = Duration::from_secs(lease.record.timing.sync).min(MAX_INTERVAL);
     let on_transfer = |phase, done, total| {
         if phase != Phase::Download {
-            news.send_modify(|news| news.upload = Some((phase, done, total)));
+            lease_state.send_modify(|lease_state| lease_state.upload = Some((phase, done, total)));
         }
         // This kind of error leaves the lease in its stage.
         let abandoned = || msg!("push-cancelled").with_kind(ErrorKind::Unavailable);
-        if news.is_closed() { Err(abandoned()) } else { Ok(()) }
+        if lease_state.is_closed() { Err(abandoned()) } else { Ok(()) }
     };
-    news.send_modify(|news| news.remote = describe(&lease));
-    while !news.is_closed() {
+    lease_state.send_modify(|lease_state| lease_state.remote = describe(&lease));
+    while !lease_state.is_closed() {
         let stage = lease.record.stage.clone();
         let outcome = lease.advance(&on_transfer);
         let mut remote = describe(&lease);
@@ -114,7 +120,7 @@ fn run(mut lease: Lease, news: &watch::Sender<News>, woken: &Receiver<()>) {
         }
         let ending = outcome.ok().flatten();
         let has_ended = ending.is_some();
-        news.send_replace(News { remote, upload: None, ending });
+        lease_state.send_replace(LeaseState { remote, upload: None, ending });
         let must_wait = lease.record.stage == stage;
         if has_ended
             || (must_wait && woken.recv_timeout(interval) == Err(RecvTimeoutError::Disconnected))

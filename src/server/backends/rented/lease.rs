@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::record::{Record, Stage};
 use crate::rented::exchange::{Ending, Exchange, Order, Report, Requests};
 use crate::rented::job_files;
-use crate::rented::providers::{self, Instance, Launch, Life, Status, TOKEN_VARIABLE};
+use crate::rented::providers::{self, Instance, Launch, Liveness, Status, TOKEN_VARIABLE};
 use crate::rented::transfer::{Manifest, Packed, receive};
 use crate::trainer;
 
@@ -87,7 +87,9 @@ impl Lease {
             },
             Stage::Following => match self.follow(is_stopping, on_transfer) {
                 Ok(Some(ending)) => Stage::Releasing(ending),
-                _ if is_stopping && self.has_overstayed() => Stage::Releasing(Ending::Stopped),
+                _ if is_stopping && self.is_past_grace_period() => {
+                    Stage::Releasing(Ending::Stopped)
+                }
                 Ok(None) => return Ok(None),
                 Err(error) if error.kind == ErrorKind::Failed => {
                     Stage::Releasing(Ending::Failed(error))
@@ -113,7 +115,7 @@ impl Lease {
     }
 
     /// Whether a machine that was asked to stop has had its time to save a checkpoint.
-    fn has_overstayed(&mut self) -> bool {
+    fn is_past_grace_period(&mut self) -> bool {
         let waited = self.stop_seen_at.get_or_insert_with(Instant::now).elapsed();
         waited.as_secs() >= self.record.timing.grace
     }
@@ -221,7 +223,7 @@ impl Lease {
         let sent = self.send_requests();
         // The provider is asked before the report is read, so that the last report is never missed.
         let Connection { exchange, instance, .. } = self.connect()?;
-        let status = instance.look();
+        let status = instance.status();
         let report = exchange.read::<Report>()?;
         if let Some(report) = &report {
             self.mirror(&report.run, on_transfer)?;
@@ -232,16 +234,16 @@ impl Lease {
         }
         sent?;
         self.status = status?;
-        let life = self.status.as_ref().map_or(Life::Cancelled, |status| status.life);
+        let liveness = self.status.as_ref().map_or(Liveness::Cancelled, |status| status.liveness);
         let out_of_time = report.as_ref().and_then(Report::time_limit_ending);
-        Ok(match (life, report) {
-            (Life::Active, _) => {
+        Ok(match (liveness, report) {
+            (Liveness::Active, _) => {
                 (is_stopping && !self.record.has_trained).then_some(Ending::Stopped)
             }
             _ if out_of_time.is_some() => out_of_time,
-            (Life::Cancelled, _) => Some(Ending::Stopped),
-            (Life::Ended, Some(_)) => Some(Ending::Lost),
-            (Life::Ended, None) => {
+            (Liveness::Cancelled, _) => Some(Ending::Stopped),
+            (Liveness::Ended, Some(_)) => Some(Ending::Lost),
+            (Liveness::Ended, None) => {
                 let detail = self.status.iter().map(Status::to_string).collect::<String>();
                 let error = msg!("trainer-rented-cannot-start", detail = detail);
                 Some(Ending::Failed(error.with_kind(ErrorKind::Unavailable)))
@@ -252,7 +254,7 @@ impl Lease {
     /// Makes the run folder hold the machine's files, and the checkpoints that are kept.
     fn mirror(&mut self, files: &Manifest, on_transfer: OnTransfer) -> Result<(), Message> {
         let mut wanted = files.clone();
-        wanted.retain(|name, _| job_files::travels(name));
+        wanted.retain(|name, _| job_files::is_synced(name));
         if wanted == self.record.held {
             return Ok(());
         }
@@ -279,10 +281,10 @@ impl Lease {
 
     fn release(&mut self, ending: &Ending) -> Result<(), Message> {
         let instance = &mut self.connect()?.instance;
-        match (instance.look(), ending) {
+        match (instance.status(), ending) {
             (Ok(None), _) => Ok(()),
             (Ok(Some(_)), _) => instance.release(),
-            // Credentials that were refused for the rental cannot look for its machine either.
+            // The provider has refused the rental for the same reason, so there is no machine.
             (Err(error), Ending::Failed(refusal))
                 if error.kind.is_user_mistake() && error.key == refusal.key =>
             {
@@ -321,7 +323,7 @@ impl Lease {
         for scratch in [".outgoing", ".incoming"] {
             fs::remove_dir_all(folder.path().join(scratch)).ok();
         }
-        // Without this event, a server that starts just now would rent another machine.
+        // Without this event, a server that restarts before the failure is stored would rent again.
         if let Ending::Failed(message) = ending
             && trainer::read_state(folder).outcome != Some(Outcome::Failed(message.clone()))
         {

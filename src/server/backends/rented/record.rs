@@ -33,7 +33,7 @@ pub struct Record {
     pub name: String,
     pub timing: Timing,
     pub pass_env: Vec<String>,
-    /// The run folder holds these files of the machine's.
+    /// The server's run folder has these versions of the files that are synced with the machine.
     pub held: Manifest,
     /// Whether the machine has uploaded anything, and so may have work to save.
     pub has_trained: bool,

@@ -1,5 +1,5 @@
-//! Runs on a rented machine: fetches the job, runs its trainer, uploads what that writes, and gives
-//! the machine back. It needs no server for any of this.
+//! Runs on a rented machine: fetches the job, runs its trainer, uploads what that writes, and releases
+//! the machine. It needs no server for any of this.
 
 mod uplink;
 
@@ -30,7 +30,7 @@ use uplink::Uplink;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_REFUSALS: u32 = 3;
-/// A machine that cannot reach the Hub for this long is given back, since its work would be lost.
+/// A machine that cannot reach the Hub for this long is released, since its work would be lost.
 const MAX_OUTAGE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone)]
@@ -43,9 +43,9 @@ pub struct Agent {
     is_signalled: Arc<AtomicBool>,
 }
 
-/// Repeats a request to the Hub through an outage. A refusal is repeated a few times too, since
-/// the Hub refuses a commit that meets one of the server's.
-fn patiently<T>(mut request: impl FnMut() -> Result<T, Message>) -> Result<T, Message> {
+/// Retries a request to the Hub for the length of an outage. A refused request is retried a few
+/// times too, since the Hub refuses a commit that races with one of the server's.
+fn with_retries<T>(mut request: impl FnMut() -> Result<T, Message>) -> Result<T, Message> {
     let start = Instant::now();
     let mut refusals = 0;
     loop {
@@ -67,15 +67,15 @@ impl Agent {
         Agent { provider, id, secrets, is_signalled: Arc::default() }
     }
 
-    /// Does the machine's work, and then gives the machine back however that has ended.
+    /// Does the machine's work, and then releases the machine however that has ended.
     pub fn run(&self) -> anyhow::Result<()> {
         hub::wait_out_outages(|notice| tracing::warn!("{notice}"), || false);
-        (providers::of(self.provider).arrive)();
+        (providers::of(self.provider).on_start)();
         let outcome = catch_unwind(AssertUnwindSafe(|| self.work()));
         // A provider that signals a container is taking the machine back itself. What it then says
         // of the machine tells the server whether a user has cancelled it.
         if !matches!(outcome, Ok(Ok(Ending::Interrupted))) {
-            self.leave();
+            self.release();
         }
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(drop)
     }
@@ -85,8 +85,9 @@ impl Agent {
     }
 
     /// Keeps asking to be released, since the provider would restart a container that only exits.
-    fn leave(&self) {
-        while let Err(error) = (providers::of(self.provider).leave)(&self.id, self.session()) {
+    fn release(&self) {
+        while let Err(error) = (providers::of(self.provider).release_self)(&self.id, self.session())
+        {
             tracing::error!("{error}");
             sleep(RETRY_INTERVAL);
         }
@@ -98,20 +99,20 @@ impl Agent {
             signal_hook::flag::register(signal, Arc::clone(&self.is_signalled))?;
         }
         let exchange = Exchange { api: HfApi::new(self.session())?, id: self.id.clone() };
-        if let Some(mut report) = patiently(|| exchange.read::<Report>())? {
+        if let Some(mut report) = with_retries(|| exchange.read::<Report>())? {
             // The provider has restarted the container. The run may have no second trainer.
             report.ending.take_if(|ending| *ending == Ending::Interrupted);
             let ending = report.ending.get_or_insert(Ending::Lost).clone();
-            patiently(|| exchange.write(&report))?;
+            with_retries(|| exchange.write(&report))?;
             return Ok(ending);
         }
-        let order: Order = patiently(|| exchange.read())?.ok_or_else(|| exchange.gone())?;
+        let order: Order = with_retries(|| exchange.read())?.ok_or_else(|| exchange.gone())?;
         let time_left = Duration::from_secs(order.timing.limit).saturating_sub(started.elapsed());
-        self.leave_after(time_left);
+        self.release_after(time_left);
         let stops_at = jiff::Timestamp::now()
             + time_left.saturating_sub(Duration::from_secs(order.timing.grace));
         let mut uplink = Uplink::new(&exchange, &order, stops_at);
-        patiently(|| exchange.write(&uplink.report))?;
+        with_retries(|| exchange.write(&uplink.report))?;
 
         let workspace = tempfile::tempdir()?;
         let run = RunFolder::new(workspace.path().join("run"));
@@ -120,7 +121,7 @@ impl Agent {
             self.train(&exchange, &order, &mut uplink, workspace.path(), &run)
         });
         let ending = trained.unwrap_or_else(Ending::Failed);
-        match patiently(|| uplink.sync(&run, Some(ending.clone()))) {
+        match with_retries(|| uplink.sync(&run, Some(ending.clone()))) {
             Ok(()) => Ok(ending),
             Err(error) if error.kind == ErrorKind::Unavailable => Err(error.into()),
             // The Hub refuses the files, as it does over a storage quota. Without a report of that,
@@ -128,18 +129,18 @@ impl Agent {
             Err(error) => {
                 let report =
                     Report { ending: Some(Ending::Failed(error.clone())), ..uplink.report };
-                patiently(|| exchange.write(&report))?;
+                with_retries(|| exchange.write(&report))?;
                 Ok(Ending::Failed(error))
             }
         }
     }
 
     /// Enforces the time limit from a thread of its own, which no stuck trainer or upload holds up.
-    fn leave_after(&self, time_left: Duration) {
+    fn release_after(&self, time_left: Duration) {
         let agent = self.clone();
         spawn(move || {
             sleep(time_left);
-            agent.leave();
+            agent.release();
             std::process::exit(1)
         });
     }
@@ -156,7 +157,7 @@ impl Agent {
             let requests = exchange.read::<Requests>()?.unwrap_or_default();
             requests.apply_to(run).map_err(|error| unwritable(run.path(), error))
         };
-        patiently(follow_requests)?;
+        with_retries(follow_requests)?;
         let mut attempt = Attempt::start(run, run.acquire()?, |command| {
             bind_to_this_process(command).envs(&order.variables).envs(&self.secrets);
             command.env(shipped::VARIABLE, workspace.join("inputs"));
@@ -218,7 +219,7 @@ fn set_up(
     for (root, wanted) in [(&*workspace.join("inputs"), &order.inputs), (run.path(), &order.run)] {
         fs::create_dir_all(root).map_err(|error| unwritable(root, error))?;
         let mut held = Manifest::new();
-        patiently(|| receive(exchange, root, &mut held, wanted, &mut |_, _| Ok(())))?;
+        with_retries(|| receive(exchange, root, &mut held, wanted, &mut |_, _| Ok(())))?;
     }
     write_json(&run.job(), &order.job).map_err(|error| unwritable(run.path(), error))
 }

@@ -9,7 +9,7 @@ use nibble::util::i18n::Message;
 
 use crate::rented::exchange::{Ending, Exchange, Order, Report};
 use crate::rented::job_files;
-use crate::rented::transfer::{BLOB_FOLDER, Packed, Piece, Sources, Stamp};
+use crate::rented::transfer::{BLOB_FOLDER, BlobRange, Packed, Sources, Stamp};
 
 pub struct Uplink<'a> {
     exchange: &'a Exchange,
@@ -40,7 +40,7 @@ impl<'a> Uplink<'a> {
     /// Commits a report with the files that have changed. Without an `ending`, the trainer may still
     /// be at work.
     pub fn sync(&mut self, run: &RunFolder, ending: Option<Ending>) -> Result<(), Message> {
-        // A run folder that was never set up must not pass for one whose files were removed.
+        // If the run folder was never set up, an empty manifest would make the server delete its files.
         let Some(earlier) = &self.stamps else {
             return self.exchange.write(&Report { ending, ..self.report.clone() });
         };
@@ -56,8 +56,8 @@ impl<'a> Uplink<'a> {
         let cannot_write = |error| unwritable(run.path(), error);
         let scratch = tempfile::tempdir_in(run.path()).map_err(cannot_write)?;
         for (number, path) in files.values_mut().enumerate() {
-            // The trainer appends to its logs and prunes its checkpoints, but never changes weights
-            // that it has written.
+            // The files must not change during the upload. The trainer appends to its logs, so those
+            // are copied. It may delete weights but never rewrites them, so a hard link suffices.
             let frozen = scratch.path().join(number.to_string());
             match path.extension().is_some_and(|extension| extension == "safetensors") {
                 true => fs::hard_link(&path, &frozen).map_err(cannot_write)?,
@@ -85,7 +85,7 @@ impl<'a> Uplink<'a> {
     fn unused_blobs(&self, next: &Report) -> Result<Vec<String>, Message> {
         let manifests = [&self.order.inputs, &self.report.run, &next.run];
         let used =
-            BTreeSet::from_iter(manifests.iter().flat_map(|own| own.values()).map(Piece::blob));
+            BTreeSet::from_iter(manifests.iter().flat_map(|own| own.values()).map(BlobRange::blob));
         let repo = self.exchange.api.info(self.exchange.repo())?;
         let mut names = repo.ok_or_else(|| self.exchange.gone())?.files;
         names.retain(|name| name.starts_with(BLOB_FOLDER) && !used.contains(name));

@@ -9,12 +9,15 @@ use serde_json::json;
 use ureq::http::Method;
 
 use super::{
-    Adapter, HEALTH_PORT, Instance, Launch, Status, get, listening_command, release_self, split,
+    Adapter, HEALTH_PORT, Instance, Launch, Status, delete_instance, get, listening_command, split,
     unless_missing, variables,
 };
 
-pub const ADAPTER: Adapter =
-    Adapter { connect, arrive: || {}, leave: |id, session| release_self(connect, id, session) };
+pub const ADAPTER: Adapter = Adapter {
+    connect,
+    on_start: || {},
+    release_self: |id, session| delete_instance(connect, id, session),
+};
 
 pub const API_VARIABLE: &str = "NIBBLE_HF_ENDPOINTS_API";
 const USUAL_API: &str = "https://api.endpoints.huggingface.cloud/v2";
@@ -33,7 +36,7 @@ fn connect(id: &str, hub: HfApi) -> Result<Box<dyn Instance>, Message> {
 
 impl Instance for Endpoint {
     fn rent(&mut self, launch: &Launch) -> Result<(), Message> {
-        if self.look()?.is_some() {
+        if self.status()?.is_some() {
             return Ok(());
         }
         let (owner, name) = split(&self.id);
@@ -67,7 +70,7 @@ impl Instance for Endpoint {
         self.client.call_ok(call.json(&body).not_idempotent()).map(drop)
     }
 
-    fn look(&mut self) -> Result<Option<Status>, Message> {
+    fn status(&mut self) -> Result<Option<Status>, Message> {
         Ok(get(&self.client, &format!("endpoint/{}", self.id))?.map(|endpoint| {
             let status = [&endpoint["status"]["state"], &endpoint["status"]["message"]];
             let ended = ["failed", "updateFailed", "scaledToZero"];

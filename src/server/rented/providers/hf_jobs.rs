@@ -6,12 +6,12 @@ use nibble::util::i18n::Message;
 use serde_json::json;
 use ureq::http::Method;
 
-use super::{Adapter, Instance, Launch, Life, Status, command, get, split, variables};
+use super::{Adapter, Instance, Launch, Liveness, Status, command, get, split, variables};
 
 pub const ADAPTER: Adapter = Adapter {
     connect: |id, hub| Ok(Box::new(Job { client: hub.client, id: id.to_owned(), job_id: None })),
-    arrive: || {},
-    leave: |_, _| Ok(()),
+    on_start: || {},
+    release_self: |_, _| Ok(()),
 };
 
 struct Job {
@@ -61,7 +61,7 @@ impl Instance for Job {
         Ok(())
     }
 
-    fn look(&mut self) -> Result<Option<Status>, Message> {
+    fn status(&mut self) -> Result<Option<Status>, Message> {
         let Some(path) = self.find()? else { return Ok(None) };
         Ok(get(&self.client, &path)?.map(|job| {
             let status = [&job["status"]["stage"], &job["status"]["message"]];
@@ -70,7 +70,7 @@ impl Instance for Job {
     }
 
     fn release(&mut self) -> Result<(), Message> {
-        let is_active = self.look()?.is_some_and(|status| status.life == Life::Active);
+        let is_active = self.status()?.is_some_and(|status| status.liveness == Liveness::Active);
         let Some(job_id) = self.job_id.as_ref().filter(|_| is_active) else { return Ok(()) };
         let url = self.client.url(&format!("{}/{job_id}/cancel", self.jobs()))?;
         self.client.call_ok(Call::new(Method::POST, url)).map(drop)

@@ -37,10 +37,10 @@ type Connect = fn(&str, HfApi) -> Result<Box<dyn Instance>, Message>;
 pub struct Adapter {
     /// Returns a handle for the instance with this `owner/name`. It sends no request.
     pub connect: Connect,
-    /// Does on the machine what the provider expects of a container that has started.
-    pub arrive: fn(),
-    /// Does on the machine with this `owner/name` what ends its billing, short of exiting.
-    pub leave: fn(&str, Session) -> Result<(), Message>,
+    /// The container calls this when it starts, to begin any heartbeat that the provider expects.
+    pub on_start: fn(),
+    /// The container calls this with its `owner/name` before it exits, so that the billing ends.
+    pub release_self: fn(&str, Session) -> Result<(), Message>,
 }
 
 /// One machine at a provider, which knows it by a name that is never used again.
@@ -50,7 +50,7 @@ pub trait Instance: Send {
     fn rent(&mut self, launch: &Launch) -> Result<(), Message>;
 
     /// Returns `None` if the provider does not know the instance.
-    fn look(&mut self) -> Result<Option<Status>, Message>;
+    fn status(&mut self) -> Result<Option<Status>, Message>;
 
     /// Ends the billing, if the instance exists.
     fn release(&mut self) -> Result<(), Message>;
@@ -68,15 +68,15 @@ pub struct Launch<'a> {
 }
 
 pub struct Status {
-    pub life: Life,
+    pub liveness: Liveness,
     /// The state is as the provider names it.
     pub state: String,
     pub detail: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Life {
-    /// The machine is waited for, or is at work. A state that Nibble does not know counts as this.
+pub enum Liveness {
+    /// The machine is pending or running. A state that Nibble does not know counts as this.
     Active,
     Ended,
     /// Someone has ended it at the provider.
@@ -84,16 +84,21 @@ pub enum Life {
 }
 
 impl Status {
-    /// Classifies a state by the lists of those that have ended and that were cancelled.
+    /// Classifies a provider's state. `lists` holds the states that mean ended, and then those that
+    /// mean cancelled.
     fn of(client: &Client, [state, detail]: [&Value; 2], lists: [&[&str]; 2]) -> Status {
         let state = state.as_str().unwrap_or_default();
-        let life = match lists.map(|list| list.contains(&state)) {
-            [true, _] => Life::Ended,
-            [_, true] => Life::Cancelled,
-            _ => Life::Active,
+        let liveness = match lists.map(|list| list.contains(&state)) {
+            [true, _] => Liveness::Ended,
+            [_, true] => Liveness::Cancelled,
+            _ => Liveness::Active,
         };
         let detail = detail.as_str().filter(|text| !text.is_empty());
-        Status { life, state: client.quoted(state), detail: detail.map(|text| client.quoted(text)) }
+        Status {
+            liveness,
+            state: client.quoted(state),
+            detail: detail.map(|text| client.quoted(text)),
+        }
     }
 }
 
@@ -104,7 +109,7 @@ fn command(provider: Provider, id: &str, flags: &[&str]) -> Vec<String> {
     words.map(str::to_owned).collect()
 }
 
-/// Returns the command line of a container that must pass for a web service.
+/// Returns the command line of a container that must answer health checks.
 fn listening_command(provider: Provider, id: &str) -> Vec<String> {
     command(provider, id, &["--listen", &format!("0.0.0.0:{HEALTH_PORT}")])
 }
@@ -133,8 +138,8 @@ fn get(client: &Client, path: &str) -> Result<Option<Value>, Message> {
     unless_missing(client, Call::new(Method::GET, client.url(path)?))
 }
 
-/// Gives back, from the machine itself, an instance that would restart a container that exits.
-fn release_self(connect: Connect, id: &str, session: Session) -> Result<(), Message> {
+/// Deletes the instance from inside its container, which the provider would restart if it only exited.
+fn delete_instance(connect: Connect, id: &str, session: Session) -> Result<(), Message> {
     connect(id, HfApi::new(session)?)?.release()
 }
 

@@ -13,13 +13,13 @@ use serde_json::json;
 use ureq::http::Method;
 
 use super::{
-    Adapter, Instance, Launch, Life, Status, command, entries, split, unless_missing, variables,
+    Adapter, Instance, Launch, Liveness, Status, command, entries, split, unless_missing, variables,
 };
 
 pub const ADAPTER: Adapter = Adapter {
     connect,
-    arrive: || drop(std::thread::spawn(keep_alive)),
-    leave: |_, _| report_progress(100),
+    on_start: || drop(std::thread::spawn(keep_alive)),
+    release_self: |_, _| report_progress(100),
 };
 
 const USUAL_API: &str = "https://api.ngc.nvidia.com";
@@ -133,7 +133,7 @@ impl Instance for Task {
         Ok(())
     }
 
-    fn look(&mut self) -> Result<Option<Status>, Message> {
+    fn status(&mut self) -> Result<Option<Status>, Message> {
         let Some(task_id) = self.find()? else { return Ok(None) };
         let answer = unless_missing(&self.client, self.call(Method::GET, &format!("/{task_id}"))?)?;
         Ok(answer.map(|answer| {
@@ -143,7 +143,7 @@ impl Instance for Task {
     }
 
     fn release(&mut self) -> Result<(), Message> {
-        let is_active = self.look()?.is_some_and(|status| status.life == Life::Active);
+        let is_active = self.status()?.is_some_and(|status| status.liveness == Liveness::Active);
         let Some(task_id) = self.task_id.as_ref().filter(|_| is_active) else { return Ok(()) };
         self.client.call_ok(self.call(Method::POST, &format!("/{task_id}/cancel"))?).map(drop)
     }

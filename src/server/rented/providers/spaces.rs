@@ -6,12 +6,15 @@ use nibble::util::i18n::Message;
 use serde_json::json;
 
 use super::{
-    Adapter, HEALTH_PORT, Instance, Launch, Status, entries, get, listening_command, release_self,
-    split, variables,
+    Adapter, HEALTH_PORT, Instance, Launch, Status, delete_instance, entries, get,
+    listening_command, split, variables,
 };
 
-pub const ADAPTER: Adapter =
-    Adapter { connect, arrive: || {}, leave: |id, session| release_self(connect, id, session) };
+pub const ADAPTER: Adapter = Adapter {
+    connect,
+    on_start: || {},
+    release_self: |id, session| delete_instance(connect, id, session),
+};
 
 /// This flavor is free, and its sleep time cannot be set.
 const FREE_FLAVOR: &str = "cpu-basic";
@@ -35,7 +38,7 @@ impl Space {
 impl Instance for Space {
     fn rent(&mut self, launch: &Launch) -> Result<(), Message> {
         // A Space that has no Dockerfile is left from a request that broke off.
-        if self.look()?.is_some_and(|status| status.state != "NO_APP_FILE") {
+        if self.status()?.is_some_and(|status| status.state != "NO_APP_FILE") {
             return Ok(());
         }
         let mut settings = json!({
@@ -58,7 +61,7 @@ impl Instance for Space {
         self.hub.commit(self.repo(), "Start Nibble", &files, &[], &mut |_, _| Ok(())).map(drop)
     }
 
-    fn look(&mut self) -> Result<Option<Status>, Message> {
+    fn status(&mut self) -> Result<Option<Status>, Message> {
         let client = &self.hub.client;
         Ok(get(client, &format!("{}/runtime", self.repo().api_path()))?.map(|runtime| {
             let status = [&runtime["stage"], &runtime["errorMessage"]];
