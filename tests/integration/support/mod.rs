@@ -5,6 +5,7 @@ mod client;
 pub mod hub;
 pub mod hub_datasets;
 mod images;
+mod libtorch;
 pub mod mlflow;
 mod mock_slurm;
 mod models;
@@ -169,6 +170,7 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .env_clear()
             .env("HOME", self.folder.path());
+        command.env("LD_LIBRARY_PATH", &*libtorch::CPU_ONLY_PATH);
         command.envs(self.kernels.map(|name| ("NIBBLE_KERNELS", name)));
         // Tests run in parallel, and a tiny model gains nothing from more threads.
         command.env("OMP_NUM_THREADS", "1").envs(self.variables.iter().cloned());
